@@ -8,12 +8,12 @@ from prefect.client.schemas.objects import State
 from prefect.events import emit_event
 from prefect.states import Completed, Failed
 
+from sevenlink.core.values import printable
 from sevenlink.errors import SevenlinkError
-from sevenlink.evidence import audit as auditing
-from sevenlink.evidence import views
-from sevenlink.flows import story
+from sevenlink.flows import events
 from sevenlink.store.objects import Store
-from sevenlink.values import printable
+from sevenlink.verify import audit as auditing
+from sevenlink.verify import views
 
 FAILED = "sevenlink.audit.failed"
 
@@ -43,7 +43,7 @@ def audit(
     try:
         found = auditing.audit(Store(store), keys, suite, since, until, signoff_keys)
     except SevenlinkError as error:
-        return _failed(story.words(error), [])
+        return _failed(events.error_message(error), [])
     code_block = "\n".join(f"    {printable(line)}" for line in views.audit_lines(found)[-_LINES:])
     create_markdown_artifact(code_block, key="sevenlink-audit", description=views.tally(found))
     if found.problems:

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from sevenlink import tasks
-from sevenlink.engine import planning
-from sevenlink.engine.lifecycle import carry_out
-from sevenlink.engine.prepare import prepare
 from sevenlink.engine.run import Options, Run
+from sevenlink.runs import planning
+from sevenlink.runs.lifecycle import execute
+from sevenlink.runs.prepare import prepare
 from sevenlink.store.nodes import Node
 from sevenlink.store.objects import Store
 from sevenlink.suite.file import load_suite
@@ -35,25 +35,25 @@ def links(run: Run, step: Step) -> None:
 
 def evaluate(run: Run, step: Step = call) -> Summary:
     """Whatever becomes of the first six links, the seventh bundles what there is."""
-    return carry_out(run, lambda: links(run, step), lambda: step(tasks.bundle, run, *run.nodes.values()))
+    return execute(run, lambda: links(run, step), lambda: step(tasks.bundle, run, *run.nodes.values()))
 
 
 def ready(suite: Suite | str | Path, store: str | Path | None, options: Options) -> Run:
     """A run that has passed every check, its quota included, and has called nothing yet."""
     run = prepare(suite if isinstance(suite, Suite) else load_suite(suite), Store(store), options)
-    if run.declared().quota.settings({"cases_per_run"}):
-        planning.check_quota(run, planning.needed(_rehearse(run))["paid"])
+    if run.declared().quota.settings(exclude={"cases_per_run"}):
+        planning.check_quota(run, planning.needed(_dry_run(run))["paid"])
     return run
 
 
 def plan(run: Run) -> dict[str, Any]:
-    dry = _rehearse(run)
+    dry = _dry_run(run)
     if not any(planning.needed(dry).values()):
         links(dry, call)
     return planning.plan(dry)
 
 
-def _rehearse(run: Run) -> Run:
+def _dry_run(run: Run) -> Run:
     """Observe and measure from the cache alone."""
     dry = Run(run.store, run.name, run.spec, replace(run.options, dry=True))
     dry.suite, dry.stages, dry.scorers, dry.given = run.suite, run.stages, run.scorers, run.given

@@ -72,14 +72,14 @@ def _mapped(client: Any, work: Callable[[Any], Any], shards: list[Any]) -> Itera
 def _fan_out(client: Any, start: Any, work: Callable[[Any], Any], shards: list[Any]) -> Iterator[Any]:
     """None every second while shards run, then their results. It gives up on a cluster without workers."""
     with start(client, work, shards) as futures:
-        manned = time.monotonic()
+        last_seen_worker = time.monotonic()
         for running, _ in futures:
             while not running.done():
                 with suppress(TimeoutError):
                     running.exception(_TICK_S)
                 if client.nthreads():
-                    manned = time.monotonic()
-                elif time.monotonic() - manned > _DESERTED_S:
+                    last_seen_worker = time.monotonic()
+                elif time.monotonic() - last_seen_worker > _DESERTED_S:
                     raise ConnectionError(f"the Dask cluster has had no worker for {_DESERTED_S} s")
                 yield None
         yield from (future.result() for _, future in futures)

@@ -16,10 +16,10 @@ from prefect.exceptions import ObjectNotFound
 from prefect.runner import Runner
 from prefect.types.entrypoint import EntrypointType
 
+from sevenlink.core.secrets import public_url
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.flows.cluster import LOCAL
 from sevenlink.flows.evaluate import evaluate
-from sevenlink.secrets import public_url
 from sevenlink.store.objects import Folder
 from sevenlink.suite.deployment import Trigger
 from sevenlink.suite.file import load_suite

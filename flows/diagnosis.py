@@ -5,9 +5,9 @@ from functools import partial
 from sevenlink import tasks
 from sevenlink.analysis.interventions import DIAGNOSIS_LINKS
 from sevenlink.engine.arms import Arm
-from sevenlink.engine.lifecycle import carry_out
 from sevenlink.engine.run import Run
 from sevenlink.flows import chain
+from sevenlink.runs.lifecycle import execute
 from sevenlink.store.nodes import Node
 from sevenlink.summary import Summary
 
@@ -49,7 +49,7 @@ def links(run: Run, arms: list[Arm], step: chain.Step) -> None:
 
 def intervene(run: Run, arms: list[Arm], *, direct: bool) -> Summary:
     def body(step: chain.Step) -> Summary:
-        return carry_out(run, partial(links, run, arms, step), lambda: step(tasks.bundle, run, *run.nodes.values()))
+        return execute(run, partial(links, run, arms, step), lambda: step(tasks.bundle, run, *run.nodes.values()))
 
     if direct:
         return body(chain.call)

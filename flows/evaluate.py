@@ -10,9 +10,9 @@ from prefect.states import Failed
 
 from sevenlink.engine.run import Options
 from sevenlink.errors import ConfigError, SevenlinkError, nearest
-from sevenlink.flows import chain, story
+from sevenlink.flows import chain, events
 from sevenlink.flows.cluster import dask_cluster
-from sevenlink.flows.steps import conduct
+from sevenlink.flows.prefect_runner import run_in_flow
 from sevenlink.suite.file import load_suite
 from sevenlink.vocabulary import EXIT_CONFIG, EXIT_NO_EVIDENCE
 
@@ -44,7 +44,7 @@ def evaluate(
     """
     name = suite
     try:
-        options = Options(fresh, baseline, sign_key, not_before=_night(), origin=_origin(event))
+        options = Options(fresh, baseline, sign_key, not_before=_scheduled_time(), origin=_origin(event))
         name = options.origin.get("deployment", suite)
         declared = load_suite(suite)
         name = declared.name
@@ -56,30 +56,30 @@ def evaluate(
         for key in system_config or ():
             if (known := declared.system.config) and key not in known:
                 run.warn(f"config.{key} was set from outside, and the suite does not declare it. {nearest(key, known)}")
-        get_client(sync_client=True).set_flow_run_name(story.flow_run().id, story.run_name(run))
+        get_client(sync_client=True).set_flow_run_name(events.flow_run().id, events.run_name(run))
         with dask_cluster(dask, options, as_tasks=True) if dask else nullcontext():
-            summary = conduct(run, partial(chain.evaluate, run))
+            summary = run_in_flow(run, partial(chain.evaluate, run))
     except Exception as error:  # nobody reads an exit code here, so a refusal must raise the alarm too
         payload = {
             "suite": name,
             "reason": error.reason if isinstance(error, SevenlinkError) else "crashed",
-            "headline": story.words(error),
+            "headline": events.error_message(error),
             "exit_code": EXIT_CONFIG if isinstance(error, ConfigError) else EXIT_NO_EVIDENCE,
         }
-        story.announce(story.ERRORED, name, payload)
-        return Failed(message=story.words(error))
-    story.publish(summary)
-    return story.final_state(summary)
+        events.announce(events.ERRORED, name, payload)
+        return Failed(message=events.error_message(error))
+    events.publish(summary)
+    return events.final_state(summary)
 
 
-def _night() -> float | None:
+def _scheduled_time() -> float | None:
     """When a scheduled run was due. A retry of it keeps that moment, and so resumes."""
-    started = story.flow_run()
+    started = events.flow_run()
     return started.expected_start_time.timestamp() if started.auto_scheduled and started.expected_start_time else None
 
 
 def _origin(event: dict[str, str] | None) -> dict[str, Any]:
-    started, origin = story.flow_run(), dict[str, Any]()
+    started, origin = events.flow_run(), dict[str, Any]()
     if started.deployment_id:
         origin["deployment"] = get_client(sync_client=True).read_deployment(started.deployment_id).name
         origin["deployment_id"] = str(started.deployment_id)

@@ -31,6 +31,6 @@ def in_flow(name: str, run: Run, body: Body) -> Summary:
 
 def _start(connect: Callable[[], bool], name: str, run: Run, body: Body) -> Summary:
     is_watched = connect()
-    from sevenlink.flows.steps import as_flow
+    from sevenlink.flows.prefect_runner import as_flow
 
     return as_flow(name, run, body, is_watched=is_watched)

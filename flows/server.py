@@ -19,8 +19,8 @@ from urllib.request import getproxies_environment
 
 import httpx
 
+from sevenlink.core.secrets import public_url
 from sevenlink.errors import ConfigError
-from sevenlink.secrets import public_url
 
 NO_ANALYTICS = {"DO_NOT_TRACK": "1", "PREFECT_SERVER_ANALYTICS_ENABLED": "false"}
 

@@ -13,8 +13,9 @@ import pytest
 from conftest import COMMAND, cases
 from spreadsheets import parquet, workbook
 
-from sevenlink import ConfigError, limits
-from sevenlink.limits import MB
+from sevenlink import ConfigError
+from sevenlink.core import limits
+from sevenlink.core.limits import MB
 
 
 def capped(project, *words):

@@ -175,7 +175,7 @@ def test_a_slice_with_only_errors_is_undecided_and_no_outage(project):
         ((49, 1), 0.95, "338 cases would pass"),
         ((24, 6), 0.8, "No practical suite size"),
         ((23, 7), 0.8, "no suite size would pass"),
-        ((86, 0, 14), 0.8, "Mending them would settle"),
+        ((86, 0, 14), 0.8, "Fixing them would settle"),
     ],
 )
 def test_an_undecided_rule_says_what_would_settle_it(project, outcomes, minimum, advice):

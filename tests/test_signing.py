@@ -18,7 +18,7 @@ from securesystemslib.signer import SSlibKey
 
 from sevenlink.errors import ConfigError
 from sevenlink.evidence.bundle import Bundle
-from sevenlink.evidence.examiner import Examiner
+from sevenlink.verify.sandbox import Sandbox
 
 
 @pytest.fixture
@@ -76,8 +76,8 @@ def test_a_consistent_forgery_of_everything_is_caught_by_the_signature(project, 
     disguised = Forgery(own_key, tmp_path / "disguised")
     disguised.document("statement.dsse.json", lambda each: each["signatures"][0].update(carried)).manifests()
     forged = [unsigned, own_key, under("copied", envelope), under("refilled", envelope | {"payload": payload})]
-    with Examiner([str(keys[1])]) as examiner:
-        found = [examiner.examine(Bundle(str(bundle))) for bundle in (honest, *forged, disguised.path)]
+    with Sandbox([str(keys[1])]) as sandbox:
+        found = [sandbox.examine(Bundle(str(bundle))) for bundle in (honest, *forged, disguised.path)]
     assert (found[0].signature, found[0].action) == ("valid", "BLOCK")
     assert [(each.result, each.exit_code) for each in found[1:]] == [("untrusted", 5)] * 5
     unchecked = project.cli("verify", own_key)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from sevenlink import stats
-from sevenlink.figures import show_interval
+from sevenlink.core.figures import show_interval
 
 quick = settings(derandomize=True, deadline=None, database=None, max_examples=60)
 NOISE = 1e-9  # the root finder's tolerance

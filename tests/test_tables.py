@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from spreadsheets import parquet, workbook
 
-from sevenlink import limits
+from sevenlink.core import limits
 from sevenlink.errors import ConfigError
-from sevenlink.files import decode
-from sevenlink.tables import read_table
+from sevenlink.readers.files import decode
+from sevenlink.readers.tables import read_table
 
 WANTED = ["id", "input", "expected", "group_id"]
 CLEAN = 'id,input,expected\n007,"Café, s’il vous plaît",NA\nb,"two\nlines",no\nc,5 € each,1e3\n'

@@ -11,7 +11,7 @@ from verifying import OK, holds
 from sevenlink import api
 from sevenlink.engine.run import Options
 from sevenlink.errors import ConfigError
-from sevenlink.records import SCHEMAS
+from sevenlink.records.schemas import SCHEMAS
 from sevenlink.store.objects import Store
 
 

@@ -3,15 +3,15 @@
 import pytest
 
 from sevenlink.evidence.bundle import Bundle
-from sevenlink.evidence.examiner import Examiner
+from sevenlink.verify.sandbox import Sandbox
 
 OK = {"type": "exact_match", "criterion": "ok"}
 
 
 @pytest.fixture(scope="module")
 def examine():
-    with Examiner() as examiner:
-        yield lambda bundle: examiner.examine(Bundle(str(getattr(bundle, "path", bundle))))
+    with Sandbox() as sandbox:
+        yield lambda bundle: sandbox.examine(Bundle(str(getattr(bundle, "path", bundle))))
 
 
 def holds(found):

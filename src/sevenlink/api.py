@@ -3,21 +3,21 @@
 import os
 from pathlib import Path
 
-from sevenlink.engine.prepare import attach_baseline, finish_preparing, rerun
 from sevenlink.engine.run import Options, Run
 from sevenlink.errors import ConfigError, EvidenceError, RunIncomplete
 from sevenlink.evidence import signoffs
 from sevenlink.evidence.bundle import Bundle
-from sevenlink.evidence.examiner import Examiner
 from sevenlink.evidence.recorded import open_bundle
 from sevenlink.evidence.signing import private_key, signing_key
 from sevenlink.evidence.signoffs import signed_off
 from sevenlink.flows import chain
-from sevenlink.store import runs
+from sevenlink.runs.prepare import attach_baseline, finish_preparing, rerun
+from sevenlink.store import register
 from sevenlink.store.objects import Store
 from sevenlink.store.validations import load_validation
 from sevenlink.suite.models import Suite
 from sevenlink.summary import Summary
+from sevenlink.verify.sandbox import Sandbox
 from sevenlink.vocabulary import Status
 
 
@@ -60,9 +60,9 @@ def open_run(store: Store, reference: str) -> tuple[Summary, Bundle | None]:
 
 
 def _recorded(store: Store, reference: str) -> tuple[Summary, Bundle | None]:
-    entry = runs.find(store, reference)
+    entry = register.find(store, reference)
     if not entry.finished:
-        return Summary.model_validate(runs.read(store, entry)["summary"]), None
+        return Summary.model_validate(register.read(store, entry)["summary"]), None
     bundle = open_bundle(store, entry)
     return bundle.summary(), bundle
 
@@ -126,8 +126,8 @@ def _answered(again: Run) -> Summary | None:
         set(again.store.names(signoffs.FOLDER)),
         {name: record.sha256 for name, record in again.records.items()},
     )
-    for entry in runs.entries(again.store, again.name, (again.kind,)) if signed else ():
-        if entry.id not in signed or runs.read(again.store, entry)["summary"]["parent"] != again.about["parent"]:
+    for entry in register.entries(again.store, again.name, (again.kind,)) if signed else ():
+        if entry.id not in signed or register.read(again.store, entry)["summary"]["parent"] != again.about["parent"]:
             continue
         summary, bundle = _deciding(again.store, entry.id)
         if bundle and bundle.spec() == again.spec and summary.baseline == again.about["baseline"]:
@@ -149,8 +149,8 @@ def signoff(store: Store, reference: str, by: str, reason: str, sign_key: str | 
     if _is_revalidated(store, summary, bundle, []):
         advice = f"Run `sevenlink gate {summary.run_id}`, and sign off the run that it names."
         raise ConfigError("decision_superseded", f"the evidence on a judge is newer than that run. {advice}")
-    with Examiner() as examiner:
-        found = examiner.examine(bundle)
+    with Sandbox() as sandbox:
+        found = sandbox.examine(bundle)
     if found.reason:
         raise EvidenceError(
             found.reason, f"nothing was signed off, since the evidence does not verify. {found.message}"

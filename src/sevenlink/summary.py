@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict
 
 from sevenlink.errors import GateBlocked, RunIncomplete
-from sevenlink.records import Records
+from sevenlink.records.record import Records
 from sevenlink.vocabulary import EXIT_NO_EVIDENCE, Action, State, Status
 
 LISTED = 20  # case ids per list; the records have them all

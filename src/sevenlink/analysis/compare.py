@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 
 from sevenlink.analysis.infer import Fields, as_judged, estimate, series_for
 from sevenlink.analysis.scores import Floats, Indexes, Scores, Series, floats
-from sevenlink.records import Record
-from sevenlink.spec import Metric
-from sevenlink.values import digest, loads
+from sevenlink.core.values import digest, loads
+from sevenlink.records.record import Record
+from sevenlink.records.spec import Metric
 
 
 def _contents(cases: Record) -> Iterator[str]:

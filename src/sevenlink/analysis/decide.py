@@ -10,9 +10,9 @@ from sevenlink.analysis.compare import Pairs
 from sevenlink.analysis.infer import Fields, estimate, series_for
 from sevenlink.analysis.judges import Validation
 from sevenlink.analysis.scores import Scores
-from sevenlink.figures import show_interval
-from sevenlink.spec import Metric, Rule
-from sevenlink.values import count
+from sevenlink.core.figures import show_interval
+from sevenlink.core.values import count
+from sevenlink.records.spec import Metric, Rule
 from sevenlink.vocabulary import State
 
 _INFINITY = float("inf")
@@ -168,7 +168,7 @@ class Decider:
     def _explain(self, rule: Rule, metric: Metric, state: State, fields: Fields) -> tuple[str, str]:
         least, most, lower, upper = (fields[name] for name in ("min", "max", "lower", "upper"))
         if rule.max_failures is not None:
-            maybe = f", and {upper - lower:,} more could have" * (upper > lower)
+            maybe = f", and {upper - lower:,} more could have" if upper > lower else ""
             reasons = {
                 State.PASS: "within_limit",
                 State.FAIL: "too_many_failures",
@@ -178,7 +178,7 @@ class Decider:
         subject = (
             f"The change in {metric.id}"
             if rule.kind
-            else metric.id + ", allowing for the judge's errors," * ("as_judged" in fields)
+            else metric.id + (", allowing for the judge's errors," if "as_judged" in fields else "")
         )
         start = f"{subject} is in {show_interval(lower, upper)}"
         if state == State.PASS:

@@ -7,8 +7,8 @@ import numpy as np
 
 from sevenlink.analysis.infer import Fields
 from sevenlink.analysis.scores import Scores, pass_mark
-from sevenlink.spec import Criterion
-from sevenlink.values import clip
+from sevenlink.core.values import clip
+from sevenlink.records.spec import Criterion
 
 _FACTORS, _DETAILS = 20, 3
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from sevenlink import stats
 from sevenlink.analysis.scores import Scores, Series
-from sevenlink.spec import Metric, Spec
+from sevenlink.records.spec import Metric, Spec
 
 Fields = dict[str, Any]
 

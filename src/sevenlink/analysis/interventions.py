@@ -15,9 +15,10 @@ import numpy as np
 from sevenlink.analysis.infer import Fields, as_judged, estimate
 from sevenlink.analysis.links import PureLink, Rows
 from sevenlink.analysis.scores import Scores, Series, pass_mark
-from sevenlink.documents import document_ids, relevant_ids
-from sevenlink.records import SCHEMAS, Record
-from sevenlink.values import clip, count, loads
+from sevenlink.core.documents import document_ids, relevant_ids
+from sevenlink.core.values import clip, count, loads
+from sevenlink.records.record import Record
+from sevenlink.records.schemas import SCHEMAS
 
 GOLD_CONTEXT, TOP_K, RERANKER = "gold-context", "top-k", "reranker"
 ARMS = ("control", "treatment")

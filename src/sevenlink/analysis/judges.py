@@ -1,4 +1,4 @@
-"""Whether a judge has earned the right to gate, and the rate that allows for its errors."""
+"""Judge validation, and the rate that allows for its errors."""
 
 import math
 from dataclasses import asdict, replace
@@ -9,10 +9,11 @@ import pyarrow.compute as pc
 from sevenlink import stats
 from sevenlink.analysis.infer import Fields, cap, interval
 from sevenlink.analysis.scores import Floats, Indexes, Series, cluster_codes, floats
-from sevenlink.figures import show_interval
-from sevenlink.records import SCHEMAS, Record
-from sevenlink.spec import JudgeBar, Metric
-from sevenlink.values import count
+from sevenlink.core.figures import show_interval
+from sevenlink.core.values import count
+from sevenlink.records.record import Record
+from sevenlink.records.schemas import SCHEMAS
+from sevenlink.records.spec import JudgeBar, Metric
 
 _SUBJECTS = {
     "agreement": ("agreement", None),

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from sevenlink.records import Record, Records
-from sevenlink.spec import USAGE_SOURCES, Spec
+from sevenlink.records.record import Record, Records
+from sevenlink.records.spec import USAGE_SOURCES, Spec
 
 Rows = dict[str, list[dict[str, Any]]]
 
@@ -21,7 +21,7 @@ class PureLink(NamedTuple):
 
     def inputs(self, spec: Spec, records: Records) -> dict[str, Record]:
         usage = "metrics" in self.settings and any(metric.source in USAGE_SOURCES for metric in spec.metrics)
-        return {name: records[name] for name in (*self.reads, *["observe"] * usage) if name in records}
+        return {name: records[name] for name in (*self.reads, *(["observe"] if usage else [])) if name in records}
 
     def compute(self, config: dict[str, Any], inputs: Records) -> dict[str, Record]:
         from sevenlink.analysis.scores import Scores

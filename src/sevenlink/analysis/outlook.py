@@ -9,8 +9,8 @@ from sevenlink import stats
 from sevenlink.analysis.decide import limits_of, state_of
 from sevenlink.analysis.infer import estimate
 from sevenlink.analysis.scores import Scores, Series
-from sevenlink.spec import Metric, Rule
-from sevenlink.values import count
+from sevenlink.core.values import count
+from sevenlink.records.spec import Metric, Rule
 from sevenlink.vocabulary import State
 
 
@@ -29,7 +29,7 @@ def outlook(scores: Scores) -> list[dict[str, object]]:
             can_pass, text = _prospect(scores, rule, metric, series.take(series.eligible))
             criterion = scores.spec.criterion(metric.source)
             judged = criterion and criterion.judge and scores.spec.policy.require_validated_judges
-            text += where + "; the judge must be validated, and allowing for its errors takes more" * bool(judged)
+            text += where + ("; the judge must be validated, and allowing for its errors takes more" if judged else "")
         rows.append({"rule": rule.id, "can_pass": can_pass, "text": text})
     return rows
 

@@ -11,8 +11,8 @@ from sevenlink.analysis.compare import differences
 from sevenlink.analysis.decide import Decider
 from sevenlink.analysis.infer import Fields, series_for
 from sevenlink.analysis.scores import Floats, Scores
-from sevenlink.spec import Metric, Rule
-from sevenlink.values import count
+from sevenlink.core.values import count
+from sevenlink.records.spec import Metric, Rule
 from sevenlink.vocabulary import Action, State, exit_code
 
 _WORST_FIRST = (State.FAIL, State.MANUAL_REVIEW, State.INSUFFICIENT_EVIDENCE)
@@ -32,13 +32,15 @@ def recommendation(scores: Scores) -> list[Fields]:
     for rule_id in dict.fromkeys(decision["rule"] for decision in unmet):
         worst, *others = [decision for decision in unmet if decision["rule"] == rule_id]
         focus, text = adviser.advise(next(rule for rule in policy.rules if rule.id == rule_id), worst)
-        also = f"{rule_id} is unmet for {count(len(others) + 1, 'slice')}. " * bool(others)
+        also = f"{rule_id} is unmet for {count(len(others) + 1, 'slice')}. " if others else ""
         if all(step["text"] != text for step in steps):
             steps.append({"focus": focus, "rule": rule_id, "text": also + text})
     if unmet:
         first = unmet[0]
         verb = {State.FAIL: "fails", State.MANUAL_REVIEW: "needs a person"}.get(first["state"], "is undecided")
-        headline = f"Rule {_name(first)} {verb}{', which the policy lets through' * (not blocking)}. {first['message']}"
+        headline = (
+            f"Rule {_name(first)} {verb}{'' if blocking else ', which the policy lets through'}. {first['message']}"
+        )
     elif decisions:
         headline = "Every rule passes." if len(policy.rules) > 1 else "The rule passes."
     else:
@@ -118,21 +120,21 @@ class _Adviser:
                 f"Change the rubric or the model of {criterion} and run again, "
                 f"then validate it on the same labels: {validate}"
             )
-        reuse = " If an earlier judge left labels, the last command is enough." * (state == "unlabelled")
+        reuse = " If an earlier judge left labels, the last command is enough." if state == "unlabelled" else ""
         return f"Validate the judge of {criterion}.{reuse} Run {_labelling(criterion)}"
 
     def _undecided(self, rule: Rule, metric: Metric, decision: Fields) -> tuple[str, str]:
         name, missing, value = _name(decision), decision["missing"], decision["estimate"]
         least, most = decision["min"], decision["max"]
         again = "score those and import again" if _is_imported(self.scores) else "a rerun retries only those"
-        mend = (
+        fix = (
             f"Look at your infrastructure: {count(missing, 'case')} could not be "
             f"measured{self._largest('missing', rule, metric)}. "
-            f"Mending them would settle {name}, if they do as the others did; "
+            f"Fixing them would settle {name}, if they do as the others did; "
             f"{again}. See: sevenlink inspect RUN --missing"
         )
         if decision["reason"] == "missing_cases" or (missing and not decision["observed"]):
-            return "infrastructure", mend
+            return "infrastructure", fix
         if value is None:
             return "cases", f"Add cases: {name} has none to decide on."
         cases = self.scores.slices(rule.each)[decision["slice"]] if rule.each else slice(None)
@@ -161,8 +163,8 @@ class _Adviser:
                 ),
             )
         if missing and size <= have:
-            return "infrastructure", mend
-        first = f", and mend the {count(missing, 'missing case')} first" * bool(missing)
+            return "infrastructure", fix
+        first = f", and fix the {count(missing, 'missing case')} first" if missing else ""
         return (
             "cases",
             (

@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from sevenlink import limits
+from sevenlink.core import limits
+from sevenlink.core.values import ABSENT, as_text, clip, loads, lookup, storable
 from sevenlink.errors import ConfigError, nearest
-from sevenlink.records import Records
-from sevenlink.spec import Criterion, Spec
-from sevenlink.values import ABSENT, as_text, clip, loads, lookup, storable
+from sevenlink.records.record import Records
+from sevenlink.records.spec import Criterion, Spec
 
 Floats = NDArray[np.float64]
 Indexes = NDArray[np.int64]

@@ -13,9 +13,9 @@ from typing import NoReturn, TextIO
 from sevenlink import __version__
 from sevenlink.cli.command import Commands, Outcome, Parser
 from sevenlink.cli.reporting import claim_files, fail_files
+from sevenlink.core.secrets import redact
+from sevenlink.core.values import printable
 from sevenlink.errors import ConfigError, SevenlinkError
-from sevenlink.secrets import redact
-from sevenlink.values import printable
 from sevenlink.vocabulary import EXIT_CONFIG, EXIT_NO_EVIDENCE
 
 MODULES = (

@@ -35,7 +35,7 @@ def _add_keys(command: argparse.ArgumentParser) -> None:
 
 def verify(arguments: Arguments) -> Outcome:
     """check a bundle, and recompute its scores, intervals and decisions"""
-    from sevenlink.evidence import audit, views
+    from sevenlink.verify import audit, views
 
     found = audit.verify(arguments.target, arguments.store, arguments.public_key, arguments.signoff_key)
     return Outcome(found.model_dump(), views.verification_lines(found), found.exit_code)
@@ -43,8 +43,8 @@ def verify(arguments: Arguments) -> Outcome:
 
 def audit(arguments: Arguments) -> Outcome:
     """verify every bundle in the store, writing nothing"""
-    from sevenlink.evidence import audit, views
     from sevenlink.store.objects import Store
+    from sevenlink.verify import audit, views
 
     if arguments.csv and arguments.json:
         raise ConfigError("usage", "give either --csv or --json")

@@ -25,11 +25,11 @@ def register(commands: Commands) -> None:
 def list_runs(arguments: Arguments) -> Outcome:
     """list the runs in the store, newest first"""
     from sevenlink.report.text import columns
-    from sevenlink.store import runs
+    from sevenlink.store import register
     from sevenlink.store.objects import Store
 
     store = Store(arguments.store)
-    entries = runs.entries(store, arguments.suite, None if arguments.all else runs.PRIMARY)
+    entries = register.entries(store, arguments.suite, None if arguments.all else register.PRIMARY)
     fields = (
         "run_id",
         "suite",
@@ -45,7 +45,7 @@ def list_runs(arguments: Arguments) -> Outcome:
     rows = []
     for entry in entries[: arguments.limit or None]:
         try:
-            summary = runs.read(store, entry)["summary"]
+            summary = register.read(store, entry)["summary"]
         except EvidenceError as error:
             summary = {"run_id": entry.id, "suite": entry.suite, "reason": error.reason, "exit_code": 5}
         rows.append({name: summary.get(name) for name in fields})
@@ -55,11 +55,11 @@ def list_runs(arguments: Arguments) -> Outcome:
             (row["started_at"] or "")[:16].replace("T", " "),
             row["status"] or row["reason"],
             row["action"] or "-",
-            row["suite"] + f" ({row['kind']})" * (row["kind"] not in ("run", None)),
+            row["suite"] + (f" ({row['kind']})" if row["kind"] not in ("run", None) else ""),
         ]
         for row in rows
     ]
-    more = [f"{len(entries) - len(rows):,} older ones are not shown; see --limit."] * (len(entries) > len(rows))
+    more = [f"{len(entries) - len(rows):,} older ones are not shown; see --limit."] if len(entries) > len(rows) else []
     return Outcome(
         rows,
         columns([["run", "started (UTC)", "status", "action", "suite"], *cells]) + more

@@ -80,9 +80,9 @@ def _complete_run(store: "Store", reference: str) -> tuple["Summary", "Bundle"]:
 def _intervene(store: "Store", bundle: "Bundle", name: str, arguments: Arguments) -> "Summary":
     from sevenlink import api
     from sevenlink.cli.screen import Meter
-    from sevenlink.engine.diagnosis import Intervention, prepare_diagnosis
     from sevenlink.engine.run import Options
     from sevenlink.flows.diagnosis import intervene
+    from sevenlink.runs.diagnosis import Intervention, prepare_diagnosis
 
     criterion = next(each for each in bundle.spec().criteria if each.name == name)
     intervention = Intervention(arguments.intervention, arguments.top_k, arguments.reranker)

@@ -86,8 +86,8 @@ def import_file(arguments: Arguments) -> Outcome:
 
 
 def _from_file(arguments: Arguments, url: str, kind: str, name: str | None) -> Outcome:
-    from sevenlink.engine.importing import from_file
     from sevenlink.engine.run import Options
+    from sevenlink.runs.from_file import from_file
     from sevenlink.store.objects import Store
 
     store, options = Store(arguments.store), Options(baseline=arguments.baseline, sign_key=arguments.sign_key)
@@ -109,8 +109,8 @@ def _decided(run: "Run", arguments: Arguments) -> Outcome:
 def compare(arguments: Arguments) -> Outcome:
     """compare two runs or two files of results, case by case"""
     from sevenlink import api, importers
-    from sevenlink.engine.importing import against_file, is_file, widened
     from sevenlink.engine.run import Options
+    from sevenlink.runs.from_file import against_file, is_file, widened
     from sevenlink.store.objects import Store
     from sevenlink.vocabulary import Status
 

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sevenlink.cli.command import RUN_HELP, Arguments, Commands, Outcome
+from sevenlink.core.values import as_text, clip, count
 from sevenlink.errors import ConfigError
-from sevenlink.values import as_text, clip, count
 
 if TYPE_CHECKING:
     from sevenlink.labels.outputs import Judged
@@ -106,19 +106,19 @@ def validate(arguments: Arguments) -> Outcome:
         policy = f" --policy {shlex.quote(arguments.policy)}" if arguments.policy else ""
         step = f"sevenlink gate {found['run_id']}{policy}"
     elif found["state"] == "ruled_out" or any(each["more"] is None for each in found["needed"]):
-        step = "mend or change the judge, run again, and validate on the same labels."
+        step = "fix or change the judge, run again, and validate on the same labels."
     else:
-        step = f"sevenlink labels export {_which(found)} --out {'more-' * bool(found['labels'])}labels.csv"
+        step = f"sevenlink labels export {_which(found)} --out {'more-' if found['labels'] else ''}labels.csv"
     return _outcome(found, _validation_lines(found), step)
 
 
 def _validation_lines(found: dict[str, Any]) -> list[str]:
-    from sevenlink.figures import show_estimate, show_number
+    from sevenlink.core.figures import show_estimate, show_number
     from sevenlink.report.text import WIDTH, columns, wrap
 
     if not found["labels"]:
         return [f"The judge of {found['criterion']} is undecided: there are no labels yet."]
-    other = f", {found['from_other_runs']:,} of them from other runs" * bool(found["from_other_runs"])
+    other = f", {found['from_other_runs']:,} of them from other runs" if found["from_other_runs"] else ""
     state = found["state"].replace("_", " ")
     lines = wrap(f"The judge of {found['criterion']} is {state}, on {count(found['labels'], 'label')}{other}.")
     table = [["", f"estimate [{100 * found['confidence_level']:g}%]", "bar"]]
@@ -130,13 +130,13 @@ def _validation_lines(found: dict[str, Any]) -> list[str]:
     lines += ["", *columns(table), ""]
     lines += [line for each in found["needed"] for line in wrap(each["text"], "- ")]
     if disagreements := found["disagreements"]:
-        some = f", the first {_DISAGREEMENTS} (--json has all)" * (len(disagreements) > _DISAGREEMENTS)
+        some = f", the first {_DISAGREEMENTS} (--json has all)" if len(disagreements) > _DISAGREEMENTS else ""
         lines.append(f"{count(len(disagreements), 'disagreement')}{some}:")
     for each in disagreements[:_DISAGREEMENTS]:
         verdicts = f"people {each['label']}, judge {each['verdict']}"
         lines.append(clip(f"  {each['case_id']}: {verdicts}: {as_text(each['output'])}", WIDTH))
         lines += [clip(f"    {name}: {each[name]}", WIDTH) for name in ("reason", "note") if each[name]]
     if any((calls := found["calls"]).values()):
-        cost = f" (cost {found['usage']['cost']:.4g})" * bool(found["usage"]["cost"])
+        cost = f" (cost {found['usage']['cost']:.4g})" if found["usage"]["cost"] else ""
         lines.append(f"Calls: judge {calls['made']:,} made{cost}, {calls['reused']:,} reused")
     return lines

@@ -5,8 +5,8 @@ import time
 from typing import Any
 
 from sevenlink.cli.command import Arguments, Commands, Outcome
+from sevenlink.core.values import count, printable, seconds
 from sevenlink.errors import ConfigError
-from sevenlink.values import count, printable, seconds
 
 
 def register(commands: Commands) -> None:
@@ -78,8 +78,8 @@ def _lines(described: list[dict[str, Any]]) -> list[str]:
 
 def history(arguments: Arguments) -> Outcome:
     """show a suite's metrics over time, and what changed between its runs"""
-    from sevenlink.engine.history import history
     from sevenlink.report.history import history_lines
+    from sevenlink.runs.history import history
     from sevenlink.store.objects import Store
 
     if arguments.limit < 0:

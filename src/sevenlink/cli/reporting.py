@@ -24,8 +24,8 @@ def register(commands: Commands) -> None:
 def report(arguments: Arguments) -> Outcome:
     """write a run's report as one HTML file"""
     from sevenlink import api
+    from sevenlink.records.spec import Spec
     from sevenlink.report.page import page
-    from sevenlink.spec import Spec
     from sevenlink.store.objects import Store
 
     summary, bundle = api.open_run(Store(arguments.store), arguments.run)

@@ -54,10 +54,10 @@ def gate(arguments: Arguments) -> Outcome:
 
 def set_baseline(arguments: Arguments) -> Outcome:
     """give a COMPLETE run a name, or move the name to it"""
-    from sevenlink.store import runs
+    from sevenlink.store import register
     from sevenlink.store.objects import Store
 
-    entry = runs.set_baseline(Store(arguments.store), arguments.name, arguments.run)
+    entry = register.set_baseline(Store(arguments.store), arguments.name, arguments.run)
     return Outcome(
         {"name": arguments.name, "run_id": entry.id}, [f"The baseline {arguments.name} is now run {entry.id}."]
     )

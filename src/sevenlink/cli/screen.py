@@ -5,7 +5,7 @@ import sys
 import time
 from typing import TYPE_CHECKING, Any, TextIO
 
-from sevenlink.values import printable, timespan
+from sevenlink.core.values import printable, timespan
 
 if TYPE_CHECKING:
     from sevenlink.engine.run import Progress

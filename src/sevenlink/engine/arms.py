@@ -4,17 +4,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from sevenlink.calling.stage import NOT_RUN, Stage
-from sevenlink.documents import gold_context
+from sevenlink.calls.stage import NOT_RUN, Stage
+from sevenlink.core.documents import gold_context
+from sevenlink.core.values import dumps, loads
 from sevenlink.engine.measuring import measure_into
 from sevenlink.engine.observing import account, observe_into, slots, traces_hold
 from sevenlink.engine.run import Halt, Run
-from sevenlink.records import Record
+from sevenlink.records.record import Record
 from sevenlink.store.nodes import Node
 from sevenlink.suite.models import Suite
 from sevenlink.systems.base import Slot
 from sevenlink.systems.rag import GoldContext
-from sevenlink.values import dumps, loads
 from sevenlink.vocabulary import Status
 
 VERSION = 1

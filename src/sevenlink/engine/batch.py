@@ -10,13 +10,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from importlib import import_module
 from typing import Any
 
-from sevenlink.calling import tracing
-from sevenlink.calling.pool import PROBE, Pool
-from sevenlink.calling.stage import NOT_RUN, Args, Row, Stage
+from sevenlink.calls.pool import PROBE, Pool
+from sevenlink.calls.stage import NOT_RUN, Args, Row, Stage
+from sevenlink.core.limits import MB
 from sevenlink.engine.run import Progress, Run
 from sevenlink.engine.spool import Spool
-from sevenlink.limits import MB
-from sevenlink.store import calls
+from sevenlink.store import case_cache
+from sevenlink.usercode import tracing
 from sevenlink.vocabulary import Status
 
 _FLUSH_S, _FLUSH_BYTES, _FLUSH_ROWS = 2.5, 16 * MB, 50_000
@@ -92,7 +92,7 @@ class Batch:
         """Take stored answers whose traces still hold or, with `own`, all that this run's shards have stored."""
         run, memo, oldest_ms = self.run, dict[str, str](), int(not_before * 1000)
         number_of, has, put = self.numbers.get, self.rows.has, self.rows.put
-        for traces, rows in calls.read_segments(
+        for traces, rows in case_cache.read_segments(
             run.store, self.stage.scope, not_before, run.id if own else None, run.warn, self.seen
         ):
             if stale := self.stage.code and not own and tracing.changed(traces, self.stage.code.root, memo):
@@ -206,9 +206,9 @@ class Batch:
         if self.stage.code:
             self.traces |= self.stage.code.traces()
         if rows:
-            calls.write_segment(self.run.store, self.stage.scope, self.run.id, rows, self.traces)
+            case_cache.write_segment(self.run.store, self.stage.scope, self.run.id, rows, self.traces)
         if made and self.stage.paid and self.stage.counted:
-            calls.count_calls(self.run.store, self.run.name, self.run.id, made)
+            case_cache.count_calls(self.run.store, self.run.name, self.run.id, made)
 
     def commonest_error(self) -> str:
         (kind, message), _ = self.errors.most_common(1)[0]

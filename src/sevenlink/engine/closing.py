@@ -3,15 +3,15 @@
 import time
 from typing import Any
 
+from sevenlink.core.values import timestamp
 from sevenlink.engine.checkout import checkout
 from sevenlink.engine.run import Halt, Run
 from sevenlink.evidence.bundle import write_bundle
 from sevenlink.evidence.statement import predicate
 from sevenlink.report.page import page
-from sevenlink.store import runs
+from sevenlink.store import register
 from sevenlink.store.nodes import Node
 from sevenlink.summary import Summary, findings
-from sevenlink.values import timestamp
 from sevenlink.vocabulary import Status
 
 _TREND = 20
@@ -78,8 +78,8 @@ def close(run: Run, node: Node) -> None:
     run.nodes = {link: each for link, each in run.nodes.items() if link in kept}
     records, nodes = run.records, [each.describe() for each in run.nodes.values()]
     summary = summarise(run, finished_at=timestamp(time.time()), links=[*nodes, node.describe()])
-    trend = runs.previous(run.store, run.name).get("trend", [])
-    if run.kind in runs.PRIMARY:
+    trend = register.previous(run.store, run.name).get("trend", [])
+    if run.kind in register.PRIMARY:
         point = summary.model_dump(mode="json", include={"run_id", "started_at", "status", "action", "system_version"})
         point["metrics"] = [each.model_dump(include=_TRENDED) for each in summary.metrics if each.slice is None]
         trend = [*trend, point][-_TREND:]

@@ -5,15 +5,15 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, repeat
 from typing import Any
 
-from sevenlink.calling.stage import NOT_RUN, Args
-from sevenlink.calling.tracing import as_parts
+from sevenlink.calls.stage import NOT_RUN, Args
+from sevenlink.core.values import count, loads
 from sevenlink.engine.batch import Batch
 from sevenlink.engine.observing import fingerprint
 from sevenlink.engine.run import Run
 from sevenlink.evaluators.base import Evaluator
-from sevenlink.records import Record
+from sevenlink.records.record import Record
 from sevenlink.store.nodes import Node
-from sevenlink.values import count, loads
+from sevenlink.usercode.tracing import as_parts
 from sevenlink.vocabulary import Status
 
 FIELD_ABSENT = "FIELD_ABSENT"
@@ -29,8 +29,8 @@ def measure_into(node: Node, run: Run, evaluators: Sequence[Evaluator], cases: R
     return all(whole)
 
 
-def jobs(evaluator: Evaluator, cases: Record, observed: Record, fates: bytearray) -> Iterator[Args | None]:
-    """Per observation, what the evaluator reads, or None; `fates` is told which, and why."""
+def jobs(evaluator: Evaluator, cases: Record, observed: Record, outcomes: bytearray) -> Iterator[Args | None]:
+    """Per observation, what the evaluator reads, or None; `outcomes` is told which, and why."""
     replicates, excludes = len(observed) // len(cases), evaluator.if_no_expected == "exclude"
     per_case = (
         cases.rows("expected", "input") if evaluator.reads_input else ((*row, None) for row in cases.rows("expected"))
@@ -44,20 +44,20 @@ def jobs(evaluator: Evaluator, cases: Record, observed: Record, fates: bytearray
     for (expected, input_json), (output, stages) in zip(per_slot, outputs):
         expected, job = evaluator.expected(expected), None
         if excludes and expected is None:
-            fates.append(_EXCLUDED)
+            outcomes.append(_EXCLUDED)
         elif output is None:
-            fates.append(_UNOBSERVED)
+            outcomes.append(_UNOBSERVED)
         else:
             job = evaluator.reads(output, expected, input_json, stages)
-            fates.append(_CALLED if job else _ABSENT)
+            outcomes.append(_CALLED if job else _ABSENT)
         yield job
 
 
 def _rows(
     node: Node, run: Run, evaluator: Evaluator, cases: Record, observed: Record, whole: list[bool]
 ) -> Iterator[tuple[Any, ...]]:
-    name, stage, fates = evaluator.criterion, run.scorers[evaluator.criterion], bytearray()
-    batch = Batch(run, "measure", name, stage, jobs(evaluator, cases, observed, fates)).resolve()
+    name, stage, outcomes = evaluator.criterion, run.scorers[evaluator.criterion], bytearray()
+    batch = Batch(run, "measure", name, stage, jobs(evaluator, cases, observed, outcomes)).resolve()
     made_by, facts, unscored = node.facts["first_made_by"], node.facts, Counter[str]()
     worst = evaluator.bounds[evaluator.lower_is_better] if evaluator.bounds else float(evaluator.lower_is_better)
     absent = (
@@ -68,10 +68,10 @@ def _rows(
         f"the output has no field {evaluator.field!r}",
     )
     nothing = (None,) * 5
-    for (case_id, replicate, kind, error), fate, row in zip(
-        observed.rows("case_id", "replicate", "error_kind", "error"), fates, batch
+    for (case_id, replicate, kind, error), outcome, row in zip(
+        observed.rows("case_id", "replicate", "error_kind", "error"), outcomes, batch
     ):
-        if fate == _CALLED:
+        if outcome == _CALLED:
             text, score, passed, code, tokens_in, tokens_out, failure, _, _, made_at, run_id = row
             cost = batch.cost(row) if tokens_in or tokens_out else None
             if run_id:
@@ -95,10 +95,10 @@ def _rows(
                 made_at,
                 run_id,
             )
-        elif fate == _UNOBSERVED:
+        elif outcome == _UNOBSERVED:
             unscored[NOT_RUN] += kind == NOT_RUN
             yield case_id, replicate, name, "missing", None, None, f"system_{kind}", error, *nothing
-        elif fate == _EXCLUDED:
+        elif outcome == _EXCLUDED:
             yield (
                 case_id,
                 replicate,
@@ -112,19 +112,21 @@ def _rows(
             )
         else:
             yield case_id, replicate, name, *absent, *nothing
-    whole.append(batch.whole and not unscored[NOT_RUN] and not (fates.count(_ABSENT) and not fates.count(_CALLED)))
+    whole.append(
+        batch.whole and not unscored[NOT_RUN] and not (outcomes.count(_ABSENT) and not outcomes.count(_CALLED))
+    )
     for call in batch.calls() if stage.paid else ():
         facts["tokens"] += (call.input_tokens or 0) + (call.output_tokens or 0)
         facts["cost"] += batch.cost(call) or 0
     node.traces[name] = batch.traces
     facts["fingerprints"][name], facts["read"][name] = fingerprint(stage, batch.traces), as_parts(batch.traces)
     facts["counts"][name] = {
-        "eligible": len(fates) - fates.count(_EXCLUDED),
-        "scored": fates.count(_ABSENT) + (fates.count(_CALLED) if batch.answered else 0),
+        "eligible": len(outcomes) - outcomes.count(_EXCLUDED),
+        "scored": outcomes.count(_ABSENT) + (outcomes.count(_CALLED) if batch.answered else 0),
         "not_run": unscored[NOT_RUN],
         "cause": batch.commonest_error() if batch.errors else None,
     }
-    if fates.count(_ABSENT) and not fates.count(_CALLED) and not run.options.dry and run.kind != "diagnosis":
+    if outcomes.count(_ABSENT) and not outcomes.count(_CALLED) and not run.options.dry and run.kind != "diagnosis":
         run.stop(
             Status.RUN_ERROR,
             "field_absent",

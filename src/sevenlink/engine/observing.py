@@ -6,15 +6,15 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from sevenlink.calling import tracing
-from sevenlink.calling.stage import NOT_RUN, Args, Stage
+from sevenlink.calls.stage import NOT_RUN, Args, Stage
+from sevenlink.core.values import count, digest, timestamp
 from sevenlink.engine.batch import Batch
 from sevenlink.engine.run import Run
-from sevenlink.records import Record
-from sevenlink.store import calls
+from sevenlink.records.record import Record
+from sevenlink.store import case_cache
 from sevenlink.store.nodes import Node
 from sevenlink.systems.base import Slot
-from sevenlink.values import count, digest, timestamp
+from sevenlink.usercode import tracing
 from sevenlink.vocabulary import Status
 
 
@@ -34,14 +34,14 @@ def not_before(run: Run) -> float:
     scope = digest([run.name, [stage.scope for stage in run.stages.values()]])
     declared = run.started if options.fresh else options.not_before if system.max_age is None else None
     if declared is not None and not options.dry:
-        calls.raise_floor(run.store, scope, min(declared, run.started), run.id)
+        case_cache.raise_floor(run.store, scope, min(declared, run.started), run.id)
     if options.fresh or system.max_age_s == 0:
         unversioned = system.http and system.version is None
         run.stale["observe"].add(
             "--fresh" if options.fresh else "the http system has no version" if unversioned else "max_age is 0"
         )
         return math.inf
-    return max(run.started - system.max_age_s, declared or 0, calls.floor(run.store, scope))
+    return max(run.started - system.max_age_s, declared or 0, case_cache.floor(run.store, scope))
 
 
 def traces_hold(run: Run, link: str, marker: dict[str, Any]) -> bool:
@@ -149,7 +149,7 @@ def account(run: Run, node: Node, party: str) -> None:
 def _warn_of_unwatched_files(run: Run, node: Node, stages: dict[str, Stage]) -> None:
     for name, traces in node.traces.items():
         if files := tracing.unwatched(traces, stages[name].parts):
-            listed = ", ".join(files[:3]) + f" and {len(files) - 3:,} more" * (len(files) > 3)
+            listed = ", ".join(files[:3]) + (f" and {len(files) - 3:,} more" if len(files) > 3 else "")
             run.warn(
                 f"Reused results may be stale: your code both reads and writes {listed}, so an edit there goes unseen. "
                 "If results depend on such a file, name it in `depends_on.files`."

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from sevenlink.analysis.links import PureLink
-from sevenlink.calling.stage import Stage
-from sevenlink.records import Record
-from sevenlink.spec import Spec
+from sevenlink.calls.stage import Stage
+from sevenlink.records.record import Record
+from sevenlink.records.spec import Spec
 from sevenlink.store.nodes import Node
 from sevenlink.store.objects import Store, slug, stamp
-from sevenlink.store.runs import Entry
+from sevenlink.store.register import Entry
 from sevenlink.suite.models import Suite
 from sevenlink.summary import Summary
 from sevenlink.vocabulary import Status

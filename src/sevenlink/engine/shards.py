@@ -9,15 +9,15 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 
-from sevenlink.calling.code import Project
-from sevenlink.calling.stage import Stage
+from sevenlink.calls.stage import Stage
+from sevenlink.core.limits import MB
+from sevenlink.core.secrets import redact
 from sevenlink.engine.batch import Batch
 from sevenlink.engine.run import Options, Run
 from sevenlink.errors import ConfigError, EvidenceError, SevenlinkError
-from sevenlink.limits import MB
-from sevenlink.secrets import redact
 from sevenlink.store.objects import Store, stamp, stamped
 from sevenlink.suite.models import Budget
+from sevenlink.usercode.code import Project
 from sevenlink.vocabulary import Status
 
 _SHARD_JOBS, _SHARD_BYTES = 20_000, 32 * MB
@@ -45,7 +45,7 @@ class Shard:
         """The stage as this machine has it, which must be as the run's own machine has it."""
         suite, project = self.suite, Project(self.suite.root)
         if self.link == "observe":
-            stage = suite.system.kind.stages(suite.system.brief(project, suite.seed))[self.name]
+            stage = suite.system.kind.stages(suite.system.context(project, suite.seed))[self.name]
         else:
             stage = next(each for each in suite.evaluators if each.criterion == self.name).stage(project)
         if stage.scope != self.scope:

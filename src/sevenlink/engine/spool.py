@@ -7,7 +7,7 @@ import weakref
 from array import array
 from typing import IO, Any
 
-from sevenlink.limits import MB
+from sevenlink.core.limits import MB
 
 _IN_MEMORY = 128 * MB  # enough for a million short rows, which read far more slowly from a file
 

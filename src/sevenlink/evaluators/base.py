@@ -3,11 +3,11 @@
 from functools import lru_cache
 from typing import Any, ClassVar, Literal, Self
 
-from sevenlink.calling.code import Project
-from sevenlink.calling.stage import Answer, Args, Stage
-from sevenlink.model import Name
-from sevenlink.spec import Criterion, Weighting
-from sevenlink.values import ABSENT, as_text, clip, dumps, loads, lookup, storable
+from sevenlink.calls.stage import Answer, Args, Stage
+from sevenlink.core.model import Name
+from sevenlink.core.values import ABSENT, as_text, clip, dumps, loads, lookup, storable
+from sevenlink.records.spec import Criterion, Weighting
+from sevenlink.usercode.code import Project
 
 # These settings change how scores are summed up, but no score.
 _NOT_SCORING = {"criterion", "if_no_expected", "weight", "max_group_size", "lower_is_better", "pass_at"}
@@ -80,7 +80,7 @@ class Evaluator(Weighting):
         return self
 
     def parts(self) -> dict[str, Any]:
-        return {f"setting {name}": value for name, value in self.settings(_NOT_SCORING).items()} | {
+        return {f"setting {name}": value for name, value in self.settings(exclude=_NOT_SCORING).items()} | {
             "evaluator version": self.version
         }
 

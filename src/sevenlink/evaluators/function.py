@@ -9,13 +9,13 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
-from sevenlink.calling.code import Project, arity, describe, invoke
-from sevenlink.calling.stage import Answer, CallError, Stage
+from sevenlink.calls.stage import Answer, CallError, Stage
+from sevenlink.core.model import DependsOn, Function, Range
+from sevenlink.core.secrets import redact
+from sevenlink.core.values import clip, loads, storable
 from sevenlink.errors import ConfigError
 from sevenlink.evaluators.base import Evaluator
-from sevenlink.model import DependsOn, Function, Range
-from sevenlink.secrets import redact
-from sevenlink.values import clip, loads, storable
+from sevenlink.usercode.code import Project, arity, describe, invoke
 
 _TAKES = ("input", "output", "expected")
 

@@ -5,15 +5,15 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from sevenlink.calling.code import Project
-from sevenlink.calling.providers import NOT_ANSWERING, Client, Endpoint, Json
-from sevenlink.calling.stage import Answer, Args, CallError, Stage
+from sevenlink.calls.providers import NOT_ANSWERING, Client, Endpoint, Json
+from sevenlink.calls.stage import Answer, Args, CallError, Stage
+from sevenlink.core.model import Range
+from sevenlink.core.secrets import redact
+from sevenlink.core.values import ABSENT, as_text, clip, digest, dumps, loads, lookup, storable
 from sevenlink.errors import ConfigError
 from sevenlink.evaluators import verdicts
 from sevenlink.evaluators.base import Evaluator
-from sevenlink.model import Range
-from sevenlink.secrets import redact
-from sevenlink.values import ABSENT, as_text, clip, digest, dumps, loads, lookup, storable
+from sevenlink.usercode.code import Project
 
 _TASK = (
     "You are grading one output of an AI system by the rubric below. The next message holds the material, each part "

@@ -6,10 +6,10 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from sevenlink.calling.stage import Answer
+from sevenlink.calls.stage import Answer
+from sevenlink.core.values import as_text
 from sevenlink.evaluators.base import PASSED, Evaluator, failed
 from sevenlink.evaluators.text import Pattern
-from sevenlink.values import as_text
 
 # A hyphen after a digit or letter ("3-5", "A-7") is not a sign.
 _NUMBER = re.compile(
@@ -46,11 +46,11 @@ class NumericMatch(Evaluator):
         if not (numbers := _NUMBER.findall(text.translate(_SWAP if comma else _ARABIC))):
             return None
         sign, digits, power = numbers[-1]
-        return Decimal("-" * bool(sign) + digits.replace(",", "") + power)
+        return Decimal(("-" if sign else "") + digits.replace(",", "") + power)
 
     def check_expected(self, expected: Any) -> str | None:
         if self._number(expected, bare=True) is None:
-            return "holds no number" + " that the pattern captures" * bool(self.pattern)
+            return "holds no number" + (" that the pattern captures" if self.pattern else "")
         return None
 
     def score(self, output: Any, expected: Any, /) -> Answer:

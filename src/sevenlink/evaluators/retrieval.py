@@ -7,11 +7,11 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
-from sevenlink.calling.stage import Answer, Args, CallError
-from sevenlink.documents import document_ids, grades
+from sevenlink.calls.stage import Answer, Args, CallError
+from sevenlink.core.documents import document_ids, grades
+from sevenlink.core.values import ABSENT, dumps, loads, lookup
 from sevenlink.evaluators.base import PASSED, Evaluator, failed, is_blank, quoted
 from sevenlink.evaluators.text import Pattern
-from sevenlink.values import ABSENT, dumps, loads, lookup
 
 _NO_PROSE = re.compile(r"```.*?```|`[^`\n]*`|^[ \t]*(?:[-*+]|\d+\.) \[[ xX]\]", re.DOTALL | re.MULTILINE)
 # Brackets in a row, such as [d1][d2, d3], with what makes them look like an index or like a link.

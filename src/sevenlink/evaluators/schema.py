@@ -5,11 +5,11 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, JsonValue, model_validator
 
-from sevenlink.calling.code import Project
-from sevenlink.calling.stage import Answer, Stage
+from sevenlink.calls.stage import Answer, Stage
+from sevenlink.core.values import clip, digest, loads
 from sevenlink.errors import ConfigError
 from sevenlink.evaluators.base import PASSED, Evaluator, failed
-from sevenlink.values import clip, digest, loads
+from sevenlink.usercode.code import Project
 
 
 class JsonSchema(Evaluator):

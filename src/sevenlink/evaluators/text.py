@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator
 
-from sevenlink.calling.stage import Answer
+from sevenlink.calls.stage import Answer
+from sevenlink.core.values import as_text
 from sevenlink.evaluators.base import PASSED, Evaluator, failed, is_blank, quoted
-from sevenlink.values import as_text
 
 # Scripts without spaces between words (Thai, Lao, kana, Han) count each character as a token.
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"

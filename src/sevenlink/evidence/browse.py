@@ -11,10 +11,10 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from sevenlink.analysis.scores import Scores, floats
+from sevenlink.core.values import loads
 from sevenlink.errors import ConfigError, nearest
-from sevenlink.records import Record, Records
-from sevenlink.spec import Spec
-from sevenlink.values import loads
+from sevenlink.records.record import Record, Records
+from sevenlink.records.spec import Spec
 
 Row = dict[str, Any]
 

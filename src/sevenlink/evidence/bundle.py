@@ -15,15 +15,17 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import BaseModel, ValidationError
 
-from sevenlink import __version__, limits
+from sevenlink import __version__
+from sevenlink.core import limits
+from sevenlink.core.values import clip
 from sevenlink.errors import ConfigError, EvidenceError, nearest
 from sevenlink.evidence.signing import Keys, envelope, signer
 from sevenlink.evidence.statement import statement
-from sevenlink.records import SCHEMAS, Record, Records
-from sevenlink.spec import Spec
+from sevenlink.records.record import Record, Records
+from sevenlink.records.schemas import SCHEMAS
+from sevenlink.records.spec import Spec
 from sevenlink.store.objects import Folder
 from sevenlink.summary import Summary
-from sevenlink.values import clip
 
 MANIFEST, TAG_MANIFEST = "manifest-sha256.txt", "tagmanifest-sha256.txt"
 STATEMENT, ENVELOPE = "statement.json", "statement.dsse.json"
@@ -119,7 +121,7 @@ class Bundle:
     def sizes(self) -> dict[str, int]:
         if not (found := self._listing()):
             is_file = self.folder.is_local and os.path.isfile(self.folder.root)
-            advice = ". A bundle is a folder: if this file is an archive, unpack it first" * is_file
+            advice = ". A bundle is a folder: if this file is an archive, unpack it first" if is_file else ""
             raise self.damaged("", f"there is no bundle here{advice}", "bundle_absent")
         if TAG_MANIFEST not in found:
             if any(name.partition("/")[0] == "bundles" for name in found):

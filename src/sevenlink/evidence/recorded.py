@@ -3,7 +3,7 @@
 from typing import Any
 
 from sevenlink.evidence.bundle import TAG_MANIFEST, Bundle
-from sevenlink.store import runs
+from sevenlink.store import register
 from sevenlink.store.objects import Store
 
 
@@ -16,8 +16,8 @@ def require_recorded(bundle: Bundle, record: dict[str, Any]) -> None:
         raise bundle.damaged(TAG_MANIFEST, "this is not the bundle that the run recorded; it has been rewritten")
 
 
-def open_bundle(store: Store, entry: runs.Entry) -> Bundle:
+def open_bundle(store: Store, entry: register.Entry) -> Bundle:
     """A finished run's bundle, if it is the one that the run wrote."""
     bundle = bundle_at(store, entry.bundle)
-    require_recorded(bundle, runs.read(store, entry))
+    require_recorded(bundle, register.read(store, entry))
     return bundle

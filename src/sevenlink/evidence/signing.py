@@ -12,10 +12,10 @@ from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
+from sevenlink.core.secrets import remember
+from sevenlink.core.values import clip, digest
 from sevenlink.errors import ConfigError, EvidenceError
-from sevenlink.files import decode
-from sevenlink.secrets import remember
-from sevenlink.values import clip, digest
+from sevenlink.readers.files import decode
 
 PAYLOAD_TYPE = "application/vnd.in-toto+json"
 VARIABLE = "SEVENLINK_SIGN_KEY"

@@ -6,11 +6,11 @@ import zlib
 from collections.abc import Callable
 from pathlib import PurePath
 
-from sevenlink import files
+from sevenlink.core.secrets import public_url
+from sevenlink.core.values import storable
 from sevenlink.importers import inspect_ai, lm_eval, promptfoo, table
 from sevenlink.importers.results import Options, Results, Source, Trial, refusal
-from sevenlink.secrets import public_url
-from sevenlink.values import storable
+from sevenlink.readers import files
 
 __all__ = ["Options", "Results", "load"]
 

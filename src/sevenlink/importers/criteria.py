@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Sequence
 
+from sevenlink.core.values import digest
 from sevenlink.errors import nearest
 from sevenlink.importers.numbers import Percentage
 from sevenlink.importers.results import TABLE, Options, Range, Results, refusal
-from sevenlink.spec import Criterion
-from sevenlink.values import digest
+from sevenlink.records.spec import Criterion
 
 Values = dict[str, set[float]]  # the numbers that a file holds, by score
 

@@ -8,9 +8,9 @@ import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from sevenlink import files
 from sevenlink.importers.numbers import score
 from sevenlink.importers.results import Case, Results, Source, Trial, refusal
+from sevenlink.readers import files
 
 _ZSTANDARD = 93
 _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}  # as in inspect_ai.scorer.value_to_float

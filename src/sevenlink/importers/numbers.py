@@ -6,8 +6,8 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
+from sevenlink.core.values import VERDICTS
 from sevenlink.importers.results import refusal
-from sevenlink.values import VERDICTS
 
 NOT_A_SCORE = "not a score"
 

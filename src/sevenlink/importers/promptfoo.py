@@ -38,11 +38,11 @@ def read(source: Source) -> Results | None:
         group = hashlib.sha256(content.encode()).hexdigest()[:12]
         prompt, provider = f"prompt-{prompts.index(row['prompt'].get('label')) + 1}", _provider(row)
         # An id names a prompt or provider only where the file has several, so that runs that differ in one compare.
-        id_ = "/".join([group, *[prompt] * (len(prompts) > 1), *[provider] * (len(providers) > 1)])
+        id_ = "/".join([group, *([prompt] if len(prompts) > 1 else []), *([provider] if len(providers) > 1 else [])])
         ids[id_] += 1
         tests[group] += 1
         metadata = {**(test.get("metadata") or {}), "prompt": prompt, "provider": provider}
-        id_ += f"/repeat-{ids[id_]}" * (ids[id_] > 1)
+        id_ += f"/repeat-{ids[id_]}" if ids[id_] > 1 else ""
         results.cases.append(Case(id_, variables, None, metadata, group, [_trial(row, results)]))
     if len(tests) < len(rows):
         results.assumptions.append("Results of one test (its prompts, providers and repeats) are pooled, as a group.")

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, BinaryIO, Literal
 
-from sevenlink import files
 from sevenlink.errors import ConfigError
-from sevenlink.spec import Criterion
-from sevenlink.tables import Table, read_table
+from sevenlink.readers import files
+from sevenlink.readers.tables import Table, read_table
+from sevenlink.records.spec import Criterion
 
 Range = tuple[float, float]
 

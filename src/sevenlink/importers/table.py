@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from pathlib import PurePath
 from typing import Any
 
+from sevenlink.core.values import count
 from sevenlink.errors import nearest
 from sevenlink.importers.numbers import NOT_A_SCORE, score, score_column
 from sevenlink.importers.results import TABLE, Case, Results, Source, Trial, refusal
-from sevenlink.tables import as_id
-from sevenlink.values import count
+from sevenlink.readers.tables import as_id
 
 Row = dict[str, Any]
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from sevenlink.core.values import clip, count, digest
 from sevenlink.errors import ConfigError
 from sevenlink.labels import sheet
 from sevenlink.labels.outputs import PARTS, Judged, Output
-from sevenlink.values import clip, count, digest
 
 Given = dict[str, dict[str, Any]]
 """Labels by their content."""

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from pydantic import TypeAdapter
 
 from sevenlink.analysis.scores import Scores
-from sevenlink.calling.stage import Args
+from sevenlink.calls.stage import Args
+from sevenlink.core.values import digest, loads
 from sevenlink.errors import ConfigError, RunIncomplete, nearest
 from sevenlink.evaluators import AnyEvaluator
 from sevenlink.evaluators.base import Evaluator
@@ -16,7 +17,6 @@ from sevenlink.evidence.bundle import Bundle
 from sevenlink.store.labels import Labels
 from sevenlink.store.objects import Store, slug
 from sevenlink.summary import Summary
-from sevenlink.values import digest, loads
 from sevenlink.vocabulary import Status
 
 PARTS = ("output", "expected", "input", "context")

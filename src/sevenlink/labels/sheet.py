@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from sevenlink.core.values import VERDICTS, as_text, clip, digest, loads, printable, storable
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.labels.outputs import PARTS, Output
-from sevenlink.tables import read_table
-from sevenlink.values import VERDICTS, as_text, clip, digest, loads, printable, storable
+from sevenlink.readers.tables import read_table
 
 SHOWN = ("input", "expected", "context", "output")
 CELL_LENGTH = 32_000  # Excel holds 32,767 UTF-16 units in a cell
@@ -123,6 +123,6 @@ def read(path: Path, options: dict[str, Any]) -> tuple[list[Row], list[str]]:
 
 def refuse(path: Path, problems: list[str], advice: str = "") -> None:
     if problems:
-        more = [f"{path}: and {len(problems) - 5:,} more"] * (len(problems) > 5)
+        more = [f"{path}: and {len(problems) - 5:,} more"] if len(problems) > 5 else []
         lines = [*(f"{path}, {problem}." for problem in problems[:5]), *more, f"Nothing was imported. {advice}".strip()]
         raise ConfigError("bad_labels", "\n".join(lines))

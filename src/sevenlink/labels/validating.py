@@ -8,22 +8,22 @@ import numpy as np
 
 from sevenlink.analysis.judges import Validation
 from sevenlink.analysis.scores import passes
-from sevenlink.calling.code import Project
-from sevenlink.calling.stage import Row
+from sevenlink.calls.stage import Row
+from sevenlink.core.secrets import MASK
+from sevenlink.core.values import count, dumps, loads
 from sevenlink.engine.batch import Batch
-from sevenlink.engine.planning import check_quota
 from sevenlink.engine.run import Options, Run
 from sevenlink.errors import ConfigError, RunIncomplete
 from sevenlink.evaluators.base import Evaluator
 from sevenlink.evaluators.judge import NO_VERDICT
 from sevenlink.labels.outputs import PARTS, Judged
-from sevenlink.records import Record
-from sevenlink.secrets import MASK
-from sevenlink.spec import Spec
+from sevenlink.records.record import Record
+from sevenlink.records.spec import Spec
+from sevenlink.runs.planning import check_quota
 from sevenlink.store.validations import save_validation, warn_of_chosen
 from sevenlink.suite.models import Suite
 from sevenlink.summary import Calls, Usage
-from sevenlink.values import count, dumps, loads
+from sevenlink.usercode.code import Project
 
 Label = dict[str, Any]
 

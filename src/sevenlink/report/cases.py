@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from sevenlink.records import Records
+from sevenlink.core.values import count, printable
+from sevenlink.records.record import Records
+from sevenlink.records.spec import Spec
 from sevenlink.report import words
 from sevenlink.report.excerpts import Excerpt, Field, Selection, select
 from sevenlink.report.markup import KB, Child, Html, advice, el, fitting, join, left_out, listed, name, sentence, short
-from sevenlink.spec import Spec
 from sevenlink.summary import Factor, Summary
-from sevenlink.values import count, printable
 
 _UNFOLDED, _IDS = 5, 8
 

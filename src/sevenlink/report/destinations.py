@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
+from sevenlink.core.limits import MB
 from sevenlink.errors import ConfigError
-from sevenlink.limits import MB
 
 # `--summary suite.yaml` is what someone types who takes --summary for a switch.
 _INPUTS = {".yaml", ".yml", ".json", ".jsonl", ".csv", ".tsv", ".parquet", ".xlsx", ".eval", ".py", ".key", ".pub"}

@@ -3,11 +3,11 @@
 import shlex
 from collections.abc import Iterator, Sequence
 
-from sevenlink.figures import show_estimate
+from sevenlink.core.figures import show_estimate
+from sevenlink.core.values import count
 from sevenlink.report.terminal import account_lines
 from sevenlink.report.text import columns, fit, wrap
 from sevenlink.summary import Factor, MetricResult, Summary
-from sevenlink.values import count
 from sevenlink.vocabulary import Status
 
 _INDENT = " " * 9
@@ -59,7 +59,7 @@ def _factors(factors: list[Factor]) -> Iterator[str]:
             basis = f"  ({_BASES[each.basis]})" if each.basis else ""
             yield fit(f"{each.count:>7,}  {each.factor}{basis}")
             yield from (line for detail in each.details for line in wrap(detail, _INDENT))
-            yield fit(f"{_INDENT}cases: {', '.join(each.case_ids)}{', ...' * (each.count > len(each.case_ids))}")
+            yield fit(f"{_INDENT}cases: {', '.join(each.case_ids)}{', ...' if each.count > len(each.case_ids) else ''}")
 
 
 def _recovery(summary: Summary) -> Iterator[str]:
@@ -74,7 +74,7 @@ def _recovery(summary: Summary) -> Iterator[str]:
     head = ["", f"passes [{level}]", "total/eligible/observed/missing"]
     yield from ("", "Recovery against the control, paired, for the selected cases only")
     yield from columns([head, *(row(each.id, each) for each in summary.metrics), row("recovery", recovery)])
-    clusters = f" There are {count(recovery.units or 0, 'cluster')}." * (recovery.unit == "cluster")
+    clusters = f" There are {count(recovery.units or 0, 'cluster')}." if recovery.unit == "cluster" else ""
     yield from wrap((recovery.note or "") + clusters, "  ")
 
 
@@ -86,4 +86,4 @@ def _assumptions(summary: Summary) -> Iterator[str]:
 def _next(text: str) -> list[str]:
     """A command has a line of its own, however long, so that it can be copied."""
     words, program, arguments = text.partition(" sevenlink ")
-    return wrap(words, "Next: ") + [f"     {program}{arguments}"] * bool(program)
+    return wrap(words, "Next: ") + ([f"     {program}{arguments}"] if program else [])

@@ -12,11 +12,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sevenlink.analysis.scores import Scores
+from sevenlink.core.values import clip
 from sevenlink.evidence.browse import Row, take, troubles
-from sevenlink.records import Records, to_rows
-from sevenlink.spec import Spec
+from sevenlink.records.record import Records, to_rows
+from sevenlink.records.spec import Spec
 from sevenlink.summary import Summary
-from sevenlink.values import clip
 from sevenlink.vocabulary import Status
 
 MOST = {"failure": 500, "missing": 300, "regressed": 200, "improved": 100}  # cases per list
@@ -151,7 +151,7 @@ def _read(scores: Scores, cases: list[Excerpt]) -> None:
     slots = [case.position * replicates + case.replicate for case in cases]
     observed = take(records["observe"], slots, ("output", "stages", "error_kind", "error"), cut)
     for case, row, seen in zip(cases, given, observed):
-        case.case_id, case.labels = row["case_id"], [f"replicate {case.replicate}"] * (replicates > 1)
+        case.case_id, case.labels = row["case_id"], ([f"replicate {case.replicate}"] if replicates > 1 else [])
         case.values = {key: row[key] for key in ("metadata", "input", "expected")}
         case.values |= {"context": seen["stages"], "output": seen["output"]}
         case.verdicts = [{"code": f"system_{seen['error_kind']}", "reason": seen["error"]}]

@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from sevenlink.figures import show_number
+from sevenlink.core.figures import show_number
+from sevenlink.core.values import count
 from sevenlink.report import words
 from sevenlink.report.markup import KB, Child, Html, advice, el, fitting, join, left_out, listed, name, sentence, short
 from sevenlink.report.plots import Axis, badge, legend, row_plot, rule_plot, scale
 from sevenlink.report.terminal import change_in_words
 from sevenlink.summary import Comparison, Decision, Estimate, JudgeMeasure, MetricResult, Summary
-from sevenlink.values import count
 
 Result = TypeVar("Result", bound=MetricResult)
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from sevenlink.figures import show_estimate
+from sevenlink.core.figures import show_estimate
+from sevenlink.core.values import clip
 from sevenlink.report.text import columns, wrap
-from sevenlink.values import clip
 
 Point = dict[str, Any]
 
@@ -28,7 +28,7 @@ def history_lines(points: list[Point]) -> list[str]:
             f"The candidate of run {most['run_id']} was observed afresh {most['times_observed']} times. "
             "An interval holds for one look: a pass that was picked from several proves less."
         )
-    return lines + [""] * bool(notes) + [line for note in notes for line in wrap(note)]
+    return lines + ([""] if notes else []) + [line for note in notes for line in wrap(note)]
 
 
 def _run(point: Point) -> list[str]:

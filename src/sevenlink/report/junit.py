@@ -3,9 +3,9 @@
 from datetime import datetime
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from sevenlink.core.values import clip, printable
 from sevenlink.report import words
 from sevenlink.summary import Decision, Summary
-from sevenlink.values import clip, printable
 from sevenlink.vocabulary import Action, State, Status
 
 _SLICES, _LINE = 50, 2000
@@ -29,7 +29,7 @@ def junit(summary: Summary) -> str:
     for rule, decisions in words.by_rule(summary).items():
         test, worst = _test(suite, rule), min(decisions, key=lambda each: each.state not in summary.block_on)
         lines = [*map(_line, decisions[:_SLICES])]
-        lines += [f"Other slices: {words.tally(decisions[_SLICES:])}."] * (len(decisions) > _SLICES)
+        lines += [f"Other slices: {words.tally(decisions[_SLICES:])}."] if len(decisions) > _SLICES else []
         lines += [f"Next: {step.text}" for step in summary.recommendation if step.rule == rule]
         message = f"{words.rule_name(worst)}: {worst.message}"
         if worst.state in summary.block_on and summary.action == Action.BLOCK:
@@ -53,7 +53,7 @@ def error_junit(reason: str, message: str) -> str:
 
 
 def _line(decision: Decision) -> str:
-    figures = f" {words.figures(decision)}; {words.counts_in_words(decision)}." * (decision.total is not None)
+    figures = f" {words.figures(decision)}; {words.counts_in_words(decision)}." if decision.total is not None else ""
     return f"{decision.state} {words.rule_name(decision)}: {decision.message}{figures}"
 
 

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, takewhile
 
+from sevenlink.core.values import clip, count, printable
 from sevenlink.report import words
 from sevenlink.report.terminal import change_in_words
 from sevenlink.summary import MetricResult, Summary
-from sevenlink.values import clip, count, printable
 from sevenlink.vocabulary import Status
 
 _BYTES = 60_000  # a comment on GitHub holds 65,536 characters
@@ -39,7 +39,7 @@ def markdown(summary: Summary) -> str:
     footer = _footer(summary)
     sizes = accumulate(len(block.encode()) + 2 for block in blocks)
     fitting = len(list(takewhile(lambda size: size + len(footer.encode()) < _BYTES, sizes)))
-    cut = ["The rest is too long for this page; the bundle's report has more."] * (fitting < len(blocks))
+    cut = ["The rest is too long for this page; the bundle's report has more."] if fitting < len(blocks) else []
     return "\n\n".join([*blocks[:fitting], *cut, footer]) + "\n"
 
 
@@ -67,7 +67,7 @@ def _prose(text: str) -> str:
 
 
 def _list(items: Sequence[str]) -> Iterator[str]:
-    more = [f"and {len(items) - _ITEMS:,} more"] * (len(items) > _ITEMS)
+    more = [f"and {len(items) - _ITEMS:,} more"] if len(items) > _ITEMS else []
     if items:
         yield "\n".join(f"- {item}" for item in [*items[:_ITEMS], *more])
 
@@ -77,12 +77,12 @@ def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 
 def _ids(ids: Sequence[str], total: int) -> str:
-    return ", ".join(_code(each, 40) for each in ids[:_IDS]) + ", ..." * (total > _IDS)
+    return ", ".join(_code(each, 40) for each in ids[:_IDS]) + (", ..." if total > _IDS else "")
 
 
 def _opening(summary: Summary) -> Iterator[str]:
     verdict = words.verdict(summary)
-    signed = " (signed off)" * bool(summary.signoffs)
+    signed = " (signed off)" if summary.signoffs else ""
     yield f"## {_MARKS.get(verdict, _OUTAGE)} {verdict}{signed}: {_code(summary.suite)}"
     yield _prose(words.reason(summary))
     if summary.status != Status.COMPLETE:
@@ -104,7 +104,7 @@ def _rules(summary: Summary) -> Iterator[str]:
             f"{_MARKS[each.state]} {each.state}" + " (does not block)" * words.is_let_through(summary, each),
             _code(words.rule_name(each)),
             _prose(words.demand(each)),
-            words.figures(each) + " allowing for the judge's errors" * (each.as_judged is not None),
+            words.figures(each) + (" allowing for the judge's errors" if each.as_judged is not None else ""),
             " / ".join(words.counts(each)),
         ]
         for each in decisions[:_ROWS]
@@ -137,7 +137,7 @@ def _metrics(summary: Summary) -> Iterator[str]:
     if slices := [each for each in summary.metrics if each.slice]:
         if len(slices) > _ROWS:
             slices.sort(key=lambda each: each.estimate or 0)
-        title = "Slices" + ", lowest first" * (len(slices) > _ROWS)
+        title = "Slices" + (", lowest first" if len(slices) > _ROWS else "")
         yield "\n\n".join([f"<details><summary>{title}</summary>", *_results(summary, "Slice", slices), "</details>"])
 
 
@@ -181,5 +181,5 @@ def _factors(summary: Summary) -> Iterator[str]:
 def _footer(summary: Summary) -> str:
     version = f", system version {_code(summary.system_version)}" if summary.system_version else ""
     bundle = f" Bundle: {_code(summary.bundle, _SENTENCE)}" if summary.bundle else ""
-    account = _prose(words.calls(summary) + f" Tokens: {words.tokens(summary)}." * bool(summary.usage))
+    account = _prose(words.calls(summary) + (f" Tokens: {words.tokens(summary)}." if summary.usage else ""))
     return f"Sevenlink {summary.kind} `{summary.run_id}`{version}, exit code {summary.exit_code}. {account}{bundle}"

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from html import escape
 from typing import TypeAlias
 
+from sevenlink.core.values import clip, printable
 from sevenlink.report.words import code_apart
-from sevenlink.values import clip, printable
 
 KB = 1024
 

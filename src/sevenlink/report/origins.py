@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
+from sevenlink.core.values import as_text, count
 from sevenlink.report import words
 from sevenlink.report.markup import KB, Child, Html, el, facts, listed, name, sentence, short
 from sevenlink.report.plots import badge, trend_plot
 from sevenlink.summary import Estimate, Summary
-from sevenlink.values import as_text, count
 from sevenlink.vocabulary import LINKS
 
 Point = dict[str, Any]

@@ -8,14 +8,14 @@ import hashlib
 from pathlib import Path
 from typing import Any
 
-from sevenlink.records import Records
+from sevenlink.core.values import count
+from sevenlink.records.record import Records
+from sevenlink.records.spec import Spec
 from sevenlink.report import findings, origins, words
 from sevenlink.report.cases import Cases
 from sevenlink.report.markup import KB, Child, Html, advice, el, listed, name, sentence, short
 from sevenlink.report.plots import icon
-from sevenlink.spec import Spec
 from sevenlink.summary import Summary
-from sevenlink.values import count
 from sevenlink.vocabulary import Status
 
 _FILES = Path(__file__).with_name("templates")
@@ -89,7 +89,7 @@ def _head(summary: Summary, style: Html, script: Html) -> Html:
 
 def _title(summary: Summary) -> Child:
     about = (
-        f"{_KINDS.get(summary.kind, 'Run')} {summary.run_id}" + f" of run {summary.parent}" * bool(summary.parent),
+        f"{_KINDS.get(summary.kind, 'Run')} {summary.run_id}" + (f" of run {summary.parent}" if summary.parent else ""),
         words.moment(summary.started_at),
         summary.system_version and f"system version {short(summary.system_version)}",
     )
@@ -132,5 +132,5 @@ def _answer(summary: Summary, records: Records) -> Child:
         el("p.reason", sentence(words.reason(summary))),
         None if complete else el("p", words.NO_VERDICT, " ", _progress(records)),
         listed(items, len(remarks), "steps and notes", 30 * KB, "dl.remarks"),
-        el("p.quiet", f"Rules: {words.tally(worst)}. " * (len(worst) > 1), sentence(words.calls(summary))),
+        el("p.quiet", (f"Rules: {words.tally(worst)}. " if len(worst) > 1 else ""), sentence(words.calls(summary))),
     )

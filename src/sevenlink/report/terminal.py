@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
-from sevenlink.figures import show_estimate, show_number
+from sevenlink.core.figures import show_estimate, show_number
+from sevenlink.core.values import as_text, clip, count, timespan
 from sevenlink.report.text import columns, fit, wrap
 from sevenlink.summary import Comparison, Decision, Estimate, MetricResult, Summary
-from sevenlink.values import as_text, clip, count, timespan
 from sevenlink.vocabulary import State, Status
 
 _BAR = 30
@@ -127,12 +127,12 @@ def _rules(summary: Summary, whole: bool) -> Iterator[str]:
             subject = {"threshold": "{}", "max_failures": "failures of {}"}.get(each.kind, "change in {}").format(
                 each.metric
             )
-            asked = f": {subject} {limits.replace('=', '') if each.kind == 'superiority' else limits}" * bool(limits)
-            yield from wrap(f"{each.rule}{f' ({each.slice})' * bool(each.slice)}{asked}", f"{each.state}  ", "  ")
+            asked = f": {subject} {limits.replace('=', '') if each.kind == 'superiority' else limits}" if limits else ""
+            yield from wrap(f"{each.rule}{f' ({each.slice})' if each.slice else ''}{asked}", f"{each.state}  ", "  ")
             if each.kind == "max_failures":
                 yield from wrap(each.message, "  ")
             elif each.method and limits:
-                judged = f"  as judged {show_number(each.as_judged)}" * (each.as_judged is not None)
+                judged = f"  as judged {show_number(each.as_judged)}" if each.as_judged is not None else ""
                 yield f"  {bar(each)}  {_figures(each)}{judged}"
         if len(shown) < len(decisions):
             others = [each.state for each in worst_first[2:]]
@@ -169,7 +169,7 @@ def _factors(summary: Summary, whole: bool) -> Iterator[str]:
         ("failure", "failed"),
         ("missing", "missing"),
         ("unstable", "unstable"),
-        *[("slice", "failed in")] * whole,
+        *([("slice", "failed in")] if whole else []),
     ):
         factors = sorted((each for each in summary.factors if each.kind == kind), key=lambda each: -each.count)
         for each in factors[: None if whole else _FACTORS]:
@@ -196,7 +196,7 @@ def account_lines(summary: Summary) -> Iterator[str]:
     ]
     yield from wrap("; ".join(filter(None, [*calls, reuse_in_words(summary)])), "Calls: ")
     for party, usage in summary.usage.items():
-        money = [f" (cost {amount:.4g})" * bool(amount) for amount in (usage.cost, usage.saved_cost)]
+        money = [(f" (cost {amount:.4g})" if amount else "") for amount in (usage.cost, usage.saved_cost)]
         used = f"{usage.input_tokens:,} in, {usage.output_tokens:,} out{money[0]}"
         yield from wrap(f"{party} {used}; the cache saved {usage.saved_tokens:,}{money[1]}", "Tokens: ")
     if summary.bundle:
@@ -208,10 +208,10 @@ def account_lines(summary: Summary) -> Iterator[str]:
 def plan_lines(plan: dict[str, Any]) -> list[str]:
     lines = [f"{plan['suite']}  {count(plan['cases'], 'case')}", ""]
     for link in plan["links"]:
-        why = "; ".join(link["why"][:6]) + f"; and {len(link['why']) - 6} more" * (len(link["why"]) > 6)
+        why = "; ".join(link["why"][:6]) + (f"; and {len(link['why']) - 6} more" if len(link["why"]) > 6 else "")
         lines += wrap("cached" if link["cached"] else f"would run: {why}", link["link"].ljust(11))
     system, evaluators = plan["calls"]["system"], plan["calls"]["evaluators"]
-    bound = "up to " * bool(system["made"])
+    bound = "up to " if system["made"] else ""
     calls = (
         f"{system['made']:,} to the system ({system['reused']:,} reused), {bound}{evaluators['made']:,} to evaluators"
     )

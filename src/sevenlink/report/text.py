@@ -4,7 +4,7 @@ import re
 import textwrap
 from collections.abc import Sequence
 
-from sevenlink.values import clip, printable
+from sevenlink.core.values import clip, printable
 
 WIDTH = 80
 

@@ -5,10 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from sevenlink.figures import show_estimate, show_number
+from sevenlink.core.figures import show_estimate, show_number
+from sevenlink.core.values import count
 from sevenlink.report.terminal import reuse_in_words
 from sevenlink.summary import Decision, Estimate, JudgeMeasure, MetricResult, Summary
-from sevenlink.values import count
 from sevenlink.vocabulary import State, Status
 
 COUNTS = ("total", "eligible", "observed", "missing")
@@ -118,13 +118,13 @@ def judges(summary: Summary) -> dict[str, list[JudgeMeasure]]:
 
 def judge_in_words(agreement: JudgeMeasure) -> str:
     shown = show_estimate(agreement.estimate, agreement.lower, agreement.upper)
-    found = f" Agreement is {shown} on {count(agreement.labels, 'label')}." * bool(agreement.labels)
+    found = f" Agreement is {shown} on {count(agreement.labels, 'label')}." if agreement.labels else ""
     return f"The judge of {agreement.criterion} is {JUDGE_STATES[agreement.state]}.{found}{chosen_labels(agreement)}"
 
 
 def chosen_labels(measure: JudgeMeasure) -> str:
     chosen = measure.labels - measure.drawn
-    return f" Labels that are not from a drawn sample, and may not stand for the rest: {chosen:,}." * bool(chosen)
+    return f" Labels that are not from a drawn sample, and may not stand for the rest: {chosen:,}." if chosen else ""
 
 
 def moment(timestamp: str) -> str:
@@ -137,7 +137,7 @@ def signoffs(summary: Summary) -> list[str]:
 
 def signoff(given: dict[str, Any]) -> str:
     checked = given["signature"] == "valid"
-    key = f"key {given['key_id']:.16}{', not checked' * (not checked)}" if given["key_id"] else "unsigned"
+    key = f"key {given['key_id']:.16}{'' if checked else ', not checked'}" if given["key_id"] else "unsigned"
     return f"{given['by']} ({moment(given['at'])}, {key}): {given['reason']}"
 
 
@@ -154,7 +154,7 @@ def calls(summary: Summary) -> str:
 def tokens(summary: Summary) -> str:
     parties = []
     for party, usage in summary.usage.items():
-        spent, saved = (f" (cost {amount:.4g})" * bool(amount) for amount in (usage.cost, usage.saved_cost))
+        spent, saved = ((f" (cost {amount:.4g})" if amount else "") for amount in (usage.cost, usage.saved_cost))
         parties.append(
             f"{party} {usage.input_tokens:,} in, {usage.output_tokens:,} out{spent}, "
             f"{usage.saved_tokens:,} saved by the cache{saved}"

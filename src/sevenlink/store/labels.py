@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from sevenlink.errors import EvidenceError
-from sevenlink.records import Record
+from sevenlink.records.record import Record
 from sevenlink.store.objects import Store, slug, stamp
 
 

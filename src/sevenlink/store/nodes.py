@@ -5,10 +5,10 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from sevenlink.calling.tracing import Traces
-from sevenlink.records import Record, Records
+from sevenlink.core.values import digest
+from sevenlink.records.record import Record, Records
 from sevenlink.store.objects import Store, stamp
-from sevenlink.values import digest
+from sevenlink.usercode.tracing import Traces
 
 
 def node_key(link: str, version: int, config: dict[str, Any], inputs: dict[str, str]) -> str:

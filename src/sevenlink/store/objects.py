@@ -12,9 +12,9 @@ from contextlib import contextmanager, suppress
 from io import BytesIO
 from typing import IO, Any
 
+from sevenlink.core.limits import MB
+from sevenlink.core.secrets import public_url, redact
 from sevenlink.errors import ConfigError, EvidenceError, SevenlinkError
-from sevenlink.limits import MB
-from sevenlink.secrets import public_url, redact
 
 FORMAT = 1
 _UNFINISHED = ".unfinished-"
@@ -52,7 +52,7 @@ class Folder:
         try:
             self.fs, root = url_to_fs(url, **options)
         except (ImportError, ValueError) as error:
-            advice = " Install Sevenlink's `s3` extra." * url.startswith("s3")
+            advice = " Install Sevenlink's `s3` extra." if url.startswith("s3") else ""
             raise ConfigError("bad_store", f"cannot open {public_url(url)}: {error}.{advice}") from None
         self.root: str = root.rstrip("/")
         self.is_local = "file" in self.fs.protocol

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from sevenlink.errors import EvidenceError
-from sevenlink.store import runs
+from sevenlink.store import register
 from sevenlink.store.objects import Store, stamped
 from sevenlink.vocabulary import Status
 
@@ -39,8 +39,8 @@ def prune(store: Store, before: float, *, dry: bool = False) -> Pruned:
 
 def _living(store: Store) -> set[str]:
     ids = set()
-    for entry in runs.entries(store, kinds=None):
+    for entry in register.entries(store, kinds=None):
         with suppress(EvidenceError):
-            if not entry.finished and runs.read(store, entry)["summary"]["status"] == Status.RUNNING:
+            if not entry.finished and register.read(store, entry)["summary"]["status"] == Status.RUNNING:
                 ids.add(entry.id)
     return ids

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from sevenlink.records import Record
-from sevenlink.spec import Criterion
+from sevenlink.core.values import count, digest
+from sevenlink.records.record import Record
+from sevenlink.records.spec import Criterion
 from sevenlink.store.labels import Labels, read_checked, write_checked
 from sevenlink.store.objects import Store, slug, stamped
-from sevenlink.values import count, digest
 
 
 def _folder(criterion: Criterion) -> str:

@@ -10,15 +10,15 @@ from difflib import get_close_matches
 from operator import methodcaller
 from typing import IO, Any, BinaryIO, cast
 
-from sevenlink.calling.code import Project, describe
+from sevenlink.core.secrets import public_url, redact
+from sevenlink.core.values import ABSENT, count, dumps, loads, lookup
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.evaluators.base import is_blank
-from sevenlink.files import fetch
-from sevenlink.records import Record
-from sevenlink.secrets import public_url, redact
+from sevenlink.readers.files import fetch
+from sevenlink.readers.tables import as_id, read_table
+from sevenlink.records.record import Record
 from sevenlink.suite.models import Columns, Suite
-from sevenlink.tables import as_id, read_table
-from sevenlink.values import ABSENT, count, dumps, loads, lookup
+from sevenlink.usercode.code import Project, describe
 
 _FIELDS = ("id", "input", "expected", "metadata", "group_id")
 
@@ -72,8 +72,8 @@ def _paths(columns: Columns) -> list[str]:
 
 
 def _rows(numbers: list[int]) -> str:
-    more = f" and {len(numbers) - 10:,} more" * (len(numbers) > 10)
-    return f"row{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers[:10]))}{more}"
+    more = f" and {len(numbers) - 10:,} more" if len(numbers) > 10 else ""
+    return f"row{'s' if len(numbers) > 1 else ''} {', '.join(map(str, numbers[:10]))}{more}"
 
 
 class _Reader:
@@ -129,7 +129,7 @@ class _Reader:
                 continue
             content = hashlib.blake2b(input_json.encode(), digest_size=8).digest()
             self.inputs[content] = occurrence = self.inputs.get(content, 0) + 1
-            case_id = as_id(id_of(row)) or content.hex() + f"-{occurrence}" * (occurrence > 1)
+            case_id = as_id(id_of(row)) or content.hex() + (f"-{occurrence}" if occurrence > 1 else "")
             if (first := self.ids.setdefault(case_id, number)) != number:
                 raise ConfigError(
                     "duplicate_id", f"{self.name}: rows {first} and {number} both have the id {case_id!r}"
@@ -166,8 +166,8 @@ class _Reader:
             raise ConfigError("empty_dataset", f"{self.name} has no cases")
         for field, columns in ({"input": "input"} | self.declared).items():
             for path in sorted(set(_paths(columns)) - self.found - self.columns):
-                advice = nearest(path, self.columns) + f" Name the column under dataset.{field}." * (
-                    field not in self.declared
+                advice = nearest(path, self.columns) + (
+                    f" Name the column under dataset.{field}." if field not in self.declared else ""
                 )
                 raise ConfigError("column_not_found", f"{self.name} has no column {path!r}. {advice}")
         unused = {
@@ -179,7 +179,7 @@ class _Reader:
             if like
         ]
         for problem, numbers in self.problems.items():
-            remedy = ["To leave those cases out, set `if_no_expected: exclude`."] * problem.endswith("empty")
+            remedy = ["To leave those cases out, set `if_no_expected: exclude`."] if problem.endswith("empty") else []
             raise ConfigError("bad_cases", " ".join([f"{self.name}: {problem} in {_rows(numbers)}.", *hints, *remedy]))
         repeated = sum(times for times in self.inputs.values() if times > 1)
         if repeated and not self.grouped:

@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import AfterValidator
 
-from sevenlink.model import Model, Name
+from sevenlink.core.model import Model, Name
 
 
 def _timezone(name: str) -> str:

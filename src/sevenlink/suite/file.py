@@ -10,13 +10,13 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import MappingNode, SequenceNode
 
-from sevenlink import limits
+from sevenlink.core import limits
+from sevenlink.core.secrets import SECRET_NAME, URL_KEYS, expand, expand_url
+from sevenlink.core.values import clip
 from sevenlink.errors import ConfigError, nearest
-from sevenlink.files import decode
-from sevenlink.secrets import SECRET_NAME, URL_KEYS, expand, expand_url
-from sevenlink.spec import Metric, Misfit, Policy, SlicePath, Spec
+from sevenlink.readers.files import decode
+from sevenlink.records.spec import Metric, Policy, SlicePath, Spec, SuiteConflict
 from sevenlink.suite.models import Suite
-from sevenlink.values import clip
 
 Place = tuple[str | int, ...]
 M = TypeVar("M", bound=BaseModel)
@@ -155,7 +155,7 @@ class Document:
     def _error(self, place: Place, message: str, reason: str = "invalid_suite") -> ConfigError:
         line = next((self._lines[place[:n]] for n in range(len(place), 0, -1) if place[:n] in self._lines), 1)
         key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place).lstrip(".")
-        return ConfigError(reason, f"{self.path}, line {line}: {key}{': ' * bool(key)}{message}")
+        return ConfigError(reason, f"{self.path}, line {line}: {key}{': ' if key else ''}{message}")
 
     def validate(self, model: type[M]) -> M:
         try:
@@ -199,13 +199,13 @@ class Document:
 
     @contextmanager
     def blame(self, policy: "Document | None") -> Iterator[None]:
-        """Give a Misfit its line, in the policy's own file if it has one."""
+        """Give a SuiteConflict its line, in the policy's own file if it has one."""
         try:
             yield
-        except Misfit as misfit:
-            if policy and misfit.place[0] == "gate":
-                raise policy._error(misfit.place[1:], misfit.message) from None
-            raise self._error(misfit.place, misfit.message) from None
+        except SuiteConflict as conflict:
+            if policy and conflict.place[0] == "gate":
+                raise policy._error(conflict.place[1:], conflict.message) from None
+            raise self._error(conflict.place, conflict.message) from None
 
 
 def _hint(problem: str, lines: list[str]) -> str:

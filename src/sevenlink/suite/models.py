@@ -5,15 +5,15 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, JsonValue, PrivateAttr, model_validator
 
-from sevenlink.calling.pool import Retry
+from sevenlink.calls.pool import Retry
+from sevenlink.core.model import Function, Model, Name
+from sevenlink.core.secrets import REFERENCE
+from sevenlink.core.values import dumps
 from sevenlink.errors import ConfigError
 from sevenlink.evaluators import AnyEvaluator
-from sevenlink.model import Function, Model, Name
-from sevenlink.secrets import REFERENCE
-from sevenlink.spec import Metric, Misfit, Policy, SlicePath, Spec
+from sevenlink.records.spec import Metric, Policy, SlicePath, Spec, SuiteConflict
 from sevenlink.suite.deployment import Schedule, Trigger
 from sevenlink.systems import System
-from sevenlink.values import dumps
 
 Columns = str | list[str] | dict[str, str]
 
@@ -124,7 +124,7 @@ class Suite(Model):
         spec = Spec(criteria=criteria, metrics=self.metrics, slices=self.slices).under(self.gate)
         for i, metric in enumerate(self.metrics):
             if not spec.criterion(metric.source) and (lack := self._lack(metric.source)):
-                raise Misfit(("metrics", i, "source"), f"{metric.source} cannot be measured: {lack}")
+                raise SuiteConflict(("metrics", i, "source"), f"{metric.source} cannot be measured: {lack}")
         return spec
 
     def _lack(self, source: str) -> str | None:

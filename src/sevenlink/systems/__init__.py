@@ -4,15 +4,15 @@ from typing import Self
 
 from pydantic import Field, JsonValue, model_validator
 
-from sevenlink.calling.code import Project
-from sevenlink.model import Age, DependsOn, Function, Model
-from sevenlink.systems.base import Brief, Kind
+from sevenlink.core.model import Age, DependsOn, Function, Model
+from sevenlink.core.values import seconds
+from sevenlink.systems.base import Kind, SystemContext
 from sevenlink.systems.chat import ChatSystem
 from sevenlink.systems.function import FunctionSystem
 from sevenlink.systems.rag import RagSystem
 from sevenlink.systems.recorded import RecordedSystem
 from sevenlink.systems.service import HttpSystem
-from sevenlink.values import seconds
+from sevenlink.usercode.code import Project
 
 KINDS = ("callable", "http", "recorded", "chat", "rag")
 
@@ -52,7 +52,9 @@ class System(Model):
             return 0
         return seconds(self.max_age or ("12h" if self.kind.remote else "never"))
 
-    def brief(self, project: Project, seed: int) -> Brief:
-        brief = Brief(project, self.version, self.config, seed, self.timeout_s, project.declared(self.depends_on))
-        brief.config_for("", "")  # reads the config's secrets, so that one that is not set is refused now
-        return brief
+    def context(self, project: Project, seed: int) -> SystemContext:
+        context = SystemContext(
+            project, self.version, self.config, seed, self.timeout_s, project.declared(self.depends_on)
+        )
+        context.config_for("", "")  # reads the config's secrets, so that one that is not set is refused now
+        return context

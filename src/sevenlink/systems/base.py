@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
-from sevenlink.calling.code import Project
-from sevenlink.calling.stage import Args, Row, Stage
+from sevenlink.calls.stage import Args, Row, Stage
+from sevenlink.core.model import Model
+from sevenlink.core.secrets import SECRET_NAME, conceal, remember, reveal
+from sevenlink.core.values import ABSENT, as_text, dumps, loads, lookup
 from sevenlink.errors import ConfigError, nearest
-from sevenlink.model import Model
-from sevenlink.secrets import SECRET_NAME, conceal, remember, reveal
-from sevenlink.values import ABSENT, as_text, dumps, loads, lookup
+from sevenlink.usercode.code import Project
 
 PLACEHOLDER = re.compile(r"\{\{\s*(.*?)\s*\}\}")
 
@@ -33,7 +33,7 @@ The result can be iterated more than once.
 
 
 @dataclass(frozen=True)
-class Brief:
+class SystemContext:
     """What the system is being asked to be."""
 
     project: Project
@@ -73,7 +73,9 @@ def fill(template: str, config: dict[str, Any], escape: Callable[[str], str] = s
     def value(found: re.Match[str]) -> str:
         given = lookup({"version": config["version"], "config": config}, found[1])
         if given is ABSENT or given is None:
-            known = [f"config.{name}" for name in config if name != "version"] + ["version"] * bool(config["version"])
+            known = [f"config.{name}" for name in config if name != "version"] + (
+                ["version"] if config["version"] else []
+            )
             raise ConfigError("bad_template", f"the system declares nothing for {found[0]}. {nearest(found[1], known)}")
         return escape(as_text(given))
 
@@ -85,7 +87,7 @@ class Kind(Model):
 
     remote: ClassVar[bool] = False  # can change unseen, so its observations age
 
-    def stages(self, brief: Brief) -> dict[str, Stage]:
+    def stages(self, context: SystemContext) -> dict[str, Stage]:
         raise NotImplementedError
 
     def between_stages(self) -> dict[str, Any]:

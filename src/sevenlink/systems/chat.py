@@ -6,11 +6,11 @@ from typing import Any, ClassVar, Self
 
 from pydantic import model_validator
 
-from sevenlink.calling.providers import NOT_ANSWERING, Client, Completion, Endpoint, Json, json_or_text
-from sevenlink.calling.stage import Answer, CallError, Stage, output
+from sevenlink.calls.providers import NOT_ANSWERING, Client, Completion, Endpoint, Json, json_or_text
+from sevenlink.calls.stage import Answer, CallError, Stage, output
+from sevenlink.core.values import as_text, loads
 from sevenlink.errors import ConfigError
-from sevenlink.systems.base import Brief, Kind, fill
-from sevenlink.values import as_text, loads
+from sevenlink.systems.base import Kind, SystemContext, fill
 
 _VARIABLES = ("input", "config", "version")
 
@@ -36,11 +36,11 @@ class ChatSystem(Kind, Endpoint):
                 raise ValueError(f"give either {name} or {name}_file")
         return self
 
-    def stages(self, brief: Brief) -> dict[str, Stage]:
-        client = Client(self, brief.timeout_s, partial(fill, config=brief.config_for("", "")))
+    def stages(self, context: SystemContext) -> dict[str, Stage]:
+        client = Client(self, context.timeout_s, partial(fill, config=context.config_for("", "")))
         sources = {
-            "system": brief.project.read(self.system_file) if self.system_file else self.system,
-            "prompt": brief.project.read(self.prompt_file) if self.prompt_file else self.prompt,
+            "system": context.project.read(self.system_file) if self.system_file else self.system,
+            "prompt": context.project.read(self.prompt_file) if self.prompt_file else self.prompt,
         }
         used: set[str] = set()
         system, prompt = (_template(name, source, used) if source else None for name, source in sources.items())
@@ -49,18 +49,20 @@ class ChatSystem(Kind, Endpoint):
             raise ConfigError("bad_template", f"chat.prompt never uses `input`, so all cases get one text. {advice}")
 
         def call(input_json: str, draw: str, _recorded: str) -> Answer:
-            given, config = loads(input_json), brief.config_for(input_json, draw)
-            variables = dict(zip(_VARIABLES, (given, config, brief.version)))
+            given, config = loads(input_json), context.config_for(input_json, draw)
+            variables = dict(zip(_VARIABLES, (given, config, context.version)))
             messages = [{"role": "user", "content": prompt(variables)}] if prompt else _conversation(given)
             if system:
                 messages = [{"role": "system", "content": system(variables)}, *messages]
             reply = client.ask(messages, config["seed"])
             return Answer(output(self._output(reply)), input_tokens=reply.tokens[0], output_tokens=reply.tokens[1])
 
-        settings = self.settings({*NOT_ANSWERING, "prompt_file", "system_file"}) | sources
+        settings = self.settings(exclude={*NOT_ANSWERING, "prompt_file", "system_file"}) | sources
         # Stored with its keys in order, because that of a schema's properties shapes the reply.
         settings["parameters"] = as_text(settings.get("parameters", {}))
-        return {"system": client.stage(call, brief.parts({f"chat.{name}": value for name, value in settings.items()}))}
+        return {
+            "system": client.stage(call, context.parts({f"chat.{name}": value for name, value in settings.items()}))
+        }
 
     def _output(self, reply: Completion) -> Any:
         """A refusal in words is what the system said, so it is an output like any other."""

@@ -5,13 +5,13 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
-from sevenlink.calling.code import invoke
-from sevenlink.calling.reach import narrowed
-from sevenlink.calling.stage import NOT_RUN, Answer, CallError, Row, Stage, output
-from sevenlink.documents import Passage, document_ids, passages
-from sevenlink.model import Function
-from sevenlink.systems.base import Brief, Kind, Resolve, Slot
-from sevenlink.values import dumps, loads
+from sevenlink.calls.stage import NOT_RUN, Answer, CallError, Row, Stage, output
+from sevenlink.core.documents import Passage, document_ids, passages
+from sevenlink.core.model import Function
+from sevenlink.core.values import dumps, loads
+from sevenlink.systems.base import Kind, Resolve, Slot, SystemContext
+from sevenlink.usercode.code import invoke
+from sevenlink.usercode.reach import narrowed
 
 Slots = Callable[[], Iterator[Slot]]
 
@@ -36,23 +36,23 @@ class RagSystem(Kind):
             raise ValueError(f"top_k is {self.top_k}, but only {self.depth} passages are retrieved; raise `depth`")
         return self
 
-    def stages(self, brief: Brief) -> dict[str, Stage]:
+    def stages(self, system: SystemContext) -> dict[str, Stage]:
         names = ("retrieve", "rerank", "generate") if self.rerank else ("retrieve", "generate")
-        return {name: self._stage(name, brief) for name in names}
+        return {name: self._stage(name, system) for name in names}
 
-    def _stage(self, name: str, brief: Brief) -> Stage:
+    def _stage(self, name: str, system: SystemContext) -> Stage:
         reference, is_first, is_last = getattr(self, name), name == "retrieve", name == "generate"
         takes = ("input", "depth" if is_first else "passages", "config")
-        function, whole, arity = brief.project.load(reference, takes, optional=1)
+        function, whole, arity = system.project.load(reference, takes, optional=1)
 
         def call(input_json: str, draw: str, given: str) -> Answer:
-            config = [brief.config_for(input_json, draw)] if arity == 3 else []
-            value = invoke(function, (loads(input_json), loads(given), *config), brief.timeout_s)
+            config = [system.config_for(input_json, draw)] if arity == 3 else []
+            value = invoke(function, (loads(input_json), loads(given), *config), system.timeout_s)
             return Answer(output(value) if is_last else _passages_json(value, self.depth if is_first else None))
 
         code, settings = narrowed(whole, reference), {name: self.settings()[name]}
-        parts = brief.parts(settings | ({"depth": self.depth} if is_first else {}), configured=arity == 3)
-        return Stage(call, parts | code.parts, timeout_s=brief.timeout_s, paid=True, counted=is_last, code=code)
+        parts = system.parts(settings | ({"depth": self.depth} if is_first else {}), configured=arity == 3)
+        return Stage(call, parts | code.parts, timeout_s=system.timeout_s, paid=True, counted=is_last, code=code)
 
     def between_stages(self) -> dict[str, Any]:
         return {"top_k": self.top_k, "max_context_chars": self.max_context_chars}

@@ -4,10 +4,10 @@ from functools import partial
 from typing import Any, ClassVar, Literal
 from urllib.parse import quote
 
-from sevenlink.calling.stage import Answer, CallError, Stage, output
-from sevenlink.secrets import SECRET_NAME, public_url, remember, reveal, reveal_url, veiled
-from sevenlink.systems.base import Brief, Kind, fill
-from sevenlink.values import ABSENT, as_text, loads, lookup
+from sevenlink.calls.stage import Answer, CallError, Stage, output
+from sevenlink.core.secrets import SECRET_NAME, public_url, remember, reveal, reveal_url, setting_digests
+from sevenlink.core.values import ABSENT, as_text, loads, lookup
+from sevenlink.systems.base import Kind, SystemContext, fill
 
 
 class HttpSystem(Kind):
@@ -20,19 +20,19 @@ class HttpSystem(Kind):
     output_path: str | None = None
     """Where the output is in the JSON reply. Without it, the whole reply is the output."""
 
-    def stages(self, brief: Brief) -> dict[str, Stage]:
+    def stages(self, context: SystemContext) -> dict[str, Stage]:
         import httpx
 
-        from sevenlink.calling.http import Http, check_request
+        from sevenlink.calls.http import Http, check_request
 
-        http, url = Http(brief.timeout_s), reveal_url(self.url)
+        http, url = Http(context.timeout_s), reveal_url(self.url)
         headers = {name: reveal(value) for name, value in self.headers.items()}
         for name, value in headers.items():
             if SECRET_NAME.search(name):
                 remember(value.rpartition(" ")[2])
 
         def request(input_json: str, draw: str) -> tuple[str, dict[str, str]]:
-            config = brief.config_for(input_json, draw)
+            config = context.config_for(input_json, draw)
             filled = {name: fill(value, config).strip() for name, value in headers.items()}
             return fill(url, config, partial(quote, safe="")), filled
 
@@ -52,5 +52,5 @@ class HttpSystem(Kind):
 
         check_request(*request("", ""))
         settings = {f"http.{name}": value for name, value in self.settings().items()}
-        parts = brief.parts(settings | {"address": public_url(url)} | veiled(self.url, self.headers))
+        parts = context.parts(settings | {"address": public_url(url)} | setting_digests(self.url, self.headers))
         return {"system": Stage(call, parts, timeout_s=http.backstop_s, paid=True, close=http.close)}

@@ -1,0 +1,141 @@
+"""What a run tells Prefect, and the one thing that it asks: whether it was cancelled."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import copy_context
+from typing import Any
+from uuid import UUID
+
+import httpx
+from prefect import get_client, get_run_logger
+from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
+from prefect.client.schemas.objects import FlowRun, State, StateType
+from prefect.context import FlowRunContext
+from prefect.events import emit_event
+from prefect.states import Cancelled, Completed, Failed
+
+from sevenlink.core.secrets import redact
+from sevenlink.core.values import storable
+from sevenlink.engine.run import Halt, Progress, Run
+from sevenlink.errors import SevenlinkError
+from sevenlink.store.objects import slug
+from sevenlink.summary import Summary
+from sevenlink.vocabulary import Action, Status
+
+ERRORED = "sevenlink.run.errored"
+_GATE_EVENTS = {
+    Action.ALLOW: "sevenlink.gate.allowed",
+    Action.WARN: "sevenlink.gate.warned",
+    Action.BLOCK: "sevenlink.gate.blocked",
+}
+_PAYLOAD = {"run_id", "suite", "status", "reason", "action", "exit_code", "headline", "system_version", "bundle"}
+_POLL_S = 2
+
+
+def error_message(error: BaseException) -> str:
+    return storable(redact(str(error) if isinstance(error, SevenlinkError | Halt) else repr(error)))
+
+
+def run_name(run: Run) -> str:
+    return f"{slug(run.name)}-{run.id}"
+
+
+def flow_run() -> FlowRun:
+    context = FlowRunContext.get()
+    assert context and context.flow_run, "this needs a flow run"
+    return context.flow_run
+
+
+def origin() -> dict[str, Any]:
+    """The provenance of a run that no deployment started."""
+    return {"flow_run_id": str(flow_run().id), "deployment": None, "trigger": {"type": "manual"}}
+
+
+@contextmanager
+def live(run: Run) -> Iterator[None]:
+    """Keep a progress bar per stage in the UI, and stop the run when it is cancelled there. The run never waits."""
+    latest: dict[str, Progress] = {}
+    over, terminal = threading.Event(), run.options.progress
+
+    def note(progress: Progress) -> None:
+        latest[progress.stage] = progress
+        if terminal:
+            terminal(progress)
+
+    def follow() -> None:
+        bars: dict[str, tuple[UUID, Progress]] = {}
+        is_last = False
+        while not is_last:
+            is_last = over.wait(_POLL_S)
+            with suppress(Exception):
+                _draw(bars, list(latest.values()))
+                if not is_last and _is_cancelled():
+                    run.stop(Status.CANCELLED, "cancelled", "The run was cancelled in Prefect.")
+
+    follower = threading.Thread(target=copy_context().run, args=[follow], name="sevenlink-events", daemon=True)
+    run.options.progress = note
+    follower.start()
+    try:
+        yield
+    finally:
+        run.options.progress = terminal
+        over.set()
+        follower.join(_POLL_S)
+
+
+def _draw(bars: dict[str, tuple[UUID, Progress]], stages: list[Progress]) -> None:
+    client = get_client(sync_client=True)
+    for now in stages:
+        bar, drawn = bars.get(now.stage, (None, None))
+        percent = 100 * now.done / max(now.total, 1)
+        text = f"{now.stage}: {now.done:,} of {now.total:,} calls, {now.errors:,} errors, {now.retries:,} retries"
+        if bar is None:
+            artifact = ArtifactCreate(type="progress", data=percent, description=text, flow_run_id=flow_run().id)
+            bar = client.create_artifact(artifact).id
+        elif now != drawn:
+            client.update_artifact(bar, ArtifactUpdate(data=percent, description=text))
+        bars[now.stage] = bar, now
+
+
+def _is_cancelled() -> bool:
+    state = get_client(sync_client=True).read_flow_run(flow_run().id).state_type
+    return state in (StateType.CANCELLING, StateType.CANCELLED)
+
+
+def publish(summary: Summary) -> bool:
+    """The event that automations act on, a line in the log, and the Markdown artifact. False if the API has gone."""
+    from sevenlink.report.markdown import markdown
+
+    payload = summary.model_dump(mode="json", include=_PAYLOAD)
+    if summary.status in (Status.RUN_ERROR, Status.PARTIAL):
+        announce(ERRORED, summary.suite, payload)
+    elif summary.action and summary.kind == "run":
+        announce(_GATE_EVENTS[summary.action], summary.suite, payload)
+    get_run_logger().info("%s Evidence: %s", _verdict(summary), summary.bundle)
+    key = f"sevenlink-{summary.kind}-{slug(summary.suite)}".replace("_", "-")
+    artifact = ArtifactCreate(key=key, type="markdown", data=markdown(summary), flow_run_id=flow_run().id)
+    try:
+        get_client(sync_client=True).create_artifact(artifact)
+    except httpx.HTTPError as error:
+        return isinstance(error, httpx.HTTPStatusError) and error.response.is_client_error
+    return True
+
+
+def announce(event: str, suite: str, payload: dict[str, Any]) -> None:
+    resource = {"prefect.resource.id": f"sevenlink.suite.{suite}", "prefect.resource.name": suite}
+    emit_event(event, resource, payload=payload)
+
+
+def final_state(summary: Summary) -> State[Any]:
+    """A decision, even a bad one, completes the flow run. Only a run without one fails."""
+    message = _verdict(summary)
+    if summary.status == Status.COMPLETE:
+        return Completed(
+            name="Blocked" if summary.action == Action.BLOCK else "Completed", message=message, data=summary
+        )
+    return (Cancelled if summary.status == Status.CANCELLED else Failed)(message=message)
+
+
+def _verdict(summary: Summary) -> str:
+    return f"{summary.action or summary.status}: {summary.headline or summary.message}"

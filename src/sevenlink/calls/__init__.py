@@ -1,0 +1,1 @@
+"""Making calls: concurrency, time-outs, the retry policy, HTTP and model providers."""

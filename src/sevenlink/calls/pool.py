@@ -1,0 +1,222 @@
+"""Makes a stage's calls: bounded concurrency, time-outs, pacing, and the one retry policy."""
+
+import random
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack
+
+from pydantic import Field
+
+from sevenlink.calls.stage import Args, CallError, Row, Stage
+from sevenlink.core.limits import MB
+from sevenlink.core.model import Model
+from sevenlink.core.secrets import redact
+from sevenlink.core.values import clip, storable
+from sevenlink.errors import TransientError
+from sevenlink.usercode.code import describe
+
+ATTEMPTS = 4
+PROBE = 32  # this many errors, and no answer at all, is an outage
+
+_TICK_S = 0.05
+_LEASE_S = 1.5  # workers wait when results were not collected for this long, as when the store hangs
+_BACKLOG_BYTES = 16 * MB
+_ABANDONED = 1000
+
+
+class Retry(Model):
+    initial_wait_s: float = Field(default=0.5, ge=0)
+    """The wait after the first attempt. It doubles each time, less up to half as jitter."""
+    max_wait_s: float = Field(default=60, ge=0)
+    """No wait is longer, whatever `Retry-After` says."""
+
+
+class Pool:
+    """`ticks` gives the finished calls, a batch at a time, as (job, row). Closing it drops those in flight.
+
+    Python cannot stop a thread, so one that overruns its time-out is abandoned and replaced, and its answer dropped.
+    """
+
+    def __init__(
+        self,
+        stage: Stage,
+        jobs: Sequence[int],
+        args: Callable[[int], Args],
+        *,
+        run_id: str,
+        concurrency: int,
+        retry: Retry,
+        probing: bool,
+        may_call: Callable[[], bool],
+        spend: Callable[[Row], None],
+    ) -> None:
+        self._stage, self._jobs, self._args, self._run_id, self._retry = stage, jobs, args, run_id, retry
+        self._may_call, self._spend = may_call, spend
+        self._concurrency = min(concurrency, len(jobs))
+        # Until there is one answer only the first jobs are handed out, so that an outage is the same at any speed.
+        self._probe = max(PROBE, concurrency) if probing else len(jobs)
+        self._next = enumerate(jobs)
+        self._done: deque[tuple[int, Row]] = deque()
+        self._in_flight: dict[tuple[int, int], tuple[float, threading.Thread]] = {}  # whoever pops an entry reports it
+        self._workers: set[threading.Thread] = set()
+        self._abandoned: list[threading.Thread] = []
+        self._wake, self._stopped, self._pace = threading.Event(), threading.Event(), threading.Lock()
+        self._backlog, self._lease, self._paused_until, self._next_start = 0, 0.0, 0.0, 0.0
+        self._answered = not probing
+        self.retries, self.outage = 0, False
+
+    def ticks(self) -> Generator[list[tuple[int, Row]]]:
+        with ExitStack() as stack:
+            if self._stage.code:
+                stack.enter_context(self._stage.code.active())
+            if self._stage.close:
+                stack.callback(self._stage.close)
+            stack.callback(self._stopped.set)
+            yield from self._inline() if self._stage.timeout_s is None else self._supervise()
+
+    def _inline(self) -> Iterator[list[tuple[int, Row]]]:
+        call, batch, size = self._stage.call, [], 0
+        tail = (None, 1, None, time.time_ns() // 10**6, self._run_id)
+        for job in self._jobs:
+            try:
+                row = Row._make(call(*self._args(job)) + tail)
+            except Exception as error:
+                row = self._failure(_classify(error), 1)
+            batch.append((job, row))
+            size += len(row.text or "")
+            if len(batch) == 2000 or size > _BACKLOG_BYTES:
+                yield batch
+                batch, size = [], 0
+        yield batch
+
+    def _supervise(self) -> Iterator[list[tuple[int, Row]]]:
+        finished = 0
+        self._lease = time.monotonic() + _LEASE_S
+        for _ in range(self._concurrency):
+            self._start_worker()
+        while True:
+            self._wake.wait(_TICK_S)
+            self._wake.clear()
+            self._expire()
+            idle, self._backlog, self._lease = not self._workers, 0, time.monotonic() + _LEASE_S
+            batch = [self._done.popleft() for _ in range(len(self._done))]
+            finished += len(batch)
+            self.outage = not self._answered and finished >= min(self._probe, len(self._jobs))
+            yield batch
+            if idle or self.outage:
+                return
+
+    def _start_worker(self) -> None:
+        worker = threading.Thread(target=self._work, name="sevenlink-call", daemon=True)
+        self._workers.add(worker)
+        worker.start()
+
+    def _expire(self) -> None:
+        now = time.monotonic()
+        for attempt, (deadline, worker) in self._in_flight.copy().items():
+            if now > deadline and self._in_flight.pop(attempt, None) is not None:
+                self._done.append((attempt[0], self._failure(self._timeout(), attempt[1])))
+                self._abandoned = [*filter(threading.Thread.is_alive, self._abandoned), worker]
+                if len(self._abandoned) > _ABANDONED:
+                    raise RuntimeError(f"{_ABANDONED} calls that timed out are still hanging")
+                self._start_worker()
+                self._workers.discard(worker)
+
+    def _work(self) -> None:
+        me = threading.current_thread()
+        try:
+            for turn, job in self._next:
+                while (
+                    (turn >= self._probe and not self._answered)
+                    or self._backlog > _BACKLOG_BYTES
+                    or time.monotonic() > self._lease
+                ):
+                    self._wake.set()
+                    if self._stopped.wait(0.01) or not self._may_call():
+                        return
+                if self._stopped.is_set() or not self._may_call() or (row := self._call(job, me)) is None:
+                    return
+                if row.error is None:
+                    self._answered = True
+                    self._backlog += len(row.text or "")
+                self._done.append((job, row))
+        finally:
+            self._workers.discard(me)
+            self._wake.set()
+
+    def _call(self, job: int, me: threading.Thread) -> Row | None:
+        """The job's row, or None if this worker was abandoned or stopped."""
+        args, timeout_s, attempt = self._args(job), self._stage.timeout_s or 0.0, 0
+        paid = Row()  # the tokens of the attempts so far
+        while True:
+            attempt += 1
+            if (self._paused_until or self._stage.requests_per_minute) and not self._wait_turn():
+                return None
+            started, error = time.monotonic(), None
+            self._in_flight[job, attempt] = (started + timeout_s, me)
+            try:
+                answer = self._stage.call(*args)
+            except BaseException as raised:  # sys.exit() in a case costs that case only
+                error = _classify(raised)
+            elapsed = time.monotonic() - started
+            if not self._in_flight.pop((job, attempt), None):
+                return None
+            if elapsed >= timeout_s:
+                error = self._timeout()
+            if error is None:
+                row = Row._make(
+                    (*answer, None, attempt, round(elapsed * 1000, 3), time.time_ns() // 10**6, self._run_id)
+                )
+            else:
+                row = self._failure(error, attempt)
+            if row.input_tokens or row.output_tokens:
+                self._spend(row)
+            if paid.input_tokens or paid.output_tokens:
+                row = row._replace(
+                    input_tokens=(row.input_tokens or 0) + (paid.input_tokens or 0),
+                    output_tokens=(row.output_tokens or 0) + (paid.output_tokens or 0),
+                )
+            paid = row
+            if error is None or not error.retryable:
+                return row
+            if error.retry_after is not None:  # pauses every caller, not just this one
+                self._paused_until = max(
+                    self._paused_until, time.monotonic() + min(error.retry_after, self._retry.max_wait_s)
+                )
+            if attempt == ATTEMPTS:
+                return row
+            self.retries += 1
+            backoff = self._retry.initial_wait_s * 2 ** (attempt - 1) * _jitter.uniform(0.5, 1)
+            if self._stopped.wait(min(backoff, self._retry.max_wait_s)):
+                return None
+
+    def _wait_turn(self) -> bool:
+        with self._pace:
+            while (wait := max(self._paused_until, self._next_start) - time.monotonic()) > 0:
+                if self._stopped.wait(wait):
+                    return False
+            if rate := self._stage.requests_per_minute:
+                self._next_start = time.monotonic() + 60 / rate
+        return True
+
+    def _timeout(self) -> CallError:
+        return CallError("timeout", f"no answer within {self._stage.timeout_s:g} s")
+
+    def _failure(self, error: CallError, attempts: int) -> Row:
+        message = storable(clip(redact(str(error)), 1000))
+        return Row(
+            None, None, None, error.kind, *error.tokens, message, attempts, None, time.time_ns() // 10**6, self._run_id
+        )
+
+
+_jitter = random.Random()  # not the global generator, which the system under test may have seeded
+
+
+def _classify(error: BaseException) -> CallError:
+    if isinstance(error, CallError):
+        return error
+    if isinstance(error, TransientError) and error.retryable:
+        return CallError("transient", describe(error), retryable=True, retry_after=error.retry_after)
+    return CallError("exit" if isinstance(error, SystemExit) else "exception", describe(error))

@@ -1,0 +1,99 @@
+"""The contract between the engine and anything that it calls once per case."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from sevenlink.core import limits
+from sevenlink.core.model import Price
+from sevenlink.core.secrets import redact
+from sevenlink.core.values import digest, dumps
+from sevenlink.readers.files import too_deep
+
+if TYPE_CHECKING:
+    from sevenlink.usercode.code import Code
+
+Args = tuple[str, ...]
+"""All that one call reads, as text. The case key is its digest."""
+
+NOT_RUN = "not_run"
+
+
+class Answer(NamedTuple):
+    """What a call gave."""
+
+    text: str | None = None  # a system's output as JSON, or the reason for a score
+    score: float | None = None
+    passed: bool | None = None
+    code: str | None = None  # the kind of failure, by which the diagnosis groups
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+
+
+class Row(NamedTuple):
+    """An answer as it is cached or, with `error` set and its kind in `code`, a call that gave none."""
+
+    text: str | None = None
+    score: float | None = None
+    passed: bool | None = None
+    code: str | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    error: str | None = None
+    attempts: int = 0
+    latency_ms: float | None = None
+    made_at: int | None = None  # milliseconds since 1970
+    run_id: str | None = None
+
+
+class CallError(Exception):
+    """A call gave no answer, so its case is missing unless a retry does."""
+
+    def __init__(
+        self,
+        kind: str,
+        message: str,
+        *,
+        retryable: bool = False,
+        retry_after: float | None = None,
+        tokens: tuple[int | None, int | None] = (None, None),
+    ) -> None:
+        super().__init__(message)
+        self.kind, self.retryable, self.retry_after, self.tokens = kind, retryable, retry_after, tokens
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One thing that is called per case and cached per call: a system, one stage of it, or an evaluator."""
+
+    call: Callable[..., Answer]  # takes the Args, spread
+    parts: dict[str, Any]  # all else that the answer depends on, by a name that `plan` can show
+    timeout_s: float | None = None  # None for our own quick code, which needs no threads
+    paid: bool = False  # counts against quotas, and stops early in an outage
+    counted: bool = True  # False for all but the last stage of a system, so that a case counts once against quotas
+    code: "Code | None" = None  # users' code, whose reads are traced during the calls
+    requests_per_minute: float | None = None
+    price: Price | None = None
+    close: Callable[[], None] | None = None  # frees connections after a batch of calls
+
+    @cached_property
+    def scope(self) -> str:
+        """The part of the fingerprint that is known before any call."""
+        return digest(self.parts)
+
+
+def output(value: Any) -> str:
+    """A system's output as it is stored."""
+    try:
+        text = dumps(value)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise CallError("bad_output", f"the output is not a JSON value: {error}") from None
+    if len(text) > limits.OUTPUT_BYTES or (
+        len(text) * 4 > limits.OUTPUT_BYTES and len(text.encode()) > limits.OUTPUT_BYTES
+    ):
+        raise CallError("output_too_large", f"the output is over the limit of {limits.OUTPUT_BYTES // limits.MB} MB")
+    if too_deep(value, text):
+        raise CallError("output_too_deep", f"the output nests more than {limits.NESTING_DEPTH} levels deep")
+    # A short secret could be an ordinary word, and only a string can hold the mask.
+    return redact(text, shortest=8) if '"' in text else text

@@ -1,0 +1,86 @@
+"""Document ids, passages and relevance labels, as systems and cases write them. What does not fit is a ValueError."""
+
+import json
+import math
+import re
+from typing import Any
+
+from sevenlink.core.values import as_text, clip
+
+Passage = dict[str, Any]
+
+
+def _shown(value: Any) -> str:
+    return clip(as_text(value), 60)
+
+
+def document_id(item: Any) -> str:
+    """The id of a document that is given as an id or as an object. 1, 1.0 and "1" are the same document."""
+    value = item.get("doc_id", item.get("id")) if isinstance(item, dict) else item
+    if isinstance(value, bool) or not isinstance(value, str | int | float) or not str(value).strip():
+        raise ValueError(f"{_shown(item)} is neither a document id nor an object with a doc_id")
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+
+
+def document_ids(value: Any) -> list[str]:
+    """The ids in a list of documents, in order and with repeats. Null lists none."""
+    return [document_id(item) for item in _listed(value)]
+
+
+def _listed(value: Any) -> list[Any]:
+    if isinstance(value, str) and value.lstrip().startswith("["):  # a list, typed into a cell
+        try:
+            value = json.loads(value)
+        except (ValueError, RecursionError):
+            raise ValueError(f'{_shown(value)} is not a JSON list, such as ["d1", "d2"]') from None
+    if not isinstance(value, list | None):
+        raise ValueError(f"{_shown(value)} is not a list")
+    return value or []
+
+
+def passages(value: Any) -> list[Passage]:
+    """A list of objects with a doc_id and a text. Their other keys are kept."""
+    found = _listed(value)
+    for item in found:
+        if not isinstance(item, dict) or "doc_id" not in item or not isinstance(item.get("text"), str):
+            raise ValueError(f"{_shown(item)} is not an object with a doc_id and a text")
+        document_id(item)
+    return found
+
+
+def grades(value: Any) -> dict[str, float]:
+    """The relevant documents and their grades, from [{doc_id, grade}], a list of ids, {id: grade} or a single id."""
+    if isinstance(value, dict):
+        value = [value] if "doc_id" in value else [{"doc_id": name, "grade": grade} for name, grade in value.items()]
+    elif isinstance(value, int | float) or (isinstance(value, str) and re.fullmatch(r"\s*[^\s\[,;|][^,;|]*", value)):
+        value = [value]
+    found: dict[str, float] = {}
+    for item in _listed(value):
+        name, grade = document_id(item), _grade(item.get("grade", 1) if isinstance(item, dict) else 1)
+        if grade > found.get(name, 0):
+            found[name] = grade
+    return found
+
+
+def _grade(value: Any) -> float:
+    try:
+        if math.isfinite(grade := float(value)):
+            return grade
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise ValueError(f"the grade {_shown(value)} is not a number")
+
+
+def _label(expected: Any, name: str) -> Any:
+    value = expected.get(name) if isinstance(expected, dict) else None
+    return None if value == "" else value
+
+
+def gold_context(expected: Any) -> list[Passage]:
+    """The passages that suffice to answer a case; none if it names none."""
+    return passages(_label(expected, "gold_context"))
+
+
+def relevant_ids(expected: Any) -> set[str]:
+    """A case's relevant documents or, where it names none, those of its gold context."""
+    return set(grades(_label(expected, "relevant")) or document_ids(gold_context(expected)))

@@ -1,0 +1,80 @@
+"""The base of all models that users write, and the field types that they share."""
+
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator, WithJsonSchema
+
+from sevenlink.core.secrets import conceal
+from sevenlink.core.values import seconds
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        use_attribute_docstrings=True,
+        defer_build=True,
+    )
+
+    def settings(self, *, exclude: set[str] | None = None) -> dict[str, Any]:
+        """What was declared, fit to be stored. Defaults are left out, so that a new option changes no fingerprint."""
+        declared: dict[str, Any] = conceal(
+            self.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude=exclude)
+        )
+        return declared
+
+
+def _function(value: Any) -> Any:
+    if callable(value) or (isinstance(value, str) and value.count(":") == 1 and all(value.split(":"))):
+        return value
+    raise ValueError(f"{value!r} does not name a function; write it as module:function")
+
+
+def _function_name(value: Any) -> str:
+    return value if isinstance(value, str) else f"<{getattr(value, '__name__', type(value).__name__)}>:python"
+
+
+def _age(value: str) -> str:
+    seconds(value)
+    return value
+
+
+def _ascending(bounds: tuple[float, float]) -> tuple[float, float]:
+    if bounds[0] >= bounds[1]:
+        raise ValueError("a range is [lowest, highest]")
+    return bounds
+
+
+Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]+$")]
+Age = Annotated[str, AfterValidator(_age), WithJsonSchema({"type": ["string", "number"]})]
+Range = Annotated[tuple[float, float], AfterValidator(_ascending)]
+Function = Annotated[
+    str | Callable[..., Any],
+    PlainValidator(_function),
+    PlainSerializer(_function_name),
+    WithJsonSchema({"type": "string", "pattern": "^.+:.+$"}),  # ${NAME:-default} has a colon too
+]
+
+
+class DependsOn(Model):
+    """What the fingerprint cannot see by itself."""
+
+    files: tuple[str, ...] = ()
+    """Files, folders or glob patterns, such as those that native code reads."""
+    env: tuple[str, ...] = ()
+    """Environment variables. Only digests of their values are stored."""
+
+
+class Price(Model):
+    """Money per million tokens."""
+
+    input: float = Field(ge=0)
+    output: float = Field(ge=0)
+
+    def of(self, input_tokens: int | None, output_tokens: int | None) -> float | None:
+        if input_tokens is None or output_tokens is None:
+            return None
+        return (input_tokens * self.input + output_tokens * self.output) / 1e6

@@ -1,0 +1,136 @@
+"""`${NAME}` expansion, and keeping secrets out of everything that is stored or shown.
+
+A secret stays a `${NAME}` reference in the suite. It is read just before it is sent; from then on `redact` knows it.
+"""
+
+import json
+import os
+import re
+from base64 import b64encode
+from collections.abc import Callable, Mapping
+from typing import Any
+from urllib.parse import quote, quote_plus, unquote
+
+from sevenlink.core.values import digest
+from sevenlink.errors import ConfigError
+
+MASK = "[redacted]"
+REFERENCE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
+SECRET_NAME = re.compile(
+    r"(?i)(api|access|subscription|private)[_-]?key$|secret|password|^(proxy-)?authorization$|^cookie$"
+    r"|(^|auth|access|api|bearer|session|hf)[_-]?token$"
+)
+URL_KEYS = ("url", "base_url", "path", "dataset")
+
+_CREDENTIALS = re.compile(r"(?<=://)[^/?#]*(?=@)")
+_MAY_BE_KEY = re.compile(r"(?i)key|token|secret|pass|auth|sig|cred|cookie|session|jwt|bearer|^code\b")
+_known: list[str] = []
+
+
+def remember(secret: str) -> str:
+    """Learn a secret, in the spellings in which a server may echo it."""
+    if len(secret) >= 4:
+        escaped = json.dumps(secret)[1:-1]
+        spellings = {secret, escaped, escaped.replace("/", "\\/"), quote(secret, safe=""), quote_plus(secret)}
+        _known[:] = sorted({*_known, *spellings}, key=len, reverse=True)
+    return secret
+
+
+def redact(text: str, shortest: int = 4) -> str:
+    for secret in _known:
+        if len(secret) >= shortest and secret in text:
+            text = text.replace(secret, MASK)
+    return text
+
+
+def _value(reference: re.Match[str]) -> str:
+    name, default = reference.groups()
+    value = os.environ.get(name)
+    if default is not None:
+        return value or default
+    if value is None:
+        raise ConfigError("variable_not_set", f"the environment variable {name} is not set; set it, or give a default")
+    return value
+
+
+def expand(text: str) -> str:
+    """`$${` stands for a plain `${`."""
+    return "${".join(REFERENCE.sub(_value, part) for part in text.split("$${"))
+
+
+def expand_url(url: str) -> str:
+    """Expand all but the references that stand in, or would bring, credentials or a query."""
+
+    def public(reference: re.Match[str]) -> str:
+        before, after = (REFERENCE.sub(_value, side) for side in (url[: reference.start()], url[reference.end() :]))
+        value = _value(reference)
+        whole = before + value + after
+        login = _CREDENTIALS.search(whole)
+        in_login = login and len(before) < login.end() and len(before) + len(value) > login.start()
+        return reference[0] if in_login or ("://" in whole and "?" in before + value) else value
+
+    return REFERENCE.sub(public, url)
+
+
+def reveal(text: str, escape: Callable[[str], str] = str) -> str:
+    """Expand the references that were left, all of which are secrets."""
+    return REFERENCE.sub(lambda reference: escape(remember(_value(reference).strip())), text)
+
+
+def reveal_url(url: str) -> str:
+    address, mark, query = url.partition("?")
+    whole = reveal(address) + mark + reveal(query, lambda value: quote(value, safe="%"))
+    if login := _CREDENTIALS.search(whole):
+        remember(unquote(login[0].rpartition(":")[2]))
+        remember(b64encode(unquote(login[0]).encode()).decode())
+    for name, value in re.findall(r"[?&]([^=&]*)=([^&#]*)", whole):
+        if _secret_parameter(name) or "?" not in url:
+            remember(unquote(value))
+    return whole
+
+
+def setting_digests(url: str, headers: Mapping[str, str]) -> dict[str, str]:
+    """Parts of a fingerprint for references in a query or a header that look like settings, such as `?model=${MODEL}`.
+
+    Each is a digest too short to give its value away. What is named like a key is left out, so a new key costs no call.
+    """
+    parameters = r"[?&]([^=&]*)=([^&#]*)"
+    places = [*headers.items(), *re.findall(parameters, url if "?" in url else expand(url))]
+    return {
+        f"value of {name}": digest(expand(text))[:8]
+        for name, text in places
+        if not _MAY_BE_KEY.search(" ".join([name, *(found[0] for found in REFERENCE.findall(text))]))
+    }
+
+
+def public_url(url: str) -> str:
+    """The URL without credentials or query."""
+    return re.sub(r"(?<=://)[^/?#]*@", "", url).partition("?")[0] if "://" in url else url
+
+
+def _secret_parameter(name: str) -> bool:
+    return bool(SECRET_NAME.search(name) or re.search(r"(?i)^key$|sig(nature)?$", name))
+
+
+def conceal(settings: Any, key: str = "") -> Any:
+    """Settings as they may be stored: secrets that were typed in, and not referred to, are masked."""
+    if key == "schema" and isinstance(settings, dict):  # its keys name the fields of outputs
+        return settings
+    if isinstance(settings, dict):
+        return {name: conceal(value, str(name)) for name, value in settings.items()}
+    if isinstance(settings, list):
+        return [conceal(value) for value in settings]
+    if not isinstance(settings, str):
+        return settings
+
+    def hide(text: str) -> str:
+        return REFERENCE.sub(r"${\1}", text) if REFERENCE.search(text) else MASK
+
+    if SECRET_NAME.search(key):
+        return hide(settings)
+    if key in URL_KEYS:
+        url = _CREDENTIALS.sub(lambda login: hide(login[0]), settings)
+        return re.sub(
+            r"([?&])([^=&]*)=([^&#]*)", lambda p: f"{p[1]}{p[2]}={hide(p[3])}" if _secret_parameter(p[2]) else p[0], url
+        )
+    return settings

@@ -1,0 +1,240 @@
+"""The one table reader behind datasets, labels and imports. It streams, and it never retypes text."""
+
+import csv
+import json
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import chain, islice
+from pathlib import PurePath
+from typing import Any, BinaryIO
+
+from sevenlink.core import limits
+from sevenlink.core.values import as_text, storable
+from sevenlink.errors import ConfigError
+from sevenlink.readers import files
+from sevenlink.readers.workbooks import sheet_rows
+
+Rows = Iterator[tuple[int, dict[str, Any]]]
+
+_FORMATS = {
+    **dict.fromkeys([".jsonl", ".ndjson", ".json"], "json"),
+    **dict.fromkeys([".csv", ".tsv", ".txt"], "csv"),  # Excel saves tab-separated and Unicode text as .txt
+    **dict.fromkeys([".xlsx", ".xlsm"], "xlsx"),
+    ".parquet": "parquet",
+}
+_SUMMARY = re.compile(
+    r"((grand|overall) )?(totals?|sum|count|overall|average|avg|mean|median|min(imum)?|max(imum)?|st(d|d?[ ._]?dev)"
+    r"|standard deviation|(pass|success|error) rate|summe|gesamt(ergebnis)?|mittelwert|durchschnitt|somme|moyenne"
+    r"|suma|promedio|m[eé]dia|totale|totaal|gemiddelde)[.:]?(\|[-\d.,%\s]*)+",
+    re.IGNORECASE,
+)
+
+
+def read_table(
+    file: BinaryIO,
+    name: str,
+    *,
+    wanted: Collection[str] = (),
+    encoding: str | None = None,
+    delimiter: str | None = None,
+    sheet: str | None = None,
+) -> "Table":
+    """Reads a seekable file in the format of `name`'s suffix.
+
+    The `wanted` column names find the header under a title. A column that matches one of them apart from
+    letter case and spacing comes back in the wanted spelling.
+    """
+    table = Table(file, name, wanted)
+    match _FORMATS.get(PurePath(name).suffix.lower()):
+        case "json":
+            table.rows, table.typed = table.json(encoding), True
+        case "parquet":
+            table.rows, table.typed = table.parquet(), True
+        case "csv":
+            table.rows = table.csv(encoding, delimiter)
+        case "xlsx":
+            table.rows = sheet_rows(table, sheet)
+        case _:
+            raise table.error("unknown format. Save it as .jsonl, .json, .csv, .tsv, .xlsx or .parquet")
+    return table
+
+
+def is_table(name: str) -> bool:
+    return PurePath(name).suffix.lower() in _FORMATS
+
+
+def as_id(value: Any) -> str | None:
+    """A cell as an id, or None if it is blank. Spreadsheets and data frames turn 7 into 7.0."""
+    if value is None:
+        return None
+    text = as_text(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+    return (text if text.isascii() else storable(unicodedata.normalize("NFC", text))) or None
+
+
+def _loose(column: str) -> str:
+    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", column).strip().casefold())
+
+
+class Table:
+    """`warnings` and `delimiter` are complete once the rows are consumed."""
+
+    rows: Rows  # each with its line or row number as the user sees it
+    typed = False  # whether values keep their JSON types; otherwise every cell is text, and "" when blank
+    delimiter: str | None = None
+    header_within = 30  # lines
+
+    def __init__(self, file: BinaryIO, name: str, wanted: Collection[str]) -> None:
+        self.file, self.name, self.wanted = file, name, wanted
+        self.spelling = {_loose(column): column for column in wanted}
+        self.warnings: list[str] = []
+        self.as_is: set[str] = set()  # keys that are known to need no respelling
+
+    def error(self, cause: str, row: int | None = None) -> ConfigError:
+        return ConfigError("bad_table", f"{self.name}{f', row {row}' if row else ''}: {cause}.")
+
+    def columns(self, header: Collection[str], row: int) -> list[str]:
+        """The header in the wanted spelling. An exact match wins, so `Label` may stand beside `label`."""
+        spelt = {column: self.spelling.get(_loose(column), column.strip()) for column in header}
+        names = [column if column in self.wanted or spelt[column] in spelt else spelt[column] for column in header]
+        if twice := [column for column, count in Counter(names).items() if column and count > 1]:
+            raise self.error(f"two columns are named {twice[0]!r}. Rename one", row)
+        return names
+
+    def likeness(self, cells: Iterable[str]) -> tuple[int, int, bool]:
+        """Orders rows by their likeness to a header: by wanted names, then by being no title or `Key:,value`."""
+        found = [name for cell in cells if (name := _loose(cell.strip(' "')))]
+        is_a_note = bool(found) and found[0].endswith(":") and not found[-1].endswith(":")
+        return len(self.spelling.keys() & found), min(len(set(found)), 2), not is_a_note
+
+    def lines(self, encoding: str | None) -> Iterator[str]:
+        stream, notes = files.open_text(self.file, self.name, encoding)
+        self.warnings += notes
+        try:
+            for number, line in enumerate(iter(partial(stream.readline, limits.CASE_BYTES + 1), ""), 1):
+                if len(line) > limits.CASE_BYTES // 4:
+                    self.check_size(line, number)
+                yield line
+        except UnicodeError as error:
+            raise files.undecodable(self.name, error) from None
+
+    def check_size(self, text: str, row: int) -> None:
+        if len(text.encode(errors="replace")) > limits.CASE_BYTES:
+            raise files.too_large(f"{self.name}, row {row}", "the row", limits.CASE_BYTES)
+
+    def record(self, value: Any, row: int) -> dict[str, Any]:
+        if type(value) is not dict:
+            raise self.error(f'expected an object such as {{"id": ...}}, found {json.dumps(value)[:40]}', row)
+        if value.keys() <= self.as_is:
+            return value
+        names = self.columns(value, row)
+        self.as_is.update(
+            key for key in value if key in self.wanted or (key == key.strip() and _loose(key) not in self.spelling)
+        )
+        return dict(zip(names, value.values()))
+
+    def records(self, values: Iterable[Any]) -> Rows:
+        for row, value in enumerate(values, 1):
+            self.check_size(json.dumps(value, ensure_ascii=False), row)
+            yield row, self.record(value, row)
+
+    def json(self, encoding: str | None) -> Rows:
+        """One array or one object a line, whatever the suffix says: tools disagree about which is `.json`."""
+        self.file.seek(0)
+        if re.match(rb"[\s\0\xef\xbb\xbf\xfe\xff]*\[", self.file.read(4096)):
+            document, notes = files.read_document(self.file, self.name, encoding)
+            self.warnings += notes
+            yield from self.records(document)
+            return
+        for row, line in enumerate(self.lines(encoding), 1):
+            if line == "{\n":
+                raise self.error("an object spans several lines. Write one object a line, or an array of them", row)
+            if not line.isspace():
+                yield row, self.record(files.parse_json(line, self.name, row), row)
+
+    def parquet(self) -> Rows:
+        from sevenlink.readers.parquet import json_rows
+
+        for row, line in enumerate(json_rows(self.file, self.name), 1):
+            self.check_size(line, row)
+            yield row, self.record(files.parse_json(line, self.name, row), row)
+
+    def csv(self, encoding: str | None, delimiter: str | None) -> Rows:
+        delimiter = "\t" if delimiter in ("\\t", "tab") else delimiter
+        if delimiter and (len(delimiter) != 1 or delimiter in '"\r\n'):
+            raise self.error(f"`delimiter` must be one character, such as ';', not {delimiter!r}")
+        lines = self.lines(encoding)
+        head = list(islice(lines, self.header_within)) or [""]
+        if head[0].startswith("```"):
+            raise self.error("the table is inside a Markdown code fence. Delete the ``` lines", 1)
+        splitter = re.compile(f"[{re.escape(delimiter or ',;|')}\t]")
+        start = max(range(len(head)), key=lambda at: self.likeness(splitter.split(head[at][:65536])))
+        if "\0" in head[start]:
+            raise files.undecodable(self.name, "its header holds NUL bytes")
+        if not delimiter:
+            delimiter = "\t" if self.name.lower().endswith(".tsv") else ","
+            sniffer = csv.Sniffer()
+            sniffer.preferred = ["\t", ";", ","]  # a column's name is likelier to hold a comma
+            with suppress(csv.Error):  # a single column has no delimiter
+                delimiter = sniffer.sniff(head[start][:2000], ",;\t|").delimiter
+        self.delimiter = delimiter
+        self.note_skipped(any(line.strip(",;\t \n") for line in head[:start]), start)
+        yield from self.grid(self.split(chain(head[start:], lines), start, delimiter), ragged=False)
+
+    def split(self, lines: Iterable[str], skipped: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+        row, size = skipped + 1, 0
+
+        def within_limit() -> Iterator[str]:
+            nonlocal size
+            for line in lines:
+                if (size := size + len(line)) > limits.CASE_BYTES:
+                    raise files.too_large(
+                        f"{self.name}, row {row}", "the row, or an unclosed quote,", limits.CASE_BYTES
+                    )
+                yield line
+
+        csv.field_size_limit(max(csv.field_size_limit(), limits.CASE_BYTES))
+        reader = csv.reader(within_limit(), delimiter=delimiter, skipinitialspace=True, strict=True)
+        try:
+            for cells in reader:
+                yield row, [cell.strip(" ") for cell in cells]
+                row, size = skipped + reader.line_num + 1, 0
+        except csv.Error as error:
+            raise self.error(f'broken quoting ({error}). Quote the whole cell, and write " in it as ""', row) from None
+
+    def note_skipped(self, any_text: bool, count: int) -> None:
+        if any_text:
+            self.warnings.append(f"{self.name}: took row {count + 1} as the header and skipped the text above it.")
+
+    def grid(self, rows: Iterator[tuple[int, list[str]]], *, ragged: bool) -> Rows:
+        """Names the cells under a header. Only a sheet, where cells cannot shift, may be `ragged` at will."""
+        row, header = next(rows, (1, []))
+        names = self.columns(header, row)
+        width = max((at + 1 for at, column in enumerate(names) if column), default=0)
+        last: Sequence[str] = ()
+        short = []
+        for number, cells in rows:
+            text = "".join(cells)
+            if not text or text.isspace():
+                continue
+            row, last = number, cells
+            if len(text) > limits.CASE_BYTES // 4:
+                self.check_size(text, row)
+            if not ragged and any(cells[width:]):
+                advice = "Quote cells that hold the delimiter, or set `delimiter`"
+                raise self.error(f"more cells than the header's {width} ({', '.join(names)[:80]}). {advice}", row)
+            if len(cells) < width:
+                short.append(row)
+                cells += [""] * (width - len(cells))
+            record = dict(zip(names, cells))
+            record.pop("", None)
+            yield row, record
+        if _SUMMARY.fullmatch("|".join(last).lstrip("|")):
+            raise self.error("this looks like a row of totals. Delete such rows or, if it is a case, move it up", row)
+        if short and not ragged:
+            self.warnings.append(
+                f"{self.name}, row {short[0]}: fewer cells than the header; the last are read as blank."
+            )

@@ -1,0 +1,102 @@
+"""The rows of an xlsx workbook, as a spreadsheet program shows them."""
+
+import re
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from sevenlink.core import limits
+from sevenlink.errors import ConfigError, nearest
+from sevenlink.readers import files
+
+if TYPE_CHECKING:
+    from sevenlink.readers.tables import Rows, Table
+
+_PERCENT_FORMAT = re.compile(r'[^"\\]*%.*')  # a quoted or escaped % does not scale the number
+# In a sheet's XML. A formula that gave empty text has the type "str".
+_MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]{1,3})(\d+):[A-Z]+(\d+)"')
+_UNCALCULATED = re.compile(rb'<c r="(\w+)"(?![^<>]*t="str")[^<>]*><f[^<]*(?:</f>)?(?:<v ?/>|<v></v>)?</c>')
+
+
+def sheet_rows(table: "Table", sheet: str | None) -> "Rows":
+    try:
+        import openpyxl
+    except ImportError:
+        raise table.error("reading it needs an extra: pip install 'sevenlink[xlsx]'") from None
+    try:
+        if damaged := files.open_archive(table.file, table.name).testzip():  # also one that understates its size
+            raise ValueError(f"{damaged} is damaged")
+        with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which we do not read
+            book = openpyxl.load_workbook(table.file, read_only=True, data_only=True, keep_links=False)
+        pages = {page.title: page for page in book.worksheets if sheet or page.sheet_state == "visible"}
+        if sheet and sheet not in pages:
+            raise table.error(f"there is no sheet {sheet!r}. {nearest(sheet, pages)}")
+        fits = {
+            title: max(
+                ((table.likeness(cells), -row) for row, cells in islice(_cells(pages[title]), table.header_within)),
+                default=((0, 0, True), -1),
+            )
+            for title in ([sheet] if sheet else pages)
+        }
+        title, *others = [title for title in fits if fits[title][0] == max(fits.values())[0]]
+        if others:
+            table.warnings.append(f"{table.name}: read the sheet {title!r}, not {others[0]!r}. Set `sheet` to choose.")
+        start = -fits[title][1] - 1
+        table.note_skipped(any(any(cells) for _, cells in islice(_cells(pages[title]), start)), start)
+        yield from table.grid(_as_shown(table, pages[title], start), ragged=True)
+    except ConfigError:
+        raise
+    except Exception as error:  # openpyxl passes on whatever its zip and XML readers raise
+        raise table.error(f"cannot be read as a workbook ({error}). Save it as .xlsx, with no password") from None
+
+
+def _as_shown(table: "Table", page: Any, skipped: int) -> Iterator[tuple[int, list[str]]]:
+    """A sheet from its header on. A cell that is merged downwards stands in each of its rows."""
+    from openpyxl.utils import column_index_from_string
+
+    with page._get_source() as source:  # while it streams, openpyxl tells of neither merges nor formulas
+        xml = source.read()
+    if formula := _UNCALCULATED.search(xml):
+        advice = "Open the workbook in a spreadsheet program, and save it"
+        raise table.error(f"the formula in {formula[1].decode()} has no saved value. {advice}")
+    merges = defaultdict(list)  # by first row: the column and the last row
+    for merge in _MERGED.finditer(xml):
+        merges[int(merge[2])].append((column_index_from_string(merge[1].decode()) - 1, int(merge[3])))
+    del xml
+    rows = islice(_cells(page), skipped, None)
+    yield from islice(rows, 1)
+    above: dict[int, tuple[str, int]] = {}  # by column: the text and its last row
+    for row, cells in rows:
+        if any(cells):
+            above |= {at: (cells[at], last) for at, last in merges.get(row, ()) if at < len(cells)}
+            above = {at: (text, last) for at, (text, last) in above.items() if row <= last}
+            for at, (text, _) in above.items():
+                cells += [""] * (at + 1 - len(cells))
+                cells[at] = text
+            yield row, cells
+
+
+def _cells(page: Any) -> Iterator[tuple[int, list[str]]]:
+    page.reset_dimensions()  # some writers state a wrong size, which would cut the table short
+    for row, cells in enumerate(page.iter_rows(), 1):
+        if row > limits.SHEET_ROWS:
+            raise ConfigError("too_large", f"the sheet {page.title!r} is over the limit of {limits.SHEET_ROWS:,} rows.")
+        yield row, [_cell_text(cell) for cell in cells]
+
+
+def _cell_text(cell: Any) -> str:
+    """What a CSV export of the cell would hold, except that a number is neither rounded nor given other marks."""
+    value = cell.value
+    if value is None:
+        return ""
+    if isinstance(value, str):
+        return value.replace("_x000D_", "\r").replace("\r\n", "\n").strip(" ")
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, int | float) and _PERCENT_FORMAT.fullmatch(cell.number_format):
+        return f"{value * 100:.15g}%"
+    if isinstance(value, int):
+        return str(value).zfill(len(cell.number_format) if set(cell.number_format) == {"0"} else 0)
+    return f"{value:.15g}" if isinstance(value, float) else str(value).removesuffix(" 00:00:00")

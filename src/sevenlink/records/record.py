@@ -1,0 +1,112 @@
+"""A handle on one Parquet record."""
+
+import hashlib
+import tempfile
+import weakref
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import IO, Any, Self
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from sevenlink.core.limits import MB
+from sevenlink.records.schemas import SCHEMAS
+
+_GROUP_ROWS, _GROUP_BYTES = 20_000, 8 * MB
+
+
+def _discard(file: IO[bytes]) -> None:
+    with suppress(OSError):  # closing flushes, which a full disk refuses
+        file.close()
+
+
+class Record:
+    """One Parquet file, held in a private temporary file so that its size costs no memory."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        weakref.finalize(self, _discard, file)
+        self.sha256 = hashlib.file_digest(self.open(), "sha256").hexdigest()  # type: ignore[call-overload]
+
+    @classmethod
+    def write(cls, name: str, rows: Iterable[Sequence[Any]]) -> Self:
+        """Write rows whose values are in the order of the record's columns."""
+        schema = SCHEMAS[name]
+        wide = [i for i, column in enumerate(schema.names) if column in _WIDE]
+        file = tempfile.TemporaryFile()  # noqa: SIM115
+        with pq.ParquetWriter(file, schema, compression="zstd", write_statistics=False) as writer:
+            group: list[Sequence[Any]] = []
+            size = 0
+            for row in rows:
+                group.append(row)
+                for i in wide:
+                    if row[i]:
+                        size += len(row[i])
+                if len(group) == _GROUP_ROWS or size > _GROUP_BYTES:
+                    writer.write_table(to_table(schema, group))
+                    group, size = [], 0
+            if group:
+                writer.write_table(to_table(schema, group))
+        return cls(file)
+
+    @classmethod
+    def of(cls, name: str, rows: Iterable[Mapping[str, Any]]) -> Self:
+        """Write rows that are keyed by column; what a row lacks is null."""
+        columns = SCHEMAS[name].names
+        return cls.write(name, ([row.get(column) for column in columns] for row in rows))
+
+    def open(self) -> IO[bytes]:
+        """The file from its start. It is open for as long as this record lives."""
+        self._file.seek(0)
+        return self._file
+
+    def read(self) -> bytes:
+        return self.open().read()
+
+    def _parquet(self) -> Any:
+        return pq.ParquetFile(self._file, pre_buffer=False)
+
+    def __len__(self) -> int:
+        return int(self._parquet().metadata.num_rows)
+
+    def table(self, *columns: str) -> Any:
+        return self._parquet().read(list(columns) or None, use_threads=False)
+
+    def part(self, start: int, length: int, *columns: str) -> Any:
+        """Some consecutive rows, reading only the row groups that hold them."""
+        parquet, groups, skip, at = self._parquet(), [], start, 0
+        for group in range(parquet.num_row_groups):
+            size = parquet.metadata.row_group(group).num_rows
+            if at + size <= start:
+                skip -= size
+            elif at < start + length:
+                groups.append(group)
+            at += size
+        return parquet.read_row_groups(groups, list(columns), use_threads=False).slice(skip, length)
+
+    def dicts(self) -> list[dict[str, Any]]:
+        return list(self.table().to_pylist())
+
+    def batches(self, *columns: str) -> Iterator[Any]:
+        parquet = self._parquet()
+        for group in range(parquet.num_row_groups):
+            yield parquet.read_row_group(group, list(columns) or None, use_threads=False)
+
+    def rows(self, *columns: str) -> Iterator[tuple[Any, ...]]:
+        for batch in self.batches(*columns):
+            yield from to_rows(batch.select(columns))
+
+
+Records = Mapping[str, Record]
+_WIDE = {"input", "expected", "metadata", "recorded", "output", "stages", "reason"}
+
+
+def to_table(schema: Any, rows: Sequence[Sequence[Any]]) -> Any:
+    return pa.table([pa.array(column, field.type) for column, field in zip(zip(*rows), schema)], schema=schema)
+
+
+def to_rows(table: Any) -> Iterator[tuple[Any, ...]]:
+    return zip(
+        *([None] * len(column) if column.null_count == len(column) else column.to_pylist() for column in table.columns)
+    )

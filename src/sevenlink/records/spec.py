@@ -1,0 +1,227 @@
+"""All that the links after measure need to know: criteria, metrics, slices and the policy. No code, no system."""
+
+from collections import Counter
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from sevenlink.core.model import Model, Name, Range
+from sevenlink.errors import ConfigError, nearest
+from sevenlink.vocabulary import State
+
+USAGE_SOURCES = ("latency_ms", "tokens", "input_tokens", "output_tokens", "cost", "judge_tokens", "judge_cost")
+
+
+def _slice_path(path: str) -> str:
+    if path.partition(".")[0] not in ("metadata", "input", "expected", "group_id"):
+        raise ValueError(f"a slice is a path in metadata, input or expected, or group_id; perhaps metadata.{path}")
+    return path
+
+
+SlicePath = Annotated[str, AfterValidator(_slice_path)]
+
+
+class Weighting(Model):
+    weight: Literal["group", "case"] = "group"
+    """With `group_id`, whether each cluster or each case counts once. `case` needs `max_group_size`."""
+    max_group_size: int | None = Field(default=None, ge=1)
+    """The most cases that a cluster could ever have. It must not be read off the data."""
+    lower_is_better: bool = False
+
+
+class Criterion(Weighting):
+    """What is known of a criterion once it has been measured."""
+
+    name: Name
+    type: str
+    range: Range | None = None  # None for pass or fail, and for numbers whose range was not declared
+    pass_at: float | None = None
+    judge: bool = False
+    fingerprint: str = ""
+
+
+class Metric(Weighting):
+    id: Name
+    type: Literal["mean", "quantile", "every_replicate"]
+    source: Name
+    """A criterion, or latency_ms, tokens, input_tokens, output_tokens, cost, judge_tokens or judge_cost."""
+    quantile: float | None = Field(default=None, gt=0, lt=1)
+    range: Range | None = None
+    """For the mean of a source that has no range of its own."""
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        if (self.type == "quantile") != (self.quantile is not None):
+            raise ValueError("`quantile` goes with `type: quantile`, and only with it")
+        return self
+
+
+class Rule(Model):
+    id: Name
+    metric: Name | None = None
+    min: float | None = None
+    max: float | None = None
+    max_failures: int | None = Field(default=None, ge=0)
+    """For cases that must never fail: a count, not a rate."""
+    kind: Literal["superiority", "non_inferiority", "equivalence"] | None = None
+    """Compares with a baseline."""
+    margin: float | None = Field(default=None, ge=0)
+    lower_is_better: bool | None = None
+    """For a comparison. The default is the metric's own direction."""
+    each: SlicePath | None = None
+    """Decide for every value of this slice."""
+    requires_manual_review: bool = False
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        tests = (
+            (self.min is not None or self.max is not None) + (self.max_failures is not None) + (self.kind is not None)
+        )
+        if tests > 1 or not (tests or self.requires_manual_review):
+            raise ValueError("a rule has one of: min or max, max_failures, kind, requires_manual_review")
+        if self.metric is None and (tests or self.each):
+            raise ValueError("the rule needs a `metric`")
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError("min is above max")
+        if self.kind in ("non_inferiority", "equivalence") and self.margin is None:
+            raise ValueError(f"{self.kind} needs a `margin`")
+        if self.kind is None and (self.margin is not None or self.lower_is_better is not None):
+            raise ValueError("`margin` and `lower_is_better` go with a `kind` of comparison")
+        return self
+
+
+class JudgeBar(Model):
+    """What the lower bounds must reach for a judge to count as validated."""
+
+    min_agreement: float = Field(default=0.70, ge=0, le=1)
+    min_hit_rate: float = Field(default=0.50, ge=0, le=1)
+
+
+class Policy(Model):
+    confidence_level: float = Field(default=0.95, ge=0.5, lt=1)
+    rules: tuple[Rule, ...] = ()
+    block_on: tuple[State, ...] | None = None
+    """The default is FAIL, INSUFFICIENT_EVIDENCE and MANUAL_REVIEW, less those in `warn_on`."""
+    warn_on: tuple[State, ...] = ()
+    max_unpaired: float = Field(default=0.10, ge=0, le=1)
+    """The share of added, removed and changed cases above which a comparison goes to a person."""
+    allow_changed_evaluators: bool = False
+    require_validated_judges: bool = True
+    judge_bar: JudgeBar = Field(default_factory=JudgeBar)
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        if State.PASS in (*self.blocking, *self.warn_on):
+            raise ValueError("PASS can neither block nor warn")
+        if both := set(self.block_on or ()) & set(self.warn_on):
+            raise ValueError(f"{min(both)} is in both block_on and warn_on")
+        return self
+
+    @property
+    def blocking(self) -> set[State]:
+        return set(State) - {State.PASS, *self.warn_on} if self.block_on is None else set(self.block_on)
+
+
+class Baseline(Model):
+    """What a comparison needs to know of the other run, besides its scores."""
+
+    criteria: tuple[Criterion, ...]
+    is_blocked_self: bool = False  # `latest` turned out to be a blocked run of these very observations
+
+
+class SuiteConflict(ConfigError):
+    """Parts of a suite that do not fit each other. `place` is the key to blame."""
+
+    def __init__(self, place: tuple[str | int, ...], message: str) -> None:
+        super().__init__("invalid_suite", message)
+        self.place = place
+
+
+class Spec(Model):
+    """A link is given only the fields that its key covers; the others keep these defaults."""
+
+    criteria: tuple[Criterion, ...] = ()
+    metrics: tuple[Metric, ...] = ()
+    slices: tuple[SlicePath, ...] = ()
+    confidence_level: float = 0.95
+    policy: Policy = Field(default_factory=Policy)
+    baseline: Baseline | None = None
+    assumptions: tuple[str, ...] = ()  # made while reading another tool's scores
+
+    @property
+    def alpha(self) -> float:
+        """The one-sided error."""
+        return (1 - self.confidence_level) / 2
+
+    def criterion(self, name: str) -> Criterion | None:
+        return next((criterion for criterion in self.criteria if criterion.name == name), None)
+
+    def all_metrics(self) -> dict[str, Metric]:
+        """Each criterion's own mean, then the declared metrics."""
+        shared = set(Weighting.model_fields)
+        own = [Metric(id=c.name, type="mean", source=c.name, **c.model_dump(include=shared)) for c in self.criteria]
+        return {metric.id: metric for metric in (*own, *self.metrics)}
+
+    def lower_is_better(self, metric: Metric) -> bool:
+        criterion = self.criterion(metric.source)
+        return (
+            metric.lower_is_better
+            or criterion is None
+            or (criterion.lower_is_better and metric.type != "every_replicate")
+        )
+
+    def under(self, policy: Policy) -> "Spec":
+        """This spec with a policy that has been checked against it. A slice that a rule names is reported too."""
+        slices = tuple(dict.fromkeys([*self.slices, *(rule.each for rule in policy.rules if rule.each)]))
+        spec = self.model_copy(update={"policy": policy, "slices": slices, "confidence_level": policy.confidence_level})
+        spec._check_metrics()
+        spec._check_rules()
+        return spec
+
+    def _check_metrics(self) -> None:
+        criteria = [criterion.name for criterion in self.criteria]
+        names = [*criteria, *(metric.id for metric in self.metrics)]
+        for i, name in enumerate(names):
+            place = ("evaluators", i, "criterion") if i < len(criteria) else ("metrics", i - len(criteria), "id")
+            if name in names[:i]:
+                raise SuiteConflict(place, f"there is already a criterion or metric named {name!r}")
+        for i, criterion in enumerate(self.criteria):
+            low, high = criterion.range or (-float("inf"), float("inf"))
+            if criterion.pass_at is not None and not low <= criterion.pass_at <= high:
+                raise SuiteConflict(("evaluators", i, "pass_at"), f"the mark is outside the range [{low:g}, {high:g}]")
+        for i, metric in enumerate(self.metrics):
+            sources = criteria if metric.type == "every_replicate" else [*criteria, *USAGE_SOURCES]
+            if metric.source not in sources:
+                raise SuiteConflict(
+                    ("metrics", i, "source"), f"unknown source {metric.source!r}. {nearest(metric.source, sources)}"
+                )
+
+    def _check_rules(self) -> None:
+        metrics, ids = self.all_metrics(), Counter[str]()
+        for i, rule in enumerate(self.policy.rules):
+            ids[rule.id] += 1
+            if ids[rule.id] > 1:
+                raise SuiteConflict(("gate", "rules", i, "id"), f"there is already a rule named {rule.id!r}")
+            if rule.metric is None:
+                continue
+            if rule.metric not in metrics:
+                raise SuiteConflict(
+                    ("gate", "rules", i, "metric"), f"unknown metric {rule.metric!r}. {nearest(rule.metric, metrics)}"
+                )
+            metric = metrics[rule.metric]
+            criterion = self.criterion(metric.source)
+            if rule.max_failures is not None and criterion is None:
+                raise SuiteConflict(("gate", "rules", i, "metric"), "max_failures counts the failures of a criterion")
+            bounds = metric.range or (criterion and criterion.range)
+            if metric.type == "every_replicate" or (criterion and not bounds and criterion.type != "python"):
+                bounds = (0, 1)
+            for key, value in (("min", rule.min), ("max", rule.max)):
+                if bounds and value is not None and not bounds[0] <= value <= bounds[1]:
+                    scale = f"[{bounds[0]:g}, {bounds[1]:g}]" + ("; 80% is written 0.80" if bounds == (0, 1) else "")
+                    raise SuiteConflict(
+                        ("gate", "rules", i, key), f"{value:g} is outside the range of {metric.id}, {scale}"
+                    )
+            if bounds and rule.margin is not None and rule.margin >= bounds[1] - bounds[0]:
+                raise SuiteConflict(
+                    ("gate", "rules", i, "margin"), f"{rule.margin:g} spans the whole range of {metric.id}"
+                )

@@ -1,0 +1,1 @@
+"""Making a Job from what a user asked for, and taking it from registration to its summary."""

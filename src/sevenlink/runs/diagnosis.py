@@ -1,0 +1,216 @@
+"""All that is checked and loaded before a diagnosis starts. A refusal here is a ConfigError: nothing ran."""
+
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sevenlink.analysis.interventions import GOLD_CONTEXT, RERANKER, TOP_K, rows_of
+from sevenlink.analysis.scores import Scores
+from sevenlink.calls.stage import Stage
+from sevenlink.core.documents import gold_context, relevant_ids
+from sevenlink.core.values import loads
+from sevenlink.engine.arms import Arm
+from sevenlink.engine.checkout import suite_file
+from sevenlink.engine.observing import fingerprint
+from sevenlink.engine.run import Options, Run
+from sevenlink.errors import ConfigError
+from sevenlink.evaluators.base import Evaluator
+from sevenlink.evaluators.retrieval import Retrieval
+from sevenlink.evidence.bundle import Bundle
+from sevenlink.records.record import Record
+from sevenlink.records.schemas import SCHEMAS
+from sevenlink.records.spec import Criterion, Policy, Spec
+from sevenlink.runs import planning
+from sevenlink.runs.prepare import finish_preparing
+from sevenlink.store import register
+from sevenlink.store.objects import Store
+from sevenlink.suite.file import load_suite
+from sevenlink.suite.models import Suite
+from sevenlink.systems import KINDS
+from sevenlink.systems.rag import GoldContext, RagSystem
+from sevenlink.usercode.code import Project
+from sevenlink.usercode.tracing import changed
+
+_AGAIN = "Run the suite again and diagnose that run, or give the suite as it was with --suite."
+
+
+@dataclass(frozen=True)
+class Intervention:
+    kind: str
+    top_k: int | None = None  # the default is all that was retrieved
+    reranker: str | None = None
+
+    def applied_to(self, rag: RagSystem) -> RagSystem:
+        if self.kind == GOLD_CONTEXT:
+            return GoldContext.model_construct(**dict(rag))
+        if self.kind == RERANKER:
+            if self.reranker == rag.rerank:
+                raise ConfigError("no_change", f"the run already had the reranker {self.reranker}. Name another.")
+            return rag.model_copy(update={"rerank": self.reranker})
+        if min(top_k := self.top_k or rag.depth, rag.depth) == min(rag.top_k, rag.depth):
+            raise ConfigError(
+                "no_change",
+                f"a top_k of {top_k} changes nothing: the run had top_k {rag.top_k} and depth {rag.depth}. "
+                "Give another --top-k, or run with a greater `depth`.",
+            )
+        return rag.model_copy(update={"top_k": min(top_k, rag.depth)})
+
+
+def prepare_diagnosis(
+    store: Store, bundle: Bundle, criterion: Criterion, intervention: Intervention, file: str | None, options: Options
+) -> tuple[Run, list[Arm]]:
+    """A diagnosis of a COMPLETE run, with its control and its treatment; with neither, if no case can be run again."""
+    original = bundle.summary()
+    entry = register.find(store, original.run_id)
+    record = register.read(store, entry)
+    suite = _suite(store, bundle, record["checkout"], file)
+    project = Project(suite.root)
+    suite = _unchanged(suite, project, criterion, record)
+    assert suite.system.rag
+    treated = intervention.applied_to(suite.system.rag)
+    _check_testable(suite.evaluators[0], intervention.kind, min(treated.top_k, suite.system.rag.top_k))
+
+    level = bundle.spec().confidence_level
+    spec = Spec(criteria=(criterion,)).under(Policy(confidence_level=level))
+    run = Run(store, original.suite, spec, options, "diagnosis")
+    run.suite, run.documents["suite"] = suite, bundle.document("suite")
+    run.about = original.model_dump(include={"system_version", "system_fingerprint"}) | {"parent": original.run_id}
+    run.provenance["parent_bundle"] = {"path": entry.bundle, "tag_manifest_sha256": bundle.sha256}
+    finish_preparing(run)
+    top_k = treated.top_k if intervention.kind == TOP_K else None
+    if top_k and (intervention.top_k or 0) > top_k:
+        run.warn(f"Only {top_k} passages are retrieved (`depth`), so that is the top_k that was tried.")
+    about = {"run_id": original.run_id, "kind": intervention.kind, "top_k": top_k, "reranker": intervention.reranker}
+    run.given = _failures(bundle, criterion, about)
+
+    cases = _to_run_again(run.given["cases"], needs_gold=intervention.kind == GOLD_CONTEXT)
+    arms = [
+        _arm(name, suite, rag, project, [original.run_id, criterion.name], salt, cases, bundle.record("cases"))
+        for name, rag, salt in (("control", suite.system.rag, "control"), ("treatment", treated, intervention.kind))
+    ]
+    if not len(cases):
+        return run, []
+    if suite.quota.settings(exclude={"cases_per_run"}):
+        dry = Run(store, run.name, spec, replace(options, dry=True))
+        planning.check_quota(run, sum(arm.paid_calls(dry) for arm in arms))
+    return run, arms
+
+
+def _check_testable(evaluator: Evaluator, kind: str, least_top_k: int) -> None:
+    """Refuse an intervention that cannot move the list of documents that is scored, or that replaces it."""
+    if not isinstance(evaluator, Retrieval) or evaluator.field:
+        return
+    if kind == GOLD_CONTEXT:
+        why = "the gold context would take that list's place, and pass by construction"
+    elif evaluator.of == "retrieved" or (kind == TOP_K and evaluator.of == "ranked"):
+        why = f"{kind} acts only after that list is made"
+    elif kind == TOP_K and evaluator.k and evaluator.k <= least_top_k:
+        why = f"{kind} leaves its first {evaluator.k} as they are"
+    else:
+        return
+    advice = "Change `retrieve` or `depth` and compare runs" if evaluator.of == "retrieved" else "Try a reranker"
+    raise ConfigError(
+        "untestable",
+        f"{evaluator.criterion} scores the list of documents `{evaluator.of}`: {why}. "
+        f"{advice}, or name a criterion of the answer.",
+    )
+
+
+def _suite(store: Store, bundle: Bundle, checkout: dict[str, Any], file: str | None) -> Suite:
+    """The suite as it is now, with as many replicates as the run had."""
+    run_id, declared = bundle.summary().run_id, bundle.document("suite") if bundle.has("suite") else {}
+    if "rag" not in (system := declared.get("system", {})):
+        what = next((f"its system is `{kind}`" for kind in KINDS if kind in system), "it was imported")
+        raise ConfigError(
+            "no_stages",
+            f"an intervention needs the stages of a `rag` system, and run {run_id} has none: {what}. "
+            "Leave out --intervention to see its stored diagnosis.",
+        )
+    path = Path(file) if file else suite_file(store, checkout)
+    if path is None or not (file or path.exists()):
+        where = f"is no longer at {path}" if path else "was declared in Python"
+        raise ConfigError("suite_not_found", f"the suite of run {run_id} {where}. Name its file with --suite.")
+    return load_suite(path).model_copy(update={"replicates": declared.get("replicates", 1)})
+
+
+def _unchanged(suite: Suite, project: Project, criterion: Criterion, record: dict[str, Any]) -> Suite:
+    """The suite with the criterion's evaluator alone, if that and the system are still those of the run."""
+    run_id, traces = record["summary"]["run_id"], record["checkout"]["traces"]
+    then, kind = record["nodes"][0]["config"], suite.system.kind
+    stages = kind.stages(suite.system.context(project, suite.seed)) if suite.system.rag else {}
+    now = json.loads(json.dumps({name: stage.parts for name, stage in stages.items()} | kind.between_stages()))
+    differences = [part for name in now for part in _differences(name, then.get(name), now[name])]
+    differences += [name for name in traces["observe"] if name not in stages]
+    differences += [name for read in traces["observe"].values() for name in changed(read, suite.root, {})]
+    if differences:
+        listed = ", ".join(list(dict.fromkeys(differences))[:6])
+        raise ConfigError("system_changed", f"the system has changed since run {run_id}: {listed}. {_AGAIN}")
+
+    read = traces["measure"][criterion.name]
+    for evaluator in (each.inlined(project) for each in suite.evaluators if each.criterion == criterion.name):
+        is_same = evaluator.describe(fingerprint(evaluator.stage(project), read)) == criterion
+        if is_same and not changed(read, suite.root, {}):
+            return suite.model_copy(update={"evaluators": (evaluator,)})
+    raise ConfigError(
+        "evaluator_changed", f"the evaluator of {criterion.name} has changed since run {run_id}. {_AGAIN}"
+    )
+
+
+def _differences(name: str, then: Any, now: Any) -> list[str]:
+    if isinstance(then, dict) and isinstance(now, dict):
+        return [f"{part} ({name})" for part in sorted(then.keys() | now.keys()) if then.get(part) != now.get(part)]
+    return [] if then == now else [name]
+
+
+def _failures(bundle: Bundle, criterion: Criterion, about: dict[str, Any]) -> dict[str, Record]:
+    """The run's records for the cases in which a replicate failed, and the record of the intervention."""
+    scores = Scores(bundle.spec(), {name: bundle.record(name) for name in ("cases", "measure")})
+    series = scores.series(criterion.name)
+    if np.isnan(series.passed).all() and not np.isnan(series.values).all():
+        raise ConfigError("no_pass_mark", f"no score of {criterion.name} is a failure: give it a `range` or `pass_at`")
+    has_failed = (series.passed == 0).any(axis=1)
+    failed, columns = set(scores.named(np.flatnonzero(has_failed))), SCHEMAS["measure"].names
+    measured = (row for row in bundle.record("measure").rows(*columns) if row[2] == criterion.name and row[0] in failed)
+    missing = series.eligible & ~series.complete & ~has_failed
+    counts = {"eligible": int(series.eligible.sum()), "missing": int(missing.sum())}
+    return {
+        "cases": rows_of(bundle.record("cases"), "cases", failed),
+        "observe": rows_of(bundle.record("observe"), "observe", failed),
+        "measure": Record.write("measure", measured),
+        "intervention": Record.of("intervention", [about | counts]),
+    }
+
+
+def _to_run_again(failed: Record, *, needs_gold: bool) -> Record:
+    chosen = set()
+    for case_id, expected_json in failed.rows("case_id", "expected"):
+        expected = loads(expected_json or "null")
+        try:
+            relevant_ids(expected)
+            if not needs_gold or gold_context(expected):
+                chosen.add(case_id)
+        except ValueError as error:
+            raise ConfigError(
+                "bad_cases",
+                f"case {case_id!r}: {error}. Write expected.relevant as [{{doc_id, grade}}] and "
+                "expected.gold_context as [{doc_id, text}], then run again.",
+            ) from None
+    return rows_of(failed, "cases", chosen)
+
+
+def _arm(
+    name: str, suite: Suite, rag: RagSystem, project: Project, of: list[str], own: str, cases: Record, everyone: Record
+) -> Arm:
+    """The arms share one new retrieval, so that they differ in the intervention alone. Other calls are their own."""
+
+    def salted(stage: Stage, *, is_shared: bool = False) -> Stage:
+        return replace(stage, parts=stage.parts | {"diagnosis": of if is_shared else [*of, own]})
+
+    suite = suite.model_copy(update={"system": suite.system.model_copy(update={"rag": rag})})
+    plain = rag.stages(suite.system.context(project, suite.seed))
+    stages = {each: salted(stage, is_shared=each != "generate") for each, stage in plain.items()}
+    scorers = {each.criterion: salted(each.stage(project)) for each in suite.evaluators}
+    return Arm(name, suite, stages, scorers, cases, everyone)

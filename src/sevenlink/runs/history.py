@@ -1,0 +1,108 @@
+"""A suite's runs over time: what each measured, what had changed, and how often the same candidate was tried."""
+
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+from sevenlink.analysis.compare import comparisons
+from sevenlink.analysis.scores import Scores
+from sevenlink.engine.run import Options, Run
+from sevenlink.errors import ConfigError, EvidenceError, nearest
+from sevenlink.evidence.bundle import Bundle
+from sevenlink.records.record import Record
+from sevenlink.runs.prepare import compare_with
+from sevenlink.store import register
+from sevenlink.store.objects import Store
+from sevenlink.summary import Comparison
+from sevenlink.vocabulary import Status
+
+Point = dict[str, Any]
+
+_SHOWN = ("run_id", "started_at", "status", "reason", "action", "system_version", "system_fingerprint", "bundle")
+_CHANGE = [name for name in Comparison.model_fields if name not in ("improved", "regressed")]
+
+
+def history(store: Store, suite: str, limit: int | None) -> list[Point]:
+    """The last runs, oldest first. Fresh observations are counted over all runs, shown or not."""
+    if not (entries := register.entries(store, suite)[::-1]):
+        known = {entry.suite for entry in register.entries(store)}
+        raise ConfigError("suite_not_found", f"{store.url()} has no run of a suite {suite!r}. {nearest(suite, known)}")
+    with ThreadPoolExecutor(16) as pool:
+        records = list(pool.map(partial(_read, store), entries))
+    points = [_point(record["summary"]) for record in records]
+    _count_observations(points, records)
+    first, before = max(len(points) - (limit or len(points)), 0), None
+    complete = [at for at, point in enumerate(points) if point["status"] == Status.COMPLETE]
+    for at in [at for at in complete if at < first][-1:] + [at for at in complete if at >= first]:
+        bundle = Bundle(f"{store.location}/{entries[at].bundle}")
+        try:
+            _scores(bundle)
+            if before:
+                points[at] |= _against(store, before, bundle)
+            before = bundle
+        except EvidenceError as error:
+            points[at]["problem"] = error.message
+    return points[first:]
+
+
+def _read(store: Store, entry: register.Entry) -> dict[str, Any]:
+    try:
+        return register.read(store, entry)
+    except EvidenceError as error:
+        return {"summary": {"run_id": entry.id, "reason": error.reason, "problem": error.message}}
+
+
+def _point(summary: dict[str, Any]) -> Point:
+    return {name: summary.get(name) for name in _SHOWN} | {
+        "metrics": [metric for metric in summary.get("metrics", ()) if metric["slice"] is None],
+        "previous": None,
+        "changed": [],
+        "comparisons": [],
+        "observed_afresh": False,
+        "times_observed": 0,
+        "problem": summary.get("problem"),
+    }
+
+
+def _count_observations(points: list[Point], records: list[dict[str, Any]]) -> None:
+    """A run observed its candidate afresh if it reused nothing from that candidate's earlier runs."""
+    makers: dict[str, set[str]] = defaultdict(set)
+    times: dict[str, int] = defaultdict(int)
+    for point, record in zip(points, records):
+        observed = next((node for node in record.get("nodes", ()) if node["link"] == "observe"), None)
+        made_by = observed and observed["facts"].get("first_made_by")
+        if not made_by or point["status"] == Status.RUN_ERROR:
+            continue
+        candidate = point["system_fingerprint"]
+        point["observed_afresh"] = makers[candidate].isdisjoint(made_by)
+        makers[candidate].update(made_by)
+        times[candidate] += point["observed_afresh"]
+        point["times_observed"] = times[candidate]
+
+
+def _scores(bundle: Bundle) -> dict[str, Record]:
+    return {name: bundle.record(name) for name in ("cases", "observe", "measure")}
+
+
+def _traits(bundle: Bundle) -> dict[str, object]:
+    spec = bundle.spec()
+    return {
+        "system": bundle.summary().system_fingerprint,
+        "cases": bundle.record("cases").sha256,
+        "evaluators": spec.criteria,
+        "gate": spec.policy,
+    }
+
+
+def _against(store: Store, before: Bundle, after: Bundle) -> Point:
+    """The paired change in each metric, as `compare` would give it."""
+    pair = Run(store, "history", after.spec().model_copy(update={"slices": ()}), Options(dry=True))
+    compare_with(pair, before.spec().criteria, _scores(before))
+    changes = comparisons(Scores(pair.spec, _scores(after) | pair.given))
+    old, new = _traits(before), _traits(after)
+    return {
+        "previous": before.summary().run_id,
+        "changed": [name for name in new if new[name] != old[name]],
+        "comparisons": Record.of("compare", changes).table(*_CHANGE).to_pylist(),
+    }

@@ -1,0 +1,1 @@
+"""Loading users' code, and tracing what it reads for its fingerprint."""

@@ -1,0 +1,1 @@
+"""Checking bundles: in a sandbox, for consistency, and by computing their results again."""

@@ -1,0 +1,141 @@
+"""A bundle, parsed: what the checks read, and where they leave what they have to say."""
+
+import os
+import re
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from sevenlink import __version__
+from sevenlink.calls.stage import Stage
+from sevenlink.core.values import clip
+from sevenlink.errors import ConfigError, EvidenceError
+from sevenlink.evaluators import AnyEvaluator
+from sevenlink.evaluators.base import Evaluator
+from sevenlink.evidence.bundle import STATEMENT, Bundle
+from sevenlink.evidence.statement import PREDICATE_TYPE, STATEMENT_TYPE
+from sevenlink.records.record import Records
+from sevenlink.records.spec import Metric, Policy, Spec
+from sevenlink.usercode.code import Project
+from sevenlink.verify.differences import difference
+
+SUMMARY, SPEC, POLICY, SUITE, TREND = (f"data/{name}.json" for name in ("summary", "spec", "policy", "suite", "trend"))
+REPORT = "data/report.html"
+
+_BUILD_CPU_S = 30
+
+
+def path_of(record: str) -> str:
+    return f"data/{record}.parquet"
+
+
+class _Part(BaseModel):
+    """Fields that are not named here are let through: a later release may add some."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class StatedNode(_Part):
+    link: str
+    key: str
+    version: int
+    config: dict[str, Any]
+    inputs: dict[str, str]
+    outputs: dict[str, str]
+    facts: dict[str, Any]
+    cached: bool
+
+
+class _Predicate(_Part):
+    run: dict[str, Any]
+    system: dict[str, str | None]
+    nodes: list[StatedNode]
+    seeds: dict[str, int | None]
+    packages: dict[str, str]
+
+
+class _Statement(_Part):
+    subject: list[dict[str, Any]]
+    predicate: _Predicate
+
+
+class StoredSuite(_Part):
+    """The parts of suite.json that bear on the records. Parsing them loads no code and reads no file."""
+
+    name: str
+    system: dict[str, Any]
+    evaluators: tuple[AnyEvaluator, ...]
+    metrics: tuple[Metric, ...] = ()
+    slices: tuple[str, ...] = ()
+    gate: Policy = Field(default_factory=Policy)
+    seed: int = 0
+    replicates: int = 1
+
+
+class Contents:
+    """`allow(seconds, excuse)` limits the CPU time of what follows, until it is called with 0."""
+
+    def __init__(self, bundle: Bundle, allow: Callable[[float, str], None]) -> None:
+        self.bundle, self.allow, self.release = bundle, allow, "a later release"
+        self.recomputed: list[str] = []
+        self.not_recomputed: list[str] = []
+        self.notes: list[str] = []
+        self.other_wording: list[str] = []  # the paths of records
+        head = bundle.statement()
+        self.require(isinstance(head, dict) and head.get("_type") == STATEMENT_TYPE, STATEMENT, "it is no statement")
+        if (kind := head.get("predicateType")) != PREDICATE_TYPE:
+            raise self.unknown(STATEMENT, f"the format {clip(repr(kind), 60)}")
+        statement = bundle.parsed(STATEMENT, _Statement)
+        self.subject, self.predicate = statement.subject, statement.predicate
+        version = self.predicate.packages.get("sevenlink", "")
+        if version != __version__ and re.fullmatch(r"[\w.+]{1,40}", version):
+            self.release = f"Sevenlink {version}, which wrote it"
+        self.nodes = {node.link: node for node in self.predicate.nodes}
+        self.summary = bundle.summary()
+
+    # These are parsed on first use, after the links' versions are known: another version may have another form.
+    @cached_property
+    def spec(self) -> Spec:
+        return self.bundle.spec()
+
+    @cached_property
+    def suite(self) -> StoredSuite | None:
+        return self.bundle.parsed(SUITE, StoredSuite) if SUITE in self.bundle.digests else None
+
+    @cached_property
+    def records(self) -> Records:
+        return self.bundle.records()
+
+    def stage(self, evaluator: Evaluator) -> Stage:
+        """Of a built-in evaluator, which needs nothing of the project."""
+        self.allow(_BUILD_CPU_S, f"setting up {evaluator.criterion} took longer than {_BUILD_CPU_S} s")
+        try:
+            return evaluator.stage(Project(Path(os.devnull)))
+        except ConfigError as error:
+            raise self.wrong(SUITE, error.message) from None
+        finally:
+            self.allow(0, "")
+
+    def unknown(self, path: str, what: str) -> EvidenceError:
+        message = f"Sevenlink {__version__} does not know {what}, so it cannot check this bundle. Use {self.release}."
+        return self.bundle.damaged(path, message, "unknown_version")
+
+    def wrong(self, path: str, what: str) -> EvidenceError:
+        return self.bundle.damaged(path, what, "evidence_differs")
+
+    def require(self, holds: object, path: str, otherwise: str) -> None:
+        if not holds:
+            raise self.wrong(path, otherwise)
+
+    def same(self, path: str, place: str, found: Any, wanted: Any, source: str) -> None:
+        if message := difference(found, wanted, source, place):
+            raise self.wrong(path, message)
+
+    def reworded(self, path: str) -> None:
+        note = f"Some wording in {path} is not what this release would write. Its states, codes and numbers agree."
+        if path not in self.other_wording:
+            self.other_wording.append(path)
+            self.notes.append(note)

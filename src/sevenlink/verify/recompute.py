@@ -1,0 +1,129 @@
+"""Everything that is checked of a bundle's contents. It runs in a process of its own: see sandbox.py."""
+
+from contextlib import suppress
+from typing import Any
+
+from sevenlink.analysis.interventions import DIAGNOSIS_LINKS
+from sevenlink.analysis.links import PURE_LINKS, PureLink
+from sevenlink.core.values import clip, count
+from sevenlink.evidence.bundle import STATEMENT
+from sevenlink.records.record import Record
+from sevenlink.report.page import page
+from sevenlink.verify import consistency
+from sevenlink.verify.contents import REPORT, SPEC, Contents, path_of
+from sevenlink.verify.rescore import MEASURE_VERSION, check_scores
+from sevenlink.vocabulary import Status
+
+# Sentences for people. A later release may word them better, and old bundles must still verify.
+_WORDING = ("note", "message", "text", "details")
+_NAMING = ("rule", "id", "criterion", "measure", "slice")
+_NOUNS = {"infer": "metric", "compare": "comparison", "diagnose": "factor", "decide": "decision"}
+
+
+def check_contents(contents: Contents) -> None:
+    """In an order that blames the file which was changed, where only one was."""
+    summary = contents.summary
+    consistency.check_tags(contents)
+    links = _pure_links(contents)
+    consistency.check_settings(contents)
+    needed = ("cases", "observe", "measure") if links else ("cases", "observe")[: 1 + ("measure" in contents.records)]
+    for name in needed:
+        contents.require(name in contents.records, path_of(name), "the record is absent")
+    if contents.suite and "measure" in contents.nodes:
+        consistency.check_evaluators(contents, contents.suite)
+    if "observe" in contents.records:
+        contents.not_recomputed.append("the system's outputs, with their latency and usage")
+    check_scores(contents)
+    for link in links:
+        _recompute(contents, link)
+    consistency.check_nodes(contents)
+    for link in links:
+        _check_node(contents, link)
+    consistency.check_summary(contents)
+    if "baseline" in contents.records:
+        contents.not_recomputed.append(f"the baseline's scores (from {summary.baseline})")
+    if "validation" in contents.records:
+        contents.not_recomputed.append("the labels and verdicts on which judges were validated")
+    if REPORT in contents.bundle.digests:
+        _check_report(contents)
+    if summary.policy_after_data:
+        contents.notes.append(f"The policy came after the data, which is that of run {summary.parent}.")
+
+
+def _pure_links(contents: Contents) -> tuple[PureLink, ...]:
+    """The links that the run must have gone through, in versions that this release has."""
+    links: tuple[PureLink, ...] = DIAGNOSIS_LINKS if contents.summary.kind == "diagnosis" else PURE_LINKS
+    if (node := contents.nodes.get("measure")) and node.version != MEASURE_VERSION:
+        raise contents.unknown(STATEMENT, f"version {node.version} of the measure link")
+    if contents.summary.status != Status.COMPLETE:
+        for name in (*(link.name for link in PURE_LINKS), "compare", "judges"):
+            contents.require(name not in contents.records, path_of(name), "only a COMPLETE run has this record")
+        return ()
+    for link in links:
+        contents.require(link.name in contents.nodes, STATEMENT, f"the run is COMPLETE, but has no {link.name} node")
+        if (version := contents.nodes[link.name].version) != link.version:
+            raise contents.unknown(STATEMENT, f"version {version} of the {link.name} link")
+    return links
+
+
+def _recompute(contents: Contents, link: PureLink) -> None:
+    """From the stored inputs, which have been checked, so that rounding does not add up along the chain."""
+    made = link.compute(link.config(contents.spec), link.inputs(contents.spec, contents.records))
+    for name, record in made.items():
+        contents.require(name in contents.records, path_of(name), "the record is absent")
+        if record.sha256 != contents.records[name].sha256:
+            _compare(contents, path_of(name), contents.records[name], record)
+        if name in _NOUNS and (rows := len(_claims(record.dicts()))):
+            contents.recomputed.append(count(rows, _NOUNS[name]))
+    if "judges" in made:
+        contents.recomputed.append("the judges' validation")
+    if "recommend" in made and contents.summary.kind != "diagnosis":
+        contents.recomputed.append("the action")
+    outputs = sorted(contents.nodes[link.name].outputs)
+    contents.same(STATEMENT, f"{link.name}'s outputs", outputs, sorted(made), "recomputing gives")
+
+
+def _claims(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Rows without their wording. An assumption is nothing but words."""
+    kept = (row for row in rows if row.get("kind") != "assumption")
+    return [{name: value for name, value in row.items() if name not in _WORDING} for row in kept]
+
+
+def _compare(contents: Contents, path: str, stored: Record, made: Record) -> None:
+    stored_rows, made_rows = stored.dicts(), made.dicts()
+    found, wanted = _claims(stored_rows), _claims(made_rows)
+    for number, (theirs, ours) in enumerate(zip(found, wanted), 1):
+        named = ", ".join(clip(ours[name], 60) for name in _NAMING if ours.get(name))
+        method, own = (str(row.get("method")).partition("@") for row in (theirs, ours))
+        if method[0] == own[0] and method != own:
+            raise contents.unknown(path, f"the method {clip(theirs['method'], 60)}")
+        place = f"row {number}{f' ({named})' if named else ''}"
+        contents.same(path, f"{place}: method", theirs.get("method"), ours.get("method"), "recomputing gives")
+        contents.same(path, place, theirs, ours, "recomputing gives")
+    contents.same(path, "the number of rows", len(found), len(wanted), "recomputing gives")
+    if _words(stored_rows) != _words(made_rows):
+        contents.reworded(path)
+
+
+def _words(rows: list[dict[str, Any]]) -> list[Any]:
+    return [row.get(name) for row in rows for name in (*_WORDING, "factor")]
+
+
+def _check_node(contents: Contents, link: PureLink) -> None:
+    node = contents.nodes[link.name]
+    inputs = {name: record.sha256 for name, record in link.inputs(contents.spec, contents.records).items()}
+    contents.same(STATEMENT, f"{link.name}'s config", node.config, link.config(contents.spec), f"{SPEC} gives")
+    contents.same(STATEMENT, f"{link.name}'s inputs", node.inputs, inputs, "the records give")
+
+
+def _check_report(contents: Contents) -> None:
+    """Another release may draw the page otherwise, so a difference is no failure. But readers must hear of it."""
+    bundle, summary = contents.bundle, contents.summary.model_copy(update={"bundle": None})
+    provenance, trend, drawn = bundle.statement()["predicate"], bundle.document("trend"), None
+    with suppress(AttributeError, LookupError, TypeError, ValueError):  # the provenance and the trend are free in form
+        drawn = page(summary, contents.spec, contents.records, provenance, trend)
+    if drawn == bundle.file(REPORT).read():
+        contents.recomputed.append("the report")
+    else:
+        contents.not_recomputed.append("the report")
+        contents.notes.append(f"Do not rely on {REPORT}: it is not the page that this release draws from the bundle.")

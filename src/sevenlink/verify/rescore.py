@@ -1,0 +1,155 @@
+"""Goes through the observations and scores of a bundle row by row, and scores again what needs no user's code."""
+
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import Any, NamedTuple
+
+from sevenlink.calls.stage import NOT_RUN
+from sevenlink.core import limits
+from sevenlink.core.secrets import MASK
+from sevenlink.core.values import clip
+from sevenlink.evaluators.base import Evaluator
+from sevenlink.records.spec import Criterion
+from sevenlink.verify.contents import SUITE, Contents, path_of
+from sevenlink.vocabulary import Status
+
+MEASURE_VERSION = 1  # whose rows `_Scorer` describes
+
+_ARMS = ("", "control_", "treatment_")  # a diagnosis observes and measures some of its cases twice more
+_SLOW_BYTES = 256 * 1024
+
+
+class _Slot(NamedTuple):
+    case_id: str
+    replicate: int
+    output: str | None
+    stages: str | None
+    error_kind: str | None
+    input: str
+    expected: str | None
+    recorded: str | None
+
+    def __str__(self) -> str:
+        return f"case {clip(self.case_id, 60)!r}" + (f", replicate {self.replicate}" if self.replicate else "")
+
+
+class _Score(NamedTuple):
+    status: str
+    score: float | None
+    passed: bool | None
+    code: str | None
+    reason: str | None = None
+
+
+def check_scores(contents: Contents) -> None:
+    ids = contents.records["cases"].table("case_id")["case_id"]
+    contents.require(len(ids.drop_null().unique()) == len(ids), path_of("cases"), "its case ids are not unique")
+    for arm in _ARMS:
+        if f"{arm}observe" in contents.records:
+            _check_outputs(contents, f"{arm}observe")
+        if f"{arm}measure" in contents.records:
+            _check_measure(contents, f"{arm}observe", f"{arm}measure")
+    if "measure" not in contents.records:
+        return
+    evaluators = _evaluators(contents)
+    for criterion in contents.spec.criteria:
+        if (evaluator := evaluators.get(criterion.name)) and evaluator.recomputable:
+            contents.recomputed.append(f"the scores of {criterion.name} ({criterion.type})")
+        else:
+            origin = "imported" if not evaluator else "a judge" if criterion.judge else "a Python evaluator"
+            contents.not_recomputed.append(f"the scores of {criterion.name} ({origin})")
+
+
+def _evaluators(contents: Contents) -> dict[str, Evaluator]:
+    return {each.criterion: each for each in contents.suite.evaluators} if contents.suite else {}
+
+
+def _slots(contents: Contents, name: str) -> Iterator[_Slot]:
+    """Each observation with its case. Every case has a row for every replicate, in order."""
+    observed, cases = contents.records[name], contents.records["cases"]
+    chosen = None if name == "observe" else set(observed.table("case_id")["case_id"].to_pylist())
+    size = len(cases) if chosen is None else len(chosen)
+    replicates = contents.suite.replicates if contents.suite else max(len(observed) // max(size, 1), 1)
+    contents.same(path_of(name), "the number of rows", len(observed), size * replicates, "its cases make")
+    rows = observed.rows("case_id", "replicate", "output", "stages", "error_kind")
+    for case_id, *case in cases.rows("case_id", "input", "expected", "recorded"):
+        for replicate, row in enumerate(islice(rows, replicates if chosen is None or case_id in chosen else 0)):
+            if row[:2] != (case_id, replicate):
+                contents.same(path_of(name), "the next row", row[:2], (case_id, replicate), "the cases call for")
+            yield _Slot._make((*row, *case))
+    contents.require(next(rows, None) is None, path_of(name), "it has rows of cases that the bundle lacks")
+
+
+def _check_outputs(contents: Contents, name: str) -> None:
+    recorded = contents.suite is not None and "recorded" in contents.suite.system
+    for slot in _slots(contents, name):
+        if (slot.output is None) == (slot.error_kind is None):
+            raise contents.wrong(path_of(name), f"{slot} must have either an output or an error")
+        if recorded and slot.output is not None and slot.output != slot.recorded and MASK not in slot.output:
+            contents.same(path_of(name), f"{slot}: output", slot.output, slot.recorded, "the cases record")
+
+
+def _check_measure(contents: Contents, observed: str, name: str) -> None:
+    path, criteria, evaluators = path_of(name), contents.spec.criteria, _evaluators(contents)
+    size = len(contents.records[observed]) * len(criteria)
+    contents.same(path, "the number of rows", len(contents.records[name]), size, "observations and criteria make")
+    rows = contents.records[name].rows("case_id", "replicate", "criterion", *_Score._fields)
+    for criterion in criteria:
+        contents.require(not evaluators or criterion.name in evaluators, SUITE, f"it lacks {criterion.name}")
+        scorer = _Scorer(contents, evaluators[criterion.name]) if evaluators else None
+        for slot, row in zip(_slots(contents, observed), rows):
+            if row[:3] != (place := (slot.case_id, slot.replicate, criterion.name)):
+                contents.same(path, "the next row", row[:3], place, "the observations call for")
+            found = _Score._make(row[3:])
+            if (wanted := scorer.score(slot, found) if scorer else None) is None:
+                if not _is_coherent(found, criterion, may_exclude=scorer is None):
+                    raise contents.wrong(path, f"{slot}, {criterion.name}: its status, score and verdict do not fit")
+            elif found != wanted:
+                wording = {"reason": wanted.reason or found.reason}
+                rest = [each._asdict() | wording for each in (found, wanted)]
+                contents.same(path, f"{slot}, {criterion.name}", rest[0], rest[1], "scoring again gives")
+                if wording["reason"] != found.reason:
+                    contents.reworded(path)
+
+
+def _is_coherent(found: _Score, criterion: Criterion, *, may_exclude: bool) -> bool:
+    if found.status != "observed":
+        known = found.status == "missing" or (may_exclude and found.status == "excluded")
+        return known and found.score is None and found.passed is None
+    if found.score is None or found.score != found.score:
+        return False
+    return found.passed is None or criterion.range is not None or found.score == found.passed
+
+
+class _Scorer:
+    """What an evaluator's row must hold, written apart from the engine so that each checks the other."""
+
+    def __init__(self, contents: Contents, evaluator: Evaluator) -> None:
+        self.contents, self.evaluator = contents, evaluator
+        self.call: Callable[..., Any] | None = contents.stage(evaluator).call if evaluator.recomputable else None
+        self.stopped = contents.summary.status != Status.COMPLETE
+        self.slow = f"scoring with {evaluator.criterion} took longer than the limit for one output"
+
+    def score(self, slot: _Slot, stored: _Score) -> _Score | None:
+        """None where only the user's code or a judge could tell."""
+        evaluator, expected = self.evaluator, self.evaluator.expected(slot.expected)
+        if expected is None and evaluator.if_no_expected == "exclude":
+            return _Score("excluded", None, None, "no_expected")
+        if slot.output is None:
+            return _Score("missing", None, None, f"system_{slot.error_kind}")
+        given, stages = slot.input if evaluator.reads_input else None, slot.stages if evaluator.reads_stages else None
+        if (job := evaluator.reads(slot.output, expected, given, stages)) is None:
+            worst = (evaluator.bounds or (0.0, 1.0))[evaluator.lower_is_better]
+            return _Score("observed", worst, None if evaluator.bounds else bool(worst), "FIELD_ABSENT")
+        if self.call is None or (self.stopped and stored.code == f"evaluator_{NOT_RUN}"):
+            return None
+        self.contents.allow(limits.RESCORE_CPU_S * (1 + sum(map(len, job)) / _SLOW_BYTES), self.slow)
+        try:
+            answer = self.call(*job)
+        except MemoryError:
+            raise
+        except Exception:  # as in a run, an evaluator that breaks leaves its case missing
+            return _Score("missing", None, None, stored.code)
+        finally:
+            self.contents.allow(0, "")
+        return _Score("observed", answer.score, answer.passed, answer.code, answer.text)

@@ -1,0 +1,105 @@
+"""Verifies bundles. Their files are copied and hashed here, and parsed only in processes that have limits."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from queue import LifoQueue
+from typing import Self
+
+from sevenlink.core import limits
+from sevenlink.errors import EvidenceError
+from sevenlink.evidence.bundle import Bundle
+from sevenlink.evidence.signing import public_keys, public_pem
+from sevenlink.verify.verification import Verification
+
+_PROCESSES = min(os.cpu_count() or 1, 4)
+# -P keeps the working directory, which may be the user's project or the bundle itself, off the import path.
+_COMMAND = (sys.executable, "-P", "-m", "sevenlink.verify.worker")
+# Thread pools and Arrow's own allocator reserve memory that they never use, and that would count against the limit.
+_FRUGAL = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "ARROW_DEFAULT_MEMORY_POOL": "system"}
+
+
+class _Worker:
+    """A process that starts when it is first needed, and again if a bundle has ended it."""
+
+    def __init__(self) -> None:
+        self._process: subprocess.Popen[bytes] | None = None
+        self._retired = False
+
+    def ask(self, request: dict[str, object]) -> Verification | int:
+        """The answer, or the process's exit status."""
+        if self._retired:
+            return 0
+        if self._process is None:
+            errors = None if os.environ.get("SEVENLINK_DEBUG") else subprocess.DEVNULL
+            self._process = subprocess.Popen(
+                _COMMAND, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors, env=os.environ | _FRUGAL
+            )
+        process = self._process
+        assert process.stdin and process.stdout
+        with suppress(OSError):
+            process.stdin.write(json.dumps(request).encode() + b"\n")
+            process.stdin.flush()
+        if answer := process.stdout.readline():
+            return Verification.model_validate(json.loads(answer))
+        self._process = None
+        process.communicate()
+        return process.returncode
+
+    def retire(self) -> None:
+        self._retired = True
+        if process := self._process:
+            process.kill()
+            process.wait()
+
+
+class Sandbox:
+    """Any number of threads may call `examine`. With `keys` (paths or PEM text), one of them must have signed."""
+
+    def __init__(self, keys: Sequence[str] | None = None) -> None:
+        self.keys = public_keys(keys)
+        self._workers, self._idle = [_Worker() for _ in range(_PROCESSES)], LifoQueue[_Worker]()
+        for worker in self._workers:
+            self._idle.put(worker)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for worker in self._workers:
+            worker.retire()
+
+    def examine(self, bundle: Bundle) -> Verification:
+        url = bundle.folder.url()
+        try:
+            bundle.check()
+            return self._contents(bundle).but(bundle=url, bundle_sha256=bundle.sha256)
+        except EvidenceError as error:
+            return Verification(bundle=url).failed(error)
+
+    def _contents(self, bundle: Bundle) -> Verification:
+        worker = self._idle.get()
+        try:
+            with tempfile.TemporaryDirectory(prefix="sevenlink-") as folder:
+                Path(folder, "data").mkdir()
+                for name in bundle.digests:
+                    with Path(folder, name).open("wb") as copy:
+                        shutil.copyfileobj(bundle.file(name).open(), copy)
+                answer = worker.ask({"folder": folder, "keys": [public_pem(key) for key in self.keys]})
+        except OSError as error:  # the auditor's machine is at fault, not the bundle
+            raise bundle.damaged("", f"it could not be checked here: {error}", "crashed") from None
+        finally:
+            self._idle.put(worker)
+        if isinstance(answer, Verification):
+            place = Path(folder).as_posix()
+            return answer.but(message=answer.message and answer.message.replace(place, bundle.folder.url(), 1))
+        if sys.platform != "win32" and answer == -signal.SIGPROF:
+            raise bundle.damaged("", f"checking it takes more than {limits.VERIFY_CPU_S} s of CPU time", "over_limit")
+        raise bundle.damaged("", f"the check ended with status {answer}; SEVENLINK_DEBUG=1 shows why", "crashed")

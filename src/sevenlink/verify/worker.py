@@ -1,0 +1,96 @@
+"""The process in which bundles are parsed and recomputed, within limits. One line in, one line out, per bundle."""
+
+import json
+import os
+import signal
+import sys
+import traceback
+
+from sevenlink.core import limits
+from sevenlink.core.values import clip, storable
+from sevenlink.errors import EvidenceError
+from sevenlink.evidence.bundle import Bundle
+from sevenlink.evidence.signing import Keys, public_keys, standing
+from sevenlink.verify.contents import SUITE, Contents
+from sevenlink.verify.recompute import check_contents
+from sevenlink.verify.verification import Verification
+
+
+class _Overrun(BaseException):
+    """Not an Exception, so that no evaluator takes it for an error of its own."""
+
+
+class _Allowance:
+    """Interrupts a step that uses more CPU time than it was given. A match of a regular expression gives way too."""
+
+    def __init__(self) -> None:
+        self.excuse = ""
+        if sys.platform != "win32":
+            signal.signal(signal.SIGVTALRM, self._interrupt)
+
+    def _interrupt(self, *_: object) -> None:
+        raise _Overrun(self.excuse)
+
+    def __call__(self, seconds: float, excuse: str) -> None:
+        self.excuse = excuse or self.excuse
+        if sys.platform != "win32":
+            signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
+
+
+def _set_limits() -> None:
+    if sys.platform == "win32":
+        return
+    import resource
+
+    signal.setitimer(signal.ITIMER_PROF, limits.VERIFY_CPU_S)  # its signal ends the process, whatever that is doing
+    _, hard = resource.getrlimit(resource.RLIMIT_DATA)
+    if hard == resource.RLIM_INFINITY or hard > limits.VERIFY_MEMORY_BYTES:
+        resource.setrlimit(resource.RLIMIT_DATA, (limits.VERIFY_MEMORY_BYTES, hard))
+
+
+def _examine(bundle: Bundle, keys: Keys, allow: _Allowance) -> Verification:
+    """The signature comes first, so that nothing of a stranger's is parsed where a key is asked for."""
+    key_id = bundle.signer(keys)
+    contents = Contents(bundle, allow)
+    check_contents(contents)
+    about = {"run_id", "suite", "kind", "started_at", "status", "action"}
+    return Verification(
+        **contents.summary.model_dump(mode="json", include=about),
+        signature=standing(key_id, keys),
+        key_id=key_id,
+        recomputed=contents.recomputed,
+        not_recomputed=contents.not_recomputed,
+        notes=contents.notes,
+    )
+
+
+def _explain(bundle: Bundle, error: BaseException) -> EvidenceError:
+    if isinstance(error, EvidenceError):
+        return error
+    if isinstance(error, _Overrun):
+        return bundle.damaged(SUITE, str(error), "over_limit")
+    if isinstance(error, MemoryError):
+        most = limits.VERIFY_MEMORY_BYTES // limits.MB
+        return bundle.damaged("", f"checking it needs more memory than the limit of {most:,} MB", "over_limit")
+    if os.environ.get("SEVENLINK_DEBUG"):
+        traceback.print_exception(error)
+    return bundle.damaged("", f"its contents cannot be recomputed: {type(error).__name__}: {clip(str(error), 200)}")
+
+
+def main() -> None:
+    allow = _Allowance()
+    for line in sys.stdin:
+        request = json.loads(line)
+        bundle = Bundle(request["folder"])
+        _set_limits()
+        try:
+            outcome = _examine(bundle, public_keys(request["keys"]), allow)
+        except (Exception, _Overrun) as error:  # whatever a bundle holds, the answer is a finding
+            allow(0, "")
+            finding = _explain(bundle, error)
+            outcome = Verification().failed(EvidenceError(finding.reason, storable(finding.message)))
+        print(json.dumps(outcome.model_dump()), flush=True)
+
+
+if __name__ == "__main__":
+    main()
