@@ -7,7 +7,7 @@ export PREFECT_SERVER_ANALYTICS_ENABLED := false
 # Bytecode is compiled on first use, not on installing, so Python must be allowed to keep it.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-live check benchmark faults
+.PHONY: demo test test-quick test-live check benchmark faults
 
 demo: .venv/.base
 	$(BIN)/sevenlink run suites/support
@@ -15,9 +15,13 @@ demo: .venv/.base
 test: .venv/.dev
 	$(BIN)/pytest -n 3 --dist worksteal
 
+# All but tests/e2e, which starts real processes and servers.
+test-quick: .venv/.dev
+	$(BIN)/pytest -n 2 --dist worksteal --ignore tests/e2e
+
 # A chat system and a judge against a real model server on loopback. It downloads PyTorch and a small model.
 test-live: .venv/.dev .tools/live/.installed
-	$(BIN)/pytest -s tests/live.py
+	$(BIN)/pytest -s tests/e2e/live.py
 
 .tools/live/.installed:
 	$(PYTHON) -m venv .tools/live
@@ -38,7 +42,7 @@ benchmark: .venv/.dev
 	$(BIN)/python benchmarks/speed.py
 
 faults: .venv/.dev
-	SEVENLINK_FAULTS=200 SEVENLINK_REQUIRE_SERVICES=1 $(BIN)/pytest -n 3 tests/test_faults.py
+	SEVENLINK_FAULTS=200 SEVENLINK_REQUIRE_SERVICES=1 $(BIN)/pytest -n 3 tests/e2e/test_faults.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

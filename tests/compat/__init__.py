@@ -1,0 +1,1 @@
+"""What earlier releases offered and stored, which must keep working."""

@@ -1,0 +1,1 @@
+"""Real processes, servers and a browser."""

@@ -1,0 +1,63 @@
+"""The docs' walk-throughs run as they are written, and their links lead somewhere.
+
+In a `console` block, a line that starts with `$ ` is a command. It must exit 0, unless it ends with `# exits N`.
+The `python` blocks of docs/python.md are a program. Each page starts in an empty folder.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support.projects import ROOT
+
+from sevenlink.cli import parser
+
+PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+
+
+def blocks(name, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", PAGES[name].read_text("utf-8"), re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.parametrize("name", [name for name in PAGES if blocks(name, "console")])
+def test_a_walk_through_runs(name, tmp_path):
+    script = ""
+    for command in re.findall(r"^\$ ((?:.*\\\n)*.*)", "".join(blocks(name, "console")), re.MULTILINE):
+        expected = re.search(r"# exits (\d)", command)
+        script += f"{command}\n[ $? = {expected[1] if expected else 0} ] || exit 99\n"
+    if "jq " in script and not shutil.which("jq") and os.environ.get("SEVENLINK_REQUIRE_SERVICES") != "1":
+        pytest.skip("needs jq")
+    env = os.environ | {"SEVENLINK_DIRECT": "1", "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    result = subprocess.run(["bash", "-xc", script], cwd=tmp_path, env=env, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout[-2000:] + result.stderr[-2000:]
+
+
+def test_the_python_page_runs(tmp_path):
+    program = "\n".join(blocks("python.md", "python")) + "\ntest_the_router_can_ship()"
+    result = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_links_and_flags_exist(name):
+    text = PAGES[name].read_text("utf-8")
+    for target, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)(?:#([^)]*))?\)", text):
+        path = PAGES[name].parent / target if target else PAGES[name]
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+    for words, rest in re.findall(r"(?:^|[`$] ?)sevenlink ([a-z]+(?: [a-z]+\b)?)([^`\n|#]*)", text, re.MULTILINE):
+        known = flags(parser(), words.split())
+        assert set(re.findall(r"(?<!\S)--[a-z-]+", rest)) <= known, f"sevenlink {words}{rest}"
+
+
+def flags(command, words):
+    for action in command._actions:
+        if isinstance(action.choices, dict) and words:
+            return flags(action.choices[words[0]], words[1:])
+    return set(command._option_string_actions)

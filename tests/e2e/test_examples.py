@@ -1,0 +1,57 @@
+"""The example suites, as a user runs them."""
+
+import subprocess
+import sys
+
+import pytest
+from support.projects import ROOT
+from support.services import background, free_ports, until
+
+
+def test_init_writes_a_suite_that_passes_and_overwrites_nothing(project):
+    assert project.cli("init", "new").code == 0
+    assert project.cli("run", "new/suite.yaml", "--direct").code == 0
+    project.write("new/app.py", "mine")
+    assert project.cli("init", "new").code == 2
+    assert (project.folder / "new" / "app.py").read_text() == "mine"
+
+
+def test_the_schema_accepts_every_example_and_refuses_a_typo(project):
+    import jsonschema
+    from ruamel.yaml import YAML
+
+    validator = jsonschema.Draft202012Validator(project.cli("schema", "--json").data)
+    suites = [YAML(typ="safe").load(path) for path in ROOT.glob("suites/*/suite.yaml")]
+    assert [list(validator.iter_errors(suite)) for suite in suites] == [[]] * len(suites)
+    assert not validator.is_valid(suites[0] | {"replicats": 2})
+
+
+def test_the_flaky_service_sends_you_to_your_infrastructure(project):
+    import httpx
+
+    (port,) = free_ports(1)
+    url, example = f"http://127.0.0.1:{port}", ROOT / "suites" / "support-http"
+    with background([sys.executable, "-B", example / "service.py", port], project.folder / "service.log"):
+        until(lambda: httpx.post(url, json="hello"), "the service")
+        result = project.cli("run", example, "--direct", "--json", env={"SUPPORT_URL": url})
+    assert (result.code, result.data["status"]) == (3, "COMPLETE")
+    assert 10 <= result.data["metrics"][0]["missing"] <= 18
+    assert result.data["recommendation"][0]["focus"] == "infrastructure"
+
+
+@pytest.mark.parametrize(
+    ("system", "correct"),
+    [("6b_finetuning", 286), ("6b_verification", 515), ("175b_finetuning", 458), ("175b_verification", 742)],
+)
+def test_gsm8k_gives_the_published_counts(project, public_data, system, correct):
+    result = project.cli("run", ROOT / "suites" / "gsm8k", "--direct", "--json", env={"GSM8K_SYSTEM": system})
+    (metric,) = result.data["metrics"]
+    assert (metric["estimate"], metric["observed"]) == (pytest.approx(correct / 1319), 1319)
+    if correct == 742:
+        assert (metric["lower"], metric["upper"]) == pytest.approx((0.535282, 0.589533), abs=1e-6)
+
+
+def test_banking77_runs_through_prefect_to_a_bundle(project, public_data):
+    result = project.cli("run", ROOT / "suites" / "banking77", "--json")
+    assert (result.code, result.data["metrics"][0]["observed"]) == (0, 3080)
+    subprocess.run(["sha256sum", "--quiet", "-c", "manifest-sha256.txt"], cwd=result.data["bundle"], check=True)

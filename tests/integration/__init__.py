@@ -1,0 +1,1 @@
+"""Whole commands and the Python API, in the process of the tests."""

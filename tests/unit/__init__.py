@@ -1,0 +1,1 @@
+"""One module at a time, with no suite and no store."""

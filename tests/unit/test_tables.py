@@ -1,0 +1,224 @@
+import datetime
+import io
+import json
+import zipfile
+from decimal import Decimal
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support.spreadsheets import parquet, workbook
+
+from sevenlink.core import limits
+from sevenlink.errors import ConfigError
+from sevenlink.readers.files import decode
+from sevenlink.readers.tables import read_table
+
+WANTED = ["id", "input", "expected", "group_id"]
+CLEAN = 'id,input,expected\n007,"Café, s’il vous plaît",NA\nb,"two\nlines",no\nc,5 € each,1e3\n'
+ROWS = [
+    {"id": "007", "input": "Café, s’il vous plaît", "expected": "NA"},
+    {"id": "b", "input": "two\nlines", "expected": "no"},
+    {"id": "c", "input": "5 € each", "expected": "1e3"},
+]
+JSONL = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)
+
+
+def table(data, name="t.csv", **settings):
+    return read_table(io.BytesIO(data.encode() if isinstance(data, str) else data), name, wanted=WANTED, **settings)
+
+
+def rows(data, name="t.csv", **settings):
+    return [row for _, row in table(data, name, **settings).rows]
+
+
+def delimited(mark):
+    return CLEAN.replace(",", mark).replace(f"Café{mark}", "Café,")
+
+
+SAVED = {
+    "clean": CLEAN,
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "semicolons": delimited(";"),
+    "tabs": delimited("\t"),
+    "title": "Cases, March\n\n" + delimited(";"),
+    "sep line": "sep=;\n" + delimited(";"),
+    "empty rows": CLEAN.replace("NA\n", "NA\n\n  \n") + ",,\n,,\n",
+    "header": CLEAN.replace("id,input,expected", " ID ,Input ,EXPECTED"),
+    "spaces": CLEAN.replace(',"', ', "').replace(",NA", ", NA "),
+    "trailing delimiter": CLEAN.replace("expected", "expected,").replace("NA", "NA,"),
+}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("form", SAVED)
+def test_a_csv_as_people_save_it_reads_like_a_clean_one(form, encoding):
+    read = table(SAVED[form].encode(encoding), "T.CSV")
+    assert [row for _, row in read.rows] == ROWS
+    assert not read.typed
+    assert any("Windows-1252" in warning for warning in read.warnings) == (encoding == "cp1252")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("name", ["t.json", "t.jsonl"])
+@pytest.mark.parametrize(
+    "text",
+    [JSONL, JSONL.replace("\n", "\r\n \r\n").replace('"id"', '"ID "'), json.dumps(ROWS, indent=1, ensure_ascii=False)],
+    ids=["lines", "untidy", "array"],
+)
+def test_json_reads_as_lines_or_as_an_array(text, name, encoding):
+    assert rows(text.encode(encoding), name) == ROWS
+
+
+@settings(derandomize=True, max_examples=150, deadline=None, database=None)
+@given(
+    st.text(st.characters(codec="utf-8", exclude_characters="\r\ufeff")),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+)
+def test_unicode_text_is_never_misread(text, encoding):
+    assert decode(text.encode(encoding), "suite.yaml") == (text, [])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("offset", [65535, 200_000])
+def test_the_first_accent_may_come_late_in_a_file(encoding, offset):
+    text = "a" * offset + "é" * 50_000
+    assert decode(text.encode(encoding), "t")[0] == text
+
+
+def test_settings_override_what_is_detected():
+    assert rows("id:input\n1:Привет\n".encode("cp1251"), encoding="cp1251", delimiter=":") == [
+        {"id": "1", "input": "Привет"}
+    ]
+
+
+def test_row_numbers_are_those_that_an_editor_shows():
+    assert [number for number, _ in table("Title\n\n" + CLEAN).rows] == [4, 5, 7]
+
+
+def test_an_exact_header_wins_over_a_loose_one():
+    assert rows("Input,input,Group ID\na,b,c\n") == [{"Input": "a", "input": "b", "group_id": "c"}]
+
+
+@pytest.mark.parametrize(
+    ("text", "note"), [("Title\nid,input\n1,a\n", "row 2 as the header"), ("id,input\n1\n", "row 2: fewer cells")]
+)
+def test_a_guess_comes_with_a_warning(text, note):
+    read = table(text)
+    assert len(list(read.rows)) == 1
+    assert note in read.warnings[0]
+
+
+def test_a_workbook_gives_the_text_that_it_shows():
+    cells = [
+        [],
+        [None, "Cases"],
+        [None, "ID", "Input", "Expected"],
+        [None, 7, datetime.date(2024, 2, 1), True],
+        [],
+        [None, "007", 0.1 + 0.2],
+    ]
+    data = workbook(Notes=[["Read me"]], Cases=cells)
+    assert list(table(data, "t.xlsx").rows) == [
+        (4, {"id": "7", "input": "2024-02-01", "expected": "TRUE"}),
+        (6, {"id": "007", "input": "0.3", "expected": ""}),
+    ]
+
+
+def test_a_cell_that_is_merged_downwards_stands_in_each_of_its_rows():
+    cells = [["id", "group_id"], [], ["a", "x"], ["b"], [], ["c"], ["d"], ["e", "y"], ["f"]]
+    data = workbook(merged=["A1:A2", "B3:B6", "B8:B20"], Cases=cells)
+    assert [row["group_id"] for row in rows(data, "t.xlsx")] == ["x", "x", "x", "", "y", "y"]
+
+
+def test_a_number_in_a_sheet_keeps_its_percent_sign():
+    data = workbook(formats={"A2": "0%", "A3": "0.0%", "A4": '0"%"'}, Cases=[["input"], [0.295], [1], [50]])
+    assert [row["input"] for row in rows(data, "t.xlsx")] == ["29.5%", "100%", "50"]
+
+
+def test_two_likely_sheets_get_a_warning_and_a_setting():
+    data = workbook(Old=[["id"], ["a"]], New=[["id"], ["b"]])
+    read = table(data, "t.xlsx")
+    assert [row for _, row in read.rows] == [{"id": "a"}]
+    assert "'New'" in read.warnings[0]
+    assert rows(data, "t.xlsx", sheet="New") == [{"id": "b"}]
+
+
+def test_a_formula_with_no_saved_value_is_refused():
+    with pytest.raises(ConfigError, match="formula in B2 has no saved value"):
+        rows(workbook(Cases=[["id", "input"], ["a", "=1<2"]]), "t.xlsx")
+
+
+def test_parquet_values_become_json_values():
+    data = parquet(
+        {
+            "ID": ["007"],
+            "day": [datetime.date(2024, 2, 1)],
+            "x": [float("nan")],
+            "d": [Decimal("1.50")],
+            "s": [{"a": [1]}],
+        }
+    )
+    assert rows(data, "t.parquet") == [{"id": "007", "day": "2024-02-01", "x": None, "d": "1.50", "s": {"a": [1]}}]
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "message"),
+    [
+        ("t.csv", "id,input\n1,a\n2,b, c\n", "row 3: more cells"),
+        ("t.csv", 'id,input\n1,"a\n2,b\n', "row 2: broken quoting"),
+        ("t.csv", "id,Input,INPUT\n1,a,b\n", "two columns are named 'input'"),
+        ("t.csv", "id,score\n1,1\nTotal,1\n", "row 3: this looks like a row of totals"),
+        ("t.csv", "id,score\n1,1\nAverage,3\nStdev,1.45\n", "row 4: this looks like a row of totals"),
+        ("t.csv", "id,score\n1,1\nPass rate,75%\n", "row of totals"),
+        ("t.csv", "id;score\n1;1\nMittelwert;0,75\n", "row of totals"),
+        ("t.csv", "```csv\nid\n1\n```\n", "code fence"),
+        ("t.csv", "id,input\n1,a\n".encode("utf-16-le"), "set `encoding`"),
+        ("t.csv", b"id\n\x81\x8d\n", "set `encoding`"),
+        ("t.jsonl", '{"id": 1}\n{"id": 2,}\n', "line 2: not valid JSON"),
+        ("t.jsonl", '{"id": 1}\n"text"\n', "row 2: expected an object"),
+        ("t.jsonl", '{"id": ' + "[" * 100 + "]" * 100 + "}", "line 1: nested over the limit"),
+        ("t.json", "[" * 100_000, "nested over the limit"),
+        ("t.xlsx", "id,input\n", "cannot be read as a workbook"),
+        ("t.parquet", "id,input\n", "cannot be read as Parquet"),
+        ("t.xls", "", "unknown format"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_bad_input_is_named(name, data, message):
+    with pytest.raises(ConfigError, match=message) as caught:
+        rows(data, name)
+    assert str(caught.value).startswith(name)
+
+
+@pytest.mark.parametrize(
+    ("name", "write"),
+    [
+        ("t.jsonl", lambda text: json.dumps({"input": text})),
+        ("t.json", lambda text: json.dumps([{"input": text}])),
+        ("t.csv", lambda text: f"input\n{text}\n"),
+        ("t.csv", lambda text: f'input\n"{text[::2]}\n{text[1::2]}"\n'),
+        ("t.parquet", lambda text: parquet({"input": [text]})),
+    ],
+)
+def test_a_row_is_read_up_to_the_limit_and_refused_past_it(name, write):
+    assert len(rows(write("a" * (limits.CASE_BYTES - 1000)), name)) == 1
+    with pytest.raises(ConfigError, match="over the limit of 8 MB"):
+        rows(write("a" * (limits.CASE_BYTES + 1000)), name)
+
+
+def test_an_archive_past_the_limit_is_refused_before_it_is_unpacked():
+    with zipfile.ZipFile(out := io.BytesIO(), "w") as archive:
+        archive.writestr("xl/sharedStrings.xml", "")
+        archive.filelist[0].file_size = limits.UNPACKED_BYTES + 1
+    with pytest.raises(ConfigError, match="unpacked archive is over the limit"):
+        rows(out.getvalue(), "t.xlsx")
+
+
+def test_rows_are_streamed_and_the_file_stays_open():
+    file = io.BytesIO(JSONL.encode() * 10_000)
+    read = read_table(file, "t.jsonl")
+    assert next(read.rows) == (1, ROWS[0])
+    del read
+    assert file.tell() < 100_000
