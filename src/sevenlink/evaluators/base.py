@@ -1,16 +1,20 @@
 """What every evaluator shares."""
 
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, ClassVar, Literal, Self
+
+from pydantic import Field
 
 from sevenlink.calls.stage import Answer, Args, Stage
 from sevenlink.core.model import Name
 from sevenlink.core.values import ABSENT, as_text, clip, dumps, loads, lookup, storable
 from sevenlink.records.spec import Criterion, Weighting
+from sevenlink.records.where import Where
 from sevenlink.usercode.code import Project
 
 # These settings change how scores are summed up, but no score.
-_NOT_SCORING = {"criterion", "if_no_expected", "weight", "max_group_size", "lower_is_better", "pass_at"}
+_NOT_SCORING = {"criterion", "where", "if_no_expected", "weight", "max_group_size", "lower_is_better", "pass_at"}
 
 PASSED = Answer(None, 1.0, True)
 
@@ -56,12 +60,23 @@ class Evaluator(Weighting):
     expected_field: str | None = None
     if_no_expected: Literal["error", "exclude"] = "error"
     """With `exclude`, cases that have no expected value are not eligible for this criterion."""
+    where: Where = Field(default_factory=dict)
+    """Only cases with these values in their metadata, input or expected value are eligible."""
     pass_at: float | None = None
     """For a score on a range, the mark at which a case counts as passed. The default is the best score."""
 
     @property
     def needs_expected(self) -> bool:
         return not self.expected_optional or bool({"expected_field", "if_no_expected"} & self.model_fields_set)
+
+    @property
+    def parts_read(self) -> tuple[str, ...]:
+        """The names in `reading.PARTS` that it needs, besides output and expected."""
+        return tuple(name for name, on in (("input", self.reads_input), ("stages", self.reads_stages)) if on)
+
+    def slip(self, jobs: Iterator[Args]) -> str | None:
+        """A warning, if a slip in the suite would explain the scores of these calls."""
+        return None
 
     @property
     def bounds(self) -> tuple[float, float] | None:
@@ -84,6 +99,10 @@ class Evaluator(Weighting):
             "evaluator version": self.version
         }
 
+    def selection(self) -> dict[str, Any]:
+        """What the measure link's key needs of `where`, which changes who is eligible but no score."""
+        return self.model_dump(mode="json", include={"where"}, exclude_defaults=True)
+
     def stage(self, project: Project) -> Stage:
         """The stage's call takes what `reads` gives."""
         score = self.score
@@ -105,5 +124,5 @@ class Evaluator(Weighting):
         return output, expected or "null", input_json or "null", stages or "null"
 
     def describe(self, fingerprint: str) -> Criterion:
-        shared = {name: getattr(self, name) for name in ("type", "pass_at", *Weighting.model_fields)}
+        shared = {name: getattr(self, name) for name in ("type", "pass_at", "where", *Weighting.model_fields)}
         return Criterion(name=self.criterion, range=self.bounds, judge=self.judge, fingerprint=fingerprint, **shared)

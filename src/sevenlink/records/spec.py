@@ -7,6 +7,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from sevenlink.core.model import Model, Name, Range
 from sevenlink.errors import ConfigError, nearest
+from sevenlink.records.where import Where
 from sevenlink.vocabulary import State
 
 USAGE_SOURCES = ("latency_ms", "tokens", "input_tokens", "output_tokens", "cost", "judge_tokens", "judge_cost")
@@ -38,6 +39,7 @@ class Criterion(Weighting):
     pass_at: float | None = None
     judge: bool = False
     fingerprint: str = ""
+    where: Where = Field(default_factory=dict)
 
 
 class Metric(Weighting):

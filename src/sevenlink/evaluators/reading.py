@@ -1,0 +1,89 @@
+"""The one walk over cases and observations that gives an evaluator what it reads."""
+
+from collections.abc import Iterator
+from itertools import chain, repeat
+from typing import NamedTuple
+
+from sevenlink.calls.stage import Args
+from sevenlink.evaluators.base import Evaluator
+from sevenlink.records.record import Records
+from sevenlink.records.where import matching, show_where
+
+CALLED, EXCLUDED, UNOBSERVED, ABSENT, NOT_SELECTED = range(5)
+"""What became of an observation: it is scored, its case has no expected value, the system gave no output,
+the output lacks the evaluator's `field`, or the case is outside the evaluator's `where`."""
+
+FIELD_ABSENT = "FIELD_ABSENT"
+
+PARTS = {
+    "output": ("observe", "output"),
+    "expected": ("cases", "expected"),
+    "input": ("cases", "input"),
+    "stages": ("observe", "stages"),
+    "metadata": ("cases", "metadata"),
+}
+"""The record and column of each part. A record other than `cases` has a row per observation.
+
+The first four are the arguments of `Evaluator.reads`. A further part follows what that gives, and only for an
+evaluator that names it in `parts_read`, so that a new part changes no case key that exists.
+"""
+_FIRST = ("output", "expected", "input", "stages")
+
+
+class Uncalled(NamedTuple):
+    """The measure row of an observation for which the evaluator is not called."""
+
+    status: str
+    score: float | None
+    passed: bool | None
+    code: str | None
+    reason: str | None
+
+
+def jobs(evaluator: Evaluator, records: Records, outcomes: bytearray) -> Iterator[Args | None]:
+    """Per observation, all that its score depends on, or None; `outcomes` is told which, and why."""
+    size, reads = len(records["observe"]), {"output", "expected", *evaluator.parts_read}
+    replicates = size // max(len(records["cases"]), 1)
+
+    def per_observation(per_case: Iterator[object]) -> Iterator[object]:
+        return per_case if replicates == 1 else chain.from_iterable(repeat(each, replicates) for each in per_case)
+
+    def column(part: str) -> Iterator[str | None]:
+        record, name = PARTS[part]
+        if part not in reads or record not in records:
+            return repeat(None, size)
+        values = chain.from_iterable(batch[name].to_pylist() for batch in records[record].batches(name))
+        return per_observation(values) if record == "cases" else values  # type: ignore[return-value]
+
+    further = [column(part) for part in PARTS if part in reads and part not in _FIRST]
+    selected = per_observation(matching(evaluator.where, records["cases"]))
+    excludes = evaluator.if_no_expected == "exclude"
+    for is_selected, output, whole_expected, given, stages, *more in zip(selected, *map(column, _FIRST), *further):
+        job = None
+        if not is_selected:
+            outcomes.append(NOT_SELECTED)
+        elif (expected := evaluator.expected(whole_expected)) is None and excludes:
+            outcomes.append(EXCLUDED)
+        elif output is None:
+            outcomes.append(UNOBSERVED)
+        else:
+            job = evaluator.reads(output, expected, given, stages)
+            outcomes.append(CALLED if job else ABSENT)
+        yield (*job, *(part or "null" for part in more)) if job and more else job
+
+
+def eligible(outcomes: bytearray) -> int:
+    return len(outcomes) - outcomes.count(EXCLUDED) - outcomes.count(NOT_SELECTED)
+
+
+def uncalled(evaluator: Evaluator, outcome: int, error_kind: str | None = None, error: str | None = None) -> Uncalled:
+    """`error_kind` and `error` are the observation's."""
+    if outcome == UNOBSERVED:
+        return Uncalled("missing", None, None, f"system_{error_kind}", error)
+    if outcome == EXCLUDED:
+        return Uncalled("excluded", None, None, "no_expected", "the case has no expected value")
+    if outcome == NOT_SELECTED:
+        return Uncalled("excluded", None, None, "where", f"only for cases where {show_where(evaluator.where)}")
+    worst = (evaluator.bounds or (0.0, 1.0))[evaluator.lower_is_better]
+    passed = None if evaluator.bounds else bool(worst)
+    return Uncalled("observed", worst, passed, FIELD_ABSENT, f"the output has no field {evaluator.field!r}")

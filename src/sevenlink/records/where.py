@@ -1,0 +1,129 @@
+"""`where`: the cases that an evaluator or a rule is limited to. It never looks at an output."""
+
+import re
+from collections.abc import Callable, Iterator
+from datetime import date
+from functools import lru_cache
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator
+
+from sevenlink.core.values import ABSENT, as_text, clip, loads, lookup
+from sevenlink.errors import ConfigError, nearest
+from sevenlink.records.record import Record
+
+_COLUMNS = ("metadata", "input", "expected")
+_NUMBER = re.compile(r"[+-]?(\d{1,400}(\.\d*)?|\.\d+)(e[+-]?\d{1,3})?", re.ASCII)
+
+Value = bool | int | float | str | None
+
+
+def _split(path: str) -> tuple[str, str]:
+    """The column of the cases record, and the path in its value."""
+    column = re.split(r"[.\[]", path)[0]
+    return column, path.removeprefix(column).removeprefix(".")
+
+
+def _as_lists(where: Any) -> Any:
+    if not isinstance(where, dict):
+        raise ValueError("write `where` as {PATH: VALUE} or {PATH: [VALUES]}, such as {metadata.topic: billing}")
+    lists = {path: values if isinstance(values, list | tuple) else [values] for path, values in where.items()}
+    for path, values in lists.items():
+        if not values or any(isinstance(value, dict | list | tuple) for value in values):
+            raise ValueError(f"{path} takes a value or a list of values; write a nested path with dots")
+    return {path: [v.isoformat() if isinstance(v, date) else v for v in values] for path, values in lists.items()}
+
+
+def _checked(where: dict[str, tuple[Value, ...]]) -> dict[str, tuple[Value, ...]]:
+    for path in where:
+        if (column := _split(path)[0]) == "output":
+            raise ValueError("`where` cannot look at the output, or a failing system could leave its own cases out")
+        if column not in _COLUMNS:
+            raise ValueError(f"`where` takes paths in metadata, input or expected; perhaps metadata.{path}")
+    return dict(sorted(where.items()))
+
+
+Where = Annotated[
+    dict[str, tuple[Value, ...]],
+    BeforeValidator(_as_lists, json_schema_input_type=dict[str, Value | list[Value]]),
+    AfterValidator(_checked),
+]
+
+
+def show_where(where: Where) -> str:
+    return " and ".join(
+        f"{path} is {' or '.join(clip(as_text(value), 60) for value in values)}" for path, values in where.items()
+    )
+
+
+def _text(value: Any) -> str:
+    return "" if value is ABSENT or value is None else as_text(value).strip().casefold()
+
+
+def _number(text: str) -> float | None:
+    if not _NUMBER.fullmatch(text):
+        return None
+    return int(text) if text.lstrip("+-").isdecimal() else float(text)
+
+
+def _is_one_of(values: tuple[Value, ...]) -> Callable[[Any], bool]:
+    """A table's cells are text, so 7 is also "7" and "7.0". Two texts are compared as text: "1.10" is not "1.1"."""
+    texts = {_text(value) for value in values}
+    numbers = {value for value in values if type(value) in (int, float)}
+    any_numbers = {_number(text) for text in texts} - {None}
+
+    def is_one(found: Any) -> bool:
+        if isinstance(found, list):
+            return any(map(is_one, found or [None]))
+        if type(found) in (int, float):
+            return found in any_numbers
+        text = _text(found)
+        return text in texts or (bool(numbers) and _number(text) in numbers)
+
+    return is_one
+
+
+def case_filter(where: Where) -> tuple[tuple[str, ...], Callable[..., bool]]:
+    """The columns of the cases record that are needed, and a function of them that says if a case matches."""
+    columns = tuple(dict.fromkeys(_split(path)[0] for path in where))
+    tests = [(columns.index(_split(path)[0]), _split(path)[1], _is_one_of(values)) for path, values in where.items()]
+
+    @lru_cache(maxsize=16)  # neighbouring cases tend to have the same metadata
+    def matches(*texts: str | None) -> bool:
+        return all(is_one(lookup(loads(texts[at] or "null"), inner)) for at, inner, is_one in tests)
+
+    return columns, matches
+
+
+def matching(where: Where, cases: Record) -> Iterator[bool]:
+    """Per case, whether it matches."""
+    if not where:
+        return iter([True] * len(cases))
+    columns, matches = case_filter(where)
+    return (matches(*row) for row in cases.rows(*columns))
+
+
+def _values(cases: Record, path: str) -> Iterator[Any]:
+    column, inner = _split(path)
+    found = (lookup(loads(text), inner) for (text,) in cases.rows(column) if text)
+    return (value for value in found if _text(value))
+
+
+def check_where(where: Where, cases: Record, owner: str) -> list[str]:
+    """Refuse a path that no case has and a `where` that no case matches. Warn of each value that no case has."""
+    notes = []
+    for path, values in where.items():
+        if next(_values(cases, path), ABSENT) is ABSENT:
+            parent = path.rpartition(".")[0] or path
+            others = {f"{parent}.{key}" for each in _values(cases, parent) if isinstance(each, dict) for key in each}
+            advice = nearest(path, others - {path}) if others - {path} else "Check its spelling, and `dataset`."
+            raise ConfigError("bad_where", f"no case has a value for {path}, which limits {owner}. {advice}")
+        for value in values:
+            if not any(matching({path: (value,)}, cases)):
+                known = {clip(as_text(each), 60) for each in _values(cases, path)}
+                notes.append(f"No case has {as_text(value)!r} for {path}. {nearest(as_text(value), known)}")
+    if not any(matching(where, cases)):
+        raise ConfigError(
+            "bad_where", " ".join([f"{owner} is limited to no case: none where {show_where(where)}.", *notes[:1]])
+        )
+    return [f"The `where` of {owner}: {note}" for note in notes]
