@@ -3,7 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from sevenlink.errors import ConfigError, GateBlocked, RunIncomplete, TransientError
+from sevenlink.errors import ConfigError, EvidenceError, GateBlocked, RunIncomplete, SevenlinkError, TransientError
+from sevenlink.vocabulary import Action, State, Status
 
 if TYPE_CHECKING:
     from sevenlink.api import run
@@ -11,7 +12,20 @@ if TYPE_CHECKING:
     from sevenlink.summary import Summary
 
 __version__ = "0.1.0"
-__all__ = ["ConfigError", "GateBlocked", "RunIncomplete", "Suite", "Summary", "TransientError", "run"]
+__all__ = [
+    "Action",
+    "ConfigError",
+    "EvidenceError",
+    "GateBlocked",
+    "RunIncomplete",
+    "SevenlinkError",
+    "State",
+    "Status",
+    "Suite",
+    "Summary",
+    "TransientError",
+    "run",
+]
 
 _LAZY = {"run": "api", "Suite": "suite.models", "Summary": "summary"}  # so that commands which only read start quickly
 

@@ -1,4 +1,4 @@
-"""The command line. A new command is a handler in one of these modules, registered there."""
+"""The command line. A new command is a module in commands/, and a line in its table."""
 
 import gc
 import json
@@ -6,30 +6,20 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import NoReturn, TextIO
 
 from sevenlink import __version__
 from sevenlink.cli.command import Commands, Outcome, Parser
-from sevenlink.cli.reporting import claim_files, fail_files
+from sevenlink.cli.commands import BY_JOB
+from sevenlink.cli.result_files import claim_files, fail_files
 from sevenlink.core.secrets import redact
 from sevenlink.core.values import printable
 from sevenlink.errors import ConfigError, SevenlinkError
 from sevenlink.vocabulary import EXIT_CONFIG, EXIT_NO_EVIDENCE
 
-MODULES = (
-    "authoring",
-    "running",
-    "browsing",
-    "importing",
-    "diagnosing",
-    "judging",
-    "reporting",
-    "auditing",
-    "operating",
-)
-
+_PRINTED = Outcome(None, [])
 _EXITS = (
     "exit codes: 0 allowed; 1 a rule fails; 2 wrong call or suite; 3 not enough evidence; "
     "4 needs a person; 5 no sound evidence"
@@ -40,33 +30,37 @@ def parser() -> Parser:
     top = Parser(prog="sevenlink", description="A release gate for AI systems.", epilog=_EXITS)
     top.add_argument("--version", action="version", version=f"sevenlink {__version__}")
     commands = Commands(top)
-    for name in MODULES:
-        import_module(f"sevenlink.cli.{name}").register(commands)
+    for job, modules in BY_JOB.items():
+        for module in modules:
+            import_module(f"sevenlink.cli.commands.{module}").register(commands)
+        commands.list_under(job)
     return top
 
 
+def run_command(argv: Sequence[str]) -> int:
+    """Run one command, printing to `sys.stdout` and `sys.stderr`, and leave the process as it is."""
+    outcome = _outcome(list(argv), lambda: None)
+    _print(outcome, argv, sys.stdout)
+    return outcome.exit_code
+
+
 def main() -> NoReturn:
+    """As `run_command`, in a process that is ours."""
     gc.set_threshold(150_000)  # rows hold no cycles, and the default spends a fifth of a large run looking for them
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     leave = _claim_exit()
-    out, as_json, arguments = sys.stdout, "--json" in sys.argv, None
-    try:
-        arguments = parser().parse_args(sys.argv[1:] or ["--help"])
-        out = _claim_stdout()
-        claim_files(arguments)
-        outcome = arguments.handler(arguments)
-    except BaseException as error:
-        if isinstance(error, SystemExit) and out is sys.stdout:  # --help and --version
-            raise
-        outcome = _failure(error)
-        fail_files(arguments, sys.argv[1:], **outcome.data["error"])
-    try:
-        if as_json:
-            print(json.dumps(outcome.data, indent=2, default=str), file=out, flush=True)
-        elif outcome.lines:
-            from sevenlink.cli.screen import show
+    argv, out = sys.argv[1:], sys.stdout
 
-            show(outcome.lines, out)
+    def before_handler() -> None:
+        nonlocal out
+        out = _claim_stdout()
+        if argv[0] == "run":
+            import_module("sevenlink.api.running")
+            gc.freeze()  # our own modules, and none of the user's, need not be taken apart at exit
+
+    outcome = _outcome(argv, before_handler)
+    try:
+        _print(outcome, argv, out)
     except OSError:  # the reader has gone, as with `| head`; the exit code still stands
         os.dup2(os.open(os.devnull, os.O_WRONLY), out.fileno())
     # A call that hangs in a thread of the user's own must not keep the process alive.
@@ -74,6 +68,30 @@ def main() -> NoReturn:
     watchdog.daemon = True
     watchdog.start()
     sys.exit(outcome.exit_code)
+
+
+def _outcome(argv: list[str], before_handler: Callable[[], None]) -> Outcome:
+    arguments = None
+    try:
+        arguments = parser().parse_args(argv or ["--help"])
+        before_handler()
+        claim_files(arguments)
+        outcome: Outcome = arguments.handler(arguments)
+    except BaseException as error:
+        if isinstance(error, SystemExit) and arguments is None:  # --help and --version have printed their answer
+            return _PRINTED
+        outcome = _failure(error)
+        fail_files(arguments, argv, **outcome.data["error"])
+    return outcome
+
+
+def _print(outcome: Outcome, argv: Sequence[str], out: TextIO) -> None:
+    if "--json" in argv and outcome is not _PRINTED:
+        print(json.dumps(outcome.data, indent=2, default=str), file=out, flush=True)
+    elif outcome.lines:
+        from sevenlink.report.screen import show
+
+        show(outcome.lines, out)
 
 
 def _claim_exit() -> Callable[[int], NoReturn]:

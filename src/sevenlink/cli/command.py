@@ -9,6 +9,7 @@ from sevenlink.errors import ConfigError
 Arguments = argparse.Namespace
 
 RUN_HELP = "an id, a unique prefix, latest, latest~N or a baseline's name"
+SUITE_HELP = "a suite file, or a folder with a suite.yaml"
 
 
 class Outcome(NamedTuple):
@@ -31,7 +32,15 @@ def _filled(value: str) -> str:
 
 class Commands:
     def __init__(self, parser: argparse.ArgumentParser) -> None:
+        self._parser = parser
         self._commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def list_under(self, heading: str) -> None:
+        """In the help, move the commands added since the last call under a heading. argparse has no public way."""
+        self._parser.add_argument_group(heading)._group_actions += self._commands._choices_actions
+        self._commands._choices_actions = []
+        if self._parser._subparsers:
+            self._parser._subparsers._group_actions = []
 
     def add(self, name: str, handler: Callable[[Arguments], Outcome]) -> argparse.ArgumentParser:
         """The handler's docstring is the help. It imports what it needs itself, so that `--help` stays quick."""

@@ -3,12 +3,9 @@
 import re
 import sys
 import time
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import Any, TextIO
 
 from sevenlink.core.values import printable, timespan
-
-if TYPE_CHECKING:
-    from sevenlink.engine.run import Progress
 
 _STYLES = {
     "bold green": "PASS|ALLOW",
@@ -54,7 +51,7 @@ class Meter:
         if self._bar and self._stage:
             self._bar.stop()
 
-    def __call__(self, progress: "Progress") -> None:
+    def __call__(self, progress: tuple[str, int, int, int, int]) -> None:
         stage, done, total, errors, retries = progress
         now = time.monotonic()
         if stage != self._stage:

@@ -1,42 +1,17 @@
-"""The report command, and what the commands that end in a decision print and write."""
+"""What the commands that end in a decision print, and write to the files of --junit and --summary."""
 
 import argparse
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from sevenlink.cli.command import RUN_HELP, Arguments, Commands, Outcome, Parser
+from sevenlink.cli.command import Arguments, Outcome, Parser
 from sevenlink.errors import ConfigError, EvidenceError
 from sevenlink.report.destinations import Destination
 
 if TYPE_CHECKING:
     from sevenlink.summary import Summary
-
-
-def register(commands: Commands) -> None:
-    command = commands.add("report", report)
-    command.add_argument("run", metavar="RUN", help=RUN_HELP)
-    command.add_argument(
-        "--out", metavar="FILE", default="report.html", help="where to write it (default: report.html)"
-    )
-
-
-def report(arguments: Arguments) -> Outcome:
-    """write a run's report as one HTML file"""
-    from sevenlink import api
-    from sevenlink.records.spec import Spec
-    from sevenlink.report.page import page
-    from sevenlink.store.objects import Store
-
-    summary, bundle = api.open_run(Store(arguments.store), arguments.run)
-    if bundle is None:
-        html = page(summary, Spec(), {}, {}, [])
-    else:
-        html = page(summary, bundle.spec(), bundle.records(), bundle.statement()["predicate"], bundle.document("trend"))
-    destination = Destination("--out", arguments.out)
-    destination.write(html)
-    written = {"run_id": summary.run_id, "path": str(destination.path), "bytes": len(html)}
-    return Outcome(written, [f"Wrote the report of run {summary.run_id} to {arguments.out}."])
 
 
 def add_outputs(command: argparse.ArgumentParser) -> None:
@@ -96,12 +71,16 @@ def _error(file: Destination, reason: str, message: str) -> bytes:
     return (error_junit if file.flag == "--junit" else error_markdown)(reason, message).encode()
 
 
-def outcome(summary: "Summary", arguments: Arguments) -> Outcome:
+def outcome(summary: "Summary", arguments: Arguments, assumptions: Sequence[str] = ()) -> Outcome:
     from sevenlink.report.terminal import summary_lines
+    from sevenlink.report.text import wrap
 
     for file in _files(arguments):
         _write(file, summary)
-    return Outcome(summary.model_dump(mode="json"), [] if arguments.json else summary_lines(summary), summary.exit_code)
+    lines = [] if arguments.json else summary_lines(summary)
+    # What was assumed of a file comes first, since every figure rests on it.
+    lines[1:1] = [line for text in assumptions for line in wrap(text, "Assumed: ")]
+    return Outcome(summary.model_dump(mode="json"), lines, summary.exit_code)
 
 
 def _write(file: Destination, summary: "Summary") -> None:

@@ -3,12 +3,15 @@
 import csv
 import io
 import re
+from typing import TYPE_CHECKING
 
 from sevenlink.core.values import clip, count, printable
 from sevenlink.report.text import columns, wrap
 from sevenlink.report.words import signoff
-from sevenlink.verify.audit import Audit
-from sevenlink.verify.verification import Verification
+
+if TYPE_CHECKING:
+    from sevenlink.verify.audit import Audit
+    from sevenlink.verify.verification import Verification
 
 _CSV = (
     *("run_id", "suite", "kind", "started_at", "result", "reason", "message", "status", "action", "signature"),
@@ -23,7 +26,7 @@ _SIGNATURES = {
 }
 
 
-def verification_lines(row: Verification) -> list[str]:
+def verification_lines(row: "Verification") -> list[str]:
     if row.result != "verified":
         return [f"NOT VERIFIED ({row.result})", row.message or ""]
     said = f"it is {row.status}" + (f", and its policy gave {row.action}" if row.action else "")
@@ -39,15 +42,15 @@ def verification_lines(row: Verification) -> list[str]:
     ]
 
 
-def _outcome(row: Verification) -> str:
+def _outcome(row: "Verification") -> str:
     return (row.action or row.status or "-") + ("*" if row.signoffs else "")
 
 
-def _explanation(row: Verification) -> str:
+def _explanation(row: "Verification") -> str:
     return (row.message or "").removeprefix(row.bundle or "").lstrip("/: ")
 
 
-def audit_lines(audit: Audit) -> list[str]:
+def audit_lines(audit: "Audit") -> list[str]:
     """What needs attention comes last, where it is seen."""
     if not audit.rows:
         return [f"{audit.store} has no run in that period."]
@@ -73,7 +76,7 @@ def audit_lines(audit: Audit) -> list[str]:
     return [*lines, tally(audit)]
 
 
-def tally(audit: Audit) -> str:
+def tally(audit: "Audit") -> str:
     found = ", ".join(f"{number:,} {result}" for result, number in audit.counts.items())
     return f"{count(len(audit.rows), 'run')}{': ' if found else ''}{found}."
 
@@ -83,7 +86,7 @@ def _cell(value: object) -> str:
     return "'" + text if _NOT_TEXT.match(text) else text
 
 
-def csv_lines(audit: Audit) -> list[str]:
+def csv_lines(audit: "Audit") -> list[str]:
     """Every cell is quoted, so that a spreadsheet which splits at semicolons finds no formula either."""
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_ALL, lineterminator="\n")

@@ -1,0 +1,89 @@
+"""Say what a run's failed cases have in common, or run them again under an intervention."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from sevenlink.analysis.interventions import OF_RETRIEVAL
+from sevenlink.api.stored_runs import open_run
+from sevenlink.engine.run import Options, Progress
+from sevenlink.errors import ConfigError, EvidenceError, nearest
+from sevenlink.evidence.bundle import Bundle
+from sevenlink.store.objects import Store
+from sevenlink.summary import Summary
+from sevenlink.vocabulary import Status
+
+
+class Diagnosis(NamedTuple):
+    summary: Summary
+    document: dict[str, Any]
+    criteria: list[str]
+    of_answers: list[str]  # the criteria of a rag system on which an intervention could tell more
+
+
+def diagnose(reference: str, *, store: str | None = None, criterion: str | None = None) -> Diagnosis:
+    summary, bundle = _complete_run(Store(store), reference)
+    names = _criteria(bundle, criterion)
+    has_stages = bundle.has("suite") and "rag" in bundle.document("suite")["system"]
+    of_answers = [each.name for each in bundle.spec().criteria if has_stages and each.type not in OF_RETRIEVAL]
+    return Diagnosis(summary, _document(summary, bundle, names), names, of_answers)
+
+
+def diagnose_under(
+    reference: str,
+    intervention: str,
+    *,
+    store: str | None = None,
+    criterion: str | None = None,
+    top_k: int | None = None,
+    reranker: str | None = None,
+    suite: str | None = None,
+    direct: bool | None = None,
+    sign_key: str | None = None,
+    progress: Callable[[Progress], None],
+) -> Diagnosis:
+    from sevenlink.api.running import is_direct
+    from sevenlink.flows.diagnosis import intervene
+    from sevenlink.runs.diagnosis import Intervention, prepare_diagnosis
+
+    opened = Store(store)
+    summary, bundle = _complete_run(opened, reference)
+    while summary.parent:  # a later decision or diagnosis stands for the run that was observed
+        summary, bundle = _complete_run(opened, summary.parent)
+    names = _criteria(bundle, criterion)
+    if len(names) > 1:
+        raise ConfigError("usage", f"an intervention needs --criterion. Choose from: {', '.join(names)}.")
+    chosen = next(each for each in bundle.spec().criteria if each.name == names[0])
+    options = Options(sign_key=sign_key, progress=progress)
+    run, arms = prepare_diagnosis(opened, bundle, chosen, Intervention(intervention, top_k, reranker), suite, options)
+    made = intervene(run, arms, direct=is_direct(direct))
+    own = None if made.exit_code else open_run(opened, made.run_id)[1]
+    return Diagnosis(made, _document(made, own, names), names, [])
+
+
+def _criteria(bundle: Bundle, criterion: str | None) -> list[str]:
+    names = [each.name for each in bundle.spec().criteria]
+    if criterion is not None and criterion not in names:
+        raise ConfigError("no_such_criterion", f"the run has no criterion {criterion!r}. {nearest(criterion, names)}")
+    return [criterion] if criterion else names
+
+
+def _complete_run(store: Store, reference: str) -> tuple[Summary, Bundle]:
+
+    summary, bundle = open_run(store, reference)
+    if bundle is None or summary.status != Status.COMPLETE:
+        raise EvidenceError("run_incomplete", f"run {summary.run_id} is {summary.status}, so it has no diagnosis")
+    return summary, bundle
+
+
+def _document(summary: Summary, bundle: Bundle | None, criteria: list[str]) -> dict[str, Any]:
+    """The summary, with every case id of each factor. It holds no decision: a run's own is `gate`'s to give."""
+    rows = [row for row in bundle.record("diagnose").dicts() if row["criterion"] in criteria] if bundle else []
+    document = summary.model_dump(mode="json", exclude={"decisions", "action", "block_on", "signoffs"})
+    if summary.kind != "diagnosis":
+        document |= {"headline": None, "recommendation": [], "exit_code": 0}
+    return document | {
+        "intervention": bundle.record("intervention").dicts()[0] if bundle and bundle.has("intervention") else None,
+        "factors": [row for row in rows if row["kind"] == "failure"],
+        "apart": [row for row in rows if row["kind"] == "missing"],
+        "breakdown": [row for row in rows if row["kind"] in ("unstable", "slice")],
+    }

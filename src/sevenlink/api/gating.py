@@ -1,0 +1,84 @@
+"""Give a stored run's decision, or decide again on its scores."""
+
+from sevenlink.api.stored_runs import open_decision, with_notes
+from sevenlink.engine.run import Options, Run
+from sevenlink.errors import EvidenceError
+from sevenlink.evidence import signoffs
+from sevenlink.evidence.bundle import Bundle
+from sevenlink.evidence.signing import private_key
+from sevenlink.evidence.signoffs import signed_off
+from sevenlink.flows import chain
+from sevenlink.runs.prepare import attach_baseline, finish_preparing, rerun
+from sevenlink.store import register
+from sevenlink.store.objects import Store
+from sevenlink.store.validations import load_validation
+from sevenlink.summary import Summary
+from sevenlink.vocabulary import Status
+
+
+def gate(
+    reference: str,
+    *,
+    store: str | None = None,
+    policy: str | None = None,
+    baseline: str | None = None,
+    sign_key: str | None = None,
+) -> Summary:
+    """A run's decision as recorded; or a new one on its scores, given a policy, a baseline or a newer validation."""
+    return gate_in(Store(store), reference, policy, Options(baseline=baseline, sign_key=sign_key))
+
+
+def gate_in(store: Store, reference: str, policy: str | None, options: Options) -> Summary:
+    summary, bundle = open_decision(store, reference)
+    if bundle is None or summary.status != Status.COMPLETE:
+        return summary
+    notes: list[str] = []
+    revalidated = is_revalidated(store, summary, bundle, notes)
+    standing = signed_off(store, summary, bundle)
+    if not (policy or options.baseline or revalidated):
+        if options.sign_key and not _is_signed(bundle, options.sign_key):
+            notes.append("Nothing was signed: this is a stored decision, and the given key did not sign its bundle.")
+        return with_notes(standing, *notes)
+    kind = "compare" if options.baseline else "gate"
+    again = rerun(store, bundle, policy, options, kind)
+    if revalidated:
+        again.warn(f"There is newer evidence on a judge, so the scores of run {summary.run_id} were decided on again.")
+    if standing.signoffs:
+        again.warn(f"The sign-off of run {summary.run_id} answers that run's decision, and not this one.")
+    if options.baseline:
+        attach_baseline(again, options.baseline)
+    finish_preparing(again)
+    return _answered(again) or chain.evaluate(again)
+
+
+def _is_signed(bundle: Bundle, sign_key: str) -> bool:
+    try:
+        return bundle.signer([private_key(sign_key).public_key()]) is not None
+    except EvidenceError:
+        return False
+
+
+def is_revalidated(store: Store, summary: Summary, bundle: Bundle, notes: list[str]) -> bool:
+    validation = load_validation(store, summary.suite, bundle.spec().criteria, notes.append)
+    if validation is None or not bundle.has("validation"):
+        return validation is not None
+    return not validation.table().equals(bundle.record("validation").table())
+
+
+def _answered(again: Run) -> Summary | None:
+    """This very decision, if it was made before and signed off: a CI step that is run again then lets it through."""
+    signed, given = (
+        set(again.store.names(signoffs.FOLDER)),
+        {name: record.sha256 for name, record in again.records.items()},
+    )
+    for entry in register.entries(again.store, again.name, (again.kind,)) if signed else ():
+        if entry.id not in signed or register.read(again.store, entry)["summary"]["parent"] != again.about["parent"]:
+            continue
+        summary, bundle = open_decision(again.store, entry.id)
+        if bundle and bundle.spec() == again.spec and summary.baseline == again.about["baseline"]:
+            records = {name: record.sha256 for name, record in bundle.records().items()}
+            if all(records.get(name) == given.get(name) for name in ("baseline", "validation")):
+                if not again.options.sign_key or _is_signed(bundle, again.options.sign_key):
+                    return signed_off(again.store, summary, bundle)
+                again.warn(f"The sign-off of run {entry.id} is not used, since this key did not sign that run.")
+    return None

@@ -1,0 +1,7 @@
+"""Make a key pair for signing."""
+
+from sevenlink.evidence.signing import generate
+
+
+def keygen(prefix: str) -> dict[str, str]:
+    return generate(prefix)

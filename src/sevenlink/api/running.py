@@ -1,0 +1,64 @@
+"""Run a suite, or say what a run would do."""
+
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from sevenlink.engine.run import Options, Progress
+from sevenlink.flows import chain
+from sevenlink.suite.models import Suite
+from sevenlink.summary import Summary
+
+
+def run(
+    suite: Suite | str | Path,
+    *,
+    store: str | Path | None = None,
+    direct: bool | None = None,
+    fresh: bool = False,
+    baseline: str | None = None,
+    sign_key: str | Path | None = None,
+) -> Summary:
+    """Take a suite, or the path of a suite file, through the seven links.
+
+    A wrong suite raises ConfigError before anything runs. Whatever happens after that is in the summary's status.
+    `direct` runs without Prefect; its default is SEVENLINK_DIRECT.
+    """
+    return run_suite(suite, store=store, direct=direct, fresh=fresh, baseline=baseline, sign_key=sign_key)
+
+
+def run_suite(
+    suite: Suite | str | Path,
+    *,
+    store: str | Path | None = None,
+    direct: bool | None = None,
+    fresh: bool = False,
+    baseline: str | None = None,
+    sign_key: str | Path | None = None,
+    dask: str | None = None,
+    progress: Callable[[Progress], None] | None = None,
+) -> Summary:
+    """`run`, with what only the command line offers."""
+    options = Options(fresh, baseline, None if sign_key is None else str(sign_key))
+    if progress:
+        options.progress = progress
+    with ExitStack() as stack:
+        if dask:
+            from sevenlink.flows.cluster import dask_cluster
+
+            stack.enter_context(dask_cluster(dask, options, as_tasks=not is_direct(direct)))
+        if is_direct(direct):
+            return chain.evaluate(chain.ready(suite, store, options))
+        from sevenlink.flows.launch import launch
+
+        return launch(suite, store, options)
+
+
+def plan(suite: str, *, store: str | None = None, fresh: bool = False, baseline: str | None = None) -> dict[str, Any]:
+    return chain.plan(chain.ready(suite, store, Options(fresh, baseline)))
+
+
+def is_direct(direct: bool | None) -> bool:
+    return os.environ.get("SEVENLINK_DIRECT", "").lower() not in ("", "0", "false") if direct is None else direct

@@ -1,0 +1,82 @@
+"""List the runs in a store, open one, or name one as a baseline."""
+
+from typing import Any, NamedTuple
+
+from sevenlink.errors import ConfigError, EvidenceError
+from sevenlink.evidence.bundle import Bundle
+from sevenlink.evidence.recorded import open_bundle
+from sevenlink.evidence.signoffs import signed_off
+from sevenlink.store import register
+from sevenlink.store.objects import Store
+from sevenlink.summary import Summary
+
+_LISTED = (
+    "run_id",
+    "suite",
+    "kind",
+    "started_at",
+    "status",
+    "reason",
+    "action",
+    "exit_code",
+    "system_version",
+    "bundle",
+)
+
+
+class Listing(NamedTuple):
+    rows: list[dict[str, Any]]
+    total: int
+    store_url: str
+
+
+def list_runs(
+    *, store: str | None = None, suite: str | None = None, all_kinds: bool = False, limit: int | None = None
+) -> Listing:
+    opened = Store(store)
+    entries = register.entries(opened, suite, None if all_kinds else register.PRIMARY)
+    rows = []
+    for entry in entries[: limit or None]:
+        try:
+            summary = register.read(opened, entry)["summary"]
+        except EvidenceError as error:
+            summary = {"run_id": entry.id, "suite": entry.suite, "reason": error.reason, "exit_code": 5}
+        rows.append({name: summary.get(name) for name in _LISTED})
+    return Listing(rows, len(entries), opened.url())
+
+
+def set_baseline(name: str, reference: str, *, store: str | None = None) -> str:
+    """Returns the id of the run that now has the name."""
+    return register.set_baseline(Store(store), name, reference).id
+
+
+def open_run(store: Store, reference: str) -> tuple[Summary, Bundle | None]:
+    """A run's summary, with its sign-offs and the action that they give, and its bundle, unless it never finished."""
+    summary, bundle = _recorded(store, reference)
+    try:
+        return (signed_off(store, summary, bundle) if bundle else summary), bundle
+    except EvidenceError as error:  # the run can still be looked at
+        return with_notes(summary, f"No sign-off counts. {error}"), bundle
+
+
+def _recorded(store: Store, reference: str) -> tuple[Summary, Bundle | None]:
+    entry = register.find(store, reference)
+    if not entry.finished:
+        return Summary.model_validate(register.read(store, entry)["summary"]), None
+    bundle = open_bundle(store, entry)
+    return bundle.summary(), bundle
+
+
+def open_decision(store: Store, reference: str) -> tuple[Summary, Bundle | None]:
+    """A run as it was decided, from a bundle whose files are all as they were written."""
+    summary, bundle = _recorded(store, reference)
+    if summary.kind == "diagnosis":
+        message = f"{summary.run_id} is a diagnosis, which decides nothing; its run is {summary.parent}"
+        raise ConfigError("not_a_decision", message)
+    if bundle:
+        bundle.check()
+    return summary, bundle
+
+
+def with_notes(summary: Summary, *notes: str) -> Summary:
+    return summary.model_copy(update={"warnings": list(dict.fromkeys([*summary.warnings, *notes]))})

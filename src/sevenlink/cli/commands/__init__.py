@@ -1,0 +1,39 @@
+"""A module per command, named as it is typed. `register` adds the command, whose handler calls `sevenlink.api`."""
+
+# The modules, by the job under which `--help` shows them.
+BY_JOB = {
+    "write a suite": [
+        "init",
+        "schema",
+        "plan",
+    ],
+    "run and decide": [
+        "run",
+        "gate",
+        "compare",
+        "import_",
+        "baseline",
+    ],
+    "understand results": [
+        "runs",
+        "inspect",
+        "diagnose",
+        "report",
+        "history",
+    ],
+    "check a judge": [
+        "labels",
+        "judges",
+    ],
+    "check and sign evidence": [
+        "verify",
+        "audit",
+        "signoff",
+        "keygen",
+    ],
+    "run unattended": [
+        "serve",
+        "deploy",
+        "prune",
+    ],
+}

@@ -1,0 +1,33 @@
+"""`sevenlink run`"""
+
+from sevenlink import api
+from sevenlink.cli.command import SUITE_HELP, Arguments, Commands, Outcome
+from sevenlink.cli.result_files import add_outputs, outcome
+
+
+def register(commands: Commands) -> None:
+    command = commands.add("run", run)
+    command.add_argument("suite", metavar="SUITE", help=SUITE_HELP)
+    command.add_argument("--direct", action="store_true", default=None, help="run the same links without Prefect")
+    command.add_argument("--fresh", action="store_true", help="observe every case again")
+    command.add_argument("--baseline", metavar="RUN", help="compare with a run, a named baseline, or last-allowed")
+    command.add_argument("--dask", metavar="ADDRESS", help="run shards on this Dask scheduler, or `local`")
+    add_outputs(command)
+
+
+def run(arguments: Arguments) -> Outcome:
+    """take a suite through the seven links, and exit on its gate"""
+    from sevenlink.report.screen import Meter
+
+    with Meter() as meter:
+        summary = api.run_suite(
+            arguments.suite,
+            store=arguments.store,
+            direct=arguments.direct,
+            fresh=arguments.fresh,
+            baseline=arguments.baseline,
+            sign_key=arguments.sign_key,
+            dask=arguments.dask,
+            progress=meter,
+        )
+    return outcome(summary, arguments)
