@@ -2,7 +2,14 @@
 
 import os
 
-pytest_plugins = ["support.projects", "support.http", "support.services", "support.models", "support.verifying"]
+pytest_plugins = [
+    "support.projects",
+    "support.http",
+    "support.services",
+    "support.models",
+    "support.verifying",
+    "support.sandboxes",
+]
 
 os.environ.update(DO_NOT_TRACK="1", PREFECT_SERVER_ANALYTICS_ENABLED="false", AWS_EC2_METADATA_DISABLED="true")
 for name in ("SEVENLINK_STORE", "SEVENLINK_DIRECT", "SEVENLINK_SIGN_KEY", "PREFECT_API_URL"):

@@ -65,7 +65,7 @@ def findings(summary):
 
 
 def local_findings(project):
-    return findings(project.cli("run", "suite.yaml", "--direct", "--json", "--store", "local").data)
+    return findings(project.process("run", "suite.yaml", "--direct", "--json", "--store", "local").data)
 
 
 def test_shards_are_mapped_tasks_and_give_the_findings_of_a_local_run(project, cluster, prefect_server):
@@ -73,7 +73,7 @@ def test_shards_are_mapped_tasks_and_give_the_findings_of_a_local_run(project, c
     project.write("checks.py", "def short(input, output, expected):\n    return len(output) < 8")
     short = {"type": "python", "criterion": "short", "callable": "checks:short"}
     project.suite(cases(500, 80, 20), evaluators=[*project.settings["evaluators"], short])
-    result = project.cli("run", "suite.yaml", "--dask", cluster.address, "--json", env=prefect_server.env)
+    result = project.process("run", "suite.yaml", "--dask", cluster.address, "--json", env=prefect_server.env)
     assert {worker.pid for worker in cluster.workers} < set(callers(project)), result.err
     assert len(callers(project)) == 600
     assert findings(result.data) == local_findings(project)
@@ -109,7 +109,7 @@ def test_concurrency_holds_for_the_run_as_a_whole(project, cluster, serve):
         return 200, request.body
 
     project.suite(cases(300), system={"http": {"url": serve(reply).url}}, concurrency={"system": 3})
-    result = project.cli("run", "suite.yaml", "--direct", "--dask", cluster.address, "--json")
+    result = project.process("run", "suite.yaml", "--direct", "--dask", cluster.address, "--json")
     assert (result.code, len(flying), max(flying) <= 3) == (0, 601, True)
 
 
@@ -129,7 +129,7 @@ def chat(project, serve, **settings):
 def test_the_budget_holds_for_the_run_as_a_whole(project, cluster, serve):
     moments = chat(project, serve)
     project.suite(budget={"tokens": 1000}, concurrency={"system": 2})
-    result = project.cli("run", "suite.yaml", "--direct", "--dask", cluster.address, "--json")
+    result = project.process("run", "suite.yaml", "--direct", "--dask", cluster.address, "--json")
     assert (result.code, result.data["status"], result.data["reason"]) == (5, "PARTIAL", "budget_exhausted")
     assert 100 <= len(moments) <= 102  # calls in flight finish
     assert result.data["usage"]["system"]["input_tokens"] == 6 * len(moments)
@@ -137,7 +137,7 @@ def test_the_budget_holds_for_the_run_as_a_whole(project, cluster, serve):
 
 def test_the_rate_limit_holds_for_the_run_as_a_whole(project, cluster, serve):
     moments = chat(project, serve, requests_per_minute=2400)
-    project.cli("run", "suite.yaml", "--direct", "--dask", cluster.address)
+    project.process("run", "suite.yaml", "--direct", "--dask", cluster.address)
     assert len(moments) == 200
     assert min(later - first for first, later in zip(moments, moments[120:])) > 2  # at 40 a second it takes 3 s
 
@@ -157,17 +157,19 @@ def test_cancelling_stops_the_shards(project, cluster):
 
 def test_a_worker_that_has_another_system_is_a_run_error(project, cluster):
     project.suite(cases(300), system={"callable": "app:answer", "depends_on": {"env": ["MODEL"]}})
-    result = project.cli("run", "suite.yaml", "--direct", "--dask", cluster.address, "--json", env={"MODEL": "here"})
+    result = project.process(
+        "run", "suite.yaml", "--direct", "--dask", cluster.address, "--json", env={"MODEL": "here"}
+    )
     assert (result.code, result.data["reason"], result.data["metrics"]) == (5, "worker_differs", [])
 
 
 def test_a_wrong_address_is_exit_2(project):
-    result = project.cli("run", "suite.yaml", "--direct", "--dask", "http://127.0.0.1", "--json")
+    result = project.process("run", "suite.yaml", "--direct", "--dask", "http://127.0.0.1", "--json")
     assert (result.code, result.data["error"]["reason"]) == (2, "dask_unreachable")
 
 
 def test_a_local_cluster_is_quiet(project, prefect_server):
     project.write("app.py", APP)
-    result = project.suite(cases(300)).cli("run", "suite.yaml", "--dask", "local", "--json", env=prefect_server.env)
+    result = project.suite(cases(300)).process("run", "suite.yaml", "--dask", "local", "--json", env=prefect_server.env)
     assert (result.code, len(set(callers(project))) > 1) == (0, True)
     assert [line for line in result.err.splitlines() if not line.startswith(("system: ", "ok: "))] == []

@@ -92,7 +92,7 @@ def test_the_second_night_sees_a_system_that_got_worse_under_the_same_version(pr
         nights = ended(prefect_server, "nightly", 2)
         assert [night["state_name"] for night in nights] == ["Completed", "Blocked"]
         blocked = prefect_server.event("sevenlink.gate.blocked", suite="nightly")
-        second = project.cli("gate", blocked["run_id"], "--json", env=bucket.env).data
+        second = project.process("gate", blocked["run_id"], "--json", env=bucket.env).data
         assert second["calls"] == {"system": {"made": 60, "reused": 0}, "evaluators": {"made": 30, "reused": 30}}
 
         prefect_server.call(
@@ -103,7 +103,7 @@ def test_the_second_night_sees_a_system_that_got_worse_under_the_same_version(pr
         assert len(service.requests) == 120
     for predicate in predicates(bucket):
         assert (predicate["prefect"]["deployment"], predicate["prefect"]["trigger"]["type"]) == ("nightly", "schedule")
-    points = project.cli("history", "nightly", "--json", env=bucket.env).data["runs"]
+    points = project.process("history", "nightly", "--json", env=bucket.env).data["runs"]
     assert [point["metrics"][0]["estimate"] for point in points] == [1, 0.5, 0.5]
     assert (points[1]["changed"], points[1]["times_observed"], points[1]["comparisons"][0]["upper"] < 0) == (
         [],
@@ -147,9 +147,11 @@ def test_an_event_starts_a_run_on_a_worker_that_has_the_wheel(project, prefect_s
         triggers=[{"event": "model.released", "version_from": "payload.version", "config_from": config_from}],
     )
     env = prefect_server.env | bucket.env
-    project.cli("keygen", "--out", "release")
+    project.process("keygen", "--out", "release")
     prefect_server.call("POST", "/work_pools/", {"name": "evals", "type": "process"})
-    assert project.cli("deploy", "suite.yaml", "--work-pool", "evals", "--sign-key", "release.key", env=env).code == 0
+    assert (
+        project.process("deploy", "suite.yaml", "--work-pool", "evals", "--sign-key", "release.key", env=env).code == 0
+    )
     worker = [BIN / "prefect", "worker", "start", "--pool", "evals"]
     with background(worker, tmp_path / "worker.log", clean_env(**env, **installed, **QUICK), tmp_path):
         until(lambda: prefect_server.call("POST", "/work_pools/evals/workers/filter", {}), "the worker")
@@ -167,15 +169,17 @@ def test_an_event_starts_a_run_on_a_worker_that_has_the_wheel(project, prefect_s
         "deployment_id": started["deployment_id"],
         "trigger": {"type": "event", "event": "model.released", "event_id": event_id},
     }
-    output = project.cli("inspect", "latest", "--case", "c0", "--json", env=env).data["observe"][0]["output"]
+    output = project.process("inspect", "latest", "--case", "c0", "--json", env=env).data["observe"][0]["output"]
     assert {"version": "2.10 {{ 7 }}", "temperature": 0.5, "style": "plain"}.items() <= output["config"].items()
     assert all(path.startswith(installed["PYTHONPATH"]) for path in output["from"])
-    assert project.cli("audit", "--public-key", "release.pub", env=env).code == 0
+    assert project.process("audit", "--public-key", "release.pub", env=env).code == 0
 
 
 def test_deploying_again_leaves_what_the_suite_now_says(project, prefect_server):
     def deploy(**settings):
-        result = project.suite(**settings).cli("deploy", "suite.yaml", "--work-pool", "idle", env=prefect_server.env)
+        result = project.suite(**settings).process(
+            "deploy", "suite.yaml", "--work-pool", "idle", env=prefect_server.env
+        )
         assert result.code == 0, result.err
         known = deployment(prefect_server, "again")
         automations = prefect_server.call("GET", f"/automations/related-to/prefect.deployment.{known['id']}")
@@ -186,7 +190,7 @@ def test_deploying_again_leaves_what_the_suite_now_says(project, prefect_server)
     assert first[1:] == (1, 1)
     assert deploy() == first
     assert deploy(schedule=None, triggers=[]) == (first[0], 0, 0)
-    moved = project.cli("deploy", "suite.yaml", "--work-pool", "idle", "--store", "other", env=prefect_server.env)
+    moved = project.process("deploy", "suite.yaml", "--work-pool", "idle", "--store", "other", env=prefect_server.env)
     assert f"its store was {project.store}" in moved.out
     typed = deployment(prefect_server, "again")["parameter_openapi_schema"]["properties"]
     assert ({"system_version", "system_config", "baseline"} < typed.keys(), typed["fresh"]["type"]) == (True, "boolean")
@@ -203,7 +207,7 @@ def test_deploying_again_leaves_what_the_suite_now_says(project, prefect_server)
 )
 def test_a_wrong_deployment_is_refused(project, prefect_server, settings, arguments, reason):
     command = ["deploy", "suite.yaml", "--work-pool", "absent", "--json", *arguments]
-    result = project.suite(**settings).cli(*command, env=prefect_server.env)
+    result = project.suite(**settings).process(*command, env=prefect_server.env)
     assert (result.code, result.data["error"]["reason"]) == (2, reason)
 
 
@@ -219,7 +223,7 @@ def test_serve_starts_a_lasting_server_on_which_a_run_can_be_started_and_cancell
         (running,) = flow_runs(server, "demo", "RUNNING")
         server.call("POST", f"/flow_runs/{running['id']}/set_state", {"state": {"type": "CANCELLING"}})
         assert ended(server, "demo", 1)[0]["state_name"] == "Cancelled"
-        (run,) = project.cli("runs", "--json").data
+        (run,) = project.process("runs", "--json").data
         assert (run["status"], run["system_version"]) == ("CANCELLED", "v2")
         children = process.children(recursive=True)
         process.send_signal(signal.SIGTERM)

@@ -52,6 +52,20 @@ def test_gsm8k_gives_the_published_counts(project, public_data, system, correct)
 
 
 def test_banking77_runs_through_prefect_to_a_bundle(project, public_data):
-    result = project.cli("run", ROOT / "suites" / "banking77", "--json")
+    result = project.process("run", ROOT / "suites" / "banking77", "--json")
     assert (result.code, result.data["metrics"][0]["observed"]) == (0, 3080)
     subprocess.run(["sha256sum", "--quiet", "-c", "manifest-sha256.txt"], cwd=result.data["bundle"], check=True)
+
+
+FACTORS = ("UNSTABLE", "GENERATION_FAILURE", "RETRIEVAL_MISS", "RANKED_OUT", "CONTEXT_ASSEMBLY_LOSS", "UNRESOLVED")
+
+
+GOLD = ("--intervention", "gold-context")
+
+
+def test_the_example_shows_five_factors_in_a_prefect_flow(project, prefect_server):
+    assert project.cli("run", ROOT / "suites" / "rag", "--direct").code == 0
+    flags = (*GOLD, "--criterion", "answer_correct", "--json")
+    found = project.cli("diagnose", "latest", *flags, env=prefect_server.env).data
+    assert [each["factor"] for each in found["factors"]] == list(FACTORS[1:])
+    assert prefect_server.find("flows", flows={"name": {"any_": ["diagnose"]}})

@@ -82,11 +82,11 @@ class Trial:
 
         until(lambda: not leftovers(), "every process to end", timeout=20)
         first, self.misbehave, self.pause_s, self.answers = dict(self.answers), None, 0, []
-        again = self.project.cli("run", "suite.yaml", "--direct", "--json", env=self.env).data
+        again = self.project.process("run", "suite.yaml", "--direct", "--json", env=self.env).data
         assert (again["metrics"], again["exit_code"]) == (self.undisturbed["metrics"], self.undisturbed["exit_code"])
         repeated = [first[body] for body, _ in self.answers if body in first]
         assert not repeated or max(first.values()) - min(repeated) <= repeats_s
-        audited = self.project.cli("audit", "--json", env=self.env).data["bundles"]
+        audited = self.project.process("audit", "--json", env=self.env).data["bundles"]
         assert {again["bundle"], *self.claimed} <= {row["bundle"] for row in audited if row["result"] == "verified"}
         assert {row["result"] for row in audited} <= {"verified", "incomplete", "unfinished"}, audited
 
@@ -186,5 +186,5 @@ NUMBERS = range(int(os.environ.get("SEVENLINK_FAULTS", len(FAULTS))))
 
 
 @pytest.mark.parametrize(("number", "fault"), [(number, list(FAULTS)[number % len(FAULTS)]) for number in NUMBERS])
-def test_nothing_is_lost_and_nothing_is_claimed(request, project, serve, number, fault):
+def test_a_run_survives_an_injected_fault_without_a_wrong_result(request, project, serve, number, fault):
     FAULTS[fault](Trial(request, project, serve, f"{os.environ.get('SEVENLINK_FAULT_SEED', 0)} {number}"))

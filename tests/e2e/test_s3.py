@@ -13,11 +13,11 @@ RUN = ("run", "suite.yaml", "--direct", "--json")
 
 def test_a_second_checkout_makes_no_call_and_every_command_reads_the_bucket(project, bucket, tmp_path):
     project.suite(cases(57, 3))
-    first = project.cli(*RUN, env=bucket.env).data
+    first = project.process(*RUN, env=bucket.env).data
     assert first["bundle"].startswith(f"{bucket.url}/bundles/demo/")
     other = Project(tmp_path / "elsewhere")
     shutil.copytree(project.folder, other.folder, dirs_exist_ok=True)
-    second = other.cli(*RUN, env=bucket.env).data
+    second = other.process(*RUN, env=bucket.env).data
     assert second["calls"] == {party: {"made": 0, "reused": 60} for party in ("system", "evaluators")}
     other.write("scores.csv", "id,ok\na,1\nb,0\n")
     commands = [
@@ -34,7 +34,7 @@ def test_a_second_checkout_makes_no_call_and_every_command_reads_the_bucket(proj
         "import scores.csv",
         "prune --older-than 0s",
     ]
-    results = {command: other.cli(*command.split(), "--json", env=bucket.env) for command in commands}
+    results = {command: other.process(*command.split(), "--json", env=bucket.env) for command in commands}
     assert {command: result.err for command, result in results.items() if result.code} == {}
     assert len(results["inspect latest --failures"].data) == 3
     assert results["prune --older-than 0s"].data["objects"] > 0
@@ -56,10 +56,10 @@ def test_two_runs_at_once_leave_whole_bundles(project, bucket, tmp_path):
 def test_an_unchanged_rerun_makes_few_requests_however_many_runs_came_before(project, bucket):
     def rerun():
         bucket.requests.clear()
-        assert project.cli(*RUN, env=bucket.env).data["calls"]["system"] == {"made": 0, "reused": 10_000}
+        assert project.process(*RUN, env=bucket.env).data["calls"]["system"] == {"made": 0, "reused": 10_000}
         return sum("cache/alive" not in request for request in bucket.requests)  # a slow machine adds heartbeats
 
-    project.suite(cases(10_000)).cli(*RUN, env=bucket.env)
+    project.suite(cases(10_000)).process(*RUN, env=bucket.env)
     assert 0 < (requests := rerun()) < 100
 
     # The same suite and system on other cases. For speed they run on disk, and are uploaded less their bundles' data.
@@ -86,7 +86,7 @@ def test_a_store_that_cannot_be_used_is_exit_2_before_any_call(project, bucket, 
         "wrong key": {"AWS_SECRET_ACCESS_KEY": "not-the-key"},
         "no bucket": {"SEVENLINK_STORE": "s3://no_such/store"},
     }[fault]
-    result = project.cli(*RUN, env=bucket.env | env)
+    result = project.process(*RUN, env=bucket.env | env)
     assert (result.code, result.data["error"]["reason"][:8], service.requests) == (2, "store_un", [])
 
 
@@ -107,7 +107,7 @@ def test_a_store_that_goes_in_mid_run(project, bucket, serve, comes_back):
     assert (process.returncode, summary["reason"]) == (5, "store_unavailable")
     assert (summary["bundle"], summary["decisions"]) == (None, [])
     bucket.relay.down = False
-    assert project.cli("gate", "latest", env=bucket.env).code == 5
-    again = project.cli(*RUN, env=bucket.env)
+    assert project.process("gate", "latest", env=bucket.env).code == 5
+    again = project.process(*RUN, env=bucket.env)
     assert again.code == 0
     assert again.data["calls"]["system"]["reused"] > 0

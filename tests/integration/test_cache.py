@@ -1,14 +1,13 @@
 """What is reused, and what is observed or measured again."""
 
 import json
-import shutil
 import sqlite3
 import subprocess
 import time
 from contextlib import closing
 
 import pytest
-from support.projects import Project, cases, floor
+from support.projects import cases, floor
 
 PYTHON = [{"type": "python", "criterion": "ok", "callable": "checks:ok"}]
 
@@ -116,27 +115,6 @@ def test_a_relative_path_belongs_to_the_working_directory(project, monkeypatch):
         assert set(project.run().table("observe")["output"].to_pylist()) == {f'"{name}"'}
 
 
-def test_what_the_system_makes_for_itself_is_no_change(project, tmp_path):
-    project.write(
-        "app.py",
-        """
-        import os, shutil, sqlite3, tempfile
-        if not os.path.exists("logs"):
-            os.makedirs("logs/today")
-        def answer(x):
-            with tempfile.TemporaryDirectory(dir=".") as scratch:
-                shutil.copy2(__file__, scratch)
-            with sqlite3.connect("logs/calls.db") as database:
-                database.execute("create table if not exists calls (x)")
-                database.execute("insert into calls values (?)", [x])
-            return x
-        """,
-    )
-    env = {"PYTHONPYCACHEPREFIX": str(tmp_path / "bytecode"), "PYTHONDONTWRITEBYTECODE": ""}
-    runs = [project.cli("run", "suite.yaml", "--direct", "--json", env=env).data for _ in range(2)]
-    assert [(run["metrics"][0]["observed"], run["calls"]["system"]["made"]) for run in runs] == [(30, 30), (30, 0)]
-
-
 @pytest.mark.parametrize(
     ("at_import", "per_call"),
     [
@@ -210,29 +188,6 @@ def test_each_replicate_is_a_call_of_its_own(project):
     assert (made(first)[0], made(second)[0]) == (20, 0)
     assert len(set(second.table("observe")["output"].to_pylist())) == 20
     assert made(project.suite(replicates=6).run())[0] == 4
-
-
-def test_another_checkout_process_and_hash_seed_reuse_everything(project, tmp_path):
-    project.write("prompt.txt", "be brief")
-    project.write(
-        "app.py",
-        """
-        import logging, pathlib, numpy
-        logging.basicConfig(filename="system.log", level="INFO")
-        def answer(x):
-            logging.info(pathlib.Path("prompt.txt").read_text())
-            with open("calls.log", "a+") as log:
-                log.write(x)
-            return x
-        """,
-    )
-    arguments = ("run", "suite.yaml", "--direct", "--json", "--store", tmp_path / "store")
-    project.cli(*arguments, env={"PYTHONHASHSEED": "1"})
-    other = Project(tmp_path / "elsewhere" / "checkout")
-    shutil.copytree(project.folder, other.folder, dirs_exist_ok=True)
-    shutil.rmtree(project.folder)
-    again = other.cli(*arguments, env={"PYTHONHASHSEED": "2"}).data
-    assert [link["link"] for link in again["links"] if not link["cached"]] == ["bundle"]
 
 
 def test_fresh_observes_again_and_reuses_the_scores_of_unchanged_outputs(project):

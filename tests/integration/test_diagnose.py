@@ -323,14 +323,6 @@ def test_any_run_has_a_stored_diagnosis_but_an_intervention_needs_stages(project
     assert (result.code, result.data["error"]["reason"]) == (2, "no_stages")
 
 
-def test_the_example_shows_five_factors_in_a_prefect_flow(project, prefect_server):
-    assert project.cli("run", ROOT / "suites" / "rag", "--direct").code == 0
-    flags = (*GOLD, "--criterion", "answer_correct", "--json")
-    found = project.cli("diagnose", "latest", *flags, env=prefect_server.env).data
-    assert [each["factor"] for each in found["factors"]] == list(FACTORS[1:])
-    assert prefect_server.find("flows", flows={"name": {"any_": ["diagnose"]}})
-
-
 def xquad(project):
     run = sevenlink.run(ROOT / "suites" / "xquad", store=project.store, direct=True)
     assert (run.exit_code, run.metrics[0].observed, run.metrics[0].units) == (0, 1190, 48)

@@ -1,15 +1,9 @@
 """Statuses, exit codes, and what a misbehaving system can and cannot do to a run."""
 
 import json
-import os
-import pty
-import signal
-import subprocess
-from contextlib import suppress
 
 import pytest
-from support.projects import COMMAND, cases, floor
-from support.services import until
+from support.projects import cases, floor
 
 RUN = ("run", "suite.yaml", "--direct")
 
@@ -94,12 +88,6 @@ def test_leaving_in_a_case_costs_that_case_only(project, prefix, leave):
     assert counts(project.run().metrics[0]) == (30, 30, 29, 1)
 
 
-def test_ending_the_process_releases_nothing(project):
-    project.write("app.py", "import os\ndef answer(x):\n    os._exit(0)\n")
-    assert project.cli(*RUN).code == 5
-    assert project.cli("runs", "--json").data[0]["status"] == "PARTIAL"
-
-
 def test_leaving_at_import_is_exit_2(project):
     project.write("app.py", "import sys\nsys.exit(0)\n")
     result = project.cli(*RUN)
@@ -107,46 +95,11 @@ def test_leaving_at_import_is_exit_2(project):
     assert "sys.exit(0) was called (app.py, line 2)" in result.err
 
 
-@pytest.mark.parametrize("wait", ["def answer(x):\n  time.sleep(", "async def answer(x):\n  await asyncio.sleep("])
-def test_a_call_that_hangs_is_missing_and_the_run_ends(project, wait):
-    project.write("app.py", f"import asyncio, time\n{wait}6000 * (x == 'pass 3'))\n  return x\n")
-    result = project.suite(system={"callable": "app:answer", "timeout_s": 1}).cli(*RUN, "--json")
-    assert (result.code, result.data["metrics"][0]["missing"]) == (0, 1)
-    assert result.data["factors"][0]["factor"] == "system_timeout"
-
-
 def test_a_late_answer_is_dropped(project):
     project.write("app.py", "import time\ndef answer(x):\n  time.sleep(0.7 if x == 'pass 3' else 0.04)\n  return x\n")
     project.suite(system={"callable": "app:answer", "timeout_s": 0.5}, concurrency={"system": 1})
     assert project.run().metrics[0].missing == 1
     assert project.run().calls["system"].made == 1
-
-
-@pytest.mark.parametrize(
-    ("number", "status"), [(signal.SIGTERM, "CANCELLED"), (signal.SIGINT, "CANCELLED"), (signal.SIGKILL, "PARTIAL")]
-)
-def test_an_interrupted_run_gates_nothing_and_resumes(project, number, status):
-    project.write(
-        "app.py",
-        """
-        import itertools, os, time
-        calls = itertools.count()
-        def answer(x):
-            if next(calls) >= 20 and os.environ.get("HANG"):
-                time.sleep(6000)
-            return x
-        """,
-    )
-    process = project.start(*RUN, env={"HANG": "1"})
-    until(lambda: list(project.store.glob("cache/calls/*/*.parquet")), "the first calls to be stored")
-    assert project.cli("runs", "--json").data[0]["status"] == "RUNNING"
-    process.send_signal(number)
-    process.communicate(timeout=60)
-    assert process.returncode == (-9 if status == "PARTIAL" else 5)
-    gate = project.cli("gate", "latest", "--json")
-    assert (gate.code, gate.data["status"], gate.data["metrics"]) == (5, status, [])
-    again = project.run()
-    assert (again.exit_code, again.calls["system"].made, again.calls["system"].reused) == (0, 10, 20)
 
 
 def test_records_do_not_depend_on_who_answers_first(project, tmp_path):
@@ -215,13 +168,6 @@ def test_the_system_is_told_its_version_config_and_seed(project):
     assert [json.loads(output) for output in project.run(fresh=True).table("observe")["output"].to_pylist()] == told
 
 
-def test_what_the_system_prints_stays_out_of_the_json(project):
-    project.write("app.py", "import os\nprint('a')\ndef answer(x):\n  print('b')\n  os.write(1, b'c')\n  return x\n")
-    result = project.cli(*RUN, "--json")
-    assert result.data["status"] == "COMPLETE"
-    assert result.err.count("c") >= 30
-
-
 @pytest.mark.parametrize("quota", ["cases_per_run", "calls_per_run", "calls_per_month"])
 def test_a_quota_refuses_before_the_first_case(project, quota):
     result = project.suite(quota={quota: 29}).cli(*RUN, "--json")
@@ -247,37 +193,9 @@ def test_the_result_fits_a_screen_and_users_text_stays_text(project):
     assert any("[bold]\\x1b[2J" in line for line in lines)
 
 
-def test_progress_is_a_bar_on_a_terminal_and_lines_elsewhere(project):
-    project.write("app.py", "import time\ndef answer(x):\n  time.sleep(0.1)\n  return x\n")
-    project.suite(concurrency={"system": 1})
-    ours, theirs = pty.openpty()
-    env, shown = os.environ | {"TERM": "xterm"}, b""
-    with subprocess.Popen(
-        [COMMAND, *RUN, "--store", "other"], cwd=project.folder, env=env, stdout=theirs, stderr=theirs
-    ):
-        os.close(theirs)
-        plain = project.cli(*RUN).err
-        with suppress(OSError):
-            while data := os.read(ours, 4096):
-                shown += data
-    assert "━" in shown.decode()
-    assert "\x1b" not in plain
-    for text in (plain, shown.decode()):
-        assert "/30, 0 errors, 0 retries" in text
-        assert "s left" in text
-
-
 def test_runs_are_found_by_prefix_and_by_age(project):
     first, second = project.run(), project.run()
     assert [row["run_id"] for row in project.cli("runs", "--json").data] == [second.run_id, first.run_id]
     for reference in (first.run_id[:8], "latest~1"):
         assert project.cli("gate", reference, "--json").data["run_id"] == first.run_id
     assert project.cli("gate", "latest~2").code == 2
-
-
-@pytest.mark.parametrize("command", [RUN, ("runs",), ("gate", "latest"), ("inspect", "latest"), ("plan", "suite.yaml")])
-def test_direct_runs_and_readers_never_import_prefect(project, command):
-    project.run()
-    imported = project.cli(*command, env={"PYTHONPROFILEIMPORTTIME": "1"}).err
-    assert " sevenlink.errors" in imported
-    assert " prefect" not in imported

@@ -2,18 +2,16 @@
 
 import json
 import os
-import subprocess
-import sys
 import textwrap
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
 import sevenlink
+from support import commands
 
 ROOT = Path(__file__).parents[2]
-COMMAND = str(Path(sys.executable).with_name("sevenlink"))
+COMMAND = commands.COMMAND
 
 
 def cases(passes, fails=0, errors=0):
@@ -73,20 +71,22 @@ class Project:
         """Through the Python API, which is the quicker way."""
         return sevenlink.run(self.folder / "suite.yaml", **{"store": self.store, "direct": True, **options})
 
-    def start(self, *arguments, env=None):
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        return subprocess.Popen([COMMAND, *map(str, arguments)], cwd=self.folder, env=os.environ | (env or {}), **pipes)
-
     def cli(self, *arguments, env=None):
-        """The real command. The result has `code`, `out`, `err` and, with --json, `data`."""
-        process = self.start(*arguments, env=env)
-        try:
-            out, err = process.communicate(timeout=300)
-        finally:
-            process.kill()
-        assert "Traceback" not in err, err
-        data = json.loads(out) if "--json" in arguments else None
-        return SimpleNamespace(code=process.returncode, out=out, err=err, data=data)
+        """A command, in this process. The result has `code`, `out`, `err` and, with --json, `data`.
+
+        Variables that only a new process would read, such as those of `prefect_server` and `bucket`, get one.
+        """
+        if any(name.startswith(commands.READ_AT_START) for name in env or ()):
+            return self.process(*arguments, env=env)
+        return commands.in_this_process(self.folder, arguments, env or {})
+
+    def process(self, *arguments, env=None):
+        """Like `cli`, in a real process: for signals, exits, file descriptors, imports, Prefect and Dask."""
+        return commands.in_new_process(self.folder, arguments, env or {})
+
+    def start(self, *arguments, env=None):
+        """A real process that is still running."""
+        return commands.start(self.folder, arguments, env or {})
 
     def stored_text(self):
         """All that the store holds, with Parquet files decoded."""
