@@ -15,9 +15,9 @@ demo: .venv/.base
 test: .venv/.dev
 	$(BIN)/pytest -n 3 --dist worksteal
 
-# All but tests/e2e, which starts real processes and servers.
+# Leaves out tests/e2e, and tests that are marked slow or need a server or the public data.
 test-quick: .venv/.dev
-	$(BIN)/pytest -n 2 --dist worksteal --ignore tests/e2e
+	$(BIN)/pytest -n 2 --dist worksteal --ignore tests/e2e -m 'not slow'
 
 # A chat system and a judge against a real model server on loopback. It downloads PyTorch and a small model.
 test-live: .venv/.dev .tools/live/.installed

@@ -2,6 +2,8 @@
 
 import os
 
+import pytest
+
 pytest_plugins = [
     "support.projects",
     "support.http",
@@ -14,3 +16,16 @@ pytest_plugins = [
 os.environ.update(DO_NOT_TRACK="1", PREFECT_SERVER_ANALYTICS_ENABLED="false", AWS_EC2_METADATA_DISABLED="true")
 for name in ("SEVENLINK_STORE", "SEVENLINK_DIRECT", "SEVENLINK_SIGN_KEY", "PREFECT_API_URL"):
     os.environ.pop(name, None)
+
+SLOW_FIXTURES = {"prefect_server", "s3_server", "public_data"}
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: takes seconds, so `make test-quick` leaves it out")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if SLOW_FIXTURES.intersection(item.fixturenames):
+            item.add_marker("slow")

@@ -65,7 +65,7 @@ def findings(summary):
 
 
 def local_findings(project):
-    return findings(project.process("run", "suite.yaml", "--direct", "--json", "--store", "local").data)
+    return findings(project.cli("run", "suite.yaml", "--direct", "--json", "--store", "local").data)
 
 
 def test_shards_are_mapped_tasks_and_give_the_findings_of_a_local_run(project, cluster, prefect_server):

@@ -147,7 +147,7 @@ def test_an_event_starts_a_run_on_a_worker_that_has_the_wheel(project, prefect_s
         triggers=[{"event": "model.released", "version_from": "payload.version", "config_from": config_from}],
     )
     env = prefect_server.env | bucket.env
-    project.process("keygen", "--out", "release")
+    project.cli("keygen", "--out", "release")
     prefect_server.call("POST", "/work_pools/", {"name": "evals", "type": "process"})
     assert (
         project.process("deploy", "suite.yaml", "--work-pool", "evals", "--sign-key", "release.key", env=env).code == 0
@@ -223,7 +223,7 @@ def test_serve_starts_a_lasting_server_on_which_a_run_can_be_started_and_cancell
         (running,) = flow_runs(server, "demo", "RUNNING")
         server.call("POST", f"/flow_runs/{running['id']}/set_state", {"state": {"type": "CANCELLING"}})
         assert ended(server, "demo", 1)[0]["state_name"] == "Cancelled"
-        (run,) = project.process("runs", "--json").data
+        (run,) = project.cli("runs", "--json").data
         assert (run["status"], run["system_version"]) == ("CANCELLED", "v2")
         children = process.children(recursive=True)
         process.send_signal(signal.SIGTERM)

@@ -1,10 +1,12 @@
 """The example suites, as a user runs them."""
 
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
-from support.projects import ROOT
+from support.projects import COMMAND, ROOT
 from support.services import background, free_ports, until
 
 
@@ -69,3 +71,9 @@ def test_the_example_shows_five_factors_in_a_prefect_flow(project, prefect_serve
     found = project.cli("diagnose", "latest", *flags, env=prefect_server.env).data
     assert [each["factor"] for each in found["factors"]] == list(FACTORS[1:])
     assert prefect_server.find("flows", flows={"name": {"any_": ["diagnose"]}})
+
+
+def test_the_next_step_of_the_judge_example_runs(project):
+    command = project.cli("init", "my judge", "--example", "judge").out.rpartition("Next: ")[2]
+    env = os.environ | {"SEVENLINK_DIRECT": "1", "PATH": f"{Path(COMMAND).parent}:{os.environ['PATH']}"}
+    assert subprocess.run(["bash", "-c", command], cwd=project.folder, env=env).returncode == 4

@@ -82,11 +82,12 @@ class Trial:
 
         until(lambda: not leftovers(), "every process to end", timeout=20)
         first, self.misbehave, self.pause_s, self.answers = dict(self.answers), None, 0, []
-        again = self.project.process("run", "suite.yaml", "--direct", "--json", env=self.env).data
+        env = {name: value for name, value in self.env.items() if name != "FAULT_TRIAL"}
+        again = self.project.cli("run", "suite.yaml", "--direct", "--json", env=env).data
         assert (again["metrics"], again["exit_code"]) == (self.undisturbed["metrics"], self.undisturbed["exit_code"])
         repeated = [first[body] for body, _ in self.answers if body in first]
         assert not repeated or max(first.values()) - min(repeated) <= repeats_s
-        audited = self.project.process("audit", "--json", env=self.env).data["bundles"]
+        audited = self.project.cli("audit", "--json", env=env).data["bundles"]
         assert {again["bundle"], *self.claimed} <= {row["bundle"] for row in audited if row["result"] == "verified"}
         assert {row["result"] for row in audited} <= {"verified", "incomplete", "unfinished"}, audited
 

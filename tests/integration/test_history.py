@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import pytest
 from support.projects import cases, floor
 from support.services import slow_system, until
 
@@ -77,6 +78,7 @@ def test_prune_frees_old_cache_and_nothing_else(project):
     assert project.cli("prune", "--older-than", "1h", "--store", "s3:/evals").code == 2
 
 
+@pytest.mark.slow
 def test_prune_leaves_a_running_evaluation_what_it_has_stored(project, serve):
     service = slow_system(project, serve, 40, hold_after=10)
     process = project.start("run", "suite.yaml", "--direct", "--json")

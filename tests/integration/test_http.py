@@ -26,6 +26,7 @@ def test_an_outage_stops_within_a_few_dozen_cases(project, serve, status):
     assert len({request.body for request in server.requests}) == 32
 
 
+@pytest.mark.slow
 def test_a_rerun_retries_only_the_cases_that_erred(project, serve):
     server = serve(lambda request: (500, {}) if request.body.startswith("error") else echo(request))
     first = use(project, server, cases(3080 - 431, errors=431)).run()
@@ -127,6 +128,7 @@ def test_version_and_config_stay_text_in_the_url_and_headers(project, serve):
 
 
 @pytest.mark.parametrize("http", [{"headers": {"Authorization": "Bearer ${TOKEN}"}}, {"url": "${BASE}/?key=${TOKEN}"}])
+@pytest.mark.slow
 def test_a_key_that_is_echoed_back_is_stored_and_shown_nowhere(project, serve, http):
     def reply(request):
         said = {"result": f"bad key {request.headers['Authorization']} {request.path}"}
@@ -134,7 +136,7 @@ def test_a_key_that_is_echoed_back_is_stored_and_shown_nowhere(project, serve, h
 
     server = serve(reply)
     env = {"TOKEN": "sk-s3cr3t-0001", "BASE": server.url}
-    result = use(project, server, cases(2, errors=2), http=http).cli("run", "suite.yaml", "--direct", env=env)
+    result = use(project, server, cases(2, errors=2), http=http).process("run", "suite.yaml", "--direct", env=env)
     assert "sk-s3cr3t" in f"{server.requests[0].headers}{server.requests[0].path}"
     shown = project.cli("inspect", "latest", "--missing").out
     assert "bad key" in shown

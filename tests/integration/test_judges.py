@@ -59,6 +59,7 @@ def test_gpt4_on_nq301(project, model, public_data):
     assert clustered["agreement"]["estimate"] == pytest.approx(0.862, abs=0.002)
 
 
+@pytest.mark.slow
 def test_the_example_from_first_run_to_verified_bundle(project):
     env = {"LLM_URL": f"http://127.0.0.1:{free_ports(1)[0]}/v1"}
     command(project, "init", project.folder / "example", "--example", "judge")

@@ -302,10 +302,11 @@ def test_an_outage_stops_early_and_an_echoed_key_goes_nowhere(project, model, pr
 
 
 @both
+@pytest.mark.slow
 def test_a_key_is_in_no_output_of_the_command(project, model, provider):
     leaks = {"a": (401, {"error": f"Incorrect API key: {KEY}"}), "b": f'{{"pass": false, "reason": "{KEY}"}}'}
     judged(project, model(lambda request: leaks[shown(request)["output"]], provider), list(leaks))
-    result = project.cli("run", "suite.yaml", "--direct", "--json", "--junit", "junit.xml")
+    result = project.process("run", "suite.yaml", "--direct", "--json", "--junit", "junit.xml")
     assert "[redacted]" in result.out
     assert KEY not in result.out + result.err + project.stored_text() + (project.folder / "junit.xml").read_text()
 

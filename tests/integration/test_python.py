@@ -132,6 +132,7 @@ def test_a_wrong_suite_is_refused_where_it_is_built():
         sevenlink.Suite(name="py", dataset=cases(3), system=str, evaluators=[ok], replicats=2)
 
 
+@pytest.mark.slow
 def test_functions_without_a_source_file_are_cached_across_processes(tmp_path):
     cell = """
 import sevenlink

@@ -146,6 +146,7 @@ def test_no_earlier_result_survives_a_wrong_call(project, wrong):
     assert "no result" in summary and "ALLOW" not in summary
 
 
+@pytest.mark.slow
 def test_no_earlier_result_survives_a_killed_run(project):
     project.write("app.py", "import time\ndef answer(x):\n    open('started', 'w').close()\n    time.sleep(300)")
     leave_green_files(project)

@@ -1,11 +1,8 @@
 """The slips that newcomers make get a message that names them."""
 
-import os
-import subprocess
-from pathlib import Path
 
 import pytest
-from support.projects import COMMAND, cases, floor
+from support.projects import cases, floor
 
 import sevenlink
 
@@ -60,9 +57,3 @@ def test_a_percentage_and_a_missing_parameter_are_refused_with_the_right_form(pr
     project.write("app.py", "def answer():\n    return 1\n")
     with pytest.raises(sevenlink.ConfigError, match=r"cannot be called as answer\(input\)"):
         project.suite(gate=floor()).run()
-
-
-def test_the_next_step_of_the_judge_example_runs(project):
-    command = project.cli("init", "my judge", "--example", "judge").out.rpartition("Next: ")[2]
-    env = os.environ | {"SEVENLINK_DIRECT": "1", "PATH": f"{Path(COMMAND).parent}:{os.environ['PATH']}"}
-    assert subprocess.run(["bash", "-c", command], cwd=project.folder, env=env).returncode == 4

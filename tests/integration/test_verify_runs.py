@@ -9,10 +9,8 @@ from support.projects import ROOT, Project, cases, floor
 from support.verifying import OK, holds
 
 from sevenlink import api
-from sevenlink.engine.run import Options
 from sevenlink.errors import ConfigError
 from sevenlink.records.schemas import SCHEMAS
-from sevenlink.store.objects import Store
 
 
 def test_every_built_in_evaluator_is_scored_again(project, examine):
@@ -62,12 +60,12 @@ def test_runs_that_are_not_complete_verify(project, examine):
 
 
 def test_comparisons_and_later_policies_verify(project, examine, tmp_path):
-    first, store = project.suite(cases(30, 10)).run(), Store(project.store)
+    first, store = project.suite(cases(30, 10)).run(), str(project.store)
     project.write("app.py", "def answer(x):\n    return 'other' if x < 'fail 5' else x")
     gate = {"rules": [{"id": "no-worse", "metric": "ok", "kind": "non_inferiority", "margin": 0.3}]}
     second = project.suite(gate=gate).run(baseline=first.run_id)
-    later = api.gate(store, second.run_id, str(project.write("policy.yaml", floor(0.5))), Options())
-    compared = api.gate(store, later.run_id, None, Options(baseline=first.run_id))
+    later = api.gate(second.run_id, store=store, policy=str(project.write("policy.yaml", floor(0.5))))
+    compared = api.gate(later.run_id, store=store, baseline=first.run_id)
     for summary in (second, later, compared):
         found = holds(examine(summary.bundle))
         assert "1 comparison" in found.recomputed and first.run_id in found.not_recomputed[-1]

@@ -16,7 +16,7 @@ from sevenlink.core import secrets
 COMMAND = str(Path(sys.executable).with_name("sevenlink"))
 
 # Python and these libraries read their variables once, so a process that is already running would ignore them.
-READ_AT_START = ("PYTHON", "PREFECT_", "AWS_", "FSSPEC_", "DASK_")
+READ_AT_START = ("PYTHON", "PREFECT_", "AWS_", "FSSPEC_", "DASK_", "TMPDIR")
 
 
 def start(folder, arguments, env):
