@@ -11,9 +11,9 @@ from prefect.states import Completed, Failed
 from sevenlink.core.values import printable
 from sevenlink.errors import SevenlinkError
 from sevenlink.flows import events
+from sevenlink.report.verification import audit_lines, tally
 from sevenlink.store.objects import Store
 from sevenlink.verify import audit as auditing
-from sevenlink.verify import views
 
 FAILED = "sevenlink.audit.failed"
 
@@ -44,11 +44,11 @@ def audit(
         found = auditing.audit(Store(store), keys, suite, since, until, signoff_keys)
     except SevenlinkError as error:
         return _failed(events.error_message(error), [])
-    code_block = "\n".join(f"    {printable(line)}" for line in views.audit_lines(found)[-_LINES:])
-    create_markdown_artifact(code_block, key="sevenlink-audit", description=views.tally(found))
+    code_block = "\n".join(f"    {printable(line)}" for line in audit_lines(found)[-_LINES:])
+    create_markdown_artifact(code_block, key="sevenlink-audit", description=tally(found))
     if found.problems:
-        return _failed(views.tally(found), [row.bundle for row in found.problems])
-    return Completed(message=views.tally(found), data=found.data())
+        return _failed(tally(found), [row.bundle for row in found.problems])
+    return Completed(message=tally(found), data=found.data())
 
 
 def _failed(message: str, bundles: list[str | None]) -> State[Any]:
