@@ -70,13 +70,17 @@ class Pairs:
         theirs = ours._replace(values=values, passed=passed, eligible=floats(table["eligible"]) == 1, groups=None)
         return series_for(metric, ours.take(chosen)), series_for(metric, theirs.take(rows[chosen])), chosen
 
+    def unpaired(self, metric: Metric, cases: Any) -> tuple[int, int]:
+        """How many of the eligible ones among `cases` the baseline has no eligible case for, and how many there are."""
+        eligible, sides = int(self.scores.series(metric.source).eligible[cases].sum()), self.sides(metric, cases)
+        return eligible - (int((sides[0].eligible & sides[1].eligible).sum()) if sides else 0), eligible
+
     def compare(self, metric: Metric, cases: Any, alpha: float) -> Fields:
         spec = self.scores.spec
         ours = spec.criterion(metric.source)
         theirs = next((c for c in spec.baseline.criteria if c.name == metric.source), None) if spec.baseline else None
-        changed = bool(ours and theirs and (ours.fingerprint, ours.range) != (theirs.fingerprint, theirs.range))
-        if ours and theirs and metric.type == "every_replicate":
-            changed |= (ours.pass_at, ours.lower_is_better) != (theirs.pass_at, theirs.lower_is_better)
+        decisive = ["fingerprint", "range", "where", *(["pass_at", "lower_is_better"] if metric.form.of_passes else [])]
+        changed = bool(ours and theirs and any(getattr(ours, name) != getattr(theirs, name) for name in decisive))
         fields: Fields = {
             **self._matching[1],
             "lower_is_better": spec.lower_is_better(metric),

@@ -9,10 +9,13 @@ from sevenlink import stats
 from sevenlink.analysis.compare import Pairs
 from sevenlink.analysis.infer import Fields, estimate, series_for
 from sevenlink.analysis.judges import Validation
+from sevenlink.analysis.metrics import kind_of
 from sevenlink.analysis.scores import Scores
+from sevenlink.analysis.selection import cases_of
 from sevenlink.core.figures import show_interval
 from sevenlink.core.values import count
 from sevenlink.records.spec import Metric, Rule
+from sevenlink.records.where import show_where
 from sevenlink.vocabulary import State
 
 _INFINITY = float("inf")
@@ -72,18 +75,20 @@ class Decider:
 
     def decisions(self) -> Iterator[Fields]:
         for rule in self.policy.rules:
-            slices: dict[Any, Any] = self.scores.slices(rule.each) if rule.each else {None: slice(None)}
+            slices = cases_of(self.scores, rule)
             kind = rule.kind or ("max_failures" if rule.max_failures is not None else "threshold")
             for label, cases in slices.items():
                 fields = self._decide(rule, self.metrics[rule.metric], cases, len(slices)) if rule.metric else {}
                 if rule.requires_manual_review:
                     fields |= _verdict(State.MANUAL_REVIEW, "review_required", "The rule asks for a person.")
+                if limits := " and ".join(map(show_where, self.spec.limits_on(rule))):
+                    fields["message"] += f" Only for cases where {limits}."
                 yield fields | {"rule": rule.id, "metric": rule.metric, "slice": label, "kind": kind}
 
     def is_adjusted(self, rule: Rule, metric: Metric) -> bool:
         """Whether the rule is decided on the rate that allows for a judge's errors."""
         validated = metric.source in self.judges and self.judges[metric.source][0]["state"] == "validated"
-        plain_rate = metric.type == "mean" and rule.kind is None and rule.max_failures is None
+        plain_rate = kind_of(metric).allows_for_judge and rule.kind is None and rule.max_failures is None
         return validated and plain_rate and self.scores.series(metric.source).binary
 
     def _decide(self, rule: Rule, metric: Metric, cases: Any, fan_out: int) -> Fields:
@@ -99,16 +104,21 @@ class Decider:
             wide = self._interval(rule, metric, cases, self.spec.alpha / fan_out)
             sides = [side for side, limit in (("upper", least), ("lower", most)) if limit is not None]
             fields |= {name: wide.get(name) for side in sides for name in (side, f"observed_{side}")}
-        if refusal := self._refusal(rule, metric, fields):
+        if refusal := self._refusal(rule, metric, cases, fields):
             return fields | _verdict(State.MANUAL_REVIEW, *refusal)
+        if not fields["eligible"] and self.spec.limits_on(rule):  # no failures among no cases is no pass
+            nothing = {"estimate": None, "lower": None, "upper": None, "method": None}
+            message = f"No eligible case is left to decide {metric.id} on."
+            return fields | nothing | _verdict(State.INSUFFICIENT_EVIDENCE, "no_eligible_cases", message)
         state = state_of(fields["lower"], fields["upper"], least, most, strict=rule.kind == "superiority")
         return fields | _verdict(state, *self._explain(rule, metric, state, fields))
 
     def _interval(self, rule: Rule, metric: Metric, cases: Any, alpha: float) -> Fields:
+        is_part = rule.each or rule.where
         if rule.kind:
-            return self.pairs.compare(metric, cases, alpha) if rule.each else self._inferred[True, metric.id]
+            return self.pairs.compare(metric, cases, alpha) if is_part else self._inferred[True, metric.id]
         series = series_for(metric, self.scores.series(metric.source).take(cases))
-        fields = estimate(metric, series, alpha) if rule.each else self._inferred[False, metric.id]
+        fields = estimate(metric, series, alpha) if is_part else self._inferred[False, metric.id]
         if rule.max_failures is not None:
             counts = {name: fields[name] for name in ("total", "eligible", "observed", "missing")}
             if (series.passed != series.passed).sum() > (series.values != series.values).sum():
@@ -128,7 +138,7 @@ class Decider:
             return fields | asdict(adjusted) | beside
         return fields
 
-    def _refusal(self, rule: Rule, metric: Metric, fields: Fields) -> tuple[str, str] | None:
+    def _refusal(self, rule: Rule, metric: Metric, cases: Any, fields: Fields) -> tuple[str, str] | None:
         if fields.get("refusal"):
             return fields["refusal"], fields["note"]
         if rule.kind and self.spec.baseline:
@@ -153,6 +163,13 @@ class Decider:
                         "or raise `max_unpaired`."
                     ),
                 )
+            if self.spec.limits_on(rule):  # the few cases of a `where` could all be new, and the suite still pair up
+                unpaired, eligible = self.pairs.unpaired(metric, cases)
+                if eligible and unpaired / eligible > self.policy.max_unpaired:
+                    return "too_few_pairs", (
+                        f"Of the rule's {count(eligible, 'case')}, {unpaired:,} do not pair up. "
+                        "Run the baseline's system on these cases, or raise `max_unpaired`."
+                    )
         judge = self.judges.get(metric.source, [{"state": "validated"}])[0]["state"]
         if judge != "validated" and self.policy.require_validated_judges:
             found = {

@@ -7,7 +7,9 @@ import numpy as np
 import pyarrow.compute as pc
 
 from sevenlink import stats
-from sevenlink.analysis.infer import Fields, cap, interval
+from sevenlink.analysis.infer import Fields
+from sevenlink.analysis.metrics import kind_of
+from sevenlink.analysis.metrics.mean import cap
 from sevenlink.analysis.scores import Floats, Indexes, Series, cluster_codes, floats
 from sevenlink.core.figures import show_interval
 from sevenlink.core.values import count
@@ -109,7 +111,7 @@ class Validation:
         hit = found.hit_fail
         opposite = [None if value is None else 1 - value for value in (hit.estimate, hit.upper, hit.lower)]
         lenient = replace(hit, estimate=opposite[0], lower=opposite[1], upper=opposite[2])
-        return interval(metric, series.take(series.eligible), alpha / 3), found.hit_pass, lenient
+        return kind_of(metric).interval(series.take(series.eligible), alpha / 3), found.hit_pass, lenient
 
 
 def _labels_needed(wanted: Floats, groups: Indexes | None, threshold: float, alpha: float) -> int | None:

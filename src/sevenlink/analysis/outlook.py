@@ -8,7 +8,9 @@ import numpy as np
 from sevenlink import stats
 from sevenlink.analysis.decide import limits_of, state_of
 from sevenlink.analysis.infer import estimate
+from sevenlink.analysis.metrics import kind_of
 from sevenlink.analysis.scores import Scores, Series
+from sevenlink.analysis.selection import cases_of
 from sevenlink.core.values import count
 from sevenlink.records.spec import Metric, Rule
 from sevenlink.vocabulary import State
@@ -23,9 +25,12 @@ def outlook(scores: Scores) -> list[dict[str, object]]:
         else:
             metric = scores.spec.all_metrics()[rule.metric]
             series, where = scores.series(metric.source), ""
-            if rule.each:
-                label, cases = min(scores.slices(rule.each).items(), key=lambda item: series.eligible[item[1]].sum())
-                series, where = series.take(cases), f" (for the smallest slice, {label})"
+            if rule.each or rule.where:
+                label, cases = min(cases_of(scores, rule).items(), key=lambda item: series.eligible[item[1]].sum())
+                series, where = (
+                    series.take(cases),
+                    f" (for the smallest slice, {label})" if rule.each else f" ({label})",
+                )
             can_pass, text = _prospect(scores, rule, metric, series.take(series.eligible))
             criterion = scores.spec.criterion(metric.source)
             judged = criterion and criterion.judge and scores.spec.policy.require_validated_judges
@@ -37,19 +42,17 @@ def outlook(scores: Scores) -> list[dict[str, object]]:
 def _prospect(scores: Scores, rule: Rule, metric: Metric, series: Series) -> tuple[bool, str]:
     spec, alpha = scores.spec, scores.spec.alpha
     least, most = limits_of(rule, spec.lower_is_better(metric))
+    if not len(series.values) and spec.limits_on(rule):
+        return False, "cannot pass: none of its cases is eligible"
     if rule.max_failures is not None:
         return True, f"passes with at most {count(rule.max_failures, 'case')} failed or missing"
-    if metric.type == "every_replicate":
-        series = series._replace(values=series.values[:, :1], bounds=(0, 1), binary=True)
-    series = series._replace(bounds=metric.range or series.bounds)
+    kind = kind_of(metric)
+    series = kind.series(series)
     known = estimate(metric, series._replace(values=np.full_like(series.values, np.nan)), alpha)
     if known.get("refusal"):
         return False, f"goes to a person. {known['note']}"
     units, have = known["units"], count(known["units"], known["unit"])
-    if metric.quantile is not None:
-        needed = stats.quantile_cases_needed(
-            metric.quantile if most is not None else 1 - metric.quantile, alpha / (2 if rule.kind else 1)
-        )
+    if (needed := kind.fewest_cases(alpha / (2 if rule.kind else 1), has_maximum=most is not None)) is not None:
         return (
             units >= needed,
             f"{'can' if units >= needed else 'cannot'} pass: it needs {needed} cases at the least, and has {units:,}",

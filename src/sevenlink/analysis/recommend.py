@@ -10,7 +10,9 @@ from sevenlink import stats
 from sevenlink.analysis.compare import differences
 from sevenlink.analysis.decide import Decider
 from sevenlink.analysis.infer import Fields, series_for
+from sevenlink.analysis.metrics import kind_of
 from sevenlink.analysis.scores import Floats, Scores
+from sevenlink.analysis.selection import cases_of
 from sevenlink.core.values import count
 from sevenlink.records.spec import Metric, Rule
 from sevenlink.vocabulary import Action, State, exit_code
@@ -56,7 +58,7 @@ def recommendation(scores: Scores) -> list[Fields]:
 
 
 def _is_imported(scores: Scores) -> bool:
-    return any(criterion.type == "imported" for criterion in scores.spec.criteria)
+    return any(criterion.is_imported for criterion in scores.spec.criteria)
 
 
 def _name(decision: Fields) -> str:
@@ -79,7 +81,11 @@ class _Adviser:
     def _largest(self, kind: str, rule: Rule, metric: Metric) -> str:
         """Factors are counted over the whole suite, so a slice's advice names none."""
         rows = [row for row in self.factors if row["kind"] == kind and row["criterion"] == metric.source]
-        return f" (largest group: {rows[0]['factor']}, {rows[0]['count']:,})" if rows and not rule.each else ""
+        return (
+            f" (largest group: {rows[0]['factor']}, {rows[0]['count']:,})"
+            if rows and not (rule.each or rule.where)
+            else ""
+        )
 
     def advise(self, rule: Rule, decision: Fields) -> tuple[str, str]:
         name, reason = _name(decision), decision["reason"]
@@ -137,7 +143,7 @@ class _Adviser:
             return "infrastructure", fix
         if value is None:
             return "cases", f"Add cases: {name} has none to decide on."
-        cases = self.scores.slices(rule.each)[decision["slice"]] if rule.each else slice(None)
+        cases = cases_of(self.scores, rule)[decision["slice"]]
         if (least is not None and value < least) or (most is not None and value > most):
             return "change", (
                 f"Look at your change: the estimate for {name} is on the wrong side of its limit, "
@@ -146,8 +152,11 @@ class _Adviser:
             )
         if self.decider.is_adjusted(rule, metric):
             return self._labels_or_cases(name, metric, cases)
-        if rule.kind and metric.quantile is not None:
-            return "cases", f"Add cases: a difference of quantiles needs many, and {name} has {decision['eligible']:,}."
+        if rule.kind and not kind_of(metric).sizes_comparisons:
+            return (
+                "cases",
+                f"Add cases: a difference of {metric.type}s needs many, and {name} has {decision['eligible']:,}.",
+            )
         size, have, unit = self._size(rule, metric, cases, least, most), decision["units"], decision["unit"]
         if size is None and least == 1 and self.scores.series(metric.source).binary:
             return "change", (
@@ -180,20 +189,12 @@ class _Adviser:
         if rule.kind and (sides := self.decider.pairs.sides(metric, cases)):
             series, values, (floor, ceiling) = sides[0], differences(*sides[:2]), (floor - ceiling, ceiling - floor)
         values = _per_unit(values, series.groups)
-        sizes = []
-        for sign, limit in ((1, least), (-1, most)):  # a maximum is a minimum of the mirrored data
-            if limit is None:
-                continue
-            if metric.quantile is not None:
-                share = 1 - metric.quantile if sign > 0 else metric.quantile
-                sizes.append(stats.cases_needed(share, float((sign * values >= sign * limit).mean()), alpha))
-            elif series.binary and series.groups is None and series.values.shape[1] == 1 and not rule.kind:
-                sizes.append(
-                    stats.cases_needed((sign < 0) + sign * limit, (sign < 0) + sign * float(values.mean()), alpha)
-                )
-            else:
-                bounds = (floor, ceiling) if sign > 0 else (-ceiling, -floor)
-                sizes.append(stats.units_needed(np.sort(sign * values), bounds, sign * limit, alpha))
+        is_rate = series.binary and series.groups is None and series.values.shape[1] == 1 and not rule.kind
+        sizes = [
+            kind_of(metric).units_needed(values, (floor, ceiling), limit, sign, alpha, is_rate=is_rate)
+            for sign, limit in ((1, least), (-1, most))
+            if limit is not None
+        ]
         return None if None in sizes else max(size or 0 for size in sizes)
 
     def _labels_or_cases(self, name: str, metric: Metric, cases: Any) -> tuple[str, str]:

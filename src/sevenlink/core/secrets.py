@@ -77,6 +77,15 @@ def reveal(text: str, escape: Callable[[str], str] = str) -> str:
     return REFERENCE.sub(lambda reference: escape(remember(_value(reference).strip())), text)
 
 
+def revealed(config: Any, key: str = "") -> Any:
+    """A `config` block with the values of its secrets."""
+    if isinstance(config, dict):
+        return {name: revealed(item, name) for name, item in config.items()}
+    if isinstance(config, list):
+        return [revealed(item) for item in config]
+    return remember(reveal(config)) if isinstance(config, str) and SECRET_NAME.search(key) else config
+
+
 def reveal_url(url: str) -> str:
     address, mark, query = url.partition("?")
     whole = reveal(address) + mark + reveal(query, lambda value: quote(value, safe="%"))

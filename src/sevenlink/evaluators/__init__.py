@@ -1,27 +1,49 @@
-"""Evaluators. A new one is one file here, and one name below."""
+"""Evaluators. A new one is one file here, and one name in BUILT_IN. Packages add theirs by entry points."""
 
-from typing import Annotated
+import operator
+from functools import reduce
+from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import Field
+from pydantic import Discriminator, Field, Tag
 
-from sevenlink.evaluators.function import PythonEvaluator
-from sevenlink.evaluators.judge import GroundednessJudge, RubricJudge
-from sevenlink.evaluators.numeric import NumericMatch
-from sevenlink.evaluators.retrieval import CitationValidity, Retrieval
-from sevenlink.evaluators.schema import JsonSchema
-from sevenlink.evaluators.text import Contains, ExactMatch, Regex, TokenF1
+from sevenlink.evaluators import function, judge, numeric, retrieval, schema, text
+from sevenlink.evaluators.base import Evaluator, type_names
+from sevenlink.evaluators.installed import InstalledEvaluator, InstalledTypes, entry_points
 
-AnyEvaluator = Annotated[
-    ExactMatch
-    | Contains
-    | Regex
-    | NumericMatch
-    | JsonSchema
-    | TokenF1
-    | PythonEvaluator
-    | RubricJudge
-    | GroundednessJudge
-    | Retrieval
-    | CitationValidity,
-    Field(discriminator="type"),
-]
+BUILT_IN: tuple[type[Evaluator], ...] = (
+    text.ExactMatch,
+    text.Contains,
+    text.Regex,
+    numeric.NumericMatch,
+    schema.JsonSchema,
+    text.TokenF1,
+    function.PythonEvaluator,
+    judge.RubricJudge,
+    judge.GroundednessJudge,
+    retrieval.Retrieval,
+    retrieval.CitationValidity,
+)
+
+_BUILT_IN_TYPES = {name for each in BUILT_IN for name in type_names(each)}
+
+
+def all_types() -> set[str]:
+    return _BUILT_IN_TYPES | entry_points().names
+
+
+def _source(value: Any) -> str:
+    """A bundle says that an evaluator was a package's, so reading one needs no package."""
+    if not isinstance(value, dict) or not isinstance(name := value.get("type"), str):
+        return "installed" if isinstance(value, InstalledEvaluator) else "built-in"
+    is_installed = "package" in value or (name not in _BUILT_IN_TYPES and name in entry_points().names)
+    return "installed" if is_installed else "built-in"
+
+
+if TYPE_CHECKING:
+    AnyEvaluator = Evaluator
+else:
+    AnyEvaluator = Annotated[
+        Annotated[reduce(operator.or_, BUILT_IN), Field(discriminator="type"), Tag("built-in")]
+        | Annotated[InstalledEvaluator, InstalledTypes(), Tag("installed")],
+        Discriminator(_source),
+    ]

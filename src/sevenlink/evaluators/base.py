@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self, get_args
 
 from pydantic import Field
 
@@ -45,12 +45,10 @@ def _remembered_field(text: str, path: str) -> tuple[Any, str]:
 class Evaluator(Weighting):
     """A built-in evaluator declares its `type` and settings, and defines `score`."""
 
-    version: ClassVar[int] = 1  # raise it when `score` changes, so that cached scores are not reused
+    version: ClassVar[int] = 1  # raise it when `score` changes, and keep the old class in earlier/
     recomputable: ClassVar[bool] = True  # needs nothing but the bundle, so `verify` scores again
     judge: ClassVar[bool] = False
     expected_optional: ClassVar[bool] = False  # needs an expected value only where the suite says something of it
-    reads_input: ClassVar[bool] = False
-    reads_stages: ClassVar[bool] = False
 
     type: str
     criterion: Name
@@ -72,7 +70,29 @@ class Evaluator(Weighting):
     @property
     def parts_read(self) -> tuple[str, ...]:
         """The names in `reading.PARTS` that it needs, besides output and expected."""
-        return tuple(name for name, on in (("input", self.reads_input), ("stages", self.reads_stages)) if on)
+        return ()
+
+    @property
+    def reads_input(self) -> bool:
+        return "input" in self.parts_read
+
+    @property
+    def reads_stages(self) -> bool:
+        return "stages" in self.parts_read
+
+    @property
+    def needs_stages(self) -> str | None:
+        """If it needs a system whose stages hand on documents, the setting that would do instead."""
+        return None
+
+    @property
+    def origin(self) -> str:
+        """Who gave the scores, for one that `verify` cannot run."""
+        return self.type
+
+    def unaffected_by(self, intervention: str, least_top_k: int) -> str | None:
+        """Why an intervention on the system's stages cannot test its scores, if it cannot."""
+        return None
 
     def slip(self, jobs: Iterator[Args]) -> str | None:
         """A warning, if a slip in the suite would explain the scores of these calls."""
@@ -126,3 +146,7 @@ class Evaluator(Weighting):
     def describe(self, fingerprint: str) -> Criterion:
         shared = {name: getattr(self, name) for name in ("type", "pass_at", "where", *Weighting.model_fields)}
         return Criterion(name=self.criterion, range=self.bounds, judge=self.judge, fingerprint=fingerprint, **shared)
+
+
+def type_names(evaluator: type[Evaluator]) -> tuple[str, ...]:
+    return get_args(evaluator.model_fields["type"].annotation)

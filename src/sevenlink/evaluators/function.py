@@ -1,85 +1,90 @@
 """python: a plain function."""
 
-import inspect
 import math
 from collections.abc import Callable
 from functools import partial
 from numbers import Real
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, JsonValue, PrivateAttr
 
 from sevenlink.calls.stage import Answer, CallError, Stage
 from sevenlink.core.model import DependsOn, Function, Range
-from sevenlink.core.secrets import redact
-from sevenlink.core.values import clip, loads, storable
+from sevenlink.core.secrets import redact, revealed
+from sevenlink.core.values import clip, dumps, loads, storable
 from sevenlink.errors import ConfigError
 from sevenlink.evaluators.base import Evaluator
-from sevenlink.usercode.code import Project, arity, describe, invoke
-
-_TAKES = ("input", "output", "expected")
-
-
-def _arguments(function: Callable[..., Any]) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """What to pass by place, and what by name. A function that could get its values mixed up is refused."""
-    try:
-        parameters = list(inspect.signature(function).parameters.values())
-    except (TypeError, ValueError):  # some built-ins have no signature
-        return _TAKES, ()
-    if any(each.kind == each.VAR_POSITIONAL for each in parameters):
-        return _TAKES, ()
-    asked = [p for p in parameters if p.kind != p.VAR_KEYWORD and (p.default is p.empty or p.name in _TAKES)]
-    names = tuple(each.name for each in asked)
-    if "output" in names and set(names) <= set(_TAKES):
-        placed = tuple(each.name for each in asked if each.kind == each.POSITIONAL_ONLY)
-        return placed, names[len(placed) :]
-    wanted = _TAKES[: arity(function, _TAKES, optional=1)]
-    is_in_order = all(name == meant or name not in _TAKES for name, meant in zip(names, _TAKES))
-    if not is_in_order or (len(wanted) == 2 and names[:1] != ("input",) and names[1:] != ("output",)):
-        raise ConfigError(
-            "bad_function",
-            f"{getattr(function, '__name__', 'the evaluator')}({', '.join(names)}) could get the wrong values. "
-            "Name its parameters from input, output and expected, or take all three in that order.",
-        )
-    return wanted, ()
+from sevenlink.evaluators.parameters import IN_ORDER, Parameters, parameters_of
+from sevenlink.evaluators.reading import FIRST_PARTS, FURTHER_PARTS
+from sevenlink.usercode.code import Project, describe, invoke
 
 
-class PythonEvaluator(Evaluator):
-    """f(input, output, expected) returns True or False, a number, or a pair of that and a reason."""
+class FunctionEvaluator(Evaluator):
+    """What evaluators that call a function share, wherever it comes from."""
 
     recomputable: ClassVar[bool] = False
     expected_optional: ClassVar[bool] = True
-    reads_input: ClassVar[bool] = True
 
-    type: Literal["python"]
-    callable: Function
+    config: dict[str, JsonValue] | None = None
+    """Given to a parameter named `config`."""
     range: Range | None = None
     """The lowest and highest score. A mean of numbers has no interval without it."""
     depends_on: DependsOn = Field(default_factory=DependsOn)
     timeout_s: float = Field(default=60, gt=0)
 
+    _further: tuple[str, ...] = PrivateAttr(default=())  # the function's signature says, so `inlined` finds it out
+
+    def reference(self) -> str | Callable[..., Any]:
+        raise NotImplementedError
+
     @property
     def bounds(self) -> tuple[float, float] | None:
         return self.range
 
-    def stage(self, project: Project) -> Stage:
-        function, code = project.find(self.callable)
-        by_place, by_name = _arguments(function)
+    @property
+    def parts_read(self) -> tuple[str, ...]:
+        return ("input", *self._further)
 
-        def call(output: str, expected: str, input_json: str, _stages: str) -> Answer:
-            given = {"input": input_json, "output": output, "expected": expected}
-            bound = partial(function, **{name: loads(given[name]) for name in by_name}) if by_name else function
+    def inlined(self, project: Project) -> Self:
+        reference, copy = self.reference(), self.model_copy()
+        names = parameters_of(project.find(reference)[0] if isinstance(reference, str) else reference).names
+        copy._further = tuple(name for name in FURTHER_PARTS if name in names)
+        return copy
+
+    def stage(self, project: Project) -> Stage:
+        function, code = project.find(self.reference())
+        by_place, by_name, defaults = parameters = parameters_of(function)
+        if self.config is not None and "config" not in parameters.names:
+            raise ConfigError("bad_function", f"{self.criterion} has a `config`, but no parameter of that name")
+        config = dumps(revealed(self.config))
+        order = (*FIRST_PARTS, *(name for name in FURTHER_PARTS if name in parameters.names))
+
+        def value(name: str, text: str) -> Any:
+            if text != "null" or name == "output":
+                return loads(text)
+            return defaults.get(name, {} if name in ("metadata", "config") else None)
+
+        def call(*args: str) -> Answer:
+            given = dict(zip(order, args, strict=True), config=config)
+            bound = partial(function, **{name: value(name, given[name]) for name in by_name}) if by_name else function
             try:
-                return self._answer(invoke(bound, tuple(loads(given[name]) for name in by_place), self.timeout_s))
+                placed = tuple(value(name, given[name]) for name in by_place)
+                return self._answer(invoke(bound, placed, self.timeout_s))
             except AssertionError as error:
                 raise CallError("exception", f"{describe(error)}. To fail a case, return False") from None
 
-        parts = {
-            name: value
-            for name, value in self.parts().items()
-            if name not in ("setting timeout_s", "setting depends_on")
-        }
-        return Stage(call, parts | code.parts | project.declared(self.depends_on), timeout_s=self.timeout_s, code=code)
+        parts = self._parts(parameters) | code.parts | project.declared(self.depends_on)
+        return Stage(call, parts, timeout_s=self.timeout_s, code=code)
+
+    def _parts(self, parameters: Parameters) -> dict[str, Any]:
+        left_out = ("setting timeout_s", "setting depends_on")
+        parts = {name: value for name, value in self.parts().items() if name not in left_out}
+        if self.config is not None:  # as text, since the order of its keys can matter to the function
+            parts["setting config"] = dumps(parts["setting config"])
+        # Format 1 gave these parameters other values. The mark keeps its scores from being reused for them alone.
+        if set(parameters.names) - set(IN_ORDER) or parameters.defaults.get("expected") is not None:
+            parts["parameters"] = list(parameters.names)
+        return parts
 
     def _answer(self, returned: Any) -> Answer:
         value, why = returned if isinstance(returned, tuple) and len(returned) == 2 else (returned, None)
@@ -97,3 +102,20 @@ class PythonEvaluator(Evaluator):
             raise CallError("out_of_range", f"the evaluator returned {score:g}, outside its range {list(self.range)}")
         passed = value if isinstance(value, bool) and not self.range else None
         return Answer(reason, score, passed, reason and clip(reason, 60))
+
+
+class PythonEvaluator(FunctionEvaluator):
+    """A function of any of input, output, expected, metadata and config.
+
+    It returns True or False, a number, or a pair of that and a reason.
+    """
+
+    type: Literal["python"]
+    callable: Function
+
+    def reference(self) -> str | Callable[..., Any]:
+        return self.callable
+
+    @property
+    def origin(self) -> str:
+        return "a Python evaluator"

@@ -45,7 +45,6 @@ class Judge(Evaluator, Endpoint):
     recomputable: ClassVar[bool] = False
     judge: ClassVar[bool] = True
     expected_optional: ClassVar[bool] = True
-    reads_input: ClassVar[bool] = True
 
     timeout_s: float = Field(default=60, gt=0)
 
@@ -54,6 +53,14 @@ class Judge(Evaluator, Endpoint):
         if self.bounds is None and (self.lower_is_better or self.pass_at is not None):
             raise ValueError("`pass_at` and `lower_is_better` go with a judge that scores on a `range`")
         return self
+
+    @property
+    def parts_read(self) -> tuple[str, ...]:
+        return ("input",)
+
+    @property
+    def origin(self) -> str:
+        return "a judge"
 
     @property
     def rubric(self) -> str:
@@ -182,11 +189,17 @@ class RubricJudge(Judge):
 class GroundednessJudge(Judge):
     """Whether the context supports every claim in the output. The expected value plays no part."""
 
-    reads_stages: ClassVar[bool] = True
-
     type: Literal["groundedness_judge"]
     context_field: str | None = None
     """Where the passages are in the output or, failing that, the input. A `rag` system needs none."""
+
+    @property
+    def parts_read(self) -> tuple[str, ...]:
+        return ("input", "stages")
+
+    @property
+    def needs_stages(self) -> str | None:
+        return None if self.context_field else "context_field"
 
     @property
     def rubric(self) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import chain, repeat
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sevenlink.calls.stage import Args
 from sevenlink.evaluators.base import Evaluator
@@ -27,7 +27,7 @@ PARTS = {
 The first four are the arguments of `Evaluator.reads`. A further part follows what that gives, and only for an
 evaluator that names it in `parts_read`, so that a new part changes no case key that exists.
 """
-_FIRST = ("output", "expected", "input", "stages")
+FIRST_PARTS, FURTHER_PARTS = tuple(PARTS)[:4], tuple(PARTS)[4:]
 
 
 class Uncalled(NamedTuple):
@@ -40,12 +40,17 @@ class Uncalled(NamedTuple):
     reason: str | None
 
 
-def jobs(evaluator: Evaluator, records: Records, outcomes: bytearray) -> Iterator[Args | None]:
-    """Per observation, all that its score depends on, or None; `outcomes` is told which, and why."""
+def jobs(
+    evaluator: Evaluator, records: Records, outcomes: bytearray, *, absent_as_null: bool = False
+) -> Iterator[Args | None]:
+    """Per observation, all that its score depends on, or None; `outcomes` is told which, and why.
+
+    With `absent_as_null`, an output that lacks the evaluator's field is still ABSENT, but has a job: that of null.
+    """
     size, reads = len(records["observe"]), {"output", "expected", *evaluator.parts_read}
     replicates = size // max(len(records["cases"]), 1)
 
-    def per_observation(per_case: Iterator[object]) -> Iterator[object]:
+    def per_observation(per_case: Iterator[Any]) -> Iterator[Any]:
         return per_case if replicates == 1 else chain.from_iterable(repeat(each, replicates) for each in per_case)
 
     def column(part: str) -> Iterator[str | None]:
@@ -53,12 +58,12 @@ def jobs(evaluator: Evaluator, records: Records, outcomes: bytearray) -> Iterato
         if part not in reads or record not in records:
             return repeat(None, size)
         values = chain.from_iterable(batch[name].to_pylist() for batch in records[record].batches(name))
-        return per_observation(values) if record == "cases" else values  # type: ignore[return-value]
+        return per_observation(values) if record == "cases" else values
 
-    further = [column(part) for part in PARTS if part in reads and part not in _FIRST]
+    further = [column(part) for part in FURTHER_PARTS if part in reads]
     selected = per_observation(matching(evaluator.where, records["cases"]))
     excludes = evaluator.if_no_expected == "exclude"
-    for is_selected, output, whole_expected, given, stages, *more in zip(selected, *map(column, _FIRST), *further):
+    for is_selected, output, whole_expected, given, stages, *more in zip(selected, *map(column, FIRST_PARTS), *further):
         job = None
         if not is_selected:
             outcomes.append(NOT_SELECTED)
@@ -69,6 +74,8 @@ def jobs(evaluator: Evaluator, records: Records, outcomes: bytearray) -> Iterato
         else:
             job = evaluator.reads(output, expected, given, stages)
             outcomes.append(CALLED if job else ABSENT)
+            if absent_as_null and not job:
+                job = evaluator.model_copy(update={"field": None}).reads("null", expected, given, stages)
         yield (*job, *(part or "null" for part in more)) if job and more else job
 
 

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -33,13 +33,32 @@ def _discounted(gains: Iterable[tuple[int, float]]) -> float:
 class Retrieval(Evaluator):
     """Compares a ranked list of documents with `expected.relevant`. A repeated document counts at its first rank."""
 
-    reads_stages: ClassVar[bool] = True
-
     type: Literal["hit_rate", "recall", "mrr", "ndcg"]
     k: int | None = Field(default=None, ge=1)
     """Only the first k documents count. Without it, all that are listed."""
     of: Literal["retrieved", "ranked", "context"] = "ranked"
     """For a `rag` system, which list to evaluate. For others, `field` names the list in the output."""
+
+    @property
+    def parts_read(self) -> tuple[str, ...]:
+        return ("stages",)
+
+    def unaffected_by(self, intervention: str, least_top_k: int) -> str | None:
+        if self.field:
+            return None
+        if intervention == "gold-context":
+            why = "the gold context would take that list's place, and pass by construction"
+        elif self.of == "retrieved" or (intervention == "top-k" and self.of == "ranked"):
+            why = f"{intervention} acts only after that list is made"
+        elif intervention == "top-k" and self.k and self.k <= least_top_k:
+            why = f"{intervention} leaves its first {self.k} as they are"
+        else:
+            return None
+        advice = "Change `retrieve` or `depth` and compare runs" if self.of == "retrieved" else "Try a reranker"
+        return (
+            f"{self.criterion} scores the list of documents `{self.of}`: {why}. "
+            f"{advice}, or name a criterion of the answer."
+        )
 
     @property
     def bounds(self) -> tuple[float, float] | None:
@@ -103,8 +122,6 @@ class Retrieval(Evaluator):
 class CitationValidity(Evaluator):
     """Every document that the output cites was in its context. Citations are a list, or markers like [d1]."""
 
-    reads_stages: ClassVar[bool] = True
-
     type: Literal["citation_validity"]
     context_field: str | None = None
     """The part of the output that lists the documents which it was given. A `rag` system needs none."""
@@ -112,6 +129,10 @@ class CitationValidity(Evaluator):
     """Pass an output that cites nothing."""
     pattern: Pattern | None = None
     """A regular expression that finds the citations in a text. Its first group, or else the match, holds the ids."""
+
+    @property
+    def parts_read(self) -> tuple[str, ...]:
+        return ("stages",)
 
     @property
     def needs_expected(self) -> bool:

@@ -3,11 +3,12 @@
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator
 
-from sevenlink.calls.stage import Answer
+from sevenlink.calls.stage import Answer, Args
 from sevenlink.core.values import as_text
 from sevenlink.evaluators.base import PASSED, Evaluator, failed, is_blank, quoted
 
@@ -68,6 +69,15 @@ class ExactMatch(Evaluator):
         if text in ("TRUE", "True", "FALSE", "False"):
             text = text.lower()
         return " ".join(tokens(text)) if self.normalize else _plain(text.strip(), self.ignore_case)
+
+    def slip(self, jobs: Iterator[Args]) -> str | None:
+        unlike = (output.startswith("{") != expected.startswith("{") for output, expected, *_ in jobs)
+        if not (next(unlike, False) and all(unlike)):
+            return None
+        return (
+            f"In every case, {self.criterion} compares an object with a value that is none, so nothing can "
+            "match. Pick a part of the output with `field`, or of the expected value with `expected_field`."
+        )
 
     def score(self, output: Any, expected: Any, /) -> Answer:
         if isinstance(output, str) and output == expected:

@@ -13,6 +13,7 @@ from sevenlink.core.values import digest, loads
 from sevenlink.errors import ConfigError, RunIncomplete, nearest
 from sevenlink.evaluators import AnyEvaluator
 from sevenlink.evaluators.base import Evaluator
+from sevenlink.evaluators.reading import jobs
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.store.labels import Labels
 from sevenlink.store.objects import Store, slug
@@ -33,6 +34,16 @@ class Output(NamedTuple):
     def content(self) -> str:
         """What a label is bound to. No id and no judge is part of it."""
         return digest([loads(part) for part in self.parts])
+
+
+class _Imported(Evaluator):
+    """Another tool's judge, which is taken to have seen the whole input, expected value and output."""
+
+    type: str = "imported"
+
+    @property
+    def parts_read(self) -> tuple[str, ...]:
+        return ("input",)
 
 
 class Judged:
@@ -67,24 +78,17 @@ class Judged:
 
     def outputs(self) -> Iterator[Output]:
         """Every eligible output, whatever the judge said of it and whether or not it said anything."""
-        cases, observed = self.bundle.record("cases"), self.bundle.record("observe")
-        eligible = self.scores.series(self.criterion.name).eligible
-        per_case = zip(cases.rows("case_id", "group_id", "input", "expected"), eligible)
-        replicates = len(observed) // len(cases)
+        records = {name: self.bundle.record(name) for name in ("cases", "observe")}
+        replicates = len(records["observe"]) // len(records["cases"])
+        per_case = zip(records["cases"].rows("case_id", "group_id"), self.scores.series(self.criterion.name).eligible)
         per_slot = chain.from_iterable(repeat(case, replicates) for case in per_case)
-        for slot, ((case, counts), (output, stages)) in enumerate(zip(per_slot, observed.rows("output", "stages"))):
-            case_id, group_id, given, expected = case
-            if counts and output is not None and (parts := self._parts(output, expected, given, stages)):
-                yield Output(slot, case_id, group_id, parts)
-
-    def _parts(self, output: str, expected: str | None, given: str, stages: str | None) -> Args | None:
-        if (judge := self.evaluator) is None:
-            return None if output == "null" else (output, expected or "null", given, "null")
-        expected = judge.expected(expected)
-        stages = stages if judge.reads_stages else None
         # An output without the judged field counts in the judge's rate as a failure, so people see it too: as empty.
-        read = judge.reads(output, expected, given, stages)
-        return read or judge.model_copy(update={"field": None}).reads("null", expected, given, stages)
+        shown = jobs(
+            self.evaluator or _Imported(criterion=self.criterion.name), records, bytearray(), absent_as_null=True
+        )
+        for slot, ((case, is_eligible), parts) in enumerate(zip(per_slot, shown)):
+            if is_eligible and parts and (self.evaluator or parts[0] != "null"):
+                yield Output(slot, case[0], case[1], parts)
 
     def describe(self) -> dict[str, Any]:
         return {"run_id": self.run_id, "suite": self.suite, "criterion": self.criterion.name}

@@ -1,7 +1,7 @@
 """All that the links after measure need to know: criteria, metrics, slices and the policy. No code, no system."""
 
 from collections import Counter
-from typing import Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -40,21 +40,56 @@ class Criterion(Weighting):
     judge: bool = False
     fingerprint: str = ""
     where: Where = Field(default_factory=dict)
+    installed: bool = False  # its evaluator is a package's
+
+    @property
+    def is_imported(self) -> bool:
+        return self.type == "imported"
+
+    @property
+    def may_be_any_number(self) -> bool:
+        """A function's score need not be pass or fail, though no range is declared."""
+        return self.range is None and (self.installed or self.type == "python")
+
+
+class MetricForm(NamedTuple):
+    """What it takes to check a kind of metric in a suite. Its methods are in analysis/metrics/."""
+
+    settings: tuple[str, ...] = ()  # the fields of Metric that it needs, and that go with no kind that lacks them
+    of_passes: bool = False  # a share of cases that pass a criterion, whatever the scale and direction of its scores
+
+
+METRIC_KINDS = {
+    "mean": MetricForm(),
+    "quantile": MetricForm(settings=("quantile",)),
+    "every_replicate": MetricForm(of_passes=True),
+}
+
+if TYPE_CHECKING:
+    MetricType = str
+else:
+    MetricType = Literal[*METRIC_KINDS]
 
 
 class Metric(Weighting):
     id: Name
-    type: Literal["mean", "quantile", "every_replicate"]
+    type: MetricType
     source: Name
     """A criterion, or latency_ms, tokens, input_tokens, output_tokens, cost, judge_tokens or judge_cost."""
     quantile: float | None = Field(default=None, gt=0, lt=1)
     range: Range | None = None
     """For the mean of a source that has no range of its own."""
 
+    @property
+    def form(self) -> MetricForm:
+        return METRIC_KINDS[self.type]
+
     @model_validator(mode="after")
     def _coherent(self) -> Self:
-        if (self.type == "quantile") != (self.quantile is not None):
-            raise ValueError("`quantile` goes with `type: quantile`, and only with it")
+        for name, form in METRIC_KINDS.items():
+            for setting in form.settings:
+                if (setting in self.form.settings) != (getattr(self, setting) is not None):
+                    raise ValueError(f"`{setting}` goes with `type: {name}`, and only with it")
         return self
 
 
@@ -72,6 +107,8 @@ class Rule(Model):
     """For a comparison. The default is the metric's own direction."""
     each: SlicePath | None = None
     """Decide for every value of this slice."""
+    where: Where = Field(default_factory=dict)
+    """Decide only on the cases with these values in their metadata, input or expected value."""
     requires_manual_review: bool = False
 
     @model_validator(mode="after")
@@ -81,7 +118,7 @@ class Rule(Model):
         )
         if tests > 1 or not (tests or self.requires_manual_review):
             raise ValueError("a rule has one of: min or max, max_failures, kind, requires_manual_review")
-        if self.metric is None and (tests or self.each):
+        if self.metric is None and (tests or self.each or self.where):
             raise ValueError("the rule needs a `metric`")
         if self.min is not None and self.max is not None and self.min > self.max:
             raise ValueError("min is above max")
@@ -166,11 +203,16 @@ class Spec(Model):
 
     def lower_is_better(self, metric: Metric) -> bool:
         criterion = self.criterion(metric.source)
-        return (
-            metric.lower_is_better
-            or criterion is None
-            or (criterion.lower_is_better and metric.type != "every_replicate")
-        )
+        return metric.lower_is_better or criterion is None or (criterion.lower_is_better and not metric.form.of_passes)
+
+    @property
+    def is_limited(self) -> bool:
+        return any(each.where for each in self.criteria) or any(each.where for each in self.policy.rules)
+
+    def limits_on(self, rule: Rule) -> list[Where]:
+        """The `where` of the rule and that of its evaluator, of those that have one."""
+        criterion = self.criterion(self.all_metrics()[rule.metric].source) if rule.metric else None
+        return [where for where in (rule.where, criterion and criterion.where) if where]
 
     def under(self, policy: Policy) -> "Spec":
         """This spec with a policy that has been checked against it. A slice that a rule names is reported too."""
@@ -192,7 +234,7 @@ class Spec(Model):
             if criterion.pass_at is not None and not low <= criterion.pass_at <= high:
                 raise SuiteConflict(("evaluators", i, "pass_at"), f"the mark is outside the range [{low:g}, {high:g}]")
         for i, metric in enumerate(self.metrics):
-            sources = criteria if metric.type == "every_replicate" else [*criteria, *USAGE_SOURCES]
+            sources = criteria if metric.form.of_passes else [*criteria, *USAGE_SOURCES]
             if metric.source not in sources:
                 raise SuiteConflict(
                     ("metrics", i, "source"), f"unknown source {metric.source!r}. {nearest(metric.source, sources)}"
@@ -215,7 +257,7 @@ class Spec(Model):
             if rule.max_failures is not None and criterion is None:
                 raise SuiteConflict(("gate", "rules", i, "metric"), "max_failures counts the failures of a criterion")
             bounds = metric.range or (criterion and criterion.range)
-            if metric.type == "every_replicate" or (criterion and not bounds and criterion.type != "python"):
+            if metric.form.of_passes or (criterion and not bounds and not criterion.may_be_any_number):
                 bounds = (0, 1)
             for key, value in (("min", rule.min), ("max", rule.max)):
                 if bounds and value is not None and not bounds[0] <= value <= bounds[1]:

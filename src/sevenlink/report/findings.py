@@ -64,12 +64,15 @@ def rules(summary: Summary) -> Child:
 
     def card(decisions: list[Decision]) -> Html:
         worst = decisions[0]
+        is_limited = (worst.slice or "").startswith("where ")  # and not decided for each slice
         asks = el("span.quiet", "asks for ", sentence(words.demand(worst)))
         lenient = el("span.quiet", "(does not block)") if words.is_let_through(summary, worst) else None
         return el(
             f"article.card.{worst.state}",
-            el("h3", name(worst.rule), " ", asks, lenient, badge(worst.state)),
-            _sliced_rule(decisions, most) if worst.slice else _rule(worst),
+            el(
+                "h3", name(words.rule_name(worst) if is_limited else worst.rule), " ", asks, lenient, badge(worst.state)
+            ),
+            _sliced_rule(decisions, most) if worst.slice and not is_limited else _rule(worst),
             el("p.next", el("b", "Next "), advice(steps[worst.rule])) if worst.rule in steps else None,
         )
 

@@ -17,6 +17,7 @@ from sevenlink.evaluators.base import is_blank
 from sevenlink.readers.files import fetch
 from sevenlink.readers.tables import as_id, read_table
 from sevenlink.records.record import Record
+from sevenlink.records.where import case_filter
 from sevenlink.suite.models import Columns, Suite
 from sevenlink.usercode.code import Project, describe
 
@@ -80,12 +81,12 @@ class _Reader:
     def __init__(self, suite: Suite) -> None:
         self.name = public_url(suite.dataset.path or "the dataset")
         self.declared: dict[str, Columns] = {f: getattr(suite.dataset, f) for f in _FIELDS if getattr(suite.dataset, f)}
-        if suite.system.recorded:
-            self.declared["recorded"] = suite.system.recorded.field
+        if (recorded := suite.system.kind.recorded_field) is not None:
+            self.declared["recorded"] = recorded
         self.mapping: dict[str, Columns] = {field: field for field in _FIELDS} | self.declared
         paths = [path for columns in self.mapping.values() for path in _paths(columns)]
         self.wanted = {*paths, *(path.partition(".")[0] for path in paths)}
-        self.evaluators = [each for each in suite.evaluators if each.needs_expected]
+        self.evaluators = [(each, *case_filter(each.where)) for each in suite.evaluators if each.needs_expected]
         self.columns: set[str] = set()
         self.found: set[str] = set()  # the dotted paths that some row has
         self.problems: dict[str, list[int]] = defaultdict(list)
@@ -134,7 +135,7 @@ class _Reader:
                 raise ConfigError(
                     "duplicate_id", f"{self.name}: rows {first} and {number} both have the id {case_id!r}"
                 )
-            self._check_expected(expected, expected_json, number)
+            self._check_expected(expected, expected_json, input_json, metadata_json, number)
             if (group_id := as_id(group_of(row))) is not None:
                 self.grouped += 1
             yield case_id, input_json, expected_json, metadata_json, group_id, recorded_json
@@ -149,8 +150,14 @@ class _Reader:
                 return dumps(json.loads(value))
         return dumps({str(self.mapping["metadata"]): value})
 
-    def _check_expected(self, whole: Any, whole_json: str | None, number: int) -> None:
-        for each in self.evaluators:
+    def _check_expected(
+        self, whole: Any, whole_json: str | None, input_json: str, metadata: str | None, number: int
+    ) -> None:
+        for each, columns, matches in self.evaluators:
+            if columns and not matches(
+                *map({"input": input_json, "expected": whole_json, "metadata": metadata}.get, columns)
+            ):
+                continue
             own = each.expected(whole_json)
             if own is None:
                 problem = "is absent or empty" if each.if_no_expected == "error" else None

@@ -14,6 +14,7 @@ from sevenlink.core import limits
 from sevenlink.core.secrets import SECRET_NAME, URL_KEYS, expand, expand_url
 from sevenlink.core.values import clip
 from sevenlink.errors import ConfigError, nearest
+from sevenlink.evaluators import all_types
 from sevenlink.readers.files import decode
 from sevenlink.records.spec import Metric, Policy, SlicePath, Spec, SuiteConflict
 from sevenlink.suite.models import Suite
@@ -54,7 +55,7 @@ def load_policy(path: str | Path, spec: Spec, warn: Callable[[str], None] = lamb
     for warning in document.warnings:
         warn(warning)
     given = document.validate(_PolicyFile)
-    if all(criterion.type == "imported" for criterion in spec.criteria):
+    if all(criterion.is_imported for criterion in spec.criteria):
         spec = spec.model_copy(update={"metrics": given.metrics or spec.metrics, "slices": given.slices or spec.slices})
     elif not {*given.metrics, *given.slices} <= {*spec.metrics, *spec.slices}:
         warn(f"The metrics and slices of {path} are not used: a run of a suite keeps its own.")
@@ -181,8 +182,7 @@ class Document:
             case "union_tag_not_found":
                 return (*place, "type"), "this key is required"
             case "union_tag_invalid":
-                known = [tag.strip("' ") for tag in context["expected_tags"].split(",")]
-                return (*place, "type"), f"unknown type {context['tag']!r}. {nearest(context['tag'], known)}"
+                return (*place, "type"), f"unknown type {context['tag']!r}. {nearest(context['tag'], all_types())}"
             case "model_type" | "dict_type" | "model_attributes_type":
                 return place, "expected keys and values here"
             case "tuple_type" | "list_type":

@@ -129,14 +129,19 @@ class Suite(Model):
 
     def _lack(self, source: str) -> str | None:
         """Why no case could have a value for a source of usage."""
-        if source == "latency_ms":
-            return "recorded outputs have no latency" if self.system.recorded else None
-        is_judges = source.startswith("judge_")
-        models: list[Any] = [each for each in self.evaluators if each.judge] if is_judges else [self.system.chat]
-        if not any(models):
-            return "the suite has no judge" if is_judges else "only a chat system reports its usage"
-        unpriced = [model.model for model in models if model.price is None and source.endswith("cost")]
+        if not source.startswith("judge_"):
+            return self.system.kind.cannot_measure(source)
+        judges: list[Any] = [each for each in self.evaluators if each.judge]
+        if not judges:
+            return "the suite has no judge"
+        unpriced = [judge.model for judge in judges if judge.price is None and source.endswith("cost")]
         return f"the model {unpriced[0]} has no `price`" if unpriced else None
+
+    def check_fit(self) -> None:
+        """Refuse an evaluator that needs what the system does not give."""
+        for each in self.evaluators:
+            if each.needs_stages and not self.system.kind.has_stages:
+                raise ConfigError("no_context", f"{each.criterion} needs a rag system, or else a `{each.needs_stages}`")
 
     def asked(self, version: str | None, config: dict[str, JsonValue] | None) -> Self:
         """This suite with the system's version and config values set from outside, as by an event."""

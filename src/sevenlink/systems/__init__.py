@@ -1,6 +1,6 @@
-"""The system under test. A new kind is one file here, and one field and name below."""
+"""The system under test. A new kind is one file here, and one field below."""
 
-from typing import Self
+from typing import Any, Self, get_args
 
 from pydantic import Field, JsonValue, model_validator
 
@@ -13,8 +13,6 @@ from sevenlink.systems.rag import RagSystem
 from sevenlink.systems.recorded import RecordedSystem
 from sevenlink.systems.service import HttpSystem
 from sevenlink.usercode.code import Project
-
-KINDS = ("callable", "http", "recorded", "chat", "rag")
 
 
 class System(Model):
@@ -42,13 +40,25 @@ class System(Model):
         return self
 
     @property
+    def kind_name(self) -> str:
+        return next(name for name in KINDS if getattr(self, name) is not None)
+
+    @property
+    def lacks_version(self) -> bool:
+        return self.kind.needs_version and self.version is None
+
+    def with_kind(self, kind: Kind) -> Self:
+        """The same system with other settings of its kind."""
+        return self.model_copy(update={self.kind_name: kind})
+
+    @property
     def kind(self) -> Kind:
-        kind = next(getattr(self, name) for name in KINDS if getattr(self, name) is not None)
+        kind = getattr(self, self.kind_name)
         return kind if isinstance(kind, Kind) else FunctionSystem(callable=kind)
 
     @property
     def max_age_s(self) -> float:
-        if self.http and self.version is None:
+        if self.lacks_version:
             return 0
         return seconds(self.max_age or ("12h" if self.kind.remote else "never"))
 
@@ -58,3 +68,16 @@ class System(Model):
         )
         context.config_for("", "")  # reads the config's secrets, so that one that is not set is refused now
         return context
+
+
+KINDS: dict[str, type[Kind]] = {"callable": FunctionSystem} | {
+    name: option
+    for name, field in System.model_fields.items()
+    for option in get_args(field.annotation)
+    if isinstance(option, type) and issubclass(option, Kind)
+}
+
+
+def declared_kind(system: dict[str, Any]) -> type[Kind]:
+    """The kind of a system as a bundle stores it. For an imported run, which has none, the plain `Kind`."""
+    return next((kind for name, kind in KINDS.items() if name in system), Kind)

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from sevenlink.calls.stage import Args, Row, Stage
 from sevenlink.core.model import Model
-from sevenlink.core.secrets import SECRET_NAME, conceal, remember, reveal
+from sevenlink.core.secrets import conceal, revealed
 from sevenlink.core.values import ABSENT, as_text, dumps, loads, lookup
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.usercode.code import Project
@@ -52,13 +52,6 @@ class SystemContext:
 
     @cached_property
     def _config(self) -> str:
-        def revealed(value: Any, key: str = "") -> Any:
-            if isinstance(value, dict):
-                return {name: revealed(item, name) for name, item in value.items()}
-            if isinstance(value, list):
-                return [revealed(item) for item in value]
-            return remember(reveal(value)) if isinstance(value, str) and SECRET_NAME.search(key) else value
-
         return dumps(revealed(self.config))
 
     def config_for(self, input_json: str, draw: str) -> dict[str, Any]:
@@ -86,6 +79,19 @@ class Kind(Model):
     """The settings and behaviour of one kind of system."""
 
     remote: ClassVar[bool] = False  # can change unseen, so its observations age
+    needs_version: ClassVar[bool] = False  # without one, it is observed afresh in every run
+    reports_usage: ClassVar[bool] = False  # its answers should carry their tokens
+    has_stages: ClassVar[bool] = False  # hands documents between stages, which can be scored and intervened on
+    replays: ClassVar[bool] = False  # its outputs are those in the cases record
+
+    @property
+    def recorded_field(self) -> str | None:
+        """The path in a row of the dataset that goes into the cases record as `recorded`."""
+        return None
+
+    def cannot_measure(self, source: str) -> str | None:
+        """Why no case could have a value for a source of usage, such as latency_ms or cost."""
+        return None if source == "latency_ms" or self.reports_usage else "only a chat system reports its usage"
 
     def stages(self, context: SystemContext) -> dict[str, Stage]:
         raise NotImplementedError

@@ -17,6 +17,7 @@ _VARIABLES = ("input", "config", "version")
 
 class ChatSystem(Kind, Endpoint):
     remote: ClassVar[bool] = True
+    reports_usage: ClassVar[bool] = True
 
     prompt: str | None = None
     """A Jinja template over input, config and version. Without one, the input is the message, or a list of them."""
@@ -35,6 +36,9 @@ class ChatSystem(Kind, Endpoint):
             if getattr(self, name) is not None and getattr(self, f"{name}_file") is not None:
                 raise ValueError(f"give either {name} or {name}_file")
         return self
+
+    def cannot_measure(self, source: str) -> str | None:
+        return f"the model {self.model} has no `price`" if source == "cost" and self.price is None else None
 
     def stages(self, context: SystemContext) -> dict[str, Stage]:
         client = Client(self, context.timeout_s, partial(fill, config=context.config_for("", "")))

@@ -1,7 +1,7 @@
 """`rag`: retrieve, perhaps rerank, assemble a context, and generate. Each function is a stage with its own cache."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import Field, model_validator
 
@@ -17,6 +17,8 @@ Slots = Callable[[], Iterator[Slot]]
 
 
 class RagSystem(Kind):
+    has_stages: ClassVar[bool] = True
+
     retrieve: Function
     """f(input, depth) returns [{doc_id, text}], best first. Like the others, it may be async and take `config` last."""
     rerank: Function | None = None

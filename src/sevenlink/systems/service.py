@@ -12,6 +12,7 @@ from sevenlink.systems.base import Kind, SystemContext, fill
 
 class HttpSystem(Kind):
     remote: ClassVar[bool] = True
+    needs_version: ClassVar[bool] = True
 
     url: str
     method: Literal["POST", "PUT", "PATCH", "GET"] = "POST"

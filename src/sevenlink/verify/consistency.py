@@ -15,7 +15,7 @@ _KINDS = ("run", "import", "gate", "compare", "diagnosis")
 _GIVEN = ("cases", "baseline", "validation")  # records that no link makes
 _GIVEN_TO_DIAGNOSIS = ("cases", "observe", "measure", "intervention")
 _WRITTEN_LAST = (POLICY, SPEC, SUMMARY, TREND, REPORT)  # after the bundle link's key is taken
-_NOT_FINGERPRINTED = ("criterion", "if_no_expected", "lower_is_better", "price")
+_NOT_FINGERPRINTED = ("criterion", "if_no_expected", "lower_is_better", "price", "where")
 _READS = {  # the pure links declare their own
     "observe": ("cases",),
     "measure": ("cases", "observe"),
@@ -47,7 +47,7 @@ def check_settings(contents: Contents) -> None:
     """The policy and the spec are those of the suite, unless the run says that its policy came later."""
     spec, summary, suite = contents.spec, contents.summary, contents.suite
     if suite is None:
-        imported = summary.kind not in ("run", "diagnosis") and all(c.type == "imported" for c in spec.criteria)
+        imported = summary.kind not in ("run", "diagnosis") and all(c.is_imported for c in spec.criteria)
         contents.require(imported, SUITE, "the file is absent, though the scores were not imported")
     else:
         _check_suite(contents, suite)
@@ -96,6 +96,7 @@ def check_evaluators(contents: Contents, suite: StoredSuite) -> None:
     contents.same(STATEMENT, "measure's criteria", [each["criterion"] for each in configs], names, f"{SUITE} has")
     for config, evaluator, criterion in zip(configs, suite.evaluators, contents.spec.criteria):
         place, declared = f"measure's {criterion.name}", evaluator.model_dump(mode="json")
+        declared["where"] = declared["where"] or None  # a node states it only if there is one
         shared = [name for name in _NOT_FINGERPRINTED if name in declared]
         contents.same(
             STATEMENT,

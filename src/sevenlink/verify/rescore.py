@@ -9,8 +9,13 @@ from sevenlink.core import limits
 from sevenlink.core.secrets import MASK
 from sevenlink.core.values import clip
 from sevenlink.evaluators.base import Evaluator
+from sevenlink.evaluators.reading import jobs, uncalled
+from sevenlink.evidence.bundle import STATEMENT
+from sevenlink.records.record import Record, Records
 from sevenlink.records.spec import Criterion
+from sevenlink.systems import declared_kind
 from sevenlink.verify.contents import SUITE, Contents, path_of
+from sevenlink.verify.versions import stated_version
 from sevenlink.vocabulary import Status
 
 MEASURE_VERSION = 1  # whose rows `_Scorer` describes
@@ -23,10 +28,7 @@ class _Slot(NamedTuple):
     case_id: str
     replicate: int
     output: str | None
-    stages: str | None
     error_kind: str | None
-    input: str
-    expected: str | None
     recorded: str | None
 
     def __str__(self) -> str:
@@ -56,7 +58,7 @@ def check_scores(contents: Contents) -> None:
         if (evaluator := evaluators.get(criterion.name)) and evaluator.recomputable:
             contents.recomputed.append(f"the scores of {criterion.name} ({criterion.type})")
         else:
-            origin = "imported" if not evaluator else "a judge" if criterion.judge else "a Python evaluator"
+            origin = evaluator.origin if evaluator else "imported"
             contents.not_recomputed.append(f"the scores of {criterion.name} ({origin})")
 
 
@@ -71,8 +73,8 @@ def _slots(contents: Contents, name: str) -> Iterator[_Slot]:
     size = len(cases) if chosen is None else len(chosen)
     replicates = contents.suite.replicates if contents.suite else max(len(observed) // max(size, 1), 1)
     contents.same(path_of(name), "the number of rows", len(observed), size * replicates, "its cases make")
-    rows = observed.rows("case_id", "replicate", "output", "stages", "error_kind")
-    for case_id, *case in cases.rows("case_id", "input", "expected", "recorded"):
+    rows = observed.rows("case_id", "replicate", "output", "error_kind")
+    for case_id, *case in cases.rows("case_id", "recorded"):
         for replicate, row in enumerate(islice(rows, replicates if chosen is None or case_id in chosen else 0)):
             if row[:2] != (case_id, replicate):
                 contents.same(path_of(name), "the next row", row[:2], (case_id, replicate), "the cases call for")
@@ -81,7 +83,7 @@ def _slots(contents: Contents, name: str) -> Iterator[_Slot]:
 
 
 def _check_outputs(contents: Contents, name: str) -> None:
-    recorded = contents.suite is not None and "recorded" in contents.suite.system
+    recorded = contents.suite is not None and declared_kind(contents.suite.system).replays
     for slot in _slots(contents, name):
         if (slot.output is None) == (slot.error_kind is None):
             raise contents.wrong(path_of(name), f"{slot} must have either an output or an error")
@@ -89,14 +91,27 @@ def _check_outputs(contents: Contents, name: str) -> None:
             contents.same(path_of(name), f"{slot}: output", slot.output, slot.recorded, "the cases record")
 
 
+def _read_by(contents: Contents, observed: str) -> Records:
+    """The records as an evaluator read them. An arm of a diagnosis has only some of the cases."""
+    if observed == "observe":
+        return contents.records
+    chosen = set(contents.records[observed].table("case_id")["case_id"].to_pylist())
+    cases = (row for batch in contents.records["cases"].batches() for row in batch.to_pylist())
+    return {
+        "cases": Record.of("cases", (row for row in cases if row["case_id"] in chosen)),
+        "observe": contents.records[observed],
+    }
+
+
 def _check_measure(contents: Contents, observed: str, name: str) -> None:
     path, criteria, evaluators = path_of(name), contents.spec.criteria, _evaluators(contents)
     size = len(contents.records[observed]) * len(criteria)
     contents.same(path, "the number of rows", len(contents.records[name]), size, "observations and criteria make")
     rows = contents.records[name].rows("case_id", "replicate", "criterion", *_Score._fields)
+    records = _read_by(contents, observed)
     for criterion in criteria:
         contents.require(not evaluators or criterion.name in evaluators, SUITE, f"it lacks {criterion.name}")
-        scorer = _Scorer(contents, evaluators[criterion.name]) if evaluators else None
+        scorer = _Scorer(contents, evaluators[criterion.name], records) if evaluators else None
         for slot, row in zip(_slots(contents, observed), rows):
             if row[:3] != (place := (slot.case_id, slot.replicate, criterion.name)):
                 contents.same(path, "the next row", row[:3], place, "the observations call for")
@@ -122,25 +137,22 @@ def _is_coherent(found: _Score, criterion: Criterion, *, may_exclude: bool) -> b
 
 
 class _Scorer:
-    """What an evaluator's row must hold, written apart from the engine so that each checks the other."""
+    """What an evaluator's row must hold."""
 
-    def __init__(self, contents: Contents, evaluator: Evaluator) -> None:
-        self.contents, self.evaluator = contents, evaluator
+    def __init__(self, contents: Contents, evaluator: Evaluator, records: Records) -> None:
+        self.contents, self.evaluator, self.outcomes = contents, evaluator, bytearray()
+        version = stated_version(contents.nodes, evaluator.type, evaluator.criterion)
+        if evaluator.recomputable and version not in (None, evaluator.version):
+            raise contents.unknown(STATEMENT, f"version {version!s:.20} of the evaluator {evaluator.type}")
         self.call: Callable[..., Any] | None = contents.stage(evaluator).call if evaluator.recomputable else None
+        self.jobs = jobs(evaluator, records, self.outcomes)
         self.stopped = contents.summary.status != Status.COMPLETE
         self.slow = f"scoring with {evaluator.criterion} took longer than the limit for one output"
 
     def score(self, slot: _Slot, stored: _Score) -> _Score | None:
-        """None where only the user's code or a judge could tell."""
-        evaluator, expected = self.evaluator, self.evaluator.expected(slot.expected)
-        if expected is None and evaluator.if_no_expected == "exclude":
-            return _Score("excluded", None, None, "no_expected")
-        if slot.output is None:
-            return _Score("missing", None, None, f"system_{slot.error_kind}")
-        given, stages = slot.input if evaluator.reads_input else None, slot.stages if evaluator.reads_stages else None
-        if (job := evaluator.reads(slot.output, expected, given, stages)) is None:
-            worst = (evaluator.bounds or (0.0, 1.0))[evaluator.lower_is_better]
-            return _Score("observed", worst, None if evaluator.bounds else bool(worst), "FIELD_ABSENT")
+        """For each observation in turn. None where only the user's code or a judge could tell."""
+        if (job := next(self.jobs)) is None:
+            return _Score(*uncalled(self.evaluator, self.outcomes[-1], slot.error_kind)[:4])
         if self.call is None or (self.stopped and stored.code == f"evaluator_{NOT_RUN}"):
             return None
         self.contents.allow(limits.RESCORE_CPU_S * (1 + sum(map(len, job)) / _SLOW_BYTES), self.slow)

@@ -1,0 +1,45 @@
+"""Which cases a rule is decided on: all, those of its `where`, or those of each value of a slice."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sevenlink.analysis.scores import Scores, check_slices
+from sevenlink.errors import ConfigError
+from sevenlink.records.record import Records
+from sevenlink.records.spec import Rule, Spec
+from sevenlink.records.where import check_where, matching, show_where
+
+
+def selected(scores: Scores, rule: Rule) -> NDArray[np.bool_] | None:
+    """Per case, whether it is within the `where` of both the rule and its evaluator. None if neither has one."""
+    if not (limits := scores.spec.limits_on(rule)):
+        return None
+    masks = [np.fromiter(matching(where, scores.records["cases"]), bool) for where in limits]
+    return np.asarray(np.all(masks, axis=0))
+
+
+def cases_of(scores: Scores, rule: Rule) -> dict[str | None, Any]:
+    """The cases of each of the rule's decisions, by the label that the decision has as its `slice`."""
+    whole: dict[Any, Any] = scores.slices(rule.each) if rule.each else {None: slice(None)}
+    if not (rule.each or rule.where) or (within := selected(scores, rule)) is None:
+        return whole
+    limit = f"where {show_where(rule.where)}" if rule.where else None
+    parts = {label: np.arange(scores.cases)[cases][within[cases]] for label, cases in whole.items()}
+    kept = {label: cases for label, cases in parts.items() if len(cases)} or parts  # a rule is never left undecided
+    return {", ".join(filter(None, [label, limit])): cases for label, cases in kept.items()}
+
+
+def check_selections(spec: Spec, records: Records) -> list[str]:
+    """Refuse a slice or a `where` that the cases cannot fill, and give the warnings about those that they can."""
+    check_slices(spec, records)
+    owners = [(f"the evaluator {each.name}", each.where) for each in spec.criteria]
+    owners += [(f"the rule {each.id}", each.where) for each in spec.policy.rules]
+    warnings = [note for owner, where in owners if where for note in check_where(where, records["cases"], owner)]
+    for rule in spec.policy.rules:
+        if (within := selected(Scores(spec, records), rule)) is not None and not within.any():
+            raise ConfigError(
+                "bad_where", f"no case is within both the `where` of the rule {rule.id} and its evaluator's"
+            )
+    return warnings
