@@ -1,62 +1,47 @@
-"""The chain, wired once. `step` runs one link: as a Prefect task in a flow, or as a plain call with `--direct`."""
+"""The whole graph. `step` runs a link through the cache: as a Prefect task in a flow, or plainly with `--direct`."""
 
-from collections.abc import Callable
-from dataclasses import replace
-from pathlib import Path
-from typing import Any
-
-from sevenlink import tasks
-from sevenlink.engine.run import Options, Run
-from sevenlink.runs import planning
+from sevenlink.engine.caller import Caller, Executor
+from sevenlink.engine.freshness import not_before
+from sevenlink.engine.job import Job
+from sevenlink.engine.runner import Runner
+from sevenlink.records.record import Record
+from sevenlink.records.spec import Spec
 from sevenlink.runs.lifecycle import execute
-from sevenlink.runs.prepare import prepare
-from sevenlink.store.nodes import Node
-from sevenlink.store.objects import Store
-from sevenlink.suite.file import load_suite
-from sevenlink.suite.models import Suite
 from sevenlink.summary import Summary
-
-Step = Callable[..., Node]
-
-
-def call(link: Step, run: Run, *nodes: Node) -> Node:
-    return link(run, *nodes)
-
-
-def links(run: Run, step: Step) -> None:
-    """A run that imports scores, or decides again on earlier ones, starts with its first two nodes in place."""
-    observed = run.nodes.get("observe") or step(tasks.observe, run)
-    measured = run.nodes.get("measure") or step(tasks.measure, run, observed)
-    inferred = step(tasks.infer, run, observed, measured)
-    diagnosed = step(tasks.diagnose, run, measured)
-    decided = step(tasks.decide, run, observed, measured, inferred)
-    step(tasks.recommend, run, observed, measured, diagnosed, decided)
+from sevenlink.tasks.bundle import BundleSettings, bundle
+from sevenlink.tasks.decide import DecideSettings, decide
+from sevenlink.tasks.diagnose import DiagnoseSettings, diagnose
+from sevenlink.tasks.infer import InferSettings, infer
+from sevenlink.tasks.measure import MeasureSettings, measure
+from sevenlink.tasks.observe import ObserveSettings, observe
+from sevenlink.tasks.recommend import recommend
 
 
-def evaluate(run: Run, step: Step = call) -> Summary:
+def evaluate(step: Runner, job: Job, executor: Executor) -> Summary:
     """Whatever becomes of the first six links, the seventh bundles what there is."""
-    return execute(run, lambda: links(run, step), lambda: step(tasks.bundle, run, *run.nodes.values()))
+    return execute(step, job, lambda: conclude(step, job, *score(step, job, executor)), lambda: close(step, job))
 
 
-def ready(suite: Suite | str | Path, store: str | Path | None, options: Options) -> Run:
-    """A run that has passed every check, its quota included, and has called nothing yet."""
-    run = prepare(suite if isinstance(suite, Suite) else load_suite(suite), Store(store), options)
-    if run.declared().quota.settings(exclude={"cases_per_run"}):
-        planning.check_quota(run, planning.needed(_dry_run(run))["paid"])
-    return run
+def score(step: Runner, job: Job, executor: Executor) -> tuple[Spec, Record, Record]:
+    if job.suite is None:  # the scores were imported, or are those of an earlier run
+        return job.spec_for(job.records["observe"], {}), job.records["observe"], job.records["measure"]
+    caller, cases = Caller.of(job, step.state, executor), job.given["cases"]
+    observed = step(observe)(ObserveSettings.of(job, not_before(job, step.state)), caller, cases=cases)
+    measured = step(measure)(MeasureSettings.of(job), caller, cases=cases, observe=observed.observe)
+    return job.spec_for(observed.observe, measured.fingerprints), observed.observe, measured.measure
 
 
-def plan(run: Run) -> dict[str, Any]:
-    dry = _dry_run(run)
-    if not any(planning.needed(dry).values()):
-        links(dry, call)
-    return planning.plan(dry)
+def conclude(step: Runner, job: Job, spec: Spec, outputs: Record, scores: Record) -> None:
+    cases, baseline, validation = job.given["cases"], job.given.get("baseline"), job.given.get("validation")
+    scored, policy = {"cases": cases, "observe": outputs, "measure": scores}, DecideSettings.of(spec)
+    inferred = step(infer)(InferSettings.of(spec), **scored, baseline=baseline)
+    diagnosed = step(diagnose)(DiagnoseSettings.of(spec), cases=cases, measure=scores)
+    decided = step(decide)(policy, **scored, baseline=baseline, validation=validation, **inferred._asdict())
+    step(recommend)(
+        policy, **scored, baseline=baseline, validation=validation, diagnose=diagnosed.diagnose, decide=decided.decide
+    )
 
 
-def _dry_run(run: Run) -> Run:
-    """Observe and measure from the cache alone."""
-    dry = Run(run.store, run.name, run.spec, replace(run.options, dry=True))
-    dry.suite, dry.stages, dry.scorers, dry.given = run.suite, run.stages, run.scorers, run.given
-    dry.warnings, dry.blocked_observations = list(run.warnings), run.blocked_observations
-    tasks.measure(dry, tasks.observe(dry))
-    return dry
+def close(step: Runner, job: Job) -> Summary:
+    settings = BundleSettings.of(job, step.nodes, has_halted=step.state.halt is not None)
+    return step(bundle)(settings, step.state, **settings.records).summary

@@ -8,17 +8,23 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
 
-from sevenlink.engine.run import Options
+from sevenlink.engine.caller import Executor
+from sevenlink.engine.job import Job
 from sevenlink.errors import ConfigError
-from sevenlink.flows.server import NO_ANALYTICS
 
 LOCAL = "local"
 _CONNECT_S, _DESERTED_S, _TICK_S = 20, 60, 1
 
 
 @contextmanager
-def dask_cluster(address: str, options: Options, *, as_tasks: bool) -> Iterator[None]:
-    """Give `options` a cluster: the one whose scheduler is at `address`, or a new one with a worker per core."""
+def executor_for(job: Job, *, as_tasks: bool) -> Iterator[Executor]:
+    """Threads; or the cluster whose scheduler the job names, or a new one with a worker per core."""
+    if not (address := job.options.dask):
+        yield Executor()
+        return
+    from sevenlink.engine.shards import ShardExecutor
+    from sevenlink.flows.server import NO_ANALYTICS
+
     try:
         from distributed import Client, LocalCluster
         from distributed.comm.addressing import resolve_address
@@ -47,9 +53,8 @@ def dask_cluster(address: str, options: Options, *, as_tasks: bool) -> Iterator[
                 "dask_unreachable",
                 f"There is no Dask scheduler with a worker at {address}: {error}. Start one, or use --dask {LOCAL}.",
             ) from None
-        options.workers = len(client.nthreads())  # type: ignore[no-untyped-call]
-        options.fan_out = partial(_fan_out, client, _mapped if as_tasks else _submitted)
-        yield
+        workers = len(client.nthreads())  # type: ignore[no-untyped-call]
+        yield ShardExecutor(job.declared(), partial(_fan_out, client, _mapped if as_tasks else _submitted), workers)
 
 
 @contextmanager
@@ -60,13 +65,27 @@ def _submitted(client: Any, work: Callable[[Any], Any], shards: list[Any]) -> It
 
 @contextmanager
 def _mapped(client: Any, work: Callable[[Any], Any], shards: list[Any]) -> Iterator[list[tuple[Any, Any]]]:
-    from prefect import Task
+    from prefect import Flow, Task
     from prefect.cache_policies import NO_CACHE
+    from prefect.context import FlowRunContext, TaskRunContext
     from prefect_dask import DaskTaskRunner
 
     task = Task(work, name="shard", task_run_name="{shard}", cache_policy=NO_CACHE, persist_result=False)
     with DaskTaskRunner(address=client.scheduler.address) as runner:
-        yield [(future.wrapped_future, future) for future in runner.map(task, {"shard": shards})]
+        in_flow, in_task = FlowRunContext.get(), TaskRunContext.get()
+        assert in_flow and in_flow.flow and in_task
+        # Prefect pickles the current flow and task, with their parameters, for the worker. Ours hold open files and
+        # the user's code, so the worker gets contexts with the same runs and none of that.
+        with (
+            in_flow.model_copy(update={"flow": Flow(_nothing, name=in_flow.flow.name, persist_result=False)}),
+            in_task.model_copy(update={"task": task, "parameters": {}}),
+        ):
+            futures = runner.map(task, {"shard": shards})
+        yield [(future.wrapped_future, future) for future in futures]
+
+
+def _nothing() -> None:
+    pass
 
 
 def _fan_out(client: Any, start: Any, work: Callable[[Any], Any], shards: list[Any]) -> Iterator[Any]:

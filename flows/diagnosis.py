@@ -1,58 +1,60 @@
-"""A diagnosis under an intervention, wired once for Prefect and for `--direct`, like the chain."""
+"""The graph of a diagnosis under an intervention: the failed cases again, once unchanged and once treated."""
 
 from functools import partial
 
-from sevenlink import tasks
-from sevenlink.analysis.interventions import DIAGNOSIS_LINKS
-from sevenlink.engine.arms import Arm
-from sevenlink.engine.run import Run
+from sevenlink.calls.stage import NOT_RUN
+from sevenlink.engine.caller import Caller, Executor, NoCalls
+from sevenlink.engine.job import Job
+from sevenlink.engine.runner import Runner
 from sevenlink.flows import chain
+from sevenlink.flows.launch import launch
+from sevenlink.records.record import Record
+from sevenlink.runs import planning
+from sevenlink.runs.diagnosis import Arm
 from sevenlink.runs.lifecycle import execute
-from sevenlink.store.nodes import Node
 from sevenlink.summary import Summary
-
-INFER, DIAGNOSE, RECOMMEND = DIAGNOSIS_LINKS
-
-
-def infer(run: Run, *measured: Node) -> Node:
-    return run.derive(INFER, *measured)
-
-
-def diagnose(run: Run, *arms: Node) -> Node:
-    return run.derive(DIAGNOSE, *arms)
-
-
-def recommend(run: Run, *earlier: Node) -> Node:
-    return run.derive(RECOMMEND, *earlier)
+from sevenlink.tasks.intervention import (
+    RecoverySettings,
+    TrialSettings,
+    diagnose_stages,
+    infer_recovery,
+    recommend_next_trial,
+)
+from sevenlink.tasks.measure import Measured, measure
+from sevenlink.tasks.observe import Observed, observe
 
 
-def _named(name: str, link: chain.Step) -> chain.Step:
-    """A link under the name that its task is to have."""
+def intervene(job: Job, arms: list[Arm], *, direct: bool) -> Summary:
+    if (quota := job.declared().quota).settings(exclude={"cases_per_run"}):
+        planning.check_quota(job.store, job.name, quota, sum(_paid_calls(job, arm) for arm in arms))
 
-    def task(run: Run, *earlier: Node) -> Node:
-        return link(run, *earlier)
+    def graph(step: Runner, job: Job, executor: Executor) -> Summary:
+        return execute(step, job, partial(_links, step, job, arms, executor), partial(chain.close, step, job))
 
-    task.__name__ = name
-    return task
+    return launch("diagnose", lambda: job, graph, direct=direct)
 
 
-def links(run: Run, arms: list[Arm], step: chain.Step) -> None:
-    """There is no decide: a diagnosis changes no decision."""
-    observed, measured = [], []
+def _links(step: Runner, job: Job, arms: list[Arm], executor: Executor) -> None:
+    caller, outputs, scores = Caller.of(job, step.state, executor), dict[str, Record](), dict[str, Record]()
     for arm in arms:
-        observed.append(step(_named(f"{arm.name}_observe", arm.observe), run))
-        measured.append(step(_named(f"{arm.name}_measure", arm.measure), run, observed[-1]))
-    step(infer, run, *measured)
-    diagnosed = step(diagnose, run, *observed, *measured)
-    step(recommend, run, *measured, diagnosed)
+        observed, measured = _run_arm(step, caller, arm)
+        outputs[arm.name], scores[f"{arm.name}_measure"] = observed.observe, measured.measure
+    trial = {name: job.given[name] for name in ("intervention", "cases", "measure")} | scores
+    settings, treated = TrialSettings.of(job.spec), outputs.get("treatment")
+    step(infer_recovery)(RecoverySettings.of(job.spec), **trial)
+    diagnosed = step(diagnose_stages)(settings, **trial, observe=job.given["observe"], treatment_observe=treated)
+    step(recommend_next_trial)(settings, **trial, diagnose=diagnosed.diagnose)
 
 
-def intervene(run: Run, arms: list[Arm], *, direct: bool) -> Summary:
-    def body(step: chain.Step) -> Summary:
-        return execute(run, partial(links, run, arms, step), lambda: step(tasks.bundle, run, *run.nodes.values()))
+def _run_arm(step: Runner, caller: Caller, arm: Arm) -> tuple[Observed, Measured]:
+    observed = step(observe.of_arm(arm.name))(arm.system, caller, cases=arm.cases, among=arm.all_cases)
+    return observed, step(measure.of_arm(arm.name))(arm.evaluator, caller, cases=arm.cases, observe=observed.observe)
 
-    if direct:
-        return body(chain.call)
-    from sevenlink.flows.launch import in_flow
 
-    return in_flow("diagnose", run, body)
+def _paid_calls(job: Job, arm: Arm) -> int:
+    """At most how many calls an arm would make that count against quotas."""
+    dry = Runner(job, is_dry=True)
+    observed, measured = _run_arm(dry, Caller.of(job, dry.state, NoCalls()), arm)
+    counts = measured.notes.facts["counts"]
+    judged = sum(counts[name]["not_run"] for name, scorer in arm.evaluator.scorers.items() if scorer.paid)
+    return int(observed.notes.facts["errors"].get(NOT_RUN, 0) + judged)

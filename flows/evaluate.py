@@ -1,18 +1,17 @@
 """The flow that deployments run: sevenlink.flows.evaluate:evaluate."""
 
-from contextlib import nullcontext
-from functools import partial
 from typing import Any
 
 from prefect import flow, get_client
 from prefect.client.schemas.objects import State
 from prefect.states import Failed
 
-from sevenlink.engine.run import Options
+from sevenlink.engine.job import Options
 from sevenlink.errors import ConfigError, SevenlinkError, nearest
 from sevenlink.flows import chain, events
-from sevenlink.flows.cluster import dask_cluster
-from sevenlink.flows.prefect_runner import run_in_flow
+from sevenlink.flows.cluster import executor_for
+from sevenlink.flows.dry_run import checked_job
+from sevenlink.flows.flow_body import run_in_flow
 from sevenlink.suite.file import load_suite
 from sevenlink.vocabulary import EXIT_CONFIG, EXIT_NO_EVIDENCE
 
@@ -44,7 +43,7 @@ def evaluate(
     """
     name = suite
     try:
-        options = Options(fresh, baseline, sign_key, not_before=_scheduled_time(), origin=_origin(event))
+        options = Options(fresh, baseline, sign_key, not_before=_scheduled_time(), origin=_origin(event), dask=dask)
         name = options.origin.get("deployment", suite)
         declared = load_suite(suite)
         name = declared.name
@@ -52,13 +51,14 @@ def evaluate(
             source = f"the event {event.get('name')} has nothing at `version_from`" if event else "it is empty"
             raise ConfigError("bad_parameter", f"there is no system_version to evaluate: {source}")
         version = None if system_version is None else str(system_version)
-        run = chain.ready(declared.asked(version, system_config), store, options)
+        job = checked_job(declared.asked(version, system_config), store, options)
         for key in system_config or ():
             if (known := declared.system.config) and key not in known:
-                run.warn(f"config.{key} was set from outside, and the suite does not declare it. {nearest(key, known)}")
-        get_client(sync_client=True).set_flow_run_name(events.flow_run().id, events.run_name(run))
-        with dask_cluster(dask, options, as_tasks=True) if dask else nullcontext():
-            summary = run_in_flow(run, partial(chain.evaluate, run))
+                warning = f"config.{key} was set from outside, and the suite does not declare it. {nearest(key, known)}"
+                job = job.adding(warnings=[warning])
+        get_client(sync_client=True).set_flow_run_name(events.flow_run().id, events.run_name(job))
+        with executor_for(job, as_tasks=True) as executor:
+            summary = run_in_flow(job, chain.evaluate, executor)
     except Exception as error:  # nobody reads an exit code here, so a refusal must raise the alarm too
         payload = {
             "suite": name,

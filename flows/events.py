@@ -17,7 +17,8 @@ from prefect.states import Cancelled, Completed, Failed
 
 from sevenlink.core.secrets import redact
 from sevenlink.core.values import storable
-from sevenlink.engine.run import Halt, Progress, Run
+from sevenlink.engine.job import Job
+from sevenlink.engine.state import Halt, Progress, RunState
 from sevenlink.errors import SevenlinkError
 from sevenlink.store.objects import slug
 from sevenlink.summary import Summary
@@ -37,8 +38,8 @@ def error_message(error: BaseException) -> str:
     return storable(redact(str(error) if isinstance(error, SevenlinkError | Halt) else repr(error)))
 
 
-def run_name(run: Run) -> str:
-    return f"{slug(run.name)}-{run.id}"
+def run_name(job: Job) -> str:
+    return f"{slug(job.name)}-{job.id}"
 
 
 def flow_run() -> FlowRun:
@@ -53,15 +54,13 @@ def origin() -> dict[str, Any]:
 
 
 @contextmanager
-def live(run: Run) -> Iterator[None]:
+def live(state: RunState) -> Iterator[None]:
     """Keep a progress bar per stage in the UI, and stop the run when it is cancelled there. The run never waits."""
     latest: dict[str, Progress] = {}
-    over, terminal = threading.Event(), run.options.progress
+    over = threading.Event()
 
     def note(progress: Progress) -> None:
         latest[progress.stage] = progress
-        if terminal:
-            terminal(progress)
 
     def follow() -> None:
         bars: dict[str, tuple[UUID, Progress]] = {}
@@ -71,15 +70,14 @@ def live(run: Run) -> Iterator[None]:
             with suppress(Exception):
                 _draw(bars, list(latest.values()))
                 if not is_last and _is_cancelled():
-                    run.stop(Status.CANCELLED, "cancelled", "The run was cancelled in Prefect.")
+                    state.stop(Status.CANCELLED, "cancelled", "The run was cancelled in Prefect.")
 
     follower = threading.Thread(target=copy_context().run, args=[follow], name="sevenlink-events", daemon=True)
-    run.options.progress = note
+    state.listeners.append(note)
     follower.start()
     try:
         yield
     finally:
-        run.options.progress = terminal
         over.set()
         follower.join(_POLL_S)
 

@@ -1,36 +1,30 @@
-"""Runs a flow for a command or a Python caller, on whichever Prefect API there is.
-
-Prefect is imported late, so that a server of our own starts while the suite is being checked.
-"""
+"""Runs a graph for a command or a Python caller: directly, or as a flow on whichever Prefect API there is."""
 
 from collections.abc import Callable
-from functools import partial
-from pathlib import Path
 
-from sevenlink.engine.run import Options, Run
+from sevenlink.engine.job import Job
+from sevenlink.engine.runner import Graph, Runner
 from sevenlink.flows import chain
-from sevenlink.flows.server import prefect_api
-from sevenlink.suite.models import Suite
+from sevenlink.flows.cluster import executor_for
 from sevenlink.summary import Summary
 
-Body = Callable[[chain.Step], Summary]
+
+def run_directly(job: Job, graph: Graph = chain.evaluate) -> Summary:
+    with executor_for(job, as_tasks=False) as executor:
+        return graph(Runner(job), job, executor)
 
 
-def launch(suite: Suite | str | Path, store: str | Path | None, options: Options) -> Summary:
-    """Evaluate a suite in a flow run named `evaluate`. A wrong suite raises ConfigError, and makes no flow run."""
+def launch(name: str, make_job: Callable[[], Job], graph: Graph = chain.evaluate, *, direct: bool) -> Summary:
+    """A job that is refused raises ConfigError, and makes no flow run."""
+    if direct:
+        return run_directly(make_job(), graph)
+
+    from sevenlink.flows.server import prefect_api
+
     with prefect_api() as connect:
-        run = chain.ready(suite, store, options)
-        return _start(connect, "evaluate", run, partial(chain.evaluate, run))
+        job = make_job()  # meanwhile, a server of our own is starting
+        with executor_for(job, as_tasks=True) as executor:
+            is_watched = connect()
+            from sevenlink.flows.flow_body import as_flow
 
-
-def in_flow(name: str, run: Run, body: Body) -> Summary:
-    """Call `body(step)` inside a flow of this name. Each use of `step` is a task."""
-    with prefect_api() as connect:
-        return _start(connect, name, run, body)
-
-
-def _start(connect: Callable[[], bool], name: str, run: Run, body: Body) -> Summary:
-    is_watched = connect()
-    from sevenlink.flows.prefect_runner import as_flow
-
-    return as_flow(name, run, body, is_watched=is_watched)
+            return as_flow(name, job, graph, executor, is_watched=is_watched)

@@ -1,4 +1,4 @@
-"""The seven links. Each is a plain function, which the Prefect flow runs as a task and `--direct` just calls."""
+"""The seven links. Each is a typed function, which the Prefect flow runs as a task and `--direct` just calls."""
 
 from sevenlink.tasks.bundle import bundle
 from sevenlink.tasks.decide import decide

@@ -1,16 +1,99 @@
 """Link 7: the evidence with which someone else can check the other six. It is never cached."""
 
-from sevenlink.engine.closing import close
-from sevenlink.engine.run import Run
-from sevenlink.evidence.bundle import document_digests
-from sevenlink.store.nodes import Node
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+from sevenlink.core.values import timestamp
+from sevenlink.engine.checkout import checkout
+from sevenlink.engine.job import Job
+from sevenlink.engine.link import Settings, link
+from sevenlink.engine.outcome import summarise
+from sevenlink.engine.state import RunState
+from sevenlink.evidence.bundle import document_digests, write_bundle
+from sevenlink.evidence.statement import predicate
+from sevenlink.records.record import Record
+from sevenlink.report.page import page
+from sevenlink.store import register
+from sevenlink.store.nodes import Node, records_of
+from sevenlink.summary import Summary
 
 VERSION = 1
+_TREND = 20
+_TRENDED = {
+    "id",
+    "estimate",
+    "lower",
+    "upper",
+    "method",
+    "total",
+    "eligible",
+    "observed",
+    "missing",
+    "floor",
+    "ceiling",
+}
 
 
-def bundle(run: Run, *earlier: Node) -> Node:
-    records = run.given | {name: record for node in earlier for name, record in node.records.items()}
-    node = Node("bundle", VERSION, {"run_id": run.id, "documents": document_digests(run.documents)}, records)
-    node.made_by = run.id
-    close(run, node)
-    return node
+@dataclass(frozen=True)
+class BundleSettings(Settings):
+    job: Job
+    nodes: Mapping[str, Node]
+
+    @classmethod
+    def of(cls, job: Job, nodes: Mapping[str, Node], *, has_halted: bool) -> Self:
+        """A run that has halted keeps its observations and scores, and nothing that was concluded from them."""
+        return cls(
+            job, {name: node for name, node in nodes.items() if name in ("observe", "measure") or not has_halted}
+        )
+
+    @property
+    def records(self) -> dict[str, Record]:
+        return {**self.job.given, **records_of(self.nodes.values())}
+
+    def key(self) -> dict[str, Any]:
+        return {"run_id": self.job.id, "documents": document_digests(dict(self.job.documents))}
+
+
+class Bundled(NamedTuple):
+    summary: Summary
+
+    def describe(self) -> str:
+        return f"The evidence is at {self.summary.bundle}"
+
+
+@link(version=VERSION, is_cached=False)
+def bundle(settings: BundleSettings, state: RunState, **records: Record) -> Bundled:
+    """Write the bundle, and last the run's record in the register."""
+    job, nodes = settings.job, [node.describe() for node in settings.nodes.values()]
+    measured = settings.nodes.get("measure")
+    spec = job.spec_for(records.get("observe"), measured.facts.get("fingerprints", {}) if measured else {})
+    links = [*nodes, Node("bundle", VERSION, settings.key(), records).describe()]
+    summary = summarise(job, state, settings.nodes, finished_at=timestamp(time.time()), links=links)
+    trend = _trend(job, summary)
+    documents = {
+        **job.documents,
+        "policy": spec.policy.settings(),
+        "spec": spec.model_dump(mode="json", exclude_defaults=True),
+        "summary": summary.model_dump(mode="json"),
+        "trend": trend,
+    }
+    root, seed = (job.suite.root, job.suite.seed) if job.suite else (None, None)
+    facts = {**predicate(summary, nodes, root, seed, dict(job.options.origin)), **job.provenance}
+    documents["report.html"] = page(summary, spec, records, facts, trend)
+    sha256 = write_bundle(job.store, job.entry.bundle, documents, records, facts, job.options.sign_key)
+
+    finished = {"summary": documents["summary"], "nodes": nodes, "trend": trend, "bundle_sha256": sha256}
+    job.store.write_json(job.entry.path("finished"), finished | {"checkout": checkout(job, settings.nodes)})
+    return Bundled(summary.model_copy(update={"bundle": job.store.url(job.entry.bundle)}))
+
+
+def _trend(job: Job, summary: Summary) -> list[dict[str, Any]]:
+    """The suite's last runs, and this one unless it is derived from another."""
+    trend: list[dict[str, Any]] = register.previous(job.store, job.name).get("trend", [])
+    if job.kind not in register.PRIMARY:
+        return trend
+    point = summary.model_dump(mode="json", include={"run_id", "started_at", "status", "action", "system_version"})
+    point["metrics"] = [each.model_dump(include=_TRENDED) for each in summary.metrics if each.slice is None]
+    return [*trend, point][-_TREND:]

@@ -1,9 +1,48 @@
 """Link 5: each rule's state, decided on an interval."""
 
-from sevenlink.analysis.links import DECIDE
-from sevenlink.engine.run import Run
-from sevenlink.store.nodes import Node
+from collections import Counter
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from sevenlink.engine.link import SpecSettings, link
+from sevenlink.records.record import Record, present
+from sevenlink.records.spec import Baseline, Criterion, Metric, Policy
 
 
-def decide(run: Run, observed: Node, measured: Node, inferred: Node) -> Node:
-    return run.derive(DECIDE, observed, measured, inferred)
+@dataclass(frozen=True)
+class DecideSettings(SpecSettings):
+    criteria: tuple[Criterion, ...]
+    policy: Policy
+    metrics: tuple[Metric, ...] = ()
+    confidence_level: float = 0.95
+    baseline: Baseline | None = None
+
+
+class Decided(NamedTuple):
+    decide: Record
+    judges: Record | None = None
+
+    def describe(self) -> str:
+        states = Counter(state for (state,) in self.decide.rows("state"))
+        return ", ".join(f"{number:,} {state}" for state, number in states.items()) or "There are no rules"
+
+
+@link(version=1)
+def decide(
+    settings: DecideSettings,
+    *,
+    cases: Record,
+    measure: Record,
+    infer: Record,
+    compare: Record | None = None,
+    observe: Record | None = None,
+    baseline: Record | None = None,
+    validation: Record | None = None,
+) -> Decided:
+    from sevenlink.analysis.decide import Decider
+    from sevenlink.analysis.scores import Scores
+
+    scored = present(cases=cases, measure=measure, observe=observe, baseline=baseline, validation=validation)
+    decider = Decider(Scores(settings.spec, scored | present(infer=infer, compare=compare)))
+    judges = [row for rows in decider.judges.values() for row in rows]
+    return Decided(Record.of("decide", decider.decisions()), Record.of("judges", judges) if judges else None)

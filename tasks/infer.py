@@ -1,13 +1,45 @@
 """Link 3: each metric's interval and, with a baseline, that of its change."""
 
-from sevenlink.analysis.links import INFER
-from sevenlink.engine.run import Run
-from sevenlink.store.nodes import Node
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from sevenlink.core.values import count
+from sevenlink.engine.link import SpecSettings, link
+from sevenlink.records.record import Record, present
+from sevenlink.records.spec import Baseline, Criterion, Metric
 
 
-def infer(run: Run, observed: Node, measured: Node) -> Node:
-    if run.spec.baseline and observed.records["observe"].sha256 == run.blocked_observations:
-        run.spec = run.spec.model_copy(
-            update={"baseline": run.spec.baseline.model_copy(update={"is_blocked_self": True})}
-        )
-    return run.derive(INFER, observed, measured)
+@dataclass(frozen=True)
+class InferSettings(SpecSettings):
+    criteria: tuple[Criterion, ...]
+    metrics: tuple[Metric, ...] = ()
+    slices: tuple[str, ...] = ()
+    confidence_level: float = 0.95
+    baseline: Baseline | None = None
+
+
+class Inferred(NamedTuple):
+    infer: Record
+    compare: Record | None = None
+
+    def describe(self) -> str:
+        return f"{count(len(self.infer), 'interval')}, {count(len(self.compare or ()), 'comparison')}"
+
+
+@link(version=1)
+def infer(
+    settings: InferSettings,
+    *,
+    cases: Record,
+    measure: Record,
+    observe: Record | None = None,
+    baseline: Record | None = None,
+) -> Inferred:
+    # Imported here, as in the next links, so that a run whose nodes are all cached never loads SciPy.
+    from sevenlink.analysis.compare import comparisons
+    from sevenlink.analysis.infer import metrics
+    from sevenlink.analysis.scores import Scores
+
+    scores = Scores(settings.spec, present(cases=cases, measure=measure, observe=observe, baseline=baseline))
+    compared = Record.of("compare", comparisons(scores)) if settings.baseline else None
+    return Inferred(Record.of("infer", metrics(scores)), compared)

@@ -1,34 +1,209 @@
 """Link 2: per case and criterion, a score with its reason, or missing with its cause, or excluded."""
 
-from functools import partial
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, NamedTuple, Self
 
-from sevenlink.engine.measuring import measure_into, require_observations, warn_of_slips
-from sevenlink.engine.observing import account, traces_hold
-from sevenlink.engine.run import Run
+from sevenlink.calls.stage import NOT_RUN, Stage
+from sevenlink.core.values import count, loads
+from sevenlink.engine import accounting
+from sevenlink.engine.batch import Batch
+from sevenlink.engine.caller import Caller
+from sevenlink.engine.freshness import fingerprint, traces_hold
+from sevenlink.engine.job import Job
+from sevenlink.engine.link import CallNotes, Settings, link
+from sevenlink.engine.state import Halt
+from sevenlink.evaluators import reading
+from sevenlink.evaluators.base import Evaluator
+from sevenlink.records.record import Record, Records
+from sevenlink.records.spec import Spec
 from sevenlink.store.nodes import Node
+from sevenlink.usercode.tracing import as_parts
+from sevenlink.vocabulary import Status
 
-VERSION = 1
+_IN_NO_FINGERPRINT = {"criterion", "if_no_expected", "lower_is_better", "price"}
+_NO_USAGE = (None,) * 5
 
 
-def measure(run: Run, observed: Node) -> Node:
-    evaluators, cases, outputs = run.declared().evaluators, run.given["cases"], observed.records["observe"]
-    config = {
-        "evaluators": [
-            {
-                **run.scorers[each.criterion].parts,
-                **each.model_dump(mode="json", include={"criterion", "if_no_expected", "lower_is_better", "price"}),
-            }
-            for each in evaluators
-        ]
+@dataclass(frozen=True)
+class MeasureSettings(Settings):
+    evaluators: tuple[Evaluator, ...]
+    scorers: Mapping[str, Stage]  # by criterion
+    # These say what is reported, and what stops the run. No score depends on them.
+    gated: tuple[str, ...] = ()  # the sources that must have a score
+    needs_usage: bool = False
+    arm: str | None = None  # in a diagnosis
+
+    @classmethod
+    def of(cls, job: Job) -> Self:
+        suite = job.declared()
+        return cls(suite.evaluators, job.scorers, gated_sources(job.spec), accounting.needs_usage(suite))
+
+    def key(self) -> dict[str, Any]:
+        return {
+            "evaluators": [
+                self.scorers[each.criterion].parts
+                | each.model_dump(mode="json", include=_IN_NO_FINGERPRINT)
+                | each.selection()
+                for each in self.evaluators
+            ]
+        }
+
+
+class Measured(NamedTuple):
+    measure: Record
+    notes: CallNotes
+
+    @property
+    def fingerprints(self) -> dict[str, str]:
+        return dict(self.notes.facts["fingerprints"])
+
+    def describe(self) -> str:
+        counts = self.notes.facts["counts"]
+        return "; ".join(f"{name}: {count(each['eligible'], 'eligible output')}" for name, each in counts.items())
+
+
+def _is_current(settings: MeasureSettings, caller: Caller, marker: dict[str, Any]) -> bool:
+    return traces_hold(caller.state, "measure", settings.scorers, marker)
+
+
+def _check(settings: MeasureSettings, caller: Caller, node: Node, **records: Record) -> None:
+    state, (record,) = caller.state, node.records.values()
+    if settings.needs_usage and (judges := {each.criterion for each in settings.evaluators if each.judge}):
+        rows = record.rows("criterion", "status", "made_at", "input_tokens", "output_tokens")
+        silent = Counter(
+            name for name, status, made, *tokens in rows if status == "observed" and made and None in tokens
+        )
+        for name in sorted(judges):
+            accounting.warn_of_unreported_usage(state, f"the judge of {name}", silent[name])
+    accounting.account(caller, node, "evaluators", settings.scorers)
+    if halt := nothing_measured(settings.gated, node, settings.arm):
+        state.stop(halt.status, halt.reason, halt.message)
+    if not settings.arm:
+        for warning in _slips(settings, records):
+            state.warn(warning)
+
+
+@link(version=1, is_current=_is_current, afterwards=_check)
+def measure(settings: MeasureSettings, caller: Caller, *, cases: Record, observe: Record) -> Measured:
+    """`observe` has as many rows for each case."""
+    records, done = {"cases": cases, "observe": observe}, list[_Scoring]()
+
+    def rows(evaluator: Evaluator) -> Iterator[tuple[Any, ...]]:
+        outcomes, name = bytearray(), evaluator.criterion
+        batch = caller.answers("measure", name, settings.scorers[name], reading.jobs(evaluator, records, outcomes))
+        done.append(scoring := _Scoring(evaluator))
+        yield from scoring.rows(batch, outcomes, observe)
+        if scoring.is_field_absent and not settings.arm:
+            message = f"No output has the field {evaluator.field!r}, which {name} evaluates. {_fields(observe)}"
+            caller.state.stop(Status.RUN_ERROR, "field_absent", message)
+        elif batch.outage:
+            errors = count(batch.made, "error")
+            caller.state.warn(f"The judge of {name} was stopped after {errors} in a row, so its cases are missing.")
+
+    record = Record.write("measure", chain.from_iterable(map(rows, settings.evaluators)))
+    facts = {
+        "fingerprints": {each.name: fingerprint(settings.scorers[each.name], each.traces) for each in done},
+        "read": {each.name: as_parts(each.traces) for each in done},
+        "counts": {each.name: each.counts for each in done},
+        "first_made_by": sum((each.made_by for each in done), Counter[str]()),
+        "tokens": sum(each.tokens for each in done),
+        "cost": sum(each.cost for each in done),
     }
-    node = Node("measure", VERSION, config, {"cases": cases, "observe": outputs})
-    make = partial(measure_into, run=run, evaluators=evaluators, cases=cases, observed=outputs)
-    run.nodes["measure"] = run.node(node, make, partial(traces_hold, run, "measure"))
-    account(run, node, "evaluators")
-    criteria = tuple(each.describe(node.facts["fingerprints"][each.criterion]) for each in evaluators)
-    run.spec = run.spec.model_copy(update={"criteria": criteria})
-    if not run.options.dry:
-        require_observations(run, node)
-        warn_of_slips(run, cases, outputs)
-    run.check()
-    return node
+    traces = {each.name: each.traces for each in done}
+    return Measured(record, CallNotes(facts, traces, all(each.is_whole for each in done)))
+
+
+class _Scoring:
+    """One criterion's rows and, once those are consumed, the facts about them."""
+
+    def __init__(self, evaluator: Evaluator) -> None:
+        self.evaluator, self.name, self.made_by = evaluator, evaluator.criterion, Counter[str]()
+
+    def rows(self, batch: Batch, outcomes: bytearray, observed: Record) -> Iterator[tuple[Any, ...]]:
+        name, made_by, not_run = self.name, self.made_by, 0
+        slots = observed.rows("case_id", "replicate", "error_kind", "error")
+        for (case_id, replicate, kind, error), outcome, row in zip(slots, outcomes, batch):
+            if outcome != reading.CALLED:
+                not_run += outcome == reading.UNOBSERVED and kind == NOT_RUN
+                yield case_id, replicate, name, *reading.uncalled(self.evaluator, outcome, kind, error), *_NO_USAGE
+                continue
+            text, score, passed, code, tokens_in, tokens_out, failure, _, _, made_at, run_id = row
+            cost, status = batch.cost(row) if tokens_in or tokens_out else None, "observed"
+            if run_id:
+                made_by[run_id] += 1
+            if failure is not None:
+                not_run += code == NOT_RUN
+                status, code, text = "missing", f"evaluator_{code}", failure
+            yield (
+                case_id,
+                replicate,
+                name,
+                status,
+                score,
+                passed,
+                code,
+                text,
+                tokens_in,
+                tokens_out,
+                cost,
+                made_at,
+                run_id,
+            )
+        self._sum_up(batch, outcomes, not_run)
+
+    def _sum_up(self, batch: Batch, outcomes: bytearray, not_run: int) -> None:
+        called, absent = outcomes.count(reading.CALLED), outcomes.count(reading.ABSENT)
+        self.is_field_absent = bool(absent and not called)
+        self.is_whole = batch.whole and not not_run and not self.is_field_absent
+        self.traces, self.tokens, self.cost = batch.traces, 0, 0.0
+        for call in batch.calls() if batch.stage.paid else ():
+            self.tokens += (call.input_tokens or 0) + (call.output_tokens or 0)
+            self.cost += batch.cost(call) or 0
+        self.counts = {
+            "eligible": reading.eligible(outcomes),
+            "scored": absent + (called if batch.answered else 0),
+            "not_run": not_run,
+            "cause": batch.commonest_error() if batch.errors else None,
+        }
+
+
+def gated_sources(spec: Spec) -> tuple[str, ...]:
+    metrics = spec.all_metrics()
+    return tuple(metrics[rule.metric].source for rule in spec.policy.rules if rule.metric)
+
+
+def nothing_measured(gated: tuple[str, ...], measured: Node, arm: str | None = None) -> Halt | None:
+    """Errors that leave a gated metric with no observed case say nothing about the system."""
+    for source in gated:
+        if (counts := measured.facts["counts"].get(source)) and counts["eligible"] and not counts["scored"]:
+            what = f"of the {arm} could be measured for {source}"
+            what = what if arm else f"could be measured for {source}, which a rule gates"
+            cause = counts["cause"] or "the system gave only errors for its cases"
+            return Halt(Status.RUN_ERROR, "nothing_measured", f"No case {what}: {cause}")
+    return None
+
+
+def _fields(observed: Record) -> str:
+    def paths(value: Any, prefix: str = "") -> Iterator[str]:
+        for key, inner in value.items() if isinstance(value, dict) else ():
+            yield prefix + key
+            yield from paths(inner, f"{prefix}{key}.")
+
+    first = [loads(text) for text in next(observed.batches("output"))["output"].to_pylist()[:200] if text]
+    if found := sorted({path for output in first for path in paths(output)}):
+        return f"The outputs' fields are: {', '.join(found[:20])}."
+    return "The outputs are not objects; leave `field` out."
+
+
+def _slips(settings: MeasureSettings, records: Records) -> Iterator[str]:
+    """Scores that a slip in the suite would explain. They stand, since a real change can give the same."""
+    are_null = (output == "null" for (output,) in records["observe"].rows("output") if output)
+    if next(are_null, False) and all(are_null):
+        yield "Every output is null. Does the system return its answer?"
+        return
+    for evaluator in settings.evaluators:
+        if warning := evaluator.slip(filter(None, reading.jobs(evaluator, records, bytearray()))):
+            yield warning

@@ -1,34 +1,150 @@
 """Link 1: the system's output, or its error, for every case and replicate."""
 
-from functools import partial
-from typing import Any
+import hashlib
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import compress
+from typing import Any, NamedTuple, Self
 
-from sevenlink.engine.observing import account, not_before, observe_into, slots, traces_hold
-from sevenlink.engine.run import Run
+from sevenlink.calls.stage import NOT_RUN, Args, Stage
+from sevenlink.core.values import count, digest
+from sevenlink.engine import accounting
+from sevenlink.engine.batch import Batch
+from sevenlink.engine.caller import Caller
+from sevenlink.engine.freshness import fingerprint, traces_hold
+from sevenlink.engine.job import Job
+from sevenlink.engine.link import CallNotes, Settings, link
+from sevenlink.records.record import Record
 from sevenlink.store.nodes import Node
+from sevenlink.systems.base import Kind, Slot
+from sevenlink.usercode.tracing import as_parts
+from sevenlink.vocabulary import Status
 
-VERSION = 1
+
+@dataclass(frozen=True)
+class ObserveSettings(Settings):
+    kind: Kind
+    stages: Mapping[str, Stage]
+    replicates: int = 1
+    # These say whether stored outputs serve, and what is reported. No output depends on them.
+    not_before: float = 0
+    needs_usage: bool = False
+    arm: str | None = None  # in a diagnosis
+
+    @classmethod
+    def of(cls, job: Job, not_before: float) -> Self:
+        suite = job.declared()
+        needs_usage = accounting.needs_usage(suite) and suite.system.chat is not None
+        return cls(suite.system.kind, job.stages, suite.replicates, not_before, needs_usage)
+
+    def key(self) -> dict[str, Any]:
+        parts: dict[str, Any] = {name: stage.parts for name, stage in self.stages.items()}
+        prices = {f"{name} price": stage.price.settings() for name, stage in self.stages.items() if stage.price}
+        return parts | {"replicates": self.replicates} | self.kind.between_stages() | prices
 
 
-def observe(run: Run) -> Node:
-    cases, replicates, since = run.given["cases"], run.declared().replicates, not_before(run)
-    config: dict[str, Any] = {name: stage.parts for name, stage in run.stages.items()}
-    config |= {"replicates": replicates, **run.declared().system.kind.between_stages()}
-    config |= {f"{name} price": stage.price.settings() for name, stage in run.stages.items() if stage.price}
+class Observed(NamedTuple):
+    observe: Record
+    notes: CallNotes
 
-    def holds(marker: dict[str, Any]) -> bool:
-        if marker["facts"]["oldest"] < since - 0.001:
-            run.stale["observe"] = run.stale["observe"] or {
-                "the observations are older than max_age, or than a later fresh run"
-            }
-            return False
-        return traces_hold(run, "observe", marker)
+    def describe(self) -> str:
+        return f"{count(len(self.observe), 'observation')}, {sum(self.notes.facts['errors'].values()):,} with no output"
 
-    def make(node: Node) -> bool:
-        names = ((case_id, replicate) for (case_id,) in cases.rows("case_id") for replicate in range(replicates))
-        return observe_into(node, run, run.stages, names, partial(slots, cases, replicates), since)
 
-    node = run.nodes["observe"] = run.node(Node("observe", VERSION, config, {"cases": cases}), make, holds)
-    account(run, node, "system")
-    run.check()
-    return node
+def _is_current(settings: ObserveSettings, caller: Caller, marker: dict[str, Any]) -> bool:
+    if marker["facts"]["oldest"] >= settings.not_before - 0.001:
+        return traces_hold(caller.state, "observe", settings.stages, marker)
+    if not (reasons := caller.state.stale["observe"]):
+        reasons.add("the observations are older than max_age, or than a later fresh run")
+    return False
+
+
+def _account(settings: ObserveSettings, caller: Caller, node: Node, **_: Record) -> None:
+    state, (record,) = caller.state, node.records.values()
+    if settings.needs_usage:  # read from the record, so that replies from the cache are warned of too
+        rows = record.rows("error_kind", "input_tokens", "output_tokens")
+        silent = sum(error is None and None in tokens for error, *tokens in rows)
+        accounting.warn_of_unreported_usage(state, "the system", silent)
+    accounting.account(caller, node, "system", settings.stages)
+    state.oldest_reused = min(node.facts["oldest"], state.oldest_reused or node.facts["oldest"])
+
+
+@link(version=1, is_current=_is_current, afterwards=_account)
+def observe(settings: ObserveSettings, caller: Caller, *, cases: Record, among: Record | None = None) -> Observed:
+    """Where `cases` are a part of the cases `among`, each keeps the draw, and so the seed, that it has there."""
+    started, stages, batches = time.time(), settings.stages, list[Batch]()
+    made_by, errors, totals = Counter[str](), Counter[str](), {"tokens": 0.0, "cost": 0.0}
+
+    def resolve(name: str, jobs: Iterable[Args | None]) -> Batch:
+        batches.append(caller.answers("observe", name, stages[name], jobs, settings.not_before))
+        return batches[-1]
+
+    def rows() -> Iterator[tuple[Any, ...]]:
+        names = ((case_id, each) for (case_id,) in cases.rows("case_id") for each in range(settings.replicates))
+        answers = settings.kind.observe(lambda: _slots(cases, among, settings.replicates), resolve)
+        for (case_id, replicate), (row, between) in zip(names, answers):
+            text, _, _, code, tokens_in, tokens_out, error, attempts, latency_ms, made_at, run_id = row
+            cost = None
+            if tokens_in or tokens_out:
+                cost = batches[-1].cost(row)
+                totals["tokens"] += (tokens_in or 0) + (tokens_out or 0)
+                totals["cost"] += cost or 0
+            if error is not None:
+                errors[code or ""] += 1
+            made_by[run_id or ""] += 1
+            usage = (tokens_in, tokens_out, cost, made_at, run_id)
+            yield case_id, replicate, text, between, code, error, attempts, latency_ms, *usage
+
+    record = Record.write("observe", rows())
+    traces = {batch.name: batch.traces for batch in batches}
+    made_by.pop("", None)
+    facts = {
+        "fingerprint": digest({name: fingerprint(stages[name], read) for name, read in traces.items()}),
+        "read": {name: as_parts(read) for name, read in traces.items()},
+        "oldest": min((batch.oldest / 1000 for batch in batches if batch.oldest), default=started),
+        "first_made_by": dict(made_by),
+        "errors": dict(errors),
+        **totals,
+    }
+    if len(stages) > 1:
+        for batch in batches:
+            caller.state.calls.setdefault(batch.name, Counter()).update(made=batch.made, reused=batch.reused)
+    if errors.total() == len(record):
+        _stop_on_outage(settings, caller, batches, set(errors))
+    return Observed(record, CallNotes(facts, traces, is_whole=not errors))
+
+
+def _slots(cases: Record, among: Record | None, replicates: int) -> Iterator[Slot]:
+    if among is None:
+        drawn = _draws(cases, "recorded")
+    else:
+        chosen = {case_id for (case_id,) in cases.rows("case_id")}
+        theirs = compress(_draws(among, "case_id"), (case_id in chosen for (case_id,) in among.rows("case_id")))
+        drawn = ((given, number, recorded) for (given, number, _), (recorded,) in zip(theirs, cases.rows("recorded")))
+    for input_json, occurrence, recorded in drawn:
+        for replicate in range(replicates):
+            yield Slot(input_json, f"{replicate}.{occurrence}", recorded or "")
+
+
+def _draws(cases: Record, column: str) -> Iterator[tuple[str, int, str | None]]:
+    """Identical inputs are numbered, so that each gets a call of its own while ids and order do not matter."""
+    seen: dict[str | bytes, int] = {}
+    for input_json, value in cases.rows("input", column):
+        content = input_json if len(input_json) < 32 else hashlib.blake2b(input_json.encode(), digest_size=16).digest()
+        seen[content] = occurrence = seen.get(content, -1) + 1
+        yield input_json, occurrence, value
+
+
+def _stop_on_outage(settings: ObserveSettings, caller: Caller, batches: list[Batch], kinds: set[str]) -> None:
+    """No case has an output. That is an outage, unless the run was stopped before its calls could show one."""
+    failing = next((batch for batch in batches if batch.errors and not batch.answered), None)
+    if not failing or (NOT_RUN in kinds and not failing.outage):
+        return
+    reason = "bad_prompt" if kinds - {NOT_RUN} == {"bad_prompt"} else "outage"
+    calls = count(failing.made, "call")
+    message = f"No case could be observed: {calls} gave only errors, such as {failing.commonest_error()}"
+    if settings.arm == "treatment" and reason == "outage":
+        reason, message = "treatment_failed", f"The treatment broke. {message}"
+    caller.state.stop(Status.RUN_ERROR, reason, message)

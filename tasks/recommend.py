@@ -1,9 +1,36 @@
 """Link 6: the release action, and the next step in words."""
 
-from sevenlink.analysis.links import RECOMMEND
-from sevenlink.engine.run import Run
-from sevenlink.store.nodes import Node
+from typing import NamedTuple
+
+from sevenlink.core.values import count
+from sevenlink.engine.link import link
+from sevenlink.records.record import Record, present
+from sevenlink.tasks.decide import DecideSettings
 
 
-def recommend(run: Run, observed: Node, measured: Node, diagnosed: Node, decided: Node) -> Node:
-    return run.derive(RECOMMEND, observed, measured, diagnosed, decided)
+class Recommended(NamedTuple):
+    recommend: Record
+
+    def describe(self) -> str:
+        (action,), *steps = self.recommend.rows("action")
+        return f"{action or 'No action'}, with {count(len(steps), 'next step')}"
+
+
+@link(version=1)
+def recommend(
+    settings: DecideSettings,
+    *,
+    cases: Record,
+    measure: Record,
+    diagnose: Record,
+    decide: Record,
+    observe: Record | None = None,
+    baseline: Record | None = None,
+    validation: Record | None = None,
+) -> Recommended:
+    from sevenlink.analysis.recommend import recommendation
+    from sevenlink.analysis.scores import Scores
+
+    scored = present(cases=cases, measure=measure, observe=observe, baseline=baseline, validation=validation)
+    scores = Scores(settings.spec, scored | {"diagnose": diagnose, "decide": decide})
+    return Recommended(Record.of("recommend", recommendation(scores)))

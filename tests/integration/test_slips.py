@@ -1,6 +1,5 @@
 """The slips that newcomers make get a message that names them."""
 
-
 import pytest
 from support.projects import cases, floor
 

@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 
 from sevenlink.analysis.infer import Fields, as_judged, estimate
-from sevenlink.analysis.links import PureLink, Rows
 from sevenlink.analysis.scores import Scores, Series, pass_mark
 from sevenlink.core.documents import document_ids, relevant_ids
 from sevenlink.core.values import clip, count, loads
@@ -76,9 +75,10 @@ class Trial:
 
         return arm("control"), arm("treatment")
 
-    def recovery(self) -> Rows:
+    def recovery(self) -> tuple[list[Fields], list[Fields]]:
+        """The rate of each arm, and their paired difference."""
         if not self.ids or not self.arms[0].eligible.any():
-            return {"infer": [], "compare": []}
+            return [], []
         spec, (control, treatment) = self.scores.spec, self.arms
         metric = spec.all_metrics()[self.criterion.name]
         gain = treatment.passed.mean(axis=1) - control.passed.mean(axis=1)
@@ -87,7 +87,7 @@ class Trial:
         paired |= {"wins": len(improved), "losses": len(regressed), "improved": improved, "regressed": regressed}
         paired |= {"added": 0, "removed": 0, "changed": 0, "lower_is_better": False, "evaluator_changed": False}
         rates = [{"id": name, **estimate(metric, arm, spec.alpha)} for name, arm in zip(ARMS, self.arms)]
-        return {"infer": rates, "compare": [paired]}
+        return rates, [paired]
 
     def _first_failures(self) -> Iterator[tuple[str, str]]:
         """Per case, the stages and the evaluator's code of the first replicate that failed in the run."""
@@ -230,29 +230,3 @@ def _observed_factor(relevant: set[str], stages: dict[str, Any]) -> str:
     if not relevant.isdisjoint(stages["cut"]):
         return "CONTEXT_ASSEMBLY_LOSS"
     return "RETRIEVAL_MISS" if relevant.isdisjoint([*stages["retrieved"], *stages["ranked"]]) else "RANKED_OUT"
-
-
-def _infer(scores: Scores) -> Rows:
-    return Trial(scores).recovery()
-
-
-def _diagnose(scores: Scores) -> Rows:
-    trial = Trial(scores)
-    factors = trial.factors() if trial.ids else ()
-    return {"diagnose": [*factors, *({"kind": "assumption", "factor": text} for text in trial.assumptions())]}
-
-
-def _recommend(scores: Scores) -> Rows:
-    """A diagnosis decides nothing, so there is no action."""
-    trial = Trial(scores)
-    rows = [("none", trial.headline()), *trial.next_steps()]
-    return {"recommend": [{"exit_code": 0, "focus": focus, "text": text} for focus, text in rows]}
-
-
-_READS = ("intervention", "cases", "measure", "control_measure", "treatment_measure")
-
-DIAGNOSIS_LINKS = (
-    PureLink("infer", 1, ("criteria", "confidence_level"), _READS, _infer),
-    PureLink("diagnose", 1, ("criteria",), (*_READS, "observe", "treatment_observe"), _diagnose),
-    PureLink("recommend", 1, ("criteria",), (*_READS, "diagnose"), _recommend),
-)

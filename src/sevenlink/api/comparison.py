@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 from sevenlink import importers
 from sevenlink.api.gating import gate_in
 from sevenlink.api.stored_runs import open_run
-from sevenlink.engine.run import Options, Run
+from sevenlink.engine.job import Job, Options
 from sevenlink.errors import ConfigError
-from sevenlink.flows import chain
+from sevenlink.flows.launch import run_directly
 from sevenlink.runs.from_file import against_file, from_file, is_file, widened
 from sevenlink.store.objects import Store
 from sevenlink.summary import Summary
@@ -61,6 +61,6 @@ def compare(
     return Decided(gate_in(opened, candidate, policy, options), ())
 
 
-def _decided(run: Run) -> Decided:
-    summary = chain.evaluate(run)
-    return Decided(summary, () if run.halt else run.spec.assumptions)
+def _decided(job: Job) -> Decided:
+    summary = run_directly(job)
+    return Decided(summary, job.spec.assumptions if summary.status == Status.COMPLETE else ())

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 from sevenlink.analysis.interventions import OF_RETRIEVAL
 from sevenlink.api.stored_runs import open_run
-from sevenlink.engine.run import Options, Progress
+from sevenlink.engine.job import Options
+from sevenlink.engine.state import Progress
 from sevenlink.errors import ConfigError, EvidenceError, nearest
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.store.objects import Store
@@ -54,8 +55,8 @@ def diagnose_under(
         raise ConfigError("usage", f"an intervention needs --criterion. Choose from: {', '.join(names)}.")
     chosen = next(each for each in bundle.spec().criteria if each.name == names[0])
     options = Options(sign_key=sign_key, progress=progress)
-    run, arms = prepare_diagnosis(opened, bundle, chosen, Intervention(intervention, top_k, reranker), suite, options)
-    made = intervene(run, arms, direct=is_direct(direct))
+    job, arms = prepare_diagnosis(opened, bundle, chosen, Intervention(intervention, top_k, reranker), suite, options)
+    made = intervene(job, arms, direct=is_direct(direct))
     own = None if made.exit_code else open_run(opened, made.run_id)[1]
     return Diagnosis(made, _document(made, own, names), names, [])
 

@@ -1,14 +1,16 @@
 """Give a stored run's decision, or decide again on its scores."""
 
 from sevenlink.api.stored_runs import open_decision, with_notes
-from sevenlink.engine.run import Options, Run
+from sevenlink.engine.job import Job, Options
 from sevenlink.errors import EvidenceError
 from sevenlink.evidence import signoffs
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.evidence.signing import private_key
 from sevenlink.evidence.signoffs import signed_off
-from sevenlink.flows import chain
-from sevenlink.runs.prepare import attach_baseline, finish_preparing, rerun
+from sevenlink.flows.launch import run_directly
+from sevenlink.runs.baseline import with_baseline
+from sevenlink.runs.from_run import from_run
+from sevenlink.runs.prepare import finish_preparing
 from sevenlink.store import register
 from sevenlink.store.objects import Store
 from sevenlink.store.validations import load_validation
@@ -39,16 +41,16 @@ def gate_in(store: Store, reference: str, policy: str | None, options: Options) 
         if options.sign_key and not _is_signed(bundle, options.sign_key):
             notes.append("Nothing was signed: this is a stored decision, and the given key did not sign its bundle.")
         return with_notes(standing, *notes)
-    kind = "compare" if options.baseline else "gate"
-    again = rerun(store, bundle, policy, options, kind)
+    warnings = []
     if revalidated:
-        again.warn(f"There is newer evidence on a judge, so the scores of run {summary.run_id} were decided on again.")
+        warnings.append(
+            f"There is newer evidence on a judge, so the scores of run {summary.run_id} were decided on again."
+        )
     if standing.signoffs:
-        again.warn(f"The sign-off of run {summary.run_id} answers that run's decision, and not this one.")
-    if options.baseline:
-        attach_baseline(again, options.baseline)
-    finish_preparing(again)
-    return _answered(again) or chain.evaluate(again)
+        warnings.append(f"The sign-off of run {summary.run_id} answers that run's decision, and not this one.")
+    job = from_run(store, bundle, policy, options, "compare" if options.baseline else "gate")
+    job = finish_preparing(with_baseline(job, options.baseline) if options.baseline else job)
+    return _answered(job, warnings) or run_directly(job.adding(warnings=warnings))
 
 
 def _is_signed(bundle: Bundle, sign_key: str) -> bool:
@@ -65,7 +67,7 @@ def is_revalidated(store: Store, summary: Summary, bundle: Bundle, notes: list[s
     return not validation.table().equals(bundle.record("validation").table())
 
 
-def _answered(again: Run) -> Summary | None:
+def _answered(again: Job, warnings: list[str]) -> Summary | None:
     """This very decision, if it was made before and signed off: a CI step that is run again then lets it through."""
     signed, given = (
         set(again.store.names(signoffs.FOLDER)),
@@ -80,5 +82,5 @@ def _answered(again: Run) -> Summary | None:
             if all(records.get(name) == given.get(name) for name in ("baseline", "validation")):
                 if not again.options.sign_key or _is_signed(bundle, again.options.sign_key):
                     return signed_off(again.store, summary, bundle)
-                again.warn(f"The sign-off of run {entry.id} is not used, since this key did not sign that run.")
+                warnings.append(f"The sign-off of run {entry.id} is not used, since this key did not sign that run.")
     return None

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from sevenlink.api.labels import open_judged
-from sevenlink.engine.run import Options, Progress
+from sevenlink.engine.state import Progress
 from sevenlink.labels import validating
 from sevenlink.suite.file import load_policy
 
@@ -20,4 +20,4 @@ def validate_judge(
 ) -> dict[str, Any]:
     judged = open_judged(store, reference, criterion)
     spec = load_policy(policy, judged.spec) if policy else judged.spec
-    return validating.validate(judged, spec, Options(progress=progress), this_run_only=this_run_only)
+    return validating.validate(judged, spec, progress, this_run_only=this_run_only)

@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Callable
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from sevenlink.engine.run import Options, Progress
-from sevenlink.flows import chain
+from sevenlink.engine.job import Options
+from sevenlink.engine.state import Progress
+from sevenlink.flows import dry_run
+from sevenlink.flows.launch import launch
 from sevenlink.suite.models import Suite
 from sevenlink.summary import Summary
 
@@ -41,23 +42,12 @@ def run_suite(
     progress: Callable[[Progress], None] | None = None,
 ) -> Summary:
     """`run`, with what only the command line offers."""
-    options = Options(fresh, baseline, None if sign_key is None else str(sign_key))
-    if progress:
-        options.progress = progress
-    with ExitStack() as stack:
-        if dask:
-            from sevenlink.flows.cluster import dask_cluster
-
-            stack.enter_context(dask_cluster(dask, options, as_tasks=not is_direct(direct)))
-        if is_direct(direct):
-            return chain.evaluate(chain.ready(suite, store, options))
-        from sevenlink.flows.launch import launch
-
-        return launch(suite, store, options)
+    options = Options(fresh, baseline, None if sign_key is None else str(sign_key), progress=progress, dask=dask)
+    return launch("evaluate", lambda: dry_run.checked_job(suite, store, options), direct=is_direct(direct))
 
 
 def plan(suite: str, *, store: str | None = None, fresh: bool = False, baseline: str | None = None) -> dict[str, Any]:
-    return chain.plan(chain.ready(suite, store, Options(fresh, baseline)))
+    return dry_run.plan(dry_run.checked_job(suite, store, Options(fresh, baseline)))
 
 
 def is_direct(direct: bool | None) -> bool:

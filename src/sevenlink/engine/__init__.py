@@ -1,1 +1,1 @@
-"""A run in progress: what it was asked, the calls that it makes, and what it has so far."""
+"""What links run on: a job, its state, the node cache, and the per-case cache with its executors."""

@@ -1,23 +1,26 @@
 """One stage's answers for many cases: from the case cache where it has them, and by calling where it has not."""
 
 import hashlib
-import math
-import random
 import time
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
-from sevenlink.calls.pool import PROBE, Pool
+from pydantic import ConfigDict, Field
+
+from sevenlink.calls.pool import PROBE, Pool, Retry
 from sevenlink.calls.stage import NOT_RUN, Args, Row, Stage
 from sevenlink.core.limits import MB
-from sevenlink.engine.run import Progress, Run
+from sevenlink.core.model import Model
 from sevenlink.engine.spool import Spool
+from sevenlink.engine.state import Progress, RunState
 from sevenlink.store import case_cache
+from sevenlink.store.objects import Store
+from sevenlink.suite.models import Budget, Concurrency, Suite
 from sevenlink.usercode import tracing
-from sevenlink.vocabulary import Status
 
 _FLUSH_S, _FLUSH_BYTES, _FLUSH_ROWS = 2.5, 16 * MB, 50_000
 _NOT_RUN = Row(code=NOT_RUN, error="the run stopped before this call")
@@ -27,11 +30,37 @@ def key_of(args: Args) -> bytes:
     return hashlib.blake2b("\0".join(args).encode(), digest_size=16).digest()
 
 
+class CallLimits(Model):
+    """The settings of a suite that say how calls are made, and change no answer."""
+
+    model_config = ConfigDict(extra="ignore")  # so that it can be read from a stored suite
+
+    seed: int = 0  # of the order of the calls
+    concurrency: Concurrency = Field(default_factory=Concurrency)
+    retry: Retry = Field(default_factory=Retry)
+    budget: Budget = Field(default_factory=Budget)
+
+    @classmethod
+    def of(cls, suite: Suite) -> "CallLimits":
+        return cls.model_construct(**{name: getattr(suite, name) for name in cls.model_fields})
+
+
+@dataclass(frozen=True)
+class CallContext:
+    """Whose calls these are, where they are cached, and within which limits they are made."""
+
+    store: Store
+    run_id: str
+    suite: str
+    limits: CallLimits
+    state: RunState
+
+
 class Batch:
     """Iterating gives a row per job, in the jobs' order. Equal jobs share one call; a job of None gets none."""
 
-    def __init__(self, run: Run, link: str, name: str, stage: Stage, jobs: Iterable[Args | None]) -> None:
-        self.run, self.link, self.name, self.stage = run, link, name, stage
+    def __init__(self, context: CallContext, link: str, name: str, stage: Stage, jobs: Iterable[Args | None]) -> None:
+        self.context, self.state, self.link, self.name, self.stage = context, context.state, link, name, stage
         self.party = "system" if link == "observe" else "judge"
         self.numbers: dict[bytes, int] = {}
         self.args, self.rows, self._order = Spool(), Spool(), array("q")
@@ -66,37 +95,15 @@ class Batch:
     def pending(self) -> list[int]:
         return [] if self.whole else [number for number in range(len(self.keys)) if not self.rows.has(number)]
 
-    def resolve(self, not_before: float = 0) -> "Batch":
-        run, suite = self.run, self.run.declared()
-        if not_before < math.inf:
-            self.load(not_before)
-        if run.options.dry or run.halt or not (todo := self.pending()):
-            return self
-        concurrency = suite.concurrency.system if self.link == "observe" else suite.concurrency.judge
-        if self.stage.timeout_s is not None:
-            random.Random(suite.seed).shuffle(todo)
-            if run.options.fan_out and len(todo) > 4 * max(PROBE, concurrency):
-                from sevenlink.engine.shards import spread
-
-                self.call(todo[: max(PROBE, concurrency)], concurrency)  # an outage shows here, before any shard
-                if not (self.outage or run.halt):
-                    spread(self, [number for number in todo if not self.rows.has(number)], concurrency)
-                todo = [number for number in todo if not self.rows.has(number)]  # what a shard left undone
-        if todo and not self.outage:
-            self.call(todo, concurrency)
-        if self.pending() and not self.within_budget():
-            run.stop(Status.PARTIAL, "budget_exhausted", "The run reached its budget.")
-        return self
-
     def load(self, not_before: float = 0, *, own: bool = False) -> None:
         """Take stored answers whose traces still hold or, with `own`, all that this run's shards have stored."""
-        run, memo, oldest_ms = self.run, dict[str, str](), int(not_before * 1000)
+        context, memo, oldest_ms = self.context, dict[str, str](), int(not_before * 1000)
         number_of, has, put = self.numbers.get, self.rows.has, self.rows.put
         for traces, rows in case_cache.read_segments(
-            run.store, self.stage.scope, not_before, run.id if own else None, run.warn, self.seen
+            context.store, self.stage.scope, not_before, context.run_id if own else None, self.state.warn, self.seen
         ):
             if stale := self.stage.code and not own and tracing.changed(traces, self.stage.code.root, memo):
-                run.stale[self.link].update(f"{name} changed" for name in stale)
+                self.state.stale[self.link].update(f"{name} changed" for name in stale)
                 continue
             before = self.answered
             for stored in rows:
@@ -122,9 +129,8 @@ class Batch:
         if self.oldest is None or (row.made_at or 0) < self.oldest:
             self.oldest = row.made_at
         if row.input_tokens or row.output_tokens:
-            usage = self.run.usage[self.party]
-            usage["saved_tokens"] += (row.input_tokens or 0) + (row.output_tokens or 0)
-            usage["saved_cost"] += self.cost(row) or 0
+            tokens = (row.input_tokens or 0) + (row.output_tokens or 0)
+            self.state.add_usage(self.party, saved_tokens=tokens, saved_cost=self.cost(row) or 0)
 
     def _tally(self, row: Row) -> None:
         self.made += 1
@@ -138,36 +144,29 @@ class Batch:
 
     def spend(self, row: Row) -> None:
         if row.input_tokens or row.output_tokens:
-            with self.run.lock:
-                usage = self.run.usage[self.party]
-                usage["input_tokens"] += row.input_tokens or 0
-                usage["output_tokens"] += row.output_tokens or 0
-                usage["cost"] += self.cost(row) or 0
+            tokens = {"input_tokens": row.input_tokens or 0, "output_tokens": row.output_tokens or 0}
+            self.state.add_usage(self.party, **tokens, cost=self.cost(row) or 0)
 
     def left(self) -> dict[str, float]:
         """What remains of each declared budget."""
-        spent = list(self.run.usage.values())
-        used = {
-            "tokens": sum(u["input_tokens"] + u["output_tokens"] for u in spent),
-            "cost": sum(u["cost"] for u in spent),
-        }
-        return {name: limit - used[name] for name, limit in self.run.declared().budget if limit is not None}
+        spent = self.state.spent()
+        return {name: limit - spent[name] for name, limit in self.context.limits.budget if limit is not None}
 
     def within_budget(self) -> bool:
         return not self.stage.paid or all(amount > 0 for amount in self.left().values())
 
     def call(self, todo: Sequence[int], concurrency: int, *, shard: bool = False) -> None:
         """Make these calls, and get their rows to the store every few seconds. Only a shard stores errors."""
-        run, suite = self.run, self.run.declared()
+        limits = self.context.limits
         pool = Pool(
             self.stage,
             todo,
             self.args.get,
-            run_id=run.id,
+            run_id=self.context.run_id,
             concurrency=concurrency,
-            retry=suite.retry,
+            retry=limits.retry,
             probing=self.stage.paid and not self.answered and not shard,
-            may_call=self.within_budget if suite.budget.settings() else lambda: True,
+            may_call=self.within_budget if limits.budget.settings() else lambda: True,
             spend=self.spend,
         )
         unsaved: list[tuple[Any, ...]] = []
@@ -182,7 +181,7 @@ class Batch:
                         unsaved.append((self.keys[number], *row))
                         size += len(row.text or "")
                 self.report(pool.retries)
-                if run.halt:
+                if self.state.halt:
                     break
                 if self.stage.paid and not self.stage.code and self.made - first >= len(todo) - concurrency:
                     import_module("sevenlink.stats")  # which takes about as long as the last remote calls do
@@ -195,20 +194,16 @@ class Batch:
         self.outage, self.retries = pool.outage, self.retries + pool.retries
 
     def report(self, retries: int = 0) -> None:
-        if progress := self.run.options.progress:
-            progress(
-                Progress(
-                    self.name, self.made, len(self.keys) - self.reused, self.errors.total(), self.retries + retries
-                )
-            )
+        total = len(self.keys) - self.reused
+        self.state.report(Progress(self.name, self.made, total, self.errors.total(), self.retries + retries))
 
     def _save(self, rows: list[tuple[Any, ...]], made: int) -> None:
         if self.stage.code:
             self.traces |= self.stage.code.traces()
         if rows:
-            case_cache.write_segment(self.run.store, self.stage.scope, self.run.id, rows, self.traces)
+            case_cache.write_segment(self.context.store, self.stage.scope, self.context.run_id, rows, self.traces)
         if made and self.stage.paid and self.stage.counted:
-            case_cache.count_calls(self.run.store, self.run.name, self.run.id, made)
+            case_cache.count_calls(self.context.store, self.context.suite, self.context.run_id, made)
 
     def commonest_error(self) -> str:
         (kind, message), _ = self.errors.most_common(1)[0]

@@ -4,10 +4,12 @@ This goes into the store's register of runs. Paths are no part of a fingerprint 
 """
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from sevenlink.engine.run import Run
+from sevenlink.engine.job import Job
+from sevenlink.store.nodes import Node
 from sevenlink.store.objects import Store
 
 
@@ -16,11 +18,11 @@ def _anchor(store: Store) -> Path:
     return Path(store.location if store.is_local else ".").resolve()
 
 
-def checkout(run: Run) -> dict[str, Any]:
-    file = run.suite and run.suite.file
+def checkout(job: Job, nodes: Mapping[str, Node]) -> dict[str, Any]:
+    file = job.suite and job.suite.file
     return {
-        "suite_file": file and os.path.relpath(file, _anchor(run.store)),
-        "traces": {link: node.traces for link, node in run.nodes.items() if node.traces},
+        "suite_file": file and os.path.relpath(file, _anchor(job.store)),
+        "traces": {link: node.traces for link, node in nodes.items() if node.traces},
     }
 
 

@@ -4,19 +4,22 @@ import json
 import math
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import islice
+from typing import Any
 
+from sevenlink.calls.pool import PROBE
 from sevenlink.calls.stage import Stage
 from sevenlink.core.limits import MB
 from sevenlink.core.secrets import redact
-from sevenlink.engine.batch import Batch
-from sevenlink.engine.run import Options, Run
+from sevenlink.engine.batch import Batch, CallContext, CallLimits
+from sevenlink.engine.caller import Executor
+from sevenlink.engine.state import RunState
 from sevenlink.errors import ConfigError, EvidenceError, SevenlinkError
 from sevenlink.store.objects import Store, stamp, stamped
-from sevenlink.suite.models import Budget
+from sevenlink.suite.models import Budget, Suite
 from sevenlink.usercode.code import Project
 from sevenlink.vocabulary import Status
 
@@ -27,14 +30,13 @@ _JOBS, _POLL_S, _GRACE_S = "cache/jobs", 2, 5
 class Shard:
     """All that a worker needs: which stage, its jobs' name in the store, and its share of the run's limits."""
 
-    def __init__(self, batch: Batch, lane: int, lanes: int, concurrency: int) -> None:
-        run = batch.run
+    def __init__(self, suite: Suite, batch: Batch, lane: int, lanes: int, concurrency: int) -> None:
         left = batch.left() if batch.stage.paid else {}
         budget = Budget(**{name: amount / lanes for name, amount in left.items()})
-        self.suite = run.declared().model_copy(update={"budget": budget})
-        self.store, self.run_id = run.store.location, run.id
+        self.suite = suite.model_copy(update={"budget": budget})
+        self.store, self.run_id = batch.context.store.location, batch.context.run_id
         self.link, self.name, self.scope = batch.link, batch.name, batch.stage.scope
-        self.jobs = f"{stamp()}-{run.id}.{lane}.jsonl"
+        self.jobs = f"{stamp()}-{self.run_id}.{lane}.jsonl"
         self.lane, self.lanes, self.concurrency = lane, lanes, (concurrency + lane) // lanes
         self.since = max(map(stamped, batch.seen), default=0.0)  # earlier segments hold other shards' answers
 
@@ -53,26 +55,41 @@ class Shard:
         return replace(stage, requests_per_minute=stage.requests_per_minute and stage.requests_per_minute / self.lanes)
 
 
-def spread(batch: Batch, todo: list[int], concurrency: int) -> None:
-    """Run shards in waves. The shards of a wave divide the run's concurrency, rate and remaining budget."""
-    run, lanes = batch.run, min(batch.run.options.workers, concurrency)
-    lines = (json.dumps(batch.args.get(number)) for number in todo)
-    size = min(math.ceil(len(todo) / concurrency), math.ceil(_SHARD_JOBS * lanes / concurrency))
-    while not run.halt and batch.within_budget():
-        wave = []
-        for lane in range(lanes):
-            shard = Shard(batch, lane, lanes, concurrency)
-            if jobs := "".join(_at_most(islice(lines, size * shard.concurrency))):
-                run.store.write(f"{_JOBS}/{shard.jobs}", jobs.encode())
-                wave.append(shard)
-        if not wave:
-            return
-        try:
-            _follow(batch, wave)
-        finally:
-            _withdraw(run, wave)
-        batch.load(own=True)
-        batch.report()
+@dataclass(frozen=True)
+class ShardExecutor(Executor):
+    suite: Suite
+    fan_out: Callable[[Callable[[Any], Any], list[Any]], Iterable[Any]]  # maps over shards; yields None while it waits
+    workers: int  # how many shards it runs at once
+
+    def call(self, batch: Batch, todo: list[int], concurrency: int) -> None:
+        if batch.stage.timeout_s is not None and len(todo) > 4 * max(PROBE, concurrency):
+            batch.call(todo[: max(PROBE, concurrency)], concurrency)  # an outage shows here, before any shard
+            if not (batch.outage or batch.state.halt):
+                self._spread(batch, [number for number in todo if not batch.rows.has(number)], concurrency)
+            todo = [number for number in todo if not batch.rows.has(number)]  # what a shard left undone
+        if todo and not batch.outage:
+            batch.call(todo, concurrency)
+
+    def _spread(self, batch: Batch, todo: list[int], concurrency: int) -> None:
+        """Run shards in waves. The shards of a wave divide the run's concurrency, rate and remaining budget."""
+        store, lanes = batch.context.store, min(self.workers, concurrency)
+        lines = (json.dumps(batch.args.get(number)) for number in todo)
+        size = min(math.ceil(len(todo) / concurrency), math.ceil(_SHARD_JOBS * lanes / concurrency))
+        while not batch.state.halt and batch.within_budget():
+            wave = []
+            for lane in range(lanes):
+                shard = Shard(self.suite, batch, lane, lanes, concurrency)
+                if jobs := "".join(_at_most(islice(lines, size * shard.concurrency))):
+                    store.write(f"{_JOBS}/{shard.jobs}", jobs.encode())
+                    wave.append(shard)
+            if not wave:
+                return
+            try:
+                _follow(batch, wave, self.fan_out(work, wave))
+            finally:
+                _withdraw(store, wave)
+            batch.load(own=True)
+            batch.report()
 
 
 def _at_most(lines: Iterator[str]) -> Iterator[str]:
@@ -83,18 +100,17 @@ def _at_most(lines: Iterator[str]) -> Iterator[str]:
             return
 
 
-def _follow(batch: Batch, wave: list[Shard]) -> None:
+def _follow(batch: Batch, wave: list[Shard], results: Iterable[Any]) -> None:
     """Take in answers as the shards store them. When the run halts, they get a moment to store the last ones."""
-    run, deadline = batch.run, math.inf
-    assert run.options.fan_out
-    for result in run.options.fan_out(work, wave):
+    deadline = math.inf
+    for result in results:
         if isinstance(result, SevenlinkError):
             raise result
         if result is not None:
             batch.retries += result
             continue
-        if run.halt and deadline == math.inf:
-            _withdraw(run, wave)
+        if batch.state.halt and deadline == math.inf:
+            _withdraw(batch.context.store, wave)
             deadline = time.monotonic() + _GRACE_S
         if time.monotonic() > deadline:
             return
@@ -102,10 +118,10 @@ def _follow(batch: Batch, wave: list[Shard]) -> None:
         batch.report()
 
 
-def _withdraw(run: Run, wave: list[Shard]) -> None:
+def _withdraw(store: Store, wave: list[Shard]) -> None:
     """A shard whose jobs are gone stops."""
     for shard in wave:
-        run.store.delete(f"{_JOBS}/{shard.jobs}")
+        store.delete(f"{_JOBS}/{shard.jobs}")
 
 
 def work(shard: Shard) -> int | SevenlinkError:
@@ -120,21 +136,21 @@ def work(shard: Shard) -> int | SevenlinkError:
 
 def _call(shard: Shard) -> int:
     """Make a shard's calls, less those that an earlier try at it stored."""
-    run = Run(Store(shard.store), shard.suite.name, shard.suite.spec(), Options())
-    run.id, run.suite = shard.run_id, shard.suite
-    if not run.store.exists:
-        raise ConfigError("store_not_shared", f"it cannot see the store {run.store.url()}; use a bucket")
+    store, state = Store(shard.store), RunState()
+    context = CallContext(store, shard.run_id, shard.suite.name, CallLimits.of(shard.suite), state)
+    if not store.exists:
+        raise ConfigError("store_not_shared", f"it cannot see the store {store.url()}; use a bucket")
     try:
-        jobs = (tuple(json.loads(line)) for line in run.store.read(f"{_JOBS}/{shard.jobs}").splitlines())
+        jobs = (tuple(json.loads(line)) for line in store.read(f"{_JOBS}/{shard.jobs}").splitlines())
     except FileNotFoundError:  # withdrawn before it began
         return 0
-    batch, over = Batch(run, shard.link, shard.name, shard.stage(), jobs), threading.Event()
+    batch, over = Batch(context, shard.link, shard.name, shard.stage(), jobs), threading.Event()
 
     def watch() -> None:
         while not over.wait(_POLL_S):
             with suppress(EvidenceError):
-                if not run.store.has(f"{_JOBS}/{shard.jobs}"):  # a listing would be traced as the system's own
-                    run.stop(Status.CANCELLED, "cancelled", "The run no longer wants this shard.")
+                if not store.has(f"{_JOBS}/{shard.jobs}"):  # a listing would be traced as the system's own
+                    state.stop(Status.CANCELLED, "cancelled", "The run no longer wants this shard.")
 
     threading.Thread(target=watch, name="sevenlink-shard", daemon=True).start()
     try:

@@ -22,7 +22,7 @@ from sevenlink.errors import ConfigError, EvidenceError, nearest
 from sevenlink.evidence.signing import Keys, envelope, signer
 from sevenlink.evidence.statement import statement
 from sevenlink.records.record import Record, Records
-from sevenlink.records.schemas import SCHEMAS
+from sevenlink.records.schemas import SCHEMAS, VERSIONS
 from sevenlink.records.spec import Spec
 from sevenlink.store.objects import Folder
 from sevenlink.summary import Summary
@@ -143,8 +143,8 @@ class Bundle:
 
     def _fetch(self, name: str) -> Record:
         try:
-            small = self.sizes[name] <= _ONE_REQUEST
-            return Record(BytesIO(self.folder.read(name)) if small else self.folder.fetch(name))
+            file = BytesIO(self.folder.read(name)) if self.sizes[name] <= _ONE_REQUEST else self.folder.fetch(name)
+            return Record(file, name.removeprefix("data/").removesuffix(".parquet"))
         except (KeyError, FileNotFoundError):
             raise self.damaged(name, "the file is absent") from None
 
@@ -210,7 +210,10 @@ class Bundle:
             columns = parquet.schema_arrow
         except (pa.ArrowException, OSError, ValueError):
             raise self.damaged(path, "it is not a Parquet file") from None
-        if not columns.equals(SCHEMAS[name]):
+        if not any(map(columns.equals, VERSIONS[name])):
+            if list(columns)[: len(SCHEMAS[name])] == list(SCHEMAS[name]):
+                advice = "If a later release of Sevenlink wrote it, use that."
+                raise self.damaged(path, f"it has more columns than we know. {advice}", "unknown_version")
             raise self.damaged(path, f"its columns are not those of the {name} record")
         if parquet.metadata.num_rows != sum(group.num_rows for group in groups):
             raise self.damaged(path, "its counts of rows disagree")

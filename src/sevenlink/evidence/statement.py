@@ -1,5 +1,6 @@
 """The in-toto statement of a bundle: which files, made how, from what."""
 
+import hashlib
 import platform
 import subprocess
 from contextlib import suppress
@@ -12,7 +13,8 @@ from sevenlink import __version__
 from sevenlink.summary import Summary
 
 STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
-PREDICATE_TYPE = "urn:sevenlink:evidence:v1"
+FORMATS = {"urn:sevenlink:evidence:v1": 1, "urn:sevenlink:evidence:v2": 2}  # by predicate type
+PREDICATE_TYPE = list(FORMATS)[-1]
 
 # The summary's outcome, and those of its fields that no record holds.
 RUN_FIELDS = (
@@ -35,9 +37,21 @@ def predicate(
         "nodes": nodes,
         "seeds": {"suite": seed},
         "packages": _packages(),
+        "wording": wording(),
         "git": _git(root) if root else None,
         "prefect": origin or None,
     }
+
+
+@cache
+def wording() -> str:
+    """A digest of the code that writes sentences and draws the page. Only the same code can check those."""
+    package, digest = Path(__file__).parent.parent, hashlib.sha256()
+    for folder in ("analysis", "evaluators", "report"):
+        for file in sorted((package / folder).rglob("*")):
+            if file.suffix in (".py", ".css", ".js"):
+                digest.update(file.read_bytes())
+    return digest.hexdigest()
 
 
 @cache

@@ -1,7 +1,8 @@
 """Sets a judge's verdicts beside people's labels, and keeps the pairs as that judge's validation."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,10 @@ from sevenlink.analysis.scores import passes
 from sevenlink.calls.stage import Row
 from sevenlink.core.secrets import MASK
 from sevenlink.core.values import count, dumps, loads
-from sevenlink.engine.batch import Batch
-from sevenlink.engine.run import Options, Run
+from sevenlink.engine.batch import Batch, CallLimits
+from sevenlink.engine.caller import Caller
+from sevenlink.engine.job import new_run_id
+from sevenlink.engine.state import Progress, RunState
 from sevenlink.errors import ConfigError, RunIncomplete
 from sevenlink.evaluators.base import Evaluator
 from sevenlink.evaluators.judge import NO_VERDICT
@@ -21,7 +24,7 @@ from sevenlink.records.record import Record
 from sevenlink.records.spec import Spec
 from sevenlink.runs.planning import check_quota
 from sevenlink.store.validations import save_validation, warn_of_chosen
-from sevenlink.suite.models import Suite
+from sevenlink.suite.models import Quota
 from sevenlink.summary import Calls, Usage
 from sevenlink.usercode.code import Project
 
@@ -29,19 +32,21 @@ Label = dict[str, Any]
 
 _EXITS = {"validated": 0, "ruled_out": 1, "undecided": 3, "unlabelled": 3}
 _FIGURES = ("estimate", "lower", "upper", "bar", "method")
-_LIMITS = ("seed", "concurrency", "retry", "budget", "quota")
 
 
-def validate(judged: Judged, spec: Spec, options: Options, *, this_run_only: bool) -> dict[str, Any]:
+def validate(
+    judged: Judged, spec: Spec, progress: Callable[[Progress], None], *, this_run_only: bool
+) -> dict[str, Any]:
     """`spec` is the run's, under the policy whose bar applies."""
     labels, name = judged.labels.current(), judged.criterion.name
     paired = {label["content"]: label for label in _in_run(judged, labels)}
     earlier = [label for content, label in labels.items() if content not in paired]
-    run = Run(judged.store, judged.suite, spec, options)
+    state = RunState()
+    state.listeners.append(progress)
     if earlier and judged.evaluator and not this_run_only:
-        paired |= {label["content"]: label for label in _judge_again(judged, judged.evaluator, run, earlier)}
+        paired |= {label["content"]: label for label in _judge_again(judged, judged.evaluator, state, earlier)}
     elif earlier:
-        run.warn(f"Left out: {count(len(earlier), 'label')} of outputs that this run does not have.")
+        state.warn(f"Left out: {count(len(earlier), 'label')} of outputs that this run does not have.")
     rows = sorted(paired.values(), key=lambda label: (label["case_id"], label["content"]))
     record = Record.of("validation", _clustered(judged, rows))
     if rows:
@@ -49,9 +54,9 @@ def validate(judged: Judged, spec: Spec, options: Options, *, this_run_only: boo
     validation, bar = Validation(record, name), spec.policy.judge_bar
     measures = Record.of("judges", validation.assess(bar, spec.alpha)).dicts()
     first = measures[0]
-    warn_of_chosen(rows, name, run.warn)
+    warn_of_chosen(rows, name, state.warn)
     if missing := [label for label in rows if label["verdict"] is None]:
-        run.warn(
+        state.warn(
             f"The judge gave no verdict on {count(len(missing), 'labelled output')}, which widens the intervals. "
             f"For {missing[0]['case_id']}: {missing[0]['reason']}"
         )
@@ -64,9 +69,9 @@ def validate(judged: Judged, spec: Spec, options: Options, *, this_run_only: boo
         "measures": {each["measure"]: {field: each[field] for field in _FIGURES} for each in measures},
         "needed": validation.needed(bar, spec.alpha) if first["state"] == "undecided" else [],
         "disagreements": [_disagreement(label) for label in rows if label["verdict"] not in (None, label["label"])],
-        "calls": Calls.model_validate(run.calls["evaluators"]).model_dump(),
-        "usage": Usage.model_validate(run.usage["judge"]).model_dump(),
-        "warnings": run.warnings,
+        "calls": Calls.model_validate(state.calls["evaluators"]).model_dump(),
+        "usage": Usage.model_validate(state.usage["judge"]).model_dump(),
+        "warnings": state.warnings,
     }
 
 
@@ -84,32 +89,28 @@ def _in_run(judged: Judged, labels: dict[str, Label]) -> Iterator[Label]:
             yield label | {"case_id": output.case_id} | found
 
 
-def _judge_again(judged: Judged, judge: Evaluator, run: Run, labels: list[Label]) -> Iterator[Label]:
+def _judge_again(judged: Judged, judge: Evaluator, state: RunState, labels: list[Label]) -> Iterator[Label]:
     """Labels of other runs' outputs, with this judge's verdicts: cached, or called within the suite's limits."""
     declared, name = judged.bundle.document("suite"), judge.criterion
     why = f"{count(len(labels), 'labelled output')} from other runs must be judged, or left out with --this-run-only"
-    limits = {key: declared[key] for key in _LIMITS if key in declared}
-    system = {"recorded": {"field": "output"}}
-    run.suite = Suite.model_validate(
-        {"name": run.name, "dataset": [], "system": system, "evaluators": [judge], **limits}
-    )
     try:
-        stage = judge.stage(Project(run.suite.root))
+        stage = judge.stage(Project(Path.cwd()))
     except ConfigError as error:
         raise ConfigError(error.reason, f"{error}\n{why}") from None
     if stage.scope != judged.criterion.fingerprint:
         cause = f"the judge of {name} has changed since run {judged.run_id}: run the suite again, and validate that"
         raise ConfigError("judge_changed", f"{cause}\n{why}")
-    batch = Batch(run, "measure", name, stage, (tuple(label[part] for part in PARTS) for label in labels))
+    caller = Caller(judged.store, new_run_id(), judged.suite, CallLimits.model_validate(declared), state)
+    batch = Batch(caller, "measure", name, stage, (tuple(label[part] for part in PARTS) for label in labels))
     batch.load()
     if batch.pending() and MASK in dumps(judge.model_dump(mode="json", include={"base_url", "headers"})):
         cause = f"a secret of {name} is typed into the suite, so the run does not hold it: write it as ${{NAME}}"
         raise ConfigError("secret_not_stored", f"{cause}\n{why}")
-    check_quota(run, len(batch.pending()))
-    batch.resolve()
-    run.calls["evaluators"].update(made=batch.made, reused=batch.reused)
-    if run.halt:
-        raise RunIncomplete(run.halt.reason, f"{run.halt.message} Validate again: the finished calls are reused.")
+    check_quota(judged.store, judged.suite, Quota.model_validate(declared.get("quota", {})), len(batch.pending()))
+    caller.complete(batch)
+    state.calls["evaluators"].update(made=batch.made, reused=batch.reused)
+    if state.halt:
+        raise RunIncomplete(state.halt.reason, f"{state.halt.message} Validate again: the finished calls are reused.")
     if batch.outage and (batch.pending() or any(kind not in NO_VERDICT for kind, _ in batch.errors)):
         raise RunIncomplete("outage", f"the judge gave only errors, such as {batch.commonest_error()}\n{why}")
     answers: list[Row] = list(batch)

@@ -22,16 +22,19 @@ def _discard(file: IO[bytes]) -> None:
 
 
 class Record:
-    """One Parquet file, held in a private temporary file so that its size costs no memory."""
+    """One Parquet file, held in a private temporary file so that its size costs no memory.
 
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
+    Given its `name`, a file of an earlier version is read with the columns that were added since, as nulls.
+    """
+
+    def __init__(self, file: IO[bytes], name: str | None = None) -> None:
+        self._file, self._schema = file, SCHEMAS.get(name or "")
         weakref.finalize(self, _discard, file)
         self.sha256 = hashlib.file_digest(self.open(), "sha256").hexdigest()  # type: ignore[call-overload]
 
     @classmethod
     def write(cls, name: str, rows: Iterable[Sequence[Any]]) -> Self:
-        """Write rows whose values are in the order of the record's columns."""
+        """Write rows whose values are in the order of the record's columns. Further columns are null."""
         schema = SCHEMAS[name]
         wide = [i for i, column in enumerate(schema.names) if column in _WIDE]
         file = tempfile.TemporaryFile()  # noqa: SIM115
@@ -39,6 +42,8 @@ class Record:
             group: list[Sequence[Any]] = []
             size = 0
             for row in rows:
+                if not group:
+                    wide = [i for i in wide if i < len(row)]
                 group.append(row)
                 for i in wide:
                     if row[i]:
@@ -67,11 +72,24 @@ class Record:
     def _parquet(self) -> Any:
         return pq.ParquetFile(self._file, pre_buffer=False)
 
+    def _read(self, parquet: Any, groups: Sequence[int], columns: Sequence[str]) -> Any:
+        table = parquet.read_row_groups(groups, list(columns) or None, use_threads=False)
+        if self._schema is None or table.num_columns == len(wanted := columns or self._schema.names):
+            return table
+        size = sum(parquet.metadata.row_group(group).num_rows for group in groups)
+        added = {
+            field.name: pa.nulls(size, field.type) for field in self._schema if field.name not in table.schema.names
+        }
+        return pa.table({name: added[name] if name in added else table[name] for name in wanted})
+
+    def stored_columns(self) -> list[str]:
+        return list(self._parquet().schema_arrow.names)
+
     def __len__(self) -> int:
         return int(self._parquet().metadata.num_rows)
 
     def table(self, *columns: str) -> Any:
-        return self._parquet().read(list(columns) or None, use_threads=False)
+        return self._read(parquet := self._parquet(), range(parquet.num_row_groups), columns)
 
     def part(self, start: int, length: int, *columns: str) -> Any:
         """Some consecutive rows, reading only the row groups that hold them."""
@@ -83,7 +101,7 @@ class Record:
             elif at < start + length:
                 groups.append(group)
             at += size
-        return parquet.read_row_groups(groups, list(columns), use_threads=False).slice(skip, length)
+        return self._read(parquet, groups, columns).slice(skip, length)
 
     def dicts(self) -> list[dict[str, Any]]:
         return list(self.table().to_pylist())
@@ -91,7 +109,7 @@ class Record:
     def batches(self, *columns: str) -> Iterator[Any]:
         parquet = self._parquet()
         for group in range(parquet.num_row_groups):
-            yield parquet.read_row_group(group, list(columns) or None, use_threads=False)
+            yield self._read(parquet, [group], columns)
 
     def rows(self, *columns: str) -> Iterator[tuple[Any, ...]]:
         for batch in self.batches(*columns):
@@ -102,8 +120,13 @@ Records = Mapping[str, Record]
 _WIDE = {"input", "expected", "metadata", "recorded", "output", "stages", "reason"}
 
 
+def present(**records: Record | None) -> dict[str, Record]:
+    return {name: record for name, record in records.items() if record is not None}
+
+
 def to_table(schema: Any, rows: Sequence[Sequence[Any]]) -> Any:
-    return pa.table([pa.array(column, field.type) for column, field in zip(zip(*rows), schema)], schema=schema)
+    given = [pa.array(column, field.type) for column, field in zip(zip(*rows), schema)]
+    return pa.table(given + [pa.nulls(len(rows), kind) for kind in schema.types[len(given) :]], schema=schema)
 
 
 def to_rows(table: Any) -> Iterator[tuple[Any, ...]]:

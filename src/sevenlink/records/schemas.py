@@ -1,5 +1,10 @@
-"""The columns of every record. docs/evidence.md describes each column."""
+"""The columns of every record, by version. docs/evidence.md describes each column.
 
+A record's columns never change once released. A later version may add some at the end, which older files read as nulls.
+Prefer a new record to a new column.
+"""
+
+from itertools import accumulate
 from typing import Any
 
 import pyarrow as pa
@@ -24,76 +29,81 @@ _INTERVAL = [
 ]
 _METRIC = [*_columns(_text, "id slice"), *_INTERVAL, *_columns(_text, "refusal note")]
 
-SCHEMAS = {
-    name: pa.schema(columns)
-    for name, columns in {
-        # Values (input, expected, metadata, recorded, output, stages) are JSON text.
-        "cases": _columns(_text, "case_id input expected metadata group_id recorded"),
-        # In the order case, replicate.
-        "observe": [
-            *_SLOT,
-            *_columns(_text, "output stages error_kind error"),
-            ("attempts", _int),
-            ("latency_ms", _float),
-            *_USAGE,
-        ],
-        # In the order criterion, case, replicate, with no gaps. `status` is observed, missing or excluded.
-        "measure": [
-            *_SLOT,
-            *_columns(_text, "criterion status"),
-            ("score", _float),
-            ("passed", _bool),
-            *_columns(_text, "code reason"),
-            *_USAGE,
-        ],
-        "infer": _METRIC,
-        # Per source and case of the baseline run, a value for each replicate.
-        "baseline": [
-            *_columns(_text, "source case_id content"),
-            ("eligible", _bool),
-            *_columns(pa.list_(_float), "values passed"),
-        ],
-        "compare": [
-            *_METRIC,
-            *_columns(_int, "wins losses added removed changed"),
-            *_columns(_bool, "lower_is_better evaluator_changed"),
-            *_columns(_texts, "improved regressed"),
-        ],
-        # `kind` is failure, missing, unstable, slice or assumption.
-        "diagnose": [
-            *_columns(_text, "kind criterion factor"),
-            ("count", _int),
-            *_columns(_texts, "case_ids details"),
-            ("basis", _text),  # in a diagnosis with an intervention: intervention or observation
-        ],
-        # One row: what a diagnosis changed, and the counts of its run's cases for the criterion.
-        "intervention": [*_columns(_text, "run_id kind reranker"), *_columns(_int, "top_k eligible missing")],
-        # Per labelled output, what a person said and what the judge said (null where it gave no verdict).
-        "validation": [
-            *_columns(_text, "criterion case_id group_id content"),
-            *_columns(_bool, "label verdict drawn"),
-            ("reason", _text),
-        ],
-        # In the store, and in no bundle. `content` is the digest of the four values, which are JSON text.
-        "labels": [
-            *_columns(_text, "content case_id group_id input expected context output"),
-            *_columns(_bool, "label drawn"),
-            *_columns(_text, "note run_id"),
-        ],
-        # `measure` is agreement, hit_pass, hit_fail, bias, kappa or, with clusters, per_case_agreement.
-        "judges": [
-            *_columns(_text, "criterion state measure"),
-            *_columns(_float, "estimate lower upper bar"),
-            ("method", _text),
-            *_columns(_int, "labels missing drawn"),
-        ],
-        "decide": [
-            *_columns(_text, "rule metric slice kind state reason message"),
-            *_columns(_float, "min max"),
-            *_INTERVAL,
-            ("as_judged", _float),
-        ],
-        "recommend": [("action", _text), ("exit_code", _int), *_columns(_text, "focus rule text")],
-    }.items()
+_FIRST_VERSIONS = {
+    # Values (input, expected, metadata, recorded, output, stages) are JSON text.
+    "cases": _columns(_text, "case_id input expected metadata group_id recorded"),
+    # In the order case, replicate.
+    "observe": [
+        *_SLOT,
+        *_columns(_text, "output stages error_kind error"),
+        ("attempts", _int),
+        ("latency_ms", _float),
+        *_USAGE,
+    ],
+    # In the order criterion, case, replicate, with no gaps. `status` is observed, missing or excluded.
+    "measure": [
+        *_SLOT,
+        *_columns(_text, "criterion status"),
+        ("score", _float),
+        ("passed", _bool),
+        *_columns(_text, "code reason"),
+        *_USAGE,
+    ],
+    "infer": _METRIC,
+    # Per source and case of the baseline run, a value for each replicate.
+    "baseline": [
+        *_columns(_text, "source case_id content"),
+        ("eligible", _bool),
+        *_columns(pa.list_(_float), "values passed"),
+    ],
+    "compare": [
+        *_METRIC,
+        *_columns(_int, "wins losses added removed changed"),
+        *_columns(_bool, "lower_is_better evaluator_changed"),
+        *_columns(_texts, "improved regressed"),
+    ],
+    # `kind` is failure, missing, unstable, slice or assumption.
+    "diagnose": [
+        *_columns(_text, "kind criterion factor"),
+        ("count", _int),
+        *_columns(_texts, "case_ids details"),
+        ("basis", _text),  # in a diagnosis with an intervention: intervention or observation
+    ],
+    # One row: what a diagnosis changed, and the counts of its run's cases for the criterion.
+    "intervention": [*_columns(_text, "run_id kind reranker"), *_columns(_int, "top_k eligible missing")],
+    # Per labelled output, what a person said and what the judge said (null where it gave no verdict).
+    "validation": [
+        *_columns(_text, "criterion case_id group_id content"),
+        *_columns(_bool, "label verdict drawn"),
+        ("reason", _text),
+    ],
+    # In the store, and in no bundle. `content` is the digest of the four values, which are JSON text.
+    "labels": [
+        *_columns(_text, "content case_id group_id input expected context output"),
+        *_columns(_bool, "label drawn"),
+        *_columns(_text, "note run_id"),
+    ],
+    # `measure` is agreement, hit_pass, hit_fail, bias, kappa or, with clusters, per_case_agreement.
+    "judges": [
+        *_columns(_text, "criterion state measure"),
+        *_columns(_float, "estimate lower upper bar"),
+        ("method", _text),
+        *_columns(_int, "labels missing drawn"),
+    ],
+    "decide": [
+        *_columns(_text, "rule metric slice kind state reason message"),
+        *_columns(_float, "min max"),
+        *_INTERVAL,
+        ("as_judged", _float),
+    ],
+    "recommend": [("action", _text), ("exit_code", _int), *_columns(_text, "focus rule text")],
 }
-SCHEMAS |= {f"{arm}_{link}": SCHEMAS[link] for arm in ("control", "treatment") for link in ("observe", "measure")}
+# Per record, the columns that each later version added: one list for a version.
+_ADDED: dict[str, list[list[tuple[str, Any]]]] = {}
+
+VERSIONS = {
+    name: [pa.schema(columns) for columns in accumulate(_ADDED.get(name, []), initial=first)]
+    for name, first in _FIRST_VERSIONS.items()
+}
+VERSIONS |= {f"{arm}_{link}": VERSIONS[link] for arm in ("control", "treatment") for link in ("observe", "measure")}
+SCHEMAS = {name: versions[-1] for name, versions in VERSIONS.items()}

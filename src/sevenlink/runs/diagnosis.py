@@ -1,6 +1,7 @@
 """All that is checked and loaded before a diagnosis starts. A refusal here is a ConfigError: nothing ran."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,11 @@ from sevenlink.analysis.interventions import GOLD_CONTEXT, RERANKER, TOP_K, rows
 from sevenlink.analysis.scores import Scores
 from sevenlink.calls.stage import Stage
 from sevenlink.core.documents import gold_context, relevant_ids
-from sevenlink.core.values import loads
-from sevenlink.engine.arms import Arm
+from sevenlink.core.values import dumps, loads
+from sevenlink.engine.accounting import needs_usage
 from sevenlink.engine.checkout import suite_file
-from sevenlink.engine.observing import fingerprint
-from sevenlink.engine.run import Options, Run
+from sevenlink.engine.freshness import fingerprint
+from sevenlink.engine.job import Job, Options
 from sevenlink.errors import ConfigError
 from sevenlink.evaluators.base import Evaluator
 from sevenlink.evaluators.retrieval import Retrieval
@@ -23,7 +24,6 @@ from sevenlink.evidence.bundle import Bundle
 from sevenlink.records.record import Record
 from sevenlink.records.schemas import SCHEMAS
 from sevenlink.records.spec import Criterion, Policy, Spec
-from sevenlink.runs import planning
 from sevenlink.runs.prepare import finish_preparing
 from sevenlink.store import register
 from sevenlink.store.objects import Store
@@ -31,6 +31,8 @@ from sevenlink.suite.file import load_suite
 from sevenlink.suite.models import Suite
 from sevenlink.systems import KINDS
 from sevenlink.systems.rag import GoldContext, RagSystem
+from sevenlink.tasks.measure import MeasureSettings
+from sevenlink.tasks.observe import ObserveSettings
 from sevenlink.usercode.code import Project
 from sevenlink.usercode.tracing import changed
 
@@ -59,9 +61,20 @@ class Intervention:
         return rag.model_copy(update={"top_k": min(top_k, rag.depth)})
 
 
+@dataclass(frozen=True)
+class Arm:
+    """Its stages and scorers are salted, so that they share no cache with a run or with another run's diagnosis."""
+
+    name: str
+    system: ObserveSettings
+    evaluator: MeasureSettings
+    cases: Record  # those that are run again
+    all_cases: Record  # the run's, among which a case has the draw that gives it its seed
+
+
 def prepare_diagnosis(
     store: Store, bundle: Bundle, criterion: Criterion, intervention: Intervention, file: str | None, options: Options
-) -> tuple[Run, list[Arm]]:
+) -> tuple[Job, list[Arm]]:
     """A diagnosis of a COMPLETE run, with its control and its treatment; with neither, if no case can be run again."""
     original = bundle.summary()
     entry = register.find(store, original.run_id)
@@ -75,28 +88,32 @@ def prepare_diagnosis(
 
     level = bundle.spec().confidence_level
     spec = Spec(criteria=(criterion,)).under(Policy(confidence_level=level))
-    run = Run(store, original.suite, spec, options, "diagnosis")
-    run.suite, run.documents["suite"] = suite, bundle.document("suite")
-    run.about = original.model_dump(include={"system_version", "system_fingerprint"}) | {"parent": original.run_id}
-    run.provenance["parent_bundle"] = {"path": entry.bundle, "tag_manifest_sha256": bundle.sha256}
-    finish_preparing(run)
     top_k = treated.top_k if intervention.kind == TOP_K else None
-    if top_k and (intervention.top_k or 0) > top_k:
-        run.warn(f"Only {top_k} passages are retrieved (`depth`), so that is the top_k that was tried.")
+    job = Job(
+        store,
+        original.suite,
+        spec,
+        options,
+        "diagnosis",
+        suite=suite,
+        documents={"suite": bundle.document("suite")},
+        about=original.model_dump(include={"system_version", "system_fingerprint"}) | {"parent": original.run_id},
+        provenance={"parent_bundle": {"path": entry.bundle, "tag_manifest_sha256": bundle.sha256}},
+    )
     about = {"run_id": original.run_id, "kind": intervention.kind, "top_k": top_k, "reranker": intervention.reranker}
-    run.given = _failures(bundle, criterion, about)
+    failures = _failures(bundle, criterion, about)
+    job = replace(finish_preparing(job), given=failures)  # no link of a diagnosis reads a judge's validation
+    if top_k and (intervention.top_k or 0) > top_k:
+        job = job.adding(
+            warnings=[f"Only {top_k} passages are retrieved (`depth`), so that is the top_k that was tried."]
+        )
 
-    cases = _to_run_again(run.given["cases"], needs_gold=intervention.kind == GOLD_CONTEXT)
+    cases = _to_run_again(failures["cases"], needs_gold=intervention.kind == GOLD_CONTEXT)
     arms = [
         _arm(name, suite, rag, project, [original.run_id, criterion.name], salt, cases, bundle.record("cases"))
         for name, rag, salt in (("control", suite.system.rag, "control"), ("treatment", treated, intervention.kind))
     ]
-    if not len(cases):
-        return run, []
-    if suite.quota.settings(exclude={"cases_per_run"}):
-        dry = Run(store, run.name, spec, replace(options, dry=True))
-        planning.check_quota(run, sum(arm.paid_calls(dry) for arm in arms))
-    return run, arms
+    return job, arms if len(cases) else []
 
 
 def _check_testable(evaluator: Evaluator, kind: str, least_top_k: int) -> None:
@@ -209,8 +226,16 @@ def _arm(
     def salted(stage: Stage, *, is_shared: bool = False) -> Stage:
         return replace(stage, parts=stage.parts | {"diagnosis": of if is_shared else [*of, own]})
 
-    suite = suite.model_copy(update={"system": suite.system.model_copy(update={"rag": rag})})
     plain = rag.stages(suite.system.context(project, suite.seed))
     stages = {each: salted(stage, is_shared=each != "generate") for each, stage in plain.items()}
     scorers = {each.criterion: salted(each.stage(project)) for each in suite.evaluators}
-    return Arm(name, suite, stages, scorers, cases, everyone)
+    system = ObserveSettings(rag, stages, suite.replicates, arm=name)
+    evaluator = MeasureSettings(suite.evaluators, scorers, tuple(scorers), needs_usage(suite), arm=name)
+    given = Record.write("cases", _with_gold_context(cases)) if isinstance(rag, GoldContext) else cases
+    return Arm(name, system, evaluator, given, everyone)
+
+
+def _with_gold_context(cases: Record) -> Iterator[tuple[Any, ...]]:
+    """In the column `recorded`, from which the generator is handed it."""
+    for case_id, given, expected, *rest in cases.rows("case_id", "input", "expected", "metadata", "group_id"):
+        yield case_id, given, expected, *rest, dumps(gold_context(loads(expected)))

@@ -7,11 +7,10 @@ from typing import Any
 
 from sevenlink.analysis.compare import comparisons
 from sevenlink.analysis.scores import Scores
-from sevenlink.engine.run import Options, Run
 from sevenlink.errors import ConfigError, EvidenceError, nearest
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.records.record import Record
-from sevenlink.runs.prepare import compare_with
+from sevenlink.runs.baseline import baseline_scores
 from sevenlink.store import register
 from sevenlink.store.objects import Store
 from sevenlink.summary import Comparison
@@ -39,7 +38,7 @@ def history(store: Store, suite: str, limit: int | None) -> list[Point]:
         try:
             _scores(bundle)
             if before:
-                points[at] |= _against(store, before, bundle)
+                points[at] |= _against(before, bundle)
             before = bundle
         except EvidenceError as error:
             points[at]["problem"] = error.message
@@ -95,11 +94,11 @@ def _traits(bundle: Bundle) -> dict[str, object]:
     }
 
 
-def _against(store: Store, before: Bundle, after: Bundle) -> Point:
+def _against(before: Bundle, after: Bundle) -> Point:
     """The paired change in each metric, as `compare` would give it."""
-    pair = Run(store, "history", after.spec().model_copy(update={"slices": ()}), Options(dry=True))
-    compare_with(pair, before.spec().criteria, _scores(before))
-    changes = comparisons(Scores(pair.spec, _scores(after) | pair.given))
+    whole = after.spec().model_copy(update={"slices": ()})
+    spec, baseline = baseline_scores(whole, before.spec().criteria, _scores(before))
+    changes = comparisons(Scores(spec, _scores(after) | {"baseline": baseline}))
     old, new = _traits(before), _traits(after)
     return {
         "previous": before.summary().run_id,

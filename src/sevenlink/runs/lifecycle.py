@@ -10,50 +10,55 @@ from contextlib import contextmanager
 
 from sevenlink.core.secrets import redact
 from sevenlink.core.values import storable, timestamp
-from sevenlink.engine.closing import summarise
-from sevenlink.engine.run import Halt, Run
+from sevenlink.engine.job import Job
+from sevenlink.engine.outcome import summarise
+from sevenlink.engine.runner import Runner
+from sevenlink.engine.state import Halt, RunState
 from sevenlink.errors import SevenlinkError
 from sevenlink.store import register
 from sevenlink.summary import Summary
 from sevenlink.vocabulary import Status
 
 
-def execute(run: Run, work: Callable[[], object], close: Callable[[], object]) -> Summary:
-    """`close` writes the bundle and sets `run.summary`."""
-    with register.running(run.store, run.entry, summarise(run).model_dump(mode="json")), _signals(run):
-        with _guarded(run):
-            if run.unsaved:
-                run.unsaved.save(run.store)
+def execute(step: Runner, job: Job, work: Callable[[], object], close: Callable[[], Summary]) -> Summary:
+    """Register the run, do its `work`, and then `close` it by writing its bundle."""
+    state = step.state
+    started = summarise(job, state, step.nodes).model_dump(mode="json")
+    with register.running(job.store, job.entry, started), _signals(state):
+        with _guarded(state):
+            if job.unsaved:
+                job.unsaved.save(job.store)
+            state.check()
             work()
-        with _guarded(run):
-            close()
-    return run.summary or summarise(run, finished_at=timestamp(time.time()))
+        with _guarded(state):
+            return close()
+    return summarise(job, state, step.nodes, finished_at=timestamp(time.time()))
 
 
 @contextmanager
-def _guarded(run: Run) -> Iterator[None]:
+def _guarded(state: RunState) -> Iterator[None]:
     try:
         yield
     except Halt as halt:
-        run.halt = run.halt or halt
+        state.halt = state.halt or halt
     except SevenlinkError as error:
-        run.stop(Status.RUN_ERROR, error.reason, error.message)
+        state.stop(Status.RUN_ERROR, error.reason, error.message)
     except Exception as error:
         if os.environ.get("SEVENLINK_DEBUG"):
             traceback.print_exc()
-        run.stop(
+        state.stop(
             Status.RUN_ERROR, "harness_error", storable(redact(f"The harness broke: {type(error).__name__}: {error}"))
         )
 
 
 @contextmanager
-def _signals(run: Run) -> Iterator[None]:
+def _signals(state: RunState) -> Iterator[None]:
     """The first SIGINT or SIGTERM cancels the run in good order. A second Ctrl-C interrupts that too."""
 
     def cancel(number: int, _frame: object) -> None:
-        if run.halt and number == signal.SIGINT:
+        if state.halt and number == signal.SIGINT:
             raise KeyboardInterrupt
-        run.stop(Status.CANCELLED, "cancelled", f"The run was cancelled by {signal.Signals(number).name}.")
+        state.stop(Status.CANCELLED, "cancelled", f"The run was cancelled by {signal.Signals(number).name}.")
 
     handled = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
     before = {number: signal.signal(number, cancel) for number in handled}

@@ -1,13 +1,18 @@
 """Reads a dry run: which links would run, why, and how many calls that is. Quotas are checked on the same count."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from sevenlink.calls.stage import NOT_RUN
 from sevenlink.core.values import count
-from sevenlink.engine.run import Run
+from sevenlink.engine.job import Job
+from sevenlink.engine.state import RunState
 from sevenlink.errors import ConfigError
+from sevenlink.records.spec import Spec
 from sevenlink.store import case_cache, register
+from sevenlink.store.nodes import Node, records_of
+from sevenlink.store.objects import Store
+from sevenlink.suite.models import Quota
 from sevenlink.vocabulary import LINKS
 
 COVERAGE = (
@@ -16,20 +21,19 @@ COVERAGE = (
 )
 
 
-def needed(run: Run) -> dict[str, int]:
+def needed(job: Job, nodes: Mapping[str, Node]) -> dict[str, int]:
     """The calls that a dry run left undone. Evaluators' are an upper bound while outputs are unknown."""
-    system = run.nodes["observe"].facts["errors"].get(NOT_RUN, 0)
-    counts = {name: each["not_run"] for name, each in run.nodes["measure"].facts["counts"].items()}
-    paid = system * any(stage.paid for stage in run.stages.values())
+    system = nodes["observe"].facts["errors"].get(NOT_RUN, 0)
+    counts = {name: each["not_run"] for name, each in nodes["measure"].facts["counts"].items()}
+    paid = system * any(stage.paid for stage in job.stages.values())
     return {
         "system": system,
         "evaluators": sum(counts.values()),
-        "paid": paid + sum(n for name, n in counts.items() if run.scorers[name].paid),
+        "paid": paid + sum(n for name, n in counts.items() if job.scorers[name].paid),
     }
 
 
-def check_quota(run: Run, paid: int) -> None:
-    quota = run.declared().quota
+def check_quota(store: Store, suite: str, quota: Quota, paid: int) -> None:
     if quota.calls_per_run is not None and paid > quota.calls_per_run:
         raise ConfigError(
             "quota_calls_per_run",
@@ -38,7 +42,7 @@ def check_quota(run: Run, paid: int) -> None:
     if (
         quota.calls_per_month is not None
         and paid
-        and paid + (used := case_cache.calls_this_month(run.store, run.name)) > quota.calls_per_month
+        and paid + (used := case_cache.calls_this_month(store, suite)) > quota.calls_per_month
     ):
         message = (
             f"the run would make {count(paid, 'call')} on top of this month's {used:,}, "
@@ -47,36 +51,36 @@ def check_quota(run: Run, paid: int) -> None:
         raise ConfigError("quota_calls_per_month", message)
 
 
-def plan(run: Run) -> dict[str, Any]:
+def plan(job: Job, spec: Spec, state: RunState, nodes: Mapping[str, Node]) -> dict[str, Any]:
     from sevenlink.analysis.outlook import outlook
     from sevenlink.analysis.scores import Scores
 
-    before = {node["link"]: node for node in register.previous(run.store, run.name).get("nodes", [])}
-    links, todo = [], needed(run)
+    before = {node["link"]: node for node in register.previous(job.store, job.name).get("nodes", [])}
+    links, todo = [], needed(job, nodes)
     for link in LINKS:
-        node = run.nodes.get(link)
+        node = nodes.get(link)
         if link == "bundle":
             why = ["it is written for every run"]
         elif node is None:
             why = ["the scores may change"]
         else:
-            why = [] if node.cached else _why(run, node.describe(), before.get(link))
+            why = [] if node.cached else _why(state, node.describe(), before.get(link))
         links.append({"link": link, "key": node and node.key, "cached": bool(node and node.cached), "why": why})
     return {
-        "suite": run.name,
-        "cases": len(run.given["cases"]),
+        "suite": job.name,
+        "cases": len(job.given["cases"]),
         "links": links,
         "calls": {
-            party: {"made": todo[party], "reused": run.calls[party]["reused"]} for party in ("system", "evaluators")
+            party: {"made": todo[party], "reused": state.calls[party]["reused"]} for party in ("system", "evaluators")
         },
-        "rules": outlook(Scores(run.spec, run.records)),
-        "warnings": run.warnings,
+        "rules": outlook(Scores(spec, {**job.given, **records_of(nodes.values())})),
+        "warnings": state.warnings,
         "coverage": COVERAGE,
     }
 
 
-def _why(run: Run, now: dict[str, Any], then: dict[str, Any] | None) -> list[str]:
-    stale = sorted(run.stale[now["link"]])
+def _why(state: RunState, now: dict[str, Any], then: dict[str, Any] | None) -> list[str]:
+    stale = sorted(state.stale[now["link"]])
     if then is None:
         return stale or ["no run of this suite has finished it in this store"]
     old, new = (dict(_leaves(node["config"])) for node in (then, now))

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from sevenlink.core.values import digest
@@ -16,7 +16,7 @@ def node_key(link: str, version: int, config: dict[str, Any], inputs: dict[str, 
 
 
 class Node:
-    """One link's work. It holds handles on records, never their rows, so it is what tasks pass to each other."""
+    """One link's work, with its provenance. It holds handles on records, never their rows."""
 
     def __init__(self, link: str, version: int, config: dict[str, Any], inputs: Records) -> None:
         self.link, self.version, self.config = link, version, config
@@ -27,6 +27,15 @@ class Node:
         self.traces: dict[str, Traces] = {}  # per stage, what users' code read while it made them
         self.made_by = ""
         self.cached = False
+
+    @classmethod
+    def restored(cls, described: dict[str, Any], record: Callable[[str], Record]) -> "Node":
+        """A node from what `describe` gave, and a way to get its records by name."""
+        node = cls(described["link"], described["version"], described["config"], {})
+        node.key, node.inputs = described["key"], described["inputs"]
+        node.facts, node.made_by = described["facts"], described["made_by"]
+        node.records, node.cached = {name: record(name) for name in described["outputs"]}, True
+        return node
 
     def __repr__(self) -> str:
         return f"Node({self.link} {self.key[:12]})"
@@ -58,7 +67,8 @@ class Node:
                 if not holds(marker := json.loads(raw)):
                     return False
                 records = {
-                    name: Record(store.fetch(f"{self._folder}/{stem}.{name}.parquet")) for name in marker["outputs"]
+                    name: Record(store.fetch(f"{self._folder}/{stem}.{name}.parquet"), name)
+                    for name in marker["outputs"]
                 }
                 whole = {name: record.sha256 for name, record in records.items()} == marker["outputs"]
         except FileNotFoundError:
@@ -69,6 +79,10 @@ class Node:
         self.records, self.cached = records, True
         self.facts, self.traces, self.made_by = marker["facts"], marker["traces"], marker["made_by"]
         return True
+
+
+def records_of(nodes: Iterable[Node]) -> dict[str, Record]:
+    return {name: record for node in nodes for name, record in node.records.items()}
 
 
 def checksum(content: bytes) -> str:

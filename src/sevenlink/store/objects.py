@@ -16,7 +16,7 @@ from sevenlink.core.limits import MB
 from sevenlink.core.secrets import public_url, redact
 from sevenlink.errors import ConfigError, EvidenceError, SevenlinkError
 
-FORMAT = 1
+FORMAT = 2  # earlier formats are read as they are, and marked as this one by the first write
 _UNFINISHED = ".unfinished-"
 _ONE_REQUEST = 32 * MB
 
@@ -171,17 +171,18 @@ class Store(Folder):
         except EvidenceError as error:
             raise ConfigError("store_unreachable", f"{error}. Check --store or SEVENLINK_STORE.") from None
         self.exists = about is not None
-        if self.exists and (version := isinstance(about, dict) and about.get("format")) != FORMAT:
+        self.format = isinstance(about, dict) and about.get("format")
+        if self.exists and self.format not in range(1, FORMAT + 1):
             raise ConfigError(
-                "store_format", f"{self.url()} has format {version}, and we read {FORMAT}. Upgrade Sevenlink."
+                "store_format", f"{self.url()} has format {self.format}, and we read up to {FORMAT}. Upgrade Sevenlink."
             )
 
     def create(self) -> None:
-        if not self.exists:
+        if self.format != FORMAT:
             if self.is_local and not self.names(""):
                 self.write(".gitignore", b"*\n")
             self.write_json("store.json", {"format": FORMAT})
-            self.exists = True
+            self.exists, self.format = True, FORMAT
 
     def check_writable(self) -> None:
         probe = f"cache/alive/{stamp()}"

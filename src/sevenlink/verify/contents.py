@@ -16,7 +16,7 @@ from sevenlink.errors import ConfigError, EvidenceError
 from sevenlink.evaluators import AnyEvaluator
 from sevenlink.evaluators.base import Evaluator
 from sevenlink.evidence.bundle import STATEMENT, Bundle
-from sevenlink.evidence.statement import PREDICATE_TYPE, STATEMENT_TYPE
+from sevenlink.evidence.statement import FORMATS, STATEMENT_TYPE, wording
 from sevenlink.records.record import Records
 from sevenlink.records.spec import Metric, Policy, Spec
 from sevenlink.usercode.code import Project
@@ -26,6 +26,7 @@ SUMMARY, SPEC, POLICY, SUITE, TREND = (f"data/{name}.json" for name in ("summary
 REPORT = "data/report.html"
 
 _BUILD_CPU_S = 30
+_OTHER_WORDING = "the wording of reasons and advice (by another release)"
 
 
 def path_of(record: str) -> str:
@@ -55,6 +56,7 @@ class _Predicate(_Part):
     nodes: list[StatedNode]
     seeds: dict[str, int | None]
     packages: dict[str, str]
+    wording: str | None = None
 
 
 class _Statement(_Part):
@@ -86,9 +88,10 @@ class Contents:
         self.other_wording: list[str] = []  # the paths of records
         head = bundle.statement()
         self.require(isinstance(head, dict) and head.get("_type") == STATEMENT_TYPE, STATEMENT, "it is no statement")
-        if (kind := head.get("predicateType")) != PREDICATE_TYPE:
+        if (kind := str(head.get("predicateType"))) not in FORMATS:
             raise self.unknown(STATEMENT, f"the format {clip(repr(kind), 60)}")
         statement = bundle.parsed(STATEMENT, _Statement)
+        self.format, self.has_our_wording = FORMATS[kind], statement.predicate.wording == wording()
         self.subject, self.predicate = statement.subject, statement.predicate
         version = self.predicate.packages.get("sevenlink", "")
         if version != __version__ and re.fullmatch(r"[\w.+]{1,40}", version):
@@ -134,8 +137,13 @@ class Contents:
         if message := difference(found, wanted, source, place):
             raise self.wrong(path, message)
 
-    def reworded(self, path: str) -> None:
-        note = f"Some wording in {path} is not what this release would write. Its states, codes and numbers agree."
-        if path not in self.other_wording:
-            self.other_wording.append(path)
+    def reworded(self, path: str, *, is_cached: bool = False) -> None:
+        """Another release may word things otherwise, and may have filled the cache. That casts no doubt."""
+        if path in self.other_wording:
+            return
+        self.other_wording.append(path)
+        if self.has_our_wording and not is_cached:
+            note = f"Some wording in {path} is not what this release would write. Its states, codes and numbers agree."
             self.notes.append(note)
+        elif _OTHER_WORDING not in self.not_recomputed:
+            self.not_recomputed.append(_OTHER_WORDING)

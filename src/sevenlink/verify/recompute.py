@@ -3,17 +3,25 @@
 from contextlib import suppress
 from typing import Any
 
-from sevenlink.analysis.interventions import DIAGNOSIS_LINKS
-from sevenlink.analysis.links import PURE_LINKS, PureLink
+from sevenlink import tasks
 from sevenlink.core.values import clip, count
+from sevenlink.engine.link import Link
 from sevenlink.evidence.bundle import STATEMENT
 from sevenlink.records.record import Record
 from sevenlink.report.page import page
+from sevenlink.tasks import intervention
 from sevenlink.verify import consistency
 from sevenlink.verify.contents import REPORT, SPEC, Contents, path_of
-from sevenlink.verify.rescore import MEASURE_VERSION, check_scores
+from sevenlink.verify.rescore import check_scores
 from sevenlink.vocabulary import Status
 
+PureLink = Link[..., Any]
+_PURE_LINKS: tuple[PureLink, ...] = (tasks.infer, tasks.diagnose, tasks.decide, tasks.recommend)
+_DIAGNOSIS_LINKS: tuple[PureLink, ...] = (
+    intervention.infer_recovery,
+    intervention.diagnose_stages,
+    intervention.recommend_next_trial,
+)
 # Sentences for people. A later release may word them better, and old bundles must still verify.
 _WORDING = ("note", "message", "text", "details")
 _NAMING = ("rule", "id", "criterion", "measure", "slice")
@@ -52,34 +60,35 @@ def check_contents(contents: Contents) -> None:
 
 def _pure_links(contents: Contents) -> tuple[PureLink, ...]:
     """The links that the run must have gone through, in versions that this release has."""
-    links: tuple[PureLink, ...] = DIAGNOSIS_LINKS if contents.summary.kind == "diagnosis" else PURE_LINKS
-    if (node := contents.nodes.get("measure")) and node.version != MEASURE_VERSION:
+    links = _DIAGNOSIS_LINKS if contents.summary.kind == "diagnosis" else _PURE_LINKS
+    if (node := contents.nodes.get("measure")) and not 1 <= node.version <= tasks.measure.version:
         raise contents.unknown(STATEMENT, f"version {node.version} of the measure link")
     if contents.summary.status != Status.COMPLETE:
-        for name in (*(link.name for link in PURE_LINKS), "compare", "judges"):
+        for name in (*(link.name for link in _PURE_LINKS), "compare", "judges"):
             contents.require(name not in contents.records, path_of(name), "only a COMPLETE run has this record")
         return ()
     for link in links:
         contents.require(link.name in contents.nodes, STATEMENT, f"the run is COMPLETE, but has no {link.name} node")
-        if (version := contents.nodes[link.name].version) != link.version:
+        if not 1 <= (version := contents.nodes[link.name].version) <= link.version:
             raise contents.unknown(STATEMENT, f"version {version} of the {link.name} link")
     return links
 
 
 def _recompute(contents: Contents, link: PureLink) -> None:
-    """From the stored inputs, which have been checked, so that rounding does not add up along the chain."""
-    made = link.compute(link.config(contents.spec), link.inputs(contents.spec, contents.records))
+    """In the version that the bundle names, and from its stored inputs, so that rounding does not add up."""
+    node, settings = contents.nodes[link.name], link.settings_type.of(contents.spec)
+    made = link.recompute(node.version, settings, link.inputs(settings, contents.records))
     for name, record in made.items():
         contents.require(name in contents.records, path_of(name), "the record is absent")
         if record.sha256 != contents.records[name].sha256:
-            _compare(contents, path_of(name), contents.records[name], record)
+            _compare(contents, name, record, is_cached=node.cached)
         if name in _NOUNS and (rows := len(_claims(record.dicts()))):
             contents.recomputed.append(count(rows, _NOUNS[name]))
     if "judges" in made:
         contents.recomputed.append("the judges' validation")
     if "recommend" in made and contents.summary.kind != "diagnosis":
         contents.recomputed.append("the action")
-    outputs = sorted(contents.nodes[link.name].outputs)
+    outputs = sorted(node.outputs)
     contents.same(STATEMENT, f"{link.name}'s outputs", outputs, sorted(made), "recomputing gives")
 
 
@@ -89,9 +98,14 @@ def _claims(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return [{name: value for name, value in row.items() if name not in _WORDING} for row in kept]
 
 
-def _compare(contents: Contents, path: str, stored: Record, made: Record) -> None:
-    stored_rows, made_rows = stored.dicts(), made.dicts()
+def _compare(contents: Contents, name: str, made: Record, *, is_cached: bool) -> None:
+    path, stored = path_of(name), contents.records[name]
+    stored_rows, made_rows = (record.table(*stored.stored_columns()).to_pylist() for record in (stored, made))
     found, wanted = _claims(stored_rows), _claims(made_rows)
+    if name == "recommend" and (is_cached or not contents.has_our_wording):  # which steps are advised is wording too
+        found, wanted = (
+            [{"action": row["action"], "exit_code": row["exit_code"]} for row in rows[:1]] for rows in (found, wanted)
+        )
     for number, (theirs, ours) in enumerate(zip(found, wanted), 1):
         named = ", ".join(clip(ours[name], 60) for name in _NAMING if ours.get(name))
         method, own = (str(row.get("method")).partition("@") for row in (theirs, ours))
@@ -102,7 +116,7 @@ def _compare(contents: Contents, path: str, stored: Record, made: Record) -> Non
         contents.same(path, place, theirs, ours, "recomputing gives")
     contents.same(path, "the number of rows", len(found), len(wanted), "recomputing gives")
     if _words(stored_rows) != _words(made_rows):
-        contents.reworded(path)
+        contents.reworded(path, is_cached=is_cached)
 
 
 def _words(rows: list[dict[str, Any]]) -> list[Any]:
@@ -110,14 +124,17 @@ def _words(rows: list[dict[str, Any]]) -> list[Any]:
 
 
 def _check_node(contents: Contents, link: PureLink) -> None:
-    node = contents.nodes[link.name]
-    inputs = {name: record.sha256 for name, record in link.inputs(contents.spec, contents.records).items()}
-    contents.same(STATEMENT, f"{link.name}'s config", node.config, link.config(contents.spec), f"{SPEC} gives")
+    node, settings = contents.nodes[link.name], link.settings_type.of(contents.spec)
+    inputs = {name: record.sha256 for name, record in link.inputs(settings, contents.records).items()}
+    contents.same(STATEMENT, f"{link.name}'s config", node.config, settings.key(), f"{SPEC} gives")
     contents.same(STATEMENT, f"{link.name}'s inputs", node.inputs, inputs, "the records give")
 
 
 def _check_report(contents: Contents) -> None:
-    """Another release may draw the page otherwise, so a difference is no failure. But readers must hear of it."""
+    """Only the release that drew the page can check it. A difference is no failure, but readers must hear of it."""
+    if not contents.has_our_wording:
+        contents.not_recomputed.append("the report (drawn by another release; `sevenlink report` draws it anew)")
+        return
     bundle, summary = contents.bundle, contents.summary.model_copy(update={"bundle": None})
     provenance, trend, drawn = bundle.statement()["predicate"], bundle.document("trend"), None
     with suppress(AttributeError, LookupError, TypeError, ValueError):  # the provenance and the trend are free in form

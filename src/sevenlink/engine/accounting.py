@@ -1,0 +1,46 @@
+"""What a run reports of the calls behind an observe or measure node, whether it made the node or reused it."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from sevenlink.calls.stage import Stage
+from sevenlink.core.values import count
+from sevenlink.engine.batch import CallContext
+from sevenlink.engine.state import RunState
+from sevenlink.store.nodes import Node
+from sevenlink.suite.models import Suite
+from sevenlink.usercode import tracing
+
+
+def account(context: CallContext, node: Node, party: str, stages: Mapping[str, Stage]) -> None:
+    """Add a node's calls, and what a cached one saved, to the account of `system` or of `evaluators`."""
+    state, made_by = context.state, Counter[str](node.facts["first_made_by"])
+    made = 0 if node.cached else made_by.pop(context.run_id, 0)
+    state.calls[party].update(made=made, reused=made_by.total())
+    if node.cached and node.facts["tokens"]:
+        saved = {"saved_tokens": int(node.facts["tokens"]), "saved_cost": node.facts["cost"]}
+        state.add_usage("system" if party == "system" else "judge", **saved)
+    if made_by.total():
+        _warn_of_unwatched_files(state, node, stages)
+
+
+def _warn_of_unwatched_files(state: RunState, node: Node, stages: Mapping[str, Stage]) -> None:
+    for name, traces in node.traces.items():
+        if files := tracing.unwatched(traces, stages[name].parts):
+            listed = ", ".join(files[:3]) + (f" and {len(files) - 3:,} more" if len(files) > 3 else "")
+            state.warn(
+                f"Reused results may be stale: your code both reads and writes {listed}, so an edit there goes unseen. "
+                "If results depend on such a file, name it in `depends_on.files`."
+            )
+
+
+def needs_usage(suite: Suite) -> bool:
+    return bool(suite.budget.settings()) or any(each.source.endswith(("tokens", "cost")) for each in suite.metrics)
+
+
+def warn_of_unreported_usage(state: RunState, who: str, answers: int) -> None:
+    if answers:
+        state.warn(
+            f"The server of {who} reported no usage for {count(answers, 'answer')}. No `budget` can limit such calls, "
+            "and metrics of their tokens or cost count them as missing, though the cases were answered."
+        )

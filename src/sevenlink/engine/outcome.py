@@ -1,0 +1,58 @@
+"""A run as it stands, in the form of a Summary."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from sevenlink.core.values import timestamp
+from sevenlink.engine.job import Job
+from sevenlink.engine.state import Halt, RunState
+from sevenlink.store.nodes import Node, records_of
+from sevenlink.summary import Summary, findings
+from sevenlink.vocabulary import Status
+
+_ONLY_ERRORS = "Look at your infrastructure, and at any code that the error names: errors give no verdict.{resume}"
+_NEXT = {
+    "outage": _ONLY_ERRORS,
+    "nothing_measured": _ONLY_ERRORS,
+    "bad_prompt": "Check the chat system's templates against the fields of the cases' input. No request was sent.",
+    "treatment_failed": (
+        "The control ran, so look first at what the treatment changes. Under gold-context, a passage has only the keys "
+        "that it has in expected.gold_context: add those that `generate` reads, and run the suite again."
+    ),
+    "budget_exhausted": "Run again, or raise `budget`.{resume}",
+    "cancelled": "Run again.{resume}",
+    "field_absent": "Check the evaluator's `field` against the outputs: sevenlink inspect {run} --link observe",
+    "source_incomplete": "Import the results of a finished evaluation: these say nothing about your change.",
+}
+
+
+def _next_step(job: Job, halt: Halt) -> str:
+    step = _NEXT.get(halt.reason, "Look at your infrastructure: this says nothing about your change.{resume}")
+    return step.format(run=job.id, resume=" A rerun reuses the calls that were finished." if job.suite else "")
+
+
+def summarise(job: Job, state: RunState, nodes: Mapping[str, Node], **fields: Any) -> Summary:
+    """The run as it stands. One that has halted gets no metric and no decision."""
+    head = {
+        "run_id": job.id,
+        "suite": job.name,
+        "kind": job.kind,
+        "started_at": timestamp(job.started),
+        "confidence_level": job.spec.confidence_level,
+        "block_on": sorted(job.spec.policy.blocking),
+        "calls": state.calls,
+        "usage": state.usage,
+        "warnings": state.warnings,
+        "links": [node.describe() for node in nodes.values()],
+        **job.about,
+    }
+    if observed := nodes.get("observe"):
+        head["system_fingerprint"] = observed.facts.get("fingerprint")
+    if state.oldest_reused is not None and state.oldest_reused < job.started:
+        head["oldest_reused"] = timestamp(state.oldest_reused)
+    if halt := state.halt:
+        head |= {"status": halt.status, "reason": halt.reason, "message": halt.message, "headline": halt.message}
+        head["recommendation"] = [{"focus": "infrastructure", "text": _next_step(job, halt)}]
+    elif "recommend" in nodes:
+        head |= {"status": Status.COMPLETE, **findings(records_of(nodes.values()), job.id)}
+    return Summary.model_validate({"status": Status.RUNNING} | head | fields)

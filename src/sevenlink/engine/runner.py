@@ -1,0 +1,68 @@
+"""The one cache wrapper: a link's node is loaded by its key, or else computed and stored."""
+
+from collections.abc import Callable
+from typing import Any, cast
+
+from sevenlink.engine.caller import Executor
+from sevenlink.engine.job import Job
+from sevenlink.engine.link import CallNotes, Link, Out, P, records_in
+from sevenlink.engine.state import RunState
+from sevenlink.records.record import Record, Records
+from sevenlink.store.nodes import Node
+from sevenlink.summary import Summary
+
+
+class Runner:
+    """`step(link)(settings, ..., records)` runs a link through the cache. `nodes` is the provenance so far."""
+
+    def __init__(self, job: Job, *, is_dry: bool = False) -> None:
+        self._store, self._run_id = job.store, job.id
+        self.nodes = dict(job.nodes)
+        self.state = RunState(job.warnings, is_dry=is_dry)
+        self.state.halt = job.halt
+        if job.options.progress:
+            self.state.listeners.append(job.options.progress)
+
+    def __call__(self, link: Link[P, Out]) -> Callable[P, Out]:
+        def step(*arguments: Any, **records: Record | None) -> Out:
+            return self.run(link, arguments, link.inputs(arguments[0], records))
+
+        return cast("Callable[P, Out]", step)
+
+    def run(self, link: Link[..., Out], arguments: tuple[Any, ...], inputs: Records) -> Out:
+        if not link.is_cached:
+            return link.body(*arguments, **inputs)
+        self.state.check()
+        node = Node(link.name, link.version, arguments[0].key(), _stored(link, inputs))
+
+        def is_current(marker: dict[str, Any]) -> bool:
+            return link.is_current is None or link.is_current(*arguments, marker)
+
+        if node.load(self._store, is_current, self.state.warn):
+            output: Out = _output(link, node)
+        else:
+            self._keep(link, node, output := link.body(*arguments, **inputs))
+        self.nodes[link.name] = node
+        if link.afterwards:
+            link.afterwards(*arguments, node, **inputs)
+            self.state.check()
+        return output
+
+    def _keep(self, link: Link[..., Out], node: Node, output: Out) -> None:
+        node.facts, node.traces, is_whole = getattr(output, "notes", CallNotes({}, {}))
+        node.records, node.made_by = _stored(link, records_in(output)), self._run_id
+        if is_whole and not self.state.is_dry:
+            node.save(self._store)
+
+
+Graph = Callable[[Runner, Job, Executor], Summary]
+"""Wires links together, and runs each with the given Runner."""
+
+
+def _stored(link: Link[..., Any], records: Records) -> dict[str, Record]:
+    return {link.stored_as.get(name, name): record for name, record in records.items()}
+
+
+def _output(link: Link[..., Any], node: Node) -> Any:
+    values = {**node.records, "notes": CallNotes(node.facts, node.traces)}
+    return link.output_type._make(values.get(link.stored_as.get(name, name)) for name in link.output_type._fields)

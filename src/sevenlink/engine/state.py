@@ -1,0 +1,76 @@
+"""All that changes while a run goes on: its warnings, its spending, and whether it must stop."""
+
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from sevenlink.vocabulary import Status
+
+
+class Halt(Exception):
+    """The run ends here without metrics or decisions."""
+
+    def __init__(self, status: Status, reason: str, message: str) -> None:
+        super().__init__(status, reason, message)
+        self.status, self.reason, self.message = status, reason, message
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class Progress(NamedTuple):
+    stage: str
+    done: int
+    total: int
+    errors: int
+    retries: int
+
+
+class RunState:
+    """Any thread may use it. No result depends on it. A dry run stores nothing, and nothing stops it."""
+
+    def __init__(self, warnings: Iterable[str] = (), *, is_dry: bool = False) -> None:
+        self.is_dry = is_dry
+        self.halt: Halt | None = None
+        self.calls: dict[str, Counter[str]] = {"system": Counter(), "evaluators": Counter()}
+        self.usage: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(int))
+        self.stale: dict[str, set[str]] = defaultdict(set)  # per link, why cached results could not be used
+        self.oldest_reused: float | None = None  # when the oldest reused observation was made
+        self.listeners: list[Callable[[Progress], None]] = []
+        self._warnings = dict.fromkeys(warnings)
+        self._lock = threading.Lock()
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(self._warnings)
+
+    def warn(self, message: str) -> None:
+        self._warnings[message] = None
+
+    def stop(self, status: Status, reason: str, message: str) -> None:
+        """Ask the run to end. A signal handler may too; the first reason stands."""
+        if not self.is_dry:
+            self.halt = self.halt or Halt(status, reason, message)
+
+    def check(self) -> None:
+        if self.halt:
+            raise self.halt
+
+    def add_usage(self, party: str, **amounts: float) -> None:
+        with self._lock:
+            for name, amount in amounts.items():
+                self.usage[party][name] += amount
+
+    def spent(self) -> dict[str, float]:
+        """By the names that a budget has."""
+        with self._lock:
+            parties = self.usage.values()
+            return {
+                "tokens": sum(each["input_tokens"] + each["output_tokens"] for each in parties),
+                "cost": sum(each["cost"] for each in parties),
+            }
+
+    def report(self, progress: Progress) -> None:
+        for listener in self.listeners:
+            listener(progress)

@@ -1,0 +1,43 @@
+"""Gives a job the run, or the scores, that it is compared with."""
+
+from dataclasses import replace
+
+from sevenlink.engine.job import Job
+from sevenlink.evidence.recorded import open_bundle
+from sevenlink.records.record import Record, Records
+from sevenlink.records.spec import USAGE_SOURCES, Baseline, Criterion, Spec
+from sevenlink.store import register
+from sevenlink.vocabulary import Action, Status
+
+
+def with_baseline(job: Job, reference: str) -> Job:
+    """The job as it is, if it asks for last-allowed and no run has been allowed yet."""
+    if (entry := register.find_baseline(job.store, reference, job.name)) is None:
+        return job
+    bundle = open_bundle(job.store, entry)
+    summary = bundle.summary()
+    if summary.suite != job.name and job.kind == "run":
+        job = job.adding(warnings=[f"The baseline {entry.id} is a run of another suite, {summary.suite}."])
+    records = {name: bundle.record(name) for name in ("cases", "observe", "measure")}
+    is_blocked = summary.status == Status.COMPLETE and summary.action == Action.BLOCK
+    if reference.startswith("latest") and job.kind == "run" and is_blocked:
+        job = replace(job, blocked_observations=records["observe"].sha256)
+    provenance = {name: value for name, value in job.provenance.items() if name != "baseline_source"}
+    return compared_with(replace(job, provenance=provenance), entry.id, bundle.spec().criteria, records)
+
+
+def compared_with(job: Job, name: str, criteria: tuple[Criterion, ...], records: Records) -> Job:
+    """`criteria` and `records` (cases, observe and measure) are the baseline's."""
+    spec, record = baseline_scores(job.spec, criteria, records)
+    return replace(job, spec=spec).adding(given={"baseline": record}, about={"baseline": name})
+
+
+def baseline_scores(spec: Spec, criteria: tuple[Criterion, ...], records: Records) -> tuple[Spec, Record]:
+    """The spec with this baseline, and the baseline's values for the sources of its metrics."""
+    from sevenlink.analysis.compare import baseline_record
+    from sevenlink.analysis.scores import Scores
+
+    known = {*USAGE_SOURCES, *(criterion.name for criterion in criteria)}
+    sources = {metric.source for metric in spec.all_metrics().values()} & known
+    record = baseline_record(Scores(Spec(criteria=criteria), records), sources)
+    return spec.model_copy(update={"baseline": Baseline(criteria=criteria)}), record

@@ -1,0 +1,58 @@
+"""Jobs that decide again on a stored run's scores, and call nothing."""
+
+from sevenlink.engine.job import Job, Options
+from sevenlink.evidence.bundle import Bundle
+from sevenlink.records.spec import Policy
+from sevenlink.store.nodes import Node
+from sevenlink.store.objects import Store
+from sevenlink.suite.file import load_policy
+from sevenlink.summary import Summary
+from sevenlink.tasks.measure import gated_sources, nothing_measured
+from sevenlink.vocabulary import State
+
+_AFTER_DATA = "This policy came after the data."
+_INHERITED = ("git", "seeds", "source", "baseline_source")
+
+
+def from_run(store: Store, bundle: Bundle, policy: str | None, options: Options, kind: str) -> Job:
+    """`bundle` is that of a COMPLETE run, and `policy` a file of new rules."""
+    original, spec, predicate = bundle.summary(), bundle.spec(), bundle.statement()["predicate"]
+    warnings: list[str] = []
+    if policy:
+        spec = load_policy(policy, spec, warnings.append)
+        warnings.append(_replacement_note(original, bundle.spec().policy, spec.policy))
+    else:
+        warnings += [note for note in original.warnings if note.startswith(_AFTER_DATA)]
+    nodes = {about["link"]: Node.restored(about, bundle.record) for about in predicate["nodes"][:2]}
+    about = original.model_dump(include={"system_version", "system_fingerprint", "baseline", "oldest_reused"})
+    return Job(
+        store,
+        original.suite,
+        spec,
+        options,
+        kind,
+        nodes=nodes,
+        given={name: bundle.record(name) for name in ("cases", "baseline") if bundle.has(name)},
+        documents={"suite": bundle.document("suite")} if bundle.has("suite") else {},
+        provenance={name: predicate[name] for name in _INHERITED if name in predicate},
+        about=about | {"parent": original.run_id, "policy_after_data": bool(policy) or original.policy_after_data},
+        warnings=tuple(warnings),
+        halt=nothing_measured(gated_sources(spec), nodes["measure"]),
+    )
+
+
+def _replacement_note(original: Summary, earlier: Policy, later: Policy) -> str:
+    """What the earlier policy gave, and each way in which the later one could let its unmet rules through."""
+    before, after = ({rule.id: rule for rule in policy.rules} for policy in (earlier, later))
+    unmet = dict.fromkeys((each.rule, each.state) for each in original.decisions if each.state != State.PASS)
+    settings = [name for name, value in later if name != "rules" and value != getattr(earlier, name)]
+    changes = {
+        "Unmet rules that it drops": [f"{rule} ({state})" for rule, state in unmet if rule not in after],
+        "Unmet rules that it changes": [
+            f"{rule} ({state})" for rule, state in unmet if rule in after and after[rule] != before.get(rule)
+        ],
+        "Settings that it changes": settings if unmet else [],
+    }
+    said = "".join(f" {what}: {', '.join(names)}." for what, names in changes.items() if names)
+    outcome = f"Run {original.run_id} gave {original.action} under the earlier one, and stays on record."
+    return f"{_AFTER_DATA} {outcome}{said}"
