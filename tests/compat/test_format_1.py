@@ -44,3 +44,12 @@ def test_labels_and_their_validation_still_serve(old):
     assert (judged["exit_code"], old.cli("gate", judged["run_id"]).code) == (4, 0)
     validated = old.cli("judges", "validate", judged["run_id"], "--criterion", "answer_correct")
     assert (validated.code, "100 labels" in validated.out) == (0, True)
+
+
+def test_a_rerun_of_each_suite_makes_no_call_and_the_store_still_audits_clean(old):
+    for suite in ("support", "rag"):
+        calls = old.cli("run", suite, "--direct", "--json").data["calls"]
+        assert calls["system"]["reused"] > 0
+        assert {party: each["made"] for party, each in calls.items()} == dict.fromkeys(calls, 0)
+    audited = old.cli("audit", "--json")
+    assert (audited.code, audited.data["counts"]) == (0, {"verified": 10})

@@ -1,0 +1,45 @@
+"""All that a release offered still holds. Additions pass; removals and changes fail."""
+
+from pathlib import Path
+
+import pytest
+from support.projects import Project
+
+from compat import facts, tour
+
+RELEASES = sorted(Path(__file__).with_name("released").iterdir())
+
+
+def assert_kept(name, current):
+    for release in RELEASES:
+        broken = facts.broken(set((release / f"{name}.txt").read_text("utf-8").splitlines()), current)
+        assert not broken, "\n".join([f"since {release.name}:", *broken])
+
+
+@pytest.mark.parametrize("name", ["python_names", "commands", "suite_keys", "flow_entry_points"])
+def test_what_was_offered_is_kept(name):
+    assert_kept(name, set(getattr(facts, name)()))
+
+
+def test_commands_keep_their_exit_codes_json_fields_and_record_columns(tmp_path):
+    project = Project(tmp_path)
+    assert_kept("outputs", set(tour.outputs(project.folder, project.cli)))
+    assert_kept("record_columns", set(tour.record_columns(project.folder)))
+
+
+@pytest.mark.parametrize(
+    ("changed", "is_break"),
+    [
+        (lambda a, b=1, c=2: None, False),
+        (lambda a=0, b=1: None, False),
+        (lambda a: None, True),
+        (lambda a, c=1: None, True),
+        (lambda a, b=2: None, True),
+        (lambda a, c=0, b=1: None, True),
+        (lambda a, *, b=1: None, True),
+        (lambda a, b=1, *, c: None, True),
+    ],
+)
+def test_an_addition_passes_and_a_change_does_not(changed, is_break):
+    released, current = ({"f", *facts.signature("f", each)} for each in (lambda a, b=1: None, changed))
+    assert bool(facts.broken(released, current)) == is_break
