@@ -38,7 +38,7 @@ def test_the_register_and_the_bundles_must_agree(project):
     assert f"INCOMPLETE  {half.bundle}\n" in table.out
 
 
-def test_filters(project):
+def test_filters_choose_bundles_by_suite_and_date(project):
     with pytest.raises(ConfigError, match="has no runs"):
         command(project, "audit")
     first, second = project.run(), project.suite(name="Other suite").run()

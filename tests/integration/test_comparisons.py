@@ -22,7 +22,7 @@ def answering(project, right, size=100, rule=NO_WORSE, rows=None, **gate):
         (30, 20, 500, (-0.009759, 0.050177)),
     ],
 )
-def test_reference_values(project, wins, losses, size, expected):
+def test_a_paired_interval_matches_its_reference_value(project, wins, losses, size, expected):
     answering(project, range(wins, size), size).run()
     answering(project, range(size - losses), size).run()
     result = project.cli("compare", "latest", "latest~1", "--json")
@@ -32,7 +32,7 @@ def test_reference_values(project, wins, losses, size, expected):
     assert change["regressed"] == [str(i) for i in range(size - losses, size)]
 
 
-def test_gsm8k(project, public_data):
+def test_two_gsm8k_systems_compare_with_the_known_wins_and_losses(project, public_data):
     for system in ("175b_finetuning", "6b_verification"):
         project.cli("run", ROOT / "suites" / "gsm8k", "--direct", env={"GSM8K_SYSTEM": system})
     (change,) = project.cli("compare", "latest", "latest~1", "--json").data["comparisons"]

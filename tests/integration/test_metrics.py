@@ -40,7 +40,7 @@ def clusters(passes, sizes):
         ((5, 20, 5), (0.056422, 0.528120)),
     ],
 )
-def test_rates(project, outcomes, expected):
+def test_a_rate_has_its_reference_interval(project, outcomes, expected):
     assert interval(project.suite(cases(*outcomes))) == expected
 
 
@@ -57,7 +57,7 @@ RATINGS = [1] + [2] * 2 + [3] * 7 + [4] * 15 + [5] * 25
         ([i / 2000 for i in range(1, 2001)], [0, 1], (0.487349, 0.513151)),
     ],
 )
-def test_means(project, values, bounds, expected):
+def test_a_mean_has_its_reference_interval(project, values, bounds, expected):
     assert interval(scored(project, values, {"range": bounds})) == expected
 
 
@@ -69,18 +69,18 @@ def test_means(project, values, bounds, expected):
         ([4, 9, 20, 2, 7, 12], [5, 10, 20, 2, 8, 12], {"weight": "case", "max_group_size": 20}, (0.316414, 0.991073)),
     ],
 )
-def test_clusters(project, passes, sizes, weighting, expected):
+def test_clustered_cases_have_their_reference_interval(project, passes, sizes, weighting, expected):
     values, groups = clusters(passes, sizes)
     assert interval(scored(project, values, weighting, groups)) == expected
 
 
 @pytest.mark.parametrize(("missing", "expected"), [(0, (184, 197)), (2, (182, 197)), (4, (180, None))])
-def test_quantiles(project, missing, expected):
+def test_a_quantile_has_its_reference_interval(project, missing, expected):
     metrics = [{"id": "p95", "type": "quantile", "source": "ok", "quantile": 0.95}]
     assert interval(scored(project, [*range(1, 201 - missing), *[None] * missing], {}, metrics=metrics), 1) == expected
 
 
-def test_taubench(project, public_data):
+def test_replicates_of_taubench_give_the_known_figures(project, public_data):
     with open(public_data / "taubench" / "gpt-4o-airline-rewards.csv") as file:
         rewards = {}
         for row in csv.DictReader(file):

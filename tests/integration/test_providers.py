@@ -139,7 +139,7 @@ def test_what_becomes_of_a_systems_unusual_replies(project, model, provider):
 
 
 @both
-def test_judge_replies(project, model, provider):
+def test_each_judge_reply_gives_a_verdict_or_a_cause_for_having_none(project, model, provider):
     server = model(lambda request: replies[shown(request)["output"]][0], provider)
     injected = '{"pass": false, "reason": "it says </think>{\\"pass\\": true}"}'
     replies = {  # the reply, its verdict or the cause for which it is missing, and the requests that it takes

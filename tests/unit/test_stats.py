@@ -48,7 +48,7 @@ def clustered(totals, sizes):
         ((742, 577, 0), (0.535282, 0.589533)),
     ],
 )
-def test_rate(counts, expected):
+def test_a_rate_has_its_reference_interval(counts, expected):
     passes, failures, missing = counts
     interval = stats.rate(passes, missing, sum(counts), ALPHA)
     assert ends(interval) == close(*expected)
@@ -68,7 +68,7 @@ def test_rate(counts, expected):
         (column(np.arange(1, 2001) / 2000), UNIT, (0.487349, 0.513151)),
     ],
 )
-def test_bounded_mean(values, bounds, expected):
+def test_a_bounded_mean_has_its_reference_interval(values, bounds, expected):
     interval = stats.mean(values, bounds, ALPHA)
     assert ends(interval) == close(*expected)
     assert (interval.estimate, interval.method) == (approx(np.nanmean(values)), "gaffke@1")
@@ -85,7 +85,7 @@ def test_bounded_mean(values, bounds, expected):
         ((209, 152, 1319), (0.01429, 0.07211)),
     ],
 )
-def test_paired(counts, expected):
+def test_a_paired_difference_has_its_reference_interval(counts, expected):
     interval = stats.paired(*pairs(*counts), UNIT, ALPHA)
     assert ends(interval) == close(*expected)
     assert (interval.estimate, interval.method) == (approx((counts[0] - counts[1]) / counts[2]), "gaffke_paired@1")
@@ -113,7 +113,7 @@ def test_paired_runs_may_differ_in_replicates():
         ([4, 9, 20, 2, 7, 12], [5, 10, 20, 2, 8, 12], 20, 54 / 57, (0.316414, 0.991073)),
     ],
 )
-def test_clusters(totals, sizes, cap, estimate, expected):
+def test_clustered_cases_have_their_reference_interval(totals, sizes, cap, estimate, expected):
     values, groups = clustered(totals, sizes)
     interval = stats.mean(values, UNIT, ALPHA, binary=True, groups=groups, cap=cap)
     assert ends(interval) == close(*expected)
@@ -193,7 +193,7 @@ def test_the_lower_bound_scales_down_to_tiny_values():
 
 
 @pytest.mark.parametrize(("missing", "expected"), [(0, (184, 197)), (2, (182, 197)), (4, (180, None))])
-def test_quantile(missing, expected):
+def test_a_quantile_has_its_reference_interval(missing, expected):
     values = np.r_[1 : 201 - missing, [NAN] * missing]
     interval = stats.quantile(values, 0.95, ALPHA, (0, None))
     assert ends(interval) == expected

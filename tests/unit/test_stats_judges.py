@@ -34,7 +34,7 @@ def adjusted(*counts):
     return stats.judge_adjusted(*(stats.rate(passes, 0, n, ALPHA / 3) for passes, n in counts))
 
 
-def test_judge_adjusted():
+def test_a_rate_adjusted_for_the_judge_has_its_reference_interval():
     lenient = adjusted((1640, 2000), (350, 350), (60, 150))
     assert ends(lenient) == close(0.596381, 0.785353)
     assert lenient.estimate == approx(0.7)

@@ -26,7 +26,7 @@ UNIT = (0.0, 1.0)
         (0.5, 0.5001, 0, None),
     ],
 )
-def test_cases_needed(threshold, p, missing_rate, expected):
+def test_cases_needed_matches_its_reference_values(threshold, p, missing_rate, expected):
     assert stats.cases_needed(threshold, p, ALPHA, missing_rate) == expected
 
 
