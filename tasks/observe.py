@@ -36,7 +36,7 @@ class ObserveSettings(Settings):
     @classmethod
     def of(cls, job: Job, not_before: float) -> Self:
         suite = job.declared()
-        needs_usage = accounting.needs_usage(suite) and suite.system.chat is not None
+        needs_usage = accounting.needs_usage(suite) and suite.system.kind.reports_usage
         return cls(suite.system.kind, job.stages, suite.replicates, not_before, needs_usage)
 
     def key(self) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sevenlink.analysis.infer import Fields, as_judged, estimate, series_for
+from sevenlink.analysis.infer import Fields, estimate, series_for, with_notes
 from sevenlink.analysis.scores import Floats, Indexes, Scores, Series, floats
 from sevenlink.core.values import digest, loads
 from sevenlink.records.record import Record
@@ -102,7 +102,7 @@ class Pairs:
         gain = differences(candidate, baseline) * (-1 if fields["lower_is_better"] else 1)
         improved, regressed = (self.scores.named(chosen[flipped]) for flipped in (gain > 1e-12, gain < -1e-12))
         fields |= {"wins": len(improved), "losses": len(regressed), "improved": improved, "regressed": regressed}
-        fields = as_judged(spec, metric, fields | estimate(metric, candidate, alpha, baseline))
+        fields = with_notes(spec, metric, fields | estimate(metric, candidate, alpha, baseline))
         if changed:
             fields["note"] = " ".join(filter(None, ["The two runs' evaluators differ.", fields.get("note")]))
         return fields

@@ -51,7 +51,7 @@ def estimate(metric: Metric, series: Series, alpha: float, baseline: Series | No
     return fields
 
 
-def as_judged(spec: Spec, metric: Metric, fields: Fields) -> Fields:
+def with_notes(spec: Spec, metric: Metric, fields: Fields) -> Fields:
     """What a reader must know of the criterion: that a model judged it, or that it is limited to some cases."""
     if (criterion := spec.criterion(metric.source)) is None or not (criterion.judge or criterion.where):
         return fields
@@ -66,6 +66,6 @@ def metrics(scores: Scores) -> list[Fields]:
         for metric in spec.all_metrics().values():
             series = series_for(metric, scores.series(metric.source).take(cases))
             rows.append(
-                {"id": metric.id, "slice": label, **as_judged(spec, metric, estimate(metric, series, spec.alpha))}
+                {"id": metric.id, "slice": label, **with_notes(spec, metric, estimate(metric, series, spec.alpha))}
             )
     return rows

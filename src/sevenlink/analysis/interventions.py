@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from sevenlink.analysis.infer import Fields, as_judged, estimate
+from sevenlink.analysis.infer import Fields, estimate, with_notes
 from sevenlink.analysis.scores import Scores, Series, pass_mark
 from sevenlink.core.documents import document_ids, relevant_ids
 from sevenlink.core.values import clip, count, loads
@@ -83,7 +83,7 @@ class Trial:
         metric = spec.all_metrics()[self.criterion.name]
         gain = treatment.passed.mean(axis=1) - control.passed.mean(axis=1)
         improved, regressed = (self.scores.named(np.flatnonzero(flipped)) for flipped in (gain > 0, gain < 0))
-        paired = {"id": metric.id, **as_judged(spec, metric, estimate(metric, treatment, spec.alpha, control))}
+        paired = {"id": metric.id, **with_notes(spec, metric, estimate(metric, treatment, spec.alpha, control))}
         paired |= {"wins": len(improved), "losses": len(regressed), "improved": improved, "regressed": regressed}
         paired |= {"added": 0, "removed": 0, "changed": 0, "lower_is_better": False, "evaluator_changed": False}
         rates = [{"id": name, **estimate(metric, arm, spec.alpha)} for name, arm in zip(ARMS, self.arms)]

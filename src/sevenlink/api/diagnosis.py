@@ -11,6 +11,7 @@ from sevenlink.errors import ConfigError, EvidenceError, nearest
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.store.objects import Store
 from sevenlink.summary import Summary
+from sevenlink.systems import declared_kind
 from sevenlink.vocabulary import Status
 
 
@@ -24,7 +25,7 @@ class Diagnosis(NamedTuple):
 def diagnose(reference: str, *, store: str | None = None, criterion: str | None = None) -> Diagnosis:
     summary, bundle = _complete_run(Store(store), reference)
     names = _criteria(bundle, criterion)
-    has_stages = bundle.has("suite") and "rag" in bundle.document("suite")["system"]
+    has_stages = bundle.has("suite") and declared_kind(bundle.document("suite")["system"]).has_stages
     of_answers = [each.name for each in bundle.spec().criteria if has_stages and each.type not in OF_RETRIEVAL]
     return Diagnosis(summary, _document(summary, bundle, names), names, of_answers)
 

@@ -20,10 +20,8 @@ def not_before(job: Job, state: RunState) -> float:
     if declared is not None and not state.is_dry:
         case_cache.raise_floor(job.store, scope, min(declared, job.started), job.id)
     if options.fresh or system.max_age_s == 0:
-        unversioned = system.http and system.version is None
-        state.stale["observe"].add(
-            "--fresh" if options.fresh else "the http system has no version" if unversioned else "max_age is 0"
-        )
+        cause = f"the {system.kind_name} system has no version" if system.lacks_version else "max_age is 0"
+        state.stale["observe"].add("--fresh" if options.fresh else cause)
         return math.inf
     return max(job.started - system.max_age_s, declared or 0, case_cache.floor(job.store, scope))
 

@@ -73,14 +73,6 @@ class Evaluator(Weighting):
         return ()
 
     @property
-    def reads_input(self) -> bool:
-        return "input" in self.parts_read
-
-    @property
-    def reads_stages(self) -> bool:
-        return "stages" in self.parts_read
-
-    @property
     def needs_stages(self) -> str | None:
         """If it needs a system whose stages hand on documents, the setting that would do instead."""
         return None

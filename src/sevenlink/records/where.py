@@ -123,7 +123,6 @@ def check_where(where: Where, cases: Record, owner: str) -> list[str]:
                 known = {clip(as_text(each), 60) for each in _values(cases, path)}
                 notes.append(f"No case has {as_text(value)!r} for {path}. {nearest(as_text(value), known)}")
     if not any(matching(where, cases)):
-        raise ConfigError(
-            "bad_where", " ".join([f"{owner} is limited to no case: none where {show_where(where)}.", *notes[:1]])
-        )
+        message = f"{owner} is limited to cases where {show_where(where)}, and there is none."
+        raise ConfigError("bad_where", " ".join([message, *notes[:1]]))
     return [f"The `where` of {owner}: {note}" for note in notes]

@@ -18,8 +18,6 @@ from sevenlink.engine.checkout import suite_file
 from sevenlink.engine.freshness import fingerprint
 from sevenlink.engine.job import Job, Options
 from sevenlink.errors import ConfigError
-from sevenlink.evaluators.base import Evaluator
-from sevenlink.evaluators.retrieval import Retrieval
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.records.record import Record
 from sevenlink.records.schemas import SCHEMAS
@@ -29,7 +27,7 @@ from sevenlink.store import register
 from sevenlink.store.objects import Store
 from sevenlink.suite.file import load_suite
 from sevenlink.suite.models import Suite
-from sevenlink.systems import KINDS
+from sevenlink.systems import KINDS, declared_kind
 from sevenlink.systems.rag import GoldContext, RagSystem
 from sevenlink.tasks.measure import MeasureSettings
 from sevenlink.tasks.observe import ObserveSettings
@@ -82,9 +80,11 @@ def prepare_diagnosis(
     suite = _suite(store, bundle, record["checkout"], file)
     project = Project(suite.root)
     suite = _unchanged(suite, project, criterion, record)
-    assert suite.system.rag
-    treated = intervention.applied_to(suite.system.rag)
-    _check_testable(suite.evaluators[0], intervention.kind, min(treated.top_k, suite.system.rag.top_k))
+    control = suite.system.kind
+    assert isinstance(control, RagSystem)  # the base of every kind that has stages
+    treated = intervention.applied_to(control)
+    if why := suite.evaluators[0].unaffected_by(intervention.kind, min(treated.top_k, control.top_k)):
+        raise ConfigError("untestable", why)
 
     level = bundle.spec().confidence_level
     spec = Spec(criteria=(criterion,)).under(Policy(confidence_level=level))
@@ -111,35 +111,15 @@ def prepare_diagnosis(
     cases = _to_run_again(failures["cases"], needs_gold=intervention.kind == GOLD_CONTEXT)
     arms = [
         _arm(name, suite, rag, project, [original.run_id, criterion.name], salt, cases, bundle.record("cases"))
-        for name, rag, salt in (("control", suite.system.rag, "control"), ("treatment", treated, intervention.kind))
+        for name, rag, salt in (("control", control, "control"), ("treatment", treated, intervention.kind))
     ]
     return job, arms if len(cases) else []
-
-
-def _check_testable(evaluator: Evaluator, kind: str, least_top_k: int) -> None:
-    """Refuse an intervention that cannot move the list of documents that is scored, or that replaces it."""
-    if not isinstance(evaluator, Retrieval) or evaluator.field:
-        return
-    if kind == GOLD_CONTEXT:
-        why = "the gold context would take that list's place, and pass by construction"
-    elif evaluator.of == "retrieved" or (kind == TOP_K and evaluator.of == "ranked"):
-        why = f"{kind} acts only after that list is made"
-    elif kind == TOP_K and evaluator.k and evaluator.k <= least_top_k:
-        why = f"{kind} leaves its first {evaluator.k} as they are"
-    else:
-        return
-    advice = "Change `retrieve` or `depth` and compare runs" if evaluator.of == "retrieved" else "Try a reranker"
-    raise ConfigError(
-        "untestable",
-        f"{evaluator.criterion} scores the list of documents `{evaluator.of}`: {why}. "
-        f"{advice}, or name a criterion of the answer.",
-    )
 
 
 def _suite(store: Store, bundle: Bundle, checkout: dict[str, Any], file: str | None) -> Suite:
     """The suite as it is now, with as many replicates as the run had."""
     run_id, declared = bundle.summary().run_id, bundle.document("suite") if bundle.has("suite") else {}
-    if "rag" not in (system := declared.get("system", {})):
+    if not declared_kind(system := declared.get("system", {})).has_stages:
         what = next((f"its system is `{kind}`" for kind in KINDS if kind in system), "it was imported")
         raise ConfigError(
             "no_stages",
@@ -157,7 +137,7 @@ def _unchanged(suite: Suite, project: Project, criterion: Criterion, record: dic
     """The suite with the criterion's evaluator alone, if that and the system are still those of the run."""
     run_id, traces = record["summary"]["run_id"], record["checkout"]["traces"]
     then, kind = record["nodes"][0]["config"], suite.system.kind
-    stages = kind.stages(suite.system.context(project, suite.seed)) if suite.system.rag else {}
+    stages = kind.stages(suite.system.context(project, suite.seed)) if kind.has_stages else {}
     now = json.loads(json.dumps({name: stage.parts for name, stage in stages.items()} | kind.between_stages()))
     differences = [part for name in now for part in _differences(name, then.get(name), now[name])]
     differences += [name for name in traces["observe"] if name not in stages]

@@ -36,9 +36,7 @@ def prepare(suite: Suite, store: Store, options: Options) -> Job:
     scorers = {each.criterion: each.stage(project) for each in suite.evaluators}
     spec = suite.spec({name: stage.scope for name, stage in scorers.items()})
     job = replace(job, stages=stages, scorers=scorers, spec=spec)
-    for each in suite.evaluators:
-        if each.type == "groundedness_judge" and not (suite.system.rag or each.context_field):
-            raise ConfigError("no_context", f"{each.criterion} needs a rag system, or else a `context_field`")
+    suite.check_fit()
     if suite.budget.cost and not any(stage.price for stage in (*stages.values(), *scorers.values())):
         raise ConfigError("no_price", "budget.cost needs a `price` on the chat system or on a judge")
     if reference := options.baseline or suite.baseline:
@@ -53,10 +51,10 @@ def prepare(suite: Suite, store: Store, options: Options) -> Job:
 def finish_preparing(job: Job) -> Job:
     """What every kind of job needs once its spec and cases are known."""
     warnings: list[str] = []
-    if job.spec.slices:
-        from sevenlink.analysis.scores import check_slices
+    if job.spec.slices or (job.spec.is_limited and job.kind != "diagnosis"):  # that has only a run's failed cases
+        from sevenlink.analysis.selection import check_selections
 
-        check_slices(job.spec, job.given)
+        warnings += check_selections(job.spec, job.given)
     if (validation := load_validation(job.store, job.name, job.spec.criteria, warnings.append)) is not None:
         job = job.adding(given={"validation": validation})
     if job.options.sign_key is not None or os.environ.get("SEVENLINK_SIGN_KEY"):
@@ -72,7 +70,7 @@ def _with_cases(job: Job, suite: Suite) -> Job:
         "dataset": suite.dataset.settings(exclude={"path"}),
         "format": Path(suite.dataset.path or "").name,
         "checks": [each.settings() for each in suite.evaluators if each.needs_expected],
-        "recorded": suite.system.recorded and suite.system.recorded.field,
+        "recorded": suite.system.kind.recorded_field,
     }
     node = Node("cases", _CASES_VERSION, config, {"dataset": source})
     if not node.load(job.store, bool, warnings.append):

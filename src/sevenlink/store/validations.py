@@ -29,7 +29,7 @@ def load_validation(
         every = store.names(folder)
         own = [file for file in every if f".{slug(suite)}." in file]
         # Another tool's file may not say enough of its judge to tell it from that of another suite.
-        if not (files := own if own or criterion.type == "imported" else every):
+        if not (files := own if own or criterion.is_imported else every):
             continue
         source = files[-1].split(".")[1]
         if not own:

@@ -47,10 +47,6 @@ class System(Model):
     def lacks_version(self) -> bool:
         return self.kind.needs_version and self.version is None
 
-    def with_kind(self, kind: Kind) -> Self:
-        """The same system with other settings of its kind."""
-        return self.model_copy(update={self.kind_name: kind})
-
     @property
     def kind(self) -> Kind:
         kind = getattr(self, self.kind_name)

@@ -21,6 +21,7 @@ from sevenlink.records.record import Records
 from sevenlink.records.spec import Metric, Policy, Spec
 from sevenlink.usercode.code import Project
 from sevenlink.verify.differences import difference
+from sevenlink.verify.versions import suite_as_scored
 
 SUMMARY, SPEC, POLICY, SUITE, TREND = (f"data/{name}.json" for name in ("summary", "spec", "policy", "suite", "trend"))
 REPORT = "data/report.html"
@@ -106,7 +107,7 @@ class Contents:
 
     @cached_property
     def suite(self) -> StoredSuite | None:
-        return self.bundle.parsed(SUITE, StoredSuite) if SUITE in self.bundle.digests else None
+        return suite_as_scored(self.bundle, SUITE, StoredSuite, self.nodes) if SUITE in self.bundle.digests else None
 
     @cached_property
     def records(self) -> Records:

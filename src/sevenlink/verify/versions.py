@@ -45,6 +45,6 @@ def suite_as_scored(bundle: Bundle, path: str, model: type[_Suite], nodes: Mappi
         for each in bundle.parsed(path, _Declared).evaluators
     ]
     if any(earlier):
-        classes = GenericAlias(tuple, tuple(each or AnyEvaluator for each in earlier))
+        classes: Any = GenericAlias(tuple, tuple(each or AnyEvaluator for each in earlier))
         model = create_model(model.__name__, __base__=model, evaluators=(classes, ...))
     return bundle.parsed(path, model)
