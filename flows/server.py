@@ -1,6 +1,7 @@
 """A Prefect API to run against: the one that the user configured, or else a loopback server of our own.
 
-Prefect is imported inside the functions, so that the server's start and the client's imports overlap.
+Prefect is imported inside the functions, so that the server's start and the client's imports overlap. Runs in
+several threads share the throw-away server and each change to the process, and the last to end undoes them.
 """
 
 import logging
@@ -12,7 +13,8 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.request import getproxies_environment
@@ -20,6 +22,7 @@ from urllib.request import getproxies_environment
 import httpx
 
 from sevenlink.core.secrets import public_url
+from sevenlink.core.sharing import shared
 from sevenlink.errors import ConfigError
 
 NO_ANALYTICS = {"DO_NOT_TRACK": "1", "PREFECT_SERVER_ANALYTICS_ENABLED": "false"}
@@ -34,7 +37,7 @@ def prefect_api() -> Iterator[Callable[[], bool]]:
     That server is starting already, so what is done before `connect` costs no time. It says whether the API lasts.
     """
     with ExitStack() as stack:
-        stack.enter_context(_environment(NO_ANALYTICS))
+        stack.enter_context(_no_analytics())
         # Only Prefect can say whether an API is configured, and importing it takes a second: start on the guess.
         guess = stack.enter_context(ExitStack())
         server = None if os.environ.get("PREFECT_API_URL") else guess.enter_context(_throwaway())
@@ -48,10 +51,10 @@ def prefect_api() -> Iterator[Callable[[], bool]]:
                 return True
             if configured_api() or not server:
                 guess.close()
-                stack.callback(_flush)
+                stack.enter_context(_flushing())
                 return True
             stack.enter_context(_using(server.url(), {"logging.to_api.enabled": False}))
-            stack.callback(_flush)
+            stack.enter_context(_flushing())
             return False
 
         yield connect
@@ -61,7 +64,7 @@ def prefect_api() -> Iterator[Callable[[], bool]]:
 def lasting_api(port: int | None = None) -> Iterator[str]:
     """The configured API, or a server with UI and services on Prefect's usual database. Yields the UI's address."""
     with ExitStack() as stack:
-        stack.enter_context(_environment(NO_ANALYTICS))
+        stack.enter_context(_no_analytics())
         url = configured_api()
         from prefect.settings import get_current_settings
 
@@ -74,13 +77,13 @@ def lasting_api(port: int | None = None) -> Iterator[str]:
         arguments = [str(settings.server.api.port if port is None else port)]
         url = stack.enter_context(_Server(arguments, env, settings.home / "sevenlink-server.log")).url()
         stack.enter_context(_using(url, {"ui_url": url.removesuffix("/api")}))
-        stack.callback(_flush)
+        stack.enter_context(_flushing())
         yield url.removesuffix("/api")
 
 
 def configured_api() -> str | None:
     """The API that Prefect's settings name, once it has answered a request that needs our credentials."""
-    with _environment(NO_ANALYTICS):
+    with _no_analytics():
         _import_prefect()
     from prefect import get_client
     from prefect.settings import get_current_settings, temporary_settings
@@ -107,7 +110,7 @@ class _Server:
     """server_process.py, running."""
 
     def __init__(self, arguments: list[str], env: Mapping[str, str], log: Path, cwd: Path | None = None) -> None:
-        self.log = log
+        self.log, self._port, self._reading = log, b"", threading.Lock()
         with log.open("ab") as output:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", str(Path(__file__).with_name("server_process.py")), *arguments],
@@ -121,8 +124,10 @@ class _Server:
 
     def url(self) -> str:
         assert self.process.stdout
-        if port := self.process.stdout.readline():
-            return f"http://127.0.0.1:{int(port)}/api"
+        with self._reading:  # the port is printed once, and several runs may ask
+            self._port = self._port or self.process.stdout.readline()
+        if self._port:
+            return f"http://127.0.0.1:{int(self._port)}/api"
         last_words = "\n".join(self.log.read_text(errors="replace").splitlines()[-3:])
         raise ConfigError(
             "prefect_server_failed",
@@ -141,6 +146,7 @@ class _Server:
             self.process.communicate()
 
 
+@shared
 @contextmanager
 def _throwaway() -> Iterator[_Server]:
     """A server with a home of its own, so that no setting or database of the user's reaches it."""
@@ -161,13 +167,23 @@ def _throwaway() -> Iterator[_Server]:
 def _using(url: str, settings: Mapping[Any, object]) -> Iterator[None]:
     from prefect.settings import temporary_settings
 
-    proxies = getproxies_environment()
-    bypass = ",".join(filter(None, [proxies.get("no"), httpx.URL(url).netloc.decode()]))
-    with (
-        _environment({"no_proxy": bypass} if proxies and proxies.get("no") != "*" else {}),
-        temporary_settings({"api.url": url, **settings}),
-    ):
+    with _without_proxy(httpx.URL(url).netloc.decode())(), temporary_settings({"api.url": url, **settings}):
         yield
+
+
+@cache
+def _without_proxy(address: str) -> Callable[[], AbstractContextManager[None]]:
+    def bypassing() -> AbstractContextManager[None]:
+        proxies = getproxies_environment()
+        bypass = ",".join(filter(None, [proxies.get("no"), address]))
+        return _environment({"no_proxy": bypass} if proxies and proxies.get("no") != "*" else {})
+
+    return shared(bypassing)
+
+
+@shared
+def _no_analytics() -> AbstractContextManager[None]:
+    return _environment(NO_ANALYTICS)
 
 
 def _import_prefect() -> None:
@@ -177,6 +193,7 @@ def _import_prefect() -> None:
         raise ConfigError("prefect_settings", f"Prefect's settings cannot be read: {error}") from None
 
 
+@shared
 @contextmanager
 def _quiet() -> Iterator[None]:
     """Import Prefect, take back the root logger that it claims, and keep its log off the terminal."""
@@ -196,6 +213,15 @@ def _quiet() -> Iterator[None]:
         logging.raiseExceptions = complains
         for logger, saved in zip(loggers, before):
             logger.handlers, logger.propagate = saved
+
+
+@shared
+@contextmanager
+def _flushing() -> Iterator[None]:
+    try:
+        yield
+    finally:
+        _flush()
 
 
 def _flush() -> None:

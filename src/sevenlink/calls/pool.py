@@ -5,7 +5,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 
 from pydantic import Field
 
@@ -109,7 +109,7 @@ class Pool:
                 return
 
     def _start_worker(self) -> None:
-        worker = threading.Thread(target=self._work, name="sevenlink-call", daemon=True)
+        worker = threading.Thread(target=self._work_traced, name="sevenlink-call", daemon=True)
         self._workers.add(worker)
         worker.start()
 
@@ -123,6 +123,10 @@ class Pool:
                     raise RuntimeError(f"{_ABANDONED} calls that timed out are still hanging")
                 self._start_worker()
                 self._workers.discard(worker)
+
+    def _work_traced(self) -> None:
+        with self._stage.code.calling() if self._stage.code else nullcontext():
+            self._work()
 
     def _work(self) -> None:
         me = threading.current_thread()

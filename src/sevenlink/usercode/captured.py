@@ -6,6 +6,7 @@ import sys
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from dis import opmap
 from functools import partial
 from pathlib import Path, PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -29,6 +30,10 @@ class Captured:
         self._state, self.read_earlier = (now, {}) if changed(read, root, {}) else (before, read)
         self.parts = {"code and captured values": self._state, **installed(self._walk.modules)}
 
+    def state(self) -> set[int]:
+        """The ids of what it can keep things in. Of two functions that share one, either may read for both."""
+        return self._walk.containers
+
     def forget(self) -> None:
         """Empty its `functools` caches, whose contents cannot be seen, so that what they hold is read again."""
         while self._walk.caches:
@@ -43,10 +48,18 @@ def _names(code: CodeType) -> set[str]:
     return set(code.co_names).union(*(_names(inner) for inner in code.co_consts if isinstance(inner, CodeType)))
 
 
+def _can_keep(value: object) -> bool:
+    """A function can, if it assigns to a global or has a closure."""
+    if not isinstance(value, FunctionType):
+        return True
+    return bool(value.__closure__) or opmap["STORE_GLOBAL"] in value.__code__.co_code[::2]
+
+
 class _Walk:
     def __init__(self) -> None:
         self.modules: set[str] = set()
         self.caches: list[Any] = []
+        self.containers: set[int] = set()
         self._seen: dict[tuple[int, frozenset[str]], Any] = {}
 
     def _is_own(self, module: str | None) -> bool:
@@ -65,6 +78,8 @@ class _Walk:
             return self._seen[identity][0]
         self._seen[identity] = (len(self._seen), value)  # the value is kept so that its id is not used again
         each = partial(self.describe, names=names, depth=depth)
+        if not depth and isinstance(value, dict | list | set | deque | FunctionType) and _can_keep(value):
+            self.containers.add(id(value))
         match value:
             case dict():
                 return [[each(key), each(item)] for key, item in list(value.items())]
@@ -99,11 +114,14 @@ class _Walk:
         if "__wrapped__" in getattr(value, "__dict__", ()):
             if hasattr(value, "cache_clear") and self._is_own(value.__module__):
                 self.caches.append(value)
+                self.containers.add(id(value))
             return each(value.__wrapped__)
         if not self._is_own(type(value).__module__):
             with suppress(Exception):
                 return hashlib.sha256(pickle.dumps(value)).hexdigest()
             depth += 1
+        elif not depth:
+            self.containers.add(id(value))
         slots = {name: getattr(value, name, None) for name in getattr(type(value), "__slots__", ())}
         state = {**getattr(value, "__dict__", {}), **slots} if depth <= _LIBRARY_DEPTH else None
         return self.describe((type(value), state), names, depth)
@@ -120,5 +138,5 @@ class _Walk:
         scope = imported | function.__globals__
         wanted = {name for name in scope if name[0] != "_"} if "globals" in names else set()
         reached = {name: scope[name] for name in sorted(wanted | (names & set(scope)))}
-        state = (function.__defaults__, function.__kwdefaults__, vars(function), cells, reached)
+        state = (function.__defaults__, function.__kwdefaults__, vars(function) or {}, cells, reached)
         return self.describe((function.__code__, *state), names)

@@ -3,33 +3,19 @@
 import importlib
 import inspect
 import os
-import sys
 import threading
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache, reduce
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from sevenlink.core.model import DependsOn
 from sevenlink.core.values import digest
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.usercode.captured import Captured
+from sevenlink.usercode.modules import Modules
 from sevenlink.usercode.tracing import Tracer, Traces, as_parts, file_digest, installed, is_own
-
-_one_at_a_time = threading.RLock()  # sys.modules and the audit hook belong to the whole process
-
-
-def _take_own_modules() -> dict[str, ModuleType]:
-    taken = {}
-    for name, module in sys.modules.copy().items():
-        about = module.__dict__ if type(module) is ModuleType and not name.startswith(("__", "sevenlink")) else {}
-        namespace = type(about.get("__loader__")).__name__ == "NamespaceLoader"
-        place = about.get("__file__") or (namespace and next(iter(about["__path__"]._path), None))
-        if place and os.path.isabs(place) and is_own(place) and not place.endswith((".so", ".pyd")):
-            taken[name] = sys.modules.pop(name)
-    return taken
 
 
 class Code:
@@ -40,24 +26,28 @@ class Code:
     """
 
     def __init__(self, root: Path, entry: str | Callable[..., Any]) -> None:
-        self.root, self._tracer = root, Tracer(root)
-        self._modules: dict[str, ModuleType] | None = None
+        self.root = root
         self._captured: Captured | None = None
         self._at_import: Traces = {}
         if not isinstance(entry, str):
-            self._captured = Captured(entry, root)
+            self._tracer, self._captured = Tracer(root), Captured(entry, root)
+            self._tracer.state = self._captured.state()
+            self._modules = Modules(self._tracer, [root], copies=False)
             self.parts = self._captured.parts
             return
-        self._modules = {}
+        self.name, first, last = _locate(root, entry)
+        self._tracer = Tracer(root, None if os.path.isabs(entry) else first[0])
+        self._modules = Modules(self._tracer, first, last, copies=True)
         try:
-            with self.active(this_thread=True):
-                self.module = importlib.import_module(entry)
+            with self.active(), self.calling():
+                self.module = importlib.import_module(self.name)
         except (Exception, SystemExit) as error:
-            raise ConfigError("import_failed", f"importing {entry} from {root} failed: {describe(error)}") from error
+            message = f"importing {self.name} from {first[0]} failed: {describe(error)}"
+            raise ConfigError("import_failed", message) from error
         # What the import looked for in vain stays a trace, since calls may yet create it.
         traces = self._tracer.traces()
         self._at_import = {name: trace for name, trace in traces.items() if not name.startswith(("path ", "state "))}
-        self.parts = as_parts(self._at_import) | installed({entry.partition(".")[0]} - set(self._modules))
+        self.parts = as_parts(self._at_import) | installed({self.name.partition(".")[0]} - set(self._modules.names))
 
     def traces(self) -> Traces:
         """What was read during calls, beyond what the import had read."""
@@ -65,25 +55,32 @@ class Code:
         return {name: trace for name, trace in read.items() if self._at_import.get(name) != trace}
 
     @contextmanager
-    def active(self, *, this_thread: bool = False) -> Iterator[None]:
-        with _one_at_a_time:
-            others = {} if self._modules is None else _take_own_modules()
-            sys.modules.update(self._modules or {})
-            sys.path.insert(0, str(self.root))
-            importlib.invalidate_caches()
+    def active(self) -> Iterator[None]:
+        """For the length of the calls. Other code may be active at the same time."""
+        if self._captured:
+            self._captured.forget()
+        try:
+            with self._modules.installed(), self._tracer.watching():
+                yield
+        finally:
             if self._captured:
-                self._captured.forget()
-            try:
-                with self._tracer.watching(this_thread=this_thread):
-                    yield
-            finally:
-                if str(self.root) in sys.path:
-                    sys.path.remove(str(self.root))
-                if self._modules is not None:
-                    self._modules = _take_own_modules()
-                    sys.modules.update(others)
-                if self._captured:
-                    self._captured.settle(self.traces())
+                self._captured.settle(self.traces())
+
+    def calling(self) -> AbstractContextManager[None]:
+        """Around the calls that one thread makes, so that its reads and imports are known to be this code's."""
+        return self._tracer.calling()
+
+
+def _locate(root: Path, entry: str) -> tuple[str, list[Path], list[Path]]:
+    """The name of the module at a path without `.py`, and the folders to search before and after `sys.path`."""
+    file = Path(os.path.normpath(root / f"{entry}.py"))
+    if ".." not in Path(entry).parts and not os.path.isabs(entry):
+        return entry.replace("/", "."), [root], [file.parent] if "/" in entry else []
+    if not file.is_file():
+        raise ConfigError("import_failed", f"there is no file {entry}.py. From {root}, that is {file}")
+    if file.with_name("__init__.py").is_file() and file.parent.name.isidentifier():
+        return f"{file.parent.name}.{file.stem}", [file.parent, file.parent.parent, root], []
+    return file.stem, [file.parent, root], []
 
 
 class Project:
@@ -102,7 +99,7 @@ class Project:
 
     def find(self, reference: str | Callable[..., Any]) -> tuple[Callable[..., Any], Code]:
         if isinstance(reference, str):
-            module, _, name = reference.removeprefix("./").replace(".py:", ":").replace("/", ".").partition(":")
+            module, _, name = reference.removeprefix("./").replace(".py:", ":").partition(":")
             code = self._codes[module] = self._codes.get(module) or Code(self.root, module)
             try:
                 function: Any = reduce(getattr, name.split("."), code.module)

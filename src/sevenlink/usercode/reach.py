@@ -31,8 +31,11 @@ class Narrowed(Code):
         self._finds: dict[str, bool] = {}
         self._folder = f"folder {os.path.dirname(file) or '.'}"
 
-    def active(self, *, this_thread: bool = False) -> AbstractContextManager[None]:  # type: ignore[override]
-        return self._whole.active(this_thread=this_thread)
+    def active(self) -> AbstractContextManager[None]:  # type: ignore[override]
+        return self._whole.active()
+
+    def calling(self) -> AbstractContextManager[None]:
+        return self._whole.calling()
 
     def traces(self) -> Traces:
         traces, file = self._whole.traces(), f"file {self._file}"
@@ -50,7 +53,7 @@ class Narrowed(Code):
 
     def _could_find(self, path: Path) -> bool:
         try:
-            return _is_reflective(ast.parse(path.read_bytes()).body, self._whole.module.__name__)
+            return _is_reflective(ast.parse(path.read_bytes()).body, self._whole.name)
         except (OSError, SyntaxError, ValueError):
             return True
 
@@ -67,7 +70,7 @@ def narrowed(code: Code, reference: object) -> Code:
         return code
     reached = _reached(ast.parse(source).body, reference.partition(":")[2].partition(".")[0])
     view = Narrowed(code, file, reached)
-    return code if _is_reflective(reached, code.module.__name__) or view.is_exposed_by(code.parts) else view
+    return code if _is_reflective(reached, code.name) or view.is_exposed_by(code.parts) else view
 
 
 def _nodes(statements: Iterable[ast.AST]) -> Iterator[ast.AST]:

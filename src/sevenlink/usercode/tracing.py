@@ -9,10 +9,13 @@ import sysconfig
 import threading
 from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache, wraps
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
+from sevenlink.core.sharing import shared
 from sevenlink.core.values import digest
 
 Traces = dict[str, list[str]]
@@ -41,7 +44,10 @@ _WRITING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 
 _PRESENT = "present"  # which is not traced: such a path matters only if it is read, and may be the code's own
 
-_active: "Tracer | None" = None
+_WRAPPERS = ("sevenlink.usercode.tracing", "sevenlink.usercode.modules")  # on the stack of anyone's read or import
+
+_active: list["Tracer"] = []
+_current: ContextVar["Tracer | None"] = ContextVar("sevenlink_tracer", default=None)
 _thread = threading.local()
 
 
@@ -171,10 +177,13 @@ _DIGESTS: dict[str, Callable[[str | Path], str]] = {
 class Tracer:
     """Collects what is read while it is watching. What the code also writes, such as a log, is not an input."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, other_folder: Path | None = None) -> None:
+        self.modules: set[str] = set()  # the top-level names of the code's own copies of modules
+        self.sources: set[str] = set()  # the Python files that it is known to have read itself
+        self.state: set[int] = set()  # the ids of the objects in which a function object could keep what it read
         self._root = root
         top = next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), root)
-        self._project = os.path.join(top, "")
+        self._project = tuple(os.path.join(folder, "") for folder in (top, other_folder) if folder)
         self._read: dict[tuple[str, str], tuple[str, object]] = {}
         self._written: set[str] = set()
         self._inherited: set[str] = set()  # written, but there before the code touched it
@@ -183,16 +192,22 @@ class Tracer:
         self._packages: dict[str, dict[str, str]] = {}
 
     @contextmanager
-    def watching(self, *, this_thread: bool) -> Iterator[None]:
-        global _active
-        _install()
-        _active, _thread.quiet = self, not this_thread
-        os.stat, os.lstat = _LOOKS
+    def watching(self) -> Iterator[None]:
+        with _watching_looks():
+            _active.append(self)
+            try:
+                yield
+            finally:
+                _active.remove(self)
+
+    @contextmanager
+    def calling(self) -> Iterator[None]:
+        """What this thread does meanwhile, and the async tasks that it starts, is this code's doing."""
+        token = _current.set(self)
         try:
             yield
         finally:
-            os.stat, os.lstat = _stat, _lstat
-            _active, _thread.quiet = None, False
+            _current.reset(token)
 
     def traces(self) -> Traces:
         traces: Traces = {}
@@ -258,8 +273,36 @@ _EVENTS = {
 }
 
 
+def running() -> list[Tracer] | None:
+    """The tracer of the code that is running here; none for Sevenlink's own work; None if there is no telling."""
+    active, is_ours = _active.copy(), False
+    if (current := _current.get()) and current in active:
+        return [current]
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        module = str(frame.f_globals.get("__name__"))
+        top = module.partition(".")[0]
+        for tracer in active:
+            if top in tracer.modules:
+                return [tracer]
+        is_ours = is_ours or (top == "sevenlink" and module not in _WRAPPERS)
+        frame = frame.f_back
+    return [] if is_ours else None
+
+
+def _readers(path: str) -> list[Tracer]:
+    """Whom a read counts for. One too many costs calls, but one too few would reuse a stale result."""
+    if (known := running()) is None:
+        return _active.copy()
+    if not known:
+        return []
+    if path.endswith(".py"):
+        known[0].sources.add(os.path.abspath(path))
+    return [each for each in _active.copy() if each is known[0] or not each.state.isdisjoint(known[0].state)]
+
+
 def _hook(event: str, args: tuple[Any, ...]) -> None:
-    if (tracer := _active) is None or event not in _EVENTS or getattr(_thread, "quiet", False):
+    if not _active or event not in _EVENTS or getattr(_thread, "quiet", False):
         return
     kind, path = _EVENTS[event], args[1] if event == "os.rename" else args[0] or "."
     if not isinstance(path, str | bytes | os.PathLike):
@@ -271,10 +314,11 @@ def _hook(event: str, args: tuple[Any, ...]) -> None:
         path = os.fsdecode(path)
         if kind == "database":
             path = path.removeprefix("file:").partition("?")[0]
-        if event == "os.mkdir":  # whether the folder is there no longer matters, but what it holds still may
-            tracer._read["path", os.path.abspath(path)] = (_PRESENT, None)
-        elif "\0" not in path and path != ":memory:":
-            tracer._note(kind, path, bool(args[2] & _WRITING) if event == "open" else kind == "file")
+        for tracer in _readers(path):
+            if event == "os.mkdir":  # whether the folder is there no longer matters, but what it holds still may
+                tracer._read["path", os.path.abspath(path)] = (_PRESENT, None)
+            elif "\0" not in path and path != ":memory:":
+                tracer._note(kind, path, bool(args[2] & _WRITING) if event == "open" else kind == "file")
     finally:
         _thread.quiet = False
 
@@ -296,6 +340,17 @@ def _looking(look: Any) -> Any:
 
 _stat, _lstat = os.stat, os.lstat
 _LOOKS = (_looking(_stat), _looking(_lstat))
+
+
+@shared
+@contextmanager
+def _watching_looks() -> Iterator[None]:
+    _install()
+    os.stat, os.lstat = _LOOKS
+    try:
+        yield
+    finally:
+        os.stat, os.lstat = _stat, _lstat
 
 
 @cache
