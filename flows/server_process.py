@@ -3,6 +3,7 @@
 It prints its port when it is ready. Arguments: a port and, for a throw-away server, the folder that it may delete.
 """
 
+import asyncio
 import gc
 import os
 import shutil
@@ -11,6 +12,7 @@ import sys
 import threading
 import time
 from pathlib import Path
+from typing import Any
 
 
 def main(port: int, scratch: Path | None) -> None:
@@ -40,6 +42,8 @@ def main(port: int, scratch: Path | None) -> None:
     if scratch:
         _create_tables(scratch / "prefect.db")
     app = create_app(ephemeral=bool(scratch))
+    if scratch:
+        app = _one_request_at_a_time(app)
     gc.freeze()
     gc.set_threshold(50_000)
     gc.enable()
@@ -56,6 +60,20 @@ def main(port: int, scratch: Path | None) -> None:
     config = uvicorn.Config(app, lifespan="off" if scratch else "on", log_level="warning", timeout_graceful_shutdown=1)
     Server(config).run([listener])
     os._exit(0)
+
+
+def _one_request_at_a_time(app: Any) -> Any:
+    """Runs in several threads share this server, which can answer 503 when they write to SQLite at once."""
+    turn = asyncio.Lock()
+
+    async def serve(scope: Any, receive: Any, send: Any) -> None:
+        if scope["type"] != "http":
+            await app(scope, receive, send)
+            return
+        async with turn:
+            await app(scope, receive, send)
+
+    return serve
 
 
 def _create_tables(database: Path) -> None:
