@@ -164,11 +164,11 @@ class Summary(_Part):
 
     def table(self, link: str) -> Any:
         """A record of the bundle as an Arrow table: cases, observe, measure, infer, diagnose, decide or recommend."""
-        from sevenlink.evidence.bundle import Bundle
+        from sevenlink.store.bag import Bag
 
         if self.bundle is None:
             raise RunIncomplete("no_bundle", f"run {self.run_id} is {self.status} and left no bundle")
-        return Bundle(self.bundle).record(link).table()
+        return Bag(self.bundle).record(link).table()
 
 
 def findings(records: Records, run_id: str) -> dict[str, Any]:

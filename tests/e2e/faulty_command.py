@@ -3,7 +3,6 @@
 The fault comes after SHARE of the link's usual time, and at the latest as the link ends.
 """
 
-import functools
 import os
 import resource
 import signal
@@ -11,7 +10,8 @@ import sys
 import threading
 from contextlib import suppress
 
-from sevenlink import cli, tasks
+from sevenlink import cli
+from sevenlink.engine.runner import Runner
 
 USUAL_S = {
     "observe": 8,
@@ -39,19 +39,20 @@ def fill_disk():
 
 
 fault, name, share, *sys.argv[1:] = sys.argv[1:]
-link, inject = getattr(tasks, name), globals()[fault]
+inject, run_link = globals()[fault], Runner.run
 
 
-@functools.wraps(link)
-def faulty(*arguments):
+def run_faultily(runner, link, *arguments):
+    if link.name != name:
+        return run_link(runner, link, *arguments)
     timer = threading.Timer(float(share) * USUAL_S[name], inject)
     timer.start()
     try:
-        return link(*arguments)
+        return run_link(runner, link, *arguments)
     finally:
         timer.cancel()
         inject()
 
 
-setattr(tasks, name, faulty)
+Runner.run = run_faultily
 cli.main()

@@ -19,7 +19,7 @@ def provenance(summary):
     return json.loads((Path(summary["bundle"]) / "statement.json").read_text())["predicate"]["prefect"]
 
 
-def story(server, summary):
+def recorded_runs(server, summary):
     """The flow run that a bundle names, and its task runs by name once the last has been recorded."""
     flow_run = server.call("GET", f"/flow_runs/{provenance(summary)['flow_run_id']}")
 
@@ -36,15 +36,22 @@ def test_the_api_sees_seven_tasks_and_a_rerun_has_six_cached_also_after_a_direct
     first = project.cli("run", "suite.yaml", "--json", env=env)
     assert (first.code, first.data["warnings"]) == (0, [])
     assert "prefect" not in first.err.lower()
-    flow_run, tasks = story(prefect_server, first.data)
+    flow_run, tasks = recorded_runs(prefect_server, first.data)
     assert prefect_server.call("GET", f"/flows/{flow_run['flow_id']}")["name"] == "evaluate"
     assert (flow_run["name"], flow_run["state_name"]) == (f"demo-{first.data['run_id']}", "Completed")
     assert {name: task["state_name"] for name, task in tasks.items()} == dict.fromkeys(LINKS, "Completed")
     names = {task["id"]: name for name, task in tasks.items()}
-    after = {
-        name: {names[each["id"]] for each in task["task_inputs"].get("wait_for", [])} for name, task in tasks.items()
+    inputs = {
+        name: {given: names[sources[0]["id"]] for given, sources in task["task_inputs"].items() if sources}
+        for name, task in tasks.items()
     }
-    assert (after["observe"], after["diagnose"], after["bundle"]) == (set(), {"measure"}, set(LINKS[:6]))
+    assert (inputs["observe"], inputs["diagnose"]) == ({}, {"measure": "measure"})
+    assert inputs["decide"] == {"measure": "measure", "infer": "infer"}
+    assert set(tasks["measure"]["task_inputs"]) == {"settings", "caller", "cases", "observe"}
+    assert set(inputs["bundle"].values()) == set(LINKS[:6])
+    logs = prefect_server.find("logs", logs={"flow_run_id": {"any_": [flow_run["id"]]}})
+    lines = {(names.get(log["task_run_id"]), log["message"]) for log in logs}
+    assert {("observe", "30 observations, 0 with no output"), ("decide", "1 PASS")} <= lines
     artifacts = prefect_server.find("artifacts", flow_runs={"id": {"any_": [flow_run["id"]]}})
     (markdown,) = (each["data"] for each in artifacts if each["type"] == "markdown")
     assert all(text in markdown for text in ("[0.884, 1.000]", "PASS", Path(first.data["bundle"]).name[:16]))
@@ -56,7 +63,7 @@ def test_the_api_sees_seven_tasks_and_a_rerun_has_six_cached_also_after_a_direct
     assert [link["cached"] for link in direct.data["links"]] == [True] * 6 + [False]
     project.suite(cases(31)).run()
     again = project.cli("run", "suite.yaml", "--json", env=env)
-    _, tasks = story(prefect_server, again.data)
+    _, tasks = recorded_runs(prefect_server, again.data)
     assert [tasks[name]["state_name"] for name in LINKS] == ["Cached"] * 6 + ["Completed"]
     assert again.data["calls"]["system"] == {"made": 0, "reused": 31}
 
@@ -70,7 +77,7 @@ def test_the_api_sees_seven_tasks_and_a_rerun_has_six_cached_also_after_a_direct
 )
 def test_a_bad_result_completes_the_flow_run(project, prefect_server, gate, code, state, event):
     result = project.suite(cases(5, 25), gate=gate).cli("run", "suite.yaml", "--json", env=prefect_server.env)
-    flow_run, _ = story(prefect_server, result.data)
+    flow_run, _ = recorded_runs(prefect_server, result.data)
     assert (result.code, flow_run["state_type"], flow_run["state_name"]) == (code, "COMPLETED", state)
     assert prefect_server.event(event, run_id=result.data["run_id"])["exit_code"] == code
 
@@ -79,7 +86,7 @@ def test_an_outage_fails_the_flow_run_and_prefect_never_sees_the_key(project, pr
     service = serve(lambda request: (401, {"error": f"bad key {request.headers['Authorization']}"}))
     project.suite(system={"http": {"url": service.url, "headers": {"Authorization": "Bearer ${TOKEN}"}}})
     result = project.cli("run", "suite.yaml", "--json", env=prefect_server.env | {"TOKEN": "sk-very-secret"})
-    flow_run, tasks = story(prefect_server, result.data)
+    flow_run, tasks = recorded_runs(prefect_server, result.data)
     assert (result.code, flow_run["state_type"], tasks["observe"]["state_type"]) == (5, "FAILED", "FAILED")
     assert prefect_server.event("sevenlink.run.errored", run_id=result.data["run_id"])["reason"] == "outage"
     ours = {"any_": [flow_run["id"]]}
@@ -102,7 +109,7 @@ def test_cancelling_gives_cancelled_and_keeps_finished_calls(project, prefect_se
         (running,) = prefect_server.find("flow_runs", flow_runs=is_running, sort="START_TIME_DESC", limit=1)
         prefect_server.call("POST", f"/flow_runs/{running['id']}/set_state", {"state": {"type": "CANCELLING"}})
     out, err = process.communicate(timeout=60)
-    flow_run, tasks = story(prefect_server, summary := json.loads(out))
+    flow_run, tasks = recorded_runs(prefect_server, summary := json.loads(out))
     assert (process.returncode, summary["status"], summary["action"]) == (5, "CANCELLED", None), err
     assert (flow_run["state_type"], tasks["observe"]["state_type"]) == ("CANCELLED", "CANCELLED")
     service.release.set()

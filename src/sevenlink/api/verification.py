@@ -1,8 +1,8 @@
 """Check one bundle, or every bundle in a store."""
 
+from sevenlink.evidence.verification import Audit, Verification
 from sevenlink.store.objects import Store
 from sevenlink.verify import audit as checks
-from sevenlink.verify.verification import Verification
 
 
 def verify(
@@ -23,5 +23,5 @@ def audit(
     suite: str | None = None,
     since: str | None = None,
     until: str | None = None,
-) -> checks.Audit:
+) -> Audit:
     return checks.audit(Store(store), public_keys, suite, since, until, signoff_keys)

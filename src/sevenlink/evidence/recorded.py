@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from sevenlink.evidence.bundle import TAG_MANIFEST, Bundle
+from sevenlink.evidence.bundle import Bundle
 from sevenlink.store import register
+from sevenlink.store.bag import TAG_MANIFEST
 from sevenlink.store.objects import Store
 
 

@@ -8,9 +8,10 @@ from pydantic import BaseModel, ValidationError
 from sevenlink.core.secrets import redact
 from sevenlink.core.values import storable, timestamp
 from sevenlink.errors import ConfigError, EvidenceError
-from sevenlink.evidence.bundle import TAG_MANIFEST, Bundle, to_json
+from sevenlink.evidence.bundle import Bundle, to_json
 from sevenlink.evidence.signing import Keys, envelope, signer, standing
 from sevenlink.evidence.statement import statement
+from sevenlink.store.bag import TAG_MANIFEST
 from sevenlink.store.nodes import checksum
 from sevenlink.store.objects import Store, stamp
 from sevenlink.summary import Summary

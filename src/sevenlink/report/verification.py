@@ -10,8 +10,7 @@ from sevenlink.report.text import columns, wrap
 from sevenlink.report.words import signoff
 
 if TYPE_CHECKING:
-    from sevenlink.verify.audit import Audit
-    from sevenlink.verify.verification import Verification
+    from sevenlink.evidence.verification import Audit, Verification
 
 _CSV = (
     *("run_id", "suite", "kind", "started_at", "result", "reason", "message", "status", "action", "signature"),

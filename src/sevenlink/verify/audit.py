@@ -3,7 +3,6 @@
 import os
 import re
 import time
-from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -13,41 +12,21 @@ from typing import Any, NamedTuple, Self
 from sevenlink.core.values import seconds, timestamp
 from sevenlink.errors import ConfigError, EvidenceError, nearest
 from sevenlink.evidence import signoffs
-from sevenlink.evidence.bundle import TAG_MANIFEST, Bundle
+from sevenlink.evidence.bundle import Bundle
 from sevenlink.evidence.recorded import bundle_at, require_recorded
 from sevenlink.evidence.signing import Keys, public_keys
+from sevenlink.evidence.verification import Audit, Verification
 from sevenlink.store import register
+from sevenlink.store.bag import TAG_MANIFEST
 from sevenlink.store.objects import Store, slug, stamped
 from sevenlink.summary import Summary
 from sevenlink.verify.differences import difference
 from sevenlink.verify.sandbox import Sandbox
-from sevenlink.verify.verification import Verification
 from sevenlink.vocabulary import EXIT_NO_EVIDENCE, Status
 
 _READERS = 12  # bundles that are fetched at once
 _BUNDLE = re.compile(r"bundles/([a-z0-9_-]+)/(\d{8}T\d{6}Z)-([0-9a-f]+)")
 _DAY_S = 86400
-
-
-class Audit(NamedTuple):
-    store: str
-    rows: list[Verification]  # newest first
-
-    @property
-    def problems(self) -> list[Verification]:
-        return [row for row in self.rows if row.exit_code]
-
-    @property
-    def counts(self) -> dict[str, int]:
-        return dict(Counter(row.result for row in self.rows).most_common())
-
-    @property
-    def exit_code(self) -> int:
-        return EXIT_NO_EVIDENCE if self.problems else 0
-
-    def data(self) -> dict[str, Any]:
-        rows = [row.model_dump() for row in self.rows]
-        return {"store": self.store, "counts": self.counts, "bundles": rows, "exit_code": self.exit_code}
 
 
 class _Item(NamedTuple):

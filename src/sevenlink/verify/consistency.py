@@ -3,9 +3,9 @@
 from typing import Any
 
 from sevenlink.core.values import digest
-from sevenlink.evidence.bundle import DECLARATION, STATEMENT
 from sevenlink.evidence.statement import RUN_FIELDS, statement
 from sevenlink.records.spec import Policy, Spec, SuiteConflict
+from sevenlink.store.bag import DECLARATION, STATEMENT
 from sevenlink.store.nodes import node_key
 from sevenlink.summary import Summary, findings
 from sevenlink.verify.contents import POLICY, REPORT, SPEC, SUITE, SUMMARY, TREND, Contents, StoredSuite, path_of

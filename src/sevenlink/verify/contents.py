@@ -15,10 +15,11 @@ from sevenlink.core.values import clip
 from sevenlink.errors import ConfigError, EvidenceError
 from sevenlink.evaluators import AnyEvaluator
 from sevenlink.evaluators.base import Evaluator
-from sevenlink.evidence.bundle import STATEMENT, Bundle
+from sevenlink.evidence.bundle import Bundle
 from sevenlink.evidence.statement import FORMATS, STATEMENT_TYPE, wording
 from sevenlink.records.record import Records
 from sevenlink.records.spec import Metric, Policy, Spec
+from sevenlink.store.bag import STATEMENT
 from sevenlink.usercode.code import Project
 from sevenlink.verify.differences import difference
 from sevenlink.verify.versions import suite_as_scored

@@ -6,9 +6,9 @@ from typing import Any
 from sevenlink import tasks
 from sevenlink.core.values import clip, count
 from sevenlink.engine.link import Link
-from sevenlink.evidence.bundle import STATEMENT
 from sevenlink.records.record import Record
 from sevenlink.report.page import page
+from sevenlink.store.bag import STATEMENT
 from sevenlink.tasks import intervention
 from sevenlink.verify import consistency
 from sevenlink.verify.contents import REPORT, SPEC, Contents, path_of

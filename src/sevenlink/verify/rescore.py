@@ -10,9 +10,9 @@ from sevenlink.core.secrets import MASK
 from sevenlink.core.values import clip
 from sevenlink.evaluators.base import Evaluator
 from sevenlink.evaluators.reading import jobs, uncalled
-from sevenlink.evidence.bundle import STATEMENT
 from sevenlink.records.record import Record, Records
 from sevenlink.records.spec import Criterion
+from sevenlink.store.bag import STATEMENT
 from sevenlink.systems import declared_kind
 from sevenlink.verify.contents import SUITE, Contents, path_of
 from sevenlink.verify.versions import stated_version

@@ -17,7 +17,7 @@ from sevenlink.core import limits
 from sevenlink.errors import EvidenceError
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.evidence.signing import public_keys, public_pem
-from sevenlink.verify.verification import Verification
+from sevenlink.evidence.verification import Verification
 
 _PROCESSES = min(os.cpu_count() or 1, 4)
 # -P keeps the working directory, which may be the user's project or the bundle itself, off the import path.

@@ -11,9 +11,9 @@ from sevenlink.core.values import clip, storable
 from sevenlink.errors import EvidenceError
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.evidence.signing import Keys, public_keys, standing
+from sevenlink.evidence.verification import Verification
 from sevenlink.verify.contents import SUITE, Contents
 from sevenlink.verify.recompute import check_contents
-from sevenlink.verify.verification import Verification
 
 
 class _Overrun(BaseException):

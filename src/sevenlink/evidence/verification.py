@@ -1,6 +1,7 @@
 """What `verify` says of a bundle, and `audit` of each."""
 
-from typing import Any, Literal, Self
+from collections import Counter
+from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict
 
@@ -52,3 +53,24 @@ class Verification(BaseModel):
         return self.but(
             result=result, reason=error.reason, message=error.message, exit_code=EXIT_NO_EVIDENCE, **unproven
         )
+
+
+class Audit(NamedTuple):
+    store: str
+    rows: list[Verification]  # newest first
+
+    @property
+    def problems(self) -> list[Verification]:
+        return [row for row in self.rows if row.exit_code]
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return dict(Counter(row.result for row in self.rows).most_common())
+
+    @property
+    def exit_code(self) -> int:
+        return EXIT_NO_EVIDENCE if self.problems else 0
+
+    def data(self) -> dict[str, Any]:
+        rows = [row.model_dump() for row in self.rows]
+        return {"store": self.store, "counts": self.counts, "bundles": rows, "exit_code": self.exit_code}
