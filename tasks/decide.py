@@ -8,6 +8,8 @@ from sevenlink.engine.link import SpecSettings, link
 from sevenlink.records.record import Record, present
 from sevenlink.records.spec import Baseline, Criterion, Metric, Policy
 
+VERSION = 2
+
 
 @dataclass(frozen=True)
 class DecideSettings(SpecSettings):
@@ -27,7 +29,7 @@ class Decided(NamedTuple):
         return ", ".join(f"{number:,} {state}" for state, number in states.items()) or "There are no rules"
 
 
-@link(version=1)
+@link(version=VERSION)
 def decide(
     settings: DecideSettings,
     *,
@@ -38,11 +40,12 @@ def decide(
     observe: Record | None = None,
     baseline: Record | None = None,
     validation: Record | None = None,
+    version: int = VERSION,
 ) -> Decided:
     from sevenlink.analysis.decide import Decider
     from sevenlink.analysis.scores import Scores
 
     scored = present(cases=cases, measure=measure, observe=observe, baseline=baseline, validation=validation)
-    decider = Decider(Scores(settings.spec, scored | present(infer=infer, compare=compare)))
+    decider = Decider(Scores(settings.spec, scored | present(infer=infer, compare=compare), version))
     judges = [row for rows in decider.judges.values() for row in rows]
     return Decided(Record.of("decide", decider.decisions()), Record.of("judges", judges) if judges else None)

@@ -9,6 +9,8 @@ from sevenlink.engine.link import SpecSettings, link
 from sevenlink.records.record import Record
 from sevenlink.records.spec import Criterion
 
+VERSION = 2
+
 
 @dataclass(frozen=True)
 class DiagnoseSettings(SpecSettings):
@@ -25,9 +27,10 @@ class Diagnosed(NamedTuple):
         return f"{count(kinds['failure'], 'factor')} of failures, {count(kinds['missing'], 'kind')} of error"
 
 
-@link(version=1)
-def diagnose(settings: DiagnoseSettings, *, cases: Record, measure: Record) -> Diagnosed:
+@link(version=VERSION)
+def diagnose(settings: DiagnoseSettings, *, cases: Record, measure: Record, version: int = VERSION) -> Diagnosed:
     from sevenlink.analysis.diagnose import diagnosis
     from sevenlink.analysis.scores import Scores
 
-    return Diagnosed(Record.of("diagnose", diagnosis(Scores(settings.spec, {"cases": cases, "measure": measure}))))
+    scores = Scores(settings.spec, {"cases": cases, "measure": measure}, version)
+    return Diagnosed(Record.of("diagnose", diagnosis(scores)))

@@ -8,6 +8,8 @@ from sevenlink.engine.link import SpecSettings, link
 from sevenlink.records.record import Record, present
 from sevenlink.records.spec import Baseline, Criterion, Metric
 
+VERSION = 2
+
 
 @dataclass(frozen=True)
 class InferSettings(SpecSettings):
@@ -26,7 +28,7 @@ class Inferred(NamedTuple):
         return f"{count(len(self.infer), 'interval')}, {count(len(self.compare or ()), 'comparison')}"
 
 
-@link(version=1)
+@link(version=VERSION)
 def infer(
     settings: InferSettings,
     *,
@@ -34,12 +36,13 @@ def infer(
     measure: Record,
     observe: Record | None = None,
     baseline: Record | None = None,
+    version: int = VERSION,
 ) -> Inferred:
     # Imported here, as in the next links, so that a run whose nodes are all cached never loads SciPy.
     from sevenlink.analysis.compare import comparisons
     from sevenlink.analysis.infer import metrics
     from sevenlink.analysis.scores import Scores
 
-    scores = Scores(settings.spec, present(cases=cases, measure=measure, observe=observe, baseline=baseline))
+    scores = Scores(settings.spec, present(cases=cases, measure=measure, observe=observe, baseline=baseline), version)
     compared = Record.of("compare", comparisons(scores)) if settings.baseline else None
     return Inferred(Record.of("infer", metrics(scores)), compared)

@@ -7,6 +7,8 @@ from sevenlink.engine.link import link
 from sevenlink.records.record import Record, present
 from sevenlink.tasks.decide import DecideSettings
 
+VERSION = 2
+
 
 class Recommended(NamedTuple):
     recommend: Record
@@ -16,7 +18,7 @@ class Recommended(NamedTuple):
         return f"{action or 'No action'}, with {count(len(steps), 'next step')}"
 
 
-@link(version=1)
+@link(version=VERSION)
 def recommend(
     settings: DecideSettings,
     *,
@@ -27,10 +29,11 @@ def recommend(
     observe: Record | None = None,
     baseline: Record | None = None,
     validation: Record | None = None,
+    version: int = VERSION,
 ) -> Recommended:
     from sevenlink.analysis.recommend import recommendation
     from sevenlink.analysis.scores import Scores
 
     scored = present(cases=cases, measure=measure, observe=observe, baseline=baseline, validation=validation)
-    scores = Scores(settings.spec, scored | {"diagnose": diagnose, "decide": decide})
+    scores = Scores(settings.spec, scored | {"diagnose": diagnose, "decide": decide}, version)
     return Recommended(Record.of("recommend", recommendation(scores)))

@@ -101,8 +101,10 @@ def check_slices(spec: Spec, records: Records) -> None:
 
 
 class Scores:
-    def __init__(self, spec: Spec, records: Records) -> None:
-        self.spec, self.records = spec, records
+    """`version` is that of the link which reads them: `verify` asks for the one that a bundle names."""
+
+    def __init__(self, spec: Spec, records: Records, version: int = 2) -> None:
+        self.spec, self.records, self.version = spec, records, version
         self.cases = len(records["cases"])
         self._series: dict[str, Series] = {}
         self._slices: dict[str, dict[str, Indexes]] = {}
