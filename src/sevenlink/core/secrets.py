@@ -26,6 +26,63 @@ _CREDENTIALS = re.compile(r"(?<=://)[^/?#]*(?=@)")
 _MAY_BE_KEY = re.compile(r"(?i)key|token|secret|pass|auth|sig|cred|cookie|session|jwt|bearer|^code\b")
 _known: list[str] = []
 
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_CREDENTIAL_NAME = re.compile(
+    r"(password|passwd|passphrase|(^|_)(secrets?|credentials?|authorization|cookie|jwt|token|pat)"
+    r"|(db|smtp|redis|mysql|postgres)_(pass|pwd)|^x_auth|(api|auth|access|bearer|session|refresh|hf)_?tokens?"
+    r"|(api|access|secret|private|subscription|signing|sign|encryption|license|master|auth|account|functions"
+    r"|openai|anthropic|azure|gemini|cohere|mistral|groq|openrouter)_?keys?|access_key_id)"
+    r"(_(prod|production|staging|dev|test|old|new|primary|secondary))?$"
+)
+_SETTING_NAME = re.compile(
+    r"^(is|has|use|require|allow|enable|disable|ask|show|hide|mask|reveal|include|check|max|min|num)_|_(per|for)_"
+    r"|(^|_)(eos|bos|eot|pad|sep|cls|unk|mask|stop|start|end|special|first|last|next|answer|yes|no|image)_token$"
+)
+_SETTING_VALUE = re.compile(r"(?i)|yes|no|true|false|on|off|none|null|-?[\d.]{1,5}|<.*>|\[.*\]")
+_CREDENTIAL_VALUE = re.compile(
+    r"(Bearer )?((sk-|[sr]k_(live|test)_|gh[pousr]_|github_pat_|glpat-|hf_|gsk_|xai-|xox[abpr]-|pnu_|pnb_|AIza)"
+    r"(?=[\w-]*[A-Z\d])[\w-]{16,}|(AKIA|ASIA)[A-Z\d]{16}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)"
+    r"|-----BEGIN [A-Z ]*PRIVATE KEY-----[\s\S]*"
+)
+_SCHEME = re.compile(r"(?i)^(bearer|basic|token|api-?key|key) +")
+_URL_PASSWORD = re.compile(r"(://(?:[^/?#@:\s]*:)?)([^/?#\s]+)(?=@)")
+_PARAMETER = re.compile(r"([?&;]([^=&;?\s]*)=)([^&;#\s]*)")
+
+
+def _words(name: str) -> str:
+    """`X-Api-Key`, `xApiKey` and `X_API_KEY_2` are all `x_api_key`."""
+    return "_".join(_WORD.findall(name)).lower()
+
+
+def is_credential(name: str, value: str) -> bool:
+    """Whether a setting, header or environment variable only proves who is calling, so that it may change for free.
+
+    A setting that is taken for a credential could change unnoticed, so in doubt the answer is no. The name must end in
+    what a credential is called, and the value be neither a switch nor a sentence; or the value is a well-known key.
+    """
+    value, words = value.strip(), _words(name)
+    if _CREDENTIAL_VALUE.fullmatch(value):
+        return True
+    if not _CREDENTIAL_NAME.search(words) or _SETTING_NAME.search(words) or _SETTING_VALUE.fullmatch(value):
+        return False
+    return words.endswith(("authorization", "cookie", "passphrase")) or len(_SCHEME.sub("", value).split()) == 1
+
+
+def is_credential_parameter(name: str, value: str) -> bool:
+    """The same for a parameter in a URL, where `key` and `sig` are credentials too."""
+    is_key = _words(name) in ("key", "sig", "signature", "x_amz_signature", "x_goog_signature", "pwd")
+    return is_credential("api_key" if is_key else name, value)
+
+
+def without_credentials(name: str, value: str) -> str:
+    """What counts of a value: nothing of a credential, and of a URL all but its password and keys."""
+    if is_credential(name, value):
+        return MASK
+    if "://" not in value:
+        return value
+    value = _URL_PASSWORD.sub(lambda login: login[1] + MASK, value)
+    return _PARAMETER.sub(lambda p: p[1] + MASK if is_credential_parameter(p[2], p[3]) else p[0], value)
+
 
 def remember(secret: str) -> str:
     """Learn a secret, in the spellings in which a server may echo it."""
