@@ -1,11 +1,11 @@
 """The columns of every record, by version. docs/evidence.md describes each column.
 
 A record's columns never change once released. A later version may add some at the end, which older files read as nulls.
-Prefer a new record to a new column.
+Prefer a new record to a new column. Every record, and every column of it, also has its place in `_DECLARED`.
 """
 
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -101,9 +101,57 @@ _FIRST_VERSIONS = {
 # Per record, the columns that each later version added: one list for a version.
 _ADDED: dict[str, list[list[tuple[str, Any]]]] = {}
 
+
+class Declared(NamedTuple):
+    """What each column of a record may give away. Twins, `export`, `expire` and `erase` go by this alone."""
+
+    content: tuple[str, ...]  # may hold or quote an input, output, expected value or reason. A twin has nulls.
+    ids: tuple[str, ...]  # names a case or a group, or is a digest of content. A twin has stand-ins that compare alike.
+    open: tuple[str, ...]  # numbers, and words that are Sevenlink's own or the suite's. A twin has them as they are.
+
+    @property
+    def is_content(self) -> bool:
+        """Whether the record stays out of evidence without content, where its twin stands for it."""
+        return bool(self.content or self.ids)
+
+
+def _declare(content: str = "", ids: str = "", open: str = "") -> Declared:
+    return Declared(tuple(content.split()), tuple(ids.split()), tuple(open.split()))
+
+
+_OPEN_USAGE, _OPEN_INTERVAL, _OPEN_METRIC = (" ".join(dict(columns)) for columns in (_USAGE, _INTERVAL, _METRIC))
+_DECLARED = {
+    "cases": _declare(content="input expected metadata recorded", ids="case_id group_id"),
+    "observe": _declare(
+        content="output stages error", ids="case_id", open=f"replicate error_kind attempts latency_ms {_OPEN_USAGE}"
+    ),
+    "measure": _declare(
+        content="code reason", ids="case_id", open=f"replicate criterion status score passed {_OPEN_USAGE}"
+    ),
+    "infer": _declare(open=_OPEN_METRIC),
+    "baseline": _declare(ids="case_id content", open="source eligible values passed"),
+    "compare": _declare(
+        ids="improved regressed",
+        open=f"{_OPEN_METRIC} wins losses added removed changed lower_is_better evaluator_changed",
+    ),
+    "diagnose": _declare(content="factor details", ids="case_ids", open="kind criterion count basis"),
+    "intervention": _declare(open="run_id kind reranker top_k eligible missing"),
+    "validation": _declare(content="reason", ids="case_id group_id content", open="criterion label verdict drawn"),
+    "labels": _declare(
+        content="input expected context output note", ids="content case_id group_id", open="label drawn run_id"
+    ),
+    "judges": _declare(open="criterion state measure estimate lower upper bar method labels missing drawn"),
+    "decide": _declare(
+        content="message", open=f"rule metric slice kind state reason min max {_OPEN_INTERVAL} as_judged"
+    ),
+    "recommend": _declare(content="text", open="action exit_code focus rule"),
+}
+
 VERSIONS = {
     name: [pa.schema(columns) for columns in accumulate(_ADDED.get(name, []), initial=first)]
     for name, first in _FIRST_VERSIONS.items()
 }
-VERSIONS |= {f"{arm}_{link}": VERSIONS[link] for arm in ("control", "treatment") for link in ("observe", "measure")}
+_ARMS = {f"{arm}_{link}": link for arm in ("control", "treatment") for link in ("observe", "measure")}
+VERSIONS |= {name: VERSIONS[link] for name, link in _ARMS.items()}
+DECLARED = _DECLARED | {name: _DECLARED[link] for name, link in _ARMS.items()}
 SCHEMAS = {name: versions[-1] for name, versions in VERSIONS.items()}
