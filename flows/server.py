@@ -229,8 +229,9 @@ def _flush() -> None:
     from prefect.events.worker import EventsWorker  # whose class methods act on the log's sender too
 
     # Prefect has no public way to give up on an API that has gone, and would hold Python's exit for seconds per event.
-    services = EventsWorker._instances.values()  # type: ignore[misc]
-    senders = [service._task for service in services if service._task]
+    # Should these private names go, only that wait comes back.
+    services = getattr(EventsWorker, "_instances", {}).values()
+    senders = [task for service in services if (task := getattr(service, "_task", None))]
     # In a thread because, inside a running event loop, drain_all returns a coroutine and does not wait.
     thread = threading.Thread(target=EventsWorker.drain_all, args=[_FLUSH_S])
     thread.start()

@@ -11,6 +11,7 @@ import socket
 import sys
 import threading
 import time
+import traceback
 from pathlib import Path
 from typing import Any
 
@@ -39,8 +40,7 @@ def main(port: int, scratch: Path | None) -> None:
     import uvicorn
     from prefect.server.api.server import create_app
 
-    if scratch:
-        _create_tables(scratch / "prefect.db")
+    has_tables = scratch is not None and _try_creating_tables(scratch / "prefect.db")
     app = create_app(ephemeral=bool(scratch))
     if scratch:
         app = _one_request_at_a_time(app)
@@ -57,7 +57,9 @@ def main(port: int, scratch: Path | None) -> None:
             return stopping.is_set() or await super().on_tick(counter)
 
     # The lifespan is migrations, block registration and services. One flow run needs none of them.
-    config = uvicorn.Config(app, lifespan="off" if scratch else "on", log_level="warning", timeout_graceful_shutdown=1)
+    config = uvicorn.Config(
+        app, lifespan="off" if has_tables else "on", log_level="warning", timeout_graceful_shutdown=1
+    )
     Server(config).run([listener])
     os._exit(0)
 
@@ -76,13 +78,25 @@ def _one_request_at_a_time(app: Any) -> Any:
     return serve
 
 
+def _try_creating_tables(database: Path) -> bool:
+    """Prefect does not promise to keep its table models. Without them, its own migrations make the tables, slowly."""
+    try:
+        _create_tables(database)
+    except Exception:
+        traceback.print_exc()
+        for file in database.parent.glob(f"{database.name}*"):
+            file.unlink()
+        return False
+    return True
+
+
 def _create_tables(database: Path) -> None:
     """Make the current schema directly, in place of replaying every migration."""
     from prefect.server.database.orm_models import Base
-    from sqlalchemy import create_engine
+    from sqlalchemy import NullPool, create_engine
     from sqlalchemy.schema import CreateIndex, CreateTable
 
-    with create_engine(f"sqlite:///{database}").begin() as connection:
+    with create_engine(f"sqlite:///{database}", poolclass=NullPool).begin() as connection:
         connection.exec_driver_sql("PRAGMA synchronous = OFF")
         connection.exec_driver_sql("PRAGMA journal_mode = WAL")
         for table in Base.metadata.tables.values():

@@ -26,6 +26,7 @@ DECLARATION = b"BagIt-Version: 1.0\nTag-File-Character-Encoding: UTF-8\n"
 
 _TAGS = {"bagit.txt", "bag-info.txt", MANIFEST, STATEMENT}
 _PAYLOAD = re.compile(r"data/[a-z0-9][a-z0-9_.-]{0,99}")
+_RESERVED = re.compile(rf"data/.*|(tag)?manifest-.*|fetch\.txt|{re.escape(ENVELOPE)}", re.IGNORECASE | re.DOTALL)
 _LINE = re.compile(r"([0-9a-f]{64}) [ *]?(.+)")
 _ONE_REQUEST = limits.MB
 
@@ -124,7 +125,7 @@ class Bag:
     def _checked(self, name: str, digests: dict[str, str]) -> Record:
         if name not in self._files:
             if name not in digests:
-                raise self.damaged(name, "the file is not in the manifest")
+                raise self.damaged(name, "the file is not in the manifest. If it was added by accident, delete it")
             if (file := self._fetch(name)).sha256 != digests[name]:
                 listing = MANIFEST if name.startswith("data/") else TAG_MANIFEST
                 raise self.damaged(name, f"its SHA-256 is not the one in {listing}")
@@ -135,9 +136,13 @@ class Bag:
         return self._checked(name, self.digests)
 
     def check(self) -> None:
-        """The files are those of the manifests: none changed, none absent, none added."""
-        for name in sorted({*self.digests, *self.sizes}):
+        """The files are those of the manifests: none changed, none absent, none added but other tag files."""
+        for name in sorted({*self.digests, *self.sizes}.difference(self.other_tag_files())):
             self.file(name)
+
+    def other_tag_files(self) -> list[str]:
+        """Unlisted files outside `data/`, such as `.DS_Store`. RFC 8493 (2.2.4) allows them, and they are not read."""
+        return [name for name in self.sizes if name not in self.digests and not _RESERVED.fullmatch(name)]
 
     def has(self, name: str) -> bool:
         return f"data/{name}.parquet" in self.digests or f"data/{name}.json" in self.digests

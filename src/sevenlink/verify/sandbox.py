@@ -14,6 +14,7 @@ from queue import LifoQueue
 from typing import Self
 
 from sevenlink.core import limits
+from sevenlink.core.values import clip
 from sevenlink.errors import EvidenceError
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.evidence.signing import public_keys, public_pem
@@ -80,7 +81,12 @@ class Sandbox:
         url = bundle.folder.url()
         try:
             bundle.check()
-            return self._contents(bundle).but(bundle=url, bundle_sha256=bundle.sha256)
+            found = self._contents(bundle)
+            others = [
+                f"{clip(name, 60)!r} is no part of the bundle, and was not checked."
+                for name in bundle.other_tag_files()
+            ]
+            return found.but(bundle=url, bundle_sha256=bundle.sha256, notes=[*found.notes, *others])
         except EvidenceError as error:
             return Verification(bundle=url).failed(error)
 

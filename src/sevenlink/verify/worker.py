@@ -37,15 +37,20 @@ class _Allowance:
             signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
 
 
-def _set_limits() -> None:
+def _set_limits() -> list[str]:
+    """Returns a note on each limit that this system does not take."""
     if sys.platform == "win32":
-        return
+        return ["The limits on memory and CPU time were off during this check: Windows has none."]
     import resource
 
     signal.setitimer(signal.ITIMER_PROF, limits.VERIFY_CPU_S)  # its signal ends the process, whatever that is doing
     _, hard = resource.getrlimit(resource.RLIMIT_DATA)
     if hard == resource.RLIM_INFINITY or hard > limits.VERIFY_MEMORY_BYTES:
-        resource.setrlimit(resource.RLIMIT_DATA, (limits.VERIFY_MEMORY_BYTES, hard))
+        try:
+            resource.setrlimit(resource.RLIMIT_DATA, (limits.VERIFY_MEMORY_BYTES, hard))
+        except (ValueError, OSError):  # as on macOS
+            return ["The limit on memory was off during this check: the operating system refused it."]
+    return []
 
 
 def _examine(bundle: Bundle, keys: Keys, allow: _Allowance) -> Verification:
@@ -82,13 +87,14 @@ def main() -> None:
     for line in sys.stdin:
         request = json.loads(line)
         bundle = Bundle(request["folder"])
-        _set_limits()
+        limits_off = _set_limits()
         try:
             outcome = _examine(bundle, public_keys(request["keys"]), allow)
         except (Exception, _Overrun) as error:  # whatever a bundle holds, the answer is a finding
             allow(0, "")
             finding = _explain(bundle, error)
             outcome = Verification().failed(EvidenceError(finding.reason, storable(finding.message)))
+        outcome = outcome.but(notes=[*outcome.notes, *limits_off])
         print(json.dumps(outcome.model_dump()), flush=True)
 
 
