@@ -89,7 +89,7 @@ def test_a_flipped_byte_or_a_removed_file_is_caught_in_every_file(forgery, exami
     holds(examine(forgery))
 
 
-@pytest.mark.parametrize("name", ["extra.txt", "data/extra.json", "data/decide2.parquet", "data/labels.parquet"])
+@pytest.mark.parametrize("name", ["fetch.txt", "data/extra.json", "data/decide2.parquet", "data/labels.parquet"])
 @pytest.mark.parametrize("cover", [None, Forgery.manifests, Forgery.statement])
 def test_an_added_file_is_caught(forgery, examine, name, cover):
     (forgery.path / name).write_text("{}")
