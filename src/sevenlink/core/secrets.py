@@ -124,7 +124,8 @@ def expand_url(url: str) -> str:
         whole = before + value + after
         login = _CREDENTIALS.search(whole)
         in_login = login and len(before) < login.end() and len(before) + len(value) > login.start()
-        return reference[0] if in_login or ("://" in whole and "?" in before + value) else value
+        is_url = "://" in whole or whole.startswith("{{")  # a placeholder may stand for the scheme and host
+        return reference[0] if in_login or (is_url and "?" in before + value) else value
 
     return REFERENCE.sub(public, url)
 

@@ -8,6 +8,7 @@ from sevenlink.calls.stage import Answer, CallError, Stage, output
 from sevenlink.core.secrets import SECRET_NAME, public_url, remember, reveal, reveal_url, setting_digests
 from sevenlink.core.values import ABSENT, as_text, loads, lookup
 from sevenlink.systems.base import Kind, SystemContext, fill
+from sevenlink.systems.urls import leading_url
 
 
 class HttpSystem(Kind):
@@ -15,6 +16,7 @@ class HttpSystem(Kind):
     needs_version: ClassVar[bool] = True
 
     url: str
+    """A placeholder is escaped, unless it stands for the whole URL or for all before a path: "{{ config.url }}/ask"."""
     method: Literal["POST", "PUT", "PATCH", "GET"] = "POST"
     """GET sends the input as query parameters; the others send it as the JSON body."""
     headers: dict[str, str] = {}  # noqa: RUF012
@@ -26,7 +28,8 @@ class HttpSystem(Kind):
 
         from sevenlink.calls.http import Http, check_request
 
-        http, url = Http(context.timeout_s), reveal_url(self.url)
+        http = Http(context.timeout_s)
+        given_url, url = leading_url(reveal_url(self.url), context.config_for("", ""))
         headers = {name: reveal(value) for name, value in self.headers.items()}
         for name, value in headers.items():
             if SECRET_NAME.search(name):
@@ -35,7 +38,7 @@ class HttpSystem(Kind):
         def request(input_json: str, draw: str) -> tuple[str, dict[str, str]]:
             config = context.config_for(input_json, draw)
             filled = {name: fill(value, config).strip() for name, value in headers.items()}
-            return fill(url, config, partial(quote, safe="")), filled
+            return given_url + fill(url, config, partial(quote, safe="")), filled
 
         def call(input_json: str, draw: str, _recorded: str) -> Answer:
             address, sent = request(input_json, draw)
@@ -53,5 +56,7 @@ class HttpSystem(Kind):
 
         check_request(*request("", ""))
         settings = {f"http.{name}": value for name, value in self.settings().items()}
-        parts = context.parts(settings | {"address": public_url(url)} | setting_digests(self.url, self.headers))
+        parts = context.parts(
+            settings | {"address": public_url(given_url + url)} | setting_digests(self.url, self.headers)
+        )
         return {"system": Stage(call, parts, timeout_s=http.backstop_s, paid=True, close=http.close)}
