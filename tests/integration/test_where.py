@@ -34,9 +34,8 @@ def test_a_rule_is_decided_on_its_own_cases(project):
 
 def test_every_view_says_that_a_rule_is_limited(project):
     project.suite(rows(), gate=gate(min=0.8, where=BILLING))
-    shown = project.cli(
-        "run", "suite.yaml", "--direct", "--junit", "j.xml", "--markdown", "m.md", "--html", "r.html"
-    ).out
+    shown = project.cli("run", "suite.yaml", "--direct", "--junit", "j.xml", "--summary", "m.md").out
+    project.cli("report", "latest", "--out", "r.html")
     files = [project.folder / name for name in ("j.xml", "m.md", "r.html")]
     for text in (shown, project.cli("plan", "suite.yaml").out, *(file.read_text("utf-8") for file in files)):
         assert "where metadata.topic is billing" in " ".join(text.split())

@@ -81,8 +81,9 @@ class Decider:
                 fields = self._decide(rule, self.metrics[rule.metric], cases, len(slices)) if rule.metric else {}
                 if rule.requires_manual_review:
                     fields |= _verdict(State.MANUAL_REVIEW, "review_required", "The rule asks for a person.")
-                if limits := " and ".join(map(show_where, self.spec.limits_on(rule))):
-                    fields["message"] += f" Only for cases where {limits}."
+                for where in self.spec.limits_on(rule):
+                    if (limit := f"Only for cases where {show_where(where)}.") not in fields["message"]:
+                        fields["message"] += f" {limit}"
                 yield fields | {"rule": rule.id, "metric": rule.metric, "slice": label, "kind": kind}
 
     def is_adjusted(self, rule: Rule, metric: Metric) -> bool:
