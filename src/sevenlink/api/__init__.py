@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from sevenlink.api.baselines import baseline_log, set_baseline
     from sevenlink.api.comparison import compare, import_results
     from sevenlink.api.deployments import deploy, serve
     from sevenlink.api.diagnosis import diagnose, diagnose_under
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
     from sevenlink.api.running import plan, run, run_suite
     from sevenlink.api.schemas import suite_schema
     from sevenlink.api.signing_off import signoff
-    from sevenlink.api.stored_runs import list_runs, set_baseline
+    from sevenlink.api.stored_runs import list_runs
     from sevenlink.api.verification import audit, verify
 else:
 

@@ -1,4 +1,4 @@
-"""List the runs in a store, open one, or name one as a baseline."""
+"""List the runs in a store, or open one."""
 
 from typing import Any, NamedTuple
 
@@ -43,11 +43,6 @@ def list_runs(
             summary = {"run_id": entry.id, "suite": entry.suite, "reason": error.reason, "exit_code": 5}
         rows.append({name: summary.get(name) for name in _LISTED})
     return Listing(rows, len(entries), opened.url())
-
-
-def set_baseline(name: str, reference: str, *, store: str | None = None) -> str:
-    """Returns the id of the run that now has the name."""
-    return register.set_baseline(Store(store), name, reference).id
 
 
 def open_run(store: Store, reference: str) -> tuple[Summary, Bundle | None]:

@@ -20,7 +20,7 @@ from sevenlink.vocabulary import Action, State, Status
 FOLDER = "signoffs"
 PREDICATE_TYPE = "urn:sevenlink:signoff:v1"
 
-_LONGEST = {"by": 200, "reason": 4000}
+LONGEST = {"by": 200, "reason": 4000}
 
 
 class _Answer(BaseModel):
@@ -41,8 +41,8 @@ def answer(by: str, reason: str) -> dict[str, str]:
     """Who and why, fit to be stored."""
     given = {"by": by.strip(), "reason": reason.strip()}
     for name, text in given.items():
-        if not 0 < len(text) <= _LONGEST[name]:
-            raise ConfigError("bad_signoff", f"--{name} needs from 1 to {_LONGEST[name]:,} characters")
+        if not 0 < len(text) <= LONGEST[name]:
+            raise ConfigError("bad_signoff", f"--{name} needs from 1 to {LONGEST[name]:,} characters")
     return {name: storable(redact(text, shortest=8)) for name, text in given.items()}
 
 

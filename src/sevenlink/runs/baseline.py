@@ -6,13 +6,13 @@ from sevenlink.engine.job import Job
 from sevenlink.evidence.recorded import open_bundle
 from sevenlink.records.record import Record, Records
 from sevenlink.records.spec import USAGE_SOURCES, Baseline, Criterion, Spec
-from sevenlink.store import register
+from sevenlink.store.baselines import find_baseline
 from sevenlink.vocabulary import Action, Status
 
 
 def with_baseline(job: Job, reference: str) -> Job:
     """The job as it is, if it asks for last-allowed and no run has been allowed yet."""
-    if (entry := register.find_baseline(job.store, reference, job.name)) is None:
+    if (entry := find_baseline(job.store, reference, job.name)) is None:
         return job
     bundle = open_bundle(job.store, entry)
     summary = bundle.summary()

@@ -22,6 +22,7 @@ from sevenlink.runs.from_run import from_run
 from sevenlink.runs.imported_nodes import imported_nodes
 from sevenlink.runs.prepare import finish_preparing
 from sevenlink.store import register
+from sevenlink.store.baselines import find_baseline
 from sevenlink.store.objects import Store
 from sevenlink.suite.file import load_policy
 from sevenlink.tasks.measure import gated_sources, nothing_measured
@@ -60,7 +61,7 @@ def from_file(
     file = importers.load(reference, reading) if reference and is_file(reference) else None
     entry = None
     if reference and not file:
-        entry = register.find_baseline(store, reference if is_named else widened(store, reference, name), name)
+        entry = find_baseline(store, reference if is_named else widened(store, reference, name), name)
     stored = open_bundle(store, entry) if entry else None
     settle([ours, file] if file else [ours], reading, stored.spec().criteria if stored else ())
 

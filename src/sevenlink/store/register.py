@@ -1,4 +1,4 @@
-"""The register of runs and of named baselines. One listing finds any run, and a run's record is small."""
+"""The register of runs. One listing finds any run, and a run's record is small."""
 
 import hashlib
 import os
@@ -12,15 +12,15 @@ from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from sevenlink.errors import ConfigError, EvidenceError, nearest
+from sevenlink.store import baseline_moves
 from sevenlink.store.objects import Store, slug, stamp, stamped
-from sevenlink.vocabulary import EXIT_NO_EVIDENCE, Action, Status
+from sevenlink.vocabulary import EXIT_NO_EVIDENCE, Status
 
 PRIMARY = ("run", "import")  # other kinds (gate, compare, diagnosis) derive from one of these, and are never `latest`
-LAST_ALLOWED = "last-allowed"
 
 _BEAT_S, _SILENT_S = 30, 120
 _NAME = re.compile(r"(\d{17})\.([0-9a-f]+)\.([a-z]+)\.([\w-]+)\.(started|finished)\.json")
-_LATEST = re.compile(r"latest(?:~(\d+))?")
+LATEST = re.compile(r"latest(?:~(\d+))?")
 
 
 class Entry(NamedTuple):
@@ -50,55 +50,23 @@ def entries(store: Store, suite: str | None = None, kinds: tuple[str, ...] | Non
 
 
 def find(store: Store, reference: str, suite: str | None = None) -> Entry:
-    """A run by its id, a unique prefix, `latest`, `latest~N` (of `suite`, if given) or a baseline's name."""
-    if latest := _LATEST.fullmatch(reference):
+    """A run by its id, a unique prefix, `latest`, `latest~N` or a baseline's name (of `suite`, if given)."""
+    if latest := LATEST.fullmatch(reference):
         known = entries(store, suite)
         if int(latest[1] or 0) >= len(known):
             raise ConfigError("run_not_found", f"there is no run {reference}: {store.url()} holds {len(known)}")
         return known[int(latest[1] or 0)]
-    folder = f"baselines/{slug(reference)}"
-    prefix = store.read_json(f"{folder}/{names[-1]}")["run_id"] if (names := store.names(folder)) else reference
-    matches = [entry for entry in entries(store, kinds=None) if entry.id.startswith(prefix)]
+    known = entries(store, kinds=None)
+    prefix = baseline_moves.named_run(store, reference, suite, {each.id: each.suite for each in known}) or reference
+    matches = [entry for entry in known if entry.id.startswith(prefix)]
     if len(matches) > 1:
         raise ConfigError("ambiguous_run", f"{reference!r} could be {' or '.join(e.id for e in matches[:5])}")
     if not matches:
-        advice = nearest(reference, [*store.names("baselines"), "latest"])
+        advice = nearest(reference, [*store.names(baseline_moves.FOLDER), "latest"])
         if set(reference) - set(string.hexdigits):
             advice += " To name a run: sevenlink baseline set NAME RUN"
         raise ConfigError("run_not_found", f"{store.url()} has no run or baseline {reference!r}. {advice}")
     return matches[0]
-
-
-def find_baseline(store: Store, reference: str, suite: str) -> Entry | None:
-    """None when `last-allowed` is asked for and no run of the suite has been allowed yet."""
-    if reference == LAST_ALLOWED:
-        return _last_allowed(store, suite)
-    entry = find(store, reference, suite)
-    if (status := read(store, entry)["summary"]["status"]) != Status.COMPLETE or entry.kind == "diagnosis":
-        what = "a diagnosis" if entry.kind == "diagnosis" else status
-        raise ConfigError("baseline_incomplete", f"{entry.id} is {what}; only a COMPLETE run can be a baseline")
-    return entry
-
-
-def _last_allowed(store: Store, suite: str) -> Entry | None:
-    """A run with no rules counts only from before the suite was first gated, or it could stand in for a blocked one."""
-    ungated = None
-    for entry in (entry for entry in entries(store, suite) if entry.finished):
-        summary = read(store, entry)["summary"]
-        if summary["action"] == Action.ALLOW and summary["decisions"]:
-            return entry
-        if summary["action"]:
-            ungated = None if summary["decisions"] else ungated or entry
-    return ungated
-
-
-def set_baseline(store: Store, name: str, reference: str) -> Entry:
-    if _LATEST.fullmatch(name) or name == LAST_ALLOWED:
-        raise ConfigError("bad_name", f"{name!r} already has a meaning; choose a name such as main")
-    entry = find(store, reference)
-    find_baseline(store, entry.id, entry.suite)
-    store.write_json(f"baselines/{slug(name)}/{stamp()}-{entry.id}.json", {"name": name, "run_id": entry.id})
-    return entry
 
 
 def read(store: Store, entry: Entry) -> dict[str, Any]:

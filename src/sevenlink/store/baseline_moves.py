@@ -1,0 +1,63 @@
+"""Where baselines' names point. Each move of a name is one object, which is never rewritten."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from sevenlink.errors import ConfigError, EvidenceError
+from sevenlink.store.objects import Store, slug
+
+FOLDER = "baselines"
+SIGNATURE = ".dsse.json"
+
+
+class Move(NamedTuple):
+    stamp: str
+    folder: str  # the slug of the name
+    run_id: str
+
+    @property
+    def path(self) -> str:
+        return f"{FOLDER}/{self.folder}/{self.stamp}-{self.run_id}.json"
+
+    @property
+    def signature_path(self) -> str:
+        return self.path.removesuffix(".json") + SIGNATURE
+
+
+def moves(store: Store, name: str | None = None) -> list[Move]:
+    """The moves of a name, or of all names, oldest first."""
+    return sorted(
+        Move(file[:17], folder, file[18:].removesuffix(".json"))
+        for folder in (store.names(FOLDER) if name is None else [slug(name)])
+        for file in store.names(f"{FOLDER}/{folder}")
+        if file[:17].isdecimal() and file.endswith(".json") and not file.endswith(SIGNATURE)
+    )
+
+
+def facts(store: Store, move: Move) -> dict[str, Any]:
+    """What a move records. Format 1 has only `name` and `run_id`; later ones are the predicate of a statement."""
+    stored = store.read_json(move.path)
+    found = stored.get("predicate", stored) if isinstance(stored, dict) else None
+    if not isinstance(found, dict) or found.get("run_id") != move.run_id or slug(str(found.get("name"))) != move.folder:
+        raise EvidenceError("damaged", f"{store.url(move.path)} is damaged: it is not this move of a baseline")
+    return found
+
+
+def suite_of(store: Store, move: Move, suites: Mapping[str, str]) -> str | None:
+    """The slug of the move's suite, given that of each run. None for a move of format 1 whose run is gone."""
+    if move.run_id in suites:
+        return suites[move.run_id]
+    return slug(str(suite)) if (suite := facts(store, move).get("suite")) else None
+
+
+def named_run(store: Store, name: str, suite: str | None, suites: Mapping[str, str]) -> str | None:
+    """The id of the run that has a name in a suite. Another suite's serves only where this one has none."""
+    current: dict[str | None, Move] = {suite_of(store, move, suites): move for move in moves(store, name)}
+    if not current:
+        return None
+    if suite is None and len(current) > 1 and any("suite" in facts(store, move) for move in current.values()):
+        choices = " or ".join(f"{move.run_id} (of {owner})" for owner, move in list(current.items())[:5])
+        raise ConfigError("ambiguous_run", f"several suites have a baseline {name!r}; it could be {choices}")
+    # A move whose suite is unknown may be this suite's, so an older one must not stand in for it.
+    own = [move for owner, move in current.items() if suite is not None and owner in (slug(suite), None)]
+    return str(facts(store, max(own or current.values()))["run_id"])

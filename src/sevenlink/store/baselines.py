@@ -1,0 +1,74 @@
+"""Which run serves as a baseline, and the history of baselines' names."""
+
+from typing import NamedTuple
+
+from sevenlink.core.values import timestamp
+from sevenlink.errors import ConfigError
+from sevenlink.store import baseline_moves
+from sevenlink.store.baseline_moves import Move
+from sevenlink.store.objects import Store, slug, stamped
+from sevenlink.store.register import Entry, entries, find, read
+from sevenlink.vocabulary import Action, Status
+
+LAST_ALLOWED = "last-allowed"
+
+
+class Logged(NamedTuple):
+    move: Move
+    name: str
+    suite: str | None  # its name, or its slug for a move of format 1
+    run_id: str
+    previous_run_id: str | None  # the run of the same suite that had the name until then
+    at: str
+    by: str | None
+    reason: str | None
+
+
+def find_baseline(store: Store, reference: str, suite: str) -> Entry | None:
+    """None when `last-allowed` is asked for and no run of the suite has been allowed yet."""
+    if reference == LAST_ALLOWED:
+        return _last_allowed(store, suite)
+    return usable(store, find(store, reference, suite))
+
+
+def usable(store: Store, entry: Entry) -> Entry:
+    """The run, if it can be a baseline."""
+    if (status := read(store, entry)["summary"]["status"]) != Status.COMPLETE or entry.kind == "diagnosis":
+        what = "a diagnosis" if entry.kind == "diagnosis" else status
+        raise ConfigError("baseline_incomplete", f"{entry.id} is {what}; only a COMPLETE run can be a baseline")
+    return entry
+
+
+def _last_allowed(store: Store, suite: str) -> Entry | None:
+    """A run with no rules counts only from before the suite was first gated, or it could stand in for a blocked one."""
+    ungated = None
+    for entry in (entry for entry in entries(store, suite) if entry.finished):
+        summary = read(store, entry)["summary"]
+        if summary["action"] == Action.ALLOW and summary["decisions"]:
+            return entry
+        if summary["action"]:
+            ungated = None if summary["decisions"] else ungated or entry
+    return ungated
+
+
+def log(store: Store, name: str | None = None, suite: str | None = None) -> list[Logged]:
+    """The moves of all baselines, or of one name or suite, oldest first."""
+    suites = {entry.id: entry.suite for entry in entries(store, kinds=None)}
+    holders: dict[tuple[str, str | None], str] = {}
+    logged = []
+    for move in baseline_moves.moves(store, name):
+        owner = baseline_moves.suite_of(store, move, suites)
+        if suite is None or owner == slug(suite):
+            facts, previous = baseline_moves.facts(store, move), holders.get((move.folder, owner))
+            at, by, reason = facts.get("at") or timestamp(stamped(move.stamp)), facts.get("by"), facts.get("reason")
+            logged.append(Logged(move, facts["name"], facts.get("suite", owner), move.run_id, previous, at, by, reason))
+            holders[move.folder, owner] = move.run_id
+    return logged
+
+
+def needed_runs(store: Store) -> set[str]:
+    """The ids of the runs that a name, or `last-allowed`, stands for now in any suite."""
+    named = {(each.name, each.suite and slug(each.suite)): each.run_id for each in log(store)}
+    suites = {entry.suite: entry for entry in entries(store) if entry.finished}
+    allowed = (_last_allowed(store, read(store, entry)["summary"]["suite"]) for entry in suites.values())
+    return {*named.values(), *(entry.id for entry in allowed if entry)}
