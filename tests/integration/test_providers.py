@@ -134,7 +134,7 @@ def test_what_becomes_of_a_systems_unusual_replies(project, model, provider):
     }
     rows = [{"input": name, "expected": expected.get(name, "x")} for name in replies]
     found = [row["passed"] or row["code"] for row in scores(chat(project, server, rows, parse_json=True).run())]
-    assert found == ["system_truncated", True, "system_refused", True, True, "system_bad_reply"]
+    assert found == ["system_truncated", "system_refused", "system_refused", True, True, "system_interrupted"]
     assert scores(chat(project, server, rows, keep_truncated=True).run())[0]["passed"]
 
 

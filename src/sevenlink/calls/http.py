@@ -1,7 +1,12 @@
 """HTTP calls for systems and providers. Errors come out as CallError, marked for the one retry policy."""
 
+import gzip
+import io
+import ipaddress
 import json
+import os
 import re
+import ssl
 import threading
 import time
 import zlib
@@ -34,7 +39,8 @@ class Reply(NamedTuple):
         try:
             return json.loads(self.text)
         except (ValueError, RecursionError):
-            raise CallError("bad_reply", f"the reply is not JSON: {self.excerpt()}") from None
+            is_cut = self.text.lstrip()[:1] in ("", "{", "[")  # as when the connection closes early
+            raise CallError("bad_reply", f"the reply is not JSON: {self.excerpt()}", retryable=is_cut) from None
 
     def excerpt(self) -> str:
         return clip(" ".join(redact(self.text).split()), 300)
@@ -42,20 +48,56 @@ class Reply(NamedTuple):
     def check(self) -> "Reply":
         if 200 <= self.status < 300:
             return self
-        raise CallError(
-            f"http_{self.status}",
-            f"HTTP {self.status}: {self.excerpt()}".removesuffix(": "),
-            retryable=self.status in (408, 429) or self.status >= 500,
-            retry_after=_retry_after(self.headers.get("retry-after", "")),
-        )
+        raise self.error()
+
+    def error(self) -> CallError:
+        message = f"HTTP {self.status}: {self.excerpt()}".removesuffix(": ")
+        if 300 <= self.status < 400 and (location := self.headers.get("location")):
+            message += f" (redirects are not followed; this one leads to {redact(public_url(location))})"
+        retryable = self.status in (408, 429) or self.status >= 500
+        return CallError(f"http_{self.status}", message, retryable=retryable, retry_after=_retry_after(self.headers))
 
 
-def _retry_after(header: str) -> float | None:
+def _retry_after(headers: httpx.Headers) -> float | None:
+    for name, unit in (("retry-after-ms", 1000), ("x-ms-retry-after-ms", 1000), ("retry-after", 1)):
+        with suppress(ValueError):
+            return max(0.0, float(headers.get(name, "")) / unit)
     with suppress(ValueError):
-        return max(0.0, float(header))
-    with suppress(ValueError):
-        return max(0.0, parsedate_to_datetime(header).timestamp() - time.time())
+        return max(0.0, parsedate_to_datetime(headers.get("retry-after", "")).timestamp() - time.time())
     return None
+
+
+@lru_cache(maxsize=8)
+def _is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return (address := ipaddress.ip_address(host)).is_loopback or address.is_unspecified
+    return host == "localhost"
+
+
+def _tls(scheme: str) -> ssl.SSLContext:
+    if scheme != "https":
+        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # never used, so it needs no certificates
+    folders = None if os.environ.get("SSL_CERT_FILE") else os.environ.get("SSL_CERT_DIR")
+    if folders and not any(map(os.path.isdir, folders.split(os.pathsep))):
+        raise ConfigError("bad_certificates", f"SSL_CERT_DIR names {folders}, which is not a folder")
+    try:
+        return httpx.create_ssl_context()
+    except OSError as error:
+        message = f"SSL_CERT_FILE names {os.environ.get('SSL_CERT_FILE')}, which is not a file of PEM certificates"
+        raise ConfigError("bad_certificates", f"{message}: {error.strerror or error}") from None
+
+
+def _new_client(url: httpx.URL, tls: ssl.SSLContext, timeout_s: float) -> httpx.Client:
+    """A proxy cannot reach this machine's loopback, so none is used for it."""
+    try:
+        client = httpx.Client(verify=tls, timeout=timeout_s, trust_env=not _is_loopback(url.host))
+    except (ImportError, ValueError, httpx.InvalidURL):
+        names = " or ".join(sorted(name for name in os.environ if name.lower().endswith("_proxy") and os.environ[name]))
+        advice = "Write it as http://HOST:PORT, or as socks5://HOST:PORT after `pip install httpx[socks]`"
+        raise ConfigError("bad_proxy", f"the proxy setting in {names} cannot be used. {advice}") from None
+    # A cookie would carry one case's session into the next.
+    client.cookies.extract_cookies = lambda response: None  # type: ignore[method-assign]
+    return client
 
 
 def check_request(url: str, headers: Mapping[str, str]) -> None:
@@ -69,6 +111,9 @@ def check_request(url: str, headers: Mapping[str, str]) -> None:
     for name, value in headers.items():
         if not (name + value).isascii() or not (name + value).isprintable():
             raise ConfigError("bad_header", f"the header {name!r} holds a line break or a character outside ASCII")
+    if os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR"):
+        _tls(parsed.scheme)
+    _new_client(parsed, _tls("http"), 1).close()
 
 
 class Http:
@@ -78,22 +123,20 @@ class Http:
         self._timeout_s = timeout_s
         # httpx limits each read, and `send` the whole body. This is for a server that drips its headers.
         self.backstop_s = 2 * timeout_s + 5
-        self._clients: dict[int, httpx.Client] = {}
+        self._clients: dict[tuple[int, str, bool], httpx.Client] = {}
         self._lock = threading.Lock()
-        self._tls: Any = None
+        self._tls = lru_cache(_tls)
 
-    def _client(self) -> httpx.Client:
-        if (thread := threading.get_ident()) not in self._clients:
+    def _client(self, url: httpx.URL) -> httpx.Client:
+        if (key := (threading.get_ident(), url.scheme, _is_loopback(url.host))) not in self._clients:
             with self._lock:
-                self._tls = self._tls or httpx.create_ssl_context()
-            client = self._clients[thread] = httpx.Client(verify=self._tls, timeout=self._timeout_s)
-            # A cookie would carry one case's session into the next.
-            client.cookies.extract_cookies = lambda response: None  # type: ignore[method-assign]
-        return self._clients[thread]
+                tls = self._tls(url.scheme)
+            self._clients[key] = _new_client(url, tls, self._timeout_s)
+        return self._clients[key]
 
     def send(self, method: str, url: str | httpx.URL, headers: Mapping[str, str], body: str | None) -> Reply:
         """One attempt, with `body` as JSON text. The reply may have any status; see `Reply.check`."""
-        client, sent = self._client(), httpx.Headers(_HEADERS if body is None else _HEADERS | _JSON)
+        client, sent = self._client(_parsed(url)), httpx.Headers(_HEADERS if body is None else _HEADERS | _JSON)
         sent.update(headers)
         request = httpx.Request(method, _parsed(url), headers=sent, content=body)
         deadline = time.monotonic() + self._timeout_s
@@ -105,8 +148,12 @@ class Http:
         except httpx.HTTPError as error:
             message = f"{public_url(str(url))}: {error or type(error).__name__}"
             raise CallError("connection", message, retryable=isinstance(error, httpx.TransportError)) from None
-        text = data.decode(response.encoding or "utf-8", "replace").removeprefix("\ufeff")
-        return Reply(response.status_code, response.headers, text)
+        try:
+            text = data.decode(response.encoding or "utf-8", "strict" if response.is_success else "replace")
+        except UnicodeError:
+            advice = "The server must name its charset in Content-Type"
+            raise CallError("bad_reply", f"the reply is not text in {response.encoding}. {advice}") from None
+        return Reply(response.status_code, response.headers, text.removeprefix("\ufeff"))
 
     def close(self) -> None:
         while self._clients:
@@ -124,12 +171,23 @@ def _body(response: httpx.Response, deadline: float) -> bytes | bytearray:
     encoding = response.headers.get("content-encoding", "").lower()
     if not data or not re.search("gzip|deflate|br|zstd", encoding):
         return data
-    unpacker = zlib.decompressobj(zlib.MAX_WBITS | 32)  # with a gzip or a zlib header
-    with suppress(zlib.error):
-        _check_size(data := unpacker.decompress(data, limits.HTTP_REPLY_BYTES + 1))
-    if not unpacker.eof or "," in encoding:
-        raise CallError("bad_reply", f"the reply, encoded as {clip(encoding, 40)}, is damaged or not plain gzip")
-    return data
+    is_plain = encoding in ("gzip", "x-gzip", "deflate")
+    with suppress(zlib.error, OSError, EOFError):
+        if is_plain:
+            return _unpacked(data)
+    message = f"the reply, encoded as {clip(encoding, 40)}, is damaged or not plain gzip"
+    raise CallError("bad_reply", message, retryable=is_plain)
+
+
+def _unpacked(data: bytes | bytearray) -> bytes:
+    if data.startswith(b"\x1f\x8b"):  # gzip, of one member or several
+        _check_size(unpacked := gzip.GzipFile(fileobj=io.BytesIO(data)).read(limits.HTTP_REPLY_BYTES + 1))
+        return unpacked
+    unpacker = zlib.decompressobj()
+    _check_size(unpacked := unpacker.decompress(data, limits.HTTP_REPLY_BYTES + 1))
+    if not unpacker.eof or unpacker.unused_data:
+        raise EOFError
+    return unpacked
 
 
 def _check_size(data: bytes | bytearray) -> None:

@@ -84,8 +84,8 @@ class Retrieval(Evaluator):
         return None
 
     def reads(self, output: str, expected: str | None, input_json: str | None, stages: str | None) -> Args | None:
-        if stages and not self.field:
-            output = dumps(document_ids(loads(stages)[self.of]))
+        if stages and not self.field and self.of in (lists := loads(stages)):
+            output = dumps(document_ids(lists[self.of]))
         return super().reads(output, expected, None, None)
 
     def score(self, output: Any, expected: Any, /) -> Answer:
@@ -146,7 +146,8 @@ class CitationValidity(Evaluator):
         if self.context_field:
             context = lookup(whole, self.context_field)
         else:
-            context = document_ids(loads(stages)["context"]) if stages else ABSENT
+            context = lookup(loads(stages or "null"), "context")
+            context = context if context is ABSENT else document_ids(context)
         return dumps(cited), dumps({} if context is ABSENT else {"context": context})
 
     def score(self, output: Any, given: Any, /) -> Answer:

@@ -25,7 +25,7 @@ VERDICTS = 6  # per case
 _FIELDS = 12  # of an object; one with more is shown as JSON
 _CHARACTERS = 400_000  # for each kind of value, shared among the cases
 _NARROWEST, _WIDEST = 300, 5000
-_VALUES = ("input", "expected", "metadata", "output", "stages")
+_VALUES = ("input", "expected", "metadata", "output", "stages", "reasoning")
 _ARMS = ("control", "treatment")  # of a diagnosis
 
 
@@ -142,6 +142,7 @@ def _read(scores: Scores, cases: list[Excerpt]) -> None:
     replicates = len(records["observe"]) // scores.cases
 
     def cut(row: Row) -> Row:
+        row["reasoning"] = (row.get("stages") or {}).get("reasoning")  # a chat model's, kept apart from its answer
         if row.get("stages"):  # the passages that a RAG system's generator was given
             row["stages"] = {str(each["doc_id"]): each["text"] for each in row["stages"].get("context", [])} or None
         reasons = {key: clip(row[key], min(width, 600)) for key in ("reason", "error") if row.get(key)}
@@ -153,7 +154,7 @@ def _read(scores: Scores, cases: list[Excerpt]) -> None:
     for case, row, seen in zip(cases, given, observed):
         case.case_id, case.labels = row["case_id"], ([f"replicate {case.replicate}"] if replicates > 1 else [])
         case.values = {key: row[key] for key in ("metadata", "input", "expected")}
-        case.values |= {"context": seen["stages"], "output": seen["output"]}
+        case.values |= {"context": seen["stages"], "reasoning": seen["reasoning"], "output": seen["output"]}
         case.verdicts = [{"code": f"system_{seen['error_kind']}", "reason": seen["error"]}]
     if "measure" in records:
         rows = [row for case in cases for row in case.scores[:VERDICTS]]

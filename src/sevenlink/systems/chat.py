@@ -1,18 +1,22 @@
 """`chat`: a model behind a provider's API, and the prompt that it is sent."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, ClassVar, Self
 
 from pydantic import model_validator
 
-from sevenlink.calls.providers import NOT_ANSWERING, Client, Completion, Endpoint, Json, json_or_text
-from sevenlink.calls.stage import Answer, CallError, Stage, output
-from sevenlink.core.values import as_text, loads
+from sevenlink.calls.completions import Completion, Json, json_or_text
+from sevenlink.calls.providers import NOT_ANSWERING, Client, Endpoint
+from sevenlink.calls.stage import Answer, CallError, Row, Stage, output
+from sevenlink.core.secrets import redact
+from sevenlink.core.values import as_text, dumps, loads
 from sevenlink.errors import ConfigError
-from sevenlink.systems.base import Kind, SystemContext, fill
+from sevenlink.systems.base import Kind, Resolve, Slot, SystemContext, fill
+from sevenlink.systems.reasoning import split_reasoning
 
 _VARIABLES = ("input", "config", "version")
+_READING_VERSION = 2  # raise it when the same reply gives another output, so that stored ones are not reused
 
 
 class ChatSystem(Kind, Endpoint):
@@ -29,6 +33,8 @@ class ChatSystem(Kind, Endpoint):
     """Read a reply that is JSON as a value, so that evaluators can name its fields."""
     keep_truncated: bool = False
     """Evaluate a reply that the token limit cut off. Otherwise its case is missing."""
+    keep_reasoning: bool = False
+    """Leave a <think> block in the output. Otherwise it is kept apart, and not evaluated."""
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -58,15 +64,27 @@ class ChatSystem(Kind, Endpoint):
             messages = [{"role": "user", "content": prompt(variables)}] if prompt else _conversation(given)
             if system:
                 messages = [{"role": "system", "content": system(variables)}, *messages]
-            reply = client.ask(messages, config["seed"])
-            return Answer(output(self._output(reply)), input_tokens=reply.tokens[0], output_tokens=reply.tokens[1])
+            reply = self._apart(client.ask(messages, config["seed"]), messages)
+            reasoning = reply.reasoning and redact(dumps({"reasoning": reply.reasoning}), shortest=8)
+            return Answer(output(self._output(reply)), None, None, reasoning, *reply.tokens)
 
         settings = self.settings(exclude={*NOT_ANSWERING, "prompt_file", "system_file"}) | sources
         # Stored with its keys in order, because that of a schema's properties shapes the reply.
         settings["parameters"] = as_text(settings.get("parameters", {}))
-        return {
-            "system": client.stage(call, context.parts({f"chat.{name}": value for name, value in settings.items()}))
-        }
+        parts = context.parts({f"chat.{name}": value for name, value in settings.items()})
+        return {"system": client.stage(call, parts | {"the reading of replies": _READING_VERSION})}
+
+    def observe(self, slots: Callable[[], Iterator[Slot]], resolve: Resolve) -> Iterator[tuple[Row, str | None]]:
+        """An answer has no kind of failure, so its `code` carries the reasoning through the cache, to `stages`."""
+        for row, _ in super().observe(slots, resolve):
+            yield (row._replace(code=None), row.code) if row.error is None else (row, None)
+
+    def _apart(self, reply: Completion, messages: list[Json]) -> Completion:
+        """The reply with the reasoning that stood in its text moved out. In JSON, a tag is being quoted."""
+        if self.keep_reasoning or not reply.text or json_or_text(reply.text) is not reply.text:
+            return reply
+        text, reasoning = split_reasoning(reply.text, dumps(messages))
+        return reply._replace(text=text, reasoning="\n\n".join(filter(None, (reply.reasoning, reasoning))) or None)
 
     def _output(self, reply: Completion) -> Any:
         """A refusal in words is what the system said, so it is an output like any other."""
