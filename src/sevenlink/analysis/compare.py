@@ -1,31 +1,22 @@
 """Candidate against baseline, case by case."""
 
-import hashlib
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
+from sevenlink.analysis.facts import CONTENT
 from sevenlink.analysis.infer import Fields, estimate, series_for, with_notes
 from sevenlink.analysis.scores import Floats, Indexes, Scores, Series, floats
-from sevenlink.core.values import digest, loads
 from sevenlink.records.record import Record
 from sevenlink.records.spec import Metric
 
 
-def _contents(cases: Record) -> Iterator[str]:
-    """Per case, a digest of its input and expected value, whatever the order of their keys."""
-    for texts in cases.rows("input", "expected"):
-        forms = (digest(loads(text)) if text and "{" in text else text or "" for text in texts)
-        yield hashlib.blake2b("\0".join(forms).encode(), digest_size=8).hexdigest()
-
-
 def baseline_record(baseline: Scores, sources: set[str]) -> Record:
     """The baseline's scores, which go into the candidate's bundle."""
-    ids, contents = baseline.ids.to_pylist(), list(_contents(baseline.records["cases"]))
+    ids, contents = baseline.ids.to_pylist(), CONTENT.of(baseline.records["cases"]).to_pylist()
 
     def lists(grid: Floats) -> list[list[float | None]]:
         return [[None if value != value else value for value in row] for row in grid.tolist()]
@@ -52,7 +43,7 @@ class Pairs:
         """Per candidate case, its row in the baseline or -1; and the counts of those that have none."""
         theirs = self._table.slice(0, len(self._table) // max(len(self._sources), 1))
         at = pc.index_in(self.scores.ids, theirs["case_id"].combine_chunks())
-        ours = pa.array(_contents(self.scores.records["cases"]), pa.string())
+        ours = CONTENT.of(self.scores.records["cases"])
         same = floats(pc.equal(theirs["content"].combine_chunks().take(at), ours))
         added, changed = int(np.isnan(same).sum()), int((same == 0).sum())
         rows = np.where(same == 1, floats(at), -1).astype(np.int64)

@@ -14,18 +14,23 @@ from sevenlink.analysis.metrics import kind_of
 from sevenlink.analysis.scores import Floats, Scores
 from sevenlink.analysis.selection import cases_of
 from sevenlink.core.values import count
-from sevenlink.records.spec import Metric, Rule
+from sevenlink.records.spec import Metric, Policy, Rule
 from sevenlink.vocabulary import Action, State, exit_code
 
 _WORST_FIRST = (State.FAIL, State.MANUAL_REVIEW, State.INSUFFICIENT_EVIDENCE)
 
 
+def action_of(policy: Policy, decisions: list[Fields]) -> tuple[Action, set[State]]:
+    """The action, and the states that block."""
+    states = {State(decision["state"]) for decision in decisions}
+    blocking = states & policy.blocking
+    return Action.BLOCK if blocking else Action.WARN if states & set(policy.warn_on) else Action.ALLOW, blocking
+
+
 def recommendation(scores: Scores) -> list[Fields]:
     """The first row is the reason for the action in a sentence; the others are next steps. RUN stands for the run."""
     policy, decisions = scores.spec.policy, scores.records["decide"].dicts()
-    states = {State(decision["state"]) for decision in decisions}
-    blocking = states & policy.blocking
-    action = Action.BLOCK if blocking else Action.WARN if states & set(policy.warn_on) else Action.ALLOW
+    action, blocking = action_of(policy, decisions)
     unmet = sorted(
         (decision for decision in decisions if decision["state"] != State.PASS),
         key=lambda decision: (decision["state"] not in blocking, _WORST_FIRST.index(decision["state"])),

@@ -9,16 +9,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from sevenlink.analysis.facts import NO_VALUE, slice_value
 from sevenlink.core import limits
-from sevenlink.core.values import ABSENT, as_text, clip, loads, lookup, storable
+from sevenlink.core.values import loads
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.records.record import Records
 from sevenlink.records.spec import Criterion, Spec
 
 Floats = NDArray[np.float64]
 Indexes = NDArray[np.int64]
-
-NO_VALUE = "(none)"
 
 
 class Series(NamedTuple):
@@ -67,27 +66,9 @@ def passes(criterion: Criterion, values: Floats) -> Floats:
     return np.where(np.isnan(values), np.nan, values <= mark if criterion.lower_is_better else values >= mark)
 
 
-def slice_labels(records: Records, path: str) -> list[str]:
-    """Each case's value for a slice."""
-    column, _, inner = path.partition(".")
-    labels: list[str] = []
-    for batch in records["cases"].batches(column):
-        encoded = batch[column].combine_chunks().dictionary_encode(null_encoding="encode")
-        values = [
-            text if text is None or column == "group_id" else lookup(loads(text), inner)
-            for text in encoded.dictionary.to_pylist()
-        ]
-        names = [
-            NO_VALUE if value is ABSENT or value in (None, "") else storable(clip(as_text(value).strip(), 200))
-            for value in values
-        ]
-        labels += [names[i] for i in encoded.indices.to_pylist()]
-    return labels
-
-
 def check_slices(spec: Spec, records: Records) -> None:
     for path in spec.slices:
-        values = set(slice_labels(records, path))
+        values = set(slice_value(path).of(records["cases"]).unique().to_pylist())
         if values == {NO_VALUE}:
             column, _, inner = path.partition(".")
             objects = (loads(text) for (text,) in records["cases"].rows(column) if inner and text and text[0] == "{")
@@ -123,7 +104,7 @@ class Scores:
     def slices(self, path: str) -> dict[str, Indexes]:
         """The cases of each `path=value`."""
         if path not in self._slices:
-            encoded = pa.array(slice_labels(self.records, path)).dictionary_encode()
+            encoded = slice_value(path).of(self.records["cases"]).dictionary_encode()
             codes, labels = encoded.indices.to_numpy(), encoded.dictionary.to_pylist()
             self._slices[path] = {
                 f"{path}={label}": np.flatnonzero(codes == labels.index(label)) for label in sorted(labels)

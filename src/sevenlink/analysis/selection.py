@@ -5,18 +5,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from sevenlink.analysis.facts import is_within
 from sevenlink.analysis.scores import Scores, check_slices
 from sevenlink.errors import ConfigError
 from sevenlink.records.record import Records
 from sevenlink.records.spec import Rule, Spec
-from sevenlink.records.where import check_where, matching, show_where
+from sevenlink.records.where import check_where, show_where
 
 
 def selected(scores: Scores, rule: Rule) -> NDArray[np.bool_] | None:
     """Per case, whether it is within the `where` of both the rule and its evaluator. None if neither has one."""
     if not (limits := scores.spec.limits_on(rule)):
         return None
-    masks = [np.fromiter(matching(where, scores.records["cases"]), bool) for where in limits]
+    masks = [is_within(where).of(scores.records["cases"]).to_numpy(zero_copy_only=False) for where in limits]
     return np.asarray(np.all(masks, axis=0))
 
 

@@ -17,7 +17,7 @@ _derived: WeakKeyDictionary[Record, dict[str, Any]] = WeakKeyDictionary()
 class Fact(NamedTuple):
     name: str  # says all that `derive` depends on, besides the cases
     derive: Callable[[Record], Any]  # an Arrow array, with a value for each case
-    like: str | None = None  # for ids and digests: the column of other records whose stand-ins it must share
+    is_id: bool = False  # an id or a digest, for which a twin has a stand-in
 
     @property
     def column(self) -> str:
