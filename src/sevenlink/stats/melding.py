@@ -1,0 +1,153 @@
+"""Melded bounds: confidence distributions of several rates, combined as if they were independent.
+
+After Fay, Proschan and Brittain, "Combining one-sample confidence procedures for inference in the two-sample case"
+(Biometrics 71, 2015). There is no general proof that they hold their level; benchmarks/judges.py measures it.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import betainc, betaincinv, ndtr, roots_hermitenorm
+
+from sevenlink.stats.interval import Floats
+
+_NODES, _WEIGHTS = roots_hermitenorm(32)
+_WEIGHTS = _WEIGHTS / _WEIGHTS.sum()
+_LEVELS = np.clip(ndtr(_NODES), 1e-15, 1 - 1e-15)
+_GRID_WEIGHTS = np.outer(_WEIGHTS, _WEIGHTS)
+
+
+class Doubt(NamedTuple):
+    """What a rate could be: `start + scale * Beta(a, b)`, or `start` itself where the scale is 0."""
+
+    a: float = 1.0
+    b: float = 1.0
+    scale: float = 0.0
+    start: float = 0.0
+
+    @property
+    def mean(self) -> float:
+        return self.start + self.scale * self.a / (self.a + self.b)
+
+    @property
+    def deviation(self) -> float:
+        total = self.a + self.b
+        return abs(self.scale) * math.sqrt(self.a * self.b / (total + 1)) / total
+
+    def complement(self) -> "Doubt":
+        return Doubt(self.b, self.a, self.scale, 1 - self.start - self.scale)
+
+    def nodes(self) -> Floats:
+        return np.asarray(self.start + self.scale * betaincinv(self.a, self.b, _LEVELS))
+
+    def chance_at_most(self, factor: Floats | float, limit: Floats) -> Floats:
+        """P(factor * rate <= limit)."""
+        slope, room = np.broadcast_arrays(factor * self.scale, limit - factor * self.start)
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+            below = betainc(self.a, self.b, np.clip(room / slope, 0, 1))
+        return np.where(slope == 0, room >= 0, np.where(slope > 0, below, 1 - below))
+
+
+def with_moments(mean: float, variance: float, third: float) -> Doubt:
+    """The Beta on [0, scale] with these central moments. Past a scale of 1, it keeps the first two and errs low."""
+    if mean <= 0 or variance <= 1e-24:
+        return Doubt(start=mean)
+    divisor = 2 * variance**2 - third * mean
+    scale = (third * (variance - mean**2) + 4 * variance**2 * mean) / divisor if divisor > 0 else 1.0
+    if not mean + variance / mean < scale < 1:
+        scale = 1.0
+    total = max(mean * (scale - mean) / variance - 1, 1e-9)
+    return Doubt(total * mean / scale, total * (1 - mean / scale), scale)
+
+
+class Tally(NamedTuple):
+    """A rate over independent units, with a total and a size for each. `unseen` is the size of one that was not met."""
+
+    totals: Floats
+    sizes: Floats
+    unseen: float = 1.0
+
+    @property
+    def rate(self) -> float | None:
+        return math.fsum(self.totals) / size if (size := math.fsum(self.sizes)) else None
+
+    def low(self) -> Doubt:
+        """Gaffke's weighted mean, by its first three moments. For k of n it is exactly Beta(k, n - k + 1)."""
+        totals, sizes = np.append(self.totals, 0.0), np.append(self.sizes, self.unseen)
+        size = sizes.sum()
+        mean, typical = totals.sum() / size, (sizes**2).sum() / size
+        terms = totals - mean * sizes
+        squares, second = terms * terms, size * (size + typical)
+        return with_moments(mean, squares.sum() / second, 2 * (squares * terms).sum() / (second * (size + 2 * typical)))
+
+    def up(self) -> Doubt:
+        return self._replace(totals=self.sizes - self.totals).low().complement()
+
+    def influence(self) -> Floats:
+        """How far each unit moves the rate."""
+        size = self.sizes.sum() or 1.0
+        return np.asarray((self.totals - self.totals.sum() / size * self.sizes) / size)
+
+
+def shared_spread(influences: Sequence[Floats], apart: float = 0.0) -> float:
+    """By what factor rates that share clusters spread more than independent ones; `apart` is any further variance."""
+    alone = apart + sum(float((each**2).sum()) for each in influences)
+    together = apart + float((np.sum(influences, axis=0) ** 2).sum())
+    return math.sqrt(max(together / alone, 1.0)) if alone > 1e-24 else 1.0
+
+
+class Mixture:
+    """Q X + (1 - Q) Y, where Q is whichever of `low` and `up`, at one quantile, makes it smaller."""
+
+    def __init__(self, low: Doubt, up: Doubt, x: Doubt, y: Doubt) -> None:
+        self.low, self.up, self.x, self.y = low, up, x, y
+        share = (low.mean + up.mean) / 2
+        spreads = {
+            "x": share * x.deviation,
+            "y": (1 - share) * y.deviation,
+            "q": abs(x.mean - y.mean) * max(low.deviation, up.deviation),
+        }
+        self._widest = max(spreads, key=spreads.__getitem__)
+        self._x, self._y = x.nodes(), y.nodes()
+        self._low, self._up = low.nodes()[:, None], up.nodes()[:, None]
+
+    def chance_at_most(self, limit: float) -> float:
+        """The widest term enters by its distribution function, which keeps the integrand smooth."""
+        if self._widest == "q":
+            gap, room = self._x[:, None] - self._y, limit - self._y
+            chances = np.where(gap > 0, self.low.chance_at_most(gap, room), self.up.chance_at_most(gap, room))
+        elif self._widest == "x":  # the sum is the smaller of two, so it is within the limit if either is
+            ends = [self.x.chance_at_most(q, limit - (1 - q) * self._y) for q in (self._low, self._up)]
+            chances = np.maximum(*ends)
+        else:
+            ends = [self.y.chance_at_most(1 - q, limit - q * self._x) for q in (self._low, self._up)]
+            chances = np.maximum(*ends)
+        return float((_GRID_WEIGHTS * chances).sum())
+
+    def as_doubt(self) -> Doubt:
+        """By its first three moments, so that it can be a term of a further mixture."""
+        gap = self._x[:, None] - self._y
+        values = self._y + np.minimum(self._low[:, :, None] * gap, self._up[:, :, None] * gap)
+        weights = _WEIGHTS[:, None, None] * _GRID_WEIGHTS
+        mean = float((weights * values).sum())
+        squares = weights * (values - mean) ** 2
+        return with_moments(mean, float(squares.sum()), float((squares * (values - mean)).sum()))
+
+
+def chance_not_positive(doubts: Sequence[Doubt], nodes: Sequence[Floats], factors: Sequence[float]) -> float:
+    """P(sum(factor * rate) <= 0), for three rates and their nodes."""
+    i, j, widest = sorted(range(3), key=lambda k: abs(factors[k]) * doubts[k].deviation)
+    room = -(factors[i] * nodes[i][:, None] + factors[j] * nodes[j])
+    return float((_GRID_WEIGHTS * doubts[widest].chance_at_most(factors[widest], room)).sum())
+
+
+def crossing(chance: Callable[[float], float], level: float, low: float, high: float) -> float:
+    """The last point at which a rising chance is not above the level, to nine decimals."""
+    if chance(low) > level:
+        return low
+    for _ in range(30):
+        middle = (low + high) / 2
+        low, high = (low, middle) if chance(middle) > level else (middle, high)
+    return low
