@@ -1,5 +1,6 @@
 """The chain from the cache alone, with no call and no write: for quotas, and for `plan`."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,19 @@ from sevenlink.runs.prepare import prepare
 from sevenlink.store.objects import Store
 from sevenlink.suite.file import load_suite
 from sevenlink.suite.models import Suite
+from sevenlink.suite.overrides import overridden
 
 
-def checked_job(suite: Suite | str | Path, store: str | Path | None, options: Options) -> Job:
+def checked_job(
+    suite: Suite | str | Path,
+    store: str | Path | None,
+    options: Options,
+    system_version: str | None = None,
+    system_config: Mapping[str, Any] | None = None,
+) -> Job:
     """A job that has passed every check, its quota included, and has called nothing yet."""
-    job = prepare(suite if isinstance(suite, Suite) else load_suite(suite), Store(store), options)
+    declared = suite if isinstance(suite, Suite) else load_suite(suite)
+    job = prepare(overridden(declared, system_version, system_config), Store(store), options)
     if (quota := job.declared().quota).settings(exclude={"cases_per_run"}):
         chain.score(dry := Runner(job, is_dry=True), job, NoCalls())
         planning.check_quota(job.store, job.name, quota, planning.needed(job, dry.nodes)["paid"])

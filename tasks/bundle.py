@@ -79,12 +79,19 @@ def bundle(settings: BundleSettings, state: RunState, **records: Record) -> Bund
         "summary": summary.model_dump(mode="json"),
         "trend": trend,
     }
-    root, seed = (job.suite.root, job.suite.seed) if job.suite else (None, None)
-    facts = {**predicate(summary, nodes, root, seed, dict(job.options.origin)), **job.provenance}
+    seed = job.suite.seed if job.suite else None
+    facts = {**predicate(summary, nodes, seed, dict(job.options.origin)), **job.provenance}
     documents["report.html"] = page(summary, spec, records, facts, trend)
     sha256 = write_bundle(job.store, job.entry.bundle, documents, records, facts, job.options.sign_key)
 
-    finished = {"summary": documents["summary"], "nodes": nodes, "trend": trend, "bundle_sha256": sha256}
+    finished: dict[str, Any] = {
+        "summary": documents["summary"],
+        "nodes": nodes,
+        "trend": trend,
+        "bundle_sha256": sha256,
+    }
+    if job.suite and job.suite.schedule:  # by which `status` sees a missed night
+        finished["schedule"] = job.suite.schedule.model_dump()
     job.store.write_json(job.entry.path("finished"), finished | {"checkout": checkout(job, settings.nodes)})
     return Bundled(summary.model_copy(update={"bundle": job.store.url(job.entry.bundle)}))
 

@@ -147,6 +147,8 @@ class Summary(_Part):
     finished_at: str | None = None
     system_version: str | None = None
     system_fingerprint: str | None = None
+    commit: str | None = None  # of the git repository that holds the suite
+    dirty: bool | None = None  # its files differed from that commit
     confidence_level: float | None = None
     baseline: str | None = None
     parent: str | None = None  # the run whose scores this one decides on again

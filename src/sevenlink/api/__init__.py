@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from sevenlink.api.baselines import baseline_log, set_baseline
+    from sevenlink.api.choosing import find_run, gate_chosen
     from sevenlink.api.comparison import compare, import_results
     from sevenlink.api.deployments import deploy, serve
     from sevenlink.api.diagnosis import diagnose, diagnose_under
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from sevenlink.api.schemas import suite_schema
     from sevenlink.api.signing_off import signoff
     from sevenlink.api.stored_runs import list_runs
+    from sevenlink.api.suite_status import status
     from sevenlink.api.verification import audit, verify
 else:
 

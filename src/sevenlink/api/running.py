@@ -1,7 +1,8 @@
 """Run a suite, or say what a run would do."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from sevenlink.engine.job import Options
 from sevenlink.engine.state import Progress
 from sevenlink.flows import dry_run
 from sevenlink.flows.launch import launch
+from sevenlink.runs.refusal import refusal_noted
 from sevenlink.suite.models import Suite
 from sevenlink.summary import Summary
 
@@ -21,13 +23,25 @@ def run(
     fresh: bool = False,
     baseline: str | None = None,
     sign_key: str | Path | None = None,
+    system_version: str | None = None,
+    system_config: Mapping[str, Any] | None = None,
 ) -> Summary:
     """Take a suite, or the path of a suite file, through the seven links.
 
     A wrong suite raises ConfigError before anything runs. Whatever happens after that is in the summary's status.
-    `direct` runs without Prefect; its default is SEVENLINK_DIRECT.
+    `direct` runs without Prefect; its default is SEVENLINK_DIRECT. `system_version` stands in place of the suite's
+    system.version, and `system_config` sets values in its system.config.
     """
-    return run_suite(suite, store=store, direct=direct, fresh=fresh, baseline=baseline, sign_key=sign_key)
+    return run_suite(
+        suite,
+        store=store,
+        direct=direct,
+        fresh=fresh,
+        baseline=baseline,
+        sign_key=sign_key,
+        system_version=system_version,
+        system_config=system_config,
+    )
 
 
 def run_suite(
@@ -38,16 +52,28 @@ def run_suite(
     fresh: bool = False,
     baseline: str | None = None,
     sign_key: str | Path | None = None,
+    system_version: str | None = None,
+    system_config: Mapping[str, Any] | None = None,
     dask: str | None = None,
     progress: Callable[[Progress], None] | None = None,
 ) -> Summary:
     """`run`, with what only the command line offers."""
     options = Options(fresh, baseline, None if sign_key is None else str(sign_key), progress=progress, dask=dask)
-    return launch("evaluate", lambda: dry_run.checked_job(suite, store, options), direct=is_direct(direct))
+    make_job = partial(dry_run.checked_job, suite, store, options, system_version, system_config)
+    with refusal_noted(suite, store, system_version):
+        return launch("evaluate", make_job, direct=is_direct(direct))
 
 
-def plan(suite: str, *, store: str | None = None, fresh: bool = False, baseline: str | None = None) -> dict[str, Any]:
-    return dry_run.plan(dry_run.checked_job(suite, store, Options(fresh, baseline)))
+def plan(
+    suite: str,
+    *,
+    store: str | None = None,
+    fresh: bool = False,
+    baseline: str | None = None,
+    system_version: str | None = None,
+    system_config: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    return dry_run.plan(dry_run.checked_job(suite, store, Options(fresh, baseline), system_version, system_config))
 
 
 def is_direct(direct: bool | None) -> bool:

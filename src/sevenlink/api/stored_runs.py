@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from sevenlink.errors import ConfigError, EvidenceError
 from sevenlink.evidence.bundle import Bundle
+from sevenlink.evidence.commits import with_commit
 from sevenlink.evidence.recorded import open_bundle
 from sevenlink.evidence.signoffs import signed_off
 from sevenlink.store import register
@@ -20,6 +21,8 @@ _LISTED = (
     "action",
     "exit_code",
     "system_version",
+    "commit",
+    "dirty",
     "bundle",
 )
 
@@ -38,7 +41,7 @@ def list_runs(
     rows = []
     for entry in entries[: limit or None]:
         try:
-            summary = register.read(opened, entry)["summary"]
+            summary = with_commit(opened, entry, register.read(opened, entry)["summary"])
         except EvidenceError as error:
             summary = {"run_id": entry.id, "suite": entry.suite, "reason": error.reason, "exit_code": 5}
         rows.append({name: summary.get(name) for name in _LISTED})

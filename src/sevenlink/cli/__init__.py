@@ -14,6 +14,7 @@ from sevenlink import __version__
 from sevenlink.cli.command import Commands, Outcome, Parser
 from sevenlink.cli.commands import BY_JOB
 from sevenlink.cli.result_files import claim_files, fail_files
+from sevenlink.cli.run_references import add_suite_flags, resolve_references
 from sevenlink.core.secrets import redact
 from sevenlink.core.values import printable
 from sevenlink.errors import ConfigError, SevenlinkError
@@ -34,6 +35,7 @@ def parser() -> Parser:
         for module in modules:
             import_module(f"sevenlink.cli.commands.{module}").register(commands)
         commands.list_under(job)
+    add_suite_flags(top)
     return top
 
 
@@ -76,6 +78,7 @@ def _outcome(argv: list[str], before_handler: Callable[[], None]) -> Outcome:
         arguments = parser().parse_args(argv or ["--help"])
         before_handler()
         claim_files(arguments)
+        resolve_references(arguments)
         outcome: Outcome = arguments.handler(arguments)
     except BaseException as error:
         if isinstance(error, SystemExit) and arguments is None:  # --help and --version have printed their answer

@@ -2,7 +2,6 @@
 
 import hashlib
 import platform
-import subprocess
 from contextlib import suppress
 from functools import cache
 from importlib import metadata
@@ -29,7 +28,7 @@ def statement(digests: dict[str, str], facts: dict[str, Any], kind: str = PREDIC
 
 
 def predicate(
-    summary: Summary, nodes: list[dict[str, Any]], root: Path | None, seed: int | None, origin: dict[str, Any]
+    summary: Summary, nodes: list[dict[str, Any]], seed: int | None, origin: dict[str, Any]
 ) -> dict[str, Any]:
     return {
         "run": summary.model_dump(mode="json", include=set(RUN_FIELDS)),
@@ -38,7 +37,7 @@ def predicate(
         "seeds": {"suite": seed},
         "packages": _packages(),
         "wording": wording(),
-        "git": _git(root) if root else None,
+        "git": None,  # a job that has a suite brings its own
         "prefect": origin or None,
     }
 
@@ -61,13 +60,3 @@ def _packages() -> dict[str, str]:
         with suppress(metadata.PackageNotFoundError):
             packages[name] = metadata.version(name)
     return packages
-
-
-def _git(root: Path) -> dict[str, Any] | None:
-    command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch"]
-    try:
-        lines = subprocess.run(command, cwd=root, capture_output=True, check=True, timeout=30).stdout.splitlines()
-    except (OSError, subprocess.SubprocessError):
-        return None
-    commit = lines[0].split()[-1].decode()
-    return {"commit": None if commit == "(initial)" else commit, "dirty": any(line[:1] != b"#" for line in lines)}

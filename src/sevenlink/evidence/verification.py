@@ -35,8 +35,11 @@ class Verification(BaseModel):
     suite: str | None = None
     kind: str | None = None
     started_at: str | None = None
-    status: str | None = None  # this and `action` only where the bundle verified
+    status: str | None = None  # from here to `dirty`, only where the bundle verified
     action: str | None = None
+    system_version: str | None = None
+    commit: str | None = None
+    dirty: bool | None = None
     signature: Literal["valid", "unchecked", "unsigned"] | None = None
     key_id: str | None = None
     recomputed: list[str] = []
@@ -50,6 +53,7 @@ class Verification(BaseModel):
     def failed(self, error: SevenlinkError) -> Self:
         result = _RESULTS.get(error.reason, "damaged")
         unproven: dict[str, Any] = {"status": None, "action": None, "recomputed": [], "not_recomputed": []}
+        unproven |= {"system_version": None, "commit": None, "dirty": None}
         return self.but(
             result=result, reason=error.reason, message=error.message, exit_code=EXIT_NO_EVIDENCE, **unproven
         )

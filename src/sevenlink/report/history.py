@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from sevenlink.core.figures import show_estimate
-from sevenlink.core.values import clip
+from sevenlink.report.commits import commit_cell, filled_columns, version_cell
 from sevenlink.report.text import columns, wrap
 
 Point = dict[str, Any]
@@ -13,7 +13,9 @@ _COUNTS = ("total", "eligible", "observed", "missing")
 
 
 def history_lines(points: list[Point]) -> list[str]:
-    lines = columns([["run", "started (UTC)", "outcome", "version", "observed", "changed"], *map(_run, points)])
+    lines = filled_columns(
+        [["run", "started (UTC)", "outcome", "version", "commit", "observed", "changed"], *map(_run, points)]
+    )
     for name in dict.fromkeys(metric["id"] for point in reversed(points) for metric in point["metrics"]):
         lines += [
             "",
@@ -37,7 +39,8 @@ def _run(point: Point) -> list[str]:
         point["run_id"],
         (point["started_at"] or "")[:16].replace("T", " "),
         point["action"] or point["status"] or point["reason"],
-        clip(point["system_version"] or "-", 12),
+        version_cell(point["system_version"]),
+        commit_cell(point["commit"], point["dirty"]),
         f"afresh #{times}" if point["observed_afresh"] else "reused" if times else "-",
         ", ".join(point["changed"]),
     ]

@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
-from sevenlink.report.text import columns, wrap
+from sevenlink.report.commits import commit_cell, filled_columns, version_cell
+from sevenlink.report.text import wrap
 
 if TYPE_CHECKING:
     from sevenlink.summary import Summary
@@ -17,12 +18,14 @@ def listing_lines(rows: list[dict[str, Any]], total: int, store_url: str) -> lis
             (row["started_at"] or "")[:16].replace("T", " "),
             row["status"] or row["reason"],
             row["action"] or "-",
+            version_cell(row["system_version"]),
+            commit_cell(row["commit"], row["dirty"]),
             row["suite"] + (f" ({row['kind']})" if row["kind"] not in ("run", None) else ""),
         ]
         for row in rows
     ]
     more = [f"{total - len(rows):,} older ones are not shown; see --limit."] if total > len(rows) else []
-    return columns([["run", "started (UTC)", "status", "action", "suite"], *cells]) + more
+    return filled_columns([["run", "started (UTC)", "status", "action", "version", "commit", "suite"], *cells]) + more
 
 
 def signoff_lines(summary: "Summary") -> list[str]:

@@ -6,7 +6,8 @@ import re
 from typing import TYPE_CHECKING
 
 from sevenlink.core.values import clip, count, printable
-from sevenlink.report.text import columns, wrap
+from sevenlink.report.commits import commit_cell, filled_columns, version_cell
+from sevenlink.report.text import wrap
 from sevenlink.report.words import signoff
 
 if TYPE_CHECKING:
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 _CSV = (
     *("run_id", "suite", "kind", "started_at", "result", "reason", "message", "status", "action", "signature"),
     *("key_id", "signed_off_by", "signoff_reason", "not_recomputed", "notes", "bundle", "bundle_sha256"),
+    *("system_version", "commit", "dirty"),
 )
 # What a spreadsheet would run as a formula, or turn into a number: a run id such as 123456e78901.
 _NOT_TEXT = re.compile(r"\s*[=+\-@＝＋－＠']|\d+(e\d+)?$", re.IGNORECASE)
@@ -61,10 +63,13 @@ def audit_lines(audit: "Audit") -> list[str]:
             _outcome(row),
             row.signature or "-",
             clip(row.suite or "-", 15),
+            version_cell(row.system_version),
+            commit_cell(row.commit, row.dirty),
         ]
         for row in audit.rows
     ]
-    lines = [*columns([["run", "started (UTC)", "evidence", "outcome", "signature", "suite"], *table]), ""]
+    header = ["run", "started (UTC)", "evidence", "outcome", "signature", "suite", "version", "commit"]
+    lines = [*filled_columns([header, *table]), ""]
     for row in audit.rows:
         lines += [line for each in row.signoffs for line in wrap(signoff(each), f"* {row.run_id} signed off by ", "  ")]
         lines += [line for note in row.notes for line in wrap(note, f"Note on {row.run_id}: ", "  ")]

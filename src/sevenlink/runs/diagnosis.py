@@ -12,6 +12,7 @@ from sevenlink.analysis.interventions import GOLD_CONTEXT, RERANKER, TOP_K, rows
 from sevenlink.analysis.scores import Scores
 from sevenlink.calls.stage import Stage
 from sevenlink.core.documents import gold_context, relevant_ids
+from sevenlink.core.git import git_state
 from sevenlink.core.values import dumps, loads
 from sevenlink.engine.accounting import needs_usage
 from sevenlink.engine.checkout import suite_file
@@ -89,6 +90,7 @@ def prepare_diagnosis(
     level = bundle.spec().confidence_level
     spec = Spec(criteria=(criterion,)).under(Policy(confidence_level=level))
     top_k = treated.top_k if intervention.kind == TOP_K else None
+    git = git_state(suite.root)
     job = Job(
         store,
         original.suite,
@@ -97,8 +99,9 @@ def prepare_diagnosis(
         "diagnosis",
         suite=suite,
         documents={"suite": bundle.document("suite")},
-        about=original.model_dump(include={"system_version", "system_fingerprint"}) | {"parent": original.run_id},
-        provenance={"parent_bundle": {"path": entry.bundle, "tag_manifest_sha256": bundle.sha256}},
+        about=original.model_dump(include={"system_version", "system_fingerprint"})
+        | {"parent": original.run_id, **(git or {})},
+        provenance={"git": git, "parent_bundle": {"path": entry.bundle, "tag_manifest_sha256": bundle.sha256}},
     )
     about = {"run_id": original.run_id, "kind": intervention.kind, "top_k": top_k, "reranker": intervention.reranker}
     failures = _failures(bundle, criterion, about)

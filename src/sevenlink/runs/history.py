@@ -9,6 +9,7 @@ from sevenlink.analysis.compare import comparisons
 from sevenlink.analysis.scores import Scores
 from sevenlink.errors import ConfigError, EvidenceError, nearest
 from sevenlink.evidence.bundle import Bundle
+from sevenlink.evidence.commits import with_commit
 from sevenlink.records.record import Record
 from sevenlink.runs.baseline import baseline_scores
 from sevenlink.store import register
@@ -18,7 +19,10 @@ from sevenlink.vocabulary import Status
 
 Point = dict[str, Any]
 
-_SHOWN = ("run_id", "started_at", "status", "reason", "action", "system_version", "system_fingerprint", "bundle")
+_SHOWN = (
+    *("run_id", "started_at", "status", "reason", "action"),
+    *("system_version", "commit", "dirty", "system_fingerprint", "bundle"),
+)
 _CHANGE = [name for name in Comparison.model_fields if name not in ("improved", "regressed")]
 
 
@@ -47,7 +51,8 @@ def history(store: Store, suite: str, limit: int | None) -> list[Point]:
 
 def _read(store: Store, entry: register.Entry) -> dict[str, Any]:
     try:
-        return register.read(store, entry)
+        record = register.read(store, entry)
+        return record | {"summary": with_commit(store, entry, record["summary"])}
     except EvidenceError as error:
         return {"summary": {"run_id": entry.id, "reason": error.reason, "problem": error.message}}
 

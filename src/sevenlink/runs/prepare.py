@@ -4,6 +4,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+from sevenlink.core.git import git_state
 from sevenlink.engine.job import Job, Options
 from sevenlink.errors import ConfigError
 from sevenlink.records.record import Record
@@ -19,7 +20,7 @@ _CASES_VERSION = 1
 
 
 def prepare(suite: Suite, store: Store, options: Options) -> Job:
-    project = Project(suite.root)
+    project, git = Project(suite.root), git_state(suite.root)  # before the user's code is imported, and leaves files
     suite = suite.model_copy(update={"evaluators": tuple(each.inlined(project) for each in suite.evaluators)})
     job = Job(
         store,
@@ -28,7 +29,8 @@ def prepare(suite: Suite, store: Store, options: Options) -> Job:
         options,
         suite=suite,
         documents={"suite": suite.settings()},
-        about={"system_version": suite.system.version},
+        about={"system_version": suite.system.version, **(git or {})},
+        provenance={"git": git},
         warnings=tuple(suite._warnings),
     )
     job = _with_cases(job, suite)

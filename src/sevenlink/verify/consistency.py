@@ -159,6 +159,9 @@ def check_summary(contents: Contents) -> None:
         contents.same(SUMMARY, name, written.get(name), predicate.run.get(name), stated)
     system = {"version": summary.system_version, "fingerprint": summary.system_fingerprint}
     contents.same(SUMMARY, "system", system, predicate.system, stated)
+    if "commit" in written:  # format 1 has it in the statement alone
+        git = contents.bundle.statement()["predicate"].get("git") or {"commit": None, "dirty": None}
+        contents.same(SUMMARY, "git", {"commit": summary.commit, "dirty": summary.dirty}, git, stated)
     for name in ("signoffs", "bundle"):
         contents.require(not written.get(name), SUMMARY, f"it has {name}, which can only come after it was written")
     links = [node.model_dump(include={"link", "key", "cached"}) for node in predicate.nodes]

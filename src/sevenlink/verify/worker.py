@@ -58,9 +58,12 @@ def _examine(bundle: Bundle, keys: Keys, allow: _Allowance) -> Verification:
     key_id = bundle.signer(keys)
     contents = Contents(bundle, allow)
     check_contents(contents)
-    about = {"run_id", "suite", "kind", "started_at", "status", "action"}
+    about = {"run_id", "suite", "kind", "started_at", "status", "action", "system_version"}
+    git = bundle.statement()["predicate"].get("git") or {}
     return Verification(
         **contents.summary.model_dump(mode="json", include=about),
+        commit=git.get("commit"),
+        dirty=git.get("dirty"),
         signature=standing(key_id, keys),
         key_id=key_id,
         recomputed=contents.recomputed,

@@ -15,6 +15,7 @@ BY_JOB = {
         "baseline",
     ],
     "understand results": [
+        "status",
         "runs",
         "inspect",
         "diagnose",

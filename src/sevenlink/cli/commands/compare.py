@@ -9,7 +9,7 @@ from sevenlink.cli.result_files import add_outputs, outcome
 def register(commands: Commands) -> None:
     command = commands.add("compare", compare)
     command.add_argument("candidate", metavar="CANDIDATE", help=f"a file of results, or a run: {RUN_HELP}")
-    command.add_argument("baseline", metavar="BASELINE", help="likewise, or last-allowed")
+    command.add_argument("baseline", metavar="BASELINE", help=f"a file of results, last-allowed, or a run: {RUN_HELP}")
     command.add_argument("--policy", metavar="FILE", help="decide under this policy, not the candidate's own")
     add_outputs(command)
     add_reading(command)

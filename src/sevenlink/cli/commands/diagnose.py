@@ -1,5 +1,7 @@
 """`sevenlink diagnose`"""
 
+from pathlib import Path
+
 from sevenlink import api
 from sevenlink.cli.command import RUN_HELP, Arguments, Commands, Outcome
 from sevenlink.errors import ConfigError
@@ -16,7 +18,12 @@ def register(commands: Commands) -> None:
     )
     command.add_argument("--top-k", metavar="N", type=int, help="for top-k (default: all that are retrieved)")
     command.add_argument("--reranker", metavar="MODULE:FN", help="for reranker: f(input, passages) returns passages")
-    command.add_argument("--suite", metavar="FILE", help="the run's suite, if it has moved")
+    command.add_argument(
+        "--suite",
+        metavar="FILE",
+        help="the run's suite file, if it has moved; or a name, within which to read `latest`",
+    )
+    command.set_defaults(run_references=())
     command.add_argument("--direct", action="store_true", default=None, help="run the same links without Prefect")
     command.add_argument("--sign-key", metavar="FILE", help="sign the diagnosis's bundle, as for run")
 
@@ -27,6 +34,8 @@ def diagnose(arguments: Arguments) -> Outcome:
     from sevenlink.report.screen import Meter
 
     _check_flags(arguments)
+    if arguments.suite and not _is_suite_file(arguments.suite):
+        arguments.run, arguments.suite = api.find_run(arguments.run, store=arguments.store, suite=arguments.suite), None
     if not arguments.intervention:
         found = api.diagnose(arguments.run, store=arguments.store, criterion=arguments.criterion)
         return Outcome(found.document, diagnosis_lines(found.summary, found.criteria, found.of_answers))
@@ -44,6 +53,12 @@ def diagnose(arguments: Arguments) -> Outcome:
             progress=meter,
         )
     return Outcome(found.document, diagnosis_lines(found.summary), found.summary.exit_code)
+
+
+def _is_suite_file(given: str) -> bool:
+    """A suite's name has no slash."""
+    path = Path(given)
+    return "/" in given or path.suffix in (".yaml", ".yml") or path.is_file() or (path / "suite.yaml").is_file()
 
 
 def _check_flags(arguments: Arguments) -> None:

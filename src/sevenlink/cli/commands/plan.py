@@ -2,6 +2,7 @@
 
 from sevenlink import api
 from sevenlink.cli.command import SUITE_HELP, Arguments, Commands, Outcome
+from sevenlink.cli.system_flags import add_system_flags, system_flags
 
 
 def register(commands: Commands) -> None:
@@ -9,11 +10,18 @@ def register(commands: Commands) -> None:
     command.add_argument("suite", metavar="SUITE", help=SUITE_HELP)
     command.add_argument("--fresh", action="store_true", help="as for run")
     command.add_argument("--baseline", metavar="RUN", help="as for run")
+    add_system_flags(command)
 
 
 def plan(arguments: Arguments) -> Outcome:
     """say what a run would do, why, and what it could decide; call nothing"""
     from sevenlink.report.terminal import plan_lines
 
-    found = api.plan(arguments.suite, store=arguments.store, fresh=arguments.fresh, baseline=arguments.baseline)
+    found = api.plan(
+        arguments.suite,
+        store=arguments.store,
+        fresh=arguments.fresh,
+        baseline=arguments.baseline,
+        **system_flags(arguments),
+    )
     return Outcome(found, plan_lines(found))

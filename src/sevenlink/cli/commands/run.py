@@ -3,6 +3,7 @@
 from sevenlink import api
 from sevenlink.cli.command import SUITE_HELP, Arguments, Commands, Outcome
 from sevenlink.cli.result_files import add_outputs, outcome
+from sevenlink.cli.system_flags import add_system_flags, system_flags
 
 
 def register(commands: Commands) -> None:
@@ -12,6 +13,7 @@ def register(commands: Commands) -> None:
     command.add_argument("--fresh", action="store_true", help="observe every case again")
     command.add_argument("--baseline", metavar="RUN", help="compare with a run, a named baseline, or last-allowed")
     command.add_argument("--dask", metavar="ADDRESS", help="run shards on this Dask scheduler, or `local`")
+    add_system_flags(command)
     add_outputs(command)
 
 
@@ -29,5 +31,6 @@ def run(arguments: Arguments) -> Outcome:
             sign_key=arguments.sign_key,
             dask=arguments.dask,
             progress=meter,
+            **system_flags(arguments),
         )
     return outcome(summary, arguments)

@@ -1,0 +1,44 @@
+"""Asking git about a checkout."""
+
+import os
+import subprocess
+from pathlib import Path
+from typing import Any
+
+from sevenlink.core.secrets import redact, without_credentials
+
+
+class GitError(Exception):
+    """git is absent, failed or took too long. The message is git's own, without credentials."""
+
+
+def git(folder: Path, *arguments: str, timeout_s: float = 30) -> str:
+    """What the command printed. It never asks for a password."""
+    try:
+        done = subprocess.run(
+            ["git", *arguments],
+            cwd=folder,
+            env=os.environ | {"GIT_TERMINAL_PROMPT": "0"},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            timeout=timeout_s,
+        )
+    except subprocess.TimeoutExpired:
+        raise GitError(f"git did not finish within {timeout_s:g} s") from None
+    except (OSError, ValueError) as error:
+        raise GitError(f"git cannot be run: {error}") from None
+    if done.returncode:
+        raise GitError(redact(without_credentials("message", " ".join(done.stderr.split()))))
+    return done.stdout.strip()
+
+
+def git_state(folder: Path) -> dict[str, Any] | None:
+    """The `commit` that is checked out, and whether the files differ from it (`dirty`). None outside a repository."""
+    try:
+        lines = git(folder, "--no-optional-locks", "status", "--porcelain=v2", "--branch").splitlines()
+    except GitError:
+        return None
+    commit = lines[0].split()[-1]
+    return {"commit": None if commit == "(initial)" else commit, "dirty": any(line[:1] != "#" for line in lines)}

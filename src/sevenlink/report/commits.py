@@ -1,0 +1,21 @@
+"""A run's version and commit, as cells of a table."""
+
+from sevenlink.core.values import clip
+from sevenlink.report.text import columns
+
+
+def filled_columns(rows: list[list[str]]) -> list[str]:
+    """A table with its header, less the columns `version` and `commit` where no run has one."""
+    kept = [cells for cells in zip(*rows) if cells[0] not in ("version", "commit") or set(cells[1:]) != {"-"}]
+    return columns(list(zip(*kept)))
+
+
+def version_cell(version: str | None) -> str:
+    return clip(version or "-", 12)
+
+
+def commit_cell(commit: str | None, dirty: bool | None) -> str:
+    """A plus marks files that differed from the commit."""
+    if not commit:
+        return "-"
+    return f"{commit[:7]}+" if dirty else commit[:7]

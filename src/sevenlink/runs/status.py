@@ -1,0 +1,120 @@
+"""How each suite stands: its last attempt, and when its schedule next falls due. No bundle is read."""
+
+import time
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
+
+from sevenlink.core.values import timestamp
+from sevenlink.errors import EvidenceError
+from sevenlink.store import choosing, refusals, register
+from sevenlink.store.objects import Store, slug, stamped
+from sevenlink.vocabulary import Status
+
+GRACE_S = 300  # for a scheduled run to start
+
+_FROM_SUMMARY = ("run_id", "status", "reason", "action", "system_version", "commit", "dirty")
+_SHORTHANDS = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+
+
+@dataclass(frozen=True)
+class SuiteStatus:
+    suite: str
+    run_id: str | None = None  # None if the last attempt left no run in the store
+    status: str | None = None  # None if there has been no attempt
+    reason: str | None = None
+    action: str | None = None
+    system_version: str | None = None
+    commit: str | None = None
+    dirty: bool | None = None
+    started: float | None = None
+    due: float | None = None
+    overdue: bool = False
+
+    @property
+    def is_incomplete(self) -> bool:
+        return self.status not in (None, Status.COMPLETE, Status.RUNNING)
+
+    def data(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("suite", *_FROM_SUMMARY, "overdue")} | {
+            "started_at": self.started and timestamp(self.started),
+            "age_s": self.started and round(time.time() - self.started),
+            "next_due": self.due and timestamp(self.due),
+        }
+
+
+class Deployed(NamedTuple):
+    """What Prefect knows of a suite."""
+
+    suite: str
+    has_schedule: bool
+    due: float | None  # of the first flow run that is waiting
+    is_late: bool
+    failure: SuiteStatus | None  # its last flow run, if that gave no decision; `started` is when it ended
+
+
+def suite_statuses(store: Store, deployed: Iterable[Deployed] = ()) -> list[SuiteStatus]:
+    newest = choosing.newest_per_suite(store)
+    with ThreadPoolExecutor(16) as pool:
+        rows = dict(zip(newest, pool.map(lambda entry: _last_run(store, entry), newest.values())))
+    for name, refusal in {each.suite: each for each in reversed(refusals.listed(store))}.items():
+        if name not in newest or refusal.stamp > newest[name].stamp:
+            facts = store.read_json(refusal.path)
+            failure = SuiteStatus(
+                facts["suite"], None, Status.RUN_ERROR, facts["reason"], None, facts["system_version"]
+            )
+            rows[name] = _after(rows.get(name), replace(failure, started=stamped(refusal.stamp)))
+    for known in deployed:
+        rows[slug(known.suite)] = _as_deployed(rows.get(slug(known.suite)) or SuiteStatus(known.suite), known)
+    return sorted(rows.values(), key=lambda row: row.suite)
+
+
+def _after(row: SuiteStatus | None, failure: SuiteStatus) -> SuiteStatus:
+    return replace(failure, due=row.due, overdue=row.overdue) if row else failure
+
+
+def _last_run(store: Store, entry: register.Entry) -> SuiteStatus:
+    started = stamped(entry.stamp)
+    try:
+        record = register.read(store, entry)
+    except EvidenceError as error:
+        return SuiteStatus(entry.suite, entry.id, Status.RUN_ERROR, error.reason, started=started)
+    summary = record["summary"]
+    row = SuiteStatus(summary["suite"], **{name: summary.get(name) for name in _FROM_SUMMARY}, started=started)
+    schedule = (record if entry.finished else register.previous(store, row.suite)).get("schedule")
+    if not schedule or (due := _next_due(schedule, started)) is None:
+        return row
+    grace = min(GRACE_S, (_next_due(schedule, due) or float("inf")) - due)
+    return replace(row, due=due, overdue=row.status != Status.RUNNING and time.time() > due + grace)
+
+
+def _next_due(schedule: dict[str, str], after: float) -> float | None:
+    from cronsim import CronSim, CronSimError
+
+    expression = _SHORTHANDS.get(schedule["cron"].lower(), schedule["cron"])
+    with suppress(CronSimError, StopIteration):
+        return next(CronSim(expression, datetime.fromtimestamp(after, ZoneInfo(schedule["timezone"])))).timestamp()
+    return None
+
+
+def _as_deployed(row: SuiteStatus, known: Deployed) -> SuiteStatus:
+    """Prefect also sees runs that never reached the store. It has nothing waiting for a schedule that is paused."""
+    failure = known.failure
+    if failure and not row.is_incomplete and (failure.started or 0) > (row.started or 0):
+        was_running = row.status == Status.RUNNING
+        row = replace(row, status=failure.status, reason=failure.reason) if was_running else _after(row, failure)
+    if known.due is not None or not known.has_schedule:
+        return replace(row, due=known.due, overdue=known.is_late)
+    return row

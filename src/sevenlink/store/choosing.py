@@ -1,0 +1,90 @@
+"""Which run answers for a suite, or for a version of its system. Like `latest`, all go by `register.entries`."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from sevenlink.core.values import timestamp
+from sevenlink.errors import ConfigError, EvidenceError, nearest
+from sevenlink.store import refusals, register
+from sevenlink.store.objects import Store, slug, stamped
+from sevenlink.store.register import Entry
+
+_READERS = 16
+
+
+def within_suite(store: Store, reference: str, suite: str | None) -> Entry:
+    """As `register.find`, but a run of another suite is refused."""
+    if suite is not None and not register.entries(store, suite, kinds=None):
+        known = {entry.suite for entry in register.entries(store)}
+        raise ConfigError("run_not_found", f"{store.url()} has no run of a suite {suite!r}. {nearest(suite, known)}")
+    entry = register.find(store, reference, suite)
+    if suite is not None and entry.suite != slug(suite):
+        raise ConfigError("run_not_found", f"{reference} is a run of {entry.suite}, and --suite asks for {suite!r}")
+    return entry
+
+
+def newest_per_suite(store: Store) -> dict[str, Entry]:
+    """By the suite's slug."""
+    return {entry.suite: entry for entry in reversed(register.entries(store))}
+
+
+def newest_of_version(store: Store, version: str, suite: str | None) -> list[dict[str, Any]]:
+    """The summary of each suite's newest run of this version, whatever became of it; the newest of all first.
+
+    A damaged record that is newer than that one could be of this version too, so it raises EvidenceError.
+    """
+    entries = register.entries(store, suite)
+    suites = {entry.suite for entry in entries}
+    found: dict[str, dict[str, Any]] = {}
+    newest, seen = None, dict[str, None]()
+    for entry, summary in _summaries(store, entries):
+        if isinstance(summary, EvidenceError):
+            if not found:
+                raise summary
+        elif summary.get("system_version") == version:
+            newest = newest or entry
+            found.setdefault(entry.suite, summary)
+            if len(found) == len(suites):
+                break
+        elif summary.get("system_version"):
+            seen[summary["system_version"]] = None
+    require_no_refusal(store, suite, newest, version)
+    if not found:
+        scope = "" if suite is None else f" of {suite!r}"
+        others = f" The latest versions are {', '.join(list(seen)[:5])}." if seen else ""
+        raise EvidenceError(
+            "version_not_run", f"{store.url()} has no run{scope} with the system version {version!r}.{others}"
+        )
+    return list(found.values())
+
+
+def _summaries(store: Store, entries: list[Entry]) -> Iterator[tuple[Entry, dict[str, Any] | EvidenceError]]:
+    """In order, and only a few are read ahead."""
+
+    def read(entry: Entry) -> dict[str, Any] | EvidenceError:
+        try:
+            summary: dict[str, Any] = register.read(store, entry)["summary"]
+        except EvidenceError as error:
+            return error
+        return summary
+
+    with ThreadPoolExecutor(_READERS) as pool:
+        for start in range(0, len(entries), _READERS):
+            some = entries[start : start + _READERS]
+            yield from zip(some, pool.map(read, some))
+
+
+def require_no_refusal(store: Store, suite: str | None, newest: Entry | None, version: str | None = None) -> None:
+    """The newest run does not answer for an attempt after it that never ran."""
+    for refusal in refusals.listed(store, suite):
+        if newest and refusal.stamp < newest.stamp:
+            return
+        facts = store.read_json(refusal.path)
+        if version is None or facts["system_version"] == version:
+            earlier = f" For the run before it: sevenlink gate {newest.id}" if newest else ""
+            raise EvidenceError(
+                "last_attempt_refused",
+                f"the last attempt to run {facts['suite']}, at {timestamp(stamped(refusal.stamp))}, was refused "
+                f"({facts['reason']}), so there is no evidence on it. Correct that, and run again.{earlier}",
+            )

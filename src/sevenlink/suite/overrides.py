@@ -1,0 +1,40 @@
+"""The system's version and config values, as a flag, an argument or an event sets them from outside the suite."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import JsonValue, TypeAdapter, ValidationError
+
+from sevenlink.errors import ConfigError, nearest
+from sevenlink.suite.models import Suite
+
+
+def overridden(suite: Suite, version: str | None, config: Mapping[str, Any] | None) -> Suite:
+    """A key with dots, such as `retriever.top_k`, sets a value inside an object that the suite declares."""
+    if version is None and not config:
+        return suite
+    if version is not None and not (isinstance(version, str) and version.strip()):
+        raise ConfigError("bad_parameter", f"system_version must be text that is not empty, not {version!r}")
+    try:
+        given = TypeAdapter(dict[str, JsonValue]).validate_python(config or {})
+    except ValidationError:
+        raise ConfigError("bad_parameter", "system_config must map names to values that JSON can hold") from None
+    suite.asked(version, given)  # refuses what may not be set, before it is merged with the suite's own references
+    merged, warnings = suite.system.config, list[str]()
+    for key, value in given.items():
+        merged = _with_value(merged, key, value, "config", warnings)
+    system = suite.system.model_copy(update={"version": version or suite.system.version, "config": merged})
+    changed = suite.model_copy(update={"system": system})
+    changed._warnings = [*suite._warnings, *(warnings if suite.system.config else ())]
+    return changed
+
+
+def _with_value(config: dict[str, Any], key: str, value: Any, place: str, warnings: list[str]) -> dict[str, Any]:
+    head, _, rest = key.partition(".")
+    if key not in config and rest and isinstance(config.get(head), dict):
+        return config | {head: _with_value(config[head], rest, value, f"{place}.{head}", warnings)}
+    if key not in config:
+        warnings.append(
+            f"{place}.{key} was set from outside, and the suite does not declare it. {nearest(key, config)}"
+        )
+    return config | {key: value}
