@@ -63,6 +63,8 @@ services:
 
   worker:
     <<: *image
+    # Model keys, such as OPENAI_API_KEY and ANTHROPIC_API_KEY, and whatever else your suites read: NAME=VALUE a line.
+    env_file: [{path: worker.env, required: false}]
     environment:
       <<: *s3-client
       PREFECT_API_URL: http://prefect:4200/api

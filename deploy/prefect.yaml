@@ -1,4 +1,4 @@
-# For workers that fetch your project from git for each run. `sevenlink deploy` needs no such file.
+# For pull steps beyond the clone of `sevenlink deploy --git`, and for a scheduled audit.
 # Put it in your project's root, change the repository, suite and store, and run `prefect deploy --all`.
 # Sevenlink and what your system imports must be installed where the worker runs.
 name: evaluations
@@ -9,7 +9,7 @@ pull:
       branch: main
 
 deployments:
-  - name: support
+  - name: support  # as the suite is named, since `status` and alerts go by it
     entrypoint: sevenlink.flows.evaluate:evaluate
     work_pool:
       name: evals

@@ -10,6 +10,7 @@ from prefect.states import Completed, Failed
 
 from sevenlink.core.values import printable
 from sevenlink.errors import SevenlinkError
+from sevenlink.evidence.verification import Verification
 from sevenlink.flows import events
 from sevenlink.report.verification import audit_lines, tally
 from sevenlink.store.objects import Store
@@ -39,20 +40,22 @@ def audit(
         until: Only runs up to and including this date, time or age.
         signoff_key: The public keys whose sign-offs count. The default is `public_key`.
     """
+    if events.flow_run().deployment_id:
+        events.omit_tracebacks_of_states()
     keys, signoff_keys = ([given] if isinstance(given, str) else given for given in (public_key, signoff_key))
     try:
         found = auditing.audit(Store(store), keys, suite, since, until, signoff_keys)
     except SevenlinkError as error:
-        return _failed(events.error_message(error), [])
+        return _failed(events.error_message(error), [], suite)
     code_block = "\n".join(f"    {printable(line)}" for line in audit_lines(found)[-_LINES:])
     create_markdown_artifact(code_block, key="sevenlink-audit", description=tally(found))
     if found.problems:
-        return _failed(tally(found), [row.bundle for row in found.problems])
+        return _failed(tally(found), found.problems, suite)
     return Completed(message=tally(found), data=found.data())
 
 
-def _failed(message: str, bundles: list[str | None]) -> State[Any]:
-    emit_event(
-        FAILED, {"prefect.resource.id": "sevenlink.audit"}, payload={"headline": message, "bundles": bundles[:20]}
-    )
+def _failed(message: str, problems: list[Verification], suite: str | None) -> State[Any]:
+    suites = [suite] if suite else sorted({row.suite for row in problems if row.suite})
+    payload = {"headline": message, "suites": suites[:20], "bundles": [row.bundle for row in problems[:20]]}
+    emit_event(FAILED, {"prefect.resource.id": "sevenlink.audit"}, payload=payload)
     return Failed(message=message)

@@ -1,7 +1,6 @@
 """Suites as Prefect deployments: served from this process, or registered for a work pool's workers."""
 
 import asyncio
-import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -11,25 +10,30 @@ from prefect import get_client
 from prefect.client.schemas.responses import DeploymentResponse
 from prefect.client.schemas.schedules import CronSchedule
 from prefect.deployments.runner import RunnerDeployment
-from prefect.events import DeploymentEventTrigger
 from prefect.exceptions import ObjectNotFound
 from prefect.runner import Runner
+from prefect.runner.storage import GitRepository
 from prefect.types.entrypoint import EntrypointType
 
 from sevenlink.core.secrets import public_url
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.flows.cluster import LOCAL
 from sevenlink.flows.evaluate import evaluate
-from sevenlink.store.objects import Folder
-from sevenlink.suite.deployment import Trigger
-from sevenlink.suite.file import load_suite
+from sevenlink.flows.event_triggers import event_trigger
+from sevenlink.flows.git_checkout import clone_step
+from sevenlink.runs.deploy_checks import Located, Repository
+from sevenlink.store.objects import Folder, slug
 from sevenlink.suite.models import Suite
+
+_OUR_CLONE_INPUTS = {"repository", "branch", "clone_directory_name"}
 
 
 class Declared(NamedTuple):
     suite: Suite
     deployment: RunnerDeployment
+    repository: Repository | None
     known: DeploymentResponse | None  # what Prefect has under this name so far
+    warnings: tuple[str, ...]
 
     def describe(self) -> dict[str, Any]:
         earlier = (self.known and self.known.parameters) or {}
@@ -38,13 +42,23 @@ class Declared(NamedTuple):
             "schedule": self.suite.schedule and self.suite.schedule.model_dump(),
             "triggers": [trigger.event for trigger in self.suite.triggers],
             "parameters": self.deployment.parameters,
+            "git": self.repository and self.repository._asdict(),
             "replaces": {name: was for name, was in earlier.items() if was != self.deployment.parameters.get(name)},
+            "warnings": list(self.warnings),
         }
 
 
-def declare(paths: Sequence[str], store: Folder, sign_key: str | None, dask: str | None) -> list[Declared]:
+def declare(
+    suites: Sequence[Located],
+    store: Folder | None,
+    sign_key: str | None,
+    dask: str | None,
+    repository: Repository | None = None,
+    *,
+    replace: bool = False,
+) -> list[Declared]:
     """A deployment per suite, not yet registered. Its parameters are references, and hold no secret."""
-    if public_url(store.location) != store.location:
+    if store and public_url(store.location) != store.location:
         raise ConfigError(
             "secret_in_store_url",
             "Prefect would keep the store's URL, which has credentials or a query. Give those in the environment.",
@@ -55,26 +69,63 @@ def declare(paths: Sequence[str], store: Folder, sign_key: str | None, dask: str
         )
     if dask and dask != LOCAL and ":" not in dask:
         raise ConfigError("usage", f"--dask takes `{LOCAL}` or an address such as tcp://scheduler:8786, not {dask!r}")
-    shared = {"store": store.location, "sign_key": sign_key and str(Path(sign_key).absolute()), "dask": dask}
+    shared = {"store": store and store.location, "sign_key": sign_key and str(Path(sign_key).absolute()), "dask": dask}
     declared: dict[str, Declared] = {}
-    for path in paths:
-        suite = load_suite(path)
+    for suite, path, warnings in suites:
         if suite.name in declared:
             raise ConfigError("duplicate_suite", f"{path}: another of these suites is also named {suite.name!r}")
-        parameters = {"suite": str(Path(path).absolute())} | {name: value for name, value in shared.items() if value}
         deployment = RunnerDeployment.from_flow(
             evaluate,
             suite.name,
             schedules=_schedules(suite, path),
-            triggers=[_trigger(suite, trigger) for trigger in suite.triggers],
-            parameters=parameters,
+            triggers=[event_trigger(suite, trigger) for trigger in suite.triggers],
+            parameters={"suite": path} | {name: value for name, value in shared.items() if value},
             concurrency_limit=1,
             paused=False,
             description=f"Evaluates the suite {suite.name}.",
             entrypoint_type=EntrypointType.MODULE_PATH,
         )
-        declared[suite.name] = Declared(suite, deployment, _known(deployment))
+        if repository:  # a folder per suite, since a run moves its clone to its own ref, and workers may keep clones
+            deployment.storage = GitRepository(
+                repository.url, name=f"sevenlink-{slug(suite.name)}", branch=repository.branch
+            )
+        if known := _known(deployment):
+            warnings += (*_lost_pull_steps(known, repository, replace), *_lost_starts(known, suite))
+        declared[suite.name] = Declared(suite, deployment, repository, known, warnings)
     return list(declared.values())
+
+
+def _lost_pull_steps(known: DeploymentResponse, repository: Repository | None, replace: bool) -> list[str]:
+    """Only a plain clone gives way to another without `replace`: other steps may bring credentials or packages."""
+    if not (steps := known.pull_steps):
+        return []
+    clone = {name: value for name, value in (clone_step(steps) or {}).items() if value}
+    if repository and len(steps) == 1 and clone and clone.keys() <= _OUR_CLONE_INPUTS:
+        url, branch = clone["repository"], clone.get("branch")
+        was = f"It was cloned from {public_url(url)} ({branch or 'its default branch'}), which this replaces."
+        return [] if (url, branch) == repository else [was]
+    names = ", ".join(name.rpartition(".")[2] for step in steps for name in step)
+    if not replace:
+        keep = "Deploy it the way that it was made" + ("" if repository else ", such as with `deploy --git URL`")
+        raise ConfigError(
+            "has_pull_steps",
+            f"evaluate/{known.name} has pull steps ({names}), which this would remove. {keep}; or add --replace.",
+        )
+    return [f"Its pull steps ({names}) are removed."]
+
+
+def _lost_starts(known: DeploymentResponse, suite: Suite) -> list[str]:
+    """The schedule and triggers that the deployment has, and the suite does not."""
+    resource = f"prefect.deployment.{known.id}"
+    with get_client(sync_client=True) as client:
+        owned = client.request(
+            "GET", "/automations/owned-by/{resource_id}", path_params={"resource_id": resource}
+        ).json()
+    events = {event for automation in owned for event in automation["trigger"].get("expect") or [automation["name"]]}
+    lost = [f"trigger on {event}" for event in sorted(events - {trigger.event for trigger in suite.triggers})]
+    if known.schedules and not suite.schedule:
+        lost.append("schedule")
+    return [f"Its {each} is removed, since the suite does not declare it." for each in lost]
 
 
 def _schedules(suite: Suite, path: str) -> list[Any]:
@@ -89,43 +140,6 @@ def _schedules(suite: Suite, path: str) -> list[Any]:
         ) from None
 
 
-def _trigger(suite: Suite, trigger: Trigger) -> DeploymentEventTrigger:
-    """The event fills in these three parameters and no other, so it cannot choose code, paths or the store."""
-    parameters: dict[str, Any] = {"event": {"name": _text("event.event"), "id": _text("event.id")}}
-    if trigger.version_from:
-        parameters["system_version"] = _text(_lookup(trigger.version_from))
-    if isinstance(trigger.config_from, str):
-        parameters["system_config"] = _json(f"{_lookup(trigger.config_from)} | default(none)")
-    elif trigger.config_from:
-        pairs = ", ".join(f"[{json.dumps(name)}, {_lookup(path)}]" for name, path in trigger.config_from.items())
-        parameters["system_config"] = _json(f"dict([{pairs}] | selectattr(1, 'defined'))")
-    return DeploymentEventTrigger(
-        name=f"Evaluate {suite.name} on {trigger.event}",
-        expect={trigger.event},
-        match=dict(trigger.match),
-        parameters=parameters,
-    )
-
-
-def _lookup(path: str) -> str:
-    """A path in the event as a Jinja expression. A resource's labels are flat, and have dots of their own."""
-    root, _, rest = path.partition(".")
-    keys = [rest] if root == "resource" else rest.split(".") if rest else []
-    return f"event.{root}" + "".join(f"[{int(key) if key.isdecimal() else json.dumps(key)}]" for key in keys)
-
-
-def _text(expression: str) -> dict[str, Any]:
-    """Empty where the event has no such value, or null."""
-    return {"__prefect_kind": "jinja", "template": f"{{{{ {expression} if {expression} is not none }}}}"}
-
-
-def _json(expression: str) -> dict[str, Any]:
-    return {
-        "__prefect_kind": "json",
-        "value": {"__prefect_kind": "jinja", "template": f"{{{{ {expression} | tojson }}}}"},
-    }
-
-
 def _known(deployment: RunnerDeployment) -> DeploymentResponse | None:
     with get_client(sync_client=True) as client, suppress(ObjectNotFound):
         return client.read_deployment_by_name(deployment.full_name)
@@ -135,10 +149,10 @@ def _known(deployment: RunnerDeployment) -> DeploymentResponse | None:
 def _drop_schedules(declared: Sequence[Declared]) -> None:
     """Prefect keeps a deployment's schedules when an update has none, but the suite file is the authority."""
     with get_client(sync_client=True) as client:
-        for _, deployment, known in declared:
-            if known and not deployment.schedules:
-                for schedule in known.schedules:
-                    client.delete_deployment_schedule(known.id, schedule.id)
+        for each in declared:
+            if each.known and not each.deployment.schedules:
+                for schedule in each.known.schedules:
+                    client.delete_deployment_schedule(each.known.id, schedule.id)
 
 
 def deploy(declared: Sequence[Declared], work_pool: str) -> None:

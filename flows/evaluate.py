@@ -1,18 +1,29 @@
 """The flow that deployments run: sevenlink.flows.evaluate:evaluate."""
 
+import time
+from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
-from prefect import flow, get_client
+from prefect import flow, get_client, get_run_logger
 from prefect.client.schemas.objects import State
+from prefect.client.schemas.responses import DeploymentResponse
 from prefect.states import Failed
 
+from sevenlink.core.values import seconds
 from sevenlink.engine.job import Options
-from sevenlink.errors import ConfigError, SevenlinkError, nearest
-from sevenlink.flows import chain, events
+from sevenlink.errors import ConfigError, SevenlinkError
+from sevenlink.flows import answer, chain, events
 from sevenlink.flows.cluster import executor_for
 from sevenlink.flows.dry_run import checked_job
 from sevenlink.flows.flow_body import run_in_flow
+from sevenlink.flows.git_checkout import check_out
+from sevenlink.flows.store_retries import with_store_retries
+from sevenlink.runs.refusal import refusal_noted
 from sevenlink.suite.file import load_suite
+from sevenlink.suite.models import Suite
+from sevenlink.suite.overrides import overridden
+from sevenlink.summary import Summary
 from sevenlink.vocabulary import EXIT_CONFIG, EXIT_NO_EVIDENCE
 
 
@@ -27,6 +38,9 @@ def evaluate(
     sign_key: str | None = None,
     dask: str | None = None,
     event: dict[str, str] | None = None,
+    ref: str | None = None,
+    fail_on_block: bool = False,
+    store_wait: str = "10m",
 ) -> State[Any]:
     """Take a suite through the seven links.
 
@@ -40,36 +54,66 @@ def evaluate(
         sign_key: The path of a signing key, never its text. The default is SEVENLINK_SIGN_KEY where the flow runs.
         dask: The address of a Dask scheduler, or `local`.
         event: The name and id of the event that started the run. A trigger fills it in.
+        ref: The commit, branch or tag to evaluate, where workers clone the project.
+        fail_on_block: A BLOCK fails the flow run, so that `prefect deployment run --watch` exits 1.
+        store_wait: How long a deployed run waits, in all, for a store that is unavailable.
     """
-    name = suite
-    try:
-        options = Options(fresh, baseline, sign_key, not_before=_scheduled_time(), origin=_origin(event), dask=dask)
-        name = options.origin.get("deployment", suite)
-        declared = load_suite(suite)
-        name = declared.name
-        if system_version == "":
-            source = f"the event {event.get('name')} has nothing at `version_from`" if event else "it is empty"
-            raise ConfigError("bad_parameter", f"there is no system_version to evaluate: {source}")
-        version = None if system_version is None else str(system_version)
-        job = checked_job(declared.asked(version, system_config), store, options)
-        for key in system_config or ():
-            if (known := declared.system.config) and key not in known:
-                warning = f"config.{key} was set from outside, and the suite does not declare it. {nearest(key, known)}"
-                job = job.adding(warnings=[warning])
+    name, started = suite, events.flow_run()
+    version = None if system_version is None else str(system_version)
+    if started.deployment_id:
+        events.omit_tracebacks_of_states()
+    with events.heartbeats() if started.deployment_id else nullcontext():
+        try:
+            deployment = started.deployment_id and get_client(sync_client=True).read_deployment(started.deployment_id)
+            name = deployment.name if deployment else suite
+            origin = _origin(deployment, event, ref)
+            options = Options(fresh, baseline, sign_key, not_before=_scheduled_time(), origin=origin, dask=dask)
+            with refusal_noted(suite, store, version):
+                if version == "":
+                    source = f"the event {event.get('name')} has nothing at `version_from`" if event else "it is empty"
+                    raise ConfigError("bad_parameter", f"there is no system_version to evaluate: {source}")
+                check_out(deployment and deployment.pull_steps, suite, store, ref, version)
+                declared = overridden(load_suite(suite), version, system_config)
+                name = declared.name
+                summary = _run(declared, store, options, _seconds(store_wait) if deployment else 0)
+        except Exception as error:
+            return _refused(name, error)
+        answer.leave(started, summary.model_dump(mode="json"))
+        events.publish(summary)
+        return events.final_state(summary, fail_on_block=fail_on_block)
+
+
+def _run(suite: Suite, store: str | None, options: Options, store_wait_s: float) -> Summary:
+    resuming = options
+    if options.fresh and suite.system.max_age is None:  # what an earlier attempt observed is fresh too
+        resuming = replace(options, fresh=False, not_before=time.time())
+
+    def attempt(has_run: bool) -> Summary:
+        job = checked_job(suite, store, resuming if has_run else options)
         get_client(sync_client=True).set_flow_run_name(events.flow_run().id, events.run_name(job))
         with executor_for(job, as_tasks=True) as executor:
-            summary = run_in_flow(job, chain.evaluate, executor)
-    except Exception as error:  # nobody reads an exit code here, so a refusal must raise the alarm too
-        payload = {
-            "suite": name,
-            "reason": error.reason if isinstance(error, SevenlinkError) else "crashed",
-            "headline": events.error_message(error),
-            "exit_code": EXIT_CONFIG if isinstance(error, ConfigError) else EXIT_NO_EVIDENCE,
-        }
-        events.announce(events.ERRORED, name, payload)
-        return Failed(message=events.error_message(error))
-    events.publish(summary)
-    return events.final_state(summary)
+            return run_in_flow(job, chain.evaluate, executor)
+
+    return with_store_retries(attempt, store_wait_s, get_run_logger().warning)
+
+
+def _seconds(store_wait: str) -> float:
+    try:
+        return seconds(store_wait)
+    except ValueError as error:
+        raise ConfigError("bad_parameter", f"store_wait: {error}") from None
+
+
+def _refused(name: str, error: Exception) -> State[Any]:
+    """As a rule nobody reads an exit code here, so a refusal must raise the alarm too."""
+    reason, message = error.reason if isinstance(error, SevenlinkError) else "crashed", events.error_message(error)
+    exit_code = EXIT_CONFIG if isinstance(error, ConfigError) else EXIT_NO_EVIDENCE
+    answer.leave(events.flow_run(), {"error": {"reason": reason, "message": message}, "exit_code": exit_code})
+    events.announce(
+        events.ERRORED, name, {"suite": name, "reason": reason, "headline": message, "exit_code": exit_code}
+    )
+    get_run_logger().error("%s", message)
+    return Failed(message=message)
 
 
 def _scheduled_time() -> float | None:
@@ -78,11 +122,12 @@ def _scheduled_time() -> float | None:
     return started.expected_start_time.timestamp() if started.auto_scheduled and started.expected_start_time else None
 
 
-def _origin(event: dict[str, str] | None) -> dict[str, Any]:
+def _origin(deployment: DeploymentResponse | None, event: dict[str, str] | None, ref: str | None) -> dict[str, Any]:
     started, origin = events.flow_run(), dict[str, Any]()
-    if started.deployment_id:
-        origin["deployment"] = get_client(sync_client=True).read_deployment(started.deployment_id).name
-        origin["deployment_id"] = str(started.deployment_id)
+    if deployment:
+        origin |= {"deployment": deployment.name, "deployment_id": str(deployment.id)}
+    if ref is not None:
+        origin["ref"] = ref
     if started.auto_scheduled and started.expected_start_time:
         origin["trigger"] = {"type": "schedule", "due_at": started.expected_start_time.isoformat()}
     elif event:

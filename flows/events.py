@@ -1,5 +1,6 @@
 """What a run tells Prefect, and the one thing that it asks: whether it was cancelled."""
 
+import logging
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,6 +14,7 @@ from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
 from prefect.client.schemas.objects import FlowRun, State, StateType
 from prefect.context import FlowRunContext
 from prefect.events import emit_event
+from prefect.exceptions import CancelledRun, FailedRun
 from prefect.states import Cancelled, Completed, Failed
 
 from sevenlink.core.secrets import redact
@@ -30,8 +32,12 @@ _GATE_EVENTS = {
     Action.WARN: "sevenlink.gate.warned",
     Action.BLOCK: "sevenlink.gate.blocked",
 }
-_PAYLOAD = {"run_id", "suite", "status", "reason", "action", "exit_code", "headline", "system_version", "bundle"}
+_PAYLOAD = {
+    *("run_id", "suite", "status", "reason", "action", "exit_code", "headline"),
+    *("system_version", "commit", "bundle"),
+}
 _POLL_S = 2
+_HEARTBEAT_S = 30
 
 
 def error_message(error: BaseException) -> str:
@@ -51,6 +57,39 @@ def flow_run() -> FlowRun:
 def origin() -> dict[str, Any]:
     """The provenance of a run that no deployment started."""
     return {"flow_run_id": str(flow_run().id), "deployment": None, "trigger": {"type": "manual"}}
+
+
+@contextmanager
+def heartbeats() -> Iterator[None]:
+    """More of Prefect's heartbeats, which come every 180 s unless each worker is set otherwise.
+
+    So the automation that misses them can allow the same short silence for every deployed run.
+    """
+    run, over = flow_run(), threading.Event()
+    resource = {"prefect.resource.id": f"prefect.flow-run.{run.id}", "prefect.resource.name": run.name}
+
+    def beat() -> None:
+        while not over.wait(_HEARTBEAT_S):
+            with suppress(Exception):
+                emit_event("prefect.flow-run.heartbeat", resource)
+
+    beating = threading.Thread(target=copy_context().run, args=[beat], name="sevenlink-flow-heartbeat", daemon=True)
+    beating.start()
+    try:
+        yield
+    finally:
+        over.set()
+        beating.join(_POLL_S)  # one that came after the final state would look like a run that went silent
+
+
+def omit_tracebacks_of_states() -> None:
+    """On a worker, Prefect raises a Failed or Cancelled state that a flow returns, and logs that as unexpected."""
+    for name in ("prefect.flow_runs", "prefect.engine"):
+        logging.getLogger(name).addFilter(_is_not_a_raised_state)
+
+
+def _is_not_a_raised_state(record: logging.LogRecord) -> bool:
+    return not (record.exc_info and isinstance(record.exc_info[1], FailedRun | CancelledRun))
 
 
 @contextmanager
@@ -125,9 +164,11 @@ def announce(event: str, suite: str, payload: dict[str, Any]) -> None:
     emit_event(event, resource, payload=payload)
 
 
-def final_state(summary: Summary) -> State[Any]:
-    """A decision, even a bad one, completes the flow run. Only a run without one fails."""
+def final_state(summary: Summary, *, fail_on_block: bool = False) -> State[Any]:
+    """A decision, even a bad one, completes the flow run. Only a run without one fails, unless asked otherwise."""
     message = _verdict(summary)
+    if fail_on_block and summary.action == Action.BLOCK:
+        return Failed(name="Blocked", message=message)
     if summary.status == Status.COMPLETE:
         return Completed(
             name="Blocked" if summary.action == Action.BLOCK else "Completed", message=message, data=summary

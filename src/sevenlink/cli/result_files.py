@@ -15,13 +15,13 @@ if TYPE_CHECKING:
 
 
 def add_outputs(command: argparse.ArgumentParser) -> None:
-    _add_files(command)
+    add_files(command)
     command.add_argument(
         "--sign-key", metavar="FILE", help="sign the bundle with this key (default: SEVENLINK_SIGN_KEY)"
     )
 
 
-def _add_files(command: argparse.ArgumentParser, **leniency: Any) -> None:
+def add_files(command: argparse.ArgumentParser, **leniency: Any) -> None:
     for flag, purpose in (
         ("--junit", "write JUnit XML, with a test per rule"),
         ("--summary", "write Markdown, for a pull request or a CI job's page"),
@@ -56,7 +56,7 @@ def fail_files(arguments: Arguments | None, argv: list[str], reason: str, messag
     """Put a command's error in its files, so that no earlier job's result is left there. `argv` may be wrong too."""
     if arguments is None:
         lenient, arguments = Parser(add_help=False, allow_abbrev=False), Arguments()
-        _add_files(lenient, nargs="?")  # one flag may lack its file, and the other have one
+        add_files(lenient, nargs="?")  # one flag may lack its file, and the other have one
         with suppress(ConfigError):
             lenient.parse_known_args(argv, arguments)
     for file in _files(arguments):

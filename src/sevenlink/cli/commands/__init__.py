@@ -35,6 +35,7 @@ BY_JOB = {
     "run unattended": [
         "serve",
         "deploy",
+        "trigger",
         "prune",
     ],
 }

@@ -14,6 +14,7 @@ def register(commands: Commands) -> None:
     command.add_argument("--sign-key", metavar="FILE", help="the path of a signing key, where the runs happen")
     command.add_argument("--dask", metavar="ADDRESS", help="run shards on this Dask scheduler, or `local`")
     command.add_argument("--port", metavar="N", type=int, help="for the local server (default: 4200; 0 for any)")
+    command.add_argument("--replace", action="store_true", help="replace a deployment even if that removes pull steps")
 
 
 def serve(arguments: Arguments) -> Outcome:
@@ -24,6 +25,7 @@ def serve(arguments: Arguments) -> Outcome:
         sign_key=arguments.sign_key,
         dask=arguments.dask,
         port=arguments.port,
+        replace=arguments.replace,
         on_ready=_announce,
     )
     return Outcome({"ui": address, "deployments": served}, ["Stopped. The schedules are paused."])
