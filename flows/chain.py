@@ -26,8 +26,13 @@ def score(step: Runner, job: Job, executor: Executor) -> tuple[Spec, Record, Rec
     if job.suite is None:  # the scores were imported, or are those of an earlier run
         return job.spec_for(job.records["observe"], {}), job.records["observe"], job.records["measure"]
     caller, cases = Caller.of(job, step.state, executor), job.given["cases"]
-    observed = step(observe)(ObserveSettings.of(job, not_before(job, step.state)), caller, cases=cases)
-    measured = step(measure)(MeasureSettings.of(job), caller, cases=cases, observe=observed.observe)
+    scoring = MeasureSettings.of(job)
+
+    def is_scored(outputs: dict[str, str]) -> bool:
+        return step.has(measure, (scoring, caller), {"cases": cases.sha256, **outputs})
+
+    observed = step(observe)(ObserveSettings.of(job, not_before(job, step.state), is_scored), caller, cases=cases)
+    measured = step(measure)(scoring, caller, cases=cases, observe=observed.observe)
     return job.spec_for(observed.observe, measured.fingerprints), observed.observe, measured.measure
 
 

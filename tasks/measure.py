@@ -15,9 +15,10 @@ from sevenlink.engine.freshness import fingerprint, traces_hold
 from sevenlink.engine.job import Job
 from sevenlink.engine.link import CallNotes, Settings, link
 from sevenlink.engine.state import Halt
+from sevenlink.errors import EvidenceError
 from sevenlink.evaluators import reading
 from sevenlink.evaluators.base import Evaluator
-from sevenlink.records.record import Record, Records
+from sevenlink.records.record import Record, Records, masked_rows
 from sevenlink.records.spec import Spec
 from sevenlink.store.nodes import Node
 from sevenlink.usercode.tracing import as_parts
@@ -89,7 +90,7 @@ def _check(settings: MeasureSettings, caller: Caller, node: Node, **records: Rec
 @link(version=1, is_current=_is_current, afterwards=_check)
 def measure(settings: MeasureSettings, caller: Caller, *, cases: Record, observe: Record) -> Measured:
     """`observe` has as many rows for each case."""
-    records, done = {"cases": cases, "observe": observe}, list[_Scoring]()
+    records, done = _as_they_came({"cases": cases, "observe": observe}), list[_Scoring]()
 
     def rows(evaluator: Evaluator) -> Iterator[tuple[Any, ...]]:
         outcomes, name = bytearray(), evaluator.criterion
@@ -114,6 +115,13 @@ def measure(settings: MeasureSettings, caller: Caller, *, cases: Record, observe
     }
     traces = {each.name: each.traces for each in done}
     return Measured(record, CallNotes(facts, traces, all(each.is_whole for each in done)))
+
+
+def _as_they_came(records: Records) -> Records:
+    """Scoring a masked output would pass a leak, and fail a right answer."""
+    if records["observe"].unmasked is None and masked_rows(records["observe"]):
+        raise EvidenceError("scores_lost", "the stored scores of masked outputs went away during the run; run again")
+    return {name: record if record.unmasked is None else record.unmasked for name, record in records.items()}
 
 
 class _Scoring:
@@ -203,6 +211,8 @@ def _slips(settings: MeasureSettings, records: Records) -> Iterator[str]:
     are_null = (output == "null" for (output,) in records["observe"].rows("output") if output)
     if next(are_null, False) and all(are_null):
         yield "Every output is null. Does the system return its answer?"
+        return
+    if masked_rows(records["observe"]):  # these are not the outputs that were scored
         return
     for evaluator in settings.evaluators:
         if warning := evaluator.slip(filter(None, reading.jobs(evaluator, records, bytearray()))):

@@ -3,7 +3,7 @@
 import hashlib
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import compress
 from typing import Any, NamedTuple, Self
@@ -32,12 +32,13 @@ class ObserveSettings(Settings):
     not_before: float = 0
     needs_usage: bool = False
     arm: str | None = None  # in a diagnosis
+    is_scored: Callable[[dict[str, str]], bool] | None = None  # whether records with these digests have stored scores
 
     @classmethod
-    def of(cls, job: Job, not_before: float) -> Self:
+    def of(cls, job: Job, not_before: float, is_scored: Callable[[dict[str, str]], bool] | None = None) -> Self:
         suite = job.declared()
         needs_usage = accounting.needs_usage(suite) and suite.system.kind.reports_usage
-        return cls(suite.system.kind, job.stages, suite.replicates, not_before, needs_usage)
+        return cls(suite.system.kind, job.stages, suite.replicates, not_before, needs_usage, is_scored=is_scored)
 
     def key(self) -> dict[str, Any]:
         parts: dict[str, Any] = {name: stage.parts for name, stage in self.stages.items()}
@@ -54,6 +55,9 @@ class Observed(NamedTuple):
 
 
 def _is_current(settings: ObserveSettings, caller: Caller, marker: dict[str, Any]) -> bool:
+    if marker["facts"].get("is_masked") and not (settings.is_scored and settings.is_scored(marker["outputs"])):
+        caller.state.stale["observe"].add("outputs that were stored masked have to be scored again")
+        return False
     if marker["facts"]["oldest"] >= settings.not_before - 0.001:
         return traces_hold(caller.state, "observe", settings.stages, marker)
     if not (reasons := caller.state.stale["observe"]):
@@ -71,7 +75,7 @@ def _account(settings: ObserveSettings, caller: Caller, node: Node, **_: Record)
     state.oldest_reused = min(node.facts["oldest"], state.oldest_reused or node.facts["oldest"])
 
 
-@link(version=1, is_current=_is_current, afterwards=_account)
+@link(version=2, is_current=_is_current, afterwards=_account)
 def observe(settings: ObserveSettings, caller: Caller, *, cases: Record, among: Record | None = None) -> Observed:
     """Where `cases` are a part of the cases `among`, each keeps the draw, and so the seed, that it has there."""
     started, stages, batches = time.time(), settings.stages, list[Batch]()

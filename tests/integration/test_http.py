@@ -142,7 +142,7 @@ def test_a_key_that_is_echoed_back_is_stored_and_shown_nowhere(project, serve, h
     assert "bad key" in shown
     assert "s3cr3t" not in result.out + result.err + shown + project.stored_text()
     rotated = project.cli("run", "suite.yaml", "--direct", "--json", env=env | {"TOKEN": "sk-s3cr3t-0002"})
-    assert rotated.data["calls"]["system"]["reused"] == 2
+    assert rotated.data["system_fingerprint"] == project.cli("gate", "latest~1", "--json").data["system_fingerprint"]
 
 
 def test_a_key_that_is_not_set_is_refused_before_any_call(project, serve):

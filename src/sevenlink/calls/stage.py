@@ -1,5 +1,6 @@
 """The contract between the engine and anything that it calls once per case."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,7 +8,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sevenlink.core import limits
 from sevenlink.core.model import Price
-from sevenlink.core.secrets import redact
 from sevenlink.core.values import digest, dumps
 from sevenlink.readers.files import too_deep
 
@@ -18,6 +18,7 @@ Args = tuple[str, ...]
 """All that one call reads, as text. The case key is its digest."""
 
 NOT_RUN = "not_run"
+_WITHHELD = "the reason is withheld, because it could quote a secret"
 
 
 class Answer(NamedTuple):
@@ -76,6 +77,7 @@ class Stage:
     requests_per_minute: float | None = None
     price: Price | None = None
     close: Callable[[], None] | None = None  # frees connections after a batch of calls
+    reads_secret: bool = False  # its settings hold one that was marked, which its reasons could quote
 
     @cached_property
     def scope(self) -> str:
@@ -83,8 +85,16 @@ class Stage:
         return digest(self.parts)
 
 
+def without_quotes(row: Row) -> Row:
+    """The score of what holds a secret. Its reason could quote a part of the secret, which no mask would find."""
+    if row.error is not None:
+        return row._replace(error=_WITHHELD)
+    is_kind = re.fullmatch("[A-Z_]+", row.code or "")
+    return row._replace(text=row.text and _WITHHELD, code=row.code if is_kind else None)
+
+
 def output(value: Any) -> str:
-    """A system's output as it is stored."""
+    """A system's output as JSON. Its secrets are masked only when it is written, so that it is scored as it came."""
     try:
         text = dumps(value)
     except (TypeError, ValueError, RecursionError) as error:
@@ -95,5 +105,4 @@ def output(value: Any) -> str:
         raise CallError("output_too_large", f"the output is over the limit of {limits.OUTPUT_BYTES // limits.MB} MB")
     if too_deep(value, text):
         raise CallError("output_too_deep", f"the output nests more than {limits.NESTING_DEPTH} levels deep")
-    # A short secret could be an ordinary word, and only a string can hold the mask.
-    return redact(text, shortest=8) if '"' in text else text
+    return text

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote
 
-from sevenlink.core.values import digest
+from sevenlink.core.values import as_text, digest, dumps
 from sevenlink.errors import ConfigError
 
 MASK = "[redacted]"
@@ -24,7 +24,9 @@ URL_KEYS = ("url", "base_url", "path", "dataset")
 
 _CREDENTIALS = re.compile(r"(?<=://)[^/?#]*(?=@)")
 _MAY_BE_KEY = re.compile(r"(?i)key|token|secret|pass|auth|sig|cred|cookie|session|jwt|bearer|^code\b")
+SHORTEST, _SHORTEST_IN_OUTPUTS = 4, 8
 _known: list[str] = []
+_in_outputs: list[str] = []
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _CREDENTIAL_NAME = re.compile(
@@ -84,16 +86,50 @@ def without_credentials(name: str, value: str) -> str:
     return _PARAMETER.sub(lambda p: p[1] + MASK if is_credential_parameter(p[2], p[3]) else p[0], value)
 
 
-def remember(secret: str) -> str:
-    """Learn a secret, in the spellings in which a server may echo it."""
-    if len(secret) >= 4:
+def remember(secret: str, *, is_marked: bool = False) -> str:
+    """Learn a secret, in the spellings in which a server may echo it, and in which JSON holds each of those."""
+    if len(secret) >= SHORTEST:
         escaped = json.dumps(secret)[1:-1]
         spellings = {secret, escaped, escaped.replace("/", "\\/"), quote(secret, safe=""), quote_plus(secret)}
+        spellings |= {json.dumps(each, ensure_ascii=False)[1:-1] for each in spellings}
         _known[:] = sorted({*_known, *spellings}, key=len, reverse=True)
+        if is_marked or len(secret) >= _SHORTEST_IN_OUTPUTS:
+            _in_outputs[:] = sorted({*_in_outputs, *spellings}, key=len, reverse=True)
     return secret
 
 
-def redact(text: str, shortest: int = 4) -> str:
+def any_known() -> bool:
+    return bool(_in_outputs)
+
+
+def holds_secret(text: str) -> bool:
+    """For an output, in which a short secret that was not marked could be an ordinary word."""
+    return any(map(text.__contains__, _in_outputs))
+
+
+def masked(text: str) -> str:
+    """An output or a reason without its secrets. What was JSON is JSON still."""
+
+    def replaced(text: str) -> str:
+        for secret in _in_outputs:
+            text = text.replace(secret, MASK)
+        return text
+
+    def walk(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {replaced(key): walk(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [walk(item) for item in value]
+        return replaced(as_text(value)) if holds_secret(as_text(value)) else value
+
+    try:
+        text = dumps(walk(json.loads(text)))
+    except (ValueError, RecursionError):
+        return replaced(text)
+    return dumps(MASK) if holds_secret(text) else text  # such a secret spans several values
+
+
+def redact(text: str, shortest: int = SHORTEST) -> str:
     for secret in _known:
         if len(secret) >= shortest and secret in text:
             text = text.replace(secret, MASK)

@@ -12,9 +12,10 @@ from typing import Any
 from pydantic import ConfigDict, Field
 
 from sevenlink.calls.pool import PROBE, Pool, Retry
-from sevenlink.calls.stage import NOT_RUN, Args, Row, Stage
+from sevenlink.calls.stage import NOT_RUN, Args, Row, Stage, without_quotes
 from sevenlink.core.limits import MB
 from sevenlink.core.model import Model
+from sevenlink.core.secrets import any_known, holds_secret
 from sevenlink.engine.spool import Spool
 from sevenlink.engine.state import Progress, RunState
 from sevenlink.store import case_cache
@@ -64,10 +65,14 @@ class Batch:
         self.party = "system" if link == "observe" else "judge"
         self.numbers: dict[bytes, int] = {}
         self.args, self.rows, self._order = Spool(), Spool(), array("q")
+        self.with_secrets: set[int] = set()  # the jobs that hold one
+        may_hold_secrets = any_known()
         for job in jobs:
             number = -1 if job is None else self.numbers.setdefault(key_of(job), len(self.numbers))
             if job is not None and number == len(self.args):
                 self.args.append(job)
+                if may_hold_secrets and any(map(holds_secret, job)):
+                    self.with_secrets.add(number)
             self._order.append(number)
         self.keys = list(self.numbers)
         self.rows.reserve(len(self.keys))
@@ -175,6 +180,8 @@ class Batch:
         try:
             for finished in ticks:
                 for number, row in finished:
+                    if self.link == "measure" and (self.stage.reads_secret or number in self.with_secrets):
+                        row = without_quotes(row)
                     self._tally(row)
                     self.rows.put(number, row[:])
                     if shard or row.error is None:

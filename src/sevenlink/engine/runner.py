@@ -1,6 +1,6 @@
 """The one cache wrapper: a link's node is loaded by its key, or else computed and stored."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, cast
 
 from sevenlink.engine.caller import Executor
@@ -8,7 +8,7 @@ from sevenlink.engine.job import Job
 from sevenlink.engine.link import CallNotes, Link, Out, P, records_in
 from sevenlink.engine.state import RunState
 from sevenlink.records.record import Record, Records
-from sevenlink.store.nodes import Node
+from sevenlink.store.nodes import Node, node_key
 from sevenlink.summary import Summary
 
 
@@ -48,8 +48,19 @@ class Runner:
             self.state.check()
         return output
 
+    def has(self, link: Link[..., Any], arguments: tuple[Any, ...], digests: Mapping[str, str]) -> bool:
+        """Whether the cache holds the link's node for records with these digests."""
+        settings = arguments[0]
+        node = Node(link.name, link.version, settings.key(), {})
+        inputs = {name: sha256 for name, sha256 in digests.items() if name in link.parameters and settings.reads(name)}
+        node.key = node_key(link.name, link.version, node.config, inputs)
+        is_current = link.is_current or (lambda *_: True)
+        return node.load(self._store, lambda marker: is_current(*arguments, marker), self.state.warn)
+
     def _keep(self, link: Link[..., Out], node: Node, output: Out) -> None:
         node.facts, node.traces, is_whole = getattr(output, "notes", CallNotes({}, {}))
+        if any(record.unmasked is not None for record in records_in(output).values()):
+            node.facts["is_masked"] = True
         node.records, node.made_by = _stored(link, records_in(output)), self._run_id
         if is_whole and not self.state.is_dry:
             node.save(self._store)

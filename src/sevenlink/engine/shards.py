@@ -65,7 +65,8 @@ class ShardExecutor(Executor):
         if batch.stage.timeout_s is not None and len(todo) > 4 * max(PROBE, concurrency):
             batch.call(todo[: max(PROBE, concurrency)], concurrency)  # an outage shows here, before any shard
             if not (batch.outage or batch.state.halt):
-                self._spread(batch, [number for number in todo if not batch.rows.has(number)], concurrency)
+                public = (number for number in todo if number not in batch.with_secrets)  # jobs go through the store
+                self._spread(batch, [number for number in public if not batch.rows.has(number)], concurrency)
             todo = [number for number in todo if not batch.rows.has(number)]  # what a shard left undone
         if todo and not batch.outage:
             batch.call(todo, concurrency)

@@ -29,7 +29,7 @@ def append(store: Store, name: str, bundle: Bundle, given: dict[str, str], sign_
 
 
 def signature(store: Store, logged: Logged, trusted: Keys = ()) -> dict[str, Any]:
-    """The move's `signature` and `key_id`. Raises if it was altered, or if there are `trusted` keys and none signed it."""
+    """The move's `signature` and `key_id`. Raises if it was altered, or if none of the `trusted` keys signed it."""
     move = logged.move
     content, where = store.read(move.path), store.url(move.path)
     sealed = store.read(move.signature_path) if store.has(move.signature_path) else None

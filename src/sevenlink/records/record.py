@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sevenlink.core.limits import MB
+from sevenlink.records.masking import MARK, masked_table
 from sevenlink.records.schemas import SCHEMAS
 
 _GROUP_ROWS, _GROUP_BYTES = 20_000, 8 * MB
@@ -29,31 +30,29 @@ class Record:
 
     def __init__(self, file: IO[bytes], name: str | None = None) -> None:
         self._file, self._schema = file, SCHEMAS.get(name or "")
+        self.unmasked: Record | None = None  # where secrets were masked just now: the rows as they came, never stored
         weakref.finalize(self, _discard, file)
         self.sha256 = hashlib.file_digest(self.open(), "sha256").hexdigest()  # type: ignore[call-overload]
 
     @classmethod
     def write(cls, name: str, rows: Iterable[Sequence[Any]]) -> Self:
-        """Write rows whose values are in the order of the record's columns. Further columns are null."""
-        schema = SCHEMAS[name]
-        wide = [i for i, column in enumerate(schema.names) if column in _WIDE]
-        file = tempfile.TemporaryFile()  # noqa: SIM115
-        with pq.ParquetWriter(file, schema, compression="zstd", write_statistics=False) as writer:
-            group: list[Sequence[Any]] = []
-            size = 0
-            for row in rows:
-                if not group:
-                    wide = [i for i in wide if i < len(row)]
-                group.append(row)
-                for i in wide:
-                    if row[i]:
-                        size += len(row[i])
-                if len(group) == _GROUP_ROWS or size > _GROUP_BYTES:
-                    writer.write_table(to_table(schema, group))
-                    group, size = [], 0
-            if group:
-                writer.write_table(to_table(schema, group))
-        return cls(file)
+        """Write rows whose values are in the order of the record's columns. Further columns are null.
+
+        Secrets are masked here, for every record and column that can hold what a call gave.
+        """
+        has_secrets = False
+
+        def watched(table: Any) -> Any:
+            nonlocal has_secrets
+            has_secrets = has_secrets or masked_table(name, table) is not table
+            return table
+
+        original = cls(_written(name, map(watched, _row_groups(SCHEMAS[name], rows))))
+        if not has_secrets:
+            return original
+        record = cls(_written(name, (masked_table(name, table) for table in original.batches())))
+        record.unmasked = original
+        return record
 
     @classmethod
     def of(cls, name: str, rows: Iterable[Mapping[str, Any]]) -> Self:
@@ -118,6 +117,38 @@ class Record:
 
 Records = Mapping[str, Record]
 _WIDE = {"input", "expected", "metadata", "recorded", "output", "stages", "reason"}
+
+
+def _row_groups(schema: Any, rows: Iterable[Sequence[Any]]) -> Iterator[Any]:
+    wide = [i for i, column in enumerate(schema.names) if column in _WIDE]
+    group: list[Sequence[Any]] = []
+    size = 0
+    for row in rows:
+        if not group:
+            wide = [i for i in wide if i < len(row)]
+        group.append(row)
+        for i in wide:
+            if row[i]:
+                size += len(row[i])
+        if len(group) == _GROUP_ROWS or size > _GROUP_BYTES:
+            yield to_table(schema, group)
+            group, size = [], 0
+    if group:
+        yield to_table(schema, group)
+
+
+def _written(name: str, tables: Iterable[Any]) -> IO[bytes]:
+    file = tempfile.TemporaryFile()  # noqa: SIM115
+    with pq.ParquetWriter(file, SCHEMAS[name], compression="zstd", write_statistics=False) as writer:
+        for table in tables:
+            writer.write_table(table)
+    return file
+
+
+def masked_rows(observed: Record) -> int:
+    """How many observations had a secret masked."""
+    marks = observed.table(MARK)
+    return len(marks) - int(marks[MARK].null_count)
 
 
 def present(**records: Record | None) -> dict[str, Record]:

@@ -99,7 +99,9 @@ _FIRST_VERSIONS = {
     "recommend": [("action", _text), ("exit_code", _int), *_columns(_text, "focus rule text")],
 }
 # Per record, the columns that each later version added: one list for a version.
-_ADDED: dict[str, list[list[tuple[str, Any]]]] = {}
+_ADDED: dict[str, list[list[tuple[str, Any]]]] = {
+    "observe": [[("masked", _bool)]],
+}
 
 
 class Declared(NamedTuple):
@@ -123,7 +125,9 @@ _OPEN_USAGE, _OPEN_INTERVAL, _OPEN_METRIC = (" ".join(dict(columns)) for columns
 _DECLARED = {
     "cases": _declare(content="input expected metadata recorded", ids="case_id group_id"),
     "observe": _declare(
-        content="output stages error", ids="case_id", open=f"replicate error_kind attempts latency_ms {_OPEN_USAGE}"
+        content="output stages error",
+        ids="case_id",
+        open=f"replicate error_kind attempts latency_ms masked {_OPEN_USAGE}",
     ),
     "measure": _declare(
         content="code reason", ids="case_id", open=f"replicate criterion status score passed {_OPEN_USAGE}"

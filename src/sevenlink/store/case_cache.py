@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sevenlink.calls.stage import Row
+from sevenlink.core.secrets import MASK, any_known, holds_secret
 from sevenlink.records.record import to_rows, to_table
 from sevenlink.store.nodes import checksum
 from sevenlink.store.objects import Store, slug, stamp, stamped
@@ -27,8 +28,16 @@ def to_parquet(table: Any) -> bytes:
 
 def write_segment(store: Store, scope: str, run_id: str, rows: list[tuple[Any, ...]], traces: Traces) -> None:
     """`rows` are a case key followed by the fields of a Row."""
-    content = to_parquet(to_table(SEGMENT, rows).replace_schema_metadata({"traces": json.dumps(traces)}))
+    if any_known() and not (rows := [row for row in rows if not _holds_secret(row)]):
+        return
+    about = {"traces": json.dumps(traces), "unmasked": "yes"}
+    content = to_parquet(to_table(SEGMENT, rows).replace_schema_metadata(about))
     store.write(f"cache/calls/{scope[:32]}/{stamp()}-{run_id}.{checksum(content)}.parquet", content)
+
+
+def _holds_secret(row: tuple[Any, ...]) -> bool:
+    """Such an answer is not cached: masked, it could not be scored as it came."""
+    return any(isinstance(value, str) and holds_secret(value) for value in row)
 
 
 def read_segments(
@@ -52,7 +61,10 @@ def read_segments(
 
 
 def _lazy_rows(table: Any) -> Iterator[tuple[Any, ...]]:
-    yield from to_rows(table)
+    if b"unmasked" in table.schema.metadata:
+        yield from to_rows(table)
+    else:  # format 1 cached outputs, which have no score, with their secrets masked
+        yield from (row for row in to_rows(table) if row[2] is not None or MASK not in (row[1] or ""))
 
 
 def raise_floor(store: Store, scope: str, moment: float, run_id: str) -> None:

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 from sevenlink.calls.stage import NOT_RUN
 from sevenlink.core import limits
 from sevenlink.core.secrets import MASK
-from sevenlink.core.values import clip
+from sevenlink.core.values import clip, count
 from sevenlink.evaluators.base import Evaluator
-from sevenlink.evaluators.reading import jobs, uncalled
-from sevenlink.records.record import Record, Records
+from sevenlink.evaluators.reading import ABSENT, CALLED, jobs, uncalled
+from sevenlink.records.record import Record, Records, masked_rows
 from sevenlink.records.spec import Criterion
 from sevenlink.store.bag import STATEMENT
 from sevenlink.systems import declared_kind
@@ -29,6 +29,7 @@ class _Slot(NamedTuple):
     replicate: int
     output: str | None
     error_kind: str | None
+    masked: bool | None
     recorded: str | None
 
     def __str__(self) -> str:
@@ -54,12 +55,21 @@ def check_scores(contents: Contents) -> None:
     if "measure" not in contents.records:
         return
     evaluators = _evaluators(contents)
+    masked = masked_rows(contents.records["observe"])
     for criterion in contents.spec.criteria:
         if (evaluator := evaluators.get(criterion.name)) and evaluator.recomputable:
-            contents.recomputed.append(f"the scores of {criterion.name} ({criterion.type})")
+            if masked < len(contents.records["observe"]):
+                contents.recomputed.append(f"the scores of {criterion.name} ({criterion.type})")
+            if masked:
+                contents.not_recomputed.append(f"the scores of {criterion.name} for {_masked_cases(contents, masked)}")
         else:
             origin = evaluator.origin if evaluator else "imported"
             contents.not_recomputed.append(f"the scores of {criterion.name} ({origin})")
+
+
+def _masked_cases(contents: Contents, masked: int) -> str:
+    ids = dict.fromkeys(case_id for case_id, mark in contents.records["observe"].rows("case_id", "masked") if mark)
+    return f"{count(masked, 'output')} in which a secret is masked ({clip(', '.join(islice(ids, 20)), 80)})"
 
 
 def _evaluators(contents: Contents) -> dict[str, Evaluator]:
@@ -73,7 +83,7 @@ def _slots(contents: Contents, name: str) -> Iterator[_Slot]:
     size = len(cases) if chosen is None else len(chosen)
     replicates = contents.suite.replicates if contents.suite else max(len(observed) // max(size, 1), 1)
     contents.same(path_of(name), "the number of rows", len(observed), size * replicates, "its cases make")
-    rows = observed.rows("case_id", "replicate", "output", "error_kind")
+    rows = observed.rows("case_id", "replicate", "output", "error_kind", "masked")
     for case_id, *case in cases.rows("case_id", "recorded"):
         for replicate, row in enumerate(islice(rows, replicates if chosen is None or case_id in chosen else 0)):
             if row[:2] != (case_id, replicate):
@@ -84,6 +94,9 @@ def _slots(contents: Contents, name: str) -> Iterator[_Slot]:
 
 def _check_outputs(contents: Contents, name: str) -> None:
     recorded = contents.suite is not None and declared_kind(contents.suite.system).replays
+    for mark, *texts in contents.records[name].rows("masked", "output", "stages", "error"):
+        if mark is not None and not (mark and any(MASK in (text or "") for text in texts)):
+            raise contents.wrong(path_of(name), "a row is marked as masked, and holds no mask")
     for slot in _slots(contents, name):
         if (slot.output is None) == (slot.error_kind is None):
             raise contents.wrong(path_of(name), f"{slot} must have either an output or an error")
@@ -151,7 +164,10 @@ class _Scorer:
 
     def score(self, slot: _Slot, stored: _Score) -> _Score | None:
         """For each observation in turn. None where only the user's code or a judge could tell."""
-        if (job := next(self.jobs)) is None:
+        job = next(self.jobs)
+        if self.outcomes[-1] in (CALLED, ABSENT) and (slot.masked or (job and any(MASK in part for part in job[4:]))):
+            return None  # it was scored as it came, before its secrets were masked
+        if job is None:
             return _Score(*uncalled(self.evaluator, self.outcomes[-1], slot.error_kind)[:4])
         if self.call is None or (self.stopped and stored.code == f"evaluator_{NOT_RUN}"):
             return None
