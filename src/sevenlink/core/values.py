@@ -4,9 +4,12 @@ import dataclasses
 import hashlib
 import json
 import re
-from datetime import UTC, date, datetime
-from json.encoder import c_make_encoder, encode_basestring  # type: ignore[attr-defined]
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from pathlib import PurePath
 from typing import Any
+from uuid import UUID
 
 ABSENT: Any = object()
 
@@ -32,12 +35,18 @@ def _jsonable(value: Any) -> Any:
         return dataclasses.asdict(value)
     if isinstance(value, date):
         return value.isoformat()
+    if isinstance(value, Enum | UUID | Decimal | time | timedelta | PurePath):
+        from pydantic_core import to_jsonable_python
+
+        return to_jsonable_python(value)
     raise TypeError(f"{type(value).__name__} is not a JSON value")
 
 
-# json.dumps builds this encoder anew for each value, which takes longer than encoding a small one. It refuses NaN.
-_encode = c_make_encoder(None, _jsonable, encode_basestring, None, ":", ",", False, False, False)
-_decode = json.JSONDecoder().scan_once  # type: ignore[attr-defined]
+# Cache keys and labels are digests of this text, so its spelling must never change.
+_encode = json.JSONEncoder(
+    ensure_ascii=False, check_circular=False, allow_nan=False, separators=(",", ":"), default=_jsonable
+).encode
+_decode = json.JSONDecoder().raw_decode
 
 
 def storable(text: str) -> str:
@@ -46,12 +55,12 @@ def storable(text: str) -> str:
 
 
 def dumps(value: Any) -> str:
-    return storable("".join(_encode(value, 0)))
+    return storable(_encode(value))
 
 
 def loads(text: str) -> Any:
     """The inverse of `dumps`, for our own text only."""
-    return _decode(text, 0)[0]
+    return _decode(text)[0]
 
 
 def as_text(value: Any) -> str:

@@ -3,13 +3,15 @@
 import hashlib
 import zipfile
 import zlib
+from collections import Counter
 from collections.abc import Callable
 from pathlib import PurePath
 
+from sevenlink.core import limits
 from sevenlink.core.secrets import public_url
 from sevenlink.core.values import storable
 from sevenlink.importers import inspect_ai, lm_eval, promptfoo, table
-from sevenlink.importers.results import Options, Results, Source, Trial, refusal
+from sevenlink.importers.results import NO_REPLICATE, Options, Results, Source, Trial, check_replicates, refusal
 from sevenlink.readers import files
 
 __all__ = ["Options", "Results", "load"]
@@ -28,6 +30,7 @@ def load(url: str, options: Options) -> Results:
         source = Source(file, name, options)
         try:
             known = next(filter(None, (read(source) for read in IMPORTERS)), None)
+            vars(source).pop("document", None)  # or it is held twice while the table is read
             results = known or table.read(source)
         except (*_DAMAGE, zipfile.BadZipFile, zlib.error) as error:
             raise refusal(name, f"damaged, or not in the format that it seems to be ({error!r:.200}).") from None
@@ -36,15 +39,23 @@ def load(url: str, options: Options) -> Results:
         results.warnings.append(f"{name} is from {results.tool}, so --group and --replicate do not apply to it.")
     if not results.cases and results.status == "COMPLETE":
         raise refusal(name, "it holds no cases.")
-    _pad_replicates(results)
+    if known:
+        _as_columns(results)
     return results
 
 
-def _pad_replicates(results: Results) -> None:
-    counts = [len(case.trials) for case in results.cases]
+def _as_columns(results: Results) -> None:
+    ids = Counter(case.id for case in results.cases)
+    if repeated := [id_ for id_, times in ids.items() if times > 1]:
+        raise refusal(results.source, f"two cases have the id {repeated[0]!r:.60}. Import one evaluation a file.")
+    check_replicates(results.source, counts := [len(case.trials) for case in results.cases])
     most = max(counts, default=1)
-    if most * len(counts) > 1_000_000 + 10 * sum(counts):
-        raise refusal(results.source, f"one case has {most} replicates and most have far fewer. Check the ids.")
     for case in results.cases:
-        if len(case.trials) < most:
-            case.trials += [Trial(error="the file lacks this replicate")] * (most - len(case.trials))
+        case.trials += [Trial(error=NO_REPLICATE)] * (most - len(case.trials))
+    trials = [trial for case in results.cases for trial in case.trials]
+    names = dict.fromkeys(name for trial in trials for name in trial.scores)
+    if len(names) * len(trials) > limits.RECORD_ROWS:
+        raise refusal(results.source, f"its {len(names):,} scores are over the limit of {limits.RECORD_ROWS:,} values.")
+    results.columns = {
+        name: [trial.scores.get(name, "the file has no score for this case") for trial in trials] for name in names
+    }

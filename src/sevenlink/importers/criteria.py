@@ -1,5 +1,6 @@
 """What kind of score each one is: a rate, or a number on a range. Both sides of a comparison are settled together."""
 
+import heapq
 from collections.abc import Collection, Sequence
 
 from sevenlink.core.values import digest
@@ -8,7 +9,7 @@ from sevenlink.importers.numbers import Percentage
 from sevenlink.importers.results import TABLE, Options, Range, Results, refusal
 from sevenlink.records.spec import Criterion
 
-Values = dict[str, set[float]]  # the numbers that a file holds, by score
+Values = dict[str, set[float]]  # by score, which of 0 and 1 a file holds, and the least of its other numbers
 
 
 def settle(files: Sequence[Results], options: Options, run: Sequence[Criterion] = ()) -> None:
@@ -25,6 +26,7 @@ def settle(files: Sequence[Results], options: Options, run: Sequence[Criterion] 
     stated |= {criterion.name: criterion.range for criterion in run if criterion.range}
     ranges = _ranges(pooled, options, stated)
     lower = {*options.lower_is_better, *(criterion.name for criterion in run if criterion.lower_is_better)}
+    lower |= _lower_by_tool(files, names)
     for each, values in zip(files, held):
         # A tool's log may hold lengths, counts and remarks beside its scores, which nobody asked for.
         optional = each.tool != TABLE and not options.scores
@@ -43,13 +45,10 @@ def settle(files: Sequence[Results], options: Options, run: Sequence[Criterion] 
 
 def _values(results: Results, options: Options) -> Values:
     values: Values = {}
-    for case in results.cases:
-        for trial in case.trials:
-            for name, value in trial.scores.items():
-                if name not in values:
-                    values[name] = set()
-                if not isinstance(value, str):
-                    values[name].add(value)
+    for name, column in results.columns.items():
+        values[name] = {verdict for verdict in (0.0, 1.0) if verdict in column}
+        others = (value for value in column if not isinstance(value, str) and value not in (0, 1))
+        values[name].update(heapq.nsmallest(1, others))
     for name in options.scores if values else []:
         if name not in values:
             raise refusal(results.source, f"there is no score {name!r}. {nearest(name, values)}")
@@ -65,12 +64,22 @@ def _match_names(files: Sequence[Results], held: list[Values], run: list[str]) -
         cause = f"it scores {', '.join(held[-1])}, and the other side {', '.join(theirs)}"
         raise refusal(file.source, f"{cause}. Give the scores to compare the same name.")
     [old], [new] = held[-1], theirs
-    for trial in (trial for case in file.cases for trial in case.trials if old in trial.scores):
-        trial.scores[new] = trial.scores.pop(old)
-    for by_name in (held[-1], file.ranges, file.judges):
+    if old in file.lower_is_better:
+        file.lower_is_better.add(new)
+    for by_name in (held[-1], file.columns, file.ranges, file.judges):
         if old in by_name:
             by_name[new] = by_name.pop(old)  # type: ignore[assignment]
     file.warnings.append(f"{old!r} in {file.source} is taken to be the same score as {new!r}.")
+
+
+def _lower_by_tool(files: Sequence[Results], names: Collection[str]) -> set[str]:
+    """The scores of which a tool says that lower is better. Two versions of one tool can disagree."""
+    first, last = files[0], files[-1]
+    disputed = (first.lower_is_better ^ last.lower_is_better) & first.columns.keys() & last.columns.keys() & {*names}
+    if disputed and first.tool == last.tool:
+        cause = f"lower is better for {min(disputed)!r} in only one of this file and {last.source}"
+        raise refusal(first.source, f"{cause}. Score both with one version of {first.tool}.")
+    return first.lower_is_better | last.lower_is_better
 
 
 def _ranges(values: Values, options: Options, stated: dict[str, Range]) -> dict[str, Range | None]:
@@ -86,12 +95,12 @@ def _ranges(values: Values, options: Options, stated: dict[str, Range]) -> dict[
 def _scale_percentages(results: Results) -> None:
     """80% is 0.8 on a range that ends at 1 or below, and 80 on one that ends at 100."""
     for name, high in ((each.name, each.range[1]) for each in results.criteria if each.range and each.range[1] > 1):
-        for scores in (trial.scores for case in results.cases for trial in case.trials):
-            if isinstance(value := scores.get(name), Percentage):
+        for at, value in enumerate(column := results.columns[name]):
+            if isinstance(value, Percentage):
                 if high != 100:
                     cause = f"{value * 100:g}% in {name!r} could be {value:g} or {value * 100:g}"
                     raise refusal(results.source, f"{cause}. Give a --range that ends at 1 or 100, or remove the %.")
-                scores[name] = round(value * 100, 12)
+                column[at] = round(value * 100, 12)
 
 
 def _unusable(name: str, values: set[float]) -> str:

@@ -1,19 +1,23 @@
 """What every importer is given, and the one neutral form in which it answers."""
 
-import re
+import hashlib
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, BinaryIO, Literal
 
+from sevenlink.core.values import dumps
 from sevenlink.errors import ConfigError
 from sevenlink.readers import files
 from sevenlink.readers.tables import Table, read_table
 from sevenlink.records.spec import Criterion
 
 Range = tuple[float, float]
+Score = float | str  # a number, or else the cause for which it is missing
 
 TABLE = "table"  # the tool of a file that is no tool's own
+NO_REPLICATE = "the file lacks this replicate"
 
 
 @dataclass(frozen=True)
@@ -43,17 +47,15 @@ class Source:
 
     @cached_property
     def first_keys(self) -> set[str]:
-        """The keys of the first row, if this is JSONL."""
-        first = next(self.table([]).rows, None) if self.name.lower().endswith(".jsonl") else None
+        """The keys of the first row, if this is JSONL or a JSON array."""
+        is_rows = self.name.lower().endswith((".jsonl", ".ndjson", ".json")) and not self.document
+        first = next(self.table([]).rows, None) if is_rows else None
         return set(first[1]) if first else set()
 
     @cached_property
     def document(self) -> dict[str, Any]:
         """The file's content if it is one JSON object, else nothing."""
-        self.file.seek(0)
-        head = self.file.read(1 << 20).replace(b"\0", b"")
-        is_rows = re.match(rb"[^{]*\[", head) or re.search(rb"\}\s*\n\{", head)  # an array, or an object a line
-        if is_rows or not self.name.lower().endswith(".json"):
+        if not files.is_one_object(self.file, self.name):
             return {}
         content = files.read_document(self.file, self.name, self.options.encoding)[0]
         return content if isinstance(content, dict) else {}
@@ -61,9 +63,9 @@ class Source:
 
 @dataclass(slots=True)
 class Trial:
-    """One replicate of one case. A score is a number, or else the cause for which it is missing."""
+    """One replicate of one case."""
 
-    scores: dict[str, float | str] = field(default_factory=dict)
+    scores: dict[str, Score] = field(default_factory=dict)
     output: Any = None
     error: str | None = None
     latency_ms: float | None = None
@@ -86,7 +88,7 @@ class Results:
 
     tool: str
     name: str
-    cases: list[Case] = field(default_factory=list)
+    cases: Sequence[Case] = field(default_factory=list)
     ranges: dict[str, Range] = field(default_factory=dict)  # by score, where the tool's format says so
     judges: dict[str, set[str]] = field(default_factory=dict)  # by score that a model gave, what is known of the model
     criteria: list[Criterion] = field(default_factory=list)  # once they are settled
@@ -96,6 +98,32 @@ class Results:
     warnings: list[str] = field(default_factory=list)
     source: str = ""
     sha256: str = ""
+    columns: dict[str, list[Score]] = field(default_factory=dict)  # once loaded, each score by case, then replicate
+    lower_is_better: set[str] = field(default_factory=set)  # where the tool's format says so
+
+
+def tell_apart(cases: Sequence[Case]) -> None:
+    """For a tool that has no ids of its own: number those that repeat, and cluster the cases that share an input."""
+    ids, inputs = Counter[str](), [content_id(case.input) for case in cases]
+    repeated = {key for key, times in Counter(inputs).items() if times > 1} - {content_id(None)}
+    for case, key in zip(cases, inputs):
+        ids[case.id] += 1
+        if ids[case.id] > 1:
+            case.id += f"-{ids[case.id]}"
+        if repeated:
+            case.group_id = case.id if case.input is None else key
+
+
+def content_id(value: Any) -> str:
+    """The id that a dataset without ids gives to the case with this input."""
+    return hashlib.blake2b(dumps(value).encode(), digest_size=8).hexdigest()
+
+
+def check_replicates(source: str, counts: Sequence[int]) -> None:
+    """Every case is filled up to the largest count of replicates, which one stray id could make huge."""
+    most = max(counts, default=1)
+    if most * len(counts) > 1_000_000 + 10 * sum(counts):
+        raise refusal(source, f"one case has {most} replicates and most have far fewer. Check the ids.")
 
 
 def refusal(where: str, cause: str) -> ConfigError:

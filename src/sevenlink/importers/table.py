@@ -1,19 +1,30 @@
-"""Any table with a column of case ids and columns of scores."""
+"""Any table with a row for each case, or for each replicate of one, and columns of scores."""
 
 import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import PurePath
-from typing import Any
 
-from sevenlink.core.values import count
-from sevenlink.errors import nearest
-from sevenlink.importers.numbers import NOT_A_SCORE, score, score_column
-from sevenlink.importers.results import TABLE, Case, Results, Source, Trial, refusal
-from sevenlink.readers.tables import as_id
+from sevenlink.core.values import as_text, count
+from sevenlink.importers import ragas
+from sevenlink.importers.layout import Layout, cell, check_flags, complete
+from sevenlink.importers.numbers import NOT_A_SCORE, ScoreColumn
+from sevenlink.importers.results import (
+    NO_REPLICATE,
+    TABLE,
+    Case,
+    Results,
+    Score,
+    Source,
+    Trial,
+    check_replicates,
+    content_id,
+    refusal,
+)
+from sevenlink.importers.spooled import MadeOnDemand, Row, SpooledRows
+from sevenlink.importers.unsupported import refuse_other_formats
+from sevenlink.readers.tables import Table, as_id
 
-Row = dict[str, Any]
-
-_LIKE_AN_ID = re.compile(r"(?i:.*[\s_.-]id|case|uuid)|.*[a-z](Id|ID)")
 _ID_HEADER = re.compile(r"(?i)([a-z]+[ _])?id")
 _ACCEPTED = "A score is a number, or one of pass/fail, true/false, yes/no and y/n."
 _ONE_ROW_A_CASE = 'Write one object for each case; in pandas, to_json(orient="records").'
@@ -21,107 +32,172 @@ _ONE_ROW_A_CASE = 'Write one object for each case; in pandas, to_json(orient="re
 
 def read(source: Source) -> Results:
     given = source.options
-    group, replicate = given.group or "group_id", given.replicate or "replicate"
-    roles = {given.id or "id", group, replicate, "input", "expected", "output"}
-    table = source.table([*roles, *(given.scores or ["score"])])
-    numbers, rows = list[int](), list[Row]()
-    for number, row in table.rows:
-        numbers.append(number)
-        rows.append(row)
+    layout = Layout(given.group or "group_id", given.replicate or "replicate", given.id)
+    wanted = [*layout.roles, *(given.scores or ["score"])]
+    table = source.table([*wanted, *(path.partition(".")[0] for path in wanted)])
+    rows = SpooledRows(table.rows)
     results = Results(TABLE, PurePath(source.name).stem, warnings=table.warnings)
     if not rows:
         return results
 
-    columns = list(dict.fromkeys(column for row in rows for column in row))
-    id_ = given.id or _id_column([column for column in columns if column not in (group, replicate)], source)
-    others = [column for column in columns if column not in roles and column != id_]
-    named = [("--id", id_), ("--group", given.group), ("--replicate", given.replicate)]
-    for flag, column in named + [("--score", name) for name in given.scores]:
-        if column and column not in columns:
-            raise refusal(source.name, f"there is no column {column!r} for {flag}. {nearest(column, columns)}")
-    if id_ != (given.id or "id"):
-        results.assumptions.append(f"The column {id_!r} of {source.name} names the cases.")
+    refuse_other_formats(rows, source)
+    check_flags(rows, source)
+    if is_ragas := ragas.wrote(rows):
+        ragas.complete(layout, rows, given)
+    else:
+        complete(layout, rows, source)
+    cases = _Cases(rows, layout, source.name)
+    if layout.id != (given.id or "id"):
+        results.assumptions.append(cases.naming())
+    if layout.id is None and layout.input not in rows.columns and table.blank_row:
+        cause = "it is empty. With no ids, that could be a gap, or a case that has no score"
+        raise refusal(f"{source.name}, row {table.blank_row}", f"{cause}. Delete it, or add a column of ids.")
 
-    names = given.scores or [_score_column(others, rows, source.name)]
-    scores = {}
-    for name in names:
-        cells = [row.get(name) for row in rows]
-        values = scores[name] = score_column(cells, numbers, source.name, name, table.delimiter)
-        odd = [at for at, value in enumerate(values) if isinstance(value, str) and value.startswith(NOT_A_SCORE)]
-        if not odd:
-            continue
-        where, cause = f"{source.name}, row {numbers[odd[0]]}", values[odd[0]]
-        if all(isinstance(value, str) for value in values):
-            advice = _ONE_ROW_A_CASE if isinstance(cells[odd[0]], dict) else _ACCEPTED
-            raise refusal(where, f"{cause}, and {name!r} holds none in any other row. {advice}")
-        for at in odd:
-            if cells[at] == name or (not given.id and _ID_HEADER.fullmatch(str(rows[at].get(id_)))):
-                advice = "Keep one header, and delete any notes above it."
-                raise refusal(f"{source.name}, row {numbers[at]}", f"this looks like a second header. {advice}")
-        results.warnings.append(f"{where}: {cause}. Such cells count as missing ({len(odd)} in {name!r}).")
-
-    cases: dict[str, Case] = {}
-    seen: dict[tuple[str, str | None], int] = {}
-    described = [column for column in others if column not in scores]
-    for at, (number, row) in enumerate(zip(numbers, rows)):
-        where, key, group_id = f"{source.name}, row {number}", as_id(row.get(id_)), as_id(row.get(group))
-        if not key:
-            raise refusal(where, f"{id_!r} is blank. Give the case an id, or delete the row.")
-        if (first := seen.setdefault((key, as_id(row.get(replicate))), number)) != number:
-            advice = "Name the ids' column with --id, or tell repeats apart with --replicate COLUMN."
-            raise refusal(where, f"the id {key!r:.60} is also in row {first}. {advice}")
-        if key not in cases:
-            metadata = {column: row[column] for column in described if column in row}
-            cases[key] = Case(key, row.get("input"), row.get("expected"), metadata, group_id)
-        if cases[key].group_id != group_id:
-            raise refusal(where, f"the case {key!r} is in two groups. Give all its rows the same {group!r}.")
-        cases[key].trials.append(Trial({name: values[at] for name, values in scores.items()}, row.get("output")))
-        row.clear()  # a large table is not held twice
-    results.cases = list(cases.values())
-    results.warnings += [f"{source.name}: {doubt}" for doubt in _doubts(results.cases, group)]
+    by_row = _scores(rows, layout, table, source, results.warnings)
+    cases.collect()
+    cases.columns = results.columns = {name: cases.in_order(by_row.pop(name)) for name in layout.scores}
+    results.cases = MadeOnDemand(len(cases.ids), cases.make)
+    results.warnings += [f"{source.name}: {doubt}" for doubt in cases.doubts()]
+    if is_ragas:
+        ragas.describe(results)
     return results
 
 
-def _doubts(cases: list[Case], group: str) -> Iterator[str]:
-    if 0 < (ungrouped := sum(case.group_id is None for case in cases)) < len(cases):
-        yield f"{count(ungrouped, 'case')} without a {group}: each is a cluster of its own."
-    pattern = re.sub(r"\d+", "0", cases[0].id)
-    unlike = next((at for at, case in enumerate(cases) if re.sub(r"\d+", "0", case.id) != pattern), 0)
-    if unlike >= max(10, len(cases) - 5):
-        advice = "If the last rows are totals or notes, delete them: they count as cases."
-        yield f"the id {cases[unlike].id!r:.60} is unlike all above it. {advice}"
+def _scores(
+    rows: SpooledRows, layout: Layout, table: Table, source: Source, notes: list[str]
+) -> dict[str, list[Score]]:
+    """Each score of each row."""
+    columns = [ScoreColumn(name) for name in layout.scores]
+    for row in rows:
+        for column in columns:
+            column.add(cell(row, column.name))
+    scores = {column.name: column.scores(source.name, rows.numbers, table.delimiter) for column in columns}
+    for name, values in scores.items():
+        odd = [at for at, value in enumerate(values) if isinstance(value, str) and value.startswith(NOT_A_SCORE)]
+        if not odd:
+            continue
+        where, cause = f"{source.name}, row {rows.numbers[odd[0]]}", values[odd[0]]
+        if all(isinstance(value, str) for value in values):
+            advice = _ONE_ROW_A_CASE if isinstance(cell(rows[odd[0]], name), dict) else _ACCEPTED
+            raise refusal(where, f"{cause}, and {name!r} holds none in any other row. {advice}")
+        for at in odd:
+            names_ids = not source.options.id and _ID_HEADER.fullmatch(str(rows[at].get(layout.id or "id")))
+            if names_ids or cell(rows[at], name) == name:
+                advice = "Keep one header, and delete any notes above it."
+                raise refusal(f"{source.name}, row {rows.numbers[at]}", f"this looks like a second header. {advice}")
+        notes.append(f"{where}: {cause}. Such cells count as missing ({len(odd)} in {name!r}).")
+    return scores
 
 
-def _id_column(columns: list[str], source: Source) -> str:
-    """`id`; or else the only column that is named like an id, or the one beside the scores in a table of two."""
-    if "id" in columns:
-        return "id"
-    unscored = [column for column in columns if column not in (source.options.scores or ["score"])]
-    likely = [column for column in unscored if _LIKE_AN_ID.fullmatch(column)]
-    if not likely and len(columns) == 2:
-        likely = unscored[:1]
-        is_a_title = columns[1].lower().startswith("pass") and not re.search(r"\d", columns[0])
-        if isinstance(score(columns[1]), float) and not is_a_title:
-            raise refusal(source.name, f"it starts with a case ({', '.join(columns)}). Add a header, such as id,score.")
-    if len(likely) != 1:
-        raise refusal(source.name, f"name the column of case ids with --id. {_choices(likely or columns)}")
-    return likely[0]
+class _Cases:
+    """Which rows belong to which case. A row is known by its position, and its content stays on disk."""
 
+    def __init__(self, rows: SpooledRows, layout: Layout, source: str) -> None:
+        self.rows, self.layout, self.source = rows, layout, source
+        self.ids: list[str] = []
+        self.firsts: list[int] = []  # each case's first row
+        self.later: dict[int, list[int]] = defaultdict(list)  # by a case's first row, its other rows
+        self.replicates = 1
+        self.columns: dict[str, list[Score]] = {}
+        self.by_input = layout.id is None and layout.input in rows.columns
+        self.shares_inputs = False
+        self.ungrouped = 0
+        self.faults: dict[str, list[int]] = defaultdict(list)  # the rows that a warning is about
+        unlisted = {*layout.roles, *layout.scores, *layout.ignored}
+        self.described = [column for column in rows.columns if column not in unlisted]
 
-def _score_column(columns: list[str], rows: list[Row], source: str) -> str:
-    """`score`; or else the only column that is left, or the only one that holds any scores."""
-    if "score" in columns:
-        return "score"
+    def naming(self) -> str:
+        if self.layout.id:
+            return f"The column {self.layout.id!r} of {self.source} names the cases."
+        if self.by_input:
+            return f"{self.source} has no ids, so its inputs name the cases. Rows with one input are a cluster."
+        return f"{self.source} has no ids, so its rows are numbered from 1. A comparison pairs them by position."
 
-    def holds_scores(column: str) -> bool:
-        texts = {str(row.get(column)) for row in rows[:1000]}
-        return any(isinstance(score(text.replace(",", ".")), float) for text in texts)
+    def _keyed(self) -> Iterator[tuple[int, Row, str | None]]:
+        inputs = Counter[str]()
+        for at, row in enumerate(self.rows):
+            if self.layout.id:
+                yield at, row, as_id(cell(row, self.layout.id))
+            elif not self.by_input:
+                yield at, row, str(at + 1)
+            else:
+                key = content_id(row.get(self.layout.input))
+                inputs[key] = times = 1 if self.layout.replicate in row else inputs[key] + 1
+                self.shares_inputs |= times > 1
+                yield at, row, key if times == 1 else f"{key}-{times}"
 
-    likely = columns if len(columns) == 1 else list(filter(holds_scores, columns))
-    if len(likely) != 1:
-        raise refusal(source, f"name the column of scores with --score. {_choices(likely or columns)}")
-    return likely[0]
+    def collect(self) -> None:
+        firsts: dict[str, int] = {}
+        labels: dict[tuple[int, str | None], int] = {}  # by a case's first row and a replicate, the later row
+        for at, row, key in self._keyed():
+            if not key:
+                raise self._refusal(at, f"{self.layout.id!r} is blank. Give the case an id, or delete the row.")
+            if row.get("error") and "error" in self.described and self._is_scored_despite_an_error(row):
+                self.faults["error"].append(at)
+            if (first := firsts.setdefault(key, at)) == at:
+                self.ungrouped += as_id(cell(row, self.layout.group)) is None
+                continue
+            first_row, label = self.rows[first], as_id(cell(row, self.layout.replicate))
+            same = (
+                first
+                if label == as_id(cell(first_row, self.layout.replicate))
+                else labels.setdefault((first, label), at)
+            )
+            if same != at:
+                advice = "Name the ids' column with --id, or tell repeats apart with --replicate COLUMN."
+                raise self._refusal(at, f"the id {key!r:.60} is also in row {self.rows.numbers[same]}. {advice}")
+            if as_id(cell(row, self.layout.group)) != as_id(cell(first_row, self.layout.group)):
+                advice = f"Give all its rows the same {self.layout.group!r}."
+                raise self._refusal(at, f"the case {key!r} is in two groups. {advice}")
+            if row.get(self.layout.input) not in (None, "", first_row.get(self.layout.input)):
+                self.faults["input"].append(at)
+            self.later[first].append(at)
+        self.ids, self.firsts = list(firsts), list(firsts.values())
+        check_replicates(self.source, counts := [len(self._rows_of(first)) for first in self.firsts])
+        self.replicates = max(counts)
 
+    def _is_scored_despite_an_error(self, row: Row) -> bool:
+        is_an_error = as_text(row["error"]).strip().lower() not in ("", "0", "false", "no", "none", "nan", "null")
+        return is_an_error and any(cell(row, name) not in (None, "") for name in self.layout.scores)
 
-def _choices(columns: list[str]) -> str:
-    return f"Choose from: {', '.join(columns[:20])}." if columns else "It has no other column."
+    def _refusal(self, at: int, cause: str) -> Exception:
+        return refusal(f"{self.source}, row {self.rows.numbers[at]}", cause)
+
+    def _rows_of(self, first: int) -> list[int]:
+        return [first, *self.later.get(first, ())]
+
+    def in_order(self, by_row: list[Score]) -> list[Score]:
+        """Scores by case, then replicate."""
+        if self.replicates == 1:
+            return by_row
+        ordered: list[Score] = []
+        for positions in map(self._rows_of, self.firsts):
+            ordered += [by_row[at] for at in positions] + [NO_REPLICATE] * (self.replicates - len(positions))
+        return ordered
+
+    def make(self, index: int) -> Case:
+        layout, rows = self.layout, [self.rows[at] for at in self._rows_of(self.firsts[index])]
+        trials = [
+            Trial({name: column[at] for name, column in self.columns.items()}, row.get(layout.output))
+            for at, row in enumerate(rows, index * self.replicates)
+        ]
+        if len(trials) < self.replicates:
+            trials += [Trial(error=NO_REPLICATE)] * (self.replicates - len(trials))
+        row, key = rows[0], self.ids[index]
+        metadata = {column: row[column] for column in self.described if column in row}
+        group = as_id(cell(row, layout.group)) or (key.partition("-")[0] if self.shares_inputs else None)
+        return Case(key, row.get(layout.input), row.get(layout.expected), metadata, group, trials)
+
+    def doubts(self) -> Iterator[str]:
+        if 0 < self.ungrouped < len(self.ids):
+            yield f"{count(self.ungrouped, 'case')} without a {self.layout.group}: each is a cluster of its own."
+        if found := self.faults["error"]:
+            where = f"{count(len(found), 'row')}, first in row {self.rows.numbers[found[0]]}"
+            yield f"a score stands beside an `error` in {where}. It counts. Leave it blank if nothing was measured."
+        if found := self.faults["input"]:
+            yield f"row {self.rows.numbers[found[0]]} has another input than its case's first row. Check the ids."
+        pattern = re.sub(r"\d+", "0", self.ids[0])
+        unlike = next((at for at, id_ in enumerate(self.ids) if re.sub(r"\d+", "0", id_) != pattern), 0)
+        if self.layout.id and unlike >= max(10, len(self.ids) - 5):
+            advice = "If the last rows are totals or notes, delete them: they count as cases."
+            yield f"the id {self.ids[unlike]!r:.60} is unlike all above it. {advice}"

@@ -13,10 +13,24 @@ from sevenlink.core import limits
 from sevenlink.core.secrets import public_url, redact, reveal_url
 from sevenlink.errors import ConfigError
 
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # in order of preference: almost any bytes are valid cp1252
 _CONTAINERS = (dict, list, tuple)
 _QUERY = re.compile(r"(?<=\w)\?[^\s'\"]+")  # of a URL, where it may hold a token
-_JSON = json.JSONDecoder(parse_constant=lambda _: None)  # NaN and Infinity are how Python writes "no value"
+
+
+class _RepeatedKey(Exception):
+    pass
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(members := dict(pairs)) < len(pairs):
+        for key, value in pairs:
+            if members[key] != value:
+                raise _RepeatedKey(key)
+    return members
+
+
+# NaN and Infinity are how Python writes "no value".
+_JSON = json.JSONDecoder(parse_constant=lambda _: None, object_pairs_hook=_object)
 
 
 def fetch(url: str, reason: str) -> BinaryIO:
@@ -67,20 +81,22 @@ class _Borrowed(io.TextIOWrapper):
 
 
 def _encoding(file: BinaryIO, name: str) -> str:
-    file.seek(0)
-    while (sample := bytearray(file.read(65536))).isascii():  # ASCII says nothing about the encoding
-        if not sample:
-            return "utf_8"
-    while sample[-1] > 127 and len(sample) < limits.CASE_BYTES and (more := file.read(2)):
-        sample += more  # so that the sample ends on a whole character
-
     from charset_normalizer import from_bytes
 
-    # Test cases hold odd text on purpose, so the library's measure of mess must not rule an encoding out.
-    matches = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=float("inf"), preemptive_behaviour=False)
-    if not matches:
+    file.seek(0)
+    head = file.read(limits.ENCODING_BYTES) + file.readline(limits.CASE_BYTES).removesuffix(b"\n")
+    # Test cases hold odd text on purpose, so the library may ask whether the bytes decode, but not how the text looks.
+    match = from_bytes(
+        head,
+        cp_isolation=["utf_8", "utf_16", "cp1252"],
+        steps=1,
+        chunk_size=1,
+        threshold=float("inf"),
+        preemptive_behaviour=False,
+    ).best()
+    if match is None:
         raise undecodable(name, "it is not UTF-8, UTF-16 or Windows-1252")
-    return min((match.encoding for match in matches), key=_ENCODINGS.index)
+    return match.encoding
 
 
 def undecodable(name: str, cause: object) -> ConfigError:
@@ -89,6 +105,13 @@ def undecodable(name: str, cause: object) -> ConfigError:
 
 def too_large(where: str, what: str, limit: int) -> ConfigError:
     return ConfigError("too_large", f"{where}: {what} is over the limit of {limit // limits.MB} MB. Make it smaller.")
+
+
+def is_one_object(file: BinaryIO, name: str) -> bool:
+    """Whether a `.json` file holds one object, and neither an array nor an object a line."""
+    file.seek(0)
+    head = file.read(limits.CASE_BYTES + 4096).replace(b"\0", b"") if name.lower().endswith(".json") else b""
+    return bool(re.match(rb"[\s\xef\xbb\xbf\xfe\xff]*\{", head)) and not re.search(rb"\}[ \t]*[\r\n]\s*\{", head)
 
 
 def read_document(file: BinaryIO, name: str, encoding: str | None = None) -> tuple[Any, list[str]]:
@@ -110,6 +133,9 @@ def parse_json(text: str, name: str, line: int | None = None) -> Any:
             return value
     except RecursionError:
         pass
+    except _RepeatedKey as error:
+        where = f"{name}, line {line}" if line else name
+        raise ConfigError("bad_json", f"{where}: an object has two values for {str(error)!r:.60}. Keep one.") from None
     except ValueError as error:
         at = getattr(error, "pos", 0)
         cause = f"{getattr(error, 'msg', 'A number is too long').removesuffix(' at')} at {text[at : at + 30].strip()!r}"

@@ -85,6 +85,7 @@ class Table:
     rows: Rows  # each with its line or row number as the user sees it
     typed = False  # whether values keep their JSON types; otherwise every cell is text, and "" when blank
     delimiter: str | None = None
+    blank_row: int | None = None  # the first row that was skipped as empty, but could be a record of blank cells
     header_within = 30  # lines
 
     def __init__(self, file: BinaryIO, name: str, wanted: Collection[str]) -> None:
@@ -142,18 +143,37 @@ class Table:
             yield row, self.record(value, row)
 
     def json(self, encoding: str | None) -> Rows:
-        """One array or one object a line, whatever the suffix says: tools disagree about which is `.json`."""
+        """One document or one object a line, whatever the suffix says: tools disagree about which is `.json`."""
         self.file.seek(0)
-        if re.match(rb"[\s\0\xef\xbb\xbf\xfe\xff]*\[", self.file.read(4096)):
+        is_an_array = re.match(rb"[\s\0\xef\xbb\xbf\xfe\xff]*\[", self.file.read(4096))
+        if is_an_array or files.is_one_object(self.file, self.name):
             document, notes = files.read_document(self.file, self.name, encoding)
             self.warnings += notes
-            yield from self.records(document)
+            yield from self.records(document if is_an_array else self.unwrapped(document))
             return
         for row, line in enumerate(self.lines(encoding), 1):
             if line == "{\n":
                 raise self.error("an object spans several lines. Write one object a line, or an array of them", row)
             if not line.isspace():
                 yield row, self.record(files.parse_json(line, self.name, row), row)
+
+    def unwrapped(self, document: dict[str, Any]) -> list[Any]:
+        """The rows of an object such as `{"version": 1, "data": [...]}`, unless it is more like a row itself."""
+        own = self.likeness(document)[0]
+        lists = [
+            key
+            for key, value in document.items()
+            if isinstance(value, list) and value and isinstance(value[0], dict)
+            if _loose(key) not in self.spelling and self.likeness(value[0])[0] >= own
+        ]
+        if not lists:
+            return [document]
+        if len(lists) > 1:
+            raise self.error(
+                f"the rows could be under {lists[0]!r} or {lists[1]!r}. Save them as an array of their own"
+            )
+        self.warnings.append(f"{self.name}: read the rows under {lists[0]!r}.")
+        return list(document[lists[0]])
 
     def parquet(self) -> Rows:
         from sevenlink.readers.parquet import json_rows
@@ -219,7 +239,11 @@ class Table:
         for number, cells in rows:
             text = "".join(cells)
             if not text or text.isspace():
+                if cells:
+                    self.blank_row = self.blank_row or number
                 continue
+            if width == 1 and number > row + 1 + "".join(last).count("\n"):  # one blank cell makes an empty line
+                self.blank_row = self.blank_row or number - 1
             row, last = number, cells
             if len(text) > limits.CASE_BYTES // 4:
                 self.check_size(text, row)

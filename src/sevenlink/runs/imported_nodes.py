@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import product
 from typing import Any
 
 from sevenlink.calls.stage import CallError, output
@@ -40,6 +41,8 @@ class _Rows:
     def __init__(self, results: Results) -> None:
         self.results = results
         self.errors: dict[tuple[str, int], tuple[str, str]] = {}  # kind and message, by case and replicate
+        self.reasons: dict[tuple[str, int], dict[str, str]] = {}  # by case and replicate, then by score
+        self.ids: list[str] = []
         self.counts: dict[str, dict[str, Any]] = {}
 
     def cases(self) -> Iterator[tuple[Any, ...]]:
@@ -51,12 +54,15 @@ class _Rows:
             )
             if sum(len(text) for text in values if text) > limits.CASE_BYTES:
                 raise too_large(self.results.source, f"the case {clip(case.id, 40)!r}", limits.CASE_BYTES)
-            yield storable(case.id), *values, case.group_id and storable(case.group_id), None
+            self.ids.append(storable(case.id))
+            yield self.ids[-1], *values, case.group_id and storable(case.group_id), None
 
     def observe(self) -> Iterator[tuple[Any, ...]]:
         for case in self.results.cases:
             for replicate, trial in enumerate(case.trials):
                 slot = (storable(case.id), replicate)
+                if trial.reasons:
+                    self.reasons[slot] = trial.reasons
                 try:
                     if trial.error is not None:
                         raise CallError("imported_error", storable(clip(trial.error, _REASON)))
@@ -68,20 +74,17 @@ class _Rows:
 
     def measure(self) -> Iterator[tuple[Any, ...]]:
         for criterion in self.results.criteria:
-            name, causes, eligible = criterion.name, Counter[str](), 0
-            for case in self.results.cases:
-                for replicate, trial in enumerate(case.trials):
-                    slot = (storable(case.id), replicate)
-                    value = trial.scores.get(name, "the file has no score for this case")
-                    eligible += 1
-                    if missing := self._missing(slot, value, criterion):
-                        causes[missing[0]] += 1
-                        yield *slot, name, "missing", None, None, *missing, *_NO_USAGE
-                    else:
-                        passed = None if criterion.range else value == 1
-                        reason = trial.reasons and trial.reasons.get(name)
-                        why = storable(clip(str(reason), _REASON)) if reason else None
-                        yield *slot, name, "observed", value, passed, None, why, *_NO_USAGE
+            name, causes, values = criterion.name, Counter[str](), self.results.columns[criterion.name]
+            eligible = len(values)
+            for slot, value in zip(product(self.ids, range(eligible // len(self.ids))), values):
+                if missing := self._missing(slot, value, criterion):
+                    causes[missing[0]] += 1
+                    yield *slot, name, "missing", None, None, *missing, *_NO_USAGE
+                else:
+                    passed = None if criterion.range else value == 1
+                    reason = self.reasons[slot].get(name) if slot in self.reasons else None
+                    why = storable(clip(str(reason), _REASON)) if reason else None
+                    yield *slot, name, "observed", value, passed, None, why, *_NO_USAGE
             cause = f"{self.results.source} has no usable score for it"
             self.counts[name] = {"eligible": eligible, "scored": eligible - causes.total(), "cause": cause}
             if outside := causes["out_of_range"]:

@@ -1,0 +1,132 @@
+"""Which columns of a table hold its ids, its scores and the rest."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
+
+from sevenlink.core.values import ABSENT, lookup
+from sevenlink.errors import nearest
+from sevenlink.importers.numbers import score
+from sevenlink.importers.results import Source, refusal
+from sevenlink.importers.spooled import Row, SpooledRows
+from sevenlink.importers.unsupported import FORMATS
+
+NO_ID = "#"  # as --id: each row is a case of its own
+
+_LIKE_AN_ID = re.compile(r"(?i:.*[\s_.-]id|case|uuid)|.*[a-z](Id|ID)")
+
+
+@dataclass
+class Layout:
+    group: str
+    replicate: str
+    id: str | None = None  # without one, an id derives from the row's input, or else is its position
+    scores: list[str] = field(default_factory=list)
+    input: str = "input"
+    expected: str = "expected"
+    output: str = "output"
+    ignored: frozenset[str] = frozenset()  # the columns that are not kept as metadata
+
+    @property
+    def roles(self) -> set[str]:
+        return {self.id or "id", self.group, self.replicate, self.input, self.expected, self.output}
+
+
+def cell(row: Row, column: str) -> Any:
+    """The value in a column or, in JSON, at a dotted path. None if there is none."""
+    if column in row or ("." not in column and "[" not in column):
+        return row.get(column)
+    return None if (value := lookup(row, column)) is ABSENT else value
+
+
+def check_flags(rows: SpooledRows, source: Source) -> None:
+    given = source.options
+    named = [
+        ("--id", None if given.id == NO_ID else given.id),
+        ("--group", given.group),
+        ("--replicate", given.replicate),
+    ]
+    for flag, column in named + [("--score", name) for name in given.scores]:
+        if column and column not in rows.columns and all(lookup(row, column) is ABSENT for row in rows):
+            choices = [*rows.columns, *_inner_paths(rows)]
+            raise refusal(source.name, f"there is no column {column!r} for {flag}. {nearest(column, choices)}")
+
+
+def complete(layout: Layout, rows: SpooledRows, source: Source) -> None:
+    """Fill in the id and the scores, from the flags or else where there is one way to read the table."""
+    given = source.options
+    if given.id:
+        layout.id = None if given.id == NO_ID and NO_ID not in rows.columns else given.id
+    else:
+        layout.id = _id_column(layout, rows, source)
+    others = [column for column in rows.columns if column not in layout.roles]
+    layout.scores = list(given.scores) or [_score_column(others, rows, source.name)]
+
+
+def holds_scores(rows: SpooledRows, column: str) -> bool:
+    return any(isinstance(value, float) for value in _first_scores(rows, column))
+
+
+def _first_scores(rows: SpooledRows, column: str) -> Iterator[float | str]:
+    texts = {str(cell(row, column))[:100] for row in islice(rows, 1000)}
+    return (score(text.replace(",", ".")) for text in texts - {"", "None"})
+
+
+def _holds_fractions(rows: SpooledRows, column: str) -> bool:
+    """Such a column is a score that was not asked for, and no id."""
+    values = list(_first_scores(rows, column))
+    return all(isinstance(value, float) and 0 <= value <= 1 for value in values) and not {0, 1} >= set(values)
+
+
+def _id_column(layout: Layout, rows: SpooledRows, source: Source) -> str | None:
+    """`id`; or else the only column that is named like an id, or the one beside the scores in a table of two.
+
+    None only if no column could name the cases: to take the repeats of a case for cases would narrow the interval.
+    """
+    if "id" in rows.columns:
+        return "id"
+    columns = [column for column in rows.columns if column not in (layout.group, layout.replicate)]
+    scores = source.options.scores or ["score"]
+    scored = {*scores, *(name.partition(".")[0] for name in scores if name not in columns)}
+    unscored = [column for column in columns if column not in scored]
+    if len(likely := [column for column in unscored if _LIKE_AN_ID.fullmatch(column)]) == 1:
+        return likely[0]
+    if 0 < len(columns) <= 2 and not likely:
+        is_a_title = columns[-1].lower().startswith("pass") and not re.search(r"\d", columns[0])
+        if isinstance(score(columns[-1]), float) and not is_a_title:
+            raise refusal(source.name, f"it starts with a case ({', '.join(columns)}). Add a header, such as id,score.")
+    possible = [column for column in unscored if not _holds_fractions(rows, column)]
+    if len(columns) == 2 and possible and not likely and possible[0] not in (layout.expected, layout.output):
+        return possible[0]
+    if not likely and layout.replicate not in rows.columns and (len(columns) == 1 or layout.roles >= set(possible)):
+        return None
+    if len(rows) == 1 and any(isinstance(value, dict | list) for value in rows[0].values()):
+        raise refusal(source.name, f"this format is not supported: it is one object, and has no rows. {FORMATS}")
+    advice = f"If every row is a case of its own, give --id '{NO_ID}'."
+    raise refusal(source.name, f"name the column of case ids with --id. {_choices(likely or columns)} {advice}")
+
+
+def _score_column(columns: list[str], rows: SpooledRows, source: str) -> str:
+    """`score`; or else the only column that is left, or the only one that holds any scores."""
+    if "score" in columns:
+        return "score"
+    likely = [column for column in columns if holds_scores(rows, column)]
+    if len(likely) == 1:
+        return likely[0]
+    likely += [path for path in _inner_paths(rows) if holds_scores(rows, path)]
+    if likely:
+        raise refusal(source, f"name the column of scores with --score. {_choices(likely)}")
+    if len(columns) == 1:
+        return columns[0]
+    raise refusal(source, f"no column holds scores. Name one with --score. {_choices(columns)} {FORMATS}")
+
+
+def _inner_paths(rows: SpooledRows) -> list[str]:
+    objects = {column: value for column, value in rows[0].items() if isinstance(value, dict)}
+    return [f"{column}.{key}" for column, value in objects.items() for key in islice(value, 20) if not key.isdecimal()]
+
+
+def _choices(columns: list[str]) -> str:
+    return f"Choose from: {', '.join(columns[:20])}." if columns else "It has no other column."

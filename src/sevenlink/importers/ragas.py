@@ -1,0 +1,88 @@
+"""Ragas's results: `evaluate(...).to_pandas()` saved in any table format, or its `scores` alone.
+
+The names are those of ragas/dataset_schema.py and ragas/metrics in Ragas 0.4.3, and the sample's fields of 0.1.
+"""
+
+from sevenlink.importers.layout import NO_ID, Layout, holds_scores
+from sevenlink.importers.results import Options, Results
+from sevenlink.importers.spooled import SpooledRows
+
+TOOL = "Ragas"
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_FIELDS = _names(
+    "user_input retrieved_contexts reference_contexts retrieved_context_ids reference_context_ids response "
+    "multi_responses reference rubrics reference_tool_calls reference_topics "
+    "question contexts answer ground_truth ground_truths"
+)
+_JUDGED = _names(
+    "answer_accuracy answer_correctness answer_relevancy context_entity_recall context_precision context_recall "
+    "context_precision_with_reference context_precision_without_reference context_relevance context_relevancy "
+    "context_utilization factual_correctness faithfulness faithfulness_with_hhem llm_context_precision_with_reference "
+    "llm_context_precision_without_reference noise_sensitivity noise_sensitivity_relevant noise_sensitivity_irrelevant "
+    "nv_accuracy nv_context_relevance nv_response_groundedness response_groundedness summary_score topic_adherence"
+)
+_JUDGED_VERDICTS = _names(
+    "agent_goal_accuracy faithful_rate relevance_rate multi_modal_faithfulness multi_modal_relevance "
+    "llm_sql_equivalence_with_reference sql_semantic_equivalence"
+)
+_RUBRICS = _names(
+    "domain_specific_rubrics instance_rubrics instance_specific_rubrics "
+    "rubrics_score_with_reference rubrics_score_without_reference"
+)
+_COMPUTED = _names(
+    "answer_similarity semantic_similarity bleu_score chrf_score rouge_score data_compare_score "
+    "id_based_context_precision id_based_context_recall non_llm_context_precision_with_reference "
+    "non_llm_context_recall non_llm_string_similarity quoted_spans_alignment tool_call_accuracy tool_call_f1"
+)
+_COMPUTED_VERDICTS = _names("exact_match string_present")
+_METRICS = _JUDGED | _JUDGED_VERDICTS | _RUBRICS | _COMPUTED | _COMPUTED_VERDICTS
+
+
+def _metric(column: str) -> str:
+    return column.partition("(mode=")[0]
+
+
+def wrote(rows: SpooledRows) -> bool:
+    """Ragas leaves no mark in a file but the names of its columns."""
+    columns = set(map(_metric, rows.columns))
+    if "user_input" in columns and ({"retrieved_contexts"} | _METRICS) & columns:
+        return True
+    if {"user_input", "response", "reference"} <= columns or (
+        {"question", "contexts"} <= columns and _METRICS & columns
+    ):
+        return True
+    return columns <= _METRICS | _FIELDS and not columns.isdisjoint(_JUDGED)
+
+
+def complete(layout: Layout, rows: SpooledRows, given: Options) -> None:
+    def first(*names: str) -> str:
+        return next((name for name in names if name in rows.columns), names[0])
+
+    layout.input = first("user_input", "question")
+    layout.expected = first("reference", "ground_truth", "ground_truths")
+    layout.output = first("response", "answer")
+    layout.id = None if given.id == NO_ID else given.id or ("id" if "id" in rows.columns else None)
+    layout.ignored = _FIELDS
+    others = [column for column in rows.columns if column not in _FIELDS | layout.roles]
+    found = [column for column in others if _metric(column) in _METRICS or holds_scores(rows, column)]
+    layout.scores = list(given.scores) or found
+
+
+def describe(results: Results) -> None:
+    """A name that is not known is taken for a judge's: users name Ragas's aspect critics and rubrics themselves."""
+    results.tool = TOOL
+    for name, column in results.columns.items():
+        metric = _metric(name)
+        if metric in _JUDGED | _COMPUTED:
+            results.ranges[name] = (0.0, 1.0)
+            # The cosine of a vector with itself can come out as 1.0000002.
+            column[:] = (1.0 if isinstance(value, float) and 1 < value < 1.00001 else value for value in column)
+        if metric not in _COMPUTED | _COMPUTED_VERDICTS:
+            results.judges[name] = {TOOL}
+        if metric.startswith("noise_sensitivity"):
+            results.lower_is_better.add(name)
