@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Discriminator, Field, Tag
 
-from sevenlink.evaluators import function, judge, numeric, retrieval, schema, text
+from sevenlink.evaluators import function, judge, numeric, regex, retrieval, schema, text
 from sevenlink.evaluators.base import Evaluator, type_names
 from sevenlink.evaluators.installed import InstalledEvaluator, InstalledTypes, entry_points
 
 BUILT_IN: tuple[type[Evaluator], ...] = (
     text.ExactMatch,
     text.Contains,
-    text.Regex,
+    regex.Regex,
     numeric.NumericMatch,
     schema.JsonSchema,
     text.TokenF1,

@@ -1,29 +1,23 @@
 """numeric_match: the last number on each side."""
 
 import re
-from decimal import Decimal
+from fractions import Fraction
 from typing import Any, Literal
 
 from pydantic import Field
 
 from sevenlink.calls.stage import Answer
-from sevenlink.core.values import as_text
-from sevenlink.evaluators.base import PASSED, Evaluator, failed
-from sevenlink.evaluators.text import Pattern
+from sevenlink.core.values import as_text, clip
+from sevenlink.evaluators.base import PASSED, failed, quoted
+from sevenlink.evaluators.numbers import Number, last_number
+from sevenlink.evaluators.references import Comparing, each_of, values_as_text
+from sevenlink.evaluators.regex import Pattern
 
-# A hyphen after a digit or letter ("3-5", "A-7") is not a sign.
-_NUMBER = re.compile(
-    r"(?P<sign>(?<![0-9A-Za-z)])[-\u2212][$€£]?)?"
-    r"(?P<digits>(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)(?P<power>[eE][-+]?\d{1,3}(?!\d))?"
-)
-_DECIMAL_COMMA = re.compile(
-    r"\s*-?(0,\d+|\d+,(\d{1,2}|\d{4,})|\d{4,},\d+|\d{1,3}(\.\d{3})+,\d+)\s*"
-)  # no other reading
-_SWAP, _ARABIC = str.maketrans(",.", ".,"), str.maketrans("\u066b\u066c", ".,")
+_BRACKETED_PAIR = re.compile(r"\s*[\[(][^A-Za-z,]*\d,[^A-Za-z]*[\])]\s*")  # [1,2] is no decimal number
 
 
-class NumericMatch(Evaluator):
-    """The last number in the output equals the last number in the expected value."""
+class NumericMatch(Comparing):
+    """The last number in the output equals the last number in the expected value, or in one of a list of them."""
 
     type: Literal["numeric_match"]
     pattern: Pattern | None = None
@@ -33,30 +27,41 @@ class NumericMatch(Evaluator):
     decimal_comma: bool = False
     """Read 1.200,5 as twelve hundred and a half."""
 
-    def _number(self, value: Any, *, bare: bool = False) -> Decimal | None:
+    def _number(self, value: Any, *, bare: bool = False) -> Number | None:
         if isinstance(value, int | float) and not isinstance(value, bool):
-            return Decimal(str(value))
-        text = as_text(value)
+            return Number(Fraction(str(value)), str(value))
+        text = values_as_text(value)
         if self.pattern:
-            if matches := list(re.finditer(self.pattern, text)):
+            searched = value if isinstance(value, str) else as_text(value)
+            if matches := list(re.finditer(self.pattern, searched)):
                 text = next((group for group in matches[-1].groups() if group is not None), matches[-1][0])
-            elif not (bare and (_NUMBER.fullmatch(text.strip()) or _DECIMAL_COMMA.fullmatch(text))):
-                return None
-        comma = self.decimal_comma or _DECIMAL_COMMA.fullmatch(text)
-        if not (numbers := _NUMBER.findall(text.translate(_SWAP if comma else _ARABIC))):
-            return None
-        sign, digits, power = numbers[-1]
-        return Decimal(("-" if sign else "") + digits.replace(",", "") + power)
+            else:
+                found = last_number(text, decimal_comma=self.decimal_comma) if bare else None
+                return found if found and found.is_alone else None
+        elif isinstance(value, dict | list):
+            numbers = map(self._number, reversed(value.values() if isinstance(value, dict) else value))
+            return next(filter(None, numbers), None)
+        return last_number(text, decimal_comma=self.decimal_comma)
 
-    def check_expected(self, expected: Any) -> str | None:
-        if self._number(expected, bare=True) is None:
+    def check_reference(self, reference: Any) -> str | None:
+        if not (self.pattern and isinstance(reference, dict)) and (problem := super().check_reference(reference)):
+            return problem
+        if (found := self._number(reference, bare=True)) is None:
             return "holds no number" + (" that the pattern captures" if self.pattern else "")
+        if found.value is None:
+            return "is not a plain number, but a formula, range, time or the like; compare such text with exact_match,"
+        if found.is_in_series or (isinstance(reference, str) and _BRACKETED_PAIR.fullmatch(reference)):
+            return 'ends in several numbers; give one, or a list like ["3", "5"] if any of them is right,'
         return None
 
     def score(self, output: Any, expected: Any, /) -> Answer:
-        got, wanted = self._number(output), self._number(expected, bare=True)
-        if got is None or wanted is None:
+        if (got := self._number(output)) is None:
             return failed("NO_NUMBER", "no number found in the output")
-        if got == wanted or (got.adjusted() < 10_000 and abs(got - wanted) <= Decimal(str(self.tolerance))):
+        if got.value is None:
+            return failed("NOT_ONE_NUMBER", f"the output's last number is part of {quoted(got.text)}")
+        references = [found for each in each_of(expected) if (found := self._number(each, bare=True))]
+        tolerance = Fraction(str(self.tolerance))
+        if any(each.value is not None and abs(got.value - each.value) <= tolerance for each in references):
             return PASSED
-        return failed("WRONG_NUMBER", f"expected {wanted:.30}, got {got:.30}")
+        wanted = " or ".join(each.text for each in references)
+        return failed("WRONG_NUMBER", f"expected {clip(wanted, 60)}, got {clip(got.text, 60)}")

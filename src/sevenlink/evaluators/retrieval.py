@@ -1,5 +1,6 @@
 """Evaluators of documents: hit_rate, recall, mrr and ndcg as trec_eval defines them, and citation_validity."""
 
+import json
 import math
 import re
 from collections.abc import Iterable, Iterator
@@ -8,10 +9,10 @@ from typing import Any, Literal
 from pydantic import Field
 
 from sevenlink.calls.stage import Answer, Args, CallError
-from sevenlink.core.documents import document_ids, grades
+from sevenlink.core.documents import document_id, document_ids, grades
 from sevenlink.core.values import ABSENT, dumps, loads, lookup
 from sevenlink.evaluators.base import PASSED, Evaluator, failed, is_blank, quoted
-from sevenlink.evaluators.text import Pattern
+from sevenlink.evaluators.regex import Pattern
 
 _NO_PROSE = re.compile(r"```.*?```|`[^`\n]*`|^[ \t]*(?:[-*+]|\d+\.) \[[ xX]\]", re.DOTALL | re.MULTILINE)
 # Brackets in a row, such as [d1][d2, d3], with what makes them look like an index or like a link.
@@ -24,6 +25,25 @@ def _ids(value: Any, setting: str) -> list[str]:
         return document_ids(value)
     except ValueError as error:
         raise CallError("no_documents", f"{error}; `{setting}` must name the output's list of documents") from None
+
+
+def _not_understood(labels: Any) -> str | None:
+    """What `grades` would pass over in labels that it can read, such as a `relevance` of 0 or a `chunk_id`."""
+    if isinstance(labels, str) and labels.lstrip().startswith("{"):
+        return 'is an object written as text; in a cell, write a list such as [{"doc_id": "d1", "grade": 2}],'
+    if isinstance(labels, dict) and "doc_id" not in labels:
+        return "has the key 'grade' but no doc_id" if "grade" in labels else None
+    if isinstance(labels, str) and labels.lstrip().startswith("["):
+        labels = json.loads(labels)
+    graded: dict[str, float] = {}
+    for label in labels if isinstance(labels, list) else [labels]:
+        keys = label if isinstance(label, dict) else {}
+        known = ("doc_id" if "doc_id" in keys else "id", "grade", "text", "title")
+        if unknown := [key for key in keys if key not in known]:
+            return f"has the key {quoted(unknown[0])}, which is none of a label's (doc_id, grade, text, title),"
+        if graded.setdefault(document_id(label), grade := float(keys.get("grade", 1))) != grade:
+            return "gives one document two different grades"
+    return None
 
 
 def _discounted(gains: Iterable[tuple[int, float]]) -> float:
@@ -81,7 +101,7 @@ class Retrieval(Evaluator):
             grades(expected)
         except ValueError:
             return 'is not a list of relevant documents, such as [{"doc_id": "d1", "grade": 2}] or ["d1", "d2"],'
-        return None
+        return _not_understood(expected)
 
     def reads(self, output: str, expected: str | None, input_json: str | None, stages: str | None) -> Args | None:
         if stages and not self.field and self.of in (lists := loads(stages)):

@@ -1,23 +1,56 @@
 """json_schema: the output, or the JSON in it, is valid under a schema."""
 
 import json
-from typing import Any, Literal, Self
+import math
+import re
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, JsonValue, model_validator
 
 from sevenlink.calls.stage import Answer, Stage
 from sevenlink.core.values import clip, digest, loads
 from sevenlink.errors import ConfigError
-from sevenlink.evaluators.base import PASSED, Evaluator, failed
+from sevenlink.evaluators.base import PASSED, Evaluator, failed, quoted
 from sevenlink.usercode.code import Project
+
+_FENCED = re.compile(r"\s*```[A-Za-z]*(.*)```\s*", re.DOTALL)
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{clip(text, 20)} is not a finite number")
+    return number
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found:
+            raise ValueError(f"the key {quoted(key)} is given twice")
+        found[key] = value
+    return found
+
+
+def _parse(text: str) -> Any:
+    """Strictly. Python would take NaN, which slips through every bound, and only the last value of a repeated key."""
+    try:
+        return json.loads(text, parse_constant=_finite, parse_float=_finite, object_pairs_hook=_object)
+    except RecursionError:
+        raise ValueError("it nests too deeply") from None
 
 
 class JsonSchema(Evaluator):
     """A text output is parsed as JSON first, unless the schema asks for a string."""
 
+    version: ClassVar[int] = 2
+
     type: Literal["json_schema"]
-    json_schema: dict[str, JsonValue] | None = Field(default=None, alias="schema")
+    json_schema: dict[str, JsonValue] | bool | None = Field(default=None, alias="schema")
+    """The schema. Without `$schema`, it is read as draft 2020-12. `format` is not checked."""
     schema_file: str | None = None
+    """A JSON file that holds the schema."""
+    allow_fence: bool = False
+    """Accept JSON in a Markdown code fence, with nothing around it."""
 
     @model_validator(mode="after")
     def _one_schema(self) -> Self:
@@ -33,35 +66,38 @@ class JsonSchema(Evaluator):
         if self.schema_file is None:
             return self
         try:
-            return self.model_copy(
-                update={"json_schema": json.loads(project.read(self.schema_file)), "schema_file": None}
-            )
+            schema = _parse(project.read(self.schema_file))
         except ValueError as error:
             raise ConfigError("bad_schema", f"{self.schema_file} is not JSON: {error}") from None
+        if not isinstance(schema, dict | bool):
+            raise ConfigError("bad_schema", f"{self.schema_file} is not a JSON Schema, which is an object")
+        return self.model_copy(update={"json_schema": schema, "schema_file": None})
 
     def stage(self, project: Project) -> Stage:
-        import jsonschema
-        from referencing import Registry
+        from jsonschema.exceptions import best_match
+
+        from sevenlink.evaluators.schema_checks import asks_for_text, validator_of
 
         schema: Any = self.json_schema
         try:
-            dialect = jsonschema.validators.validator_for(schema)
-            dialect.check_schema(schema)
-        except (jsonschema.SchemaError, TypeError) as error:
-            raise ConfigError(
-                "bad_schema", f"{self.criterion}: not a JSON Schema: {str(error).splitlines()[0]}"
-            ) from None
-        validator = dialect(schema, registry=Registry())  # an empty registry, so that no $ref is fetched
+            validator, takes_text = validator_of(schema), asks_for_text(schema)
+        except (ValueError, TypeError) as error:
+            raise ConfigError("bad_schema", f"{self.criterion}: not a JSON Schema: {clip(str(error), 300)}") from None
+        only_text = takes_text and schema.get("type") == "string"
 
         def call(output_json: str, *_: str) -> Answer:
             output = loads(output_json)
-            if isinstance(output, str) and schema.get("type") != "string":
+            if isinstance(output, str) and not only_text:
+                fenced = _FENCED.fullmatch(output)
                 try:
-                    output = json.loads(output)
-                except ValueError:
-                    return PASSED if validator.is_valid(output) else failed("NOT_JSON", "the output is not JSON")
-            if error := jsonschema.exceptions.best_match(validator.iter_errors(output)):
-                return failed("SCHEMA_VIOLATION", f"{error.json_path}: {clip(error.message, 200)}")
+                    output = _parse(fenced[1] if fenced and self.allow_fence else output)
+                except ValueError as error:
+                    if fenced and not self.allow_fence and not takes_text:
+                        return failed("NOT_JSON", "the output is in a code fence; `allow_fence: true` accepts that")
+                    if not takes_text:
+                        return failed("NOT_JSON", f"the output is not JSON: {clip(str(error), 200)}")
+            if violation := best_match(validator.iter_errors(output)):
+                return failed("SCHEMA_VIOLATION", f"{violation.json_path}: {clip(violation.message, 200)}")
             return PASSED
 
         return Stage(call, self.parts() | {"setting schema": digest(schema)})

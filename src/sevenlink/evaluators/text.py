@@ -1,42 +1,20 @@
-"""Evaluators that compare text: exact_match, contains, regex and token_f1."""
+"""Evaluators that compare text: exact_match, contains and token_f1."""
 
-import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal
+from itertools import islice
+from typing import Any, Literal
 
-from pydantic import AfterValidator
+from pydantic import field_validator
 
 from sevenlink.calls.stage import Answer, Args
-from sevenlink.core.values import as_text
+from sevenlink.core.values import as_text, loads
 from sevenlink.evaluators.base import PASSED, Evaluator, failed, is_blank, quoted
+from sevenlink.evaluators.normalizing import squad_tokens, tokens, words
+from sevenlink.evaluators.references import Comparing, as_list, each_of, values_as_text
 
-# Scripts without spaces between words (Thai, Lao, kana, Han) count each character as a token.
-_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
-_TOKEN = re.compile(f"[{_UNSPACED}]|[^\\s{_UNSPACED}]+")
-_SIGN_OR_POINT = re.compile(r"(?<!\w)-(?=\d)|(?<=\d)\.(?=\d)")  # -5 is not 5, nor 1.5 15
-_ARABIC_MARKS = re.compile("[\u064b-\u0652\u0640]")  # optional vowel signs, and the elongation stroke
-
-
-def _compiles(pattern: str) -> str:
-    try:
-        re.compile(pattern)
-    except re.error as error:
-        raise ValueError(f"not a regular expression: {error}") from None
-    return pattern
-
-
-Pattern = Annotated[str, AfterValidator(_compiles)]
-
-
-def tokens(text: str) -> list[str]:
-    """Words without letter case, punctuation or English articles, unless nothing would be left."""
-    folded = _ARABIC_MARKS.sub("", unicodedata.normalize("NFKC", text).casefold())
-    numeric = {found.start() for found in _SIGN_OR_POINT.finditer(folded)}
-    kept = "".join(c for i, c in enumerate(folded) if unicodedata.category(c)[0] != "P" or i in numeric)
-    words = _TOKEN.findall(kept) or folded.split()
-    return [word for word in words if word not in ("a", "an", "the")] or words
+_LOOKED_AT = 2000  # cases, for a slip that only some of them show
 
 
 def _plain(text: str, ignore_case: bool) -> str:
@@ -44,117 +22,135 @@ def _plain(text: str, ignore_case: bool) -> str:
     return text.casefold() if ignore_case else text
 
 
-def _words(value: Any) -> str:
-    """The values in an object or a list, a line each, without the keys, quotes and escapes of its JSON."""
-    if isinstance(value, dict | list):
-        return "\n".join(map(_words, value.values() if isinstance(value, dict) else value))
-    return as_text(value)
+def _scalar_text(value: Any) -> str:
+    """Scalars compare as text, because a spreadsheet's 7 is the text "7"."""
+    return as_text(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
-class ExactMatch(Evaluator):
-    """The output equals the expected value, apart from surrounding space. A list of texts means any of them."""
+class ExactMatch(Comparing):
+    """The output equals the expected value, or one of a list of them, apart from surrounding space."""
 
     type: Literal["exact_match"]
     ignore_case: bool = False
-    normalize: bool = False
-    """Also ignore letter case, punctuation, spacing and English articles."""
+    """Ignore letter case."""
+    normalize: bool | Literal["squad"] = False
+    """Also ignore letter case, spacing, English articles, and punctuation that changes no meaning.
+    `squad` is SQuAD's own rule, which drops all ASCII punctuation, so that 1.5 equals 15."""
+    literal: bool = False
+    """The expected value is the one answer, as it stands: a list holds no alternatives, and may be empty."""
 
-    def _form(self, value: Any) -> Any:
-        """Scalars compare as text, because a spreadsheet's 7 is the text "7"."""
-        if isinstance(value, list):
-            return [self._form(item) for item in value]
-        if isinstance(value, dict):
-            return {key: self._form(item) for key, item in value.items()}
-        text = as_text(int(value) if isinstance(value, float) and value.is_integer() else value)
-        if text in ("TRUE", "True", "FALSE", "False"):
-            text = text.lower()
-        return " ".join(tokens(text)) if self.normalize else _plain(text.strip(), self.ignore_case)
+    def expected(self, expected_json: str | None) -> str | None:
+        return Evaluator.expected(self, expected_json) if self.literal else super().expected(expected_json)
+
+    def check_expected(self, expected: Any) -> str | None:
+        return None if self.literal or not isinstance(expected, str) else super().check_expected(expected)
+
+    def check_reference(self, reference: Any) -> str | None:
+        return None
+
+    def _equal(self, output: Any, expected: Any) -> bool:
+        if isinstance(output, list) and isinstance(expected, list):
+            return len(output) == len(expected) and all(map(self._equal, output, expected))
+        if isinstance(output, dict) and isinstance(expected, dict):
+            return output.keys() == expected.keys() and all(self._equal(output[key], expected[key]) for key in output)
+        if isinstance(output, list | dict) or isinstance(expected, list | dict):
+            return False
+        got, wanted = _scalar_text(output), _scalar_text(expected)
+        if self.normalize == "squad":
+            return squad_tokens(got) == squad_tokens(wanted)
+        if self.normalize:
+            return tokens(got) == tokens(wanted) or words(got) == words(wanted)
+        got, wanted = (each.lower() if each in ("TRUE", "True", "FALSE", "False") else each for each in (got, wanted))
+        return _plain(got.strip(), self.ignore_case) == _plain(wanted.strip(), self.ignore_case)
 
     def slip(self, jobs: Iterator[Args]) -> str | None:
-        unlike = (output.startswith("{") != expected.startswith("{") for output, expected, *_ in jobs)
-        if not (next(unlike, False) and all(unlike)):
-            return None
-        return (
-            f"In every case, {self.criterion} compares an object with a value that is none, so nothing can "
-            "match. Pick a part of the output with `field`, or of the expected value with `expected_field`."
-        )
+        first = [job[:2] for job in islice(jobs, _LOOKED_AT)]
+        unlike = (out.startswith("{") != wanted.startswith("{") for part in (first, jobs) for out, wanted, *_ in part)
+        if first and all(unlike):
+            return (
+                f"In every case, {self.criterion} compares an object with a value that is none, so nothing can "
+                "match. Pick a part of the output with `field`, or of the expected value with `expected_field`."
+            )
+        lists = [(loads(output), loads(expected)) for output, expected in first if output.startswith("[")]
+        if not self.literal and any(self._is_one_listed(*pair) for pair in lists):
+            return (
+                f"Some outputs are lists of one accepted answer, and fail {self.criterion}: a list must equal the "
+                "whole expected list. If its first item is the answer, pick it with `field`, as in `field: '0'`."
+            )
+        return None
+
+    def _is_one_listed(self, output: list[Any], expected: Any) -> bool:
+        return len(output) == 1 and not self._equal(output, expected) and self.score(output[0], expected) is PASSED
 
     def score(self, output: Any, expected: Any, /) -> Answer:
-        if isinstance(output, str) and output == expected:
+        if (isinstance(output, str) and output == expected) or self._equal(output, expected):
             return PASSED
-        got, wanted = self._form(output), self._form(expected)
-        if got == wanted or (isinstance(got, str) and isinstance(wanted, list) and got in wanted):
+        is_choice = isinstance(expected, list) and not self.literal and not isinstance(output, list | dict)
+        if is_choice and any(self._equal(output, each) for each in expected):
+            return PASSED
+        if is_choice and self._equal(as_list(output), expected):  # both were typed into cells
             return PASSED
         return failed(
             "EMPTY_OUTPUT" if is_blank(output) else "MISMATCH", f"expected {quoted(expected)}, got {quoted(output)}"
         )
 
 
-class Contains(Evaluator):
+class Contains(Comparing):
     """The output contains the expected text, or all of a list of them."""
 
     type: Literal["contains"]
     value: str | list[str] | None = None
     """What to look for in every case, in place of its expected value."""
+    match: Literal["all", "any"] = "all"
+    """How many of a list must be there."""
     ignore_case: bool = False
+    """Ignore letter case."""
     negate: bool = False
     """Pass when none of it is there."""
+
+    @field_validator("value")
+    @classmethod
+    def _not_empty(cls, value: str | list[str] | None) -> str | list[str] | None:
+        if value == [] or "" in each_of(value):
+            raise ValueError("an empty text is in every output; give the text to look for")
+        return value
 
     @property
     def needs_expected(self) -> bool:
         return self.value is None
 
-    def check_expected(self, expected: Any) -> str | None:
-        return "holds no text to look for" if isinstance(expected, list) and all(map(is_blank, expected)) else None
-
     def score(self, output: Any, expected: Any, /) -> Answer:
-        wanted, text = expected if self.value is None else self.value, _plain(_words(output), self.ignore_case)
-        for item in wanted if isinstance(wanted, list) else [wanted]:
-            if (_plain(_words(item), self.ignore_case) in text) == self.negate:
-                if self.negate:
-                    return failed("FORBIDDEN_TEXT", f"contains {quoted(item)}")
-                return failed("TEXT_ABSENT", f"does not contain {quoted(item)}")
-        return PASSED
+        wanted = each_of(expected if self.value is None else self.value)
+        text = _plain(values_as_text(output), self.ignore_case)
+        there = [_plain(as_text(item), self.ignore_case) in text for item in wanted]
+        if self.negate:
+            return failed("FORBIDDEN_TEXT", f"contains {quoted(wanted[there.index(True)])}") if any(there) else PASSED
+        if self.match == "any":
+            return PASSED if any(there) else failed("TEXT_ABSENT", f"contains none of {quoted(wanted)}")
+        return PASSED if all(there) else failed("TEXT_ABSENT", f"does not contain {quoted(wanted[there.index(False)])}")
 
 
-class Regex(Evaluator):
-    """The pattern is found somewhere in the output."""
-
-    type: Literal["regex"]
-    pattern: Pattern
-    ignore_case: bool = False
-    negate: bool = False
-    """Pass when it is not found."""
-
-    @property
-    def needs_expected(self) -> bool:
-        return False
-
-    def score(self, output: Any, _expected: Any, /) -> Answer:
-        found = re.search(self.pattern, as_text(output), re.IGNORECASE if self.ignore_case else 0)
-        if found and self.negate:
-            return failed("FORBIDDEN_TEXT", f"{quoted(found[0])} matches the pattern")
-        return PASSED if found or self.negate else failed("PATTERN_ABSENT", f"nothing matches {quoted(self.pattern)}")
-
-
-class TokenF1(Evaluator):
+class TokenF1(Comparing):
     """Word overlap with the expected text, from 0 to 1; with a list of texts, the best overlap."""
 
     type: Literal["token_f1"]
     range: tuple[Literal[0], Literal[1]] = (0, 1)
+    normalize: Literal[True, "squad"] = True
+    """Words are read as by exact_match's `normalize`. With `squad`, the score is SQuAD's F1."""
 
     @property
     def bounds(self) -> tuple[float, float]:
         return (0, 1)
 
-    def check_expected(self, expected: Any) -> str | None:
-        return "is an empty list" if expected == [] else None
-
     def score(self, output: Any, expected: Any, /) -> Answer:
-        got, best = Counter(tokens("" if output is None else as_text(output))), 0.0
-        for item in expected if isinstance(expected, list) else [expected]:
-            wanted = Counter(tokens(as_text(item)))
+        split = squad_tokens if self.normalize == "squad" else tokens
+        text = values_as_text(output)
+        got, best = Counter(split(text)), 0.0
+        for reference in map(as_text, each_of(expected)):
+            wanted = Counter(split(reference))
             best = max(best, 2 * (got & wanted).total() / max(got.total() + wanted.total(), 1))
+            if split is tokens and 0 < best < 1 and words(text) == words(reference):  # "vitamin a" and "Vitamin A"
+                best = 1
         if best == 1:
             return Answer(None, 1.0)
         return Answer(

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -13,7 +14,9 @@ from typing import IO, Any, BinaryIO, cast
 from sevenlink.core.secrets import public_url, redact
 from sevenlink.core.values import ABSENT, count, dumps, loads, lookup
 from sevenlink.errors import ConfigError, nearest
-from sevenlink.evaluators.base import is_blank
+from sevenlink.evaluators.base import Evaluator, is_blank
+from sevenlink.evaluators.references import Comparing
+from sevenlink.evaluators.retrieval import Retrieval
 from sevenlink.readers.files import fetch
 from sevenlink.readers.tables import as_id, read_table
 from sevenlink.records.record import Record
@@ -22,6 +25,7 @@ from sevenlink.suite.models import Columns, Suite
 from sevenlink.usercode.code import Project, describe
 
 _FIELDS = ("id", "input", "expected", "metadata", "group_id")
+_UNQUOTED_LIST = re.compile(r'"\s*[\[{][^,;:]*[,;:].*[\]}]\s*"')  # or an object; in the JSON of a cell
 
 
 def fetch_dataset(suite: Suite) -> IO[bytes]:
@@ -77,6 +81,13 @@ def _rows(numbers: list[int]) -> str:
     return f"row{'s' if len(numbers) > 1 else ''} {', '.join(map(str, numbers[:10]))}{more}"
 
 
+def _key_read(evaluator: Evaluator) -> str | None:
+    """The key of an expected object under which it looks."""
+    if evaluator.expected_field:
+        return evaluator.expected_field.partition(".")[0]
+    return "relevant" if isinstance(evaluator, Retrieval) else None
+
+
 class _Reader:
     def __init__(self, suite: Suite) -> None:
         self.name = public_url(suite.dataset.path or "the dataset")
@@ -93,6 +104,8 @@ class _Reader:
         self.ids: dict[str, int] = {}
         self.inputs: dict[bytes, int] = {}  # how often each was seen
         self.grouped = 0
+        self.literal_cells: dict[str, list[int]] = defaultdict(list)  # by criterion
+        self.read_keys = {"gold_context", *map(_key_read, suite.evaluators)}
 
     def _picker(self, columns: Columns) -> Callable[[dict[str, Any]], Any]:
         """A function from a row to its value for these columns, or None."""
@@ -135,7 +148,7 @@ class _Reader:
                 raise ConfigError(
                     "duplicate_id", f"{self.name}: rows {first} and {number} both have the id {case_id!r}"
                 )
-            self._check_expected(expected, expected_json, input_json, metadata_json, number)
+            self._check_expected(expected, expected_json, input_json, metadata_json, number, typed)
             if (group_id := as_id(group_of(row))) is not None:
                 self.grouped += 1
             yield case_id, input_json, expected_json, metadata_json, group_id, recorded_json
@@ -151,7 +164,7 @@ class _Reader:
         return dumps({str(self.mapping["metadata"]): value})
 
     def _check_expected(
-        self, whole: Any, whole_json: str | None, input_json: str, metadata: str | None, number: int
+        self, whole: Any, whole_json: str | None, input_json: str, metadata: str | None, number: int, typed: bool
     ) -> None:
         for each, columns, matches in self.evaluators:
             if columns and not matches(
@@ -160,12 +173,26 @@ class _Reader:
                 continue
             own = each.expected(whole_json)
             if own is None:
-                problem = "is absent or empty" if each.if_no_expected == "error" else None
+                problem = self._why_absent(each, whole)
             else:
+                if not typed and isinstance(each, Comparing) and _UNQUOTED_LIST.fullmatch(own):
+                    self.literal_cells[each.criterion].append(number)
                 problem = each.check_expected(whole if own is whole_json else loads(own))
             if problem:
                 path = ".".join(filter(None, ["expected", each.expected_field]))
                 self.problems[f"{path}, which {each.criterion} needs, {problem}"].append(number)
+
+    def _why_absent(self, evaluator: Evaluator, whole: Any) -> str | None:
+        """A misspelt key must not leave its case out in silence."""
+        if isinstance(whole, dict) and (wanted := _key_read(evaluator)) and wanted not in whole:
+            unread = {key.lower(): key for key in whole if key not in self.read_keys}
+            if like := get_close_matches(wanted.lower(), unread, 1, 0.85):
+                return f"is absent, and the key {unread[like[0]]!r} is not understood; is it meant to be {wanted!r},"
+        if evaluator.if_no_expected == "exclude":
+            return None
+        if evaluator.type == "exact_match" and lookup(whole, evaluator.expected_field) == []:
+            return "lists no answer (if the empty list is the answer, set `literal: true`), so it is empty"
+        return "is absent or empty"
 
     def finish(self) -> list[str]:
         """Refuse a dataset that cannot be used, and give the warnings about one that can."""
@@ -188,6 +215,11 @@ class _Reader:
         for problem, numbers in self.problems.items():
             remedy = ["To leave those cases out, set `if_no_expected: exclude`."] if problem.endswith("empty") else []
             raise ConfigError("bad_cases", " ".join([f"{self.name}: {problem} in {_rows(numbers)}.", *hints, *remedy]))
+        for criterion, numbers in self.literal_cells.items():
+            hints.append(
+                f"{criterion} takes the expected value in {_rows(numbers)} as one text, brackets and all. "
+                'For several references, write them in quotes: ["a", "b"].'
+            )
         repeated = sum(times for times in self.inputs.values() if times > 1)
         if repeated and not self.grouped:
             hints.append(

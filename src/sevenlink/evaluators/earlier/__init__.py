@@ -5,8 +5,16 @@ raise `version` in the original. A copy is never edited.
 """
 
 from sevenlink.evaluators.base import Evaluator, type_names
+from sevenlink.evaluators.earlier import numeric_1, schema_1, text_1
 
-EARLIER: list[type[Evaluator]] = []
+EARLIER: list[type[Evaluator]] = [
+    text_1.ExactMatch,
+    text_1.Contains,
+    text_1.Regex,
+    text_1.TokenF1,
+    numeric_1.NumericMatch,
+    schema_1.JsonSchema,
+]
 
 
 def as_of(type_name: object, version: object) -> type[Evaluator] | None:

@@ -1,0 +1,155 @@
+"""Version 1 of exact_match, contains, regex and token_f1."""
+
+import re
+import unicodedata
+from collections import Counter
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator
+
+from sevenlink.calls.stage import Answer
+from sevenlink.core.values import as_text
+from sevenlink.evaluators.base import PASSED, Evaluator, failed, is_blank, quoted
+
+# Scripts without spaces between words (Thai, Lao, kana, Han) count each character as a token.
+_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
+_TOKEN = re.compile(f"[{_UNSPACED}]|[^\\s{_UNSPACED}]+")
+_SIGN_OR_POINT = re.compile(r"(?<!\w)-(?=\d)|(?<=\d)\.(?=\d)")  # -5 is not 5, nor 1.5 15
+_ARABIC_MARKS = re.compile("[\u064b-\u0652\u0640]")  # optional vowel signs, and the elongation stroke
+
+
+def _compiles(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise ValueError(f"not a regular expression: {error}") from None
+    return pattern
+
+
+Pattern = Annotated[str, AfterValidator(_compiles)]
+
+
+def tokens(text: str) -> list[str]:
+    """Words without letter case, punctuation or English articles, unless nothing would be left."""
+    folded = _ARABIC_MARKS.sub("", unicodedata.normalize("NFKC", text).casefold())
+    numeric = {found.start() for found in _SIGN_OR_POINT.finditer(folded)}
+    kept = "".join(c for i, c in enumerate(folded) if unicodedata.category(c)[0] != "P" or i in numeric)
+    words = _TOKEN.findall(kept) or folded.split()
+    return [word for word in words if word not in ("a", "an", "the")] or words
+
+
+def _plain(text: str, ignore_case: bool) -> str:
+    text = unicodedata.normalize("NFC", text)
+    return text.casefold() if ignore_case else text
+
+
+def _words(value: Any) -> str:
+    """The values in an object or a list, a line each, without the keys, quotes and escapes of its JSON."""
+    if isinstance(value, dict | list):
+        return "\n".join(map(_words, value.values() if isinstance(value, dict) else value))
+    return as_text(value)
+
+
+class ExactMatch(Evaluator):
+    """The output equals the expected value, apart from surrounding space. A list of texts means any of them."""
+
+    type: Literal["exact_match"]
+    ignore_case: bool = False
+    normalize: bool = False
+    """Also ignore letter case, punctuation, spacing and English articles."""
+
+    def _form(self, value: Any) -> Any:
+        """Scalars compare as text, because a spreadsheet's 7 is the text "7"."""
+        if isinstance(value, list):
+            return [self._form(item) for item in value]
+        if isinstance(value, dict):
+            return {key: self._form(item) for key, item in value.items()}
+        text = as_text(int(value) if isinstance(value, float) and value.is_integer() else value)
+        if text in ("TRUE", "True", "FALSE", "False"):
+            text = text.lower()
+        return " ".join(tokens(text)) if self.normalize else _plain(text.strip(), self.ignore_case)
+
+    def score(self, output: Any, expected: Any, /) -> Answer:
+        if isinstance(output, str) and output == expected:
+            return PASSED
+        got, wanted = self._form(output), self._form(expected)
+        if got == wanted or (isinstance(got, str) and isinstance(wanted, list) and got in wanted):
+            return PASSED
+        return failed(
+            "EMPTY_OUTPUT" if is_blank(output) else "MISMATCH", f"expected {quoted(expected)}, got {quoted(output)}"
+        )
+
+
+class Contains(Evaluator):
+    """The output contains the expected text, or all of a list of them."""
+
+    type: Literal["contains"]
+    value: str | list[str] | None = None
+    """What to look for in every case, in place of its expected value."""
+    ignore_case: bool = False
+    negate: bool = False
+    """Pass when none of it is there."""
+
+    @property
+    def needs_expected(self) -> bool:
+        return self.value is None
+
+    def check_expected(self, expected: Any) -> str | None:
+        return "holds no text to look for" if isinstance(expected, list) and all(map(is_blank, expected)) else None
+
+    def score(self, output: Any, expected: Any, /) -> Answer:
+        wanted, text = expected if self.value is None else self.value, _plain(_words(output), self.ignore_case)
+        for item in wanted if isinstance(wanted, list) else [wanted]:
+            if (_plain(_words(item), self.ignore_case) in text) == self.negate:
+                if self.negate:
+                    return failed("FORBIDDEN_TEXT", f"contains {quoted(item)}")
+                return failed("TEXT_ABSENT", f"does not contain {quoted(item)}")
+        return PASSED
+
+
+class Regex(Evaluator):
+    """The pattern is found somewhere in the output."""
+
+    type: Literal["regex"]
+    pattern: Pattern
+    ignore_case: bool = False
+    negate: bool = False
+    """Pass when it is not found."""
+
+    @property
+    def needs_expected(self) -> bool:
+        return False
+
+    def score(self, output: Any, _expected: Any, /) -> Answer:
+        found = re.search(self.pattern, as_text(output), re.IGNORECASE if self.ignore_case else 0)
+        if found and self.negate:
+            return failed("FORBIDDEN_TEXT", f"{quoted(found[0])} matches the pattern")
+        return PASSED if found or self.negate else failed("PATTERN_ABSENT", f"nothing matches {quoted(self.pattern)}")
+
+
+class TokenF1(Evaluator):
+    """Word overlap with the expected text, from 0 to 1; with a list of texts, the best overlap."""
+
+    type: Literal["token_f1"]
+    range: tuple[Literal[0], Literal[1]] = (0, 1)
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return (0, 1)
+
+    def check_expected(self, expected: Any) -> str | None:
+        return "is an empty list" if expected == [] else None
+
+    def score(self, output: Any, expected: Any, /) -> Answer:
+        got, best = Counter(tokens("" if output is None else as_text(output))), 0.0
+        for item in expected if isinstance(expected, list) else [expected]:
+            wanted = Counter(tokens(as_text(item)))
+            best = max(best, 2 * (got & wanted).total() / max(got.total() + wanted.total(), 1))
+        if best == 1:
+            return Answer(None, 1.0)
+        return Answer(
+            f"expected {quoted(expected)}, got {quoted(output)}",
+            best,
+            None,
+            "PARTIAL_OVERLAP" if best else "NO_OVERLAP",
+        )

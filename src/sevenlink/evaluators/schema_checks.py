@@ -1,0 +1,107 @@
+"""Refuses a JSON Schema that cannot be used, or that would check less than it seems to. Problems are ValueErrors."""
+
+import re
+from collections.abc import Iterator
+from difflib import get_close_matches
+from typing import Any
+
+import jsonschema
+from referencing import Registry
+from referencing.exceptions import Unresolvable
+from referencing.jsonschema import specification_with
+
+from sevenlink.core.values import lookup
+
+_DIALECTS: dict[str, Any] = {
+    "draft-03": jsonschema.Draft3Validator,
+    "draft-04": jsonschema.Draft4Validator,
+    "draft-06": jsonschema.Draft6Validator,
+    "draft-07": jsonschema.Draft7Validator,
+    "draft/2019-09": jsonschema.Draft201909Validator,
+    "draft/2020-12": jsonschema.Draft202012Validator,
+    "": jsonschema.Draft202012Validator,
+}
+_ASSERTING = {keyword for dialect in _DIALECTS.values() for keyword in dialect.VALIDATORS}
+# Annotations, and keywords that are read together with another.
+_AUXILIARY = {
+    *("title", "description", "default", "examples", "example", "deprecated", "readOnly", "writeOnly", "enumNames"),
+    *("contentEncoding", "contentMediaType", "contentSchema", "propertyOrdering", "definitions", "id"),
+    *("then", "else", "minContains", "maxContains", "exclusiveMinimum", "exclusiveMaximum", "required"),
+}
+_OF_TEXT = {"pattern", "minLength", "maxLength"}
+
+
+def validator_of(schema: Any) -> Any:
+    named = schema.get("$schema") if isinstance(schema, dict) else None
+    found = re.fullmatch(r"https?://json-schema\.org/(?:(.+)/)?schema#?", str(named))
+    if (dialect := _DIALECTS.get("" if named is None else (found[1] or "") if found else "unknown")) is None:
+        raise ValueError(f"its $schema, {named!r}, is no draft of JSON Schema")
+    try:
+        dialect.check_schema(schema)
+    except jsonschema.SchemaError as error:
+        raise ValueError(f"{error.json_path}: {error.message}") from None
+    for part in _parts(schema, dialect):
+        _check_keywords(part, dialect)
+    keys = schema if isinstance(schema, dict) else {}
+    if _ASSERTING.isdisjoint(keys) and (unknown := [key for key in keys if not _is_auxiliary(key)]):
+        raise ValueError(f"{unknown[0]!r} is no keyword, and nothing else in it checks the output")
+    validator = dialect(schema, registry=Registry())  # an empty registry, so that no $ref is fetched
+    try:
+        validator.is_valid({})
+    except RecursionError:
+        raise ValueError("its $ref leads round in a circle") from None
+    return validator
+
+
+def _is_auxiliary(key: str) -> bool:
+    return key in _AUXILIARY or key.startswith(("$", "x-"))
+
+
+def _parts(schema: Any, dialect: Any) -> Iterator[dict[str, Any]]:
+    """The schema and all within it, once their references are known to lead somewhere."""
+    specification = specification_with(dialect.ID_OF(dialect.META_SCHEMA))
+    root = specification.create_resource(schema)
+    todo, seen = [(root, Registry().resolver_with_root(root))], set[int]()
+    while todo:
+        resource, resolver = todo.pop()
+        if not isinstance(part := resource.contents, dict) or id(part) in seen:
+            continue
+        seen.add(id(part))
+        for reference in (part.get("$ref"), part.get("$dynamicRef")):
+            if isinstance(reference, str) and not re.match(r"https?://json-schema\.org/draft", reference):
+                try:
+                    target = resolver.lookup(reference)
+                except Unresolvable:
+                    advice = "No other file or address is read, so put that schema under $defs"
+                    raise ValueError(f"the $ref {reference!r} leads to nothing in it. {advice}") from None
+                todo.append((specification.create_resource(target.contents), target.resolver))
+        yield part
+        todo += [(inner, resolver.in_subresource(inner)) for inner in resource.subresources()]
+
+
+def _check_keywords(part: dict[str, Any], dialect: Any) -> None:
+    """JSON Schema ignores a keyword that it does not know, so a misspelt one would pass every output."""
+    for key in part:
+        if key in dialect.VALIDATORS or _is_auxiliary(key):
+            continue
+        if key in _ASSERTING:
+            raise ValueError(f"{key!r} is ignored in this draft of JSON Schema; name the right one in $schema")
+        if like := get_close_matches(key, _ASSERTING, 1, 0.75):
+            raise ValueError(f"{key!r} is no keyword, so it would be ignored. Did you mean {like[0]!r}?")
+
+
+def asks_for_text(schema: Any, root: Any = None, depth: int = 0) -> bool:
+    """Whether it says that a string is wanted. Merely not to forbid one, as {required: [a]} does not, is too little."""
+    if not isinstance(schema, dict) or depth > 8:
+        return False
+    root = schema if root is None else root
+    if kinds := schema.get("type"):
+        return "string" in (kinds if isinstance(kinds, list) else [kinds])
+    if any(isinstance(each, str) for each in (*schema.get("enum", ()), schema.get("const"))):
+        return True
+    if _OF_TEXT & schema.keys():
+        return not {"properties", "required", "items"} & schema.keys()
+    branches = [each for key in ("anyOf", "oneOf", "allOf") for each in schema.get(key, ())]
+    if found := re.fullmatch(r"#/([^/]+)/([^/]+)", str(schema.get("$ref"))):
+        branches.append(lookup(root.get(found[1]), found[2]))
+    return any(asks_for_text(each, root, depth + 1) for each in branches)
