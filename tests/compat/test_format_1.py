@@ -46,10 +46,11 @@ def test_labels_and_their_validation_still_serve(old):
     assert (validated.code, "100 labels" in validated.out) == (0, True)
 
 
-def test_a_rerun_of_each_suite_makes_no_call_and_the_store_still_audits_clean(old):
+def test_a_rerun_of_each_suite_calls_no_system_and_the_store_still_audits_clean(old):
     for suite in ("support", "rag"):
         calls = old.cli("run", suite, "--direct", "--json").data["calls"]
         assert calls["system"]["reused"] > 0
+        assert calls.pop("evaluators")["made"] > 0  # they were corrected since
         assert {party: each["made"] for party, each in calls.items()} == dict.fromkeys(calls, 0)
     audited = old.cli("audit", "--json")
     assert (audited.code, audited.data["counts"]) == (0, {"verified": 10})

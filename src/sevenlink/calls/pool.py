@@ -1,11 +1,14 @@
 """Makes a stage's calls: bounded concurrency, time-outs, pacing, and the one retry policy."""
 
 import random
+import re
+import sys
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, nullcontext, suppress
+from contextvars import Context, copy_context
 
 from pydantic import Field
 
@@ -24,6 +27,8 @@ _TICK_S = 0.05
 _LEASE_S = 1.5  # workers wait when results were not collected for this long, as when the store hangs
 _BACKLOG_BYTES = 16 * MB
 _ABANDONED = 1000
+_OTHER_LOOP = re.compile(r"different (event )?loop|[Ee]vent loop is closed|should be used inside a task")
+_LOOP_ADVICE = "Async functions run in a loop of Sevenlink's own, so make an async client inside the function"
 
 
 class Retry(Model):
@@ -65,6 +70,7 @@ class Pool:
         self._wake, self._stopped, self._pace = threading.Event(), threading.Event(), threading.Lock()
         self._backlog, self._lease, self._paused_until, self._next_start = 0, 0.0, 0.0, 0.0
         self._answered = not probing
+        self._context, self._blocks_loop = _callers_context(), stage.code is not None and _is_in_event_loop()
         self.retries, self.outage = 0, False
 
     def ticks(self) -> Generator[list[tuple[int, Row]]]:
@@ -109,7 +115,8 @@ class Pool:
                 return
 
     def _start_worker(self) -> None:
-        worker = threading.Thread(target=self._work_traced, name="sevenlink-call", daemon=True)
+        run = self._context.copy().run
+        worker = threading.Thread(target=run, args=[self._work_traced], name="sevenlink-call", daemon=True)
         self._workers.add(worker)
         worker.start()
 
@@ -206,7 +213,8 @@ class Pool:
         return True
 
     def _timeout(self) -> CallError:
-        return CallError("timeout", f"no answer within {self._stage.timeout_s:g} s")
+        advice = f". The caller's event loop waits during a run. {_LOOP_ADVICE}" if self._blocks_loop else ""
+        return CallError("timeout", f"no answer within {self._stage.timeout_s:g} s{advice}")
 
     def _failure(self, error: CallError, attempts: int) -> Row:
         message = storable(clip(redact(str(error)), 1000))
@@ -218,9 +226,26 @@ class Pool:
 _jitter = random.Random()  # not the global generator, which the system under test may have seeded
 
 
+def _callers_context() -> Context:
+    """The context variables of whoever started the run. Not Prefect's, which would make users' tasks part of ours."""
+    context = Context()
+    for variable, value in copy_context().items():
+        if not type(value).__module__.startswith("prefect."):
+            context.run(variable.set, value)
+    return context
+
+
+def _is_in_event_loop() -> bool:
+    with suppress(KeyError, RuntimeError):
+        return bool(sys.modules["asyncio"].get_running_loop())
+    return False
+
+
 def _classify(error: BaseException) -> CallError:
     if isinstance(error, CallError):
         return error
     if isinstance(error, TransientError) and error.retryable:
         return CallError("transient", describe(error), retryable=True, retry_after=error.retry_after)
+    if isinstance(error, RuntimeError) and _OTHER_LOOP.search(str(error)):
+        return CallError("exception", f"{_LOOP_ADVICE}. {describe(error)}")
     return CallError("exit" if isinstance(error, SystemExit) else "exception", describe(error))

@@ -64,9 +64,7 @@ class Comparing(Evaluator):
     def check_reference(self, reference: Any) -> str | None:
         if isinstance(reference, dict):
             keys = ", ".join(map(quoted, list(reference)[:5])) or "none"
-            return (
-                f"has keys that {self.type} does not understand ({keys}); pick one with `expected_field`,"
-            )
+            return f"has keys that {self.type} does not understand ({keys}); pick one with `expected_field`,"
         if isinstance(reference, list):
             return "has a list within its list of references"
         return "has an empty item in its list of references" if is_blank(reference) else None

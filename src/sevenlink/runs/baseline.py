@@ -6,6 +6,7 @@ from sevenlink.engine.job import Job
 from sevenlink.evidence.recorded import open_bundle
 from sevenlink.records.record import Record, Records
 from sevenlink.records.spec import USAGE_SOURCES, Baseline, Criterion, Spec
+from sevenlink.runs.corrected import brought_forward
 from sevenlink.store.baselines import find_baseline
 from sevenlink.vocabulary import Action, Status
 
@@ -23,7 +24,12 @@ def with_baseline(job: Job, reference: str) -> Job:
     if reference.startswith("latest") and job.kind == "run" and is_blocked:
         job = replace(job, blocked_observations=records["observe"].sha256)
     provenance = {name: value for name, value in job.provenance.items() if name != "baseline_source"}
-    return compared_with(replace(job, provenance=provenance), entry.id, bundle.spec().criteria, records)
+    ours = {each.criterion: each for each in job.suite.evaluators if each.criterion in job.scorers} if job.suite else {}
+    criteria = tuple(
+        brought_forward(each, ours[each.name], job.scorers[each.name], records) if each.name in ours else each
+        for each in bundle.spec().criteria
+    )
+    return compared_with(replace(job, provenance=provenance), entry.id, criteria, records)
 
 
 def compared_with(job: Job, name: str, criteria: tuple[Criterion, ...], records: Records) -> Job:

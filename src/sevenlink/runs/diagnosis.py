@@ -23,6 +23,7 @@ from sevenlink.evidence.bundle import Bundle
 from sevenlink.records.record import Record
 from sevenlink.records.schemas import SCHEMAS
 from sevenlink.records.spec import Criterion, Policy, Spec
+from sevenlink.runs.corrected import brought_forward
 from sevenlink.runs.prepare import finish_preparing
 from sevenlink.store import register
 from sevenlink.store.objects import Store
@@ -80,7 +81,7 @@ def prepare_diagnosis(
     record = register.read(store, entry)
     suite = _suite(store, bundle, record["checkout"], file)
     project = Project(suite.root)
-    suite = _unchanged(suite, project, criterion, record)
+    suite = _unchanged(suite, project, criterion, record, bundle)
     control = suite.system.kind
     assert isinstance(control, RagSystem)  # the base of every kind that has stages
     treated = intervention.applied_to(control)
@@ -136,7 +137,7 @@ def _suite(store: Store, bundle: Bundle, checkout: dict[str, Any], file: str | N
     return load_suite(path).model_copy(update={"replicates": declared.get("replicates", 1)})
 
 
-def _unchanged(suite: Suite, project: Project, criterion: Criterion, record: dict[str, Any]) -> Suite:
+def _unchanged(suite: Suite, project: Project, criterion: Criterion, record: dict[str, Any], bundle: Bundle) -> Suite:
     """The suite with the criterion's evaluator alone, if that and the system are still those of the run."""
     run_id, traces = record["summary"]["run_id"], record["checkout"]["traces"]
     then, kind = record["nodes"][0]["config"], suite.system.kind
@@ -150,8 +151,10 @@ def _unchanged(suite: Suite, project: Project, criterion: Criterion, record: dic
         raise ConfigError("system_changed", f"the system has changed since run {run_id}: {listed}. {_AGAIN}")
 
     read = traces["measure"][criterion.name]
+    records = {name: bundle.record(name) for name in ("cases", "observe", "measure")}
     for evaluator in (each.inlined(project) for each in suite.evaluators if each.criterion == criterion.name):
-        is_same = evaluator.describe(fingerprint(evaluator.stage(project), read)) == criterion
+        stage = evaluator.stage(project)
+        is_same = evaluator.describe(fingerprint(stage, read)) == brought_forward(criterion, evaluator, stage, records)
         if is_same and not changed(read, suite.root, {}):
             return suite.model_copy(update={"evaluators": (evaluator,)})
     raise ConfigError(

@@ -16,7 +16,7 @@ from sevenlink.suite.cases import fetch_dataset, read_cases
 from sevenlink.suite.models import Suite
 from sevenlink.usercode.code import Project
 
-_CASES_VERSION = 1
+_CASES_VERSION = 2
 
 
 def prepare(suite: Suite, store: Store, options: Options) -> Job:

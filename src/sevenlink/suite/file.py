@@ -1,5 +1,6 @@
 """Reads suite and policy files. Every complaint names the file, the line and the key."""
 
+import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -23,6 +24,7 @@ Place = tuple[str | int, ...]
 M = TypeVar("M", bound=BaseModel)
 
 _BESIDE = ("metrics", "slices")
+_CODE = re.compile(r"0\d+|\+\d{7,}")  # a postcode, an id or a telephone number
 
 
 def load_suite(path: str | Path) -> Suite:
@@ -72,6 +74,7 @@ class Document:
     def __init__(self, path: Path, block: str | None = None, beside: Collection[str] = ()) -> None:
         self.path, self._nodes = path, 0
         self._lines: dict[Place, int] = {}
+        self._respelt: list[str] = []
         self._yaml = YAML(typ="safe", pure=True)
         try:
             with path.open("rb") as file:
@@ -93,6 +96,9 @@ class Document:
             if chosen is not top and isinstance(chosen, MappingNode):
                 chosen.value += [(key, value) for key, value in top.value if key.value in beside]
             self.data: Any = self._value(chosen, ())
+            if self._respelt:
+                more = f" (and {len(self._respelt) - 1:,} more like it)" if self._respelt[1:] else ""
+                self.warnings = [*self.warnings, f"{self._respelt[0]}{more}. Quote it, if its spelling matters."]
         except YAMLError as error:
             mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None) or error
             line = mark.line + 1 if mark else text.count("\n", 0, getattr(error, "position", 0)) + 1
@@ -113,14 +119,17 @@ class Document:
             return [self._value(item, (*place, i)) for i, item in enumerate(node.value)]
         if isinstance(node, MappingNode):
             return self._mapping(node, place)
-        is_version = place == ("system", "version") and not node.tag.endswith(":null")  # 1.10 is not 1.1
-        if not (is_version or node.tag.endswith((":str", ":timestamp", ":value"))):
+        if not (_keeps_spelling(node, place) or node.tag.endswith((":str", ":timestamp", ":value"))):
             try:
-                return self._yaml.constructor.construct_object(node)
+                value = self._yaml.constructor.construct_object(node)
             except (ValueError, KeyError):
                 raise self._error(place, f"cannot read {clip(node.value, 40)!r}. Quote it, if it is text") from None
+            if _is_in_rows(place) and node.tag.endswith((":int", ":float")) and str(value) != node.value:
+                note = f"{clip(node.value, 40)} is read as the number {value}"
+                self._respelt.append(self._error(place, note).message)
+            return value
         key = str(place[-1]) if place else ""
-        if place[:2] == ("dataset", "rows") or (place[:1] == ("dataset",) and place[1:2] and isinstance(place[1], int)):
+        if _is_in_rows(place):
             return node.value
         if "headers" in place[:-1] or ("config" in place and SECRET_NAME.search(key)):
             return node.value  # a secret, which is read when it is sent
@@ -206,6 +215,21 @@ class Document:
             if policy and conflict.place[0] == "gate":
                 raise policy._error(conflict.place[1:], conflict.message) from None
             raise self._error(conflict.place, conflict.message) from None
+
+
+def _is_in_rows(place: Place) -> bool:
+    return len(place) > 1 and place[0] == "dataset" and (place[1] == "rows" or isinstance(place[1], int))
+
+
+def _keeps_spelling(node: Any, place: Place) -> bool:
+    """Whether a scalar is text though YAML would read it as something else: version 1.10 is not 1.1, nor 007 7."""
+    if place == ("system", "version"):
+        return not node.tag.endswith(":null")
+    if not node.tag.endswith((":int", ":float")):
+        return False
+    if _is_in_rows(place):
+        return bool(_CODE.fullmatch(node.value))
+    return place[:1] == ("evaluators",) and place[2:3] in (("value",), ("pattern",))
 
 
 def _hint(problem: str, lines: list[str]) -> str:
