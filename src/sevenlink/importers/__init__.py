@@ -10,14 +10,20 @@ from pathlib import PurePath
 from sevenlink.core import limits
 from sevenlink.core.secrets import public_url
 from sevenlink.core.values import storable
-from sevenlink.importers import inspect_ai, lm_eval, promptfoo, table
+from sevenlink.importers import deepeval, inspect_ai, lm_eval, openai_evals, promptfoo, table
 from sevenlink.importers.results import NO_REPLICATE, Options, Results, Source, Trial, check_replicates, refusal
 from sevenlink.readers import files
 
 __all__ = ["Options", "Results", "load"]
 
 # Each returns None for a file that is not its tool's. What none of them knows is read as a table.
-IMPORTERS: list[Callable[[Source], Results | None]] = [inspect_ai.read, promptfoo.read, lm_eval.read]
+IMPORTERS: list[Callable[[Source], Results | None]] = [
+    inspect_ai.read,
+    promptfoo.read,
+    lm_eval.read,
+    deepeval.read,
+    openai_evals.read,
+]
 
 _DAMAGE = (LookupError, TypeError, AttributeError, ValueError, EOFError, OSError, RuntimeError)
 
@@ -35,8 +41,8 @@ def load(url: str, options: Options) -> Results:
         except (*_DAMAGE, zipfile.BadZipFile, zlib.error) as error:
             raise refusal(name, f"damaged, or not in the format that it seems to be ({error!r:.200}).") from None
     results.source, results.sha256 = name, digest
-    if known and (options.group or options.replicate):
-        results.warnings.append(f"{name} is from {results.tool}, so --group and --replicate do not apply to it.")
+    if known and (options.id or options.group or options.replicate):
+        results.warnings.append(f"{name} is from {results.tool}, so --id, --group and --replicate do not apply to it.")
     if not results.cases and results.status == "COMPLETE":
         raise refusal(name, "it holds no cases.")
     if known:

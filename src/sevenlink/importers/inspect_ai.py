@@ -58,7 +58,10 @@ def _results(log: dict[str, Any], samples: Iterable[dict[str, Any]], source: str
             prompt = [{"role": message["role"], "content": message["content"]} for message in prompt]
         cases[sample["id"]] = Case(str(sample["id"]), prompt, sample["target"], sample.get("metadata") or {})
         trials.setdefault(sample["id"], {})[sample["epoch"]] = _trial(sample, results, settings)
-    epochs = spec["config"].get("epochs") or 1
+    epochs = max([spec["config"].get("epochs") or 1, *map(max, trials.values())])
+    planned = ((log.get("results") or {}).get("total_samples") or 0) // epochs  # older logs list no ids
+    if not spec["dataset"].get("sample_ids") and len(cases) < planned <= 1000 * len(cases):
+        cases |= {f"absent-{n + 1}": Case(f"absent-{n + 1}") for n in range(planned - len(cases))}
     if trials and epochs * len(cases) > 1000 * sum(map(len, trials.values())) + 1_000_000:
         raise refusal(source, f"it holds almost none of the samples of its {epochs} epochs. Import a fuller log.")
     for id_, case in cases.items():

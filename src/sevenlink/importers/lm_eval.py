@@ -6,6 +6,7 @@ from pathlib import PurePath
 from sevenlink.importers.numbers import score
 from sevenlink.importers.results import Case, Results, Source, Trial, refusal
 
+_NAMED_LIKE_A_JUDGE = re.compile(r"(?i)judge|gpt|(?<![a-z])llm(?![a-z])")  # the file says no more than the name
 _NOT_METRICS = {
     "doc_id",
     "doc",
@@ -30,6 +31,8 @@ def read(source: Source) -> Results | None:
         id_ = str(row["doc_id"])
         if id_ not in cases:
             cases[id_] = Case(id_, row.get("doc"), row.get("target"), trials=[Trial(output=row.get("resps"))])
+        if row.get("doc") != cases[id_].input:
+            raise refusal(f"{source.name}, row {number}", f"doc_id {id_} is two documents. Import one task a file.")
         scores, filter_ = cases[id_].trials[0].scores, row.get("filter", "none")
         for metric in row.get("metrics") or [key for key in row if key not in _NOT_METRICS]:  # older files list none
             name = metric if filter_ == "none" else f"{metric}.{filter_}"
@@ -39,4 +42,6 @@ def read(source: Source) -> Results | None:
                 )
             scores[name] = score(row.get(metric))
     task = re.sub(r"^samples_|_\d{4}-\d\d-\d\dT.*", "", PurePath(source.name).stem)
-    return Results("lm-evaluation-harness", task, list(cases.values()), warnings=table.warnings)
+    names = {name for case in cases.values() for name in case.trials[0].scores}
+    judges = {name: {task} for name in names if _NAMED_LIKE_A_JUDGE.search(name)}
+    return Results("lm-evaluation-harness", task, list(cases.values()), judges=judges, warnings=table.warnings)

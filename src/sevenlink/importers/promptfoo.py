@@ -2,18 +2,15 @@
 
 import hashlib
 import json
-import re
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import PurePath
 from typing import Any
 
 from sevenlink.importers.numbers import score
+from sevenlink.importers.promptfoo_checks import Check, checks, declared_checks
 from sevenlink.importers.results import Case, Results, Source, Trial, refusal
 
-_ERROR = 2  # ResultFailureReason.ERROR
-_MODEL_GRADED = re.compile(
-    r"rubric|relevance|context-|factuality|model-graded|g-eval|goal-success|select-best|classifier|moderation|\bpi$"
-)
+_ASSERT, _ERROR = 1, 2  # ResultFailureReason
 
 
 def read(source: Source) -> Results | None:
@@ -23,56 +20,115 @@ def read(source: Source) -> Results | None:
         summary = {"version": 3, "results": [row for _, row in source.table([]).rows]}
     if not isinstance(rows := summary.get("results"), list) or "version" not in summary:
         return None
+    if rows and not (isinstance(rows[0], dict) and {"prompt", "success"} <= rows[0].keys()):
+        return None
     if summary["version"] not in (2, 3):
         raise refusal(source.name, f"promptfoo's schema version {summary['version']} is not known; 2 and 3 are.")
     results = Results("promptfoo", PurePath(source.name).stem, ranges={"score": (0.0, 1.0)})
     declared = summary.get("prompts") or summary.get("table", {}).get("head", {}).get("prompts", [])
     rows.sort(key=lambda row: (row.get("testIdx", 0), row.get("promptIdx", 0)))
-    prompts = list(dict.fromkeys(prompt.get("label") for prompt in [*declared, *(row["prompt"] for row in rows)]))
-    providers = {_provider(row) for row in rows}
-    ids, tests = Counter[str](), Counter[str]()
+    columns = _Columns([each if isinstance(each, dict) else {} for each in declared], rows)
+    config = source.document.get("config") or {}
+    tests_declared = [config.get("defaultTest"), *(config["tests"] if isinstance(config.get("tests"), list) else [])]
+    unrecorded = {
+        check
+        for test in tests_declared
+        if isinstance(test, dict)
+        for check in declared_checks(test.get("assert"), test)
+    }
+    ids, tests, cases = Counter[str](), Counter[str](), list[Case]()
     for row in rows:
         test = row.get("testCase") or {}
         variables = test.get("vars") or row.get("vars") or {}
         content = json.dumps([variables, test.get("description"), test.get("assert") or []], sort_keys=True)
         group = hashlib.sha256(content.encode()).hexdigest()[:12]
-        prompt, provider = f"prompt-{prompts.index(row['prompt'].get('label')) + 1}", _provider(row)
+        prompt, provider = columns.prompt(row), columns.provider(row)
         # An id names a prompt or provider only where the file has several, so that runs that differ in one compare.
-        id_ = "/".join([group, *([prompt] if len(prompts) > 1 else []), *([provider] if len(providers) > 1 else [])])
+        several = [(prompt, len(columns.prompts)), (provider, len(columns.providers))]
+        id_ = "/".join([group, *(name for name, number in several if number > 1)])
         ids[id_] += 1
         tests[group] += 1
         metadata = {**(test.get("metadata") or {}), "prompt": prompt, "provider": provider}
         id_ += f"/repeat-{ids[id_]}" if ids[id_] > 1 else ""
-        results.cases.append(Case(id_, variables, None, metadata, group, [_trial(row, results)]))
+        trial = _trial(row, {**test, "vars": variables}, unrecorded, results)
+        cases.append(Case(id_, variables, None, metadata, group, [trial]))
+    results.cases = cases
     if len(tests) < len(rows):
         results.assumptions.append("Results of one test (its prompts, providers and repeats) are pooled, as a group.")
     else:
         for case in results.cases:
             case.group_id = None
+    if any(label is None for label, _ in columns.prompts):
+        results.warnings.append(f"{source.name}: its results do not name their prompts, so all are taken as one.")
     if unchecked := sum((row.get("gradingResult") or {}).get("reason") == "No assertions" for row in rows):
         results.warnings.append(f"{source.name}: {unchecked} results have no assertions; promptfoo passes them.")
     return results
 
 
+class _Columns:
+    """The prompts and providers of promptfoo's table. Two of either may have one label, and are not merged for that."""
+
+    def __init__(self, declared: list[dict[str, Any]], rows: list[dict[str, Any]]) -> None:
+        self._texts = [prompt.get("raw") for prompt in declared] if rows and "promptIdx" in rows[0] else []
+        heads = [(_label(prompt), self._text(at)) for at, prompt in enumerate(declared) if _label(prompt)]
+        self.prompts = {key: at for at, key in enumerate(dict.fromkeys([*heads, *map(self._prompt_key, rows)]), 1)}
+        self._namesakes: dict[Any, set[int]] = defaultdict(set)  # the columns of each prompt and provider's name
+        for row in rows:
+            self._namesakes[self._prompt_key(row), _provider(row)].add(row.get("promptIdx", 0))
+        self.providers = set(map(self.provider, rows))
+
+    def _text(self, column: int) -> str | None:
+        return self._texts[column] if column < len(self._texts) else None
+
+    def _prompt_key(self, row: dict[str, Any]) -> tuple[str | None, str | None]:
+        return _label(row["prompt"]), self._text(row.get("promptIdx", 0))
+
+    def prompt(self, row: dict[str, Any]) -> str:
+        return f"prompt-{self.prompts[self._prompt_key(row)]}"
+
+    def provider(self, row: dict[str, Any]) -> str:
+        name = _provider(row)
+        earlier = sorted(self._namesakes[self._prompt_key(row), name]).index(row.get("promptIdx", 0))
+        return f"{name} ({earlier + 1})" if earlier else name
+
+
+def _label(prompt: Any) -> str | None:
+    """Schema 2 began with `display`. A row's `raw` has the test's variables filled in, so it names no prompt."""
+    return (prompt.get("label") or prompt.get("display")) if isinstance(prompt, dict) else None
+
+
 def _provider(row: dict[str, Any]) -> str:
-    return str(row["provider"].get("label") or row["provider"]["id"])
+    provider = row.get("provider") or "unnamed"  # as in early rows of schema 2
+    return str((provider.get("label") or provider["id"]) if isinstance(provider, dict) else provider)
 
 
-def _trial(row: dict[str, Any], results: Results) -> Trial:
-    grading = row.get("gradingResult")  # `error` also holds the reason of an ordinary failure, so it tells nothing
-    if row.get("failureReason") == _ERROR or (not grading and not row["success"]):
+def _is_an_error(row: dict[str, Any]) -> bool:
+    """`error` also holds the reason of an ordinary failure, so it tells nothing."""
+    response = row.get("response") or {}
+    if row.get("failureReason") == _ERROR or (response.get("error") and not row["success"]):
+        return True
+    if row.get("gradingResult") or row["success"] or row.get("failureReason") == _ASSERT:
+        return False
+    return "gradingResult" in row or "promptIdx" in row or response.get("output") is None  # early rows record none
+
+
+def _trial(row: dict[str, Any], test: dict[str, Any], unrecorded: set[Check], results: Results) -> Trial:
+    if _is_an_error(row):
         return Trial(error=str(row.get("error") or "promptfoo did not grade it"))
-    values = {**(row.get("namedScores") or {}), "success": row["success"], "score": row.get("score")}
-    scores = {name: score(value) for name, value in values.items()}
-    for check in [grading, *(grading.get("componentResults") or [])] if grading else []:
-        assertion = check.get("assertion") or {}
-        touched = scores.keys() & {"success", "score", assertion.get("metric")}
-        if _MODEL_GRADED.search(assertion.get("type", "")):
-            model = assertion.get("provider") or ((row.get("testCase") or {}).get("options") or {}).get("provider")
-            grader = json.dumps([assertion["type"], assertion.get("value"), model], sort_keys=True)
-            for name in touched:
-                results.judges.setdefault(name, set()).add(grader)
-        if (check.get("metadata") or {}).get("graderError"):
-            scores |= dict.fromkeys(touched, f"the grader failed: {check.get('reason')}")
-    reasons = {"success": grading["reason"]} if grading and grading.get("reason") else None
+    overall = {"success": score(row["success"]), "score": score(row.get("score"))}
+    named = row.get("namedScores") or {}
+    spelling = {name: f"named.{name}" if name in overall else name for name in named}
+    scores = {spelling[name]: score(value) for name, value in named.items()} | overall
+    grading = row.get("gradingResult") or {}
+    found = list(checks(grading, test) if grading else unrecorded)
+    # A derived metric, or that of a set in an older file, may depend on any assertion.
+    unclaimed = named.keys() - {name for check in found for name in check.metrics or ()}
+    for check in found:
+        decided = named.keys() if check.metrics is None else (named.keys() & check.metrics) | unclaimed
+        for name in [*overall, *map(spelling.__getitem__, decided)]:
+            if check.grader:
+                results.judges.setdefault(name, set()).add(check.grader)
+            if check.error:
+                scores[name] = check.error
+    reasons = {"success": reason} if (reason := grading.get("reason") or row.get("error")) else None
     return Trial(scores, (row.get("response") or {}).get("output"), None, row.get("latencyMs"), reasons)

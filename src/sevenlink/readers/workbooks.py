@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from sevenlink.core import limits
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.readers import files
+from sevenlink.readers.workbook_parts import BoundedParts
 
 if TYPE_CHECKING:
     from sevenlink.readers.tables import Rows, Table
@@ -22,14 +23,17 @@ _UNCALCULATED = re.compile(rb'<c r="(\w+)"(?![^<>]*t="str")[^<>]*><f[^<]*(?:</f>
 
 def sheet_rows(table: "Table", sheet: str | None) -> "Rows":
     try:
-        import openpyxl
+        from openpyxl.reader.excel import ExcelReader
     except ImportError:
         raise table.error("reading it needs an extra: pip install 'sevenlink[xlsx]'") from None
     try:
         if damaged := files.open_archive(table.file, table.name).testzip():  # also one that understates its size
             raise ValueError(f"{damaged} is damaged")
         with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which we do not read
-            book = openpyxl.load_workbook(table.file, read_only=True, data_only=True, keep_links=False)
+            reader = ExcelReader(table.file, read_only=True, data_only=True, keep_links=False)
+            reader.archive = BoundedParts(table.file, table.name)
+            reader.read()
+        book = reader.wb
         pages = {page.title: page for page in book.worksheets if sheet or page.sheet_state == "visible"}
         if sheet and sheet not in pages:
             raise table.error(f"there is no sheet {sheet!r}. {nearest(sheet, pages)}")
@@ -68,8 +72,12 @@ def _as_shown(table: "Table", page: Any, skipped: int) -> Iterator[tuple[int, li
     rows = islice(_cells(page), skipped, None)
     yield from islice(rows, 1)
     above: dict[int, tuple[str, int]] = {}  # by column: the text and its last row
+    blank = None
     for row, cells in rows:
-        if any(cells):
+        if not any(cells):
+            blank = blank or row
+        else:
+            table.blank_row = table.blank_row or blank
             above |= {at: (cells[at], last) for at, last in merges.get(row, ()) if at < len(cells)}
             above = {at: (text, last) for at, (text, last) in above.items() if row <= last}
             for at, (text, _) in above.items():

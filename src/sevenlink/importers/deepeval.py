@@ -1,0 +1,119 @@
+"""DeepEval's test runs: `.deepeval/.latest_test_run.json`, a file in its results folder, or `evaluate`'s result.
+
+The fields are those of deepeval/test_run/api.py and deepeval/tracing/api.py in DeepEval 4.3.7.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import PurePath
+from typing import Any
+
+from sevenlink.importers.numbers import score
+from sevenlink.importers.results import Case, Results, Score, Source, Trial, content_id, refusal, tell_apart
+
+_LISTS = ("testCases", "conversationalTestCases", "testResults")
+_BY_POSITION = re.compile(r"(conversational_)?test_case_\d+")
+# Any other metric is taken for a judge: a file need not name the model, and users' own metrics seldom do.
+_COMPUTED = {"Exact Match", "Pattern Match", "Json Correctness", "Tool Permission", "Agent Loop Detection"}
+
+
+def read(source: Source) -> Results | None:
+    if source.document.keys() == {"testRunLink"}:
+        advice = "Set DEEPEVAL_RESULTS_FOLDER, and import the file that DeepEval writes there."
+        raise refusal(source.name, f"it holds only a link to DeepEval's results. {advice}")
+    run = _camel(source.document.get("testRunData") or source.document)
+    tests = [_camel(test) for key in _LISTS if isinstance(run.get(key), list) for test in run[key]]
+    if "testRunData" not in source.document and not any(_metrics(test) or "order" in test for test in tests):
+        return None
+    results = Results("DeepEval", run.get("datasetAlias") or PurePath(source.name).stem.lstrip("."))
+    results.cases = [_case(test, results) for test in tests]
+    tell_apart(results.cases)
+    if any(any(_traced(test)) for test in tests):
+        results.warnings.append(f"{source.name}: the metrics of a trace and its spans count only towards `success`.")
+    return results
+
+
+def _camel(fields: Any) -> dict[str, Any]:
+    """Files spell a field `metricsData`, and Python's objects `metrics_data`."""
+    items = fields.items() if isinstance(fields, dict) else ()
+    return {re.sub(r"_(\w)", lambda found: found[1].upper(), key): value for key, value in items}
+
+
+def _metrics(test: dict[str, Any]) -> list[dict[str, Any]]:
+    found = [*(test.get("metricsData") or test.get("metricsMetadata") or []), *(test.get("classifications") or [])]
+    if test.get("expectationsData"):
+        found.append({"name": "Expectations", **test["expectationsData"]})
+    return list(map(_camel, found))
+
+
+def _traced(test: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    trace = _camel(test.get("trace"))
+    for part in [trace, *(span for key in trace if key.endswith("Spans") for span in trace[key] or [])]:
+        yield from _metrics(_camel(part))
+
+
+def _case(test: dict[str, Any], results: Results) -> Case:
+    turns = [{"role": turn.get("role"), "content": turn.get("content")} for turn in test.get("turns") or []]
+    opening = next((turn["content"] for turn in turns if turn["role"] == "user"), None)
+    given, name = test.get("input") or test.get("scenario") or opening, test.get("name")
+    if given is not None and (not name or _BY_POSITION.fullmatch(name)):
+        name = content_id(given)
+    trial = _trial(test, results)
+    trial.output = turns or test.get("actualOutput")
+    expected = test.get("expectedOutput") or test.get("expectedOutcome")
+    metadata = test.get("metadata") or test.get("additionalMetadata") or {}
+    return Case(name or "case", given, expected, metadata, trials=[trial])
+
+
+def _trial(test: dict[str, Any], results: Results) -> Trial:
+    scores: dict[str, Score] = {"success": score(test.get("success"))}
+    reasons: dict[str, str] = {}
+    names: list[str] = []
+    for metric in _metrics(test):
+        names.append(name := metric.get("name") or metric["metric"])
+        if names.count(name) > 1:  # one metric with two thresholds or models, or a classifier's second label
+            name += f"-{names.count(name)}"
+        parts = {name: metric.get("score"), f"{name}.success": metric.get("success")}
+        if "label" not in metric and "expectedLabel" not in metric:
+            results.ranges[name] = (0.0, 1.0)
+        for part, value in parts.items():
+            if metric.get("error"):
+                scores[part] = _failure(metric)
+            elif value is not None:
+                scores[part] = score(value)
+            reasons[part] = metric.get("reason") or ""
+            _note_judge(part, metric, results)
+        if _is_lower_better(metric):
+            results.lower_is_better.add(name)
+    deciding = [metric for metric in [*_metrics(test), *_traced(test)] if not metric.get("flaky")]
+    if not deciding:
+        scores["success"] = "DeepEval ran no metric on it"
+    for metric in deciding:
+        _note_judge("success", metric, results)
+        if metric.get("error"):  # which DeepEval counts as a failure
+            scores["success"] = _failure(metric)
+        elif metric.get("success") is False:
+            reasons.setdefault("success", metric.get("reason") or "")
+    seconds = test.get("completionTime")
+    return Trial(scores, latency_ms=seconds and seconds * 1000, reasons=reasons)
+
+
+def _failure(metric: dict[str, Any]) -> str:
+    return f"the metric {metric.get('name')} failed: {metric['error']}"
+
+
+def _note_judge(name: str, metric: dict[str, Any], results: Results) -> None:
+    if metric.get("name") not in _COMPUTED:
+        grader = [metric.get(key) for key in ("name", "evaluationModel", "threshold", "strictMode")]
+        results.judges.setdefault(name, set()).add(json.dumps(grader))
+
+
+def _is_lower_better(metric: dict[str, Any]) -> bool:
+    """Bias, Toxicity, Hallucination and Misuse changed direction between releases. A verdict shows which it is."""
+    value, threshold, verdict = metric.get("score"), metric.get("threshold"), metric.get("success")
+    if value is None or threshold is None or verdict is None or metric.get("error"):
+        return False
+    if value == threshold:
+        return threshold == 0 and bool(metric.get("strictMode"))
+    return bool(verdict == (value < threshold))

@@ -1,0 +1,53 @@
+"""Bounds what openpyxl holds in memory: it makes an object of every XML element, far larger than its bytes."""
+
+import re
+import zipfile
+from functools import partial
+from typing import IO, Any, BinaryIO
+
+from sevenlink.core import limits
+from sevenlink.errors import ConfigError
+
+_ITEM_END = re.compile(rb"</(?:\w{1,20}:)?(?:row|si)>|<(?:\w{1,20}:)?(?:row|si)\b[^<>]*/>")
+_ATTRIBUTES_PER_ELEMENT = 8  # that cost as much memory as one
+
+
+class BoundedParts(zipfile.ZipFile):
+    """A workbook's archive, which checks each part when it is first opened. A part that is not read may be any size."""
+
+    def __init__(self, file: BinaryIO, name: str) -> None:
+        super().__init__(file)
+        self._name, self._checked = name, set[Any]()
+
+    def read(self, name: Any, pwd: bytes | None = None) -> bytes:
+        """openpyxl parses such a part whole."""
+        self._check(name, is_streamed=False)
+        return super().read(name, pwd)
+
+    def open(self, name: Any, *arguments: Any, **options: Any) -> IO[bytes]:
+        """Of such a part, openpyxl lets go of each row or shared string when it ends, and of nothing else."""
+        self._check(name, is_streamed=True)
+        return super().open(name, *arguments, **options)
+
+    def _check(self, name: Any, *, is_streamed: bool) -> None:
+        if name in self._checked:
+            return
+        held, items = 0.0, 0
+        with super().open(name) as part:
+            for block in iter(partial(part.read, limits.MB), b""):
+                first, *others = _ITEM_END.split(block) if is_streamed else [block]
+                held, items = held + _elements(first), items + len(others)
+                if held > limits.WORKBOOK_ELEMENTS:
+                    raise self._too_large(name, f"{limits.WORKBOOK_ELEMENTS:,} styles, merges, links or the like")
+                if items > limits.WORKBOOK_TEXTS:
+                    raise self._too_large(name, f"{limits.WORKBOOK_TEXTS:,} texts or rows")
+                if others:
+                    held = _elements(others[-1])
+        self._checked.add(name)
+
+    def _too_large(self, part: Any, limit: str) -> ConfigError:
+        return ConfigError("too_large", f"{self._name}: {part} is over the limit of {limit}. Save the sheet as CSV.")
+
+
+def _elements(xml: bytes) -> float:
+    return xml.count(b"<") - xml.count(b"</") + xml.count(b"=") / _ATTRIBUTES_PER_ELEMENT
