@@ -1,5 +1,6 @@
 """The records of a run as arrays: a row per case and a column per replicate."""
 
+import unicodedata
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -106,6 +107,9 @@ class Scores:
         if path not in self._slices:
             encoded = slice_value(path).of(self.records["cases"]).dictionary_encode()
             codes, labels = encoded.indices.to_numpy(), encoded.dictionary.to_pylist()
+            if self.version > 1:  # a letter with an accent has two spellings, and macOS writes the other one
+                labels = [unicodedata.normalize("NFC", label) for label in labels]
+                codes = np.array([labels.index(label) for label in labels], np.int64)[codes]
             self._slices[path] = {
                 f"{path}={label}": np.flatnonzero(codes == labels.index(label)) for label in sorted(labels)
             }

@@ -1,12 +1,15 @@
 """Which cases a rule is decided on: all, those of its `where`, or those of each value of a slice."""
 
+import unicodedata
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sevenlink.analysis.facts import is_within
+from sevenlink.analysis.facts import is_within, slice_value
 from sevenlink.analysis.scores import Scores, check_slices
+from sevenlink.core.values import count
 from sevenlink.errors import ConfigError
 from sevenlink.records.record import Records
 from sevenlink.records.spec import Rule, Spec
@@ -43,4 +46,17 @@ def check_selections(spec: Spec, records: Records) -> list[str]:
             raise ConfigError(
                 "bad_where", f"no case is within both the `where` of the rule {rule.id} and its evaluator's"
             )
-    return warnings
+    return warnings + [note for path in spec.slices for note in _lookalikes(path, records)]
+
+
+def _lookalikes(path: str, records: Records) -> list[str]:
+    """A warning if values of a slice differ only in letter case or spacing. That may be meant, so they stay apart."""
+    spellings: dict[str, set[str]] = defaultdict(set)
+    for value in slice_value(path).of(records["cases"]).unique().to_pylist():
+        plain = " ".join(unicodedata.normalize("NFKC", value).casefold().split())
+        spellings[plain].add(unicodedata.normalize("NFC", value))
+    if not (alike := [sorted(values) for values in spellings.values() if len(values) > 1]):
+        return []
+    more = f", and {count(len(alike) - 1, 'more such pair')}" if len(alike) > 1 else ""
+    found = f"{alike[0][0]!r} and {alike[0][1]!r}{more}"
+    return [f"The slice {path} has both {found}. They are kept apart; if they are one value, spell them alike."]
