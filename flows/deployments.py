@@ -33,6 +33,7 @@ class Declared(NamedTuple):
     deployment: RunnerDeployment
     repository: Repository | None
     known: DeploymentResponse | None  # what Prefect has under this name so far
+    earlier_events: set[str]
     warnings: tuple[str, ...]
 
     def describe(self) -> dict[str, Any]:
@@ -90,8 +91,8 @@ def declare(
                 repository.url, name=f"sevenlink-{slug(suite.name)}", branch=repository.branch
             )
         if known := _known(deployment):
-            warnings += (*_lost_pull_steps(known, repository, replace), *_lost_starts(known, suite))
-        declared[suite.name] = Declared(suite, deployment, repository, known, warnings)
+            warnings += tuple(_lost_pull_steps(known, repository, replace))
+        declared[suite.name] = Declared(suite, deployment, repository, known, _trigger_events(known), warnings)
     return list(declared.values())
 
 
@@ -114,18 +115,23 @@ def _lost_pull_steps(known: DeploymentResponse, repository: Repository | None, r
     return [f"Its pull steps ({names}) are removed."]
 
 
-def _lost_starts(known: DeploymentResponse, suite: Suite) -> list[str]:
-    """The schedule and triggers that the deployment has, and the suite does not."""
-    resource = f"prefect.deployment.{known.id}"
+def _trigger_events(known: DeploymentResponse | None) -> set[str]:
+    """The events that start the deployment now, by its own triggers or by anyone's automation."""
+    if known is None:
+        return set()
     with get_client(sync_client=True) as client:
-        owned = client.request(
-            "GET", "/automations/owned-by/{resource_id}", path_params={"resource_id": resource}
-        ).json()
-    events = {event for automation in owned for event in automation["trigger"].get("expect") or [automation["name"]]}
-    lost = [f"trigger on {event}" for event in sorted(events - {trigger.event for trigger in suite.triggers})]
-    if known.schedules and not suite.schedule:
+        automations = client.read_resource_related_automations(f"prefect.deployment.{known.id}")
+    return {event for each in automations for event in getattr(each.trigger, "expect", None) or [each.name]}
+
+
+def _describe(registered: Declared) -> dict[str, Any]:
+    """Prefect does not say which automations are a deployment's own, so what it lost shows only afterwards."""
+    known, described = registered.known, registered.describe()
+    lost = [f"trigger on {event}" for event in sorted(registered.earlier_events - _trigger_events(known))]
+    if known and known.schedules and not registered.suite.schedule:
         lost.append("schedule")
-    return [f"Its {each} is removed, since the suite does not declare it." for each in lost]
+    described["warnings"] += [f"Its {each} is removed, since the suite does not declare it." for each in lost]
+    return described
 
 
 def _schedules(suite: Suite, path: str) -> list[Any]:
@@ -155,7 +161,7 @@ def _drop_schedules(declared: Sequence[Declared]) -> None:
                     client.delete_deployment_schedule(each.known.id, schedule.id)
 
 
-def deploy(declared: Sequence[Declared], work_pool: str) -> None:
+def deploy(declared: Sequence[Declared], work_pool: str) -> list[dict[str, Any]]:
     with get_client(sync_client=True) as client:
         try:
             client.read_work_pool(work_pool)
@@ -169,18 +175,22 @@ def deploy(declared: Sequence[Declared], work_pool: str) -> None:
     _drop_schedules(declared)
     for each in declared:
         each.deployment.apply(work_pool_name=work_pool, _sync=True)  # type: ignore[call-arg]
+    return [_describe(each) for each in declared]
 
 
-def serve(declared: Sequence[Declared], ready: Callable[[], None]) -> None:
+def serve(declared: Sequence[Declared], ready: Callable[[list[dict[str, Any]]], None]) -> list[dict[str, Any]]:
     """Run what falls due, each run in a process of its own, until SIGINT or SIGTERM. That pauses the schedules."""
+    served: list[dict[str, Any]] = []
 
     async def main() -> None:
         runner = Runner(name="sevenlink")
         for each in declared:
             await runner.aadd_deployment(each.deployment)
-        ready()
+        served.extend(map(_describe, declared))
+        ready(served)
         await runner.start()
 
     _drop_schedules(declared)
     with suppress(KeyboardInterrupt):
         asyncio.run(main())
+    return served

@@ -31,8 +31,7 @@ def serve(
         from sevenlink.flows import deployments
 
         declared = deployments.declare(located, opened, sign_key, dask, replace=replace)
-        served = [each.describe() for each in declared]
-        deployments.serve(declared, lambda: on_ready(address, served))
+        served = deployments.serve(declared, lambda described: on_ready(address, described))
     return address, served
 
 
@@ -59,5 +58,4 @@ def deploy(
     folder = None if is_left_to_workers else Folder(store_url(store))
     located = locate(suites, repository, check=check)
     declared = deployments.declare(located, folder, sign_key, dask, repository, replace=replace)
-    deployments.deploy(declared, work_pool)
-    return [each.describe() for each in declared]
+    return deployments.deploy(declared, work_pool)
