@@ -13,7 +13,9 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from sevenlink.core.values import digest
-from sevenlink.usercode.tracing import Traces, changed, installed, is_own
+from sevenlink.usercode.packages import installed
+from sevenlink.usercode.places import is_own
+from sevenlink.usercode.tracing import Traces, changed
 
 _LIBRARY_DEPTH = 3  # how far to look into a library's object that cannot be pickled, such as a client
 
@@ -29,6 +31,10 @@ class Captured:
         before, read = _as_left.get(f"{id(function)} {now}", (now, {}))
         self._state, self.read_earlier = (now, {}) if changed(read, root, {}) else (before, read)
         self.parts = {"code and captured values": self._state, **installed(self._walk.modules)}
+
+    def modules(self) -> set[str]:
+        """The modules that it reaches, the user's and others."""
+        return self._walk.own_modules | self._walk.modules
 
     def state(self) -> set[int]:
         """The ids of what it can keep things in. Of two functions that share one, either may read for both."""
@@ -58,6 +64,7 @@ def _can_keep(value: object) -> bool:
 class _Walk:
     def __init__(self) -> None:
         self.modules: set[str] = set()
+        self.own_modules: set[str] = set()
         self.caches: list[Any] = []
         self.containers: set[int] = set()
         self._seen: dict[tuple[int, frozenset[str]], Any] = {}
@@ -65,6 +72,7 @@ class _Walk:
     def _is_own(self, module: str | None) -> bool:
         file = getattr(sys.modules.get(module or ""), "__file__", None)
         if is_own(file) if file else (module or "").partition(".")[0] not in sys.stdlib_module_names:
+            self.own_modules.add(str(module))
             return True
         self.modules.add(str(module).partition(".")[0])
         return False

@@ -15,7 +15,12 @@ from sevenlink.core.values import digest
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.usercode.captured import Captured
 from sevenlink.usercode.modules import Modules
-from sevenlink.usercode.tracing import Tracer, Traces, as_parts, file_digest, installed, is_own
+from sevenlink.usercode.packages import installed
+from sevenlink.usercode.places import is_own
+from sevenlink.usercode.tracer import Tracer
+from sevenlink.usercode.tracing import Traces, as_parts, file_digest
+
+_KNOWN_AT_IMPORT = ("file", "folder", "matches", "subfolders", "directory", "package")
 
 
 class Code:
@@ -29,29 +34,43 @@ class Code:
         self.root = root
         self._captured: Captured | None = None
         self._at_import: Traces = {}
+        self._sources: Traces = {}
+        self.written_at_import: set[str] = set()
         if not isinstance(entry, str):
-            self._tracer, self._captured = Tracer(root), Captured(entry, root)
-            self._tracer.state = self._captured.state()
-            self._modules = Modules(self._tracer, [root], copies=False)
+            from sevenlink.usercode.sources import source_traces
+
+            self.tracer, self._captured = Tracer(root), Captured(entry, root)
+            self.tracer.state = self._captured.state()
+            self._modules = Modules(self.tracer, [root], copies=False)
             self.parts = self._captured.parts
+            self._sources = source_traces(self._captured.modules(), self.tracer)
             return
         self.name, first, last = _locate(root, entry)
-        self._tracer = Tracer(root, None if os.path.isabs(entry) else first[0])
-        self._modules = Modules(self._tracer, first, last, copies=True)
+        self.tracer = Tracer(root, None if os.path.isabs(entry) else first[0])
+        self._modules = Modules(self.tracer, first, last, copies=True)
         try:
             with self.active(), self.calling():
                 self.module = importlib.import_module(self.name)
         except (Exception, SystemExit) as error:
             message = f"importing {self.name} from {first[0]} failed: {describe(error)}"
             raise ConfigError("import_failed", message) from error
-        # What the import looked for in vain stays a trace, since calls may yet create it.
-        traces = self._tracer.traces()
-        self._at_import = {name: trace for name, trace in traces.items() if not name.startswith(("path ", "state "))}
+        replaced = self.tracer.end_import()
+        self.written_at_import = self.tracer.written - self.tracer.databases
+        # What the import looked for in vain stays a trace, since calls may yet create it. So does a database, to which
+        # they may yet write.
+        databases = {name for path in self.tracer.databases for name in self.tracer.of_path("file", path, "")}
+        self._at_import = {
+            name: trace
+            for name, trace in self.tracer.traces(with_dependencies=False).items()
+            if name.partition(" ")[0] in _KNOWN_AT_IMPORT and name not in databases
+        }
         self.parts = as_parts(self._at_import) | installed({self.name.partition(".")[0]} - set(self._modules.names))
+        self.parts |= replaced
+        self.tracer.imported.add(self.name.partition(".")[0])
 
     def traces(self) -> Traces:
         """What was read during calls, beyond what the import had read."""
-        read = (self._captured.read_earlier if self._captured else {}) | self._tracer.traces()
+        read = (self._captured.read_earlier if self._captured else {}) | self._sources | self.tracer.traces()
         return {name: trace for name, trace in read.items() if self._at_import.get(name) != trace}
 
     @contextmanager
@@ -60,7 +79,7 @@ class Code:
         if self._captured:
             self._captured.forget()
         try:
-            with self._modules.installed(), self._tracer.watching():
+            with self._modules.installed(), self.tracer.watching():
                 yield
         finally:
             if self._captured:
@@ -68,7 +87,7 @@ class Code:
 
     def calling(self) -> AbstractContextManager[None]:
         """Around the calls that one thread makes, so that its reads and imports are known to be this code's."""
-        return self._tracer.calling()
+        return self.tracer.calling()
 
 
 def _locate(root: Path, entry: str) -> tuple[str, list[Path], list[Path]]:

@@ -20,7 +20,9 @@ from types import ModuleType
 from typing import Any
 
 from sevenlink.core.sharing import shared
-from sevenlink.usercode.tracing import Tracer, is_own, running
+from sevenlink.usercode.hooks import note_import, note_missing_module, running
+from sevenlink.usercode.places import is_own
+from sevenlink.usercode.tracer import Tracer
 
 _NATIVE = (".so", ".pyd")  # which cannot be loaded twice
 
@@ -115,7 +117,7 @@ class Modules:
         return is_new and _file(module) in self._tracer.sources
 
     def _find(self, top: str) -> ModuleSpec | None:
-        finders = (each for each in sys.meta_path if each not in (_Finder, PathFinder))
+        finders = (each for each in sys.meta_path if each not in (_Finder, _NotFound, PathFinder))
         spec = PathFinder.find_spec(top, _search_path(self))
         return spec or next(filter(None, (each.find_spec(top, None) for each in finders)), None)
 
@@ -201,6 +203,15 @@ class _Finder:
         return spec
 
 
+class _NotFound:
+    """It is asked last, so only for modules that are nowhere."""
+
+    @staticmethod
+    def find_spec(name: str, path: Sequence[str] | None = None, target: object = None) -> None:
+        modules = _importer()
+        note_missing_module(name, list(path or ([*modules._first, *modules._last] if modules else ())))
+
+
 @shared
 @contextmanager
 def _redirecting() -> Iterator[None]:
@@ -210,18 +221,23 @@ def _redirecting() -> Iterator[None]:
 
     def import_statement(name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
         if level == 0:  # pickle passes no globals or, from C, an empty list
+            note_import(name, globals.get("__name__") if isinstance(globals, dict) else None)
             name = _redirected(name, is_lookup=globals is None or fromlist == [])
         return statement(name, globals, locals, fromlist, level)
 
     def import_by_name(name: str, package: str | None = None, level: int = 0) -> Any:
+        if not level:
+            note_import(name, None)
         return by_name(name, package and _redirected(package), level) if level else by_name(_redirected(name))
 
     builtins.__import__, bootstrap._gcd_import = import_statement, import_by_name
     sys.meta_path.insert(0, _Finder)
+    sys.meta_path.append(_NotFound)
     try:
         yield
     finally:
-        sys.meta_path = [each for each in sys.meta_path if each is not _Finder]  # another thread may be reading it
+        # A new list, since another thread may be reading the old one.
+        sys.meta_path = [each for each in sys.meta_path if each not in (_Finder, _NotFound)]
         bootstrap._gcd_import = by_name
         if builtins.__import__ is import_statement:  # or a library has wrapped ours, which now does nothing
             builtins.__import__ = statement

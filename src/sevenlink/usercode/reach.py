@@ -10,6 +10,7 @@ import hashlib
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
+from fnmatch import fnmatch
 from pathlib import Path
 
 from sevenlink.core.values import digest
@@ -26,6 +27,7 @@ class Narrowed(Code):
 
     def __init__(self, whole: Code, file: str, reached: list[ast.stmt]) -> None:
         self.root, self._whole, self._file = whole.root, whole, file
+        self.tracer, self.written_at_import = whole.tracer, whole.written_at_import
         self.parts = {name: value for name, value in whole.parts.items() if name != f"file {file}"}
         self.parts[f"code in {file}"] = digest([ast.unparse(statement) for statement in reached])
         self._finds: dict[str, bool] = {}
@@ -48,7 +50,8 @@ class Narrowed(Code):
         for name in set(read) - set(self._finds):
             kind, _, path = name.partition(" ")
             is_module = kind == "file" and path.endswith(".py") and path != self._file
-            self._finds[name] = name == self._folder or (is_module and self._could_find(self.root / path))
+            is_listed = name == self._folder or (kind == "matches" and fnmatch(self._file, path))
+            self._finds[name] = is_listed or (is_module and self._could_find(self.root / path))
         return any(self._finds.values())
 
     def _could_find(self, path: Path) -> bool:

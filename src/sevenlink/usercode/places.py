@@ -1,0 +1,49 @@
+"""Whose a path is: the user's, or that of Python, an installed package or Sevenlink."""
+
+import os
+import site
+import sysconfig
+from functools import lru_cache
+from pathlib import Path
+
+_PACKAGE = Path(__file__).parent.parent
+_LIBRARIES = tuple(
+    {
+        os.path.join(spelling, "")
+        for folder in (
+            *(sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib", "scripts")),
+            site.getusersitepackages(),
+            *(str(_PACKAGE / name) for name in ("", "flows", "tasks")),
+        )
+        for spelling in (folder, os.path.realpath(folder))
+    }
+)
+_NEVER = {".git", ".sevenlink", "site-packages", "dist-packages"}
+_DEVICES = ("/proc/", "/sys/", "/dev/")
+_SYSTEM = ("/etc/", "/run/", "/lib/", "/usr/lib", "/usr/share/", "/usr/bin/", "/usr/local/")
+
+
+def is_own(path: str) -> bool:
+    """Whether a path belongs to the user, and not to Python, an installed package or us."""
+    return not os.path.join(path, "").startswith(_LIBRARIES) and _NEVER.isdisjoint(path.split(os.sep))
+
+
+@lru_cache(maxsize=4096)
+def is_own_code(filename: str) -> bool:
+    """The same for the file of a frame, which may be a name such as `<frozen os>`."""
+    return not filename.startswith("<frozen ") and is_own(filename)
+
+
+def is_device(path: str) -> bool:
+    """What is read there differs from moment to moment."""
+    return os.path.join(path, "").startswith(_DEVICES) and not path.startswith("/dev/shm/")
+
+
+def is_of_the_machine(path: str) -> bool:
+    """Whether a path outside the project is hidden or in a system folder, as libraries' own settings are."""
+    return not path.endswith(".py") and (path.startswith(_SYSTEM) or os.sep + "." in path)
+
+
+def project_folder(root: Path) -> Path:
+    """The top of the git checkout that the suite is in, or else the suite's folder."""
+    return next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), root)
