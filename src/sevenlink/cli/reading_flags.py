@@ -11,7 +11,7 @@ from sevenlink.cli.command import Arguments
 def add_reading(command: argparse.ArgumentParser) -> None:
     command._negative_number_matcher = re.compile(r"-\.?\d")  # or argparse takes the range -1,1 for a flag
     add = command.add_argument_group("reading a file").add_argument
-    add("--id", metavar="COLUMN", help="the column that names each case")
+    add("--id", metavar="COLUMN", help="the column that names each case, or '#' if every row is a case of its own")
     add("--score", metavar="COLUMN", action="append", default=[], help="a score to take; repeatable")
     add("--group", metavar="COLUMN", help="cases with the same value here are one cluster")
     add("--replicate", metavar="COLUMN", help="tells apart the rows of one case")

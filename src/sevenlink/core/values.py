@@ -7,7 +7,7 @@ import re
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
-from pathlib import PurePath
+from pathlib import Path
 from typing import Any
 from uuid import UUID
 
@@ -35,7 +35,7 @@ def _jsonable(value: Any) -> Any:
         return dataclasses.asdict(value)
     if isinstance(value, date):
         return value.isoformat()
-    if isinstance(value, Enum | UUID | Decimal | time | timedelta | PurePath):
+    if isinstance(value, Enum | UUID | Decimal | time | timedelta | Path):
         from pydantic_core import to_jsonable_python
 
         return to_jsonable_python(value)

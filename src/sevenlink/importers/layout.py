@@ -15,7 +15,7 @@ from sevenlink.importers.unsupported import FORMATS
 
 NO_ID = "#"  # as --id: each row is a case of its own
 
-_LIKE_AN_ID = re.compile(r"(?i:.*[\s_.-]id|case|uuid)|.*[a-z](Id|ID)")
+LIKE_AN_ID = re.compile(r"(?i:.*[\s_.-]id|case|uuid)|.*[a-z](Id|ID)")
 
 
 @dataclass
@@ -91,7 +91,7 @@ def _id_column(layout: Layout, rows: SpooledRows, source: Source) -> str | None:
     scores = source.options.scores or ["score"]
     scored = {*scores, *(name.partition(".")[0] for name in scores if name not in columns)}
     unscored = [column for column in columns if column not in scored]
-    if len(likely := [column for column in unscored if _LIKE_AN_ID.fullmatch(column)]) == 1:
+    if len(likely := [column for column in unscored if LIKE_AN_ID.fullmatch(column)]) == 1:
         return likely[0]
     if 0 < len(columns) <= 2 and not likely:
         is_a_title = columns[-1].lower().startswith("pass") and not re.search(r"\d", columns[0])

@@ -3,7 +3,7 @@
 The names are those of ragas/dataset_schema.py and ragas/metrics in Ragas 0.4.3, and the sample's fields of 0.1.
 """
 
-from sevenlink.importers.layout import NO_ID, Layout, holds_scores
+from sevenlink.importers.layout import LIKE_AN_ID, NO_ID, Layout, holds_scores
 from sevenlink.importers.results import Options, Results
 from sevenlink.importers.spooled import SpooledRows
 
@@ -43,41 +43,48 @@ _COMPUTED_VERDICTS = _names("exact_match string_present")
 _METRICS = _JUDGED | _JUDGED_VERDICTS | _RUBRICS | _COMPUTED | _COMPUTED_VERDICTS
 
 
-def _metric(column: str) -> str:
-    return column.partition("(mode=")[0]
+def _name(column: str) -> str:
+    """As Ragas spells it, without the mode of a metric."""
+    return column.lower().partition("(mode=")[0].replace(" ", "_")
 
 
 def wrote(rows: SpooledRows) -> bool:
     """Ragas leaves no mark in a file but the names of its columns."""
-    columns = set(map(_metric, rows.columns))
-    if "user_input" in columns and ({"retrieved_contexts"} | _METRICS) & columns:
-        return True
-    if {"user_input", "response", "reference"} <= columns or (
-        {"question", "contexts"} <= columns and _METRICS & columns
-    ):
-        return True
-    return columns <= _METRICS | _FIELDS and not columns.isdisjoint(_JUDGED)
+    names = set(map(_name, rows.columns))
+    if names & _METRICS:
+        has_only_its_own = rows.columns.keys() <= _METRICS | _FIELDS and bool(names & _JUDGED)
+        return "user_input" in names or {"question", "contexts"} <= names or has_only_its_own
+    return (
+        {"user_input", "response"} <= names
+        and bool(names & {"retrieved_contexts", "reference"})
+        and "score" not in names
+    )
 
 
 def complete(layout: Layout, rows: SpooledRows, given: Options) -> None:
+    columns = {_name(column): column for column in rows.columns}
+
     def first(*names: str) -> str:
-        return next((name for name in names if name in rows.columns), names[0])
+        return next((columns[name] for name in names if name in columns), names[0])
 
     layout.input = first("user_input", "question")
     layout.expected = first("reference", "ground_truth", "ground_truths")
     layout.output = first("response", "answer")
-    layout.id = None if given.id == NO_ID else given.id or ("id" if "id" in rows.columns else None)
-    layout.ignored = _FIELDS
-    others = [column for column in rows.columns if column not in _FIELDS | layout.roles]
-    found = [column for column in others if _metric(column) in _METRICS or holds_scores(rows, column)]
+    ids = [column for column in rows.columns if LIKE_AN_ID.fullmatch(column) and column not in layout.roles]
+    own = "id" if "id" in rows.columns else ids[0] if len(ids) == 1 else None
+    layout.id = None if given.id == NO_ID else given.id or own
+    layout.ignored = frozenset(column for column in rows.columns if _name(column) in _FIELDS)
+    others = [column for column in rows.columns if column not in layout.ignored | layout.roles]
+    found = [column for column in others if _name(column) in _METRICS or holds_scores(rows, column)]
     layout.scores = list(given.scores) or found
 
 
 def describe(results: Results) -> None:
     """A name that is not known is taken for a judge's: users name Ragas's aspect critics and rubrics themselves."""
     results.tool = TOOL
+    results.assumptions.append("The columns are named as Ragas names them, so the scores are taken to be Ragas's.")
     for name, column in results.columns.items():
-        metric = _metric(name)
+        metric = _name(name)
         if metric in _JUDGED | _COMPUTED:
             results.ranges[name] = (0.0, 1.0)
             # The cosine of a vector with itself can come out as 1.0000002.

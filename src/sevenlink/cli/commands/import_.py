@@ -9,7 +9,9 @@ from sevenlink.cli.result_files import add_outputs, outcome
 def register(commands: Commands) -> None:
     command = commands.add("import", import_file)
     command.add_argument(
-        "file", metavar="FILE", help="an Inspect AI log, promptfoo's JSON, lm-eval's samples, or any table of scores"
+        "file",
+        metavar="FILE",
+        help="the results of Inspect AI, promptfoo, lm-eval, DeepEval, Ragas or OpenAI Evals, or any table of scores",
     )
     command.add_argument("--policy", metavar="FILE", help="decide under this policy")
     command.add_argument("--baseline", metavar="RUN", help="compare with a run, last-allowed, or another file")

@@ -1,0 +1,12 @@
+"""Slice values that look alike."""
+
+from support.projects import cases
+
+
+def test_two_spellings_of_an_accent_are_one_slice_and_two_letter_cases_get_a_warning(project):
+    cities = ["Z\u00fcrich", "Zu\u0308rich", "Bern", "BERN"]
+    rows = [case | {"metadata": {"city": city}} for case, city in zip(cases(4), cities)]
+    summary = project.suite(rows, slices=["metadata.city"]).run()
+    sizes = {metric.slice.partition("=")[2]: metric.total for metric in summary.metrics if metric.slice}
+    assert sizes == {"BERN": 1, "Bern": 1, "Z\u00fcrich": 2}
+    assert any("both 'BERN' and 'Bern'." in warning for warning in summary.warnings)

@@ -1,0 +1,30 @@
+"""The JSON text of a value, on which cache keys and labels hang."""
+
+import datetime
+import enum
+import json
+from decimal import Decimal
+from pathlib import Path
+from uuid import UUID
+
+import pytest
+from pydantic_core import to_json
+
+from sevenlink.core.values import dumps, loads
+
+
+class Label(enum.Enum):
+    REFUND = "refund"
+
+
+def test_the_spelling_is_that_of_the_first_release():
+    value = {"b": [1e16, 1e-7, -0.0, 2**70, None], "a": "é\n\x7f\ud800", 1: (True,)}
+    assert dumps(value) == '{"b":[1e+16,1e-07,-0.0,1180591620717411303424,null],"a":"é\\n\x7f\\ud800","1":[true]}'
+    assert loads(dumps(value)) == json.loads(json.dumps(value))
+
+
+@pytest.mark.parametrize(
+    "value", [Label.REFUND, UUID(int=7), Decimal("1.50"), datetime.time(9), datetime.timedelta(1), Path("a/b")]
+)
+def test_other_types_are_stored_as_pydantic_stores_them(value):
+    assert dumps({"x": [value]}) == to_json({"x": [value]}).decode()
