@@ -125,6 +125,11 @@ def test_a_deepeval_metric_that_errored_is_missing_and_no_failure(read, wrap):
     assert judged(results) == set(scores(results))
 
 
+def test_a_deepeval_score_of_nan_is_missing_and_no_failure(read):
+    tests = deepeval(metric("Bias", 1, True), metric("Bias", float("nan"), False))
+    assert scores(read("run.json", {"testCases": tests}))["success"] == [1, None]
+
+
 def test_a_computed_deepeval_metric_is_no_judge(read):
     assert judged(read("run.json", {"testCases": deepeval(metric("Exact Match", 1, True))})) == set()
 

@@ -44,7 +44,11 @@ def _metrics(test: dict[str, Any]) -> list[dict[str, Any]]:
     found = [*(test.get("metricsData") or test.get("metricsMetadata") or []), *(test.get("classifications") or [])]
     if test.get("expectationsData"):
         found.append({"name": "Expectations", **test["expectationsData"]})
-    return list(map(_camel, found))
+    metrics = list(map(_camel, found))
+    for metric in metrics:
+        if "threshold" in metric and metric.get("score") is None:  # a NaN, which DeepEval fails
+            metric["error"] = metric.get("error") or "it gave no score"
+    return metrics
 
 
 def _traced(test: dict[str, Any]) -> Iterator[dict[str, Any]]:
@@ -80,7 +84,7 @@ def _trial(test: dict[str, Any], results: Results) -> Trial:
         for part, value in parts.items():
             if metric.get("error"):
                 scores[part] = _failure(metric)
-            elif value is not None:
+            elif value is not None or (part == name and "score" in metric):
                 scores[part] = score(value)
             reasons[part] = metric.get("reason") or ""
             _note_judge(part, metric, results)
