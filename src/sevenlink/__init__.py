@@ -8,6 +8,7 @@ from sevenlink.vocabulary import Action, State, Status
 
 if TYPE_CHECKING:
     from sevenlink.api import run
+    from sevenlink.core.result import Result
     from sevenlink.suite.models import Suite
     from sevenlink.summary import Summary
 
@@ -17,6 +18,7 @@ __all__ = [
     "ConfigError",
     "EvidenceError",
     "GateBlocked",
+    "Result",
     "RunIncomplete",
     "SevenlinkError",
     "State",
@@ -27,7 +29,8 @@ __all__ = [
     "run",
 ]
 
-_LAZY = {"run": "api", "Suite": "suite.models", "Summary": "summary"}  # so that commands which only read start quickly
+# So that commands which only read start quickly.
+_LAZY = {"run": "api", "Result": "core.result", "Suite": "suite.models", "Summary": "summary"}
 
 
 def __getattr__(name: str) -> Any:

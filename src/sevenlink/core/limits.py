@@ -4,6 +4,10 @@ MB = 1024 * 1024
 
 CASE_BYTES = 8 * MB  # one row of a table
 OUTPUT_BYTES = 8 * MB  # one output, as JSON
+TRANSCRIPT_BYTES = 8 * MB  # one transcript, as JSON
+TRANSCRIPT_MESSAGES = 10_000
+CONVERSATION_TURNS = 200
+TRIALS = 1000  # of one case
 HTTP_REPLY_BYTES = 16 * MB  # after decompression
 DOCUMENT_BYTES = 128 * MB  # a JSON document that has to be parsed whole
 DOCUMENT_VALUES = 10_000_000  # in such a document, counted by its commas and opening brackets

@@ -1,0 +1,64 @@
+"""The one form of a transcript: a list of messages, each with a `role` and a `content`, which is text.
+
+    {"role": "system" | "user", "content": "..."}
+    {"role": "assistant", "content": "...", "reasoning": "...", "tool_calls": [{"id", "name", "arguments"}]}
+    {"role": "tool", "content": "...", "tool_call_id": "...", "name": "...", "error": true}
+
+Other keys than those two are there only when they have a value. readers/messages.py makes this form from others.
+"""
+
+import re
+from collections import defaultdict, deque
+from typing import Any, NamedTuple
+
+from sevenlink.core.values import as_text
+
+Message = dict[str, Any]
+Transcript = list[Message]
+
+_SAYS_ERROR = re.compile(r'\s*(\w*error:|\{\s*"error"\s*:\s*(?!\s|null|false|""))', re.IGNORECASE)
+
+
+class ToolCall(NamedTuple):
+    number: int  # among the transcript's calls, from 1
+    name: str
+    arguments: Any
+    result: Message | None = None
+
+    @property
+    def failed(self) -> bool:
+        return self.result is not None and is_error(self.result)
+
+
+def is_error(result: Message) -> bool:
+    """OpenAI's forms have no mark for a tool's error, so there the result says so itself."""
+    return bool(result.get("error") or _SAYS_ERROR.match(result["content"][:200]))
+
+
+def tool_calls(transcript: Transcript) -> list[ToolCall]:
+    """In order, each with its result. Ids may repeat or be absent: a result answers the oldest open call of its id."""
+    calls: list[ToolCall] = []
+    waiting = defaultdict[str | None, deque[int]](deque)
+    for message in transcript:
+        for call in message.get("tool_calls", ()):
+            waiting[call.get("id")].append(len(calls))
+            calls.append(ToolCall(len(calls) + 1, call["name"], call["arguments"]))
+        if message["role"] == "tool" and (open_calls := waiting[message.get("tool_call_id")]):
+            index = open_calls.popleft()
+            calls[index] = calls[index]._replace(result=message)
+    return calls
+
+
+def turns(transcript: Transcript) -> int:
+    """How often the user spoke and was answered. A transcript of the agent's side alone is one turn."""
+    roles = [message["role"] for message in transcript if message["role"] in ("user", "assistant")]
+    return sum(pair == ("user", "assistant") for pair in zip(["user", *roles], roles))
+
+
+def last_reply(transcript: Transcript) -> str | None:
+    replies = (each["content"] for each in reversed(transcript) if each["role"] == "assistant" and each["content"])
+    return next(replies, None)
+
+
+def show_call(name: str, arguments: Any) -> str:
+    return f"{name}({'' if arguments == {} else as_text(arguments)})"
