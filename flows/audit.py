@@ -29,6 +29,7 @@ def audit(
     since: str | None = None,
     until: str | None = None,
     signoff_key: str | list[str] | None = None,
+    strict: bool = False,
 ) -> State[Any]:
     """Verify every bundle in a store. The flow run fails if any does not verify. Nothing is written to the store.
 
@@ -39,17 +40,18 @@ def audit(
         since: Only runs from this date, time (UTC) or age, such as 7d.
         until: Only runs up to and including this date, time or age.
         signoff_key: The public keys whose sign-offs count. The default is `public_key`.
+        strict: Fail on any finding, too.
     """
     if events.flow_run().deployment_id:
         events.omit_tracebacks_of_states()
     keys, signoff_keys = ([given] if isinstance(given, str) else given for given in (public_key, signoff_key))
     try:
-        found = auditing.audit(Store(store), keys, suite, since, until, signoff_keys)
+        found = auditing.audit(Store(store), keys, suite, since, until, signoff_keys, strict=strict)
     except SevenlinkError as error:
         return _failed(events.error_message(error), [], suite)
     code_block = "\n".join(f"    {printable(line)}" for line in audit_lines(found)[-_LINES:])
     create_markdown_artifact(code_block, key="sevenlink-audit", description=tally(found))
-    if found.problems:
+    if found.exit_code:
         return _failed(tally(found), found.problems, suite)
     return Completed(message=tally(found), data=found.data())
 

@@ -11,8 +11,11 @@ from sevenlink.engine.job import Job
 from sevenlink.engine.link import Settings, link
 from sevenlink.engine.outcome import summarise
 from sevenlink.engine.state import RunState
+from sevenlink.evidence.attempts import attempt
 from sevenlink.evidence.bundle import document_digests, write_bundle
+from sevenlink.evidence.chain import look_back
 from sevenlink.evidence.statement import predicate
+from sevenlink.evidence.twin import twin_documents
 from sevenlink.records.record import Record
 from sevenlink.report.page import page
 from sevenlink.store import register
@@ -71,7 +74,13 @@ def bundle(settings: BundleSettings, state: RunState, **records: Record) -> Bund
     spec = job.spec_for(records.get("observe"), measured.facts.get("fingerprints", {}) if measured else {})
     links = [*nodes, Node("bundle", VERSION, settings.key(), records).describe()]
     summary = summarise(job, state, settings.nodes, finished_at=timestamp(time.time()), links=links)
-    trend = _trend(job, summary)
+    past = look_back(job.store, job.name, job.id)
+    run = attempt(summary.model_dump(mode="json"), nodes, None)
+    findings = past.findings(run, records["cases"])
+    for finding in findings:
+        state.warn(f"The audit will note {finding.kind}. {finding.message}")
+    summary = summary.model_copy(update={"warnings": state.warnings})
+    trend = _trend(job, summary, past.trend)
     documents = {
         **job.documents,
         "policy": spec.policy.settings(),
@@ -81,7 +90,10 @@ def bundle(settings: BundleSettings, state: RunState, **records: Record) -> Bund
     }
     seed = job.suite.seed if job.suite else None
     facts = {**predicate(summary, nodes, seed, dict(job.options.origin)), **job.provenance}
+    facts["preceding"] = [each.model_dump(exclude_none=True) for each in past.preceding]
+    facts["findings"] = [each.model_dump() for each in findings]
     documents["report.html"] = page(summary, spec, records, facts, trend)
+    documents |= twin_documents(documents, spec, records, facts, job.options.sign_key)
     sha256 = write_bundle(job.store, job.entry.bundle, documents, records, facts, job.options.sign_key)
 
     finished: dict[str, Any] = {
@@ -89,6 +101,7 @@ def bundle(settings: BundleSettings, state: RunState, **records: Record) -> Bund
         "nodes": nodes,
         "trend": trend,
         "bundle_sha256": sha256,
+        **past.carried(run.model_copy(update={"bundle_sha256": sha256})),
     }
     if job.suite and job.suite.schedule:  # by which `status` sees a missed night
         finished["schedule"] = job.suite.schedule.model_dump()
@@ -96,9 +109,8 @@ def bundle(settings: BundleSettings, state: RunState, **records: Record) -> Bund
     return Bundled(summary.model_copy(update={"bundle": job.store.url(job.entry.bundle)}))
 
 
-def _trend(job: Job, summary: Summary) -> list[dict[str, Any]]:
+def _trend(job: Job, summary: Summary, trend: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """The suite's last runs, and this one unless it is derived from another."""
-    trend: list[dict[str, Any]] = register.previous(job.store, job.name).get("trend", [])
     if job.kind not in register.PRIMARY:
         return trend
     point = summary.model_dump(mode="json", include={"run_id", "started_at", "status", "action", "system_version"})

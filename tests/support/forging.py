@@ -73,6 +73,8 @@ class Forgery:
 
     def keys(self):
         """Every node's inputs, outputs and key, the summary's list of them, the statement and the manifests."""
+        for twin in self.path.glob("data/twin.*"):  # which would give the edit away
+            twin.unlink()
         statement, payload = self.load("statement.json"), self._payload()
         records = {Path(name).stem: value for name, value in payload.items() if name.endswith(".parquet")}
         nodes, run_id = statement["predicate"]["nodes"], statement["predicate"]["run"]["run_id"]

@@ -23,5 +23,10 @@ def audit(
     suite: str | None = None,
     since: str | None = None,
     until: str | None = None,
+    system_version: str | None = None,
+    strict: bool = False,
 ) -> Audit:
-    return checks.audit(Store(store), public_keys, suite, since, until, signoff_keys)
+    """Every run's evidence in `rows`, and what the history between them shows in `findings`."""
+    return checks.audit(
+        Store(store), public_keys, suite, since, until, signoff_keys, system_version=system_version, strict=strict
+    )

@@ -39,6 +39,14 @@ def document_digests(documents: dict[str, Any]) -> dict[str, str]:
     return {name: _sha256(content) for name, content in _files(documents).items()}
 
 
+def tag_files(digests: dict[str, str], info: bytes, stated: bytes, sealed: bytes | None) -> dict[str, bytes]:
+    """Of a bag whose payload has these digests, with this statement and envelope. The tag manifest is the last."""
+    tags = {"bagit.txt": DECLARATION, "bag-info.txt": info, MANIFEST: _manifest(digests), STATEMENT: stated}
+    if sealed:
+        tags[ENVELOPE] = sealed
+    return tags | {TAG_MANIFEST: _manifest({name: _sha256(content) for name, content in tags.items()})}
+
+
 def write_bundle(
     folder: Folder, path: str, documents: dict[str, Any], records: Records, facts: dict[str, Any], sign_key: str | None
 ) -> str:
@@ -46,15 +54,9 @@ def write_bundle(
     payload: dict[str, bytes | Record] = {**_files(documents), **{f"data/{n}.parquet": r for n, r in records.items()}}
     digests = {name: _sha256(content) for name, content in sorted(payload.items())}
     info = f"Bag-Software-Agent: sevenlink {__version__}\nBagging-Date: {time.strftime('%Y-%m-%d', time.gmtime())}\n"
-    tags = {
-        "bagit.txt": DECLARATION,
-        "bag-info.txt": f"{info}External-Identifier: {facts['run']['run_id']}\n".encode(),
-        MANIFEST: _manifest(digests),
-        STATEMENT: to_json(statement(digests, facts)),
-    }
-    if sign_key:
-        tags[ENVELOPE] = envelope(tags[STATEMENT], sign_key)
-    tags[TAG_MANIFEST] = _manifest({name: _sha256(content) for name, content in tags.items()})
+    stated = to_json(statement(digests, facts))
+    info += f"External-Identifier: {facts['run']['run_id']}\n"
+    tags = tag_files(digests, info.encode(), stated, envelope(stated, sign_key) if sign_key else None)
     for name, content in (payload | tags).items():
         folder.write(f"{path}/{name}", content.open() if isinstance(content, Record) else content)
     return _sha256(tags[TAG_MANIFEST])
@@ -62,6 +64,10 @@ def write_bundle(
 
 class Bundle(Bag):
     """A bag that holds a run."""
+
+    def bag(self) -> dict[str, Record]:
+        """The files to verify or to export, by their paths."""
+        return {name: self.file(name) for name in self.digests}
 
     def signer(self, trusted: Keys) -> str | None:
         sealed = self.file(ENVELOPE).read() if ENVELOPE in self.digests else None

@@ -2,14 +2,16 @@
 
 from typing import Any
 
+from sevenlink.errors import EvidenceError
 from sevenlink.evidence.bundle import Bundle
+from sevenlink.evidence.twin import Withheld
 from sevenlink.store import register
 from sevenlink.store.bag import TAG_MANIFEST
 from sevenlink.store.objects import Store
 
 
-def bundle_at(store: Store, path: str) -> Bundle:
-    return Bundle(f"{store.location}/{path}")
+def bundle_at(store: Store, path: str, *, is_withheld: bool = False) -> Bundle:
+    return (Withheld if is_withheld else Bundle)(f"{store.location}/{path}")
 
 
 def require_recorded(bundle: Bundle, record: dict[str, Any]) -> None:
@@ -18,7 +20,12 @@ def require_recorded(bundle: Bundle, record: dict[str, Any]) -> None:
 
 
 def open_bundle(store: Store, entry: register.Entry) -> Bundle:
-    """A finished run's bundle, if it is the one that the run wrote."""
-    bundle = bundle_at(store, entry.bundle)
-    require_recorded(bundle, register.read(store, entry))
+    """A finished run's bundle, or what is left of it without content, if it is the one that the run wrote."""
+    record = register.read(store, entry)
+    if record.get("removed") == "expired":
+        raise EvidenceError(
+            "bundle_expired", f"the bundle of run {entry.id} was removed on purpose. Run the suite again"
+        )
+    bundle = bundle_at(store, entry.bundle, is_withheld="removed" in record)
+    require_recorded(bundle, record)
     return bundle

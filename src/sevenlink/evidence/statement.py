@@ -14,6 +14,7 @@ from sevenlink.summary import Summary
 STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
 FORMATS = {"urn:sevenlink:evidence:v1": 1, "urn:sevenlink:evidence:v2": 2}  # by predicate type
 PREDICATE_TYPE = list(FORMATS)[-1]
+TWIN_TYPE = "urn:sevenlink:evidence-without-content:v2"
 
 # The summary's outcome, and those of its fields that no record holds.
 RUN_FIELDS = (

@@ -1,15 +1,31 @@
 """What `verify` says of a bundle, and `audit` of each."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict
 
 from sevenlink.errors import SevenlinkError
+from sevenlink.evidence.findings import Finding
 from sevenlink.vocabulary import EXIT_NO_EVIDENCE
 
-Result = Literal["verified", "damaged", "untrusted", "incomplete", "absent", "unchecked", "running", "unfinished"]
+Result = Literal[
+    "verified",
+    "withheld",
+    "expired",
+    "damaged",
+    "untrusted",
+    "incomplete",
+    "absent",
+    "unchecked",
+    "running",
+    "unfinished",
+]
 
+EXIT_FINDINGS = 4  # as for MANUAL_REVIEW: a person should look
+
+_DECISION = {"run_id", "suite", "started_at", "action", "policy_sha256", "rules", "signature", "key_id", "signoffs"}
 _RESULTS: dict[str, Result] = {
     "unsigned": "untrusted",
     "bad_signature": "untrusted",
@@ -46,6 +62,11 @@ class Verification(BaseModel):
     not_recomputed: list[str] = []
     notes: list[str] = []
     signoffs: list[dict[str, Any]] = []
+    withheld: list[str] = []  # what evidence without content lacks
+    slice_values: dict[str, list[str]] = {}  # and what it still tells of the cases, by path
+    tombstone: dict[str, Any] | None = None
+    policy_sha256: str | None = None  # this and `rules` only for a run of a store
+    rules: list[str] = []
 
     def but(self, **fields: Any) -> Self:
         return self.model_copy(update=fields)
@@ -62,6 +83,15 @@ class Verification(BaseModel):
 class Audit(NamedTuple):
     store: str
     rows: list[Verification]  # newest first
+    findings: Sequence[Finding] = ()
+    has_gap: bool = False  # a run was deleted from among those that survive
+    is_strict: bool = False
+    system_version: str | None = None  # the release that was asked about
+
+    @property
+    def decisions(self) -> list[Verification]:
+        """The runs that were decided on rules, and whose evidence holds."""
+        return [row for row in self.rows if row.action and row.rules and not row.exit_code]
 
     @property
     def problems(self) -> list[Verification]:
@@ -73,8 +103,15 @@ class Audit(NamedTuple):
 
     @property
     def exit_code(self) -> int:
-        return EXIT_NO_EVIDENCE if self.problems else 0
+        if self.problems or self.has_gap or (self.system_version is not None and not self.decisions):
+            return EXIT_NO_EVIDENCE
+        return EXIT_FINDINGS if self.is_strict and self.findings else 0
 
     def data(self) -> dict[str, Any]:
         rows = [row.model_dump() for row in self.rows]
-        return {"store": self.store, "counts": self.counts, "bundles": rows, "exit_code": self.exit_code}
+        findings = [each.model_dump() for each in self.findings]
+        data = {"store": self.store, "counts": self.counts, "bundles": rows, "findings": findings}
+        if self.system_version is not None:
+            decisions = [row.model_dump(include=_DECISION) for row in self.decisions]
+            data["release"] = {"system_version": self.system_version, "gated": bool(decisions), "decisions": decisions}
+        return data | {"exit_code": self.exit_code}

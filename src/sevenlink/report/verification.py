@@ -3,7 +3,8 @@
 import csv
 import io
 import re
-from typing import TYPE_CHECKING
+from collections import Counter
+from typing import TYPE_CHECKING, Any
 
 from sevenlink.core.values import clip, count, printable
 from sevenlink.report.commits import commit_cell, filled_columns, version_cell
@@ -16,8 +17,9 @@ if TYPE_CHECKING:
 _CSV = (
     *("run_id", "suite", "kind", "started_at", "result", "reason", "message", "status", "action", "signature"),
     *("key_id", "signed_off_by", "signoff_reason", "not_recomputed", "notes", "bundle", "bundle_sha256"),
-    *("system_version", "commit", "dirty"),
+    *("system_version", "commit", "dirty", "policy_sha256", "findings"),
 )
+_SHOWN_VALUES = 20
 # What a spreadsheet would run as a formula, or turn into a number: a run id such as 123456e78901.
 _NOT_TEXT = re.compile(r"\s*[=+\-@＝＋－＠']|\d+(e\d+)?$", re.IGNORECASE)
 _SIGNATURES = {
@@ -28,7 +30,7 @@ _SIGNATURES = {
 
 
 def verification_lines(row: "Verification") -> list[str]:
-    if row.result != "verified":
+    if row.result not in ("verified", "withheld"):
         return [f"NOT VERIFIED ({row.result})", row.message or ""]
     said = f"it is {row.status}" + (f", and its policy gave {row.action}" if row.action else "")
     return [
@@ -36,11 +38,46 @@ def verification_lines(row: "Verification") -> list[str]:
         "",
         *wrap("; ".join(row.recomputed) or "nothing", "Recomputed:      "),
         *wrap("; ".join(row.not_recomputed) or "nothing", "Not recomputed:  "),
+        *withheld_lines(row.withheld, row.slice_values),
         *wrap(_SIGNATURES[row.signature or "unsigned"].format(key_id=row.key_id), "Signature:       "),
         *(line for each in row.signoffs for line in wrap(signoff(each), "Signed off by:   ")),
+        *(wrap(_removal(row.tombstone), "Removed:         ") if row.tombstone else ()),
         *(line for note in row.notes for line in wrap(note, "Note:            ")),
         f"Bundle:          {row.bundle}",
     ]
+
+
+def withheld_lines(withheld: list[str], slice_values: dict[str, list[str]]) -> list[str]:
+    if not withheld:
+        return []
+    remain = [
+        f"{path}: {', '.join(clip(each, 40) for each in values[:_SHOWN_VALUES])}"
+        + (f" and {len(values) - _SHOWN_VALUES:,} more" if len(values) > _SHOWN_VALUES else "")
+        for path, values in slice_values.items()
+    ]
+    return [*wrap("; ".join(withheld), "Withheld:        "), *wrap("; ".join(remain) or "none", "Slice values:    ")]
+
+
+def _removal(tombstone: dict[str, Any]) -> str:
+    by, why = (
+        f" by {tombstone['by']}" if tombstone["by"] else "",
+        f": {tombstone['reason']}" if tombstone["reason"] else "",
+    )
+    return f"`{tombstone['command']}` on {tombstone['at'][:10]}{by} (signature {tombstone['signature']}){why}"
+
+
+def _release_lines(audit: "Audit") -> list[str]:
+    if not audit.decisions:
+        return wrap(
+            f"No run of version {audit.system_version} was decided on rules and has evidence that holds.", "NOT GATED  "
+        )
+    lines = [f"GATED  version {audit.system_version}"]
+    for row in audit.decisions:
+        signed = f"{row.signature}, key {row.key_id[:16]}" if row.key_id else row.signature or "removed with the bundle"
+        policy = f"policy {(row.policy_sha256 or '')[:12]} ({', '.join(row.rules)})"
+        people = "".join(f"; signed off by {each['by']}" for each in row.signoffs)
+        lines += wrap(f"{row.suite} gave {row.action} under {policy}; signature {signed}{people}", f"  {row.run_id}: ")
+    return lines
 
 
 def _outcome(row: "Verification") -> str:
@@ -54,7 +91,8 @@ def _explanation(row: "Verification") -> str:
 def audit_lines(audit: "Audit") -> list[str]:
     """What needs attention comes last, where it is seen."""
     if not audit.rows:
-        return [f"{audit.store} has no run in that period."]
+        nothing = [f"{audit.store} has no run in that period."]
+        return nothing if audit.system_version is None else [*_finding_lines(audit), *_release_lines(audit)]
     table = [
         [
             row.run_id or "-",
@@ -73,16 +111,26 @@ def audit_lines(audit: "Audit") -> list[str]:
     for row in audit.rows:
         lines += [line for each in row.signoffs for line in wrap(signoff(each), f"* {row.run_id} signed off by ", "  ")]
         lines += [line for note in row.notes for line in wrap(note, f"Note on {row.run_id}: ", "  ")]
+    removals = Counter(_removal(row.tombstone) for row in audit.rows if row.tombstone)
+    lines += [
+        line for text, runs in removals.items() for line in wrap(text, f"Removed from {count(runs, 'run')}: ", "  ")
+    ]
+    lines += _finding_lines(audit)
     for row in audit.problems:
         lines += [f"{row.result.upper()}  {row.bundle}", *wrap(_explanation(row), "  ")]
     if unchecked := sum(row.signature == "unchecked" for row in audit.rows):
         lines.append(f"Not checked without --public-key: {count(unchecked, 'signature')}.")
-    return [*lines, tally(audit)]
+    return [*lines, *(_release_lines(audit) if audit.system_version is not None else ()), tally(audit)]
+
+
+def _finding_lines(audit: "Audit") -> list[str]:
+    return [line for each in audit.findings for line in wrap(each.message, f"FINDING {each.kind}: ", "  ")]
 
 
 def tally(audit: "Audit") -> str:
     found = ", ".join(f"{number:,} {result}" for result, number in audit.counts.items())
-    return f"{count(len(audit.rows), 'run')}{': ' if found else ''}{found}."
+    findings = f" {count(len(audit.findings), 'finding')}." if audit.findings else ""
+    return f"{count(len(audit.rows), 'run')}{': ' if found else ''}{found}.{findings}"
 
 
 def _cell(value: object) -> str:
@@ -97,8 +145,13 @@ def csv_lines(audit: "Audit") -> list[str]:
     writer.writerow(_CSV)
     for row in audit.rows:
         fields = row.model_dump() | {
+            "findings": [each.kind for each in audit.findings if each.run_id == row.run_id],
             "signed_off_by": [each["by"] for each in row.signoffs],
             "signoff_reason": [each["reason"] for each in row.signoffs],
         }
         writer.writerow(_cell(fields[name]) for name in _CSV)
+    listed = {row.run_id for row in audit.rows}
+    for gone in (each for each in audit.findings if each.run_id not in listed):
+        fields = {"run_id": gone.run_id, "result": "absent", "message": gone.message, "findings": gone.kind}
+        writer.writerow(_cell(fields.get(name)) for name in _CSV)
     return text.getvalue().split("\n")[:-1]

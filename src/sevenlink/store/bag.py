@@ -16,6 +16,7 @@ from pydantic import BaseModel, ValidationError
 from sevenlink.core import limits
 from sevenlink.core.values import clip
 from sevenlink.errors import ConfigError, EvidenceError, nearest
+from sevenlink.records import facts
 from sevenlink.records.record import Record
 from sevenlink.records.schemas import SCHEMAS, VERSIONS
 from sevenlink.store.objects import Folder
@@ -39,6 +40,7 @@ class Bag:
     def __init__(self, url: str) -> None:
         self.folder = Folder(url)
         self._files: dict[str, Record] = {}
+        self.may_have_facts = False  # only a twin may state facts of its cases, in place of their content
 
     def damaged(self, name: str, what: str, reason: str = "bundle_damaged") -> EvidenceError:
         return EvidenceError(reason, f"{self.folder.url(clip(name, 120))}: {what}")
@@ -159,6 +161,8 @@ class Bag:
             columns = parquet.schema_arrow
         except (pa.ArrowException, OSError, ValueError):
             raise self.damaged(path, "it is not a Parquet file") from None
+        if self.may_have_facts:
+            columns = pa.schema([each for each in columns if not each.name.startswith(facts.PREFIX)])
         if not any(map(columns.equals, VERSIONS[name])):
             if list(columns)[: len(SCHEMAS[name])] == list(SCHEMAS[name]):
                 advice = "If a later release of Sevenlink wrote it, use that."

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from sevenlink.core.values import timestamp
-from sevenlink.errors import ConfigError
+from sevenlink.errors import ConfigError, EvidenceError
 from sevenlink.store import baseline_moves
 from sevenlink.store.baseline_moves import Move
 from sevenlink.store.objects import Store, slug, stamped
@@ -33,7 +33,11 @@ def find_baseline(store: Store, reference: str, suite: str) -> Entry | None:
 
 def usable(store: Store, entry: Entry) -> Entry:
     """The run, if it can be a baseline."""
-    if (status := read(store, entry)["summary"]["status"]) != Status.COMPLETE or entry.kind == "diagnosis":
+    if removed := (record := read(store, entry)).get("removed"):
+        what = "bundle" if removed == "expired" else "content"
+        message = f"the {what} of run {entry.id} was removed, so no case can be paired with it. Run that system again"
+        raise EvidenceError("bundle_expired" if removed == "expired" else "content_withheld", message)
+    if (status := record["summary"]["status"]) != Status.COMPLETE or entry.kind == "diagnosis":
         what = "a diagnosis" if entry.kind == "diagnosis" else status
         raise ConfigError("baseline_incomplete", f"{entry.id} is {what}; only a COMPLETE run can be a baseline")
     return entry
@@ -64,11 +68,3 @@ def log(store: Store, name: str | None = None, suite: str | None = None) -> list
             logged.append(Logged(move, facts["name"], facts.get("suite", owner), move.run_id, previous, at, by, reason))
             holders[move.folder, owner] = move.run_id
     return logged
-
-
-def needed_runs(store: Store) -> set[str]:
-    """The ids of the runs that a name, or `last-allowed`, stands for now in any suite."""
-    named = {(each.name, each.suite and slug(each.suite)): each.run_id for each in log(store)}
-    suites = {entry.suite: entry for entry in entries(store) if entry.finished}
-    allowed = (_last_allowed(store, read(store, entry)["summary"]["suite"]) for entry in suites.values())
-    return {*named.values(), *(entry.id for entry in allowed if entry)}

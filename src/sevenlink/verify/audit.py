@@ -1,4 +1,4 @@
-"""Verifies what a store holds: its bundles, against its register, with their sign-offs. Nothing is written."""
+"""Verifies what a store holds: each run, and the history that they make. Nothing is written."""
 
 import os
 import re
@@ -7,48 +7,25 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Any, NamedTuple, Self
 
 from sevenlink.core.values import seconds, timestamp
 from sevenlink.errors import ConfigError, EvidenceError, nearest
-from sevenlink.evidence import signoffs
+from sevenlink.evidence.attempts import Link
 from sevenlink.evidence.bundle import Bundle
-from sevenlink.evidence.recorded import bundle_at, require_recorded
-from sevenlink.evidence.signing import Keys, public_keys
+from sevenlink.evidence.recorded import bundle_at
+from sevenlink.evidence.signing import public_keys
 from sevenlink.evidence.verification import Audit, Verification
+from sevenlink.records.record import Record
 from sevenlink.store import register
 from sevenlink.store.bag import TAG_MANIFEST
 from sevenlink.store.objects import Store, slug, stamped
-from sevenlink.summary import Summary
-from sevenlink.verify.differences import difference
+from sevenlink.verify.history import Holdings, gaps, unblockings
 from sevenlink.verify.sandbox import Sandbox
-from sevenlink.vocabulary import EXIT_NO_EVIDENCE, Status
+from sevenlink.verify.stored_run import BUNDLE, Item, Surroundings, check_run
+from sevenlink.vocabulary import EXIT_NO_EVIDENCE
 
 _READERS = 12  # bundles that are fetched at once
-_BUNDLE = re.compile(r"bundles/([a-z0-9_-]+)/(\d{8}T\d{6}Z)-([0-9a-f]+)")
 _DAY_S = 86400
-
-
-class _Item(NamedTuple):
-    """A bundle's folder, a run in the register, or as a rule both."""
-
-    path: str
-    started: float | None
-    entry: register.Entry | None = None
-
-
-class _Surroundings(NamedTuple):
-    """What the store holds beside a bundle, and whose sign-offs count."""
-
-    registered: set[str]
-    signed_off: set[str]
-    signoff_keys: Keys
-
-    @classmethod
-    def of(cls, store: Store, signoff_keys: Keys) -> Self:
-        """Whatever the filters: a parent may be older, and a baseline of another suite."""
-        registered = {entry.id for entry in register.entries(store, kinds=None)}
-        return cls(registered, set(store.names(signoffs.FOLDER)), signoff_keys)
 
 
 def audit(
@@ -58,6 +35,9 @@ def audit(
     since: str | None = None,
     until: str | None = None,
     signoff_keys: Sequence[str] | None = None,
+    *,
+    system_version: str | None = None,
+    strict: bool = False,
 ) -> Audit:
     first, last = _moment(since, "since") or 0.0, _moment(until, "until") or float("inf")
     if first > last:
@@ -65,12 +45,49 @@ def audit(
     readers = ThreadPoolExecutor(_READERS)
     try:
         with Sandbox(keys) as sandbox:
-            items = [item for item in _items(store, suite) if item.started is None or first <= item.started < last]
-            around = _Surroundings.of(store, public_keys(signoff_keys) or sandbox.keys)
-            rows = list(readers.map(lambda item: _check(store, item, sandbox, around), items))
+            folders = _folders(store, suite)  # before the runs, so that one being written is found with its run
+            around = Surroundings.of(store, sandbox.keys, public_keys(signoff_keys))
+            every = _items(store, suite, folders, around)
+            items = [item for item in every if item.started is None or first <= item.started < last]
+            checked = list(readers.map(lambda item: check_run(store, item, sandbox, around), items))
     finally:
         readers.shutdown(cancel_futures=True)
-    return Audit(store.url(), rows)
+    histories = [each.history for each in checked if each.history]
+    lost = {item.path for item, each in zip(items, checked) if each.row.result in ("absent", "unfinished", "running")}
+    found_gaps = gaps(histories, _holdings(store, every, set(folders) - lost, around))
+    whole = {each.row.run_id: item.path for item, each in zip(items, checked) if each.row.result == "verified"}
+    findings = unblockings(histories, lambda run: _cases(store, whole.get(run.run_id)))
+    if system_version is not None:
+        checked = [each for each in checked if each.system_version == system_version]
+        found_gaps = [gap for gap in found_gaps if gap.link.system_version == system_version]
+        findings = [finding for finding in findings if any(each.row.run_id == finding.run_id for each in checked)]
+    findings = [*(gap.finding for gap in found_gaps), *findings]
+    has_gap = any(gap.is_failure for gap in found_gaps)
+    return Audit(store.url(), [each.row for each in checked], findings, has_gap, strict, system_version)
+
+
+def _cases(store: Store, path: str | None) -> Record | None:
+    with suppress(EvidenceError):  # it was removed meanwhile
+        return bundle_at(store, path).record("cases") if path else None
+    return None
+
+
+def _holdings(store: Store, items: list[Item], folders: set[str], around: Surroundings) -> Holdings:
+    """`items` are newest first."""
+    oldest, accounted = {}, set()
+    for item in items:
+        if (named := BUNDLE.fullmatch(item.path)) and item.started is not None:
+            if item.path in folders:
+                oldest[named[1]] = timestamp(item.started)
+            if item.path in folders or item.path in around.tombstones:
+                accounted.add(named[3])
+
+    def is_accounted_for(suite: str, link: Link) -> bool:
+        """A run may also have finished since the listing."""
+        path = f"bundles/{suite}/{re.sub('[-:]', '', link.started_at[:19])}Z-{link.run_id}"
+        return link.run_id in accounted or bool(BUNDLE.fullmatch(path) and store.has(f"{path}/{TAG_MANIFEST}"))
+
+    return Holdings(is_accounted_for, oldest)
 
 
 def verify(
@@ -86,9 +103,11 @@ def verify(
                 raise ConfigError("usage", "sign-offs are in the store, so --signoff-key needs a run, not a bundle")
             return sandbox.examine(Bundle(target))
         store, entry = run
-        around = _Surroundings.of(store, public_keys(signoff_keys) or sandbox.keys)
-        row = _check(store, _registered(entry), sandbox, around)
-    return row if row.result == "verified" else row.but(exit_code=EXIT_NO_EVIDENCE)  # also one that is still running
+        around = Surroundings.of(store, sandbox.keys, public_keys(signoff_keys))
+        row = check_run(store, _registered(entry), sandbox, around).row
+    if row.result == "expired":
+        row = row.but(message="Its bundle was removed on purpose, so there is nothing to verify.")
+    return row if row.result in ("verified", "withheld") else row.but(exit_code=EXIT_NO_EVIDENCE)
 
 
 def _run_named(target: str, store_url: str | None) -> tuple[Store, register.Entry] | None:
@@ -117,8 +136,8 @@ def _moment(text: str | None, name: str) -> float | None:
     raise ConfigError("bad_date", f"{name}: {text!r} is no date or age; write it like 2026-01-31, or 7d")
 
 
-def _registered(entry: register.Entry) -> _Item:
-    return _Item(entry.bundle, stamped(entry.stamp), entry)
+def _registered(entry: register.Entry) -> Item:
+    return Item(entry.bundle, stamped(entry.stamp), entry)
 
 
 def _visible(store: Store, folder: str) -> list[str]:
@@ -128,78 +147,22 @@ def _visible(store: Store, folder: str) -> list[str]:
     return [name for name in store.names(folder) if not name.startswith(".")]
 
 
-def _items(store: Store, suite: str | None) -> list[_Item]:
-    """Bundles are listed before runs, so that one which is being written is always found with its run."""
-    items: dict[str, _Item] = {}
-    for folder in _visible(store, "bundles") if suite is None else [slug(suite)]:
-        for path in (f"bundles/{folder}/{name}" for name in _visible(store, f"bundles/{folder}")):
-            items[path] = _Item(path, None)
-            if named := _BUNDLE.fullmatch(path):
-                with suppress(ValueError):
-                    items[path] = _Item(path, datetime.fromisoformat(named[2]).timestamp())
+def _folders(store: Store, suite: str | None) -> list[str]:
+    suites = _visible(store, "bundles") if suite is None else [slug(suite)]
+    return [f"bundles/{folder}/{name}" for folder in suites for name in _visible(store, f"bundles/{folder}")]
+
+
+def _items(store: Store, suite: str | None, folders: list[str], around: Surroundings) -> list[Item]:
+    items: dict[str, Item] = {}
+    removed = [path for path in around.tombstones if suite is None or path.split("/")[1] == slug(suite)]
+    for path in (*folders, *removed):
+        items[path] = Item(path, None)
+        if named := BUNDLE.fullmatch(path):
+            with suppress(ValueError):
+                items[path] = Item(path, datetime.fromisoformat(named[2]).timestamp())
     items |= {entry.bundle: _registered(entry) for entry in register.entries(store, suite, None)}
     if not items and suite is not None and (folders := _visible(store, "bundles")):
         raise ConfigError("no_such_suite", f"{store.url()} has no run of {suite!r}. {nearest(suite, folders)}")
     if not items:
         raise ConfigError("nothing_to_audit", f"{store.url()} has no runs. Check --store or SEVENLINK_STORE.")
     return sorted(items.values(), key=lambda item: (item.started or 0, item.path), reverse=True)
-
-
-def _check(store: Store, item: _Item, sandbox: Sandbox, around: _Surroundings) -> Verification:
-    url, entry = store.url(item.path), item.entry
-    if item.started is None or not (named := _BUNDLE.fullmatch(item.path)):
-        return Verification(bundle=url).failed(EvidenceError("bundle_damaged", f"{url}: no bundle has such a name"))
-    row = Verification(
-        bundle=url, run_id=named[3], suite=named[1], kind=entry and entry.kind, started_at=timestamp(item.started)
-    )
-    try:
-        record = register.read(store, entry) if entry else {}
-        finished = entry is not None and entry.finished
-        if entry and not finished and record["summary"]["status"] == Status.RUNNING:
-            return row.but(result="running", message="The run has not finished, so it has no bundle yet.")
-        bundle = bundle_at(store, item.path)
-        found = sandbox.examine(bundle)
-        if found.result == "absent" and entry and not finished:
-            return row.but(result="unfinished", message="The run's process ended before it came to write a bundle.")
-        if found.result == "absent" and finished:
-            raise bundle.damaged("", "the run is on record, but its bundle is gone", "bundle_absent")
-        if found.exit_code:
-            return row.but(**found.model_dump(exclude_none=True))
-        if (found.run_id, slug(found.suite or "")) != (row.run_id, row.suite):
-            raise bundle.damaged("", f"it holds the bundle of another run, {found.run_id}")
-        row, summary = found, bundle.summary()
-        if entry and finished:
-            _check_record(store, entry, record, bundle)
-        else:
-            row = row.but(notes=[*row.notes, "The register has no record that this run finished."])
-        row = row.but(notes=[*row.notes, *_lost_runs(summary, bundle, around.registered)])
-        if row.run_id in around.signed_off:
-            counted, others = signoffs.read(store, summary, bundle.sha256, around.signoff_keys)
-            row = row.but(signoffs=counted, notes=[*row.notes, *others])
-    except EvidenceError as error:
-        return row.failed(error)
-    except (FileNotFoundError, LookupError, TypeError):
-        return row.failed(EvidenceError("damaged", f"{url}: the run's record in the register is damaged or gone"))
-    return row
-
-
-def _lost_runs(summary: Summary, bundle: Bundle, registered: set[str]) -> list[str]:
-    """No failure, since a store that expires old runs always has some."""
-    baseline_is_file = "baseline_source" in bundle.statement()["predicate"]
-    named = {"parent": summary.parent, "baseline": None if baseline_is_file else summary.baseline}
-    return [
-        f"Its {role}, run {run_id}, is gone from the store's register, so what was taken from it cannot be traced."
-        for role, run_id in named.items()
-        if run_id and run_id not in registered
-    ]
-
-
-def _check_record(store: Store, entry: register.Entry, record: dict[str, Any], bundle: Bundle) -> None:
-    """`runs`, `history` and `last-allowed` go by the register, so it must say what the bundle says."""
-    require_recorded(bundle, record)
-    for name, copy in (
-        ("summary", bundle.document("summary") | {"bundle": record["summary"]["bundle"]}),
-        ("nodes", bundle.statement()["predicate"]["nodes"]),
-    ):
-        if message := difference(record[name], copy, "the bundle has", name):
-            raise EvidenceError("evidence_differs", f"{store.url(entry.path('finished'))}: {message}")

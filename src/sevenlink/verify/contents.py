@@ -16,7 +16,7 @@ from sevenlink.errors import ConfigError, EvidenceError
 from sevenlink.evaluators import AnyEvaluator
 from sevenlink.evaluators.base import Evaluator
 from sevenlink.evidence.bundle import Bundle
-from sevenlink.evidence.statement import FORMATS, STATEMENT_TYPE, wording
+from sevenlink.evidence.statement import FORMATS, STATEMENT_TYPE, TWIN_TYPE, wording
 from sevenlink.records.record import Records
 from sevenlink.records.spec import Metric, Policy, Spec
 from sevenlink.store.bag import STATEMENT
@@ -43,20 +43,21 @@ class _Part(BaseModel):
 
 class StatedNode(_Part):
     link: str
-    key: str
     version: int
-    config: dict[str, Any]
-    inputs: dict[str, str]
-    outputs: dict[str, str]
-    facts: dict[str, Any]
-    cached: bool
+    # A twin states none of these.
+    key: str = ""
+    config: dict[str, Any] = {}
+    inputs: dict[str, str] = {}
+    outputs: dict[str, str] = {}
+    facts: dict[str, Any] = {}
+    cached: bool = False
 
 
 class _Predicate(_Part):
     run: dict[str, Any]
     system: dict[str, str | None]
     nodes: list[StatedNode]
-    seeds: dict[str, int | None]
+    seeds: dict[str, int | None] = {}
     packages: dict[str, str]
     wording: str | None = None
 
@@ -87,13 +88,16 @@ class Contents:
         self.recomputed: list[str] = []
         self.not_recomputed: list[str] = []
         self.notes: list[str] = []
+        self.withheld: list[str] = []
+        self.slice_values: dict[str, list[str]] = {}
         self.other_wording: list[str] = []  # the paths of records
         head = bundle.statement()
         self.require(isinstance(head, dict) and head.get("_type") == STATEMENT_TYPE, STATEMENT, "it is no statement")
-        if (kind := str(head.get("predicateType"))) not in FORMATS:
+        if (kind := str(head.get("predicateType"))) not in (*FORMATS, TWIN_TYPE):
             raise self.unknown(STATEMENT, f"the format {clip(repr(kind), 60)}")
         statement = bundle.parsed(STATEMENT, _Statement)
-        self.format, self.has_our_wording = FORMATS[kind], statement.predicate.wording == wording()
+        self.is_twin = bundle.may_have_facts = kind == TWIN_TYPE
+        self.format, self.has_our_wording = FORMATS.get(kind, 2), statement.predicate.wording == wording()
         self.subject, self.predicate = statement.subject, statement.predicate
         version = self.predicate.packages.get("sevenlink", "")
         if version != __version__ and re.fullmatch(r"[\w.+]{1,40}", version):

@@ -95,9 +95,9 @@ class Sandbox:
         try:
             with tempfile.TemporaryDirectory(prefix="sevenlink-") as folder:
                 Path(folder, "data").mkdir()
-                for name in bundle.digests:
+                for name, file in bundle.bag().items():
                     with Path(folder, name).open("wb") as copy:
-                        shutil.copyfileobj(bundle.file(name).open(), copy)
+                        shutil.copyfileobj(file.open(), copy)
                 answer = worker.ask({"folder": folder, "keys": [public_pem(key) for key in self.keys]})
         except OSError as error:  # the auditor's machine is at fault, not the bundle
             raise bundle.damaged("", f"it could not be checked here: {error}", "crashed") from None

@@ -11,9 +11,11 @@ from sevenlink.core.values import clip, storable
 from sevenlink.errors import EvidenceError
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.evidence.signing import Keys, public_keys, standing
+from sevenlink.evidence.twin import has_twin
 from sevenlink.evidence.verification import Verification
 from sevenlink.verify.contents import SUITE, Contents
 from sevenlink.verify.recompute import check_contents
+from sevenlink.verify.twins import check_twin_alone, check_twin_inside
 
 
 class _Overrun(BaseException):
@@ -57,7 +59,12 @@ def _examine(bundle: Bundle, keys: Keys, allow: _Allowance) -> Verification:
     """The signature comes first, so that nothing of a stranger's is parsed where a key is asked for."""
     key_id = bundle.signer(keys)
     contents = Contents(bundle, allow)
-    check_contents(contents)
+    if contents.is_twin:
+        check_twin_alone(contents)
+    else:
+        check_contents(contents)
+        if has_twin(bundle):
+            check_twin_inside(contents)
     about = {"run_id", "suite", "kind", "started_at", "status", "action", "system_version"}
     git = bundle.statement()["predicate"].get("git") or {}
     return Verification(
@@ -69,6 +76,8 @@ def _examine(bundle: Bundle, keys: Keys, allow: _Allowance) -> Verification:
         recomputed=contents.recomputed,
         not_recomputed=contents.not_recomputed,
         notes=contents.notes,
+        withheld=contents.withheld,
+        slice_values=contents.slice_values,
     )
 
 

@@ -12,11 +12,17 @@ def register(commands: Commands) -> None:
     command.add_argument("--suite", metavar="NAME", help="only this suite's runs")
     command.add_argument("--since", metavar="DATE", help="only runs from this date or time (UTC), or age, such as 7d")
     command.add_argument("--until", metavar="DATE", help="only runs up to and including this date, time or age")
+    command.add_argument(
+        "--system-version",
+        metavar="V",
+        help="was this release gated, by which policy, and who signed? Exits 5 if it was not",
+    )
+    command.add_argument("--strict", action="store_true", help="exit 4 on any finding")
     command.add_argument("--csv", action="store_true", help="print CSV")
 
 
 def audit(arguments: Arguments) -> Outcome:
-    """verify every bundle in the store, writing nothing"""
+    """verify every bundle in the store and their history, writing nothing"""
     from sevenlink.report.verification import audit_lines, csv_lines
 
     if arguments.csv and arguments.json:
@@ -28,5 +34,7 @@ def audit(arguments: Arguments) -> Outcome:
         suite=arguments.suite,
         since=arguments.since,
         until=arguments.until,
+        system_version=arguments.system_version,
+        strict=arguments.strict,
     )
     return Outcome(found.data(), (csv_lines if arguments.csv else audit_lines)(found), found.exit_code)

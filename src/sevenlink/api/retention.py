@@ -1,0 +1,77 @@
+"""Remove evidence by age, or because it holds a person's data."""
+
+import time
+
+from sevenlink.api.pruning import age_in_seconds
+from sevenlink.core.secrets import redact
+from sevenlink.core.values import storable
+from sevenlink.errors import ConfigError, nearest
+from sevenlink.evidence.signing import signing_key
+from sevenlink.evidence.signoffs import LONGEST
+from sevenlink.retention import expiry
+from sevenlink.retention.erasure import Erasure
+from sevenlink.retention.removal import Order, Report
+from sevenlink.retention.search import Case, Text
+from sevenlink.store import register
+from sevenlink.store.objects import Store, slug
+
+_SHORTEST_TEXT = 3
+
+
+def expire(
+    older_than: str,
+    *,
+    store: str | None = None,
+    suite: str | None = None,
+    content: bool = False,
+    yes: bool = False,
+    by: str | None = None,
+    reason: str | None = None,
+    sign_key: str | None = None,
+    sign_tombstones: bool = False,
+) -> Report:
+    """Nothing is changed without `yes`."""
+    order = Order("expire", _stated("by", by), _stated("reason", reason), signing_key(sign_key))
+    if sign_tombstones and not order.sign_key:
+        raise ConfigError("usage", "--sign-tombstones needs --sign-key")
+    before, opened = time.time() - age_in_seconds(older_than), _open(store, suite)
+    return expiry.expire(opened, before, order, suite, content=content, sign_tombstones=sign_tombstones, yes=yes)
+
+
+def erase(
+    *,
+    case: str | None = None,
+    text: str | None = None,
+    store: str | None = None,
+    suite: str | None = None,
+    yes: bool = False,
+    by: str | None = None,
+    reason: str | None = None,
+    sign_key: str | None = None,
+) -> Report:
+    """Nothing is changed without `yes`."""
+    if (case is None) == (text is None):
+        raise ConfigError("usage", "give either --case or --text")
+    if text is not None and len(text.strip()) < _SHORTEST_TEXT - (0 if text.isascii() else 1):
+        raise ConfigError("usage", "--text is so short that it would match nearly every file")
+    order = Order("erase", _stated("by", by), _stated("reason", reason), signing_key(sign_key))
+    erasure = Erasure(_open(store, suite), Case(case or "") if text is None else Text(text.strip()), order, suite)
+    made = erasure.report(is_done=yes)
+    if yes:
+        erasure.carry_out()
+    return made
+
+
+def _stated(name: str, text: str | None) -> str | None:
+    if text is not None and len(text) > LONGEST[name]:
+        raise ConfigError("usage", f"--{name} takes at most {LONGEST[name]:,} characters")
+    return text and storable(redact(text.strip(), shortest=8))
+
+
+def _open(url: str | None, suite: str | None) -> Store:
+    """A mistyped store or suite must not pass for one that holds nothing."""
+    if not (store := Store(url)).exists:
+        raise ConfigError("no_store", f"there is no store at {store.url()}. Check --store or SEVENLINK_STORE.")
+    if suite is not None and slug(suite) not in (known := {each.suite for each in register.entries(store, None, None)}):
+        raise ConfigError("no_such_suite", f"{store.url()} has no run of {suite!r}. {nearest(suite, known)}")
+    return store

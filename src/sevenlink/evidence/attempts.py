@@ -1,0 +1,132 @@
+"""What the history of a suite needs to know of one run. It holds no content, so it can outlive the run's bundle."""
+
+import hashlib
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from sevenlink.core.values import digest
+from sevenlink.evidence.bundle import to_json
+from sevenlink.records.spec import Rule, Spec
+from sevenlink.vocabulary import State
+
+# For each limit of a rule or a policy: 1 if more lets more through, and -1 if less does.
+RULE_LIMITS = {"min": -1, "max": 1, "max_failures": 1, "margin": 1, "requires_manual_review": -1}
+POLICY_LIMITS = {
+    "confidence_level": -1,
+    "max_unpaired": 1,
+    "allow_changed_evaluators": 1,
+    "require_validated_judges": -1,
+    "min_agreement": -1,
+    "min_hit_rate": -1,
+}
+
+_SEED = "setting seed"
+_MAKERS = 20
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class RuleOutcome(_Part):
+    id: str
+    kind: str | None  # of a comparison
+    subject: str  # a digest of what the rule is about: its metric, its cases and all else but its limits
+    evaluator: str | None  # its fingerprint
+    limits: dict[str, bool | float]
+    eligible: int  # cases
+    unmet: list[tuple[State, str]]  # each state that is not PASS, with its reason
+
+
+class Link(_Part):
+    """A preceding run, as a later one names it."""
+
+    run_id: str
+    bundle_sha256: str | None = None  # format 1 names none
+    started_at: str
+    system_version: str | None = None
+
+
+class Attempt(_Part):
+    run_id: str
+    suite: str
+    kind: str
+    status: str
+    action: str | None = None
+    started_at: str
+    finished_at: str | None = None
+    parent: str | None = None
+    baseline: str | None = None
+    system_version: str | None = None
+    system_fingerprint: str | None = None
+    bundle_sha256: str | None = None
+    seed: Any = None
+    unseeded: str | None = None  # a digest of the system but for its seed, or of the file that was imported
+    makers: list[str] = []  # the runs that first made its observations
+    replicates: int = 1
+    policy_sha256: str | None = None  # of data/policy.json
+    block_on: list[State] = []
+    limits: dict[str, bool | float] = {}
+    other_settings: str | None = None  # a digest of the rest of the policy
+    rules: list[RuleOutcome] = []
+
+    def link(self) -> Link:
+        return Link(**self.model_dump(include=set(Link.model_fields)))
+
+
+def attempt(summary: dict[str, Any], nodes: list[dict[str, Any]], bundle_sha256: str | None) -> Attempt:
+    """From what both a bundle and the register hold, in any format."""
+    by_link = {node["link"]: node for node in nodes}
+    fields = {name: summary[name] for name in Attempt.model_fields if name in summary}
+    fields["bundle_sha256"] = bundle_sha256
+    if decided := by_link.get("decide"):
+        fields |= _system(by_link["observe"]) | _policy(Spec.model_validate(decided["config"]), summary["decisions"])
+    return Attempt.model_validate(fields)
+
+
+def _system(observed: dict[str, Any]) -> dict[str, Any]:
+    config, facts = observed["config"], observed["facts"]
+    stages = [parts for parts in config.values() if isinstance(parts, dict)]
+    unseeded = {
+        name: {key: value for key, value in parts.items() if key != _SEED} if isinstance(parts, dict) else parts
+        for name, parts in config.items()
+    }
+    return {
+        "seed": next((parts[_SEED] for parts in stages if _SEED in parts), None),
+        "unseeded": digest([unseeded, facts.get("read")]),
+        "makers": sorted(facts.get("first_made_by") or [observed["made_by"]])[:_MAKERS],
+        "replicates": config.get("replicates", 1),
+    }
+
+
+def _policy(spec: Spec, decisions: list[dict[str, Any]]) -> dict[str, Any]:
+    policy = spec.policy
+    settings = policy.model_dump() | policy.judge_bar.model_dump()
+    return {
+        "policy_sha256": hashlib.sha256(to_json(policy.settings())).hexdigest(),
+        "limits": {name: settings[name] for name in POLICY_LIMITS},
+        "other_settings": digest(
+            policy.settings(exclude={"rules", "block_on", "warn_on", "judge_bar", *POLICY_LIMITS})
+        ),
+        "rules": [_rule(spec, rule, [each for each in decisions if each["rule"] == rule.id]) for rule in policy.rules],
+    }
+
+
+def _rule(spec: Spec, rule: Rule, decisions: list[dict[str, Any]]) -> RuleOutcome:
+    metric = spec.all_metrics()[rule.metric] if rule.metric else None
+    criterion = spec.criterion(metric.source) if metric else None
+    subject = [
+        rule.settings(exclude={"id", *RULE_LIMITS}),
+        metric and metric.settings(),
+        criterion and criterion.settings(exclude={"fingerprint", "type", "judge", "installed"}),
+    ]
+    return RuleOutcome(
+        id=rule.id,
+        kind=rule.kind,
+        subject=digest(subject),
+        evaluator=criterion.fingerprint if criterion else None,
+        limits={name: value for name in RULE_LIMITS if (value := getattr(rule, name)) is not None},
+        eligible=sum(each.get("eligible") or 0 for each in decisions),
+        unmet=sorted({(each["state"], each["reason"]) for each in decisions if each["state"] != State.PASS}),
+    )

@@ -1,0 +1,102 @@
+"""The chain of a suite's runs: each bundle names those before it. It takes no lock, and reads a bounded amount.
+
+A run's record in the register carries what its successor needs, so as a rule only the newest record is read.
+"""
+
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from pydantic import ValidationError
+
+from sevenlink.errors import SevenlinkError
+from sevenlink.evidence.attempts import Attempt, Link, attempt
+from sevenlink.evidence.bundle import Bundle
+from sevenlink.evidence.findings import Finding, findings_of
+from sevenlink.evidence.recorded import open_bundle
+from sevenlink.records.record import Record
+from sevenlink.store import register
+from sevenlink.store.objects import Store
+
+_NAMED = 10  # several, so that deleting a stretch of runs, or one of two that overlapped, shows each of them
+_CARRIED = 20
+_AWAITED = 50
+
+
+class History(NamedTuple):
+    """What one bundle, or its tombstone, says of its suite's history."""
+
+    run: Attempt
+    preceding: list[Link]
+    findings: list[Finding]
+
+
+class Past(NamedTuple):
+    """A suite's history, as a run finds it when it ends."""
+
+    store: Store
+    entries: dict[str, register.Entry]
+    attempts: list[Attempt]  # newest first
+    preceding: list[Link]
+    awaited: list[str]  # runs that have not finished, which a later run must name however old they are by then
+    trend: list[dict[str, Any]]
+
+    def findings(self, run: Attempt, cases: Record) -> list[Finding]:
+        return findings_of(run, self.attempts, lambda each: cases if each is run else self._cases(each))
+
+    def _cases(self, run: Attempt) -> Record | None:
+        with suppress(SevenlinkError, LookupError, FileNotFoundError):
+            return open_bundle(self.store, self.entries[run.run_id]).record("cases")
+        return None
+
+    def carried(self, run: Attempt) -> dict[str, Any]:
+        """For the run's record in the register. Its own attempt is the first."""
+        attempts = [each.model_dump(mode="json", exclude_defaults=True) for each in (run, *self.attempts[:_CARRIED])]
+        return {"attempts": attempts, "awaited": self.awaited}
+
+
+def recorded_attempts(record: dict[str, Any]) -> list[Attempt]:
+    """That of the run, and those that its record carries."""
+    if "attempts" in record:
+        return [Attempt.model_validate(each) for each in record["attempts"]]
+    return [attempt(record["summary"], record.get("nodes", []), record.get("bundle_sha256"))]
+
+
+def newest_first(attempts: list[Attempt]) -> list[Attempt]:
+    return sorted(attempts, key=lambda each: (each.finished_at or each.started_at, each.started_at), reverse=True)
+
+
+def look_back(store: Store, suite: str, run_id: str) -> Past:
+    entries = {entry.id: entry for entry in register.entries(store, suite, None) if entry.id != run_id}
+    finished = [entry for entry in entries.values() if entry.finished]
+    known: dict[str, Attempt] = {}
+    records: dict[str, dict[str, Any]] = {}
+
+    def read(entry: register.Entry) -> dict[str, Any]:
+        if entry.id not in records:
+            records[entry.id] = {}
+            # A damaged record must not stop the run. The audit reports it.
+            with suppress(SevenlinkError, FileNotFoundError, ValidationError, LookupError, TypeError):
+                records[entry.id] = register.read(store, entry)
+                for each in recorded_attempts(records[entry.id]):
+                    known.setdefault(each.run_id, each)
+        return records[entry.id]
+
+    awaited = set(read(finished[0]).get("awaited", ())) if finished else set()
+    named = [entry for at, entry in enumerate(finished) if at < _NAMED or entry.id in awaited]
+    for entry in named:
+        if entry.id not in known:
+            read(entry)
+    primary = next((entry for entry in finished if entry.kind in register.PRIMARY), None)
+    trend = read(primary).get("trend", []) if primary else []
+    preceding = [known[entry.id].link() for entry in named if entry.id in known]
+    unfinished = [entry.id for entry in entries.values() if not entry.finished][:_AWAITED]
+    return Past(store, entries, newest_first(list(known.values())), preceding, unfinished, trend)
+
+
+def history_in(bundle: Bundle) -> History:
+    """A bundle of format 1 names its predecessors in its trend, and states no findings."""
+    predicate = bundle.statement()["predicate"]
+    run = attempt(bundle.document("summary"), predicate["nodes"], bundle.sha256)
+    named = predicate["preceding"] if "preceding" in predicate else bundle.document("trend")
+    links = [Link.model_validate(each) for each in named if each["run_id"] != run.run_id]
+    return History(run, links, [Finding.model_validate(each) for each in predicate.get("findings", ())])

@@ -1,0 +1,132 @@
+"""What an auditor should know of a run that lets through a system which was blocked before."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from sevenlink.analysis.facts import CONTENT
+from sevenlink.core.values import count
+from sevenlink.evidence.attempts import POLICY_LIMITS, RULE_LIMITS, Attempt, RuleOutcome
+from sevenlink.records.record import Record
+from sevenlink.store.register import PRIMARY
+from sevenlink.vocabulary import Action, State
+
+Kind = Literal["run_deleted", "rerun_until_pass", "policy_loosened", "baseline_moved", "cases_removed"]
+CasesOf = Callable[[Attempt], Record | None]  # None where the run's cases are gone
+
+
+class Finding(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    kind: Kind
+    run_id: str
+    message: str
+
+
+def findings_of(run: Attempt, earlier: Iterable[Attempt], cases_of: CasesOf) -> list[Finding]:
+    """`earlier` are the runs of the suite that finished before this one, newest first."""
+    if run.action not in (Action.ALLOW, Action.WARN):  # WARN lets a release through too
+        return []
+    blocked = next((each for each in earlier if each.action and _precedes(each, run)), None)
+    if blocked is None or blocked.action != Action.BLOCK:
+        return []
+    rules = [rule for rule in blocked.rules if any(state in blocked.block_on for state, _ in rule.unmet)]
+    changes: dict[Kind, str | None] = {
+        "policy_loosened": "; ".join(_loosenings(blocked, run, rules)),
+        "baseline_moved": _baseline_move(blocked, run, rules),
+        "cases_removed": _removal(blocked, run, rules, cases_of),
+    }
+    if not any(changes.values()):
+        changes["rerun_until_pass"] = _rerun(blocked, run, rules)
+    start = f"Run {run.run_id} gave {run.action} after run {blocked.run_id} gave BLOCK for the same system"
+    return [
+        Finding(kind=kind, run_id=run.run_id, message=f"{start}: {what}.") for kind, what in changes.items() if what
+    ]
+
+
+def _precedes(one: Attempt, run: Attempt) -> bool:
+    """Trying a stricter policy on a stored run does not block the suite's later runs."""
+    if one.kind not in PRIMARY and one.parent != run.parent and one.run_id != run.parent:
+        return False
+    if run.kind not in PRIMARY and run.parent:
+        return run.parent in (one.run_id, one.parent)
+    if one.system_fingerprint and run.system_fingerprint:
+        is_reseeded = one.seed != run.seed and one.unseeded == run.unseeded
+        return is_reseeded or one.system_fingerprint == run.system_fingerprint
+    is_same_version = run.system_version is not None and run.system_version == one.system_version
+    return is_same_version or one.unseeded == run.unseeded
+
+
+def _is_on_scores(rule: RuleOutcome) -> bool:
+    """Whether the scores blocked, and not errors, the want of a baseline or of a judge's validation, or a review."""
+    return any(state == State.FAIL or reason == "interval_too_wide" for state, reason in rule.unmet)
+
+
+def _looser(before: dict[str, float], after: dict[str, float], signs: dict[str, int]) -> list[str]:
+    return [
+        f"{name} went from {_shown(before[name])} to {_shown(after.get(name))}"
+        for name, sign in signs.items()
+        if name in before and (name not in after or sign * after[name] > sign * before[name])
+    ]
+
+
+def _shown(value: float | None) -> str:
+    return "nothing" if value is None else str(value).lower() if isinstance(value, bool) else f"{value:g}"
+
+
+def _successors(rule: RuleOutcome, run: Attempt) -> list[RuleOutcome]:
+    """The later rules about the same thing, whatever they are called. One of the same name comes first."""
+    return sorted((each for each in run.rules if each.subject == rule.subject), key=lambda each: each.id != rule.id)
+
+
+def _loosenings(blocked: Attempt, run: Attempt, rules: list[RuleOutcome]) -> Iterator[str]:
+    for rule in rules:
+        signs = RULE_LIMITS | ({"margin": -1} if rule.kind == "superiority" else {})
+        if not (later := _successors(rule, run)):
+            is_kept = any(each.id == rule.id for each in run.rules)
+            yield f"the rule {rule.id} {'is about another metric or other cases' if is_kept else 'was dropped'}"
+        elif all(looser := [_looser(rule.limits, each.limits, signs) for each in later]):
+            yield f"in the rule {rule.id}, {' and '.join(looser[0])}"
+        elif later[0].evaluator != rule.evaluator and _is_on_scores(rule):
+            yield f"the evaluator of the rule {rule.id} changed"
+    unmet = {state for rule in rules for state, _ in rule.unmet}
+    yield from (f"{state} no longer blocks" for state in blocked.block_on if state in unmet - set(run.block_on))
+    yield from _looser(blocked.limits, run.limits, POLICY_LIMITS)
+    if blocked.other_settings != run.other_settings:
+        yield "other settings of the policy changed"
+
+
+def _baseline_move(blocked: Attempt, run: Attempt, rules: list[RuleOutcome]) -> str | None:
+    if blocked.baseline and run.baseline not in (None, blocked.baseline) and any(rule.kind for rule in rules):
+        return f"the baseline went from {blocked.baseline} to {run.baseline}"
+    return None
+
+
+def _removal(blocked: Attempt, run: Attempt, rules: list[RuleOutcome], cases_of: CasesOf) -> str | None:
+    before, after = cases_of(blocked), cases_of(run)
+    if before and after and before.sha256 != after.sha256 and (gone := (_cases(before) - _cases(after)).total()):
+        return f"it lacks {count(gone, 'case')} of that run, or has them with another input or expected value"
+    for rule in rules:
+        if (later := _successors(rule, run)) and later[0].eligible < rule.eligible and run.baseline == blocked.baseline:
+            return f"the rule {rule.id} was decided on {count(later[0].eligible, 'case')} instead of {rule.eligible:,}"
+    return None
+
+
+def _cases(cases: Record) -> Counter[str]:
+    """By content, since ids may be row numbers. Imported scores may have no content, and then go by id."""
+    has_inputs = any(text != "null" for (text,) in cases.rows("input"))
+    return Counter((CONTENT.of(cases) if has_inputs else cases.table("case_id")[0]).to_pylist())
+
+
+def _rerun(blocked: Attempt, run: Attempt, rules: list[RuleOutcome]) -> str | None:
+    """Retrying errors and adding cases reuse the other observations. More cases may also settle an open question."""
+    if not set(blocked.makers).isdisjoint(run.makers):
+        return None
+    for rule in filter(_is_on_scores, rules):
+        has_more = _successors(rule, run)[0].eligible > rule.eligible or run.replicates > blocked.replicates
+        if not has_more or any(state == State.FAIL for state, _ in rule.unmet):
+            again = "observed again" if run.seed == blocked.seed else "observed again with another seed"
+            return f"it was {again}, and this time the rule {rule.id} did not block"
+    return None

@@ -1,0 +1,92 @@
+"""Tombstones: who removed a bundle or its content, and why. Each is an in-toto statement about that bundle."""
+
+from collections import defaultdict
+from typing import Any, Literal, NamedTuple
+
+from pydantic import BaseModel, ValidationError
+
+from sevenlink.errors import EvidenceError
+from sevenlink.evidence.attempts import Attempt, Link
+from sevenlink.evidence.bundle import to_json
+from sevenlink.evidence.findings import Finding
+from sevenlink.evidence.signing import Keys, envelope, signer, standing
+from sevenlink.evidence.statement import statement
+from sevenlink.store.bag import TAG_MANIFEST
+from sevenlink.store.nodes import checksum
+from sevenlink.store.objects import Store, stamp
+
+FOLDER = "tombstones"
+PREDICATE_TYPE = "urn:sevenlink:tombstone:v1"
+SIGNATURE = ".dsse.json"
+
+Removed = Literal["expired", "withheld"]  # the whole bundle, or its content
+
+
+class Tombstone(BaseModel):
+    removed: Removed
+    command: Literal["expire", "erase"]
+    by: str | None
+    reason: str | None
+    at: str
+    was_whole: bool  # whether the bundle's files were those that its run recorded
+    run: Attempt
+    preceding: list[Link]
+    findings: list[Finding]
+
+    def content(self) -> bytes:
+        subject = {TAG_MANIFEST: self.run.bundle_sha256} if self.run.bundle_sha256 else {}
+        return to_json(statement(subject, self.model_dump(mode="json"), PREDICATE_TYPE))
+
+
+class _Stated(BaseModel):
+    predicateType: str
+    predicate: Tombstone
+
+
+class Found(NamedTuple):
+    tombstone: Tombstone
+    signature: str
+    key_id: str | None
+
+    def shown(self) -> dict[str, Any]:
+        facts = self.tombstone.model_dump(include={"removed", "command", "by", "reason", "at"})
+        return facts | {"signature": self.signature, "key_id": self.key_id}
+
+
+def _folder(bundle: str) -> str:
+    return bundle.replace("bundles", FOLDER, 1)
+
+
+def listed(store: Store) -> dict[str, list[str]]:
+    """For each bundle's path, the paths of its tombstones and their signatures, oldest first."""
+    found = defaultdict(list)
+    for path in sorted(store.sizes(FOLDER)):
+        if path.endswith(".json") and path.count("/") == 2:
+            found[f"bundles/{path.rpartition('/')[0]}"].append(f"{FOLDER}/{path}")
+    return {bundle: paths for bundle, paths in found.items() if not all(each.endswith(SIGNATURE) for each in paths)}
+
+
+def append(store: Store, bundle: str, tombstone: Tombstone, sign_key: str | None) -> None:
+    """The signature is written first, so that a tombstone is never seen without the one that it has."""
+    content = tombstone.content()
+    stem = f"{_folder(bundle)}/{stamp()}.{checksum(content)}"
+    if sign_key:
+        store.write(stem + SIGNATURE, envelope(content, sign_key))
+    store.write(f"{stem}.json", content)
+
+
+def read(store: Store, paths: list[str], trusted: Keys = ()) -> Found:
+    """The newest of a bundle's tombstones. Raises unless it is whole and, with `trusted` keys, signed by one."""
+    path = max(each for each in paths if not each.endswith(SIGNATURE))
+    content, where = store.read(path), store.url(path)
+    try:
+        stated = _Stated.model_validate_json(content)
+    except ValidationError:
+        stated = None
+    if stated is None or stated.predicateType != PREDICATE_TYPE or checksum(content) not in path:
+        raise EvidenceError("tombstone_damaged", f"{where}: the tombstone is damaged")
+    if not path.rpartition("/")[0].endswith(f"-{stated.predicate.run.run_id}"):
+        raise EvidenceError("tombstone_damaged", f"{where}: it is the tombstone of another run")
+    beside = path.removesuffix(".json") + SIGNATURE
+    key_id = signer(content, store.read(beside) if beside in paths else None, trusted, where)
+    return Found(stated.predicate, standing(key_id, trusted), key_id)

@@ -1,0 +1,145 @@
+"""A bundle's twin: the files, and a signed statement about them, that make a bag of their own without any content."""
+
+import os
+from functools import cached_property
+from io import BytesIO
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pydantic import BaseModel
+
+from sevenlink.analysis.facts import facts_of
+from sevenlink.errors import ConfigError
+from sevenlink.evidence.bundle import Bundle, document_digests, tag_files, to_json
+from sevenlink.evidence.redaction import OPEN_FIELDS, summary_without_content, twin_tables
+from sevenlink.evidence.signing import Keys, envelope, signer
+from sevenlink.evidence.statement import TWIN_TYPE, statement
+from sevenlink.records.record import Record, Records
+from sevenlink.records.spec import Spec
+from sevenlink.store.bag import ENVELOPE, MANIFEST, STATEMENT, TAG_MANIFEST
+from sevenlink.summary import Summary
+from sevenlink.vocabulary import Status
+
+PREFIX = "data/twin."
+TWIN_STATEMENT, TWIN_ENVELOPE, TWIN_SUMMARY = (PREFIX + name for name in (STATEMENT, ENVELOPE, "summary.json"))
+SHARED_DOCUMENTS = ("policy", "spec")
+
+_OPEN_PREDICATE = ("system", "packages", "git", "preceding", "findings")
+
+
+def is_decided(summary: dict[str, Any]) -> bool:
+    return bool(summary["status"] == Status.COMPLETE and summary["kind"] != "diagnosis")
+
+
+def tables_of(summary: dict[str, Any], spec: Spec, records: Records, salt: str) -> dict[str, Any]:
+    return twin_tables(records, facts_of(spec) if is_decided(summary) else (), salt)
+
+
+def twin_predicate(predicate: dict[str, Any], salt: str) -> dict[str, Any]:
+    """Without the nodes' settings, which hold prompts, and without any digest of a file that has content."""
+    return {name: predicate.get(name) for name in _OPEN_PREDICATE} | {
+        "run": {name: value for name, value in predicate["run"].items() if name in OPEN_FIELDS},
+        "nodes": [{"link": node["link"], "version": node["version"]} for node in predicate["nodes"]],
+        "salt": salt,
+    }
+
+
+def twin_documents(
+    documents: dict[str, Any], spec: Spec, records: Records, predicate: dict[str, Any], sign_key: str | None
+) -> dict[str, bytes]:
+    """The further files of a bundle that has these documents and records, by their names in its `data/`."""
+    salt = os.urandom(4).hex()
+    tables = tables_of(documents["summary"], spec, records, salt)
+    files = {f"{name}.parquet": _parquet(table, salt) for name, table in tables.items()}
+    files["summary.json"] = to_json(summary_without_content(documents["summary"]))
+    digests = document_digests(files | {name: documents[name] for name in SHARED_DOCUMENTS})
+    digests |= {f"data/{name}.parquet": record.sha256 for name, record in records.items() if name not in tables}
+    files[STATEMENT] = to_json(statement(dict(sorted(digests.items())), twin_predicate(predicate, salt), TWIN_TYPE))
+    if sign_key:
+        files[ENVELOPE] = envelope(files[STATEMENT], sign_key)
+    return {PREFIX.removeprefix("data/") + name: content for name, content in files.items()}
+
+
+def _parquet(table: Any, salt: str) -> bytes:
+    """Serial numbers pack to almost nothing as differences from the text before, and badly in a dictionary."""
+    texts = [name for name in table.schema.names if table[name].type == pa.string() and len(table)]
+    serial = [name for name in texts if str(table[name][0].as_py()).startswith(salt)]
+    sink = pa.BufferOutputStream()
+    pq.write_table(
+        table,
+        sink,
+        row_group_size=100_000,
+        compression="zstd",
+        write_statistics=False,
+        use_dictionary=[name for name in table.schema.names if name not in serial],
+        column_encoding=dict.fromkeys(serial, "DELTA_BYTE_ARRAY"),
+    )
+    return bytes(sink.getvalue())
+
+
+class _Subject(BaseModel):
+    name: str
+
+
+class _Listing(BaseModel):
+    subject: list[_Subject]
+
+
+def has_twin(bundle: Bundle) -> bool:
+    return TWIN_STATEMENT in bundle.digests
+
+
+def twin_paths(bundle: Bundle) -> dict[str, str]:
+    """For each file of the twin's own `data/`, where the bundle has it."""
+    own = {each.name: each.name.replace("data/", PREFIX, 1) for each in bundle.parsed(TWIN_STATEMENT, _Listing).subject}
+    return {name: path if path in bundle.digests else name for name, path in own.items()}
+
+
+def files_without_content(bundle: Bundle) -> set[str]:
+    """The files of a bundle that stay when its content is removed."""
+    kept = {"bagit.txt", "bag-info.txt", MANIFEST, TAG_MANIFEST, TWIN_STATEMENT, *twin_paths(bundle).values()}
+    return kept | ({TWIN_ENVELOPE} & bundle.digests.keys())
+
+
+def twin_bag(bundle: Bundle) -> dict[str, Record]:
+    """Every file of the twin as a bag, by its path. The tag manifest is the last."""
+    if not has_twin(bundle):
+        raise ConfigError(
+            "no_twin",
+            f"{bundle.folder.url()} is of format 1, whose signed files mix scores with text. Decide again on its "
+            "scores, and export the run that this gives: sevenlink gate RUN --policy BUNDLE/data/policy.json",
+        )
+    payload = {name: bundle.file(path) for name, path in twin_paths(bundle).items()}
+    sealed = bundle.file(TWIN_ENVELOPE).read() if TWIN_ENVELOPE in bundle.digests else None
+    digests = {name: file.sha256 for name, file in payload.items()}
+    tags = tag_files(digests, bundle.file("bag-info.txt").read(), bundle.file(TWIN_STATEMENT).read(), sealed)
+    return payload | {name: Record(BytesIO(content)) for name, content in tags.items()}
+
+
+class Withheld(Bundle):
+    """A bundle whose content was removed. It still gives its decision, and refuses whatever needs more."""
+
+    @cached_property
+    def _kept(self) -> set[str]:
+        return files_without_content(self)
+
+    def file(self, name: str) -> Record:
+        if not name.startswith(PREFIX) and name not in self._kept:
+            message = "the content of this run was removed, and only its decision can be read. Run the suite again"
+            raise self.damaged("", message, "content_withheld")
+        return super().file(name)
+
+    def check(self) -> None:
+        for name in sorted(self._kept):
+            self.file(name)
+
+    def bag(self) -> dict[str, Record]:
+        return twin_bag(self)
+
+    def signer(self, trusted: Keys) -> str | None:
+        sealed = self.file(TWIN_ENVELOPE).read() if TWIN_ENVELOPE in self.digests else None
+        return signer(self.file(TWIN_STATEMENT).read(), sealed, trusted, self.folder.url(TWIN_ENVELOPE))
+
+    def summary(self) -> Summary:
+        return self.parsed(TWIN_SUMMARY, Summary).model_copy(update={"bundle": self.folder.url()})

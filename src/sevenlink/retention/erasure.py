@@ -1,0 +1,180 @@
+"""Finds a person's data in every part of a store, and removes it.
+
+What is found only through something else goes first, so that an interrupted erasure finds the rest when it is repeated.
+"""
+
+import json
+import re
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+from sevenlink.core.values import timestamp
+from sevenlink.errors import ConfigError
+from sevenlink.evidence import signoffs, tombstones
+from sevenlink.evidence.bundle import to_json
+from sevenlink.evidence.signing import envelope
+from sevenlink.records.record import Record
+from sevenlink.retention.expiry import needed_by_baselines
+from sevenlink.retention.removal import (
+    THREADS,
+    Order,
+    Removal,
+    Report,
+    StoredRun,
+    carry_out_all,
+    plan_removal,
+    record_without_content,
+    report,
+    stored_runs,
+)
+from sevenlink.retention.search import Searched, Sought, search
+from sevenlink.store import baseline_moves
+from sevenlink.store.objects import Store, slug, stamped
+
+_RECORDS = {"labels": "labels", "validations": "validation"}  # by folder: files that keep their other rows
+_RUN_ID = re.compile(r"(?<![0-9a-f])[0-9a-f]{12}(?![0-9a-f])")
+
+
+class Erasure:
+    """It is planned when it is made, and changes nothing until `carry_out`."""
+
+    def __init__(self, store: Store, sought: Sought, order: Order, suite: str | None) -> None:
+        self.store, self.sought, self.order, self.suite = store, sought, order, suite
+        sizes = store.sizes()
+        every = stored_runs(store, sizes, None)
+        self.runs = [run for run in every if suite is None or run.suite == slug(suite)]
+        self.running = [run.id for run in self.runs if run.is_running()]
+        others = {run.id for run in every} - {run.id for run in self.runs}
+        paths = [path for path, size in sizes.items() if size and self._is_in_scope(path, {*others, *self.running})]
+        with ThreadPoolExecutor(THREADS) as pool:
+            self.found = dict(zip(paths, pool.map(lambda path: search(store, path, sought), paths)))
+            self.matched = {path for path, each in self.found.items() if each.matches}
+            self.removals = [each for each in pool.map(self._plan, self.runs) if each]
+        owned = {path for run in every for path in _paths(run)}
+        self.loose = sorted(path for path in self.matched - owned if not path.startswith("cache/"))
+        self.dead = [run for run in self.runs if not run.files and not run.tombstones and self._is_dead_match(run)]
+        self.cache = self._cache()
+        self._refuse_what_would_stay()
+
+    def _is_in_scope(self, path: str, passed_over: set[str]) -> bool:
+        folder, _, rest = path.partition("/")
+        if self.suite and folder in _RECORDS and slug(self.suite) not in re.split(r"[./]", rest):
+            return False
+        return bool(rest) and (folder in _RECORDS or passed_over.isdisjoint(_RUN_ID.findall(rest)))
+
+    def _is_dead_match(self, run: StoredRun) -> bool:
+        return run.entry is not None and not run.entry.finished and run.entry.path("started") in self.matched
+
+    def _plan(self, run: StoredRun) -> Removal | None:
+        hits, earlier = self.matched.intersection(_paths(run)), run.tombstone()
+        if run.id in self.running or not (hits or earlier):
+            return None
+        if not (run.files or earlier or (run.entry and run.entry.finished)):
+            return None
+        stays = {f"{run.path}/{name}" for name in run.twin_files() or ()} if hits else set()
+        removed = "expired" if hits & stays else earlier.removed if earlier else "withheld"
+        removal = plan_removal(run, removed, self.order, anew=not hits.isdisjoint(run.tombstones))
+        return removal if removal and (hits or not removal.is_new) else None
+
+    def _cache(self) -> list[str]:
+        """Cached calls name no case and need not hold the text, so all goes that a run with a match has cached."""
+        runs = {each.run.id for each in self.removals if self.matched.intersection(_paths(each.run))}
+        cached = {path: each for path, each in self.found.items() if path.startswith("cache/")}
+        runs.update(run_id for path in self.matched & cached.keys() for run_id in _RUN_ID.findall(path))
+        runs.update(run_id for path, each in self.found.items() if "labels/" not in path for run_id in each.makers)
+        suites = {run.suite for run in self.runs if run.id in runs}
+        runs.update(run.id for run in self.runs if run.suite in suites and run.entry and not run.entry.finished)
+
+        def goes(path: str, found: Searched) -> bool:
+            return (
+                found.matches or not found.is_readable or not runs.isdisjoint({*_RUN_ID.findall(path), *found.calls_of})
+            )
+
+        return [path for path, found in cached.items() if goes(path, found)]
+
+    def _refuse_what_would_stay(self) -> None:
+        staying = [each.tombstone.content().decode() for each in self.removals if each.is_new]
+        staying += [json.dumps(each.record) for each in self.removals if each.record]
+        if any(map(self.sought.in_text, [*staying, self.order.by or "", self.order.reason or ""])):
+            raise ConfigError(
+                "text_would_stay",
+                "nothing was erased, since the tombstones would hold that text. It is in --by or --reason, in the name "
+                "of a suite, a version, a metric or a rule, or is a word that every run has. Give a longer text.",
+            )
+
+    def carry_out(self) -> None:
+        store = self.store
+        store.create()
+        with ThreadPoolExecutor(THREADS) as pool:
+            for is_match, is_marker in ((False, True), (False, False), (True, True), (True, False)):
+                turn = [p for p in self.cache if (p in self.matched, p.endswith(".json")) == (is_match, is_marker)]
+                list(pool.map(store.delete, turn))
+        for path in self.loose:
+            self._erase_file(path)
+        for run in self.dead:
+            if run.entry and (record := run.record()):
+                store.write_json(run.entry.path("started"), record_without_content(record))
+            elif run.entry:
+                store.delete(run.entry.path("started"))
+        carry_out_all(self.removals, self.order.sign_key)
+        for path in (path for each in self.removals for path in each.run.tombstones if path in self.matched):
+            self._delete_signed(path)
+
+    def _erase_file(self, path: str) -> None:
+        folder = path.partition("/")[0]
+        if folder in _RECORDS and path.endswith(".parquet"):
+            table = Record(self.store.fetch(path)).table()
+            rows = [row for row, goes in zip(table.to_pylist(), self.sought.rows(table).to_pylist()) if not goes]
+            if rows:  # under the same time, so that later labels still go before these
+                rest = Record.of(_RECORDS[folder], rows)
+                self.store.write(f"{path.rsplit('.', 2)[0]}.{rest.sha256}.parquet", rest.open())
+        elif folder == baseline_moves.FOLDER and path.endswith(".json"):
+            self._restate_move(path)
+        self._delete_signed(path)
+
+    def _restate_move(self, path: str) -> None:
+        """The same move without its who and why, or the name would go back to an earlier run."""
+        folder, _, name = path.rpartition("/")
+        stated, later = self.store.read_json(path), f"{int(name[:17]) + 1:017d}"
+        if "predicate" in stated:
+            stated["predicate"] |= {"by": self.order.by, "reason": "(erased)", "at": timestamp(stamped(later))}
+        if self.sought.in_text((content := to_json(stated)).decode()):  # it is the name itself
+            return
+        stem = f"{folder}/{later}{name[17:].removesuffix('.json')}"
+        if self.order.sign_key:
+            self.store.write(stem + baseline_moves.SIGNATURE, envelope(content, self.order.sign_key))
+        self.store.write(f"{stem}.json", content)
+
+    def _delete_signed(self, path: str) -> None:
+        """With its signature, which holds a copy of it."""
+        if path.endswith(".json"):
+            self.store.delete(path.removesuffix(".json") + tombstones.SIGNATURE)
+        self.store.delete(path)
+
+    def report(self, *, is_done: bool) -> Report:
+        made = report(self.removals, self.order, is_done=is_done)
+        others = [*self.cache, *self.loose, *("runs/" for _ in self.dead)]
+        made.other_files = dict(Counter(path.partition("/")[0] for path in others))
+        needed = needed_by_baselines(self.store) if self.removals else {}
+        made.notes += [
+            f"Run {each.run.id} can no longer be compared with, and {needed[each.run.id]}. Run that system again."
+            for each in self.removals
+            if each.run.id in needed
+        ]
+        if signoffs.FOLDER in made.other_files:
+            made.notes.append("A sign-off that holds the text goes too, so its run is no longer released.")
+        if self.removals or others:
+            made.notes.append("Remove the data from your dataset too, or the next run stores it again.")
+        going = {*self.cache, *(f"{each.run.path}/{name}" for each in self.removals for name in each.files)}
+        made.unresolved = [f"Run {run_id} is still running. Erase again when it has ended." for run_id in self.running]
+        made.unresolved += [
+            f"{self.store.url(path)} is damaged, so it could not be searched."
+            for path, found in self.found.items()
+            if not found.is_readable and path not in going
+        ]
+        return made
+
+
+def _paths(run: StoredRun) -> list[str]:
+    records = [run.entry.path(event) for event in ("started", "finished")] if run.entry else []
+    return [*(f"{run.path}/{name}" for name in run.files), *records, *run.tombstones]

@@ -1,0 +1,86 @@
+"""Removes the bundles of old runs, or only their content, and keeps what baselines need."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+from sevenlink.errors import EvidenceError
+from sevenlink.evidence import tombstones
+from sevenlink.evidence.chain import recorded_attempts
+from sevenlink.retention.removal import (
+    THREADS,
+    Order,
+    Removal,
+    Report,
+    StoredRun,
+    carry_out_all,
+    plan_removal,
+    report,
+    stored_runs,
+)
+from sevenlink.store import baselines, register
+from sevenlink.store.objects import Store, slug
+
+
+def expire(
+    store: Store, before: float, order: Order, suite: str | None, *, content: bool, sign_tombstones: bool, yes: bool
+) -> Report:
+    runs = stored_runs(store, {f"bundles/{path}": size for path, size in store.sizes("bundles").items()}, suite)
+    needed = needed_by_baselines(store)
+
+    def plan(run: StoredRun) -> Removal | str | None:
+        """What to remove, or else the reason for keeping an old run."""
+        if run.started >= before or not (run.files or run.tombstones) or run.is_running():
+            return _unfinished(run, order, sign_tombstones=sign_tombstones)
+        if run.id in needed and not run.tombstones:
+            return needed[run.id]
+        if (removal := plan_removal(run, "withheld" if content else "expired", order)) is None:
+            return _unfinished(run, order, sign_tombstones=sign_tombstones)
+        if (
+            removal.is_new
+            and not removal.tombstone.was_whole
+            and not run.tombstones
+            and run.entry
+            and run.entry.finished
+        ):
+            return "its bundle is damaged, and a tombstone would hide that"
+        if removal.is_new and content and removal.tombstone.removed == "expired":
+            return "it has no twin (format 1), so it can only expire as a whole"
+        return removal
+
+    with ThreadPoolExecutor(THREADS) as pool:
+        plans = list(pool.map(plan, runs))
+    removals = [each for each in plans if isinstance(each, Removal)]
+    if yes and removals:
+        store.create()
+        carry_out_all(removals, order.sign_key)
+    made = report(removals, order, is_done=yes)
+    made.kept = {run.id: reason for run, reason in zip(runs, plans) if isinstance(reason, str)}
+    if removals:
+        made.notes.append("The cache and labels hold content too. `sevenlink prune` frees old cache.")
+    return made
+
+
+def _unfinished(run: StoredRun, order: Order, *, sign_tombstones: bool) -> Removal | None:
+    """What is left of a removal that was interrupted, or not signed."""
+    if (tombstone := run.tombstone()) is None:
+        return None
+    if sign_tombstones and tombstones.read(run.store, run.tombstones).key_id is None:
+        return Removal(run, tombstone, True, None, [])
+    removal = plan_removal(run, tombstone.removed, order)
+    return None if removal is None or removal.is_new else removal
+
+
+def needed_by_baselines(store: Store) -> dict[str, str]:
+    """For each run that a baseline stands for now, which one."""
+    needed = {}
+    for entry in {each.suite: each for each in reversed(register.entries(store)) if each.finished}.values():
+        with suppress(EvidenceError):
+            newest = recorded_attempts(register.read(store, entry))[0]
+            if newest.baseline or not newest.policy_sha256 or any(rule.kind for rule in newest.rules):
+                allowed = baselines.find_baseline(store, baselines.LAST_ALLOWED, newest.suite)
+                needed |= {allowed.id: "it is the baseline last-allowed"} if allowed else {}
+            if newest.baseline:
+                needed[newest.baseline] = "it is the baseline of the suite's last run"
+                needed[entry.id] = "it is the baseline latest"
+    named = {(each.name, each.suite and slug(each.suite)): each.run_id for each in baselines.log(store)}
+    return needed | {run_id: f"it is the baseline {name}" for (name, _), run_id in named.items()}

@@ -1,0 +1,208 @@
+"""Removes one run's bundle, or its content. The tombstone comes first, so a removal can be taken up again."""
+
+import re
+import time
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Literal, NamedTuple
+
+from pydantic import ValidationError
+
+from sevenlink.core.values import count, timestamp
+from sevenlink.errors import EvidenceError
+from sevenlink.evidence import tombstones
+from sevenlink.evidence.attempts import Attempt
+from sevenlink.evidence.chain import History, history_in, recorded_attempts
+from sevenlink.evidence.recorded import bundle_at, require_recorded
+from sevenlink.evidence.redaction import summary_without_content
+from sevenlink.evidence.tombstones import Removed, Tombstone
+from sevenlink.evidence.twin import Withheld, files_without_content, has_twin
+from sevenlink.store import register
+from sevenlink.store.bag import ENVELOPE
+from sevenlink.store.objects import Store, slug, stamped
+from sevenlink.vocabulary import EXIT_NO_EVIDENCE, Status
+
+THREADS = 12
+
+_BUNDLE_FILE = re.compile(r"(bundles/([a-z0-9_-]+)/(\d{8}T\d{6}Z)-([0-9a-f]+))/(.+)")
+_CARRIED = ("bundle_sha256", "trend", "awaited", "schedule", "machine", "pid")
+_UNREADABLE = (EvidenceError, FileNotFoundError, ValidationError, LookupError, TypeError)
+
+
+class Order(NamedTuple):
+    """Who asks for a removal, and why."""
+
+    command: Literal["expire", "erase"]
+    by: str | None
+    reason: str | None
+    sign_key: str | None
+
+
+@dataclass
+class StoredRun:
+    """All that a store has of one run. Any part may be absent."""
+
+    store: Store
+    path: str
+    id: str
+    suite: str  # its slug
+    started: float
+    entry: register.Entry | None = None
+    files: dict[str, int] = field(default_factory=dict)  # the size of each, by its name in the bundle
+    tombstones: list[str] = field(default_factory=list)
+
+    def record(self) -> dict[str, Any]:
+        with suppress(*_UNREADABLE):
+            return register.read(self.store, self.entry) if self.entry else {}
+        return {}
+
+    def is_running(self) -> bool:
+        is_unfinished = self.entry is not None and not self.entry.finished
+        return is_unfinished and self.record().get("summary", {}).get("status") == Status.RUNNING
+
+    def tombstone(self) -> Tombstone | None:
+        with suppress(EvidenceError):
+            return tombstones.read(self.store, self.tombstones).tombstone if self.tombstones else None
+        return None
+
+    def twin_files(self) -> set[str] | None:
+        """What stays when only the content is removed. None where no whole twin would."""
+        with suppress(EvidenceError):
+            if has_twin(bundle := Withheld(f"{self.store.location}/{self.path}")):
+                bundle.check()
+                return files_without_content(bundle)
+        return None
+
+
+def stored_runs(store: Store, sizes: dict[str, int], suite: str | None) -> list[StoredRun]:
+    """Oldest first. `sizes` lists at least the files under `bundles/`, by their paths in the store."""
+    runs = {
+        entry.bundle: StoredRun(store, entry.bundle, entry.id, entry.suite, stamped(entry.stamp), entry)
+        for entry in register.entries(store, None, None)
+    }
+    for path, size in sizes.items():
+        if named := _BUNDLE_FILE.fullmatch(path):
+            started = datetime.fromisoformat(named[3]).timestamp()
+            runs.setdefault(named[1], StoredRun(store, named[1], named[4], named[2], started)).files[named[5]] = size
+    for path, paths in tombstones.listed(store).items():
+        if path in runs:
+            runs[path].tombstones = paths
+    wanted = (run for run in runs.values() if suite is None or run.suite == slug(suite))
+    return sorted(wanted, key=lambda run: run.started)
+
+
+class Removal(NamedTuple):
+    run: StoredRun
+    tombstone: Tombstone
+    is_new: bool  # whether the tombstone has yet to be written
+    record: dict[str, Any] | None  # what replaces the run's record in the register
+    files: list[str]  # names in the bundle
+
+    def shown(self) -> dict[str, Any]:
+        run = self.tombstone.run.model_dump(include={"run_id", "suite", "started_at", "action"})
+        size = sum(self.run.files[name] for name in self.files)
+        return run | {"removed": self.tombstone.removed, "files": len(self.files), "bytes": size}
+
+
+def plan_removal(run: StoredRun, removed: Removed, order: Order, *, anew: bool = False) -> Removal | None:
+    """None where this was done before. With `anew`, an earlier tombstone is replaced even if it says as much."""
+    earlier, record = run.tombstone(), run.record()
+    kept = run.twin_files() if removed == "withheld" and not (earlier and earlier.removed == "expired") else None
+    removed = "withheld" if kept else "expired"
+    if earlier and earlier.removed == removed and not anew:
+        tombstone = earlier
+    else:
+        history, was_whole = (
+            (History(earlier.run, earlier.preceding, earlier.findings), earlier.was_whole)
+            if earlier
+            else _history(run, record)
+        )
+        given = {"command": order.command, "by": order.by, "reason": order.reason, "at": timestamp(time.time())}
+        tombstone = Tombstone(removed=removed, was_whole=was_whole, **given, **history._asdict())  # type: ignore[arg-type]
+    files = sorted(run.files.keys() - (kept or set()))
+    is_recorded = run.entry is None or record.get("removed") == removed
+    if tombstone is earlier and is_recorded and not files:
+        return None
+    return Removal(run, tombstone, tombstone is not earlier, None if is_recorded else _record(record, tombstone), files)
+
+
+def _history(run: StoredRun, record: dict[str, Any]) -> tuple[History, bool]:
+    """From the bundle if that is whole, and otherwise as far as it is known."""
+    with suppress(*_UNREADABLE):
+        (bundle := bundle_at(run.store, run.path)).check()
+        if run.entry and run.entry.finished:
+            require_recorded(bundle, record)
+        return history_in(bundle), True
+    with suppress(*_UNREADABLE):
+        return History(recorded_attempts(record)[0], [], []), False
+    kind, started = run.entry.kind if run.entry else "run", timestamp(run.started)
+    return History(
+        Attempt(run_id=run.id, suite=run.suite, kind=kind, status="PARTIAL", started_at=started), [], []
+    ), False
+
+
+def record_without_content(record: dict[str, Any]) -> dict[str, Any]:
+    """The register keeps the run, or `latest` and `last-allowed` would silently come to mean an older one."""
+    summary = summary_without_content(record["summary"])
+    summary["metrics"] = [each | {"note": None} for each in summary["metrics"] if each["slice"] is None]
+    summary["decisions"] = [each | {"slice": None} for each in summary["decisions"]]
+    return {name: record[name] for name in _CARRIED if name in record} | {"summary": summary | {"comparisons": []}}
+
+
+def _record(record: dict[str, Any], tombstone: Tombstone) -> dict[str, Any]:
+    own = tombstone.run.model_dump(mode="json", exclude_defaults=True)
+    attempts = [own, *record.get("attempts", [])[1:]]
+    known = record or {"summary": {"action": None} | own}
+    return record_without_content(known) | {"removed": tombstone.removed, "attempts": attempts}
+
+
+def carry_out(removal: Removal, sign_key: str | None) -> None:
+    run, store = removal.run, removal.run.store
+    if removal.is_new:
+        tombstones.append(store, run.path, removal.tombstone, sign_key)
+    if run.entry and removal.record:
+        if run.entry.finished:
+            store.delete(run.entry.path("started"))
+        store.write_json(run.entry.path("finished" if run.entry.finished else "started"), removal.record)
+    for name in removal.files:
+        store.delete(f"{run.path}/{name}")
+
+
+def carry_out_all(removals: Iterable[Removal], sign_key: str | None) -> None:
+    with ThreadPoolExecutor(THREADS) as pool:
+        list(pool.map(lambda removal: carry_out(removal, sign_key), removals))
+
+
+@dataclass
+class Report:
+    """What `expire` or `erase` did or, without being told yes, would do."""
+
+    is_done: bool
+    runs: list[dict[str, Any]]
+    other_files: dict[str, int] = field(default_factory=dict)  # how many, by the store's folder
+    kept: dict[str, str] = field(default_factory=dict)  # why, by run id
+    notes: list[str] = field(default_factory=list)
+    unresolved: list[str] = field(default_factory=list)  # where the data may still be
+
+    @property
+    def exit_code(self) -> int:
+        return EXIT_NO_EVIDENCE if self.unresolved else 0
+
+    def data(self) -> dict[str, Any]:
+        kept = [{"run_id": run_id, "reason": reason} for run_id, reason in self.kept.items()]
+        shown = {name: getattr(self, name) for name in ("runs", "other_files", "notes", "unresolved", "exit_code")}
+        return {"dry_run": not self.is_done, "kept": kept, **shown}
+
+
+def report(removals: list[Removal], order: Order, *, is_done: bool) -> Report:
+    made = Report(is_done, [removal.shown() for removal in removals])
+    signed = sum(each.is_new and any(name.endswith(ENVELOPE) for name in each.run.files) for each in removals)
+    if signed and not order.sign_key:
+        made.notes.append(
+            f"Without --sign-key, `audit --public-key` will not trust the tombstones of {count(signed, 'signed run')}. "
+            "To sign them later: sevenlink expire --older-than never --sign-tombstones --sign-key FILE"
+        )
+    return made

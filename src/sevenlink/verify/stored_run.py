@@ -1,0 +1,174 @@
+"""Checks one run of a store: its bundle or its tombstone, against the register, with its sign-offs."""
+
+import re
+from typing import Any, NamedTuple, Self
+
+from pydantic import ValidationError
+
+from sevenlink.core.values import timestamp
+from sevenlink.errors import EvidenceError
+from sevenlink.evidence import signoffs, tombstones
+from sevenlink.evidence.bundle import Bundle
+from sevenlink.evidence.chain import History, history_in
+from sevenlink.evidence.recorded import bundle_at, require_recorded
+from sevenlink.evidence.signing import Keys
+from sevenlink.evidence.twin import files_without_content
+from sevenlink.evidence.verification import Verification
+from sevenlink.store import register
+from sevenlink.store.objects import Store, slug
+from sevenlink.summary import Summary
+from sevenlink.verify.differences import difference
+from sevenlink.verify.sandbox import Sandbox
+from sevenlink.vocabulary import Status
+
+BUNDLE = re.compile(r"bundles/([a-z0-9_-]+)/(\d{8}T\d{6}Z)-([0-9a-f]+)")
+
+_OUTCOME = ("run_id", "suite", "kind", "started_at", "status", "action", "system_version")
+_INTERRUPTED = "Its removal was interrupted, and some files are left. Repeat the `{}` command."
+
+
+class Item(NamedTuple):
+    """A bundle's folder, a run in the register, or as a rule both."""
+
+    path: str
+    started: float | None
+    entry: register.Entry | None = None
+
+
+class Surroundings(NamedTuple):
+    """What the store holds beside a bundle, and whose sign-offs and tombstones count."""
+
+    registered: set[str]
+    signed_off: set[str]
+    tombstones: dict[str, list[str]]
+    signoff_keys: Keys
+    tombstone_keys: Keys
+
+    @classmethod
+    def of(cls, store: Store, keys: Keys, signoff_keys: Keys) -> Self:
+        """Whatever the filters: a parent may be older, and a baseline of another suite."""
+        registered = {entry.id for entry in register.entries(store, kinds=None)}
+        signed_off, removers = set(store.names(signoffs.FOLDER)), [*keys, *signoff_keys] if keys else []
+        return cls(registered, signed_off, tombstones.listed(store), signoff_keys or keys, removers)
+
+
+class Checked(NamedTuple):
+    row: Verification
+    history: History | None = None  # only where the evidence holds
+    system_version: str | None = None  # as far as it is known
+
+
+class _Check:
+    """`row` is what is known so far, should a step fail."""
+
+    def __init__(self, store: Store, item: Item, sandbox: Sandbox, around: Surroundings, row: Verification) -> None:
+        self.store, self.item, self.sandbox, self.around, self.row = store, item, sandbox, around, row
+        self.is_finished = item.entry is not None and item.entry.finished
+        self.record: dict[str, Any] = {}
+
+    def run(self) -> History | None:
+        entry = self.item.entry
+        self.record = register.read(self.store, entry) if entry else {}
+        if paths := self.around.tombstones.get(self.item.path):
+            return self._removed(tombstones.read(self.store, paths, self.around.tombstone_keys))
+        if entry and not self.is_finished and self.record["summary"]["status"] == Status.RUNNING:
+            self.row = self.row.but(result="running", message="The run has not finished, so it has no bundle yet.")
+            return None
+        if not self._examine(bundle := bundle_at(self.store, self.item.path)):
+            return None
+        if self.row.withheld:
+            raise bundle.damaged("", "its content is gone, and no tombstone says why")
+        if entry and self.is_finished:
+            _check_record(self.store, entry, self.record, bundle)
+        else:
+            self._note("The register has no record that this run finished.")
+        self._note(*_lost_runs(bundle.summary(), bundle, self.around.registered))
+        self._add_signoffs(bundle.summary(), bundle.sha256)
+        return history_in(bundle)
+
+    def _examine(self, bundle: Bundle) -> bool:
+        found = self.sandbox.examine(bundle)
+        if found.result == "absent" and self.is_finished:
+            raise bundle.damaged("", "the run is on record, but its bundle is gone", "bundle_absent")
+        if found.result == "absent" and self.item.entry:
+            message = "The run's process ended before it came to write a bundle."
+            self.row = self.row.but(result="unfinished", message=message)
+        elif found.exit_code:
+            self.row = self.row.but(**found.model_dump(exclude_none=True))
+        elif (found.run_id, slug(found.suite or "")) != (self.row.run_id, self.row.suite):
+            raise bundle.damaged("", f"it holds the bundle of another run, {found.run_id}")
+        else:
+            self.row = found
+        return self.row is found
+
+    def _removed(self, found: tombstones.Found) -> History | None:
+        tombstone, run = found.tombstone, found.tombstone.run
+        outcome = run.model_dump(include=set(_OUTCOME))
+        if tombstone.removed == "withheld":
+            if not self._examine(bundle := bundle_at(self.store, self.item.path, is_withheld=True)):
+                return None
+            if run.bundle_sha256 not in (None, bundle.sha256) or self.row.action != run.action:
+                raise bundle.damaged("", "its tombstone is that of another bundle")
+            is_left = bool(bundle.sizes.keys() & bundle.digests.keys() - files_without_content(bundle))
+        else:
+            self.row = self.row.but(**outcome, bundle_sha256=run.bundle_sha256)
+            is_left = bool(self.store.names(self.item.path))
+        if self.is_finished and self.record["summary"]["action"] != run.action:
+            raise EvidenceError("evidence_differs", f"{self.row.bundle}: the register has another action for the run")
+        self.row = self.row.but(result=tombstone.removed, tombstone=found.shown())
+        if is_left:
+            self._note(_INTERRUPTED.format(tombstone.command))
+        if not tombstone.was_whole:
+            self._note("Its bundle was already damaged or gone when it was removed.")
+        self._add_signoffs(Summary.model_validate(outcome), run.bundle_sha256 or "")
+        return History(run, tombstone.preceding, tombstone.findings)
+
+    def _add_signoffs(self, summary: Summary, bundle_sha256: str) -> None:
+        if summary.run_id in self.around.signed_off:
+            counted, others = signoffs.read(self.store, summary, bundle_sha256, self.around.signoff_keys)
+            self.row = self.row.but(signoffs=counted)
+            self._note(*others)
+
+    def _note(self, *notes: str) -> None:
+        self.row = self.row.but(notes=[*self.row.notes, *notes])
+
+
+def check_run(store: Store, item: Item, sandbox: Sandbox, around: Surroundings) -> Checked:
+    url, kind = store.url(item.path), item.entry and item.entry.kind
+    if item.started is None or not (named := BUNDLE.fullmatch(item.path)):
+        error = EvidenceError("bundle_damaged", f"{url}: no bundle has such a name")
+        return Checked(Verification(bundle=url).failed(error))
+    row = Verification(bundle=url, run_id=named[3], suite=named[1], kind=kind, started_at=timestamp(item.started))
+    check = _Check(store, item, sandbox, around, row)
+    try:
+        if history := check.run():
+            policy = {"policy_sha256": history.run.policy_sha256, "rules": [rule.id for rule in history.run.rules]}
+            return Checked(check.row.but(**policy), history, history.run.system_version)
+        row = check.row
+    except EvidenceError as error:
+        row = check.row.failed(error)
+    except (FileNotFoundError, LookupError, TypeError, ValidationError):
+        row = check.row.failed(EvidenceError("damaged", f"{url}: the run's record in the register is damaged or gone"))
+    return Checked(row, None, check.record.get("summary", {}).get("system_version"))
+
+
+def _lost_runs(summary: Summary, bundle: Bundle, registered: set[str]) -> list[str]:
+    """No failure, since a store that expires old runs always has some."""
+    baseline_is_file = "baseline_source" in bundle.statement()["predicate"]
+    named = {"parent": summary.parent, "baseline": None if baseline_is_file else summary.baseline}
+    return [
+        f"Its {role}, run {run_id}, is gone from the store's register, so what was taken from it cannot be traced."
+        for role, run_id in named.items()
+        if run_id and run_id not in registered
+    ]
+
+
+def _check_record(store: Store, entry: register.Entry, record: dict[str, Any], bundle: Bundle) -> None:
+    """`runs`, `history` and `last-allowed` go by the register, so it must say what the bundle says."""
+    require_recorded(bundle, record)
+    for name, copy in (
+        ("summary", bundle.document("summary") | {"bundle": record["summary"]["bundle"]}),
+        ("nodes", bundle.statement()["predicate"]["nodes"]),
+    ):
+        if message := difference(record[name], copy, "the bundle has", name):
+            raise EvidenceError("evidence_differs", f"{store.url(entry.path('finished'))}: {message}")
