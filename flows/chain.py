@@ -1,5 +1,8 @@
 """The whole graph. `step` runs a link through the cache: as a Prefect task in a flow, or plainly with `--direct`."""
 
+from dataclasses import replace
+from typing import Any
+
 from sevenlink.engine.caller import Caller, Executor
 from sevenlink.engine.freshness import not_before
 from sevenlink.engine.job import Job
@@ -26,13 +29,14 @@ def score(step: Runner, job: Job, executor: Executor) -> tuple[Spec, Record, Rec
     if job.suite is None:  # the scores were imported, or are those of an earlier run
         return job.spec_for(job.records["observe"], {}), job.records["observe"], job.records["measure"]
     caller, cases = Caller.of(job, step.state, executor), job.given["cases"]
-    scoring = MeasureSettings.of(job)
+    scoring, theirs = MeasureSettings.of(job), job.given.get("baseline_outputs")
 
     def is_scored(outputs: dict[str, str]) -> bool:
-        return step.has(measure, (scoring, caller), {"cases": cases.sha256, **outputs})
+        given = {name: record.sha256 for name, record in job.given.items()}
+        return step.has(measure, (scoring, caller), given | outputs)
 
     observed = step(observe)(ObserveSettings.of(job, not_before(job, step.state), is_scored), caller, cases=cases)
-    measured = step(measure)(scoring, caller, cases=cases, observe=observed.observe)
+    measured = step(measure)(scoring, caller, cases=cases, observe=observed.observe, baseline_outputs=theirs)
     return job.spec_for(observed.observe, measured.fingerprints), observed.observe, measured.measure
 
 
@@ -41,12 +45,15 @@ def conclude(step: Runner, job: Job, spec: Spec, outputs: Record, scores: Record
     scored, policy = {"cases": cases, "observe": outputs, "measure": scores}, DecideSettings.of(spec)
     inferred = step(infer)(InferSettings.of(spec), **scored, baseline=baseline)
     diagnosed = step(diagnose)(DiagnoseSettings.of(spec), cases=cases, measure=scores)
-    decided = step(decide)(policy, **scored, baseline=baseline, validation=validation, **inferred._asdict())
-    step(recommend)(
-        policy, **scored, baseline=baseline, validation=validation, diagnose=diagnosed.diagnose, decide=decided.decide
-    )
+    if any(each.judge for each in spec.criteria):
+        from sevenlink.labels.run_records import judge_records
+
+        step.given = judge_records(replace(job, spec=spec), {**job.given, **scored})
+    known: dict[str, Any] = {**scored, "baseline": baseline, "validation": validation, **step.given}
+    decided = step(decide)(policy, **known, **inferred._asdict())
+    step(recommend)(policy, **known, diagnose=diagnosed.diagnose, decide=decided.decide)
 
 
 def close(step: Runner, job: Job) -> Summary:
-    settings = BundleSettings.of(job, step.nodes, has_halted=step.state.halt is not None)
+    settings = BundleSettings.of(job.adding(given=step.given), step.nodes, has_halted=step.state.halt is not None)
     return step(bundle)(settings, step.state, **settings.records).summary

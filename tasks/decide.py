@@ -40,12 +40,16 @@ def decide(
     observe: Record | None = None,
     baseline: Record | None = None,
     validation: Record | None = None,
+    sample: Record | None = None,
+    orders: Record | None = None,
     version: int = VERSION,
 ) -> Decided:
     from sevenlink.analysis.decide import Decider
     from sevenlink.analysis.scores import Scores
 
     scored = present(cases=cases, measure=measure, observe=observe, baseline=baseline, validation=validation)
-    decider = Decider(Scores(settings.spec, scored | present(infer=infer, compare=compare), version))
+    decider = Decider(
+        Scores(settings.spec, scored | present(infer=infer, compare=compare, sample=sample, orders=orders), version)
+    )
     judges = [row for rows in decider.judges.values() for row in rows]
     return Decided(Record.of("decide", decider.decisions()), Record.of("judges", judges) if judges else None)

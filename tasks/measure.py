@@ -18,7 +18,7 @@ from sevenlink.engine.state import Halt
 from sevenlink.errors import EvidenceError
 from sevenlink.evaluators import reading
 from sevenlink.evaluators.base import Evaluator
-from sevenlink.records.record import Record, Records, masked_rows
+from sevenlink.records.record import Record, Records, masked_rows, present
 from sevenlink.records.spec import Spec
 from sevenlink.store.nodes import Node
 from sevenlink.usercode.tracing import as_parts
@@ -26,6 +26,7 @@ from sevenlink.vocabulary import Status
 
 _IN_NO_FINGERPRINT = {"criterion", "if_no_expected", "lower_is_better", "price"}
 _NO_USAGE = (None,) * 5
+_UNPAIRED = "the baseline has no output for its cases, by id, input and expected value"
 
 
 @dataclass(frozen=True)
@@ -88,9 +89,14 @@ def _check(settings: MeasureSettings, caller: Caller, node: Node, **records: Rec
 
 
 @link(version=1, is_current=_is_current, afterwards=_check)
-def measure(settings: MeasureSettings, caller: Caller, *, cases: Record, observe: Record) -> Measured:
+def measure(
+    settings: MeasureSettings, caller: Caller, *, cases: Record, observe: Record, baseline_outputs: Record | None = None
+) -> Measured:
     """`observe` has as many rows for each case."""
-    records, done = _as_they_came({"cases": cases, "observe": observe}), list[_Scoring]()
+    records, done = (
+        _as_they_came(present(cases=cases, observe=observe, baseline_outputs=baseline_outputs)),
+        list[_Scoring](),
+    )
 
     def rows(evaluator: Evaluator) -> Iterator[tuple[Any, ...]]:
         outcomes, name = bytearray(), evaluator.criterion
@@ -164,7 +170,8 @@ class _Scoring:
 
     def _sum_up(self, batch: Batch, outcomes: bytearray, not_run: int) -> None:
         called, absent = outcomes.count(reading.CALLED), outcomes.count(reading.ABSENT)
-        self.is_field_absent = bool(absent and not called)
+        identical = outcomes.count(reading.IDENTICAL)
+        self.is_field_absent = bool(absent and not called and not identical)
         self.is_whole = batch.whole and not not_run and not self.is_field_absent
         self.traces, self.tokens, self.cost = batch.traces, 0, 0.0
         for call in batch.calls() if batch.stage.paid else ():
@@ -172,9 +179,9 @@ class _Scoring:
             self.cost += batch.cost(call) or 0
         self.counts = {
             "eligible": reading.eligible(outcomes),
-            "scored": absent + (called if batch.answered else 0),
+            "scored": absent + identical + (called if batch.answered else 0),
             "not_run": not_run,
-            "cause": batch.commonest_error() if batch.errors else None,
+            "cause": batch.commonest_error() if batch.errors else _UNPAIRED if reading.UNPAIRED in outcomes else None,
         }
 
 

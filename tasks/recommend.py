@@ -29,11 +29,12 @@ def recommend(
     observe: Record | None = None,
     baseline: Record | None = None,
     validation: Record | None = None,
+    sample: Record | None = None,
     version: int = VERSION,
 ) -> Recommended:
     from sevenlink.analysis.recommend import recommendation
     from sevenlink.analysis.scores import Scores
 
     scored = present(cases=cases, measure=measure, observe=observe, baseline=baseline, validation=validation)
-    scores = Scores(settings.spec, scored | {"diagnose": diagnose, "decide": decide}, version)
+    scores = Scores(settings.spec, scored | present(diagnose=diagnose, decide=decide, sample=sample), version)
     return Recommended(Record.of("recommend", recommendation(scores)))

@@ -68,6 +68,7 @@ class Decision(Estimate):
     min: float | None
     max: float | None
     as_judged: float | None  # where the interval allows for a judge's errors
+    assumption: str | None = None  # what a decision on a judge's scores rests on
 
 
 class Factor(_Part):

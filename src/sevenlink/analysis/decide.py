@@ -1,15 +1,12 @@
 """The decision rule, in one place: each rule's state, from an interval and nothing else."""
 
 from collections.abc import Iterator
-from dataclasses import asdict
 from functools import cached_property
 from typing import Any
 
-from sevenlink import stats
 from sevenlink.analysis.compare import Pairs
 from sevenlink.analysis.infer import Fields, estimate, series_for
-from sevenlink.analysis.judges import Validation
-from sevenlink.analysis.metrics import kind_of
+from sevenlink.analysis.judges_methods import Judging
 from sevenlink.analysis.scores import Scores
 from sevenlink.analysis.selection import cases_of
 from sevenlink.core.figures import show_interval
@@ -57,11 +54,8 @@ class Decider:
     def __init__(self, scores: Scores) -> None:
         self.scores, self.spec, self.policy = scores, scores.spec, scores.spec.policy
         self.metrics = self.spec.all_metrics()
-        record = scores.records.get("validation")
-        self.validations = {c.name: Validation(record, c.name) for c in self.spec.criteria if c.judge}
-        self.judges = {
-            name: each.assess(self.policy.judge_bar, self.spec.alpha) for name, each in self.validations.items()
-        }
+        self.judging = Judging(scores, lambda: self.pairs)
+        self.judges = self.judging.measures
 
     @cached_property
     def pairs(self) -> Pairs:
@@ -86,19 +80,17 @@ class Decider:
                         fields["message"] += f" {limit}"
                 yield fields | {"rule": rule.id, "metric": rule.metric, "slice": label, "kind": kind}
 
-    def is_adjusted(self, rule: Rule, metric: Metric) -> bool:
-        """Whether the rule is decided on the rate that allows for a judge's errors."""
-        validated = metric.source in self.judges and self.judges[metric.source][0]["state"] == "validated"
-        plain_rate = kind_of(metric).allows_for_judge and rule.kind is None and rule.max_failures is None
-        return validated and plain_rate and self.scores.series(metric.source).binary
-
     def _decide(self, rule: Rule, metric: Metric, cases: Any, fan_out: int) -> Fields:
         least, most = limits_of(rule, self.spec.lower_is_better(metric))
         fields: Fields = {"min": least, "max": most}
-        if rule.kind and self.spec.baseline is None:
+        is_pairwise = self.judging.is_pairwise(metric)
+        if (rule.kind or is_pairwise) and self.spec.baseline is None:
             return fields | _verdict(
                 State.INSUFFICIENT_EVIDENCE, "no_baseline", "There is no baseline to compare with yet."
             )
+        if is_pairwise and self.spec.baseline and self.spec.baseline.is_not_judged:
+            message = f"The judge of {metric.source} has not seen this baseline's outputs."
+            return fields | _verdict(State.INSUFFICIENT_EVIDENCE, "baseline_not_judged", message)
         fields |= self._interval(rule, metric, cases, self.spec.alpha)
         if fan_out > 1 and not fields.get("refusal"):
             # Of many slices, one would FAIL by chance too often, so the side that can fail is taken at alpha / k.
@@ -115,6 +107,9 @@ class Decider:
         return fields | _verdict(state, *self._explain(rule, metric, state, fields))
 
     def _interval(self, rule: Rule, metric: Metric, cases: Any, alpha: float) -> Fields:
+        return self.judging.allow(rule, metric, cases, alpha, self._as_measured(rule, metric, cases, alpha))
+
+    def _as_measured(self, rule: Rule, metric: Metric, cases: Any, alpha: float) -> Fields:
         is_part = rule.each or rule.where
         if rule.kind:
             return self.pairs.compare(metric, cases, alpha) if is_part else self._inferred[True, metric.id]
@@ -130,24 +125,21 @@ class Decider:
             failing = (series.passed == 0).any(axis=1)
             known, possible = int(failing.sum()), int((failing | (series.eligible & ~series.complete)).sum())
             return counts | {"estimate": known, "lower": known, "upper": possible, "method": "count@1", "floor": 0}
-        if self.is_adjusted(rule, metric) and not fields.get("refusal"):
-            try:
-                adjusted = self.validations[metric.source].adjusted(metric, series, alpha)
-            except stats.Refusal as refusal:
-                return fields | {"refusal": refusal.reason, "note": refusal.message}
-            beside = {"as_judged": fields["estimate"], "observed_lower": None, "observed_upper": None, "per_case": None}
-            return fields | asdict(adjusted) | beside
         return fields
 
     def _refusal(self, rule: Rule, metric: Metric, cases: Any, fields: Fields) -> tuple[str, str] | None:
         if fields.get("refusal"):
             return fields["refusal"], fields["note"]
+        if (
+            (rule.kind or self.judging.is_pairwise(metric))
+            and self.spec.baseline
+            and self.spec.baseline.is_blocked_self
+        ):
+            return (
+                "compared_with_itself",
+                "The baseline is a blocked run of these same outputs. Use a named baseline, or last-allowed.",
+            )
         if rule.kind and self.spec.baseline:
-            if self.spec.baseline.is_blocked_self:
-                return (
-                    "compared_with_itself",
-                    "The baseline is a blocked run of these same outputs. Use a named baseline, or last-allowed.",
-                )
             if fields["evaluator_changed"] and not self.policy.allow_changed_evaluators:
                 advice = (
                     "Run the baseline's system with this suite and compare with that, "
@@ -193,11 +185,9 @@ class Decider:
                 State.INSUFFICIENT_EVIDENCE: "missing_cases",
             }
             return reasons[state], f"{count(lower, 'case')} failed {metric.source}{maybe}; at most {most} may."
-        subject = (
-            f"The change in {metric.id}"
-            if rule.kind
-            else metric.id + (", allowing for the judge's errors," if "as_judged" in fields else "")
-        )
+        subject = f"The change in {metric.id}" if rule.kind else metric.id
+        if "as_judged" in fields:
+            subject += ", allowing for the judge's errors,"
         start = f"{subject} is in {show_interval(lower, upper)}"
         if state == State.PASS:
             asked = [

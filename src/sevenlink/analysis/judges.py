@@ -1,7 +1,7 @@
-"""Judge validation, and the rate that allows for its errors."""
+"""Judge validation, and the rate that allows for the errors that it measured."""
 
 import math
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
 import numpy as np
 import pyarrow.compute as pc
@@ -10,12 +10,13 @@ from sevenlink import stats
 from sevenlink.analysis.infer import Fields
 from sevenlink.analysis.metrics import kind_of
 from sevenlink.analysis.metrics.mean import cap
-from sevenlink.analysis.scores import Floats, Indexes, Series, cluster_codes, floats
+from sevenlink.analysis.scores import Floats, Indexes, Scores, Series, cluster_codes, floats
 from sevenlink.core.figures import show_interval
 from sevenlink.core.values import count
 from sevenlink.records.record import Record
 from sevenlink.records.schemas import SCHEMAS
 from sevenlink.records.spec import JudgeBar, Metric
+from sevenlink.stats.judges_carried import CARRIED, Verdicts, carried
 
 _SUBJECTS = {
     "agreement": ("agreement", None),
@@ -32,7 +33,17 @@ class Validation:
         table = table.filter(pc.equal(table["criterion"], criterion))
         self.criterion, self.groups = criterion, cluster_codes(table["group_id"])
         self.labels, self.verdicts = floats(table["label"]), floats(table["verdict"])
-        self.drawn = sum(table["drawn"].to_pylist())
+        self.counts = {
+            "labels": len(table),
+            "missing": table["verdict"].null_count,
+            "drawn": sum(table["drawn"].to_pylist()),
+        }
+        self.is_grouped, self.is_pairwise = self.groups is not None, table["label_score"].null_count < len(table)
+        if self.is_pairwise:  # a pair is a pass if people prefer the run's output; their ties are no test of a judge
+            preferred, scored = floats(table["label_score"]), floats(table["verdict_score"])
+            groups, decisive = np.arange(len(table)) if self.groups is None else self.groups, abs(preferred - 0.5) > 0
+            self.labels, self.verdicts = preferred[decisive], scored[decisive]
+            self.groups = groups[decisive] if decisive.any() else None
 
     def agreement(self, alpha: float, cap: int | None = None) -> stats.Agreement:
         return stats.agreement(self.labels, self.verdicts, alpha, self.groups, cap=cap)
@@ -47,17 +58,16 @@ class Validation:
             "bias": None,
         }
         rows = [{"measure": name, "bar": least, **asdict(getattr(found, name))} for name, least in bars.items()]
-        if not len(self.labels):
+        if not self.counts["labels"]:
             state = "unlabelled"
         elif all(row["lower"] >= row["bar"] for row in rows[:3]):
             state = "validated"
         else:
             state = "ruled_out" if any(row["upper"] < row["bar"] for row in rows[:3]) else "undecided"
         rows.append({"measure": "kappa", "estimate": found.kappa})
-        if self.groups is not None:
+        if self.is_grouped:
             rows.append({"measure": "per_case_agreement", "estimate": found.per_case_agreement})
-        counts = {"labels": len(self.labels), "missing": int(np.isnan(self.verdicts).sum()), "drawn": self.drawn}
-        return [{"criterion": self.criterion, "state": state, **counts, **row} for row in rows]
+        return [{"criterion": self.criterion, "state": state, **self.counts, **row} for row in rows]
 
     def needed(self, bar: JudgeBar, alpha: float) -> list[Fields]:
         """For each measure that is short of its bar, the labels that would settle it if the judge goes on as it has."""
@@ -74,20 +84,37 @@ class Validation:
         groups = None if self.groups is None or not len(agrees) else self.groups[among]
         size = _labels_needed(wanted, groups, row["bar"] if clears else 1 - row["bar"], alpha)
         more = None if size is None else max(size - len(agrees), 1)
+        units = len(np.unique(groups)) if groups is not None and self.is_grouped else 0
+        new_groups = math.ceil(more * units / len(agrees)) if more and units else None
+        # Were every further label in these groups as wanted, they would still be too few.
+        only_new = bool(units) and stats.best_case(units, alpha) < (row["bar"] if clears else 1 - row["bar"])
         if more is None and np.isnan(agrees).any():
             text = f"No number of labels would settle {subject} while the judge gives no verdict so often."
         elif more is None:
             text = f"No practical number of labels would settle {subject}: it is too close to its bar."
         else:
             which = f" of outputs that people {kind}" if kind else ""
+            if kind and self.is_pairwise:
+                which = f" of pairs in which people prefer {'the run' if kind == 'pass' else 'the baseline'}"
+            if new_groups:
+                which += f", from {count(new_groups, 'new group')},"
             end = f"bring {subject} over its bar" if clears else f"rule the judge out on {subject}"
             text = f"About {count(more, 'more label')}{which} would {end}, if it goes on as it has."
-            if kind and len(agrees):
+            if only_new:
+                text += f" Only labels from new groups can help: {count(units, 'group')} cannot show it."
+            elif kind and len(agrees) and not new_groups:
                 text += f" A sample of about {math.ceil(more / among.mean()):,} would hold that many."
-        return {"measure": row["measure"], "label": kind, "more": more, "text": text}
+        return {
+            "measure": row["measure"],
+            "label": kind,
+            "more": more,
+            "new_groups": new_groups,
+            "only_new_groups": only_new,
+            "text": text,
+        }
 
     def adjusted(self, metric: Metric, series: Series, alpha: float) -> stats.Interval:
-        """The rate that people would give, if the judge's errors carry over from the labelled outputs."""
+        """The rate of version 1 of the decide link, by a union bound."""
         q, s, f = self.ingredients(metric, series, alpha)
         # No rate of good outputs gives a q outside f..s. Clipping to 0 or 1 would pass that off as certainty.
         for side, beyond, limit in (
@@ -102,16 +129,50 @@ class Validation:
                 )
         return stats.judge_adjusted(q, s, f)
 
+    def carried(self, metric: Metric, series: Series, alpha: float) -> stats.Interval:
+        """The pass rate that people would give to these eligible cases, if the judge's errors carry over."""
+        passed = series._replace(values=series.passed, bounds=(0, 1), binary=True)
+        # It has the same estimate, and refuses a rate that is surely beyond the measured errors.
+        estimate = self.adjusted(metric.model_copy(update={"type": "mean"}), passed, alpha).estimate
+        run = Verdicts(series.passed, series.groups, cap(metric, series))
+        labelled = Verdicts(self.verdicts[:, None], self.groups, self.cap_for(metric, series))
+        lower, upper = carried(run, labelled, self.labels, alpha)
+        if lower is None or upper is None:
+            raise stats.Refusal(
+                "judge_errors_differ",
+                f"The judge of {self.criterion} passes {'more' if lower is None else 'fewer'} of these outputs than "
+                "any share of good ones would explain. Its measured errors do not hold here.",
+            )
+        return stats.Interval(estimate, lower, upper, CARRIED)
+
+    def cap_for(self, metric: Metric, series: Series) -> int | None:
+        """The metric's cap is on cases, and a case can have many labelled outputs."""
+        most = cap(metric, series)
+        return None if most and self.groups is not None and np.bincount(self.groups).max() > most else most
+
     def ingredients(self, metric: Metric, series: Series, alpha: float) -> tuple[stats.Interval, ...]:
         """The judge's pass rate in this run, on outputs that people passed, and on those that they failed."""
-        most = cap(metric, series)
-        if most and self.groups is not None and np.bincount(self.groups).max() > most:
-            most = None  # the cap is on cases, and a case can have many labelled outputs
-        found = self.agreement(alpha / 3, most)
-        hit = found.hit_fail
-        opposite = [None if value is None else 1 - value for value in (hit.estimate, hit.upper, hit.lower)]
-        lenient = replace(hit, estimate=opposite[0], lower=opposite[1], upper=opposite[2])
-        return kind_of(metric).interval(series.take(series.eligible), alpha / 3), found.hit_pass, lenient
+        found = self.agreement(alpha / 3, self.cap_for(metric, series))
+        judged = kind_of(metric).interval(series.take(series.eligible), alpha / 3)
+        return judged, found.hit_pass, found.hit_fail.complement()
+
+
+def consistency(scores: Scores, criterion: str) -> list[Fields]:
+    """How a pairwise judge's two orders agree, over the pairs that it judged. They are rows of the `judges` record."""
+    table = scores.records["orders"].table() if "orders" in scores.records else SCHEMAS["orders"].empty_table()
+    table = table.filter(pc.equal(table["criterion"], criterion))
+    gap = floats(table["shown_first"]) - floats(table["shown_second"])
+    if not (judged := ~np.isnan(gap)).any():
+        return []
+    cases = np.arange(scores.cases) if scores.groups is None else scores.groups
+    is_plain = scores.groups is None and len(gap) == scores.cases
+    groups, gap = None if is_plain else np.repeat(cases, len(gap) // scores.cases)[judged], gap[judged, None]
+    found = {
+        "consistency": stats.mean(1.0 * (gap == 0), (0, 1), scores.spec.alpha, binary=True, groups=groups),
+        "first_both_times": stats.mean(1.0 * (gap == 1), (0, 1), scores.spec.alpha, binary=True, groups=groups),
+        "position_bias": stats.mean(gap, (-1, 1), scores.spec.alpha, groups=groups),
+    }
+    return [{"measure": name, **asdict(interval)} for name, interval in found.items()]
 
 
 def _labels_needed(wanted: Floats, groups: Indexes | None, threshold: float, alpha: float) -> int | None:

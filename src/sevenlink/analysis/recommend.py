@@ -1,15 +1,15 @@
 """The action, and what to do next: look at the change, look at the infrastructure, add cases, or ask a person."""
 
 import shlex
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from sevenlink import stats
 from sevenlink.analysis.compare import differences
 from sevenlink.analysis.decide import Decider
 from sevenlink.analysis.infer import Fields, series_for
+from sevenlink.analysis.judges_advice import JudgeAdvice, assumptions, labelling
+from sevenlink.analysis.judges_methods import Method
 from sevenlink.analysis.metrics import kind_of
 from sevenlink.analysis.scores import Floats, Scores
 from sevenlink.analysis.selection import cases_of
@@ -54,8 +54,7 @@ def recommendation(scores: Scores) -> list[Fields]:
         headline = "Nothing was gated: there are no rules."
         how = "give a file of rules with --policy" if _is_imported(scores) else "add rules under `gate`"
         steps.append({"focus": "none", "text": f"To gate on these metrics, {how}."})
-    if any(decision["as_judged"] is not None for decision in decisions):
-        headline += " This assumes that the judge errs on this run's outputs as it did on the labelled ones."
+    headline += assumptions(decisions)
     if not policy.require_validated_judges and adviser.decider.judges:
         headline += " Judges may gate without validation (require_validated_judges: false)."
     rows = [{"focus": steps[0]["focus"] if steps else "none", "text": headline}, *steps]
@@ -68,14 +67,6 @@ def _is_imported(scores: Scores) -> bool:
 
 def _name(decision: Fields) -> str:
     return str(decision["rule"]) + (f" ({decision['slice']})" if decision["slice"] else "")
-
-
-def _labelling(criterion: str) -> str:
-    which = f"--criterion {shlex.quote(criterion)}"
-    return (
-        f"sevenlink labels export RUN {which} --sample 200 --out labels.csv, have people fill it in, "
-        f"then sevenlink labels import labels.csv --run RUN {which}, and sevenlink judges validate RUN {which}"
-    )
 
 
 class _Adviser:
@@ -105,10 +96,14 @@ class _Adviser:
                 "baseline",
                 "Name a baseline to compare with: sevenlink baseline set main RUN, then run with --baseline main.",
             )
+        if reason == "baseline_not_judged":
+            return "baseline", "Run the suite with --baseline, so that the judge sees both outputs."
+        if reason == "pairs_not_labelled":
+            return "labels", f"Decide {name} on people's preferences in this run: {labelling(metric.source)}"
         if reason == "judge_not_validated":
             return "labels", self._validate(metric.source)
         if reason == "judge_errors_differ":
-            return "labels", f"Measure the judge on this run's own outputs: {_labelling(metric.source)} --this-run-only"
+            return "labels", f"Measure the judge on this run's own outputs: {labelling(metric.source)} --this-run-only"
         if decision["state"] == State.MANUAL_REVIEW:
             return "person", f"{name}: {decision['message']}"
         if decision["state"] == State.FAIL:
@@ -132,7 +127,7 @@ class _Adviser:
                 f"then validate it on the same labels: {validate}"
             )
         reuse = " If an earlier judge left labels, the last command is enough." if state == "unlabelled" else ""
-        return f"Validate the judge of {criterion}.{reuse} Run {_labelling(criterion)}"
+        return f"Validate the judge of {criterion}.{reuse} Run {labelling(criterion)}"
 
     def _undecided(self, rule: Rule, metric: Metric, decision: Fields) -> tuple[str, str]:
         name, missing, value = _name(decision), decision["missing"], decision["estimate"]
@@ -155,8 +150,8 @@ class _Adviser:
                 "though not surely so. "
                 "If it holds, no suite size would pass. See: sevenlink inspect RUN --failures"
             )
-        if self.decider.is_adjusted(rule, metric):
-            return self._labels_or_cases(name, metric, cases)
+        if decision["method"] in Method.__members__.values():
+            return JudgeAdvice(self.decider.judging, metric, cases, decision, name).advise(Method(decision["method"]))
         if rule.kind and not kind_of(metric).sizes_comparisons:
             return (
                 "cases",
@@ -201,26 +196,6 @@ class _Adviser:
             if limit is not None
         ]
         return None if None in sizes else max(size or 0 for size in sizes)
-
-    def _labels_or_cases(self, name: str, metric: Metric, cases: Any) -> tuple[str, str]:
-        series = self.scores.series(metric.source).take(cases)
-        q, s, f = self.decider.validations[metric.source].ingredients(metric, series, self.scores.spec.alpha)
-
-        def exact(known: stats.Interval) -> stats.Interval:
-            return replace(known, lower=known.estimate, upper=known.estimate)
-
-        left = [stats.judge_adjusted(q, exact(s), exact(f)), stats.judge_adjusted(exact(q), s, f)]
-        with_labels, with_cases = ((each.upper or 0) - (each.lower or 0) for each in left)
-        if with_labels > with_cases:
-            return "cases", f"Add cases: more of them would narrow {name} more than further labels would."
-        export = f"sevenlink labels export RUN --criterion {shlex.quote(metric.source)} --out more-labels.csv"
-        return (
-            "labels",
-            (
-                f"Add labels: most of the width of {name} is doubt about the judge's errors, "
-                f"which more cases cannot narrow. Start with: {export}"
-            ),
-        )
 
 
 def _per_unit(values: Floats, groups: Any) -> Floats:

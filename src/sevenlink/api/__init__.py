@@ -24,7 +24,14 @@ if TYPE_CHECKING:
     from sevenlink.api.inspection import bundle_contents, case_details, link_rows, run_summary, troubled_cases
     from sevenlink.api.judges import validate_judge
     from sevenlink.api.keys import keygen
-    from sevenlink.api.labels import export_labels, import_labels
+    from sevenlink.api.labels import (
+        draw_sample,
+        export_labels,
+        import_labels,
+        sample_members,
+        store_label,
+        withdraw_label,
+    )
     from sevenlink.api.pruning import prune
     from sevenlink.api.reports import html_report
     from sevenlink.api.running import plan, run, run_suite

@@ -8,6 +8,7 @@ from sevenlink.evidence.bundle import Bundle
 from sevenlink.evidence.signing import private_key
 from sevenlink.evidence.signoffs import signed_off
 from sevenlink.flows.launch import run_directly
+from sevenlink.records.record import Record
 from sevenlink.runs.baseline import with_baseline
 from sevenlink.runs.from_run import from_run
 from sevenlink.runs.prepare import finish_preparing
@@ -64,7 +65,19 @@ def is_revalidated(store: Store, summary: Summary, bundle: Bundle, notes: list[s
     validation = load_validation(store, summary.suite, bundle.spec().criteria, notes.append)
     if validation is None or not bundle.has("validation"):
         return validation is not None
-    return not validation.table().equals(bundle.record("validation").table())
+    if not validation.table().equals(bundle.record("validation").table()):
+        return True
+    sample = _sample(from_run(store, bundle, None, Options(), "gate"))
+    if sample is None or not bundle.has("sample"):
+        return sample is not None or bundle.has("sample")
+    return not sample.table().equals(bundle.record("sample").table())
+
+
+def _sample(job: Job) -> Record | None:
+    """People's labels of a sample of a stored run's outputs, as they are now."""
+    from sevenlink.labels.run_records import judge_records
+
+    return judge_records(job, job.records).get("sample")
 
 
 def _answered(again: Job, warnings: list[str]) -> Summary | None:
@@ -77,9 +90,11 @@ def _answered(again: Job, warnings: list[str]) -> Summary | None:
         if entry.id not in signed or register.read(again.store, entry)["summary"]["parent"] != again.about["parent"]:
             continue
         summary, bundle = open_decision(again.store, entry.id)
+        if "validation" in given and (sample := _sample(again)) is not None:
+            given["sample"] = sample.sha256
         if bundle and bundle.spec() == again.spec and summary.baseline == again.about["baseline"]:
             records = {name: record.sha256 for name, record in bundle.records().items()}
-            if all(records.get(name) == given.get(name) for name in ("baseline", "validation")):
+            if all(records.get(name) == given.get(name) for name in ("baseline", "validation", "sample")):
                 if not again.options.sign_key or _is_signed(bundle, again.options.sign_key):
                     return signed_off(again.store, summary, bundle)
                 warnings.append(f"The sign-off of run {entry.id} is not used, since this key did not sign that run.")

@@ -16,7 +16,7 @@ def validate_judge(
     store: str | None = None,
     policy: str | None = None,
     this_run_only: bool = False,
-    progress: Callable[[Progress], None],
+    progress: Callable[[Progress], None] = lambda _: None,
 ) -> dict[str, Any]:
     judged = open_judged(store, reference, criterion)
     spec = load_policy(policy, judged.spec) if policy else judged.spec

@@ -5,7 +5,7 @@ from typing import Any
 
 from sevenlink.api.stored_runs import open_run
 from sevenlink.errors import ConfigError
-from sevenlink.labels import exchange
+from sevenlink.labels import drawing, exchange, one_by_one
 from sevenlink.labels.outputs import Judged
 from sevenlink.store.objects import Store
 
@@ -13,9 +13,40 @@ from sevenlink.store.objects import Store
 def export_labels(
     reference: str, criterion: str, out: Path, *, store: str | None = None, sample: int, seed: int
 ) -> dict[str, Any]:
-    if sample < 1:
+    return exchange.export_sample(open_judged(store, reference, criterion), out, _checked(sample), seed)
+
+
+def _checked(size: int) -> int:
+    if size < 1:
         raise ConfigError("usage", "--sample must be at least 1")
-    return exchange.export_sample(open_judged(store, reference, criterion), out, sample, seed)
+    return size
+
+
+def draw_sample(
+    reference: str, criterion: str, *, store: str | None = None, size: int = 200, seed: int = 0
+) -> dict[str, Any]:
+    """The draw of `export_labels`, without a file. Its name is under `sample`."""
+    judged = open_judged(store, reference, criterion)
+    sample = drawing.draw(judged, _checked(size), seed)
+    return judged.describe() | {"sample": sample.save(judged), "drawn": len(sample.to_label), **sample.describe(size)}
+
+
+def sample_members(
+    reference: str, criterion: str, sample: str | None = None, *, store: str | None = None
+) -> dict[str, Any]:
+    """What people are to label, blind, with their labels so far. The default is the run's latest sample."""
+    return one_by_one.members(open_judged(store, reference, criterion), sample)
+
+
+def store_label(
+    reference: str, criterion: str, item: str, label: str, *, note: str | None = None, store: str | None = None
+) -> dict[str, Any]:
+    """`label` is written as in a file. To undo it, store the `previous` one again or, if there is none, withdraw it."""
+    return one_by_one.store(open_judged(store, reference, criterion), item, label, note)
+
+
+def withdraw_label(reference: str, criterion: str, item: str, *, store: str | None = None) -> dict[str, Any]:
+    return one_by_one.store(open_judged(store, reference, criterion), item, None, None)
 
 
 def import_labels(

@@ -18,6 +18,7 @@ class Runner:
     def __init__(self, job: Job, *, is_dry: bool = False) -> None:
         self._store, self._run_id = job.store, job.id
         self.nodes = dict(job.nodes)
+        self.given: dict[str, Record] = {}  # records that no link makes, and that depend on the run's outputs
         self.state = RunState(job.warnings, is_dry=is_dry)
         self.state.halt = job.halt
         if job.options.progress:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Discriminator, Field, Tag
 
-from sevenlink.evaluators import function, judge, numeric, regex, retrieval, schema, text
+from sevenlink.evaluators import function, judge, judge_pairwise, numeric, regex, retrieval, schema, text
 from sevenlink.evaluators.base import Evaluator, type_names
 from sevenlink.evaluators.installed import InstalledEvaluator, InstalledTypes, entry_points
 
@@ -20,6 +20,7 @@ BUILT_IN: tuple[type[Evaluator], ...] = (
     function.PythonEvaluator,
     judge.RubricJudge,
     judge.GroundednessJudge,
+    judge_pairwise.PairwiseJudge,
     retrieval.Retrieval,
     retrieval.CitationValidity,
 )

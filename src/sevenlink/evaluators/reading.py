@@ -5,13 +5,15 @@ from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 from sevenlink.calls.stage import Args
+from sevenlink.core.values import digest, loads
 from sevenlink.evaluators.base import Evaluator
 from sevenlink.records.record import Records
 from sevenlink.records.where import matching, show_where
 
-CALLED, EXCLUDED, UNOBSERVED, ABSENT, NOT_SELECTED = range(5)
+CALLED, EXCLUDED, UNOBSERVED, ABSENT, NOT_SELECTED, NO_BASELINE, UNPAIRED, IDENTICAL = range(8)
 """What became of an observation: it is scored, its case has no expected value, the system gave no output,
-the output lacks the evaluator's `field`, or the case is outside the evaluator's `where`."""
+the output lacks the evaluator's `field`, or the case is outside the evaluator's `where`. For one that reads the
+baseline: the run has none, it has no output for the case, or its output is the same."""
 
 FIELD_ABSENT = "FIELD_ABSENT"
 
@@ -21,13 +23,15 @@ PARTS = {
     "input": ("cases", "input"),
     "stages": ("observe", "stages"),
     "metadata": ("cases", "metadata"),
+    "baseline": ("baseline_outputs", "output"),
 }
 """The record and column of each part. A record other than `cases` has a row per observation.
 
 The first four are the arguments of `Evaluator.reads`. A further part follows what that gives, and only for an
-evaluator that names it in `parts_read`, so that a new part changes no case key that exists.
+evaluator that names it in `parts_read`, so that a new part changes no case key that exists. `baseline` takes the
+place of `stages`, so that a pair is labelled and judged again like any output.
 """
-FIRST_PARTS, FURTHER_PARTS = tuple(PARTS)[:4], tuple(PARTS)[4:]
+FIRST_PARTS, FURTHER_PARTS = tuple(PARTS)[:4], tuple(part for part in list(PARTS)[4:] if part != "baseline")
 
 
 class Uncalled(NamedTuple):
@@ -63,24 +67,34 @@ def jobs(
     further = [column(part) for part in FURTHER_PARTS if part in reads]
     selected = per_observation(matching(evaluator.where, records["cases"]))
     excludes = evaluator.if_no_expected == "exclude"
-    for is_selected, output, whole_expected, given, stages, *more in zip(selected, *map(column, FIRST_PARTS), *further):
+    is_pairwise = "baseline" in reads
+    first = (*FIRST_PARTS[:3], "baseline") if is_pairwise else FIRST_PARTS
+    for is_selected, output, whole_expected, given, stages, *more in zip(selected, *map(column, first), *further):
         job = None
         if not is_selected:
             outcomes.append(NOT_SELECTED)
         elif (expected := evaluator.expected(whole_expected)) is None and excludes:
             outcomes.append(EXCLUDED)
+        elif is_pairwise and "baseline_outputs" not in records:
+            outcomes.append(NO_BASELINE)
         elif output is None:
             outcomes.append(UNOBSERVED)
+        elif is_pairwise and stages is None:
+            outcomes.append(UNPAIRED)
         else:
             job = evaluator.reads(output, expected, given, stages)
             outcomes.append(CALLED if job else ABSENT)
             if absent_as_null and not job:
                 job = evaluator.model_copy(update={"field": None}).reads("null", expected, given, stages)
+                if is_pairwise and job:  # the baseline's side is narrowed to the field all the same
+                    job = (*job[:3], (evaluator.reads(stages or "null", None, None, None) or ("null",))[0])
+            elif is_pairwise and job and digest(loads(job[0])) == digest(loads(job[3])):
+                job, outcomes[-1] = None, IDENTICAL
         yield (*job, *(part or "null" for part in more)) if job and more else job
 
 
 def eligible(outcomes: bytearray) -> int:
-    return len(outcomes) - outcomes.count(EXCLUDED) - outcomes.count(NOT_SELECTED)
+    return len(outcomes) - sum(map(outcomes.count, (EXCLUDED, NOT_SELECTED, NO_BASELINE)))
 
 
 def uncalled(evaluator: Evaluator, outcome: int, error_kind: str | None = None, error: str | None = None) -> Uncalled:
@@ -91,6 +105,12 @@ def uncalled(evaluator: Evaluator, outcome: int, error_kind: str | None = None, 
         return Uncalled("excluded", None, None, "no_expected", "the case has no expected value")
     if outcome == NOT_SELECTED:
         return Uncalled("excluded", None, None, "where", f"only for cases where {show_where(evaluator.where)}")
+    if outcome == NO_BASELINE:
+        return Uncalled("excluded", None, None, "no_baseline", "the run has no baseline to compare with")
+    if outcome == UNPAIRED:
+        return Uncalled("missing", None, None, "no_baseline_output", "the baseline has no output for this case")
+    if outcome == IDENTICAL:
+        return Uncalled("observed", 0.5, None, "IDENTICAL", "the baseline's output is the same")
     worst = (evaluator.bounds or (0.0, 1.0))[evaluator.lower_is_better]
     passed = None if evaluator.bounds else bool(worst)
     return Uncalled("observed", worst, passed, FIELD_ABSENT, f"the output has no field {evaluator.field!r}")

@@ -1,55 +1,51 @@
 """A sample goes out to people, and their labels come back: all of them, or none."""
 
-import heapq
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from sevenlink.core.values import clip, count, digest
+from sevenlink.core.values import clip, count
 from sevenlink.errors import ConfigError
 from sevenlink.labels import sheet
+from sevenlink.labels.drawing import draw
+from sevenlink.labels.grades import Grades
 from sevenlink.labels.outputs import PARTS, Judged, Output
+from sevenlink.store.validations import said
 
 Given = dict[str, dict[str, Any]]
 """Labels by their content."""
 
 
 def export_sample(judged: Judged, path: Path, size: int, seed: int) -> dict[str, Any]:
-    """Draw among the outputs that have no label yet. The draw depends on the seed and their content alone."""
-    labelled, seen = judged.labels.current().keys(), set[str]()
-
-    def unlabelled() -> Iterator[tuple[str, Output]]:
-        for output in judged.outputs():
-            if (content := output.content) not in seen:
-                seen.add(content)
-                if content not in labelled:
-                    yield digest([seed, content]), output
-
-    sample = [output for _, output in heapq.nsmallest(size, unlabelled())]
-    if not sample:
-        why = "every output has a label already" if seen else "it holds no outputs to show"
-        raise ConfigError("nothing_to_label", f"run {judged.run_id} has nothing to label: {why}")
-    sheet.write(path, sample)
-    judged.labels.add_sample(judged.run_id, seed, {output.content: output.case_id for output in sample})
-    warnings = []
-    if len(sample) < size:
-        warnings.append(f"The run has only {count(len(sample), 'distinct output')} without a label.")
-    if cut := sum(any(sheet.is_long(sheet.text_of(part)) for part in output.parts) for output in sample):
+    sample = draw(judged, size, seed)
+    sheet.write(path, sample.to_label)
+    sample.save(judged)
+    found = sample.describe(size)
+    if cut := sum(any(sheet.is_long(sheet.text_of(part)) for part in output.parts) for output in sample.to_label):
         whole = f"sevenlink inspect {judged.run_id} --case ID --json"
-        warnings.append(f"In {count(cut, 'row')} a text is too long for a cell and lacks its middle. See: {whole}")
-    counts = {"exported": len(sample), "already_labelled": len(seen & labelled), "seed": seed}
-    return judged.describe() | {"file": str(path), **counts, "warnings": warnings}
+        found["warnings"].append(
+            f"In {count(cut, 'row')} a text is too long for a cell and lacks its middle. See: {whole}"
+        )
+    wanted = Grades.of(judged.criterion, set()).wanted
+    return judged.describe() | {"file": str(path), "exported": len(sample.to_label), "label_with": wanted, **found}
+
+
+def label_row(judged: Judged, output: Output, said: dict[str, Any], note: str | None, *, drawn: bool) -> dict[str, Any]:
+    about = {"content": output.content, "case_id": output.case_id, "group_id": output.group_id}
+    return about | dict(zip(PARTS, output.parts)) | said | {"note": note, "drawn": drawn, "run_id": judged.run_id}
 
 
 def import_labels(judged: Judged, path: Path, options: dict[str, Any]) -> dict[str, Any]:
-    every, warnings = sheet.read(path, options)
+    every, grades, warnings = sheet.read(path, options, judged.criterion)
     if not (rows := [row for row in every if row.label is not None]):
-        raise ConfigError("no_labels", f"{path} holds no label. Write pass or fail in its `label` column, and save it.")
+        raise ConfigError(
+            "no_labels", f"{path} holds no label. Write {grades.wanted} in its `label` column, and save it."
+        )
     samples, finder = judged.labels.samples(), _Finder(judged, rows)
     drawn = {content for sample in samples for content in sample["outputs"]}
     labels: Given = {}
-    first: dict[str, sheet.Row] = {}
+    first: dict[str, tuple[sheet.Row, dict[str, Any]]] = {}
     problems, unmatched = [], []
     for row in rows:
         try:
@@ -58,24 +54,35 @@ def import_labels(judged: Judged, path: Path, options: dict[str, Any]) -> dict[s
             unmatched.append(f"row {row.number}: {error}")
             continue
         for content, output in outputs.items():
-            if (earlier := first.setdefault(content, row)).label != row.label:
+            fields = grades.fields(False if row.label is None else row.label, output)
+            earlier, fields_earlier = first.setdefault(content, (row, fields))
+            if fields_earlier != fields:
                 problems.append(f"rows {earlier.number} and {row.number}: the same output has two labels. Keep one")
-            about = {"case_id": output.case_id, "group_id": output.group_id, **dict(zip(PARTS, output.parts))}
-            said = {"label": row.label, "note": row.note or earlier.note, "drawn": content in drawn}
-            labels[content] = {"content": content, **about, **said, "run_id": judged.run_id}
+            if output.is_first is not None and content not in drawn and not sheet.has_outputs(row.shown):
+                problems.append(f"row {row.number}: nothing says which output is A. Add columns output_a and output_b")
+            labels[content] = label_row(judged, output, fields, row.note or earlier.note, drawn=content in drawn)
     sheet.refuse(path, unmatched, _advice(judged, samples, rows[0]))
     sheet.refuse(path, problems)
     before = judged.labels.current()
-    if "output" not in rows[0].shown:
+    if not sheet.has_outputs(rows[0].shown):
         warnings += _check_ids_alone(path, labels, before, samples)
+    scores = {label["score"] for label in labels.values()} - {None}
+    if scores and scores <= {0, 1} and judged.criterion.range != (0, 1):
+        warnings.append(
+            "1 and 0 were read as grades on the judge's scale. If they mean pass and fail, write those words."
+        )
     judged.labels.add(judged.run_id, labels.values())
+    again = [
+        (said(labels[content], judged.criterion), said(before[content], judged.criterion))
+        for content in labels.keys() & before
+    ]
     return judged.describe() | {
         "imported": len(rows),
         "blank": len(every) - len(rows),
         "outputs": len(labels),
         "drawn": len(labels.keys() & drawn),
-        "replaced": len(labels.keys() & before.keys()),
-        "reversed": sum(labels[content]["label"] != before[content]["label"] for content in labels.keys() & before),
+        "replaced": len(again),
+        "reversed": sum(new != old for new, old in again),
         "total": len(labels.keys() | before.keys()),
         "warnings": warnings,
     }
@@ -129,13 +136,20 @@ class _Finder:
         texts = {
             tuple(row.shown.values())
             for row in rows
-            if {"input", "output"} <= row.shown.keys() and sheet.RETYPED.fullmatch(row.case_id)
+            if "input" in row.shown and sheet.has_outputs(row.shown) and sheet.RETYPED.fullmatch(row.case_id)
         }
-        for output in judged.outputs():
+        for output in self._either_way(judged.outputs()):
             if (case_id := _unpadded(sheet.plain(output.case_id))) in ids:
                 self._by_id[case_id].append(output)
             if texts and sheet.RETYPED.fullmatch(case_id) and (text := self._shown(output)) in texts:
                 self._by_text[text].append(output)
+
+    def _either_way(self, outputs: Iterator[Output]) -> Iterator[Output]:
+        """A file that shows both outputs of a pair may have them in an order of its own."""
+        for output in outputs:
+            if output.is_first is not None and sheet.has_outputs(self._columns):
+                yield output._replace(is_first=not output.is_first)
+            yield output
 
     def _shown(self, output: Output) -> tuple[str, ...]:
         cells = sheet.cells(output)
@@ -153,6 +167,6 @@ class _Finder:
         if not found:
             column = next(name for name, a, b in zip(self._columns, text, self._shown(named[0])) if a != b)
             raise LookupError(f"the {column} is not the one that {case} has in run {self._run_id}")
-        if len(found) > 1 and "output" not in self._columns:
+        if len(found) > 1 and not sheet.has_outputs(self._columns):
             raise LookupError(f"{case} has {len(found)} different outputs. Add an `output` column to say which")
         return found

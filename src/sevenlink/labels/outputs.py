@@ -9,19 +9,21 @@ from pydantic import TypeAdapter
 
 from sevenlink.analysis.scores import Scores
 from sevenlink.calls.stage import Args
-from sevenlink.core.values import digest, loads
+from sevenlink.core.values import digest, dumps, loads
 from sevenlink.errors import ConfigError, RunIncomplete, nearest
 from sevenlink.evaluators import AnyEvaluator
 from sevenlink.evaluators.base import Evaluator
 from sevenlink.evaluators.reading import jobs
 from sevenlink.evidence.bundle import Bundle
+from sevenlink.records.record import Records
+from sevenlink.records.spec import Criterion
 from sevenlink.store.labels import Labels
 from sevenlink.store.objects import Store, slug
 from sevenlink.summary import Summary
 from sevenlink.vocabulary import Status
 
 PARTS = ("output", "expected", "input", "context")
-"""What a label is about, in the order in which a judge takes them."""
+"""What a label is about, in the order in which a judge takes them. A pair's `context` is the baseline's output."""
 
 
 class Output(NamedTuple):
@@ -29,11 +31,22 @@ class Output(NamedTuple):
     case_id: str
     group_id: str | None
     parts: Args  # as JSON text
+    is_first: bool | None = None  # of a pair, whether people are shown this run's output as A
+    stands_for: tuple[str, ...] = ()  # what tells apart imported scores that came without their outputs
 
     @property
     def content(self) -> str:
-        """What a label is bound to. No id and no judge is part of it."""
-        return digest([loads(part) for part in self.parts])
+        """What a label is bound to. No judge is part of it, and no id where there is an output."""
+        return digest([*map(loads, self.parts), *self.stands_for])
+
+    @property
+    def shown(self) -> dict[str, str]:
+        """The parts by the names under which people see them, which do not say whose each of a pair is."""
+        parts = dict(zip(PARTS, self.parts))
+        if self.is_first is None:
+            return parts
+        ours, theirs = parts.pop("output"), parts.pop("context")
+        return parts | {"output_a": ours if self.is_first else theirs, "output_b": theirs if self.is_first else ours}
 
 
 class _Imported(Evaluator):
@@ -44,6 +57,34 @@ class _Imported(Evaluator):
     @property
     def parts_read(self) -> tuple[str, ...]:
         return ("input",)
+
+
+def declared_judge(suite: Any, criterion: str) -> Evaluator | None:
+    """From the suite as a bundle holds it. The scores of an imported run have no judge that we could call."""
+    if suite is None:
+        return None
+    adapter: TypeAdapter[Evaluator] = TypeAdapter(AnyEvaluator)
+    return adapter.validate_python(next(each for each in suite["evaluators"] if each["criterion"] == criterion))
+
+
+def outputs_of(judge: Evaluator | None, criterion: Criterion, records: Records, statuses: Any) -> Iterator[Output]:
+    """Every eligible output, whatever the judge said of it and whether or not it said anything."""
+    replicates = len(records["observe"]) // len(records["cases"])
+    cases = chain.from_iterable(repeat(case, replicates) for case in records["cases"].rows("case_id", "group_id"))
+    is_bare = judge is None and all(text in (None, "null") for (text,) in records["observe"].rows("output"))
+    # An output without the judged field counts in the judge's rate as a failure, so people see it too: as empty.
+    shown = jobs(judge or _Imported(criterion=criterion.name), records, bytearray(), absent_as_null=True)
+    for slot, ((case_id, group_id), status, parts) in enumerate(zip(cases, statuses.to_pylist(), shown)):
+        if status == "excluded" or not parts:
+            continue
+        output = Output(slot, case_id, group_id, parts)
+        if criterion.is_pairwise:
+            yield output._replace(is_first=int(digest(["order", output.content])[0], 16) < 8)
+        elif is_bare:  # nothing shows that another file's outputs are the same, so a label is of these scores alone
+            text = dumps(f"(replicate {slot % replicates})") if replicates > 1 else "null"
+            yield output._replace(parts=(text, *parts[1:]), stands_for=(case_id, records["measure"].sha256))
+        elif judge or parts[0] != "null":
+            yield output
 
 
 class Judged:
@@ -61,34 +102,20 @@ class Judged:
             raise ConfigError(
                 "no_such_judge", f"run {self.run_id} has no judge named {criterion!r}. {nearest(criterion, judges)}"
             )
-        self.criterion, self.labels = judges[criterion], Labels(store, slug(self.suite), criterion)
+        self.criterion, self.labels = judges[criterion], Labels(store, slug(self.suite), judges[criterion])
 
     @cached_property
     def evaluator(self) -> Evaluator | None:
-        """The judge as the run declared it. The scores of an imported run have none that we could call."""
-        if not self.bundle.has("suite"):
-            return None
-        declared = self.bundle.document("suite")["evaluators"]
-        adapter: TypeAdapter[Evaluator] = TypeAdapter(AnyEvaluator)
-        return adapter.validate_python(next(each for each in declared if each["criterion"] == self.criterion.name))
+        return declared_judge(self.bundle.document("suite") if self.bundle.has("suite") else None, self.criterion.name)
 
     @cached_property
     def scores(self) -> Scores:
-        return Scores(self.spec, {name: self.bundle.record(name) for name in ("cases", "measure")})
+        names = [name for name in ("cases", "observe", "measure", "baseline_outputs") if self.bundle.has(name)]
+        return Scores(self.spec, {name: self.bundle.record(name) for name in names})
 
     def outputs(self) -> Iterator[Output]:
-        """Every eligible output, whatever the judge said of it and whether or not it said anything."""
-        records = {name: self.bundle.record(name) for name in ("cases", "observe")}
-        replicates = len(records["observe"]) // len(records["cases"])
-        per_case = zip(records["cases"].rows("case_id", "group_id"), self.scores.series(self.criterion.name).eligible)
-        per_slot = chain.from_iterable(repeat(case, replicates) for case in per_case)
-        # An output without the judged field counts in the judge's rate as a failure, so people see it too: as empty.
-        shown = jobs(
-            self.evaluator or _Imported(criterion=self.criterion.name), records, bytearray(), absent_as_null=True
-        )
-        for slot, ((case, is_eligible), parts) in enumerate(zip(per_slot, shown)):
-            if is_eligible and parts and (self.evaluator or parts[0] != "null"):
-                yield Output(slot, case[0], case[1], parts)
+        statuses = self.scores.measured(self.criterion, "status")["status"]
+        return outputs_of(self.evaluator, self.criterion, self.scores.records, statuses)
 
     def describe(self) -> dict[str, Any]:
         return {"run_id": self.run_id, "suite": self.suite, "criterion": self.criterion.name}

@@ -3,19 +3,20 @@
 import csv
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sevenlink.core.values import VERDICTS, as_text, clip, digest, loads, printable, storable
+from sevenlink.core.values import as_text, digest, loads, printable, storable
 from sevenlink.errors import ConfigError, nearest
-from sevenlink.labels.outputs import PARTS, Output
+from sevenlink.labels.grades import Grades, Said, normal
+from sevenlink.labels.outputs import Output
 from sevenlink.readers.tables import read_table
+from sevenlink.records.spec import Criterion
 
-SHOWN = ("input", "expected", "context", "output")
+SHOWN = ("input", "expected", "context", "output", "output_a", "output_b")
 CELL_LENGTH = 32_000  # Excel holds 32,767 UTF-16 units in a cell
 
-_LABELS = VERDICTS | {"1": True, "1.0": True, "0": False, "0.0": False}
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 # What a spreadsheet takes for a number, a date, a time or a truth value, and writes back in a form of its own.
 RETYPED = re.compile(rf"true|false|(?=\D*\d)(?:[\d\s.,:/()%$€£¥+et-]|[ap]m|{_MONTH})++", re.IGNORECASE)
@@ -27,7 +28,7 @@ class Row(NamedTuple):
     number: int
     case_id: str
     shown: dict[str, str]  # those of SHOWN that the file has, as `plain` gives them
-    label: bool | None
+    label: Said | None
     note: str | None
 
 
@@ -61,7 +62,7 @@ def plain(cell: str) -> str:
 
 
 def cells(output: Output) -> dict[str, str]:
-    return {name: _cell(text_of(part)) for name, part in zip(PARTS, output.parts)}
+    return {name: _cell(text_of(part)) for name, part in output.shown.items()}
 
 
 def write(path: Path, outputs: Sequence[Output]) -> None:
@@ -71,7 +72,7 @@ def write(path: Path, outputs: Sequence[Output]) -> None:
         advice = f"Keep it, and write this sample to a new file, as with --out {path.with_stem(f'more-{path.stem}')}"
         raise ConfigError("file_exists", f"{path} exists, and may hold someone's work. {advice}")
     rows = [{"case_id": _cell(_spelt(output.case_id)), **cells(output)} for output in outputs]
-    shown = [name for name in SHOWN if name != "context" or any(row[name] for row in rows)]
+    shown = [name for name in SHOWN if name in rows[0] and (name != "context" or any(row[name] for row in rows))]
     columns = ["case_id", *shown, "label", "note"]
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -82,6 +83,10 @@ def write(path: Path, outputs: Sequence[Output]) -> None:
         raise ConfigError("cannot_write", f"cannot write {path}: {error.strerror}") from None
 
 
+def has_outputs(columns: Collection[str]) -> bool:
+    return "output" in columns or ("output_a" in columns and "output_b" in columns)
+
+
 def _is_untouched(path: Path) -> bool:
     """Whether the file is one of ours in which nobody has written yet."""
     try:
@@ -89,7 +94,7 @@ def _is_untouched(path: Path) -> bool:
     except ConfigError:
         return False
     written = (value for record in records for name, value in record.items() if name not in ("case_id", *SHOWN))
-    return bool(records) and {"output", "label", "note"} <= records[0].keys() and not any(written)
+    return bool(records) and has_outputs(records[0]) and {"label", "note"} <= records[0].keys() and not any(written)
 
 
 def _records(path: Path, options: dict[str, Any]) -> tuple[list[tuple[int, dict[str, Any]]], list[str]]:
@@ -101,24 +106,28 @@ def _records(path: Path, options: dict[str, Any]) -> tuple[list[tuple[int, dict[
         raise ConfigError("file_not_found", f"cannot read {path}: {error.strerror}") from None
 
 
-def read(path: Path, options: dict[str, Any]) -> tuple[list[Row], list[str]]:
-    """The rows, blank labels included, and any warnings. `options` are those of the table reader."""
+def read(path: Path, options: dict[str, Any], criterion: Criterion) -> tuple[list[Row], Grades, list[str]]:
+    """The rows, blank labels included; how labels were read; and any warnings. `options` are the table reader's."""
     records, warnings = _records(path, options)
     columns = {name for _, record in records for name in record}
     for name in ("case_id", "label"):
         if records and name not in columns:
             raise ConfigError("column_not_found", f"{path} has no column {name!r}. {nearest(name, columns)}")
+    texts = [
+        {name: "" if record.get(name) is None else as_text(record[name]) for name in columns} for _, record in records
+    ]
+    grades = Grades.of(criterion, {normal(text["label"]) for text in texts})
+    theirs = ("output", "context") if criterion.is_pairwise else ("output_a", "output_b")
     rows, problems = [], []
-    for number, record in records:
-        text = {name: "" if record.get(name) is None else as_text(record[name]) for name in columns}
-        label = unicodedata.normalize("NFKC", text["label"]).strip()
-        shown = {name: plain(text[name]) for name in SHOWN if name in columns}
-        if label and label.lower() not in _LABELS:
-            problems.append(f"row {number}: {clip(label, 40)!r} is no label. Use pass or fail, or leave it blank")
-        note = storable(text.get("note", "")) or None
-        rows.append(Row(number, plain(text["case_id"]), shown, _LABELS.get(label.lower()), note))
+    for (number, _), text in zip(records, texts):
+        shown = {name: plain(text[name]) for name in SHOWN if name in columns and name not in theirs}
+        try:
+            label = grades.read(text["label"]) if normal(text["label"]) else None
+            rows.append(Row(number, plain(text["case_id"]), shown, label, storable(text.get("note", "")) or None))
+        except ValueError as error:
+            problems.append(f"row {number}: {error}")
     refuse(path, problems)
-    return rows, warnings
+    return rows, grades, warnings
 
 
 def refuse(path: Path, problems: list[str], advice: str = "") -> None:

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from sevenlink.analysis.judges import Validation
-from sevenlink.analysis.scores import passes
+from sevenlink.analysis.judges import Validation, consistency
+from sevenlink.analysis.scores import Scores, passes
 from sevenlink.calls.stage import Row
 from sevenlink.core.secrets import MASK
 from sevenlink.core.values import count, dumps, loads
@@ -19,11 +19,13 @@ from sevenlink.engine.state import Progress, RunState
 from sevenlink.errors import ConfigError, RunIncomplete
 from sevenlink.evaluators.base import Evaluator
 from sevenlink.evaluators.judge import NO_VERDICT
+from sevenlink.labels.drawing import note_census
 from sevenlink.labels.outputs import PARTS, Judged
+from sevenlink.labels.run_records import orders_record
 from sevenlink.records.record import Record
-from sevenlink.records.spec import Spec
+from sevenlink.records.spec import Criterion, Spec
 from sevenlink.runs.planning import check_quota
-from sevenlink.store.validations import save_validation, warn_of_chosen
+from sevenlink.store.validations import said, save_validation, warn_of_chosen
 from sevenlink.suite.models import Quota
 from sevenlink.summary import Calls, Usage
 from sevenlink.usercode.code import Project
@@ -31,6 +33,7 @@ from sevenlink.usercode.code import Project
 Label = dict[str, Any]
 
 _EXITS = {"validated": 0, "ruled_out": 1, "undecided": 3, "unlabelled": 3}
+_PAIR_WORDS = {1: "win", 0.75: "win and tie", 0.5: "tie", 0.25: "loss and tie", 0: "loss"}
 _FIGURES = ("estimate", "lower", "upper", "bar", "method")
 
 
@@ -38,8 +41,13 @@ def validate(
     judged: Judged, spec: Spec, progress: Callable[[Progress], None], *, this_run_only: bool
 ) -> dict[str, Any]:
     """`spec` is the run's, under the policy whose bar applies."""
-    labels, name = judged.labels.current(), judged.criterion.name
+    name = judged.criterion.name
+    labels = {content: row | said(row, judged.criterion) for content, row in judged.labels.current().items()}
     paired = {label["content"]: label for label in _in_run(judged, labels)}
+    contents, groups = set[str](), set[str | None]()
+    for output in judged.outputs():
+        contents.add(output.content)
+        groups.add(output.group_id)
     earlier = [label for content, label in labels.items() if content not in paired]
     state = RunState()
     state.listeners.append(progress)
@@ -50,9 +58,12 @@ def validate(
     rows = sorted(paired.values(), key=lambda label: (label["case_id"], label["content"]))
     record = Record.of("validation", _clustered(judged, rows))
     if rows:
+        note_census(judged, contents, labels.keys())
         save_validation(judged.store, judged.suite, judged.criterion, record)
     validation, bar = Validation(record, name), spec.policy.judge_bar
-    measures = Record.of("judges", validation.assess(bar, spec.alpha)).dicts()
+    orders = orders_record(judged.spec, judged.scores.records) if judged.criterion.is_pairwise else {}
+    both_orders = consistency(Scores(spec, {**judged.scores.records, **orders}), name)
+    measures = Record.of("judges", [*validation.assess(bar, spec.alpha), *both_orders]).dicts()
     first = measures[0]
     warn_of_chosen(rows, name, state.warn)
     if missing := [label for label in rows if label["verdict"] is None]:
@@ -68,25 +79,29 @@ def validate(
         "from_other_runs": len(rows) + len(earlier) - len(labels),
         "measures": {each["measure"]: {field: each[field] for field in _FIGURES} for each in measures},
         "needed": validation.needed(bar, spec.alpha) if first["state"] == "undecided" else [],
-        "disagreements": [_disagreement(label) for label in rows if label["verdict"] not in (None, label["label"])],
+        "unlabelled_groups": None if None in groups else len(groups - {label["group_id"] for label in labels.values()}),
+        "disagreements": [_disagreement(label) for label in rows if _disagrees(label)],
         "calls": Calls.model_validate(state.calls["evaluators"]).model_dump(),
         "usage": Usage.model_validate(state.usage["judge"]).model_dump(),
         "warnings": state.warnings,
     }
 
 
-def _verdict(passed: float) -> bool | None:
-    return None if np.isnan(passed) else bool(passed)
+def _verdict(criterion: Criterion, passed: float, score: float) -> Label:
+    if np.isnan(passed):
+        return {"verdict": None, "verdict_score": None}
+    return {"verdict": bool(passed), "verdict_score": float(score) if criterion.is_pairwise else None}
 
 
 def _in_run(judged: Judged, labels: dict[str, Label]) -> Iterator[Label]:
     """The labels of this run's outputs, with the verdicts that it recorded."""
-    verdicts = judged.scores.series(judged.criterion.name).passed.ravel()
+    series = judged.scores.series(judged.criterion.name)
+    verdicts, scores = series.passed.ravel(), series.values.ravel()
     reasons = judged.scores.measured(judged.criterion, "reason")["reason"]
     for output in judged.outputs():
         if label := labels.get(output.content):
-            found = {"verdict": _verdict(verdicts[output.slot]), "reason": reasons[output.slot].as_py()}
-            yield label | {"case_id": output.case_id} | found
+            found = _verdict(judged.criterion, verdicts[output.slot], scores[output.slot])
+            yield label | found | {"case_id": output.case_id, "reason": reasons[output.slot].as_py()}
 
 
 def _judge_again(judged: Judged, judge: Evaluator, state: RunState, labels: list[Label]) -> Iterator[Label]:
@@ -115,8 +130,8 @@ def _judge_again(judged: Judged, judge: Evaluator, state: RunState, labels: list
         raise RunIncomplete("outage", f"the judge gave only errors, such as {batch.commonest_error()}\n{why}")
     answers: list[Row] = list(batch)
     scores = np.array([np.nan if answer.score is None else answer.score for answer in answers])
-    for label, answer, passed in zip(labels, answers, passes(judged.criterion, scores)):
-        yield label | {"verdict": _verdict(passed), "reason": answer.error or answer.text}
+    for label, answer, passed, score in zip(labels, answers, passes(judged.criterion, scores), scores):
+        yield label | _verdict(judged.criterion, passed, score) | {"reason": answer.error or answer.text}
 
 
 def _clustered(judged: Judged, labels: list[Label]) -> Iterator[Label]:
@@ -129,7 +144,16 @@ def _clustered(judged: Judged, labels: list[Label]) -> Iterator[Label]:
         yield label | {"criterion": judged.criterion.name, "group_id": group_id}
 
 
+def _disagrees(label: Label) -> bool:
+    if label["label_score"] is not None:
+        return label["label_score"] != 0.5 and label["verdict_score"] not in (None, label["label_score"])
+    return label["verdict"] not in (None, label["label"])
+
+
 def _disagreement(label: Label) -> Label:
-    words = {name: "pass" if label[name] else "fail" for name in ("label", "verdict")}
-    said = {name: label[name] for name in ("case_id", "run_id", "note", "reason")}
-    return said | words | {name: loads(label[name]) for name in ("input", "expected", "output")}
+    about = {name: label[name] for name in ("case_id", "run_id", "note", "reason")}
+    about |= {name: loads(label[name]) for name in ("input", "expected", "output")}
+    if label["label_score"] is None:
+        return about | {name: "pass" if label[name] else "fail" for name in ("label", "verdict")}
+    words = {name: _PAIR_WORDS[label[f"{name}_score"]] for name in ("label", "verdict")}
+    return about | words | {"baseline_output": loads(label["context"])}

@@ -77,6 +77,13 @@ _FIRST_VERSIONS = {
         *_columns(_bool, "label verdict drawn"),
         ("reason", _text),
     ],
+    # Per observation of a judge whose outputs people labelled a random sample of. `content` is null where there is
+    # nothing to show them. `score` is their grade or, of a pair, this run's share of the win.
+    "sample": [*_SLOT, *_columns(_text, "criterion content"), *_columns(_bool, "drawn label"), ("score", _float)],
+    # Per observation of a pairwise judge, what this run's output scored in each order.
+    "orders": [*_SLOT, ("criterion", _text), *_columns(_float, "shown_first shown_second")],
+    # Per observation, the output that a pairwise judge is shown beside it; null where the baseline has none.
+    "baseline_outputs": [*_SLOT, ("output", _text)],
     # In the store, and in no bundle. `content` is the digest of the four values, which are JSON text.
     "labels": [
         *_columns(_text, "content case_id group_id input expected context output"),
@@ -101,6 +108,9 @@ _FIRST_VERSIONS = {
 # Per record, the columns that each later version added: one list for a version.
 _ADDED: dict[str, list[list[tuple[str, Any]]]] = {
     "observe": [[("masked", _bool)]],
+    "validation": [_columns(_float, "label_score verdict_score")],  # of a pair
+    "labels": [[("score", _float), ("scale", pa.list_(_float))]],  # a null `label` withdraws the earlier one
+    "decide": [[("assumption", _text)]],
 }
 
 
@@ -140,13 +150,20 @@ _DECLARED = {
     ),
     "diagnose": _declare(content="factor details", ids="case_ids", open="kind criterion count basis"),
     "intervention": _declare(open="run_id kind reranker top_k eligible missing"),
-    "validation": _declare(content="reason", ids="case_id group_id content", open="criterion label verdict drawn"),
+    "validation": _declare(
+        content="reason", ids="case_id group_id content", open="criterion label verdict drawn label_score verdict_score"
+    ),
+    "sample": _declare(ids="case_id content", open="replicate criterion drawn label score"),
+    "orders": _declare(ids="case_id", open="replicate criterion shown_first shown_second"),
+    "baseline_outputs": _declare(content="output", ids="case_id", open="replicate"),
     "labels": _declare(
-        content="input expected context output note", ids="content case_id group_id", open="label drawn run_id"
+        content="input expected context output note",
+        ids="content case_id group_id",
+        open="label drawn run_id score scale",
     ),
     "judges": _declare(open="criterion state measure estimate lower upper bar method labels missing drawn"),
     "decide": _declare(
-        content="message", open=f"rule metric slice kind state reason min max {_OPEN_INTERVAL} as_judged"
+        content="message", open=f"rule metric slice kind state reason min max {_OPEN_INTERVAL} as_judged assumption"
     ),
     "recommend": _declare(content="text", open="action exit_code focus rule"),
 }

@@ -47,6 +47,15 @@ class Criterion(Weighting):
         return self.type == "imported"
 
     @property
+    def is_pairwise(self) -> bool:
+        return self.type == "pairwise_judge"
+
+    def reaches_mark(self, score: float) -> bool:
+        """For a score on its range. Without `pass_at`, only the best score passes."""
+        mark = (self.range or (0, 1))[not self.lower_is_better] if self.pass_at is None else self.pass_at
+        return score <= mark if self.lower_is_better else score >= mark
+
+    @property
     def may_be_any_number(self) -> bool:
         """A function's score need not be pass or fail, though no range is declared."""
         return self.range is None and (self.installed or self.type == "python")
@@ -63,6 +72,7 @@ METRIC_KINDS = {
     "mean": MetricForm(),
     "quantile": MetricForm(settings=("quantile",)),
     "every_replicate": MetricForm(of_passes=True),
+    "pass_rate": MetricForm(of_passes=True),
 }
 
 if TYPE_CHECKING:
@@ -166,6 +176,7 @@ class Baseline(Model):
 
     criteria: tuple[Criterion, ...]
     is_blocked_self: bool = False  # `latest` turned out to be a blocked run of these very observations
+    is_not_judged: bool = False  # it was named after the run, so a pairwise judge saw other outputs, or none
 
 
 class SuiteConflict(ConfigError):
@@ -256,6 +267,9 @@ class Spec(Model):
             criterion = self.criterion(metric.source)
             if rule.max_failures is not None and criterion is None:
                 raise SuiteConflict(("gate", "rules", i, "metric"), "max_failures counts the failures of a criterion")
+            if rule.kind and criterion and criterion.is_pairwise:
+                advice = "Give it a `min`, such as 0.5 for no worse than the baseline."
+                raise SuiteConflict(("gate", "rules", i, "kind"), f"{metric.id} is a comparison already. {advice}")
             bounds = metric.range or (criterion and criterion.range)
             if metric.form.of_passes or (criterion and not bounds and not criterion.may_be_any_number):
                 bounds = (0, 1)

@@ -15,13 +15,16 @@ _MEASURES = {
     "hit_fail": "hit rate on people's failures",
     "bias": "bias in pass rate",
     "kappa": "kappa",
+    "consistency": "same verdict in both orders",
+    "first_both_times": "picks the first shown both times",
+    "position_bias": "position bias",
 }
 
 
 def export_lines(found: dict[str, Any]) -> list[str]:
     lines = [
         f"Wrote {count(found['exported'], 'output')} to {found['file']}.",
-        "Have people write pass or fail in its `label` column.",
+        f"Have people write {found['label_with']} in its `label` column, in every row.",
     ]
     return _with_next_step(found, lines, f"sevenlink labels import {shlex.quote(found['file'])} --run {_which(found)}")
 
@@ -42,6 +45,8 @@ def validation_lines(found: dict[str, Any], policy: str | None) -> list[str]:
         step = f"sevenlink gate {found['run_id']}{flag}"
     elif found["state"] == "ruled_out" or any(each["more"] is None for each in found["needed"]):
         step = "fix or change the judge, run again, and validate on the same labels."
+    elif found["unlabelled_groups"] == 0 and any(each["only_new_groups"] for each in found["needed"]):
+        step = "every group of this run has labels, so add cases in new groups, run again, and label those."
     else:
         step = f"sevenlink labels export {_which(found)} --out {'more-' if found['labels'] else ''}labels.csv"
     return _with_next_step(found, _measure_lines(found), step)
@@ -57,7 +62,6 @@ def _which(found: dict[str, Any]) -> str:
 
 
 def _measure_lines(found: dict[str, Any]) -> list[str]:
-
     if not found["labels"]:
         return [f"The judge of {found['criterion']} is undecided: there are no labels yet."]
     other = f", {found['from_other_runs']:,} of them from other runs" if found["from_other_runs"] else ""

@@ -35,7 +35,12 @@ def with_baseline(job: Job, reference: str) -> Job:
 def compared_with(job: Job, name: str, criteria: tuple[Criterion, ...], records: Records) -> Job:
     """`criteria` and `records` (cases, observe and measure) are the baseline's."""
     spec, record = baseline_scores(job.spec, criteria, records)
-    return replace(job, spec=spec).adding(given={"baseline": record}, about={"baseline": name})
+    compared = replace(job, spec=spec).adding(given={"baseline": record}, about={"baseline": name})
+    if not any(each.is_pairwise for each in spec.criteria):
+        return compared
+    from sevenlink.runs.baseline_outputs import with_baseline_outputs
+
+    return with_baseline_outputs(compared, job, records)
 
 
 def baseline_scores(spec: Spec, criteria: tuple[Criterion, ...], records: Records) -> tuple[Spec, Record]:

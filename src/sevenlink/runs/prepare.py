@@ -43,7 +43,7 @@ def prepare(suite: Suite, store: Store, options: Options) -> Job:
         raise ConfigError("no_price", "budget.cost needs a `price` on the chat system or on a judge")
     if reference := options.baseline or suite.baseline:
         job = with_baseline(job, reference)
-        if not any(rule.kind for rule in spec.policy.rules):
+        if not any(rule.kind for rule in spec.policy.rules) and not any(each.is_pairwise for each in spec.criteria):
             advice = "Add one with `kind: non_inferiority` and a `margin`."
             warning = f"No rule compares with the baseline, so a change for the worse does not block. {advice}"
             job = job.adding(warnings=[warning])

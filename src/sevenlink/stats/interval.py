@@ -19,6 +19,13 @@ class Interval:
     upper: float | None
     method: str
 
+    def complement(self) -> "Interval":
+        """Of one minus a rate."""
+        estimate, lower, upper = (
+            None if each is None else 1 - each for each in (self.estimate, self.upper, self.lower)
+        )
+        return Interval(estimate, lower, upper, self.method)
+
 
 class Refusal(Exception):
     """No valid interval exists for this input. The message says what a person could declare to get one."""

@@ -25,7 +25,10 @@ class Agreement:
 def agreement(
     labels: Floats, verdicts: Floats, alpha: float, groups: Groups | None = None, *, cap: int | None = None
 ) -> Agreement:
-    """Compare a judge's verdicts (1, 0 or NaN) with people's labels (1 or 0) of the same outputs."""
+    """Compare a judge's verdicts (1, 0 or NaN) with people's labels (1 or 0) of the same outputs.
+
+    With `groups`, a verdict may lie between, as a mean of two orders does.
+    """
     labels, verdicts = np.asarray(labels, dtype=np.float64), np.asarray(verdicts, dtype=np.float64)
     agrees = 1 - abs(labels - verdicts)
     seen = ~np.isnan(verdicts)
@@ -50,7 +53,7 @@ def _hit_rate(agrees: Floats, among: Floats, alpha: float, groups: Groups | None
     An output keeps the weight that it has in the overall pass rate. Only then does q = p s + (1 - p) f hold, which
     `judge_adjusted` solves for p; it fails for a mean of the clusters' own hit rates.
     """
-    hit, miss = among * (agrees == 1), among * (agrees == 0)
+    hit, miss = among * np.nan_to_num(agrees), among * np.nan_to_num(1 - agrees)
     if groups is None:
         return rate(int(hit.sum()), int((among - hit - miss).sum()), int(among.sum()), alpha)
     codes, full = clusters(groups, cap)

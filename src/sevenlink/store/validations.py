@@ -19,34 +19,51 @@ def save_validation(store: Store, suite: str, criterion: Criterion, record: Reco
     write_checked(store, _folder(criterion), slug(suite), record)
 
 
+def _newest(store: Store, suite: str, criterion: Criterion) -> str | None:
+    """The suite's own goes before any other."""
+    every = store.names(_folder(criterion))
+    own = [file for file in every if f".{slug(suite)}." in file]
+    # Another tool's file may not say enough of its judge to tell it from that of another suite.
+    return max(own if own or criterion.is_imported else every, default=None)
+
+
+def validated_at(store: Store, suite: str, criterion: Criterion) -> float:
+    return stamped(_newest(store, suite, criterion) or "")
+
+
 def load_validation(
     store: Store, suite: str, criteria: Iterable[Criterion], warn: Callable[[str], None]
 ) -> Record | None:
-    """Each judge's newest validation, with the labels as they are now. The suite's own goes before any other."""
+    """Each judge's newest validation, with the labels as they are now."""
     rows = []
     for criterion in (each for each in criteria if each.judge):
-        folder, name = _folder(criterion), criterion.name
-        every = store.names(folder)
-        own = [file for file in every if f".{slug(suite)}." in file]
-        # Another tool's file may not say enough of its judge to tell it from that of another suite.
-        if not (files := own if own or criterion.is_imported else every):
+        if (file := _newest(store, suite, criterion)) is None:
             continue
-        source = files[-1].split(".")[1]
-        if not own:
+        name, source = criterion.name, file.split(".")[1]
+        if source != slug(suite):
             warn(f"The judge of {name} was validated on the labels of another suite, {source}.")
-        pairs = read_checked(store, f"{folder}/{files[-1]}", "Run `sevenlink judges validate` again.")
+        remedy = "Run `sevenlink judges validate` again."
+        pairs = read_checked(store, f"{_folder(criterion)}/{file}", "validation", remedy)
         # The labels that it was made from, and over them this criterion's, where those are others.
         places = dict.fromkeys([(source, pairs[0]["criterion"]), (slug(suite), name)])
-        holders = [Labels(store, *place) for place in places]
-        now = {content: row["label"] for holder in holders for content, row in holder.current().items()}
-        if changed := sum(now.get(pair["content"], pair["label"]) != pair["label"] for pair in pairs):
+        holders = [Labels(store, place, criterion.model_copy(update={"name": called})) for place, called in places]
+        now = {content: said(row, criterion) for holder in holders for content, row in holder.latest().items()}
+        updated = [pair | now.get(pair["content"], {}) for pair in pairs]
+        if changed := sum(old != new for old, new in zip(pairs, updated)):
             warn(f"Reversed since the judge of {name} was validated: {count(changed, 'label')}. The new ones count.")
-        newest = max((stamped(file) for holder in holders for file in holder.imports()), default=0)
-        if newest > stamped(files[-1]) and now.keys() - {pair["content"] for pair in pairs}:
+        newest = max((stamped(each) for holder in holders for each in holder.imports()), default=0)
+        given = {content for content, each in now.items() if each["label"] is not None}
+        if newest > stamped(file) and given - {pair["content"] for pair in pairs}:
             warn(f"More labels for {name} came in after its judge was validated. They count after `judges validate`.")
-        warn_of_chosen(pairs, name, warn)
-        rows += [pair | {"criterion": name, "label": now.get(pair["content"], pair["label"])} for pair in pairs]
+        kept = [pair | {"criterion": name} for pair in updated if pair["label"] is not None]
+        warn_of_chosen(kept, name, warn)
+        rows += kept
     return Record.of("validation", rows) if rows else None
+
+
+def said(label: dict[str, Any], criterion: Criterion) -> dict[str, Any]:
+    """What a validation holds of a row of the labels record."""
+    return {"label": label["label"], "label_score": label["score"] if criterion.is_pairwise else None}
 
 
 def warn_of_chosen(pairs: list[dict[str, Any]], criterion: str, warn: Callable[[str], None]) -> None:

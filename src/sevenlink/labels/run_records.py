@@ -1,0 +1,61 @@
+"""The records about judges that can be made only once a run's outputs are known. Decide reads them without content."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from sevenlink.analysis.scores import Scores
+from sevenlink.engine.job import Job
+from sevenlink.evaluators.judge_pairwise import ORDERS
+from sevenlink.labels.drawing import members_of, population_of
+from sevenlink.labels.outputs import declared_judge, outputs_of
+from sevenlink.records.record import Record, Records
+from sevenlink.records.spec import Criterion, Spec
+from sevenlink.store.labels import Labels
+from sevenlink.store.objects import slug, stamped
+from sevenlink.store.validations import validated_at
+
+
+def judge_records(job: Job, records: Records) -> dict[str, Record]:
+    """`sample`, where people labelled a sample of exactly these outputs, and `orders`, for pairwise judges."""
+    rows = [
+        row
+        for criterion in job.spec.criteria
+        if criterion.judge
+        for row in _sample(job, criterion, records, _measured(job.spec, criterion, records))
+    ]
+    return orders_record(job.spec, records) | ({"sample": Record.of("sample", rows)} if rows else {})
+
+
+def _measured(spec: Spec, criterion: Criterion, records: Records) -> Any:
+    return Scores(spec, records).measured(criterion, "case_id", "replicate", "criterion", "status", "code")
+
+
+def orders_record(spec: Spec, records: Records) -> dict[str, Record]:
+    rows = [
+        row | dict(zip(("shown_first", "shown_second"), ORDERS.get(row["code"], ())))
+        for criterion in spec.criteria
+        if criterion.is_pairwise
+        for row in _measured(spec, criterion, records).to_pylist()
+    ]
+    return {"orders": Record.of("orders", rows)} if rows else {}
+
+
+def _sample(job: Job, criterion: Criterion, records: Records, measured: Any) -> Iterator[dict[str, Any]]:
+    """A row for every observation, or none. As with all labels, a new sample counts after `judges validate`."""
+    labels, since = Labels(job.store, slug(job.name), criterion), validated_at(job.store, job.name, criterion)
+    samples = [each for each in labels.samples() if "population" in each and stamped(each["name"]) <= since]
+    if not samples and not (criterion.is_pairwise and "baseline_outputs" in records):
+        return
+    judge = declared_judge(job.documents.get("suite"), criterion.name)
+    contents = {output.slot: output.content for output in outputs_of(judge, criterion, records, measured["status"])}
+    population, given = population_of(contents.values()), labels.current()
+    members = members_of((each for each in samples if each["population"] == population), given.keys())
+    if not members and (contents or not criterion.is_pairwise):  # identical pairs need no person
+        return
+    for slot, row in enumerate(measured.to_pylist()):
+        content = contents.get(slot)
+        label = given.get(content or "", {}) if content in members else {}
+        score = label.get("score") if label.get("scale") == list(criterion.range or ()) else None
+        if criterion.is_pairwise and content is None and row["status"] == "observed":
+            label, score = {"label": criterion.reaches_mark(0.5)}, 0.5
+        yield row | {"content": content, "drawn": content in members, "label": label.get("label"), "score": score}
