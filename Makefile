@@ -7,7 +7,7 @@ export PREFECT_SERVER_ANALYTICS_ENABLED := false
 # Bytecode is compiled on first use, not on installing, so Python must be allowed to keep it.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-quick test-live check benchmark faults
+.PHONY: demo test test-quick test-live test-pipeline check benchmark faults
 
 demo: .venv/.base
 	$(BIN)/sevenlink run suites/support
@@ -18,6 +18,12 @@ test: .venv/.dev
 # Leaves out tests/e2e, and tests that are marked slow or need a server or the public data.
 test-quick: .venv/.dev
 	$(BIN)/pytest -n 2 --dist worksteal --ignore tests/e2e -m 'not slow'
+
+# The release pipeline on PostgreSQL, with a minute without S3 and the alerts' real delays.
+test-pipeline: .venv/.dev
+	command -v pg_ctl || test -d .tools/postgresql || \
+		micromamba create --yes --quiet --prefix $(CURDIR)/.tools/postgresql --channel conda-forge postgresql
+	SEVENLINK_FULL_PIPELINE=1 SEVENLINK_REQUIRE_SERVICES=1 $(BIN)/pytest tests/e2e/test_pipeline.py
 
 # A chat system and a judge against a real model server on loopback. It downloads PyTorch and a small model.
 test-live: .venv/.dev .tools/live/.installed

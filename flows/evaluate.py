@@ -64,7 +64,7 @@ def evaluate(
         events.omit_tracebacks_of_states()
     with events.heartbeats() if started.deployment_id else nullcontext():
         try:
-            deployment = started.deployment_id and get_client(sync_client=True).read_deployment(started.deployment_id)
+            deployment = _deployment()
             name = deployment.name if deployment else suite
             origin = _origin(deployment, event, ref)
             options = Options(fresh, baseline, sign_key, not_before=_scheduled_time(), origin=origin, dask=dask)
@@ -72,7 +72,7 @@ def evaluate(
                 if version == "":
                     source = f"the event {event.get('name')} has nothing at `version_from`" if event else "it is empty"
                     raise ConfigError("bad_parameter", f"there is no system_version to evaluate: {source}")
-                check_out(deployment and deployment.pull_steps, suite, store, ref, version)
+                check_out(deployment.pull_steps if deployment else None, suite, store, ref, version)
                 declared = overridden(load_suite(suite), version, system_config)
                 name = declared.name
                 summary = _run(declared, store, options, _seconds(store_wait) if deployment else 0)
@@ -81,6 +81,11 @@ def evaluate(
         answer.leave(started, summary.model_dump(mode="json"))
         events.publish(summary)
         return events.final_state(summary, fail_on_block=fail_on_block)
+
+
+def _deployment() -> DeploymentResponse | None:
+    deployment_id = events.flow_run().deployment_id
+    return get_client(sync_client=True).read_deployment(deployment_id) if deployment_id else None
 
 
 def _run(suite: Suite, store: str | None, options: Options, store_wait_s: float) -> Summary:

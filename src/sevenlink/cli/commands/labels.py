@@ -17,7 +17,7 @@ def register(commands: Commands) -> None:
     command = labels.add("import", import_labels)
     command.add_argument("--criterion", metavar="NAME", required=True, help="the judge's criterion")
     command.add_argument("file", metavar="FILE", help="a table with the columns case_id and label, at the least")
-    command.add_argument("--run", metavar="RUN", required=True, help="the run whose outputs were labelled")
+    command.add_argument("--run", metavar="RUN", required=True, help=f"the run whose outputs were labelled: {RUN_HELP}")
     command.add_argument("--encoding", metavar="NAME", help="of a text file, where it is not UTF-8 or UTF-16")
     command.add_argument("--delimiter", metavar="CHAR", help="of a CSV file, where its header does not show it")
     command.add_argument("--sheet", metavar="NAME", help="of a workbook")
