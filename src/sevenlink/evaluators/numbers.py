@@ -86,6 +86,8 @@ class Number(NamedTuple):
 
 
 def last_number(text: str, *, decimal_comma: bool = False) -> Number | None:
+    if len(text) < 20 and text.isdecimal():  # the commonest case, which needs none of the patterns
+        return Number(Fraction(int(text)), text, is_alone=True)
     text = _respelt(text)
     found = None
     for candidate in _CANDIDATE.finditer(text):

@@ -12,12 +12,16 @@ from sevenlink.evaluators.references import values_as_text
 
 
 def _compiles(pattern: str) -> str:
-    if "\b" in pattern:
-        raise ValueError(r"it holds a backspace, which is what \b means between double quotes; use single quotes")
     try:
         re.compile(pattern)
     except (re.error, OverflowError) as error:
         raise ValueError(f"not a regular expression: {error}") from None
+    return pattern
+
+
+def _has_no_backspace(pattern: str) -> str:
+    if "\b" in pattern:
+        raise ValueError(r"it holds a backspace, which is what \b means between double quotes; use single quotes")
     return pattern
 
 
@@ -30,7 +34,7 @@ class Regex(Evaluator):
     version: ClassVar[int] = 2
 
     type: Literal["regex"]
-    pattern: Pattern = Field(min_length=1)
+    pattern: Annotated[Pattern, AfterValidator(_has_no_backspace)] = Field(min_length=1)
     """A regular expression, in Python's syntax."""
     ignore_case: bool = False
     """Ignore letter case."""

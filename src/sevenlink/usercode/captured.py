@@ -6,6 +6,7 @@ import sys
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from dis import opmap
 from functools import partial
 from pathlib import Path, PurePath
@@ -97,6 +98,10 @@ class _Walk:
                 return sorted(digest(each(item)) for item in value)
             case CodeType():
                 return [value.co_code.hex(), value.co_names, value.co_varnames, each(value.co_consts)]
+            case ContextVar():
+                with suppress(LookupError):
+                    return each((value.name, value.get()))
+                return value.name
             case partial():
                 return each((value.func, value.args, value.keywords))
             case MethodType():
