@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from sevenlink.api.deployments import deploy, serve
     from sevenlink.api.diagnosis import diagnose, diagnose_under
     from sevenlink.api.examples import example_names, write_example
+    from sevenlink.api.exporting import export
     from sevenlink.api.gating import gate
     from sevenlink.api.history import suite_history
     from sevenlink.api.inspection import bundle_contents, case_details, link_rows, run_summary, troubled_cases
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     )
     from sevenlink.api.pruning import prune
     from sevenlink.api.reports import html_report
+    from sevenlink.api.retention import erase, expire
     from sevenlink.api.running import plan, run, run_suite
     from sevenlink.api.schemas import suite_schema
     from sevenlink.api.signing_off import signoff

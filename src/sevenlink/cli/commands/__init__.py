@@ -31,6 +31,9 @@ BY_JOB = {
         "audit",
         "signoff",
         "keygen",
+        "export",
+        "expire",
+        "erase",
     ],
     "run unattended": [
         "serve",
