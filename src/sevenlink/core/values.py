@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import json
 import re
+from contextvars import ContextVar
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -12,6 +13,7 @@ from typing import Any
 from uuid import UUID
 
 ABSENT: Any = object()
+KEYS_MAY_HOLD_DOTS = ContextVar("keys_may_hold_dots", default=True)  # not so for scores of format 1
 
 # Pass and fail in scores and labels. Most are TRUE and FALSE as spreadsheets in other languages save them.
 _VERDICT_PAIRS = (
@@ -86,19 +88,26 @@ def count(number: int, noun: str) -> str:
 
 
 def lookup(value: Any, path: str | None) -> Any:
-    """The value at a dotted path with list indexes (`a.0.b` or `a[0].b`), or ABSENT."""
+    """The value at a dotted path with list indexes (`a.0.b` or `a[0].b`), or ABSENT. A key may hold dots itself."""
     if not path:
         return value
     if isinstance(value, dict) and path in value:
         return value[path]
-    for part in path.replace("[", ".").replace("]", "").lstrip(".").split("."):
-        if isinstance(value, dict) and part in value:
-            value = value[part]
-        elif isinstance(value, list) and part.removeprefix("-").isdecimal() and -len(value) <= int(part) < len(value):
-            value = value[int(part)]
-        else:
-            return ABSENT
-    return value
+    return _at(value, path.replace("[", ".").replace("]", "").lstrip(".").split("."))
+
+
+def _at(value: Any, parts: list[str]) -> Any:
+    if not parts:
+        return value
+    if isinstance(value, list):
+        is_index = parts[0].removeprefix("-").isdecimal() and -len(value) <= int(parts[0]) < len(value)
+        return _at(value[int(parts[0])], parts[1:]) if is_index else ABSENT
+    for length in range(1, len(parts) + 1) if isinstance(value, dict) else ():
+        if length > 1 and not KEYS_MAY_HOLD_DOTS.get():
+            break
+        if (key := ".".join(parts[:length])) in value and (found := _at(value[key], parts[length:])) is not ABSENT:
+            return found
+    return ABSENT
 
 
 def seconds(age: str | float) -> float:
