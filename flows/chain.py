@@ -37,7 +37,8 @@ def score(step: Runner, job: Job, executor: Executor) -> tuple[Spec, Record, Rec
 
     observed = step(observe)(ObserveSettings.of(job, not_before(job, step.state), is_scored), caller, cases=cases)
     measured = step(measure)(scoring, caller, cases=cases, observe=observed.observe, baseline_outputs=theirs)
-    return job.spec_for(observed.observe, measured.fingerprints), observed.observe, measured.measure
+    spec = job.having_observed(step.nodes).spec_for(observed.observe, measured.fingerprints)
+    return spec, observed.observe, measured.measure
 
 
 def conclude(step: Runner, job: Job, spec: Spec, outputs: Record, scores: Record) -> None:
@@ -55,5 +56,7 @@ def conclude(step: Runner, job: Job, spec: Spec, outputs: Record, scores: Record
 
 
 def close(step: Runner, job: Job) -> Summary:
-    settings = BundleSettings.of(job.adding(given=step.given), step.nodes, has_halted=step.state.halt is not None)
+    settings = BundleSettings.of(
+        job.having_observed(step.nodes).adding(given=step.given), step.nodes, has_halted=step.state.halt is not None
+    )
     return step(bundle)(settings, step.state, **settings.records).summary

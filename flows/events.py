@@ -17,6 +17,7 @@ from prefect.events import emit_event
 from prefect.exceptions import CancelledRun, FailedRun
 from prefect.states import Cancelled, Completed, Failed
 
+from sevenlink.core.content import printable_message
 from sevenlink.core.secrets import redact
 from sevenlink.core.values import storable
 from sevenlink.engine.job import Job
@@ -41,7 +42,8 @@ _HEARTBEAT_S = 30
 
 
 def error_message(error: BaseException) -> str:
-    return storable(redact(str(error) if isinstance(error, SevenlinkError | Halt) else repr(error)))
+    message = str(error) if isinstance(error, SevenlinkError | Halt) else repr(error)
+    return storable(redact(printable_message(getattr(error, "reason", "crashed"), message)))
 
 
 def run_name(job: Job) -> str:
@@ -144,6 +146,7 @@ def publish(summary: Summary) -> bool:
     """The event that automations act on, a line in the log, and the Markdown artifact. False if the API has gone."""
     from sevenlink.report.markdown import markdown
 
+    summary = summary.as_printed()
     payload = summary.model_dump(mode="json", include=_PAYLOAD)
     if summary.status in (Status.RUN_ERROR, Status.PARTIAL):
         announce(ERRORED, summary.suite, payload)
@@ -166,7 +169,7 @@ def announce(event: str, suite: str, payload: dict[str, Any]) -> None:
 
 def final_state(summary: Summary, *, fail_on_block: bool = False) -> State[Any]:
     """A decision, even a bad one, completes the flow run. Only a run without one fails, unless asked otherwise."""
-    message = _verdict(summary)
+    message = _verdict(summary.as_printed())
     if fail_on_block and summary.action == Action.BLOCK:
         return Failed(name="Blocked", message=message)
     if summary.status == Status.COMPLETE:

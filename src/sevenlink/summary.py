@@ -1,15 +1,18 @@
 """What a run reports: the typed form of `--json`. It is read off the records; nothing is computed here."""
 
 import re
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict
 
+from sevenlink.core import content
 from sevenlink.errors import GateBlocked, RunIncomplete
 from sevenlink.records.record import Records
-from sevenlink.vocabulary import EXIT_NO_EVIDENCE, Action, State, Status
+from sevenlink.vocabulary import EXIT_NO_EVIDENCE, Action, State, Status, is_unmeasured
 
 LISTED = 20  # case ids per list; the records have them all
+_RUN_IN_COMMAND = re.compile(r"((?:\bsevenlink(?: [a-z-]+){1,3}|--run|--baseline) )RUN\b")
+_RUN_ANYWHERE = re.compile(r"()\bRUN\b")
 
 
 class _Part(BaseModel):
@@ -156,12 +159,26 @@ class Summary(_Part):
     policy_after_data: bool = False  # the policy was given when the scores were already known
     signoffs: list[dict[str, Any]] = []
 
+    no_content: bool = False  # the content of cases is left out wherever this run is printed
+
+    def is_blocked_by(self, decision: Decision) -> bool:
+        """Whether this decision blocks, or did until a sign-off."""
+        is_outage = is_unmeasured(decision.state, decision.missing, decision.eligible)
+        return decision.state in self.block_on or (is_outage and (self.action == Action.BLOCK or bool(self.signoffs)))
+
+    def as_printed(self) -> Self:
+        """Without the content of cases, if the suite, --no-content or SEVENLINK_NO_CONTENT asks for that."""
+        if not (self.no_content or content.is_withheld()):
+            return self
+        return self.model_validate(content.summary_without_content(self.model_dump()))
+
     def assert_allowed(self) -> None:
         """Raise RunIncomplete unless the run is COMPLETE, and GateBlocked if its gate blocks."""
         __tracebackhide__ = True
-        steps = "".join(f"\n- {step.text}" for step in self.recommendation)
+        shown = self.as_printed()
+        steps = "".join(f"\n- {step.text}" for step in shown.recommendation)
         if self.status != Status.COMPLETE:
-            raise RunIncomplete(self.reason or "incomplete", f"{self.suite} is {self.status}. {self.message}{steps}")
+            raise RunIncomplete(self.reason or "incomplete", f"{self.suite} is {self.status}. {shown.message}{steps}")
         if self.action == Action.BLOCK:
             raise GateBlocked("gate_blocked", f"{self.suite} is blocked. {self.headline}{steps}")
 
@@ -174,15 +191,16 @@ class Summary(_Part):
         return Bag(self.bundle).record(link).table()
 
 
-def findings(records: Records, run_id: str) -> dict[str, Any]:
-    """The fields of a COMPLETE run's summary that its records hold."""
+def findings(records: Records, run_id: str, version: int = 2) -> dict[str, Any]:
+    """The fields of a COMPLETE run's summary that its records hold. `version` is that of its recommend link."""
 
     def rows(name: str) -> list[dict[str, Any]]:
         table = records[name].table() if name in records else None
         return [] if table is None else _listed(table)
 
     # A cached recommendation cannot know the run that it will be shown for.
-    headline, *steps = [row | {"text": re.sub(r"\bRUN\b", run_id, row["text"])} for row in rows("recommend")]
+    placeholder = _RUN_IN_COMMAND if version > 1 else _RUN_ANYWHERE
+    headline, *steps = [row | {"text": placeholder.sub(rf"\g<1>{run_id}", row["text"])} for row in rows("recommend")]
     diagnosis = rows("diagnose")
     return {
         "metrics": rows("infer"),

@@ -33,6 +33,11 @@ class Action(StrEnum):
     BLOCK = "BLOCK"
 
 
+def is_unmeasured(state: str, missing: int | None, eligible: int | None) -> bool:
+    """Whether a rule is undecided with over half of its cases missing. That blocks under any policy."""
+    return state == State.INSUFFICIENT_EVIDENCE and 2 * (missing or 0) > (eligible or 0)
+
+
 EXIT_CONFIG = 2
 EXIT_NO_EVIDENCE = 5
 _EXIT_BLOCKED = {State.FAIL: 1, State.MANUAL_REVIEW: 4, State.INSUFFICIENT_EVIDENCE: 3}  # in order of precedence

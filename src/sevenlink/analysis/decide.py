@@ -99,7 +99,8 @@ class Decider:
             fields |= {name: wide.get(name) for side in sides for name in (side, f"observed_{side}")}
         if refusal := self._refusal(rule, metric, cases, fields):
             return fields | _verdict(State.MANUAL_REVIEW, *refusal)
-        if not fields["eligible"] and self.spec.limits_on(rule):  # no failures among no cases is no pass
+        # No failures among no cases is no pass. Version 1 knew that only of a rule with a `where`.
+        if not fields["eligible"] and (self.scores.version > 1 or self.spec.limits_on(rule)):
             nothing = {"estimate": None, "lower": None, "upper": None, "method": None}
             message = f"No eligible case is left to decide {metric.id} on."
             return fields | nothing | _verdict(State.INSUFFICIENT_EVIDENCE, "no_eligible_cases", message)
@@ -137,7 +138,7 @@ class Decider:
         ):
             return (
                 "compared_with_itself",
-                "The baseline is a blocked run of these same outputs. Use a named baseline, or last-allowed.",
+                "The baseline is a blocked run of this same system. Use last-allowed, or sign that run off.",
             )
         if rule.kind and self.spec.baseline:
             if fields["evaluator_changed"] and not self.policy.allow_changed_evaluators:

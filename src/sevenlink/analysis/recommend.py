@@ -15,25 +15,34 @@ from sevenlink.analysis.scores import Floats, Scores
 from sevenlink.analysis.selection import cases_of
 from sevenlink.core.values import count
 from sevenlink.records.spec import Metric, Policy, Rule
-from sevenlink.vocabulary import Action, State, exit_code
+from sevenlink.vocabulary import Action, State, exit_code, is_unmeasured
 
 _WORST_FIRST = (State.FAIL, State.MANUAL_REVIEW, State.INSUFFICIENT_EVIDENCE)
 
 
-def action_of(policy: Policy, decisions: list[Fields]) -> tuple[Action, set[State]]:
+def action_of(policy: Policy, decisions: list[Fields], version: int = 2) -> tuple[Action, set[State]]:
     """The action, and the states that block."""
     states = {State(decision["state"]) for decision in decisions}
     blocking = states & policy.blocking
+    if version > 1 and any(map(_is_unmeasured, decisions)):
+        blocking.add(State.INSUFFICIENT_EVIDENCE)
     return Action.BLOCK if blocking else Action.WARN if states & set(policy.warn_on) else Action.ALLOW, blocking
 
 
+def _is_unmeasured(decision: Fields) -> bool:
+    return is_unmeasured(decision["state"], decision.get("missing"), decision.get("eligible"))
+
+
 def recommendation(scores: Scores) -> list[Fields]:
-    """The first row is the reason for the action in a sentence; the others are next steps. RUN stands for the run."""
+    """The first row is the reason for the action; the others are next steps. In a command, RUN stands for the run."""
     policy, decisions = scores.spec.policy, scores.records["decide"].dicts()
-    action, blocking = action_of(policy, decisions)
+    action, blocking = action_of(policy, decisions, scores.version)
     unmet = sorted(
         (decision for decision in decisions if decision["state"] != State.PASS),
-        key=lambda decision: (decision["state"] not in blocking, _WORST_FIRST.index(decision["state"])),
+        key=lambda decision: (
+            not (decision["state"] in policy.blocking or _is_unmeasured(decision)),
+            _WORST_FIRST.index(decision["state"]),
+        ),
     )
     adviser, steps = _Adviser(scores), list[Fields]()
     for rule_id in dict.fromkeys(decision["rule"] for decision in unmet):
@@ -48,6 +57,8 @@ def recommendation(scores: Scores) -> list[Fields]:
         headline = (
             f"Rule {_name(first)} {verb}{'' if blocking else ', which the policy lets through'}. {first['message']}"
         )
+        if blocking and first["state"] not in policy.blocking:
+            headline += " Over half of its cases are missing, which blocks under any policy."
     elif decisions:
         headline = "Every rule passes." if len(policy.rules) > 1 else "The rule passes."
     else:
@@ -139,6 +150,12 @@ class _Adviser:
             f"Fixing them would settle {name}, if they do as the others did; "
             f"{again}. See: sevenlink inspect RUN --missing"
         )
+        if _is_unmeasured(decision):
+            return "infrastructure", (
+                f"Look at your infrastructure: {count(missing, 'case')} of {decision['eligible']:,} could not be "
+                f"measured{self._largest('missing', rule, metric)}, so {name} says little about your change. "
+                f"Fix the errors; {again}. See: sevenlink inspect RUN --missing"
+            )
         if decision["reason"] == "missing_cases" or (missing and not decision["observed"]):
             return "infrastructure", fix
         if value is None:

@@ -15,6 +15,7 @@ from sevenlink.cli.command import Commands, Outcome, Parser
 from sevenlink.cli.commands import BY_JOB
 from sevenlink.cli.result_files import claim_files, fail_files
 from sevenlink.cli.run_references import add_suite_flags, resolve_references
+from sevenlink.core import content
 from sevenlink.core.secrets import redact
 from sevenlink.core.values import printable
 from sevenlink.errors import ConfigError, SevenlinkError
@@ -50,8 +51,9 @@ def main() -> NoReturn:
     """As `run_command`, in a process that is ours."""
     gc.set_threshold(150_000)  # rows hold no cycles, and the default spends a fifth of a large run looking for them
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    leave = _claim_exit()
     argv, out = sys.argv[1:], sys.stdout
+    answered = threading.Event()
+    leave = _claim_exit(lambda outcome: _print(outcome, argv, out), answered.is_set, argv)
 
     def before_handler() -> None:
         nonlocal out
@@ -61,6 +63,7 @@ def main() -> NoReturn:
             gc.freeze()  # our own modules, and none of the user's, need not be taken apart at exit
 
     outcome = _outcome(argv, before_handler)
+    answered.set()
     try:
         _print(outcome, argv, out)
     except OSError:  # the reader has gone, as with `| head`; the exit code still stands
@@ -76,6 +79,7 @@ def _outcome(argv: list[str], before_handler: Callable[[], None]) -> Outcome:
     arguments = None
     try:
         arguments = parser().parse_args(argv or ["--help"])
+        content.ask(flag=getattr(arguments, "prints_no_content", False), suite=False)
         before_handler()
         claim_files(arguments)
         resolve_references(arguments)
@@ -85,6 +89,7 @@ def _outcome(argv: list[str], before_handler: Callable[[], None]) -> Outcome:
             return _PRINTED
         outcome = _failure(error)
         fail_files(arguments, argv, **outcome.data["error"])
+    content.ask(flag=False, suite=False)
     return outcome
 
 
@@ -97,15 +102,24 @@ def _print(outcome: Outcome, argv: Sequence[str], out: TextIO) -> None:
         show(outcome.lines, out)
 
 
-def _claim_exit() -> Callable[[int], NoReturn]:
+def _claim_exit(
+    answer: Callable[[Outcome], None], has_answered: Callable[[], bool], argv: list[str]
+) -> Callable[[int], NoReturn]:
     """Keep the exit code for our answer: an `os._exit(0)` in the system under test must not release it."""
-    leave, ours = os._exit, os.getpid()
+    leave, ours, once = os._exit, os.getpid(), threading.Lock()
 
     def guarded(status: int) -> NoReturn:
         if os.getpid() != ours:  # a forked child, as multiprocessing makes
             leave(status)
-        os.write(2, f"error: os._exit({status}) was called, so the run did not complete\n".encode())
-        leave(EXIT_NO_EVIDENCE)
+        once.acquire()  # never released: of several threads that exit, one answers
+        try:
+            if not has_answered():
+                message = f"os._exit({status}) was called, so the run did not complete"
+                outcome = _failure(SevenlinkError("process_exited", message))
+                fail_files(None, argv, **outcome.data["error"])
+                answer(outcome)
+        finally:
+            leave(EXIT_NO_EVIDENCE)
 
     os._exit = guarded
     return leave
@@ -126,7 +140,8 @@ def _failure(error: BaseException) -> Outcome:
         reason, message = "cancelled", "cancelled"
     else:
         reason, message = "crashed", f"Sevenlink broke: {type(error).__name__}: {error}. SEVENLINK_DEBUG=1 shows where."
-    if os.environ.get("SEVENLINK_DEBUG"):
+    message = content.printable_message(reason, message)
+    if os.environ.get("SEVENLINK_DEBUG") and not content.is_withheld():
         import traceback
 
         traceback.print_exception(error)

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator, WithJsonSchema
 
-from sevenlink.core.secrets import conceal
+from sevenlink.core.concealing import conceal
 from sevenlink.core.values import seconds
 
 

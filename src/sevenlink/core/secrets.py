@@ -15,7 +15,8 @@ from sevenlink.core.values import as_text, digest, dumps
 from sevenlink.errors import ConfigError
 
 MASK = "[redacted]"
-REFERENCE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
+REFERENCE = re.compile(r"\$\{(?:secret:)?([A-Za-z_]\w*)(?::-([^}]*))?\}")
+MARKED = re.compile(r"(?<!\$)\$\{secret:([A-Za-z_]\w*)(?::-([^}]*))?\}")
 SECRET_NAME = re.compile(
     r"(?i)(api|access|subscription|private)[_-]?key$|secret|password|^(proxy-)?authorization$|^cookie$"
     r"|(^|auth|access|api|bearer|session|hf)[_-]?token$"
@@ -23,7 +24,7 @@ SECRET_NAME = re.compile(
 URL_KEYS = ("url", "base_url", "path", "dataset")
 
 _CREDENTIALS = re.compile(r"(?<=://)[^/?#]*(?=@)")
-_MAY_BE_KEY = re.compile(r"(?i)key|token|secret|pass|auth|sig|cred|cookie|session|jwt|bearer|^code\b")
+MAY_BE_KEY = re.compile(r"(?i)key|token|secret|pass|auth|sig|cred|cookie|session|jwt|bearer|^code\b")
 SHORTEST, _SHORTEST_IN_OUTPUTS = 4, 8
 _known: list[str] = []
 _in_outputs: list[str] = []
@@ -40,15 +41,20 @@ _SETTING_NAME = re.compile(
     r"^(is|has|use|require|allow|enable|disable|ask|show|hide|mask|reveal|include|check|max|min|num)_|_(per|for)_"
     r"|(^|_)(eos|bos|eot|pad|sep|cls|unk|mask|stop|start|end|special|first|last|next|answer|yes|no|image)_token$"
 )
+_SECRET_WORD = re.compile(
+    r"(^|_)(secrets?|passwords?|passphrase|credentials?)(_|$)"
+    r"(?!(.*_)?(prompt|template|policy|model|length|message|name|file|path|url|mode)$)"
+)
+_RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+/=.-]{16,}")
 _SETTING_VALUE = re.compile(r"(?i)|yes|no|true|false|on|off|none|null|-?[\d.]{1,5}|<.*>|\[.*\]")
 _CREDENTIAL_VALUE = re.compile(
     r"(Bearer )?((sk-|[sr]k_(live|test)_|gh[pousr]_|github_pat_|glpat-|hf_|gsk_|xai-|xox[abpr]-|pnu_|pnb_|AIza)"
     r"(?=[\w-]*[A-Z\d])[\w-]{16,}|(AKIA|ASIA)[A-Z\d]{16}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)"
     r"|-----BEGIN [A-Z ]*PRIVATE KEY-----[\s\S]*"
 )
-_SCHEME = re.compile(r"(?i)^(bearer|basic|token|api-?key|key) +")
-_URL_PASSWORD = re.compile(r"(://(?:[^/?#@:\s]*:)?)([^/?#\s]+)(?=@)")
-_PARAMETER = re.compile(r"([?&;]([^=&;?\s]*)=)([^&;#\s]*)")
+SCHEME = re.compile(r"(?i)^(bearer|basic|token|api-?key|key) +")
+URL_PASSWORD = re.compile(r"(://(?:[^/?#@:\s]*:)?)([^/?#\s]+)(?=@)")
+PARAMETER = re.compile(r"([?&;]([^=&;?\s]*)=)([^&;#\s]*)")
 
 
 def _words(name: str) -> str:
@@ -67,13 +73,27 @@ def is_credential(name: str, value: str) -> bool:
         return True
     if not _CREDENTIAL_NAME.search(words) or _SETTING_NAME.search(words) or _SETTING_VALUE.fullmatch(value):
         return False
-    return words.endswith(("authorization", "cookie", "passphrase")) or len(_SCHEME.sub("", value).split()) == 1
+    return words.endswith(("authorization", "cookie", "passphrase")) or len(SCHEME.sub("", value).split()) == 1
 
 
 def is_credential_parameter(name: str, value: str) -> bool:
     """The same for a parameter in a URL, where `key` and `sig` are credentials too."""
-    is_key = _words(name) in ("key", "sig", "signature", "x_amz_signature", "x_goog_signature", "pwd")
+    is_key = _words(name) in ("key", "x_key", "sig", "signature", "x_amz_signature", "x_goog_signature", "pwd")
     return is_credential("api_key" if is_key else name, value)
+
+
+def is_secret_name(name: str) -> bool:
+    words = _words(name)
+    return bool(_SECRET_WORD.search(words) or _CREDENTIAL_NAME.search(words)) and not _SETTING_NAME.search(words)
+
+
+def is_secret(name: str, value: str) -> bool:
+    """Whether a value is kept out of the store. More is than may change for free: in doubt, the answer is yes."""
+    if is_credential(name, value):
+        return True
+    if _SETTING_VALUE.fullmatch(value.strip()):
+        return False
+    return is_secret_name(name) or bool(MAY_BE_KEY.search(name) and _RANDOM.fullmatch(SCHEME.sub("", value)))
 
 
 def without_credentials(name: str, value: str) -> str:
@@ -82,8 +102,8 @@ def without_credentials(name: str, value: str) -> str:
         return MASK
     if "://" not in value:
         return value
-    value = _URL_PASSWORD.sub(lambda login: login[1] + MASK, value)
-    return _PARAMETER.sub(lambda p: p[1] + MASK if is_credential_parameter(p[2], p[3]) else p[0], value)
+    value = URL_PASSWORD.sub(lambda login: login[1] + MASK, value)
+    return PARAMETER.sub(lambda p: p[1] + MASK if is_credential_parameter(p[2], p[3]) else p[0], value)
 
 
 def remember(secret: str, *, is_marked: bool = False) -> str:
@@ -146,9 +166,26 @@ def _value(reference: re.Match[str]) -> str:
     return value
 
 
-def expand(text: str) -> str:
-    """`$${` stands for a plain `${`."""
-    return "${".join(REFERENCE.sub(_value, part) for part in text.split("$${"))
+def _revealed(reference: re.Match[str]) -> str:
+    value, is_marked = _value(reference).strip(), bool(MARKED.match(reference[0]))
+    if is_marked and 0 < len(value) < SHORTEST:
+        message = f"the secret in {reference[1]} has under {SHORTEST} characters, too few to be masked"
+        raise ConfigError("secret_too_short", message)
+    return remember(value, is_marked=is_marked)
+
+
+def expand(text: str, *, marks_credentials: bool = False) -> str:
+    """`$${` stands for a plain `${`. What is marked as a secret stays a reference, as may a credential."""
+
+    def public(reference: re.Match[str]) -> str:
+        value = _value(reference)
+        if MARKED.match(reference[0]):
+            return reference[0]
+        is_key = marks_credentials and len(value) >= SHORTEST and is_credential(reference[1], value)
+        return "${secret:" + reference[0][2:] if is_key else value
+
+    first, *escaped = (REFERENCE.sub(public, part) for part in text.split("$${"))
+    return first + "".join(("$${" if part.startswith("secret:") else "${") + part for part in escaped)
 
 
 def expand_url(url: str) -> str:
@@ -161,23 +198,20 @@ def expand_url(url: str) -> str:
         login = _CREDENTIALS.search(whole)
         in_login = login and len(before) < login.end() and len(before) + len(value) > login.start()
         is_url = "://" in whole or whole.startswith("{{")  # a placeholder may stand for the scheme and host
-        return reference[0] if in_login or (is_url and "?" in before + value) else value
+        is_secret_part = in_login or MARKED.match(reference[0]) or (is_url and "?" in before + value)
+        return reference[0] if is_secret_part else value
 
     return REFERENCE.sub(public, url)
 
 
 def reveal(text: str, escape: Callable[[str], str] = str) -> str:
     """Expand the references that were left, all of which are secrets."""
-    return REFERENCE.sub(lambda reference: escape(remember(_value(reference).strip())), text)
+    return REFERENCE.sub(lambda reference: escape(_revealed(reference)), text)
 
 
-def revealed(config: Any, key: str = "") -> Any:
-    """A `config` block with the values of its secrets."""
-    if isinstance(config, dict):
-        return {name: revealed(item, name) for name, item in config.items()}
-    if isinstance(config, list):
-        return [revealed(item) for item in config]
-    return remember(reveal(config)) if isinstance(config, str) and SECRET_NAME.search(key) else config
+def reveal_marked(text: str) -> str:
+    """Expand `${secret:NAME}` alone."""
+    return "${secret:".join(MARKED.sub(_revealed, part) for part in text.split("$${secret:"))
 
 
 def reveal_url(url: str) -> str:
@@ -187,53 +221,49 @@ def reveal_url(url: str) -> str:
         remember(unquote(login[0].rpartition(":")[2]))
         remember(b64encode(unquote(login[0]).encode()).decode())
     for name, value in re.findall(r"[?&]([^=&]*)=([^&#]*)", whole):
-        if _secret_parameter(name) or "?" not in url:
+        if is_secret(name, value) or is_credential_parameter(name, value) or "?" not in url:
             remember(unquote(value))
     return whole
 
 
-def setting_digests(url: str, headers: Mapping[str, str]) -> dict[str, str]:
-    """Parts of a fingerprint for references in a query or a header that look like settings, such as `?model=${MODEL}`.
+def short_digest(text: str) -> str:
+    """Long enough to show a change, and too short to give a key away."""
+    return digest(text)[:8]
 
-    Each is a digest too short to give its value away. What is named like a key is left out, so a new key costs no call.
+
+def counted(name: str, text: str, *, is_sent_key: bool = False, references: re.Pattern[str] = REFERENCE) -> str | None:
+    """A short digest of a hidden setting without its credentials, or None if it is nothing but a credential.
+
+    `is_sent_key` is for a header or a URL's parameter.
     """
-    parameters = r"[?&]([^=&]*)=([^&#]*)"
-    places = [*headers.items(), *re.findall(parameters, url if "?" in url else expand(url))]
-    return {
-        f"value of {name}": digest(expand(text))[:8]
-        for name, text in places
-        if not _MAY_BE_KEY.search(" ".join([name, *(found[0] for found in REFERENCE.findall(text))]))
-    }
+    if (is_credential_parameter if is_sent_key else is_credential)(name, references.sub(_value, text)):
+        return None
+    rest = references.sub(lambda found: without_credentials(found[1], _value(found)), text)
+    return None if SCHEME.sub("", rest) == MASK else short_digest(without_credentials(name, rest))
+
+
+def setting_digests(url: str, headers: Mapping[str, str]) -> dict[str, str]:
+    """Parts of a fingerprint for what the references in a URL or a header stand for, but for credentials."""
+    address, has_query, _ = url.partition("?")
+    places = [*headers.items(), *re.findall(r"[?&]([^=&]*)=([^&#]*)", url if has_query else REFERENCE.sub(_value, url))]
+    digests: dict[str, str | None] = {}
+    for name, text in places:
+        if not MAY_BE_KEY.search(" ".join([name, *(found[0] for found in REFERENCE.findall(text))])):
+            value = REFERENCE.sub(_value, text) if MARKED.search(text) else expand(text)
+            digests[name] = None if _CREDENTIAL_VALUE.fullmatch(value) else short_digest(value)
+        elif REFERENCE.search(text) or not (has_query or name in headers):  # what was typed in is a setting already
+            digests[name] = counted(name, text, is_sent_key=True)
+    if MARKED.search(public_url(address)):
+        digests["the address"] = counted("", public_url(address))
+    return {f"value of {name}": value for name, value in digests.items() if value}
+
+
+def user_digest(url: str) -> dict[str, str]:
+    """The part of a fingerprint for the user name in a revealed URL, who may be given other answers than another."""
+    user, has_password, _ = (login[0] if (login := _CREDENTIALS.search(url)) else "").partition(":")
+    return {"user": short_digest(user)} if has_password and not is_credential("", user) else {}
 
 
 def public_url(url: str) -> str:
     """The URL without credentials or query."""
     return re.sub(r"(?<=://)[^/?#]*@", "", url).partition("?")[0] if "://" in url else url
-
-
-def _secret_parameter(name: str) -> bool:
-    return bool(SECRET_NAME.search(name) or re.search(r"(?i)^key$|sig(nature)?$", name))
-
-
-def conceal(settings: Any, key: str = "") -> Any:
-    """Settings as they may be stored: secrets that were typed in, and not referred to, are masked."""
-    if key == "schema" and isinstance(settings, dict):  # its keys name the fields of outputs
-        return settings
-    if isinstance(settings, dict):
-        return {name: conceal(value, str(name)) for name, value in settings.items()}
-    if isinstance(settings, list):
-        return [conceal(value) for value in settings]
-    if not isinstance(settings, str):
-        return settings
-
-    def hide(text: str) -> str:
-        return REFERENCE.sub(r"${\1}", text) if REFERENCE.search(text) else MASK
-
-    if SECRET_NAME.search(key):
-        return hide(settings)
-    if key in URL_KEYS:
-        url = _CREDENTIALS.sub(lambda login: hide(login[0]), settings)
-        return re.sub(
-            r"([?&])([^=&]*)=([^&#]*)", lambda p: f"{p[1]}{p[2]}={hide(p[3])}" if _secret_parameter(p[2]) else p[0], url
-        )
-    return settings

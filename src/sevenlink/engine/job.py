@@ -50,7 +50,8 @@ class Job:
 
     given: Records = field(default_factory=dict)  # records that no link makes: cases, baseline, validation
     unsaved: Node | None = None  # the cases, which are cached only once the run has started and may write
-    blocked_observations: str | None = None  # the digest of a blocked `latest` baseline's observe record
+    blocked_observations: str | None = None  # the digest of an observe record that must not pass against the baseline
+    blocked_system: str | None = None  # the fingerprint of a system that must not: see runs/blocked_baseline.py
 
     documents: Mapping[str, Any] = field(default_factory=dict)  # JSON files for the bundle, such as the suite
     provenance: Mapping[str, Any] = field(default_factory=dict)  # goes into the statement
@@ -81,6 +82,13 @@ class Job:
 
     def with_options(self, **options: Any) -> Self:
         return replace(self, options=replace(self.options, **options))
+
+    def having_observed(self, nodes: Mapping[str, Node]) -> Self:
+        """This job, once it is known whether its system is the one that was blocked in the baseline."""
+        observed = nodes.get("observe")
+        if observed and self.blocked_system and observed.facts.get("fingerprint") == self.blocked_system:
+            return replace(self, blocked_observations=observed.records["observe"].sha256)
+        return self
 
     def spec_for(self, observe: Record | None, fingerprints: Mapping[str, str]) -> Spec:
         """The spec with what only the calls can tell: what evaluators read, and if the baseline has these outputs."""

@@ -54,5 +54,5 @@ def summarise(job: Job, state: RunState, nodes: Mapping[str, Node], **fields: An
         head |= {"status": halt.status, "reason": halt.reason, "message": halt.message, "headline": halt.message}
         head["recommendation"] = [{"focus": "infrastructure", "text": _next_step(job, halt)}]
     elif "recommend" in nodes:
-        head |= {"status": Status.COMPLETE, **findings(records_of(nodes.values()), job.id)}
+        head |= {"status": Status.COMPLETE, **findings(records_of(nodes.values()), job.id, nodes["recommend"].version)}
     return Summary.model_validate({"status": Status.RUNNING} | head | fields)

@@ -47,9 +47,9 @@ class Shard:
         """The stage as this machine has it, which must be as the run's own machine has it."""
         suite, project = self.suite, Project(self.suite.root)
         if self.link == "observe":
-            stage = suite.system.kind.stages(suite.system.context(project, suite.seed))[self.name]
+            stage = suite.system.stages(project, suite.seed)[self.name]
         else:
-            stage = next(each for each in suite.evaluators if each.criterion == self.name).stage(project)
+            stage = next(each for each in suite.evaluators if each.criterion == self.name).scorer(project)
         if stage.scope != self.scope:
             raise ConfigError("worker_differs", f"its code, files or packages for {self.name} are not this machine's")
         return replace(stage, requests_per_minute=stage.requests_per_minute and stage.requests_per_minute / self.lanes)

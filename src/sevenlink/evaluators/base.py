@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal, Self, get_args
 
 from pydantic import Field
 
+from sevenlink.calls.marked import has_marks, staged
 from sevenlink.calls.stage import Answer, Args, Stage
 from sevenlink.core.model import Name
 from sevenlink.core.values import ABSENT, as_text, clip, dumps, loads, lookup, storable
@@ -114,6 +115,15 @@ class Evaluator(Weighting):
     def selection(self) -> dict[str, Any]:
         """What the measure link's key needs of `where`, which changes who is eligible but no score."""
         return self.model_dump(mode="json", include={"where"}, exclude_defaults=True)
+
+    def scorer(self, project: Project) -> Stage:
+        """Its `stage`, with the secrets that its settings mark."""
+        return staged(self, lambda each: {"": each.stage(project)}, keys_count=True)[""]
+
+    @property
+    def is_recomputable(self) -> bool:
+        """A bundle lacks the secrets that its settings mark."""
+        return self.recomputable and not has_marks(self)
 
     def stage(self, project: Project) -> Stage:
         """The stage's call takes what `reads` gives."""

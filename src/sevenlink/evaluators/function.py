@@ -9,8 +9,9 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import Field, JsonValue, PrivateAttr
 
 from sevenlink.calls.stage import Answer, CallError, Stage
+from sevenlink.core.concealing import reference_digests, revealed
 from sevenlink.core.model import DependsOn, Function, Range
-from sevenlink.core.secrets import redact, revealed
+from sevenlink.core.secrets import redact
 from sevenlink.core.values import clip, dumps, loads, storable
 from sevenlink.errors import ConfigError
 from sevenlink.evaluators.base import Evaluator
@@ -81,6 +82,7 @@ class FunctionEvaluator(Evaluator):
         parts = {name: value for name, value in self.parts().items() if name not in left_out}
         if self.config is not None:  # as text, since the order of its keys can matter to the function
             parts["setting config"] = dumps(parts["setting config"])
+            parts |= reference_digests(self.config)
         # Format 1 gave these parameters other values. The mark keeps its scores from being reused for them alone.
         if set(parameters.names) - set(IN_ORDER) or parameters.defaults.get("expected") is not None:
             parts["parameters"] = list(parameters.names)

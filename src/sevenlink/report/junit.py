@@ -27,15 +27,15 @@ def junit(summary: Summary) -> str:
     elif not summary.decisions:
         _mark(_test(suite, "gate"), "skipped", None, words.reason(summary), [])
     for rule, decisions in words.by_rule(summary).items():
-        test, worst = _test(suite, rule), min(decisions, key=lambda each: each.state not in summary.block_on)
+        test, worst = _test(suite, rule), min(decisions, key=lambda each: not summary.is_blocked_by(each))
         lines = [*map(_line, decisions[:_SLICES])]
         lines += [f"Other slices: {words.tally(decisions[_SLICES:])}."] if len(decisions) > _SLICES else []
         lines += [f"Next: {step.text}" for step in summary.recommendation if step.rule == rule]
         message = f"{words.rule_name(worst)}: {worst.message}"
-        if worst.state in summary.block_on and summary.action == Action.BLOCK:
+        if summary.is_blocked_by(worst) and summary.action == Action.BLOCK:
             _mark(test, "failure", worst.state, message, lines)
         elif worst.state != State.PASS:
-            why = "signed off" if worst.state in summary.block_on else "the policy lets it through"
+            why = "signed off" if summary.is_blocked_by(worst) else "the policy lets it through"
             _mark(test, "skipped", None, f"{worst.state} ({why}): {message}", [])
         SubElement(test, "system-out").text = _text([*lines, *about])
     metrics = [

@@ -2,13 +2,14 @@
 
 from dataclasses import replace
 
+from sevenlink.core.values import clip, count
 from sevenlink.engine.job import Job
 from sevenlink.evidence.recorded import open_bundle
 from sevenlink.records.record import Record, Records
 from sevenlink.records.spec import USAGE_SOURCES, Baseline, Criterion, Spec
+from sevenlink.runs.blocked_baseline import guarded
 from sevenlink.runs.corrected import brought_forward
 from sevenlink.store.baselines import find_baseline
-from sevenlink.vocabulary import Action, Status
 
 
 def with_baseline(job: Job, reference: str) -> Job:
@@ -20,16 +21,29 @@ def with_baseline(job: Job, reference: str) -> Job:
     if summary.suite != job.name and job.kind == "run":
         job = job.adding(warnings=[f"The baseline {entry.id} is a run of another suite, {summary.suite}."])
     records = {name: bundle.record(name) for name in ("cases", "observe", "measure")}
-    is_blocked = summary.status == Status.COMPLETE and summary.action == Action.BLOCK
-    if reference.startswith("latest") and job.kind == "run" and is_blocked:
-        job = replace(job, blocked_observations=records["observe"].sha256)
+    job = job.adding(warnings=_dropped(job.records["cases"], records))
     provenance = {name: value for name, value in job.provenance.items() if name != "baseline_source"}
     ours = {each.criterion: each for each in job.suite.evaluators if each.criterion in job.scorers} if job.suite else {}
     criteria = tuple(
         brought_forward(each, ours[each.name], job.scorers[each.name], records) if each.name in ours else each
         for each in bundle.spec().criteria
     )
-    return compared_with(replace(job, provenance=provenance), entry.id, criteria, records)
+    return guarded(compared_with(replace(job, provenance=provenance), entry.id, criteria, records), bundle, reference)
+
+
+def _dropped(cases: Record, baseline: Records) -> list[str]:
+    """A warning, if cases that the baseline passed are gone: deleting them would hide that they now fail."""
+    import pyarrow.compute as pc
+
+    ours, theirs = (record.table("case_id")["case_id"] for record in (cases, baseline["cases"]))
+    if not len(gone := theirs.filter(pc.invert(pc.is_in(theirs, ours)))):
+        return []
+    scores = baseline["measure"].table("case_id", "status", "passed")
+    not_failed = pc.and_(pc.equal(scores["status"], "observed"), pc.fill_null(scores["passed"], True))
+    if not (passed := gone.filter(pc.is_in(gone, scores["case_id"].filter(not_failed))).to_pylist()):
+        return []
+    listed = clip(", ".join(passed[:20]), 60)
+    return [f"The dataset no longer has {count(len(passed), 'case')} that the baseline passed: {listed}"]
 
 
 def compared_with(job: Job, name: str, criteria: tuple[Criterion, ...], records: Records) -> Job:

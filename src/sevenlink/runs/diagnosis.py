@@ -153,7 +153,7 @@ def _unchanged(suite: Suite, project: Project, criterion: Criterion, record: dic
     read = traces["measure"][criterion.name]
     records = {name: bundle.record(name) for name in ("cases", "observe", "measure")}
     for evaluator in (each.inlined(project) for each in suite.evaluators if each.criterion == criterion.name):
-        stage = evaluator.stage(project)
+        stage = evaluator.scorer(project)
         is_same = evaluator.describe(fingerprint(stage, read)) == brought_forward(criterion, evaluator, stage, records)
         if is_same and not changed(read, suite.root, {}):
             return suite.model_copy(update={"evaluators": (evaluator,)})
@@ -214,7 +214,7 @@ def _arm(
 
     plain = rag.stages(suite.system.context(project, suite.seed))
     stages = {each: salted(stage, is_shared=each != "generate") for each, stage in plain.items()}
-    scorers = {each.criterion: salted(each.stage(project)) for each in suite.evaluators}
+    scorers = {each.criterion: salted(each.scorer(project)) for each in suite.evaluators}
     system = ObserveSettings(rag, stages, suite.replicates, arm=name)
     evaluator = MeasureSettings(suite.evaluators, scorers, tuple(scorers), needs_usage(suite), arm=name)
     given = Record.write("cases", _with_gold_context(cases)) if isinstance(rag, GoldContext) else cases

@@ -18,6 +18,7 @@ from sevenlink.readers.tables import is_table
 from sevenlink.records.record import Record, Records
 from sevenlink.records.spec import Criterion, Spec
 from sevenlink.runs.baseline import compared_with
+from sevenlink.runs.blocked_baseline import guarded
 from sevenlink.runs.from_run import from_run
 from sevenlink.runs.imported_nodes import imported_nodes
 from sevenlink.runs.prepare import finish_preparing
@@ -26,7 +27,7 @@ from sevenlink.store.baselines import find_baseline
 from sevenlink.store.objects import Store
 from sevenlink.suite.file import load_policy
 from sevenlink.tasks.measure import gated_sources, nothing_measured
-from sevenlink.vocabulary import Action, Status
+from sevenlink.vocabulary import Status
 
 
 def is_file(reference: str) -> bool:
@@ -119,11 +120,8 @@ def _compared_with_file(job: Job, file: Results) -> Job:
 
 
 def _compared_with_run(job: Job, bundle: Bundle) -> Job:
-    summary, records = bundle.summary(), bundle.records()
-    is_same = records["measure"].sha256 == job.records["measure"].sha256
-    if is_same and summary.action == Action.BLOCK and str(job.options.baseline).startswith("latest"):
-        job = replace(job, blocked_observations=job.records["observe"].sha256)
-    return _paired_with(job, summary.run_id, bundle.spec().criteria, records)
+    paired = _paired_with(job, bundle.summary().run_id, bundle.spec().criteria, bundle.records())
+    return guarded(paired, bundle, str(job.options.baseline))
 
 
 def _paired_with(job: Job, name: str, criteria: tuple[Criterion, ...], records: Records) -> Job:

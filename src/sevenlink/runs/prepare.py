@@ -4,11 +4,13 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+from sevenlink.core import content
 from sevenlink.core.git import git_state
 from sevenlink.engine.job import Job, Options
 from sevenlink.errors import ConfigError
 from sevenlink.records.record import Record
 from sevenlink.runs.baseline import with_baseline
+from sevenlink.runs.eligibility import check_eligible
 from sevenlink.store.nodes import Node
 from sevenlink.store.objects import Store
 from sevenlink.store.validations import load_validation
@@ -20,6 +22,7 @@ _CASES_VERSION = 2
 
 
 def prepare(suite: Suite, store: Store, options: Options) -> Job:
+    content.ask(suite=suite.no_content)
     project, git = Project(suite.root), git_state(suite.root)  # before the user's code is imported, and leaves files
     suite = suite.model_copy(update={"evaluators": tuple(each.inlined(project) for each in suite.evaluators)})
     job = Job(
@@ -29,16 +32,17 @@ def prepare(suite: Suite, store: Store, options: Options) -> Job:
         options,
         suite=suite,
         documents={"suite": suite.settings()},
-        about={"system_version": suite.system.version, **(git or {})},
+        about={"system_version": suite.system.version, "no_content": suite.no_content, **(git or {})},
         provenance={"git": git},
         warnings=tuple(suite._warnings),
     )
     job = _with_cases(job, suite)
-    stages = suite.system.kind.stages(suite.system.context(project, suite.seed))
-    scorers = {each.criterion: each.stage(project) for each in suite.evaluators}
+    stages = suite.system.stages(project, suite.seed)
+    scorers = {each.criterion: each.scorer(project) for each in suite.evaluators}
     spec = suite.spec({name: stage.scope for name, stage in scorers.items()})
     job = replace(job, stages=stages, scorers=scorers, spec=spec)
     suite.check_fit()
+    check_eligible(suite, spec, job.given["cases"])
     if suite.budget.cost and not any(stage.price for stage in (*stages.values(), *scorers.values())):
         raise ConfigError("no_price", "budget.cost needs a `price` on the chat system or on a judge")
     if reference := options.baseline or suite.baseline:

@@ -12,7 +12,8 @@ from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import MappingNode, SequenceNode
 
 from sevenlink.core import limits
-from sevenlink.core.secrets import SECRET_NAME, URL_KEYS, expand, expand_url
+from sevenlink.core.concealing import is_read_late
+from sevenlink.core.secrets import MARKED, URL_KEYS, expand, expand_url
 from sevenlink.core.values import clip
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.evaluators import all_types
@@ -63,6 +64,12 @@ def load_policy(path: str | Path, spec: Spec, warn: Callable[[str], None] = lamb
         warn(f"The metrics and slices of {path} are not used: a run of a suite keeps its own.")
     with document.blame(document):
         return spec.under(Policy(**{name: getattr(given, name) for name in given.model_fields_set - set(_BESIDE)}))
+
+
+def _may_hold_secret(place: Place) -> bool:
+    if place[:1] == ("evaluators",):
+        return place[2:3] not in (("criterion",), ("where",), ("field",))
+    return place in (("dataset",), ("dataset", "path")) or (place[:1] == ("system",) and place[1:] != ("version",))
 
 
 class Document:
@@ -131,10 +138,16 @@ class Document:
         key = str(place[-1]) if place else ""
         if _is_in_rows(place):
             return node.value
-        if "headers" in place[:-1] or ("config" in place and SECRET_NAME.search(key)):
+        if MARKED.search(node.value) and not _may_hold_secret(place):
+            where = "It can be in the system's and the evaluators' settings, and in the dataset's URL"
+            raise self._error(place, f"this is shown in every report, so it cannot be a secret. {where}")
+        is_config = "config" in place
+        if ("headers" in place[:-1] and not is_config) or (is_config and is_read_late(key)):
             return node.value  # a secret, which is read when it is sent
         try:
-            return expand_url(node.value) if key in URL_KEYS and "config" not in place else expand(node.value)
+            if key in URL_KEYS and not is_config:
+                return expand_url(node.value)
+            return expand(node.value, marks_credentials=is_config)
         except ConfigError as error:
             raise self._error(place, error.message, error.reason) from None
 

@@ -96,6 +96,8 @@ class Suite(Model):
     """The policy or, in a suite file, the path of a file that holds it."""
     baseline: Name | None = None
     """The default for --baseline: a name from `baseline set`, a run, or last-allowed."""
+    no_content: bool = False
+    """Keep the content of cases out of all that a run prints, as --no-content does. The store still has it."""
     seed: int = 0
     replicates: int = Field(default=1, ge=1, le=1000)
     concurrency: Concurrency = Field(default_factory=Concurrency)

@@ -4,6 +4,8 @@ from typing import Any, Self, get_args
 
 from pydantic import Field, JsonValue, model_validator
 
+from sevenlink.calls.marked import staged
+from sevenlink.calls.stage import Stage
 from sevenlink.core.model import Age, DependsOn, Function, Model
 from sevenlink.core.values import seconds
 from sevenlink.systems.base import Kind, SystemContext
@@ -57,6 +59,9 @@ class System(Model):
         if self.lacks_version:
             return 0
         return seconds(self.max_age or ("12h" if self.kind.remote else "never"))
+
+    def stages(self, project: Project, seed: int) -> dict[str, Stage]:
+        return staged(self.kind, lambda kind: kind.stages(self.context(project, seed)), keys_count=False)
 
     def context(self, project: Project, seed: int) -> SystemContext:
         context = SystemContext(

@@ -8,8 +8,8 @@ from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 from sevenlink.calls.stage import Args, Row, Stage
+from sevenlink.core.concealing import conceal, reference_digests, revealed
 from sevenlink.core.model import Model
-from sevenlink.core.secrets import conceal, revealed
 from sevenlink.core.values import ABSENT, as_text, dumps, loads, lookup
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.usercode.code import Project
@@ -46,8 +46,9 @@ class SystemContext:
     def parts(self, settings: dict[str, Any], *, configured: bool = True) -> dict[str, Any]:
         """A stage's fingerprint, before its code. One that is not `configured` never sees the config or the seed."""
         # Keys keep their order, which a prompt or a request can depend on.
-        config = {f"config.{name}": dumps(value) for name, value in conceal(self.config).items()} | {"seed": self.seed}
-        named = {**settings, "version": self.version, **(config if configured else {})}
+        config = {f"config.{name}": dumps(value) for name, value in conceal(self.config, "config").items()}
+        config |= reference_digests(self.config)
+        named = {**settings, "version": self.version, **({**config, "seed": self.seed} if configured else {})}
         return {f"setting {name}": value for name, value in named.items()} | self.declared
 
     @cached_property

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal
 from urllib.parse import quote
 
 from sevenlink.calls.stage import Answer, CallError, Stage, output
-from sevenlink.core.secrets import SECRET_NAME, public_url, remember, reveal, reveal_url, setting_digests
+from sevenlink.core.secrets import SECRET_NAME, public_url, remember, reveal, reveal_url, setting_digests, user_digest
 from sevenlink.core.values import ABSENT, as_text, loads, lookup
 from sevenlink.systems.base import Kind, SystemContext, fill
 from sevenlink.systems.urls import leading_url
@@ -56,6 +56,7 @@ class HttpSystem(Kind):
 
         check_request(*request("", ""))
         settings = {f"http.{name}": value for name, value in self.settings().items()}
+        settings |= user_digest(given_url + url)
         parts = context.parts(
             settings | {"address": public_url(given_url + url)} | setting_digests(self.url, self.headers)
         )

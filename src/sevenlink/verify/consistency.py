@@ -106,7 +106,7 @@ def check_evaluators(contents: Contents, suite: StoredSuite) -> None:
             {name: declared[name] for name in (*shared, "type")},
             f"{SUITE} has",
         )
-        if evaluator.recomputable:
+        if evaluator.is_recomputable:
             if (version := config.get("evaluator version")) != evaluator.version:
                 raise contents.unknown(STATEMENT, f"version {version!s:.20} of the evaluator {evaluator.type}")
             contents.same(STATEMENT, place, _fingerprinted(config), contents.stage(evaluator).parts, f"{SUITE} gives")
@@ -148,7 +148,7 @@ def check_summary(contents: Contents) -> None:
     held = {"action": None, "exit_code": EXIT_NO_EVIDENCE, "headline": summary.message}
     held["recommendation"] = shown["recommendation"]
     if summary.status == Status.COMPLETE:
-        held = findings(contents.records, summary.run_id)
+        held = findings(contents.records, summary.run_id, contents.nodes["recommend"].version)
     else:
         contents.require(summary.status != Status.RUNNING, SUMMARY, "a run that is RUNNING has no bundle")
     head = {name: shown[name] for name in ("run_id", "suite", "status", "started_at")}

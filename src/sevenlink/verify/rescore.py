@@ -57,7 +57,7 @@ def check_scores(contents: Contents) -> None:
     evaluators = _evaluators(contents)
     masked = masked_rows(contents.records["observe"])
     for criterion in contents.spec.criteria:
-        if (evaluator := evaluators.get(criterion.name)) and evaluator.recomputable:
+        if (evaluator := evaluators.get(criterion.name)) and evaluator.is_recomputable:
             if masked < len(contents.records["observe"]):
                 contents.recomputed.append(f"the scores of {criterion.name} ({criterion.type})")
             if masked:
@@ -155,9 +155,9 @@ class _Scorer:
     def __init__(self, contents: Contents, evaluator: Evaluator, records: Records) -> None:
         self.contents, self.evaluator, self.outcomes = contents, evaluator, bytearray()
         version = stated_version(contents.nodes, evaluator.type, evaluator.criterion)
-        if evaluator.recomputable and version not in (None, evaluator.version):
+        if evaluator.is_recomputable and version not in (None, evaluator.version):
             raise contents.unknown(STATEMENT, f"version {version!s:.20} of the evaluator {evaluator.type}")
-        self.call: Callable[..., Any] | None = contents.stage(evaluator).call if evaluator.recomputable else None
+        self.call: Callable[..., Any] | None = contents.stage(evaluator).call if evaluator.is_recomputable else None
         self.jobs = jobs(evaluator, records, self.outcomes)
         self.stopped = contents.summary.status != Status.COMPLETE
         self.slow = f"scoring with {evaluator.criterion} took longer than the limit for one output"
@@ -171,6 +171,10 @@ class _Scorer:
             return _Score(*uncalled(self.evaluator, self.outcomes[-1], slot.error_kind)[:4])
         if self.call is None or (self.stopped and stored.code == f"evaluator_{NOT_RUN}"):
             return None
+        if stored.code == "evaluator_timeout":  # it would take as long again
+            if (note := f"the scores of {self.evaluator.criterion} that timed out") not in self.contents.not_recomputed:
+                self.contents.not_recomputed.append(note)
+            return _Score("missing", None, None, stored.code)
         self.contents.allow(limits.RESCORE_CPU_S * (1 + sum(map(len, job)) / _SLOW_BYTES), self.slow)
         try:
             answer = self.call(*job)

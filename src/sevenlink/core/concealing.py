@@ -1,0 +1,137 @@
+"""A suite's settings as they may be stored, and as they are sent. What is hidden still counts, by a short digest."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import unquote
+
+from sevenlink.core import secrets
+from sevenlink.core.secrets import MASK, REFERENCE, SECRET_NAME, URL_KEYS, counted, is_secret, remember
+
+_FREE_FORM = ("config", "parameters")
+_WITHIN = "secrets: "
+_PLAIN_HEADERS = ("accept", "content-type", "user-agent")
+_LOGIN = re.compile(r"(?<=://)[^/?#]*(?=@)")
+
+
+def conceal(settings: Any, key: str = "") -> Any:
+    """Settings as they may be stored. A secret that was typed in is masked, and known from then on."""
+    if key == "schema":  # its keys name the fields of outputs
+        return settings
+    if key in _FREE_FORM:
+        return _concealed_block(settings, "")
+    if isinstance(settings, list):
+        return [conceal(value) for value in settings]
+    if not isinstance(settings, dict):
+        return _concealed_url(settings) if key in URL_KEYS and isinstance(settings, str) else settings
+    concealed = {name: conceal(value, str(name)) for name, value in settings.items()}
+    if isinstance(headers := settings.get("headers"), dict):
+        is_service = "url" in settings
+        concealed["headers"] = {name: _concealed_header(name, str(text), is_service) for name, text in headers.items()}
+    return concealed
+
+
+def _hidden(name: str, text: str, *, is_sent_key: bool = False) -> str:
+    """A reference without its default, or a mask."""
+    if REFERENCE.search(text):
+        return REFERENCE.sub(lambda found: found[0].partition(":-")[0].rstrip("}") + "}", text)
+    if text.startswith(MASK):  # as in a stored suite
+        return text
+    rest = counted(name, text, is_sent_key=is_sent_key)
+    return f"{MASK}#{rest}" if rest else MASK
+
+
+def _learnt(text: str) -> None:
+    if not (REFERENCE.search(text) or text.startswith(MASK)):
+        remember(secrets.SCHEME.sub("", text.strip()))
+
+
+def _concealed_block(value: Any, name: str) -> Any:
+    """All that lies under a name such as `secrets` is secret, though that makes none of it a credential."""
+    if isinstance(value, dict):
+        within = _WITHIN if name.startswith(_WITHIN) or secrets.is_secret_name(name) else ""
+        return {key: _concealed_block(item, f"{within}{key}") for key, item in value.items()}
+    if isinstance(value, list):
+        return [_concealed_block(item, name) for item in value]
+    if not isinstance(value, str | int) or isinstance(value, bool):
+        return value
+    text, is_within, name = str(value), name.startswith(_WITHIN), name.removeprefix(_WITHIN)
+    if secrets.MARKED.search(text) or (REFERENCE.search(text) and is_read_late(name)):
+        return _without_passwords(_hidden(name, text))
+    if is_within or is_secret(name, text):
+        _learnt(text)
+        return _hidden(name, text)
+    return _without_passwords(text) if "://" in text else value
+
+
+def _concealed_header(name: str, text: str, is_service: bool) -> str:
+    """A provider's ordinary headers stay as they are, since stored judgments are found by them."""
+    if is_secret(name, text) or secrets.is_credential_parameter(name, text):
+        _learnt(text)
+        return _hidden(name, text, is_sent_key=True)
+    is_typed = not (REFERENCE.search(text) or "{{" in text or name.lower() in _PLAIN_HEADERS)
+    if SECRET_NAME.search(name) or (is_typed and (is_service or secrets.MAY_BE_KEY.search(name))):
+        return _hidden(name, text, is_sent_key=True)
+    return text
+
+
+def _concealed_url(url: str) -> str:
+    def login(found: re.Match[str]) -> str:
+        user, has_password, password = found[0].partition(":")
+        is_typed = not REFERENCE.search(found[0]) or (has_password and user.endswith("}") and "${" not in password)
+        return MASK if is_typed else _hidden("", found[0])
+
+    return _without_keys(_LOGIN.sub(login, url))
+
+
+def _without_passwords(text: str) -> str:
+    def login(found: re.Match[str]) -> str:
+        if REFERENCE.search(found[0]) or found[2].startswith(MASK):
+            return found[0]
+        _learnt(found[2])
+        _learnt(unquote(found[2]))
+        return found[1] + MASK
+
+    return _without_keys(secrets.URL_PASSWORD.sub(login, text))
+
+
+def _without_keys(url: str) -> str:
+    def parameter(found: re.Match[str]) -> str:
+        start, name, text = found.groups()
+        if not (is_secret(name, text) or secrets.is_credential_parameter(name, text)):
+            return found[0]
+        _learnt(unquote(text))
+        return start + _hidden(name, text, is_sent_key=True)
+
+    return secrets.PARAMETER.sub(parameter, url)
+
+
+def is_read_late(name: str) -> bool:
+    """Whether a `${NAME}` under this name in a `config` block stays a reference until it is sent."""
+    return bool(SECRET_NAME.search(name)) or secrets.is_credential(name, "${NAME}")
+
+
+def revealed(config: Any, name: str = "") -> Any:
+    """A `config` block with the values of its secrets."""
+    if isinstance(config, dict):
+        return {key: revealed(item, key) for key, item in config.items()}
+    if isinstance(config, list):
+        return [revealed(item) for item in config]
+    if not isinstance(config, str):
+        return config
+    return secrets.reveal(config) if is_read_late(name) else secrets.reveal_marked(config)
+
+
+def reference_digests(config: Any) -> dict[str, str]:
+    """Parts of a fingerprint for the references in a `config` block, but for credentials."""
+
+    def walk(value: Any, path: str, name: str) -> Iterator[tuple[str, str]]:
+        if isinstance(value, dict | list):
+            for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+                yield from walk(item, f"{path}.{key}", key if isinstance(key, str) else name)
+        elif isinstance(value, str) and revealed(value, name) != value:
+            references = REFERENCE if is_read_late(name) else secrets.MARKED
+            if rest := counted(name, value, references=references):
+                yield f"value of {path}", rest
+
+    return dict(walk(config, "config", ""))
