@@ -18,7 +18,9 @@ def settle(files: Sequence[Results], options: Options, run: Sequence[Criterion] 
     _match_names(files, held, [criterion.name for criterion in run])
     names = list(dict.fromkeys(name for values in held for name in values))
     pooled = {name: {number for values in held for number in values.get(name, ())} for name in names}
-    for name in [*filter(None, options.ranges), *options.lower_is_better] if names else []:
+    for name in (
+        [*filter(None, options.ranges), *options.lower_is_better, *options.judged, *options.pass_at] if names else []
+    ):
         if name not in names:
             raise refusal(files[0].source, f"there is no score {name!r}. {nearest(name, names)}")
 
@@ -36,7 +38,7 @@ def settle(files: Sequence[Results], options: Options, run: Sequence[Criterion] 
                 holder = next(file for file, found in zip(files, held) if found.get(name, set()) - {0, 1})
                 raise refusal(holder.source, _unusable(name, pooled[name]))
             each.warnings.append(f"{each.source}: a score is left out. {_unusable(name, pooled[name])}")
-        each.criteria = [_criterion(each, name, ranges[name], name in lower) for name in usable]
+        each.criteria = [_criterion(each, name, ranges[name], name in lower, options) for name in usable]
         _scale_percentages(each)
         each.assumptions += _assumptions(each.criteria)
         if each.status == "COMPLETE" and not any(values.values()):
@@ -112,16 +114,19 @@ def _unusable(name: str, values: set[float]) -> str:
     )
 
 
-def _criterion(results: Results, name: str, bounds: Range | None, lower_is_better: bool) -> Criterion:
+def _criterion(results: Results, name: str, bounds: Range | None, lower_is_better: bool, options: Options) -> Criterion:
     if not (0 < len(name) <= 200 and name.isprintable()):
         raise refusal(results.source, f"the score {name!r:.60} needs a name of one line, up to 200 characters.")
+    if (mark := options.pass_at.get(name)) is not None and not (bounds and bounds[0] <= mark <= bounds[1]):
+        raise refusal(results.source, f"--pass-at {name}={mark:g} needs a --range for {name!r} that holds it.")
     graders: Collection[str] = results.judges.get(name, ())
     return Criterion(
         name=name,
         type="imported",
         range=bounds,
         lower_is_better=lower_is_better,
-        judge=bool(graders),
+        pass_at=mark,
+        judge=bool(graders) or name in options.judged,
         fingerprint=digest([results.tool, name, sorted(graders)]),
     )
 

@@ -23,7 +23,7 @@ _DIAGNOSIS_LINKS: tuple[PureLink, ...] = (
     intervention.recommend_next_trial,
 )
 # Sentences for people. A later release may word them better, and old bundles must still verify.
-_WORDING = ("note", "message", "text", "details")
+_WORDING = ("note", "message", "text", "details", "assumption")
 _NAMING = ("rule", "id", "criterion", "measure", "slice")
 _NOUNS = {"infer": "metric", "compare": "comparison", "diagnose": "factor", "decide": "decision"}
 
@@ -52,6 +52,10 @@ def check_contents(contents: Contents) -> None:
         contents.not_recomputed.append(f"the baseline's scores (from {summary.baseline})")
     if "validation" in contents.records:
         contents.not_recomputed.append("the labels and verdicts on which judges were validated")
+    if "sample" in contents.records:
+        contents.not_recomputed.append("people's labels of this run's outputs, and how those were drawn")
+    if "orders" in contents.records:
+        contents.not_recomputed.append("pairwise judges' verdicts in each order")
     if REPORT in contents.bundle.digests:
         _check_report(contents)
     if summary.policy_after_data:
