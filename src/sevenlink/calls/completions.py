@@ -69,7 +69,7 @@ def is_truncated(ending: Any, tokens: Tokens, accepted: Collection[str | None] =
 
 def _count(usage: Any, *names: str) -> int | None:
     found = [usage.get(name) for name in names] if isinstance(usage, dict) else []
-    counts = [int(each) for each in found if type(each) in (int, float) and 0 <= each < 2**53]
+    counts = [int(each) for each in found if isinstance(each, int | float) and 0 <= each < 2**53]
     return sum(counts) if counts else None
 
 
