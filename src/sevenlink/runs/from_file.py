@@ -13,7 +13,7 @@ from sevenlink.errors import ConfigError
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.evidence.recorded import open_bundle
 from sevenlink.importers.criteria import settle
-from sevenlink.importers.results import Results, refusal
+from sevenlink.importers.results import TABLE, Results, refusal
 from sevenlink.readers.tables import is_table
 from sevenlink.records.record import Record, Records
 from sevenlink.records.spec import Criterion, Spec
@@ -98,7 +98,8 @@ def against_file(
 
 def _check_sources(spec: Spec, results: Results) -> None:
     """Of the sources of usage, a file can give only latency, and only a tool's log does."""
-    is_timed = any(trial.latency_ms is not None for case in results.cases for trial in case.trials)
+    trials = (trial for case in results.cases for trial in case.trials)
+    is_timed = results.tool != TABLE and any(trial.latency_ms is not None for trial in trials)
     for metric in spec.metrics:
         if not spec.criterion(metric.source) and not (metric.source == "latency_ms" and is_timed):
             advice = f"If it is a column, add --score {metric.source} and its --range."
