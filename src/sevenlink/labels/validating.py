@@ -109,7 +109,7 @@ def _judge_again(judged: Judged, judge: Evaluator, state: RunState, labels: list
     declared, name = judged.bundle.document("suite"), judge.criterion
     why = f"{count(len(labels), 'labelled output')} from other runs must be judged, or left out with --this-run-only"
     try:
-        stage = judge.stage(Project(Path.cwd()))
+        stage = judge.scorer(Project(Path.cwd()))
     except ConfigError as error:
         raise ConfigError(error.reason, f"{error}\n{why}") from None
     if stage.scope != judged.criterion.fingerprint:
