@@ -6,6 +6,7 @@ BY_JOB = {
         "init",
         "schema",
         "plan",
+        "cases",
     ],
     "run and decide": [
         "run",
