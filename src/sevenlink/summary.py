@@ -107,6 +107,7 @@ class Step(_Part):
 class Calls(_Part):
     made: int = 0
     reused: int = 0
+    checked: int = 0  # calls of the spot check, which are not among `made`
 
 
 class Usage(_Part):

@@ -1,6 +1,7 @@
 """What the commands that end in a decision print, and write to the files of --junit and --summary."""
 
 import argparse
+import os
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from sevenlink.cli.command import Arguments, Outcome, Parser
 from sevenlink.errors import ConfigError, EvidenceError
 from sevenlink.report.destinations import Destination
+from sevenlink.usercode.places import result_files
 
 if TYPE_CHECKING:
     from sevenlink.summary import Summary
@@ -47,6 +49,7 @@ def claim_files(arguments: Arguments) -> None:
     if len({file.path for file in files}) < len(files):
         raise ConfigError("usage", "--junit and --summary each need a file of their own")
     for file in files:
+        result_files.add(os.path.realpath(file.path))
         file.write(
             b"" if file.is_shared else _error(file, "unfinished", "The command has not finished, or was killed.")
         )

@@ -190,7 +190,7 @@ def reuse_in_words(summary: Summary) -> str | None:
 
 def account_lines(summary: Summary) -> Iterator[str]:
     calls = [
-        f"{name} {each.made:,} made, {each.reused:,} reused"
+        f"{name} {each.made:,} made, {each.reused:,} reused" + (f", {each.checked:,} checked" if each.checked else "")
         for name, each in summary.calls.items()
         if each.made or each.reused
     ]
@@ -215,6 +215,8 @@ def plan_lines(plan: dict[str, Any]) -> list[str]:
     calls = (
         f"{system['made']:,} to the system ({system['reused']:,} reused), {bound}{evaluators['made']:,} to evaluators"
     )
+    if checked := system.get("checked", 0) + evaluators.get("checked", 0):
+        calls += f"; and {checked:,} for a spot check, since variables or files around the code have changed"
     lines += ["", *wrap(calls, "Calls: ")]
     lines += [line for rule in plan["rules"] for line in wrap(rule["text"], f"Rule {rule['rule']}: ", "  ")]
     lines += [line for warning in plan["warnings"] for line in wrap(warning, "Note: ")]

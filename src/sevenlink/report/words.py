@@ -144,7 +144,7 @@ def signoff(given: dict[str, Any]) -> str:
 def calls(summary: Summary) -> str:
     """What was called, what was reused, and how old that is."""
     parties = [
-        f"{party} {each.made:,} made, {each.reused:,} reused"
+        f"{party} {each.made:,} made, {each.reused:,} reused" + (f", {each.checked:,} checked" if each.checked else "")
         for party, each in summary.calls.items()
         if each.made or each.reused
     ]

@@ -31,7 +31,10 @@ class System(Model):
     depends_on: DependsOn = Field(default_factory=DependsOn)
     timeout_s: float = Field(default=60, gt=0)
     max_age: Age | None = None
-    """Older observations are made again. The default is 12h for remote systems, and never for others."""
+    """Older observations are made again. The default is 12h for remote systems and for code that uses the network or
+    starts a process, and never for others."""
+    spot_check: int = Field(default=20, ge=0, le=10_000)
+    """How many reused cases your code is asked again when variables or files around it have changed. 0 for none."""
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:

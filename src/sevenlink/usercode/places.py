@@ -22,6 +22,9 @@ _NEVER = {".git", ".sevenlink", "site-packages", "dist-packages"}
 _DEVICES = ("/proc/", "/sys/", "/dev/")
 _SYSTEM = ("/etc/", "/run/", "/lib/", "/usr/lib", "/usr/share/", "/usr/bin/", "/usr/local/")
 
+result_files: set[str] = set()
+"""The real paths of the reports that this process is to write, which differ after every run."""
+
 
 def is_own(path: str) -> bool:
     """Whether a path belongs to the user, and not to Python, an installed package or us."""
