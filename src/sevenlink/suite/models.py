@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, JsonValue, PrivateAttr, model_validator
 
 from sevenlink.calls.pool import Retry
-from sevenlink.core.model import Function, Model, Name
+from sevenlink.core.model import Age, Function, Model, Name
 from sevenlink.core.secrets import REFERENCE
 from sevenlink.core.values import dumps
 from sevenlink.errors import ConfigError
@@ -16,6 +16,10 @@ from sevenlink.suite.deployment import Schedule, Trigger
 from sevenlink.systems import System
 
 Columns = str | list[str] | dict[str, str]
+
+
+def column_paths(columns: Columns) -> list[str]:
+    return [columns] if isinstance(columns, str) else list(columns.values() if isinstance(columns, dict) else columns)
 
 
 class Dataset(Model):
@@ -35,11 +39,19 @@ class Dataset(Model):
     encoding: str | None = None
     delimiter: str | None = None
     sheet: str | None = None
+    format: Literal["traces"] | None = None
+    """`traces` reads OTLP JSON or Langfuse's downloads, a case per trace. `path` may then be a glob or a folder."""
+    since: Age | None = None
+    """Only traces that began within this time, such as 24h."""
+    sample: int | None = Field(default=None, ge=1)
+    """Only this many traces, drawn by the suite's seed."""
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
         if sum(source is not None for source in (self.path, self.rows, self.callable)) != 1:
             raise ValueError("give exactly one of path, rows, callable")
+        if (self.format or self.since or self.sample) and not (self.format and self.path):
+            raise ValueError("`since` and `sample` go with `format: traces`, and that with a `path`")
         return self
 
 
