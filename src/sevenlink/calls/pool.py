@@ -87,7 +87,7 @@ class Pool:
         tail = (None, 1, None, time.time_ns() // 10**6, self._run_id)
         for job in self._jobs:
             try:
-                row = Row._make(call(*self._args(job)) + tail)
+                row = Row._make(call(*self._args(job))[:6] + tail)
             except Exception as error:
                 row = self._failure(_classify(error), 1)
             batch.append((job, row))
@@ -178,7 +178,7 @@ class Pool:
                 error = self._timeout()
             if error is None:
                 row = Row._make(
-                    (*answer, None, attempt, round(elapsed * 1000, 3), time.time_ns() // 10**6, self._run_id)
+                    (*answer[:6], None, attempt, round(elapsed * 1000, 3), time.time_ns() // 10**6, self._run_id)
                 )
             else:
                 row = self._failure(error, attempt)

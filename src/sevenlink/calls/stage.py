@@ -18,6 +18,7 @@ Args = tuple[str, ...]
 """All that one call reads, as text. The case key is its digest."""
 
 NOT_RUN = "not_run"
+_USAGE = ("input_tokens", "output_tokens", "cost")
 _WITHHELD = "the reason is withheld, because it could quote a secret"
 
 
@@ -30,6 +31,8 @@ class Answer(NamedTuple):
     code: str | None = None  # the kind of failure, by which the diagnosis groups
     input_tokens: int | None = None
     output_tokens: int | None = None
+    cost: float | None = None  # where the system reports it itself
+    details: str | None = None  # a packed `Details`: the transcript
 
 
 class Row(NamedTuple):
@@ -47,6 +50,13 @@ class Row(NamedTuple):
     made_at: int | None = None  # milliseconds since 1970
     run_id: str | None = None
 
+    def after(self, earlier: "Row") -> "Row":
+        """This attempt's row, with what earlier attempts were paid added to its usage."""
+        if not (earlier.input_tokens or earlier.output_tokens or earlier.cost):
+            return self
+        paid = {name: amount for name in _USAGE if (amount := getattr(earlier, name)) is not None}
+        return self._replace(**{name: amount + (getattr(self, name) or 0) for name, amount in paid.items()})
+
 
 class CallError(Exception):
     """A call gave no answer, so its case is missing unless a retry does."""
@@ -59,9 +69,12 @@ class CallError(Exception):
         retryable: bool = False,
         retry_after: float | None = None,
         tokens: tuple[int | None, int | None] = (None, None),
+        cost: float | None = None,
+        details: str | None = None,
     ) -> None:
         super().__init__(message)
         self.kind, self.retryable, self.retry_after, self.tokens = kind, retryable, retry_after, tokens
+        self.cost, self.details = cost, details  # of the turns of a conversation before the error
 
 
 @dataclass(frozen=True)

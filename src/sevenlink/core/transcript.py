@@ -56,8 +56,19 @@ def turns(transcript: Transcript) -> int:
 
 
 def last_reply(transcript: Transcript) -> str | None:
-    replies = (each["content"] for each in reversed(transcript) if each["role"] == "assistant" and each["content"])
-    return next(replies, None)
+    """The last that the agent said. It is empty if the agent only called tools, and None if it did nothing."""
+    replies = [each["content"] for each in transcript if each["role"] == "assistant"]
+    return next(filter(None, reversed(replies)), "") if replies else None
+
+
+def at_fault(number: int, reason: str) -> str:
+    """A score's reason that views can tie to a call."""
+    return f"call {number}: {reason}"
+
+
+def call_at_fault(reason: str | None) -> int | None:
+    found = re.match(r"call (\d{1,9}): ", reason or "")
+    return int(found[1]) if found else None
 
 
 def show_call(name: str, arguments: Any) -> str:

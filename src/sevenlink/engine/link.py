@@ -108,7 +108,7 @@ class Link(Generic[P, Out]):
 
     def of_arm(self, arm: str) -> Self:
         """Observe or measure, for one arm of an experiment."""
-        names = {name: f"{arm}_{name}" for name in ("observe", "measure")}
+        names = {name: f"{arm}_{name}" for name in ("observe", "transcript", "measure")}
         return replace(self, name=names[self.name], stored_as=names)
 
 

@@ -116,7 +116,7 @@ class Record:
 
 
 Records = Mapping[str, Record]
-_WIDE = {"input", "expected", "metadata", "recorded", "output", "stages", "reason"}
+_WIDE = {"input", "expected", "metadata", "recorded", "output", "stages", "reason", "messages"}
 
 
 def _row_groups(schema: Any, rows: Iterable[Sequence[Any]]) -> Iterator[Any]:

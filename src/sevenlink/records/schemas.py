@@ -40,6 +40,15 @@ _FIRST_VERSIONS = {
         ("latency_ms", _float),
         *_USAGE,
     ],
+    # A row per observation, where any call gave a transcript. `messages` is JSON, as core/transcript.py describes.
+    # `tool_calls` is null where the agent reported none of its messages. The usage is that of a simulated user.
+    "transcript": [
+        *_SLOT,
+        ("messages", _text),
+        *_columns(_int, "tool_calls turns user_input_tokens user_output_tokens"),
+        ("user_cost", _float),
+        ("masked", _bool),
+    ],
     # In the order criterion, case, replicate, with no gaps. `status` is observed, missing or excluded.
     "measure": [
         *_SLOT,
@@ -139,6 +148,11 @@ _DECLARED = {
         ids="case_id",
         open=f"replicate error_kind attempts latency_ms masked {_OPEN_USAGE}",
     ),
+    "transcript": _declare(
+        content="messages",
+        ids="case_id",
+        open="replicate tool_calls turns user_input_tokens user_output_tokens user_cost masked",
+    ),
     "measure": _declare(
         content="code reason", ids="case_id", open=f"replicate criterion status score passed {_OPEN_USAGE}"
     ),
@@ -172,7 +186,7 @@ VERSIONS = {
     name: [pa.schema(columns) for columns in accumulate(_ADDED.get(name, []), initial=first)]
     for name, first in _FIRST_VERSIONS.items()
 }
-_ARMS = {f"{arm}_{link}": link for arm in ("control", "treatment") for link in ("observe", "measure")}
+_ARMS = {f"{arm}_{link}": link for arm in ("control", "treatment") for link in ("observe", "transcript", "measure")}
 VERSIONS |= {name: VERSIONS[link] for name, link in _ARMS.items()}
 DECLARED = _DECLARED | {name: _DECLARED[link] for name, link in _ARMS.items()}
 SCHEMAS = {name: versions[-1] for name, versions in VERSIONS.items()}

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from difflib import get_close_matches
+from functools import partial
 from operator import methodcaller
 from typing import IO, Any, BinaryIO, cast
 
@@ -22,6 +23,7 @@ from sevenlink.readers.tables import as_id, read_table
 from sevenlink.records.record import Record
 from sevenlink.records.where import case_filter
 from sevenlink.suite.models import Columns, Suite
+from sevenlink.systems.recorded import USUAL_COLUMNS
 from sevenlink.usercode.code import Project, describe
 
 _FIELDS = ("id", "input", "expected", "metadata", "group_id")
@@ -76,6 +78,10 @@ def _paths(columns: Columns) -> list[str]:
     return [columns] if isinstance(columns, str) else list(columns.values() if isinstance(columns, dict) else columns)
 
 
+def _without_blanks(pick: Callable[[dict[str, Any]], Any], row: dict[str, Any]) -> dict[str, Any] | None:
+    return {name: value for name, value in (pick(row) or {}).items() if value != ""} or None
+
+
 def _rows(numbers: list[int]) -> str:
     more = f" and {len(numbers) - 10:,} more" if len(numbers) > 10 else ""
     return f"row{'s' if len(numbers) > 1 else ''} {', '.join(map(str, numbers[:10]))}{more}"
@@ -92,9 +98,11 @@ class _Reader:
     def __init__(self, suite: Suite) -> None:
         self.name = public_url(suite.dataset.path or "the dataset")
         self.declared: dict[str, Columns] = {f: getattr(suite.dataset, f) for f in _FIELDS if getattr(suite.dataset, f)}
-        if (recorded := suite.system.kind.recorded_field) is not None:
-            self.declared["recorded"] = recorded
+        if (recorded := suite.system.kind.recorded_field) not in (None, USUAL_COLUMNS):
+            self.declared["recorded"] = cast(Columns, recorded)
         self.mapping: dict[str, Columns] = {field: field for field in _FIELDS} | self.declared
+        if recorded == USUAL_COLUMNS:  # any of which may be absent
+            self.mapping["recorded"] = USUAL_COLUMNS
         paths = [path for columns in self.mapping.values() for path in _paths(columns)]
         self.wanted = {*paths, *(path.partition(".")[0] for path in paths)}
         self.evaluators = [(each, *case_filter(each.where)) for each in suite.evaluators if each.needs_expected]
@@ -128,6 +136,8 @@ class _Reader:
         id_of, input_of, expected_of, metadata_of, group_of = (self._picker(self.mapping[field]) for field in _FIELDS)
         recorded_of = self._picker(self.mapping["recorded"]) if "recorded" in self.mapping else lambda _: None
         blank = None if typed else ""
+        if not typed and isinstance(self.mapping.get("recorded"), dict):
+            recorded_of = partial(_without_blanks, recorded_of)
         for number, row in rows:
             self.columns.update(row)
             given, expected, recorded = input_of(row), expected_of(row), recorded_of(row)
@@ -204,6 +214,9 @@ class _Reader:
                     f" Name the column under dataset.{field}." if field not in self.declared else ""
                 )
                 raise ConfigError("column_not_found", f"{self.name} has no column {path!r}. {advice}")
+        if self.mapping.get("recorded") == USUAL_COLUMNS and not {"output", "messages"} & self.columns:
+            advice = "Name one under recorded.field or recorded.messages."
+            raise ConfigError("column_not_found", f"{self.name} has no column 'output' or 'messages'. {advice}")
         unused = {
             column: get_close_matches(column.lower(), _FIELDS, 1, 0.75) for column in sorted(self.columns - self.wanted)
         }

@@ -17,6 +17,14 @@ from sevenlink.usercode.code import Project
 PLACEHOLDER = re.compile(r"\{\{\s*(.*?)\s*\}\}")
 
 
+class Turn(NamedTuple):
+    """In a conversation, a stage's call takes this after the fields of the Slot."""
+
+    session: str
+    message: Any
+    messages: list[dict[str, Any]]  # what the user and the agent have said, which ends with `message`
+
+
 class Slot(NamedTuple):
     """One case and replicate."""
 
@@ -83,16 +91,16 @@ class Kind(Model):
     needs_version: ClassVar[bool] = False  # without one, it is observed afresh in every run
     reports_usage: ClassVar[bool] = False  # its answers should carry their tokens
     has_stages: ClassVar[bool] = False  # hands documents between stages, which can be scored and intervened on
-    replays: ClassVar[bool] = False  # its outputs are those in the cases record
+    converses: ClassVar[bool] = False  # its call takes a Turn
 
     @property
-    def recorded_field(self) -> str | None:
-        """The path in a row of the dataset that goes into the cases record as `recorded`."""
+    def recorded_field(self) -> str | dict[str, str] | None:
+        """The path in a row of the dataset, or several by name, that goes into the cases record as `recorded`."""
         return None
 
     def cannot_measure(self, source: str) -> str | None:
-        """Why no case could have a value for a source of usage, such as latency_ms or cost."""
-        return None if source == "latency_ms" or self.reports_usage else "only a chat system reports its usage"
+        """Why no case could have a value for a source of usage, such as latency_ms, cost or tool_calls."""
+        return None
 
     def stages(self, context: SystemContext) -> dict[str, Stage]:
         raise NotImplementedError

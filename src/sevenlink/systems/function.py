@@ -1,21 +1,31 @@
 """`callable`: a Python function, sync or async."""
 
-from sevenlink.calls.stage import Answer, Stage, output
+from typing import Any, ClassVar
+
+from sevenlink.calls.stage import Answer, Stage
 from sevenlink.core.model import Function
 from sevenlink.core.values import loads
-from sevenlink.systems.base import Kind, SystemContext
+from sevenlink.systems.base import Kind, SystemContext, Turn
+from sevenlink.systems.results import answer_of
 from sevenlink.usercode.code import invoke
 
 
 class FunctionSystem(Kind):
+    converses: ClassVar[bool] = True
+
     callable: Function
 
     def stages(self, context: SystemContext) -> dict[str, Stage]:
         function, code, arity = context.project.load(self.callable, ("input", "config"), optional=1)
 
-        def call(input_json: str, draw: str, _recorded: str) -> Answer:
-            args = (loads(input_json), context.config_for(input_json, draw)) if arity == 2 else (loads(input_json),)
-            return Answer(output(invoke(function, args, context.timeout_s)))
+        def call(input_json: str, draw: str, _recorded: str, turn: Turn | None = None) -> Answer:
+            args: tuple[Any, ...] = (loads(input_json) if turn is None else turn.message,)
+            if arity == 2:
+                config = context.config_for(input_json, draw)
+                if turn is not None:
+                    config |= {"session": turn.session, "messages": turn.messages, "input": loads(input_json)}
+                args += (config,)
+            return answer_of(invoke(function, args, context.timeout_s))
 
         parts = context.parts(self.settings()) | code.parts
         return {"system": Stage(call, parts, timeout_s=context.timeout_s, paid=True, code=code)}

@@ -10,6 +10,7 @@ from sevenlink.core.documents import Passage, document_ids, passages
 from sevenlink.core.model import Function
 from sevenlink.core.values import dumps, loads
 from sevenlink.systems.base import Kind, Resolve, Slot, SystemContext
+from sevenlink.systems.results import answer_of
 from sevenlink.usercode.code import invoke
 from sevenlink.usercode.reach import narrowed
 
@@ -50,7 +51,7 @@ class RagSystem(Kind):
         def call(input_json: str, draw: str, given: str) -> Answer:
             config = [system.config_for(input_json, draw)] if arity == 3 else []
             value = invoke(function, (loads(input_json), loads(given), *config), system.timeout_s)
-            return Answer(output(value) if is_last else _passages_json(value, self.depth if is_first else None))
+            return answer_of(value) if is_last else Answer(_passages_json(value, self.depth if is_first else None))
 
         code, settings = narrowed(whole, reference), {name: self.settings()[name]}
         parts = system.parts(settings | ({"depth": self.depth} if is_first else {}), configured=arity == 3)

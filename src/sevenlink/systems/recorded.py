@@ -1,29 +1,69 @@
-"""`recorded`: outputs that are already in the dataset."""
+"""`recorded`: outputs, and perhaps transcripts and usage, that are already in the dataset."""
 
-from typing import ClassVar
+from functools import cached_property
 
 from sevenlink.calls.stage import Answer, CallError, Stage, output
-from sevenlink.core.values import loads
+from sevenlink.core.result import Result
+from sevenlink.core.values import as_text, dumps, loads
 from sevenlink.systems.base import Kind, SystemContext
+from sevenlink.systems.results import answer_of
+
+_USAGE = ("input_tokens", "output_tokens", "cost")
+USUAL_COLUMNS = {name: name for name in ("output", "messages", "latency_ms", *_USAGE, "error")}
 
 
 class RecordedSystem(Kind):
-    replays: ClassVar[bool] = True
+    """Each setting is a path in a row of the dataset. With none, those of these names are read, and `output`."""
 
-    field: str
-    """The path of the output in each row of the dataset. Where it is null or absent, the case is missing."""
+    field: str | None = None
+    """The output. Where it is null or absent, the case is missing. The default is the last reply in `messages`."""
+    messages: str | None = None
+    """The transcript, in the form of OpenAI (chat or responses) or of Anthropic."""
+    latency_ms: str | None = None
+    input_tokens: str | None = None
+    output_tokens: str | None = None
+    cost: str | None = None
+    error: str | None = None
+    """Where a row has a value here, its case is missing, with that as the cause."""
 
-    @property
-    def recorded_field(self) -> str | None:
-        return self.field
+    @cached_property
+    def recorded_field(self) -> str | dict[str, str]:
+        paths = {
+            "output" if name == "field" else name: path for name, path in self.model_dump(exclude_none=True).items()
+        }
+        return paths["output"] if list(paths) == ["output"] else paths or USUAL_COLUMNS
 
     def cannot_measure(self, source: str) -> str | None:
-        return "recorded outputs have no latency" if source == "latency_ms" else super().cannot_measure(source)
+        needed = {"tokens": _USAGE[:2], "tool_calls": ["messages"], "turns": ["messages"]}.get(source, [source])
+        absent = [name for name in needed if isinstance(self.recorded_field, str) or name not in self.recorded_field]
+        if not absent:
+            return None
+        return f"recorded outputs have no {absent[0].removesuffix('_ms')} unless recorded.{absent[0]} names its column"
 
-    def stages(self, context: SystemContext) -> dict[str, Stage]:
-        def call(_input: str, _draw: str, recorded: str) -> Answer:
+    def replay(self, recorded: str) -> Answer:
+        """`recorded` is the JSON that the cases record has for one trial, or empty."""
+        if isinstance(self.recorded_field, str):
             if not recorded:
                 raise CallError("not_recorded", f"the row has no value for {self.field!r}")
             return Answer(output(loads(recorded)))
+        found = loads(recorded or "{}")
+        if (error := found.get("error")) and as_text(error).strip().lower() != "false":
+            raise CallError("recorded_error", as_text(error))
+        messages = None if self.field and "output" not in found else found.get("messages")
+        result = Result(found.get("output"), messages=messages, **{name: found.get(name) for name in _USAGE})
+        answer = answer_of(result, found.get("latency_ms"))
+        if answer.text == "null":
+            what = f"no value for {self.field!r}" if self.field else "no output, and no reply among its messages"
+            raise CallError("not_recorded", f"the row has {what}")
+        return answer
 
-        return {"system": Stage(call, context.parts({"recorded": self.field}))}
+    def stages(self, context: SystemContext) -> dict[str, Stage]:
+        parts = context.parts({"recorded": self.recorded_field})
+        return {"system": Stage(lambda _input, _draw, recorded: self.replay(recorded), parts)}
+
+
+def per_replicate(recorded: str | None, replicates: int, *, has_trials: bool) -> list[str]:
+    """With `dataset.replicate`, a case's `recorded` is a list with a value, or null, for each trial."""
+    if not has_trials:
+        return [recorded or ""] * replicates
+    return ["" if trial is None else dumps(trial) for trial in loads(recorded or "[]")]

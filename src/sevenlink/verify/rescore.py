@@ -10,11 +10,11 @@ from sevenlink.core.secrets import MASK
 from sevenlink.core.values import clip, count
 from sevenlink.evaluators.base import Evaluator
 from sevenlink.evaluators.reading import ABSENT, CALLED, jobs, uncalled
-from sevenlink.records.record import Record, Records, masked_rows
+from sevenlink.records.record import Record, Records, masked_rows, present
 from sevenlink.records.spec import Criterion
 from sevenlink.store.bag import STATEMENT
-from sevenlink.systems import declared_kind
 from sevenlink.verify.contents import SUITE, Contents, path_of
+from sevenlink.verify.observations import check_recorded, check_transcripts
 from sevenlink.verify.versions import stated_version
 from sevenlink.vocabulary import Status
 
@@ -30,7 +30,6 @@ class _Slot(NamedTuple):
     output: str | None
     error_kind: str | None
     masked: bool | None
-    recorded: str | None
 
     def __str__(self) -> str:
         return f"case {clip(self.case_id, 60)!r}" + (f", replicate {self.replicate}" if self.replicate else "")
@@ -50,6 +49,7 @@ def check_scores(contents: Contents) -> None:
     for arm in _ARMS:
         if f"{arm}observe" in contents.records:
             _check_outputs(contents, f"{arm}observe")
+        check_transcripts(contents, arm)
         if f"{arm}measure" in contents.records:
             _check_measure(contents, f"{arm}observe", f"{arm}measure")
     if "measure" not in contents.records:
@@ -84,24 +84,23 @@ def _slots(contents: Contents, name: str) -> Iterator[_Slot]:
     replicates = contents.suite.replicates if contents.suite else max(len(observed) // max(size, 1), 1)
     contents.same(path_of(name), "the number of rows", len(observed), size * replicates, "its cases make")
     rows = observed.rows("case_id", "replicate", "output", "error_kind", "masked")
-    for case_id, *case in cases.rows("case_id", "recorded"):
+    for (case_id,) in cases.rows("case_id"):
         for replicate, row in enumerate(islice(rows, replicates if chosen is None or case_id in chosen else 0)):
             if row[:2] != (case_id, replicate):
                 contents.same(path_of(name), "the next row", row[:2], (case_id, replicate), "the cases call for")
-            yield _Slot._make((*row, *case))
+            yield _Slot._make(row)
     contents.require(next(rows, None) is None, path_of(name), "it has rows of cases that the bundle lacks")
 
 
 def _check_outputs(contents: Contents, name: str) -> None:
-    recorded = contents.suite is not None and declared_kind(contents.suite.system).replays
     for mark, *texts in contents.records[name].rows("masked", "output", "stages", "error"):
         if mark is not None and not (mark and any(MASK in (text or "") for text in texts)):
             raise contents.wrong(path_of(name), "a row is marked as masked, and holds no mask")
     for slot in _slots(contents, name):
         if (slot.output is None) == (slot.error_kind is None):
             raise contents.wrong(path_of(name), f"{slot} must have either an output or an error")
-        if recorded and slot.output is not None and slot.output != slot.recorded and MASK not in slot.output:
-            contents.same(path_of(name), f"{slot}: output", slot.output, slot.recorded, "the cases record")
+    if name == "observe":
+        check_recorded(contents)
 
 
 def _read_by(contents: Contents, observed: str) -> Records:
@@ -113,6 +112,7 @@ def _read_by(contents: Contents, observed: str) -> Records:
     return {
         "cases": Record.of("cases", (row for row in cases if row["case_id"] in chosen)),
         "observe": contents.records[observed],
+        **present(transcript=contents.records.get(observed.replace("observe", "transcript"))),
     }
 
 

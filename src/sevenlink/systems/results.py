@@ -1,0 +1,73 @@
+"""Turns what a system gave, a plain output or a `Result`, into the answer that is cached."""
+
+import re
+from contextlib import suppress
+from typing import Any
+
+from sevenlink.calls.details import Details
+from sevenlink.calls.stage import Answer, CallError, output
+from sevenlink.core import limits
+from sevenlink.core.result import Result
+from sevenlink.core.transcript import Transcript, last_reply, turns
+from sevenlink.core.values import clip, dumps, loads
+from sevenlink.readers.files import too_deep
+from sevenlink.readers.messages import read_messages
+
+_DECIMAL_COMMA = re.compile(r"0,\d+|\d+,(\d{1,2}|\d{4,})")  # 1,234 could be either
+
+
+def answer_of(returned: Any, latency_ms: Any = None) -> Answer:
+    if not isinstance(returned, Result):
+        return Answer(output(returned))
+    transcript = transcript_of(returned.messages)
+    value = last_reply(transcript) if returned.output is None else returned.output
+    details = details_of(transcript)._replace(latency_ms=amount("latency_ms", latency_ms))
+    return Answer(output(value), None, None, None, *usage_of(returned), details.packed())
+
+
+def usage_of(result: Result) -> tuple[int | None, int | None, float | None]:
+    read, written = amount("input_tokens", result.input_tokens), amount("output_tokens", result.output_tokens)
+    cost = amount("cost", result.cost)
+    return None if read is None else round(read), None if written is None else round(written), cost
+
+
+def amount(name: str, given: Any) -> float | None:
+    """A reported number, which in a table's cell is text."""
+    if given is None or given == "":
+        return None
+    if isinstance(given, str) and _DECIMAL_COMMA.fullmatch(given.strip()):
+        given = given.replace(",", ".")
+    with suppress(TypeError, ValueError, OverflowError):
+        if not isinstance(given, bool) and 0 <= (number := float(given)) < 2**48:
+            return number
+    raise CallError("bad_usage", f"{name} must be a plain number that is not negative, not {clip(repr(given), 40)}")
+
+
+def transcript_of(messages: Any) -> Transcript:
+    """Messages as a system gave them, which may be an SDK's objects. None gives an empty list."""
+    if messages is None or messages == "":
+        return []
+    try:
+        return read_messages(loads(_within_size(dumps(messages))))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise CallError("bad_transcript", f"the transcript cannot be read: {error}") from None
+
+
+def details_of(transcript: Transcript) -> Details:
+    """No messages are no transcript: they do not show that no tool was called."""
+    if not transcript:
+        return Details()
+    try:
+        text = _within_size(dumps(transcript))
+    except ValueError as error:  # a number in the text of a call's arguments can be too large
+        raise CallError("bad_transcript", f"the transcript cannot be read: {error}") from None
+    if too_deep(transcript, text):
+        raise CallError("bad_transcript", f"the transcript nests more than {limits.NESTING_DEPTH} levels deep")
+    return Details(text, sum(len(message.get("tool_calls", ())) for message in transcript), turns(transcript))
+
+
+def _within_size(text: str) -> str:
+    limit = limits.TRANSCRIPT_BYTES
+    if len(text) > limit or (len(text) * 4 > limit and len(text.encode()) > limit):
+        raise CallError("transcript_too_large", f"the transcript is over the limit of {limit // limits.MB} MB")
+    return text
