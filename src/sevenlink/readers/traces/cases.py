@@ -1,0 +1,97 @@
+"""One trace as one row of a dataset."""
+
+from typing import Any
+
+from sevenlink.core.transcript import Transcript
+from sevenlink.core.values import clip
+from sevenlink.readers.traces import attributes, content, transcripts
+from sevenlink.readers.traces.spans import Span, parsed
+from sevenlink.readers.traces.tree import COST, INPUT_TOKENS, OUTPUT_TOKENS, Tree
+
+OF_THE_SYSTEM = ("output", "response", "messages", "latency_ms", "input_tokens", "output_tokens", "cost", "error")
+"""The columns that tell how the system did. No part of a case may be taken from them."""
+
+_NO_CONTENT = (
+    "record no answer, and are missing. Turn on the capture of content, so that model calls have "
+    "gen_ai.output.messages, llm.output_messages or output.value"
+)
+
+
+def as_case(spans: list[Span]) -> tuple[dict[str, Any], list[str]]:
+    """The row, and what the trace lacks, in words that follow "3 of 10 traces"."""
+    tree, trace_id = Tree(spans), spans[0].trace_id
+    row = {"id": trace_id, "group_id": attributes.session(tree), "metadata": attributes.of_request(tree)}
+    row["input"] = {"trace_id": trace_id}
+    try:
+        row["input"] = _input(tree) or row["input"]
+        messages = transcripts.transcript(tree)
+        output = _output(tree, messages)
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        cause = f"the trace's messages cannot be read: {clip(str(error), 200)}"
+        return row | {"error": cause}, ["have messages that cannot be read, and are missing"]
+    if fault := _fault(tree, output):
+        return row | {"error": fault[0]}, [fault[1]]
+
+    row |= {"output": output, "response": {"output": output, **attributes.of_response(tree)}, "messages": messages}
+    row |= {"input_tokens": tree.total(INPUT_TOKENS), "output_tokens": tree.total(OUTPUT_TOKENS)}
+    lacks = {
+        "lack the messages of some model call, and so have no transcript": messages is None,
+        "lack the tokens of some model call": row["input_tokens"] is None or row["output_tokens"] is None,
+        "lack some parent spans, so their export may not be whole": sum(bool(top.parent) for top in tree.tops) > 1,
+    }
+    return row | {"latency_ms": tree.latency_ms, "cost": tree.total(COST)}, [text for text in lacks if lacks[text]]
+
+
+def _fault(tree: Tree, output: Any) -> tuple[str, str] | None:
+    """Why the case is missing: for the case, and for the count. An error that the agent got over is no such cause."""
+    roots = [span for span in tree.tops if span.parent is None or len(tree.tops) == 1]
+    last = tree.model_calls[-1:]
+    around = [outer for call in last for outer in tree.wrappers(call)]
+    if failed := next((span for span in (*roots, *tree.agents[:2], *last, *around) if span.error is not None), None):
+        raised = (fields.get("exception.message") for name, fields in failed.events if name == "exception")
+        cause = clip(str(failed.error or next(raised, None) or failed.first("error.type") or "no message"), 300)
+        return f"the trace ended in an error, in {clip(failed.name, 80)}: {cause}", "ended in an error, and are missing"
+    if not any(tree.kinds.values()):
+        cause = "no span with the attributes of GenAI (gen_ai.*) or OpenInference (openinference.span.kind)"
+        return f"the trace has {cause}", f"have {cause}, and are missing"
+    if output is None:
+        return "the trace records no answer: its content was not captured, or it is not whole", _NO_CONTENT
+    return None
+
+
+def _input(tree: Tree) -> Any:
+    """What the user asked: text or, where the trace continues a conversation, its messages without the tools'."""
+    for span in (*tree.agents, *tree.model_calls[:1]):
+        value = parsed(span.first(*content.INPUT)) if span in tree.agents else None
+        if value is not None and content.messages_in(value) is None:
+            return value
+        if prompt := transcripts.recorded(tree, span, content.prompt):
+            spoken = [each for each in prompt[: transcripts.last_turn(prompt) + 1] if each["content"]]
+            said = [
+                {key: each[key] for key in ("role", "content")}
+                for each in spoken
+                if each["role"] in ("user", "assistant")
+            ]
+            return said[0]["content"] if len(said) == 1 else said
+    return None
+
+
+def _output(tree: Tree, messages: Transcript | None) -> Any:
+    """What the application answered or, where it does not say, what the last model call did."""
+    last = transcripts.recorded(tree, tree.model_calls[-1], content.reply) if tree.model_calls else messages
+    for span in tree.agents:
+        value = parsed(span.first(*content.OUTPUT))
+        if value is not None and content.messages_in(value) is None:
+            # A chain's state holds its answer beside its input and passages, which must not be scored with it.
+            is_state = isinstance(value, dict) and (answer := _answer(last)) is not None and answer in value.values()
+            return answer if is_state else value
+        if answer := _answer(content.reply(span)):
+            return answer
+    if last and last[-1].get("tool_calls") and any(top.parent for top in tree.tops):
+        return None  # the agent had not finished when its spans were exported
+    return _answer(last) or (last and last[-1].get("tool_calls") and {"tool_calls": last[-1]["tool_calls"]}) or None
+
+
+def _answer(reply: Transcript | None) -> str | None:
+    last = reply[-1] if reply else {}
+    return last["content"] or None if last.get("role") == "assistant" and not last.get("tool_calls") else None

@@ -1,0 +1,140 @@
+"""The messages that one span records, in whichever convention. What cannot be read is a ValueError."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from sevenlink.core.transcript import Transcript
+from sevenlink.readers.messages import read_messages
+from sevenlink.readers.traces.spans import Span, parsed, unflattened
+
+INPUT = ("input.value", "traceloop.entity.input", "langfuse.observation.input")
+OUTPUT = ("output.value", "traceloop.entity.output", "langfuse.observation.output", "final_result")
+_PROMPT = ("gen_ai.input.messages", "gcp.vertex.agent.llm_request", "ai.prompt.messages", "gen_ai.prompt")
+_REPLY = ("gen_ai.output.messages", "gcp.vertex.agent.llm_response", "gen_ai.completion")
+_HOLDERS = ("messages", "choices", "candidates", "contents", "generations", "output", "input")
+_ROLES = {"model": "assistant", "tool-call": "assistant", "tool-response": "user"}
+_HIDDEN = "__REDACTED__"  # OpenInference's mark for content that it was told to hide
+
+
+def prompt(span: Span) -> Transcript | None:
+    """What a model or an agent was given. None if that was not recorded."""
+    attributes = _with_events(span)
+    events = [
+        {"role": name.split(".")[1], **fields, "content": parsed(fields.get("content"))}
+        for name, fields in span.events
+        if name.startswith("gen_ai.") and name.endswith(".message")
+    ]
+    given = _first(attributes, _PROMPT, ("llm.input_messages", "gen_ai.prompt")) or events or span.first(*INPUT)
+    if (messages := as_messages(given, "user")) and (instructions := attributes.get("gen_ai.system_instructions")):
+        return [*_read([{"role": "system", "content": parsed(instructions)}]), *messages]
+    return messages
+
+
+def reply(span: Span) -> Transcript | None:
+    """What it answered: of several choices, the first. None if that was not recorded."""
+    events = [fields.get("message") for name, fields in span.events if name == "gen_ai.choice"]
+    given = _first(_with_events(span), _REPLY, ("llm.output_messages", "gen_ai.completion"))
+    return as_messages(given or next(iter(events), None) or span.first(*OUTPUT), "assistant")
+
+
+def _with_events(span: Span) -> dict[str, Any]:
+    events = (fields for name, fields in span.events if name.startswith(("gen_ai.client.", "gen_ai.content.")))
+    return {key: value for fields in events for key, value in fields.items()} | span.attributes
+
+
+def _first(attributes: dict[str, Any], keys: tuple[str, ...], prefixes: tuple[str, ...]) -> Any:
+    whole = (parsed(attributes.get(key)) for key in keys)
+    flat = (found for prefix in prefixes if isinstance(found := unflattened(attributes, prefix), list))
+    return next(filter(None, whole), None) or next(flat, None)
+
+
+def as_messages(given: Any, role: str) -> Transcript | None:
+    """Text, or a value that holds no messages, is one message of this role."""
+    if (value := parsed(given)) in (None, "", [], {}, _HIDDEN):
+        return None
+    messages = _read(held) if (held := messages_in(value)) is not None else _read([{"role": role, "content": value}])
+    has_content = any(each["content"] not in ("", _HIDDEN) or each.get("tool_calls") for each in messages)
+    return messages if has_content else None
+
+
+def messages_in(value: Any) -> list[Any] | None:
+    """The messages in a request, a response or a framework's state. None if the value is something else."""
+    if isinstance(value, list):
+        items = value[0] if value and isinstance(value[0], list) else value  # LangChain's are in a batch of one
+        return items if items and all(map(_is_message, items)) else None
+    if _is_message(value):
+        return [value]
+    for key in _HOLDERS if isinstance(value, dict) else ():
+        if isinstance(inner := value.get(key), list) and (found := messages_in(inner)):
+            return found[:1] if key in ("choices", "candidates") else found
+    return None
+
+
+def _unwrapped(item: dict[str, Any]) -> dict[str, Any]:
+    """OpenAI's choices, OpenInference, Gemini and LangChain each put a message inside another object."""
+    for key in ("message", "kwargs", "data", "content"):
+        if isinstance(inner := item.get(key), dict) and "role" not in item and {"role", "type", "kwargs"} & set(inner):
+            return _unwrapped(inner) if key != "content" or "parts" in inner else item
+    return item
+
+
+def _is_message(item: Any) -> bool:
+    if not isinstance(item, dict):
+        return False
+    kind = str(_unwrapped(item).get("type"))
+    is_typed = kind in ("human", "ai", "tool", "system", "reasoning") or kind.endswith(("_call", "_call_output"))
+    return "role" in _unwrapped(item) or is_typed
+
+
+def _read(items: list[Any]) -> Transcript:
+    return read_messages([plain for item in items for plain in _plain(_unwrapped(item))])
+
+
+def _plain(item: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """A message in a form that `read_messages` takes."""
+    content = item.get("parts") or item.get("contents") or item.get("content")
+    if item.get("role") == "tool" and isinstance(content, dict) and content.get("type") == "function":
+        return  # Langfuse lists the definitions of the tools among the messages
+    plain = {key: value for key, value in item.items() if key not in ("parts", "contents")}
+    plain |= {"role": _ROLES[item["role"]]} if str(item.get("role")) in _ROLES else {}
+    calls = item.get("tool_calls") or (item.get("additional_kwargs") or {}).get("tool_calls") or []
+    if name := item.get("function_call_name"):
+        calls = [*calls, {"name": name, "arguments": item.get("function_call_arguments_json")}]
+    plain["tool_calls"] = [call.get("tool_call", call) for call in parsed(calls)]
+    if isinstance(content, list) and (blocks := [_block(part) for part in content]) and all(blocks):
+        has_result = any(block and block["type"] == "tool_result" for block in blocks)
+        plain |= {"content": blocks} | ({"role": "user"} if has_result else {})
+    elif isinstance(content, list) and ("parts" in item or any(map(_block, content))):
+        raise ValueError("a part of a message is in no known form")
+    elif isinstance(content, list | dict) and item.get("role") != "tool":  # a structured answer
+        plain["content"] = [{"type": "text", "text": content}]
+    yield plain
+
+
+def _block(part: Any) -> dict[str, Any] | None:
+    """A part in the form of GenAI, OpenInference, Gemini, Bedrock or the AI SDK, as Anthropic's block."""
+    if not isinstance(part, dict):
+        return None
+    part = part.get("message_content", part)
+    kind = str(part.get("type", "")).replace("-", "_")
+    if call := part if kind.endswith("tool_call") else _any(part, "function_call", "functionCall", "toolUse"):
+        arguments = _any(call, "arguments", "args", "input", "server_tool_call")
+        return {"type": "tool_use", "id": _call_id(call), "name": _any(call, "name", "toolName"), "input": arguments}
+    is_result = kind.endswith("tool_call_response") or (kind == "tool_result" and "toolCallId" in part)
+    if result := part if is_result else _any(part, "function_response", "functionResponse", "toolResult"):
+        content, failed = _any(result, "response", "result", "output", "content"), result.get("status") == "error"
+        return {"type": "tool_result", "tool_use_id": _call_id(result), "content": content, "is_error": failed}
+    text = _any(part, "text", "content", "thinking")
+    if kind in ("reasoning", "thinking") or part.get("thought"):
+        return {"type": "thinking", "thinking": text}
+    if kind == "text" or part.keys() == {"text"}:
+        return {"type": "text", "text": text or ""}
+    return part if kind else None
+
+
+def _any(holder: dict[str, Any], *keys: str) -> Any:
+    return next((holder[key] for key in keys if holder.get(key) is not None), None)
+
+
+def _call_id(holder: dict[str, Any]) -> Any:
+    return _any(holder, "id", "toolCallId", "toolUseId")

@@ -1,0 +1,130 @@
+"""Files of traces as the rows of a dataset. The spans of a trace may lie in any of them, in any order."""
+
+import gzip
+import marshal
+import sqlite3
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from hashlib import blake2b
+from itertools import chain
+from typing import Any, BinaryIO, cast
+
+from sevenlink.core import limits
+from sevenlink.core.secrets import public_url, redact, reveal_url
+from sevenlink.core.values import count, timestamp
+from sevenlink.errors import ConfigError
+from sevenlink.readers import files
+from sevenlink.readers.traces import langfuse, otlp
+from sevenlink.readers.traces.cases import as_case
+from sevenlink.readers.traces.spans import Span
+
+_FORMS = "OTLP JSON (resourceSpans or batches) nor a trace from Langfuse (observations)"
+
+
+def trace_rows(
+    pattern: str, *, since_s: float | None, sample: int | None, seed: int, warn: Callable[[str], None]
+) -> Iterator[dict[str, Any]]:
+    """A row per trace, oldest first. Spans wait in a temporary database, so that memory holds one trace at a time."""
+    name, causes = public_url(pattern), Counter[str]()
+    with closing(sqlite3.connect("")) as database:
+        database.execute("CREATE TABLE spans (trace TEXT, id TEXT, start REAL, span BLOB, UNIQUE (trace, id))")
+        for url in _matching(pattern):
+            rows = (
+                (span.trace_id, span.id, span.start_ns / 1e9, marshal.dumps(tuple(span))) for span in _spans(url, warn)
+            )
+            database.executemany(
+                "INSERT OR REPLACE INTO spans VALUES (?, ?, ?, ?)", rows
+            )  # exporters may repeat a span
+        traces = database.execute("SELECT min(nullif(start, 0)), trace, count(*) FROM spans GROUP BY trace").fetchall()
+        chosen = _chosen(name, traces, since_s, sample, seed)
+        for _, trace_id, size in chosen:
+            if size > limits.TRACE_SPANS:
+                raise ConfigError(
+                    "too_large", f"{name}: trace {trace_id} is over the limit of {limits.TRACE_SPANS:,} spans."
+                )
+            stored = database.execute("SELECT span FROM spans WHERE trace = ?", [trace_id])
+            row, lacks = as_case([Span._make(marshal.loads(span)) for (span,) in stored])
+            causes.update(lacks)
+            yield row
+    for lack, number in causes.items():
+        warn(f"{name}: {number:,} of {count(len(chosen), 'trace')} {lack}.")
+
+
+def _chosen(name: str, traces: list[Any], since_s: float | None, sample: int | None, seed: int) -> list[Any]:
+    """By time and by id alone, never by how a trace ended. One that has no time is always recent enough."""
+    if not traces:
+        raise ConfigError("empty_dataset", f"{name} holds no span")
+    earliest = time.time() - since_s if since_s is not None else 0
+    if not (recent := [each for each in traces if each[0] is None or each[0] >= earliest]):
+        newest = timestamp(max(start for start, *_ in traces))
+        raise ConfigError("empty_dataset", f"{name} has no trace within `since`: its newest began at {newest}")
+    if sample is not None:
+        recent = sorted(recent, key=lambda each: blake2b(f"{seed} {each[1]}".encode(), digest_size=8).digest())[:sample]
+    return sorted(recent, key=lambda each: (each[0] or 0, each[1]))
+
+
+def _matching(pattern: str) -> list[str]:
+    """The files that a glob names, or that a folder holds."""
+    if pattern.startswith(("http://", "https://")):
+        return [pattern]
+    from fsspec.core import url_to_fs
+
+    try:
+        filesystem, path = url_to_fs(reveal_url(pattern) if "://" in pattern else pattern)
+        found = filesystem.find(path, detail=True) or filesystem.glob(path, detail=True)
+    except Exception as error:  # each file system has exceptions of its own
+        raise ConfigError("dataset_unreadable", redact(f"cannot list {public_url(pattern)}: {error}")) from None
+    paths = sorted(each for each, about in found.items() if about["type"] != "directory" and about["size"])
+    if not (paths := [each for each in paths if each == path or not each.rpartition("/")[2].startswith(".")]):
+        raise ConfigError("dataset_unreadable", f"no file with content matches {public_url(pattern)}")
+    return [filesystem.unstrip_protocol(each) if "://" in pattern else each for each in paths]
+
+
+def _spans(url: str, warn: Callable[[str], None]) -> Iterator[Span]:
+    name = public_url(url)
+    with files.fetch(url, "dataset_unreadable") as file:
+        unpacked = cast(BinaryIO, gzip.GzipFile(fileobj=file, mode="rb")) if name.endswith(".gz") else file
+        try:
+            for where, document in _documents(unpacked, name, warn):
+                yield from _spans_in(document, where, warn)
+        except UnicodeError as error:
+            raise files.undecodable(name, error) from None
+        except (LookupError, TypeError, ValueError, AttributeError, OverflowError, OSError, EOFError) as error:
+            raise ConfigError("bad_traces", f"{name} is damaged, or no file of traces ({error!r:.200})") from None
+
+
+def _documents(file: BinaryIO, name: str, warn: Callable[[str], None]) -> Iterator[tuple[str, Any]]:
+    """One JSON document, or one a line. Each comes with its place."""
+    stream, warnings = files.open_text(file, name)
+    for warning in warnings:
+        warn(warning)
+    lines = enumerate(iter(lambda: stream.readline(limits.DOCUMENT_BYTES + 1), ""), 1)
+    for number, line in ((number, line.strip()) for number, line in lines if not line.isspace()):
+        if len(line) > limits.DOCUMENT_BYTES:
+            raise files.too_large(f"{name}, line {number}", "the line", limits.DOCUMENT_BYTES)
+        if line[0] + line[-1] not in ("{}", "[]") and line[0] in "{[" and len(line) < 200:  # it spans several lines
+            if len(rest := stream.read(limits.DOCUMENT_BYTES + 1)) > limits.DOCUMENT_BYTES:
+                raise files.too_large(
+                    name, "a JSON document (a request a line has no such limit)", limits.DOCUMENT_BYTES
+                )
+            yield name, files.parse_json("\n" * (number - 1) + f"{line}\n{rest}", name)
+        else:
+            yield f"{name}, line {number}", files.parse_json(line, name, number)
+
+
+def _spans_in(document: Any, where: str, warn: Callable[[str], None]) -> Iterator[Span]:
+    if isinstance(document, dict) and isinstance(document.get("data"), list):  # a page of an API
+        document = document["data"]
+    if isinstance(document, list):
+        return chain.from_iterable(_spans_in(each, where, warn) for each in document)
+    if isinstance(document, dict):
+        if (groups := otlp.resource_spans(document)) is not None:
+            return otlp.spans(groups)
+        if langfuse.is_langfuse(document | (document.get("trace") or {})):
+            return langfuse.spans(document)
+        if document.keys() <= {"resourceLogs", "resourceMetrics"}:
+            warn("Logs and metrics among the traces are not read, nor messages that were recorded as logs.")
+            return iter(())
+    raise ConfigError("bad_traces", f"{where}: it is neither {_FORMS}")

@@ -1,0 +1,77 @@
+"""Spans from OTLP JSON, as collectors and Tempo write it."""
+
+import re
+from base64 import b64decode
+from collections.abc import Iterator
+from typing import Any
+
+from sevenlink.readers.traces.spans import Span
+
+_HEX = re.compile(r"[0-9a-fA-F]{16}|[0-9a-fA-F]{32}")  # base64 of 8 or 16 bytes has neither length
+_ERROR = (2, "2", "STATUS_CODE_ERROR")
+
+
+def _get(holder: dict[str, Any], name: str) -> Any:
+    """Protobuf's JSON allows a field's name in both spellings."""
+    return holder[name] if name in holder else holder.get(_snake(name))
+
+
+def _snake(name: str) -> str:
+    return "".join(f"_{letter.lower()}" if letter.isupper() else letter for letter in name)
+
+
+def resource_spans(document: dict[str, Any]) -> list[dict[str, Any]] | None:
+    """None if the document is not OTLP. Tempo and Jaeger wrap a request, and Tempo has older names."""
+    for holder in (document, document.get("trace"), document.get("result")):
+        if isinstance(holder, dict):
+            if "scopeSpans" in holder or "scope_spans" in holder:
+                return [holder]
+            for name in ("resourceSpans", "resource_spans", "batches"):
+                if name in holder:
+                    return list(holder[name] or ())
+    return None
+
+
+def spans(groups: list[dict[str, Any]]) -> Iterator[Span]:
+    for group in groups:
+        resource = _attributes(group.get("resource") or {})
+        for scope in _get(group, "scopeSpans") or _get(group, "instrumentationLibrarySpans") or ():
+            for span in scope.get("spans") or ():
+                events = [(str(event.get("name")), _attributes(event)) for event in span.get("events") or ()]
+                status, trace_id, span_id = span.get("status") or {}, _id(span, "traceId"), _id(span, "spanId")
+                if not (trace_id and span_id):
+                    raise ValueError("a span has no traceId or no spanId")
+                yield Span(
+                    trace_id,
+                    span_id,
+                    _id(span, "parentSpanId"),
+                    str(span.get("name") or ""),
+                    int(_get(span, "startTimeUnixNano") or 0),
+                    int(_get(span, "endTimeUnixNano") or 0),
+                    str(status.get("message") or "") if status.get("code") in _ERROR else None,
+                    _attributes(span),
+                    events,
+                    resource,
+                )
+
+
+def _id(span: dict[str, Any], name: str) -> str | None:
+    """In lower-case hex, however it was written. An id of zeros is none."""
+    if not (text := _get(span, name)):
+        return None
+    found = b64decode(text, "-_").hex() if text.endswith("=") and not _HEX.fullmatch(text) else str(text).lower()
+    return found if found.strip("0") else None
+
+
+def _attributes(holder: dict[str, Any], name: str = "attributes") -> dict[str, Any]:
+    return {str(pair["key"]): _value(pair.get("value")) for pair in holder.get(name) or ()}
+
+
+def _value(typed: dict[str, Any] | None) -> Any:
+    for kind, value in (typed or {}).items():
+        if kind in ("intValue", "int_value"):
+            return int(value)
+        if kind in ("arrayValue", "array_value"):
+            return [_value(item) for item in value.get("values") or ()]
+        return _attributes(value, "values") if kind in ("kvlistValue", "kvlist_value") else value
+    return None

@@ -1,0 +1,120 @@
+"""The spans of one trace as a tree: its model calls and tool runs, each once, and what they used."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import Any
+
+from sevenlink.readers.traces.spans import AGENT, EMBEDDING, MODEL, TOOL, Span
+
+INPUT_TOKENS = (
+    *("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens", "gen_ai.aggregated_usage.input_tokens"),
+    "llm.token_count.prompt",
+)
+OUTPUT_TOKENS = (
+    *("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens", "gen_ai.aggregated_usage.output_tokens"),
+    "llm.token_count.completion",
+)
+COST = ("llm.cost.total", "gen_ai.usage.cost", "operation.cost")
+TOOL_NAME = ("gen_ai.tool.name", "tool.name", "traceloop.entity.name")
+_DEPTH = 1000  # also ends a walk round spans that are each other's parents
+
+
+class Tree:
+    def __init__(self, spans: Iterable[Span]) -> None:
+        self.spans = sorted(spans, key=lambda span: (span.start_ns, -span.end_ns, span.id))
+        self._by_id = {span.id: span for span in self.spans}
+        self.kinds = {span.id: span.kind for span in self.spans}
+        self.tops = [span for span in self.spans if span.parent not in self._by_id]
+
+    def ancestors(self, span: Span) -> Iterator[Span]:
+        """The nearest first."""
+        for _ in range(min(len(self.spans), _DEPTH)):
+            if span.parent is None or span.parent not in self._by_id:
+                return
+            yield (span := self._by_id[span.parent])
+
+    def wrappers(self, span: Span) -> Iterator[Span]:
+        """The spans around this one that describe the same call, as when a framework and its client both trace it."""
+        for outer in self.ancestors(span):
+            if self.kinds[outer.id] == self.kinds[span.id]:
+                yield outer
+            elif self.kinds[outer.id] is not None:
+                return
+
+    def _of_kind(self, *kinds: str) -> list[Span]:
+        return [span for span in self.spans if self.kinds[span.id] in kinds]
+
+    @cached_property
+    def calls(self) -> list[Span]:
+        """Calls to models, embeddings included: the innermost span of each."""
+        found = self._of_kind(MODEL, EMBEDDING)
+        outer = {wrapper.id for span in found for wrapper in self.wrappers(span)}
+        # Two instrumentations may also trace one call side by side, and then name the same response.
+        distinct: dict[object, Span] = {}
+        for span in (span for span in found if span.id not in outer):
+            same = distinct.setdefault((str(span.first("gen_ai.response.id")), _side_by_side(span)), span)
+            if same.end_ns <= span.start_ns:
+                distinct[span.id] = span
+        return sorted(distinct.values(), key=lambda span: span.start_ns)
+
+    @cached_property
+    def model_calls(self) -> list[Span]:
+        return [span for span in self.calls if self.kinds[span.id] == MODEL]
+
+    @cached_property
+    def tool_runs(self) -> list[Span]:
+        """The outermost span of each."""
+        found = self._of_kind(TOOL)
+        return [span for span in found if all(tool_name(outer) != tool_name(span) for outer in self.wrappers(span))]
+
+    @cached_property
+    def agents(self) -> list[Span]:
+        """The spans of agents and chains that hold all the work, the outermost first."""
+        work = [*self.model_calls, *self.tool_runs]
+        held = defaultdict[str, int](int)
+        for outer in (outer for span in work for outer in self.ancestors(span)):
+            held[outer.id] += 1
+        whole = [span for span in self._of_kind(AGENT) if held[span.id] == len(work)]
+        depth = {span.id: sum(1 for _ in self.ancestors(span)) for span in whole}
+        return sorted(
+            (span for span in whole if work or depth[span.id] == min(depth.values())), key=lambda s: depth[s.id]
+        )
+
+    def total(self, keys: tuple[str, ...]) -> float | None:
+        """Of tokens or cost. None where a call that succeeded does not say, since that is not zero."""
+        amounts: dict[str, float] = {}  # by the span that states it
+        for call in self.calls:
+            stating = next((span for span in (call, *self.wrappers(call)) if _amount(span, keys) is not None), None)
+            if stating is call or (stating and not self._is_stated_within(stating, keys)):
+                amounts[stating.id] = _amount(stating, keys) or 0
+            elif call.error is None and self.kinds[call.id] == MODEL:
+                return self._agents_total(keys)
+        return sum(amounts.values()) if amounts else self._agents_total(keys)
+
+    def _is_stated_within(self, wrapper: Span, keys: tuple[str, ...]) -> bool:
+        return any(_amount(call, keys) is not None and wrapper in self.wrappers(call) for call in self.calls)
+
+    def _agents_total(self, keys: tuple[str, ...]) -> float | None:
+        return next((amount for span in self.agents if (amount := _amount(span, keys)) is not None), None)
+
+    @property
+    def latency_ms(self) -> float | None:
+        start, end = self.spans[0].start_ns, max(span.end_ns for span in self.spans)
+        return round((end - start) / 1e6, 3) if 0 < start <= end else None
+
+
+def tool_name(span: Span) -> str:
+    return str(span.first(*TOOL_NAME) or span.name.removeprefix("execute_tool "))
+
+
+def _side_by_side(span: Span) -> str | None:
+    return None if span.first("gen_ai.response.id") else span.id
+
+
+def _amount(span: Span, keys: tuple[str, ...]) -> float | None:
+    value: Any = span.first(*keys)
+    try:
+        return float(value) if 0 <= float(value) < 2**53 else None
+    except (TypeError, ValueError, OverflowError):
+        return None

@@ -1,0 +1,203 @@
+"""Files of traces as rows."""
+
+import base64
+import copy
+import gzip
+import json
+import random
+
+import pytest
+from support.traces import agent_trace, chat, request, said, span
+
+from sevenlink.core.transcript import tool_calls
+from sevenlink.core.values import ABSENT, lookup
+from sevenlink.errors import ConfigError
+from sevenlink.readers.traces.dataset import trace_rows
+
+
+def read(path, warnings=None, **options):
+    warn = (warnings if warnings is not None else []).append
+    return list(trace_rows(str(path), **{"since_s": None, "sample": None, "seed": 0, **options}, warn=warn))
+
+
+@pytest.fixture
+def rows(tmp_path):
+    def of(spans, warnings=None, **options):
+        (tmp_path / "t.json").write_text(json.dumps(request(spans)))
+        return read(tmp_path / "t.json", warnings, **options)
+
+    return of
+
+
+def called(row):
+    return [call.name for call in tool_calls(row["messages"])]
+
+
+@pytest.mark.parametrize(
+    ("file", "tokens", "tools", "asked", "answered"),
+    [
+        ("otlp_openinference_rag_earnings_agent", (629, 19), [], "what was meta's", "Meta Platforms Inc.'s"),
+        ("otlp_tempo_genai_kagent", (4648, 129), ["helm_list_releases"], "list all helm", "There are two"),
+        ("langfuse_openai-agents-2025-09-30", (140, 44), ["get_weather"], "What's the weather", "The weather in"),
+        ("langfuse_langgraph-python-2025-08-22", (168, 66), ["Web-Search"], "Search the web", "The search for"),
+    ],
+)
+def test_public_traces_give_their_tokens_and_tool_calls(public_data, file, tokens, tools, asked, answered):
+    (row,) = read(public_data / "traces" / f"{file}.json")
+    assert ((row["input_tokens"], row["output_tokens"]), called(row)) == (tokens, tools)
+    assert (row["input"].startswith(asked), row["output"].startswith(answered)) == (True, True)
+    assert all(call.result for call in tool_calls(row["messages"]))
+
+
+def test_a_trace_is_one_case(rows):
+    (row,) = rows(agent_trace(7, gen_ai__conversation__id="s1"))
+    assert (row["input"], row["output"], row["group_id"]) == ("Where is order 7?", "It has shipped.", "s1")
+    assert (row["input_tokens"], row["output_tokens"], row["latency_ms"], row["cost"]) == (20, 4, 100, None)
+    assert [each["role"] for each in row["messages"]] == ["user", "assistant", "tool", "assistant"]
+
+
+def in_base64(spans):
+    ids = ("traceId", "spanId", "parentSpanId")
+    return [each | {key: base64.b64encode(bytes.fromhex(each[key])).decode() for key in ids} for each in spans]
+
+
+FORMS = {
+    "indented": lambda spans: json.dumps(request(spans), indent=2).encode(),
+    "an array": lambda spans: json.dumps([request([each]) for each in spans]).encode(),
+    "a line each, in reverse": lambda spans: "\r\n\r\n".join(
+        json.dumps(request([each])) for each in spans[::-1]
+    ).encode(),
+    "every span twice": lambda spans: json.dumps(request(spans * 2)).encode(),
+    "base64 ids": lambda spans: json.dumps(request(in_base64(spans))).encode(),
+    "Tempo": lambda spans: json.dumps({"trace": request(spans)}).replace("resourceSpans", "batches").encode(),
+    "UTF-16": lambda spans: json.dumps(request(spans)).encode("utf-16"),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_of_otlp_gives_the_same_rows(rows, tmp_path, form):
+    spans = agent_trace(1) + agent_trace(2)
+    (tmp_path / "other.json").write_bytes(FORMS[form](spans))
+    assert read(tmp_path / "other.json") == rows(spans)
+
+
+def test_the_spans_of_a_trace_may_lie_in_several_files(rows, tmp_path):
+    spans = agent_trace(1)
+    (tmp_path / "a.part.json").write_text(json.dumps(request(spans[:2])))
+    (tmp_path / "b.part.json.gz").write_bytes(gzip.compress(json.dumps(request(spans[2:])).encode()))
+    assert read(tmp_path / "*.part.*") == rows(spans)
+
+
+def test_a_model_call_that_two_spans_describe_counts_once(rows):
+    question, answer = [said("user", "Hello")], said("assistant", "Hi")
+    root = span(0, 1, gen_ai__operation__name="invoke_agent", gen_ai__usage__input_tokens=10)
+    (row,) = rows([root, chat(0, 2, question, None), chat(0, 3, question, answer, parent=2)])
+    assert (row["input_tokens"], len(row["messages"])) == (10, 2)
+
+
+def test_a_call_without_usage_leaves_the_total_unknown(rows):
+    spans, warnings = agent_trace(1), []
+    spans[1]["attributes"] = [each for each in spans[1]["attributes"] if "usage" not in each["key"]]
+    assert (rows(spans, warnings)[0]["input_tokens"], "lack the tokens" in warnings[0]) == (None, True)
+
+
+def test_the_tool_calls_of_earlier_turns_are_not_this_traces(rows):
+    call = said("assistant", {"type": "tool_call", "id": "old", "name": "look_up"})
+    history = [said("user", "One"), call, said("assistant", "Done"), said("user", "Two")]
+    (row,) = rows([span(0, 1), chat(0, 2, history, said("assistant", "Fine"))])
+    assert (called(row), [each["content"] for each in row["input"]]) == ([], ["One", "Done", "Two"])
+
+
+def test_a_tool_that_no_model_asked_for_is_in_the_transcript(rows):
+    extra = span(1, 5, 1, gen_ai__tool__name="cancel", error="refused")
+    (row,) = rows([*agent_trace(1), extra])
+    assert [(call.name, call.failed) for call in tool_calls(row["messages"])] == [("look_up", False), ("cancel", True)]
+
+
+def test_a_reply_that_was_not_recorded_leaves_no_transcript(rows):
+    question = [said("user", "Hello")]
+    (row,) = rows([span(0, 1), chat(0, 2, question, None), chat(0, 3, question, said("assistant", "Hi"))])
+    assert (row["output"], row["messages"]) == ("Hi", None)
+
+
+@pytest.mark.parametrize(
+    ("spans", "cause"),
+    [
+        (agent_trace(0, error="out of memory"), "ended in an error, in support: out of memory"),
+        ([span(0, 1), chat(0, 2, [], None, error="HTTP 429")], "HTTP 429"),
+        ([span(0, 1), chat(0, 2, [], None)], "records no answer"),
+        (agent_trace(0)[1:3], "records no answer"),
+        ([span(0, 1, http__route="/health")], "no span with the attributes of GenAI"),
+        ([span(0, 1), chat(0, 2, [said("user", "Hi")], said("assistant", {"type": "odd_call"}))], "cannot be read"),
+    ],
+)
+def test_a_trace_with_no_whole_answer_has_its_cause_and_no_output(rows, spans, cause):
+    (row,) = rows(spans, warnings := [])
+    assert (cause in row["error"], "output" in row, "1 of 1 trace" in warnings[0]) == (True, False, True)
+
+
+def test_attributes_of_the_response_are_no_metadata(rows):
+    (row,) = rows(agent_trace(1, http__status_code=200, app__tier="gold", api_key="sk-1234567890abcdef"))
+    assert row["metadata"] == {
+        "app.tier": "gold",
+        "gen_ai.request.model": "small",
+        "name": "support",
+        "service.name": "shop",
+    }
+    assert (row["response"]["http.status_code"], row["response"]["gen_ai.response.finish_reasons"]) == (200, "stop")
+
+
+def test_since_and_sample_choose_by_time_and_by_seed(rows):
+    spans = [each for n in range(40) for each in agent_trace(n, at=1e9 if n < 10 else None)]
+    chosen = [{row["id"] for row in rows(spans, since_s=3600, sample=10, seed=seed)} for seed in (0, 0, 1)]
+    assert (len(rows(spans, since_s=3600)), len(chosen[0]), chosen[0] == chosen[1] != chosen[2]) == (30, 10, True)
+
+
+def test_a_period_without_traces_is_refused(rows):
+    with pytest.raises(ConfigError, match="its newest began at 2001-"):
+        rows(agent_trace(0, at=1e9), since_s=3600)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"), [('{"id": 1}', "neither OTLP"), ('{"resourceSpans": [{"sc', "not valid JSON")]
+)
+def test_another_file_is_refused(tmp_path, text, message):
+    (tmp_path / "t.json").write_text(text)
+    with pytest.raises(ConfigError, match=message):
+        read(tmp_path / "t.json")
+
+
+def test_damaged_traces_give_rows_or_a_refusal(tmp_path):
+    draw, outcomes = random.Random(0), set()
+    odd = [None, 7, "", "x", [], {}, [[]], {"type": "tool_call"}, [{"role": 3}], "[{", "1e999", True, {"role": "tool"}]
+
+    def damaged(value):
+        if isinstance(value, str) and value.startswith("["):
+            return json.dumps(damaged(json.loads(value)))
+        if not value or not isinstance(value, dict | list) or draw.random() < 0.03:
+            return draw.choice(odd)
+        key = draw.choice(list(value) if isinstance(value, dict) else range(len(value)))
+        value = copy.copy(value)
+        value[key] = damaged(value[key])
+        return value
+
+    for _ in range(300):
+        (tmp_path / "t.json").write_text(json.dumps(request(damaged(agent_trace(0)))))
+        try:
+            outcomes |= {"error" in row for row in read(tmp_path / "t.json")}
+        except ConfigError:
+            outcomes.add("refused")
+    assert outcomes == {True, False, "refused"}
+
+
+@pytest.mark.parametrize(
+    ("value", "found"),
+    [
+        ({"m": {"a.b.c": 1}}, 1),
+        ({"m": {"a": {"b.c": 2}}}, 2),
+        ({"m": {"a": {}, "a.b": {"c": 3}}}, 3),
+        ({"m": {}}, ABSENT),
+    ],
+)
+def test_a_path_reaches_keys_that_hold_dots(value, found):
+    assert lookup(value, "m.a.b.c") == found
