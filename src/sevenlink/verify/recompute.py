@@ -1,10 +1,11 @@
 """Everything that is checked of a bundle's contents. It runs in a process of its own: see sandbox.py."""
 
 from contextlib import suppress
+from contextvars import copy_context
 from typing import Any
 
 from sevenlink import tasks
-from sevenlink.core.values import clip, count
+from sevenlink.core.values import KEYS_MAY_HOLD_DOTS, clip, count
 from sevenlink.engine.link import Link
 from sevenlink.records.record import Record
 from sevenlink.report.page import page
@@ -41,7 +42,7 @@ def check_contents(contents: Contents) -> None:
         consistency.check_evaluators(contents, contents.suite)
     if "observe" in contents.records:
         contents.not_recomputed.append("the system's outputs, with their latency and usage")
-    check_scores(contents)
+    copy_context().run(_check_scores, contents)
     for link in links:
         _recompute(contents, link)
     consistency.check_nodes(contents)
@@ -60,6 +61,12 @@ def check_contents(contents: Contents) -> None:
         _check_report(contents)
     if summary.policy_after_data:
         contents.notes.append(f"The policy came after the data, which is that of run {summary.parent}.")
+
+
+def _check_scores(contents: Contents) -> None:
+    """With paths read as the bundle's version of measure read them."""
+    KEYS_MAY_HOLD_DOTS.set(any(node.version > 1 for name, node in contents.nodes.items() if name.endswith("measure")))
+    check_scores(contents)
 
 
 def _pure_links(contents: Contents) -> tuple[PureLink, ...]:
