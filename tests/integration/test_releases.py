@@ -5,7 +5,7 @@ import subprocess
 import time
 
 import pytest
-from support.projects import cases, floor
+from support.projects import ROOT, cases, floor
 
 import sevenlink
 from sevenlink import api
@@ -64,6 +64,13 @@ def test_plan_and_python_take_the_same_version_and_settings(versioned):
         for value in ("true", "false")
     )
     assert ("config.broken" in same, "config.broken" in other) == (False, True)
+
+
+def test_an_intervention_takes_up_a_run_with_what_was_set_for_it(project):
+    project.cli("run", ROOT / "suites" / "rag", "--direct", "--system-version", "7", "--set", "style=short")
+    flags = ("--intervention", "gold-context", "--criterion", "answer_correct", "--direct", "--json")
+    found = project.cli("diagnose", "latest", *flags)
+    assert (found.code, found.data["system_version"]) == (0, "7")
 
 
 def test_a_version_that_is_a_number_is_refused_in_python(project):

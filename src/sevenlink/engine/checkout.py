@@ -22,6 +22,7 @@ def checkout(job: Job, nodes: Mapping[str, Node]) -> dict[str, Any]:
     file = job.suite and job.suite.file
     return {
         "suite_file": file and os.path.relpath(file, _anchor(job.store)),
+        "overridden": job.suite._overridden if job.suite else [],
         "traces": {link: node.traces for link, node in nodes.items() if node.traces},
     }
 

@@ -29,6 +29,7 @@ from sevenlink.store import register
 from sevenlink.store.objects import Store
 from sevenlink.suite.file import load_suite
 from sevenlink.suite.models import Suite
+from sevenlink.suite.overrides import overridden_again
 from sevenlink.systems import KINDS, declared_kind
 from sevenlink.systems.rag import GoldContext, RagSystem
 from sevenlink.tasks.measure import MeasureSettings
@@ -134,7 +135,8 @@ def _suite(store: Store, bundle: Bundle, checkout: dict[str, Any], file: str | N
     if path is None or not (file or path.exists()):
         where = f"is no longer at {path}" if path else "was declared in Python"
         raise ConfigError("suite_not_found", f"the suite of run {run_id} {where}. Name its file with --suite.")
-    return load_suite(path).model_copy(update={"replicates": declared.get("replicates", 1)})
+    suite = overridden_again(load_suite(path), checkout.get("overridden", []), system)
+    return suite.model_copy(update={"replicates": declared.get("replicates", 1)})
 
 
 def _unchanged(suite: Suite, project: Project, criterion: Criterion, record: dict[str, Any], bundle: Bundle) -> Suite:

@@ -113,8 +113,8 @@ def _as_deployed(row: SuiteStatus, known: Deployed) -> SuiteStatus:
     """Prefect also sees runs that never reached the store. It has nothing waiting for a schedule that is paused."""
     failure = known.failure
     if failure and not row.is_incomplete and (failure.started or 0) > (row.started or 0):
-        was_running = row.status == Status.RUNNING
-        row = replace(row, status=failure.status, reason=failure.reason) if was_running else _after(row, failure)
+        has_died = row.status == Status.RUNNING and failure.reason == "flow_run_crashed"
+        row = replace(row, status=Status.PARTIAL, reason=failure.reason) if has_died else _after(row, failure)
     if known.due is not None or not known.has_schedule:
         return replace(row, due=known.due, overdue=known.is_late)
     return row

@@ -3,12 +3,10 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, JsonValue, PrivateAttr, model_validator
+from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
 
 from sevenlink.calls.pool import Retry
 from sevenlink.core.model import Age, Function, Model, Name
-from sevenlink.core.secrets import REFERENCE
-from sevenlink.core.values import dumps
 from sevenlink.errors import ConfigError
 from sevenlink.evaluators import AnyEvaluator
 from sevenlink.records.spec import Metric, Policy, SlicePath, Spec, SuiteConflict
@@ -122,6 +120,7 @@ class Suite(Model):
     _root: Path = PrivateAttr(default_factory=Path.cwd)
     _warnings: list[str] = PrivateAttr(default_factory=list)  # about how its file was read
     _file: Path | None = PrivateAttr(default=None)
+    _overridden: list[str] = PrivateAttr(default_factory=list)  # what was set from outside: version, config.KEY
 
     @property
     def file(self) -> Path | None:
@@ -156,15 +155,3 @@ class Suite(Model):
         for each in self.evaluators:
             if each.needs_stages and not self.system.kind.has_stages:
                 raise ConfigError("no_context", f"{each.criterion} needs a rag system, or else a `{each.needs_stages}`")
-
-    def asked(self, version: str | None, config: dict[str, JsonValue] | None) -> Self:
-        """This suite with the system's version and config values set from outside, as by an event."""
-        if REFERENCE.search(dumps(config)):
-            raise ConfigError("bad_parameter", "config values that are set from outside the suite cannot use ${...}")
-        if taken := {"version", "seed"} & set(config or ()):
-            raise ConfigError("bad_parameter", f"config.{min(taken)} is filled in for each call, and cannot be set")
-        update = {
-            "version": self.system.version if version is None else version,
-            "config": self.system.config | (config or {}),
-        }
-        return self.model_copy(update={"system": self.system.model_copy(update=update)})

@@ -5,6 +5,8 @@ from typing import Any
 
 from pydantic import JsonValue, TypeAdapter, ValidationError
 
+from sevenlink.core.secrets import MASK, REFERENCE
+from sevenlink.core.values import ABSENT, dumps, lookup
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.suite.models import Suite
 
@@ -19,14 +21,27 @@ def overridden(suite: Suite, version: str | None, config: Mapping[str, Any] | No
         given = TypeAdapter(dict[str, JsonValue]).validate_python(config or {})
     except ValidationError:
         raise ConfigError("bad_parameter", "system_config must map names to values that JSON can hold") from None
-    suite.asked(version, given)  # refuses what may not be set, before it is merged with the suite's own references
+    if REFERENCE.search(dumps(given)):
+        raise ConfigError("bad_parameter", "config values that are set from outside the suite cannot use ${...}")
+    if taken := {"version", "seed"} & set(given):
+        raise ConfigError("bad_parameter", f"config.{min(taken)} is filled in for each call, and cannot be set")
     merged, warnings = suite.system.config, list[str]()
     for key, value in given.items():
         merged = _with_value(merged, key, value, "config", warnings)
     system = suite.system.model_copy(update={"version": version or suite.system.version, "config": merged})
     changed = suite.model_copy(update={"system": system})
     changed._warnings = [*suite._warnings, *(warnings if suite.system.config else ())]
+    changed._overridden = [*(["version"] if version else []), *(f"config.{key}" for key in given)]
     return changed
+
+
+def overridden_again(suite: Suite, names: list[str], stored: dict[str, Any]) -> Suite:
+    """With what was set from outside in an earlier run, from its `stored` system. Credentials were not stored."""
+    config = stored.get("config", {})
+    keys = [name.removeprefix("config.") for name in names if name != "version"]
+    values = {key: config[key] if key in config else lookup(config, key) for key in keys}
+    kept = {key: value for key, value in values.items() if value is not ABSENT and MASK not in dumps(value)}
+    return overridden(suite, stored.get("version") if "version" in names else None, kept)
 
 
 def _with_value(config: dict[str, Any], key: str, value: Any, place: str, warnings: list[str]) -> dict[str, Any]:
