@@ -39,7 +39,7 @@ class RuleOutcome(_Part):
     unmet: list[tuple[State, str]]  # each state that is not PASS, with its reason
 
 
-class Link(_Part):
+class Predecessor(_Part):
     """A preceding run, as a later one names it."""
 
     run_id: str
@@ -71,8 +71,8 @@ class Attempt(_Part):
     other_settings: str | None = None  # a digest of the rest of the policy
     rules: list[RuleOutcome] = []
 
-    def link(self) -> Link:
-        return Link(**self.model_dump(include=set(Link.model_fields)))
+    def as_predecessor(self) -> Predecessor:
+        return Predecessor(**self.model_dump(include=set(Predecessor.model_fields)))
 
 
 def attempt(summary: dict[str, Any], nodes: list[dict[str, Any]], bundle_sha256: str | None) -> Attempt:

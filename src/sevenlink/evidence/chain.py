@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from sevenlink.errors import SevenlinkError
-from sevenlink.evidence.attempts import Attempt, Link, attempt
+from sevenlink.evidence.attempts import Attempt, Predecessor, attempt
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.evidence.findings import Finding, findings_of
 from sevenlink.evidence.recorded import open_bundle
@@ -26,7 +26,7 @@ class History(NamedTuple):
     """What one bundle, or its tombstone, says of its suite's history."""
 
     run: Attempt
-    preceding: list[Link]
+    preceding: list[Predecessor]
     findings: list[Finding]
 
 
@@ -36,7 +36,7 @@ class Past(NamedTuple):
     store: Store
     entries: dict[str, register.Entry]
     attempts: list[Attempt]  # newest first
-    preceding: list[Link]
+    preceding: list[Predecessor]
     awaited: list[str]  # runs that have not finished, which a later run must name however old they are by then
     trend: list[dict[str, Any]]
 
@@ -88,7 +88,7 @@ def look_back(store: Store, suite: str, run_id: str) -> Past:
             read(entry)
     primary = next((entry for entry in finished if entry.kind in register.PRIMARY), None)
     trend = read(primary).get("trend", []) if primary else []
-    preceding = [known[entry.id].link() for entry in named if entry.id in known]
+    preceding = [known[entry.id].as_predecessor() for entry in named if entry.id in known]
     unfinished = [entry.id for entry in entries.values() if not entry.finished][:_AWAITED]
     return Past(store, entries, newest_first(list(known.values())), preceding, unfinished, trend)
 
@@ -98,5 +98,5 @@ def history_in(bundle: Bundle) -> History:
     predicate = bundle.statement()["predicate"]
     run = attempt(bundle.document("summary"), predicate["nodes"], bundle.sha256)
     named = predicate["preceding"] if "preceding" in predicate else bundle.document("trend")
-    links = [Link.model_validate(each) for each in named if each["run_id"] != run.run_id]
+    links = [Predecessor.model_validate(each) for each in named if each["run_id"] != run.run_id]
     return History(run, links, [Finding.model_validate(each) for each in predicate.get("findings", ())])

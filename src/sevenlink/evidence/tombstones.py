@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 from pydantic import BaseModel, ValidationError
 
 from sevenlink.errors import EvidenceError
-from sevenlink.evidence.attempts import Attempt, Link
+from sevenlink.evidence.attempts import Attempt, Predecessor
 from sevenlink.evidence.bundle import to_json
 from sevenlink.evidence.findings import Finding
 from sevenlink.evidence.signing import Keys, envelope, signer, standing
@@ -30,7 +30,7 @@ class Tombstone(BaseModel):
     at: str
     was_whole: bool  # whether the bundle's files were those that its run recorded
     run: Attempt
-    preceding: list[Link]
+    preceding: list[Predecessor]
     findings: list[Finding]
 
     def content(self) -> bytes:

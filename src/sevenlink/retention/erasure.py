@@ -7,6 +7,9 @@ import json
 import re
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from io import BytesIO
+
+import pyarrow.compute as pc
 
 from sevenlink.core.values import timestamp
 from sevenlink.errors import ConfigError
@@ -29,9 +32,10 @@ from sevenlink.retention.removal import (
 )
 from sevenlink.retention.search import Searched, Sought, search
 from sevenlink.store import baseline_moves
+from sevenlink.store.case_cache import to_parquet
 from sevenlink.store.objects import Store, slug, stamped
 
-_RECORDS = {"labels": "labels", "validations": "validation"}  # by folder: files that keep their other rows
+_LABELS = ("labels", "validations")  # folders of people's work, where a file's other rows are written anew
 _RUN_ID = re.compile(r"(?<![0-9a-f])[0-9a-f]{12}(?![0-9a-f])")
 
 
@@ -58,9 +62,9 @@ class Erasure:
 
     def _is_in_scope(self, path: str, passed_over: set[str]) -> bool:
         folder, _, rest = path.partition("/")
-        if self.suite and folder in _RECORDS and slug(self.suite) not in re.split(r"[./]", rest):
+        if self.suite and folder in _LABELS and slug(self.suite) not in re.split(r"[./]", rest):
             return False
-        return bool(rest) and (folder in _RECORDS or passed_over.isdisjoint(_RUN_ID.findall(rest)))
+        return bool(rest) and (folder in _LABELS or passed_over.isdisjoint(_RUN_ID.findall(rest)))
 
     def _is_dead_match(self, run: StoredRun) -> bool:
         return run.entry is not None and not run.entry.finished and run.entry.path("started") in self.matched
@@ -122,11 +126,12 @@ class Erasure:
 
     def _erase_file(self, path: str) -> None:
         folder = path.partition("/")[0]
-        if folder in _RECORDS and path.endswith(".parquet"):
+        if folder in _LABELS and path.endswith(".parquet"):
             table = Record(self.store.fetch(path)).table()
-            rows = [row for row, goes in zip(table.to_pylist(), self.sought.rows(table).to_pylist()) if not goes]
-            if rows:  # under the same time, so that later labels still go before these
-                rest = Record.of(_RECORDS[folder], rows)
+            if rows := table.filter(
+                pc.invert(self.sought.rows(table))
+            ):  # under the same time, so that later labels still go before these
+                rest = Record(BytesIO(to_parquet(rows)))
                 self.store.write(f"{path.rsplit('.', 2)[0]}.{rest.sha256}.parquet", rest.open())
         elif folder == baseline_moves.FOLDER and path.endswith(".json"):
             self._restate_move(path)

@@ -40,6 +40,8 @@ def history(store: Store, suite: str, limit: int | None) -> list[Point]:
     for at in [at for at in complete if at < first][-1:] + [at for at in complete if at >= first]:
         bundle = Bundle(f"{store.location}/{entries[at].bundle}")
         try:
+            if "removed" in records[at]:
+                raise EvidenceError("content_withheld", "Its content was removed, so it cannot be compared.")
             _scores(bundle)
             if before:
                 points[at] |= _against(before, bundle)

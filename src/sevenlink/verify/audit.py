@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 
 from sevenlink.core.values import seconds, timestamp
 from sevenlink.errors import ConfigError, EvidenceError, nearest
-from sevenlink.evidence.attempts import Link
+from sevenlink.evidence.attempts import Predecessor
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.evidence.recorded import bundle_at
 from sevenlink.evidence.signing import public_keys
@@ -54,12 +54,12 @@ def audit(
         readers.shutdown(cancel_futures=True)
     histories = [each.history for each in checked if each.history]
     lost = {item.path for item, each in zip(items, checked) if each.row.result in ("absent", "unfinished", "running")}
-    found_gaps = gaps(histories, _holdings(store, every, set(folders) - lost, around))
+    found_gaps = gaps(histories, _holdings(store, every, set(folders) - lost, around.tombstones.keys() - lost))
     whole = {each.row.run_id: item.path for item, each in zip(items, checked) if each.row.result == "verified"}
     findings = unblockings(histories, lambda run: _cases(store, whole.get(run.run_id)))
     if system_version is not None:
         checked = [each for each in checked if each.system_version == system_version]
-        found_gaps = [gap for gap in found_gaps if gap.link.system_version == system_version]
+        found_gaps = [gap for gap in found_gaps if gap.earlier.system_version == system_version]
         findings = [finding for finding in findings if any(each.row.run_id == finding.run_id for each in checked)]
     findings = [*(gap.finding for gap in found_gaps), *findings]
     has_gap = any(gap.is_failure for gap in found_gaps)
@@ -72,20 +72,20 @@ def _cases(store: Store, path: str | None) -> Record | None:
     return None
 
 
-def _holdings(store: Store, items: list[Item], folders: set[str], around: Surroundings) -> Holdings:
+def _holdings(store: Store, items: list[Item], folders: set[str], removed: set[str]) -> Holdings:
     """`items` are newest first."""
     oldest, accounted = {}, set()
     for item in items:
         if (named := BUNDLE.fullmatch(item.path)) and item.started is not None:
             if item.path in folders:
                 oldest[named[1]] = timestamp(item.started)
-            if item.path in folders or item.path in around.tombstones:
+            if item.path in folders or item.path in removed:
                 accounted.add(named[3])
 
-    def is_accounted_for(suite: str, link: Link) -> bool:
+    def is_accounted_for(suite: str, earlier: Predecessor) -> bool:
         """A run may also have finished since the listing."""
-        path = f"bundles/{suite}/{re.sub('[-:]', '', link.started_at[:19])}Z-{link.run_id}"
-        return link.run_id in accounted or bool(BUNDLE.fullmatch(path) and store.has(f"{path}/{TAG_MANIFEST}"))
+        path = f"bundles/{suite}/{re.sub('[-:]', '', earlier.started_at[:19])}Z-{earlier.run_id}"
+        return earlier.run_id in accounted or bool(BUNDLE.fullmatch(path) and store.has(f"{path}/{TAG_MANIFEST}"))
 
     return Holdings(is_accounted_for, oldest)
 

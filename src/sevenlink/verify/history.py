@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
-from sevenlink.evidence.attempts import Attempt, Link
+from sevenlink.evidence.attempts import Attempt, Predecessor
 from sevenlink.evidence.chain import History, newest_first
 from sevenlink.evidence.findings import CasesOf, Finding, findings_of
 from sevenlink.store.objects import slug
@@ -14,13 +14,13 @@ from sevenlink.vocabulary import Action
 class Holdings(NamedTuple):
     """What the store has, whichever runs are being audited."""
 
-    is_accounted_for: Callable[[str, Link], bool]  # by a suite's slug: whether a run has a bundle or a tombstone
+    is_accounted_for: Callable[[str, Predecessor], bool]  # by a suite's slug: whether a run has a bundle or a tombstone
     oldest: Mapping[str, str]  # by a suite's slug, when its oldest surviving bundle started
 
 
 class Gap(NamedTuple):
     finding: Finding
-    link: Link
+    earlier: Predecessor
     is_failure: bool  # False where a bucket may have expired the run along with all older ones
 
 
@@ -30,18 +30,20 @@ def gaps(histories: list[History], holdings: Holdings) -> list[Gap]:
     found: dict[str, Gap | None] = {}
     for later in sorted(histories, key=lambda each: each.run.started_at):
         suite = slug(later.run.suite)
-        for link in (link for link in later.preceding if not found.get(link.run_id)):
-            if (digest := digests.get(link.run_id)) and link.bundle_sha256 not in (None, digest):
+        for earlier in (earlier for earlier in later.preceding if not found.get(earlier.run_id)):
+            if (digest := digests.get(earlier.run_id)) and earlier.bundle_sha256 not in (None, digest):
                 what, is_failure = "has been replaced by another bundle", True
-            elif link.run_id in digests or link.run_id in found or holdings.is_accounted_for(suite, link):
-                found[link.run_id] = None
+            elif earlier.run_id in digests or earlier.run_id in found or holdings.is_accounted_for(suite, earlier):
+                found[earlier.run_id] = None
                 continue
-            elif is_failure := holdings.oldest.get(suite, link.started_at) < link.started_at:
+            elif is_failure := holdings.oldest.get(suite, earlier.started_at) < earlier.started_at:
                 what = "is gone without a tombstone, though an older run survives"
             else:
                 what = "is gone without a tombstone. No older run survives, so the bucket may have expired it"
-            message = f"Run {link.run_id} of {later.run.suite}, which run {later.run.run_id} names, {what}."
-            found[link.run_id] = Gap(Finding(kind="run_deleted", run_id=link.run_id, message=message), link, is_failure)
+            message = f"Run {earlier.run_id} of {later.run.suite}, which run {later.run.run_id} names, {what}."
+            found[earlier.run_id] = Gap(
+                Finding(kind="run_deleted", run_id=earlier.run_id, message=message), earlier, is_failure
+            )
     return [gap for gap in found.values() if gap]
 
 

@@ -51,7 +51,7 @@ def check_scores(contents: Contents) -> None:
             _check_outputs(contents, f"{arm}observe")
         check_transcripts(contents, arm)
         if f"{arm}measure" in contents.records:
-            _check_measure(contents, f"{arm}observe", f"{arm}measure")
+            check_measure(contents, f"{arm}observe", f"{arm}measure")
     if "measure" not in contents.records:
         return
     evaluators = _evaluators(contents)
@@ -116,7 +116,7 @@ def _read_by(contents: Contents, observed: str) -> Records:
     }
 
 
-def _check_measure(contents: Contents, observed: str, name: str) -> None:
+def check_measure(contents: Contents, observed: str, name: str) -> None:
     path, criteria, evaluators = path_of(name), contents.spec.criteria, _evaluators(contents)
     size = len(contents.records[observed]) * len(criteria)
     contents.same(path, "the number of rows", len(contents.records[name]), size, "observations and criteria make")

@@ -104,6 +104,9 @@ class _Check:
     def _removed(self, found: tombstones.Found) -> History | None:
         tombstone, run = found.tombstone, found.tombstone.run
         outcome = run.model_dump(include=set(_OUTCOME))
+        if tombstone.removed == "withheld" and not self.item.entry and not self.store.names(self.item.path):
+            self.row = self.row.but(result="absent", message="Its content was removed, and the rest has gone since.")
+            return None  # as for any run that is gone, the chain says whether that is a failure
         if tombstone.removed == "withheld":
             if not self._examine(bundle := bundle_at(self.store, self.item.path, is_withheld=True)):
                 return None

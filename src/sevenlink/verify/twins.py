@@ -16,7 +16,7 @@ from sevenlink.records.spec import Policy, Spec
 from sevenlink.store.bag import STATEMENT
 from sevenlink.verify import consistency
 from sevenlink.verify.contents import POLICY, SPEC, SUMMARY, Contents, path_of
-from sevenlink.verify.rescore import _check_measure as check_measure
+from sevenlink.verify.rescore import check_measure
 from sevenlink.vocabulary import exit_code
 
 _NOUNS = {"infer": "metric", "compare": "comparison", "decide": "decision"}
