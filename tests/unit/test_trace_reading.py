@@ -109,8 +109,8 @@ def test_the_tool_calls_of_earlier_turns_are_not_this_traces(rows):
 
 
 def test_a_tool_that_no_model_asked_for_is_in_the_transcript(rows):
-    extra = span(1, 5, 1, gen_ai__tool__name="cancel", error="refused")
-    (row,) = rows([*agent_trace(1), extra])
+    extra = span(1, 5, 1, at=1e9, gen_ai__tool__name="cancel", error="refused")
+    (row,) = rows([*agent_trace(1, at=1e9), extra])
     assert [(call.name, call.failed) for call in tool_calls(row["messages"])] == [("look_up", False), ("cancel", True)]
 
 

@@ -16,7 +16,7 @@ from sevenlink.core.values import as_text, clip
 
 _ROLES = {
     **{role: role for role in ("system", "user", "assistant", "tool")},
-    **{"developer": "system", "function": "tool", "human": "user", "ai": "assistant"},
+    "developer": "system", "function": "tool", "human": "user", "ai": "assistant",
 }
 _TEXT_BLOCKS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
 _CALL_BLOCKS = ("tool_use", "server_tool_use", "mcp_tool_use")

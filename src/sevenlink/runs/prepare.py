@@ -71,7 +71,8 @@ def finish_preparing(job: Job) -> Job:
 
 
 def _with_cases(job: Job, suite: Suite) -> Job:
-    source, warnings = Record(fetch_dataset(suite)), list[str]()
+    warnings: list[str] = []
+    source = Record(fetch_dataset(suite, warnings.append))
     config = {
         "dataset": suite.dataset.settings(exclude={"path"}),
         "format": Path(suite.dataset.path or "").name,

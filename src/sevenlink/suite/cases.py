@@ -22,7 +22,7 @@ from sevenlink.readers.files import fetch
 from sevenlink.readers.tables import as_id, read_table
 from sevenlink.records.record import Record
 from sevenlink.records.where import case_filter
-from sevenlink.suite.models import Columns, Suite
+from sevenlink.suite.models import Columns, Suite, column_paths
 from sevenlink.systems.recorded import USUAL_COLUMNS
 from sevenlink.usercode.code import Project, describe
 
@@ -30,10 +30,15 @@ _FIELDS = ("id", "input", "expected", "metadata", "group_id")
 _UNQUOTED_LIST = re.compile(r'"\s*[\[{][^,;:]*[,;:].*[\]}]\s*"')  # or an object; in the JSON of a cell
 
 
-def fetch_dataset(suite: Suite) -> IO[bytes]:
+def fetch_dataset(suite: Suite, warn: Callable[[str], None]) -> IO[bytes]:
     """A private copy of the dataset's file, or its rows as JSONL."""
     if (path := suite.dataset.path) is not None:
-        return fetch(path if "://" in path else str(suite.root / path.replace("\\", "/")), "dataset_unreadable")
+        url = path if "://" in path else str(suite.root / path.replace("\\", "/"))
+        if suite.dataset.format is None:
+            return fetch(url, "dataset_unreadable")
+        from sevenlink.suite.traces import traces_as_rows
+
+        return traces_as_rows(suite, url, warn)
     file = tempfile.TemporaryFile()  # noqa: SIM115
     for number, row in enumerate(_given_rows(suite), 1):
         try:
@@ -67,15 +72,11 @@ def read_cases(suite: Suite, file: IO[bytes]) -> tuple[Record, list[str]]:
     dataset, reader = suite.dataset, _Reader(suite)
     file.seek(0)
     options = dataset.model_dump(include={"encoding", "delimiter", "sheet"})
-    name = reader.name if dataset.path else "the dataset.jsonl"
+    name = reader.name if dataset.path and not dataset.format else "the dataset.jsonl"
     table = read_table(cast(BinaryIO, file), name, wanted=reader.wanted, **options)
     record = Record.write("cases", reader.cases(table.rows, table.typed))
     warnings = reader.finish()
     return record, table.warnings + warnings
-
-
-def _paths(columns: Columns) -> list[str]:
-    return [columns] if isinstance(columns, str) else list(columns.values() if isinstance(columns, dict) else columns)
 
 
 def _without_blanks(pick: Callable[[dict[str, Any]], Any], row: dict[str, Any]) -> dict[str, Any] | None:
@@ -103,7 +104,7 @@ class _Reader:
         self.mapping: dict[str, Columns] = {field: field for field in _FIELDS} | self.declared
         if recorded == USUAL_COLUMNS:  # any of which may be absent
             self.mapping["recorded"] = USUAL_COLUMNS
-        paths = [path for columns in self.mapping.values() for path in _paths(columns)]
+        paths = [path for columns in self.mapping.values() for path in column_paths(columns)]
         self.wanted = {*paths, *(path.partition(".")[0] for path in paths)}
         self.evaluators = [(each, *case_filter(each.where)) for each in suite.evaluators if each.needs_expected]
         self.columns: set[str] = set()
@@ -209,7 +210,7 @@ class _Reader:
         if not self.columns:
             raise ConfigError("empty_dataset", f"{self.name} has no cases")
         for field, columns in ({"input": "input"} | self.declared).items():
-            for path in sorted(set(_paths(columns)) - self.found - self.columns):
+            for path in sorted(set(column_paths(columns)) - self.found - self.columns):
                 advice = nearest(path, self.columns) + (
                     f" Name the column under dataset.{field}." if field not in self.declared else ""
                 )

@@ -1,6 +1,6 @@
 """The system under test. A new kind is one file here, and one field below."""
 
-from typing import Any, Self, get_args
+from typing import Any, Literal, Self, get_args
 
 from pydantic import Field, JsonValue, model_validator
 
@@ -25,6 +25,8 @@ class System(Model):
     chat: ChatSystem | None = None
     rag: RagSystem | None = None
 
+    capture: Literal["otel"] | None = None
+    """Take a callable's transcript and usage from the OpenTelemetry spans that it emits during its call."""
     version: str | None = None
     """Change it when a remote system changes. An `http` system without one is observed afresh in every run."""
     config: dict[str, JsonValue] = {}  # noqa: RUF012
@@ -40,6 +42,8 @@ class System(Model):
     def _one_kind(self) -> Self:
         if sum(getattr(self, name) is not None for name in KINDS) != 1:
             raise ValueError(f"give exactly one of {', '.join(KINDS)}")
+        if self.capture and self.callable is None:
+            raise ValueError("`capture` goes with a `callable`: the spans of another process cannot be seen")
         if taken := {"version", "seed"} & set(self.config):
             raise ValueError(f"config.{min(taken)} is filled in for each call; give yours another name")
         return self
@@ -55,7 +59,7 @@ class System(Model):
     @property
     def kind(self) -> Kind:
         kind = getattr(self, self.kind_name)
-        return kind if isinstance(kind, Kind) else FunctionSystem(callable=kind)
+        return kind if isinstance(kind, Kind) else FunctionSystem(callable=kind, capture=self.capture)
 
     @property
     def max_age_s(self) -> float:

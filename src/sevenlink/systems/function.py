@@ -1,6 +1,7 @@
 """`callable`: a Python function, sync or async."""
 
-from typing import Any, ClassVar
+from collections.abc import Callable
+from typing import Any, ClassVar, Literal
 
 from sevenlink.calls.stage import Answer, Stage
 from sevenlink.core.model import Function
@@ -14,9 +15,15 @@ class FunctionSystem(Kind):
     converses: ClassVar[bool] = True
 
     callable: Function
+    capture: Literal["otel"] | None = None
 
     def stages(self, context: SystemContext) -> dict[str, Stage]:
         function, code, arity = context.project.load(self.callable, ("input", "config"), optional=1)
+        call_function: Callable[..., Any] = invoke
+        if self.capture:
+            from sevenlink.systems.capture import capturing
+
+            call_function = capturing(invoke)
 
         def call(input_json: str, draw: str, _recorded: str, turn: Turn | None = None) -> Answer:
             args: tuple[Any, ...] = (loads(input_json) if turn is None else turn.message,)
@@ -25,7 +32,7 @@ class FunctionSystem(Kind):
                 if turn is not None:
                     config |= {"session": turn.session, "messages": turn.messages, "input": loads(input_json)}
                 args += (config,)
-            return answer_of(invoke(function, args, context.timeout_s))
+            return answer_of(call_function(function, args, context.timeout_s))
 
         parts = context.parts(self.settings()) | code.parts
         return {"system": Stage(call, parts, timeout_s=context.timeout_s, paid=True, code=code)}

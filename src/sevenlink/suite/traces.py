@@ -1,0 +1,32 @@
+"""A dataset with `format: traces`, as rows that the reader of cases takes like any others."""
+
+import tempfile
+from collections.abc import Callable
+from typing import IO
+
+from sevenlink.core import limits
+from sevenlink.core.values import dumps, seconds
+from sevenlink.errors import ConfigError
+from sevenlink.readers.files import too_deep
+from sevenlink.readers.traces.cases import OF_THE_SYSTEM
+from sevenlink.readers.traces.dataset import trace_rows
+from sevenlink.suite.models import Suite, column_paths
+
+
+def traces_as_rows(suite: Suite, url: str, warn: Callable[[str], None]) -> IO[bytes]:
+    """JSONL, with a row per trace."""
+    dataset, file = suite.dataset, tempfile.TemporaryFile()  # noqa: SIM115
+    for key in ("id", "input", "expected", "metadata", "group_id"):
+        for path in column_paths(getattr(dataset, key) or []):
+            if path.replace("[", ".").partition(".")[0] in OF_THE_SYSTEM:
+                why = "it tells how the system did, so rules could select on it, and a failing system would shrink them"
+                raise ConfigError("invalid_suite", f"dataset.{key} cannot be taken from a trace's {path}: {why}")
+    since_s = None if dataset.since is None else seconds(dataset.since)
+    for row in trace_rows(url, since_s=since_s, sample=dataset.sample, seed=suite.seed, warn=warn):
+        line = (text := dumps(row)).encode()
+        if len(line) >= limits.CASE_BYTES or too_deep(row, text):
+            error = f"the trace is over the limit of {limits.CASE_BYTES // limits.MB} MB, or nests too deeply"
+            kept = {key: row[key] for key in ("id", "group_id", "metadata")}
+            line = dumps(kept | {"input": {"trace_id": row["id"]}, "error": error}).encode()
+        file.write(line + b"\n")
+    return file
