@@ -19,6 +19,12 @@ if TYPE_CHECKING:
 def add_outputs(command: argparse.ArgumentParser) -> None:
     add_files(command)
     command.add_argument(
+        "--no-content",
+        dest="prints_no_content",
+        action="store_true",
+        help="keep the content of cases out of all that is printed or published (default: SEVENLINK_NO_CONTENT)",
+    )
+    command.add_argument(
         "--sign-key", metavar="FILE", help="sign the bundle with this key (default: SEVENLINK_SIGN_KEY)"
     )
 
@@ -78,6 +84,8 @@ def outcome(summary: "Summary", arguments: Arguments, assumptions: Sequence[str]
     from sevenlink.report.terminal import summary_lines
     from sevenlink.report.text import wrap
 
+    summary = summary.as_printed()
+    assumptions = () if summary.no_content else assumptions
     for file in _files(arguments):
         _write(file, summary)
     lines = [] if arguments.json else summary_lines(summary)

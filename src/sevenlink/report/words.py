@@ -84,7 +84,7 @@ def demand(decision: Decision) -> str:
 
 
 def is_let_through(summary: Summary, decision: Decision) -> bool:
-    return decision.state not in (State.PASS, *summary.block_on)
+    return decision.state != State.PASS and not summary.is_blocked_by(decision)
 
 
 def worst_first(decisions: Iterable[Decision]) -> list[Decision]:

@@ -26,15 +26,25 @@ def guarded(job: Job, baseline: Bundle, reference: str) -> Job:
     job = replace(
         job,
         blocked_observations=baseline.record("observe").sha256,
-        blocked_system=summary.system_fingerprint if is_blocked else None,
+        blocked_system=summary.system_fingerprint if is_blocked and _fingerprint_tells(job, baseline) else None,
     )
     if job.suite:  # what its system is will be known once that has been observed
         return job
-    is_import = summary.system_fingerprint is None or summary.kind == "import"
-    if is_import and baseline.record("measure").sha256 == job.records["measure"].sha256:
+    if "suite" not in job.documents and baseline.record("measure").sha256 == job.records["measure"].sha256:
         job = replace(job, blocked_observations=job.records["observe"].sha256)
     job = job.having_observed(job.nodes)
     return replace(job, spec=job.spec_for(job.records["observe"], {}))
+
+
+def _fingerprint_tells(job: Job, baseline: Bundle) -> bool:
+    """Imported and recorded outputs come from a system that is not seen. The same ones stand for the same system."""
+    if "suite" not in job.documents:
+        return False
+    if "recorded" not in job.documents["suite"]["system"]:
+        return True
+    theirs = {case_id: hash(recorded) for case_id, recorded in baseline.record("cases").rows("case_id", "recorded")}
+    ours = ((case_id, hash(recorded)) for case_id, recorded in job.records["cases"].rows("case_id", "recorded"))
+    return all(theirs.get(case_id, recorded) == recorded for case_id, recorded in ours)
 
 
 def _is_blocked_by_comparison(summary: Summary) -> bool:

@@ -11,7 +11,7 @@ from sevenlink.records.spec import Criterion
 def brought_forward(criterion: Criterion, evaluator: Evaluator, stage: Stage, records: Records) -> Criterion:
     """The run's criterion under today's fingerprint, if only the version differs and every score is still the same."""
     earlier = {digest(stage.parts | {"evaluator version": version}) for version in range(1, evaluator.version)}
-    if not evaluator.recomputable or criterion.fingerprint not in earlier:
+    if not evaluator.is_recomputable or criterion.fingerprint not in earlier:
         return criterion
     rows = (row[1:] for row in records["measure"].rows("criterion", "status", "score") if row[0] == criterion.name)
     outcomes = bytearray()

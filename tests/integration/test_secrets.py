@@ -1,0 +1,179 @@
+"""Secrets stay out of the store, are scored as they came, and count unless they are credentials."""
+
+import json
+
+import pytest
+from support.projects import cases, floor
+
+from sevenlink.core import secrets
+
+KEY = "sk-live-abcdef1234567890"
+PLAIN = "correct-horse-battery"
+NO_LEAK = {"type": "regex", "criterion": "ok", "pattern": "sk-[a-z0-9-]{10}", "negate": True}
+
+
+@pytest.fixture(autouse=True)
+def variables(monkeypatch):
+    monkeypatch.setenv("KEY", KEY)
+    monkeypatch.setenv("WORD", PLAIN)
+    monkeypatch.setenv("GITHUB_TOKEN", PLAIN)
+    for known in ("_known", "_in_outputs"):
+        monkeypatch.setattr(secrets, known, [])
+
+
+def configured(project, config, returns="x"):
+    project.write("app.py", f"def answer(x, config):\n    return {returns}\n")
+    return project.suite(cases(3), system={"callable": "app:answer", "config": config})
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"github_token": "${WORD}"},
+        {"openai_key": PLAIN},
+        {"secrets": {"llm": {"first": "${WORD}"}}},
+        {"api_keys": ["${WORD}"]},
+        {"database_url": "postgresql://u:${WORD}@db.invalid/x"},
+        {"anything": "${KEY}"},
+        {"anything": "${GITHUB_TOKEN}"},
+        {"greeting": "Say ${secret:WORD}."},
+    ],
+)
+def test_a_secret_in_the_config_reaches_the_system_and_no_store(project, config):
+    configured(project, config, "str(config)")
+    arrived = {"type": "regex", "criterion": "ok", "pattern": "horse.b|live.a"}
+    result = project.suite(evaluators=[arrived]).cli("run", "suite.yaml", "--direct", "--json")
+    assert result.data["metrics"][0]["estimate"] == 1
+    everything = result.out + result.err + project.stored_text()
+    assert PLAIN not in everything
+    assert KEY not in everything
+
+
+@pytest.mark.parametrize(
+    ("config", "calls"),
+    [
+        ({"password_reset_prompt": "${WORD}"}, 3),
+        ({"secret_word": "${WORD}"}, 3),
+        ({"secrets": {"region": "${WORD}"}}, 3),
+        ({"greeting": "${secret:WORD}"}, 3),
+        ({"database_url": "postgresql://${WORD}:pass1234@db.invalid/x"}, 3),
+        ({"database_url": "postgresql://u:${WORD}@db.invalid/x"}, 0),
+        ({"github_token": "${WORD}"}, 0),
+        ({"api_keys": ["${WORD}"]}, 0),
+    ],
+)
+def test_only_a_credential_in_the_config_changes_for_free(project, monkeypatch, config, calls):
+    configured(project, config).run()
+    monkeypatch.setenv("WORD", "another-horse-battery")
+    assert project.run().calls["system"].made == calls
+
+
+@pytest.mark.parametrize(
+    ("http", "calls"),
+    [
+        ({"url": "/?password_policy=${WORD}"}, 3),
+        ({"url": "/?passage=${WORD}"}, 3),
+        ({"url": "/hooks/${secret:WORD}"}, 3),
+        ({"headers": {"X-Author": "${WORD}"}}, 3),
+        ({"url": "/?key=${WORD}"}, 0),
+        ({"headers": {"Authorization": "Bearer ${secret:WORD}"}}, 0),
+    ],
+)
+def test_only_a_credential_in_a_request_changes_for_free(project, serve, monkeypatch, http, calls):
+    server = serve(lambda request: (200, request.body))
+    project.suite(cases(3), system={"http": http | {"url": server.url + http.get("url", "")}, "version": "1"}).run()
+    assert PLAIN in f"{server.requests[0].path} {server.requests[0].headers}"
+    assert PLAIN not in project.stored_text()
+    monkeypatch.setenv("WORD", "another-horse-battery")
+    assert project.run().calls["system"].made == calls
+
+
+@pytest.mark.parametrize(("name", "calls"), [("X-Auth", 0), ("X-Team", 3)])
+def test_a_typed_header_is_not_stored_and_counts_unless_it_is_a_credential(project, serve, name, calls):
+    server = serve(lambda request: (200, request.body))
+    for value in (PLAIN, "another-horse-battery"):
+        run = project.suite(
+            cases(3), system={"http": {"url": server.url, "headers": {name: value}}, "version": "1"}
+        ).run()
+    assert run.calls["system"].made == calls
+    assert "horse" not in project.stored_text()
+
+
+@pytest.fixture
+def leaking(project):
+    configured(project, {"api_key": "${KEY}"}, "config['api_key'] if x == 'pass 0' else x")
+    return project.suite(evaluators=[NO_LEAK], gate={"rules": [{"id": "never", "metric": "ok", "max_failures": 0}]})
+
+
+def test_a_leaked_key_fails_its_rule_and_no_part_of_it_is_stored(leaking):
+    run = leaking.run()
+    assert run.exit_code == 1
+    assert run.table("observe")["masked"].to_pylist() == [True, None, None]
+    assert "sk-live" not in leaking.stored_text()
+
+
+def test_verify_lists_masked_outputs_as_not_recomputed(leaking):
+    leaking.run()
+    verified = leaking.cli("verify", "latest", "--json")
+    assert verified.code == 0
+    assert "1 output in which a secret is masked (c0)" in json.dumps(verified.data["not_recomputed"])
+
+
+def test_a_masked_output_is_observed_again_only_to_be_scored_again(leaking, monkeypatch):
+    leaking.run()
+    monkeypatch.setenv("KEY", KEY + "1")
+    assert leaking.run().calls["system"].made == 0
+    changed = leaking.suite(evaluators=[NO_LEAK | {"pattern": "sk-live"}]).run()
+    assert (changed.calls["system"].made, changed.exit_code) == (1, 1)
+
+
+def test_an_evaluator_can_look_for_a_marked_secret(project, monkeypatch):
+    configured(project, {}, "'the word is correct-' + 'horse-battery'")
+    project.suite(evaluators=[{"type": "regex", "criterion": "ok", "pattern": "${secret:WORD}"}])
+    assert project.run().metrics[0].estimate == 1
+    assert project.cli("verify", "latest").code == 0
+    assert PLAIN not in project.stored_text()
+    monkeypatch.setenv("WORD", "another-horse-battery")
+    assert project.run().metrics[0].estimate == 0
+
+
+def test_a_marked_secret_reaches_a_chat_prompt_and_no_store(project, serve):
+    reply = {"choices": [{"message": {"content": "hello"}, "finish_reason": "stop"}]}
+    server = serve(lambda request: (200, reply))
+    chat = {
+        "provider": "openai_compatible",
+        "base_url": server.url,
+        "model": "m",
+        "prompt": "${secret:WORD} {{ input }}",
+    }
+    assert project.suite(cases(2), system={"chat": chat}).run().status == "COMPLETE"
+    assert PLAIN in json.dumps(server.requests[0].body)
+    assert PLAIN not in project.stored_text()
+
+
+def test_a_secret_is_refused_where_every_report_would_show_it(project):
+    result = project.suite(name="${secret:WORD}").cli("run", "suite.yaml", "--direct")
+    assert (result.code, "cannot be a secret" in result.err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("flags", "settings", "env"),
+    [(["--no-content"], {}, {}), ([], {"no_content": True}, {}), ([], {}, {"SEVENLINK_NO_CONTENT": "1"})],
+)
+@pytest.mark.parametrize("returns", ["x", "int(x)"])
+def test_no_content_keeps_cases_out_of_all_that_is_printed(project, flags, settings, env, returns):
+    configured(project, {}, returns)
+    project.write("checks.py", "def ok(output):\n    return False, output\n")
+    rows = [{"id": f"{i}@mail.invalid", "input": "a@mail.invalid"} for i in range(20)]
+    project.suite(
+        rows, evaluators=[{"type": "python", "criterion": "ok", "callable": "checks:ok"}], gate=floor(), **settings
+    )
+    files = ["--junit", "out.xml", "--summary", "out.md"]
+    results = [
+        project.cli("run", "suite.yaml", "--direct", "--json", *files, *flags, env=env),
+        project.cli("gate", "latest", *flags, env=env),
+    ]
+    printed = [each.out + each.err for each in results] + [(project.folder / name).read_text() for name in files[1::2]]
+    assert {each.code for each in results} == {1 if returns == "x" else 5}
+    assert "invalid" not in "".join(printed).replace("invalid literal", "")
+    assert "mail.invalid" in project.stored_text()
