@@ -288,5 +288,5 @@ def test_a_workbook_that_would_fill_the_memory_is_refused(read, tmp_path, part, 
         for name in plain.namelist():
             padding = element * (limits.WORKBOOK_ELEMENTS + 1) if name == part else b""
             big.writestr(name, plain.read(name).replace(end, padding + end, 1))
-    with pytest.raises(ConfigError, match="over the limit of 400,000"):
+    with pytest.raises(ConfigError, match="over the limit of 300,000"):
         read("s.xlsx", (tmp_path / "big.xlsx").read_bytes())
