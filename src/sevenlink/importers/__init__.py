@@ -5,6 +5,7 @@ import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import PurePath
 
 from sevenlink.core import limits
@@ -37,6 +38,7 @@ def load(url: str, options: Options) -> Results:
         try:
             known = next(filter(None, (read(source) for read in IMPORTERS)), None)
             vars(source).pop("document", None)  # or it is held twice while the table is read
+            source.options = replace(options, scores=options.scores or options.judged)  # for a table
             results = known or table.read(source)
         except (*_DAMAGE, zipfile.BadZipFile, zlib.error) as error:
             raise refusal(name, f"damaged, or not in the format that it seems to be ({error!r:.200}).") from None
