@@ -2,6 +2,7 @@
 
 `python benchmarks/judges.py errors` simulates random settings. It counts lower bounds above the truth; upper bounds
 are their mirror image. `python benchmarks/judges.py nq301` measures widths on real verdicts, and needs PUBLIC_DATA.
+`python benchmarks/judges.py peeking` gives the cost of labelling until a rule passes.
 """
 
 import argparse
@@ -15,6 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator, default_rng
+from scipy.stats import binom
 
 from sevenlink import stats
 from sevenlink.stats.interval import Floats, Groups
@@ -204,15 +206,26 @@ def nq301(draws: int) -> None:
         print(f"{size} labels:", ", ".join(f"{name} {np.mean(found):.3f}" for name, found in widths.items()))
 
 
+def peeking() -> None:
+    """Exactly, for labels alone: a true rate at its floor of 0.8, decided anew after every 100 labels."""
+    waiting = np.ones(1)  # by the number of passes, the chance that the rule has not passed yet
+    for look in range(1, 11):
+        waiting = np.convolve(waiting, binom.pmf(np.arange(101), 100, 0.8))
+        waiting *= binom.sf(np.arange(len(waiting)) - 1, 100 * look, 0.8) > ALPHA
+        print(f"a false PASS by look {look}: {1 - waiting.sum():.1%}")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("study", choices=["errors", "nq301"])
+    parser.add_argument("study", choices=["errors", "nq301", "peeking"])
     parser.add_argument("--settings", type=int, default=240)
     parser.add_argument("--trials", type=int, default=1000, help="for each setting")
     parser.add_argument("--draws", type=int, default=100, help="of labels from NQ301")
     arguments = parser.parse_args()
     if arguments.study == "errors":
         errors(arguments.settings, arguments.trials)
+    elif arguments.study == "peeking":
+        peeking()
     else:
         nq301(arguments.draws)
     print(f"{time.process_time():.0f} s of CPU")
