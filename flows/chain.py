@@ -4,19 +4,20 @@ from dataclasses import replace
 from typing import Any
 
 from sevenlink.engine.caller import Caller, Executor
-from sevenlink.engine.freshness import not_before
+from sevenlink.engine.freshness import not_before, score_afresh
 from sevenlink.engine.job import Job
 from sevenlink.engine.runner import Runner
 from sevenlink.records.record import Record
 from sevenlink.records.spec import Spec
 from sevenlink.runs.lifecycle import execute
+from sevenlink.runs.spot_check import SpotCheck
 from sevenlink.summary import Summary
 from sevenlink.tasks.bundle import BundleSettings, bundle
 from sevenlink.tasks.decide import DecideSettings, decide
 from sevenlink.tasks.diagnose import DiagnoseSettings, diagnose
 from sevenlink.tasks.infer import InferSettings, infer
 from sevenlink.tasks.measure import MeasureSettings, measure
-from sevenlink.tasks.observe import ObserveSettings, observe
+from sevenlink.tasks.observe import ObserveSettings
 from sevenlink.tasks.recommend import recommend
 
 
@@ -35,8 +36,10 @@ def score(step: Runner, job: Job, executor: Executor) -> tuple[Spec, Record, Rec
         given = {name: record.sha256 for name, record in job.given.items()}
         return step.has(measure, (scoring, caller), given | outputs)
 
-    observed = step(observe)(ObserveSettings.of(job, not_before(job, step.state), is_scored), caller, cases=cases)
-    measured = step(measure)(scoring, caller, cases=cases, observe=observed.observe, baseline_outputs=theirs)
+    score_afresh(job, caller)
+    with SpotCheck(step, job, caller) as checked:  # runs a link, and again if a sample shows its cache to be stale
+        observed = checked.observe(ObserveSettings.of(job, not_before(job, step.state), is_scored), cases=cases)
+        measured = checked.measure(scoring, cases=cases, observe=observed.observe, baseline_outputs=theirs)
     spec = job.having_observed(step.nodes).spec_for(observed.observe, measured.fingerprints)
     return spec, observed.observe, measured.measure
 

@@ -28,7 +28,8 @@ def checked_job(
     job = prepare(overridden(declared, system_version, system_config), Store(store), options)
     if (quota := job.declared().quota).settings(exclude={"cases_per_run"}):
         chain.score(dry := Runner(job, is_dry=True), job, NoCalls())
-        planning.check_quota(job.store, job.name, quota, planning.needed(job, dry.nodes)["paid"])
+        paid = planning.needed(job, dry.nodes)["paid"] + dry.state.calls["system"]["checked"]
+        planning.check_quota(job.store, job.name, quota, paid)
     return job
 
 

@@ -11,7 +11,7 @@ from sevenlink.core.values import count, loads
 from sevenlink.engine import accounting
 from sevenlink.engine.batch import Batch
 from sevenlink.engine.caller import Caller
-from sevenlink.engine.freshness import fingerprint, traces_hold
+from sevenlink.engine.freshness import answers_stand, fingerprint
 from sevenlink.engine.job import Job
 from sevenlink.engine.link import CallNotes, Settings, link
 from sevenlink.engine.state import Halt
@@ -68,7 +68,7 @@ class Measured(NamedTuple):
 
 
 def _is_current(settings: MeasureSettings, caller: Caller, marker: dict[str, Any]) -> bool:
-    return traces_hold(caller.state, "measure", settings.scorers, marker)
+    return answers_stand(caller, "measure", settings.scorers, marker)
 
 
 def _check(settings: MeasureSettings, caller: Caller, node: Node, **records: Record) -> None:
@@ -115,6 +115,7 @@ def measure(
         "fingerprints": {each.name: fingerprint(settings.scorers[each.name], each.traces) for each in done},
         "read": {each.name: as_parts(each.traces) for each in done},
         "counts": {each.name: each.counts for each in done},
+        "origins": {each.name: each.origins for each in done if settings.scorers[each.name].code},
         "first_made_by": sum((each.made_by for each in done), Counter[str]()),
         "tokens": sum(each.tokens for each in done),
         "cost": sum(each.cost for each in done),
@@ -173,7 +174,7 @@ class _Scoring:
         identical = outcomes.count(reading.IDENTICAL)
         self.is_field_absent = bool(absent and not called and not identical)
         self.is_whole = batch.whole and not not_run and not self.is_field_absent
-        self.traces, self.tokens, self.cost = batch.traces, 0, 0.0
+        self.traces, self.origins, self.tokens, self.cost = batch.traces, batch.origins(), 0, 0.0
         for call in batch.calls() if batch.stage.paid else ():
             self.tokens += (call.input_tokens or 0) + (call.output_tokens or 0)
             self.cost += batch.cost(call) or 0

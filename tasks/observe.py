@@ -13,7 +13,7 @@ from sevenlink.core.values import count, digest
 from sevenlink.engine import accounting
 from sevenlink.engine.batch import Batch
 from sevenlink.engine.caller import Caller
-from sevenlink.engine.freshness import fingerprint, traces_hold
+from sevenlink.engine.freshness import answers_stand, fingerprint
 from sevenlink.engine.job import Job
 from sevenlink.engine.link import CallNotes, Settings, link
 from sevenlink.records.record import Record
@@ -59,7 +59,7 @@ def _is_current(settings: ObserveSettings, caller: Caller, marker: dict[str, Any
         caller.state.stale["observe"].add("outputs that were stored masked have to be scored again")
         return False
     if marker["facts"]["oldest"] >= settings.not_before - 0.001:
-        return traces_hold(caller.state, "observe", settings.stages, marker)
+        return answers_stand(caller, "observe", settings.stages, marker)
     if not (reasons := caller.state.stale["observe"]):
         reasons.add("the observations are older than max_age, or than a later fresh run")
     return False
@@ -108,14 +108,15 @@ def observe(settings: ObserveSettings, caller: Caller, *, cases: Record, among: 
         "fingerprint": digest({name: fingerprint(stages[name], read) for name, read in traces.items()}),
         "read": {name: as_parts(read) for name, read in traces.items()},
         "oldest": min((batch.oldest / 1000 for batch in batches if batch.oldest), default=started),
+        "origins": {batch.name: batch.origins() for batch in batches if batch.stage.code},
         "first_made_by": dict(made_by),
         "errors": dict(errors),
         **totals,
     }
-    if len(stages) > 1:
+    if len(stages) > 1 and not caller.is_checking:
         for batch in batches:
             caller.state.calls.setdefault(batch.name, Counter()).update(made=batch.made, reused=batch.reused)
-    if errors.total() == len(record):
+    if errors.total() == len(record) and not caller.is_checking:
         _stop_on_outage(settings, caller, batches, set(errors))
     return Observed(record, CallNotes(facts, traces, is_whole=not errors))
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from sevenlink.calls.stage import Stage
 from sevenlink.core.values import count
 from sevenlink.engine.batch import CallContext
+from sevenlink.engine.freshness import REMOTE_AGE
 from sevenlink.engine.state import RunState
 from sevenlink.store.nodes import Node
 from sevenlink.suite.models import Suite
@@ -20,8 +21,19 @@ def account(context: CallContext, node: Node, party: str, stages: Mapping[str, S
     if node.cached and node.facts["tokens"]:
         saved = {"saved_tokens": int(node.facts["tokens"]), "saved_cost": node.facts["cost"]}
         state.add_usage("system" if party == "system" else "judge", **saved)
+    if state.is_dry and party == "system" and context.remote_not_before:
+        _note_remote_code(state, node, stages)
     if made_by.total():
         _warn_of_unwatched_files(state, node, stages)
+
+
+def _note_remote_code(state: RunState, node: Node, stages: Mapping[str, Stage]) -> None:
+    at_import = [stage.code.tracer.traces(with_dependencies=False) for stage in stages.values() if stage.code]
+    if uses := sorted({each for traces in (*node.traces.values(), *at_import) for each in tracing.remote(traces)}):
+        state.warn(
+            f"Your code uses {' and '.join(uses)}, so it counts as a remote system: its outputs are reused for "
+            f"{REMOTE_AGE}. `system.max_age` changes that."
+        )
 
 
 def _warn_of_unwatched_files(state: RunState, node: Node, stages: Mapping[str, Stage]) -> None:

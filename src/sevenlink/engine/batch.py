@@ -5,7 +5,7 @@ import time
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from importlib import import_module
 from typing import Any
 
@@ -16,14 +16,18 @@ from sevenlink.calls.stage import NOT_RUN, Args, Row, Stage, without_quotes
 from sevenlink.core.limits import MB
 from sevenlink.core.model import Model
 from sevenlink.core.secrets import any_known, holds_secret
+from sevenlink.engine.segment_traces import SegmentTraces
 from sevenlink.engine.spool import Spool
 from sevenlink.engine.state import Progress, RunState
 from sevenlink.store import case_cache
 from sevenlink.store.objects import Store
+from sevenlink.store.segments import Segment, Segments, key_starts
 from sevenlink.suite.models import Budget, Concurrency, Suite
 from sevenlink.usercode import tracing
+from sevenlink.usercode.case_files import current_call
 
 _FLUSH_S, _FLUSH_BYTES, _FLUSH_ROWS = 2.5, 16 * MB, 50_000
+_LOOKED_AT = 3  # segments and rows per job, after which our own quick code is quicker to run than to look up
 _NOT_RUN = Row(code=NOT_RUN, error="the run stopped before this call")
 
 
@@ -55,6 +59,9 @@ class CallContext:
     suite: str
     limits: CallLimits
     state: RunState
+    _: KW_ONLY
+    remote_not_before: float = 0  # earlier outputs of code that reaches beyond its process are too old
+    is_checking: bool = False  # a spot check's calls neither come from the cache nor go there
 
 
 class Batch:
@@ -82,6 +89,8 @@ class Batch:
         self.oldest: int | None = None  # when the oldest reused answer was made
         self.seen: set[str] = set()  # the segments that have been read
         self.outage = False
+        self._segments = Segments(context.store, stage.scope, self.state.warn)
+        self._reused_from, self._started = Counter[str | None](), time.time()
 
     def __iter__(self) -> Iterator[Row]:
         get, make = self.rows.get, Row._make
@@ -100,42 +109,82 @@ class Batch:
     def pending(self) -> list[int]:
         return [] if self.whole else [number for number in range(len(self.keys)) if not self.rows.has(number)]
 
+    def origins(self) -> dict[str, Any]:
+        """How many answers each run made, and when the oldest was made."""
+        runs = self._reused_from + Counter({self.context.run_id: self.answered - self.reused})
+        return {"runs": dict(runs), "oldest": self.oldest / 1000 if self.oldest else self._started}
+
     def load(self, not_before: float = 0, *, own: bool = False) -> None:
         """Take stored answers whose traces still hold or, with `own`, all that this run's shards have stored."""
-        context, memo, oldest_ms = self.context, dict[str, str](), int(not_before * 1000)
-        number_of, has, put = self.numbers.get, self.rows.has, self.rows.put
-        for traces, rows in case_cache.read_segments(
-            context.store, self.stage.scope, not_before, context.run_id if own else None, self.state.warn, self.seen
-        ):
-            if stale := self.stage.code and not own and tracing.changed(traces, self.stage.code.root, memo):
-                self.state.stale[self.link].update(f"{name} changed" for name in stale)
-                continue
-            before = self.answered
-            for stored in rows:
-                if (number := number_of(stored[0])) is None or has(number):
-                    continue
-                row = Row._make(stored[1:])
-                if own:
-                    self._tally(row)
-                    self.spend(row)
-                elif row.error is None and (row.made_at or 0) >= oldest_ms:
-                    self._reuse(row)
-                else:
-                    continue
-                put(number, stored[1:])
-            if self.answered > before:
-                self.traces |= traces
-            if self.whole:
+        code, wanted, looked_at = self.stage.code, None, 0
+        traces = SegmentTraces(self._segments, code.root) if code and not own else None
+        for segment in self._segments.newest_first(not_before, self.context.run_id if own else None, self.seen):
+            if own:
+                self._take_own(segment)
+            else:
+                if wanted is None:
+                    wanted = set(key_starts(b"".join(self.keys))) if self.keys else set()
+                if found := segment.count_of(wanted):
+                    rows = segment.rows(wanted if found * 2 < segment.size > 1000 else None)
+                    taken = (
+                        self._take_sound(segment, rows, traces, not_before) if traces else self._take(rows, not_before)
+                    )
+                    if taken and not self.whole:
+                        wanted.difference_update(key_starts(b"".join(taken)))
+                looked_at += segment.size
+            is_enough = len(self.seen) >= _LOOKED_AT and looked_at >= _LOOKED_AT * len(self.keys)
+            if self.whole or (is_enough and self.stage.timeout_s is None):
                 return
 
-    def _reuse(self, row: Row) -> None:
-        self.answered += 1
-        self.reused += 1
-        if self.oldest is None or (row.made_at or 0) < self.oldest:
-            self.oldest = row.made_at
-        if row.input_tokens or row.output_tokens:
-            tokens = (row.input_tokens or 0) + (row.output_tokens or 0)
-            self.state.add_usage(self.party, saved_tokens=tokens, saved_cost=self.cost(row) or 0)
+    def _take_own(self, segment: Segment) -> None:
+        for stored in segment.rows():
+            if (number := self.numbers.get(stored[0])) is not None and not self.rows.has(number):
+                self._tally(row := Row._make(stored[1:]))
+                self.spend(row)
+                self.rows.put(number, stored[1:])
+        self.traces |= segment.traces
+
+    def _take_sound(
+        self, segment: Segment, rows: Iterable[tuple[Any, ...]], traces: SegmentTraces, not_before: float
+    ) -> list[bytes]:
+        """Of users' code: the rows that no change has touched, and that are not too old."""
+        standing, stale = traces.standing(segment), self.state.stale[self.link]
+        if not standing.is_complete:
+            stale.add(tracing.INCOMPLETE)
+            return []
+        if standing.changed:
+            stale.update(tracing.reasons(standing.changed))
+            if not (edited := standing.edited_case_files()):
+                return []
+            spared = segment.with_own_file & self.numbers.keys()
+            rows = (row for row in rows if row[0] in spared and not edited.any_in(self.args.get(self.numbers[row[0]])))
+        if standing.remote and self.link == "observe":
+            not_before = max(not_before, self.context.remote_not_before)
+        if taken := self._take(rows, not_before):
+            self.traces |= traces.take(segment)
+        return taken
+
+    def _take(self, rows: Iterable[tuple[Any, ...]], not_before: float) -> list[bytes]:
+        """Returns the keys of those that were reused."""
+        number_of, has, put, taken = self.numbers.get, self.rows.has, self.rows.put, []
+        oldest_ms, runs = int(not_before * 1000), []
+        for stored in rows:
+            if (number := number_of(stored[0])) is None or has(number):
+                continue
+            row = Row._make(stored[1:])
+            if row.error is None and (made_at := row.made_at or 0) >= oldest_ms:
+                put(number, stored[1:])
+                taken.append(stored[0])
+                runs.append(row.run_id)
+                if self.oldest is None or made_at < self.oldest:
+                    self.oldest = made_at
+                if (row.input_tokens or row.output_tokens) and row.run_id != self.context.run_id:
+                    tokens = (row.input_tokens or 0) + (row.output_tokens or 0)
+                    self.state.add_usage(self.party, saved_tokens=tokens, saved_cost=self.cost(row) or 0)
+        self._reused_from.update(runs)
+        self.answered += len(taken)
+        self.reused += len(taken)
+        return taken
 
     def _tally(self, row: Row) -> None:
         self.made += 1
@@ -166,7 +215,7 @@ class Batch:
         pool = Pool(
             self.stage,
             todo,
-            self.args.get,
+            self._announced_args if self.stage.code else self.args.get,
             run_id=self.context.run_id,
             concurrency=concurrency,
             retry=limits.retry,
@@ -200,15 +249,22 @@ class Batch:
         self._save(unsaved, self.made - counted)
         self.outage, self.retries = pool.outage, self.retries + pool.retries
 
+    def _announced_args(self, number: int) -> Args:
+        """A worker asks for these just before its call, so the tracer can tell which call reads a file."""
+        args: Args = self.args.get(number)
+        current_call.set((self.keys[number], args))
+        return args
+
     def report(self, retries: int = 0) -> None:
         total = len(self.keys) - self.reused
         self.state.report(Progress(self.name, self.made, total, self.errors.total(), self.retries + retries))
 
     def _save(self, rows: list[tuple[Any, ...]], made: int) -> None:
-        if self.stage.code:
-            self.traces |= self.stage.code.traces()
-        if rows:
-            case_cache.write_segment(self.context.store, self.stage.scope, self.context.run_id, rows, self.traces)
+        code, traces = self.stage.code, tracing.Traces()
+        if code:
+            self.traces |= (traces := code.traces())
+        if rows and not self.context.is_checking:
+            self._segments.write(self.context.run_id, rows, traces, code.tracer.with_own_file if code else ())
         if made and self.stage.paid and self.stage.counted:
             case_cache.count_calls(self.context.store, self.context.suite, self.context.run_id, made)
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from sevenlink.calls.stage import Args, Stage
+from sevenlink.engine import freshness
 from sevenlink.engine.batch import Batch, CallContext, CallLimits
 from sevenlink.engine.job import Job
 from sevenlink.engine.state import RunState
@@ -33,13 +34,14 @@ class Caller(CallContext):
 
     @classmethod
     def of(cls, job: Job, state: RunState, executor: Executor) -> Self:
-        return cls(job.store, job.id, job.name, CallLimits.of(job.declared()), state, executor)
+        limits, remote_not_before = CallLimits.of(job.declared()), freshness.remote_not_before(job)
+        return cls(job.store, job.id, job.name, limits, state, executor, remote_not_before=remote_not_before)
 
     def answers(self, link: str, name: str, stage: Stage, jobs: Iterable[Args | None], not_before: float = 0) -> Batch:
         """A row per job, from the cache if it was made since `not_before`, and otherwise by calling."""
         batch = Batch(self, link, name, stage, jobs)
-        if not_before < math.inf:
-            batch.load(not_before)
+        if not_before < math.inf and not self.is_checking:
+            batch.load(max(not_before, freshness.floor(self, stage)))
         return self.complete(batch)
 
     def complete(self, batch: Batch) -> Batch:

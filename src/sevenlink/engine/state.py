@@ -36,6 +36,7 @@ class RunState:
         self.calls: dict[str, Counter[str]] = {"system": Counter(), "evaluators": Counter()}
         self.usage: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(int))
         self.stale: dict[str, set[str]] = defaultdict(set)  # per link, why cached results could not be used
+        self.floors: dict[str, float] = {}  # per stage's scope, the moment before which this run found it stale
         self.oldest_reused: float | None = None  # when the oldest reused observation was made
         self.listeners: list[Callable[[Progress], None]] = []
         self._warnings = dict.fromkeys(warnings)

@@ -16,8 +16,9 @@ from sevenlink.suite.models import Quota
 from sevenlink.vocabulary import LINKS
 
 COVERAGE = (
-    "Fingerprints cover the suite's settings, your own modules, the versions of the packages that they import, and the "
-    "files that Python code reads. They cannot see environment variables or what native code reads: use depends_on."
+    "Fingerprints cover the suite's settings, your own modules, the packages that they load, and the files and "
+    "environment variables that Python code reads. What native code, another process or a server reads is only "
+    "spot-checked: name it in depends_on."
 )
 
 
@@ -33,11 +34,12 @@ def needed(job: Job, nodes: Mapping[str, Node]) -> dict[str, int]:
     }
 
 
-def check_quota(store: Store, suite: str, quota: Quota, paid: int) -> None:
-    if quota.calls_per_run is not None and paid > quota.calls_per_run:
+def check_quota(store: Store, suite: str, quota: Quota, paid: int, so_far: int = 0) -> None:
+    """`so_far` are the calls that this run has made, and that the month has counted."""
+    if quota.calls_per_run is not None and so_far + paid > quota.calls_per_run:
         raise ConfigError(
             "quota_calls_per_run",
-            f"the run would make {count(paid, 'call')}, and quota.calls_per_run is {quota.calls_per_run:,}",
+            f"the run would make {count(so_far + paid, 'call')}, and quota.calls_per_run is {quota.calls_per_run:,}",
         )
     if (
         quota.calls_per_month is not None
@@ -71,7 +73,8 @@ def plan(job: Job, spec: Spec, state: RunState, nodes: Mapping[str, Node]) -> di
         "cases": len(job.given["cases"]),
         "links": links,
         "calls": {
-            party: {"made": todo[party], "reused": state.calls[party]["reused"]} for party in ("system", "evaluators")
+            party: {"made": todo[party], **{each: state.calls[party][each] for each in ("reused", "checked")}}
+            for party in ("system", "evaluators")
         },
         "rules": outlook(Scores(spec, {**job.given, **records_of(nodes.values())})),
         "warnings": state.warnings,

@@ -10,8 +10,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
 
-current_call: ContextVar[tuple[int, Sequence[str]] | None] = ContextVar("sevenlink_call", default=None)
-"""The number and the arguments of the call that is being made."""
+current_call: ContextVar[tuple[bytes, Sequence[str]] | None] = ContextVar("sevenlink_call", default=None)
+"""The case key and the arguments of the call that is being made."""
 
 _WORD = re.compile(r"[^\W_]+")
 

@@ -213,7 +213,7 @@ def _read_variable(key: Any) -> None:
 def _read_all_variables() -> None:
     for tracer in _users_tracers():
         is_also = _is_library_import()
-        for name in variables.families_wanted(_frames()):
+        for name in variables.families_wanted(list(_frames())):
             tracer.note_variable("variables", name, is_also=is_also)
 
 

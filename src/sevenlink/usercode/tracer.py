@@ -27,7 +27,7 @@ class Tracer:
         self.variables_read: set[str | bytes] = set()  # of which it need not be told again
         self.written: set[str] = set()
         self.databases: set[str] = set()
-        self.with_own_file: set[int] = set()  # the calls that read a file which they name
+        self.with_own_file: set[bytes] = set()  # the keys of the calls that read a file which they name
         self.by_name: dict[str, str] = {COMPLETE: ""}  # the traces that are not of paths
         self._root = root
         self._project = tuple(os.path.join(each, "") for each in (project_folder(root), other_folder) if each)

@@ -32,6 +32,7 @@ machine, or on what the process had loaded. One that begins with PER_CASE is a f
 
 ALSO, PER_CASE = "also ", "case "
 COMPLETE = f"{ALSO}format 2"  # traces without it were made when less was watched
+INCOMPLETE = "some cached results lack part of their traces, as those of an earlier release do"
 PRESENT = "present"  # which is not traced: such a path matters only if it is read, and may be the code's own
 
 _PROCESS = os.urandom(8).hex()

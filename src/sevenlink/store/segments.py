@@ -1,0 +1,117 @@
+"""Finished calls in Parquet segments, each with the traces that its answers rest on."""
+
+import json
+from collections.abc import Callable, Container, Iterator, Set
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from sevenlink.calls.stage import Row
+from sevenlink.core.secrets import MASK, any_known, holds_secret
+from sevenlink.records.record import to_rows, to_table
+from sevenlink.store.case_cache import to_parquet
+from sevenlink.store.nodes import checksum
+from sevenlink.store.objects import Store, stamp, stamped
+from sevenlink.usercode.tracing import Traces
+
+_text, _int, _float = pa.string(), pa.int64(), pa.float64()
+_TYPES = (_text, _float, pa.bool_(), _text, _int, _int, _text, _int, _float, _int, _text)
+SEGMENT = pa.schema([("key", pa.binary(16)), *zip(Row._fields, _TYPES, strict=True)])
+
+_REPEATED_TRACES = 200  # past this many, a segment holds only those that the one before it lacks
+
+
+def key_starts(keys: Any) -> memoryview:
+    """The first half of each of these joined keys, as a number: enough to tell quickly that one is not wanted."""
+    return memoryview(keys).cast("B").cast("Q")[::2]
+
+
+class Segment:
+    def __init__(self, name: str, content: bytes) -> None:
+        self.name, self._file = name, pq.ParquetFile(pa.BufferReader(content))
+        self.size: int = self._file.metadata.num_rows
+
+    @cached_property
+    def _about(self) -> dict[bytes, bytes]:
+        return dict(self._file.schema_arrow.metadata)
+
+    @property
+    def traces(self) -> Traces:
+        return dict(json.loads(self._about[b"traces"]))
+
+    @property
+    def after(self) -> str | None:
+        """The segment whose traces count for this one too."""
+        return self._about.get(b"after", b"").decode() or None
+
+    @property
+    def with_own_file(self) -> set[bytes]:
+        """The keys of the calls that read a file which they name."""
+        return set(map(bytes.fromhex, self._about.get(b"with_own_file", b"").decode().split()))
+
+    def count_of(self, wanted: Set[int]) -> int:
+        """How many of these `key_starts` it has."""
+        chunks = self._file.read(["key"], use_threads=False)["key"].chunks
+        buffers = (each.buffers()[1].slice(16 * each.offset, 16 * len(each)) for each in chunks if len(each))
+        return sum(len(wanted & set(starts)) for starts in map(key_starts, buffers) if not wanted.isdisjoint(starts))
+
+    def rows(self, only: Container[int] | None = None) -> Iterator[tuple[Any, ...]]:
+        """A case key followed by the fields of a Row. `only` are `key_starts`."""
+        table = self._file.read(use_threads=False)
+        if only is not None:
+            starts = key_starts(b"".join(table["key"].to_pylist()))
+            table = table.take(pa.array([row for row, start in enumerate(starts) if start in only], pa.int64()))
+        if b"unmasked" in self._about:
+            return to_rows(table)
+        # Format 1 cached outputs, which have no score, with their secrets masked.
+        return (row for row in to_rows(table) if row[2] is not None or MASK not in (row[1] or ""))
+
+
+class Segments:
+    """Those of one stage."""
+
+    def __init__(self, store: Store, scope: str, warn: Callable[[str], None]) -> None:
+        self._store, self._folder, self._warn = store, f"cache/calls/{scope[:32]}", warn
+        self._last: str | None = None  # the one that was written last, and all its traces
+        self._written: Traces = {}
+
+    def write(self, run_id: str, rows: list[tuple[Any, ...]], traces: Traces, with_own_file: Container[bytes]) -> None:
+        """`rows` are a case key followed by the fields of a Row."""
+        if any_known() and not (rows := [row for row in rows if not _holds_secret(row)]):
+            return
+        about, new = {"unmasked": "yes"}, traces
+        if self._last and len(traces) > _REPEATED_TRACES:
+            about["after"] = self._last
+            new = {name: trace for name, trace in traces.items() if self._written.get(name) != trace}
+        about["traces"] = json.dumps(new)
+        if with_own_file:
+            about["with_own_file"] = " ".join(row[0].hex() for row in rows if row[0] in with_own_file)
+        content = to_parquet(to_table(SEGMENT, rows).replace_schema_metadata(about))
+        name = f"{stamp()}-{run_id}.{checksum(content)}.parquet"
+        self._store.write(f"{self._folder}/{name}", content)
+        self._last, self._written = name, traces
+
+    def read(self, name: str) -> Segment | None:
+        try:
+            content = self._store.read(f"{self._folder}/{name}")
+        except FileNotFoundError:  # pruned
+            return None
+        if checksum(content) not in name:
+            self._warn("Some cached calls were damaged, so they are made again where they are needed.")
+            return None
+        return Segment(name, content)
+
+    def newest_first(self, since: float, made_by: str | None, seen: set[str]) -> Iterator[Segment]:
+        """Those written since a moment and, if given, by one run. It skips, and adds to, `seen`."""
+        for name in reversed(self._store.names(self._folder)):
+            if stamped(name) >= since and (made_by or "") in name and name not in seen:
+                seen.add(name)
+                if segment := self.read(name):
+                    yield segment
+
+
+def _holds_secret(row: tuple[Any, ...]) -> bool:
+    """Such an answer is not cached: masked, it could not be scored as it came."""
+    return any(isinstance(value, str) and holds_secret(value) for value in row)
