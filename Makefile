@@ -25,7 +25,7 @@ test-pipeline: .venv/.dev
 		micromamba create --yes --quiet --prefix $(CURDIR)/.tools/postgresql --channel conda-forge postgresql
 	SEVENLINK_FULL_PIPELINE=1 SEVENLINK_REQUIRE_SERVICES=1 $(BIN)/pytest tests/e2e/test_pipeline.py
 
-# A chat system and a judge against a real model server on loopback. It downloads PyTorch and a small model.
+# A chat system and a judge against a real model server on loopback. It downloads PyTorch and a model, and needs PUBLIC_DATA.
 test-live: .venv/.dev .tools/live/.installed
 	$(BIN)/pytest -s tests/e2e/live.py
 

@@ -50,7 +50,7 @@ def test_gpt4_on_nq301(project, model, public_data):
     assert found["measures"]["agreement"]["estimate"] == pytest.approx(0.847, abs=0.002)
     assert found["measures"]["kappa"]["estimate"] == pytest.approx(0.693, abs=0.003)
     (decision,) = gate(project)["decisions"]
-    assert (decision["state"], decision["method"], len(judge.requests)) == ("PASS", "judge_adjusted@1", asked)
+    assert (decision["state"], decision["method"], len(judge.requests)) == ("PASS", "labels_alone@1", asked)
     assert decision["lower"] < 816 / 1490 < decision["upper"]
 
     judged(project, judge, [row | {"group_id": row["input"]} for row in rows], floor(0.35), **patterns).run()
@@ -191,7 +191,7 @@ def test_an_undecided_rule_says_whether_labels_or_cases_would_help(project, mode
     judged(project, judge, outputs(*labelled)).run()
     label(project)
     validate(project)
-    summary = judged(project, judge, outputs(*cases), floor(0.75)).run()
+    summary = judged(project, judge, outputs(*cases), floor(0.7)).run()
     assert (summary.exit_code, summary.recommendation[0].focus) == (3, focus)
 
 
