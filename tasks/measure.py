@@ -88,7 +88,7 @@ def _check(settings: MeasureSettings, caller: Caller, node: Node, **records: Rec
             state.warn(warning)
 
 
-@link(version=1, is_current=_is_current, afterwards=_check)
+@link(version=2, is_current=_is_current, afterwards=_check)
 def measure(
     settings: MeasureSettings, caller: Caller, *, cases: Record, observe: Record, baseline_outputs: Record | None = None
 ) -> Measured:
