@@ -86,11 +86,13 @@ def heartbeats() -> Iterator[None]:
 
 def omit_tracebacks_of_states() -> None:
     """On a worker, Prefect raises a Failed or Cancelled state that a flow returns, and logs that as unexpected."""
-    for name in ("prefect.flow_runs", "prefect.engine"):
+    for name in ("prefect.flow_runs", "prefect.task_runs", "prefect.engine"):
         logging.getLogger(name).addFilter(_is_not_a_raised_state)
 
 
 def _is_not_a_raised_state(record: logging.LogRecord) -> bool:
+    if record.exc_info and record.exc_info[1] is None:  # a task's Failed state, which would print "NoneType: None"
+        record.exc_info = None
     return not (record.exc_info and isinstance(record.exc_info[1], FailedRun | CancelledRun))
 
 
