@@ -157,6 +157,8 @@ def test_a_baseline_of_the_earlier_version_serves_unless_a_score_changes(project
     assert project.cli("verify", baseline.run_id).code == 0
     summary = project.run(baseline=baseline.run_id)
     assert (column(summary), summary.comparisons[0].evaluator_changed) == ([not is_changed], is_changed)
+    again = project.cli("compare", summary.run_id, baseline.run_id, "--json")
+    assert again.data["comparisons"][0]["evaluator_changed"] == is_changed
 
 
 def test_gsm8k_verdicts_equal_the_published_ones(public_data):

@@ -8,7 +8,7 @@ from sevenlink.evidence.recorded import open_bundle
 from sevenlink.records.record import Record, Records
 from sevenlink.records.spec import USAGE_SOURCES, Baseline, Criterion, Spec
 from sevenlink.runs.blocked_baseline import guarded
-from sevenlink.runs.corrected import brought_forward
+from sevenlink.runs.corrected import baseline_criteria
 from sevenlink.store.baselines import find_baseline
 
 
@@ -23,11 +23,7 @@ def with_baseline(job: Job, reference: str) -> Job:
     records = {name: bundle.record(name) for name in ("cases", "observe", "measure")}
     job = job.adding(warnings=_dropped(job.records["cases"], records))
     provenance = {name: value for name, value in job.provenance.items() if name != "baseline_source"}
-    ours = {each.criterion: each for each in job.suite.evaluators if each.criterion in job.scorers} if job.suite else {}
-    criteria = tuple(
-        brought_forward(each, ours[each.name], job.scorers[each.name], records) if each.name in ours else each
-        for each in bundle.spec().criteria
-    )
+    criteria = baseline_criteria(job, bundle.spec().criteria, records)
     return guarded(compared_with(replace(job, provenance=provenance), entry.id, criteria, records), bundle, reference)
 
 
