@@ -134,7 +134,7 @@ def carried_trials(setting: Setting, trials: int, random: Generator) -> Trials:
 def difference_trials(setting: Setting, trials: int, random: Generator) -> Trials:
     """The candidate loses a tenth of the baseline's passes."""
     baseline, earlier = (World(setting, size, trials, random) for size in (setting.outputs, setting.labels))
-    candidate, truth = baseline.judge((baseline.fates < 0.9 * baseline.rates) * 1.0), -0.1 * baseline.truth
+    candidate, truth = baseline.judge((baseline.fates < 0.9 * baseline.rates).astype(np.float64)), -0.1 * baseline.truth
 
     def is_wrong(i: int) -> bool:
         pair = candidate[i][:, None], baseline.verdicts[i][:, None]

@@ -191,7 +191,7 @@ def test_an_undecided_rule_says_whether_labels_or_cases_would_help(project, mode
     judged(project, judge, outputs(*labelled)).run()
     label(project)
     validate(project)
-    summary = judged(project, judge, outputs(*cases), floor(0.7)).run()
+    summary = judged(project, judge, outputs(*cases), floor(0.74)).run()
     assert (summary.exit_code, summary.recommendation[0].focus) == (3, focus)
 
 

@@ -175,3 +175,21 @@ def test_llmbar(project, model, public_data, name, right, consistent, first):
     ]
     take(project, save(project, rows))
     assert validate(project)["measures"]["agreement"]["estimate"] == pytest.approx(sum(right) / 200)
+
+
+def test_every_report_gives_the_position_bias(project, model):
+    summary = compared(project, model(lambda _: winner("A")), *sides(3, 0))
+    said = project.cli("gate", summary.run_id, "--summary", "out.md").out
+    project.cli("report", summary.run_id, "--out", "out.html")
+    for text in (said, *((project.folder / name).read_text("utf-8") for name in ("out.md", "out.html"))):
+        assert "position bias 1.000" in " ".join(text.split())
+
+
+def test_a_decision_on_labelled_pairs_is_recomputed_without_content(project, model):
+    compared(project, model(fair), *sides(40, 20, same=5))
+    label(project, 25)
+    summary = gate(project)
+    assert summary["decisions"][0]["method"] == "judge_own_labels@1"
+    assert project.cli("export", summary["run_id"], "--no-content", "--out", "bare").code == 0
+    found = project.cli("verify", "bare")
+    assert (found.code, "1 decision" in " ".join(found.out.split())) == (0, True), found.out + found.err

@@ -116,10 +116,10 @@ class JudgeAdvice:
         if with_all >= self.room or labelled >= outputs:
             all_needed = (max(with_all, now if labelled >= outputs else 0) / self.room) ** 2
             if labelled < outputs and with_all < self.room / self.share:
-                more = (
+                rest = (
                     f"the other {count(outputs - have, 'output')} could pass {self.name}, but with less than 80% power"
                 )
-                return self._add_cases(all_needed, f"labels for {more}.", ", all labelled,")
+                return self._add_cases(all_needed, f"labels for {rest}.", ", all labelled,")
             only = " Only labels from new groups can help." if self.series.groups is not None else ""
             return self._add_cases(
                 all_needed, f"labels for all of this run's outputs would not be enough.{only}", ", all labelled,"

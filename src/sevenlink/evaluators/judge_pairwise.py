@@ -47,7 +47,7 @@ class PairwiseJudge(WithRubric):
     def reads(self, output: str, expected: str | None, input_json: str | None, stages: str | None) -> Args | None:
         """The last part is the baseline's output, which is shown as null if it lacks the field."""
         theirs = super().reads(stages or "null", None, None, None)
-        return super().reads(output, expected, input_json, theirs and theirs[0])
+        return super().reads(output, expected, input_json, theirs[0] if theirs else None)
 
     def stage(self, project: Project) -> Stage:
         """One call makes two requests. Where only the second fails, a retry does not repeat the first."""

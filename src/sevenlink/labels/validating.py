@@ -79,6 +79,7 @@ def validate(
         "from_other_runs": len(rows) + len(earlier) - len(labels),
         "measures": {each["measure"]: {field: each[field] for field in _FIGURES} for each in measures},
         "needed": validation.needed(bar, spec.alpha) if first["state"] == "undecided" else [],
+        "unlabelled": len(contents - labels.keys()),
         "unlabelled_groups": None if None in groups else len(groups - {label["group_id"] for label in labels.values()}),
         "disagreements": [_disagreement(label) for label in rows if _disagrees(label)],
         "calls": Calls.model_validate(state.calls["evaluators"]).model_dump(),

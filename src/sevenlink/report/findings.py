@@ -21,7 +21,13 @@ _MEASURES = {
     "hit_pass": "Passes what is labelled a pass",
     "hit_fail": "Fails what is labelled a failure",
 }
-_UNDRAWN = {"bias": "Bias (its pass rate minus the labels')", "kappa": "Cohen's kappa"}
+_UNDRAWN = {
+    "bias": "Bias (its pass rate minus the labels')",
+    "kappa": "Cohen's kappa",
+    "consistency": "Consistency (the same verdict in both orders)",
+    "first_both_times": "Picks the first shown both times",
+    "position_bias": "Position bias (towards the first shown)",
+}
 
 
 def _legend(summary: Summary, results: Sequence[Estimate], *, judged: bool = False, limits: bool = False) -> Child:
@@ -227,7 +233,11 @@ def _judge(measures: list[JudgeMeasure]) -> Html:
     first, axis = measures[0], Axis(0, 1, 0.2)
     title = el("h3", name(first.criterion), el("span.quiet", f" {words.JUDGE_STATES[first.state]}"))
     if not first.labels:
-        return el("article.card.judge", title, el("p", "Nothing is known of how often this judge is right."))
+        return el(
+            "article.card.judge",
+            title,
+            el("p", "Nothing is known of how often this judge is right. ", words.both_orders(measures)),
+        )
     rows = []
     for each in measures:
         result = Estimate(estimate=each.estimate, lower=each.lower, upper=each.upper, method=each.method)

@@ -46,7 +46,9 @@ def validation_lines(found: dict[str, Any], policy: str | None) -> list[str]:
     elif found["state"] == "ruled_out" or any(each["more"] is None for each in found["needed"]):
         step = "fix or change the judge, run again, and validate on the same labels."
     elif found["unlabelled_groups"] == 0 and any(each["only_new_groups"] for each in found["needed"]):
-        step = "every group of this run has labels, so add cases in new groups, run again, and label those."
+        step = "add cases in new groups, run again, and label those."
+    elif found["labels"] and not found["unlabelled"]:
+        step = "every output of this run has a label, so add cases, run again, and label those."
     else:
         step = f"sevenlink labels export {_which(found)} --out {'more-' if found['labels'] else ''}labels.csv"
     return _with_next_step(found, _measure_lines(found), step)
@@ -80,7 +82,8 @@ def _measure_lines(found: dict[str, Any]) -> list[str]:
         lines.append(f"{count(len(disagreements), 'disagreement')}{some}:")
     for each in disagreements[:_DISAGREEMENTS]:
         verdicts = f"people {each['label']}, judge {each['verdict']}"
-        lines.append(clip(f"  {each['case_id']}: {verdicts}: {as_text(each['output'])}", WIDTH))
+        output = "" if each["output"] is None else f": {as_text(each['output'])}"
+        lines.append(clip(f"  {each['case_id']}: {verdicts}{output}", WIDTH))
         lines += [clip(f"    {name}: {each[name]}", WIDTH) for name in ("reason", "note") if each[name]]
     if any((calls := found["calls"]).values()):
         cost = f" (cost {found['usage']['cost']:.4g})" if found["usage"]["cost"] else ""

@@ -133,7 +133,8 @@ def _metrics(summary: Summary) -> Iterator[str]:
         yield from _results(summary, "Metric", whole)
     remarks = [f"{_code(each.id)}: {_prose(words.remark(each))}" for each in whole if words.remark(each)]
     yield from _list(remarks)
-    yield from _list([_prose(words.judge_in_words(rows[0])) for rows in words.judges(summary).values()])
+    judges = (f"{words.judge_in_words(rows[0])} {words.both_orders(rows)}" for rows in words.judges(summary).values())
+    yield from _list([_prose(text.strip()) for text in judges])
     if slices := [each for each in summary.metrics if each.slice]:
         if len(slices) > _ROWS:
             slices.sort(key=lambda each: each.estimate or 0)

@@ -6,6 +6,7 @@ from typing import Any
 
 from sevenlink.core.figures import show_estimate, show_number
 from sevenlink.core.values import as_text, clip, count, timespan
+from sevenlink.report import words
 from sevenlink.report.text import columns, fit, wrap
 from sevenlink.summary import Comparison, Decision, Estimate, MetricResult, Summary
 from sevenlink.vocabulary import State, Status
@@ -80,6 +81,8 @@ def _metrics(summary: Summary, whole: bool) -> Iterator[str]:
         yield from wrap(
             f"judge {first.state.replace('_', ' ')}{found * bool(first.labels)}", f"  {criterion}: ", "    "
         )
+        if orders := words.both_orders(words.judges(summary)[criterion]):
+            yield from wrap(orders, "    ", "    ")
 
 
 def _comparisons(summary: Summary, whole: bool) -> Iterator[str]:

@@ -122,6 +122,14 @@ def judge_in_words(agreement: JudgeMeasure) -> str:
     return f"The judge of {agreement.criterion} is {JUDGE_STATES[agreement.state]}.{found}{chosen_labels(agreement)}"
 
 
+def both_orders(measures: list[JudgeMeasure]) -> str:
+    """How a pairwise judge's two orders agree; nothing for any other judge."""
+    shown = {each.measure: show_estimate(each.estimate, each.lower, each.upper) for each in measures}
+    if "consistency" not in shown:
+        return ""
+    return f"Its consistency between the two orders is {shown['consistency']}, and its position bias {shown['position_bias']}."
+
+
 def chosen_labels(measure: JudgeMeasure) -> str:
     chosen = measure.labels - measure.drawn
     return f" Labels that are not from a drawn sample, and may not stand for the rest: {chosen:,}." if chosen else ""
