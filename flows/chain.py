@@ -6,8 +6,9 @@ from typing import Any
 from sevenlink.engine.caller import Caller, Executor
 from sevenlink.engine.freshness import not_before, score_afresh
 from sevenlink.engine.job import Job
+from sevenlink.engine.link import records_in
 from sevenlink.engine.runner import Runner
-from sevenlink.records.record import Record
+from sevenlink.records.record import Record, present
 from sevenlink.records.spec import Spec
 from sevenlink.runs.lifecycle import execute
 from sevenlink.runs.spot_check import SpotCheck
@@ -39,16 +40,17 @@ def score(step: Runner, job: Job, executor: Executor) -> tuple[Spec, Record, Rec
     score_afresh(job, caller)
     with SpotCheck(step, job, caller) as checked:  # runs a link, and again if a sample shows its cache to be stale
         observed = checked.observe(ObserveSettings.of(job, not_before(job, step.state), is_scored), cases=cases)
-        measured = checked.measure(scoring, cases=cases, observe=observed.observe, baseline_outputs=theirs)
+        measured = checked.measure(scoring, cases=cases, **records_in(observed), baseline_outputs=theirs)
     spec = job.having_observed(step.nodes).spec_for(observed.observe, measured.fingerprints)
     return spec, observed.observe, measured.measure
 
 
 def conclude(step: Runner, job: Job, spec: Spec, outputs: Record, scores: Record) -> None:
     cases, baseline, validation = job.given["cases"], job.given.get("baseline"), job.given.get("validation")
-    scored, policy = {"cases": cases, "observe": outputs, "measure": scores}, DecideSettings.of(spec)
+    transcript, policy = step.nodes["observe"].records.get("transcript"), DecideSettings.of(spec)
+    scored = present(cases=cases, observe=outputs, transcript=transcript, measure=scores)
     inferred = step(infer)(InferSettings.of(spec), **scored, baseline=baseline)
-    diagnosed = step(diagnose)(DiagnoseSettings.of(spec), cases=cases, measure=scores)
+    diagnosed = step(diagnose)(DiagnoseSettings.of(spec), cases=cases, measure=scores, transcript=transcript)
     if any(each.judge for each in spec.criteria):
         from sevenlink.labels.run_records import judge_records
 

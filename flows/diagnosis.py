@@ -5,6 +5,7 @@ from functools import partial
 from sevenlink.calls.stage import NOT_RUN
 from sevenlink.engine.caller import Caller, Executor, NoCalls
 from sevenlink.engine.job import Job
+from sevenlink.engine.link import records_in
 from sevenlink.engine.runner import Runner
 from sevenlink.flows import chain
 from sevenlink.flows.launch import launch
@@ -48,7 +49,7 @@ def _links(step: Runner, job: Job, arms: list[Arm], executor: Executor) -> None:
 
 def _run_arm(step: Runner, caller: Caller, arm: Arm) -> tuple[Observed, Measured]:
     observed = step(observe.of_arm(arm.name))(arm.system, caller, cases=arm.cases, among=arm.all_cases)
-    return observed, step(measure.of_arm(arm.name))(arm.evaluator, caller, cases=arm.cases, observe=observed.observe)
+    return observed, step(measure.of_arm(arm.name))(arm.evaluator, caller, cases=arm.cases, **records_in(observed))
 
 
 def _paid_calls(job: Job, arm: Arm) -> int:
