@@ -33,9 +33,9 @@ def test_runs_keep_their_outcomes_and_sign_offs(old):
     assert len(old.cli("history", "support-intent", "--json").data["runs"]) == 3
 
 
-def test_the_cache_and_the_baseline_still_serve(old):
+def test_the_baseline_still_serves(old):
     rerun = old.cli("run", "support", "--direct", "--baseline", "main", "--json")
-    assert (rerun.code, rerun.data["calls"]["system"]) == (3, {"made": 0, "reused": 100})
+    assert rerun.code == 3
     assert rerun.data["comparisons"][0]["losses"] > 0
 
 
@@ -46,11 +46,10 @@ def test_labels_and_their_validation_still_serve(old):
     assert (validated.code, "100 labels" in validated.out) == (0, True)
 
 
-def test_a_rerun_of_each_suite_calls_no_system_and_the_store_still_audits_clean(old):
+def test_each_system_is_observed_once_more_and_the_store_still_audits_clean(old):
     for suite in ("support", "rag"):
-        calls = old.cli("run", suite, "--direct", "--json").data["calls"]
-        assert calls["system"]["reused"] > 0
-        assert calls.pop("evaluators")["made"] > 0  # they were corrected since
-        assert {party: each["made"] for party, each in calls.items()} == dict.fromkeys(calls, 0)
+        first, second = (old.cli("run", suite, "--direct", "--json").data["calls"]["system"] for _ in range(2))
+        assert first["reused"] == 0  # less was traced then
+        assert second == {"made": 0, "reused": first["made"], "checked": 0}
     audited = old.cli("audit", "--json")
     assert (audited.code, audited.data["counts"]) == (0, {"verified": 10})

@@ -93,7 +93,10 @@ def test_the_second_night_sees_a_system_that_got_worse_under_the_same_version(pr
         assert [night["state_name"] for night in nights] == ["Completed", "Blocked"]
         blocked = prefect_server.event("sevenlink.gate.blocked", suite="nightly")
         second = project.process("gate", blocked["run_id"], "--json", env=bucket.env).data
-        assert second["calls"] == {"system": {"made": 60, "reused": 0}, "evaluators": {"made": 30, "reused": 30}}
+        assert second["calls"] == {
+            "system": {"made": 60, "reused": 0, "checked": 0},
+            "evaluators": {"made": 30, "reused": 30, "checked": 0},
+        }
 
         prefect_server.call(
             "POST", f"/flow_runs/{nights[1]['id']}/set_state", {"state": {"type": "SCHEDULED"}, "force": True}

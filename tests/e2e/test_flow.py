@@ -65,7 +65,7 @@ def test_the_api_sees_seven_tasks_and_a_rerun_has_six_cached_also_after_a_direct
     again = project.cli("run", "suite.yaml", "--json", env=env)
     _, tasks = recorded_runs(prefect_server, again.data)
     assert [tasks[name]["state_name"] for name in LINKS] == ["Cached"] * 6 + ["Completed"]
-    assert again.data["calls"]["system"] == {"made": 0, "reused": 31}
+    assert [again.data["calls"]["system"][each] for each in ("made", "reused")] == [0, 31]
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,10 @@ def test_a_second_checkout_makes_no_call_and_every_command_reads_the_bucket(proj
     other = Project(tmp_path / "elsewhere")
     shutil.copytree(project.folder, other.folder, dirs_exist_ok=True)
     second = other.process(*RUN, env=bucket.env).data
-    assert second["calls"] == {party: {"made": 0, "reused": 60} for party in ("system", "evaluators")}
+    assert second["calls"] == {
+        "system": {"made": 0, "reused": 60, "checked": 20},
+        "evaluators": {"made": 0, "reused": 60, "checked": 0},
+    }
     other.write("scores.csv", "id,ok\na,1\nb,0\n")
     commands = [
         "plan suite.yaml",
@@ -56,7 +59,11 @@ def test_two_runs_at_once_leave_whole_bundles(project, bucket, tmp_path):
 def test_an_unchanged_rerun_makes_few_requests_however_many_runs_came_before(project, bucket):
     def rerun():
         bucket.requests.clear()
-        assert project.process(*RUN, env=bucket.env).data["calls"]["system"] == {"made": 0, "reused": 10_000}
+        assert project.process(*RUN, env=bucket.env).data["calls"]["system"] == {
+            "made": 0,
+            "reused": 10_000,
+            "checked": 0,
+        }
         return sum("cache/alive" not in request for request in bucket.requests)  # a slow machine adds heartbeats
 
     project.suite(cases(10_000)).process(*RUN, env=bucket.env)

@@ -44,7 +44,11 @@ def test_an_edited_case_costs_one_call_and_a_new_name_or_order_none(project):
     rows = cases(30)
     project.suite(rows).run()
     rows[4] |= {"input": "new", "expected": "new"}
-    assert project.suite(rows).cli("plan", "suite.yaml", "--json").data["calls"]["system"] == {"made": 1, "reused": 29}
+    assert project.suite(rows).cli("plan", "suite.yaml", "--json").data["calls"]["system"] == {
+        "made": 1,
+        "reused": 29,
+        "checked": 0,
+    }
     assert made(project.run()) == (1, 1)
     assert made(project.suite([row | {"id": f"x{row['id']}"} for row in rows[::-1]]).run()) == (0, 0)
     rows[5]["expected"] = "changed"

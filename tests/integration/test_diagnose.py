@@ -209,7 +209,7 @@ def test_the_suite_is_found_beside_its_store_or_by_its_flag(project, tmp_path):
     assert diagnose(project, *GOLD).exit_code == 0
     project.store = project.store.rename(tmp_path / "store")
     assert refusal(project, *GOLD).reason == "suite_not_found"
-    assert diagnose(project, *GOLD, "--suite", moved).data["calls"]["system"] == {"made": 0, "reused": 2}
+    assert diagnose(project, *GOLD, "--suite", moved).data["calls"]["system"] == {"made": 0, "reused": 2, "checked": 0}
 
 
 def test_with_a_remote_store_the_suite_is_found_from_the_working_directory(project, monkeypatch):
@@ -249,7 +249,10 @@ def test_a_judge_that_is_down_or_over_budget_names_no_factor(project, model):
     assert (found["exit_code"], found["status"], found["factors"]) == (5, "PARTIAL", [])
     assert project.cli("verify", found["bundle"]).code == 0
     found = diagnose(project, *GOLD).data
-    assert (faults(found), found["calls"]["evaluators"]) == ({"RANKED_OUT": {"RANKED_OUT"}}, {"made": 2, "reused": 6})
+    assert (faults(found), found["calls"]["evaluators"]) == (
+        {"RANKED_OUT": {"RANKED_OUT"}},
+        {"made": 2, "reused": 6, "checked": 0},
+    )
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,7 @@ def test_plan_and_python_take_the_same_version_and_settings(versioned):
     summary = versioned.run(system_version="2", system_config={"broken": True})
     assert (summary.system_version, summary.action) == ("2", "BLOCK")
     again = run(versioned, "--system-version", "2", "--set", "broken=true").data
-    assert again["calls"]["system"] == {"made": 0, "reused": 30}
+    assert again["calls"]["system"] == {"made": 0, "reused": 30, "checked": 0}
     same, other = (
         versioned.cli("plan", "suite.yaml", "--system-version", "2", "--set", f"broken={value}").out
         for value in ("true", "false")

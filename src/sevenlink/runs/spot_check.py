@@ -88,8 +88,8 @@ class SpotCheck:
         if not why:
             self._passed(stages, runs, "system", is_noisy=is_noisy)
             return observed
+        self._declare_stale(stages, found, f"No stored output was reused. {why}")
         self._check_quota(len(cases) * settings.replicates - self._state.calls["system"]["made"])
-        self._declare_stale(stages, found, f"Every case was observed afresh. {why}")
         withdraw()
         self._state.oldest_reused = None
         observed = self._step(observe)(settings, self._caller, cases=cases)
@@ -136,7 +136,7 @@ class SpotCheck:
         if not why and is_noisy and is_surely_worse(reused, scores, lower_is_better=evaluator.lower_is_better):
             why = "Its scores vary, and in a spot check they were surely worse than the stored ones."
         if why:
-            self._declare_stale(stages, found, f"Every case was scored afresh for {name}. {why}")
+            self._declare_stale(stages, found, f"No stored score of {name} was reused. {why}")
         else:
             self._passed(stages, runs, who, is_noisy=is_noisy)
         return bool(why)

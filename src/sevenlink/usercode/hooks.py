@@ -262,9 +262,16 @@ def _reaching(what: str) -> Callable[..., None]:
     return note
 
 
-def _started_thread(function: Any, *_: Any) -> None:
-    if isinstance(thread := getattr(function, "__self__", None), threading.Thread) and _users_tracers():
-        _users_threads.add(thread)
+def _starting(start: Callable[[threading.Thread], None]) -> Any:
+    """Not every version of Python raises an audit event for a new thread."""
+
+    @wraps(start)
+    def watched(thread: threading.Thread) -> None:
+        if _active and _users_tracers():
+            _users_threads.add(thread)
+        start(thread)
+
+    return watched
 
 
 _NETWORK = ("socket.connect", "socket.sendto", "http.client.send")
@@ -280,7 +287,6 @@ _EVENTS: dict[str, Callable[..., None]] = {
     "import": lambda _name, file, *_: _note_path("compiled", file),  # only a compiled module's event has a file
     "ctypes.dlopen": lambda file: _note_path("compiled", file if os.sep in str(file) else None),
     "os.putenv": _set_variable,
-    **dict.fromkeys(("_thread.start_new_thread", "_thread.start_joinable_thread"), _started_thread),
     **dict.fromkeys(_NETWORK, _reaching("a network connection")),
     **dict.fromkeys(_PROCESSES, _reaching("a process")),
 }
@@ -311,11 +317,16 @@ def _wrapped() -> Iterator[None]:
     _install()
     os.stat, os.lstat = _LOOKS
     _Environ.__getitem__, _Environ.__iter__ = _watched_get, _watched_list
+    threads: Any = threading.Thread
+    start = threads.start
+    threads.start = watched_start = _starting(start)
     try:
         yield
     finally:
         os.stat, os.lstat = _stat, _lstat
         _Environ.__getitem__, _Environ.__iter__ = _get_variable, _list_variables
+        if threads.start is watched_start:  # or a library has wrapped ours, which now does nothing
+            threads.start = start
 
 
 @cache
