@@ -50,19 +50,18 @@ def verification_lines(row: "Verification") -> list[str]:
 def withheld_lines(withheld: list[str], slice_values: dict[str, list[str]]) -> list[str]:
     if not withheld:
         return []
-    remain = [
-        f"{path}: {', '.join(clip(each, 40) for each in values[:_SHOWN_VALUES])}"
-        + (f" and {len(values) - _SHOWN_VALUES:,} more" if len(values) > _SHOWN_VALUES else "")
-        for path, values in slice_values.items()
-    ]
+    remain = [f"{path}: {_some(values)}" for path, values in slice_values.items()]
     return [*wrap("; ".join(withheld), "Withheld:        "), *wrap("; ".join(remain) or "none", "Slice values:    ")]
 
 
+def _some(values: list[str]) -> str:
+    more = f" and {len(values) - _SHOWN_VALUES:,} more" if len(values) > _SHOWN_VALUES else ""
+    return ", ".join(clip(each, 40) for each in values[:_SHOWN_VALUES]) + more
+
+
 def _removal(tombstone: dict[str, Any]) -> str:
-    by, why = (
-        f" by {tombstone['by']}" if tombstone["by"] else "",
-        f": {tombstone['reason']}" if tombstone["reason"] else "",
-    )
+    by = f" by {tombstone['by']}" if tombstone["by"] else ""
+    why = f": {tombstone['reason']}" if tombstone["reason"] else ""
     return f"`{tombstone['command']}` on {tombstone['at'][:10]}{by} (signature {tombstone['signature']}){why}"
 
 

@@ -156,6 +156,14 @@ class Erasure:
             self.store.delete(path.removesuffix(".json") + tombstones.SIGNATURE)
         self.store.delete(path)
 
+    def _going(self) -> set[str]:
+        """The paths that are deleted or replaced."""
+        going = {*self.cache, *self.loose, *(path for run in self.dead for path in _records(run))}
+        for removal in self.removals:
+            going.update(f"{removal.run.path}/{name}" for name in removal.files)
+            going.update(_records(removal.run) if removal.record else (), removal.run.tombstones)
+        return going
+
     def report(self, *, is_done: bool) -> Report:
         made = report(self.removals, self.order, is_done=is_done)
         others = [*self.cache, *self.loose, *("runs/" for _ in self.dead)]
@@ -170,16 +178,20 @@ class Erasure:
             made.notes.append("A sign-off that holds the text goes too, so its run is no longer released.")
         if self.removals or others:
             made.notes.append("Remove the data from your dataset too, or the next run stores it again.")
-        going = {*self.cache, *(f"{each.run.path}/{name}" for each in self.removals for name in each.files)}
+        going = self._going()
         made.unresolved = [f"Run {run_id} is still running. Erase again when it has ended." for run_id in self.running]
         made.unresolved += [
             f"{self.store.url(path)} is damaged, so it could not be searched."
             for path, found in self.found.items()
             if not found.is_readable and path not in going
         ]
+        made.unresolved += [f"{self.store.url(path)} has to stay, and holds it." for path in self.matched - going]
         return made
 
 
+def _records(run: StoredRun) -> list[str]:
+    return [run.entry.path(event) for event in ("started", "finished")] if run.entry else []
+
+
 def _paths(run: StoredRun) -> list[str]:
-    records = [run.entry.path(event) for event in ("started", "finished")] if run.entry else []
-    return [*(f"{run.path}/{name}" for name in run.files), *records, *run.tombstones]
+    return [*(f"{run.path}/{name}" for name in run.files), *_records(run), *run.tombstones]

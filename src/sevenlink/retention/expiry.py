@@ -35,13 +35,8 @@ def expire(
             return needed[run.id]
         if (removal := plan_removal(run, "withheld" if content else "expired", order)) is None:
             return _unfinished(run, order, sign_tombstones=sign_tombstones)
-        if (
-            removal.is_new
-            and not removal.tombstone.was_whole
-            and not run.tombstones
-            and run.entry
-            and run.entry.finished
-        ):
+        is_finished = run.entry is not None and run.entry.finished
+        if is_finished and not run.tombstones and not removal.tombstone.was_whole:
             return "its bundle is damaged, and a tombstone would hide that"
         if removal.is_new and content and removal.tombstone.removed == "expired":
             return "it has no twin (format 1), so it can only expire as a whole"
@@ -72,7 +67,7 @@ def _unfinished(run: StoredRun, order: Order, *, sign_tombstones: bool) -> Remov
 
 def needed_by_baselines(store: Store) -> dict[str, str]:
     """For each run that a baseline stands for now, which one."""
-    needed = {}
+    needed: dict[str, str] = {}
     for entry in {each.suite: each for each in reversed(register.entries(store)) if each.finished}.values():
         with suppress(EvidenceError):
             newest = recorded_attempts(register.read(store, entry))[0]

@@ -115,18 +115,21 @@ def plan_removal(run: StoredRun, removed: Removed, order: Order, *, anew: bool =
     if earlier and earlier.removed == removed and not anew:
         tombstone = earlier
     else:
-        history, was_whole = (
-            (History(earlier.run, earlier.preceding, earlier.findings), earlier.was_whole)
-            if earlier
-            else _history(run, record)
-        )
-        given = {"command": order.command, "by": order.by, "reason": order.reason, "at": timestamp(time.time())}
-        tombstone = Tombstone(removed=removed, was_whole=was_whole, **given, **history._asdict())  # type: ignore[arg-type]
+        tombstone = _tombstone(run, removed, order, earlier)
     files = sorted(run.files.keys() - (kept or set()))
     is_recorded = run.entry is None or record.get("removed") == removed
     if tombstone is earlier and is_recorded and not files:
         return None
     return Removal(run, tombstone, tombstone is not earlier, None if is_recorded else _record(record, tombstone), files)
+
+
+def _tombstone(run: StoredRun, removed: Removed, order: Order, earlier: Tombstone | None) -> Tombstone:
+    now = {"removed": removed, "command": order.command, "by": order.by, "reason": order.reason}
+    now["at"] = timestamp(time.time())
+    if earlier:
+        return earlier.model_copy(update=now)
+    history, was_whole = _history(run, run.record())
+    return Tombstone.model_validate(now | history._asdict() | {"was_whole": was_whole})
 
 
 def _history(run: StoredRun, record: dict[str, Any]) -> tuple[History, bool]:
@@ -139,9 +142,8 @@ def _history(run: StoredRun, record: dict[str, Any]) -> tuple[History, bool]:
     with suppress(*_UNREADABLE):
         return History(recorded_attempts(record)[0], [], []), False
     kind, started = run.entry.kind if run.entry else "run", timestamp(run.started)
-    return History(
-        Attempt(run_id=run.id, suite=run.suite, kind=kind, status="PARTIAL", started_at=started), [], []
-    ), False
+    known = Attempt(run_id=run.id, suite=run.suite, kind=kind, status=Status.PARTIAL, started_at=started)
+    return History(known, [], []), False
 
 
 def record_without_content(record: dict[str, Any]) -> dict[str, Any]:

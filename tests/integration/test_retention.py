@@ -1,0 +1,208 @@
+"""`expire` and `erase`, and what the other commands make of a run that they removed."""
+
+import hashlib
+import itertools
+import json
+import zipfile
+
+import pyarrow.parquet as pq
+import pytest
+from support.forging import flip
+from support.histories import (
+    NO_WORSE,
+    one_worker,  # noqa: F401
+)
+from support.projects import ROOT, cases
+
+from sevenlink.errors import EvidenceError
+from sevenlink.store.objects import Folder
+
+pytestmark = pytest.mark.usefixtures("one_worker")
+
+NAME = 'Zoë "Z" O\'Néil <zoe@example.org>'
+EXPIRE = ("expire", "--older-than", "0s", "--yes")
+
+
+@pytest.fixture
+def old(project):
+    zipfile.ZipFile(ROOT / "tests" / "fixtures" / "v1" / "project.zip").extractall(project.folder)
+    return project
+
+
+@pytest.fixture
+def personal(project):
+    """A run without the person, then one with her. Her output does not have her name."""
+    project.write("app.py", "def answer(x):\n    return 'her diagnosis' if 'zoe' in x else x\n")
+    project.without = project.run()
+    project.suite([*cases(30), {"id": "hers", "input": f"I am {NAME}", "expected": "hello"}]).run()
+    return project
+
+
+def files(project):
+    return {file: file.read_bytes() for file in project.store.rglob("*") if file.is_file()}
+
+
+def counts(project, *flags):
+    audited = project.cli("audit", "--json", *flags)
+    return audited.code, audited.data["counts"]
+
+
+@pytest.mark.parametrize("command", [EXPIRE[:-1], ("erase", "--case", "hers")])
+def test_without_yes_it_only_lists(personal, command):
+    before, listed = files(personal), personal.cli(*command)
+    assert ("Would remove" in listed.out, files(personal)) == (True, before)
+
+
+@pytest.mark.parametrize("sought", [("--text", NAME), ("--text", "ZOE@example.org"), ("--case", "hers")])
+def test_erasing_leaves_nothing_of_the_person_and_the_other_run_whole(personal, sought):
+    assert personal.cli("erase", *sought, "--yes").code == 0
+    text = personal.stored_text()
+    assert not [each for each in ("zoe@", "her diagnosis", "hers'", 'hers"') if each in text]
+    assert hashlib.sha256(NAME.encode()).hexdigest() not in text
+    assert counts(personal) == (0, {"verified": 1, "withheld": 1})
+
+
+def test_a_text_among_the_slice_values_takes_the_whole_bundle(project):
+    project.suite([each | {"metadata": {"who": NAME}} for each in cases(30)], slices=["metadata.who"]).run()
+    project.cli("erase", "--text", NAME, "--yes")
+    assert ("zoe@" in project.stored_text(), counts(project)) == (False, (0, {"expired": 1}))
+
+
+def test_erasing_reaches_bundles_and_labels_of_format_1_and_keeps_the_other_labels(old):
+    assert "Canberra" in old.stored_text()
+    assert old.cli("erase", "--text", "Canberra", "--yes").code == 0
+    assert "canberra" not in old.stored_text().lower()
+    (labels,) = old.store.glob("labels/*/*/given/*")
+    assert (len(pq.read_table(labels)), hashlib.sha256(labels.read_bytes()).hexdigest() in labels.name) == (99, True)
+    assert counts(old) == (0, {"verified": 6, "expired": 2})
+
+
+def test_erasing_a_reason_does_not_move_a_baseline_back(project):
+    for reason in ("first", f"asked by {NAME}"):
+        run = project.run()
+        project.cli("baseline", "set", "main", "latest", "--by", "Release team", "--reason", reason)
+    project.cli("signoff", "latest", "--by", NAME, "--reason", "fine")
+    project.cli("erase", "--text", NAME, "--yes")
+    assert "zoe@" not in project.stored_text()
+    assert project.cli("gate", "main", "--json").data["run_id"] == run.run_id
+
+
+def test_erasing_reaches_an_earlier_tombstone(project):
+    project.run()
+    project.cli(*EXPIRE, "--reason", f"asked by {NAME}")
+    project.cli("erase", "--text", NAME, "--yes")
+    assert ("zoe@" in project.stored_text(), counts(project)) == (False, (0, {"expired": 1}))
+
+
+def test_a_reason_that_repeats_the_text_is_refused(personal):
+    refused = personal.cli("erase", "--text", NAME, "--reason", f"{NAME} asked", "--yes", "--json")
+    assert refused.data["error"]["reason"] == "text_would_stay"
+
+
+def test_a_file_that_cannot_be_searched_is_not_passed_over(personal):
+    (personal.store / personal.without.bundle / "data/cases.parquet").write_bytes(b"PAR1")
+    erased = personal.cli("erase", "--text", NAME, "--yes", "--json")
+    assert (erased.code, len(erased.data["unresolved"])) == (5, 1)
+
+
+@pytest.mark.parametrize("deletions", [0, 10, 20])
+def test_an_interrupted_erasure_is_finished_by_repeating_it(personal, monkeypatch, deletions):
+    calls, delete = itertools.count(), Folder.delete
+
+    def failing(self, path):
+        if next(calls) >= deletions:
+            raise EvidenceError("store_unavailable", "the store is gone")
+        delete(self, path)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Folder, "delete", failing)
+        assert personal.cli("erase", "--text", NAME, "--yes").code == 5
+    assert personal.cli("erase", "--text", NAME, "--yes").code == 0
+    assert not [each for each in ("zoe@", "her diagnosis") if each in personal.stored_text()]
+    assert len(list(personal.store.glob("tombstones/*/*/*"))) == 1
+
+
+def test_no_file_of_a_bundle_is_rewritten(project):
+    project.run()
+    before = files(project)
+    project.cli(*EXPIRE, "--content")
+    left = {file: content for file, content in files(project).items() if "bundles" in file.parts}
+    assert left and left.items() < before.items()
+
+
+def test_expiring_keeps_young_runs_and_what_baselines_need(project):
+    unneeded, named = project.run(), project.run()
+    project.cli("baseline", "set", "main", named.run_id)
+    last = project.suite(gate=NO_WORSE).run(baseline="main")
+    assert project.cli("expire", "--older-than", "1d", "--json").data["runs"] == []
+    expired = project.cli(*EXPIRE, "--json").data
+    assert [run["run_id"] for run in expired["runs"]] == [unneeded.run_id]
+    assert {run["run_id"] for run in expired["kept"]} == {named.run_id, last.run_id}
+
+
+def test_expiring_hides_no_damage(project):
+    flip(f"{project.run().bundle}/data/measure.parquet")
+    assert "damaged" in project.cli(*EXPIRE, "--json").data["kept"][0]["reason"]
+
+
+def test_content_of_format_1_cannot_expire_alone(old):
+    expired = old.cli(*EXPIRE, "--content", "--json").data
+    assert (expired["runs"], len(expired["kept"])) == ([], 8)
+
+
+def test_content_and_then_the_rest_can_expire_and_the_chain_goes_on(project):
+    project.run()
+    project.cli(*EXPIRE, "--content")
+    project.cli(*EXPIRE)
+    project.run()
+    assert counts(project, "--strict") == (0, {"verified": 1, "expired": 1})
+
+
+def test_with_a_key_only_a_trusted_tombstone_counts(project):
+    project.cli("keygen", "--out", "ci")
+    project.run(sign_key=str(project.folder / "ci.key"))
+    assert "--sign-tombstones" in project.cli(*EXPIRE, "--content", "--by", "Privacy team").out
+    assert counts(project, "--public-key", "ci.pub") == (5, {"untrusted": 1})
+    project.cli("expire", "--older-than", "never", "--sign-tombstones", "--sign-key", "ci.key", "--yes")
+    (row,) = project.cli("audit", "--public-key", "ci.pub", "--json").data["bundles"]
+    assert (row["result"], row["signature"], row["tombstone"]["by"]) == ("withheld", "valid", "Privacy team")
+
+
+def test_an_edited_tombstone_is_damage(project):
+    project.suite(cases(10)).run()
+    project.cli(*EXPIRE)
+    (tombstone,) = project.store.glob("tombstones/*/*/*")
+    tombstone.write_text(tombstone.read_text().replace("BLOCK", "ALLOW"))
+    assert counts(project) == (5, {"damaged": 1})
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ("gate", "latest"),
+        ("signoff", "latest", "--by", "Release team", "--reason", "fine"),
+        ("baseline", "set", "main", "latest"),
+        ("run", "suite.yaml", "--direct", "--baseline", "last-allowed"),
+    ],
+)
+def test_a_run_whose_scores_are_gone_is_refused(project, command):
+    project.run()
+    project.cli(*EXPIRE)
+    refused = project.cli(*command, "--json")
+    assert (refused.code, refused.data["error"]["reason"]) == (5, "bundle_expired")
+
+
+def test_a_run_without_content_keeps_its_decision_and_can_be_exported(project):
+    project.suite(cases(10)).run()
+    project.cli(*EXPIRE, "--content")
+    assert project.cli("gate", "latest").code == 3
+    assert project.cli("export", "latest", "--out", "bag", "--no-content").code == 0
+    for command in (("report", "latest"), ("baseline", "set", "main", "latest"), ("inspect", "latest", "--failures")):
+        assert project.cli(*command, "--json").data["error"]["reason"] == "content_withheld"
+
+
+def test_removed_runs_are_still_listed(project):
+    project.run(), project.run()
+    project.cli(*EXPIRE)
+    for command in (("runs",), ("history", "demo"), ("status",)):
+        assert "ALLOW" in json.dumps(project.cli(*command, "--json").data)
