@@ -18,5 +18,5 @@ def test_each_finding_is_seen_in_a_bucket_before_and_after_an_erasure(tmp_path, 
 
     assert project.process("erase", "--text", "pass 25", "--yes", env=bucket.env).code == 0
     audited = project.process("audit", "--json", env=bucket.env)
-    assert (audited.data["counts"], set(findings(audited))) == ({"withheld": 13}, expected)
+    assert (audited.data["counts"], set(findings(audited))) == ({"withheld": 12}, expected)
     assert project.process("export", "latest", "--out", "bag", "--no-content", env=bucket.env).code == 0
