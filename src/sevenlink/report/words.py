@@ -127,7 +127,8 @@ def both_orders(measures: list[JudgeMeasure]) -> str:
     shown = {each.measure: show_estimate(each.estimate, each.lower, each.upper) for each in measures}
     if "consistency" not in shown:
         return ""
-    return f"Its consistency between the two orders is {shown['consistency']}, and its position bias {shown['position_bias']}."
+    consistency, bias = shown["consistency"], shown["position_bias"]
+    return f"Its consistency between the two orders is {consistency}, and its position bias {bias}."
 
 
 def chosen_labels(measure: JudgeMeasure) -> str:
