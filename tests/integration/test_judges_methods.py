@@ -45,6 +45,7 @@ def labelled(project, judge, good=150, bad=100, size=80, rules=None, **settings)
     assert validate(project)["state"] == "validated"
 
 
+@pytest.mark.slow
 def test_a_sample_of_the_run_gives_a_tighter_interval_than_its_labels_alone(project, model):
     labelled(project, model(fair))
     summary = gate(project)
@@ -63,6 +64,7 @@ def test_half_of_the_outputs_labelled_are_used_alone(project, model):
     assert (found["method"], bounds(found)) == (ALONE, pytest.approx((alone.lower, alone.upper)))
 
 
+@pytest.mark.slow
 def test_labels_that_survive_on_unchanged_outputs_are_no_sample(project, model):
     labelled(project, judge := model(fair))
     changed = judged(project, judge, outputs(150, 0) + outputs(0, 100, "new "), floor(0.3))
@@ -123,6 +125,7 @@ def test_outputs_that_the_system_did_not_give_stay_bounded(project, model):
     assert gate(project)["recommendation"][0]["focus"] == "infrastructure"
 
 
+@pytest.mark.slow
 def test_a_lenient_judge_does_not_shrink_a_loss_into_the_margin(project, model):
     labelled(project, judge := model(lenient), 300, 100, size=150)
     baseline = project.run().run_id
@@ -211,6 +214,7 @@ def test_labels_of_scores_without_outputs_are_not_taken_for_another_files(projec
     assert import_table(project, 401, *policy(project, 0.5))["decisions"][0]["method"] == CARRIED
 
 
+@pytest.mark.slow
 def test_the_labels_that_are_advised_decide_the_rule(project):
     import_table(project, 2000, *policy(project, 0.65))
     label_table(project, 50)

@@ -100,6 +100,7 @@ def test_a_or_b_means_nothing_for_a_pair_that_was_never_shown(project, model):
         take(project, save(project, [{"case_id": "c0", "label": "A"}]))
 
 
+@pytest.mark.slow
 def test_a_taste_for_long_answers_is_overruled_by_a_sample(project, model):
     def fond_of_length(request):
         pair = shown(request)
@@ -149,6 +150,7 @@ def test_a_kind_of_comparison_is_refused(project, model):
 @pytest.mark.parametrize(
     ("name", "right", "consistent", "first"), [("gpt4", [95, 96], 95, None), ("chatgpt", [80, 83], 71, 25)]
 )
+@pytest.mark.slow
 def test_llmbar(project, model, public_data, name, right, consistent, first):
     pairs = json.loads((public_data / "llmbar" / f"natural_{name}.json").read_text("utf-8"))
     by_input = {pair["input"]: pair for pair in pairs}

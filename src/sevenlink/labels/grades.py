@@ -10,7 +10,7 @@ from sevenlink.records.spec import Criterion
 
 _DIGITS = {"1": True, "1.0": True, "0": False, "0.0": False}
 _FOR_A = {"a": 1.0, "output_a": 1.0, "b": 0.0, "output_b": 0.0, "tie": 0.5}
-_NUMBER = re.compile(r"[+-]?\d{1,9}([.,]\d{1,9})?")
+_NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?(e[+-]?\d+)?")
 
 Said = bool | float
 """Pass or fail; or a grade; or, of a pair, A's share of the win."""

@@ -1,7 +1,5 @@
 """`mean`: a rate, or the mean of scores on a range."""
 
-from typing import ClassVar
-
 import numpy as np
 
 from sevenlink import stats
@@ -22,8 +20,6 @@ def cap(metric: Metric, series: Series) -> int | None:
 
 
 class Mean(MetricKind):
-    allows_for_judge: ClassVar[bool] = True
-
     def interval(self, series: Series, alpha: float, baseline: Series | None = None) -> stats.Interval:
         floor, ceiling = series.bounds
         if floor is None or ceiling is None:
