@@ -38,7 +38,7 @@ def test_an_interrupted_run_gates_nothing_and_resumes(project, number, status):
         import itertools, os, time
         calls = itertools.count()
         def answer(x):
-            if next(calls) >= 20 and os.environ.get("HANG"):
+            if next(calls) >= 20 and b"HANG" in os.environ._data:  # which is not traced
                 time.sleep(6000)
             return x
         """,

@@ -37,7 +37,7 @@ def rerank(question, passages):
 
 def generate(question, passages):
     earlier, fault = log("generate", question), question.split()[0]
-    if fault == "MISSING" or (fault == "ERROR" and earlier) or os.environ.get("GENERATOR_IS_DOWN"):
+    if fault == "MISSING" or (fault == "ERROR" and earlier) or b"IS_DOWN" in os.environ._data:  # which is not traced
         raise RuntimeError("the model is down")
     is_wrong = {"UNSTABLE": not earlier, "UNRESOLVED": len(passages) > 1}.get(fault, fault in ALWAYS_WRONG)
     return "right" if not is_wrong and any(passage["text"] == "the fact" for passage in passages) else "wrong"
@@ -140,10 +140,11 @@ def test_the_control_belongs_to_its_run_and_criterion_and_to_no_later_run(projec
     assert made("too", *GOLD) == 8
     shutil.rmtree(project.store / "cache" / "nodes")
     assert made("ok", *GOLD) == 0
-    again = project.run()
+    unchecked = {"rag": RAG, "spot_check": 0}  # a check would find that the unstable cases have changed
+    again = project.suite(system=unchecked).run()
     assert (again.calls["system"].made, again.metrics[0].estimate) == (0, 0)
     assert made("ok", *GOLD) == 8
-    assert project.suite(system={"rag": RAG | {"top_k": 6}}).run().calls["generate"].made == 4
+    assert project.suite(system=unchecked | {"rag": RAG | {"top_k": 6}}).run().calls["generate"].made == 4
 
 
 def test_the_control_has_the_seeds_of_the_run_and_replicates_count_as_one_case(project):
@@ -222,7 +223,7 @@ def test_with_a_remote_store_the_suite_is_found_from_the_working_directory(proje
 def test_an_outage_is_exit_5_and_names_no_factor(project, monkeypatch):
     plant(project, {"RANKED_OUT": 3}).run()
     with monkeypatch.context() as patch:
-        patch.setenv("GENERATOR_IS_DOWN", "1")
+        patch.setenv("IS_DOWN", "1")
         found, lines, code = diagnose(project, *GOLD)
     assert (code, found["status"], found["factors"], found["comparisons"]) == (5, "RUN_ERROR", [], [])
     assert "the model is down" in " ".join(lines)

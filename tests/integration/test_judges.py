@@ -128,7 +128,7 @@ def test_a_new_rubric_is_validated_on_the_labels_of_an_earlier_run(project, mode
     label(project)
     validate(project)
     assert judged(project, judge, outputs(20, 0, "new "), floor(0.01)).run().exit_code == 0
-    assert validate(project)["calls"] == {"made": 0, "reused": 30}
+    assert validate(project)["calls"] == {"made": 0, "reused": 30, "checked": 0}
     assert judged(project, judge, gate=floor(0.01), rubric_text="Is it correct?").run().exit_code == 4
     assert validate(project, "--this-run-only")["state"] == "unlabelled"
     found = validate(project)
@@ -153,7 +153,7 @@ def test_judging_earlier_outputs_keeps_to_the_suites_limits_and_survives_an_outa
     with pytest.raises(RunIncomplete, match="budget"):
         validate(project)
     assert not (project.store / "validations").exists()
-    assert validate(project)["calls"] == {"made": 10, "reused": 20}
+    assert validate(project)["calls"] == {"made": 10, "reused": 20, "checked": 0}
 
 
 def test_earlier_outputs_are_judged_with_the_secrets_that_the_suite_refers_to(project, model):

@@ -35,7 +35,7 @@ from sevenlink.systems.rag import GoldContext, RagSystem
 from sevenlink.tasks.measure import MeasureSettings
 from sevenlink.tasks.observe import ObserveSettings
 from sevenlink.usercode.code import Project
-from sevenlink.usercode.tracing import changed
+from sevenlink.usercode.tracing import changed, split
 
 _AGAIN = "Run the suite again and diagnose that run, or give the suite as it was with --suite."
 
@@ -147,7 +147,9 @@ def _unchanged(suite: Suite, project: Project, criterion: Criterion, record: dic
     now = json.loads(json.dumps({name: stage.parts for name, stage in stages.items()} | kind.between_stages()))
     differences = [part for name in now for part in _differences(name, then.get(name), now[name])]
     differences += [name for name in traces["observe"] if name not in stages]
-    differences += [name for read in traces["observe"].values() for name in changed(read, suite.root, {})]
+    differences += [
+        " ".join(split(each)) for read in traces["observe"].values() for each in changed(read, suite.root, {})
+    ]
     if differences:
         listed = ", ".join(list(dict.fromkeys(differences))[:6])
         raise ConfigError("system_changed", f"the system has changed since run {run_id}: {listed}. {_AGAIN}")
