@@ -13,6 +13,7 @@ from contextvars import Context, copy_context
 from pydantic import Field
 
 from sevenlink.calls.stage import Args, CallError, Row, Stage
+from sevenlink.calls.watchdog import Overrun, Watchdog
 from sevenlink.core.limits import MB
 from sevenlink.core.model import Model
 from sevenlink.core.secrets import redact
@@ -80,21 +81,31 @@ class Pool:
             if self._stage.close:
                 stack.callback(self._stage.close)
             stack.callback(self._stopped.set)
-            yield from self._inline() if self._stage.timeout_s is None else self._supervise()
+            if self._stage.timeout_s is None:
+                stack.enter_context((watchdog := Watchdog()).running())
+                yield from self._inline(watchdog)
+            else:
+                yield from self._supervise()
 
-    def _inline(self) -> Iterator[list[tuple[int, Row]]]:
+    def _inline(self, watchdog: Watchdog) -> Iterator[list[tuple[int, Row]]]:
         call, batch, size = self._stage.call, [], 0
         tail = (None, 1, None, time.time_ns() // 10**6, self._run_id)
         for job in self._jobs:
             try:
-                row = Row._make(call(*self._args(job))[:6] + tail)
+                try:
+                    watchdog.call = args = self._args(job)
+                    row = Row._make(call(*args)[:6] + tail)
+                finally:
+                    watchdog.call = None
+            except Overrun as overrun:
+                row = self._failure(CallError("timeout", str(overrun)), 1)
             except Exception as error:
                 row = self._failure(_classify(error), 1)
             batch.append((job, row))
             size += len(row.text or "")
-            if len(batch) == 2000 or size > _BACKLOG_BYTES:
+            if len(batch) == 2000 or size > _BACKLOG_BYTES or watchdog.has_ticked:
                 yield batch
-                batch, size = [], 0
+                batch, size, watchdog.has_ticked = [], 0, False
         yield batch
 
     def _supervise(self) -> Iterator[list[tuple[int, Row]]]:
