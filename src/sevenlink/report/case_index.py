@@ -1,0 +1,234 @@
+"""Which cases of a run meet a filter. Every count of cases in a page comes from here, so counts agree with lists."""
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from sevenlink.analysis.scores import Indexes, Scores, floats
+from sevenlink.records.record import Records
+from sevenlink.records.spec import Spec
+from sevenlink.report.case_search import Search
+from sevenlink.summary import Factor
+
+Mask = NDArray[np.bool_]
+
+OUTCOMES = {
+    "failed": "Measured, and found wrong.",
+    "missing": "Could not be measured. These are not failures, nor passes.",
+    "untried": "The run ended before these were tried.",
+    "passed": "Measured in full, and found right.",
+    "scored": "Measured in full, on a scale that has no pass mark.",
+    "unscored": "The system answered, and the run ended before that was scored.",
+    "excluded": "The suite does not score these.",
+}
+"""A case can be both failed and missing, by different criteria or replicates. It is then counted under both."""
+
+CHANGES = {"worse": "regressed", "better": "improved"}  # with their columns in the compare record
+
+
+class Filter(NamedTuple):
+    """What is empty does not filter. `criterion` also narrows what outcome, factor and change are about."""
+
+    outcome: str = ""
+    criterion: str = ""
+    factor: str = ""
+    slice: str = ""  # path=value
+    change: str = ""
+    search: str = ""
+
+
+class Group(NamedTuple):
+    """A row of the diagnose record."""
+
+    kind: str
+    criterion: str
+    factor: str
+    cases: Indexes
+
+
+class CaseIndex:
+    """A case's position is its row in the cases record. Each part is read when it is first needed."""
+
+    def __init__(self, spec: Spec, records: Records) -> None:
+        self.spec, self.records, self.scores = spec, records, Scores(spec, records)
+        self.size, self.search = self.scores.cases, Search(records)
+        self.replicates = len(records["observe"]) // self.size if self.size and "observe" in records else 0
+        is_measured = self.size and "measure" in records
+        self.criteria = [criterion.name for criterion in spec.criteria] if is_measured else []
+        self._last_search = ("", self._all(True))
+
+    def positions(self, wanted: Filter) -> Indexes:
+        return np.flatnonzero(self.mask(wanted))
+
+    def count(self, wanted: Filter) -> int:
+        return int(np.count_nonzero(self.mask(wanted)))
+
+    def position(self, case_id: str) -> int | None:
+        found: int = pc.index(self.scores.ids, case_id).as_py()
+        return None if found < 0 else found
+
+    def of_factor(self, factor: Factor) -> Filter:
+        """The filter that gives just the cases which a factor of the summary counts."""
+        if factor.kind == "slice":
+            return Filter("failed", factor.criterion or "", slice=factor.factor)
+        return Filter(criterion=factor.criterion or "", factor=self._factor_name(factor.kind, factor.factor))
+
+    def mask(self, wanted: Filter) -> Mask:
+        """A value that the run does not have gives no case."""
+        if wanted.criterion not in self._outcomes:
+            return self._all(False)
+        outcomes, found = self._outcomes[wanted.criterion], self._searched(wanted.search).copy()
+        if wanted.outcome:
+            found &= outcomes.get(wanted.outcome, False)
+        elif wanted.criterion:
+            found &= ~outcomes["excluded"]
+        if wanted.factor:
+            found &= self._among(self._factors(wanted.criterion).get(wanted.factor))
+        if wanted.slice:
+            found &= self._among(self.slices.get(wanted.slice))
+        if wanted.change:
+            found &= self._changes(wanted.criterion).get(wanted.change, False)
+        return found
+
+    def choices(self, wanted: Filter) -> dict[str, dict[str, int]]:
+        """For each field of a filter, the values that the run has, each with the count that choosing it would give."""
+
+        def each(field: str, values: list[str]) -> dict[str, int]:
+            return {value: self.count(wanted._replace(**{field: value})) for value in values}
+
+        def within(others: Mask, groups: Mapping[str, Indexes]) -> dict[str, int]:
+            return {value: int(np.count_nonzero(others[cases])) for value, cases in groups.items()}
+
+        outcomes = [name for name in OUTCOMES if any(of[name].any() for of in self._outcomes.values())]
+        return {
+            "outcome": each("outcome", outcomes),
+            "criterion": each("criterion", self.criteria),
+            "factor": within(self.mask(wanted._replace(factor="")), self._factors(wanted.criterion)),
+            "slice": within(self.mask(wanted._replace(slice="")), self.slices),
+            "change": each("change", list(CHANGES) if self._moved else []),
+        }
+
+    def outcomes_of(self, position: int, criterion: str = "") -> list[str]:
+        return [name for name in OUTCOMES if self._outcomes[criterion][name][position]]
+
+    def changes_of(self, position: int, criterion: str = "") -> list[str]:
+        moved = [each for name, each in self._moved.items() if criterion in ("", name)]
+        return [change for change in CHANGES if any(each[change][position] for each in moved)]
+
+    def factors_of(self, position: int) -> list[Filter]:
+        return [Filter(criterion=each.criterion, factor=each.factor) for each in self.groups if position in each.cases]
+
+    def slices_of(self, position: int) -> list[str]:
+        return [label for label, cases in self.slices.items() if position in cases]
+
+    @cached_property
+    def slices(self) -> dict[str, Indexes]:
+        paths = self.spec.slices if self.size else ()
+        return {label: cases for path in paths for label, cases in self.scores.slices(path).items()}
+
+    @cached_property
+    def groups(self) -> list[Group]:
+        """The largest first."""
+        named = [each._replace(factor=self._factor_name(each.kind, each.factor)) for each in self._diagnosed]
+        return sorted(named, key=lambda each: -len(each.cases))
+
+    @cached_property
+    def _diagnosed(self) -> list[Group]:
+        if "diagnose" not in self.records:
+            return []
+        table = self.records["diagnose"].table("kind", "criterion", "factor", "case_ids")
+        table = table.filter(pc.field("kind").isin(["failure", "missing", "unstable"]))
+        rows = zip(table.drop_columns("case_ids").to_pylist(), self._located(table["case_ids"]))
+        return [Group(row["kind"], row["criterion"] or "", row["factor"], cases) for row, cases in rows]
+
+    def _factor_name(self, kind: str, factor: str) -> str:
+        """One name, such as OTHER, can stand for failed cases and for missing ones."""
+        is_shared = kind != "failure" and any(
+            (each.kind, each.factor) == ("failure", factor) for each in self._diagnosed
+        )
+        return f"{factor} ({kind})" if is_shared else factor
+
+    def _factors(self, criterion: str) -> dict[str, Indexes]:
+        found: dict[str, Indexes] = {}
+        for _, own, factor, cases in self.groups:
+            if criterion in ("", own):
+                found[factor] = np.union1d(found[factor], cases) if factor in found else cases
+        return found
+
+    def _located(self, lists: Any) -> list[Indexes]:
+        """The positions of the ids in each list."""
+        found = pc.index_in(pc.list_flatten(lists), self.scores.ids).fill_null(-1).to_numpy()
+        ends = np.cumsum(pc.list_value_length(lists).fill_null(0).to_numpy())
+        return [each[each >= 0].astype(np.int64) for each in np.split(found, ends)[:-1]]
+
+    @cached_property
+    def _moved(self) -> dict[str, dict[str, Mask]]:
+        """Latency and cost move in every case, so only criteria count. A pairwise judge says itself which is better."""
+        moved = {}
+        if "compare" in self.records and "intervention" not in self.records:
+            table = self.records["compare"].table("id", "slice", *CHANGES.values())
+            table = table.filter(table["slice"].is_null())
+            for name, *sides in zip(table["id"].to_pylist(), *(self._located(table[c]) for c in CHANGES.values())):
+                if name in self.criteria:
+                    moved[name] = dict(zip(CHANGES, map(self._among, sides)))
+        for criterion in self.spec.criteria if self.criteria else ():
+            if criterion.is_pairwise:
+                share = self.scores.series(criterion.name).values.mean(axis=1)
+                moved[criterion.name] = {"worse": share < 0.5, "better": share > 0.5}
+        return moved
+
+    def _changes(self, criterion: str) -> dict[str, Mask]:
+        moved = [each for name, each in self._moved.items() if criterion in ("", name)]
+        return {change: np.logical_or.reduce([self._all(False), *(of[change] for of in moved)]) for change in CHANGES}
+
+    @cached_property
+    def _outcomes(self) -> dict[str, dict[str, Mask]]:
+        """By criterion, and under "" for all of them together."""
+        none = dict.fromkeys(OUTCOMES, self._all(False))
+        if not self.criteria:
+            return {"": none | dict(self._unmeasured())}
+        own = {name: none | dict(self._measured(name)) for name in self.criteria}
+        some = {outcome: np.logical_or.reduce([each[outcome] for each in own.values()]) for outcome in OUTCOMES}
+        troubled = some["failed"] | some["missing"]
+        some["passed"] &= ~troubled
+        some["scored"] &= ~(troubled | some["passed"])
+        some["excluded"] &= ~(troubled | some["passed"] | some["scored"])
+        return {"": some, **own}
+
+    def _measured(self, criterion: str) -> Iterator[tuple[str, Mask]]:
+        series = self.scores.series(criterion)
+        failed, missing = np.asarray((series.passed == 0).any(axis=1)), ~series.complete & series.eligible
+        passed = np.asarray((series.passed == 1).all(axis=1)) & ~missing
+        yield from (("failed", failed), ("missing", missing), ("passed", passed), ("excluded", ~series.eligible))
+        yield "scored", series.eligible & ~(failed | missing | passed)
+
+    def _unmeasured(self) -> Iterator[tuple[str, Mask]]:
+        """The run ended before measure, so the system's errors stand in for all criteria."""
+        if not self.replicates:
+            yield "untried", self._all(True)
+            return
+        kinds = self.records["observe"].table("error_kind")["error_kind"]
+        skipped = floats(pc.equal(kinds, "not_run")).reshape(self.size, -1)  # NaN where there is no error
+        missing = np.asarray((skipped == 0).any(axis=1))
+        untried = np.asarray((skipped == 1).any(axis=1)) & ~missing
+        yield from (("missing", missing), ("untried", untried), ("unscored", ~(missing | untried)))
+
+    def _searched(self, query: str) -> Mask:
+        if not query:
+            return self._all(True)
+        if self._last_search[0] != query:
+            self._last_search = query, self.search.matches(query)
+        return self._last_search[1]
+
+    def _all(self, value: bool) -> Mask:
+        return np.full(self.size, value)
+
+    def _among(self, cases: Indexes | None) -> Mask:
+        found = self._all(False)
+        if cases is not None:
+            found[cases] = True
+        return found
