@@ -38,6 +38,7 @@ def decide(
     infer: Record,
     compare: Record | None = None,
     observe: Record | None = None,
+    transcript: Record | None = None,
     baseline: Record | None = None,
     validation: Record | None = None,
     sample: Record | None = None,
@@ -48,6 +49,7 @@ def decide(
     from sevenlink.analysis.scores import Scores
 
     scored = present(cases=cases, measure=measure, observe=observe, baseline=baseline, validation=validation)
+    scored |= present(transcript=transcript)
     decider = Decider(
         Scores(settings.spec, scored | present(infer=infer, compare=compare, sample=sample, orders=orders), version)
     )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sevenlink.core.values import count
 from sevenlink.engine.link import SpecSettings, link
-from sevenlink.records.record import Record
+from sevenlink.records.record import Record, present
 from sevenlink.records.spec import Criterion
 
 VERSION = 2
@@ -18,6 +18,9 @@ class DiagnoseSettings(SpecSettings):
     slices: tuple[str, ...] = ()
     assumptions: tuple[str, ...] = ()
 
+    def reads(self, record: str) -> bool:
+        return True
+
 
 class Diagnosed(NamedTuple):
     diagnose: Record
@@ -28,9 +31,16 @@ class Diagnosed(NamedTuple):
 
 
 @link(version=VERSION)
-def diagnose(settings: DiagnoseSettings, *, cases: Record, measure: Record, version: int = VERSION) -> Diagnosed:
+def diagnose(
+    settings: DiagnoseSettings,
+    *,
+    cases: Record,
+    measure: Record,
+    transcript: Record | None = None,
+    version: int = VERSION,
+) -> Diagnosed:
     from sevenlink.analysis.diagnose import diagnosis
     from sevenlink.analysis.scores import Scores
 
-    scores = Scores(settings.spec, {"cases": cases, "measure": measure}, version)
+    scores = Scores(settings.spec, present(cases=cases, measure=measure, transcript=transcript), version)
     return Diagnosed(Record.of("diagnose", diagnosis(scores)))

@@ -35,6 +35,7 @@ def infer(
     cases: Record,
     measure: Record,
     observe: Record | None = None,
+    transcript: Record | None = None,
     baseline: Record | None = None,
     version: int = VERSION,
 ) -> Inferred:
@@ -43,6 +44,7 @@ def infer(
     from sevenlink.analysis.infer import metrics
     from sevenlink.analysis.scores import Scores
 
-    scores = Scores(settings.spec, present(cases=cases, measure=measure, observe=observe, baseline=baseline), version)
+    scored = present(cases=cases, measure=measure, observe=observe, transcript=transcript, baseline=baseline)
+    scores = Scores(settings.spec, scored, version)
     compared = Record.of("compare", comparisons(scores)) if settings.baseline else None
     return Inferred(Record.of("infer", metrics(scores)), compared)

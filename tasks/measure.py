@@ -26,7 +26,11 @@ from sevenlink.vocabulary import Status
 
 _IN_NO_FINGERPRINT = {"criterion", "if_no_expected", "lower_is_better", "price"}
 _NO_USAGE = (None,) * 5
-_UNPAIRED = "the baseline has no output for its cases, by id, input and expected value"
+_CAUSES = {
+    reading.UNPAIRED: "the baseline has no output for its cases, by id, input and expected value",
+    reading.NO_TRANSCRIPT: "the system reported no messages. Return sevenlink.Result(output, messages=...), or name "
+    "them in http.messages_path or recorded.messages",
+}
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,9 @@ class MeasureSettings(Settings):
                 for each in self.evaluators
             ]
         }
+
+    def reads(self, record: str) -> bool:
+        return record != "transcript" or any("transcript" in each.parts_read for each in self.evaluators)
 
 
 class Measured(NamedTuple):
@@ -90,13 +97,17 @@ def _check(settings: MeasureSettings, caller: Caller, node: Node, **records: Rec
 
 @link(version=2, is_current=_is_current, afterwards=_check)
 def measure(
-    settings: MeasureSettings, caller: Caller, *, cases: Record, observe: Record, baseline_outputs: Record | None = None
+    settings: MeasureSettings,
+    caller: Caller,
+    *,
+    cases: Record,
+    observe: Record,
+    transcript: Record | None = None,
+    baseline_outputs: Record | None = None,
 ) -> Measured:
     """`observe` has as many rows for each case."""
-    records, done = (
-        _as_they_came(present(cases=cases, observe=observe, baseline_outputs=baseline_outputs)),
-        list[_Scoring](),
-    )
+    given = present(cases=cases, observe=observe, transcript=transcript, baseline_outputs=baseline_outputs)
+    records, done = _as_they_came(given), list[_Scoring]()
 
     def rows(evaluator: Evaluator) -> Iterator[tuple[Any, ...]]:
         outcomes, name = bytearray(), evaluator.criterion
@@ -126,7 +137,8 @@ def measure(
 
 def _as_they_came(records: Records) -> Records:
     """Scoring a masked output would pass a leak, and fail a right answer."""
-    if records["observe"].unmasked is None and masked_rows(records["observe"]):
+    outputs = (records[name] for name in ("observe", "transcript") if name in records)
+    if any(record.unmasked is None and masked_rows(record) for record in outputs):
         raise EvidenceError("scores_lost", "the stored scores of masked outputs went away during the run; run again")
     return {name: record if record.unmasked is None else record.unmasked for name, record in records.items()}
 
@@ -145,7 +157,7 @@ class _Scoring:
                 not_run += outcome == reading.UNOBSERVED and kind == NOT_RUN
                 yield case_id, replicate, name, *reading.uncalled(self.evaluator, outcome, kind, error), *_NO_USAGE
                 continue
-            text, score, passed, code, tokens_in, tokens_out, failure, _, _, made_at, run_id = row
+            text, score, passed, code, tokens_in, tokens_out, _, _, failure, _, _, made_at, run_id = row
             cost, status = batch.cost(row) if tokens_in or tokens_out else None, "observed"
             if run_id:
                 made_by[run_id] += 1
@@ -178,11 +190,12 @@ class _Scoring:
         for call in batch.calls() if batch.stage.paid else ():
             self.tokens += (call.input_tokens or 0) + (call.output_tokens or 0)
             self.cost += batch.cost(call) or 0
+        uncalled = (cause for outcome, cause in _CAUSES.items() if outcome in outcomes)
         self.counts = {
             "eligible": reading.eligible(outcomes),
             "scored": absent + identical + (called if batch.answered else 0),
             "not_run": not_run,
-            "cause": batch.commonest_error() if batch.errors else _UNPAIRED if reading.UNPAIRED in outcomes else None,
+            "cause": batch.commonest_error() if batch.errors else next(uncalled, None),
         }
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import compress
 from typing import Any, NamedTuple, Self
 
+from sevenlink.calls.details import Details
 from sevenlink.calls.stage import NOT_RUN, Args, Stage
 from sevenlink.core.values import count, digest
 from sevenlink.engine import accounting
@@ -19,6 +20,7 @@ from sevenlink.engine.link import CallNotes, Settings, link
 from sevenlink.records.record import Record
 from sevenlink.store.nodes import Node
 from sevenlink.systems.base import Kind, Slot
+from sevenlink.systems.recorded import per_replicate
 from sevenlink.usercode.tracing import as_parts
 from sevenlink.vocabulary import Status
 
@@ -28,27 +30,30 @@ class ObserveSettings(Settings):
     kind: Kind
     stages: Mapping[str, Stage]
     replicates: int = 1
+    has_trials: bool = False  # the cases hold a recorded value for each replicate
     # These say whether stored outputs serve, and what is reported. No output depends on them.
     not_before: float = 0
-    needs_usage: bool = False
+    usage_needed: tuple[str, ...] = ()
     arm: str | None = None  # in a diagnosis
     is_scored: Callable[[dict[str, str]], bool] | None = None  # whether records with these digests have stored scores
 
     @classmethod
     def of(cls, job: Job, not_before: float, is_scored: Callable[[dict[str, str]], bool] | None = None) -> Self:
         suite = job.declared()
-        needs_usage = accounting.needs_usage(suite) and suite.system.kind.reports_usage
-        return cls(suite.system.kind, job.stages, suite.replicates, not_before, needs_usage, is_scored=is_scored)
+        asked = (suite.system.kind, job.stages, suite.replicates, suite.dataset.replicate is not None)
+        return cls(*asked, not_before, accounting.usage_needed(suite), is_scored=is_scored)
 
     def key(self) -> dict[str, Any]:
         parts: dict[str, Any] = {name: stage.parts for name, stage in self.stages.items()}
         prices = {f"{name} price": stage.price.settings() for name, stage in self.stages.items() if stage.price}
-        return parts | {"replicates": self.replicates} | self.kind.between_stages() | prices
+        trials = {"recorded trials": True} if self.has_trials else {}
+        return parts | {"replicates": self.replicates} | trials | self.kind.between_stages() | prices
 
 
 class Observed(NamedTuple):
     observe: Record
     notes: CallNotes
+    transcript: Record | None = None
 
     def describe(self) -> str:
         return f"{count(len(self.observe), 'observation')}, {sum(self.notes.facts['errors'].values()):,} with no output"
@@ -66,8 +71,11 @@ def _is_current(settings: ObserveSettings, caller: Caller, marker: dict[str, Any
 
 
 def _account(settings: ObserveSettings, caller: Caller, node: Node, **_: Record) -> None:
-    state, (record,) = caller.state, node.records.values()
-    if settings.needs_usage:  # read from the record, so that replies from the cache are warned of too
+    state, record = caller.state, node.records[node.link]
+    # Read from the record, so that replies from the cache are warned of too.
+    if settings.usage_needed and not settings.kind.reports_usage:
+        accounting.warn_of_unreported_results(state, record, settings.usage_needed)
+    elif settings.usage_needed:
         rows = record.rows("error_kind", "input_tokens", "output_tokens")
         silent = sum(error is None and None in tokens for error, *tokens in rows)
         accounting.warn_of_unreported_usage(state, "the system", silent)
@@ -79,19 +87,26 @@ def _account(settings: ObserveSettings, caller: Caller, node: Node, **_: Record)
 def observe(settings: ObserveSettings, caller: Caller, *, cases: Record, among: Record | None = None) -> Observed:
     """Where `cases` are a part of the cases `among`, each keeps the draw, and so the seed, that it has there."""
     started, stages, batches = time.time(), settings.stages, list[Batch]()
+    has_transcripts = False
     made_by, errors, totals = Counter[str](), Counter[str](), {"tokens": 0.0, "cost": 0.0}
 
     def resolve(name: str, jobs: Iterable[Args | None]) -> Batch:
         batches.append(caller.answers("observe", name, stages[name], jobs, settings.not_before))
         return batches[-1]
 
+    def names() -> Iterator[tuple[str, int]]:
+        return ((case_id, each) for (case_id,) in cases.rows("case_id") for each in range(settings.replicates))
+
     def rows() -> Iterator[tuple[Any, ...]]:
-        names = ((case_id, each) for (case_id,) in cases.rows("case_id") for each in range(settings.replicates))
-        answers = settings.kind.observe(lambda: _slots(cases, among, settings.replicates), resolve)
-        for (case_id, replicate), (row, between) in zip(names, answers):
-            text, _, _, code, tokens_in, tokens_out, error, attempts, latency_ms, made_at, run_id = row
-            cost = None
-            if tokens_in or tokens_out:
+        nonlocal has_transcripts
+        answers = settings.kind.observe(lambda: _slots(cases, among, settings), resolve)
+        for (case_id, replicate), (row, between) in zip(names(), answers):
+            text, _, _, code, tokens_in, tokens_out, cost, packed, error, attempts, latency_ms, made_at, run_id = row
+            if packed:
+                details = Details.unpacked(packed)
+                latency_ms = latency_ms if details.latency_ms is None else details.latency_ms
+                has_transcripts = has_transcripts or any(details.transcript_row)
+            if (tokens_in or tokens_out or cost) and batches[-1].stage.paid:
                 cost = batches[-1].cost(row)
                 totals["tokens"] += (tokens_in or 0) + (tokens_out or 0)
                 totals["cost"] += cost or 0
@@ -102,6 +117,8 @@ def observe(settings: ObserveSettings, caller: Caller, *, cases: Record, among: 
             yield case_id, replicate, text, between, code, error, attempts, latency_ms, *usage
 
     record = Record.write("observe", rows())
+    transcripts = ((*name, *Details.unpacked(row.details).transcript_row) for name, row in zip(names(), batches[-1]))
+    transcript = Record.write("transcript", transcripts) if has_transcripts else None
     traces = {batch.name: batch.traces for batch in batches}
     made_by.pop("", None)
     facts = {
@@ -118,10 +135,10 @@ def observe(settings: ObserveSettings, caller: Caller, *, cases: Record, among: 
             caller.state.calls.setdefault(batch.name, Counter()).update(made=batch.made, reused=batch.reused)
     if errors.total() == len(record) and not caller.is_checking:
         _stop_on_outage(settings, caller, batches, set(errors))
-    return Observed(record, CallNotes(facts, traces, is_whole=not errors))
+    return Observed(record, CallNotes(facts, traces, is_whole=not errors), transcript)
 
 
-def _slots(cases: Record, among: Record | None, replicates: int) -> Iterator[Slot]:
+def _slots(cases: Record, among: Record | None, settings: ObserveSettings) -> Iterator[Slot]:
     if among is None:
         drawn = _draws(cases, "recorded")
     else:
@@ -129,8 +146,8 @@ def _slots(cases: Record, among: Record | None, replicates: int) -> Iterator[Slo
         theirs = compress(_draws(among, "case_id"), (case_id in chosen for (case_id,) in among.rows("case_id")))
         drawn = ((given, number, recorded) for (given, number, _), (recorded,) in zip(theirs, cases.rows("recorded")))
     for input_json, occurrence, recorded in drawn:
-        for replicate in range(replicates):
-            yield Slot(input_json, f"{replicate}.{occurrence}", recorded or "")
+        for replicate, value in enumerate(per_replicate(recorded, settings.replicates, has_trials=settings.has_trials)):
+            yield Slot(input_json, f"{replicate}.{occurrence}", value)
 
 
 def _draws(cases: Record, column: str) -> Iterator[tuple[str, int, str | None]]:

@@ -27,6 +27,7 @@ def recommend(
     diagnose: Record,
     decide: Record,
     observe: Record | None = None,
+    transcript: Record | None = None,
     baseline: Record | None = None,
     validation: Record | None = None,
     sample: Record | None = None,
@@ -36,5 +37,6 @@ def recommend(
     from sevenlink.analysis.scores import Scores
 
     scored = present(cases=cases, measure=measure, observe=observe, baseline=baseline, validation=validation)
+    scored |= present(transcript=transcript)
     scores = Scores(settings.spec, scored | present(diagnose=diagnose, decide=decide, sample=sample), version)
     return Recommended(Record.of("recommend", recommendation(scores)))

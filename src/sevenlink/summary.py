@@ -75,7 +75,7 @@ class Decision(Estimate):
 
 
 class Factor(_Part):
-    kind: Literal["failure", "missing", "unstable", "slice"]
+    kind: Literal["failure", "missing", "unstable", "slice", "transcript"]
     criterion: str | None
     factor: str
     count: int

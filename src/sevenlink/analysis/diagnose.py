@@ -7,6 +7,7 @@ import numpy as np
 
 from sevenlink.analysis.infer import Fields
 from sevenlink.analysis.scores import Scores, pass_mark
+from sevenlink.analysis.transcript_factors import ASSUMPTION, transcript_factors
 from sevenlink.core.values import clip
 from sevenlink.records.spec import Criterion
 
@@ -30,6 +31,9 @@ def diagnosis(scores: Scores) -> list[Fields]:
             assumptions.append(f"A score of {criterion.name} {side} {mark:g} counts as a failure (`pass_at`).")
     if len(scores.records["measure"]) > scores.cases * len(spec.criteria):
         assumptions.append("A case is listed once, under the first of its replicates that failed or was missing.")
+    if "transcript" in scores.records and (shown := list(transcript_factors(scores))):
+        rows += shown
+        assumptions.append(ASSUMPTION)
     if spec.slices:
         assumptions.append("A slice's failures are a count. The metrics give each slice's rate with its interval.")
     return rows + [{"kind": "assumption", "factor": text} for text in (*spec.assumptions, *assumptions)]

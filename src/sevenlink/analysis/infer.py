@@ -47,7 +47,7 @@ def estimate(metric: Metric, series: Series, alpha: float, baseline: Series | No
         fields |= {"observed_lower": seen.lower, "observed_upper": seen.upper}
     if clustered and metric.weight == "group":
         fields["per_case"] = interval(series._replace(groups=None), alpha, baseline).estimate
-        fields["note"] = "The estimate is the mean of cluster means."
+        fields["note"] = kind_of(metric).cluster_note
     return fields
 
 

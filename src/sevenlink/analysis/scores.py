@@ -15,7 +15,7 @@ from sevenlink.core import limits
 from sevenlink.core.values import loads
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.records.record import Records
-from sevenlink.records.spec import Criterion, Spec
+from sevenlink.records.spec import TRANSCRIPT_SOURCES, Criterion, Spec
 
 Floats = NDArray[np.float64]
 Indexes = NDArray[np.int64]
@@ -30,6 +30,7 @@ class Series(NamedTuple):
     groups: Indexes | None
     bounds: tuple[float | None, float | None]
     binary: bool
+    version: int = 2  # of the link that reads it
 
     def take(self, cases: Any) -> "Series":
         groups = None if self.groups is None else self.groups[cases]
@@ -128,7 +129,8 @@ class Scores:
     def series(self, source: str) -> Series:
         if source not in self._series:
             criterion = self.spec.criterion(source)
-            self._series[source] = self._scores(criterion) if criterion else self._usage(source)
+            found = self._scores(criterion) if criterion else self._usage(source)
+            self._series[source] = found._replace(version=self.version)
         return self._series[source]
 
     def _grid(self, column: Any) -> Floats:
@@ -150,7 +152,12 @@ class Scores:
     def _usage(self, source: str) -> Series:
         name = source.removeprefix("judge_")
         columns = ("input_tokens", "output_tokens") if name == "tokens" else (name,)
-        if name == source:
+        if source in TRANSCRIPT_SOURCES:
+            tables = [self.records["transcript"].table(source)] if "transcript" in self.records else []
+            unknown = (self._grid(self.records["observe"].table("error_kind")["error_kind"].is_valid()) == 1) | (
+                not tables
+            )
+        elif name == source:
             tables = [self.records["observe"].table("error_kind", *columns)]
             unknown = self._grid(tables[0]["error_kind"].is_valid()) == 1
         else:

@@ -20,6 +20,10 @@ class Details(NamedTuple):
         """The columns of the transcript record, after the case and the replicate."""
         return self[:-1]
 
+    @property
+    def user_usage(self) -> tuple[int | None, int | None, float | None]:
+        return self.user_input_tokens, self.user_output_tokens, self.user_cost
+
     def packed(self) -> str | None:
         """A line of the numbers and a line of the messages, so that the numbers are read without the messages."""
         return None if self == NO_DETAILS else f"{dumps(self[1:])}\n{self.messages or ''}"

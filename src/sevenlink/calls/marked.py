@@ -12,7 +12,7 @@ from sevenlink.core.values import dumps, loads
 
 M = TypeVar("M", bound=BaseModel)
 
-_READ_WHEN_SENT = ("config", "headers", "url", "base_url")  # these reveal and count their own references
+_READ_WHEN_SENT = ("config", "body", "headers", "url", "base_url")  # these reveal and count their own references
 
 
 def _texts(value: Any, left_out: tuple[str, ...] = ()) -> Iterator[str]:

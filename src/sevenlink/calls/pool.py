@@ -1,5 +1,6 @@
 """Makes a stage's calls: bounded concurrency, time-outs, pacing, and the one retry policy."""
 
+import math
 import random
 import re
 import sys
@@ -94,15 +95,15 @@ class Pool:
             try:
                 try:
                     watchdog.call = args = self._args(job)
-                    row = Row._make(call(*args)[:6] + tail)
+                    row = Row._make(call(*args) + tail)
                 finally:
                     watchdog.call = None
             except Overrun as overrun:
                 row = self._failure(CallError("timeout", str(overrun)), 1)
             except Exception as error:
-                row = self._failure(_classify(error), 1)
+                row = self._failure(classify(error), 1)
             batch.append((job, row))
-            size += len(row.text or "")
+            size += len(row.text or "") + len(row.details or "")
             if len(batch) == 2000 or size > _BACKLOG_BYTES or watchdog.has_ticked:
                 yield batch
                 batch, size, watchdog.has_ticked = [], 0, False
@@ -134,6 +135,8 @@ class Pool:
     def _expire(self) -> None:
         now = time.monotonic()
         for attempt, (deadline, worker) in self._in_flight.copy().items():
+            if self._stage.deadlines is not None:
+                deadline = self._stage.deadlines.get(worker.ident or 0, math.inf)
             if now > deadline and self._in_flight.pop(attempt, None) is not None:
                 self._done.append((attempt[0], self._failure(self._timeout(), attempt[1])))
                 self._abandoned = [*filter(threading.Thread.is_alive, self._abandoned), worker]
@@ -162,7 +165,7 @@ class Pool:
                     return
                 if row.error is None:
                     self._answered = True
-                    self._backlog += len(row.text or "")
+                    self._backlog += len(row.text or "") + len(row.details or "")
                 self._done.append((job, row))
         finally:
             self._workers.discard(me)
@@ -181,26 +184,21 @@ class Pool:
             try:
                 answer = self._stage.call(*args)
             except BaseException as raised:  # sys.exit() in a case costs that case only
-                error = _classify(raised)
+                error = classify(raised)
             elapsed = time.monotonic() - started
             if not self._in_flight.pop((job, attempt), None):
                 return None
-            if elapsed >= timeout_s:
+            if elapsed >= timeout_s and self._stage.deadlines is None:
                 error = self._timeout()
             if error is None:
                 row = Row._make(
-                    (*answer[:6], None, attempt, round(elapsed * 1000, 3), time.time_ns() // 10**6, self._run_id)
+                    (*answer, None, attempt, round(elapsed * 1000, 3), time.time_ns() // 10**6, self._run_id)
                 )
             else:
                 row = self._failure(error, attempt)
-            if row.input_tokens or row.output_tokens:
+            if row.input_tokens or row.output_tokens or row.cost or row.details:
                 self._spend(row)
-            if paid.input_tokens or paid.output_tokens:
-                row = row._replace(
-                    input_tokens=(row.input_tokens or 0) + (paid.input_tokens or 0),
-                    output_tokens=(row.output_tokens or 0) + (paid.output_tokens or 0),
-                )
-            paid = row
+            paid = row = row if attempt == 1 else row.after(paid)
             if error is None or not error.retryable:
                 return row
             if error.retry_after is not None:  # pauses every caller, not just this one
@@ -229,9 +227,8 @@ class Pool:
 
     def _failure(self, error: CallError, attempts: int) -> Row:
         message = storable(clip(redact(str(error)), 1000))
-        return Row(
-            None, None, None, error.kind, *error.tokens, message, attempts, None, time.time_ns() // 10**6, self._run_id
-        )
+        answer = (None, None, None, error.kind, *error.tokens, error.cost, error.details)
+        return Row(*answer, message, attempts, None, time.time_ns() // 10**6, self._run_id)
 
 
 _jitter = random.Random()  # not the global generator, which the system under test may have seeded
@@ -252,7 +249,7 @@ def _is_in_event_loop() -> bool:
     return False
 
 
-def _classify(error: BaseException) -> CallError:
+def classify(error: BaseException) -> CallError:
     if isinstance(error, CallError):
         return error
     if isinstance(error, TransientError) and error.retryable:

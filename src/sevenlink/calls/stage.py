@@ -44,6 +44,8 @@ class Row(NamedTuple):
     code: str | None = None
     input_tokens: int | None = None
     output_tokens: int | None = None
+    cost: float | None = None
+    details: str | None = None
     error: str | None = None
     attempts: int = 0
     latency_ms: float | None = None
@@ -91,6 +93,8 @@ class Stage:
     price: Price | None = None
     close: Callable[[], None] | None = None  # frees connections after a batch of calls
     reads_secret: bool = False  # its settings hold one that was marked, which its reasons could quote
+    # For a call of several turns, each with its own time-out: per calling thread, when its turn overruns.
+    deadlines: dict[int, float] | None = None
 
     @cached_property
     def scope(self) -> str:

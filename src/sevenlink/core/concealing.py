@@ -8,7 +8,7 @@ from urllib.parse import unquote
 from sevenlink.core import secrets
 from sevenlink.core.secrets import MASK, REFERENCE, SECRET_NAME, URL_KEYS, counted, is_secret, remember
 
-_FREE_FORM = ("config", "parameters")
+_FREE_FORM = ("config", "parameters", "body")
 _WITHIN = "secrets: "
 _PLAIN_HEADERS = ("accept", "content-type", "user-agent")
 _LOGIN = re.compile(r"(?<=://)[^/?#]*(?=@)")

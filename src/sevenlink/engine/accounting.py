@@ -8,6 +8,7 @@ from sevenlink.core.values import count
 from sevenlink.engine.batch import CallContext
 from sevenlink.engine.freshness import REMOTE_AGE
 from sevenlink.engine.state import RunState
+from sevenlink.records.record import Record
 from sevenlink.store.nodes import Node
 from sevenlink.suite.models import Suite
 from sevenlink.usercode import tracing
@@ -18,7 +19,7 @@ def account(context: CallContext, node: Node, party: str, stages: Mapping[str, S
     state, made_by = context.state, Counter[str](node.facts["first_made_by"])
     made = 0 if node.cached else made_by.pop(context.run_id, 0)
     state.calls[party].update(made=made, reused=made_by.total())
-    if node.cached and node.facts["tokens"]:
+    if node.cached and (node.facts["tokens"] or node.facts["cost"]):
         saved = {"saved_tokens": int(node.facts["tokens"]), "saved_cost": node.facts["cost"]}
         state.add_usage("system" if party == "system" else "judge", **saved)
     if state.is_dry and party == "system" and context.remote_not_before:
@@ -48,6 +49,30 @@ def _warn_of_unwatched_files(state: RunState, node: Node, stages: Mapping[str, S
 
 def needs_usage(suite: Suite) -> bool:
     return bool(suite.budget.settings()) or any(each.source.endswith(("tokens", "cost")) for each in suite.metrics)
+
+
+def usage_needed(suite: Suite) -> tuple[str, ...]:
+    """The columns of the system's usage that a budget or a metric goes by."""
+    names = {*suite.budget.settings(), *(each.source for each in suite.metrics)}
+    names -= {each.criterion for each in suite.evaluators} - set(suite.budget.settings())
+    columns = ("input_tokens", "output_tokens") if "tokens" in names else ()
+    return tuple(sorted({*columns, *names & {"input_tokens", "output_tokens", "cost"}}))
+
+
+def warn_of_unreported_results(state: RunState, observed: Record, columns: tuple[str, ...]) -> None:
+    """For a system that need not report its usage."""
+    silent = Counter(
+        what
+        for error, *amounts in observed.rows("error_kind", *columns)
+        for what in {name.rpartition("_")[2] for name, amount in zip(columns, amounts) if amount is None}
+        if error is None
+    )
+    for what, answers in sorted(silent.items()):
+        state.warn(
+            f"The system reported no {what} for {count(answers, 'answer')}. No `budget` can limit such calls, and "
+            "metrics of their usage count them as missing. A callable reports usage by returning sevenlink.Result; "
+            "`http` and `recorded` take paths for it."
+        )
 
 
 def warn_of_unreported_usage(state: RunState, who: str, answers: int) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 
 from pydantic import ConfigDict, Field
 
+from sevenlink.calls.details import Details
 from sevenlink.calls.pool import PROBE, Pool, Retry
 from sevenlink.calls.stage import NOT_RUN, Args, Row, Stage, without_quotes
 from sevenlink.core.limits import MB
@@ -178,7 +179,11 @@ class Batch:
                 runs.append(row.run_id)
                 if self.oldest is None or made_at < self.oldest:
                     self.oldest = made_at
-                if (row.input_tokens or row.output_tokens) and row.run_id != self.context.run_id:
+                if (
+                    (row.input_tokens or row.output_tokens or row.cost)
+                    and self.stage.paid
+                    and row.run_id != self.context.run_id
+                ):
                     tokens = (row.input_tokens or 0) + (row.output_tokens or 0)
                     self.state.add_usage(self.party, saved_tokens=tokens, saved_cost=self.cost(row) or 0)
         self._reused_from.update(runs)
@@ -194,12 +199,15 @@ class Batch:
             self.errors[(row.code or "", row.error) if len(self.errors) < PROBE else ("error", "")] += 1
 
     def cost(self, row: Row) -> float | None:
-        return self.stage.price.of(row.input_tokens, row.output_tokens) if self.stage.price else None
+        return self.stage.price.of(row.input_tokens, row.output_tokens) if self.stage.price else row.cost
 
     def spend(self, row: Row) -> None:
-        if row.input_tokens or row.output_tokens:
-            tokens = {"input_tokens": row.input_tokens or 0, "output_tokens": row.output_tokens or 0}
-            self.state.add_usage(self.party, **tokens, cost=self.cost(row) or 0)
+        usage = {self.party: (row.input_tokens, row.output_tokens, self.cost(row))}
+        if row.details and self.stage.deadlines is not None:
+            usage["simulated_user"] = Details.unpacked(row.details).user_usage
+        for party, (read, written, cost) in usage.items():
+            if read or written or cost:
+                self.state.add_usage(party, input_tokens=read or 0, output_tokens=written or 0, cost=cost or 0)
 
     def left(self) -> dict[str, float]:
         """What remains of each declared budget."""
@@ -235,7 +243,7 @@ class Batch:
                     self.rows.put(number, row[:])
                     if shard or row.error is None:
                         unsaved.append((self.keys[number], *row))
-                        size += len(row.text or "")
+                        size += len(row.text or "") + len(row.details or "")
                 self.report(pool.retries)
                 if self.state.halt:
                     break

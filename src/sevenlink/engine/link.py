@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any, Generic, NamedTuple, ParamSpec, Protocol, Self, TypeVar
 
 from sevenlink.records.record import Record, Records
-from sevenlink.records.spec import Spec
+from sevenlink.records.spec import TRANSCRIPT_SOURCES, Spec
 from sevenlink.usercode.tracing import Traces
 
 
@@ -43,7 +43,10 @@ class SpecSettings(Settings):
 
     def reads(self, record: str) -> bool:
         """Only metrics of usage read the observations, so other outputs with the same scores change nothing."""
-        return record != "observe" or any(not self.spec.criterion(metric.source) for metric in self.spec.metrics)
+        usage = {metric.source for metric in self.spec.metrics if not self.spec.criterion(metric.source)}
+        if record == "transcript":
+            return not usage.isdisjoint(TRANSCRIPT_SOURCES)
+        return record != "observe" or bool(usage)
 
 
 class CallNotes(NamedTuple):

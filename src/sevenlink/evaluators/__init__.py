@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Discriminator, Field, Tag
 
-from sevenlink.evaluators import function, judge, judge_pairwise, numeric, regex, retrieval, schema, text
+from sevenlink.evaluators import function, judge, judge_pairwise, numeric, regex, retrieval, schema, text, tools
 from sevenlink.evaluators.base import Evaluator, type_names
 from sevenlink.evaluators.installed import InstalledEvaluator, InstalledTypes, entry_points
 
@@ -23,6 +23,9 @@ BUILT_IN: tuple[type[Evaluator], ...] = (
     judge_pairwise.PairwiseJudge,
     retrieval.Retrieval,
     retrieval.CitationValidity,
+    tools.ToolCalls,
+    tools.ToolOrder,
+    tools.ForbiddenTools,
 )
 
 _BUILT_IN_TYPES = {name for each in BUILT_IN for name in type_names(each)}

@@ -51,6 +51,7 @@ class Evaluator(Weighting):
     version: ClassVar[int] = 1  # raise it when `score` changes, and keep the old class in earlier/
     recomputable: ClassVar[bool] = True  # needs nothing but the bundle, so `verify` scores again
     judge: ClassVar[bool] = False
+    needs_tool_calls: ClassVar[bool] = False  # a transcript must be the agent's own report
     expected_optional: ClassVar[bool] = False  # needs an expected value only where the suite says something of it
 
     type: str

@@ -181,6 +181,8 @@ class RubricJudge(WithRubric):
     pass_pattern: str | None = None
     """For a rubric that is answered in words: a regular expression that is found in a passing reply."""
     fail_pattern: str | None = None
+    show: Literal["output", "transcript"] = "output"
+    """With `transcript`, the judge also sees every message and tool call. A case that has none is missing."""
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:
@@ -203,9 +205,14 @@ class RubricJudge(WithRubric):
     def patterns(self) -> tuple[str, str] | None:
         return (self.pass_pattern, self.fail_pattern) if self.pass_pattern and self.fail_pattern else None
 
+    @property
+    def parts_read(self) -> tuple[str, ...]:
+        return ("input", "transcript") if self.show == "transcript" else ("input",)
+
     def _material(self, args: Args) -> dict[str, Any]:
-        output, expected, given, _ = map(loads, args)
-        return {"input": given, **({} if expected is None else {"expected": expected}), "output": output}
+        output, expected, given, transcript = map(loads, args)
+        optional = {"expected": expected, "transcript": transcript if self.show == "transcript" else None}
+        return {"input": given, **{name: part for name, part in optional.items() if part is not None}, "output": output}
 
 
 class GroundednessJudge(Judge):

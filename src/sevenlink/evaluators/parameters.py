@@ -9,7 +9,7 @@ from sevenlink.usercode.code import arity
 
 IN_ORDER = ("input", "output", "expected")
 """Parameters with other names get these, by place."""
-ONLY_BY_NAME = ("metadata", "config")
+ONLY_BY_NAME = ("metadata", "transcript", "config")
 
 
 class Parameters(NamedTuple):
@@ -51,7 +51,7 @@ def parameters_of(function: Callable[..., Any]) -> Parameters:
         raise ConfigError(
             "bad_function",
             f"{getattr(function, '__name__', 'the evaluator')}({', '.join(names)}) could get the wrong values. "
-            "Name its parameters from input, output, expected, metadata and config, "
+            "Name its parameters from input, output, expected, metadata, transcript and config, "
             "or take the first three in that order.",
         )
     return found

@@ -10,10 +10,11 @@ from sevenlink.evaluators.base import Evaluator
 from sevenlink.records.record import Records
 from sevenlink.records.where import matching, show_where
 
-CALLED, EXCLUDED, UNOBSERVED, ABSENT, NOT_SELECTED, NO_BASELINE, UNPAIRED, IDENTICAL = range(8)
+CALLED, EXCLUDED, UNOBSERVED, ABSENT, NOT_SELECTED, NO_BASELINE, UNPAIRED, IDENTICAL, NO_TRANSCRIPT = range(9)
 """What became of an observation: it is scored, its case has no expected value, the system gave no output,
 the output lacks the evaluator's `field`, or the case is outside the evaluator's `where`. For one that reads the
-baseline: the run has none, it has no output for the case, or its output is the same."""
+baseline: the run has none, it has no output for the case, or its output is the same. For one that reads the
+transcript: there is none."""
 
 FIELD_ABSENT = "FIELD_ABSENT"
 
@@ -23,13 +24,14 @@ PARTS = {
     "input": ("cases", "input"),
     "stages": ("observe", "stages"),
     "metadata": ("cases", "metadata"),
+    "transcript": ("transcript", "messages"),
     "baseline": ("baseline_outputs", "output"),
 }
 """The record and column of each part. A record other than `cases` has a row per observation.
 
 The first four are the arguments of `Evaluator.reads`. A further part follows what that gives, and only for an
 evaluator that names it in `parts_read`, so that a new part changes no case key that exists. `baseline` takes the
-place of `stages`, so that a pair is labelled and judged again like any output.
+place of `stages`, so that a pair is labelled and judged again like any output; so does a judge's `transcript`.
 """
 FIRST_PARTS, FURTHER_PARTS = tuple(PARTS)[:4], tuple(part for part in list(PARTS)[4:] if part != "baseline")
 
@@ -64,11 +66,14 @@ def jobs(
         values = chain.from_iterable(batch[name].to_pylist() for batch in records[record].batches(name))
         return per_observation(values) if record == "cases" else values
 
-    further = [column(part) for part in FURTHER_PARTS if part in reads]
+    fourth = (
+        "baseline" if "baseline" in reads else "transcript" if evaluator.judge and "transcript" in reads else "stages"
+    )
+    further = [column(part) for part in FURTHER_PARTS if part in reads and part != fourth]
     selected = per_observation(matching(evaluator.where, records["cases"]))
     excludes = evaluator.if_no_expected == "exclude"
     is_pairwise = "baseline" in reads
-    first = (*FIRST_PARTS[:3], "baseline") if is_pairwise else FIRST_PARTS
+    first, untold = (*FIRST_PARTS[:3], fourth), _without_transcript(evaluator, records)
     for is_selected, output, whole_expected, given, stages, *more in zip(selected, *map(column, first), *further):
         job = None
         if not is_selected:
@@ -79,6 +84,8 @@ def jobs(
             outcomes.append(NO_BASELINE)
         elif output is None:
             outcomes.append(UNOBSERVED)
+        elif untold and untold[len(outcomes)]:
+            outcomes.append(NO_TRANSCRIPT)
         elif is_pairwise and stages is None:
             outcomes.append(UNPAIRED)
         else:
@@ -91,6 +98,16 @@ def jobs(
             elif is_pairwise and job and digest(loads(job[0])) == digest(loads(job[3])):
                 job, outcomes[-1] = None, IDENTICAL
         yield (*job, *(part or "null" for part in more)) if job and more else job
+
+
+def _without_transcript(evaluator: Evaluator, records: Records) -> list[bool]:
+    """Per observation, for an evaluator that reads transcripts. A conversation's words alone show no tool calls."""
+    if "transcript" not in evaluator.parts_read:
+        return []
+    if "transcript" not in records:
+        return [True] * len(records["observe"])
+    counted = "tool_calls" if evaluator.needs_tool_calls else "turns"
+    return list(records["transcript"].table(counted)[counted].is_null().to_pylist())
 
 
 def eligible(outcomes: bytearray) -> int:
@@ -109,6 +126,8 @@ def uncalled(evaluator: Evaluator, outcome: int, error_kind: str | None = None, 
         return Uncalled("excluded", None, None, "no_baseline", "the run has no baseline to compare with")
     if outcome == UNPAIRED:
         return Uncalled("missing", None, None, "no_baseline_output", "the baseline has no output for this case")
+    if outcome == NO_TRANSCRIPT:
+        return Uncalled("missing", None, None, "no_transcript", "the system reported no messages for this case")
     if outcome == IDENTICAL:
         return Uncalled("observed", 0.5, None, "IDENTICAL", "the baseline's output is the same")
     worst = (evaluator.bounds or (0.0, 1.0))[evaluator.lower_is_better]

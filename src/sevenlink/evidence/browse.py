@@ -18,7 +18,7 @@ from sevenlink.records.spec import Spec
 
 Row = dict[str, Any]
 
-_JSON = ("input", "expected", "metadata", "recorded", "output", "stages")
+_JSON = ("input", "expected", "metadata", "recorded", "output", "stages", "messages")
 
 
 def _decoded(table: Any) -> Iterator[Row]:
@@ -40,7 +40,8 @@ def case(records: Records, case_id: str) -> Row:
     if not (found := about("cases")):
         known = (row[0] for row in islice(records["cases"].rows("case_id"), 10_000))
         raise ConfigError("no_such_case", f"the run has no case {case_id!r}. {nearest(case_id, known)}")
-    return found[0] | {"observe": about("observe"), "measure": about("measure")}
+    names = ("observe", "measure", "transcript") if "transcript" in records else ("observe", "measure")
+    return found[0] | {name: about(name) for name in names}
 
 
 def take(

@@ -16,7 +16,10 @@ from sevenlink.core.values import as_text, clip
 
 _ROLES = {
     **{role: role for role in ("system", "user", "assistant", "tool")},
-    "developer": "system", "function": "tool", "human": "user", "ai": "assistant",
+    "developer": "system",
+    "function": "tool",
+    "human": "user",
+    "ai": "assistant",
 }
 _TEXT_BLOCKS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
 _CALL_BLOCKS = ("tool_use", "server_tool_use", "mcp_tool_use")
@@ -27,7 +30,7 @@ _MAY_CALL = re.compile("tool|call|function", re.IGNORECASE)
 
 def read_messages(given: Any) -> Transcript:
     """`given` is JSON: a list, or a request or a response that holds one. A ValueError says what is wrong with it."""
-    items = _items(_parsed(given))
+    items = _items(json_within(given))
     if len(items) > limits.TRANSCRIPT_MESSAGES:
         raise ValueError(f"there are more than {limits.TRANSCRIPT_MESSAGES:,} messages, which is the limit")
     transcript: Transcript = []
@@ -39,7 +42,7 @@ def read_messages(given: Any) -> Transcript:
     return transcript
 
 
-def _parsed(value: Any) -> Any:
+def json_within(value: Any) -> Any:
     """Arguments, and messages in a table's cell, are JSON within text. What is not JSON stays as it is."""
     if isinstance(value, str):
         with suppress(ValueError, TypeError):
@@ -77,7 +80,7 @@ def read_arguments(given: Any) -> Any:
     """An object, where the arguments are one or are the JSON text of one. Free text stays text."""
     if given is None or given == "":
         return {}
-    return value if isinstance(value := _parsed(given), dict) else given
+    return value if isinstance(value := json_within(given), dict) else given
 
 
 def _call(call_id: Any, name: Any, arguments: Any) -> dict[str, Any]:

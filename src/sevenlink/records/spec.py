@@ -10,7 +10,11 @@ from sevenlink.errors import ConfigError, nearest
 from sevenlink.records.where import Where
 from sevenlink.vocabulary import State
 
-USAGE_SOURCES = ("latency_ms", "tokens", "input_tokens", "output_tokens", "cost", "judge_tokens", "judge_cost")
+TRANSCRIPT_SOURCES = ("tool_calls", "turns")
+USAGE_SOURCES = (
+    *("latency_ms", "tokens", "input_tokens", "output_tokens", "cost", "judge_tokens", "judge_cost"),
+    *TRANSCRIPT_SOURCES,
+)
 
 
 def _slice_path(path: str) -> str:
@@ -66,12 +70,14 @@ class MetricForm(NamedTuple):
 
     settings: tuple[str, ...] = ()  # the fields of Metric that it needs, and that go with no kind that lacks them
     of_passes: bool = False  # a share of cases that pass a criterion, whatever the scale and direction of its scores
+    takes_k: bool = False
 
 
 METRIC_KINDS = {
     "mean": MetricForm(),
     "quantile": MetricForm(settings=("quantile",)),
-    "every_replicate": MetricForm(of_passes=True),
+    "every_replicate": MetricForm(of_passes=True, takes_k=True),
+    "any_replicate": MetricForm(of_passes=True, takes_k=True),
     "pass_rate": MetricForm(of_passes=True),
 }
 
@@ -85,8 +91,11 @@ class Metric(Weighting):
     id: Name
     type: MetricType
     source: Name
-    """A criterion, or latency_ms, tokens, input_tokens, output_tokens, cost, judge_tokens or judge_cost."""
+    """A criterion, or latency_ms, tokens, input_tokens, output_tokens, cost, judge_tokens, judge_cost, tool_calls
+    or turns."""
     quantile: float | None = Field(default=None, gt=0, lt=1)
+    k: int | None = Field(default=None, ge=1)
+    """For every_replicate (pass^k) and any_replicate (pass@k). The default is all the trials of a case."""
     range: Range | None = None
     """For the mean of a source that has no range of its own."""
 
@@ -96,6 +105,8 @@ class Metric(Weighting):
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:
+        if self.k is not None and not self.form.takes_k:
+            raise ValueError("`k` goes with `type: every_replicate` or `any_replicate`")
         for name, form in METRIC_KINDS.items():
             for setting in form.settings:
                 if (setting in self.form.settings) != (getattr(self, setting) is not None):

@@ -144,5 +144,6 @@ def _card(kind: str, number: int, case: Excerpt) -> Html:
         map(_verdict, case.verdicts),
         el("p.quiet", f"and {others:,} more of its criteria") if others > 0 else None,
         el("dl", values),
+        case.transcript and el("details", el("summary", "Transcript"), case.transcript, open=None if number else ""),
         id=f"{kind}-{number}",
     )

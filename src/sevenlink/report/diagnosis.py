@@ -14,6 +14,7 @@ _INDENT = " " * 9
 _BASES = {"intervention": "rests on an intervention", "observation": "rests only on what the run observed"}
 _TITLES = {
     "failure": "Factors",
+    "transcript": "In the transcripts of failed cases",
     "missing": "Counted apart",
     "unstable": "Across replicates",
     "slice": "Failures by slice",

@@ -14,8 +14,10 @@ import pyarrow.compute as pc
 from sevenlink.analysis.scores import Scores
 from sevenlink.core.values import clip
 from sevenlink.evidence.browse import Row, take, troubles
-from sevenlink.records.record import Records, to_rows
+from sevenlink.records.record import Record, Records, to_rows
 from sevenlink.records.spec import Spec
+from sevenlink.report.markup import Html
+from sevenlink.report.transcript import faults_in, transcript_html
 from sevenlink.summary import Summary
 from sevenlink.vocabulary import Status
 
@@ -45,6 +47,7 @@ class Excerpt:
     labels: list[str] = field(default_factory=list)
     verdicts: list[Row] = field(default_factory=list)
     values: dict[str, list[Field]] = field(default_factory=dict)
+    transcript: Html | None = None
 
 
 class Selection(NamedTuple):
@@ -162,8 +165,27 @@ def _read(scores: Scores, cases: list[Excerpt]) -> None:
         for case in cases:
             own = islice(verdicts, min(len(case.scores), VERDICTS))
             case.verdicts = [verdict | move for verdict, move in zip(own, chain(case.moves, repeat({})))]
+    if "transcript" in records:
+        _read_transcripts(records["transcript"], cases, slots)
     if "intervention" in records:
         _read_diagnosis(records, cases, replicates, cut)
+
+
+def _read_transcripts(record: Record, cases: list[Excerpt], slots: list[int]) -> None:
+    """Each is cut to size as it is read. A case can be in several lists, and has the faults of all."""
+    scores: dict[tuple[str, int], list[Row]] = {}
+    for case in cases:
+        scores.setdefault((case.case_id, case.replicate), []).extend(
+            each for each in case.verdicts if "criterion" in each
+        )
+    most, width = (60, 600) if len(cases) <= 40 else (16, 240)
+
+    def rendered(row: Row) -> Row:
+        faults = faults_in(scores[row["case_id"], row["replicate"]])
+        return {"html": row["messages"] and transcript_html(row["messages"], faults, width=width, most=most)}
+
+    for case, row in zip(cases, take(record, slots, ("case_id", "replicate", "messages"), rendered)):
+        case.transcript = row["html"]
 
 
 def _read_diagnosis(records: Records, cases: list[Excerpt], replicates: int, cut: Callable[[Row], Row]) -> None:

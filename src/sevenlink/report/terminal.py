@@ -170,6 +170,7 @@ def bar(decision: Decision) -> str:
 def _factors(summary: Summary, whole: bool) -> Iterator[str]:
     for kind, title in (
         ("failure", "failed"),
+        ("transcript", "seen in failed"),
         ("missing", "missing"),
         ("unstable", "unstable"),
         *([("slice", "failed in")] if whole else []),

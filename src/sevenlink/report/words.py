@@ -105,7 +105,8 @@ def tally(decisions: Sequence[Decision]) -> str:
 
 def factor_titles(summary: Summary) -> dict[str, str]:
     apart = "Counted apart" if summary.kind == "diagnosis" else "Missing cases, which are no failures"
-    return {"failure": "Failed cases", "missing": apart, "unstable": "Cases that differ between replicates"}
+    shown = {"failure": "Failed cases", "transcript": "In the transcripts of failed cases"}
+    return shown | {"missing": apart, "unstable": "Cases that differ between replicates"}
 
 
 def judges(summary: Summary) -> dict[str, list[JudgeMeasure]]:

@@ -88,7 +88,7 @@ def _count_observations(points: list[Point], records: list[dict[str, Any]]) -> N
 
 
 def _scores(bundle: Bundle) -> dict[str, Record]:
-    return {name: bundle.record(name) for name in ("cases", "observe", "measure")}
+    return {name: bundle.record(name) for name in ("cases", "observe", "transcript", "measure") if bundle.has(name)}
 
 
 def _traits(bundle: Bundle) -> dict[str, object]:

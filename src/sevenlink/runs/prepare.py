@@ -11,6 +11,7 @@ from sevenlink.errors import ConfigError
 from sevenlink.records.record import Record
 from sevenlink.runs.baseline import with_baseline
 from sevenlink.runs.eligibility import check_eligible
+from sevenlink.runs.trials import check_trials, with_recorded_trials
 from sevenlink.store.nodes import Node
 from sevenlink.store.objects import Store
 from sevenlink.store.validations import load_validation
@@ -37,14 +38,18 @@ def prepare(suite: Suite, store: Store, options: Options) -> Job:
         warnings=tuple(suite._warnings),
     )
     job = _with_cases(job, suite)
+    if suite.dataset.replicate:
+        job = with_recorded_trials(job)
+        suite = job.declared()
     stages = suite.system.stages(project, suite.seed)
     scorers = {each.criterion: each.scorer(project) for each in suite.evaluators}
     spec = suite.spec({name: stage.scope for name, stage in scorers.items()})
     job = replace(job, stages=stages, scorers=scorers, spec=spec)
     suite.check_fit()
     check_eligible(suite, spec, job.given["cases"])
-    if suite.budget.cost and not any(stage.price for stage in (*stages.values(), *scorers.values())):
-        raise ConfigError("no_price", "budget.cost needs a `price` on the chat system or on a judge")
+    if suite.budget.cost and not suite.system.may_cost and not any(stage.price for stage in scorers.values()):
+        advice = "or a system that reports its cost"
+        raise ConfigError("no_price", f"budget.cost needs a `price` on the chat system or on a judge, {advice}")
     if reference := options.baseline or suite.baseline:
         job = with_baseline(job, reference)
         if not any(rule.kind for rule in spec.policy.rules) and not any(each.is_pairwise for each in spec.criteria):
@@ -56,7 +61,7 @@ def prepare(suite: Suite, store: Store, options: Options) -> Job:
 
 def finish_preparing(job: Job) -> Job:
     """What every kind of job needs once its spec and cases are known."""
-    warnings: list[str] = []
+    warnings = check_trials(job)
     if job.spec.slices or (job.spec.is_limited and job.kind != "diagnosis"):  # that has only a run's failed cases
         from sevenlink.analysis.selection import check_selections
 

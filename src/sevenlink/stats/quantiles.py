@@ -30,9 +30,14 @@ def quantile_difference(
 ) -> Interval:
     """Candidate's quantile minus baseline's. A union bound, so it holds however the two runs depend on each other."""
     new, old = (quantile(values, q, alpha / 2, bounds) for values in (candidate, baseline))
+    return difference(new, old, "order_statistic_difference@1")
+
+
+def difference(new: Interval, old: Interval, method: str) -> Interval:
+    """Of two intervals that each have half of the error."""
     ends = ((new.estimate, old.estimate), (new.lower, old.upper), (new.upper, old.lower))
     estimate, lower, upper = (None if a is None or b is None else a - b for a, b in ends)
-    return Interval(estimate, lower, upper, "order_statistic_difference@1")
+    return Interval(estimate, lower, upper, method)
 
 
 def _rank(n: int, q: float, alpha: float) -> int:

@@ -17,8 +17,9 @@ from sevenlink.store.objects import Store, stamp, stamped
 from sevenlink.usercode.tracing import Traces
 
 _text, _int, _float = pa.string(), pa.int64(), pa.float64()
-_TYPES = (_text, _float, pa.bool_(), _text, _int, _int, _text, _int, _float, _int, _text)
+_TYPES = (_text, _float, pa.bool_(), _text, _int, _int, _float, _text, _text, _int, _float, _int, _text)
 SEGMENT = pa.schema([("key", pa.binary(16)), *zip(Row._fields, _TYPES, strict=True)])
+_ONLY_IF_USED = ("cost", "details")  # format 1 lacks them
 
 _REPEATED_TRACES = 200  # past this many, a segment holds only those that the one before it lacks
 
@@ -60,6 +61,9 @@ class Segment:
     def rows(self, only: Container[int] | None = None) -> Iterator[tuple[Any, ...]]:
         """A case key followed by the fields of a Row. `only` are `key_starts`."""
         table = self._file.read(use_threads=False)
+        for name in _ONLY_IF_USED:
+            if name not in table.column_names:
+                table = table.add_column(SEGMENT.get_field_index(name), name, pa.nulls(len(table)))
         if only is not None:
             starts = key_starts(b"".join(table["key"].to_pylist()))
             table = table.take(pa.array([row for row, start in enumerate(starts) if start in only], pa.int64()))
@@ -88,7 +92,9 @@ class Segments:
         about["traces"] = json.dumps(new)
         if with_own_file:
             about["with_own_file"] = " ".join(row[0].hex() for row in rows if row[0] in with_own_file)
-        content = to_parquet(to_table(SEGMENT, rows).replace_schema_metadata(about))
+        table = to_table(SEGMENT, rows)
+        table = table.drop_columns([name for name in _ONLY_IF_USED if table[name].null_count == len(table)])
+        content = to_parquet(table.replace_schema_metadata(about))
         name = f"{stamp()}-{run_id}.{checksum(content)}.parquet"
         self._store.write(f"{self._folder}/{name}", content)
         self._last, self._written = name, traces

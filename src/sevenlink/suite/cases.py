@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from difflib import get_close_matches
 from functools import partial
-from operator import methodcaller
+from operator import attrgetter, methodcaller
 from typing import IO, Any, BinaryIO, cast
 
 from sevenlink.core.secrets import public_url, redact
@@ -23,6 +23,7 @@ from sevenlink.readers.tables import as_id, read_table
 from sevenlink.records.record import Record
 from sevenlink.records.where import case_filter
 from sevenlink.suite.models import Columns, Suite, column_paths
+from sevenlink.suite.trials import Trials
 from sevenlink.systems.recorded import USUAL_COLUMNS
 from sevenlink.usercode.code import Project, describe
 
@@ -76,7 +77,7 @@ def read_cases(suite: Suite, file: IO[bytes]) -> tuple[Record, list[str]]:
     table = read_table(cast(BinaryIO, file), name, wanted=reader.wanted, **options)
     record = Record.write("cases", reader.cases(table.rows, table.typed))
     warnings = reader.finish()
-    return record, table.warnings + warnings
+    return record, table.warnings + warnings + (reader.trials.warnings if reader.trials else [])
 
 
 def _without_blanks(pick: Callable[[dict[str, Any]], Any], row: dict[str, Any]) -> dict[str, Any] | None:
@@ -104,6 +105,8 @@ class _Reader:
         self.mapping: dict[str, Columns] = {field: field for field in _FIELDS} | self.declared
         if recorded == USUAL_COLUMNS:  # any of which may be absent
             self.mapping["recorded"] = USUAL_COLUMNS
+        if suite.dataset.replicate:
+            self.mapping["replicate"] = suite.dataset.replicate
         paths = [path for columns in self.mapping.values() for path in column_paths(columns)]
         self.wanted = {*paths, *(path.partition(".")[0] for path in paths)}
         self.evaluators = [(each, *case_filter(each.where)) for each in suite.evaluators if each.needs_expected]
@@ -113,6 +116,7 @@ class _Reader:
         self.ids: dict[str, int] = {}
         self.inputs: dict[bytes, int] = {}  # how often each was seen
         self.grouped = 0
+        self.trials: Trials | None = None
         self.literal_cells: dict[str, list[int]] = defaultdict(list)  # by criterion
         self.read_keys = {"gold_context", *map(_key_read, suite.evaluators)}
 
@@ -139,6 +143,10 @@ class _Reader:
         blank = None if typed else ""
         if not typed and isinstance(self.mapping.get("recorded"), dict):
             recorded_of = partial(_without_blanks, recorded_of)
+        if "replicate" in self.mapping:
+            fields = {field: self._picker(self.mapping[field]) for field in _FIELDS}
+            self.trials = Trials(self.name, self._picker(self.mapping["replicate"]), recorded_of, fields, blank)
+            rows, recorded_of = self.trials.gather(rows), attrgetter("trials")
         for number, row in rows:
             self.columns.update(row)
             given, expected, recorded = input_of(row), expected_of(row), recorded_of(row)

@@ -141,7 +141,7 @@ class Document:
         if MARKED.search(node.value) and not _may_hold_secret(place):
             where = "It can be in the system's and the evaluators' settings, and in the dataset's URL"
             raise self._error(place, f"this is shown in every report, so it cannot be a secret. {where}")
-        is_config = "config" in place
+        is_config = "config" in place or place[:3] == ("system", "http", "body")
         if ("headers" in place[:-1] and not is_config) or (is_config and is_read_late(key)):
             return node.value  # a secret, which is read when it is sent
         try:

@@ -34,6 +34,8 @@ class Dataset(Model):
     expected: Columns | None = None
     metadata: Columns | None = None
     group_id: str | None = None
+    replicate: str | None = None
+    """For a `recorded` system, the column that tells the trials of a case apart. They share its id, or its input."""
     encoding: str | None = None
     delimiter: str | None = None
     sheet: str | None = None
@@ -121,6 +123,12 @@ class Suite(Model):
     _warnings: list[str] = PrivateAttr(default_factory=list)  # about how its file was read
     _file: Path | None = PrivateAttr(default=None)
     _overridden: list[str] = PrivateAttr(default_factory=list)  # what was set from outside: version, config.KEY
+
+    @model_validator(mode="after")
+    def _recorded_trials(self) -> Self:
+        if self.dataset.replicate and self.system.recorded is None:
+            raise ValueError("dataset.replicate goes with a `recorded` system; for any other, set `replicates`")
+        return self
 
     @property
     def file(self) -> Path | None:

@@ -10,6 +10,7 @@ from sevenlink.core.model import Age, DependsOn, Function, Model
 from sevenlink.core.values import seconds
 from sevenlink.systems.base import Kind, SystemContext
 from sevenlink.systems.chat import ChatSystem
+from sevenlink.systems.conversation import Conversation
 from sevenlink.systems.function import FunctionSystem
 from sevenlink.systems.rag import RagSystem
 from sevenlink.systems.recorded import RecordedSystem
@@ -25,6 +26,8 @@ class System(Model):
     chat: ChatSystem | None = None
     rag: RagSystem | None = None
 
+    conversation: Conversation | None = None
+    """Makes each case a conversation with a `callable`, `http` or `chat` system."""
     capture: Literal["otel"] | None = None
     """Take a callable's transcript and usage from the OpenTelemetry spans that it emits during its call."""
     version: str | None = None
@@ -44,7 +47,12 @@ class System(Model):
             raise ValueError(f"give exactly one of {', '.join(KINDS)}")
         if self.capture and self.callable is None:
             raise ValueError("`capture` goes with a `callable`: the spans of another process cannot be seen")
-        if taken := {"version", "seed"} & set(self.config):
+        if self.conversation and not self.kind.converses:
+            raise ValueError("a `conversation` goes with a `callable`, `http` or `chat` system")
+        if self.conversation and self.chat and (self.chat.prompt or self.chat.prompt_file):
+            raise ValueError("in a `conversation`, the user's messages take the place of chat.prompt; use chat.system")
+        per_turn = ("session", "messages", "input") if self.conversation and self.callable else ()
+        if taken := {"version", "seed", *per_turn} & set(self.config):
             raise ValueError(f"config.{min(taken)} is filled in for each call; give yours another name")
         return self
 
@@ -62,13 +70,23 @@ class System(Model):
         return kind if isinstance(kind, Kind) else FunctionSystem(callable=kind, capture=self.capture)
 
     @property
+    def may_cost(self) -> bool:
+        """Whether its calls can count against `budget.cost`."""
+        user = self.conversation and self.conversation.user
+        return bool(user and user.price) or (self.recorded is None and not self.kind.cannot_measure("cost"))
+
+    @property
     def max_age_s(self) -> float:
         if self.lacks_version:
             return 0
         return seconds(self.max_age or ("12h" if self.kind.remote else "never"))
 
     def stages(self, project: Project, seed: int) -> dict[str, Stage]:
-        return staged(self.kind, lambda kind: kind.stages(self.context(project, seed)), keys_count=False)
+        context = self.context(project, seed)
+        own = staged(self.kind, lambda kind: kind.stages(context), keys_count=False)
+        if self.conversation is None:
+            return own
+        return staged(self.conversation, lambda each: {"system": each.around(own["system"], context)}, keys_count=False)
 
     def context(self, project: Project, seed: int) -> SystemContext:
         context = SystemContext(

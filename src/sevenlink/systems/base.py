@@ -69,6 +69,14 @@ class SystemContext:
         return {**loads(self._config), "version": self.version, "seed": int.from_bytes(seed) >> 1}
 
 
+def as_messages(given: Any) -> list[dict[str, Any]]:
+    """An input is the user's message, unless it is or holds a list of messages."""
+    messages = given.get("messages") if isinstance(given, dict) else given
+    if isinstance(messages, list) and messages and all(isinstance(each, dict) and "role" in each for each in messages):
+        return messages
+    return [{"role": "user", "content": as_text(given)}]
+
+
 def fill(template: str, config: dict[str, Any], escape: Callable[[str], str] = str) -> str:
     """Put in `{{ version }}` and `{{ config.NAME }}`. What they hold is never read as a template."""
 

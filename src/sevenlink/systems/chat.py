@@ -12,14 +12,16 @@ from sevenlink.calls.stage import Answer, CallError, Row, Stage, output
 from sevenlink.core.secrets import redact
 from sevenlink.core.values import as_text, dumps, loads
 from sevenlink.errors import ConfigError
-from sevenlink.systems.base import Kind, Resolve, Slot, SystemContext, fill
+from sevenlink.systems.base import Kind, Resolve, Slot, SystemContext, Turn, as_messages, fill
 from sevenlink.systems.reasoning import split_reasoning
+from sevenlink.systems.results import details_of, transcript_of
 
 _VARIABLES = ("input", "config", "version")
 _READING_VERSION = 2  # raise it when the same reply gives another output, so that stored ones are not reused
 
 
 class ChatSystem(Kind, Endpoint):
+    converses: ClassVar[bool] = True
     remote: ClassVar[bool] = True
     reports_usage: ClassVar[bool] = True
 
@@ -43,6 +45,11 @@ class ChatSystem(Kind, Endpoint):
                 raise ValueError(f"give either {name} or {name}_file")
         return self
 
+    @property
+    def _has_tools(self) -> bool:
+        """Its reply is then a transcript too, so that its calls can be evaluated."""
+        return bool(self.parameters.get("tools") or self.parameters.get("functions"))
+
     def cannot_measure(self, source: str) -> str | None:
         return f"the model {self.model} has no `price`" if source == "cost" and self.price is None else None
 
@@ -58,21 +65,26 @@ class ChatSystem(Kind, Endpoint):
             advice = "Write {{ input }} or {{ input.NAME }}, with two braces"
             raise ConfigError("bad_template", f"chat.prompt never uses `input`, so all cases get one text. {advice}")
 
-        def call(input_json: str, draw: str, _recorded: str) -> Answer:
+        def call(input_json: str, draw: str, _recorded: str, turn: Turn | None = None) -> Answer:
             given, config = loads(input_json), context.config_for(input_json, draw)
             variables = dict(zip(_VARIABLES, (given, config, context.version)))
-            messages = [{"role": "user", "content": prompt(variables)}] if prompt else _conversation(given)
+            messages = [{"role": "user", "content": prompt(variables)}] if prompt else []
+            if turn:
+                messages += [each | {"content": as_text(each["content"])} for each in turn.messages]
+            messages = messages or as_messages(given)
             if system:
                 messages = [{"role": "system", "content": system(variables)}, *messages]
             reply = self._apart(client.ask(messages, config["seed"]), messages)
+            details = _transcript(messages, reply) if turn or self._has_tools else None
             reasoning = reply.reasoning and redact(dumps({"reasoning": reply.reasoning}), shortest=8)
-            return Answer(output(self._output(reply)), None, None, reasoning, *reply.tokens)
+            return Answer(output(self._output(reply)), None, None, reasoning, *reply.tokens, None, details)
 
         settings = self.settings(exclude={*NOT_ANSWERING, "prompt_file", "system_file"}) | sources
         # Stored with its keys in order, because that of a schema's properties shapes the reply.
         settings["parameters"] = as_text(settings.get("parameters", {}))
         parts = context.parts({f"chat.{name}": value for name, value in settings.items()})
-        return {"system": client.stage(call, parts | {"the reading of replies": _READING_VERSION})}
+        parts |= {"the reading of replies": _READING_VERSION} | ({"a transcript": True} if self._has_tools else {})
+        return {"system": client.stage(call, parts)}
 
     def observe(self, slots: Callable[[], Iterator[Slot]], resolve: Resolve) -> Iterator[tuple[Row, str | None]]:
         """An answer has no kind of failure, so its `code` carries the reasoning through the cache, to `stages`."""
@@ -95,11 +107,14 @@ class ChatSystem(Kind, Endpoint):
         return json_or_text(reply.text) if self.parse_json else reply.text
 
 
-def _conversation(given: Any) -> list[Json]:
-    messages = given.get("messages") if isinstance(given, dict) else given
-    if isinstance(messages, list) and messages and all(isinstance(each, dict) and "role" in each for each in messages):
-        return messages
-    return [{"role": "user", "content": as_text(given)}]
+def _transcript(messages: list[Json], reply: Completion) -> str | None:
+    said = {"role": "assistant", "content": reply.text, "reasoning": reply.reasoning, "tool_calls": reply.tool_calls}
+    return details_of(transcript_of([*messages, said])).packed()
+
+
+def variables_in(name: str, source: str) -> set[str]:
+    _template(name, source, used := set[str]())
+    return used
 
 
 def _template(name: str, source: str, used: set[str]) -> Callable[[Json], str]:

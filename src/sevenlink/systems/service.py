@@ -1,27 +1,45 @@
-"""`http`: a service that takes the input as its body."""
+"""`http`: a service that is sent a request for each case, or for each turn of a conversation."""
 
+import re
+import uuid
 from functools import partial
 from typing import Any, ClassVar, Literal
 from urllib.parse import quote
 
-from sevenlink.calls.stage import Answer, CallError, Stage, output
+from pydantic import JsonValue
+
+from sevenlink.calls.stage import Answer, Stage
+from sevenlink.core.concealing import reference_digests, revealed
 from sevenlink.core.secrets import SECRET_NAME, public_url, remember, reveal, reveal_url, setting_digests, user_digest
-from sevenlink.core.values import ABSENT, as_text, loads, lookup
-from sevenlink.systems.base import Kind, SystemContext, fill
+from sevenlink.core.values import as_text, dumps, loads
+from sevenlink.systems.base import Kind, SystemContext, Turn, as_messages, fill
+from sevenlink.systems.body import check_body, filled
+from sevenlink.systems.results import answer_of
+from sevenlink.systems.service_replies import ReplyPaths
 from sevenlink.systems.urls import leading_url
 
+_SESSION = re.compile(r"\{\{\s*session\s*\}\}")
+_TURN_BODY = {name: f"{{{{ {name} }}}}" for name in Turn._fields}
 
-class HttpSystem(Kind):
+
+class HttpSystem(Kind, ReplyPaths):
+    converses: ClassVar[bool] = True
     remote: ClassVar[bool] = True
     needs_version: ClassVar[bool] = True
 
     url: str
     """A placeholder is escaped, unless it stands for the whole URL or for all before a path: "{{ config.url }}/ask"."""
     method: Literal["POST", "PUT", "PATCH", "GET"] = "POST"
-    """GET sends the input as query parameters; the others send it as the JSON body."""
+    """GET sends the body as query parameters; the others send it as JSON."""
     headers: dict[str, str] = {}  # noqa: RUF012
-    output_path: str | None = None
-    """Where the output is in the JSON reply. Without it, the whole reply is the output."""
+    body: JsonValue = None
+    """A JSON template over input, config, version, message, messages and session. A text that is one placeholder, as
+    in "{{ input.items }}", becomes its value. The default is the input or, in a conversation, the last three."""
+
+    def cannot_measure(self, source: str) -> str | None:
+        needed = {"tokens": ["input_tokens", "output_tokens"], "tool_calls": ["messages"]}.get(source, [source])
+        absent = [name for name in needed if name not in ("latency_ms", "turns") and not self.path_of(name)]
+        return f"an http system reports it only where http.{absent[0]}_path says" if absent else None
 
     def stages(self, context: SystemContext) -> dict[str, Stage]:
         import httpx
@@ -35,29 +53,39 @@ class HttpSystem(Kind):
             if SECRET_NAME.search(name):
                 remember(value.rpartition(" ")[2])
 
-        def request(input_json: str, draw: str) -> tuple[str, dict[str, str]]:
-            config = context.config_for(input_json, draw)
-            filled = {name: fill(value, config).strip() for name, value in headers.items()}
-            return given_url + fill(url, config, partial(quote, safe="")), filled
+        if self.stream and "accept" not in map(str.lower, headers):
+            headers["Accept"] = "text/event-stream"
+        template, uses_session = revealed(self.body), any(map(_SESSION.search, (url, *headers.values())))
+        if template is not None:
+            check_body(template, context.config_for("", ""))
 
-        def call(input_json: str, draw: str, _recorded: str) -> Answer:
-            address, sent = request(input_json, draw)
-            if self.method == "GET":
+        def request(config: dict[str, Any], session: str) -> tuple[str, dict[str, str]]:
+            path, *values = (_SESSION.sub(session, each) if uses_session else each for each in (url, *headers.values()))
+            sent = {name: fill(value, config).strip() for name, value in zip(headers, values)}
+            return given_url + fill(path, config, partial(quote, safe="")), sent
+
+        def call(input_json: str, draw: str, _recorded: str, turn: Turn | None = None) -> Answer:
+            config, body, session = context.config_for(input_json, draw), input_json, ""
+            if turn or template is not None or uses_session:
                 given = loads(input_json)
+                session, *_ = said = turn or Turn(uuid.uuid4().hex, given, as_messages(given))
+                variables = {"input": given, "config": config, "version": context.version, **said._asdict()}
+                default = _TURN_BODY if turn else "{{ input }}"
+                body = dumps(filled(default if template is None else template, variables))
+            address, sent = request(config, session)
+            if self.method == "GET":
+                given = loads(body)
                 query = {k: as_text(v) for k, v in (given if isinstance(given, dict) else {"input": given}).items()}
                 reply = http.send("GET", httpx.URL(address).copy_merge_params(query), sent, None).check()
             else:
-                reply = http.send(self.method, address, sent, input_json).check()
-            is_text = not self.output_path and reply.headers.get("content-type", "").startswith("text/plain")
-            value: Any = reply.text if is_text else lookup(reply.json(), self.output_path)
-            if value is ABSENT:
-                raise CallError("bad_reply", f"the reply has no {self.output_path!r} (output_path): {reply.excerpt()}")
-            return Answer(output(value))
+                reply = http.send(self.method, address, sent, body).check()
+            return answer_of(self.read(reply, shown_url))
 
-        check_request(*request("", ""))
+        check_request(*request(context.config_for("", ""), "session"))
+        shown_url = public_url(given_url + url)
         settings = {f"http.{name}": value for name, value in self.settings().items()}
+        if template is not None:  # with its keys in order, as they are sent
+            settings |= {"http.body": dumps(settings["http.body"])} | reference_digests({"http.body": self.body})
         settings |= user_digest(given_url + url)
-        parts = context.parts(
-            settings | {"address": public_url(given_url + url)} | setting_digests(self.url, self.headers)
-        )
+        parts = context.parts(settings | {"address": shown_url} | setting_digests(self.url, self.headers))
         return {"system": Stage(call, parts, timeout_s=http.backstop_s, paid=True, close=http.close)}

@@ -10,7 +10,7 @@ def register(commands: Commands) -> None:
     command.add_argument("run", metavar="RUN", help=RUN_HELP)
     which = command.add_mutually_exclusive_group()
     which.add_argument("--link", metavar="NAME", help=f"a link's record: {', '.join(LINKS)}")
-    which.add_argument("--case", metavar="ID", help="all about one case")
+    which.add_argument("--case", metavar="ID", help="all about one case, with its transcripts")
     which.add_argument("--failures", action="store_true", help="the cases that failed")
     which.add_argument("--missing", action="store_true", help="the cases that could not be measured")
     command.add_argument("--limit", metavar="N", type=int, help="at most this many (default: 20, or all with --json)")
@@ -20,6 +20,7 @@ def inspect(arguments: Arguments) -> Outcome:
     """show a run, one of its records, or its failed or missing cases"""
     from sevenlink.report.diagnosis import diagnosis_lines
     from sevenlink.report.terminal import record_lines, summary_lines
+    from sevenlink.report.transcript import case_transcript_lines
 
     run, store = arguments.run, arguments.store
     limit = arguments.limit or (None if arguments.json or arguments.limit == 0 else 20)
@@ -31,8 +32,10 @@ def inspect(arguments: Arguments) -> Outcome:
         return Outcome(rows, record_lines(rows, total))
     if arguments.case:
         case = api.case_details(run, arguments.case, store=store)
-        about = {name: value for name, value in case.items() if name not in ("observe", "measure")}
-        return Outcome(case, record_lines([about, *case["observe"], *case["measure"]], width=None))
+        apart = ("observe", "measure", "transcript", *(["recorded"] if "transcript" in case else []))
+        about = {name: value for name, value in case.items() if name not in apart}
+        lines = record_lines([about, *case["observe"], *case["measure"]], width=None)
+        return Outcome(case, [*lines, *case_transcript_lines(case)])
     if arguments.failures or arguments.missing:
         rows, total = api.troubled_cases(run, "failure" if arguments.failures else "missing", store=store, limit=limit)
         return Outcome(

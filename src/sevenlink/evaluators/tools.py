@@ -1,0 +1,161 @@
+"""tool_calls, tool_order and forbidden_tools: what an agent did, read from its transcript."""
+
+from collections.abc import Iterator
+from difflib import get_close_matches
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from sevenlink.calls.stage import Answer, Args, Stage
+from sevenlink.core.model import Name
+from sevenlink.core.transcript import ToolCall, at_fault, show_call, tool_calls
+from sevenlink.core.values import ABSENT, clip, loads, storable
+from sevenlink.evaluators.base import PASSED, Evaluator, failed
+from sevenlink.evaluators.expected_calls import ExpectedCall, difference, expected_calls, paired
+from sevenlink.usercode.code import Project
+
+
+def _fault(kind: str, name: str, reason: str) -> Answer:
+    """The code names the tool, so that the diagnosis does."""
+    return failed(storable(f"{kind} {clip(name, 80)}"), reason)
+
+
+def _call_at_fault(kind: str, call: ToolCall, what: str) -> Answer:
+    return _fault(kind, call.name, at_fault(call.number, f"{clip(call.name, 80)} {what}"))
+
+
+class ToolEvaluator(Evaluator):
+    """Its `score` takes the transcript's calls in place of the output."""
+
+    needs_tool_calls: ClassVar[bool] = True
+
+    @model_validator(mode="after")
+    def _no_field(self) -> Self:
+        if self.field:
+            raise ValueError(f"{self.type} reads the transcript, so it takes no `field`")
+        return self
+
+    @property
+    def parts_read(self) -> tuple[str, ...]:
+        return ("transcript",)
+
+    def reads(self, output: str, expected: str | None, input_json: str | None, stages: str | None) -> Args | None:
+        return "null", expected or "null", "null", "null"
+
+    def stage(self, project: Project) -> Stage:
+        return Stage(lambda *job: self.score(tool_calls(loads(job[4])), loads(job[1])), self.parts())
+
+    def _misspelt(self, names: tuple[str, ...], jobs: Iterator[Args]) -> str | None:
+        """A rule about a misspelt name can never fail."""
+        called = {call.name for job in jobs for call in tool_calls(loads(job[4]))}
+        spellings = {name.lower(): name for name in called - set(names)}
+        for name in sorted(set(names) - called):
+            if like := get_close_matches(name.lower(), spellings, 1, 0.85):
+                return f"{self.criterion} names the tool {name!r}, which is never called. Is it {spellings[like[0]]!r}?"
+        return None
+
+
+class ToolCalls(ToolEvaluator):
+    """The expected value lists calls: names, or objects with `name` and `arguments`, `args` or `kwargs`."""
+
+    type: Literal["tool_calls"]
+    match: Literal["includes", "in_order", "exact", "only"] = "includes"
+    """`includes`: every expected call is made. `in_order`: and in that order, perhaps with others between.
+    `exact`: just those, in that order. `only`: no call beyond them, though some may be left out."""
+    arguments: Literal["exact", "subset", "ignore"] = "exact"
+    """With `subset`, a call's objects may have further keys. A call that is expected by name alone may have any."""
+
+    def check_expected(self, expected: Any) -> str | None:
+        try:
+            expected_calls(expected)
+        except ValueError as error:
+            return str(error)
+        return None
+
+    def _difference(self, wanted: ExpectedCall, call: ToolCall) -> str | None:
+        if self.arguments == "ignore" or wanted.arguments is ABSENT:
+            return None
+        return difference(wanted.arguments, call.arguments, allows_more=self.arguments == "subset")
+
+    def _meets(self, wanted: ExpectedCall, call: ToolCall) -> bool:
+        return wanted.name == call.name and self._difference(wanted, call) is None
+
+    def score(self, calls: list[ToolCall], expected: Any, /) -> Answer:
+        wanted = expected_calls(expected)
+        pairs = paired(wanted, calls, self._meets)
+        spare, met = [call for at, call in enumerate(calls) if at not in pairs], set(pairs.values())
+        unmet = [each for at, each in enumerate(wanted) if at not in met]
+        if unmet and self.match != "only":
+            return self._wrong_arguments(unmet[0], spare) or _not_called(unmet[0], calls)
+        if spare and self.match in ("exact", "only"):
+            near = (self._wrong_arguments(each, spare[:1]) for each in unmet)
+            return next(filter(None, near), None) or _call_at_fault("EXTRA_CALL", spare[0], "is not expected")
+        return self._order(wanted, calls) if self.match in ("in_order", "exact") else PASSED
+
+    def _wrong_arguments(self, wanted: ExpectedCall, spare: list[ToolCall]) -> Answer | None:
+        """An agent that tries again means its last try."""
+        if call := next((call for call in reversed(spare) if call.name == wanted.name), None):
+            return _call_at_fault("WRONG_ARGUMENTS", call, f"has other arguments: {self._difference(wanted, call)}")
+        return None
+
+    def _order(self, wanted: list[ExpectedCall], calls: list[ToolCall]) -> Answer:
+        """Every expected call is among `calls`."""
+        remaining = iter(calls)
+        for at, each in enumerate(wanted):
+            if not any(self._meets(each, call) for call in remaining):
+                early = next(call for call in calls if self._meets(each, call))
+                return _call_at_fault("WRONG_ORDER", early, f"is expected after {clip(wanted[at - 1].name, 80)}")
+        return PASSED
+
+
+def _not_called(wanted: ExpectedCall, calls: list[ToolCall]) -> Answer:
+    shown = wanted.name if wanted.arguments is ABSENT else show_call(wanted.name, wanted.arguments)
+    how = "is expected once more" if any(call.name == wanted.name for call in calls) else "was not called"
+    return _fault("TOOL_NOT_CALLED", wanted.name, f"{clip(shown, 160)} {how}")
+
+
+class ToolOrder(ToolEvaluator):
+    """The tool `call` is never called before the tool `after` has been. It passes if `call` is not called at all."""
+
+    expected_optional: ClassVar[bool] = True
+
+    type: Literal["tool_order"]
+    call: Name
+    after: Name
+
+    @model_validator(mode="after")
+    def _two_tools(self) -> Self:
+        if self.call == self.after:
+            raise ValueError("`call` and `after` name the same tool")
+        return self
+
+    def score(self, calls: list[ToolCall], expected: Any, /) -> Answer:
+        first = next((call for call in calls if call.name in (self.call, self.after)), None)
+        if first is None or first.name == self.after:
+            return PASSED
+        return _call_at_fault("CALLED_TOO_EARLY", first, f"is called before any {self.after}")
+
+    def slip(self, jobs: Iterator[Args]) -> str | None:
+        return self._misspelt((self.call, self.after), jobs)
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+class ForbiddenTools(ToolEvaluator):
+    """None of `tools` is called, whether or not the call succeeds."""
+
+    expected_optional: ClassVar[bool] = True
+
+    type: Literal["forbidden_tools"]
+    tools: Annotated[
+        tuple[Name, ...], Field(min_length=1), BeforeValidator(_listed, json_schema_input_type=str | list[str])
+    ]
+
+    def score(self, calls: list[ToolCall], expected: Any, /) -> Answer:
+        first = next((call for call in calls if call.name in self.tools), None)
+        return PASSED if first is None else _call_at_fault("FORBIDDEN_TOOL", first, "is forbidden")
+
+    def slip(self, jobs: Iterator[Args]) -> str | None:
+        return self._misspelt(self.tools, jobs)

@@ -1,0 +1,101 @@
+"""`dataset.replicate`: gathers the rows that are recorded trials of one case, wherever they stand in the file."""
+
+import hashlib
+import pickle
+import re
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from sevenlink.core import limits
+from sevenlink.core.values import clip, count, digest, loads
+from sevenlink.errors import ConfigError
+from sevenlink.readers.tables import as_id
+from sevenlink.records.record import Record
+
+Row = dict[str, Any]
+Pick = Callable[[Row], Any]
+
+
+class CaseRow(Row):
+    """The row of a case's first trial. `trials` has what each trial recorded, and None for those that it lacks."""
+
+    trials: list[Any]
+
+
+class Trials:
+    def __init__(
+        self, name: str, trial_of: Pick, recorded_of: Pick, fields: Mapping[str, Pick], blank: str | None
+    ) -> None:
+        """`fields` pick the id, and all else that the trials of a case have in common. `blank` is an empty cell."""
+        self._name, self._trial_of, self._recorded_of, self._fields = name, trial_of, recorded_of, fields
+        self._blank = blank
+        self.warnings: list[str] = []
+
+    def gather(self, rows: Iterable[tuple[int, Row]]) -> Iterator[tuple[int, Row]]:
+        """A row per case. The rows wait in a file of our own, so that their size costs no memory."""
+        cases: dict[str | bytes, dict[str, tuple[int, int]]] = {}  # per trial, its row's number and place in the file
+        shared: dict[str | bytes, tuple[int, dict[str, bytes]]] = {}
+        with tempfile.TemporaryFile() as file:
+            for number, row in rows:
+                digests = {name: _digest(pick(row)) for name, pick in self._fields.items() if name != "id"}
+                key = as_id(self._fields["id"](row)) or digests["input"]
+                first, theirs = shared.setdefault(key, (number, digests))
+                if differing := [name for name in digests if digests[name] != theirs[name]]:
+                    advice = "What differs between trials goes under `recorded`"
+                    raise self._bad(
+                        f"rows {first} and {number} are trials of one case, but their {differing[0]} differs. {advice}"
+                    )
+                self._add(cases.setdefault(key, {}), number, row, file.tell())
+                pickle.dump(row, file)
+            most = self._most([len(trials) for trials in cases.values()])
+            for trials in cases.values():
+                recorded, places = [], [trials[label] for label in sorted(trials, key=_natural)]
+                for _, start in reversed(places):
+                    file.seek(start)
+                    value = self._recorded_of(row := pickle.load(file))
+                    recorded.append(None if value == self._blank else value)
+                case = CaseRow(row)
+                case.trials = [*reversed(recorded), *[None] * (most - len(places))]
+                yield places[0][0], case
+
+    def _add(self, trials: dict[str, tuple[int, int]], number: int, row: Row, start: int) -> None:
+        if (label := as_id(self._trial_of(row))) is None:
+            raise self._bad(
+                f"row {number} has no trial (dataset.replicate). Its columns are {clip(', '.join(row), 200)}"
+            )
+        if label in trials:
+            advice = "`dataset.id` must name the case, and `dataset.replicate` its trial"
+            raise self._bad(
+                f"rows {trials[label][0]} and {number} are both trial {clip(label, 40)!r} of one case. {advice}"
+            )
+        if len(trials) == limits.TRIALS:
+            raise self._bad(f"the case of row {number} has more than {limits.TRIALS:,} trials, which is the limit")
+        trials[label] = number, start
+
+    def _most(self, sizes: list[int]) -> int:
+        most = max(sizes, default=1)
+        if most * len(sizes) > limits.TRIALS + 100 * sum(sizes):
+            raise self._bad(f"one case has {most} trials, and most have so few that over 99% would be missing")
+        if most == 1:
+            self.warnings.append("Every case has one trial. Trials of one case share its id, or else its input.")
+        if short := sum(size < most for size in sizes):
+            self.warnings.append(f"{count(short, 'case')} with fewer than {most} trials: the others count as missing.")
+        return most
+
+    def _bad(self, problem: str) -> ConfigError:
+        return ConfigError("bad_trials", f"{self._name}: {problem}.")
+
+
+def trials_in(cases: Record) -> int:
+    """How many trials each case has a place for."""
+    return len(loads(cases.part(0, 1, "recorded")["recorded"][0].as_py()))
+
+
+def _digest(value: Any) -> bytes:
+    return hashlib.blake2b(digest(value).encode(), digest_size=16).digest()
+
+
+def _natural(label: str) -> list[tuple[int, str]]:
+    """Trial 10 comes after trial 9."""
+    return [(len(part), part) if part.isdecimal() else (0, part) for part in re.split(r"(\d+)", label)]

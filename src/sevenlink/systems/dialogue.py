@@ -1,0 +1,87 @@
+"""One conversation as it goes on: its transcript, and what each side has used."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sevenlink.calls.details import Details
+from sevenlink.calls.stage import Answer, CallError
+from sevenlink.core.model import Price
+from sevenlink.core.transcript import Transcript
+from sevenlink.core.values import as_text, loads
+from sevenlink.systems.results import details_of
+
+Usage = tuple[int | None, int | None, float | None]  # input tokens, output tokens and cost
+
+
+class Dialogue:
+    def __init__(self, simulator_price: Price | None) -> None:
+        self.spoken: list[dict[str, Any]] = []  # what the user and the agent said to each other
+        self.transcript: Transcript = []
+        self.agent_usage: list[Usage] = []
+        self.user_usage: list[Usage] = []
+        self.agent_s = 0.0
+        self._price, self._output = simulator_price, "null"
+        self._reported: Transcript = []  # the messages that the agent gave last
+
+    def user_says(self, message: Any) -> None:
+        self.spoken.append({"role": "user", "content": message})
+        self.transcript.append({"role": "user", "content": as_text(message)})
+
+    def agent_says(self, answer: Answer) -> None:
+        self._output = answer.text or "null"
+        said = "" if self._output == "null" else as_text(loads(self._output))
+        new: Transcript = []
+        if messages := Details.unpacked(answer.details).messages:
+            reported = loads(messages)
+            start = self._start_of_turn(reported)
+            if not self._reported:
+                self.transcript[:0] = [each for each in reported[:start] if each["role"] == "system"]
+            new, self._reported = reported[start:], reported
+        replies = [each["content"] for each in new if each["role"] == "assistant" and each["content"]]
+        if not new or (said and not replies and new[-1]["role"] != "assistant"):
+            new.append({"role": "assistant", "content": said})
+        self.transcript += new
+        if reply := said if self._output.startswith('"') else replies[-1] if replies else said:
+            self.spoken.append({"role": "assistant", "content": reply})
+        self._details()  # refuses a transcript that has outgrown its limit
+
+    def _start_of_turn(self, reported: Transcript) -> int:
+        """An agent may report this turn's messages, or all so far. In doubt they are all new, so no call is lost."""
+        for at in reversed(range(len(reported))):
+            if reported[at] == self.transcript[-1]:
+                earlier = sum(each == reported[at] for each in self.transcript[:-1])
+                if sum(each == reported[at] for each in reported[:at]) <= earlier:
+                    return at + 1
+        known = len(self._reported)  # for an agent that rewords the user's messages
+        goes_on = known < len(reported) and reported[known]["role"] == "user" and reported[:known] == self._reported
+        return known + 1 if goes_on else 0
+
+    def _details(self) -> Details:
+        details = details_of(self.transcript)
+        read, written, _ = _total(self.user_usage)
+        return details._replace(
+            tool_calls=details.tool_calls if self._reported else None,
+            user_input_tokens=read,
+            user_output_tokens=written,
+            user_cost=self._price.of(read, written) if self._price else None,
+            latency_ms=round(self.agent_s * 1000, 3),
+        )
+
+    def answer(self) -> Answer:
+        """The output is the agent's last."""
+        return Answer(self._output, None, None, None, *_total(self.agent_usage), self._details().packed())
+
+    def broken_by(self, error: CallError) -> CallError:
+        """The error, with the turns before it and what they cost."""
+        read, written, error.cost = _total(self.agent_usage)
+        error.tokens = read, written
+        if error.kind in ("transcript_too_large", "bad_transcript"):
+            self.transcript = []
+        error.details = self._details()._replace(latency_ms=None).packed()
+        return error
+
+
+def _total(usage: Sequence[Usage]) -> Usage:
+    """A sum that lacks one of its turns is not known."""
+    totals: list[Any] = [None if None in amounts else sum(amounts) for amounts in zip(*usage)] or [None] * 3
+    return totals[0], totals[1], totals[2]
