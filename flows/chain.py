@@ -8,6 +8,7 @@ from sevenlink.engine.freshness import not_before, score_afresh
 from sevenlink.engine.job import Job
 from sevenlink.engine.link import records_in
 from sevenlink.engine.runner import Runner
+from sevenlink.flows.early_stopping import Looks
 from sevenlink.records.record import Record, present
 from sevenlink.records.spec import Spec
 from sevenlink.runs.lifecycle import execute
@@ -24,7 +25,13 @@ from sevenlink.tasks.recommend import recommend
 
 def evaluate(step: Runner, job: Job, executor: Executor) -> Summary:
     """Whatever becomes of the first six links, the seventh bundles what there is."""
-    return execute(step, job, lambda: conclude(step, job, *score(step, job, executor)), lambda: close(step, job))
+    looks = Looks(step, job, executor)
+
+    def work() -> None:
+        for look in looks:  # just one, at every case, unless the run may stop early
+            conclude(step, look, *score(step, look, looks.executor))
+
+    return execute(step, job, work, lambda: close(step, looks.job))
 
 
 def score(step: Runner, job: Job, executor: Executor) -> tuple[Spec, Record, Record]:
@@ -39,7 +46,8 @@ def score(step: Runner, job: Job, executor: Executor) -> tuple[Spec, Record, Rec
 
     score_afresh(job, caller)
     with SpotCheck(step, job, caller) as checked:  # runs a link, and again if a sample shows its cache to be stale
-        observed = checked.observe(ObserveSettings.of(job, not_before(job, step.state), is_scored), cases=cases)
+        observing = ObserveSettings.of(job, not_before(job, step.state), is_scored)
+        observed = checked.observe(observing, cases=cases, among=job.given.get("all_cases"))
         measured = checked.measure(scoring, cases=cases, **records_in(observed), baseline_outputs=theirs)
     spec = job.having_observed(step.nodes).spec_for(observed.observe, measured.fingerprints)
     return spec, observed.observe, measured.measure
@@ -49,6 +57,7 @@ def conclude(step: Runner, job: Job, spec: Spec, outputs: Record, scores: Record
     cases, baseline, validation = job.given["cases"], job.given.get("baseline"), job.given.get("validation")
     transcript, policy = step.nodes["observe"].records.get("transcript"), DecideSettings.of(spec)
     scored = present(cases=cases, observe=outputs, transcript=transcript, measure=scores)
+    scored |= present(all_cases=job.given.get("all_cases"))
     inferred = step(infer)(InferSettings.of(spec), **scored, baseline=baseline)
     diagnosed = step(diagnose)(DiagnoseSettings.of(spec), cases=cases, measure=scores, transcript=transcript)
     if any(each.judge for each in spec.criteria):

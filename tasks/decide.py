@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sevenlink.engine.link import SpecSettings, link
 from sevenlink.records.record import Record, present
-from sevenlink.records.spec import Baseline, Criterion, Metric, Policy
+from sevenlink.records.spec import Baseline, Criterion, Look, Metric, Policy
 
 VERSION = 2
 
@@ -18,6 +18,7 @@ class DecideSettings(SpecSettings):
     metrics: tuple[Metric, ...] = ()
     confidence_level: float = 0.95
     baseline: Baseline | None = None
+    look: Look | None = None
 
 
 class Decided(NamedTuple):
@@ -43,6 +44,7 @@ def decide(
     validation: Record | None = None,
     sample: Record | None = None,
     orders: Record | None = None,
+    all_cases: Record | None = None,
     version: int = VERSION,
 ) -> Decided:
     from sevenlink.analysis.decide import Decider
@@ -51,7 +53,11 @@ def decide(
     scored = present(cases=cases, measure=measure, observe=observe, baseline=baseline, validation=validation)
     scored |= present(transcript=transcript)
     decider = Decider(
-        Scores(settings.spec, scored | present(infer=infer, compare=compare, sample=sample, orders=orders), version)
+        Scores(
+            settings.spec,
+            scored | present(all_cases=all_cases, infer=infer, compare=compare, sample=sample, orders=orders),
+            version,
+        )
     )
     judges = [row for rows in decider.judges.values() for row in rows]
     return Decided(Record.of("decide", decider.decisions()), Record.of("judges", judges) if judges else None)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sevenlink.core.values import count
 from sevenlink.engine.link import SpecSettings, link
 from sevenlink.records.record import Record, present
-from sevenlink.records.spec import Baseline, Criterion, Metric
+from sevenlink.records.spec import Baseline, Criterion, Look, Metric
 
 VERSION = 2
 
@@ -18,6 +18,7 @@ class InferSettings(SpecSettings):
     slices: tuple[str, ...] = ()
     confidence_level: float = 0.95
     baseline: Baseline | None = None
+    look: Look | None = None
 
 
 class Inferred(NamedTuple):
@@ -37,14 +38,18 @@ def infer(
     observe: Record | None = None,
     transcript: Record | None = None,
     baseline: Record | None = None,
+    all_cases: Record | None = None,
     version: int = VERSION,
 ) -> Inferred:
     # Imported here, as in the next links, so that a run whose nodes are all cached never loads SciPy.
     from sevenlink.analysis.compare import comparisons
     from sevenlink.analysis.infer import metrics
     from sevenlink.analysis.scores import Scores
+    from sevenlink.analysis.unreached import with_totals
 
-    scored = present(cases=cases, measure=measure, observe=observe, transcript=transcript, baseline=baseline)
+    scored = present(
+        cases=cases, all_cases=all_cases, measure=measure, observe=observe, transcript=transcript, baseline=baseline
+    )
     scores = Scores(settings.spec, scored, version)
     compared = Record.of("compare", comparisons(scores)) if settings.baseline else None
-    return Inferred(Record.of("infer", metrics(scores)), compared)
+    return Inferred(Record.of("infer", with_totals(scores, metrics(scores))), compared)

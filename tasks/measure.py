@@ -45,7 +45,8 @@ class MeasureSettings(Settings):
     @classmethod
     def of(cls, job: Job) -> Self:
         suite = job.declared()
-        return cls(suite.evaluators, job.scorers, gated_sources(job.spec), accounting.needs_usage(suite))
+        gated = () if job.spec.early_look else gated_sources(job.spec)  # later cases may yet be measured
+        return cls(suite.evaluators, job.scorers, gated, accounting.needs_usage(suite))
 
     def key(self) -> dict[str, Any]:
         return {

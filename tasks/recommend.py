@@ -31,6 +31,7 @@ def recommend(
     baseline: Record | None = None,
     validation: Record | None = None,
     sample: Record | None = None,
+    all_cases: Record | None = None,
     version: int = VERSION,
 ) -> Recommended:
     from sevenlink.analysis.recommend import recommendation
@@ -38,5 +39,7 @@ def recommend(
 
     scored = present(cases=cases, measure=measure, observe=observe, baseline=baseline, validation=validation)
     scored |= present(transcript=transcript)
-    scores = Scores(settings.spec, scored | present(diagnose=diagnose, decide=decide, sample=sample), version)
+    scores = Scores(
+        settings.spec, scored | present(all_cases=all_cases, diagnose=diagnose, decide=decide, sample=sample), version
+    )
     return Recommended(Record.of("recommend", recommendation(scores)))

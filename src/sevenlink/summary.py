@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict
 from sevenlink.core import content
 from sevenlink.errors import GateBlocked, RunIncomplete
 from sevenlink.records.record import Records
-from sevenlink.vocabulary import EXIT_NO_EVIDENCE, Action, State, Status, is_unmeasured
+from sevenlink.vocabulary import EXIT_NO_EVIDENCE, STOPPED_EARLY, Action, State, Status, is_unmeasured
 
 LISTED = 20  # case ids per list; the records have them all
 _RUN_IN_COMMAND = re.compile(r"((?:\bsevenlink(?: [a-z-]+){1,3}|--run|--baseline) )RUN\b")
@@ -124,6 +124,11 @@ class Link(_Part):
     cached: bool
 
 
+class StoppedEarly(_Part):
+    cases: int  # those that were reached
+    of: int
+
+
 class Summary(_Part):
     run_id: str
     suite: str
@@ -159,13 +164,15 @@ class Summary(_Part):
     parent: str | None = None  # the run whose scores this one decides on again
     policy_after_data: bool = False  # the policy was given when the scores were already known
     signoffs: list[dict[str, Any]] = []
+    stopped_early: StoppedEarly | None = None
 
     no_content: bool = False  # the content of cases is left out wherever this run is printed
 
     def is_blocked_by(self, decision: Decision) -> bool:
         """Whether this decision blocks, or did until a sign-off."""
         is_outage = is_unmeasured(decision.state, decision.missing, decision.eligible)
-        return decision.state in self.block_on or (is_outage and (self.action == Action.BLOCK or bool(self.signoffs)))
+        always = is_outage or decision.reason == STOPPED_EARLY
+        return decision.state in self.block_on or (always and (self.action == Action.BLOCK or bool(self.signoffs)))
 
     def as_printed(self) -> Self:
         """Without the content of cases, if the suite, --no-content or SEVENLINK_NO_CONTENT asks for that."""

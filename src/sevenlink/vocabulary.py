@@ -33,6 +33,9 @@ class Action(StrEnum):
     BLOCK = "BLOCK"
 
 
+STOPPED_EARLY = "stopped_early"  # the reason of a rule that a stopped run left undecided, which blocks under any policy
+
+
 def is_unmeasured(state: str, missing: int | None, eligible: int | None) -> bool:
     """Whether a rule is undecided with over half of its cases missing. That blocks under any policy."""
     return state == State.INSUFFICIENT_EVIDENCE and 2 * (missing or 0) > (eligible or 0)

@@ -47,6 +47,8 @@ class Pairs:
         same = floats(pc.equal(theirs["content"].combine_chunks().take(at), ours))
         added, changed = int(np.isnan(same).sum()), int((same == 0).sum())
         rows = np.where(same == 1, floats(at), -1).astype(np.int64)
+        if self.scores.whole is not self.scores:  # unreached cases are neither unpaired nor removed
+            return rows, Pairs(self.scores.whole)._matching[1]
         return rows, {"added": added, "removed": len(theirs) - (len(same) - added), "changed": changed}
 
     def sides(self, metric: Metric, cases: Any) -> tuple[Series, Series, Indexes] | None:
@@ -65,6 +67,12 @@ class Pairs:
         """How many of the eligible ones among `cases` the baseline has no eligible case for, and how many there are."""
         eligible, sides = int(self.scores.series(metric.source).eligible[cases].sum()), self.sides(metric, cases)
         return eligible - (int((sides[0].eligible & sides[1].eligible).sum()) if sides else 0), eligible
+
+    def lacking(self, metric: Metric, cases: Indexes) -> int:
+        """How many of these cases the baseline has no eligible case for. It reads no score of the candidate."""
+        rows = self._matching[0][cases]
+        eligible = floats(self._table.filter(pc.equal(self._table["source"], metric.source))["eligible"]) == 1
+        return len(rows) - int(eligible[rows[rows >= 0]].sum())
 
     def compare(self, metric: Metric, cases: Any, alpha: float) -> Fields:
         spec = self.scores.spec

@@ -9,6 +9,7 @@ from sevenlink.analysis.infer import Fields, estimate, series_for
 from sevenlink.analysis.judges_methods import Judging
 from sevenlink.analysis.scores import Scores
 from sevenlink.analysis.selection import cases_of
+from sevenlink.analysis.unreached import at_early_look
 from sevenlink.core.figures import show_interval
 from sevenlink.core.values import count
 from sevenlink.records.spec import Metric, Rule
@@ -70,9 +71,12 @@ class Decider:
     def decisions(self) -> Iterator[Fields]:
         for rule in self.policy.rules:
             slices = cases_of(self.scores, rule)
+            whole = cases_of(self.scores.whole, rule) if self.spec.early_look and rule.metric else None
             kind = rule.kind or ("max_failures" if rule.max_failures is not None else "threshold")
             for label, cases in slices.items():
                 fields = self._decide(rule, self.metrics[rule.metric], cases, len(slices)) if rule.metric else {}
+                if whole:
+                    fields = at_early_look(self.scores, rule, cases, whole[label], fields)
                 if rule.requires_manual_review:
                     fields |= _verdict(State.MANUAL_REVIEW, "review_required", "The rule asks for a person.")
                 for where in self.spec.limits_on(rule):
@@ -148,7 +152,7 @@ class Decider:
                 )
                 return "evaluator_changed", f"The baseline measured {metric.source} with another evaluator. {advice}"
             unpaired = fields["added"] + fields["removed"] + fields["changed"]
-            if unpaired / (self.scores.cases + fields["removed"]) > self.policy.max_unpaired:
+            if unpaired / (self.scores.whole.cases + fields["removed"]) > self.policy.max_unpaired:
                 which = f"{fields['added']} added, {fields['removed']} removed, {fields['changed']} changed"
                 return (
                     "too_few_pairs",

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from sevenlink.core.values import ABSENT, as_text, clip, digest, dumps, loads, lookup, storable
 from sevenlink.records.facts import Fact
+from sevenlink.records.order import position
 from sevenlink.records.record import Record
 from sevenlink.records.spec import Spec
 from sevenlink.records.where import Where, matching
@@ -18,7 +19,8 @@ NO_VALUE = "(none)"
 def facts_of(spec: Spec) -> list[Fact]:
     """Those that infer and decide read under this spec, which are those that the twin of the cases holds."""
     limits = [where for rule in spec.policy.rules for where in spec.limits_on(rule)]
-    return [*map(slice_value, spec.slices), *map(is_within, limits), *([CONTENT] if spec.baseline else [])]
+    order = [position(spec.look.seed)] if spec.look else []
+    return [*order, *map(slice_value, spec.slices), *map(is_within, limits), *([CONTENT] if spec.baseline else [])]
 
 
 def slice_value(path: str) -> Fact:

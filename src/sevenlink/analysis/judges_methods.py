@@ -96,7 +96,7 @@ class Judging:
         self.validations = {name: Validation(scores.records.get("validation"), name) for name in self.criteria}
         self.samples = {name: OwnSample.of(scores, name) for name in self.criteria}
         self.measures = {
-            name: each.assess(spec.policy.judge_bar, spec.alpha) for name, each in self.validations.items()
+            name: each.assess(spec.policy.judge_bar, spec.whole_alpha) for name, each in self.validations.items()
         }
         for name, rows in self.measures.items():
             shared = {field: rows[0][field] for field in ("criterion", "state", "labels", "missing", "drawn")}

@@ -15,7 +15,7 @@ from sevenlink.analysis.scores import Floats, Scores
 from sevenlink.analysis.selection import cases_of
 from sevenlink.core.values import count
 from sevenlink.records.spec import Metric, Policy, Rule
-from sevenlink.vocabulary import Action, State, exit_code, is_unmeasured
+from sevenlink.vocabulary import STOPPED_EARLY, Action, State, exit_code, is_unmeasured
 
 _WORST_FIRST = (State.FAIL, State.MANUAL_REVIEW, State.INSUFFICIENT_EVIDENCE)
 
@@ -24,9 +24,13 @@ def action_of(policy: Policy, decisions: list[Fields], version: int = 2) -> tupl
     """The action, and the states that block."""
     states = {State(decision["state"]) for decision in decisions}
     blocking = states & policy.blocking
-    if version > 1 and any(map(_is_unmeasured, decisions)):
+    if version > 1 and any(map(_always_blocks, decisions)):
         blocking.add(State.INSUFFICIENT_EVIDENCE)
     return Action.BLOCK if blocking else Action.WARN if states & set(policy.warn_on) else Action.ALLOW, blocking
+
+
+def _always_blocks(decision: Fields) -> bool:
+    return _is_unmeasured(decision) or decision["reason"] == STOPPED_EARLY
 
 
 def _is_unmeasured(decision: Fields) -> bool:
@@ -40,7 +44,7 @@ def recommendation(scores: Scores) -> list[Fields]:
     unmet = sorted(
         (decision for decision in decisions if decision["state"] != State.PASS),
         key=lambda decision: (
-            not (decision["state"] in policy.blocking or _is_unmeasured(decision)),
+            not (decision["state"] in policy.blocking or _always_blocks(decision)),
             _WORST_FIRST.index(decision["state"]),
         ),
     )
@@ -58,13 +62,16 @@ def recommendation(scores: Scores) -> list[Fields]:
             f"Rule {_name(first)} {verb}{'' if blocking else ', which the policy lets through'}. {first['message']}"
         )
         if blocking and first["state"] not in policy.blocking:
-            headline += " Over half of its cases are missing, which blocks under any policy."
+            why = "Over half of its cases are missing" if _is_unmeasured(first) else "Not all of its cases were run"
+            headline += f" {why}, which blocks under any policy."
     elif decisions:
         headline = "Every rule passes." if len(policy.rules) > 1 else "The rule passes."
     else:
         headline = "Nothing was gated: there are no rules."
         how = "give a file of rules with --policy" if _is_imported(scores) else "add rules under `gate`"
         steps.append({"focus": "none", "text": f"To gate on these metrics, {how}."})
+    if look := scores.spec.early_look:
+        headline += f" The run stopped early, after {look.cases:,} of {look.of:,} cases."
     headline += assumptions(decisions)
     if not policy.require_validated_judges and adviser.decider.judges:
         headline += " Judges may gate without validation (require_validated_judges: false)."
@@ -107,6 +114,8 @@ class _Adviser:
                 "baseline",
                 "Name a baseline to compare with: sevenlink baseline set main RUN, then run with --baseline main.",
             )
+        if reason == STOPPED_EARLY and not _is_unmeasured(decision):
+            return "cases", f"To settle {name}, run the other cases with --no-stop-early. That reuses the calls made."
         if reason == "baseline_not_judged":
             return "baseline", "Run the suite with --baseline, so that the judge sees both outputs."
         if reason == "pairs_not_labelled":

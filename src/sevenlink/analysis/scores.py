@@ -14,11 +14,12 @@ from sevenlink.analysis.facts import NO_VALUE, slice_value
 from sevenlink.core import limits
 from sevenlink.core.values import loads
 from sevenlink.errors import ConfigError, nearest
-from sevenlink.records.record import Records
+from sevenlink.records.record import Records, present
 from sevenlink.records.spec import TRANSCRIPT_SOURCES, Criterion, Spec
 
 Floats = NDArray[np.float64]
 Indexes = NDArray[np.int64]
+NO_CASES: Indexes = np.zeros(0, np.int64)
 
 
 class Series(NamedTuple):
@@ -89,6 +90,10 @@ class Scores:
     def __init__(self, spec: Spec, records: Records, version: int = 2) -> None:
         self.spec, self.records, self.version = spec, records, version
         self.cases = len(records["cases"])
+        self._whole: Scores | None = None
+        if "all_cases" in records:
+            given = {"cases": records["all_cases"], **present(baseline=records.get("baseline"))}
+            self._whole = Scores(spec, given, version)
         self._series: dict[str, Series] = {}
         self._slices: dict[str, dict[str, Indexes]] = {}
 
@@ -98,7 +103,15 @@ class Scores:
 
     @cached_property
     def groups(self) -> Indexes | None:
-        return cluster_codes(self.records["cases"].table("group_id")["group_id"])
+        codes = cluster_codes(self.records["cases"].table("group_id")["group_id"])
+        if codes is None and self.whole is not self and self.whole.groups is not None:
+            return np.arange(self.cases)
+        return codes
+
+    @property
+    def whole(self) -> "Scores":
+        """The dataset's cases, with no scores, where a run stopped early. Otherwise these are they."""
+        return self._whole or self
 
     def named(self, cases: Any) -> list[str]:
         return list(self.ids.take(cases).to_pylist())
@@ -114,6 +127,8 @@ class Scores:
             self._slices[path] = {
                 f"{path}={label}": np.flatnonzero(codes == labels.index(label)) for label in sorted(labels)
             }
+            if self._whole:
+                self._slices[path] = dict.fromkeys(self._whole.slices(path), NO_CASES) | self._slices[path]
         return self._slices[path]
 
     def whole_and_slices(self) -> Iterator[tuple[str | None, Any]]:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sevenlink.analysis.facts import is_within, slice_value
-from sevenlink.analysis.scores import Scores, check_slices
+from sevenlink.analysis.scores import NO_CASES, Scores, check_slices
 from sevenlink.core.values import count
 from sevenlink.errors import ConfigError
 from sevenlink.records.record import Records
@@ -26,6 +26,13 @@ def selected(scores: Scores, rule: Rule) -> NDArray[np.bool_] | None:
 
 def cases_of(scores: Scores, rule: Rule) -> dict[str | None, Any]:
     """The cases of each of the rule's decisions, by the label that the decision has as its `slice`."""
+    if scores.whole is scores:
+        return _cases_of(scores, rule)
+    reached = _cases_of(scores, rule)
+    return {label: reached.get(label, NO_CASES) for label in _cases_of(scores.whole, rule)}
+
+
+def _cases_of(scores: Scores, rule: Rule) -> dict[str | None, Any]:
     whole: dict[Any, Any] = scores.slices(rule.each) if rule.each else {None: slice(None)}
     if not (rule.each or rule.where) or (within := selected(scores, rule)) is None:
         return whole

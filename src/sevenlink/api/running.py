@@ -25,12 +25,14 @@ def run(
     sign_key: str | Path | None = None,
     system_version: str | None = None,
     system_config: Mapping[str, Any] | None = None,
+    stop_early: bool | None = None,
 ) -> Summary:
     """Take a suite, or the path of a suite file, through the seven links.
 
     A wrong suite raises ConfigError before anything runs. Whatever happens after that is in the summary's status.
     `direct` runs without Prefect; its default is SEVENLINK_DIRECT. `system_version` stands in place of the suite's
-    system.version, and `system_config` sets values in its system.config.
+    system.version, and `system_config` sets values in its system.config. `stop_early` stands in place of its
+    gate.stop_early.
     """
     return run_suite(
         suite,
@@ -41,6 +43,7 @@ def run(
         sign_key=sign_key,
         system_version=system_version,
         system_config=system_config,
+        stop_early=stop_early,
     )
 
 
@@ -54,11 +57,19 @@ def run_suite(
     sign_key: str | Path | None = None,
     system_version: str | None = None,
     system_config: Mapping[str, Any] | None = None,
+    stop_early: bool | None = None,
     dask: str | None = None,
     progress: Callable[[Progress], None] | None = None,
 ) -> Summary:
     """`run`, with what only the command line offers."""
-    options = Options(fresh, baseline, None if sign_key is None else str(sign_key), progress=progress, dask=dask)
+    options = Options(
+        fresh,
+        baseline,
+        None if sign_key is None else str(sign_key),
+        progress=progress,
+        dask=dask,
+        stop_early=stop_early,
+    )
     make_job = partial(dry_run.checked_job, suite, store, options, system_version, system_config)
     with refusal_noted(suite, store, system_version):
         return launch("evaluate", make_job, direct=is_direct(direct))

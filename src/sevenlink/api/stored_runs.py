@@ -24,6 +24,7 @@ _LISTED = (
     "commit",
     "dirty",
     "bundle",
+    "stopped_early",
 )
 
 

@@ -137,6 +137,16 @@ class Batch:
             if self.whole or (is_enough and self.stage.timeout_s is None):
                 return
 
+    def take_made(self, earlier: "Batch") -> None:
+        """Take the answers and errors of this run's own calls from an earlier batch. They are paid for already."""
+        for key, theirs in earlier.numbers.items():
+            number, stored = self.numbers.get(key), earlier.rows.get(theirs)
+            if number is not None and stored and (row := Row._make(stored)).run_id == self.context.run_id:
+                self._tally(row)
+                self.rows.put(number, stored)
+        if self.made:
+            self.traces |= earlier.traces
+
     def _take_own(self, segment: Segment) -> None:
         for stored in segment.rows():
             if (number := self.numbers.get(stored[0])) is not None and not self.rows.has(number):

@@ -20,6 +20,24 @@ class Executor:
     def call(self, batch: Batch, todo: list[int], concurrency: int) -> None:
         batch.call(todo, concurrency)
 
+    def recall(self, batch: Batch) -> None:
+        """Give a new batch what this run knows of its jobs, before the cache is asked."""
+
+
+class Remembering(Executor):
+    """For a run that passes over its cases several times. No call is made twice, though it failed or is not cached."""
+
+    def __init__(self, executor: Executor) -> None:
+        self._executor, self._last = executor, dict[tuple[str, str], Batch]()
+
+    def call(self, batch: Batch, todo: list[int], concurrency: int) -> None:
+        self._executor.call(batch, todo, concurrency)
+
+    def recall(self, batch: Batch) -> None:
+        if (earlier := self._last.get((batch.link, batch.name))) is not None:
+            batch.take_made(earlier)
+        self._last[batch.link, batch.name] = batch
+
 
 class NoCalls(Executor):
     """For a dry run: what the cache lacks stays undone."""
@@ -40,6 +58,7 @@ class Caller(CallContext):
     def answers(self, link: str, name: str, stage: Stage, jobs: Iterable[Args | None], not_before: float = 0) -> Batch:
         """A row per job, from the cache if it was made since `not_before`, and otherwise by calling."""
         batch = Batch(self, link, name, stage, jobs)
+        self.executor.recall(batch)
         if not_before < math.inf and not self.is_checking:
             batch.load(max(not_before, freshness.floor(self, stage)))
         return self.complete(batch)

@@ -29,6 +29,7 @@ class Options:
     origin: Mapping[str, Any] = field(default_factory=dict)  # the Prefect flow run, deployment and trigger
     progress: Callable[[Progress], None] | None = None
     dask: str | None = None  # a scheduler's address, or `local`
+    stop_early: bool | None = None  # in place of the suite's gate.stop_early
 
 
 @dataclass(frozen=True, repr=False)
@@ -70,6 +71,11 @@ class Job:
     def records(self) -> dict[str, Record]:
         """All that are there before the first link."""
         return {**self.given, **records_of(self.nodes.values())}
+
+    @property
+    def all_cases(self) -> Record:
+        """The dataset's cases. `cases` are fewer where a run stops early."""
+        return self.given.get("all_cases", self.given["cases"])
 
     def declared(self) -> Suite:
         assert self.suite, "this job has no suite"

@@ -1,6 +1,6 @@
 """The one cache wrapper: a link's node is loaded by its key, or else computed and stored."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, cast
 
 from sevenlink.engine.caller import Executor
@@ -48,6 +48,12 @@ class Runner:
             link.afterwards(*arguments, node, **inputs)
             self.state.check()
         return output
+
+    def start_over(self, warnings: Iterable[str]) -> None:
+        """Forget the nodes so far: the links are about to run again, on more cases."""
+        self.nodes.clear()
+        self.given = {}
+        self.state.start_over(warnings)
 
     def has(self, link: Link[..., Any], arguments: tuple[Any, ...], digests: Mapping[str, str]) -> bool:
         """Whether the cache holds the link's node for records with these digests."""

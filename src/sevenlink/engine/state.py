@@ -49,6 +49,15 @@ class RunState:
     def warn(self, message: str) -> None:
         self._warnings[message] = None
 
+    def start_over(self, warnings: Iterable[str]) -> None:
+        """For a further pass over more cases, which reports all of the earlier pass again. What was spent stays."""
+        self._warnings, self.oldest_reused = dict.fromkeys(warnings), None
+        for counts in self.calls.values():
+            counts["made"] = counts["reused"] = 0
+        with self._lock:
+            for amounts in self.usage.values():
+                amounts["saved_tokens"] = amounts["saved_cost"] = 0
+
     def stop(self, status: Status, reason: str, message: str) -> None:
         """Ask the run to end. A signal handler may too; the first reason stands."""
         if not self.is_dry:

@@ -19,6 +19,7 @@ POLICY_LIMITS = {
     "require_validated_judges": -1,
     "min_agreement": -1,
     "min_hit_rate": -1,
+    "stop_early": 1,
 }
 
 _SEED = "setting seed"
@@ -65,6 +66,7 @@ class Attempt(_Part):
     unseeded: str | None = None  # a digest of the system but for its seed, or of the file that was imported
     makers: list[str] = []  # the runs that first made its observations
     replicates: int = 1
+    stopped_early: dict[str, int] | None = None
     policy_sha256: str | None = None  # of data/policy.json
     block_on: list[State] = []
     limits: dict[str, bool | float] = {}

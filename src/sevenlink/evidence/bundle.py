@@ -73,6 +73,10 @@ class Bundle(Bag):
         sealed = self.file(ENVELOPE).read() if ENVELOPE in self.digests else None
         return signer(self.file(STATEMENT).read(), sealed, trusted, self.folder.url(ENVELOPE))
 
+    def all_cases(self) -> Record:
+        """The dataset's cases, with those that a run which stopped early did not reach."""
+        return self.record("all_cases" if self.has("all_cases") else "cases")
+
     def spec(self) -> Spec:
         return self.parsed("data/spec.json", Spec)
 

@@ -45,7 +45,7 @@ class Past(NamedTuple):
 
     def _cases(self, run: Attempt) -> Record | None:
         with suppress(SevenlinkError, LookupError, FileNotFoundError):
-            return open_bundle(self.store, self.entries[run.run_id]).record("cases")
+            return open_bundle(self.store, self.entries[run.run_id]).all_cases()
         return None
 
     def carried(self, run: Attempt) -> dict[str, Any]:

@@ -108,7 +108,7 @@ def _removal(blocked: Attempt, run: Attempt, rules: list[RuleOutcome], cases_of:
     before, after = cases_of(blocked), cases_of(run)
     if before and after and before.sha256 != after.sha256 and (gone := (_cases(before) - _cases(after)).total()):
         return f"it lacks {count(gone, 'case')} of that run, or has them with another input or expected value"
-    for rule in rules:
+    for rule in () if run.stopped_early else rules:
         if (later := _successors(rule, run)) and later[0].eligible < rule.eligible and run.baseline == blocked.baseline:
             return f"the rule {rule.id} was decided on {count(later[0].eligible, 'case')} instead of {rule.eligible:,}"
     return None

@@ -187,6 +187,7 @@ VERSIONS = {
     for name, first in _FIRST_VERSIONS.items()
 }
 _ARMS = {f"{arm}_{link}": link for arm in ("control", "treatment") for link in ("observe", "transcript", "measure")}
-VERSIONS |= {name: VERSIONS[link] for name, link in _ARMS.items()}
-DECLARED = _DECLARED | {name: _DECLARED[link] for name, link in _ARMS.items()}
+_ALIKE = _ARMS | {"all_cases": "cases"}  # the whole dataset, where a run stopped early and `cases` are those it reached
+VERSIONS |= {name: VERSIONS[link] for name, link in _ALIKE.items()}
+DECLARED = _DECLARED | {name: _DECLARED[link] for name, link in _ALIKE.items()}
 SCHEMAS = {name: versions[-1] for name, versions in VERSIONS.items()}

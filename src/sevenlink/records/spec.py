@@ -168,6 +168,8 @@ class Policy(Model):
     allow_changed_evaluators: bool = False
     require_validated_judges: bool = True
     judge_bar: JudgeBar = Field(default_factory=JudgeBar)
+    stop_early: bool = False
+    """Take the cases in a seeded order, and stop as soon as every rule passes or a blocking one fails."""
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:
@@ -190,6 +192,20 @@ class Baseline(Model):
     is_not_judged: bool = False  # it was named after the run, so a pairwise judge saw other outputs, or none
 
 
+class Look(Model):
+    """How far into the seeded order a run that may stop early has come."""
+
+    seed: int
+    clusters: int
+    cases: int
+    of: int
+    share: float = Field(gt=0, le=1)  # of the error that the confidence level allows
+
+    @property
+    def is_early(self) -> bool:
+        return self.cases < self.of
+
+
 class SuiteConflict(ConfigError):
     """Parts of a suite that do not fit each other. `place` is the key to blame."""
 
@@ -208,11 +224,22 @@ class Spec(Model):
     policy: Policy = Field(default_factory=Policy)
     baseline: Baseline | None = None
     assumptions: tuple[str, ...] = ()  # made while reading another tool's scores
+    look: Look | None = None
+
+    @property
+    def whole_alpha(self) -> float:
+        """The one-sided error."""
+        return (1 - self.confidence_level) / 2
 
     @property
     def alpha(self) -> float:
-        """The one-sided error."""
-        return (1 - self.confidence_level) / 2
+        """That of an interval on the run's cases. A run that may stop early shares the whole among its looks."""
+        return self.whole_alpha * (self.look.share if self.look else 1)
+
+    @property
+    def early_look(self) -> Look | None:
+        """The look, if it leaves cases unreached."""
+        return self.look if self.look and self.look.is_early else None
 
     def criterion(self, name: str) -> Criterion | None:
         return next((criterion for criterion in self.criteria if criterion.name == name), None)

@@ -1,5 +1,7 @@
 """A run's version and commit, as cells of a table."""
 
+from typing import Any
+
 from sevenlink.core.values import clip
 from sevenlink.report.text import columns
 
@@ -12,6 +14,12 @@ def filled_columns(rows: list[list[str]]) -> list[str]:
 
 def version_cell(version: str | None) -> str:
     return clip(version or "-", 12)
+
+
+def stopped_notes(rows: list[dict[str, Any]]) -> list[str]:
+    """A line for each run of a table that stopped early."""
+    stopped = ((row["run_id"], row["stopped_early"]) for row in rows if row["stopped_early"])
+    return [f"Run {run} stopped early, after {each['cases']:,} of {each['of']:,} cases." for run, each in stopped]
 
 
 def commit_cell(commit: str | None, dirty: bool | None) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from sevenlink.core.figures import show_estimate
-from sevenlink.report.commits import commit_cell, filled_columns, version_cell
+from sevenlink.report.commits import commit_cell, filled_columns, stopped_notes, version_cell
 from sevenlink.report.text import columns, wrap
 
 Point = dict[str, Any]
@@ -22,7 +22,7 @@ def history_lines(points: list[Point]) -> list[str]:
             name,
             *columns([["run", "estimate [interval]", "counts", "paired change"], *_metric(name, points)]),
         ]
-    notes = [point["problem"] for point in points if point["problem"]]
+    notes = [point["problem"] for point in points if point["problem"]] + stopped_notes(points)
     if any(point["metrics"] for point in points):
         notes.append("Counts are total/eligible/observed/missing. A change is against the COMPLETE run before.")
     if (most := max(points, key=lambda point: point["times_observed"]))["times_observed"] > 1:

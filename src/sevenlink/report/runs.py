@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from sevenlink.report.commits import commit_cell, filled_columns, version_cell
+from sevenlink.report.commits import commit_cell, filled_columns, stopped_notes, version_cell
 from sevenlink.report.text import wrap
 
 if TYPE_CHECKING:
@@ -25,7 +25,8 @@ def listing_lines(rows: list[dict[str, Any]], total: int, store_url: str) -> lis
         for row in rows
     ]
     more = [f"{total - len(rows):,} older ones are not shown; see --limit."] if total > len(rows) else []
-    return filled_columns([["run", "started (UTC)", "status", "action", "version", "commit", "suite"], *cells]) + more
+    notes = [*stopped_notes(rows), *more]
+    return filled_columns([["run", "started (UTC)", "status", "action", "version", "commit", "suite"], *cells]) + notes
 
 
 def signoff_lines(summary: "Summary") -> list[str]:

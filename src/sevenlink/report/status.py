@@ -3,13 +3,15 @@
 from typing import Any
 
 from sevenlink.core.values import clip, timespan
+from sevenlink.report.commits import stopped_notes
 from sevenlink.report.text import columns, wrap
 from sevenlink.vocabulary import Status
 
 
 def status_lines(found: dict[str, Any]) -> list[str]:
     rows = found["suites"]
-    notes = [line for text in [*filter(None, map(_trouble, rows)), *found["warnings"]] for line in wrap(text)]
+    texts = [*filter(None, map(_trouble, rows)), *stopped_notes(rows), *found["warnings"]]
+    notes = [line for text in texts for line in wrap(text)]
     if not rows:
         return [f"There are no runs in {found['store']}.", *notes]
     table = columns([["suite", "outcome", "age", "version", "next due (UTC)"], *map(_cells, rows)])

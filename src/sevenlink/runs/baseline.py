@@ -21,7 +21,7 @@ def with_baseline(job: Job, reference: str) -> Job:
     if summary.suite != job.name and job.kind == "run":
         job = job.adding(warnings=[f"The baseline {entry.id} is a run of another suite, {summary.suite}."])
     records = {name: bundle.record(name) for name in ("cases", "observe", "transcript", "measure") if bundle.has(name)}
-    job = job.adding(warnings=_dropped(job.records["cases"], records))
+    job = job.adding(warnings=_dropped(job.all_cases, records))
     provenance = {name: value for name, value in job.provenance.items() if name != "baseline_source"}
     criteria = baseline_criteria(job, bundle.spec().criteria, records)
     return guarded(compared_with(replace(job, provenance=provenance), entry.id, criteria, records), bundle, reference)

@@ -127,7 +127,7 @@ def _compared_with_run(job: Job, bundle: Bundle) -> Job:
 
 def _paired_with(job: Job, name: str, criteria: tuple[Criterion, ...], records: Records) -> Job:
     warnings = []
-    ours = {case_id: content for case_id, *content in job.given["cases"].rows("case_id", "input", "expected")}
+    ours = {case_id: content for case_id, *content in job.all_cases.rows("case_id", "input", "expected")}
     theirs = [case_id for (case_id,) in records["cases"].rows("case_id")]
     if ours.keys().isdisjoint(theirs):
         example = f"the candidate has {clip(next(iter(ours)), 40)!r}, and {name} has {clip(theirs[0], 40)!r}"
@@ -136,7 +136,7 @@ def _paired_with(job: Job, name: str, criteria: tuple[Criterion, ...], records: 
         if alone:
             listed = clip(", ".join(sorted(alone)[:20]), 60)
             warnings.append(f"The comparison leaves out {count(len(alone), 'case')} that only {side} has: {listed}")
-    if _is_grouped(records["cases"]) and not _is_grouped(job.given["cases"]):
+    if _is_grouped(records["cases"]) and not _is_grouped(job.all_cases):
         warnings.append(
             f"Only {name} groups its cases. The comparison takes them as independent, as the candidate does."
         )

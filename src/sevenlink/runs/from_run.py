@@ -35,7 +35,11 @@ def from_run(store: Store, bundle: Bundle, policy: str | None, options: Options,
         options,
         kind,
         nodes=nodes,
-        given={name: bundle.record(name) for name in ("cases", "baseline", "baseline_outputs") if bundle.has(name)},
+        given={
+            name: bundle.record(name)
+            for name in ("cases", "all_cases", "baseline", "baseline_outputs")
+            if bundle.has(name)
+        },
         documents={"suite": bundle.document("suite")} if bundle.has("suite") else {},
         provenance={name: predicate[name] for name in _INHERITED if name in predicate},
         about=about | {"parent": original.run_id, "policy_after_data": bool(policy) or original.policy_after_data},

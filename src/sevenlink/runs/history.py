@@ -21,7 +21,7 @@ Point = dict[str, Any]
 
 _SHOWN = (
     *("run_id", "started_at", "status", "reason", "action"),
-    *("system_version", "commit", "dirty", "system_fingerprint", "bundle"),
+    *("system_version", "commit", "dirty", "system_fingerprint", "bundle", "stopped_early"),
 )
 _CHANGE = [name for name in Comparison.model_fields if name not in ("improved", "regressed")]
 
@@ -95,7 +95,7 @@ def _traits(bundle: Bundle) -> dict[str, object]:
     spec = bundle.spec()
     return {
         "system": bundle.summary().system_fingerprint,
-        "cases": bundle.record("cases").sha256,
+        "cases": bundle.all_cases().sha256,
         "evaluators": spec.criteria,
         "gate": spec.policy,
     }

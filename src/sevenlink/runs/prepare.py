@@ -26,6 +26,8 @@ def prepare(suite: Suite, store: Store, options: Options) -> Job:
     content.ask(suite=suite.no_content)
     project, git = Project(suite.root), git_state(suite.root)  # before the user's code is imported, and leaves files
     suite = suite.model_copy(update={"evaluators": tuple(each.inlined(project) for each in suite.evaluators)})
+    if options.stop_early is not None:
+        suite = suite.model_copy(update={"gate": suite.gate.model_copy(update={"stop_early": options.stop_early})})
     job = Job(
         store,
         suite.name,
@@ -65,7 +67,7 @@ def finish_preparing(job: Job) -> Job:
     if job.spec.slices or (job.spec.is_limited and job.kind != "diagnosis"):  # that has only a run's failed cases
         from sevenlink.analysis.selection import check_selections
 
-        warnings += check_selections(job.spec, job.given)
+        warnings += check_selections(job.spec, {"cases": job.all_cases})
     if (validation := load_validation(job.store, job.name, job.spec.criteria, warnings.append)) is not None:
         job = job.adding(given={"validation": validation})
     if job.options.sign_key is not None or os.environ.get("SEVENLINK_SIGN_KEY"):

@@ -57,15 +57,15 @@ class SpotCheck:
                     checks.sampled[self._job.id] = MADE_HERE
                 checks.save(self._job.id, left)
 
-    def observe(self, settings: ObserveSettings, *, cases: Record) -> Observed:
+    def observe(self, settings: ObserveSettings, *, cases: Record, among: Record | None = None) -> Observed:
         def ask(ids: Collection[str]) -> Observed:
             self._check_quota(len(ids))
             self._state.calls["system"]["checked"] += len(ids)
             once = replace(settings, replicates=1)
-            return observe(once, self._asker, cases=_subset(cases, "cases", ids), among=cases)
+            return observe(once, self._asker, cases=_subset(cases, "cases", ids), among=self._job.all_cases)
 
         with self._first_pass("system") as withdraw:
-            observed = self._step(observe)(settings, self._caller, cases=cases)
+            observed = self._step(observe)(settings, self._caller, cases=cases, among=among)
         stages = settings.stages
         if not (runs := self._unchecked(stages, observed, "system")):
             return observed
@@ -92,7 +92,7 @@ class SpotCheck:
         self._check_quota(len(cases) * settings.replicates - self._state.calls["system"]["made"])
         withdraw()
         self._state.oldest_reused = None
-        observed = self._step(observe)(settings, self._caller, cases=cases)
+        observed = self._step(observe)(settings, self._caller, cases=cases, among=among)
         self._unchecked(stages, observed, "system")
         return observed
 
@@ -107,6 +107,12 @@ class SpotCheck:
             for name, stage in settings.scorers.items():
                 self._unchecked({name: stage}, measured, f"evaluator of {name}")
         return measured
+
+    def note_made(self, observed: Observed, measured: Measured) -> None:
+        """For links that ran with no check: what they made just now needs none in these surroundings."""
+        self._unchecked(self._job.stages, observed, "system")
+        for name, stage in self._job.scorers.items():
+            self._unchecked({name: stage}, measured, f"evaluator of {name}")
 
     def _is_stale(self, settings: MeasureSettings, measured: Measured, inputs: Records) -> bool:
         """Of one evaluator."""

@@ -40,6 +40,12 @@ def usable(store: Store, entry: Entry) -> Entry:
     if (status := record["summary"]["status"]) != Status.COMPLETE or entry.kind == "diagnosis":
         what = "a diagnosis" if entry.kind == "diagnosis" else status
         raise ConfigError("baseline_incomplete", f"{entry.id} is {what}; only a COMPLETE run can be a baseline")
+    if stopped := record["summary"].get("stopped_early"):
+        raise ConfigError(
+            "baseline_incomplete",
+            f"{entry.id} stopped early, after {stopped['cases']:,} of {stopped['of']:,} cases, and a baseline needs "
+            "them all. Run that system with --no-stop-early, which reuses its calls",
+        )
     return entry
 
 
@@ -48,7 +54,7 @@ def _last_allowed(store: Store, suite: str) -> Entry | None:
     ungated = None
     for entry in (entry for entry in entries(store, suite) if entry.finished):
         summary = read(store, entry)["summary"]
-        if summary["action"] == Action.ALLOW and summary["decisions"]:
+        if summary["action"] == Action.ALLOW and summary["decisions"] and not summary.get("stopped_early"):
             return entry
         if summary["action"]:
             ungated = None if summary["decisions"] else ungated or entry

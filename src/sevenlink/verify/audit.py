@@ -68,7 +68,7 @@ def audit(
 
 def _cases(store: Store, path: str | None) -> Record | None:
     with suppress(EvidenceError):  # it was removed meanwhile
-        return bundle_at(store, path).record("cases") if path else None
+        return bundle_at(store, path).all_cases() if path else None
     return None
 
 

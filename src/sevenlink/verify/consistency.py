@@ -13,7 +13,15 @@ from sevenlink.verify.contents import POLICY, REPORT, SPEC, SUITE, SUMMARY, TREN
 from sevenlink.vocabulary import EXIT_NO_EVIDENCE, Status
 
 _KINDS = ("run", "import", "gate", "compare", "diagnosis")
-_GIVEN = ("cases", "baseline", "baseline_outputs", "validation", "sample", "orders")  # records that no link makes
+_GIVEN = (
+    "cases",
+    "all_cases",
+    "baseline",
+    "baseline_outputs",
+    "validation",
+    "sample",
+    "orders",
+)  # records that no link makes
 _GIVEN_TO_DIAGNOSIS = ("cases", "observe", "measure", "intervention")
 _WRITTEN_LAST = (POLICY, SPEC, SUMMARY, TREND, REPORT)  # after the bundle link's key is taken
 _NOT_FINGERPRINTED = ("criterion", "if_no_expected", "lower_is_better", "price", "where")

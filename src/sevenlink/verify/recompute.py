@@ -13,6 +13,7 @@ from sevenlink.store.bag import STATEMENT
 from sevenlink.tasks import intervention
 from sevenlink.verify import consistency
 from sevenlink.verify.contents import REPORT, SPEC, Contents, path_of
+from sevenlink.verify.looks import check_looks
 from sevenlink.verify.rescore import check_scores
 from sevenlink.vocabulary import Status
 
@@ -49,6 +50,8 @@ def check_contents(contents: Contents) -> None:
     for link in links:
         _check_node(contents, link)
     consistency.check_summary(contents)
+    if links:
+        check_looks(contents)
     if "baseline" in contents.records:
         contents.not_recomputed.append(f"the baseline's scores (from {summary.baseline})")
     if "validation" in contents.records:

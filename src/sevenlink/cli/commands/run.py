@@ -1,5 +1,7 @@
 """`sevenlink run`"""
 
+from argparse import BooleanOptionalAction
+
 from sevenlink import api
 from sevenlink.cli.command import SUITE_HELP, Arguments, Commands, Outcome
 from sevenlink.cli.result_files import add_outputs, outcome
@@ -13,6 +15,11 @@ def register(commands: Commands) -> None:
     command.add_argument("--fresh", action="store_true", help="observe every case again")
     command.add_argument("--baseline", metavar="RUN", help="compare with a run, a named baseline, or last-allowed")
     command.add_argument("--dask", metavar="ADDRESS", help="run shards on this Dask scheduler, or `local`")
+    command.add_argument(
+        "--stop-early",
+        action=BooleanOptionalAction,
+        help="stop as soon as every rule passes or a blocking one fails (default: the suite's gate.stop_early)",
+    )
     add_system_flags(command)
     add_outputs(command)
 
@@ -29,6 +36,7 @@ def run(arguments: Arguments) -> Outcome:
             fresh=arguments.fresh,
             baseline=arguments.baseline,
             sign_key=arguments.sign_key,
+            stop_early=arguments.stop_early,
             dask=arguments.dask,
             progress=meter,
             **system_flags(arguments),

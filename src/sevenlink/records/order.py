@@ -1,0 +1,70 @@
+"""The seeded order in which a run that may stop early takes its cases, and parts of records that follow from it."""
+
+import hashlib
+import tempfile
+from collections import Counter
+from collections.abc import Container
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from sevenlink.core.values import digest, loads
+from sevenlink.records.facts import Fact
+from sevenlink.records.record import Record
+
+
+def position(seed: int) -> Fact:
+    """Per case, the place of its cluster in the order, from 0. A case without a group is a cluster of its own."""
+    return Fact(f"position {seed}", partial(_positions, seed))
+
+
+def _hash(text: bytes) -> bytes:
+    return hashlib.blake2b(text, digest_size=16).digest()
+
+
+def _positions(seed: int, cases: Record) -> Any:
+    """By inputs, so that renaming or reordering cases draws no new order. Ids only tell equal inputs apart."""
+    inputs = [_hash((digest(loads(text)) if "{" in text else text).encode()) for (text,) in cases.rows("input")]
+    copies = Counter(inputs)
+    clusters: list[str | int] = []
+    names: dict[str | int, bytes] = {}
+    for row, (name, (case_id, group)) in enumerate(zip(inputs, cases.rows("case_id", "group_id"))):
+        clusters.append(cluster := row if group is None else group)
+        unique = name + case_id.encode() if copies[name] > 1 else name
+        names[cluster] = min(unique, names.get(cluster, unique))
+    # The seed goes in after one member has named the cluster. The least of seeded digests would favour large ones.
+    drawn = sorted(names, key=lambda cluster: _hash(b"%d " % seed + names[cluster]))
+    places = {cluster: place for place, cluster in enumerate(drawn)}
+    return pa.array([places[cluster] for cluster in clusters], pa.int64())
+
+
+def first_clusters(cases: Record, seed: int, clusters: int) -> set[str]:
+    """The ids of the cases that come first."""
+    places = position(seed).of(cases).to_pylist()
+    return {case_id for (case_id,), place in zip(cases.rows("case_id"), places) if place < clusters}
+
+
+def only_cases(record: Record, ids: Container[str]) -> Record:
+    """The rows of these cases, in the record's own order, with every column that it stores."""
+    file = tempfile.TemporaryFile()  # noqa: SIM115
+    schema = pq.read_schema(record.open())
+    with pq.ParquetWriter(file, schema, compression="zstd", write_statistics=False) as writer:
+        for table in record.batches(*schema.names):
+            if rows := [row for row, case_id in enumerate(table["case_id"].to_pylist()) if case_id in ids]:
+                writer.write_table(pa.concat_tables(table.slice(*run) for run in _runs(rows)).combine_chunks())
+    part = Record(file)
+    part.unmasked = None if record.unmasked is None else only_cases(record.unmasked, ids)
+    return part
+
+
+def _runs(rows: list[int]) -> list[list[int]]:
+    """The start and length of each stretch of consecutive rows. Slices spare the import of Arrow's kernels."""
+    runs: list[list[int]] = []
+    for row in rows:
+        if runs and sum(runs[-1]) == row:
+            runs[-1][1] += 1
+        else:
+            runs.append([row, 1])
+    return runs
