@@ -95,6 +95,7 @@ class Stage:
     reads_secret: bool = False  # its settings hold one that was marked, which its reasons could quote
     # For a call of several turns, each with its own time-out: per calling thread, when its turn overruns.
     deadlines: dict[int, float] | None = None
+    prompt: Callable[[str, str], list[dict[str, Any]]] | None = None  # the messages for an input and a draw, for `try`
 
     @cached_property
     def scope(self) -> str:

@@ -58,8 +58,8 @@ def main() -> NoReturn:
     def before_handler() -> None:
         nonlocal out
         out = _claim_stdout()
-        if argv[0] == "run":
-            import_module("sevenlink.api.running")
+        if module := {"run": "running", "try": "trying"}.get(argv[0]):
+            import_module(f"sevenlink.api.{module}")
             gc.freeze()  # our own modules, and none of the user's, need not be taken apart at exit
 
     outcome = _outcome(argv, before_handler)

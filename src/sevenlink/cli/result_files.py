@@ -18,14 +18,18 @@ if TYPE_CHECKING:
 
 def add_outputs(command: argparse.ArgumentParser) -> None:
     add_files(command)
+    add_no_content(command)
+    command.add_argument(
+        "--sign-key", metavar="FILE", help="sign the bundle with this key (default: SEVENLINK_SIGN_KEY)"
+    )
+
+
+def add_no_content(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--no-content",
         dest="prints_no_content",
         action="store_true",
         help="keep the content of cases out of all that is printed or published (default: SEVENLINK_NO_CONTENT)",
-    )
-    command.add_argument(
-        "--sign-key", metavar="FILE", help="sign the bundle with this key (default: SEVENLINK_SIGN_KEY)"
     )
 
 

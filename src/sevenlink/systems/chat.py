@@ -1,6 +1,7 @@
 """`chat`: a model behind a provider's API, and the prompt that it is sent."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -65,16 +66,18 @@ class ChatSystem(Kind, Endpoint):
             advice = "Write {{ input }} or {{ input.NAME }}, with two braces"
             raise ConfigError("bad_template", f"chat.prompt never uses `input`, so all cases get one text. {advice}")
 
-        def call(input_json: str, draw: str, _recorded: str, turn: Turn | None = None) -> Answer:
+        def messages_for(input_json: str, draw: str, turn: Turn | None = None) -> list[Json]:
             given, config = loads(input_json), context.config_for(input_json, draw)
             variables = dict(zip(_VARIABLES, (given, config, context.version)))
             messages = [{"role": "user", "content": prompt(variables)}] if prompt else []
             if turn:
                 messages += [each | {"content": as_text(each["content"])} for each in turn.messages]
             messages = messages or as_messages(given)
-            if system:
-                messages = [{"role": "system", "content": system(variables)}, *messages]
-            reply = self._apart(client.ask(messages, config["seed"]), messages)
+            return [{"role": "system", "content": system(variables)}, *messages] if system else messages
+
+        def call(input_json: str, draw: str, _recorded: str, turn: Turn | None = None) -> Answer:
+            messages = messages_for(input_json, draw, turn)
+            reply = self._apart(client.ask(messages, context.config_for(input_json, draw)["seed"]), messages)
             details = _transcript(messages, reply) if turn or self._has_tools else None
             reasoning = reply.reasoning and redact(dumps({"reasoning": reply.reasoning}), shortest=8)
             return Answer(output(self._output(reply)), None, None, reasoning, *reply.tokens, None, details)
@@ -84,7 +87,7 @@ class ChatSystem(Kind, Endpoint):
         settings["parameters"] = as_text(settings.get("parameters", {}))
         parts = context.parts({f"chat.{name}": value for name, value in settings.items()})
         parts |= {"the reading of replies": _READING_VERSION} | ({"a transcript": True} if self._has_tools else {})
-        return {"system": client.stage(call, parts)}
+        return {"system": replace(client.stage(call, parts), prompt=messages_for)}
 
     def observe(self, slots: Callable[[], Iterator[Slot]], resolve: Resolve) -> Iterator[tuple[Row, str | None]]:
         """An answer has no kind of failure, so its `code` carries the reasoning through the cache, to `stages`."""

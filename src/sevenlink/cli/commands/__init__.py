@@ -6,6 +6,7 @@ BY_JOB = {
         "init",
         "schema",
         "plan",
+        "try_",
         "cases",
     ],
     "run and decide": [

@@ -1,0 +1,153 @@
+"""Try a suite on a few cases."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from sevenlink.calls.stage import CallError
+from sevenlink.core import content
+from sevenlink.core.secrets import masked, redact
+from sevenlink.core.values import as_text, dumps, loads
+from sevenlink.engine.job import Job, Options
+from sevenlink.errors import ConfigError, EvidenceError, nearest
+from sevenlink.flows.trying import try_out
+from sevenlink.records.order import only_cases, position
+from sevenlink.records.spec import Policy
+from sevenlink.runs.prepare import prepare
+from sevenlink.runs.tried import LastOutputs, Tried, results
+from sevenlink.store import register
+from sevenlink.store.objects import Store
+from sevenlink.suite.file import load_suite
+from sevenlink.suite.models import Suite
+from sevenlink.suite.overrides import overridden
+from sevenlink.vocabulary import EXIT_NO_EVIDENCE
+
+SAMPLE = 10
+_OPEN_VERDICT = ("criterion", "verdict", "status", "score", "passed")
+
+
+def try_cases(
+    suite: Suite | str | Path,
+    *,
+    store: str | Path | None = None,
+    sample: int | None = None,
+    cases: Sequence[str] = (),
+    failed: str | None = None,
+    system_version: str | None = None,
+    system_config: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Outputs and verdicts of a sample, of the `cases` with these ids, or of those that `failed` in a run."""
+    if sample is not None and sample < 1:
+        raise ConfigError("usage", "--sample takes a number of cases, from 1 up")
+    declared = overridden(suite if isinstance(suite, Suite) else load_suite(suite), system_version, system_config)
+    job = prepare(_ungated(declared), Store(store), Options())
+    known = [case_id for (case_id,) in job.all_cases.rows("case_id")]
+    ids = _named(cases, known) if cases else _failed(job, failed, known) if failed else _first(job, known, sample)
+    found: dict[str, Any] = {"suite": job.name, "of": len(known), "cases": [], "calls": {}, "warnings": job.warnings}
+    found |= {"reason": None, "message": None, "exit_code": 0, "no_content": content.is_withheld()}
+    if ids:
+        found |= _tried(job, ids)
+    return _without_content(found) if found["no_content"] else dict(loads(masked(dumps(found))))
+
+
+def _ungated(suite: Suite) -> Suite:
+    """Without what only a decision needs. A pairwise judge is shown the baseline's outputs."""
+    is_paired = any(each.describe("").is_pairwise for each in suite.evaluators)
+    quota = suite.quota.model_copy(update={"cases_per_run": None})
+    baseline = suite.baseline if is_paired else None
+    suite.spec()  # a wrong rule is refused as in a run
+    return suite.model_copy(update={"gate": Policy(), "slices": (), "quota": quota, "baseline": baseline})
+
+
+def _named(cases: Sequence[str], known: list[str]) -> set[str]:
+    if unknown := set(cases) - set(known):
+        advice = nearest(min(unknown), known[:10_000])
+        raise ConfigError("no_such_case", f"the dataset has no case {min(unknown)!r}. {advice}")
+    return set(cases)
+
+
+def _first(job: Job, known: list[str], size: int | None) -> set[str]:
+    """Those that a run which stops early takes first, with one case of each cluster before a second of any."""
+    seen: dict[int, int] = {}
+    turns = []
+    for case_id, place in zip(known, position(job.declared().seed).of(job.all_cases).to_pylist()):
+        seen[place] = seen.get(place, -1) + 1
+        turns.append((seen[place], place, case_id))
+    return {case_id for *_, case_id in sorted(turns)[: size or SAMPLE]}
+
+
+def _failed(job: Job, reference: str, known: list[str]) -> set[str]:
+    from sevenlink.analysis.scores import Scores
+    from sevenlink.evidence.browse import troubles
+    from sevenlink.evidence.recorded import open_bundle
+
+    entry = register.find(job.store, reference, job.name)
+    bundle = open_bundle(job.store, entry) if entry.finished else None
+    if bundle is None or not bundle.has("measure"):
+        raise EvidenceError("no_bundle", f"run {entry.id} ended before it had scores, so no case failed in it")
+    scores = Scores(bundle.spec(), {name: bundle.record(name) for name in ("cases", "measure")})
+    ids = set(scores.named(troubles(scores, "failure").any(axis=(0, 2)).nonzero()[0]))
+    if ids and ids.isdisjoint(known):
+        raise ConfigError("no_such_case", f"the dataset has none of the cases that failed in run {entry.id}")
+    return ids.intersection(known)
+
+
+def _tried(whole: Job, ids: set[str]) -> dict[str, Any]:
+    chosen = {name: only_cases(whole.given[name], ids) for name in ("cases", "baseline_outputs") if name in whole.given}
+    job = replace(whole, given={**chosen, "all_cases": whole.all_cases})
+    records, state = try_out(job)
+    last = LastOutputs(job)
+    before = last.of(ids)
+    last.keep(records)
+    rows = []
+    for slot, row in results(records, job.spec).items():
+        is_reused = row["made_by"] not in (job.id, None)
+        rows.append(row | {"prompt": _prompt(job, row), "reused": is_reused} | _change(row, before.get(slot)))
+    calls = {
+        party: {name: state.calls[party][name] for name in ("made", "reused")} for party in ("system", "evaluators")
+    }
+    found = {"cases": rows, "calls": calls, "warnings": state.warnings}
+    if state.halt:
+        return found | {
+            "reason": state.halt.reason,
+            "message": redact(state.halt.message),
+            "exit_code": EXIT_NO_EVIDENCE,
+        }
+    if all(row["error_kind"] for row in rows):
+        return found | {"reason": "outage", "message": "No case could be observed.", "exit_code": EXIT_NO_EVIDENCE}
+    return found
+
+
+def _prompt(job: Job, row: Tried) -> Any:
+    """The messages that a chat system sends, without secrets."""
+    if (stage := job.stages.get("system")) is None or stage.prompt is None or job.declared().system.conversation:
+        return None
+    try:
+        messages = stage.prompt(dumps(row["input"]), f"{row['replicate']}.0")
+    except CallError:  # the case's error says why
+        return None
+    return [each | {"content": redact(as_text(each.get("content")))} for each in messages]
+
+
+def _change(row: Tried, last: Tried | None) -> dict[str, Any]:
+    """An id may be a row number, so the input must be the same too."""
+    if last is None or last["input"] != row["input"] or last["error_kind"]:
+        return {"previous": None, "changed": None}
+    changed = bool(row["error_kind"]) or dumps(row["output"]) != dumps(last["output"])
+    return {"previous": {name: last[name] for name in ("from", "output", "verdicts")}, "changed": changed}
+
+
+def _without_content(found: dict[str, Any]) -> dict[str, Any]:
+    def verdicts(row: Tried) -> dict[str, Any]:
+        return {"verdicts": [{name: each[name] for name in _OPEN_VERDICT} for each in row["verdicts"]]}
+
+    rows = [
+        {name: row[name] for name in ("replicate", "error_kind", "reused", "made_by", "changed")}
+        | verdicts(row)
+        | {"previous": row["previous"] and {"from": row["previous"]["from"]} | verdicts(row["previous"])}
+        for row in found["cases"]
+    ]
+    warnings = ["Warnings are withheld, since they could quote a case."] if found["warnings"] else []
+    message = found["message"] and content.without_content(found["reason"], found["message"])
+    return found | {"cases": rows, "warnings": warnings, "message": message}
