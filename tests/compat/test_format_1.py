@@ -52,4 +52,4 @@ def test_each_system_is_observed_once_more_and_the_store_still_audits_clean(old)
         assert first["reused"] == 0  # less was traced then
         assert second == {"made": 0, "reused": first["made"], "checked": 0}
     audited = old.cli("audit", "--json")
-    assert (audited.code, audited.data["counts"]) == (0, {"verified": 10})
+    assert (audited.code, audited.data["counts"]) == (0, {"verified": 12})
