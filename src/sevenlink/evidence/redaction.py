@@ -10,6 +10,7 @@ from sevenlink.records.record import Records
 from sevenlink.records.schemas import DECLARED, SCHEMAS
 
 WITHHELD = "(withheld)"
+_HEADLINE = "The content of this run is withheld."
 
 OPEN_FIELDS = (  # of a summary
     *("run_id", "suite", "kind", "status", "reason", "action", "block_on", "exit_code", "calls", "usage"),
@@ -22,7 +23,7 @@ RECORD_FIELDS = {"metrics": "infer", "comparisons": "compare", "decisions": "dec
 def summary_without_content(summary: dict[str, Any]) -> dict[str, Any]:
     rows = {field: [open_row(name, row) for row in summary.get(field, ())] for field, name in RECORD_FIELDS.items()}
     head = {name: summary[name] for name in OPEN_FIELDS if name in summary}
-    return head | rows | {"headline": "The content of this run is withheld."}
+    return head | rows | {"headline": _HEADLINE, "message": _HEADLINE if summary.get("message") else None}
 
 
 def open_row(record: str, row: dict[str, Any]) -> dict[str, Any]:

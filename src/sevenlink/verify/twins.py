@@ -100,7 +100,7 @@ def check_twin_inside(contents: Contents) -> None:
             same = column in table.schema.names and _is_same(stored[column], table[column])
             contents.require(same, path, f"its column {column[:60]} is not the one that {path_of(name)} gives")
     twin_summary, wanted = bundle.document("twin.summary"), summary_without_content(summary)
-    for name in twin_summary.keys() - {"headline"}:
+    for name in twin_summary.keys() - {"headline", "message"}:
         contents.same(twin.TWIN_SUMMARY, name, twin_summary[name], wanted.get(name), source)
     predicate = twin.twin_predicate(bundle.statement()["predicate"], salt)
     for name, value in stated["predicate"].items():
