@@ -15,7 +15,7 @@ _HEADLINE = "The content of this run is withheld."
 OPEN_FIELDS = (  # of a summary
     *("run_id", "suite", "kind", "status", "reason", "action", "block_on", "exit_code", "calls", "usage"),
     *("oldest_reused", "started_at", "finished_at", "system_version", "system_fingerprint", "confidence_level"),
-    *("baseline", "parent", "policy_after_data", "commit", "dirty", "no_content"),
+    *("baseline", "parent", "policy_after_data", "commit", "dirty", "no_content", "stopped_early"),
 )
 RECORD_FIELDS = {"metrics": "infer", "comparisons": "compare", "decisions": "decide", "judges": "judges"}
 
@@ -49,9 +49,10 @@ def twin_tables(records: Records, facts: Iterable[Fact], salt: str) -> dict[str,
         }
     ids = [(name, column) for name in names for column in DECLARED[name].ids]
     for fact in {fact.column: fact for fact in facts}.values():
-        columns["cases"][fact.column] = pa.chunked_array([fact.of(records["cases"])])
+        for name in columns.keys() & {"cases", "all_cases"}:
+            columns[name][fact.column] = pa.chunked_array([fact.of(records[name])])
         if fact.is_id:
-            ids.append(("cases", fact.column))
+            ids += [(name, fact.column) for name in ("cases", "all_cases") if name in columns]
     replaced = _stand_ins([columns[name][column].combine_chunks() for name, column in ids], salt)
     for (name, column), values in zip(ids, replaced):
         columns[name][column] = values

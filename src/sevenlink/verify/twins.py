@@ -16,6 +16,7 @@ from sevenlink.records.spec import Policy, Spec
 from sevenlink.store.bag import STATEMENT
 from sevenlink.verify import consistency
 from sevenlink.verify.contents import POLICY, SPEC, SUMMARY, Contents, path_of
+from sevenlink.verify.looks import check_looks
 from sevenlink.verify.rescore import check_measure
 from sevenlink.vocabulary import exit_code
 
@@ -41,7 +42,10 @@ def check_twin_alone(contents: Contents) -> None:
         check_measure(contents, "observe", "measure")
         _recompute(contents)
         _check_outcome(contents, written)
-        contents.slice_values = _slice_values(contents.spec, contents.records["cases"])
+        check_looks(contents)
+        contents.slice_values = _slice_values(
+            contents.spec, contents.records.get("all_cases", contents.records["cases"])
+        )
     else:
         contents.require(written["action"] is None, SUMMARY, "it has an action, though nothing was decided")
 
