@@ -125,7 +125,8 @@ def test_a_trial_that_is_absent_is_missing_unless_the_others_settle_it(project):
 
 
 def test_a_k_above_the_trials_is_refused(project):
-    assert trials(project, ["1111"], ("every", 5)).cli("run", "--direct").code == 2
+    refused = trials(project, ["1111"], ("every", 5)).cli("run", "suite.yaml", "--direct")
+    assert refused.code == 2 and "needs 5 trials" in refused.err
 
 
 def test_copies_of_a_recorded_output_are_one_trial(project):

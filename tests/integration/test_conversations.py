@@ -58,6 +58,12 @@ def test_words_alone_do_not_show_that_no_tool_was_called(project):
     assert summary.reason == "nothing_measured" and "reported no messages" in summary.message
 
 
+@pytest.mark.parametrize("script", ["", "a " * 201])
+def test_a_script_that_cannot_be_held_is_refused_before_any_call(project, script):
+    with pytest.raises(ConfigError, match=r"not a list of messages|limit of 200 turns"):
+        scripted(project, "a", script).suite(evaluators=[{"type": "contains", "criterion": "ok", "value": "a"}]).run()
+
+
 def test_the_time_out_holds_for_each_turn(project):
     scripted(project, "slow slow slow slow slow slow", "a hang", timeout_s=1).run()
     assert [row["error_kind"] for row in rows_of(project, "observe")] == [None, "timeout"]

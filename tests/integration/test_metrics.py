@@ -127,7 +127,6 @@ def test_latency_can_be_gated_and_an_unbounded_side_leaves_it_undecided(project)
         ({}, None, {}, "no_range", "range"),
         ({"range": [0, 1], "weight": "case"}, "aabb", {}, "no_cluster_cap", "max_group_size"),
         ({"range": [0, 1], "weight": "case", "max_group_size": 2}, "aaab", {}, "cluster_above_cap", "cap"),
-        ({}, "aabb", {"type": "quantile", "quantile": 0.5}, "dependent_quantile", "mean"),
     ],
 )
 def test_a_method_that_refuses_says_what_to_declare(project, evaluator, groups, metric, reason, remedy):

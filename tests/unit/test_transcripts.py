@@ -94,6 +94,11 @@ def test_a_transcript_past_a_limit_is_refused(messages):
         answer_of(Result("x", messages=messages))
 
 
+@pytest.mark.parametrize("messages", [[], NEUTRAL[:2], NEUTRAL[3:]])
+def test_messages_that_do_not_show_the_agents_side_leave_its_calls_unknown(messages):
+    assert Details.unpacked(answer_of(Result("x", messages=messages)).details).tool_calls is None
+
+
 def mutated(value, draw):
     if draw.random() < 0.04:
         return draw.choice([None, 1, True, "", "\ud800", '{"a":1e999}', [], {}, [[]], {"type": []}, "tool_result"])
@@ -111,7 +116,7 @@ def test_damaged_messages_are_refused_or_read_into_a_form_that_reads_and_renders
             continue
         transcript, read = json.loads(text or "[]"), read + 1
         assert len(tool_calls(read_messages(transcript))) == len(tool_calls(transcript))
-        assert "\n".join(transcript_lines(transcript, {})) is not None and transcript_html(transcript, {}).encode()
+        assert transcript_html(transcript, {}).count("<li") <= len(list(transcript_lines(transcript, {})))
     assert 1000 < read < 2800
 
 
@@ -208,9 +213,17 @@ def test_a_stream_that_is_cut_anywhere_is_an_error():
         ('data: {"t": "a"}\n\n', {"end": "bye"}),
         ('data: {"t": "a"}\n\nevent: error\ndata: down\n\ndata: [DONE]\n\n', {}),
         ('data: {"t": "a"}\n\ndata: {"error": {"message": "down"}}\n\ndata: [DONE]\n\n', {}),
+        ('data: {"t": "a"}\n\nevent: bye\n\ndata: {"t": "b"}\n\n', {"end": "bye"}),
         ("data:x\n\n" * (limits.STREAM_EVENTS + 1), {}),
     ],
-    ids=["a provider's without its end", "without the declared end", "error event", "error object", "too long"],
+    ids=[
+        "a provider's without its end",
+        "without the declared end",
+        "error event",
+        "error object",
+        "text after an end",
+        "too long",
+    ],
 )
 def test_a_stream_that_is_not_whole_is_an_error(text, settings):
     with pytest.raises(CallError):

@@ -83,7 +83,7 @@ def parse_events(text: str) -> Iterator[Event]:
         yield last
 
 
-def whole_stream(reply: "Reply", end: str | None, address: str) -> Iterator[Event]:
+def whole_stream(reply: "Reply", text_path: str | None, end: str | None, address: str) -> Iterator[Event]:
     """The events, less a closing marker. A stream that reports an error, or that does not end, is raised."""
     has_ended, has_events = False, False
     is_framed = "content-length" in reply.headers or "chunked" in reply.headers.get("transfer-encoding", "").lower()
@@ -96,7 +96,9 @@ def whole_stream(reply: "Reply", end: str | None, address: str) -> Iterator[Even
             raise CallError("interrupted", f"the stream reports an error: {said}", retryable=True)
         if (ending := event.ending) and is_truncated(ending, (None, None), [ending]):
             raise CallError("truncated", f"the stream was cut off by the token limit ({as_text(ending)[:40]})")
-        has_events, has_ended = True, has_ended or event.ends(end)
+        piece = lookup(event.value, text_path)
+        goes_on = isinstance(piece, str) and piece != ""  # so an earlier end was that of a step
+        has_events, has_ended = True, event.ends(end) or (has_ended and not goes_on)
         needs_end = needs_end or event.is_a_providers
         if not event.is_marker(end):
             yield event

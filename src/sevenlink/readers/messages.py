@@ -111,8 +111,10 @@ def _block_text(block: Any) -> str | None:
 
 def _read_item(item: dict[str, Any]) -> Iterator[Message]:
     kind = as_text(item.get("type") or "")
-    if kind.endswith("_call_output"):
-        yield _result(item.get("call_id", item.get("id")), item.get("output"), item.get("status") == "failed")
+    if kind.endswith("_call_output") or kind == "tool_search_output":
+        yield _result(
+            item.get("call_id", item.get("id")), _first(item, "output", "tools"), item.get("status") == "failed"
+        )
     elif kind.endswith("_call"):
         yield from _read_call_item(kind, item)
     elif kind == "reasoning":

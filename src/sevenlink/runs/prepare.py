@@ -48,6 +48,8 @@ def prepare(suite: Suite, store: Store, options: Options) -> Job:
     spec = suite.spec({name: stage.scope for name, stage in scorers.items()})
     job = replace(job, stages=stages, scorers=scorers, spec=spec)
     suite.check_fit()
+    if suite.system.conversation:
+        suite.system.conversation.check_scripts(job.given["cases"])
     check_eligible(suite, spec, job.given["cases"])
     if suite.budget.cost and not suite.system.may_cost and not any(stage.price for stage in scorers.values()):
         advice = "or a system that reports its cost"

@@ -14,8 +14,10 @@ from sevenlink.calls.pool import classify
 from sevenlink.calls.stage import Answer, CallError, Stage
 from sevenlink.core import limits
 from sevenlink.core.model import Model
-from sevenlink.core.values import ABSENT, as_text, dumps, loads, lookup
+from sevenlink.core.values import ABSENT, as_text, clip, dumps, loads, lookup
+from sevenlink.errors import ConfigError
 from sevenlink.readers.messages import json_within
+from sevenlink.records.record import Record
 from sevenlink.systems.base import SystemContext, Turn
 from sevenlink.systems.dialogue import Dialogue, Usage
 from sevenlink.systems.simulated_user import SimulatedUser
@@ -48,6 +50,13 @@ class Conversation(Model):
         if len(messages) > limits.CONVERSATION_TURNS:
             raise CallError("bad_turns", f"the script is over the limit of {limits.CONVERSATION_TURNS} turns")
         return messages
+
+    def check_scripts(self, cases: Record) -> None:
+        for case_id, given in cases.rows("case_id", "input") if self.turns is not None else ():
+            try:
+                self.script(loads(given))
+            except CallError as error:
+                raise ConfigError(error.kind, f"case {clip(case_id, 60)!r}: {error}") from None
 
     def around(self, stage: Stage, context: SystemContext) -> Stage:
         """A stage whose call is a whole conversation, from one whose call is a turn."""

@@ -7,7 +7,7 @@ from sevenlink.calls.details import Details
 from sevenlink.calls.stage import Answer, CallError
 from sevenlink.core.model import Price
 from sevenlink.core.transcript import Transcript
-from sevenlink.core.values import as_text, loads
+from sevenlink.core.values import as_text, dumps, loads
 from sevenlink.systems.results import details_of
 
 Usage = tuple[int | None, int | None, float | None]  # input tokens, output tokens and cost
@@ -34,16 +34,23 @@ class Dialogue:
         if messages := Details.unpacked(answer.details).messages:
             reported = loads(messages)
             start = self._start_of_turn(reported)
-            if not self._reported:
-                self.transcript[:0] = [each for each in reported[:start] if each["role"] == "system"]
+            self.transcript[-1:-1] = self._unseen(reported[:start])
             new, self._reported = reported[start:], reported
         replies = [each["content"] for each in new if each["role"] == "assistant" and each["content"]]
         if not new or (said and not replies and new[-1]["role"] != "assistant"):
             new.append({"role": "assistant", "content": said})
         self.transcript += new
-        if reply := said if self._output.startswith('"') else replies[-1] if replies else said:
+        is_text = self._output.startswith('"')
+        if reply := replies[-1] if replies and not is_text else said:
             self.spoken.append({"role": "assistant", "content": reply})
         self._details()  # refuses a transcript that has outgrown its limit
+
+    def _unseen(self, earlier: Transcript) -> Transcript:
+        """Of what is reported before the user's message: the first system prompt, and calls that are news."""
+        roles = ("tool",) if self._reported else ("tool", "system")
+        candidates = [each for each in earlier if each["role"] in roles or "tool_calls" in each]
+        seen = set(map(dumps, self.transcript)) if candidates else set()
+        return [each for each in candidates if dumps(each) not in seen]
 
     def _start_of_turn(self, reported: Transcript) -> int:
         """An agent may report this turn's messages, or all so far. In doubt they are all new, so no call is lost."""

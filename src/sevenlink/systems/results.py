@@ -63,7 +63,9 @@ def details_of(transcript: Transcript) -> Details:
         raise CallError("bad_transcript", f"the transcript cannot be read: {error}") from None
     if too_deep(transcript, text):
         raise CallError("bad_transcript", f"the transcript nests more than {limits.NESTING_DEPTH} levels deep")
-    return Details(text, sum(len(message.get("tool_calls", ())) for message in transcript), turns(transcript))
+    calls, roles = sum(len(each.get("tool_calls", ())) for each in transcript), {each["role"] for each in transcript}
+    shows_calls = calls or ("assistant" in roles and "tool" not in roles)  # not the request alone, nor results alone
+    return Details(text, calls if shows_calls else None, turns(transcript))
 
 
 def _within_size(text: str) -> str:

@@ -64,7 +64,7 @@ class ReplyPaths(Model):
     def _read_stream(self, reply: "Reply", stream: Stream, address: str) -> Result:
         """The last usage counts. An event's messages are added to the earlier ones, unless they repeat them all."""
         pieces, messages, reported = list[str](), list[Any](), dict[str, Any]()
-        for event in whole_stream(reply, stream.end, address):
+        for event in whole_stream(reply, stream.text_path, stream.end, address):
             if not stream.text_path:
                 pieces += (
                     [event.value if isinstance(event.value, str) else event.data] if not event.ends(stream.end) else []
