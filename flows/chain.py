@@ -56,7 +56,7 @@ def score(step: Runner, job: Job, executor: Executor) -> tuple[Spec, Record, Rec
 def conclude(step: Runner, job: Job, spec: Spec, outputs: Record, scores: Record) -> None:
     cases, baseline, validation = job.given["cases"], job.given.get("baseline"), job.given.get("validation")
     transcript, policy = step.nodes["observe"].records.get("transcript"), DecideSettings.of(spec)
-    scored = present(cases=cases, observe=outputs, transcript=transcript, measure=scores)
+    scored: dict[str, Any] = present(cases=cases, observe=outputs, transcript=transcript, measure=scores)
     scored |= present(all_cases=job.given.get("all_cases"))
     inferred = step(infer)(InferSettings.of(spec), **scored, baseline=baseline)
     diagnosed = step(diagnose)(DiagnoseSettings.of(spec), cases=cases, measure=scores, transcript=transcript)
