@@ -15,6 +15,7 @@ from support.services import background, clean_env, free_ports, until
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 ANSWERS = 24
+POLICY = floor(0.1, judge_bar={"min_agreement": 0.9})  # so few labels cannot settle the default bar
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +46,7 @@ def test_a_real_judge_is_validated_or_ruled_out_on_public_labels(project, model,
         "parameters": {"stop": ["Yes", "No"]},
         "timeout_s": 300,
     }
-    settings = {"system": {"recorded": {"field": "answer"}}, "concurrency": {"judge": 1}, "gate": floor(0.1)}
+    settings = {"system": {"recorded": {"field": "answer"}}, "concurrency": {"judge": 1}, "gate": POLICY}
     summary = project.suite(rows, evaluators=[model | judge], **settings).run()
     print(project.cli("inspect", "latest").out)
     assert summary.metrics[0].observed >= ANSWERS / 2
