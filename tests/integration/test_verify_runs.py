@@ -100,7 +100,7 @@ def test_a_judge_is_not_asked_and_its_validation_is_recomputed(project, examine,
     for bundle in (first.bundle, later["bundle"]):
         found = holds(examine(bundle))
         assert "the judges' validation" in found.recomputed and "the scores of ok (a judge)" in found.not_recomputed
-    assert (later["decisions"][0]["method"], len(judge.requests)) == ("judge_adjusted@1", asked)
+    assert (later["decisions"][0]["method"], len(judge.requests)) == ("labels_alone@1", asked)
     assert "judges.parquet: row 1" in examine(Forgery(first.bundle).row("judges", 0, state="validated").keys()).message
     assert "recomputing gives" in examine(Forgery(later["bundle"]).remove("data/validation.parquet").keys()).message
 

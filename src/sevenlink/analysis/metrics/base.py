@@ -8,7 +8,6 @@ from sevenlink.records.spec import Metric
 
 
 class MetricKind:
-    allows_for_judge: ClassVar[bool] = False  # a validated judge's errors can be allowed for in its rate
     cluster_note: ClassVar[str] = "The estimate is the mean of cluster means."
     sizes_comparisons: ClassVar[bool] = True  # `units_needed` also holds for differences from a baseline
 

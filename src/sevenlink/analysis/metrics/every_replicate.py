@@ -1,7 +1,6 @@
 """`every_replicate`: pass^k, the chance that a case passes in each of k trials."""
 
 from math import comb
-from typing import ClassVar
 
 import numpy as np
 
@@ -11,8 +10,6 @@ from sevenlink.analysis.scores import Series
 
 
 class EveryReplicate(Mean):
-    allows_for_judge: ClassVar[bool] = False
-
     def chance(self, passes: int, trials: int, k: int) -> float:
         """Over all ways to draw k of a case's trials. It is unbiased for the chance in k new ones."""
         return comb(passes, k) / comb(trials, k)
