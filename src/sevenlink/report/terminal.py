@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from sevenlink.core.figures import show_estimate, show_number
-from sevenlink.core.values import as_text, clip, count, timespan
+from sevenlink.core.values import as_text, clip, count
 from sevenlink.report import words
 from sevenlink.report.text import columns, fit, wrap
 from sevenlink.summary import Comparison, Decision, Estimate, MetricResult, Summary
@@ -185,20 +185,13 @@ def _factors(summary: Summary, whole: bool) -> Iterator[str]:
         yield from (line for text in summary.assumptions for line in wrap(text, "Assumed: "))
 
 
-def reuse_in_words(summary: Summary) -> str | None:
-    if not summary.oldest_reused:
-        return None
-    age = datetime.fromisoformat(summary.started_at) - datetime.fromisoformat(summary.oldest_reused)
-    return f"the oldest reused output is {timespan(age.total_seconds())} old"
-
-
 def account_lines(summary: Summary) -> Iterator[str]:
     calls = [
         f"{name} {each.made:,} made, {each.reused:,} reused" + (f", {each.checked:,} checked" if each.checked else "")
         for name, each in summary.calls.items()
         if each.made or each.reused
     ]
-    yield from wrap("; ".join(filter(None, [*calls, reuse_in_words(summary)])), "Calls: ")
+    yield from wrap("; ".join(filter(None, [*calls, words.reuse_in_words(summary)])), "Calls: ")
     for party, usage in summary.usage.items():
         money = [(f" (cost {amount:.4g})" if amount else "") for amount in (usage.cost, usage.saved_cost)]
         used = f"{usage.input_tokens:,} in, {usage.output_tokens:,} out{money[0]}"

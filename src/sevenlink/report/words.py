@@ -3,11 +3,11 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
 from typing import Any
 
 from sevenlink.core.figures import show_estimate, show_number
-from sevenlink.core.values import count
-from sevenlink.report.terminal import reuse_in_words
+from sevenlink.core.values import count, timespan
 from sevenlink.summary import Decision, Estimate, JudgeMeasure, MetricResult, Summary
 from sevenlink.vocabulary import State, Status
 
@@ -149,6 +149,13 @@ def signoff(given: dict[str, Any]) -> str:
     checked = given["signature"] == "valid"
     key = f"key {given['key_id']:.16}{'' if checked else ', not checked'}" if given["key_id"] else "unsigned"
     return f"{given['by']} ({moment(given['at'])}, {key}): {given['reason']}"
+
+
+def reuse_in_words(summary: Summary) -> str | None:
+    if not summary.oldest_reused:
+        return None
+    age = datetime.fromisoformat(summary.started_at) - datetime.fromisoformat(summary.oldest_reused)
+    return f"the oldest reused output is {timespan(age.total_seconds())} old"
 
 
 def calls(summary: Summary) -> str:
