@@ -1,14 +1,12 @@
 """The HTML report, in Chromium."""
 
 import math
-import os
 import shutil
 from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from playwright.sync_api import sync_playwright
 from support.projects import ROOT, Project, cases, floor
 
 from sevenlink.report.junit import junit
@@ -18,15 +16,6 @@ from sevenlink.summary import Estimate
 
 MARKUP = '</pre><script>document.title = "run"</script><img src="http://127.0.0.1:9/x" onerror="alert(1)"> {{ x }} &lt;'
 ARABIC = "لَا أعرف، اتصل بالدعم!"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        message = "Chromium is not on PATH; on Debian: apt-get install chromium"
-        (pytest.fail if os.environ.get("SEVENLINK_REQUIRE_SERVICES") == "1" else pytest.skip)(message)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
 
 
 @pytest.fixture

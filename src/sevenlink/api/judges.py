@@ -17,7 +17,9 @@ def validate_judge(
     policy: str | None = None,
     this_run_only: bool = False,
     progress: Callable[[Progress], None] = lambda _: None,
+    save: bool = True,
 ) -> dict[str, Any]:
+    """Without `save`, the figures are only shown, and no run uses them."""
     judged = open_judged(store, reference, criterion)
     spec = load_policy(policy, judged.spec) if policy else judged.spec
-    return validating.validate(judged, spec, progress, this_run_only=this_run_only)
+    return validating.validate(judged, spec, progress, this_run_only=this_run_only, save=save)

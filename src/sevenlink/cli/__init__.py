@@ -7,11 +7,12 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Sequence
+from functools import partial
 from importlib import import_module
 from typing import NoReturn, TextIO
 
 from sevenlink import __version__
-from sevenlink.cli.command import Commands, Outcome, Parser
+from sevenlink.cli.command import PRINTED, Commands, Outcome, Parser
 from sevenlink.cli.commands import BY_JOB
 from sevenlink.cli.result_files import claim_files, fail_files
 from sevenlink.cli.run_references import add_suite_flags, resolve_references
@@ -21,7 +22,6 @@ from sevenlink.core.values import printable
 from sevenlink.errors import ConfigError, SevenlinkError
 from sevenlink.vocabulary import EXIT_CONFIG, EXIT_NO_EVIDENCE
 
-_PRINTED = Outcome(None, [])
 _EXITS = (
     "exit codes: 0 allowed; 1 a rule fails; 2 wrong call or suite; 3 not enough evidence; "
     "4 needs a person; 5 no sound evidence"
@@ -42,7 +42,7 @@ def parser() -> Parser:
 
 def run_command(argv: Sequence[str]) -> int:
     """Run one command, printing to `sys.stdout` and `sys.stderr`, and leave the process as it is."""
-    outcome = _outcome(list(argv), lambda: None)
+    outcome = _outcome(list(argv), lambda: sys.stdout)
     _print(outcome, argv, sys.stdout)
     return outcome.exit_code
 
@@ -55,12 +55,13 @@ def main() -> NoReturn:
     answered = threading.Event()
     leave = _claim_exit(lambda outcome: _print(outcome, argv, out), answered.is_set, argv)
 
-    def before_handler() -> None:
+    def before_handler() -> TextIO:
         nonlocal out
         out = _claim_stdout()
         if module := {"run": "running", "try": "trying"}.get(argv[0]):
             import_module(f"sevenlink.api.{module}")
             gc.freeze()  # our own modules, and none of the user's, need not be taken apart at exit
+        return out
 
     outcome = _outcome(argv, before_handler)
     answered.set()
@@ -75,18 +76,19 @@ def main() -> NoReturn:
     sys.exit(outcome.exit_code)
 
 
-def _outcome(argv: list[str], before_handler: Callable[[], None]) -> Outcome:
+def _outcome(argv: list[str], before_handler: Callable[[], TextIO]) -> Outcome:
+    """`before_handler` gives the stream that the answer goes to."""
     arguments = None
     try:
         arguments = parser().parse_args(argv or ["--help"])
         content.ask(flag=getattr(arguments, "prints_no_content", False), suite=False)
-        before_handler()
+        arguments.answer = partial(_print, argv=argv, out=before_handler())
         claim_files(arguments)
         resolve_references(arguments)
         outcome: Outcome = arguments.handler(arguments)
     except BaseException as error:
         if isinstance(error, SystemExit) and arguments is None:  # --help and --version have printed their answer
-            return _PRINTED
+            return PRINTED
         outcome = _failure(error)
         fail_files(arguments, argv, **outcome.data["error"])
     content.ask(flag=False, suite=False)
@@ -94,7 +96,7 @@ def _outcome(argv: list[str], before_handler: Callable[[], None]) -> Outcome:
 
 
 def _print(outcome: Outcome, argv: Sequence[str], out: TextIO) -> None:
-    if "--json" in argv and outcome is not _PRINTED:
+    if "--json" in argv and outcome is not PRINTED:
         print(json.dumps(outcome.data, indent=2, default=str), file=out, flush=True)
     elif outcome.lines:
         from sevenlink.report.screen import show

@@ -18,6 +18,10 @@ class Outcome(NamedTuple):
     exit_code: int = 0
 
 
+PRINTED = Outcome(None, [])
+"""From a command that has printed its answer already, as a server does with `arguments.answer(outcome)`."""
+
+
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise ConfigError("usage", f"{message}. See: {self.prog} --help")

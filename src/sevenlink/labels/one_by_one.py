@@ -14,6 +14,8 @@ def _outputs(judged: Judged, contents: list[str]) -> list[Output]:
     for output in judged.outputs():
         if (content := output.content) in wanted:
             found.setdefault(content, output)
+            if len(found) == len(wanted):
+                break
     if absent := wanted - found.keys():
         raise ConfigError("no_such_output", f"run {judged.run_id} has no output {clip(min(absent), 70)!r} to label")
     return [found[content] for content in contents]

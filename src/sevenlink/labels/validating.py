@@ -38,7 +38,7 @@ _FIGURES = ("estimate", "lower", "upper", "bar", "method")
 
 
 def validate(
-    judged: Judged, spec: Spec, progress: Callable[[Progress], None], *, this_run_only: bool
+    judged: Judged, spec: Spec, progress: Callable[[Progress], None], *, this_run_only: bool, save: bool = True
 ) -> dict[str, Any]:
     """`spec` is the run's, under the policy whose bar applies."""
     name = judged.criterion.name
@@ -57,7 +57,7 @@ def validate(
         state.warn(f"Left out: {count(len(earlier), 'label')} of outputs that this run does not have.")
     rows = sorted(paired.values(), key=lambda label: (label["case_id"], label["content"]))
     record = Record.of("validation", _clustered(judged, rows))
-    if rows:
+    if rows and save:
         note_census(judged, contents, labels.keys())
         save_validation(judged.store, judged.suite, judged.criterion, record)
     validation, bar = Validation(record, name), spec.policy.judge_bar

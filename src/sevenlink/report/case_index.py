@@ -119,6 +119,14 @@ class CaseIndex:
         moved = [each for name, each in self._moved.items() if criterion in ("", name)]
         return [change for change in CHANGES if any(each[change][position] for each in moved)]
 
+    def telling_replicate(self, position: int, wanted: Filter) -> int:
+        """The first that has the wanted outcome, or else the first that went wrong."""
+        named = [self.scores.series(name) for name in self.criteria if wanted.criterion in ("", name)]
+        failed = [each.passed[position] == 0 for each in named]
+        missing = [np.isnan(each.values[position]) & each.eligible[position] for each in named]
+        kinds = (missing, failed) if wanted.outcome == "missing" else (failed, missing)
+        return next((int(some.argmax()) for kind in kinds if (some := np.any(kind, axis=0)).any()), 0)
+
     def factors_of(self, position: int) -> list[Filter]:
         return [Filter(criterion=each.criterion, factor=each.factor) for each in self.groups if position in each.cases]
 

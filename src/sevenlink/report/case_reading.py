@@ -1,9 +1,9 @@
 """Gathers all that a run's records hold about some cases, and what its baseline answered to them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -137,3 +137,28 @@ def _add_baseline_scores(cases: list[Case], record: Record) -> None:
     for row in take(record, rows, ("source", "case_id", "values")):
         if row["values"] and None not in row["values"]:
             by_id[row["case_id"]].baseline_scores[row["source"]] = fmean(row["values"])
+
+
+class Glimpse(NamedTuple):
+    """What a row of a list shows of a case."""
+
+    case_id: str
+    input: Any
+    expected: Any
+    tags: list[str]  # its outcomes and changes
+    output: Any = None
+    error: str | None = None
+
+
+def read_glimpses(index: CaseIndex, positions: Iterable[int], wanted: Filter) -> list[Glimpse]:
+    """Of several replicates, each shows the first that has the wanted outcome, or else the first that went wrong."""
+    chosen = [int(each) for each in positions]
+    given = take(index.records["cases"], chosen, ("case_id", "input", "expected"))
+    tags = [index.outcomes_of(each, wanted.criterion) + index.changes_of(each, wanted.criterion) for each in chosen]
+    found = [Glimpse(**row, tags=own) for row, own in zip(given, tags)]
+    if not index.replicates:
+        return found
+    slots = [each * index.replicates + index.telling_replicate(each, wanted) for each in chosen]
+    return [
+        each._replace(**row) for each, row in zip(found, take(index.records["observe"], slots, ("output", "error")))
+    ]

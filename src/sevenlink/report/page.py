@@ -37,30 +37,45 @@ _KINDS = {
 }
 
 
-def page(
-    summary: Summary, spec: Spec, records: Records, provenance: dict[str, Any], trend: list[dict[str, Any]]
-) -> bytes:
-    """`provenance` is the statement's predicate. A run with no bundle has only its summary."""
-    cases = Cases(summary, spec, records)
+def overview(
+    summary: Summary,
+    spec: Spec,
+    records: Records,
+    provenance: dict[str, Any],
+    trend: list[dict[str, Any]],
+    *,
+    factors: Child,
+    cases: Child = None,
+) -> tuple[Html, dict[str, Child]]:
+    """The header and the sections by title, for the report and the viewer. Each leads to cases in its own way."""
     lower_is_better = {key for key, metric in spec.all_metrics().items() if spec.lower_is_better(metric)}
     sections = {
         "Rules": findings.rules(summary),
         "Metrics": findings.metrics(summary),
         "Slices": findings.slices(summary, lower_is_better),
         "Comparison": findings.comparison(summary),
-        "Factors": cases.factors(),
+        "Factors": factors,
         "Judges": findings.judges(summary),
-        "Cases": cases.lists(),
+        "Cases": cases,
         "Trend": origins.trend(summary, trend),
         "Chain": origins.chain(summary, provenance),
     }
     if summary.kind == "diagnosis":
         sections = {"Factors": sections.pop("Factors"), "Recovery": sections.pop("Comparison")} | sections
-    shown = {title: content for title, content in sections.items() if content}
+    shown: dict[str, Child] = {title: content for title, content in sections.items() if content}
+    return el("header", _title(summary), _answer(summary, records)), shown
+
+
+def page(
+    summary: Summary, spec: Spec, records: Records, provenance: dict[str, Any], trend: list[dict[str, Any]]
+) -> bytes:
+    """`provenance` is the statement's predicate. A run with no bundle has only its summary."""
+    cases = Cases(summary, spec, records)
+    header, shown = overview(summary, spec, records, provenance, trend, factors=cases.factors(), cases=cases.lists())
     style, script = (Html((_FILES / file).read_text("utf-8")) for file in ("report.css", "report.js"))
     body = el(
         "body",
-        el("header", _title(summary), _answer(summary, records)),
+        header,
         el("nav", (el("a", title, href=f"#{title.lower()}") for title in shown), aria_label="Sections"),
         el("main", (el("section", el("h2", title), each, id=title.lower()) for title, each in shown.items())),
         el("script", script),

@@ -19,6 +19,7 @@ BY_JOB = {
     "understand results": [
         "status",
         "runs",
+        "view",
         "inspect",
         "diagnose",
         "report",

@@ -1,0 +1,92 @@
+"""Two runs side by side. The changes are paired as `compare` pairs them, and nothing is decided or stored."""
+
+from starlette.responses import RedirectResponse
+
+from sevenlink import api
+from sevenlink.errors import ConfigError, RunIncomplete
+from sevenlink.report import findings, words
+from sevenlink.report.case_index import Filter
+from sevenlink.report.markup import Child, el, name, sentence, short
+from sevenlink.report.plots import badge
+from sevenlink.summary import Summary
+from sevenlink.viewer import urls
+from sevenlink.viewer.layout import Page, heading, notice, run_link, run_page, section, select, table, verdict_badge
+from sevenlink.viewer.visit import Visit
+
+_OFFERED = 40
+
+
+def ticked(visit: Visit) -> RedirectResponse:
+    """A suite's history lists the newer run first."""
+    if len(runs := visit.query.getlist("run")) != 2:
+        raise ConfigError("usage", f"Tick two runs to compare, not {len(runs)}.")
+    return RedirectResponse(urls.compare(*runs), 303)
+
+
+def side_by_side(visit: Visit) -> Page | RedirectResponse:
+    ours = visit.run.summary
+    if visit.other is None:
+        return run_page(visit, "Compare", "Compare", heading("Compare with another run"), _chooser(visit, ""))
+    theirs = visit.other.summary
+    if not visit.against:
+        return RedirectResponse(urls.compare(ours.run_id, theirs.run_id), 303)
+    return run_page(
+        visit,
+        "Compare",
+        "Compare",
+        heading("Two runs side by side", "A look, which decides nothing. To decide: ", el("code", "sevenlink compare")),
+        _chooser(visit, theirs.run_id),
+        el("div.sides", _side("Baseline", theirs), _side("This run", ours)),
+        _changes(visit, theirs),
+        _figures(theirs, ours),
+    )
+
+
+def _chooser(visit: Visit, chosen: str) -> Child:
+    runs = api.registered_runs(store=visit.store, suite=visit.run.summary.suite, limit=_OFFERED)[0]
+    options = {chosen: chosen} if chosen else {}
+    for summary in (each.summary for each in runs if each.summary and each.run_id != visit.run_id):
+        about = summary.run_id, words.moment(summary.started_at), words.verdict(summary), summary.system_version
+        options[summary.run_id] = short(" · ".join(filter(None, about)))
+    if not options:
+        return notice("The suite has no other run.")
+    return el("form.fields", select("Baseline", "against", options, chosen), el("button", "Compare"))
+
+
+def _side(role: str, summary: Summary) -> Child:
+    version = summary.system_version and (" · version ", name(summary.system_version))
+    return el(
+        "article.card",
+        el("h3", role, run_link(summary.run_id), el("span.verdict", verdict_badge(summary))),
+        el("p", sentence(words.reason(summary))),
+        el("p.quiet", name(summary.suite), " · ", words.moment(summary.started_at), version),
+    )
+
+
+def _changes(visit: Visit, theirs: Summary) -> Child:
+    if visit.run.without_cases:
+        return notice("This run cannot be compared case by case. ", visit.run.without_cases)
+    try:
+        with visit.cases() as cases:
+            counts, comparisons = cases.index.choices(Filter())["change"], cases.comparisons
+    except RunIncomplete as error:
+        return notice(error.message)
+    tiles = (
+        el(f"a.tile.is-{change}", el("b", f"{number:,}"), " ", change, href=address)
+        for change, number in counts.items()
+        if (address := urls.cases(visit.run_id, Filter(change=change), against=theirs.run_id))
+    )
+    compared = visit.run.summary.model_copy(update={"comparisons": comparisons, "baseline": theirs.run_id})
+    return section("Changes", el("div.tiles", tiles), findings.comparison(compared))
+
+
+def _figures(*sides: Summary) -> Child:
+    metrics = [
+        {each.id: el("span.figures", words.figures(each)) for each in s.metrics if not each.slice} for s in sides
+    ]
+    rules = [{rule: badge(worst.state) for rule, (worst, *_) in words.by_rule(side).items()} for side in sides]
+    return [
+        section(f"{title}s", table([title, "Baseline", "This run"], rows))
+        for title, (theirs, ours) in (("Metric", metrics), ("Rule", rules))
+        if (rows := [(name(key), theirs.get(key, "none"), ours.get(key, "none")) for key in ours | theirs])
+    ]

@@ -1,0 +1,109 @@
+"""All suites with their status, and one suite's history. Neither reads a bundle."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from sevenlink import api
+from sevenlink.core.values import count, timespan
+from sevenlink.errors import ConfigError
+from sevenlink.report import origins, words
+from sevenlink.report.markup import Child, el, name, sentence, short
+from sevenlink.report.plots import badge
+from sevenlink.summary import Summary
+from sevenlink.viewer import urls
+from sevenlink.viewer.layout import Page, Paging, heading, notice, run_link, section, table, verdict_badge
+from sevenlink.viewer.visit import Visit
+
+if TYPE_CHECKING:
+    from sevenlink.api.browsing import Registered
+
+_RUNS, _METRICS = 40, 2  # in a page, and in a row
+
+
+def all_suites(visit: Visit) -> Page:
+    found = api.status(store=visit.store)
+    ids = [row["run_id"] for row in found["suites"]]
+    last = {each.run_id: each.summary for each in api.registered_runs(store=visit.store, ids=ids, limit=len(ids))[0]}
+    cards = [_suite(row, last.get(row["run_id"])) for row in found["suites"]]
+    nothing = notice("There are no runs here yet. To make one: ", el("code", "sevenlink run SUITE"))
+    return Page("Suites", (heading("Suites", name(found["store"])), el("div.suites", cards) if cards else nothing))
+
+
+def _suite(row: dict[str, Any], summary: Summary | None) -> Child:
+    verdict = row["action"] or row["status"]
+    about = [
+        None if row["age_s"] is None else f"{timespan(row['age_s'])} ago",
+        row["system_version"] and f"version {short(row['system_version'])}",
+        row["next_due"] and f"next due {words.moment(row['next_due'])}",
+    ]
+    return el(
+        f"article.card.suite.{verdict}",
+        el(
+            "h3",
+            el("a", name(row["suite"]), href=urls.suite(row["suite"])),
+            el("span.tag.is-missing", "overdue") if row["overdue"] else None,
+            el("span.verdict", verdict_badge(summary) if summary else badge(verdict)),
+        ),
+        el(
+            "p",
+            sentence(
+                short(words.reason(summary), 300) if summary else f"The last attempt left no run: {row['reason']}"
+            ),
+        ),
+        el(
+            "p.quiet",
+            ("Last run ", run_link(row["run_id"]), " · ") if row["run_id"] else None,
+            sentence(" · ".join(filter(None, about))),
+        ),
+    )
+
+
+def history(visit: Visit) -> Page:
+    total = api.registered_runs(store=visit.store, suite=visit.name, limit=0)[1]
+    if not total:
+        raise ConfigError("suite_not_found", f"The store has no run of a suite {visit.name!r}.")
+    paging = Paging.of(visit, _RUNS, total)
+    runs = api.registered_runs(store=visit.store, suite=visit.name, start=paging.start, limit=_RUNS)[0]
+    buttons = el(
+        "p.buttons",
+        el("button", "Compare two", formaction="/compare"),
+        el("button", "Rank", formaction="/rank"),
+        el("span.quiet", "the runs that are ticked"),
+    )
+    listing = el("form", buttons, table(["Run", "Outcome", "Started", "Version", "Metrics"], map(_row, runs)))
+    trend = _trend(runs) if paging.number == 1 else None
+    content = (
+        heading(name(visit.name), count(total, "run")),
+        section("Trend", trend) if trend else None,
+        section("Runs", listing, paging.links(urls.suite(visit.name))),
+    )
+    return Page(visit.name, content, [(visit.name, urls.suite(visit.name))])
+
+
+def _row(run: "Registered") -> list[Child]:
+    tick = el("input", type="checkbox", name="run", value=run.run_id, aria_label=f"Choose run {run.run_id}")
+    kinds = [el("span.tag", each) for each in (run.kind, run.note) if each and each != "run"]
+    first = el("span.run", tick, run_link(run.run_id), kinds)
+    if (summary := run.summary) is None:
+        return [first, None, None, None, None]
+    gated = {each.metric for each in summary.decisions}
+    whole = sorted((each for each in summary.metrics if each.slice is None), key=lambda each: each.id not in gated)
+    metrics = [el("div", name(each.id), " ", el("span.figures", words.figures(each))) for each in whole[:_METRICS]]
+    return [
+        first,
+        verdict_badge(summary),
+        el("span.figures", words.moment(summary.started_at)),
+        summary.system_version and name(summary.system_version),
+        metrics or summary.reason,
+    ]
+
+
+def _trend(runs: Sequence["Registered"]) -> Child:
+    """Of the latest runs that observed or imported something."""
+    shown = [each.summary for each in runs if each.summary and each.kind in ("run", "import")]
+    points = [
+        each.model_dump(exclude={"metrics", "factors", "comparisons"})
+        | {"metrics": [metric.model_dump() for metric in each.metrics if metric.slice is None]}
+        for each in reversed(shown)
+    ]
+    return origins.trend(shown[0], points) if shown else None

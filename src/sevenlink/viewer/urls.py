@@ -1,0 +1,45 @@
+"""The address of each view. All that a view shows is in its address."""
+
+from urllib.parse import quote, urlencode
+
+from sevenlink.report.case_index import Filter
+
+
+def with_query(path: str, /, **query: object) -> str:
+    given = {name: value for name, value in query.items() if value}
+    return f"{path}?{urlencode(given, doseq=True)}" if given else path
+
+
+def _named(folder: str, name: str, /, **query: object) -> str:
+    """A browser rewrites `.` and `..` in a path, and a route matches no line break, so those go in the query."""
+    if name.strip(".") and name.isprintable():
+        return with_query(f"{folder}/{quote(name, safe='')}", **query)
+    return with_query(f"{folder}/-", name=name, **query)
+
+
+def suite(name: str, **query: object) -> str:
+    return _named("/suites", name, **query)
+
+
+def run(run_id: str) -> str:
+    return f"/runs/{quote(run_id, safe='')}"
+
+
+def cases(run_id: str, wanted: Filter | None = None, **query: object) -> str:
+    return with_query(f"{run(run_id)}/cases", **(wanted or Filter())._asdict(), **query)
+
+
+def case(run_id: str, case_id: str, wanted: Filter | None = None, **query: object) -> str:
+    return _named(f"{run(run_id)}/cases", case_id, **(wanted or Filter())._asdict(), **query)
+
+
+def compare(run_id: str, against: str | None = None) -> str:
+    return with_query(f"{run(run_id)}/compare", against=against)
+
+
+def labels(run_id: str, criterion: str, **query: object) -> str:
+    return _named(f"{run(run_id)}/labels", criterion, **query)
+
+
+def validation(run_id: str, criterion: str, **query: object) -> str:
+    return _named(f"{run(run_id)}/validation", criterion, **query)

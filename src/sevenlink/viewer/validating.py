@@ -1,0 +1,75 @@
+"""A judge against people's labels, and where they disagree. No judge is called, so only this run's outputs count."""
+
+import shlex
+from collections.abc import Iterator
+from typing import Any
+
+from starlette.responses import RedirectResponse
+
+from sevenlink import api
+from sevenlink.core.values import count
+from sevenlink.report import findings
+from sevenlink.report.case_values import value_html
+from sevenlink.report.case_view import well
+from sevenlink.report.markup import Child, advice, el, name
+from sevenlink.summary import JudgeMeasure
+from sevenlink.viewer import urls
+from sevenlink.viewer.layout import Page, Paging, heading, notice, run_page, section
+from sevenlink.viewer.visit import Visit
+
+_DISAGREEMENTS = 25  # in a page
+_PARTS = {"input": "Input", "expected": "Expected", "baseline_output": "Baseline's output", "output": "Output"}
+
+
+def validate(visit: Visit) -> RedirectResponse:
+    with visit.viewer.writing:
+        found = api.validate_judge(visit.run_id, visit.name, store=visit.store, this_run_only=True)
+    return RedirectResponse(urls.validation(visit.run_id, visit.name, stored=found["labels"]), 303)
+
+
+def validation(visit: Visit) -> Page:
+    found = api.validate_judge(visit.run_id, visit.name, store=visit.store, this_run_only=True, save=False)
+    shared = {key: found[key] for key in ("criterion", "state", "labels", "missing", "drawn")}
+    measures = [JudgeMeasure(**shared, measure=measure, **figures) for measure, figures in found["measures"].items()]
+    paging = Paging.of(visit, _DISAGREEMENTS, len(found["disagreements"]))
+    disagreements = (_disagreement(visit, each) for each in found["disagreements"][paging.start : paging.end])
+    return run_page(
+        visit,
+        f"Label {visit.name}",
+        f"The judge of {visit.name}",
+        heading(("The judge of ", name(visit.name), " against the labels")),
+        findings.judges(visit.run.summary.model_copy(update={"judges": measures})),
+        _next_steps(visit, found),
+        section(
+            "Disagreements",
+            el("p.quiet", f"{count(paging.total, 'output')} of {found['labels']:,}."),
+            disagreements,
+            paging.links(urls.validation(visit.run_id, visit.name, stored=visit.query.get("stored"))),
+        ),
+    )
+
+
+def _next_steps(visit: Visit, found: dict[str, Any]) -> Iterator[Child]:
+    yield (el("p.after", advice(each["text"])) for each in found["needed"])
+    yield (notice(advice(each)) for each in found["warnings"])
+    if any(each.startswith("Left out") for each in found["warnings"]):
+        command = f"sevenlink judges validate {visit.run_id} --criterion {shlex.quote(visit.name)}"
+        yield notice("The viewer calls no judge. To count those too: ", el("code", command))
+    if not found["labels"]:
+        return
+    if visit.query.get("stored") == str(found["labels"]):
+        yield notice("This validation is stored. To decide with it: ", el("code", f"sevenlink gate {visit.run_id}"))
+    elif not visit.viewer.read_only:
+        why = el("span.quiet", "These figures are from the labels as they are now. Runs use them once they are stored.")
+        yield el("form.buttons", el("button.primary", "Store this validation"), why, method="post")
+
+
+def _disagreement(visit: Visit, found: dict[str, Any]) -> Child:
+    said = {f"People: {found['label']}": found["note"], f"Judge: {found['verdict']}": found["reason"]}
+    parts = (well(title, value_html(found[part])) for part, title in _PARTS.items() if found.get(part) is not None)
+    return el(
+        "article.card.whole.disagreement",
+        el("h3", el("a.id", name(found["case_id"]), href=urls.case(visit.run_id, found["case_id"]))),
+        el("div.wells", parts),
+        el("div.wells", (well(who, why and value_html(why), kind="judged") for who, why in said.items())),
+    )
