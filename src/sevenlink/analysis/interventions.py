@@ -192,6 +192,18 @@ class Trial:
             yield f"Not selected: {count(missing, 'case')} missing in the run. A missing case is no failure."
 
     def headline(self) -> str:
+        """The largest factor, and then the counts."""
+        factors = self.records["diagnose"].table("kind", "factor", "count", "details").to_pylist()
+        if not (named := [each for each in factors if each["kind"] == "failure"]):
+            return self._counts()
+        most = max(each["count"] for each in named)
+        first, *tied = (f"{each['factor']} ({each['details'][0]})" for each in named if each["count"] == most)
+        share = f"{most:,} of {count(len(self.ids), 'failed case')}"
+        if tied:
+            return f"The largest factors, each with {share}, are {' and '.join([first, *tied])}. {self._counts()}"
+        return f"The largest factor, with {share}, is {first}. {self._counts()}"
+
+    def _counts(self) -> str:
         eligible = self.intervention["eligible"]
         failed = f"{len(self.ids):,} of {count(eligible, 'case')} failed {self.criterion.name}"
         if not self.ids or not (tried := int(self.arms[0].eligible.sum())):

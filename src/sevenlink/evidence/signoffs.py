@@ -1,16 +1,18 @@
 """Sign-offs: a person's answer to one decision. Each is an in-toto statement about that decision's bundle."""
 
 import time
+from contextlib import suppress
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
 from sevenlink.core.secrets import redact
-from sevenlink.core.values import storable, timestamp
-from sevenlink.errors import ConfigError, EvidenceError
+from sevenlink.core.values import count, storable, timestamp
+from sevenlink.errors import ConfigError, EvidenceError, SevenlinkError
 from sevenlink.evidence.bundle import Bundle, to_json
 from sevenlink.evidence.signing import Keys, envelope, signer, standing
 from sevenlink.evidence.statement import statement
+from sevenlink.store import register
 from sevenlink.store.bag import TAG_MANIFEST
 from sevenlink.store.nodes import checksum
 from sevenlink.store.objects import Store, stamp
@@ -88,7 +90,8 @@ def read(
             refused.append(EvidenceError(error.reason, f"The sign-off by {given.by} does not count. {error}"))
             continue
         proof = {"bundle_sha256": bundle_sha256, "signature": standing(key_id, trusted), "key_id": key_id}
-        found.append(given.model_dump(mode="json", exclude={"run_id"}) | proof)
+        before = {"exit_code_before": summary.exit_code}
+        found.append(given.model_dump(mode="json", exclude={"run_id"}) | before | proof)
     if refused and not found:
         raise refused[-1]
     return found, [error.message for error in refused]
@@ -100,10 +103,32 @@ def signed_off(store: Store, summary: Summary, bundle: Bundle) -> Summary:
         return summary
     update: dict[str, Any] = {"signoffs": signoffs}
     if summary.action != Action.ALLOW:
+        released = f"Released by a sign-off; the policy gave {summary.action}. "
         update |= {
             "action": Action.ALLOW,
             "exit_code": 0,
-            "headline": f"Released by a sign-off; the policy gave {summary.action}. {summary.headline}",
+            "headline": f"{released}{_overridden(summary)}{summary.headline}",
             "recommendation": [step for step in summary.recommendation if step.focus != "person"],
         }
     return summary.model_copy(update=update)
+
+
+def _overridden(summary: Summary) -> str:
+    """Every rule that blocked, with the states of its slices."""
+    states: dict[str, dict[str, None]] = {}
+    for each in filter(summary.is_blocked_by, summary.decisions):
+        states.setdefault(each.rule, {})[each.state] = None
+    named = ", ".join(f"{rule} ({', '.join(own)})" for rule, own in states.items())
+    return f"It overrode {count(len(states), 'rule')}: {named}. " if states else ""
+
+
+def with_signoffs(store: Store, trend: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The points of a trend, where each run that was not allowed says whether it is signed off by now."""
+    unallowed = {point["run_id"] for point in trend if point["action"] in (Action.BLOCK, Action.WARN)}
+    signed = set()
+    for run_id in unallowed.intersection(store.names(FOLDER)) if unallowed else ():
+        with suppress(SevenlinkError, ValidationError, LookupError):  # that run's own report says why none counts
+            record = register.read(store, register.find(store, run_id))
+            if read(store, Summary.model_validate(record["summary"]), record["bundle_sha256"])[0]:
+                signed.add(run_id)
+    return [each | {"signed_off": each["run_id"] in signed} if each["run_id"] in unallowed else each for each in trend]

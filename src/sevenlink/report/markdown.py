@@ -97,7 +97,7 @@ def _opening(summary: Summary) -> Iterator[str]:
 
 
 def _rules(summary: Summary) -> Iterator[str]:
-    if not (decisions := words.worst_first(summary.decisions)):
+    if not (decisions := words.worst_first(summary)):
         return
     rows = [
         [
@@ -183,4 +183,4 @@ def _footer(summary: Summary) -> str:
     version = f", system version {_code(summary.system_version)}" if summary.system_version else ""
     bundle = f" Bundle: {_code(summary.bundle, _SENTENCE)}" if summary.bundle else ""
     account = _prose(words.calls(summary) + (f" Tokens: {words.tokens(summary)}." if summary.usage else ""))
-    return f"Sevenlink {summary.kind} `{summary.run_id}`{version}, exit code {summary.exit_code}. {account}{bundle}"
+    return f"Sevenlink {summary.kind} `{summary.run_id}`{version}, {words.exit_code(summary)}. {account}{bundle}"

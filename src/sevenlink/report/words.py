@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -87,14 +87,20 @@ def is_let_through(summary: Summary, decision: Decision) -> bool:
     return decision.state != State.PASS and not summary.is_blocked_by(decision)
 
 
-def worst_first(decisions: Iterable[Decision]) -> list[Decision]:
-    return sorted(decisions, key=lambda decision: _WORST_FIRST.index(decision.state))
+def worst_first(summary: Summary) -> list[Decision]:
+    """Unmet rules are in the order of their next steps, so the headline's rule is the first."""
+    places = {step.rule: at for at, step in enumerate(summary.recommendation)}
+
+    def rank(each: Decision) -> tuple[bool, int, int]:
+        return each.state == State.PASS, places.get(each.rule, len(places)), _WORST_FIRST.index(each.state)
+
+    return sorted(summary.decisions, key=rank)
 
 
 def by_rule(summary: Summary) -> dict[str, list[Decision]]:
     """Each rule's decisions, which are several where it has `each`. The worst rules and slices come first."""
     rules = defaultdict(list)
-    for decision in worst_first(summary.decisions):
+    for decision in worst_first(summary):
         rules[decision.rule].append(decision)
     return rules
 
@@ -139,6 +145,12 @@ def chosen_labels(measure: JudgeMeasure) -> str:
 
 def moment(timestamp: str) -> str:
     return f"{timestamp[:16].replace('T', ' ')} UTC"
+
+
+def exit_code(summary: Summary) -> str:
+    """The run's own, which a later sign-off does not change."""
+    own = summary.signoffs[0]["exit_code_before"] if summary.signoffs else summary.exit_code
+    return f"exit code {own}" + f" (since the sign-off, gate exits {summary.exit_code})" * (own != summary.exit_code)
 
 
 def signoffs(summary: Summary) -> list[str]:
