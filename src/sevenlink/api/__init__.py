@@ -36,6 +36,7 @@ if TYPE_CHECKING:
         withdraw_label,
     )
     from sevenlink.api.pruning import prune
+    from sevenlink.api.rankings import rank
     from sevenlink.api.reports import html_report
     from sevenlink.api.retention import erase, expire
     from sevenlink.api.running import plan, run, run_suite

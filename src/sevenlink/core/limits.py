@@ -24,6 +24,7 @@ NESTING_DEPTH = 100
 SUITE_BYTES = 1 * MB
 YAML_NODES = 100_000  # with aliases expanded
 SLICE_VALUES = 500
+SYSTEMS = 200  # in one ranking, and a suite's variants
 TRACE_SPANS = 10_000  # in one trace
 
 # A bundle may come from a stranger.

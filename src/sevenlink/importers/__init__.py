@@ -4,8 +4,8 @@ import hashlib
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import PurePath
 
 from sevenlink.core import limits
@@ -29,19 +29,25 @@ IMPORTERS: list[Callable[[Source], Results | None]] = [
 _DAMAGE = (LookupError, TypeError, AttributeError, ValueError, EOFError, OSError, RuntimeError)
 
 
-def load(url: str, options: Options) -> Results:
-    """The results in a file or at an fsspec URL. `criteria.settle` then says what kind of score each one is."""
+@contextmanager
+def opened(url: str, options: Options) -> Iterator[tuple[Source, str]]:
+    """The file and its digest. What breaks while it is read is blamed on the file."""
     name = storable(PurePath(public_url(url)).name)
     with files.fetch(url, "file_not_found") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
-        source = Source(file, name, options)
         try:
-            known = next(filter(None, (read(source) for read in IMPORTERS)), None)
-            vars(source).pop("document", None)  # or it is held twice while the table is read
-            source.options = replace(options, scores=options.scores or options.judged)  # for a table
-            results = known or table.read(source)
+            yield Source(file, name, options), digest
         except (*_DAMAGE, zipfile.BadZipFile, zlib.error) as error:
             raise refusal(name, f"damaged, or not in the format that it seems to be ({error!r:.200}).") from None
+
+
+def load(url: str, options: Options) -> Results:
+    """The results in a file or at an fsspec URL. `criteria.settle` then says what kind of score each one is."""
+    with opened(url, options) as (source, digest):
+        known = next(filter(None, (read(source) for read in IMPORTERS)), None)
+        vars(source).pop("document", None)  # or it is held twice while the table is read
+        results = known or table.read(source)
+    name = source.name
     results.source, results.sha256 = name, digest
     if known and (options.id or options.group or options.replicate):
         results.warnings.append(f"{name} is from {results.tool}, so --id, --group and --replicate do not apply to it.")

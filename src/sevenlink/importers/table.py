@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import PurePath
 
 from sevenlink.core.values import as_text, count
@@ -31,11 +32,23 @@ _ONE_ROW_A_CASE = 'Write one object for each case; in pandas, to_json(orient="re
 
 
 def read(source: Source) -> Results:
-    given = source.options
-    layout = Layout(given.group or "group_id", given.replicate or "replicate", given.id)
-    wanted = [*layout.roles, *(given.scores or ["score"])]
-    table = source.table([*wanted, *(path.partition(".")[0] for path in wanted)])
-    rows = SpooledRows(table.rows)
+    table = table_of(source)
+    return results_of(SpooledRows(table.rows), table, source)
+
+
+def table_of(source: Source, *columns: str) -> Table:
+    """The file's table, which should have these columns besides those of the flags."""
+    given = source.options = replace(source.options, scores=source.options.scores or source.options.judged)
+    wanted = [*columns, *_layout(source).roles, *(given.scores or ["score"])]
+    return source.table([*wanted, *(path.partition(".")[0] for path in wanted)])
+
+
+def _layout(source: Source) -> Layout:
+    return Layout(source.options.group or "group_id", source.options.replicate or "replicate", source.options.id)
+
+
+def results_of(rows: SpooledRows, table: Table, source: Source) -> Results:
+    given, layout = source.options, _layout(source)
     results = Results(TABLE, PurePath(source.name).stem, warnings=table.warnings)
     if not rows:
         return results
@@ -145,6 +158,7 @@ class _Cases:
             )
             if same != at:
                 advice = "Name the ids' column with --id, or tell repeats apart with --replicate COLUMN."
+                advice += " If the rows are of several systems: sevenlink rank FILE --system COLUMN"
                 raise self._refusal(at, f"the id {key!r:.60} is also in row {self.rows.numbers[same]}. {advice}")
             if as_id(cell(row, self.layout.group)) != as_id(cell(first_row, self.layout.group)):
                 advice = f"Give all its rows the same {self.layout.group!r}."

@@ -1,0 +1,170 @@
+"""Which of several systems could be the best: each one, unless another is surely better on the same cases."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from sevenlink import stats
+from sevenlink.analysis.infer import Fields, estimate, series_for
+from sevenlink.analysis.metrics import kind_of
+from sevenlink.analysis.scores import Floats, Indexes, Scores, Series
+from sevenlink.core.values import as_text, count, digest, loads
+from sevenlink.errors import ConfigError, nearest
+from sevenlink.records.spec import Metric, Spec
+
+
+class Entrant(NamedTuple):
+    name: str
+    run_id: str | None  # None for a file
+    scores: Scores
+
+
+def metric_to_rank(specs: Sequence[Spec], metric_id: str | None) -> Metric:
+    """The default is the first metric that a rule names, or else the first criterion. All must have it."""
+    known = [spec.all_metrics() for spec in specs]
+    shared = {name: each for name, each in known[0].items() if all(name in other for other in known)}
+    if not shared:
+        raise ConfigError("no_such_metric", "the systems share no metric. Give their scores the same name.")
+    if metric_id is None:
+        gated = [rule.metric for rule in specs[0].policy.rules if rule.metric in shared]
+        candidates = [shared[name] for name in (*gated, *shared)]
+        return next((each for each in candidates if specs[0].criterion(each.source)), candidates[0])
+    if metric_id not in shared:
+        raise ConfigError(
+            "no_such_metric", f"not every system has a metric {metric_id!r}. {nearest(metric_id, shared)}"
+        )
+    return shared[metric_id]
+
+
+def ranked(entrants: Sequence[Entrant], metric: Metric, alpha: float) -> tuple[list[Fields], list[str]]:
+    """A row for each entrant, best first, and what a reader must know of them."""
+    notes = _check_alike(entrants, metric)
+    series = _on_the_same_cases(entrants, metric, notes)
+    rows = []
+    for entrant, own in zip(entrants, series):
+        if (fields := estimate(metric, own, alpha)).get("refusal"):
+            raise ConfigError(fields["refusal"], f"{metric.id} cannot be ranked. {fields['note']}")
+        rows.append({"name": entrant.name, "run_id": entrant.run_id, **fields})
+    sign = -1 if entrants[0].scores.spec.lower_is_better(metric) else 1
+    order = sorted(range(len(rows)), key=lambda at: (rows[at]["estimate"] is None, -sign * (rows[at]["estimate"] or 0)))
+    each_pair = alpha / max(len(rows) - 1, 1)
+    for place, at in enumerate(order):
+        better = (up for up in order[:place] if _is_surely_better(metric, series[up], series[at], sign, each_pair))
+        winner = next(better, None)
+        rows[at] |= {"could_be_best": winner is None, "beaten_by": None if winner is None else rows[winner]["name"]}
+    return [rows[at] for at in order], notes
+
+
+def _is_surely_better(metric: Metric, one: Series, other: Series, sign: int, alpha: float) -> bool:
+    try:
+        difference = kind_of(metric).interval(one, alpha, other)
+    except stats.Refusal as refusal:
+        raise ConfigError(refusal.reason, f"{metric.id} cannot be ranked. {refusal.message}") from None
+    least = difference.lower if sign > 0 else difference.upper
+    return least is not None and sign * least > 0
+
+
+def _check_alike(entrants: Sequence[Entrant], metric: Metric) -> list[str]:
+    first, notes = entrants[0], list[str]()
+    ours = first.scores.spec.criterion(metric.source)
+    for entrant in entrants[1:]:
+        spec = entrant.scores.spec
+        theirs = spec.criterion(metric.source)
+        scale = ("range", "lower_is_better", *(["pass_at"] if metric.form.of_passes else []))
+        is_rescaled = any(getattr(ours, name, None) != getattr(theirs, name, None) for name in scale)
+        if is_rescaled or spec.all_metrics()[metric.id] != metric:
+            message = f"{metric.id} has another range, direction or definition in {entrant.name} than in {first.name}"
+            raise ConfigError("metric_differs", f"{message}. Measure them with one suite.")
+        if ours and theirs and ours.fingerprint != theirs.fingerprint:
+            notes.append(f"{entrant.name} and {first.name} were measured by different evaluators.")
+    if ours and ours.judge:
+        notes.append(f"{metric.id} is as judged by a model, whose errors may favour one system.")
+    return notes
+
+
+def _on_the_same_cases(entrants: Sequence[Entrant], metric: Metric, notes: list[str]) -> list[Series]:
+    """Over the cases that are eligible for any entrant. One that an entrant lacks is missing there, and so bounded."""
+    positions, size = _positions(entrants)
+    own = [each.scores.series(metric.source) for each in entrants]
+    holds = np.zeros((len(entrants), size), bool)
+    for held, at, series in zip(holds, positions, own):
+        held[at] = series.eligible
+    wanted = holds.any(axis=0)
+    for entrant, held in zip(entrants, holds):
+        if not (held & holds[0]).any():
+            message = f"{entrant.name} and {entrants[0].name} have no case in common, by id, input and expected value"
+            raise ConfigError("no_pairs", f"{message}. In a file, name the ids' column with --id.")
+        if lacking := int((wanted & ~held).sum()):
+            notes.append(f"{entrant.name} lacks {count(lacking, 'case')} that others have, which count as missing.")
+    groups = _groups(own, positions, size)
+    spread = (_spread(series, at, size)._replace(groups=groups).take(wanted) for series, at in zip(own, positions))
+    return [series_for(metric, series) for series in spread]
+
+
+def _spread(series: Series, at: Indexes, size: int) -> Series:
+    def grid(values: Floats) -> Floats:
+        whole = np.full((size, values.shape[1]), np.nan)
+        whole[at] = values
+        return whole
+
+    return series._replace(values=grid(series.values), passed=grid(series.passed), eligible=np.ones(size, bool))
+
+
+def _positions(entrants: Sequence[Entrant]) -> tuple[list[Indexes], int]:
+    """Where each entrant's cases stand among all. A file need not repeat a case's input or expected value."""
+    known: dict[str, list[tuple[int, list[str | None]]]] = {}
+    by_record: dict[str, Indexes] = {}
+    size = 0
+    for cases in {each.scores.records["cases"].sha256: each.scores.records["cases"] for each in entrants}.values():
+        found = []
+        for case_id, *texts in cases.rows("case_id", "input", "expected"):
+            content, forms = [_form(text) for text in texts], known.setdefault(case_id, [])
+            same = (form for form in forms if all(not a or not b or a == b for a, b in zip(form[1], content)))
+            if (match := next(same, None)) is None:
+                forms.append(match := (size, content))
+                size += 1
+            match[1][:] = [a or b for a, b in zip(match[1], content)]
+            found.append(match[0])
+        by_record[cases.sha256] = np.array(found, np.int64)
+    return [by_record[each.scores.records["cases"].sha256] for each in entrants], size
+
+
+def _form(text: str | None) -> str | None:
+    """A spreadsheet holds any value as text."""
+    if text is None or (value := loads(text)) is None:
+        return None
+    return digest(value if isinstance(value, dict | list) else as_text(value))
+
+
+def _groups(own: Sequence[Series], positions: Sequence[Indexes], size: int) -> Indexes | None:
+    """Cases are one cluster if they are in any entrant."""
+    if not (grouped := [(at, series.groups) for series, at in zip(own, positions) if series.groups is not None]):
+        return None
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    cases, firsts = [], []
+    for at, groups in grouped:
+        _, first, codes = np.unique(groups, return_index=True, return_inverse=True)
+        cases.append(at)
+        firsts.append(at[first][codes])
+    ends = np.concatenate(cases), np.concatenate(firsts)
+    links = coo_array((np.ones(len(ends[0])), ends), shape=(size, size))
+    return np.asarray(connected_components(links, directed=False)[1], np.int64)
+
+
+def expense(scores: Scores, alpha: float) -> Fields:
+    """The mean cost of an answer, if every answer has one, and the median latency with its interval."""
+    cost, latency = scores.series("cost").values, scores.series("latency_ms")
+    is_answered = scores.records["observe"].table("error_kind")["error_kind"].is_null().to_numpy(zero_copy_only=False)
+    paid = cost.ravel()[is_answered]
+    fields: Fields = {"cost": float(paid.mean()) if len(paid) and not np.isnan(paid).any() else None}
+    median: Fields = {}
+    if not np.isnan(latency.values).all():
+        median = estimate(Metric(id="latency", type="quantile", source="latency_ms", quantile=0.5), latency, alpha)
+    return fields | {
+        "latency_ms": median.get("estimate"),
+        "latency_lower": median.get("lower"),
+        "latency_upper": median.get("upper"),
+    }

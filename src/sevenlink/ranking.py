@@ -1,0 +1,28 @@
+"""What `rank` and `sweep` report: the typed form of their `--json`."""
+
+from pydantic import BaseModel, ConfigDict
+
+from sevenlink.summary import Estimate
+
+
+class Ranked(Estimate):
+    name: str
+    run_id: str | None  # None for a file
+    could_be_best: bool
+    beaten_by: str | None  # the best of those that are surely better
+    cost: float | None  # the mean for an answer
+    latency_ms: float | None  # the median
+    latency_lower: float | None
+    latency_upper: float | None
+
+
+class Ranking(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    metric: str
+    lower_is_better: bool
+    confidence_level: float
+    ranking: list[Ranked]  # best first
+    cheapest: str | None  # of those that could be the best, if all their costs are known
+    assumptions: list[str] = []
+    warnings: list[str] = []

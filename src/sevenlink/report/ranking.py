@@ -1,0 +1,77 @@
+"""A ranking as one table, for a terminal and for a page."""
+
+from sevenlink.core.figures import show_estimate
+from sevenlink.core.values import printable
+from sevenlink.ranking import Ranked, Ranking
+from sevenlink.report.markup import Html, el, join, name, sentence
+from sevenlink.report.text import columns, wrap
+
+
+def ranking_lines(ranking: Ranking) -> list[str]:
+    heads, rows = _cells(ranking)
+    table = columns([["system", *heads], *([printable(each.name), *row] for each, row in rows)])
+    lines = [line for text in ranking.assumptions for line in wrap(text, "Assumed: ")]
+    lines += [*wrap(_title(ranking)), "", *table, "", *wrap(conclusion(ranking))]
+    return lines + [line for warning in ranking.warnings for line in wrap(warning, "Note: ")]
+
+
+def ranking_html(ranking: Ranking, links: dict[str, str] | None = None) -> Html:
+    """`links` has the address of each run, by its id."""
+
+    def system(each: Ranked) -> Html:
+        href = (links or {}).get(each.run_id or "")
+        return el("th", el("a", name(each.name), href=href) if href else name(each.name), scope="row")
+
+    heads, rows = _cells(ranking)
+    table = el(
+        "table",
+        el("caption", sentence(_title(ranking))),
+        el("thead", el("tr", (el("th", head, scope="col") for head in ("system", *heads)))),
+        el("tbody", (el("tr", system(each), (el("td", cell) for cell in row)) for each, row in rows)),
+    )
+    notes = (el("p.quiet", sentence(text)) for text in (*ranking.assumptions, *ranking.warnings))
+    return join(el("p", sentence(conclusion(ranking))), table, notes)
+
+
+def conclusion(ranking: Ranking) -> str:
+    best = [each.name for each in ranking.ranking if each.could_be_best]
+    if len(ranking.ranking) == 1:
+        return f"There is nothing to compare {best[0]} with."
+    if len(best) == 1:
+        return f"Only {best[0]} could be the best: each of the others is surely worse than another."
+    cheapest = f" The cheapest of those is {ranking.cheapest}." if ranking.cheapest else ""
+    return f"{len(best)} of {len(ranking.ranking)} could be the best: these cases cannot tell them apart.{cheapest}"
+
+
+def _title(ranking: Ranking) -> str:
+    direction = "lower" if ranking.lower_is_better else "higher"
+    return f"Ranked by {ranking.metric}, where {direction} is better."
+
+
+def _cells(ranking: Ranking) -> tuple[list[str], list[tuple[Ranked, list[str]]]]:
+    """The columns after the name. One in which no system has a value is left out."""
+    systems = ranking.ranking
+    by_head = {
+        f"estimate [{ranking.confidence_level * 100:g}%]": [
+            show_estimate(each.estimate, each.lower, each.upper) for each in systems
+        ],
+        "missing": [f"{each.missing:,}" if each.missing else "" for each in systems],
+        "cost/case": ["" if each.cost is None else f"{each.cost:.3g}" for each in systems],
+        "median ms": [_latency(each) for each in systems],
+        "best?": [_standing(each, ranking.cheapest) for each in systems],
+        "run": [each.run_id or "" for each in systems],
+    }
+    filled = {head: cells for head, cells in by_head.items() if any(cells)}
+    return list(filled), [(each, [cells[at] or "-" for cells in filled.values()]) for at, each in enumerate(systems)]
+
+
+def _latency(system: Ranked) -> str:
+    if system.latency_ms is None:
+        return ""
+    return show_estimate(system.latency_ms, system.latency_lower, system.latency_upper, 0)
+
+
+def _standing(system: Ranked, cheapest: str | None) -> str:
+    if not system.could_be_best:
+        return "no"
+    return "could be, cheapest" if system.name == cheapest else "could be"

@@ -1,0 +1,89 @@
+"""`rank`: which of several runs, files or systems of one table could be the best."""
+
+import numpy as np
+import pytest
+from scipy.stats import binomtest
+from support.projects import cases
+
+from sevenlink import stats
+from sevenlink.ranking import Ranking
+from sevenlink.report.ranking import ranking_html
+
+
+def table(project, name="s.csv", column="model", **systems):
+    rows = [f"{system},q{at},{score}" for system, scores in systems.items() for at, score in enumerate(scores)]
+    project.write(name, "\n".join([f"{column},id,score", *rows]))
+
+
+def standing(result):
+    assert result.code == 0, result.err
+    return [(each["name"], each["could_be_best"]) for each in result.data["ranking"]]
+
+
+def test_the_systems_of_one_table_are_kept_apart(project):
+    table(project, b=[0] * 4, a=[1] * 4)
+    result = project.cli("rank", "s.csv", "--json")
+    assert standing(result) == [("a", True), ("b", True)]  # four cases settle nothing
+    best, exact = result.data["ranking"][0], binomtest(4, 4).proportion_ci()
+    assert (best["run_id"], best["estimate"], best["lower"]) == (None, 1, pytest.approx(exact.low))
+    assert not project.store.exists()
+    assert "sevenlink rank" in project.cli("import", "s.csv").err
+
+
+def test_the_level_is_shared_among_the_rivals(project):
+    ahead, behind = [1] * 40, [0] * 6 + [1] * 34
+    pair = [np.array(each, float)[:, None] for each in (ahead, behind)]
+    assert stats.paired(*pair, (0, 1), 0.025).lower > 0 > stats.paired(*pair, (0, 1), 0.025 / 3).lower
+    table(project, a=ahead, b=behind)
+    assert standing(project.cli("rank", "s.csv", "--json")) == [("a", True), ("b", False)]
+    table(project, a=ahead, b=behind, c=[0] * 40, d=[0] * 40)
+    assert standing(project.cli("rank", "s.csv", "--json")) == [("a", True), ("b", True), ("c", False), ("d", False)]
+
+
+def test_cases_that_a_system_lacks_are_bounded(project):
+    table(project, few=[1] * 5, all=[1] * 30 + [0] * 10)
+    result = project.cli("rank", "s.csv", "--json")
+    assert standing(result) == [("few", True), ("all", True)]
+    assert result.data["ranking"][0]["missing"] == 35
+    assert result.data["ranking"][0]["lower"] < 0.1
+
+
+def test_files_where_lower_is_better(project):
+    for name, score in (("high", 9), ("low", 1)):
+        project.write(f"{name}.csv", "id,edits\n" + "".join(f"q{at},{score}\n" for at in range(30)))
+    result = project.cli("rank", "high.csv", "low.csv", "--range", "0,10", "--lower-is-better", "edits", "--json")
+    assert standing(result) == [("low", True), ("high", False)]
+
+
+def test_runs_and_a_file_rank_together(project):
+    run = project.suite(cases(30)).run(system_version="v1")
+    project.write("other.csv", "id,ok\n" + "".join(f"c{at},0\n" for at in range(30)))
+    result = project.cli("rank", "other.csv", "latest", "--json")
+    assert standing(result) == [("v1", True), ("other", False)]
+    assert result.data["ranking"][0]["run_id"] == run.run_id
+
+
+def test_a_name_stays_text_in_a_page(project):
+    table(project, **{"<script>": [1] * 4, "b": [0] * 4})
+    page = ranking_html(Ranking.model_validate(project.cli("rank", "s.csv", "--json").data))
+    assert "&lt;script&gt;" in page
+    assert "<script>" not in page
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "said"),
+    [
+        ("who,id,score\na,1,1\nb,1,0", [], "--system"),
+        ("who,id,score\na,1,1\nb,1,0", ["--system", "how"], "no column 'how'"),
+        ("model,id,score\na,1,1\n,1,0", [], "row 3"),
+        ("model,id,score\na,1,1\na,2,0", [], "two systems"),
+        ("model,id,score\na,1,1\nb,2,0", [], "no case in common"),
+        ("model,id,score\na,1,1\nb,1,0", ["--metric", "scor"], "score"),
+        ("model,id,score\n" + "".join(f"m{at},1,1\n" for at in range(201)), [], "limit of 200"),
+    ],
+    ids=["unnamed", "misspelt", "blank", "alone", "disjoint", "metric", "limit"],
+)
+def test_what_cannot_be_ranked_is_refused(project, text, flags, said):
+    project.write("s.csv", text)
+    result = project.cli("rank", "s.csv", *flags)
+    assert (result.code, said in result.err) == (2, True), result.err
