@@ -5,6 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from sevenlink.core.values import timestamp
 from sevenlink.engine.checkout import checkout
 from sevenlink.engine.job import Job
@@ -14,9 +17,10 @@ from sevenlink.engine.state import RunState
 from sevenlink.evidence.attempts import attempt
 from sevenlink.evidence.bundle import document_digests, write_bundle
 from sevenlink.evidence.chain import look_back
+from sevenlink.evidence.signoffs import with_signoffs
 from sevenlink.evidence.statement import predicate
 from sevenlink.evidence.twin import twin_documents
-from sevenlink.records.record import Record
+from sevenlink.records.record import Record, Records, to_rows
 from sevenlink.report.page import page
 from sevenlink.store import register
 from sevenlink.store.nodes import Node, records_of
@@ -72,6 +76,7 @@ def bundle(settings: BundleSettings, state: RunState, **records: Record) -> Bund
     job, nodes = settings.job, [node.describe() for node in settings.nodes.values()]
     measured = settings.nodes.get("measure")
     spec = job.spec_for(records.get("observe"), measured.facts.get("fingerprints", {}) if measured else {})
+    records |= _earlier_outputs(job, records)
     links = [*nodes, Node("bundle", VERSION, settings.key(), records).describe()]
     summary = summarise(job, state, settings.nodes, finished_at=timestamp(time.time()), links=links)
     past = look_back(job.store, job.name, job.id)
@@ -80,7 +85,7 @@ def bundle(settings: BundleSettings, state: RunState, **records: Record) -> Bund
     for finding in findings:
         state.warn(f"The audit will note {finding.kind}. {finding.message}")
     summary = summary.model_copy(update={"warnings": state.warnings})
-    trend = _trend(job, summary, past.trend)
+    trend = _trend(job, summary, with_signoffs(job.store, past.trend))
     documents = {
         **job.documents,
         "policy": spec.policy.settings(),
@@ -107,6 +112,21 @@ def bundle(settings: BundleSettings, state: RunState, **records: Record) -> Bund
         finished["schedule"] = job.suite.schedule.model_dump()
     job.store.write_json(job.entry.path("finished"), finished | {"checkout": checkout(job, settings.nodes)})
     return Bundled(summary.model_copy(update={"bundle": job.store.url(job.entry.bundle)}))
+
+
+def _earlier_outputs(job: Job, records: Records) -> Records:
+    """What the baseline answered where a criterion's score moved, so that the report stands without that run."""
+    if job.earlier_outputs is None or "compare" not in records:
+        return {}
+    changes = records["compare"].table("id", "slice", "improved", "regressed")
+    criteria = pa.array([each.name for each in job.spec.criteria], pa.string())
+    changes = changes.filter(pc.field("slice").is_null() & pc.field("id").isin(criteria))
+    moved = pa.concat_arrays([changes[side].combine_chunks().flatten() for side in ("improved", "regressed")])
+    if not len(moved):
+        return {}
+    batches = job.earlier_outputs.batches("case_id", "replicate", "output")
+    rows = (row for batch in batches for row in to_rows(batch.filter(pc.is_in(batch["case_id"], moved))))
+    return {"earlier_outputs": Record.write("earlier_outputs", rows)}
 
 
 def _trend(job: Job, summary: Summary, trend: list[dict[str, Any]]) -> list[dict[str, Any]]:

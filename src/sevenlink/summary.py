@@ -167,6 +167,7 @@ class Summary(_Part):
     stopped_early: StoppedEarly | None = None
 
     no_content: bool = False  # the content of cases is left out wherever this run is printed
+    baseline_name: str | None = None  # by which the baseline was asked for, unless that was its id or its place
 
     def is_blocked_by(self, decision: Decision) -> bool:
         """Whether this decision blocks, or did until a sign-off."""

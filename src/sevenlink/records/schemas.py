@@ -187,7 +187,10 @@ VERSIONS = {
     for name, first in _FIRST_VERSIONS.items()
 }
 _ARMS = {f"{arm}_{link}": link for arm in ("control", "treatment") for link in ("observe", "transcript", "measure")}
-_ALIKE = _ARMS | {"all_cases": "cases"}  # the whole dataset, where a run stopped early and `cases` are those it reached
+_ALIKE = _ARMS | {
+    "all_cases": "cases",  # the whole dataset, where a run stopped early and `cases` are those it reached
+    "earlier_outputs": "baseline_outputs",  # the baseline's own rows, of the cases that got better or worse
+}
 VERSIONS |= {name: VERSIONS[link] for name, link in _ALIKE.items()}
 DECLARED = _DECLARED | {name: _DECLARED[link] for name, link in _ALIKE.items()}
 SCHEMAS = {name: versions[-1] for name, versions in VERSIONS.items()}

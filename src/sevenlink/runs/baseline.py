@@ -10,6 +10,7 @@ from sevenlink.records.spec import USAGE_SOURCES, Baseline, Criterion, Spec
 from sevenlink.runs.blocked_baseline import guarded
 from sevenlink.runs.corrected import baseline_criteria
 from sevenlink.store.baselines import find_baseline
+from sevenlink.store.register import LATEST
 
 
 def with_baseline(job: Job, reference: str) -> Job:
@@ -24,7 +25,14 @@ def with_baseline(job: Job, reference: str) -> Job:
     job = job.adding(warnings=_dropped(job.all_cases, records))
     provenance = {name: value for name, value in job.provenance.items() if name != "baseline_source"}
     criteria = baseline_criteria(job, bundle.spec().criteria, records)
-    return guarded(compared_with(replace(job, provenance=provenance), entry.id, criteria, records), bundle, reference)
+    compared = compared_with(replace(job, provenance=provenance), entry.id, criteria, records)
+    return guarded(named(compared, reference), bundle, reference)
+
+
+def named(job: Job, reference: str) -> Job:
+    """The job with its baseline's name, if that was asked for by one."""
+    is_name = not (LATEST.fullmatch(reference) or job.about["baseline"].startswith(reference))
+    return job.adding(about={"baseline_name": reference}) if is_name else job
 
 
 def _dropped(cases: Record, baseline: Records) -> list[str]:
@@ -45,7 +53,8 @@ def _dropped(cases: Record, baseline: Records) -> list[str]:
 def compared_with(job: Job, name: str, criteria: tuple[Criterion, ...], records: Records) -> Job:
     """`criteria` and `records` (cases, observe and measure) are the baseline's."""
     spec, record = baseline_scores(job.spec, criteria, records)
-    compared = replace(job, spec=spec).adding(given={"baseline": record}, about={"baseline": name})
+    compared = replace(job, spec=spec, earlier_outputs=records["observe"])
+    compared = compared.adding(given={"baseline": record}, about={"baseline": name, "baseline_name": None})
     if not any(each.is_pairwise for each in spec.criteria):
         return compared
     from sevenlink.runs.baseline_outputs import with_baseline_outputs

@@ -17,7 +17,7 @@ from sevenlink.importers.results import TABLE, Results, refusal
 from sevenlink.readers.tables import is_table
 from sevenlink.records.record import Record, Records
 from sevenlink.records.spec import Criterion, Spec
-from sevenlink.runs.baseline import compared_with
+from sevenlink.runs.baseline import compared_with, named
 from sevenlink.runs.blocked_baseline import guarded
 from sevenlink.runs.from_run import from_run
 from sevenlink.runs.imported_nodes import imported_nodes
@@ -122,7 +122,8 @@ def _compared_with_file(job: Job, file: Results) -> Job:
 
 def _compared_with_run(job: Job, bundle: Bundle) -> Job:
     paired = _paired_with(job, bundle.summary().run_id, bundle.spec().criteria, bundle.records())
-    return guarded(paired, bundle, str(job.options.baseline))
+    reference = str(job.options.baseline)
+    return guarded(named(paired, reference), bundle, reference)
 
 
 def _paired_with(job: Job, name: str, criteria: tuple[Criterion, ...], records: Records) -> Job:

@@ -25,7 +25,7 @@ def from_run(store: Store, bundle: Bundle, policy: str | None, options: Options,
         warnings += [note for note in original.warnings if note.startswith(_AFTER_DATA)]
     nodes = {about["link"]: Node.restored(about, bundle.record) for about in predicate["nodes"][:2]}
     about = original.model_dump(
-        include={"system_version", "system_fingerprint", "baseline", "oldest_reused", "no_content"}
+        include={"system_version", "system_fingerprint", "baseline", "baseline_name", "oldest_reused", "no_content"}
     )
     about |= predicate.get("git") or {}
     return Job(
@@ -40,6 +40,7 @@ def from_run(store: Store, bundle: Bundle, policy: str | None, options: Options,
             for name in ("cases", "all_cases", "baseline", "baseline_outputs")
             if bundle.has(name)
         },
+        earlier_outputs=bundle.record("earlier_outputs") if bundle.has("earlier_outputs") else None,
         documents={"suite": bundle.document("suite")} if bundle.has("suite") else {},
         provenance={name: predicate[name] for name in _INHERITED if name in predicate},
         about=about | {"parent": original.run_id, "policy_after_data": bool(policy) or original.policy_after_data},

@@ -18,6 +18,7 @@ _GIVEN = (
     "all_cases",
     "baseline",
     "baseline_outputs",
+    "earlier_outputs",
     "validation",
     "sample",
     "orders",

@@ -53,7 +53,8 @@ def check_contents(contents: Contents) -> None:
     if links:
         check_looks(contents)
     if "baseline" in contents.records:
-        contents.not_recomputed.append(f"the baseline's scores (from {summary.baseline})")
+        outputs = " and outputs" * ("earlier_outputs" in contents.records)
+        contents.not_recomputed.append(f"the baseline's scores{outputs} (from {summary.baseline})")
     if "validation" in contents.records:
         contents.not_recomputed.append("the labels and verdicts on which judges were validated")
     if "sample" in contents.records:
