@@ -68,7 +68,7 @@ def _cells(ranking: Ranking) -> tuple[list[str], list[tuple[Ranked, list[str]]]]
 def _latency(system: Ranked) -> str:
     if system.latency_ms is None:
         return ""
-    return show_estimate(system.latency_ms, system.latency_lower, system.latency_upper, 0)
+    return show_estimate(system.latency_ms, system.latency_lower, system.latency_upper)
 
 
 def _standing(system: Ranked, cheapest: str | None) -> str:
