@@ -60,13 +60,21 @@ class Pairs:
         table = self._table.filter(pc.equal(self._table["source"], metric.source))
         values, passed = (floats(pc.list_flatten(table[name])).reshape(len(table), -1) for name in ("values", "passed"))
         ours = self.scores.series(metric.source)
-        theirs = ours._replace(values=values, passed=passed, eligible=floats(table["eligible"]) == 1, groups=None)
+        theirs = ours._replace(
+            values=values, passed=passed, eligible=floats(table["eligible"]) == 1, groups=None, predictions=None
+        )
         return series_for(metric, ours.take(chosen)), series_for(metric, theirs.take(rows[chosen])), chosen
 
     def unpaired(self, metric: Metric, cases: Any) -> tuple[int, int]:
         """How many of the eligible ones among `cases` the baseline has no eligible case for, and how many there are."""
         eligible, sides = int(self.scores.series(metric.source).eligible[cases].sum()), self.sides(metric, cases)
         return eligible - (int((sides[0].eligible & sides[1].eligible).sum()) if sides else 0), eligible
+
+    def classes_without_pairs(self, metric: Metric, cases: Any) -> int:
+        found, sides = self.scores.series(metric.source).predictions, self.sides(metric, cases)
+        assert found
+        paired = found.truth[sides[2][sides[1].eligible]].tolist() if sides else []
+        return len(set(found.truth[cases].tolist()) - {-1, *paired})
 
     def lacking(self, metric: Metric, cases: Indexes) -> int:
         """How many of these cases the baseline has no eligible case for. It reads no score of the candidate."""
@@ -118,5 +126,6 @@ def comparisons(scores: Scores) -> list[Fields]:
         {"id": metric.id, "slice": label, **pairs.compare(metric, cases, scores.spec.alpha)}
         for label, cases in scores.whole_and_slices()
         for metric in scores.spec.all_metrics().values()
+        if metric.form.compares and not metric.form.per_class
         if not any(each.is_pairwise and each.name == metric.source for each in scores.spec.criteria)
     ]

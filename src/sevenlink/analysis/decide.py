@@ -8,7 +8,7 @@ from sevenlink.analysis.compare import Pairs
 from sevenlink.analysis.infer import Fields, estimate, series_for
 from sevenlink.analysis.judges_methods import Judging
 from sevenlink.analysis.scores import Scores
-from sevenlink.analysis.selection import cases_of
+from sevenlink.analysis.selection import cases_of, parts_of
 from sevenlink.analysis.unreached import at_early_look
 from sevenlink.core.figures import show_interval
 from sevenlink.core.values import count
@@ -70,13 +70,13 @@ class Decider:
 
     def decisions(self) -> Iterator[Fields]:
         for rule in self.policy.rules:
-            slices = cases_of(self.scores, rule)
+            parts = parts_of(self.scores, rule) if rule.metric else {None: None}
             whole = cases_of(self.scores.whole, rule) if self.spec.early_look and rule.metric else None
             kind = rule.kind or ("max_failures" if rule.max_failures is not None else "threshold")
-            for label, cases in slices.items():
-                fields = self._decide(rule, self.metrics[rule.metric], cases, len(slices)) if rule.metric else {}
-                if whole:
-                    fields = at_early_look(self.scores, rule, cases, whole[label], fields)
+            for label, part in parts.items():
+                fields = self._decide(rule, *part, len(parts)) if part else {}
+                if whole and part:
+                    fields = at_early_look(self.scores, rule, part.cases, whole[label], fields)
                 if rule.requires_manual_review:
                     fields |= _verdict(State.MANUAL_REVIEW, "review_required", "The rule asks for a person.")
                 for where in self.spec.limits_on(rule):
@@ -103,6 +103,9 @@ class Decider:
             fields |= {name: wide.get(name) for side in sides for name in (side, f"observed_{side}")}
         if refusal := self._refusal(rule, metric, cases, fields):
             return fields | _verdict(State.MANUAL_REVIEW, *refusal)
+        if not fields["eligible"] and metric.type == "precision":
+            message = f"The class was never predicted, so {metric.id} could be anything."
+            return fields | _verdict(State.INSUFFICIENT_EVIDENCE, "no_eligible_cases", message)
         # No failures among no cases is no pass. Version 1 knew that only of a rule with a `where`.
         if not fields["eligible"] and (self.scores.version > 1 or self.spec.limits_on(rule)):
             nothing = {"estimate": None, "lower": None, "upper": None, "method": None}
@@ -115,7 +118,7 @@ class Decider:
         return self.judging.allow(rule, metric, cases, alpha, self._as_measured(rule, metric, cases, alpha))
 
     def _as_measured(self, rule: Rule, metric: Metric, cases: Any, alpha: float) -> Fields:
-        is_part = rule.each or rule.where
+        is_part = rule.is_on_a_part
         if rule.kind:
             return self.pairs.compare(metric, cases, alpha) if is_part else self._inferred[True, metric.id]
         series = series_for(metric, self.scores.series(metric.source).take(cases))
@@ -135,6 +138,9 @@ class Decider:
     def _refusal(self, rule: Rule, metric: Metric, cases: Any, fields: Fields) -> tuple[str, str] | None:
         if fields.get("refusal"):
             return fields["refusal"], fields["note"]
+        if metric.form.is_approximate and not self.policy.allow_approximate:
+            advice = f"Gate on {metric.source}.macro_recall, or set `allow_approximate: true` under `gate`."
+            return "approximate_interval", f"The interval of {metric.id} is only approximate. {advice}"
         if (
             (rule.kind or self.judging.is_pairwise(metric))
             and self.spec.baseline
@@ -161,13 +167,16 @@ class Decider:
                         "or raise `max_unpaired`."
                     ),
                 )
-            if self.spec.limits_on(rule):  # the few cases of a `where` could all be new, and the suite still pair up
+            if self.spec.limits_on(rule) or rule.is_of_classes:  # its few cases could be new, and the suite pair up
                 unpaired, eligible = self.pairs.unpaired(metric, cases)
                 if eligible and unpaired / eligible > self.policy.max_unpaired:
                     return "too_few_pairs", (
                         f"Of the rule's {count(eligible, 'case')}, {unpaired:,} do not pair up. "
                         "Run the baseline's system on these cases, or raise `max_unpaired`."
                     )
+            if metric.type == "macro_recall" and (new := self.pairs.classes_without_pairs(metric, cases)):
+                advice = "Run the baseline's system on these cases."
+                return "too_few_pairs", f"No case pairs up in {new:,} of the classes of {metric.id}. {advice}"
         judge = self.judges.get(metric.source, [{"state": "validated"}])[0]["state"]
         if judge != "validated" and self.policy.require_validated_judges:
             found = {

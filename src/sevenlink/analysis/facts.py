@@ -1,26 +1,31 @@
-"""All that the links after measure learn from the content of cases: slice values, `where`, and which cases pair."""
+"""All that the links after measure learn from the content of cases: slices, `where`, classes, and which cases pair."""
 
 import hashlib
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
 from sevenlink.core.values import ABSENT, as_text, clip, digest, dumps, loads, lookup, storable
+from sevenlink.records.classes import PREDICTED, Labelling, label
 from sevenlink.records.facts import Fact
 from sevenlink.records.order import position
 from sevenlink.records.record import Record
-from sevenlink.records.spec import Spec
+from sevenlink.records.spec import Criterion, Spec
 from sevenlink.records.where import Where, matching
 
 NO_VALUE = "(none)"
 
 
 def facts_of(spec: Spec) -> list[Fact]:
-    """Those that infer and decide read under this spec, which are those that the twin of the cases holds."""
+    """Those that infer and decide read under this spec, which are those that the twin holds."""
     limits = [where for rule in spec.policy.rules for where in spec.limits_on(rule)]
     order = [position(spec.look.seed)] if spec.look else []
-    return [*order, *map(slice_value, spec.slices), *map(is_within, limits), *([CONTENT] if spec.baseline else [])]
+    facts = [*order, *map(slice_value, spec.slices), *map(is_within, limits), *([CONTENT] if spec.baseline else [])]
+    for each in spec.classifications:
+        facts += [class_name(each), class_token(each), WRONG_TOKEN]
+    return facts
 
 
 def slice_value(path: str) -> Fact:
@@ -31,21 +36,58 @@ def is_within(where: Where) -> Fact:
     return Fact(f"where {dumps(where)}", lambda cases: pa.array(matching(where, cases), pa.bool_()))
 
 
+def class_name(criterion: Criterion) -> Fact:
+    """Null where a case is not eligible."""
+    labelling = criterion.classes or Labelling()
+
+    def name(text: str | None) -> str | None:
+        value = lookup(loads(text or "null"), labelling.expected_field)
+        return None if value is ABSENT else label(value, labelling.ignore_case) or None
+
+    def derive(cases: Record) -> Any:
+        import pyarrow.compute as pc
+
+        names = _each_text(cases, "expected", name)
+        return pc.if_else(is_within(criterion.where).of(cases), names, None) if criterion.where else names
+
+    return Fact(f"class {dumps([labelling.expected_field, labelling.ignore_case, criterion.where])}", derive)
+
+
+def class_token(criterion: Criterion) -> Fact:
+    """Equal to the WRONG_TOKEN of an output that names this case's class. So a twin needs no output's text."""
+    named = class_name(criterion)
+
+    def derive(cases: Record) -> Any:
+        return pa.array([name and PREDICTED + name for name in named.of(cases).to_pylist()], pa.string())
+
+    return Fact(f"token of {named.name}", derive, is_id=True)
+
+
+WRONG_TOKEN = Fact(
+    "token of a wrong prediction",
+    lambda measure: _each_text(measure, "code", lambda code: code if code and code.startswith(PREDICTED) else None),
+    is_id=True,
+    records=("measure",),
+)
+
+
 def _slice_labels(path: str, cases: Record) -> Any:
     column, _, inner = path.partition(".")
-    labels = []
-    for batch in cases.batches(column):
+
+    def name(text: str | None) -> str:
+        value = text if text is None or column == "group_id" else lookup(loads(text), inner)
+        return NO_VALUE if value is ABSENT or value in (None, "") else storable(clip(as_text(value).strip(), 200))
+
+    return _each_text(cases, column, name)
+
+
+def _each_text(record: Record, column: str, name: Callable[[str | None], str | None]) -> Any:
+    """The name of each row's text, worked out once for texts that repeat."""
+    names = []
+    for batch in record.batches(column):
         encoded = batch[column].combine_chunks().dictionary_encode(null_encoding="encode")
-        values = [
-            text if text is None or column == "group_id" else lookup(loads(text), inner)
-            for text in encoded.dictionary.to_pylist()
-        ]
-        names = [
-            NO_VALUE if value is ABSENT or value in (None, "") else storable(clip(as_text(value).strip(), 200))
-            for value in values
-        ]
-        labels.append(pa.array(names, pa.string()).take(encoded.indices))
-    return pa.chunked_array(labels, pa.string()).combine_chunks()
+        names.append(pa.array(map(name, encoded.dictionary.to_pylist()), pa.string()).take(encoded.indices))
+    return pa.chunked_array(names, pa.string()).combine_chunks()
 
 
 def _content(texts: tuple[str | None, ...]) -> str:

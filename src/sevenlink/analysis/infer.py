@@ -8,6 +8,7 @@ import numpy as np
 from sevenlink import stats
 from sevenlink.analysis.metrics import kind_of
 from sevenlink.analysis.scores import Scores, Series
+from sevenlink.analysis.selection import by_class
 from sevenlink.records.spec import Metric, Spec
 from sevenlink.records.where import show_where
 
@@ -53,6 +54,8 @@ def estimate(metric: Metric, series: Series, alpha: float, baseline: Series | No
 
 def with_notes(spec: Spec, metric: Metric, fields: Fields) -> Fields:
     """What a reader must know of the criterion: that a model judged it, or that it is limited to some cases."""
+    if metric.form.is_approximate:
+        fields = fields | {"note": " ".join(filter(None, ["The interval is approximate.", fields.get("note")]))}
     if (criterion := spec.criterion(metric.source)) is None or not (criterion.judge or criterion.where):
         return fields
     judged = "As judged by a model." if criterion.judge else None
@@ -62,10 +65,14 @@ def with_notes(spec: Spec, metric: Metric, fields: Fields) -> Fields:
 
 def metrics(scores: Scores) -> list[Fields]:
     spec, rows = scores.spec, []
+
+    def row(metric: Metric, label: str | None, cases: Any) -> Fields:
+        series = series_for(metric, scores.series(metric.source).take(cases))
+        return {"id": metric.id, "slice": label, **with_notes(spec, metric, estimate(metric, series, spec.alpha))}
+
     for label, cases in scores.whole_and_slices():
-        for metric in spec.all_metrics().values():
-            series = series_for(metric, scores.series(metric.source).take(cases))
-            rows.append(
-                {"id": metric.id, "slice": label, **with_notes(spec, metric, estimate(metric, series, spec.alpha))}
-            )
+        rows += [row(metric, label, cases) for metric in spec.all_metrics().values() if not metric.form.per_class]
+    for metric in spec.all_metrics().values():
+        if metric.form.per_class:
+            rows += [row(part.metric, label, part.cases) for label, part in by_class(scores, metric).items()]
     return rows

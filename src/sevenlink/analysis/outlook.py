@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_left
+from typing import Any
 
 import numpy as np
 
@@ -10,9 +11,9 @@ from sevenlink.analysis.decide import limits_of, state_of
 from sevenlink.analysis.infer import estimate
 from sevenlink.analysis.metrics import kind_of
 from sevenlink.analysis.scores import Scores, Series
-from sevenlink.analysis.selection import cases_of
+from sevenlink.analysis.selection import parts_of
 from sevenlink.core.values import count
-from sevenlink.records.spec import Metric, Rule
+from sevenlink.records.spec import CLASS_KINDS, Metric, Rule
 from sevenlink.vocabulary import State
 
 
@@ -25,8 +26,12 @@ def outlook(scores: Scores) -> list[dict[str, object]]:
         else:
             metric = scores.spec.all_metrics()[rule.metric]
             series, where = scores.series(metric.source), ""
-            if rule.each or rule.where:
-                label, cases = min(cases_of(scores, rule).items(), key=lambda item: series.eligible[item[1]].sum())
+            if metric.type in CLASS_KINDS:
+                series = _all_right(series)
+            if rule.is_on_a_part:
+                sizes = {label: (_size(series, *part), part) for label, part in parts_of(scores, rule).items()}
+                label = min(sizes, key=lambda label: sizes[label][0])
+                metric, cases = sizes[label][1]
                 series, where = (
                     series.take(cases),
                     f" (for the smallest slice, {label})" if rule.each else f" ({label})",
@@ -37,6 +42,32 @@ def outlook(scores: Scores) -> list[dict[str, object]]:
             text += where + ("; the judge must be validated, and allowing for its errors takes more" if judged else "")
         rows.append({"rule": rule.id, "can_pass": can_pass, "text": text})
     return rows
+
+
+def _size(series: Series, metric: Metric, cases: Any) -> int:
+    return int(kind_of(metric).series(series.take(cases)).eligible.sum())
+
+
+def _all_right(series: Series) -> Series:
+    """A classification's series, had it made no mistake."""
+    assert series.predictions
+    right = np.ones_like(series.predictions.predicted)
+    predictions = series.predictions._replace(predicted=right * series.predictions.truth[:, None])
+    return series._replace(values=right.astype(float), passed=right.astype(float), predictions=predictions)
+
+
+def _prospect_of_classes(scores: Scores, rule: Rule, metric: Metric, perfect: Series) -> tuple[bool, str]:
+    if metric.form.is_approximate and not scores.spec.policy.allow_approximate:
+        return False, "goes to a person: its interval is approximate, and `allow_approximate` is not set"
+    best = estimate(metric, perfect, scores.spec.alpha, perfect if rule.kind else None)
+    have, least = count(best["units"], best["unit"]), limits_of(rule, False)[0]
+    if rule.kind:
+        is_same = rule.kind != "superiority" and state_of(best["lower"], best["upper"], least, None) == State.PASS
+        gets = f"with {have}, a candidate that equals the baseline gets +/-{math.ceil(best['upper'] * 1000) / 1000:g}"
+        return is_same or rule.kind != "equivalence", gets
+    if least is not None and best["lower"] < least:
+        return False, f"cannot pass with {have}, even if all are perfect"
+    return True, f"can pass with {have}"
 
 
 def _prospect(scores: Scores, rule: Rule, metric: Metric, series: Series) -> tuple[bool, str]:
@@ -51,6 +82,8 @@ def _prospect(scores: Scores, rule: Rule, metric: Metric, series: Series) -> tup
     known = estimate(metric, series._replace(values=np.full_like(series.values, np.nan)), alpha)
     if known.get("refusal"):
         return False, f"goes to a person. {known['note']}"
+    if metric.type in CLASS_KINDS:
+        return _prospect_of_classes(scores, rule, metric, series)
     units, have = known["units"], count(known["units"], known["unit"])
     if (needed := kind.fewest_cases(alpha / (2 if rule.kind else 1), has_maximum=most is not None)) is not None:
         return (

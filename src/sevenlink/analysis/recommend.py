@@ -14,7 +14,7 @@ from sevenlink.analysis.metrics import kind_of
 from sevenlink.analysis.scores import Floats, Scores
 from sevenlink.analysis.selection import cases_of
 from sevenlink.core.values import count
-from sevenlink.records.spec import Metric, Policy, Rule
+from sevenlink.records.spec import CLASS_KINDS, Metric, Policy, Rule
 from sevenlink.vocabulary import STOPPED_EARLY, Action, State, exit_code, is_unmeasured
 
 _WORST_FIRST = (State.FAIL, State.MANUAL_REVIEW, State.INSUFFICIENT_EVIDENCE)
@@ -95,11 +95,7 @@ class _Adviser:
     def _largest(self, kind: str, rule: Rule, metric: Metric) -> str:
         """Factors are counted over the whole suite, so a slice's advice names none."""
         rows = [row for row in self.factors if row["kind"] == kind and row["criterion"] == metric.source]
-        return (
-            f" (largest group: {rows[0]['factor']}, {rows[0]['count']:,})"
-            if rows and not (rule.each or rule.where)
-            else ""
-        )
+        return f" (largest group: {rows[0]['factor']}, {rows[0]['count']:,})" if rows and not rule.is_on_a_part else ""
 
     def advise(self, rule: Rule, decision: Fields) -> tuple[str, str]:
         name, reason = _name(decision), decision["reason"]
@@ -167,6 +163,8 @@ class _Adviser:
             )
         if decision["reason"] == "missing_cases" or (missing and not decision["observed"]):
             return "infrastructure", fix
+        if value is None and metric.type == "precision":
+            return "change", f"Look at your change: the class of {name} is never predicted."
         if value is None:
             return "cases", f"Add cases: {name} has none to decide on."
         cases = cases_of(self.scores, rule)[decision["slice"]]
@@ -178,6 +176,9 @@ class _Adviser:
             )
         if decision["method"] in Method.__members__.values():
             return JudgeAdvice(self.decider.judging, metric, cases, decision, name).advise(Method(decision["method"]))
+        if metric.type in CLASS_KINDS and metric.type != "recall":
+            which = "of that class" if metric.form.per_class else "of the smallest classes first"
+            return "cases", f"Add cases, {which}: the estimate for {name} meets its limit, but not surely."
         if rule.kind and not kind_of(metric).sizes_comparisons:
             return (
                 "cases",

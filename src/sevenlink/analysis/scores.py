@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from sevenlink.analysis.facts import NO_VALUE, slice_value
+from sevenlink.analysis.facts import NO_VALUE, WRONG_TOKEN, class_token, slice_value
+from sevenlink.analysis.predictions import Classes, Predictions
 from sevenlink.core import limits
 from sevenlink.core.values import loads
 from sevenlink.errors import ConfigError, nearest
@@ -32,11 +33,17 @@ class Series(NamedTuple):
     bounds: tuple[float | None, float | None]
     binary: bool
     version: int = 2  # of the link that reads it
+    predictions: Predictions | None = None  # of a classification
 
     def take(self, cases: Any) -> "Series":
         groups = None if self.groups is None else self.groups[cases]
+        predictions = self.predictions and self.predictions.take(cases)
         return self._replace(
-            values=self.values[cases], passed=self.passed[cases], eligible=self.eligible[cases], groups=groups
+            values=self.values[cases],
+            passed=self.passed[cases],
+            eligible=self.eligible[cases],
+            groups=groups,
+            predictions=predictions,
         )
 
     @property
@@ -96,6 +103,7 @@ class Scores:
             self._whole = Scores(spec, given, version)
         self._series: dict[str, Series] = {}
         self._slices: dict[str, dict[str, Indexes]] = {}
+        self._classes: dict[str, tuple[Classes, Indexes]] = {}
 
     @cached_property
     def ids(self) -> Any:
@@ -131,6 +139,13 @@ class Scores:
                 self._slices[path] = dict.fromkeys(self._whole.slices(path), NO_CASES) | self._slices[path]
         return self._slices[path]
 
+    def classes(self, criterion: Criterion) -> tuple[Classes, Indexes]:
+        """The classes of the whole dataset, and the code of each case's own; -1 where it is not eligible."""
+        if criterion.name not in self._classes:
+            known, tokens = Classes.of(criterion, self.whole.records["cases"]), class_token(criterion)
+            self._classes[criterion.name] = known, known.codes(tokens.of(self.records["cases"]))
+        return self._classes[criterion.name]
+
     def whole_and_slices(self) -> Iterator[tuple[str | None, Any]]:
         yield None, slice(None)
         for path in self.spec.slices:
@@ -145,8 +160,20 @@ class Scores:
         if source not in self._series:
             criterion = self.spec.criterion(source)
             found = self._scores(criterion) if criterion else self._usage(source)
-            self._series[source] = found._replace(version=self.version)
+            predictions = self._predictions(criterion, found) if criterion and criterion.classes else None
+            self._series[source] = found._replace(version=self.version, predictions=predictions)
         return self._series[source]
+
+    def _predictions(self, criterion: Criterion, series: Series) -> Predictions:
+        from sevenlink.stats.classes import MISSING  # only a classification needs SciPy here
+
+        (known, truth), size = self.classes(criterion), series.values.size
+        wrong = WRONG_TOKEN.of(self.records["measure"]).slice(self.spec.criteria.index(criterion) * size, size)
+        predicted = np.where(series.values == 1, truth[:, None], known.codes(wrong).reshape(self.cases, -1))
+        predicted[np.isnan(series.values) & series.eligible[:, None]] = MISSING
+        groups = np.arange(self.cases) if self.groups is None else self.groups
+        sizes = np.bincount(groups, series.eligible).astype(np.int64)[groups]
+        return Predictions(known.names, truth, predicted, sizes, len(known.names) if self._whole else 0)
 
     def _grid(self, column: Any) -> Floats:
         return floats(column).reshape(self.cases, -1)

@@ -1,40 +1,103 @@
-"""Which cases a rule is decided on: all, those of its `where`, or those of each value of a slice."""
+"""Which cases a rule is decided on: all, those of its `where`, or those of each slice or class."""
 
 import unicodedata
 from collections import defaultdict
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sevenlink.analysis.facts import is_within, slice_value
+from sevenlink.analysis.facts import class_name, is_within, slice_value
 from sevenlink.analysis.scores import NO_CASES, Scores, check_slices
+from sevenlink.core import limits
 from sevenlink.core.values import count
-from sevenlink.errors import ConfigError
+from sevenlink.errors import ConfigError, nearest
+from sevenlink.records.classes import EACH_CLASS, label
 from sevenlink.records.record import Records
-from sevenlink.records.spec import Rule, Spec
+from sevenlink.records.spec import Criterion, Metric, Rule, Spec
 from sevenlink.records.where import check_where, show_where
+
+
+class Part(NamedTuple):
+    """What one decision is about."""
+
+    metric: Metric  # with its class, if it is that of one
+    cases: Any
 
 
 def selected(scores: Scores, rule: Rule) -> NDArray[np.bool_] | None:
     """Per case, whether it is within the `where` of both the rule and its evaluator. None if neither has one."""
-    if not (limits := scores.spec.limits_on(rule)):
+    if not (wheres := scores.spec.limits_on(rule)):
         return None
-    masks = [is_within(where).of(scores.records["cases"]).to_numpy(zero_copy_only=False) for where in limits]
+    masks = [is_within(where).of(scores.records["cases"]).to_numpy(zero_copy_only=False) for where in wheres]
     return np.asarray(np.all(masks, axis=0))
 
 
 def cases_of(scores: Scores, rule: Rule) -> dict[str | None, Any]:
     """The cases of each of the rule's decisions, by the label that the decision has as its `slice`."""
+    if rule.is_of_classes:
+        return {name: part.cases for name, part in _class_parts(scores, rule).items()}
     if scores.whole is scores:
         return _cases_of(scores, rule)
     reached = _cases_of(scores, rule)
     return {label: reached.get(label, NO_CASES) for label in _cases_of(scores.whole, rule)}
 
 
+def parts_of(scores: Scores, rule: Rule) -> dict[str | None, Part]:
+    """As `cases_of`, for a rule that has a metric."""
+    if rule.is_of_classes:
+        return dict(_class_parts(scores, rule).items())
+    metric = scores.spec.all_metrics()[rule.metric or ""]
+    return {name: Part(metric, cases) for name, cases in cases_of(scores, rule).items()}
+
+
+def by_class(
+    scores: Scores, metric: Metric, cases: Any = slice(None), codes: Iterable[int] | None = None
+) -> dict[str, Part]:
+    """Each class with its own cases or, for a metric that also counts other classes' cases, with all of them."""
+    known, truth = scores.classes(_classification(scores, metric))
+    among, parts = np.arange(scores.cases)[cases], {}
+    own = truth[among]
+    for code in range(len(known.names)) if codes is None else codes:
+        of_class = metric.model_copy(update={"of_class": known.names[code]}) if metric.form.per_class else metric
+        parts[f"{EACH_CLASS}={known.names[code]}"] = Part(
+            of_class, among[own == code] if metric.form.compares else cases
+        )
+    return parts
+
+
+def _classification(scores: Scores, metric: Metric) -> Criterion:
+    criterion = scores.spec.criterion(metric.source)
+    assert criterion
+    return criterion
+
+
+def _class_parts(scores: Scores, rule: Rule) -> dict[str, Part]:
+    """A decision for each class and slice that some case of the whole dataset has."""
+    metric = scores.spec.all_metrics()[rule.metric or ""]
+    known, truth = scores.whole.classes(criterion := _classification(scores, metric))
+    codes = set(range(len(known.names))) if rule.class_ is None else {_code(scores, rule, criterion)}
+    reached = _cases_of(scores, rule)
+    there = {name: codes & set(truth[cases].tolist()) for name, cases in _cases_of(scores.whole, rule).items()}
+    return {
+        ", ".join(filter(None, [name, within])): part
+        for within, some in (there if any(there.values()) else dict.fromkeys(there, codes)).items()
+        for name, part in by_class(scores, metric, reached.get(within, NO_CASES), sorted(some)).items()
+    }
+
+
+def _code(scores: Scores, rule: Rule, criterion: Criterion) -> int:
+    names = scores.whole.classes(criterion)[0].names
+    if (name := label(rule.class_, bool(criterion.classes and criterion.classes.ignore_case))) not in names:
+        lack = f"no case of {criterion.name} has the class {name!r}, which the rule {rule.id} names"
+        raise ConfigError("bad_class", f"{lack}. {nearest(name, names)}")
+    return names.index(name)
+
+
 def _cases_of(scores: Scores, rule: Rule) -> dict[str | None, Any]:
-    whole: dict[Any, Any] = scores.slices(rule.each) if rule.each else {None: slice(None)}
-    if not (rule.each or rule.where) or (within := selected(scores, rule)) is None:
+    whole: dict[Any, Any] = scores.slices(rule.slice_path) if rule.slice_path else {None: slice(None)}
+    if not (rule.slice_path or rule.where) or (within := selected(scores, rule)) is None:
         return whole
     limit = f"where {show_where(rule.where)}" if rule.where else None
     parts = {label: np.arange(scores.cases)[cases][within[cases]] for label, cases in whole.items()}
@@ -43,7 +106,7 @@ def _cases_of(scores: Scores, rule: Rule) -> dict[str | None, Any]:
 
 
 def check_selections(spec: Spec, records: Records) -> list[str]:
-    """Refuse a slice or a `where` that the cases cannot fill, and give the warnings about those that they can."""
+    """Refuse a slice, class or `where` that the cases cannot fill, and give warnings about those that they can."""
     check_slices(spec, records)
     owners = [(f"the evaluator {each.name}", each.where) for each in spec.criteria]
     owners += [(f"the rule {each.id}", each.where) for each in spec.policy.rules]
@@ -53,17 +116,30 @@ def check_selections(spec: Spec, records: Records) -> list[str]:
             raise ConfigError(
                 "bad_where", f"no case is within both the `where` of the rule {rule.id} and its evaluator's"
             )
-    return warnings + [note for path in spec.slices for note in _lookalikes(path, records)]
+    _check_classes(Scores(spec, records))
+    named = {f"The slice {path}": slice_value(path) for path in spec.slices}
+    named |= {f"The criterion {each.name}": class_name(each) for each in spec.classifications}
+    return warnings + [note for owner, fact in named.items() for note in _lookalikes(owner, fact.of(records["cases"]))]
 
 
-def _lookalikes(path: str, records: Records) -> list[str]:
-    """A warning if values of a slice differ only in letter case or spacing. That may be meant, so they stay apart."""
+def _check_classes(scores: Scores) -> None:
+    for criterion in scores.spec.classifications:
+        if (found := len(scores.classes(criterion)[0].names)) > limits.CLASSES:
+            too_many = f"{criterion.name} has {found:,} classes, over the limit of {limits.CLASSES:,}"
+            raise ConfigError("too_many_classes", f"{too_many}. For answers that are no classes, use exact_match.")
+    for rule in scores.spec.policy.rules:
+        if rule.is_of_classes and not _class_parts(scores, rule):
+            raise ConfigError("no_eligible_cases", f"the rule {rule.id} has no class to decide on: no case has one")
+
+
+def _lookalikes(owner: str, values: Any) -> list[str]:
+    """A warning if values differ only in letter case or spacing. That may be meant, so they stay apart."""
     spellings: dict[str, set[str]] = defaultdict(set)
-    for value in slice_value(path).of(records["cases"]).unique().to_pylist():
+    for value in values.drop_null().unique().to_pylist():
         plain = " ".join(unicodedata.normalize("NFKC", value).casefold().split())
         spellings[plain].add(unicodedata.normalize("NFC", value))
-    if not (alike := [sorted(values) for values in spellings.values() if len(values) > 1]):
+    if not (alike := [sorted(each) for each in spellings.values() if len(each) > 1]):
         return []
     more = f", and {count(len(alike) - 1, 'more such pair')}" if len(alike) > 1 else ""
     found = f"{alike[0][0]!r} and {alike[0][1]!r}{more}"
-    return [f"The slice {path} has both {found}. They are kept apart; if they are one value, spell them alike."]
+    return [f"{owner} has both {found}. They are kept apart; if they are one value, spell them alike."]

@@ -54,7 +54,7 @@ def _needs_all(scores: Scores, rule: Rule, whole: Any) -> bool:
         and np.bincount(groups[whole]).max() > (metric.max_group_size or 0)
     ):
         return True
-    if not rule.kind or (within := selected(scores.whole, rule)) is None:
+    if not rule.kind or ((within := selected(scores.whole, rule)) is None and not rule.is_of_classes):
         return False
-    own = np.arange(scores.whole.cases)[whole][within[whole]]
+    own = np.arange(scores.whole.cases)[whole][slice(None) if within is None else within[whole]]
     return Pairs(scores.whole).lacking(metric, own) > scores.spec.policy.max_unpaired * len(own)

@@ -24,6 +24,8 @@ NESTING_DEPTH = 100
 SUITE_BYTES = 1 * MB
 YAML_NODES = 100_000  # with aliases expanded
 SLICE_VALUES = 500
+CLASSES = 1000  # of one classification
+CLASS_NAME = 200  # characters
 SYSTEMS = 200  # in one ranking, and a suite's variants
 TRACE_SPANS = 10_000  # in one trace
 

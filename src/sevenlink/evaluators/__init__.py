@@ -6,7 +6,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Discriminator, Field, Tag
 
-from sevenlink.evaluators import function, judge, judge_pairwise, numeric, regex, retrieval, schema, text, tools
+from sevenlink.evaluators import (
+    classification,
+    function,
+    judge,
+    judge_pairwise,
+    numeric,
+    regex,
+    retrieval,
+    schema,
+    text,
+    tools,
+)
 from sevenlink.evaluators.base import Evaluator, type_names
 from sevenlink.evaluators.installed import InstalledEvaluator, InstalledTypes, entry_points
 
@@ -17,6 +28,7 @@ BUILT_IN: tuple[type[Evaluator], ...] = (
     numeric.NumericMatch,
     schema.JsonSchema,
     text.TokenF1,
+    classification.Classification,
     function.PythonEvaluator,
     judge.RubricJudge,
     judge.GroundednessJudge,

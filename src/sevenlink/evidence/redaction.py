@@ -36,7 +36,7 @@ def _blank(value: Any) -> Any:
 
 
 def twin_tables(records: Records, facts: Iterable[Fact], salt: str) -> dict[str, Any]:
-    """For each record that is content, an Arrow table with the same rows and none of it. `cases` gains the facts."""
+    """For each record that is content, an Arrow table with the same rows and none of it. They gain the facts."""
     names = [name for name in SCHEMAS if name in records and DECLARED[name].is_content]
     columns: dict[str, dict[str, Any]] = {}
     for name in names:
@@ -49,10 +49,10 @@ def twin_tables(records: Records, facts: Iterable[Fact], salt: str) -> dict[str,
         }
     ids = [(name, column) for name in names for column in DECLARED[name].ids]
     for fact in {fact.column: fact for fact in facts}.values():
-        for name in columns.keys() & {"cases", "all_cases"}:
+        for name in columns.keys() & fact.records:
             columns[name][fact.column] = pa.chunked_array([fact.of(records[name])])
         if fact.is_id:
-            ids += [(name, fact.column) for name in ("cases", "all_cases") if name in columns]
+            ids += [(name, fact.column) for name in fact.records if name in columns]
     replaced = _stand_ins([columns[name][column].combine_chunks() for name, column in ids], salt)
     for (name, column), values in zip(ids, replaced):
         columns[name][column] = values

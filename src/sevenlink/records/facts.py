@@ -18,6 +18,7 @@ class Fact(NamedTuple):
     name: str  # says all that `derive` depends on, besides the cases
     derive: Callable[[Record], Any]  # an Arrow array, with a value for each case
     is_id: bool = False  # an id or a digest, for which a twin has a stand-in
+    records: tuple[str, ...] = ("cases", "all_cases")  # of whose rows it is a fact
 
     @property
     def column(self) -> str:

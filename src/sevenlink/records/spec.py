@@ -1,12 +1,13 @@
 """All that the links after measure need to know: criteria, metrics, slices and the policy. No code, no system."""
 
 from collections import Counter
-from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
 from sevenlink.core.model import Model, Name, Range
 from sevenlink.errors import ConfigError, nearest
+from sevenlink.records.classes import EACH_CLASS, Labelling, label
 from sevenlink.records.where import Where
 from sevenlink.vocabulary import State
 
@@ -23,7 +24,15 @@ def _slice_path(path: str) -> str:
     return path
 
 
+def _class_name(value: Any) -> str:
+    if isinstance(value, list | dict) or not label(value):
+        raise ValueError("name one class; for all of them, write `each: class`")
+    return label(value)
+
+
 SlicePath = Annotated[str, AfterValidator(_slice_path)]
+_Each = Annotated[str, AfterValidator(lambda path: path if path == EACH_CLASS else _slice_path(path))]
+_ClassName = Annotated[str, BeforeValidator(_class_name, json_schema_input_type=str | float | bool)]
 
 
 class Weighting(Model):
@@ -45,6 +54,7 @@ class Criterion(Weighting):
     fingerprint: str = ""
     where: Where = Field(default_factory=dict)
     installed: bool = False  # its evaluator is a package's
+    classes: Labelling | None = None  # of a classification
 
     @property
     def is_imported(self) -> bool:
@@ -71,6 +81,9 @@ class MetricForm(NamedTuple):
     settings: tuple[str, ...] = ()  # the fields of Metric that it needs, and that go with no kind that lacks them
     of_passes: bool = False  # a share of cases that pass a criterion, whatever the scale and direction of its scores
     takes_k: bool = False
+    per_class: bool = False  # it has a value for each class, and none for the whole
+    compares: bool = True  # the scores of its own cases are all that it needs, and a baseline has those
+    is_approximate: bool = False
 
 
 METRIC_KINDS = {
@@ -79,6 +92,13 @@ METRIC_KINDS = {
     "every_replicate": MetricForm(of_passes=True, takes_k=True),
     "any_replicate": MetricForm(of_passes=True, takes_k=True),
     "pass_rate": MetricForm(of_passes=True),
+}
+CLASS_KINDS = {  # nobody declares these: a classification has them all, as NAME.KIND
+    "macro_recall": MetricForm(of_passes=True),
+    "macro_f1": MetricForm(of_passes=True, compares=False, is_approximate=True),
+    "precision": MetricForm(of_passes=True, per_class=True, compares=False),
+    "recall": MetricForm(of_passes=True, per_class=True),
+    "f1": MetricForm(of_passes=True, per_class=True, compares=False),
 }
 
 if TYPE_CHECKING:
@@ -114,7 +134,19 @@ class Metric(Weighting):
         return self
 
 
+class ClassMetric(Metric):
+    id: str
+    type: str
+    of_class: str | None = None  # set for one value of a metric that has one for each class
+
+    @property
+    def form(self) -> MetricForm:
+        return CLASS_KINDS[self.type]
+
+
 class Rule(Model):
+    model_config = ConfigDict(serialize_by_alias=True)
+
     id: Name
     metric: Name | None = None
     min: float | None = None
@@ -126,11 +158,25 @@ class Rule(Model):
     margin: float | None = Field(default=None, ge=0)
     lower_is_better: bool | None = None
     """For a comparison. The default is the metric's own direction."""
-    each: SlicePath | None = None
-    """Decide for every value of this slice."""
+    each: _Each | None = None
+    """Decide for every value of this slice or, with `class`, for every class of a classification."""
     where: Where = Field(default_factory=dict)
     """Decide only on the cases with these values in their metadata, input or expected value."""
     requires_manual_review: bool = False
+    class_: _ClassName | None = Field(default=None, alias="class")
+    """Decide for this class of a classification."""
+
+    @property
+    def slice_path(self) -> str | None:
+        return None if self.each == EACH_CLASS else self.each
+
+    @property
+    def is_of_classes(self) -> bool:
+        return self.class_ is not None or self.each == EACH_CLASS
+
+    @property
+    def is_on_a_part(self) -> bool:
+        return bool(self.each or self.where or self.class_)
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:
@@ -139,8 +185,10 @@ class Rule(Model):
         )
         if tests > 1 or not (tests or self.requires_manual_review):
             raise ValueError("a rule has one of: min or max, max_failures, kind, requires_manual_review")
-        if self.metric is None and (tests or self.each or self.where):
+        if self.metric is None and (tests or self.is_on_a_part):
             raise ValueError("the rule needs a `metric`")
+        if self.class_ and self.each == EACH_CLASS:
+            raise ValueError("a rule has `class` or `each: class`, not both")
         if self.min is not None and self.max is not None and self.min > self.max:
             raise ValueError("min is above max")
         if self.kind in ("non_inferiority", "equivalence") and self.margin is None:
@@ -170,6 +218,8 @@ class Policy(Model):
     judge_bar: JudgeBar = Field(default_factory=JudgeBar)
     stop_early: bool = False
     """Take the cases in a seeded order, and stop as soon as every rule passes or a blocking one fails."""
+    allow_approximate: bool = False
+    """Let a rule be decided on an interval that is not proven to hold its level: that of macro F1."""
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:
@@ -244,10 +294,19 @@ class Spec(Model):
     def criterion(self, name: str) -> Criterion | None:
         return next((criterion for criterion in self.criteria if criterion.name == name), None)
 
+    @property
+    def classifications(self) -> list[Criterion]:
+        return [criterion for criterion in self.criteria if criterion.classes]
+
     def all_metrics(self) -> dict[str, Metric]:
-        """Each criterion's own mean, then the declared metrics."""
+        """Each criterion's own mean, then the metrics of classifications, then the declared ones."""
         shared = set(Weighting.model_fields)
         own = [Metric(id=c.name, type="mean", source=c.name, **c.model_dump(include=shared)) for c in self.criteria]
+        own += [
+            ClassMetric(id=f"{c.name}.{kind}", type=kind, source=c.name, **c.model_dump(include=shared))
+            for c in self.classifications
+            for kind in CLASS_KINDS
+        ]
         return {metric.id: metric for metric in (*own, *self.metrics)}
 
     def lower_is_better(self, metric: Metric) -> bool:
@@ -265,7 +324,7 @@ class Spec(Model):
 
     def under(self, policy: Policy) -> "Spec":
         """This spec with a policy that has been checked against it. A slice that a rule names is reported too."""
-        slices = tuple(dict.fromkeys([*self.slices, *(rule.each for rule in policy.rules if rule.each)]))
+        slices = tuple(dict.fromkeys([*self.slices, *(rule.slice_path for rule in policy.rules if rule.slice_path)]))
         spec = self.model_copy(update={"policy": policy, "slices": slices, "confidence_level": policy.confidence_level})
         spec._check_metrics()
         spec._check_rules()
@@ -274,9 +333,10 @@ class Spec(Model):
     def _check_metrics(self) -> None:
         criteria = [criterion.name for criterion in self.criteria]
         names = [*criteria, *(metric.id for metric in self.metrics)]
+        derived = {f"{each.name}.{kind}" for each in self.classifications for kind in CLASS_KINDS}
         for i, name in enumerate(names):
             place = ("evaluators", i, "criterion") if i < len(criteria) else ("metrics", i - len(criteria), "id")
-            if name in names[:i]:
+            if name in names[:i] or name in derived:
                 raise SuiteConflict(place, f"there is already a criterion or metric named {name!r}")
         for i, criterion in enumerate(self.criteria):
             low, high = criterion.range or (-float("inf"), float("inf"))
@@ -305,6 +365,8 @@ class Spec(Model):
             criterion = self.criterion(metric.source)
             if rule.max_failures is not None and criterion is None:
                 raise SuiteConflict(("gate", "rules", i, "metric"), "max_failures counts the failures of a criterion")
+            if misfit := _misfit_with_classes(rule, metric, criterion):
+                raise SuiteConflict(("gate", "rules", i, "metric"), misfit)
             if rule.kind and criterion and criterion.is_pairwise:
                 advice = "Give it a `min`, such as 0.5 for no worse than the baseline."
                 raise SuiteConflict(("gate", "rules", i, "kind"), f"{metric.id} is a comparison already. {advice}")
@@ -321,3 +383,18 @@ class Spec(Model):
                 raise SuiteConflict(
                     ("gate", "rules", i, "margin"), f"{rule.margin:g} spans the whole range of {metric.id}"
                 )
+
+
+def _misfit_with_classes(rule: Rule, metric: Metric, criterion: Criterion | None) -> str | None:
+    name, is_derived = metric.source, metric.type in CLASS_KINDS
+    if rule.is_of_classes and not (criterion and criterion.classes):
+        return f"{metric.id} has no classes. Those come from an evaluator of `type: classification`"
+    if metric.form.per_class and not rule.is_of_classes:
+        return f"{metric.id} has a value for each class. Add `class: VALUE` or `each: class`"
+    if is_derived and rule.is_of_classes and not metric.form.per_class:
+        return f"{metric.id} is a mean over all classes. For one class, use {name}.precision, .recall or .f1"
+    if is_derived and rule.max_failures is not None:
+        return f"max_failures counts the failures of a criterion. Write `metric: {name}`, which also takes `class`"
+    if rule.kind and not metric.form.compares:
+        return f"{metric.id} cannot be compared with a baseline. {name}, {name}.recall and {name}.macro_recall can"
+    return None

@@ -66,7 +66,8 @@ def prepare(suite: Suite, store: Store, options: Options) -> Job:
 def finish_preparing(job: Job) -> Job:
     """What every kind of job needs once its spec and cases are known."""
     warnings = check_trials(job)
-    if job.spec.slices or (job.spec.is_limited and job.kind != "diagnosis"):  # that has only a run's failed cases
+    has_parts = job.spec.is_limited or job.spec.classifications
+    if job.spec.slices or (has_parts and job.kind != "diagnosis"):  # that has only a run's failed cases
         from sevenlink.analysis.selection import check_selections
 
         warnings += check_selections(job.spec, {"cases": job.all_cases})

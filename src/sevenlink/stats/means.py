@@ -37,7 +37,7 @@ def mean(
     values = within(values, *bounds)
     if binary and values.shape[1] == 1 and groups is None:
         return rate(int((values == 1).sum()), int(np.isnan(values).sum()), len(values), alpha)
-    return _interval(*_per_case(values, bounds), bounds, alpha, groups, cap, "gaffke")
+    return _interval(*per_case(values, bounds), bounds, alpha, groups, cap, "gaffke")
 
 
 def paired(
@@ -50,8 +50,8 @@ def paired(
     cap: int | None = None,
 ) -> Interval:
     """The mean of candidate minus baseline. When one side of a case is missing, the other keeps its value."""
-    new, new_least, new_most = _per_case(within(candidate, *bounds), bounds)
-    old, old_least, old_most = _per_case(within(baseline, *bounds), bounds)
+    new, new_least, new_most = per_case(within(candidate, *bounds), bounds)
+    old, old_least, old_most = per_case(within(baseline, *bounds), bounds)
     span = bounds[1] - bounds[0]
     return _interval(
         new - old, new_least - old_most, new_most - old_least, (-span, span), alpha, groups, cap, "gaffke_paired"
@@ -72,7 +72,7 @@ def clusters(groups: Groups, cap: int | None) -> tuple[Groups, Floats]:
     return codes, np.full(len(sizes), float(cap))
 
 
-def _per_case(values: Floats, bounds: tuple[float, float]) -> tuple[Floats, Floats, Floats]:
+def per_case(values: Floats, bounds: tuple[float, float]) -> tuple[Floats, Floats, Floats]:
     """Each case's mean over its observed replicates, and the least and most that its mean over all could be."""
     missing = np.isnan(values)
     with np.errstate(invalid="ignore"):

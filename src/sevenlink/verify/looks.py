@@ -65,7 +65,8 @@ def _check_order(contents: Contents, whole: Record, look: Look) -> None:
 def _check_prefix(contents: Contents, prefix: Record) -> None:
     cases, path = contents.records["cases"], path_of("cases")
     is_same = all(prefix.table(name).equals(cases.table(name)) for name in SCHEMAS["cases"].names)
-    facts = [fact for fact in facts_of(contents.spec) if contents.is_twin and not fact.name.startswith("position")]
+    facts = [fact for fact in facts_of(contents.spec) if contents.is_twin and "cases" in fact.records]
+    facts = [fact for fact in facts if not fact.name.startswith("position")]
     is_same = is_same and all(fact.of(prefix).equals(fact.of(cases)) for fact in facts)
     contents.require(is_same, path, f"its cases are not the first of {path_of('all_cases')} in the seeded order")
 

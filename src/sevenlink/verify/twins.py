@@ -3,7 +3,7 @@
 from typing import Any
 
 from sevenlink import tasks
-from sevenlink.analysis.facts import slice_value
+from sevenlink.analysis.facts import class_name, slice_value
 from sevenlink.analysis.recommend import action_of
 from sevenlink.core.values import count
 from sevenlink.evidence import twin
@@ -51,8 +51,10 @@ def check_twin_alone(contents: Contents) -> None:
 
 
 def _slice_values(spec: Spec, cases: Record) -> dict[str, list[str]]:
-    """All that remains of the content of cases: each one's slices, and the values that a `where` names."""
+    """All that remains of the content of cases: each one's slices and class, and the values that a `where` names."""
     values = {path: set(slice_value(path).of(cases).unique().to_pylist()) for path in spec.slices}
+    for each in spec.classifications:
+        values[f"the true and predicted class of {each.name}"] = set(class_name(each).of(cases).drop_null().to_pylist())
     for where in (*(each.where for each in spec.criteria), *(each.where for each in spec.policy.rules)):
         for path, named in where.items():
             values.setdefault(path, set()).update(map(str, named))

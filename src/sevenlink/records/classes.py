@@ -1,0 +1,24 @@
+"""What a class is: how a label is spelt, and how the measure record names a wrong prediction."""
+
+import unicodedata
+from typing import Any
+
+from sevenlink.core.model import Model
+from sevenlink.core.values import as_text, storable
+
+EACH_CLASS = "class"  # as a rule's `each`, and before the = of a slice's label
+PREDICTED = "predicted="  # starts the `code` of a wrong prediction, whose label follows
+
+
+class Labelling(Model):
+    """How a classification reads the class of a case."""
+
+    expected_field: str | None = None
+    ignore_case: bool = False
+
+
+def label(value: Any, ignore_case: bool = False) -> str:
+    """A spreadsheet's 7 and TRUE are the texts "7" and "true". Null is the empty text, which is no class."""
+    whole = int(value) if isinstance(value, float) and value.is_integer() else value
+    text = "" if value is None else storable(unicodedata.normalize("NFC", as_text(whole).strip()))
+    return text.casefold() if ignore_case or text in ("TRUE", "True", "FALSE", "False") else text

@@ -1,0 +1,170 @@
+"""Precision, recall and F1 of a class, and their means over classes.
+
+`truth` has a class code per case. `predicted` has a row per case and a column per replicate, with the code of a class,
+NO_CLASS or MISSING. For a lower bound a missing prediction does all the harm that it can, and for an upper one it is
+right.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import betaincinv
+
+from sevenlink.stats.gaffke import lower_bound
+from sevenlink.stats.interval import Floats, Groups, Interval
+
+NO_CLASS, MISSING = -1, -2
+
+
+class Units(NamedTuple):
+    """Per case, the independent unit that it is part of, and how many cases would give that unit its full weight."""
+
+    codes: Groups
+    full: Floats
+    are_clusters: bool
+
+    @classmethod
+    def of_cases(cls, cases: int) -> "Units":
+        return cls(np.arange(cases), np.ones(cases), False)
+
+
+def precision(truth: Groups, predicted: Groups, code: int, units: Units, alpha: float) -> Interval:
+    return _share(truth == code, predicted, code, truth != code, units, alpha)
+
+
+def recall(truth: Groups, predicted: Groups, code: int, units: Units, alpha: float) -> Interval:
+    return _share(truth == code, predicted, code, truth == code, units, alpha)
+
+
+def f1(truth: Groups, predicted: Groups, code: int, units: Units, alpha: float) -> Interval:
+    """F1 = 2J / (1 + J) rises with J = TP / (TP + FP + FN), which is a share."""
+    found = _share(truth == code, predicted, code, np.ones(len(truth), bool), units, alpha)
+    estimate, lower, upper = (
+        None if j is None else 2 * j / (1 + j) for j in (found.estimate, found.lower, found.upper)
+    )
+    return Interval(estimate, lower, upper, found.method.replace("@", "_f1@"))
+
+
+def _share(
+    own: NDArray[np.bool_], predicted: Groups, code: int, counted: NDArray[np.bool_], units: Units, alpha: float
+) -> Interval:
+    """The class's hits, among those and its errors on the `counted` cases."""
+    trials = predicted.shape[1]
+    said, missing = (predicted == code).sum(axis=1), (predicted == MISSING).sum(axis=1)
+    full = np.ones(units.codes.max(initial=-1) + 1)
+    full[units.codes] = units.full * trials
+    hits, errors, may_hit, may_err = (
+        np.bincount(units.codes, each, len(full))
+        for each in (
+            own * said,
+            counted * np.where(own, trials - said - missing, said),
+            own * missing,
+            counted * missing,
+        )
+    )
+
+    def least(part: Any, rest: Any) -> float:
+        kept = part + rest > 0
+        return lower_bound((part / full)[kept], ((part + rest) / full)[kept], alpha)
+
+    seen = math.fsum((hits + errors) / full)
+    return Interval(
+        math.fsum(hits / full) / seen if seen else None,
+        least(hits, errors + may_err),
+        1 - least(errors, hits + may_hit),
+        "gaffke_ratio@1" if units.are_clusters or trials > 1 else "clopper_pearson@1",
+    )
+
+
+def macro_mean(
+    sides: tuple[Floats, Floats, Floats], floor: float, truth: Groups, classes: int, units: Units, alpha: float
+) -> Interval:
+    """The mean over classes of their means, by Hoeffding's inequality, given each case's class.
+
+    `sides` are each case's observed, least and most value, from `floor` to 1. Of `classes`, those that no case has
+    could be anything.
+    """
+    (observed, least, most), weights = sides, 1 / units.full
+    there, codes = np.unique(truth, return_inverse=True)
+    classes, seen = max(classes, len(there), 1), ~np.isnan(observed)
+    shares, absent = weights / np.bincount(codes, weights)[codes] / classes, 1 - len(there) / classes
+    squares = math.fsum(np.bincount(units.codes, shares) ** 2)
+    slack = (1 - floor) * math.sqrt(math.log(1 / alpha) * squares / 2)
+    sums, sizes = (np.bincount(codes[seen], (each * weights)[seen]) for each in (observed, 1))
+    means = sums[sizes > 0] / sizes[sizes > 0]
+    return Interval(
+        math.fsum(means) / len(means) if len(means) else None,
+        max(math.fsum(shares * least) + absent * floor - slack, floor),
+        min(math.fsum(shares * most) + absent + slack, 1.0),
+        "hoeffding_paired@1" if floor else "hoeffding@1",
+    )
+
+
+def macro_f1(truth: Groups, predicted: Groups, classes: int, units: Units, alpha: float) -> Interval:
+    """Approximate: a rate's interval, at the sample size that gives the jackknife's variance (Korn and Graubard, 1998).
+
+    Of `classes`, those that no case has could be anything.
+    """
+    method, there = "approximate_jackknife@1", np.unique(truth)
+    if not len(there):
+        return Interval(None, 0.0, 1.0, method)
+    trials = predicted.shape[1]
+    unit, weight, own = (np.repeat(each, trials) for each in (units.codes, 1 / units.full / trials, truth))
+    own, said, missing = np.searchsorted(there, own), predicted.ravel(), predicted.ravel() == MISSING
+    said = np.where(np.isin(said, there), np.searchsorted(there, said), NO_CLASS)
+    seen, worst, best = (
+        _Tally.of(unit[kept], own[kept], answers[kept], weight[kept], len(there))
+        for kept, answers in ((~missing, said), (slice(None), said), (slice(None), np.where(missing, own, said)))
+    )
+    # Where a class has few cases, that none of them happened to vary shows little.
+    most = 1 / math.fsum(np.bincount(unit, weight / np.bincount(own, weight)[own] / len(there)) ** 2)
+    lower = _least_share(worst.mean - worst.harm(math.fsum(weight[missing])), worst.variance, most, alpha)
+    upper = 1 - _least_share(1 - best.mean - max(-best.bias, 0), best.variance, most, alpha)
+    reached = len(there) / max(classes, len(there))
+    return Interval(None if missing.all() else seen.mean, lower * reached, 1 - (1 - upper) * reached, method)
+
+
+def _least_share(share: float, variance: float, most: float, alpha: float) -> float:
+    if share <= 0:
+        return 0.0
+    size = min(share * (1 - share) / variance, most) if variance > 0 and share < 1 else most
+    return min(float(betaincinv(share * size, max(1 - share, 0) * size + 1, alpha)), share)
+
+
+class _Tally(NamedTuple):
+    """A class's F1 is `twice_hits / named`, where `named` counts it as the truth and as the prediction."""
+
+    twice_hits: Floats
+    named: Floats
+    variance: float  # of the mean F1, by leaving out each unit in turn
+    bias: float
+
+    @classmethod
+    def of(cls, unit: Groups, truth: Groups, said: Groups, weight: Floats, classes: int) -> "_Tally":
+        is_class = said >= 0
+        keys = np.concatenate([unit * classes + truth, (unit * classes + said)[is_class]])
+        cells, cell = np.unique(keys, return_inverse=True)
+        hits, named = (
+            np.bincount(cell, np.concatenate([each, each[is_class]])) for each in (weight * (truth == said), weight)
+        )
+        owner, code = np.divmod(cells, classes)
+        all_hits, all_named = (np.bincount(code, each, classes).astype(np.float64) for each in (hits, named))
+        whole, left = all_hits[code] / all_named[code], all_named[code] - named
+        without = np.divide(all_hits[code] - hits, left, out=whole.copy(), where=left > 1e-9)
+        shifts = np.bincount(np.unique(owner, return_inverse=True)[1], without - whole) / classes
+        others = len(shifts) - 1
+        variance, bias = (others * float(each()) if others > 0 else 0.0 for each in (shifts.var, shifts.mean))
+        return cls(all_hits, all_named, variance, bias)
+
+    @property
+    def mean(self) -> float:
+        known = self.named > 0
+        return math.fsum(self.twice_hits[known] / self.named[known]) / int(known.sum())
+
+    def harm(self, missing: float) -> float:
+        """The most that this weight of wrong predictions could take off the mean. F1 is convex in them."""
+        if_each_had_all = self.twice_hits / self.named - self.twice_hits / (self.named + missing)
+        at_the_steepest = missing * float((self.twice_hits / self.named**2).max())
+        return min(math.fsum(if_each_had_all), at_the_steepest) / len(self.named)
