@@ -38,7 +38,9 @@ def _card(criterion: str, classes: list[str], counts: Counts) -> Html:
     return el(
         "article.card",
         el("h3", name(criterion), el("span.quiet", f" {len(classes):,} classes, {count(counts.total(), 'output')}")),
-        el("table.mistakes", el("caption", "Commonest mistakes"), el("thead", head), el("tbody", rows)) if shown else None,
+        el("table.mistakes", el("caption", "Commonest mistakes"), el("thead", head), el("tbody", rows))
+        if shown
+        else None,
         _matrix(names, counts) if is_drawn else left_out(len(mistakes) - len(shown), "rarer kinds of mistake"),
     )
 

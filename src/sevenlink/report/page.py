@@ -13,6 +13,7 @@ from sevenlink.records.record import Records
 from sevenlink.records.spec import Spec
 from sevenlink.report import findings, origins, words
 from sevenlink.report.cases import Cases
+from sevenlink.report.confusion import confusion_html
 from sevenlink.report.markup import KB, Child, Html, advice, el, listed, name, sentence, short
 from sevenlink.report.plots import icon
 from sevenlink.summary import Summary
@@ -52,6 +53,7 @@ def overview(
     sections = {
         "Rules": findings.rules(summary),
         "Metrics": findings.metrics(summary),
+        "Confusion": confusion_html(summary, spec, records),
         "Slices": findings.slices(summary, lower_is_better),
         "Comparison": findings.comparison(summary),
         "Factors": factors,

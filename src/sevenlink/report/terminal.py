@@ -7,11 +7,12 @@ from typing import Any
 from sevenlink.core.figures import show_estimate, show_number
 from sevenlink.core.values import as_text, clip, count
 from sevenlink.report import words
-from sevenlink.report.text import columns, fit, wrap
+from sevenlink.report.classes import class_lines
+from sevenlink.report.text import columns, fit, named_rows, wrap
 from sevenlink.summary import Comparison, Decision, Estimate, MetricResult, Summary
 from sevenlink.vocabulary import State, Status
 
-_BAR = 30
+_BAR, _NAME = 30, 22
 _SLICES, _FACTORS = 4, 3  # on one screen; `inspect` shows them all
 
 
@@ -62,11 +63,11 @@ def _table(title: str, results: Sequence[MetricResult], summary: Summary, whole:
         hidden += len(slices) - len(shown)
         for each in (result, *shown):
             name = f"  {each.slice.removeprefix('metadata.')}" if each.slice else each.id
-            rows.append([name if whole else clip(name, 22), _figures(each), _counts(each)])
+            rows.append([name if whole or not each.slice else clip(name, _NAME), _figures(each), _counts(each)])
         per_case = f" There are {count(result.units or 0, 'cluster')}; per case it is {show_number(result.per_case)}."
         if note := (result.note or "") + per_case * (result.per_case is not None):
             notes += wrap(note, f"  {result.id}: ", "    ")
-    yield from columns(rows) + notes
+    yield from (columns(rows) if whole else named_rows(rows, _NAME)) + notes
     if hidden:
         yield f"  (the lowest and highest slices; {hidden} more with: sevenlink inspect {summary.run_id})"
 
@@ -83,6 +84,7 @@ def _metrics(summary: Summary, whole: bool) -> Iterator[str]:
         )
         if orders := words.both_orders(words.judges(summary)[criterion]):
             yield from wrap(orders, "    ", "    ")
+    yield from class_lines(summary, whole=whole)
 
 
 def _comparisons(summary: Summary, whole: bool) -> Iterator[str]:

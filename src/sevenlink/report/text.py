@@ -19,6 +19,13 @@ def columns(rows: Sequence[Sequence[object]]) -> list[str]:
     return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip() for row in cells]
 
 
+def named_rows(rows: Sequence[Sequence[str]], least_room: int = 0) -> list[str]:
+    """Columns, in which a name that leaves the others no room stands whole on a line of its own, above them."""
+    room = max(WIDTH - 2 - max(map(len, columns([row[1:] for row in rows]))), least_room)
+    lines = columns([[name if len(name) <= room else "", *rest] for name, *rest in rows])
+    return [line for (name, *_), rest in zip(rows, lines) for line in ([name, rest] if len(name) > room else [rest])]
+
+
 def wrap(text: str, first: str = "", rest: str | None = None) -> list[str]:
     """A short command stays on one line, so that it can be copied."""
     text = re.sub(r"sevenlink [^,]{,60}?(?=,|$)", lambda command: command[0].replace(" ", "\0"), text)

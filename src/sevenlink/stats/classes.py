@@ -120,17 +120,16 @@ def macro_f1(truth: Groups, predicted: Groups, classes: int, units: Units, alpha
     )
     # Where a class has few cases, that none of them happened to vary shows little.
     most = 1 / math.fsum(np.bincount(unit, weight / np.bincount(own, weight)[own] / len(there)) ** 2)
-    lower = _least_share(worst.mean - worst.harm(math.fsum(weight[missing])), worst.variance, most, alpha)
-    upper = 1 - _least_share(1 - best.mean - max(-best.bias, 0), best.variance, most, alpha)
+    size = min(most, *(each.size for each in (seen, worst, best)))
+    lower = _least_share(worst.mean - worst.harm(math.fsum(weight[missing])), size, alpha)
+    upper = 1 - _least_share(1 - best.mean - max(-best.bias, 0), size, alpha)
     reached = len(there) / max(classes, len(there))
     return Interval(None if missing.all() else seen.mean, lower * reached, 1 - (1 - upper) * reached, method)
 
 
-def _least_share(share: float, variance: float, most: float, alpha: float) -> float:
-    if share <= 0:
-        return 0.0
-    size = min(share * (1 - share) / variance, most) if variance > 0 and share < 1 else most
-    return min(float(betaincinv(share * size, max(1 - share, 0) * size + 1, alpha)), share)
+def _least_share(share: float, size: float, alpha: float) -> float:
+    """The Clopper-Pearson bound, for counts that need not be whole."""
+    return min(float(betaincinv(share * size, max(1 - share, 0) * size + 1, alpha)), share) if share > 0 else 0.0
 
 
 class _Tally(NamedTuple):
@@ -161,7 +160,12 @@ class _Tally(NamedTuple):
     @property
     def mean(self) -> float:
         known = self.named > 0
-        return math.fsum(self.twice_hits[known] / self.named[known]) / int(known.sum())
+        return math.fsum(self.twice_hits[known] / self.named[known]) / max(int(known.sum()), 1)
+
+    @property
+    def size(self) -> float:
+        """The number of cases at which a rate would have this mean and variance."""
+        return self.mean * (1 - self.mean) / self.variance if self.variance > 1e-18 and self.mean < 1 else math.inf
 
     def harm(self, missing: float) -> float:
         """The most that this weight of wrong predictions could take off the mean. F1 is convex in them."""

@@ -91,7 +91,7 @@ def _check_suite(contents: Contents, suite: StoredSuite) -> None:
     contents.require(suite.gate == spec.policy or summary.policy_after_data, SPEC, f"its policy is not that of {SUITE}")
     if summary.policy_after_data:
         contents.require(summary.kind != "run" and summary.parent, SUMMARY, "a later policy needs an earlier run")
-    slices = tuple(dict.fromkeys([*suite.slices, *(rule.each for rule in suite.gate.rules if rule.each)]))
+    slices = tuple(dict.fromkeys([*suite.slices, *(rule.slice_path for rule in suite.gate.rules if rule.slice_path)]))
     if summary.policy_after_data:  # a later rule may have named more
         slices += spec.slices[len(slices) :]
     declared = spec.model_copy(update={"criteria": criteria, "metrics": suite.metrics, "slices": slices})
