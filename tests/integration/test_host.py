@@ -221,3 +221,16 @@ def test_a_function_in_another_folder_is_fingerprinted_with_its_siblings_whereve
 def test_a_missing_file_in_another_folder_is_not_replaced_by_one_of_the_same_name(project):
     with pytest.raises(sevenlink.ConfigError, match=r"there is no file \.\./common/app\.py"):
         project.suite(system={"callable": "../common/app.py:answer"}).run()
+
+
+def test_an_installed_package_that_the_code_loads_first_is_loaded_only_once(project):
+    app = """
+        import bagit
+
+        def answer(text):
+            import bagit as again
+            return text if again is bagit else "a second copy"
+    """
+    project.write("app.py", app)
+    project.suite([{"input": str(i), "expected": str(i)} for i in range(20)], system={"callable": "app:answer"})
+    assert project.process("run", "suite.yaml", "--direct", "--json").data["metrics"][0]["estimate"] == 1

@@ -114,7 +114,7 @@ class Modules:
             return not (_file(module) or "").endswith(_NATIVE)
         # The code may also have loaded a file by itself, and given it a name.
         is_new = self._copies and name not in self._not_ours
-        return is_new and _file(module) in self._tracer.sources
+        return is_new and _file(module) in self._tracer.sources and _is_project(_file(module))
 
     def _find(self, top: str) -> ModuleSpec | None:
         finders = (each for each in sys.meta_path if each not in (_Finder, _NotFound, PathFinder))
