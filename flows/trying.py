@@ -21,8 +21,8 @@ def try_out(job: Job) -> tuple[dict[str, Record], RunState]:
     """There is no spot check, since that could replace cached outputs."""
     if (quota := job.declared().quota).settings(exclude={"cases_per_run"}):
         dry = RunState(is_dry=True)
-        outputs = dict(zip(("observe", "measure"), _score(job, dry, NoCalls())))
-        nodes = {name: _node(name, output) for name, output in outputs.items()}
+        observed, measured = _score(job, dry, NoCalls())
+        nodes = {"observe": _node("observe", observed), "measure": _node("measure", measured)}
         planning.check_quota(job.store, job.name, quota, planning.needed(job, nodes)["paid"])
     step = Runner(job)
     job.store.create()

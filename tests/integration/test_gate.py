@@ -38,7 +38,9 @@ def test_a_later_policy_names_what_it_lets_through(project):
         "Unmet rules that it drops: dropped (FAIL). Unmet rules that it changes: lowered (FAIL). "
         "Settings that it changes: warn_on."
     )
-    assert (later["exit_code"], later["warnings"]) == (0, [note])
+    said, finding = later["warnings"]
+    assert (later["exit_code"], said) == (0, note)
+    assert finding.startswith("The audit will note policy_loosened.")
     assert note in Path(later["bundle"], "data", "report.html").read_text()
     assert note in command(project, "compare", later["run_id"], later["run_id"])["warnings"]
 

@@ -84,7 +84,8 @@ def test_diagnose_groups_failures_by_their_code():
 
 @pytest.mark.parametrize(("lower", "upper", "state"), [(0.91, 1, "PASS"), (0.8, 0.95, "INSUFFICIENT_EVIDENCE")])
 def test_decide_goes_by_the_interval(lower, upper, state):
-    inferred = Record.of("infer", [{"id": "ok", "estimate": 0.92, "lower": lower, "upper": upper, "missing": 0}])
+    row = {"id": "ok", "estimate": 0.92, "lower": lower, "upper": upper, "eligible": 20, "missing": 0}
+    inferred = Record.of("infer", [row])
     decided = tasks.decide(POLICY, cases=cases(20), measure=scores(19, 1), infer=inferred)
     assert list(decided.decide.rows("state")) == [(state,)]
 

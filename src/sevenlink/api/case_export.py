@@ -9,7 +9,7 @@ from sevenlink.analysis.scores import Scores
 from sevenlink.api.stored_runs import open_run
 from sevenlink.core.values import count, dumps, loads
 from sevenlink.errors import ConfigError, RunIncomplete
-from sevenlink.evidence.browse import troubles
+from sevenlink.evidence.browse import troubled_cases
 from sevenlink.records.record import Records
 from sevenlink.store.objects import Store
 
@@ -23,9 +23,8 @@ def export_cases(reference: str, out: str, *, store: str | None = None, failures
     records, warnings = {name: bundle.record(name) for name in ("cases", "observe", "measure") if bundle.has(name)}, []
     rows, written, without_input = _rows(records), 0, 0
     if failures:
-        failed, missing = (
-            troubles(Scores(bundle.spec(), records), kind).any(axis=(0, 2)) for kind in ("failure", "missing")
-        )
+        scores = Scores(bundle.spec(), records)
+        failed, missing = troubled_cases(scores, "failure"), troubled_cases(scores, "missing")
         rows = compress(rows, failed)
         if left_out := int((missing & ~failed).sum()):
             warnings.append(f"Left out: {count(left_out, 'missing case')}. A missing case is no failure.")

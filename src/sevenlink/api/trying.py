@@ -79,7 +79,7 @@ def _first(job: Job, known: list[str], size: int | None) -> set[str]:
 
 def _failed(job: Job, reference: str, known: list[str]) -> set[str]:
     from sevenlink.analysis.scores import Scores
-    from sevenlink.evidence.browse import troubles
+    from sevenlink.evidence.browse import troubled_cases
     from sevenlink.evidence.recorded import open_bundle
 
     entry = register.find(job.store, reference, job.name)
@@ -87,7 +87,7 @@ def _failed(job: Job, reference: str, known: list[str]) -> set[str]:
     if bundle is None or not bundle.has("measure"):
         raise EvidenceError("no_bundle", f"run {entry.id} ended before it had scores, so no case failed in it")
     scores = Scores(bundle.spec(), {name: bundle.record(name) for name in ("cases", "measure")})
-    ids = set(scores.named(troubles(scores, "failure").any(axis=(0, 2)).nonzero()[0]))
+    ids = set(scores.named(troubled_cases(scores, "failure").nonzero()[0]))
     if ids and ids.isdisjoint(known):
         raise ConfigError("no_such_case", f"the dataset has none of the cases that failed in run {entry.id}")
     return ids.intersection(known)

@@ -58,6 +58,11 @@ def take(
     return [found[bisect_left(wanted, row)] for row in rows]
 
 
+def troubled_cases(scores: Scores, kind: str) -> NDArray[np.bool_]:
+    """Per case, whether any of its scores is a `failure`, or `missing`."""
+    return np.asarray(troubles(scores, kind).any(axis=(0, 2)))
+
+
 def troubles(scores: Scores, kind: str) -> NDArray[np.bool_]:
     """Per criterion, case and replicate, whether the score is a `failure`, or `missing`."""
     if "measure" in scores.records:

@@ -28,11 +28,11 @@ class Options:
     replicate: str | None = None
     ranges: Mapping[str | None, Range] = field(default_factory=dict)  # by criterion; None stands for all the rest
     lower_is_better: Sequence[str] = ()
-    judged: Sequence[str] = ()  # the scores that a model gave
-    pass_at: Mapping[str, float] = field(default_factory=dict)  # by criterion
     encoding: str | None = None
     delimiter: str | None = None
     sheet: str | None = None
+    judged: Sequence[str] = ()  # the scores that a model gave
+    pass_at: Mapping[str, float] = field(default_factory=dict)  # by criterion
 
 
 @dataclass

@@ -27,7 +27,7 @@ class Sample(NamedTuple):
 
 
 class Strata:
-    """A sample as tallies by cluster: the share of each stratum among it and the later ones, and people's mean in it."""
+    """A sample as tallies by cluster: each stratum's share among it and the later ones, and people's mean in it."""
 
     def __init__(self, sample: Sample) -> None:
         self._codes, full = clusters(sample.groups, sample.cap)

@@ -20,8 +20,8 @@ _NO_CONTENT = (
 def as_case(spans: list[Span]) -> tuple[dict[str, Any], list[str]]:
     """The row, and what the trace lacks, in words that follow "3 of 10 traces"."""
     tree, trace_id = Tree(spans), spans[0].trace_id
-    row = {"id": trace_id, "group_id": attributes.session(tree), "metadata": attributes.of_request(tree)}
-    row["input"] = {"trace_id": trace_id}
+    row: dict[str, Any] = {"id": trace_id, "group_id": attributes.session(tree), "input": {"trace_id": trace_id}}
+    row["metadata"] = attributes.of_request(tree)
     try:
         row["input"] = _input(tree) or row["input"]
         messages = transcripts.transcript(tree)
