@@ -14,6 +14,7 @@ from sevenlink.store.objects import Store
 from sevenlink.suite.file import load_suite
 from sevenlink.suite.models import Suite
 from sevenlink.suite.overrides import overridden
+from sevenlink.suite.variants import as_variant
 
 
 def checked_job(
@@ -25,7 +26,9 @@ def checked_job(
 ) -> Job:
     """A job that has passed every check, its quota included, and has called nothing yet."""
     declared = suite if isinstance(suite, Suite) else load_suite(suite)
-    job = prepare(overridden(declared, system_version, system_config), Store(store), options)
+    job = prepare(
+        overridden(as_variant(declared, options.variant), system_version, system_config), Store(store), options
+    )
     if (quota := job.declared().quota).settings(exclude={"cases_per_run"}):
         chain.score(dry := Runner(job, is_dry=True), job, NoCalls())
         paid = planning.needed(job, dry.nodes)["paid"] + dry.state.calls["system"]["checked"]

@@ -150,18 +150,26 @@ def publish(summary: Summary) -> bool:
 
     summary = summary.as_printed()
     payload = summary.model_dump(mode="json", include=_PAYLOAD)
-    if summary.status in (Status.RUN_ERROR, Status.PARTIAL):
-        announce(ERRORED, summary.suite, payload)
-    elif summary.action and summary.kind == "run":
-        announce(_GATE_EVENTS[summary.action], summary.suite, payload)
+    if event := _event_of(summary):
+        announce(event, summary.suite, payload)
     get_run_logger().info("%s Evidence: %s", _verdict(summary), summary.bundle)
     key = f"sevenlink-{summary.kind}-{slug(summary.suite)}".replace("_", "-")
+    key += f"-variant-{slug(summary.variant)}".replace("_", "-") if summary.variant else ""
     artifact = ArtifactCreate(key=key, type="markdown", data=markdown(summary), flow_run_id=flow_run().id)
     try:
         get_client(sync_client=True).create_artifact(artifact)
     except httpx.HTTPError as error:
         return isinstance(error, httpx.HTTPStatusError) and error.response.is_client_error
     return True
+
+
+def _event_of(summary: Summary) -> str | None:
+    """A variant sends none: an automation that releases on the suite's events must not release on an experiment."""
+    if summary.variant:
+        return None
+    if summary.status in (Status.RUN_ERROR, Status.PARTIAL):
+        return ERRORED
+    return _GATE_EVENTS[summary.action] if summary.action and summary.kind == "run" else None
 
 
 def announce(event: str, suite: str, payload: dict[str, Any]) -> None:

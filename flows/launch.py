@@ -1,6 +1,8 @@
 """Runs a graph for a command or a Python caller: directly, or as a flow on whichever Prefect API there is."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, partial
 
 from sevenlink.engine.job import Job
 from sevenlink.engine.runner import Graph, Runner
@@ -16,15 +18,27 @@ def run_directly(job: Job, graph: Graph = chain.evaluate) -> Summary:
 
 def launch(name: str, make_job: Callable[[], Job], graph: Graph = chain.evaluate, *, direct: bool) -> Summary:
     """A job that is refused raises ConfigError, and makes no flow run."""
+    with launcher(name, graph, direct=direct) as run:
+        return run(make_job())  # while the job is made, a server of our own is starting
+
+
+@contextmanager
+def launcher(name: str, graph: Graph = chain.evaluate, *, direct: bool) -> Iterator[Callable[[Job], Summary]]:
+    """Yields a function that runs a job. All its jobs use one Prefect API."""
     if direct:
-        return run_directly(make_job(), graph)
+        yield partial(run_directly, graph=graph)
+        return
 
     from sevenlink.flows.server import prefect_api
 
     with prefect_api() as connect:
-        job = make_job()  # meanwhile, a server of our own is starting
-        with executor_for(job, as_tasks=True) as executor:
-            is_watched = connect()
-            from sevenlink.flows.flow_body import as_flow
+        connect_once = cache(connect)
 
-            return as_flow(name, job, graph, executor, is_watched=is_watched)
+        def run(job: Job) -> Summary:
+            with executor_for(job, as_tasks=True) as executor:
+                is_watched = connect_once()
+                from sevenlink.flows.flow_body import as_flow
+
+                return as_flow(name, job, graph, executor, is_watched=is_watched)
+
+        yield run

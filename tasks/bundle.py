@@ -79,7 +79,7 @@ def bundle(settings: BundleSettings, state: RunState, **records: Record) -> Bund
     records |= _earlier_outputs(job, records)
     links = [*nodes, Node("bundle", VERSION, settings.key(), records).describe()]
     summary = summarise(job, state, settings.nodes, finished_at=timestamp(time.time()), links=links)
-    past = look_back(job.store, job.name, job.id)
+    past = look_back(job.store, job.name, job.id, job.entry.variant)
     run = attempt(summary.model_dump(mode="json"), nodes, None)
     findings = past.findings(run, job.all_cases)
     for finding in findings:

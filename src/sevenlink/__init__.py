@@ -7,7 +7,7 @@ from sevenlink.errors import ConfigError, EvidenceError, GateBlocked, RunIncompl
 from sevenlink.vocabulary import Action, State, Status
 
 if TYPE_CHECKING:
-    from sevenlink.api import run
+    from sevenlink.api import run, sweep
     from sevenlink.core.result import Result
     from sevenlink.suite.models import Suite
     from sevenlink.summary import Summary
@@ -27,10 +27,11 @@ __all__ = [
     "Summary",
     "TransientError",
     "run",
+    "sweep",
 ]
 
 # So that commands which only read start quickly.
-_LAZY = {"run": "api", "Result": "core.result", "Suite": "suite.models", "Summary": "summary"}
+_LAZY = {"run": "api", "sweep": "api", "Result": "core.result", "Suite": "suite.models", "Summary": "summary"}
 
 
 def __getattr__(name: str) -> Any:

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict
 
 from sevenlink.core import content
+from sevenlink.core.values import titled
 from sevenlink.errors import GateBlocked, RunIncomplete
 from sevenlink.records.record import Records
 from sevenlink.vocabulary import EXIT_NO_EVIDENCE, STOPPED_EARLY, Action, State, Status, is_unmeasured
@@ -165,9 +166,14 @@ class Summary(_Part):
     policy_after_data: bool = False  # the policy was given when the scores were already known
     signoffs: list[dict[str, Any]] = []
     stopped_early: StoppedEarly | None = None
+    variant: str | None = None
 
     no_content: bool = False  # the content of cases is left out wherever this run is printed
     baseline_name: str | None = None  # by which the baseline was asked for, unless that was its id or its place
+
+    @property
+    def title(self) -> str:
+        return titled(self.suite, self.variant)
 
     def is_blocked_by(self, decision: Decision) -> bool:
         """Whether this decision blocks, or did until a sign-off."""
@@ -187,9 +193,9 @@ class Summary(_Part):
         shown = self.as_printed()
         steps = "".join(f"\n- {step.text}" for step in shown.recommendation)
         if self.status != Status.COMPLETE:
-            raise RunIncomplete(self.reason or "incomplete", f"{self.suite} is {self.status}. {shown.message}{steps}")
+            raise RunIncomplete(self.reason or "incomplete", f"{self.title} is {self.status}. {shown.message}{steps}")
         if self.action == Action.BLOCK:
-            raise GateBlocked("gate_blocked", f"{self.suite} is blocked. {self.headline}{steps}")
+            raise GateBlocked("gate_blocked", f"{self.title} is blocked. {self.headline}{steps}")
 
     def table(self, link: str) -> Any:
         """A record of the bundle as an Arrow table: cases, observe, measure, infer, diagnose, decide or recommend."""

@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from sevenlink.api.signing_off import signoff
     from sevenlink.api.stored_runs import list_runs
     from sevenlink.api.suite_status import status
+    from sevenlink.api.sweeping import sweep
     from sevenlink.api.triggering import trigger
     from sevenlink.api.trying import try_cases
     from sevenlink.api.verification import audit, verify

@@ -1,6 +1,7 @@
 """Decide on scores that exist already: import a file of results, or compare two files or runs."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from sevenlink import importers
@@ -45,17 +46,18 @@ def compare(
     store: str | None = None,
     policy: str | None = None,
     sign_key: str | None = None,
+    variant: str | None = None,
 ) -> Decided:
+    """With a `variant`, last-allowed is that variant's."""
     opened, how = Store(store), importers.Options(**reading)
+    options = Options(baseline=baseline, sign_key=sign_key, variant=variant)
     if is_file(candidate):
-        options = Options(baseline=baseline, sign_key=sign_key)
         return _decided(from_file(opened, candidate, how, options, kind="compare", name=None, policy=policy))
     if not is_file(baseline) and how != importers.Options():
         raise ConfigError("usage", "--id, --score and the other flags for reading a file do not apply to two runs")
     summary, bundle = open_run(opened, candidate)
     if summary.kind == "import":
-        baseline = widened(opened, baseline, summary.suite)
-    options = Options(baseline=baseline, sign_key=sign_key)
+        options = replace(options, baseline=widened(opened, baseline, summary.suite))
     if is_file(baseline) and bundle and summary.status == Status.COMPLETE and summary.kind != "diagnosis":
         return _decided(against_file(opened, bundle, baseline, how, options, policy=policy))
     return Decided(gate_in(opened, candidate, policy, options), ())

@@ -86,7 +86,7 @@ def _answered(again: Job, warnings: list[str]) -> Summary | None:
         set(again.store.names(signoffs.FOLDER)),
         {name: record.sha256 for name, record in again.records.items()},
     )
-    for entry in register.entries(again.store, again.name, (again.kind,)) if signed else ():
+    for entry in register.entries(again.store, again.name, (again.kind,), again.variant) if signed else ():
         if entry.id not in signed or register.read(again.store, entry)["summary"]["parent"] != again.about["parent"]:
             continue
         summary, bundle = open_decision(again.store, entry.id)

@@ -7,7 +7,9 @@ from sevenlink.runs.history import history
 from sevenlink.store.objects import Store
 
 
-def suite_history(suite: str, *, store: str | None = None, limit: int = 0) -> list[dict[str, Any]]:
+def suite_history(
+    suite: str, *, store: str | None = None, limit: int = 0, variant: str | None = None
+) -> list[dict[str, Any]]:
     if limit < 0:
         raise ConfigError("usage", "--limit cannot be negative")
-    return history(Store(store), suite, limit or None)
+    return history(Store(store), suite, limit or None, variant)

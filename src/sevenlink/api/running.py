@@ -26,13 +26,14 @@ def run(
     system_version: str | None = None,
     system_config: Mapping[str, Any] | None = None,
     stop_early: bool | None = None,
+    variant: str | None = None,
 ) -> Summary:
     """Take a suite, or the path of a suite file, through the seven links.
 
     A wrong suite raises ConfigError before anything runs. Whatever happens after that is in the summary's status.
     `direct` runs without Prefect; its default is SEVENLINK_DIRECT. `system_version` stands in place of the suite's
     system.version, and `system_config` sets values in its system.config. `stop_early` stands in place of its
-    gate.stop_early.
+    gate.stop_early. `variant` names one of its variants.
     """
     return run_suite(
         suite,
@@ -44,6 +45,7 @@ def run(
         system_version=system_version,
         system_config=system_config,
         stop_early=stop_early,
+        variant=variant,
     )
 
 
@@ -58,6 +60,7 @@ def run_suite(
     system_version: str | None = None,
     system_config: Mapping[str, Any] | None = None,
     stop_early: bool | None = None,
+    variant: str | None = None,
     dask: str | None = None,
     progress: Callable[[Progress], None] | None = None,
 ) -> Summary:
@@ -68,10 +71,11 @@ def run_suite(
         None if sign_key is None else str(sign_key),
         progress=progress,
         dask=dask,
+        variant=variant,
         stop_early=stop_early,
     )
     make_job = partial(dry_run.checked_job, suite, store, options, system_version, system_config)
-    with refusal_noted(suite, store, system_version):
+    with refusal_noted(suite, store, system_version, variant):
         return launch("evaluate", make_job, direct=is_direct(direct))
 
 
@@ -83,8 +87,10 @@ def plan(
     baseline: str | None = None,
     system_version: str | None = None,
     system_config: Mapping[str, Any] | None = None,
+    variant: str | None = None,
 ) -> dict[str, Any]:
-    return dry_run.plan(dry_run.checked_job(suite, store, Options(fresh, baseline), system_version, system_config))
+    options = Options(fresh, baseline, variant=variant)
+    return dry_run.plan(dry_run.checked_job(suite, store, options, system_version, system_config))
 
 
 def is_direct(direct: bool | None) -> bool:

@@ -8,7 +8,7 @@ from sevenlink.evidence.commits import with_commit
 from sevenlink.evidence.recorded import open_bundle
 from sevenlink.evidence.signoffs import signed_off
 from sevenlink.store import register
-from sevenlink.store.objects import Store
+from sevenlink.store.objects import Store, slug
 from sevenlink.summary import Summary
 
 _LISTED = (
@@ -25,6 +25,7 @@ _LISTED = (
     "dirty",
     "bundle",
     "stopped_early",
+    "variant",
 )
 
 
@@ -35,10 +36,17 @@ class Listing(NamedTuple):
 
 
 def list_runs(
-    *, store: str | None = None, suite: str | None = None, all_kinds: bool = False, limit: int | None = None
+    *,
+    store: str | None = None,
+    suite: str | None = None,
+    all_kinds: bool = False,
+    limit: int | None = None,
+    variant: str | None = None,
 ) -> Listing:
+    """Those of variants too, or of one `variant` alone."""
     opened = Store(store)
-    entries = register.entries(opened, suite, None if all_kinds else register.PRIMARY)
+    entries = [each for each in register.entries(opened, suite, None) if all_kinds or each.kind in register.PRIMARY]
+    entries = [each for each in entries if variant is None or each.variant == slug(variant)]
     rows = []
     for entry in entries[: limit or None]:
         try:

@@ -21,6 +21,7 @@ from sevenlink.store.objects import Store
 from sevenlink.suite.file import load_suite
 from sevenlink.suite.models import Suite
 from sevenlink.suite.overrides import overridden
+from sevenlink.suite.variants import as_variant
 from sevenlink.vocabulary import EXIT_NO_EVIDENCE
 
 SAMPLE = 10
@@ -36,12 +37,14 @@ def try_cases(
     failed: str | None = None,
     system_version: str | None = None,
     system_config: Mapping[str, Any] | None = None,
+    variant: str | None = None,
 ) -> dict[str, Any]:
     """Outputs and verdicts of a sample, of the `cases` with these ids, or of those that `failed` in a run."""
     if sample is not None and sample < 1:
         raise ConfigError("usage", "--sample takes a number of cases, from 1 up")
-    declared = overridden(suite if isinstance(suite, Suite) else load_suite(suite), system_version, system_config)
-    job = prepare(_ungated(declared), Store(store), Options())
+    declared = as_variant(suite if isinstance(suite, Suite) else load_suite(suite), variant)
+    declared = overridden(declared, system_version, system_config)
+    job = prepare(_ungated(declared), Store(store), Options(variant=variant))
     known = [case_id for (case_id,) in job.all_cases.rows("case_id")]
     ids = _named(cases, known) if cases else _failed(job, failed, known) if failed else _first(job, known, sample)
     found: dict[str, Any] = {"suite": job.name, "of": len(known), "cases": [], "calls": {}, "warnings": job.warnings}
@@ -82,7 +85,7 @@ def _failed(job: Job, reference: str, known: list[str]) -> set[str]:
     from sevenlink.evidence.browse import troubled_cases
     from sevenlink.evidence.recorded import open_bundle
 
-    entry = register.find(job.store, reference, job.name)
+    entry = register.find(job.store, reference, job.name, job.variant)
     bundle = open_bundle(job.store, entry) if entry.finished else None
     if bundle is None or not bundle.has("measure"):
         raise EvidenceError("no_bundle", f"run {entry.id} ended before it had scores, so no case failed in it")

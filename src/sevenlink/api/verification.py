@@ -25,8 +25,17 @@ def audit(
     until: str | None = None,
     system_version: str | None = None,
     strict: bool = False,
+    variant: str | None = None,
 ) -> Audit:
     """Every run's evidence in `rows`, and what the history between them shows in `findings`."""
     return checks.audit(
-        Store(store), public_keys, suite, since, until, signoff_keys, system_version=system_version, strict=strict
+        Store(store),
+        public_keys,
+        suite,
+        since,
+        until,
+        signoff_keys,
+        system_version=system_version,
+        strict=strict,
+        variant=variant,
     )

@@ -58,7 +58,7 @@ def main() -> NoReturn:
     def before_handler() -> TextIO:
         nonlocal out
         out = _claim_stdout()
-        if module := {"run": "running", "try": "trying"}.get(argv[0]):
+        if module := {"run": "running", "try": "trying", "sweep": "sweeping"}.get(argv[0]):
             import_module(f"sevenlink.api.{module}")
             gc.freeze()  # our own modules, and none of the user's, need not be taken apart at exit
         return out

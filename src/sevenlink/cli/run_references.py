@@ -1,4 +1,5 @@
 """`--suite NAME` for every command that takes a run: `latest`, and a baseline's name, are read within that suite.
+Likewise `--variant NAME`, without which `latest` is never a variant's run.
 
 An argument names a run if its help includes RUN_HELP. Such arguments become ids before the handler sees them. A command
 that passes the suite on by itself sets the default `run_references=()`.
@@ -24,17 +25,19 @@ def add_suite_flags(parser: argparse.ArgumentParser) -> None:
             parser.add_argument(
                 "--suite", metavar="NAME", help="read `latest`, or a baseline's name, within this suite"
             )
+        parser.add_argument("--variant", metavar="NAME", help="read `latest` within this variant's history")
 
 
 def resolve_references(arguments: Arguments) -> None:
-    if not (suite := getattr(arguments, "suite", None)):
+    suite, variant = getattr(arguments, "suite", None), getattr(arguments, "variant", None)
+    if not (suite or variant):
         return
 
     def resolve(reference: str) -> str:
         is_location = "://" in reference or os.path.isfile(reference) or os.path.isfile(f"{reference}/bagit.txt")
         if is_location or reference == "last-allowed":  # a file of results and a bundle need no suite
             return reference
-        return api.find_run(reference, store=arguments.store, suite=suite)
+        return api.find_run(reference, store=arguments.store, suite=suite, variant=variant)
 
     for name in getattr(arguments, "run_references", ()):
         if given := getattr(arguments, name):

@@ -83,6 +83,10 @@ def clip(text: str, length: int) -> str:
     return text if len(text) <= length else text[: length - 3] + "..."
 
 
+def titled(suite: str, variant: str | None) -> str:
+    return f"{suite} [{variant}]" if variant else suite
+
+
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

@@ -30,6 +30,7 @@ class Options:
     progress: Callable[[Progress], None] | None = None
     dask: str | None = None  # a scheduler's address, or `local`
     stop_early: bool | None = None  # in place of the suite's gate.stop_early
+    variant: str | None = None  # the one to run, and within whose history `latest` and last-allowed are read
 
 
 @dataclass(frozen=True, repr=False)
@@ -65,8 +66,13 @@ class Job:
         return f"Job({self.name} {self.id})"
 
     @property
+    def variant(self) -> str | None:
+        """A job on a stored run has that run's."""
+        return self.about.get("variant")
+
+    @property
     def entry(self) -> Entry:
-        return Entry(stamp(self.started), self.id, self.kind, slug(self.name))
+        return Entry(stamp(self.started), self.id, self.kind, slug(self.name), variant=slug(self.variant or ""))
 
     @property
     def records(self) -> dict[str, Record]:

@@ -60,6 +60,7 @@ class Attempt(_Part):
     parent: str | None = None
     baseline: str | None = None
     system_version: str | None = None
+    variant: str | None = None
     system_fingerprint: str | None = None
     bundle_sha256: str | None = None
     seed: Any = None

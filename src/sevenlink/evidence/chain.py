@@ -65,7 +65,8 @@ def newest_first(attempts: list[Attempt]) -> list[Attempt]:
     return sorted(attempts, key=lambda each: (each.finished_at or each.started_at, each.started_at), reverse=True)
 
 
-def look_back(store: Store, suite: str, run_id: str) -> Past:
+def look_back(store: Store, suite: str, run_id: str, variant: str = "") -> Past:
+    """All of a suite's runs form one chain. The trend is that of one variant, given by its slug, or else of none."""
     entries = {entry.id: entry for entry in register.entries(store, suite, None) if entry.id != run_id}
     finished = [entry for entry in entries.values() if entry.finished]
     known: dict[str, Attempt] = {}
@@ -86,7 +87,7 @@ def look_back(store: Store, suite: str, run_id: str) -> Past:
     for entry in named:
         if entry.id not in known:
             read(entry)
-    primary = next((entry for entry in finished if entry.kind in register.PRIMARY), None)
+    primary = next((entry for entry in finished if entry.kind in register.PRIMARY and entry.variant == variant), None)
     trend = read(primary).get("trend", []) if primary else []
     preceding = [known[entry.id].as_predecessor() for entry in named if entry.id in known]
     unfinished = [entry.id for entry in entries.values() if not entry.finished][:_AWAITED]

@@ -48,6 +48,8 @@ def findings_of(run: Attempt, earlier: Iterable[Attempt], cases_of: CasesOf) -> 
 
 def _precedes(one: Attempt, run: Attempt) -> bool:
     """Trying a stricter policy on a stored run does not block the suite's later runs."""
+    if one.variant != run.variant and one.action != Action.BLOCK:  # a block is not lifted in another variant's history
+        return False
     if one.kind not in PRIMARY and one.parent != run.parent and one.run_id != run.parent:
         return False
     if run.kind not in PRIMARY and run.parent:

@@ -49,6 +49,7 @@ class Verification(BaseModel):
     bundle_sha256: str | None = None
     run_id: str | None = None
     suite: str | None = None
+    variant: str | None = None
     kind: str | None = None
     started_at: str | None = None
     status: str | None = None  # from here to `dirty`, only where the bundle verified

@@ -7,8 +7,10 @@ from sevenlink.report.text import columns
 
 
 def filled_columns(rows: list[list[str]]) -> list[str]:
-    """A table with its header, less the columns `version` and `commit` where no run has one."""
-    kept = [cells for cells in zip(*rows) if cells[0] not in ("version", "commit") or set(cells[1:]) != {"-"}]
+    """A table with its header, less the columns `variant`, `version` and `commit` where no run has one."""
+    kept = [
+        cells for cells in zip(*rows) if cells[0] not in ("variant", "version", "commit") or set(cells[1:]) != {"-"}
+    ]
     return columns(list(zip(*kept)))
 
 

@@ -12,7 +12,7 @@ _SLICES, _LINE = 50, 2000
 
 
 def junit(summary: Summary) -> str:
-    suite = Element("testsuite", name=printable(summary.suite), timestamp=summary.started_at[:19])
+    suite = Element("testsuite", name=printable(summary.title), timestamp=summary.started_at[:19])
     if summary.finished_at:
         elapsed = datetime.fromisoformat(summary.finished_at) - datetime.fromisoformat(summary.started_at)
         suite.set("time", f"{elapsed.total_seconds():.3f}")

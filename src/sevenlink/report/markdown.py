@@ -83,7 +83,7 @@ def _ids(ids: Sequence[str], total: int) -> str:
 def _opening(summary: Summary) -> Iterator[str]:
     verdict = words.verdict(summary)
     signed = " (signed off)" if summary.signoffs else ""
-    yield f"## {_MARKS.get(verdict, _OUTAGE)} {verdict}{signed}: {_code(summary.suite)}"
+    yield f"## {_MARKS.get(verdict, _OUTAGE)} {verdict}{signed}: {_code(summary.title)}"
     yield _prose(words.reason(summary))
     if summary.status != Status.COMPLETE:
         yield words.NO_VERDICT

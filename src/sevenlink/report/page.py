@@ -99,7 +99,7 @@ def _head(summary: Summary, style: Html, script: Html) -> Html:
         el("meta", http_equiv="Content-Security-Policy", content=policy),
         el("meta", name="viewport", content="width=device-width, initial-scale=1"),
         el("link", rel="icon", href="data:,"),  # or the browser asks the server for one
-        el("title", f"{words.verdict(summary)}: {short(summary.suite)} · Sevenlink"),
+        el("title", f"{words.verdict(summary)}: {short(summary.title)} · Sevenlink"),
         el("style", style),
     )
 
@@ -110,7 +110,7 @@ def _title(summary: Summary) -> Child:
         words.moment(summary.started_at),
         summary.system_version and f"system version {short(summary.system_version)}",
     )
-    return el("h1", name(summary.suite)), el("p.quiet", sentence(" · ".join(filter(None, about))))
+    return el("h1", name(summary.title)), el("p.quiet", sentence(" · ".join(filter(None, about))))
 
 
 def _progress(records: Records) -> str:

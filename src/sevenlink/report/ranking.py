@@ -1,10 +1,11 @@
 """A ranking as one table, for a terminal and for a page."""
 
 from sevenlink.core.figures import show_estimate
-from sevenlink.core.values import printable
-from sevenlink.ranking import Ranked, Ranking
+from sevenlink.core.values import count, printable
+from sevenlink.ranking import Ranked, Ranking, Sweep
 from sevenlink.report.markup import Html, el, join, name, sentence
 from sevenlink.report.text import columns, wrap
+from sevenlink.vocabulary import Action, Status
 
 
 def ranking_lines(ranking: Ranking) -> list[str]:
@@ -12,7 +13,23 @@ def ranking_lines(ranking: Ranking) -> list[str]:
     table = columns([["system", *heads], *([printable(each.name), *row] for each, row in rows)])
     lines = [line for text in ranking.assumptions for line in wrap(text, "Assumed: ")]
     lines += [*wrap(_title(ranking)), "", *table, "", *wrap(conclusion(ranking))]
-    return lines + [line for warning in ranking.warnings for line in wrap(warning, "Note: ")]
+    return lines + _notes(ranking)
+
+
+def _notes(ranking: Ranking) -> list[str]:
+    return [line for warning in ranking.warnings for line in wrap(warning, "Note: ")]
+
+
+def sweep_lines(sweep: Sweep) -> list[str]:
+    lines = [f"{sweep.suite}  {count(len(sweep.runs), 'variant')}", ""]
+    lines += ranking_lines(sweep) if sweep.ranking else _notes(sweep)
+    if blocked := [each.name for each in sweep.runs if each.action == Action.BLOCK]:
+        lines += wrap(", ".join(blocked), "Blocked by the gate: ", "  ")
+    if unranked := [each for each in sweep.runs if each.status != Status.COMPLETE]:
+        rows = [[each.name, each.status or "-", each.reason, each.run_id or "-"] for each in unranked]
+        lines += ["", "These did not complete, so they are not ranked, and any of them could be the best:"]
+        lines += columns(rows)
+    return lines
 
 
 def ranking_html(ranking: Ranking, links: dict[str, str] | None = None) -> Html:

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from sevenlink.core.values import titled
 from sevenlink.report.commits import commit_cell, filled_columns, stopped_notes, version_cell
 from sevenlink.report.text import wrap
 
@@ -20,7 +21,7 @@ def listing_lines(rows: list[dict[str, Any]], total: int, store_url: str) -> lis
             row["action"] or "-",
             version_cell(row["system_version"]),
             commit_cell(row["commit"], row["dirty"]),
-            row["suite"] + (f" ({row['kind']})" if row["kind"] not in ("run", None) else ""),
+            titled(row["suite"], row["variant"]) + (f" ({row['kind']})" if row["kind"] not in ("run", None) else ""),
         ]
         for row in rows
     ]

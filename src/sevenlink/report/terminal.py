@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from sevenlink.core.figures import show_estimate, show_number
-from sevenlink.core.values import as_text, clip, count
+from sevenlink.core.values import as_text, clip, count, titled
 from sevenlink.report import words
 from sevenlink.report.classes import class_lines
 from sevenlink.report.text import columns, fit, named_rows, wrap
@@ -17,7 +17,7 @@ _SLICES, _FACTORS = 4, 3  # on one screen; `inspect` shows them all
 
 
 def summary_lines(summary: Summary, *, whole: bool = False) -> list[str]:
-    lines = [f"{summary.suite}  {summary.kind} {summary.run_id}  {summary.status}"]
+    lines = [f"{summary.title}  {summary.kind} {summary.run_id}  {summary.status}"]
     if summary.status == Status.COMPLETE:
         for section in (
             _metrics(summary, whole),
@@ -205,7 +205,7 @@ def account_lines(summary: Summary) -> Iterator[str]:
 
 
 def plan_lines(plan: dict[str, Any]) -> list[str]:
-    lines = [f"{plan['suite']}  {count(plan['cases'], 'case')}", ""]
+    lines = [f"{titled(plan['suite'], plan['variant'])}  {count(plan['cases'], 'case')}", ""]
     for link in plan["links"]:
         why = "; ".join(link["why"][:6]) + (f"; and {len(link['why']) - 6} more" if len(link["why"]) > 6 else "")
         lines += wrap("cached" if link["cached"] else f"would run: {why}", link["link"].ljust(11))

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from typing import TYPE_CHECKING, Any
 
-from sevenlink.core.values import clip, count, printable
+from sevenlink.core.values import clip, count, printable, titled
 from sevenlink.report.commits import commit_cell, filled_columns, version_cell
 from sevenlink.report.text import wrap
 from sevenlink.report.words import signoff
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _CSV = (
     *("run_id", "suite", "kind", "started_at", "result", "reason", "message", "status", "action", "signature"),
     *("key_id", "signed_off_by", "signoff_reason", "not_recomputed", "notes", "bundle", "bundle_sha256"),
-    *("system_version", "commit", "dirty", "policy_sha256", "findings"),
+    *("system_version", "commit", "dirty", "policy_sha256", "findings", "variant"),
 )
 _SHOWN_VALUES = 20
 # What a spreadsheet would run as a formula, or turn into a number: a run id such as 123456e78901.
@@ -34,7 +34,9 @@ def verification_lines(row: "Verification") -> list[str]:
         return [f"NOT VERIFIED ({row.result})", row.message or ""]
     said = f"it is {row.status}" + (f", and its policy gave {row.action}" if row.action else "")
     return [
-        *wrap(f"{row.suite} {row.kind} {row.run_id}: the evidence holds; {said}.", "VERIFIED  "),
+        *wrap(
+            f"{titled(row.suite or '', row.variant)} {row.kind} {row.run_id}: the evidence holds; {said}.", "VERIFIED  "
+        ),
         "",
         *wrap("; ".join(row.recomputed) or "nothing", "Recomputed:      "),
         *wrap("; ".join(row.not_recomputed) or "nothing", "Not recomputed:  "),
@@ -74,8 +76,9 @@ def _release_lines(audit: "Audit") -> list[str]:
     for row in audit.decisions:
         signed = f"{row.signature}, key {row.key_id[:16]}" if row.key_id else row.signature or "removed with the bundle"
         policy = f"policy {(row.policy_sha256 or '')[:12]} ({', '.join(row.rules)})"
+        who = titled(row.suite or "", row.variant)
         people = "".join(f"; signed off by {each['by']}" for each in row.signoffs)
-        lines += wrap(f"{row.suite} gave {row.action} under {policy}; signature {signed}{people}", f"  {row.run_id}: ")
+        lines += wrap(f"{who} gave {row.action} under {policy}; signature {signed}{people}", f"  {row.run_id}: ")
     return lines
 
 
@@ -100,12 +103,13 @@ def audit_lines(audit: "Audit") -> list[str]:
             _outcome(row),
             row.signature or "-",
             clip(row.suite or "-", 15),
+            row.variant or "-",
             version_cell(row.system_version),
             commit_cell(row.commit, row.dirty),
         ]
         for row in audit.rows
     ]
-    header = ["run", "started (UTC)", "evidence", "outcome", "signature", "suite", "version", "commit"]
+    header = ["run", "started (UTC)", "evidence", "outcome", "signature", "suite", "variant", "version", "commit"]
     lines = [*filled_columns([header, *table]), ""]
     for row in audit.rows:
         lines += [line for each in row.signoffs for line in wrap(signoff(each), f"* {row.run_id} signed off by ", "  ")]

@@ -68,11 +68,12 @@ def _unfinished(run: StoredRun, order: Order, *, sign_tombstones: bool) -> Remov
 def needed_by_baselines(store: Store) -> dict[str, str]:
     """For each run that a baseline stands for now, which one."""
     needed: dict[str, str] = {}
-    for entry in {each.suite: each for each in reversed(register.entries(store)) if each.finished}.values():
+    runs = [each for each in register.entries(store, kinds=None) if each.finished and each.kind in register.PRIMARY]
+    for entry in {(each.suite, each.variant): each for each in reversed(runs)}.values():
         with suppress(EvidenceError):
             newest = recorded_attempts(register.read(store, entry))[0]
             if newest.baseline or not newest.policy_sha256 or any(rule.kind for rule in newest.rules):
-                allowed = baselines.find_baseline(store, baselines.LAST_ALLOWED, newest.suite)
+                allowed = baselines.find_baseline(store, baselines.LAST_ALLOWED, newest.suite, newest.variant)
                 needed |= {allowed.id: "it is the baseline last-allowed"} if allowed else {}
             if newest.baseline:
                 needed[newest.baseline] = "it is the baseline of the suite's last run"

@@ -15,12 +15,14 @@ from sevenlink.store.register import LATEST
 
 def with_baseline(job: Job, reference: str) -> Job:
     """The job as it is, if it asks for last-allowed and no run has been allowed yet."""
-    if (entry := find_baseline(job.store, reference, job.name)) is None:
+    if (entry := find_baseline(job.store, reference, job.name, job.options.variant)) is None:
         return job
     bundle = open_bundle(job.store, entry)
     summary = bundle.summary()
     if summary.suite != job.name and job.kind == "run":
         job = job.adding(warnings=[f"The baseline {entry.id} is a run of another suite, {summary.suite}."])
+    if summary.variant and summary.variant != job.variant:
+        job = job.adding(warnings=[f"The baseline {entry.id} is a run of the variant {summary.variant}."])
     records = {name: bundle.record(name) for name in ("cases", "observe", "transcript", "measure") if bundle.has(name)}
     job = job.adding(warnings=_dropped(job.all_cases, records))
     provenance = {name: value for name, value in job.provenance.items() if name != "baseline_source"}

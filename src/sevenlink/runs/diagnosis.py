@@ -30,6 +30,7 @@ from sevenlink.store.objects import Store
 from sevenlink.suite.file import load_suite
 from sevenlink.suite.models import Suite
 from sevenlink.suite.overrides import overridden_again
+from sevenlink.suite.variants import as_variant
 from sevenlink.systems import KINDS, declared_kind
 from sevenlink.systems.rag import GoldContext, RagSystem
 from sevenlink.tasks.measure import MeasureSettings
@@ -101,7 +102,7 @@ def prepare_diagnosis(
         "diagnosis",
         suite=suite,
         documents={"suite": bundle.document("suite")},
-        about=original.model_dump(include={"system_version", "system_fingerprint"})
+        about=original.model_dump(include={"system_version", "system_fingerprint", "variant"})
         | {"parent": original.run_id, **(git or {})},
         provenance={"git": git, "parent_bundle": {"path": entry.bundle, "tag_manifest_sha256": bundle.sha256}},
     )
@@ -135,7 +136,8 @@ def _suite(store: Store, bundle: Bundle, checkout: dict[str, Any], file: str | N
     if path is None or not (file or path.exists()):
         where = f"is no longer at {path}" if path else "was declared in Python"
         raise ConfigError("suite_not_found", f"the suite of run {run_id} {where}. Name its file with --suite.")
-    suite = overridden_again(load_suite(path), checkout.get("overridden", []), system)
+    suite = as_variant(load_suite(path), bundle.summary().variant)
+    suite = overridden_again(suite, checkout.get("overridden", []), system)
     return suite.model_copy(update={"replicates": declared.get("replicates", 1)})
 
 

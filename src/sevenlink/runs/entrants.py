@@ -28,7 +28,7 @@ def of_run(summary: Summary, bundle: Bundle | None) -> Entrant:
         message = f"{summary.run_id} stopped early, and a ranking needs all of its cases"
         raise ConfigError("run_incomplete", f"{message}. Run that system with --no-stop-early, which reuses its calls")
     records = {name: bundle.record(name) for name in ("cases", "observe", "transcript", "measure") if bundle.has(name)}
-    name = getattr(summary, "variant", None) or summary.system_version or summary.suite
+    name = summary.variant or summary.system_version or summary.suite
     return Entrant(name, summary.run_id, Scores(bundle.spec(), records))
 
 

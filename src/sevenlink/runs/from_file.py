@@ -62,7 +62,8 @@ def from_file(
     file = importers.load(reference, reading) if reference and is_file(reference) else None
     entry = None
     if reference and not file:
-        entry = find_baseline(store, reference if is_named else widened(store, reference, name), name)
+        reference = reference if is_named else widened(store, reference, name)
+        entry = find_baseline(store, reference, name, options.variant)
     stored = open_bundle(store, entry) if entry else None
     settle([ours, file] if file else [ours], reading, stored.spec().criteria if stored else ())
 

@@ -25,7 +25,15 @@ def from_run(store: Store, bundle: Bundle, policy: str | None, options: Options,
         warnings += [note for note in original.warnings if note.startswith(_AFTER_DATA)]
     nodes = {about["link"]: Node.restored(about, bundle.record) for about in predicate["nodes"][:2]}
     about = original.model_dump(
-        include={"system_version", "system_fingerprint", "baseline", "baseline_name", "oldest_reused", "no_content"}
+        include={
+            "system_version",
+            "system_fingerprint",
+            "baseline",
+            "baseline_name",
+            "oldest_reused",
+            "no_content",
+            "variant",
+        }
     )
     about |= predicate.get("git") or {}
     return Job(

@@ -26,11 +26,12 @@ _SHOWN = (
 _CHANGE = [name for name in Comparison.model_fields if name not in ("improved", "regressed")]
 
 
-def history(store: Store, suite: str, limit: int | None) -> list[Point]:
+def history(store: Store, suite: str, limit: int | None, variant: str | None = None) -> list[Point]:
     """The last runs, oldest first. Fresh observations are counted over all runs, shown or not."""
-    if not (entries := register.entries(store, suite)[::-1]):
+    if not (entries := register.entries(store, suite, variant=variant)[::-1]):
         known = {entry.suite for entry in register.entries(store)}
-        raise ConfigError("suite_not_found", f"{store.url()} has no run of a suite {suite!r}. {nearest(suite, known)}")
+        advice = register.variant_advice(store, suite, variant).strip() or nearest(suite, known)
+        raise ConfigError("suite_not_found", f"{store.url()} has no run of a suite {suite!r}. {advice}")
     with ThreadPoolExecutor(16) as pool:
         records = list(pool.map(partial(_read, store), entries))
     points = [_point(record["summary"]) for record in records]

@@ -57,7 +57,7 @@ def plan(job: Job, spec: Spec, state: RunState, nodes: Mapping[str, Node]) -> di
     from sevenlink.analysis.outlook import outlook
     from sevenlink.analysis.scores import Scores
 
-    before = {node["link"]: node for node in register.previous(job.store, job.name).get("nodes", [])}
+    before = {node["link"]: node for node in register.previous(job.store, job.name, job.variant).get("nodes", [])}
     links, todo = [], needed(job, nodes)
     for link in LINKS:
         node = nodes.get(link)
@@ -70,6 +70,7 @@ def plan(job: Job, spec: Spec, state: RunState, nodes: Mapping[str, Node]) -> di
         links.append({"link": link, "key": node and node.key, "cached": bool(node and node.cached), "why": why})
     return {
         "suite": job.name,
+        "variant": job.variant,
         "cases": len(job.given["cases"]),
         "links": links,
         "calls": {

@@ -35,7 +35,8 @@ def prepare(suite: Suite, store: Store, options: Options) -> Job:
         options,
         suite=suite,
         documents={"suite": suite.settings()},
-        about={"system_version": suite.system.version, "no_content": suite.no_content, **(git or {})},
+        about={"system_version": suite.system.version, "variant": options.variant, "no_content": suite.no_content}
+        | (git or {}),
         provenance={"git": git},
         warnings=tuple(suite._warnings),
     )

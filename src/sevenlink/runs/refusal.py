@@ -10,30 +10,36 @@ from sevenlink.store import refusals, register
 from sevenlink.store.objects import Store
 from sevenlink.suite.file import load_suite
 from sevenlink.suite.models import Suite
+from sevenlink.suite.variants import as_variant
 
 
 @contextmanager
-def refusal_noted(suite: Suite | str | Path, store: str | Path | None, version: str | None) -> Iterator[None]:
+def refusal_noted(
+    suite: Suite | str | Path, store: str | Path | None, version: str | None, variant: str | None = None
+) -> Iterator[None]:
     """Nothing is noted in a store that does not exist yet."""
     try:
         yield
     except ConfigError as error:
         with suppress(SevenlinkError, OSError):  # the refusal itself matters more
             if not error.reason.startswith("store_") and (opened := Store(store)).exists:
-                name, declared_version = _identity(suite, opened)
+                name, declared_version = _identity(suite, opened, variant)
                 if name:
-                    refusals.write(opened, name, error.reason, str(version) if version else declared_version)
+                    refusals.write(opened, name, error.reason, str(version) if version else declared_version, variant)
         raise
 
 
-def _identity(suite: Suite | str | Path, store: Store) -> tuple[str | None, str | None]:
+def _identity(suite: Suite | str | Path, store: Store, variant: str | None) -> tuple[str | None, str | None]:
     """The suite's name and version. For a file that cannot be read, those of the last run that was made from it."""
     with suppress(ConfigError):
         suite = suite if isinstance(suite, Suite) else load_suite(suite)
     if isinstance(suite, Suite):
+        with suppress(ConfigError):
+            suite = as_variant(suite, variant)
         return suite.name, suite.system.version
     path = Path(suite).resolve()
-    newest = {entry.suite: entry for entry in reversed(register.entries(store, kinds=("run",))) if entry.finished}
+    runs = register.entries(store, kinds=("run",), variant=variant)
+    newest = {entry.suite: entry for entry in reversed(runs) if entry.finished}
     for record in (register.read(store, entry) for entry in sorted(newest.values(), reverse=True)):
         if "checkout" in record and suite_file(store, record["checkout"]) in (path, path / "suite.yaml"):
             return record["summary"]["suite"], record["summary"]["system_version"]

@@ -66,11 +66,11 @@ class Deployed(NamedTuple):
     failure: SuiteStatus | None  # its last flow run, if that gave no decision; `started` is when it ended
 
 
-def suite_statuses(store: Store, deployed: Iterable[Deployed] = ()) -> list[SuiteStatus]:
-    newest = choosing.newest_per_suite(store)
+def suite_statuses(store: Store, deployed: Iterable[Deployed] = (), variant: str | None = None) -> list[SuiteStatus]:
+    newest = choosing.newest_per_suite(store, variant)
     with ThreadPoolExecutor(16) as pool:
         rows = dict(zip(newest, pool.map(lambda entry: _last_run(store, entry), newest.values())))
-    for name, refusal in {each.suite: each for each in reversed(refusals.listed(store))}.items():
+    for name, refusal in {each.suite: each for each in reversed(refusals.listed(store, None, variant))}.items():
         if name not in newest or refusal.stamp > newest[name].stamp:
             facts = store.read_json(refusal.path)
             failure = SuiteStatus(
@@ -95,7 +95,7 @@ def _last_run(store: Store, entry: register.Entry) -> SuiteStatus:
     summary = record["summary"]
     row = SuiteStatus(summary["suite"], **{name: summary.get(name) for name in _FROM_SUMMARY}, started=started)
     schedule = (record if entry.finished else register.previous(store, row.suite)).get("schedule")
-    if not schedule or (due := _next_due(schedule, started)) is None:
+    if not schedule or entry.variant or (due := _next_due(schedule, started)) is None:
         return row
     grace = min(GRACE_S, (_next_due(schedule, due) or float("inf")) - due)
     return replace(row, due=due, overdue=row.status != Status.RUNNING and time.time() > due + grace)

@@ -61,8 +61,11 @@ class LastOutputs:
 
     def __init__(self, job: Job) -> None:
         self._job = job
-        self._run = next((entry for entry in register.entries(job.store, job.name) if entry.finished), None)
-        self._node = Node("try", 1, {"suite": job.name, "since": self._run and self._run.id}, {})
+        runs = register.entries(job.store, job.name, variant=job.variant)
+        self._run = next((entry for entry in runs if entry.finished), None)
+        self._node = Node(
+            "try", 1, {"suite": job.name, "variant": job.variant, "since": self._run and self._run.id}, {}
+        )
         self._node.load(job.store, bool, lambda _: None)
 
     def of(self, ids: Collection[str]) -> dict[tuple[str, int], Tried]:

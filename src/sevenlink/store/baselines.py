@@ -24,11 +24,11 @@ class Logged(NamedTuple):
     reason: str | None
 
 
-def find_baseline(store: Store, reference: str, suite: str) -> Entry | None:
+def find_baseline(store: Store, reference: str, suite: str, variant: str | None = None) -> Entry | None:
     """None when `last-allowed` is asked for and no run of the suite has been allowed yet."""
     if reference == LAST_ALLOWED:
-        return _last_allowed(store, suite)
-    return usable(store, find(store, reference, suite))
+        return _last_allowed(store, suite, variant)
+    return usable(store, find(store, reference, suite, variant))
 
 
 def usable(store: Store, entry: Entry) -> Entry:
@@ -49,10 +49,10 @@ def usable(store: Store, entry: Entry) -> Entry:
     return entry
 
 
-def _last_allowed(store: Store, suite: str) -> Entry | None:
+def _last_allowed(store: Store, suite: str, variant: str | None) -> Entry | None:
     """A run with no rules counts only from before the suite was first gated, or it could stand in for a blocked one."""
     ungated = None
-    for entry in (entry for entry in entries(store, suite) if entry.finished):
+    for entry in (entry for entry in entries(store, suite, variant=variant) if entry.finished):
         summary = read(store, entry)["summary"]
         if summary["action"] == Action.ALLOW and summary["decisions"] and not summary.get("stopped_early"):
             return entry

@@ -13,28 +13,30 @@ from sevenlink.store.register import Entry
 _READERS = 16
 
 
-def within_suite(store: Store, reference: str, suite: str | None) -> Entry:
+def within_suite(store: Store, reference: str, suite: str | None, variant: str | None = None) -> Entry:
     """As `register.find`, but a run of another suite is refused."""
     if suite is not None and not register.entries(store, suite, kinds=None):
-        known = {entry.suite for entry in register.entries(store)}
+        known = {entry.suite for entry in register.entries(store, kinds=None)}
         raise ConfigError("run_not_found", f"{store.url()} has no run of a suite {suite!r}. {nearest(suite, known)}")
-    entry = register.find(store, reference, suite)
+    entry = register.find(store, reference, suite, variant)
     if suite is not None and entry.suite != slug(suite):
         raise ConfigError("run_not_found", f"{reference} is a run of {entry.suite}, and --suite asks for {suite!r}")
     return entry
 
 
-def newest_per_suite(store: Store) -> dict[str, Entry]:
+def newest_per_suite(store: Store, variant: str | None = None) -> dict[str, Entry]:
     """By the suite's slug."""
-    return {entry.suite: entry for entry in reversed(register.entries(store))}
+    return {entry.suite: entry for entry in reversed(register.entries(store, variant=variant))}
 
 
-def newest_of_version(store: Store, version: str, suite: str | None) -> list[dict[str, Any]]:
+def newest_of_version(
+    store: Store, version: str, suite: str | None, variant: str | None = None
+) -> list[dict[str, Any]]:
     """The summary of each suite's newest run of this version, whatever became of it; the newest of all first.
 
     A damaged record that is newer than that one could be of this version too, so it raises EvidenceError.
     """
-    entries = register.entries(store, suite)
+    entries = register.entries(store, suite, variant=variant)
     suites = {entry.suite for entry in entries}
     found: dict[str, dict[str, Any]] = {}
     newest, seen = None, dict[str, None]()
@@ -49,10 +51,11 @@ def newest_of_version(store: Store, version: str, suite: str | None) -> list[dic
                 break
         elif summary.get("system_version"):
             seen[summary["system_version"]] = None
-    require_no_refusal(store, suite, newest, version)
+    require_no_refusal(store, suite, newest, version, variant)
     if not found:
         scope = "" if suite is None else f" of {suite!r}"
         others = f" The latest versions are {', '.join(list(seen)[:5])}." if seen else ""
+        others += register.variant_advice(store, suite, variant)
         raise EvidenceError(
             "version_not_run", f"{store.url()} has no run{scope} with the system version {version!r}.{others}"
         )
@@ -75,9 +78,11 @@ def _summaries(store: Store, entries: list[Entry]) -> Iterator[tuple[Entry, dict
             yield from zip(some, pool.map(read, some))
 
 
-def require_no_refusal(store: Store, suite: str | None, newest: Entry | None, version: str | None = None) -> None:
+def require_no_refusal(
+    store: Store, suite: str | None, newest: Entry | None, version: str | None = None, variant: str | None = None
+) -> None:
     """The newest run does not answer for an attempt after it that never ran."""
-    for refusal in refusals.listed(store, suite):
+    for refusal in refusals.listed(store, suite, variant):
         if newest and refusal.stamp < newest.stamp:
             return
         facts = store.read_json(refusal.path)

@@ -19,7 +19,7 @@ from sevenlink.vocabulary import EXIT_NO_EVIDENCE, Status
 PRIMARY = ("run", "import")  # other kinds (gate, compare, diagnosis) derive from one of these, and are never `latest`
 
 _BEAT_S, _SILENT_S = 30, 120
-_NAME = re.compile(r"(\d{17})\.([0-9a-f]+)\.([a-z]+)\.([\w-]+)\.(started|finished)\.json")
+_NAME = re.compile(r"(\d{17})\.([0-9a-f]+)\.([a-z]+)\.([\w-]+)(?:\.([\w-]+))?\.(started|finished)\.json")
 LATEST = re.compile(r"latest(?:~(\d+))?")
 
 
@@ -29,32 +29,51 @@ class Entry(NamedTuple):
     kind: str
     suite: str  # its slug
     finished: bool = False
+    variant: str = ""  # its slug
 
     def path(self, event: str) -> str:
-        return f"runs/{self.stamp}.{self.id}.{self.kind}.{self.suite}.{event}.json"
+        parts = (self.stamp, self.id, self.kind, self.suite, self.variant, event, "json")
+        return "runs/" + ".".join(filter(None, parts))
 
     @property
     def bundle(self) -> str:
         return f"bundles/{self.suite}/{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime(stamped(self.stamp)))}-{self.id}"
 
 
-def entries(store: Store, suite: str | None = None, kinds: tuple[str, ...] | None = PRIMARY) -> list[Entry]:
-    """Newest first."""
+def entries(
+    store: Store, suite: str | None = None, kinds: tuple[str, ...] | None = PRIMARY, variant: str | None = None
+) -> list[Entry]:
+    """Newest first: the runs of these kinds of one variant, or else of none. Without `kinds`, every run there is."""
     found: dict[str, Entry] = {}
     for match in filter(None, map(_NAME.fullmatch, store.names("runs"))):
-        entry = Entry(match[1], match[2], match[3], match[4], match[5] == "finished")
+        entry = Entry(match[1], match[2], match[3], match[4], match[6] == "finished", match[5] or "")
         if entry.finished or entry.id not in found:
             found[entry.id] = entry
-    wanted = [e for e in found.values() if (suite is None or e.suite == slug(suite)) and (not kinds or e.kind in kinds)]
+    wanted = [each for each in found.values() if suite is None or each.suite == slug(suite)]
+    if kinds:
+        wanted = [each for each in wanted if each.kind in kinds and each.variant == slug(variant or "")]
     return sorted(wanted, reverse=True)
 
 
-def find(store: Store, reference: str, suite: str | None = None) -> Entry:
-    """A run by its id, a unique prefix, `latest`, `latest~N` or a baseline's name (of `suite`, if given)."""
+def variant_advice(store: Store, suite: str | None, variant: str | None) -> str:
+    """What to add to a message that a run was not found, since each variant has a history of its own."""
+    newest = {each.variant: each for each in reversed(entries(store, suite, None)) if each.variant}
+    if variant is None:
+        return " Runs of variants count only with --variant." if newest else ""
+    if slug(variant) in newest:
+        return f" Only runs of the variant {variant!r} count."
+    names = [read(store, each)["summary"].get("variant") or each.variant for each in newest.values()]
+    return f" No variant {variant!r} has run. {nearest(variant, names) if names else ''}".rstrip()
+
+
+def find(store: Store, reference: str, suite: str | None = None, variant: str | None = None) -> Entry:
+    """A run by its id, a unique prefix, a baseline's name (of `suite`), `latest` or `latest~N` (also of `variant`)."""
     if latest := LATEST.fullmatch(reference):
-        known = entries(store, suite)
+        known = entries(store, suite, variant=variant)
         if int(latest[1] or 0) >= len(known):
-            raise ConfigError("run_not_found", f"there is no run {reference}: {store.url()} holds {len(known)}")
+            message = f"there is no run {reference}: {store.url()} holds {len(known)}"
+            advice = variant_advice(store, suite, variant)
+            raise ConfigError("run_not_found", f"{message}.{advice}" if advice else message)
         return known[int(latest[1] or 0)]
     known = entries(store, kinds=None)
     prefix = baseline_moves.named_run(store, reference, suite, {each.id: each.suite for each in known}) or reference
@@ -87,10 +106,10 @@ def read(store: Store, entry: Entry) -> dict[str, Any]:
     return record
 
 
-def previous(store: Store, suite: str) -> dict[str, Any]:
+def previous(store: Store, suite: str, variant: str | None = None) -> dict[str, Any]:
     """The record of the suite's last finished run, or an empty one."""
     with suppress(EvidenceError, FileNotFoundError):
-        return next((read(store, entry) for entry in entries(store, suite) if entry.finished), {})
+        return next((read(store, entry) for entry in entries(store, suite, variant=variant) if entry.finished), {})
     return {}
 
 

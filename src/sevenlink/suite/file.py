@@ -20,6 +20,7 @@ from sevenlink.evaluators import all_types
 from sevenlink.readers.files import decode
 from sevenlink.records.spec import Metric, Policy, SlicePath, Spec, SuiteConflict
 from sevenlink.suite.models import Suite
+from sevenlink.suite.variants import GRID, check_variants
 
 Place = tuple[str | int, ...]
 M = TypeVar("M", bound=BaseModel)
@@ -42,6 +43,7 @@ def load_suite(path: str | Path) -> Suite:
     suite._warnings = document.warnings + (policy.warnings if policy else [])
     with document.blame(policy):
         suite.spec()
+        check_variants(suite)
     return suite
 
 
@@ -126,7 +128,8 @@ class Document:
             return [self._value(item, (*place, i)) for i, item in enumerate(node.value)]
         if isinstance(node, MappingNode):
             return self._mapping(node, place)
-        if not (_keeps_spelling(node, place) or node.tag.endswith((":str", ":timestamp", ":value"))):
+        role = _role(place)
+        if not (_keeps_spelling(node, role) or node.tag.endswith((":str", ":timestamp", ":value"))):
             try:
                 value = self._yaml.constructor.construct_object(node)
             except (ValueError, KeyError):
@@ -135,14 +138,14 @@ class Document:
                 note = f"{clip(node.value, 40)} is read as the number {value}"
                 self._respelt.append(self._error(place, note).message)
             return value
-        key = str(place[-1]) if place else ""
+        key = str(role[-1]) if role else ""
         if _is_in_rows(place):
             return node.value
-        if MARKED.search(node.value) and not _may_hold_secret(place):
+        if MARKED.search(node.value) and not _may_hold_secret(role):
             where = "It can be in the system's and the evaluators' settings, and in the dataset's URL"
             raise self._error(place, f"this is shown in every report, so it cannot be a secret. {where}")
-        is_config = "config" in place or place[:3] == ("system", "http", "body")
-        if ("headers" in place[:-1] and not is_config) or (is_config and is_read_late(key)):
+        is_config = "config" in role or role[:3] == ("system", "http", "body")
+        if ("headers" in role[:-1] and not is_config) or (is_config and is_read_late(key)):
             return node.value  # a secret, which is read when it is sent
         try:
             if key in URL_KEYS and not is_config:
@@ -228,6 +231,16 @@ class Document:
             if policy and conflict.place[0] == "gate":
                 raise policy._error(conflict.place[1:], conflict.message) from None
             raise self._error(conflict.place, conflict.message) from None
+
+
+def _role(place: Place) -> Place:
+    """The place, or for a value of a variant the one in `system` that it stands for."""
+    if place[:1] != ("variants",) or len(place) < 3:
+        return place
+    inner = list(place[3:])
+    if place[1] == GRID and (choice := next((part for part in inner if isinstance(part, int)), None)) is not None:
+        inner.remove(choice)
+    return ("system", *str(place[2]).split("."), *inner)
 
 
 def _is_in_rows(place: Place) -> bool:

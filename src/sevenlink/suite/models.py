@@ -118,6 +118,8 @@ class Suite(Model):
     budget: Budget = Field(default_factory=Budget)
     schedule: Schedule | None = None
     triggers: tuple[Trigger, ...] = ()
+    variants: dict[Name, dict[str, Any]] = Field(default={}, exclude=True, repr=False)
+    """Overrides of `system`, by name. Under `grid`, lists of values, of which each combination is a variant."""
 
     _root: Path = PrivateAttr(default_factory=Path.cwd)
     _warnings: list[str] = PrivateAttr(default_factory=list)  # about how its file was read

@@ -38,7 +38,11 @@ def audit(
     *,
     system_version: str | None = None,
     strict: bool = False,
+    variant: str | None = None,
 ) -> Audit:
+    """Runs of variants are audited too, but answer for a `system_version` only if their `variant` is asked for."""
+    if variant is not None and not register.entries(store, suite, variant=variant):
+        raise ConfigError("no_such_variant", register.variant_advice(store, suite, variant).strip())
     first, last = _moment(since, "since") or 0.0, _moment(until, "until") or float("inf")
     if first > last:
         raise ConfigError("bad_date", f"since ({since}) is later than until ({until})")
@@ -57,9 +61,11 @@ def audit(
     found_gaps = gaps(histories, _holdings(store, every, set(folders) - lost, around.tombstones.keys() - lost))
     whole = {each.row.run_id: item.path for item, each in zip(items, checked) if each.row.result == "verified"}
     findings = unblockings(histories, lambda run: _cases(store, whole.get(run.run_id)))
-    if system_version is not None:
-        checked = [each for each in checked if each.system_version == system_version]
-        found_gaps = [gap for gap in found_gaps if gap.earlier.system_version == system_version]
+    if system_version is not None or variant is not None:
+        checked = [
+            each for each in checked if each.variant == variant and system_version in (None, each.system_version)
+        ]
+        found_gaps = [gap for gap in found_gaps if system_version in (None, gap.earlier.system_version)]
         findings = [finding for finding in findings if any(each.row.run_id == finding.run_id for each in checked)]
     findings = [*(gap.finding for gap in found_gaps), *findings]
     has_gap = any(gap.is_failure for gap in found_gaps)

@@ -23,7 +23,7 @@ from sevenlink.vocabulary import Status
 
 BUNDLE = re.compile(r"bundles/([a-z0-9_-]+)/(\d{8}T\d{6}Z)-([0-9a-f]+)")
 
-_OUTCOME = ("run_id", "suite", "kind", "started_at", "status", "action", "system_version")
+_OUTCOME = ("run_id", "suite", "kind", "started_at", "status", "action", "system_version", "variant")
 _INTERRUPTED = "Its removal was interrupted, and some files are left. Repeat the `{}` command."
 
 
@@ -56,6 +56,7 @@ class Checked(NamedTuple):
     row: Verification
     history: History | None = None  # only where the evidence holds
     system_version: str | None = None  # as far as it is known
+    variant: str | None = None
 
 
 class _Check:
@@ -146,13 +147,14 @@ def check_run(store: Store, item: Item, sandbox: Sandbox, around: Surroundings) 
     try:
         if history := check.run():
             policy = {"policy_sha256": history.run.policy_sha256, "rules": [rule.id for rule in history.run.rules]}
-            return Checked(check.row.but(**policy), history, history.run.system_version)
+            return Checked(check.row.but(**policy), history, history.run.system_version, history.run.variant)
         row = check.row
     except EvidenceError as error:
         row = check.row.failed(error)
     except (FileNotFoundError, LookupError, TypeError, ValidationError):
         row = check.row.failed(EvidenceError("damaged", f"{url}: the run's record in the register is damaged or gone"))
-    return Checked(row, None, check.record.get("summary", {}).get("system_version"))
+    recorded = check.record.get("summary", {})
+    return Checked(row, None, recorded.get("system_version"), recorded.get("variant"))
 
 
 def _lost_runs(summary: Summary, bundle: Bundle, registered: set[str]) -> list[str]:
@@ -169,6 +171,8 @@ def _lost_runs(summary: Summary, bundle: Bundle, registered: set[str]) -> list[s
 def _check_record(store: Store, entry: register.Entry, record: dict[str, Any], bundle: Bundle) -> None:
     """`runs`, `history` and `last-allowed` go by the register, so it must say what the bundle says."""
     require_recorded(bundle, record)
+    if entry.variant != slug(bundle.summary().variant or ""):
+        raise EvidenceError("evidence_differs", f"{store.url(entry.path('finished'))}: the bundle has another variant")
     for name, copy in (
         ("summary", bundle.document("summary") | {"bundle": record["summary"]["bundle"]}),
         ("nodes", bundle.statement()["predicate"]["nodes"]),

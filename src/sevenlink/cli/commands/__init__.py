@@ -14,6 +14,7 @@ BY_JOB = {
         "gate",
         "compare",
         "import_",
+        "sweep",
         "rank",
         "baseline",
     ],

@@ -10,6 +10,7 @@ def register(commands: Commands) -> None:
     command = commands.add("audit", audit)
     add_keys(command)
     command.add_argument("--suite", metavar="NAME", help="only this suite's runs")
+    command.add_argument("--variant", metavar="NAME", help="only this variant's runs")
     command.add_argument("--since", metavar="DATE", help="only runs from this date or time (UTC), or age, such as 7d")
     command.add_argument("--until", metavar="DATE", help="only runs up to and including this date, time or age")
     command.add_argument(
@@ -36,5 +37,6 @@ def audit(arguments: Arguments) -> Outcome:
         until=arguments.until,
         system_version=arguments.system_version,
         strict=arguments.strict,
+        variant=arguments.variant,
     )
     return Outcome(found.data(), (csv_lines if arguments.csv else audit_lines)(found), found.exit_code)

@@ -22,6 +22,7 @@ def compare(arguments: Arguments) -> Outcome:
         arguments.baseline,
         reading(arguments),
         store=arguments.store,
+        variant=arguments.variant,
         policy=arguments.policy,
         sign_key=arguments.sign_key,
     )

@@ -34,8 +34,10 @@ def diagnose(arguments: Arguments) -> Outcome:
     from sevenlink.report.screen import Meter
 
     _check_flags(arguments)
+    name = None
     if arguments.suite and not _is_suite_file(arguments.suite):
-        arguments.run, arguments.suite = api.find_run(arguments.run, store=arguments.store, suite=arguments.suite), None
+        name, arguments.suite = arguments.suite, None
+    arguments.run = api.find_run(arguments.run, store=arguments.store, suite=name, variant=arguments.variant)
     if not arguments.intervention:
         found = api.diagnose(arguments.run, store=arguments.store, criterion=arguments.criterion)
         return Outcome(found.document, diagnosis_lines(found.summary, found.criteria, found.of_answers))

@@ -23,6 +23,7 @@ def gate(arguments: Arguments) -> Outcome:
         store=arguments.store,
         suite=arguments.suite,
         system_version=arguments.system_version,
+        variant=arguments.variant,
         policy=arguments.policy,
         sign_key=arguments.sign_key,
     )

@@ -10,6 +10,9 @@ def register(commands: Commands) -> None:
     command.add_argument("suite", metavar="SUITE", help=SUITE_HELP)
     command.add_argument("--fresh", action="store_true", help="as for run")
     command.add_argument("--baseline", metavar="RUN", help="as for run")
+    command.add_argument(
+        "--variant", metavar="NAME", help="one of the suite's variants, which has a history of its own"
+    )
     add_system_flags(command)
 
 
@@ -22,6 +25,7 @@ def plan(arguments: Arguments) -> Outcome:
         store=arguments.store,
         fresh=arguments.fresh,
         baseline=arguments.baseline,
+        variant=arguments.variant,
         **system_flags(arguments),
     )
     return Outcome(found, plan_lines(found))

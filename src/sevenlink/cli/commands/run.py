@@ -20,6 +20,9 @@ def register(commands: Commands) -> None:
         action=BooleanOptionalAction,
         help="stop as soon as every rule passes or a blocking one fails (default: the suite's gate.stop_early)",
     )
+    command.add_argument(
+        "--variant", metavar="NAME", help="one of the suite's variants, which has a history of its own"
+    )
     add_system_flags(command)
     add_outputs(command)
 
@@ -39,6 +42,7 @@ def run(arguments: Arguments) -> Outcome:
             stop_early=arguments.stop_early,
             dask=arguments.dask,
             progress=meter,
+            variant=arguments.variant,
             **system_flags(arguments),
         )
     return outcome(summary, arguments)

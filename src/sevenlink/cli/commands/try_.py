@@ -19,6 +19,9 @@ def register(commands: Commands) -> None:
         const="latest",
         help="the cases that failed in a run (default: the suite's latest)",
     )
+    command.add_argument(
+        "--variant", metavar="NAME", help="one of the suite's variants, which has a history of its own"
+    )
     add_system_flags(command)
     add_no_content(command)
 
@@ -33,6 +36,7 @@ def try_cases(arguments: Arguments) -> Outcome:
         sample=arguments.sample,
         cases=arguments.case or (),
         failed=arguments.failed,
+        variant=arguments.variant,
         **system_flags(arguments),
     )
     return Outcome(found, tried_lines(found), found["exit_code"])
