@@ -5,6 +5,8 @@ import time
 
 
 def typed(value):
+    if isinstance(value, tuple):
+        return {"arrayValue": {"values": list(map(typed, value))}}
     if isinstance(value, int):
         return {"intValue": str(value)}
     return {"stringValue": value if isinstance(value, str) else json.dumps(value)}

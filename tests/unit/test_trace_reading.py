@@ -5,6 +5,7 @@ import copy
 import gzip
 import json
 import random
+import re
 
 import pytest
 from support.traces import agent_trace, chat, request, said, span
@@ -81,6 +82,43 @@ def test_every_form_of_otlp_gives_the_same_rows(rows, tmp_path, form):
     assert read(tmp_path / "other.json") == rows(spans)
 
 
+def test_phoenix_lists_spans_without_a_request(rows, tmp_path):
+    spans = agent_trace(1)
+    text = json.dumps({"data": spans, "next_cursor": None}).replace('{"intValue"', '{"stringValue": null, "intValue"')
+    (tmp_path / "page.json").write_text(re.sub(r"(?<=[a-z])[A-Z]", lambda found: f"_{found[0].lower()}", text))
+    assert [row | {"metadata": 0} for row in read(tmp_path / "page.json")] == [rows(spans)[0] | {"metadata": 0}]
+
+
+def test_the_ai_sdks_own_attributes_are_read(rows):
+    step = {"ai__operationId": "ai.streamText.doStream", "gen_ai__request__model": "small"}
+    question, ids = {"role": "user", "content": "Refund 7"}, {"toolCallId": "a", "toolName": "refund"}
+    failure = {"type": "tool-result", **ids, "output": {"type": "error-text", "value": "declined"}}
+    prompt = [question, {"role": "tool", "content": [failure]}]
+    (row,) = rows(
+        [
+            span(
+                0, 1, ai__operationId="ai.streamText", ai__response__text="No.", ai__telemetry__metadata__sessionId="s"
+            ),
+            span(
+                0, 2, 1, **step, ai__prompt__messages=[question], ai__response__toolCalls=[ids | {"input": '{"n":7}'}]
+            ),
+            span(0, 3, 2, ai__operationId="ai.toolCall", ai__toolCall__name="refund", ai__toolCall__id="a"),
+            span(0, 4, 1, **step, ai__prompt__messages=prompt, ai__response__text="No."),
+        ]
+    )
+    assert (row["input"], row["output"], row["group_id"]) == ("Refund 7", "No.", "s")
+    assert [(call.name, call.arguments, call.failed) for call in tool_calls(row["messages"])] == [
+        ("refund", {"n": 7}, True)
+    ]
+
+
+@pytest.mark.parametrize("kind", ["traceloop.span.kind", "langsmith.span.kind", "langfuse.observation.type"])
+def test_the_tool_spans_of_other_producers_are_calls(rows, kind):
+    ran = span(1, 5, 1, name="cancel", at=1e9, input__value={"args": [], "kwargs": {"n": 7}}, **{kind: "tool"})
+    (row,) = rows([*agent_trace(1, at=1e9), ran])
+    assert tool_calls(row["messages"])[-1][1:3] == ("cancel", {"n": 7})
+
+
 def test_the_spans_of_a_trace_may_lie_in_several_files(rows, tmp_path):
     spans = agent_trace(1)
     (tmp_path / "a.part.json").write_text(json.dumps(request(spans[:2])))
@@ -114,10 +152,28 @@ def test_a_tool_that_no_model_asked_for_is_in_the_transcript(rows):
     assert [(call.name, call.failed) for call in tool_calls(row["messages"])] == [("look_up", False), ("cancel", True)]
 
 
-def test_a_reply_that_was_not_recorded_leaves_no_transcript(rows):
-    question = [said("user", "Hello")]
-    (row,) = rows([span(0, 1), chat(0, 2, question, None), chat(0, 3, question, said("assistant", "Hi"))])
+@pytest.mark.parametrize(
+    ("attributes", "fields"),
+    [
+        ({}, {}),
+        ({"gen_ai.output.messages": '[{"parts": [{"type": "text", "content": "Let me'}, {}),
+        ({"output.value": '{"id": "1", "choices": [{"message": {"content": "Let me'}, {}),
+        ({"output.value": {"text": "Let me see", "toolCalls": [{"toolName": "cancel"}]}}, {}),
+        ({"output.value": "__REDACTED__"}, {}),
+        ({"gen_ai.completion.0.role": "ai", "gen_ai.completion.0.content": "Hm"}, {"droppedAttributesCount": 2}),
+    ],
+)
+def test_a_reply_that_was_not_recorded_whole_leaves_no_transcript(rows, attributes, fields):
+    history = [said("user", "One"), said("assistant", "Done"), said("user", "Hello")]
+    partial = chat(0, 2, history, None, **attributes) | fields
+    (row,) = rows([span(0, 1), partial, chat(0, 3, history, said("assistant", "Hi"))])
     assert (row["output"], row["messages"]) == ("Hi", None)
+
+
+def test_the_next_prompt_makes_up_for_a_reply_that_was_not_recorded(rows):
+    spans = agent_trace(0)
+    spans[1]["attributes"] = [each for each in spans[1]["attributes"] if each["key"] != "gen_ai.output.messages"]
+    assert called(rows([*spans[:2], spans[3]])[0]) == ["look_up"]
 
 
 @pytest.mark.parametrize(
@@ -126,6 +182,8 @@ def test_a_reply_that_was_not_recorded_leaves_no_transcript(rows):
         (agent_trace(0, error="out of memory"), "ended in an error, in support: out of memory"),
         ([span(0, 1), chat(0, 2, [], None, error="HTTP 429")], "HTTP 429"),
         ([span(0, 1), chat(0, 2, [], None)], "records no answer"),
+        ([span(0, 1, openinference__span__kind="AGENT", output__value="__REDACTED__")], "records no answer"),
+        ([chat(0, 1, [], said("assistant", "It h"), None, gen_ai__response__finish_reasons=("error",))], "an error"),
         (agent_trace(0)[1:3], "records no answer"),
         ([span(0, 1, http__route="/health")], "no span with the attributes of GenAI"),
         ([span(0, 1), chat(0, 2, [said("user", "Hi")], said("assistant", {"type": "odd_call"}))], "cannot be read"),
@@ -134,6 +192,18 @@ def test_a_reply_that_was_not_recorded_leaves_no_transcript(rows):
 def test_a_trace_with_no_whole_answer_has_its_cause_and_no_output(rows, spans, cause):
     (row,) = rows(spans, warnings := [])
     assert (cause in row["error"], "output" in row, "1 of 1 trace" in warnings[0]) == (True, False, True)
+
+
+def test_a_trace_of_too_many_spans_is_missing_and_keeps_its_metadata(rows, monkeypatch):
+    monkeypatch.setattr("sevenlink.core.limits.TRACE_SPANS", 4)
+    long, short = rows([*agent_trace(0, at=1e9), *(span(0, n, 1, at=1e9) for n in (5, 6, 7)), *agent_trace(1)])
+    assert (long["error"], long["metadata"]) == ("the trace is over the limit of 4 spans", short["metadata"])
+    assert "error" not in short
+
+
+def test_a_lone_model_call_without_its_parent_or_its_prompt_is_warned_of(rows):
+    rows([chat(0, 2, [], said("assistant", "Let me see"))], warnings := [])
+    assert ["record no input" in warnings[0], "lack some parent spans" in warnings[1]] == [True, True]
 
 
 def test_attributes_of_the_response_are_no_metadata(rows):

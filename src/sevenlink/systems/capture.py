@@ -16,7 +16,7 @@ from typing import Any
 from sevenlink.calls.stage import CallError
 from sevenlink.core.result import Result
 from sevenlink.errors import ConfigError
-from sevenlink.readers.traces.spans import MODEL, TOOL, Span
+from sevenlink.readers.traces.spans import DROPPED, MODEL, TOOL, Span
 from sevenlink.readers.traces.transcripts import transcript
 from sevenlink.readers.traces.tree import COST, INPUT_TOKENS, OUTPUT_TOKENS, Tree
 
@@ -53,7 +53,8 @@ def _captured(call: Callable[[], Any]) -> Result:
         raise CallError("bad_transcript", f"a span came from a thread that belongs to no one case. {advice}")
     tree = Tree(map(_span, collected.spans.values()))
     try:
-        messages = transcript(tree) if result.messages is None else result.messages
+        if (messages := result.messages) is None:
+            messages = transcript(tree) if any(tree.kinds.values()) else []
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise CallError("bad_transcript", f"the messages in the call's spans cannot be read: {error}") from None
     usage: dict[str, Any] = {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS, "cost": COST}
@@ -119,4 +120,5 @@ def _span(span: Any) -> Span:
     events = [(event.name, plain(event.attributes)) for event in span.events]
     own, parent = str(span.context.span_id), span.parent and str(span.parent.span_id)
     times = span.start_time, span.end_time or time.time_ns()
-    return Span("", own, parent, span.name, *times, error, plain(span.attributes), events, {})
+    attributes = plain(span.attributes) | {DROPPED: span.dropped_attributes}
+    return Span("", own, parent, span.name, *times, error, attributes, events, {})

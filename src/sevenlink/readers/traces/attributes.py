@@ -14,7 +14,8 @@ _OF_RESPONSE = re.compile(
 # Content, which is in the transcript, and what is of no use as an attribute.
 _LEFT_OUT = re.compile(
     r"(^|[._])(input|output)\.(value|mime_type)$|messages|\.\d+\.|prompt(_template\.|$)|instructions|header|^logfire\."
-    r"|span\.kind$|operation\.name$|invocation_parameters|^telemetry\.",
+    r"|span\.kind$|operation\.name$|invocation_parameters|^(telemetry|otel)\.|(entity|observation)\.(in|out)put$"
+    r"|^ai\.(prompt\.|response\.(text|object|toolCalls)$)",
 )
 _LONGEST = 200
 
@@ -55,5 +56,6 @@ def session(tree: Tree) -> str | None:
         "gen_ai.conversation.id",
         "langfuse.session.id",
         "traceloop.association.properties.session_id",
+        "ai.telemetry.metadata.sessionId",
     )
     return next((str(found) for key in keys for span in tree.spans if (found := span.first(key)) is not None), None)

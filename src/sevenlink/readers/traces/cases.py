@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from sevenlink.core import limits
 from sevenlink.core.transcript import Transcript
 from sevenlink.core.values import clip
 from sevenlink.readers.traces import attributes, content, transcripts
@@ -11,6 +12,7 @@ from sevenlink.readers.traces.tree import COST, INPUT_TOKENS, OUTPUT_TOKENS, Tre
 OF_THE_SYSTEM = ("output", "response", "messages", "latency_ms", "input_tokens", "output_tokens", "cost", "error")
 """The columns that tell how the system did. No part of a case may be taken from them."""
 
+_FAILED = "ended in an error, and are missing"
 _NO_CONTENT = (
     "record no answer, and are missing. Turn on the capture of content, so that model calls have "
     "gen_ai.output.messages, llm.output_messages or output.value"
@@ -22,8 +24,11 @@ def as_case(spans: list[Span]) -> tuple[dict[str, Any], list[str]]:
     tree, trace_id = Tree(spans), spans[0].trace_id
     row: dict[str, Any] = {"id": trace_id, "group_id": attributes.session(tree), "input": {"trace_id": trace_id}}
     row["metadata"] = attributes.of_request(tree)
+    if len(spans) > limits.TRACE_SPANS:
+        excess = f"over the limit of {limits.TRACE_SPANS:,} spans"
+        return row | {"error": f"the trace is {excess}"}, [f"are {excess}, and are missing"]
     try:
-        row["input"] = _input(tree) or row["input"]
+        row["input"] = (asked := _input(tree)) or row["input"]
         messages = transcripts.transcript(tree)
         output = _output(tree, messages)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
@@ -34,10 +39,13 @@ def as_case(spans: list[Span]) -> tuple[dict[str, Any], list[str]]:
 
     row |= {"output": output, "response": {"output": output, **attributes.of_response(tree)}, "messages": messages}
     row |= {"input_tokens": tree.total(INPUT_TOKENS), "output_tokens": tree.total(OUTPUT_TOKENS)}
+    orphans = [top for top in tree.tops if top.parent]
     lacks = {
+        "record no input, so their id stands in for it": not asked,
         "lack the messages of some model call, and so have no transcript": messages is None,
         "lack the tokens of some model call": row["input_tokens"] is None or row["output_tokens"] is None,
-        "lack some parent spans, so their export may not be whole": sum(bool(top.parent) for top in tree.tops) > 1,
+        "lack some parent spans, so their export may not be whole": len(orphans) > 1
+        or any(top in tree.model_calls for top in orphans),
     }
     return row | {"latency_ms": tree.latency_ms, "cost": tree.total(COST)}, [text for text in lacks if lacks[text]]
 
@@ -50,7 +58,9 @@ def _fault(tree: Tree, output: Any) -> tuple[str, str] | None:
     if failed := next((span for span in (*roots, *tree.agents[:2], *last, *around) if span.error is not None), None):
         raised = (fields.get("exception.message") for name, fields in failed.events if name == "exception")
         cause = clip(str(failed.error or next(raised, None) or failed.first("error.type") or "no message"), 300)
-        return f"the trace ended in an error, in {clip(failed.name, 80)}: {cause}", "ended in an error, and are missing"
+        return f"the trace ended in an error, in {clip(failed.name, 80)}: {cause}", _FAILED
+    if any(call.first("gen_ai.response.finish_reasons") == ["error"] for call in last):  # as when a stream fails
+        return "the trace ended in an error: that is its last finish reason", _FAILED
     if not any(tree.kinds.values()):
         cause = "no span with the attributes of GenAI (gen_ai.*) or OpenInference (openinference.span.kind)"
         return f"the trace has {cause}", f"have {cause}, and are missing"

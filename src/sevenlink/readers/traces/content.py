@@ -1,19 +1,24 @@
 """The messages that one span records, in whichever convention. What cannot be read is a ValueError."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from sevenlink.core.transcript import Transcript
+from sevenlink.core.values import as_text
 from sevenlink.readers.messages import read_messages
-from sevenlink.readers.traces.spans import Span, parsed, unflattened
+from sevenlink.readers.traces.spans import DROPPED, HIDDEN, Span, parsed, unflattened
 
 INPUT = ("input.value", "traceloop.entity.input", "langfuse.observation.input")
 OUTPUT = ("output.value", "traceloop.entity.output", "langfuse.observation.output", "final_result")
 _PROMPT = ("gen_ai.input.messages", "gcp.vertex.agent.llm_request", "ai.prompt.messages", "gen_ai.prompt")
 _REPLY = ("gen_ai.output.messages", "gcp.vertex.agent.llm_response", "gen_ai.completion")
+_MAY_BE_TEXT = ("gen_ai.prompt", "gen_ai.completion")  # under the other names, text is JSON that a limit cut short
 _HOLDERS = ("messages", "choices", "candidates", "contents", "generations", "output", "input")
 _ROLES = {"model": "assistant", "tool-call": "assistant", "tool-response": "user"}
-_HIDDEN = "__REDACTED__"  # OpenInference's mark for content that it was told to hide
+# A response that a limit cut short or that is in an unknown form, where the plain text of a reply could stand.
+_CUT = re.compile(r'\s*[\[{].*"(role|choices|candidates|generations|finish_reason|object)":|<truncated due', re.DOTALL)
+_HAS_CALLS = re.compile(r'"(tool_?(calls?|use)|function_?call)"(?!:\s*(null|\[\]|\{\}))', re.IGNORECASE)
 
 
 def prompt(span: Span) -> Transcript | None:
@@ -34,7 +39,27 @@ def reply(span: Span) -> Transcript | None:
     """What it answered: of several choices, the first. None if that was not recorded."""
     events = [fields.get("message") for name, fields in span.events if name == "gen_ai.choice"]
     given = _first(_with_events(span), _REPLY, ("llm.output_messages", "gen_ai.completion"))
-    return as_messages(given or next(iter(events), None) or span.first(*OUTPUT), "assistant")
+    given = parsed(given or next(iter(events), None) or _reply_of_ai_sdk(span) or span.first(*OUTPUT))
+    return None if _may_hide_calls(given) else as_messages(given, "assistant")
+
+
+def _reply_of_ai_sdk(span: Span) -> dict[str, Any] | None:
+    text, calls = span.first("ai.response.text", "ai.response.object"), parsed(span.first("ai.response.toolCalls"))
+    if text is None and calls is None:
+        return None
+    parts = [{"type": "text", "text": text}] if text else []
+    return {"role": "assistant", "parts": [*parts, *({**call, "type": "tool_call"} for call in calls or ())]}
+
+
+def _may_hide_calls(given: Any) -> bool:
+    """Taken for the words of a reply, it would show that no tool was called."""
+    if isinstance(given, str):
+        return bool(_CUT.match(given) or (given.lstrip().startswith(("{", "[")) and _HAS_CALLS.search(given)))
+    return messages_in(given) is None and not _are_parts(given) and bool(_HAS_CALLS.search(as_text(given)))
+
+
+def _are_parts(value: Any) -> bool:
+    return isinstance(value, list) and all(map(_block, value))
 
 
 def _with_events(span: Span) -> dict[str, Any]:
@@ -43,17 +68,19 @@ def _with_events(span: Span) -> dict[str, Any]:
 
 
 def _first(attributes: dict[str, Any], keys: tuple[str, ...], prefixes: tuple[str, ...]) -> Any:
-    whole = (parsed(attributes.get(key)) for key in keys)
+    """Messages that are spelt out in many attributes count only if none of the span's was dropped."""
+    whole = (found for key in keys if not isinstance(found := parsed(attributes.get(key)), str) or key in _MAY_BE_TEXT)
+    prefixes = () if attributes.get(DROPPED) else prefixes
     flat = (found for prefix in prefixes if isinstance(found := unflattened(attributes, prefix), list))
     return next(filter(None, whole), None) or next(flat, None)
 
 
 def as_messages(given: Any, role: str) -> Transcript | None:
     """Text, or a value that holds no messages, is one message of this role."""
-    if (value := parsed(given)) in (None, "", [], {}, _HIDDEN):
+    if (value := parsed(given)) in (None, "", [], {}, HIDDEN):
         return None
     messages = _read(held) if (held := messages_in(value)) is not None else _read([{"role": role, "content": value}])
-    has_content = any(each["content"] not in ("", _HIDDEN) or each.get("tool_calls") for each in messages)
+    has_content = any(each["content"] not in ("", HIDDEN) or each.get("tool_calls") for each in messages)
     return messages if has_content else None
 
 
@@ -123,6 +150,8 @@ def _block(part: Any) -> dict[str, Any] | None:
     is_result = kind.endswith("tool_call_response") or (kind == "tool_result" and "toolCallId" in part)
     if result := part if is_result else _any(part, "function_response", "functionResponse", "toolResult"):
         content, failed = _any(result, "response", "result", "output", "content"), result.get("status") == "error"
+        if "toolCallId" in result and isinstance(content, dict) and content.keys() == {"type", "value"}:
+            content, failed = content["value"], str(content["type"]).startswith("error")
         return {"type": "tool_result", "tool_use_id": _call_id(result), "content": content, "is_error": failed}
     text = _any(part, "text", "content", "thinking")
     if kind in ("reasoning", "thinking") or part.get("thought"):

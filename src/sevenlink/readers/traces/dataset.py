@@ -21,6 +21,7 @@ from sevenlink.readers.traces.cases import as_case
 from sevenlink.readers.traces.spans import Span
 
 _FORMS = "OTLP JSON (resourceSpans or batches) nor a trace from Langfuse (observations)"
+_FIRST_SPANS = "SELECT span FROM spans WHERE trace = ? ORDER BY start LIMIT ?"
 
 
 def trace_rows(
@@ -34,17 +35,12 @@ def trace_rows(
             rows = (
                 (span.trace_id, span.id, span.start_ns / 1e9, marshal.dumps(tuple(span))) for span in _spans(url, warn)
             )
-            database.executemany(
-                "INSERT OR REPLACE INTO spans VALUES (?, ?, ?, ?)", rows
-            )  # exporters may repeat a span
-        traces = database.execute("SELECT min(nullif(start, 0)), trace, count(*) FROM spans GROUP BY trace").fetchall()
+            # Exporters may repeat a span.
+            database.executemany("INSERT OR REPLACE INTO spans VALUES (?, ?, ?, ?)", rows)
+        traces = database.execute("SELECT min(nullif(start, 0)), trace FROM spans GROUP BY trace").fetchall()
         chosen = _chosen(name, traces, since_s, sample, seed)
-        for _, trace_id, size in chosen:
-            if size > limits.TRACE_SPANS:
-                raise ConfigError(
-                    "too_large", f"{name}: trace {trace_id} is over the limit of {limits.TRACE_SPANS:,} spans."
-                )
-            stored = database.execute("SELECT span FROM spans WHERE trace = ?", [trace_id])
+        for _, trace_id in chosen:
+            stored = database.execute(_FIRST_SPANS, [trace_id, limits.TRACE_SPANS + 1])
             row, lacks = as_case([Span._make(marshal.loads(span)) for (span,) in stored])
             causes.update(lacks)
             yield row

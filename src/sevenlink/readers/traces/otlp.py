@@ -3,9 +3,10 @@
 import re
 from base64 import b64decode
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
-from sevenlink.readers.traces.spans import Span
+from sevenlink.readers.traces.spans import DROPPED, Span
 
 _HEX = re.compile(r"[0-9a-fA-F]{16}|[0-9a-fA-F]{32}")  # base64 of 8 or 16 bytes has neither length
 _ERROR = (2, "2", "STATUS_CODE_ERROR")
@@ -16,12 +17,15 @@ def _get(holder: dict[str, Any], name: str) -> Any:
     return holder[name] if name in holder else holder.get(_snake(name))
 
 
+@cache
 def _snake(name: str) -> str:
     return "".join(f"_{letter.lower()}" if letter.isupper() else letter for letter in name)
 
 
 def resource_spans(document: dict[str, Any]) -> list[dict[str, Any]] | None:
-    """None if the document is not OTLP. Tempo and Jaeger wrap a request, and Tempo has older names."""
+    """None if the document is not OTLP. Tempo and Jaeger wrap a request, and Phoenix lists spans without one."""
+    if _get(document, "startTimeUnixNano"):
+        return [{"scopeSpans": [{"spans": [document]}]}]
     for holder in (document, document.get("trace"), document.get("result")):
         if isinstance(holder, dict):
             if "scopeSpans" in holder or "scope_spans" in holder:
@@ -49,7 +53,7 @@ def spans(groups: list[dict[str, Any]]) -> Iterator[Span]:
                     int(_get(span, "startTimeUnixNano") or 0),
                     int(_get(span, "endTimeUnixNano") or 0),
                     str(status.get("message") or "") if status.get("code") in _ERROR else None,
-                    _attributes(span),
+                    _attributes(span) | {DROPPED: int(_get(span, "droppedAttributesCount") or 0)},
                     events,
                     resource,
                 )
@@ -69,6 +73,8 @@ def _attributes(holder: dict[str, Any], name: str = "attributes") -> dict[str, A
 
 def _value(typed: dict[str, Any] | None) -> Any:
     for kind, value in (typed or {}).items():
+        if value is None:  # Phoenix writes every kind
+            continue
         if kind in ("intValue", "int_value"):
             return int(value)
         if kind in ("arrayValue", "array_value"):

@@ -6,6 +6,8 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 MODEL, EMBEDDING, TOOL, AGENT = "model", "embedding", "tool", "agent"
+HIDDEN = "__REDACTED__"  # OpenInference's mark for content that it was told to hide
+DROPPED = "otel.dropped_attributes_count"  # how many did not fit within the SDK's limit
 
 _KINDS = {
     "openinference.span.kind": {"llm": MODEL, "embedding": EMBEDDING, "tool": TOOL, "agent": AGENT, "chain": AGENT},
@@ -17,6 +19,12 @@ _KINDS = {
     },
     "llm.request.type": {"chat": MODEL, "completion": MODEL, "embedding": EMBEDDING},
     "traceloop.span.kind": {"tool": TOOL, "agent": AGENT, "workflow": AGENT},
+    "ai.operationId": {
+        **dict.fromkeys(("ai.generatetext", "ai.streamtext", "ai.generateobject", "ai.streamobject"), AGENT),
+        "ai.toolcall": TOOL,
+    },
+    "langfuse.observation.type": {"generation": MODEL, "tool": TOOL, "agent": AGENT, "chain": AGENT},
+    "langsmith.span.kind": {"tool": TOOL},
 }
 
 
@@ -48,7 +56,7 @@ class Span(NamedTuple):
 
     def first(self, *keys: str) -> Any:
         """The first of these attributes that has a value."""
-        return next((value for key in keys if (value := self.attributes.get(key)) not in (None, "")), None)
+        return next((value for key in keys if (value := self.attributes.get(key)) not in (None, "", HIDDEN)), None)
 
 
 def parsed(value: Any) -> Any:

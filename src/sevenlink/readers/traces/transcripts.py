@@ -10,8 +10,9 @@ from sevenlink.readers.traces import content
 from sevenlink.readers.traces.spans import MODEL, Span, parsed
 from sevenlink.readers.traces.tree import Tree, tool_name
 
-_ARGUMENTS = ("gen_ai.tool.call.arguments", "tool_arguments", "gcp.vertex.agent.tool_call_args", *content.INPUT)
-_RESULT = ("gen_ai.tool.call.result", "tool_response", "gcp.vertex.agent.tool_response", *content.OUTPUT)
+_ARGUMENTS = ("gen_ai.tool.call.arguments", "tool_arguments", "gcp.vertex.agent.tool_call_args", "ai.toolCall.args")
+_RESULT = ("gen_ai.tool.call.result", "tool_response", "gcp.vertex.agent.tool_response", "ai.toolCall.result")
+_CALL_ID = ("gen_ai.tool.call.id", "tool.id", "tool_call.id", "ai.toolCall.id")
 
 
 def recorded(tree: Tree, call: Span, read: Callable[[Span], Transcript | None]) -> Transcript | None:
@@ -29,18 +30,29 @@ def transcript(tree: Tree) -> Transcript | None:
     joined, calls = _Joined(), [call for call in tree.model_calls if call.error is None]
     if not calls:
         return _of_agent(tree, joined)
-    is_whole = True
+    earlier: Transcript | None = None  # the last prompt that was recorded
+    replies: list[Transcript | None] = []  # since then
     for span in sorted([*tree.tool_runs, *calls], key=lambda span: (span.start_ns, tree.kinds[span.id] == MODEL)):
         if tree.kinds[span.id] != MODEL:
             joined.add_run(span)
             continue
         if prompt := recorded(tree, span, content.prompt):
             joined.add_prompt(prompt)
-        reply = recorded(tree, span, content.reply)
-        # The next prompt repeats a reply that was not recorded, if it continues the conversation.
-        is_whole = bool(reply) and (is_whole or any(each["role"] == "assistant" for each in prompt or ()))
-        joined.messages += reply or ()
-    return joined.messages if is_whole else None
+            if not all(replies) and not _repeats(prompt, earlier, len(replies)):
+                return None
+            earlier, replies = prompt, []
+        replies.append(recorded(tree, span, content.reply))
+        joined.messages += replies[-1] or ()
+    return joined.messages if all(replies) else None
+
+
+def _repeats(prompt: Transcript, earlier: Transcript | None, replies: int) -> bool:
+    """Whether a prompt goes on from the earlier one, and so holds the replies since then, recorded or not."""
+    if earlier is not None and prompt[: len(earlier)] != earlier:
+        return False
+    new = prompt[last_turn(prompt) if earlier is None else len(earlier) :]
+    can_be_joined = all("id" in call for each in new for call in each.get("tool_calls", ()))
+    return can_be_joined and sum(each["role"] == "assistant" for each in new) >= replies
 
 
 def _of_agent(tree: Tree, joined: "_Joined") -> Transcript | None:
@@ -102,8 +114,10 @@ class _Joined:
 
     def add_run(self, span: Span) -> None:
         """A tool's run answers the call that asked for it. One that no model asked for is a call of its own."""
-        name, call_id = tool_name(span), span.first("gen_ai.tool.call.id", "tool.id", "tool_call.id")
-        arguments = read_arguments(parsed(span.first(*_ARGUMENTS)))
+        name, call_id = tool_name(span), span.first(*_CALL_ID)
+        arguments = read_arguments(parsed(span.first(*_ARGUMENTS, *content.INPUT)))
+        if isinstance(arguments, dict) and arguments.get("args") == [] and "kwargs" in arguments:
+            arguments = arguments["kwargs"]  # as decorators record a function's call
         asked = [call for each in self.messages for call in each.get("tool_calls", ())]
         waiting = [at for at, call in enumerate(asked) if at not in self._ran and call["name"] == name]
         waiting = [at for at in waiting if call_id is None or asked[at].get("id") in (call_id, None)]
@@ -112,7 +126,7 @@ class _Joined:
             self.messages.append({"role": "assistant", "content": "", "tool_calls": [call]})
             waiting, asked = [len(asked)], [*asked, call]
         self._ran.add(chosen := next((at for at in waiting if asked[at]["arguments"] == arguments), waiting[0]))
-        given = span.first(*_RESULT)
+        given = span.first(*_RESULT, *content.OUTPUT)
         if given is not None or span.error is not None or "id" not in asked[chosen]:
             result = {"role": "tool", "content": as_text(span.error or given or ""), "name": name}
             result |= {"tool_call_id": asked[chosen]["id"]} if "id" in asked[chosen] else {}

@@ -16,7 +16,7 @@ OUTPUT_TOKENS = (
     "llm.token_count.completion",
 )
 COST = ("llm.cost.total", "gen_ai.usage.cost", "operation.cost")
-TOOL_NAME = ("gen_ai.tool.name", "tool.name", "traceloop.entity.name")
+TOOL_NAME = ("gen_ai.tool.name", "tool.name", "traceloop.entity.name", "ai.toolCall.name")
 _DEPTH = 1000  # also ends a walk round spans that are each other's parents
 
 
