@@ -29,7 +29,7 @@ _NO_USAGE = (None,) * 5
 _CAUSES = {
     reading.UNPAIRED: "the baseline has no output for its cases, by id, input and expected value",
     reading.NO_TRANSCRIPT: "the system reported no messages. Return sevenlink.Result(output, messages=...), or name "
-    "them in http.messages_path or recorded.messages",
+    "them in http.messages_path or recorded.messages. In a conversation, a turn with no call reports an empty list",
 }
 
 

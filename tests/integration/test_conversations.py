@@ -58,6 +58,25 @@ def test_words_alone_do_not_show_that_no_tool_was_called(project):
     assert summary.reason == "nothing_measured" and "reported no messages" in summary.message
 
 
+TELLING = """
+    from sevenlink import Result
+    told = {}
+    def answer(message, config):
+        own = [{"role": "assistant", "tool_calls": [{"name": "read"}]}, {"role": "assistant", "content": "ok"}]
+        so_far = told.setdefault(config["session"], [])
+        so_far += own if message == "replies" else [{"role": "user", "content": message}, *own]
+        return Result("ok", messages={"silent": None, "empty": [], "own": own}.get(message, so_far))
+"""
+
+
+def test_every_turn_must_tell_its_calls_sooner_or_later(project):
+    calls = {"own silent": None, "silent own": None, "empty": None, "own empty": 1, "silent all": 2}
+    calls["replies replies replies"] = 3
+    scripted(project, *calls).write("app.py", TELLING)
+    project.run()
+    assert [row["tool_calls"] for row in rows_of(project, "transcript")] == list(calls.values())
+
+
 @pytest.mark.parametrize("script", ["", "a " * 201])
 def test_a_script_that_cannot_be_held_is_refused_before_any_call(project, script):
     with pytest.raises(ConfigError, match=r"not a list of messages|limit of 200 turns"):

@@ -127,7 +127,8 @@ def uncalled(evaluator: Evaluator, outcome: int, error_kind: str | None = None, 
     if outcome == UNPAIRED:
         return Uncalled("missing", None, None, "no_baseline_output", "the baseline has no output for this case")
     if outcome == NO_TRANSCRIPT:
-        return Uncalled("missing", None, None, "no_transcript", "the system reported no messages for this case")
+        reason = "the system reported no messages for this case, or for a part of it"
+        return Uncalled("missing", None, None, "no_transcript", reason)
     if outcome == IDENTICAL:
         return Uncalled("observed", 0.5, None, "IDENTICAL", "the baseline's output is the same")
     worst = (evaluator.bounds or (0.0, 1.0))[evaluator.lower_is_better]

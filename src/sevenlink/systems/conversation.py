@@ -23,7 +23,7 @@ from sevenlink.systems.dialogue import Dialogue, Usage
 from sevenlink.systems.simulated_user import SimulatedUser
 
 _SIMULATED_TURNS = 10
-_VERSION = 1  # raise it when the same replies give another transcript, so that stored ones are not reused
+_VERSION = 2  # raise it when the same replies give another transcript, so that stored ones are not reused
 
 
 class Conversation(Model):

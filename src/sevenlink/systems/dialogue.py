@@ -22,6 +22,7 @@ class Dialogue:
         self.agent_s = 0.0
         self._price, self._output = simulator_price, "null"
         self._reported: Transcript = []  # the messages that the agent gave last
+        self._untold: Transcript = []  # the user's messages of the turns for which it has given none
 
     def user_says(self, message: Any) -> None:
         self.spoken.append({"role": "user", "content": message})
@@ -31,9 +32,11 @@ class Dialogue:
         self._output = answer.text or "null"
         said = "" if self._output == "null" else as_text(loads(self._output))
         new: Transcript = []
-        if messages := Details.unpacked(answer.details).messages:
-            reported = loads(messages)
+        if (messages := Details.unpacked(answer.details).messages) is None:
+            self._untold.append(self.transcript[-1])
+        elif reported := loads(messages):
             start = self._start_of_turn(reported)
+            self._untold = [each for each in self._untold if each not in reported[: max(start - 1, 0)]]
             self.transcript[-1:-1] = self._unseen(reported[:start])
             new, self._reported = reported[start:], reported
         replies = [each["content"] for each in new if each["role"] == "assistant" and each["content"]]
@@ -59,15 +62,19 @@ class Dialogue:
                 earlier = sum(each == reported[at] for each in self.transcript[:-1])
                 if sum(each == reported[at] for each in reported[:at]) <= earlier:
                     return at + 1
-        known = len(self._reported)  # for an agent that rewords the user's messages
-        goes_on = known < len(reported) and reported[known]["role"] == "user" and reported[:known] == self._reported
-        return known + 1 if goes_on else 0
+        known = len(self._reported)  # for an agent that rewords the user's messages, or leaves them out
+        if known >= len(reported) or reported[:known] != self._reported:
+            return 0
+        if reported[known]["role"] == "user":
+            return known + 1
+        has_answered = known and reported[known - 1]["role"] == "assistant" and "tool_calls" not in reported[known - 1]
+        return known if has_answered else 0
 
     def _details(self) -> Details:
         details = details_of(self.transcript)
         read, written, _ = _total(self.user_usage)
         return details._replace(
-            tool_calls=details.tool_calls if self._reported else None,
+            tool_calls=details.tool_calls if self._reported and not self._untold else None,
             user_input_tokens=read,
             user_output_tokens=written,
             user_cost=self._price.of(read, written) if self._price else None,

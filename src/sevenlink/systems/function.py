@@ -32,7 +32,7 @@ class FunctionSystem(Kind):
                 if turn is not None:
                     config |= {"session": turn.session, "messages": turn.messages, "input": loads(input_json)}
                 args += (config,)
-            return answer_of(call_function(function, args, context.timeout_s))
+            return answer_of(call_function(function, args, context.timeout_s), is_turn=turn is not None)
 
         parts = context.parts(self.settings()) | code.parts
         return {"system": Stage(call, parts, timeout_s=context.timeout_s, paid=True, code=code)}

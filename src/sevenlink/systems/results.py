@@ -16,12 +16,15 @@ from sevenlink.readers.messages import read_messages
 _DECIMAL_COMMA = re.compile(r"0,\d+|\d+,(\d{1,2}|\d{4,})")  # 1,234 could be either
 
 
-def answer_of(returned: Any, latency_ms: Any = None) -> Answer:
+def answer_of(returned: Any, latency_ms: Any = None, *, is_turn: bool = False) -> Answer:
+    """In a turn of a conversation, an empty list of messages is kept: it says that this turn made no call."""
     if not isinstance(returned, Result):
         return Answer(output(returned))
     transcript = transcript_of(returned.messages)
     value = last_reply(transcript) if returned.output is None else returned.output
     details = details_of(transcript)._replace(latency_ms=amount("latency_ms", latency_ms))
+    if is_turn and returned.messages is not None and not transcript:
+        details = Details("[]")
     return Answer(output(value), None, None, None, *usage_of(returned), details.packed())
 
 

@@ -79,7 +79,7 @@ class HttpSystem(Kind, ReplyPaths):
                 reply = http.send("GET", httpx.URL(address).copy_merge_params(query), sent, None).check()
             else:
                 reply = http.send(self.method, address, sent, body).check()
-            return answer_of(self.read(reply, shown_url))
+            return answer_of(self.read(reply, shown_url), is_turn=turn is not None)
 
         check_request(*request(context.config_for("", ""), "session"))
         shown_url = public_url(given_url + url)
