@@ -5,7 +5,6 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
-from sevenlink.analysis.compare import comparisons
 from sevenlink.analysis.scores import Scores
 from sevenlink.api.stored_runs import open_run
 from sevenlink.errors import EvidenceError, RunIncomplete
@@ -110,6 +109,7 @@ def _registered(store: Store, entry: register.Entry) -> Registered:
 
 def pair_runs(candidate: StoredRun, baseline: StoredRun) -> Paired:
     """The changes that `compare` would find, with no decision and no record of it."""
+    from sevenlink.analysis.compare import comparisons  # with SciPy, which no other page needs
     from sevenlink.runs.baseline import baseline_scores
 
     for run in (candidate, baseline):

@@ -68,14 +68,21 @@ class Search:
                 positions = rows if name == "cases" else rows % slots // (slots // self._size)
                 yield pa.record_batch([positions, folded(texts)], _SCHEMA)
 
+    def preparing(self) -> Iterator[bool]:
+        """Fold the text ahead of a search, a batch in each step."""
+        file = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
+        with pa.ipc.new_stream(file, _SCHEMA) as writer:
+            for batch in self._batches():
+                if self._file is not None:  # a search has done it meanwhile
+                    return
+                writer.write_batch(batch)
+                yield True
+        self._file = file
+
     def prepare(self) -> IO[bytes]:
         """Fold the text, which happens once."""
-        if self._file is None:
-            file = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
-            with pa.ipc.new_stream(file, _SCHEMA) as writer:
-                for batch in self._batches():
-                    writer.write_batch(batch)
-            self._file = file
+        while self._file is None:
+            all(self.preparing())
         return self._file
 
     def matches(self, query: str) -> NDArray[np.bool_]:

@@ -1,6 +1,7 @@
 """People's labels, and the samples that were drawn for them. They are evidence, so nothing here is ever pruned."""
 
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from sevenlink.errors import EvidenceError
@@ -35,8 +36,10 @@ class Labels:
     def latest(self) -> dict[str, dict[str, Any]]:
         """The last word on each content. A grade is cut at today's mark, and a withdrawn label is None."""
         remedy = "Restore it, or delete it and import that label file again."
-        imports = (read_checked(self._store, f"{self._labels}/{name}", "labels", remedy) for name in self.imports())
-        latest = {row["content"]: row for rows in imports for row in rows}
+        paths = [f"{self._labels}/{name}" for name in self.imports()]  # the viewer writes one for each label
+        with ThreadPoolExecutor(1 if self._store.is_local else 16) as pool:
+            imports = pool.map(lambda path: read_checked(self._store, path, "labels", remedy), paths)
+            latest = {row["content"]: row for rows in imports for row in rows}
         for row in latest.values():
             if row["score"] is not None and tuple(row["scale"]) == self._criterion.range:
                 row["label"] = self._criterion.reaches_mark(row["score"])

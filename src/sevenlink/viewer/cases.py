@@ -50,7 +50,8 @@ def case_list(visit: Visit) -> Page:
     )
     listing = el("ol.case-list", rows) if rows else notice("No case meets all of these filters.")
     pages = paging.links(urls.cases(visit.run_id, wanted, against=visit.against))
-    return run_page(visit, "Cases", "Cases", heading("Cases", _about(visit)), filters, found, listing, pages)
+    page = run_page(visit, "Cases", "Cases", heading("Cases", _about(visit)), filters, found, listing, pages)
+    return page._replace(afterwards=lambda: visit.viewer.prepare_search(cases))
 
 
 def _about(visit: Visit) -> Iterator[Child]:
@@ -58,7 +59,7 @@ def _about(visit: Visit) -> Iterator[Child]:
     yield verdict_badge(summary), " ", words.moment(summary.started_at)
     if visit.other:
         yield " · better and worse are against ", run_link(visit.other.summary.run_id)
-    if getattr(summary, "stopped_early", None):
+    if summary.stopped_early:
         yield " · the run stopped early, and these are the cases that it reached"
 
 

@@ -1,6 +1,6 @@
 """What every page has around its content, and small parts that several pages share."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from sevenlink.report import words
@@ -17,6 +17,7 @@ class Page(NamedTuple):
     trail: Iterable[tuple[str, str]] = ()  # the pages above it: name and address
     status: int = 200
     refresh_s: int | None = None
+    afterwards: Callable[[], None] | None = None  # work for when the page has been sent
 
 
 def document(page: Page, *, read_only: bool) -> str:

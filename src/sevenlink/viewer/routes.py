@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from starlette.applications import Starlette
+from starlette.background import BackgroundTask
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import QueryParams
 from starlette.requests import Request
@@ -20,7 +21,7 @@ from sevenlink.core.limits import MB
 from sevenlink.core.secrets import redact
 from sevenlink.errors import ConfigError, SevenlinkError
 from sevenlink.report.markup import advice, el
-from sevenlink.viewer import auditing, cases, comparing, labelling, run, suites, validating
+from sevenlink.viewer import auditing, cases, comparing, labelling, ranking, run, suites, validating
 from sevenlink.viewer.guard import guarded
 from sevenlink.viewer.layout import Page, document, heading, notice
 from sevenlink.viewer.visit import Viewer, Visit
@@ -61,6 +62,7 @@ ROUTES: list[tuple[str, str, View]] = [
     ("GET", "/runs/{run}/validation/{name:path}", validating.validation),
     ("POST", "/runs/{run}/validation/{name:path}", validating.validate),
     ("GET", "/compare", comparing.ticked),
+    ("GET", "/rank", ranking.ranking),
     ("GET", "/audit", auditing.audit),
     ("GET", "/static/{name}", _static),
     ("GET", "/{anything:path}", _no_page),
@@ -89,7 +91,8 @@ def _answer(view: View, visit: Visit) -> Response:
         if isinstance(found, Response):
             return found
         html = document(found, read_only=visit.viewer.read_only)
-        return HTMLResponse(html.encode(errors="backslashreplace"), found.status)
+        later = BackgroundTask(found.afterwards) if found.afterwards else None
+        return HTMLResponse(html.encode(errors="backslashreplace"), found.status, background=later)
 
     try:
         return response(view(visit))

@@ -1,6 +1,7 @@
 """What a view is given: the request, and what the viewer keeps in memory between requests."""
 
 import threading
+import time
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -29,6 +30,7 @@ class Cases:
     index: CaseIndex
     comparisons: list[Comparison]
     baseline_records: Records | None = None  # read for the first case that is shown whole
+    unprepared: Iterator[bool] | None = None  # the steps that make the first search quick
 
 
 @dataclass
@@ -50,6 +52,15 @@ class Viewer:
     audit: Future[Any] | None = None
     reading: threading.Lock = field(default_factory=threading.Lock)  # a record is one open file
     writing: threading.Lock = field(default_factory=threading.Lock)
+
+    def prepare_search(self, cases: Cases) -> None:
+        """While a person reads the list. Other requests get their turn between the steps."""
+        cases.unprepared = cases.unprepared or cases.index.search.preparing()
+        while True:
+            with self.reading:
+                if not next(cases.unprepared, False):
+                    return
+            time.sleep(0.005)
 
 
 @dataclass
