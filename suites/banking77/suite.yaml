@@ -12,7 +12,7 @@ system:
     files: ["${PUBLIC_DATA}/banking77/train.csv"]
   timeout_s: 300
 evaluators:
-  - {type: exact_match, criterion: intent_ok}
+  - {type: classification, criterion: intent_ok}
 gate:
   rules:
     - {id: floor, metric: intent_ok, min: 0.85}
