@@ -1,6 +1,6 @@
 """How often the bounds of a classification's metrics miss the truth.
 
-    python benchmarks/classes.py [--draws 1000]
+    python benchmarks/classes.py [--draws 2000]
 
 Exits 1 if a bound that is not marked as approximate errs more often than its level and chance allow.
 """
@@ -65,7 +65,7 @@ TRAFFIC = {
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--draws", type=int, default=1000)
+    parser.add_argument("--draws", type=int, default=2000)
     draws, random, worst = parser.parse_args().draws, np.random.default_rng(0), 0.0
     print("| Data |", " | ".join(METRICS), "|")
     for name, traffic in TRAFFIC.items():

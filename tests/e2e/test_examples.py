@@ -1,11 +1,14 @@
 """The example suites, as a user runs them."""
 
+import json
 import os
 import subprocess
 import sys
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
+from sklearn.metrics import accuracy_score, precision_recall_fscore_support
 from support.projects import COMMAND, ROOT
 from support.services import background, free_ports, until
 
@@ -56,6 +59,13 @@ def test_gsm8k_gives_the_published_counts(project, public_data, system, correct)
 def test_banking77_runs_through_prefect_to_a_bundle(project, public_data):
     result = project.process("run", ROOT / "suites" / "banking77", "--json")
     assert (result.code, result.data["metrics"][0]["observed"]) == (0, 3080)
+    truth, said = (
+        [json.loads(text) for text in pq.read_table(f"{result.data['bundle']}/data/{name}.parquet")[column].to_pylist()]
+        for name, column in (("cases", "expected"), ("observe", "output"))
+    )
+    precision, recall, f1, _ = precision_recall_fscore_support(truth, said)
+    wanted = [accuracy_score(truth, said), recall.mean(), f1.mean(), *precision, *recall, *f1]
+    assert [each["estimate"] for each in result.data["metrics"]] == pytest.approx(wanted, abs=1e-12)
     subprocess.run(["sha256sum", "--quiet", "-c", "manifest-sha256.txt"], cwd=result.data["bundle"], check=True)
 
 

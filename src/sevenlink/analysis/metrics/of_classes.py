@@ -33,5 +33,5 @@ class OfClasses(Mean):
 
     def code(self, predictions: Predictions) -> int:
         if self.of_class not in predictions.names:
-            raise stats.Refusal("no_class", f"{self.metric.id} has a value for each class. Name one that a case has.")
+            raise stats.Refusal("no_class", f"{self.metric.id} has a value for each class, and none for the whole.")
         return predictions.names.index(self.of_class)
