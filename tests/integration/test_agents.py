@@ -186,7 +186,7 @@ def test_tau_bench_is_read_as_it_is(project, public_data):
 @pytest.mark.parametrize("provider", ["anthropic", "openai"])
 def test_recorded_conversations_give_their_tool_calls(project, public_data, provider):
     path = public_data / f"agents/{provider}_api_conversations.jsonl"
-    evaluators = [{"type": "tool_calls", "criterion": "ok"}]
+    evaluators = [{"type": "tool_calls", "criterion": "ok", "if_no_expected": "exclude"}]
     project.suite(
         dataset={"path": str(path), "expected": "expected_tools"}, system={"recorded": {"messages": "messages"}}
     )

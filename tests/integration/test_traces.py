@@ -70,10 +70,8 @@ def test_failures_become_a_regression_set(project):
 
 
 def test_traces_are_read_from_a_glob_in_a_bucket(project, bucket):
-    import fsspec
-
     for number in range(3):
-        with fsspec.open(f"{bucket.url}/traces/{number}/spans.json", "w") as file:
+        with bucket.fs.open(f"{bucket.url}/traces/{number}/spans.json", "w") as file:
             json.dump(request(agent_trace(number)), file)
     traced(project, [], dataset={"path": f"{bucket.url}/traces/*/spans.json", "format": "traces"})
     assert project.cli("run", "suite.yaml", "--direct", "--json", env=bucket.env).data["metrics"][0]["observed"] == 3
