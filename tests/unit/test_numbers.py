@@ -118,6 +118,13 @@ def test_normalize_keeps_a_number_apart_from_itself_less_one_mark(data, text):
         ("$1.5M", 1_500_000),
         ("2.5 million people", 2_500_000),
         ("3万", 30_000),
+        ("**5** million", 5_000_000),
+        ("$5$ million", 5_000_000),
+        ("\\boxed{5} billion", 5_000_000_000),
+        ("$5 M", 5_000_000),
+        ("5 Mio. €", 5_000_000),
+        ("300 K", 300),
+        ("it rose from $3 to $5", 5),
         ("5m", 5),
         ("50%", 50),
         ("$5/day", 5),
@@ -164,6 +171,7 @@ def test_a_number_is_read_whole(text, value):
             "5M",
             "1万5千",
         ],
+        *["3 to 5 days", "between $3 and $5", "3 out of 5", "2 and a half", "5 thousandths"],
         *["3 + 5", "10 - 3", "3 x 5", "1e999999999", "9^9999", "0.000 001", "7" * 5000],
     ],
     ids=lambda text: text[:20],
@@ -173,7 +181,7 @@ def test_what_is_not_one_number_is_refused_as_a_reference_and_fails_as_an_output
     assert NUMERIC.score(text, 2).code == "NOT_ONE_NUMBER"
 
 
-@pytest.mark.parametrize("text", ["3, 5", "3 or 5", "(1, 2)", "[1,2]", "3 to 5"])
+@pytest.mark.parametrize("text", ["3, 5", "3 or 5", "(1, 2)", "[1,2]", "from 3 to 5"])
 def test_a_reference_that_ends_in_several_numbers_is_refused(text):
     assert "several numbers" in NUMERIC.check_expected(text)
 
@@ -235,3 +243,20 @@ def test_normalize_ignores_what_has_none(pair):
     one, other = pair.replace("_", " ").split("|")
     assert NORMALIZED.score(one, other).passed
     assert F1.score(one, other).score == 1
+
+
+@pytest.mark.parametrize(
+    ("pattern", "output", "right"),
+    [
+        (r"Answer: (\d+)", "Answer: 5.5", 5.5),
+        (r"Answer: (\d+)", "Answer: 5,000.", 5000),
+        (r"\d+", "It is -5", -5),
+        (r"(\d+)", "It is 1.5", 1.5),
+        (r"(\d+)/10", "A solid 7/10", 7),
+        (r"(\d+)$", "Item A-7", 7),
+    ],
+)
+def test_a_pattern_does_not_cut_a_number(pattern, output, right):
+    numeric = NumericMatch(type="numeric_match", criterion="ok", pattern=pattern)
+    assert numeric.score(output, right).passed
+    assert not numeric.score(output, 5).passed

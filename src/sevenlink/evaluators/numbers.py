@@ -14,7 +14,8 @@ _SAME_MARK = str.maketrans(
 )
 _RAISED = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁺", "0123456789-+")
 _SCALES = {"hundred": 2, "thousand": 3, "lakh": 5, "million": 6, "crore": 7, "billion": 9, "trillion": 12}
-_SCALES |= {"k": 3, "m": 6, "mn": 6, "b": 9, "bn": 9, "百": 2, "千": 3, "万": 4, "萬": 4, "亿": 8, "億": 8}
+_SCALES |= {"k": 3, "m": 6, "mn": 6, "mln": 6, "mio": 6, "b": 9, "bn": 9, "mrd": 9}
+_SCALES |= {"百": 2, "千": 3, "万": 4, "萬": 4, "亿": 8, "億": 8}
 
 # In order, these bring the many spellings down to a few.
 _RESPELLINGS = [
@@ -63,8 +64,9 @@ _SIGN = re.compile(
     rf"(?:(?<![0-9A-Za-z)-])-(?:\(|\*\*|{_CURRENCY} ?)?|(?:[=({{]|{_CURRENCY}) ?- )\Z",
 )
 _SCALE = re.compile(
-    r"[ -]?(?P<word>(?i:hundred|thousand|lakh|million|crore|billion|trillion|bn|mn))s?\b"
-    r"|(?P<letter>[kKmMB])(?![A-Za-z/])| ?(?P<sign>[百千万萬亿億]++)(?![米克瓦卡])"
+    r"(?:[*$}]|\\\))*+[ -]?\**"  # markup may end after the digits, as in **5** million
+    r"(?P<word>(?i:hundred|thousand|lakh|million|crore|billion|trillion|bn|mn|mln|mio|mrd))s?\b"
+    r"|(?P<space> (?=[KMB]))?(?P<letter>[kKmMB])(?![A-Za-z/])| ?(?P<sign>[百千万萬亿億]++)(?![米克瓦卡])"
 )
 _IN_FORMULA_BEFORE = re.compile(
     r"(?:[√∛^±] ?|\\(?:sqrt|pm) ?|(?<![A-Za-z])(?:sqrt|log|ln|exp|sin|cos|tan) ?|\d\.\("
@@ -74,6 +76,12 @@ _IN_FORMULA_AFTER = re.compile(
     r" ?(?:[π√^]|\\(?:pi|sqrt|frac|overline|bar|dot)(?![a-z])|\*? ?(?:sqrt|pi)\b"
     r"|[+/×] ?(?:[π√]|\\(?:pi|sqrt)|[nxyz]\b))"
     r"|\.(?:\\(?:overline|bar|dot)|\(\d)|[\u0305\u0307]|\)\^"
+    r"| and (?:a|one)[ -](?:half|third|quarter)|[ -](?:ten|hundred|thousand|million)ths?\b"
+)
+# The second number of "3 to 5", "between 3 and 5" and "3 out of 5" is no answer. That of "from 3 to 5" may be.
+_SECOND_OF_TWO = re.compile(
+    rf"(?i:(?P<start>\bfrom )?(?:about )?-?{_CURRENCY}?\d[\d.,]*+%? (?:to|out of)"
+    rf"|between [^ ]*\d[^ ]* and) -?{_CURRENCY}?\Z"
 )
 _ALTERNATIVE = re.compile(r"\d[%)]?(?: ?[,;|] ?| | (?:or|and|to) )-?\$?\Z")
 
@@ -97,6 +105,8 @@ def last_number(text: str, *, decimal_comma: bool = False) -> Number | None:
     before, after = text[max(found.start() - 200, 0) : found.start()], text[found.end() : found.end() + 40]
     if _IN_FORMULA_BEFORE.search(before[-12:]) or _IN_FORMULA_AFTER.match(after) or _is_argument(before):
         return Number(None, (before[-12:] + found[0] + after[:12]).strip())
+    if (pair := _SECOND_OF_TWO.search(before[-50:])) and not pair["start"]:
+        return Number(None, pair[0] + found[0])
     try:
         value = _value(found[0], after, decimal_comma)
         scale, spelt = _scale(before, after)
@@ -175,7 +185,7 @@ def _scale(before: str, after: str) -> tuple[int, str]:
     factor, position = 1, 0
     while found := _SCALE.match(after, position):
         if found["letter"] in ("K", "m", "M", "B") and not re.search(rf"{_CURRENCY} ?-?\Z", before[-3:]):
-            if found["letter"] == "m":  # metres or minutes
+            if found["letter"] == "m" or found["space"]:  # metres, minutes, kelvins or bytes
                 break
             raise ValueError(found[0])
         for name in found["sign"] or [(found["word"] or found["letter"]).lower()]:

@@ -14,6 +14,20 @@ from sevenlink.evaluators.references import Comparing, each_of, values_as_text
 from sevenlink.evaluators.regex import Pattern
 
 _BRACKETED_PAIR = re.compile(r"\s*[\[(][^A-Za-z,]*\d,[^A-Za-z]*[\])]\s*")  # [1,2] is no decimal number
+_NUMBER_BEFORE = re.compile(r"(?<![\w)-])-?(?:\d++[.,/]?)*+\.?\Z")
+_NUMBER_AFTER = re.compile(r"(?<=\d)(?:[.,/]?\d)++")
+
+
+def _captured(match: re.Match[str]) -> str:
+    """With the rest of a number in which the pattern starts or ends, since (\\d+) would take -5.5 for 5."""
+    group = next((place for place, text in enumerate(match.groups(), 1) if text is not None), 0)
+    (start, end), text = match.span(group), match.string
+    if end == match.end() and (after := _NUMBER_AFTER.match(text, end)):
+        end = after.end()
+    if start == match.start() and match[group][:1].isdecimal():
+        before = _NUMBER_BEFORE.search(text, max(start - 50, 0), start)
+        start = before.start() if before else start
+    return text[start:end]
 
 
 class NumericMatch(Comparing):
@@ -34,7 +48,7 @@ class NumericMatch(Comparing):
         if self.pattern:
             searched = value if isinstance(value, str) else as_text(value)
             if matches := list(re.finditer(self.pattern, searched)):
-                text = next((group for group in matches[-1].groups() if group is not None), matches[-1][0])
+                text = _captured(matches[-1])
             else:
                 found = last_number(text, decimal_comma=self.decimal_comma) if bare else None
                 return found if found and found.is_alone else None
