@@ -45,13 +45,14 @@ def decide(
     sample: Record | None = None,
     orders: Record | None = None,
     all_cases: Record | None = None,
+    new_outputs: Record | None = None,
     version: int = VERSION,
 ) -> Decided:
     from sevenlink.analysis.decide import Decider
     from sevenlink.analysis.scores import Scores
 
     scored = present(cases=cases, measure=measure, observe=observe, baseline=baseline, validation=validation)
-    scored |= present(transcript=transcript)
+    scored |= present(transcript=transcript, new_outputs=new_outputs)
     decider = Decider(
         Scores(
             settings.spec,

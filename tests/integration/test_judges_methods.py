@@ -142,6 +142,26 @@ def test_a_lenient_judge_does_not_shrink_a_loss_into_the_margin(project, model):
     assert "errs alike on both systems" in found.assumption
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("change", "state"), [("bad {}0", "MANUAL_REVIEW"), ("good new {}", "PASS")])
+def test_labels_of_a_change_that_fools_the_judge_stop_its_comparison(project, model, change, state):
+    labelled(project, judge := model(lenient), 70, 50, size=120)
+    baseline = project.run().run_id
+    rules = {"rules": [{"id": "no-worse", "metric": "ok", "kind": "non_inferiority", "margin": 0.15}]}
+    changed = [change.format(100 + i) for i in range(20)] + outputs(70, 50)[20:]
+    assert judged(project, judge, changed, rules).run(baseline=baseline).action == "ALLOW"
+    label(project)
+    assert validate(project)["state"] == "validated"
+    again = gate(project)
+    assert again["decisions"][0]["state"] == state
+    assert project.cli("verify", again["bundle"]).code == 0
+    itself = command(project, "compare", "latest", "latest")
+    assert itself["decisions"][0]["reason"] != "judge_errs_unlike"
+    changed[-1] = "bad once more"  # so that the labels are no sample of this run
+    (found,) = judged(project, judge, changed, rules).run(baseline=baseline).decisions
+    assert (found.state, found.reason == "judge_errs_unlike") == (state, state != "PASS")
+
+
 def scale_project(project, judge, rule):
     metrics = [{"id": "passing", "type": "pass_rate", "source": "ok"}]
     rules = {"rules": [{"id": "rule", **rule}]}

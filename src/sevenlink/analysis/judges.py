@@ -5,6 +5,7 @@ from dataclasses import asdict
 
 import numpy as np
 import pyarrow.compute as pc
+from scipy.special import ndtr, ndtri
 
 from sevenlink import stats
 from sevenlink.analysis.infer import Fields
@@ -33,6 +34,7 @@ class Validation:
         table = table.filter(pc.equal(table["criterion"], criterion))
         self.criterion, self.groups = criterion, cluster_codes(table["group_id"])
         self.labels, self.verdicts = floats(table["label"]), floats(table["verdict"])
+        self._contents = table["content"]
         self.counts = {
             "labels": len(table),
             "missing": table["verdict"].null_count,
@@ -144,6 +146,30 @@ class Validation:
                 "any share of good ones would explain. Its measured errors do not hold here.",
             )
         return stats.Interval(estimate, lower, upper, CARRIED)
+
+    def check_errs_alike(self, new_outputs: Record, alpha: float) -> None:
+        """Refuses a comparison where labels show other errors on the outputs that changed than on the rest."""
+        new = new_outputs.table().filter(pc.field("criterion") == self.criterion)["content"]
+        is_new = floats(pc.is_in(self._contents, new.combine_chunks())) == 1
+        if is_new.all() or not is_new.any():
+            return
+        # Two equally wide intervals at this level are apart as often as a test at half of alpha rejects.
+        level = float(ndtr(ndtri(alpha / 2) / math.sqrt(2)))
+        sides = [
+            stats.agreement(
+                self.labels[rows], self.verdicts[rows], level, None if self.groups is None else self.groups[rows]
+            )
+            for rows in (is_new, ~is_new)
+        ]
+        for measure in ("hit_fail", "hit_pass"):
+            changed, other = (getattr(side, measure) for side in sides)
+            if changed.upper < other.lower or other.upper < changed.lower:
+                raise stats.Refusal(
+                    "judge_errs_unlike",
+                    f"The judge of {self.criterion} does not err alike on both systems: {_SUBJECTS[measure][0]} is "
+                    f"{changed.estimate:.2f} on outputs that differ from the baseline's, and {other.estimate:.2f} on "
+                    "the other labelled ones. Mend its rubric, or decide a `min` or `max` on people's labels.",
+                )
 
     def cap_for(self, metric: Metric, series: Series) -> int | None:
         """The metric's cap is on cases, and a case can have many labelled outputs."""

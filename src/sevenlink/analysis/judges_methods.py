@@ -131,6 +131,8 @@ class Judging:
         if (method := self.method(rule, metric)) is None or judged.get("refusal"):
             return judged
         try:
+            if rule.kind and (new_outputs := self.scores.records.get("new_outputs")) is not None:
+                self.validations[metric.source].check_errs_alike(new_outputs, self.scores.spec.whole_alpha)
             if method == Method.AS_JUDGED:
                 self._check_as_judged(rule, metric)
                 return judged | {"assumption": ASSUMPTIONS[method]}

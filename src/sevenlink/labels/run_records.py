@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from sevenlink.analysis.scores import Scores
+from sevenlink.core.values import digest
 from sevenlink.engine.job import Job
 from sevenlink.evaluators.judge_pairwise import ORDERS
 from sevenlink.labels.drawing import members_of, population_of
-from sevenlink.labels.outputs import declared_judge, outputs_of
+from sevenlink.labels.outputs import Output, declared_judge, outputs_of
 from sevenlink.records.record import Record, Records
 from sevenlink.records.spec import Criterion, Spec
 from sevenlink.store.labels import Labels
@@ -16,14 +17,38 @@ from sevenlink.store.validations import validated_at
 
 
 def judge_records(job: Job, records: Records) -> dict[str, Record]:
-    """`sample`, where people labelled a sample of exactly these outputs, and `orders`, for pairwise judges."""
+    """`sample`, where people labelled a sample of exactly these outputs; `orders`, for pairs; and `new_outputs`."""
     rows = [
         row
         for criterion in job.spec.criteria
         if criterion.judge and not (job.suite and job.spec.early_look)  # a run's early looks all have one method
         for row in _sample(job, criterion, records, _measured(job.spec, criterion, records))
     ]
-    return orders_record(job.spec, records) | ({"sample": Record.of("sample", rows)} if rows else {})
+    sample = {"sample": Record.of("sample", rows)} if rows else {}
+    return orders_record(job.spec, records) | sample | _new_outputs(job, records)
+
+
+def _new_outputs(job: Job, records: Records) -> dict[str, Record]:
+    """A stored run brings its own, since its bundle keeps few of the baseline's outputs."""
+    if "new_outputs" in job.given:
+        return {"new_outputs": job.given["new_outputs"]}
+    criteria = [each for each in job.spec.criteria if each.judge and not each.is_pairwise]
+    if not criteria or job.earlier_outputs is None:
+        return {}
+    earlier = {digest(row) for row in job.earlier_outputs.rows("case_id", "output") if row[1] != "null"}
+    is_new = [digest(row) not in earlier for row in records["observe"].rows("case_id", "output")]
+    rows = (
+        (criterion.name, output.case_id, output.content)
+        for criterion in criteria
+        for output in _outputs(job, criterion, records, _measured(job.spec, criterion, records))
+        if is_new[output.slot]
+    )
+    return {"new_outputs": Record.write("new_outputs", rows)}
+
+
+def _outputs(job: Job, criterion: Criterion, records: Records, measured: Any) -> Iterator[Output]:
+    judge = declared_judge(job.documents.get("suite"), criterion.name)
+    return outputs_of(judge, criterion, records, measured["status"])
 
 
 def _measured(spec: Spec, criterion: Criterion, records: Records) -> Any:
@@ -46,8 +71,7 @@ def _sample(job: Job, criterion: Criterion, records: Records, measured: Any) -> 
     samples = [each for each in labels.samples() if "population" in each and stamped(each["name"]) <= since]
     if not samples and not (criterion.is_pairwise and "baseline_outputs" in records):
         return
-    judge = declared_judge(job.documents.get("suite"), criterion.name)
-    contents = {output.slot: output.content for output in outputs_of(judge, criterion, records, measured["status"])}
+    contents = {output.slot: output.content for output in _outputs(job, criterion, records, measured)}
     population, given = population_of(contents.values()), labels.current()
     members = members_of((each for each in samples if each["population"] == population), given.keys())
     if not members and (contents or not criterion.is_pairwise):  # identical pairs need no person

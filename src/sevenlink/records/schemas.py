@@ -91,6 +91,8 @@ _FIRST_VERSIONS = {
     "sample": [*_SLOT, *_columns(_text, "criterion content"), *_columns(_bool, "drawn label"), ("score", _float)],
     # Per observation of a pairwise judge, what this run's output scored in each order.
     "orders": [*_SLOT, ("criterion", _text), *_columns(_float, "shown_first shown_second")],
+    # Per other judge, the outputs that the baseline did not give for their case.
+    "new_outputs": _columns(_text, "criterion case_id content"),
     # Per observation, the output that a pairwise judge is shown beside it; null where the baseline has none.
     "baseline_outputs": [*_SLOT, ("output", _text)],
     # In the store, and in no bundle. `content` is the digest of the four values, which are JSON text.
@@ -169,6 +171,7 @@ _DECLARED = {
     ),
     "sample": _declare(ids="case_id content", open="replicate criterion drawn label score"),
     "orders": _declare(ids="case_id", open="replicate criterion shown_first shown_second"),
+    "new_outputs": _declare(ids="case_id content", open="criterion"),
     "baseline_outputs": _declare(content="output", ids="case_id", open="replicate"),
     "labels": _declare(
         content="input expected context output note",

@@ -55,7 +55,8 @@ def _dropped(cases: Record, baseline: Records) -> list[str]:
 def compared_with(job: Job, name: str, criteria: tuple[Criterion, ...], records: Records) -> Job:
     """`criteria` and `records` (cases, observe and measure) are the baseline's."""
     spec, record = baseline_scores(job.spec, criteria, records)
-    compared = replace(job, spec=spec, earlier_outputs=records["observe"])
+    given = {key: each for key, each in job.given.items() if key != "new_outputs"}  # beside another baseline
+    compared = replace(job, spec=spec, given=given, earlier_outputs=records["observe"])
     compared = compared.adding(given={"baseline": record}, about={"baseline": name, "baseline_name": None})
     if not any(each.is_pairwise for each in spec.criteria):
         return compared

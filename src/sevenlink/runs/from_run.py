@@ -45,7 +45,7 @@ def from_run(store: Store, bundle: Bundle, policy: str | None, options: Options,
         nodes=nodes,
         given={
             name: bundle.record(name)
-            for name in ("cases", "all_cases", "baseline", "baseline_outputs")
+            for name in ("cases", "all_cases", "baseline", "baseline_outputs", "new_outputs")
             if bundle.has(name)
         },
         earlier_outputs=bundle.record("earlier_outputs") if bundle.has("earlier_outputs") else None,

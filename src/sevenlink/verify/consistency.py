@@ -22,6 +22,7 @@ _GIVEN = (
     "validation",
     "sample",
     "orders",
+    "new_outputs",
 )  # records that no link makes
 _GIVEN_TO_DIAGNOSIS = ("cases", "observe", "measure", "intervention")
 _WRITTEN_LAST = (POLICY, SPEC, SUMMARY, TREND, REPORT)  # after the bundle link's key is taken

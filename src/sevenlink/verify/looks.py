@@ -12,7 +12,7 @@ from sevenlink.records.schemas import SCHEMAS
 from sevenlink.records.spec import Look
 from sevenlink.verify.contents import SPEC, SUMMARY, Contents, path_of
 
-_PER_CASE = ("cases", "observe", "transcript", "measure", "orders")
+_PER_CASE = ("cases", "observe", "transcript", "measure", "orders", "new_outputs")
 
 
 def check_looks(contents: Contents) -> None:

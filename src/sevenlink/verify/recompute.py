@@ -59,6 +59,8 @@ def check_contents(contents: Contents) -> None:
         contents.not_recomputed.append("the labels and verdicts on which judges were validated")
     if "sample" in contents.records:
         contents.not_recomputed.append("people's labels of this run's outputs, and how those were drawn")
+    if "new_outputs" in contents.records:
+        contents.not_recomputed.append("which judged outputs differ from the baseline's")
     if "orders" in contents.records:
         contents.not_recomputed.append("pairwise judges' verdicts in each order")
     if REPORT in contents.bundle.digests:
