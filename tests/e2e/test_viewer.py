@@ -24,6 +24,7 @@ from sevenlink.api.labels import open_judged
 MARKUP = '</pre><script>document.title = "run"</script><img src="x" onerror="alert(1)"> {{ x }} &lt;'
 ARABIC = "لَا أعرف، اتصل بالدعم!"
 ODD_IDS = [MARKUP[:60], "a/../b?c=1#d%2F", "..", "two\nlines", "سؤال ١"]
+GRADED = {"range": [1, 5], "pass_at": 4, "gate": {}}
 NOTE = "فقط pfu"  # with letters that are keys too
 ODD_SUITE = 'دعم "why?" #1'
 LONG = "All is well. " * 2000 + "The answer is at the end."
@@ -48,6 +49,8 @@ widths = pytest.mark.parametrize("width", [LAPTOP, PHONE])
 def judge(request):
     """It passes every output, and prefers the good one of a pair."""
     parts = models.shown(request)
+    if '"score"' in request.body["messages"][0]["content"]:
+        return models.openai_reply('{"score": 5, "reason": "SO IT SEEMS"}')
     winner = "output_a" in parts and ("A" if parts["output_a"].startswith("good") else "B")
     return models.openai_reply(
         json.dumps({"reason": "SO IT SEEMS"} | ({"winner": winner} if winner else {"pass": True}))
@@ -81,6 +84,7 @@ def runs(tmp_path_factory):
         for name in (str(LAPTOP), str(PHONE), "imported"):
             found[name] = models.judged(project.suite(name=name), model, answers).run()
         found["killed"] = models.judged(project.suite(name="killed"), model, models.outputs(0, 40)).run()
+        found["graded"] = models.judged(project.suite(name="graded"), model, answers[:2], **GRADED).run()
         project.suite(name="pairs")
         theirs = models.judged(project, model, models.outputs(0, 4), {}, type="pairwise_judge").run()
         models.judged(project, model, models.outputs(4, 0), floor(0.5), type="pairwise_judge")
@@ -390,6 +394,22 @@ def test_a_read_only_viewer_stores_nothing_and_shows_what_happens_to_the_store(r
         assert "Evidence absent" in viewer.http.get("/audit").text
         viewer.terminate()
         assert (viewer.wait(), viewer.stderr.read()) == (0, "")
+
+
+def test_grades_are_typed_and_one_off_the_scale_is_refused(runs, visit, viewer):
+    draw(page := visit(f"/runs/{runs.id['graded']}"))
+    press(page, "52")
+    assert sorted((row["score"], row["label"]) for row in label_rows(runs, "graded").values()) == [
+        (2, False),
+        (5, True),
+    ]
+    press(page, "v")
+    validated, address = page.url, f"/runs/{runs.id['graded']}/labels/ok"
+    refused = viewer.http.post(address, data={"item": 1, "grade": 6})
+    assert refused.status_code == 400 and "Nothing was stored" in refused.text
+    assert "This validation is stored" in viewer.http.get(validated).text
+    viewer.http.post(address, data={"item": 1, "grade": 1})
+    assert "Store this validation" in viewer.http.get(validated).text
 
 
 def test_a_store_on_s3_is_browsed_and_labelled(runs, project, bucket):

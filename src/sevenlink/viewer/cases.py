@@ -41,11 +41,11 @@ def case_list(visit: Visit) -> Page:
         rows = [_row(visit, each) for each in read_glimpses(index, positions[paging.start : paging.end], wanted)]
         filters = _filters(visit, index, choices)
     everything = urls.cases(visit.run_id, against=visit.against)
+    meaning = el("span.quiet", OUTCOMES.get(wanted.outcome))
     found = el(
         "p.found",
         el("b", count(len(positions), "case")),
-        (f" of {index.size:,}. ", el("a", "Show all", href=everything)) if any(wanted) else None,
-        el("span.quiet", " ", OUTCOMES.get(wanted.outcome)),
+        (f" of {index.size:,}. ", meaning, " ", el("a", "Show all", href=everything)) if any(wanted) else None,
         role="status",
     )
     listing = el("ol.case-list", rows) if rows else notice("No case meets all of these filters.")
@@ -93,7 +93,7 @@ def _filters(visit: Visit, index: CaseIndex, choices: dict[str, dict[str, int]])
     )
     return el(
         "form.case-filters",
-        el("div.chip-groups", chips("outcome", "all"), chips("change", "any change or none")),
+        el("div.chip-groups", chips("outcome", "all"), chips("change", "moved or not")),
         el(
             "div.fields",
             el("label.field.wide", el("span", "Search"), box),
