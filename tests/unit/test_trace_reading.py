@@ -119,6 +119,38 @@ def test_the_tool_spans_of_other_producers_are_calls(rows, kind):
     assert tool_calls(row["messages"])[-1][1:3] == ("cancel", {"n": 7})
 
 
+def test_a_run_under_another_id_and_a_span_of_joined_results_are_no_further_calls(rows):
+    spans = agent_trace(1, at=1e9)
+    ran = {"gen_ai__tool__name": "look_up", "gen_ai__tool__call__id": "own", "tool_arguments": {"order": 1}}
+    spans[2:3] = [span(1, 3, 1, at=1e9, **ran), span(1, 5, 1, at=1e9, gen_ai__tool__name="(merged tools)")]
+    assert called(rows(spans)[0]) == ["look_up"]
+
+
+ASKING = {"toolCallId": "a", "toolName": "look_up", "input": '{"n": 7}'}
+USING = {"toolUse": {"toolUseId": "a", "name": "look_up", "input": {"n": 7}}}
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        json.dumps([ASKING]),
+        {"role": "assistant", "tool_calls": json.dumps([ASKING])},
+        {"output": {"message": {"role": "assistant", "content": [USING]}}},
+    ],
+)
+def test_langfuse_keeps_replies_and_tools_in_the_producers_form(tmp_path, reply):
+    steps = [
+        {"type": "GENERATION", "input": "Who is 7?", "output": reply},
+        {"type": "TOOL", "name": "running tool", "metadata": {"attributes": {"gen_ai.tool.name": "look_up"}}},
+        {"type": "GENERATION", "output": {"role": "pilot"}},
+    ]
+    observations = [step | {"id": at, "startTime": f"2025-01-01T00:00:0{at}Z"} for at, step in enumerate(steps)]
+    (tmp_path / "t.json").write_text(json.dumps({"id": "t", "observations": observations}))
+    (row,) = read(tmp_path / "t.json")
+    assert [call[1:3] for call in tool_calls(row["messages"])] == [("look_up", {"n": 7})]
+    assert json.loads(row["output"]) == {"role": "pilot"}
+
+
 def test_the_spans_of_a_trace_may_lie_in_several_files(rows, tmp_path):
     spans = agent_trace(1)
     (tmp_path / "a.part.json").write_text(json.dumps(request(spans[:2])))

@@ -15,6 +15,8 @@ _PROMPT = ("gen_ai.input.messages", "gcp.vertex.agent.llm_request", "ai.prompt.m
 _REPLY = ("gen_ai.output.messages", "gcp.vertex.agent.llm_response", "gen_ai.completion")
 _MAY_BE_TEXT = ("gen_ai.prompt", "gen_ai.completion")  # under the other names, text is JSON that a limit cut short
 _HOLDERS = ("messages", "choices", "candidates", "contents", "generations", "output", "input")
+_WRAPPERS = ("output", "outputs", "inputs", "new_message")  # Bedrock's, OpenLLMetry's and ADK's, around an object
+_PARTS_OF_MESSAGE = {"content", "contents", "parts", "tool_calls", "function_call", "function_call_name"}
 _ROLES = {"model": "assistant", "tool-call": "assistant", "tool-response": "user"}
 # A response that a limit cut short or that is in an unknown form, where the plain text of a reply could stand.
 _CUT = re.compile(r'\s*[\[{].*"(role|choices|candidates|generations|finish_reason|object)":|<truncated due', re.DOTALL)
@@ -47,8 +49,7 @@ def _reply_of_ai_sdk(span: Span) -> dict[str, Any] | None:
     text, calls = span.first("ai.response.text", "ai.response.object"), parsed(span.first("ai.response.toolCalls"))
     if text is None and calls is None:
         return None
-    parts = [{"type": "text", "text": text}] if text else []
-    return {"role": "assistant", "parts": [*parts, *({**call, "type": "tool_call"} for call in calls or ())]}
+    return {"role": "assistant", "content": text, "tool_calls": calls}
 
 
 def _may_hide_calls(given: Any) -> bool:
@@ -94,7 +95,8 @@ def messages_in(value: Any) -> list[Any] | None:
     for key in _HOLDERS if isinstance(value, dict) else ():
         if isinstance(inner := value.get(key), list) and (found := messages_in(inner)):
             return found[:1] if key in ("choices", "candidates") else found
-    return None
+    wrapped = (value.get(key) for key in _WRAPPERS if isinstance(value, dict))
+    return next((found for inner in wrapped if isinstance(inner, dict) and (found := messages_in(inner))), None)
 
 
 def _unwrapped(item: dict[str, Any]) -> dict[str, Any]:
@@ -108,9 +110,10 @@ def _unwrapped(item: dict[str, Any]) -> dict[str, Any]:
 def _is_message(item: Any) -> bool:
     if not isinstance(item, dict):
         return False
-    kind = str(_unwrapped(item).get("type"))
+    kind = str((inner := _unwrapped(item)).get("type"))
     is_typed = kind in ("human", "ai", "tool", "system", "reasoning") or kind.endswith(("_call", "_call_output"))
-    return "role" in _unwrapped(item) or is_typed
+    is_known = inner.get("role") in ("system", "user", "assistant", "tool", *_ROLES)  # an answer may name a role too
+    return is_typed or is_known or ("role" in inner and bool(_PARTS_OF_MESSAGE & set(inner)))
 
 
 def _read(items: list[Any]) -> Transcript:
@@ -127,7 +130,9 @@ def _plain(item: dict[str, Any]) -> Iterator[dict[str, Any]]:
     calls = item.get("tool_calls") or (item.get("additional_kwargs") or {}).get("tool_calls") or []
     if name := item.get("function_call_name"):
         calls = [*calls, {"name": name, "arguments": item.get("function_call_arguments_json")}]
-    plain["tool_calls"] = [call.get("tool_call", call) for call in parsed(calls)]
+    plain["tool_calls"] = [
+        _block(call) if "toolName" in call else call.get("tool_call", call) for call in parsed(calls)
+    ]
     if isinstance(content, list) and (blocks := [_block(part) for part in content]) and all(blocks):
         has_result = any(block and block["type"] == "tool_result" for block in blocks)
         plain |= {"content": blocks} | ({"role": "user"} if has_result else {})
@@ -143,7 +148,7 @@ def _block(part: Any) -> dict[str, Any] | None:
     if not isinstance(part, dict):
         return None
     part = part.get("message_content", part)
-    kind = str(part.get("type", "")).replace("-", "_")
+    kind = str(part.get("type", "tool_call" if "toolName" in part else "")).replace("-", "_")
     if call := part if kind.endswith("tool_call") else _any(part, "function_call", "functionCall", "toolUse"):
         arguments = _any(call, "arguments", "args", "input", "server_tool_call")
         return {"type": "tool_use", "id": _call_id(call), "name": _any(call, "name", "toolName"), "input": arguments}

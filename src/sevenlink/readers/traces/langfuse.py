@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from sevenlink.readers.traces.spans import Span, parsed
+from sevenlink.readers.traces.tree import CALL_ID, TOOL_NAME
 
 _KINDS = {"GENERATION": "LLM", "EMBEDDING": "EMBEDDING", "TOOL": "TOOL", "AGENT": "AGENT", "CHAIN": "CHAIN"}
 _OF_TRACE = {"name": "name", "userId": "user.id", "sessionId": "session.id"}
@@ -44,6 +45,12 @@ def _observation(found: dict[str, Any], trace_id: str) -> Span:
         "llm.cost.total": (found.get("costDetails") or {}).get("total") or found.get("calculatedTotalCost") or None,
         "session.id": found.get("sessionId"),
     }
+    # An observation that came from a span keeps the span's attributes, and may be named just "running tool".
+    if isinstance(metadata := parsed(found.get("metadata")), dict) and found["type"] == "TOOL":
+        original = parsed(metadata.get("attributes"))
+        attributes |= {
+            key: original[key] for key in (*TOOL_NAME, *CALL_ID) if isinstance(original, dict) and key in original
+        }
     start = _nanoseconds(found["startTime"])
     return Span(
         trace_id,

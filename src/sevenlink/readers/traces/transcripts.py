@@ -8,11 +8,10 @@ from sevenlink.core.values import as_text
 from sevenlink.readers.messages import read_arguments
 from sevenlink.readers.traces import content
 from sevenlink.readers.traces.spans import MODEL, Span, parsed
-from sevenlink.readers.traces.tree import Tree, tool_name
+from sevenlink.readers.traces.tree import CALL_ID, Tree, tool_name
 
 _ARGUMENTS = ("gen_ai.tool.call.arguments", "tool_arguments", "gcp.vertex.agent.tool_call_args", "ai.toolCall.args")
 _RESULT = ("gen_ai.tool.call.result", "tool_response", "gcp.vertex.agent.tool_response", "ai.toolCall.result")
-_CALL_ID = ("gen_ai.tool.call.id", "tool.id", "tool_call.id", "ai.toolCall.id")
 
 
 def recorded(tree: Tree, call: Span, read: Callable[[Span], Transcript | None]) -> Transcript | None:
@@ -114,13 +113,14 @@ class _Joined:
 
     def add_run(self, span: Span) -> None:
         """A tool's run answers the call that asked for it. One that no model asked for is a call of its own."""
-        name, call_id = tool_name(span), span.first(*_CALL_ID)
+        name, call_id = tool_name(span), span.first(*CALL_ID)
         arguments = read_arguments(parsed(span.first(*_ARGUMENTS, *content.INPUT)))
         if isinstance(arguments, dict) and arguments.get("args") == [] and "kwargs" in arguments:
             arguments = arguments["kwargs"]  # as decorators record a function's call
         asked = [call for each in self.messages for call in each.get("tool_calls", ())]
         waiting = [at for at, call in enumerate(asked) if at not in self._ran and call["name"] == name]
-        waiting = [at for at in waiting if call_id is None or asked[at].get("id") in (call_id, None)]
+        same_id = [at for at in waiting if call_id is None or asked[at].get("id") in (call_id, None)]
+        waiting = same_id or [at for at in waiting if asked[at]["arguments"] == arguments]  # a framework's own ids
         if not waiting:
             call = {**({"id": as_text(call_id)} if call_id else {}), "name": name, "arguments": arguments}
             self.messages.append({"role": "assistant", "content": "", "tool_calls": [call]})

@@ -17,6 +17,8 @@ OUTPUT_TOKENS = (
 )
 COST = ("llm.cost.total", "gen_ai.usage.cost", "operation.cost")
 TOOL_NAME = ("gen_ai.tool.name", "tool.name", "traceloop.entity.name", "ai.toolCall.name")
+CALL_ID = ("gen_ai.tool.call.id", "tool.id", "tool_call.id", "ai.toolCall.id")
+_NO_TOOL = "(merged tools)"  # ADK's span for the joined results of parallel calls
 _DEPTH = 1000  # also ends a walk round spans that are each other's parents
 
 
@@ -54,7 +56,7 @@ class Tree:
         distinct: dict[object, Span] = {}
         for span in (span for span in found if span.id not in outer):
             same = distinct.setdefault((str(span.first("gen_ai.response.id")), _side_by_side(span)), span)
-            if same.end_ns <= span.start_ns:
+            if same is not span and same.end_ns <= span.start_ns:
                 distinct[span.id] = span
         return sorted(distinct.values(), key=lambda span: span.start_ns)
 
@@ -65,7 +67,7 @@ class Tree:
     @cached_property
     def tool_runs(self) -> list[Span]:
         """The outermost span of each."""
-        found = self._of_kind(TOOL)
+        found = [span for span in self._of_kind(TOOL) if tool_name(span) != _NO_TOOL]
         return [span for span in found if all(tool_name(outer) != tool_name(span) for outer in self.wrappers(span))]
 
     @cached_property
