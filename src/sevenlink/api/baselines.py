@@ -34,7 +34,8 @@ def set_baseline(
             raise ConfigError("usage", f"--{flag} needs from 1 to {LONGEST[flag]:,} characters")
         given[flag] = storable(redact(text, shortest=8))
     entry = baselines.usable(opened, register.find(opened, reference, suite))
-    append(opened, name, open_bundle(opened, entry), given, key)
+    (bundle := open_bundle(opened, entry)).check()
+    append(opened, name, bundle, given, key)
     return entry.id
 
 
