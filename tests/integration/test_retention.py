@@ -62,6 +62,23 @@ def test_erasing_leaves_nothing_of_the_person_and_the_other_run_whole(personal, 
     assert counts(personal) == (0, {"verified": 1, "withheld": 1})
 
 
+def test_erasing_reaches_what_a_later_try_copied_of_her_case(project):
+    said = "[{'role': 'assistant', 'content': x.replace('hers', 'Zoë')}]"
+    project.write("app.py", f"import sevenlink\ndef answer(x):\n    return sevenlink.Result(x * 2, messages={said})\n")
+    project.suite([{"id": each, "input": each, "expected": "hello"} for each in ("hers", "other")])
+    for case in ("hers", "other"):
+        project.cli("try", "suite.yaml", "--case", case)
+    assert "hershers" in project.stored_text()
+    project.cli("erase", "--text", "Zoë", "--yes")
+    assert "hershers" not in project.stored_text()
+
+
+def test_a_damaged_run_cannot_become_a_baseline(project):
+    (project.store / project.run().bundle / "data/observe.parquet").unlink()
+    assert project.cli("baseline", "set", "main", "latest").code == 5
+    assert project.cli("baseline", "log", "--json").data == []
+
+
 def test_a_text_among_the_slice_values_takes_the_whole_bundle(project):
     project.suite([each | {"metadata": {"who": NAME}} for each in cases(30)], slices=["metadata.who"]).run()
     project.cli("erase", "--text", NAME, "--yes")

@@ -90,6 +90,8 @@ class Erasure:
         runs.update(run.id for run in self.runs if run.suite in suites and run.entry and not run.entry.finished)
 
         def goes(path: str, found: Searched) -> bool:
+            if runs and path.startswith("cache/nodes/try-"):  # they copy earlier tries' rows, but for transcripts
+                return True
             return (
                 found.matches or not found.is_readable or not runs.isdisjoint({*_RUN_ID.findall(path), *found.calls_of})
             )

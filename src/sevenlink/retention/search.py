@@ -1,10 +1,7 @@
-"""Tells whether a stored file holds a text, or a case, in any of the forms in which Sevenlink writes them."""
+"""Tells whether a stored file holds a text, or a case."""
 
-import html
 import json
-import re
-import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import reduce
 from typing import Any, NamedTuple
@@ -15,14 +12,9 @@ import pyarrow.parquet as pq
 
 from sevenlink.core.values import storable
 from sevenlink.records.schemas import DECLARED
+from sevenlink.retention.spelling import folded, readings
 from sevenlink.store.objects import Store
 
-_ESCAPES: tuple[Callable[[str], str], ...] = (
-    lambda text: json.dumps(text)[1:-1],
-    lambda text: json.dumps(text, ensure_ascii=False)[1:-1],
-    lambda text: repr(text + '"')[1:-2],
-    html.escape,
-)
 _CASE_COLUMNS = {column for each in DECLARED.values() for column in each.ids} - {"group_id", "content"}
 _CASE_KEYS = {*_CASE_COLUMNS, "outputs"}  # in JSON. A sample for labelling has the case of each of its `outputs`.
 
@@ -52,21 +44,14 @@ class Sought:
 
 
 class Text(Sought):
-    """In any letter case, and as JSON, Python and HTML escape it."""
-
     def __init__(self, text: str) -> None:
-        forms = {unicodedata.normalize(form, storable(text)) for form in ("NFC", "NFD")} | {storable(text)}
-        forms |= {change(form) for form in forms for change in (str.lower, str.upper, str.title)}
-        for _ in range(2):  # an output's JSON is escaped again inside a document
-            forms |= {escape(form) for form in forms for escape in _ESCAPES}
-        self._forms = sorted({form.lower(): form for form in forms}.values())
-        self._pattern = re.compile("|".join(map(re.escape, self._forms)), re.IGNORECASE)
+        self._text = folded(storable(text))
 
     def in_text(self, text: str) -> bool:
-        return self._pattern.search(text) is not None
+        return any(self._text in folded(each) for each in readings(text))
 
     def in_column(self, name: str, values: Any) -> Any:
-        return reduce(pc.or_, (pc.match_substring(values, form, ignore_case=True) for form in self._forms))
+        return pc.is_in(values, pa.array(filter(self.in_text, values.drop_null().unique().to_pylist()), values.type))
 
 
 class Case(Sought):
