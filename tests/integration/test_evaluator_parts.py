@@ -47,7 +47,7 @@ def test_config_that_no_parameter_takes_is_refused(project):
         given(project, "output", "", config={"limit": 2})
 
 
-@pytest.mark.parametrize("signature", ["metadata, a, b", "answer, metadata", "a, b, *, metadata"])
+@pytest.mark.parametrize("signature", ["text", "metadata, a, b", "answer, metadata", "a, b, *, metadata"])
 def test_parameters_that_could_be_mixed_up_are_refused(project, signature):
     with pytest.raises(ConfigError, match="could get the wrong values"):
         given(project, signature, "")

@@ -42,7 +42,8 @@ def parameters_of(function: Callable[..., Any]) -> Parameters:
         is_clear = tuple(p.name for p in single[: len(placed)]) == placed
     else:
         first = names[: len(names) - len(further)]
-        found = Parameters(IN_ORDER[: len(first) if further else arity(function, IN_ORDER, 1)], further, defaults)
+        places = len(first) if further or len(single) < 2 else arity(function, IN_ORDER, 1)
+        found = Parameters(IN_ORDER[:places], further, defaults)
         is_in_order = all(name == meant or name not in known for name, meant in zip(first, IN_ORDER))
         has_third = any(p.kind != p.KEYWORD_ONLY for p in asked[2:])
         is_anchored = len(found.by_place) == 3 or has_third or first[:1] == ("input",) or first[1:] == ("output",)
