@@ -123,3 +123,21 @@ def test_a_python_evaluators_stale_scores_are_made_again(project, options):
     project.suite(evaluators=PYTHON, system={"callable": "app:answer", "spot_check": 0 if options else 20}).run()
     project.write("word", "!")
     assert (project.run(**options).exit_code, project.run().exit_code) == (1, 1)
+
+
+def test_an_edit_to_settings_that_the_import_saves_again_is_checked(project):
+    project.write("word", "")
+    saved = "WORD = (HERE / 'word').read_text()\n(HERE / 'word').write_text(WORD)\n"
+    project.write("app.py", f"{HEAD}{saved}def answer(x):\n    return x + WORD\n")
+    assert [calls(project.run()) for _ in range(2)] == [(30, 0, 0), (0, 30, 0)]
+    project.write("word", "!")
+    assert project.run().exit_code == 1
+
+
+def test_without_git_the_surroundings_are_the_python_project(project):
+    project.write("../pyproject.toml", "")
+    project.write("../word", "")
+    project.write("app.py", f"{HEAD}HERE = HERE.parent\ndef answer(x):\n    return x + word()\n")
+    assert [calls(project.run()) for _ in range(2)] == [(30, 0, 0), (0, 30, 0)]
+    project.write("../word", "!")
+    assert project.run().exit_code == 1

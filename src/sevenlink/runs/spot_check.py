@@ -40,7 +40,8 @@ class SpotCheck:
         self._caller, self._asker = caller, replace(caller, executor=Executor(), is_checking=True)
         self._size = job.declared().system.spot_check
         self._stages = [stage for stage in (*job.stages.values(), *job.scorers.values()) if stage.code and self._size]
-        self._surroundings = Surroundings(job.declared().root, _accounted_for(job)) if self._stages else None
+        root = job.declared().root
+        self._surroundings = Surroundings(root, _accounted_for(job), _rewritten(self._stages)) if self._stages else None
         here = self._surroundings.digest() if self._surroundings else ""
         self._checks = {stage.scope: Checks(job.store, stage.scope, here) for stage in self._stages}
 
@@ -287,6 +288,12 @@ def _subset(record: Record, name: str, ids: Collection[str]) -> Record:
                     yield from to_rows(table.slice(row, 1))
 
     return Record.write(name, rows())
+
+
+def _rewritten(stages: list[Stage]) -> dict[str, str]:
+    """The files that an import read and then wrote, such as settings, as the first to read them found them."""
+    codes = [stage.code for stage in reversed(stages) if stage.code]
+    return {path: found for code in codes for path, found in code.tracer.as_found(code.written_at_import).items()}
 
 
 def _accounted_for(job: Job) -> Iterator[str]:

@@ -4,6 +4,7 @@ import os
 import site
 import sysconfig
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 
 _PACKAGE = Path(__file__).parent.parent
@@ -19,6 +20,7 @@ _LIBRARIES = tuple(
     }
 )
 _NEVER = {".git", ".sevenlink", "site-packages", "dist-packages"}
+_PROJECT_FILES = ("pyproject.toml", "setup.py", "requirements.txt")
 _DEVICES = ("/proc/", "/sys/", "/dev/")
 _SYSTEM = ("/etc/", "/run/", "/lib/", "/usr/lib", "/usr/share/", "/usr/bin/", "/usr/local/")
 
@@ -48,5 +50,8 @@ def is_of_the_machine(path: str) -> bool:
 
 
 def project_folder(root: Path) -> Path:
-    """The top of the git checkout that the suite is in, or else the suite's folder."""
-    return next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), root)
+    """The top of the git checkout that the suite is in; or, as in a container, of its Python project; or its folder."""
+    folders = (root, *root.parents)
+    checkouts = (folder for folder in folders if (folder / ".git").exists())
+    projects = (folder for folder in folders[:-1] if any((folder / name).is_file() for name in _PROJECT_FILES))
+    return next(chain(checkouts, projects), root)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from sevenlink.core.values import digest
 from sevenlink.usercode.places import project_folder, result_files
+from sevenlink.usercode.tracing import BY_PATH
 
 MOST_FILES = 50_000  # a larger project is not gone through, and so always counts as changed
 
@@ -20,9 +21,10 @@ _NOT_PROJECT = {"pyvenv.cfg", "conda-meta", "bagit.txt"}  # a folder with one of
 
 
 class Surroundings:
-    """A file is known by its size and times, so none is opened."""
+    """A file is known by its size and times. One that the import has rewritten is known by what it held before."""
 
-    def __init__(self, root: Path, left_out: Iterable[str]) -> None:
+    def __init__(self, root: Path, left_out: Iterable[str], rewritten: dict[str, str]) -> None:
+        self._rewritten = rewritten
         self._top = os.path.realpath(project_folder(root))
         self._left_out = {*map(os.path.realpath, left_out), *result_files}
         self._variables = {name: value for name, value in os.environ.items() if not _BOOKKEEPING.fullmatch(name)}
@@ -30,10 +32,11 @@ class Surroundings:
         self._walk()
 
     def digest(self) -> str:
-        return digest([self._variables, self._files])[:32]
+        return digest([self._variables, self._files, self._rewritten])[:32]
 
     def accept(self, written: Iterable[str]) -> None:
         """Take these files as the code has left them, so that its own log is no change."""
+        self._rewritten = {path: BY_PATH["file"](path) for path in self._rewritten}
         for path in {*map(os.path.realpath, written)} - self._left_out:
             name, state = os.path.basename(path), None
             if (path in self._files or path.startswith(self._top + os.sep)) and not _SKIPPED.fullmatch(name):

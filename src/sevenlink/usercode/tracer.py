@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -85,6 +85,10 @@ class Tracer:
             self.by_name[f"{ALSO}package {name}"] = version
         named = self.by_name.copy().items()
         return traces | {name: [value] for name, value in named if name.removeprefix(ALSO) not in traces}
+
+    def as_found(self, paths: Iterable[str]) -> dict[str, str]:
+        """The digests of those files that were read before they were written."""
+        return {path: found for path in paths if (found := self._read.get(("file", path), ("",))[0])}
 
     def of_path(self, kind: str, path: str, value: str) -> Traces:
         if path not in self._labels:
