@@ -46,8 +46,8 @@ def _chooser(visit: Visit, chosen: str) -> Child:
     runs = api.registered_runs(store=visit.store, suite=visit.run.summary.suite, limit=_OFFERED)[0]
     options = {chosen: chosen} if chosen else {}
     for summary in (each.summary for each in runs if each.summary and each.run_id != visit.run_id):
-        about = summary.run_id, words.moment(summary.started_at), words.verdict(summary), summary.system_version
-        options[summary.run_id] = short(" · ".join(filter(None, about)))
+        about = summary.run_id, summary.variant, words.moment(summary.started_at), words.verdict(summary)
+        options[summary.run_id] = short(" · ".join(filter(None, (*about, summary.system_version))))
     if not options:
         return notice("The suite has no other run.")
     return el("form.fields", select("Baseline", "against", options, chosen), el("button", "Compare"))
@@ -59,7 +59,7 @@ def _side(role: str, summary: Summary) -> Child:
         "article.card",
         el("h3", role, run_link(summary.run_id), el("span.verdict", verdict_badge(summary))),
         el("p", sentence(words.reason(summary))),
-        el("p.quiet", name(summary.suite), " · ", words.moment(summary.started_at), version),
+        el("p.quiet", name(summary.title), " · ", words.moment(summary.started_at), version),
     )
 
 

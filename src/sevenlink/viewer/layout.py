@@ -48,7 +48,7 @@ def run_page(visit: Visit, tab: str, title: str, *content: Child, status: int = 
     tabs |= {f"Label {each}": urls.labels(run_id, each) for each in judges_of(visit)}
     links = (el("a", name(text), href=to, aria_current="page" if text == tab else None) for text, to in tabs.items())
     trail = [(summary.suite, urls.suite(summary.suite)), (run_id, urls.run(run_id))]
-    return Page(f"{title} · {summary.suite}", (el("nav.tabs", links, aria_label="This run"), content), trail, status)
+    return Page(f"{title} · {summary.title}", (el("nav.tabs", links, aria_label="This run"), content), trail, status)
 
 
 def judges_of(visit: Visit) -> list[str]:
