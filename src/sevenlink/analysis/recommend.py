@@ -1,7 +1,8 @@
 """The action, and what to do next: look at the change, look at the infrastructure, add cases, or ask a person."""
 
 import shlex
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +18,16 @@ from sevenlink.core.values import count
 from sevenlink.records.spec import CLASS_KINDS, Metric, Policy, Rule
 from sevenlink.vocabulary import STOPPED_EARLY, Action, State, exit_code, is_unmeasured
 
-_WORST_FIRST = (State.FAIL, State.MANUAL_REVIEW, State.INSUFFICIENT_EVIDENCE)
+_VERBS = {State.FAIL: "fails", State.MANUAL_REVIEW: "needs a person", State.INSUFFICIENT_EVIDENCE: "is undecided"}
+_NAMED = 5  # other unmet rules in a headline
+
+
+class _Unmet(NamedTuple):
+    """A rule that did not pass, with the decision of it that matters most."""
+
+    decision: Fields
+    concern: tuple[bool, ...]  # what matters more sorts first
+    step: Fields
 
 
 def action_of(policy: Policy, decisions: list[Fields], version: int = 2) -> tuple[Action, set[State]]:
@@ -41,29 +51,20 @@ def recommendation(scores: Scores) -> list[Fields]:
     """The first row is the reason for the action; the others are next steps. In a command, RUN stands for the run."""
     policy, decisions = scores.spec.policy, scores.records["decide"].dicts()
     action, blocking = action_of(policy, decisions, scores.version)
-    unmet = sorted(
-        (decision for decision in decisions if decision["state"] != State.PASS),
-        key=lambda decision: (
-            not (decision["state"] in policy.blocking or _always_blocks(decision)),
-            _WORST_FIRST.index(decision["state"]),
-        ),
-    )
     adviser, steps = _Adviser(scores), list[Fields]()
-    for rule_id in dict.fromkeys(decision["rule"] for decision in unmet):
-        worst, *others = [decision for decision in unmet if decision["rule"] == rule_id]
-        focus, text = adviser.advise(next(rule for rule in policy.rules if rule.id == rule_id), worst)
-        also = f"{rule_id} is unmet for {count(len(others) + 1, 'slice')}. " if others else ""
-        if all(step["text"] != text for step in steps):
-            steps.append({"focus": focus, "rule": rule_id, "text": also + text})
+    unmet = sorted(adviser.unmet(decisions), key=lambda each: (each.concern, each.step["focus"] == "cases"))
+    for each in unmet:
+        if all(step["text"] != each.step["text"] for step in steps):
+            steps.append(each.step)
     if unmet:
-        first = unmet[0]
-        verb = {State.FAIL: "fails", State.MANUAL_REVIEW: "needs a person"}.get(first["state"], "is undecided")
-        headline = (
-            f"Rule {_name(first)} {verb}{'' if blocking else ', which the policy lets through'}. {first['message']}"
-        )
+        first = unmet[0].decision
+        worse = f", and {first['metric']} is worse than in the baseline" * adviser.has_regressed(first)
+        lenient = "" if blocking else ", which the policy lets through"
+        headline = f"Rule {_name(first)} {_VERBS[first['state']]}{lenient}{worse}. {first['message']}"
         if blocking and first["state"] not in policy.blocking:
             why = "Over half of its cases are missing" if _is_unmeasured(first) else "Not all of its cases were run"
             headline += f" {why}, which blocks under any policy."
+        headline += _others([each.decision for each in unmet[1:]])
     elif decisions:
         headline = "Every rule passes." if len(policy.rules) > 1 else "The rule passes."
     else:
@@ -79,6 +80,17 @@ def recommendation(scores: Scores) -> list[Fields]:
     return [{"action": action, "exit_code": exit_code(blocking), **row} for row in rows]
 
 
+def _others(decisions: list[Fields]) -> str:
+    named = [f"{each['rule']} {_VERBS[each['state']]}" for each in decisions[:_NAMED]]
+    more = [f"and {len(decisions) - _NAMED:,} more"] if len(decisions) > _NAMED else []
+    return f" Also unmet: {', '.join([*named, *more])}." if decisions else ""
+
+
+def _is_on_wrong_side(decision: Fields) -> bool:
+    value, least, most = decision["estimate"], decision["min"], decision["max"]
+    return value is not None and ((least is not None and value < least) or (most is not None and value > most))
+
+
 def _is_imported(scores: Scores) -> bool:
     return any(criterion.is_imported for criterion in scores.spec.criteria)
 
@@ -91,6 +103,49 @@ class _Adviser:
     def __init__(self, scores: Scores) -> None:
         self.scores, self.decider = scores, Decider(scores)
         self.factors = scores.records["diagnose"].table("kind", "criterion", "factor", "count").to_pylist()
+        self._changes: dict[str, Fields] = {}
+
+    def unmet(self, decisions: list[Fields]) -> Iterator[_Unmet]:
+        for rule in self.scores.spec.policy.rules:
+            if own := [each for each in decisions if each["rule"] == rule.id and each["state"] != State.PASS]:
+                worst = min(own, key=self._concern)
+                focus, text = self.advise(rule, worst)
+                also = f"{rule.id} is unmet for {count(len(own), 'slice')}. " if len(own) > 1 else ""
+                yield _Unmet(worst, self._concern(worst), {"focus": focus, "rule": rule.id, "text": also + text})
+
+    def _concern(self, decision: Fields) -> tuple[bool, ...]:
+        """What blocks comes first, and then what a person or more cases are least likely to put right."""
+        state, has_regressed = decision["state"], self.has_regressed(decision)
+        is_astray = decision["reason"] == "interval_too_wide" and _is_on_wrong_side(decision)
+        signs = (
+            state in self.scores.spec.policy.blocking or _always_blocks(decision),
+            state == State.FAIL,
+            has_regressed and is_astray,
+            state == State.MANUAL_REVIEW,
+            _is_unmeasured(decision),
+            decision["reason"] == "missing_cases",
+            is_astray,
+            has_regressed,
+        )
+        return tuple(not sign for sign in signs)
+
+    def has_regressed(self, decision: Fields) -> bool:
+        """Whether the metric of an undecided rule is worse than the baseline's, by an interval that excludes zero."""
+        if decision["state"] != State.INSUFFICIENT_EVIDENCE or "baseline" not in self.scores.records:
+            return False
+        metric, change = self.decider.metrics[decision["metric"]], decision
+        if decision["kind"] in ("threshold", "max_failures"):
+            if decision["slice"] or decision["as_judged"] is not None or self.decider.judging.is_pairwise(metric):
+                return False
+            if metric.id not in self._changes:
+                whole = np.arange(self.scores.cases)
+                self._changes[metric.id] = self.decider.pairs.compare(metric, whole, self.scores.spec.alpha)
+            if (change := self._changes[metric.id])["evaluator_changed"]:
+                return False
+        # A rule's own limit says which way is worse, since the rule may reverse the metric's direction.
+        is_one_sided = (decision["min"] is None) != (decision["max"] is None) and decision["kind"] != "max_failures"
+        rise_is_worse = decision["min"] is None if is_one_sided else self.scores.spec.lower_is_better(metric)
+        return (change.get("lower") or 0) > 0 if rise_is_worse else (change.get("upper") or 0) < 0
 
     def _largest(self, kind: str, rule: Rule, metric: Metric) -> str:
         """Factors are counted over the whole suite, so a slice's advice names none."""
@@ -168,7 +223,13 @@ class _Adviser:
         if value is None:
             return "cases", f"Add cases: {name} has none to decide on."
         cases = cases_of(self.scores, rule)[decision["slice"]]
-        if (least is not None and value < least) or (most is not None and value > most):
+        if _is_on_wrong_side(decision) and self.has_regressed(decision):
+            return "change", (
+                f"Look at your change: {metric.id} is worse than in the baseline, and the estimate for {name} is "
+                "beyond its limit. If that holds, more cases would not pass it. "
+                "The comparison lists the cases that got worse."
+            )
+        if _is_on_wrong_side(decision):
             return "change", (
                 f"Look at your change: the estimate for {name} is on the wrong side of its limit, "
                 "though not surely so. "
