@@ -29,7 +29,7 @@ _SCORE_FORM = (
     'and its key "score" is a number from {:g} to {:g}.'
 )
 _WORDS_FORM = "Reply in the words that the rubric asks for."
-_GROUNDED = (
+GROUNDED = (
     "The output meets the rubric if every claim of fact in it is stated in the context or follows from it. "
     "A claim that the context does not support fails, even if it is true. "
     "An output that makes no claim, such as one that says that it cannot answer, meets the rubric."
@@ -232,7 +232,7 @@ class GroundednessJudge(Judge):
 
     @property
     def rubric(self) -> str:
-        return _GROUNDED
+        return GROUNDED
 
     def reads(self, output: str, expected: str | None, input_json: str | None, stages: str | None) -> Args | None:
         """The last part is the context alone, so that a change in another stage costs no judgment."""

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from sevenlink.analysis.disagreement import disagrees, in_words
 from sevenlink.analysis.judges import Validation, consistency
 from sevenlink.analysis.scores import Scores, passes
 from sevenlink.calls.stage import Row
@@ -33,7 +34,6 @@ from sevenlink.usercode.code import Project
 Label = dict[str, Any]
 
 _EXITS = {"validated": 0, "ruled_out": 1, "undecided": 3, "unlabelled": 3}
-_PAIR_WORDS = {1: "win", 0.75: "win and tie", 0.5: "tie", 0.25: "loss and tie", 0: "loss"}
 _FIGURES = ("estimate", "lower", "upper", "bar", "method")
 
 
@@ -81,7 +81,7 @@ def validate(
         "needed": validation.needed(bar, spec.alpha) if first["state"] == "undecided" else [],
         "unlabelled": len(contents - labels.keys()),
         "unlabelled_groups": None if None in groups else len(groups - {label["group_id"] for label in labels.values()}),
-        "disagreements": [_disagreement(label) for label in rows if _disagrees(label)],
+        "disagreements": [_disagreement(label) for label in rows if disagrees(label)],
         "calls": Calls.model_validate(state.calls["evaluators"]).model_dump(),
         "usage": Usage.model_validate(state.usage["judge"]).model_dump(),
         "warnings": state.warnings,
@@ -145,16 +145,8 @@ def _clustered(judged: Judged, labels: list[Label]) -> Iterator[Label]:
         yield label | {"criterion": judged.criterion.name, "group_id": group_id}
 
 
-def _disagrees(label: Label) -> bool:
-    if label["label_score"] is not None:
-        return label["label_score"] != 0.5 and label["verdict_score"] not in (None, label["label_score"])
-    return label["verdict"] not in (None, label["label"])
-
-
 def _disagreement(label: Label) -> Label:
     about = {name: label[name] for name in ("case_id", "run_id", "note", "reason")}
     about |= {name: loads(label[name]) for name in ("input", "expected", "output")}
-    if label["label_score"] is None:
-        return about | {name: "pass" if label[name] else "fail" for name in ("label", "verdict")}
-    words = {name: _PAIR_WORDS[label[f"{name}_score"]] for name in ("label", "verdict")}
-    return about | words | {"baseline_output": loads(label["context"])}
+    pair = {} if label["label_score"] is None else {"baseline_output": loads(label["context"])}
+    return about | in_words(label) | pair

@@ -131,7 +131,16 @@ class CaseIndex:
         return [Filter(criterion=each.criterion, factor=each.factor) for each in self.groups if position in each.cases]
 
     def slices_of(self, position: int) -> list[str]:
-        return [label for label, cases in self.slices.items() if position in cases]
+        return [labels[position] for labels in self._slice_labels if labels[position] is not None]
+
+    @cached_property
+    def _slice_labels(self) -> list[Any]:
+        """For each path, the label of each case's slice."""
+        found = [np.full(self.size, None) for _ in self.spec.slices]
+        for labels, path in zip(found, self.spec.slices):
+            for label, cases in self.scores.slices(path).items():
+                labels[cases] = label
+        return found
 
     @cached_property
     def slices(self) -> dict[str, Indexes]:
@@ -149,7 +158,7 @@ class CaseIndex:
         if "diagnose" not in self.records:
             return []
         table = self.records["diagnose"].table("kind", "criterion", "factor", "case_ids")
-        table = table.filter(pc.field("kind").isin(["failure", "missing", "unstable"]))
+        table = table.filter(pc.field("kind").isin(["failure", "missing", "unstable", "transcript"]))
         rows = zip(table.drop_columns("case_ids").to_pylist(), self._located(table["case_ids"]))
         return [Group(row["kind"], row["criterion"] or "", row["factor"], cases) for row, cases in rows]
 

@@ -47,7 +47,7 @@ class Case:
 
 
 def read_cases(index: CaseIndex, positions: Sequence[int], baseline: Records | None = None) -> list[Case]:
-    """`baseline` has the other run's `cases` and `observe`. Without it, the `baseline_outputs` record serves."""
+    """`baseline` has the other run's `cases` and `observe`. Without it, the run's own copies serve."""
     positions, records = [int(each) for each in positions], index.records
     given = take(records["cases"], positions, ("case_id", "input", "expected", "metadata", "group_id"))
     cases = [
@@ -65,6 +65,9 @@ def read_cases(index: CaseIndex, positions: Sequence[int], baseline: Records | N
         _add_observations(index, cases, has_baseline=baseline is not None)
         if baseline is not None:
             _add_baseline(cases, baseline)
+        else:
+            for observation, row in _by_case(cases, records.get("earlier_outputs"), ("output",)):
+                observation.baseline = row
         if "baseline" in records:
             _add_baseline_scores(cases, records["baseline"])
         for arm in _ARMS:
@@ -104,7 +107,9 @@ def _rows_of(cases: list[Case], table: Any) -> dict[str, list[int]]:
     return rows
 
 
-def _by_case(cases: list[Case], observe: Record | None) -> Iterator[tuple[Observation, Row]]:
+def _by_case(
+    cases: list[Case], observe: Record | None, columns: Sequence[str] = ("output", "error_kind", "error")
+) -> Iterator[tuple[Observation, Row]]:
     """Each observation with its match in another run, which may have fewer replicates."""
     if observe is None or not len(observe):
         return
@@ -115,7 +120,7 @@ def _by_case(cases: list[Case], observe: Record | None) -> Iterator[tuple[Observ
         if (own := rows.get(case.case_id))
         for at, observation in enumerate(case.observations)
     ]
-    theirs = take(observe, [row for _, row in pairs], ("output", "error_kind", "error"))
+    theirs = take(observe, [row for _, row in pairs], columns)
     yield from zip((observation for observation, _ in pairs), theirs)
 
 

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterator
 from difflib import SequenceMatcher
+from functools import lru_cache
 from typing import Any
 
 from sevenlink.core.values import ABSENT, as_text, printable
-from sevenlink.report.markup import Child, Html, el, join
+from sevenlink.report.markup import Child, Html, el, join, short
 
 _DEPTH = 8  # what lies deeper is shown as JSON
 _COMPARED = 1500  # pieces; comparing takes time by the square of their number
@@ -25,6 +26,19 @@ def shown(text: str) -> str:
     return "\n".join(map(printable, text.expandtabs(4).replace("\r\n", "\n").split("\n")))
 
 
+def shortened(text: str, most: int | None) -> tuple[str, int]:
+    """The start and the end, where an answer often is, and how many characters between them are left out."""
+    if most is None or len(text) <= most:
+        return text, 0
+    end = most // 3
+    return text[: most - end] + (f" […] {text[-end:]}" if end else ""), len(text) - most
+
+
+def cut_note(characters: int) -> Html | None:
+    return el("small.cut", f"{characters:,} more characters are left out") if characters else None
+
+
+@lru_cache(16)  # each of the two sides asks for it
 def difference(before: str, after: str) -> tuple[Pieces, Pieces]:
     """By word; by sentence where a long stretch differs; and as one stretch where that is too long as well."""
     old, new = _WORDS.findall(before), _WORDS.findall(after)
@@ -53,6 +67,19 @@ def value_html(value: Any, most: int | None = None) -> Html:
     return _Drawing(most, None).whole(value, value)
 
 
+def glimpse_html(value: Any, most: int) -> Html:
+    """The start of a value on one line. Each text of an object runs in its own direction."""
+    parts, waiting = list[Child](), [value]
+    while waiting and most > 0:
+        if (part := waiting.pop()) and isinstance(part, dict | list):
+            waiting += reversed(part.values() if isinstance(part, dict) else part)
+        elif part is not None:
+            text = as_text(part)
+            parts += [" · " if parts else None, el("bdi", short(" ".join(text[: 2 * most].split()), max(most, 20)))]
+            most -= len(text) + 3
+    return join(parts)
+
+
 def compared_html(before: Any, after: Any, most: int | None = None) -> tuple[Html, Html]:
     """Both values: what only the first has is in `del`, and what only the second has in `ins`."""
     return _Drawing(most, "del").whole(before, after), _Drawing(most, "ins").whole(after, before)
@@ -64,7 +91,7 @@ class _Drawing:
 
     def whole(self, value: Any, other: Any) -> Html:
         drawn = self._value(value, other, 0)
-        return join(drawn, el("small.cut", f"{self._cut:,} more characters are left out") if self._cut else None)
+        return join(drawn, cut_note(self._cut))
 
     def _value(self, value: Any, other: Any, depth: int) -> Html:
         if not (value and isinstance(value, dict | list) and depth < _DEPTH):
@@ -88,12 +115,13 @@ class _Drawing:
     def _text(self, value: Any, other: Any) -> Html:
         whole = as_text(value)
         room = None if self._room is None else max(self._room, 0)
-        text = whole[:room]
-        self._cut += len(whole) - len(text)
+        text, cut = shortened(whole, room)
+        self._cut += cut
         self._room = None if room is None else room - len(text)
         content: Child = shown(text)
         if self._mark and not (value == other and type(value) is type(other)):
-            content = self._marked(text, other[:room] if isinstance(value, str) and isinstance(other, str) else None)
+            are_texts = isinstance(value, str) and isinstance(other, str)
+            content = self._marked(text, shortened(other, room)[0] if are_texts else None)
         if value == "":
             return el("pre.literal", "(empty)")
         return el("pre" if isinstance(value, str) else "pre.literal", content, dir="auto")

@@ -1,7 +1,7 @@
 """One case shown whole, for the report and the viewer. Its styles are in templates/case.css."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from sevenlink.core.documents import relevant_ids
 from sevenlink.core.values import count
@@ -10,12 +10,18 @@ from sevenlink.report import words
 from sevenlink.report.case_index import Filter
 from sevenlink.report.case_reading import Case, Observation
 from sevenlink.report.case_values import compared_html, value_html
-from sevenlink.report.markup import Child, Html, el, name
+from sevenlink.report.markup import Child, Html, el, left_out, name, sentence
+from sevenlink.report.transcript import faults_in, transcript_html
 
 Link = Callable[[Filter], str | None]
 """The address of the list that a filter gives, if the page has one."""
 
-_STEPS = 60  # of a transcript, where the characters are limited too
+
+class Links(NamedTuple):
+    """Where a page has some cases, and one case by its id."""
+
+    cases: Link = lambda _: None
+    case: Callable[[str], str | None] = lambda _: None
 
 
 def case_html(
@@ -34,7 +40,7 @@ def case_html(
         el("header", title, tags(case, link)),
         _asked(case, most),
         observations,
-        _folded("Metadata", value_html(metadata, most)) if metadata else None,
+        folded("Metadata", value_html(metadata, most)) if metadata else None,
         **attributes,
     )
 
@@ -53,7 +59,7 @@ def well(title: str, *content: Child, kind: str = "") -> Html:
     return el(f"div.well.{kind}" if kind else "div.well", el("p.title", title), content)
 
 
-def _folded(title: Child, *content: Child, is_open: bool = False) -> Html:
+def folded(title: Child, *content: Child, is_open: bool = False) -> Html:
     return el("details", el("summary", title), content, open="" if is_open else None)
 
 
@@ -70,13 +76,15 @@ def _asked(case: Case, most: int | None) -> Iterator[Child]:
         yield el("div.wells", changed)
 
 
-def _replicates(case: Case, most: int | None) -> Iterator[Html]:
-    """The first that went wrong is open."""
+def _replicates(case: Case, most: int | None) -> Iterator[Child]:
+    """The first that went wrong is open. Where characters are limited, so are replicates, and those go first."""
     outcomes = [_outcome(each) for each in case.observations]
-    first = next((at for at, each in enumerate(outcomes) if each in ("failed", "missing")), 0)
-    for at, (observation, outcome) in enumerate(zip(case.observations, outcomes)):
-        title = f"Replicate {at} ", el(f"span.tag.is-{outcome}", outcome)
-        yield _folded(title, _observation(case, observation, most), is_open=at == first)
+    kept = sorted(range(len(outcomes)), key=lambda at: outcomes[at] not in ("failed", "missing"))
+    kept = kept[: most and max(most // 1000, 3)]
+    for at in sorted(kept):
+        title = f"Replicate {at} ", el(f"span.tag.is-{outcomes[at]}", outcomes[at])
+        yield folded(title, _observation(case, case.observations[at], most), is_open=at == kept[0])
+    yield left_out(len(outcomes) - len(kept), "replicates")
 
 
 def _outcome(observation: Observation) -> str:
@@ -100,14 +108,13 @@ def _observation(case: Case, observation: Observation, most: int | None) -> Iter
     if observation.scores:
         yield el("ul.scores", (_score(case, each, most) for each in observation.scores))
     if stages.get("reasoning"):
-        yield _folded("The model's reasoning", value_html(stages["reasoning"], most))
+        yield folded("The model's reasoning", value_html(stages["reasoning"], most))
     if "context" in stages:
         yield _passages(stages, case.expected, most)
     if observation.transcript:
-        from sevenlink.report.transcript import faults_in, transcript_html
-
-        steps = transcript_html(observation.transcript, faults_in(observation.scores), width=most, most=most and _STEPS)
-        yield _folded("Transcript", steps, is_open=True)
+        faults = faults_in(observation.scores)
+        steps = transcript_html(observation.transcript, faults, width=most, most=most and max(most // 100, 16))
+        yield folded("Transcript", steps, is_open=True)
     yield _usage(observation.seen)
 
 
@@ -149,8 +156,14 @@ def _score(case: Case, score: Row, most: int | None) -> Html:
             name(score["code"], "code") if score["code"] else None,
             (el("span.quiet", each) for each in (figure, moved) if each),
         ),
-        value_html(score["reason"], most) if has_reason else None,
+        _reason(score["reason"], most) if has_reason else None,
     )
+
+
+def _reason(text: str, most: int | None) -> Html:
+    """A short one in English often quotes text that runs from right to left, which must not reorder it."""
+    is_sentence = len(text) <= 1000 and text[0].isascii() and text.isprintable()
+    return el("pre", sentence(text)) if is_sentence else value_html(text, most)
 
 
 def _passages(stages: dict[str, Any], expected: Any, most: int | None) -> Html:
@@ -169,7 +182,7 @@ def _passages(stages: dict[str, Any], expected: Any, most: int | None) -> Html:
     absent = (
         el("p.quiet", name(each, "b"), " is relevant, and ", _fate(each, stages)) for each in sorted(relevant - given)
     )
-    return _folded(f"Context: {count(len(context), 'passage')}", el("ol.passages", items), absent, is_open=True)
+    return folded(f"Context: {count(len(context), 'passage')}", el("ol.passages", items), absent, is_open=True)
 
 
 def _fate(doc_id: str, stages: dict[str, Any]) -> str:

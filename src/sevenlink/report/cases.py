@@ -1,149 +1,177 @@
-"""The sections of the HTML report about single cases: the factors that group them, and the searchable lists."""
+"""The cases of the HTML report: as many as fit, each whole and with an address, under filters that count them all.
+
+Which case meets which filter is worked out here. The page's script only hides the others.
+"""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
+from urllib.parse import quote, urlencode
 
-from sevenlink.core.values import count, printable
-from sevenlink.records.record import Records
-from sevenlink.records.spec import Spec
+import numpy as np
+
+from sevenlink.core.values import count, digest
 from sevenlink.report import words
-from sevenlink.report.excerpts import Excerpt, Field, Selection, select
-from sevenlink.report.markup import KB, Child, Html, advice, el, fitting, join, left_out, listed, name, sentence, short
-from sevenlink.summary import Factor, Summary
+from sevenlink.report.case_choice import EXAMPLES, chosen, in_portions
+from sevenlink.report.case_index import CHANGES, OUTCOMES, CaseIndex, Filter
+from sevenlink.report.case_reading import Case
+from sevenlink.report.case_search import QUOTES
+from sevenlink.report.case_values import glimpse_html
+from sevenlink.report.case_view import case_html
+from sevenlink.report.markup import KB, Child, Html, el, name, short
+from sevenlink.summary import Summary
 
-_UNFOLDED, _IDS = 5, 8
+_ROOM, _ROOM_OF_ONE = 2500 * KB, 150 * KB
+_CHARACTERS = (100_000, 5000, 300)  # of each value: the first limit under which the case fits its room
+_OPTIONS, _KEY = 500, 60  # in a menu, and the characters of one
+_FIRST = ("worse", "failed", "missing", "untried", "better")
 
 
-class _List(NamedTuple):
-    title: str
-    meaning: str
-    room: int
-    command: str
+class _Option(NamedTuple):
+    number: int
+    label: str
+    total: int
 
 
-_LISTS = {
-    "failure": _List("Failed", "Measured, and found wrong.", 1200 * KB, "--failures --limit 0"),
-    "missing": _List(
-        "Missing", "Could not be measured. These are not failures, nor passes.", 600 * KB, "--missing --limit 0"
-    ),
-    "regressed": _List("Worse than the baseline", "The output is this run's.", 500 * KB, "--link compare --json"),
-    "improved": _List("Better than the baseline", "The output is this run's.", 250 * KB, "--link compare --json"),
-}
-_BASES = {"intervention": "; rests on an intervention", "observation": "; rests only on what the run observed"}
+class _Row(NamedTuple):
+    case_id: str
+    place: tuple[int, int]
+    html: Html
+
+
+def _key(wanted: Filter) -> str:
+    """A filter in an address. It is the same in every run that has such cases."""
+    text = ":".join(filter(None, wanted))
+    return text if len(text) <= _KEY else f"{text[: _KEY // 2]}~{digest(text)[:8]}"
+
+
+def _anchor(case_id: str) -> str:
+    return f"cases/{quote(case_id, safe='', errors='surrogatepass')}"
 
 
 class Cases:
-    def __init__(self, summary: Summary, spec: Spec, records: Records) -> None:
-        self.summary = summary
-        self._factors = sorted((each for each in summary.factors if each.kind != "slice"), key=lambda each: -each.count)
-        self._selected = select(summary, spec, records)
-        self._cards = {
-            kind: fitting((_card(kind, i, case) for i, case in enumerate(each.cases)), _LISTS[kind].room)
-            for kind, each in self._selected.items()
-        }
-        self._anchors = {
-            (kind, case.case_id): f"#{kind}-{i}"
-            for kind, cards in self._cards.items()
-            for i, case in enumerate(self._selected[kind].cases[: len(cards)])
-        }
+    def __init__(self, summary: Summary, index: CaseIndex) -> None:
+        self._summary, self._index = summary, index
+        positions = chosen(summary, index)
+        self._menus: dict[str, dict[Filter, _Option]] = {}
+        self._met: dict[int, list[int]] = {position: [] for position in positions}  # the options that each case meets
+        self._add_menu("show", self._groups(), positions)
+        self._add_menu("slice", ((Filter(slice=each), words.slice_name(each)) for each in index.slices), positions)
+        self._rows: dict[int, _Row] = {}
+        room = _ROOM
+        for case in in_portions(index, positions):
+            if (row := self._row(case)) is None:
+                continue
+            if (room := room - len(row.html.encode())) < 0:
+                break
+            self._rows[case.position] = row
+        self._ids = {row.case_id for row in self._rows.values()}
 
-    def factors(self) -> Child:
-        groups = []
-        for kind, title in words.factor_titles(self.summary).items():
-            if found := [each for each in self._factors if each.kind == kind]:
-                rows = (self._factor(each, self._factors[0].count) for each in found)
-                groups += [el("h3", title), listed(rows, len(found), "smaller groups", 80 * KB, f"ul.factors.{kind}")]
-        assumptions = self.summary.assumptions
-        assumed = listed(
-            (el("li", advice(each)) for each in assumptions), len(assumptions), "more", 20 * KB, "ul.quiet"
-        )
-        nothing = el("p", "No case failed, and none is missing.")
-        return assumed and (groups or nothing, el("h3", "Assumptions"), assumed)
+    def _groups(self) -> Iterator[tuple[Filter, str]]:
+        kinds = [*(Filter(outcome=each) for each in OUTCOMES), *(Filter(change=each) for each in CHANGES)]
+        yield from ((each, each.outcome or each.change) for each in kinds)
+        for each in self._index.groups:
+            yield Filter(criterion=each.criterion, factor=each.factor), f"{each.factor} in {each.criterion}"
+        for criterion in self._index.criteria:
+            for each in kinds if len(self._index.criteria) > 1 else ():
+                yield each._replace(criterion=criterion), f"{each.outcome or each.change} in {criterion}"
 
-    def _factor(self, factor: Factor, largest: int) -> Html:
-        ids = [
-            el("a", name(case), href=self._anchors.get((factor.kind, case)) or self._anchors.get(("failure", case)))
-            for case in factor.case_ids[:_IDS]
-        ]
-        more = el("span", f"and {factor.count - len(ids):,} more") if factor.count > len(ids) else None
-        bar = el("rect", width=f"{factor.count / (largest or 1):.1%}", height=6, rx=2)
-        where = " in ", name(factor.criterion or "the suite"), _BASES.get(factor.basis or "")
-        return el(
-            "li",
-            el("div", el("b", count(factor.count, "case")), el("svg", bar, width="100%", height=6, aria_hidden="true")),
-            el(
-                "div",
-                el("p", el("b", name(factor.factor)), el("span.quiet", where)),
-                (el("p.quiet", sentence(detail)) for detail in factor.details[:3]),
-                el("p.ids", ids, more),
-            ),
-        )
+    def _add_menu(self, menu: str, filters: Iterator[tuple[Filter, str]], positions: list[int]) -> None:
+        first = sum(map(len, self._menus.values()))
+        options = self._menus[menu] = {}
+        for wanted, label in filters:
+            if len(options) == _OPTIONS:
+                break
+            if wanted not in options and (mask := self._index.mask(wanted)).any():
+                number = first + len(options)
+                options[wanted] = _Option(number, label, int(np.count_nonzero(mask)))
+                for at in np.flatnonzero(mask[positions]):
+                    self._met[positions[at]].append(number)
 
-    def lists(self) -> Child:
-        if not (found := [self._list(kind, each) for kind, each in self._selected.items() if each.total]):
+    def link(self, wanted: Filter) -> str | None:
+        """The address of the cases that meet a filter, if the menus offer it."""
+        if [wanted.criterion] == self._index.criteria and not wanted.factor:
+            wanted = wanted._replace(criterion="")
+        parts = {"show": wanted._replace(slice=""), "slice": Filter(slice=wanted.slice)}
+        parts = {menu: part for menu, part in parts.items() if any(part)}
+        if any(part not in self._menus[menu] for menu, part in parts.items()):
             return None
-        box = el("input", type="search", id="search", placeholder="Id, input, output or reason", autocomplete="off")
-        return el("label.search", "Search the cases on this page", box, hidden=""), found
+        query = {menu: _key(part) for menu, part in parts.items()}
+        return f"#cases?{urlencode(query, safe=':', errors='replace')}"
 
-    def _list(self, kind: str, selection: Selection) -> Html:
-        about, cards = _LISTS[kind], self._cards[kind]
-        rest = cards[_UNFOLDED:]
-        command = f"The search does not cover them. For all: sevenlink inspect {self.summary.run_id} {about.command}"
-        return el(
-            f"div.cases.{kind}",
-            el("h3", f"{about.title}: {count(selection.total, 'case')}", el("span.matches", role="status")),
-            el("p.quiet", about.meaning),
-            left_out(selection.total - len(cards), "of these cases", command),
-            cards[:_UNFOLDED],
-            el("details", el("summary", f"{len(rest):,} more"), rest) if rest else None,
-            id=f"{kind}-cases",
+    def case_link(self, case_id: str) -> str | None:
+        return f"#{_anchor(case_id)}" if case_id in self._ids else None
+
+    def examples(self, wanted: Filter) -> Child:
+        """Only cases that are on the page, so that each leads to one."""
+        mask = self._index.mask(wanted)
+        ids = [row.case_id for position, row in self._rows.items() if mask[position]][:EXAMPLES]
+        links = (el("a", name(each), href=self.case_link(each)) for each in ids)
+        more = int(np.count_nonzero(mask)) - len(ids)
+        rest = el("span", f"and {more:,} more" if ids else "None of them is on this page.") if more else None
+        return el("p.ids", links, rest)
+
+    def _row(self, case: Case) -> _Row | None:
+        kinds = [*case.outcomes, *dict.fromkeys(case.changes.values())]
+        title = el("a.permalink", "Link to this case", href=f"#{_anchor(case.case_id)}")
+        for most in _CHARACTERS:
+            whole = case_html(case, link=self.link, title=title, most=most, id=_anchor(case.case_id))
+            if len(whole.encode()) <= _ROOM_OF_ONE:
+                break
+        else:
+            return None
+        line = el(
+            "summary",
+            name(case.case_id, "bdi.id"),
+            (el(f"span.tag.is-{each}", each) for each in kinds),
+            el("span.glimpse", glimpse_html(case.input, 120)),
+        )
+        html = el("details.case", line, whole, data_meets=" ".join(map(str, self._met[case.position])))
+        rank = next((at for at, kind in enumerate(_FIRST) if kind in kinds), len(_FIRST))
+        return _Row(case.case_id, (rank, case.position), html)
+
+    def section(self) -> Child:
+        rows = [each.html for each in sorted(self._rows.values(), key=lambda row: row.place)]
+        search = el("input", type="search", name="search", dir="auto", autocomplete="off", data_quotes=QUOTES)
+        menus = (self._menu(menu) for menu, options in self._menus.items() if options)
+        return (
+            self._left_out(),
+            self._unreached(),
+            el("div.filters", menus, el("label", "Search", search), role="search", hidden=""),
+            el("p.matches", role="status"),
+            el("div.case-rows", rows),
+            el("button.more", type="button", hidden=""),
         )
 
+    def _menu(self, menu: str) -> Html:
+        options = [("", "all cases" if menu == "show" else "any", self._index.size, None)]
+        options += [(_key(wanted), each.label, each.total, each.number) for wanted, each in self._menus[menu].items()]
+        items = (
+            el("option", f"\u2068{short(label, _KEY)}\u2069 ({total:,})", value=key, data_total=total, data_number=at)
+            for key, label, total, at in options
+        )
+        return el("label", menu.title(), el("select", items, name=menu))
 
-def _text(text: str) -> str:
-    return (
-        text if text.isprintable() else "\n".join(map(printable, text.expandtabs(4).replace("\r\n", "\n").split("\n")))
-    )
+    def _unreached(self) -> Child:
+        if (whole := self._index.records.get("all_cases")) is None:
+            return None
+        unreached = len(whole) - self._index.size
+        return el("p.left-out", f"The run stopped early: {unreached:,} more cases were not reached, and are not here.")
 
-
-def _value(fields: list[Field]) -> Iterator[Html]:
-    """Each field of an object is on its own, so that each runs in its own direction."""
-    for key, text, cut in fields:
-        more = el("small", f"{cut:,} more characters are left out") if cut else None
-        yield join(None if key is None else el("small", short(key)), el("pre", _text(text), dir="auto"), more)
-
-
-def _verdict(verdict: dict[str, Any]) -> Html:
-    score = f" score {verdict['score']:g}" if verdict.get("score") else None
-    if "was" in verdict:
-        score = f" (was {verdict['was']:g}, is {verdict['now']:g})"
-    reason = verdict.get("reason") and verdict["reason"] != verdict.get("code")
-    return el(
-        "p.verdict",
-        name(verdict["criterion"], "b") if verdict.get("criterion") else None,
-        " ",
-        name(verdict["code"], "code") if verdict.get("code") else None,
-        score,
-        " ",
-        sentence(verdict["reason"]) if reason else None,
-    )
-
-
-def _card(kind: str, number: int, case: Excerpt) -> Html:
-    about = [f"{key}: {text}" if key else text for key, text, _ in case.values["metadata"]]
-    about = [*case.labels, *about]
-    values = (
-        el("div", el("dt", title), el("dd", _value(fields)))
-        for title, fields in case.values.items()
-        if fields and title != "metadata"
-    )
-    others = len(case.scores) - len(case.verdicts)
-    return el(
-        "article.case",
-        el("h4", name(case.case_id), " ", el("span.quiet", sentence(short(" · ".join(about), 200))) if about else None),
-        map(_verdict, case.verdicts),
-        el("p.quiet", f"and {others:,} more of its criteria") if others > 0 else None,
-        el("dl", values),
-        case.transcript and el("details", el("summary", "Transcript"), case.transcript, open=None if number else ""),
-        id=f"{kind}-{number}",
-    )
+    def _left_out(self) -> Child:
+        run_id, size, here = self._summary.run_id, self._index.size, list(self._rows)
+        if len(here) == size:
+            that_was_reached = " that the run reached" * ("all_cases" in self._index.records)
+            return el("p.quiet", f"Every case{that_was_reached} is on this page. Open one to see it whole.")
+        parts = []
+        for outcome in OUTCOMES:
+            mask = self._index.mask(Filter(outcome=outcome))
+            if absent := np.count_nonzero(mask) - np.count_nonzero(mask[here]):
+                parts.append(f"{absent:,} {outcome}")
+        return el(
+            "p.left-out",
+            f"Left out of this page: {size - len(here):,} of {count(size, 'case')} ({', '.join(parts)}). ",
+            "The search does not cover them. For all of them: ",
+            el("code", "sevenlink view"),
+            " or ",
+            el("code", f"sevenlink inspect {run_id} --case ID"),
+        )

@@ -1,12 +1,14 @@
 """The sections of the HTML report that draw intervals: rules, metrics, slices, the comparison and judges."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from sevenlink.core.figures import show_number
 from sevenlink.core.values import count
 from sevenlink.report import words
+from sevenlink.report.case_index import Filter
+from sevenlink.report.case_view import Link
 from sevenlink.report.markup import KB, Child, Html, advice, el, fitting, join, left_out, listed, name, sentence, short
 from sevenlink.report.plots import Axis, badge, legend, row_plot, rule_plot, scale
 from sevenlink.report.terminal import change_in_words
@@ -62,7 +64,11 @@ def _folded(title: Child, rows: int, *body: Child) -> Html:
     return el("details", el("summary", title), body, open="" if rows <= _OPEN else None)
 
 
-def rules(summary: Summary) -> Child:
+def _slice(label: str | None, link: Link) -> Html:
+    return el("a", name(words.slice_name(label or "")), href=link(Filter(slice=label or "")))
+
+
+def rules(summary: Summary, link: Link = lambda _: None) -> Child:
     if not (found := words.by_rule(summary)):
         return None
     most = max(_ROWS // (sum(len(each) > 1 for each in found.values()) or 1), 3)
@@ -78,7 +84,7 @@ def rules(summary: Summary) -> Child:
             el(
                 "h3", name(words.rule_name(worst) if is_limited else worst.rule), " ", asks, lenient, badge(worst.state)
             ),
-            _sliced_rule(decisions, most) if worst.slice and not is_limited else _rule(worst),
+            _sliced_rule(decisions, most, link) if worst.slice and not is_limited else _rule(worst),
             el("p.next", el("b", "Next "), advice(steps[worst.rule])) if worst.rule in steps else None,
         )
 
@@ -100,12 +106,12 @@ def _rule(decision: Decision) -> Child:
     return plot, el("p", advice(decision.message)), _counts(decision)
 
 
-def _sliced_rule(decisions: list[Decision], most: int) -> Child:
+def _sliced_rule(decisions: list[Decision], most: int, link: Link) -> Child:
     worst, shown = decisions[0], decisions[:most]
     axis = Axis.around(shown, (worst.min, worst.max))
     rows = [
         _row(
-            (name(words.slice_name(each.slice or "")), badge(each.state)),
+            (_slice(each.slice, link), badge(each.state)),
             each,
             el(f"div.{each.state}", row_plot(each, axis, each.min, each.max)),
         )
@@ -155,16 +161,18 @@ def _sliced(results: Iterable[Result]) -> dict[str, list[Result]]:
     return {metric: rows for metric, rows in found.items() if any(each.method for each in rows)}
 
 
-def _slice_table(results: Sequence[MetricResult], most: int, guide: float | None, lower_is_better: bool) -> Child:
+def _slice_table(
+    results: Sequence[MetricResult], most: int, guide: float | None, lower_is_better: bool, link: Link
+) -> Child:
     """The worst estimates first."""
     sign = -1 if lower_is_better else 1
     shown = sorted(results, key=lambda each: (each.estimate is not None, sign * (each.estimate or 0)))[:most]
     axis = Axis.around(shown, [guide])
-    rows = (_row(name(words.slice_name(each.slice or "")), each, row_plot(each, axis, guide=guide)) for each in shown)
+    rows = (_row(_slice(each.slice, link), each, row_plot(each, axis, guide=guide)) for each in shown)
     return _table("Slice", rows, axis), left_out(len(results) - len(shown), "slices with better estimates")
 
 
-def slices(summary: Summary, lower_is_better: set[str]) -> Child:
+def slices(summary: Summary, lower_is_better: set[str], link: Link) -> Child:
     if not (found := _sliced(summary.metrics)):
         return None
     most, overall = max(_ROWS // len(found), 3), {each.id: each for each in summary.metrics if each.slice is None}
@@ -173,7 +181,7 @@ def slices(summary: Summary, lower_is_better: set[str]) -> Child:
             (name(metric), el("span.quiet", f" {count(len(results), 'slice')}")),
             len(results) if i < 3 else _OPEN + 1,
             _slice_table(
-                results, most, overall[metric].estimate if metric in overall else None, metric in lower_is_better
+                results, most, overall[metric].estimate if metric in overall else None, metric in lower_is_better, link
             ),
         )
         for i, (metric, results) in enumerate(found.items())
@@ -185,19 +193,19 @@ def slices(summary: Summary, lower_is_better: set[str]) -> Child:
     return el("p.quiet", caution), listed(tables, len(found), "metrics' slices", 350 * KB)
 
 
-def comparison(summary: Summary) -> Child:
+def comparison(summary: Summary, link: Link = lambda _: None) -> Child:
     if not (changes := [each for each in summary.comparisons if each.slice is None]):
         return None
     if summary.kind == "diagnosis":
         meaning = (
             "The pass rate with the intervention (treatment) minus that with nothing changed (control), case by case."
         )
-        recovery = _change(changes[0], [], 0, is_recovery=True)
+        recovery = _change(changes[0], [], 0, link, is_recovery=True)
         return el("p.quiet", meaning, " It covers only the cases that failed in the run."), recovery
     found, first = _sliced(summary.comparisons), changes[0]
     most = max(_ROWS // len(changes), 3)
-    cards = (_change(each, found.get(each.id, []), most) for each in changes)
-    baseline = name(summary.baseline or "the baseline", "code")
+    cards = (_change(each, found.get(each.id, []), most, link) for each in changes)
+    baseline = name(words.baseline(summary), "b")
     unpaired = f" Cases with no pair: {first.added:,} added, {first.removed:,} removed, {first.changed:,} changed."
     return (
         el("p.quiet", "This run minus ", baseline, ", case by case. The dotted line is no change.", unpaired),
@@ -205,11 +213,18 @@ def comparison(summary: Summary) -> Child:
     )
 
 
-def _change(change: Comparison, sliced: Sequence[Comparison], most: int, *, is_recovery: bool = False) -> Html:
+def _change(
+    change: Comparison, sliced: Sequence[Comparison], most: int, link: Link, *, is_recovery: bool = False
+) -> Html:
     def body() -> Iterator[Child]:
         if change.method:
             axis = Axis.around([change], [0])
-            flips = el("span.quiet", f" {count(change.wins or 0, 'case')} better, {change.losses or 0:,} worse")
+            sides = {"better": count(change.wins or 0, "case"), "worse": f"{change.losses or 0:,}"}
+            better, worse = (
+                el("a", f"{number} {side}", href=link(Filter(criterion=change.id, change=side)))
+                for side, number in sides.items()
+            )
+            flips = el("span.quiet", " ", better, ", ", worse)
             yield el("p.large", _figures(change), flips)
             yield el("div.drawn", row_plot(change, axis, guide=0), scale(axis))
         # Among cases that were selected for failing, a gain does not show that the system is better.
@@ -217,27 +232,25 @@ def _change(change: Comparison, sliced: Sequence[Comparison], most: int, *, is_r
         yield el("p", advice(f"{verdict} {words.remark(change)}"))
         yield _counts(change)
         if sliced:
-            table = _slice_table(sliced, most, 0, change.lower_is_better)
+            table = _slice_table(sliced, most, 0, change.lower_is_better, link)
             yield el("details", el("summary", count(len(sliced), "slice")), table)
 
     direction = el("span.quiet", f" {'lower' if change.lower_is_better else 'higher'} is better")
     return el("article.card", el("h3", name(change.id), direction), body())
 
 
-def judges(summary: Summary) -> Child:
+def judges(summary: Summary, details: Mapping[str, Child] | None = None) -> Child:
+    """`details` follow the figures of each judge."""
     found = words.judges(summary)
-    return listed(map(_judge, found.values()), len(found), "judges", 100 * KB)
+    cards = (el("article.card.judge", _judge(each), (details or {}).get(key)) for key, each in found.items())
+    return listed(cards, len(found), "judges", 400 * KB)
 
 
 def _judge(measures: list[JudgeMeasure]) -> Html:
     first, axis = measures[0], Axis(0, 1, 0.2)
     title = el("h3", name(first.criterion), el("span.quiet", f" {words.JUDGE_STATES[first.state]}"))
     if not first.labels:
-        return el(
-            "article.card.judge",
-            title,
-            el("p", "Nothing is known of how often this judge is right. ", words.both_orders(measures)),
-        )
+        return join(title, el("p", "Nothing is known of how often this judge is right. ", words.both_orders(measures)))
     rows = []
     for each in measures:
         result = Estimate(estimate=each.estimate, lower=each.lower, upper=each.upper, method=each.method)
@@ -248,8 +261,7 @@ def _judge(measures: list[JudgeMeasure]) -> Html:
         rows.append(el("tr", el("th", label, bar, scope="row"), el("td.drawn", plot), el("td", shown)))
     rows.insert(len(_MEASURES), el("tr.scale", el("td"), el("td.drawn", scale(axis)), el("td")))
     labels = f"{count(first.labels, 'labelled output')}; the judge gave no verdict on {first.missing:,} of them."
-    return el(
-        "article.card.judge",
+    return join(
         title,
         el("table.intervals", el("tbody", rows)),
         el("p.quiet", labels, words.chosen_labels(first)),

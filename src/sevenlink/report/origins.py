@@ -1,5 +1,6 @@
 """The sections of the HTML report on where a run comes from: earlier runs, the chain and its provenance."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,7 +13,8 @@ from sevenlink.vocabulary import LINKS
 
 Point = dict[str, Any]
 
-_CHARTS = 6
+_CHARTS, _DATES = 6, 4
+_CODE = ("file ", "declared file ", "code in ")  # how the parts of a fingerprint start that stand for files
 _PURPOSES = {
     "observe": "the system's outputs",
     "measure": "a score per case",
@@ -32,9 +34,9 @@ def trend(summary: Summary, points: list[Point]) -> Child:
     gated = {each.metric for each in summary.decisions}
     names.sort(key=lambda metric: metric not in gated)
     caution = (
-        f"The suite's last {count(len(points), 'run')}, oldest first, each with its action; a broken link is a run "
-        "with no verdict. A line across is this run's limit. Cases and evaluators may differ between runs, "
-        "so only a comparison tests a change."
+        f"The suite's last {count(len(points), 'run')}, oldest first, each with its action and times in UTC. A pen "
+        "is a sign-off, and a broken link a run with no verdict. A line across is this run's limit. "
+        "Cases and evaluators may differ between runs, so only a comparison tests a change."
     )
     charts = (_chart(summary, points, metric) for metric in names[:_CHARTS])
     return el("p.quiet", caution), listed(charts, len(names), "metrics' trends", 150 * KB, "div.charts")
@@ -52,24 +54,36 @@ def _chart(summary: Summary, points: list[Point], metric: str) -> Html:
         if limit is not None
     ]
     verdicts = [point["action"] or point["status"] for point in points]
-    notes = [f"{words.moment(p['started_at'])}, {word}: {shown}" for p, word, shown in zip(points, verdicts, figures)]
+    notes = [
+        f"{words.moment(point['started_at'])}, {word}{_remarks(summary, point)}: {shown}"
+        for point, word, shown in zip(points, verdicts, figures)
+    ]
     rows = [
         el(
             "li",
             badge(verdict),
-            (" ", el("b", shown), " "),
+            (sentence(_remarks(summary, point)), " ", el("b", shown), " "),
             el("small", words.counts_in_words(result) if result else None),
             el("small", f"{words.moment(point['started_at'])} · {point['run_id']}", _version(point)),
         )
         for point, verdict, result, shown in zip(points, verdicts, found, figures)
     ]
-    plot = trend_plot(results, verdicts, notes, limits[:4], f"{short(metric)} by run; the figures follow")
+    marks = ["SIGNED_OFF" if point.get("signed_off") else word for point, word in zip(points, verdicts)]
+    dated = range(len(points) - 1, -1, -math.ceil(len(points) / _DATES))
+    dates = {at: (points[at]["started_at"][:10], points[at]["started_at"][11:16]) for at in dated}
+    plot = trend_plot(results, marks, notes, limits[:4], f"{short(metric)} by run; the figures follow", dates)
     return el(
         "div",
         el("h3", name(metric)),
         el("div.drawn", plot),
         el("details", el("summary", "Figures, newest first"), el("ul.runs", reversed(rows))),
     )
+
+
+def _remarks(summary: Summary, point: Point) -> str:
+    named = f" {short(summary.baseline_name)}" if summary.baseline_name else ""
+    signed = ", signed off" if point.get("signed_off") else ""
+    return signed + (f", the baseline{named}" if point["run_id"] == summary.baseline else "")
 
 
 def _version(point: Point) -> Child:
@@ -98,13 +112,26 @@ def _pairs(values: dict[str, Any] | None) -> Child:
     return sentence(", ".join(shown))
 
 
+def _files(node: dict[str, Any]) -> Child:
+    """The code that a link's key covers, and the files that were read while it ran."""
+    config, read = node["config"], node["facts"].get("read", {})
+    stages = [*config.values(), *config.get("evaluators", ()), *read.values()]
+    parts = {part: value for stage in stages if isinstance(stage, dict) for part, value in stage.items()}
+    files = sorted((part.removeprefix(kind), parts[part]) for part in parts for kind in _CODE if part.startswith(kind))
+    items = (el("li", name(path), " ", el("span.quiet", short(str(value)[:12]))) for path, value in files)
+    return listed(items, len(files), "files", 20 * KB, "ul.files")
+
+
 def _provenance(summary: Summary, provenance: dict[str, Any]) -> Iterator[tuple[str, Child]]:
-    yield "Run", sentence(f"{summary.run_id} ({summary.kind}), {summary.status}, exit code {summary.exit_code}")
+    yield "Run", sentence(f"{summary.run_id} ({summary.kind}), {summary.status}, {words.exit_code(summary)}")
     yield "Started", summary.started_at
     yield "Finished", summary.finished_at
     yield "Made from run", summary.parent
-    yield "Baseline", summary.baseline and name(summary.baseline)
+    yield "Baseline", summary.baseline and name(words.baseline(summary))
     yield "System", _pairs({"version": summary.system_version, "fingerprint": summary.system_fingerprint})
+    for node in provenance.get("nodes", []):
+        if node["link"] in ("observe", "measure"):
+            yield "The system's files" if node["link"] == "observe" else "The evaluators' files", _files(node)
     yield "Oldest reused output", summary.oldest_reused
     yield "Tokens", sentence(words.tokens(summary))
     yield "Source", _pairs(provenance.get("source"))

@@ -12,9 +12,13 @@ from sevenlink.core.values import count
 from sevenlink.records.record import Records
 from sevenlink.records.spec import Spec
 from sevenlink.report import findings, origins, words
+from sevenlink.report.case_groups import counts_html, factors_html
+from sevenlink.report.case_index import CaseIndex
+from sevenlink.report.case_view import Links
 from sevenlink.report.cases import Cases
 from sevenlink.report.confusion import confusion_html
-from sevenlink.report.markup import KB, Child, Html, advice, el, listed, name, sentence, short
+from sevenlink.report.judge_view import judge_details
+from sevenlink.report.markup import KB, Child, Html, advice, el, join, listed, name, sentence, short
 from sevenlink.report.plots import icon
 from sevenlink.summary import Summary
 from sevenlink.vocabulary import Status
@@ -47,17 +51,20 @@ def overview(
     *,
     factors: Child,
     cases: Child = None,
+    links: Links | None = None,
 ) -> tuple[Html, dict[str, Child]]:
     """The header and the sections by title, for the report and the viewer. Each leads to cases in its own way."""
+    links = links or Links()
+    judges = judge_details(list(words.judges(summary)), records, provenance, links)
     lower_is_better = {key for key, metric in spec.all_metrics().items() if spec.lower_is_better(metric)}
     sections = {
-        "Rules": findings.rules(summary),
+        "Rules": findings.rules(summary, links.cases),
         "Metrics": findings.metrics(summary),
         "Confusion": confusion_html(summary, spec, records),
-        "Slices": findings.slices(summary, lower_is_better),
-        "Comparison": findings.comparison(summary),
+        "Slices": findings.slices(summary, lower_is_better, links.cases),
+        "Comparison": findings.comparison(summary, links.cases),
         "Factors": factors,
-        "Judges": findings.judges(summary),
+        "Judges": findings.judges(summary, judges),
         "Cases": cases,
         "Trend": origins.trend(summary, trend),
         "Chain": origins.chain(summary, provenance),
@@ -72,9 +79,17 @@ def page(
     summary: Summary, spec: Spec, records: Records, provenance: dict[str, Any], trend: list[dict[str, Any]]
 ) -> bytes:
     """`provenance` is the statement's predicate. A run with no bundle has only its summary."""
-    cases = Cases(summary, spec, records)
-    header, shown = overview(summary, spec, records, provenance, trend, factors=cases.factors(), cases=cases.lists())
-    style, script = (Html((_FILES / file).read_text("utf-8")) for file in ("report.css", "report.js"))
+    if "cases" in records:
+        index = CaseIndex(spec, records)
+        cases = Cases(summary, index)
+        factors, links = factors_html(summary, index, cases.link, cases.examples), Links(cases.link, cases.case_link)
+        header, shown = overview(
+            summary, spec, records, provenance, trend, factors=factors, cases=cases.section(), links=links
+        )
+        header = join(header, counts_html(index, cases.link))
+    else:
+        header, shown = overview(summary, spec, records, provenance, trend, factors=None)
+    style, script = _read("report.css", "case.css"), _read("report.js")
     body = el(
         "body",
         header,
@@ -83,6 +98,10 @@ def page(
         el("script", script),
     )
     return f"<!doctype html>\n{el('html', _head(summary, style, script), body, lang='en')}\n".encode()
+
+
+def _read(*files: str) -> Html:
+    return Html("".join((_FILES / file).read_text("utf-8") for file in files))
 
 
 def _head(summary: Summary, style: Html, script: Html) -> Html:
@@ -109,18 +128,23 @@ def _title(summary: Summary) -> Child:
         f"{_KINDS.get(summary.kind, 'Run')} {summary.run_id}" + (f" of run {summary.parent}" if summary.parent else ""),
         words.moment(summary.started_at),
         summary.system_version and f"system version {short(summary.system_version)}",
+        summary.baseline and f"against {short(words.baseline(summary))}",
     )
     return el("h1", name(summary.title)), el("p.quiet", sentence(" · ".join(filter(None, about))))
 
 
 def _progress(records: Records) -> str:
     """How far a run that is not COMPLETE got."""
-    if "observe" not in records or not (total := len(records["observe"])):
+    if "cases" not in records:
         return ""
+    cases = len(records["cases"])
+    if "observe" not in records or not (total := len(records["observe"])):
+        return f"Of {count(len(records.get('all_cases', records['cases'])), 'case')}, none has an output on record."
     errors = records["observe"].table("error_kind")["error_kind"]
+    unreached = (len(records.get("all_cases", records["cases"])) - cases) * (total // cases)
     observed, untried = errors.null_count, errors.to_pylist().count("not_run")
-    broken = total - observed - untried
-    return f"Of {count(total, 'output')}: {observed:,} observed, {broken:,} in error, {untried:,} not tried."
+    counts = f"{observed:,} observed, {total - observed - untried:,} in error, {untried + unreached:,} not tried"
+    return f"Of {count(total + unreached, 'output')}: {counts}."
 
 
 def _answer(summary: Summary, records: Records) -> Child:

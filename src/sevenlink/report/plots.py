@@ -1,7 +1,7 @@
 """Intervals as inline SVG. Positions are percentages, so that a picture stretches and its text does not."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Self
 
 from sevenlink.report.markup import Child, Html, el
@@ -12,6 +12,7 @@ _ICONS = {  # paths in a 16 by 16 box; the shape tells the states apart where co
     "FAIL": "M4 4l8 8M12 4l-8 8",
     "INSUFFICIENT_EVIDENCE": "M5 5.5a3 3 0 1 1 4.5 2.6C8.5 8.7 8 9 8 10M8 13.5v.1",
     "MANUAL_REVIEW": "M8 2a2.5 2.5 0 1 0 .1 0M3 14c0-6 10-6 10 0",
+    "SIGNED_OFF": "M2 14h12M3.5 11l.5-2.5L10.5 2l2 2L6 10.5z",
     "ALLOW": "M3 8.5l3.5 3.5L13 4.5",
     "WARN": "M8 1.5L15 14H1zM8 6.5V9M8 11.5v.1",
     "DIAGNOSIS": "M7 2a5 5 0 1 0 .1 0M10.5 10.5l4 4",
@@ -175,8 +176,12 @@ def trend_plot(
     notes: Sequence[str],
     limits: Sequence[float],
     label: str,
+    dates: Mapping[int, tuple[str, str]],
 ) -> Html:
-    """An interval per run, oldest first. A run with no result leaves a gap, never a zero."""
+    """An interval per run, oldest first. A run with no result leaves a gap, never a zero.
+
+    `dates` has the day and the time that stand under some of the runs.
+    """
     axis = Axis.around([each for each in results if each], limits)
 
     def height(share: float) -> str:
@@ -189,10 +194,11 @@ def trend_plot(
     for i, (result, verdict, note) in enumerate(zip(results, verdicts, notes)):
         at = (i + 0.5) / len(results) * 100
         drawn = [el(f"svg.{verdict}", icon(verdict, x=-6, size=12), x=_at(at), y=140)]
+        drawn += [el("text.date", text, x=_at(at), y=y) for text, y in zip(dates.get(i, ()), (167, 180))]
         if result:
             low, high = height(axis.share(result.lower)), height(axis.share(result.upper, 100))
             drawn.append(_upright("span", at, low, high))
             if result.estimate is not None:
                 drawn.append(el("circle.dot", cx=_at(at), cy=height(axis.share(result.estimate)), r=3.5))
         marks.append(el("g", el("title", note), drawn))
-    return _picture(156, label, marks)
+    return _picture(184, label, marks)

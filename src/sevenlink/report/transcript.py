@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from sevenlink.core.transcript import Transcript, call_at_fault, is_error, show_call, tool_calls
-from sevenlink.core.values import clip, count, printable
+from sevenlink.core.values import clip, count
+from sevenlink.report.case_values import cut_note, shortened, shown
 from sevenlink.report.markup import Html, el, sentence, short
 
 Faults = Mapping[int, list[str]]
@@ -90,9 +91,8 @@ def _kept(every: list[Step], most: int | None) -> list[int]:
 
 
 def _step_html(step: Step, width: int | None) -> Html:
-    shown = "\n".join(map(printable, step.text[:width].expandtabs(4).replace("\r\n", "\n").split("\n")))
-    cut = len(step.text) - len(step.text[:width])
-    body = [el("pre", shown, dir="auto"), el("small", f"{cut:,} more characters are left out") if cut else None]
+    text, cut = shortened(step.text, width)
+    body = [el("pre", shown(text), dir="auto"), cut_note(cut)]
     if step.kind in ("system", "reasoning"):
         body = [el("details", el("summary", count(len(step.text), "character")), body)]
     marks = (el("p.mark", el("b", "At fault"), " ", sentence(short(each, 400))) for each in step.faults)

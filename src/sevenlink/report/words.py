@@ -147,6 +147,12 @@ def moment(timestamp: str) -> str:
     return f"{timestamp[:16].replace('T', ' ')} UTC"
 
 
+def baseline(summary: Summary) -> str:
+    if summary.baseline_name:
+        return f"{summary.baseline_name} (run {summary.baseline})"
+    return summary.baseline or "the baseline"
+
+
 def exit_code(summary: Summary) -> str:
     """The run's own, which a later sign-off does not change."""
     own = summary.signoffs[0]["exit_code_before"] if summary.signoffs else summary.exit_code
