@@ -150,6 +150,7 @@ class _Adviser:
     def _largest(self, kind: str, rule: Rule, metric: Metric) -> str:
         """Factors are counted over the whole suite, so a slice's advice names none."""
         rows = [row for row in self.factors if row["kind"] == kind and row["criterion"] == metric.source]
+        rows = [row for row in rows if row["factor"] != "OTHER"]  # the many small groups are no group
         return f" (largest group: {rows[0]['factor']}, {rows[0]['count']:,})" if rows and not rule.is_on_a_part else ""
 
     def advise(self, rule: Rule, decision: Fields) -> tuple[str, str]:
