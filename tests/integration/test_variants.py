@@ -117,6 +117,14 @@ def test_a_refusal_outdates_its_own_history_alone(project):
     assert (project.cli("gate", "latest").code, project.cli("gate", "latest", "--variant", "good").code) == (5, 0)
 
 
+@pytest.mark.parametrize("slip", [{"evaluators": []}, {"variants": {"good": {}, "b": {"callable": "app:absent"}}}])
+def test_a_refused_sweep_outdates_every_variant(project, slip):
+    varied(project, right=30).run()
+    project.run(variant="good")
+    assert project.suite(**slip).cli("sweep", ".", "--direct").code == 2
+    assert (project.cli("gate", "latest").code, project.cli("gate", "latest", "--variant", "good").code) == (0, 5)
+
+
 def test_a_variant_that_was_moved_in_the_register_is_found_out(project):
     varied(project).run(variant="good")
     assert project.cli("audit", "--system-version", "v1").code == 5

@@ -16,7 +16,7 @@ from sevenlink.flows.dry_run import checked_job
 from sevenlink.flows.launch import launcher
 from sevenlink.ranking import Sweep, VariantRun
 from sevenlink.runs import entrants
-from sevenlink.runs.refusal import refusal_noted
+from sevenlink.runs.refusal import refusal_noted, sweep_refusal_noted
 from sevenlink.store.objects import Store
 from sevenlink.suite.file import load_suite
 from sevenlink.suite.models import Suite
@@ -44,24 +44,27 @@ def sweep(
 
     A wrong suite or variant raises ConfigError before any runs. Choosing is not gating, so a BLOCK is no failure here.
     """
-    declared = suite if isinstance(suite, Suite) else load_suite(suite)
-    if not (names := list(dict.fromkeys(variants or variants_of(declared)))):
-        raise ConfigError("no_such_variant", f"{declared.name} declares no `variants`, so there is nothing to sweep")
     key = None if sign_key is None else str(sign_key)
     options = Options(fresh, baseline, key, progress=progress, dask=dask, stop_early=False)
     summaries: list[Summary] = []
-    runs = {name: VariantRun(name=name, reason="not_run") for name in names}
 
     def job_of(name: str) -> Job:
-        with refusal_noted(declared, store, system_version, name):
-            left = _after_spending(declared, summaries)
-            return checked_job(left, store, replace(options, variant=name), system_version, system_config)
+        left = _after_spending(declared, summaries)
+        return checked_job(left, store, replace(options, variant=name), system_version, system_config)
 
-    with launcher("evaluate", direct=is_direct(direct)) as launch:
+    with (
+        sweep_refusal_noted(suite, store, system_version, variants),
+        launcher("evaluate", direct=is_direct(direct)) as launch,
+    ):
+        declared = suite if isinstance(suite, Suite) else load_suite(suite)
+        if not (names := list(dict.fromkeys(variants or variants_of(declared)))):
+            raise ConfigError("no_such_variant", f"{declared.name} declares no `variants` to sweep")
         metric = metric_to_rank([job_of(name).spec for name in names], metric).id
+        runs = {name: VariantRun(name=name, reason="not_run") for name in names}
         for name in names:
             try:
-                job = job_of(name)
+                with refusal_noted(declared, store, system_version, name):
+                    job = job_of(name)
             except ConfigError as error:  # as when the earlier ones have used up the month's quota
                 runs[name] = VariantRun(name=name, reason=error.reason)
                 continue

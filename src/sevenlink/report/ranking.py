@@ -76,7 +76,6 @@ def _cells(ranking: Ranking) -> tuple[list[str], list[tuple[Ranked, list[str]]]]
         "cost/case": ["" if each.cost is None else f"{each.cost:.3g}" for each in systems],
         "median ms": [_latency(each) for each in systems],
         "best?": [_standing(each, ranking.cheapest) for each in systems],
-        "run": [each.run_id or "" for each in systems],
     }
     filled = {head: cells for head, cells in by_head.items() if any(cells)}
     return list(filled), [(each, [cells[at] or "-" for cells in filled.values()]) for at, each in enumerate(systems)]

@@ -34,7 +34,7 @@ def signoff_lines(summary: "Summary") -> list[str]:
     given = summary.signoffs[-1]
     signed = f"signed with the key {given['key_id']:.16}" if given["key_id"] else "unsigned"
     text = (
-        f"Run {summary.run_id} of {summary.suite} is signed off by {given['by']} ({signed}). "
+        f"Run {summary.run_id} of {summary.title} is signed off by {given['by']} ({signed}). "
         f"Its policy gave {given['action_before']}; `gate` gives {summary.action}, with the same decisions."
     )
     notes = [line for warning in summary.warnings for line in wrap(warning, "Note: ")]

@@ -1,7 +1,7 @@
 """Leaves a trace of a refused attempt, so that `gate latest` and `status` do not answer with the run before it."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from sevenlink.engine.checkout import suite_file
@@ -27,6 +27,28 @@ def refusal_noted(
                 if name:
                     refusals.write(opened, name, error.reason, str(version) if version else declared_version, variant)
         raise
+
+
+@contextmanager
+def sweep_refusal_noted(
+    suite: Suite | str | Path, store: str | Path | None, version: str | None, variants: Sequence[str]
+) -> Iterator[None]:
+    """For the variants that were asked for, or else for all that have run."""
+    try:
+        yield
+    except ConfigError:
+        with ExitStack() as noting:
+            with suppress(SevenlinkError, OSError):
+                name = _declared_name(suite)
+                for variant in variants or register.variant_names(Store(store), name):
+                    noting.enter_context(refusal_noted(suite, store, version, variant))
+            raise
+
+
+def _declared_name(suite: Suite | str | Path) -> str | None:
+    with suppress(ConfigError):
+        return (suite if isinstance(suite, Suite) else load_suite(suite)).name
+    return None
 
 
 def _identity(suite: Suite | str | Path, store: Store, variant: str | None) -> tuple[str | None, str | None]:

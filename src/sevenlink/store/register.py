@@ -55,14 +55,19 @@ def entries(
     return sorted(wanted, reverse=True)
 
 
+def variant_names(store: Store, suite: str | None) -> list[str]:
+    """Those that have run."""
+    newest = {each.variant: each for each in reversed(entries(store, suite, None)) if each.variant}
+    return [read(store, each)["summary"].get("variant") or each.variant for each in newest.values()]
+
+
 def variant_advice(store: Store, suite: str | None, variant: str | None) -> str:
     """What to add to a message that a run was not found, since each variant has a history of its own."""
-    newest = {each.variant: each for each in reversed(entries(store, suite, None)) if each.variant}
+    names = variant_names(store, suite)
     if variant is None:
-        return " Runs of variants count only with --variant." if newest else ""
-    if slug(variant) in newest:
+        return " Runs of variants count only with --variant." if names else ""
+    if variant in names:
         return f" Only runs of the variant {variant!r} count."
-    names = [read(store, each)["summary"].get("variant") or each.variant for each in newest.values()]
     return f" No variant {variant!r} has run. {nearest(variant, names) if names else ''}".rstrip()
 
 

@@ -25,8 +25,16 @@ def all_suites(visit: Visit) -> Page:
     ids = [row["run_id"] for row in found["suites"]]
     last = {each.run_id: each.summary for each in api.registered_runs(store=visit.store, ids=ids, limit=len(ids))[0]}
     cards = [_suite(row, last.get(row["run_id"])) for row in found["suites"]]
+    runs = api.list_runs(store=visit.store, limit=_RUNS).rows
+    others = {row["suite"] for row in runs if row["variant"]} - {row["suite"] for row in found["suites"]}
+    cards += map(_suite_of_variants, sorted(others))
     nothing = notice("There are no runs here yet. To make one: ", el("code", "sevenlink run SUITE"))
     return Page("Suites", (heading("Suites", name(found["store"])), el("div.suites", cards) if cards else nothing))
+
+
+def _suite_of_variants(suite: str) -> Child:
+    title = el("h3", el("a", name(suite), href=urls.suite(suite)))
+    return el("article.card.suite", title, el("p.quiet", "Only its variants have run."))
 
 
 def _suite(row: dict[str, Any], summary: Summary | None) -> Child:
@@ -83,6 +91,8 @@ def history(visit: Visit) -> Page:
 def _row(run: "Registered") -> list[Child]:
     tick = el("input", type="checkbox", name="run", value=run.run_id, aria_label=f"Choose run {run.run_id}")
     kinds = [el("span.tag", each) for each in (run.kind, run.note) if each and each != "run"]
+    if run.summary and run.summary.variant:
+        kinds.append(el("span.tag", "variant ", name(run.summary.variant)))
     first = el("span.run", tick, run_link(run.run_id), kinds)
     if (summary := run.summary) is None:
         return [first, None, None, None, None]
@@ -101,6 +111,7 @@ def _row(run: "Registered") -> list[Child]:
 def _trend(runs: Sequence["Registered"]) -> Child:
     """Of the latest runs that observed or imported something."""
     shown = [each.summary for each in runs if each.summary and each.kind in ("run", "import")]
+    shown = [each for each in shown if not each.variant]
     points = [
         each.model_dump(exclude={"metrics", "factors", "comparisons"})
         | {"metrics": [metric.model_dump() for metric in each.metrics if metric.slice is None]}
