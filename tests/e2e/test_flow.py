@@ -82,6 +82,18 @@ def test_a_bad_result_completes_the_flow_run(project, prefect_server, gate, code
     assert prefect_server.event(event, run_id=result.data["run_id"])["exit_code"] == code
 
 
+def test_a_sweep_makes_a_flow_run_of_each_variant_and_announces_none(project, prefect_server):
+    project.suite(name="swept", variants={"a": {}, "b": {"version": "2"}})
+    runs = project.cli("sweep", "suite.yaml", "--json", env=prefect_server.env).data["runs"]
+    for run in runs:
+        (flow_run,) = prefect_server.find("flow_runs", flow_runs={"name": {"any_": [f"swept-{run['run_id']}"]}})
+        assert (run["action"], flow_run["state_type"]) == ("ALLOW", "COMPLETED")
+    own = project.cli("run", "suite.yaml", "--json", env=prefect_server.env).data
+    assert prefect_server.event("sevenlink.gate.allowed", run_id=own["run_id"])
+    events = prefect_server.find("events", filter={"resource": {"id": ["sevenlink.suite.swept"]}})["events"]
+    assert (len(runs), len(events)) == (2, 1)
+
+
 def test_an_outage_fails_the_flow_run_and_prefect_never_sees_the_key(project, prefect_server, serve):
     service = serve(lambda request: (401, {"error": f"bad key {request.headers['Authorization']}"}))
     project.suite(system={"http": {"url": service.url, "headers": {"Authorization": "Bearer ${TOKEN}"}}})
