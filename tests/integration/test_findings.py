@@ -83,6 +83,23 @@ def test_deciding_again_under_a_looser_policy_is_seen(project):
     assert "min went from 0.8 to 0.3" in again.data["warnings"][-1]
 
 
+def test_a_change_is_seen_though_the_run_that_made_it_blocked_too(project):
+    assert project.suite(cases(20, 10)).run().action == "BLOCK"
+    assert project.suite(cases(20, 5), gate=floor(0.7)).run().action == "BLOCK"
+    allowed = project.suite(cases(60, 5)).run()
+    assert noted(allowed) == ["policy_loosened", "cases_removed"]
+
+
+def test_an_outage_between_a_block_and_a_rerun_does_not_hide_it(served):
+    answer_wrongly(served, 15)
+    served.run()
+    served.service.wrong, served.service.errors = 0, 6
+    assert served.run(fresh=True).action == "BLOCK"
+    served.service.errors = 0
+    allowed = served.run(fresh=True)
+    assert findings(served.cli("audit", "--json")) == [("rerun_until_pass", allowed.run_id)]
+
+
 def test_another_seed_is_a_rerun(served):
     answer_wrongly(served, 15)
     served.run()

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from itertools import takewhile
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
@@ -29,9 +30,16 @@ def findings_of(run: Attempt, earlier: Iterable[Attempt], cases_of: CasesOf) -> 
     """`earlier` are the runs of the suite that finished before this one, newest first."""
     if run.action not in (Action.ALLOW, Action.WARN):  # WARN lets a release through too
         return []
-    blocked = next((each for each in earlier if each.action and _precedes(each, run)), None)
-    if blocked is None or blocked.action != Action.BLOCK:
-        return []
+    decided = (each for each in earlier if each.action and _precedes(each, run))
+    found: dict[Kind, Finding] = {}
+    # Every block since the last release counts: a change may be made in one run, and only the next one pass.
+    for blocked in takewhile(lambda each: each.action == Action.BLOCK, decided):
+        for finding in _since(blocked, run, (lambda _: None) if "cases_removed" in found else cases_of):
+            found.setdefault(finding.kind, finding)
+    return [each for each in found.values() if each.kind != "rerun_until_pass" or len(found) == 1]
+
+
+def _since(blocked: Attempt, run: Attempt, cases_of: CasesOf) -> list[Finding]:
     rules = [rule for rule in blocked.rules if any(state in blocked.block_on for state, _ in rule.unmet)]
     changes: dict[Kind, str | None] = {
         "policy_loosened": "; ".join(_loosenings(blocked, run, rules)),

@@ -87,7 +87,8 @@ def _outcome(row: "Verification") -> str:
 
 
 def _explanation(row: "Verification") -> str:
-    return (row.message or "").removeprefix(row.bundle or "").lstrip("/: ")
+    message, bundle = row.message or "", row.bundle or ""
+    return message.removeprefix(bundle).lstrip("/: ") if message.startswith(bundle) else message
 
 
 def audit_lines(audit: "Audit") -> list[str]:
