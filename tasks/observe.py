@@ -36,12 +36,14 @@ class ObserveSettings(Settings):
     usage_needed: tuple[str, ...] = ()
     arm: str | None = None  # in a diagnosis
     is_scored: Callable[[dict[str, str]], bool] | None = None  # whether records with these digests have stored scores
+    simulated_turns: int | None = None
 
     @classmethod
     def of(cls, job: Job, not_before: float, is_scored: Callable[[dict[str, str]], bool] | None = None) -> Self:
         suite = job.declared()
         asked = (suite.system.kind, job.stages, suite.replicates, suite.dataset.replicate is not None)
-        return cls(*asked, not_before, accounting.usage_needed(suite), is_scored=is_scored)
+        turns = suite.system.conversation.simulated_turns if suite.system.conversation else None
+        return cls(*asked, not_before, accounting.usage_needed(suite), is_scored=is_scored, simulated_turns=turns)
 
     def key(self) -> dict[str, Any]:
         parts: dict[str, Any] = {name: stage.parts for name, stage in self.stages.items()}
@@ -79,8 +81,18 @@ def _account(settings: ObserveSettings, caller: Caller, node: Node, **_: Record)
         rows = record.rows("error_kind", "input_tokens", "output_tokens")
         silent = sum(error is None and None in tokens for error, *tokens in rows)
         accounting.warn_of_unreported_usage(state, "the system", silent)
+    if settings.simulated_turns and "transcript" in node.records:
+        _warn_of_cut_conversations(caller, node.records["transcript"], settings.simulated_turns)
     accounting.account(caller, node, "system", settings.stages)
     state.oldest_reused = min(node.facts["oldest"], state.oldest_reused or node.facts["oldest"])
+
+
+def _warn_of_cut_conversations(caller: Caller, transcript: Record, most: int) -> None:
+    if cut := sum((turns or 0) >= most for (turns,) in transcript.rows("turns")):
+        caller.state.warn(
+            f"{count(cut, 'conversation')} of {len(transcript):,} reached max_turns ({most}). Read some: if the "
+            "simulated user never came to the point, rules on tools pass for that reason."
+        )
 
 
 @link(version=2, is_current=_is_current, afterwards=_account)

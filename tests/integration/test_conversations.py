@@ -121,6 +121,11 @@ def test_a_simulated_users_errors_are_missing_and_its_cost_is_apart(project, ser
     assert [each.factor for each in summary.factors] == ["system_simulator_http_400"]
     assert (summary.usage["system"].input_tokens, summary.usage["simulated_user"].cost) == (200, 3)
     assert project.cli("verify", "latest").code == 0
+    project.settings["system"]["conversation"]["max_turns"] = 1
+    cut_off = [
+        "1 conversation of 2 reached max_turns" in " ".join(run.warnings) for run in (summary, project.suite().run())
+    ]
+    assert cut_off == [False, True]
 
 
 def service(project, server, given="hi", **http):

@@ -40,6 +40,11 @@ class Conversation(Model):
             raise ValueError("give exactly one of turns, user")
         return self
 
+    @property
+    def simulated_turns(self) -> int | None:
+        """After how many messages a simulated user is cut off."""
+        return (self.max_turns or _SIMULATED_TURNS) if self.user else None
+
     def script(self, given: Any) -> list[Any]:
         """The scripted messages of one input."""
         found = json_within(lookup(given, (self.turns or "").strip(".")))
@@ -66,8 +71,8 @@ class Conversation(Model):
         simulator = _Speaker(users_stage, deadlines) if users_stage else None
 
         def simulated(job: tuple[str, ...], session: str, dialogue: Dialogue) -> Iterator[str]:
-            assert simulator and user
-            for number in range(self.max_turns or _SIMULATED_TURNS):
+            assert simulator and user and self.simulated_turns
+            for number in range(self.simulated_turns):
                 try:
                     turn = Turn(session, None, [*opening, *user.view_of(dialogue.spoken)])
                     message = user.message(simulator.say(job, turn, dialogue.user_usage)[0], is_first=number == 0)
