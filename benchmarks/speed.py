@@ -2,7 +2,7 @@
 
     python benchmarks/speed.py [--only small large http demo scale] [--repeats 3]
 
-Every figure is of a whole command. It exits 1 if a target is missed. docs/performance.md describes the method.
+Every figure is of a whole command. It exits 1 if a target is missed. docs/reference/performance.md has the method.
 """
 
 import argparse
