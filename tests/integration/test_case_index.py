@@ -94,7 +94,7 @@ def test_an_outage_tells_errors_from_untried_cases(project):
     counts = index.choices(Filter())["outcome"]
     assert set(counts) == {"missing", "untried"}
     assert sum(counts.values()) == 300
-    assert "Not tried" in case_html(read_cases(index, [299])[0])
+    assert "Not tried" in case_html(read_cases(index, index.positions(Filter("untried"))[:1])[0])
 
 
 def test_a_case_that_got_worse_shows_both_outputs_with_the_difference(runs, index):

@@ -24,6 +24,7 @@ _SCORES = ("cases", "observe", "measure")
 class StoredRun(NamedTuple):
     """A run as it stands now. Its larger parts are read when they are asked for."""
 
+    store: Store
     summary: Summary
     bundle: Bundle | None
     without_cases: str | None = None  # why its cases cannot be shown
@@ -46,6 +47,9 @@ class StoredRun(NamedTuple):
 
     def document(self, name: str) -> Any:
         return self.bundle.document(name) if self._is_whole and self.bundle and self.bundle.has(name) else None
+
+    def trend(self) -> list[dict[str, Any]]:
+        return signoffs.with_signoffs(self.store, self.document("trend") or [])
 
     @property
     def _is_whole(self) -> bool:
@@ -76,12 +80,14 @@ def stored_run(reference: str, *, store: str | None = None) -> StoredRun:
             left := _registered(opened, register.find(opened, reference)).summary
         ):
             raise
-        return StoredRun(left.model_copy(update={"bundle": None}), None, "Its bundle was removed on purpose.")
+        return StoredRun(opened, left.model_copy(update={"bundle": None}), None, "Its bundle was removed on purpose.")
     if isinstance(bundle, Withheld):
-        return StoredRun(summary, bundle, "The content of its cases was removed on purpose. Its decision remains.")
+        return StoredRun(
+            opened, summary, bundle, "The content of its cases was removed on purpose. Its decision remains."
+        )
     if bundle is None or not bundle.has("cases"):
-        return StoredRun(summary, bundle, f"It is {summary.status}, and has recorded no cases.")
-    return StoredRun(summary, bundle)
+        return StoredRun(opened, summary, bundle, f"It is {summary.status}, and has recorded no cases.")
+    return StoredRun(opened, summary, bundle)
 
 
 def registered_runs(

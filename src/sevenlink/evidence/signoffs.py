@@ -123,12 +123,12 @@ def _overridden(summary: Summary) -> str:
 
 
 def with_signoffs(store: Store, trend: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """The points of a trend, where each run that was not allowed says whether it is signed off by now."""
+    """The points of a trend, each with the number of sign-offs that release its run by now."""
     unallowed = {point["run_id"] for point in trend if point["action"] in (Action.BLOCK, Action.WARN)}
-    signed = set()
+    signed = {}
     for run_id in unallowed.intersection(store.names(FOLDER)) if unallowed else ():
         with suppress(SevenlinkError, ValidationError, LookupError):  # that run's own report says why none counts
             record = register.read(store, register.find(store, run_id))
-            if read(store, Summary.model_validate(record["summary"]), record["bundle_sha256"])[0]:
-                signed.add(run_id)
-    return [each | {"signed_off": each["run_id"] in signed} if each["run_id"] in unallowed else each for each in trend]
+            summary = Summary.model_validate(record["summary"])
+            signed[run_id] = len(read(store, summary, record["bundle_sha256"])[0])
+    return [each | {"signoffs": signed.get(each["run_id"], 0)} for each in trend]

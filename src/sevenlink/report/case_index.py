@@ -71,6 +71,11 @@ class CaseIndex:
         found: int = pc.index(self.scores.ids, case_id).as_py()
         return None if found < 0 else found
 
+    def knows(self, wanted: Filter) -> bool:
+        """Whether this is about cases at all. A metric of usage is no criterion, and a class is no slice."""
+        has_slice = not wanted.slice or wanted.slice in self.slices
+        return wanted.criterion in ("", *self.criteria) and has_slice and bool(self._moved or not wanted.change)
+
     def of_factor(self, factor: Factor) -> Filter:
         """The filter that gives just the cases which a factor of the summary counts."""
         if factor.kind == "slice":

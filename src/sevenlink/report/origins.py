@@ -68,7 +68,7 @@ def _chart(summary: Summary, points: list[Point], metric: str) -> Html:
         )
         for point, verdict, result, shown in zip(points, verdicts, found, figures)
     ]
-    marks = ["SIGNED_OFF" if point.get("signed_off") else word for point, word in zip(points, verdicts)]
+    marks = ["SIGNED_OFF" if _is_signed_off(point) else word for point, word in zip(points, verdicts)]
     dated = range(len(points) - 1, -1, -math.ceil(len(points) / _DATES))
     dates = {at: (points[at]["started_at"][:10], points[at]["started_at"][11:16]) for at in dated}
     plot = trend_plot(results, marks, notes, limits[:4], f"{short(metric)} by run; the figures follow", dates)
@@ -80,9 +80,13 @@ def _chart(summary: Summary, points: list[Point], metric: str) -> Html:
     )
 
 
+def _is_signed_off(point: Point) -> bool:
+    return bool(point.get("signoffs")) and point["action"] != "ALLOW"
+
+
 def _remarks(summary: Summary, point: Point) -> str:
     named = f" {short(summary.baseline_name)}" if summary.baseline_name else ""
-    signed = ", signed off" if point.get("signed_off") else ""
+    signed = ", signed off" if _is_signed_off(point) else ""
     return signed + (f", the baseline{named}" if point["run_id"] == summary.baseline else "")
 
 

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from sevenlink.core.values import as_text, count
+from sevenlink.core.values import count
 from sevenlink.errors import ConfigError
 from sevenlink.report import words
 from sevenlink.report.case_index import OUTCOMES, CaseIndex, Filter
 from sevenlink.report.case_reading import Glimpse, read_cases, read_glimpses
+from sevenlink.report.case_values import glimpse_html
 from sevenlink.report.case_view import case_html
 from sevenlink.report.markup import Child, Html, el, name, short
 from sevenlink.viewer import urls
@@ -105,24 +106,8 @@ def _filters(visit: Visit, index: CaseIndex, choices: dict[str, dict[str, int]])
     )
 
 
-def _leaves(value: Any) -> Iterator[str]:
-    waiting = [value]
-    while waiting:
-        part = waiting.pop()
-        if part and isinstance(part, dict | list):
-            waiting += reversed(part.values() if isinstance(part, dict) else part)
-        else:
-            yield as_text(part)
-
-
 def _start_of(title: str, value: Any) -> Child:
-    """Each text of an object runs in its own direction."""
-    parts, room = list[Child](), _CHARACTERS
-    for text in _leaves(value):
-        parts += [" · " if parts else None, el("bdi", short(" ".join(text[: 2 * room].split()), max(room, 20)))]
-        if (room := room - len(text) - 3) <= 0:
-            break
-    return None if value is None else el("div", el("small", title), el("p", parts))
+    return None if value is None else el("div", el("small", title), el("p", glimpse_html(value, _CHARACTERS)))
 
 
 def _row(visit: Visit, case: Glimpse) -> Html:

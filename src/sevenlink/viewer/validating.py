@@ -9,8 +9,7 @@ from starlette.responses import RedirectResponse
 from sevenlink import api
 from sevenlink.core.values import count, digest
 from sevenlink.report import findings
-from sevenlink.report.case_values import value_html
-from sevenlink.report.case_view import well
+from sevenlink.report.judge_view import disagreement_html
 from sevenlink.report.markup import Child, advice, el, name
 from sevenlink.summary import JudgeMeasure
 from sevenlink.viewer import urls
@@ -18,7 +17,6 @@ from sevenlink.viewer.layout import Page, Paging, heading, notice, run_page, sec
 from sevenlink.viewer.visit import Visit
 
 _DISAGREEMENTS = 25  # in a page
-_PARTS = {"input": "Input", "expected": "Expected", "baseline_output": "Baseline's output", "output": "Output"}
 
 
 def validate(visit: Visit) -> RedirectResponse:
@@ -47,7 +45,10 @@ def validation(visit: Visit) -> Page:
     shared = {key: found[key] for key in ("criterion", "state", "labels", "missing", "drawn")}
     measures = [JudgeMeasure(**shared, measure=measure, **figures) for measure, figures in found["measures"].items()]
     paging = Paging.of(visit, _DISAGREEMENTS, len(found["disagreements"]))
-    disagreements = (_disagreement(visit, each) for each in found["disagreements"][paging.start : paging.end])
+    disagreements = (
+        disagreement_html(each, urls.case(visit.run_id, each["case_id"]))
+        for each in found["disagreements"][paging.start : paging.end]
+    )
     return run_page(
         visit,
         f"Label {visit.name}",
@@ -79,14 +80,3 @@ def _next_steps(visit: Visit, found: dict[str, Any]) -> Iterator[Child]:
         partial = el("button", "Store it without those labels", name="this_run_only")
         button = partial if is_partial else el("button.primary", "Store this validation")
         yield el("form.buttons", button, why, method="post")
-
-
-def _disagreement(visit: Visit, found: dict[str, Any]) -> Child:
-    said = {f"People: {found['label']}": found["note"], f"Judge: {found['verdict']}": found["reason"]}
-    parts = (well(title, value_html(found[part])) for part, title in _PARTS.items() if found.get(part) is not None)
-    return el(
-        "article.card.whole.disagreement",
-        el("h3", el("a.id", name(found["case_id"]), href=urls.case(visit.run_id, found["case_id"]))),
-        el("div.wells", parts),
-        el("div.wells", (well(who, why and value_html(why), kind="judged") for who, why in said.items())),
-    )
