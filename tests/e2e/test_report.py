@@ -256,6 +256,26 @@ def test_an_outage_does_not_look_like_a_failure_and_lists_untried_cases(project,
     matches(page, f"{untried} cases")
 
 
+def test_a_run_that_ended_among_its_judgments_fails_no_case_and_lists_the_untried(project, model, show):
+    models.judged(project, model(models.fair), models.outputs(10, 30))
+    page = show(project.suite(budget={"tokens": 150}, concurrency={"judge": 1}).run())
+    counts = {word: int(n) for n, word in map(str.split, page.locator(".tile").all_inner_texts())}
+    assert list(counts) == ["cases", "untried", "measured"] and counts["untried"] + counts["measured"] == 40
+    assert not page.locator(".is-failed, .is-passed").count()
+
+
+def test_the_first_screen_leads_with_a_real_regression(project, show):
+    baseline = project.suite(cases(282, 18)).run()
+    project.write("worse.py", "def answer(x):\n    return 'no' if x[0] == 'p' and int(x[5:]) < 18 else x")
+    rules = [*floor(0.86)["rules"], {"id": "no-worse", "metric": "ok", "kind": "non_inferiority", "margin": 0.05}]
+    summary = project.suite(system={"callable": "worse:answer"}, gate={"rules": rules}).run(baseline=baseline.run_id)
+    page = show(summary, 360)
+    expect(page.locator(".answer")).to_be_in_viewport(ratio=1)
+    assert "ok is worse than in the baseline" in (answer := page.inner_text(".answer")) and "Add cases" not in answer
+    assert page.locator("#rules h3 > bdi").all_inner_texts() == ["no-worse", "floor"]
+    assert "(164 passed)" in page.inner_text("#cases .left-out")
+
+
 def test_a_run_that_stopped_early_says_so_above_and_among_its_cases(project, show):
     page = show(project.suite(cases(300), gate=floor(stop_early=True)).run())
     assert "stopped early, after 50 of 300 cases" in page.inner_text(".reason")

@@ -50,6 +50,6 @@ def _spread(positions: Indexes, most: int) -> list[int]:
 def in_portions(index: CaseIndex, positions: list[int]) -> Iterator[Case]:
     """A row group has a limit in bytes, so the more a record has, the fewer cases are read at once."""
     groups = max(pq.ParquetFile(record.open()).num_row_groups for record in index.records.values())
-    size = max(_ROW_GROUPS * index.size // groups, 1)
+    size = max(_ROW_GROUPS * index.size // (groups or 1), 1)
     for start in range(0, len(positions), size):
         yield from read_cases(index, positions[start : start + size])

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
@@ -23,6 +24,7 @@ OUTCOMES = {
     "passed": "Measured in full, and found right.",
     "scored": "Measured in full, on a scale that has no pass mark.",
     "unscored": "The system answered, and the run ended before that was scored.",
+    "measured": "Scored before the run ended. A run with no verdict says nothing of them, good or bad.",
     "excluded": "The suite does not score these.",
 }
 """A case can be both failed and missing, by different criteria or replicates. It is then counted under both."""
@@ -53,7 +55,8 @@ class Group(NamedTuple):
 class CaseIndex:
     """A case's position is its row in the cases record. Each part is read when it is first needed."""
 
-    def __init__(self, spec: Spec, records: Records) -> None:
+    def __init__(self, spec: Spec, records: Records, *, has_verdict: bool = True) -> None:
+        self.has_verdict = has_verdict
         self.spec, self.records, self.scores = spec, records, Scores(spec, records)
         self.size, self.search = self.scores.cases, Search(records)
         self.replicates = len(records["observe"]) // self.size if self.size and "observe" in records else 0
@@ -213,12 +216,15 @@ class CaseIndex:
         none = dict.fromkeys(OUTCOMES, self._all(False))
         if not self.criteria:
             return {"": none | dict(self._unmeasured())}
-        own = {name: none | dict(self._measured(name)) for name in self.criteria}
+        sort = self._measured if self.has_verdict else self._interrupted
+        own = {name: none | dict(sort(name)) for name in self.criteria}
         some = {outcome: np.logical_or.reduce([each[outcome] for each in own.values()]) for outcome in OUTCOMES}
+        some["untried"] &= ~some["missing"]
+        some["measured"] &= ~(some["missing"] | some["untried"])
         troubled = some["failed"] | some["missing"]
         some["passed"] &= ~troubled
         some["scored"] &= ~(troubled | some["passed"])
-        some["excluded"] &= ~(troubled | some["passed"] | some["scored"])
+        some["excluded"] &= ~(troubled | some["passed"] | some["scored"] | some["untried"] | some["measured"])
         return {"": some, **own}
 
     def _measured(self, criterion: str) -> Iterator[tuple[str, Mask]]:
@@ -227,6 +233,15 @@ class CaseIndex:
         passed = np.asarray((series.passed == 1).all(axis=1)) & ~missing
         yield from (("failed", failed), ("missing", missing), ("passed", passed), ("excluded", ~series.eligible))
         yield "scored", series.eligible & ~(failed | missing | passed)
+
+    def _interrupted(self, criterion: str) -> Iterator[tuple[str, Mask]]:
+        """The run ended in measure, so no case counts as failed or as passed."""
+        series, declared = self.scores.series(criterion), self.spec.criteria[self.criteria.index(criterion)]
+        codes = self.scores.measured(declared, "code")["code"]
+        skipped = floats(pc.is_in(codes, pa.array(["system_not_run", "evaluator_not_run"]))).reshape(self.size, -1)
+        missing = series.eligible & (np.isnan(series.values) & (skipped == 0)).any(axis=1)
+        yield from (("missing", missing), ("untried", series.eligible & ~series.complete & ~missing))
+        yield from (("measured", series.eligible & series.complete), ("excluded", ~series.eligible))
 
     def _unmeasured(self) -> Iterator[tuple[str, Mask]]:
         """The run ended before measure, so the system's errors stand in for all criteria."""

@@ -86,7 +86,8 @@ def _add_observations(index: CaseIndex, cases: list[Case], *, has_baseline: bool
             series = index.scores.series(row["criterion"])  # which knows the pass mark and the direction
             passed = series.passed.ravel()[slots[at % len(slots)]]
             verdict = {"passed": None if passed != passed else bool(passed), "is_binary": series.binary}
-            observations[at % len(slots)].scores.append(row | verdict)
+            if index.has_verdict or row["status"] != "observed":
+                observations[at % len(slots)].scores.append(row | verdict)
     if "transcript" in records:
         for observation, row in zip(observations, take(records["transcript"], slots, ("messages",))):
             messages = row["messages"]

@@ -69,8 +69,8 @@ class Cases:
     def _groups(self) -> Iterator[tuple[Filter, str]]:
         kinds = [*(Filter(outcome=each) for each in OUTCOMES), *(Filter(change=each) for each in CHANGES)]
         yield from ((each, each.outcome or each.change) for each in kinds)
-        for each in self._index.groups:
-            yield Filter(criterion=each.criterion, factor=each.factor), f"{each.factor} in {each.criterion}"
+        for _, criterion, factor, _ in self._index.groups:
+            yield Filter(criterion=criterion, factor=factor), f"{factor} in {criterion}"
         for criterion in self._index.criteria:
             for each in kinds if len(self._index.criteria) > 1 else ():
                 yield each._replace(criterion=criterion), f"{each.outcome or each.change} in {criterion}"
@@ -130,6 +130,8 @@ class Cases:
         return _Row(case.case_id, (rank, case.position), html)
 
     def section(self) -> Child:
+        if not self._index.size:
+            return None
         rows = [each.html for each in sorted(self._rows.values(), key=lambda row: row.place)]
         search = el("input", type="search", name="search", dir="auto", autocomplete="off", data_quotes=QUOTES)
         menus = (self._menu(menu) for menu, options in self._menus.items() if options)
@@ -143,7 +145,8 @@ class Cases:
         )
 
     def _menu(self, menu: str) -> Html:
-        options = [("", "all cases" if menu == "show" else "any", self._index.size, None)]
+        anything = "all cases" if menu == "show" else "any"
+        options: list[tuple[str, str, int, int | None]] = [("", anything, self._index.size, None)]
         options += [(_key(wanted), each.label, each.total, each.number) for wanted, each in self._menus[menu].items()]
         items = (
             el("option", f"\u2068{short(label, _KEY)}\u2069 ({total:,})", value=key, data_total=total, data_number=at)

@@ -80,7 +80,7 @@ def page(
 ) -> bytes:
     """`provenance` is the statement's predicate. A run with no bundle has only its summary."""
     if "cases" in records:
-        index = CaseIndex(spec, records)
+        index = CaseIndex(spec, records, has_verdict=summary.status == Status.COMPLETE)
         cases = Cases(summary, index)
         factors, links = factors_html(summary, index, cases.link, cases.examples), Links(cases.link, cases.case_link)
         header, shown = overview(
