@@ -200,6 +200,8 @@ def test_a_decimal_comma(text, value):
         ".5|5",
         "-$5|$5",
         "C#|C",
+        "x*y|x/y",
+        "x_-_y|x_/_y",
         "A,_C|C",
         "A_B|B_A",
         "Hepatitis_A|Hepatitis",

@@ -24,6 +24,7 @@ _MEANINGFUL = re.compile(
     | (?<![^\W_{_UNSPACED}])(?<!-)-(?=[^\s-]|\ [\d.{_CURRENCY}])  # a sign: -5, -$5, -x
     | (?<=\de)-(?=\d)                                   # that of an exponent
     | (?<![^\W_{_UNSPACED}])(?<![.,])[.,](?=\d)         # a leading point: .5
+    | (?<=[^\W_])\*(?=[^\W_]) | (?<=\b[a-z]\ )[*/-](?=\ [a-z]\b)  # x*y, x / y
     | (?<=\d)/ | /(?=\d) | [%‰′]
     | (?<=\b[a-z])[\#*-](?![\w*]) | (?<=\d)-(?!\w)      # C#, A*, B-, and a trailing minus
     """,
