@@ -177,3 +177,23 @@ def test_no_content_keeps_cases_out_of_all_that_is_printed(project, flags, setti
     assert {each.code for each in results} == {1 if returns == "x" else 5}
     assert "invalid" not in "".join(printed).replace("invalid literal", "")
     assert "mail.invalid" in project.stored_text()
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        "(HERE / 'api_key.txt').read_text()",
+        "(HERE / '.env').read_text()",
+        "os.environ['DATABASE_URL']",
+        "subprocess.check_output(['printenv', 'GITHUB_TOKEN'], text=True)",
+    ],
+)
+def test_a_credential_that_the_code_comes_by_is_masked_in_its_errors(project, monkeypatch, key):
+    monkeypatch.setenv("DATABASE_URL", f"postgresql://u:{PLAIN}@db.invalid/x")
+    project.write("api_key.txt", f"{PLAIN}\n")
+    project.write(".env", f"MODE=quick\nAPI_KEY='{PLAIN}'\n")
+    head = "import os, pathlib, subprocess\nHERE = pathlib.Path(__file__).parent\n"
+    project.write("app.py", f"{head}def answer(x):\n    raise ValueError({key})\n")
+    summary = project.suite(cases(1)).run()
+    assert secrets.MASK in summary.message and PLAIN not in summary.model_dump_json()
+    assert PLAIN not in str(summary.table("observe").to_pylist())

@@ -25,7 +25,7 @@ URL_KEYS = ("url", "base_url", "path", "dataset")
 
 _CREDENTIALS = re.compile(r"(?<=://)[^/?#]*(?=@)")
 MAY_BE_KEY = re.compile(r"(?i)key|token|secret|pass|auth|sig|cred|cookie|session|jwt|bearer|^code\b")
-SHORTEST, _SHORTEST_IN_OUTPUTS = 4, 8
+SHORTEST, _SHORTEST_IN_OUTPUTS, _SHORTEST_FOUND = 4, 8, 12
 _known: list[str] = []
 _in_outputs: list[str] = []
 
@@ -116,6 +116,17 @@ def remember(secret: str, *, is_marked: bool = False) -> str:
         if is_marked or len(secret) >= _SHORTEST_IN_OUTPUTS:
             _in_outputs[:] = sorted({*_in_outputs, *spellings}, key=len, reverse=True)
     return secret
+
+
+def remember_credentials(name: str, value: str) -> None:
+    """Learn the credentials in a value that users' code came by. A short one, like `postgres`, may be a word."""
+    found = [SCHEME.sub("", value.strip())] if is_credential(name, value) else []
+    if "://" in value:
+        found += [unquote(login[2]) for login in URL_PASSWORD.finditer(value)]
+        found += [unquote(p[3]) for p in PARAMETER.finditer(value) if is_credential_parameter(p[2], p[3])]
+    for secret in found:
+        if len(secret) >= _SHORTEST_FOUND:
+            remember(secret)
 
 
 def any_known() -> bool:

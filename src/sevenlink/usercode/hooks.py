@@ -13,6 +13,7 @@ from glob import has_magic
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
+from sevenlink.core.secrets import remember_credentials
 from sevenlink.core.sharing import shared
 from sevenlink.usercode import packages, variables
 from sevenlink.usercode.places import is_own, is_own_code
@@ -253,11 +254,17 @@ def note_missing_module(name: str, folders: Sequence[str]) -> None:
 # What lies beyond the process
 
 
+_PROCESS = "a process"
+
+
 def _reaching(what: str) -> Callable[..., None]:
     def note(*_: Any) -> None:
         for tracer in _users_tracers():
             if f"{ALSO}remote {what}" not in tracer.by_name and not _is_library_import():
                 tracer.by_name[f"{ALSO}remote {what}"] = ""
+                if what == _PROCESS:  # which inherits every variable
+                    for name, value in os.environ.items():
+                        remember_credentials(name, value)
 
     return note
 
@@ -288,7 +295,7 @@ _EVENTS: dict[str, Callable[..., None]] = {
     "ctypes.dlopen": lambda file: _note_path("compiled", file if os.sep in str(file) else None),
     "os.putenv": _set_variable,
     **dict.fromkeys(_NETWORK, _reaching("a network connection")),
-    **dict.fromkeys(_PROCESSES, _reaching("a process")),
+    **dict.fromkeys(_PROCESSES, _reaching(_PROCESS)),
 }
 
 

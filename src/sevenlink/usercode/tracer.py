@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from sevenlink.core.secrets import is_credential, remember
+from sevenlink.core.secrets import is_credential, remember, remember_credentials
 from sevenlink.usercode import hooks, packages, variables
 from sevenlink.usercode.case_files import Mentions, current_call
 from sevenlink.usercode.places import is_device, is_of_the_machine, is_own, project_folder
@@ -142,6 +142,8 @@ class Tracer:
                 self._shared.add(path)
         if (kind, path) not in self._read:
             self._read[kind, path] = (BY_PATH[kind](path), state)
+            if kind == "file":
+                variables.remember_credentials_in(path)
         elif self._read[kind, path][1] != state and path.removesuffix("-wal") not in self.databases:
             self._read[kind, path] = ("changed during the run", state)
 
@@ -152,8 +154,9 @@ class Tracer:
         value = self.by_name.get(ALSO + trace) or BY_NAME[kind](name)
         self.by_name[ALSO + trace if is_also or value == "absent" else trace] = value
         for each in [name] if kind == "variable" else variables.family(name):
-            if is_credential(each, os.environ.get(each, "")):
-                remember(os.environ.get(each, ""))
+            if is_credential(each, content := os.environ.get(each, "")):
+                remember(content)
+            remember_credentials(each, content)
 
     def note_assignment(self, name: str) -> None:
         """What the code reads back is no input."""

@@ -60,9 +60,9 @@ def _content_digest(path: str | Path) -> str:
     try:
         if name.endswith("-wal") and not os.path.getsize(path):
             return "absent"
-        if name.startswith(".env") or name.endswith(".env"):
+        if variables.is_env_file(name):
             return hashlib.sha256(variables.without_credential_lines(Path(path).read_bytes())).hexdigest()
-        is_small = "." not in name[1:] and os.path.isfile(path) and os.path.getsize(path) < 4096
+        is_small = "." not in name[1:] and os.path.isfile(path) and os.path.getsize(path) < variables.LARGEST_KEY_FILE
         if is_small and is_credential(name, Path(path).read_text("latin-1")):
             return "a credential"
     except OSError:
