@@ -29,7 +29,8 @@ def readings(text: str) -> Iterator[str]:
 
 
 def _without_backslashes(text: str) -> str:
-    return _BACKSLASHED.sub(_unescaped, text)
+    parts = (part.replace('\\"', '"').replace("\\n", " ") for part in text.split("\\\\"))  # the common ones, quickly
+    return "\\".join(_BACKSLASHED.sub(_unescaped, part) if "\\" in part else part for part in parts)
 
 
 def _unescaped(escape: re.Match[str]) -> str:
