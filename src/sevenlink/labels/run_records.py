@@ -35,7 +35,7 @@ def _new_outputs(job: Job, records: Records) -> dict[str, Record]:
     criteria = [each for each in job.spec.criteria if each.judge and not each.is_pairwise]
     if not criteria or job.earlier_outputs is None:
         return {}
-    earlier = {digest(row) for row in job.earlier_outputs.rows("case_id", "output") if row[1] != "null"}
+    earlier = {digest(row) for row in job.earlier_outputs.rows("case_id", "output") if row[1] not in (None, "null")}
     is_new = [digest(row) not in earlier for row in records["observe"].rows("case_id", "output")]
     rows = (
         (criterion.name, output.case_id, output.content)
