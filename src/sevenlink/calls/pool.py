@@ -13,6 +13,7 @@ from contextvars import Context, copy_context
 
 from pydantic import Field
 
+from sevenlink.calls.pause import Pause
 from sevenlink.calls.stage import Args, CallError, Row, Stage
 from sevenlink.calls.watchdog import Overrun, Watchdog
 from sevenlink.core.limits import MB
@@ -58,9 +59,10 @@ class Pool:
         probing: bool,
         may_call: Callable[[], bool],
         spend: Callable[[Row], None],
+        pause: Pause,
     ) -> None:
         self._stage, self._jobs, self._args, self._run_id, self._retry = stage, jobs, args, run_id, retry
-        self._may_call, self._spend = may_call, spend
+        self._may_call, self._spend, self._pause = may_call, spend, pause
         self._concurrency = min(concurrency, len(jobs))
         # Until there is one answer only the first jobs are handed out, so that an outage is the same at any speed.
         self._probe = max(PROBE, concurrency) if probing else len(jobs)
@@ -70,7 +72,7 @@ class Pool:
         self._workers: set[threading.Thread] = set()
         self._abandoned: list[threading.Thread] = []
         self._wake, self._stopped, self._pace = threading.Event(), threading.Event(), threading.Lock()
-        self._backlog, self._lease, self._paused_until, self._next_start = 0, 0.0, 0.0, 0.0
+        self._backlog, self._lease, self._next_start = 0, 0.0, 0.0
         self._answered = not probing
         self._context, self._blocks_loop = _callers_context(), stage.code is not None and _is_in_event_loop()
         self.retries, self.outage = 0, False
@@ -177,7 +179,7 @@ class Pool:
         paid = Row()  # the tokens of the attempts so far
         while True:
             attempt += 1
-            if (self._paused_until or self._stage.requests_per_minute) and not self._wait_turn():
+            if (self._pause.until or self._stage.requests_per_minute) and not self._wait_turn():
                 return None
             started, error = time.monotonic(), None
             self._in_flight[job, attempt] = (started + timeout_s, me)
@@ -202,9 +204,7 @@ class Pool:
             if error is None or not error.retryable:
                 return row
             if error.retry_after is not None:  # pauses every caller, not just this one
-                self._paused_until = max(
-                    self._paused_until, time.monotonic() + min(error.retry_after, self._retry.max_wait_s)
-                )
+                self._pause.extend(min(error.retry_after, self._retry.max_wait_s))
             if attempt == ATTEMPTS:
                 return row
             self.retries += 1
@@ -214,7 +214,7 @@ class Pool:
 
     def _wait_turn(self) -> bool:
         with self._pace:
-            while (wait := max(self._paused_until, self._next_start) - time.monotonic()) > 0:
+            while (wait := max(self._pause.until, self._next_start) - time.monotonic()) > 0:
                 if self._stopped.wait(wait):
                     return False
             if rate := self._stage.requests_per_minute:

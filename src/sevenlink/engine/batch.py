@@ -12,6 +12,7 @@ from typing import Any
 from pydantic import ConfigDict, Field
 
 from sevenlink.calls.details import Details
+from sevenlink.calls.pause import Pause
 from sevenlink.calls.pool import PROBE, Pool, Retry
 from sevenlink.calls.stage import NOT_RUN, Args, Row, Stage, without_quotes
 from sevenlink.core.limits import MB
@@ -89,7 +90,7 @@ class Batch:
         self.answered = self.reused = self.made = self.retries = 0
         self.oldest: int | None = None  # when the oldest reused answer was made
         self.seen: set[str] = set()  # the segments that have been read
-        self.outage = False
+        self.outage, self.pause = False, Pause()
         self._segments = Segments(context.store, stage.scope, self.state.warn)
         self._reused_from, self._started = Counter[str | None](), time.time()
 
@@ -240,6 +241,7 @@ class Batch:
             probing=self.stage.paid and not self.answered and not shard,
             may_call=self.within_budget if limits.budget.settings() else lambda: True,
             spend=self.spend,
+            pause=self.pause,
         )
         unsaved: list[tuple[Any, ...]] = []
         first = self.made

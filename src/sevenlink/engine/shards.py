@@ -24,19 +24,21 @@ from sevenlink.usercode.code import Project
 from sevenlink.vocabulary import Status
 
 _SHARD_JOBS, _SHARD_BYTES = 20_000, 32 * MB
-_JOBS, _POLL_S, _GRACE_S = "cache/jobs", 2, 5
+_JOBS, _POLL_S, _GRACE_S = "cache/jobs", 0.5, 5
+_SAME_PAUSE_S = 0.1
 
 
 class Shard:
     """All that a worker needs: which stage, its jobs' name in the store, and its share of the run's limits."""
 
-    def __init__(self, suite: Suite, batch: Batch, lane: int, lanes: int, concurrency: int) -> None:
+    def __init__(self, suite: Suite, batch: Batch, lane: int, lanes: int, concurrency: int, pause: str) -> None:
         left = batch.left() if batch.stage.paid else {}
         budget = Budget(**{name: amount / lanes for name, amount in left.items()})
         self.suite = suite.model_copy(update={"budget": budget})
         self.store, self.run_id = batch.context.store.location, batch.context.run_id
         self.link, self.name, self.scope = batch.link, batch.name, batch.stage.scope
         self.jobs = f"{stamp()}-{self.run_id}.{lane}.jsonl"
+        self.pause = pause  # where in the store the shards tell each other of a `Retry-After`
         self.lane, self.lanes, self.concurrency = lane, lanes, (concurrency + lane) // lanes
         self.since = max(map(stamped, batch.seen), default=0.0)  # earlier segments hold other shards' answers
 
@@ -66,20 +68,26 @@ class ShardExecutor(Executor):
             batch.call(todo[: max(PROBE, concurrency)], concurrency)  # an outage shows here, before any shard
             if not (batch.outage or batch.state.halt):
                 public = (number for number in todo if number not in batch.with_secrets)  # jobs go through the store
-                self._spread(batch, [number for number in public if not batch.rows.has(number)], concurrency)
+                pause = f"{_JOBS}/{stamp()}-{batch.context.run_id}.pause"
+                try:
+                    self._spread(batch, [number for number in public if not batch.rows.has(number)], concurrency, pause)
+                    _share_pause(batch, pause)
+                finally:
+                    batch.context.store.delete(pause)
             todo = [number for number in todo if not batch.rows.has(number)]  # what a shard left undone
         if todo and not batch.outage:
             batch.call(todo, concurrency)
 
-    def _spread(self, batch: Batch, todo: list[int], concurrency: int) -> None:
+    def _spread(self, batch: Batch, todo: list[int], concurrency: int, pause: str) -> None:
         """Run shards in waves. The shards of a wave divide the run's concurrency, rate and remaining budget."""
         store, lanes = batch.context.store, min(self.workers, concurrency)
         lines = (json.dumps(batch.args.get(number)) for number in todo)
         size = min(math.ceil(len(todo) / concurrency), math.ceil(_SHARD_JOBS * lanes / concurrency))
         while not batch.state.halt and batch.within_budget():
             wave = []
+            _share_pause(batch, pause)
             for lane in range(lanes):
-                shard = Shard(self.suite, batch, lane, lanes, concurrency)
+                shard = Shard(self.suite, batch, lane, lanes, concurrency, pause)
                 if jobs := "".join(_at_most(islice(lines, size * shard.concurrency))):
                     store.write(f"{_JOBS}/{shard.jobs}", jobs.encode())
                     wave.append(shard)
@@ -99,6 +107,18 @@ def _at_most(lines: Iterator[str]) -> Iterator[str]:
         yield line + "\n"
         if (used := used + len(line)) > _SHARD_BYTES:
             return
+
+
+def _share_pause(batch: Batch, path: str) -> None:
+    """Take on the others' pause, or tell them of ours. One that a shorter pause overwrites is told again next time."""
+    store, theirs_s = batch.context.store, 0.0
+    with suppress(EvidenceError):  # the calls go on without it
+        with suppress(FileNotFoundError):
+            theirs_s = store.read_json(path)["until"] - time.time()
+        if (ours_s := batch.pause.left_s) > max(theirs_s, 0) + _SAME_PAUSE_S:
+            store.write_json(path, {"until": time.time() + ours_s})
+        elif theirs_s > ours_s + _SAME_PAUSE_S:  # machines' clocks may differ
+            batch.pause.extend(min(theirs_s, batch.context.limits.retry.max_wait_s))
 
 
 def _follow(batch: Batch, wave: list[Shard], results: Iterable[Any]) -> None:
@@ -149,6 +169,7 @@ def _call(shard: Shard) -> int:
 
     def watch() -> None:
         while not over.wait(_POLL_S):
+            _share_pause(batch, shard.pause)
             with suppress(EvidenceError):
                 if not store.has(f"{_JOBS}/{shard.jobs}"):  # a listing would be traced as the system's own
                     state.stop(Status.CANCELLED, "cancelled", "The run no longer wants this shard.")
@@ -156,7 +177,9 @@ def _call(shard: Shard) -> int:
     threading.Thread(target=watch, name="sevenlink-shard", daemon=True).start()
     try:
         batch.load(shard.since, own=True)
+        _share_pause(batch, shard.pause)
         batch.call(batch.pending(), shard.concurrency, shard=True)
+        _share_pause(batch, shard.pause)
     finally:
         over.set()
     return batch.retries
