@@ -20,7 +20,7 @@ from sevenlink.report.case_view import case_html
 from sevenlink.report.markup import KB, Child, Html, el, name, short
 from sevenlink.summary import Summary
 
-_ROOM, _ROOM_OF_ONE = 2500 * KB, 150 * KB
+_ROOM, _ROOM_OF_ONE = 2000 * KB, 150 * KB
 _CHARACTERS = (100_000, 5000, 300)  # of each value: the first limit under which the case fits its room
 _OPTIONS, _KEY = 500, 60  # in a menu, and the characters of one
 _FIRST = ("worse", "failed", "missing", "untried", "better")
