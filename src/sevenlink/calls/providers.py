@@ -35,19 +35,26 @@ class Endpoint(Model):
     """The settings that a chat system and a judge share."""
 
     provider: Literal["openai", "openai_compatible", "anthropic"]
+    """The API. `openai_compatible` is for servers such as vLLM, Ollama and llama.cpp."""
     model: str = Field(min_length=1)
+    """The model's name. Prefer a dated version, since the cache cannot see a model change behind its name."""
     base_url: str | None = None
-    """Required for `openai_compatible`, where it usually ends in /v1."""
+    """The API's address. It is required for `openai_compatible`, where it usually ends in /v1."""
     api_key_env: str | None = None
-    """The name of the variable that holds the key. Without it, `openai_compatible` sends no key."""
+    """The name of the variable that holds the key, by default OPENAI_API_KEY or ANTHROPIC_API_KEY. Without it,
+    `openai_compatible` sends no key."""
     headers: dict[str, str] = {}  # noqa: RUF012
+    """Further headers. Write a secret as `${NAME}`."""
     max_tokens: int | None = Field(default=None, ge=1)
     """The most tokens in a reply, sent under the name that the provider takes."""
     temperature: float | None = Field(default=None, ge=0)
+    """Sent only if it is given."""
     parameters: dict[str, JsonValue] = {}  # noqa: RUF012
     """Further fields of the request. One that is null is left out, even if Sevenlink would have sent it."""
     requests_per_minute: float | None = Field(default=None, gt=0)
+    """The rate limit for this system or judge, retries included."""
     price: Price | None = None
+    """Without it, calls have no cost in metrics and budgets."""
     accept_endings: tuple[str | None, ...] = ()
     """Further values of `finish_reason` or `stop_reason` with which this server ends a whole reply."""
 

@@ -16,13 +16,14 @@ _LOOKED_AT = 2000  # cases, for a slip
 
 
 class Classification(Evaluator):
-    """Accuracy under the criterion's name; NAME.precision, NAME.recall and NAME.f1 for each class; NAME.macro_recall
-    and NAME.macro_f1."""
+    """The output is the expected class. The criterion is accuracy. It adds the metrics `NAME.precision`, `NAME.recall`
+    and `NAME.f1` for each class, and `NAME.macro_recall` and `NAME.macro_f1`."""
 
     type: Literal["classification"]
     ignore_case: bool = False
     """Ignore letter case. Classes are then named in lower case."""
     lower_is_better: Literal[False] = False
+    """Higher is always better here."""
 
     def check_expected(self, expected: Any) -> str | None:
         if isinstance(expected, dict):

@@ -31,7 +31,9 @@ class FunctionEvaluator(Evaluator):
     range: Range | None = None
     """The lowest and highest score. A mean of numbers has no interval without it."""
     depends_on: DependsOn = Field(default_factory=DependsOn)
+    """Files and variables that the function depends on, and that tracing cannot see."""
     timeout_s: float = Field(default=60, gt=0)
+    """Seconds for each attempt."""
 
     _further: tuple[str, ...] = PrivateAttr(default=())  # the function's signature says, so `inlined` finds it out
 
@@ -114,6 +116,7 @@ class PythonEvaluator(FunctionEvaluator):
 
     type: Literal["python"]
     callable: Function
+    """`module:function`, or a path from the suite's folder, such as `../shared/checks.py:polite`."""
 
     def reference(self) -> str | Callable[..., Any]:
         return self.callable

@@ -52,6 +52,7 @@ class Judge(Evaluator, Endpoint):
     task: ClassVar[str] = "grading one output of an AI system"
 
     timeout_s: float = Field(default=60, gt=0)
+    """Seconds for each attempt."""
 
     @model_validator(mode="after")
     def _scale_settings(self) -> Self:
@@ -181,6 +182,7 @@ class RubricJudge(WithRubric):
     pass_pattern: str | None = None
     """For a rubric that is answered in words: a regular expression that is found in a passing reply."""
     fail_pattern: str | None = None
+    """The same for a failing reply. Exactly one of the two must be found."""
     show: Literal["output", "transcript"] = "output"
     """With `transcript`, the judge also sees every message and tool call. A case that has none is missing."""
 

@@ -135,6 +135,7 @@ class TokenF1(Comparing):
 
     type: Literal["token_f1"]
     range: tuple[Literal[0], Literal[1]] = (0, 1)
+    """The lowest and highest score."""
     normalize: Literal[True, "squad"] = True
     """Words are read as by exact_match's `normalize`. With `squad`, the score is SQuAD's F1."""
 

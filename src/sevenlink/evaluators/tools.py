@@ -121,7 +121,9 @@ class ToolOrder(ToolEvaluator):
 
     type: Literal["tool_order"]
     call: Name
+    """The tool that must wait."""
     after: Name
+    """The tool that must be called first."""
 
     @model_validator(mode="after")
     def _two_tools(self) -> Self:
@@ -152,6 +154,7 @@ class ForbiddenTools(ToolEvaluator):
     tools: Annotated[
         tuple[Name, ...], Field(min_length=1), BeforeValidator(_listed, json_schema_input_type=str | list[str])
     ]
+    """The names of the tools."""
 
     def score(self, calls: list[ToolCall], expected: Any, /) -> Answer:
         first = next((call for call in calls if call.name in self.tools), None)

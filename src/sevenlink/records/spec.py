@@ -41,6 +41,7 @@ class Weighting(Model):
     max_group_size: int | None = Field(default=None, ge=1)
     """The most cases that a cluster could ever have. It must not be read off the data."""
     lower_is_better: bool = False
+    """For scores such as toxicity. A Python evaluator's True then marks a failure."""
 
 
 class Criterion(Weighting):
@@ -108,16 +109,23 @@ else:
 
 
 class Metric(Weighting):
+    """The mean of each criterion is a metric already, under the criterion's name. This declares another."""
+
     id: Name
+    """The name by which rules refer to the metric."""
     type: MetricType
+    """`mean` and `quantile` are of the source's values. `pass_rate` is the share of outputs that reach the criterion's
+    `pass_at`. `every_replicate` (pass^k) and `any_replicate` (pass@k) are the chance that a case passes in all, or in
+    any, of `k` trials."""
     source: Name
-    """A criterion, or latency_ms, tokens, input_tokens, output_tokens, cost, judge_tokens, judge_cost, tool_calls
-    or turns."""
+    """A criterion, or `latency_ms`, `tokens`, `input_tokens`, `output_tokens`, `cost`, `judge_tokens`, `judge_cost`,
+    `tool_calls` or `turns`. A reused output keeps the latency with which it was made."""
     quantile: float | None = Field(default=None, gt=0, lt=1)
+    """For `type: quantile`, which one, such as 0.95."""
     k: int | None = Field(default=None, ge=1)
-    """For every_replicate (pass^k) and any_replicate (pass@k). The default is all the trials of a case."""
+    """For `every_replicate` and `any_replicate`. The default is all the trials of a case; more are refused."""
     range: Range | None = None
-    """For the mean of a source that has no range of its own."""
+    """For the mean of a source that has no range of its own: its lowest and highest possible value."""
 
     @property
     def form(self) -> MetricForm:
@@ -145,24 +153,34 @@ class ClassMetric(Metric):
 
 
 class Rule(Model):
+    """A rule has `min` or `max` (or both), `max_failures`, `kind`, or just `requires_manual_review`."""
+
     model_config = ConfigDict(serialize_by_alias=True)
 
     id: Name
+    """The rule's name in decisions and reports."""
     metric: Name | None = None
+    """A criterion, or the id of a metric."""
     min: float | None = None
+    """Passes when the interval's lower bound is at least this."""
     max: float | None = None
+    """Passes when the interval's upper bound is at most this."""
     max_failures: int | None = Field(default=None, ge=0)
-    """For cases that must never fail: a count, not a rate."""
+    """Passes when at most this many cases fail, even if all missing ones would. It is for cases that must never
+    fail."""
     kind: Literal["superiority", "non_inferiority", "equivalence"] | None = None
-    """Compares with a baseline."""
+    """Compares with a baseline. The change must be surely better than 0 or `margin` (`superiority`), surely no worse
+    than `margin` (`non_inferiority`), or surely within `margin` either way (`equivalence`)."""
     margin: float | None = Field(default=None, ge=0)
+    """For a comparison, in the metric's own unit: 0.05 is five points of a pass rate."""
     lower_is_better: bool | None = None
-    """For a comparison. The default is the metric's own direction."""
+    """For a comparison. The default is the metric's own direction: lower is better for latency, tokens and cost."""
     each: _Each | None = None
     """Decide for every value of this slice or, with `class`, for every class of a classification."""
     where: Where = Field(default_factory=dict)
     """Decide only on the cases with these values in their metadata, input or expected value."""
     requires_manual_review: bool = False
+    """The rule never passes by itself: a person must sign off."""
     class_: _ClassName | None = Field(default=None, alias="class")
     """Decide for this class of a classification."""
 
@@ -202,20 +220,29 @@ class JudgeBar(Model):
     """What the lower bounds must reach for a judge to count as validated."""
 
     min_agreement: float = Field(default=0.70, ge=0, le=1)
+    """For the share of labels that the judge matches."""
     min_hit_rate: float = Field(default=0.50, ge=0, le=1)
+    """For the share of people's passes that it passes, and for the share of their failures that it fails."""
 
 
 class Policy(Model):
     confidence_level: float = Field(default=0.95, ge=0.5, lt=1)
+    """The confidence level of every interval."""
     rules: tuple[Rule, ...] = ()
+    """What must hold for a release. Without rules, nothing is gated."""
     block_on: tuple[State, ...] | None = None
-    """The default is FAIL, INSUFFICIENT_EVIDENCE and MANUAL_REVIEW, less those in `warn_on`."""
+    """The decisions that block. The default is FAIL, INSUFFICIENT_EVIDENCE and MANUAL_REVIEW, less those in
+    `warn_on`."""
     warn_on: tuple[State, ...] = ()
+    """The decisions that only warn. An undecided rule with over half of its cases missing blocks all the same."""
     max_unpaired: float = Field(default=0.10, ge=0, le=1)
     """The share of added, removed and changed cases above which a comparison goes to a person."""
     allow_changed_evaluators: bool = False
+    """Decide a comparison although the baseline was measured by another evaluator."""
     require_validated_judges: bool = True
+    """With false, a judge that was never validated may gate, and every report says so."""
     judge_bar: JudgeBar = Field(default_factory=JudgeBar)
+    """How good a judge must be to count as validated."""
     stop_early: bool = False
     """Take the cases in a seeded order, and stop as soon as every rule passes or a blocking one fails."""
     allow_approximate: bool = False

@@ -28,7 +28,9 @@ EventPath = Annotated[str, AfterValidator(_event_path)]
 
 class Schedule(Model):
     cron: str
+    """When to run, such as `0 2 * * *`."""
     timezone: Annotated[str, AfterValidator(_timezone)] = "UTC"
+    """The time zone of `cron`, such as Europe/Berlin."""
 
 
 class Trigger(Model):
@@ -37,6 +39,8 @@ class Trigger(Model):
     match: dict[str, str] = {}  # noqa: RUF012
     """Labels that the event's resource must have, such as prefect.resource.id."""
     version_from: EventPath | None = None
-    """The path in the event of the system's version, such as payload.version."""
+    """Where the event holds the system's version: `payload.PATH` or `resource.LABEL`. If it holds none, the run fails
+    and calls nothing."""
     config_from: EventPath | dict[str, EventPath] | None = None
-    """For each config value that the event may set, its path; or the path of an object of such values."""
+    """For each config value that the event may set, its path; an absent one keeps the suite's value. A single path
+    takes a whole object, and so lets the event set any config value."""

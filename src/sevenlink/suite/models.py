@@ -21,24 +21,33 @@ def column_paths(columns: Columns) -> list[str]:
 
 
 class Dataset(Model):
-    """Each of input, expected and metadata is a column, or several that become an object."""
+    """Give one of `path`, `rows` and `callable`. A column defaults to the one of the key's own name. `input`,
+    `expected` and `metadata` may each name several columns, which become an object."""
 
     path: str | None = None
-    """A file beside the suite, or any fsspec URL."""
+    """A JSONL, JSON, CSV, xlsx or Parquet file beside the suite, or at any fsspec URL."""
     rows: list[dict[str, Any]] | None = Field(default=None, exclude=True, repr=False)
     """The cases themselves, in place of a file."""
     callable: Function | None = None
     """`module:function` that takes nothing and returns the rows."""
     id: str | None = None
+    """The column of unique ids. Without one, an id derives from the input."""
     input: Columns | None = None
+    """The column of inputs. The system sees nothing else of a case."""
     expected: Columns | None = None
+    """The column that evaluators compare with."""
     metadata: Columns | None = None
+    """The columns to slice and select by."""
     group_id: str | None = None
+    """Cases that share a value in this column, such as questions on one document, count as one cluster."""
     replicate: str | None = None
     """For a `recorded` system, the column that tells the trials of a case apart. They share its id, or its input."""
     encoding: str | None = None
+    """A text file's encoding, such as cp1251. The default is UTF-8, UTF-16 or Windows-1252."""
     delimiter: str | None = None
+    """A CSV file's delimiter. The default is that of the header."""
     sheet: str | None = None
+    """A workbook's sheet. The default is the visible one whose header fits best."""
     format: Literal["traces"] | None = None
     """`traces` reads OTLP JSON or Langfuse's downloads, a case per trace. `path` may then be a glob or a folder."""
     since: Age | None = None
@@ -72,36 +81,49 @@ def _evaluator(value: Any) -> Any:
 
 class Concurrency(Model):
     system: int = Field(default=8, ge=1, le=2048)
+    """Calls to the system at once."""
     judge: int = Field(default=4, ge=1, le=2048)
-    """For judges and Python evaluators."""
+    """Calls to judges and Python evaluators at once."""
 
 
 class Quota(Model):
     """Checked before the first case. Calls are those to the system and to judges that the cache cannot answer."""
 
     cases_per_run: int | None = Field(default=None, ge=0)
+    """The most cases in a run."""
     calls_per_run: int | None = Field(default=None, ge=0)
+    """The most calls in a run."""
     calls_per_month: int | None = Field(default=None, ge=0)
-    """For this suite in this store, per calendar month (UTC)."""
+    """The most calls of this suite in this store, per calendar month (UTC)."""
 
 
 class Budget(Model):
     """When a run has spent this much on the system and judges together, it stops as PARTIAL."""
 
     tokens: float | None = Field(default=None, gt=0)
+    """The most input and output tokens."""
     cost: float | None = Field(default=None, gt=0)
+    """The most money, in the unit of `price`."""
 
 
 class Suite(Model):
     """Cases, a system, evaluators and rules."""
 
     version: Literal[1] = 1
+    """The version of the suite format."""
     name: Annotated[str, Field(min_length=1, max_length=100, pattern=r"^[^\x00-\x1f/%&<>]+$")]
+    """The name under which runs, baselines and labels are stored."""
     dataset: Annotated[Dataset, BeforeValidator(_dataset, json_schema_input_type=str | list[dict[str, Any]] | Dataset)]
+    """The cases: a path, a list of rows, or the settings of a dataset."""
     system: Annotated[System, BeforeValidator(_system, json_schema_input_type=str | System)]
+    """What is evaluated: `module:function`, or the settings of a system."""
     evaluators: tuple[Annotated[AnyEvaluator, BeforeValidator(_evaluator)], ...] = Field(min_length=1)
+    """How outputs are scored. Each measures one criterion."""
     metrics: tuple[Metric, ...] = ()
+    """Metrics beyond each criterion's mean."""
     slices: tuple[SlicePath, ...] = ()
+    """Paths in `metadata`, `input` or `expected`, or `group_id`. Every metric is also reported for each of their
+    values."""
     gate: Annotated[Policy, BeforeValidator(lambda value: value, json_schema_input_type=str | Policy)] = Field(
         default_factory=Policy
     )
@@ -111,13 +133,21 @@ class Suite(Model):
     no_content: bool = False
     """Keep the content of cases out of all that a run prints, as --no-content does. The store still has it."""
     seed: int = 0
+    """Seeds the order of the calls, and each case's own seed."""
     replicates: int = Field(default=1, ge=1, le=1000)
+    """How many times the system is called for each case."""
     concurrency: Concurrency = Field(default_factory=Concurrency)
+    """How many calls are made at once."""
     retry: Retry = Field(default_factory=Retry)
+    """How long to wait between the attempts of a call."""
     quota: Quota = Field(default_factory=Quota)
+    """Limits past which a run is refused."""
     budget: Budget = Field(default_factory=Budget)
+    """Limits at which a run stops."""
     schedule: Schedule | None = None
+    """When the suite runs, once it is served or deployed."""
     triggers: tuple[Trigger, ...] = ()
+    """The events on which it runs, once it is served or deployed."""
     variants: dict[Name, dict[str, Any]] = Field(default={}, exclude=True, repr=False)
     """Overrides of `system`, by name. Under `grid`, lists of values, of which each combination is a variant."""
 

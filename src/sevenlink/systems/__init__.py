@@ -19,12 +19,19 @@ from sevenlink.usercode.code import Project
 
 
 class System(Model):
+    """Give exactly one of `callable`, `http`, `recorded`, `chat` and `rag`."""
+
     callable: Function | None = None
-    """`module:function`, called as f(input) or f(input, config). It may be async."""
+    """`module:function`, called as `f(input)` or `f(input, config)`. It returns a JSON value, a dataclass or a pydantic
+    model. It may be async; a sync one is called from several threads."""
     http: HttpSystem | None = None
+    """A service behind HTTP."""
     recorded: RecordedSystem | None = None
+    """Outputs that are in the dataset already. Nothing is called."""
     chat: ChatSystem | None = None
+    """A model and a prompt."""
     rag: RagSystem | None = None
+    """A retriever and a generator, with their stages recorded."""
 
     conversation: Conversation | None = None
     """Makes each case a conversation with a `callable`, `http` or `chat` system."""
@@ -33,11 +40,15 @@ class System(Model):
     version: str | None = None
     """Change it when a remote system changes. An `http` system without one is observed afresh in every run."""
     config: dict[str, JsonValue] = {}  # noqa: RUF012
+    """Values for the system, which `--set` can change. A function also gets `version`, and a `seed` for the case and
+    replicate. `url`, `headers` and `model` take `{{ version }}` and `{{ config.NAME }}`."""
     depends_on: DependsOn = Field(default_factory=DependsOn)
+    """Files and variables that the system depends on, and that tracing cannot see."""
     timeout_s: float = Field(default=60, gt=0)
+    """Seconds for each attempt."""
     max_age: Age | None = None
-    """Older observations are made again. The default is 12h for remote systems and for code that uses the network or
-    starts a process, and never for others."""
+    """Older outputs are not reused: `30m`, `12h`, `7d` or `never`. The default is 12h for remote systems and for code
+    that uses the network or starts a process, and never for others."""
     spot_check: int = Field(default=20, ge=0, le=10_000)
     """How many reused cases your code is asked again when variables or files around it have changed. 0 for none."""
 

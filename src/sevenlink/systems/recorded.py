@@ -20,9 +20,13 @@ class RecordedSystem(Kind):
     messages: str | None = None
     """The transcript, in the form of OpenAI (chat or responses) or of Anthropic."""
     latency_ms: str | None = None
+    """The latency, in milliseconds."""
     input_tokens: str | None = None
+    """The number of input tokens."""
     output_tokens: str | None = None
+    """The number of output tokens."""
     cost: str | None = None
+    """The cost."""
     error: str | None = None
     """Where a row has a value here, its case is missing, with that as the cause."""
 

@@ -23,18 +23,23 @@ _TURN_BODY = {name: f"{{{{ {name} }}}}" for name in Turn._fields}
 
 
 class HttpSystem(Kind, ReplyPaths):
+    """Sends a request for each case. Redirects are not followed."""
+
     converses: ClassVar[bool] = True
     remote: ClassVar[bool] = True
     needs_version: ClassVar[bool] = True
 
     url: str
-    """A placeholder is escaped, unless it stands for the whole URL or for all before a path: "{{ config.url }}/ask"."""
+    """The address. A placeholder is escaped, unless it stands for the whole URL or for all before a path, as in `{{
+    config.url }}/ask`."""
     method: Literal["POST", "PUT", "PATCH", "GET"] = "POST"
     """GET sends the body as query parameters; the others send it as JSON."""
     headers: dict[str, str] = {}  # noqa: RUF012
+    """Headers of each request. Write a secret as `${NAME}`."""
     body: JsonValue = None
-    """A JSON template over input, config, version, message, messages and session. A text that is one placeholder, as
-    in "{{ input.items }}", becomes its value. The default is the input or, in a conversation, the last three."""
+    """A JSON template over `input`, `config`, `version`, `message`, `messages` and `session`. A text that is one
+    placeholder, as in `{{ input.items }}`, becomes its value. The default is the input or, in a conversation, an object
+    of the last three."""
 
     def cannot_measure(self, source: str) -> str | None:
         needed = {"tokens": ["input_tokens", "output_tokens"], "tool_calls": ["messages"]}.get(source, [source])

@@ -30,9 +30,13 @@ class ReplyPaths(Model):
     messages_path: str | None = None
     """Where the transcript is, in the form of OpenAI (chat or responses) or of Anthropic."""
     input_tokens_path: str | None = None
+    """Where the reply has the number of input tokens."""
     output_tokens_path: str | None = None
+    """Where it has the number of output tokens."""
     cost_path: str | None = None
+    """Where it has the cost."""
     stream: Stream | None = None
+    """Read the reply as server-sent events."""
 
     def path_of(self, name: str) -> str | None:
         path: str | None = getattr(self, f"{name}_path")

@@ -6,7 +6,7 @@ from sevenlink.cli.command import Arguments, Commands, Outcome
 
 def register(commands: Commands) -> None:
     command = commands.add("history", history)
-    command.add_argument("suite", metavar="SUITE_NAME")
+    command.add_argument("suite", metavar="SUITE_NAME", help="the name of a suite")
     command.add_argument("--variant", metavar="NAME", help="this variant's history, in place of the suite's own")
     command.add_argument("--limit", metavar="N", type=int, default=20, help="the last N runs (default: 20; 0 for all)")
 
