@@ -5,6 +5,10 @@ def answer(case: dict[str, str]) -> dict[str, str]:
     return {"label": "refund" if "refund" in case["question"] else "other"}
 
 
+def reply(message: str) -> dict[str, str]:
+    return answer({"question": message})
+
+
 def answer_at_length(case: dict[str, str]) -> dict[str, str]:
     """100 KB that neither repeats nor compresses to nothing."""
     import random

@@ -1,6 +1,6 @@
 import json
 
-from app import answer
+from asking import answer
 from pydantic_evals import Case, Dataset
 from pydantic_evals.evaluators import EqualsExpected
 
