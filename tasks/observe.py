@@ -157,16 +157,19 @@ def _slots(cases: Record, among: Record | None, settings: ObserveSettings) -> It
         chosen = {case_id for (case_id,) in cases.rows("case_id")}
         theirs = compress(_draws(among, "case_id"), (case_id in chosen for (case_id,) in among.rows("case_id")))
         drawn = ((given, number, recorded) for (given, number, _), (recorded,) in zip(theirs, cases.rows("recorded")))
+    replicates = settings.replicates
+    unrecorded = per_replicate(None, replicates, has_trials=settings.has_trials)
     for input_json, occurrence, recorded in drawn:
-        for replicate, value in enumerate(per_replicate(recorded, settings.replicates, has_trials=settings.has_trials)):
-            yield Slot(input_json, f"{replicate}.{occurrence}", value)
+        values = per_replicate(recorded, replicates, has_trials=settings.has_trials) if recorded else unrecorded
+        for replicate, value in enumerate(values):
+            yield input_json, f"{replicate}.{occurrence}" if replicate or occurrence else "0.0", value
 
 
 def _draws(cases: Record, column: str) -> Iterator[tuple[str, int, str | None]]:
     """Identical inputs are numbered, so that each gets a call of its own while ids and order do not matter."""
     seen: dict[str | bytes, int] = {}
     for input_json, value in cases.rows("input", column):
-        content = input_json if len(input_json) < 32 else hashlib.blake2b(input_json.encode(), digest_size=16).digest()
+        content = input_json if len(input_json) < 99 else hashlib.blake2b(input_json.encode(), digest_size=16).digest()
         seen[content] = occurrence = seen.get(content, -1) + 1
         yield input_json, occurrence, value
 

@@ -92,7 +92,7 @@ def test_ids_that_derive_from_the_input_do_not_depend_on_the_order(project):
         ("d.csv", "input,expected\n", {}, "has no cases"),
         ("d.jsonl", '{"input": "a", "expected": "b"}\n', {"group_id": "meta.user"}, "no column 'meta.user'"),
         ("d.jsonl", '{"input": 1e999, "expected": "b"}\n', {}, "a number is too large in row 1"),
-        ("d.json", '{\n  "cases": []\n}\n', {}, "one object a line, or an array"),
+        ("d.json", '{\n  "cases": []\n}\n', {}, "has no cases"),
         ("d.csv", "input\na\n", {"encoding": "klingon"}, "unknown encoding"),
         ("d.csv", "input\na\n", {"path": "e.csv"}, "e.csv: there is no such file"),
         ("d.csv", "input\na\n", {"path": "nowhere://user:hunter22@host/d.csv"}, "cannot read nowhere://host/d.csv"),

@@ -194,7 +194,7 @@ class Pool:
                 error = self._timeout()
             if error is None:
                 row = Row._make(
-                    (*answer, None, attempt, round(elapsed * 1000, 3), time.time_ns() // 10**6, self._run_id)
+                    (*answer, None, attempt, int(elapsed * 1e6) / 1000, time.time_ns() // 10**6, self._run_id)
                 )
             else:
                 row = self._failure(error, attempt)

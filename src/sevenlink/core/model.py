@@ -1,6 +1,10 @@
 """The base of all models that users write, and the field types that they share."""
 
+import ast
+import inspect
+import textwrap
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator, WithJsonSchema
@@ -9,13 +13,31 @@ from sevenlink.core.concealing import conceal
 from sevenlink.core.values import seconds
 
 
+def descriptions(model: type[BaseModel]) -> dict[str, str]:
+    """The docstring under each field, by the field's name. Pydantic would parse these at every start."""
+    found: dict[str, str] = {}
+    for each in reversed(model.__mro__):
+        if each.__module__.startswith("sevenlink."):
+            (definition,) = ast.parse(textwrap.dedent(inspect.getsource(each))).body
+            for pair in pairwise(ast.iter_child_nodes(definition)):
+                match pair:
+                    case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):
+                        found[name] = inspect.cleandoc(text)
+    return {name: text for name, text in found.items() if name in model.model_fields}
+
+
+def _describe(schema: dict[str, Any], model: type[BaseModel]) -> None:
+    for name, text in descriptions(model).items():
+        schema.get("properties", {}).get(model.model_fields[name].alias or name, {}).setdefault("description", text)
+
+
 class Model(BaseModel):
     model_config = ConfigDict(
         frozen=True,
         extra="forbid",
         allow_inf_nan=False,
         coerce_numbers_to_str=True,
-        use_attribute_docstrings=True,
+        json_schema_extra=_describe,
         defer_build=True,
     )
 

@@ -45,9 +45,10 @@ def _jsonable(value: Any) -> Any:
 
 
 # Cache keys and labels are digests of this text, so its spelling must never change.
-_encode = json.JSONEncoder(
-    ensure_ascii=False, check_circular=False, allow_nan=False, separators=(",", ":"), default=_jsonable
-).encode
+# JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")) would build this anew for each value.
+_encode = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
+    None, _jsonable, json.encoder.encode_basestring, None, ":", ",", False, False, False
+)
 _decode = json.JSONDecoder().raw_decode
 
 
@@ -57,7 +58,8 @@ def storable(text: str) -> str:
 
 
 def dumps(value: Any) -> str:
-    return storable(_encode(value))
+    text = "".join(_encode(value, 0))
+    return text if text.isascii() else storable(text)
 
 
 def loads(text: str) -> Any:

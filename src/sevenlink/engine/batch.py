@@ -17,6 +17,7 @@ from sevenlink.calls.pool import PROBE, Pool, Retry
 from sevenlink.calls.stage import NOT_RUN, Args, Row, Stage, without_quotes
 from sevenlink.core.limits import MB
 from sevenlink.core.model import Model
+from sevenlink.core.remembered import Remembered
 from sevenlink.core.secrets import any_known, holds_secret
 from sevenlink.engine.segment_traces import SegmentTraces
 from sevenlink.engine.spool import Spool
@@ -73,16 +74,20 @@ class Batch:
         self.context, self.state, self.link, self.name, self.stage = context, context.state, link, name, stage
         self.party = "system" if link == "observe" else "judge"
         self.numbers: dict[bytes, int] = {}
-        self.args, self.rows, self._order = Spool(), Spool(), array("q")
+        self.args, self.rows, self._order = Spool(), Spool(Row._make), array("q")
         self.with_secrets: set[int] = set()  # the jobs that hold one
         may_hold_secrets = any_known()
+        numbers, add, remembered = self.numbers, self._order.append, Remembered(lambda *job: key_of(job))
+        key = remembered.__getitem__ if link == "measure" else key_of  # a system's jobs all differ
         for job in jobs:
-            number = -1 if job is None else self.numbers.setdefault(key_of(job), len(self.numbers))
-            if job is not None and number == len(self.args):
-                self.args.append(job)
+            if job is None:
+                add(-1)
+                continue
+            add(number := numbers.setdefault(key(job), new := len(numbers)))
+            if number == new:
+                self.args.append(job, sum(map(len, job)))
                 if may_hold_secrets and any(map(holds_secret, job)):
                     self.with_secrets.add(number)
-            self._order.append(number)
         self.keys = list(self.numbers)
         self.rows.reserve(len(self.keys))
         self.traces: tracing.Traces = {}
@@ -95,14 +100,12 @@ class Batch:
         self._reused_from, self._started = Counter[str | None](), time.time()
 
     def __iter__(self) -> Iterator[Row]:
-        get, make = self.rows.get, Row._make
-        for number in self._order:
-            row = None if number < 0 else get(number)
-            yield _NOT_RUN if row is None else make(row)
+        get = self.rows.get
+        return ((number >= 0 and get(number)) or _NOT_RUN for number in self._order)
 
     def calls(self) -> Iterator[Row]:
         """A row per finished call, however many jobs share it."""
-        return map(Row._make, filter(None, map(self.rows.get, range(len(self.keys)))))
+        return filter(None, map(self.rows.get, range(len(self.keys))))
 
     @property
     def whole(self) -> bool:
@@ -141,19 +144,17 @@ class Batch:
     def take_made(self, earlier: "Batch") -> None:
         """Take the answers and errors of this run's own calls from an earlier batch. They are paid for already."""
         for key, theirs in earlier.numbers.items():
-            number, stored = self.numbers.get(key), earlier.rows.get(theirs)
-            if number is not None and stored and (row := Row._make(stored)).run_id == self.context.run_id:
-                self._tally(row)
-                self.rows.put(number, stored)
+            number, row = self.numbers.get(key), earlier.rows.get(theirs)
+            if number is not None and row and row.run_id == self.context.run_id:
+                self._keep(number, row)
         if self.made:
             self.traces |= earlier.traces
 
     def _take_own(self, segment: Segment) -> None:
         for stored in segment.rows():
             if (number := self.numbers.get(stored[0])) is not None and not self.rows.has(number):
-                self._tally(row := Row._make(stored[1:]))
+                self._keep(number, row := Row._make(stored[1:]))
                 self.spend(row)
-                self.rows.put(number, stored[1:])
         self.traces |= segment.traces
 
     def _take_sound(
@@ -185,7 +186,7 @@ class Batch:
                 continue
             row = Row._make(stored[1:])
             if row.error is None and (made_at := row.made_at or 0) >= oldest_ms:
-                put(number, stored[1:])
+                put(number, row, len(row.text or "") + len(row.details or ""))
                 taken.append(stored[0])
                 runs.append(row.run_id)
                 if self.oldest is None or made_at < self.oldest:
@@ -202,12 +203,15 @@ class Batch:
         self.reused += len(taken)
         return taken
 
-    def _tally(self, row: Row) -> None:
+    def _keep(self, number: int, row: Row) -> int:
+        """Take a row that this run made. Returns how long its texts are."""
+        self.rows.put(number, row, size := len(row.text or "") + len(row.details or ""))
         self.made += 1
         if row.error is None:
             self.answered += 1
         else:  # kept for naming an outage, which a few errors do
             self.errors[(row.code or "", row.error) if len(self.errors) < PROBE else ("error", "")] += 1
+        return size
 
     def cost(self, row: Row) -> float | None:
         return self.stage.price.of(row.input_tokens, row.output_tokens) if self.stage.price else row.cost
@@ -251,11 +255,9 @@ class Batch:
                 for number, row in finished:
                     if self.link == "measure" and (self.stage.reads_secret or number in self.with_secrets):
                         row = without_quotes(row)
-                    self._tally(row)
-                    self.rows.put(number, row[:])
+                    size += self._keep(number, row)
                     if shard or row.error is None:
                         unsaved.append((self.keys[number], *row))
-                        size += len(row.text or "") + len(row.details or "")
                 self.report(pool.retries)
                 if self.state.halt:
                     break

@@ -1,61 +1,66 @@
-"""Rows by number, written in any order, in memory while they are few and in a temporary file after that."""
+"""Rows by number, written in any order: the first as they are, more packed in memory, the rest in a temporary file."""
 
 import marshal
 import tempfile
 import threading
 import weakref
 from array import array
+from collections.abc import Callable
 from typing import IO, Any
 
 from sevenlink.core.limits import MB
 
+_AS_THEY_ARE, _ROW_BYTES = 48 * MB, 300  # what a row takes besides its text
 _IN_MEMORY = 128 * MB  # enough for a million short rows, which read far more slowly from a file
 
 
 class Spool:
-    def __init__(self) -> None:
+    def __init__(self, restore: Callable[[tuple[Any, ...]], Any] = tuple) -> None:
+        self._restore, self._room = restore, _AS_THEY_ARE
+        self._rows: list[Any] = []  # for one that is packed, the number of its piece
         self._memory, self._in_memory = bytearray(), 0
         self._file: IO[bytes] | None = None
-        self._lock, self._end = threading.Lock(), 0
-        self._starts, self._sizes = array("q"), array("q")
+        self._lock, self._ends = threading.Lock(), array("q", [0])
 
     def __len__(self) -> int:
-        return len(self._sizes)
+        return len(self._rows)
 
     def reserve(self, length: int) -> None:
-        self._starts, self._sizes = array("q", bytes(8 * length)), array("q", bytes(8 * length))
+        self._rows = [None] * length
 
-    def append(self, row: tuple[Any, ...]) -> None:
-        self._starts.append(0)
-        self._sizes.append(0)
-        self.put(-1, row)
+    def append(self, row: tuple[Any, ...], characters: int) -> None:
+        self._rows.append(None)
+        self.put(-1, row, characters)
 
     def has(self, number: int) -> bool:
-        return self._sizes[number] > 0
+        return self._rows[number] is not None
 
-    def put(self, number: int, row: tuple[Any, ...]) -> None:
-        """`row` is a plain tuple."""
-        data = marshal.dumps(row, 2)
-        self._starts[number], self._sizes[number] = self._end, len(data)
-        if self._end < _IN_MEMORY:
+    def put(self, number: int, row: tuple[Any, ...], characters: int) -> None:
+        self._room -= characters + _ROW_BYTES
+        if self._room > 0:
+            self._rows[number] = row
+            return
+        data, start = marshal.dumps(row[:], 2), self._ends[-1]
+        self._rows[number] = len(self._ends) - 1
+        self._ends.append(start + len(data))
+        if start < _IN_MEMORY:
             self._memory += data
-            self._in_memory = self._end = self._end + len(data)
+            self._in_memory += len(data)
             return
         if self._file is None:
             self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
             weakref.finalize(self, self._file.close)
-        self._file.seek(self._end - self._in_memory)
+        self._file.seek(start - self._in_memory)
         if self._file.write(data) != len(data):
             raise OSError("no space left for temporary files")
-        self._end += len(data)
 
     def get(self, number: int) -> Any:
         """The row, or None. Threads may share it once all rows are written."""
-        start, size = self._starts[number], self._sizes[number]
-        if not size:
-            return None
+        if type(row := self._rows[number]) is not int:
+            return row
+        start, end = self._ends[row], self._ends[row + 1]
         if self._file is None or start < self._in_memory:
-            return marshal.loads(self._memory[start : start + size])
+            return self._restore(marshal.loads(self._memory[start:end]))
         with self._lock:
             self._file.seek(start - self._in_memory)
-            return marshal.loads(self._file.read(size))
+            return self._restore(marshal.loads(self._file.read(end - start)))

@@ -1,7 +1,6 @@
 """What every evaluator shares."""
 
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import Any, ClassVar, Literal, Self, get_args
 
 from pydantic import Field
@@ -9,7 +8,7 @@ from pydantic import Field
 from sevenlink.calls.marked import has_marks, staged
 from sevenlink.calls.stage import Answer, Args, Stage
 from sevenlink.core.model import Name
-from sevenlink.core.values import ABSENT, KEYS_MAY_HOLD_DOTS, as_text, clip, dumps, loads, lookup, storable
+from sevenlink.core.values import ABSENT, as_text, clip, dumps, loads, lookup, storable
 from sevenlink.records.spec import Criterion, Weighting
 from sevenlink.records.where import Where
 from sevenlink.usercode.code import Project
@@ -33,14 +32,7 @@ def is_blank(value: Any) -> bool:
 
 
 def _field(text: str, path: str) -> tuple[Any, str]:
-    """The value at a path in some JSON, and its own JSON. Short texts, such as labels, tend to repeat."""
-    return (_remembered_field if len(text) < 256 else _remembered_field.__wrapped__)(
-        text, path, KEYS_MAY_HOLD_DOTS.get()
-    )
-
-
-@lru_cache(maxsize=4096)
-def _remembered_field(text: str, path: str, _dotted_keys: bool) -> tuple[Any, str]:
+    """The value at a path in some JSON, and its own JSON."""
     value = lookup(loads(text), path)
     return value, "" if value is ABSENT else dumps(value)
 

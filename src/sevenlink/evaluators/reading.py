@@ -5,6 +5,7 @@ from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 from sevenlink.calls.stage import Args
+from sevenlink.core.remembered import Remembered
 from sevenlink.core.values import digest, loads
 from sevenlink.evaluators.base import Evaluator
 from sevenlink.records.record import Records
@@ -74,11 +75,13 @@ def jobs(
     excludes = evaluator.if_no_expected == "exclude"
     is_pairwise = "baseline" in reads
     first, untold = (*FIRST_PARTS[:3], fourth), _without_transcript(evaluator, records)
-    for is_selected, output, whole_expected, given, stages, *more in zip(selected, *map(column, first), *further):
+    expected_of, job_of = Remembered(evaluator.expected), Remembered(evaluator.reads)
+    rest = zip(*further) if further else repeat(())
+    for is_selected, output, whole_expected, given, stages, more in zip(selected, *map(column, first), rest):
         job = None
         if not is_selected:
             outcomes.append(NOT_SELECTED)
-        elif (expected := evaluator.expected(whole_expected)) is None and excludes:
+        elif (expected := expected_of[whole_expected,]) is None and excludes:
             outcomes.append(EXCLUDED)
         elif is_pairwise and "baseline_outputs" not in records:
             outcomes.append(NO_BASELINE)
@@ -89,7 +92,7 @@ def jobs(
         elif is_pairwise and stages is None:
             outcomes.append(UNPAIRED)
         else:
-            job = evaluator.reads(output, expected, given, stages)
+            job = job_of[output, expected, given, stages]
             outcomes.append(CALLED if job else ABSENT)
             if absent_as_null and not job:
                 job = evaluator.model_copy(update={"field": None}).reads("null", expected, given, stages)

@@ -167,7 +167,7 @@ class Table:
             if _loose(key) not in self.spelling and self.likeness(value[0])[0] >= own
         ]
         if not lists:
-            return [document]
+            return [document] if own or [] not in document.values() else []
         if len(lists) > 1:
             raise self.error(
                 f"the rows could be under {lists[0]!r} or {lists[1]!r}. Save them as an array of their own"

@@ -9,11 +9,11 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import betainc, betaincinv, ndtr, roots_hermitenorm
+from scipy.special import betainc, betaincinv, ndtr
 
 from sevenlink.stats.interval import Floats
 
-_NODES, _WEIGHTS = roots_hermitenorm(32)
+_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(32)
 _WEIGHTS = _WEIGHTS / _WEIGHTS.sum()
 _LEVELS = np.clip(ndtr(_NODES), 1e-15, 1 - 1e-15)
 _GRID_WEIGHTS = np.outer(_WEIGHTS, _WEIGHTS)

@@ -115,6 +115,7 @@ class _Reader:
         self.problems: dict[str, list[int]] = defaultdict(list)
         self.ids: dict[str, int] = {}
         self.inputs: dict[bytes, int] = {}  # how often each was seen
+        self.sound: set[str | None] = set()  # short expected values, such as labels, with which nothing is wrong
         self.grouped = 0
         self.trials: Trials | None = None
         self.literal_cells: dict[str, list[int]] = defaultdict(list)  # by criterion
@@ -156,7 +157,7 @@ class _Reader:
             try:
                 input_json, expected_json = dumps(given), None if is_blank(expected) else dumps(expected)
                 recorded_json = None if recorded is None or recorded == blank else dumps(recorded)
-                metadata_json = self._metadata(metadata_of(row))
+                metadata_json = None if (metadata := metadata_of(row)) is None else self._metadata(metadata)
             except ValueError:
                 self.problems["a number is too large"].append(number)
                 continue
@@ -167,7 +168,8 @@ class _Reader:
                 raise ConfigError(
                     "duplicate_id", f"{self.name}: rows {first} and {number} both have the id {case_id!r}"
                 )
-            self._check_expected(expected, expected_json, input_json, metadata_json, number, typed)
+            if expected_json not in self.sound:
+                self._check_expected(expected, expected_json, input_json, metadata_json, number, typed)
             if (group_id := as_id(group_of(row))) is not None:
                 self.grouped += 1
             yield case_id, input_json, expected_json, metadata_json, group_id, recorded_json
@@ -185,10 +187,12 @@ class _Reader:
     def _check_expected(
         self, whole: Any, whole_json: str | None, input_json: str, metadata: str | None, number: int, typed: bool
     ) -> None:
+        is_sound = len(whole_json or "") < 256 and len(self.sound) < 4096
         for each, columns, matches in self.evaluators:
             if columns and not matches(
                 *map({"input": input_json, "expected": whole_json, "metadata": metadata}.get, columns)
             ):
+                is_sound = False  # another case may be selected
                 continue
             own = each.expected(whole_json)
             if own is None:
@@ -196,10 +200,14 @@ class _Reader:
             else:
                 if not typed and isinstance(each, Comparing) and _UNQUOTED_LIST.fullmatch(own):
                     self.literal_cells[each.criterion].append(number)
+                    is_sound = False
                 problem = each.check_expected(whole if own is whole_json else loads(own))
             if problem:
                 path = ".".join(filter(None, ["expected", each.expected_field]))
                 self.problems[f"{path}, which {each.criterion} needs, {problem}"].append(number)
+                is_sound = False
+        if is_sound:
+            self.sound.add(whole_json)
 
     def _why_absent(self, evaluator: Evaluator, whole: Any) -> str | None:
         """A misspelt key must not leave its case out in silence."""

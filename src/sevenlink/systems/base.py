@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import repeat
 from typing import Any, ClassVar, NamedTuple
 
 from sevenlink.calls.stage import Args, Row, Stage
@@ -25,13 +26,9 @@ class Turn(NamedTuple):
     messages: list[dict[str, Any]]  # what the user and the agent have said, which ends with `message`
 
 
-class Slot(NamedTuple):
-    """One case and replicate."""
-
-    input: str  # JSON
-    draw: str  # the replicate, and which of several identical inputs this is
-    recorded: str  # JSON, or empty
-
+Slot = tuple[str, str, str]
+"""One case and replicate: its input as JSON; its draw, which is the replicate and which of several identical inputs
+this is; and what was recorded for it, as JSON, or else nothing."""
 
 Resolve = Callable[[str, Iterable[Args | None]], Iterable[Row]]
 """Gives a row per job of the named stage, from the cache or by calling; for a job of None, a row that was not run.
@@ -119,4 +116,4 @@ class Kind(Model):
 
     def observe(self, slots: Callable[[], Iterator[Slot]], resolve: Resolve) -> Iterator[tuple[Row, str | None]]:
         """Per slot, its row and, for a system with several stages, what passed between them as JSON."""
-        return ((row, None) for row in resolve("system", map(tuple, slots())))
+        return zip(resolve("system", slots()), repeat(None))

@@ -71,10 +71,10 @@ class RagSystem(Kind):
 
     def observe(self, slots: Slots, resolve: Resolve) -> Iterator[tuple[Row, str | None]]:
         def after(rows: Iterable[Row], handed: Callable[[str], str]) -> Iterator[tuple[str, ...] | None]:
-            for slot, row in zip(slots(), rows):
-                yield None if row.text is None else (slot.input, slot.draw, handed(row.text))
+            for (given, draw, _), row in zip(slots(), rows):
+                yield None if row.text is None else (given, draw, handed(row.text))
 
-        done = {"retrieve": resolve("retrieve", ((slot.input, slot.draw, str(self.depth)) for slot in slots()))}
+        done = {"retrieve": resolve("retrieve", ((given, draw, str(self.depth)) for given, draw, _ in slots()))}
         if self.rerank:
             done["rerank"] = resolve("rerank", after(done["retrieve"], str))
         ranked = done["rerank" if self.rerank else "retrieve"]
@@ -91,8 +91,8 @@ class GoldContext(RagSystem):
     """The generator alone. Each slot brings its own context, as `recorded`, which is handed over whole."""
 
     def observe(self, slots: Slots, resolve: Resolve) -> Iterator[tuple[Row, str | None]]:
-        for slot, row in zip(slots(), resolve("generate", map(tuple, slots()))):
-            gold = loads(slot.recorded)
+        for (_, _, recorded), row in zip(slots(), resolve("generate", slots())):
+            gold = loads(recorded)
             yield _joined({"generate": row}), _between(gold, gold, gold, [])
 
 
