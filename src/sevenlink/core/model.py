@@ -94,7 +94,9 @@ class Price(Model):
     """Money per million tokens."""
 
     input: float = Field(ge=0)
+    """The price of a million input tokens."""
     output: float = Field(ge=0)
+    """The price of a million output tokens."""
 
     def of(self, input_tokens: int | None, output_tokens: int | None) -> float | None:
         if input_tokens is None or output_tokens is None:

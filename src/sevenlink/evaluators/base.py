@@ -47,15 +47,18 @@ class Evaluator(Weighting):
     expected_optional: ClassVar[bool] = False  # needs an expected value only where the suite says something of it
 
     type: str
+    """A built-in type, or one that an installed package offers."""
     criterion: Name
     """The name of what is measured, and of its metric."""
     field: str | None = None
-    """The part of the output to evaluate. Without it, the whole output."""
+    """The path in the output to evaluate. Without it, the whole output. An output that lacks the field fails."""
     expected_field: str | None = None
+    """The path in the case's `expected` to compare with. Without it, the whole value."""
     if_no_expected: Literal["error", "exclude"] = "error"
-    """With `exclude`, cases that have no expected value are not eligible for this criterion."""
+    """`error` refuses a dataset in which an expected value is empty. `exclude` makes those cases ineligible."""
     where: Where = Field(default_factory=dict)
-    """Only cases with these values in their metadata, input or expected value are eligible."""
+    """Only cases with these values in their metadata, input or expected value are eligible. The others need no expected
+    value, and are not scored."""
     pass_at: float | None = None
     """For a score on a range, the mark at which a case counts as passed. The default is the best score."""
 

@@ -109,10 +109,8 @@ class FunctionEvaluator(Evaluator):
 
 
 class PythonEvaluator(FunctionEvaluator):
-    """A function of any of input, output, expected, metadata and config.
-
-    It returns True or False, a number, or a pair of that and a reason.
-    """
+    """A function of any of `input`, `output`, `expected`, `metadata`, `transcript` and `config`. It returns True or
+    False, a number, or a pair of that and a reason."""
 
     type: Literal["python"]
     callable: Function

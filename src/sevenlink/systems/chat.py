@@ -22,22 +22,27 @@ _READING_VERSION = 2  # raise it when the same reply gives another output, so th
 
 
 class ChatSystem(Kind, Endpoint):
+    """Sends each case to a model."""
+
     converses: ClassVar[bool] = True
     remote: ClassVar[bool] = True
     reports_usage: ClassVar[bool] = True
 
     prompt: str | None = None
-    """A Jinja template over input, config and version. Without one, the input is the message, or a list of them."""
+    """A sandboxed Jinja template over `input`, `config` and `version`. Without one, the input is the message, or a list
+    of them."""
     prompt_file: str | None = None
+    """A file that holds the prompt."""
     system: str | None = None
     """The system message, a template like `prompt`."""
     system_file: str | None = None
+    """A file that holds the system message."""
     parse_json: bool = False
     """Read a reply that is JSON as a value, so that evaluators can name its fields."""
     keep_truncated: bool = False
     """Evaluate a reply that the token limit cut off. Otherwise its case is missing."""
     keep_reasoning: bool = False
-    """Leave a <think> block in the output. Otherwise it is kept apart, and not evaluated."""
+    """Leave a `<think>` block in the output. Otherwise it is kept apart, and not evaluated."""
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:

@@ -18,20 +18,23 @@ Slots = Callable[[], Iterator[Slot]]
 
 
 class RagSystem(Kind):
+    """Each function is `module:function`. It may be async, and may take `config` as a third argument."""
+
     has_stages: ClassVar[bool] = True
 
     retrieve: Function
-    """f(input, depth) returns [{doc_id, text}], best first. Like the others, it may be async and take `config` last."""
+    """`f(input, depth)` returns passages, each `{doc_id, text}`, best first. Those past `depth` are dropped."""
     rerank: Function | None = None
-    """f(input, passages) returns the passages in a new order."""
+    """`f(input, passages)` returns the passages in a new order. It may drop some."""
     generate: Function
-    """f(input, passages) returns the output."""
+    """`f(input, passages)` gets the context and returns the output."""
     depth: int = Field(default=20, ge=1)
     """How many passages to retrieve."""
     top_k: int = Field(default=3, ge=1)
     """How many of them may go into the context."""
     max_context_chars: int | None = Field(default=None, ge=1)
-    """The context ends before the first passage that would take its texts over this length."""
+    """The context ends before the first passage that would take its texts over this length. No passage is shortened, so
+    a long first passage leaves the context empty."""
 
     @model_validator(mode="after")
     def _deep_enough(self) -> Self:
