@@ -16,7 +16,7 @@ import httpx
 from bench import BIN, HERE, Bench, Command
 
 PEERS = ("oloproof==0.1.0a20", "pydantic-evals==2.82.0", "inspect-ai==0.3.298")
-PROMPTFOO = "promptfoo@0.126.0"
+PROMPTFOO = "promptfoo@0.126.0"  # needs Node.js 22.22 or later
 BARE_HTTP_S = 4000 * 0.2 / 128
 
 RUN: Command = [BIN / "sevenlink", "run", "suite.yaml"]
@@ -24,9 +24,11 @@ DIRECT: Command = [*RUN, "--direct"]
 INSTANT = {"callable": "app:answer"}
 
 
-def promptfoo(bench: Bench, concurrency: int) -> Command:
+def promptfoo(bench: Bench, service: str, concurrency: int) -> Command:
+    """With telemetry off it still reports that it is off. So its proxy is our service, which lets nothing through."""
     program = bench.peers.parent / "node_modules" / ".bin" / "promptfoo"
-    return [program, "eval", "-c", "promptfoo.json", "-j", str(concurrency), "--no-table", "--no-progress-bar"]
+    flags = ["-c", "promptfoo.json", "-j", str(concurrency), "--no-table", "--no-progress-bar"]
+    return ["env", f"https_proxy={service}", f"HTTPS_PROXY={service}", program, "eval", *flags]
 
 
 def through_prefect(bench: Bench, work: str, folder: Path) -> float:
@@ -76,7 +78,7 @@ def http(bench: Bench) -> None:
     with bench.service(0.2) as url:
         work, folder = "4,000 calls of 200 ms, 128 at once", bench.project(4000, {"http": {"url": url}}, 128)
         bench.measure(work, "Oloproof", [bench.peers / "oloproof", "run"], folder)
-        bench.measure(work, "promptfoo", promptfoo(bench, 128), folder)
+        bench.measure(work, "promptfoo", promptfoo(bench, url, 128), folder)
         ours = bench.ours(work, "`--direct`", DIRECT, folder)
     bench.expect(f"HTTP: our time over the bare {BARE_HTTP_S} s", ours.seconds / BARE_HTTP_S, "<=", 1.4)
 
@@ -97,7 +99,6 @@ def decision(bench: Bench) -> None:
         "Sevenlink": DIRECT,
         "Oloproof, `early_stopping`": [oloproof, "run", "--policy", "early.yaml"],
         "Oloproof": [oloproof, "run"],
-        "promptfoo": promptfoo(bench, 8),
         "pydantic-evals": [python, "with_pydantic_evals.py"],
         "Inspect AI": [python, "with_inspect.py"],
     }
@@ -105,7 +106,7 @@ def decision(bench: Bench) -> None:
     print("|---|---|---|---|---|---|")
     with bench.service(0) as url:
         folder = bench.project(1000, {"http": {"url": url}})
-        for tool, command in tools.items():
+        for tool, command in (tools | {"promptfoo": promptfoo(bench, url, 8)}).items():
             first = bench.once(command, folder, SERVICE=url).stored_mb * 1024
             calls, sent = httpx.get(url).json()
             added = bench.once(command, folder, cold=False, SERVICE=url).stored_mb * 1024 - first

@@ -16,6 +16,8 @@ async def converse(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -
     with suppress(asyncio.IncompleteReadError, ConnectionError):
         while True:
             request = await reader.readuntil(b"\r\n\r\n")
+            if request.startswith(b"CONNECT"):
+                break
             length = re.search(rb"(?i)content-length: *(\d+)", request)
             asked = await reader.readexactly(int(length[1]) if length else 0)
             if request.startswith(b"GET"):
