@@ -41,6 +41,16 @@ labels export latest --criterion model_graded_qa --out sample.csv
 runs --all
 audit --suite support-intent
 prune --older-than 1d --dry-run
+try support
+run support --direct --stop-early --system-version 1.0
+gate --system-version 1.0
+rank main other --suite support-intent
+status
+baseline log
+export other --suite support-intent --out exported --no-content
+cases export main --failures --out failures.jsonl
+expire --older-than 0s --suite support-intent
+erase --case {case}
 run no-such-suite --direct
 """
 

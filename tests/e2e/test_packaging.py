@@ -1,6 +1,7 @@
 """The wheel and a git install, used outside the checkout."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import sysconfig
 import venv
 import zipfile
 
+import httpx
 import pytest
 from support.projects import ROOT
 
@@ -66,3 +68,16 @@ def test_an_install_works_in_a_project_with_its_own_tasks_and_flows(repository, 
     for arguments in (["init", "new"], ["run", "new/suite.yaml", "--direct"], ["run", "suite.yaml", *mode]):
         result = sevenlink(*arguments)
         assert result.returncode == 0, result.stderr
+    sevenlink("init", "travel", "--example", "agent")
+    agent = [python, "travel/stand_in.py", python.with_name("sevenlink"), "run", "travel", "--direct"]
+    assert subprocess.run(agent, cwd=project.folder).returncode == 0
+
+    view = [python.with_name("sevenlink"), "view", "--port", "0"]
+    with subprocess.Popen(view, cwd=project.folder, stdout=subprocess.PIPE, text=True) as viewer:
+        try:
+            with httpx.Client(base_url=viewer.stdout.readline().strip(), timeout=120) as http:
+                home = http.get("/").text
+                assets = re.findall(r'"(/[\w/.]+\.(?:css|js))"', home)
+                assert ("support-intent" in home, {http.get(each).status_code for each in assets}) == (True, {200})
+        finally:
+            viewer.kill()
