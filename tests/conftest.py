@@ -13,6 +13,7 @@ pytest_plugins = [
     "support.sandboxes",
     "support.browser",
     "support.viewing",
+    "support.faults",
 ]
 
 os.environ.update(DO_NOT_TRACK="1", PREFECT_SERVER_ANALYTICS_ENABLED="false", AWS_EC2_METADATA_DISABLED="true")

@@ -1,191 +1,332 @@
-"""The fault campaign. By default it injects each kind of fault once; `make faults` injects 200.
+"""The fault campaign. By default it injects each kind of fault once; `make faults` injects 1,000.
 
-SEVENLINK_FAULTS is their number and SEVENLINK_FAULT_SEED their seed. After each, the same things must hold: the exit
-code is one that the evidence supports, no bundle looks complete and is not, no process is left, and a rerun reaches
-the metrics of an undisturbed run, repeating no more than the last 5 s of calls.
+SEVENLINK_FAULTS is their number and SEVENLINK_FAULT_SEED their seed. docs/reference/performance.md says what must hold.
 """
 
+import io
 import json
 import os
 import random
-import subprocess
-import sys
+import shutil
+import signal
 import threading
 import time
-import uuid
-from contextlib import suppress
+from collections import Counter
 from functools import partial
-from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
+import pyarrow.parquet as pq
 import pytest
-from support.projects import COMMAND, cases
-from support.services import Relay, until
+from support import models
+from support.faults import PATIENCE_S, Run, Trial, wait_for
+from support.http import loopback_server
+from support.projects import Project, cases
+from support.services import Relay
 
+from e2e.test_deployments import serving
+from sevenlink import api
+from sevenlink.analysis.looks import schedule
 from sevenlink.vocabulary import LINKS
 
-CASES = 200
+KILLED = -signal.SIGKILL
+
+# Runs
 
 
-class Trial:
-    """One suite against one service, which is good or bad enough that an undisturbed run exits 0 or 1."""
-
-    def __init__(self, request, project, serve, seed):
-        self.request, self.project, self.random = request, project, random.Random(seed)
-        self.answers, self.misbehave, self.pause_s = [], None, 0
-        self.claimed = set()  # the bundles of runs that exited 0 or 1
-        self.env = {"FAULT_TRIAL": uuid.uuid4().hex}
-        fails = self.random.choice([6, 80])
-        system = {"http": {"url": serve(self.reply).url}, "version": "1", "timeout_s": 30}
-        project.suite(cases(CASES - fails, fails), system=system)
-        self.undisturbed = project.run(store=project.folder / "undisturbed").model_dump(mode="json")
-        assert self.undisturbed["exit_code"] == (fails == 80)
-        self.answers.clear()
-
-    def reply(self, request):
-        if self.misbehave and random.Random(request.body).random() < self.share:
-            return self.misbehave()
-        time.sleep(self.pause_s)
-        self.answers.append((request.body, time.monotonic()))
-        return 200, request.body
-
-    def take_time(self):
-        """Make the calls last 8 s, which is longer than a rerun may repeat."""
-        self.pause_s = 8 * 8 / CASES
-
-    def wait_for_a_random_call(self):
-        count = self.random.randrange(1, CASES)
-        until(lambda: len(self.answers) >= count, "the calls")
-
-    def start(self, *, direct=True, fault=None):
-        command = [sys.executable, Path(__file__).with_name("faulty_command.py"), *fault] if fault else [COMMAND]
-        command += ["run", "suite.yaml", "--json", *["--direct"] * direct]
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        return subprocess.Popen(command, cwd=self.project.folder, env=os.environ | self.env, **pipes)
-
-    def finish(self, process, codes):
-        """Wait for a disturbed run, which must end in one of these codes."""
-        out, err = process.communicate(timeout=240)
-        assert process.returncode in codes, out + err
-        assert "Traceback" not in err, err
-        if process.returncode in (0, 1):
-            assert process.returncode == self.undisturbed["exit_code"]
-            self.claimed.add(json.loads(out)["bundle"])
-
-    def recover(self, repeats_s=5):
-        def leftovers():
-            processes = psutil.process_iter(["environ", "status"])
-            marked = (
-                each for each in processes if (each.info["environ"] or {}).get("FAULT_TRIAL") == self.env["FAULT_TRIAL"]
-            )
-            return [each for each in marked if each.info["status"] != psutil.STATUS_ZOMBIE]
-
-        until(lambda: not leftovers(), "every process to end", timeout=20)
-        first, self.misbehave, self.pause_s, self.answers = dict(self.answers), None, 0, []
-        env = {name: value for name, value in self.env.items() if name != "FAULT_TRIAL"}
-        again = self.project.cli("run", "suite.yaml", "--direct", "--json", env=env).data
-        assert (again["metrics"], again["exit_code"]) == (self.undisturbed["metrics"], self.undisturbed["exit_code"])
-        repeated = [first[body] for body, _ in self.answers if body in first]
-        assert not repeated or max(first.values()) - min(repeated) <= repeats_s
-        audited = self.project.cli("audit", "--json", env=env).data["bundles"]
-        assert {again["bundle"], *self.claimed} <= {row["bundle"] for row in audited if row["result"] == "verified"}
-        assert {row["result"] for row in audited} <= {"verified", "incomplete", "unfinished"}, audited
+def at_random(trial, run):
+    """A link, half of the time the one that calls, and one of the looks that the run takes."""
+    link, stopped = trial.random.choice([*LINKS, *["observe"] * 5]), run.undisturbed.summary["stopped_early"]
+    looks = sum(size <= stopped["cases"] for size, _ in schedule(stopped["of"])) if stopped and link != "bundle" else 1
+    return link, trial.random.randrange(looks)
 
 
-def kill(trial, link):
-    if link == "observe":
-        trial.take_time()
-    direct = trial.random.random() < 0.8
-    trial.finish(trial.start(direct=direct, fault=["kill", link, str(trial.random.random())]), [-9])
-    trial.recover()
+def kill(trial, link=None, shape="plain"):
+    run = Run(trial, shape)
+    (command := run.stand_still(link) if link else run.stand_still(*at_random(trial, run))).kill()
+    run.finish(command, [KILLED])
+    run.recover()
 
 
 def full_disk(trial):
-    """The store is on a small tmpfs where we may mount one. Half of the time, temporary files are there too."""
-    disk = trial.project.folder / "disk"
-    disk.mkdir()
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", disk], capture_output=True).returncode == 0:
-        trial.request.addfinalizer(lambda: subprocess.run(["umount", disk], check=True))
-    trial.env |= {"DISK": str(disk), "SEVENLINK_STORE": str(disk / "store")}
-    trial.env |= trial.random.choice([{}, {"TMPDIR": str(disk)}])
-    link = trial.random.choice(["observe", "observe", *LINKS])
-    if link == "observe":
-        trial.take_time()
-    process = trial.start(fault=["fill_disk", link, str(trial.random.random())])
-    process.wait(240)
-    (disk / "filler").unlink(missing_ok=True)
-    trial.finish(process, [5, 0, 1] if link == "bundle" else [5])
-    trial.recover()
+    """Half of the time, temporary files are on that disk too."""
+    run = Run(trial, trial.random.choice(["plain", "plain", "stopping_early"]))
+    trial.use_small_disk()
+    link, look = at_random(trial, run)
+    trial.fill_disk(command := run.stand_still(link, look, env=trial.random.choice([{}, {"TMPDIR": str(trial.store)}])))
+    run.finish(command, [5, 0, 1] if link == "bundle" else [5])
+    run.recover()
 
 
 def s3_outage(trial):
-    bucket = trial.request.getfixturevalue("bucket")
-    trial.env |= bucket.env
-    trial.take_time()
-    process = trial.start()
-    trial.wait_for_a_random_call()
-    bucket.relay.down = True
-    with suppress(subprocess.TimeoutExpired):
-        process.wait(trial.random.choice([1, 4, 4, 30]))
+    run, bucket = Run(trial), trial.request.getfixturevalue("bucket")
+    trial.store, trial.files, trial.env = bucket.url, bucket.fs, bucket.env
+    command = run.stand_still("observe")
+    bucket.relay.down, end = True, time.monotonic() + trial.random.choice([0.5, 0.5, 2, 30])
+    run.service.admit()
+    wait_for(lambda: bucket.relay.dropped and (command.has_ended or time.monotonic() > end), "the outage")
     bucket.relay.down = False
-    trial.finish(process, [0, 1, 5])
-    trial.recover()
+    run.finish(command, [0, 1, 5])
+    run.recover()
 
 
 def damaged_cache(trial):
-    trial.finish(trial.start(), [0, 1])
-    objects = sorted(path for path in (trial.project.store / "cache").rglob("*.*") if path.is_file())
+    run = Run(trial, trial.random.choice(["plain", "plain", "conversation", "stopping_early"]))
+    shutil.copytree(run.undisturbed.store / "cache", trial.store / "cache", dirs_exist_ok=True)
+    objects = sorted(path for path in (trial.store / "cache").rglob("*.*") if path.is_file())
     for path in trial.random.sample(objects, trial.random.choice([1, 3, len(objects)])):
         data, other = path.read_bytes(), trial.random.choice(objects).read_bytes()
         at = trial.random.randrange(len(data) or 1)
         path.write_bytes(trial.random.choice([data[:at], data[:at] + b"\xff\0" + data[at + 2 :], other]))
-    trial.recover(repeats_s=float("inf"))  # calls whose only record was destroyed must be made again
-
-
-def prefect_goes_away(trial):
-    """Either the embedded server is killed, or a configured one drops off the network."""
-    server = trial.random.random() < 0.5 and trial.request.getfixturevalue("prefect_server")
-    trial.take_time()
-    with Relay(server and server.port) as relay:
-        trial.env |= server.env | {"PREFECT_API_URL": f"{relay.url}/api"} if server else {}
-        process = trial.start(direct=False)
-        trial.wait_for_a_random_call()
-        relay.down = True
-        for child in psutil.Process(process.pid).children():
-            child.kill()
-        trial.finish(process, [0, 1, 5])
-    trial.recover()
+    run.recover()
 
 
 def eight_at_once(trial):
-    for process in [trial.start() for _ in range(8)]:
-        trial.finish(process, [0, 1])
-    trial.recover(repeats_s=0)
+    run = Run(trial)
+    for command in [run.start() for _ in range(8)]:
+        run.finish(command, [0, 1])
+    run.safe = run.service.answered
+    run.recover()
 
 
-def bad_system(trial, how):
-    over = threading.Event()
+def break_off(trial, answer):
+    """At any byte, whether or not the headers show it; or with an event that reports an error."""
+    status, body, headers = answer
+    cut = body[: trial.random.randrange(len(body))]
+    error = cut[: cut.rfind(b"\n\n") + 1] + b'\nevent: error\ndata: {"error": {"message": "overloaded"}}\n\n'
+    unfulfilled = headers | {"Content-Length": len(body), "Connection": "close"}
+    return trial.random.choice([(status, cut, headers), (status, cut, unfulfilled), (status, error, headers)])
+
+
+def bad_system(trial, how, shape="plain"):
+    """On a share of the calls or turns, either always or at the first attempt."""
+    run, over, attempts = Run(trial, shape), threading.Event(), Counter()
     trial.request.addfinalizer(over.set)
-    flood = b"[" + b"0," * 9_000_000
-    trial.misbehave = {"hangs": lambda: over.wait(60) and None, "floods": lambda: (200, flood), "drops": lambda: None}[
-        how
-    ]
-    trial.share = trial.random.choice([0.03, 0.3, 1] if how == "drops" else [0.03, 0.1])
-    if how == "hangs":
-        trial.project.suite(system=trial.project.settings["system"] | {"timeout_s": 0.5})
-    trial.finish(trial.start(), [5] if trial.share == 1 else [0, 1, 3])
-    trial.project.suite(system=trial.project.settings["system"] | {"timeout_s": 30})
-    trial.recover()
+    instead = {
+        "hangs": lambda _: over.wait(PATIENCE_S) and None,
+        "floods": lambda _: (200, b"[" + b"0," * 9_000_000),
+        "drops": lambda _: None,
+        "fails": lambda _: trial.random.choice([None, (500, {}), (429, {}, {"Retry-After": 0.01}), (200, b'"a b')]),
+        "breaks_off": partial(break_off, trial),
+    }[how]
+    share = trial.random.choice([0.05] if how in ("hangs", "floods") else [0.03, 0.1, 0.3, 1])
+    seed, is_lasting = trial.random.random(), trial.random.random() < 0.6
+
+    def misbehave(call, answer):
+        attempts[call] += 1
+        is_chosen = random.Random(f"{seed} {call}").random() < share and (is_lasting or attempts[call] == 1)
+        return instead(answer) if is_chosen else ()
+
+    run.service.misbehave, system = misbehave, trial.project.settings["system"]
+    trial.project.suite(system=system | ({"timeout_s": 0.3} if how == "hangs" else {}))
+    run.finish(run.start(), [0, 1, 3, 5] if share == 1 or how == "hangs" else [0, 1, 3])
+    run.safe |= set() if how == "hangs" else run.service.answered  # on a slow machine, any answer can come too late
+    trial.project.suite(system=system)
+    run.recover()
 
 
+# Prefect
+
+
+def embedded_prefect(trial):
+    """Either the run or its server is killed. The other must end too."""
+    run = Run(trial)
+    if trial.random.random() < 0.5:
+        (command := run.stand_still(*at_random(trial, run), direct=False)).kill()
+        run.finish(command, [KILLED])
+    else:
+        command = run.stand_still("observe", direct=False)
+        for child in psutil.Process(command.pid).children():
+            child.kill()
+        run.finish(command, [0, 1, 5])
+    wait_for(lambda: not trial.has_left_a_process(), "every process to end")
+    run.recover()
+
+
+def prefect_goes_away(trial):
+    run, server = Run(trial), trial.request.getfixturevalue("prefect_server")
+    with Relay(server.port) as relay:
+        command = run.stand_still("observe", direct=False, env=server.env | {"PREFECT_API_URL": f"{relay.url}/api"})
+        relay.down = True
+        run.finish(command, [0, 1, 5])
+    run.recover()
+
+
+@pytest.fixture(scope="module")
+def served(tmp_path_factory, prefect_server):
+    project = Project(tmp_path_factory.mktemp("served")).suite(name="disturbed")
+    with serving(project, prefect_server.env):
+        yield project
+
+
+def trigger(trial):
+    """While it waits, its run is killed, or it loses the API until the run is over, or it is itself told to stop."""
+    server, trial.project = map(trial.request.getfixturevalue, ("prefect_server", "served"))
+    shutil.rmtree(store := trial.project.store, ignore_errors=True)
+    trial.store, run, how = store, Run(trial), trial.random.choice(["run", "api", "itself"])
+    with Relay(server.port) as relay:
+        env = server.env | {"PREFECT_API_URL": f"{relay.url}/api"}
+        command = run.amid_calls(lambda: trial.start("trigger", "disturbed", env=env))
+        (started,) = store.glob("runs/*.started.json")
+        flow_run = psutil.Process(json.loads(started.read_text())["pid"])
+        if how == "run":
+            flow_run.kill()
+        elif how == "itself":
+            command.kill(signal.SIGTERM)
+        else:
+            relay.down = True
+            run.service.admit()
+        wait_for(lambda: not flow_run.is_running() and (relay.dropped or how != "api"), "the flow run to end")
+        relay.down = False
+        run.finish(command, [0, 1] if how == "api" else [5])
+    run.recover()
+
+
+# Erasing
+
+NAME = "Zoë O'Néil"
+HERS = ("Néil", "her diagnosis", "c-hers")  # her input, her output, and her case's id
+
+
+def with_her(project):
+    project.write("app.py", "def answer(x):\n    return 'her diagnosis' if 'Zo' in x else x\n")
+    return project.suite([*cases(30), {"id": "c-hers", "input": f"I am {NAME}", "expected": "hello"}])
+
+
+@pytest.fixture(scope="module")
+def personal(tmp_path_factory):
+    """A run without the person, and then one with her."""
+    project = Project(tmp_path_factory.mktemp("personal"))
+    project.without = project.run()
+    with_her(project).run()
+    return project
+
+
+def traces_of_her(store):
+    """Also in files that were never finished."""
+    texts = []
+    for data in (path.read_bytes() for path in store.rglob("*") if path.is_file()):
+        is_table = data.startswith(b"PAR1") and data.endswith(b"PAR1")
+        texts.append(str(pq.read_table(io.BytesIO(data)).to_pylist()) if is_table else data.decode(errors="replace"))
+    return [each for each in HERS if any(each in text or json.dumps(each)[1:-1] in text for text in texts)]
+
+
+def erase_command(trial):
+    return "erase", *trial.random.choice([("--text", NAME), ("--case", "c-hers")]), "--yes"
+
+
+def strike(trial, arguments, changes):
+    """Kill a command, or fill its disk, before one of about so many changes to files. Returns its exit code."""
+    if is_full := trial.random.random() < 0.3:
+        trial.use_small_disk()
+    command = trial.start(*arguments, still_at=[None, 0, trial.random.randrange(changes)])
+    trial.fill_disk(command) if is_full else command.kill()
+    return trial.result(command, [0, 5] if is_full else [KILLED]).code
+
+
+def erase_is_interrupted(trial):
+    personal, erase = trial.request.getfixturevalue("personal"), erase_command(trial)
+    shutil.copytree(personal.store, trial.store)
+    if strike(trial, erase, changes=45) != 0:
+        assert trial.cli(*erase).code == 0
+    assert traces_of_her(trial.store) == []
+    assert sorted(trial.audit().values()) == ["verified", "withheld"]
+    again = with_her(trial.project).suite(cases(30)).run()
+    assert (again.exit_code, again.metrics, traces_of_her(trial.store)) == (0, personal.without.metrics, [])
+
+
+def erase_beside_a_run(trial):
+    """Her run stands still while she is erased, and is then killed or goes on. Only then may erasing succeed."""
+    with_her(trial.project)
+    link, erase = trial.random.choice(LINKS), erase_command(trial)
+    change = trial.random.randrange(75 if link == "bundle" else 7)
+    command = trial.start("run", "suite.yaml", "--direct", still_at=[link, 0, change])
+    if trial.random.random() < 0.5:
+        assert trial.cli(*erase).code == 5 or traces_of_her(trial.store) == []
+    if is_killed := trial.random.random() < 0.7:
+        command.kill()
+    trial.result(command, [KILLED] if is_killed else [0])
+    assert (trial.cli(*erase).code, traces_of_her(trial.store)) == (0, [])
+    assert set(trial.audit().values()) <= {"withheld", "expired", "incomplete", "unfinished"}
+
+
+# Labelling
+
+
+@pytest.fixture(scope="module")
+def labelled(tmp_path_factory):
+    """A judged run with ten labels, and two more files, of which the first also reverses five of the ten."""
+    project = Project(tmp_path_factory.mktemp("labelled"))
+    with loopback_server(lambda request: models.openai_reply(models.fair(request))) as server:
+        judge = SimpleNamespace(settings={"provider": "openai_compatible", "base_url": server.url, "model": "m"})
+        models.judged(project, judge, models.outputs(25, 15)).run()
+    rows = models.export(project)
+    project.files = {"earlier": (rows[:10], "fail"), "first": (rows[5:25], "pass"), "second": (rows[25:], "fail")}
+    for name, (chosen, label) in project.files.items():
+        models.save(project, [row | {"label": label} for row in chosen], f"{name}.csv")
+    models.take(project, project.folder / "earlier.csv")
+    return project
+
+
+def labelling(trial, *, at_once):
+    """An import is interrupted, or overtaken by another. It counts wholly or not at all, and no other label is lost."""
+    project = trial.request.getfixturevalue("labelled")
+    shutil.copytree(project.store, trial.store)
+
+    def take(name):
+        return "labels", "import", project.folder / f"{name}.csv", "--run", "latest", "--criterion", "ok"
+
+    def of(*names):
+        return {row["case_id"]: project.files[name][1] for name in names for row in project.files[name][0]}
+
+    def stored():
+        items = api.sample_members("latest", "ok", store=str(trial.store))["items"]
+        return {item["case_id"]: item["label"] for item in items if item["label"]}
+
+    if at_once:
+        command = trial.start(*take("first"), still_at=[None, 0, trial.random.randrange(4)])
+        assert (trial.cli(*take("second")).code, trial.result(command, [0]).code) == (0, 0)
+    else:
+        code = strike(trial, take("first"), changes=4)
+        assert stored() in [of("earlier", "first"), *[of("earlier")] * (code != 0)]
+        assert [trial.cli(*take(name)).code for name in ("first", "second")] == [0, 0]
+    assert stored() == of("earlier", "first", "second")
+
+
+# Each kind with its draws among 1,000. Those that cost several seconds have few.
 FAULTS = {
-    **{f"kill_in_{link}": partial(kill, link=link) for link in LINKS},
-    **{each.__name__: each for each in (full_disk, s3_outage, damaged_cache, prefect_goes_away, eight_at_once)},
-    **{f"system_{how}": partial(bad_system, how=how) for how in ("hangs", "floods", "drops")},
+    "kill_in_observe": (partial(kill, link="observe"), 60),
+    **{f"kill_in_{link}": (partial(kill, link=link), 30) for link in LINKS[1:-1]},
+    "kill_in_bundle": (partial(kill, link="bundle"), 50),
+    **{f"kill_{shape}": (partial(kill, shape=shape), 40) for shape in ("conversation", "stream", "stopping_early")},
+    "full_disk": (full_disk, 50),
+    "damaged_cache": (damaged_cache, 90),
+    "eight_at_once": (eight_at_once, 15),
+    "s3_outage": (s3_outage, 20),
+    **{f"system_{how}": (partial(bad_system, how=how), 20) for how in ("hangs", "floods", "drops")},
+    "conversation_fails": (partial(bad_system, how="fails", shape="conversation"), 40),
+    "stream_breaks_off": (partial(bad_system, how="breaks_off", shape="stream"), 50),
+    "stopping_early_fails": (partial(bad_system, how="fails", shape="stopping_early"), 30),
+    "embedded_prefect": (embedded_prefect, 15),
+    "prefect_goes_away": (prefect_goes_away, 10),
+    "trigger": (trigger, 15),
+    "erase_is_interrupted": (erase_is_interrupted, 70),
+    "erase_beside_a_run": (erase_beside_a_run, 70),
+    "labelling_is_interrupted": (partial(labelling, at_once=False), 55),
+    "labelling_at_once": (partial(labelling, at_once=True), 30),
 }
-NUMBERS = range(int(os.environ.get("SEVENLINK_FAULTS", len(FAULTS))))
+# With `--dist loadgroup`, one process has all trials that need a server, and so it is started once.
+SERVERS = {"s3_outage": "s3", "prefect_goes_away": "prefect", "trigger": "prefect"}
 
 
-@pytest.mark.parametrize(("number", "fault"), [(number, list(FAULTS)[number % len(FAULTS)]) for number in NUMBERS])
-def test_a_run_survives_an_injected_fault_without_a_wrong_result(request, project, serve, number, fault):
-    FAULTS[fault](Trial(request, project, serve, f"{os.environ.get('SEVENLINK_FAULT_SEED', 0)} {number}"))
+def draws(total):
+    """Each kind once, and from then on in proportion."""
+    every = sorted((number / share, kind, number) for kind, (_, share) in FAULTS.items() for number in range(total))
+    for _, kind, number in every[:total]:
+        yield pytest.param(kind, number, marks=[pytest.mark.xdist_group(SERVERS[kind])] if kind in SERVERS else [])
+
+
+@pytest.mark.parametrize(("kind", "number"), list(draws(int(os.environ.get("SEVENLINK_FAULTS", len(FAULTS))))))
+def test_no_fault_gives_a_wrong_result(request, campaign, project, kind, number):
+    seed = f"{os.environ.get('SEVENLINK_FAULT_SEED', 0)} {kind} {number}"
+    FAULTS[kind][0](Trial(request, campaign, project, seed))
