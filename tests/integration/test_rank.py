@@ -7,7 +7,7 @@ from support.projects import cases
 
 from sevenlink import stats
 from sevenlink.ranking import Ranking
-from sevenlink.report.ranking import ranking_html
+from sevenlink.report.ranking import ranking_html, ranking_lines
 
 
 def table(project, name="s.csv", column="model", **systems):
@@ -87,3 +87,14 @@ def test_what_cannot_be_ranked_is_refused(project, text, flags, said):
     project.write("s.csv", text)
     result = project.cli("rank", "s.csv", *flags)
     assert (result.code, said in result.err) == (2, True), result.err
+
+
+def test_a_table_with_every_column_and_long_names_fits_80_columns(project):
+    names = [f"model=meta-llama/Llama-3.1-70B-Instruct,prompt={each}" for each in "ab"]
+    table(project, a=[1] * 30, b=[1] * 20)
+    found = project.cli("rank", "s.csv", "--json").data
+    spent = {"cost": 5.25e-05, "latency_ms": 12345.6, "latency_lower": 11000.9, "latency_upper": 13000.1}
+    rows = [row | spent | {"name": name} for row, name in zip(found["ranking"], names)]
+    lines = ranking_lines(Ranking.model_validate(found | {"ranking": rows, "cheapest": names[0]}))
+    assert max(map(len, lines)) <= 80
+    assert lines[lines.index(names[0]) + 1].endswith("12346 [11000, 13001]  yes, cheapest")

@@ -224,3 +224,14 @@ def test_of_gsm8k_s_four_systems_only_one_could_be_the_best(project, public_data
         ("175b_finetuning", 458, False),
         ("6b_finetuning", 286, False),
     ]
+
+
+def test_a_classifier_is_ranked_by_accuracy_and_a_metric_of_classes_is_refused_before_any_run(project):
+    gate = {"rules": [{"id": "each", "metric": "ok.recall", "each": "class", "min": 0.5}]}
+    varied(project, evaluators=[{"type": "classification", "criterion": "ok"}], gate=gate)
+    for metric in ("ok.recall", "ok.macro_f1"):
+        refused = project.cli("sweep", ".", "--direct", "--metric", metric)
+        assert (refused.code, "Choose from: ok, ok.macro_recall." in refused.err) == (2, True)
+    assert not project.store.exists()
+    found = project.cli("sweep", ".", "--direct", "--variant", "poor", "--variant", "good", "--json")
+    assert (found.code, found.data["metric"], found.data["ranking"][0]["name"]) == (0, "ok", "good")

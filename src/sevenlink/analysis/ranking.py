@@ -21,20 +21,32 @@ class Entrant(NamedTuple):
 
 
 def metric_to_rank(specs: Sequence[Spec], metric_id: str | None) -> Metric:
-    """The default is the first metric that a rule names, or else the first criterion. All must have it."""
+    """The default is the first metric that a rule names, or else the first criterion. All must have it.
+
+    A rule on a classification's metric that cannot be ranked stands for its accuracy.
+    """
     known = [spec.all_metrics() for spec in specs]
     shared = {name: each for name, each in known[0].items() if all(name in other for other in known)}
     if not shared:
         raise ConfigError("no_such_metric", "the systems share no metric. Give their scores the same name.")
     if metric_id is None:
-        gated = [rule.metric for rule in specs[0].policy.rules if rule.metric in shared]
-        candidates = [shared[name] for name in (*gated, *shared)]
+        gated = [shared[rule.metric] for rule in specs[0].policy.rules if rule.metric in shared]
+        names = [each.id if _can_rank(each) else each.source for each in (*gated, *shared.values())]
+        candidates = [shared[name] for name in names if name in shared]
         return next((each for each in candidates if specs[0].criterion(each.source)), candidates[0])
     if metric_id not in shared:
         raise ConfigError(
             "no_such_metric", f"not every system has a metric {metric_id!r}. {nearest(metric_id, shared)}"
         )
-    return shared[metric_id]
+    if not _can_rank(metric := shared[metric_id]):
+        why = "a value for each class, and none for the whole" if metric.form.per_class else "no paired interval"
+        others = ", ".join(name for name, each in shared.items() if each.source == metric.source and _can_rank(each))
+        raise ConfigError("no_such_metric", f"{metric_id} cannot be ranked, since it has {why}. Choose from: {others}.")
+    return metric
+
+
+def _can_rank(metric: Metric) -> bool:
+    return metric.form.compares and not metric.form.per_class
 
 
 def ranked(entrants: Sequence[Entrant], metric: Metric, alpha: float) -> tuple[list[Fields], list[str]]:

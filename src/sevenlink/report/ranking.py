@@ -1,16 +1,16 @@
 """A ranking as one table, for a terminal and for a page."""
 
-from sevenlink.core.figures import show_estimate
+from sevenlink.core.figures import show_estimate, show_interval, show_number
 from sevenlink.core.values import count, printable
 from sevenlink.ranking import Ranked, Ranking, Sweep
 from sevenlink.report.markup import Html, el, join, name, sentence
-from sevenlink.report.text import columns, wrap
+from sevenlink.report.text import named_rows, wrap
 from sevenlink.vocabulary import Action, Status
 
 
 def ranking_lines(ranking: Ranking) -> list[str]:
     heads, rows = _cells(ranking)
-    table = columns([["system", *heads], *([printable(each.name), *row] for each, row in rows)])
+    table = named_rows([["system", *heads], *([printable(each.name), *row] for each, row in rows)])
     lines = [line for text in ranking.assumptions for line in wrap(text, "Assumed: ")]
     lines += [*wrap(_title(ranking)), "", *table, "", *wrap(conclusion(ranking))]
     return lines + _notes(ranking)
@@ -26,9 +26,9 @@ def sweep_lines(sweep: Sweep) -> list[str]:
     if blocked := [each.name for each in sweep.runs if each.action == Action.BLOCK]:
         lines += wrap(", ".join(blocked), "Blocked by the gate: ", "  ")
     if unranked := [each for each in sweep.runs if each.status != Status.COMPLETE]:
-        rows = [[each.name, each.status or "-", each.reason, each.run_id or "-"] for each in unranked]
+        rows = [[each.name, each.status or "-", each.reason or "-", each.run_id or "-"] for each in unranked]
         lines += ["", "These did not complete, so they are not ranked, and any of them could be the best:"]
-        lines += columns(rows)
+        lines += named_rows(rows)
     return lines
 
 
@@ -75,7 +75,7 @@ def _cells(ranking: Ranking) -> tuple[list[str], list[tuple[Ranked, list[str]]]]
         "missing": [f"{each.missing:,}" if each.missing else "" for each in systems],
         "cost/case": ["" if each.cost is None else f"{each.cost:.3g}" for each in systems],
         "median ms": [_latency(each) for each in systems],
-        "best?": [_standing(each, ranking.cheapest) for each in systems],
+        "could be best": [_standing(each, ranking.cheapest) for each in systems],
     }
     filled = {head: cells for head, cells in by_head.items() if any(cells)}
     return list(filled), [(each, [cells[at] or "-" for cells in filled.values()]) for at, each in enumerate(systems)]
@@ -84,10 +84,13 @@ def _cells(ranking: Ranking) -> tuple[list[str], list[tuple[Ranked, list[str]]]]
 def _latency(system: Ranked) -> str:
     if system.latency_ms is None:
         return ""
-    return show_estimate(system.latency_ms, system.latency_lower, system.latency_upper)
+    digits = 0 if system.latency_ms >= 10 else 2
+    return (
+        f"{show_number(system.latency_ms, digits)} {show_interval(system.latency_lower, system.latency_upper, digits)}"
+    )
 
 
 def _standing(system: Ranked, cheapest: str | None) -> str:
     if not system.could_be_best:
         return "no"
-    return "could be, cheapest" if system.name == cheapest else "could be"
+    return "yes, cheapest" if system.name == cheapest else "yes"
