@@ -117,3 +117,20 @@ def test_it_imports_neither_prefect_nor_scipy(project):
     result = project.process("try", ".", env={"PYTHONPROFILEIMPORTTIME": "1"})
     modules = {line.rpartition("|")[2].strip() for line in result.err.splitlines()}
     assert (result.code, "pyarrow" in modules, modules & {"prefect", "scipy"}) == (0, True, set())
+
+
+@pytest.mark.parametrize("command", [["try"], ["run", "--direct"]], ids=" ".join)
+@pytest.mark.parametrize("setting", ["model=new", "temperature=0"])
+def test_a_setting_that_would_never_reach_the_model_is_refused(project, model, command, setting):
+    chat = model(lambda _: "hello")
+    result = project.suite(system={"chat": chat.settings}).cli(*command, ".", "--set", setting)
+    assert (result.code, "does not change chat." in result.err, chat.requests) == (2, True, [])
+
+
+def test_config_that_no_template_reads_gets_a_note(project, model):
+    chat = model(lambda _: "hello")
+    project.write("prompt.txt", "{{ input }} in {{ config['max_tokens'] }} words")
+    settings = chat.settings | {"model": "{{ config.model }}", "prompt_file": "prompt.txt"}
+    project.suite(system={"chat": settings, "config": {"model": "old", "max_tokens": 5, "temperature": 0}})
+    (warning,) = tried(project, "--sample", 1, "--set", "model=new")["warnings"]
+    assert ("config.temperature" in warning, chat.requests[0].body["model"]) == (True, "new")

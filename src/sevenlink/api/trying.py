@@ -46,7 +46,7 @@ def try_cases(
     declared = overridden(declared, system_version, system_config)
     job = prepare(_ungated(declared), Store(store), Options(variant=variant))
     known = [case_id for (case_id,) in job.all_cases.rows("case_id")]
-    ids = _named(cases, known) if cases else _failed(job, failed, known) if failed else _first(job, known, sample)
+    ids = _named(cases, known) if cases else _failed(job, failed, known) if failed else _sample(job, known, sample)
     found: dict[str, Any] = {"suite": job.name, "of": len(known), "cases": [], "calls": {}, "warnings": job.warnings}
     found |= {"reason": None, "message": None, "exit_code": 0, "no_content": content.is_withheld()}
     if ids:
@@ -70,13 +70,16 @@ def _named(cases: Sequence[str], known: list[str]) -> set[str]:
     return set(cases)
 
 
-def _first(job: Job, known: list[str], size: int | None) -> set[str]:
-    """Those that a run which stops early takes first, with one case of each cluster before a second of any."""
+def _sample(job: Job, known: list[str], size: int | None) -> set[str]:
+    """One case of each cluster before a second of any.
+
+    They are those that a run which stops early takes last, so that a prompt which is tuned on them cannot pass on them.
+    """
     seen: dict[int, int] = {}
     turns = []
     for case_id, place in zip(known, position(job.declared().seed).of(job.all_cases).to_pylist()):
         seen[place] = seen.get(place, -1) + 1
-        turns.append((seen[place], place, case_id))
+        turns.append((seen[place], -place, case_id))
     return {case_id for *_, case_id in sorted(turns)[: size or SAMPLE]}
 
 

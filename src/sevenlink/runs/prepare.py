@@ -1,9 +1,11 @@
 """Makes the job of a suite. All is checked and loaded here, so a refusal is a ConfigError: nothing ran."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from sevenlink.calls.stage import Stage
 from sevenlink.core import content
 from sevenlink.core.git import git_state
 from sevenlink.engine.job import Job, Options
@@ -49,6 +51,7 @@ def prepare(suite: Suite, store: Store, options: Options) -> Job:
     spec = suite.spec({name: stage.scope for name, stage in scorers.items()})
     job = replace(job, stages=stages, scorers=scorers, spec=spec)
     suite.check_fit()
+    job = job.adding(warnings=list(_unread_config(suite, stages)))
     if suite.system.conversation:
         suite.system.conversation.check_scripts(job.given["cases"])
     check_eligible(suite, spec, job.given["cases"])
@@ -62,6 +65,16 @@ def prepare(suite: Suite, store: Store, options: Options) -> Job:
             warning = f"No rule compares with the baseline, so a change for the worse does not block. {advice}"
             job = job.adding(warnings=[warning])
     return finish_preparing(job)
+
+
+def _unread_config(suite: Suite, stages: dict[str, Stage]) -> Iterator[str]:
+    """A run with `--set model=new` must not answer for a model that it never called."""
+    for name in suite.system.chat.unread(suite.system.config, stages["system"]) if suite.system.chat else ():
+        advice = "Write {{ config.model }} there, or" if name == "model" else "Edit that, or"
+        message = f"No template reads config.{name}, and it does not change chat.{name}. {advice} set it in a variant."
+        if f"config.{name}" in suite._overridden:
+            raise ConfigError("bad_parameter", message)
+        yield message
 
 
 def finish_preparing(job: Job) -> Job:
