@@ -70,8 +70,19 @@ def test_every_view_says_that_the_run_stopped(project):
     page = next(project.store.rglob("report.html")).read_text()
     for view in (printed, page, *((project.folder / name).read_text() for name in ("j.xml", "s.md"))):
         assert "stopped early, after 50 of 300 cases" in " ".join(view.split())
-    for command in (["runs"], ["status"], ["history", "demo"]):
-        assert "stopped early" in project.cli(*command).out
+    of_one = (["diagnose", "latest"], ["inspect", "latest", "--failures"], ["verify", "latest"])
+    for command in (["runs"], ["status"], ["history", "demo"], *of_one):
+        assert "stopped early, after 50 of 300" in project.cli(*command).out, command
+    assert '"50 of 300"' in project.cli("audit", "--csv").out
+    assert project.cli("expire", "--older-than", "0s", "--yes", "--by", "me", "--reason", "old").code == 0
+    assert "stopped early, after 50 of 300" in project.cli("audit").out
+
+
+def test_no_early_look_holds_the_cases_on_which_a_prompt_was_tried(project):
+    project.suite(cases(300), gate=floor(0.93))
+    tried = {each["input"] for each in project.cli("try", ".", "--sample", 150, "--json").data["cases"]}
+    summary = early(project)
+    assert (len(tried), summary.stopped_early.cases, tried & set(reached(summary))) == (150, 113, set())
 
 
 def test_a_plain_failure_stops_too(project):

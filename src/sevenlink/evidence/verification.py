@@ -54,6 +54,7 @@ class Verification(BaseModel):
     started_at: str | None = None
     status: str | None = None  # from here to `dirty`, only where the bundle verified
     action: str | None = None
+    stopped_early: dict[str, int] | None = None
     system_version: str | None = None
     commit: str | None = None
     dirty: bool | None = None

@@ -1,5 +1,6 @@
 """A run's version and commit, as cells of a table."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from sevenlink.core.values import clip
@@ -18,7 +19,7 @@ def version_cell(version: str | None) -> str:
     return clip(version or "-", 12)
 
 
-def stopped_notes(rows: list[dict[str, Any]]) -> list[str]:
+def stopped_notes(rows: Iterable[dict[str, Any]]) -> list[str]:
     """A line for each run of a table that stopped early."""
     stopped = ((row["run_id"], row["stopped_early"]) for row in rows if row["stopped_early"])
     return [f"Run {run} stopped early, after {each['cases']:,} of {each['of']:,} cases." for run, each in stopped]

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from sevenlink.core.figures import show_estimate
 from sevenlink.core.values import count
+from sevenlink.report.commits import stopped_notes
 from sevenlink.report.terminal import account_lines
 from sevenlink.report.text import columns, fit, wrap
 from sevenlink.summary import Factor, MetricResult, Summary
@@ -38,6 +39,7 @@ def diagnosis_lines(summary: Summary, criteria: Sequence[str] = (), testable: Se
 
 def _stored(summary: Summary, criteria: Sequence[str], testable: Sequence[str]) -> Iterator[str]:
     yield f"{summary.suite}  stored diagnosis of {summary.kind} {summary.run_id}"
+    yield from stopped_notes([summary.model_dump(include={"run_id", "stopped_early"})])
     for name in criteria:
         factors = [each for each in summary.factors if each.criterion == name]
         yield ""

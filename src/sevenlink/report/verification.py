@@ -7,7 +7,7 @@ from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 from sevenlink.core.values import clip, count, printable, titled
-from sevenlink.report.commits import commit_cell, filled_columns, version_cell
+from sevenlink.report.commits import commit_cell, filled_columns, stopped_notes, version_cell
 from sevenlink.report.text import wrap
 from sevenlink.report.words import signoff
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _CSV = (
     *("run_id", "suite", "kind", "started_at", "result", "reason", "message", "status", "action", "signature"),
     *("key_id", "signed_off_by", "signoff_reason", "not_recomputed", "notes", "bundle", "bundle_sha256"),
-    *("system_version", "commit", "dirty", "policy_sha256", "findings", "variant"),
+    *("system_version", "commit", "dirty", "policy_sha256", "findings", "variant", "stopped_early"),
 )
 _SHOWN_VALUES = 20
 # What a spreadsheet would run as a formula, or turn into a number: a run id such as 123456e78901.
@@ -37,6 +37,7 @@ def verification_lines(row: "Verification") -> list[str]:
         *wrap(
             f"{titled(row.suite or '', row.variant)} {row.kind} {row.run_id}: the evidence holds; {said}.", "VERIFIED  "
         ),
+        *stopped_notes([dict(row)]),
         "",
         *wrap("; ".join(row.recomputed) or "nothing", "Recomputed:      "),
         *wrap("; ".join(row.not_recomputed) or "nothing", "Not recomputed:  "),
@@ -104,14 +105,14 @@ def audit_lines(audit: "Audit") -> list[str]:
             _outcome(row),
             row.signature or "-",
             clip(row.suite or "-", 15),
-            row.variant or "-",
             version_cell(row.system_version),
             commit_cell(row.commit, row.dirty),
+            row.variant or "-",
         ]
         for row in audit.rows
     ]
-    header = ["run", "started (UTC)", "evidence", "outcome", "signature", "suite", "variant", "version", "commit"]
-    lines = [*filled_columns([header, *table]), ""]
+    header = ["run", "started (UTC)", "evidence", "outcome", "signature", "suite", "version", "commit", "variant"]
+    lines = [*filled_columns([header, *table]), "", *stopped_notes(map(dict, audit.rows))]
     for row in audit.rows:
         lines += [line for each in row.signoffs for line in wrap(signoff(each), f"* {row.run_id} signed off by ", "  ")]
         lines += [line for note in row.notes for line in wrap(note, f"Note on {row.run_id}: ", "  ")]
@@ -150,6 +151,7 @@ def csv_lines(audit: "Audit") -> list[str]:
     for row in audit.rows:
         fields = row.model_dump() | {
             "findings": [each.kind for each in audit.findings if each.run_id == row.run_id],
+            "stopped_early": row.stopped_early and "{cases} of {of}".format(**row.stopped_early),
             "signed_off_by": [each["by"] for each in row.signoffs],
             "signoff_reason": [each["reason"] for each in row.signoffs],
         }

@@ -65,7 +65,7 @@ def _examine(bundle: Bundle, keys: Keys, allow: _Allowance) -> Verification:
         check_contents(contents)
         if has_twin(bundle):
             check_twin_inside(contents)
-    about = {"run_id", "suite", "kind", "started_at", "status", "action", "system_version", "variant"}
+    about = {"run_id", "suite", "kind", "started_at", "status", "action", "system_version", "variant", "stopped_early"}
     git = bundle.statement()["predicate"].get("git") or {}
     return Verification(
         **contents.summary.model_dump(mode="json", include=about),

@@ -18,6 +18,7 @@ def register(commands: Commands) -> None:
 
 def inspect(arguments: Arguments) -> Outcome:
     """show a run, one of its records, or its failed or missing cases"""
+    from sevenlink.report.commits import stopped_notes
     from sevenlink.report.diagnosis import diagnosis_lines
     from sevenlink.report.terminal import record_lines, summary_lines
     from sevenlink.report.transcript import case_transcript_lines
@@ -38,9 +39,9 @@ def inspect(arguments: Arguments) -> Outcome:
         return Outcome(case, [*lines, *case_transcript_lines(case)])
     if arguments.failures or arguments.missing:
         rows, total = api.troubled_cases(run, "failure" if arguments.failures else "missing", store=store, limit=limit)
-        return Outcome(
-            rows, record_lines(rows, total) or [f"No case {'failed' if arguments.failures else 'is missing'}."]
-        )
+        lines = record_lines(rows, total) or [f"No case {'failed' if arguments.failures else 'is missing'}."]
+        about = api.run_summary(run, store=store).model_dump(include={"run_id", "stopped_early"})
+        return Outcome(rows, [*lines, *stopped_notes([about])])
     summary = api.run_summary(run, store=store)
     lines = diagnosis_lines(summary) if summary.kind == "diagnosis" else summary_lines(summary, whole=True)
     return Outcome(summary.model_dump(mode="json"), lines)
