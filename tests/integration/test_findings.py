@@ -211,3 +211,14 @@ def test_a_release_that_was_never_gated_does_not_pass(project):
     project.run()
     audited = project.cli("audit", "--system-version", "9")
     assert (audited.code, "NOT GATED" in audited.out) == (5, True)
+
+
+def test_to_pass_by_dropping_the_clusters_is_a_finding_and_to_add_clusters_is_none(project):
+    def grouped(size, name):
+        return [row | {"group_id": f"{name}{at // 10}"} for at, row in enumerate(cases(size))]
+
+    assert project.suite(grouped(60, "a")).run().exit_code == 3
+    assert noted(project.suite(cases(60)).run()) == ["cases_removed"]
+    assert project.suite(grouped(60, "a")).run().exit_code == 3
+    allowed = project.suite(grouped(400, "b")).run()
+    assert (allowed.exit_code, noted(allowed)) == (0, [])

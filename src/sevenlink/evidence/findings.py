@@ -1,6 +1,6 @@
 """What an auditor should know of a run that lets through a system which was blocked before."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from itertools import takewhile
 from typing import Literal
@@ -116,18 +116,31 @@ def _baseline_move(blocked: Attempt, run: Attempt, rules: list[RuleOutcome]) -> 
 
 def _removal(blocked: Attempt, run: Attempt, rules: list[RuleOutcome], cases_of: CasesOf) -> str | None:
     before, after = cases_of(blocked), cases_of(run)
-    if before and after and before.sha256 != after.sha256 and (gone := (_cases(before) - _cases(after)).total()):
-        return f"it lacks {count(gone, 'case')} of that run, or has them with another input or expected value"
+    if before and after and before.sha256 != after.sha256:
+        old, new = _cases(before), _cases(after)
+        if gone := (Counter(old) - Counter(new)).total():
+            return f"it lacks {count(gone, 'case')} of that run, or has them with another input or expected value"
+        if changed := _clusters(before, old, set(old)) - _clusters(after, new, set(old)):
+            return f"it groups the cases of {count(len(changed), 'cluster')} of that run otherwise"
     for rule in () if run.stopped_early else rules:
         if (later := _successors(rule, run)) and later[0].eligible < rule.eligible and run.baseline == blocked.baseline:
             return f"the rule {rule.id} was decided on {count(later[0].eligible, 'case')} instead of {rule.eligible:,}"
     return None
 
 
-def _cases(cases: Record) -> Counter[str]:
+def _cases(cases: Record) -> list[str]:
     """By content, since ids may be row numbers. Imported scores may have no content, and then go by id."""
     has_inputs = any(text != "null" for (text,) in cases.rows("input"))
-    return Counter((CONTENT.of(cases) if has_inputs else cases.table("case_id")[0]).to_pylist())
+    return list((CONTENT.of(cases) if has_inputs else cases.table("case_id")[0]).to_pylist())
+
+
+def _clusters(cases: Record, names: list[str], among: set[str]) -> set[frozenset[str]]:
+    """Other clusters give another interval, and another order in which to stop early. Their names do not count."""
+    members: dict[str | int, set[str]] = defaultdict(set)
+    for row, (name, (group,)) in enumerate(zip(names, cases.rows("group_id"))):
+        if name in among:
+            members[row if group is None else group].add(name)
+    return set(map(frozenset, members.values()))
 
 
 def _rerun(blocked: Attempt, run: Attempt, rules: list[RuleOutcome]) -> str | None:
