@@ -41,6 +41,7 @@ def evaluate(
     ref: str | None = None,
     fail_on_block: bool = False,
     store_wait: str = "10m",
+    version_commit: str | None = None,
 ) -> State[Any]:
     """Take a suite through the seven links.
 
@@ -57,6 +58,7 @@ def evaluate(
         ref: The commit, branch or tag to evaluate, where workers clone the project.
         fail_on_block: A BLOCK fails the flow run, so that `prefect deployment run --watch` exits 1.
         store_wait: How long a deployed run waits, in all, for a store that is unavailable.
+        version_commit: The commit that system_version names in the caller's checkout. `sevenlink trigger` fills it in.
     """
     name, started = suite, events.flow_run()
     version = None if system_version is None else str(system_version)
@@ -72,7 +74,7 @@ def evaluate(
                 if version == "":
                     source = f"the event {event.get('name')} has nothing at `version_from`" if event else "it is empty"
                     raise ConfigError("bad_parameter", f"there is no system_version to evaluate: {source}")
-                check_out(deployment.pull_steps if deployment else None, suite, store, ref, version)
+                check_out(deployment.pull_steps if deployment else None, suite, store, ref, version, version_commit)
                 declared = overridden(load_suite(suite), version, system_config)
                 name = declared.name
                 summary = _run(declared, store, options, _seconds(store_wait) if deployment else 0)

@@ -13,12 +13,12 @@ from prefect.client.schemas.objects import FlowRun
 from prefect.client.schemas.responses import DeploymentResponse
 from prefect.exceptions import ObjectNotFound
 from prefect.settings import temporary_settings
-from prefect.states import Cancelled, Cancelling
+from prefect.states import Cancelling
 
 from sevenlink.core.values import timespan
 from sevenlink.errors import ConfigError, EvidenceError, RunIncomplete, nearest
 from sevenlink.flows import answer
-from sevenlink.flows.git_checkout import clone_step
+from sevenlink.flows.git_checkout import callers_commit, clone_step
 from sevenlink.summary import Summary
 from sevenlink.vocabulary import EXIT_CONFIG, Status
 
@@ -30,7 +30,11 @@ def start(name: str, parameters: dict[str, Any], *, is_awaited: bool) -> FlowRun
     try:
         with get_client(sync_client=True) as client:
             deployment = _deployment(client, name.removeprefix("evaluate/"))
-            if "ref" in parameters and clone_step(deployment.pull_steps) is None:
+            if clone_step(deployment.pull_steps) is not None:
+                version, suite = parameters.get("system_version", ""), deployment.parameters.get("suite", "")
+                if commit := callers_commit(version, suite):
+                    parameters = parameters | {"version_commit": commit}
+            elif "ref" in parameters:
                 raise ConfigError("not_from_git", f"--ref needs a deployment made with --git, which {name} is not")
             if "system_config" in parameters:
                 merged = (deployment.parameters.get("system_config") or {}) | parameters["system_config"]
@@ -78,10 +82,12 @@ def wait(run: FlowRun, timeout_s: float, on_state: Callable[[str], None]) -> Sum
 
 
 def _cancel(client: SyncPrefectClient, run: FlowRun) -> bool:
-    """A worker stops a run that is Cancelling. One that no worker has taken needs nobody to stop it."""
-    state = Cancelled if run.state and run.state.is_scheduled() else Cancelling
+    """Never straight to Cancelled, from which a worker that has just taken the run would still start it.
+
+    The server makes that step itself for a run that no worker has.
+    """
     with suppress(httpx.HTTPError, ObjectNotFound):
-        client.set_flow_run_state(run.id, state(message="`sevenlink trigger` stopped waiting."))
+        client.set_flow_run_state(run.id, Cancelling(message="`sevenlink trigger` stopped waiting."))
         return True
     return False
 

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from contextlib import chdir
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -9,7 +10,7 @@ import pytest
 from support.pipelines import GIT_USER
 
 from sevenlink import ConfigError, EvidenceError
-from sevenlink.flows.git_checkout import check_out
+from sevenlink.flows.git_checkout import callers_commit, check_out
 from sevenlink.flows.store_retries import with_store_retries
 from sevenlink.runs.deploy_checks import Repository, locate
 
@@ -49,9 +50,9 @@ def evaluated(remote, tmp_path, monkeypatch):
     git(tmp_path, "clone", "--depth=1", remote.url, "clone")
     monkeypatch.chdir(tmp_path / "clone")
 
-    def which(ref=None, version=None, store=str(tmp_path / "store"), steps=STEPS):
+    def which(ref=None, version=None, store=str(tmp_path / "store"), steps=STEPS, version_commit=None):
         ref, version = (text and text.format(**remote.commits) for text in (ref, version))
-        check_out(steps, "suite.yaml", store, ref, version)
+        check_out(steps, "suite.yaml", store, ref, version, version_commit)
         return next(name for name, sha in remote.commits.items() if sha == git(".", "rev-parse", "HEAD"))
 
     return which
@@ -83,6 +84,25 @@ def test_the_checked_out_commit_and_labels_are_versions(evaluated, version):
     assert evaluated(version=version) == "head"
 
 
+@pytest.mark.parametrize("ref", [None, "main"])
+def test_a_commit_that_was_not_pushed_is_no_label(evaluated, tmp_path, ref):
+    git(tmp_path, "clone", "clone", "laptop")
+    git(tmp_path / "laptop", "commit", "--allow-empty", "-m", "Not pushed")
+    unpushed = git(tmp_path / "laptop", "rev-parse", "HEAD")
+    with chdir(tmp_path / "laptop"):
+        assert [callers_commit(unpushed[:8], suite) for suite in (".", "suite.yaml")] == [unpushed] * 2
+        assert [callers_commit(*each) for each in ((unpushed, "other"), ("main", "."), ("f" * 40, "."))] == [None] * 3
+    with pytest.raises(ConfigError, match="see that it is pushed"):
+        evaluated(ref, unpushed[:8], version_commit=unpushed)
+
+
+def test_a_name_of_both_a_tag_and_a_branch_must_be_spelled_out(project, evaluated):
+    git(project.folder, "tag", "topic", "main")
+    with pytest.raises(ConfigError, match=r"is a tag .* and a branch"):
+        evaluated("topic")
+    assert [evaluated(ref) for ref in ("refs/heads/topic", "refs/tags/topic")] == ["topic", "head"]
+
+
 def test_a_version_may_name_the_ref(evaluated):
     assert evaluated("{old}", "v1") == "old"
 
@@ -92,6 +112,8 @@ def test_a_version_may_name_the_ref(evaluated):
     [
         ({"ref": "absent"}, "ref_not_found"),
         ({"ref": "--orphan=x"}, "ref_not_found"),
+        ({"ref": "HEAD"}, "ambiguous_ref"),
+        ({"ref": "@~1"}, "ambiguous_ref"),
         ({"ref": "v1", "steps": None}, "not_from_git"),
         ({"store": None}, "store_in_clone"),
         ({"store": "evidence"}, "store_in_clone"),

@@ -34,7 +34,10 @@ def trigger(
     run = flow_runs.start(name, {key: value for key, value in given.items() if value is not None}, is_awaited=wait)
     if not wait:
         return str(run.id)
-    return flow_runs.wait(run, timeout_s, lambda state: report(f"The flow run {run.id} is {state}."))
+    summary = flow_runs.wait(run, timeout_s, lambda state: report(f"The flow run {run.id} is {state}."))
+    if summary.commit:
+        report(f"It ran at the commit {summary.commit}{', with uncommitted changes' if summary.dirty else ''}.")
+    return summary
 
 
 def _refuse_secrets(name: str, value: Any) -> None:

@@ -1,11 +1,14 @@
 """Asking git about a checkout."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 from typing import Any
 
 from sevenlink.core.secrets import redact, without_credentials
+
+HASH = re.compile(r"[0-9a-f]{7,64}", re.IGNORECASE)
 
 
 class GitError(Exception):
