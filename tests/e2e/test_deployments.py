@@ -151,13 +151,13 @@ def test_an_event_starts_a_run_on_a_worker_that_has_the_wheel(project, prefect_s
     )
     env = prefect_server.env | bucket.env
     project.cli("keygen", "--out", "release")
-    prefect_server.call("POST", "/work_pools/", {"name": "evals", "type": "process"})
+    prefect_server.call("POST", "/work_pools/", {"name": "wheel", "type": "process"})
     assert (
-        project.process("deploy", "suite.yaml", "--work-pool", "evals", "--sign-key", "release.key", env=env).code == 0
+        project.process("deploy", "suite.yaml", "--work-pool", "wheel", "--sign-key", "release.key", env=env).code == 0
     )
-    worker = [BIN / "prefect", "worker", "start", "--pool", "evals"]
+    worker = [BIN / "prefect", "worker", "start", "--pool", "wheel"]
     with background(worker, tmp_path / "worker.log", clean_env(**env, **installed, **QUICK), tmp_path):
-        until(lambda: prefect_server.call("POST", "/work_pools/evals/workers/filter", {}), "the worker")
+        until(lambda: prefect_server.call("POST", "/work_pools/wheel/workers/filter", {}), "the worker")
         payload = {"version": "2.10 {{ 7 }}", "settings": {"t": 0.5}, "suite": "other.yaml", "store": "elsewhere"}
         event_id = emit(prefect_server, "model.released", payload)
         (started,) = ended(prefect_server, "released", 1)

@@ -10,10 +10,8 @@ import subprocess
 import tempfile
 from contextlib import ExitStack, contextmanager
 
-import httpx
-
 from support.projects import ROOT
-from support.services import BIN, PrefectServer, background, clean_env, free_ports, until
+from support.services import BIN, background, clean_env, free_ports, started_prefect
 
 IS_FULL = os.environ.get("SEVENLINK_FULL_PIPELINE") == "1"
 GIT_USER = {f"GIT_{role}_{part}": "test" for role in ("AUTHOR", "COMMITTER") for part in ("NAME", "EMAIL")}
@@ -56,30 +54,33 @@ def postgres():
             control("stop", "-m", "immediate")
 
 
+@contextmanager
+def prefect_on_postgres(home):
+    late = {"PREFECT_SERVER_SERVICES_LATE_RUNS_AFTER_SECONDS": "3"}
+    with postgres() as url, started_prefect(home, PREFECT_SERVER_DATABASE_CONNECTION_URL=url, **late) as server:
+        yield server
+
+
 class Pipeline(ExitStack):
-    def __init__(self, home, bucket):
+    def __init__(self, home, server, bucket):
         super().__init__()
-        self.home, self.bucket, self.worker = home, bucket, None
-        self.server = PrefectServer(*free_ports(1), home)
+        self.home, self.server, self.bucket, self.worker = home, server, bucket, None
         self.env = self.server.env | bucket.env
         self.create_pool, self.start_worker = documented("Start a worker")
 
     def start(self, webhook):
-        env = clean_env(
-            PREFECT_HOME=str(self.home),
-            PREFECT_SERVER_UI_ENABLED="false",
-            PREFECT_SERVER_REGISTER_BLOCKS_ON_START="false",
-            PREFECT_SERVER_DEPLOYMENTS_CONCURRENCY_SLOT_WAIT_SECONDS="2",
-            PREFECT_SERVER_SERVICES_LATE_RUNS_AFTER_SECONDS="3",
-            PREFECT_SERVER_SERVICES_LATE_RUNS_LOOP_SECONDS="2",
-        )
-        if IS_FULL:
-            env["PREFECT_SERVER_DATABASE_CONNECTION_URL"] = self.enter_context(postgres())
-        command = [BIN / "prefect", "server", "start", "--host", "127.0.0.1", "--port", self.server.port]
-        self.enter_context(background(command, self.home / "server.log", env, self.home))
-        until(lambda: httpx.get(f"{self.server.url}/health").is_success, f"Prefect in {self.home}", timeout=240)
+        self.callback(self._clear)
         shutil.copy(ROOT / "deploy/automations.yaml", self.home)
         run_shell([self.create_pool, *documented("Send alerts")], self.home, self.server.env | {"WEBHOOK": webhook})
+
+    def _clear(self):
+        """Other tests go on to use the server."""
+        ours = [("automations", each) for each in self.server.find("automations") if "Sevenlink" in each["name"]]
+        ours += [("deployments", each) for each in self.server.find("deployments") if each["work_pool_name"] == "evals"]
+        ours += [("block_documents", each) for each in self.server.find("block_documents") if each["name"] == "alerts"]
+        for kind, each in ours:
+            self.server.call("DELETE", f"/{kind}/{each['id']}")
+        self.server.call("DELETE", "/work_pools/evals")
 
     def ensure_worker(self):
         if self.worker is None or self.worker.poll() is not None:

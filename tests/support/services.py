@@ -40,6 +40,11 @@ def until(probe, what, timeout=120):
     pytest.fail(f"gave up waiting for {what}")
 
 
+def plain_http(method, url, **options):
+    """Without the certificates that httpx would load for each request, at a cost that polling multiplies."""
+    return httpx.request(method, url, verify=False, **options)
+
+
 def clean_env(**extra):
     """This process's environment without the developer's own Prefect, AWS and Sevenlink settings."""
     theirs = ("PREFECT_", "AWS_", "FSSPEC_", "SEVENLINK_", "DASK_")
@@ -88,7 +93,7 @@ class PrefectServer:
 
     def call(self, method, path, body=None):
         def answer():
-            response = httpx.request(method, self.url + path, json=body, timeout=60)
+            response = plain_http(method, self.url + path, json=body, timeout=60)
             return response.status_code != 503 and response  # which is what it says while SQLite is locked
 
         response = until(answer, f"{method} {path}").raise_for_status()
@@ -107,21 +112,37 @@ class PrefectServer:
         return until(matching, name)[0]
 
 
-@pytest.fixture(scope="session")
-def prefect_server(tmp_path_factory):
-    """`prefect server start`. Give `.env` to the command under test; read the outcome with `.find` and `.call`."""
-    home, (port,) = tmp_path_factory.mktemp("prefect"), free_ports(1)
+@contextmanager
+def started_prefect(home, **settings):
+    (port,) = free_ports(1)
     env = clean_env(
         PREFECT_HOME=str(home),
         PREFECT_SERVER_UI_ENABLED="false",
         PREFECT_SERVER_REGISTER_BLOCKS_ON_START="false",
         PREFECT_SERVER_SERVICES_EVENT_PERSISTER_FLUSH_INTERVAL="0.5",
         PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS="1",
+        PREFECT_SERVER_DEPLOYMENTS_CONCURRENCY_SLOT_WAIT_SECONDS="2",
+        **settings,
     )
     command = [BIN / "prefect", "server", "start", "--host", "127.0.0.1", "--port", port]
     with background(command, home / "server.log", env, home):
         server = PrefectServer(port, home)
-        until(lambda: httpx.get(f"{server.url}/health").is_success, f"Prefect, whose log is in {home}")
+        until(
+            lambda: plain_http("GET", f"{server.url}/health").is_success,
+            f"Prefect, whose log is in {home}",
+            timeout=240,
+        )
+        yield server
+
+
+@pytest.fixture(scope="session")
+def prefect_server(tmp_path_factory):
+    """`prefect server start`. Give `.env` to the command under test; read the outcome with `.find` and `.call`."""
+    from sevenlink.flows.server_process import _create_tables
+
+    home = tmp_path_factory.mktemp("prefect")
+    _create_tables(home / "prefect.db")  # much sooner than by replaying Prefect's migrations
+    with started_prefect(home, PREFECT_SERVER_DATABASE_MIGRATE_ON_START="false") as server:
         yield server
 
 
@@ -188,7 +209,8 @@ def s3_server(tmp_path_factory):
     with background(command, home / "server.log", clean_env(), home), pytest.MonkeyPatch.context() as patch:
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         port = ports["-s3.port"]
-        until(lambda: httpx.get(f"http://127.0.0.1:{port}/healthz").is_success, f"SeaweedFS, whose log is in {home}")
+        health = f"http://127.0.0.1:{port}/healthz"
+        until(lambda: plain_http("GET", health).is_success, f"SeaweedFS, whose log is in {home}")
         s3_client(port).mkdir("evals")
         s3_client(port).pipe_file("evals/ready", b"the first write allocates volumes")
         yield port
