@@ -9,6 +9,7 @@ from support.projects import ROOT, cases, floor
 
 import sevenlink
 from sevenlink import api
+from sevenlink.runs.refusal import refusal_noted
 from sevenlink.store.objects import Folder, stamp
 
 BY_VERSION = """
@@ -182,6 +183,13 @@ def test_a_refused_attempt_outdates_the_run_before_it(project, file, text):
     assert (project.cli("gate", "latest").code, api.status(store=project.store)["exit_code"]) == (0, 0)
 
 
+def test_an_attempt_that_git_failed_outdates_the_run_before_it(project):
+    project.run(system_version="1")
+    with pytest.raises(sevenlink.EvidenceError), refusal_noted(project.folder, project.store, "1"):
+        raise sevenlink.EvidenceError("git_failed", "the remote is gone")
+    assert project.cli("gate", "--system-version", "1").code == 5
+
+
 def test_a_refusal_says_nothing_of_other_versions_and_suites(project, two_suites):
     project.suite(name="third", gate=floor(), dataset="absent.jsonl")
     assert run(project, "--system-version", "2").code == 2
@@ -200,8 +208,9 @@ def test_runs_history_and_audit_show_version_and_commit(project):
         (row,) = data[key] if key else data
         assert (row["system_version"], row["commit"], row["dirty"]) == ("v7", commit, False)
         assert {"v7", commit[:7]} <= set(project.cli(*command).out.split())
-    project.suite(seed=1).run()
+    assert project.suite(seed=1).run(system_version=commit).warnings == []
     assert f"{commit[:7]}+" in project.cli("runs").out
+    assert f"the commit {commit[:12]}" in project.run(system_version="f" * 40).warnings[0]
 
 
 def test_a_block_is_no_trouble_for_status(project, two_suites):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sevenlink.calls.stage import Stage
 from sevenlink.core import content
-from sevenlink.core.git import git_state
+from sevenlink.core.git import HASH, git_state
 from sevenlink.engine.job import Job, Options
 from sevenlink.errors import ConfigError
 from sevenlink.records.record import Record
@@ -40,7 +40,7 @@ def prepare(suite: Suite, store: Store, options: Options) -> Job:
         about={"system_version": suite.system.version, "variant": options.variant, "no_content": suite.no_content}
         | (git or {}),
         provenance={"git": git},
-        warnings=tuple(suite._warnings),
+        warnings=(*suite._warnings, *_hash_as_label(suite, (git or {}).get("commit"))),
     )
     job = _with_cases(job, suite)
     if suite.dataset.replicate:
@@ -75,6 +75,19 @@ def _unread_config(suite: Suite, stages: dict[str, Stage]) -> Iterator[str]:
         if f"config.{name}" in suite._overridden:
             raise ConfigError("bad_parameter", message)
         yield message
+
+
+def _hash_as_label(suite: Suite, commit: str | None) -> list[str]:
+    """Only where the system is code in the checkout: a service's version is rightly a commit of its own."""
+    version, is_local = suite.system.version or "", suite.system.callable or suite.system.rag
+    if (
+        commit
+        and is_local
+        and HASH.fullmatch(version)
+        and not (version.isdigit() or commit.startswith(version.lower()))
+    ):
+        return [f"The version {version} is only a label: the code that ran is that of the commit {commit:.12}."]
+    return []
 
 
 def finish_preparing(job: Job) -> Job:

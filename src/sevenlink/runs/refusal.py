@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from sevenlink.engine.checkout import suite_file
-from sevenlink.errors import ConfigError, SevenlinkError
+from sevenlink.errors import ConfigError, EvidenceError, SevenlinkError
 from sevenlink.store import refusals, register
 from sevenlink.store.objects import Store
 from sevenlink.suite.file import load_suite
@@ -20,7 +20,7 @@ def refusal_noted(
     """Nothing is noted in a store that does not exist yet."""
     try:
         yield
-    except ConfigError as error:
+    except (ConfigError, EvidenceError) as error:
         with suppress(SevenlinkError, OSError):  # the refusal itself matters more
             if not error.reason.startswith("store_") and (opened := Store(store)).exists:
                 name, declared_version = _identity(suite, opened, variant)
