@@ -30,6 +30,16 @@ def test_a_real_regression_goes_before_a_floor_that_more_cases_would_settle(proj
     assert project.cli("verify", "latest", "--json").code == 0
 
 
+def test_a_real_regression_goes_before_missing_cases_whose_repair_would_only_confirm_it(project):
+    baseline = project.suite(cases(282, 18)).run()
+    project.write(
+        "worse.py", "def answer(x):\n    return x if x[0] == 'f' or (n := int(x[5:])) > 123 else 1 / (n < 24)"
+    )
+    project.suite(system={"callable": "worse:answer"}, gate={"rules": [NO_WORSE | {"margin": 0.065}]})
+    summary = project.run(baseline=baseline.run_id)
+    assert (summary.decisions[0].reason, summary.recommendation[0].focus) == ("missing_cases", "change")
+
+
 @pytest.mark.parametrize(
     ("rules", "gate", "lead"),
     [

@@ -217,6 +217,12 @@ class _Adviser:
                 f"measured{self._largest('missing', rule, metric)}, so {name} says little about your change. "
                 f"Fix the errors; {again}. See: sevenlink inspect RUN --missing"
             )
+        if _is_on_wrong_side(decision) and self.has_regressed(decision):
+            return "change", (
+                f"Look at your change: {metric.id} is worse than in the baseline, and the estimate for {name} is "
+                "beyond its limit. If that holds, more cases would not pass it. "
+                "The comparison lists the cases that got worse."
+            )
         if decision["reason"] == "missing_cases" or (missing and not decision["observed"]):
             return "infrastructure", fix
         if value is None and metric.type == "precision":
@@ -224,12 +230,6 @@ class _Adviser:
         if value is None:
             return "cases", f"Add cases: {name} has none to decide on."
         cases = cases_of(self.scores, rule)[decision["slice"]]
-        if _is_on_wrong_side(decision) and self.has_regressed(decision):
-            return "change", (
-                f"Look at your change: {metric.id} is worse than in the baseline, and the estimate for {name} is "
-                "beyond its limit. If that holds, more cases would not pass it. "
-                "The comparison lists the cases that got worse."
-            )
         if _is_on_wrong_side(decision):
             return "change", (
                 f"Look at your change: the estimate for {name} is on the wrong side of its limit, "
