@@ -1,21 +1,30 @@
 """The viewer's pages, without a browser."""
 
 import html
+import json
 import re
 import shutil
 from urllib.parse import urlsplit
 
 from starlette.testclient import TestClient
 from support.models import fair, judged, label, outputs
-from support.projects import ROOT
+from support.projects import ROOT, cases, floor
+from support.services import until
 
 from sevenlink import api
+from sevenlink.viewer import auditing, suites
 from sevenlink.viewer.routes import application
 
 
 def client_of(store):
     """In this process, with no socket."""
     return TestClient(application(str(store)), base_url="http://127.0.0.1", headers={"Origin": "http://127.0.0.1"})
+
+
+def text_of(store, address):
+    page = client_of(store).get(address)
+    assert page.status_code == 200, page.text[-600:]
+    return " ".join(html.unescape(re.sub("<[^>]*>", " ", page.text.partition("<main")[2])).split())
 
 
 def crawl(store):
@@ -59,3 +68,67 @@ def test_labels_of_other_runs_are_left_out_of_a_validation_only_on_request(proje
     assert "This validation is stored" in client.post(address, data={"this_run_only": ""}).text
     assert api.gate("latest", store=project.store).judges[0].labels == 4
     assert len(judge.requests) == calls
+
+
+def test_a_run_that_was_allowed_shows_a_later_block(project):
+    run = project.suite(cases(20, 5), gate=floor(0.1)).run()
+    project.write("strict.yaml", "rules: [{id: strict, metric: ok, min: 0.99}]")
+    later = json.loads(project.cli("gate", "latest", "--policy", "strict.yaml", "--json").out)["run_id"]
+    for address in ("/", "/suites/demo", f"/runs/{run.run_id}"):
+        assert f"Decided again since, by gate in {later} : BLOCK Rule strict fails" in text_of(project.store, address)
+    assert "Decided again" not in text_of(project.store, f"/runs/{later}")
+
+
+def test_a_history_leads_with_an_attempt_that_left_no_run(project):
+    project.suite(cases(20), gate=floor(0.1)).run()
+    project.write("broken.py", "import absent_module")
+    for name in ("demo", "never-ran"):
+        project.suite(name=name, system={"callable": "broken:answer"})
+        assert project.cli("run", "suite.yaml", "--direct").code == 2
+        assert "RUN_ERROR The last attempt left no run" in text_of(project.store, f"/suites/{name}")
+
+
+def test_a_suite_of_variants_is_listed_however_old(project, monkeypatch):
+    monkeypatch.setattr(suites, "_RUNS", 1)
+    project.suite(cases(3), name="Only variants", variants={"one": {"config": {"a": 1}}}).run(variant="one")
+    project.suite(name="demo").run()
+    assert "Only variants Only its variants have run" in text_of(project.store, "/")
+    assert "variant one" in text_of(project.store, "/suites/Only%20variants")
+
+
+def test_runs_side_by_side_and_ranked_keep_their_own_names_and_gates(project):
+    first, second = (project.suite(cases(20, 5), gate=floor(least)).run().run_id for least in (0.1, 0.99))
+    api.set_baseline("main", first, store=project.store)
+    third = project.run(baseline="main").run_id
+    assert f"{first} baseline main" in text_of(project.store, "/suites/demo")
+    assert f"minus main (run {first})" in text_of(project.store, f"/runs/{third}/compare")
+    assert f"minus {second}" in text_of(project.store, f"/runs/{third}/compare?against={second}")
+    ranking = text_of(project.store, f"/rank?run={first}&run={second}")
+    assert f"{first} demo ALLOW" in ranking and f"{second} demo BLOCK" in ranking
+
+
+def test_a_run_with_no_verdict_has_no_failed_or_passed_case(project, model):
+    judged(project, model(fair), outputs(10, 30))
+    project.suite(budget={"tokens": 150}, concurrency={"judge": 1}).run()
+    for address in ("/runs/latest", "/runs/latest/cases"):
+        page = client_of(project.store).get(address).text
+        assert "is-measured" in page and "is-failed" not in page and "is-passed" not in page
+
+
+def test_a_confusion_leads_to_its_cases(project):
+    rows = [{"id": str(at), "input": said, "expected": truth} for at, (truth, said) in enumerate(["aa", "ab", "ba"])]
+    project.suite(rows, evaluators=[{"type": "classification", "criterion": "ok"}]).run()
+    mistakes = client_of(project.store).get("/runs/latest").text.partition("Commonest mistakes")[2]
+    assert "1 case of 3" in text_of(project.store, html.unescape(re.findall('href="(.*?)"', mistakes)[0]))
+    report = client_of(project.store).get("/runs/latest/report.html").text
+    assert 'href="#cases?' in report.partition("Commonest mistakes")[2].partition("</table>")[0]
+
+
+def test_an_audit_that_has_grown_old_is_made_again(project, monkeypatch):
+    project.suite(cases(3)).run()
+    client = client_of(project.store)
+    until(lambda: "There are none" in client.get("/audit").text, "the audit")
+    shutil.rmtree(project.store / "bundles")
+    monkeypatch.setattr(auditing, "_FRESH_S", 0)
+    assert "There are none" in client.get("/audit?page=1").text
+    until(lambda: "Evidence absent" in client.get("/audit").text, "another audit")

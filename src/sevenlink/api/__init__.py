@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from sevenlink.api.baselines import baseline_log, set_baseline
-    from sevenlink.api.browsing import pair_runs, registered_runs, stored_run
+    from sevenlink.api.browsing import later_decisions, pair_runs, registered_runs, stored_run, suites_of_variants
     from sevenlink.api.case_export import export_cases
     from sevenlink.api.choosing import find_run, gate_chosen
     from sevenlink.api.comparison import compare, import_results

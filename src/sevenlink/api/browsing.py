@@ -96,8 +96,31 @@ def registered_runs(
     """Some runs of every kind, newest first, and how many there are. No bundle is read."""
     opened = Store(store)
     entries = [each for each in register.entries(opened, suite, None) if ids is None or each.id in ids]
-    with ThreadPoolExecutor(1 if opened.is_local else 16) as pool:
-        return list(pool.map(partial(_registered, opened), entries[start : start + limit])), len(entries)
+    return _all_registered(opened, entries[start : start + limit]), len(entries)
+
+
+def suites_of_variants(*, store: str | None = None) -> list[str]:
+    """The suites of which only variants have run."""
+    opened = Store(store)
+    entries = register.entries(opened, kinds=None)
+    plain = {each.suite for each in entries if not each.variant}
+    newest = {each.suite: each for each in reversed(entries) if each.suite not in plain}
+    found = _all_registered(opened, list(newest.values()))
+    return sorted(run.summary.suite if run.summary else slug for slug, run in zip(newest, found))
+
+
+def later_decisions(ids: list[str], *, store: str | None = None) -> list[Summary]:
+    """What `gate` and `compare` have since decided on these runs, newest first. No bundle is read."""
+    opened = Store(store)
+    entries = register.entries(opened, kinds=None)
+    since = {each.suite: each.stamp for each in entries if each.id in ids}
+    later = [e for e in entries if e.kind in ("gate", "compare") and e.stamp > since.get(e.suite, e.stamp)]
+    return [run.summary for run in _all_registered(opened, later) if run.summary and run.summary.parent in ids]
+
+
+def _all_registered(store: Store, entries: list[register.Entry]) -> list[Registered]:
+    with ThreadPoolExecutor(1 if store.is_local else 16) as pool:
+        return list(pool.map(partial(_registered, store), entries))
 
 
 def _registered(store: Store, entry: register.Entry) -> Registered:

@@ -77,7 +77,9 @@ class CaseIndex:
     def knows(self, wanted: Filter) -> bool:
         """Whether this is about cases at all. A metric of usage is no criterion, and a class is no slice."""
         has_slice = not wanted.slice or wanted.slice in self.slices
-        return wanted.criterion in ("", *self.criteria) and has_slice and bool(self._moved or not wanted.change)
+        has_factor = not wanted.factor or wanted.factor in self._factors(wanted.criterion)
+        has_change = bool(self._moved) or not wanted.change
+        return wanted.criterion in ("", *self.criteria) and has_slice and has_factor and has_change
 
     def of_factor(self, factor: Factor) -> Filter:
         """The filter that gives just the cases which a factor of the summary counts."""

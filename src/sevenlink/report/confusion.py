@@ -3,8 +3,11 @@
 from collections import Counter
 
 from sevenlink.core.values import count
+from sevenlink.records.classes import PREDICTED
 from sevenlink.records.record import Records
 from sevenlink.records.spec import Spec
+from sevenlink.report.case_index import Filter
+from sevenlink.report.case_view import Link
 from sevenlink.report.markup import KB, Child, Html, el, left_out, listed, name, short
 from sevenlink.summary import Summary
 
@@ -15,25 +18,32 @@ _SHADES = (0.05, 0.2, 0.5)  # of a row
 Counts = Counter[tuple[int, int]]
 
 
-def confusion_html(summary: Summary, spec: Spec, records: Records) -> Child:
+def confusion_html(summary: Summary, spec: Spec, records: Records, link: Link = lambda _: None) -> Child:
     if not (spec.classifications and summary.action and {"cases", "measure"} <= records.keys()):
         return None
     from sevenlink.analysis.scores import Scores
 
     scores = Scores(spec, records)
     found = ((each.name, scores.series(each.name).predictions) for each in spec.classifications)
-    cards = (_card(criterion, each.names, each.confusion()) for criterion, each in found if each)
+    cards = (_card(criterion, each.names, each.confusion(), link) for criterion, each in found if each)
     return listed(cards, len(spec.classifications), "confusion matrices", 300 * KB)
 
 
-def _card(criterion: str, classes: list[str], counts: Counts) -> Html:
+def _card(criterion: str, classes: list[str], counts: Counts, link: Link) -> Html:
     from sevenlink.stats.classes import MISSING, NO_CLASS
 
     names = dict(enumerate(classes)) | {NO_CLASS: "(no class)", MISSING: "(missing)"}
     mistakes = [(cell, n) for cell, n in counts.most_common() if cell[1] not in (cell[0], MISSING)]
     is_drawn = len(classes) <= _DRAWN
     shown = mistakes[: _COMMONEST if is_drawn else 10 * _COMMONEST]
-    rows = (el("tr", el("td.count", f"{n:,}"), (el("td", name(names[code])) for code in cell)) for cell, n in shown)
+
+    def row(truth: int, said: int, n: int) -> Html:
+        href = link(Filter(criterion=criterion, factor=PREDICTED + names[said]))
+        title = "The cases that were wrongly predicted as this"
+        predicted = el("a", name(names[said]), href=href, title=title) if href else name(names[said])
+        return el("tr", el("td.count", f"{n:,}"), el("td", name(names[truth])), el("td", predicted))
+
+    rows = (row(*cell, n) for cell, n in shown)
     head = el("tr", el("th.count", "Outputs"), el("th", "Of the class"), el("th", "Were predicted as"))
     return el(
         "article.card",

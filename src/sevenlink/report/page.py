@@ -30,7 +30,7 @@ _MEANINGS = {
     "INSUFFICIENT_EVIDENCE": "Not enough evidence",
     "MANUAL_REVIEW": "A person has to decide",
     "RUN_ERROR": "The run broke down",
-    "PARTIAL": "The run stopped early",
+    "PARTIAL": "The run was cut short",
     "CANCELLED": "The run was cancelled",
     "RUNNING": "The run is still going",
 }
@@ -60,7 +60,7 @@ def overview(
     sections = {
         "Rules": findings.rules(summary, links.cases),
         "Metrics": findings.metrics(summary),
-        "Confusion": confusion_html(summary, spec, records),
+        "Confusion": confusion_html(summary, spec, records, links.cases),
         "Slices": findings.slices(summary, lower_is_better, links.cases),
         "Comparison": findings.comparison(summary, links.cases),
         "Factors": factors,

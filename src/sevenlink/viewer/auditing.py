@@ -20,12 +20,14 @@ if TYPE_CHECKING:
     from sevenlink.evidence.verification import Audit, Verification
 
 _RUNS = 100
+_FRESH_S = 60  # after which a visit checks again, unless it only turns the page
 
 
 def audit(visit: Visit) -> Page | RedirectResponse:
     viewer = visit.viewer
-    if viewer.audit is None or ("again" in visit.query and viewer.audit.done()):
-        viewer.audit = _started(visit.store)
+    is_old = viewer.audit_shown_at and time.time() - viewer.audit_shown_at > _FRESH_S and "page" not in visit.query
+    if viewer.audit is None or is_old or ("again" in visit.query and viewer.audit.done()):
+        viewer.audit, viewer.audit_shown_at = _started(visit.store), None
     if "again" in visit.query:
         return RedirectResponse("/audit", 303)
     if not (running := viewer.audit).done():
@@ -36,6 +38,7 @@ def audit(visit: Visit) -> Page | RedirectResponse:
     if running.exception():
         viewer.audit = None  # the next visit tries again
     started_at, found = running.result()
+    viewer.audit_shown_at = viewer.audit_shown_at or time.time()
     about = tally(found), f" As of {words.moment(started_at)}. ", el("a", "Check again", href="/audit?again")
     return Page("Audit", (heading("Audit", about), _findings(found), _evidence(visit, found)))
 

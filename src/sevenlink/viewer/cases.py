@@ -27,6 +27,7 @@ from sevenlink.viewer.layout import (
     verdict_badge,
 )
 from sevenlink.viewer.visit import Visit
+from sevenlink.vocabulary import Status
 
 _CASES, _CHARACTERS = 50, 220  # in a page, and of a value in a row
 
@@ -58,7 +59,7 @@ def case_list(visit: Visit) -> Page:
 def _about(visit: Visit) -> Iterator[Child]:
     summary = visit.run.summary
     yield verdict_badge(summary), " ", words.moment(summary.started_at)
-    if visit.other:
+    if visit.other and summary.status == Status.COMPLETE:
         yield " · better and worse are against ", run_link(visit.other.summary.run_id)
     if summary.stopped_early:
         yield " · the run stopped early, and these are the cases that it reached"

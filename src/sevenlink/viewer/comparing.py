@@ -76,7 +76,9 @@ def _changes(visit: Visit, theirs: Summary) -> Child:
         for change, number in counts.items()
         if (address := urls.cases(visit.run_id, Filter(change=change), against=theirs.run_id))
     )
-    compared = visit.run.summary.model_copy(update={"comparisons": comparisons, "baseline": theirs.run_id})
+    ours = visit.run.summary
+    baseline = {} if ours.baseline == theirs.run_id else {"baseline": theirs.run_id, "baseline_name": None}
+    compared = ours.model_copy(update={"comparisons": comparisons, **baseline})
     return section("Changes", el("div.tiles", tiles), findings.comparison(compared))
 
 

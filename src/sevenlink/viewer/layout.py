@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
+from sevenlink.core.values import count
 from sevenlink.report import words
-from sevenlink.report.markup import Child, Html, el, join, name, short
+from sevenlink.report.markup import Child, Html, el, join, name, sentence, short
 from sevenlink.report.plots import badge
 from sevenlink.summary import Summary
 from sevenlink.viewer import urls
@@ -63,6 +64,19 @@ def verdict_badge(summary: Summary) -> Html:
 
 def run_link(run_id: str) -> Html:
     return el("a.id", run_id, href=urls.run(run_id))
+
+
+def decided_later(later: list[Summary]) -> Child:
+    """A run keeps its own decision, which a validation of its judge or another policy may have overtaken."""
+    if not later:
+        return None
+    newest, earlier = later[0], later[1:]
+    return el(
+        "p.notice.later",
+        ("Decided again since, by ", el("code", newest.kind), " in ", run_link(newest.run_id), ": "),
+        (verdict_badge(newest), " ", sentence(short(words.reason(newest), 300))),
+        f" Before that, {count(len(earlier), 'other decision')}." if earlier else None,
+    )
 
 
 def heading(title: Child, *about: Child) -> Html:

@@ -3,10 +3,12 @@
 from sevenlink import api
 from sevenlink.core import limits
 from sevenlink.errors import ConfigError
-from sevenlink.report.markup import advice, el
+from sevenlink.report import words
+from sevenlink.report.markup import Child, advice, el, name, sentence, short
 from sevenlink.report.ranking import ranking_html
+from sevenlink.summary import Summary
 from sevenlink.viewer import urls
-from sevenlink.viewer.layout import Page, heading, hidden, notice, select
+from sevenlink.viewer.layout import Page, heading, hidden, notice, run_link, section, select, table, verdict_badge
 from sevenlink.viewer.visit import Visit
 
 
@@ -20,9 +22,18 @@ def ranking(visit: Visit) -> Page:
     try:
         found = api.rank(ids, store=visit.store, metric=chosen)
     except ConfigError as error:
-        table, status = notice(advice(error.message)), 400
+        ranked, status = notice(advice(error.message)), 400
     else:
-        table, status, chosen = ranking_html(found, {each: urls.run(each) for each in ids}), 200, found.metric
+        ranked, status, chosen = ranking_html(found, {each: urls.run(each) for each in ids}), 200, found.metric
     menu = select("Metric", "metric", metrics, chosen or ""), el("button", "Rank"), (hidden(run=each) for each in ids)
-    content = heading("Ranking"), el("form.fields", menu), el("div.ranking", table)
+    content = heading("Ranking"), el("form.fields", menu), el("div.ranking", ranked), _gates(runs)
     return Page("Ranking", content, {run.suite: urls.suite(run.suite) for run in runs[:1]}.items(), status)
+
+
+def _gates(runs: list[Summary]) -> Child:
+    """The best by one metric may still be blocked."""
+    rows = (
+        ((run_link(run.run_id), " ", name(run.title)), verdict_badge(run), sentence(short(words.reason(run), 300)))
+        for run in runs
+    )
+    return section("Gates", table(["Run", "Outcome", "Reason"], rows))

@@ -9,7 +9,7 @@ from sevenlink.report.case_groups import counts_html, factors_html
 from sevenlink.report.case_view import Links
 from sevenlink.report.markup import el
 from sevenlink.viewer import urls
-from sevenlink.viewer.layout import Page, notice, run_link, run_page, section
+from sevenlink.viewer.layout import Page, decided_later, notice, run_link, run_page, section
 from sevenlink.viewer.visit import Visit
 
 
@@ -35,7 +35,8 @@ def overview(visit: Visit) -> Page:
         el("span", "Made from ", run_link(summary.parent)) if summary.parent else None,
         None if run.without_cases else el("a", "Save as one file", href=f"{urls.run(visit.run_id)}/report.html"),
     ]
-    content = header, counts, el("p.related.quiet", related), (section(*each) for each in sections.items())
+    later = decided_later(api.later_decisions([visit.run_id], store=visit.store))
+    content = header, later, counts, el("p.related.quiet", related), (section(*each) for each in sections.items())
     return run_page(visit, "Overview", words.verdict(summary), content)
 
 

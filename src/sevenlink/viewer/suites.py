@@ -1,6 +1,7 @@
 """All suites with their status, and one suite's history. Neither reads a bundle."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from sevenlink import api
@@ -11,7 +12,17 @@ from sevenlink.report.markup import Child, el, name, sentence, short
 from sevenlink.report.plots import badge
 from sevenlink.summary import Summary
 from sevenlink.viewer import urls
-from sevenlink.viewer.layout import Page, Paging, heading, notice, run_link, section, table, verdict_badge
+from sevenlink.viewer.layout import (
+    Page,
+    Paging,
+    decided_later,
+    heading,
+    notice,
+    run_link,
+    section,
+    table,
+    verdict_badge,
+)
 from sevenlink.viewer.visit import Visit
 
 if TYPE_CHECKING:
@@ -22,14 +33,18 @@ _RUNS, _METRICS = 40, 2  # in a page, and in a row
 
 def all_suites(visit: Visit) -> Page:
     found = api.status(store=visit.store)
-    ids = [row["run_id"] for row in found["suites"]]
-    last = {each.run_id: each.summary for each in api.registered_runs(store=visit.store, ids=ids, limit=len(ids))[0]}
-    cards = [_suite(row, last.get(row["run_id"])) for row in found["suites"]]
-    runs = api.list_runs(store=visit.store, limit=_RUNS).rows
-    others = {row["suite"] for row in runs if row["variant"]} - {row["suite"] for row in found["suites"]}
-    cards += map(_suite_of_variants, sorted(others))
+    others = set(api.suites_of_variants(store=visit.store)) - {row["suite"] for row in found["suites"]}
+    cards = [*_standing(visit, found["suites"]), *map(_suite_of_variants, sorted(others))]
     nothing = notice("There are no runs here yet. To make one: ", el("code", "sevenlink run SUITE"))
     return Page("Suites", (heading("Suites", name(found["store"])), el("div.suites", cards) if cards else nothing))
+
+
+def _standing(visit: Visit, rows: list[dict[str, Any]]) -> list[Child]:
+    """A card for each row of `status`."""
+    ids = [row["run_id"] for row in rows]
+    last = {each.run_id: each.summary for each in api.registered_runs(store=visit.store, ids=ids, limit=len(ids))[0]}
+    later = api.later_decisions(ids, store=visit.store)
+    return [_suite(row, last.get(key), [each for each in later if each.parent == key]) for key, row in zip(ids, rows)]
 
 
 def _suite_of_variants(suite: str) -> Child:
@@ -37,7 +52,7 @@ def _suite_of_variants(suite: str) -> Child:
     return el("article.card.suite", title, el("p.quiet", "Only its variants have run."))
 
 
-def _suite(row: dict[str, Any], summary: Summary | None) -> Child:
+def _suite(row: dict[str, Any], summary: Summary | None, later: list[Summary]) -> Child:
     verdict = row["action"] or row["status"]
     about = [
         None if row["age_s"] is None else f"{timespan(row['age_s'])} ago",
@@ -58,6 +73,7 @@ def _suite(row: dict[str, Any], summary: Summary | None) -> Child:
                 short(words.reason(summary), 300) if summary else f"The last attempt left no run: {row['reason']}"
             ),
         ),
+        decided_later(later),
         el(
             "p.quiet",
             ("Last run ", run_link(row["run_id"]), " · ") if row["run_id"] else None,
@@ -68,7 +84,10 @@ def _suite(row: dict[str, Any], summary: Summary | None) -> Child:
 
 def history(visit: Visit) -> Page:
     total = api.registered_runs(store=visit.store, suite=visit.name, limit=0)[1]
-    if not total:
+    standing: list[Child] = []
+    with suppress(ConfigError):  # only its variants have run
+        standing = _standing(visit, api.status(store=visit.store, suite=visit.name)["suites"])
+    if not (total or standing):
         raise ConfigError("suite_not_found", f"The store has no run of a suite {visit.name!r}.")
     paging = Paging.of(visit, _RUNS, total)
     runs = api.registered_runs(store=visit.store, suite=visit.name, start=paging.start, limit=_RUNS)[0]
@@ -78,21 +97,25 @@ def history(visit: Visit) -> Page:
         el("button", "Rank", formaction="/rank"),
         el("span.quiet", "the runs that are ticked"),
     )
-    listing = el("form", buttons, table(["Run", "Outcome", "Started", "Version", "Metrics"], map(_row, runs)))
+    named = {move["name"]: move["run_id"] for move in reversed(api.baseline_log(store=visit.store, suite=visit.name))}
+    rows = (_row(run, [baseline for baseline, run_id in named.items() if run_id == run.run_id]) for run in runs)
+    listing = el("form", buttons, table(["Run", "Outcome", "Started", "Version", "Metrics"], rows))
     trend = _trend(runs) if paging.number == 1 else None
     content = (
         heading(name(visit.name), count(total, "run")),
+        standing,
         section("Trend", trend) if trend else None,
-        section("Runs", listing, paging.links(urls.suite(visit.name))),
+        section("Runs", listing, paging.links(urls.suite(visit.name))) if runs else None,
     )
     return Page(visit.name, content, [(visit.name, urls.suite(visit.name))])
 
 
-def _row(run: "Registered") -> list[Child]:
+def _row(run: "Registered", baselines: list[str]) -> list[Child]:
     tick = el("input", type="checkbox", name="run", value=run.run_id, aria_label=f"Choose run {run.run_id}")
     kinds = [el("span.tag", each) for each in (run.kind, run.note) if each and each != "run"]
     if run.summary and run.summary.variant:
         kinds.append(el("span.tag", "variant ", name(run.summary.variant)))
+    kinds += (el("span.tag", "baseline ", name(each)) for each in baselines)
     first = el("span.run", tick, run_link(run.run_id), kinds)
     if (summary := run.summary) is None:
         return [first, None, None, None, None]

@@ -16,6 +16,7 @@ from sevenlink.errors import ConfigError, EvidenceError, SevenlinkError
 from sevenlink.records.record import Records
 from sevenlink.report.case_index import CaseIndex, Filter
 from sevenlink.summary import Comparison
+from sevenlink.vocabulary import Status
 
 if TYPE_CHECKING:
     from sevenlink.api.browsing import StoredRun
@@ -50,6 +51,7 @@ class Viewer:
     indexes: dict[tuple[str, str], Cases] = field(default_factory=dict)  # the most recently used last
     labelling: dict[tuple[str, str], Labelling] = field(default_factory=dict)
     audit: Future[Any] | None = None
+    audit_shown_at: float | None = None  # when its result was first seen
     reading: threading.Lock = field(default_factory=threading.Lock)  # a record is one open file
     writing: threading.Lock = field(default_factory=threading.Lock)
 
@@ -130,7 +132,9 @@ class Visit:
 
     def _indexed(self, other: "StoredRun | None") -> Cases:
         if other is None:
-            return Cases(CaseIndex(self.run.spec(), self.run.records()), self.run.summary.comparisons)
+            has_verdict = self.run.summary.status == Status.COMPLETE
+            index = CaseIndex(self.run.spec(), self.run.records(), has_verdict=has_verdict)
+            return Cases(index, self.run.summary.comparisons)
         paired = api.pair_runs(self.run, other)
         return Cases(CaseIndex(paired.spec, paired.records), paired.comparisons)
 
