@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import pyarrow.parquet as pq
 import pytest
+from support.faults import PATIENCE_S, wait_for
 from support.projects import cases
 from support.services import BIN, background, clean_env, free_ports, until
 
@@ -37,16 +38,34 @@ def two_workers(folder):
     worker = [BIN / "dask", "worker", address, "--nthreads", 1, "--no-nanny", *loopback]
     with ExitStack() as stack:
         stack.enter_context(background([BIN / "dask", "scheduler", "--port", port, *loopback], log, env, folder))
-        workers = [stack.enter_context(background(worker, log, env, folder)) for _ in range(2)]
-        with Client(address, timeout=120) as client:
-            client.wait_for_workers(2, timeout=120)
-        yield SimpleNamespace(address=address, workers=workers)
+        cluster = SimpleNamespace(address=address, workers=[])
+
+        def replenish():
+            alive = [each for each in cluster.workers if each.poll() is None]
+            cluster.workers = alive + [
+                stack.enter_context(background(worker, log, env, folder)) for _ in range(2 - len(alive))
+            ]
+            with Client(address, timeout=PATIENCE_S) as client:
+                client.wait_for_workers(2, timeout=PATIENCE_S)
+            return cluster
+
+        cluster.replenish = replenish
+        yield replenish()
 
 
 @pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
+def shared_cluster(tmp_path_factory):
     with two_workers(tmp_path_factory.mktemp("dask")) as started:
         yield started
+
+
+@pytest.fixture
+def cluster(shared_cluster):
+    return shared_cluster.replenish()
+
+
+def run_directly(project, cluster, **options):
+    return project.cli("run", "suite.yaml", "--direct", "--dask", cluster.address, "--json", **options)
 
 
 def callers(project):
@@ -84,16 +103,20 @@ def test_shards_are_mapped_tasks_and_give_the_findings_of_a_local_run(project, c
     )
 
 
-def test_a_worker_that_is_killed_changes_no_finding(project, tmp_path, prefect_server):
+def test_a_worker_that_is_killed_changes_no_finding(project, cluster, prefect_server):
     project.write("app.py", APP)
-    hold = project.suite(cases(500, 80, 20)).write("hold", "")
-    with two_workers(tmp_path) as own:
-        process = project.start("run", "suite.yaml", "--dask", own.address, "--json", env=prefect_server.env)
-        until(lambda: callers(project).count(own.workers[0].pid) > 80, "a worker to have stored some calls")
-        own.workers[0].kill()
-        hold.unlink()
-        out, err = process.communicate(timeout=180)
-    assert len(callers(project)) < 680, "what the worker had stored is not called again"
+    hold, victim = project.suite(cases(500, 80, 20)).write("hold", ""), cluster.workers[0]
+    with project.start("run", "suite.yaml", "--dask", cluster.address, "--json", env=prefect_server.env) as process:
+        try:
+            wait_for(lambda: callers(project).count(victim.pid) > 100 or process.poll() is not None, "stored calls")
+            victim.kill()
+            victim.wait()
+            hold.unlink()
+            out, err = process.communicate(timeout=PATIENCE_S)
+        finally:
+            process.kill()
+    assert callers(project).count(victim.pid) > 100, err
+    assert len(callers(project)) < 700, "what the worker had stored is not called again"
     assert findings(json.loads(out)) == local_findings(project), err
 
 
@@ -109,7 +132,7 @@ def test_concurrency_holds_for_the_run_as_a_whole(project, cluster, serve):
         return 200, request.body
 
     project.suite(cases(300), system={"http": {"url": serve(reply).url}}, concurrency={"system": 3})
-    result = project.process("run", "suite.yaml", "--direct", "--dask", cluster.address, "--json")
+    result = run_directly(project, cluster)
     assert (result.code, len(flying), max(flying) <= 3) == (0, 601, True)
 
 
@@ -129,7 +152,7 @@ def chat(project, serve, **settings):
 def test_the_budget_holds_for_the_run_as_a_whole(project, cluster, serve):
     moments = chat(project, serve)
     project.suite(budget={"tokens": 1000}, concurrency={"system": 2})
-    result = project.process("run", "suite.yaml", "--direct", "--dask", cluster.address, "--json")
+    result = run_directly(project, cluster)
     assert (result.code, result.data["status"], result.data["reason"]) == (5, "PARTIAL", "budget_exhausted")
     assert 100 <= len(moments) <= 102  # calls in flight finish
     assert result.data["usage"]["system"]["input_tokens"] == 6 * len(moments)
@@ -137,18 +160,39 @@ def test_the_budget_holds_for_the_run_as_a_whole(project, cluster, serve):
 
 def test_the_rate_limit_holds_for_the_run_as_a_whole(project, cluster, serve):
     moments = chat(project, serve, requests_per_minute=2400)
-    project.process("run", "suite.yaml", "--direct", "--dask", cluster.address)
+    run_directly(project, cluster)
     assert len(moments) == 200
     assert min(later - first for first, later in zip(moments, moments[120:])) > 2  # at 40 a second it takes 3 s
+
+
+def test_a_retry_after_that_one_shard_meets_pauses_the_other(project, cluster, serve):
+    refused, in_pause, lock = [], [], threading.Lock()
+
+    def reply(request):
+        with lock:
+            if len(service.requests) > 40 and not refused:
+                refused.append(time.monotonic())
+                return 429, {}, {"Retry-After": 4}
+        if refused and time.monotonic() < refused[0] + 4:
+            in_pause.append(request)
+            wait_for(lambda: list(project.store.glob("cache/jobs/*.pause")), "the pause to be told")
+            time.sleep(0.2)
+        return 200, request.body
+
+    service = serve(reply)
+    project.suite(cases(200), system={"http": {"url": service.url}}, concurrency={"system": 2})
+    assert (run_directly(project, cluster).code, len(service.requests)) == (0, 201)
+    assert len(in_pause) < 12  # a shard that went on would make about 18
+    assert not list(project.store.glob("cache/jobs/*"))
 
 
 def test_cancelling_stops_the_shards(project, cluster):
     project.write("app.py", APP)
     project.suite(cases(5000)).write("hold", "")
     process = project.start("run", "suite.yaml", "--direct", "--dask", cluster.address, "--json")
-    until(lambda: len(set(callers(project))) == 3, "both workers to call")
+    wait_for(lambda: len(set(callers(project))) == 3, "both workers to call")
     process.send_signal(signal.SIGTERM)
-    summary = json.loads(process.communicate(timeout=60)[0])
+    summary = json.loads(process.communicate(timeout=PATIENCE_S)[0])
     assert (process.returncode, summary["status"]) == (5, "CANCELLED")
     calls = len(callers(project))
     time.sleep(1)
@@ -157,14 +201,12 @@ def test_cancelling_stops_the_shards(project, cluster):
 
 def test_a_worker_that_has_another_system_is_a_run_error(project, cluster):
     project.suite(cases(300), system={"callable": "app:answer", "depends_on": {"env": ["MODEL"]}})
-    result = project.process(
-        "run", "suite.yaml", "--direct", "--dask", cluster.address, "--json", env={"MODEL": "here"}
-    )
+    result = run_directly(project, cluster, env={"MODEL": "here"})
     assert (result.code, result.data["reason"], result.data["metrics"]) == (5, "worker_differs", [])
 
 
 def test_a_wrong_address_is_exit_2(project):
-    result = project.process("run", "suite.yaml", "--direct", "--dask", "http://127.0.0.1", "--json")
+    result = run_directly(project, SimpleNamespace(address="http://127.0.0.1"))
     assert (result.code, result.data["error"]["reason"]) == (2, "dask_unreachable")
 
 
