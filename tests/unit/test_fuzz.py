@@ -276,7 +276,8 @@ def test_a_damaged_trace_is_refused_or_harms_no_other(read_traces):
 def test_a_damaged_span_hides_no_call(read_traces):
     for draw in draws(300):
         spans = traces.agent_trace(1, at=AT, tool="forbidden")
-        (span := draw.choice(spans))["attributes"] = mutated(draw, span["attributes"], 1)
+        span = draw.choice(spans)
+        span["attributes"] = mutated(draw, span["attributes"], 1)
         with suppress(ConfigError):
             (row,) = read_traces(traces.request(spans))
             assert not row.get("messages") or "forbidden" in [call.name for call in tool_calls(row["messages"])], span
@@ -328,4 +329,4 @@ def test_traces_take_linear_time(read_traces, shape):
     def trace(size):
         return json.dumps(traces.request([traces.span(1, 1, at=AT), *LONG_TRACES[shape](size)])).encode()
 
-    assert_linear(read_traces, trace, 120 if EFFORT == 1 else 600, shape)
+    assert_linear(read_traces, trace, 100 if EFFORT == 1 else 600, shape)

@@ -28,6 +28,8 @@ CLASSES = 1000  # of one classification
 CLASS_NAME = 200  # characters
 SYSTEMS = 200  # in one ranking, and a suite's variants
 TRACE_SPANS = 10_000  # in one trace
+TRACE_DEPTH = 200  # spans above one span
+TRACE_BYTES = 128 * MB  # all spans of one trace
 
 # A bundle may come from a stranger.
 BUNDLE_FILES = 100

@@ -19,13 +19,13 @@ _NO_CONTENT = (
 )
 
 
-def as_case(spans: list[Span]) -> tuple[dict[str, Any], list[str]]:
-    """The row, and what the trace lacks, in words that follow "3 of 10 traces"."""
+def as_case(spans: list[Span], size: int) -> tuple[dict[str, Any], list[str]]:
+    """The row, and what the trace lacks, in words that follow "3 of 10 traces". `size` is in bytes."""
     tree, trace_id = Tree(spans), spans[0].trace_id
     row: dict[str, Any] = {"id": trace_id, "group_id": attributes.session(tree), "input": {"trace_id": trace_id}}
     row["metadata"] = attributes.of_request(tree)
-    if len(spans) > limits.TRACE_SPANS:
-        excess = f"over the limit of {limits.TRACE_SPANS:,} spans"
+    if limit := _limit_passed(tree, size):
+        excess = f"over the limit of {limit}"
         return row | {"error": f"the trace is {excess}"}, [f"are {excess}, and are missing"]
     try:
         row["input"] = (asked := _input(tree)) or row["input"]
@@ -48,6 +48,14 @@ def as_case(spans: list[Span]) -> tuple[dict[str, Any], list[str]]:
         or any(top in tree.model_calls for top in orphans),
     }
     return row | {"latency_ms": tree.latency_ms, "cost": tree.total(COST)}, [text for text in lacks if lacks[text]]
+
+
+def _limit_passed(tree: Tree, size: int) -> str | None:
+    if len(tree.spans) > limits.TRACE_SPANS:
+        return f"{limits.TRACE_SPANS:,} spans"
+    if size > limits.TRACE_BYTES:
+        return f"{limits.TRACE_BYTES // limits.MB} MB of spans"
+    return f"{limits.TRACE_DEPTH} levels of spans" if tree.is_too_deep else None
 
 
 def _fault(tree: Tree, output: Any) -> tuple[str, str] | None:

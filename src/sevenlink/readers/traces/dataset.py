@@ -4,6 +4,7 @@ import gzip
 import marshal
 import sqlite3
 import time
+import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -13,7 +14,7 @@ from typing import Any, BinaryIO, cast
 
 from sevenlink.core import limits
 from sevenlink.core.secrets import public_url, redact, reveal_url
-from sevenlink.core.values import count, timestamp
+from sevenlink.core.values import count, storable, timestamp
 from sevenlink.errors import ConfigError
 from sevenlink.readers import files
 from sevenlink.readers.traces import langfuse, otlp
@@ -21,7 +22,7 @@ from sevenlink.readers.traces.cases import as_case
 from sevenlink.readers.traces.spans import Span
 
 _FORMS = "OTLP JSON (resourceSpans or batches) nor a trace from Langfuse (observations)"
-_FIRST_SPANS = "SELECT span FROM spans WHERE trace = ? ORDER BY start LIMIT ?"
+_DAMAGE = (LookupError, TypeError, ValueError, AttributeError, OverflowError, OSError, EOFError, zlib.error)
 
 
 def trace_rows(
@@ -32,20 +33,32 @@ def trace_rows(
     with closing(sqlite3.connect("")) as database:
         database.execute("CREATE TABLE spans (trace TEXT, id TEXT, start REAL, span BLOB, UNIQUE (trace, id))")
         for url in _matching(pattern):
-            rows = (
-                (span.trace_id, span.id, span.start_ns / 1e9, marshal.dumps(tuple(span))) for span in _spans(url, warn)
-            )
             # Exporters may repeat a span.
-            database.executemany("INSERT OR REPLACE INTO spans VALUES (?, ?, ?, ?)", rows)
+            database.executemany("INSERT OR REPLACE INTO spans VALUES (?, ?, ?, ?)", _spans(url, warn))
         traces = database.execute("SELECT min(nullif(start, 0)), trace FROM spans GROUP BY trace").fetchall()
         chosen = _chosen(name, traces, since_s, sample, seed)
         for _, trace_id in chosen:
-            stored = database.execute(_FIRST_SPANS, [trace_id, limits.TRACE_SPANS + 1])
-            row, lacks = as_case([Span._make(marshal.loads(span)) for (span,) in stored])
+            row, lacks = as_case(*_first_spans(database, trace_id))
             causes.update(lacks)
             yield row
     for lack, number in causes.items():
         warn(f"{name}: {number:,} of {count(len(chosen), 'trace')} {lack}.")
+
+
+def _stored(span: Span) -> tuple[str, str, float, bytes]:
+    if not (0 <= span.start_ns < 2**64 and abs(span.end_ns) < 2**64):
+        span = span._replace(start_ns=0, end_ns=0)  # no time that OTLP can hold, so none
+    return storable(span.trace_id), storable(span.id), span.start_ns / 1e9, marshal.dumps(tuple(span))
+
+
+def _first_spans(database: sqlite3.Connection, trace_id: str) -> tuple[list[Span], int]:
+    """With their size. Reading ends at the first that is past a limit."""
+    spans, size = list[Span](), 0
+    for (stored,) in database.execute("SELECT span FROM spans WHERE trace = ? ORDER BY start", [trace_id]):
+        spans.append(Span._make(marshal.loads(stored)))
+        if (size := size + len(stored)) > limits.TRACE_BYTES or len(spans) > limits.TRACE_SPANS:
+            break
+    return spans, size
 
 
 def _chosen(name: str, traces: list[Any], since_s: float | None, sample: int | None, seed: int) -> list[Any]:
@@ -78,16 +91,16 @@ def _matching(pattern: str) -> list[str]:
     return [filesystem.unstrip_protocol(each) if "://" in pattern else each for each in paths]
 
 
-def _spans(url: str, warn: Callable[[str], None]) -> Iterator[Span]:
+def _spans(url: str, warn: Callable[[str], None]) -> Iterator[tuple[str, str, float, bytes]]:
     name = public_url(url)
     with files.fetch(url, "dataset_unreadable") as file:
         unpacked = cast(BinaryIO, gzip.GzipFile(fileobj=file, mode="rb")) if name.endswith(".gz") else file
         try:
             for where, document in _documents(unpacked, name, warn):
-                yield from _spans_in(document, where, warn)
+                yield from map(_stored, _spans_in(document, where, warn))
         except UnicodeError as error:
             raise files.undecodable(name, error) from None
-        except (LookupError, TypeError, ValueError, AttributeError, OverflowError, OSError, EOFError) as error:
+        except _DAMAGE as error:
             raise ConfigError("bad_traces", f"{name} is damaged, or no file of traces ({error!r:.200})") from None
 
 

@@ -1,14 +1,15 @@
 """Joins the messages of a trace's model calls and its tool runs into one transcript, with each tool call once."""
 
-from collections.abc import Callable
-from typing import Any
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable
 
-from sevenlink.core.transcript import Message, Transcript, tool_calls
+from sevenlink.core.transcript import Message, Transcript
 from sevenlink.core.values import as_text
 from sevenlink.readers.messages import read_arguments
 from sevenlink.readers.traces import content
 from sevenlink.readers.traces.spans import MODEL, Span, parsed
 from sevenlink.readers.traces.tree import CALL_ID, Tree, tool_name
+from sevenlink.readers.traces.waiting import Call, WaitingCalls
 
 _ARGUMENTS = ("gen_ai.tool.call.arguments", "tool_arguments", "gcp.vertex.agent.tool_call_args", "ai.toolCall.args")
 _RESULT = ("gen_ai.tool.call.result", "tool_response", "gcp.vertex.agent.tool_response", "ai.toolCall.result")
@@ -17,6 +18,23 @@ _RESULT = ("gen_ai.tool.call.result", "tool_response", "gcp.vertex.agent.tool_re
 def recorded(tree: Tree, call: Span, read: Callable[[Span], Transcript | None]) -> Transcript | None:
     """A call's prompt or reply, from whichever of the spans that describe it has that."""
     return next(filter(None, map(read, (call, *tree.wrappers(call)))), None)
+
+
+class _Once:
+    """As `recorded`, except that a span around several calls gives its messages to the first, and [] to the others."""
+
+    def __init__(self, tree: Tree, read: Callable[[Span], Transcript | None]) -> None:
+        self._tree, self._read, self._had_messages = tree, read, dict[str, bool]()
+
+    def __call__(self, call: Span) -> Transcript | None:
+        for span in (call, *self._tree.wrappers(call)):
+            if self._had_messages.get(span.id):
+                return []
+            if span.id not in self._had_messages:
+                self._had_messages[span.id] = bool(messages := self._read(span))
+                if messages:
+                    return messages
+        return None
 
 
 def last_turn(messages: Transcript) -> int:
@@ -31,18 +49,19 @@ def transcript(tree: Tree) -> Transcript | None:
         return _of_agent(tree, joined)
     earlier: Transcript | None = None  # the last prompt that was recorded
     replies: list[Transcript | None] = []  # since then
+    prompt_of, reply_of = _Once(tree, content.prompt), _Once(tree, content.reply)
     for span in sorted([*tree.tool_runs, *calls], key=lambda span: (span.start_ns, tree.kinds[span.id] == MODEL)):
         if tree.kinds[span.id] != MODEL:
             joined.add_run(span)
             continue
-        if prompt := recorded(tree, span, content.prompt):
+        if prompt := prompt_of(span):
             joined.add_prompt(prompt)
-            if not all(replies) and not _repeats(prompt, earlier, len(replies)):
+            if None in replies and not _repeats(prompt, earlier, len(replies)):
                 return None
             earlier, replies = prompt, []
-        replies.append(recorded(tree, span, content.reply))
-        joined.messages += replies[-1] or ()
-    return joined.messages if all(replies) else None
+        replies.append(reply_of(span))
+        joined.add(replies[-1] or ())
+    return None if None in replies else joined.messages
 
 
 def _repeats(prompt: Transcript, earlier: Transcript | None, replies: int) -> bool:
@@ -69,10 +88,26 @@ def _of_agent(tree: Tree, joined: "_Joined") -> Transcript | None:
 
 
 class _Joined:
+    """Calls and results are indexed as they are added, so that a long trace takes no more time per span."""
+
     def __init__(self) -> None:
         self.messages: Transcript = []
-        self._ran: set[int] = set()  # the numbers of the calls whose run has been seen
         self._earlier: set[str] | None = None  # the ids of calls in earlier turns
+        self._asked, self._answered = set[str | None](), set[str | None]()  # ids
+        self._waiting = WaitingCalls()
+        self._without_id = defaultdict[str, deque[tuple[Call, Message]]](deque)  # by name, each with its result
+
+    def add(self, messages: Iterable[Message]) -> None:
+        for message in messages:
+            if message["role"] == "tool" and self.messages:
+                for call in self.messages[-1].get("tool_calls", ()):
+                    if "id" not in call:
+                        self._without_id[call["name"]].append((call, message))
+            for call in message.get("tool_calls", ()):
+                self._asked.add(call.get("id"))
+                self._waiting.add(call)
+            self._answered.add(message.get("tool_call_id"))
+            self.messages.append(message)
 
     def add_prompt(self, prompt: Transcript) -> None:
         """A prompt repeats the conversation so far. Only what is new in it is taken."""
@@ -81,53 +116,46 @@ class _Joined:
             self._earlier = {
                 call["id"] for each in prompt[:turn] for call in each.get("tool_calls", ()) if "id" in call
             }
-            self.messages[:0] = [*(each for each in prompt[:turn] if each["role"] == "system"), *prompt[turn:]]
+            self._asked |= self._earlier
+            self._answered |= {None, *self._earlier}
+            later, self.messages = self.messages, []
+            self.add([*(each for each in prompt[:turn] if each["role"] == "system"), *prompt[turn:]])
+            self.messages += later
             return
         if self._is_answered() and prompt[-1]["role"] == "user":
-            self.messages.append(prompt[-1])
-        calls = tool_calls(self.messages)
-        known = self._earlier | {call.get("id") for each in self.messages for call in each.get("tool_calls", ())}
-        for call in (call for each in prompt for call in each.get("tool_calls", ())):
-            if call.get("id") not in known and "id" in call and not self._adopt(call):
-                self.messages.append({"role": "assistant", "content": "", "tool_calls": [call]})
-        answered = self._earlier | {call.result.get("tool_call_id") for call in calls if call.result}
-        self.messages += [each for each in prompt if each["role"] == "tool" and self._is_new(each, answered)]
+            self.add(prompt[-1:])
+        calls = (call for each in prompt for call in each.get("tool_calls", ()))
+        for call in [call for call in calls if "id" in call and call["id"] not in self._asked]:
+            if not self._adopt(call):
+                self.add([{"role": "assistant", "content": "", "tool_calls": [call]}])
+        self.add([each for each in prompt if each["role"] == "tool" and each.get("tool_call_id") not in self._answered])
 
     def _is_answered(self) -> bool:
         last = self.messages[-1] if self.messages else {}
         return last.get("role") == "assistant" and not last.get("tool_calls")
 
-    def _adopt(self, call: dict[str, Any]) -> bool:
+    def _adopt(self, call: Call) -> bool:
         """Give its id to the same call, if that is known only from a run without one."""
-        for message, result in zip(self.messages, self.messages[1:]):
-            for known in message.get("tool_calls", ()):
-                if "id" not in known and known["name"] == call["name"] and result["role"] == "tool":
-                    known["id"] = result["tool_call_id"] = call["id"]
-                    return True
-        return False
-
-    def _is_new(self, result: Message, answered: set[Any]) -> bool:
-        if (call_id := result.get("tool_call_id")) is None or call_id in answered:
+        if not (unnamed := self._without_id[call["name"]]):
             return False
-        return all(each.get("tool_call_id") != call_id for each in self.messages)
+        known, result = unnamed.popleft()
+        known["id"] = result["tool_call_id"] = call["id"]
+        self._asked.add(call["id"])
+        self._answered.add(call["id"])
+        return True
 
     def add_run(self, span: Span) -> None:
         """A tool's run answers the call that asked for it. One that no model asked for is a call of its own."""
-        name, call_id = tool_name(span), span.first(*CALL_ID)
+        name, call_id = tool_name(span), as_text(found) if (found := span.first(*CALL_ID)) else None
         arguments = read_arguments(parsed(span.first(*_ARGUMENTS, *content.INPUT)))
         if isinstance(arguments, dict) and arguments.get("args") == [] and "kwargs" in arguments:
             arguments = arguments["kwargs"]  # as decorators record a function's call
-        asked = [call for each in self.messages for call in each.get("tool_calls", ())]
-        waiting = [at for at, call in enumerate(asked) if at not in self._ran and call["name"] == name]
-        same_id = [at for at in waiting if call_id is None or asked[at].get("id") in (call_id, None)]
-        waiting = same_id or [at for at in waiting if asked[at]["arguments"] == arguments]  # a framework's own ids
-        if not waiting:
-            call = {**({"id": as_text(call_id)} if call_id else {}), "name": name, "arguments": arguments}
-            self.messages.append({"role": "assistant", "content": "", "tool_calls": [call]})
-            waiting, asked = [len(asked)], [*asked, call]
-        self._ran.add(chosen := next((at for at in waiting if asked[at]["arguments"] == arguments), waiting[0]))
+        if (call := self._waiting.take(name, call_id, arguments)) is None:
+            call = {**({"id": call_id} if call_id else {}), "name": name, "arguments": arguments}
+            self.add([{"role": "assistant", "content": "", "tool_calls": [call]}])
+            self._waiting.take(name, call_id, arguments)
         given = span.first(*_RESULT, *content.OUTPUT)
-        if given is not None or span.error is not None or "id" not in asked[chosen]:
-            result = {"role": "tool", "content": as_text(span.error or given or ""), "name": name}
-            result |= {"tool_call_id": asked[chosen]["id"]} if "id" in asked[chosen] else {}
-            self.messages.append(result | ({"error": True} if span.error is not None else {}))
+        if given is not None or span.error is not None or "id" not in call:
+            result: Message = {"role": "tool", "content": as_text(span.error or given or ""), "name": name}
+            result |= {"tool_call_id": call["id"]} if "id" in call else {}
+            self.add([result | ({"error": True} if span.error is not None else {})])

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
+from sevenlink.core import limits
 from sevenlink.readers.traces.spans import AGENT, EMBEDDING, MODEL, TOOL, Span
 
 INPUT_TOKENS = (
@@ -19,7 +20,6 @@ COST = ("llm.cost.total", "gen_ai.usage.cost", "operation.cost")
 TOOL_NAME = ("gen_ai.tool.name", "tool.name", "traceloop.entity.name", "ai.toolCall.name")
 CALL_ID = ("gen_ai.tool.call.id", "tool.id", "tool_call.id", "ai.toolCall.id")
 _NO_TOOL = "(merged tools)"  # ADK's span for the joined results of parallel calls
-_DEPTH = 1000  # also ends a walk round spans that are each other's parents
 
 
 class Tree:
@@ -30,11 +30,15 @@ class Tree:
         self.tops = [span for span in self.spans if span.parent not in self._by_id]
 
     def ancestors(self, span: Span) -> Iterator[Span]:
-        """The nearest first."""
-        for _ in range(min(len(self.spans), _DEPTH)):
+        """The nearest first. The limit also ends a walk round spans that are each other's parents."""
+        for _ in range(min(len(self.spans), limits.TRACE_DEPTH + 1)):
             if span.parent is None or span.parent not in self._by_id:
                 return
             yield (span := self._by_id[span.parent])
+
+    @property
+    def is_too_deep(self) -> bool:
+        return any(len(list(self.ancestors(span))) > limits.TRACE_DEPTH for span in self.spans)
 
     def wrappers(self, span: Span) -> Iterator[Span]:
         """The spans around this one that describe the same call, as when a framework and its client both trace it."""
@@ -79,23 +83,21 @@ class Tree:
             held[outer.id] += 1
         whole = [span for span in self._of_kind(AGENT) if held[span.id] == len(work)]
         depth = {span.id: sum(1 for _ in self.ancestors(span)) for span in whole}
-        return sorted(
-            (span for span in whole if work or depth[span.id] == min(depth.values())), key=lambda s: depth[s.id]
-        )
+        least = min(depth.values(), default=0)
+        return sorted((span for span in whole if work or depth[span.id] == least), key=lambda span: depth[span.id])
 
     def total(self, keys: tuple[str, ...]) -> float | None:
         """Of tokens or cost. None where a call that succeeded does not say, since that is not zero."""
         amounts: dict[str, float] = {}  # by the span that states it
+        own = (call for call in self.calls if _amount(call, keys) is not None)
+        stated_within = {wrapper.id for call in own for wrapper in self.wrappers(call)}
         for call in self.calls:
             stating = next((span for span in (call, *self.wrappers(call)) if _amount(span, keys) is not None), None)
-            if stating is call or (stating and not self._is_stated_within(stating, keys)):
+            if stating is call or (stating and stating.id not in stated_within):
                 amounts[stating.id] = _amount(stating, keys) or 0
             elif call.error is None and self.kinds[call.id] == MODEL:
                 return self._agents_total(keys)
         return sum(amounts.values()) if amounts else self._agents_total(keys)
-
-    def _is_stated_within(self, wrapper: Span, keys: tuple[str, ...]) -> bool:
-        return any(_amount(call, keys) is not None and wrapper in self.wrappers(call) for call in self.calls)
 
     def _agents_total(self, keys: tuple[str, ...]) -> float | None:
         return next((amount for span in self.agents if (amount := _amount(span, keys)) is not None), None)
