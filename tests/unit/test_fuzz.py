@@ -211,7 +211,8 @@ def test_a_stream_gives_all_of_its_text_or_an_error():
         pieces = [soup(draw, [*STREAMS, "é", "\u2028", "\x85"], 2) for _ in range(draw.randint(1, 4))]
         values = [{"choices": [{"delta": {"content": each}, "finish_reason": None}]} for each in pieces]
         values.append({"choices": [], "usage": {"cost": 1}, "messages": TRANSCRIPTS[1], "error": None, "type": "a"})
-        assert read_stream(text := stream_of(draw, values)) == "".join(pieces), text
+        text = stream_of(draw, values)
+        assert read_stream(text) == "".join(pieces), text
         with suppress(CallError):
             assert read_stream(cut := text[: draw.randrange(len(text))]) == "".join(pieces), cut
         wrong = [stream_of(draw, mutated(draw, values, 2)), damaged(draw, text.encode()).decode(errors="replace")]

@@ -20,6 +20,7 @@ WORKBOOK_ELEMENTS = 300_000  # of XML that is held at once: its styles, one row,
 PACKING_RATIO = 100  # a Parquet row group that is packed more tightly may unpack to no more than DOCUMENT_BYTES
 PARQUET_ROWS = 10_000_000
 SHEET_ROWS = 1_048_576  # as in Excel
+SHEET_CELLS = 50_000_000  # with the empty ones before each row's last
 NESTING_DEPTH = 100
 SUITE_BYTES = 1 * MB
 YAML_NODES = 100_000  # with aliases expanded

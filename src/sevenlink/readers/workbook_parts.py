@@ -2,13 +2,13 @@
 
 import re
 import zipfile
-from functools import partial
+from collections.abc import Iterator
 from typing import IO, Any, BinaryIO
 
 from sevenlink.core import limits
 from sevenlink.errors import ConfigError
 
-_ITEM_END = re.compile(rb"</(?:\w{1,20}:)?(?:row|si)>|<(?:\w{1,20}:)?(?:row|si)\b[^<>]*/>")
+_ITEM_TAG = re.compile(rb"(</?(?:\w{1,20}:)?(?:row|si)\b[^<>]{0,1000}>)")
 _ATTRIBUTES_PER_ELEMENT = 8  # that cost as much memory as one
 
 
@@ -32,21 +32,36 @@ class BoundedParts(zipfile.ZipFile):
     def _check(self, name: Any, *, is_streamed: bool) -> None:
         if name in self._checked:
             return
-        held, items = 0.0, 0
+        kept, held, items, is_within = 0.0, 0.0, 0, False  # `held` is of the item that is open
         with super().open(name) as part:
-            for block in iter(partial(part.read, limits.MB), b""):
-                first, *others = _ITEM_END.split(block) if is_streamed else [block]
-                held, items = held + _elements(first), items + len(others)
-                if held > limits.WORKBOOK_ELEMENTS:
+            for block in _whole_tags(part):
+                pieces = _ITEM_TAG.split(block) if is_streamed else [block]
+                for tag, xml in zip([b"", *pieces[1::2]], pieces[::2]):
+                    if tag.startswith(b"</"):
+                        held, is_within = 0, False
+                    elif tag:
+                        kept, held, items, is_within = kept + held, 0, items + 1, not tag.endswith(b"/>")
+                    if xml:
+                        kept, held = (kept, held + _elements(xml)) if is_within else (kept + _elements(xml), 0)
+                if kept + held > limits.WORKBOOK_ELEMENTS:
                     raise self._too_large(name, f"{limits.WORKBOOK_ELEMENTS:,} styles, merges, links or the like")
                 if items > limits.WORKBOOK_TEXTS:
                     raise self._too_large(name, f"{limits.WORKBOOK_TEXTS:,} texts or rows")
-                if others:
-                    held = _elements(others[-1])
         self._checked.add(name)
 
     def _too_large(self, part: Any, limit: str) -> ConfigError:
         return ConfigError("too_large", f"{self._name}: {part} is over the limit of {limit}. Save the sheet as CSV.")
+
+
+def _whole_tags(part: IO[bytes]) -> Iterator[bytes]:
+    """Blocks that do not end within an item's tag."""
+    rest = b""
+    while block := part.read(limits.MB):
+        block = rest + block
+        cut = at if (at := block.rfind(b"<", -1100)) >= 0 else len(block)
+        yield block[:cut]
+        rest = block[cut:]
+    yield rest
 
 
 def _elements(xml: bytes) -> float:

@@ -87,11 +87,36 @@ def _as_shown(table: "Table", page: Any, skipped: int) -> Iterator[tuple[int, li
 
 
 def _cells(page: Any) -> Iterator[tuple[int, list[str]]]:
-    page.reset_dimensions()  # some writers state a wrong size, which would cut the table short
-    for row, cells in enumerate(page.iter_rows(), 1):
-        if row > limits.SHEET_ROWS:
-            raise ConfigError("too_large", f"the sheet {page.title!r} is over the limit of {limits.SHEET_ROWS:,} rows.")
-        yield row, [_cell_text(cell) for cell in cells]
+    """Every row, also those that the file leaves out. A shared text, or a far column, costs the file only a few bytes."""
+    row = cells = characters = 0
+    for number, texts in _stated_rows(page):
+        cells, characters = cells + len(texts), characters + sum(map(len, texts))
+        for amount, limit, unit in (
+            (max(number, row + 1), limits.SHEET_ROWS, "rows"),
+            (cells, limits.SHEET_CELLS, "cells"),
+            (characters, limits.UNPACKED_BYTES, "characters"),
+        ):
+            if amount > limit:
+                raise ConfigError("too_large", f"the sheet {page.title!r} is over the limit of {limit:,} {unit}.")
+        yield from ((absent, []) for absent in range(row + 1, number))
+        yield (row := max(number, row + 1)), texts
+
+
+def _stated_rows(page: Any) -> Iterator[tuple[int, list[str]]]:
+    """Not `iter_rows`, which keeps the attributes of every row, and trusts a size that some writers state wrongly."""
+    from openpyxl.cell.read_only import ReadOnlyCell
+    from openpyxl.worksheet._reader import WorkSheetParser
+
+    book = page.parent
+    dates = {"epoch": book.epoch, "date_formats": book._date_formats, "timedelta_formats": book._timedelta_formats}
+    with page._get_source() as source:
+        parser = WorkSheetParser(source, page._shared_strings, data_only=True, **dates)
+        for number, cells in parser.parse():
+            parser.row_dimensions.clear()
+            texts = [""] * max((cell["column"] for cell in cells), default=0)
+            for cell in cells:
+                texts[cell["column"] - 1] = _cell_text(ReadOnlyCell(page, **cell))
+            yield number, texts
 
 
 def _cell_text(cell: Any) -> str:

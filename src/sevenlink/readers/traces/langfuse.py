@@ -29,7 +29,7 @@ def spans(document: dict[str, Any]) -> Iterator[Span]:
     attributes = {key: value for key, value in metadata.items() if key not in ("attributes", "scope")}
     attributes |= {ours: trace[theirs] for theirs, ours in _OF_TRACE.items() if trace.get(theirs)}
     attributes |= {"openinference.span.kind": "CHAIN", **_content(trace)}
-    resource = attributes.pop("resourceAttributes", None) or {}
+    resource = found if isinstance(found := parsed(attributes.pop("resourceAttributes", None)), dict) else {}
     yield Span(trace_id, trace_id, None, str(trace.get("name") or ""), start, start, None, attributes, [], resource)
     # Lists of traces name their observations by id alone.
     yield from (_observation(each, trace_id) for each in listed if isinstance(each, dict))

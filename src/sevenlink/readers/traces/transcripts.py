@@ -99,7 +99,7 @@ class _Joined:
 
     def add(self, messages: Iterable[Message]) -> None:
         for message in messages:
-            if message["role"] == "tool" and self.messages:
+            if message["role"] == "tool" and "tool_call_id" not in message and self.messages:
                 for call in self.messages[-1].get("tool_calls", ()):
                     if "id" not in call:
                         self._without_id[call["name"]].append((call, message))

@@ -21,7 +21,7 @@ class WaitingCalls:
         self._calls.append(call)
 
     def take(self, name: str, call_id: str | None, arguments: Any) -> Call | None:
-        """The oldest whose id fits, best with these arguments. A framework has ids of its own, so those alone will do."""
+        """The oldest whose id fits, best with these arguments. Failing that, the arguments alone will do."""
         fitting, same = (_ANY,) if call_id is None else (call_id, None), _frozen(arguments)
         for ids, wanted in ((fitting, same), (fitting, _ANY), ((_ANY,), same)):
             if found := [number for each in ids if (number := self._oldest((name, each, wanted))) is not None]:
