@@ -1,5 +1,6 @@
 """Other tools' files, in the shapes that their source gives them, and tables that lack the usual columns."""
 
+import io
 import json
 import zipfile
 
@@ -280,7 +281,11 @@ def test_what_cannot_be_read_is_named(read, name, content, message):
 
 @pytest.mark.parametrize(
     ("part", "end", "element"),
-    [("xl/styles.xml", b"</cellXfs>", b"<xf/>"), ("xl/worksheets/sheet1.xml", b"</row>", b"<c/>")],
+    [
+        ("xl/styles.xml", b"</cellXfs>", b"<xf/>"),
+        ("xl/worksheets/sheet1.xml", b"</row>", b"<c/>"),
+        ("xl/worksheets/sheet1.xml", b"</sheetData>", b"<row/><a/><a/>"),
+    ],
 )
 def test_a_workbook_that_would_fill_the_memory_is_refused(read, tmp_path, part, end, element):
     (tmp_path / "plain.xlsx").write_bytes(workbook(Sheet=[["id", "score"], ["a", 1]]))
@@ -290,3 +295,20 @@ def test_a_workbook_that_would_fill_the_memory_is_refused(read, tmp_path, part, 
             big.writestr(name, plain.read(name).replace(end, padding + end, 1))
     with pytest.raises(ConfigError, match="over the limit of 300,000"):
         read("s.xlsx", (tmp_path / "big.xlsx").read_bytes())
+
+
+@pytest.mark.parametrize(("limit", "unit"), [("SHEET_CELLS", "cells"), ("UNPACKED_BYTES", "characters")])
+def test_a_small_sheet_that_reads_as_a_vast_one_is_refused(read, monkeypatch, limit, unit):
+    plain = zipfile.ZipFile(io.BytesIO(workbook(Sheet=[["id", "score"]])))
+    rows = b'<row><c t="s"><v>0</v></c><c r="XFD1"/></row>' * 10
+    kind = b"application/vnd.openxmlformats-officedocument.spreadsheetml.sharedStrings+xml"
+    listed = b'<Override PartName="/texts.xml" ContentType="%s"/><Override' % kind
+    texts = b'<sst xmlns="http://schemas.openxmlformats.org/spreadsheetml/2006/main"><si><t>%s</t></si></sst>'
+    with zipfile.ZipFile(vast := io.BytesIO(), "w") as archive:
+        for name in plain.namelist():
+            xml = plain.read(name).replace(b"</sheetData>", rows + b"</sheetData>")
+            archive.writestr(name, xml.replace(b"<Override", listed, 1))
+        archive.writestr("texts.xml", texts % (b"x" * 30_000))
+    monkeypatch.setattr(limits, limit, 100_000)
+    with pytest.raises(ConfigError, match=f"over the limit of 100,000 {unit}"):
+        read("s.xlsx", vast.getvalue())

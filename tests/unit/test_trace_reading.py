@@ -303,3 +303,18 @@ def test_damaged_traces_give_rows_or_a_refusal(tmp_path):
 )
 def test_a_path_reaches_keys_that_hold_dots(value, found):
     assert lookup(value, "m.a.b.c") == found
+
+
+def test_a_trace_that_is_too_deep_or_too_large_is_missing(rows, monkeypatch):
+    monkeypatch.setattr("sevenlink.core.limits.TRACE_BYTES", 50_000)
+    chain = [span(1, number, number - 1) for number in range(1, 203)]
+    found = rows([*chain, *agent_trace(2, answer="x" * 50_000), *agent_trace(3)])
+    errors = [row.get("error", "").split(" ", 7)[-1] for row in sorted(found, key=lambda row: row["id"])]
+    assert errors == ["200 levels of spans", "0 MB of spans", ""]
+
+
+def test_a_span_around_two_model_calls_gives_its_tool_call_once(rows):
+    asked = said("assistant", {"type": "tool_call", "id": "a", "name": "refund"})
+    inner = [chat(1, number, None, None, parent=2) for number in (3, 4)]
+    (row,) = rows([span(1, 1), chat(1, 2, [said("user", "hi")], asked), *inner])
+    assert called(row) == ["refund"]

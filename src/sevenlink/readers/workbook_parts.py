@@ -43,8 +43,8 @@ class BoundedParts(zipfile.ZipFile):
                         kept, held, items, is_within = kept + held, 0, items + 1, not tag.endswith(b"/>")
                     if xml:
                         kept, held = (kept, held + _elements(xml)) if is_within else (kept + _elements(xml), 0)
-                if kept + held > limits.WORKBOOK_ELEMENTS:
-                    raise self._too_large(name, f"{limits.WORKBOOK_ELEMENTS:,} styles, merges, links or the like")
+                    if kept + held > limits.WORKBOOK_ELEMENTS:
+                        raise self._too_large(name, f"{limits.WORKBOOK_ELEMENTS:,} styles, merges, links or the like")
                 if items > limits.WORKBOOK_TEXTS:
                     raise self._too_large(name, f"{limits.WORKBOOK_TEXTS:,} texts or rows")
         self._checked.add(name)

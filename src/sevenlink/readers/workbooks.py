@@ -87,7 +87,7 @@ def _as_shown(table: "Table", page: Any, skipped: int) -> Iterator[tuple[int, li
 
 
 def _cells(page: Any) -> Iterator[tuple[int, list[str]]]:
-    """Every row, also those that the file leaves out. A shared text, or a far column, costs the file only a few bytes."""
+    """Every row, also those that the file leaves out. A shared text, or a far column, costs the file few bytes."""
     row = cells = characters = 0
     for number, texts in _stated_rows(page):
         cells, characters = cells + len(texts), characters + sum(map(len, texts))

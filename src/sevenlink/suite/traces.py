@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Callable
-from typing import IO
+from typing import IO, Any
 
 from sevenlink.core import limits
 from sevenlink.core.values import dumps, seconds
@@ -23,10 +23,19 @@ def traces_as_rows(suite: Suite, url: str, warn: Callable[[str], None]) -> IO[by
                 raise ConfigError("invalid_suite", f"dataset.{key} cannot be taken from a trace's {path}: {why}")
     since_s = None if dataset.since is None else seconds(dataset.since)
     for row in trace_rows(url, since_s=since_s, sample=dataset.sample, seed=suite.seed, warn=warn):
-        line = (text := dumps(row)).encode()
-        if len(line) >= limits.CASE_BYTES or too_deep(row, text):
-            error = f"the trace is over the limit of {limits.CASE_BYTES // limits.MB} MB, or nests too deeply"
+        try:
+            line = _line(row)
+        except (ValueError, RecursionError) as cause:
+            error = f"the trace cannot be a case: {cause}"
             kept = {key: row[key] for key in ("id", "group_id", "metadata")}
             line = dumps(kept | {"input": {"trace_id": row["id"]}, "error": error}).encode()
         file.write(line + b"\n")
     return file
+
+
+def _line(row: dict[str, Any]) -> bytes:
+    """A number such as 1e999 raises ValueError too."""
+    line = (text := dumps(row)).encode()
+    if len(line) >= limits.CASE_BYTES or too_deep(row, text):
+        raise ValueError(f"it is over the limit of {limits.CASE_BYTES // limits.MB} MB, or nests too deeply")
+    return line

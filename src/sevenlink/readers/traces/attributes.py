@@ -1,5 +1,6 @@
 """Divides a trace's attributes into those of the request, which may select cases, and those of the response."""
 
+import math
 import re
 from typing import Any
 
@@ -20,9 +21,13 @@ _LEFT_OUT = re.compile(
 _LONGEST = 200
 
 
+def _is_scalar(value: Any) -> bool:
+    return isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value))
+
+
 def _is_plain(key: str, value: Any) -> bool:
     items = value if isinstance(value, list) else [value]
-    is_short = all(isinstance(item, str | int | float) for item in items) and len(str(value)) <= _LONGEST
+    is_short = all(map(_is_scalar, items)) and len(str(value)) <= _LONGEST
     return is_short and not _LEFT_OUT.search(key) and not is_credential(key.rpartition(".")[2], str(value))
 
 
