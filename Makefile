@@ -7,7 +7,7 @@ export PREFECT_SERVER_ANALYTICS_ENABLED := false
 # Bytecode is compiled on first use, not on installing, so Python must be allowed to keep it.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-quick test-live test-pipeline check benchmark faults
+.PHONY: demo test test-quick test-live test-pipeline check benchmark faults fuzz
 
 demo: .venv/.base
 	$(BIN)/sevenlink run suites/support
@@ -47,8 +47,13 @@ check: .venv/.dev
 benchmark: .venv/.dev
 	$(BIN)/python benchmarks/speed.py
 
+# More workers than cores, since trials wait. One of them has all trials that need S3, and one all that need Prefect's API.
 faults: .venv/.dev
-	SEVENLINK_FAULTS=200 SEVENLINK_REQUIRE_SERVICES=1 $(BIN)/pytest -n 3 tests/e2e/test_faults.py
+	SEVENLINK_FAULTS=$${SEVENLINK_FAULTS:-1000} SEVENLINK_REQUIRE_SERVICES=1 OPENBLAS_NUM_THREADS=1 \
+		$(BIN)/pytest -n 5 --dist loadgroup tests/e2e/test_faults.py
+
+fuzz: .venv/.dev
+	SEVENLINK_FUZZ=$${SEVENLINK_FUZZ:-12} $(BIN)/pytest tests/unit/test_fuzz.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

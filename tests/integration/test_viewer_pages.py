@@ -132,3 +132,10 @@ def test_an_audit_that_has_grown_old_is_made_again(project, monkeypatch):
     monkeypatch.setattr(auditing, "_FRESH_S", 0)
     assert "There are none" in client.get("/audit?page=1").text
     until(lambda: "Evidence absent" in client.get("/audit").text, "another audit")
+
+
+def test_a_request_past_a_limit_is_refused(project):
+    client = client_of(project.store)
+    long, large = client.get(f"/rank?run={'a' * 33_000}"), client.post("/runs/a/labels/ok", content=bytes(2**20 + 1))
+    assert (long.status_code, long.text) == (414, "The address is over the limit of 32 KB.")
+    assert (large.status_code, "limit of 1 MB" in large.text) == (413, True)

@@ -11,13 +11,12 @@ from starlette.background import BackgroundTask
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import QueryParams
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, Response
+from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from sevenlink import report
-from sevenlink.core import content
-from sevenlink.core.limits import MB
+from sevenlink.core import content, limits
 from sevenlink.core.secrets import redact
 from sevenlink.errors import ConfigError, SevenlinkError
 from sevenlink.report.markup import advice, el
@@ -76,10 +75,13 @@ def application(store: str | None, *, read_only: bool = False) -> ASGIApp:
 
 def _route(viewer: Viewer, method: str, path: str, view: View) -> Route:
     async def endpoint(request: Request) -> Response:
+        if len(request.scope["path"].encode(errors="replace") + request.scope["query_string"]) > limits.ADDRESS_BYTES:
+            return PlainTextResponse(f"The address is over the limit of {limits.ADDRESS_BYTES // 1024} KB.", 414)
         body = b""
         async for chunk in request.stream():
-            if len(body := body + chunk) > MB:
-                return Response("The form is over the limit of 1 MB. Nothing was stored.", 413, media_type="text/plain")
+            if len(body := body + chunk) > limits.FORM_BYTES:
+                refusal = f"The form is over the limit of {limits.FORM_BYTES // limits.MB} MB. Nothing was stored."
+                return PlainTextResponse(refusal, 413)
         visit = Visit(viewer, request.path_params, request.query_params, QueryParams(body))
         return await run_in_threadpool(_answer, view, visit)
 
