@@ -216,6 +216,7 @@ def test_a_decimal_comma(text, value):
         "答案是-5|答案是5",
         "–5|5",
         "0,500|0500",
+        *["(1,2)|[1,2]", "(1,_2]|[1,_2)", "{1,2}|(1,2)", "(-∞,_0]|(-∞,_0)", "5'|5\"", "5’|5", "5'_6\"|5\"_6'"],
     ],
 )
 def test_normalize_keeps_meaning(pair):
@@ -239,6 +240,7 @@ def test_normalize_keeps_meaning(pair):
         "−5|-5",
         "(A)|a",
         "**B**|b",
+        *["(1,2)|1,2", "[5]|5", '"5"|5', "'Apollo_11'|Apollo_11", "5'10\"|5′10″", "5''|5”", "1990's|1990s"],
     ],
 )
 def test_normalize_ignores_what_has_none(pair):
@@ -262,3 +264,30 @@ def test_a_pattern_does_not_cut_a_number(pattern, output, right):
     numeric = NumericMatch(type="numeric_match", criterion="ok", pattern=pattern)
     assert numeric.score(output, right).passed
     assert not numeric.score(output, 5).passed
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *["3 or 5", "Either $3 or $5.", "3, 4, or 5", "3 cats or maybe 5 cats", "x = 3 or x = 5", "**3** or **5**"],
+        *["3 (or 5)", "3% or 5%", "3 or 5 or 5", "3, 5", "3 and 5", "1 2 3 4 5", "(3, 5)"],
+    ],
+)
+def test_a_choice_of_numbers_is_no_answer(text):
+    assert NUMERIC.score(text, 5).code == "NOT_ONE_NUMBER"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *["10/2 or 5", "0.05, or 5%", "300 minutes or 5 hours", "In 2020, 5 left", "With 3 or 4 each, it takes 5"],
+        *["It is 5 [1]", "It is 5.[1][2]", "5 cats [1, 2].", "5 [^1]", "5 [1](http://a/2)", "5【4:0†source】"],
+        *["5\nSources: [1], [2]", "[5]", "2 + 3 = [5]", "Of 9, the answer is [5]", "1 to go. Rating: [[5]]"],
+    ],
+)
+def test_a_restatement_or_a_citation_does_not_hide_the_answer(text):
+    assert NUMERIC.score(text, 5).passed
+
+
+def test_a_citation_is_no_number():
+    assert NUMERIC.score("I could not find out [1].", 1).code == "NO_NUMBER"

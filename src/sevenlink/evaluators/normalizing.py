@@ -30,6 +30,13 @@ _MEANINGFUL = re.compile(
     """,
     re.VERBOSE,
 )
+# The kind of bracket tells the intervals (1,2) and [1,2) apart, and both from the set {1,2}.
+_MEMBER = r" ?[-+]?(?:[\d./]++|[a-z∞]|\\?inf(?:ty|inity)?) ?"
+_BRACKETED = re.compile(rf"[(\[{{]{_MEMBER}(?:[,;]{_MEMBER})++\\?[)\]}}]")
+# After a digit, a quotation mark that closes no quotation is a unit: 5' is not 5".
+_QUOTED_NUMBER = re.compile(r"""(?<!\w)(?:["“](?! )([^"“”]*\d)["”]|['‘](?! )([^'‘’]*\d)['’](?!\w))""")
+_PRIMES = re.compile(r"""(?<=\d)['’"”]++(?![^\W\d])""")
+_AS_PRIMES = str.maketrans({"'": "′", "’": "′", '"': "′′", "”": "′′"})
 # Before a word or a number, "a" is an article. Otherwise it is the letter, as in "A, C", "A B" and "A or B".
 _ARTICLE_A = re.compile(r"""(?<![^\s("'“‘*])a (?=["'“‘*$€£]*+(?:\d|\w[\w-]))(?!(?:and|or|is|to|vs)\b)""", re.IGNORECASE)
 _SENTENCE_START = re.compile(r"""(?:\A|[.!?:] )["'“‘*( ]*\Z""")
@@ -54,7 +61,9 @@ def words(text: str) -> list[str]:
     """Without letter case, and without the punctuation that changes no meaning, unless nothing would be left."""
     folded = _THOUSANDS.sub(lambda found: found[0].replace(",", ""), _composed(text).casefold())
     folded = _SPACED_OPERATOR.sub(r"\1", _IDLE_SPACE.sub("", folded))
+    folded = _PRIMES.sub(lambda found: found[0].translate(_AS_PRIMES), _QUOTED_NUMBER.sub(r"\1\2", folded))
     meaningful = {i for found in _MEANINGFUL.finditer(folded) for i in range(*found.span())}
+    meaningful |= {i for found in _BRACKETED.finditer(folded) for i in range(*found.span()) if folded[i] in "[]{}"}
     kept = "".join(c for i, c in enumerate(folded) if unicodedata.category(c)[0] != "P" or i in meaningful)
     return _TOKEN.findall(kept) or folded.split()
 

@@ -84,6 +84,19 @@ _SECOND_OF_TWO = re.compile(
     rf"|between [^ ]*\d[^ ]* and) -?{_CURRENCY}?\Z"
 )
 _ALTERNATIVE = re.compile(r"\d[%)]?(?: ?[,;|] ?| | (?:or|and|to) )-?\$?\Z")
+_OR = re.compile(
+    r"(?i)\d[%)}*$]*+(?P<unit>(?: [a-z]++){1,2}?)??[,;]?\s\(?(?P<or>(?:and/)?or)"
+    r"(?:,? (?:maybe|perhaps|possibly|probably|else|even|about|around|it|is|could|might|may|be),?)*+"
+    rf"\s(?:[*$]|\\\(|\\boxed\{{)*+(?:[a-z] ?= ?)?-?{_CURRENCY}?-?\Z"
+)
+_BARE_LIST = re.compile(rf"(?:[-\d.,;|%()\[\]{{}}* ]|{_CURRENCY}|and)++")
+_CITATIONS = re.compile(
+    r"(?:(?:\[\^?\d{1,3}(?: ?[,;-] ?\d{1,3})*+\](?!\{)(?:\([^()\s]*+\))?|【\d[^【】†]*+†[^【】]*+】),? ?)++"
+)
+# After these, a number in brackets is the answer, and no citation.
+_ANNOUNCEMENT = re.compile(
+    r"(?i)(?:\A|[=\[]|\b(?:is|are|was|be|equals|get|gives|answer)|(?<!source)(?<!sources)(?<!references):)[\s*`$]*+\Z"
+)
 
 
 class Number(NamedTuple):
@@ -96,7 +109,7 @@ class Number(NamedTuple):
 def last_number(text: str, *, decimal_comma: bool = False) -> Number | None:
     if len(text) < 20 and text.isdecimal():  # the commonest case, which needs none of the patterns
         return Number(Fraction(int(text)), text, is_alone=True)
-    text = _respelt(text)
+    text = _CITATIONS.sub(_unless_answer, _respelt(text))
     found = None
     for candidate in _CANDIDATE.finditer(text):
         found = candidate if candidate["number"] else found
@@ -113,12 +126,32 @@ def last_number(text: str, *, decimal_comma: bool = False) -> Number | None:
     except (ValueError, ArithmeticError):
         return Number(None, (found[0] + after[:12]).strip())
     is_negative = _SIGN.search(before[-8:]) or (found[0].startswith("\\frac") and before.endswith("- "))
+    value = (-value if is_negative else value) * scale
+    is_in_series = bool(_ALTERNATIVE.search(before[-12:]))
+    if (is_in_series and _BARE_LIST.fullmatch(text)) or _has_rival(value, before, after, decimal_comma):
+        return Number(None, (before[-20:] + found[0]).strip(), is_in_series=True)
     return Number(
-        (-value if is_negative else value) * scale,
+        value,
         ("-" if is_negative else "") + found[0] + spelt,
-        is_in_series=bool(_ALTERNATIVE.search(before[-12:])),
+        is_in_series=is_in_series,
         is_alone=not any(map(str.isalnum, before + after.removeprefix(spelt))),
     )
+
+
+def _unless_answer(cited: re.Match[str]) -> str:
+    return cited[0] if _ANNOUNCEMENT.search(cited.string, max(cited.start() - 20, 0), cited.start()) else " "
+
+
+def _has_rival(value: Fraction, before: str, after: str, decimal_comma: bool) -> bool:
+    """As in "3 or 5". One amount that is said twice has none: "1/2 or 0.5", "0.5 or 50%", "120 minutes or 2 hours"."""
+    if not (choice := _OR.search(before)):
+        return False
+    first_unit, unit = (re.findall("[a-z]+", text.lower())[:1] for text in (choice["unit"] or "", after))
+    if first_unit and unit and first_unit[0].rstrip("s") != unit[0].rstrip("s"):
+        return False
+    first = last_number(before[: choice.start("or")], decimal_comma=decimal_comma)
+    percent = Fraction(100) ** (("%" in choice[0]) - after.startswith("%"))
+    return first is not None and first.value != value * percent
 
 
 def _respelt(text: str) -> str:

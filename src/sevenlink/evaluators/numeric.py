@@ -62,7 +62,7 @@ class NumericMatch(Comparing):
             return problem
         if (found := self._number(reference, bare=True)) is None:
             return "holds no number" + (" that the pattern captures" if self.pattern else "")
-        if found.value is None:
+        if found.value is None and not found.is_in_series:
             return "is not a plain number, but a formula, range, time or the like; compare such text with exact_match,"
         if found.is_in_series or (isinstance(reference, str) and _BRACKETED_PAIR.fullmatch(reference)):
             return 'ends in several numbers; give one, or a list like ["3", "5"] if any of them is right,'
