@@ -391,3 +391,12 @@ def test_a_blocked_import_does_not_pass_against_itself(call, project):
     worse = ["import", scores(project, "s.csv", [0] * 200), "--policy", rule, "--baseline", "latest"]
     assert call(*worse).exit_code == 1
     assert call(*worse).decisions[0].reason == "compared_with_itself"
+
+
+@pytest.mark.parametrize("words", [("correct", "incorrect"), ("✓", "✗"), ("wrong", "wrong")])
+def test_a_lone_column_of_numbers_is_not_guessed_beside_verdicts_in_other_words(project, words):
+    rows = "".join(f"c{i},1,{words[i % 2]}\n" for i in range(20))
+    refused = project.cli("import", project.write("s.csv", f"id,attempt,verdict\n{rows}"))
+    assert (refused.code, "--score" in refused.err, "verdict" in refused.err) == (2, True, True)
+    named = project.cli("import", project.write("s.csv", f"id,is_correct,topic\n{rows}"), "--json")
+    assert named.data["metrics"][0]["id"] == "is_correct"

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
-from sevenlink.core.values import ABSENT, lookup
+from sevenlink.core.values import ABSENT, VERDICTS, lookup
 from sevenlink.errors import nearest
 from sevenlink.importers.numbers import score
 from sevenlink.importers.results import Source, refusal
@@ -16,6 +16,10 @@ from sevenlink.importers.unsupported import FORMATS
 NO_ID = "#"  # as --id: each row is a case of its own
 
 LIKE_AN_ID = re.compile(r"(?i:.*[\s_.-]id|case|uuid)|.*[a-z](Id|ID)")
+_LIKE_A_SCORE = re.compile(
+    r"(?i)(.*[\W_])?(score|acc|accuracy|correct|pass|passed|success|solved|reward|grade|rating|match|f1|em|ok)([\W_].*)?"
+)
+_KINDS_OF_VERDICT = 6
 
 
 @dataclass
@@ -69,9 +73,22 @@ def holds_scores(rows: SpooledRows, column: str) -> bool:
     return any(isinstance(value, float) for value in _first_scores(rows, column))
 
 
+def _first_texts(rows: SpooledRows, column: str) -> set[str]:
+    return {str(cell(row, column))[:100].strip().lower() for row in islice(rows, 1000)} - {"", "none"}
+
+
 def _first_scores(rows: SpooledRows, column: str) -> Iterator[float | str]:
-    texts = {str(cell(row, column))[:100] for row in islice(rows, 1000)}
-    return (score(text.replace(",", ".")) for text in texts - {"", "None"})
+    return (score(text.replace(",", ".")) for text in _first_texts(rows, column))
+
+
+def _holds_verdicts(rows: SpooledRows, column: str) -> bool:
+    return not _first_texts(rows, column).isdisjoint(VERDICTS)
+
+
+def _holds_few_words(rows: SpooledRows, column: str) -> bool:
+    """As a column of verdicts does, in whatever words or signs."""
+    texts = _first_texts(rows, column)
+    return 0 < len(texts) <= _KINDS_OF_VERDICT and all(len(text) <= 30 for text in texts)
 
 
 def _holds_fractions(rows: SpooledRows, column: str) -> bool:
@@ -114,6 +131,11 @@ def _score_column(columns: list[str], rows: SpooledRows, source: str) -> str:
         return "score"
     likely = [column for column in columns if holds_scores(rows, column)]
     if len(likely) == 1:
+        worded = [column for column in columns if column not in likely and _holds_few_words(rows, column)]
+        if worded and not _LIKE_A_SCORE.fullmatch(likely[0]) and not _holds_verdicts(rows, likely[0]):
+            cause = f"only {likely[0]!r} holds numbers, but the verdicts may be the words in {', '.join(worded[:5])}"
+            advice = "Name the column of scores with --score, and write verdicts as pass and fail."
+            raise refusal(source, f"{cause}. {advice}")
         return likely[0]
     likely += [path for path in _inner_paths(rows) if holds_scores(rows, path)]
     if likely:
