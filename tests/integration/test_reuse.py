@@ -130,7 +130,10 @@ def test_outputs_of_code_that_reaches_out_age_unless_max_age_says_otherwise(proj
     with socket.create_server(("127.0.0.1", 0)) as server:
         app(f"[{reach.format(port=server.getsockname()[1])}, x][1]", "import socket")
         project.suite(cases(3))
-        assert [made(project), made(project)] == [3, 0]
+        runs = [project.run(), project.run(), project.suite(cases(4)).run()]
+        told = [(run.calls["system"].made, "may be stale" in " ".join(run.warnings)) for run in runs]
+        assert told == [(3, False), (0, True), (1, True)]
+        project.suite(cases(3))
         assert "counts as a remote system" in project.cli("plan", "suite.yaml", "--json").data["warnings"][0]
         monkeypatch.setattr(freshness, "REMOTE_AGE", "0.01s")
         time.sleep(0.02)

@@ -22,7 +22,8 @@ def account(context: CallContext, node: Node, party: str, stages: Mapping[str, S
     if node.cached and (node.facts["tokens"] or node.facts["cost"]):
         saved = {"saved_tokens": int(node.facts["tokens"]), "saved_cost": node.facts["cost"]}
         state.add_usage("system" if party == "system" else "judge", **saved)
-    if state.is_dry and party == "system" and context.remote_not_before:
+    is_reusing = bool(made_by.keys() - {context.run_id})
+    if (state.is_dry or is_reusing) and party == "system" and context.remote_not_before:
         _note_remote_code(state, node, stages)
     if made_by.total():
         _warn_of_unwatched_files(state, node, stages)
@@ -31,9 +32,10 @@ def account(context: CallContext, node: Node, party: str, stages: Mapping[str, S
 def _note_remote_code(state: RunState, node: Node, stages: Mapping[str, Stage]) -> None:
     at_import = [stage.code.tracer.traces(with_dependencies=False) for stage in stages.values() if stage.code]
     if uses := sorted({each for traces in (*node.traces.values(), *at_import) for each in tracing.remote(traces)}):
+        risk = "" if state.is_dry else " This run reused some, which may be stale; --fresh observes them again."
         state.warn(
             f"Your code uses {' and '.join(uses)}, so it counts as a remote system: its outputs are reused for "
-            f"{REMOTE_AGE}. `system.max_age` changes that."
+            f"{REMOTE_AGE}. `system.max_age` changes that.{risk}"
         )
 
 
