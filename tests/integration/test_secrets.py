@@ -179,11 +179,21 @@ def test_no_content_keeps_cases_out_of_all_that_is_printed(project, flags, setti
     assert "mail.invalid" in project.stored_text()
 
 
+CONFIGS = {
+    "config.json": '{"llm": [{"model": "m", "apiKey": "%s"}]}',
+    "config.yaml": "loop: &a [*a]\nhome: !env HOME\nopenai:\n  key: >-\n    %s\n",
+    "config.yml": "api_keys: {search: %s}  # ours",
+    "config.toml": '[db]\nurl = "postgresql://u:%s@db.invalid/x"',
+    "config.ini": "[db]\npassword = %s",
+}
+
+
 @pytest.mark.parametrize(
     "key",
     [
         "(HERE / 'api_key.txt').read_text()",
         "(HERE / '.env').read_text()",
+        *(f"(HERE / {name!r}).read_text()" for name in CONFIGS),
         "os.environ['DATABASE_URL']",
         "subprocess.check_output(['printenv', 'GITHUB_TOKEN'], text=True)",
     ],
@@ -191,6 +201,8 @@ def test_no_content_keeps_cases_out_of_all_that_is_printed(project, flags, setti
 def test_a_credential_that_the_code_comes_by_is_masked_in_its_errors(project, monkeypatch, key):
     monkeypatch.setenv("DATABASE_URL", f"postgresql://u:{PLAIN}@db.invalid/x")
     project.write("api_key.txt", f"{PLAIN}\n")
+    for name, text in CONFIGS.items():
+        project.write(name, text % PLAIN)
     project.write(".env", f"MODE=quick\nAPI_KEY='{PLAIN}'\n")
     head = "import os, pathlib, subprocess\nHERE = pathlib.Path(__file__).parent\n"
     project.write("app.py", f"{head}def answer(x):\n    raise ValueError({key})\n")

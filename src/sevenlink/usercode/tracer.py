@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from sevenlink.core.secrets import is_credential, remember, remember_credentials
-from sevenlink.usercode import hooks, packages, variables
+from sevenlink.usercode import hooks, key_files, packages, variables
 from sevenlink.usercode.case_files import Mentions, current_call
 from sevenlink.usercode.places import is_device, is_of_the_machine, is_own, project_folder
 from sevenlink.usercode.tracing import ALSO, BY_NAME, BY_PATH, COMPLETE, PER_CASE, PRESENT, Traces, split
@@ -143,7 +143,7 @@ class Tracer:
         if (kind, path) not in self._read:
             self._read[kind, path] = (BY_PATH[kind](path), state)
             if kind == "file":
-                variables.remember_credentials_in(path)
+                key_files.remember_credentials_in(path)
         elif self._read[kind, path][1] != state and path.removesuffix("-wal") not in self.databases:
             self._read[kind, path] = ("changed during the run", state)
 

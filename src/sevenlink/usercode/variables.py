@@ -3,12 +3,10 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any
 
-from sevenlink.core.secrets import is_secret_name, remember_credentials, without_credentials
+from sevenlink.core.secrets import without_credentials
 from sevenlink.core.values import digest
 from sevenlink.usercode.places import is_own_code
 
@@ -19,7 +17,7 @@ _OF_THE_MACHINE = re.compile(
     r"|(CI|GITHUB|GITLAB|RUNNER|BUILD|BUILDKITE|CIRCLE|JENKINS|XDG|CONDA|PYTEST|PREFECT|DASK|SEVENLINK)_\w*"
 )
 _NAME_OR_PREFIX = re.compile(r"[A-Z][A-Z0-9_]+")
-_ASSIGNMENT = re.compile(r"(?m)^([ \t]*(?:export +)?(\w+) *= *([\"']?))([^\r\n]*?)\3(?=\r?$)")
+ASSIGNMENT = re.compile(r"(?m)^([ \t]*(?:export +)?(\w+) *= *([\"']?))([^\r\n]*?)\3(?=\r?$)")
 LARGEST_KEY_FILE = 4096
 
 
@@ -87,19 +85,8 @@ def without_credential_lines(content: bytes) -> bytes:
     def line(found: re.Match[str]) -> str:
         return found[1] + without_credentials(found[2], found[4]) + found[3]
 
-    return _ASSIGNMENT.sub(line, content.decode("latin-1")).encode("latin-1")
+    return ASSIGNMENT.sub(line, content.decode("latin-1")).encode("latin-1")
 
 
 def is_env_file(name: str) -> bool:
     return name.startswith(".env") or name.endswith(".env")
-
-
-def remember_credentials_in(path: str) -> None:
-    """Those of a `.env` file or of a file such as `api_key.txt`, so that an error which quotes one is masked."""
-    file = Path(path)
-    with suppress(OSError):
-        if is_env_file(file.name) and file.is_file():
-            for found in _ASSIGNMENT.finditer(file.read_text("latin-1")):
-                remember_credentials(found[2], found[4])
-        elif is_secret_name(file.stem) and file.is_file() and file.stat().st_size < LARGEST_KEY_FILE:
-            remember_credentials(file.stem, file.read_text("latin-1"))

@@ -1,0 +1,63 @@
+"""Learns the credentials in the files that users' code reads, so that an output or error which quotes one is masked."""
+
+import json
+import tomllib
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from sevenlink.core.secrets import is_secret, is_secret_name, remember_credentials
+from sevenlink.usercode.variables import ASSIGNMENT, LARGEST_KEY_FILE, is_env_file
+
+_LARGEST = 256 * 1024  # a larger file is data, and is not searched
+
+
+def _yaml(content: bytes) -> Any:
+    """The base loader takes any tag, and builds only text, lists and mappings."""
+    reader = YAML(typ="base", pure=True)
+    reader.allow_duplicate_keys = True
+    return list(reader.load_all(content))
+
+
+def _assignments(content: bytes) -> Any:
+    return [{found[2]: found[4]} for found in ASSIGNMENT.finditer(content.decode("latin-1"))]
+
+
+_READERS: dict[str, Callable[[bytes], Any]] = {
+    ".json": json.loads,
+    ".toml": lambda content: tomllib.loads(content.decode("utf-8-sig")),
+    **dict.fromkeys((".yaml", ".yml"), _yaml),
+    **dict.fromkeys((".ini", ".cfg", ".conf"), _assignments),
+}
+
+
+def remember_credentials_in(path: str) -> None:
+    """Those of a `.env` file, a configuration file, or a file such as `api_key.txt`."""
+    file = Path(path)
+    read = _assignments if is_env_file(file.name) else _READERS.get(file.suffix.lower())
+    # What is wrong with the file is for the code that reads it to say.
+    with suppress(OSError, ValueError, TypeError, AssertionError, RecursionError, YAMLError):
+        if is_secret_name(file.stem) and file.is_file() and file.stat().st_size < LARGEST_KEY_FILE:
+            remember_credentials(file.stem, file.read_text("latin-1"))
+        if read and file.is_file() and file.stat().st_size <= _LARGEST:
+            _remember(read(file.read_bytes()), "", "", set())
+
+
+def _remember(value: Any, section: str, name: str, seen: set[tuple[int, str]]) -> None:
+    """A key may be called `api_key`, `openai.key` or `api_keys.openai`. `seen` is for YAML's aliases."""
+    if isinstance(value, str):
+        is_key = name.lower() == "key" and is_secret(name, value)
+        for each in ("api_key" if is_key else name, section, f"{section}_{name}"):
+            remember_credentials(each, value)
+    elif isinstance(value, dict | list) and (id(value), name) not in seen:
+        seen.add((id(value), name))
+        if isinstance(value, dict):
+            for key, item in value.items():
+                _remember(item, name, str(key), seen)
+        else:
+            for item in value:
+                _remember(item, section, name, seen)
