@@ -111,7 +111,7 @@ def test_a_simulated_users_errors_are_missing_and_its_cost_is_apart(project, ser
             return completion(f"heard {len(messages)}")
         if messages[1]["content"] == "broken":
             return 400, {}
-        return completion("Thanks. BYE" if messages[-1]["content"] == "heard 3" else "more")
+        return completion("**BYE**" if messages[-1]["content"] == "heard 3" else "more")
 
     endpoint = {"provider": "openai_compatible", "base_url": serve(model).url}
     user = {**endpoint, "model": "user", "stop": "BYE", "price": {"input": 1e4, "output": 0}}
@@ -126,6 +126,14 @@ def test_a_simulated_users_errors_are_missing_and_its_cost_is_apart(project, ser
         "1 conversation of 2 reached max_turns" in " ".join(run.warnings) for run in (summary, project.suite().run())
     ]
     assert cut_off == [False, True]
+
+
+def test_the_words_beside_stop_are_sent_so_that_the_last_tool_call_is_seen(project, serve):
+    model = serve(lambda request: completion("cancel ###STOP###" if len(request.body["messages"]) > 2 else "hello"))
+    user = {"provider": "openai_compatible", "base_url": model.url, "model": "user"}
+    scripted(project, "unused", conversation={"user": user}, config={"reports": "new"})
+    summary = project.suite(evaluators=[{"type": "forbidden_tools", "criterion": "ok", "tools": ["cancel"]}]).run()
+    assert (summary.metrics[0].estimate, len(model.requests)) == (0, 2)
 
 
 def service(project, server, given="hi", **http):

@@ -23,7 +23,7 @@ from sevenlink.systems.dialogue import Dialogue, Usage
 from sevenlink.systems.simulated_user import SimulatedUser
 
 _SIMULATED_TURNS = 10
-_VERSION = 2  # raise it when the same replies give another transcript, so that stored ones are not reused
+_VERSION = 3  # raise it when the same replies give another transcript, so that stored ones are not reused
 
 
 class Conversation(Model):
@@ -75,13 +75,15 @@ class Conversation(Model):
             for number in range(self.simulated_turns):
                 try:
                     turn = Turn(session, None, [*opening, *user.view_of(dialogue.spoken)])
-                    message = user.message(simulator.say(job, turn, dialogue.user_usage)[0], is_first=number == 0)
+                    answer, _ = simulator.say(job, turn, dialogue.user_usage)
+                    message, is_last = user.message(answer, is_first=number == 0)
                 except CallError as error:
                     error.kind, error.args = f"simulator_{error.kind}", (f"the simulated user: {error}",)
                     raise
-                if message is None:
+                if message:
+                    yield message
+                if is_last:
                     return
-                yield message
 
         def call(*job: str) -> Answer:
             session, dialogue = uuid.uuid4().hex, Dialogue(user.price if user else None)

@@ -1,5 +1,6 @@
 """A model that plays the user of a conversation."""
 
+import string
 from typing import Any
 
 from pydantic import Field
@@ -20,7 +21,7 @@ class SimulatedUser(ChatSystem):
     """Its brief is `prompt`, or a `system` message that uses the input, or else the input itself."""
 
     stop: str = Field(default="###STOP###", pattern=r"\S")
-    """A message that holds this text ends the conversation, and is not sent. The model is told so."""
+    """A message that holds this text is the last. Any words beside it are still sent. The model is told of it."""
 
     def stage(self, context: SystemContext) -> tuple[Stage, list[dict[str, Any]]]:
         """A stage whose call gives the user's next message, and what it is told before the agent's first reply."""
@@ -43,10 +44,13 @@ class SimulatedUser(ChatSystem):
                 seen.append({"role": "user", "content": "(no reply)"})
         return seen
 
-    def message(self, answer: Answer, *, is_first: bool) -> str | None:
-        """None where it ends the conversation."""
+    def message(self, answer: Answer, *, is_first: bool) -> tuple[str, bool]:
+        """What the agent is told, if anything, and whether that is the end. "Yes." beside `stop` may set off a tool."""
         if not (text := as_text(loads(answer.text or '""')).strip()):
             raise CallError("empty_reply", "its message is empty")
         if self.stop in text and is_first:
             raise CallError("no_turn", f"it wrote {self.stop} before the agent was asked anything")
-        return None if self.stop in text else text
+        if self.stop not in text:
+            return text, False
+        words = text.replace(self.stop, "").strip()
+        return words if words.strip(string.punctuation + string.whitespace) else "", True
