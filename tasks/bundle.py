@@ -81,7 +81,7 @@ def bundle(settings: BundleSettings, state: RunState, **records: Record) -> Bund
     summary = summarise(job, state, settings.nodes, finished_at=timestamp(time.time()), links=links)
     past = look_back(job.store, job.name, job.id, job.entry.variant)
     run = attempt(summary.model_dump(mode="json"), nodes, None)
-    findings = past.findings(run, job.all_cases)
+    findings = past.findings(run, {**records, "all_cases": job.all_cases})
     for finding in findings:
         state.warn(f"The audit will note {finding.kind}. {finding.message}")
     summary = summary.model_copy(update={"warnings": state.warnings})

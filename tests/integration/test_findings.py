@@ -135,6 +135,24 @@ def test_fixing_the_system_is_no_finding(served):
     assert (run.action, noted(run)) == ("ALLOW", [])
 
 
+def test_a_comment_or_a_new_version_does_not_make_another_system(project):
+    assert project.suite(cases(20, 10)).run().action == "BLOCK"
+    project.write("app.py", "def answer(x):\n    return x  # as before")
+    loosened = project.suite(gate=floor(0.3)).run()
+    assert project.suite(gate=floor()).run().action == "BLOCK"
+    trimmed = project.suite(cases(30)).run(system_version="2")
+    expected = {("policy_loosened", loosened.run_id), ("cases_removed", trimmed.run_id)}
+    assert (noted(loosened), noted(trimmed)) == (["policy_loosened"], ["cases_removed"])
+    assert set(findings(project.cli("audit", "--json"))) == expected
+
+
+def test_a_system_with_one_other_output_is_another_system(project):
+    assert project.suite(cases(20, 10)).run().action == "BLOCK"
+    project.write("app.py", "def answer(x):\n    return 'other' if x == 'fail 0' else x")
+    assert project.suite(gate=floor(0.3)).run().action == "ALLOW"
+    assert findings(project.cli("audit", "--json")) == []
+
+
 @pytest.mark.slow
 def test_30_honest_nightlies_with_two_that_overlap_have_no_finding(project):
     runs = [project.run(fresh=True) for _ in range(14)]

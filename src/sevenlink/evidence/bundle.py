@@ -77,6 +77,9 @@ class Bundle(Bag):
         """The dataset's cases, with those that a run which stopped early did not reach."""
         return self.record("all_cases" if self.has("all_cases") else "cases")
 
+    def record_if_any(self, name: str) -> Record | None:
+        return self.all_cases() if name == "all_cases" else self.record(name) if self.has(name) else None
+
     def spec(self) -> Spec:
         return self.parsed("data/spec.json", Spec)
 

@@ -13,7 +13,7 @@ from sevenlink.evidence.attempts import Attempt, Predecessor, attempt
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.evidence.findings import Finding, findings_of
 from sevenlink.evidence.recorded import open_bundle
-from sevenlink.records.record import Record
+from sevenlink.records.record import Record, Records
 from sevenlink.store import register
 from sevenlink.store.objects import Store
 
@@ -40,12 +40,15 @@ class Past(NamedTuple):
     awaited: list[str]  # runs that have not finished, which a later run must name however old they are by then
     trend: list[dict[str, Any]]
 
-    def findings(self, run: Attempt, cases: Record) -> list[Finding]:
-        return findings_of(run, self.attempts, lambda each: cases if each is run else self._cases(each))
+    def findings(self, run: Attempt, records: Records) -> list[Finding]:
+        def record_of(each: Attempt, name: str) -> Record | None:
+            return records.get(name) if each is run else self._record(each, name)
 
-    def _cases(self, run: Attempt) -> Record | None:
+        return findings_of(run, self.attempts, self.attempts, record_of)
+
+    def _record(self, run: Attempt, name: str) -> Record | None:
         with suppress(SevenlinkError, LookupError, FileNotFoundError):
-            return open_bundle(self.store, self.entries[run.run_id]).all_cases()
+            return open_bundle(self.store, self.entries[run.run_id]).record_if_any(name)
         return None
 
     def carried(self, run: Attempt) -> dict[str, Any]:

@@ -2,7 +2,8 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from itertools import takewhile
+from functools import cache
+from itertools import repeat, takewhile
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
@@ -15,7 +16,8 @@ from sevenlink.store.register import PRIMARY
 from sevenlink.vocabulary import Action, State
 
 Kind = Literal["run_deleted", "rerun_until_pass", "policy_loosened", "baseline_moved", "cases_removed"]
-CasesOf = Callable[[Attempt], Record | None]  # None where the run's cases are gone
+# A run's record by its name, or None where it is gone. `all_cases` is the whole dataset, also after an early stop.
+RecordOf = Callable[[Attempt, str], Record | None]
 
 
 class Finding(BaseModel):
@@ -26,29 +28,71 @@ class Finding(BaseModel):
     message: str
 
 
-def findings_of(run: Attempt, earlier: Iterable[Attempt], cases_of: CasesOf) -> list[Finding]:
-    """`earlier` are the runs of the suite that finished before this one, newest first."""
+def findings_of(
+    run: Attempt, earlier: Iterable[Attempt], suspects: Iterable[Attempt], record_of: RecordOf
+) -> list[Finding]:
+    """`earlier` are the runs of the suite that finished before this one, newest first.
+
+    `suspects` are the same, but may leave out those of other systems.
+    """
     if run.action not in (Action.ALLOW, Action.WARN):  # WARN lets a release through too
         return []
-    decided = (each for each in earlier if each.action and _precedes(each, run))
+    decided = (each for each in suspects if each.action and _precedes(each, run))
     found: dict[Kind, Finding] = {}
     # Every block since the last release counts: a change may be made in one run, and only the next one pass.
     for blocked in takewhile(lambda each: each.action == Action.BLOCK, decided):
-        for finding in _since(blocked, run, (lambda _: None) if "cases_removed" in found else cases_of):
+        for finding in _since(blocked, run, (lambda *_: None) if "cases_removed" in found else record_of):
             found.setdefault(finding.kind, finding)
+    outputs = cache(lambda: _outputs(run, record_of))
+    for blocked in _blocks_of_other_systems(run, earlier):
+        new = [each for each in _since(blocked, run, record_of, is_alike=True) if each.kind not in found]
+        if new and _are_alike(_outputs(blocked, record_of), outputs()):
+            found |= {each.kind: each for each in new}
     return [each for each in found.values() if each.kind != "rerun_until_pass" or len(found) == 1]
 
 
-def _since(blocked: Attempt, run: Attempt, cases_of: CasesOf) -> list[Finding]:
-    rules = [rule for rule in blocked.rules if any(state in blocked.block_on for state, _ in rule.unmet)]
+def _blocking(run: Attempt) -> list[RuleOutcome]:
+    return [rule for rule in run.rules if any(state in run.block_on for state, _ in rule.unmet)]
+
+
+def _blocks_of_other_systems(run: Attempt, earlier: Iterable[Attempt]) -> Iterator[Attempt]:
+    """Those since the suite's last release, on an evaluator's scores. Equal outputs say nothing of latency or cost."""
+    decided = (each for each in earlier if each.action and each.kind in PRIMARY and each.variant == run.variant)
+    for each in takewhile(lambda each: each.action == Action.BLOCK, decided if run.kind in PRIMARY else ()):
+        if not _precedes(each, run) and any(rule.evaluator for rule in _blocking(each)):
+            yield each
+
+
+def _outputs(run: Attempt, record_of: RecordOf) -> dict[int, set[int]]:
+    """Hashes of all that the system gave, by those of an input and a replicate. Empty where the run has no outputs."""
+    cases, observed, told = (record_of(run, name) for name in ("cases", "observe", "transcript"))
+    if not cases or not observed or all(text in (None, "null") for (text,) in observed.rows("output")):
+        return {}
+    inputs = {case_id: hash(case_id if text == "null" else text) for case_id, text in cases.rows("case_id", "input")}
+    rows = observed.rows("case_id", "replicate", "output", "stages", "error_kind")
+    found: dict[int, set[int]] = defaultdict(set)
+    for (case_id, replicate, *answer), messages in zip(rows, told.rows("messages") if told else repeat(None)):
+        found[hash((inputs[case_id], replicate))].add(hash((*answer, messages)))
+    return found
+
+
+def _are_alike(one: dict[int, set[int]], other: dict[int, set[int]]) -> bool:
+    shared = one.keys() & other.keys()
+    return bool(shared) and all(one[key] == other[key] for key in shared)
+
+
+def _since(blocked: Attempt, run: Attempt, record_of: RecordOf, *, is_alike: bool = False) -> list[Finding]:
+    """`is_alike` is for a system that is the same by its outputs alone. To observe that one is no rerun."""
+    rules = _blocking(blocked)
     changes: dict[Kind, str | None] = {
         "policy_loosened": "; ".join(_loosenings(blocked, run, rules)),
         "baseline_moved": _baseline_move(blocked, run, rules),
-        "cases_removed": _removal(blocked, run, rules, cases_of),
+        "cases_removed": _removal(blocked, run, rules, record_of),
     }
-    if not any(changes.values()):
+    if not any(changes.values()) and not is_alike:
         changes["rerun_until_pass"] = _rerun(blocked, run, rules)
-    start = f"Run {run.run_id} gave {run.action} after run {blocked.run_id} gave BLOCK for the same system"
+    system = "a system with the same outputs on the cases that they share" if is_alike else "the same system"
+    start = f"Run {run.run_id} gave {run.action} after run {blocked.run_id} gave BLOCK for {system}"
     return [
         Finding(kind=kind, run_id=run.run_id, message=f"{start}: {what}.") for kind, what in changes.items() if what
     ]
@@ -114,8 +158,8 @@ def _baseline_move(blocked: Attempt, run: Attempt, rules: list[RuleOutcome]) -> 
     return None
 
 
-def _removal(blocked: Attempt, run: Attempt, rules: list[RuleOutcome], cases_of: CasesOf) -> str | None:
-    before, after = cases_of(blocked), cases_of(run)
+def _removal(blocked: Attempt, run: Attempt, rules: list[RuleOutcome], record_of: RecordOf) -> str | None:
+    before, after = record_of(blocked, "all_cases"), record_of(run, "all_cases")
     if before and after and before.sha256 != after.sha256:
         old, new = _cases(before), _cases(after)
         if gone := (Counter(old) - Counter(new)).total():

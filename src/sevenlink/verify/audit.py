@@ -60,7 +60,7 @@ def audit(
     lost = {item.path for item, each in zip(items, checked) if each.row.result in ("absent", "unfinished", "running")}
     found_gaps = gaps(histories, _holdings(store, every, set(folders) - lost, around.tombstones.keys() - lost))
     whole = {each.row.run_id: item.path for item, each in zip(items, checked) if each.row.result == "verified"}
-    findings = unblockings(histories, lambda run: _cases(store, whole.get(run.run_id)))
+    findings = unblockings(histories, lambda run, name: _record(store, whole.get(run.run_id), name))
     if system_version is not None or variant is not None:
         checked = [
             each for each in checked if each.variant == variant and system_version in (None, each.system_version)
@@ -72,9 +72,9 @@ def audit(
     return Audit(store.url(), [each.row for each in checked], findings, has_gap, strict, system_version)
 
 
-def _cases(store: Store, path: str | None) -> Record | None:
+def _record(store: Store, path: str | None, name: str) -> Record | None:
     with suppress(EvidenceError):  # it was removed meanwhile
-        return bundle_at(store, path).all_cases() if path else None
+        return bundle_at(store, path).record_if_any(name) if path else None
     return None
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sevenlink.evidence.attempts import Attempt, Predecessor
 from sevenlink.evidence.chain import History, newest_first
-from sevenlink.evidence.findings import CasesOf, Finding, findings_of
+from sevenlink.evidence.findings import Finding, RecordOf, findings_of
 from sevenlink.store.objects import slug
 from sevenlink.vocabulary import Action
 
@@ -47,23 +47,29 @@ def gaps(histories: list[History], holdings: Holdings) -> list[Gap]:
     return [gap for gap in found.values() if gap]
 
 
-def unblockings(histories: list[History], cases_of: CasesOf) -> list[Finding]:
+def unblockings(histories: list[History], record_of: RecordOf) -> list[Finding]:
     """Those that the runs show now, and those that a run stated of a block whose evidence has gone since."""
     suites: dict[str, list[Attempt]] = defaultdict(list)
     for each in histories:
         suites[each.run.suite].append(each.run)
     found = {(each.kind, each.run_id): each for history in histories for each in history.findings}
     for runs in suites.values():
-        found |= {(each.kind, each.run_id): each for each in _in_suite(newest_first(runs), cases_of)}
+        found |= {(each.kind, each.run_id): each for each in _in_suite(newest_first(runs), record_of)}
     return list(found.values())
 
 
-def _in_suite(runs: list[Attempt], cases_of: CasesOf) -> Iterator[Finding]:
+def _in_suite(runs: list[Attempt], record_of: RecordOf) -> Iterator[Finding]:
     """Only a system that was once blocked is looked for, so that a long history takes no quadratic time."""
     blocked = {key for run in runs if run.action == Action.BLOCK for key in _systems(run)}
     suspects = [run for run in runs if not blocked.isdisjoint(_systems(run))]
-    for at, run in enumerate(suspects):
-        yield from findings_of(run, (suspects[before] for before in range(at + 1, len(suspects))), cases_of)
+    places = {run.run_id: at for at, run in enumerate(suspects)}
+    for at, run in enumerate(runs):
+        same = _after(suspects, places.get(run.run_id, len(suspects)))
+        yield from findings_of(run, _after(runs, at), same, record_of)
+
+
+def _after(runs: list[Attempt], place: int) -> Iterator[Attempt]:
+    return (runs[at] for at in range(place + 1, len(runs)))
 
 
 def _systems(run: Attempt) -> set[str]:
