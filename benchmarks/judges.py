@@ -3,6 +3,7 @@
 `python benchmarks/judges.py errors` simulates random settings. It counts lower bounds above the truth; upper bounds
 are their mirror image. `python benchmarks/judges.py nq301` measures widths on real verdicts, and needs PUBLIC_DATA.
 `python benchmarks/judges.py peeking` gives the cost of labelling until a rule passes.
+`python benchmarks/judges.py alarms` counts how often a judge that errs alike is refused as `judge_errs_unlike`.
 """
 
 import argparse
@@ -11,6 +12,7 @@ import os
 import re
 import time
 from collections.abc import Callable
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +21,7 @@ from numpy.random import Generator, default_rng
 from scipy.stats import binom
 
 from sevenlink import stats
+from sevenlink.analysis.judges import unlike_hit_rate
 from sevenlink.stats.interval import Floats, Groups
 from sevenlink.stats.judges_carried import (
     FOR_DIFFERENCE,
@@ -215,9 +218,22 @@ def peeking() -> None:
         print(f"a false PASS by look {look}: {1 - waiting.sum():.1%}")
 
 
+def alarms(trials: int) -> None:
+    """People pass 60% of the outputs. The judge has one hit rate, on passes and failures, changed outputs or not."""
+    random, rates = default_rng(0), []
+    for labels, changed, hits in product((100, 300, 1000), (0.1, 0.5), (0.8, 0.95)):
+        refused = 0
+        for _ in range(trials):
+            passed, is_hit, is_new = random.random((3, labels)) < np.array([[0.6], [hits], [changed]])
+            refused += unlike_hit_rate(1.0 * passed, 1.0 * (passed == is_hit), None, is_new, ALPHA) is not None
+        rates.append(refused / trials)
+        print(f"{labels} labels, {changed:.0%} on changed outputs, hit rates of {hits}: {rates[-1]:.1%}")
+    print(f"mean {np.mean(rates):.1%}, worst {max(rates):.1%}")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("study", choices=["errors", "nq301", "peeking"])
+    parser.add_argument("study", choices=["errors", "nq301", "peeking", "alarms"])
     parser.add_argument("--settings", type=int, default=240)
     parser.add_argument("--trials", type=int, default=1000, help="for each setting")
     parser.add_argument("--draws", type=int, default=100, help="of labels from NQ301")
@@ -226,6 +242,8 @@ if __name__ == "__main__":
         errors(arguments.settings, arguments.trials)
     elif arguments.study == "peeking":
         peeking()
+    elif arguments.study == "alarms":
+        alarms(arguments.trials)
     else:
         nq301(arguments.draws)
     print(f"{time.process_time():.0f} s of CPU")

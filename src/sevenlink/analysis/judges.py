@@ -5,6 +5,7 @@ from dataclasses import asdict
 
 import numpy as np
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri
 
 from sevenlink import stats
@@ -151,25 +152,14 @@ class Validation:
         """Refuses a comparison where labels show other errors on the outputs that changed than on the rest."""
         new = new_outputs.table().filter(pc.field("criterion") == self.criterion)["content"]
         is_new = floats(pc.is_in(self._contents, new.combine_chunks())) == 1
-        if is_new.all() or not is_new.any():
-            return
-        # Two equally wide intervals at this level are apart as often as a test at half of alpha rejects.
-        level = float(ndtr(ndtri(alpha / 2) / math.sqrt(2)))
-        sides = [
-            stats.agreement(
-                self.labels[rows], self.verdicts[rows], level, None if self.groups is None else self.groups[rows]
+        if unlike := unlike_hit_rate(self.labels, self.verdicts, self.groups, is_new, alpha):
+            measure, changed, other = unlike
+            raise stats.Refusal(
+                "judge_errs_unlike",
+                f"The judge of {self.criterion} does not err alike on both systems: {_SUBJECTS[measure][0]} is "
+                f"{changed:.2f} on outputs that differ from the baseline's, and {other:.2f} on "
+                "the other labelled ones. Mend its rubric, or decide a `min` or `max` on people's labels.",
             )
-            for rows in (is_new, ~is_new)
-        ]
-        for measure in ("hit_fail", "hit_pass"):
-            changed, other = (getattr(side, measure) for side in sides)
-            if changed.upper < other.lower or other.upper < changed.lower:
-                raise stats.Refusal(
-                    "judge_errs_unlike",
-                    f"The judge of {self.criterion} does not err alike on both systems: {_SUBJECTS[measure][0]} is "
-                    f"{changed.estimate:.2f} on outputs that differ from the baseline's, and {other.estimate:.2f} on "
-                    "the other labelled ones. Mend its rubric, or decide a `min` or `max` on people's labels.",
-                )
 
     def cap_for(self, metric: Metric, series: Series) -> int | None:
         """The metric's cap is on cases, and a case can have many labelled outputs."""
@@ -181,6 +171,25 @@ class Validation:
         found = self.agreement(alpha / 3, self.cap_for(metric, series))
         judged = kind_of(metric).interval(series.take(series.eligible), alpha / 3)
         return judged, found.hit_pass, found.hit_fail.complement()
+
+
+def unlike_hit_rate(
+    labels: Floats, verdicts: Floats, groups: Indexes | None, is_new: NDArray[np.bool_], alpha: float
+) -> tuple[str, float, float] | None:
+    """A hit rate that surely differs between the new outputs and the rest: its name, and its value on each."""
+    if is_new.all() or not is_new.any():
+        return None
+    # Two equally wide intervals at this level are apart as often as a test at half of alpha rejects.
+    level = float(ndtr(ndtri(alpha / 2) / math.sqrt(2)))
+    sides = [
+        stats.agreement(labels[rows], verdicts[rows], level, None if groups is None else groups[rows])
+        for rows in (is_new, ~is_new)
+    ]
+    for measure in ("hit_fail", "hit_pass"):
+        changed, other = (getattr(side, measure) for side in sides)
+        if changed.upper < other.lower or other.upper < changed.lower:
+            return measure, changed.estimate, other.estimate
+    return None
 
 
 def consistency(scores: Scores, criterion: str) -> list[Fields]:
