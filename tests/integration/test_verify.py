@@ -300,5 +300,8 @@ def test_a_pattern_that_never_ends_is_stopped(project, examine, tmp_path):
 def test_a_schema_fetches_nothing(project, examine, serve):
     server = serve(lambda _: (200, {}))
     remote = {"type": "json_schema", "criterion": "remote", "schema": {"$ref": f"{server.url}/schema.json"}}
-    holds(examine(project.suite(evaluators=[OK, remote]).run().bundle))
+    refused = project.suite(evaluators=[OK, remote]).cli("run", "suite.yaml", "--direct")
+    assert (refused.code, "$defs" in refused.err) == (2, True)
+    remote["schema"] |= {"$defs": {"own": {"$id": f"{server.url}/schema.json", "type": "string"}}}
+    holds(examine(project.suite().run().bundle))
     assert not server.requests

@@ -131,7 +131,8 @@ def test_a_rag_run_and_its_diagnoses_verify(tmp_path, examine, monkeypatch):
 def test_the_docs_describe_every_column():
     page = (ROOT / "docs/evidence.md").read_text("utf-8")
     sections = dict(part.split("\n", 1) for part in page.partition("## The format")[2].split("\n### ")[1:])
-    assert set(sections) >= {name for name in SCHEMAS if name != "labels" and "_" not in name}
+    like_another = {"all_cases", "earlier_outputs", *(n for n in SCHEMAS if n.startswith(("control_", "treatment_")))}
+    assert set(sections) == SCHEMAS.keys() - like_another - {"labels"}
     for name, text in sections.items():
         described = text + sections["infer"] * ("columns of `infer`" in text)
         assert [column for column in SCHEMAS[name].names if f"`{column}`" not in described] == []

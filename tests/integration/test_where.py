@@ -96,7 +96,13 @@ def test_a_rule_outside_its_evaluator_is_refused(project):
 def test_no_failures_among_no_eligible_cases_is_no_pass(project):
     some = [row | {"expected": None} if row["metadata"]["topic"] == "billing" else row for row in rows()]
     project.suite(some, evaluators=[OK | {"if_no_expected": "exclude"}], gate=gate(max_failures=0, where=BILLING))
-    assert project.run().decisions[0].state == "INSUFFICIENT_EVIDENCE"
+    refused = project.cli("run", "suite.yaml", "--direct", "--json")
+    assert (refused.code, refused.data["error"]["reason"]) == (2, "no_eligible_cases")
+    project.suite(gate=gate(max_failures=0)).run()
+    later = project.cli(
+        "gate", "latest", "--policy", project.write("p.yaml", gate(max_failures=0, where=BILLING)), "--json"
+    )
+    assert (later.code, later.data["decisions"][0]["state"]) == (3, "INSUFFICIENT_EVIDENCE")
 
 
 def test_a_listed_value_that_no_case_has_gets_a_warning(project):
