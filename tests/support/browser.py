@@ -5,6 +5,13 @@ import shutil
 
 import pytest
 
+# Chromium takes only the last such list, so this one repeats those of Playwright's that keep it off the network.
+_OFF = "HttpsUpgrades,MediaRouter,OptimizationHints,NetworkTimeServiceQuerying,AimEnabled,PreconnectToSearch"
+_COSTLY = (
+    "PaintHolding,RenderDocument,SpareRendererForSitePerProcess,InitialWebUI,WebUIOmniboxPopup,WebUIOmniboxAimPopup"
+)
+_FLAGS = [f"--disable-features={_OFF},{_COSTLY}", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+
 
 @pytest.fixture(scope="module")
 def browser():
@@ -15,4 +22,4 @@ def browser():
         message = "Chromium is not on PATH; on Debian: apt-get install chromium"
         (pytest.fail if os.environ.get("SEVENLINK_REQUIRE_SERVICES") == "1" else pytest.skip)(message)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
+        yield playwright.chromium.launch(executable_path=chromium, args=_FLAGS)

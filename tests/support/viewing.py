@@ -38,13 +38,21 @@ def click(page, text, role="link"):
     follow(page, page.get_by_role(role, name=text).first.click)
 
 
-@pytest.fixture
-def visit(browser, viewer):
-    """Opens a path of the module's `viewer`. No page may log anything, or ask another server for anything."""
+@pytest.fixture(scope="module")
+def tab(browser, viewer):
+    """One for a module, since the viewer keeps nothing in a browser; and what it logged or asked of other servers."""
     page, noise = browser.new_page(), []
     for event in ("console", "pageerror", "dialog"):
         page.on(event, lambda what: noise.append(what))
     page.on("request", lambda request: request.url.startswith(f"{viewer.url}/") or noise.append(request.url))
+    return page, noise
+
+
+@pytest.fixture
+def visit(tab, viewer):
+    """Opens a path of the module's `viewer`. No page may log anything, or ask another server for anything."""
+    page, noise = tab
+    noise.clear()
 
     def open_page(path, width=LAPTOP):
         page.set_viewport_size({"width": width, "height": 800})
@@ -53,5 +61,4 @@ def visit(browser, viewer):
 
     open_page.noise = noise
     yield open_page
-    page.context.close()
     assert noise == []
