@@ -75,8 +75,17 @@ def test_a_run_that_was_allowed_shows_a_later_block(project):
     project.write("strict.yaml", "rules: [{id: strict, metric: ok, min: 0.99}]")
     later = json.loads(project.cli("gate", "latest", "--policy", "strict.yaml", "--json").out)["run_id"]
     for address in ("/", "/suites/demo", f"/runs/{run.run_id}"):
-        assert f"Decided again since, by gate in {later} : BLOCK Rule strict fails" in text_of(project.store, address)
+        assert f"by gate in {later} : BLOCK policy after the data Rule strict fails" in text_of(project.store, address)
     assert "Decided again" not in text_of(project.store, f"/runs/{later}")
+
+
+def test_a_history_outlives_damaged_records_and_says_what_was_not_gated(project):
+    first, second = (project.suite(cases(3), gate={}).run().run_id for _ in range(2))
+    api.set_baseline("main", first, store=project.store)
+    for path in (*project.store.glob("baselines/main/*"), *project.store.glob(f"runs/*{second}*")):
+        path.write_text("[]")
+    assert f"{first} ALLOW no rules" in text_of(project.store, "/suites/demo")
+    assert "ALLOW" not in text_of(project.store, "/")
 
 
 def test_a_history_leads_with_an_attempt_that_left_no_run(project):

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
-from sevenlink.core.values import count
 from sevenlink.report import words
 from sevenlink.report.markup import Child, Html, el, join, name, sentence, short
 from sevenlink.report.plots import badge
 from sevenlink.summary import Summary
 from sevenlink.viewer import urls
 from sevenlink.viewer.visit import Visit
+
+_LATER = 5  # decisions that are shown with their run
 
 
 class Page(NamedTuple):
@@ -59,7 +60,15 @@ def judges_of(visit: Visit) -> list[str]:
 
 
 def verdict_badge(summary: Summary) -> Html:
-    return join(badge(words.verdict(summary)), " ", el("span.tag", "signed off") if summary.signoffs else None)
+    """With whatever makes it mean less than it seems to."""
+    caveats = {
+        "signed off": summary.signoffs,
+        "policy after the data": summary.policy_after_data,
+        "no rules": summary.action and not summary.decisions,
+    }
+    return join(
+        badge(words.verdict(summary)), [(" ", el("span.tag", text)) for text, holds in caveats.items() if holds]
+    )
 
 
 def run_link(run_id: str) -> Html:
@@ -68,15 +77,16 @@ def run_link(run_id: str) -> Html:
 
 def decided_later(later: list[Summary]) -> Child:
     """A run keeps its own decision, which a validation of its judge or another policy may have overtaken."""
-    if not later:
-        return None
-    newest, earlier = later[0], later[1:]
-    return el(
-        "p.notice.later",
-        ("Decided again since, by ", el("code", newest.kind), " in ", run_link(newest.run_id), ": "),
-        (verdict_badge(newest), " ", sentence(short(words.reason(newest), 300))),
-        f" Before that, {count(len(earlier), 'other decision')}." if earlier else None,
-    )
+    rows = [
+        el(
+            "p",
+            ("Decided again since, by ", el("code", each.kind), " in ", run_link(each.run_id), ": "),
+            (verdict_badge(each), " ", sentence(short(words.reason(each), 300))),
+        )
+        for each in later[:_LATER]
+    ]
+    more = len(later) - len(rows)
+    return el("div.notice", rows, el("p", f"The history has {more:,} more.") if more else None) if rows else None
 
 
 def heading(title: Child, *about: Child) -> Html:

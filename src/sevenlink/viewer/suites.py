@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from sevenlink import api
 from sevenlink.core.values import count, timespan
-from sevenlink.errors import ConfigError
+from sevenlink.errors import ConfigError, EvidenceError
 from sevenlink.report import origins, words
 from sevenlink.report.markup import Child, el, name, sentence, short
 from sevenlink.report.plots import badge
@@ -97,7 +97,9 @@ def history(visit: Visit) -> Page:
         el("button", "Rank", formaction="/rank"),
         el("span.quiet", "the runs that are ticked"),
     )
-    named = {move["name"]: move["run_id"] for move in reversed(api.baseline_log(store=visit.store, suite=visit.name))}
+    named: dict[str, str] = {}
+    with suppress(EvidenceError):  # the audit reports a damaged move
+        named = {move["name"]: move["run_id"] for move in api.baseline_log(store=visit.store, suite=visit.name)[::-1]}
     rows = (_row(run, [baseline for baseline, run_id in named.items() if run_id == run.run_id]) for run in runs)
     listing = el("form", buttons, table(["Run", "Outcome", "Started", "Version", "Metrics"], rows))
     trend = _trend(runs) if paging.number == 1 else None
