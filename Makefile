@@ -7,7 +7,7 @@ export PREFECT_SERVER_ANALYTICS_ENABLED := false
 # Bytecode is compiled on first use, not on installing, so Python must be allowed to keep it.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-quick test-live test-pipeline check benchmark faults fuzz
+.PHONY: demo test test-quick test-live test-pipeline check docs benchmark faults fuzz
 
 demo: .venv/.base
 	$(BIN)/sevenlink run suites/support
@@ -40,9 +40,12 @@ check: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/mypy benchmarks/*.py
+	$(BIN)/mypy benchmarks/*.py docs/generate.py
 	for example in $$(dirname suites/*/*.py | uniq); do $(BIN)/mypy --ignore-missing-imports $$example/*.py || exit 1; done
 	$(BIN)/lint-imports
+
+docs: .venv/.base
+	$(BIN)/python docs/generate.py
 
 benchmark: .venv/.dev
 	$(BIN)/python benchmarks/speed.py

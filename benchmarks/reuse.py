@@ -3,7 +3,7 @@
     python benchmarks/reuse.py [--trials 10] [--seed 0] [--only ways shares growth]
 
 It exits 1 if a traced change is missed, an unchanged rerun makes a call, or the cache grows too fast.
-docs/caching.md gives the figures.
+docs/reference/caching.md gives the figures.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-# Prefect on PostgreSQL, a process worker and an S3 server. See docs/deploying.md.
+# Prefect on PostgreSQL, a process worker and an S3 server. See docs/reference/prefect.md.
 # Every secret comes from the environment or from deploy/.env, and has no default.
 name: sevenlink
 

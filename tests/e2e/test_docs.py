@@ -1,11 +1,12 @@
-"""The docs' walk-throughs run as they are written, and their links lead somewhere.
+"""The docs' walk-throughs run as written, their links lead somewhere, and the generated pages are current.
 
 In a `console` block, a line that starts with `$ ` is a command. It must exit 0, unless it ends with `# exits N`.
-The `python` blocks of docs/python.md are a program. Each page starts in an empty folder.
+The `python` blocks of docs/how-to/python.md are a program. Each page starts in an empty folder.
 """
 
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -16,7 +17,7 @@ from support.projects import ROOT
 
 from sevenlink.cli import parser
 
-PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {str(page.relative_to(ROOT)): page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]}
 
 
 def blocks(name, language):
@@ -37,9 +38,25 @@ def test_a_walk_through_runs(name, tmp_path):
 
 
 def test_the_python_page_runs(tmp_path):
-    program = "\n".join(blocks("python.md", "python")) + "\ntest_the_router_can_ship()"
+    program = "\n".join(blocks("docs/how-to/python.md", "python")) + "\ntest_the_router_can_ship()"
     result = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
+
+
+def test_the_generated_pages_are_current():
+    """Generating them also fails for a key or a flag that has no description."""
+    for path, text in runpy.run_path(str(ROOT / "docs/generate.py"))["pages"]().items():
+        assert path.read_text("utf-8") == text, "run `make docs`"
+
+
+def test_the_tutorial_and_the_how_to_pages_stay_short():
+    pages = [ROOT / "docs/tutorial.md", *ROOT.glob("docs/how-to/*.md")]
+    assert sum(len(page.read_text("utf-8").split()) for page in pages) < 12_000
+
+
+def test_the_readme_leads_to_every_page():
+    readme = PAGES["README.md"].read_text("utf-8")
+    assert [name for name in PAGES if f"]({name})" not in readme] == ["README.md"]
 
 
 @pytest.mark.parametrize("name", PAGES)

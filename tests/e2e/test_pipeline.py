@@ -76,7 +76,7 @@ def released(stack, tmp_path_factory):
     folder = tmp_path_factory.mktemp("git")
     stack.ensure_worker()
     start = ["git init --bare -b main remote.git", 'git clone "$REPOSITORY" work', "cd work", "git switch -C main"]
-    steps = documented("Run every night", "Gate a deployment", "In the morning")
+    steps = documented("Run every night", "Gate a deployment", "Check last night's runs")
     env = stack.env | {"REPOSITORY": f"file://{folder}/remote.git"}
     out = run_shell([*start, *steps, "git rev-parse main change"], folder, env)
     good, bad = out.split()[-2:]

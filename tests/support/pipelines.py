@@ -1,4 +1,4 @@
-"""A Prefect server, a worker, a bucket and a webhook, set up with the commands of docs/pipeline.md.
+"""A Prefect server, a worker, a bucket and a webhook, set up with the commands of docs/how-to/deploy.md.
 
 With SEVENLINK_FULL_PIPELINE=1 the server is on PostgreSQL, and the tests wait as long as a real outage and alert take.
 """
@@ -19,7 +19,8 @@ GIT_USER = {f"GIT_{role}_{part}": "test" for role in ("AUTHOR", "COMMITTER") for
 
 def documented(*headings):
     """The commands under these headings."""
-    sections = dict(re.findall(r"^## (.*)\n((?:(?!## ).*\n)*)", (ROOT / "docs/pipeline.md").read_text("utf-8"), re.M))
+    page = (ROOT / "docs/how-to/deploy.md").read_text("utf-8")
+    sections = dict(re.findall(r"^## (.*)\n((?:(?!## ).*\n)*)", page, re.M))
     return re.findall(r"^\$ ((?:.*\\\n)*.*)", "".join(sections[heading] for heading in headings), re.MULTILINE)
 
 

@@ -1,4 +1,4 @@
-"""Stated limits. Input past one of them is refused quickly; docs/limits.md lists them for users."""
+"""Stated limits. Input past one of them is refused quickly; docs/reference/limits.md lists them for users."""
 
 MB = 1024 * 1024
 

@@ -1,1 +1,1 @@
-"""Evidence bundles: writing, reading and checking them. docs/evidence.md describes the format."""
+"""Evidence bundles: writing, reading and checking them. docs/reference/bundle-format.md describes the format."""

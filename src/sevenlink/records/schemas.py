@@ -1,4 +1,4 @@
-"""The columns of every record, by version. docs/evidence.md describes each column.
+"""The columns of every record, by version. docs/reference/bundle-format.md describes each column.
 
 A record's columns never change once released. A later version may add some at the end, which older files read as nulls.
 Prefer a new record to a new column. Every record, and every column of it, also has its place in `_DECLARED`.

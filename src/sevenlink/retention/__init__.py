@@ -1,1 +1,1 @@
-"""Removing evidence on purpose: by age, or because it holds a person's data. See docs/retention.md."""
+"""Removing evidence on purpose: by age, or because it holds a person's data. See docs/how-to/retention.md."""

@@ -1,7 +1,7 @@
 """Intervals that hold their level at every sample size. This package knows only numbers.
 
 Throughout, `alpha` is the one-sided error, NaN is a missing value, and `groups` holds a cluster code per case.
-No result depends on the order of the cases or on random numbers. docs/statistics.md describes the methods.
+No result depends on the order of the cases or on random numbers. docs/reference/statistics.md has the methods.
 """
 
 from sevenlink.stats.interval import Interval, Refusal

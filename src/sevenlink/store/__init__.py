@@ -1,1 +1,1 @@
-"""The store: cache, run records and bundles under one fsspec URL. docs/caching.md describes its layout."""
+"""The store: cache, run records and bundles under one fsspec URL. docs/reference/store.md describes its layout."""

@@ -1,1 +1,1 @@
-"""Traces of agents, from OpenTelemetry and Langfuse, read as cases. docs/traces.md says which versions."""
+"""Traces of agents, from OpenTelemetry and Langfuse, read as cases. See docs/reference/transcripts.md."""
