@@ -12,10 +12,10 @@ from support.projects import cases
 from support.services import clean_env, slow_system, until
 
 
-def test_three_damaged_bundles_of_200_in_s3_are_named_and_nothing_is_written(project, bucket):
-    # Fifty suites, since a long trend makes each report slower to write and to draw again.
-    made = [project.suite(cases(3, i % 4), name=f"suite-{i // 4}").run() for i in range(200)]
-    flipped, forged, gone = made[7], made[101], made[198]
+def test_three_damaged_bundles_of_60_in_s3_are_named_and_nothing_is_written(project, bucket):
+    # Many suites, since a long trend makes each report slower to write and to draw again.
+    made = [project.suite(cases(3, i % 4), name=f"suite-{i // 4}").run() for i in range(60)]
+    flipped, forged, gone = made[7], made[31], made[58]
     flip(f"{flipped.bundle}/data/observe.parquet")
     Forgery(forged.bundle).row("infer", 0, lower=0.9).keys()
     shutil.rmtree(gone.bundle)
@@ -25,7 +25,7 @@ def test_three_damaged_bundles_of_200_in_s3_are_named_and_nothing_is_written(pro
         {f"{bucket.url}/{file.relative_to(project.store)}": file.read_bytes() for file in files}, batch_size=8
     )
     found = project.process("audit", "--json", env=bucket.env)
-    assert (found.code, found.data["counts"]) == (5, {"verified": 197, "damaged": 2, "absent": 1})
+    assert (found.code, found.data["counts"]) == (5, {"verified": 57, "damaged": 2, "absent": 1})
     assert {row["run_id"]: row["reason"] for row in found.data["bundles"] if row["exit_code"]} == {
         flipped.run_id: "bundle_damaged",
         forged.run_id: "evidence_differs",

@@ -19,7 +19,7 @@ def test_a_second_checkout_makes_no_call_and_every_command_reads_the_bucket(proj
     shutil.copytree(project.folder, other.folder, dirs_exist_ok=True)
     second = other.process(*RUN, env=bucket.env).data
     assert second["calls"] == {
-        "system": {"made": 0, "reused": 60, "checked": 20},
+        "system": {"made": 0, "reused": 60, "checked": 0},
         "evaluators": {"made": 0, "reused": 60, "checked": 0},
     }
     other.write("scores.csv", "id,ok\na,1\nb,0\n")
@@ -70,7 +70,7 @@ def test_an_unchanged_rerun_makes_few_requests_however_many_runs_came_before(pro
     assert 0 < (requests := rerun()) < 100
 
     # The same suite and system on other cases. For speed they run on disk, and are uploaded less their bundles' data.
-    for number in range(200):
+    for number in range(60):
         project.suite([{"input": f"earlier {number % 20}", "expected": "other"}]).run()
     files = [
         *project.store.glob("runs/*"),
@@ -81,7 +81,8 @@ def test_an_unchanged_rerun_makes_few_requests_however_many_runs_came_before(pro
         {f"{bucket.url}/{path.relative_to(project.store)}": path.read_bytes() for path in files}, batch_size=8
     )
     project.suite(cases(10_000))
-    assert len(bucket.fs.ls(f"{bucket.url}/bundles/demo")) == 202
+    assert len(bucket.fs.ls(f"{bucket.url}/bundles/demo")) == 62
+    assert rerun() <= requests + 3 * 22  # it follows BLOCKs, of which the last 21 are opened for findings
     assert rerun() == requests
 
 

@@ -16,6 +16,7 @@ from sevenlink.usercode.places import is_own
 
 # A package is imported once in a process, so what it was seen to import is kept for later runs.
 imports_seen: dict[str, set[str]] = defaultdict(set)
+_parsed: dict[int, tuple[str, list[str]]] = {}
 
 
 def is_installed(module: str) -> bool:
@@ -30,6 +31,14 @@ def _distributions() -> Any:
     from importlib import metadata
 
     return metadata.packages_distributions()
+
+
+def _declared(distribution: Any) -> tuple[str, list[str]]:
+    """Its version and requirements. Parsing them takes milliseconds, and code may load hundreds of packages."""
+    key = hash(text := distribution.read_text("METADATA"))
+    if not text or key not in _parsed:
+        _parsed[key] = distribution.version, distribution.requires or []
+    return _parsed[key]
 
 
 def package_version(module: str) -> str:
@@ -47,7 +56,8 @@ def package_version(module: str) -> str:
             for line in files.splitlines()
             if line.startswith(module) and "-info/" not in line and ".pyc," not in line
         )
-        versions.add(f"{each.version}+{digest(own)[:12]}" if own else each.version)
+        version = _declared(each)[0]
+        versions.add(f"{version}+{digest(own)[:12]}" if own else version)
     return ", ".join(sorted(versions)) or "absent"
 
 
@@ -93,7 +103,7 @@ def with_dependencies(modules: Iterable[str], done: set[str]) -> dict[str, str]:
             todo += [(_plain(each), False) for each in _distributions().get(name, ())]
         if found and name != "sevenlink":
             versions[name] = package_version(name)
-            required = (line for each in found for line in each.requires or () if not re.search(r"extra *==", line))
+            required = (line for each in found for line in _declared(each)[1] if not re.search(r"extra *==", line))
             todo += [(_plain(line), False) for line in required]
     return versions
 
