@@ -52,7 +52,7 @@ def workbook(path: Path, rows: Iterable[str], texts: Iterable[str] = (), *, extr
 
 def shared_texts() -> Iterator[str]:
     """As many and as long as may be. One emoji makes Python keep four bytes for each character."""
-    width = limits.DOCUMENT_BYTES // limits.WORKBOOK_TEXTS - len("<si><t>😀</t></si>".encode()) - 1
+    width = limits.WORKBOOK_TEXT_BYTES // limits.WORKBOOK_TEXTS - len("<si><t>😀</t></si>".encode()) - 1
     return (f"<si><t>😀{i:0{width}}</t></si>" for i in range(limits.WORKBOOK_TEXTS))
 
 

@@ -62,7 +62,7 @@ def s3_outage(trial):
     run, bucket = Run(trial), trial.request.getfixturevalue("bucket")
     trial.store, trial.files, trial.env = bucket.url, bucket.fs, bucket.env
     command = run.stand_still("observe")
-    bucket.relay.down, end = True, time.monotonic() + trial.random.choice([0.5, 0.5, 2, 30])
+    bucket.relay.down, end = True, time.monotonic() + trial.in_turn(0.5, 2, 0.5, 30)
     run.service.admit()
     wait_for(lambda: bucket.relay.dropped and (command.has_ended or time.monotonic() > end), "the outage")
     bucket.relay.down = False
@@ -128,14 +128,19 @@ def bad_system(trial, how, shape="plain"):
 # Prefect
 
 
+def retries(trial):
+    """Prefect's usual ones take half a minute."""
+    return trial.in_turn(*[{"PREFECT_CLIENT_MAX_RETRIES": "0"}] * 4, {})
+
+
 def embedded_prefect(trial):
     """Either the run or its server is killed. The other must end too."""
     run = Run(trial)
-    if trial.random.random() < 0.5:
+    if trial.in_turn(True, False):
         (command := run.stand_still(*at_random(trial, run), direct=False)).kill()
         run.finish(command, [KILLED])
     else:
-        command = run.stand_still("observe", direct=False)
+        command = run.stand_still("observe", direct=False, env=retries(trial))
         for child in psutil.Process(command.pid).children():
             child.kill()
         run.finish(command, [0, 1, 5])
@@ -146,7 +151,8 @@ def embedded_prefect(trial):
 def prefect_goes_away(trial):
     run, server = Run(trial), trial.request.getfixturevalue("prefect_server")
     with Relay(server.port) as relay:
-        command = run.stand_still("observe", direct=False, env=server.env | {"PREFECT_API_URL": f"{relay.url}/api"})
+        env = server.env | retries(trial) | {"PREFECT_API_URL": f"{relay.url}/api"}
+        command = run.stand_still("observe", direct=False, env=env)
         relay.down = True
         run.finish(command, [0, 1, 5])
     run.recover()
@@ -163,7 +169,7 @@ def trigger(trial):
     """While it waits, its run is killed, or it loses the API until the run is over, or it is itself told to stop."""
     server, trial.project = map(trial.request.getfixturevalue, ("prefect_server", "served"))
     shutil.rmtree(store := trial.project.store, ignore_errors=True)
-    trial.store, run, how = store, Run(trial), trial.random.choice(["run", "api", "itself"])
+    trial.store, run, how = store, Run(trial), trial.in_turn("run", "api", "itself")
     with Relay(server.port) as relay:
         env = server.env | {"PREFECT_API_URL": f"{relay.url}/api"}
         command = run.amid_calls(lambda: trial.start("trigger", "disturbed", env=env))
@@ -329,4 +335,4 @@ def draws(total):
 @pytest.mark.parametrize(("kind", "number"), list(draws(int(os.environ.get("SEVENLINK_FAULTS", len(FAULTS))))))
 def test_no_fault_gives_a_wrong_result(request, campaign, project, kind, number):
     seed = f"{os.environ.get('SEVENLINK_FAULT_SEED', 0)} {kind} {number}"
-    FAULTS[kind][0](Trial(request, campaign, project, seed))
+    FAULTS[kind][0](Trial(request, campaign, project, seed, number))

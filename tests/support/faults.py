@@ -170,9 +170,14 @@ def campaign(tmp_path_factory):
 class Trial:
     """Commands on one project, of which nothing may be left running."""
 
-    def __init__(self, request, campaign, project, seed):
+    def __init__(self, request, campaign, project, seed, number):
+        self.number = number  # among those of its kind
         self.request, self.campaign, self.project, self.random = request, campaign, project, random.Random(seed)
         self.store, self.files, self.env, self.mark = project.store, fsspec.filesystem("file"), {}, uuid.uuid4().hex
+
+    def in_turn(self, *ways):
+        """For kinds that have few draws. `make test` takes the first way."""
+        return ways[self.number % len(ways)]
 
     def start(self, *arguments, still_at=None, env=None):
         """Most commands store their calls 50 times as often as usual, so that more faults fall within a write."""

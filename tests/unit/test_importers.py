@@ -297,8 +297,15 @@ def test_a_workbook_that_would_fill_the_memory_is_refused(read, tmp_path, part, 
         read("s.xlsx", (tmp_path / "big.xlsx").read_bytes())
 
 
-@pytest.mark.parametrize(("limit", "unit"), [("SHEET_CELLS", "cells"), ("UNPACKED_BYTES", "characters")])
-def test_a_small_sheet_that_reads_as_a_vast_one_is_refused(read, monkeypatch, limit, unit):
+@pytest.mark.parametrize(
+    ("limit", "most", "message"),
+    [
+        ("SHEET_CELLS", 100_000, "100,000 cells"),
+        ("UNPACKED_BYTES", 100_000, "100,000 characters"),
+        ("WORKBOOK_TEXT_BYTES", 20_000, "0 MB of texts"),
+    ],
+)
+def test_a_small_sheet_that_reads_as_a_vast_one_is_refused(read, monkeypatch, limit, most, message):
     plain = zipfile.ZipFile(io.BytesIO(workbook(Sheet=[["id", "score"]])))
     rows = b'<row><c t="s"><v>0</v></c><c r="XFD1"/></row>' * 10
     kind = b"application/vnd.openxmlformats-officedocument.spreadsheetml.sharedStrings+xml"
@@ -309,6 +316,6 @@ def test_a_small_sheet_that_reads_as_a_vast_one_is_refused(read, monkeypatch, li
             xml = plain.read(name).replace(b"</sheetData>", rows + b"</sheetData>")
             archive.writestr(name, xml.replace(b"<Override", listed, 1))
         archive.writestr("texts.xml", texts % (b"x" * 30_000))
-    monkeypatch.setattr(limits, limit, 100_000)
-    with pytest.raises(ConfigError, match=f"over the limit of 100,000 {unit}"):
+    monkeypatch.setattr(limits, limit, most)
+    with pytest.raises(ConfigError, match=f"over the limit of {message}"):
         read("s.xlsx", vast.getvalue())

@@ -33,6 +33,7 @@ class BoundedParts(zipfile.ZipFile):
         if name in self._checked:
             return
         kept, held, items, is_within = 0.0, 0.0, 0, False  # `held` is of the item that is open
+        is_long = self.getinfo(getattr(name, "filename", name)).file_size > limits.WORKBOOK_TEXT_BYTES
         with super().open(name) as part:
             for block in _whole_tags(part):
                 pieces = _ITEM_TAG.split(block) if is_streamed else [block]
@@ -45,6 +46,8 @@ class BoundedParts(zipfile.ZipFile):
                         kept, held = (kept, held + _elements(xml)) if is_within else (kept + _elements(xml), 0)
                     if kept + held > limits.WORKBOOK_ELEMENTS:
                         raise self._too_large(name, f"{limits.WORKBOOK_ELEMENTS:,} styles, merges, links or the like")
+                if is_long and any(tag.endswith(b"si>") for tag in pieces[1::2]):
+                    raise self._too_large(name, f"{limits.WORKBOOK_TEXT_BYTES // limits.MB} MB of texts")
                 if items > limits.WORKBOOK_TEXTS:
                     raise self._too_large(name, f"{limits.WORKBOOK_TEXTS:,} texts or rows")
         self._checked.add(name)
