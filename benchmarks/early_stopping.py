@@ -24,7 +24,7 @@ from sevenlink import stats
 from sevenlink.analysis.decide import state_of
 from sevenlink.analysis.looks import is_settled, schedule
 from sevenlink.records.order import position
-from sevenlink.records.spec import Policy
+from sevenlink.records.policy import Policy
 from sevenlink.store.bag import Bag
 from sevenlink.suite.file import load_suite
 from sevenlink.vocabulary import State

@@ -14,7 +14,8 @@ from sevenlink.cli.command import RUN_HELP
 from sevenlink.core.model import DependsOn, Model, Price
 from sevenlink.evaluators import BUILT_IN
 from sevenlink.evaluators.base import Evaluator, type_names
-from sevenlink.records.spec import JudgeBar, Metric, Policy, Rule
+from sevenlink.records.metrics import Metric
+from sevenlink.records.policy import JudgeBar, Policy, Rule
 from sevenlink.suite.deployment import Schedule, Trigger
 from sevenlink.suite.models import Budget, Concurrency, Dataset, Quota, Suite
 from sevenlink.systems import System

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from sevenlink.engine.link import SpecSettings, link
+from sevenlink.records.metrics import Metric
+from sevenlink.records.policy import Policy
 from sevenlink.records.record import Record, present
-from sevenlink.records.spec import Baseline, Criterion, Look, Metric, Policy
+from sevenlink.records.spec import Baseline, Criterion, Look
 
 VERSION = 2
 

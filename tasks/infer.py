@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from sevenlink.core.values import count
 from sevenlink.engine.link import SpecSettings, link
+from sevenlink.records.metrics import Metric
 from sevenlink.records.record import Record, present
-from sevenlink.records.spec import Baseline, Criterion, Look, Metric
+from sevenlink.records.spec import Baseline, Criterion, Look
 
 VERSION = 2
 

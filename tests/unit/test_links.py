@@ -12,8 +12,9 @@ from sevenlink.engine.job import Job
 from sevenlink.engine.state import RunState
 from sevenlink.evaluators.text import ExactMatch
 from sevenlink.evidence.bundle import Bundle
+from sevenlink.records.policy import Policy, Rule
 from sevenlink.records.record import Record
-from sevenlink.records.spec import Criterion, Policy, Rule, Spec
+from sevenlink.records.spec import Criterion, Spec
 from sevenlink.store.objects import Store
 from sevenlink.systems.base import Kind
 from sevenlink.tasks.bundle import BundleSettings

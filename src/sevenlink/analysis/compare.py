@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 from sevenlink.analysis.facts import CONTENT
 from sevenlink.analysis.infer import Fields, estimate, series_for, with_notes
 from sevenlink.analysis.scores import Floats, Indexes, Scores, Series, floats
+from sevenlink.records.metrics import Metric
 from sevenlink.records.record import Record
-from sevenlink.records.spec import Metric
 
 
 def baseline_record(baseline: Scores, sources: set[str]) -> Record:

@@ -12,7 +12,8 @@ from sevenlink.analysis.selection import cases_of, parts_of
 from sevenlink.analysis.unreached import at_early_look
 from sevenlink.core.figures import show_interval
 from sevenlink.core.values import count
-from sevenlink.records.spec import Metric, Rule
+from sevenlink.records.metrics import Metric
+from sevenlink.records.policy import Rule
 from sevenlink.records.where import show_where
 from sevenlink.vocabulary import State
 

@@ -9,7 +9,8 @@ from sevenlink import stats
 from sevenlink.analysis.metrics import kind_of
 from sevenlink.analysis.scores import Scores, Series
 from sevenlink.analysis.selection import by_class
-from sevenlink.records.spec import Metric, Spec
+from sevenlink.records.metrics import Metric
+from sevenlink.records.spec import Spec
 from sevenlink.records.where import show_where
 
 Fields = dict[str, Any]

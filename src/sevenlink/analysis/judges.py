@@ -15,9 +15,10 @@ from sevenlink.analysis.metrics.mean import cap
 from sevenlink.analysis.scores import Floats, Indexes, Scores, Series, cluster_codes, floats
 from sevenlink.core.figures import show_interval
 from sevenlink.core.values import count
+from sevenlink.records.metrics import Metric
+from sevenlink.records.policy import JudgeBar
 from sevenlink.records.record import Record
 from sevenlink.records.schemas import SCHEMAS
-from sevenlink.records.spec import JudgeBar, Metric
 from sevenlink.stats.judges_carried import CARRIED, Verdicts, carried
 
 _SUBJECTS = {

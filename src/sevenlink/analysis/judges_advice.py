@@ -14,7 +14,7 @@ from sevenlink import stats
 from sevenlink.analysis.infer import Fields, estimate, series_for
 from sevenlink.analysis.judges_methods import Judging, Method
 from sevenlink.core.values import count
-from sevenlink.records.spec import Metric
+from sevenlink.records.metrics import Metric
 from sevenlink.stats.planning import LARGEST_SUITE, POWER
 from sevenlink.vocabulary import State
 

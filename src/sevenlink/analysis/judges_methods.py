@@ -15,7 +15,9 @@ from sevenlink.analysis.infer import Fields, estimate, series_for
 from sevenlink.analysis.judges import Validation, consistency
 from sevenlink.analysis.metrics.mean import cap
 from sevenlink.analysis.scores import Floats, Indexes, Scores, Series, cluster_codes, floats
-from sevenlink.records.spec import Criterion, Metric, Rule
+from sevenlink.records.metrics import Metric
+from sevenlink.records.policy import Rule
+from sevenlink.records.spec import Criterion
 from sevenlink.stats import judges_carried, judges_own
 
 

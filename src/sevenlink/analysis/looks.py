@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from itertools import accumulate
 
 from sevenlink.records.order import position
+from sevenlink.records.policy import Policy
 from sevenlink.records.record import Record
-from sevenlink.records.spec import Look, Policy
+from sevenlink.records.spec import Look
 from sevenlink.vocabulary import State
 
 FIRST_LOOK, GROWTH = 50, 1.5

@@ -13,7 +13,8 @@ from sevenlink.analysis.metrics import kind_of
 from sevenlink.analysis.scores import Scores, Series
 from sevenlink.analysis.selection import parts_of
 from sevenlink.core.values import count
-from sevenlink.records.spec import CLASS_KINDS, Metric, Rule
+from sevenlink.records.metrics import CLASS_KINDS, Metric
+from sevenlink.records.policy import Rule
 from sevenlink.vocabulary import State
 
 

@@ -11,7 +11,8 @@ from sevenlink.analysis.metrics import kind_of
 from sevenlink.analysis.scores import Floats, Indexes, Scores, Series
 from sevenlink.core.values import as_text, count, digest, loads
 from sevenlink.errors import ConfigError, nearest
-from sevenlink.records.spec import Metric, Spec
+from sevenlink.records.metrics import Metric
+from sevenlink.records.spec import Spec
 
 
 class Entrant(NamedTuple):

@@ -15,7 +15,8 @@ from sevenlink.analysis.metrics import kind_of
 from sevenlink.analysis.scores import Floats, Scores
 from sevenlink.analysis.selection import cases_of
 from sevenlink.core.values import count
-from sevenlink.records.spec import CLASS_KINDS, Metric, Policy, Rule
+from sevenlink.records.metrics import CLASS_KINDS, Metric
+from sevenlink.records.policy import Policy, Rule
 from sevenlink.vocabulary import STOPPED_EARLY, Action, State, exit_code, is_unmeasured
 
 _VERBS = {State.FAIL: "fails", State.MANUAL_REVIEW: "needs a person", State.INSUFFICIENT_EVIDENCE: "is undecided"}

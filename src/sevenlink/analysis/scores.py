@@ -15,8 +15,9 @@ from sevenlink.analysis.predictions import Classes, Predictions
 from sevenlink.core import limits
 from sevenlink.core.values import loads
 from sevenlink.errors import ConfigError, nearest
+from sevenlink.records.metrics import TRANSCRIPT_SOURCES
 from sevenlink.records.record import Records, present
-from sevenlink.records.spec import TRANSCRIPT_SOURCES, Criterion, Spec
+from sevenlink.records.spec import Criterion, Spec
 
 Floats = NDArray[np.float64]
 Indexes = NDArray[np.int64]

@@ -14,8 +14,10 @@ from sevenlink.core import limits
 from sevenlink.core.values import count
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.records.classes import EACH_CLASS, label
+from sevenlink.records.metrics import Metric
+from sevenlink.records.policy import Rule
 from sevenlink.records.record import Records
-from sevenlink.records.spec import Criterion, Metric, Rule, Spec
+from sevenlink.records.spec import Criterion, Spec
 from sevenlink.records.where import check_where, show_where
 
 

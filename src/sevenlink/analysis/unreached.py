@@ -9,7 +9,7 @@ from sevenlink.analysis.infer import Fields
 from sevenlink.analysis.scores import Scores
 from sevenlink.analysis.selection import selected
 from sevenlink.core.values import count
-from sevenlink.records.spec import Rule
+from sevenlink.records.policy import Rule
 from sevenlink.vocabulary import STOPPED_EARLY, State
 
 _OWED_TO_SIZE = ("interval_too_wide", "missing_cases", "no_eligible_cases")

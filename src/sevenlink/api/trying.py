@@ -13,7 +13,7 @@ from sevenlink.engine.job import Job, Options
 from sevenlink.errors import ConfigError, EvidenceError, nearest
 from sevenlink.flows.trying import try_out
 from sevenlink.records.order import only_cases, position
-from sevenlink.records.spec import Policy
+from sevenlink.records.policy import Policy
 from sevenlink.runs.prepare import prepare
 from sevenlink.runs.tried import LastOutputs, Tried, results
 from sevenlink.store import register

@@ -9,8 +9,9 @@ from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Generic, NamedTuple, ParamSpec, Protocol, Self, TypeVar
 
+from sevenlink.records.metrics import TRANSCRIPT_SOURCES
 from sevenlink.records.record import Record, Records
-from sevenlink.records.spec import TRANSCRIPT_SOURCES, Spec
+from sevenlink.records.spec import Spec
 from sevenlink.usercode.tracing import Traces
 
 

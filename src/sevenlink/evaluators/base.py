@@ -9,7 +9,8 @@ from sevenlink.calls.marked import has_marks, staged
 from sevenlink.calls.stage import Answer, Args, Stage
 from sevenlink.core.model import Name
 from sevenlink.core.values import ABSENT, as_text, clip, dumps, loads, lookup, storable
-from sevenlink.records.spec import Criterion, Weighting
+from sevenlink.records.metrics import Weighting
+from sevenlink.records.spec import Criterion
 from sevenlink.records.where import Where
 from sevenlink.usercode.code import Project
 

@@ -7,7 +7,8 @@ from pydantic import BaseModel, ConfigDict
 
 from sevenlink.core.values import digest
 from sevenlink.evidence.bundle import to_json
-from sevenlink.records.spec import Rule, Spec
+from sevenlink.records.policy import Rule
+from sevenlink.records.spec import Spec
 from sevenlink.vocabulary import State
 
 # For each limit of a rule or a policy: 1 if more lets more through, and -1 if less does.

@@ -1,47 +1,21 @@
 """All that the links after measure need to know: criteria, metrics, slices and the policy. No code, no system."""
 
 from collections import Counter
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import Field
 
 from sevenlink.core.model import Model, Name, Range
 from sevenlink.errors import ConfigError, nearest
-from sevenlink.records.classes import EACH_CLASS, Labelling, label
-from sevenlink.records.where import Where
-from sevenlink.vocabulary import State
-
-TRANSCRIPT_SOURCES = ("tool_calls", "turns")
-USAGE_SOURCES = (
-    *("latency_ms", "tokens", "input_tokens", "output_tokens", "cost", "judge_tokens", "judge_cost"),
-    *TRANSCRIPT_SOURCES,
+from sevenlink.records.classes import Labelling
+from sevenlink.records.metrics import (
+    CLASS_KINDS,
+    USAGE_SOURCES,
+    ClassMetric,
+    Metric,
+    Weighting,
 )
-
-
-def _slice_path(path: str) -> str:
-    if path.partition(".")[0] not in ("metadata", "input", "expected", "group_id"):
-        raise ValueError(f"a slice is a path in metadata, input or expected, or group_id; perhaps metadata.{path}")
-    return path
-
-
-def _class_name(value: Any) -> str:
-    if isinstance(value, list | dict) or not label(value):
-        raise ValueError("name one class; for all of them, write `each: class`")
-    return label(value)
-
-
-SlicePath = Annotated[str, AfterValidator(_slice_path)]
-_Each = Annotated[str, AfterValidator(lambda path: path if path == EACH_CLASS else _slice_path(path))]
-_ClassName = Annotated[str, BeforeValidator(_class_name, json_schema_input_type=str | float | bool)]
-
-
-class Weighting(Model):
-    weight: Literal["group", "case"] = "group"
-    """With `group_id`, whether each cluster or each case counts once. `case` needs `max_group_size`."""
-    max_group_size: int | None = Field(default=None, ge=1)
-    """The most cases that a cluster could ever have. It must not be read off the data."""
-    lower_is_better: bool = False
-    """For scores such as toxicity. A Python evaluator's True then marks a failure."""
+from sevenlink.records.policy import Policy, Rule, SlicePath
+from sevenlink.records.where import Where
 
 
 class Criterion(Weighting):
@@ -74,191 +48,6 @@ class Criterion(Weighting):
     def may_be_any_number(self) -> bool:
         """A function's score need not be pass or fail, though no range is declared."""
         return self.range is None and (self.installed or self.type == "python")
-
-
-class MetricForm(NamedTuple):
-    """What it takes to check a kind of metric in a suite. Its methods are in analysis/metrics/."""
-
-    settings: tuple[str, ...] = ()  # the fields of Metric that it needs, and that go with no kind that lacks them
-    of_passes: bool = False  # a share of cases that pass a criterion, whatever the scale and direction of its scores
-    takes_k: bool = False
-    per_class: bool = False  # it has a value for each class, and none for the whole
-    compares: bool = True  # the scores of its own cases are all that it needs, and a baseline has those
-    is_approximate: bool = False
-
-
-METRIC_KINDS = {
-    "mean": MetricForm(),
-    "quantile": MetricForm(settings=("quantile",)),
-    "every_replicate": MetricForm(of_passes=True, takes_k=True),
-    "any_replicate": MetricForm(of_passes=True, takes_k=True),
-    "pass_rate": MetricForm(of_passes=True),
-}
-CLASS_KINDS = {  # nobody declares these: a classification has them all, as NAME.KIND
-    "macro_recall": MetricForm(of_passes=True),
-    "macro_f1": MetricForm(of_passes=True, compares=False, is_approximate=True),
-    "precision": MetricForm(of_passes=True, per_class=True, compares=False),
-    "recall": MetricForm(of_passes=True, per_class=True),
-    "f1": MetricForm(of_passes=True, per_class=True, compares=False),
-}
-
-if TYPE_CHECKING:
-    MetricType = str
-else:
-    MetricType = Literal[*METRIC_KINDS]
-
-
-class Metric(Weighting):
-    """The mean of each criterion is a metric already, under the criterion's name. This declares another."""
-
-    id: Name
-    """The name by which rules refer to the metric."""
-    type: MetricType
-    """`mean` and `quantile` are of the source's values. `pass_rate` is the share of outputs that reach the criterion's
-    `pass_at`. `every_replicate` (pass^k) and `any_replicate` (pass@k) are the chance that a case passes in all, or in
-    any, of `k` trials."""
-    source: Name
-    """A criterion, or `latency_ms`, `tokens`, `input_tokens`, `output_tokens`, `cost`, `judge_tokens`, `judge_cost`,
-    `tool_calls` or `turns`. A reused output keeps the latency with which it was made."""
-    quantile: float | None = Field(default=None, gt=0, lt=1)
-    """For `type: quantile`, which one, such as 0.95."""
-    k: int | None = Field(default=None, ge=1)
-    """For `every_replicate` and `any_replicate`. The default is all the trials of a case; more are refused."""
-    range: Range | None = None
-    """For the mean of a source that has no range of its own: its lowest and highest possible value."""
-
-    @property
-    def form(self) -> MetricForm:
-        return METRIC_KINDS[self.type]
-
-    @model_validator(mode="after")
-    def _coherent(self) -> Self:
-        if self.k is not None and not self.form.takes_k:
-            raise ValueError("`k` goes with `type: every_replicate` or `any_replicate`")
-        for name, form in METRIC_KINDS.items():
-            for setting in form.settings:
-                if (setting in self.form.settings) != (getattr(self, setting) is not None):
-                    raise ValueError(f"`{setting}` goes with `type: {name}`, and only with it")
-        return self
-
-
-class ClassMetric(Metric):
-    id: str
-    type: str
-    of_class: str | None = None  # set for one value of a metric that has one for each class
-
-    @property
-    def form(self) -> MetricForm:
-        return CLASS_KINDS[self.type]
-
-
-class Rule(Model):
-    """A rule has `min` or `max` (or both), `max_failures`, `kind`, or just `requires_manual_review`."""
-
-    model_config = ConfigDict(serialize_by_alias=True)
-
-    id: Name
-    """The rule's name in decisions and reports."""
-    metric: Name | None = None
-    """A criterion, or the id of a metric."""
-    min: float | None = None
-    """Passes when the interval's lower bound is at least this."""
-    max: float | None = None
-    """Passes when the interval's upper bound is at most this."""
-    max_failures: int | None = Field(default=None, ge=0)
-    """Passes when at most this many cases fail, even if all missing ones would. It is for cases that must never
-    fail."""
-    kind: Literal["superiority", "non_inferiority", "equivalence"] | None = None
-    """Compares with a baseline. The change must be surely better than 0 or `margin` (`superiority`), surely no worse
-    than `margin` (`non_inferiority`), or surely within `margin` either way (`equivalence`)."""
-    margin: float | None = Field(default=None, ge=0)
-    """For a comparison, in the metric's own unit: 0.05 is five points of a pass rate."""
-    lower_is_better: bool | None = None
-    """For a comparison. The default is the metric's own direction: lower is better for latency, tokens and cost."""
-    each: _Each | None = None
-    """Decide for every value of this slice or, with `class`, for every class of a classification."""
-    where: Where = Field(default_factory=dict)
-    """Decide only on the cases with these values in their metadata, input or expected value."""
-    requires_manual_review: bool = False
-    """The rule never passes by itself: a person must sign off."""
-    class_: _ClassName | None = Field(default=None, alias="class")
-    """Decide for this class of a classification."""
-
-    @property
-    def slice_path(self) -> str | None:
-        return None if self.each == EACH_CLASS else self.each
-
-    @property
-    def is_of_classes(self) -> bool:
-        return self.class_ is not None or self.each == EACH_CLASS
-
-    @property
-    def is_on_a_part(self) -> bool:
-        return bool(self.each or self.where or self.class_)
-
-    @model_validator(mode="after")
-    def _coherent(self) -> Self:
-        tests = (
-            (self.min is not None or self.max is not None) + (self.max_failures is not None) + (self.kind is not None)
-        )
-        if tests > 1 or not (tests or self.requires_manual_review):
-            raise ValueError("a rule has one of: min or max, max_failures, kind, requires_manual_review")
-        if self.metric is None and (tests or self.is_on_a_part):
-            raise ValueError("the rule needs a `metric`")
-        if self.class_ and self.each == EACH_CLASS:
-            raise ValueError("a rule has `class` or `each: class`, not both")
-        if self.min is not None and self.max is not None and self.min > self.max:
-            raise ValueError("min is above max")
-        if self.kind in ("non_inferiority", "equivalence") and self.margin is None:
-            raise ValueError(f"{self.kind} needs a `margin`")
-        if self.kind is None and (self.margin is not None or self.lower_is_better is not None):
-            raise ValueError("`margin` and `lower_is_better` go with a `kind` of comparison")
-        return self
-
-
-class JudgeBar(Model):
-    """What the lower bounds must reach for a judge to count as validated."""
-
-    min_agreement: float = Field(default=0.70, ge=0, le=1)
-    """For the share of labels that the judge matches."""
-    min_hit_rate: float = Field(default=0.50, ge=0, le=1)
-    """For the share of people's passes that it passes, and for the share of their failures that it fails."""
-
-
-class Policy(Model):
-    confidence_level: float = Field(default=0.95, ge=0.5, lt=1)
-    """The confidence level of every interval."""
-    rules: tuple[Rule, ...] = ()
-    """What must hold for a release. Without rules, nothing is gated."""
-    block_on: tuple[State, ...] | None = None
-    """The decisions that block. The default is FAIL, INSUFFICIENT_EVIDENCE and MANUAL_REVIEW, less those in
-    `warn_on`."""
-    warn_on: tuple[State, ...] = ()
-    """The decisions that only warn. An undecided rule with over half of its cases missing blocks all the same."""
-    max_unpaired: float = Field(default=0.10, ge=0, le=1)
-    """The share of added, removed and changed cases above which a comparison goes to a person."""
-    allow_changed_evaluators: bool = False
-    """Decide a comparison although the baseline was measured by another evaluator."""
-    require_validated_judges: bool = True
-    """With false, a judge that was never validated may gate, and every report says so."""
-    judge_bar: JudgeBar = Field(default_factory=JudgeBar)
-    """How good a judge must be to count as validated."""
-    stop_early: bool = False
-    """Take the cases in a seeded order, and stop as soon as every rule passes or a blocking one fails."""
-    allow_approximate: bool = False
-    """Let a rule be decided on an interval that is not proven to hold its level: that of macro F1."""
-
-    @model_validator(mode="after")
-    def _coherent(self) -> Self:
-        if State.PASS in (*self.blocking, *self.warn_on):
-            raise ValueError("PASS can neither block nor warn")
-        if both := set(self.block_on or ()) & set(self.warn_on):
-            raise ValueError(f"{min(both)} is in both block_on and warn_on")
-        return self
-
-    @property
-    def blocking(self) -> set[State]:
-        return set(State) - {State.PASS, *self.warn_on} if self.block_on is None else set(self.block_on)
 
 
 class Baseline(Model):

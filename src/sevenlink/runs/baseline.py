@@ -5,8 +5,9 @@ from dataclasses import replace
 from sevenlink.core.values import clip, count
 from sevenlink.engine.job import Job
 from sevenlink.evidence.recorded import open_bundle
+from sevenlink.records.metrics import USAGE_SOURCES
 from sevenlink.records.record import Record, Records
-from sevenlink.records.spec import USAGE_SOURCES, Baseline, Criterion, Spec
+from sevenlink.records.spec import Baseline, Criterion, Spec
 from sevenlink.runs.blocked_baseline import guarded
 from sevenlink.runs.corrected import baseline_criteria
 from sevenlink.store.baselines import find_baseline

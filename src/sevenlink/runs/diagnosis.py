@@ -20,9 +20,10 @@ from sevenlink.engine.freshness import fingerprint
 from sevenlink.engine.job import Job, Options
 from sevenlink.errors import ConfigError
 from sevenlink.evidence.bundle import Bundle
+from sevenlink.records.policy import Policy
 from sevenlink.records.record import Record
 from sevenlink.records.schemas import SCHEMAS
-from sevenlink.records.spec import Criterion, Policy, Spec
+from sevenlink.records.spec import Criterion, Spec
 from sevenlink.runs.corrected import brought_forward
 from sevenlink.runs.prepare import finish_preparing
 from sevenlink.store import register

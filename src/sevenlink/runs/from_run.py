@@ -2,7 +2,7 @@
 
 from sevenlink.engine.job import Job, Options
 from sevenlink.evidence.bundle import Bundle
-from sevenlink.records.spec import Policy
+from sevenlink.records.policy import Policy
 from sevenlink.store.nodes import Node
 from sevenlink.store.objects import Store
 from sevenlink.suite.file import load_policy

@@ -18,7 +18,9 @@ from sevenlink.core.values import clip
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.evaluators import all_types
 from sevenlink.readers.files import decode
-from sevenlink.records.spec import Metric, Policy, SlicePath, Spec, SuiteConflict
+from sevenlink.records.metrics import Metric
+from sevenlink.records.policy import Policy, SlicePath
+from sevenlink.records.spec import Spec, SuiteConflict
 from sevenlink.suite.models import Suite
 from sevenlink.suite.variants import GRID, check_variants
 

@@ -9,7 +9,9 @@ from sevenlink.calls.pool import Retry
 from sevenlink.core.model import Age, Function, Model, Name
 from sevenlink.errors import ConfigError
 from sevenlink.evaluators import AnyEvaluator
-from sevenlink.records.spec import Metric, Policy, SlicePath, Spec, SuiteConflict
+from sevenlink.records.metrics import Metric
+from sevenlink.records.policy import Policy, SlicePath
+from sevenlink.records.spec import Spec, SuiteConflict
 from sevenlink.suite.deployment import Schedule, Trigger
 from sevenlink.systems import System
 

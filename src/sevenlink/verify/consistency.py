@@ -5,7 +5,8 @@ from typing import Any
 from sevenlink.core.values import digest
 from sevenlink.evidence import twin
 from sevenlink.evidence.statement import RUN_FIELDS, statement
-from sevenlink.records.spec import Policy, Spec, SuiteConflict
+from sevenlink.records.policy import Policy
+from sevenlink.records.spec import Spec, SuiteConflict
 from sevenlink.store.bag import DECLARATION, STATEMENT
 from sevenlink.store.nodes import node_key
 from sevenlink.summary import Summary, findings

@@ -17,8 +17,10 @@ from sevenlink.evaluators import AnyEvaluator
 from sevenlink.evaluators.base import Evaluator
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.evidence.statement import FORMATS, STATEMENT_TYPE, TWIN_TYPE, wording
+from sevenlink.records.metrics import Metric
+from sevenlink.records.policy import Policy
 from sevenlink.records.record import Records
-from sevenlink.records.spec import Metric, Policy, Spec
+from sevenlink.records.spec import Spec
 from sevenlink.store.bag import STATEMENT
 from sevenlink.usercode.code import Project
 from sevenlink.verify.differences import difference

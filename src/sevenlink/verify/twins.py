@@ -10,9 +10,10 @@ from sevenlink.evidence import twin
 from sevenlink.evidence.redaction import RECORD_FIELDS, summary_without_content
 from sevenlink.evidence.signing import signer
 from sevenlink.evidence.statement import statement
+from sevenlink.records.policy import Policy
 from sevenlink.records.record import Record
 from sevenlink.records.schemas import DECLARED
-from sevenlink.records.spec import Policy, Spec
+from sevenlink.records.spec import Spec
 from sevenlink.store.bag import STATEMENT
 from sevenlink.verify import consistency
 from sevenlink.verify.contents import POLICY, SPEC, SUMMARY, Contents, path_of

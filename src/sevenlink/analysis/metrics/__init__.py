@@ -1,9 +1,9 @@
-"""Kinds of metric. A new one is a file here that bears its `type`, and a line in `records.spec.METRIC_KINDS`."""
+"""Kinds of metric. A new one is a file here that bears its `type`, and a line in `records.metrics.METRIC_KINDS`."""
 
 from importlib import import_module
 
 from sevenlink.analysis.metrics.base import MetricKind
-from sevenlink.records.spec import Metric
+from sevenlink.records.metrics import Metric
 
 
 def kind_of(metric: Metric) -> MetricKind:

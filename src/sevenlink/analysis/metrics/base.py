@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from sevenlink import stats
 from sevenlink.analysis.scores import Floats, Series
-from sevenlink.records.spec import Metric
+from sevenlink.records.metrics import Metric
 
 
 class MetricKind:

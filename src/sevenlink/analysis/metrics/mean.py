@@ -5,7 +5,7 @@ import numpy as np
 from sevenlink import stats
 from sevenlink.analysis.metrics.base import MetricKind
 from sevenlink.analysis.scores import Floats, Series
-from sevenlink.records.spec import Metric
+from sevenlink.records.metrics import Metric
 
 
 def cap(metric: Metric, series: Series) -> int | None:

@@ -8,7 +8,7 @@ from sevenlink import stats
 from sevenlink.analysis.metrics.mean import Mean, cap
 from sevenlink.analysis.predictions import Predictions
 from sevenlink.analysis.scores import Series
-from sevenlink.records.spec import ClassMetric
+from sevenlink.records.metrics import ClassMetric
 from sevenlink.stats.classes import Units
 from sevenlink.stats.means import clusters
 

@@ -1,0 +1,98 @@
+"""The kinds of metric, and how a suite declares one."""
+
+from typing import TYPE_CHECKING, Literal, NamedTuple, Self
+
+from pydantic import Field, model_validator
+
+from sevenlink.core.model import Model, Name, Range
+
+TRANSCRIPT_SOURCES = ("tool_calls", "turns")
+USAGE_SOURCES = (
+    *("latency_ms", "tokens", "input_tokens", "output_tokens", "cost", "judge_tokens", "judge_cost"),
+    *TRANSCRIPT_SOURCES,
+)
+
+
+class Weighting(Model):
+    weight: Literal["group", "case"] = "group"
+    """With `group_id`, whether each cluster or each case counts once. `case` needs `max_group_size`."""
+    max_group_size: int | None = Field(default=None, ge=1)
+    """The most cases that a cluster could ever have. It must not be read off the data."""
+    lower_is_better: bool = False
+    """For scores such as toxicity. A Python evaluator's True then marks a failure."""
+
+
+class MetricForm(NamedTuple):
+    """What it takes to check a kind of metric in a suite. Its methods are in analysis/metrics/."""
+
+    settings: tuple[str, ...] = ()  # the fields of Metric that it needs, and that go with no kind that lacks them
+    of_passes: bool = False  # a share of cases that pass a criterion, whatever the scale and direction of its scores
+    takes_k: bool = False
+    per_class: bool = False  # it has a value for each class, and none for the whole
+    compares: bool = True  # the scores of its own cases are all that it needs, and a baseline has those
+    is_approximate: bool = False
+
+
+METRIC_KINDS = {
+    "mean": MetricForm(),
+    "quantile": MetricForm(settings=("quantile",)),
+    "every_replicate": MetricForm(of_passes=True, takes_k=True),
+    "any_replicate": MetricForm(of_passes=True, takes_k=True),
+    "pass_rate": MetricForm(of_passes=True),
+}
+CLASS_KINDS = {  # nobody declares these: a classification has them all, as NAME.KIND
+    "macro_recall": MetricForm(of_passes=True),
+    "macro_f1": MetricForm(of_passes=True, compares=False, is_approximate=True),
+    "precision": MetricForm(of_passes=True, per_class=True, compares=False),
+    "recall": MetricForm(of_passes=True, per_class=True),
+    "f1": MetricForm(of_passes=True, per_class=True, compares=False),
+}
+
+if TYPE_CHECKING:
+    MetricType = str
+else:
+    MetricType = Literal[*METRIC_KINDS]
+
+
+class Metric(Weighting):
+    """The mean of each criterion is a metric already, under the criterion's name. This declares another."""
+
+    id: Name
+    """The name by which rules refer to the metric."""
+    type: MetricType
+    """`mean` and `quantile` are of the source's values. `pass_rate` is the share of outputs that reach the criterion's
+    `pass_at`. `every_replicate` (pass^k) and `any_replicate` (pass@k) are the chance that a case passes in all, or in
+    any, of `k` trials."""
+    source: Name
+    """A criterion, or `latency_ms`, `tokens`, `input_tokens`, `output_tokens`, `cost`, `judge_tokens`, `judge_cost`,
+    `tool_calls` or `turns`. A reused output keeps the latency with which it was made."""
+    quantile: float | None = Field(default=None, gt=0, lt=1)
+    """For `type: quantile`, which one, such as 0.95."""
+    k: int | None = Field(default=None, ge=1)
+    """For `every_replicate` and `any_replicate`. The default is all the trials of a case; more are refused."""
+    range: Range | None = None
+    """For the mean of a source that has no range of its own: its lowest and highest possible value."""
+
+    @property
+    def form(self) -> MetricForm:
+        return METRIC_KINDS[self.type]
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        if self.k is not None and not self.form.takes_k:
+            raise ValueError("`k` goes with `type: every_replicate` or `any_replicate`")
+        for name, form in METRIC_KINDS.items():
+            for setting in form.settings:
+                if (setting in self.form.settings) != (getattr(self, setting) is not None):
+                    raise ValueError(f"`{setting}` goes with `type: {name}`, and only with it")
+        return self
+
+
+class ClassMetric(Metric):
+    id: str
+    type: str
+    of_class: str | None = None  # set for one value of a metric that has one for each class
+
+    @property
+    def form(self) -> MetricForm:
+        return CLASS_KINDS[self.type]

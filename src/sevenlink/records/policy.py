@@ -1,0 +1,136 @@
+"""What must hold for a release: the rules, and what blocks."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
+
+from sevenlink.core.model import Model, Name
+from sevenlink.records.classes import EACH_CLASS, label
+from sevenlink.records.where import Where
+from sevenlink.vocabulary import State
+
+
+def _slice_path(path: str) -> str:
+    if path.partition(".")[0] not in ("metadata", "input", "expected", "group_id"):
+        raise ValueError(f"a slice is a path in metadata, input or expected, or group_id; perhaps metadata.{path}")
+    return path
+
+
+def _class_name(value: Any) -> str:
+    if isinstance(value, list | dict) or not label(value):
+        raise ValueError("name one class; for all of them, write `each: class`")
+    return label(value)
+
+
+SlicePath = Annotated[str, AfterValidator(_slice_path)]
+_Each = Annotated[str, AfterValidator(lambda path: path if path == EACH_CLASS else _slice_path(path))]
+_ClassName = Annotated[str, BeforeValidator(_class_name, json_schema_input_type=str | float | bool)]
+
+
+class Rule(Model):
+    """A rule has `min` or `max` (or both), `max_failures`, `kind`, or just `requires_manual_review`."""
+
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    id: Name
+    """The rule's name in decisions and reports."""
+    metric: Name | None = None
+    """A criterion, or the id of a metric."""
+    min: float | None = None
+    """Passes when the interval's lower bound is at least this."""
+    max: float | None = None
+    """Passes when the interval's upper bound is at most this."""
+    max_failures: int | None = Field(default=None, ge=0)
+    """Passes when at most this many cases fail, even if all missing ones would. It is for cases that must never
+    fail."""
+    kind: Literal["superiority", "non_inferiority", "equivalence"] | None = None
+    """Compares with a baseline. The change must be surely better than 0 or `margin` (`superiority`), surely no worse
+    than `margin` (`non_inferiority`), or surely within `margin` either way (`equivalence`)."""
+    margin: float | None = Field(default=None, ge=0)
+    """For a comparison, in the metric's own unit: 0.05 is five points of a pass rate."""
+    lower_is_better: bool | None = None
+    """For a comparison. The default is the metric's own direction: lower is better for latency, tokens and cost."""
+    each: _Each | None = None
+    """Decide for every value of this slice or, with `class`, for every class of a classification."""
+    where: Where = Field(default_factory=dict)
+    """Decide only on the cases with these values in their metadata, input or expected value."""
+    requires_manual_review: bool = False
+    """The rule never passes by itself: a person must sign off."""
+    class_: _ClassName | None = Field(default=None, alias="class")
+    """Decide for this class of a classification."""
+
+    @property
+    def slice_path(self) -> str | None:
+        return None if self.each == EACH_CLASS else self.each
+
+    @property
+    def is_of_classes(self) -> bool:
+        return self.class_ is not None or self.each == EACH_CLASS
+
+    @property
+    def is_on_a_part(self) -> bool:
+        return bool(self.each or self.where or self.class_)
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        tests = (
+            (self.min is not None or self.max is not None) + (self.max_failures is not None) + (self.kind is not None)
+        )
+        if tests > 1 or not (tests or self.requires_manual_review):
+            raise ValueError("a rule has one of: min or max, max_failures, kind, requires_manual_review")
+        if self.metric is None and (tests or self.is_on_a_part):
+            raise ValueError("the rule needs a `metric`")
+        if self.class_ and self.each == EACH_CLASS:
+            raise ValueError("a rule has `class` or `each: class`, not both")
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError("min is above max")
+        if self.kind in ("non_inferiority", "equivalence") and self.margin is None:
+            raise ValueError(f"{self.kind} needs a `margin`")
+        if self.kind is None and (self.margin is not None or self.lower_is_better is not None):
+            raise ValueError("`margin` and `lower_is_better` go with a `kind` of comparison")
+        return self
+
+
+class JudgeBar(Model):
+    """What the lower bounds must reach for a judge to count as validated."""
+
+    min_agreement: float = Field(default=0.70, ge=0, le=1)
+    """For the share of labels that the judge matches."""
+    min_hit_rate: float = Field(default=0.50, ge=0, le=1)
+    """For the share of people's passes that it passes, and for the share of their failures that it fails."""
+
+
+class Policy(Model):
+    confidence_level: float = Field(default=0.95, ge=0.5, lt=1)
+    """The confidence level of every interval."""
+    rules: tuple[Rule, ...] = ()
+    """What must hold for a release. Without rules, nothing is gated."""
+    block_on: tuple[State, ...] | None = None
+    """The decisions that block. The default is FAIL, INSUFFICIENT_EVIDENCE and MANUAL_REVIEW, less those in
+    `warn_on`."""
+    warn_on: tuple[State, ...] = ()
+    """The decisions that only warn. An undecided rule with over half of its cases missing blocks all the same."""
+    max_unpaired: float = Field(default=0.10, ge=0, le=1)
+    """The share of added, removed and changed cases above which a comparison goes to a person."""
+    allow_changed_evaluators: bool = False
+    """Decide a comparison although the baseline was measured by another evaluator."""
+    require_validated_judges: bool = True
+    """With false, a judge that was never validated may gate, and every report says so."""
+    judge_bar: JudgeBar = Field(default_factory=JudgeBar)
+    """How good a judge must be to count as validated."""
+    stop_early: bool = False
+    """Take the cases in a seeded order, and stop as soon as every rule passes or a blocking one fails."""
+    allow_approximate: bool = False
+    """Let a rule be decided on an interval that is not proven to hold its level: that of macro F1."""
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        if State.PASS in (*self.blocking, *self.warn_on):
+            raise ValueError("PASS can neither block nor warn")
+        if both := set(self.block_on or ()) & set(self.warn_on):
+            raise ValueError(f"{min(both)} is in both block_on and warn_on")
+        return self
+
+    @property
+    def blocking(self) -> set[State]:
+        return set(State) - {State.PASS, *self.warn_on} if self.block_on is None else set(self.block_on)
