@@ -50,6 +50,7 @@ def sheet_rows(table: "Table", sheet: str | None) -> "Rows":
         start = -fits[title][1] - 1
         table.note_skipped(any(any(cells) for _, cells in islice(_cells(pages[title]), start)), start)
         yield from table.grid(_as_shown(table, pages[title], start), ragged=True)
+        reader.shared_strings.clear()  # the workbook refers to itself, and would hold them until a full collection
     except ConfigError:
         raise
     except Exception as error:  # openpyxl passes on whatever its zip and XML readers raise
