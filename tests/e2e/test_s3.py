@@ -83,7 +83,7 @@ def test_an_unchanged_rerun_makes_few_requests_however_many_runs_came_before(pro
     project.suite(cases(10_000))
     assert len(bucket.fs.ls(f"{bucket.url}/bundles/demo")) == 62
     assert rerun() <= requests + 3 * 22  # it follows BLOCKs, of which the last 21 are opened for findings
-    assert rerun() == requests
+    assert rerun() <= requests + 3  # it looks for sign-offs of the BLOCKs in its trend
 
 
 @pytest.mark.parametrize("fault", ["unreachable", "wrong key", "no bucket"])

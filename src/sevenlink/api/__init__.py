@@ -35,6 +35,7 @@ if TYPE_CHECKING:
         store_label,
         withdraw_label,
     )
+    from sevenlink.api.listing import list_runs
     from sevenlink.api.pruning import prune
     from sevenlink.api.rankings import rank
     from sevenlink.api.reports import html_report
@@ -42,7 +43,6 @@ if TYPE_CHECKING:
     from sevenlink.api.running import plan, run, run_suite
     from sevenlink.api.schemas import suite_schema
     from sevenlink.api.signing_off import signoff
-    from sevenlink.api.stored_runs import list_runs
     from sevenlink.api.suite_status import status
     from sevenlink.api.sweeping import sweep
     from sevenlink.api.triggering import trigger

@@ -30,6 +30,7 @@ _TICK_S = 0.05
 _LEASE_S = 1.5  # workers wait when results were not collected for this long, as when the store hangs
 _BACKLOG_BYTES = 16 * MB
 _ABANDONED = 1000
+_UNPAID = Row()
 _OTHER_LOOP = re.compile(r"different (event )?loop|[Ee]vent loop is closed|should be used inside a task")
 _LOOP_ADVICE = "Async functions run in a loop of Sevenlink's own, so make an async client inside the function"
 
@@ -176,7 +177,7 @@ class Pool:
     def _call(self, job: int, me: threading.Thread) -> Row | None:
         """The job's row, or None if this worker was abandoned or stopped."""
         args, timeout_s, attempt = self._args(job), self._stage.timeout_s or 0.0, 0
-        paid = Row()  # the tokens of the attempts so far
+        paid = _UNPAID  # the tokens of the attempts so far
         while True:
             attempt += 1
             if (self._pause.until or self._stage.requests_per_minute) and not self._wait_turn():

@@ -49,7 +49,7 @@ def run_command(argv: Sequence[str]) -> int:
 
 def main() -> NoReturn:
     """As `run_command`, in a process that is ours."""
-    gc.set_threshold(150_000)  # rows hold no cycles, and the default spends a fifth of a large run looking for them
+    gc.set_threshold(500_000)  # rows hold no cycles, and the default spends a fifth of a large run looking for them
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     argv, out = sys.argv[1:], sys.stdout
     answered = threading.Event()

@@ -1,16 +1,13 @@
 """JSON values as text, digests of them, and the small notations of suite files."""
 
-import dataclasses
 import hashlib
 import json
 import re
 from contextvars import ContextVar
 from datetime import UTC, date, datetime, time, timedelta
-from decimal import Decimal
 from enum import Enum
 from pathlib import Path
 from typing import Any
-from uuid import UUID
 
 ABSENT: Any = object()
 KEYS_MAY_HOLD_DOTS = ContextVar("keys_may_hold_dots", default=True)  # not so for scores of format 1
@@ -29,6 +26,10 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
 def _jsonable(value: Any) -> Any:
+    import dataclasses
+    from decimal import Decimal
+    from uuid import UUID
+
     if hasattr(value, "model_dump"):
         return value.model_dump(mode="json")
     if hasattr(value, "tolist"):

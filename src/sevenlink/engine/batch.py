@@ -112,7 +112,7 @@ class Batch:
         return self.answered == len(self.keys)
 
     def pending(self) -> list[int]:
-        return [] if self.whole else [number for number in range(len(self.keys)) if not self.rows.has(number)]
+        return [] if self.whole else self.rows.absent()
 
     def origins(self) -> dict[str, Any]:
         """How many answers each run made, and when the oldest was made."""

@@ -35,6 +35,9 @@ class Spool:
     def has(self, number: int) -> bool:
         return self._rows[number] is not None
 
+    def absent(self) -> list[int]:
+        return [number for number, row in enumerate(self._rows) if row is None]
+
     def put(self, number: int, row: tuple[Any, ...], characters: int) -> None:
         self._room -= characters + _ROW_BYTES
         if self._room > 0:

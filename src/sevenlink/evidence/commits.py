@@ -4,7 +4,6 @@ from contextlib import suppress
 from typing import Any
 
 from sevenlink.errors import EvidenceError
-from sevenlink.store.bag import STATEMENT
 from sevenlink.store.objects import Store
 from sevenlink.store.register import Entry
 
@@ -12,6 +11,8 @@ from sevenlink.store.register import Entry
 def with_commit(store: Store, entry: Entry, summary: dict[str, Any]) -> dict[str, Any]:
     """A summary from the register, with `commit` and `dirty`. A run of format 1 has them only in its statement."""
     if "commit" not in summary and entry.finished:
+        from sevenlink.store.bag import STATEMENT  # which loads Arrow, and only records of format 1 need
+
         with suppress(EvidenceError, FileNotFoundError, LookupError, TypeError):
             git = store.read_json(f"{entry.bundle}/{STATEMENT}")["predicate"]["git"]
             return summary | {"commit": git["commit"], "dirty": git["dirty"]}

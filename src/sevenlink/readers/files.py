@@ -150,6 +150,8 @@ def parse_json(text: str, name: str, line: int | None = None) -> Any:
 
 def too_deep(value: Any, text: str) -> bool:
     """Whether a value, of which `text` is the JSON, nests past the limit."""
+    if len(text) <= 2 * limits.NESTING_DEPTH:
+        return False
     if len(text) < 4096 and text.count("[") + text.count("{") <= limits.NESTING_DEPTH:  # quicker than a walk
         return False
     level = [value]

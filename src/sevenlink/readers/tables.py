@@ -71,6 +71,8 @@ def as_id(value: Any) -> str | None:
     """A cell as an id, or None if it is blank. Spreadsheets and data frames turn 7 into 7.0."""
     if value is None:
         return None
+    if type(value) is str and value.isascii():
+        return value.strip() or None
     text = as_text(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
     return (text if text.isascii() else storable(unicodedata.normalize("NFC", text))) or None
 

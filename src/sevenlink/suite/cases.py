@@ -84,6 +84,11 @@ def _without_blanks(pick: Callable[[dict[str, Any]], Any], row: dict[str, Any]) 
     return {name: value for name, value in (pick(row) or {}).items() if value != ""} or None
 
 
+def _id_from(input_json: str, occurrence: int) -> str:
+    content = hashlib.blake2b(input_json.encode(), digest_size=8).hexdigest()
+    return f"{content}-{occurrence}" if occurrence > 1 else content
+
+
 def _rows(numbers: list[int]) -> str:
     more = f" and {len(numbers) - 10:,} more" if len(numbers) > 10 else ""
     return f"row{'s' if len(numbers) > 1 else ''} {', '.join(map(str, numbers[:10]))}{more}"
@@ -114,7 +119,7 @@ class _Reader:
         self.found: set[str] = set()  # the dotted paths that some row has
         self.problems: dict[str, list[int]] = defaultdict(list)
         self.ids: dict[str, int] = {}
-        self.inputs: dict[bytes, int] = {}  # how often each was seen
+        self.inputs: dict[int, int] = {}  # by its hash, how often each was seen
         self.sound: set[str | None] = set()  # short expected values, such as labels, with which nothing is wrong
         self.grouped = 0
         self.trials: Trials | None = None
@@ -161,9 +166,8 @@ class _Reader:
             except ValueError:
                 self.problems["a number is too large"].append(number)
                 continue
-            content = hashlib.blake2b(input_json.encode(), digest_size=8).digest()
-            self.inputs[content] = occurrence = self.inputs.get(content, 0) + 1
-            case_id = as_id(id_of(row)) or content.hex() + (f"-{occurrence}" if occurrence > 1 else "")
+            self.inputs[content] = occurrence = self.inputs.get(content := hash(input_json), 0) + 1
+            case_id = as_id(id_of(row)) or _id_from(input_json, occurrence)
             if (first := self.ids.setdefault(case_id, number)) != number:
                 raise ConfigError(
                     "duplicate_id", f"{self.name}: rows {first} and {number} both have the id {case_id!r}"
