@@ -12,6 +12,7 @@ def old(project):
     return project
 
 
+@pytest.mark.slow
 def test_every_bundle_verifies_under_its_signature(old):
     audited = old.cli("audit", "--public-key", "key.pub", "--json")
     assert (audited.code, audited.data["counts"]) == (0, {"verified": 8})
@@ -33,6 +34,7 @@ def test_runs_keep_their_outcomes_and_sign_offs(old):
     assert len(old.cli("history", "support-intent", "--json").data["runs"]) == 3
 
 
+@pytest.mark.slow
 def test_the_baseline_still_serves(old):
     rerun = old.cli("run", "support", "--direct", "--baseline", "main", "--json")
     assert rerun.code == 3
@@ -46,6 +48,7 @@ def test_labels_and_their_validation_still_serve(old):
     assert (validated.code, "100 labels" in validated.out) == (0, True)
 
 
+@pytest.mark.slow
 def test_each_system_is_observed_once_more_and_the_store_still_audits_clean(old):
     for suite in ("support", "rag"):
         first, second = (old.cli("run", suite, "--direct", "--json").data["calls"]["system"] for _ in range(2))

@@ -12,6 +12,7 @@ def old(project):
     return project
 
 
+@pytest.mark.slow
 def test_every_bundle_and_tombstone_verifies_under_its_signature(old):
     audited = old.cli("audit", "--public-key", "key.pub", "--json")
     assert (audited.code, audited.data["counts"]) == (0, {"verified": 7, "withheld": 1, "expired": 1})

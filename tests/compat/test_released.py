@@ -16,11 +16,13 @@ def assert_kept(name, current):
         assert not broken, "\n".join([f"since {release.name}:", *broken])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["python_names", "commands", "suite_keys", "flow_entry_points"])
 def test_what_was_offered_is_kept(name):
     assert_kept(name, set(getattr(facts, name)()))
 
 
+@pytest.mark.slow
 def test_commands_keep_their_exit_codes_json_fields_and_record_columns(tmp_path):
     project = Project(tmp_path)
     assert_kept("outputs", set(tour.outputs(project.folder, project.cli)))

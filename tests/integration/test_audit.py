@@ -16,6 +16,7 @@ def results(data):
     return {row["run_id"]: row["result"] for row in data["bundles"]}
 
 
+@pytest.mark.slow
 def test_the_register_and_the_bundles_must_agree(project):
     whole, half, swapped, rewritten, misreported, unregistered = (project.run() for _ in range(6))
     Path(half.bundle, "tagmanifest-sha256.txt").unlink()

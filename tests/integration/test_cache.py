@@ -55,6 +55,7 @@ def test_an_edited_case_costs_one_call_and_a_new_name_or_order_none(project):
     assert made(project.suite(rows).run()) == (0, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "app"),
     [
@@ -91,6 +92,7 @@ def test_a_file_that_appears_is_a_change(project):
     assert set(project.run().table("observe")["output"].to_pylist()) == {"2"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("expression", "change"),
     [
@@ -119,6 +121,7 @@ def test_a_relative_path_belongs_to_the_working_directory(project, monkeypatch):
         assert set(project.run().table("observe")["output"].to_pylist()) == {f'"{name}"'}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("at_import", "per_call"),
     [
@@ -146,6 +149,7 @@ def test_reuse_names_a_file_that_the_system_reads_and_writes(project, at_import,
     assert made(project.run())[0] == 31
 
 
+@pytest.mark.slow
 def test_an_expanded_setting_and_a_declared_dependency_are_part_of_the_fingerprint(project, monkeypatch):
     project.write("weights.bin", "one")
     depends_on = {"files": ["weights.bin"], "env": ["REGION"]}
@@ -215,6 +219,7 @@ def test_a_fresh_error_does_not_fall_back_on_an_older_answer(project, monkeypatc
     assert project.run(fresh=True).metrics[0].missing == project.run().metrics[0].missing == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", [lambda data: data[: len(data) // 2], lambda data: b"x" * len(data)])
 def test_damaged_cache_is_made_again_with_a_warning(project, damage):
     first = project.suite(cases(27, 3)).run()

@@ -200,6 +200,7 @@ def test_a_class_that_got_worse_fails_its_comparison_and_a_new_one_goes_to_a_per
     assert [each.reason for each in summary.decisions[2:]] == ["too_few_pairs"] * 2
 
 
+@pytest.mark.slow
 def test_an_early_look_leaves_an_unreached_class_undecided(project):
     counts = {("cat", "dog"): 200, ("dog", "dog"): 200, ("owl", "owl"): 1}
     rules = {"metric": "pet.f1", "each": "class", "min": 0.5}, {"metric": "pet.macro_recall", "max": 0.6}

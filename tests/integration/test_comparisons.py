@@ -13,6 +13,7 @@ def answering(project, right, size=100, rule=NO_WORSE, rows=None, **gate):
     return project.suite(rows, system={"recorded": {"field": "answer"}}, gate={"rules": [rule], **gate})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("wins", "losses", "size", "expected"),
     [
@@ -40,6 +41,7 @@ def test_two_gsm8k_systems_compare_with_the_known_wins_and_losses(project, publi
     assert (change["lower"], change["upper"]) == pytest.approx((0.01429, 0.07211), abs=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rule", "better", "same", "worse"),
     [
@@ -69,6 +71,7 @@ def test_without_a_baseline_the_rule_is_undecided_and_says_how_to_set_one(projec
     assert len(second.table("compare")) == 1
 
 
+@pytest.mark.slow
 def test_rerunning_a_blocked_job_never_compares_it_with_itself(project):
     good = answering(project, range(90), rule={"id": "floor", "metric": "ok", "min": 0.5}).run()
     for _ in range(2):
@@ -78,6 +81,7 @@ def test_rerunning_a_blocked_job_never_compares_it_with_itself(project):
     assert project.run(baseline="latest").decisions[0].reason == "compared_with_itself"
 
 
+@pytest.mark.slow
 def test_cases_that_do_not_pair_are_counted_and_too_many_go_to_a_person(project):
     baseline = answering(project, range(200)).run().run_id
 

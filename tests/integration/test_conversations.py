@@ -104,6 +104,7 @@ def completion(text):
     return 200, {"choices": [{"message": {"content": text}}], "usage": {"prompt_tokens": 100, "completion_tokens": 1}}
 
 
+@pytest.mark.slow
 def test_a_simulated_users_errors_are_missing_and_its_cost_is_apart(project, serve):
     def model(request):
         messages = request.body["messages"]

@@ -38,6 +38,7 @@ def read(project, *columns):
     return [tuple(row.values()) for row in table.select(columns or table.column_names).to_pylist()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("saving", SAVINGS)
 def test_a_dataset_as_people_save_it_gives_the_same_cases(project, saving):
     name, content = SAVINGS[saving](SHEET)
@@ -65,6 +66,7 @@ def test_columns_and_paths_combine_into_objects(project):
     assert read(project, "input", "expected") == [('{"q":"hi","last":"b"}', "1"), ('{"q":"ho"}', "2")]
 
 
+@pytest.mark.slow
 def test_nan_is_blank_in_python_rows_and_in_jsonl(project):
     rows = [{"input": "nan", "expected": "a", "group_id": group} for group in (1.0, float("nan"), None)]
     project.write("d.jsonl", "\n".join(map(json.dumps, rows)))

@@ -111,6 +111,7 @@ def test_every_failed_case_gets_its_planted_factor(project):
     assert diagnose(project).data["run_id"] == run.run_id  # which is still the latest
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "recovered"),
     [
@@ -127,6 +128,7 @@ def test_each_intervention_works_on_its_own(project, flags, recovered):
     assert set(found["comparisons"][0]["improved"]) == {f"{name}-0" for name in recovered}
 
 
+@pytest.mark.slow
 def test_the_control_belongs_to_its_run_and_criterion_and_to_no_later_run(project):
     plant(project, {"UNSTABLE": 2, "RANKED_OUT": 2}, evaluators=[CORRECT, CORRECT | {"criterion": "too"}]).run()
 
@@ -237,6 +239,7 @@ def test_a_quota_covers_both_arms_and_only_new_calls(project):
     assert diagnose(project.suite(quota={"calls_per_run": 0}), *GOLD).exit_code == 0
 
 
+@pytest.mark.slow
 def test_a_judge_that_is_down_or_over_budget_names_no_factor(project, model):
     outage = []
     judge = model(lambda request: (500, {}) if outage else PASS if "the fact" in shown(request)["context"] else FAIL)
@@ -256,6 +259,7 @@ def test_a_judge_that_is_down_or_over_budget_names_no_factor(project, model):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "flags"),
     [

@@ -18,6 +18,7 @@ def given(project, signature, returned, case=CASE, **settings):
     return json.loads(project.suite([case], evaluators=[evaluator]).run().table("measure")["reason"][0].as_py())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("signature", "returned", "values"),
     [
@@ -99,6 +100,7 @@ def test_another_version_of_the_package_scores_again(project, install):
     assert project.run().calls["evaluators"].made == 30
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_present", [True, False])
 def test_verify_neither_imports_nor_needs_the_package(project, install, tmp_path, is_present):
     site = install("1.0")
@@ -123,6 +125,7 @@ def test_a_misspelt_type_suggests_an_installed_one(project, install):
         project.suite(evaluators=[{"type": "shortt", "criterion": "ok"}]).run()
 
 
+@pytest.mark.slow
 def test_the_json_schema_knows_installed_types(project, install):
     import jsonschema
 

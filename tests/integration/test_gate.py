@@ -106,6 +106,7 @@ def test_a_damaged_bundle_neither_passes_the_gate_nor_takes_a_signoff(project, d
     assert not (project.store / "signoffs").exists()
 
 
+@pytest.mark.slow
 def test_a_signoff_changes_the_action_and_no_decision(project, tmp_path):
     first = project.suite(gate={"rules": [{"id": "legal", "requires_manual_review": True}]}).run()
     before = {file: file.read_bytes() for file in project.store.rglob("*") if file.is_file()}

@@ -58,6 +58,7 @@ def evaluated(remote, tmp_path, monkeypatch):
     return which
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ref", "wanted"),
     [

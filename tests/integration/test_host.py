@@ -98,6 +98,7 @@ def process_state():
     return builtins.__import__, os.stat, sys.path[:], sys.meta_path[:]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", READS)
 def test_two_suites_with_an_app_each_overlap_and_get_the_fingerprints_that_they_get_alone(tmp_path, meeting, where):
     projects = [saying(tmp_path, word, READS[where]) for word in ("one", "two")]
@@ -131,6 +132,7 @@ def test_a_read_that_cannot_be_attributed_counts_for_both_runs(tmp_path, meeting
         assert outputs(project.run()) == ['"new"']
 
 
+@pytest.mark.slow
 def test_functions_that_share_a_cache_both_depend_on_what_either_read(tmp_path):
     (file := tmp_path / "prompt.txt").write_text("text")
     load = functools.cache(lambda: file.read_text())

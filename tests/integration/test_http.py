@@ -38,6 +38,7 @@ def test_a_rerun_retries_only_the_cases_that_erred(project, serve):
     assert Counter(request.body for request in server.requests) == {f"error {i}": 4 for i in range(431)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("header", [lambda: "1", lambda: formatdate(time.time() + 2, usegmt=True)])
 def test_retry_after_is_waited_for(project, serve, header):
     arrivals = []
@@ -52,6 +53,7 @@ def test_retry_after_is_waited_for(project, serve, header):
     assert arrivals[2] - arrivals[0] > 1.5  # only a lower bound, which load cannot break
 
 
+@pytest.mark.slow
 def test_retry_after_pauses_the_other_callers_too(project, serve):
     arrivals = []
 
@@ -72,6 +74,7 @@ def test_waits_are_capped_and_attempts_are_four(project, serve):
     assert (summary.status, summary.metrics[0].missing, len(server.requests)) == ("COMPLETE", 1, 3 + 4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "kind", "attempts"),
     [
@@ -101,6 +104,7 @@ def test_a_service_is_reused_only_under_its_version_and_url(project, serve):
     assert [made(system={"version": None}), made(system={"version": None})] == [30, 30]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("http", [{"url": "${BASE}?model=${M}"}, {"url": "${WHOLE}"}, {"headers": {"X-Model": "${M}"}}])
 def test_a_setting_in_a_query_or_header_is_part_of_the_fingerprint(project, serve, monkeypatch, http):
     server, made = serve(echo), []

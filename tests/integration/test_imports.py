@@ -365,6 +365,7 @@ def test_formats_mix_and_a_changed_input_does_not_pair(call, project):
     assert (change.total, change.wins, change.changed) == (1, 1, 1)
 
 
+@pytest.mark.slow
 def test_a_file_compares_with_a_run_either_way(call, project):
     run = project.suite(cases(20, 10)).run()
     file = scores(project, "s.csv", [1] * 30)
@@ -385,6 +386,7 @@ def test_imports_of_differently_named_files_find_each_other(call, project):
         call("import", "after.csv", "--name", "another", "--baseline", "latest")
 
 
+@pytest.mark.slow
 def test_a_blocked_import_does_not_pass_against_itself(call, project):
     call("import", scores(project, "s.csv", [1] * 200))
     rule = policy(project, kind="non_inferiority", margin=0.1)

@@ -77,6 +77,7 @@ def test_the_example_from_first_run_to_verified_bundle(project):
     assert project.cli("verify", after["bundle"]).code == 0
 
 
+@pytest.mark.slow
 @both
 def test_a_lenient_judge_that_clears_the_bar_passes_no_bad_system(project, model, provider):
     judged(project, model(lenient, provider), outputs(350, 150)).run()
@@ -89,6 +90,7 @@ def test_a_lenient_judge_that_clears_the_bar_passes_no_bad_system(project, model
     assert decision["state"] != "PASS"
 
 
+@pytest.mark.slow
 @both
 def test_a_judge_that_passes_everything_is_not_validated(project, model, provider):
     judge = model(lambda _: PASS, provider)
@@ -112,6 +114,7 @@ def test_more_labels_are_no_remedy_for_a_judge_that_often_gives_no_verdict(proje
     assert [each["more"] for each in found["needed"]] == [None] * 3
 
 
+@pytest.mark.slow
 def test_the_policy_sets_the_bar(project, model):
     judged(project, model(fair), outputs(10, 10)).run()
     assert (validate(project)["state"], validate(project)["exit_code"]) == ("unlabelled", 3)
@@ -122,6 +125,7 @@ def test_the_policy_sets_the_bar(project, model):
     assert command(project, "gate", "latest", "--policy", strict)["exit_code"] == 4
 
 
+@pytest.mark.slow
 def test_a_new_rubric_is_validated_on_the_labels_of_an_earlier_run(project, model):
     judge = model(fair)
     judged(project, judge, outputs(15, 15)).run()
@@ -137,6 +141,7 @@ def test_a_new_rubric_is_validated_on_the_labels_of_an_earlier_run(project, mode
     assert project.run().exit_code == 0
 
 
+@pytest.mark.slow
 def test_judging_earlier_outputs_keeps_to_the_suites_limits_and_survives_an_outage(project, model):
     down = []
     judge = model(lambda request: (503, {}) if down else fair(request))
@@ -156,6 +161,7 @@ def test_judging_earlier_outputs_keeps_to_the_suites_limits_and_survives_an_outa
     assert validate(project)["calls"] == {"made": 10, "reused": 20, "checked": 0}
 
 
+@pytest.mark.slow
 def test_earlier_outputs_are_judged_with_the_secrets_that_the_suite_refers_to(project, model):
     judge = model(fair)
     judged(project, judge, outputs(1, 1)).run()
@@ -170,6 +176,7 @@ def test_earlier_outputs_are_judged_with_the_secrets_that_the_suite_refers_to(pr
     assert judge.requests[-1].headers.get_all("authorization") == [f"Token {KEY}"]
 
 
+@pytest.mark.slow
 def test_a_rate_that_the_measured_errors_cannot_explain_goes_to_a_person(project, model):
     def stern(request):
         return FAIL if shown(request)["output"].endswith(("0", "1", "2")) else fair(request)
@@ -183,6 +190,7 @@ def test_a_rate_that_the_measured_errors_cannot_explain_goes_to_a_person(project
     assert "--this-run-only" in summary.recommendation[0].text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("cases", "labelled", "focus"), [((400, 100), (12, 12), "labels"), ((8, 2), (150, 150), "cases")]
 )
@@ -195,6 +203,7 @@ def test_an_undecided_rule_says_whether_labels_or_cases_would_help(project, mode
     assert (summary.exit_code, summary.recommendation[0].focus) == (3, focus)
 
 
+@pytest.mark.slow
 def test_a_scale_is_validated_at_its_mark(project, model):
     judge = model(lambda request: json.dumps({"score": 4 if fair(request) == PASS else 2}))
     judged(project, judge, outputs(10, 10), floor(2), range=[1, 5], pass_at=4).run()
@@ -214,6 +223,7 @@ def test_the_replicates_of_one_case_are_one_cluster(project, model):
     assert validate(project)["state"] == "undecided"
 
 
+@pytest.mark.slow
 def test_each_suite_keeps_its_own_validation(project, model):
     judged(project, model(fair), outputs(10, 10), floor(0.01)).run()
     label(project)
@@ -226,6 +236,7 @@ def test_each_suite_keeps_its_own_validation(project, model):
     assert project.suite(name="demo").run().judges[0].state == "validated"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("folder", ["labels", "validations"])
 def test_damaged_evidence_is_reported(project, model, folder):
     judged(project, model(fair), outputs(10, 10)).run()
@@ -254,6 +265,7 @@ def grounded(request):
     return PASS if shown(request)["output"] in shown(request)["context"] else FAIL
 
 
+@pytest.mark.slow
 def test_groundedness_reads_the_context_of_a_rag_system(project, model):
     project.write(
         "app.py",
@@ -289,6 +301,7 @@ def test_groundedness_reads_a_declared_field_of_other_systems(project, model):
         judged(project, model(grounded), **settings).run()
 
 
+@pytest.mark.slow
 def test_labels_that_were_reversed_decide_at_once(project, model):
     judged(project, model(fair), outputs(20, 20), floor(0.01)).run()
     label(project)
@@ -301,6 +314,7 @@ def test_labels_that_were_reversed_decide_at_once(project, model):
         assert any("validated: 20 labels" in warning for warning in found["warnings"])
 
 
+@pytest.mark.slow
 def test_a_decision_says_which_labels_were_chosen_or_came_late(project, model):
     judged(project, model(fair), outputs(20, 20), floor(0.01)).run()
     take(project, save(project, [{"case_id": f"c{i}", "label": i < 20} for i in range(5, 35)], "chosen.csv"))

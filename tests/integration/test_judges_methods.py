@@ -57,6 +57,7 @@ def test_a_sample_of_the_run_gives_a_tighter_interval_than_its_labels_alone(proj
     assert bounds(project.run().decisions[0].model_dump()) == bounds(found)
 
 
+@pytest.mark.slow
 def test_half_of_the_outputs_labelled_are_used_alone(project, model):
     labelled(project, model(fair), 50, 30, size=40)
     found = decision(project)
@@ -85,6 +86,7 @@ def test_labels_that_were_not_drawn_are_carried(project, model):
     assert decision(project)["method"] == CARRIED
 
 
+@pytest.mark.slow
 def test_a_sample_of_format_1_is_carried(project, model):
     labelled(project, model(fair))
     for path in project.store.glob("labels/*/*/drawn/*.json"):
@@ -93,6 +95,7 @@ def test_a_sample_of_format_1_is_carried(project, model):
     assert decision(project)["method"] == CARRIED
 
 
+@pytest.mark.slow
 def test_a_drawn_output_left_blank_counts_against_the_rule(project, model):
     judged(project, model(fair), outputs(150, 100), floor(0.45)).run()
     rows = filled(export(project, "--sample", 80))
@@ -107,6 +110,7 @@ def test_a_drawn_output_left_blank_counts_against_the_rule(project, model):
     assert gate(project)["exit_code"] == 0
 
 
+@pytest.mark.slow
 def test_a_sample_that_nobody_began_is_left_out(project, model):
     judged(project, model(fair), outputs(150, 100), floor(0.45)).run()
     export(project, "--sample", 200, "--seed", 7, name="unused.csv")
@@ -115,6 +119,7 @@ def test_a_sample_that_nobody_began_is_left_out(project, model):
     assert (decision(project)["method"], decision(project)["state"]) == (OWN, "PASS")
 
 
+@pytest.mark.slow
 def test_outputs_that_the_system_did_not_give_stay_bounded(project, model):
     rows = [{"input": text} for text in [*outputs(150, 50), *(f"error {i}" for i in range(50))]]
     judged(project, model(fair), gate=floor(0.62)).suite(rows, system={"callable": "app:answer"}).run()
@@ -168,6 +173,7 @@ def scale_project(project, judge, rule):
     judged(project, judge, outputs(60, 60), rules, range=[0, 3], pass_at=2).suite(metrics=metrics).run()
 
 
+@pytest.mark.slow
 def test_a_scale_allows_for_errors_at_its_mark(project, model):
     scale_project(project, model(on_a_scale), {"metric": "passing", "min": 0.3})
     label(project)
@@ -175,6 +181,7 @@ def test_a_scale_allows_for_errors_at_its_mark(project, model):
     assert (decision(project)["estimate"], decision(project)["as_judged"]) == (0.5, 0.6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("grades", "estimate", "is_as_judged"), [((2, 1), 1.5, False), (("pass", "fail"), 1.8, True)])
 def test_a_mean_score_is_peoples_only_where_they_gave_grades(project, model, grades, estimate, is_as_judged):
     scale_project(project, model(on_a_scale), {"metric": "ok", "min": 1})
@@ -222,6 +229,7 @@ def policy(project, least):
     return "--policy", project.write("policy.yaml", {"rules": [{"id": "floor", "metric": "judge", "min": least}]})
 
 
+@pytest.mark.slow
 def test_a_tables_judge_gates_only_once_validated(project):
     assert import_table(project, 400, *policy(project, 0.5))["exit_code"] == 4
     assert label_table(project, 100)["state"] == "validated"
@@ -259,6 +267,7 @@ def test_too_few_groups_need_labels_from_new_ones(project):
     assert (needed["only_new_groups"], needed["new_groups"] > 0, found["unlabelled_groups"]) == (True, True, 0)
 
 
+@pytest.mark.slow
 def test_labels_given_one_by_one_make_the_decision_of_an_import(project, model):
     labelled(
         project,

@@ -119,6 +119,7 @@ def test_a_taste_for_long_answers_is_overruled_by_a_sample(project, model):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("least", "state"), [(0.5, "PASS"), (0.45, "MANUAL_REVIEW")])
 def test_without_a_sample_it_is_as_judged_and_only_from_one_half(project, model, least, state):
     compared(project, judge := model(fair), *sides(10, 10))
@@ -187,6 +188,7 @@ def test_every_report_gives_the_position_bias(project, model):
         assert "position bias 1.000" in " ".join(text.split())
 
 
+@pytest.mark.slow
 def test_a_decision_on_labelled_pairs_is_recomputed_without_content(project, model):
     compared(project, model(fair), *sides(40, 20, same=5))
     label(project, 25)

@@ -47,6 +47,7 @@ def test_a_rate_has_its_reference_interval(project, outcomes, expected):
 RATINGS = [1] + [2] * 2 + [3] * 7 + [4] * 15 + [5] * 25
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("values", "bounds", "expected"),
     [
@@ -166,6 +167,7 @@ def test_a_slice_with_only_errors_is_undecided_and_no_outage(project):
     assert (summary.exit_code, summary.recommendation[0].focus) == (3, "infrastructure")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("outcomes", "minimum", "advice"),
     [
@@ -202,6 +204,7 @@ def decide(store, values, rules):
     return sevenlink.run(suite, store=store, direct=True).decisions
 
 
+@pytest.mark.slow
 @settings(max_examples=12, derandomize=True, deadline=None, database=None)
 @given(st.lists(st.sampled_from([0, 0.25, 0.75, 1, 1, None]), max_size=40), st.randoms(use_true_random=False))
 def test_decisions_survive_shuffling_mirror_and_only_lose_by_errors(tmp_path_factory, more, random):

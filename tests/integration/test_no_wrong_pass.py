@@ -49,6 +49,7 @@ def test_a_slice_called_run_keeps_its_name(project):
     assert f"sevenlink inspect {run.run_id} --failures" in run.recommendation[0].text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "evaluator",
     [

@@ -31,6 +31,7 @@ def test_an_unlisted_file_that_another_tool_would_read_is_damage(project, examin
     assert found.result == "damaged" and name in found.message
 
 
+@pytest.mark.slow
 def test_verify_says_so_where_the_system_refuses_the_limit_on_memory(project, monkeypatch):
     refusal = """
         import resource
@@ -56,6 +57,7 @@ def test_no_shipped_file_is_a_link():
     assert [path for path in shipped_files() if path.is_symlink()] == []
 
 
+@pytest.mark.slow
 def test_every_package_that_we_import_is_declared():
     def normal(name):
         return re.sub(r"[-_.]+", "-", re.match(r"[\w.-]+", name)[0]).lower()

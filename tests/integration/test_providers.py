@@ -242,6 +242,7 @@ def test_a_judge_that_is_declared_wrongly_is_refused(project, model, settings, c
         judged(project, model(fair), ["a"], **settings).run()
 
 
+@pytest.mark.slow
 @both
 def test_a_429_is_waited_out(project, model, provider):
     times = []
@@ -287,6 +288,7 @@ def test_a_judges_errors_are_missing_cases_and_never_a_fail(project, model, prov
     assert project.run().calls["evaluators"].made == 3
 
 
+@pytest.mark.slow
 @both
 @pytest.mark.parametrize("status", [500, 401])
 def test_an_outage_stops_early_and_an_echoed_key_goes_nowhere(project, model, provider, status):

@@ -28,6 +28,7 @@ def run(tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_assert_allowed_tells_a_blocked_gate_from_an_incomplete_run(run):
     run().assert_allowed()
     with pytest.raises(sevenlink.GateBlocked, match="Look at your change"):
@@ -55,6 +56,7 @@ def test_it_works_inside_a_running_event_loop(run):
     assert asyncio.run(cell()).exit_code == 0
 
 
+@pytest.mark.slow
 def test_a_captured_value_is_part_of_the_fingerprint(run):
     def longer_than(settings):
         def ok(input, output):
@@ -69,6 +71,7 @@ def test_a_captured_value_is_part_of_the_fingerprint(run):
     assert (stricter.metrics[0].estimate, stricter.calls["system"].made) == (0, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_by_hand", [False, True])
 def test_a_prompt_that_is_loaded_once_is_never_filed_under_a_newer_one(run, tmp_path, is_by_hand):
     def kernel():
@@ -91,6 +94,7 @@ def test_a_prompt_that_is_loaded_once_is_never_filed_under_a_newer_one(run, tmp_
     assert run(kernel(), cases(31)).metrics[0].estimate == 0
 
 
+@pytest.mark.slow
 def test_an_evaluator_gets_its_values_by_name_or_is_refused(run):
     def gated(function):
         return run(rows=[{"input": "a", "expected": "A"}], system=str.upper, evaluator=evaluator(function))
@@ -111,6 +115,7 @@ def test_an_evaluator_gets_its_values_by_name_or_is_refused(run):
             gated(function)
 
 
+@pytest.mark.slow
 def test_an_object_is_fingerprinted_by_its_state_but_not_by_what_our_calls_did_to_it(run):
     class Model:
         def __init__(self):

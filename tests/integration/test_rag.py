@@ -68,6 +68,7 @@ def test_the_context_is_the_top_k_up_to_the_size_limit(rag):
     assert [metric.estimate for metric in summary.metrics] == pytest.approx([1 / 3, 1 / 4, 0, 1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("old", "new", "stages"),
     [

@@ -27,6 +27,7 @@ def made(project):
     return project.run().calls["system"].made
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("value", "head"),
     [

@@ -95,6 +95,7 @@ def test_leaving_at_import_is_exit_2(project):
     assert "sys.exit(0) was called (app.py, line 2)" in result.err
 
 
+@pytest.mark.slow
 def test_a_late_answer_is_dropped(project):
     project.write("app.py", "import time\ndef answer(x):\n  time.sleep(0.7 if x == 'pass 3' else 0.04)\n  return x\n")
     project.suite(system={"callable": "app:answer", "timeout_s": 0.5}, concurrency={"system": 1})
@@ -111,6 +112,7 @@ def test_records_do_not_depend_on_who_answers_first(project, tmp_path):
         assert one.table(link).select(stable) == many.table(link).select(stable)
 
 
+@pytest.mark.slow
 def test_concurrency_is_bounded_and_the_order_is_seeded(project, tmp_path):
     project.write(
         "app.py",

@@ -26,6 +26,7 @@ def configured(project, config, returns="x"):
     return project.suite(cases(3), system={"callable": "app:answer", "config": config})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "config",
     [
@@ -49,6 +50,7 @@ def test_a_secret_in_the_config_reaches_the_system_and_no_store(project, config)
     assert KEY not in everything
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("config", "calls"),
     [
@@ -68,6 +70,7 @@ def test_only_a_credential_in_the_config_changes_for_free(project, monkeypatch, 
     assert project.run().calls["system"].made == calls
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("http", "calls"),
     [
@@ -156,6 +159,7 @@ def test_a_secret_is_refused_where_every_report_would_show_it(project):
     assert (result.code, "cannot be a secret" in result.err) == (2, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "settings", "env"),
     [(["--no-content"], {}, {}), ([], {"no_content": True}, {}), ([], {}, {"SEVENLINK_NO_CONTENT": "1"})],

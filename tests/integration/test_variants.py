@@ -66,6 +66,7 @@ def test_a_variant_answers_only_when_it_is_named(swept, command):
     assert "'cheap'" in mistyped.err or "cheap?" in mistyped.err
 
 
+@pytest.mark.slow
 def test_views_keep_the_histories_apart(swept):
     project, own, ids, _ = swept
     for flags, wanted in (([], own), (["--variant", "poor"], ids["poor"])):

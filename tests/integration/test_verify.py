@@ -278,6 +278,7 @@ def test_odd_json_is_a_finding(forgery, examine, text):
     assert examine(forgery.statement()).message.startswith(f"{forgery.path}/data/policy.json: ")
 
 
+@pytest.mark.slow
 def test_a_parquet_bomb_is_refused(forgery, examine):
     """Four kilobytes that hold 100 GB of text: one long value of a dictionary, many times."""
     file = forgery.path / "data/cases.parquet"
@@ -289,6 +290,7 @@ def test_a_parquet_bomb_is_refused(forgery, examine):
     assert examine(forgery.keys()).reason == "over_limit"
 
 
+@pytest.mark.slow
 def test_a_pattern_that_never_ends_is_stopped(project, examine, tmp_path):
     evaluator = {"type": "json_schema", "criterion": "ok", "schema": {"type": "string", "pattern": "^(a+)+$"}}
     bundle = project.suite(cases(3), evaluators=[evaluator]).run().bundle

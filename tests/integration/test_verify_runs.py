@@ -112,6 +112,7 @@ def test_a_run_that_its_budget_stopped_verifies(project, examine, model):
     assert holds(examine(summary.bundle)).status == "PARTIAL"
 
 
+@pytest.mark.slow
 def test_a_rag_run_and_its_diagnoses_verify(tmp_path, examine, monkeypatch):
     monkeypatch.setenv("SEVENLINK_DIRECT", "1")
     project = Project(tmp_path / "rag")

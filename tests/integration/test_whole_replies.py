@@ -98,6 +98,7 @@ def run_function(function, store):
     return sevenlink.run(suite, store=store, direct=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("function", [variant, variant_async])
 def test_the_callers_context_variables_reach_the_system(project, function):
     context = contextvars.copy_context()

@@ -116,6 +116,7 @@ def read_numbers(text):
     return last_number(text), last_number(text, decimal_comma=True), tokens(text), score(text)
 
 
+@pytest.mark.slow
 def test_a_number_is_read_whole_or_not_at_all():
     for draw in draws(2000):
         text = soup(draw, NUMBERS)
@@ -129,6 +130,7 @@ def test_a_number_is_read_whole_or_not_at_all():
         assert last_number(f"{text}\nThe answer is {answer:,f}.").value in (Fraction(answer), None), text
 
 
+@pytest.mark.slow
 def test_numbers_take_linear_time():
     for draw in draws(60):
         assert_no_repetition_is_slow(draw, read_numbers, NUMBERS)
@@ -163,6 +165,7 @@ def read_transcript(messages):
     return transcript, tool_calls(transcript)
 
 
+@pytest.mark.slow
 def test_a_transcript_is_refused_or_keeps_its_calls():
     for draw in draws(2000):
         messages = mutated(draw, draw.choice(TRANSCRIPTS), draw.randint(1, 3))
@@ -206,6 +209,7 @@ def stream_of(draw, values):
     return end.join([*lines, ""])
 
 
+@pytest.mark.slow
 def test_a_stream_gives_all_of_its_text_or_an_error():
     for draw in draws(500):
         pieces = [soup(draw, [*STREAMS, "é", "\u2028", "\x85"], 2) for _ in range(draw.randint(1, 4))]
@@ -260,6 +264,7 @@ def read_traces(tmp_path):
     return read
 
 
+@pytest.mark.slow
 def test_a_damaged_trace_is_refused_or_harms_no_other(read_traces):
     sound = json.dumps(traces.request(traces.agent_trace(77, at=AT))).encode()
     (expected,) = read_traces(sound)
@@ -274,6 +279,7 @@ def test_a_damaged_trace_is_refused_or_harms_no_other(read_traces):
                 )
 
 
+@pytest.mark.slow
 def test_a_damaged_span_hides_no_call(read_traces):
     for draw in draws(300):
         spans = traces.agent_trace(1, at=AT, tool="forbidden")
@@ -325,6 +331,7 @@ LONG_TRACES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", LONG_TRACES)
 def test_traces_take_linear_time(read_traces, shape):
     def trace(size):

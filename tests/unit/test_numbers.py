@@ -53,6 +53,7 @@ def written(data, value):
     return sign + data.draw(st.sampled_from(spellings(abs(value))))
 
 
+@pytest.mark.slow
 @seeded
 @given(st.data(), values, st.sampled_from(FRAMES))
 def test_equal_values_pass_in_every_form(data, value, frame):
@@ -61,6 +62,7 @@ def test_equal_values_pass_in_every_form(data, value, frame):
     assert NUMERIC.score(frame.format(written(data, value)), expected).passed
 
 
+@pytest.mark.slow
 @seeded
 @given(st.data(), values, values, st.sampled_from(FRAMES))
 def test_unequal_values_fail_in_every_form(data, value, unrelated, frame):
@@ -70,6 +72,7 @@ def test_unequal_values_fail_in_every_form(data, value, unrelated, frame):
     assert not NUMERIC.score(frame.format(written(data, other)), written(data, value)).passed
 
 
+@pytest.mark.slow
 def test_normalize_gives_no_two_values_the_same_form():
     """Every spelling of many values whose digits are alike."""
     seen = {}

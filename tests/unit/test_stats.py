@@ -158,6 +158,7 @@ def test_refusals_say_what_to_declare():
     assert refusal.value.reason == "value_outside_range"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("alpha", [0.001, ALPHA, 0.25])
 @pytest.mark.parametrize(
     ("units", "skew", "cap"), [(7, 1, None), (60, 8, None), (400, 30, None), (9, 1, 8), (250, 3, 6)]

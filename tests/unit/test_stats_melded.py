@@ -77,6 +77,7 @@ def test_a_rate_that_no_share_of_good_outputs_explains_has_no_bound():
     assert carry(100, 100, 70, 100, 0, 100)[0] is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("counts", [(40, 400, 3, 4, 30, 36), (390, 400, 150, 150, 0, 4), (200, 400, 90, 90, 0, 90)])
 def test_own_labels_agree_with_monte_carlo(counts):
     kq, n, x, m1, y, m0 = counts

@@ -38,6 +38,7 @@ def test_cases_needed_matches_a_full_scan(threshold, p, alpha):
     assert stats.cases_needed(threshold, p, alpha) == n[power < 0.8].max(initial=0) + 1
 
 
+@pytest.mark.slow
 def test_units_needed_delivers_its_power():
     differences = np.repeat([1.0, -1, 0], [5, 5, 90])
     n = stats.units_needed(differences, (-1, 1), -0.05, ALPHA)

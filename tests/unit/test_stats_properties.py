@@ -4,6 +4,7 @@ import json
 import math
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
@@ -53,6 +54,7 @@ def every_interval(candidate, baseline, groups, alpha, labels):
     }
 
 
+@pytest.mark.slow
 @quick
 @given(samples())
 def test_shuffling_and_relabelling_change_no_bit(sample):
@@ -63,6 +65,7 @@ def test_shuffling_and_relabelling_change_no_bit(sample):
     assert repr(shuffled) == repr(every_interval(candidate, baseline, groups, alpha, labels))
 
 
+@pytest.mark.slow
 @quick
 @given(samples(), st.booleans())
 def test_losing_an_observation_never_narrows(sample, from_baseline):

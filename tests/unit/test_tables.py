@@ -71,6 +71,7 @@ def test_json_reads_as_lines_or_as_an_array(text, name, encoding):
     assert rows(text.encode(encoding), name) == ROWS
 
 
+@pytest.mark.slow
 @settings(derandomize=True, max_examples=150, deadline=None, database=None)
 @given(
     st.text(st.characters(codec="utf-8", exclude_characters="\r\ufeff")),
@@ -192,6 +193,7 @@ def test_bad_input_is_named(name, data, message):
     assert str(caught.value).startswith(name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "write"),
     [

@@ -269,6 +269,7 @@ def test_another_file_is_refused(tmp_path, text, message):
         read(tmp_path / "t.json")
 
 
+@pytest.mark.slow
 def test_damaged_traces_give_rows_or_a_refusal(tmp_path):
     draw, outcomes = random.Random(0), set()
     odd = [None, 7, "", "x", [], {}, [[]], {"type": "tool_call"}, [{"role": 3}], "[{", "1e999", True, {"role": "tool"}]

@@ -206,6 +206,7 @@ def test_a_stream_that_is_cut_anywhere_is_an_error():
             streamed(WHOLE[:cut], is_framed=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "settings"),
     [
