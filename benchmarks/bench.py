@@ -123,8 +123,10 @@ class Bench:
     def measure(self, work: str, tool: str, command: Command, folder: Path, *, cold: bool = True) -> Cost:
         return self.in_turn(work, {tool: lambda: self.once(command, folder, cold=cold)})[0]
 
-    def ours(self, work: str, mode: str, command: Command, folder: Path, *, cold: bool = True, **env: str) -> Cost:
-        """Sevenlink in turn with its released commit, which has a copy of the folder."""
+    def ours(
+        self, work: str, mode: str, command: Command, folder: Path, *, cold: bool = True, bare: bool = False, **env: str
+    ) -> Cost:
+        """Sevenlink in turn with its released commit, which has a copy of the folder, and perhaps the bare script."""
         copy, released = folder.with_name(f"{folder.name}-released"), str(self.scratch / RELEASED / "src")
         if not copy.exists():
             shutil.copytree(folder, copy, ignore=shutil.ignore_patterns(*_STORES))
@@ -132,7 +134,11 @@ class Bench:
             f"Sevenlink, {mode}": lambda: self.once(command, folder, cold=cold, **env),
             f"{RELEASED}, {mode}": lambda: self.once(command, copy, cold=cold, PYTHONPATH=released, **env),
         }
-        now, before = self.in_turn(work, tools)
+        if bare:
+            tools["the bare script"] = lambda: self.once([sys.executable, "bare.py"], folder, cold=False)
+        now, before, *floors = self.in_turn(work, tools)
+        for floor in floors:
+            self.expect(f"{work}: our time over the bare script's", now.seconds / floor.seconds, "<=", 2)
         self.expect(f"{work}, {mode}: our time over that of {RELEASED}", now.seconds / before.seconds, "<=", 1.1)
         return now
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -24,8 +23,7 @@ with open("cases.jsonl") as file:
                 "passed": output["label"] == case["expected"]["label"],
             }
         )
-Path("store").mkdir(exist_ok=True)
-pq.write_table(pa.Table.from_pylist(rows), "store/results.parquet", compression="zstd")
+pq.write_table(pa.Table.from_pylist(rows), "bare.parquet", compression="zstd")
 passes, size = sum(row["passed"] for row in rows), len(rows)
 lower, upper = betaincinv(passes, size - passes + 1, 0.025), betaincinv(passes + 1, size - passes, 0.975)
 assert lower < 0.9 < upper

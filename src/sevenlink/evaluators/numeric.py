@@ -2,16 +2,18 @@
 
 import re
 from fractions import Fraction
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field
 
 from sevenlink.calls.stage import Answer
 from sevenlink.core.values import as_text, clip
 from sevenlink.evaluators.base import PASSED, failed, quoted
-from sevenlink.evaluators.numbers import Number, last_number
 from sevenlink.evaluators.references import Comparing, each_of, values_as_text
 from sevenlink.evaluators.regex import Pattern
+
+if TYPE_CHECKING:
+    from sevenlink.evaluators.numbers import Number
 
 _BRACKETED_PAIR = re.compile(r"\s*[\[(][^A-Za-z,]*\d,[^A-Za-z]*[\])]\s*")  # [1,2] is no decimal number
 _NUMBER_BEFORE = re.compile(r"(?<![\w)-])-?(?:\d++[.,/]?)*+\.?\Z")
@@ -41,7 +43,9 @@ class NumericMatch(Comparing):
     decimal_comma: bool = False
     """Read 1.200,5 as twelve hundred and a half."""
 
-    def _number(self, value: Any, *, bare: bool = False) -> Number | None:
+    def _number(self, value: Any, *, bare: bool = False) -> "Number | None":
+        from sevenlink.evaluators.numbers import Number, last_number  # whose patterns are slow to compile
+
         if isinstance(value, int | float) and not isinstance(value, bool):
             return Number(Fraction(str(value)), str(value))
         text = values_as_text(value)

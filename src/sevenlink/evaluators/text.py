@@ -11,7 +11,6 @@ from pydantic import field_validator
 from sevenlink.calls.stage import Answer, Args
 from sevenlink.core.values import as_text, loads
 from sevenlink.evaluators.base import PASSED, Evaluator, failed, is_blank, quoted
-from sevenlink.evaluators.normalizing import squad_tokens, tokens, words
 from sevenlink.evaluators.references import Comparing, as_list, each_of, values_as_text
 
 _LOOKED_AT = 2000  # cases, for a slip that only some of them show
@@ -56,9 +55,11 @@ class ExactMatch(Comparing):
         if isinstance(output, list | dict) or isinstance(expected, list | dict):
             return False
         got, wanted = _scalar_text(output), _scalar_text(expected)
-        if self.normalize == "squad":
-            return squad_tokens(got) == squad_tokens(wanted)
         if self.normalize:
+            from sevenlink.evaluators.normalizing import squad_tokens, tokens, words  # slow to compile
+
+            if self.normalize == "squad":
+                return squad_tokens(got) == squad_tokens(wanted)
             return tokens(got) == tokens(wanted) or words(got) == words(wanted)
         got, wanted = (each.lower() if each in ("TRUE", "True", "FALSE", "False") else each for each in (got, wanted))
         return _plain(got.strip(), self.ignore_case) == _plain(wanted.strip(), self.ignore_case)
@@ -144,6 +145,8 @@ class TokenF1(Comparing):
         return (0, 1)
 
     def score(self, output: Any, expected: Any, /) -> Answer:
+        from sevenlink.evaluators.normalizing import squad_tokens, tokens, words
+
         split = squad_tokens if self.normalize == "squad" else tokens
         text = values_as_text(output)
         got, best = Counter(split(text)), 0.0

@@ -1,12 +1,12 @@
 """Records and summaries without content. What is not declared to be open is withheld."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import pyarrow as pa
 
 from sevenlink.records.facts import Fact
-from sevenlink.records.record import Records
+from sevenlink.records.record import Record, Records
 from sevenlink.records.schemas import DECLARED, SCHEMAS
 
 WITHHELD = "(withheld)"
@@ -35,42 +35,47 @@ def _blank(value: Any) -> Any:
     return [] if isinstance(value, list) else WITHHELD if isinstance(value, str) else None
 
 
-def twin_tables(records: Records, facts: Iterable[Fact], salt: str) -> dict[str, Any]:
-    """For each record that is content, an Arrow table with the same rows and none of it. They gain the facts."""
-    names = [name for name in SCHEMAS if name in records and DECLARED[name].is_content]
-    columns: dict[str, dict[str, Any]] = {}
-    for name in names:
-        kept = records[name].table(*DECLARED[name].ids, *DECLARED[name].open)
-        columns[name] = {
-            field.name: kept[field.name]
-            if field.name in kept.schema.names
-            else pa.nulls(len(records[name]), field.type)
-            for field in SCHEMAS[name]
-        }
-    ids = [(name, column) for name in names for column in DECLARED[name].ids]
-    for fact in {fact.column: fact for fact in facts}.values():
-        for name in columns.keys() & fact.records:
-            columns[name][fact.column] = pa.chunked_array([fact.of(records[name])])
-        if fact.is_id:
-            ids += [(name, fact.column) for name in fact.records if name in columns]
-    replaced = _stand_ins([columns[name][column].combine_chunks() for name, column in ids], salt)
-    for (name, column), values in zip(ids, replaced):
-        columns[name][column] = values
-    return {name: pa.table(each) for name, each in columns.items()}
+def twin_tables(records: Records, facts: Iterable[Fact], salt: str) -> Iterator[tuple[str, Any]]:
+    """For each record that is content, an Arrow table with the same rows and none of it. They gain the facts.
+
+    They are made one at a time, so that only one is in memory.
+    """
+    by_column, stand_ins = {fact.column: fact for fact in facts}, _StandIns(salt)
+    for name in SCHEMAS:
+        if name in records and DECLARED[name].is_content:
+            own = [fact for fact in by_column.values() if name in fact.records]
+            yield name, _twin_table(name, records[name], own, stand_ins)
 
 
-def _stand_ins(columns: list[Any], salt: str) -> list[Any]:
+def _twin_table(name: str, record: Record, facts: list[Fact], stand_ins: "_StandIns") -> Any:
+    columns = {column: stand_ins.of(record.table(column)[column]) for column in DECLARED[name].ids}
+    columns |= {column: record.table(column)[column] for column in DECLARED[name].open}
+    columns = {
+        field.name: columns[field.name] if field.name in columns else pa.nulls(len(record), field.type)
+        for field in SCHEMAS[name]
+    }
+    for fact in facts:
+        values = pa.chunked_array([fact.of(record)])
+        columns[fact.column] = stand_ins.of(values) if fact.is_id else values
+    return pa.table(columns)
+
+
+class _StandIns:
     """The salt and a serial number for each id, in columns of text or of lists of it. No digest is there to guess."""
-    import pyarrow.compute as pc
 
-    flat = [each.values if pa.types.is_list(each.type) else each for each in columns]
-    encoded = pa.chunked_array(flat, pa.string()).dictionary_encode().combine_chunks()
-    numbers = pc.cumulative_sum(pa.repeat(1, len(encoded.dictionary))).cast(pa.string())
-    names, replaced, start = pc.binary_join_element_wise(salt, numbers, "-"), [], 0
-    for column, values in zip(columns, flat):
-        new = names.take(encoded.indices.slice(start, len(values)))
-        start += len(values)
+    def __init__(self, salt: str) -> None:
+        self._salt, self._known = salt, pa.array([], pa.string())
+
+    def of(self, column: Any) -> Any:
+        import pyarrow.compute as pc
+
         if pa.types.is_list(column.type):
-            new = pa.ListArray.from_arrays(column.offsets, new, type=column.type, mask=column.is_null())
-        replaced.append(new)
-    return replaced
+            lists = column.combine_chunks()
+            values = self.of(pa.chunked_array([lists.values])).combine_chunks()
+            return pa.ListArray.from_arrays(lists.offsets, values, type=lists.type, mask=lists.is_null())
+        if column.null_count == len(column):
+            return column
+        encoded = pa.chunked_array([self._known, *column.chunks], pa.string()).dictionary_encode()
+        numbers = pa.chunked_array([chunk.indices for chunk in encoded.chunks])[len(self._known) :]
+        self._known = encoded.chunks[-1].dictionary
+        return pc.binary_join_element_wise(self._salt, pc.add(numbers, 1).cast(pa.string()), "-")

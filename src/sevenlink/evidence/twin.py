@@ -1,6 +1,7 @@
 """A bundle's twin: the files, and a signed statement about them, that make a bag of their own without any content."""
 
 import os
+from collections.abc import Iterator
 from functools import cached_property
 from io import BytesIO
 from typing import Any
@@ -32,7 +33,7 @@ def is_decided(summary: dict[str, Any]) -> bool:
     return bool(summary["status"] == Status.COMPLETE and summary["kind"] != "diagnosis")
 
 
-def tables_of(summary: dict[str, Any], spec: Spec, records: Records, salt: str) -> dict[str, Any]:
+def tables_of(summary: dict[str, Any], spec: Spec, records: Records, salt: str) -> Iterator[tuple[str, Any]]:
     return twin_tables(records, facts_of(spec) if is_decided(summary) else (), salt)
 
 
@@ -51,10 +52,12 @@ def twin_documents(
     """The further files of a bundle that has these documents and records, by their names in its `data/`."""
     salt = os.urandom(4).hex()
     tables = tables_of(documents["summary"], spec, records, salt)
-    files = {f"{name}.parquet": _parquet(table, salt) for name, table in tables.items()}
+    files = {f"{name}.parquet": _parquet(table, salt) for name, table in tables}
     files["summary.json"] = to_json(summary_without_content(documents["summary"]))
     digests = document_digests(files | {name: documents[name] for name in SHARED_DOCUMENTS})
-    digests |= {f"data/{name}.parquet": record.sha256 for name, record in records.items() if name not in tables}
+    digests |= {
+        f"data/{name}.parquet": record.sha256 for name, record in records.items() if f"{name}.parquet" not in files
+    }
     files[STATEMENT] = to_json(statement(dict(sorted(digests.items())), twin_predicate(predicate, salt), TWIN_TYPE))
     if sign_key:
         files[ENVELOPE] = envelope(files[STATEMENT], sign_key)

@@ -5,6 +5,7 @@ Every run writes a report, and importing a template engine and compiling a page 
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from html import escape
 from typing import TypeAlias
 
@@ -29,17 +30,22 @@ Child: TypeAlias = "str | Iterable[Child] | None"
 def _render(child: Child) -> str:
     if isinstance(child, str):
         return child if isinstance(child, Html) else escape(child, quote=False)
-    return "".join(map(_render, child)) if child else ""
+    return "".join([each if type(each) is Html else _render(each) for each in child]) if child else ""
 
 
 def join(*children: Child) -> Html:
     return Html(_render(children))
 
 
+@lru_cache(256)
+def _tag_and_classes(selector: str) -> tuple[str, str]:
+    tag, _, classes = selector.partition(".")
+    return tag, f'{tag} class="{escape(classes.replace(".", " "))}"' if classes else tag
+
+
 def el(selector: str, /, *children: Child, **attributes: object) -> Html:
     """An element, such as `el("p.quiet", "text", aria_label="x")`. An attribute that is None is left out."""
-    tag, _, classes = selector.partition(".")
-    opening = f'{tag} class="{escape(classes.replace(".", " "))}"' if classes else tag
+    tag, opening = _tag_and_classes(selector)
     for key, value in attributes.items():
         if value is not None:
             opening += f' {key.replace("_", "-")}="{escape(str(value))}"'

@@ -100,8 +100,7 @@ def check_twin_inside(contents: Contents) -> None:
     bundle, source = contents.bundle, "the bundle gives"
     stated, summary = bundle.document("twin.statement"), bundle.document("summary")
     salt = stated["predicate"]["salt"]
-    tables = twin.tables_of(summary, contents.spec, contents.records, salt)
-    for name, table in tables.items():
+    for name, table in twin.tables_of(summary, contents.spec, contents.records, salt):
         stored = bundle.file(path := f"{twin.PREFIX}{name}.parquet").table()
         for column in stored.schema.names:
             same = column in table.schema.names and _is_same(stored[column], table[column])
