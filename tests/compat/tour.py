@@ -65,7 +65,7 @@ def outputs(folder, run):
     judged_case = run("inspect", judged, "--link", "cases", "--json").data[0]["case_id"]
     (folder / "labels.csv").write_text(f"case_id,label\n{judged_case},pass\n")
     case = run("inspect", "main", "--link", "cases", "--json").data[0]["case_id"]
-    run("run", "rag", "--direct")  # format 1 traced less of a callable, so the first run asks it again
+    run("run", "rag", "--direct", "--json")  # format 1 traced less of a callable, so the first run asks it again
     for line in COMMANDS.strip().splitlines():
         result = run(*shlex.split(line.format(judged=judged, case=case)), "--json")
         yield f"{line}: exits {result.code}"
