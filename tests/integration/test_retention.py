@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import json
+import os
 import zipfile
 
 import pyarrow.parquet as pq
@@ -223,3 +224,14 @@ def test_removed_runs_are_still_listed(project):
     project.cli(*EXPIRE)
     for command in (("runs",), ("history", "demo"), ("status",)):
         assert "ALLOW" in json.dumps(project.cli(*command, "--json").data)
+
+
+def test_a_half_written_bundle_goes_though_it_quotes_only_her_output(personal):
+    bundle = max(personal.store.glob("bundles/demo/*"), key=os.path.getmtime)
+    written = [path for path in bundle.rglob("*") if path.is_file() and path.name != "summary.json"]
+    for path in [*written, *personal.store.glob(f"runs/*.{bundle.name[-12:]}.*")]:
+        path.unlink()
+    assert "her diagnosis" in (bundle / "data" / "summary.json").read_text()
+    assert personal.cli("erase", "--text", NAME, "--yes").code == 0
+    assert not (bundle / "data" / "summary.json").exists()
+    assert personal.cli("verify", personal.without.run_id).code == 0

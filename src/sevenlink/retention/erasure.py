@@ -32,6 +32,7 @@ from sevenlink.retention.removal import (
 )
 from sevenlink.retention.search import Searched, Sought, search
 from sevenlink.store import baseline_moves
+from sevenlink.store.bag import TAG_MANIFEST
 from sevenlink.store.case_cache import to_parquet
 from sevenlink.store.objects import Store, slug, stamped
 
@@ -71,14 +72,15 @@ class Erasure:
 
     def _plan(self, run: StoredRun) -> Removal | None:
         hits, earlier = self.matched.intersection(_paths(run)), run.tombstone()
-        if run.id in self.running or not (hits or earlier):
+        is_suspect = bool(self.matched) and _is_half_written(run)
+        if run.id in self.running or not (hits or earlier or is_suspect):
             return None
         if not (run.files or earlier or (run.entry and run.entry.finished)):
             return None
         stays = {f"{run.path}/{name}" for name in run.twin_files() or ()} if hits else set()
         removed = "expired" if hits & stays else earlier.removed if earlier else "withheld"
         removal = plan_removal(run, removed, self.order, anew=not hits.isdisjoint(run.tombstones))
-        return removal if removal and (hits or not removal.is_new) else None
+        return removal if removal and (hits or is_suspect or not removal.is_new) else None
 
     def _cache(self) -> list[str]:
         """Cached calls name no case and need not hold the text, so all goes that a run with a match has cached."""
@@ -111,6 +113,8 @@ class Erasure:
     def carry_out(self) -> None:
         store = self.store
         store.create()
+        unmatched = [each for each in self.removals if self.matched.isdisjoint(_paths(each.run))]
+        carry_out_all(unmatched, self.order.sign_key)
         with ThreadPoolExecutor(THREADS) as pool:
             for is_match, is_marker in ((False, True), (False, False), (True, True), (True, False)):
                 turn = [p for p in self.cache if (p in self.matched, p.endswith(".json")) == (is_match, is_marker)]
@@ -122,7 +126,7 @@ class Erasure:
                 store.write_json(run.entry.path("started"), record_without_content(record))
             elif run.entry:
                 store.delete(run.entry.path("started"))
-        carry_out_all(self.removals, self.order.sign_key)
+        carry_out_all([each for each in self.removals if each not in unmatched], self.order.sign_key)
         for path in (path for each in self.removals for path in each.run.tombstones if path in self.matched):
             self._delete_signed(path)
 
@@ -189,6 +193,11 @@ class Erasure:
         ]
         made.unresolved += [f"{self.store.url(path)} has to stay, and holds it." for path in self.matched - going]
         return made
+
+
+def _is_half_written(run: StoredRun) -> bool:
+    """Such a bundle is no evidence. It may quote a person's output, and lack the input by which they would be found."""
+    return bool(run.files) and TAG_MANIFEST not in run.files and not (run.entry and run.entry.finished)
 
 
 def _records(run: StoredRun) -> list[str]:
