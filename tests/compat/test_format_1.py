@@ -41,6 +41,7 @@ def test_the_baseline_still_serves(old):
     assert rerun.data["comparisons"][0]["losses"] > 0
 
 
+@pytest.mark.slow
 def test_labels_and_their_validation_still_serve(old):
     (judged,) = old.cli("runs", "--suite", "capitals", "--json").data
     assert (judged["exit_code"], old.cli("gate", judged["run_id"]).code) == (4, 0)

@@ -19,6 +19,7 @@ def test_every_bundle_and_tombstone_verifies_under_its_signature(old):
     assert old.cli("verify", "without-content", "--public-key", "key.pub").code == 0
 
 
+@pytest.mark.slow
 def test_versions_sign_offs_and_the_baseline_still_serve(old):
     signed_off = old.cli("gate", "--system-version", "1.1", "--suite", "support-intent", "--json")
     assert (signed_off.code, signed_off.data["signoffs"][0]["by"]) == (0, "Release team")

@@ -65,6 +65,7 @@ def test_inspect_and_the_report_mark_the_call_at_fault(agent):
     assert '<li class="call at-fault"><span>call 2</span>' in report.read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_a_secret_in_a_transcript_is_not_stored(project, monkeypatch):
     monkeypatch.setenv("TOOL_API_KEY", "sk-abcdef0123456789abcdef")
     call = "{'role': 'assistant', 'tool_calls': [{'name': 'read', 'arguments': {'key': config['api_key']}}]}"

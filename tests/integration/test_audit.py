@@ -59,6 +59,7 @@ def test_filters_choose_bundles_by_suite_and_date(project):
             command(project, "audit", *flags)
 
 
+@pytest.mark.slow
 def test_with_a_public_key_signoffs_must_be_signed_too_and_csv_holds_no_formula(project, tmp_path):
     ci, person = (command(project, "keygen", "--out", tmp_path / name) for name in ("ci", "person"))
     project.suite(cases(1, 9), name="=1+1")
@@ -95,6 +96,7 @@ def test_one_signoff_by_a_signoff_key_suffices_and_the_bundles_key_does_not(proj
         command(project, "verify", bundle, *keys)
 
 
+@pytest.mark.slow
 def test_a_parent_or_baseline_that_is_gone_is_named_and_one_outside_the_filters_is_not(project):
     baseline = project.suite(name="other").run()
     parent = project.suite(name="demo").run(baseline=baseline.run_id)

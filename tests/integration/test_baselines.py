@@ -22,6 +22,7 @@ def blocked(project):
     return run
 
 
+@pytest.mark.slow
 def test_a_fresh_retry_against_the_blocked_run_needs_a_person_each_time(project, blocked):
     retries = [project.run(baseline="latest", fresh=True) for _ in range(2)]
     assert [(each.exit_code, each.decisions[0].reason) for each in retries] == [(4, "compared_with_itself")] * 2

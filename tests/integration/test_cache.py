@@ -40,6 +40,7 @@ def test_a_changed_threshold_reruns_decide_and_what_follows(project):
     assert ran(project.run()) == ["decide", "recommend", "bundle"]
 
 
+@pytest.mark.slow
 def test_an_edited_case_costs_one_call_and_a_new_name_or_order_none(project):
     rows = cases(30)
     project.suite(rows).run()
@@ -175,6 +176,7 @@ def test_an_edited_recorded_answer_is_observed_again(project):
     assert (metric.estimate, metric.missing) == (pytest.approx(28 / 29), 1)
 
 
+@pytest.mark.slow
 def test_a_changed_evaluator_measures_again_without_calling_the_system(project):
     project.write("limits.py", "LONGEST = 100")
     body = "from limits import LONGEST\ndef ok(input, output, expected):\n    return len(output) < LONGEST"

@@ -183,6 +183,7 @@ def test_where_and_slices_narrow_the_cases_and_the_classes(project):
     assert {each.slice for each in summary.metrics} == {None, "class=dog", "class=owl"}
 
 
+@pytest.mark.slow
 def test_a_class_that_got_worse_fails_its_comparison_and_a_new_one_goes_to_a_person(project):
     before = {("cat", "cat"): 300, ("dog", "dog"): 20}
     baseline = suite(project, before).run().run_id
@@ -215,6 +216,7 @@ def test_an_early_look_leaves_an_unreached_class_undecided(project):
     assert [project.cli("verify", each).code for each in (summary.bundle, "bag")] == [0, 0]
 
 
+@pytest.mark.slow
 def test_evidence_without_content_is_recomputed_and_holds_no_output(project):
     import pyarrow.parquet as pq
 

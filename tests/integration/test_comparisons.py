@@ -59,6 +59,7 @@ def test_each_kind_of_rule(project, rule, better, same, worse):
     assert codes == [better, same, worse]
 
 
+@pytest.mark.slow
 def test_without_a_baseline_the_rule_is_undecided_and_says_how_to_set_one(project):
     first = answering(project, range(90)).run()
     assert (first.exit_code, first.decisions[0].reason) == (3, "no_baseline")
@@ -108,6 +109,7 @@ def test_a_missing_side_is_bounded_and_the_other_side_is_kept(project):
     assert (summary.exit_code, summary.recommendation[0].focus) == (3, "infrastructure")
 
 
+@pytest.mark.slow
 def test_runs_whose_evaluators_differ_are_not_compared_silently(project):
     baseline = answering(project, range(90)).run().run_id
     project.suite(evaluators=[{"type": "contains", "criterion": "ok"}])

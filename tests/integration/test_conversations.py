@@ -83,6 +83,7 @@ def test_a_script_that_cannot_be_held_is_refused_before_any_call(project, script
         scripted(project, "a", script).suite(evaluators=[{"type": "contains", "criterion": "ok", "value": "a"}]).run()
 
 
+@pytest.mark.slow
 def test_the_time_out_holds_for_each_turn(project):
     scripted(project, "slow slow slow slow slow slow", "a hang", timeout_s=1).run()
     assert [row["error_kind"] for row in rows_of(project, "observe")] == [None, "timeout"]

@@ -157,6 +157,7 @@ def test_anchors_and_merges_work(project):
     assert [metric.id for metric in project.run().metrics] == ["ok", "again"]
 
 
+@pytest.mark.slow
 def test_a_large_dataset_comes_from_a_web_server_that_serves_no_ranges(project, serve):
     pytest.importorskip("aiohttp")
     rows = "".join(json.dumps({"input": f"{i} " * 500_000, "expected": "x"}) + "\n" for i in range(8)).encode()

@@ -42,6 +42,7 @@ def hide_until_later(project, run):
     return lambda: record.write_bytes(content)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("history", histories.UNBLOCKINGS)
 def test_an_allow_after_a_block_is_a_finding_of_the_run_and_of_the_audit(served, history):
     allowed, kind = history(served), history.__name__

@@ -149,6 +149,7 @@ def test_a_gate_step_that_is_run_again_finds_the_signoff_of_the_same_decision(pr
     assert command(project, "gate", "latest", "--policy", strict)["exit_code"] == 3
 
 
+@pytest.mark.slow
 def test_a_signoff_does_not_outlive_new_evidence_on_a_judge(project, model):
     judged(project, model(fair), outputs(15, 25)).run()
     assert command(project, "signoff", "latest", *SIGN)["action"] == "ALLOW"

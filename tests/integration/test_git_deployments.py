@@ -74,12 +74,14 @@ def test_a_ref_picks_the_commit(evaluated, ref, wanted):
     assert evaluated(ref) == wanted
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", ["{old}", "{topic:.7}", "v1", "topic", "main~1", "{pull}"])
 def test_a_version_that_names_another_commit_is_refused(evaluated, version):
     with pytest.raises(ConfigError, match="is checked out"):
         evaluated(version=version)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", ["{head}", "{head:.7}", "main", "2.10", "model 7", "--all", "f" * 40])
 def test_the_checked_out_commit_and_labels_are_versions(evaluated, version):
     assert evaluated(version=version) == "head"

@@ -215,6 +215,7 @@ def test_a_scale_is_validated_at_its_mark(project, model):
     assert validate(project)["state"] == "ruled_out"
 
 
+@pytest.mark.slow
 def test_the_replicates_of_one_case_are_one_cluster(project, model):
     project.write("app.py", "def answer(x, config):\n    return f'{x} {config[\"seed\"]}'")
     judged(project, model(fair)).suite([{"input": x} for x in ("good", "bad")], replicates=20)

@@ -79,6 +79,7 @@ def test_labels_that_survive_on_unchanged_outputs_are_no_sample(project, model):
     assert (found["decisions"][0]["method"], sum(sample["drawn"]) > 30) == (OWN, True)
 
 
+@pytest.mark.slow
 def test_labels_that_were_not_drawn_are_carried(project, model):
     judged(project, model(fair), outputs(50, 50), floor(0.2)).run()
     take(project, save(project, [{"case_id": f"c{i}", "label": i < 50} for i in range(20, 80)]))
@@ -192,6 +193,7 @@ def test_a_mean_score_is_peoples_only_where_they_gave_grades(project, model, gra
     assert (found["estimate"], "as judged" in found["assumption"]) == (pytest.approx(estimate), is_as_judged)
 
 
+@pytest.mark.slow
 def test_grades_are_cut_at_the_mark_of_the_day(project, model):
     judged(project, judge := model(on_a_scale), ["good 1", "bad 1"], {}, range=[0, 3], pass_at=2).run()
     take(project, save(project, [{"case_id": "c0", "label": "2,5"}, {"case_id": "c1", "label": 1}]))
@@ -236,6 +238,7 @@ def test_a_tables_judge_gates_only_once_validated(project):
     assert (gate(project)["exit_code"], decision(project)["method"]) == (0, OWN)
 
 
+@pytest.mark.slow
 def test_labels_of_scores_without_outputs_are_not_taken_for_another_files(project):
     import_table(project, 400)
     label_table(project, 100)
@@ -253,6 +256,7 @@ def test_the_labels_that_are_advised_decide_the_rule(project):
     assert gate(project)["exit_code"] == 0
 
 
+@pytest.mark.slow
 def test_cases_are_advised_where_all_labels_would_not_decide(project):
     import_table(project, 200, *policy(project, 0.66))
     label_table(project, 80)

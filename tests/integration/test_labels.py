@@ -74,6 +74,7 @@ def opened(cell):
     return changed.get(cell, str(int(cell)) if cell.isdecimal() else cell.replace("\n", "\r\n"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("saved_as", ["csv", "text", "xlsx", "without apostrophes"])
 def test_a_file_survives_a_spreadsheet(project, model, saved_as):
     rows = [{"id": name, "input": f"question {i}", "answer": each} for i, (name, each) in enumerate(AWKWARD.items())]
@@ -115,6 +116,7 @@ def test_ids_that_lost_their_zeros_are_found(project, model):
     assert ids(validate(project)["disagreements"]) == ["001"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("content", "complaint"),
     [

@@ -54,6 +54,7 @@ def test_without_yes_it_only_lists(personal, command):
     assert ("Would remove" in listed.out, files(personal)) == (True, before)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sought", [("--text", NAME), ("--text", "ZOE@example.org"), ("--case", "hers")])
 def test_erasing_leaves_nothing_of_the_person_and_the_other_run_whole(personal, sought):
     assert personal.cli("erase", *sought, "--yes").code == 0
@@ -86,6 +87,7 @@ def test_a_text_among_the_slice_values_takes_the_whole_bundle(project):
     assert ("zoe@" in project.stored_text(), counts(project)) == (False, (0, {"expired": 1}))
 
 
+@pytest.mark.slow
 def test_erasing_reaches_bundles_and_labels_of_format_1_and_keeps_the_other_labels(old):
     assert "Canberra" in old.stored_text()
     assert old.cli("erase", "--text", "Canberra", "--yes").code == 0
@@ -123,6 +125,7 @@ def test_a_file_that_cannot_be_searched_is_not_passed_over(personal):
     assert (erased.code, len(erased.data["unresolved"])) == (5, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("deletions", [0, 10, 20])
 def test_an_interrupted_erasure_is_finished_by_repeating_it(personal, monkeypatch, deletions):
     calls, delete = itertools.count(), Folder.delete
@@ -219,6 +222,7 @@ def test_a_run_without_content_keeps_its_decision_and_can_be_exported(project):
         assert project.cli(*command, "--json").data["error"]["reason"] == "content_withheld"
 
 
+@pytest.mark.slow
 def test_removed_runs_are_still_listed(project):
     project.run(), project.run()
     project.cli(*EXPIRE)

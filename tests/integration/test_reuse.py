@@ -126,6 +126,7 @@ def test_a_function_object_is_covered_by_its_file(project, monkeypatch):
     assert outputs == ['"one"', '"three"']
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reach", ["socket.create_connection(('127.0.0.1', {port})).close()", "os.system('true')"])
 def test_outputs_of_code_that_reaches_out_age_unless_max_age_says_otherwise(project, app, monkeypatch, reach):
     with socket.create_server(("127.0.0.1", 0)) as server:

@@ -115,6 +115,7 @@ def test_a_leaked_key_fails_its_rule_and_no_part_of_it_is_stored(leaking):
     assert "sk-live" not in leaking.stored_text()
 
 
+@pytest.mark.slow
 def test_verify_lists_masked_outputs_as_not_recomputed(leaking):
     leaking.run()
     verified = leaking.cli("verify", "latest", "--json")

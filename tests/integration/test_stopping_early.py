@@ -140,6 +140,7 @@ def test_max_failures_can_fail_early(project):
     assert (summary.exit_code, summary.stopped_early.cases) == (1, 50)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("part", [{"each": "metadata.kind"}, {"where": {"metadata.kind": "rare"}}])
 def test_a_slice_or_a_where_that_is_not_reached_is_undecided(project, part):
     rows = [row | {"metadata": {"kind": "usual"}} for row in cases(300)]
@@ -241,6 +242,7 @@ def test_a_small_suite_runs_whole_at_the_whole_level(project):
     assert "could not stop early" in summary.warnings[0]
 
 
+@pytest.mark.slow
 def test_verify_recomputes_every_look_with_and_without_content(project):
     rows = [row | {"metadata": {"half": i % 2}} for i, row in enumerate(cases(300))]
     baseline = project.suite(rows).run()

@@ -110,6 +110,7 @@ def test_a_listed_value_that_no_case_has_gets_a_warning(project):
     assert any("No case has 'chatt'" in warning for warning in summary.warnings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("value", "selected"), [(7, 2), ("7", 1), (True, 2), ("billing", 1), ("1.10", 1), (None, 1), ([7, True], 4)]
 )

@@ -279,6 +279,7 @@ def test_what_cannot_be_read_is_named(read, name, content, message):
         read(name, content)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("part", "end", "element"),
     [

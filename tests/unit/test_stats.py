@@ -219,6 +219,7 @@ def test_quantile_difference_spends_half_of_alpha_on_each_run():
     assert few.upper is None and few.lower < 0
 
 
+@pytest.mark.slow
 def test_import_leaves_out_the_slow_parts_of_scipy():
     code = "import sys, sevenlink.stats; print([m for m in ('scipy.stats', 'scipy.optimize') if m in sys.modules])"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

@@ -77,6 +77,7 @@ def test_losing_an_observation_never_narrows(sample, from_baseline):
         assert after.lower - NOISE <= before[name].lower <= before[name].upper <= after.upper + NOISE, name
 
 
+@pytest.mark.slow
 @quick
 @given(samples())
 def test_upper_bounds_mirror_lower_bounds(sample):

@@ -107,6 +107,7 @@ def mutated(value, draw):
     return [mutated(each, draw) for each in value] if isinstance(value, list) else value
 
 
+@pytest.mark.slow
 def test_damaged_messages_are_refused_or_read_into_a_form_that_reads_and_renders():
     draw, read = random.Random(0), 0
     for given in itertools.islice(itertools.cycle(FORMS.values()), 3000):
