@@ -38,7 +38,7 @@ def _blank(value: Any) -> Any:
 def twin_tables(records: Records, facts: Iterable[Fact], salt: str) -> Iterator[tuple[str, Any]]:
     """For each record that is content, an Arrow table with the same rows and none of it. They gain the facts.
 
-    They are made one at a time, so that only one is in memory.
+    They are made one at a time, so that each can be freed once it is written.
     """
     by_column, stand_ins = {fact.column: fact for fact in facts}, _StandIns(salt)
     for name in SCHEMAS:
@@ -48,12 +48,12 @@ def twin_tables(records: Records, facts: Iterable[Fact], salt: str) -> Iterator[
 
 
 def _twin_table(name: str, record: Record, facts: list[Fact], stand_ins: "_StandIns") -> Any:
-    columns = {column: stand_ins.of(record.table(column)[column]) for column in DECLARED[name].ids}
-    columns |= {column: record.table(column)[column] for column in DECLARED[name].open}
+    kept = record.table(*DECLARED[name].ids, *DECLARED[name].open)
     columns = {
-        field.name: columns[field.name] if field.name in columns else pa.nulls(len(record), field.type)
+        field.name: kept[field.name] if field.name in kept.column_names else pa.nulls(len(kept), field.type)
         for field in SCHEMAS[name]
     }
+    columns |= {column: stand_ins.of(kept[column]) for column in DECLARED[name].ids}
     for fact in facts:
         values = pa.chunked_array([fact.of(record)])
         columns[fact.column] = stand_ins.of(values) if fact.is_id else values
@@ -65,6 +65,7 @@ class _StandIns:
 
     def __init__(self, salt: str) -> None:
         self._salt, self._known = salt, pa.array([], pa.string())
+        self._first: tuple[Any, Any] | None = None  # the cases' ids, which most records repeat, and their stand-ins
 
     def of(self, column: Any) -> Any:
         import pyarrow.compute as pc
@@ -75,7 +76,11 @@ class _StandIns:
             return pa.ListArray.from_arrays(lists.offsets, values, type=lists.type, mask=lists.is_null())
         if column.null_count == len(column):
             return column
+        if self._first and column.equals(self._first[0]):
+            return self._first[1]
         encoded = pa.chunked_array([self._known, *column.chunks], pa.string()).dictionary_encode()
         numbers = pa.chunked_array([chunk.indices for chunk in encoded.chunks])[len(self._known) :]
         self._known = encoded.chunks[-1].dictionary
-        return pc.binary_join_element_wise(self._salt, pc.add(numbers, 1).cast(pa.string()), "-")
+        stand_ins = pc.binary_join_element_wise(self._salt, pc.add(numbers, 1).cast(pa.string()), "-")
+        self._first = self._first or (column, stand_ins)
+        return stand_ins

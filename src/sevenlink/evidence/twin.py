@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from io import BytesIO
 from typing import Any
@@ -52,7 +53,8 @@ def twin_documents(
     """The further files of a bundle that has these documents and records, by their names in its `data/`."""
     salt = os.urandom(4).hex()
     tables = tables_of(documents["summary"], spec, records, salt)
-    files = {f"{name}.parquet": _parquet(table, salt) for name, table in tables}
+    with ThreadPoolExecutor(2) as writers:  # a table is packed while the next is read
+        files = dict(writers.map(lambda each: (f"{each[0]}.parquet", _parquet(each[1], salt)), tables))
     files["summary.json"] = to_json(summary_without_content(documents["summary"]))
     digests = document_digests(files | {name: documents[name] for name in SHARED_DOCUMENTS})
     digests |= {

@@ -6,7 +6,6 @@ from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from sevenlink.analysis.scores import Indexes
@@ -29,7 +28,7 @@ def chosen(summary: Summary, index: CaseIndex) -> list[int]:
     """Positions, in the order in which they get room: what the page names, what went wrong, and then the rest."""
     named = [each.case_ids[:EXAMPLES] for each in summary.factors if each.kind != "slice"]
     named += [[each["case_id"] for each in own[:_OTHERS]] for own in disagreements(index.records).values()]
-    examples = pc.index_in(pa.array(_in_turn(named)[: _MOST["failed"]], pa.string()), index.scores.ids).drop_null()
+    examples = index.positions_of(pa.array(_in_turn(named)[: _MOST["failed"]], pa.string())).drop_null()
     filters = {each: Filter(change=each) for each in CHANGES} | {each: Filter(outcome=each) for each in OUTCOMES}
     kinds = {kind: _spread(index.positions(each), _MOST.get(kind, _OTHERS)) for kind, each in filters.items()}
     few = _in_turn(each[:EXAMPLES] for each in kinds.values())

@@ -74,6 +74,11 @@ class CaseIndex:
         found: int = pc.index(self.scores.ids, case_id).as_py()
         return None if found < 0 else found
 
+    def positions_of(self, ids: Any) -> Any:
+        """Arrow arrays both; null where the run has no such case. Only these ids are hashed, not the whole run's."""
+        named = pc.indices_nonzero(pc.is_in(self.scores.ids, ids)).cast(pa.int64())
+        return named.take(pc.index_in(ids, self.scores.ids.take(named)))
+
     def knows(self, wanted: Filter) -> bool:
         """Whether this is about cases at all. A metric of usage is no criterion, and a class is no slice."""
         has_slice = not wanted.slice or wanted.slice in self.slices
@@ -168,7 +173,7 @@ class CaseIndex:
         if "diagnose" not in self.records:
             return []
         table = self.records["diagnose"].table("kind", "criterion", "factor", "case_ids")
-        table = table.filter(pc.field("kind").isin(["failure", "missing", "unstable", "transcript"]))
+        table = table.filter(pc.is_in(table["kind"], pa.array(["failure", "missing", "unstable", "transcript"])))
         rows = zip(table.drop_columns("case_ids").to_pylist(), self._located(table["case_ids"]))
         return [Group(row["kind"], row["criterion"] or "", row["factor"], cases) for row, cases in rows]
 
@@ -188,7 +193,7 @@ class CaseIndex:
 
     def _located(self, lists: Any) -> list[Indexes]:
         """The positions of the ids in each list."""
-        found = pc.index_in(pc.list_flatten(lists), self.scores.ids).fill_null(-1).to_numpy()
+        found = self.positions_of(pc.list_flatten(lists)).fill_null(-1).to_numpy()
         ends = np.cumsum(pc.list_value_length(lists).fill_null(0).to_numpy())
         return [each[each >= 0].astype(np.int64) for each in np.split(found, ends)[:-1]]
 

@@ -4,6 +4,7 @@ Which case meets which filter is worked out here. The page's script only hides t
 """
 
 from collections.abc import Iterator
+from functools import cache
 from typing import NamedTuple
 from urllib.parse import quote, urlencode
 
@@ -57,6 +58,7 @@ class Cases:
         self._add_menu("show", self._groups(), positions)
         self._add_menu("slice", ((Filter(slice=each), words.slice_name(each)) for each in index.slices), positions)
         self._rows: dict[int, _Row] = {}
+        self._tag_link = cache(self.link)  # most cases have the same few tags
         room = _ROOM
         for case in in_portions(index, positions):
             if (row := self._row(case)) is None:
@@ -114,7 +116,7 @@ class Cases:
         kinds = [*case.outcomes, *dict.fromkeys(case.changes.values())]
         title = el("a.permalink", "Link to this case", href=f"#{_anchor(case.case_id)}")
         for most in _CHARACTERS:
-            whole = case_html(case, link=self.link, title=title, most=most, id=_anchor(case.case_id))
+            whole = case_html(case, link=self._tag_link, title=title, most=most, id=_anchor(case.case_id))
             if len(whole.encode()) <= _ROOM_OF_ONE:
                 break
         else:

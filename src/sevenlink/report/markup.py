@@ -27,10 +27,16 @@ class Html(str):
 Child: TypeAlias = "str | Iterable[Child] | None"
 
 
-def _render(child: Child) -> str:
-    if isinstance(child, str):
-        return child if isinstance(child, Html) else escape(child, quote=False)
-    return "".join([each if type(each) is Html else _render(each) for each in child]) if child else ""
+def _render(children: Iterable[Child]) -> str:
+    text = ""
+    for child in children:
+        if type(child) is Html:
+            text += child
+        elif isinstance(child, str):
+            text += escape(child, quote=False)
+        elif child:
+            text += _render(child)
+    return text
 
 
 def join(*children: Child) -> Html:
