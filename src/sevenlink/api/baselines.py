@@ -7,8 +7,8 @@ from sevenlink.core.secrets import redact
 from sevenlink.core.values import storable
 from sevenlink.errors import ConfigError, EvidenceError
 from sevenlink.evidence.baselines import append, signature
+from sevenlink.evidence.keys import public_keys, signing_key
 from sevenlink.evidence.recorded import open_bundle
-from sevenlink.evidence.signing import public_keys, signing_key
 from sevenlink.evidence.signoffs import LONGEST
 from sevenlink.store import baselines, register
 from sevenlink.store.objects import Store

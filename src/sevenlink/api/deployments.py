@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from sevenlink.errors import ConfigError
-from sevenlink.evidence.signing import signing_key
+from sevenlink.evidence.keys import signing_key
 from sevenlink.flows.server import configured_api, lasting_api
 from sevenlink.runs.deploy_checks import Repository, locate
 from sevenlink.store.objects import Folder, Store, store_url

@@ -5,7 +5,7 @@ from sevenlink.engine.job import Job, Options
 from sevenlink.errors import EvidenceError
 from sevenlink.evidence import signoffs
 from sevenlink.evidence.bundle import Bundle
-from sevenlink.evidence.signing import private_key
+from sevenlink.evidence.keys import private_key
 from sevenlink.evidence.signoffs import signed_off
 from sevenlink.flows.launch import run_directly
 from sevenlink.records.record import Record

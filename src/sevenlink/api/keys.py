@@ -1,6 +1,6 @@
 """Make a key pair for signing."""
 
-from sevenlink.evidence.signing import generate
+from sevenlink.evidence.keys import generate
 
 
 def keygen(prefix: str) -> dict[str, str]:

@@ -6,7 +6,7 @@ from sevenlink.api.pruning import age_in_seconds
 from sevenlink.core.secrets import redact
 from sevenlink.core.values import storable
 from sevenlink.errors import ConfigError, nearest
-from sevenlink.evidence.signing import signing_key
+from sevenlink.evidence.keys import signing_key
 from sevenlink.evidence.signoffs import LONGEST
 from sevenlink.retention import expiry
 from sevenlink.retention.erasure import Erasure

@@ -4,7 +4,7 @@ from sevenlink.api.gating import is_revalidated
 from sevenlink.api.stored_runs import open_decision, with_notes
 from sevenlink.errors import ConfigError, EvidenceError, RunIncomplete
 from sevenlink.evidence import signoffs
-from sevenlink.evidence.signing import signing_key
+from sevenlink.evidence.keys import signing_key
 from sevenlink.evidence.signoffs import signed_off
 from sevenlink.store.objects import Store
 from sevenlink.summary import Summary

@@ -28,11 +28,13 @@ _EXITS = (
 )
 
 
-def parser() -> Parser:
+def parser(only: str = "") -> Parser:
+    """Of every command or, to start sooner, of the one that `only` names if it names one."""
     top = Parser(prog="sevenlink", description="A release gate for AI systems.", epilog=_EXITS)
     top.add_argument("--version", action="version", version=f"sevenlink {__version__}")
     commands = Commands(top)
-    for job, modules in BY_JOB.items():
+    named = {job: [each] for job, modules in BY_JOB.items() for each in modules if each.rstrip("_") == only}
+    for job, modules in (named or BY_JOB).items():
         for module in modules:
             import_module(f"sevenlink.cli.commands.{module}").register(commands)
         commands.list_under(job)
@@ -80,7 +82,7 @@ def _outcome(argv: list[str], before_handler: Callable[[], TextIO]) -> Outcome:
     """`before_handler` gives the stream that the answer goes to."""
     arguments = None
     try:
-        arguments = parser().parse_args(argv or ["--help"])
+        arguments = parser(*argv[:1]).parse_args(argv or ["--help"])
         content.ask(flag=getattr(arguments, "prints_no_content", False), suite=False)
         arguments.answer = partial(_print, argv=argv, out=before_handler())
         claim_files(arguments)

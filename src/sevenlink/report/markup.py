@@ -64,6 +64,11 @@ def short(text: str, length: int = _NAME) -> str:
 
 def name(text: str, selector: str = "bdi") -> Html:
     """Something that a user named, in its own direction of writing."""
+    return _name(text[: _NAME + 1], selector)
+
+
+@lru_cache(1024)  # the names of criteria, factors and slices recur in every case
+def _name(text: str, selector: str) -> Html:
     return el(selector, short(text))
 
 

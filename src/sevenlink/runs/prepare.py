@@ -101,7 +101,7 @@ def finish_preparing(job: Job) -> Job:
     if (validation := load_validation(job.store, job.name, job.spec.criteria, warnings.append)) is not None:
         job = job.adding(given={"validation": validation})
     if job.options.sign_key is not None or os.environ.get("SEVENLINK_SIGN_KEY"):
-        from sevenlink.evidence.signing import signing_key
+        from sevenlink.evidence.keys import signing_key
 
         job = job.with_options(sign_key=signing_key(job.options.sign_key))
     return job.adding(warnings=warnings)

@@ -12,8 +12,8 @@ from sevenlink.core.values import seconds, timestamp
 from sevenlink.errors import ConfigError, EvidenceError, nearest
 from sevenlink.evidence.attempts import Predecessor
 from sevenlink.evidence.bundle import Bundle
+from sevenlink.evidence.keys import public_keys
 from sevenlink.evidence.recorded import bundle_at
-from sevenlink.evidence.signing import public_keys
 from sevenlink.evidence.verification import Audit, Verification
 from sevenlink.records.record import Record
 from sevenlink.store import register

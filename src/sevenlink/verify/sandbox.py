@@ -17,7 +17,7 @@ from sevenlink.core import limits
 from sevenlink.core.values import clip
 from sevenlink.errors import EvidenceError
 from sevenlink.evidence.bundle import Bundle
-from sevenlink.evidence.signing import public_keys, public_pem
+from sevenlink.evidence.keys import public_keys, public_pem
 from sevenlink.evidence.verification import Verification
 
 _PROCESSES = min(os.cpu_count() or 1, 4)

@@ -10,7 +10,8 @@ from sevenlink.core import limits
 from sevenlink.core.values import clip, storable
 from sevenlink.errors import EvidenceError
 from sevenlink.evidence.bundle import Bundle
-from sevenlink.evidence.signing import Keys, public_keys, standing
+from sevenlink.evidence.keys import public_keys
+from sevenlink.evidence.signing import Keys, standing
 from sevenlink.evidence.twin import has_twin
 from sevenlink.evidence.verification import Verification
 from sevenlink.verify.contents import SUITE, Contents
