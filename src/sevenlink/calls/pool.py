@@ -106,7 +106,7 @@ class Pool:
             except Exception as error:
                 row = self._failure(classify(error), 1)
             batch.append((job, row))
-            size += len(row.text or "") + len(row.details or "")
+            size += row.characters()
             if len(batch) == 2000 or size > _BACKLOG_BYTES or watchdog.has_ticked:
                 yield batch
                 batch, size, watchdog.has_ticked = [], 0, False
@@ -168,7 +168,7 @@ class Pool:
                     return
                 if row.error is None:
                     self._answered = True
-                    self._backlog += len(row.text or "") + len(row.details or "")
+                    self._backlog += row.characters()
                 self._done.append((job, row))
         finally:
             self._workers.discard(me)

@@ -52,6 +52,10 @@ class Row(NamedTuple):
     made_at: int | None = None  # milliseconds since 1970
     run_id: str | None = None
 
+    def characters(self) -> int:
+        """Of the texts that can be long."""
+        return len(self.text or "") + len(self.details or "")
+
     def after(self, earlier: "Row") -> "Row":
         """This attempt's row, with what earlier attempts were paid added to its usage."""
         if not (earlier.input_tokens or earlier.output_tokens or earlier.cost):

@@ -186,7 +186,7 @@ class Batch:
                 continue
             row = Row._make(stored[1:])
             if row.error is None and (made_at := row.made_at or 0) >= oldest_ms:
-                put(number, row, len(row.text or "") + len(row.details or ""))
+                put(number, row, row.characters())
                 taken.append(stored[0])
                 runs.append(row.run_id)
                 if self.oldest is None or made_at < self.oldest:
@@ -205,7 +205,7 @@ class Batch:
 
     def _keep(self, number: int, row: Row) -> int:
         """Take a row that this run made. Returns how long its texts are."""
-        self.rows.put(number, row, size := len(row.text or "") + len(row.details or ""))
+        self.rows.put(number, row, size := row.characters())
         self.made += 1
         if row.error is None:
             self.answered += 1

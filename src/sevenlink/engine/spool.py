@@ -18,7 +18,7 @@ class Spool:
     def __init__(self, restore: Callable[[tuple[Any, ...]], Any] = tuple) -> None:
         self._restore, self._room = restore, _AS_THEY_ARE
         self._rows: list[Any] = []  # for one that is packed, the number of its piece
-        self._memory, self._in_memory = bytearray(), 0
+        self._memory = bytearray()
         self._file: IO[bytes] | None = None
         self._lock, self._ends = threading.Lock(), array("q", [0])
 
@@ -48,12 +48,11 @@ class Spool:
         self._ends.append(start + len(data))
         if start < _IN_MEMORY:
             self._memory += data
-            self._in_memory += len(data)
             return
         if self._file is None:
             self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
             weakref.finalize(self, self._file.close)
-        self._file.seek(start - self._in_memory)
+        self._file.seek(start - len(self._memory))
         if self._file.write(data) != len(data):
             raise OSError("no space left for temporary files")
 
@@ -62,8 +61,8 @@ class Spool:
         if type(row := self._rows[number]) is not int:
             return row
         start, end = self._ends[row], self._ends[row + 1]
-        if self._file is None or start < self._in_memory:
+        if self._file is None or start < len(self._memory):
             return self._restore(marshal.loads(self._memory[start:end]))
         with self._lock:
-            self._file.seek(start - self._in_memory)
+            self._file.seek(start - len(self._memory))
             return self._restore(marshal.loads(self._file.read(end - start)))
