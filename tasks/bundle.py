@@ -98,7 +98,7 @@ def bundle(settings: BundleSettings, state: RunState, **records: Record) -> Bund
     facts["preceding"] = [each.model_dump(exclude_none=True) for each in past.preceding]
     facts["findings"] = [each.model_dump() for each in findings]
     documents["report.html"] = page(summary, spec, records, facts, trend)
-    documents |= twin_documents(documents, spec, records, facts, job.options.sign_key)
+    documents |= twin_documents(job.store, documents, spec, records, facts, job.options.sign_key)
     sha256 = write_bundle(job.store, job.entry.bundle, documents, records, facts, job.options.sign_key)
 
     finished: dict[str, Any] = {

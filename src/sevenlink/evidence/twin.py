@@ -1,7 +1,7 @@
 """A bundle's twin: the files, and a signed statement about them, that make a bag of their own without any content."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from io import BytesIO
@@ -11,22 +11,28 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import BaseModel
 
+from sevenlink import __version__
 from sevenlink.analysis.facts import facts_of
 from sevenlink.errors import ConfigError
 from sevenlink.evidence.bundle import Bundle, document_digests, tag_files, to_json
 from sevenlink.evidence.redaction import OPEN_FIELDS, summary_without_content, twin_tables
 from sevenlink.evidence.signing import Keys, envelope, signer
-from sevenlink.evidence.statement import TWIN_TYPE, statement
+from sevenlink.evidence.statement import TWIN_TYPE, statement, wording
+from sevenlink.records.facts import Fact
 from sevenlink.records.record import Record, Records
 from sevenlink.records.spec import Spec
 from sevenlink.store.bag import ENVELOPE, MANIFEST, STATEMENT, TAG_MANIFEST
+from sevenlink.store.nodes import Node
+from sevenlink.store.objects import Store
 from sevenlink.summary import Summary
 from sevenlink.vocabulary import Status
 
 PREFIX = "data/twin."
 TWIN_STATEMENT, TWIN_ENVELOPE, TWIN_SUMMARY = (PREFIX + name for name in (STATEMENT, ENVELOPE, "summary.json"))
 SHARED_DOCUMENTS = ("policy", "spec")
+CACHED_FROM = 10_000  # cases
 
+_CACHED = "twin_"  # in the cache, before the name of the record that a table stands for
 _OPEN_PREDICATE = ("system", "packages", "git", "preceding", "findings")
 
 
@@ -34,8 +40,12 @@ def is_decided(summary: dict[str, Any]) -> bool:
     return bool(summary["status"] == Status.COMPLETE and summary["kind"] != "diagnosis")
 
 
+def _facts(summary: dict[str, Any], spec: Spec) -> Iterable[Fact]:
+    return facts_of(spec) if is_decided(summary) else ()
+
+
 def tables_of(summary: dict[str, Any], spec: Spec, records: Records, salt: str) -> Iterator[tuple[str, Any]]:
-    return twin_tables(records, facts_of(spec) if is_decided(summary) else (), salt)
+    return twin_tables(records, _facts(summary, spec), salt)
 
 
 def twin_predicate(predicate: dict[str, Any], salt: str) -> dict[str, Any]:
@@ -48,25 +58,43 @@ def twin_predicate(predicate: dict[str, Any], salt: str) -> dict[str, Any]:
 
 
 def twin_documents(
-    documents: dict[str, Any], spec: Spec, records: Records, predicate: dict[str, Any], sign_key: str | None
+    store: Store,
+    documents: dict[str, Any],
+    spec: Spec,
+    records: Records,
+    predicate: dict[str, Any],
+    sign_key: str | None,
 ) -> dict[str, bytes]:
     """The further files of a bundle that has these documents and records, by their names in its `data/`."""
-    salt = os.urandom(4).hex()
-    tables = tables_of(documents["summary"], spec, records, salt)
-    with ThreadPoolExecutor(2) as writers:  # a table is packed while the next is read
-        files = dict(writers.map(lambda each: (f"{each[0]}.parquet", _parquet(each[1], salt)), tables))
+    tables = _tables(store, documents["summary"], spec, records)
+    files = {f"{name.removeprefix(_CACHED)}.parquet": table.read() for name, table in tables.records.items()}
     files["summary.json"] = to_json(summary_without_content(documents["summary"]))
-    digests = document_digests(files | {name: documents[name] for name in SHARED_DOCUMENTS})
-    digests |= {
-        f"data/{name}.parquet": record.sha256 for name, record in records.items() if f"{name}.parquet" not in files
-    }
-    files[STATEMENT] = to_json(statement(dict(sorted(digests.items())), twin_predicate(predicate, salt), TWIN_TYPE))
+    digests = {f"data/{name}.parquet": record.sha256 for name, record in records.items()}
+    digests |= document_digests(files | {name: documents[name] for name in SHARED_DOCUMENTS})
+    stated = statement(dict(sorted(digests.items())), twin_predicate(predicate, tables.facts["salt"]), TWIN_TYPE)
+    files[STATEMENT] = to_json(stated)
     if sign_key:
         files[ENVELOPE] = envelope(files[STATEMENT], sign_key)
     return {PREFIX.removeprefix("data/") + name: content for name, content in files.items()}
 
 
-def _parquet(table: Any, salt: str) -> bytes:
+def _tables(store: Store, summary: dict[str, Any], spec: Spec, records: Records) -> Node:
+    """Those of a large run are cached, with their salt. For a small one, the store's requests would cost more."""
+    code = {"release": __version__, "code": wording()}
+    node = Node("twin", 1, code | {"facts": [fact.name for fact in _facts(summary, spec)]}, records)
+    is_large = len(records.get("cases", ())) >= CACHED_FROM
+    if is_large and node.load(store, bool, lambda _: None):
+        return node
+    node.made_by, node.facts["salt"] = summary["run_id"], (salt := os.urandom(4).hex())
+    with ThreadPoolExecutor(2) as writers:  # a table is packed while the next is read
+        tables = tables_of(summary, spec, records, salt)
+        node.records = dict(writers.map(lambda each: (_CACHED + each[0], _parquet(each[1], salt)), tables))
+    if is_large:
+        node.save(store)
+    return node
+
+
+def _parquet(table: Any, salt: str) -> Record:
     """Serial numbers pack to almost nothing as differences from the text before, and badly in a dictionary."""
     texts = [name for name in table.schema.names if table[name].type == pa.string() and len(table)]
     serial = [name for name in texts if str(table[name][0].as_py()).startswith(salt)]
@@ -80,7 +108,7 @@ def _parquet(table: Any, salt: str) -> bytes:
         use_dictionary=[name for name in table.schema.names if name not in serial],
         column_encoding=dict.fromkeys(serial, "DELTA_BYTE_ARRAY"),
     )
-    return bytes(sink.getvalue())
+    return Record(BytesIO(sink.getvalue()))
 
 
 class _Subject(BaseModel):
