@@ -62,6 +62,8 @@ def main() -> NoReturn:
         out = _claim_stdout()
         if module := {"run": "running", "try": "trying", "sweep": "sweeping"}.get(argv[0]):
             import_module(f"sevenlink.api.{module}")
+            import_module("sevenlink.suite.models").Suite.model_rebuild()
+            import_module("fsspec.core")
             gc.freeze()  # our own modules, and none of the user's, need not be taken apart at exit
         return out
 

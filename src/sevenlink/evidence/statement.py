@@ -2,6 +2,7 @@
 
 import hashlib
 import platform
+import sys
 from contextlib import suppress
 from functools import cache
 from importlib import metadata
@@ -60,5 +61,5 @@ def _packages() -> dict[str, str]:
     packages = {"python": platform.python_version(), "sevenlink": __version__}
     for name in ("numpy", "scipy", "pyarrow", "pydantic", "httpx", "fsspec", "prefect"):
         with suppress(metadata.PackageNotFoundError):
-            packages[name] = metadata.version(name)
+            packages[name] = getattr(sys.modules.get(name), "__version__", None) or metadata.version(name)
     return packages

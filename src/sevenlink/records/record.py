@@ -15,6 +15,7 @@ from sevenlink.records.masking import MARK, masked_table
 from sevenlink.records.schemas import SCHEMAS
 
 _GROUP_ROWS, _GROUP_BYTES = 20_000, 8 * MB
+_ROWS_AT_ONCE = 1000  # become Python values, since many readers want only the first few
 
 
 def _discard(file: IO[bytes]) -> None:
@@ -112,7 +113,8 @@ class Record:
 
     def rows(self, *columns: str) -> Iterator[tuple[Any, ...]]:
         for batch in self.batches(*columns):
-            yield from to_rows(batch.select(columns))
+            for some in batch.select(columns).to_batches(_ROWS_AT_ONCE):
+                yield from to_rows(some)
 
 
 Records = Mapping[str, Record]

@@ -21,7 +21,7 @@ EXAMPLES = 5  # of each factor
 _MOST = {"failed": 500, "missing": 300, "worse": 200}  # cases of each kind
 _OTHERS = 100
 _ROW_GROUPS = 4  # so much of a record's text is in memory at once
-_GOLDEN = (5**0.5 - 1) / 2
+_GOLDEN = np.uint32(2**32 * (5**0.5 - 1) / 2)  # of a full turn, at which these numbers wrap round
 
 
 def chosen(summary: Summary, index: CaseIndex) -> list[int]:
@@ -43,7 +43,9 @@ def _in_turn(groups: Iterable[list[T]]) -> list[T]:
 
 def _spread(positions: Indexes, most: int) -> list[int]:
     """However few of these are taken from the start, they cover the dataset, which may be sorted by slice."""
-    return list(positions[np.argsort(np.arange(len(positions)) * _GOLDEN % 1)[:most]].tolist())
+    turns = np.arange(len(positions), dtype=np.uint32) * _GOLDEN
+    first = np.argpartition(turns, most)[:most] if most < len(turns) else np.arange(len(turns))
+    return list(positions[first[np.argsort(turns[first])]].tolist())
 
 
 def in_portions(index: CaseIndex, positions: list[int]) -> Iterator[Case]:

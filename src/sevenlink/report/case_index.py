@@ -49,7 +49,11 @@ class Group(NamedTuple):
     kind: str
     criterion: str
     factor: str
-    cases: Indexes
+    cases: Indexes  # ascending
+
+    def has(self, position: int) -> bool:
+        at = self.cases.searchsorted(position)
+        return bool(at < len(self.cases) and self.cases[at] == position)
 
 
 class CaseIndex:
@@ -143,7 +147,8 @@ class CaseIndex:
         return next((int(some.argmax()) for kind in kinds if (some := np.any(kind, axis=0)).any()), 0)
 
     def factors_of(self, position: int) -> list[Filter]:
-        return [Filter(criterion=each.criterion, factor=each.factor) for each in self.groups if position in each.cases]
+        own = (each for each in self.groups if each.has(position))
+        return [Filter(criterion=each.criterion, factor=each.factor) for each in own]
 
     def slices_of(self, position: int) -> list[str]:
         return [labels[position] for labels in self._slice_labels if labels[position] is not None]
@@ -192,10 +197,10 @@ class CaseIndex:
         return found
 
     def _located(self, lists: Any) -> list[Indexes]:
-        """The positions of the ids in each list."""
+        """The positions of the ids in each list, ascending."""
         found = self.positions_of(pc.list_flatten(lists)).fill_null(-1).to_numpy()
         ends = np.cumsum(pc.list_value_length(lists).fill_null(0).to_numpy())
-        return [each[each >= 0].astype(np.int64) for each in np.split(found, ends)[:-1]]
+        return [np.sort(each[each >= 0]) for each in np.split(found, ends)[:-1]]
 
     @cached_property
     def _moved(self) -> dict[str, dict[str, Mask]]:

@@ -49,10 +49,11 @@ class Case:
 def read_cases(index: CaseIndex, positions: Sequence[int], baseline: Records | None = None) -> list[Case]:
     """`baseline` has the other run's `cases` and `observe`. Without it, the run's own copies serve."""
     positions, records = [int(each) for each in positions], index.records
-    given = take(records["cases"], positions, ("case_id", "input", "expected", "metadata", "group_id"))
+    given = take(records["cases"], positions, ("input", "expected", "metadata", "group_id"))
     cases = [
         Case(
             position,
+            index.scores.ids[position].as_py(),
             outcomes=index.outcomes_of(position),
             changes={name: change for name in index.criteria for change in index.changes_of(position, name)},
             factors=index.factors_of(position),

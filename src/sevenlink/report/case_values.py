@@ -6,6 +6,7 @@ from difflib import SequenceMatcher
 from functools import lru_cache
 from typing import Any
 
+from sevenlink.core.remembered import Remembered
 from sevenlink.core.values import ABSENT, as_text, printable
 from sevenlink.report.markup import Child, Html, el, join, short
 
@@ -85,13 +86,16 @@ def compared_html(before: Any, after: Any, most: int | None = None) -> tuple[Htm
     return _Drawing(most, "del").whole(before, after), _Drawing(most, "ins").whole(after, before)
 
 
+_TERMS = Remembered(lambda key: el("dt", el("bdi", shown(key))))  # every case has the same few keys
+
+
 class _Drawing:
     def __init__(self, most: int | None, mark: str | None) -> None:
         self._room, self._mark, self._cut = most, mark, 0
 
     def whole(self, value: Any, other: Any) -> Html:
         drawn = self._value(value, other, 0)
-        return join(drawn, cut_note(self._cut))
+        return join(drawn, cut_note(self._cut)) if self._cut else drawn
 
     def _value(self, value: Any, other: Any, depth: int) -> Html:
         if not (value and isinstance(value, dict | list) and depth < _DEPTH):
@@ -101,7 +105,7 @@ class _Drawing:
             parts = self._parts(dict(enumerate(value)), others, depth)
             return el("ol.value", (el("li", part) for _, part in parts))
         parts = self._parts(value, other if isinstance(other, dict) else {}, depth)
-        return el("dl.value", (el("div", el("dt", el("bdi", shown(key))), el("dd", part)) for key, part in parts))
+        return el("dl.value", [el("div", _TERMS[key,], el("dd", part)) for key, part in parts])
 
     def _parts(self, parts: dict[Any, Any], others: dict[Any, Any], depth: int) -> Iterator[tuple[Any, Html]]:
         for key, part in parts.items():

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from sevenlink.core.documents import relevant_ids
+from sevenlink.core.remembered import Remembered
 from sevenlink.core.values import count
 from sevenlink.evidence.browse import Row
 from sevenlink.report import words
@@ -15,6 +16,9 @@ from sevenlink.report.transcript import faults_in, transcript_html
 
 Link = Callable[[Filter], str | None]
 """The address of the list that a filter gives, if the page has one."""
+
+_TAGS = Remembered(lambda kind, text, address: el(f"a.tag.is-{kind}", name(text), href=address))
+_TITLES = Remembered(lambda title: el("p.title", title))
 
 
 class Links(NamedTuple):
@@ -51,12 +55,12 @@ def tags(case: Case, link: Link = lambda _: None) -> Html:
     found += [(each, each, Filter(change=each)) for each in dict.fromkeys(case.changes.values())]
     found += [("factor", each.factor, each) for each in {each.factor: each for each in case.factors}.values()]
     found += [("slice", words.slice_name(each), Filter(slice=each)) for each in case.slices]
-    return el("p.tags", (el(f"a.tag.is-{kind}", name(text), href=link(wanted)) for kind, text, wanted in found))
+    return el("p.tags", [_TAGS[kind, text, link(wanted)] for kind, text, wanted in found])
 
 
 def well(title: str, *content: Child, kind: str = "") -> Html:
     """A titled box. Those in one `div.wells` stand side by side where there is room."""
-    return el(f"div.well.{kind}" if kind else "div.well", el("p.title", title), content)
+    return el(f"div.well.{kind}" if kind else "div.well", _TITLES[title,], content)
 
 
 def folded(title: Child, *content: Child, is_open: bool = False) -> Html:
@@ -147,17 +151,14 @@ def _score(case: Case, score: Row, most: int | None) -> Html:
     if moved and was is not None:
         moved += f" than the baseline, which scored {was:g}"
     has_reason = score["reason"] and score["reason"] != score["code"]
-    return el(
-        "li",
-        el(
-            "p",
-            el(f"span.tag.is-{outcome}", outcome),
-            name(criterion, "b"),
-            name(score["code"], "code") if score["code"] else None,
-            (el("span.quiet", each) for each in (figure, moved) if each),
-        ),
-        _reason(score["reason"], most) if has_reason else None,
-    )
+    line = _score_line[outcome, criterion, score["code"], figure, moved]
+    return el("li", line, _reason(score["reason"], most) if has_reason else None)
+
+
+@Remembered
+def _score_line(outcome: str, criterion: str, code: str | None, *remarks: str | None) -> Html:
+    quiet = (el("span.quiet", each) for each in remarks if each)
+    return el("p", el(f"span.tag.is-{outcome}", outcome), name(criterion, "b"), code and name(code, "code"), quiet)
 
 
 def _reason(text: str, most: int | None) -> Html:

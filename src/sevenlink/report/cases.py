@@ -114,9 +114,10 @@ class Cases:
 
     def _row(self, case: Case) -> _Row | None:
         kinds = [*case.outcomes, *dict.fromkeys(case.changes.values())]
-        title = el("a.permalink", "Link to this case", href=f"#{_anchor(case.case_id)}")
+        anchor = _anchor(case.case_id)
+        title = el("a.permalink", "Link to this case", href=f"#{anchor}")
         for most in _CHARACTERS:
-            whole = case_html(case, link=self._tag_link, title=title, most=most, id=_anchor(case.case_id))
+            whole = case_html(case, link=self._tag_link, title=title, most=most, id=anchor)
             if len(whole.encode()) <= _ROOM_OF_ONE:
                 break
         else:

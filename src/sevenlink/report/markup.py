@@ -28,15 +28,15 @@ Child: TypeAlias = "str | Iterable[Child] | None"
 
 
 def _render(children: Iterable[Child]) -> str:
-    text = ""
+    parts: list[str] = []
     for child in children:
         if type(child) is Html:
-            text += child
+            parts.append(child)
         elif isinstance(child, str):
-            text += escape(child, quote=False)
+            parts.append(escape(child, quote=False))
         elif child:
-            text += _render(child)
-    return text
+            parts.append(_render(child))
+    return "".join(parts)
 
 
 def join(*children: Child) -> Html:
