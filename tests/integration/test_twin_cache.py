@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 from support.histories import one_worker  # noqa: F401
 from support.verifying import OK
 
-from sevenlink.evidence import twin
+from sevenlink.evidence import redaction, twin
 
 pytestmark = pytest.mark.usefixtures("one_worker")
 
@@ -65,3 +66,14 @@ def test_erase_reaches_a_slice_value_in_the_cache(large):
     assert "kestrel" in large.stored_text()
     assert large.cli("erase", "--text", "kestrel", "--yes", "--by", "me", "--reason", "asked").code == 0
     assert ("kestrel" in large.stored_text(), cached(large)) == (False, [])
+
+
+def test_tables_that_are_written_in_parts_are_those_that_are_made_whole(large, monkeypatch):
+    large.suite(evaluators=[OK, OK | {"criterion": "again"}], slices=["metadata.team"])
+    with monkeypatch.context() as patched:
+        patched.setattr(redaction, "_PART_ROWS", 7)
+        run = large.run()
+    measure = pq.ParquetFile(Path(run.bundle, "data", "twin.measure.parquet"))
+    serials = [each.rpartition("-")[2] for each in measure.read()["case_id"].to_pylist()]
+    assert (measure.num_row_groups, serials) == (9, [str(number) for number in range(1, 31)] * 2)
+    assert large.cli("verify", run.run_id).code == 0

@@ -11,6 +11,7 @@ from sevenlink.records.schemas import DECLARED, SCHEMAS
 
 WITHHELD = "(withheld)"
 _HEADLINE = "The content of this run is withheld."
+_PART_ROWS = 100_000
 
 OPEN_FIELDS = (  # of a summary
     *("run_id", "suite", "kind", "status", "reason", "action", "block_on", "exit_code", "calls", "usage"),
@@ -35,29 +36,32 @@ def _blank(value: Any) -> Any:
     return [] if isinstance(value, list) else WITHHELD if isinstance(value, str) else None
 
 
-def twin_tables(records: Records, facts: Iterable[Fact], salt: str) -> Iterator[tuple[str, Any]]:
+def twin_tables(records: Records, facts: Iterable[Fact], salt: str) -> Iterator[tuple[str, Iterator[Any]]]:
     """For each record that is content, an Arrow table with the same rows and none of it. They gain the facts.
 
-    They are made one at a time, so that each can be freed once it is written.
+    A table comes in parts, at least one, so that only its ids and facts are ever whole in memory.
     """
     by_column, stand_ins = {fact.column: fact for fact in facts}, _StandIns(salt)
     for name in SCHEMAS:
-        if name in records and DECLARED[name].is_content:
-            own = [fact for fact in by_column.values() if name in fact.records]
-            yield name, _twin_table(name, records[name], own, stand_ins)
+        if (record := records.get(name)) is None or not DECLARED[name].is_content:
+            continue
+        whole = {column: stand_ins.of(record.table(column)[column]) for column in DECLARED[name].ids}
+        for fact in (each for each in by_column.values() if name in each.records):
+            values = pa.chunked_array([fact.of(record)])
+            whole[fact.column] = stand_ins.of(values) if fact.is_id else values
+        yield name, _parts(name, record, whole)
 
 
-def _twin_table(name: str, record: Record, facts: list[Fact], stand_ins: "_StandIns") -> Any:
-    kept = record.table(*DECLARED[name].ids, *DECLARED[name].open)
-    columns = {
-        field.name: kept[field.name] if field.name in kept.column_names else pa.nulls(len(kept), field.type)
-        for field in SCHEMAS[name]
-    }
-    columns |= {column: stand_ins.of(kept[column]) for column in DECLARED[name].ids}
-    for fact in facts:
-        values = pa.chunked_array([fact.of(record)])
-        columns[fact.column] = stand_ins.of(values) if fact.is_id else values
-    return pa.table(columns)
+def _parts(name: str, record: Record, whole: dict[str, Any]) -> Iterator[Any]:
+    rows, shown = len(record), DECLARED[name].open
+    for start in range(0, rows or 1, _PART_ROWS):
+        size = min(_PART_ROWS, rows - start)
+        kept = record.part(start, size, *shown) if shown else {}
+        columns = {
+            field.name: kept[field.name] if field.name in shown else pa.nulls(size, field.type)
+            for field in SCHEMAS[name]
+        }
+        yield pa.table(columns | {column: values.slice(start, size) for column, values in whole.items()})
 
 
 class _StandIns:
@@ -65,7 +69,7 @@ class _StandIns:
 
     def __init__(self, salt: str) -> None:
         self._salt, self._known = salt, pa.array([], pa.string())
-        self._first: tuple[Any, Any] | None = None  # the cases' ids, which most records repeat, and their stand-ins
+        self._first: tuple[Any, Any] | None = None  # the cases' ids, which records repeat, and their stand-ins
 
     def of(self, column: Any) -> Any:
         import pyarrow.compute as pc
@@ -76,8 +80,10 @@ class _StandIns:
             return pa.ListArray.from_arrays(lists.offsets, values, type=lists.type, mask=lists.is_null())
         if column.null_count == len(column):
             return column
-        if self._first and column.equals(self._first[0]):
-            return self._first[1]
+        if self._first and (times := len(column) // len(self._first[0])):
+            ids, theirs = (pa.chunked_array(each.chunks * times) for each in self._first)
+            if column.equals(ids):
+                return theirs
         encoded = pa.chunked_array([self._known, *column.chunks], pa.string()).dictionary_encode()
         numbers = pa.chunked_array([chunk.indices for chunk in encoded.chunks])[len(self._known) :]
         self._known = encoded.chunks[-1].dictionary

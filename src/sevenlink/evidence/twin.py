@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from io import BytesIO
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
@@ -86,29 +86,28 @@ def _tables(store: Store, summary: dict[str, Any], spec: Spec, records: Records)
     if is_large and node.load(store, bool, lambda _: None):
         return node
     node.made_by, node.facts["salt"] = summary["run_id"], (salt := os.urandom(4).hex())
-    with ThreadPoolExecutor(2) as writers:  # a table is packed while the next is read
-        tables = tables_of(summary, spec, records, salt)
-        node.records = dict(writers.map(lambda each: (_CACHED + each[0], _parquet(each[1], salt)), tables))
+    node.records = {_CACHED + name: _parquet(parts, salt) for name, parts in tables_of(summary, spec, records, salt)}
     if is_large:
         node.save(store)
     return node
 
 
-def _parquet(table: Any, salt: str) -> Record:
+def _parquet(parts: Iterator[Any], salt: str) -> Record:
     """Serial numbers pack to almost nothing as differences from the text before, and badly in a dictionary."""
-    texts = [name for name in table.schema.names if table[name].type == pa.string() and len(table)]
-    serial = [name for name in texts if str(table[name][0].as_py()).startswith(salt)]
-    sink = pa.BufferOutputStream()
-    pq.write_table(
-        table,
+    first, sink = next(parts), BytesIO()
+    texts = [name for name in first.schema.names if first[name].type == pa.string() and len(first)]
+    serial = [name for name in texts if str(first[name][0].as_py()).startswith(salt)]
+    with pq.ParquetWriter(
         sink,
-        row_group_size=100_000,
+        first.schema,
         compression="zstd",
         write_statistics=False,
-        use_dictionary=[name for name in table.schema.names if name not in serial],
+        use_dictionary=[name for name in first.schema.names if name not in serial],
         column_encoding=dict.fromkeys(serial, "DELTA_BYTE_ARRAY"),
-    )
-    return Record(BytesIO(sink.getvalue()))
+    ) as writer:
+        for part in chain([first], parts):
+            writer.write_table(part)
+    return Record(sink)
 
 
 class _Subject(BaseModel):

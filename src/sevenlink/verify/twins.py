@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import pyarrow as pa
+
 from sevenlink import tasks
 from sevenlink.analysis.facts import class_name, slice_value
 from sevenlink.analysis.recommend import action_of
@@ -100,7 +102,8 @@ def check_twin_inside(contents: Contents) -> None:
     bundle, source = contents.bundle, "the bundle gives"
     stated, summary = bundle.document("twin.statement"), bundle.document("summary")
     salt = stated["predicate"]["salt"]
-    for name, table in twin.tables_of(summary, contents.spec, contents.records, salt):
+    for name, parts in twin.tables_of(summary, contents.spec, contents.records, salt):
+        table = pa.concat_tables(parts)
         stored = bundle.file(path := f"{twin.PREFIX}{name}.parquet").table()
         for column in stored.schema.names:
             same = column in table.schema.names and _is_same(stored[column], table[column])
