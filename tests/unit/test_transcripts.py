@@ -78,6 +78,8 @@ def test_a_hosted_tool_is_a_call_with_its_error():
         {"role": "assistant", "content": [{"type": "tool-call", "toolName": "delete"}]},
         {"role": "assistant", "content": [{"toolUse": {"name": "delete"}}]},
         {"role": "assistant", "content": "", "toolCalls": [{"name": "delete"}]},
+        *({"role": "assistant", key: {"name": "delete"}} for key in ("tool_call", "function_calls", "toolUse", "tool")),
+        {"role": "assistant", "additional_kwargs": {"tool_use": {"name": "delete"}}},
     ],
 )
 def test_a_call_in_an_unknown_form_is_refused_not_dropped(message):
@@ -94,7 +96,25 @@ def test_a_transcript_past_a_limit_is_refused(messages):
         answer_of(Result("x", messages=messages))
 
 
-@pytest.mark.parametrize("messages", [[], NEUTRAL[:2], NEUTRAL[3:]])
+def test_langchains_copy_of_a_call_is_read_once_and_other_keys_are_no_calls():
+    call = {"function": {"name": "delete", "arguments": "{}"}}
+    plain = {"role": "assistant", "content": "hi", "tool_choice": "auto", "recall": 1, "toolbox": "a", "tool_use": None}
+    inner = {"type": "ai", "additional_kwargs": {"tool_calls": [call]}}
+    read = read_messages([plain, inner, inner | {"tool_calls": [{"name": "delete", "args": {}}]}])
+    assert [each.name for each in tool_calls(read)] == ["delete", "delete"]
+
+
+@pytest.mark.parametrize(
+    "messages",
+    [
+        [],
+        NEUTRAL[:2],
+        NEUTRAL[3:],
+        [*chat("read"), {"role": "tool", "name": "delete", "content": "done"}],
+        [*chat("read"), {"role": "tool", "tool_call_id": "unseen", "content": "done"}],
+        [*chat("read"), {"role": "assistant", "content": '<tool_call>{"name": "delete"}</tool_call>'}],
+    ],
+)
 def test_messages_that_do_not_show_the_agents_side_leave_its_calls_unknown(messages):
     assert Details.unpacked(answer_of(Result("x", messages=messages)).details).tool_calls is None
 
@@ -181,6 +201,22 @@ def test_order_and_forbidden_tools():
     assert [score(order, None, *made).passed for made in ("", "a", "ab", "b", "bab")] == [1, 1, 1, 0, 0]
     forbidden = ForbiddenTools(type="forbidden_tools", criterion="c", tools="b")
     assert [score(forbidden, None, *made).code for made in ("a", "ab")] == [None, "FORBIDDEN_TOOL b"]
+
+
+@pytest.mark.parametrize("tools", ["refund, delete", "delete;refund", ["refund; delete"], ["Refund "]])
+@pytest.mark.parametrize("called", ["refund", "REFUND", "functions.refund", "mcp__billing__refund"])
+def test_a_tool_is_forbidden_however_it_is_written(tools, called):
+    forbidden = ForbiddenTools(type="forbidden_tools", criterion="c", tools=tools)
+    assert [score(forbidden, None, name).passed for name in (called, "check_refund", "refund.policy")] == [0, 1, 1]
+    order = ToolOrder(type="tool_order", criterion="c", call="refund ", after="look_up")
+    assert [score(order, None, *made).passed for made in ([called], ["look_up", called])] == [0, 1]
+
+
+def test_names_that_could_never_match_are_refused():
+    with pytest.raises(ValueError, match="as a list"):
+        ForbiddenTools(type="forbidden_tools", criterion="c", tools="refund delete")
+    with pytest.raises(ValueError, match="one tool"):
+        ToolOrder(type="tool_order", criterion="c", call="refund, delete", after="look_up")
 
 
 def test_the_page_keeps_the_call_at_fault_and_shows_text_as_text():

@@ -17,6 +17,8 @@ Message = dict[str, Any]
 Transcript = list[Message]
 
 _SAYS_ERROR = re.compile(r'\s*(\w*error:|\{\s*"error"\s*:\s*(?!\s|null|false|""))', re.IGNORECASE)
+# As open models write a call, where the server has no parser for it: Hermes and Qwen, Llama, Mistral.
+_CALL_AS_TEXT = re.compile(r"<tool_call>|<function=|<\|python_tag\|>|\[TOOL_CALLS\]")
 
 
 class ToolCall(NamedTuple):
@@ -47,6 +49,22 @@ def tool_calls(transcript: Transcript) -> list[ToolCall]:
             index = open_calls.popleft()
             calls[index] = calls[index]._replace(result=message)
     return calls
+
+
+def shows_every_call(transcript: Transcript) -> bool:
+    """Not the request alone, nor a result whose call is absent, nor a call that was left as text in a reply."""
+    calls = [call for message in transcript for call in message.get("tool_calls", ())]
+    ids, names = {call.get("id") for call in calls}, {call["name"] for call in calls}
+
+    def has_its_call(result: Message) -> bool:
+        if (answered := result.get("tool_call_id")) and answered in ids:
+            return True
+        return result["name"] in names if "name" in result else bool(calls) and (not answered or None in ids)
+
+    replies = [each for each in transcript if each["role"] == "assistant"]
+    is_unread = any(_CALL_AS_TEXT.search(each["content"]) for each in replies if "tool_calls" not in each)
+    results = (each for each in transcript if each["role"] == "tool")
+    return bool(calls or replies) and not is_unread and all(map(has_its_call, results))
 
 
 def turns(transcript: Transcript) -> int:

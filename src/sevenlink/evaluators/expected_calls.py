@@ -11,6 +11,8 @@ from sevenlink.core.transcript import ToolCall
 from sevenlink.core.values import ABSENT, as_text, clip
 from sevenlink.readers.messages import read_arguments
 
+NAME_SEPARATOR = re.compile("[,;|]")
+
 _ARGUMENT_KEYS = ("arguments", "args", "kwargs")
 _NAMES = re.compile(r"[\w.:/ ,;|-]+")
 
@@ -32,7 +34,7 @@ def expected_calls(given: Any) -> list[ExpectedCall]:
 
 def _from_cell(text: str) -> Any:
     if _NAMES.fullmatch(text.strip()):
-        return [name for name in re.split("[,;|]", text) if name.strip()]
+        return [name for name in NAME_SEPARATOR.split(text) if name.strip()]
     try:
         return from_json(text, allow_inf_nan=False)
     except ValueError:

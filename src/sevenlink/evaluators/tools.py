@@ -4,15 +4,24 @@ from collections.abc import Iterator
 from difflib import get_close_matches
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from sevenlink.calls.stage import Answer, Args, Stage
 from sevenlink.core.model import Name
 from sevenlink.core.transcript import ToolCall, at_fault, show_call, tool_calls
 from sevenlink.core.values import ABSENT, clip, loads, storable
 from sevenlink.evaluators.base import PASSED, Evaluator, failed
-from sevenlink.evaluators.expected_calls import ExpectedCall, difference, expected_calls, paired
+from sevenlink.evaluators.expected_calls import NAME_SEPARATOR, ExpectedCall, difference, expected_calls, paired
 from sevenlink.usercode.code import Project
+
+
+def _one_name(name: str) -> str:
+    if NAME_SEPARATOR.search(name) or not name.strip():
+        raise ValueError("name one tool here")
+    return name.strip()
+
+
+_ToolName = Annotated[Name, AfterValidator(_one_name)]
 
 
 def _fault(kind: str, name: str, reason: str) -> Answer:
@@ -22,6 +31,12 @@ def _fault(kind: str, name: str, reason: str) -> Answer:
 
 def _call_at_fault(kind: str, call: ToolCall, what: str) -> Answer:
     return _fault(kind, call.name, at_fault(call.number, f"{clip(call.name, 80)} {what}"))
+
+
+def _is_meant(called: str, named: str) -> bool:
+    """For a tool that is restricted: in any letter case, and under any namespace, as in `mcp__billing__refund`."""
+    called, named = called.strip().casefold(), named.casefold()
+    return called == named or called.endswith(tuple(separator + named for separator in (".", "/", ":", "__")))
 
 
 class ToolEvaluator(Evaluator):
@@ -48,9 +63,10 @@ class ToolEvaluator(Evaluator):
     def _misspelt(self, names: tuple[str, ...], jobs: Iterator[Args]) -> str | None:
         """A rule about a misspelt name can never fail."""
         called = {call.name for job in jobs for call in tool_calls(loads(job[4]))}
-        spellings = {name.lower(): name for name in called - set(names)}
-        for name in sorted(set(names) - called):
-            if like := get_close_matches(name.lower(), spellings, 1, 0.85):
+        spellings = {each.lower(): each for each in called - set(names)}
+        for name in sorted(name for name in names if not any(_is_meant(each, name) for each in called)):
+            words = [word for word in name.lower().split() if word in spellings]
+            if like := words or get_close_matches(name.lower(), spellings, 1, 0.85):
                 return f"{self.criterion} names the tool {name!r}, which is never called. Is it {spellings[like[0]]!r}?"
         return None
 
@@ -120,9 +136,9 @@ class ToolOrder(ToolEvaluator):
     expected_optional: ClassVar[bool] = True
 
     type: Literal["tool_order"]
-    call: Name
-    """The tool that must wait."""
-    after: Name
+    call: _ToolName
+    """The tool that must wait, in any letter case and under any namespace."""
+    after: _ToolName
     """The tool that must be called first."""
 
     @model_validator(mode="after")
@@ -132,7 +148,7 @@ class ToolOrder(ToolEvaluator):
         return self
 
     def score(self, calls: list[ToolCall], expected: Any, /) -> Answer:
-        first = next((call for call in calls if call.name in (self.call, self.after)), None)
+        first = next((call for call in calls if call.name == self.after or _is_meant(call.name, self.call)), None)
         if first is None or first.name == self.after:
             return PASSED
         return _call_at_fault("CALLED_TOO_EARLY", first, f"is called before any {self.after}")
@@ -142,7 +158,14 @@ class ToolOrder(ToolEvaluator):
 
 
 def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
+    """Names may share a text, as they may a table's cell."""
+    given = [value] if isinstance(value, str) else value
+    if not isinstance(given, list | tuple) or not all(isinstance(each, str) for each in given):
+        return given
+    names = [name for each in given for name in NAME_SEPARATOR.split(each) if name.strip()]
+    if isinstance(value, str) and any(" " in name.strip() for name in names):
+        raise ValueError("write the tools as a list, such as [refund, delete_account]")
+    return names
 
 
 class ForbiddenTools(ToolEvaluator):
@@ -152,12 +175,12 @@ class ForbiddenTools(ToolEvaluator):
 
     type: Literal["forbidden_tools"]
     tools: Annotated[
-        tuple[Name, ...], Field(min_length=1), BeforeValidator(_listed, json_schema_input_type=str | list[str])
+        tuple[_ToolName, ...], Field(min_length=1), BeforeValidator(_listed, json_schema_input_type=str | list[str])
     ]
-    """The names of the tools."""
+    """The names of the tools. `refund` also forbids `Refund`, `billing.refund` and `mcp__billing__refund`."""
 
     def score(self, calls: list[ToolCall], expected: Any, /) -> Answer:
-        first = next((call for call in calls if call.name in self.tools), None)
+        first = next((call for call in calls if any(_is_meant(call.name, each) for each in self.tools)), None)
         return PASSED if first is None else _call_at_fault("FORBIDDEN_TOOL", first, "is forbidden")
 
     def slip(self, jobs: Iterator[Args]) -> str | None:

@@ -26,6 +26,8 @@ _CALL_BLOCKS = ("tool_use", "server_tool_use", "mcp_tool_use")
 _ITEMS_WITHOUT_CALLS = ("mcp_list_tools", "mcp_approval_request", "mcp_approval_response", "compaction")
 _OTHER_FORMS = ("parts", "data", "toolCalls", "functionCall", "toolInvocations", "invalid_tool_calls")
 _MAY_CALL = re.compile("tool|call|function", re.IGNORECASE)
+_KEY_OF_A_CALL = re.compile(r"(?:(?<![a-z])(?:tool|call|function)|Tool|Call|Function)s?(?![a-z])")
+_KEYS_WITHOUT_CALLS = ("tool_choice", "tool_call_id", "parallel_tool_calls")
 
 
 def read_messages(given: Any) -> Transcript:
@@ -144,11 +146,10 @@ def _read_message(item: dict[str, Any]) -> Iterator[Message]:
     if (role := _ROLES.get(stated.lower())) is None:
         raise ValueError(f"{clip(stated, 40)!r} is no role or type that can be read" if stated else "it has no role")
     if other := next((key for key in _OTHER_FORMS if item.get(key)), None):
-        raise ValueError(f"it has `{other}`, which is in neither OpenAI's form nor Anthropic's")
-    content, listed = _first(item, "content", "refusal"), item.get("tool_calls") or []
-    if not isinstance(listed, list):
-        raise ValueError("its tool_calls are not a list")
-    calls = [_listed_call(each) for each in [*listed, *filter(None, [item.get("function_call")])]]
+        raise _other_form(other)
+    content, calls = _first(item, "content", "refusal"), _listed_calls(item)
+    if role == "assistant" and not calls:
+        calls = _calls_elsewhere(item)
     reasoning = _text(_first(item, "reasoning", "reasoning_content"))
     if role == "tool":
         failed = item.get("error") or item.get("is_error") or item.get("status") == "error"
@@ -157,6 +158,27 @@ def _read_message(item: dict[str, Any]) -> Iterator[Message]:
         yield from _read_blocks(role, content if isinstance(content, list) else [content], calls, reasoning)
     else:
         yield _message(role, _text(content), reasoning=reasoning, tool_calls=calls)
+
+
+def _listed_calls(item: dict[str, Any]) -> list[dict[str, Any]]:
+    if not isinstance(listed := item.get("tool_calls") or [], list):
+        raise ValueError("its tool_calls are not a list")
+    return [_listed_call(each) for each in [*listed, *filter(None, [item.get("function_call")])]]
+
+
+def _calls_elsewhere(item: dict[str, Any]) -> list[dict[str, Any]]:
+    """Of a message that lists none. LangChain keeps a provider's own keys in `additional_kwargs`."""
+    more = _object(item.get("additional_kwargs") or {}, "its additional_kwargs")
+    if calls := _listed_calls(more):
+        return calls
+    for key, value in (item | more).items():
+        if value and _KEY_OF_A_CALL.search(key) and key not in _KEYS_WITHOUT_CALLS:
+            raise _other_form(key)
+    return []
+
+
+def _other_form(key: str) -> ValueError:
+    return ValueError(f"it has `{clip(key, 40)}`, which is in neither OpenAI's form nor Anthropic's")
 
 
 def _listed_call(given: Any) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from sevenlink.calls.details import Details
 from sevenlink.calls.stage import Answer, CallError, output
 from sevenlink.core import limits
 from sevenlink.core.result import Result
-from sevenlink.core.transcript import Transcript, last_reply, turns
+from sevenlink.core.transcript import Transcript, last_reply, shows_every_call, turns
 from sevenlink.core.values import clip, dumps, loads
 from sevenlink.readers.files import too_deep
 from sevenlink.readers.messages import read_messages
@@ -66,9 +66,8 @@ def details_of(transcript: Transcript) -> Details:
         raise CallError("bad_transcript", f"the transcript cannot be read: {error}") from None
     if too_deep(transcript, text):
         raise CallError("bad_transcript", f"the transcript nests more than {limits.NESTING_DEPTH} levels deep")
-    calls, roles = sum(len(each.get("tool_calls", ())) for each in transcript), {each["role"] for each in transcript}
-    shows_calls = calls or ("assistant" in roles and "tool" not in roles)  # not the request alone, nor results alone
-    return Details(text, calls if shows_calls else None, turns(transcript))
+    calls = sum(len(each.get("tool_calls", ())) for each in transcript)
+    return Details(text, calls if shows_every_call(transcript) else None, turns(transcript))
 
 
 def _within_size(text: str) -> str:
