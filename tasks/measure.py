@@ -49,14 +49,15 @@ class MeasureSettings(Settings):
         return cls(suite.evaluators, job.scorers, gated, accounting.needs_usage(suite))
 
     def key(self) -> dict[str, Any]:
-        return {
-            "evaluators": [
-                self.scorers[each.criterion].parts
-                | each.model_dump(mode="json", include=_IN_NO_FINGERPRINT)
-                | each.selection()
-                for each in self.evaluators
-            ]
-        }
+        """With other credentials, the outputs that hold a secret are scored again: an evaluator may look for one."""
+        evaluators = [
+            self.scorers[each.criterion].parts
+            | each.model_dump(mode="json", include=_IN_NO_FINGERPRINT)
+            | each.selection()
+            for each in self.evaluators
+        ]
+        credentials = {name: stage.credentials for name, stage in self.scorers.items() if stage.credentials}
+        return {"evaluators": evaluators} | ({"credentials": credentials} if credentials else {})
 
     def reads(self, record: str) -> bool:
         return record != "transcript" or any("transcript" in each.parts_read for each in self.evaluators)

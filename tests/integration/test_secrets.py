@@ -141,6 +141,25 @@ def test_an_evaluator_can_look_for_a_marked_secret(project, monkeypatch):
     assert project.run().metrics[0].estimate == 0
 
 
+@pytest.mark.parametrize("given", ["${KEY}", "${secret:KEY}", "typed"])
+def test_a_credential_that_an_evaluator_looks_for_counts_only_where_an_output_holds_it(project, monkeypatch, given):
+    project.write("checks.py", "def clean(output, config):\n    return config['api_key'] not in output\n")
+    configured(project, {}, "'correct-' + 'horse-battery' if x == 'pass 1' else x")
+
+    def with_key(key):
+        monkeypatch.setenv("KEY", key)
+        monkeypatch.setattr(secrets, "_in_outputs", [])  # as in a new process
+        config = {"api_key": key if given == "typed" else given}
+        evaluator = {"type": "python", "criterion": "ok", "callable": "checks:clean", "config": config}
+        system = project.settings["system"] | {"spot_check": 0}
+        return project.suite(evaluators=[evaluator], system=system).run()
+
+    runs = [with_key(key) for key in (KEY, KEY + "-rotated", PLAIN, KEY + "-again", "horse", "mouse")]
+    assert [round(run.metrics[0].estimate * 3) for run in runs] == [3, 3, 2, 3, 2, 3]
+    assert [run.calls["evaluators"].made for run in runs[:3]] == [3, 0, 1]
+    assert runs[2].table("observe")["output"][1].as_py() == '"[redacted]"'
+
+
 def test_a_marked_secret_reaches_a_chat_prompt_and_no_store(project, serve):
     reply = {"choices": [{"message": {"content": "hello"}, "finish_reason": "stop"}]}
     server = serve(lambda request: (200, reply))

@@ -97,6 +97,7 @@ class Stage:
     price: Price | None = None
     close: Callable[[], None] | None = None  # frees connections after a batch of calls
     reads_secret: bool = False  # its settings hold one that was marked, which its reasons could quote
+    credentials: str | None = None  # a short digest of an evaluator's own, which are in no fingerprint
     # For a call of several turns, each with its own time-out: per calling thread, when its turn overruns.
     deadlines: dict[int, float] | None = None
     prompt: Callable[[str, str], list[dict[str, Any]]] | None = None  # the messages for an input and a draw, for `try`

@@ -122,6 +122,15 @@ def revealed(config: Any, name: str = "") -> Any:
     return secrets.reveal(config) if is_read_late(name) else secrets.reveal_marked(config)
 
 
+def hidden_values(config: Any, stored: Any) -> Iterator[str]:
+    """Those of a revealed `config` block that its stored form does not show."""
+    if isinstance(config, dict | list):
+        for key in config if isinstance(config, dict) else range(len(config)):
+            yield from hidden_values(config[key], stored[key])
+    elif config != stored:
+        yield str(config)
+
+
 def reference_digests(config: Any) -> dict[str, str]:
     """Parts of a fingerprint for the references in a `config` block, but for credentials."""
 

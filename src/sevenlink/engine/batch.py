@@ -6,6 +6,7 @@ from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -36,6 +37,11 @@ _NOT_RUN = Row(code=NOT_RUN, error="the run stopped before this call")
 
 def key_of(args: Args) -> bytes:
     return hashlib.blake2b("\0".join(args).encode(), digest_size=16).digest()
+
+
+def _score_key(stage: Stage, *args: str) -> bytes:
+    """An evaluator may look for its credentials, so they count for what holds a secret."""
+    return key_of((*args, stage.credentials) if stage.credentials and any(map(holds_secret, args)) else args)
 
 
 class CallLimits(Model):
@@ -77,7 +83,7 @@ class Batch:
         self.args, self.rows, self._order = Spool(), Spool(Row._make), array("q")
         self.with_secrets: set[int] = set()  # the jobs that hold one
         may_hold_secrets = any_known()
-        numbers, add, remembered = self.numbers, self._order.append, Remembered(lambda *job: key_of(job))
+        numbers, add, remembered = self.numbers, self._order.append, Remembered(partial(_score_key, stage))
         key = remembered.__getitem__ if link == "measure" else key_of  # a system's jobs all differ
         for job in jobs:
             if job is None:

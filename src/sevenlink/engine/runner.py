@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, cast
 
+from sevenlink.core.secrets import any_known
 from sevenlink.engine.caller import Executor
 from sevenlink.engine.job import Job
 from sevenlink.engine.link import CallNotes, Link, Out, P, records_in
 from sevenlink.engine.state import RunState
+from sevenlink.records.masking import masked_table
 from sevenlink.records.record import Record, Records
 from sevenlink.store.nodes import Node, node_key
 from sevenlink.summary import Summary
@@ -39,7 +41,7 @@ class Runner:
         def is_current(marker: dict[str, Any]) -> bool:
             return link.is_current is None or link.is_current(*arguments, marker)
 
-        if node.load(self._store, is_current, self.state.warn):
+        if node.load(self._store, is_current, self.state.warn) and not _holds_a_secret(node):
             output: Out = _output(link, node)
         else:
             self._keep(link, node, output := link.body(*arguments, **inputs))
@@ -69,6 +71,7 @@ class Runner:
         if any(record.unmasked is not None for record in records_in(output).values()):
             node.facts["is_masked"] = True
         node.records, node.made_by = _stored(link, records_in(output)), self._run_id
+        node.cached = False
         if is_whole and not self.state.is_dry:
             node.save(self._store)
 
@@ -79,6 +82,12 @@ Graph = Callable[[Runner, Job, Executor], Summary]
 
 def _stored(link: Link[..., Any], records: Records) -> dict[str, Record]:
     return {link.stored_as.get(name, name): record for name, record in records.items()}
+
+
+def _holds_a_secret(node: Node) -> bool:
+    """A value that was none when the records were made. Making them again masks it, and needs no call."""
+    parts = ((name, table) for name, record in node.records.items() for table in record.batches())
+    return any_known() and any(masked_table(name, table) is not table for name, table in parts)
 
 
 def _output(link: Link[..., Any], node: Node) -> Any:

@@ -9,9 +9,9 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import Field, JsonValue, PrivateAttr
 
 from sevenlink.calls.stage import Answer, CallError, Stage
-from sevenlink.core.concealing import reference_digests, revealed
+from sevenlink.core.concealing import hidden_values, reference_digests, revealed
 from sevenlink.core.model import DependsOn, Function, Range
-from sevenlink.core.secrets import redact
+from sevenlink.core.secrets import holds_secret, redact, short_digest
 from sevenlink.core.values import clip, dumps, loads, storable
 from sevenlink.errors import ConfigError
 from sevenlink.evaluators.base import Evaluator
@@ -77,7 +77,11 @@ class FunctionEvaluator(Evaluator):
                 raise CallError("exception", f"{describe(error)}. To fail a case, return False") from None
 
         parts = self._parts(parameters) | code.parts | project.declared(self.depends_on)
-        return Stage(call, parts, timeout_s=self.timeout_s, code=code)
+        hidden = list(hidden_values(loads(config), self.settings().get("config")))
+        credentials = short_digest(config) if hidden else None
+        if not all(map(holds_secret, hidden)):  # too short to be found in outputs, so all are scored again
+            parts["short secrets"] = credentials
+        return Stage(call, parts, timeout_s=self.timeout_s, code=code, credentials=credentials)
 
     def _parts(self, parameters: Parameters) -> dict[str, Any]:
         left_out = ("setting timeout_s", "setting depends_on")
