@@ -30,7 +30,7 @@ from sevenlink.retention.removal import (
     report,
     stored_runs,
 )
-from sevenlink.retention.search import Searched, Sought, search
+from sevenlink.retention.search import Case, Searched, Sought, search
 from sevenlink.store import baseline_moves
 from sevenlink.store.bag import TAG_MANIFEST
 from sevenlink.store.case_cache import to_parquet
@@ -182,6 +182,8 @@ class Erasure:
         ]
         if signoffs.FOLDER in made.other_files:
             made.notes.append("A sign-off that holds the text goes too, so its run is no longer released.")
+        if isinstance(self.sought, Case) and self.removals:
+            made.notes.append("The case's slice values and class stay in twins. If one names the person, use --text.")
         if self.removals or others:
             made.notes.append("Remove the data from your dataset too, or the next run stores it again.")
         going = self._going()

@@ -77,6 +77,6 @@ def needed_by_baselines(store: Store) -> dict[str, str]:
                 needed |= {allowed.id: "it is the baseline last-allowed"} if allowed else {}
             if newest.baseline:
                 needed[newest.baseline] = "it is the baseline of the suite's last run"
-                needed[entry.id] = "it is the baseline latest"
+                needed[entry.id] = "the next run would use it under `baseline: latest`"
     named = {(each.name, each.suite and slug(each.suite)): each.run_id for each in baselines.log(store)}
     return needed | {run_id: f"it is the baseline {name}" for (name, _), run_id in named.items()}
