@@ -121,6 +121,7 @@ def test_ids_that_lost_their_zeros_are_found(project, model):
     ("content", "complaint"),
     [
         ("case_id,label\nc0,pass\nc1,maybe\n", "row 3: 'maybe' is no label"),
+        ('case_id,label,note\nc0,pass,"two\nlines"\nc1,maybe,\n', "row 3: 'maybe' is no label"),
         ("case_id,label\nc0,pass\nnope,fail\n", "row 3: run .* has no output for the case 'nope'"),
         ("case_id,label\nc0,pass\nc0,fail\n", "rows 2 and 3"),
         ("case_id,output,label\nc0,good 0,pass\nc1,good 0,pass\n", "row 3: the output is not the one"),

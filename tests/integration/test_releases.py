@@ -40,6 +40,14 @@ def test_set_reads_json_or_else_text(project):
     assert config_seen(project, "--system-version", "2.10", *flags).items() >= wanted.items()
 
 
+def test_a_switch_stays_a_switch_however_it_is_typed(project):
+    project.suite(system={"callable": "app:answer", "config": {"a": True, "b": True, "lang": "en", "mode": "x"}})
+    flags = [f"--set={each}" for each in ("a=off", "b=No", "c=False", "lang=no", "mode = refund")]
+    wanted = {"a": False, "b": False, "c": False, "lang": "no", "mode": "refund"}
+    assert config_seen(project, *flags).items() >= wanted.items()
+    assert "was set to text" in run(project, "--set", "a=flase").data["warnings"][0]
+
+
 def test_a_dotted_key_sets_one_value_of_an_object(project):
     project.suite(system={"callable": "app:answer", "config": {"search": {"k": 1, "index": "a"}}})
     assert config_seen(project, "--set", "search.k=5")["search"] == {"k": 5, "index": "a"}

@@ -1,7 +1,10 @@
 """The slips that newcomers make get a message that names them."""
 
+import re
+
 import pytest
 from support.projects import cases, floor
+from support.transcripts import chat
 
 import sevenlink
 
@@ -56,3 +59,34 @@ def test_a_percentage_and_a_missing_parameter_are_refused_with_the_right_form(pr
     project.write("app.py", "def answer():\n    return 1\n")
     with pytest.raises(sevenlink.ConfigError, match=r"cannot be called as answer\(input\)"):
         project.suite(gate=floor()).run()
+
+
+@pytest.mark.parametrize(("typed", "notes"), [("off", 1), ("No", 1), ("'no'", 0), ("false", 0)])
+def test_a_switch_that_yaml_reads_as_text_is_noted(project, typed, notes):
+    project.suite(system={"callable": "app:answer", "config": {"guard": "TYPED"}})
+    text = (project.folder / "suite.yaml").read_text()
+    project.write("suite.yaml", re.sub('"?TYPED"?', typed, text))
+    assert sum("which code takes as true" in each for each in project.run().warnings) == notes
+
+
+@pytest.mark.parametrize(
+    ("policy", "message"),
+    [
+        ("rules: [{id: a, metric: ok, min: , max: 1}]", "min: this key has no value"),
+        ("rules: [{id: a, metric: ok, min: 0,9}]", "a number with a point"),
+        ("", "such as `rules: ...`"),
+    ],
+)
+def test_a_slip_in_a_policy_is_named(project, policy, message):
+    project.run()
+    project.write("policy.yaml", policy)
+    result = project.cli("gate", "latest", "--policy", "policy.yaml")
+    assert (result.code, message in result.err) == (2, True)
+
+
+def test_a_forbidden_tool_that_looks_misspelt_is_noted(project):
+    project.write("app.py", "import sevenlink\ndef answer(x):\n    return sevenlink.Result(messages=x)\n")
+    names = ("refunds", "refund delete", "Refund", "delete")
+    evaluators = [{"type": "forbidden_tools", "criterion": f"c{i}", "tools": [name]} for i, name in enumerate(names)]
+    summary = project.suite([{"input": chat("refund")}], evaluators=evaluators, gate={}).run()
+    assert [each.split()[0] for each in summary.warnings if "Is it 'refund'?" in each] == ["c0", "c1"]

@@ -138,6 +138,12 @@ def test_a_number_in_a_sheet_keeps_its_percent_sign():
     assert [row["input"] for row in rows(data, "t.xlsx")] == ["29.5%", "100%", "50"]
 
 
+def test_a_sheet_that_fits_less_well_is_named_too():
+    read = table(workbook(Notes=[["hello"]], New=[["id", "x"], ["b"]], Old=[["id", "input"], ["a"]]), "t.xlsx")
+    assert [row["id"] for _, row in read.rows] == ["a"]
+    assert "read the sheet 'Old', not 'New'" in read.warnings[0]
+
+
 def test_two_likely_sheets_get_a_warning_and_a_setting():
     data = workbook(Old=[["id"], ["a"]], New=[["id"], ["b"]])
     read = table(data, "t.xlsx")

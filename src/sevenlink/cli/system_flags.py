@@ -31,9 +31,10 @@ def _setting(text: str) -> tuple[str, Any]:
     if not value:
         raise argparse.ArgumentTypeError(f"{key} is empty, perhaps because a variable is unset. Empty text is '\"\"'")
     try:
-        return key, json.loads(value, parse_float=_finite, parse_constant=_finite)
+        spelt = value.lower() if value.lower() in ("true", "false") else value
+        return key, json.loads(spelt, parse_float=_finite, parse_constant=_finite)
     except (ValueError, RecursionError):
-        return key, text.partition("=")[2]
+        return key, value if text.partition("=")[0].endswith(" ") else text.partition("=")[2]
 
 
 def _finite(number: str) -> float:

@@ -19,6 +19,7 @@ _VERDICT_PAIRS = (
     "tosi/epätosi prawda/fałsz pravda/nepravda igaz/hamis истина/ложь"
 )
 VERDICTS = {word: pair.startswith(f"{word}/") for pair in _VERDICT_PAIRS.split() for word in pair.split("/")}
+SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\u2028\u2029\u202a-\u202e\u2066-\u2069\ufffe\uffff]")

@@ -101,6 +101,7 @@ def _records(path: Path, options: dict[str, Any]) -> tuple[list[tuple[int, dict[
     try:
         with path.open("rb") as file:
             table = read_table(file, str(path), wanted=("case_id", *SHOWN, "label", "note"), **options)
+            table.counts_lines = False  # people label in a spreadsheet
             return list(table.rows), table.warnings
     except OSError as error:
         raise ConfigError("file_not_found", f"cannot read {path}: {error.strerror}") from None

@@ -89,6 +89,7 @@ class Table:
     delimiter: str | None = None
     blank_row: int | None = None  # the first row that was skipped as empty, but could be a record of blank cells
     header_within = 30  # lines
+    counts_lines = True  # of a CSV file, as an editor does; a spreadsheet counts a row with line breaks once
 
     def __init__(self, file: BinaryIO, name: str, wanted: Collection[str]) -> None:
         self.file, self.name, self.wanted = file, name, wanted
@@ -223,7 +224,7 @@ class Table:
         try:
             for cells in reader:
                 yield row, [cell.strip(" ") for cell in cells]
-                row, size = skipped + reader.line_num + 1, 0
+                row, size = 1 + (skipped + reader.line_num if self.counts_lines else row), 0
         except csv.Error as error:
             raise self.error(f'broken quoting ({error}). Quote the whole cell, and write " in it as ""', row) from None
 

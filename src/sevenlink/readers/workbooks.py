@@ -44,8 +44,8 @@ def sheet_rows(table: "Table", sheet: str | None) -> "Rows":
             )
             for title in ([sheet] if sheet else pages)
         }
-        title, *others = [title for title in fits if fits[title][0] == max(fits.values())[0]]
-        if others:
+        title = max(fits, key=lambda title: fits[title][0])
+        if others := [each for each, (fit, _) in fits.items() if each != title and (fit[0] or fit == fits[title][0])]:
             table.warnings.append(f"{table.name}: read the sheet {title!r}, not {others[0]!r}. Set `sheet` to choose.")
         start = -fits[title][1] - 1
         table.note_skipped(any(any(cells) for _, cells in islice(_cells(pages[title]), start)), start)

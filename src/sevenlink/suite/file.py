@@ -14,7 +14,7 @@ from ruamel.yaml.nodes import MappingNode, SequenceNode
 from sevenlink.core import limits
 from sevenlink.core.concealing import is_read_late
 from sevenlink.core.secrets import MARKED, URL_KEYS, expand, expand_url
-from sevenlink.core.values import clip
+from sevenlink.core.values import SWITCHES, clip
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.evaluators import all_types
 from sevenlink.readers.files import decode
@@ -102,7 +102,8 @@ class Document:
         try:
             top = self._yaml.compose(text)
             if not isinstance(top, MappingNode):
-                raise self._error((), "expected keys and values, such as `name: my-suite`")
+                example = "rules: ..." if block else "name: my-suite"
+                raise self._error((), f"expected keys and values, such as `{example}`")
             chosen = next((value for key, value in top.value if key.value == block), top)
             if chosen is not top and isinstance(chosen, MappingNode):
                 chosen.value += [(key, value) for key, value in top.value if key.value in beside]
@@ -131,6 +132,8 @@ class Document:
         if isinstance(node, MappingNode):
             return self._mapping(node, place)
         role = _role(place)
+        if role[-3:-2] == ("rules",) and role[-1] in ("min", "max") and not node.value and "config" not in role:
+            raise self._error(place, "this key has no value")
         if not (_keeps_spelling(node, role) or node.tag.endswith((":str", ":timestamp", ":value"))):
             try:
                 value = self._yaml.constructor.construct_object(node)
@@ -147,6 +150,9 @@ class Document:
             where = "It can be in the system's and the evaluators' settings, and in the dataset's URL"
             raise self._error(place, f"this is shown in every report, so it cannot be a secret. {where}")
         is_config = "config" in role or role[:3] == ("system", "http", "body")
+        if is_config and not node.style and SWITCHES.get(node.value.lower()) is False:
+            note = f"{node.value} is read as text, which code takes as true. Write false, or quote it if it is text."
+            self.warnings = [*self.warnings, self._error(place, note).message]
         if ("headers" in role[:-1] and not is_config) or (is_config and is_read_late(key)):
             return node.value  # a secret, which is read when it is sent
         try:
@@ -202,6 +208,8 @@ class Document:
             place += (part,) if (*place, part) in self._lines else ()
         last, context = str(error["loc"][-1]) if error["loc"] else "", error.get("ctx", {})
         match error["type"]:
+            case "extra_forbidden" if last.isdecimal() and error["input"] is None:
+                return place, "a comma ends a value here. Write a number with a point, such as 0.9"
             case "extra_forbidden":
                 return place, f"unknown key. {nearest(last, _keys(model, error['loc'][:-1]))}"
             case "missing":

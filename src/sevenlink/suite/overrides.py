@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import JsonValue, TypeAdapter, ValidationError
 
 from sevenlink.core.secrets import MASK, REFERENCE
-from sevenlink.core.values import ABSENT, dumps, lookup
+from sevenlink.core.values import ABSENT, SWITCHES, dumps, lookup
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.suite.models import Suite
 
@@ -52,4 +52,8 @@ def _with_value(config: dict[str, Any], key: str, value: Any, place: str, warnin
         warnings.append(
             f"{place}.{key} was set from outside, and the suite does not declare it. {nearest(key, config)}"
         )
+    if isinstance(config.get(key), bool) and isinstance(value, str):  # any text would be true to most code
+        value = SWITCHES.get(value.strip().lower(), value)
+        if isinstance(value, str):
+            warnings.append(f"{place}.{key} is true or false in the suite, and was set to text from outside.")
     return config | {key: value}
