@@ -28,8 +28,9 @@ _IN_NO_FINGERPRINT = {"criterion", "if_no_expected", "lower_is_better", "price"}
 _NO_USAGE = (None,) * 5
 _CAUSES = {
     reading.UNPAIRED: "the baseline has no output for its cases, by id, input and expected value",
-    reading.NO_TRANSCRIPT: "the system reported no messages. Return sevenlink.Result(output, messages=...), or name "
-    "them in http.messages_path or recorded.messages. In a conversation, a turn with no call reports an empty list",
+    reading.NO_TRANSCRIPT: "the system reported no messages, or none that show every tool call. Return "
+    "sevenlink.Result(output, messages=...), or name them in http.messages_path or recorded.messages. In a "
+    "conversation, a turn with no call reports an empty list",
 }
 
 
