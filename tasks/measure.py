@@ -32,6 +32,7 @@ _CAUSES = {
     "sevenlink.Result(output, messages=...), or name them in http.messages_path or recorded.messages. In a "
     "conversation, a turn with no call reports an empty list",
 }
+_NO_ANSWERS = {"null": "null", '""': "empty", '{"error":"': "an `error`", '{"error":{': "an `error`"}  # by their start
 
 
 @dataclass(frozen=True)
@@ -232,10 +233,12 @@ def _fields(observed: Record) -> str:
 
 def _slips(settings: MeasureSettings, records: Records) -> Iterator[str]:
     """Scores that a slip in the suite would explain. They stand, since a real change can give the same."""
-    are_null = (output == "null" for (output,) in records["observe"].rows("output") if output)
-    if next(are_null, False) and all(are_null):
-        yield "Every output is null. Does the system return its answer?"
-        return
+    outputs = (output for (output,) in records["observe"].rows("output") if output)
+    first = next(outputs, "")
+    for start, what in _NO_ANSWERS.items():
+        if first.startswith(start) and all(output.startswith(start) for output in outputs):
+            yield f"Every output is {what}. Does the system return its answer?"
+            return
     if masked_rows(records["observe"]):  # these are not the outputs that were scored
         return
     for evaluator in settings.evaluators:

@@ -106,6 +106,10 @@ class Evaluator(Weighting):
         """The same evaluator with the files that it names read into it, so that the bundle's suite is complete."""
         return self
 
+    def in_conversation(self) -> Self:
+        """The same evaluator with the defaults that it has where each case is a conversation."""
+        return self
+
     def parts(self) -> dict[str, Any]:
         return {f"setting {name}": value for name, value in self.settings(exclude=_NOT_SCORING).items()} | {
             "evaluator version": self.version

@@ -14,6 +14,7 @@ from sevenlink.readers.messages import read_arguments
 NAME_SEPARATOR = re.compile("[,;|]")
 
 _ARGUMENT_KEYS = ("arguments", "args", "kwargs")
+_OTHER_KEYS = ("name", "id", "type")
 _NAMES = re.compile(r"[\w.:/ ,;|-]+")
 
 
@@ -50,7 +51,7 @@ def _expected_call(given: Any) -> ExpectedCall:
         raise ValueError("is not a list of names, or of objects with a `name`,")
     if key := next((key for key in _ARGUMENT_KEYS if given.get(key) is not None), None):
         return ExpectedCall(name, read_arguments(given[key]))
-    if unread := [key for key, value in given.items() if isinstance(value, dict)]:
+    if unread := [key for key, value in given.items() if value is not None and key not in _OTHER_KEYS]:
         raise ValueError(f"has a call with {unread[0]!r}, where `arguments`, `args` or `kwargs` is read,")
     return ExpectedCall(name)
 

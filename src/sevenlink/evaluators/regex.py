@@ -1,14 +1,16 @@
 """regex: a pattern is found in the output."""
 
 import re
+from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, Field
 
-from sevenlink.calls.stage import Answer
+from sevenlink.calls.stage import Answer, Args
 from sevenlink.core.values import as_text
-from sevenlink.evaluators.base import PASSED, Evaluator, failed, quoted
+from sevenlink.evaluators.base import PASSED, failed, quoted
 from sevenlink.evaluators.references import values_as_text
+from sevenlink.evaluators.searching import Searching
 
 
 def _compiles(pattern: str) -> str:
@@ -28,7 +30,7 @@ def _has_no_backspace(pattern: str) -> str:
 Pattern = Annotated[str, AfterValidator(_compiles)]
 
 
-class Regex(Evaluator):
+class Regex(Searching):
     """The pattern is found somewhere in the output. An object or a list is searched as JSON."""
 
     version: ClassVar[int] = 2
@@ -44,6 +46,15 @@ class Regex(Evaluator):
     @property
     def needs_expected(self) -> bool:
         return False
+
+    def mistyped(self, jobs: Iterator[Args]) -> str | None:
+        slips = {
+            "ends in a line break, which a YAML block adds": r".\n\Z",
+            "stands between slashes, which are matched as they are": r"\A/.*/[gimsx]*\Z",
+            r"has a doubled backslash, as in \\d, which matches a backslash": r"(?<!\\)\\\\[dwsb]",
+        }
+        found = (what for what, sign in slips.items() if re.search(sign, self.pattern))
+        return next((f"The pattern of {self.criterion} {what}." for what in found), None)
 
     def score(self, output: Any, _expected: Any, /) -> Answer:
         text = "" if output is None else as_text(output)

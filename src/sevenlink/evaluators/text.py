@@ -1,5 +1,6 @@
 """Evaluators that compare text: exact_match, contains and token_f1."""
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator
@@ -12,8 +13,10 @@ from sevenlink.calls.stage import Answer, Args
 from sevenlink.core.values import as_text, loads
 from sevenlink.evaluators.base import PASSED, Evaluator, failed, is_blank, quoted
 from sevenlink.evaluators.references import Comparing, as_list, each_of, values_as_text
+from sevenlink.evaluators.searching import Searching
 
 _LOOKED_AT = 2000  # cases, for a slip that only some of them show
+_UNEXPANDED = re.compile(r"\$[A-Z_][A-Z_\d]*|\{\{ *(input|config|expected|metadata)\b.*\}\}")
 
 
 def _plain(text: str, ignore_case: bool) -> str:
@@ -96,7 +99,7 @@ class ExactMatch(Comparing):
         )
 
 
-class Contains(Comparing):
+class Contains(Searching, Comparing):
     """The output contains the expected text, or all of a list of them."""
 
     type: Literal["contains"]
@@ -119,6 +122,18 @@ class Contains(Comparing):
     @property
     def needs_expected(self) -> bool:
         return self.value is None
+
+    def mistyped(self, jobs: Iterator[Args]) -> str | None:
+        forbidden = each_of(self.value or [])
+        if unexpanded := next(filter(_UNEXPANDED.fullmatch, forbidden), None):
+            return f"{self.criterion} looks for {quoted(unexpanded)} as it stands. Only ${{NAME}} is filled in."
+        pieces = {piece.strip(" []'\"") for each in forbidden for piece in re.split(r"[,;|\n]", each)} - {""}
+        loose = self.model_copy(update={"value": sorted(pieces), "ignore_case": True})
+        outputs = (loads(job[0]) for job in islice(jobs, _LOOKED_AT)) if pieces else ()
+        if near := next((e for e in outputs if self.score(e, None).passed and not loose.score(e, None).passed), None):
+            advice = "Write several texts as a list, each with no line break, and see `ignore_case`."
+            return f"An output passes {self.criterion}, though it {loose.score(near, None).text}. {advice}"
+        return None
 
     def score(self, output: Any, expected: Any, /) -> Answer:
         wanted = each_of(expected if self.value is None else self.value)

@@ -1,7 +1,9 @@
 """tool_calls, tool_order and forbidden_tools: what an agent did, read from its transcript."""
 
+import re
 from collections.abc import Iterator
 from difflib import get_close_matches
+from fnmatch import fnmatchcase
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -36,7 +38,8 @@ def _call_at_fault(kind: str, call: ToolCall, what: str) -> Answer:
 def _is_meant(called: str, named: str) -> bool:
     """For a tool that is restricted: in any letter case, and under any namespace, as in `mcp__billing__refund`."""
     called, named = called.strip().casefold(), named.casefold()
-    return called == named or called.endswith(tuple(separator + named for separator in (".", "/", ":", "__")))
+    pattern = named.replace("[", "[[]")
+    return any(fnmatchcase(called, namespace + pattern) for namespace in ("", "*[./:]", "*__"))
 
 
 class ToolEvaluator(Evaluator):
@@ -65,7 +68,7 @@ class ToolEvaluator(Evaluator):
         called = {call.name for job in jobs for call in tool_calls(loads(job[4]))}
         spellings = {each.lower(): each for each in called - set(names)}
         for name in sorted(name for name in names if not any(_is_meant(each, name) for each in called)):
-            words = [word for word in name.lower().split() if word in spellings]
+            words = [word for word in re.split(r"[ ./:]|__", name.lower()) if word in spellings]
             if like := words or get_close_matches(name.lower(), spellings, 1, 0.85):
                 return f"{self.criterion} names the tool {name!r}, which is never called. Is it {spellings[like[0]]!r}?"
         return None
@@ -177,7 +180,8 @@ class ForbiddenTools(ToolEvaluator):
     tools: Annotated[
         tuple[_ToolName, ...], Field(min_length=1), BeforeValidator(_listed, json_schema_input_type=str | list[str])
     ]
-    """The names of the tools. `refund` also forbids `Refund`, `billing.refund` and `mcp__billing__refund`."""
+    """The names of the tools. `refund` also forbids `Refund`, `billing.refund` and `mcp__billing__refund`.
+    `*` stands for any text."""
 
     def score(self, calls: list[ToolCall], expected: Any, /) -> Answer:
         first = next((call for call in calls if any(_is_meant(call.name, each) for each in self.tools)), None)

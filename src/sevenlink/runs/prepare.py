@@ -11,6 +11,7 @@ from sevenlink.core.git import HASH, git_state
 from sevenlink.engine.job import Job, Options
 from sevenlink.errors import ConfigError
 from sevenlink.records.record import Record
+from sevenlink.records.spec import Spec
 from sevenlink.runs.baseline import with_baseline
 from sevenlink.runs.eligibility import check_eligible
 from sevenlink.runs.trials import check_trials, with_recorded_trials
@@ -27,7 +28,8 @@ _CASES_VERSION = 2
 def prepare(suite: Suite, store: Store, options: Options) -> Job:
     content.ask(suite=suite.no_content)
     project, git = Project(suite.root), git_state(suite.root)  # before the user's code is imported, and leaves files
-    suite = suite.model_copy(update={"evaluators": tuple(each.inlined(project) for each in suite.evaluators)})
+    evaluators = (each.in_conversation() if suite.system.conversation else each for each in suite.evaluators)
+    suite = suite.model_copy(update={"evaluators": tuple(each.inlined(project) for each in evaluators)})
     if options.stop_early is not None:
         suite = suite.model_copy(update={"gate": suite.gate.model_copy(update={"stop_early": options.stop_early})})
     job = Job(
@@ -53,7 +55,7 @@ def prepare(suite: Suite, store: Store, options: Options) -> Job:
     suite.check_fit()
     job = job.adding(warnings=list(_unread_config(suite, stages)))
     if suite.system.conversation:
-        suite.system.conversation.check_scripts(job.given["cases"])
+        job = job.adding(warnings=suite.system.conversation.check_scripts(job.given["cases"]))
     check_eligible(suite, spec, job.given["cases"])
     if suite.budget.cost and not suite.system.may_cost and not any(stage.price for stage in scorers.values()):
         advice = "or a system that reports its cost"
@@ -92,7 +94,7 @@ def _hash_as_label(suite: Suite, commit: str | None) -> list[str]:
 
 def finish_preparing(job: Job) -> Job:
     """What every kind of job needs once its spec and cases are known."""
-    warnings = check_trials(job)
+    warnings = [*check_trials(job), *_limits_on_the_good_side(job.spec)]
     has_parts = job.spec.is_limited or job.spec.classifications
     if job.spec.slices or (has_parts and job.kind != "diagnosis"):  # that has only a run's failed cases
         from sevenlink.analysis.selection import check_selections
@@ -105,6 +107,20 @@ def finish_preparing(job: Job) -> Job:
 
         job = job.with_options(sign_key=signing_key(job.options.sign_key))
     return job.adding(warnings=warnings)
+
+
+def _limits_on_the_good_side(spec: Spec) -> Iterator[str]:
+    """Such a rule passes the worst system there is."""
+    metrics = spec.all_metrics()
+    for rule in spec.policy.rules:
+        if rule.metric and (rule.min is None) != (rule.max is None):
+            is_lower = spec.lower_is_better(metrics[rule.metric])
+            if is_lower == (rule.max is None):
+                limit, better = ("min", "lower") if is_lower else ("max", "higher")
+                yield (
+                    f"Rule {rule.id} has only a `{limit}`, though {better} is better for {rule.metric}, so it cannot "
+                    "block a change for the worse. Check the limit, or `lower_is_better`."
+                )
 
 
 def _with_cases(job: Job, suite: Suite) -> Job:

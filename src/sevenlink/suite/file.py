@@ -158,7 +158,7 @@ class Document:
         try:
             if key in URL_KEYS and not is_config:
                 return expand_url(node.value)
-            return expand(node.value, marks_credentials=is_config)
+            return expand(node.value, marks_credentials=is_config or _may_hold_secret(role))
         except ConfigError as error:
             raise self._error(place, error.message, error.reason) from None
 

@@ -5,6 +5,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator
+from difflib import get_close_matches
 from functools import reduce
 from typing import Any
 
@@ -70,6 +71,11 @@ def _applied(suite: Suite, name: str, override: Override) -> Suite:
     if ours and theirs and ours.price and ours.price is theirs.price and ours.model != theirs.model:
         warning = f"Costs of {ours.model} are reckoned at the `price` of {theirs.model}. Give the variant its own."
         varied._warnings = [*suite._warnings, warning]
+    declared = suite.system.config
+    for key in (each for each in varied.system.config if each not in declared):
+        if get_close_matches(key.lower(), [each.lower() for each in declared], 1, 0.8):
+            warning = f"The variant sets config.{key}, which the suite does not declare. {nearest(key, declared)}"
+            varied._warnings = [*varied._warnings, warning]
     return varied
 
 

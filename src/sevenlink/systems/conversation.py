@@ -14,7 +14,7 @@ from sevenlink.calls.pool import classify
 from sevenlink.calls.stage import Answer, CallError, Stage
 from sevenlink.core import limits
 from sevenlink.core.model import Model
-from sevenlink.core.values import ABSENT, as_text, clip, dumps, loads, lookup
+from sevenlink.core.values import ABSENT, as_text, clip, count, dumps, loads, lookup
 from sevenlink.errors import ConfigError
 from sevenlink.readers.messages import json_within
 from sevenlink.records.record import Record
@@ -47,7 +47,7 @@ class Conversation(Model):
 
     def script(self, given: Any) -> list[Any]:
         """The scripted messages of one input."""
-        found = json_within(lookup(given, (self.turns or "").strip(".")))
+        found = self._listed(given)
         if not isinstance(found, list) or not found:
             lack = "is absent" if found is ABSENT else "is not a list of messages"
             raise CallError("bad_turns", f"the input's {self.turns!r} (conversation.turns) {lack}")
@@ -56,12 +56,18 @@ class Conversation(Model):
             raise CallError("bad_turns", f"the script is over the limit of {limits.CONVERSATION_TURNS} turns")
         return messages
 
-    def check_scripts(self, cases: Record) -> None:
+    def check_scripts(self, cases: Record) -> list[str]:
+        """Refuse a script that cannot be played, and give the warnings about the others."""
+        cut = 0
         for case_id, given in cases.rows("case_id", "input") if self.turns is not None else ():
             try:
-                self.script(loads(given))
+                cut += len(self.script(value := loads(given))) < len(self._listed(value))
             except CallError as error:
                 raise ConfigError(error.kind, f"case {clip(case_id, 60)!r}: {error}") from None
+        return [f"max_turns ({self.max_turns}) leaves out the later turns of {count(cut, 'script')}."] if cut else []
+
+    def _listed(self, given: Any) -> Any:
+        return json_within(lookup(given, (self.turns or "").strip(".")))
 
     def around(self, stage: Stage, context: SystemContext) -> Stage:
         """A stage whose call is a whole conversation, from one whose call is a turn."""

@@ -19,7 +19,8 @@ class Stream(Model):
     """The reply is server-sent events."""
 
     text_path: str | None = None
-    """Where an event's JSON has its piece of the output, such as choices.0.delta.content. Without it, all its data."""
+    """Where an event's JSON has its piece of the output, such as choices.0.delta.content. Without it, the events
+    must be text."""
     end: str | None = None
     """The name, `type` or data of the last event, if it is none of the usual ones; or `close` if there is none."""
 
@@ -63,13 +64,17 @@ class ReplyPaths(Model):
             return Result(**reported)
         if (found := lookup(value, self.output_path)) is ABSENT:
             raise _lacks(reply, self.output_path, "output_path")
+        if found in (None, "") and isinstance(value, dict) and value.get("error"):
+            raise CallError("bad_reply", f"the reply has an error in place of an output: {reply.excerpt()}")
         return Result(found, **reported) if reported else found
 
     def _read_stream(self, reply: "Reply", stream: Stream, address: str) -> Result:
         """The last usage counts. An event's messages are added to the earlier ones, unless they repeat them all."""
         pieces, messages, reported = list[str](), list[Any](), dict[str, Any]()
+        objects = 0
         for event in whole_stream(reply, stream.text_path, stream.end, address):
             if not stream.text_path:
+                objects += isinstance(event.value, dict) and not event.ends(stream.end)
                 pieces += (
                     [event.value if isinstance(event.value, str) else event.data] if not event.ends(stream.end) else []
                 )
@@ -82,6 +87,10 @@ class ReplyPaths(Model):
                 if isinstance(more, list) and len(more) > len(messages) and more[: len(messages)] == messages:
                     messages.clear()
                 messages += more if isinstance(more, list) else [more]
+        if objects > 1:  # joined, they would be neither JSON nor the text that they carry
+            pieces.clear()
+            if not messages:
+                raise CallError("bad_reply", f"its events are JSON; set `stream.text_path`: {reply.excerpt()}")
         if not pieces and not messages:
             raise _lacks(reply, stream.text_path, "stream.text_path")
         return Result("".join(pieces) if pieces else None, messages=messages, **reported)
