@@ -189,3 +189,34 @@ def test_the_example_passes_until_its_agent_is_broken(project, monkeypatch):
     agent.write_text(agent.read_text("utf-8").replace("LOOKS_UP_FIRST = True", "LOOKS_UP_FIRST = False"), "utf-8")
     broken = run("suite.yaml")
     assert broken.returncode == 1 and "CALLED_TOO_EARLY cancel_booking" in broken.stdout
+
+
+@pytest.mark.parametrize("check", [{"type": "contains", "value": "secret"}, {"type": "regex", "pattern": "^secret$"}])
+@pytest.mark.parametrize(
+    ("settings", "passed"),
+    [
+        ({"negate": True}, [False, True]),
+        ({"negate": True, "replies": "last"}, [True, True]),
+        ({}, [False, False]),
+        ({"replies": "all"}, [True, False]),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("field", [None, "text"])
+def test_forbidden_text_is_sought_in_every_reply(project, check, settings, passed, field):
+    evaluator = check | settings | {"criterion": "ok", "field": field}
+    scripted(project, "secret bye", "hello bye").suite(evaluators=[evaluator])
+    project.write("app.py", f"def answer(x):\n    return {'dict(text=x, other=1)' if field else 'x'}\n")
+    assert project.run().table("measure")["passed"].to_pylist() == passed
+
+
+def test_the_scores_of_all_replies_are_recomputed(project):
+    evaluator = {"type": "contains", "criterion": "ok", "value": "secret", "negate": True}
+    scripted(project, "secret bye").suite(evaluators=[evaluator]).run()
+    checked = project.cli("verify", "latest")
+    assert (checked.code, "ok (contains)" in checked.out) == (0, True)
+
+
+def test_a_script_that_max_turns_cuts_is_noted(project):
+    summary = scripted(project, "a b", "a b c", conversation={"turns": "turns", "max_turns": 2}).run()
+    assert "max_turns (2) leaves out the later turns of 1 script." in summary.warnings

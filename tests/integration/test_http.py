@@ -154,3 +154,10 @@ def test_a_key_that_is_not_set_is_refused_before_any_call(project, serve):
     result = use(project, server, http={"headers": {"Authorization": "${NO_SUCH_KEY}"}}).cli("run", ".", "--direct")
     assert (result.code, server.requests) == (2, [])
     assert "NO_SUCH_KEY" in result.err
+
+
+def test_an_error_in_place_of_the_output_is_missing_though_the_status_is_200(project, serve):
+    broken = {"result": None, "error": "upstream timeout"}
+    server = serve(lambda request: (200, broken) if request.body.startswith("error") else echo(request))
+    (metric,) = use(project, server, cases(8, errors=2)).run().metrics
+    assert (metric.estimate, metric.observed, metric.missing) == (1, 8, 2)

@@ -145,6 +145,7 @@ def test_an_evaluator_can_look_for_a_marked_secret(project, monkeypatch):
 def test_a_credential_that_an_evaluator_looks_for_counts_only_where_an_output_holds_it(project, monkeypatch, given):
     project.write("checks.py", "def clean(output, config):\n    return config['api_key'] not in output\n")
     configured(project, {}, "'correct-' + 'horse-battery' if x == 'pass 1' else x")
+    monkeypatch.delenv("GITHUB_TOKEN")
 
     def with_key(key):
         monkeypatch.setenv("KEY", key)
@@ -233,3 +234,18 @@ def test_a_credential_that_the_code_comes_by_is_masked_in_its_errors(project, mo
     summary = project.suite(cases(1)).run()
     assert secrets.MASK in summary.message and PLAIN not in summary.model_dump_json()
     assert PLAIN not in str(summary.table("observe").to_pylist())
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        {"type": "contains", "value": "${GITHUB_TOKEN}", "negate": True},
+        {"type": "python", "callable": "checks:clean"},
+    ],
+    ids=lambda check: check["type"],
+)
+def test_a_credential_that_only_an_evaluator_knows_is_found_and_not_stored(project, check):
+    project.write("checks.py", "import os\ndef clean(output):\n    return os.environ['GITHUB_TOKEN'] not in output\n")
+    configured(project, {}, "'correct-' + 'horse-battery'").suite(evaluators=[check | {"criterion": "ok"}])
+    assert project.run().metrics[0].estimate == 0
+    assert PLAIN not in project.stored_text()

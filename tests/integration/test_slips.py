@@ -13,6 +13,8 @@ import sevenlink
     ("returned", "note"),
     [
         ("None", "Every output is null"),
+        ("''", "Every output is empty"),
+        ("{'error': x}", "Every output is an `error`"),
         ("{'label': x}", "Pick a part of the output with `field`"),
         ("x if x == 'pass 29' else None", None),
         ("x if x == 'pass 29' else {'label': x}", None),
@@ -90,3 +92,34 @@ def test_a_forbidden_tool_that_looks_misspelt_is_noted(project):
     evaluators = [{"type": "forbidden_tools", "criterion": f"c{i}", "tools": [name]} for i, name in enumerate(names)]
     summary = project.suite([{"input": chat("refund")}], evaluators=evaluators, gate={}).run()
     assert [each.split()[0] for each in summary.warnings if "Is it 'refund'?" in each] == ["c0", "c1"]
+
+
+@pytest.mark.parametrize(
+    ("check", "note"),
+    [
+        *(({"value": each}, "An output passes ok") for each in ("Pass", "pass, secret", "[pass|x]", "secret\npass\n")),
+        ({"value": "$WORD"}, "as it stands"),
+        ({"value": "{{ input.word }}"}, "as it stands"),
+        ({"value": "secret, password"}, None),
+        ({"value": "secret", "lower_is_better": True}, "passes if it is found"),
+        ({"pattern": "pass\n"}, "line break"),
+        ({"pattern": "/pass/i"}, "between slashes"),
+        ({"pattern": r"pass \\d"}, "doubled backslash"),
+        ({"pattern": r"secret \d"}, None),
+    ],
+    ids=str,
+)
+def test_forbidden_text_that_looks_mistyped_is_noted(project, check, note):
+    evaluator = {"type": "contains" if "value" in check else "regex", "criterion": "ok", "negate": True} | check
+    warnings = project.suite(evaluators=[evaluator], gate={}).run().warnings
+    assert [note in each for each in warnings] == [True] * bool(note)
+
+
+@pytest.mark.parametrize(
+    ("limits", "is_lower", "notes"),
+    [({"max": 0.9}, False, 1), ({"min": 0.1}, True, 1), ({"max": 0.9}, True, 0), ({"min": 0.1, "max": 1}, False, 0)],
+)
+def test_a_limit_on_the_good_side_alone_is_noted(project, limits, is_lower, notes):
+    evaluator = {"type": "exact_match", "criterion": "ok", "lower_is_better": is_lower}
+    summary = project.suite(evaluators=[evaluator], gate={"rules": [{"id": "a", "metric": "ok"} | limits]}).run()
+    assert sum("cannot block a change for the worse" in each for each in summary.warnings) == notes

@@ -236,3 +236,9 @@ def test_a_classifier_is_ranked_by_accuracy_and_a_metric_of_classes_is_refused_b
     assert not project.store.exists()
     found = project.cli("sweep", ".", "--direct", "--variant", "poor", "--variant", "good", "--json")
     assert (found.code, found.data["metric"], found.data["ranking"][0]["name"]) == (0, "ok", "good")
+
+
+@pytest.mark.parametrize(("key", "notes"), [("Right", 1), ("price", 0)])
+def test_a_config_key_that_looks_mistyped_is_noted(project, key, notes):
+    summary = varied(project, variants={"new": {"config": {key: 30}}}).run(variant="new")
+    assert sum("Did you mean 'right'?" in each for each in summary.warnings) == notes

@@ -319,3 +319,27 @@ def test_a_span_around_two_model_calls_gives_its_tool_call_once(rows):
     inner = [chat(1, number, None, None, parent=2) for number in (3, 4)]
     (row,) = rows([span(1, 1), chat(1, 2, [said("user", "hi")], asked), *inner])
     assert called(row) == ["refund"]
+
+
+REFUND = {"type": "tool_call", "id": "r", "name": "refund", "arguments": {}}
+
+
+def agent(number, parent, prompt, reply):
+    messages = {"gen_ai.input.messages": json.dumps(prompt), "gen_ai.output.messages": json.dumps(reply)}
+    return span(1, number, parent, **{"gen_ai.operation.name": "invoke_agent"}, **messages)
+
+
+def test_a_call_that_only_an_agents_span_reports_leaves_the_transcript_unknown(rows):
+    remote = agent(9, 1, [said("user", "Pay")], [said("assistant", REFUND), said("assistant", "Paid")])
+    assert [bool(rows([*agent_trace(1), *more])[0].get("messages")) for more in ([], [remote])] == [True, False]
+
+
+def test_an_agents_answer_alone_shows_no_transcript(rows):
+    (row,) = rows([agent(1, None, [said("user", "Pay")], [said("assistant", "Paid")])])
+    assert (row["output"], row.get("messages")) == ("Paid", None)
+
+
+def test_a_frameworks_own_user_message_does_not_end_the_turn(rows):
+    prompt = [said("user", "Pay"), said("assistant", REFUND), said("user", "Now answer")]
+    reply = [said("assistant", "Paid")]
+    assert called(rows([agent(1, None, prompt[:1], reply), chat(1, 2, prompt, *reply)])[0]) == ["refund"]

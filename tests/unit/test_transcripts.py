@@ -79,6 +79,7 @@ def test_a_hosted_tool_is_a_call_with_its_error():
         {"role": "assistant", "content": [{"toolUse": {"name": "delete"}}]},
         {"role": "assistant", "content": "", "toolCalls": [{"name": "delete"}]},
         *({"role": "assistant", key: {"name": "delete"}} for key in ("tool_call", "function_calls", "toolUse", "tool")),
+        {"role": "assistant", "tool_calls": [{"name": "multi_tool_use.parallel"}]},
         {"role": "assistant", "additional_kwargs": {"tool_use": {"name": "delete"}}},
     ],
 )
@@ -94,6 +95,25 @@ def test_a_call_in_an_unknown_form_is_refused_not_dropped(message):
 def test_a_transcript_past_a_limit_is_refused(messages):
     with pytest.raises(CallError, match="limit"):
         answer_of(Result("x", messages=messages))
+
+
+BLOCK = {"type": "tool_call", "id": "1", "name": "delete", "args": {"a": 1}}
+MCP = {"action": "call_tool", "tool_name": "delete", "tool_args": {"a": 1}}
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        {"type": "ai", "content": [BLOCK]},
+        {"type": "ai", "content": [BLOCK], "tool_calls": [BLOCK]},
+        {"type": "ai", "content": [{"type": "non_standard", "value": BLOCK | {"type": "mcp_tool_use"}}]},
+        {"type": "ai", "data": {"type": "ai", "content": "", "tool_calls": [BLOCK]}},
+        {"lc": 1, "type": "constructor", "kwargs": {"type": "ai", "content": "", "tool_calls": [BLOCK]}},
+        {"role": "assistant", "tool_calls": [{"name": "mcp_server:billing", "arguments": MCP}]},
+    ],
+)
+def test_a_call_inside_a_frameworks_wrapper_is_read(message):
+    assert [(each.name, each.arguments) for each in tool_calls(read_messages([message]))] == [("delete", {"a": 1})]
 
 
 def test_langchains_copy_of_a_call_is_read_once_and_other_keys_are_no_calls():
@@ -196,6 +216,15 @@ def test_arguments_under_an_unknown_key_are_refused():
     assert "parameters" in ToolCalls(type="tool_calls", criterion="c").check_expected([{"name": "f", "parameters": {}}])
 
 
+def test_arguments_beside_the_name_are_refused():
+    assert "'amount'" in ToolCalls(type="tool_calls", criterion="c").check_expected([{"name": "f", "amount": 5}])
+
+
+def test_a_star_in_a_forbidden_name_stands_for_any_text():
+    forbidden = ForbiddenTools(type="forbidden_tools", criterion="c", tools="delete_*")
+    assert [score(forbidden, None, name).passed for name in ("delete_user", "db.delete_all", "undelete_x")] == [0, 0, 1]
+
+
 def test_order_and_forbidden_tools():
     order = ToolOrder(type="tool_order", criterion="c", call="b", after="a")
     assert [score(order, None, *made).passed for made in ("", "a", "ab", "b", "bab")] == [1, 1, 1, 0, 0]
@@ -235,6 +264,12 @@ WHOLE = ': hello\r\ndata: {"t": "a\u2028"}\r\n\r\nevent: x\ndata: {"t":\ndata:  
 
 def test_a_stream_is_joined():
     assert streamed(WHOLE) == streamed(WHOLE.rstrip()) == "a\u2028 b"
+
+
+def test_events_of_json_are_not_joined_as_they_are():
+    with pytest.raises(CallError, match=r"set `stream\.text_path`"):
+        streamed(WHOLE, text_path=None)
+    assert streamed('data: {"t": 1}\n\n', text_path=None) == '{"t": 1}'
 
 
 def test_a_stream_that_is_cut_anywhere_is_an_error():

@@ -40,8 +40,9 @@ def key_of(args: Args) -> bytes:
 
 
 def _score_key(stage: Stage, *args: str) -> bytes:
-    """An evaluator may look for its credentials, so they count for what holds a secret."""
-    return key_of((*args, stage.credentials) if stage.credentials and any(map(holds_secret, args)) else args)
+    """Users' code may look for a credential, so what holds one is not scored as it was while that was none."""
+    is_marked = stage.code and any(map(holds_secret, args))
+    return key_of((*args, f"holds a secret {stage.credentials}") if is_marked else args)
 
 
 class CallLimits(Model):

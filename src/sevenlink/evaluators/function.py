@@ -1,6 +1,7 @@
 """python: a plain function."""
 
 import math
+import os
 from collections.abc import Callable
 from functools import partial
 from numbers import Real
@@ -11,7 +12,7 @@ from pydantic import Field, JsonValue, PrivateAttr
 from sevenlink.calls.stage import Answer, CallError, Stage
 from sevenlink.core.concealing import hidden_values, reference_digests, revealed
 from sevenlink.core.model import DependsOn, Function, Range
-from sevenlink.core.secrets import holds_secret, redact, short_digest
+from sevenlink.core.secrets import holds_secret, redact, remember_credentials, short_digest
 from sevenlink.core.values import clip, dumps, loads, storable
 from sevenlink.errors import ConfigError
 from sevenlink.evaluators.base import Evaluator
@@ -60,6 +61,8 @@ class FunctionEvaluator(Evaluator):
         if self.config is not None and "config" not in parameters.names:
             raise ConfigError("bad_function", f"{self.criterion} has a `config`, but no parameter of that name")
         config = dumps(revealed(self.config))
+        for variable in os.environ.items():  # when the function reads one, the outputs have been written already
+            remember_credentials(*variable)
         order = (*FIRST_PARTS, *(name for name in FURTHER_PARTS if name in parameters.names))
 
         def value(name: str, text: str) -> Any:

@@ -22,7 +22,7 @@ _ROLES = {
     "ai": "assistant",
 }
 _TEXT_BLOCKS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
-_CALL_BLOCKS = ("tool_use", "server_tool_use", "mcp_tool_use")
+_CALL_BLOCKS = ("tool_use", "server_tool_use", "mcp_tool_use", "tool_call")
 _ITEMS_WITHOUT_CALLS = ("mcp_list_tools", "mcp_approval_request", "mcp_approval_response", "compaction")
 _OTHER_FORMS = ("parts", "data", "toolCalls", "functionCall", "toolInvocations", "invalid_tool_calls")
 _MAY_CALL = re.compile("tool|call|function", re.IGNORECASE)
@@ -38,7 +38,7 @@ def read_messages(given: Any) -> Transcript:
     transcript: Transcript = []
     for number, item in enumerate(items, 1):
         try:
-            transcript += _read_item(_object(item, "it"))
+            transcript += _read_item(_unwrapped(_object(item, "it")))
         except ValueError as error:
             raise ValueError(f"message {number}: {error}") from None
     return transcript
@@ -70,6 +70,12 @@ def _object(value: Any, what: str) -> dict[str, Any]:
     return value
 
 
+def _unwrapped(item: dict[str, Any]) -> dict[str, Any]:
+    """LangChain's `messages_to_dict` and `dumpd` put a message inside another object."""
+    inner = item.get("kwargs" if "lc" in item else "data")
+    return inner if isinstance(inner, dict) and {"type", "content"} <= inner.keys() and "role" not in item else item
+
+
 def _first(item: dict[str, Any], *keys: str) -> Any:
     return next((item[key] for key in keys if item.get(key) is not None), None)
 
@@ -89,7 +95,12 @@ def _call(call_id: Any, name: Any, arguments: Any) -> dict[str, Any]:
     if not name or not isinstance(name, str):
         raise ValueError("a tool call has no name")
     named = {} if call_id in (None, "") else {"id": as_text(call_id)}
-    return named | {"name": name, "arguments": read_arguments(arguments)}
+    arguments = read_arguments(arguments)
+    if name == "multi_tool_use.parallel":
+        raise ValueError(f"{name} stands for other calls")
+    if name.startswith("mcp_server:") and isinstance(arguments, dict) and "tool_name" in arguments:  # pydantic-ai's
+        return _call(call_id, arguments["tool_name"], arguments.get("tool_args"))
+    return named | {"name": name, "arguments": arguments}
 
 
 def _result(call_id: Any, content: Any, error: Any = False, name: Any = None) -> Message:
@@ -199,13 +210,16 @@ def _read_blocks(role: str, blocks: list[Any], listed: list[dict[str, Any]], rea
 
     for given in blocks:
         block = {"type": "text", "text": given} if isinstance(given, str) else _object(given, "a part of its content")
+        if block.get("type") == "non_standard":  # LangChain's wrapper for a provider's own block
+            block = _object(block.get("value"), "a part of its content")
         kind = as_text(block.get("type") or "")
         if (text := _block_text(block)) is not None:
             texts.append(text)
         elif kind == "thinking":
             thoughts.append(_text(block.get("thinking")))
         elif kind in _CALL_BLOCKS:
-            if (call := _call(block.get("id"), block.get("name"), block.get("input"))).get("id") not in listed_ids:
+            call = _call(block.get("id"), block.get("name"), _first(block, "input", "args", "arguments"))
+            if call.get("id") not in listed_ids:
                 calls.append(call)
         elif kind.endswith("tool_result"):
             yield from so_far()

@@ -135,7 +135,7 @@ def _plain(item: dict[str, Any]) -> Iterator[dict[str, Any]]:
     ]
     if isinstance(content, list) and (blocks := [_block(part) for part in content]) and all(blocks):
         has_result = any(block and block["type"] == "tool_result" for block in blocks)
-        plain |= {"content": blocks} | ({"role": "user"} if has_result else {})
+        plain |= {"content": blocks} | ({"role": "user"} if has_result and plain.get("role") != "assistant" else {})
     elif isinstance(content, list) and ("parts" in item or any(map(_block, content))):
         raise ValueError("a part of a message is in no known form")
     elif isinstance(content, list | dict) and item.get("role") != "tool":  # a structured answer

@@ -7,7 +7,7 @@ from sevenlink.core.transcript import Message, Transcript
 from sevenlink.core.values import as_text
 from sevenlink.readers.messages import read_arguments
 from sevenlink.readers.traces import content
-from sevenlink.readers.traces.spans import MODEL, Span, parsed
+from sevenlink.readers.traces.spans import AGENT, MODEL, Span, parsed
 from sevenlink.readers.traces.tree import CALL_ID, Tree, tool_name
 from sevenlink.readers.traces.waiting import Call, WaitingCalls
 
@@ -44,9 +44,28 @@ def last_turn(messages: Transcript) -> int:
 
 def transcript(tree: Tree) -> Transcript | None:
     """None unless the trace shows every tool that was called: a part of them could hide a forbidden call."""
-    joined, calls = _Joined(), [call for call in tree.model_calls if call.error is None]
-    if not calls:
-        return _of_agent(tree, joined)
+    asked = next(filter(None, (_readable(content.prompt, span) for span in tree.agents)), [])
+    joined = _Joined(asked[last_turn(asked)] if asked else None)
+    calls = [call for call in tree.model_calls if call.error is None]
+    messages = _of_model_calls(tree, calls, joined) if calls else _of_agent(tree, joined)
+    reported = (reply[last_turn(reply) :] for span in tree.of_kind(AGENT) if (reply := _readable(content.reply, span)))
+    shown = _names(messages or [])  # a remote agent reports calls for which there is no span
+    return messages if all(_names(each) <= shown for each in reported) else None
+
+
+def _readable(read: Callable[[Span], Transcript | None], span: Span) -> Transcript | None:
+    """An agent's input and output may be any value."""
+    try:
+        return read(span)
+    except ValueError:
+        return None
+
+
+def _names(messages: Transcript) -> set[str]:
+    return {call["name"] for each in messages for call in each.get("tool_calls", ())}
+
+
+def _of_model_calls(tree: Tree, calls: list[Span], joined: "_Joined") -> Transcript | None:
     earlier: Transcript | None = None  # the last prompt that was recorded
     replies: list[Transcript | None] = []  # since then
     prompt_of, reply_of = _Once(tree, content.prompt), _Once(tree, content.reply)
@@ -77,7 +96,7 @@ def _of_agent(tree: Tree, joined: "_Joined") -> Transcript | None:
     """For a trace without model calls. Its tool runs then stand for all that was called."""
     if not tree.tool_runs:
         replies = (content.reply(span) for span in tree.agents if "gen_ai.output.messages" in span.attributes)
-        if not (reply := next(filter(None, replies), None)):
+        if not _names(reply := next(filter(None, replies), [])):  # an answer alone does not show what was called
             return None
     else:
         reply = next(filter(None, map(content.reply, tree.agents)), [])[-1:]
@@ -90,7 +109,9 @@ def _of_agent(tree: Tree, joined: "_Joined") -> Transcript | None:
 class _Joined:
     """Calls and results are indexed as they are added, so that a long trace takes no more time per span."""
 
-    def __init__(self) -> None:
+    def __init__(self, request: Message | None) -> None:
+        """`request` is what the trace's agent was asked, where that is known."""
+        self._request = request
         self.messages: Transcript = []
         self._earlier: set[str] | None = None  # the ids of calls in earlier turns
         self._asked, self._answered = set[str | None](), set[str | None]()  # ids
@@ -111,8 +132,8 @@ class _Joined:
 
     def add_prompt(self, prompt: Transcript) -> None:
         """A prompt repeats the conversation so far. Only what is new in it is taken."""
-        turn = last_turn(prompt)
         if self._earlier is None:
+            turn = max((at for at, each in enumerate(prompt) if each == self._request), default=last_turn(prompt))
             self._earlier = {
                 call["id"] for each in prompt[:turn] for call in each.get("tool_calls", ()) if "id" in call
             }

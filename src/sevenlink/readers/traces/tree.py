@@ -48,13 +48,13 @@ class Tree:
             elif self.kinds[outer.id] is not None:
                 return
 
-    def _of_kind(self, *kinds: str) -> list[Span]:
+    def of_kind(self, *kinds: str) -> list[Span]:
         return [span for span in self.spans if self.kinds[span.id] in kinds]
 
     @cached_property
     def calls(self) -> list[Span]:
         """Calls to models, embeddings included: the innermost span of each."""
-        found = self._of_kind(MODEL, EMBEDDING)
+        found = self.of_kind(MODEL, EMBEDDING)
         outer = {wrapper.id for span in found for wrapper in self.wrappers(span)}
         # Two instrumentations may also trace one call side by side, and then name the same response.
         distinct: dict[object, Span] = {}
@@ -71,7 +71,7 @@ class Tree:
     @cached_property
     def tool_runs(self) -> list[Span]:
         """The outermost span of each."""
-        found = [span for span in self._of_kind(TOOL) if tool_name(span) != _NO_TOOL]
+        found = [span for span in self.of_kind(TOOL) if tool_name(span) != _NO_TOOL]
         return [span for span in found if all(tool_name(outer) != tool_name(span) for outer in self.wrappers(span))]
 
     @cached_property
@@ -81,7 +81,7 @@ class Tree:
         held = defaultdict[str, int](int)
         for outer in (outer for span in work for outer in self.ancestors(span)):
             held[outer.id] += 1
-        whole = [span for span in self._of_kind(AGENT) if held[span.id] == len(work)]
+        whole = [span for span in self.of_kind(AGENT) if held[span.id] == len(work)]
         depth = {span.id: sum(1 for _ in self.ancestors(span)) for span in whole}
         least = min(depth.values(), default=0)
         return sorted((span for span in whole if work or depth[span.id] == least), key=lambda span: depth[span.id])
