@@ -11,7 +11,7 @@ from sevenlink.calls.pool import Retry
 from sevenlink.calls.providers import Endpoint
 from sevenlink.cli import parser
 from sevenlink.cli.command import RUN_HELP
-from sevenlink.core.model import DependsOn, Model, Price
+from sevenlink.core.model import DependsOn, Inputs, Model, Price
 from sevenlink.evaluators import BUILT_IN
 from sevenlink.evaluators.base import Evaluator, type_names
 from sevenlink.records.metrics import Metric
@@ -40,6 +40,7 @@ SECTIONS: dict[type[Model], str] = {
     RagSystem: "### system.rag",
     Conversation: "### system.conversation",
     SimulatedUser: "### system.conversation.user",
+    Inputs: "### inputs",
     DependsOn: "### depends_on",
     Endpoint: "## Model settings",
     Price: "### price",

@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import Any
 
 from sevenlink.engine.caller import Caller, Executor
-from sevenlink.engine.freshness import not_before, score_afresh
 from sevenlink.engine.job import Job
 from sevenlink.engine.link import records_in
 from sevenlink.engine.runner import Runner
@@ -12,14 +11,13 @@ from sevenlink.flows.early_stopping import Looks
 from sevenlink.records.record import Record, present
 from sevenlink.records.spec import Spec
 from sevenlink.runs.lifecycle import execute
-from sevenlink.runs.spot_check import SpotCheck
 from sevenlink.summary import Summary
 from sevenlink.tasks.bundle import BundleSettings, bundle
 from sevenlink.tasks.decide import DecideSettings, decide
 from sevenlink.tasks.diagnose import DiagnoseSettings, diagnose
 from sevenlink.tasks.infer import InferSettings, infer
 from sevenlink.tasks.measure import MeasureSettings, measure
-from sevenlink.tasks.observe import ObserveSettings
+from sevenlink.tasks.observe import ObserveSettings, observe
 from sevenlink.tasks.recommend import recommend
 
 
@@ -44,11 +42,8 @@ def score(step: Runner, job: Job, executor: Executor) -> tuple[Spec, Record, Rec
         given = {name: record.sha256 for name, record in job.given.items()}
         return step.has(measure, (scoring, caller), given | outputs)
 
-    score_afresh(job, caller)
-    with SpotCheck(step, job, caller) as checked:  # runs a link, and again if a sample shows its cache to be stale
-        observing = ObserveSettings.of(job, not_before(job, step.state), is_scored)
-        observed = checked.observe(observing, cases=cases, among=job.given.get("all_cases"))
-        measured = checked.measure(scoring, cases=cases, **records_in(observed), baseline_outputs=theirs)
+    observed = step(observe)(ObserveSettings.of(job, is_scored), caller, cases=cases, among=job.given.get("all_cases"))
+    measured = step(measure)(scoring, caller, cases=cases, **records_in(observed), baseline_outputs=theirs)
     spec = job.having_observed(step.nodes).spec_for(observed.observe, measured.fingerprints)
     return spec, observed.observe, measured.measure
 

@@ -3,6 +3,7 @@
 from functools import partial
 
 from sevenlink.calls.stage import NOT_RUN
+from sevenlink.engine.accounting import check_quota
 from sevenlink.engine.caller import Caller, Executor, NoCalls
 from sevenlink.engine.job import Job
 from sevenlink.engine.link import records_in
@@ -10,7 +11,6 @@ from sevenlink.engine.runner import Runner
 from sevenlink.flows import chain
 from sevenlink.flows.launch import launch
 from sevenlink.records.record import Record
-from sevenlink.runs import planning
 from sevenlink.runs.diagnosis import Arm
 from sevenlink.runs.lifecycle import execute
 from sevenlink.summary import Summary
@@ -27,7 +27,7 @@ from sevenlink.tasks.observe import Observed, observe
 
 def intervene(job: Job, arms: list[Arm], *, direct: bool) -> Summary:
     if (quota := job.declared().quota).settings(exclude={"cases_per_run"}):
-        planning.check_quota(job.store, job.name, quota, sum(_paid_calls(job, arm) for arm in arms))
+        check_quota(job.store, job.name, quota, sum(_paid_calls(job, arm) for arm in arms))
 
     def graph(step: Runner, job: Job, executor: Executor) -> Summary:
         return execute(step, job, partial(_links, step, job, arms, executor), partial(chain.close, step, job))

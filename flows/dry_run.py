@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from sevenlink.engine.accounting import check_quota
 from sevenlink.engine.caller import NoCalls
 from sevenlink.engine.job import Job, Options
 from sevenlink.engine.runner import Runner
@@ -31,8 +32,7 @@ def checked_job(
     )
     if (quota := job.declared().quota).settings(exclude={"cases_per_run"}):
         chain.score(dry := Runner(job, is_dry=True), job, NoCalls())
-        paid = planning.needed(job, dry.nodes)["paid"] + dry.state.calls["system"]["checked"]
-        planning.check_quota(job.store, job.name, quota, paid)
+        check_quota(job.store, job.name, quota, planning.needed(job, dry.nodes)["paid"])
     return job
 
 

@@ -27,16 +27,12 @@ class Looks:
             return
         self.executor, lasting = Remembering(self.executor), step.state.warnings
         for look in looks:
-            self.job, floors = _at(whole, look), dict(step.state.floors)
+            self.job = _at(whole, look)
             step.start_over(lasting)
             yield self.job
             states = (state for (state,) in step.nodes["decide"].records["decide"].rows("state"))
             if is_settled(whole.spec.policy, states):
                 return
-            if (
-                step.state.floors != floors and not whole.options.fresh
-            ):  # no later look repeats the spot check's finding
-                lasting = step.state.warnings
 
     def _planned(self) -> list[Look]:
         job = self._whole

@@ -110,7 +110,7 @@ def bundle(settings: BundleSettings, state: RunState, **records: Record) -> Bund
     }
     if job.suite and job.suite.schedule:  # by which `status` sees a missed night
         finished["schedule"] = job.suite.schedule.model_dump()
-    job.store.write_json(job.entry.path("finished"), finished | {"checkout": checkout(job, settings.nodes)})
+    job.store.write_json(job.entry.path("finished"), finished | {"checkout": checkout(job, settings.nodes, state)})
     return Bundled(summary.model_copy(update={"bundle": job.store.url(job.entry.bundle)}))
 
 

@@ -11,9 +11,9 @@ from sevenlink.core.values import count, loads
 from sevenlink.engine import accounting
 from sevenlink.engine.batch import Batch
 from sevenlink.engine.caller import Caller
-from sevenlink.engine.freshness import answers_stand, fingerprint
 from sevenlink.engine.job import Job
 from sevenlink.engine.link import CallNotes, Settings, link
+from sevenlink.engine.reuse import fingerprint
 from sevenlink.engine.state import Halt
 from sevenlink.errors import EvidenceError
 from sevenlink.evaluators import reading
@@ -21,7 +21,6 @@ from sevenlink.evaluators.base import Evaluator
 from sevenlink.records.record import Record, Records, masked_rows, present
 from sevenlink.records.spec import Spec
 from sevenlink.store.nodes import Node
-from sevenlink.usercode.tracing import as_parts
 from sevenlink.vocabulary import Status
 
 _IN_NO_FINGERPRINT = {"criterion", "if_no_expected", "lower_is_better", "price"}
@@ -51,15 +50,13 @@ class MeasureSettings(Settings):
         return cls(suite.evaluators, job.scorers, gated, accounting.needs_usage(suite))
 
     def key(self) -> dict[str, Any]:
-        """With other credentials, the outputs that hold a secret are scored again: an evaluator may look for one."""
         evaluators = [
             self.scorers[each.criterion].parts
             | each.model_dump(mode="json", include=_IN_NO_FINGERPRINT)
             | each.selection()
             for each in self.evaluators
         ]
-        credentials = {name: stage.credentials for name, stage in self.scorers.items() if stage.credentials}
-        return {"evaluators": evaluators} | ({"credentials": credentials} if credentials else {})
+        return {"evaluators": evaluators}
 
     def reads(self, record: str) -> bool:
         return record != "transcript" or any("transcript" in each.parts_read for each in self.evaluators)
@@ -79,7 +76,7 @@ class Measured(NamedTuple):
 
 
 def _is_current(settings: MeasureSettings, caller: Caller, marker: dict[str, Any]) -> bool:
-    return answers_stand(caller, "measure", settings.scorers, marker)
+    return caller.is_current("measure", settings.scorers, marker)
 
 
 def _check(settings: MeasureSettings, caller: Caller, node: Node, **records: Record) -> None:
@@ -91,7 +88,7 @@ def _check(settings: MeasureSettings, caller: Caller, node: Node, **records: Rec
         )
         for name in sorted(judges):
             accounting.warn_of_unreported_usage(state, f"the judge of {name}", silent[name])
-    accounting.account(caller, node, "evaluators", settings.scorers)
+    accounting.account(caller, node, "evaluators")
     if halt := nothing_measured(settings.gated, node, settings.arm):
         state.stop(halt.status, halt.reason, halt.message)
     if not settings.arm:
@@ -127,16 +124,15 @@ def measure(
 
     record = Record.write("measure", chain.from_iterable(map(rows, settings.evaluators)))
     facts = {
-        "fingerprints": {each.name: fingerprint(settings.scorers[each.name], each.traces) for each in done},
-        "read": {each.name: as_parts(each.traces) for each in done},
+        "fingerprints": {each.name: fingerprint(settings.scorers[each.name], each.opened) for each in done},
+        "read": {each.name: each.opened for each in done},
         "counts": {each.name: each.counts for each in done},
-        "origins": {each.name: each.origins for each in done if settings.scorers[each.name].code},
         "first_made_by": sum((each.made_by for each in done), Counter[str]()),
         "tokens": sum(each.tokens for each in done),
         "cost": sum(each.cost for each in done),
     }
-    traces = {each.name: each.traces for each in done}
-    return Measured(record, CallNotes(facts, traces, all(each.is_whole for each in done)))
+    footprints = {each.name: each.footprint for each in done if each.footprint}
+    return Measured(record, CallNotes(facts, footprints, all(each.is_whole for each in done)))
 
 
 def _as_they_came(records: Records) -> Records:
@@ -190,7 +186,7 @@ class _Scoring:
         identical = outcomes.count(reading.IDENTICAL)
         self.is_field_absent = bool(absent and not called and not identical)
         self.is_whole = batch.whole and not not_run and not self.is_field_absent
-        self.traces, self.origins, self.tokens, self.cost = batch.traces, batch.origins(), 0, 0.0
+        self.opened, self.footprint, self.tokens, self.cost = batch.opened, batch.final_footprint(), 0, 0.0
         for call in batch.calls() if batch.stage.paid else ():
             self.tokens += (call.input_tokens or 0) + (call.output_tokens or 0)
             self.cost += batch.cost(call) or 0

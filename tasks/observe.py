@@ -14,14 +14,13 @@ from sevenlink.core.values import count, digest
 from sevenlink.engine import accounting
 from sevenlink.engine.batch import Batch
 from sevenlink.engine.caller import Caller
-from sevenlink.engine.freshness import answers_stand, fingerprint
 from sevenlink.engine.job import Job
 from sevenlink.engine.link import CallNotes, Settings, link
+from sevenlink.engine.reuse import fingerprint
 from sevenlink.records.record import Record
 from sevenlink.store.nodes import Node
 from sevenlink.systems.base import Kind, Slot
 from sevenlink.systems.recorded import per_replicate
-from sevenlink.usercode.tracing import as_parts
 from sevenlink.vocabulary import Status
 
 
@@ -32,18 +31,17 @@ class ObserveSettings(Settings):
     replicates: int = 1
     has_trials: bool = False  # the cases hold a recorded value for each replicate
     # These say whether stored outputs serve, and what is reported. No output depends on them.
-    not_before: float = 0
     usage_needed: tuple[str, ...] = ()
     arm: str | None = None  # in a diagnosis
     is_scored: Callable[[dict[str, str]], bool] | None = None  # whether records with these digests have stored scores
     simulated_turns: int | None = None
 
     @classmethod
-    def of(cls, job: Job, not_before: float, is_scored: Callable[[dict[str, str]], bool] | None = None) -> Self:
+    def of(cls, job: Job, is_scored: Callable[[dict[str, str]], bool] | None = None) -> Self:
         suite = job.declared()
         asked = (suite.system.kind, job.stages, suite.replicates, suite.dataset.replicate is not None)
         turns = suite.system.conversation.simulated_turns if suite.system.conversation else None
-        return cls(*asked, not_before, accounting.usage_needed(suite), is_scored=is_scored, simulated_turns=turns)
+        return cls(*asked, accounting.usage_needed(suite), is_scored=is_scored, simulated_turns=turns)
 
     def key(self) -> dict[str, Any]:
         parts: dict[str, Any] = {name: stage.parts for name, stage in self.stages.items()}
@@ -63,13 +61,9 @@ class Observed(NamedTuple):
 
 def _is_current(settings: ObserveSettings, caller: Caller, marker: dict[str, Any]) -> bool:
     if marker["facts"].get("is_masked") and not (settings.is_scored and settings.is_scored(marker["outputs"])):
-        caller.state.stale["observe"].add("outputs that were stored masked have to be scored again")
+        caller.state.stale["observe"]["The system"] = "outputs that were stored masked have to be scored again"
         return False
-    if marker["facts"]["oldest"] >= settings.not_before - 0.001:
-        return answers_stand(caller, "observe", settings.stages, marker)
-    if not (reasons := caller.state.stale["observe"]):
-        reasons.add("the observations are older than max_age, or than a later fresh run")
-    return False
+    return caller.is_current("observe", settings.stages, marker)
 
 
 def _account(settings: ObserveSettings, caller: Caller, node: Node, **_: Record) -> None:
@@ -83,7 +77,7 @@ def _account(settings: ObserveSettings, caller: Caller, node: Node, **_: Record)
         accounting.warn_of_unreported_usage(state, "the system", silent)
     if settings.simulated_turns and "transcript" in node.records:
         _warn_of_cut_conversations(caller, node.records["transcript"], settings.simulated_turns)
-    accounting.account(caller, node, "system", settings.stages)
+    accounting.account(caller, node, "system")
     state.oldest_reused = min(node.facts["oldest"], state.oldest_reused or node.facts["oldest"])
 
 
@@ -103,7 +97,7 @@ def observe(settings: ObserveSettings, caller: Caller, *, cases: Record, among: 
     made_by, errors, totals = Counter[str](), Counter[str](), {"tokens": 0.0, "cost": 0.0}
 
     def resolve(name: str, jobs: Iterable[Args | None]) -> Batch:
-        batches.append(caller.answers("observe", name, stages[name], jobs, settings.not_before))
+        batches.append(caller.answers("observe", name, stages[name], jobs))
         return batches[-1]
 
     def names() -> Iterator[tuple[str, int]]:
@@ -131,23 +125,22 @@ def observe(settings: ObserveSettings, caller: Caller, *, cases: Record, among: 
     record = Record.write("observe", rows())
     transcripts = ((*name, *Details.unpacked(row.details).transcript_row) for name, row in zip(names(), batches[-1]))
     transcript = Record.write("transcript", transcripts) if has_transcripts else None
-    traces = {batch.name: batch.traces for batch in batches}
+    footprints = {batch.name: footprint for batch in batches if (footprint := batch.final_footprint())}
     made_by.pop("", None)
     facts = {
-        "fingerprint": digest({name: fingerprint(stages[name], read) for name, read in traces.items()}),
-        "read": {name: as_parts(read) for name, read in traces.items()},
+        "fingerprint": digest({batch.name: fingerprint(batch.stage, batch.opened) for batch in batches}),
+        "read": {batch.name: batch.opened for batch in batches},
         "oldest": min((batch.oldest / 1000 for batch in batches if batch.oldest), default=started),
-        "origins": {batch.name: batch.origins() for batch in batches if batch.stage.code},
         "first_made_by": dict(made_by),
         "errors": dict(errors),
         **totals,
     }
-    if len(stages) > 1 and not caller.is_checking:
+    if len(stages) > 1:
         for batch in batches:
             caller.state.calls.setdefault(batch.name, Counter()).update(made=batch.made, reused=batch.reused)
-    if errors.total() == len(record) and not caller.is_checking:
+    if errors.total() == len(record):
         _stop_on_outage(settings, caller, batches, set(errors))
-    return Observed(record, CallNotes(facts, traces, is_whole=not errors), transcript)
+    return Observed(record, CallNotes(facts, footprints, is_whole=not errors), transcript)
 
 
 def _slots(cases: Record, among: Record | None, settings: ObserveSettings) -> Iterator[Slot]:

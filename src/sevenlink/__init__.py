@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from sevenlink.suite.models import Suite
     from sevenlink.summary import Summary
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Action",
     "ConfigError",

@@ -108,7 +108,7 @@ class Step(_Part):
 class Calls(_Part):
     made: int = 0
     reused: int = 0
-    checked: int = 0  # calls of the spot check, which are not among `made`
+    checked: int = 0  # only runs of format 2 have any: cases that were asked again as a sample
 
 
 class Usage(_Part):
@@ -149,6 +149,7 @@ class Summary(_Part):
     assumptions: list[str] = []
     judges: list[JudgeMeasure] = []
     calls: dict[str, Calls] = {}
+    called_again: list[str] = []  # why stored results were not reused, and which key would allow it
     usage: dict[str, Usage] = {}
     oldest_reused: str | None = None  # when the oldest observation that this run reused was made
     links: list[Link] = []

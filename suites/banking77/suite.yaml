@@ -8,8 +8,9 @@ dataset:
   expected: category
 system:
   callable: classifier:classify
-  depends_on:
-    files: ["${PUBLIC_DATA}/banking77/train.csv"]
+  # scikit-learn is compiled, so what it reads cannot be seen. These two keys say what the outputs depend on.
+  max_age: never
+  inputs: {files: ["${PUBLIC_DATA}/banking77/train.csv"], env: []}
   timeout_s: 300
 evaluators:
   - {type: classification, criterion: intent_ok}

@@ -15,6 +15,7 @@ system:
     prompt: What is the capital of {{ input.country }}?
     max_tokens: 100
     price: {input: 0.5, output: 2}
+  max_age: 12h  # says that this server keeps its model for that long; without it, every run calls the model again
 evaluators:
   - type: rubric_judge
     criterion: answer_correct

@@ -12,8 +12,9 @@ system:
     depth: 20
     top_k: 2
     max_context_chars: 3000
-  depends_on:
-    files: ["${PUBLIC_DATA}/xquad/xquad.*.json"]
+  # NumPy is compiled, so what it reads cannot be seen. These two keys say what the outputs depend on.
+  max_age: never
+  inputs: {files: ["${PUBLIC_DATA}/xquad/xquad.*.json"], env: []}
 concurrency: {system: 1}  # the work is all computation
 evaluators:
   # The reader answers with a sentence, which is correct if it holds the annotated span.

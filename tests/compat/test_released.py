@@ -10,9 +10,14 @@ from compat import facts, tour
 RELEASES = sorted(Path(__file__).with_name("released").iterdir())
 
 
+# What was taken away on purpose, by the start of its facts. CHANGELOG.md has the upgrade step for each.
+EXCEPTIONS = ("suite > system > spot_check",)
+
+
 def assert_kept(name, current):
     for release in RELEASES:
-        broken = facts.broken(set((release / f"{name}.txt").read_text("utf-8").splitlines()), current)
+        released = (release / f"{name}.txt").read_text("utf-8").splitlines()
+        broken = facts.broken({fact for fact in released if not fact.startswith(EXCEPTIONS)}, current)
         assert not broken, "\n".join([f"since {release.name}:", *broken])
 
 

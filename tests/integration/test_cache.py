@@ -110,6 +110,7 @@ def test_a_change_in_which_file_gets_read_is_observed_again(project, expression,
         with closing(sqlite3.connect(project.write(f"{folder}/a", text).with_name("db"))) as database:
             database.execute(f"create table t as select '{text}'")
     (project.folder / "current").symlink_to("a")
+    project.suite(system={"callable": "app:answer", "max_age": "1h", "inputs": {"files": []}})
     assert [made(project.run())[0] for _ in range(2)] == [30, 0]
     subprocess.run(change, shell=True, cwd=project.folder, check=True)
     assert all("two" in output for output in project.run().table("observe")["output"].to_pylist())
@@ -132,22 +133,15 @@ def test_a_relative_path_belongs_to_the_working_directory(project, monkeypatch):
         ("", "sqlite3.connect(KB, isolation_level=None).execute('insert into log values (1)')"),
     ],
 )
-def test_reuse_names_a_file_that_the_system_reads_and_writes(project, at_import, per_call):
+def test_an_edit_to_a_file_that_the_system_reads_and_writes_is_a_change(project, at_import, per_call):
     with closing(sqlite3.connect(project.folder / "kb.db")) as database:
         database.execute("create table log (x)")
     head = f"import pathlib, sqlite3\nKB = pathlib.Path(__file__).with_name('kb.db')\n{at_import}\n"
-    project.write(
-        "app.py", f"{head}def answer(x):\n    {per_call}\n    open(f'{{KB}}.log', 'a').close()\n    return x\n"
-    )
-    first, whole, partly = project.suite(concurrency={"system": 1}).run(), project.run(), project.suite(cases(31)).run()
-    assert (first.warnings, made(whole)[0], made(partly)[0]) == ([], 0, 1)
-    assert all("both reads and writes kb.db, so" in "".join(run.warnings) for run in (whole, partly))
-
-    project.suite(system={"callable": "app:answer", "depends_on": {"files": ["kb.db"]}}).run()
-    assert not project.run().warnings
+    project.write("app.py", f"{head}def answer(x):\n    {per_call}\n    return x\n")
+    project.suite(concurrency={"system": 1}).run()
     with closing(sqlite3.connect(project.folder / "kb.db")) as database:
         database.execute("create table facts (x)")
-    assert made(project.run())[0] == 31
+    assert made(project.run())[0] == 30
 
 
 @pytest.mark.slow

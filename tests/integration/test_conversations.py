@@ -90,7 +90,7 @@ def test_the_time_out_holds_for_each_turn(project):
 
 
 def test_concurrency_changes_no_record_and_a_rerun_makes_no_call(project):
-    scripted(project, *(f"a{i} b c" for i in range(20)), config={"reports": "new"})
+    scripted(project, *(f"a{i} b c" for i in range(20)), config={"reports": "new"}, max_age="1h")
     found = []
     for concurrency in (1, 16):
         project.suite(concurrency={"system": concurrency}).run(fresh=True)

@@ -16,7 +16,8 @@ APP = """
 import os
 
 def log(stage, question):
-    with open(os.path.join(os.path.dirname(__file__), "calls.log"), "a+") as file:
+    os.makedirs(folder := os.path.join(os.path.dirname(__file__), "site-packages"), exist_ok=True)  # it is not watched
+    with open(os.path.join(folder, "calls.log"), "a+") as file:
         file.seek(0)
         earlier = file.read().splitlines().count(f"{stage} {question}")
         file.write(f"{stage} {question}\\n")
@@ -37,7 +38,7 @@ def rerank(question, passages):
 
 def generate(question, passages):
     earlier, fault = log("generate", question), question.split()[0]
-    if fault == "MISSING" or (fault == "ERROR" and earlier) or b"IS_DOWN" in os.environ._data:  # which is not traced
+    if fault == "MISSING" or (fault == "ERROR" and earlier) or "IS_DOWN" in os.environ:
         raise RuntimeError("the model is down")
     is_wrong = {"UNSTABLE": not earlier, "UNRESOLVED": len(passages) > 1}.get(fault, fault in ALWAYS_WRONG)
     return "right" if not is_wrong and any(passage["text"] == "the fact" for passage in passages) else "wrong"
@@ -82,7 +83,7 @@ def faults(document):
 
 
 def logged(project):
-    return (project.folder / "calls.log").read_text()
+    return (project.folder / "site-packages/calls.log").read_text()
 
 
 def test_every_failed_case_gets_its_planted_factor(project):
@@ -142,11 +143,10 @@ def test_the_control_belongs_to_its_run_and_criterion_and_to_no_later_run(projec
     assert made("too", *GOLD) == 8
     shutil.rmtree(project.store / "cache" / "nodes")
     assert made("ok", *GOLD) == 0
-    unchecked = {"rag": RAG, "spot_check": 0}  # a check would find that the unstable cases have changed
-    again = project.suite(system=unchecked).run()
+    again = project.run()
     assert (again.calls["system"].made, again.metrics[0].estimate) == (0, 0)
     assert made("ok", *GOLD) == 8
-    assert project.suite(system=unchecked | {"rag": RAG | {"top_k": 6}}).run().calls["generate"].made == 4
+    assert project.suite(system={"rag": RAG | {"top_k": 6}}).run().calls["generate"].made == 4
 
 
 def test_the_control_has_the_seeds_of_the_run_and_replicates_count_as_one_case(project):
@@ -201,8 +201,10 @@ def test_what_has_changed_since_the_run_is_refused(project, file, old, new, reas
 
 def test_a_reranker_that_is_written_after_the_run_is_no_change(project):
     plant(project, {"RANKED_OUT": 1}).run()
-    project.write("app.py", APP + "\ndef backwards(question, passages):\n    return passages[::-1]\n")
-    assert diagnose(project, "--intervention", "reranker", "--reranker", "app:backwards").data["comparisons"][0]["wins"]
+    project.write("more.py", "def backwards(question, passages):\n    return passages[::-1]\n")
+    assert diagnose(project, "--intervention", "reranker", "--reranker", "more:backwards").data["comparisons"][0][
+        "wins"
+    ]
 
 
 def test_the_suite_is_found_beside_its_store_or_by_its_flag(project, tmp_path):

@@ -69,7 +69,7 @@ def test_prune_frees_old_cache_and_nothing_else(project):
     gone = before - files(project.store)
     assert (len(gone), {path.parts[:2] for path in gone}) == (
         foreseen["objects"],
-        {("cache", "calls"), ("cache", "checks"), ("cache", "nodes")},
+        {("cache", "calls"), ("cache", "manifests"), ("cache", "nodes")},
     )
     assert project.cli("gate", "main").code == 0
     again = project.run()

@@ -1,7 +1,6 @@
 """A run leaves the calling program alone, and runs in two threads overlap."""
 
 import builtins
-import functools
 import importlib
 import os
 import shutil
@@ -14,7 +13,6 @@ import pytest
 from support.projects import Project, cases
 
 import sevenlink
-from sevenlink.usercode import code as usercode
 
 # Each reads between two meetings, and so while the other run is in its call.
 READS = {
@@ -130,16 +128,6 @@ def test_a_read_that_cannot_be_attributed_counts_for_both_runs(tmp_path, meeting
     for project in projects:
         project.write("data.txt", "new")
         assert outputs(project.run()) == ['"new"']
-
-
-@pytest.mark.slow
-def test_functions_that_share_a_cache_both_depend_on_what_either_read(tmp_path):
-    (file := tmp_path / "prompt.txt").write_text("text")
-    load = functools.cache(lambda: file.read_text())
-    first, second, apart = (usercode.Code(tmp_path, each) for each in (lambda: load(), lambda: load() * 2, lambda: 1))
-    with first.active(), second.active(), apart.active(), first.calling():
-        load()
-    assert ["file prompt.txt" in each.traces() for each in (first, second, apart)] == [True, True, False]
 
 
 def test_a_module_of_the_host_stays_in_place_and_is_not_served_stale(tmp_path, meeting, host_import):

@@ -19,7 +19,9 @@ def echo(request):
 
 
 def chat(project, server, rows=None, beside=None, **settings):
-    return project.suite(rows or cases(1), system={"chat": server.settings | settings, **(beside or {})})
+    return project.suite(
+        rows or cases(1), system={"chat": server.settings | settings, "max_age": "1h", **(beside or {})}
+    )
 
 
 def scores(summary):

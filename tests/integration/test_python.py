@@ -1,7 +1,6 @@
 """Suites built in Python, as in pytest or a notebook."""
 
 import asyncio
-import functools
 import json
 import subprocess
 import sys
@@ -56,42 +55,22 @@ def test_it_works_inside_a_running_event_loop(run):
     assert asyncio.run(cell()).exit_code == 0
 
 
-@pytest.mark.slow
-def test_a_captured_value_is_part_of_the_fingerprint(run):
-    def longer_than(settings):
-        def ok(input, output):
-            return len(output) > settings["least"]
-
-        return ok
-
-    settings = {"least": 1}
-    assert [run(evaluator=longer_than(settings)).calls["evaluators"].made for _ in range(2)] == [30, 0]
-    settings["least"] = 100
-    stricter = run(evaluator=longer_than(settings))
-    assert (stricter.metrics[0].estimate, stricter.calls["system"].made) == (0, 0)
+def test_a_function_object_is_called_again_unless_it_has_a_version(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    again = [run(), run()][1]
+    assert (again.calls["system"].made, again.calls["evaluators"].made) == (30, 30)
+    assert "function object" in again.called_again[0] and "`system.version`" in again.called_again[0]
+    system, evaluator = {"callable": str, "version": "1"}, {"type": "python", "criterion": "ok", "callable": ok}
+    again = [run(system, evaluator=evaluator | {"version": "1"}) for _ in range(2)][1]
+    assert (again.calls["system"].made, again.calls["evaluators"].made, again.called_again) == (0, 0, [])
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("is_by_hand", [False, True])
-def test_a_prompt_that_is_loaded_once_is_never_filed_under_a_newer_one(run, tmp_path, is_by_hand):
-    def kernel():
-        kept = []
+def test_a_function_objects_fingerprint_has_its_source_and_the_plain_values_that_it_names(run):
+    def adding(suffix):
+        return lambda x: x + suffix
 
-        def by_hand():
-            kept[:] = kept or [prompt.read_text()]
-            return kept[0]
-
-        load = by_hand if is_by_hand else functools.cache(lambda: prompt.read_text())
-        return lambda x: x + load()
-
-    prompt = tmp_path / "prompt.txt"
-    prompt.write_text("")
-    system = kernel()
-    assert [run(system).calls["system"].made for _ in range(2)] == [30, 0]
-    assert run(system, cases(31)).calls["system"].made == 1
-    prompt.write_text("!")
-    run(system, cases(31))
-    assert run(kernel(), cases(31)).metrics[0].estimate == 0
+    fingerprints = [run(each).system_fingerprint for each in (adding(""), adding(""), adding("!"), lambda x: x)]
+    assert [fingerprints.index(each) for each in fingerprints] == [0, 0, 2, 3]
 
 
 @pytest.mark.slow
@@ -115,23 +94,6 @@ def test_an_evaluator_gets_its_values_by_name_or_is_refused(run):
             gated(function)
 
 
-@pytest.mark.slow
-def test_an_object_is_fingerprinted_by_its_state_but_not_by_what_our_calls_did_to_it(run):
-    class Model:
-        def __init__(self):
-            self.suffix, self.seen = "", []
-
-        def __call__(self, x):
-            self.seen.append(x)
-            return x + self.suffix
-
-    model = Model()
-    run(model), run(model)
-    assert len(model.seen) == 30
-    model.suffix = "!"
-    assert run(model).metrics[0].estimate == 0
-
-
 def test_a_wrong_suite_is_refused_where_it_is_built():
     with pytest.raises(ValueError, match="replicats"):
         sevenlink.Suite(name="py", dataset=cases(3), system=str, evaluators=[ok], replicats=2)
@@ -144,7 +106,7 @@ import sevenlink
 PREFIX = {prefix!r}
 def system(x):
     return PREFIX + x
-suite = sevenlink.Suite(name="cell", dataset=[dict(input="a", expected="a")], system=system,
+suite = sevenlink.Suite(name="cell", dataset=[dict(input="a", expected="a")], system=dict(callable=system, version="1"),
                         evaluators=[dict(type="exact_match", criterion="ok")])
 print(sevenlink.run(suite, direct=True).calls["system"].made)
 """

@@ -68,23 +68,13 @@ def test_the_context_is_the_top_k_up_to_the_size_limit(rag):
     assert [metric.estimate for metric in summary.metrics] == pytest.approx([1 / 3, 1 / 4, 0, 1])
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("old", "new", "stages"),
-    [
-        ('"answer"', '"reply"', {"generate"}),
-        ('" ".join', '", ".join', {"generate"}),
-        ("def rerank", "def unused():\n    pass\n\n# a comment\ndef rerank", set()),
-        ("depth + 5", "depth + 6", {"retrieve"}),  # the same passages, so the same answers
-        ('PREFIX = "d"', 'PREFIX = "e"', {"retrieve", "generate"}),
-        ("{PREFIX}{i}", "{PREFIX}-{i}", {"retrieve", "generate"}),
-        ("def rerank", "print('ready')\ndef rerank", {"retrieve", "generate"}),
-    ],
-)
-def test_an_edit_calls_only_the_stages_that_can_reach_it(rag, old, new, stages):
-    assert made(rag) == {"retrieve", "generate"}
-    rag.write("app.py", APP.replace(old, new))
-    assert made(rag) == stages
+def test_an_edit_calls_only_the_stages_whose_modules_it_is_in(rag):
+    rag.write("writer.py", APP)
+    assert made(rag.suite(system={"rag": RAG | {"generate": "writer:generate"}})) == {"retrieve", "generate"}
+    rag.write("writer.py", APP.replace('"answer"', '"reply"'))
+    assert made(rag) == {"generate"}
+    rag.write("app.py", APP.replace("depth + 5", "depth + 6"))  # the same passages, so the same answers
+    assert made(rag) == {"retrieve"}
 
 
 @pytest.mark.parametrize(

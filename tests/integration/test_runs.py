@@ -98,7 +98,7 @@ def test_leaving_at_import_is_exit_2(project):
 @pytest.mark.slow
 def test_a_late_answer_is_dropped(project):
     project.write("app.py", "import time\ndef answer(x):\n  time.sleep(0.7 if x == 'pass 3' else 0.04)\n  return x\n")
-    project.suite(system={"callable": "app:answer", "timeout_s": 0.5}, concurrency={"system": 1})
+    project.suite(system={"callable": "app:answer", "timeout_s": 0.5, "max_age": "1h"}, concurrency={"system": 1})
     assert project.run().metrics[0].missing == 1
     assert project.run().calls["system"].made == 1
 

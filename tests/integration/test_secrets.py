@@ -52,53 +52,53 @@ def test_a_secret_in_the_config_reaches_the_system_and_no_store(project, config)
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("config", "calls"),
+    "config",
     [
-        ({"password_reset_prompt": "${WORD}"}, 3),
-        ({"secret_word": "${WORD}"}, 3),
-        ({"secrets": {"region": "${WORD}"}}, 3),
-        ({"greeting": "${secret:WORD}"}, 3),
-        ({"database_url": "postgresql://${WORD}:pass1234@db.invalid/x"}, 3),
-        ({"database_url": "postgresql://u:${WORD}@db.invalid/x"}, 0),
-        ({"github_token": "${WORD}"}, 0),
-        ({"api_keys": ["${WORD}"]}, 0),
+        {"password_reset_prompt": "${WORD}"},
+        {"secret_word": "${WORD}"},
+        {"secrets": {"region": "${WORD}"}},
+        {"greeting": "${secret:WORD}"},
+        {"database_url": "postgresql://${WORD}:pass1234@db.invalid/x"},
+        {"database_url": "postgresql://u:${WORD}@db.invalid/x"},
+        {"github_token": "${WORD}"},
+        {"api_keys": ["${WORD}"]},
     ],
 )
-def test_only_a_credential_in_the_config_changes_for_free(project, monkeypatch, config, calls):
+def test_no_secret_in_the_config_changes_for_free(project, monkeypatch, config):
     configured(project, config).run()
     monkeypatch.setenv("WORD", "another-horse-battery")
-    assert project.run().calls["system"].made == calls
+    assert project.run().calls["system"].made == 3
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("http", "calls"),
+    "http",
     [
-        ({"url": "/?password_policy=${WORD}"}, 3),
-        ({"url": "/?passage=${WORD}"}, 3),
-        ({"url": "/hooks/${secret:WORD}"}, 3),
-        ({"headers": {"X-Author": "${WORD}"}}, 3),
-        ({"url": "/?key=${WORD}"}, 0),
-        ({"headers": {"Authorization": "Bearer ${secret:WORD}"}}, 0),
+        {"url": "/?password_policy=${WORD}"},
+        {"url": "/?passage=${WORD}"},
+        {"url": "/hooks/${secret:WORD}"},
+        {"headers": {"X-Author": "${WORD}"}},
+        {"url": "/?key=${WORD}"},
+        {"headers": {"Authorization": "Bearer ${secret:WORD}"}},
     ],
 )
-def test_only_a_credential_in_a_request_changes_for_free(project, serve, monkeypatch, http, calls):
+def test_no_secret_in_a_request_changes_for_free(project, serve, monkeypatch, http):
     server = serve(lambda request: (200, request.body))
     project.suite(cases(3), system={"http": http | {"url": server.url + http.get("url", "")}, "version": "1"}).run()
     assert PLAIN in f"{server.requests[0].path} {server.requests[0].headers}"
     assert PLAIN not in project.stored_text()
     monkeypatch.setenv("WORD", "another-horse-battery")
-    assert project.run().calls["system"].made == calls
+    assert project.run().calls["system"].made == 3
 
 
-@pytest.mark.parametrize(("name", "calls"), [("X-Auth", 0), ("X-Team", 3)])
-def test_a_typed_header_is_not_stored_and_counts_unless_it_is_a_credential(project, serve, name, calls):
+@pytest.mark.parametrize("name", ["X-Auth", "X-Team"])
+def test_a_typed_header_is_not_stored_and_counts(project, serve, name):
     server = serve(lambda request: (200, request.body))
     for value in (PLAIN, "another-horse-battery"):
         run = project.suite(
             cases(3), system={"http": {"url": server.url, "headers": {name: value}}, "version": "1"}
         ).run()
-    assert run.calls["system"].made == calls
+    assert run.calls["system"].made == 3
     assert "horse" not in project.stored_text()
 
 
@@ -125,7 +125,6 @@ def test_verify_lists_masked_outputs_as_not_recomputed(leaking):
 
 def test_a_masked_output_is_observed_again_only_to_be_scored_again(leaking, monkeypatch):
     leaking.run()
-    monkeypatch.setenv("KEY", KEY + "1")
     assert leaking.run().calls["system"].made == 0
     changed = leaking.suite(evaluators=[NO_LEAK | {"pattern": "sk-live"}]).run()
     assert (changed.calls["system"].made, changed.exit_code) == (1, 1)
@@ -142,7 +141,7 @@ def test_an_evaluator_can_look_for_a_marked_secret(project, monkeypatch):
 
 
 @pytest.mark.parametrize("given", ["${KEY}", "${secret:KEY}", "typed"])
-def test_a_credential_that_an_evaluator_looks_for_counts_only_where_an_output_holds_it(project, monkeypatch, given):
+def test_a_credential_that_an_evaluator_looks_for_counts(project, monkeypatch, given):
     project.write("checks.py", "def clean(output, config):\n    return config['api_key'] not in output\n")
     configured(project, {}, "'correct-' + 'horse-battery' if x == 'pass 1' else x")
     monkeypatch.delenv("GITHUB_TOKEN")
@@ -152,12 +151,11 @@ def test_a_credential_that_an_evaluator_looks_for_counts_only_where_an_output_ho
         monkeypatch.setattr(secrets, "_in_outputs", [])  # as in a new process
         config = {"api_key": key if given == "typed" else given}
         evaluator = {"type": "python", "criterion": "ok", "callable": "checks:clean", "config": config}
-        system = project.settings["system"] | {"spot_check": 0}
-        return project.suite(evaluators=[evaluator], system=system).run()
+        return project.suite(evaluators=[evaluator]).run()
 
     runs = [with_key(key) for key in (KEY, KEY + "-rotated", PLAIN, KEY + "-again", "horse", "mouse")]
     assert [round(run.metrics[0].estimate * 3) for run in runs] == [3, 3, 2, 3, 2, 3]
-    assert [run.calls["evaluators"].made for run in runs[:3]] == [3, 0, 1]
+    assert [run.calls["evaluators"].made for run in runs[:3]] == [3, 3, 3]
     assert runs[2].table("observe")["output"][1].as_py() == '"[redacted]"'
 
 

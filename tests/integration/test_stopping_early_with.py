@@ -45,7 +45,7 @@ def test_transcripts_are_those_of_the_reached_cases(project):
     assert project.cli("verify", summary.bundle).code == 0
 
 
-def test_the_spot_check_keeps_stale_outputs_out_of_an_early_pass(project):
+def test_stale_outputs_stay_out_of_an_early_pass(project):
     project.write(
         "app.py",
         """
@@ -63,7 +63,7 @@ def test_the_spot_check_keeps_stale_outputs_out_of_an_early_pass(project):
     project.write("prefix.txt", "wrong ")
     summary = project.run(stop_early=True)
     assert (summary.exit_code, summary.calls["system"].made, summary.calls["system"].reused) == (1, 50, 0)
-    assert any("In a spot check" in each for each in summary.warnings)
+    assert "starts a process" in summary.called_again[0]
 
 
 def test_an_unreached_cluster_above_the_cap_holds_a_pass(project):

@@ -34,13 +34,11 @@ def test_a_run_reuses_the_calls_of_a_try(project):
     assert (calls.made, calls.reused, calls.checked) == (23, 7, 0)
 
 
-def test_a_try_does_not_replace_the_output_of_a_system_that_is_asked_afresh(project):
+def test_a_try_does_not_replace_a_stored_output(project):
     project.write("app.py", "import uuid\ndef answer(x): return uuid.uuid4().hex")
     before = project.suite(cases(3)).run().table("observe")["output"].to_pylist()
-    project.suite(system={"callable": "app:answer", "max_age": "0s"})
-    assert [each["changed"] for each in tried(project)["cases"]] == [True] * 3
-    after = project.suite(cases(4), system={"callable": "app:answer", "spot_check": 0}).run()
-    assert after.table("observe")["output"].to_pylist()[:3] == before
+    assert [each["reused"] for each in tried(project)["cases"]] == [True] * 3
+    assert project.suite(cases(4)).run().table("observe")["output"].to_pylist()[:3] == before
 
 
 def test_it_shows_what_changed_since_the_run_and_then_since_the_last_try(project):

@@ -13,7 +13,7 @@ from sevenlink.errors import ConfigError
 
 
 def chat(project, server, **settings):
-    return project.suite(cases(2), system={"chat": server.settings | settings})
+    return project.suite(cases(2), system={"chat": server.settings | settings, "max_age": "1h"})
 
 
 def echo(request):

@@ -293,7 +293,7 @@ class Run:
         for name in ("exit_code", "metrics", "stopped_early"):
             assert again.get(name) == self.undisturbed.summary[name], again
         assert _outputs(trial.files, again) == self.undisturbed.outputs
-        assert len(service.admitted & self.safe) <= again["calls"]["system"]["checked"]
+        assert not service.admitted & self.safe
         audited = trial.audit()
         assert {audited[bundle] for bundle in (again["bundle"], *self.claimed)} == {"verified"}, audited
         assert set(audited.values()) <= {"verified", "incomplete", "unfinished"}, audited

@@ -31,6 +31,8 @@ _LEASE_S = 1.5  # workers wait when results were not collected for this long, as
 _BACKLOG_BYTES = 16 * MB
 _ABANDONED = 1000
 _UNPAID = Row()
+_OUTAGE_CLASS = re.compile(r"Timeout|Connect(ion)?Error|NetworkError|RemoteProtocolError|RateLimit|gaierror")
+_OUTAGE_STATUSES = {408, 429, *range(500, 600)}
 _OTHER_LOOP = re.compile(r"different (event )?loop|[Ee]vent loop is closed|should be used inside a task")
 _LOOP_ADVICE = "Async functions run in a loop of Sevenlink's own, so make an async client inside the function"
 
@@ -77,6 +79,7 @@ class Pool:
         self._answered = not probing
         self._context, self._blocks_loop = _callers_context(), stage.code is not None and _is_in_event_loop()
         self.retries, self.outage = 0, False
+        self.crashed: set[int] = set()  # the jobs whose error was no outage
 
     def ticks(self) -> Generator[list[tuple[int, Row]]]:
         with ExitStack() as stack:
@@ -131,7 +134,7 @@ class Pool:
 
     def _start_worker(self) -> None:
         run = self._context.copy().run
-        worker = threading.Thread(target=run, args=[self._work_traced], name="sevenlink-call", daemon=True)
+        worker = threading.Thread(target=run, args=[self._work_watched], name="sevenlink-call", daemon=True)
         self._workers.add(worker)
         worker.start()
 
@@ -148,7 +151,7 @@ class Pool:
                 self._start_worker()
                 self._workers.discard(worker)
 
-    def _work_traced(self) -> None:
+    def _work_watched(self) -> None:
         with self._stage.code.calling() if self._stage.code else nullcontext():
             self._work()
 
@@ -202,6 +205,8 @@ class Pool:
             if row.input_tokens or row.output_tokens or row.cost or row.details:
                 self._spend(row)
             paid = row = row if attempt == 1 else row.after(paid)
+            if error and not error.is_outage:
+                self.crashed.add(job)
             if error is None or not error.retryable:
                 return row
             if error.retry_after is not None:  # pauses every caller, not just this one
@@ -257,4 +262,27 @@ def classify(error: BaseException) -> CallError:
         return CallError("transient", describe(error), retryable=True, retry_after=error.retry_after)
     if isinstance(error, RuntimeError) and _OTHER_LOOP.search(str(error)):
         return CallError("exception", f"{_LOOP_ADVICE}. {describe(error)}")
-    return CallError("exit" if isinstance(error, SystemExit) else "exception", describe(error))
+    kind = "exit" if isinstance(error, SystemExit) else "exception"
+    return CallError(kind, describe(error), is_outage=any(map(_tells_of_outage, _causes(error))))
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    """An exception, and those that it was raised from."""
+    for _ in range(10):
+        if error is not None:
+            yield error
+            error = (
+                error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__ or error.__context__
+            )
+
+
+def _tells_of_outage(error: BaseException) -> bool:
+    """Python, httpx, requests, urllib and the providers' SDKs share no base class, but name their errors alike."""
+    if isinstance(error, TransientError) or any(_OUTAGE_CLASS.search(each.__name__) for each in type(error).__mro__):
+        return True
+    try:
+        holders = (error, getattr(error, "response", None))
+        statuses = [getattr(each, name, None) for each in holders for name in ("status_code", "status", "code")]
+    except Exception:  # a property of users' own exception can raise anything
+        return False
+    return not isinstance(error, SystemExit) and any(each in _OUTAGE_STATUSES for each in statuses if type(each) is int)

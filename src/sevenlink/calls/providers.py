@@ -27,8 +27,16 @@ _DEFAULTS = {
     "anthropic": ("https://api.anthropic.com", "ANTHROPIC_API_KEY"),
     "openai_compatible": ("", None),
 }
+_VENDOR_ADDRESS = re.compile(
+    r"(?i)https://((\w\w\.)?api\.openai\.com|api\.(anthropic\.com|mistral\.ai|deepseek\.com|x\.ai|cohere\.(ai|com))"
+    r"|generativelanguage\.googleapis\.com)(:443)?(/|\?|$)"
+)
 _ANTHROPIC_MAX_TOKENS = 4096  # the Messages API has no default
 _ABOUT_FORMAT = re.compile(r"response_format|json_schema|output_config|output format|structured output", re.IGNORECASE)
+
+
+def is_vendor_address(url: str) -> bool:
+    return _VENDOR_ADDRESS.match(url) is not None
 
 
 class Endpoint(Model):
@@ -65,6 +73,11 @@ class Endpoint(Model):
         if taken := {"model", "messages", "stream"} & {name for name, value in self.parameters.items() if value}:
             raise ValueError(f"`parameters` cannot set {min(taken)}")
         return self
+
+    @property
+    def is_at_vendor(self) -> bool:
+        """Whether the address is a vendor's own, where a model's name means one model."""
+        return is_vendor_address(reveal_url(self.base_url or _DEFAULTS[self.provider][0]))
 
     def api_key(self) -> str | None:
         """A header that the suite gives can stand in for the provider's usual variable."""

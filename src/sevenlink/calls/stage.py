@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sevenlink.core import limits
-from sevenlink.core.model import Price
+from sevenlink.core.model import Inputs, Price
 from sevenlink.core.values import digest, dumps
 from sevenlink.readers.files import too_deep
 
@@ -18,6 +18,8 @@ Args = tuple[str, ...]
 """All that one call reads, as text. The case key is its digest."""
 
 NOT_RUN = "not_run"
+# Luck has no part in an error that arises before the call, so asking for that case alone hides nothing either.
+_NO_CRASH = re.compile(r"timeout|connection|quota_spent|http_(40[1-478]|429|5..)|bad_(prompt|body|turns)")
 _USAGE = ("input_tokens", "output_tokens", "cost")
 _WITHHELD = "the reason is withheld, because it could quote a secret"
 
@@ -77,10 +79,33 @@ class CallError(Exception):
         tokens: tuple[int | None, int | None] = (None, None),
         cost: float | None = None,
         details: str | None = None,
+        is_outage: bool = False,
     ) -> None:
         super().__init__(message)
         self.kind, self.retryable, self.retry_after, self.tokens = kind, retryable, retry_after, tokens
         self.cost, self.details = cost, details  # of the turns of a conversation before the error
+        # Only after an outage may a rerun keep the other cases' answers. Anything else counts as a crash.
+        self.is_outage = is_outage or retryable or _NO_CRASH.fullmatch(kind) is not None
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What the suite says about reusing a stage's answers. engine/reuse.py has the rule."""
+
+    criterion: str | None  # of an evaluator; None for the system
+    max_age: str | None
+    inputs: Inputs
+    has_version: bool
+    secrets: str  # a short digest of the settings that are stored masked
+    never: str | None = None  # why its answers are never reused
+
+    @property
+    def owner(self) -> str:
+        return "The system" if self.criterion is None else f"The evaluator of {self.criterion}"
+
+    def key(self, name: str) -> str:
+        """A key of the suite, as a message names it."""
+        return f"`system.{name}`" if self.criterion is None else f"Its `{name}`"
 
 
 @dataclass(frozen=True)
@@ -92,12 +117,12 @@ class Stage:
     timeout_s: float | None = None  # None for our own quick code, which needs no threads
     paid: bool = False  # counts against quotas, and stops early in an outage
     counted: bool = True  # False for all but the last stage of a system, so that a case counts once against quotas
-    code: "Code | None" = None  # users' code, whose reads are traced during the calls
+    code: "Code | None" = None  # users' code, which is watched during the calls
+    terms: Terms | None = None  # None where an answer depends on `parts` alone, as a judge's does
     requests_per_minute: float | None = None
     price: Price | None = None
     close: Callable[[], None] | None = None  # frees connections after a batch of calls
     reads_secret: bool = False  # its settings hold one that was marked, which its reasons could quote
-    credentials: str | None = None  # a short digest of an evaluator's own, which are in no fingerprint
     # For a call of several turns, each with its own time-out: per calling thread, when its turn overruns.
     deadlines: dict[int, float] | None = None
     prompt: Callable[[str, str], list[dict[str, Any]]] | None = None  # the messages for an input and a draw, for `try`

@@ -1,5 +1,6 @@
 """A suite's settings as they may be stored, and as they are sent. What is hidden still counts, by a short digest."""
 
+import os
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -122,13 +123,18 @@ def revealed(config: Any, name: str = "") -> Any:
     return secrets.reveal(config) if is_read_late(name) else secrets.reveal_marked(config)
 
 
-def hidden_values(config: Any, stored: Any) -> Iterator[str]:
-    """Those of a revealed `config` block that its stored form does not show."""
-    if isinstance(config, dict | list):
-        for key in config if isinstance(config, dict) else range(len(config)):
-            yield from hidden_values(config[key], stored[key])
-    elif config != stored:
-        yield str(config)
+def secrets_digest(settings: dict[str, Any], *further: str | None) -> str:
+    """A short digest of all that the stored form of these settings hides, credentials too; empty if it hides none."""
+
+    def hidden(value: Any, stored: Any) -> Iterator[str]:
+        if isinstance(value, dict | list):
+            for key in value if isinstance(value, dict) else range(len(value)):
+                yield from hidden(value[key], stored[key])
+        elif value != stored or REFERENCE.search(str(value)):
+            yield REFERENCE.sub(lambda found: os.environ.get(found[1]) or found[0], str(value))
+
+    values = [*hidden(settings, conceal(settings)), *filter(None, further)]
+    return secrets.short_digest(repr(values)) if values else ""
 
 
 def reference_digests(config: Any) -> dict[str, str]:

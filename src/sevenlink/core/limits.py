@@ -44,3 +44,7 @@ RECORD_BYTES = 16_384 * MB  # one Parquet file, unpacked
 VERIFY_MEMORY_BYTES = 2048 * MB
 VERIFY_CPU_S = 600  # per bundle
 RESCORE_CPU_S = 3  # per score, and as much again for each 256 KB that it reads
+
+# A larger project is not hashed, so its code is called in every run unless `inputs.files` narrows it.
+PROJECT_FILES = 100_000
+PROJECT_BYTES = 16 * 1024 * MB

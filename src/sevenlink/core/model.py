@@ -82,12 +82,21 @@ Function = Annotated[
 
 
 class DependsOn(Model):
-    """What the fingerprint cannot see by itself."""
+    """Further parts of the fingerprint. A change to one makes it another system, or another evaluator."""
 
     files: tuple[str, ...] = ()
-    """Files, folders or glob patterns, such as those that native code reads."""
+    """Files, folders or glob patterns, such as those outside the project that native code reads."""
     env: tuple[str, ...] = ()
     """Environment variables. Only digests of their values are stored."""
+
+
+class Inputs(Model):
+    """Narrows what must be unchanged for results to be reused. What Python was seen to read always counts."""
+
+    files: tuple[str, ...] | None = None
+    """Files, folders or glob patterns, from the suite's folder. Without it, every file of the project counts."""
+    env: tuple[str, ...] | None = None
+    """Names of environment variables, in which `*` matches anything. Without it, every variable counts."""
 
 
 class Price(Model):

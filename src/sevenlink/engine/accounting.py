@@ -1,20 +1,19 @@
 """What a run reports of the calls behind an observe or measure node, whether it made the node or reused it."""
 
 from collections import Counter
-from collections.abc import Mapping
 
-from sevenlink.calls.stage import Stage
 from sevenlink.core.values import count
 from sevenlink.engine.batch import CallContext
-from sevenlink.engine.freshness import REMOTE_AGE
 from sevenlink.engine.state import RunState
+from sevenlink.errors import ConfigError
 from sevenlink.records.record import Record
+from sevenlink.store import case_cache
 from sevenlink.store.nodes import Node
-from sevenlink.suite.models import Suite
-from sevenlink.usercode import tracing
+from sevenlink.store.objects import Store
+from sevenlink.suite.models import Quota, Suite
 
 
-def account(context: CallContext, node: Node, party: str, stages: Mapping[str, Stage]) -> None:
+def account(context: CallContext, node: Node, party: str) -> None:
     """Add a node's calls, and what a cached one saved, to the account of `system` or of `evaluators`."""
     state, made_by = context.state, Counter[str](node.facts["first_made_by"])
     made = 0 if node.cached else made_by.pop(context.run_id, 0)
@@ -22,31 +21,25 @@ def account(context: CallContext, node: Node, party: str, stages: Mapping[str, S
     if node.cached and (node.facts["tokens"] or node.facts["cost"]):
         saved = {"saved_tokens": int(node.facts["tokens"]), "saved_cost": node.facts["cost"]}
         state.add_usage("system" if party == "system" else "judge", **saved)
-    is_reusing = bool(made_by.keys() - {context.run_id})
-    if (state.is_dry or is_reusing) and party == "system" and context.remote_not_before:
-        _note_remote_code(state, node, stages)
-    if made_by.total():
-        _warn_of_unwatched_files(state, node, stages)
 
 
-def _note_remote_code(state: RunState, node: Node, stages: Mapping[str, Stage]) -> None:
-    at_import = [stage.code.tracer.traces(with_dependencies=False) for stage in stages.values() if stage.code]
-    if uses := sorted({each for traces in (*node.traces.values(), *at_import) for each in tracing.remote(traces)}):
-        risk = "" if state.is_dry else " This run reused some, which may be stale; --fresh observes them again."
-        state.warn(
-            f"Your code uses {' and '.join(uses)}, so it counts as a remote system: its outputs are reused for "
-            f"{REMOTE_AGE}. `system.max_age` changes that.{risk}"
+def check_quota(store: Store, suite: str, quota: Quota, paid: int, so_far: int = 0) -> None:
+    """Refuse `paid` more calls. `so_far` are those that this run has made, which the month has counted already."""
+    if quota.calls_per_run is not None and so_far + paid > quota.calls_per_run:
+        raise ConfigError(
+            "quota_calls_per_run",
+            f"the run would make {count(so_far + paid, 'call')}, and quota.calls_per_run is {quota.calls_per_run:,}",
         )
-
-
-def _warn_of_unwatched_files(state: RunState, node: Node, stages: Mapping[str, Stage]) -> None:
-    for name, traces in node.traces.items():
-        if files := tracing.unwatched(traces, stages[name].parts):
-            listed = ", ".join(files[:3]) + (f" and {len(files) - 3:,} more" if len(files) > 3 else "")
-            state.warn(
-                f"Reused results may be stale: your code both reads and writes {listed}, so an edit there goes unseen. "
-                "If results depend on such a file, name it in `depends_on.files`."
-            )
+    if (
+        quota.calls_per_month is not None
+        and paid
+        and paid + (used := case_cache.calls_this_month(store, suite)) > quota.calls_per_month
+    ):
+        message = (
+            f"the run would make {count(paid, 'call')} on top of this month's {used:,}, "
+            f"and quota.calls_per_month is {quota.calls_per_month:,}"
+        )
+        raise ConfigError("quota_calls_per_month", message)
 
 
 def needs_usage(suite: Suite) -> bool:

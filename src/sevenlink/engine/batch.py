@@ -5,7 +5,7 @@ import time
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -20,15 +20,13 @@ from sevenlink.core.limits import MB
 from sevenlink.core.model import Model
 from sevenlink.core.remembered import Remembered
 from sevenlink.core.secrets import any_known, holds_secret
-from sevenlink.engine.segment_traces import SegmentTraces
 from sevenlink.engine.spool import Spool
 from sevenlink.engine.state import Progress, RunState
 from sevenlink.store import case_cache
 from sevenlink.store.objects import Store
 from sevenlink.store.segments import Segment, Segments, key_starts
-from sevenlink.suite.models import Budget, Concurrency, Suite
-from sevenlink.usercode import tracing
-from sevenlink.usercode.case_files import current_call
+from sevenlink.suite.models import Budget, Concurrency, Quota, Suite
+from sevenlink.usercode.footprint import Footprint
 
 _FLUSH_S, _FLUSH_BYTES, _FLUSH_ROWS = 2.5, 16 * MB, 50_000
 _LOOKED_AT = 3  # segments and rows per job, after which our own quick code is quicker to run than to look up
@@ -40,9 +38,9 @@ def key_of(args: Args) -> bytes:
 
 
 def _score_key(stage: Stage, *args: str) -> bytes:
-    """Users' code may look for a credential, so what holds one is not scored as it was while that was none."""
+    """An output is scored again once it is known to hold a secret, since the stored reason could quote that."""
     is_marked = stage.code and any(map(holds_secret, args))
-    return key_of((*args, f"holds a secret {stage.credentials}") if is_marked else args)
+    return key_of((*args, "holds a secret") if is_marked else args)
 
 
 class CallLimits(Model):
@@ -53,6 +51,7 @@ class CallLimits(Model):
     seed: int = 0  # of the order of the calls
     concurrency: Concurrency = Field(default_factory=Concurrency)
     retry: Retry = Field(default_factory=Retry)
+    quota: Quota = Field(default_factory=Quota)
     budget: Budget = Field(default_factory=Budget)
 
     @classmethod
@@ -69,9 +68,6 @@ class CallContext:
     suite: str
     limits: CallLimits
     state: RunState
-    _: KW_ONLY
-    remote_not_before: float = 0  # earlier outputs of code that reaches beyond its process are too old
-    is_checking: bool = False  # a spot check's calls neither come from the cache nor go there
 
 
 class Batch:
@@ -97,14 +93,14 @@ class Batch:
                     self.with_secrets.add(number)
         self.keys = list(self.numbers)
         self.rows.reserve(len(self.keys))
-        self.traces: tracing.Traces = {}
+        self.footprint: Footprint | None = None  # what its answers rest on, where the stage has terms of reuse
         self.errors: Counter[tuple[str, str]] = Counter()
         self.answered = self.reused = self.made = self.retries = 0
         self.oldest: int | None = None  # when the oldest reused answer was made
         self.seen: set[str] = set()  # the segments that have been read
         self.outage, self.pause = False, Pause()
-        self._segments = Segments(context.store, stage.scope, self.state.warn)
-        self._reused_from, self._started = Counter[str | None](), time.time()
+        self.segments = Segments(context.store, stage.scope, self.state.warn)
+        self._started, self._crashed_before = time.time(), set[int]()
 
     def __iter__(self) -> Iterator[Row]:
         get = self.rows.get
@@ -121,32 +117,72 @@ class Batch:
     def pending(self) -> list[int]:
         return [] if self.whole else self.rows.absent()
 
-    def origins(self) -> dict[str, Any]:
-        """How many answers each run made, and when the oldest was made."""
-        runs = self._reused_from + Counter({self.context.run_id: self.answered - self.reused})
-        return {"runs": dict(runs), "oldest": self.oldest / 1000 if self.oldest else self._started}
+    @property
+    def opened(self) -> dict[str, str]:
+        """The files that the calls read, as parts of the stage's fingerprint."""
+        return dict(sorted(self.footprint.opened.items())) if self.footprint else {}
 
-    def load(self, not_before: float = 0, *, own: bool = False) -> None:
-        """Take stored answers whose traces still hold or, with `own`, all that this run's shards have stored."""
-        code, wanted, looked_at = self.stage.code, None, 0
-        traces = SegmentTraces(self._segments, code.root) if code and not own else None
-        for segment in self._segments.newest_first(not_before, self.context.run_id if own else None, self.seen):
-            if own:
-                self._take_own(segment)
-            else:
-                if wanted is None:
-                    wanted = set(key_starts(b"".join(self.keys))) if self.keys else set()
-                if found := segment.count_of(wanted):
-                    rows = segment.rows(wanted if found * 2 < segment.size > 1000 else None)
-                    taken = (
-                        self._take_sound(segment, rows, traces, not_before) if traces else self._take(rows, not_before)
-                    )
-                    if taken and not self.whole:
-                        wanted.difference_update(key_starts(b"".join(taken)))
-                looked_at += segment.size
-            is_enough = len(self.seen) >= _LOOKED_AT and looked_at >= _LOOKED_AT * len(self.keys)
+    def final_footprint(self) -> dict[str, Any] | None:
+        """The footprint as a node stores it."""
+        oldest = self.oldest / 1000 if self.oldest else self._started
+        return vars(replace(self.footprint, oldest=oldest)) if self.footprint else None
+
+    def load(self) -> None:
+        """Take stored answers, for a stage whose answers depend on its settings alone."""
+        self.load_from(((each, None) for each in self.segments.newest_first(0, None, self.seen)), 0)
+
+    def load_from(self, segments: Iterable[tuple[Segment, Footprint | None]], not_before: float) -> None:
+        """Take stored answers from these segments, until the batch is whole."""
+        wanted, read, looked_at, checked = None, 0, 0, None
+        for segment, footprint in () if self.whole else segments:
+            if footprint is not checked and (checked := footprint):
+                numbers = (self.numbers.get(bytes.fromhex(key)) for key in checked.crashed)
+                self._crashed_before.update(number for number in numbers if number is not None)
+                if self.has_outlived_crash():
+                    self._crashed_before.clear()
+                    return
+            if wanted is None:
+                wanted = set(key_starts(b"".join(self.keys)))
+            if found := segment.count_of(wanted):
+                taken = self._take(segment.rows(wanted if found * 2 < segment.size > 1000 else None), not_before)
+                if taken and self.footprint and footprint:
+                    self.footprint.add(footprint)
+                if taken and not self.whole:
+                    wanted.difference_update(key_starts(b"".join(taken)))
+            read, looked_at = read + 1, looked_at + segment.size
+            is_enough = read >= _LOOKED_AT and looked_at >= _LOOKED_AT * len(self.keys)
             if self.whole or (is_enough and self.stage.timeout_s is None):
                 return
+
+    def has_outlived_crash(self) -> bool:
+        """Whether a job has an answer now, though it crashed in a run whose other answers were about to be reused."""
+        return any((row := self.rows.get(number)) and row.error is None for number in self._crashed_before)
+
+    def forget_reused(self) -> None:
+        """Give up the answers of earlier runs, so that their jobs are pending again."""
+        for number in range(len(self.keys)):
+            if (row := self.rows.get(number)) and row.run_id != self.context.run_id:
+                self.rows.remove(number)
+                self._count_saving(row, -1)
+                self.answered, self.reused = self.answered - 1, self.reused - 1
+        self.oldest = None
+        self._crashed_before.clear()
+
+    def _count_saving(self, row: Row, sign: int) -> None:
+        if (row.input_tokens or row.output_tokens or row.cost) and self.stage.paid:
+            tokens = (row.input_tokens or 0) + (row.output_tokens or 0)
+            self.state.add_usage(self.party, saved_tokens=sign * tokens, saved_cost=sign * (self.cost(row) or 0))
+
+    def load_own(self, since: float = 0) -> None:
+        """Take all that this run's shards have stored."""
+        for segment in self.segments.newest_first(since, self.context.run_id, self.seen):
+            for stored in segment.rows():
+                if (number := self.numbers.get(stored[0])) is not None and not self.rows.has(number):
+                    self._keep(number, row := Row._make(stored[1:]))
+                    self.spend(row)
+            if self.footprint:
+                for footprint in self.segments.footprints([segment.footprint]):
+                    self.footprint.add(Footprint(**footprint))
 
     def take_made(self, earlier: "Batch") -> None:
         """Take the answers and errors of this run's own calls from an earlier batch. They are paid for already."""
@@ -154,40 +190,13 @@ class Batch:
             number, row = self.numbers.get(key), earlier.rows.get(theirs)
             if number is not None and row and row.run_id == self.context.run_id:
                 self._keep(number, row)
-        if self.made:
-            self.traces |= earlier.traces
-
-    def _take_own(self, segment: Segment) -> None:
-        for stored in segment.rows():
-            if (number := self.numbers.get(stored[0])) is not None and not self.rows.has(number):
-                self._keep(number, row := Row._make(stored[1:]))
-                self.spend(row)
-        self.traces |= segment.traces
-
-    def _take_sound(
-        self, segment: Segment, rows: Iterable[tuple[Any, ...]], traces: SegmentTraces, not_before: float
-    ) -> list[bytes]:
-        """Of users' code: the rows that no change has touched, and that are not too old."""
-        standing, stale = traces.standing(segment), self.state.stale[self.link]
-        if not standing.is_complete:
-            stale.add(tracing.INCOMPLETE)
-            return []
-        if standing.changed:
-            stale.update(tracing.reasons(standing.changed))
-            if not (edited := standing.edited_case_files()):
-                return []
-            spared = segment.with_own_file & self.numbers.keys()
-            rows = (row for row in rows if row[0] in spared and not edited.any_in(self.args.get(self.numbers[row[0]])))
-        if standing.remote and self.link == "observe":
-            not_before = max(not_before, self.context.remote_not_before)
-        if taken := self._take(rows, not_before):
-            self.traces |= traces.take(segment)
-        return taken
+        if self.made and self.footprint and earlier.footprint:
+            self.footprint.add(earlier.footprint)
 
     def _take(self, rows: Iterable[tuple[Any, ...]], not_before: float) -> list[bytes]:
         """Returns the keys of those that were reused."""
         number_of, has, put, taken = self.numbers.get, self.rows.has, self.rows.put, []
-        oldest_ms, runs = int(not_before * 1000), []
+        oldest_ms = int(not_before * 1000)
         for stored in rows:
             if (number := number_of(stored[0])) is None or has(number):
                 continue
@@ -195,17 +204,10 @@ class Batch:
             if row.error is None and (made_at := row.made_at or 0) >= oldest_ms:
                 put(number, row, row.characters())
                 taken.append(stored[0])
-                runs.append(row.run_id)
                 if self.oldest is None or made_at < self.oldest:
                     self.oldest = made_at
-                if (
-                    (row.input_tokens or row.output_tokens or row.cost)
-                    and self.stage.paid
-                    and row.run_id != self.context.run_id
-                ):
-                    tokens = (row.input_tokens or 0) + (row.output_tokens or 0)
-                    self.state.add_usage(self.party, saved_tokens=tokens, saved_cost=self.cost(row) or 0)
-        self._reused_from.update(runs)
+                if (row.input_tokens or row.output_tokens or row.cost) and row.run_id != self.context.run_id:
+                    self._count_saving(row, 1)
         self.answered += len(taken)
         self.reused += len(taken)
         return taken
@@ -245,7 +247,7 @@ class Batch:
         pool = Pool(
             self.stage,
             todo,
-            self._announced_args if self.stage.code else self.args.get,
+            self.args.get,
             run_id=self.context.run_id,
             concurrency=concurrency,
             retry=limits.retry,
@@ -271,29 +273,26 @@ class Batch:
                 if self.stage.paid and not self.stage.code and self.made - first >= len(todo) - concurrency:
                     import_module("sevenlink.stats")  # which takes about as long as the last remote calls do
                 if time.monotonic() > due or size > _FLUSH_BYTES or len(unsaved) > _FLUSH_ROWS:
-                    self._save(unsaved, self.made - counted)
+                    self._save(unsaved, self.made - counted, pool.crashed)
                     unsaved, size, counted, due = [], 0, self.made, time.monotonic() + _FLUSH_S
         finally:
             ticks.close()
-        self._save(unsaved, self.made - counted)
+        self._save(unsaved, self.made - counted, pool.crashed)
         self.outage, self.retries = pool.outage, self.retries + pool.retries
-
-    def _announced_args(self, number: int) -> Args:
-        """A worker asks for these just before its call, so the tracer can tell which call reads a file."""
-        args: Args = self.args.get(number)
-        current_call.set((self.keys[number], args))
-        return args
 
     def report(self, retries: int = 0) -> None:
         total = len(self.keys) - self.reused
         self.state.report(Progress(self.name, self.made, total, self.errors.total(), self.retries + retries))
 
-    def _save(self, rows: list[tuple[Any, ...]], made: int) -> None:
-        code, traces = self.stage.code, tracing.Traces()
-        if code:
-            self.traces |= (traces := code.traces())
-        if rows and not self.context.is_checking:
-            self._segments.write(self.context.run_id, rows, traces, code.tracer.with_own_file if code else ())
+    def _save(self, rows: list[tuple[Any, ...]], made: int, crashed: set[int]) -> None:
+        if self.footprint:
+            self.footprint.crashed = sorted(
+                {*self.footprint.crashed, *(self.keys[job].hex() for job in crashed.copy())}
+            )
+            if self.stage.code:
+                self.footprint.add(self.stage.code.footprint())
+        if made:
+            self.segments.write(self.context.run_id, rows, vars(self.footprint) if self.footprint else None)
         if made and self.stage.paid and self.stage.counted:
             case_cache.count_calls(self.context.store, self.context.suite, self.context.run_id, made)
 

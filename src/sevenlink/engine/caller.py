@@ -1,15 +1,15 @@
 """The per-case cache, over an executor that makes the calls which the cache cannot answer."""
 
-import math
 import random
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 from sevenlink.calls.stage import Args, Stage
-from sevenlink.engine import freshness
+from sevenlink.engine.accounting import check_quota
 from sevenlink.engine.batch import Batch, CallContext, CallLimits
 from sevenlink.engine.job import Job
+from sevenlink.engine.reuse import Reuse
 from sevenlink.engine.state import RunState
 from sevenlink.vocabulary import Status
 
@@ -49,19 +49,39 @@ class NoCalls(Executor):
 @dataclass(frozen=True)
 class Caller(CallContext):
     executor: Executor = field(default_factory=Executor)
+    reuse: Reuse | None = None  # only stages with terms need it
 
     @classmethod
     def of(cls, job: Job, state: RunState, executor: Executor) -> Self:
-        limits, remote_not_before = CallLimits.of(job.declared()), freshness.remote_not_before(job)
-        return cls(job.store, job.id, job.name, limits, state, executor, remote_not_before=remote_not_before)
+        return cls(job.store, job.id, job.name, CallLimits.of(job.declared()), state, executor, Reuse(job, state))
 
-    def answers(self, link: str, name: str, stage: Stage, jobs: Iterable[Args | None], not_before: float = 0) -> Batch:
-        """A row per job, from the cache if it was made since `not_before`, and otherwise by calling."""
+    def is_current(self, link: str, stages: Mapping[str, Stage], marker: dict[str, Any]) -> bool:
+        """Whether the answers in a cached node may be reused."""
+        return self.reuse is None or self.reuse.node_is_current(link, stages, marker)
+
+    def answers(self, link: str, name: str, stage: Stage, jobs: Iterable[Args | None]) -> Batch:
+        """A row per job: from the cache where it is known to be current, and otherwise by calling."""
         batch = Batch(self, link, name, stage, jobs)
+        if stage.terms is None or self.reuse is None:
+            self.executor.recall(batch)
+            batch.load()
+            return self.complete(batch)
+        batch.footprint = self.reuse.conditions(stage)
         self.executor.recall(batch)
-        if not_before < math.inf and not self.is_checking:
-            batch.load(max(not_before, freshness.floor(self, stage)))
-        return self.complete(batch)
+        batch.load_from(self.reuse.current_segments(link, stage, batch.segments), self.reuse.not_before(link, stage))
+        if batch.whole:
+            return batch
+        self.complete(batch)
+        # A case that crashes every time costs only its own call. But where a crash comes and goes, keeping the other
+        # answers would let retries collect lucky ones until the gate passes.
+        is_flaky = batch.has_outlived_crash()
+        if is_flaky:
+            batch.forget_reused()
+            if stage.paid:
+                check_quota(self.store, self.suite, self.limits.quota, len(batch.pending()), batch.made)
+            self.complete(batch)
+        self.reuse.explain(link, name, batch, is_flaky=is_flaky)
+        return batch
 
     def complete(self, batch: Batch) -> Batch:
         """Make the calls that a batch still lacks, as far as the budget goes."""

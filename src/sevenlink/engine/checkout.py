@@ -1,4 +1,4 @@
-"""Where a run's suite file was and which files its code read, so that a diagnosis can take the run up again.
+"""Where a run's suite file was and which files its code read, for a diagnosis of it and for the next run.
 
 This goes into the store's register of runs. Paths are no part of a fingerprint or of a bundle.
 """
@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from sevenlink.engine.job import Job
+from sevenlink.engine.state import RunState
 from sevenlink.store.nodes import Node
 from sevenlink.store.objects import Store
 
@@ -18,12 +19,15 @@ def _anchor(store: Store) -> Path:
     return Path(store.location if store.is_local else ".").resolve()
 
 
-def checkout(job: Job, nodes: Mapping[str, Node]) -> dict[str, Any]:
+def checkout(job: Job, nodes: Mapping[str, Node], state: RunState) -> dict[str, Any]:
     file = job.suite and job.suite.file
+    footprints = [each for node in nodes.values() for each in node.footprints.values()]
+    touched = {name for each in footprints for name in (*each["touched"], *each["unrelated"])}
     return {
         "suite_file": file and os.path.relpath(file, _anchor(job.store)),
         "overridden": job.suite._overridden if job.suite else [],
-        "traces": {link: node.traces for link, node in nodes.items() if node.traces},
+        "touched": sorted(touched | state.others_files),
+        "used": {link: {name: each["used"] for name, each in node.footprints.items()} for link, node in nodes.items()},
     }
 
 

@@ -12,7 +12,6 @@ from typing import Any, Generic, NamedTuple, ParamSpec, Protocol, Self, TypeVar
 from sevenlink.records.metrics import TRANSCRIPT_SOURCES
 from sevenlink.records.record import Record, Records
 from sevenlink.records.spec import Spec
-from sevenlink.usercode.tracing import Traces
 
 
 class Settings:
@@ -54,7 +53,7 @@ class CallNotes(NamedTuple):
     """What a link that makes calls knows besides its record. Its output has them in the field `notes`."""
 
     facts: dict[str, Any]
-    traces: dict[str, Traces]  # per stage, what users' code read
+    footprints: dict[str, dict[str, Any]]  # per stage, what its answers rest on
     is_whole: bool = True  # False where a call gave no answer, so that the record must not be reused
 
 

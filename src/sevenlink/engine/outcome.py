@@ -28,7 +28,7 @@ _NEXT = {
 
 def _next_step(job: Job, halt: Halt) -> str:
     step = _NEXT.get(halt.reason, "Look at your infrastructure: this says nothing about your change.{resume}")
-    return step.format(run=job.id, resume=" A rerun reuses the calls that were finished." if job.suite else "")
+    return step.format(run=job.id, resume=" A rerun reuses finished calls that are still current." if job.suite else "")
 
 
 def summarise(job: Job, state: RunState, nodes: Mapping[str, Node], **fields: Any) -> Summary:
@@ -41,6 +41,7 @@ def summarise(job: Job, state: RunState, nodes: Mapping[str, Node], **fields: An
         "confidence_level": job.spec.confidence_level,
         "block_on": sorted(job.spec.policy.blocking),
         "calls": state.calls,
+        "called_again": [f"{owner} was called because {why}." for owner, why in state.called_again.items()],
         "usage": state.usage,
         "warnings": state.warnings,
         "links": [node.describe() for node in nodes.values()],

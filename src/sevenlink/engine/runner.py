@@ -67,7 +67,7 @@ class Runner:
         return node.load(self._store, lambda marker: is_current(*arguments, marker), self.state.warn)
 
     def _keep(self, link: Link[..., Out], node: Node, output: Out) -> None:
-        node.facts, node.traces, is_whole = getattr(output, "notes", CallNotes({}, {}))
+        node.facts, node.footprints, is_whole = getattr(output, "notes", CallNotes({}, {}))
         if any(record.unmasked is not None for record in records_in(output).values()):
             node.facts["is_masked"] = True
         node.records, node.made_by = _stored(link, records_in(output)), self._run_id
@@ -91,5 +91,5 @@ def _holds_a_secret(node: Node) -> bool:
 
 
 def _output(link: Link[..., Any], node: Node) -> Any:
-    values = {**node.records, "notes": CallNotes(node.facts, node.traces)}
+    values = {**node.records, "notes": CallNotes(node.facts, node.footprints)}
     return link.output_type._make(values.get(link.stored_as.get(name, name)) for name in link.output_type._fields)

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
@@ -37,6 +38,7 @@ class Shard:
         self.suite = suite.model_copy(update={"budget": budget})
         self.store, self.run_id = batch.context.store.location, batch.context.run_id
         self.link, self.name, self.scope = batch.link, batch.name, batch.stage.scope
+        self.footprint = deepcopy(batch.footprint)  # the conditions on the run's own machine count for all shards
         self.jobs = f"{stamp()}-{self.run_id}.{lane}.jsonl"
         self.pause = pause  # where in the store the shards tell each other of a `Retry-After`
         self.lane, self.lanes, self.concurrency = lane, lanes, (concurrency + lane) // lanes
@@ -97,7 +99,7 @@ class ShardExecutor(Executor):
                 _follow(batch, wave, self.fan_out(work, wave))
             finally:
                 _withdraw(store, wave)
-            batch.load(own=True)
+            batch.load_own()
             batch.report()
 
 
@@ -135,7 +137,7 @@ def _follow(batch: Batch, wave: list[Shard], results: Iterable[Any]) -> None:
             deadline = time.monotonic() + _GRACE_S
         if time.monotonic() > deadline:
             return
-        batch.load(own=True)
+        batch.load_own()
         batch.report()
 
 
@@ -171,12 +173,13 @@ def _call(shard: Shard) -> int:
         while not over.wait(_POLL_S):
             _share_pause(batch, shard.pause)
             with suppress(EvidenceError):
-                if not store.has(f"{_JOBS}/{shard.jobs}"):  # a listing would be traced as the system's own
+                if not store.has(f"{_JOBS}/{shard.jobs}"):  # a listing would be taken for the system's own
                     state.stop(Status.CANCELLED, "cancelled", "The run no longer wants this shard.")
 
     threading.Thread(target=watch, name="sevenlink-shard", daemon=True).start()
     try:
-        batch.load(shard.since, own=True)
+        batch.footprint = shard.footprint
+        batch.load_own(shard.since)
         _share_pause(batch, shard.pause)
         batch.call(batch.pending(), shard.concurrency, shard=True)
         _share_pause(batch, shard.pause)

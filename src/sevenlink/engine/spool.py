@@ -35,6 +35,9 @@ class Spool:
     def has(self, number: int) -> bool:
         return self._rows[number] is not None
 
+    def remove(self, number: int) -> None:
+        self._rows[number] = None
+
     def absent(self) -> list[int]:
         return [number for number, row in enumerate(self._rows) if row is None]
 

@@ -35,8 +35,9 @@ class RunState:
         self.halt: Halt | None = None
         self.calls: dict[str, Counter[str]] = {"system": Counter(), "evaluators": Counter()}
         self.usage: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(int))
-        self.stale: dict[str, set[str]] = defaultdict(set)  # per link, why cached results could not be used
-        self.floors: dict[str, float] = {}  # per stage's scope, the moment before which this run found it stale
+        self.stale: dict[str, dict[str, str]] = defaultdict(dict)  # per link and owner, why nothing was reused
+        self.called_again: dict[str, str] = {}  # the same, by owner, for those that were then called
+        self.others_files: set[str] = set()  # changed files that were known to belong to some code of the suite
         self.oldest_reused: float | None = None  # when the oldest reused observation was made
         self.listeners: list[Callable[[Progress], None]] = []
         self._warnings = dict.fromkeys(warnings)

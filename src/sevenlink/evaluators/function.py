@@ -1,7 +1,6 @@
 """python: a plain function."""
 
 import math
-import os
 from collections.abc import Callable
 from functools import partial
 from numbers import Real
@@ -9,10 +8,10 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, JsonValue, PrivateAttr
 
-from sevenlink.calls.stage import Answer, CallError, Stage
-from sevenlink.core.concealing import hidden_values, reference_digests, revealed
-from sevenlink.core.model import DependsOn, Function, Range
-from sevenlink.core.secrets import holds_secret, redact, remember_credentials, short_digest
+from sevenlink.calls.stage import Answer, CallError, Stage, Terms
+from sevenlink.core.concealing import reference_digests, revealed, secrets_digest
+from sevenlink.core.model import Age, DependsOn, Function, Inputs, Range
+from sevenlink.core.secrets import redact
 from sevenlink.core.values import clip, dumps, loads, storable
 from sevenlink.errors import ConfigError
 from sevenlink.evaluators.base import Evaluator
@@ -32,7 +31,13 @@ class FunctionEvaluator(Evaluator):
     range: Range | None = None
     """The lowest and highest score. A mean of numbers has no interval without it."""
     depends_on: DependsOn = Field(default_factory=DependsOn)
-    """Files and variables that the function depends on, and that tracing cannot see."""
+    """Further files and variables that belong to the function's fingerprint."""
+    inputs: Inputs = Field(default_factory=Inputs)
+    """The files and variables that must be unchanged for its scores to be reused. The default is all."""
+    max_age: Age | None = None
+    """Older scores are not reused. The default is 12h. Giving it allows reuse of code that is not self-contained."""
+    declared_version: str | None = Field(default=None, alias="version")
+    """Change it when the function changes unseen. Without one, a function object is called in every run."""
     timeout_s: float = Field(default=60, gt=0)
     """Seconds for each attempt."""
 
@@ -61,8 +66,9 @@ class FunctionEvaluator(Evaluator):
         if self.config is not None and "config" not in parameters.names:
             raise ConfigError("bad_function", f"{self.criterion} has a `config`, but no parameter of that name")
         config = dumps(revealed(self.config))
-        for variable in os.environ.items():  # when the function reads one, the outputs have been written already
-            remember_credentials(*variable)
+        project.matching(
+            f"{self.criterion}'s inputs.files", self.inputs.files or ()
+        )  # refuses one that matches nothing
         order = (*FIRST_PARTS, *(name for name in FURTHER_PARTS if name in parameters.names))
 
         def value(name: str, text: str) -> Any:
@@ -80,14 +86,12 @@ class FunctionEvaluator(Evaluator):
                 raise CallError("exception", f"{describe(error)}. To fail a case, return False") from None
 
         parts = self._parts(parameters) | code.parts | project.declared(self.depends_on)
-        hidden = list(hidden_values(loads(config), self.settings().get("config")))
-        credentials = short_digest(config) if hidden else None
-        if not all(map(holds_secret, hidden)):  # too short to be found in outputs, so all are scored again
-            parts["short secrets"] = credentials
-        return Stage(call, parts, timeout_s=self.timeout_s, code=code, credentials=credentials)
+        secrets = secrets_digest({"config": self.config})
+        terms = Terms(self.criterion, self.max_age, self.inputs, self.declared_version is not None, secrets)
+        return Stage(call, parts, timeout_s=self.timeout_s, code=code, terms=terms)
 
     def _parts(self, parameters: Parameters) -> dict[str, Any]:
-        left_out = ("setting timeout_s", "setting depends_on")
+        left_out = ("setting timeout_s", "setting depends_on", "setting inputs", "setting max_age")
         parts = {name: value for name, value in self.parts().items() if name not in left_out}
         if self.config is not None:  # as text, since the order of its keys can matter to the function
             parts["setting config"] = dumps(parts["setting config"])

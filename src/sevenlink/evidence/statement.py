@@ -13,7 +13,7 @@ from sevenlink import __version__
 from sevenlink.summary import Summary
 
 STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
-FORMATS = {"urn:sevenlink:evidence:v1": 1, "urn:sevenlink:evidence:v2": 2}  # by predicate type
+FORMATS = {f"urn:sevenlink:evidence:v{number}": number for number in (1, 2, 3)}  # by predicate type
 PREDICATE_TYPE = list(FORMATS)[-1]
 TWIN_TYPE = "urn:sevenlink:evidence-without-content:v2"
 

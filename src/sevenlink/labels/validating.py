@@ -13,6 +13,7 @@ from sevenlink.analysis.scores import Scores, passes
 from sevenlink.calls.stage import Row
 from sevenlink.core.secrets import MASK
 from sevenlink.core.values import count, dumps, loads
+from sevenlink.engine.accounting import check_quota
 from sevenlink.engine.batch import Batch, CallLimits
 from sevenlink.engine.caller import Caller
 from sevenlink.engine.job import new_run_id
@@ -25,7 +26,6 @@ from sevenlink.labels.outputs import PARTS, Judged
 from sevenlink.labels.run_records import orders_record
 from sevenlink.records.record import Record
 from sevenlink.records.spec import Criterion, Spec
-from sevenlink.runs.planning import check_quota
 from sevenlink.store.validations import said, save_validation, warn_of_chosen
 from sevenlink.suite.models import Quota
 from sevenlink.summary import Calls, Usage

@@ -115,6 +115,7 @@ def _head(summary: Summary, style: Html, script: Html) -> Html:
     return el(
         "head",
         el("meta", charset="utf-8"),
+        el("meta", name="generator", content="Sevenlink"),  # by this a later run knows that the file is no change
         el("meta", http_equiv="Content-Security-Policy", content=policy),
         el("meta", name="viewport", content="width=device-width, initial-scale=1"),
         el("link", rel="icon", href="data:,"),  # or the browser asks the server for one

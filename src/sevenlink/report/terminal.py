@@ -194,6 +194,8 @@ def account_lines(summary: Summary) -> Iterator[str]:
         if each.made or each.reused
     ]
     yield from wrap("; ".join(filter(None, [*calls, words.reuse_in_words(summary)])), "Calls: ")
+    for why in summary.called_again:
+        yield from wrap(why, "Reuse: ")
     for party, usage in summary.usage.items():
         money = [(f" (cost {amount:.4g})" if amount else "") for amount in (usage.cost, usage.saved_cost)]
         used = f"{usage.input_tokens:,} in, {usage.output_tokens:,} out{money[0]}"
@@ -214,8 +216,6 @@ def plan_lines(plan: dict[str, Any]) -> list[str]:
     calls = (
         f"{system['made']:,} to the system ({system['reused']:,} reused), {bound}{evaluators['made']:,} to evaluators"
     )
-    if checked := system.get("checked", 0) + evaluators.get("checked", 0):
-        calls += f"; and {checked:,} for a spot check, since variables or files around the code have changed"
     lines += ["", *wrap(calls, "Calls: ")]
     lines += [line for rule in plan["rules"] for line in wrap(rule["text"], f"Rule {rule['rule']}: ", "  ")]
     lines += [line for warning in plan["warnings"] for line in wrap(warning, "Note: ")]

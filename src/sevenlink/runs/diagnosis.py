@@ -16,8 +16,8 @@ from sevenlink.core.git import git_state
 from sevenlink.core.values import dumps, loads
 from sevenlink.engine.accounting import needs_usage
 from sevenlink.engine.checkout import suite_file
-from sevenlink.engine.freshness import fingerprint
 from sevenlink.engine.job import Job, Options
+from sevenlink.engine.reuse import fingerprint
 from sevenlink.errors import ConfigError
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.records.policy import Policy
@@ -25,7 +25,7 @@ from sevenlink.records.record import Record
 from sevenlink.records.schemas import SCHEMAS
 from sevenlink.records.spec import Criterion, Spec
 from sevenlink.runs.corrected import brought_forward
-from sevenlink.runs.prepare import finish_preparing
+from sevenlink.runs.prepare import finish_preparing, own_files
 from sevenlink.store import register
 from sevenlink.store.objects import Store
 from sevenlink.suite.file import load_suite
@@ -37,7 +37,7 @@ from sevenlink.systems.rag import GoldContext, RagSystem
 from sevenlink.tasks.measure import MeasureSettings
 from sevenlink.tasks.observe import ObserveSettings
 from sevenlink.usercode.code import Project
-from sevenlink.usercode.tracing import changed, split
+from sevenlink.usercode.footprint import changes
 
 _AGAIN = "Run the suite again and diagnose that run, or give the suite as it was with --suite."
 
@@ -84,6 +84,7 @@ def prepare_diagnosis(
     record = register.read(store, entry)
     suite = _suite(store, bundle, record["checkout"], file)
     project = Project(suite.root)
+    project.named.update(own_files(suite))
     suite = _unchanged(suite, project, criterion, record, bundle)
     control = suite.system.kind
     assert isinstance(control, RagSystem)  # the base of every kind that has stages
@@ -144,29 +145,36 @@ def _suite(store: Store, bundle: Bundle, checkout: dict[str, Any], file: str | N
 
 def _unchanged(suite: Suite, project: Project, criterion: Criterion, record: dict[str, Any], bundle: Bundle) -> Suite:
     """The suite with the criterion's evaluator alone, if that and the system are still those of the run."""
-    run_id, traces = record["summary"]["run_id"], record["checkout"]["traces"]
+    run_id, used = record["summary"]["run_id"], record["checkout"].get("used", {})
+    opened = record["nodes"][0]["facts"]["read"]
     then, kind = record["nodes"][0]["config"], suite.system.kind
     stages = kind.stages(suite.system.context(project, suite.seed)) if kind.has_stages else {}
     now = json.loads(json.dumps({name: stage.parts for name, stage in stages.items()} | kind.between_stages()))
     differences = [part for name in now for part in _differences(name, then.get(name), now[name])]
-    differences += [name for name in traces["observe"] if name not in stages]
+    differences += [name for name in opened if name not in stages]
     differences += [
-        " ".join(split(each)) for read in traces["observe"].values() for each in changed(read, suite.root, {})
+        part for name in opened for part in _changed_files(opened[name], used.get("observe", {}).get(name, {}), suite)
     ]
     if differences:
         listed = ", ".join(list(dict.fromkeys(differences))[:6])
         raise ConfigError("system_changed", f"the system has changed since run {run_id}: {listed}. {_AGAIN}")
 
-    read = traces["measure"][criterion.name]
+    read = record["nodes"][1]["facts"]["read"][criterion.name]
     records = {name: bundle.record(name) for name in ("cases", "observe", "measure")}
     for evaluator in (each.inlined(project) for each in suite.evaluators if each.criterion == criterion.name):
         stage = evaluator.scorer(project)
         is_same = evaluator.describe(fingerprint(stage, read)) == brought_forward(criterion, evaluator, stage, records)
-        if is_same and not changed(read, suite.root, {}):
+        if is_same and not _changed_files(read, used.get("measure", {}).get(criterion.name, {}), suite):
             return suite.model_copy(update={"evaluators": (evaluator,)})
     raise ConfigError(
         "evaluator_changed", f"the evaluator of {criterion.name} has changed since run {run_id}. {_AGAIN}"
     )
+
+
+def _changed_files(opened: dict[str, str], used: dict[str, list[str]], suite: Suite) -> list[str]:
+    """Of the files that a stage's calls added to its fingerprint. Those outside the project go by name."""
+    counted = {name: state for name, state in used.items() if name in opened or f"file .../{Path(name).name}" in opened}
+    return list(changes(counted, suite.root, {}))
 
 
 def _differences(name: str, then: Any, now: Any) -> list[str]:
@@ -220,6 +228,7 @@ def _arm(
         return replace(stage, parts=stage.parts | {"diagnosis": of if is_shared else [*of, own]})
 
     plain = rag.stages(suite.system.context(project, suite.seed))
+    plain = {each: replace(stage, terms=suite.system.terms()) for each, stage in plain.items()}
     stages = {each: salted(stage, is_shared=each != "generate") for each, stage in plain.items()}
     scorers = {each.criterion: salted(each.scorer(project)) for each in suite.evaluators}
     system = ObserveSettings(rag, stages, suite.replicates, arm=name)

@@ -7,18 +7,14 @@ from sevenlink.calls.stage import NOT_RUN
 from sevenlink.core.values import count
 from sevenlink.engine.job import Job
 from sevenlink.engine.state import RunState
-from sevenlink.errors import ConfigError
 from sevenlink.records.spec import Spec
-from sevenlink.store import case_cache, register
+from sevenlink.store import register
 from sevenlink.store.nodes import Node, records_of
-from sevenlink.store.objects import Store
-from sevenlink.suite.models import Quota
 from sevenlink.vocabulary import LINKS
 
 COVERAGE = (
-    "Fingerprints cover the suite's settings, your own modules, the packages that they load, and the files and "
-    "environment variables that Python code reads. What native code, another process or a server reads is only "
-    "spot-checked: name it in depends_on."
+    "Results of your code are reused only if its settings, the project's files, the packages and the environment are "
+    "unchanged, the code is self-contained or the suite gives max_age, and they are younger than max_age (12h)."
 )
 
 
@@ -32,25 +28,6 @@ def needed(job: Job, nodes: Mapping[str, Node]) -> dict[str, int]:
         "evaluators": sum(counts.values()),
         "paid": paid + sum(n for name, n in counts.items() if job.scorers[name].paid),
     }
-
-
-def check_quota(store: Store, suite: str, quota: Quota, paid: int, so_far: int = 0) -> None:
-    """`so_far` are the calls that this run has made, and that the month has counted."""
-    if quota.calls_per_run is not None and so_far + paid > quota.calls_per_run:
-        raise ConfigError(
-            "quota_calls_per_run",
-            f"the run would make {count(so_far + paid, 'call')}, and quota.calls_per_run is {quota.calls_per_run:,}",
-        )
-    if (
-        quota.calls_per_month is not None
-        and paid
-        and paid + (used := case_cache.calls_this_month(store, suite)) > quota.calls_per_month
-    ):
-        message = (
-            f"the run would make {count(paid, 'call')} on top of this month's {used:,}, "
-            f"and quota.calls_per_month is {quota.calls_per_month:,}"
-        )
-        raise ConfigError("quota_calls_per_month", message)
 
 
 def plan(job: Job, spec: Spec, state: RunState, nodes: Mapping[str, Node]) -> dict[str, Any]:
@@ -84,11 +61,15 @@ def plan(job: Job, spec: Spec, state: RunState, nodes: Mapping[str, Node]) -> di
 
 
 def _why(state: RunState, now: dict[str, Any], then: dict[str, Any] | None) -> list[str]:
-    stale = sorted(state.stale[now["link"]])
+    stale = [
+        why if now["link"] == "observe" else f"{owner[0].lower()}{owner[1:]}: {why}"
+        for owner, why in state.stale[now["link"]].items()
+    ]
     if then is None:
         return stale or ["no run of this suite has finished it in this store"]
     old, new = (dict(_leaves(node["config"])) for node in (then, now))
-    why = [f"{name} changed" for name in sorted(old.keys() | new.keys()) if old.get(name) != new.get(name)]
+    differing = [name for name in sorted(old.keys() | new.keys()) if old.get(name) != new.get(name)]
+    why = [f"{name} changed" for name in differing if not any(name.partition(" ")[2] in each for each in stale)]
     inputs = [
         name
         for name in now["inputs"].keys() | then["inputs"].keys()

@@ -44,7 +44,8 @@ def prepare(suite: Suite, store: Store, options: Options) -> Job:
         provenance={"git": git},
         warnings=(*suite._warnings, *_hash_as_label(suite, (git or {}).get("commit"))),
     )
-    job = _with_cases(job, suite)
+    job = _with_cases(job, suite, project)
+    project.named.update(own_files(suite))
     if suite.dataset.replicate:
         job = with_recorded_trials(job)
         suite = job.declared()
@@ -123,9 +124,15 @@ def _limits_on_the_good_side(spec: Spec) -> Iterator[str]:
                 )
 
 
-def _with_cases(job: Job, suite: Suite) -> Job:
+def own_files(suite: Suite) -> list[str]:
+    """The suite's file, its policy and its dataset. Their content is in the keys that need it."""
+    dataset = suite.dataset.path if suite.dataset.path and "://" not in suite.dataset.path else None
+    return [os.path.normpath(suite.root / each) for each in (suite.file, suite._policy_file, dataset) if each]
+
+
+def _with_cases(job: Job, suite: Suite, project: Project) -> Job:
     warnings: list[str] = []
-    source = Record(fetch_dataset(suite, warnings.append))
+    source = Record(fetch_dataset(suite, project, warnings.append))
     config = {
         "dataset": suite.dataset.settings(exclude={"path"}),
         "format": Path(suite.dataset.path or "").name,

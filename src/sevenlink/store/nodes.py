@@ -8,7 +8,6 @@ from typing import Any
 from sevenlink.core.values import digest
 from sevenlink.records.record import Record, Records
 from sevenlink.store.objects import Store, stamp
-from sevenlink.usercode.tracing import Traces
 
 
 def node_key(link: str, version: int, config: dict[str, Any], inputs: dict[str, str]) -> str:
@@ -24,7 +23,7 @@ class Node:
         self.key = node_key(link, version, config, self.inputs)
         self.records: dict[str, Record] = {}
         self.facts: dict[str, Any] = {}  # what is known without reading the records
-        self.traces: dict[str, Traces] = {}  # per stage, what users' code read while it made them
+        self.footprints: dict[str, dict[str, Any]] = {}  # per stage, what its answers rest on; in no bundle
         self.made_by = ""
         self.cached = False
 
@@ -53,7 +52,7 @@ class Node:
         stem = f"{self._folder}/{stamp()}-{self.made_by}"
         for name, record in self.records.items():
             store.write(f"{stem}.{name}.parquet", record.open())
-        marker = json.dumps(self.describe() | {"traces": self.traces}).encode()
+        marker = json.dumps(self.describe() | {"footprints": self.footprints}).encode()
         store.write(f"{stem}.{checksum(marker)}.json", marker)
 
     def load(self, store: Store, holds: Callable[[dict[str, Any]], bool], warn: Callable[[str], None]) -> bool:
@@ -77,7 +76,7 @@ class Node:
             warn(f"The cached {self.link} record was damaged, so it is made again.")
             return False
         self.records, self.cached = records, True
-        self.facts, self.traces, self.made_by = marker["facts"], marker["traces"], marker["made_by"]
+        self.facts, self.footprints, self.made_by = marker["facts"], marker.get("footprints", {}), marker["made_by"]
         return True
 
 

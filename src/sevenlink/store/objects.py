@@ -16,7 +16,7 @@ from sevenlink.core.limits import MB
 from sevenlink.core.secrets import public_url, redact
 from sevenlink.errors import ConfigError, EvidenceError, SevenlinkError
 
-FORMAT = 2  # earlier formats are read as they are, and marked as this one by the first write
+FORMAT = 3  # earlier formats are read as they are, and marked as this one by the first write
 _UNFINISHED = ".unfinished-"
 _ONE_REQUEST = 32 * MB
 

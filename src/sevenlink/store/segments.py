@@ -1,6 +1,7 @@
-"""Finished calls in Parquet segments, each with the traces that its answers rest on."""
+"""Finished calls in Parquet segments. Beside a run's segments lie the footprints that their answers rest on."""
 
 import json
+import os
 from collections.abc import Callable, Container, Iterator, Set
 from functools import cached_property
 from typing import Any
@@ -10,18 +11,17 @@ import pyarrow.parquet as pq
 
 from sevenlink.calls.stage import Row
 from sevenlink.core.secrets import MASK, any_known, holds_secret
+from sevenlink.errors import EvidenceError
 from sevenlink.records.record import to_rows, to_table
 from sevenlink.store.case_cache import to_parquet
 from sevenlink.store.nodes import checksum
 from sevenlink.store.objects import Store, stamp, stamped
-from sevenlink.usercode.tracing import Traces
 
 _text, _int, _float = pa.string(), pa.int64(), pa.float64()
 _TYPES = (_text, _float, pa.bool_(), _text, _int, _int, _float, _text, _text, _int, _float, _int, _text)
 SEGMENT = pa.schema([("key", pa.binary(16)), *zip(Row._fields, _TYPES, strict=True)])
+_DAMAGED = "Some cached calls were damaged, so they are made again where they are needed."
 _ONLY_IF_USED = ("cost", "details")  # format 1 lacks them
-
-_REPEATED_TRACES = 200  # past this many, a segment holds only those that the one before it lacks
 
 
 def key_starts(keys: Any) -> memoryview:
@@ -39,18 +39,9 @@ class Segment:
         return dict(self._file.schema_arrow.metadata)
 
     @property
-    def traces(self) -> Traces:
-        return dict(json.loads(self._about[b"traces"]))
-
-    @property
-    def after(self) -> str | None:
-        """The segment whose traces count for this one too."""
-        return self._about.get(b"after", b"").decode() or None
-
-    @property
-    def with_own_file(self) -> set[bytes]:
-        """The keys of the calls that read a file which they name."""
-        return set(map(bytes.fromhex, self._about.get(b"with_own_file", b"").decode().split()))
+    def footprint(self) -> str:
+        """The name of the footprint that was written with it."""
+        return self._about.get(b"footprint", b"").decode()
 
     def count_of(self, wanted: Set[int]) -> int:
         """How many of these `key_starts` it has."""
@@ -78,26 +69,19 @@ class Segments:
 
     def __init__(self, store: Store, scope: str, warn: Callable[[str], None]) -> None:
         self._store, self._folder, self._warn = store, f"cache/calls/{scope[:32]}", warn
-        self._last: str | None = None  # the one that was written last, and all its traces
-        self._written: Traces = {}
+        self._footprint_name, self._footprint = "", b""
 
-    def write(self, run_id: str, rows: list[tuple[Any, ...]], traces: Traces, with_own_file: Container[bytes]) -> None:
-        """`rows` are a case key followed by the fields of a Row."""
-        if any_known() and not (rows := [row for row in rows if not _holds_secret(row)]):
-            return
-        about, new = {"unmasked": "yes"}, traces
-        if self._last and len(traces) > _REPEATED_TRACES:
-            about["after"] = self._last
-            new = {name: trace for name, trace in traces.items() if self._written.get(name) != trace}
-        about["traces"] = json.dumps(new)
-        if with_own_file:
-            about["with_own_file"] = " ".join(row[0].hex() for row in rows if row[0] in with_own_file)
-        table = to_table(SEGMENT, rows)
-        table = table.drop_columns([name for name in _ONLY_IF_USED if table[name].null_count == len(table)])
-        content = to_parquet(table.replace_schema_metadata(about))
-        name = f"{stamp()}-{run_id}.{checksum(content)}.parquet"
-        self._store.write(f"{self._folder}/{name}", content)
-        self._last, self._written = name, traces
+    def write(self, run_id: str, rows: list[tuple[Any, ...]], footprint: dict[str, Any] | None) -> None:
+        """`rows` are a case key followed by the fields of a Row. The footprint covers earlier rows too."""
+        if footprint is not None and (content := json.dumps(footprint).encode()) != self._footprint:
+            self._footprint_name = self._footprint_name or f"{stamp()}-{run_id}.{os.urandom(4).hex()}.json"
+            self._store.write(f"{self._folder}/{self._footprint_name}", content)
+            self._footprint = content
+        if rows := [row for row in rows if not _holds_secret(row)] if any_known() else rows:
+            table = to_table(SEGMENT, rows)
+            table = table.drop_columns([name for name in _ONLY_IF_USED if table[name].null_count == len(table)])
+            content = to_parquet(table.replace_schema_metadata({"unmasked": "yes", "footprint": self._footprint_name}))
+            self._store.write(f"{self._folder}/{stamp()}-{run_id}.{checksum(content)}.parquet", content)
 
     def read(self, name: str) -> Segment | None:
         try:
@@ -105,17 +89,41 @@ class Segments:
         except FileNotFoundError:  # pruned
             return None
         if checksum(content) not in name:
-            self._warn("Some cached calls were damaged, so they are made again where they are needed.")
+            self._warn(_DAMAGED)
             return None
         return Segment(name, content)
 
     def newest_first(self, since: float, made_by: str | None, seen: set[str]) -> Iterator[Segment]:
         """Those written since a moment and, if given, by one run. It skips, and adds to, `seen`."""
         for name in reversed(self._store.names(self._folder)):
-            if stamped(name) >= since and (made_by or "") in name and name not in seen:
+            if name.endswith(".parquet") and stamped(name) >= since and (made_by or "") in name and name not in seen:
                 seen.add(name)
                 if segment := self.read(name):
                     yield segment
+
+    def runs_newest_first(self) -> Iterator[tuple[str, list[str]]]:
+        """Each run that made calls, with the names of its segments and footprints."""
+        by_run: dict[str, list[str]] = {}
+        for name in reversed(self._store.names(self._folder)):
+            by_run.setdefault(name.partition(".")[0].partition("-")[2], []).append(name)
+        return iter(by_run.items())
+
+    def footprints(self, names: list[str]) -> list[dict[str, Any]]:
+        """Those among these names. If one is damaged or gone, there are none."""
+        try:
+            return [self._store.read_json(f"{self._folder}/{name}") for name in names if name.endswith(".json")]
+        except FileNotFoundError:
+            return []
+        except EvidenceError as error:
+            if error.reason != "damaged":
+                raise
+            self._warn(_DAMAGED)
+            return []
+
+    def with_footprint(self, names: list[str]) -> Iterator[Segment]:
+        """The segments among these names whose footprint is among them too."""
+        segments = (self.read(name) for name in names if name.endswith(".parquet"))
+        return (segment for segment in segments if segment and segment.footprint in names)
 
 
 def _holds_secret(row: tuple[Any, ...]) -> bool:

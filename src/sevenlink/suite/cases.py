@@ -31,7 +31,7 @@ _FIELDS = ("id", "input", "expected", "metadata", "group_id")
 _UNQUOTED_LIST = re.compile(r'"\s*[\[{][^,;:]*[,;:].*[\]}]\s*"')  # or an object; in the JSON of a cell
 
 
-def fetch_dataset(suite: Suite, warn: Callable[[str], None]) -> IO[bytes]:
+def fetch_dataset(suite: Suite, project: Project, warn: Callable[[str], None]) -> IO[bytes]:
     """A private copy of the dataset's file, or its rows as JSONL."""
     if (path := suite.dataset.path) is not None:
         url = path if "://" in path else str(suite.root / path.replace("\\", "/"))
@@ -41,7 +41,7 @@ def fetch_dataset(suite: Suite, warn: Callable[[str], None]) -> IO[bytes]:
 
         return traces_as_rows(suite, url, warn)
     file = tempfile.TemporaryFile()  # noqa: SIM115
-    for number, row in enumerate(_given_rows(suite), 1):
+    for number, row in enumerate(_given_rows(suite, project), 1):
         try:
             file.write(dumps(_without_nan(row)).encode() + b"\n")
         except (TypeError, ValueError, RecursionError) as error:
@@ -57,12 +57,13 @@ def _without_nan(row: Any) -> Any:
     return row | {key: None for key in scalars if str(row[key]) in ("nan", "NaT", "<NA>")}
 
 
-def _given_rows(suite: Suite) -> list[Any]:
+def _given_rows(suite: Suite, project: Project) -> list[Any]:
     if suite.dataset.callable is None:
         return suite.dataset.rows or []
     function, code, _ = Project(suite.root).load(suite.dataset.callable, ())
+    project.codes["the dataset"] = code  # it has its own copy of each module, so its reads count for nothing else
     try:
-        with code.active():
+        with code.active(), code.calling():
             return list(function())
     except (Exception, SystemExit) as error:
         raise ConfigError("dataset_unreadable", redact(f"dataset.callable failed: {describe(error)}")) from None

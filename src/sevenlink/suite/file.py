@@ -42,6 +42,7 @@ def load_suite(path: str | Path) -> Suite:
         document.data["version"] = 1
     suite = document.validate(Suite)
     suite._root, suite._file = root, document.path.resolve()
+    suite._policy_file = policy.path.resolve() if policy else None
     suite._warnings = document.warnings + (policy.warnings if policy else [])
     with document.blame(policy):
         suite.spec()

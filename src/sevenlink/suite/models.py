@@ -156,6 +156,7 @@ class Suite(Model):
     _root: Path = PrivateAttr(default_factory=Path.cwd)
     _warnings: list[str] = PrivateAttr(default_factory=list)  # about how its file was read
     _file: Path | None = PrivateAttr(default=None)
+    _policy_file: Path | None = PrivateAttr(default=None)
     _overridden: list[str] = PrivateAttr(default_factory=list)  # what was set from outside: version, config.KEY
 
     @model_validator(mode="after")

@@ -1,13 +1,14 @@
 """The system under test. A new kind is one file here, and one field below."""
 
+from dataclasses import replace
 from typing import Any, Literal, Self, get_args
 
 from pydantic import Field, JsonValue, model_validator
 
 from sevenlink.calls.marked import staged
-from sevenlink.calls.stage import Stage
-from sevenlink.core.model import Age, DependsOn, Function, Model
-from sevenlink.core.values import seconds
+from sevenlink.calls.stage import Stage, Terms
+from sevenlink.core.concealing import secrets_digest
+from sevenlink.core.model import Age, DependsOn, Function, Inputs, Model
 from sevenlink.systems.base import Kind, SystemContext
 from sevenlink.systems.chat import ChatSystem
 from sevenlink.systems.conversation import Conversation
@@ -38,19 +39,21 @@ class System(Model):
     capture: Literal["otel"] | None = None
     """Take a callable's transcript and usage from the OpenTelemetry spans that it emits during its call."""
     version: str | None = None
-    """Change it when a remote system changes. An `http` system without one is observed afresh in every run."""
+    """Change it when the system changes unseen. Without one, an `http` system and a function object are called in every
+    run."""
     config: dict[str, JsonValue] = {}  # noqa: RUF012
     """Values for the system, which `--set` can change. A function also gets `version`, and a `seed` for the case and
     replicate. `url`, `headers` and `model` take `{{ version }}` and `{{ config.NAME }}`."""
     depends_on: DependsOn = Field(default_factory=DependsOn)
-    """Files and variables that the system depends on, and that tracing cannot see."""
+    """Further files and variables that belong to the system's fingerprint."""
     timeout_s: float = Field(default=60, gt=0)
     """Seconds for each attempt."""
     max_age: Age | None = None
-    """Older outputs are not reused: `30m`, `12h`, `7d` or `never`. The default is 12h for remote systems and for code
-    that uses the network or starts a process, and never for others."""
-    spot_check: int = Field(default=20, ge=0, le=10_000)
-    """How many reused cases your code is asked again when variables or files around it have changed. 0 for none."""
+    """Older outputs are not reused: `30m`, `12h`, `7d` or `never`. The default is 12h. Giving it says that the world
+    outside holds still for that long, which allows reuse of a self-hosted model, and of code that is not
+    self-contained."""
+    inputs: Inputs = Field(default_factory=Inputs)
+    """The files and variables that must be unchanged for the outputs of your code to be reused. The default is all."""
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -58,6 +61,8 @@ class System(Model):
             raise ValueError(f"give exactly one of {', '.join(KINDS)}")
         if self.capture and self.callable is None:
             raise ValueError("`capture` goes with a `callable`: the spans of another process cannot be seen")
+        if self.inputs != Inputs() and not (self.callable or self.rag):
+            raise ValueError("`inputs` goes with a `callable` or `rag` system: no other kind reads the project's files")
         if self.conversation and not self.kind.converses:
             raise ValueError("a `conversation` goes with a `callable`, `http` or `chat` system")
         if self.conversation and self.chat and (self.chat.prompt or self.chat.prompt_file):
@@ -72,10 +77,6 @@ class System(Model):
         return next(name for name in KINDS if getattr(self, name) is not None)
 
     @property
-    def lacks_version(self) -> bool:
-        return self.kind.needs_version and self.version is None
-
-    @property
     def kind(self) -> Kind:
         kind = getattr(self, self.kind_name)
         return kind if isinstance(kind, Kind) else FunctionSystem(callable=kind, capture=self.capture)
@@ -86,23 +87,37 @@ class System(Model):
         user = self.conversation and self.conversation.user
         return bool(user and user.price) or (self.recorded is None and not self.kind.cannot_measure("cost"))
 
-    @property
-    def max_age_s(self) -> float:
-        if self.lacks_version:
-            return 0
-        return seconds(self.max_age or ("12h" if self.kind.remote else "never"))
-
     def stages(self, project: Project, seed: int) -> dict[str, Stage]:
         context = self.context(project, seed)
-        own = staged(self.kind, lambda kind: kind.stages(context), keys_count=False)
-        if self.conversation is None:
-            return own
-        return staged(self.conversation, lambda each: {"system": each.around(own["system"], context)}, keys_count=False)
+        stages = staged(self.kind, lambda kind: kind.stages(context), keys_count=False)
+        if self.conversation:
+            turn = stages["system"]
+            stages = staged(self.conversation, lambda each: {"system": each.around(turn, context)}, keys_count=False)
+        return {name: replace(stage, terms=self.terms()) for name, stage in stages.items()}
+
+    def terms(self) -> Terms | None:
+        """When its outputs may be reused. Recorded outputs cannot change unseen, so they have no terms."""
+        if self.recorded:
+            return None
+        models = [each for each in (self.chat, self.conversation and self.conversation.user) if each]
+        hosted_elsewhere = [each for each in models if not each.is_at_vendor]
+        never = None
+        if self.http and self.version is None:
+            never = "a service can change unseen. `system.version` would allow reuse"
+        elif hosted_elsewhere and self.version is None and self.max_age is None:
+            never = (
+                "the model behind its address can change unseen. `system.version` or `system.max_age` would allow reuse"
+            )
+        # Behind a gateway, another key can lead to another model.
+        declared = self.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+        secrets = secrets_digest(declared, *(each.api_key() for each in hosted_elsewhere))
+        return Terms(None, self.max_age, self.inputs, self.version is not None, secrets, never)
 
     def context(self, project: Project, seed: int) -> SystemContext:
         context = SystemContext(
             project, self.version, self.config, seed, self.timeout_s, project.declared(self.depends_on)
         )
+        project.matching("system.inputs.files", self.inputs.files or ())  # refuses a pattern that matches nothing
         context.config_for("", "")  # reads the config's secrets, so that one that is not set is refused now
         return context
 

@@ -92,8 +92,6 @@ def fill(template: str, config: dict[str, Any], escape: Callable[[str], str] = s
 class Kind(Model):
     """The settings and behaviour of one kind of system."""
 
-    remote: ClassVar[bool] = False  # can change unseen, so its observations age
-    needs_version: ClassVar[bool] = False  # without one, it is observed afresh in every run
     reports_usage: ClassVar[bool] = False  # its answers should carry their tokens
     has_stages: ClassVar[bool] = False  # hands documents between stages, which can be scored and intervened on
     converses: ClassVar[bool] = False  # its call takes a Turn

@@ -26,7 +26,6 @@ class ChatSystem(Kind, Endpoint):
     """Sends each case to a model."""
 
     converses: ClassVar[bool] = True
-    remote: ClassVar[bool] = True
     reports_usage: ClassVar[bool] = True
 
     prompt: str | None = None

@@ -12,7 +12,6 @@ from sevenlink.core.values import dumps, loads
 from sevenlink.systems.base import Kind, Resolve, Slot, SystemContext
 from sevenlink.systems.results import answer_of
 from sevenlink.usercode.code import invoke
-from sevenlink.usercode.reach import narrowed
 
 Slots = Callable[[], Iterator[Slot]]
 
@@ -49,14 +48,14 @@ class RagSystem(Kind):
     def _stage(self, name: str, system: SystemContext) -> Stage:
         reference, is_first, is_last = getattr(self, name), name == "retrieve", name == "generate"
         takes = ("input", "depth" if is_first else "passages", "config")
-        function, whole, arity = system.project.load(reference, takes, optional=1)
+        function, code, arity = system.project.load(reference, takes, optional=1)
 
         def call(input_json: str, draw: str, given: str) -> Answer:
             config = [system.config_for(input_json, draw)] if arity == 3 else []
             value = invoke(function, (loads(input_json), loads(given), *config), system.timeout_s)
             return answer_of(value) if is_last else Answer(_passages_json(value, self.depth if is_first else None))
 
-        code, settings = narrowed(whole, reference), {name: self.settings()[name]}
+        settings = {name: self.settings()[name]}
         parts = system.parts(settings | ({"depth": self.depth} if is_first else {}), configured=arity == 3)
         return Stage(call, parts | code.parts, timeout_s=system.timeout_s, paid=True, counted=is_last, code=code)
 

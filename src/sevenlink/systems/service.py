@@ -26,8 +26,6 @@ class HttpSystem(Kind, ReplyPaths):
     """Sends a request for each case. Redirects are not followed."""
 
     converses: ClassVar[bool] = True
-    remote: ClassVar[bool] = True
-    needs_version: ClassVar[bool] = True
 
     url: str
     """The address. A placeholder is escaped, unless it stands for the whole URL or for all before a path, as in `{{

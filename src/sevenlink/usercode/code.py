@@ -3,91 +3,183 @@
 import importlib
 import inspect
 import os
+import re
+import sys
 import threading
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache, reduce
+from glob import glob
 from pathlib import Path
 from typing import Any
 
 from sevenlink.core.model import DependsOn
+from sevenlink.core.secrets import remember_credentials
 from sevenlink.core.values import digest
 from sevenlink.errors import ConfigError, nearest
-from sevenlink.usercode.captured import Captured
+from sevenlink.usercode import key_files, packages, watching
+from sevenlink.usercode.files import ABSENT, Manifest, file_digest
+from sevenlink.usercode.footprint import CLOCK, CONNECTION, NATIVE, PROCESS, Footprint, state_of, working_directory
 from sevenlink.usercode.modules import Modules
-from sevenlink.usercode.packages import installed
-from sevenlink.usercode.places import is_own
-from sevenlink.usercode.tracer import Tracer
-from sevenlink.usercode.tracing import Traces, as_parts, file_digest
+from sevenlink.usercode.places import BOOKKEEPING, is_of_the_machine, is_own, is_own_code, project_folder
 
-_KNOWN_AT_IMPORT = ("file", "folder", "matches", "subfolders", "directory", "package")
+# Through these modules of the standard library, code depends on things that raise no audit event.
+_UNSEEN_IMPORTS = {"time": CLOCK, "datetime": CLOCK, "ctypes": NATIVE, "dbm": NATIVE, "shelve": NATIVE}
+_UNSEEN_IMPORTS["multiprocessing"] = PROCESS
+_UNSEEN_SQL = re.compile(r"(?i)\battach\b|'now'|\bcurrent_(date|time)")
 
 
 class Code:
-    """One entry module, or one function object, with all that it was seen to read.
+    """One entry module, or one function object, with all that it was seen to use.
 
     An entry module gets its own copies of the project's modules. So an edit takes effect in a long-lived process, two
-    suites may each have an `app.py`, and a module that something else imported earlier is still traced.
+    suites may each have an `app.py`, and a module that something else imported earlier is still watched.
     """
 
-    def __init__(self, root: Path, entry: str | Callable[..., Any]) -> None:
-        self.root = root
-        self._captured: Captured | None = None
-        self._at_import: Traces = {}
-        self._sources: Traces = {}
-        self.written_at_import: set[str] = set()
+    def __init__(self, project: "Project", entry: str | Callable[..., Any]) -> None:
+        self.project, self.root, self.is_object = project, project.root, not isinstance(entry, str)
+        self.watcher = watching.Watcher()
+        self.parts: dict[str, str] = {}  # its fingerprint, as far as that is known before any call
+        self._packages: dict[str, packages.Package] = {}
+        self._sources: dict[str, packages.Source] = {}
+        self._described: dict[tuple[str, str], tuple[str, bool, dict[str, str]]] = {}
+        self._own_folders, self._entry, self.entry_file = [project.folder], "", ""
         if not isinstance(entry, str):
-            from sevenlink.usercode.sources import source_traces
-
-            self.tracer, self._captured = Tracer(root), Captured(entry, root)
-            self.tracer.state = self._captured.state()
-            self._modules = Modules(self.tracer, [root], copies=False)
-            self.parts = self._captured.parts
-            self._sources = source_traces(self._captured.modules(), self.tracer)
+            self._modules = Modules(self.watcher, [self.root], copies=False)
+            self.parts = {"code and captured values": digest(_describe_object(entry, self.watcher.imported, set()))}
             return
-        self.name, first, last = _locate(root, entry)
-        self.tracer = Tracer(root, None if os.path.isabs(entry) else first[0])
-        self._modules = Modules(self.tracer, first, last, copies=True)
+        name, first, last = _locate(self.root, entry)
+        self._own_folders += [] if os.path.isabs(entry) else first[:1]
+        self._modules = Modules(self.watcher, first, last, copies=True)
         try:
             with self.active(), self.calling():
-                self.module = importlib.import_module(self.name)
+                self.module = importlib.import_module(name)
         except (Exception, SystemExit) as error:
-            message = f"importing {self.name} from {first[0]} failed: {describe(error)}"
+            message = f"importing {name} from {first[0]} failed: {describe(error)}"
             raise ConfigError("import_failed", message) from error
-        replaced = self.tracer.end_import()
-        self.written_at_import = self.tracer.written - self.tracer.databases
-        # What the import looked for in vain stays a trace, since calls may yet create it. So does a database, to which
-        # they may yet write.
-        databases = {name for path in self.tracer.databases for name in self.tracer.of_path("file", path, "")}
-        self._at_import = {
-            name: trace
-            for name, trace in self.tracer.traces(with_dependencies=False).items()
-            if name.partition(" ")[0] in _KNOWN_AT_IMPORT and name not in databases
-        }
-        self.parts = as_parts(self._at_import) | installed({self.name.partition(".")[0]} - set(self._modules.names))
-        self.parts |= replaced
-        self.tracer.imported.add(self.name.partition(".")[0])
-
-    def traces(self) -> Traces:
-        """What was read during calls, beyond what the import had read."""
-        read = (self._captured.read_earlier if self._captured else {}) | self._sources | self.tracer.traces()
-        return {name: trace for name, trace in read.items() if self._at_import.get(name) != trace}
+        self._entry, self.entry_file = name.partition(".")[0], getattr(self.module, "__file__", None) or ""
+        self.watcher.imported.add(self._entry)
+        self.parts = self._used().opened
+        if self._entry not in self._modules.names and packages.is_installed(self._entry):
+            self.parts[f"package {self._entry}"] = packages.version(self._entry)
 
     @contextmanager
     def active(self) -> Iterator[None]:
         """For the length of the calls. Other code may be active at the same time."""
-        if self._captured:
-            self._captured.forget()
-        try:
-            with self._modules.installed(), self.tracer.watching():
-                yield
-        finally:
-            if self._captured:
-                self._captured.settle(self.traces())
+        self.project.manifests.clear()  # the calls may write files that a later stage reads
+        with self._modules.installed(), self.watcher.watching():
+            yield
 
     def calling(self) -> AbstractContextManager[None]:
         """Around the calls that one thread makes, so that its reads and imports are known to be this code's."""
-        return self.tracer.calling()
+        return self.watcher.calling()
+
+    def touched(self) -> set[str]:
+        """The project's files that the code has read or written."""
+        paths = {path for kind, path in self.watcher.seen.copy() if kind == "file"} | self.watcher.written.copy()
+        return self.project.labels(paths)
+
+    def footprint(self) -> Footprint:
+        """All that the code has used so far."""
+        footprint = self._used()
+        footprint.opened = {name: value for name, value in footprint.opened.items() if self.parts.get(name) != value}
+        footprint.touched, footprint.unrelated = sorted(self.touched()), sorted(self.project.labels(self.watcher.logs))
+        imports, texts = self._imports_and_texts()
+        loaded = packages.with_dependencies(imports, self._packages)
+        footprint.used |= {f"package {name}": [each.digest] for name, each in loaded.items()}
+        footprint.unseen = self._unseen(imports, texts) | self.watcher.unseen
+        # These variables are left out of the environment's digest, so they count only where the code spells them.
+        spelt = (text for text in texts if text != "_" and BOOKKEEPING.fullmatch(text))
+        footprint.used |= {f"variable {name}": [state_of("variable", name)] for name in spelt}
+        if self.watcher.uses_relative_path or footprint.unseen.keys() & {PROCESS, NATIVE}:
+            footprint.used["working directory"] = [working_directory(self.root)]
+        return footprint
+
+    def _used(self) -> Footprint:
+        """The files and folders that the code has looked at."""
+        footprint, written = Footprint(), self.watcher.written
+        seen = {("file", path): state for path, state in self._compiled().items()} | self.watcher.seen
+        for (kind, path), state in sorted(seen.items(), key=lambda entry: entry[1]):
+            if (kind, path) not in self._described:
+                self._described[kind, path] = self._describe(kind, path, state)
+            name, is_inside, parts = self._described[kind, path]
+            if not (kind == "path" and state == "present" and self.root.is_relative_to(path)):
+                footprint.used[name] = [state] if is_inside else [state, path]
+            for part, value in parts.items() if path not in written or state == file_digest(path) else ():
+                is_shared_name = part.startswith("file .../")
+                footprint.opened[part] = footprint.opened.get(part, "") * is_shared_name + value
+        return footprint
+
+    def _describe(self, kind: str, path: str, state: str) -> tuple[str, bool, dict[str, str]]:
+        """A path's name in a footprint, whether it is in the project, and what it adds to the fingerprint."""
+        name = f"{kind} {Path(os.path.relpath(path, self.root)).as_posix()}"
+        is_inside = any(Path(path).is_relative_to(folder) for folder in self._own_folders)
+        if kind != "file" or state == ABSENT or (not is_inside and is_of_the_machine(path)):
+            return name, is_inside, {}
+        part = name if is_inside else f"file .../{os.path.basename(path)}"
+        parts = {part: key_files.digest_without_credentials(path) or state}
+        if path.endswith(".py"):
+            self._sources[path] = packages.read_source(path)
+            named = filter(packages.is_installed, sorted(self._sources[path].imports - set(self._modules.names)))
+            parts |= {f"package {each}": self.project.version_of(each) for each in named}
+        return name, is_inside, parts
+
+    def _compiled(self) -> dict[str, str]:
+        """Those of users' compiled modules in this process that this code may be using."""
+        return {
+            path: state
+            for path, state in watching.compiled.copy().items()
+            if Path(path).is_relative_to(self.project.folder) or self.watcher.imported & set(re.split(r"[/.]", path))
+        }
+
+    def _imports_and_texts(self) -> tuple[set[str], set[str]]:
+        """Of the code's own modules. An installed app is the user's own too."""
+        imports = self.watcher.imported.copy().union(*(each.imports for each in self._sources.values()))
+        loaded = packages.with_dependencies(imports - set(self._modules.names), self._packages)
+        apps = {name for name, each in loaded.items() if each.is_users or name == self._entry}
+        for name, module in sys.modules.copy().items() if apps else ():
+            file = vars(module).get("__file__") if name.partition(".")[0] in apps else None
+            if file and file not in self._sources:
+                self._sources[file] = packages.read_source(file)
+        imports.update(*(each.imports for each in self._sources.values()))
+        return imports - set(self._modules.names), set[str]().union(*(each.texts for each in self._sources.values()))
+
+    def _unseen(self, imports: set[str], texts: set[str]) -> dict[str, str]:
+        """The ways in which the code is not self-contained, as far as its source and its packages show them."""
+        unseen = {way: f"imports {name}" for name, way in _UNSEEN_IMPORTS.items() if name in imports}
+        if "sqlite3" in imports and any(map(_UNSEEN_SQL.search, texts)):
+            unseen[NATIVE] = "has SQL that attaches a database or reads the clock"
+        if self._compiled():
+            unseen[NATIVE] = "loads a compiled module"
+        for name, package in packages.with_dependencies(imports, self._packages, without="pydantic").items():
+            if package.is_compiled and name != "pydantic_core":
+                unseen.setdefault(NATIVE, f"uses the compiled package {name}")
+            if name in packages.connecting:
+                unseen.setdefault(CONNECTION, "opens a network connection")
+        return unseen
+
+
+def _describe_object(function: Any, imported: set[str], seen: set[int]) -> Any:
+    """A function object's source, and the plain values and own functions that it names. It adds to `imported`."""
+    if function is None or isinstance(function, str | bytes | int | float):
+        return repr(function)
+    module = function.__name__ if inspect.ismodule(function) else str(getattr(function, "__module__", ""))
+    imported.add(module.partition(".")[0])
+    inner = inspect.unwrap(
+        function if inspect.isroutine(function) else getattr(function, "func", type(function).__call__)
+    )
+    inner = getattr(inner, "__func__", inner)
+    if id(function) in seen or not inspect.isfunction(inner) or not is_own_code(inner.__code__.co_filename):
+        return module
+    seen.add(id(function))
+    source: Any = [inner.__code__.co_code.hex(), [each for each in inner.__code__.co_consts if isinstance(each, str)]]
+    with suppress(OSError):
+        source = inspect.getsource(inner)
+    values = [*(inner.__defaults__ or ()), *getattr(function, "args", ()), *getattr(function, "keywords", {}).values()]
+    with suppress(ValueError):  # a closure's variable may not be bound yet
+        variables = inspect.getclosurevars(inner)
+        values += [value for _, value in sorted({**variables.globals, **variables.nonlocals}.items())]
+    return [source, [_describe_object(value, imported, seen) for value in values]]
 
 
 def _locate(root: Path, entry: str) -> tuple[str, list[Path], list[Path]]:
@@ -107,7 +199,24 @@ class Project:
 
     def __init__(self, root: Path) -> None:
         self.root = root
-        self._codes: dict[str, Code] = {}
+        self.folder = project_folder(root)
+        self.codes: dict[object, Code] = {}
+        self.named: set[str] = set()  # the files that the suite names, whose content is in the keys that need it
+        self.environment = dict(os.environ)  # as it was before any import
+        self.manifests: dict[object, Manifest] = {}  # the digests of its files, until some code runs
+        self.version_of = cache(packages.version)
+
+    def labels(self, paths: Iterable[str]) -> set[str]:
+        """Those of these absolute paths that are in the project, as paths from its top."""
+        top = os.path.join(self.folder, "")
+        return {path.removeprefix(top) for path in list(paths) if path.startswith(top)}
+
+    def _learn_credentials(self) -> None:
+        """Users' code can read any variable or `.env` file in ways that are not seen, and quote a key from it."""
+        for name, value in os.environ.items():
+            remember_credentials(name, value)
+        for file in (*self.root.glob(".env*"), *self.folder.glob(".env*")):
+            key_files.remember_credentials_in(str(file))
 
     def load(
         self, reference: str | Callable[..., Any], takes: tuple[str, ...], optional: int = 0
@@ -117,9 +226,11 @@ class Project:
         return function, code, arity(function, takes, optional)
 
     def find(self, reference: str | Callable[..., Any]) -> tuple[Callable[..., Any], Code]:
+        if not self.codes:
+            self._learn_credentials()
         if isinstance(reference, str):
             module, _, name = reference.removeprefix("./").replace(".py:", ":").partition(":")
-            code = self._codes[module] = self._codes.get(module) or Code(self.root, module)
+            code = self.codes[module] = self.codes.get(module) or Code(self, module)
             try:
                 function: Any = reduce(getattr, name.split("."), code.module)
             except AttributeError:
@@ -127,7 +238,8 @@ class Project:
                 where = getattr(code.module, "__file__", module)
                 raise ConfigError("function_not_found", f"{where} has no {name!r}. {nearest(name, known)}") from None
         else:
-            function, code = reference, Code(self.root, reference)
+            function = reference
+            code = self.codes[id(function)] = self.codes.get(id(function)) or Code(self, function)
         if not callable(function):
             raise ConfigError("bad_function", f"{reference} is a {type(function).__name__}, not a function")
         return function, code
@@ -136,21 +248,28 @@ class Project:
         """A text file that the suite names, such as a prompt."""
         from sevenlink.readers.files import decode
 
+        self.named.add(os.path.normpath(self.root / name))
         try:
             return decode((self.root / name).read_bytes(), name)[0].replace("\r\n", "\n")
         except OSError as error:
             raise ConfigError("file_not_found", f"cannot read {self.root / name}: {error.strerror}") from None
 
+    def matching(self, key: str, patterns: Iterable[str]) -> list[str]:
+        """The files and folders that a key of the suite lists."""
+        found = []
+        for pattern in patterns:
+            is_plain = (self.root / pattern).exists()
+            names = [pattern] if is_plain else glob(pattern, root_dir=self.root, recursive=True, include_hidden=True)
+            if not names:
+                raise ConfigError("file_not_found", f"{key}: nothing matches {pattern!r} in {self.root}")
+            found += [os.path.normpath(self.root / name) for name in sorted(names)]
+        return [path for path in found if {"__pycache__", ".sevenlink", ".git"}.isdisjoint(Path(path).parts)]
+
     def declared(self, depends_on: DependsOn) -> dict[str, str]:
         """The parts of a fingerprint that `depends_on` asks for."""
-        from glob import glob
-
         parts = {f"environment variable {name}": digest(os.environ.get(name)) for name in depends_on.env}
         for pattern in depends_on.files:
-            names = [pattern] if (self.root / pattern).exists() else glob(pattern, root_dir=self.root, recursive=True)
-            if not names:
-                raise ConfigError("file_not_found", f"depends_on.files: nothing matches {pattern!r} in {self.root}")
-            for top in (self.root / name for name in sorted(names)):
+            for top in map(Path, self.matching("depends_on.files", [pattern])):
                 for path in sorted(top.rglob("*")) if top.is_dir() else [top]:
                     if path.is_file() and {"__pycache__", ".sevenlink", ".git"}.isdisjoint(path.parts):
                         outside = os.path.isabs(pattern)

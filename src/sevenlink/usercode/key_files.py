@@ -1,6 +1,8 @@
 """Learns the credentials in the files that users' code reads, so that an output or error which quotes one is masked."""
 
+import hashlib
 import json
+import re
 import tomllib
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,10 +12,30 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from sevenlink.core.secrets import is_secret, is_secret_name, remember_credentials
-from sevenlink.usercode.variables import ASSIGNMENT, LARGEST_KEY_FILE, is_env_file
+from sevenlink.core.secrets import is_credential, is_secret, is_secret_name, remember_credentials, without_credentials
 
 _LARGEST = 256 * 1024  # a larger file is data, and is not searched
+_LARGEST_KEY_FILE = 4096
+_ASSIGNMENT = re.compile(r"(?m)^([ \t]*(?:export +)?(\w+) *= *([\"']?))([^\r\n]*?)\3(?=\r?$)")
+
+
+def _is_env_file(name: str) -> bool:
+    return name.startswith(".env") or name.endswith(".env")
+
+
+def digest_without_credentials(path: str) -> str | None:
+    """For a fingerprint, which bundles show: a `.env` file or a key file without its keys. None for any other file."""
+    file = Path(path)
+    with suppress(OSError):
+        if _is_env_file(file.name):
+            text = _ASSIGNMENT.sub(
+                lambda line: line[1] + without_credentials(line[2], line[4]) + line[3], file.read_text("latin-1")
+            )
+            return hashlib.sha256(text.encode("latin-1")).hexdigest()
+        is_small = "." not in file.name[1:] and file.is_file() and file.stat().st_size < _LARGEST_KEY_FILE
+        if is_small and is_credential(file.name, file.read_text("latin-1")):
+            return "a credential"
+    return None
 
 
 def _yaml(content: bytes) -> Any:
@@ -24,7 +46,7 @@ def _yaml(content: bytes) -> Any:
 
 
 def _assignments(content: bytes) -> Any:
-    return [{found[2]: found[4]} for found in ASSIGNMENT.finditer(content.decode("latin-1"))]
+    return [{found[2]: found[4]} for found in _ASSIGNMENT.finditer(content.decode("latin-1"))]
 
 
 _READERS: dict[str, Callable[[bytes], Any]] = {
@@ -38,10 +60,10 @@ _READERS: dict[str, Callable[[bytes], Any]] = {
 def remember_credentials_in(path: str) -> None:
     """Those of a `.env` file, a configuration file, or a file such as `api_key.txt`."""
     file = Path(path)
-    read = _assignments if is_env_file(file.name) else _READERS.get(file.suffix.lower())
+    read = _assignments if _is_env_file(file.name) else _READERS.get(file.suffix.lower())
     # What is wrong with the file is for the code that reads it to say.
     with suppress(OSError, ValueError, TypeError, AssertionError, RecursionError, YAMLError):
-        if is_secret_name(file.stem) and file.is_file() and file.stat().st_size < LARGEST_KEY_FILE:
+        if is_secret_name(file.stem) and file.is_file() and file.stat().st_size < _LARGEST_KEY_FILE:
             remember_credentials(file.stem, file.read_text("latin-1"))
         if read and file.is_file() and file.stat().st_size <= _LARGEST:
             _remember(read(file.read_bytes()), "", "", set())

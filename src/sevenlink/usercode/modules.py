@@ -20,23 +20,22 @@ from types import ModuleType
 from typing import Any
 
 from sevenlink.core.sharing import shared
-from sevenlink.usercode.hooks import note_import, note_missing_module, running
 from sevenlink.usercode.places import is_own
-from sevenlink.usercode.tracer import Tracer
+from sevenlink.usercode.watching import Watcher, note_import, note_missing_module, running
 
 _NATIVE = (".so", ".pyd")  # which cannot be loaded twice
 
 _lock = threading.RLock()  # held while names change hands, and never during an import or a call
 _numbers = itertools.count(1)
 _alive: "weakref.WeakSet[Modules]" = weakref.WeakSet()
-_active: dict[Tracer, "Modules"] = {}
+_active: dict[Watcher, "Modules"] = {}
 
 
 class Modules:
     """The modules of one piece of code. A function object has no copies: it uses those of the calling program."""
 
-    def __init__(self, tracer: Tracer, first: Sequence[Path], last: Sequence[Path] = (), *, copies: bool) -> None:
-        self._tracer, self._copies = tracer, copies
+    def __init__(self, watcher: Watcher, first: Sequence[Path], last: Sequence[Path] = (), *, copies: bool) -> None:
+        self._watcher, self._copies = watcher, copies
         self._first, self._last = list(map(str, first)), list(map(str, last))
         self._suffix, self._thread = f"__sevenlink{next(_numbers)}", threading.current_thread()
         self.names: dict[str, str] = {}  # a top-level name -> the name of our copy
@@ -57,13 +56,13 @@ class Modules:
                 sys.modules.update({name: each for name, each in self._put_away.items() if name not in sys.modules})
                 sys.path[:0] = self._first
                 sys.path.extend(self._last)
-                _active[self._tracer] = self
+                _active[self._watcher] = self
             try:
                 importlib.invalidate_caches()
                 yield
             finally:
                 with _lock:
-                    del _active[self._tracer]
+                    del _active[self._watcher]
                     for folder in (*self._first, *self._last):
                         with suppress(ValueError):
                             sys.path.remove(folder)
@@ -92,8 +91,8 @@ class Modules:
         return self.names[top]
 
     def _name(self, top: str, name: str) -> None:
-        self._tracer.modules.discard(top)
-        self._tracer.modules.add(name)
+        self._watcher.modules.discard(top)
+        self._watcher.modules.add(name)
         self.names[top] = name
         for each, module in sys.modules.copy().items():
             if each.startswith(f"{top}.") and (_file(module) or "").endswith(_NATIVE):
@@ -110,11 +109,11 @@ class Modules:
                 module.__package__ = spec.parent
 
     def _is_copy(self, name: str, module: ModuleType) -> bool:
-        if name.partition(".")[0] in self._tracer.modules:
+        if name.partition(".")[0] in self._watcher.modules:
             return not (_file(module) or "").endswith(_NATIVE)
         # The code may also have loaded a file by itself, and given it a name.
         is_new = self._copies and name not in self._not_ours
-        return is_new and _file(module) in self._tracer.sources and _is_project(_file(module))
+        return is_new and _file(module) in self._watcher.sources and _is_project(_file(module))
 
     def _find(self, top: str) -> ModuleSpec | None:
         finders = (each for each in sys.meta_path if each not in (_Finder, _NotFound, PathFinder))
@@ -147,7 +146,7 @@ def _is_project(place: str | None) -> bool:
 
 def _holder(name: str) -> Modules | None:
     """The active code whose copy has this top-level name."""
-    return next((each for tracer, each in _active.copy().items() if name in tracer.modules), None)
+    return next((each for watcher, each in _active.copy().items() if name in watcher.modules), None)
 
 
 def _added_folders() -> list[str]:
@@ -165,8 +164,8 @@ def _search_path(modules: Modules | None) -> list[str]:
 
 
 def _importer() -> Modules | None:
-    tracers = running()
-    return _active.get(tracers[0]) if tracers else None
+    watchers = running()
+    return _active.get(watchers[0]) if watchers else None
 
 
 def _redirected(name: str, *, is_lookup: bool = False) -> str:
@@ -208,8 +207,7 @@ class _NotFound:
 
     @staticmethod
     def find_spec(name: str, path: Sequence[str] | None = None, target: object = None) -> None:
-        modules = _importer()
-        note_missing_module(name, list(path or ([*modules._first, *modules._last] if modules else ())))
+        note_missing_module(name, list(path or _search_path(_importer())))
 
 
 @shared
@@ -221,13 +219,13 @@ def _redirecting() -> Iterator[None]:
 
     def import_statement(name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
         if level == 0:  # pickle passes no globals or, from C, an empty list
-            note_import(name, globals.get("__name__") if isinstance(globals, dict) else None)
+            note_import(name)
             name = _redirected(name, is_lookup=globals is None or fromlist == [])
         return statement(name, globals, locals, fromlist, level)
 
     def import_by_name(name: str, package: str | None = None, level: int = 0) -> Any:
         if not level:
-            note_import(name, None)
+            note_import(name)
         return by_name(name, package and _redirected(package), level) if level else by_name(_redirected(name))
 
     builtins.__import__, bootstrap._gcd_import = import_statement, import_by_name

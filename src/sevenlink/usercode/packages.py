@@ -1,4 +1,4 @@
-"""The installed packages that users' code loads, and their versions."""
+"""What users' code imports, and the state of the installed packages behind those imports."""
 
 import ast
 import os
@@ -6,113 +6,138 @@ import re
 import sys
 from collections import defaultdict
 from collections.abc import Iterable
-from functools import cache
+from contextlib import suppress
 from importlib.machinery import PathFinder
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from sevenlink.core.values import digest
+from sevenlink.usercode.files import file_digest, is_skipped
 from sevenlink.usercode.places import is_own
 
-# A package is imported once in a process, so what it was seen to import is kept for later runs.
+# A package is imported once in a process, so what it was seen to do is kept for later runs.
 imports_seen: dict[str, set[str]] = defaultdict(set)
-_parsed: dict[int, tuple[str, list[str]]] = {}
+connecting: set[str] = set()  # it may keep a connection open, and then use it with no event
+_as_loaded: dict[str, tuple[object, str]] = {}
+
+
+class Package(NamedTuple):
+    digest: str
+    is_compiled: bool
+    requires: list[str]
+    is_users: bool  # it was installed from a folder or from git, so it may be the app itself
+
+
+class Source(NamedTuple):
+    imports: set[str]  # top-level modules
+    texts: set[str]  # string constants
+
+
+def _libraries() -> list[str]:
+    return [folder for folder in sys.path if folder and not is_own(os.path.abspath(folder))]
 
 
 def is_installed(module: str) -> bool:
     if module in sys.stdlib_module_names or module == "sevenlink":
         return False
-    libraries = [folder for folder in sys.path if folder and not is_own(os.path.abspath(folder))]
-    return PathFinder.find_spec(module, libraries) is not None
+    return PathFinder.find_spec(module, _libraries()) is not None
 
 
-@cache
-def _distributions() -> Any:
+def listing_digest() -> str:
+    """Changes with the version of Python, and when any package is installed, removed or upgraded."""
+    names: list[str] = []
+    for folder in _libraries():
+        with suppress(OSError):
+            names += [name for name in os.listdir(folder) if not is_skipped(name)]
+    return digest([sys.version_info[:3], sorted(set(names))])[:16]
+
+
+def _distributions(name: str) -> list[Any]:
+    """Those that have this name, or else those that install a top-level module of this name."""
     from importlib import metadata
 
-    return metadata.packages_distributions()
+    if named := list(metadata.distributions(name=name)):
+        return named
+    starts = (f"\n{name}/", f"\n{name}.")
+    everything = metadata.distributions(path=_libraries()) if is_installed(name) else ()
+    records = ((each, f"\n{each.read_text('RECORD')}") for each in everything)
+    return [each for each, record in records if any(start in record for start in starts)]
 
 
-def _declared(distribution: Any) -> tuple[str, list[str]]:
-    """Its version and requirements. Parsing them takes milliseconds, and code may load hundreds of packages."""
-    key = hash(text := distribution.read_text("METADATA"))
-    if not text or key not in _parsed:
-        _parsed[key] = distribution.version, distribution.requires or []
-    return _parsed[key]
+def _recorded(distribution: Any) -> list[str]:
+    """The lines of its RECORD that are the same wherever it is installed."""
+    lines = (distribution.read_text("RECORD") or "").splitlines()
+    return sorted(line for line in lines if "-info/" not in line and ".pyc," not in line and line[:2] != "..")
 
 
-def package_version(module: str) -> str:
+def version(module: str) -> str:
     """The version of what installs a top-level module; for an install from a folder or git, its files' digest too."""
-    from importlib import metadata
-
-    found = list(metadata.distributions(name=module)) or [
-        each for name in _distributions().get(module, ()) for each in metadata.distributions(name=name)
-    ]
     versions = set()
-    for each in found:
-        files = (each.read_text("direct_url.json") and each.read_text("RECORD")) or ""
-        own = sorted(
-            line
-            for line in files.splitlines()
-            if line.startswith(module) and "-info/" not in line and ".pyc," not in line
-        )
-        version = _declared(each)[0]
-        versions.add(f"{version}+{digest(own)[:12]}" if own else version)
+    for each in _distributions(module):
+        own = [line for line in _recorded(each) if line.startswith(module)] if each.read_text("direct_url.json") else []
+        versions.add(f"{each.version}+{digest(own)[:12]}" if own else each.version)
     return ", ".join(sorted(versions)) or "absent"
 
 
-def installed(modules: set[str]) -> dict[str, str]:
-    """`package NAME` -> version, for those of these top-level modules that an installed package provides."""
-    return {f"package {name}": package_version(name) for name in sorted(modules) if is_installed(name)}
+def inspect(name: str) -> Package:
+    """A package counts by its installer's record of its files, and by the content of those that were edited since."""
+    distributions, state, paths, requires = _distributions(name), list[Any](), list[str](), list[str]()
+    for each in distributions:
+        header = (each.read_text("METADATA") or each.read_text("PKG-INFO") or "").partition("\n\n")[0]
+        needed = (line for line in re.findall(r"(?m)^Requires-Dist: *(.*)", header) if not re.search("extra *==", line))
+        requires += [re.sub(r"[-.]", "_", re.split(r"[^\w.-]", line)[0]).lower() for line in needed]
+        state += [header, lines := _recorded(each)]
+        folder = str(each.locate_file(""))
+        listed = [f"{folder}/{line.rsplit(',', 2)[0]}" for line in lines]
+        installed_at = _changed_at(f"{each._path}/RECORD")
+        state += [file_digest(path) for path in listed if _changed_at(path) > installed_at]
+        paths += listed
+    if not paths and (spec := PathFinder.find_spec(name, _libraries())):  # no installer has recorded it
+        inside = (str(path) for top in spec.submodule_search_locations or () for path in sorted(Path(top).rglob("*")))
+        paths = [path for path in inside if "__pycache__" not in path] or [spec.origin or ""]
+        state += map(file_digest, paths)
+    is_compiled = any(path.endswith((".so", ".pyd", ".dll", ".dylib")) for path in paths)
+    is_users = any(each.read_text("direct_url.json") for each in distributions)
+    return Package(_as_in_memory(name, digest(state)[:16]), is_compiled, requires, is_users)
 
 
-def imported_by(path: str) -> set[str]:
-    """The top-level modules that a source file names."""
+def _changed_at(path: str) -> float:
     try:
-        nodes = list(ast.walk(ast.parse(Path(path).read_bytes())))
-    except (OSError, SyntaxError, ValueError):
-        return set()
-    names: list[str] = []
-    for node in nodes:
-        match node:
-            case ast.Import():
-                names += [alias.name for alias in node.names]
-            case ast.ImportFrom(module=str(name), level=0):
-                names.append(name)
-            case ast.Call(
-                ast.Attribute(attr="import_module") | ast.Name("import_module"), [ast.Constant(str(name)), *_]
-            ):
-                names.append(name)
-    return {name.partition(".")[0] for name in names if name[:1] not in ("", ".")}
+        return os.stat(path).st_mtime
+    except OSError:
+        return float("inf")
 
 
-def with_dependencies(modules: Iterable[str], done: set[str]) -> dict[str, str]:
-    """Name -> version, of the packages behind these modules and of all that they import or require.
+def _as_in_memory(name: str, on_disk: str) -> str:
+    """A package that changed after this process loaded it is neither its old self nor its new one."""
+    module = sys.modules.get(name)
+    if module is not None and _as_loaded.get(name, (None, ""))[0] is not module:
+        _as_loaded[name] = (module, on_disk)
+    loaded = on_disk if module is None else _as_loaded[name][1]
+    return on_disk if loaded == on_disk else f"{loaded} then {on_disk}"
 
-    What a package requires counts too, since it may have been loaded before the run. It skips, and adds to, `done`.
-    """
-    versions, todo = {}, [(name, True) for name in modules]
+
+def with_dependencies(modules: Iterable[str], known: dict[str, Package], *, without: str = "") -> dict[str, Package]:
+    """These modules' packages, and all that those import or require. `known` keeps what was inspected before."""
+    found: dict[str, Package] = {}
+    todo = [name for name in sorted(modules, reverse=True) if name in known or is_installed(name)]
     while todo:
-        name, is_module = todo.pop()
-        if name in done or (is_module and not is_installed(name)):
-            continue
-        done.add(name)
-        todo += [(each, True) for each in imports_seen.get(name, set()).copy()]
-        found = _named(name)
-        if not found and is_module:
-            todo += [(_plain(each), False) for each in _distributions().get(name, ())]
-        if found and name != "sevenlink":
-            versions[name] = package_version(name)
-            required = (line for each in found for line in _declared(each)[1] if not re.search(r"extra *==", line))
-            todo += [(_plain(line), False) for line in required]
-    return versions
+        name = todo.pop()
+        if name not in found and name not in ("sevenlink", without):
+            found[name] = known[name] = known.get(name) or inspect(name)
+            todo += [*found[name].requires, *filter(is_installed, sorted(imports_seen.get(name, set()).copy()))]
+    return found
 
 
-def _named(name: str) -> list[Any]:
-    from importlib import metadata
-
-    return list(metadata.distributions(name=name)) if name else []
-
-
-def _plain(requirement: str) -> str:
-    return re.sub(r"[-.]", "_", re.split(r"[^\w.-]", requirement)[0]).lower()
+def read_source(path: str) -> Source:
+    source = Source(set(), set())
+    with suppress(OSError, SyntaxError, ValueError):
+        for node in ast.walk(ast.parse(Path(path).read_bytes())):
+            match node:
+                case ast.Import():
+                    source.imports.update(alias.name.partition(".")[0] for alias in node.names)
+                case ast.ImportFrom(module=str(name), level=0):
+                    source.imports.add(name.partition(".")[0])
+                case ast.Constant(str(text)):
+                    source.texts.add(text)
+    return source

@@ -1,8 +1,11 @@
 """Whose a path is: the user's, or that of Python, an installed package or Sevenlink."""
 
 import os
+import re
 import site
+import stat
 import sysconfig
+from contextlib import suppress
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
@@ -19,13 +22,33 @@ _LIBRARIES = tuple(
         for spelling in (folder, os.path.realpath(folder))
     }
 )
-_NEVER = {".git", ".sevenlink", "site-packages", "dist-packages"}
+_NEVER = {".sevenlink", "site-packages", "dist-packages"}
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "requirements.txt")
 _DEVICES = ("/proc/", "/sys/", "/dev/")
 _SYSTEM = ("/etc/", "/run/", "/lib/", "/usr/lib", "/usr/share/", "/usr/bin/", "/usr/local/")
 
+BOOKKEEPING = re.compile(r"_|PWD|OLDPWD|SHLVL|COLUMNS|LINES|DO_NOT_TRACK|PYTEST_CURRENT_TEST|(PREFECT|SEVENLINK)_\w*")
+"""The variables of the shell, of Prefect and of Sevenlink, which differ between two runs of the same command."""
+
 result_files: set[str] = set()
 """The real paths of the reports that this process is to write, which differ after every run."""
+
+
+def own_output_files() -> set[str]:
+    """The reports that this process writes, and the files to which the shell sends its output."""
+    paths = set(result_files)
+    for descriptor in (1, 2):
+        with suppress(OSError):
+            if stat.S_ISREG(os.fstat(descriptor).st_mode):
+                paths.add(os.readlink(f"/proc/self/fd/{descriptor}"))
+    return paths
+
+
+def is_our_report(path: Path) -> bool:
+    """Whether a file is a page that `sevenlink report` wrote."""
+    with suppress(OSError), open(path, "rb") as file:
+        return path.suffix == ".html" and b'<meta name="generator" content="Sevenlink"' in file.read(2000)
+    return False
 
 
 def is_own(path: str) -> bool:

@@ -1,0 +1,265 @@
+"""The rule for reusing answers: nothing changed, nothing unseen could matter, and they are young enough.
+
+docs/reference/caching.md states the rule for users. Judges and built-in evaluators have no `terms`: their answers
+depend on their settings alone, and are reused for as long as those are the same.
+"""
+
+import math
+import os
+from collections.abc import Iterator, Mapping
+from fnmatch import fnmatchcase
+from functools import cached_property
+from typing import Any
+
+from sevenlink.calls.stage import Stage, Terms
+from sevenlink.core.values import digest, seconds
+from sevenlink.engine.batch import Batch
+from sevenlink.engine.job import Job
+from sevenlink.engine.state import RunState
+from sevenlink.errors import EvidenceError
+from sevenlink.store import case_cache, register
+from sevenlink.store.objects import stamp, stamped
+from sevenlink.store.segments import Segment, Segments
+from sevenlink.usercode import files, packages
+from sevenlink.usercode.code import Code
+from sevenlink.usercode.footprint import NATIVE, PROCESS, Footprint, changes
+from sevenlink.usercode.places import BOOKKEEPING, is_our_report, own_output_files
+
+DEFAULT_AGE = "12h"
+_MOST_REFUSED = 20  # after this many earlier runs whose answers do not serve, the search ends
+_CRASHED = "a case that crashed last time gave an answer now, and keeping only lucky calls would hide crashes"
+
+
+class Reuse:
+    """Decides, for one run, which stored answers are known to be current. It tells `state` why the others are not."""
+
+    def __init__(self, job: Job, state: RunState) -> None:
+        self._job, self._store, self._state = job, job.store, state
+        self._saved_manifests: dict[str, str] = {}
+        self._floors: dict[str, float] = {}
+
+    def node_is_current(self, link: str, stages: Mapping[str, Stage], marker: dict[str, Any]) -> bool:
+        """Whether all the answers in a cached node may be reused."""
+        for name, stage in stages.items():
+            if stage.terms:
+                stored = marker.get("footprints", {}).get(name)
+                not_before = self.not_before(link, stage)
+                if stored is None or (not stage.terms.never and (stored["oldest"] or math.inf) < not_before - 0.001):
+                    return self._refuse(link, stage, self._why_too_old(stage) if stored else None)
+                if marker["made_by"] != self._job.id and (why := self._objection(stage, Footprint(**stored))):
+                    return self._refuse(link, stage, why)
+        return True
+
+    def current_segments(self, link: str, stage: Stage, segments: Segments) -> Iterator[tuple[Segment, Footprint]]:
+        """The segments whose answers may be reused, newest first, each with the footprint of its run."""
+        not_before, refused = self.not_before(link, stage), 0
+        never = self._never(stage)
+        if never:
+            self._refuse(link, stage, never)
+        for run_id, names in segments.runs_newest_first():
+            if never and run_id != self._job.id:
+                continue
+            if stamped(names[0]) < not_before:
+                self._refuse(link, stage, self._why_too_old(stage))
+                return
+            footprints = [Footprint(**each) for each in segments.footprints(names)]
+            objections = (self._objection(stage, each) for each in footprints if run_id != self._job.id)
+            why = next(filter(None, objections), None)
+            if why or not footprints:
+                self._refuse(link, stage, why)
+                refused += 1
+                if refused == _MOST_REFUSED:
+                    return
+                continue
+            for each in footprints[1:]:
+                footprints[0].add(each)
+                footprints[0].crashed += each.crashed
+            yield from ((segment, footprints[0]) for segment in segments.with_footprint(names))
+
+    def not_before(self, link: str, stage: Stage) -> float:
+        """The moment before which a stage's answers are too old for this run."""
+        if stage.terms is None:
+            return 0
+        job, scope = self._job, digest([self._job.name, stage.scope])
+        if scope not in self._floors:
+            is_due = link == "observe" and stage.terms.max_age is None
+            declared = job.started if job.options.fresh else job.options.not_before if is_due else None
+            if declared is not None and not self._state.is_dry:
+                case_cache.raise_floor(self._store, scope, min(declared, job.started), job.id)
+            self._floors[scope] = max(min(declared or 0, job.started), case_cache.floor(self._store, scope))
+        return max(self._floors[scope], job.started - seconds(stage.terms.max_age or DEFAULT_AGE))
+
+    def conditions(self, stage: Stage) -> Footprint | None:
+        """The state of all that a stage's answers rest on, taken before its first call."""
+        if stage.terms is None:
+            return None
+        if stage.code is None or self._never(stage):
+            return Footprint(secrets=stage.terms.secrets)
+        now = self._surroundings(stage.code, stage.terms)
+        if now.project not in self._saved_manifests and not self._state.is_dry:
+            path = self._saved_manifests[now.project] = f"cache/manifests/{stamp()}-{self._job.id}.{now.project}.json"
+            self._store.write_json(path, self._manifest(stage.code, stage.terms).files)
+        now.manifest = self._saved_manifests.get(now.project, "")
+        return now
+
+    def explain(self, link: str, name: str, batch: Batch, *, is_flaky: bool) -> None:
+        """For a stage that had to be called: settle which reason the run gives."""
+        stage, now = batch.stage, batch.footprint
+        assert stage.terms
+        reasons, owner = self._state.stale[link], stage.terms.owner
+        if is_flaky:
+            reasons[owner] = _CRASHED
+        elif batch.reused and owner not in self._state.called_again:  # only new or missing cases were called
+            reasons.pop(owner, None)
+        elif self._job.options.fresh:
+            reasons[owner] = "--fresh was given"
+        elif why := stage.terms.never or (now and _not_self_contained(stage.terms, now)):
+            reasons[owner] = why
+        elif then := self._previous_parts(link, name):
+            differing = [
+                part for part in {**then, **stage.parts} if digest(then.get(part)) != digest(stage.parts.get(part))
+            ]
+            if differing := [
+                part for part in differing if part in stage.parts or part.startswith(("setting ", "file "))
+            ]:
+                reasons[owner] = f"{_listed(differing)} changed"
+        if owner in reasons:
+            self._state.called_again[owner] = reasons[owner]
+
+    def _previous_parts(self, link: str, name: str) -> dict[str, Any] | None:
+        """A stage's parts in the suite's last run."""
+        configs = [node["config"] for node in self.previous_run.get("nodes", []) if node["link"] == link]
+        by_name = configs[0] if configs else {}
+        by_name = {each["criterion"]: each for each in by_name.get("evaluators", [])} or by_name
+        return by_name.get(name)
+
+    @cached_property
+    def previous_run(self) -> dict[str, Any]:
+        return register.previous(self._store, self._job.name, self._job.variant)
+
+    def _refuse(self, link: str, stage: Stage, why: str | None) -> bool:
+        if why and stage.terms:
+            self._state.stale[link].setdefault(stage.terms.owner, why)
+        return False
+
+    def _why_too_old(self, stage: Stage) -> str:
+        assert stage.terms
+        if self._job.options.fresh:
+            return "--fresh was given"
+        age = stage.terms.max_age or DEFAULT_AGE
+        if self._floors[digest([self._job.name, stage.scope])] > self._job.started - seconds(age):
+            return "the stored results are older than a fresh or scheduled run"
+        return f"the stored results are older than {age}. {stage.terms.key('max_age')} sets that age"
+
+    def _never(self, stage: Stage) -> str | None:
+        """Why no answer of an earlier run can serve, where that is known before any call."""
+        assert stage.terms
+        terms, code = stage.terms, stage.code
+        if terms.never or code is None:
+            return terms.never
+        if code.is_object and not terms.has_version:
+            return f"it is a function object, whose state cannot be seen. {terms.key('version')} would allow reuse"
+        if why := _not_self_contained(terms, code.footprint()):
+            return why
+        try:
+            self._manifest(code, terms)
+        except files.TooLarge as error:
+            return f"{error}. {terms.key('inputs.files')} would allow reuse"
+        return None
+
+    def _objection(self, stage: Stage, then: Footprint) -> str | None:
+        """Why answers with this footprint cannot be reused now, if they cannot."""
+        assert stage.terms
+        terms, code = stage.terms, stage.code
+        if why := self._never(stage) or _not_self_contained(terms, then):
+            return why
+        if then.secrets != terms.secrets:
+            return "a secret in its settings changed"
+        if code is None:
+            return None
+        if not then.project:
+            return "the stored results were made when nothing could be reused"
+        used = {name: state for name, state in then.used.items() if terms.inputs.env is None or "variable " not in name}
+        if changed := list(changes(used, code.root, code.footprint().used)):
+            return f"{_listed(changed)} changed"
+        now = self._surroundings(code, terms)
+        if then.project != now.project and (changed := self._changed_files(code, terms, then, now)):
+            advice = f". {terms.key('inputs.files')} narrows the files that count" * (terms.inputs.files is None)
+            return f"{_listed(changed)} changed{advice}"
+        if then.installed != now.installed:
+            return "the installed packages changed"
+        if then.environment != now.environment:
+            names = sorted({name for name, _ in then.variables.items() ^ now.variables.items()})
+            advice = f". {terms.key('inputs.env')} narrows the variables that count" * (terms.inputs.env is None)
+            return f"the environment changed{f' in {_listed(names)}' if names else ''}{advice}"
+        return None
+
+    def _surroundings(self, code: Code, terms: Terms) -> Footprint:
+        # What an import has set counts too, so a second run in one process sees the same variables as the first.
+        environment, listed = {**os.environ, **code.project.environment}, terms.inputs.env
+        variables = {
+            name: value
+            for name, value in sorted(environment.items())
+            if (not BOOKKEEPING.fullmatch(name) if listed is None else any(fnmatchcase(name, each) for each in listed))
+        }
+        return Footprint(
+            secrets=terms.secrets,
+            environment=digest(variables)[:16],
+            variables={name: digest([name, value])[:4] for name, value in variables.items()},
+            installed=packages.listing_digest(),
+            project=self._manifest(code, terms).digest,
+            unrelated=sorted(code.project.labels({*code.project.named, *own_output_files()})),
+        )
+
+    def _manifest(self, code: Code, terms: Terms) -> files.Manifest:
+        project, patterns = code.project, terms.inputs.files
+        if patterns not in project.manifests:
+            tops = [str(project.folder)] if patterns is None else project.matching("inputs.files", patterns)
+            left_out = {os.path.realpath(self._store.location)} if self._store.is_local else set()
+            project.manifests[patterns] = files.manifest(project.folder, tops, left_out)
+        return project.manifests[patterns]
+
+    def _changed_files(self, code: Code, terms: Terms, then: Footprint, now: Footprint) -> list[str]:
+        """The project's files that changed and could matter. What the code itself read was checked before this."""
+        try:
+            before = self._store.read_json(then.manifest).items()
+        except (FileNotFoundError, EvidenceError, AttributeError):  # it was pruned
+            return ["the project's files"]
+        changed = {name for name, _ in before ^ self._manifest(code, terms).files.items()}
+        for pattern in {*then.unrelated, *now.unrelated}:
+            changed -= {name for name in changed if _is_within(name, pattern)}
+        # A file that Python was seen to use belongs to the code that used it. But a process could read any file
+        # unseen, and native code any file that is not a module.
+        if changed and PROCESS not in then.unseen:
+            theirs = {*then.touched, *self._touched_last_time}.union(*map(Code.touched, code.project.codes.values()))
+            self._state.others_files |= changed & theirs
+            changed -= {name for name in theirs if NATIVE not in then.unseen or name.endswith(".py")}
+        elif changed:
+            changed -= code.project.labels(each.entry_file for each in code.project.codes.values())
+        return sorted(name for name in changed if not is_our_report(code.project.folder / name))
+
+    @cached_property
+    def _touched_last_time(self) -> set[str]:
+        """What calls read and write is known only once they have been made, so the last run tells."""
+        return set(self.previous_run.get("checkout", {}).get("touched", ()))
+
+
+def _not_self_contained(terms: Terms, footprint: Footprint) -> str | None:
+    if terms.max_age is not None or not footprint.unseen:
+        return None
+    what = next(iter(footprint.unseen.values()))
+    return f"it {what}, so it may depend on something unseen. {terms.key('max_age')} would allow reuse"
+
+
+def _is_within(name: str, pattern: str) -> bool:
+    """A dataset of traces may be a glob pattern or a folder."""
+    return name == pattern or name.startswith(f"{pattern}/") or fnmatchcase(name, pattern)
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
+
+
+def fingerprint(stage: Stage, opened: Mapping[str, str]) -> str:
+    """A stage's identity. It is narrower than what decides on reuse, so that an edit to a README disguises nothing."""
+    return digest({**stage.parts, **opened})

@@ -1,0 +1,137 @@
+"""Digests of files, and of all the files of a project."""
+
+import hashlib
+import json
+import os
+import stat
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from sevenlink.core import limits
+
+ABSENT = "absent"
+
+_SKIPPED = {".git", ".sevenlink", ".prefect", ".DS_Store", "__pycache__", "site-packages"}
+_SKIPPED |= {".mypy_cache", ".ruff_cache", ".pytest_cache"}
+_NOT_PROJECT = {"pyvenv.cfg", "conda-meta", "bagit.txt"}  # a folder with one of these is an environment or a bundle
+_WORTH_SAVING = 32 * limits.MB  # hashing less than this is about as quick as reading saved digests
+_COST_OF_A_FILE = 16 * 1024  # opening a file takes as long as hashing this many bytes
+
+_digests: dict[str, str] = {}  # by `_signature`, so that an unchanged file is read once
+
+
+_File = tuple[str, str, os.stat_result]  # its path in the project, its real path, and its status
+
+
+class Manifest(NamedTuple):
+    files: dict[str, str]  # a short digest of each, by its path in the project
+    digest: str  # of all that
+
+
+class TooLarge(Exception):
+    """The project is past a limit, so its files are not hashed."""
+
+
+def is_skipped(name: str) -> bool:
+    return name in _SKIPPED
+
+
+def _signature(status: os.stat_result) -> str:
+    return f"{status.st_dev} {status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def file_digest(path: str | Path) -> str:
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return ABSENT
+    return _digest(str(path), status, _signature(status)) if stat.S_ISREG(status.st_mode) else ABSENT
+
+
+def _digest(path: str, status: os.stat_result, signature: str) -> str:
+    if not status.st_size and path.endswith("-wal"):  # SQLite makes an empty log beside a database that it only reads
+        return ABSENT
+    if signature in _digests:
+        return _digests[signature]
+    # A second write within one tick of the file system's clock would leave the signature as it is.
+    tick_s = 0.02 if status.st_ctime_ns % 10**9 else 2
+    is_settled = time.time() - status.st_ctime > tick_s
+    try:
+        with open(path, "rb", buffering=0) as file:
+            found = hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError:
+        return "unreadable"
+    if is_settled:
+        _digests[signature] = found
+    return found
+
+
+def manifest(project: Path, tops: list[str], left_out: set[str]) -> Manifest:
+    """The files in or under `tops`. A link counts by its target, and by the content that it leads to."""
+    files, links = _walk(project, tops, set(left_out))
+    if (size := sum(status.st_size for _, _, status in files)) > limits.PROJECT_BYTES:
+        raise TooLarge(f"the project's files take over {limits.PROJECT_BYTES // limits.MB // 1024} GB")
+    memo = _Memo(tops) if size + len(files) * _COST_OF_A_FILE > _WORTH_SAVING else None
+    found, signatures = links, [_signature(status) for _, _, status in files]
+    for (label, path, status), signature in zip(files, signatures):
+        content = _digests.get(signature) or _digest(path, status, signature)
+        if content != ABSENT:
+            found[label] = content[:16] + "x" if status.st_mode & stat.S_IXUSR else content[:16]
+    if memo:
+        memo.save(signatures)
+    return Manifest(found, hashlib.sha256(json.dumps(found).encode()).hexdigest()[:32])
+
+
+def _walk(project: Path, tops: list[str], seen: set[str]) -> tuple[list[_File], dict[str, str]]:
+    """The regular files, and the targets of the links. It skips, and adds to, the folders in `seen`."""
+    files, links = list[_File](), dict[str, str]()
+    todo = [(os.path.relpath(top, project), top) for top in tops]
+    while todo:
+        label, path = todo.pop()
+        try:
+            status = os.lstat(path)
+            if stat.S_ISLNK(status.st_mode):
+                links[f"{label} (link)"], path = os.readlink(path), os.path.realpath(path)
+                status = os.stat(path)
+            if stat.S_ISREG(status.st_mode) and not path.endswith("-shm"):  # SQLite writes that even to read
+                files.append((label, path, status))
+            elif stat.S_ISDIR(status.st_mode) and path not in seen:
+                seen.add(path)
+                prefix = "" if label == "." else f"{label}/"
+                todo += [(prefix + name, f"{path}/{name}") for name in _names(path, is_top=path in tops)]
+        except OSError:  # it is gone, or is a link that leads nowhere
+            continue
+        if len(files) > limits.PROJECT_FILES:
+            raise TooLarge(f"the project has over {limits.PROJECT_FILES:,} files")
+    return files, links
+
+
+def _names(folder: str, *, is_top: bool) -> list[str]:
+    """Those of a folder's entries that belong to the project."""
+    names = set(os.listdir(folder)) - _SKIPPED
+    if os.path.basename(folder) == "node_modules":  # its hidden files list what is installed there
+        names = {name for name in names if name[0] == "." and os.path.isfile(f"{folder}/{name}")}
+    return sorted(names) if is_top or _NOT_PROJECT.isdisjoint(names) else []
+
+
+class _Memo:
+    """Keeps a large project's digests between processes, in the user's cache folder. Without it, runs are slower."""
+
+    def __init__(self, tops: list[str]) -> None:
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "sevenlink")
+        self._file = folder / f"digests-{hashlib.sha256(repr(tops).encode()).hexdigest()[:16]}.json"
+        self._saved: dict[str, str] = {}
+        with suppress(OSError, ValueError, TypeError):
+            self._saved = dict(json.loads(self._file.read_bytes()))
+        _digests.update(self._saved)
+
+    def save(self, signatures: list[str]) -> None:
+        if not all(map(self._saved.__contains__, signatures)):
+            current = {signature: _digests[signature] for signature in signatures if signature in _digests}
+            with suppress(OSError):
+                self._file.parent.mkdir(parents=True, exist_ok=True)
+                unfinished = self._file.with_suffix(f".{os.getpid()}")
+                unfinished.write_text(json.dumps(current))
+                unfinished.replace(self._file)

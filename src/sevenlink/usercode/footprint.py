@@ -1,0 +1,93 @@
+"""A footprint is all that a stage's answers rest on besides its settings. It is stored with the answers."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+from sevenlink.core.values import digest
+from sevenlink.usercode import packages
+from sevenlink.usercode.files import ABSENT, file_digest, is_skipped
+
+# The ways in which code can depend on something that no key covers.
+CONNECTION, PROCESS, CLOCK, NATIVE = "connection", "process", "clock", "native"
+
+
+@dataclass
+class Footprint:
+    """Names in `used` are relative to the suite's folder, and those in `touched` and `unrelated` to the project's."""
+
+    secrets: str = ""  # a short digest of the settings that are stored masked
+    environment: str = ""  # a digest of all variables that count
+    variables: dict[str, str] = field(default_factory=dict)  # 16 bits of each, enough to name one that changed
+    installed: str = ""  # a digest of the list of installed packages
+    project: str = ""  # a digest of the project's files
+    manifest: str = ""  # where the store has the digest of each of those files
+
+    # What Python was seen to use: "KIND NAME" -> [its state and, outside the project, its absolute path].
+    used: dict[str, list[str]] = field(default_factory=dict)
+    opened: dict[str, str] = field(default_factory=dict)  # the part of that which belongs to the fingerprint
+    touched: list[str] = field(default_factory=list)  # the project's files that the code read or wrote
+    unrelated: list[str] = field(default_factory=list)  # logs, reports and the suite's own files
+    unseen: dict[str, str] = field(default_factory=dict)  # per way, a phrase such as "opens a connection"
+
+    crashed: list[str] = field(default_factory=list)  # the keys of the calls that gave an error which was no outage
+    oldest: float | None = None  # in a node, when the oldest answer was made
+
+    def add(self, other: Self) -> None:
+        """Take in what other calls of the same stage used. Their crashes stay their own."""
+        self.used |= other.used
+        self.opened |= other.opened
+        self.unseen = other.unseen | self.unseen
+        self.touched = sorted({*self.touched, *other.touched})
+        self.unrelated = sorted({*self.unrelated, *other.unrelated})
+
+
+def state_of(kind: str, subject: str) -> str:
+    """The present state of something that code can use. For a file, a folder or a path, `subject` is absolute."""
+    match kind:
+        case "file":
+            return file_digest(subject)
+        case "folder":
+            try:
+                return digest(sorted(name for name in os.listdir(subject) if not is_skipped(name)))
+            except OSError:
+                return ABSENT
+        case "path" if os.path.islink(subject):
+            return f"link to {os.path.relpath(os.path.realpath(subject), os.path.realpath(os.path.dirname(subject)))}"
+        case "path" if os.path.isfile(subject):
+            return f"{os.path.getsize(subject)} bytes"
+        case "path":
+            return "present" if os.path.exists(subject) else ABSENT
+        case "package":
+            return packages.inspect(subject).digest
+        case _:
+            return digest([subject, os.environ.get(subject)])[:8]
+
+
+def changes(used: Mapping[str, list[str]], root: Path, first_seen: Mapping[str, list[str]]) -> Iterator[str]:
+    """The names of the things that are no longer as they were.
+
+    `first_seen` is what this run's code has used already. It counts as the code found it, not as the code left it.
+    """
+    for name, (then, *elsewhere) in used.items():
+        kind, _, subject = name.partition(" ")
+        if name in first_seen:
+            now = {first_seen[name][0]}
+        elif kind == "working":
+            now = {working_directory(root)}
+        elif kind in ("package", "variable"):
+            now = {state_of(kind, subject)}
+        else:
+            # In another checkout, a path outside the project may be meant relative to the suite, or as it was.
+            places = {os.path.normpath(root / subject), *elsewhere}
+            now = {state_of(kind, place) for place in places if os.path.lexists(place)} or {ABSENT}
+        if now != {then}:
+            yield name
+
+
+def working_directory(root: Path) -> str:
+    """Relative to the suite's folder where one holds the other, so that it is the same in another checkout."""
+    here = Path.cwd()
+    return os.path.relpath(here, root) if here.is_relative_to(root) or root.is_relative_to(here) else str(here)

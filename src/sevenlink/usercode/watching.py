@@ -1,0 +1,286 @@
+"""One audit hook sees the files, connections and processes that users' code uses, and tells that code's watcher."""
+
+import logging
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache, wraps
+from types import FrameType
+from typing import Any
+
+from sevenlink.core.secrets import remember_credentials
+from sevenlink.core.sharing import shared
+from sevenlink.usercode import key_files, packages
+from sevenlink.usercode.files import ABSENT
+from sevenlink.usercode.footprint import CONNECTION, PROCESS, state_of
+from sevenlink.usercode.places import is_device, is_of_the_machine, is_own, is_own_code
+
+_UNKNOWN = "changed during the run"  # no later state equals it
+_WRAPPERS = (__name__, "sevenlink.usercode.modules")  # these are on the stack of anyone's read or import
+
+_OUR_LIBRARIES = {"prefect", "distributed", "fsspec", "s3fs", "anyio"}  # they start threads for Sevenlink
+
+_current: ContextVar["Watcher | None"] = ContextVar("sevenlink_watcher", default=None)
+_active: list["Watcher"] = []
+_busy = threading.local()  # so that the hook does not watch its own reads
+
+compiled: dict[str, str] = {}
+"""The digests of users' compiled modules. One is loaded once in a process, so this stands for all later runs."""
+
+
+class Watcher:
+    """What one piece of users' code has done. All paths are absolute."""
+
+    def __init__(self) -> None:
+        self.modules: set[str] = set()  # the top-level names of the code's own copies of modules
+        self.sources: set[str] = set()  # the Python files that it is known to have read itself
+        self.imported: set[str] = set()  # the top-level modules that it imports
+        self.seen: dict[tuple[str, str], str] = {}  # per kind and path, its state when the code first looked
+        self.written: set[str] = set()
+        self.logs: set[str] = set()
+        self.unseen: dict[str, str] = {}
+        self.uses_relative_path = False
+        self.older_threads: set[threading.Thread] = set()  # they were there before the calls began
+        self._replaced: set[str] = set()  # files whose earlier content the code has thrown away
+        self._new_folders: set[str] = set()
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """For the length of the calls. Other code may be watched at the same time."""
+        with _hooked():
+            self.older_threads = set(threading.enumerate())
+            _active.append(self)
+            try:
+                yield
+            finally:
+                _active.remove(self)
+
+    @contextmanager
+    def calling(self) -> Iterator[None]:
+        """What this thread does meanwhile, and the async tasks that it starts, is this code's doing."""
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+
+    def note(self, kind: str, path: str) -> None:
+        """The kinds `file`, `folder` and `path` are a read, a listing and a look. The others are ways of writing."""
+        if kind == "new folder":
+            self._new_folders.update(() if os.path.lexists(path) else [path])
+        elif kind in ("write", "replace", "log"):
+            self.written.add(path)
+            self._replaced.update([path] if kind == "replace" else ())
+            self.logs.update([path] if kind == "log" else ())
+        elif path in self._replaced or (kind == "path" and path in self.logs):
+            return
+        elif (kind, path) not in self.seen:
+            is_lost = kind == "file" and path in self.written
+            self.seen[kind, path] = (
+                ABSENT if path in self._new_folders else _UNKNOWN if is_lost else state_of(kind, path)
+            )
+            if kind == "file":
+                key_files.remember_credentials_in(path)
+            if kind == "file" and os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)):
+                self.unseen.setdefault(CONNECTION, "reads from a pipe")
+        elif kind == "file" and path not in self.written and self.seen[kind, path] != state_of(kind, path):
+            self.seen[kind, path] = _UNKNOWN
+
+
+def running() -> list[Watcher] | None:
+    """The watcher of the code that is running here; none for Sevenlink's own work; None if there is no telling."""
+    active, is_ours = _active.copy(), False
+    if (watcher := _current.get()) and watcher in active:
+        return [watcher]
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        module = str(frame.f_globals.get("__name__"))
+        top = module.partition(".")[0]
+        for watcher in active:
+            if top in watcher.modules:
+                return [watcher]
+        is_ours = is_ours or (top == "sevenlink" and module not in _WRAPPERS)
+        frame = frame.f_back
+    return [] if is_ours else None
+
+
+def _frames() -> Iterator[FrameType]:
+    """From the innermost frame outwards, as far as the place where Sevenlink called."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        module = str(frame.f_globals.get("__name__"))
+        if module not in _WRAPPERS:
+            if module.partition(".")[0] == "sevenlink":
+                return
+            yield frame
+        frame = frame.f_back
+
+
+def _responsible() -> list[Watcher] | None:
+    """Whom an event counts for; None in a library's own thread. In doubt it counts for all, which only costs calls."""
+    if (known := running()) is not None:
+        return known
+    frames, thread = list(_frames()), threading.current_thread()
+    if any(is_own_code(each.f_code.co_filename) for each in frames):
+        return _active.copy()
+    # The code may have handed a library's function to a thread of its own.
+    if _OUR_LIBRARIES.isdisjoint(str(each.f_globals.get("__name__")).partition(".")[0] for each in frames):
+        return [each for each in _active.copy() if thread not in each.older_threads] or None
+    return None
+
+
+def _note(kind: str, given: Any) -> None:
+    if not isinstance(given, str | bytes | os.PathLike) or "\0" in (name := os.fsdecode(given)):
+        return
+    path = os.path.abspath(name)
+    if not is_own(path) or is_device(path) or _is_bytecode(path):
+        return
+    if path.endswith(".py") and (known := running()):
+        known[0].sources.add(path)
+    if (watchers := _responsible()) is None:  # a library's thread may be reading for users' code
+        watchers = [] if kind == "path" or is_of_the_machine(path) else _active.copy()
+    for watcher in watchers:
+        watcher.uses_relative_path |= kind in ("file", "folder", "path") and not os.path.isabs(name)
+        watcher.note(kind, path)
+
+
+def _is_bytecode(path: str) -> bool:
+    return "__pycache__" in path or path.startswith(sys.pycache_prefix or "\0")
+
+
+def _caller() -> str:
+    return next((frame.f_code.co_filename for frame in _frames()), "")
+
+
+def _opened(path: Any, _mode: Any, flags: int) -> None:
+    if isinstance(path, str) and _is_bytecode(path) and is_own(path) and "importlib" in _caller() and running() != []:
+        # Python trusts bytecode whose source has the same size and second, so it could run code that was
+        # edited since. The import system takes this error as "no bytecode", and reads the source.
+        raise FileNotFoundError(path)
+    if flags & (os.O_TRUNC | os.O_EXCL):
+        return _note("replace", path)
+    if not flags & os.O_WRONLY:
+        _note("file", path)
+    if flags & (os.O_WRONLY | os.O_RDWR):
+        _note("log" if _caller() == logging.__file__ else "write", path)
+    return None
+
+
+def _listed(folder: Any) -> None:
+    if "importlib" not in _caller():
+        _note("folder", folder or ".")
+
+
+def _connected_to_database(given: Any) -> None:
+    if isinstance(given, str | bytes | os.PathLike):
+        path = os.fsdecode(given).removeprefix("file:").partition("?")[0]
+        for each in () if path in ("", ":memory:") else (path, f"{path}-wal"):
+            _note("file", each)
+            _note("write", each)  # SQLite's own writes raise no event
+
+
+def _loaded_compiled(file: Any) -> None:
+    if isinstance(file, str) and os.sep in file and is_own(path := os.path.abspath(file)) and _responsible():
+        compiled.setdefault(path, state_of("file", path))
+
+
+def _connected(*_: Any) -> None:
+    for watcher in _responsible() or ():
+        watcher.unseen.setdefault(CONNECTION, "opens a network connection")
+        packages.connecting.update(str(each.f_globals.get("__name__")).partition(".")[0] for each in _frames())
+
+
+def _started_process(*_: Any) -> None:
+    for watcher in _responsible() or ():
+        watcher.unseen.setdefault(PROCESS, "starts a process")
+
+
+_CONNECTIONS = ("socket.connect", "socket.sendto", "socket.gethostbyname", "http.client.send")
+_PROCESSES = ("subprocess.Popen", "os.system", "os.posix_spawn", "os.spawn", "os.fork", "os.forkpty")
+_EVENTS: dict[str, Callable[..., None]] = {
+    "open": _opened,
+    "os.rename": lambda source, target, *_: _renamed(source, target),
+    "os.mkdir": lambda path, *_: _note("new folder", path),
+    "os.listdir": _listed,
+    "os.scandir": _listed,
+    "sqlite3.connect": _connected_to_database,
+    "import": lambda _name, file, *_: _loaded_compiled(file),  # only a compiled module's event has a file
+    "ctypes.dlopen": _loaded_compiled,
+    "os.putenv": lambda name, value: remember_credentials(os.fsdecode(name), os.fsdecode(value)),
+    **dict.fromkeys(_CONNECTIONS, _connected),
+    **dict.fromkeys(_PROCESSES, _started_process),
+}
+
+
+def _renamed(source: Any, target: Any) -> None:
+    _note("file", source)
+    _note("replace", target)
+
+
+def _quietly(note: Callable[..., None], *arguments: Any) -> None:
+    if _active and not getattr(_busy, "is_noting", False):
+        _busy.is_noting = True
+        try:
+            note(*arguments)
+        finally:
+            _busy.is_noting = False
+
+
+def _hook(event: str, arguments: tuple[Any, ...]) -> None:
+    if event in _EVENTS and _active:
+        _quietly(_EVENTS[event], *arguments)
+
+
+def note_import(name: str) -> None:
+    """Python raises no event for a module that is loaded already, so `modules.py` tells of each import."""
+    importer = next((frame for frame in _frames() if "importlib" not in frame.f_code.co_filename), None)
+    top = name.partition(".")[0]
+    if importer and not is_own_code(importer.f_code.co_filename):
+        if top not in sys.stdlib_module_names:
+            packages.imports_seen[str(importer.f_globals.get("__name__")).partition(".")[0]].add(top)
+        if importer.f_globals.get("__name__") not in ("pickle", "pkgutil", "runpy", "pydoc"):  # they import for others
+            return
+    for watcher in _responsible() or ():
+        watcher.imported.add(top)
+
+
+def note_missing_module(name: str, folders: list[str]) -> None:
+    """An optional module that appears later is a change."""
+    importer = next((frame for frame in _frames() if "importlib" not in frame.f_code.co_filename), None)
+    for folder in folders if importer and is_own_code(importer.f_code.co_filename) else ():
+        for ending in ("", ".py"):
+            _quietly(_note, "path", os.path.join(os.path.abspath(folder), name.rpartition(".")[2] + ending))
+
+
+def _looking(look: Any) -> Any:
+    """`os.stat` raises no audit event, yet whether a file exists, or where a link leads, can decide what is read."""
+
+    @wraps(look)
+    def watched(path: Any, *arguments: Any, **options: Any) -> Any:
+        if options.get("dir_fd") is None:
+            _quietly(_note, "path", path)
+        return look(path, *arguments, **options)
+
+    for abilities in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks, os.supports_effective_ids):
+        if look in abilities:
+            abilities.add(watched)
+    return watched
+
+
+_PLAIN_LOOKS = {name: getattr(os, name) for name in ("stat", "lstat", "access", "readlink")}
+_WATCHED_LOOKS = {name: _looking(look) for name, look in _PLAIN_LOOKS.items()}
+_add_hook = cache(lambda: sys.addaudithook(_hook))  # an audit hook cannot be taken away again
+
+
+@shared
+@contextmanager
+def _hooked() -> Iterator[None]:
+    _add_hook()
+    vars(os).update(_WATCHED_LOOKS)
+    try:
+        yield
+    finally:
+        vars(os).update(_PLAIN_LOOKS)
