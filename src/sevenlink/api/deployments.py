@@ -1,14 +1,16 @@
-"""Run suites on their schedules and triggers: in this process, or on a work pool's workers."""
+"""Run suites on their schedules and triggers, here or on a work pool, and start a deployed suite on demand."""
 
 import os
 from collections.abc import Callable
 from typing import Any
 
+from sevenlink.core.secrets import without_credentials
+from sevenlink.core.values import seconds
 from sevenlink.errors import ConfigError
 from sevenlink.evidence.keys import signing_key
 from sevenlink.flows.server import configured_api, lasting_api
-from sevenlink.runs.deploy_checks import Repository, locate
 from sevenlink.store.objects import Folder, Store, store_url
+from sevenlink.summary import Summary
 
 
 def serve(
@@ -23,6 +25,8 @@ def serve(
 ) -> tuple[str, list[dict[str, Any]]]:
     """Serve until stopped. Returns the UI's address and the deployments, which `on_ready` is given at the start."""
     # What can be refused is refused before a server starts, and not at night.
+    from sevenlink.runs.deploy_checks import locate
+
     located = locate(suites, None, check=False)
     signing_key(sign_key)
     opened = Store(store)
@@ -48,6 +52,8 @@ def deploy(
     check: bool = True,
     replace: bool = False,
 ) -> list[dict[str, Any]]:
+    from sevenlink.runs.deploy_checks import Repository, locate
+
     repository = Repository.of(git, branch, tag)
     if not configured_api():
         raise ConfigError("no_prefect_api", "deploy needs a Prefect server: set PREFECT_API_URL, or use `serve`.")
@@ -59,3 +65,48 @@ def deploy(
     located = locate(suites, repository, check=check)
     declared = deployments.declare(located, folder, sign_key, dask, repository, replace=replace)
     return deployments.deploy(declared, work_pool)
+
+
+def trigger(
+    name: str,
+    *,
+    system_version: str | None = None,
+    system_config: dict[str, Any] | None = None,
+    ref: str | None = None,
+    timeout: str = "1h",
+    wait: bool = True,
+    report: Callable[[str], None] = lambda _: None,
+) -> Summary | str:
+    """The run's summary or, without `wait`, the flow run's id. `report` is told what becomes of the flow run."""
+    try:
+        timeout_s = seconds(timeout)
+    except ValueError as error:
+        raise ConfigError("usage", f"--timeout: {error}") from None
+    _refuse_secrets("--set", system_config)
+    if not configured_api():
+        raise ConfigError("no_prefect_api", "trigger needs the Prefect server of the deployment: set PREFECT_API_URL.")
+    from sevenlink.flows import trigger as flow_runs
+
+    given = {"system_version": system_version, "system_config": system_config, "ref": ref}
+    run = flow_runs.start(name, {key: value for key, value in given.items() if value is not None}, is_awaited=wait)
+    if not wait:
+        return str(run.id)
+    summary = flow_runs.wait(run, timeout_s, lambda state: report(f"The flow run {run.id} is {state}."))
+    if summary.commit:
+        report(f"It ran at the commit {summary.commit}{', with uncommitted changes' if summary.dirty else ''}.")
+    return summary
+
+
+def _refuse_secrets(name: str, value: Any) -> None:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            _refuse_secrets(key, item)
+    elif isinstance(value, list):
+        for item in value:
+            _refuse_secrets(name, item)
+    elif isinstance(value, str) and without_credentials(name, value) != value:
+        raise ConfigError(
+            "secret_in_parameter",
+            f"--set {name} holds a credential, and Prefect would keep it. "
+            "Write ${NAME} in the suite, and set that variable on the worker.",
+        )

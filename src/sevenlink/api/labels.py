@@ -1,13 +1,16 @@
-"""Hand a judge's outputs to people, and take their labels back."""
+"""Hand a judge's outputs to people, take their labels back, and measure the judge against those labels."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from sevenlink.api.stored_runs import open_run
+from sevenlink.engine.state import Progress
 from sevenlink.errors import ConfigError
-from sevenlink.labels import drawing, exchange, one_by_one
+from sevenlink.labels import drawing, exchange, one_by_one, validating
 from sevenlink.labels.outputs import Judged
 from sevenlink.store.objects import Store
+from sevenlink.suite.file import load_policy
 
 
 def export_labels(
@@ -66,3 +69,19 @@ def import_labels(
 def open_judged(store: str | None, reference: str, criterion: str) -> Judged:
     opened = Store(store)
     return Judged(opened, *open_run(opened, reference), criterion)
+
+
+def validate_judge(
+    reference: str,
+    criterion: str,
+    *,
+    store: str | None = None,
+    policy: str | None = None,
+    this_run_only: bool = False,
+    progress: Callable[[Progress], None] = lambda _: None,
+    save: bool = True,
+) -> dict[str, Any]:
+    """Without `save`, the figures are only shown, and no run uses them."""
+    judged = open_judged(store, reference, criterion)
+    spec = load_policy(policy, judged.spec) if policy else judged.spec
+    return validating.validate(judged, spec, progress, this_run_only=this_run_only, save=save)

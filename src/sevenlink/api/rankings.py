@@ -1,18 +1,33 @@
-"""Rank stored runs, files of results, or the systems of one long table."""
+"""Rank several systems: stored runs, files of results, or the variants that a sweep runs."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from sevenlink import importers
+from sevenlink.analysis.ranking import metric_to_rank
+from sevenlink.api.running import is_direct
 from sevenlink.api.stored_runs import open_decision
 from sevenlink.core import limits
 from sevenlink.core.secrets import public_url
+from sevenlink.engine.job import Job, Options
+from sevenlink.engine.state import Progress
 from sevenlink.errors import ConfigError
+from sevenlink.flows.dry_run import checked_job
+from sevenlink.flows.launch import launcher
 from sevenlink.importers.many_systems import load_systems
-from sevenlink.ranking import Ranking
+from sevenlink.ranking import Ranking, Sweep, VariantRun
 from sevenlink.runs import entrants
 from sevenlink.runs.from_file import is_file
+from sevenlink.runs.refusal import refusal_noted, sweep_refusal_noted
 from sevenlink.store.objects import Store
+from sevenlink.suite.file import load_suite
+from sevenlink.suite.models import Suite
+from sevenlink.suite.variants import variants_of
+from sevenlink.summary import Summary
+from sevenlink.vocabulary import EXIT_NO_EVIDENCE, Status
 
 
 def rank(
@@ -49,3 +64,91 @@ def _name_by_file(files: Sequence[importers.Results], urls: Sequence[str]) -> No
             break
     for file, name in zip(files, names):
         file.name = name
+
+
+def sweep(
+    suite: Suite | str | Path,
+    *,
+    store: str | Path | None = None,
+    direct: bool | None = None,
+    variants: Sequence[str] = (),
+    metric: str | None = None,
+    fresh: bool = False,
+    baseline: str | None = None,
+    sign_key: str | Path | None = None,
+    system_version: str | None = None,
+    system_config: Mapping[str, Any] | None = None,
+    dask: str | None = None,
+    progress: Callable[[Progress], None] | None = None,
+) -> Sweep:
+    """Run the suite's variants, or those named, and rank the ones that complete. The other arguments are as for `run`.
+
+    A wrong suite or variant raises ConfigError before any runs. Choosing is not gating, so a BLOCK is no failure here.
+    """
+    key = None if sign_key is None else str(sign_key)
+    options = Options(fresh, baseline, key, progress=progress, dask=dask, stop_early=False)
+    summaries: list[Summary] = []
+
+    def job_of(name: str) -> Job:
+        left = _after_spending(declared, summaries)
+        return checked_job(left, store, replace(options, variant=name), system_version, system_config)
+
+    with (
+        sweep_refusal_noted(suite, store, system_version, variants),
+        launcher("evaluate", direct=is_direct(direct)) as launch,
+    ):
+        declared = suite if isinstance(suite, Suite) else load_suite(suite)
+        if not (names := list(dict.fromkeys(variants or variants_of(declared)))):
+            raise ConfigError("no_such_variant", f"{declared.name} declares no `variants` to sweep")
+        metric = metric_to_rank([job_of(name).spec for name in names], metric).id
+        runs = {name: VariantRun(name=name, reason="not_run") for name in names}
+        for name in names:
+            try:
+                with refusal_noted(declared, store, system_version, name):
+                    job = job_of(name)
+            except ConfigError as error:  # as when the earlier ones have used up the month's quota
+                runs[name] = VariantRun(name=name, reason=error.reason)
+                continue
+            summaries.append(summary := launch(job))
+            runs[name] = VariantRun(name=name, **summary.model_dump(include=set(VariantRun.model_fields)))
+            if summary.status == Status.CANCELLED:
+                break
+    return _ranked(Store(store), declared.name, metric, list(runs.values()), summaries)
+
+
+def _after_spending(suite: Suite, earlier: Sequence[Summary]) -> Suite:
+    usage = [each for summary in earlier for each in summary.usage.values()]
+    spent = {
+        "tokens": sum(each.input_tokens + each.output_tokens for each in usage),
+        "cost": sum(each.cost for each in usage),
+    }
+    left = {name: max(limit - spent[name], 0.0) for name, limit in suite.budget if limit is not None}
+    return suite.model_copy(update={"budget": suite.budget.model_copy(update=left)})
+
+
+def _ranked(store: Store, suite: str, metric: str, runs: list[VariantRun], summaries: Sequence[Summary]) -> Sweep:
+    complete = [each for each in summaries if each.status == Status.COMPLETE]
+    found: dict[str, Any] = {"metric": metric, "warnings": []}
+    trouble = []
+    if complete:
+        try:
+            found = dict(
+                entrants.ranking_of([entrants.of_run(*open_decision(store, e.run_id)) for e in complete], metric)
+            )
+        except ConfigError as error:
+            trouble = [f"The runs are stored, but not ranked: {error.message}"]
+    said = Counter(text for each in summaries for text in each.as_printed().warnings)
+    warnings = [
+        text if said[text] == len(summaries) else f"{each.variant}: {text}"
+        for each in summaries
+        for text in each.as_printed().warnings
+    ]
+    found["warnings"] = list(dict.fromkeys([*trouble, *found["warnings"], *_twins(complete), *warnings]))
+    exit_code = EXIT_NO_EVIDENCE if trouble or len(complete) < len(runs) else 0
+    return Sweep(suite=suite, runs=runs, exit_code=exit_code, **found)
+
+
+def _twins(summaries: Sequence[Summary]) -> list[str]:
+    first = {each.system_fingerprint: each.variant for each in reversed(summaries)}
+    again = (each for each in summaries if first[each.system_fingerprint] != each.variant)
+    return [f"{each.variant} is the same system as {first[each.system_fingerprint]}." for each in again]

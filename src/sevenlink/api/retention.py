@@ -1,10 +1,9 @@
-"""Remove evidence by age, or because it holds a person's data."""
+"""Remove data from a store: old cache, old evidence, or evidence that holds a person's data."""
 
 import time
 
-from sevenlink.api.pruning import age_in_seconds
 from sevenlink.core.secrets import redact
-from sevenlink.core.values import storable
+from sevenlink.core.values import seconds, storable
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.evidence.keys import signing_key
 from sevenlink.evidence.signoffs import LONGEST
@@ -12,10 +11,25 @@ from sevenlink.retention import expiry
 from sevenlink.retention.erasure import Erasure
 from sevenlink.retention.removal import Order, Report
 from sevenlink.retention.search import Case, Text
-from sevenlink.store import register
+from sevenlink.store import pruning, register
 from sevenlink.store.objects import Store, slug
 
 _SHORTEST_TEXT = 3
+
+
+def prune(older_than: str, *, store: str | None = None, dry_run: bool = False) -> pruning.Pruned:
+    before = time.time() - age_in_seconds(older_than)
+    return pruning.prune(Store(store), before, dry=dry_run)
+
+
+def age_in_seconds(older_than: str) -> float:
+    try:
+        age = seconds(older_than)
+        if age and not older_than.strip()[-1].isalpha():  # 30 could well mean days, and would be seconds
+            raise ValueError(f"give {older_than} a unit, as in 30d or 12h")
+    except ValueError as error:
+        raise ConfigError("usage", f"--older-than: {error}") from None
+    return age
 
 
 def expire(

@@ -26,7 +26,7 @@ from sevenlink.viewer.layout import (
 from sevenlink.viewer.visit import Visit
 
 if TYPE_CHECKING:
-    from sevenlink.api.browsing import Registered
+    from sevenlink.api.stored_runs import Registered
 
 _RUNS, _METRICS = 40, 2  # in a page, and in a row
 

@@ -19,7 +19,7 @@ from sevenlink.summary import Comparison
 from sevenlink.vocabulary import Status
 
 if TYPE_CHECKING:
-    from sevenlink.api.browsing import StoredRun
+    from sevenlink.api.stored_runs import StoredRun
 
 _OPEN_RUNS = 2  # whose indexes are kept
 

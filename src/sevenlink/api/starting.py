@@ -1,7 +1,8 @@
-"""Write one of the example suites to a folder."""
+"""Give a new project what it starts with: an example suite, the schema of suite files, and a key pair."""
 
 from itertools import takewhile
 from pathlib import Path
+from typing import Any
 
 from sevenlink.errors import ConfigError, nearest
 
@@ -31,3 +32,15 @@ def write_example(name: str, folder: Path) -> tuple[list[Path], list[str], list[
     if (stand_in := folder / "stand_in.py") in files:
         command = ["python", str(stand_in), *command]
     return list(files), about, command
+
+
+def suite_schema() -> dict[str, Any]:
+    from sevenlink.suite.models import Suite
+
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **Suite.model_json_schema()}
+
+
+def keygen(prefix: str) -> dict[str, str]:
+    from sevenlink.evidence.keys import generate
+
+    return generate(prefix)

@@ -1,0 +1,190 @@
+"""Verify the evidence of runs, export it as a bundle, a dataset or an HTML report, and name a run as a baseline."""
+
+import os
+from collections.abc import Iterator, Sequence
+from itertools import compress, islice
+from pathlib import Path
+from typing import Any
+
+from sevenlink.analysis.scores import Scores
+from sevenlink.api.stored_runs import open_run
+from sevenlink.core.secrets import redact
+from sevenlink.core.values import count, dumps, loads, storable
+from sevenlink.errors import ConfigError, EvidenceError, RunIncomplete
+from sevenlink.evidence.baselines import append, signature
+from sevenlink.evidence.browse import troubled_cases
+from sevenlink.evidence.bundle import Bundle
+from sevenlink.evidence.keys import public_keys, signing_key
+from sevenlink.evidence.recorded import open_bundle
+from sevenlink.evidence.signoffs import LONGEST, with_signoffs
+from sevenlink.evidence.twin import Withheld, twin_bag
+from sevenlink.evidence.verification import Audit, Verification
+from sevenlink.records.record import Records
+from sevenlink.records.spec import Spec
+from sevenlink.store import baselines, register
+from sevenlink.store.bag import TAG_MANIFEST
+from sevenlink.store.objects import Folder, Store
+from sevenlink.verify import audit as checks
+from sevenlink.verify.sandbox import Sandbox
+
+
+def verify(
+    target: str,
+    *,
+    store: str | None = None,
+    public_keys: list[str] | None = None,
+    signoff_keys: list[str] | None = None,
+) -> Verification:
+    return checks.verify(target, store, public_keys, signoff_keys)
+
+
+def audit(
+    *,
+    store: str | None = None,
+    public_keys: list[str] | None = None,
+    signoff_keys: list[str] | None = None,
+    suite: str | None = None,
+    since: str | None = None,
+    until: str | None = None,
+    system_version: str | None = None,
+    strict: bool = False,
+    variant: str | None = None,
+) -> Audit:
+    """Every run's evidence in `rows`, and what the history between them shows in `findings`."""
+    return checks.audit(
+        Store(store),
+        public_keys,
+        suite,
+        since,
+        until,
+        signoff_keys,
+        system_version=system_version,
+        strict=strict,
+        variant=variant,
+    )
+
+
+def export(reference: str, out: str, *, store: str | None = None, content: bool = True) -> dict[str, Any]:
+    """Write a bag into `out`, a new or empty folder, if the run's evidence verifies."""
+    target = Folder(out)
+    if (target.is_local and os.path.isfile(target.root)) or target.names(""):
+        raise ConfigError(
+            "file_exists", f"{target.url()} is not empty, and nothing is overwritten. Choose another --out."
+        )
+    summary, bundle = open_run(Store(store), reference)
+    if bundle is None:
+        raise RunIncomplete("no_bundle", f"run {summary.run_id} is {summary.status} and left no bundle")
+    if content and isinstance(bundle, Withheld):
+        raise bundle.damaged(
+            "", "the content of this run was removed. Export the rest with --no-content", "content_withheld"
+        )
+    with Sandbox() as sandbox:
+        if (found := sandbox.examine(bundle)).reason:
+            raise EvidenceError(
+                found.reason, f"nothing was exported, since the evidence does not verify. {found.message}"
+            )
+        files = bundle.bag() if content else twin_bag(bundle)
+        for name in sorted(files, key=lambda name: name == TAG_MANIFEST):
+            target.write(name, files[name].open())
+        if not content and (found := sandbox.examine(Bundle(out))).reason:
+            raise EvidenceError(found.reason, f"the export does not verify. {found.message}")
+    shown = found.model_dump(include={"run_id", "suite", "signature", "key_id", "withheld", "slice_values"})
+    return shown | {"out": target.url(), "content": content, "files": len(files)}
+
+
+def export_cases(reference: str, out: str, *, store: str | None = None, failures: bool = False) -> dict[str, Any]:
+    summary, bundle = open_run(Store(store), reference)
+    if not out.lower().endswith(".jsonl"):
+        raise ConfigError("bad_name", f"{out}: cases are written as JSONL, so give it a name that ends in .jsonl")
+    if bundle is None or not bundle.has("measure" if failures else "observe"):
+        raise RunIncomplete("no_bundle", f"run {summary.run_id} is {summary.status}, and has no such cases")
+    records, warnings = {name: bundle.record(name) for name in ("cases", "observe", "measure") if bundle.has(name)}, []
+    rows, written, without_input = _rows(records), 0, 0
+    if failures:
+        scores = Scores(bundle.spec(), records)
+        failed, missing = troubled_cases(scores, "failure"), troubled_cases(scores, "missing")
+        rows = compress(rows, failed)
+        if left_out := int((missing & ~failed).sum()):
+            warnings.append(f"Left out: {count(left_out, 'missing case')}. A missing case is no failure.")
+    try:
+        Path(out).parent.mkdir(parents=True, exist_ok=True)
+        with open(out, "x", encoding="utf-8") as file:
+            for row in rows:
+                file.write(dumps(row) + "\n")
+                written, without_input = (
+                    written + 1,
+                    without_input + (row.get("input") in (None, {"trace_id": row["id"]})),
+                )
+    except OSError as error:
+        raise ConfigError("cannot_write", f"cannot write {out}: {error.strerror}. Name another file.") from None
+    if without_input:
+        warnings.append(f"No input was recorded for {count(without_input, 'case')}: fill those in, or delete them.")
+    return {"run_id": summary.run_id, "file": out, "cases": written, "warnings": warnings}
+
+
+def _rows(records: Records) -> Iterator[dict[str, Any]]:
+    """The run's output is there to help whoever writes the expected value. No suite reads it unasked."""
+    cases, observed = records["cases"], records["observe"]
+    outputs = islice(observed.rows("output"), 0, None, len(observed) // len(cases))
+    for (case_id, group_id, *texts), output in zip(
+        cases.rows("case_id", "group_id", "input", "expected", "metadata"), outputs
+    ):
+        named = zip(("input", "expected", "metadata", "earlier_output"), (*texts, *output))
+        row = {"id": case_id} | {name: loads(text) for name, text in named if text is not None}
+        yield row | ({"group_id": group_id} if group_id else {})
+
+
+def html_report(reference: str, *, store: str | None = None) -> tuple[str, bytes]:
+    """The run's id, and its page."""
+    from sevenlink.report.page import page
+
+    summary, bundle = open_run(opened := Store(store), reference)
+    if bundle is None:
+        return summary.run_id, page(summary, Spec(), {}, {}, [])
+    trend = with_signoffs(opened, bundle.document("trend"))
+    html = page(summary, bundle.spec(), bundle.records(), bundle.statement()["predicate"], trend)
+    return summary.run_id, html
+
+
+def set_baseline(
+    name: str,
+    reference: str,
+    *,
+    store: str | None = None,
+    suite: str | None = None,
+    by: str | None = None,
+    reason: str | None = None,
+    sign_key: str | None = None,
+) -> str:
+    """Give a run a name within its suite. Returns the id of the run."""
+    if register.LATEST.fullmatch(name) or name == baselines.LAST_ALLOWED:
+        raise ConfigError("bad_name", f"{name!r} already has a meaning; choose a name such as main")
+    opened, key = Store(store), signing_key(sign_key)
+    given = {flag: text.strip() for flag, text in (("by", by), ("reason", reason)) if text is not None}
+    for flag, text in given.items():
+        if not 0 < len(text) <= LONGEST[flag]:
+            raise ConfigError("usage", f"--{flag} needs from 1 to {LONGEST[flag]:,} characters")
+        given[flag] = storable(redact(text, shortest=8))
+    entry = baselines.usable(opened, register.find(opened, reference, suite))
+    (bundle := open_bundle(opened, entry)).check()
+    append(opened, name, bundle, given, key)
+    return entry.id
+
+
+def baseline_log(
+    name: str | None = None,
+    *,
+    store: str | None = None,
+    suite: str | None = None,
+    public_key: Sequence[str] | None = None,
+) -> list[dict[str, Any]]:
+    """The moves, newest first. One that was altered, or that no given key signed, says why in `problem`."""
+    opened, trusted, rows = Store(store), public_keys(public_key), []
+    for logged in reversed(baselines.log(opened, name, suite)):
+        try:
+            proof = signature(opened, logged, trusted) | {"problem": None}
+        except EvidenceError as error:
+            standing = "unsigned" if error.reason == "unsigned" else "invalid"
+            proof = {"signature": standing, "key_id": None, "problem": error.message}
+        rows.append({field: value for field, value in logged._asdict().items() if field != "move"} | proof)
+    return rows
