@@ -113,7 +113,8 @@ def test_a_signoff_changes_the_action_and_no_decision(project, tmp_path):
     assert (first.exit_code, project.cli("signoff", "latest", *SIGN).code) == (4, 0)
     assert all(file.read_bytes() == content for file, content in before.items())
     gate = project.cli("gate", "latest")
-    assert gate.code == 0 and "Signed off by QA lead: Accepted for the pilot." in gate.out
+    assert gate.code == 0 and "Signed off by QA lead (" in gate.out
+    assert "unsigned): Accepted for the pilot." in " ".join(gate.out.split())
     for name in ("gate", "inspect"):
         shown = command(project, name, "latest")
         assert (shown["action"], shown["decisions"][0]["state"]) == ("ALLOW", "MANUAL_REVIEW")

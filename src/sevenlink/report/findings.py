@@ -11,7 +11,6 @@ from sevenlink.report.case_index import Filter
 from sevenlink.report.case_view import Link
 from sevenlink.report.markup import KB, Child, Html, advice, el, fitting, join, left_out, listed, name, sentence, short
 from sevenlink.report.plots import Axis, badge, legend, row_plot, rule_plot, scale
-from sevenlink.report.terminal import change_in_words
 from sevenlink.summary import Comparison, Decision, Estimate, JudgeMeasure, MetricResult, Summary
 
 Result = TypeVar("Result", bound=MetricResult)
@@ -228,7 +227,7 @@ def _change(
             yield el("p.large", _figures(change), flips)
             yield el("div.drawn", row_plot(change, axis, guide=0), scale(axis))
         # Among cases that were selected for failing, a gain does not show that the system is better.
-        verdict = change_in_words(change) if change.method and not is_recovery else ""
+        verdict = words.change_in_words(change) if change.method and not is_recovery else ""
         yield el("p", advice(f"{verdict} {words.remark(change)}"))
         yield _counts(change)
         if sliced:

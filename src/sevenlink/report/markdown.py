@@ -6,7 +6,6 @@ from itertools import accumulate, takewhile
 
 from sevenlink.core.values import clip, count, printable
 from sevenlink.report import words
-from sevenlink.report.terminal import change_in_words
 from sevenlink.summary import MetricResult, Summary
 from sevenlink.vocabulary import Status
 
@@ -156,7 +155,7 @@ def _comparisons(summary: Summary) -> Iterator[str]:
             for word, ids, total in (("Worse", each.regressed, each.losses), ("Better", each.improved, each.wins))
             if total
         ]
-        sentences = [change_in_words(each) if each.method else f"{each.id}:", words.remark(each)]
+        sentences = [words.change_in_words(each) if each.method else f"{each.id}:", words.remark(each)]
         items.append(_prose(" ".join(sentences)) + "".join(flips))
     yield from _list(items)
     if (first := changes[0]).added or first.removed or first.changed:

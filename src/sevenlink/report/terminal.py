@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
-from sevenlink.core.figures import show_estimate, show_number
+from sevenlink.core.figures import show_number
 from sevenlink.core.values import as_text, clip, count, titled
 from sevenlink.report import words
 from sevenlink.report.classes import class_lines
 from sevenlink.report.text import columns, fit, named_rows, wrap
-from sevenlink.summary import Comparison, Decision, Estimate, MetricResult, Summary
+from sevenlink.summary import Decision, Estimate, MetricResult, Summary
 from sevenlink.vocabulary import State, Status
 
 _BAR, _NAME = 30, 22
@@ -26,18 +26,13 @@ def summary_lines(summary: Summary, *, whole: bool = False) -> list[str]:
             _factors(summary, whole),
         ):
             lines += ["", *shown] if (shown := list(section)) else []
-        lines += ["", *wrap(summary.headline or "", f"{summary.action}  ")]
+        lines += ["", *wrap(words.reason(summary), f"{words.verdict(summary)}  ")]
     else:
-        lines += ["", *wrap(summary.message or "The run has not finished."), "There are no metrics and no decisions."]
-    for signoff in summary.signoffs:
-        lines += wrap(f"{signoff['by']}: {signoff['reason']}", "Signed off by ", "  ")
+        lines += ["", *wrap(words.reason(summary)), *wrap(words.NO_VERDICT)]
+    lines += [line for signoff in words.signoffs(summary) for line in wrap(signoff, "", "  ")]
     lines += [line for step in summary.recommendation for line in wrap(step.text, "Next: ")]
     lines += [line for warning in summary.warnings for line in wrap(warning, "Note: ")]
     return [*lines, "", *account_lines(summary)]
-
-
-def _figures(result: Estimate) -> str:
-    return show_estimate(result.estimate, result.lower, result.upper) if result.method else "no interval"
 
 
 def _counts(result: Estimate) -> str:
@@ -45,27 +40,18 @@ def _counts(result: Estimate) -> str:
 
 
 def _table(title: str, results: Sequence[MetricResult], summary: Summary, whole: bool) -> Iterator[str]:
-    rows, notes, hidden = (
-        [
-            [
-                title,
-                f"estimate [{summary.confidence_level or 0:.1%}]".replace(".0%", "%"),
-                "total/eligible/observed/missing",
-            ]
-        ],
-        [],
-        0,
-    )
+    rows = [[title, f"estimate [{words.level(summary)}]", "/".join(words.COUNTS)]]
+    notes, hidden = [], 0
     for result in (each for each in results if each.slice is None):
         slices = [each for each in results if each.id == result.id and each.slice]
         rising = sorted(slices, key=lambda each: each.estimate or 0)
         shown = slices if whole or len(slices) <= _SLICES else rising[: _SLICES // 2] + rising[-_SLICES // 2 :]
         hidden += len(slices) - len(shown)
         for each in (result, *shown):
-            name = f"  {each.slice.removeprefix('metadata.')}" if each.slice else each.id
-            rows.append([name if whole or not each.slice else clip(name, _NAME), _figures(each), _counts(each)])
-        per_case = f" There are {count(result.units or 0, 'cluster')}; per case it is {show_number(result.per_case)}."
-        if note := (result.note or "") + per_case * (result.per_case is not None):
+            name = f"  {words.slice_name(each.slice)}" if each.slice else each.id
+            rows.append([name if whole or not each.slice else clip(name, _NAME), words.figures(each), _counts(each)])
+        note = words.remark(result)
+        if note:
             notes += wrap(note, f"  {result.id}: ", "    ")
     yield from (columns(rows) if whole else named_rows(rows, _NAME)) + notes
     if hidden:
@@ -74,16 +60,8 @@ def _table(title: str, results: Sequence[MetricResult], summary: Summary, whole:
 
 def _metrics(summary: Summary, whole: bool) -> Iterator[str]:
     yield from _table("metric", summary.metrics, summary, whole)
-    for criterion in dict.fromkeys(row.criterion for row in summary.judges):
-        first = next(row for row in summary.judges if row.criterion == criterion)
-        found = (
-            f", agreement {show_estimate(first.estimate, first.lower, first.upper)} on {count(first.labels, 'label')}"
-        )
-        yield from wrap(
-            f"judge {first.state.replace('_', ' ')}{found * bool(first.labels)}", f"  {criterion}: ", "    "
-        )
-        if orders := words.both_orders(words.judges(summary)[criterion]):
-            yield from wrap(orders, "    ", "    ")
+    for measures in words.judges(summary).values():
+        yield from wrap(f"{words.judge_in_words(measures[0])} {words.both_orders(measures)}".strip(), "  ", "    ")
     yield from class_lines(summary, whole=whole)
 
 
@@ -97,22 +75,11 @@ def _comparisons(summary: Summary, whole: bool) -> Iterator[str]:
     yield f"  unpaired cases: {first.added} added, {first.removed} removed, {first.changed} changed"
     for each in summary.comparisons:
         if each.slice is None and each.method:
-            yield from wrap(change_in_words(each), "  ", "    ")
+            yield from wrap(words.change_in_words(each), "  ", "    ")
             for word, ids, total in (("better", each.improved, each.wins), ("worse", each.regressed, each.losses)):
                 if ids:
                     listed = f"    {word} ({total}): {', '.join(ids)}"
                     yield listed if whole else fit(listed)
-
-
-def change_in_words(change: Comparison) -> str:
-    """Whether the change is real, in a sentence."""
-    if change.lower is not None and change.lower > 0:
-        better = not change.lower_is_better
-    elif change.upper is not None and change.upper < 0:
-        better = change.lower_is_better
-    else:
-        return f"{change.id} shows no real change on this evidence: the interval includes zero."
-    return f"{change.id} is {'better' if better else 'worse'}, and the change is real: the interval excludes zero."
 
 
 def _severity(decision: Decision) -> tuple[bool, bool, float]:
@@ -126,22 +93,16 @@ def _rules(summary: Summary, whole: bool) -> Iterator[str]:
         worst_first = sorted(decisions, key=_severity)
         shown = decisions if whole or len(decisions) <= 2 else worst_first[:2]
         for each in shown:
-            limits = " and ".join(
-                f"{sign} {limit:g}" for sign, limit in ((">=", each.min), ("<=", each.max)) if limit is not None
-            )
-            subject = {"threshold": "{}", "max_failures": "failures of {}"}.get(each.kind, "change in {}").format(
-                each.metric
-            )
-            asked = f": {subject} {limits.replace('=', '') if each.kind == 'superiority' else limits}" if limits else ""
-            yield from wrap(f"{each.rule}{f' ({each.slice})' if each.slice else ''}{asked}", f"{each.state}  ", "  ")
+            has_limits = each.min is not None or each.max is not None
+            asked = words.demand(each).replace("≥", ">=").replace("≤", "<=")  # any terminal can show these
+            yield from wrap(f"{words.rule_name(each)}: {asked}", f"{each.state}  ", "  ")
             if each.kind == "max_failures":
                 yield from wrap(each.message, "  ")
-            elif each.method and limits:
+            elif each.method and has_limits:
                 judged = f"  as judged {show_number(each.as_judged)}" if each.as_judged is not None else ""
-                yield f"  {bar(each)}  {_figures(each)}{judged}"
+                yield f"  {bar(each)}  {words.figures(each)}{judged}"
         if len(shown) < len(decisions):
-            others = [each.state for each in worst_first[2:]]
-            yield f"  other slices: {', '.join(f'{others.count(state)} {state}' for state in dict.fromkeys(others))}"
+            yield f"  other slices: {words.tally(worst_first[2:])}"
 
 
 def bar(decision: Decision) -> str:
@@ -188,18 +149,11 @@ def _factors(summary: Summary, whole: bool) -> Iterator[str]:
 
 
 def account_lines(summary: Summary) -> Iterator[str]:
-    calls = [
-        f"{name} {each.made:,} made, {each.reused:,} reused" + (f", {each.checked:,} checked" if each.checked else "")
-        for name, each in summary.calls.items()
-        if each.made or each.reused
-    ]
-    yield from wrap("; ".join(filter(None, [*calls, words.reuse_in_words(summary)])), "Calls: ")
+    yield from wrap(words.calls_by_party(summary), "Calls: ")
     for why in summary.called_again:
         yield from wrap(why, "Reuse: ")
-    for party, usage in summary.usage.items():
-        money = [(f" (cost {amount:.4g})" if amount else "") for amount in (usage.cost, usage.saved_cost)]
-        used = f"{usage.input_tokens:,} in, {usage.output_tokens:,} out{money[0]}"
-        yield from wrap(f"{party} {used}; the cache saved {usage.saved_tokens:,}{money[1]}", "Tokens: ")
+    if summary.usage:
+        yield from wrap(words.tokens(summary), "Tokens: ")
     if summary.bundle:
         import os
 

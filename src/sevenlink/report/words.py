@@ -1,4 +1,4 @@
-"""The phrases, and the choice of rows, that the HTML, Markdown and JUnit reports share."""
+"""The phrases, and the choice of rows, that the terminal and the HTML, Markdown and JUnit reports share."""
 
 import re
 from collections import Counter, defaultdict
@@ -8,7 +8,7 @@ from typing import Any
 
 from sevenlink.core.figures import show_estimate, show_number
 from sevenlink.core.values import count, timespan
-from sevenlink.summary import Decision, Estimate, JudgeMeasure, MetricResult, Summary
+from sevenlink.summary import Comparison, Decision, Estimate, JudgeMeasure, MetricResult, Summary
 from sevenlink.vocabulary import State, Status
 
 COUNTS = ("total", "eligible", "observed", "missing")
@@ -63,6 +63,17 @@ def remark(result: MetricResult) -> str:
     """What a reader must know about a metric besides its figures."""
     clusters = f"There are {count(result.units or 0, 'cluster')}; per case it is {show_number(result.per_case)}."
     return " ".join(filter(None, [result.note, clusters * (result.per_case is not None)]))
+
+
+def change_in_words(change: Comparison) -> str:
+    """Whether the change is real, in a sentence."""
+    if change.lower is not None and change.lower > 0:
+        better = not change.lower_is_better
+    elif change.upper is not None and change.upper < 0:
+        better = change.lower_is_better
+    else:
+        return f"{change.id} shows no real change on this evidence: the interval includes zero."
+    return f"{change.id} is {'better' if better else 'worse'}, and the change is real: the interval excludes zero."
 
 
 def slice_name(label: str) -> str:
@@ -177,13 +188,17 @@ def reuse_in_words(summary: Summary) -> str | None:
 
 
 def calls(summary: Summary) -> str:
+    return f"Calls: {calls_by_party(summary)}."
+
+
+def calls_by_party(summary: Summary) -> str:
     """What was called, what was reused, and how old that is."""
     parties = [
         f"{party} {each.made:,} made, {each.reused:,} reused" + (f", {each.checked:,} checked" if each.checked else "")
         for party, each in summary.calls.items()
         if each.made or each.reused
     ]
-    return f"Calls: {'; '.join(filter(None, [*(parties or ['none']), reuse_in_words(summary)]))}."
+    return "; ".join(filter(None, [*(parties or ["none"]), reuse_in_words(summary)]))
 
 
 def tokens(summary: Summary) -> str:
