@@ -9,6 +9,7 @@ from sevenlink.core import content
 from sevenlink.core.values import titled
 from sevenlink.errors import GateBlocked, RunIncomplete
 from sevenlink.records.record import Records
+from sevenlink.records.without_content import printed_summary
 from sevenlink.vocabulary import EXIT_NO_EVIDENCE, STOPPED_EARLY, Action, State, Status, is_unmeasured
 
 LISTED = 20  # case ids per list; the records have them all
@@ -186,7 +187,7 @@ class Summary(_Part):
         """Without the content of cases, if the suite, --no-content or SEVENLINK_NO_CONTENT asks for that."""
         if not (self.no_content or content.is_withheld()):
             return self
-        return self.model_validate(content.summary_without_content(self.model_dump()))
+        return self.model_validate(printed_summary(self.model_dump()))
 
     def assert_allowed(self) -> None:
         """Raise RunIncomplete unless the run is COMPLETE, and GateBlocked if its gate blocks."""

@@ -14,6 +14,7 @@ from sevenlink.errors import ConfigError, EvidenceError, nearest
 from sevenlink.flows.trying import try_out
 from sevenlink.records.order import only_cases, position
 from sevenlink.records.policy import Policy
+from sevenlink.records.without_content import printed_try
 from sevenlink.runs.prepare import prepare
 from sevenlink.runs.tried import LastOutputs, Tried, results
 from sevenlink.store import register
@@ -25,7 +26,6 @@ from sevenlink.suite.variants import as_variant
 from sevenlink.vocabulary import EXIT_NO_EVIDENCE
 
 SAMPLE = 10
-_OPEN_VERDICT = ("criterion", "verdict", "status", "score", "passed")
 
 
 def try_cases(
@@ -51,7 +51,7 @@ def try_cases(
     found |= {"reason": None, "message": None, "exit_code": 0, "no_content": content.is_withheld()}
     if ids:
         found |= _tried(job, ids)
-    return _without_content(found) if found["no_content"] else dict(loads(masked(dumps(found))))
+    return printed_try(found) if found["no_content"] else dict(loads(masked(dumps(found))))
 
 
 def _ungated(suite: Suite) -> Suite:
@@ -142,18 +142,3 @@ def _change(row: Tried, last: Tried | None) -> dict[str, Any]:
         return {"previous": None, "changed": None}
     changed = bool(row["error_kind"]) or dumps(row["output"]) != dumps(last["output"])
     return {"previous": {name: last[name] for name in ("from", "output", "verdicts")}, "changed": changed}
-
-
-def _without_content(found: dict[str, Any]) -> dict[str, Any]:
-    def verdicts(row: Tried) -> dict[str, Any]:
-        return {"verdicts": [{name: each[name] for name in _OPEN_VERDICT} for each in row["verdicts"]]}
-
-    rows = [
-        {name: row[name] for name in ("replicate", "error_kind", "reused", "made_by", "changed")}
-        | verdicts(row)
-        | {"previous": row["previous"] and {"from": row["previous"]["from"]} | verdicts(row["previous"])}
-        for row in found["cases"]
-    ]
-    warnings = ["Warnings are withheld, since they could quote a case."] if found["warnings"] else []
-    message = found["message"] and content.without_content(found["reason"], found["message"])
-    return found | {"cases": rows, "warnings": warnings, "message": message}

@@ -1,4 +1,4 @@
-"""Records and summaries without content. What is not declared to be open is withheld."""
+"""Records without content. What is not declared to be open is withheld."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -9,31 +9,7 @@ from sevenlink.records.facts import Fact
 from sevenlink.records.record import Record, Records
 from sevenlink.records.schemas import DECLARED, SCHEMAS
 
-WITHHELD = "(withheld)"
-_HEADLINE = "The content of this run is withheld."
 _PART_ROWS = 100_000
-
-OPEN_FIELDS = (  # of a summary
-    *("run_id", "suite", "kind", "status", "reason", "action", "block_on", "exit_code", "calls", "usage"),
-    *("oldest_reused", "started_at", "finished_at", "system_version", "system_fingerprint", "confidence_level"),
-    *("baseline", "parent", "policy_after_data", "commit", "dirty", "no_content", "stopped_early", "variant"),
-)
-RECORD_FIELDS = {"metrics": "infer", "comparisons": "compare", "decisions": "decide", "judges": "judges"}
-
-
-def summary_without_content(summary: dict[str, Any]) -> dict[str, Any]:
-    rows = {field: [open_row(name, row) for row in summary.get(field, ())] for field, name in RECORD_FIELDS.items()}
-    head = {name: summary[name] for name in OPEN_FIELDS if name in summary}
-    return head | rows | {"headline": _HEADLINE, "message": _HEADLINE if summary.get("message") else None}
-
-
-def open_row(record: str, row: dict[str, Any]) -> dict[str, Any]:
-    """A row as a summary shows it, with its open values only."""
-    return {name: value if name in DECLARED[record].open else _blank(value) for name, value in row.items()}
-
-
-def _blank(value: Any) -> Any:
-    return [] if isinstance(value, list) else WITHHELD if isinstance(value, str) else None
 
 
 def twin_tables(records: Records, facts: Iterable[Fact], salt: str) -> Iterator[tuple[str, Iterator[Any]]]:

@@ -15,12 +15,13 @@ from sevenlink import __version__
 from sevenlink.analysis.facts import facts_of
 from sevenlink.errors import ConfigError
 from sevenlink.evidence.bundle import Bundle, document_digests, tag_files, to_json
-from sevenlink.evidence.redaction import OPEN_FIELDS, summary_without_content, twin_tables
+from sevenlink.evidence.redaction import twin_tables
 from sevenlink.evidence.signing import Keys, envelope, signer
 from sevenlink.evidence.statement import TWIN_TYPE, statement, wording
 from sevenlink.records.facts import Fact
 from sevenlink.records.record import Record, Records
 from sevenlink.records.spec import Spec
+from sevenlink.records.without_content import OPEN_FIELDS, stored_summary
 from sevenlink.store.bag import ENVELOPE, MANIFEST, STATEMENT, TAG_MANIFEST
 from sevenlink.store.nodes import Node
 from sevenlink.store.objects import Store
@@ -68,7 +69,7 @@ def twin_documents(
     """The further files of a bundle that has these documents and records, by their names in its `data/`."""
     tables = _tables(store, documents["summary"], spec, records)
     files = {f"{name.removeprefix(_CACHED)}.parquet": table.read() for name, table in tables.records.items()}
-    files["summary.json"] = to_json(summary_without_content(documents["summary"]))
+    files["summary.json"] = to_json(stored_summary(documents["summary"]))
     digests = {f"data/{name}.parquet": record.sha256 for name, record in records.items()}
     digests |= document_digests(files | {name: documents[name] for name in SHARED_DOCUMENTS})
     stated = statement(dict(sorted(digests.items())), twin_predicate(predicate, tables.facts["salt"]), TWIN_TYPE)

@@ -17,9 +17,9 @@ from sevenlink.evidence import tombstones
 from sevenlink.evidence.attempts import Attempt
 from sevenlink.evidence.chain import History, history_in, recorded_attempts
 from sevenlink.evidence.recorded import bundle_at, require_recorded
-from sevenlink.evidence.redaction import summary_without_content
 from sevenlink.evidence.tombstones import Removed, Tombstone
 from sevenlink.evidence.twin import Withheld, files_without_content, has_twin
+from sevenlink.records.without_content import stored_summary
 from sevenlink.store import register
 from sevenlink.store.bag import ENVELOPE
 from sevenlink.store.objects import Store, slug, stamped
@@ -148,7 +148,7 @@ def _history(run: StoredRun, record: dict[str, Any]) -> tuple[History, bool]:
 
 def record_without_content(record: dict[str, Any]) -> dict[str, Any]:
     """The register keeps the run, or `latest` and `last-allowed` would silently come to mean an older one."""
-    summary = summary_without_content(record["summary"])
+    summary = stored_summary(record["summary"])
     summary["metrics"] = [each | {"note": None} for each in summary["metrics"] if each["slice"] is None]
     summary["decisions"] = [each | {"slice": None} for each in summary["decisions"]]
     return {name: record[name] for name in _CARRIED if name in record} | {"summary": summary | {"comparisons": []}}

@@ -8,7 +8,7 @@ from sevenlink import importers
 from sevenlink.analysis.ranking import Entrant, expense, metric_to_rank, ranked
 from sevenlink.analysis.scores import Scores
 from sevenlink.core import content
-from sevenlink.core.values import count, storable
+from sevenlink.core.values import storable
 from sevenlink.errors import ConfigError
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.importers.criteria import settle
@@ -58,8 +58,8 @@ def ranking_of(entrants: Sequence[Entrant], metric_id: str | None, files: Sequen
     ranking = [Ranked.model_validate(row | expenses[row["name"]]) for row in rows]
     costs = [(each.cost, each.name) for each in ranking if each.could_be_best]
     warnings = [storable(text) for file in files for text in file.warnings]
-    if warnings and content.is_withheld():
-        warnings = [f"{count(len(warnings), 'warning')} withheld, which could quote a case."]
+    if content.is_withheld():
+        warnings = content.warnings_without_content(warnings)
     is_priced = all(cost is not None for cost, _ in costs)
     return Ranking(
         metric=metric.id,

@@ -9,13 +9,13 @@ from sevenlink.analysis.facts import class_name, slice_value
 from sevenlink.analysis.recommend import action_of
 from sevenlink.core.values import count
 from sevenlink.evidence import twin
-from sevenlink.evidence.redaction import RECORD_FIELDS, summary_without_content
 from sevenlink.evidence.signing import signer
 from sevenlink.evidence.statement import statement
 from sevenlink.records.policy import Policy
 from sevenlink.records.record import Record
 from sevenlink.records.schemas import DECLARED
 from sevenlink.records.spec import Spec
+from sevenlink.records.without_content import RECORD_FIELDS, stored_summary
 from sevenlink.store.bag import STATEMENT
 from sevenlink.verify import consistency
 from sevenlink.verify.contents import POLICY, SPEC, SUMMARY, Contents, path_of
@@ -108,7 +108,7 @@ def check_twin_inside(contents: Contents) -> None:
         for column in stored.schema.names:
             same = column in table.schema.names and _is_same(stored[column], table[column])
             contents.require(same, path, f"its column {column[:60]} is not the one that {path_of(name)} gives")
-    twin_summary, wanted = bundle.document("twin.summary"), summary_without_content(summary)
+    twin_summary, wanted = bundle.document("twin.summary"), stored_summary(summary)
     for name in twin_summary.keys() - {"headline", "message"}:
         contents.same(twin.TWIN_SUMMARY, name, twin_summary[name], wanted.get(name), source)
     predicate = twin.twin_predicate(bundle.statement()["predicate"], salt)

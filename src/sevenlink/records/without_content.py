@@ -1,0 +1,102 @@
+"""The one filter that leaves the content of cases out, and the lists of what may pass it.
+
+A field that no list names is left out, so a new field stays private until someone adds it here. The columns of records
+are listed in `DECLARED`, beside their schemas.
+"""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from sevenlink.core.content import message_without_content, warnings_without_content
+from sevenlink.records.schemas import DECLARED, SCHEMAS
+
+Fields = dict[str, Any]
+Allowed = Mapping[str, Callable[[Any], Any]]  # for each field that may pass, the function that gives what is shown
+
+WITHHELD = "(withheld)"
+OPEN_FIELDS = (  # of a summary
+    *("run_id", "suite", "kind", "status", "reason", "action", "block_on", "exit_code", "calls", "usage"),
+    *("oldest_reused", "started_at", "finished_at", "system_version", "system_fingerprint", "confidence_level"),
+    *("baseline", "parent", "policy_after_data", "commit", "dirty", "no_content", "stopped_early", "variant"),
+)
+RECORD_FIELDS = {"metrics": "infer", "comparisons": "compare", "decisions": "decide", "judges": "judges"}
+
+_STORED_HEADLINE = "The content of this run is withheld."
+_LARGEST_GROUP = re.compile(r" \(largest group: .*, [\d,]+\)", re.DOTALL)
+
+
+def keep_only(fields: Mapping[str, Any], allowed: Allowed) -> Fields:
+    """Return the fields that `allowed` names, each as its function shows it."""
+    return {name: allowed[name](value) for name, value in fields.items() if name in allowed}
+
+
+def unchanged(*names: str) -> dict[str, Callable[[Any], Any]]:
+    """Allow these fields to pass as they are."""
+    return dict.fromkeys(names, lambda value: value)
+
+
+def _each_row(allowed: Allowed) -> Callable[[list[Fields]], list[Fields]]:
+    return lambda rows: [keep_only(row, allowed) for row in rows]
+
+
+def _open_columns(record: str) -> dict[str, Callable[[Any], Any]]:
+    """Allow the open columns of a record. Its other columns keep their names and lose their values."""
+    return dict.fromkeys(SCHEMAS[record].names, _blank) | unchanged(*DECLARED[record].open)
+
+
+def _blank(value: Any) -> Any:
+    if isinstance(value, list):
+        return []
+    return WITHHELD if isinstance(value, str) else None
+
+
+def _open_summary() -> dict[str, Callable[[Any], Any]]:
+    rows = {field: _each_row(_open_columns(record)) for field, record in RECORD_FIELDS.items()}
+    return unchanged(*OPEN_FIELDS) | rows
+
+
+def stored_summary(summary: Fields) -> Fields:
+    """Return the summary that evidence without content holds. It keeps none of the run's sentences."""
+    kept = keep_only(summary, _open_summary())
+    head = {name: kept[name] for name in OPEN_FIELDS if name in kept}
+    rows = {field: kept.get(field, []) for field in RECORD_FIELDS}
+    return head | rows | {"headline": _STORED_HEADLINE, "message": _STORED_HEADLINE if summary.get("message") else None}
+
+
+def printed_summary(summary: Fields) -> Fields:
+    """Return the summary that `--no-content` prints. It also keeps the sentences that cannot quote a case."""
+    steps = _open_columns("recommend") | {"text": lambda text: _LARGEST_GROUP.sub("", text)}
+    allowed = _open_summary() | unchanged("headline", "links", "bundle", "signoffs", "baseline_name")
+    allowed |= unchanged("called_again")  # it names only files and variables
+    allowed |= {
+        "decisions": _each_row(_open_columns("decide") | unchanged("message")),
+        "factors": lambda factors: [_printed_factor(each) for each in factors],
+        "recommendation": _each_row(steps),
+        "warnings": lambda warnings: warnings_without_content(warnings, f" See: sevenlink report {summary['run_id']}"),
+    }
+    kept = keep_only(summary, allowed) | {"no_content": True}
+    if summary["message"]:
+        kept["message"] = kept["headline"] = message_without_content(summary["reason"], summary["message"])
+    return kept
+
+
+def _printed_factor(factor: Fields) -> Fields:
+    """The name of a failure's factor is withheld, because it can be the reason that a user's evaluator gave."""
+    is_error_kind = factor["kind"] == "missing" and re.fullmatch("(system|evaluator)_[a-z_]+", factor["factor"])
+    is_open = is_error_kind or factor["kind"] in ("slice", "unstable")
+    return keep_only(factor, _open_columns("diagnose") | {"factor": lambda name: name if is_open else "[withheld]"})
+
+
+def printed_try(tried: Fields) -> Fields:
+    """Return what `sevenlink try --no-content` prints: the verdicts, without the cases that they are about."""
+    verdicts = {"verdicts": _each_row(unchanged("criterion", "verdict", "status", "score", "passed"))}
+    case = unchanged("replicate", "error_kind", "reused", "made_by", "changed") | verdicts
+    case["previous"] = lambda previous: previous and keep_only(previous, unchanged("from") | verdicts)
+    allowed = unchanged("suite", "of", "calls", "reason", "exit_code", "no_content")
+    allowed |= {
+        "cases": _each_row(case),
+        "warnings": warnings_without_content,
+        "message": lambda message: message and message_without_content(tried["reason"], message),
+    }
+    return keep_only(tried, allowed)
