@@ -1,5 +1,7 @@
 """Seeded fuzzing of our own parsers. Each gives a right value or its own error, in time that grows as the input does.
 
+A reader that refused everything would never be wrong, so each must also read sound inputs, or a share of all.
+
 SEVENLINK_FUZZ multiplies the number of inputs, as `make fuzz` does, and SEVENLINK_FUZZ_SEED changes them.
 """
 
@@ -11,6 +13,7 @@ import math
 import os
 import random
 import time
+from collections import Counter
 from contextlib import suppress
 from decimal import Decimal
 from fractions import Fraction
@@ -78,6 +81,11 @@ def damaged(draw, data):
     return data[:at] + draw.choice([b"", draw.randbytes(1) + data[at + 1 :], data[draw.randrange(len(data)) :]])
 
 
+def assert_enough_were_read(read, count, share):
+    """At least this share of the inputs of `draws(count)` must have given a value."""
+    assert read >= share * count * EFFORT, f"only {read} of {count * EFFORT} inputs were read"
+
+
 def assert_linear(read, make, size, what):
     """Eight times the input may take 24 times the CPU time; a square would take 64. Noise is tried again."""
 
@@ -118,16 +126,28 @@ def read_numbers(text):
 
 @pytest.mark.slow
 def test_a_number_is_read_whole_or_not_at_all():
+    read = Counter()
     for draw in draws(2000):
         text = soup(draw, NUMBERS)
-        found, _, _, scored = read_numbers(text)
+        found, with_comma, words, scored = read_numbers(text)
+        read["number"] += bool(found and found.value is not None)
+        read["number with a decimal comma"] += bool(with_comma and with_comma.value is not None)
+        read["words"] += bool(words)
         assert isinstance(scored, str) or math.isfinite(scored), text
         with suppress(ArithmeticError):  # Python's own reader is the oracle where it takes the text
             if (plain := Decimal(text)).is_finite() and abs(plain.adjusted()) < 300 and "_" not in text:
                 assert found.value in (Fraction(plain), None), text
                 assert isinstance(scored, str) or scored == float(plain), text
         answer = Decimal(draw.randint(-(10**7), 10**7)).scaleb(-draw.choice([0, 1, 2, 4]))
-        assert last_number(f"{text}\nThe answer is {answer:,f}.").value in (Fraction(answer), None), text
+        last = last_number(f"{text}\nThe answer is {answer:,f}.").value
+        assert last in (Fraction(answer), None), text
+        read["answer"] += last is not None
+        plain_text, column = str(abs(answer)), ScoreColumn("score")
+        column.add(plain_text)
+        assert score(plain_text) == amount("cost", plain_text) == float(plain_text)
+        assert list(column.scores("scores.csv", [1], ",")) == [float(plain_text)]
+    for kind, share in {"number": 0.1, "number with a decimal comma": 0.1, "words": 0.5, "answer": 0.5}.items():
+        assert_enough_were_read(read[kind], 2000, share)
 
 
 @pytest.mark.slow
@@ -167,6 +187,9 @@ def read_transcript(messages):
 
 @pytest.mark.slow
 def test_a_transcript_is_refused_or_keeps_its_calls():
+    for sound in TRANSCRIPTS:
+        assert read_transcript(sound)[1], sound
+    read = 0
     for draw in draws(2000):
         messages = mutated(draw, draw.choice(TRANSCRIPTS), draw.randint(1, 3))
         messages.insert(draw.randint(0, len(messages)), draw.choice(FORBIDDEN))
@@ -175,6 +198,8 @@ def test_a_transcript_is_refused_or_keeps_its_calls():
             assert "forbidden" in [call.name for call in calls], messages
             assert all(isinstance(each["content"], str) for each in transcript), messages
             assert [each[:3] for each in read_transcript(transcript)[1]] == [each[:3] for each in calls], messages
+            read += 1
+    assert_enough_were_read(read, 2000, 0.1)
 
 
 def test_transcripts_take_linear_time():
@@ -268,19 +293,26 @@ def read_traces(tmp_path):
 def test_a_damaged_trace_is_refused_or_harms_no_other(read_traces):
     sound = json.dumps(traces.request(traces.agent_trace(77, at=AT))).encode()
     (expected,) = read_traces(sound)
+    assert read_traces(gzip.compress(sound), "t.gz") == [expected]
+    for document in DOCUMENTS:
+        assert len(read_traces(document)) == 1, document
+    read = 0
     for draw in draws(500):
         line = json.dumps(mutated(draw, draw.choice(DOCUMENTS), draw.randint(1, 3))).encode()
         with suppress(ConfigError):
             assert expected in read_traces(sound + b"\n" + line), line
+            read += 1
         if draw.random() < 0.2:
             with suppress(ConfigError):
                 read_traces(
                     *draw.choice([(damaged(draw, line),), (damaged(draw, gzip.compress(line, mtime=0)), "t.gz")])
                 )
+    assert_enough_were_read(read, 500, 0.2)
 
 
 @pytest.mark.slow
 def test_a_damaged_span_hides_no_call(read_traces):
+    read = 0
     for draw in draws(300):
         spans = traces.agent_trace(1, at=AT, tool="forbidden")
         span = draw.choice(spans)
@@ -288,6 +320,8 @@ def test_a_damaged_span_hides_no_call(read_traces):
         with suppress(ConfigError):
             (row,) = read_traces(traces.request(spans))
             assert not row.get("messages") or "forbidden" in [call.name for call in tool_calls(row["messages"])], span
+            read += bool(row.get("messages"))
+    assert_enough_were_read(read, 300, 0.2)
 
 
 def asks(numbers):
