@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Literal, Self
 from pydantic import Field, JsonValue, model_validator
 
 from sevenlink.calls import completions, provider_errors
-from sevenlink.calls.completions import Completion as Completion
-from sevenlink.calls.completions import Json as Json
+from sevenlink.calls.completions import Completion, Json
 from sevenlink.calls.stage import Answer, CallError, Stage
 from sevenlink.core.model import Model, Price
 from sevenlink.core.secrets import SECRET_NAME, public_url, remember, reveal, reveal_url, setting_digests

@@ -5,7 +5,8 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from sevenlink.calls.providers import NOT_ANSWERING, Client, Endpoint, Json
+from sevenlink.calls.completions import Json
+from sevenlink.calls.providers import NOT_ANSWERING, Client, Endpoint
 from sevenlink.calls.stage import Answer, Args, CallError, Stage
 from sevenlink.core.model import Range
 from sevenlink.core.secrets import redact

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from sevenlink.calls.providers import Json
+from sevenlink.calls.completions import Json
 from sevenlink.calls.stage import Answer, Args, CallError, Stage
 from sevenlink.core.values import digest, loads
 from sevenlink.evaluators import verdicts

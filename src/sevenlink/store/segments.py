@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sevenlink.calls.stage import Row
-from sevenlink.core.secrets import MASK, any_known, holds_secret
+from sevenlink.core.secrets import any_known, holds_secret
 from sevenlink.errors import EvidenceError
 from sevenlink.records.record import to_rows, to_table
 from sevenlink.store.case_cache import to_parquet
@@ -21,7 +21,7 @@ _text, _int, _float = pa.string(), pa.int64(), pa.float64()
 _TYPES = (_text, _float, pa.bool_(), _text, _int, _int, _float, _text, _text, _int, _float, _int, _text)
 SEGMENT = pa.schema([("key", pa.binary(16)), *zip(Row._fields, _TYPES, strict=True)])
 _DAMAGED = "Some cached calls were damaged, so they are made again where they are needed."
-_ONLY_IF_USED = ("cost", "details")  # format 1 lacks them
+_ONLY_IF_USED = ("cost", "details")  # a segment leaves out these columns if they are empty
 
 
 def key_starts(keys: Any) -> memoryview:
@@ -35,13 +35,10 @@ class Segment:
         self.size: int = self._file.metadata.num_rows
 
     @cached_property
-    def _about(self) -> dict[bytes, bytes]:
-        return dict(self._file.schema_arrow.metadata)
-
-    @property
     def footprint(self) -> str:
         """The name of the footprint that was written with it."""
-        return self._about.get(b"footprint", b"").decode()
+        metadata: dict[bytes, bytes] = self._file.schema_arrow.metadata
+        return metadata.get(b"footprint", b"").decode()
 
     def count_of(self, wanted: Set[int]) -> int:
         """How many of these `key_starts` it has."""
@@ -58,10 +55,7 @@ class Segment:
         if only is not None:
             starts = key_starts(b"".join(table["key"].to_pylist()))
             table = table.take(pa.array([row for row, start in enumerate(starts) if start in only], pa.int64()))
-        if b"unmasked" in self._about:
-            return to_rows(table)
-        # Format 1 cached outputs, which have no score, with their secrets masked.
-        return (row for row in to_rows(table) if row[2] is not None or MASK not in (row[1] or ""))
+        return to_rows(table)
 
 
 class Segments:
@@ -80,7 +74,7 @@ class Segments:
         if rows := [row for row in rows if not _holds_secret(row)] if any_known() else rows:
             table = to_table(SEGMENT, rows)
             table = table.drop_columns([name for name in _ONLY_IF_USED if table[name].null_count == len(table)])
-            content = to_parquet(table.replace_schema_metadata({"unmasked": "yes", "footprint": self._footprint_name}))
+            content = to_parquet(table.replace_schema_metadata({"footprint": self._footprint_name}))
             self._store.write(f"{self._folder}/{stamp()}-{run_id}.{checksum(content)}.parquet", content)
 
     def read(self, name: str) -> Segment | None:

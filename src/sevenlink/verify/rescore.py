@@ -18,8 +18,6 @@ from sevenlink.verify.observations import check_recorded, check_transcripts
 from sevenlink.verify.versions import stated_version
 from sevenlink.vocabulary import Status
 
-MEASURE_VERSION = 1  # whose rows `_Scorer` describes
-
 _ARMS = ("", "control_", "treatment_")  # a diagnosis observes and measures some of its cases twice more
 _SLOW_BYTES = 256 * 1024
 
