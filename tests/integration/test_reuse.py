@@ -121,6 +121,8 @@ def test_a_file_that_an_evaluator_reads_still_counts_for_native_code(project, ap
         ("", "os.system('true')", "starts a process"),
         ("from datetime import date", "0", "imports datetime"),
         ("", "__import__('ti' + 'me')", "imports time"),
+        ("import email.utils", "email.utils.localtime()", "uses `localtime`"),
+        ("", "os.path.getmtime(__file__)", "uses `getmtime`"),
         ("import numpy", "0", "compiled package numpy"),
         ("import jinja2", "0", "compiled package markupsafe"),
     ],
@@ -182,6 +184,18 @@ def test_a_cache_file_that_the_system_wrote_is_a_change(project, app):
     project.suite(concurrency={"system": 1}).run()
     project.write("kept", "!")
     assert project.run().exit_code == 1
+
+
+def test_a_default_file_that_the_system_made_once_is_a_change(project, app):
+    head = "import contextlib\nwith contextlib.suppress(FileExistsError): open(HERE / 'word', 'x').close()"
+    app("x + (HERE / 'word').read_text()", head)
+    project.run(), project.write("word", "!")
+    assert project.run().exit_code == 1
+
+
+def test_a_command_reuses_what_the_python_api_made(project):
+    project.run()
+    assert project.process("run", "suite.yaml", "--direct", "--json").data["called_again"] == []
 
 
 def test_a_package_counts_by_its_content_and_so_does_one_that_is_only_required(project, app, monkeypatch):

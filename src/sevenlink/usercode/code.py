@@ -26,6 +26,9 @@ from sevenlink.usercode.places import BOOKKEEPING, is_of_the_machine, is_own, is
 # Through these modules of the standard library, code depends on things that raise no audit event.
 _UNSEEN_IMPORTS = {"time": CLOCK, "datetime": CLOCK, "ctypes": NATIVE, "dbm": NATIVE, "shelve": NATIVE}
 _UNSEEN_IMPORTS["multiprocessing"] = PROCESS
+# Other ways to the clock, and to what a listing or a look tells of a file besides its content.
+_UNSEEN_NAMES = {"now", "utcnow", "today", "localtime", "getmtime", "getctime", "st_size"}
+_UNSEEN_NAMES |= {"st_mtime", "st_mtime_ns", "st_ctime", "st_ctime_ns"}
 _UNSEEN_SQL = re.compile(r"(?i)\battach\b|'now'|\bcurrent_(date|time)")
 
 
@@ -149,6 +152,8 @@ class Code:
         unseen = {way: f"imports {name}" for name, way in _UNSEEN_IMPORTS.items() if name in imports}
         if "sqlite3" in imports and any(map(_UNSEEN_SQL.search, texts)):
             unseen[NATIVE] = "has SQL that attaches a database or reads the clock"
+        if names := _UNSEEN_NAMES.intersection(name for each in self._sources.values() for name in each.names):
+            unseen.setdefault(CLOCK, f"uses `{min(names)}`")
         if self._compiled():
             unseen[NATIVE] = "loads a compiled module"
         for name, package in packages.with_dependencies(imports, self._packages, without="pydantic").items():

@@ -31,6 +31,7 @@ class Package(NamedTuple):
 class Source(NamedTuple):
     imports: set[str]  # top-level modules
     texts: set[str]  # string constants
+    names: set[str]  # attributes, and what it imports from modules
 
 
 def _libraries() -> list[str]:
@@ -46,7 +47,7 @@ def is_installed(module: str) -> bool:
 def listing_digest() -> str:
     """Changes with the version of Python, and when any package is installed, removed or upgraded."""
     names: list[str] = []
-    for folder in _libraries():
+    for folder in (each for each in _libraries() if each.endswith("-packages")):
         with suppress(OSError):
             names += [name for name in os.listdir(folder) if not is_skipped(name)]
     return digest([sys.version_info[:3], sorted(set(names))])[:16]
@@ -130,7 +131,7 @@ def with_dependencies(modules: Iterable[str], known: dict[str, Package], *, with
 
 
 def read_source(path: str) -> Source:
-    source = Source(set(), set())
+    source = Source(set(), set(), set())
     with suppress(OSError, SyntaxError, ValueError):
         for node in ast.walk(ast.parse(Path(path).read_bytes())):
             match node:
@@ -138,6 +139,9 @@ def read_source(path: str) -> Source:
                     source.imports.update(alias.name.partition(".")[0] for alias in node.names)
                 case ast.ImportFrom(module=str(name), level=0):
                     source.imports.add(name.partition(".")[0])
+                    source.names.update(alias.name for alias in node.names)
+                case ast.Attribute():
+                    source.names.add(node.attr)
                 case ast.Constant(str(text)):
                     source.texts.add(text)
     return source

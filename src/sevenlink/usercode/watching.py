@@ -160,7 +160,10 @@ def _opened(path: Any, _mode: Any, flags: int) -> None:
         # Python trusts bytecode whose source has the same size and second, so it could run code that was
         # edited since. The import system takes this error as "no bytecode", and reads the source.
         raise FileNotFoundError(path)
-    if flags & (os.O_TRUNC | os.O_EXCL):
+    if flags & os.O_EXCL:  # which fails if the file is there, and so asks whether it is
+        _note("path", path)
+        return None if isinstance(path, int) or os.path.lexists(path) else _note("replace", path)
+    if flags & os.O_TRUNC:
         return _note("replace", path)
     if not flags & os.O_WRONLY:
         _note("file", path)
