@@ -2,17 +2,16 @@
 
 from functools import partial
 
-from sevenlink.calls.stage import NOT_RUN
-from sevenlink.engine.accounting import check_quota
-from sevenlink.engine.caller import Caller, Executor, NoCalls
+from sevenlink.engine.caller import Executor
 from sevenlink.engine.job import Job
-from sevenlink.engine.link import records_in
 from sevenlink.engine.runner import Runner
-from sevenlink.flows import chain
+from sevenlink.flows.dry_run import check_quota
 from sevenlink.flows.launch import launch
+from sevenlink.flows.steps import Steps
 from sevenlink.records.record import Record
 from sevenlink.runs.diagnosis import Arm
 from sevenlink.runs.lifecycle import execute
+from sevenlink.runs.planning import paid_calls
 from sevenlink.summary import Summary
 from sevenlink.tasks.intervention import (
     RecoverySettings,
@@ -21,41 +20,35 @@ from sevenlink.tasks.intervention import (
     infer_recovery,
     recommend_next_trial,
 )
-from sevenlink.tasks.measure import Measured, measure
-from sevenlink.tasks.observe import Observed, observe
 
 
 def intervene(job: Job, arms: list[Arm], *, direct: bool) -> Summary:
-    if (quota := job.declared().quota).settings(exclude={"cases_per_run"}):
-        check_quota(job.store, job.name, quota, sum(_paid_calls(job, arm) for arm in arms))
+    check_quota(job, partial(_paid_calls, arms))
 
-    def graph(step: Runner, job: Job, executor: Executor) -> Summary:
-        return execute(step, job, partial(_links, step, job, arms, executor), partial(chain.close, step, job))
+    def graph(runner: Runner, job: Job, executor: Executor) -> Summary:
+        steps = Steps(runner, job, executor)
+        return execute(runner, job, partial(_links, steps, arms), steps.bundle)
 
     return launch("diagnose", lambda: job, graph, direct=direct)
 
 
-def _links(step: Runner, job: Job, arms: list[Arm], executor: Executor) -> None:
-    caller, outputs, scores = Caller.of(job, step.state, executor), dict[str, Record](), dict[str, Record]()
+def _links(steps: Steps, arms: list[Arm]) -> None:
+    runner, job, given = steps.runner, steps.job, steps.job.given.records()
+    outputs, scores = dict[str, Record](), dict[str, Record]()
     for arm in arms:
-        observed, measured = _run_arm(step, caller, arm)
+        observed, measured = steps.score_arm(arm)
         outputs[arm.name], scores[f"{arm.name}_measure"] = observed.observe, measured.measure
-    trial = {name: job.given[name] for name in ("intervention", "cases", "measure")} | scores
+    trial = {name: given[name] for name in ("intervention", "cases", "measure")} | scores
     settings, treated = TrialSettings.of(job.spec), outputs.get("treatment")
-    step(infer_recovery)(RecoverySettings.of(job.spec), **trial)
-    diagnosed = step(diagnose_stages)(settings, **trial, observe=job.given["observe"], treatment_observe=treated)
-    step(recommend_next_trial)(settings, **trial, diagnose=diagnosed.diagnose)
+    runner(infer_recovery)(RecoverySettings.of(job.spec), **trial)
+    diagnosed = runner(diagnose_stages)(settings, **trial, observe=given["observe"], treatment_observe=treated)
+    runner(recommend_next_trial)(settings, **trial, diagnose=diagnosed.diagnose)
 
 
-def _run_arm(step: Runner, caller: Caller, arm: Arm) -> tuple[Observed, Measured]:
-    observed = step(observe.of_arm(arm.name))(arm.system, caller, cases=arm.cases, among=arm.all_cases)
-    return observed, step(measure.of_arm(arm.name))(arm.evaluator, caller, cases=arm.cases, **records_in(observed))
-
-
-def _paid_calls(job: Job, arm: Arm) -> int:
-    """At most how many calls an arm would make that count against quotas."""
-    dry = Runner(job, is_dry=True)
-    observed, measured = _run_arm(dry, Caller.of(job, dry.state, NoCalls()), arm)
-    counts = measured.notes.facts["counts"]
-    judged = sum(counts[name]["not_run"] for name, scorer in arm.evaluator.scorers.items() if scorer.paid)
-    return int(observed.notes.facts["errors"].get(NOT_RUN, 0) + judged)
+def _paid_calls(arms: list[Arm], dry: Steps) -> int:
+    """At most how many calls the arms would make that count against quotas."""
+    paid = 0
+    for arm in arms:
+        observed, measured = dry.score_arm(arm)
+        paid += paid_calls(arm.system.stages, observed.notes.facts, arm.evaluator.scorers, measured.notes.facts)
+    return paid

@@ -1,14 +1,14 @@
 """The chain from the cache alone, with no call and no write: for quotas, and for `plan`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from sevenlink.engine.accounting import check_quota
+from sevenlink.engine import accounting
 from sevenlink.engine.caller import NoCalls
 from sevenlink.engine.job import Job, Options
 from sevenlink.engine.runner import Runner
-from sevenlink.flows import chain
+from sevenlink.flows.steps import Steps
 from sevenlink.runs import planning
 from sevenlink.runs.prepare import prepare
 from sevenlink.store.objects import Store
@@ -30,15 +30,31 @@ def checked_job(
     job = prepare(
         overridden(as_variant(declared, options.variant), system_version, system_config), Store(store), options
     )
-    if (quota := job.declared().quota).settings(exclude={"cases_per_run"}):
-        chain.score(dry := Runner(job, is_dry=True), job, NoCalls())
-        check_quota(job.store, job.name, quota, planning.needed(job, dry.nodes)["paid"])
+    check_quota(job)
     return job
+
+
+def check_quota(job: Job, count_calls: Callable[[Steps], int] | None = None, *, runner: type[Runner] = Runner) -> None:
+    """Refuse a job that would make more paid calls than its quota allows. A dry run counts them.
+
+    `count_calls` takes the steps of that dry run, for a job whose calls are not those of observe and measure.
+    """
+    quota = job.declared().quota
+    if quota.settings(exclude={"cases_per_run"}):
+        steps = Steps(runner(job, is_dry=True), job, NoCalls())
+        accounting.check_quota(job.store, job.name, quota, (count_calls or _paid_calls)(steps))
+
+
+def _paid_calls(steps: Steps) -> int:
+    steps.measure(steps.observe())
+    return planning.needed(steps.job, steps.runner.nodes)["paid"]
 
 
 def plan(job: Job) -> dict[str, Any]:
     dry = Runner(job, is_dry=True)
-    spec, outputs, scores = chain.score(dry, job, NoCalls())
+    steps = Steps(dry, job, NoCalls())
+    scored = steps.measure(steps.observe())
     if not any(planning.needed(job, dry.nodes).values()):
-        chain.conclude(dry, job, spec, outputs, scores)
-    return planning.plan(job, spec, dry.state, dry.nodes)
+        inferred, diagnosed = steps.infer(scored), steps.diagnose(scored)
+        steps.recommend(scored, diagnosed, steps.decide(scored, inferred))
+    return planning.plan(job, scored.spec, dry.state, dry.nodes)

@@ -7,30 +7,33 @@ from sevenlink.analysis.looks import FIRST_LOOK, is_settled, looks_at
 from sevenlink.engine.caller import Executor, Remembering
 from sevenlink.engine.job import Job
 from sevenlink.engine.runner import Runner
-from sevenlink.records.order import first_clusters, only_cases
+from sevenlink.flows.steps import Steps
+from sevenlink.records.order import first_clusters
 from sevenlink.records.spec import Look
 
-_PER_CASE = ("cases", "baseline_outputs")  # the given records that are cut to a prefix
 
+class Passes:
+    """Iterating gives the steps of each pass over the cases, once the chain has run on the pass before.
 
-class Looks:
-    """Iterating gives the job of each look, once the chain has run on the one before. A full run has one look."""
+    A run that may stop early has a pass per interim analysis. Any other run has one pass.
+    """
 
-    def __init__(self, step: Runner, job: Job, executor: Executor) -> None:
-        self._step, self._whole = step, job
-        self.job, self.executor = job, executor  # `job` is that of the latest look, which the bundle is made of
+    def __init__(self, runner: Runner, job: Job, executor: Executor) -> None:
+        self._runner, self._whole = runner, job
+        self.latest = Steps(runner, job, executor)  # the pass that the bundle is made of
 
-    def __iter__(self) -> Iterator[Job]:
-        step, whole = self._step, self._whole
-        if not (looks := self._planned()):
-            yield whole
+    def __iter__(self) -> Iterator[Steps]:
+        runner, whole = self._runner, self._whole
+        analyses = self._planned()
+        if not analyses:
+            yield self.latest
             return
-        self.executor, lasting = Remembering(self.executor), step.state.warnings
-        for look in looks:
-            self.job = _at(whole, look)
-            step.start_over(lasting)
-            yield self.job
-            states = (state for (state,) in step.nodes["decide"].records["decide"].rows("state"))
+        executor, lasting_warnings = Remembering(self.latest.executor), runner.state.warnings
+        for analysis in analyses:
+            self.latest = Steps(runner, _at(whole, analysis), executor)
+            runner.start_over(lasting_warnings)
+            yield self.latest
+            states = (state for (state,) in runner.nodes["decide"].records["decide"].rows("state"))
             if is_settled(whole.spec.policy, states):
                 return
 
@@ -42,18 +45,16 @@ class Looks:
             why = "there is no rule to settle"
         elif job.blocked_observations:  # only all outputs can show whether they are the blocked ones
             why = "its baseline was blocked"
-        elif looks := looks_at(job.given["cases"], job.suite.seed):
-            return looks
+        elif analyses := looks_at(job.cases, job.suite.seed):
+            return analyses
         else:
             why = f"that takes at least {2 * FIRST_LOOK} cases, or clusters of them"
-        self._step.state.warn(f"The run could not stop early: {why}.")
+        self._runner.state.warn(f"The run could not stop early: {why}.")
         return []
 
 
-def _at(job: Job, look: Look) -> Job:
-    job = replace(job, spec=job.spec.model_copy(update={"look": look}))
-    if not look.is_early:
+def _at(job: Job, analysis: Look) -> Job:
+    job = replace(job, spec=job.spec.model_copy(update={"look": analysis}))
+    if not analysis.is_early:
         return job
-    ids = first_clusters(job.given["cases"], look.seed, look.clusters)
-    reached = {name: only_cases(job.given[name], ids) for name in _PER_CASE if name in job.given}
-    return job.adding(given={**reached, "all_cases": job.given["cases"]})
+    return job.on_cases(first_clusters(job.cases, analysis.seed, analysis.clusters))

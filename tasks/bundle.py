@@ -57,7 +57,8 @@ class BundleSettings(Settings):
 
     @property
     def records(self) -> dict[str, Record]:
-        return {**self.job.given, **records_of(self.nodes.values())}
+        gathered = {name: record for node in self.nodes.values() for name, record in node.gathered.items()}
+        return {**self.job.given.records(), **gathered, **records_of(self.nodes.values())}
 
     def key(self) -> dict[str, Any]:
         return {"run_id": self.job.id, "documents": document_digests(dict(self.job.documents))}
@@ -74,8 +75,7 @@ class Bundled(NamedTuple):
 def bundle(settings: BundleSettings, state: RunState, **records: Record) -> Bundled:
     """Write the bundle, and last the run's record in the register."""
     job, nodes = settings.job, [node.describe() for node in settings.nodes.values()]
-    measured = settings.nodes.get("measure")
-    spec = job.spec_for(records.get("observe"), measured.facts.get("fingerprints", {}) if measured else {})
+    spec = job.spec_after(settings.nodes)
     records |= _earlier_outputs(job, records)
     links = [*nodes, Node("bundle", VERSION, settings.key(), records).describe()]
     summary = summarise(job, state, settings.nodes, finished_at=timestamp(time.time()), links=links)
@@ -86,7 +86,7 @@ def bundle(settings: BundleSettings, state: RunState, **records: Record) -> Bund
         state.warn(f"The audit will note {finding.kind}. {finding.message}")
     summary = summary.model_copy(update={"warnings": state.warnings})
     trend = _trend(job, summary, with_signoffs(job.store, past.trend))
-    documents = {
+    documents: dict[str, Any] = {
         **job.documents,
         "policy": spec.policy.settings(),
         "spec": spec.model_dump(mode="json", exclude_defaults=True),
@@ -94,7 +94,7 @@ def bundle(settings: BundleSettings, state: RunState, **records: Record) -> Bund
         "trend": trend,
     }
     seed = job.suite.seed if job.suite else None
-    facts = {**predicate(summary, nodes, seed, dict(job.options.origin)), **job.provenance}
+    facts: dict[str, Any] = {**predicate(summary, nodes, seed, dict(job.options.origin)), **job.provenance}
     facts["preceding"] = [each.model_dump(exclude_none=True) for each in past.preceding]
     facts["findings"] = [each.model_dump() for each in findings]
     documents["report.html"] = page(summary, spec, records, facts, trend)

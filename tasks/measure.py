@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from itertools import chain
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 from sevenlink.calls.stage import NOT_RUN, Stage
@@ -18,9 +18,9 @@ from sevenlink.engine.state import Halt
 from sevenlink.errors import EvidenceError
 from sevenlink.evaluators import reading
 from sevenlink.evaluators.base import Evaluator
-from sevenlink.records.record import Record, Records, masked_rows, present
+from sevenlink.records.record import Record, Records, RecordWriter, masked_rows, present
 from sevenlink.records.spec import Spec
-from sevenlink.store.nodes import Node
+from sevenlink.store.nodes import Node, NodeFacts, ScoreCounts, node_key
 from sevenlink.vocabulary import Status
 
 _IN_NO_FINGERPRINT = {"criterion", "if_no_expected", "lower_is_better", "price"}
@@ -66,10 +66,6 @@ class Measured(NamedTuple):
     measure: Record
     notes: CallNotes
 
-    @property
-    def fingerprints(self) -> dict[str, str]:
-        return dict(self.notes.facts["fingerprints"])
-
     def describe(self) -> str:
         counts = self.notes.facts["counts"]
         return "; ".join(f"{name}: {count(each['eligible'], 'eligible output')}" for name, each in counts.items())
@@ -108,22 +104,11 @@ def measure(
 ) -> Measured:
     """`observe` has as many rows for each case."""
     given = present(cases=cases, observe=observe, transcript=transcript, baseline_outputs=baseline_outputs)
-    records, done = _as_they_came(given), list[_Scoring]()
-
-    def rows(evaluator: Evaluator) -> Iterator[tuple[Any, ...]]:
-        outcomes, name = bytearray(), evaluator.criterion
-        batch = caller.answers("measure", name, settings.scorers[name], reading.jobs(evaluator, records, outcomes))
-        done.append(scoring := _Scoring(evaluator))
-        yield from scoring.rows(batch, outcomes, observe)
-        if scoring.is_field_absent and not settings.arm:
-            message = f"No output has the field {evaluator.field!r}, which {name} evaluates. {_fields(observe)}"
-            caller.state.stop(Status.RUN_ERROR, "field_absent", message)
-        elif batch.outage:
-            errors = count(batch.made, "error")
-            caller.state.warn(f"The judge of {name} was stopped after {errors} in a row, so its cases are missing.")
-
-    record = Record.write("measure", chain.from_iterable(map(rows, settings.evaluators)))
-    facts = {
+    records = _as_they_came(given)
+    with RecordWriter("measure") as writer:
+        done = [_score(evaluator, settings, caller, records, observe, writer) for evaluator in settings.evaluators]
+        record = writer.finish()
+    facts: NodeFacts = {
         "fingerprints": {each.name: fingerprint(settings.scorers[each.name], each.opened) for each in done},
         "read": {each.name: each.opened for each in done},
         "counts": {each.name: each.counts for each in done},
@@ -133,6 +118,52 @@ def measure(
     }
     footprints = {each.name: each.footprint for each in done if each.footprint}
     return Measured(record, CallNotes(facts, footprints, all(each.is_whole for each in done)))
+
+
+def _score(
+    evaluator: Evaluator,
+    settings: MeasureSettings,
+    caller: Caller,
+    records: Records,
+    stored: Record,
+    writer: RecordWriter,
+) -> "_Scoring":
+    """Score all outputs for one criterion and write its rows, so that one criterion's answers are held at a time.
+
+    Evaluators read `records`, which are unmasked. Rows and messages quote only `stored`, the masked observations.
+    """
+    name, outcomes, scoring = evaluator.criterion, bytearray(), _Scoring(evaluator)
+    jobs = reading.jobs(evaluator, records, outcomes)
+    batch = caller.answers("measure", name, settings.scorers[name], jobs)  # every call is made here
+    writer.add(scoring.rows(batch, outcomes, stored))
+    if scoring.is_field_absent and not settings.arm:
+        message = f"No output has the field {evaluator.field!r}, which {name} evaluates. {_fields(stored)}"
+        caller.state.stop(Status.RUN_ERROR, "field_absent", message)
+    elif batch.outage:
+        errors = count(batch.made, "error")
+        caller.state.warn(f"The judge of {name} was stopped after {errors} in a row, so its cases are missing.")
+    return scoring
+
+
+@dataclass(frozen=True)
+class StoredScores:
+    """Finds out whether the cache holds a job's scores for some outputs, without reading those outputs."""
+
+    settings: MeasureSettings
+    given: Records
+
+    @classmethod
+    def of(cls, job: Job) -> Self:
+        return cls(MeasureSettings.of(job), job.given.records())
+
+    def exist(self, caller: Caller, outputs: Mapping[str, str]) -> bool:
+        """`outputs` are the digests of the records of an observe node."""
+        settings = self.settings
+        digests = {name: record.sha256 for name, record in self.given.items()} | dict(outputs)
+        inputs = {name: each for name, each in digests.items() if name in measure.parameters and settings.reads(name)}
+        node = Node(measure.name, measure.version, settings.key(), {})
+        node.key = node_key(measure.name, measure.version, node.config, inputs)
+        return node.load(caller.store, partial(_is_current, settings, caller), caller.state.warn)
 
 
 def _as_they_came(records: Records) -> Records:
@@ -191,7 +222,7 @@ class _Scoring:
             self.tokens += (call.input_tokens or 0) + (call.output_tokens or 0)
             self.cost += batch.cost(call) or 0
         uncalled = (cause for outcome, cause in _CAUSES.items() if outcome in outcomes)
-        self.counts = {
+        self.counts: ScoreCounts = {
             "eligible": reading.eligible(outcomes),
             "scored": absent + identical + (called if batch.answered else 0),
             "not_run": not_run,

@@ -3,13 +3,14 @@
 import hashlib
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
 from itertools import compress
 from typing import Any, NamedTuple, Self
 
 from sevenlink.calls.details import Details
-from sevenlink.calls.stage import NOT_RUN, Args, Stage
+from sevenlink.calls.stage import NOT_RUN, Args, Row, Stage
 from sevenlink.core.values import count, digest
 from sevenlink.engine import accounting
 from sevenlink.engine.batch import Batch
@@ -18,9 +19,10 @@ from sevenlink.engine.job import Job
 from sevenlink.engine.link import CallNotes, Settings, link
 from sevenlink.engine.reuse import fingerprint
 from sevenlink.records.record import Record
-from sevenlink.store.nodes import Node
+from sevenlink.store.nodes import Node, NodeFacts
 from sevenlink.systems.base import Kind, Slot
 from sevenlink.systems.recorded import per_replicate
+from sevenlink.tasks.measure import StoredScores
 from sevenlink.vocabulary import Status
 
 
@@ -33,15 +35,15 @@ class ObserveSettings(Settings):
     # These say whether stored outputs serve, and what is reported. No output depends on them.
     usage_needed: tuple[str, ...] = ()
     arm: str | None = None  # in a diagnosis
-    is_scored: Callable[[dict[str, str]], bool] | None = None  # whether records with these digests have stored scores
+    scores: StoredScores | None = None  # masked outputs cannot be scored, so they serve only with their scores
     simulated_turns: int | None = None
 
     @classmethod
-    def of(cls, job: Job, is_scored: Callable[[dict[str, str]], bool] | None = None) -> Self:
+    def of(cls, job: Job) -> Self:
         suite = job.declared()
         asked = (suite.system.kind, job.stages, suite.replicates, suite.dataset.replicate is not None)
         turns = suite.system.conversation.simulated_turns if suite.system.conversation else None
-        return cls(*asked, accounting.usage_needed(suite), is_scored=is_scored, simulated_turns=turns)
+        return cls(*asked, accounting.usage_needed(suite), scores=StoredScores.of(job), simulated_turns=turns)
 
     def key(self) -> dict[str, Any]:
         parts: dict[str, Any] = {name: stage.parts for name, stage in self.stages.items()}
@@ -60,7 +62,7 @@ class Observed(NamedTuple):
 
 
 def _is_current(settings: ObserveSettings, caller: Caller, marker: dict[str, Any]) -> bool:
-    if marker["facts"].get("is_masked") and not (settings.is_scored and settings.is_scored(marker["outputs"])):
+    if marker["facts"].get("is_masked") and not (settings.scores and settings.scores.exist(caller, marker["outputs"])):
         caller.state.stale["observe"]["The system"] = "outputs that were stored masked have to be scored again"
         return False
     return caller.is_current("observe", settings.stages, marker)
@@ -93,47 +95,34 @@ def _warn_of_cut_conversations(caller: Caller, transcript: Record, most: int) ->
 def observe(settings: ObserveSettings, caller: Caller, *, cases: Record, among: Record | None = None) -> Observed:
     """Where `cases` are a part of the cases `among`, each keeps the draw, and so the seed, that it has there."""
     started, stages, batches = time.time(), settings.stages, list[Batch]()
-    has_transcripts = False
-    made_by, errors, totals = Counter[str](), Counter[str](), {"tokens": 0.0, "cost": 0.0}
+    slots = partial(_slots, cases, among, settings)
 
     def resolve(name: str, jobs: Iterable[Args | None]) -> Batch:
         batches.append(caller.answers("observe", name, stages[name], jobs))
         return batches[-1]
 
-    def names() -> Iterator[tuple[str, int]]:
-        return ((case_id, each) for (case_id,) in cases.rows("case_id") for each in range(settings.replicates))
+    # Every call is made here. The answers wait in the batches, which move to disk when they are large.
+    answers = settings.kind.call_stages(slots, resolve)
 
-    def rows() -> Iterator[tuple[Any, ...]]:
-        nonlocal has_transcripts
-        answers = settings.kind.observe(lambda: _slots(cases, among, settings), resolve)
-        for (case_id, replicate), (row, between) in zip(names(), answers):
-            text, _, _, code, tokens_in, tokens_out, cost, packed, error, attempts, latency_ms, made_at, run_id = row
-            if packed:
-                details = Details.unpacked(packed)
-                latency_ms = latency_ms if details.latency_ms is None else details.latency_ms
-                has_transcripts = has_transcripts or any(details.transcript_row)
-            if (tokens_in or tokens_out or cost) and batches[-1].stage.paid:
-                cost = batches[-1].cost(row)
-                totals["tokens"] += (tokens_in or 0) + (tokens_out or 0)
-                totals["cost"] += cost or 0
-            if error is not None:
-                errors[code or ""] += 1
-            made_by[run_id or ""] += 1
-            usage = (tokens_in, tokens_out, cost, made_at, run_id)
-            yield case_id, replicate, text, between, code, error, attempts, latency_ms, *usage
+    tally, last_stage = _Tally(), batches[-1]
+    observations = zip(_names(cases, settings), settings.kind.observations(slots, answers))
+    record = Record.write("observe", _rows(observations, last_stage, tally))
+    transcript = None
+    if tally.has_transcripts:
+        named = zip(_names(cases, settings), last_stage)
+        transcripts = ((*name, *Details.unpacked(row.details).transcript_row) for name, row in named)
+        transcript = Record.write("transcript", transcripts)
 
-    record = Record.write("observe", rows())
-    transcripts = ((*name, *Details.unpacked(row.details).transcript_row) for name, row in zip(names(), batches[-1]))
-    transcript = Record.write("transcript", transcripts) if has_transcripts else None
+    errors = tally.errors
     footprints = {batch.name: footprint for batch in batches if (footprint := batch.final_footprint())}
-    made_by.pop("", None)
-    facts = {
+    facts: NodeFacts = {
         "fingerprint": digest({batch.name: fingerprint(batch.stage, batch.opened) for batch in batches}),
         "read": {batch.name: batch.opened for batch in batches},
         "oldest": min((batch.oldest / 1000 for batch in batches if batch.oldest), default=started),
-        "first_made_by": dict(made_by),
+        "first_made_by": {run_id: number for run_id, number in tally.made_by.items() if run_id},
         "errors": dict(errors),
-        **totals,
+        "tokens": tally.tokens,
+        "cost": tally.cost,
     }
     if len(stages) > 1:
         for batch in batches:
@@ -141,6 +130,42 @@ def observe(settings: ObserveSettings, caller: Caller, *, cases: Record, among: 
     if errors.total() == len(record):
         _stop_on_outage(settings, caller, batches, set(errors))
     return Observed(record, CallNotes(facts, footprints, is_whole=not errors), transcript)
+
+
+@dataclass
+class _Tally:
+    """What is counted while the observations are written."""
+
+    made_by: Counter[str] = field(default_factory=Counter)
+    errors: Counter[str] = field(default_factory=Counter)
+    tokens: float = 0.0
+    cost: float = 0.0
+    has_transcripts: bool = False
+
+
+def _names(cases: Record, settings: ObserveSettings) -> Iterator[tuple[str, int]]:
+    return ((case_id, each) for (case_id,) in cases.rows("case_id") for each in range(settings.replicates))
+
+
+def _rows(
+    observations: Iterable[tuple[tuple[str, int], tuple[Row, str | None]]], last_stage: Batch, tally: _Tally
+) -> Iterator[tuple[Any, ...]]:
+    """The finished answers in the columns of the observe record."""
+    for (case_id, replicate), (row, between) in observations:
+        text, _, _, code, tokens_in, tokens_out, cost, packed, error, attempts, latency_ms, made_at, run_id = row
+        if packed:
+            details = Details.unpacked(packed)
+            latency_ms = latency_ms if details.latency_ms is None else details.latency_ms
+            tally.has_transcripts = tally.has_transcripts or any(details.transcript_row)
+        if (tokens_in or tokens_out or cost) and last_stage.stage.paid:
+            cost = last_stage.cost(row)
+            tally.tokens += (tokens_in or 0) + (tokens_out or 0)
+            tally.cost += cost or 0
+        if error is not None:
+            tally.errors[code or ""] += 1
+        tally.made_by[run_id or ""] += 1
+        usage = (tokens_in, tokens_out, cost, made_at, run_id)
+        yield case_id, replicate, text, between, code, error, attempts, latency_ms, *usage
 
 
 def _slots(cases: Record, among: Record | None, settings: ObserveSettings) -> Iterator[Slot]:

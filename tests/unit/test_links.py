@@ -8,7 +8,7 @@ from sevenlink import tasks
 from sevenlink.calls.stage import Answer, CallError, Stage
 from sevenlink.engine.batch import CallLimits
 from sevenlink.engine.caller import Caller, NoCalls
-from sevenlink.engine.job import Job
+from sevenlink.engine.job import Given, Job
 from sevenlink.engine.state import RunState
 from sevenlink.evaluators.text import ExactMatch
 from sevenlink.evidence.bundle import Bundle
@@ -99,8 +99,8 @@ def test_recommend_blocks_on_a_failed_rule():
 
 
 def test_bundle_writes_what_there_is_of_a_stopped_run(tmp_path):
-    job, state = Job(Store(tmp_path), "demo", Spec(criteria=CRITERIA), given={"cases": cases(3)}), RunState()
+    job, state = Job(Store(tmp_path), "demo", Spec(criteria=CRITERIA), given=Given(cases=cases(3))), RunState()
     state.stop(Status.CANCELLED, "cancelled", "It was cancelled.")
-    summary = tasks.bundle(BundleSettings(job, {}), state, **job.given).summary
+    summary = tasks.bundle(BundleSettings(job, {}), state, **job.given.records()).summary
     assert (summary.action, summary.exit_code) == (None, 5)
     assert [json.loads(text) for (text,) in Bundle(summary.bundle).record("cases").rows("input")] == [0, 1, 2]

@@ -1,7 +1,6 @@
 """Try a suite on a few cases."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ from sevenlink.core.values import as_text, dumps, loads
 from sevenlink.engine.job import Job, Options
 from sevenlink.errors import ConfigError, EvidenceError, nearest
 from sevenlink.flows.trying import try_out
-from sevenlink.records.order import only_cases, position
+from sevenlink.records.order import position
 from sevenlink.records.policy import Policy
 from sevenlink.records.without_content import printed_try
 from sevenlink.runs.prepare import prepare
@@ -100,8 +99,7 @@ def _failed(job: Job, reference: str, known: list[str]) -> set[str]:
 
 
 def _tried(whole: Job, ids: set[str]) -> dict[str, Any]:
-    chosen = {name: only_cases(whole.given[name], ids) for name in ("cases", "baseline_outputs") if name in whole.given}
-    job = replace(whole, given={**chosen, "all_cases": whole.all_cases})
+    job = whole.on_cases(ids)
     records, state = try_out(job)
     last = LastOutputs(job)
     before = last.of(ids)

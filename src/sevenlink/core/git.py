@@ -4,7 +4,7 @@ import os
 import re
 import subprocess
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from sevenlink.core.secrets import redact, without_credentials
 
@@ -37,7 +37,12 @@ def git(folder: Path, *arguments: str, timeout_s: float = 30) -> str:
     return done.stdout.strip()
 
 
-def git_state(folder: Path) -> dict[str, Any] | None:
+class GitState(TypedDict):
+    commit: str | None
+    dirty: bool
+
+
+def git_state(folder: Path) -> GitState | None:
     """The `commit` that is checked out, and whether the files differ from it (`dirty`). None outside a repository."""
     try:
         lines = git(folder, "--no-optional-locks", "status", "--porcelain=v2", "--branch").splitlines()

@@ -4,11 +4,13 @@ import os
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Self, TypedDict
 
 from sevenlink.calls.stage import Stage
+from sevenlink.core.git import GitState
 from sevenlink.engine.state import Halt, Progress
-from sevenlink.records.record import Record, Records
+from sevenlink.records.order import only_cases
+from sevenlink.records.record import Record, present
 from sevenlink.records.spec import Spec
 from sevenlink.store.nodes import Node, records_of
 from sevenlink.store.objects import Store, slug, stamp
@@ -33,6 +35,61 @@ class Options:
     variant: str | None = None  # the one to run, and within whose history `latest` and last-allowed are read
 
 
+@dataclass(frozen=True)
+class Given:
+    """The records that a job has before its first link, under the names that they have in a bundle."""
+
+    cases: Record | None = None  # None only while the job is being prepared
+    all_cases: Record | None = None  # the whole dataset, where `cases` are a part of it
+    baseline: Record | None = None  # the baseline's scores
+    baseline_outputs: Record | None = None  # for pairwise judges
+    new_outputs: Record | None = None  # of a stored run: the judged outputs that differ from the baseline's
+    validation: Record | None = None  # the labels and verdicts on which judges were validated
+    # A diagnosis has the outputs and scores of the failed cases, and the intervention that it tries.
+    observe: Record | None = None
+    measure: Record | None = None
+    intervention: Record | None = None
+
+    def records(self) -> dict[str, Record]:
+        return present(**vars(self))
+
+
+class Documents(TypedDict, total=False):
+    """JSON files for the bundle."""
+
+    suite: dict[str, Any]  # the suite's settings
+
+
+class Provenance(TypedDict, total=False):
+    """Where the job's inputs came from. It goes into the bundle's statement."""
+
+    git: GitState | None
+    seeds: dict[str, Any]  # those of the run that this job derives from
+    source: dict[str, Any]  # the dataset, or the file whose results were imported
+    baseline_source: dict[str, Any]  # the file whose results are the baseline
+    parent_bundle: dict[str, Any]  # the bundle of the run that this job derives from
+
+
+class About(TypedDict, total=False):
+    """The fields of the summary that no record holds. `Summary` describes each."""
+
+    system_version: str | None
+    system_fingerprint: str | None
+    variant: str | None
+    no_content: bool
+    commit: str | None
+    dirty: bool
+    baseline: str | None
+    baseline_name: str | None
+    oldest_reused: str | None
+    parent: str
+    policy_after_data: bool
+
+
+def about_checkout(git: GitState | None) -> About:
+    return About(commit=git["commit"], dirty=git["dirty"]) if git else About()
+
+
 @dataclass(frozen=True, repr=False)
 class Job:
     store: Store
@@ -50,15 +107,15 @@ class Job:
     # One that imports scores, or decides again on earlier ones, has its observe and measure nodes instead.
     nodes: Mapping[str, Node] = field(default_factory=dict)
 
-    given: Records = field(default_factory=dict)  # records that no link makes: cases, baseline, validation
+    given: Given = field(default_factory=Given)
     earlier_outputs: Record | None = None  # the baseline's; the bundle keeps those of the cases that moved
     unsaved: Node | None = None  # the cases, which are cached only once the run has started and may write
     blocked_observations: str | None = None  # the digest of an observe record that must not pass against the baseline
     blocked_system: str | None = None  # the fingerprint of a system that must not: see runs/blocked_baseline.py
 
-    documents: Mapping[str, Any] = field(default_factory=dict)  # JSON files for the bundle, such as the suite
-    provenance: Mapping[str, Any] = field(default_factory=dict)  # goes into the statement
-    about: Mapping[str, Any] = field(default_factory=dict)  # fields of the summary that no record holds
+    documents: Documents = field(default_factory=Documents)
+    provenance: Provenance = field(default_factory=Provenance)
+    about: About = field(default_factory=About)
     warnings: tuple[str, ...] = ()
     halt: Halt | None = None  # where it is known from the start that there can be no decision
 
@@ -77,39 +134,65 @@ class Job:
     @property
     def records(self) -> dict[str, Record]:
         """All that are there before the first link."""
-        return {**self.given, **records_of(self.nodes.values())}
+        return {**self.given.records(), **records_of(self.nodes.values())}
+
+    @property
+    def cases(self) -> Record:
+        assert self.given.cases is not None, "this job has no cases yet"
+        return self.given.cases
 
     @property
     def all_cases(self) -> Record:
         """The dataset's cases. `cases` are fewer where a run stops early."""
-        return self.given.get("all_cases", self.given["cases"])
+        return self.cases if self.given.all_cases is None else self.given.all_cases
 
     def declared(self) -> Suite:
         assert self.suite, "this job has no suite"
         return self.suite
 
-    def adding(self, *, warnings: Iterable[str] = (), **entries: Mapping[str, Any]) -> Self:
-        """This job with more warnings, and more entries in `given`, `documents`, `provenance` or `about`."""
-        merged: dict[str, Any] = {name: {**getattr(self, name), **more} for name, more in entries.items()}
-        return replace(self, warnings=(*self.warnings, *warnings), **merged)
+    def adding(
+        self,
+        *,
+        warnings: Iterable[str] = (),
+        given: Given | None = None,
+        documents: Documents | None = None,
+        provenance: Provenance | None = None,
+        about: About | None = None,
+    ) -> Self:
+        """This job with more warnings and entries. An entry replaces one of the same name."""
+        return replace(
+            self,
+            warnings=(*self.warnings, *warnings),
+            given=replace(self.given, **given.records()) if given else self.given,
+            documents=self.documents | (documents or Documents()),
+            provenance=self.provenance | (provenance or Provenance()),
+            about=self.about | (about or About()),
+        )
+
+    def on_cases(self, ids: set[str]) -> Self:
+        """This job on some of its cases."""
+        theirs = self.given.baseline_outputs
+        theirs = None if theirs is None else only_cases(theirs, ids)
+        cases = only_cases(self.cases, ids)
+        return self.adding(given=Given(cases=cases, all_cases=self.all_cases, baseline_outputs=theirs))
 
     def with_options(self, **options: Any) -> Self:
         return replace(self, options=replace(self.options, **options))
 
-    def having_observed(self, nodes: Mapping[str, Node]) -> Self:
-        """This job, once it is known whether its system is the one that was blocked in the baseline."""
-        observed = nodes.get("observe")
-        if observed and self.blocked_system and observed.facts.get("fingerprint") == self.blocked_system:
-            return replace(self, blocked_observations=observed.records["observe"].sha256)
-        return self
-
-    def spec_for(self, observe: Record | None, fingerprints: Mapping[str, str]) -> Spec:
-        """The spec with what only the calls can tell: what evaluators read, and if the baseline has these outputs."""
+    def spec_after(self, nodes: Mapping[str, Node]) -> Spec:
+        """The spec with what only the calls can tell: what evaluators read, and if this is the blocked baseline."""
+        fingerprints = nodes["measure"].facts.get("fingerprints", {}) if "measure" in nodes else {}
         criteria = tuple(
             each.model_copy(update={"fingerprint": fingerprints.get(each.name, each.fingerprint)})
             for each in self.spec.criteria
         )
         baseline = self.spec.baseline
-        if baseline and observe is not None and observe.sha256 == self.blocked_observations:
+        if baseline and "observe" in nodes and self._is_blocked_baseline(nodes["observe"]):
             baseline = baseline.model_copy(update={"is_blocked_self": True})
         return self.spec.model_copy(update={"criteria": criteria, "baseline": baseline})
+
+    def _is_blocked_baseline(self, observed: Node) -> bool:
+        """Whether the system, or else its outputs, are those that were blocked in the baseline."""
+        if self.blocked_system and observed.facts.get("fingerprint") == self.blocked_system:
+            return True
+        return bool(observed.records["observe"].sha256 == self.blocked_observations)

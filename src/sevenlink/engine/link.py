@@ -12,6 +12,7 @@ from typing import Any, Generic, NamedTuple, ParamSpec, Protocol, Self, TypeVar
 from sevenlink.records.metrics import TRANSCRIPT_SOURCES
 from sevenlink.records.record import Record, Records
 from sevenlink.records.spec import Spec
+from sevenlink.store.nodes import NodeFacts
 
 
 class Settings:
@@ -52,7 +53,7 @@ class SpecSettings(Settings):
 class CallNotes(NamedTuple):
     """What a link that makes calls knows besides its record. Its output has them in the field `notes`."""
 
-    facts: dict[str, Any]
+    facts: NodeFacts
     footprints: dict[str, dict[str, Any]]  # per stage, what its answers rest on
     is_whole: bool = True  # False where a call gave no answer, so that the record must not be reused
 
@@ -82,6 +83,7 @@ class Link(Generic[P, Out]):
     is_current: Callable[..., bool] | None = None  # whether what the key cannot see is still as it was
     afterwards: Callable[..., None] | None = None  # accounts and checks, for a made and a reused node alike
     stored_as: Mapping[str, str] = field(default_factory=dict)  # records that have another name in the bundle
+    gather: Callable[[], dict[str, Record]] = dict  # see `gathering`
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Out:
         return self.body(*args, **kwargs)
@@ -108,6 +110,13 @@ class Link(Generic[P, Out]):
         """The records that this or an earlier version makes. A body whose results have changed takes `version`."""
         body: Callable[..., Out] = self.body
         return records_in(body(settings, **inputs, **({"version": version} if "version" in self.parameters else {})))
+
+    def gathering(self, gather: Callable[[], dict[str, Record]]) -> Self:
+        """This link, which begins by fetching more inputs from outside the chain, such as people's labels.
+
+        Those can change at any time, so they are fetched on every run. They join the key and the bundle.
+        """
+        return replace(self, gather=gather)
 
     def of_arm(self, arm: str) -> Self:
         """Observe or measure, for one arm of an experiment."""

@@ -1,6 +1,6 @@
 """The one cache wrapper: a link's node is loaded by its key, or else computed and stored."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any, cast
 
 from sevenlink.core.secrets import any_known
@@ -10,17 +10,16 @@ from sevenlink.engine.link import CallNotes, Link, Out, P, records_in
 from sevenlink.engine.state import RunState
 from sevenlink.records.masking import masked_table
 from sevenlink.records.record import Record, Records
-from sevenlink.store.nodes import Node, node_key
+from sevenlink.store.nodes import Node
 from sevenlink.summary import Summary
 
 
 class Runner:
-    """`step(link)(settings, ..., records)` runs a link through the cache. `nodes` is the provenance so far."""
+    """`runner(link)(settings, ..., records)` runs a link through the cache. `nodes` is the provenance so far."""
 
     def __init__(self, job: Job, *, is_dry: bool = False) -> None:
         self._store, self._run_id = job.store, job.id
         self.nodes = dict(job.nodes)
-        self.given: dict[str, Record] = {}  # records that no link makes, and that depend on the run's outputs
         self.state = RunState(job.warnings, is_dry=is_dry)
         self.state.halt = job.halt
         if job.options.progress:
@@ -36,7 +35,10 @@ class Runner:
         if not link.is_cached:
             return link.body(*arguments, **inputs)
         self.state.check()
+        gathered = link.gather()
+        inputs = {**inputs, **gathered}
         node = Node(link.name, link.version, arguments[0].key(), _stored(link, inputs))
+        node.gathered = gathered
 
         def is_current(marker: dict[str, Any]) -> bool:
             return link.is_current is None or link.is_current(*arguments, marker)
@@ -44,7 +46,10 @@ class Runner:
         if node.load(self._store, is_current, self.state.warn) and not _holds_a_secret(node):
             output: Out = _output(link, node)
         else:
-            self._keep(link, node, output := link.body(*arguments, **inputs))
+            output = link.body(*arguments, **inputs)
+            is_whole = self.fill(link, node, output)
+            if is_whole and not self.state.is_dry:
+                node.save(self._store)
         self.nodes[link.name] = node
         if link.afterwards:
             link.afterwards(*arguments, node, **inputs)
@@ -54,26 +59,20 @@ class Runner:
     def start_over(self, warnings: Iterable[str]) -> None:
         """Forget the nodes so far: the links are about to run again, on more cases."""
         self.nodes.clear()
-        self.given = {}
         self.state.start_over(warnings)
 
-    def has(self, link: Link[..., Any], arguments: tuple[Any, ...], digests: Mapping[str, str]) -> bool:
-        """Whether the cache holds the link's node for records with these digests."""
-        settings = arguments[0]
-        node = Node(link.name, link.version, settings.key(), {})
-        inputs = {name: sha256 for name, sha256 in digests.items() if name in link.parameters and settings.reads(name)}
-        node.key = node_key(link.name, link.version, node.config, inputs)
-        is_current = link.is_current or (lambda *_: True)
-        return node.load(self._store, lambda marker: is_current(*arguments, marker), self.state.warn)
+    def output_of(self, link: Link[..., Out]) -> Out:
+        """The output of a link whose node the job brought with it."""
+        return cast("Out", _output(link, self.nodes[link.name]))
 
-    def _keep(self, link: Link[..., Out], node: Node, output: Out) -> None:
+    def fill(self, link: Link[..., Out], node: Node, output: Out) -> bool:
+        """Put a link's new output into its node. Returns whether the output is whole, and so may be cached."""
         node.facts, node.footprints, is_whole = getattr(output, "notes", CallNotes({}, {}))
         if any(record.unmasked is not None for record in records_in(output).values()):
             node.facts["is_masked"] = True
         node.records, node.made_by = _stored(link, records_in(output)), self._run_id
         node.cached = False
-        if is_whole and not self.state.is_dry:
-            node.save(self._store)
+        return is_whole
 
 
 Graph = Callable[[Runner, Job, Executor], Summary]

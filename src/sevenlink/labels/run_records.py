@@ -30,8 +30,8 @@ def judge_records(job: Job, records: Records) -> dict[str, Record]:
 
 def _new_outputs(job: Job, records: Records) -> dict[str, Record]:
     """A stored run brings its own, since its bundle keeps few of the baseline's outputs."""
-    if "new_outputs" in job.given:
-        return {"new_outputs": job.given["new_outputs"]}
+    if job.given.new_outputs is not None:
+        return {"new_outputs": job.given.new_outputs}
     criteria = [each for each in job.spec.criteria if each.judge and not each.is_pairwise]
     if not criteria or job.earlier_outputs is None:
         return {}

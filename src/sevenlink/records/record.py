@@ -36,27 +36,17 @@ class Record:
         self.sha256 = hashlib.file_digest(self.open(), "sha256").hexdigest()  # type: ignore[call-overload]
 
     @classmethod
-    def write(cls, name: str, rows: Iterable[Sequence[Any]]) -> Self:
+    def write(cls, name: str, rows: Iterable[Sequence[Any]]) -> "Record":
         """Write rows whose values are in the order of the record's columns. Further columns are null.
 
         Secrets are masked here, for every record and column that can hold what a call gave.
         """
-        has_secrets = False
-
-        def watched(table: Any) -> Any:
-            nonlocal has_secrets
-            has_secrets = has_secrets or masked_table(name, table) is not table
-            return table
-
-        original = cls(_written(name, map(watched, _row_groups(SCHEMAS[name], rows))))
-        if not has_secrets:
-            return original
-        record = cls(_written(name, (masked_table(name, table) for table in original.batches())))
-        record.unmasked = original
-        return record
+        with RecordWriter(name) as writer:
+            writer.add(rows)
+            return writer.finish()
 
     @classmethod
-    def of(cls, name: str, rows: Iterable[Mapping[str, Any]]) -> Self:
+    def of(cls, name: str, rows: Iterable[Mapping[str, Any]]) -> "Record":
         """Write rows that are keyed by column; what a row lacks is null."""
         columns = SCHEMAS[name].names
         return cls.write(name, ([row.get(column) for column in columns] for row in rows))
@@ -121,27 +111,63 @@ Records = Mapping[str, Record]
 _WIDE = {"input", "expected", "metadata", "recorded", "output", "stages", "reason", "messages"}
 
 
-def _row_groups(schema: Any, rows: Iterable[Sequence[Any]]) -> Iterator[Any]:
-    wide = [i for i, column in enumerate(schema.names) if column in _WIDE]
-    group: list[Sequence[Any]] = []
-    size = 0
-    for row in rows:
-        if not group:
-            wide = [i for i in wide if i < len(row)]
-        group.append(row)
-        for i in wide:
-            if row[i]:
-                size += len(row[i])
-        if len(group) == _GROUP_ROWS or size > _GROUP_BYTES:
-            yield to_table(schema, group)
-            group, size = [], 0
-    if group:
-        yield to_table(schema, group)
+class RecordWriter:
+    """Writes a record from rows that come in several lots. The file is the same however the rows are divided."""
+
+    def __init__(self, name: str) -> None:
+        self._name, self._schema = name, SCHEMAS[name]
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._writer = _parquet_writer(self._file, name)
+        self._wide = [i for i, column in enumerate(self._schema.names) if column in _WIDE]
+        self._group: list[Sequence[Any]] = []
+        self._group_bytes, self._has_secrets = 0, False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._writer.close()
+
+    def add(self, rows: Iterable[Sequence[Any]]) -> None:
+        group, size, wide = self._group, self._group_bytes, self._wide
+        for row in rows:
+            if not group:
+                wide = [i for i in wide if i < len(row)]
+            group.append(row)
+            for i in wide:
+                if row[i]:
+                    size += len(row[i])
+            if len(group) == _GROUP_ROWS or size > _GROUP_BYTES:
+                self._write_group()
+                size = 0
+        self._group_bytes, self._wide = size, wide
+
+    def _write_group(self) -> None:
+        table = to_table(self._schema, self._group)
+        self._has_secrets = self._has_secrets or masked_table(self._name, table) is not table
+        self._writer.write_table(table)
+        self._group.clear()
+
+    def finish(self) -> Record:
+        """The record, with any secrets masked."""
+        if self._group:
+            self._write_group()
+        self._writer.close()
+        original = Record(self._file)
+        if not self._has_secrets:
+            return original
+        record = Record(_written(self._name, (masked_table(self._name, table) for table in original.batches())))
+        record.unmasked = original
+        return record
+
+
+def _parquet_writer(file: IO[bytes], name: str) -> Any:
+    return pq.ParquetWriter(file, SCHEMAS[name], compression="zstd", write_statistics=False)
 
 
 def _written(name: str, tables: Iterable[Any]) -> IO[bytes]:
     file = tempfile.TemporaryFile()  # noqa: SIM115
-    with pq.ParquetWriter(file, SCHEMAS[name], compression="zstd", write_statistics=False) as writer:
+    with _parquet_writer(file, name) as writer:
         for table in tables:
             writer.write_table(table)
     return file

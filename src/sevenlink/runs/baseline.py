@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from sevenlink.core.values import clip, count
-from sevenlink.engine.job import Job
+from sevenlink.engine.job import Given, Job
 from sevenlink.evidence.recorded import open_bundle
 from sevenlink.records.metrics import USAGE_SOURCES
 from sevenlink.records.record import Record, Records
@@ -26,7 +26,8 @@ def with_baseline(job: Job, reference: str) -> Job:
         job = job.adding(warnings=[f"The baseline {entry.id} is a run of the variant {summary.variant}."])
     records = {name: bundle.record(name) for name in ("cases", "observe", "transcript", "measure") if bundle.has(name)}
     job = job.adding(warnings=_dropped(job.all_cases, records))
-    provenance = {name: value for name, value in job.provenance.items() if name != "baseline_source"}
+    provenance = job.provenance.copy()
+    provenance.pop("baseline_source", None)
     criteria = baseline_criteria(job, bundle.spec().criteria, records)
     compared = compared_with(replace(job, provenance=provenance), entry.id, criteria, records)
     return guarded(named(compared, reference), bundle, reference)
@@ -34,7 +35,7 @@ def with_baseline(job: Job, reference: str) -> Job:
 
 def named(job: Job, reference: str) -> Job:
     """The job with its baseline's name, if that was asked for by one."""
-    is_name = not (LATEST.fullmatch(reference) or job.about["baseline"].startswith(reference))
+    is_name = not (LATEST.fullmatch(reference) or (job.about["baseline"] or "").startswith(reference))
     return job.adding(about={"baseline_name": reference}) if is_name else job
 
 
@@ -56,9 +57,9 @@ def _dropped(cases: Record, baseline: Records) -> list[str]:
 def compared_with(job: Job, name: str, criteria: tuple[Criterion, ...], records: Records) -> Job:
     """`criteria` and `records` (cases, observe and measure) are the baseline's."""
     spec, record = baseline_scores(job.spec, criteria, records)
-    given = {key: each for key, each in job.given.items() if key != "new_outputs"}  # beside another baseline
+    given = replace(job.given, new_outputs=None)  # those were new beside another baseline
     compared = replace(job, spec=spec, given=given, earlier_outputs=records["observe"])
-    compared = compared.adding(given={"baseline": record}, about={"baseline": name, "baseline_name": None})
+    compared = compared.adding(given=Given(baseline=record), about={"baseline": name, "baseline_name": None})
     if not any(each.is_pairwise for each in spec.criteria):
         return compared
     from sevenlink.runs.baseline_outputs import with_baseline_outputs

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from sevenlink.analysis.facts import CONTENT
-from sevenlink.engine.job import Job
+from sevenlink.engine.job import Given, Job
 from sevenlink.records.record import Record, Records
 
 
 def with_baseline_outputs(job: Job, earlier: Job, baseline: Records) -> Job:
     """`job` is `earlier` with its new baseline. Stored scores cannot be judged again, so they fit only their own."""
     if job.suite:
-        return job.adding(given={"baseline_outputs": _paired(job.given["cases"], job.suite.replicates, baseline)})
+        return job.adding(given=Given(baseline_outputs=_paired(job.cases, job.suite.replicates, baseline)))
     before, now = earlier.spec.baseline, job.spec.baseline
     if now is None or (before and not before.is_not_judged and earlier.about["baseline"] == job.about["baseline"]):
         return job

@@ -32,8 +32,7 @@ def guarded(job: Job, baseline: Bundle, reference: str) -> Job:
         return job
     if "suite" not in job.documents and baseline.record("measure").sha256 == job.records["measure"].sha256:
         job = replace(job, blocked_observations=job.records["observe"].sha256)
-    job = job.having_observed(job.nodes)
-    return replace(job, spec=job.spec_for(job.records["observe"], {}))
+    return replace(job, spec=job.spec_after(job.nodes))
 
 
 def _fingerprint_tells(job: Job, baseline: Bundle) -> bool:

@@ -16,7 +16,7 @@ from sevenlink.core.git import git_state
 from sevenlink.core.values import dumps, loads
 from sevenlink.engine.accounting import needs_usage
 from sevenlink.engine.checkout import suite_file
-from sevenlink.engine.job import Job, Options
+from sevenlink.engine.job import About, Given, Job, Options, about_checkout
 from sevenlink.engine.reuse import fingerprint
 from sevenlink.errors import ConfigError
 from sevenlink.evidence.bundle import Bundle
@@ -104,13 +104,18 @@ def prepare_diagnosis(
         "diagnosis",
         suite=suite,
         documents={"suite": bundle.document("suite")},
-        about=original.model_dump(include={"system_version", "system_fingerprint", "variant"})
-        | {"parent": original.run_id, **(git or {})},
+        about=About(
+            system_version=original.system_version,
+            system_fingerprint=original.system_fingerprint,
+            variant=original.variant,
+            parent=original.run_id,
+        )
+        | about_checkout(git),
         provenance={"git": git, "parent_bundle": {"path": entry.bundle, "tag_manifest_sha256": bundle.sha256}},
     )
     about = {"run_id": original.run_id, "kind": intervention.kind, "top_k": top_k, "reranker": intervention.reranker}
     failures = _failures(bundle, criterion, about)
-    job = replace(finish_preparing(job), given=failures)  # no link of a diagnosis reads a judge's validation
+    job = replace(finish_preparing(job), given=Given(**failures))  # no link of a diagnosis reads a judge's validation
     if top_k and (intervention.top_k or 0) > top_k:
         job = job.adding(
             warnings=[f"Only {top_k} passages are retrieved (`depth`), so that is the top_k that was tried."]

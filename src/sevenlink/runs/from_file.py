@@ -7,7 +7,7 @@ from typing import Any
 
 from sevenlink import importers
 from sevenlink.core.values import as_text, clip, count, loads, storable
-from sevenlink.engine.job import Job, Options
+from sevenlink.engine.job import Given, Job, Options
 from sevenlink.engine.state import Halt
 from sevenlink.errors import ConfigError
 from sevenlink.evidence.bundle import Bundle
@@ -74,7 +74,7 @@ def from_file(
     job = Job(store, name, spec, options, kind, provenance={"source": _provenance(ours)})
     nodes = imported_nodes(ours, job.id)
     warnings += map(storable, ours.warnings)
-    job = replace(job, given=nodes.pop("cases").records, nodes=nodes, warnings=tuple(warnings))
+    job = replace(job, given=Given(**nodes.pop("cases").records), nodes=nodes, warnings=tuple(warnings))
     if ours.status != "COMPLETE":
         return replace(job, halt=Halt(Status(ours.status), "source_incomplete", f"{ours.source}: {ours.reason}."))
     _check_sources(spec, ours)

@@ -1,6 +1,8 @@
 """Jobs that decide again on a stored run's scores, and call nothing."""
 
-from sevenlink.engine.job import Job, Options
+from typing import cast
+
+from sevenlink.engine.job import About, Given, Job, Options, Provenance, about_checkout
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.records.policy import Policy
 from sevenlink.store.nodes import Node
@@ -24,18 +26,18 @@ def from_run(store: Store, bundle: Bundle, policy: str | None, options: Options,
     else:
         warnings += [note for note in original.warnings if note.startswith(_AFTER_DATA)]
     nodes = {about["link"]: Node.restored(about, bundle.record) for about in predicate["nodes"][:2]}
-    about = original.model_dump(
-        include={
-            "system_version",
-            "system_fingerprint",
-            "baseline",
-            "baseline_name",
-            "oldest_reused",
-            "no_content",
-            "variant",
-        }
+    about = About(
+        system_version=original.system_version,
+        system_fingerprint=original.system_fingerprint,
+        baseline=original.baseline,
+        baseline_name=original.baseline_name,
+        oldest_reused=original.oldest_reused,
+        no_content=original.no_content,
+        variant=original.variant,
+        parent=original.run_id,
+        policy_after_data=bool(policy) or original.policy_after_data,
     )
-    about |= predicate.get("git") or {}
+    kept = ("cases", "all_cases", "baseline", "baseline_outputs", "new_outputs")
     return Job(
         store,
         original.suite,
@@ -43,15 +45,11 @@ def from_run(store: Store, bundle: Bundle, policy: str | None, options: Options,
         options,
         kind,
         nodes=nodes,
-        given={
-            name: bundle.record(name)
-            for name in ("cases", "all_cases", "baseline", "baseline_outputs", "new_outputs")
-            if bundle.has(name)
-        },
+        given=Given(**{name: bundle.record(name) for name in kept if bundle.has(name)}),
         earlier_outputs=bundle.record("earlier_outputs") if bundle.has("earlier_outputs") else None,
         documents={"suite": bundle.document("suite")} if bundle.has("suite") else {},
-        provenance={name: predicate[name] for name in _INHERITED if name in predicate},
-        about=about | {"parent": original.run_id, "policy_after_data": bool(policy) or original.policy_after_data},
+        provenance=cast("Provenance", {name: predicate[name] for name in _INHERITED if name in predicate}),
+        about=about | about_checkout(predicate.get("git")),
         warnings=tuple(warnings),
         halt=nothing_measured(gated_sources(spec), nodes["measure"]),
     )

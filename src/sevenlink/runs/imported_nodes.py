@@ -12,7 +12,7 @@ from sevenlink.importers.results import Results
 from sevenlink.readers.files import too_large
 from sevenlink.records.record import Record
 from sevenlink.records.spec import Criterion
-from sevenlink.store.nodes import Node
+from sevenlink.store.nodes import Node, ScoreCounts
 
 VERSION = 1
 _REASON = 2000  # characters
@@ -43,7 +43,7 @@ class _Rows:
         self.errors: dict[tuple[str, int], tuple[str, str]] = {}  # kind and message, by case and replicate
         self.reasons: dict[tuple[str, int], dict[str, str]] = {}  # by case and replicate, then by score
         self.ids: list[str] = []
-        self.counts: dict[str, dict[str, Any]] = {}
+        self.counts: dict[str, ScoreCounts] = {}
 
     def cases(self) -> Iterator[tuple[Any, ...]]:
         for case in self.results.cases:

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from sevenlink.calls.stage import NOT_RUN
+from sevenlink.calls.stage import NOT_RUN, Stage
 from sevenlink.core.values import count
 from sevenlink.engine.job import Job
 from sevenlink.engine.state import RunState
 from sevenlink.records.spec import Spec
 from sevenlink.store import register
-from sevenlink.store.nodes import Node, records_of
+from sevenlink.store.nodes import Node, NodeFacts, records_of
 from sevenlink.vocabulary import LINKS
 
 COVERAGE = (
@@ -20,14 +20,20 @@ COVERAGE = (
 
 def needed(job: Job, nodes: Mapping[str, Node]) -> dict[str, int]:
     """The calls that a dry run left undone. Evaluators' are an upper bound while outputs are unknown."""
-    system = nodes["observe"].facts["errors"].get(NOT_RUN, 0)
-    counts = {name: each["not_run"] for name, each in nodes["measure"].facts["counts"].items()}
-    paid = system * any(stage.paid for stage in job.stages.values())
+    observed, measured = nodes["observe"].facts, nodes["measure"].facts
     return {
-        "system": system,
-        "evaluators": sum(counts.values()),
-        "paid": paid + sum(n for name, n in counts.items() if job.scorers[name].paid),
+        "system": observed["errors"].get(NOT_RUN, 0),
+        "evaluators": sum(each["not_run"] for each in measured["counts"].values()),
+        "paid": paid_calls(job.stages, observed, job.scorers, measured),
     }
+
+
+def paid_calls(
+    stages: Mapping[str, Stage], observed: NodeFacts, scorers: Mapping[str, Stage], measured: NodeFacts
+) -> int:
+    """Of the calls that a dry run left undone, those that count against quotas."""
+    system = observed["errors"].get(NOT_RUN, 0) if any(stage.paid for stage in stages.values()) else 0
+    return system + sum(each["not_run"] for name, each in measured["counts"].items() if scorers[name].paid)
 
 
 def plan(job: Job, spec: Spec, state: RunState, nodes: Mapping[str, Node]) -> dict[str, Any]:
@@ -48,13 +54,13 @@ def plan(job: Job, spec: Spec, state: RunState, nodes: Mapping[str, Node]) -> di
     return {
         "suite": job.name,
         "variant": job.variant,
-        "cases": len(job.given["cases"]),
+        "cases": len(job.cases),
         "links": links,
         "calls": {
             party: {"made": todo[party], **{each: state.calls[party][each] for each in ("reused", "checked")}}
             for party in ("system", "evaluators")
         },
-        "rules": outlook(Scores(spec, {**job.given, **records_of(nodes.values())})),
+        "rules": outlook(Scores(spec, {**job.given.records(), **records_of(nodes.values())})),
         "warnings": state.warnings,
         "coverage": COVERAGE,
     }

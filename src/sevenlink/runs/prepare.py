@@ -8,7 +8,7 @@ from pathlib import Path
 from sevenlink.calls.stage import Stage
 from sevenlink.core import content
 from sevenlink.core.git import HASH, git_state
-from sevenlink.engine.job import Job, Options
+from sevenlink.engine.job import About, Given, Job, Options, Provenance, about_checkout
 from sevenlink.errors import ConfigError
 from sevenlink.records.record import Record
 from sevenlink.records.spec import Spec
@@ -39,10 +39,10 @@ def prepare(suite: Suite, store: Store, options: Options) -> Job:
         options,
         suite=suite,
         documents={"suite": suite.settings()},
-        about={"system_version": suite.system.version, "variant": options.variant, "no_content": suite.no_content}
-        | (git or {}),
+        about=About(system_version=suite.system.version, variant=options.variant, no_content=suite.no_content)
+        | about_checkout(git),
         provenance={"git": git},
-        warnings=(*suite._warnings, *_hash_as_label(suite, (git or {}).get("commit"))),
+        warnings=(*suite._warnings, *_hash_as_label(suite, git["commit"] if git else None)),
     )
     job = _with_cases(job, suite, project)
     project.named.update(own_files(suite))
@@ -56,8 +56,8 @@ def prepare(suite: Suite, store: Store, options: Options) -> Job:
     suite.check_fit()
     job = job.adding(warnings=list(_unread_config(suite, stages)))
     if suite.system.conversation:
-        job = job.adding(warnings=suite.system.conversation.check_scripts(job.given["cases"]))
-    check_eligible(suite, spec, job.given["cases"])
+        job = job.adding(warnings=suite.system.conversation.check_scripts(job.cases))
+    check_eligible(suite, spec, job.cases)
     if suite.budget.cost and not suite.system.may_cost and not any(stage.price for stage in scorers.values()):
         advice = "or a system that reports its cost"
         raise ConfigError("no_price", f"budget.cost needs a `price` on the chat system or on a judge, {advice}")
@@ -102,7 +102,7 @@ def finish_preparing(job: Job) -> Job:
 
         warnings += check_selections(job.spec, {"cases": job.all_cases})
     if (validation := load_validation(job.store, job.name, job.spec.criteria, warnings.append)) is not None:
-        job = job.adding(given={"validation": validation})
+        job = job.adding(given=Given(validation=validation))
     if job.options.sign_key is not None or os.environ.get("SEVENLINK_SIGN_KEY"):
         from sevenlink.evidence.keys import signing_key
 
@@ -145,5 +145,5 @@ def _with_cases(job: Job, suite: Suite, project: Project) -> Job:
         node.made_by, job = job.id, replace(job, unsaved=node)
     if (limit := suite.quota.cases_per_run) is not None and (cases := len(node.records["cases"])) > limit:
         raise ConfigError("quota_cases_per_run", f"the suite has {cases:,} cases, and quota.cases_per_run is {limit:,}")
-    provenance = {"source": {"name": config["format"], "sha256": source.sha256}}
-    return job.adding(given=node.records, provenance=provenance, warnings=[*warnings, *node.facts["warnings"]])
+    provenance: Provenance = {"source": {"name": config["format"], "sha256": source.sha256}}
+    return job.adding(given=Given(**node.records), provenance=provenance, warnings=[*warnings, *node.facts["warnings"]])

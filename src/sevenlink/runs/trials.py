@@ -10,7 +10,7 @@ from sevenlink.suite.trials import trials_in
 
 def with_recorded_trials(job: Job) -> Job:
     """The suite's `replicates` become the trials that the dataset has."""
-    suite, trials = job.declared(), trials_in(job.given["cases"])
+    suite, trials = job.declared(), trials_in(job.cases)
     if suite.replicates not in (1, trials):
         problem = f"the dataset has {count(trials, 'trial')} of a case, and `replicates` is {suite.replicates}"
         raise ConfigError("bad_trials", f"{problem}. With dataset.replicate, leave `replicates` out.")

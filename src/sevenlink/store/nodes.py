@@ -3,11 +3,42 @@
 import hashlib
 import json
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 from sevenlink.core.values import digest
 from sevenlink.records.record import Record, Records
 from sevenlink.store.objects import Store, stamp
+
+
+class ScoreCounts(TypedDict):
+    """How many outputs one criterion could score, and why it could not score the others."""
+
+    eligible: int
+    scored: int
+    not_run: NotRequired[int]  # calls that were left undone; imported scores have none
+    cause: str | None
+
+
+class NodeFacts(TypedDict, total=False):
+    """What is known of a node without reading its records. Bundles store it as JSON under these names."""
+
+    # Of observe and measure:
+    read: dict[str, dict[str, str]]  # by stage or criterion, the digests of the files that its calls opened
+    first_made_by: dict[str, int]  # by run, how many of the answers that run made
+    tokens: float
+    cost: float
+    is_masked: bool  # a secret was masked in a record
+    # Of observe:
+    fingerprint: str  # the system's
+    oldest: float  # when the oldest output was made
+    errors: dict[str, int]  # by kind of error, how many observations have no output
+    # Of measure, by criterion:
+    fingerprints: dict[str, str]
+    counts: dict[str, ScoreCounts]
+    # Of the cases:
+    warnings: list[str]
+    # Of a bundle's redacted copy:
+    salt: str
 
 
 def node_key(link: str, version: int, config: dict[str, Any], inputs: dict[str, str]) -> str:
@@ -22,7 +53,8 @@ class Node:
         self.inputs = {name: record.sha256 for name, record in inputs.items()}
         self.key = node_key(link, version, config, self.inputs)
         self.records: dict[str, Record] = {}
-        self.facts: dict[str, Any] = {}  # what is known without reading the records
+        self.gathered: dict[str, Record] = {}  # inputs that the link fetched itself; see Link.gathering
+        self.facts: NodeFacts = {}
         self.footprints: dict[str, dict[str, Any]] = {}  # per stage, what its answers rest on; in no bundle
         self.made_by = ""
         self.cached = False

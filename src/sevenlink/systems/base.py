@@ -30,6 +30,12 @@ Slot = tuple[str, str, str]
 """One case and replicate: its input as JSON; its draw, which is the replicate and which of several identical inputs
 this is; and what was recorded for it, as JSON, or else nothing."""
 
+Slots = Callable[[], Iterator[Slot]]
+"""Gives all slots in order, anew each time, so that they are never held in memory."""
+
+Answers = dict[str, Iterable[Row]]
+"""By stage, in the order of the stages, a row per slot."""
+
 Resolve = Callable[[str, Iterable[Args | None]], Iterable[Row]]
 """Gives a row per job of the named stage, from the cache or by calling; for a job of None, a row that was not run.
 
@@ -112,6 +118,10 @@ class Kind(Model):
         """Settings that act between the stages. They are part of the node's key, though of no stage's fingerprint."""
         return {}
 
-    def observe(self, slots: Callable[[], Iterator[Slot]], resolve: Resolve) -> Iterator[tuple[Row, str | None]]:
-        """Per slot, its row and, for a system with several stages, what passed between them as JSON."""
-        return zip(resolve("system", slots()), repeat(None))
+    def call_stages(self, slots: Slots, resolve: Resolve) -> Answers:
+        """Make all of the system's calls, stage by stage."""
+        return {"system": resolve("system", slots())}
+
+    def observations(self, slots: Slots, answers: Answers) -> Iterator[tuple[Row, str | None]]:
+        """Per slot, its row and, for a system with several stages, what passed between them as JSON. Calls nothing."""
+        return zip(answers["system"], repeat(None))

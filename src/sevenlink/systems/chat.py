@@ -14,7 +14,7 @@ from sevenlink.calls.stage import Answer, CallError, Row, Stage, output
 from sevenlink.core.secrets import redact
 from sevenlink.core.values import as_text, dumps, loads
 from sevenlink.errors import ConfigError
-from sevenlink.systems.base import Kind, Resolve, Slot, SystemContext, Turn, as_messages, fill
+from sevenlink.systems.base import Answers, Kind, Slots, SystemContext, Turn, as_messages, fill
 from sevenlink.systems.reasoning import split_reasoning
 from sevenlink.systems.results import details_of, transcript_of
 
@@ -100,9 +100,9 @@ class ChatSystem(Kind, Endpoint):
         parts |= {"the reading of replies": _READING_VERSION} | ({"a transcript": True} if self._has_tools else {})
         return {"system": replace(client.stage(call, parts), prompt=messages_for)}
 
-    def observe(self, slots: Callable[[], Iterator[Slot]], resolve: Resolve) -> Iterator[tuple[Row, str | None]]:
+    def observations(self, slots: Slots, answers: Answers) -> Iterator[tuple[Row, str | None]]:
         """An answer has no kind of failure, so its `code` carries the reasoning through the cache, to `stages`."""
-        for row, _ in super().observe(slots, resolve):
+        for row, _ in super().observations(slots, answers):
             yield (row._replace(code=None), row.code) if row.error is None else (row, None)
 
     def _apart(self, reply: Completion, messages: list[Json]) -> Completion:

@@ -9,11 +9,9 @@ from sevenlink.calls.stage import NOT_RUN, Answer, CallError, Row, Stage, output
 from sevenlink.core.documents import Passage, document_ids, passages
 from sevenlink.core.model import Function
 from sevenlink.core.values import dumps, loads
-from sevenlink.systems.base import Kind, Resolve, Slot, SystemContext
+from sevenlink.systems.base import Answers, Kind, Resolve, Slots, SystemContext
 from sevenlink.systems.results import answer_of
 from sevenlink.usercode.code import invoke
-
-Slots = Callable[[], Iterator[Slot]]
 
 
 class RagSystem(Kind):
@@ -71,7 +69,7 @@ class RagSystem(Kind):
                 return top[:fitting], top[fitting:]
         return top, []
 
-    def observe(self, slots: Slots, resolve: Resolve) -> Iterator[tuple[Row, str | None]]:
+    def call_stages(self, slots: Slots, resolve: Resolve) -> Answers:
         def after(rows: Iterable[Row], handed: Callable[[str], str]) -> Iterator[tuple[str, ...] | None]:
             for (given, draw, _), row in zip(slots(), rows):
                 yield None if row.text is None else (given, draw, handed(row.text))
@@ -81,19 +79,25 @@ class RagSystem(Kind):
             done["rerank"] = resolve("rerank", after(done["retrieve"], str))
         ranked = done["rerank" if self.rerank else "retrieve"]
         done["generate"] = resolve("generate", after(ranked, lambda text: dumps(self.assemble(loads(text))[0])))
-        for rows in zip(*done.values()):
+        return done
+
+    def observations(self, slots: Slots, answers: Answers) -> Iterator[tuple[Row, str | None]]:
+        for rows in zip(*answers.values()):
             between = None
             if (found := rows[0].text) is not None and (ordered := rows[-2].text) is not None:
                 order = loads(ordered)
                 between = _between(order if ordered is found else loads(found), order, *self.assemble(order))
-            yield _joined(dict(zip(done, rows))), between
+            yield _joined(dict(zip(answers, rows))), between
 
 
 class GoldContext(RagSystem):
     """The generator alone. Each slot brings its own context, as `recorded`, which is handed over whole."""
 
-    def observe(self, slots: Slots, resolve: Resolve) -> Iterator[tuple[Row, str | None]]:
-        for (_, _, recorded), row in zip(slots(), resolve("generate", slots())):
+    def call_stages(self, slots: Slots, resolve: Resolve) -> Answers:
+        return {"generate": resolve("generate", slots())}
+
+    def observations(self, slots: Slots, answers: Answers) -> Iterator[tuple[Row, str | None]]:
+        for (_, _, recorded), row in zip(slots(), answers["generate"]):
             gold = loads(recorded)
             yield _joined({"generate": row}), _between(gold, gold, gold, [])
 

@@ -1,0 +1,97 @@
+"""What each of the seven links is given: its own settings, and records of the job and of earlier links.
+
+A run, `plan`, `try` and the quota check all take their steps from here.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from sevenlink import tasks
+from sevenlink.engine.caller import Caller, Executor
+from sevenlink.engine.job import Job
+from sevenlink.engine.link import records_in
+from sevenlink.engine.runner import Runner
+from sevenlink.records.record import Record, present
+from sevenlink.records.spec import Spec
+from sevenlink.summary import Summary
+from sevenlink.tasks.bundle import BundleSettings
+from sevenlink.tasks.decide import Decided, DecideSettings
+from sevenlink.tasks.diagnose import Diagnosed, DiagnoseSettings
+from sevenlink.tasks.infer import Inferred, InferSettings
+from sevenlink.tasks.measure import Measured, MeasureSettings
+from sevenlink.tasks.observe import Observed, ObserveSettings
+from sevenlink.tasks.recommend import Recommended
+
+if TYPE_CHECKING:
+    from sevenlink.runs.diagnosis import Arm
+
+
+class Scored(NamedTuple):
+    """All that is known once the calls are made. Each later link takes the records that its signature names."""
+
+    spec: Spec
+    records: dict[str, Any]  # each is a Record; the links' keyword arguments are typed one by one
+
+
+@dataclass(frozen=True)
+class Steps:
+    """The links for one job. The runner takes each through the cache, as a Prefect task or directly."""
+
+    runner: Runner
+    job: Job
+    executor: Executor
+
+    @cached_property
+    def caller(self) -> Caller:
+        return Caller.of(self.job, self.runner.state, self.executor)
+
+    def observe(self) -> Observed:
+        job = self.job
+        if job.suite is None:  # the outputs were imported, or are those of an earlier run
+            return self.runner.output_of(tasks.observe)
+        settings = ObserveSettings.of(job)
+        return self.runner(tasks.observe)(settings, self.caller, cases=job.cases, among=job.given.all_cases)
+
+    def measure(self, observed: Observed) -> Scored:
+        job, records = self.job, self.job.given.records() | records_in(observed)
+        if job.suite is None:
+            measured = self.runner.output_of(tasks.measure)
+        else:
+            measured = self.runner(tasks.measure)(MeasureSettings.of(job), self.caller, **records)
+        return Scored(job.spec_after(self.runner.nodes), records | records_in(measured))
+
+    def infer(self, scored: Scored) -> Inferred:
+        return self.runner(tasks.infer)(InferSettings.of(scored.spec), **scored.records)
+
+    def diagnose(self, scored: Scored) -> Diagnosed:
+        return self.runner(tasks.diagnose)(DiagnoseSettings.of(scored.spec), **scored.records)
+
+    def decide(self, scored: Scored, inferred: Inferred) -> Decided:
+        """With judges, the link first gathers what people's labels say about these outputs."""
+        link = tasks.decide.gathering(partial(_judge_records, self.job, scored))
+        return self.runner(link)(DecideSettings.of(scored.spec), **scored.records, **inferred._asdict())
+
+    def recommend(self, scored: Scored, diagnosed: Diagnosed, decided: Decided) -> Recommended:
+        records: dict[str, Any] = scored.records | self.runner.nodes["decide"].gathered
+        records |= present(diagnose=diagnosed.diagnose, decide=decided.decide)
+        return self.runner(tasks.recommend)(DecideSettings.of(scored.spec), **records)
+
+    def bundle(self) -> Summary:
+        state = self.runner.state
+        settings = BundleSettings.of(self.job, self.runner.nodes, has_halted=state.halt is not None)
+        return self.runner(tasks.bundle)(settings, state, **settings.records).summary
+
+    def score_arm(self, arm: "Arm") -> tuple[Observed, Measured]:
+        """Observe and measure one arm of a diagnosis, which brings its own settings and cases."""
+        observe, measure = self.runner(tasks.observe.of_arm(arm.name)), self.runner(tasks.measure.of_arm(arm.name))
+        observed = observe(arm.system, self.caller, cases=arm.cases, among=arm.all_cases)
+        return observed, measure(arm.evaluator, self.caller, cases=arm.cases, **records_in(observed))
+
+
+def _judge_records(job: Job, scored: Scored) -> dict[str, Record]:
+    if not any(criterion.judge for criterion in scored.spec.criteria):
+        return {}
+    from sevenlink.labels.run_records import judge_records  # which loads SciPy
+
+    return judge_records(replace(job, spec=scored.spec), scored.records)
