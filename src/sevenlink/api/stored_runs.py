@@ -3,7 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sevenlink.errors import ConfigError, EvidenceError, RunIncomplete
 from sevenlink.evidence import browse, signoffs
@@ -11,14 +11,15 @@ from sevenlink.evidence.bundle import Bundle
 from sevenlink.evidence.recorded import open_bundle
 from sevenlink.evidence.signoffs import signed_off
 from sevenlink.evidence.twin import Withheld
-from sevenlink.records.record import Record, Records
+from sevenlink.records.record import Record
 from sevenlink.records.spec import Spec
-from sevenlink.store import register
+from sevenlink.store import baselines, register
 from sevenlink.store.objects import Store
-from sevenlink.summary import Comparison, Summary
+from sevenlink.summary import Summary
 from sevenlink.vocabulary import Status
 
-_SCORES = ("cases", "observe", "measure")
+if TYPE_CHECKING:
+    from sevenlink.runs.pairing import Paired
 
 
 def open_run(store: Store, reference: str) -> tuple[Summary, Bundle | None]:
@@ -133,12 +134,6 @@ class Registered(NamedTuple):
     note: str | None = None
 
 
-class Paired(NamedTuple):
-    spec: Spec
-    records: Records  # the candidate's, with a `baseline` and a `compare` record for the other run
-    comparisons: list[Comparison]
-
-
 def stored_run(reference: str, *, store: str | None = None) -> StoredRun:
     opened = Store(store)
     try:
@@ -204,11 +199,9 @@ def _registered(store: Store, entry: register.Entry) -> Registered:
     return Registered(entry.id, entry.kind, summary, removed)
 
 
-def pair_runs(candidate: StoredRun, baseline: StoredRun) -> Paired:
-    """The changes that `compare` would find, with no decision and no record of it."""
-    from sevenlink.analysis.compare import comparisons  # with SciPy, which no other page needs
-    from sevenlink.analysis.scores import Scores
-    from sevenlink.runs.baseline import baseline_scores
+def pair_runs(candidate: StoredRun, baseline: StoredRun) -> "Paired":
+    """Return the changes that `compare` would find, with no decision and no record of it."""
+    from sevenlink.runs.pairing import compare_runs  # with SciPy, which no other page needs
 
     for run in (candidate, baseline):
         summary = run.summary
@@ -217,8 +210,9 @@ def pair_runs(candidate: StoredRun, baseline: StoredRun) -> Paired:
                 "It is a diagnosis." if summary.kind == "diagnosis" else f"It is {summary.status}."
             )
             raise RunIncomplete("not_comparable", f"Run {summary.run_id} cannot be compared case by case. {why}")
-    spec, theirs = baseline_scores(candidate.spec(), baseline.spec().criteria, baseline.records(*_SCORES))
-    records = candidate.records(*_SCORES, "transcript", "diagnose", "all_cases") | {"baseline": theirs}
-    compared = Record.of("compare", comparisons(Scores(spec, records)))
-    rows = compared.table().drop_columns(["improved", "regressed"]).to_pylist()
-    return Paired(spec, records | {"compare": compared}, [Comparison(**row, improved=[], regressed=[]) for row in rows])
+    try:
+        baselines.usable(baseline.store, register.find(baseline.store, baseline.summary.run_id))
+    except ConfigError as error:
+        raise RunIncomplete("not_comparable", f"Run {error.message}.") from None
+    assert candidate.bundle and baseline.bundle  # a run without one has no cases
+    return compare_runs(candidate.store, candidate.bundle, baseline.bundle)

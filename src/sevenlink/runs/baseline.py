@@ -1,9 +1,12 @@
 """Gives a job the run, or the scores, that it is compared with."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
-from sevenlink.core.values import clip, count
+from sevenlink.core.values import as_text, clip, count, loads
 from sevenlink.engine.job import Given, Job
+from sevenlink.evidence.bundle import Bundle
 from sevenlink.evidence.recorded import open_bundle
 from sevenlink.records.metrics import USAGE_SOURCES
 from sevenlink.records.record import Record, Records
@@ -24,13 +27,24 @@ def with_baseline(job: Job, reference: str) -> Job:
         job = job.adding(warnings=[f"The baseline {entry.id} is a run of another suite, {summary.suite}."])
     if summary.variant and summary.variant != job.variant:
         job = job.adding(warnings=[f"The baseline {entry.id} is a run of the variant {summary.variant}."])
-    records = {name: bundle.record(name) for name in ("cases", "observe", "transcript", "measure") if bundle.has(name)}
-    job = job.adding(warnings=_dropped(job.all_cases, records))
+    job = job.adding(warnings=_dropped(job.all_cases, score_records(bundle)))
     provenance = job.provenance.copy()
     provenance.pop("baseline_source", None)
-    criteria = baseline_criteria(job, bundle.spec().criteria, records)
-    compared = compared_with(replace(job, provenance=provenance), entry.id, criteria, records)
+    compared = paired_with_run(replace(job, provenance=provenance), bundle)
     return guarded(named(compared, reference), bundle, reference)
+
+
+def paired_with_run(job: Job, baseline: Bundle) -> Job:
+    """Give the job a stored run as its baseline. Every comparison with a stored run pairs through this function."""
+    records = score_records(baseline)
+    criteria = baseline_criteria(job, baseline.spec().criteria, records)
+    is_from_file = "source" in job.provenance or "source" in baseline.statement()["predicate"]
+    return compared_with(job, baseline.summary().run_id, criteria, records, is_from_file=is_from_file)
+
+
+def score_records(bundle: Bundle) -> dict[str, Record]:
+    """Return the records from which a run's metrics are computed."""
+    return {name: bundle.record(name) for name in ("cases", "observe", "transcript", "measure") if bundle.has(name)}
 
 
 def named(job: Job, reference: str) -> Job:
@@ -54,9 +68,11 @@ def _dropped(cases: Record, baseline: Records) -> list[str]:
     return [f"The dataset no longer has {count(len(passed), 'case')} that the baseline passed: {listed}"]
 
 
-def compared_with(job: Job, name: str, criteria: tuple[Criterion, ...], records: Records) -> Job:
-    """`criteria` and `records` (cases, observe and measure) are the baseline's."""
-    spec, record = baseline_scores(job.spec, criteria, records)
+def compared_with(job: Job, name: str, criteria: tuple[Criterion, ...], records: Records, *, is_from_file: bool) -> Job:
+    """`criteria` and `records` are the baseline's. `is_from_file` says that either side's scores came from a file."""
+    if is_from_file:
+        records = {**records, "cases": Record.write("cases", _filled_in(records["cases"], job.all_cases))}
+    spec, record = _baseline_scores(job.spec, criteria, records)
     given = replace(job.given, new_outputs=None)  # those were new beside another baseline
     compared = replace(job, spec=spec, given=given, earlier_outputs=records["observe"])
     compared = compared.adding(given=Given(baseline=record), about={"baseline": name, "baseline_name": None})
@@ -67,7 +83,22 @@ def compared_with(job: Job, name: str, criteria: tuple[Criterion, ...], records:
     return with_baseline_outputs(compared, job, records)
 
 
-def baseline_scores(spec: Spec, criteria: tuple[Criterion, ...], records: Records) -> tuple[Spec, Record]:
+def _filled_in(baseline_cases: Record, cases: Record) -> Iterator[tuple[Any, ...]]:
+    """Yield the baseline's cases, with the candidate's input and expected value wherever those may be the same."""
+    ours = {case_id: content for case_id, *content in cases.rows("case_id", "input", "expected")}
+    for case_id, *content in baseline_cases.rows("case_id", "input", "expected"):
+        agreed = (a if _may_be_same(a, b) else b for a, b in zip(ours.get(case_id, content), content))
+        yield case_id, *agreed, None, None, None
+
+
+def _may_be_same(ours: str | None, theirs: str | None) -> bool:
+    """A file need not repeat a case's input or expected value, and a spreadsheet holds any value as text."""
+    if ours == theirs or ours in (None, "null") or theirs in (None, "null"):
+        return True
+    return as_text(loads(ours or "")) == as_text(loads(theirs or ""))
+
+
+def _baseline_scores(spec: Spec, criteria: tuple[Criterion, ...], records: Records) -> tuple[Spec, Record]:
     """The spec with this baseline, and the baseline's values for the sources of its metrics."""
     from sevenlink.analysis.compare import baseline_record
     from sevenlink.analysis.scores import Scores

@@ -1,12 +1,10 @@
 """Jobs whose scores come from files. They start with their observe and measure nodes in place."""
 
 import os
-from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 from sevenlink import importers
-from sevenlink.core.values import as_text, clip, count, loads, storable
+from sevenlink.core.values import clip, count, storable
 from sevenlink.engine.job import Given, Job, Options
 from sevenlink.engine.state import Halt
 from sevenlink.errors import ConfigError
@@ -15,9 +13,9 @@ from sevenlink.evidence.recorded import open_bundle
 from sevenlink.importers.criteria import settle
 from sevenlink.importers.results import TABLE, Results, refusal
 from sevenlink.readers.tables import is_table
-from sevenlink.records.record import Record, Records
-from sevenlink.records.spec import Criterion, Spec
-from sevenlink.runs.baseline import compared_with, named
+from sevenlink.records.record import Record
+from sevenlink.records.spec import Spec
+from sevenlink.runs.baseline import compared_with, named, paired_with_run
 from sevenlink.runs.blocked_baseline import guarded
 from sevenlink.runs.from_run import from_run
 from sevenlink.runs.imported_nodes import imported_nodes
@@ -118,19 +116,21 @@ def _compared_with_file(job: Job, file: Results) -> Job:
     assumptions = tuple(dict.fromkeys([*job.spec.assumptions, *file.assumptions]))
     job = replace(job, spec=job.spec.model_copy(update={"assumptions": assumptions}))
     job = job.adding(provenance={"baseline_source": _provenance(file)}, warnings=map(storable, file.warnings))
-    return _paired_with(job, file.source, tuple(file.criteria), records)
+    job = _noting_unpaired(job, file.source, records["cases"])
+    return compared_with(job, file.source, tuple(file.criteria), records, is_from_file=True)
 
 
 def _compared_with_run(job: Job, bundle: Bundle) -> Job:
-    paired = _paired_with(job, bundle.summary().run_id, bundle.spec().criteria, bundle.records())
+    paired = paired_with_run(_noting_unpaired(job, bundle.summary().run_id, bundle.record("cases")), bundle)
     reference = str(job.options.baseline)
     return guarded(named(paired, reference), bundle, reference)
 
 
-def _paired_with(job: Job, name: str, criteria: tuple[Criterion, ...], records: Records) -> Job:
+def _noting_unpaired(job: Job, name: str, baseline_cases: Record) -> Job:
+    """Warn of the cases that only one side has, and refuse a baseline that shares no id with the job."""
     warnings = []
-    ours = {case_id: content for case_id, *content in job.all_cases.rows("case_id", "input", "expected")}
-    theirs = [case_id for (case_id,) in records["cases"].rows("case_id")]
+    ours = dict.fromkeys(case_id for (case_id,) in job.all_cases.rows("case_id"))
+    theirs = [case_id for (case_id,) in baseline_cases.rows("case_id")]
     if ours.keys().isdisjoint(theirs):
         example = f"the candidate has {clip(next(iter(ours)), 40)!r}, and {name} has {clip(theirs[0], 40)!r}"
         raise ConfigError("no_pairs", f"no case id is on both sides ({example}). Name the ids' column with --id.")
@@ -138,26 +138,12 @@ def _paired_with(job: Job, name: str, criteria: tuple[Criterion, ...], records: 
         if alone:
             listed = clip(", ".join(sorted(alone)[:20]), 60)
             warnings.append(f"The comparison leaves out {count(len(alone), 'case')} that only {side} has: {listed}")
-    if _is_grouped(records["cases"]) and not _is_grouped(job.all_cases):
+    if _is_grouped(baseline_cases) and not _is_grouped(job.all_cases):
         warnings.append(
             f"Only {name} groups its cases. The comparison takes them as independent, as the candidate does."
         )
-
-    def pairable() -> Iterator[tuple[Any, ...]]:
-        for case_id, *content in records["cases"].rows("case_id", "input", "expected"):
-            agreed = (a if _may_be_same(a, b) else b for a, b in zip(ours.get(case_id, content), content))
-            yield case_id, *agreed, None, None, None
-
-    paired = {**records, "cases": Record.write("cases", pairable())}
-    return compared_with(job.adding(warnings=warnings), name, criteria, paired)
+    return job.adding(warnings=warnings)
 
 
 def _is_grouped(cases: Record) -> bool:
     return bool(cases.table("group_id")["group_id"].null_count < len(cases))
-
-
-def _may_be_same(ours: str | None, theirs: str | None) -> bool:
-    """A file need not repeat a case's input or expected value, and a spreadsheet holds any value as text."""
-    if ours == theirs or ours in (None, "null") or theirs in (None, "null"):
-        return True
-    return as_text(loads(ours or "")) == as_text(loads(theirs or ""))

@@ -5,13 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
-from sevenlink.analysis.compare import comparisons
-from sevenlink.analysis.scores import Scores
 from sevenlink.errors import ConfigError, EvidenceError, nearest
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.evidence.commits import with_commit
-from sevenlink.records.record import Record
-from sevenlink.runs.baseline import baseline_scores
+from sevenlink.runs.baseline import score_records
+from sevenlink.runs.pairing import compare_runs
 from sevenlink.store import register
 from sevenlink.store.objects import Store
 from sevenlink.summary import Comparison
@@ -43,9 +41,9 @@ def history(store: Store, suite: str, limit: int | None, variant: str | None = N
         try:
             if "removed" in records[at]:
                 raise EvidenceError("content_withheld", "Its content was removed, so it cannot be compared.")
-            _scores(bundle)
+            score_records(bundle)
             if before:
-                points[at] |= _against(before, bundle)
+                points[at] |= _against(store, before, bundle)
             before = bundle
         except EvidenceError as error:
             points[at]["problem"] = error.message
@@ -88,10 +86,6 @@ def _count_observations(points: list[Point], records: list[dict[str, Any]]) -> N
         point["times_observed"] = times[candidate]
 
 
-def _scores(bundle: Bundle) -> dict[str, Record]:
-    return {name: bundle.record(name) for name in ("cases", "observe", "transcript", "measure") if bundle.has(name)}
-
-
 def _traits(bundle: Bundle) -> dict[str, object]:
     spec = bundle.spec()
     return {
@@ -102,14 +96,12 @@ def _traits(bundle: Bundle) -> dict[str, object]:
     }
 
 
-def _against(before: Bundle, after: Bundle) -> Point:
+def _against(store: Store, before: Bundle, after: Bundle) -> Point:
     """The paired change in each metric, as `compare` would give it."""
-    whole = after.spec().model_copy(update={"slices": ()})
-    spec, baseline = baseline_scores(whole, before.spec().criteria, _scores(before))
-    changes = comparisons(Scores(spec, _scores(after) | {"baseline": baseline}))
+    changes = compare_runs(store, after, before, with_slices=False).records["compare"]
     old, new = _traits(before), _traits(after)
     return {
         "previous": before.summary().run_id,
         "changed": [name for name in new if new[name] != old[name]],
-        "comparisons": Record.of("compare", changes).table(*_CHANGE).to_pylist(),
+        "comparisons": changes.table(*_CHANGE).to_pylist(),
     }
