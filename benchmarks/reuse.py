@@ -263,7 +263,7 @@ def ways(chance: random.Random) -> bool:
     is_sound = True
     for name, way in WAYS.items():
         found = [trial(way, kind, chance) for kind in NOISE]
-        why = found[0][1].partition("because ")[2].partition(",")[0]
+        why = found[0][1].partition("called: ")[2].partition(",")[0]
         cells = " | ".join("caught" if is_caught else "MISSED" for is_caught, _ in found)
         print(f"| {name} | {f'called: {why}' if why else 'reused'} | {cells} |", flush=True)
         is_sound &= all(is_caught for is_caught, _ in found) and "changed" not in why

@@ -156,7 +156,7 @@ def test_a_python_suite_runs_inside_an_event_loop_and_inside_a_flow(tmp_path, pr
         suite = sevenlink.Suite(
             name="inline",
             dataset=[{"input": i, "expected": 2 * i} for i in range(20)],
-            system=lambda x: 2 * x,
+            system={"callable": lambda x: 2 * x, "version": "1"},
             evaluators=[{"type": "exact_match", "criterion": "ok"}],
         )
 

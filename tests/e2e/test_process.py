@@ -38,11 +38,12 @@ def test_an_interrupted_run_gates_nothing_and_resumes(project, number, status):
         import itertools, os, time
         calls = itertools.count()
         def answer(x):
-            if next(calls) >= 20 and b"HANG" in os.environ._data:  # which is not traced
+            if next(calls) >= 20 and "HANG" in os.environ:
                 time.sleep(6000)
             return x
         """,
     )
+    project.suite(system={"callable": "app:answer", "max_age": "1h", "inputs": {"env": []}})
     process = project.start(*RUN, env={"HANG": "1"})
     until(lambda: list(project.store.glob("cache/calls/*/*.parquet")), "the first calls to be stored")
     assert project.cli("runs", "--json").data[0]["status"] == "RUNNING"
@@ -100,15 +101,13 @@ def test_what_the_system_makes_for_itself_is_no_change(project, tmp_path):
     project.write(
         "app.py",
         """
-        import os, shutil, sqlite3, tempfile
-        if not os.path.exists("logs"):
-            os.makedirs("logs/today")
+        import os, shutil, tempfile
+        os.makedirs("logs", exist_ok=True)
         def answer(x):
             with tempfile.TemporaryDirectory(dir=".") as scratch:
                 shutil.copy2(__file__, scratch)
-            with sqlite3.connect("logs/calls.db") as database:
-                database.execute("create table if not exists calls (x)")
-                database.execute("insert into calls values (?)", [x])
+            with open("logs/calls.txt", "a") as log:
+                log.write(x)
             return x
         """,
     )
@@ -126,11 +125,10 @@ def test_another_checkout_process_and_hash_seed_reuse_everything(project, tmp_pa
         logging.basicConfig(filename="system.log", level="INFO")
         def answer(x):
             logging.info(pathlib.Path("prompt.txt").read_text())
-            with open("calls.log", "a+") as log:
-                log.write(x)
             return x
         """,
     )
+    project.suite(system={"callable": "app:answer", "max_age": "1h", "inputs": {"env": []}})
     arguments = ("run", "suite.yaml", "--direct", "--json", "--store", tmp_path / "store")
     project.process(*arguments, env={"PYTHONHASHSEED": "1"})
     other = Project(tmp_path / "elsewhere" / "checkout")

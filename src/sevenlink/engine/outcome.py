@@ -41,7 +41,7 @@ def summarise(job: Job, state: RunState, nodes: Mapping[str, Node], **fields: An
         "confidence_level": job.spec.confidence_level,
         "block_on": sorted(job.spec.policy.blocking),
         "calls": state.calls,
-        "called_again": [f"{owner} was called because {why}." for owner, why in state.called_again.items()],
+        "called_again": [f"{owner} was called: {why}." for owner, why in state.called_again.items()],
         "usage": state.usage,
         "warnings": state.warnings,
         "links": [node.describe() for node in nodes.values()],
