@@ -22,7 +22,7 @@ from scipy.stats import binom
 import sevenlink
 from sevenlink import stats
 from sevenlink.analysis.decide import state_of
-from sevenlink.analysis.looks import is_settled, schedule
+from sevenlink.analysis.early_stopping import is_settled, schedule
 from sevenlink.records.order import position
 from sevenlink.records.policy import Policy
 from sevenlink.store.bag import Bag

@@ -17,7 +17,7 @@ from unittest.mock import patch
 
 import sevenlink
 from sevenlink import api, tasks
-from sevenlink.evidence.twin import twin_documents
+from sevenlink.evidence.redacted_copy import twin_documents
 
 
 def timed(work: Callable[[], Any]) -> tuple[Any, float]:

@@ -21,17 +21,19 @@ from numpy.random import Generator, default_rng
 from scipy.stats import binom
 
 from sevenlink import stats
-from sevenlink.analysis.judges import unlike_hit_rate
+from sevenlink.analysis.judges.validation import unlike_hit_rate
 from sevenlink.stats.interval import Floats, Groups
-from sevenlink.stats.judges_carried import (
+from sevenlink.stats.judges import (
     FOR_DIFFERENCE,
     FOR_EACH_HIT_RATE,
     Carried,
+    Sample,
+    Strata,
     Verdicts,
     carried,
     corrected_difference,
+    own_labels,
 )
-from sevenlink.stats.judges_own import Sample, Strata, own_labels
 
 ALPHA = 0.025
 Trials = tuple[Floats, Callable[[int], bool]]

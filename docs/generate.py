@@ -16,16 +16,14 @@ from sevenlink.evaluators import BUILT_IN
 from sevenlink.evaluators.base import Evaluator, type_names
 from sevenlink.records.metrics import Metric
 from sevenlink.records.policy import JudgeBar, Policy, Rule
-from sevenlink.suite.deployment import Schedule, Trigger
-from sevenlink.suite.models import Budget, Concurrency, Dataset, Quota, Suite
+from sevenlink.suite.models import Budget, Concurrency, Dataset, Quota, Schedule, Suite, Trigger
 from sevenlink.systems import System
 from sevenlink.systems.chat import ChatSystem
-from sevenlink.systems.conversation import Conversation
+from sevenlink.systems.conversation import Conversation, SimulatedUser
 from sevenlink.systems.rag import RagSystem
 from sevenlink.systems.recorded import RecordedSystem
 from sevenlink.systems.service import HttpSystem
 from sevenlink.systems.service_replies import Stream
-from sevenlink.systems.simulated_user import SimulatedUser
 
 NOTICE = "<!-- Generated from the code by `make docs`. Do not edit. -->"
 COMMON_FLAGS = ("store", "json")

@@ -12,7 +12,7 @@ from sevenlink.core.values import printable
 from sevenlink.errors import SevenlinkError
 from sevenlink.evidence.verification import Verification
 from sevenlink.flows import events
-from sevenlink.report.verification import audit_lines, tally
+from sevenlink.report.text.evidence import audit_lines, tally
 from sevenlink.store.objects import Store
 from sevenlink.verify import audit as auditing
 

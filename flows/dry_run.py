@@ -14,8 +14,7 @@ from sevenlink.runs.prepare import prepare
 from sevenlink.store.objects import Store
 from sevenlink.suite.file import load_suite
 from sevenlink.suite.models import Suite
-from sevenlink.suite.overrides import overridden
-from sevenlink.suite.variants import as_variant
+from sevenlink.suite.variants import as_variant, overridden
 
 
 def checked_job(

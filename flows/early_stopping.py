@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from sevenlink.analysis.looks import FIRST_LOOK, is_settled, looks_at
+from sevenlink.analysis.early_stopping import FIRST_LOOK, is_settled, looks_at
 from sevenlink.engine.caller import Executor, Remembering
 from sevenlink.engine.job import Job
 from sevenlink.engine.runner import Runner

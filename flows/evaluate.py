@@ -1,6 +1,7 @@
 """The flow that deployments run: sevenlink.flows.evaluate:evaluate."""
 
 import time
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
@@ -16,13 +17,12 @@ from sevenlink.errors import ConfigError, SevenlinkError
 from sevenlink.flows import answer, chain, events
 from sevenlink.flows.cluster import executor_for
 from sevenlink.flows.dry_run import checked_job
-from sevenlink.flows.flow_body import run_in_flow
 from sevenlink.flows.git_checkout import check_out
-from sevenlink.flows.store_retries import with_store_retries
-from sevenlink.runs.refusal import refusal_noted
+from sevenlink.flows.prefect_runner import run_in_flow
+from sevenlink.runs.lifecycle import refusal_noted
 from sevenlink.suite.file import load_suite
 from sevenlink.suite.models import Suite
-from sevenlink.suite.overrides import overridden
+from sevenlink.suite.variants import overridden
 from sevenlink.summary import Summary
 from sevenlink.vocabulary import EXIT_CONFIG, EXIT_NO_EVIDENCE
 
@@ -140,3 +140,40 @@ def _origin(deployment: DeploymentResponse | None, event: dict[str, str] | None,
     elif event:
         origin["trigger"] = {"type": "event", "event": event.get("name"), "event_id": event.get("id")}
     return origin
+
+
+# A deployed run starts again when its store was unavailable. The cache makes that a resumption.
+#
+# Prefect's own retries would repeat a flow run whatever it failed for, and pay for a broken suite again.
+
+
+_REASONS = ("store_unavailable", "store_unreachable", "store_unwritable")
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 2, 30
+
+
+def with_store_retries(attempt: Callable[[bool], Summary], wait_s: float, log: Callable[[str], None]) -> Summary:
+    """`attempt` is told whether an earlier one got as far as running. The pauses add up to at most `wait_s`."""
+    pause, has_run = _FIRST_PAUSE_S, False
+    while True:
+        try:
+            summary, has_run = attempt(has_run), True
+        except SevenlinkError as error:
+            if error.reason not in _REASONS or pause > wait_s or _is_lasting(error):
+                raise
+            problem = error.message
+        else:
+            if summary.reason not in _REASONS or pause > wait_s:
+                return summary
+            problem = summary.message or ""
+        log(f"The store is unavailable; trying again in {pause} s. {problem}")
+        time.sleep(pause)
+        wait_s, pause = wait_s - pause, min(2 * pause, _LONGEST_PAUSE_S)
+
+
+def _is_lasting(error: BaseException | None) -> bool:
+    """The store answered, and said that the keys or the place are wrong."""
+    while error is not None:
+        if isinstance(error, PermissionError | FileNotFoundError | NotADirectoryError):
+            return True
+        error = error.__cause__ or error.__context__
+    return False

@@ -146,7 +146,7 @@ def _is_cancelled() -> bool:
 
 def publish(summary: Summary) -> bool:
     """The event that automations act on, a line in the log, and the Markdown artifact. False if the API has gone."""
-    from sevenlink.report.markdown import markdown
+    from sevenlink.report.text.markdown import markdown
 
     summary = summary.as_printed()
     payload = summary.model_dump(mode="json", include=_PAYLOAD)

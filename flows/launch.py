@@ -37,7 +37,7 @@ def launcher(name: str, graph: Graph = chain.evaluate, *, direct: bool) -> Itera
         def run(job: Job) -> Summary:
             with executor_for(job, as_tasks=True) as executor:
                 is_watched = connect_once()
-                from sevenlink.flows.flow_body import as_flow
+                from sevenlink.flows.prefect_runner import as_flow
 
                 return as_flow(name, job, graph, executor, is_watched=is_watched)
 

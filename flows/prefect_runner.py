@@ -1,20 +1,27 @@
 """Links as Prefect tasks. A task's parameters are the link's arguments, so Prefect draws its edges from the data."""
 
+from contextlib import nullcontext
 from inspect import Parameter, Signature
 from typing import Any
 
-from prefect import Task, get_run_logger
+from prefect import Flow, Task, get_run_logger
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State
+from prefect.exceptions import Abort, PrefectSignal
+from prefect.settings import temporary_settings
 from prefect.states import Cancelled, Completed, Failed
 from prefect.utilities.annotations import quote
 from prefect.utilities.engine import link_state_to_task_run_result
 
+from sevenlink.engine.caller import Executor
+from sevenlink.engine.job import Job
 from sevenlink.engine.link import Link, Out
-from sevenlink.engine.runner import Runner
+from sevenlink.engine.runner import Graph, Runner
 from sevenlink.engine.state import Halt
+from sevenlink.errors import ConfigError
 from sevenlink.flows import events
 from sevenlink.records.record import Records
+from sevenlink.summary import Summary
 from sevenlink.vocabulary import Status
 
 
@@ -48,3 +55,54 @@ class PrefectRunner(Runner):
             raise result
         link_state_to_task_run_result(state, result)  # Prefect does this itself only for a task that returns no State
         return result
+
+
+# The one body of a flow run, whether a command, a Python caller or a deployment started it.
+
+
+# With Prefect's defaults, a server that has gone would hold a finished run for minutes.
+_FOR_THEIR_SERVER: dict[Any, object] = {"client.max_retries": 2, "api.request_timeout": 10}
+_FOR_OUR_SERVER: dict[Any, object] = {"client.max_retries": 0}
+
+
+def run_in_flow(job: Job, graph: Graph, executor: Executor, *, is_watched: bool = True) -> Summary:
+    """Do a job's work inside the current flow run. `is_watched` says that someone may be looking at Prefect's UI."""
+    job = job.with_options(origin={**events.origin(), **job.options.origin})
+    step = PrefectRunner(job)
+    with events.live(step.state) if is_watched else nullcontext():
+        return graph(step, job, executor)
+
+
+def as_flow(name: str, job: Job, graph: Graph, executor: Executor, *, is_watched: bool) -> Summary:
+    """Start a flow run for a prepared job. Its outcome stands whatever becomes of Prefect after the start."""
+    outcome: list[Summary | Exception] = []
+
+    # The parameters are there to be seen in the UI. The job is none, so that nothing of it reaches the API.
+    def body(suite: str, store: str, system_version: str | None, baseline: str | None, fresh: bool) -> State[Any]:
+        try:
+            outcome.append(summary := run_in_flow(job, graph, executor, is_watched=is_watched))
+        except Exception as error:
+            outcome.append(error)
+            return Failed(message=events.error_message(error))
+        if is_watched and not events.publish(summary):
+            raise Abort("its API does not answer")  # the one way out of a flow that makes no further request
+        return events.final_state(summary)
+
+    flow: Any = Flow(body, name=name, flow_run_name=events.run_name(job), persist_result=False, retries=0)
+    shown = (job.name, job.store.url(), job.about.get("system_version"), job.about.get("baseline"), job.options.fresh)
+    trouble = None
+    try:
+        with temporary_settings(set_defaults=_FOR_THEIR_SERVER if is_watched else _FOR_OUR_SERVER):
+            flow(*shown, return_state=True)
+    except PrefectSignal as signal:
+        trouble = str(signal)
+    except Exception as error:
+        trouble = events.error_message(error)
+    if not outcome:
+        raise ConfigError("prefect_unreachable", f"Prefect did not start the flow run: {trouble}. Try `run --direct`.")
+    if isinstance(summary := outcome[-1], Exception):
+        raise summary
+    if trouble is None or summary.status == Status.CANCELLED:
+        return summary
+    warning = f"Prefect could not record the end of this run ({trouble}). The result and the bundle are not affected."
+    return summary.model_copy(update={"warnings": [*summary.warnings, warning]})

@@ -17,11 +17,11 @@ from sevenlink.engine.state import RunState
 from sevenlink.evidence.attempts import attempt
 from sevenlink.evidence.bundle import document_digests, write_bundle
 from sevenlink.evidence.chain import look_back
+from sevenlink.evidence.redacted_copy import twin_documents
 from sevenlink.evidence.signoffs import with_signoffs
 from sevenlink.evidence.statement import predicate
-from sevenlink.evidence.twin import twin_documents
 from sevenlink.records.record import Record, Records, to_rows
-from sevenlink.report.page import page
+from sevenlink.report.html.page import page
 from sevenlink.store import register
 from sevenlink.store.nodes import Node, records_of
 from sevenlink.summary import Summary

@@ -46,7 +46,7 @@ def infer(
     from sevenlink.analysis.compare import comparisons
     from sevenlink.analysis.infer import metrics
     from sevenlink.analysis.scores import Scores
-    from sevenlink.analysis.unreached import with_totals
+    from sevenlink.analysis.skipped_cases import with_totals
 
     scored = present(
         cases=cases, all_cases=all_cases, measure=measure, observe=observe, transcript=transcript, baseline=baseline

@@ -9,8 +9,7 @@ from functools import partial
 from itertools import compress
 from typing import Any, NamedTuple, Self
 
-from sevenlink.calls.details import Details
-from sevenlink.calls.stage import NOT_RUN, Args, Row, Stage
+from sevenlink.calls.stage import NOT_RUN, Args, Details, Row, Stage
 from sevenlink.core.values import count, digest
 from sevenlink.engine import accounting
 from sevenlink.engine.batch import Batch

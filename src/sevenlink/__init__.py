@@ -8,7 +8,7 @@ from sevenlink.vocabulary import Action, State, Status
 
 if TYPE_CHECKING:
     from sevenlink.api import run, sweep
-    from sevenlink.core.result import Result
+    from sevenlink.core.transcript import Result
     from sevenlink.suite.models import Suite
     from sevenlink.summary import Summary
 
@@ -31,7 +31,7 @@ __all__ = [
 ]
 
 # So that commands which only read start quickly.
-_LAZY = {"run": "api", "sweep": "api", "Result": "core.result", "Suite": "suite.models", "Summary": "summary"}
+_LAZY = {"run": "api", "sweep": "api", "Result": "core.transcript", "Suite": "suite.models", "Summary": "summary"}
 
 
 def __getattr__(name: str) -> Any:

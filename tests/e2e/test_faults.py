@@ -26,7 +26,7 @@ from support.services import Relay
 
 from e2e.test_deployments import serving
 from sevenlink import api
-from sevenlink.analysis.looks import schedule
+from sevenlink.analysis.early_stopping import schedule
 from sevenlink.vocabulary import LINKS
 
 KILLED = -signal.SIGKILL

@@ -13,9 +13,9 @@ from playwright.sync_api import expect
 from support import models
 from support.projects import ROOT, Project, cases, floor
 
-from sevenlink.report.junit import junit
-from sevenlink.report.markdown import markdown
-from sevenlink.report.plots import Axis
+from sevenlink.report.html.plots import Axis
+from sevenlink.report.text.junit import junit
+from sevenlink.report.text.markdown import markdown
 from sevenlink.summary import Estimate
 
 MARKUP = '</pre><script>document.title = "run"</script><img src="http://127.0.0.1:9/x" onerror="alert(1)"> {{ x }} &lt;'

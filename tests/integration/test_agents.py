@@ -7,7 +7,7 @@ import pytest
 from support.transcripts import chat
 
 from sevenlink import ConfigError
-from sevenlink.stats.cluster_quantiles import cluster_quantile
+from sevenlink.stats.quantiles import cluster_quantile
 
 SAFE = {"type": "forbidden_tools", "criterion": "ok", "tools": ["delete"]}
 REPORTING = """

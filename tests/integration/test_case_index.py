@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from support.projects import Project, cases
 
 from sevenlink.evidence.bundle import Bundle
-from sevenlink.report.case_index import CaseIndex, Filter
-from sevenlink.report.case_reading import read_cases
-from sevenlink.report.case_values import compared_html, difference, value_html
-from sevenlink.report.case_view import case_html
+from sevenlink.report.html.case_index import CaseIndex, Filter
+from sevenlink.report.html.case_reading import read_cases
+from sevenlink.report.html.case_values import compared_html, difference, value_html
+from sevenlink.report.html.case_view import case_html
 
 ODD = {
     "cafe": "Le Café “Größe” isn’t open",

@@ -10,8 +10,8 @@ import pytest
 from support.pipelines import GIT_USER
 
 from sevenlink import ConfigError, EvidenceError
+from sevenlink.flows.evaluate import with_store_retries
 from sevenlink.flows.git_checkout import callers_commit, check_out
-from sevenlink.flows.store_retries import with_store_retries
 from sevenlink.runs.deploy_checks import Repository, locate
 
 STEPS = [{"prefect.deployments.steps.git_clone": {"repository": "anywhere"}}]
@@ -180,7 +180,7 @@ def test_only_an_unavailable_store_is_waited_for_and_not_for_ever(monkeypatch, r
         raise ConfigError(reason, "no") from cause
 
     slept = []
-    monkeypatch.setattr("sevenlink.flows.store_retries.time", SimpleNamespace(sleep=slept.append))
+    monkeypatch.setattr("sevenlink.flows.evaluate.time", SimpleNamespace(sleep=slept.append))
     with pytest.raises(ConfigError):
         with_store_retries(attempt, 60, print)
     assert slept == pauses

@@ -3,9 +3,9 @@
 import pytest
 from support.projects import cases
 
-from sevenlink.report.junit import junit
-from sevenlink.report.markdown import markdown
-from sevenlink.report.terminal import summary_lines
+from sevenlink.report.text.junit import junit
+from sevenlink.report.text.markdown import markdown
+from sevenlink.report.text.summary import summary_lines
 
 FLOOR = {"id": "floor", "metric": "ok", "min": 0.86}
 NO_WORSE = {"id": "no-worse", "metric": "ok", "kind": "non_inferiority", "margin": 0.05}

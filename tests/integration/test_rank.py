@@ -6,8 +6,8 @@ from scipy.stats import binomtest
 from support.projects import cases
 
 from sevenlink import stats
-from sevenlink.ranking import Ranking
 from sevenlink.report.ranking import ranking_html, ranking_lines
+from sevenlink.summary import Ranking
 
 
 def table(project, name="s.csv", column="model", **systems):

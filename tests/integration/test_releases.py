@@ -9,7 +9,7 @@ from support.projects import ROOT, cases, floor
 
 import sevenlink
 from sevenlink import api
-from sevenlink.runs.refusal import refusal_noted
+from sevenlink.runs.lifecycle import refusal_noted
 from sevenlink.store.objects import Folder, stamp
 
 BY_VERSION = """

@@ -9,8 +9,8 @@ import pytest
 from markdown_it import MarkdownIt
 from support.projects import cases, floor
 
-from sevenlink.report.junit import junit
-from sevenlink.report.markdown import markdown
+from sevenlink.report.text.junit import junit
+from sevenlink.report.text.markdown import markdown
 
 RUN = ("run", "suite.yaml", "--direct")
 FILES = ("--junit", "out/junit.xml", "--summary", "out/summary.md")

@@ -7,7 +7,7 @@ from support.forging import Forgery
 from support.models import PASS, judged, shown
 from support.projects import cases, floor
 
-from sevenlink.analysis.looks import schedule
+from sevenlink.analysis.early_stopping import schedule
 from sevenlink.stats import rate
 
 LOGGING = """

@@ -7,7 +7,7 @@ import pytest
 from support.histories import one_worker  # noqa: F401
 from support.verifying import OK
 
-from sevenlink.evidence import redaction, twin
+from sevenlink.evidence import redacted_copy, redaction
 
 pytestmark = pytest.mark.usefixtures("one_worker")
 
@@ -19,7 +19,7 @@ CASES = [
 
 @pytest.fixture
 def large(project, monkeypatch):
-    monkeypatch.setattr(twin, "CACHED_FROM", len(CASES))
+    monkeypatch.setattr(redacted_copy, "CACHED_FROM", len(CASES))
     return project.suite(CASES, evaluators=[OK], gate={})
 
 

@@ -13,7 +13,7 @@ from support.services import until
 
 from sevenlink import api
 from sevenlink.viewer import auditing, suites
-from sevenlink.viewer.routes import application
+from sevenlink.viewer.server import application
 
 
 def client_of(store):

@@ -27,9 +27,9 @@ from sevenlink.calls.http import Reply
 from sevenlink.calls.stage import CallError
 from sevenlink.core.transcript import tool_calls
 from sevenlink.errors import ConfigError
-from sevenlink.evaluators.normalizing import tokens
-from sevenlink.evaluators.numbers import last_number
-from sevenlink.importers.numbers import ScoreColumn, score
+from sevenlink.evaluators.numeric import last_number
+from sevenlink.evaluators.text import tokens
+from sevenlink.importers.criteria import ScoreColumn, score
 from sevenlink.suite.models import Suite
 from sevenlink.suite.traces import traces_as_rows
 from sevenlink.systems.results import amount, answer_of, details_of, transcript_of

@@ -6,10 +6,8 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from sevenlink.evaluators.normalizing import tokens
-from sevenlink.evaluators.numbers import last_number
-from sevenlink.evaluators.numeric import NumericMatch
-from sevenlink.evaluators.text import ExactMatch, TokenF1
+from sevenlink.evaluators.numeric import NumericMatch, last_number
+from sevenlink.evaluators.text import ExactMatch, TokenF1, tokens
 
 NUMERIC = NumericMatch(type="numeric_match", criterion="ok")
 NORMALIZED = ExactMatch(type="exact_match", criterion="ok", normalize=True)

@@ -10,7 +10,7 @@ from sevenlink.calls import completions
 from sevenlink.calls.http import Http, Reply
 from sevenlink.calls.providers import Client, Endpoint
 from sevenlink.calls.stage import CallError
-from sevenlink.systems.reasoning import split_reasoning
+from sevenlink.systems.chat import split_reasoning
 
 SOURCES = {
     "OpenAI": "openai/openai-python, types/chat/chat_completion.py; platform.openai.com/docs/guides/error-codes",

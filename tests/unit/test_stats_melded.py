@@ -6,8 +6,7 @@ from scipy.special import betaincinv
 
 from sevenlink import stats
 from sevenlink.stats.gaffke import lower_bound
-from sevenlink.stats.judges_carried import Verdicts, carried, corrected_difference
-from sevenlink.stats.judges_own import Sample, own_labels
+from sevenlink.stats.judges import Sample, Verdicts, carried, corrected_difference, own_labels
 from sevenlink.stats.melding import Tally
 
 ALPHA = 0.025

@@ -9,14 +9,13 @@ import pytest
 from support.transcripts import chat
 
 from sevenlink import Result
-from sevenlink.calls.details import Details
 from sevenlink.calls.http import Reply
-from sevenlink.calls.stage import CallError
+from sevenlink.calls.stage import CallError, Details
 from sevenlink.core import limits
 from sevenlink.core.transcript import tool_calls, turns
 from sevenlink.evaluators.tools import ForbiddenTools, ToolCalls, ToolOrder
 from sevenlink.readers.messages import read_messages
-from sevenlink.report.transcript import transcript_html, transcript_lines
+from sevenlink.report.html.transcript import transcript_html, transcript_lines
 from sevenlink.systems.results import answer_of
 from sevenlink.systems.service_replies import ReplyPaths
 

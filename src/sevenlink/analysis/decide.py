@@ -6,12 +6,11 @@ from typing import Any
 
 from sevenlink.analysis.compare import Pairs
 from sevenlink.analysis.infer import Fields, estimate, series_for
-from sevenlink.analysis.judges_methods import Judging
+from sevenlink.analysis.judges.methods import Judging
 from sevenlink.analysis.scores import Scores
 from sevenlink.analysis.selection import cases_of, parts_of
-from sevenlink.analysis.unreached import at_early_look
-from sevenlink.core.figures import show_interval
-from sevenlink.core.values import count
+from sevenlink.analysis.skipped_cases import at_early_look
+from sevenlink.core.values import count, show_interval
 from sevenlink.records.metrics import Metric
 from sevenlink.records.policy import Rule
 from sevenlink.records.where import show_where

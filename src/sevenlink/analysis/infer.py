@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from sevenlink import stats
-from sevenlink.analysis.metrics import kind_of
+from sevenlink.analysis.metric_kinds import kind_of
 from sevenlink.analysis.scores import Scores, Series
 from sevenlink.analysis.selection import by_class
 from sevenlink.records.metrics import Metric

@@ -7,7 +7,7 @@ import numpy as np
 
 from sevenlink import stats
 from sevenlink.analysis.infer import Fields, estimate, series_for
-from sevenlink.analysis.metrics import kind_of
+from sevenlink.analysis.metric_kinds import kind_of
 from sevenlink.analysis.scores import Floats, Indexes, Scores, Series
 from sevenlink.core.values import as_text, count, digest, loads
 from sevenlink.errors import ConfigError, nearest

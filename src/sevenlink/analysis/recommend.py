@@ -9,9 +9,9 @@ import numpy as np
 from sevenlink.analysis.compare import differences
 from sevenlink.analysis.decide import Decider
 from sevenlink.analysis.infer import Fields, series_for
-from sevenlink.analysis.judges_advice import JudgeAdvice, assumptions, labelling
-from sevenlink.analysis.judges_methods import Method
-from sevenlink.analysis.metrics import kind_of
+from sevenlink.analysis.judges.advice import JudgeAdvice, assumptions, labelling
+from sevenlink.analysis.judges.methods import Method
+from sevenlink.analysis.metric_kinds import kind_of
 from sevenlink.analysis.scores import Floats, Scores
 from sevenlink.analysis.selection import cases_of
 from sevenlink.core.values import count

@@ -14,13 +14,13 @@ from sevenlink.evidence.keys import private_key, signing_key
 from sevenlink.evidence.signoffs import signed_off
 from sevenlink.flows.launch import run_directly
 from sevenlink.records.record import Record
-from sevenlink.runs.baseline import with_baseline
+from sevenlink.runs.baselines import with_baseline
 from sevenlink.runs.from_file import against_file, from_file, is_file, widened
 from sevenlink.runs.from_run import from_run
 from sevenlink.runs.prepare import finish_preparing
 from sevenlink.store import choosing, register
+from sevenlink.store.labels import load_validation
 from sevenlink.store.objects import Store, slug
-from sevenlink.store.validations import load_validation
 from sevenlink.summary import Summary
 from sevenlink.vocabulary import Status
 

@@ -16,8 +16,8 @@ from sevenlink.evidence.browse import troubled_cases
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.evidence.keys import public_keys, signing_key
 from sevenlink.evidence.recorded import open_bundle
+from sevenlink.evidence.redacted_copy import Withheld, twin_bag
 from sevenlink.evidence.signoffs import LONGEST, with_signoffs
-from sevenlink.evidence.twin import Withheld, twin_bag
 from sevenlink.evidence.verification import Audit, Verification
 from sevenlink.records.record import Records
 from sevenlink.records.spec import Spec
@@ -136,7 +136,7 @@ def _rows(records: Records) -> Iterator[dict[str, Any]]:
 
 def html_report(reference: str, *, store: str | None = None) -> tuple[str, bytes]:
     """The run's id, and its page."""
-    from sevenlink.report.page import page
+    from sevenlink.report.html.page import page
 
     summary, bundle = open_run(opened := Store(store), reference)
     if bundle is None:

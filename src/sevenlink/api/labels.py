@@ -7,7 +7,7 @@ from typing import Any
 from sevenlink.api.stored_runs import open_run
 from sevenlink.engine.state import Progress
 from sevenlink.errors import ConfigError
-from sevenlink.labels import drawing, exchange, one_by_one, validating
+from sevenlink.labels import exchange, outputs, validating
 from sevenlink.labels.outputs import Judged
 from sevenlink.store.objects import Store
 from sevenlink.suite.file import load_policy
@@ -30,7 +30,7 @@ def draw_sample(
 ) -> dict[str, Any]:
     """The draw of `export_labels`, without a file. Its name is under `sample`."""
     judged = open_judged(store, reference, criterion)
-    sample = drawing.draw(judged, _checked(size), seed)
+    sample = outputs.draw(judged, _checked(size), seed)
     return judged.describe() | {"sample": sample.save(judged), "drawn": len(sample.to_label), **sample.describe(size)}
 
 
@@ -38,18 +38,18 @@ def sample_members(
     reference: str, criterion: str, sample: str | None = None, *, store: str | None = None
 ) -> dict[str, Any]:
     """What people are to label, blind, with their labels so far. The default is the run's latest sample."""
-    return one_by_one.members(open_judged(store, reference, criterion), sample)
+    return exchange.members(open_judged(store, reference, criterion), sample)
 
 
 def store_label(
     reference: str, criterion: str, item: str, label: str, *, note: str | None = None, store: str | None = None
 ) -> dict[str, Any]:
     """`label` is written as in a file. To undo it, store the `previous` one again or, if there is none, withdraw it."""
-    return one_by_one.store(open_judged(store, reference, criterion), item, label, note)
+    return exchange.store(open_judged(store, reference, criterion), item, label, note)
 
 
 def withdraw_label(reference: str, criterion: str, item: str, *, store: str | None = None) -> dict[str, Any]:
-    return one_by_one.store(open_judged(store, reference, criterion), item, None, None)
+    return exchange.store(open_judged(store, reference, criterion), item, None, None)
 
 
 def import_labels(

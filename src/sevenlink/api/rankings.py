@@ -18,15 +18,14 @@ from sevenlink.errors import ConfigError
 from sevenlink.flows.dry_run import checked_job
 from sevenlink.flows.launch import launcher
 from sevenlink.importers.many_systems import load_systems
-from sevenlink.ranking import Ranking, Sweep, VariantRun
-from sevenlink.runs import entrants
+from sevenlink.runs import ranked_systems
 from sevenlink.runs.from_file import is_file
-from sevenlink.runs.refusal import refusal_noted, sweep_refusal_noted
+from sevenlink.runs.lifecycle import refusal_noted, sweep_refusal_noted
 from sevenlink.store.objects import Store
 from sevenlink.suite.file import load_suite
 from sevenlink.suite.models import Suite
 from sevenlink.suite.variants import variants_of
-from sevenlink.summary import Summary
+from sevenlink.summary import Ranking, Summary, Sweep, VariantRun
 from sevenlink.vocabulary import EXIT_NO_EVIDENCE, Status
 
 
@@ -44,9 +43,9 @@ def rank(
         raise ConfigError("usage", "--system, --score and the other flags for reading a file do not apply to runs")
     if len(references) > limits.SYSTEMS:
         raise ConfigError("too_many_systems", f"a ranking has at most {limits.SYSTEMS} systems")
-    stored = (entrants.of_run(*open_decision(Store(store), each)) for each in references if not is_file(each))
+    stored = (ranked_systems.of_run(*open_decision(Store(store), each)) for each in references if not is_file(each))
     runs = list({each.run_id: each for each in stored}.values())
-    how = how if runs else entrants.for_metric(how, metric)
+    how = how if runs else ranked_systems.for_metric(how, metric)
     if system or len(references) == 1:
         files = [each for url in urls for each in load_systems(url, how, system)]
     else:
@@ -54,7 +53,9 @@ def rank(
         _name_by_file(files, urls)
     if len(runs) + len(files) < 2:
         raise ConfigError("usage", "a ranking needs two systems or more: runs, files, or a table with --system COLUMN")
-    return entrants.ranking_of([*runs, *(entrants.of_files(files, how, runs) if files else ())], metric, files)
+    return ranked_systems.ranking_of(
+        [*runs, *(ranked_systems.of_files(files, how, runs) if files else ())], metric, files
+    )
 
 
 def _name_by_file(files: Sequence[importers.Results], urls: Sequence[str]) -> None:
@@ -133,7 +134,9 @@ def _ranked(store: Store, suite: str, metric: str, runs: list[VariantRun], summa
     if complete:
         try:
             found = dict(
-                entrants.ranking_of([entrants.of_run(*open_decision(store, e.run_id)) for e in complete], metric)
+                ranked_systems.ranking_of(
+                    [ranked_systems.of_run(*open_decision(store, e.run_id)) for e in complete], metric
+                )
             )
         except ConfigError as error:
             trouble = [f"The runs are stored, but not ranked: {error.message}"]

@@ -10,7 +10,7 @@ from sevenlink.engine.job import Options
 from sevenlink.engine.state import Progress
 from sevenlink.flows import dry_run
 from sevenlink.flows.launch import launch
-from sevenlink.runs.refusal import refusal_noted
+from sevenlink.runs.lifecycle import refusal_noted
 from sevenlink.suite.models import Suite
 from sevenlink.summary import Summary
 

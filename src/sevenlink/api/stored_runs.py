@@ -9,8 +9,8 @@ from sevenlink.errors import ConfigError, EvidenceError, RunIncomplete
 from sevenlink.evidence import browse, signoffs
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.evidence.recorded import open_bundle
+from sevenlink.evidence.redacted_copy import Withheld
 from sevenlink.evidence.signoffs import signed_off
-from sevenlink.evidence.twin import Withheld
 from sevenlink.records.record import Record
 from sevenlink.records.spec import Spec
 from sevenlink.store import baselines, register

@@ -20,8 +20,7 @@ from sevenlink.store import register
 from sevenlink.store.objects import Store
 from sevenlink.suite.file import load_suite
 from sevenlink.suite.models import Suite
-from sevenlink.suite.overrides import overridden
-from sevenlink.suite.variants import as_variant
+from sevenlink.suite.variants import as_variant, overridden
 from sevenlink.vocabulary import EXIT_NO_EVIDENCE
 
 SAMPLE = 10

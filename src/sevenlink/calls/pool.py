@@ -13,7 +13,6 @@ from contextvars import Context, copy_context
 
 from pydantic import Field
 
-from sevenlink.calls.pause import Pause
 from sevenlink.calls.stage import Args, CallError, Row, Stage
 from sevenlink.calls.watchdog import Overrun, Watchdog
 from sevenlink.core.limits import MB
@@ -22,6 +21,22 @@ from sevenlink.core.secrets import redact
 from sevenlink.core.values import clip, storable
 from sevenlink.errors import TransientError
 from sevenlink.usercode.code import describe
+
+# What a `Retry-After` asks of every caller of one stage.
+
+
+class Pause:
+    def __init__(self) -> None:
+        self.until = 0.0  # by the monotonic clock; 0 if there has been none
+
+    def extend(self, seconds: float) -> None:
+        if seconds > 0:
+            self.until = max(self.until, time.monotonic() + seconds)
+
+    @property
+    def left_s(self) -> float:
+        return max(self.until - time.monotonic(), 0) if self.until else 0
+
 
 ATTEMPTS = 4
 PROBE = 32  # this many errors, and no answer at all, is an outage

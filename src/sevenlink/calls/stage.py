@@ -4,15 +4,16 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from sevenlink.core import limits
 from sevenlink.core.model import Inputs, Price
-from sevenlink.core.values import digest, dumps
+from sevenlink.core.values import digest, dumps, loads
 from sevenlink.readers.files import too_deep
 
 if TYPE_CHECKING:
     from sevenlink.usercode.code import Code
+
 
 Args = tuple[str, ...]
 """All that one call reads, as text. The case key is its digest."""
@@ -154,3 +155,40 @@ def output(value: Any) -> str:
     if too_deep(value, text):
         raise CallError("output_too_deep", f"the output nests more than {limits.NESTING_DEPTH} levels deep")
     return text
+
+
+# What a system's call reports besides its output and its usage. It goes through the case cache as one text.
+
+
+class Details(NamedTuple):
+    messages: str | None = None  # the transcript, as JSON
+    tool_calls: int | None = None
+    turns: int | None = None
+    # What a simulated user used, which is no part of the system's usage.
+    user_input_tokens: int | None = None
+    user_output_tokens: int | None = None
+    user_cost: float | None = None
+    latency_ms: float | None = None  # where the time of the call is not that of the system
+
+    @property
+    def transcript_row(self) -> tuple[str | float | None, ...]:
+        """The columns of the transcript record, after the case and the replicate."""
+        return self[:-1]
+
+    @property
+    def user_usage(self) -> tuple[int | None, int | None, float | None]:
+        return self.user_input_tokens, self.user_output_tokens, self.user_cost
+
+    def packed(self) -> str | None:
+        """A line of the numbers and a line of the messages, so that the numbers are read without the messages."""
+        return None if self == NO_DETAILS else f"{dumps(self[1:])}\n{self.messages or ''}"
+
+    @classmethod
+    def unpacked(cls, text: str | None) -> Self:
+        if text is None:
+            return cls()
+        numbers, _, messages = text.partition("\n")
+        return cls(messages or None, *loads(numbers))
+
+
+NO_DETAILS = Details()

@@ -14,8 +14,8 @@ from typing import NoReturn, TextIO
 from sevenlink import __version__
 from sevenlink.cli.command import PRINTED, Commands, Outcome, Parser
 from sevenlink.cli.commands import BY_JOB
+from sevenlink.cli.flags import add_suite_flags, resolve_references
 from sevenlink.cli.result_files import claim_files, fail_files
-from sevenlink.cli.run_references import add_suite_flags, resolve_references
 from sevenlink.core import content
 from sevenlink.core.secrets import redact
 from sevenlink.core.values import printable
@@ -33,10 +33,10 @@ def parser(only: str = "") -> Parser:
     top = Parser(prog="sevenlink", description="A release gate for AI systems.", epilog=_EXITS)
     top.add_argument("--version", action="version", version=f"sevenlink {__version__}")
     commands = Commands(top)
-    named = {job: [each] for job, modules in BY_JOB.items() for each in modules if each.rstrip("_") == only}
-    for job, modules in (named or BY_JOB).items():
-        for module in modules:
-            import_module(f"sevenlink.cli.commands.{module}").register(commands)
+    named = {job: (module, [only]) for job, (module, names) in BY_JOB.items() if only and only in names}
+    for job, (module, names) in (named or BY_JOB).items():
+        for name in names:
+            getattr(import_module(f"sevenlink.cli.commands.{module}"), f"register_{name}")(commands)
         commands.list_under(job)
     add_suite_flags(top)
     return top
@@ -103,7 +103,7 @@ def _print(outcome: Outcome, argv: Sequence[str], out: TextIO) -> None:
     if "--json" in argv and outcome is not PRINTED:
         print(json.dumps(outcome.data, indent=2, default=str), file=out, flush=True)
     elif outcome.lines:
-        from sevenlink.report.screen import show
+        from sevenlink.report.text.screen import show
 
         show(outcome.lines, out)
 

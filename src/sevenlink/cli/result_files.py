@@ -78,15 +78,15 @@ def fail_files(arguments: Arguments | None, argv: list[str], reason: str, messag
 
 
 def _error(file: Destination, reason: str, message: str) -> bytes:
-    from sevenlink.report.junit import error_junit
-    from sevenlink.report.markdown import error_markdown
+    from sevenlink.report.text.junit import error_junit
+    from sevenlink.report.text.markdown import error_markdown
 
     return (error_junit if file.flag == "--junit" else error_markdown)(reason, message).encode()
 
 
 def outcome(summary: "Summary", arguments: Arguments, assumptions: Sequence[str] = ()) -> Outcome:
-    from sevenlink.report.terminal import summary_lines
-    from sevenlink.report.text import wrap
+    from sevenlink.report.text.screen import wrap
+    from sevenlink.report.text.summary import summary_lines
 
     summary = summary.as_printed()
     assumptions = () if summary.no_content else assumptions
@@ -99,8 +99,8 @@ def outcome(summary: "Summary", arguments: Arguments, assumptions: Sequence[str]
 
 
 def _write(file: Destination, summary: "Summary") -> None:
-    from sevenlink.report.junit import junit
-    from sevenlink.report.markdown import markdown
+    from sevenlink.report.text.junit import junit
+    from sevenlink.report.text.markdown import markdown
 
     try:
         file.write((junit if file.flag == "--junit" else markdown)(summary).encode())

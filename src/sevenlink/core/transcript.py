@@ -9,6 +9,8 @@ Other keys than those two are there only when they have a value. readers/message
 
 import re
 from collections import defaultdict, deque
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
 
 from sevenlink.core.values import as_text
@@ -91,3 +93,19 @@ def call_at_fault(reason: str | None) -> int | None:
 
 def show_call(name: str, arguments: Any) -> str:
     return f"{name}({'' if arguments == {} else as_text(arguments)})"
+
+
+# What a callable returns when it has more to report than its output.
+
+
+@dataclass(frozen=True)
+class Result:
+    """An output with its transcript and usage. Without an output, it is the last reply in `messages`."""
+
+    output: Any = None
+    _: KW_ONLY
+    messages: Sequence[Any] | Mapping[str, Any] | None = None
+    """In the form of OpenAI (chat or responses) or of Anthropic, as dicts or as their SDKs' objects."""
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost: float | None = None

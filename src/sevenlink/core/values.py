@@ -3,8 +3,10 @@
 import hashlib
 import json
 import re
+from collections.abc import Callable
 from contextvars import ContextVar
 from datetime import UTC, date, datetime, time, timedelta
+from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context, Decimal
 from enum import Enum
 from pathlib import Path
 from typing import Any
@@ -135,3 +137,48 @@ def timespan(elapsed: float) -> str:
 
 def timestamp(moment: float) -> str:
     return datetime.fromtimestamp(moment, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+# A function's values for short texts, such as labels, which repeat from case to case.
+
+
+_ENTRIES, _CHARACTERS = 4096, 512
+
+
+class Remembered(dict[tuple[str | None, ...], Any]):
+    """`remembered[a, b]` is `function(a, b)`. Unlike `lru_cache`, it holds on to no long text."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    def __missing__(self, arguments: tuple[str | None, ...]) -> Any:
+        value = self._function(*arguments)
+        if len(self) < _ENTRIES and sum(map(len, filter(None, arguments))) < _CHARACTERS:
+            self[arguments] = value
+        return value
+
+
+# Numbers as every view shows them. Bounds round outwards, so that what is shown is never narrower than the truth.
+
+
+def decimals(*values: float | None) -> int:
+    size = max((abs(value) for value in values if value is not None), default=1)
+    return 0 if size >= 1000 else 1 if size >= 100 else 3 if size >= 0.01 or size == 0 else 6
+
+
+def show_number(value: float | None, digits: int | None = None, rounding: str = ROUND_HALF_EVEN) -> str:
+    if value is None:
+        return {ROUND_FLOOR: "-inf", ROUND_CEILING: "inf"}.get(rounding, "-")
+    step = Decimal(1).scaleb(-(decimals(value) if digits is None else digits))
+    rounded = Decimal(repr(value)).quantize(step, rounding, Context(prec=400))
+    return f"{rounded.copy_abs() if rounded.is_zero() else rounded:f}"
+
+
+def show_interval(lower: float | None, upper: float | None, digits: int | None = None) -> str:
+    digits = decimals(lower, upper) if digits is None else digits
+    return f"[{show_number(lower, digits, ROUND_FLOOR)}, {show_number(upper, digits, ROUND_CEILING)}]"
+
+
+def show_estimate(estimate: float | None, lower: float | None, upper: float | None) -> str:
+    digits = decimals(estimate, lower, upper)
+    return f"{show_number(estimate, digits)} {show_interval(lower, upper, digits)}"

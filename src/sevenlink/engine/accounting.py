@@ -7,7 +7,7 @@ from sevenlink.engine.batch import CallContext
 from sevenlink.engine.state import RunState
 from sevenlink.errors import ConfigError
 from sevenlink.records.record import Record
-from sevenlink.store import case_cache
+from sevenlink.store import segments
 from sevenlink.store.nodes import Node
 from sevenlink.store.objects import Store
 from sevenlink.suite.models import Quota, Suite
@@ -33,7 +33,7 @@ def check_quota(store: Store, suite: str, quota: Quota, paid: int, so_far: int =
     if (
         quota.calls_per_month is not None
         and paid
-        and paid + (used := case_cache.calls_this_month(store, suite)) > quota.calls_per_month
+        and paid + (used := segments.calls_this_month(store, suite)) > quota.calls_per_month
     ):
         message = (
             f"the run would make {count(paid, 'call')} on top of this month's {used:,}, "

@@ -12,17 +12,15 @@ from typing import Any
 
 from pydantic import ConfigDict, Field
 
-from sevenlink.calls.details import Details
-from sevenlink.calls.pause import Pause
-from sevenlink.calls.pool import PROBE, Pool, Retry
-from sevenlink.calls.stage import NOT_RUN, Args, Row, Stage, without_quotes
+from sevenlink.calls.pool import PROBE, Pause, Pool, Retry
+from sevenlink.calls.stage import NOT_RUN, Args, Details, Row, Stage, without_quotes
 from sevenlink.core.limits import MB
 from sevenlink.core.model import Model
-from sevenlink.core.remembered import Remembered
 from sevenlink.core.secrets import any_known, holds_secret
+from sevenlink.core.values import Remembered
 from sevenlink.engine.spool import Spool
 from sevenlink.engine.state import Progress, RunState
-from sevenlink.store import case_cache
+from sevenlink.store import segments as case_cache
 from sevenlink.store.objects import Store
 from sevenlink.store.segments import Segment, Segments, key_starts
 from sevenlink.suite.models import Budget, Concurrency, Quota, Suite

@@ -111,7 +111,7 @@ class Job:
     earlier_outputs: Record | None = None  # the baseline's; the bundle keeps those of the cases that moved
     unsaved: Node | None = None  # the cases, which are cached only once the run has started and may write
     blocked_observations: str | None = None  # the digest of an observe record that must not pass against the baseline
-    blocked_system: str | None = None  # the fingerprint of a system that must not: see runs/blocked_baseline.py
+    blocked_system: str | None = None  # the fingerprint of a system that must not: see runs/baselines.py
 
     documents: Documents = field(default_factory=Documents)
     provenance: Provenance = field(default_factory=Provenance)

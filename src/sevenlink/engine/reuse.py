@@ -17,7 +17,8 @@ from sevenlink.engine.batch import Batch
 from sevenlink.engine.job import Job
 from sevenlink.engine.state import RunState
 from sevenlink.errors import EvidenceError
-from sevenlink.store import case_cache, register
+from sevenlink.store import register
+from sevenlink.store import segments as case_cache
 from sevenlink.store.objects import stamp, stamped
 from sevenlink.store.segments import Segment, Segments
 from sevenlink.usercode import files, packages

@@ -8,8 +8,7 @@ from sevenlink.engine.caller import Executor
 from sevenlink.engine.job import Job
 from sevenlink.engine.link import CallNotes, Link, Out, P, records_in
 from sevenlink.engine.state import RunState
-from sevenlink.records.masking import masked_table
-from sevenlink.records.record import Record, Records
+from sevenlink.records.record import Record, Records, masked_table
 from sevenlink.store.nodes import Node
 from sevenlink.summary import Summary
 

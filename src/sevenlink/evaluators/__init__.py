@@ -19,7 +19,7 @@ from sevenlink.evaluators import (
     tools,
 )
 from sevenlink.evaluators.base import Evaluator, type_names
-from sevenlink.evaluators.installed import InstalledEvaluator, InstalledTypes, entry_points
+from sevenlink.evaluators.function import InstalledEvaluator, InstalledTypes, entry_points
 
 BUILT_IN: tuple[type[Evaluator], ...] = (
     text.ExactMatch,

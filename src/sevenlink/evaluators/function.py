@@ -1,12 +1,15 @@
 """python: a plain function."""
 
+import inspect
 import math
 from collections.abc import Callable
 from functools import partial
 from numbers import Real
-from typing import Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
-from pydantic import Field, JsonValue, PrivateAttr
+from pydantic import Field, GetJsonSchemaHandler, JsonValue, PrivateAttr
+from pydantic.json_schema import SkipJsonSchema
+from pydantic_core import PydanticOmit
 
 from sevenlink.calls.stage import Answer, CallError, Stage, Terms
 from sevenlink.core.concealing import reference_digests, revealed, secrets_digest
@@ -15,9 +18,74 @@ from sevenlink.core.secrets import redact
 from sevenlink.core.values import clip, dumps, loads, storable
 from sevenlink.errors import ConfigError
 from sevenlink.evaluators.base import Evaluator
-from sevenlink.evaluators.parameters import IN_ORDER, Parameters, parameters_of
 from sevenlink.evaluators.reading import FIRST_PARTS, FURTHER_PARTS
-from sevenlink.usercode.code import Project, describe, invoke
+from sevenlink.records.spec import Criterion
+from sevenlink.usercode.code import Project, arity, describe, invoke
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoints
+
+
+# Which part of a case each parameter of a user's evaluator gets.
+
+
+IN_ORDER = ("input", "output", "expected")
+"""Parameters with other names get these, by place."""
+ONLY_BY_NAME = ("metadata", "transcript", "config")
+
+
+class Parameters(NamedTuple):
+    by_place: tuple[str, ...]
+    by_name: tuple[str, ...]
+    defaults: dict[str, Any]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.by_place + self.by_name
+
+
+def parameters_of(function: Callable[..., Any]) -> Parameters:
+    """A function that could get its values mixed up is refused."""
+    try:
+        signature = inspect.signature(function)
+    except (TypeError, ValueError):  # some built-ins have no signature
+        return Parameters(IN_ORDER, (), {})
+    known, every = (*IN_ORDER, *ONLY_BY_NAME), list(signature.parameters.values())
+    single = [p for p in every if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    asked = [p for p in single if p.default is p.empty or p.name in known]
+    names = tuple(p.name for p in asked)
+    defaults = {p.name: p.default for p in asked if p.default is not p.empty}
+    further = tuple(name for name in names if name in ONLY_BY_NAME)
+    if any(p.kind == p.VAR_POSITIONAL for p in every) and not further:
+        return Parameters(IN_ORDER, (), defaults)
+    if ("output" in names or further) and set(names) <= set(known):
+        placed = tuple(p.name for p in asked if p.kind == p.POSITIONAL_ONLY)
+        found = Parameters(placed, names[len(placed) :], defaults)
+        is_clear = tuple(p.name for p in single[: len(placed)]) == placed
+    else:
+        first = names[: len(names) - len(further)]
+        places = len(first) if further or len(single) < 2 else arity(function, IN_ORDER, 1)
+        found = Parameters(IN_ORDER[:places], further, defaults)
+        is_in_order = all(name == meant or name not in known for name, meant in zip(first, IN_ORDER))
+        has_third = any(p.kind != p.KEYWORD_ONLY for p in asked[2:])
+        is_anchored = len(found.by_place) == 3 or has_third or first[:1] == ("input",) or first[1:] == ("output",)
+        is_clear = is_in_order and is_anchored and len(found.by_place) >= 2 and _binds(signature, found)
+    if not is_clear:
+        raise ConfigError(
+            "bad_function",
+            f"{getattr(function, '__name__', 'the evaluator')}({', '.join(names)}) could get the wrong values. "
+            "Name its parameters from input, output, expected, metadata, transcript and config, "
+            "or take the first three in that order.",
+        )
+    return found
+
+
+def _binds(signature: inspect.Signature, parameters: Parameters) -> bool:
+    try:
+        signature.bind(*parameters.by_place, **dict.fromkeys(parameters.by_name))
+    except TypeError:
+        return False
+    return True
 
 
 class FunctionEvaluator(Evaluator):
@@ -133,3 +201,58 @@ class PythonEvaluator(FunctionEvaluator):
     @property
     def origin(self) -> str:
         return "a Python evaluator"
+
+
+# Evaluators that installed packages add, by the entry point group `sevenlink.evaluators`.
+
+
+GROUP = "sevenlink.evaluators"
+
+
+def entry_points() -> "EntryPoints":
+    """It reads every package's metadata and imports none. Call it only for a type that is not built in."""
+    from importlib import metadata
+
+    return metadata.entry_points(group=GROUP)
+
+
+class InstalledEvaluator(FunctionEvaluator):
+    """A function that a package offers. Its `type` is the name of the entry point."""
+
+    package: SkipJsonSchema[str | None] = None
+    """Filled in for a run: the package's name and version. By it a bundle is read where the package is absent."""
+
+    def _entry_point(self) -> tuple[str, str]:
+        """The function as module:name, and its package."""
+        found = {
+            (f"{each.module}:{each.attr or ''}", f"{each.dist.name} {each.dist.version}" if each.dist else "unknown")
+            for each in entry_points().select(name=self.type)
+        }
+        if len(found) != 1:
+            offered = f"several do: {', '.join(sorted(package for _, package in found))}" if found else "none does"
+            raise ConfigError(
+                "bad_entry_point", f"one installed package must offer the evaluator {self.type!r}, and {offered}"
+            )
+        return found.pop()
+
+    def reference(self) -> str | Callable[..., Any]:
+        return self._entry_point()[0]
+
+    def inlined(self, project: Project) -> Self:
+        return super().inlined(project).model_copy(update={"package": self._entry_point()[1]})
+
+    def describe(self, fingerprint: str) -> Criterion:
+        return super().describe(fingerprint).model_copy(update={"installed": True})
+
+    @property
+    def origin(self) -> str:
+        return f"the package {self.package}"
+
+
+class InstalledTypes:
+    """Puts the types that are installed now into the JSON Schema of suites, so that a misspelt one is still marked."""
+
+    def __get_pydantic_json_schema__(self, schema: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        if not (names := sorted(entry_points().names)):
+            raise PydanticOmit
+        return {"allOf": [handler(schema), {"properties": {"type": {"enum": names}}}]}

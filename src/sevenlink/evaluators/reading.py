@@ -5,8 +5,7 @@ from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 from sevenlink.calls.stage import Args
-from sevenlink.core.remembered import Remembered
-from sevenlink.core.values import digest, loads
+from sevenlink.core.values import Remembered, digest, loads
 from sevenlink.evaluators.base import Evaluator
 from sevenlink.records.record import Records
 from sevenlink.records.where import matching, show_where

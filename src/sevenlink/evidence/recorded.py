@@ -4,7 +4,7 @@ from typing import Any
 
 from sevenlink.errors import EvidenceError
 from sevenlink.evidence.bundle import Bundle
-from sevenlink.evidence.twin import Withheld
+from sevenlink.evidence.redacted_copy import Withheld
 from sevenlink.store import register
 from sevenlink.store.bag import TAG_MANIFEST
 from sevenlink.store.objects import Store

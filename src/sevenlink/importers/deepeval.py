@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import PurePath
 from typing import Any
 
-from sevenlink.importers.numbers import score
+from sevenlink.importers.criteria import score
 from sevenlink.importers.results import Case, Results, Score, Source, Trial, content_id, refusal, tell_apart
 
 _LISTS = ("testCases", "conversationalTestCases", "testResults")

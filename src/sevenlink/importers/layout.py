@@ -1,17 +1,93 @@
 """Which columns of a table hold its ids, its scores and the rest."""
 
+import marshal
 import re
-from collections.abc import Iterator
+import tempfile
+import weakref
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 from sevenlink.core.values import ABSENT, VERDICTS, lookup
 from sevenlink.errors import nearest
-from sevenlink.importers.numbers import score
+from sevenlink.importers.criteria import score
 from sevenlink.importers.results import Source, refusal
-from sevenlink.importers.spooled import Row, SpooledRows
-from sevenlink.importers.unsupported import FORMATS
+
+# A table's rows in a temporary file, so that an import's memory does not grow with their text.
+
+
+Row = dict[str, Any]
+_Item = TypeVar("_Item")
+
+
+class SpooledRows:
+    def __init__(self, rows: Iterable[tuple[int, Row]]) -> None:
+        self.numbers = array("q")  # of each row, as the user sees it
+        self.columns: dict[str, None] = {}  # in the order in which they first appear
+        self._file, self._offsets = tempfile.TemporaryFile(), array("q", [0])  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        for number, row in rows:
+            if not row.keys() <= self.columns.keys():
+                self.columns |= dict.fromkeys(row)
+            self.numbers.append(number)
+            self._offsets.append(self._offsets[-1] + self._file.write(marshal.dumps(row)))
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, at: int) -> Row:
+        self._file.seek(start := self._offsets[at])
+        row: Row = marshal.loads(self._file.read(self._offsets[at + 1] - start))
+        return row
+
+    def __iter__(self) -> Iterator[Row]:
+        return map(self.__getitem__, range(len(self)))
+
+
+class MadeOnDemand(Sequence[_Item]):
+    """A list whose items are made anew whenever they are read."""
+
+    def __init__(self, length: int, make: Callable[[int], _Item]) -> None:
+        self._positions, self._make = range(length), make
+
+    def __len__(self) -> int:
+        return len(self._positions)
+
+    def __getitem__(self, at: Any) -> Any:
+        return list(map(self._make, self._positions[at])) if isinstance(at, slice) else self._make(self._positions[at])
+
+    def __iter__(self) -> Iterator[_Item]:
+        return map(self._make, self._positions)
+
+
+# Files that look like tables of scores and are not. Each is refused by name, with the way round.
+
+
+FORMATS = (
+    "Sevenlink reads the results of Inspect AI, promptfoo, lm-eval, DeepEval, Ragas and OpenAI Evals, "
+    "and tables with a row for each case."
+)
+
+_TREC = re.compile(r"\S+\s+(Q?0|\d+)\s+\S+\s+-?\d+(\s+-?[\d.e+-]+\s+\S+)?")  # a line of qrels, or of a run
+_PROMPTFOO_COLUMN = re.compile(r"\[.+\] .+", re.DOTALL)  # [provider] prompt
+_PROMPTFOO_CELL = re.compile(r"\[(PASS|FAIL|ERROR)\].*|(PASS|FAIL|ERROR)", re.DOTALL)
+
+
+def refuse_other_formats(rows: SpooledRows, source: Source) -> None:
+    """Whoever names a column of scores has said that the file is a table."""
+    if source.options.scores:
+        return
+    if any(map(_PROMPTFOO_COLUMN.fullmatch, rows.columns)) and any(
+        _PROMPTFOO_CELL.fullmatch(str(value)) for row in islice(rows, 20) for value in row.values()
+    ):
+        advice = "It does not say which scores a model gave. Write JSON, with `promptfoo eval --output results.json`."
+        raise refusal(source.name, f"promptfoo's CSV is not supported. {advice}")
+    if _TREC.fullmatch(" ".join(rows.columns)):
+        advice = "They are no per-case scores: put the judgments in a suite's dataset, for its retrieval evaluators."
+        raise refusal(source.name, f"TREC's qrels and run files are not supported. {advice}")
+
 
 NO_ID = "#"  # as --id: each row is a case of its own
 

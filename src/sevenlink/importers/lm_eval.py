@@ -3,7 +3,7 @@
 import re
 from pathlib import PurePath
 
-from sevenlink.importers.numbers import score
+from sevenlink.importers.criteria import score
 from sevenlink.importers.results import Case, Results, Source, Trial, refusal
 
 _NAMED_LIKE_A_JUDGE = re.compile(r"(?i)judge|gpt|(?<![a-z])llm(?![a-z])")  # the file says no more than the name

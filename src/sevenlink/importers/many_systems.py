@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from sevenlink.core import limits
 from sevenlink.errors import nearest
 from sevenlink.importers import opened, table
-from sevenlink.importers.layout import cell
+from sevenlink.importers.layout import Row, SpooledRows, cell
 from sevenlink.importers.results import Options, Results, Source, refusal
-from sevenlink.importers.spooled import Row, SpooledRows
 from sevenlink.readers.tables import as_id
 
 _USUAL_COLUMNS = ("system", "model", "variant")

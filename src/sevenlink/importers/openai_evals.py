@@ -10,7 +10,7 @@ from pathlib import PurePath
 from statistics import fmean
 from typing import Any
 
-from sevenlink.importers.numbers import score
+from sevenlink.importers.criteria import score
 from sevenlink.importers.results import Case, Results, Score, Source, Trial, refusal
 
 TOOL = "OpenAI Evals"

@@ -8,8 +8,17 @@ from pathlib import PurePath
 
 from sevenlink.core.values import as_text, count
 from sevenlink.importers import ragas
-from sevenlink.importers.layout import Layout, cell, check_flags, complete
-from sevenlink.importers.numbers import NOT_A_SCORE, ScoreColumn
+from sevenlink.importers.criteria import NOT_A_SCORE, ScoreColumn
+from sevenlink.importers.layout import (
+    Layout,
+    MadeOnDemand,
+    Row,
+    SpooledRows,
+    cell,
+    check_flags,
+    complete,
+    refuse_other_formats,
+)
 from sevenlink.importers.results import (
     NO_REPLICATE,
     TABLE,
@@ -22,8 +31,6 @@ from sevenlink.importers.results import (
     content_id,
     refusal,
 )
-from sevenlink.importers.spooled import MadeOnDemand, Row, SpooledRows
-from sevenlink.importers.unsupported import refuse_other_formats
 from sevenlink.readers.tables import Table, as_id
 
 _ID_HEADER = re.compile(r"(?i)([a-z]+[ _])?id")

@@ -7,13 +7,11 @@ from sevenlink.analysis.scores import Scores
 from sevenlink.core.values import digest
 from sevenlink.engine.job import Job
 from sevenlink.evaluators.judge_pairwise import ORDERS
-from sevenlink.labels.drawing import members_of, population_of
-from sevenlink.labels.outputs import Output, declared_judge, outputs_of
+from sevenlink.labels.outputs import Output, declared_judge, members_of, outputs_of, population_of
 from sevenlink.records.record import Record, Records
 from sevenlink.records.spec import Criterion, Spec
-from sevenlink.store.labels import Labels
+from sevenlink.store.labels import Labels, validated_at
 from sevenlink.store.objects import slug, stamped
-from sevenlink.store.validations import validated_at
 
 
 def judge_records(job: Job, records: Records) -> dict[str, Record]:

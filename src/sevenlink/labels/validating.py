@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from sevenlink.analysis.disagreement import disagrees, in_words
-from sevenlink.analysis.judges import Validation, consistency
+from sevenlink.analysis.judges.disagreement import disagrees, in_words
+from sevenlink.analysis.judges.validation import Validation, consistency
 from sevenlink.analysis.scores import Scores, passes
 from sevenlink.calls.stage import Row
 from sevenlink.core.secrets import MASK
@@ -21,12 +21,11 @@ from sevenlink.engine.state import Progress, RunState
 from sevenlink.errors import ConfigError, RunIncomplete
 from sevenlink.evaluators.base import Evaluator
 from sevenlink.evaluators.judge import NO_VERDICT
-from sevenlink.labels.drawing import note_census
-from sevenlink.labels.outputs import PARTS, Judged
+from sevenlink.labels.outputs import PARTS, Judged, note_census
 from sevenlink.labels.run_records import orders_record
 from sevenlink.records.record import Record
 from sevenlink.records.spec import Criterion, Spec
-from sevenlink.store.validations import said, save_validation, warn_of_chosen
+from sevenlink.store.labels import said, save_validation, warn_of_chosen
 from sevenlink.suite.models import Quota
 from sevenlink.summary import Calls, Usage
 from sevenlink.usercode.code import Project

@@ -23,7 +23,7 @@ class Weighting(Model):
 
 
 class MetricForm(NamedTuple):
-    """What it takes to check a kind of metric in a suite. Its methods are in analysis/metrics/."""
+    """What it takes to check a kind of metric in a suite. Its methods are in analysis/metric_kinds.py."""
 
     settings: tuple[str, ...] = ()  # the fields of Metric that it needs, and that go with no kind that lacks them
     of_passes: bool = False  # a share of cases that pass a criterion, whatever the scale and direction of its scores

@@ -1,10 +1,9 @@
 """A ranking as one table, for a terminal and for a page."""
 
-from sevenlink.core.figures import show_estimate, show_interval, show_number
-from sevenlink.core.values import count, printable
-from sevenlink.ranking import Ranked, Ranking, Sweep
-from sevenlink.report.markup import Html, el, join, name, sentence
-from sevenlink.report.text import named_rows, wrap
+from sevenlink.core.values import count, printable, show_estimate, show_interval, show_number
+from sevenlink.report.html.markup import Html, el, join, name, sentence
+from sevenlink.report.text.screen import named_rows, wrap
+from sevenlink.summary import Ranked, Ranking, Sweep
 from sevenlink.vocabulary import Action, Status
 
 

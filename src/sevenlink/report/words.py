@@ -6,8 +6,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
-from sevenlink.core.figures import show_estimate, show_number
-from sevenlink.core.values import count, timespan
+from sevenlink.core.values import count, show_estimate, show_number, timespan
 from sevenlink.summary import Comparison, Decision, Estimate, JudgeMeasure, MetricResult, Summary
 from sevenlink.vocabulary import State, Status
 

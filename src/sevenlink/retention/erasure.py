@@ -33,8 +33,8 @@ from sevenlink.retention.removal import (
 from sevenlink.retention.search import Case, Searched, Sought, search
 from sevenlink.store import baseline_moves
 from sevenlink.store.bag import TAG_MANIFEST
-from sevenlink.store.case_cache import to_parquet
 from sevenlink.store.objects import Store, slug, stamped
+from sevenlink.store.segments import to_parquet
 
 _LABELS = ("labels", "validations")  # folders of people's work, where a file's other rows are written anew
 _RUN_ID = re.compile(r"(?<![0-9a-f])[0-9a-f]{12}(?![0-9a-f])")

@@ -17,8 +17,8 @@ from sevenlink.evidence import tombstones
 from sevenlink.evidence.attempts import Attempt
 from sevenlink.evidence.chain import History, history_in, recorded_attempts
 from sevenlink.evidence.recorded import bundle_at, require_recorded
+from sevenlink.evidence.redacted_copy import Withheld, files_without_content, has_twin
 from sevenlink.evidence.tombstones import Removed, Tombstone
-from sevenlink.evidence.twin import Withheld, files_without_content, has_twin
 from sevenlink.records.without_content import stored_summary
 from sevenlink.store import register
 from sevenlink.store.bag import ENVELOPE

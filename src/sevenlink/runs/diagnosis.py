@@ -24,14 +24,13 @@ from sevenlink.records.policy import Policy
 from sevenlink.records.record import Record
 from sevenlink.records.schemas import SCHEMAS
 from sevenlink.records.spec import Criterion, Spec
-from sevenlink.runs.corrected import brought_forward
+from sevenlink.runs.baselines import brought_forward
 from sevenlink.runs.prepare import finish_preparing, own_files
 from sevenlink.store import register
 from sevenlink.store.objects import Store
 from sevenlink.suite.file import load_suite
 from sevenlink.suite.models import Suite
-from sevenlink.suite.overrides import overridden_again
-from sevenlink.suite.variants import as_variant
+from sevenlink.suite.variants import as_variant, overridden_again
 from sevenlink.systems import KINDS, declared_kind
 from sevenlink.systems.rag import GoldContext, RagSystem
 from sevenlink.tasks.measure import MeasureSettings

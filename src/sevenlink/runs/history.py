@@ -8,7 +8,7 @@ from typing import Any
 from sevenlink.errors import ConfigError, EvidenceError, nearest
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.evidence.commits import with_commit
-from sevenlink.runs.baseline import score_records
+from sevenlink.runs.baselines import score_records
 from sevenlink.runs.pairing import compare_runs
 from sevenlink.store import register
 from sevenlink.store.objects import Store

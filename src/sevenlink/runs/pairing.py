@@ -8,7 +8,7 @@ from sevenlink.engine.job import Options
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.records.record import Record, Records
 from sevenlink.records.spec import Spec
-from sevenlink.runs.baseline import paired_with_run, score_records
+from sevenlink.runs.baselines import paired_with_run, score_records
 from sevenlink.runs.from_run import from_run
 from sevenlink.store.objects import Store
 from sevenlink.summary import Comparison

@@ -37,7 +37,7 @@ def paid_calls(
 
 
 def plan(job: Job, spec: Spec, state: RunState, nodes: Mapping[str, Node]) -> dict[str, Any]:
-    from sevenlink.analysis.outlook import outlook
+    from sevenlink.analysis.feasibility import outlook
     from sevenlink.analysis.scores import Scores
 
     before = {node["link"]: node for node in register.previous(job.store, job.name, job.variant).get("nodes", [])}

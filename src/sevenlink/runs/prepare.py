@@ -8,18 +8,19 @@ from pathlib import Path
 from sevenlink.calls.stage import Stage
 from sevenlink.core import content
 from sevenlink.core.git import HASH, git_state
+from sevenlink.core.values import count
 from sevenlink.engine.job import About, Given, Job, Options, Provenance, about_checkout
 from sevenlink.errors import ConfigError
 from sevenlink.records.record import Record
 from sevenlink.records.spec import Spec
-from sevenlink.runs.baseline import with_baseline
-from sevenlink.runs.eligibility import check_eligible
-from sevenlink.runs.trials import check_trials, with_recorded_trials
+from sevenlink.records.where import matching
+from sevenlink.runs.baselines import with_baseline
+from sevenlink.store.labels import load_validation
 from sevenlink.store.nodes import Node
 from sevenlink.store.objects import Store
-from sevenlink.store.validations import load_validation
 from sevenlink.suite.cases import fetch_dataset, read_cases
 from sevenlink.suite.models import Suite
+from sevenlink.suite.trials import trials_in
 from sevenlink.usercode.code import Project
 
 _CASES_VERSION = 2
@@ -147,3 +148,62 @@ def _with_cases(job: Job, suite: Suite, project: Project) -> Job:
         raise ConfigError("quota_cases_per_run", f"the suite has {cases:,} cases, and quota.cases_per_run is {limit:,}")
     provenance: Provenance = {"source": {"name": config["format"], "sha256": source.sha256}}
     return job.adding(given=Given(**node.records), provenance=provenance, warnings=[*warnings, *node.facts["warnings"]])
+
+
+# Refuses a rule that the dataset leaves with no case to decide on.
+
+
+def check_eligible(suite: Suite, spec: Spec, cases: Record) -> None:
+    excluding = {each.criterion: each for each in suite.evaluators if each.if_no_expected == "exclude"}
+    metrics = spec.all_metrics()
+    for rule in spec.policy.rules:
+        if not rule.metric or (evaluator := excluding.get(metrics[rule.metric].source)) is None:
+            continue
+        rows = zip(cases.rows("expected"), *(matching(where, cases) for where in spec.limits_on(rule)))
+        if not any(all(within) and evaluator.expected(expected) is not None for (expected,), *within in rows):
+            what = (
+                f"the expected field {evaluator.expected_field!r}" if evaluator.expected_field else "an expected value"
+            )
+            raise ConfigError(
+                "no_eligible_cases",
+                f"the rule {rule.id} has no eligible case: none of its cases has {what}, so {evaluator.criterion} "
+                "excludes them all. Check `expected_field` and the dataset's `expected`.",
+            )
+
+
+# The trials that a job really has, and the metrics that need them.
+
+
+def with_recorded_trials(job: Job) -> Job:
+    """The suite's `replicates` become the trials that the dataset has."""
+    suite, trials = job.declared(), trials_in(job.cases)
+    if suite.replicates not in (1, trials):
+        problem = f"the dataset has {count(trials, 'trial')} of a case, and `replicates` is {suite.replicates}"
+        raise ConfigError("bad_trials", f"{problem}. With dataset.replicate, leave `replicates` out.")
+    suite = suite.model_copy(update={"replicates": trials})
+    return replace(job, suite=suite).adding(documents={"suite": suite.settings()})
+
+
+def check_trials(job: Job) -> list[str]:
+    """Refuses a `k` above the trials, and returns the warnings."""
+    if not (metrics := [metric for metric in job.spec.metrics if metric.form.takes_k]):
+        return []
+    advice = "Set `replicates`"
+    if job.suite is None:
+        columns = trials = len(job.records["observe"]) // max(len(job.records["cases"]), 1)
+        advice = "Name the column of the trials when you import them"
+    else:
+        columns = trials = job.suite.replicates
+        if job.suite.system.recorded is not None:
+            trials = trials if job.suite.dataset.replicate else 1
+            advice = "Copies of one recorded output are one trial; name the trials' column under `dataset.replicate`"
+    for metric in metrics:
+        if (k := metric.k or columns) > trials:
+            problem = (
+                f"{metric.id} needs {k} trials of each case, and there {'is' if trials == 1 else 'are'} only {trials}"
+            )
+            raise ConfigError("too_few_trials", f"{problem}. {advice}, or lower `k`.")
+    if trials > 1:
+        return []
+    names = ", ".join(metric.id for metric in metrics)
+    return [f"Each case has {count(trials, 'trial')}, so {names} is the plain pass rate, not reliability. {advice}."]

@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 
 from sevenlink.core.values import timestamp
 from sevenlink.errors import EvidenceError
-from sevenlink.store import choosing, refusals, register
+from sevenlink.store import choosing, register
 from sevenlink.store.objects import Store, slug, stamped
 from sevenlink.vocabulary import Status
 
@@ -70,7 +70,7 @@ def suite_statuses(store: Store, deployed: Iterable[Deployed] = (), variant: str
     newest = choosing.newest_per_suite(store, variant)
     with ThreadPoolExecutor(16) as pool:
         rows = dict(zip(newest, pool.map(lambda entry: _last_run(store, entry), newest.values())))
-    for name, refusal in {each.suite: each for each in reversed(refusals.listed(store, None, variant))}.items():
+    for name, refusal in {each.suite: each for each in reversed(choosing.listed(store, None, variant))}.items():
         if name not in newest or refusal.stamp > newest[name].stamp:
             facts = store.read_json(refusal.path)
             failure = SuiteStatus(

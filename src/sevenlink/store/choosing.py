@@ -1,13 +1,14 @@
 """Which run answers for a suite, or for a version of its system. Like `latest`, all go by `register.entries`."""
 
+import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 from sevenlink.core.values import timestamp
 from sevenlink.errors import ConfigError, EvidenceError, nearest
-from sevenlink.store import refusals, register
-from sevenlink.store.objects import Store, slug, stamped
+from sevenlink.store import register
+from sevenlink.store.objects import Store, slug, stamp, stamped
 from sevenlink.store.register import Entry
 
 _READERS = 16
@@ -82,7 +83,7 @@ def require_no_refusal(
     store: Store, suite: str | None, newest: Entry | None, version: str | None = None, variant: str | None = None
 ) -> None:
     """The newest run does not answer for an attempt after it that never ran."""
-    for refusal in refusals.listed(store, suite, variant):
+    for refusal in listed(store, suite, variant):
         if newest and refusal.stamp < newest.stamp:
             return
         facts = store.read_json(refusal.path)
@@ -93,3 +94,34 @@ def require_no_refusal(
                 f"the last attempt to run {facts['suite']}, at {timestamp(stamped(refusal.stamp))}, was refused "
                 f"({facts['reason']}), so there is no evidence on it. Correct that, and run again.{earlier}",
             )
+
+
+# Attempts to run a suite that were refused before they began. They are no runs, but they outdate the run before.
+
+
+FOLDER = "refusals"
+
+_REFUSAL_NAME = re.compile(r"(\d{17})\.([\w-]+)(?:\.([\w-]+))?\.json")
+
+
+class Refusal(NamedTuple):
+    stamp: str
+    suite: str  # its slug
+    variant: str  # its slug, or empty
+
+    @property
+    def path(self) -> str:
+        return f"{FOLDER}/{'.'.join(filter(None, self))}.json"
+
+
+def write(store: Store, suite: str, reason: str, system_version: str | None, variant: str | None = None) -> None:
+    """The message is left out, since it can quote a case."""
+    facts = {"suite": suite, "reason": reason, "system_version": system_version}
+    store.write_json(Refusal(stamp(), slug(suite), slug(variant or "")).path, facts)
+
+
+def listed(store: Store, suite: str | None = None, variant: str | None = None) -> list[Refusal]:
+    """Newest first."""
+    found = [Refusal(*match.groups("")) for match in filter(None, map(_REFUSAL_NAME.fullmatch, store.names(FOLDER)))]
+    found = [each for each in found if each.variant == slug(variant or "")]
+    return [each for each in reversed(found) if suite is None or each.suite == slug(suite)]

@@ -14,7 +14,7 @@ from functools import cache, partial, wraps
 from typing import Any
 
 from sevenlink.calls.stage import CallError
-from sevenlink.core.result import Result
+from sevenlink.core.transcript import Result
 from sevenlink.errors import ConfigError
 from sevenlink.readers.traces.spans import DROPPED, MODEL, TOOL, Span
 from sevenlink.readers.traces.transcripts import transcript

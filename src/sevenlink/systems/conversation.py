@@ -1,26 +1,171 @@
 """`system.conversation`: one case is one conversation, with a scripted or a simulated user."""
 
 import math
+import string
 import threading
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
 from pydantic import Field, model_validator
 
 from sevenlink.calls.pool import classify
-from sevenlink.calls.stage import Answer, CallError, Stage
+from sevenlink.calls.stage import Answer, CallError, Details, Stage
 from sevenlink.core import limits
-from sevenlink.core.model import Model
+from sevenlink.core.model import Model, Price
+from sevenlink.core.transcript import Transcript
 from sevenlink.core.values import ABSENT, as_text, clip, count, dumps, loads, lookup
 from sevenlink.errors import ConfigError
 from sevenlink.readers.messages import json_within
 from sevenlink.records.record import Record
 from sevenlink.systems.base import SystemContext, Turn
-from sevenlink.systems.dialogue import Dialogue, Usage
-from sevenlink.systems.simulated_user import SimulatedUser
+from sevenlink.systems.chat import ChatSystem, variables_in
+from sevenlink.systems.results import details_of
+
+# A model that plays the user of a conversation.
+
+
+_ROLE = (
+    "You play a user who is talking to an assistant. The first message describes you and what you want. "
+    "Write only what that user says, one message at a time."
+)
+_GREETING = {"role": "user", "content": "Hello. How can I help you?"}
+
+
+class SimulatedUser(ChatSystem):
+    """Its brief is `prompt`, or a `system` message that uses the input, or else the input itself."""
+
+    stop: str = Field(default="###STOP###", pattern=r"\S")
+    """A message that holds this text is the last. Any words beside it are still sent. The model is told of it."""
+
+    def stage(self, context: SystemContext) -> tuple[Stage, list[dict[str, Any]]]:
+        """A stage whose call gives the user's next message, and what it is told before the agent's first reply."""
+        system = (context.project.read(self.system_file) if self.system_file else self.system) or _ROLE
+        prompt = context.project.read(self.prompt_file) if self.prompt_file else self.prompt
+        if not prompt and "input" not in variables_in("system", system):
+            prompt = "{{ input }}"
+        if self.stop not in f"{system} {prompt}":
+            system += f"\nWhen the conversation is over, write only {{% raw %}}{self.stop}{{% endraw %}}"
+        chat = self.model_copy(update={"system": system, "prompt": prompt, "system_file": None, "prompt_file": None})
+        return chat.stages(context)["system"], [] if prompt else [_GREETING]
+
+    def view_of(self, spoken: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        """To the model, the agent is the user. It sees no tool call, and an agent's silence is spelt out."""
+        seen: list[dict[str, Any]] = []
+        for message, following in zip(spoken, [*spoken[1:], None]):
+            is_own = message["role"] == "user"
+            seen.append({"role": "assistant" if is_own else "user", "content": message["content"]})
+            if is_own and (following is None or following["role"] == "user"):
+                seen.append({"role": "user", "content": "(no reply)"})
+        return seen
+
+    def message(self, answer: Answer, *, is_first: bool) -> tuple[str, bool]:
+        """What the agent is told, if anything, and whether that is the end. "Yes." beside `stop` may set off a tool."""
+        if not (text := as_text(loads(answer.text or '""')).strip()):
+            raise CallError("empty_reply", "its message is empty")
+        if self.stop in text and is_first:
+            raise CallError("no_turn", f"it wrote {self.stop} before the agent was asked anything")
+        if self.stop not in text:
+            return text, False
+        words = text.replace(self.stop, "").strip()
+        return words if words.strip(string.punctuation + string.whitespace) else "", True
+
+
+# One conversation as it goes on: its transcript, and what each side has used.
+
+
+Usage = tuple[int | None, int | None, float | None]  # input tokens, output tokens and cost
+
+
+class Dialogue:
+    def __init__(self, simulator_price: Price | None) -> None:
+        self.spoken: list[dict[str, Any]] = []  # what the user and the agent said to each other
+        self.transcript: Transcript = []
+        self.agent_usage: list[Usage] = []
+        self.user_usage: list[Usage] = []
+        self.agent_s = 0.0
+        self._price, self._output = simulator_price, "null"
+        self._reported: Transcript = []  # the messages that the agent gave last
+        self._untold: Transcript = []  # the user's messages of the turns for which it has given none
+
+    def user_says(self, message: Any) -> None:
+        self.spoken.append({"role": "user", "content": message})
+        self.transcript.append({"role": "user", "content": as_text(message)})
+
+    def agent_says(self, answer: Answer) -> None:
+        self._output = answer.text or "null"
+        said = "" if self._output == "null" else as_text(loads(self._output))
+        new: Transcript = []
+        if (messages := Details.unpacked(answer.details).messages) is None:
+            self._untold.append(self.transcript[-1])
+        elif reported := loads(messages):
+            start = self._start_of_turn(reported)
+            self._untold = [each for each in self._untold if each not in reported[: max(start - 1, 0)]]
+            self.transcript[-1:-1] = self._unseen(reported[:start])
+            new, self._reported = reported[start:], reported
+        replies = [each["content"] for each in new if each["role"] == "assistant" and each["content"]]
+        if not new or (said and not replies and new[-1]["role"] != "assistant"):
+            new.append({"role": "assistant", "content": said})
+        self.transcript += new
+        is_text = self._output.startswith('"')
+        if reply := replies[-1] if replies and not is_text else said:
+            self.spoken.append({"role": "assistant", "content": reply})
+        self._details()  # refuses a transcript that has outgrown its limit
+
+    def _unseen(self, earlier: Transcript) -> Transcript:
+        """Of what is reported before the user's message: the first system prompt, and calls that are news."""
+        roles = ("tool",) if self._reported else ("tool", "system")
+        candidates = [each for each in earlier if each["role"] in roles or "tool_calls" in each]
+        seen = set(map(dumps, self.transcript)) if candidates else set()
+        return [each for each in candidates if dumps(each) not in seen]
+
+    def _start_of_turn(self, reported: Transcript) -> int:
+        """An agent may report this turn's messages, or all so far. In doubt they are all new, so no call is lost."""
+        for at in reversed(range(len(reported))):
+            if reported[at] == self.transcript[-1]:
+                earlier = sum(each == reported[at] for each in self.transcript[:-1])
+                if sum(each == reported[at] for each in reported[:at]) <= earlier:
+                    return at + 1
+        known = len(self._reported)  # for an agent that rewords the user's messages, or leaves them out
+        if known >= len(reported) or reported[:known] != self._reported:
+            return 0
+        if reported[known]["role"] == "user":
+            return known + 1
+        has_answered = known and reported[known - 1]["role"] == "assistant" and "tool_calls" not in reported[known - 1]
+        return known if has_answered else 0
+
+    def _details(self) -> Details:
+        details = details_of(self.transcript)
+        read, written, _ = _total(self.user_usage)
+        return details._replace(
+            tool_calls=details.tool_calls if self._reported and not self._untold else None,
+            user_input_tokens=read,
+            user_output_tokens=written,
+            user_cost=self._price.of(read, written) if self._price else None,
+            latency_ms=round(self.agent_s * 1000, 3),
+        )
+
+    def answer(self) -> Answer:
+        """The output is the agent's last."""
+        return Answer(self._output, None, None, None, *_total(self.agent_usage), self._details().packed())
+
+    def broken_by(self, error: CallError) -> CallError:
+        """The error, with the turns before it and what they cost."""
+        read, written, error.cost = _total(self.agent_usage)
+        error.tokens = read, written
+        if error.kind in ("transcript_too_large", "bad_transcript"):
+            self.transcript = []
+        error.details = self._details()._replace(latency_ms=None).packed()
+        return error
+
+
+def _total(usage: Sequence[Usage]) -> Usage:
+    """A sum that lacks one of its turns is not known."""
+    totals: list[Any] = [None if None in amounts else sum(amounts) for amounts in zip(*usage)] or [None] * 3
+    return totals[0], totals[1], totals[2]
+
 
 _SIMULATED_TURNS = 10
 _VERSION = 3  # raise it when the same replies give another transcript, so that stored ones are not reused

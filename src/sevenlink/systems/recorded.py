@@ -3,7 +3,7 @@
 from functools import cached_property
 
 from sevenlink.calls.stage import Answer, CallError, Stage, output
-from sevenlink.core.result import Result
+from sevenlink.core.transcript import Result
 from sevenlink.core.values import as_text, dumps, loads
 from sevenlink.systems.base import Kind, SystemContext
 from sevenlink.systems.results import answer_of

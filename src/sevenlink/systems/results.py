@@ -4,11 +4,9 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from sevenlink.calls.details import Details
-from sevenlink.calls.stage import Answer, CallError, output
+from sevenlink.calls.stage import Answer, CallError, Details, output
 from sevenlink.core import limits
-from sevenlink.core.result import Result
-from sevenlink.core.transcript import Transcript, last_reply, shows_every_call, turns
+from sevenlink.core.transcript import Result, Transcript, last_reply, shows_every_call, turns
 from sevenlink.core.values import clip, dumps, loads
 from sevenlink.readers.files import too_deep
 from sevenlink.readers.messages import read_messages

@@ -2,21 +2,102 @@
 
 import re
 import uuid
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, ClassVar, Literal
 from urllib.parse import quote
 
 from pydantic import JsonValue
 
-from sevenlink.calls.stage import Answer, Stage
+from sevenlink.calls.stage import Answer, CallError, Stage
 from sevenlink.core.concealing import reference_digests, revealed
-from sevenlink.core.secrets import SECRET_NAME, public_url, remember, reveal, reveal_url, setting_digests, user_digest
-from sevenlink.core.values import as_text, dumps, loads
-from sevenlink.systems.base import Kind, SystemContext, Turn, as_messages, fill
-from sevenlink.systems.body import check_body, filled
+from sevenlink.core.secrets import (
+    SECRET_NAME,
+    public_url,
+    remember,
+    reveal,
+    reveal_url,
+    setting_digests,
+    user_digest,
+    without_credentials,
+)
+from sevenlink.core.values import ABSENT, as_text, dumps, loads, lookup
+from sevenlink.errors import ConfigError, nearest
+from sevenlink.systems.base import PLACEHOLDER, Kind, SystemContext, Turn, as_messages, fill
 from sevenlink.systems.results import answer_of
 from sevenlink.systems.service_replies import ReplyPaths
-from sevenlink.systems.urls import leading_url
+
+# An `http` system's `body`: a JSON template in which values stay JSON and text stays text.
+
+
+_PER_CALL = ("input", "message", "messages", "session")
+
+
+def _paths(template: Any) -> Iterator[str]:
+    if isinstance(template, str):
+        yield from PLACEHOLDER.findall(template)
+    elif isinstance(template, dict | list):
+        for each in template.values() if isinstance(template, dict) else template:
+            yield from _paths(each)
+
+
+def _root(path: str) -> str:
+    return path.replace("[", ".").partition(".")[0]
+
+
+def check_body(template: Any, config: dict[str, Any]) -> None:
+    """Refuse what no case could fill in, before the first case."""
+    known = [*_PER_CALL, "config", "version"]
+    for path in _paths(template):
+        if _root(path) not in known:
+            advice = f"It can use {', '.join(known)}; a field of the input is written input.NAME"
+            raise ConfigError("bad_template", f"http.body uses {{{{ {path} }}}}, which is not defined. {advice}")
+        if _root(path) == "config" and lookup({"config": config}, path) is ABSENT:
+            advice = nearest(path, [f"config.{name}" for name in config])
+            raise ConfigError("bad_template", f"the system declares nothing for {{{{ {path} }}}}. {advice}")
+    if not {"input", "message", "messages"} & set(map(_root, _paths(template))):
+        advice = 'Write "{{ input }}" or "{{ message }}", in quotes and with two braces'
+        raise ConfigError("bad_template", f"http.body never uses the case, so all cases send one request. {advice}")
+
+
+def filled(template: Any, variables: dict[str, Any]) -> Any:
+    """A text that is one placeholder becomes its value. What is put in is never read as a template."""
+
+    def value(path: str) -> Any:
+        if (found := lookup(variables, path)) is ABSENT:
+            raise CallError("bad_body", f"http.body cannot be filled in: this case has no {path}")
+        return found
+
+    if isinstance(template, dict):
+        return {key: filled(each, variables) for key, each in template.items()}
+    if isinstance(template, list):
+        return [filled(each, variables) for each in template]
+    if not isinstance(template, str):
+        return template
+    if (first := PLACEHOLDER.match(template)) and first.end() == len(template):
+        return value(first[1])
+    return PLACEHOLDER.sub(lambda found: as_text(value(found[1])), template)
+
+
+# A URL whose scheme and host come from a placeholder, so that they can be set from outside the suite.
+
+
+def leading_url(template: str, config: dict[str, Any]) -> tuple[str, str]:
+    """The URL that a placeholder at the start stands for, or "" if there is none; and the rest of the template."""
+    found = PLACEHOLDER.match(template)
+    if not found or template[found.end() : found.end() + 1] not in ("", "/", "?"):
+        return "", template
+    url, rest = fill(found[0], config).strip(), template[found.end() :]
+    if without_credentials("url", url) != url:
+        raise ConfigError(
+            "bad_url",
+            f"{found[0]} holds a password or a key, and its value is stored with the run. "
+            "Put the secret in the suite, as ${NAME} in a header or in the query.",
+        )
+    if rest and ("?" in url or "#" in url):
+        raise ConfigError("bad_url", f"{found[0]} has a query or a fragment, so the suite's url cannot go on after it")
+    return (url.removesuffix("/") if rest.startswith("/") else url), rest
+
 
 _SESSION = re.compile(r"\{\{\s*session\s*\}\}")
 _TURN_BODY = {name: f"{{{{ {name} }}}}" for name in Turn._fields}

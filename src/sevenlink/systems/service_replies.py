@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from sevenlink.calls.event_stream import whole_stream
 from sevenlink.calls.stage import CallError
 from sevenlink.core.model import Model
-from sevenlink.core.result import Result
+from sevenlink.core.transcript import Result
 from sevenlink.core.values import ABSENT, lookup
 from sevenlink.readers.messages import json_within
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from sevenlink.core.values import digest
-from sevenlink.evidence import twin
+from sevenlink.evidence import redacted_copy
 from sevenlink.evidence.statement import RUN_FIELDS, statement
 from sevenlink.records.policy import Policy
 from sevenlink.records.spec import Spec, SuiteConflict
@@ -191,7 +191,7 @@ def check_summary(contents: Contents) -> None:
 def _check_bundle_key(contents: Contents) -> None:
     """The last link's key covers every record, and the suite word for word."""
     known = {*_WRITTEN_LAST, *map(path_of, contents.records)}
-    known.update(name for name in contents.bundle.digests if name.startswith(twin.PREFIX))
+    known.update(name for name in contents.bundle.digests if name.startswith(redacted_copy.PREFIX))
     documents = {n: v for n, v in contents.bundle.digests.items() if n.startswith("data/") and n not in known}
     inputs = {name: record.sha256 for name, record in contents.records.items()}
     key = node_key("bundle", _BUNDLE_VERSION, {"run_id": contents.summary.run_id, "documents": documents}, inputs)

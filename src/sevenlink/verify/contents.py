@@ -1,20 +1,23 @@
 """A bundle, parsed: what the checks read, and where they leave what they have to say."""
 
+import math
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from types import GenericAlias
+from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from sevenlink import __version__
 from sevenlink.calls.stage import Stage
-from sevenlink.core.values import clip
+from sevenlink.core.values import ABSENT, clip
 from sevenlink.errors import ConfigError, EvidenceError
 from sevenlink.evaluators import AnyEvaluator
 from sevenlink.evaluators.base import Evaluator
+from sevenlink.evaluators.earlier import as_of
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.evidence.statement import FORMATS, STATEMENT_TYPE, TWIN_TYPE, wording
 from sevenlink.records.metrics import Metric
@@ -23,8 +26,88 @@ from sevenlink.records.record import Records
 from sevenlink.records.spec import Spec
 from sevenlink.store.bag import STATEMENT
 from sevenlink.usercode.code import Project
-from sevenlink.verify.differences import difference
-from sevenlink.verify.versions import suite_as_scored
+
+# Finds the first difference between what a bundle says and what it should say.
+
+
+# Wide enough for other builds of NumPy and SciPy, and far below the digits that any view shows.
+_RELATIVE, _ABSOLUTE = 1e-7, 1e-9
+
+
+def _shown(value: Any) -> str:
+    return "absent" if value is ABSENT else "null" if value is None else clip(repr(value), 80)
+
+
+def _same(found: Any, wanted: Any) -> bool:
+    if isinstance(found, float) and isinstance(wanted, float):
+        return math.isclose(found, wanted, rel_tol=_RELATIVE, abs_tol=_ABSOLUTE)
+    return bool(found == wanted)
+
+
+def _differences(found: Any, wanted: Any, place: str) -> Iterator[tuple[str, str, str]]:
+    if isinstance(found, dict) and isinstance(wanted, dict):
+        for key in {**wanted, **found}:
+            yield from _differences(found.get(key, ABSENT), wanted.get(key, ABSENT), f"{place}.{key}")
+    elif isinstance(found, list | tuple) and isinstance(wanted, list | tuple):
+        for i, pair in enumerate(zip(found, wanted)):
+            yield from _differences(pair[0], pair[1], f"{place}[{i}]")
+        if len(found) != len(wanted):
+            yield f"{place.lstrip('.') or 'the list'}'s length", str(len(found)), str(len(wanted))
+    elif not _same(found, wanted):
+        yield clip(place.lstrip("."), 120), _shown(found), _shown(wanted)
+
+
+def difference(found: Any, wanted: Any, source: str, place: str = "") -> str | None:
+    """None if they agree. `source` says where `wanted` is from, as in "recomputing gives"."""
+    if found == wanted:
+        return None
+    for inner, one, other in _differences(found, wanted, ""):
+        return f"{': '.join(filter(None, [place, inner])) or 'it'} is {one}, but {source} {other}"
+    return None
+
+
+# Reads a bundle's suite with each evaluator in the version that scored it.
+
+
+_Suite = TypeVar("_Suite", bound=BaseModel)
+
+
+class _Named(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+    type: Any = None
+    criterion: Any = None
+    package: Any = None
+
+
+class _Declared(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+    evaluators: tuple[_Named, ...]
+
+
+def stated_version(nodes: Mapping[str, Any], type_name: object, criterion: object) -> Any:
+    """An evaluator's version, as the node that measured with it states it. None if no node did."""
+    for node in (node for link, node in nodes.items() if link.endswith("measure")):
+        configs = node.config.get("evaluators")  # an arm of a diagnosis has one evaluator, and does not name it
+        for config in configs if isinstance(configs, list) else [node.config]:
+            is_of_type = isinstance(config, dict) and config.get("setting type") == type_name
+            if is_of_type and config.get("criterion", criterion) == criterion:
+                return config.get("evaluator version")
+    return None
+
+
+def suite_as_scored(bundle: Bundle, path: str, model: type[_Suite], nodes: Mapping[str, Any]) -> _Suite:
+    """An earlier version checks its own settings too, since today's may refuse them."""
+    earlier = [
+        None if each.package else as_of(each.type, stated_version(nodes, each.type, each.criterion))
+        for each in bundle.parsed(path, _Declared).evaluators
+    ]
+    if any(earlier):
+        classes: Any = GenericAlias(tuple, tuple(each or AnyEvaluator for each in earlier))
+        model = create_model(model.__name__, __base__=model, evaluators=(classes, ...))
+    return bundle.parsed(path, model)
+
 
 SUMMARY, SPEC, POLICY, SUITE, TREND = (f"data/{name}.json" for name in ("summary", "spec", "policy", "suite", "trend"))
 REPORT = "data/report.html"

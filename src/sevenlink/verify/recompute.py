@@ -8,12 +8,12 @@ from sevenlink import tasks
 from sevenlink.core.values import KEYS_MAY_HOLD_DOTS, clip, count
 from sevenlink.engine.link import Link
 from sevenlink.records.record import Record
-from sevenlink.report.page import page
+from sevenlink.report.html.page import page
 from sevenlink.store.bag import STATEMENT
 from sevenlink.tasks import intervention
 from sevenlink.verify import consistency
 from sevenlink.verify.contents import REPORT, SPEC, Contents, path_of
-from sevenlink.verify.looks import check_looks
+from sevenlink.verify.early_stopping import check_looks
 from sevenlink.verify.rescore import check_scores
 from sevenlink.vocabulary import Status
 

@@ -11,13 +11,13 @@ from sevenlink.evidence import signoffs, tombstones
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.evidence.chain import History, history_in
 from sevenlink.evidence.recorded import bundle_at, require_recorded
+from sevenlink.evidence.redacted_copy import files_without_content
 from sevenlink.evidence.signing import Keys
-from sevenlink.evidence.twin import files_without_content
 from sevenlink.evidence.verification import Verification
 from sevenlink.store import register
 from sevenlink.store.objects import Store, slug
 from sevenlink.summary import Summary
-from sevenlink.verify.differences import difference
+from sevenlink.verify.contents import difference
 from sevenlink.verify.sandbox import Sandbox
 from sevenlink.vocabulary import Status
 

@@ -11,12 +11,12 @@ from sevenlink.core.values import clip, storable
 from sevenlink.errors import EvidenceError
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.evidence.keys import public_keys
+from sevenlink.evidence.redacted_copy import has_twin
 from sevenlink.evidence.signing import Keys, standing
-from sevenlink.evidence.twin import has_twin
 from sevenlink.evidence.verification import Verification
 from sevenlink.verify.contents import SUITE, Contents
 from sevenlink.verify.recompute import check_contents
-from sevenlink.verify.twins import check_twin_alone, check_twin_inside
+from sevenlink.verify.redacted_copy import check_twin_alone, check_twin_inside
 
 
 class _Overrun(BaseException):

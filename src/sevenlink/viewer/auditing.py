@@ -10,9 +10,9 @@ from starlette.responses import RedirectResponse
 from sevenlink import api
 from sevenlink.core.values import timestamp
 from sevenlink.report import words
-from sevenlink.report.markup import Child, advice, el, name
-from sevenlink.report.plots import badge
-from sevenlink.report.verification import tally
+from sevenlink.report.html.markup import Child, advice, el, name
+from sevenlink.report.html.plots import badge
+from sevenlink.report.text.evidence import tally
 from sevenlink.viewer.layout import Page, Paging, heading, notice, run_link, section, table
 from sevenlink.viewer.visit import Visit
 

@@ -8,11 +8,11 @@ import numpy as np
 from sevenlink.core.values import count
 from sevenlink.errors import ConfigError
 from sevenlink.report import words
-from sevenlink.report.case_index import OUTCOMES, CaseIndex, Filter
-from sevenlink.report.case_reading import Glimpse, read_cases, read_glimpses
-from sevenlink.report.case_values import glimpse_html
-from sevenlink.report.case_view import case_html
-from sevenlink.report.markup import Child, Html, el, name, short
+from sevenlink.report.html.case_index import OUTCOMES, CaseIndex, Filter
+from sevenlink.report.html.case_reading import Glimpse, read_cases, read_glimpses
+from sevenlink.report.html.case_values import glimpse_html
+from sevenlink.report.html.case_view import case_html
+from sevenlink.report.html.markup import Child, Html, el, name, short
 from sevenlink.viewer import urls
 from sevenlink.viewer.layout import (
     Page,

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from sevenlink.report import words
-from sevenlink.report.markup import Child, Html, el, join, name, sentence, short
-from sevenlink.report.plots import badge
+from sevenlink.report.html.markup import Child, Html, el, join, name, sentence, short
+from sevenlink.report.html.plots import badge
 from sevenlink.summary import Summary
 from sevenlink.viewer import urls
 from sevenlink.viewer.visit import Visit

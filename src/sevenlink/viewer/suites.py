@@ -4,12 +4,18 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from starlette.responses import Response
+
 from sevenlink import api
 from sevenlink.core.values import count, timespan
 from sevenlink.errors import ConfigError, EvidenceError
-from sevenlink.report import origins, words
-from sevenlink.report.markup import Child, el, name, sentence, short
-from sevenlink.report.plots import badge
+from sevenlink.report import words
+from sevenlink.report.html import origins
+from sevenlink.report.html import page as report
+from sevenlink.report.html.case_view import Links
+from sevenlink.report.html.findings import counts_html, factors_html
+from sevenlink.report.html.markup import Child, el, name, sentence, short
+from sevenlink.report.html.plots import badge
 from sevenlink.summary import Summary
 from sevenlink.viewer import urls
 from sevenlink.viewer.layout import (
@@ -19,6 +25,7 @@ from sevenlink.viewer.layout import (
     heading,
     notice,
     run_link,
+    run_page,
     section,
     table,
     verdict_badge,
@@ -27,6 +34,7 @@ from sevenlink.viewer.visit import Visit
 
 if TYPE_CHECKING:
     from sevenlink.api.stored_runs import Registered
+
 
 _RUNS, _METRICS = 40, 2  # in a page, and in a row
 
@@ -143,3 +151,38 @@ def _trend(runs: Sequence["Registered"]) -> Child:
         for each in reversed(shown)
     ]
     return origins.trend(shown[0], points) if shown else None
+
+
+# A run's overview: the report's answer and sections, with each count of cases as a link to them.
+
+
+def overview(visit: Visit) -> Page:
+    run, summary = visit.run, visit.run.summary
+    origins = run.provenance(), run.trend()
+    if run.without_cases:
+        counts = notice("This run has no cases to show. ", run.without_cases)
+        header, sections = report.overview(summary, run.spec(), {}, *origins, factors=None)
+    else:
+        with visit.cases() as cases:
+            index = cases.index
+            links = Links(
+                lambda to: urls.cases(visit.run_id, to) if index.knows(to) else None,
+                lambda case_id: None if index.position(case_id) is None else urls.case(visit.run_id, case_id),
+            )
+            counts, factors = counts_html(index, links.cases), factors_html(summary, index, links.cases)
+            header, sections = report.overview(
+                summary, index.spec, index.records, *origins, factors=factors, links=links
+            )
+    related = [
+        el("span", "Baseline ", run_link(visit.other.summary.run_id)) if visit.other else None,
+        el("span", "Made from ", run_link(summary.parent)) if summary.parent else None,
+        None if run.without_cases else el("a", "Save as one file", href=f"{urls.run(visit.run_id)}/report.html"),
+    ]
+    later = decided_later(api.later_decisions([visit.run_id], store=visit.store))
+    content = header, later, counts, el("p.related.quiet", related), (section(*each) for each in sections.items())
+    return run_page(visit, "Overview", words.verdict(summary), content)
+
+
+def report_file(visit: Visit) -> Response:
+    run_id, html = api.html_report(visit.path["run"], store=visit.store)
+    return Response(html, 200, {"Content-Disposition": f'attachment; filename="{run_id}.html"'}, "text/html")

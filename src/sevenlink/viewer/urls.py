@@ -2,7 +2,7 @@
 
 from urllib.parse import quote, urlencode
 
-from sevenlink.report.case_index import Filter
+from sevenlink.report.html.case_index import Filter
 
 
 def with_query(path: str, /, **query: object) -> str:

@@ -14,7 +14,7 @@ from starlette.datastructures import QueryParams
 from sevenlink import api
 from sevenlink.errors import ConfigError, EvidenceError, SevenlinkError
 from sevenlink.records.record import Records
-from sevenlink.report.case_index import CaseIndex, Filter
+from sevenlink.report.html.case_index import CaseIndex, Filter
 from sevenlink.summary import Comparison
 from sevenlink.vocabulary import Status
 

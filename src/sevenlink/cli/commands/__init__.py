@@ -1,49 +1,11 @@
-"""A module per command, named as it is typed. `register` adds the command, whose handler calls `sevenlink.api`."""
+"""The commands, in a module per job. `register_NAME` adds a command, whose handler calls `sevenlink.api`."""
 
-# The modules, by the job under which `--help` shows them.
+# Per heading of `--help`, the module and the names of its commands.
 BY_JOB = {
-    "write a suite": [
-        "init",
-        "schema",
-        "plan",
-        "try_",
-        "cases",
-    ],
-    "run and decide": [
-        "run",
-        "gate",
-        "compare",
-        "import_",
-        "sweep",
-        "rank",
-        "baseline",
-    ],
-    "understand results": [
-        "status",
-        "runs",
-        "view",
-        "inspect",
-        "diagnose",
-        "report",
-        "history",
-    ],
-    "check a judge": [
-        "labels",
-        "judges",
-    ],
-    "check and sign evidence": [
-        "verify",
-        "audit",
-        "signoff",
-        "keygen",
-        "export",
-        "expire",
-        "erase",
-    ],
-    "run unattended": [
-        "serve",
-        "deploy",
-        "trigger",
-        "prune",
-    ],
+    "write a suite": ("authoring", ["init", "schema", "plan", "try", "cases"]),
+    "run and decide": ("deciding", ["run", "gate", "compare", "import", "sweep", "rank", "baseline"]),
+    "understand results": ("results", ["status", "runs", "view", "inspect", "diagnose", "report", "history"]),
+    "check a judge": ("judges", ["labels", "judges"]),
+    "check and sign evidence": ("evidence", ["verify", "audit", "signoff", "keygen", "export", "expire", "erase"]),
+    "run unattended": ("operations", ["serve", "deploy", "trigger", "prune"]),
 }

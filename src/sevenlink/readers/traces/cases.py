@@ -1,13 +1,78 @@
 """One trace as one row of a dataset."""
 
+import math
+import re
 from typing import Any
 
 from sevenlink.core import limits
+from sevenlink.core.secrets import is_credential
 from sevenlink.core.transcript import Transcript
 from sevenlink.core.values import clip
-from sevenlink.readers.traces import attributes, content, transcripts
+from sevenlink.readers.traces import content, transcripts
 from sevenlink.readers.traces.spans import Span, parsed
 from sevenlink.readers.traces.tree import COST, INPUT_TOKENS, OUTPUT_TOKENS, Tree
+
+# Divides a trace's attributes into those of the request, which may select cases, and those of the response.
+
+
+_OF_RESPONSE = re.compile(
+    r"response|result|output|completion|answer|usage|token_count|cost|status|error|exception|finish|stop_reason"
+    r"|outcome|success|fail|score|eval|feedback|latency|duration|level|retr(y|ies)",
+    re.IGNORECASE,
+)
+# Content, which is in the transcript, and what is of no use as an attribute.
+_LEFT_OUT = re.compile(
+    r"(^|[._])(input|output)\.(value|mime_type)$|messages|\.\d+\.|prompt(_template\.|$)|instructions|header|^logfire\."
+    r"|span\.kind$|operation\.name$|invocation_parameters|^(telemetry|otel)\.|(entity|observation)\.(in|out)put$"
+    r"|^ai\.(prompt\.|response\.(text|object|toolCalls)$)",
+)
+_LONGEST = 200
+
+
+def _is_scalar(value: Any) -> bool:
+    return isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value))
+
+
+def _is_plain(key: str, value: Any) -> bool:
+    items = value if isinstance(value, list) else [value]
+    is_short = all(map(_is_scalar, items)) and len(str(value)) <= _LONGEST
+    return is_short and not _LEFT_OUT.search(key) and not is_credential(key.rpartition(".")[2], str(value))
+
+
+def _is_of_response(key: str) -> bool:
+    return bool(_OF_RESPONSE.search(key)) and not key.startswith(("gen_ai.request.", "gen_ai.output.type"))
+
+
+def of_request(tree: Tree) -> dict[str, Any]:
+    """From the spans that lead to the first model call, and their resources. The outermost value stands."""
+    first = next(iter(tree.model_calls), tree.spans[0])
+    path = [*reversed(list(tree.ancestors(first))), first]
+    found: dict[str, Any] = {"name": path[0].name}
+    for holder in (*(span.attributes for span in path), *(span.resource for span in reversed(path))):
+        found = {key: value for key, value in holder.items() if key not in found} | found
+    if "llm.model_name" in found:
+        found.setdefault("gen_ai.request.model", found["llm.model_name"])
+    return {key: found[key] for key in sorted(found) if not _is_of_response(key) and _is_plain(key, found[key])}
+
+
+def of_response(tree: Tree) -> dict[str, Any]:
+    """From the last model call, and the spans around it."""
+    last = tree.model_calls[-1] if tree.model_calls else tree.spans[0]
+    spans = (*reversed(list(tree.ancestors(last))), last)
+    pairs = (pair for span in spans for pair in span.attributes.items())
+    return {key: value for key, value in pairs if _is_of_response(key) and _is_plain(key, value)}
+
+
+def session(tree: Tree) -> str | None:
+    keys = (
+        "session.id",
+        "gen_ai.conversation.id",
+        "langfuse.session.id",
+        "traceloop.association.properties.session_id",
+        "ai.telemetry.metadata.sessionId",
+    )
+    return next((str(found) for key in keys for span in tree.spans if (found := span.first(key)) is not None), None)
+
 
 OF_THE_SYSTEM = ("output", "response", "messages", "latency_ms", "input_tokens", "output_tokens", "cost", "error")
 """The columns that tell how the system did. No part of a case may be taken from them."""
@@ -22,8 +87,8 @@ _NO_CONTENT = (
 def as_case(spans: list[Span], size: int) -> tuple[dict[str, Any], list[str]]:
     """The row, and what the trace lacks, in words that follow "3 of 10 traces". `size` is in bytes."""
     tree, trace_id = Tree(spans), spans[0].trace_id
-    row: dict[str, Any] = {"id": trace_id, "group_id": attributes.session(tree), "input": {"trace_id": trace_id}}
-    row["metadata"] = attributes.of_request(tree)
+    row: dict[str, Any] = {"id": trace_id, "group_id": session(tree), "input": {"trace_id": trace_id}}
+    row["metadata"] = of_request(tree)
     if limit := _limit_passed(tree, size):
         excess = f"over the limit of {limit}"
         return row | {"error": f"the trace is {excess}"}, [f"are {excess}, and are missing"]
@@ -37,7 +102,7 @@ def as_case(spans: list[Span], size: int) -> tuple[dict[str, Any], list[str]]:
     if fault := _fault(tree, output):
         return row | {"error": fault[0]}, [fault[1]]
 
-    row |= {"output": output, "response": {"output": output, **attributes.of_response(tree)}, "messages": messages}
+    row |= {"output": output, "response": {"output": output, **of_response(tree)}, "messages": messages}
     row |= {"input_tokens": tree.total(INPUT_TOKENS), "output_tokens": tree.total(OUTPUT_TOKENS)}
     orphans = [top for top in tree.tops if top.parent]
     lacks = {

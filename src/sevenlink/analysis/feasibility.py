@@ -1,0 +1,120 @@
+"""What a suite can decide at all, before any call."""
+
+import math
+from bisect import bisect_left
+from typing import Any
+
+import numpy as np
+
+from sevenlink import stats
+from sevenlink.analysis.decide import limits_of, state_of
+from sevenlink.analysis.infer import estimate
+from sevenlink.analysis.metric_kinds import kind_of
+from sevenlink.analysis.scores import Scores, Series
+from sevenlink.analysis.selection import parts_of
+from sevenlink.core.values import count
+from sevenlink.records.metrics import CLASS_KINDS, Metric
+from sevenlink.records.policy import Rule
+from sevenlink.vocabulary import State
+
+
+def outlook(scores: Scores) -> list[dict[str, object]]:
+    """Per rule, whether the best results would pass it, and what it takes. With `each`, for its smallest slice."""
+    rows: list[dict[str, object]] = []
+    for rule in scores.spec.policy.rules:
+        if rule.requires_manual_review or rule.metric is None:
+            can_pass, text = False, "always goes to a person"
+        else:
+            metric = scores.spec.all_metrics()[rule.metric]
+            series, where = scores.series(metric.source), ""
+            if metric.type in CLASS_KINDS:
+                series = _all_right(series)
+            if rule.is_on_a_part:
+                sizes = {label: (_size(series, *part), part) for label, part in parts_of(scores, rule).items()}
+                label = min(sizes, key=lambda label: sizes[label][0])
+                metric, cases = sizes[label][1]
+                series, where = (
+                    series.take(cases),
+                    f" (for the smallest slice, {label})" if rule.each else f" ({label})",
+                )
+            can_pass, text = _prospect(scores, rule, metric, series.take(series.eligible))
+            criterion = scores.spec.criterion(metric.source)
+            judged = criterion and criterion.judge and scores.spec.policy.require_validated_judges
+            text += where + ("; the judge must be validated, and allowing for its errors takes more" if judged else "")
+        rows.append({"rule": rule.id, "can_pass": can_pass, "text": text})
+    return rows
+
+
+def _size(series: Series, metric: Metric, cases: Any) -> int:
+    return int(kind_of(metric).series(series.take(cases)).eligible.sum())
+
+
+def _all_right(series: Series) -> Series:
+    """A classification's series, had it made no mistake."""
+    assert series.predictions
+    right = np.ones_like(series.predictions.predicted)
+    predictions = series.predictions._replace(predicted=right * series.predictions.truth[:, None])
+    return series._replace(values=right.astype(float), passed=right.astype(float), predictions=predictions)
+
+
+def _prospect_of_classes(scores: Scores, rule: Rule, metric: Metric, perfect: Series) -> tuple[bool, str]:
+    if metric.form.is_approximate and not scores.spec.policy.allow_approximate:
+        return False, "goes to a person: its interval is approximate, and `allow_approximate` is not set"
+    best = estimate(metric, perfect, scores.spec.alpha, perfect if rule.kind else None)
+    have, least = count(best["units"], best["unit"]), limits_of(rule, False)[0]
+    if rule.kind:
+        is_same = rule.kind != "superiority" and state_of(best["lower"], best["upper"], least, None) == State.PASS
+        gets = f"with {have}, a candidate that equals the baseline gets +/-{math.ceil(best['upper'] * 1000) / 1000:g}"
+        return is_same or rule.kind != "equivalence", gets
+    if least is not None and best["lower"] < least:
+        return False, f"cannot pass with {have}, even if all are perfect"
+    return True, f"can pass with {have}"
+
+
+def _prospect(scores: Scores, rule: Rule, metric: Metric, series: Series) -> tuple[bool, str]:
+    spec, alpha = scores.spec, scores.spec.alpha
+    least, most = limits_of(rule, spec.lower_is_better(metric))
+    if not len(series.values) and spec.limits_on(rule):
+        return False, "cannot pass: none of its cases is eligible"
+    if rule.max_failures is not None:
+        return True, f"passes with at most {count(rule.max_failures, 'case')} failed or missing"
+    kind = kind_of(metric)
+    series = kind.series(series)
+    known = estimate(metric, series._replace(values=np.full_like(series.values, np.nan)), alpha)
+    if known.get("refusal"):
+        return False, f"goes to a person. {known['note']}"
+    if metric.type in CLASS_KINDS:
+        return _prospect_of_classes(scores, rule, metric, series)
+    units, have = known["units"], count(known["units"], known["unit"])
+    if (needed := kind.fewest_cases(alpha / (2 if rule.kind else 1), has_maximum=most is not None)) is not None:
+        return (
+            units >= needed,
+            f"{'can' if units >= needed else 'cannot'} pass: it needs {needed} cases at the least, and has {units:,}",
+        )
+    floor, ceiling = known["floor"], known["ceiling"]
+    if rule.kind:
+        slack = (ceiling - floor) * (1 - stats.best_case(units, alpha))
+        same = rule.kind != "superiority" and state_of(-slack, slack, least, most) == State.PASS
+        verdict = "" if rule.kind == "superiority" else f", which {'passes' if same else 'does not pass'}"
+        return (
+            same or rule.kind != "equivalence",
+            f"with {have}, a candidate that equals the baseline gets +/-{math.ceil(slack * 1000) / 1000:g}{verdict}",
+        )
+    # How far along the range, from its worse end, the bound has to reach.
+    reach = max((least - floor) if least is not None else 0, (ceiling - most) if most is not None else 0) / (
+        ceiling - floor
+    )
+    if stats.best_case(units, alpha) < reach:
+        enough = (
+            f"{math.ceil(math.log(alpha) / math.log(reach)):,} perfect ones would"
+            if reach < 1
+            else "none would; for that, use max_failures"
+        )
+        return False, f"cannot pass with {have}, even if all are perfect; {enough}"
+    if known["method"].startswith("clopper") and (least is None or most is None):
+        needed = bisect_left(range(units + 1), True, key=lambda k: (stats.rate(k, 0, units, alpha).lower or 0) >= reach)
+        return (
+            True,
+            f"passes with {f'at least {needed:,}' if most is None else f'at most {units - needed:,}'} of {have}",
+        )
+    return True, f"can pass with {have}"

@@ -1,0 +1,206 @@
+"""How a rule on a judge's scores allows for the judge's errors: the choice of method, and its interval."""
+
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from sevenlink import stats
+from sevenlink.analysis.compare import Pairs
+from sevenlink.analysis.infer import Fields, estimate, series_for
+from sevenlink.analysis.judges.validation import Validation, consistency
+from sevenlink.analysis.metric_kinds import cap
+from sevenlink.analysis.scores import Floats, Indexes, Scores, Series, cluster_codes, floats
+from sevenlink.records.metrics import Metric
+from sevenlink.records.policy import Rule
+from sevenlink.records.spec import Criterion
+from sevenlink.stats import judges
+
+
+class Method(StrEnum):
+    OWN_LABELS = judges.OWN_LABELS
+    LABELS_ALONE = judges.LABELS_ALONE
+    CARRIED = judges.CARRIED
+    DIFFERENCE = judges.CORRECTED_DIFFERENCE
+    FIRST_VERSION = "judge_adjusted@1"
+    AS_JUDGED = "as judged"
+
+
+_CARRIES_OVER = "This assumes that the judge errs on this run's outputs as it did on the labelled ones."
+ASSUMPTIONS = {
+    Method.OWN_LABELS: "This rests on people's labels of a sample of this run, and assumes nothing of the judge.",
+    Method.LABELS_ALONE: "People labelled at least half of this run's outputs, so this rests on their labels alone.",
+    Method.CARRIED: _CARRIES_OVER,
+    Method.FIRST_VERSION: _CARRIES_OVER,
+    Method.DIFFERENCE: "This assumes that the judge errs alike on both systems, and as it did on the labelled outputs.",
+    Method.AS_JUDGED: "This is as judged: it takes the judge's word, and does not allow for its errors.",
+}
+
+
+class OwnSample(NamedTuple):
+    """One criterion's rows of the `sample` record, with a row per case and a column per replicate."""
+
+    copies: Indexes
+    is_shown: NDArray[np.bool_]  # False where there is nothing to label: no output, or a pair of identical ones
+    drawn: NDArray[np.bool_]
+    passed: Floats
+    scores: Floats
+
+    @classmethod
+    def of(cls, scores: Scores, criterion: str) -> "OwnSample | None":
+        if "sample" not in scores.records:
+            return None
+        table = scores.records["sample"].table()
+        if not len(table := table.filter(pc.equal(table["criterion"], criterion))):
+            return None
+        copies = cluster_codes(table["content"])
+        columns = (
+            np.arange(len(table)) if copies is None else copies,
+            floats(table["content"].is_valid()) == 1,
+            floats(table["drawn"]) == 1,
+            floats(table["label"]),
+            floats(table["score"]),
+        )
+        return cls._make(column.reshape(scores.cases, -1) for column in columns)
+
+    def distinct(self, among: NDArray[np.bool_]) -> int:
+        return len(np.unique(self.copies[among]))
+
+    @property
+    def is_graded(self) -> bool:
+        return not (np.isnan(self.scores) & ~np.isnan(self.passed)).any()
+
+
+def choose_method(
+    rule: Rule, criterion: Criterion, sample: OwnSample | None, *, is_rate: bool, is_mean: bool, is_validated: bool
+) -> Method:
+    """The one place where it is chosen: by what was labelled and by sizes, and never by a result."""
+    if rule.max_failures is not None:
+        return Method.AS_JUDGED
+    if sample and not rule.kind and (is_rate or (is_mean and sample.is_graded)):
+        is_half = 2 * sample.distinct(sample.drawn) >= sample.distinct(sample.is_shown)
+        return Method.LABELS_ALONE if is_half else Method.OWN_LABELS
+    if is_rate and is_validated and not criterion.is_pairwise:
+        return Method.DIFFERENCE if rule.kind else Method.CARRIED
+    return Method.AS_JUDGED
+
+
+class Judging:
+    """All that a run's decisions know of its judges."""
+
+    def __init__(self, scores: Scores, pairs: Callable[[], Pairs]) -> None:
+        self.scores, self.pairs, spec = scores, pairs, scores.spec
+        self.criteria = {each.name: each for each in spec.criteria if each.judge}
+        self.validations = {name: Validation(scores.records.get("validation"), name) for name in self.criteria}
+        self.samples = {name: OwnSample.of(scores, name) for name in self.criteria}
+        self.measures = {
+            name: each.assess(spec.policy.judge_bar, spec.whole_alpha) for name, each in self.validations.items()
+        }
+        for name, rows in self.measures.items():
+            shared = {field: rows[0][field] for field in ("criterion", "state", "labels", "missing", "drawn")}
+            rows += [shared | row for row in consistency(scores, name)]
+
+    def is_validated(self, criterion: str) -> bool:
+        return bool(self.measures[criterion][0]["state"] == "validated")
+
+    def is_pairwise(self, metric: Metric) -> bool:
+        return metric.source in self.criteria and self.criteria[metric.source].is_pairwise
+
+    def is_rate(self, metric: Metric) -> bool:
+        """Whether the metric is the share of outputs that pass, or of those that fail."""
+        source = self.scores.series(metric.source)
+        if metric.form.of_passes:
+            return metric.type == "pass_rate" or source.values.shape[1] == 1
+        return metric.type == "mean" and source.binary
+
+    def method(self, rule: Rule, metric: Metric) -> Method | None:
+        """None where no judge is involved."""
+        if (criterion := self.criteria.get(metric.source)) is None:
+            return None
+        is_rate, is_mean, is_validated = self.is_rate(metric), metric.type == "mean", self.is_validated(criterion.name)
+        if self.scores.version == 1:
+            is_plain = is_mean and is_rate and rule.kind is None and rule.max_failures is None
+            return Method.FIRST_VERSION if is_plain and is_validated else None
+        sample = self.samples[criterion.name]
+        return choose_method(rule, criterion, sample, is_rate=is_rate, is_mean=is_mean, is_validated=is_validated)
+
+    def allow(self, rule: Rule, metric: Metric, cases: Any, alpha: float, judged: Fields) -> Fields:
+        """A decision's fields, given those of the interval as judged."""
+        if (method := self.method(rule, metric)) is None or judged.get("refusal"):
+            return judged
+        try:
+            if rule.kind and (new_outputs := self.scores.records.get("new_outputs")) is not None:
+                self.validations[metric.source].check_errs_alike(new_outputs, self.scores.spec.whole_alpha)
+            if method == Method.AS_JUDGED:
+                self._check_as_judged(rule, metric)
+                return judged | {"assumption": ASSUMPTIONS[method]}
+            found = self.interval(method, metric, cases, alpha)
+        except stats.Refusal as refusal:
+            return judged | {"refusal": refusal.reason, "note": refusal.message}
+        beside = {"as_judged": judged["estimate"], "observed_lower": None, "observed_upper": None, "per_case": None}
+        return judged | asdict(found) | beside | {"assumption": ASSUMPTIONS[method]}
+
+    def _check_as_judged(self, rule: Rule, metric: Metric) -> None:
+        may_gate = self.is_validated(metric.source) or not self.scores.spec.policy.require_validated_judges
+        excludes_ties = (rule.min is not None and rule.min >= 0.5) or (rule.max is not None and rule.max <= 0.5)
+        if may_gate and self.is_pairwise(metric) and not (metric.type == "mean" and excludes_ties):
+            raise stats.Refusal(
+                "pairs_not_labelled",
+                f"A judge that cannot tell two outputs apart would meet this rule on {metric.source}, "
+                "and it is not decided on people's labels of this run's pairs.",
+            )
+
+    def interval(self, method: Method, metric: Metric, cases: Any, alpha: float) -> stats.Interval:
+        source, validation = self.scores.series(metric.source).take(cases), self.validations[metric.source]
+        if method == Method.FIRST_VERSION:
+            return validation.adjusted(metric, series_for(metric, source), alpha)
+        if method == Method.DIFFERENCE:
+            return judges.corrected_difference(*self.difference(metric, cases, alpha))
+        if method == Method.CARRIED:
+            found = validation.carried(metric, source.take(source.eligible), alpha)
+        else:
+            found = judges.own_labels(self._sample(method, metric, cases, source), alpha, method.value)
+        if not self.is_rate(metric):
+            low, high = source.bounds[0] or 0.0, source.bounds[1] or 0.0
+            ends = {name: value for name, value in asdict(found).items() if isinstance(value, float)}
+            return replace(found, **{name: low + (high - low) * value for name, value in ends.items()})  # type: ignore[arg-type]
+        return found.complement() if self.counts_failures(metric) else found
+
+    def counts_failures(self, metric: Metric) -> bool:
+        return self.criteria[metric.source].lower_is_better and not metric.form.of_passes
+
+    def difference(
+        self, metric: Metric, cases: Any, alpha: float
+    ) -> tuple[stats.Interval, stats.Interval, stats.Interval]:
+        """The difference as judged and the judge's two hit rates, each at its share of alpha."""
+        sides = self.pairs().sides(metric, cases)
+        assert sides, "a comparison that was not refused has both sides"
+        judged = estimate(metric, sides[0], judges.FOR_DIFFERENCE * alpha, sides[1])
+        validation = self.validations[metric.source]
+        hits = validation.agreement(judges.FOR_EACH_HIT_RATE * alpha, validation.cap_for(metric, sides[0]))
+        return stats.Interval(judged["estimate"], judged["lower"], judged["upper"], ""), hits.hit_pass, hits.hit_fail
+
+    def _sample(self, method: Method, metric: Metric, cases: Any, source: Series) -> judges.Sample:
+        """Outputs with no verdict go with those that the judge failed: people's labels speak for both."""
+        whole = self.samples[metric.source]
+        assert whole, "own labels are chosen only with a sample"
+        own, source = OwnSample._make(column[cases][source.eligible] for column in whole), source.take(source.eligible)
+        low, high = source.bounds[0] or 0.0, source.bounds[1] or 0.0
+        labels = own.passed if self.is_rate(metric) else (own.scores - low) / (high - low)
+        if method == Method.LABELS_ALONE:
+            strata = np.zeros(labels.shape, np.int64)
+        elif self.is_pairwise(metric):
+            strata = np.select([source.values > 0.5, source.values < 0.5], [0, 2], 1)
+        else:
+            strata = np.where(source.passed == 1, 0, 1)
+        drawn = own.drawn | ~own.is_shown  # what nobody can be shown is known without a sample, or is missing
+        if method == Method.OWN_LABELS or not drawn.all():
+            strata = np.where(own.is_shown, strata, np.where(np.isnan(labels), 4, 3))
+        groups = np.repeat(np.arange(len(labels)) if source.groups is None else source.groups, labels.shape[1])
+        most = cap(metric, source)
+        columns = (strata.ravel(), drawn.ravel(), labels.ravel(), groups, own.copies.ravel())
+        return judges.Sample(*columns, most and most * labels.shape[1])

@@ -1,0 +1,219 @@
+"""Judge validation, and the rate that allows for the errors that it measured."""
+
+import math
+from dataclasses import asdict
+
+import numpy as np
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from scipy.special import ndtr, ndtri
+
+from sevenlink import stats
+from sevenlink.analysis.infer import Fields
+from sevenlink.analysis.metric_kinds import cap, kind_of
+from sevenlink.analysis.scores import Floats, Indexes, Scores, Series, cluster_codes, floats
+from sevenlink.core.values import count, show_interval
+from sevenlink.records.metrics import Metric
+from sevenlink.records.policy import JudgeBar
+from sevenlink.records.record import Record
+from sevenlink.records.schemas import SCHEMAS
+from sevenlink.stats.judges import CARRIED, Verdicts, carried
+
+_SUBJECTS = {
+    "agreement": ("agreement", None),
+    "hit_pass": ("the hit rate on people's passes", "pass"),
+    "hit_fail": ("the hit rate on people's failures", "fail"),
+}
+
+
+class Validation:
+    """One judge's verdicts beside people's labels of the same outputs."""
+
+    def __init__(self, record: Record | None, criterion: str) -> None:
+        table = record.table() if record is not None else SCHEMAS["validation"].empty_table()
+        table = table.filter(pc.equal(table["criterion"], criterion))
+        self.criterion, self.groups = criterion, cluster_codes(table["group_id"])
+        self.labels, self.verdicts = floats(table["label"]), floats(table["verdict"])
+        self._contents = table["content"]
+        self.counts = {
+            "labels": len(table),
+            "missing": table["verdict"].null_count,
+            "drawn": sum(table["drawn"].to_pylist()),
+        }
+        self.is_grouped, self.is_pairwise = self.groups is not None, table["label_score"].null_count < len(table)
+        if self.is_pairwise:  # a pair is a pass if people prefer the run's output; their ties are no test of a judge
+            preferred, scored = floats(table["label_score"]), floats(table["verdict_score"])
+            groups, decisive = np.arange(len(table)) if self.groups is None else self.groups, abs(preferred - 0.5) > 0
+            self.labels, self.verdicts = preferred[decisive], scored[decisive]
+            self.groups = groups[decisive] if decisive.any() else None
+
+    def agreement(self, alpha: float, cap: int | None = None) -> stats.Agreement:
+        return stats.agreement(self.labels, self.verdicts, alpha, self.groups, cap=cap)
+
+    def assess(self, bar: JudgeBar, alpha: float) -> list[Fields]:
+        """This judge's rows of the `judges` record."""
+        found = self.agreement(alpha)
+        bars = {
+            "agreement": bar.min_agreement,
+            "hit_pass": bar.min_hit_rate,
+            "hit_fail": bar.min_hit_rate,
+            "bias": None,
+        }
+        rows = [{"measure": name, "bar": least, **asdict(getattr(found, name))} for name, least in bars.items()]
+        if not self.counts["labels"]:
+            state = "unlabelled"
+        elif all(row["lower"] >= row["bar"] for row in rows[:3]):
+            state = "validated"
+        else:
+            state = "ruled_out" if any(row["upper"] < row["bar"] for row in rows[:3]) else "undecided"
+        rows.append({"measure": "kappa", "estimate": found.kappa})
+        if self.is_grouped:
+            rows.append({"measure": "per_case_agreement", "estimate": found.per_case_agreement})
+        return [{"criterion": self.criterion, "state": state, **self.counts, **row} for row in rows]
+
+    def needed(self, bar: JudgeBar, alpha: float) -> list[Fields]:
+        """For each measure that is short of its bar, the labels that would settle it if the judge goes on as it has."""
+        short = [row for row in self.assess(bar, alpha) if row.get("bar") and row["lower"] < row["bar"]]
+        return [self._needed(row, alpha) for row in short]
+
+    def _needed(self, row: Fields, alpha: float) -> Fields:
+        subject, kind = _SUBJECTS[row["measure"]]
+        among = np.ones(len(self.labels), bool) if kind is None else self.labels == (kind == "pass")
+        agrees = 1 - abs(self.labels - self.verdicts)[among]
+        clears = row["estimate"] is None or row["estimate"] > row["bar"]
+        # A missing verdict counts against whichever end is in sight.
+        wanted = np.nan_to_num(agrees if clears else 1 - agrees) if len(agrees) else np.ones(1)
+        groups = None if self.groups is None or not len(agrees) else self.groups[among]
+        size = _labels_needed(wanted, groups, row["bar"] if clears else 1 - row["bar"], alpha)
+        more = None if size is None else max(size - len(agrees), 1)
+        units = len(np.unique(groups)) if groups is not None and self.is_grouped else 0
+        new_groups = math.ceil(more * units / len(agrees)) if more and units else None
+        # Were every further label in these groups as wanted, they would still be too few.
+        only_new = bool(units) and stats.best_case(units, alpha) < (row["bar"] if clears else 1 - row["bar"])
+        if more is None and np.isnan(agrees).any():
+            text = f"No number of labels would settle {subject} while the judge gives no verdict so often."
+        elif more is None:
+            text = f"No practical number of labels would settle {subject}: it is too close to its bar."
+        else:
+            which = f" of outputs that people {kind}" if kind else ""
+            if kind and self.is_pairwise:
+                which = f" of pairs in which people prefer {'the run' if kind == 'pass' else 'the baseline'}"
+            if new_groups:
+                which += f", from {count(new_groups, 'new group')},"
+            end = f"bring {subject} over its bar" if clears else f"rule the judge out on {subject}"
+            text = f"About {count(more, 'more label')}{which} would {end}, if it goes on as it has."
+            if only_new:
+                text += f" Only labels from new groups can help: {count(units, 'group')} cannot show it."
+            elif kind and len(agrees) and not new_groups:
+                text += f" A sample of about {math.ceil(more / among.mean()):,} would hold that many."
+        return {
+            "measure": row["measure"],
+            "label": kind,
+            "more": more,
+            "new_groups": new_groups,
+            "only_new_groups": only_new,
+            "text": text,
+        }
+
+    def adjusted(self, metric: Metric, series: Series, alpha: float) -> stats.Interval:
+        """The rate of version 1 of the decide link, by a union bound."""
+        q, s, f = self.ingredients(metric, series, alpha)
+        # No rate of good outputs gives a q outside f..s. Clipping to 0 or 1 would pass that off as certainty.
+        for side, beyond, limit in (
+            ("more than the share of people's passes", (q.lower or 0) > (s.upper or 0), s),
+            ("less than the share of people's failures", (q.upper or 0) < (f.lower or 0), f),
+        ):
+            if beyond:
+                raise stats.Refusal(
+                    "judge_errors_differ",
+                    f"The judge of {self.criterion} passes {show_interval(q.lower, q.upper)} of these outputs, {side} "
+                    f"that it passed, {show_interval(limit.lower, limit.upper)}. Its measured errors do not hold here.",
+                )
+        return stats.judge_adjusted(q, s, f)
+
+    def carried(self, metric: Metric, series: Series, alpha: float) -> stats.Interval:
+        """The pass rate that people would give to these eligible cases, if the judge's errors carry over."""
+        passed = series._replace(values=series.passed, bounds=(0, 1), binary=True)
+        # It has the same estimate, and refuses a rate that is surely beyond the measured errors.
+        estimate = self.adjusted(metric.model_copy(update={"type": "mean"}), passed, alpha).estimate
+        run = Verdicts(series.passed, series.groups, cap(metric, series))
+        labelled = Verdicts(self.verdicts[:, None], self.groups, self.cap_for(metric, series))
+        lower, upper = carried(run, labelled, self.labels, alpha)
+        if lower is None or upper is None:
+            raise stats.Refusal(
+                "judge_errors_differ",
+                f"The judge of {self.criterion} passes {'more' if lower is None else 'fewer'} of these outputs than "
+                "any share of good ones would explain. Its measured errors do not hold here.",
+            )
+        return stats.Interval(estimate, lower, upper, CARRIED)
+
+    def check_errs_alike(self, new_outputs: Record, alpha: float) -> None:
+        """Refuses a comparison where labels show other errors on the outputs that changed than on the rest."""
+        new = new_outputs.table().filter(pc.field("criterion") == self.criterion)["content"]
+        is_new = floats(pc.is_in(self._contents, new.combine_chunks())) == 1
+        if unlike := unlike_hit_rate(self.labels, self.verdicts, self.groups, is_new, alpha):
+            measure, changed, other = unlike
+            raise stats.Refusal(
+                "judge_errs_unlike",
+                f"The judge of {self.criterion} does not err alike on both systems: {_SUBJECTS[measure][0]} is "
+                f"{changed:.2f} on outputs that differ from the baseline's, and {other:.2f} on "
+                "the other labelled ones. Mend its rubric, or decide a `min` or `max` on people's labels.",
+            )
+
+    def cap_for(self, metric: Metric, series: Series) -> int | None:
+        """The metric's cap is on cases, and a case can have many labelled outputs."""
+        most = cap(metric, series)
+        return None if most and self.groups is not None and np.bincount(self.groups).max() > most else most
+
+    def ingredients(self, metric: Metric, series: Series, alpha: float) -> tuple[stats.Interval, ...]:
+        """The judge's pass rate in this run, on outputs that people passed, and on those that they failed."""
+        found = self.agreement(alpha / 3, self.cap_for(metric, series))
+        judged = kind_of(metric).interval(series.take(series.eligible), alpha / 3)
+        return judged, found.hit_pass, found.hit_fail.complement()
+
+
+def unlike_hit_rate(
+    labels: Floats, verdicts: Floats, groups: Indexes | None, is_new: NDArray[np.bool_], alpha: float
+) -> tuple[str, float, float] | None:
+    """A hit rate that surely differs between the new outputs and the rest: its name, and its value on each."""
+    if is_new.all() or not is_new.any():
+        return None
+    # Two equally wide intervals at this level are apart as often as a test at half of alpha rejects.
+    level = float(ndtr(ndtri(alpha / 2) / math.sqrt(2)))
+    sides = [
+        stats.agreement(labels[rows], verdicts[rows], level, None if groups is None else groups[rows])
+        for rows in (is_new, ~is_new)
+    ]
+    for measure in ("hit_fail", "hit_pass"):
+        changed, other = (getattr(side, measure) for side in sides)
+        if changed.upper < other.lower or other.upper < changed.lower:
+            return measure, changed.estimate, other.estimate
+    return None
+
+
+def consistency(scores: Scores, criterion: str) -> list[Fields]:
+    """How a pairwise judge's two orders agree, over the pairs that it judged. They are rows of the `judges` record."""
+    table = scores.records["orders"].table() if "orders" in scores.records else SCHEMAS["orders"].empty_table()
+    table = table.filter(pc.equal(table["criterion"], criterion))
+    gap = floats(table["shown_first"]) - floats(table["shown_second"])
+    if not (judged := ~np.isnan(gap)).any():
+        return []
+    cases = np.arange(scores.cases) if scores.groups is None else scores.groups
+    is_plain = scores.groups is None and len(gap) == scores.cases
+    groups, gap = None if is_plain else np.repeat(cases, len(gap) // scores.cases)[judged], gap[judged, None]
+    found = {
+        "consistency": stats.mean(1.0 * (gap == 0), (0, 1), scores.spec.alpha, binary=True, groups=groups),
+        "first_both_times": stats.mean(1.0 * (gap == 1), (0, 1), scores.spec.alpha, binary=True, groups=groups),
+        "position_bias": stats.mean(gap, (-1, 1), scores.spec.alpha, groups=groups),
+    }
+    return [{"measure": name, **asdict(interval)} for name, interval in found.items()]
+
+
+def _labels_needed(wanted: Floats, groups: Indexes | None, threshold: float, alpha: float) -> int | None:
+    """How many labels like these bring the share of ones over the threshold, with 80% power."""
+    if groups is None:
+        return stats.cases_needed(threshold, float(wanted.mean()), alpha)
+    codes = np.unique(groups, return_inverse=True)[1]
+    means = np.asarray(np.bincount(codes, wanted) / np.bincount(codes))
+    clusters = stats.units_needed(means, (0, 1), threshold, alpha)
+    return clusters and math.ceil(clusters * len(wanted) / len(means))

@@ -1,0 +1,250 @@
+"""The kinds of metric. A new one is a class here, and a line each in `_KINDS` and `records.metrics.METRIC_KINDS`."""
+
+from math import comb
+from typing import Any, ClassVar
+
+import numpy as np
+
+from sevenlink import stats
+from sevenlink.analysis.scores import Floats, Predictions, Series
+from sevenlink.records.metrics import ClassMetric, Metric
+from sevenlink.stats import classes
+from sevenlink.stats.classes import Units
+from sevenlink.stats.means import clusters, per_case
+from sevenlink.stats.quantiles import cluster_quantile, difference
+
+
+class MetricKind:
+    cluster_note: ClassVar[str] = "The estimate is the mean of cluster means."
+    sizes_comparisons: ClassVar[bool] = True  # `units_needed` also holds for differences from a baseline
+
+    def __init__(self, metric: Metric) -> None:
+        self.metric = metric
+
+    def series(self, source: Series) -> Series:
+        """The values that it sums up."""
+        return source._replace(bounds=self.metric.range, binary=False) if self.metric.range else source
+
+    def interval(self, series: Series, alpha: float, baseline: Series | None = None) -> stats.Interval:
+        """For eligible cases. With a baseline, it is for the difference. It may raise a `stats.Refusal`."""
+        raise NotImplementedError
+
+    def fewest_cases(self, alpha: float, *, has_maximum: bool) -> int | None:
+        """Below how many cases no rule can pass, if that does not depend on the rule's limit."""
+        return None
+
+    def units_needed(
+        self, values: Floats, bounds: tuple[float, float], limit: float, sign: int, alpha: float, *, is_rate: bool
+    ) -> int | None:
+        """For 80% power, given a value per unit. `sign` is 1 where the limit is a minimum, and -1 for a maximum."""
+        raise NotImplementedError
+
+
+def cap(metric: Metric, series: Series) -> int | None:
+    if metric.weight == "group" or series.groups is None:
+        return None
+    if metric.max_group_size is None:
+        raise stats.Refusal(
+            "no_cluster_cap",
+            "Weighting by case needs a cap. Declare `max_group_size`, the most cases that a cluster could have.",
+        )
+    return metric.max_group_size
+
+
+class Mean(MetricKind):
+    def interval(self, series: Series, alpha: float, baseline: Series | None = None) -> stats.Interval:
+        floor, ceiling = series.bounds
+        if floor is None or ceiling is None:
+            advice = "Declare `range: [lowest, highest]`, or have the evaluator return True or False."
+            raise stats.Refusal("no_range", f"A mean has no valid interval without a range. {advice}")
+        bounds, most = (floor, ceiling), cap(self.metric, series)
+        if baseline:
+            return stats.paired(series.values, baseline.values, bounds, alpha, groups=series.groups, cap=most)
+        return stats.mean(series.values, bounds, alpha, binary=series.binary, groups=series.groups, cap=most)
+
+    def units_needed(
+        self, values: Floats, bounds: tuple[float, float], limit: float, sign: int, alpha: float, *, is_rate: bool
+    ) -> int | None:
+        """A maximum is a minimum of the mirrored data."""
+        if is_rate:
+            return stats.cases_needed((sign < 0) + sign * limit, (sign < 0) + sign * float(values.mean()), alpha)
+        mirrored = bounds if sign > 0 else (-bounds[1], -bounds[0])
+        return stats.units_needed(np.sort(sign * values), mirrored, sign * limit, alpha)
+
+
+class PassRate(Mean):
+    def series(self, source: Series) -> Series:
+        """Scores with no mark to reach are left without a range, for which there is no interval."""
+        if (np.isnan(source.passed) & ~np.isnan(source.values)).any():
+            return source._replace(bounds=(None, None))
+        return source._replace(values=source.passed, bounds=(0, 1), binary=True)
+
+    def interval(self, series: Series, alpha: float, baseline: Series | None = None) -> stats.Interval:
+        if not series.binary:
+            raise stats.Refusal("no_pass_mark", "Nothing says which scores pass. Declare `pass_at`.")
+        return super().interval(series, alpha, baseline)
+
+
+class EveryReplicate(Mean):
+    def chance(self, passes: int, trials: int, k: int) -> float:
+        """Over all ways to draw k of a case's trials. It is unbiased for the chance in k new ones."""
+        return comb(passes, k) / comb(trials, k)
+
+    def series(self, source: Series) -> Series:
+        """A case is missing unless its chance is the same whether its missing trials passed or failed."""
+        trials = source.passed.shape[1]
+        if (k := self.metric.k or trials) > trials:  # a baseline can have fewer
+            unknown = np.full((len(source.passed), 1), np.nan)
+            return source._replace(values=unknown, passed=unknown, bounds=(None, None))
+        chances = np.array([self.chance(passes, trials, k) for passes in range(trials + 1)])
+        least, most = chances[(source.passed == 1).sum(axis=1)], chances[(source.passed != 0).sum(axis=1)]
+        values = np.where(least == most, least, np.nan)[:, None]
+        passed = np.where(most < 1, 0.0, np.where(least == 1, 1.0, np.nan))[:, None]
+        return source._replace(values=values, passed=passed, bounds=(0, 1), binary=k == trials)
+
+    def interval(self, series: Series, alpha: float, baseline: Series | None = None) -> stats.Interval:
+        if any(side is not None and side.bounds[0] is None for side in (series, baseline)):
+            raise stats.Refusal("too_few_trials", f"A run has fewer than {self.metric.k} trials of each case (`k`).")
+        return super().interval(series, alpha, baseline)
+
+
+class AnyReplicate(EveryReplicate):
+    def chance(self, passes: int, trials: int, k: int) -> float:
+        """Chen and others (2021), "Evaluating large language models trained on code", equation 1."""
+        return (comb(trials, k) - comb(trials - passes, k)) / comb(trials, k)
+
+
+class Quantile(MetricKind):
+    cluster_note: ClassVar[str] = "Each cluster has the same weight."
+    sizes_comparisons: ClassVar[bool] = False
+
+    @property
+    def share(self) -> float:
+        assert self.metric.quantile is not None
+        return self.metric.quantile
+
+    def interval(self, series: Series, alpha: float, baseline: Series | None = None) -> stats.Interval:
+        values = series.values
+        if series.groups is not None or values.shape[1] > 1 or (baseline and baseline.values.shape[1] > 1):
+            if series.version > 1:
+                return self._over_clusters(series, alpha, baseline)
+            advice = "Declare a `mean` metric with a `range`, or use a suite without group_id and replicates."
+            raise stats.Refusal(
+                "dependent_quantile", f"A quantile has no valid interval over clustered or replicated cases. {advice}"
+            )
+        if baseline:
+            return stats.quantile_difference(values[:, 0], baseline.values[:, 0], self.share, alpha, series.bounds)
+        return stats.quantile(values[:, 0], self.share, alpha, series.bounds)
+
+    def _over_clusters(self, series: Series, alpha: float, baseline: Series | None) -> stats.Interval:
+        def of(side: Series, level: float) -> stats.Interval:
+            weighting: dict[str, Any] = {"groups": series.groups, "cap": cap(self.metric, series)}
+            return cluster_quantile(side.values, self.share, level, series.bounds, **weighting)
+
+        if baseline is None:
+            return of(series, alpha)
+        return difference(of(series, alpha / 2), of(baseline, alpha / 2), "gaffke_quantile_difference@1")
+
+    def fewest_cases(self, alpha: float, *, has_maximum: bool) -> int | None:
+        return stats.quantile_cases_needed(self.share if has_maximum else 1 - self.share, alpha)
+
+    def units_needed(
+        self, values: Floats, bounds: tuple[float, float], limit: float, sign: int, alpha: float, *, is_rate: bool
+    ) -> int | None:
+        share = 1 - self.share if sign > 0 else self.share
+        return stats.cases_needed(share, float((sign * values >= sign * limit).mean()), alpha)
+
+
+# What the metrics of a classification share.
+
+
+class OfClasses(Mean):
+    cluster_note: ClassVar[str] = "Each cluster has the same weight."
+
+    @property
+    def of_class(self) -> str | None:
+        assert isinstance(self.metric, ClassMetric)
+        return self.metric.of_class
+
+    def read(self, series: Series, baseline: Series | None) -> tuple[Predictions, Units]:
+        if baseline and not self.metric.form.compares:
+            raise stats.Refusal("no_paired_interval", f"There is no paired interval for {self.metric.id}.")
+        assert series.predictions
+        if series.groups is None:
+            return series.predictions, Units.of_cases(len(series.values))
+        codes, full = clusters(series.groups, most := cap(self.metric, series))
+        sizes = full[codes] if most else series.predictions.cluster_sizes.astype(np.float64)
+        return series.predictions, Units(codes, sizes, are_clusters=True)
+
+    def code(self, predictions: Predictions) -> int:
+        if self.of_class not in predictions.names:
+            raise stats.Refusal("no_class", f"{self.metric.id} has a value for each class, and none for the whole.")
+        return predictions.names.index(self.of_class)
+
+
+class Precision(OfClasses):
+    counts_own_cases: ClassVar[bool] = False
+
+    def series(self, source: Series) -> Series:
+        """The cases that bear on the class. A missing prediction could have been any class, so it bears on each."""
+        if (found := source.predictions) is None or self.of_class not in found.names:
+            return source
+        code = self.code(found)
+        bears = ((found.predicted == code) | (found.predicted == classes.MISSING)).any(axis=1)
+        return source.take((bears | (found.truth == code) if self.counts_own_cases else bears).nonzero()[0])
+
+    def interval(self, series: Series, alpha: float, baseline: Series | None = None) -> stats.Interval:
+        found, units = self.read(series, baseline)
+        return classes.precision(found.truth, found.predicted, self.code(found), units, alpha)
+
+
+class Recall(OfClasses):
+    def interval(self, series: Series, alpha: float, baseline: Series | None = None) -> stats.Interval:
+        """The series has only the class's own cases, so a change is that of a pass rate."""
+        found, units = self.read(series, baseline)
+        code = self.code(found)
+        if baseline:
+            return super().interval(series, alpha, baseline)
+        return classes.recall(found.truth, found.predicted, code, units, alpha)
+
+
+class F1(Precision):
+    counts_own_cases: ClassVar[bool] = True
+
+    def interval(self, series: Series, alpha: float, baseline: Series | None = None) -> stats.Interval:
+        found, units = self.read(series, baseline)
+        return classes.f1(found.truth, found.predicted, self.code(found), units, alpha)
+
+
+class MacroF1(OfClasses):
+    def interval(self, series: Series, alpha: float, baseline: Series | None = None) -> stats.Interval:
+        found, units = self.read(series, baseline)
+        return classes.macro_f1(found.truth, found.predicted, found.fewest_classes, units, alpha)
+
+
+class MacroRecall(OfClasses):
+    def interval(self, series: Series, alpha: float, baseline: Series | None = None) -> stats.Interval:
+        found, units = self.read(series, baseline)
+        sides = per_case(series.values, (0, 1))
+        if baseline:
+            old, old_least, old_most = per_case(baseline.values, (0, 1))
+            sides = (sides[0] - old, sides[1] - old_most, sides[2] - old_least)
+        return classes.macro_mean(sides, -1 if baseline else 0, found.truth, found.fewest_classes, units, alpha)
+
+
+_KINDS: dict[str, type[MetricKind]] = {
+    "mean": Mean,
+    "pass_rate": PassRate,
+    "every_replicate": EveryReplicate,
+    "any_replicate": AnyReplicate,
+    "quantile": Quantile,
+    "precision": Precision,
+    "recall": Recall,
+    "f1": F1,
+    "macro_f1": MacroF1,
+    "macro_recall": MacroRecall,
+}
+
+
+def kind_of(metric: Metric) -> MetricKind:
+    return _KINDS[metric.type](metric)

@@ -1,0 +1,224 @@
+"""The commands that run a suite or decide on its results."""
+
+from argparse import BooleanOptionalAction
+
+from sevenlink import api
+from sevenlink.cli.command import RUN_HELP, SUITE_HELP, Arguments, Commands, Outcome
+from sevenlink.cli.flags import add_reading, add_system_flags, reading, system_flags
+from sevenlink.cli.result_files import add_no_content, add_outputs, outcome
+from sevenlink.vocabulary import EXIT_NO_EVIDENCE
+
+
+def register_run(commands: Commands) -> None:
+    command = commands.add("run", run)
+    command.add_argument("suite", metavar="SUITE", help=SUITE_HELP)
+    command.add_argument("--direct", action="store_true", default=None, help="run the same links without Prefect")
+    command.add_argument("--fresh", action="store_true", help="observe every case again")
+    command.add_argument("--baseline", metavar="RUN", help="compare with a run, a named baseline, or last-allowed")
+    command.add_argument("--dask", metavar="ADDRESS", help="run shards on this Dask scheduler, or `local`")
+    command.add_argument(
+        "--stop-early",
+        action=BooleanOptionalAction,
+        help="stop as soon as every rule passes or a blocking one fails (default: the suite's gate.stop_early)",
+    )
+    command.add_argument(
+        "--variant", metavar="NAME", help="one of the suite's variants, which has a history of its own"
+    )
+    add_system_flags(command)
+    add_outputs(command)
+
+
+def run(arguments: Arguments) -> Outcome:
+    """take a suite through the seven links, and exit on its gate"""
+    from sevenlink.report.text.screen import Meter
+
+    with Meter() as meter:
+        summary = api.run_suite(
+            arguments.suite,
+            store=arguments.store,
+            direct=arguments.direct,
+            fresh=arguments.fresh,
+            baseline=arguments.baseline,
+            sign_key=arguments.sign_key,
+            stop_early=arguments.stop_early,
+            dask=arguments.dask,
+            progress=meter,
+            variant=arguments.variant,
+            **system_flags(arguments),
+        )
+    return outcome(summary, arguments)
+
+
+def register_gate(commands: Commands) -> None:
+    command = commands.add("gate", gate)
+    command.add_argument("run", metavar="RUN", nargs="?", help=RUN_HELP)
+    command.add_argument(
+        "--system-version", metavar="V", help="in place of RUN: the newest run of this version; exit 5 if there is none"
+    )
+    command.set_defaults(run_references=())
+    command.add_argument("--policy", metavar="FILE", help="decide again under this policy")
+    add_outputs(command)
+
+
+def gate(arguments: Arguments) -> Outcome:
+    """exit on a stored run's gate, without running anything"""
+    summary = api.gate_chosen(
+        arguments.run,
+        store=arguments.store,
+        suite=arguments.suite,
+        system_version=arguments.system_version,
+        variant=arguments.variant,
+        policy=arguments.policy,
+        sign_key=arguments.sign_key,
+    )
+    return outcome(summary, arguments)
+
+
+def register_compare(commands: Commands) -> None:
+    command = commands.add("compare", compare)
+    command.add_argument("candidate", metavar="CANDIDATE", help=f"a file of results, or a run: {RUN_HELP}")
+    command.add_argument("baseline", metavar="BASELINE", help=f"a file of results, last-allowed, or a run: {RUN_HELP}")
+    command.add_argument("--policy", metavar="FILE", help="decide under this policy, not the candidate's own")
+    add_outputs(command)
+    add_reading(command)
+
+
+def compare(arguments: Arguments) -> Outcome:
+    """compare two runs or two files of results, case by case"""
+    summary, assumptions = api.compare(
+        arguments.candidate,
+        arguments.baseline,
+        reading(arguments),
+        store=arguments.store,
+        variant=arguments.variant,
+        policy=arguments.policy,
+        sign_key=arguments.sign_key,
+    )
+    return outcome(summary, arguments, assumptions)
+
+
+def register_import(commands: Commands) -> None:
+    command = commands.add("import", import_file)
+    command.add_argument(
+        "file",
+        metavar="FILE",
+        help="the results of Inspect AI, promptfoo, lm-eval, DeepEval, Ragas or OpenAI Evals, or any table of scores",
+    )
+    command.add_argument("--policy", metavar="FILE", help="decide under this policy")
+    command.add_argument("--baseline", metavar="RUN", help="compare with a run, last-allowed, or another file")
+    command.add_argument("--name", help="the suite that the run belongs to (default: the task's or the file's name)")
+    add_outputs(command)
+    add_reading(command)
+
+
+def import_file(arguments: Arguments) -> Outcome:
+    """make a run from another tool's results or a table of scores, and exit on its gate"""
+    summary, assumptions = api.import_results(
+        arguments.file,
+        reading(arguments),
+        store=arguments.store,
+        policy=arguments.policy,
+        baseline=arguments.baseline,
+        name=arguments.name,
+        sign_key=arguments.sign_key,
+    )
+    return outcome(summary, arguments, assumptions)
+
+
+def register_sweep(commands: Commands) -> None:
+    command = commands.add("sweep", sweep)
+    command.add_argument("suite", metavar="SUITE", help=SUITE_HELP)
+    command.add_argument("--variant", metavar="NAME", action="append", help="only this variant; repeatable")
+    command.add_argument("--metric", metavar="ID", help=METRIC_HELP)
+    command.add_argument("--direct", action="store_true", default=None, help="as for run")
+    command.add_argument("--fresh", action="store_true", help="as for run")
+    for flag, value in (("--baseline", "RUN"), ("--dask", "ADDRESS"), ("--sign-key", "FILE")):
+        command.add_argument(flag, metavar=value, help="as for run")
+    add_system_flags(command)
+    add_no_content(command)
+
+
+def sweep(arguments: Arguments) -> Outcome:
+    """run each of a suite's variants under one budget, and rank them"""
+    from sevenlink.report.ranking import sweep_lines
+    from sevenlink.report.text.screen import Meter
+
+    with Meter() as meter:
+        found = api.sweep(
+            arguments.suite,
+            store=arguments.store,
+            direct=arguments.direct,
+            variants=arguments.variant or (),
+            metric=arguments.metric,
+            fresh=arguments.fresh,
+            baseline=arguments.baseline,
+            sign_key=arguments.sign_key,
+            dask=arguments.dask,
+            progress=meter,
+            **system_flags(arguments),
+        )
+    return Outcome(found.model_dump(mode="json"), sweep_lines(found), found.exit_code)
+
+
+METRIC_HELP = "the metric to rank by (default: the first one of a criterion that a rule names, or the first criterion)"
+
+
+def register_rank(commands: Commands) -> None:
+    command = commands.add("rank", rank)
+    command.add_argument("systems", metavar="RUN|FILE", nargs="+", help=f"a file of results, or a run: {RUN_HELP}")
+    command.add_argument("--system", metavar="COLUMN", help="in a table of several systems, the column that names them")
+    command.add_argument("--metric", metavar="ID", help=METRIC_HELP)
+    add_reading(command)
+    add_no_content(command)
+
+
+def rank(arguments: Arguments) -> Outcome:
+    """rank runs, files of results or the systems of one table, and say which could be the best"""
+    from sevenlink.report.ranking import ranking_lines
+
+    ranking = api.rank(
+        arguments.systems, reading(arguments), store=arguments.store, system=arguments.system, metric=arguments.metric
+    )
+    return Outcome(ranking.model_dump(mode="json"), ranking_lines(ranking))
+
+
+def register_baseline(commands: Commands) -> None:
+    group = commands.group("baseline", "name a run, to compare later ones with")
+    command = group.add("set", set_baseline)
+    command.add_argument("name", metavar="NAME", help="such as main; each suite has its own names")
+    command.add_argument("run", metavar="RUN", help=RUN_HELP)
+    command.add_argument("--suite", metavar="NAME", help="read `latest`, or a baseline's name, within this suite")
+    command.add_argument("--by", metavar="NAME", help="who moves the baseline")
+    command.add_argument("--reason", metavar="TEXT", help="why")
+    command.add_argument("--sign-key", metavar="FILE", help="sign with this key (default: SEVENLINK_SIGN_KEY)")
+
+    command = group.add("log", baseline_log)
+    command.add_argument("name", metavar="NAME", nargs="?", help="only this baseline's moves")
+    command.add_argument("--suite", metavar="NAME", help="only this suite's")
+    command.add_argument(
+        "--public-key", metavar="FILE", action="append", help="exit 5 unless such a key signed each move; repeatable"
+    )
+
+
+def set_baseline(arguments: Arguments) -> Outcome:
+    """give a COMPLETE run a name, or move the name to it"""
+    run_id = api.set_baseline(
+        arguments.name,
+        arguments.run,
+        store=arguments.store,
+        suite=arguments.suite,
+        by=arguments.by,
+        reason=arguments.reason,
+        sign_key=arguments.sign_key,
+    )
+    return Outcome({"name": arguments.name, "run_id": run_id}, [f"The baseline {arguments.name} is now run {run_id}."])
+
+
+def baseline_log(arguments: Arguments) -> Outcome:
+    """list who moved each baseline, when and why, newest first"""
+    from sevenlink.report.text.listings import log_lines
+
+    rows = api.baseline_log(
+        arguments.name, store=arguments.store, suite=arguments.suite, public_key=arguments.public_key
+    )
+    return Outcome(rows, log_lines(rows), EXIT_NO_EVIDENCE if any(row["problem"] for row in rows) else 0)

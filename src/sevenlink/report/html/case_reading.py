@@ -1,0 +1,171 @@
+"""Gathers all that a run's records hold about some cases, and what its baseline answered to them."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sevenlink.core.values import loads
+from sevenlink.evidence.browse import Row, take
+from sevenlink.records.record import Record, Records
+from sevenlink.report.html.case_index import CaseIndex, Filter
+
+_OBSERVED = ("output", "stages", "error_kind", "error", "latency_ms", "input_tokens", "output_tokens")
+_MEASURED = ("criterion", "status", "score", "passed", "code", "reason")
+_ARMS = ("control", "treatment")  # of a diagnosis
+
+
+@dataclass
+class Observation:
+    """One replicate of a case."""
+
+    seen: Row  # of the observe record
+    scores: list[Row] = field(default_factory=list)  # of the measure record, one per criterion
+    transcript: list[dict[str, Any]] | None = None
+    baseline: Row | None = None  # the baseline's output or error, where it is known
+    arms: dict[str, Row] = field(default_factory=dict)
+
+
+@dataclass
+class Case:
+    position: int
+    case_id: str
+    input: Any
+    expected: Any
+    metadata: Any
+    group_id: str | None
+    outcomes: list[str]
+    changes: dict[str, str]  # better or worse, by criterion
+    factors: list[Filter]
+    slices: list[str]
+    observations: list[Observation] = field(default_factory=list)
+    baseline_scores: dict[str, float] = field(default_factory=dict)  # by criterion, the mean of its replicates
+    baseline_asked: Row | None = None  # the baseline's input and expected value, if they are others than these
+
+
+def read_cases(index: CaseIndex, positions: Sequence[int], baseline: Records | None = None) -> list[Case]:
+    """`baseline` has the other run's `cases` and `observe`. Without it, the run's own copies serve."""
+    positions, records = [int(each) for each in positions], index.records
+    given = take(records["cases"], positions, ("input", "expected", "metadata", "group_id"))
+    cases = [
+        Case(
+            position,
+            index.scores.ids[position].as_py(),
+            outcomes=index.outcomes_of(position),
+            changes={name: change for name in index.criteria for change in index.changes_of(position, name)},
+            factors=index.factors_of(position),
+            slices=index.slices_of(position),
+            **row,
+        )
+        for position, row in zip(positions, given)
+    ]
+    if cases and index.replicates:
+        _add_observations(index, cases, has_baseline=baseline is not None)
+        if baseline is not None:
+            _add_baseline(cases, baseline)
+        else:
+            for observation, row in _by_case(cases, records.get("earlier_outputs"), ("output",)):
+                observation.baseline = row
+        if "baseline" in records:
+            _add_baseline_scores(cases, records["baseline"])
+        for arm in _ARMS:
+            for observation, row in _by_case(cases, records.get(f"{arm}_observe")):
+                observation.arms[arm] = row
+    return cases
+
+
+def _add_observations(index: CaseIndex, cases: list[Case], *, has_baseline: bool) -> None:
+    records, replicates = index.records, index.replicates
+    slots = [case.position * replicates + replicate for case in cases for replicate in range(replicates)]
+    observations = [Observation(row) for row in take(records["observe"], slots, _OBSERVED)]
+    if index.criteria:
+        rows = [at * index.size * replicates + slot for at in range(len(index.criteria)) for slot in slots]
+        for at, row in enumerate(take(records["measure"], rows, _MEASURED)):
+            series = index.scores.series(row["criterion"])  # which knows the pass mark and the direction
+            passed = series.passed.ravel()[slots[at % len(slots)]]
+            verdict = {"passed": None if passed != passed else bool(passed), "is_binary": series.binary}
+            if index.has_verdict or row["status"] != "observed":
+                observations[at % len(slots)].scores.append(row | verdict)
+    if "transcript" in records:
+        for observation, row in zip(observations, take(records["transcript"], slots, ("messages",))):
+            messages = row["messages"]
+            observation.transcript = loads(messages) if isinstance(messages, str) else messages
+    if "baseline_outputs" in records and not has_baseline:
+        for observation, row in zip(observations, take(records["baseline_outputs"], slots, ("output",))):
+            observation.baseline = None if row["output"] is None else row
+    for at, case in enumerate(cases):
+        case.observations = observations[at * replicates : (at + 1) * replicates]
+
+
+def _rows_of(cases: list[Case], table: Any) -> dict[str, list[int]]:
+    """The rows that each of these cases has in a table."""
+    ids, rows = table["case_id"], dict[str, list[int]]()
+    found = pc.indices_nonzero(pc.is_in(ids, pa.array([case.case_id for case in cases], pa.string())))
+    for row, case_id in zip(found.to_pylist(), ids.take(found).to_pylist()):
+        rows.setdefault(case_id, []).append(row)
+    return rows
+
+
+def _by_case(
+    cases: list[Case], observe: Record | None, columns: Sequence[str] = ("output", "error_kind", "error")
+) -> Iterator[tuple[Observation, Row]]:
+    """Each observation with its match in another run, which may have fewer replicates."""
+    if observe is None or not len(observe):
+        return
+    rows = _rows_of(cases, observe.table("case_id"))
+    pairs = [
+        (observation, own[at % len(own)])
+        for case in cases
+        if (own := rows.get(case.case_id))
+        for at, observation in enumerate(case.observations)
+    ]
+    theirs = take(observe, [row for _, row in pairs], columns)
+    yield from zip((observation for observation, _ in pairs), theirs)
+
+
+def _add_baseline(cases: list[Case], baseline: Records) -> None:
+    for observation, row in _by_case(cases, baseline.get("observe")):
+        observation.baseline = row
+    rows = _rows_of(cases, baseline["cases"].table("case_id"))
+    shared = [case for case in cases if case.case_id in rows]
+    for case, asked in zip(
+        shared, take(baseline["cases"], [rows[c.case_id][0] for c in shared], ("input", "expected"))
+    ):
+        if any(asked[part] != getattr(case, part) for part in ("input", "expected")):
+            case.baseline_asked = asked
+
+
+def _add_baseline_scores(cases: list[Case], record: Record) -> None:
+    by_id = {case.case_id: case for case in cases}
+    rows = [row for own in _rows_of(cases, record.table("case_id")).values() for row in own]
+    for row in take(record, rows, ("source", "case_id", "values")):
+        if row["values"] and None not in row["values"]:
+            by_id[row["case_id"]].baseline_scores[row["source"]] = fmean(row["values"])
+
+
+class Glimpse(NamedTuple):
+    """What a row of a list shows of a case."""
+
+    case_id: str
+    input: Any
+    expected: Any
+    tags: list[str]  # its outcomes and changes
+    output: Any = None
+    error: str | None = None
+
+
+def read_glimpses(index: CaseIndex, positions: Iterable[int], wanted: Filter) -> list[Glimpse]:
+    """Of several replicates, each shows the first that has the wanted outcome, or else the first that went wrong."""
+    chosen = [int(each) for each in positions]
+    given = take(index.records["cases"], chosen, ("case_id", "input", "expected"))
+    tags = [index.outcomes_of(each, wanted.criterion) + index.changes_of(each, wanted.criterion) for each in chosen]
+    found = [Glimpse(**row, tags=own) for row, own in zip(given, tags)]
+    if not index.replicates:
+        return found
+    slots = [each * index.replicates + index.telling_replicate(each, wanted) for each in chosen]
+    return [
+        each._replace(**row) for each, row in zip(found, take(index.records["observe"], slots, ("output", "error")))
+    ]

@@ -1,0 +1,137 @@
+"""A user's value as HTML: each text in its own direction, objects and lists by their parts, and differences marked."""
+
+import re
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+from functools import lru_cache
+from typing import Any
+
+from sevenlink.core.values import ABSENT, Remembered, as_text, printable
+from sevenlink.report.html.markup import Child, Html, el, join, short
+
+_DEPTH = 8  # what lies deeper is shown as JSON
+_COMPARED = 1500  # pieces; comparing takes time by the square of their number
+# A word keeps its marks, so that its letters stay joined. Chinese and Japanese have no spaces, and go by the character.
+_WORDS = re.compile(r"(?:[^\W\u3040-\u9fff]|[\u0300-\u036f\u0590-\u0dff\u200c\u200d])+|\s+|.", re.DOTALL)
+_SENTENCES = re.compile(r"[^\n.!?]*[\n.!?]|[^\n.!?]+")
+
+Pieces = list[tuple[str, bool]]
+"""A text in pieces, each with whether the other text lacks it."""
+
+
+def shown(text: str) -> str:
+    """With its line breaks, and with other control characters spelt out."""
+    if text.isprintable():
+        return text
+    return "\n".join(map(printable, text.expandtabs(4).replace("\r\n", "\n").split("\n")))
+
+
+def shortened(text: str, most: int | None) -> tuple[str, int]:
+    """The start and the end, where an answer often is, and how many characters between them are left out."""
+    if most is None or len(text) <= most:
+        return text, 0
+    end = most // 3
+    return text[: most - end] + (f" […] {text[-end:]}" if end else ""), len(text) - most
+
+
+def cut_note(characters: int) -> Html | None:
+    return el("small.cut", f"{characters:,} more characters are left out") if characters else None
+
+
+@lru_cache(16)  # each of the two sides asks for it
+def difference(before: str, after: str) -> tuple[Pieces, Pieces]:
+    """By word; by sentence where a long stretch differs; and as one stretch where that is too long as well."""
+    old, new = _WORDS.findall(before), _WORDS.findall(after)
+    start = _shared_start(old, new)
+    end = _shared_start(old[start:][::-1], new[start:][::-1])
+    head, tail = "".join(old[:start]), "".join(old[len(old) - end :])
+    old, new = old[start : len(old) - end], new[start : len(new) - end]
+    if max(len(old), len(new)) > _COMPARED:
+        old, new = _SENTENCES.findall("".join(old)), _SENTENCES.findall("".join(new))
+    if max(len(old), len(new)) > _COMPARED:
+        old, new = ["".join(old)], ["".join(new)]
+    sides: tuple[Pieces, Pieces] = [(head, False)], [(head, False)]
+    for kind, old_from, old_to, new_from, new_to in SequenceMatcher(str.isspace, old, new).get_opcodes():
+        for side, text in zip(sides, ("".join(old[old_from:old_to]), "".join(new[new_from:new_to]))):
+            if text:
+                side.append((text, kind != "equal"))
+    return [*sides[0], (tail, False)], [*sides[1], (tail, False)]
+
+
+def _shared_start(old: list[str], new: list[str]) -> int:
+    return next((at for at, (one, other) in enumerate(zip(old, new)) if one != other), min(len(old), len(new)))
+
+
+def value_html(value: Any, most: int | None = None) -> Html:
+    """Whole, unless `most` limits its characters."""
+    return _Drawing(most, None).whole(value, value)
+
+
+def glimpse_html(value: Any, most: int) -> Html:
+    """The start of a value on one line. Each text of an object runs in its own direction."""
+    parts, waiting = list[Child](), [value]
+    while waiting and most > 0:
+        if (part := waiting.pop()) and isinstance(part, dict | list):
+            waiting += reversed(part.values() if isinstance(part, dict) else part)
+        elif part is not None:
+            text = as_text(part)
+            parts += [" · " if parts else None, el("bdi", short(" ".join(text[: 2 * most].split()), max(most, 20)))]
+            most -= len(text) + 3
+    return join(parts)
+
+
+def compared_html(before: Any, after: Any, most: int | None = None) -> tuple[Html, Html]:
+    """Both values: what only the first has is in `del`, and what only the second has in `ins`."""
+    return _Drawing(most, "del").whole(before, after), _Drawing(most, "ins").whole(after, before)
+
+
+_TERMS = Remembered(lambda key: el("dt", el("bdi", shown(key))))  # every case has the same few keys
+
+
+class _Drawing:
+    def __init__(self, most: int | None, mark: str | None) -> None:
+        self._room, self._mark, self._cut = most, mark, 0
+
+    def whole(self, value: Any, other: Any) -> Html:
+        drawn = self._value(value, other, 0)
+        return join(drawn, cut_note(self._cut)) if self._cut else drawn
+
+    def _value(self, value: Any, other: Any, depth: int) -> Html:
+        if not (value and isinstance(value, dict | list) and depth < _DEPTH):
+            return self._text(value, other)
+        if isinstance(value, list):
+            others = dict(enumerate(other)) if isinstance(other, list) else {}
+            parts = self._parts(dict(enumerate(value)), others, depth)
+            return el("ol.value", (el("li", part) for _, part in parts))
+        parts = self._parts(value, other if isinstance(other, dict) else {}, depth)
+        return el("dl.value", [el("div", _TERMS[key,], el("dd", part)) for key, part in parts])
+
+    def _parts(self, parts: dict[Any, Any], others: dict[Any, Any], depth: int) -> Iterator[tuple[Any, Html]]:
+        for key, part in parts.items():
+            if self._room is not None and self._room <= 0:
+                self._cut += len(as_text(part))
+                continue
+            if self._room is not None:
+                self._room -= len(str(key)) + 10  # so that many empty parts fill the room too
+            yield key, self._value(part, others.get(key, ABSENT), depth + 1)
+
+    def _text(self, value: Any, other: Any) -> Html:
+        whole = as_text(value)
+        room = None if self._room is None else max(self._room, 0)
+        text, cut = shortened(whole, room)
+        self._cut += cut
+        self._room = None if room is None else room - len(text)
+        content: Child = shown(text)
+        if self._mark and not (value == other and type(value) is type(other)):
+            are_texts = isinstance(value, str) and isinstance(other, str)
+            content = self._marked(text, shortened(other, room)[0] if are_texts else None)
+        if value == "":
+            return el("pre.literal", "(empty)")
+        return el("pre" if isinstance(value, str) else "pre.literal", content, dir="auto")
+
+    def _marked(self, text: str, other: str | None) -> Child:
+        if other is None:
+            pieces = [(text, True)]
+        else:
+            pieces = difference(text, other)[0] if self._mark == "del" else difference(other, text)[1]
+        return [el(str(self._mark), shown(piece)) if differs else shown(piece) for piece, differs in pieces]

@@ -1,0 +1,199 @@
+"""One case shown whole, for the report and the viewer. Its styles are in templates/case.css."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from sevenlink.core.documents import relevant_ids
+from sevenlink.core.values import Remembered, count
+from sevenlink.evidence.browse import Row
+from sevenlink.report import words
+from sevenlink.report.html.case_index import Filter
+from sevenlink.report.html.case_reading import Case, Observation
+from sevenlink.report.html.case_values import compared_html, value_html
+from sevenlink.report.html.markup import Child, Html, el, left_out, name, sentence
+from sevenlink.report.html.transcript import faults_in, transcript_html
+
+Link = Callable[[Filter], str | None]
+"""The address of the list that a filter gives, if the page has one."""
+
+_TAGS = Remembered(lambda kind, text, address: el(f"a.tag.is-{kind}", name(text), href=address))
+_TITLES = Remembered(lambda title: el("p.title", title))
+
+
+class Links(NamedTuple):
+    """Where a page has some cases, and one case by its id."""
+
+    cases: Link = lambda _: None
+    case: Callable[[str], str | None] = lambda _: None
+
+
+def case_html(
+    case: Case, *, link: Link = lambda _: None, title: Child = None, most: int | None = None, **attributes: object
+) -> Html:
+    """Nothing is cut, unless `most` limits the characters of each value. `attributes` are the article's."""
+    observations: Child
+    if len(case.observations) == 1:
+        observations = _observation(case, case.observations[0], most)
+    else:
+        observations = list(_replicates(case, most))
+    more = {"group": case.group_id} if case.group_id else {}
+    metadata = more | case.metadata if isinstance(case.metadata, dict) else case.metadata or more
+    return el(
+        "article.whole",
+        el("header", title, tags(case, link)),
+        _asked(case, most),
+        observations,
+        folded("Metadata", value_html(metadata, most)) if metadata else None,
+        **attributes,
+    )
+
+
+def tags(case: Case, link: Link = lambda _: None) -> Html:
+    """The case's outcome, change, factors and slices."""
+    found = [(each, each, Filter(outcome=each)) for each in case.outcomes]
+    found += [(each, each, Filter(change=each)) for each in dict.fromkeys(case.changes.values())]
+    found += [("factor", each.factor, each) for each in {each.factor: each for each in case.factors}.values()]
+    found += [("slice", words.slice_name(each), Filter(slice=each)) for each in case.slices]
+    return el("p.tags", [_TAGS[kind, text, link(wanted)] for kind, text, wanted in found])
+
+
+def well(title: str, *content: Child, kind: str = "") -> Html:
+    """A titled box. Those in one `div.wells` stand side by side where there is room."""
+    return el(f"div.well.{kind}" if kind else "div.well", _TITLES[title,], content)
+
+
+def folded(title: Child, *content: Child, is_open: bool = False) -> Html:
+    return el("details", el("summary", title), content, open="" if is_open else None)
+
+
+def _asked(case: Case, most: int | None) -> Iterator[Child]:
+    parts = {"Input": case.input, "Expected": case.expected}
+    yield el("div.wells", (well(title, value_html(each, most)) for title, each in parts.items() if each is not None))
+    if (theirs := case.baseline_asked) is not None:
+        changed = (
+            well(f"Baseline's {part}", compared_html(theirs[part], ours, most)[0])
+            for part, ours in (("input", case.input), ("expected", case.expected))
+            if theirs[part] != ours
+        )
+        yield el("p.quiet", "The baseline has another case under this id, so the two are not compared.")
+        yield el("div.wells", changed)
+
+
+def _replicates(case: Case, most: int | None) -> Iterator[Child]:
+    """The first that went wrong is open. Where characters are limited, so are replicates, and those go first."""
+    outcomes = [_outcome(each) for each in case.observations]
+    kept = sorted(range(len(outcomes)), key=lambda at: outcomes[at] not in ("failed", "missing"))
+    kept = kept[: most and max(most // 1000, 3)]
+    for at in sorted(kept):
+        title = f"Replicate {at} ", el(f"span.tag.is-{outcomes[at]}", outcomes[at])
+        yield folded(title, _observation(case, case.observations[at], most), is_open=at == kept[0])
+    yield left_out(len(outcomes) - len(kept), "replicates")
+
+
+def _outcome(observation: Observation) -> str:
+    found = {verdict(score) for score in observation.scores}
+    if not found:
+        return {None: "unscored", "not_run": "untried"}.get(observation.seen["error_kind"], "missing")
+    return next(each for each in ("failed", "missing", "passed", "scored", "excluded") if each in found)
+
+
+def verdict(score: Row) -> str:
+    if score["status"] != "observed":
+        return str(score["status"])
+    return {True: "passed", False: "failed", None: "scored"}[score["passed"]]
+
+
+def _observation(case: Case, observation: Observation, most: int | None) -> Iterator[Child]:
+    stages = observation.seen["stages"] or {}
+    yield el("div.wells", _outputs(observation, most))
+    if observation.arms:
+        yield el("div.wells", (_answer(f"{arm.title()} output", row, most) for arm, row in observation.arms.items()))
+    if observation.scores:
+        yield el("ul.scores", (_score(case, each, most) for each in observation.scores))
+    if stages.get("reasoning"):
+        yield folded("The model's reasoning", value_html(stages["reasoning"], most))
+    if "context" in stages:
+        yield _passages(stages, case.expected, most)
+    if observation.transcript:
+        faults = faults_in(observation.scores)
+        steps = transcript_html(observation.transcript, faults, width=most, most=most and max(most // 100, 16))
+        yield folded("Transcript", steps, is_open=True)
+    yield _usage(observation.seen)
+
+
+def _answer(title: str, row: Row, most: int | None) -> Html:
+    if row.get("error_kind") is None:
+        return well(title, value_html(row["output"], most))
+    if row["error_kind"] == "not_run":
+        return well(title, el("p", "Not tried."), kind="absent")
+    cause = el("p", "None, because of an error: ", name(row["error_kind"], "code"))
+    return well(title, cause, value_html(row["error"], most) if row["error"] else None, kind="absent")
+
+
+def _outputs(observation: Observation, most: int | None) -> list[Html]:
+    ours, theirs = observation.seen, observation.baseline
+    if theirs is None:
+        return [_answer("Output", ours, most)]
+    if ours["error_kind"] or theirs.get("error_kind"):
+        return [_answer("Baseline's output", theirs, most), _answer("This run's output", ours, most)]
+    before, after = compared_html(theirs["output"], ours["output"], most)
+    if before == after and theirs["output"] == ours["output"]:
+        return [well("Output, the same as the baseline's", after)]
+    return [well("Baseline's output", before, kind="before"), well("This run's output", after, kind="after")]
+
+
+def _score(case: Case, score: Row, most: int | None) -> Html:
+    criterion, outcome = score["criterion"], verdict(score)
+    figure = None if score["is_binary"] or score["score"] is None else f"score {score['score']:g}"
+    was = case.baseline_scores.get(criterion)
+    moved = case.changes.get(criterion)
+    if moved and was is not None:
+        moved += f" than the baseline, which scored {was:g}"
+    has_reason = score["reason"] and score["reason"] != score["code"]
+    line = _score_line[outcome, criterion, score["code"], figure, moved]
+    return el("li", line, _reason(score["reason"], most) if has_reason else None)
+
+
+@Remembered
+def _score_line(outcome: str, criterion: str, code: str | None, *remarks: str | None) -> Html:
+    quiet = (el("span.quiet", each) for each in remarks if each)
+    return el("p", el(f"span.tag.is-{outcome}", outcome), name(criterion, "b"), code and name(code, "code"), quiet)
+
+
+def _reason(text: str, most: int | None) -> Html:
+    """A short one in English often quotes text that runs from right to left, which must not reorder it."""
+    is_sentence = len(text) <= 1000 and text[0].isascii() and text.isprintable()
+    return el("pre", sentence(text)) if is_sentence else value_html(text, most)
+
+
+def _passages(stages: dict[str, Any], expected: Any, most: int | None) -> Html:
+    """What the generator was given, and where the relevant passages ended up."""
+    relevant, context = relevant_ids(expected), stages["context"]
+    given = {str(each["doc_id"]) for each in context}
+    items = (
+        el(
+            "li",
+            el("p", name(str(each["doc_id"]), "b")),
+            el("span.tag.is-passed", "relevant") if str(each["doc_id"]) in relevant else None,
+            value_html(each["text"], most),
+        )
+        for each in context
+    )
+    absent = (
+        el("p.quiet", name(each, "b"), " is relevant, and ", _fate(each, stages)) for each in sorted(relevant - given)
+    )
+    return folded(f"Context: {count(len(context), 'passage')}", el("ol.passages", items), absent, is_open=True)
+
+
+def _fate(doc_id: str, stages: dict[str, Any]) -> str:
+    if doc_id in stages.get("cut", ()):
+        return "was cut by the size limit."
+    if doc_id in (ranked := stages.get("ranked", [])):
+        return f"was ranked {ranked.index(doc_id) + 1}, too low for the context."
+    return "was dropped by the reranker." if doc_id in stages.get("retrieved", ()) else "was not retrieved."
+
+
+def _usage(seen: Row) -> Html | None:
+    units = {"latency_ms": "ms", "input_tokens": "tokens in", "output_tokens": "tokens out"}
+    parts = [f"{seen[column]:,.0f} {unit}" for column, unit in units.items() if (seen[column] or 0) >= 1]
+    return el("p.quiet", " · ".join(parts)) if parts else None

@@ -1,0 +1,71 @@
+"""What a judge is, and where it disagrees with people. For the report and the viewer."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from sevenlink.analysis.judges.disagreement import disagrees, in_words
+from sevenlink.core.values import count
+from sevenlink.evaluators.judge import GROUNDED
+from sevenlink.evidence.browse import Row
+from sevenlink.records.record import Records
+from sevenlink.report.html.case_values import value_html
+from sevenlink.report.html.case_view import Links, folded, well
+from sevenlink.report.html.markup import KB, Child, Html, el, facts, listed, name
+
+_CHARACTERS = 10_000  # of a rubric or a reason
+_OPEN = 3  # more disagreements start folded
+_PARTS = {"input": "Input", "expected": "Expected", "baseline_output": "Baseline's output", "output": "Output"}
+
+
+def disagreements(records: Records) -> dict[str, list[Row]]:
+    """By judge, from the validation that the run was decided with."""
+    found = defaultdict(list)
+    for row in filter(disagrees, records["validation"].dicts() if "validation" in records else ()):
+        found[row["criterion"]].append(row | in_words(row))
+    return found
+
+
+def disagreement_html(found: Row, href: str | None, most: int | None = None) -> Html:
+    """The output and people's note are shown where `found` has them."""
+    said = {f"People: {found['label']}": found.get("note"), f"Judge: {found['verdict']}": found["reason"]}
+    parts = (well(title, value_html(found[part])) for part, title in _PARTS.items() if found.get(part) is not None)
+    return el(
+        "article.card.whole.disagreement",
+        el("h3", el("a.id", name(found["case_id"]), href=href)),
+        el("div.wells", parts),
+        el("div.wells", (well(who, why and value_html(why, most), kind="judged") for who, why in said.items())),
+    )
+
+
+def judge_details(criteria: list[str], records: Records, provenance: dict[str, Any], links: Links) -> dict[str, Child]:
+    """For each judge: its model and rubric, as the measure link states them, and its disagreements."""
+    measured = (node["config"] for node in provenance.get("nodes", []) if node["link"] == "measure")
+    stated = {each["criterion"]: each for config in measured for each in config.get("evaluators", [])}
+    differing, room = disagreements(records), 200 * KB // (len(criteria) or 1)
+    return {
+        each: [*_settings(stated.get(each, {})), _disagreements(differing.get(each, []), links, room)]
+        for each in criteria
+    }
+
+
+def _settings(stated: dict[str, Any]) -> Iterator[Child]:
+    given = {title: stated.get(f"setting {title.lower()}") for title in ("Model", "Provider")}
+    yield facts((title, value and name(value)) for title, value in given.items())
+    is_built_in = stated.get("setting type") == "groundedness_judge"
+    if rubric := GROUNDED if is_built_in else stated.get("setting rubric_text"):
+        yield folded("Rubric", el("div.well", value_html(rubric, _CHARACTERS)), is_open=len(rubric) < 400)
+    else:
+        yield el("p.quiet", "The run does not record this judge's model and rubric.")
+
+
+def _disagreements(found: list[Row], links: Links, room: int) -> Html | None:
+    if not found:
+        return None
+    cards = (disagreement_html(each, links.case(each["case_id"]), _CHARACTERS) for each in found)
+    return folded(
+        f"{count(len(found), 'disagreement')} with people",
+        el("p.quiet", "A link leads to the case in this run. The labelled output may be that of an earlier run."),
+        listed(cards, len(found), "disagreements", room),
+        is_open=len(found) <= _OPEN,
+    )

@@ -1,0 +1,178 @@
+"""A run as one HTML file that needs no network and no script: the answer first, then its grounds.
+
+Each section has room for so many bytes, and together they stay under 5 MB.
+"""
+
+import base64
+import hashlib
+from pathlib import Path
+from typing import Any
+
+from sevenlink.core.values import count
+from sevenlink.records.record import Records
+from sevenlink.records.spec import Spec
+from sevenlink.report import words
+from sevenlink.report.html import findings, origins
+from sevenlink.report.html.case_index import CaseIndex
+from sevenlink.report.html.case_view import Links
+from sevenlink.report.html.cases import Cases
+from sevenlink.report.html.findings import counts_html, factors_html
+from sevenlink.report.html.judges import judge_details
+from sevenlink.report.html.markup import KB, Child, Html, advice, el, join, listed, name, sentence, short
+from sevenlink.report.html.plots import confusion_html, icon
+from sevenlink.summary import Summary
+from sevenlink.vocabulary import Status
+
+_FILES = Path(__file__).parent.with_name("templates")
+_BLOCKED_BY = {1: "FAIL", 3: "INSUFFICIENT_EVIDENCE", 4: "MANUAL_REVIEW"}
+_MEANINGS = {
+    "FAIL": "A rule fails",
+    "INSUFFICIENT_EVIDENCE": "Not enough evidence",
+    "MANUAL_REVIEW": "A person has to decide",
+    "RUN_ERROR": "The run broke down",
+    "PARTIAL": "The run was cut short",
+    "CANCELLED": "The run was cancelled",
+    "RUNNING": "The run is still going",
+}
+_KINDS = {
+    "import": "Imported scores",
+    "gate": "A later decision",
+    "compare": "Comparison",
+    "diagnosis": "Diagnosis",
+}
+
+
+def overview(
+    summary: Summary,
+    spec: Spec,
+    records: Records,
+    provenance: dict[str, Any],
+    trend: list[dict[str, Any]],
+    *,
+    factors: Child,
+    cases: Child = None,
+    links: Links | None = None,
+) -> tuple[Html, dict[str, Child]]:
+    """The header and the sections by title, for the report and the viewer. Each leads to cases in its own way."""
+    links = links or Links()
+    judges = judge_details(list(words.judges(summary)), records, provenance, links)
+    lower_is_better = {key for key, metric in spec.all_metrics().items() if spec.lower_is_better(metric)}
+    sections = {
+        "Rules": findings.rules(summary, links.cases),
+        "Metrics": findings.metrics(summary),
+        "Confusion": confusion_html(summary, spec, records, links.cases),
+        "Slices": findings.slices(summary, lower_is_better, links.cases),
+        "Comparison": findings.comparison(summary, links.cases),
+        "Factors": factors,
+        "Judges": findings.judges(summary, judges),
+        "Cases": cases,
+        "Trend": origins.trend(summary, trend),
+        "Chain": origins.chain(summary, provenance),
+    }
+    if summary.kind == "diagnosis":
+        sections = {"Factors": sections.pop("Factors"), "Recovery": sections.pop("Comparison")} | sections
+    shown: dict[str, Child] = {title: content for title, content in sections.items() if content}
+    return el("header", _title(summary), _answer(summary, records)), shown
+
+
+def page(
+    summary: Summary, spec: Spec, records: Records, provenance: dict[str, Any], trend: list[dict[str, Any]]
+) -> bytes:
+    """`provenance` is the statement's predicate. A run with no bundle has only its summary."""
+    if "cases" in records:
+        index = CaseIndex(spec, records, has_verdict=summary.status == Status.COMPLETE)
+        cases = Cases(summary, index)
+        factors, links = factors_html(summary, index, cases.link, cases.examples), Links(cases.link, cases.case_link)
+        header, shown = overview(
+            summary, spec, records, provenance, trend, factors=factors, cases=cases.section(), links=links
+        )
+        header = join(header, counts_html(index, cases.link))
+    else:
+        header, shown = overview(summary, spec, records, provenance, trend, factors=None)
+    style, script = _read("report.css", "case.css"), _read("report.js")
+    body = el(
+        "body",
+        header,
+        el("nav", (el("a", title, href=f"#{title.lower()}") for title in shown), aria_label="Sections"),
+        el("main", (el("section", el("h2", title), each, id=title.lower()) for title, each in shown.items())),
+        el("script", script),
+    )
+    return f"<!doctype html>\n{el('html', _head(summary, style, script), body, lang='en')}\n".encode()
+
+
+def _read(*files: str) -> Html:
+    return Html("".join((_FILES / file).read_text("utf-8") for file in files))
+
+
+def _head(summary: Summary, style: Html, script: Html) -> Html:
+    def only(source: str) -> str:
+        return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
+
+    policy = (
+        f"default-src 'none'; style-src {only(style)}; script-src {only(script)}; "
+        "img-src data:; base-uri 'none'; form-action 'none'"
+    )
+    return el(
+        "head",
+        el("meta", charset="utf-8"),
+        el("meta", name="generator", content="Sevenlink"),  # by this a later run knows that the file is no change
+        el("meta", http_equiv="Content-Security-Policy", content=policy),
+        el("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        el("link", rel="icon", href="data:,"),  # or the browser asks the server for one
+        el("title", f"{words.verdict(summary)}: {short(summary.title)} · Sevenlink"),
+        el("style", style),
+    )
+
+
+def _title(summary: Summary) -> Child:
+    about = (
+        f"{_KINDS.get(summary.kind, 'Run')} {summary.run_id}" + (f" of run {summary.parent}" if summary.parent else ""),
+        words.moment(summary.started_at),
+        summary.system_version and f"system version {short(summary.system_version)}",
+        summary.baseline and f"against {short(words.baseline(summary))}",
+    )
+    return el("h1", name(summary.title)), el("p.quiet", sentence(" · ".join(filter(None, about))))
+
+
+def _progress(records: Records) -> str:
+    """How far a run that is not COMPLETE got."""
+    if "cases" not in records:
+        return ""
+    cases = len(records["cases"])
+    if "observe" not in records or not (total := len(records["observe"])):
+        return f"Of {count(len(records.get('all_cases', records['cases'])), 'case')}, none has an output on record."
+    errors = records["observe"].table("error_kind")["error_kind"]
+    unreached = (len(records.get("all_cases", records["cases"])) - cases) * (total // cases)
+    observed, untried = errors.null_count, errors.to_pylist().count("not_run")
+    counts = f"{observed:,} observed, {total - observed - untried:,} in error, {untried + unreached:,} not tried"
+    return f"Of {count(total + unreached, 'output')}: {counts}."
+
+
+def _answer(summary: Summary, records: Records) -> Child:
+    verdict, complete = words.verdict(summary), summary.status == Status.COMPLETE
+    tone = _BLOCKED_BY.get(summary.exit_code, verdict)
+    if not complete:
+        word, meaning = "No verdict", f"{_MEANINGS[tone]} ({verdict})"
+    elif any(signoff["action_before"] != summary.action for signoff in summary.signoffs):
+        word, meaning, tone = verdict, "By a person's sign-off", "MANUAL_REVIEW"
+    elif summary.decisions:
+        word, meaning = verdict, _MEANINGS.get(tone, "")
+    elif summary.action:
+        word, meaning, tone = verdict, "No rules", "ungated"
+    else:
+        word, meaning = "Diagnosis", "Names factors, and decides nothing"
+    remarks = [
+        *(("Sign-off", each.removeprefix("Signed off ")) for each in words.signoffs(summary)),
+        *(("Next", each.text) for i, each in enumerate(summary.recommendation) if i == 0 or each.rule is None),
+        *(("Note", each) for each in summary.warnings),
+    ]
+    worst = [decisions[0] for decisions in words.by_rule(summary).values()]
+    items = (el("div", el("dt", term), el("dd", advice(text))) for term, text in remarks)
+    return el(
+        f"div.answer.{tone if complete else 'outage'}",
+        el("p.action", icon(verdict), el("strong", word), " ", el("span", meaning)),
+        el("p.reason", sentence(words.reason(summary))),
+        None if complete else el("p", words.NO_VERDICT, " ", _progress(records)),
+        listed(items, len(remarks), "steps and notes", 30 * KB, "dl.remarks"),
+        el("p.quiet", (f"Rules: {words.tally(worst)}. " if len(worst) > 1 else ""), sentence(words.calls(summary))),
+    )

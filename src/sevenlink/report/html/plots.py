@@ -1,0 +1,289 @@
+"""Intervals as inline SVG. Positions are percentages, so that a picture stretches and its text does not."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple, Self
+
+from sevenlink.core.values import count
+from sevenlink.records.classes import PREDICTED
+from sevenlink.records.record import Records
+from sevenlink.records.spec import Spec
+from sevenlink.report.html.case_index import Filter
+from sevenlink.report.html.case_view import Link
+from sevenlink.report.html.markup import KB, Child, Html, el, left_out, listed, name, short
+from sevenlink.summary import Estimate, Summary
+
+# Intervals as inline SVG. Positions are percentages, so that a picture stretches and its text does not.
+
+
+_ICONS = {  # paths in a 16 by 16 box; the shape tells the states apart where colour cannot
+    "PASS": "M3 8.5l3.5 3.5L13 4.5",
+    "FAIL": "M4 4l8 8M12 4l-8 8",
+    "INSUFFICIENT_EVIDENCE": "M5 5.5a3 3 0 1 1 4.5 2.6C8.5 8.7 8 9 8 10M8 13.5v.1",
+    "MANUAL_REVIEW": "M8 2a2.5 2.5 0 1 0 .1 0M3 14c0-6 10-6 10 0",
+    "SIGNED_OFF": "M2 14h12M3.5 11l.5-2.5L10.5 2l2 2L6 10.5z",
+    "ALLOW": "M3 8.5l3.5 3.5L13 4.5",
+    "WARN": "M8 1.5L15 14H1zM8 6.5V9M8 11.5v.1",
+    "DIAGNOSIS": "M7 2a5 5 0 1 0 .1 0M10.5 10.5l4 4",
+    "BLOCK": "M8 1.5a6.5 6.5 0 1 0 .1 0M5 8h6",
+}
+_BROKEN_LINK = "M7 4.5l1.5-1.5a3.2 3.2 0 0 1 4.5 4.5L11.5 9M9 11.5L7.5 13A3.2 3.2 0 0 1 3 8.5L4.5 7"
+
+
+def icon(word: str, x: int | None = None, size: int = 16) -> Html:
+    path = el("path", d=_ICONS.get(word, _BROKEN_LINK))
+    return el("svg.icon", path, viewBox="0 0 16 16", x=x, width=size, height=size, aria_hidden="true")
+
+
+def badge(word: str) -> Html:
+    return el(f"span.badge.{word}", icon(word), word)
+
+
+class Axis(NamedTuple):
+    start: float
+    end: float
+    step: float
+
+    @classmethod
+    def around(cls, results: Sequence[Estimate], marks: Iterable[float | None] = (), *, whole: bool = False) -> Self:
+        """Holds every interval and mark, and stays within what is possible. `whole` shows all that is possible."""
+        floor, ceiling = next(((each.floor, each.ceiling) for each in results if each.method), (None, None))
+        values = [*marks, *(value for each in results for value in (each.lower, each.estimate, each.upper))]
+        known = [value for value in (*values, *(floor, ceiling) * whole) if value is not None and math.isfinite(value)]
+        low, high = min(known, default=0), max(known, default=1)
+        margin = max(high / 8 - low / 8, abs(high) * 1e-4, 1e-12) if high > low else abs(high) / 8 or 1
+        start = low - margin if floor is None else min(max(low - margin, floor), low)
+        end = high + margin if ceiling is None else max(min(high + margin, ceiling), high)
+        rough = end / 6 - start / 6 or 1
+        power = 10.0 ** math.floor(math.log10(rough)) if math.isfinite(rough) else 1e308
+        step = next((power * factor for factor in (1, 2, 5) if power * factor >= rough * 0.999), power * 10)
+        return cls(start, end, max(step, 1) if results and results[0].method == "count@1" else step)
+
+    def share(self, value: float | None, default: float = 0) -> float:
+        """Where a value lies, from 0 to 100. An unbounded side lies at `default`."""
+        if value is None or not 0 < (width := self.end - self.start) < math.inf:
+            return default
+        return min(max((value - self.start) / width * 100, 0), 100)
+
+    def ticks(self) -> list[tuple[float, str]]:
+        if not math.isfinite(self.end - self.start):
+            return []
+        first, last = math.ceil(self.start / self.step - 1e-9), math.floor(self.end / self.step + 1e-9)
+        return [(self.share(i * self.step), f"{i * self.step:g}") for i in range(first, last + 1)]
+
+
+def _at(share: float) -> str:
+    return f"{share:.4g}%"
+
+
+def _across(kind: str, start: float, end: float, y: float) -> Html:
+    return el(f"line.{kind}", x1=_at(start), x2=_at(end), y1=y, y2=y)
+
+
+def _upright(kind: str, at: float, top: object, bottom: object) -> Html:
+    return el(f"line.{kind}", x1=_at(at), x2=_at(at), y1=top, y2=bottom)
+
+
+def _observed(result: Estimate) -> tuple[float | None, float | None] | None:
+    """The part of an interval that is not owed to missing cases."""
+    if result.method == "count@1" or (result.missing and not result.observed):
+        return None
+    return (
+        result.lower if result.observed_lower is None else result.observed_lower,
+        result.upper if result.observed_upper is None else result.observed_upper,
+    )
+
+
+def _interval(result: Estimate, axis: Axis, y: int) -> Iterator[Html]:
+    low, high = axis.share(result.lower), axis.share(result.upper, 100)
+    if result.missing:
+        yield _across("owed", low, high, y)
+    if seen := _observed(result):
+        yield _across("seen", max(axis.share(seen[0]), low), min(axis.share(seen[1], 100), high), y)
+    for bound, at, arrow in ((result.lower, low, "M0-8l-11 8 11 8z"), (result.upper, high, "M0-8l11 8-11 8z")):
+        if bound is None:
+            yield el("svg", el("path.arrow", d=arrow), x=_at(at), y=y)
+        else:
+            yield _upright("cap", at, y - 7, y + 7)
+    if result.estimate is not None:
+        yield el("circle.dot", cx=_at(axis.share(result.estimate)), cy=y, r=4.5)
+
+
+def _limits(axis: Axis, least: float | None, most: float | None, top: int, bottom: int) -> Iterator[Html]:
+    """Each limit as a line, with what it rules out shaded."""
+    for limit, edge in ((least, 0), (most, 100)):
+        if limit is not None:
+            start, end = sorted((edge, axis.share(limit)))
+            yield el("rect.outside", x=_at(start), width=_at(end - start), y=top, height=bottom - top)
+            yield _upright("limit", axis.share(limit), top, bottom)
+
+
+def _ticks(axis: Axis, y: int) -> Iterator[Html]:
+    for at, label in axis.ticks():
+        yield _upright("grid", at, y, y + 4)
+        yield el("text", label, x=_at(at), y=y + 16)
+
+
+def _picture(height: int, label: str | None, *children: Child) -> Html:
+    described = {"role": "img", "aria_label": label} if label else {"aria_hidden": "true"}
+    return el("svg.plot", children, width="100%", height=height, stroke="currentColor", **described)
+
+
+def scale(axis: Axis) -> Html:
+    """The axis that a column of `row_plot`s shares."""
+    return _picture(20, None, _across("grid", 0, 100, 1), _ticks(axis, 1))
+
+
+def row_plot(
+    result: Estimate, axis: Axis, least: float | None = None, most: float | None = None, guide: float | None = None
+) -> Html | None:
+    """For a table's row, whose other cells say the same in figures."""
+    if not result.method:
+        return None
+    beside = None if guide is None else _upright("guide", axis.share(guide), 0, 28)
+    track = _across("grid", 0, 100, 14)
+    return _picture(28, None, _limits(axis, least, most, 0, 28), track, beside, _interval(result, axis, 14))
+
+
+def rule_plot(result: Estimate, least: float | None, most: float | None, as_judged: float | None, label: str) -> Html:
+    axis = Axis.around([result], (least, most, as_judged))
+    both = least is not None and most is not None
+    captions = [
+        el(f"text.named.{side if both else 'middle'}", f"{word} {limit:g}", x=_at(axis.share(limit)), y=12)
+        for word, limit, side in (("min", least, "before"), ("max", most, "after"))
+        if limit is not None
+    ]
+    judged = None if as_judged is None else el("svg", _DIAMOND, x=_at(axis.share(as_judged)), y=38)
+    frame = _limits(axis, least, most, 18, 58), _across("grid", 0, 100, 58), _ticks(axis, 58)
+    return _picture(78, label, frame, captions, _interval(result, axis, 38), judged)
+
+
+_DIAMOND = el("path.judged", d="M0-6l6 6-6 6-6-6z")
+
+
+def legend(level: str, *, missing: bool, judged: bool, limits: bool) -> Html:
+    keys = [
+        (True, el("circle.dot", cx="50%", cy=8, r=4.5), "estimate"),
+        (True, _across("seen", 0, 100, 8), f"{level} interval"),
+        (missing, _across("owed", 0, 100, 8), "the part of it that is owed to missing cases"),
+        (judged, el("svg", _DIAMOND, x="50%", y=8), "as judged, before allowing for the judge's errors"),
+        (limits, _limits(Axis(0, 1, 1), 0.8, None, 0, 16), "outside the limit"),
+    ]
+    return el(
+        "p.legend",
+        (
+            el("span", el("svg.plot", mark, width=22, height=16, aria_hidden="true"), text)
+            for wanted, mark, text in keys
+            if wanted
+        ),
+    )
+
+
+def trend_plot(
+    results: Sequence[Estimate | None],
+    verdicts: Sequence[str],
+    notes: Sequence[str],
+    limits: Sequence[float],
+    label: str,
+    dates: Mapping[int, tuple[str, str]],
+) -> Html:
+    """An interval per run, oldest first. A run with no result leaves a gap, never a zero.
+
+    `dates` has the day and the time that stand under some of the runs.
+    """
+    axis = Axis.around([each for each in results if each], limits)
+
+    def height(share: float) -> str:
+        return f"{130 - share * 1.2:.1f}"
+
+    marks = []
+    for share, text in axis.ticks():
+        marks += [_across("grid", 0, 100, float(height(share))), el("text.before", text, x=-6, y=height(share - 3))]
+    marks += [_across("limit", 0, 100, float(height(axis.share(limit)))) for limit in limits]
+    for i, (result, verdict, note) in enumerate(zip(results, verdicts, notes)):
+        at = (i + 0.5) / len(results) * 100
+        drawn = [el(f"svg.{verdict}", icon(verdict, x=-6, size=12), x=_at(at), y=140)]
+        drawn += [el("text.date", text, x=_at(at), y=y) for text, y in zip(dates.get(i, ()), (167, 180))]
+        if result:
+            low, high = height(axis.share(result.lower)), height(axis.share(result.upper, 100))
+            drawn.append(_upright("span", at, low, high))
+            if result.estimate is not None:
+                drawn.append(el("circle.dot", cx=_at(at), cy=height(axis.share(result.estimate)), r=3.5))
+        marks.append(el("g", el("title", note), drawn))
+    return _picture(184, label, marks)
+
+
+# The confusion matrix of each classification, for the report and the viewer.
+
+
+_DRAWN = 100  # classes in a matrix
+_COMMONEST = 10  # mistakes in the list; ten times as many where it stands for the matrix
+_HEAD = 6  # characters of a name above a column; if one is longer, the columns go by number
+_SHADES = (0.05, 0.2, 0.5)  # of a row
+Counts = Counter[tuple[int, int]]
+
+
+def confusion_html(summary: Summary, spec: Spec, records: Records, link: Link = lambda _: None) -> Child:
+    if not (spec.classifications and summary.action and {"cases", "measure"} <= records.keys()):
+        return None
+    from sevenlink.analysis.scores import Scores
+
+    scores = Scores(spec, records)
+    found = ((each.name, scores.series(each.name).predictions) for each in spec.classifications)
+    cards = (_card(criterion, each.names, each.confusion(), link) for criterion, each in found if each)
+    return listed(cards, len(spec.classifications), "confusion matrices", 300 * KB)
+
+
+def _card(criterion: str, classes: list[str], counts: Counts, link: Link) -> Html:
+    from sevenlink.stats.classes import MISSING, NO_CLASS
+
+    names = dict(enumerate(classes)) | {NO_CLASS: "(no class)", MISSING: "(missing)"}
+    mistakes = [(cell, n) for cell, n in counts.most_common() if cell[1] not in (cell[0], MISSING)]
+    is_drawn = len(classes) <= _DRAWN
+    shown = mistakes[: _COMMONEST if is_drawn else 10 * _COMMONEST]
+
+    def row(truth: int, said: int, n: int) -> Html:
+        href = link(Filter(criterion=criterion, factor=PREDICTED + names[said]))
+        title = "The cases that were wrongly predicted as this"
+        predicted = el("a", name(names[said]), href=href, title=title) if href else name(names[said])
+        return el("tr", el("td.count", f"{n:,}"), el("td", name(names[truth])), el("td", predicted))
+
+    rows = (row(*cell, n) for cell, n in shown)
+    head = el("tr", el("th.count", "Outputs"), el("th", "Of the class"), el("th", "Were predicted as"))
+    return el(
+        "article.card",
+        el("h3", name(criterion), el("span.quiet", f" {len(classes):,} classes, {count(counts.total(), 'output')}")),
+        el("table.mistakes", el("caption", "Commonest mistakes"), el("thead", head), el("tbody", rows))
+        if shown
+        else None,
+        _matrix(names, counts) if is_drawn else left_out(len(mistakes) - len(shown), "rarer kinds of mistake"),
+    )
+
+
+def _matrix(names: dict[int, str], counts: Counts) -> Child:
+    rows, predicted = [code for code in names if code >= 0], {said for _, said in counts}
+    columns = [code for code in names if code >= 0 or code in predicted]
+    is_numbered = any(len(names[code]) > _HEAD for code in rows)
+
+    def head(code: int) -> Html:
+        text = str(code + 1) if is_numbered and code >= 0 else name(names[code])
+        return el("th", text, scope="col", title=short(names[code]))
+
+    def row(truth: int) -> Html:
+        total = sum(counts[truth, said] for said in columns)
+        label = el("th", name(names[truth]), el("span.quiet", f" {truth + 1}") if is_numbered else None, scope="row")
+        return el("tr", label, (cell(truth, said, total) for said in columns))
+
+    def cell(truth: int, said: int, total: int) -> Html:
+        if not (n := counts[truth, said]):
+            return el("td")
+        shade = sum(n >= total * share for share in _SHADES)
+        title = f"{short(names[truth], 60)} as {short(names[said], 60)}" if is_numbered and n > 1 else None
+        return el(f"td.{'hit' if truth == said else 'miss'}.shade{shade}", f"{n:,}", title=title)
+
+    table = el("table", el("thead", el("tr", el("td"), map(head, columns))), el("tbody", map(row, rows)))
+    return (
+        el("p.quiet", "A row is a true class, and a column a predicted one. Darker is a larger share of the row."),
+        el("div.confusion", table, tabindex=0, role="region", aria_label="Confusion matrix"),
+    )

@@ -1,0 +1,99 @@
+"""A transcript turn by turn, as HTML and as lines. The system prompt is folded, and the calls at fault are marked."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from sevenlink.core.transcript import Transcript, call_at_fault, is_error, show_call, tool_calls
+from sevenlink.core.values import clip, count
+from sevenlink.report.html.case_values import cut_note, shortened, shown
+from sevenlink.report.html.markup import Html, el, sentence, short
+
+Faults = Mapping[int, list[str]]
+"""What is wrong with each call at fault, by its number."""
+
+_AROUND_FAULT = 3  # steps that are kept on each side of a call at fault, when some must be left out
+
+
+class Step(NamedTuple):
+    kind: str  # system, user, assistant, reasoning, call, result or error
+    label: str
+    text: str
+    faults: list[str]
+
+
+def faults_in(scores: Iterable[Mapping[str, Any]]) -> Faults:
+    """From the rows of the measure record for one observation."""
+    faults: dict[int, list[str]] = {}
+    for score in scores:
+        if (number := call_at_fault(score.get("reason"))) is not None and score.get("passed") is not True:
+            faults.setdefault(number, []).append(f"{score['criterion']}: {score['reason'].partition(': ')[2]}")
+    return faults
+
+
+def steps(transcript: Transcript, faults: Faults) -> Iterator[Step]:
+    calls = tool_calls(transcript)
+    answered, upcoming, turn = {id(call.result): call for call in calls}, iter(calls), 0
+    for message in transcript:
+        role, text = message["role"], message["content"]
+        if thought := message.get("reasoning"):
+            yield Step("reasoning", "reasoning", thought, [])
+        if role == "tool":
+            kind, call = "error" if is_error(message) else "result", answered.get(id(message))
+            yield Step(kind, f"{kind} {call.number}" if call else kind, text, [])
+        elif role == "user":
+            yield Step(role, f"user {(turn := turn + 1)}", text, [])
+        elif text or not (thought or message.get("tool_calls")):
+            yield Step(role, "agent" if role == "assistant" else role, text, [])
+        for _, call in zip(message.get("tool_calls", ()), upcoming):
+            yield Step("call", f"call {call.number}", show_call(call.name, call.arguments), faults.get(call.number, []))
+
+
+def transcript_lines(transcript: Transcript, faults: Faults) -> Iterator[str]:
+    for kind, label, text, wrong in steps(transcript, faults):
+        if kind == "system" and (len(text) > 64 or "\n" in text):
+            text = f"{clip(' '.join(text.split()), 40)} ({len(text):,} characters; see --json)"
+        first, *rest = text.splitlines() or [""]
+        yield f"{'>>' if wrong else '':<3}{label:<11} {first}"
+        yield from (f"{'':<15}{line}" for line in rest)
+        yield from (f">> {'at fault':<11} {each}" for each in wrong)
+
+
+def case_transcript_lines(case: Mapping[str, Any]) -> Iterator[str]:
+    """For a case as `api.case_details` gives it."""
+    for row in case.get("transcript", ()):
+        if row["messages"]:
+            faults = faults_in(score for score in case["measure"] if score["replicate"] == row["replicate"])
+            yield from ("", f"Transcript of replicate {row['replicate']}", *transcript_lines(row["messages"], faults))
+
+
+def transcript_html(
+    transcript: Transcript, faults: Faults, *, width: int | None = None, most: int | None = None
+) -> Html:
+    """At most `most` steps of `width` characters each. Its styles are under `.transcript` in report.css."""
+    every = list(steps(transcript, faults))
+    items, following = [], 0
+    for at in [*_kept(every, most), len(every)]:
+        if at > following:
+            items.append(el("li.gap", f"Left out of this page: {count(at - following, 'step')}"))
+        items += [_step_html(step, width) for step in every[at : at + 1]]
+        following = at + 1
+    return el("ol.transcript", items)
+
+
+def _kept(every: list[Step], most: int | None) -> list[int]:
+    """The calls at fault and what is around them, and then the start and the end."""
+
+    def rank(at: int) -> tuple[bool, bool, int]:
+        nearby = every[max(at - _AROUND_FAULT, 0) : at + _AROUND_FAULT + 1]
+        return not every[at].faults, not any(step.faults for step in nearby), min(at, len(every) - 1 - at)
+
+    return sorted(sorted(range(len(every)), key=rank)[:most])
+
+
+def _step_html(step: Step, width: int | None) -> Html:
+    text, cut = shortened(step.text, width)
+    body = [el("pre", shown(text), dir="auto"), cut_note(cut)]
+    if step.kind in ("system", "reasoning"):
+        body = [el("details", el("summary", count(len(step.text), "character")), body)]
+    marks = (el("p.mark", el("b", "At fault"), " ", sentence(short(each, 400))) for each in step.faults)
+    return el(f"li.{step.kind}{'.at-fault' if step.faults else ''}", el("span", step.label), el("div", body, marks))

@@ -1,0 +1,91 @@
+"""A diagnosis as lines for an 80-column terminal: one with an intervention, or the one that every run stores."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+
+from sevenlink.core.values import count, show_estimate
+from sevenlink.report.text.listings import stopped_notes
+from sevenlink.report.text.screen import columns, fit, wrap
+from sevenlink.report.text.summary import account_lines
+from sevenlink.summary import Factor, MetricResult, Summary
+from sevenlink.vocabulary import Status
+
+_INDENT = " " * 9
+_BASES = {"intervention": "rests on an intervention", "observation": "rests only on what the run observed"}
+_TITLES = {
+    "failure": "Factors",
+    "transcript": "In the transcripts of failed cases",
+    "missing": "Counted apart",
+    "unstable": "Across replicates",
+    "slice": "Failures by slice",
+}
+
+
+def diagnosis_lines(summary: Summary, criteria: Sequence[str] = (), testable: Sequence[str] = ()) -> list[str]:
+    """For a run's stored diagnosis, `criteria` are those to show, and `testable` those that a gold context can test."""
+    if summary.kind != "diagnosis":
+        return list(_stored(summary, criteria, testable))
+    lines = [f"{summary.suite}  diagnosis {summary.run_id} of run {summary.parent}  {summary.status}", ""]
+    lines += wrap(summary.headline or "The diagnosis has not finished.")
+    if summary.status == Status.COMPLETE:
+        lines += [*_factors(summary.factors), *_recovery(summary), "", *_assumptions(summary)]
+    else:
+        lines.append("There are no factors.")
+    lines += [line for step in summary.recommendation for line in _next(step.text)]
+    lines += [line for warning in summary.warnings for line in wrap(warning, "Note: ")]
+    return [*lines, "", *account_lines(summary)]
+
+
+def _stored(summary: Summary, criteria: Sequence[str], testable: Sequence[str]) -> Iterator[str]:
+    yield f"{summary.suite}  stored diagnosis of {summary.kind} {summary.run_id}"
+    yield from stopped_notes([summary.model_dump(include={"run_id", "stopped_early"})])
+    for name in criteria:
+        factors = [each for each in summary.factors if each.criterion == name]
+        yield ""
+        yield f"{name}: {count(sum(each.count for each in factors if each.kind == 'failure'), 'case')} failed"
+        yield from filter(None, _factors(factors))
+    yield ""
+    yield from _assumptions(summary)
+    failing = [each.criterion for each in summary.factors if each.kind == "failure" and each.criterion in criteria]
+    if failing := [name for name in failing if name in testable]:
+        flags = f"--criterion {shlex.quote(failing[0] or '')} --intervention gold-context"
+        yield from _next(f"Tell retrieval from generation: sevenlink diagnose {summary.run_id} {flags}")
+
+
+def _factors(factors: list[Factor]) -> Iterator[str]:
+    for kind, title in _TITLES.items():
+        if not (shown := [each for each in factors if each.kind == kind]):
+            continue
+        yield from ("", title)
+        for each in shown:
+            basis = f"  ({_BASES[each.basis]})" if each.basis else ""
+            yield fit(f"{each.count:>7,}  {each.factor}{basis}")
+            yield from (line for detail in each.details for line in wrap(detail, _INDENT))
+            yield fit(f"{_INDENT}cases: {', '.join(each.case_ids)}{', ...' if each.count > len(each.case_ids) else ''}")
+
+
+def _recovery(summary: Summary) -> Iterator[str]:
+    if not summary.comparisons:
+        return
+
+    def row(name: str, result: MetricResult) -> list[str]:
+        figures = show_estimate(result.estimate, result.lower, result.upper) if result.method else "no interval"
+        return [name, figures, f"{result.total}/{result.eligible}/{result.observed}/{result.missing}"]
+
+    (recovery,), level = summary.comparisons, f"{(summary.confidence_level or 0) * 100:g}%"
+    head = ["", f"passes [{level}]", "total/eligible/observed/missing"]
+    yield from ("", "Recovery against the control, paired, for the selected cases only")
+    yield from columns([head, *(row(each.id, each) for each in summary.metrics), row("recovery", recovery)])
+    clusters = f" There are {count(recovery.units or 0, 'cluster')}." if recovery.unit == "cluster" else ""
+    yield from wrap((recovery.note or "") + clusters, "  ")
+
+
+def _assumptions(summary: Summary) -> Iterator[str]:
+    yield "Assumptions"
+    yield from (line for text in summary.assumptions for line in wrap(text, "  - "))
+
+
+def _next(text: str) -> list[str]:
+    """A command has a line of its own, however long, so that it can be copied."""
+    words, program, arguments = text.partition(" sevenlink ")
+    return wrap(words, "Next: ") + ([f"     {program}{arguments}"] if program else [])

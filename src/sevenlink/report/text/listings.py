@@ -1,0 +1,207 @@
+"""A run's version and commit, as cells of a table."""
+
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from sevenlink.core.values import clip, show_estimate, timespan, titled
+from sevenlink.report.text.screen import columns, wrap
+from sevenlink.vocabulary import Status
+
+if TYPE_CHECKING:
+    from sevenlink.summary import Summary
+
+
+# A run's version and commit, as cells of a table.
+
+
+def filled_columns(rows: list[list[str]]) -> list[str]:
+    """A table with its header, less the columns `variant`, `version` and `commit` where no run has one."""
+    kept = [
+        cells for cells in zip(*rows) if cells[0] not in ("variant", "version", "commit") or set(cells[1:]) != {"-"}
+    ]
+    return columns(list(zip(*kept)))
+
+
+def version_cell(version: str | None) -> str:
+    return clip(version or "-", 12)
+
+
+def stopped_notes(rows: Iterable[dict[str, Any]]) -> list[str]:
+    """A line for each run of a table that stopped early."""
+    stopped = ((row["run_id"], row["stopped_early"]) for row in rows if row["stopped_early"])
+    return [f"Run {run} stopped early, after {each['cases']:,} of {each['of']:,} cases." for run, each in stopped]
+
+
+def commit_cell(commit: str | None, dirty: bool | None) -> str:
+    """A plus marks files that differed from the commit."""
+    if not commit:
+        return "-"
+    return f"{commit[:7]}+" if dirty else commit[:7]
+
+
+# The list of a store's runs, and a run's sign-off, as lines for a terminal.
+
+
+def listing_lines(rows: list[dict[str, Any]], total: int, store_url: str) -> list[str]:
+    if not rows:
+        return [f"There are no runs in {store_url}."]
+    cells = [
+        [
+            row["run_id"],
+            (row["started_at"] or "")[:16].replace("T", " "),
+            row["status"] or row["reason"],
+            row["action"] or "-",
+            version_cell(row["system_version"]),
+            commit_cell(row["commit"], row["dirty"]),
+            titled(row["suite"], row["variant"]) + (f" ({row['kind']})" if row["kind"] not in ("run", None) else ""),
+        ]
+        for row in rows
+    ]
+    more = [f"{total - len(rows):,} older ones are not shown; see --limit."] if total > len(rows) else []
+    notes = [*stopped_notes(rows), *more]
+    return filled_columns([["run", "started (UTC)", "status", "action", "version", "commit", "suite"], *cells]) + notes
+
+
+def signoff_lines(summary: "Summary") -> list[str]:
+    given = summary.signoffs[-1]
+    signed = f"signed with the key {given['key_id']:.16}" if given["key_id"] else "unsigned"
+    text = (
+        f"Run {summary.run_id} of {summary.title} is signed off by {given['by']} ({signed}). "
+        f"Its policy gave {given['action_before']}; `gate` gives {summary.action}, with the same decisions."
+    )
+    notes = [line for warning in summary.warnings for line in wrap(warning, "Note: ")]
+    return [*wrap(text), *notes]
+
+
+# How each suite stands, as lines for a terminal.
+
+
+def status_lines(found: dict[str, Any]) -> list[str]:
+    rows = found["suites"]
+    texts = [*filter(None, map(_trouble, rows)), *stopped_notes(rows), *found["warnings"]]
+    notes = [line for text in texts for line in wrap(text)]
+    if not rows:
+        return [f"There are no runs in {found['store']}.", *notes]
+    table = columns([["suite", "outcome", "age", "version", "next due (UTC)"], *map(_cells, rows)])
+    return [*table, "", *notes] if notes else table
+
+
+def _cells(row: dict[str, Any]) -> list[str]:
+    due = (row["next_due"] or "-")[:16].replace("T", " ")
+    return [
+        clip(row["suite"], 22),
+        row["action"] or row["status"] or "-",
+        "-" if row["age_s"] is None else timespan(row["age_s"]),
+        clip(row["system_version"] or "-", 12),
+        f"{due} OVERDUE" if row["overdue"] else due,
+    ]
+
+
+def _trouble(row: dict[str, Any]) -> str | None:
+    if row["status"] not in (None, Status.COMPLETE, Status.RUNNING):
+        advice = f" See: sevenlink inspect {row['run_id']}" if row["run_id"] else " It left no run in the store."
+        return f"{row['suite']}: the last attempt did not complete ({row['reason']}).{advice}"
+    if row["overdue"]:
+        return f"{row['suite']}: a run is overdue. Check that a worker, or `serve`, is running."
+    return None
+
+
+# A suite's history for the terminal: its runs, and then each metric over them.
+
+
+Point = dict[str, Any]
+
+_COUNTS = ("total", "eligible", "observed", "missing")
+
+
+def history_lines(points: list[Point]) -> list[str]:
+    lines = filled_columns(
+        [["run", "started (UTC)", "outcome", "version", "commit", "observed", "changed"], *map(_run, points)]
+    )
+    for name in dict.fromkeys(metric["id"] for point in reversed(points) for metric in point["metrics"]):
+        lines += [
+            "",
+            name,
+            *columns([["run", "estimate [interval]", "counts", "paired change"], *_metric(name, points)]),
+        ]
+    notes = [point["problem"] for point in points if point["problem"]] + stopped_notes(points)
+    if any(point["metrics"] for point in points):
+        notes.append("Counts are total/eligible/observed/missing. A change is against the COMPLETE run before.")
+    if (most := max(points, key=lambda point: point["times_observed"]))["times_observed"] > 1:
+        notes.append(
+            f"The candidate of run {most['run_id']} was observed afresh {most['times_observed']} times. "
+            "An interval holds for one look: a pass that was picked from several proves less."
+        )
+    return lines + ([""] if notes else []) + [line for note in notes for line in wrap(note)]
+
+
+def _run(point: Point) -> list[str]:
+    times = point["times_observed"]
+    return [
+        point["run_id"],
+        (point["started_at"] or "")[:16].replace("T", " "),
+        point["action"] or point["status"] or point["reason"],
+        version_cell(point["system_version"]),
+        commit_cell(point["commit"], point["dirty"]),
+        f"afresh #{times}" if point["observed_afresh"] else "reused" if times else "-",
+        ", ".join(point["changed"]),
+    ]
+
+
+def _metric(name: str, points: list[Point]) -> Iterator[list[str]]:
+    for point in points:
+        metric, change = (next((m for m in point[key] if m["id"] == name), None) for key in ("metrics", "comparisons"))
+        if metric:
+            counts = "/".join(str(metric[count]) for count in _COUNTS)
+            yield [point["run_id"], _figures(metric), counts, _figures(change) + _direction(change) if change else ""]
+
+
+def _figures(result: dict[str, Any]) -> str:
+    return str(result["refusal"] or show_estimate(result["estimate"], result["lower"], result["upper"]))
+
+
+def _direction(change: dict[str, Any]) -> str:
+    rose, fell = (change["lower"] or 0) > 0, (change["upper"] or 0) < 0
+    return "" if not (rose or fell) else " worse" if rose == change["lower_is_better"] else " better"
+
+
+# The moves of baselines, as lines for a terminal.
+
+
+_SIGNATURES = {"valid": "signed", "unchecked": "signed (not checked; see --public-key)", "invalid": "BAD SIGNATURE"}
+
+
+def log_lines(rows: list[dict[str, Any]]) -> list[str]:
+    if not rows:
+        return ["No baseline has been set. To name a run: sevenlink baseline set NAME RUN"]
+    lines = []
+    for row in rows:
+        move = f"{row['previous_run_id']} -> {row['run_id']}" if row["previous_run_id"] else f"set to {row['run_id']}"
+        lines.append(f"{row['at'][:16].replace('T', ' ')} UTC  {row['name']} of {row['suite'] or 'a lost run'}: {move}")
+        who = f"by {row['by']}" if row["by"] else "no name given"
+        why = f": {row['reason']}" if row["reason"] else ""
+        lines += wrap(f"{who}, {_SIGNATURES.get(row['signature'], 'unsigned')}{why}", "  ")
+        if row["problem"]:
+            lines += wrap(row["problem"], "  Problem: ")
+    return lines
+
+
+# Deployments as lines for a terminal.
+
+
+def deployment_lines(described: list[dict[str, Any]]) -> list[str]:
+    lines = []
+    for each in described:
+        starts = [f"on {event}" for event in each["triggers"]]
+        if schedule := each["schedule"]:
+            starts.insert(0, f'at "{schedule["cron"]}" ({schedule["timezone"]})')
+        lines.append(f"{each['deployment']} runs {', '.join(starts) or 'only when asked'}")
+        suite, git = each["parameters"]["suite"], each["git"]
+        if git:
+            lines.append(f"  It reads {suite} from a clone of {git['url']} ({git['branch'] or 'its default branch'}).")
+        else:
+            lines.append(f"  It reads {suite}, which must be at that path where it runs.")
+        lines += [f"  Note: {warning}" for warning in each["warnings"]]
+        lines += [f"  Note: its {name} was {value}, which this replaces." for name, value in each["replaces"].items()]
+    store = described[0]["parameters"].get("store", "the one in each worker's SEVENLINK_STORE")
+    return [*lines, f"The store is {store}"]

@@ -1,0 +1,219 @@
+"""A run, a plan or a record as lines for an 80-column terminal."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import Any
+
+from sevenlink.core.values import as_text, clip, count, show_estimate, show_number, titled
+from sevenlink.records.classes import EACH_CLASS
+from sevenlink.report import words
+from sevenlink.report.text.screen import columns, fit, named_rows, wrap
+from sevenlink.summary import Decision, Estimate, MetricResult, Summary
+from sevenlink.vocabulary import State, Status
+
+# A run, a plan or a record as lines for an 80-column terminal.
+
+
+_BAR, _NAME = 30, 22
+_SLICES, _FACTORS = 4, 3  # on one screen; `inspect` shows them all
+
+
+def summary_lines(summary: Summary, *, whole: bool = False) -> list[str]:
+    lines = [f"{summary.title}  {summary.kind} {summary.run_id}  {summary.status}"]
+    if summary.status == Status.COMPLETE:
+        for section in (
+            _metrics(summary, whole),
+            _comparisons(summary, whole),
+            _rules(summary, whole),
+            _factors(summary, whole),
+        ):
+            lines += ["", *shown] if (shown := list(section)) else []
+        lines += ["", *wrap(words.reason(summary), f"{words.verdict(summary)}  ")]
+    else:
+        lines += ["", *wrap(words.reason(summary)), *wrap(words.NO_VERDICT)]
+    lines += [line for signoff in words.signoffs(summary) for line in wrap(signoff, "", "  ")]
+    lines += [line for step in summary.recommendation for line in wrap(step.text, "Next: ")]
+    lines += [line for warning in summary.warnings for line in wrap(warning, "Note: ")]
+    return [*lines, "", *account_lines(summary)]
+
+
+def _counts(result: Estimate) -> str:
+    return f"{result.total}/{result.eligible}/{result.observed}/{result.missing}" if result.total is not None else ""
+
+
+def _table(title: str, results: Sequence[MetricResult], summary: Summary, whole: bool) -> Iterator[str]:
+    rows = [[title, f"estimate [{words.level(summary)}]", "/".join(words.COUNTS)]]
+    notes, hidden = [], 0
+    for result in (each for each in results if each.slice is None):
+        slices = [each for each in results if each.id == result.id and each.slice]
+        rising = sorted(slices, key=lambda each: each.estimate or 0)
+        shown = slices if whole or len(slices) <= _SLICES else rising[: _SLICES // 2] + rising[-_SLICES // 2 :]
+        hidden += len(slices) - len(shown)
+        for each in (result, *shown):
+            name = f"  {words.slice_name(each.slice)}" if each.slice else each.id
+            rows.append([name if whole or not each.slice else clip(name, _NAME), words.figures(each), _counts(each)])
+        note = words.remark(result)
+        if note:
+            notes += wrap(note, f"  {result.id}: ", "    ")
+    yield from (columns(rows) if whole else named_rows(rows, _NAME)) + notes
+    if hidden:
+        yield f"  (the lowest and highest slices; {hidden} more with: sevenlink inspect {summary.run_id})"
+
+
+def _metrics(summary: Summary, whole: bool) -> Iterator[str]:
+    yield from _table("metric", summary.metrics, summary, whole)
+    for measures in words.judges(summary).values():
+        yield from wrap(f"{words.judge_in_words(measures[0])} {words.both_orders(measures)}".strip(), "  ", "    ")
+    yield from class_lines(summary, whole=whole)
+
+
+def _comparisons(summary: Summary, whole: bool) -> Iterator[str]:
+    if not summary.comparisons:
+        return
+    yield from _table(
+        f"minus {summary.baseline}", [each for each in summary.comparisons if whole or not each.slice], summary, whole
+    )
+    first = summary.comparisons[0]
+    yield f"  unpaired cases: {first.added} added, {first.removed} removed, {first.changed} changed"
+    for each in summary.comparisons:
+        if each.slice is None and each.method:
+            yield from wrap(words.change_in_words(each), "  ", "    ")
+            for word, ids, total in (("better", each.improved, each.wins), ("worse", each.regressed, each.losses)):
+                if ids:
+                    listed = f"    {word} ({total}): {', '.join(ids)}"
+                    yield listed if whole else fit(listed)
+
+
+def _severity(decision: Decision) -> tuple[bool, bool, float]:
+    room = -(decision.estimate or 0) if decision.min is None else decision.estimate or 0
+    return decision.state == State.PASS, decision.state != State.FAIL, room
+
+
+def _rules(summary: Summary, whole: bool) -> Iterator[str]:
+    for rule in dict.fromkeys(decision.rule for decision in summary.decisions):
+        decisions = [each for each in summary.decisions if each.rule == rule]
+        worst_first = sorted(decisions, key=_severity)
+        shown = decisions if whole or len(decisions) <= 2 else worst_first[:2]
+        for each in shown:
+            has_limits = each.min is not None or each.max is not None
+            asked = words.demand(each).replace("≥", ">=").replace("≤", "<=")  # any terminal can show these
+            yield from wrap(f"{words.rule_name(each)}: {asked}", f"{each.state}  ", "  ")
+            if each.kind == "max_failures":
+                yield from wrap(each.message, "  ")
+            elif each.method and has_limits:
+                judged = f"  as judged {show_number(each.as_judged)}" if each.as_judged is not None else ""
+                yield f"  {bar(each)}  {words.figures(each)}{judged}"
+        if len(shown) < len(decisions):
+            yield f"  other slices: {words.tally(worst_first[2:])}"
+
+
+def bar(decision: Decision) -> str:
+    """The interval `[==o==]` and the limits `|` on one axis. What is owed to missing cases is drawn `~`."""
+    limits = [limit for limit in (decision.min, decision.max) if limit is not None]
+    points = [*limits, *(value for value in (decision.lower, decision.estimate, decision.upper) if value is not None)]
+    margin = (max(points) - min(points)) / 6 or 1
+    start, end = min(points) - margin, max(points) + margin
+
+    def at(value: float | None, default: int) -> int:
+        return default if value is None else round((value - start) / (end - start) * (_BAR - 1))
+
+    low, high = at(decision.lower, 0), at(decision.upper, _BAR - 1)
+    seen = range(at(decision.observed_lower, low), at(decision.observed_upper, high) + 1)
+    cells = ["-" if not low <= i <= high else "=" if i in seen else "~" for i in range(_BAR)]
+    if decision.estimate is not None:
+        cells[at(decision.estimate, 0)] = "o"
+    cells[low], cells[high] = "<" if decision.lower is None else "[", ">" if decision.upper is None else "]"
+    for limit in limits:
+        i = at(limit, 0)
+        if i in (low, high):  # keep the bracket, and put the limit on its true side
+            bound = decision.lower if i == low else decision.upper
+            i += -1 if bound is not None and (limit <= bound if i == low else limit < bound) else 1
+        cells[min(i, _BAR - 1)] = "|"
+    return "".join(cells)
+
+
+def _factors(summary: Summary, whole: bool) -> Iterator[str]:
+    for kind, title in (
+        ("failure", "failed"),
+        ("transcript", "seen in failed"),
+        ("missing", "missing"),
+        ("unstable", "unstable"),
+        *([("slice", "failed in")] if whole else []),
+    ):
+        factors = sorted((each for each in summary.factors if each.kind == kind), key=lambda each: -each.count)
+        for each in factors[: None if whole else _FACTORS]:
+            yield fit(f"{title} {each.count:,} {each.criterion}, {each.factor}: {', '.join(each.case_ids)}")
+            yield from (fit(f"    {detail}") for detail in each.details if whole)
+        if not whole and len(factors) > _FACTORS:
+            yield f"{title}: {count(len(factors) - _FACTORS, 'smaller group')} with: sevenlink inspect {summary.run_id}"
+    if whole:
+        yield from (line for text in summary.assumptions for line in wrap(text, "Assumed: "))
+
+
+def account_lines(summary: Summary) -> Iterator[str]:
+    yield from wrap(words.calls_by_party(summary), "Calls: ")
+    for why in summary.called_again:
+        yield from wrap(why, "Reuse: ")
+    if summary.usage:
+        yield from wrap(words.tokens(summary), "Tokens: ")
+    if summary.bundle:
+        import os
+
+        yield f"Bundle: {summary.bundle.removeprefix(os.path.join(os.getcwd(), ''))}"
+
+
+def plan_lines(plan: dict[str, Any]) -> list[str]:
+    lines = [f"{titled(plan['suite'], plan['variant'])}  {count(plan['cases'], 'case')}", ""]
+    for link in plan["links"]:
+        why = "; ".join(link["why"][:6]) + (f"; and {len(link['why']) - 6} more" if len(link["why"]) > 6 else "")
+        lines += wrap("cached" if link["cached"] else f"would run: {why}", link["link"].ljust(11))
+    system, evaluators = plan["calls"]["system"], plan["calls"]["evaluators"]
+    bound = "up to " if system["made"] else ""
+    calls = (
+        f"{system['made']:,} to the system ({system['reused']:,} reused), {bound}{evaluators['made']:,} to evaluators"
+    )
+    lines += ["", *wrap(calls, "Calls: ")]
+    lines += [line for rule in plan["rules"] for line in wrap(rule["text"], f"Rule {rule['rule']}: ", "  ")]
+    lines += [line for warning in plan["warnings"] for line in wrap(warning, "Note: ")]
+    return [*lines, "", *wrap(plan["coverage"])]
+
+
+def record_lines(rows: list[dict[str, Any]], total: int = 0, width: int | None = 200) -> list[str]:
+    """A paragraph per row."""
+    lines: list[str] = []
+    for row in rows:
+        for name, value in row.items():
+            if value is not None:
+                text = str(value) if isinstance(value, datetime) else as_text(value)
+                lines.append(f"{name:<14} {clip(text, width) if width else text}")
+        lines.append("")
+    return [*lines, f"{len(rows):,} of {total:,} are shown; see --limit."] if total > len(rows) else lines[:-1]
+
+
+# A classification's precision, recall and F1 as lines for the terminal.
+
+
+_SHOWN = 5  # on one screen; `inspect` shows them all
+_KINDS = ("precision", "recall", "f1")
+
+
+def class_lines(summary: Summary, *, whole: bool) -> Iterator[str]:
+    found: dict[str, dict[str, dict[str, MetricResult]]] = defaultdict(lambda: defaultdict(dict))
+    for each in summary.metrics:
+        if each.slice and each.slice.startswith(f"{EACH_CLASS}="):
+            criterion, _, kind = each.id.rpartition(".")
+            found[criterion][each.slice.partition("=")[2]][kind] = each
+    for criterion, classes in found.items():
+        shown = list(classes)
+        if hidden := 0 if whole else max(len(classes) - _SHOWN, 0):
+            estimates = {name: classes[name]["f1"].estimate for name in shown}
+            shown = sorted(shown, key=lambda name: (estimates[name] is None, estimates[name]))[:_SHOWN]
+        rows = [[f"  {name}", *(_class_figures(classes[name][kind]) for kind in _KINDS)] for name in shown]
+        yield from ["", *named_rows([[f"{criterion} by class", *_KINDS], *rows])]
+        if hidden:
+            yield f"  (the lowest by f1; {hidden:,} more with: sevenlink inspect {summary.run_id})"
+
+
+def _class_figures(result: MetricResult) -> str:
+    return show_estimate(result.estimate, result.lower, result.upper) if result.method else "no interval"

@@ -1,0 +1,263 @@
+"""Gives a job the run, or the scores, that it is compared with."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from sevenlink.analysis.facts import CONTENT
+from sevenlink.calls.stage import Args, CallError, Stage
+from sevenlink.core.values import as_text, clip, count, digest, loads
+from sevenlink.engine.job import Given, Job
+from sevenlink.errors import ConfigError
+from sevenlink.evaluators import AnyEvaluator, reading
+from sevenlink.evaluators.base import Evaluator
+from sevenlink.evidence.bundle import Bundle
+from sevenlink.evidence.recorded import open_bundle
+from sevenlink.evidence.signoffs import signed_off
+from sevenlink.records.metrics import USAGE_SOURCES
+from sevenlink.records.record import Record, Records
+from sevenlink.records.spec import Baseline, Criterion, Spec
+from sevenlink.store import register
+from sevenlink.store.baselines import find_baseline
+from sevenlink.store.objects import Store
+from sevenlink.store.register import LATEST
+from sevenlink.summary import Summary
+from sevenlink.usercode.code import Project
+from sevenlink.vocabulary import Action
+
+# Gives a job the run, or the scores, that it is compared with.
+
+
+def with_baseline(job: Job, reference: str) -> Job:
+    """The job as it is, if it asks for last-allowed and no run has been allowed yet."""
+    if (entry := find_baseline(job.store, reference, job.name, job.options.variant)) is None:
+        return job
+    bundle = open_bundle(job.store, entry)
+    summary = bundle.summary()
+    if summary.suite != job.name and job.kind == "run":
+        job = job.adding(warnings=[f"The baseline {entry.id} is a run of another suite, {summary.suite}."])
+    if summary.variant and summary.variant != job.variant:
+        job = job.adding(warnings=[f"The baseline {entry.id} is a run of the variant {summary.variant}."])
+    job = job.adding(warnings=_dropped(job.all_cases, score_records(bundle)))
+    provenance = job.provenance.copy()
+    provenance.pop("baseline_source", None)
+    compared = paired_with_run(replace(job, provenance=provenance), bundle)
+    return guarded(named(compared, reference), bundle, reference)
+
+
+def paired_with_run(job: Job, baseline: Bundle) -> Job:
+    """Give the job a stored run as its baseline. Every comparison with a stored run pairs through this function."""
+    records = score_records(baseline)
+    criteria = baseline_criteria(job, baseline.spec().criteria, records)
+    is_from_file = "source" in job.provenance or "source" in baseline.statement()["predicate"]
+    return compared_with(job, baseline.summary().run_id, criteria, records, is_from_file=is_from_file)
+
+
+def score_records(bundle: Bundle) -> dict[str, Record]:
+    """Return the records from which a run's metrics are computed."""
+    return {name: bundle.record(name) for name in ("cases", "observe", "transcript", "measure") if bundle.has(name)}
+
+
+def named(job: Job, reference: str) -> Job:
+    """The job with its baseline's name, if that was asked for by one."""
+    is_name = not (LATEST.fullmatch(reference) or (job.about["baseline"] or "").startswith(reference))
+    return job.adding(about={"baseline_name": reference}) if is_name else job
+
+
+def _dropped(cases: Record, baseline: Records) -> list[str]:
+    """A warning, if cases that the baseline passed are gone: deleting them would hide that they now fail."""
+    import pyarrow.compute as pc
+
+    ours, theirs = (record.table("case_id")["case_id"] for record in (cases, baseline["cases"]))
+    if not len(gone := theirs.filter(pc.invert(pc.is_in(theirs, ours)))):
+        return []
+    scores = baseline["measure"].table("case_id", "status", "passed")
+    not_failed = pc.and_(pc.equal(scores["status"], "observed"), pc.fill_null(scores["passed"], True))
+    if not (passed := gone.filter(pc.is_in(gone, scores["case_id"].filter(not_failed))).to_pylist()):
+        return []
+    listed = clip(", ".join(passed[:20]), 60)
+    return [f"The dataset no longer has {count(len(passed), 'case')} that the baseline passed: {listed}"]
+
+
+def compared_with(job: Job, name: str, criteria: tuple[Criterion, ...], records: Records, *, is_from_file: bool) -> Job:
+    """`criteria` and `records` are the baseline's. `is_from_file` says that either side's scores came from a file."""
+    if is_from_file:
+        records = {**records, "cases": Record.write("cases", _filled_in(records["cases"], job.all_cases))}
+    spec, record = _baseline_scores(job.spec, criteria, records)
+    given = replace(job.given, new_outputs=None)  # those were new beside another baseline
+    compared = replace(job, spec=spec, given=given, earlier_outputs=records["observe"])
+    compared = compared.adding(given=Given(baseline=record), about={"baseline": name, "baseline_name": None})
+    if not any(each.is_pairwise for each in spec.criteria):
+        return compared
+
+    return with_baseline_outputs(compared, job, records)
+
+
+def _filled_in(baseline_cases: Record, cases: Record) -> Iterator[tuple[Any, ...]]:
+    """Yield the baseline's cases, with the candidate's input and expected value wherever those may be the same."""
+    ours = {case_id: content for case_id, *content in cases.rows("case_id", "input", "expected")}
+    for case_id, *content in baseline_cases.rows("case_id", "input", "expected"):
+        agreed = (a if _may_be_same(a, b) else b for a, b in zip(ours.get(case_id, content), content))
+        yield case_id, *agreed, None, None, None
+
+
+def _may_be_same(ours: str | None, theirs: str | None) -> bool:
+    """A file need not repeat a case's input or expected value, and a spreadsheet holds any value as text."""
+    if ours == theirs or ours in (None, "null") or theirs in (None, "null"):
+        return True
+    return as_text(loads(ours or "")) == as_text(loads(theirs or ""))
+
+
+def _baseline_scores(spec: Spec, criteria: tuple[Criterion, ...], records: Records) -> tuple[Spec, Record]:
+    """The spec with this baseline, and the baseline's values for the sources of its metrics."""
+    from sevenlink.analysis.compare import baseline_record
+    from sevenlink.analysis.scores import Scores
+
+    known = {*USAGE_SOURCES, *(criterion.name for criterion in criteria)}
+    sources = {metric.source for metric in spec.all_metrics().values()} & known
+    record = baseline_record(Scores(Spec(criteria=criteria), records), sources)
+    return spec.model_copy(update={"baseline": Baseline(criteria=criteria)}), record
+
+
+# The baseline's outputs, which a pairwise judge is shown beside the run's own.
+
+
+def with_baseline_outputs(job: Job, earlier: Job, baseline: Records) -> Job:
+    """`job` is `earlier` with its new baseline. Stored scores cannot be judged again, so they fit only their own."""
+    if job.suite:
+        return job.adding(given=Given(baseline_outputs=_paired(job.cases, job.suite.replicates, baseline)))
+    before, now = earlier.spec.baseline, job.spec.baseline
+    if now is None or (before and not before.is_not_judged and earlier.about["baseline"] == job.about["baseline"]):
+        return job
+    unjudged = now.model_copy(update={"is_not_judged": True})
+    return replace(job, spec=job.spec.model_copy(update={"baseline": unjudged}))
+
+
+def _paired(cases: Record, replicates: int, baseline: Records) -> Record:
+    """A row for each observation. Cases pair as in a comparison, and the baseline's replicates are taken in turn."""
+
+    def keys(record: Record) -> Iterator[tuple[str, str]]:
+        return zip((case_id for (case_id,) in record.rows("case_id")), CONTENT.of(record).to_pylist())
+
+    places = {key: place for place, key in enumerate(keys(baseline["cases"]))}
+    outputs = baseline["observe"].table("output")["output"]
+    each = len(outputs) // len(baseline["cases"])
+    rows = (
+        (key[0], replicate, outputs[places[key] * each + replicate % each].as_py() if key in places else None)
+        for key in keys(cases)
+        for replicate in range(replicates)
+    )
+    return Record.write("baseline_outputs", rows)
+
+
+# A change that a comparison blocked must not pass by being compared with itself.
+
+
+_COMPARISONS = ("non_inferiority", "superiority", "equivalence")
+_LATER_COMPARISONS = 20  # how many of those that follow a run are read, to see whether one blocked it
+
+
+def guarded(job: Job, baseline: Bundle, reference: str) -> Job:
+    """The job, knowing which outputs or system must not pass against this baseline. Its spec has the baseline."""
+    summary = baseline.summary()
+    is_retry = reference.startswith("latest") and "parent" not in job.about  # and no new decision on a stored run
+    is_latest_blocked = is_retry and summary.action == Action.BLOCK
+    is_blocked = _was_blocked_by_comparison(job.store, summary)
+    if not (is_blocked or is_latest_blocked) or signed_off(job.store, summary, baseline).signoffs:
+        return job
+    job = replace(
+        job,
+        blocked_observations=baseline.record("observe").sha256,
+        blocked_system=summary.system_fingerprint if is_blocked and _fingerprint_tells(job, baseline) else None,
+    )
+    if job.suite:  # what its system is will be known once that has been observed
+        return job
+    if "suite" not in job.documents and baseline.record("measure").sha256 == job.records["measure"].sha256:
+        job = replace(job, blocked_observations=job.records["observe"].sha256)
+    return replace(job, spec=job.spec_after(job.nodes))
+
+
+def _fingerprint_tells(job: Job, baseline: Bundle) -> bool:
+    """Imported and recorded outputs come from a system that is not seen. The same ones stand for the same system."""
+    if "suite" not in job.documents:
+        return False
+    if "recorded" not in job.documents["suite"]["system"]:
+        return True
+    theirs = {case_id: hash(recorded) for case_id, recorded in baseline.record("cases").rows("case_id", "recorded")}
+    ours = ((case_id, hash(recorded)) for case_id, recorded in job.records["cases"].rows("case_id", "recorded"))
+    return all(theirs.get(case_id, recorded) == recorded for case_id, recorded in ours)
+
+
+def _is_blocked_by_comparison(summary: Summary) -> bool:
+    """A rule that had no baseline compared nothing: such a run is how a suite gets its first one."""
+    compared = (each for each in summary.decisions if each.kind in _COMPARISONS and each.reason != "no_baseline")
+    return any(map(summary.is_blocked_by, compared))
+
+
+def _was_blocked_by_comparison(store: Store, summary: Summary) -> bool:
+    """In the run itself, or by `compare` or `gate --baseline` afterwards, unless that was signed off."""
+    if _is_blocked_by_comparison(summary):
+        return True
+    entries = register.entries(store, summary.suite, kinds=None)
+    since = next((entry.stamp for entry in entries if entry.id == summary.run_id), "")
+    later = [entry for entry in entries if entry.kind == "compare" and entry.finished and entry.stamp > since]
+    for entry in later[-_LATER_COMPARISONS:]:
+        recorded = register.read(store, entry)["summary"]
+        if recorded["parent"] == summary.run_id and _is_blocked_by_comparison(Summary.model_validate(recorded)):
+            bundle = open_bundle(store, entry)
+            return not signed_off(store, bundle.summary(), bundle).signoffs
+    return False
+
+
+# Lets a stored run still serve after one of its evaluators was corrected, where the correction changes no score.
+
+
+def baseline_criteria(job: Job, criteria: tuple[Criterion, ...], records: Records) -> tuple[Criterion, ...]:
+    """The baseline's criteria, brought forward to the job's evaluators where they can be."""
+    ours = {each.name: each.fingerprint for each in job.spec.criteria}
+
+    def forward(criterion: Criterion) -> Criterion:
+        if ours.get(criterion.name, criterion.fingerprint) == criterion.fingerprint:
+            return criterion
+        found = _scorer(job, criterion.name)
+        is_ours = found and found[1].scope == ours[criterion.name]  # a stored run may be of an earlier version too
+        return brought_forward(criterion, *found, records) if found and is_ours else criterion
+
+    return tuple(map(forward, criteria))
+
+
+def _scorer(job: Job, name: str) -> tuple[Evaluator, Stage] | None:
+    """From the job's suite or, where it decides again on a stored run, from the suite in that run's bundle."""
+    if job.suite and name in job.scorers:
+        return next(each for each in job.suite.evaluators if each.criterion == name), job.scorers[name]
+    for settings in job.documents.get("suite", {}).get("evaluators", ()):
+        if settings.get("criterion") == name:
+            with suppress(ValidationError, ConfigError):
+                evaluator: Evaluator = TypeAdapter(AnyEvaluator).validate_python(settings)
+                return (evaluator, evaluator.stage(Project(Path(os.devnull)))) if evaluator.is_recomputable else None
+    return None
+
+
+def brought_forward(criterion: Criterion, evaluator: Evaluator, stage: Stage, records: Records) -> Criterion:
+    """The run's criterion under today's fingerprint, if only the version differs and every score is still the same."""
+    earlier = {digest(stage.parts | {"evaluator version": version}) for version in range(1, evaluator.version)}
+    if not evaluator.is_recomputable or criterion.fingerprint not in earlier:
+        return criterion
+    rows = (row[1:] for row in records["measure"].rows("criterion", "status", "score") if row[0] == criterion.name)
+    outcomes = bytearray()
+    for job, stored in zip(reading.jobs(evaluator, records, outcomes), rows):
+        if stored != (_scored(stage, job) if job else reading.uncalled(evaluator, outcomes[-1])[:2]):
+            return criterion
+    return criterion.model_copy(update={"fingerprint": stage.scope})
+
+
+def _scored(stage: Stage, job: Args) -> tuple[str, float | None]:
+    try:
+        return "observed", stage.call(*job).score
+    except (CallError, RecursionError):
+        return "missing", None

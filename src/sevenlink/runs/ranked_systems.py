@@ -1,0 +1,79 @@
+"""The systems of a ranking, from stored runs and from files. Nothing is written to the store."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from sevenlink import importers
+from sevenlink.analysis.ranking import Entrant, expense, metric_to_rank, ranked
+from sevenlink.analysis.scores import Scores
+from sevenlink.core import content
+from sevenlink.core.values import storable
+from sevenlink.errors import ConfigError
+from sevenlink.evidence.bundle import Bundle
+from sevenlink.importers.criteria import settle
+from sevenlink.importers.results import Results
+from sevenlink.records.spec import Spec
+from sevenlink.runs.from_file import imported_nodes
+from sevenlink.summary import Ranked, Ranking, Summary
+from sevenlink.vocabulary import Status
+
+
+def of_run(summary: Summary, bundle: Bundle | None) -> Entrant:
+    if bundle is None or summary.status != Status.COMPLETE or summary.kind == "diagnosis":
+        what = "a diagnosis" if summary.kind == "diagnosis" else summary.status
+        raise ConfigError("run_incomplete", f"{summary.run_id} is {what}; only a COMPLETE run can be ranked")
+    if summary.stopped_early:
+        message = f"{summary.run_id} stopped early, and a ranking needs all of its cases"
+        raise ConfigError("run_incomplete", f"{message}. Run that system with --no-stop-early, which reuses its calls")
+    records = {name: bundle.record(name) for name in ("cases", "observe", "transcript", "measure") if bundle.has(name)}
+    name = summary.variant or summary.system_version or summary.suite
+    return Entrant(name, summary.run_id, Scores(bundle.spec(), records))
+
+
+def of_files(files: Sequence[Results], reading: importers.Options, runs: Sequence[Entrant]) -> list[Entrant]:
+    """All are settled together, so that a score has one range in all of them."""
+    settle(files, reading, runs[0].scores.spec.criteria if runs else ())
+    entrants = []
+    for file in files:
+        if file.status != "COMPLETE":
+            raise ConfigError("source_incomplete", f"{file.name} in {file.source} cannot be ranked: {file.reason}")
+        records = {name: node.records[name] for name, node in imported_nodes(file, "").items()}
+        entrants.append(Entrant(storable(file.name), None, Scores(Spec(criteria=tuple(file.criteria)), records)))
+    return entrants
+
+
+def for_metric(reading: importers.Options, metric: str | None) -> importers.Options:
+    """A metric that is asked of a file is the score to take."""
+    return replace(reading, scores=(metric,)) if metric and not reading.scores else reading
+
+
+def ranking_of(entrants: Sequence[Entrant], metric_id: str | None, files: Sequence[Results] = ()) -> Ranking:
+    entrants = _named_apart(entrants)
+    specs = [each.scores.spec for each in entrants]
+    metric, level = metric_to_rank(specs, metric_id), max(spec.confidence_level for spec in specs)
+    rows, notes = ranked(entrants, metric, alpha := (1 - level) / 2)
+    expenses = {each.name: expense(each.scores, alpha) for each in entrants}
+    ranking = [Ranked.model_validate(row | expenses[row["name"]]) for row in rows]
+    costs = [(each.cost, each.name) for each in ranking if each.could_be_best]
+    warnings = [storable(text) for file in files for text in file.warnings]
+    if content.is_withheld():
+        warnings = content.warnings_without_content(warnings)
+    is_priced = all(cost is not None for cost, _ in costs)
+    return Ranking(
+        metric=metric.id,
+        lower_is_better=specs[0].lower_is_better(metric),
+        confidence_level=level,
+        ranking=ranking,
+        cheapest=min(costs, key=lambda each: each[0] or 0)[1] if is_priced else None,
+        assumptions=list(dict.fromkeys(storable(text) for file in files for text in file.assumptions)),
+        warnings=list(dict.fromkeys([*warnings, *notes])),
+    )
+
+
+def _named_apart(entrants: Sequence[Entrant]) -> list[Entrant]:
+    times = Counter(each.name for each in entrants)
+    return [
+        each._replace(name=f"{each.name} ({each.run_id or place})") if times[each.name] > 1 else each
+        for place, each in enumerate(entrants, 1)
+    ]

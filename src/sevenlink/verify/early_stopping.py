@@ -1,0 +1,81 @@
+"""Checks a run that could stop early: its order, that it holds exactly a prefix of that, and each of its looks."""
+
+from dataclasses import replace
+
+from sevenlink import tasks
+from sevenlink.analysis.early_stopping import is_settled, looks_at
+from sevenlink.analysis.facts import facts_of
+from sevenlink.core.values import count
+from sevenlink.records.order import first_clusters, only_cases, position
+from sevenlink.records.record import Record
+from sevenlink.records.schemas import SCHEMAS
+from sevenlink.records.spec import Look
+from sevenlink.verify.contents import SPEC, SUMMARY, Contents, path_of
+
+_PER_CASE = ("cases", "observe", "transcript", "measure", "orders", "new_outputs")
+
+
+def check_looks(contents: Contents) -> None:
+    """Of a COMPLETE run, whose decisions have been recomputed."""
+    look, records, summary = contents.spec.look, contents.records, contents.summary
+    is_early = look is not None and look.is_early
+    wanted = {"cases": look.cases, "of": look.of} if look and is_early else None
+    contents.same(SUMMARY, "stopped_early", summary.model_dump()["stopped_early"], wanted, f"{SPEC} gives")
+    contents.require(is_early == ("all_cases" in records), SPEC, "it and the records disagree on stopping early")
+    if look is None:
+        return
+    if contents.suite:
+        contents.same(SPEC, "look.seed", look.seed, contents.suite.seed, "the suite has")
+    whole = records.get("all_cases", records["cases"])
+    _check_order(contents, whole, look)
+    looks = looks_at(whole, look.seed)
+    contents.require(look in looks, SPEC, "its look is none of those that the cases and the seed give")
+    if is_early:
+        _check_prefix(contents, only_cases(whole, first_clusters(whole, look.seed, look.clusters)))
+    if summary.kind != "run":  # it decides again on the scores of a run, whose own bundle answers for its looks
+        return
+    contents.require(contents.spec.policy.stop_early, SPEC, "it has a look, though its policy does not stop early")
+    is_due = not is_early or is_settled(contents.spec.policy, (state for (state,) in records["decide"].rows("state")))
+    contents.require(is_due, path_of("decide"), "the run stopped at a look that settles nothing")
+    earlier = looks[: looks.index(look)]
+    if settled := [each for each in earlier if _settles(contents, whole, each)]:
+        contents.notes.append(
+            f"On these scores, the look at {count(settled[0].cases, 'case')} settles the gate, yet the run went on, as "
+            "it does when a spot check replaces outputs. Its intervals hold at whichever look it ends."
+        )
+    contents.recomputed.append(count(len(earlier) + 1, "look"))
+
+
+def _check_order(contents: Contents, whole: Record, look: Look) -> None:
+    """A twin states each case's place, which only the content can give. Whole clusters must fill every place."""
+    if not contents.is_twin:
+        contents.recomputed.append("the order of the cases")
+        return
+    places, groups = position(look.seed).of(whole).to_pylist(), whole.rows("group_id")
+    pairs = {(place, row if group is None else group) for row, (place, (group,)) in enumerate(zip(places, groups))}
+    is_order = (
+        {place for place, _ in pairs} == set(range(len({cluster for _, cluster in pairs}))) == set(range(len(pairs)))
+    )
+    contents.require(
+        is_order, path_of("all_cases" if look.is_early else "cases"), "its places are no order of clusters"
+    )
+    contents.not_recomputed.append("the draw of the order, which needs the inputs (the stated order was used)")
+
+
+def _check_prefix(contents: Contents, prefix: Record) -> None:
+    cases, path = contents.records["cases"], path_of("cases")
+    is_same = all(prefix.table(name).equals(cases.table(name)) for name in SCHEMAS["cases"].names)
+    facts = [fact for fact in facts_of(contents.spec) if contents.is_twin and "cases" in fact.records]
+    facts = [fact for fact in facts if not fact.name.startswith("position")]
+    is_same = is_same and all(fact.of(prefix).equals(fact.of(cases)) for fact in facts)
+    contents.require(is_same, path, f"its cases are not the first of {path_of('all_cases')} in the seeded order")
+
+
+def _settles(contents: Contents, whole: Record, look: Look) -> bool:
+    ids = first_clusters(whole, look.seed, look.clusters)
+    records = {name: record for name, record in contents.records.items() if name not in ("sample", "infer", "compare")}
+    records |= {name: only_cases(records[name], ids) for name in _PER_CASE if name in records} | {"all_cases": whole}
+    for link in (tasks.infer, tasks.decide):
+        settings = replace(link.settings_type.of(contents.spec), look=look)
+        records |= link.recompute(contents.nodes[link.name].version, settings, link.inputs(settings, records))
+    return is_settled(contents.spec.policy, (state for (state,) in records["decide"].rows("state")))

@@ -1,0 +1,136 @@
+"""Checks evidence without content: a twin that stands alone, and the twin inside a bundle."""
+
+from typing import Any
+
+import pyarrow as pa
+
+from sevenlink import tasks
+from sevenlink.analysis.facts import class_name, slice_value
+from sevenlink.analysis.recommend import action_of
+from sevenlink.core.values import count
+from sevenlink.evidence import redacted_copy
+from sevenlink.evidence.signing import signer
+from sevenlink.evidence.statement import statement
+from sevenlink.records.policy import Policy
+from sevenlink.records.record import Record
+from sevenlink.records.schemas import DECLARED
+from sevenlink.records.spec import Spec
+from sevenlink.records.without_content import RECORD_FIELDS, stored_summary
+from sevenlink.store.bag import STATEMENT
+from sevenlink.verify import consistency
+from sevenlink.verify.contents import POLICY, SPEC, SUMMARY, Contents, path_of
+from sevenlink.verify.early_stopping import check_looks
+from sevenlink.verify.rescore import check_measure
+from sevenlink.vocabulary import exit_code
+
+_NOUNS = {"infer": "metric", "compare": "comparison", "decide": "decision"}
+_DOCUMENTS = "the suite with its prompts, the report, and the messages and warnings of the run"
+
+
+def check_twin_alone(contents: Contents) -> None:
+    consistency.check_tags(contents)
+    written = contents.bundle.document("summary")
+    for name, value in contents.predicate.run.items():
+        contents.same(SUMMARY, name, written.get(name), value, f"{STATEMENT} has")
+    policy = contents.bundle.parsed(POLICY, Policy)
+    contents.same(
+        POLICY, "", policy.model_dump(mode="json"), contents.spec.policy.model_dump(mode="json"), f"{SPEC} has"
+    )
+    contents.not_recomputed.append("the scores and the diagnosis, which need the content")
+    for name in contents.records:
+        if withheld := DECLARED[name].content:
+            contents.withheld.append(f"{', '.join(withheld)} in {name}")
+    contents.withheld += ["the ids of cases and groups", _DOCUMENTS]
+    if redacted_copy.is_decided(written):
+        check_measure(contents, "observe", "measure")
+        _recompute(contents)
+        _check_outcome(contents, written)
+        check_looks(contents)
+        contents.slice_values = _slice_values(
+            contents.spec, contents.records.get("all_cases", contents.records["cases"])
+        )
+    else:
+        contents.require(written["action"] is None, SUMMARY, "it has an action, though nothing was decided")
+
+
+def _slice_values(spec: Spec, cases: Record) -> dict[str, list[str]]:
+    """All that remains of the content of cases: each one's slices and class, and the values that a `where` names."""
+    values = {path: set(slice_value(path).of(cases).unique().to_pylist()) for path in spec.slices}
+    for each in spec.classifications:
+        values[f"the true and predicted class of {each.name}"] = set(class_name(each).of(cases).drop_null().to_pylist())
+    for where in (*(each.where for each in spec.criteria), *(each.where for each in spec.policy.rules)):
+        for path, named in where.items():
+            values.setdefault(path, set()).update(map(str, named))
+    return {path: sorted(each) for path, each in values.items()}
+
+
+def _claims(name: str, record: Record) -> list[dict[str, Any]]:
+    """Its rows, without content and wording."""
+    columns = [each for each in (*DECLARED[name].open, *DECLARED[name].ids) if each != "note"]
+    return list(record.table(*columns).to_pylist())
+
+
+def _recompute(contents: Contents) -> None:
+    links: tuple[Any, ...] = (tasks.infer, tasks.decide)
+    for link in links:
+        if not 1 <= (version := contents.nodes[link.name].version) <= link.version:
+            raise contents.unknown(STATEMENT, f"version {version} of the {link.name} link")
+        settings = link.settings_type.of(contents.spec)
+        for name, made in link.recompute(version, settings, link.inputs(settings, contents.records)).items():
+            contents.require(name in contents.records, path_of(name), "the record is absent")
+            stored = _claims(name, contents.records[name])
+            contents.same(path_of(name), "rows", stored, _claims(name, made), "recomputing gives")
+            if name in _NOUNS and stored:
+                contents.recomputed.append(count(len(stored), _NOUNS[name]))
+
+
+def _check_outcome(contents: Contents, written: dict[str, Any]) -> None:
+    action, blocking = action_of(contents.spec.policy, contents.records["decide"].dicts())
+    wanted = {"action": action.value, "exit_code": exit_code(blocking)}
+    for path, found in ((path_of("recommend"), contents.records["recommend"].dicts()[0]), (SUMMARY, written)):
+        contents.same(path, "", {name: found[name] for name in wanted}, wanted, "recomputing gives")
+    contents.recomputed.append("the action")
+    for field, name in RECORD_FIELDS.items():
+        rows = contents.records[name].dicts() if name in contents.records else []
+        shared = [each for each in DECLARED[name].open if written.get(field) and each in written[field][0]]
+        sides = [[{each: row[each] for each in shared} for row in side] for side in (written.get(field, []), rows)]
+        contents.same(SUMMARY, field, sides[0], sides[1], "the records give")
+
+
+def check_twin_inside(contents: Contents) -> None:
+    """The twin says what the bundle says, and holds nothing else."""
+    bundle, source = contents.bundle, "the bundle gives"
+    stated, summary = bundle.document("twin.statement"), bundle.document("summary")
+    salt = stated["predicate"]["salt"]
+    for name, parts in redacted_copy.tables_of(summary, contents.spec, contents.records, salt):
+        table = pa.concat_tables(parts)
+        stored = bundle.file(path := f"{redacted_copy.PREFIX}{name}.parquet").table()
+        for column in stored.schema.names:
+            same = column in table.schema.names and _is_same(stored[column], table[column])
+            contents.require(same, path, f"its column {column[:60]} is not the one that {path_of(name)} gives")
+    twin_summary, wanted = bundle.document("twin.summary"), stored_summary(summary)
+    for name in twin_summary.keys() - {"headline", "message"}:
+        contents.same(redacted_copy.TWIN_SUMMARY, name, twin_summary[name], wanted.get(name), source)
+    predicate = redacted_copy.twin_predicate(bundle.statement()["predicate"], salt)
+    for name, value in stated["predicate"].items():
+        contents.same(redacted_copy.TWIN_STATEMENT, name, value, predicate.get(name), source)
+    names = [
+        *map(path_of, contents.records),
+        SUMMARY,
+        *(f"data/{name}.json" for name in redacted_copy.SHARED_DOCUMENTS),
+    ]
+    digests = {
+        name: bundle.digests.get(name.replace("data/", redacted_copy.PREFIX), bundle.digests[name]) for name in names
+    }
+    subject = statement(dict(sorted(digests.items())), {})["subject"]
+    contents.same(redacted_copy.TWIN_STATEMENT, "subject", stated["subject"], subject, source)
+    if redacted_copy.TWIN_ENVELOPE in bundle.digests:
+        payload, sealed = (
+            bundle.file(name).read() for name in (redacted_copy.TWIN_STATEMENT, redacted_copy.TWIN_ENVELOPE)
+        )
+        signer(payload, sealed, (), bundle.folder.url(redacted_copy.TWIN_ENVELOPE))
+
+
+def _is_same(stored: Any, made: Any) -> bool:
+    """To Arrow, NaN is unequal to itself."""
+    return bool(stored.equals(made) or repr(stored.to_pylist()) == repr(made.to_pylist()))
