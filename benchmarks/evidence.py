@@ -17,7 +17,7 @@ from unittest.mock import patch
 
 import sevenlink
 from sevenlink import api, tasks
-from sevenlink.evidence.redacted_copy import twin_documents
+from sevenlink.evidence.redacted_copy import redacted_documents
 
 
 def timed(work: Callable[[], Any]) -> tuple[Any, float]:
@@ -49,7 +49,7 @@ def twin_cost(folder: Path, cases: int) -> None:
     suite, spent = suite_in(folder, cases), []
 
     def measured(*arguments: Any) -> Any:
-        files, seconds = timed(lambda: twin_documents(*arguments))
+        files, seconds = timed(lambda: redacted_documents(*arguments))
         spent.append(seconds)
         return files
 

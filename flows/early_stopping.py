@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from sevenlink.analysis.early_stopping import FIRST_LOOK, is_settled, looks_at
+from sevenlink.analysis.early_stopping import FIRST_INTERIM_CASES, interim_analyses, is_settled
 from sevenlink.engine.caller import Executor, Remembering
 from sevenlink.engine.job import Job
 from sevenlink.engine.runner import Runner
 from sevenlink.flows.steps import Steps
 from sevenlink.records.order import first_clusters
-from sevenlink.records.spec import Look
+from sevenlink.records.spec import InterimAnalysis
 
 
 class Passes:
@@ -37,7 +37,7 @@ class Passes:
             if is_settled(whole.spec.policy, states):
                 return
 
-    def _planned(self) -> list[Look]:
+    def _planned(self) -> list[InterimAnalysis]:
         job = self._whole
         if job.suite is None or not job.spec.policy.stop_early:
             return []
@@ -45,15 +45,15 @@ class Passes:
             why = "there is no rule to settle"
         elif job.blocked_observations:  # only all outputs can show whether they are the blocked ones
             why = "its baseline was blocked"
-        elif analyses := looks_at(job.cases, job.suite.seed):
+        elif analyses := interim_analyses(job.cases, job.suite.seed):
             return analyses
         else:
-            why = f"that takes at least {2 * FIRST_LOOK} cases, or clusters of them"
+            why = f"that takes at least {2 * FIRST_INTERIM_CASES} cases, or clusters of them"
         self._runner.state.warn(f"The run could not stop early: {why}.")
         return []
 
 
-def _at(job: Job, analysis: Look) -> Job:
+def _at(job: Job, analysis: InterimAnalysis) -> Job:
     job = replace(job, spec=job.spec.model_copy(update={"look": analysis}))
     if not analysis.is_early:
         return job

@@ -16,8 +16,8 @@ from sevenlink.engine.outcome import summarise
 from sevenlink.engine.state import RunState
 from sevenlink.evidence.attempts import attempt
 from sevenlink.evidence.bundle import document_digests, write_bundle
-from sevenlink.evidence.chain import look_back
-from sevenlink.evidence.redacted_copy import twin_documents
+from sevenlink.evidence.chain import earlier_runs
+from sevenlink.evidence.redacted_copy import redacted_documents
 from sevenlink.evidence.signoffs import with_signoffs
 from sevenlink.evidence.statement import predicate
 from sevenlink.records.record import Record, Records, to_rows
@@ -79,7 +79,7 @@ def bundle(settings: BundleSettings, state: RunState, **records: Record) -> Bund
     records |= _earlier_outputs(job, records)
     links = [*nodes, Node("bundle", VERSION, settings.key(), records).describe()]
     summary = summarise(job, state, settings.nodes, finished_at=timestamp(time.time()), links=links)
-    past = look_back(job.store, job.name, job.id, job.entry.variant)
+    past = earlier_runs(job.store, job.name, job.id, job.entry.variant)
     run = attempt(summary.model_dump(mode="json"), nodes, None)
     findings = past.findings(run, {**records, "all_cases": job.all_cases})
     for finding in findings:
@@ -98,7 +98,7 @@ def bundle(settings: BundleSettings, state: RunState, **records: Record) -> Bund
     facts["preceding"] = [each.model_dump(exclude_none=True) for each in past.preceding]
     facts["findings"] = [each.model_dump() for each in findings]
     documents["report.html"] = page(summary, spec, records, facts, trend)
-    documents |= twin_documents(job.store, documents, spec, records, facts, job.options.sign_key)
+    documents |= redacted_documents(job.store, documents, spec, records, facts, job.options.sign_key)
     sha256 = write_bundle(job.store, job.entry.bundle, documents, records, facts, job.options.sign_key)
 
     finished: dict[str, Any] = {

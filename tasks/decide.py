@@ -8,7 +8,7 @@ from sevenlink.engine.link import SpecSettings, link
 from sevenlink.records.metrics import Metric
 from sevenlink.records.policy import Policy
 from sevenlink.records.record import Record, present
-from sevenlink.records.spec import Baseline, Criterion, Look
+from sevenlink.records.spec import Baseline, Criterion, InterimAnalysis
 
 VERSION = 2
 
@@ -20,7 +20,7 @@ class DecideSettings(SpecSettings):
     metrics: tuple[Metric, ...] = ()
     confidence_level: float = 0.95
     baseline: Baseline | None = None
-    look: Look | None = None
+    look: InterimAnalysis | None = None
 
 
 class Decided(NamedTuple):

@@ -7,7 +7,7 @@ from sevenlink.core.values import count
 from sevenlink.engine.link import SpecSettings, link
 from sevenlink.records.metrics import Metric
 from sevenlink.records.record import Record, present
-from sevenlink.records.spec import Baseline, Criterion, Look
+from sevenlink.records.spec import Baseline, Criterion, InterimAnalysis
 
 VERSION = 2
 
@@ -19,7 +19,7 @@ class InferSettings(SpecSettings):
     slices: tuple[str, ...] = ()
     confidence_level: float = 0.95
     baseline: Baseline | None = None
-    look: Look | None = None
+    look: InterimAnalysis | None = None
 
 
 class Inferred(NamedTuple):

@@ -46,7 +46,7 @@ class MeasureSettings(Settings):
     @classmethod
     def of(cls, job: Job) -> Self:
         suite = job.declared()
-        gated = () if job.spec.early_look else gated_sources(job.spec)  # later cases may yet be measured
+        gated = () if job.spec.early_analysis else gated_sources(job.spec)  # later cases may yet be measured
         return cls(suite.evaluators, job.scorers, gated, accounting.needs_usage(suite))
 
     def key(self) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from sevenlink.analysis.infer import Fields, estimate, series_for
 from sevenlink.analysis.judges.methods import Judging
 from sevenlink.analysis.scores import Scores
 from sevenlink.analysis.selection import cases_of, parts_of
-from sevenlink.analysis.skipped_cases import at_early_look
+from sevenlink.analysis.skipped_cases import at_early_stop
 from sevenlink.core.values import count, show_interval
 from sevenlink.records.metrics import Metric
 from sevenlink.records.policy import Rule
@@ -71,12 +71,12 @@ class Decider:
     def decisions(self) -> Iterator[Fields]:
         for rule in self.policy.rules:
             parts = parts_of(self.scores, rule) if rule.metric else {None: None}
-            whole = cases_of(self.scores.whole, rule) if self.spec.early_look and rule.metric else None
+            whole = cases_of(self.scores.whole, rule) if self.spec.early_analysis and rule.metric else None
             kind = rule.kind or ("max_failures" if rule.max_failures is not None else "threshold")
             for label, part in parts.items():
                 fields = self._decide(rule, *part, len(parts)) if part else {}
                 if whole and part:
-                    fields = at_early_look(self.scores, rule, part.cases, whole[label], fields)
+                    fields = at_early_stop(self.scores, rule, part.cases, whole[label], fields)
                 if rule.requires_manual_review:
                     fields |= _verdict(State.MANUAL_REVIEW, "review_required", "The rule asks for a person.")
                 for where in self.spec.limits_on(rule):

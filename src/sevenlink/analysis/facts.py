@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from sevenlink.core.values import ABSENT, as_text, clip, digest, dumps, loads, lookup, storable
 from sevenlink.records.classes import PREDICTED, Labelling, label
-from sevenlink.records.facts import Fact
+from sevenlink.records.facts import CaseAttribute
 from sevenlink.records.order import position
 from sevenlink.records.record import Record
 from sevenlink.records.spec import Criterion, Spec
@@ -18,7 +18,7 @@ from sevenlink.records.where import Where, matching
 NO_VALUE = "(none)"
 
 
-def facts_of(spec: Spec) -> list[Fact]:
+def case_attributes(spec: Spec) -> list[CaseAttribute]:
     """Those that infer and decide read under this spec, which are those that the twin holds."""
     limits = [where for rule in spec.policy.rules for where in spec.limits_on(rule)]
     order = [position(spec.look.seed)] if spec.look else []
@@ -28,15 +28,15 @@ def facts_of(spec: Spec) -> list[Fact]:
     return facts
 
 
-def slice_value(path: str) -> Fact:
-    return Fact(f"slice {path}", partial(_slice_labels, path))
+def slice_value(path: str) -> CaseAttribute:
+    return CaseAttribute(f"slice {path}", partial(_slice_labels, path))
 
 
-def is_within(where: Where) -> Fact:
-    return Fact(f"where {dumps(where)}", lambda cases: pa.array(matching(where, cases), pa.bool_()))
+def is_within(where: Where) -> CaseAttribute:
+    return CaseAttribute(f"where {dumps(where)}", lambda cases: pa.array(matching(where, cases), pa.bool_()))
 
 
-def class_name(criterion: Criterion) -> Fact:
+def class_name(criterion: Criterion) -> CaseAttribute:
     """Null where a case is not eligible."""
     labelling = criterion.classes or Labelling()
 
@@ -50,20 +50,20 @@ def class_name(criterion: Criterion) -> Fact:
         names = _each_text(cases, "expected", name)
         return pc.if_else(is_within(criterion.where).of(cases), names, None) if criterion.where else names
 
-    return Fact(f"class {dumps([labelling.expected_field, labelling.ignore_case, criterion.where])}", derive)
+    return CaseAttribute(f"class {dumps([labelling.expected_field, labelling.ignore_case, criterion.where])}", derive)
 
 
-def class_token(criterion: Criterion) -> Fact:
+def class_token(criterion: Criterion) -> CaseAttribute:
     """Equal to the WRONG_TOKEN of an output that names this case's class. So a twin needs no output's text."""
     named = class_name(criterion)
 
     def derive(cases: Record) -> Any:
         return pa.array([name and PREDICTED + name for name in named.of(cases).to_pylist()], pa.string())
 
-    return Fact(f"token of {named.name}", derive, is_id=True)
+    return CaseAttribute(f"token of {named.name}", derive, is_id=True)
 
 
-WRONG_TOKEN = Fact(
+WRONG_TOKEN = CaseAttribute(
     "token of a wrong prediction",
     lambda measure: _each_text(measure, "code", lambda code: code if code and code.startswith(PREDICTED) else None),
     is_id=True,
@@ -96,6 +96,6 @@ def _content(texts: tuple[str | None, ...]) -> str:
 
 
 # A digest of a case's input and expected value, whatever the order of their keys.
-CONTENT = Fact(
+CONTENT = CaseAttribute(
     "content", lambda cases: pa.array(map(_content, cases.rows("input", "expected")), pa.string()), is_id=True
 )

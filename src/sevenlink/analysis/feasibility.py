@@ -18,7 +18,7 @@ from sevenlink.records.policy import Rule
 from sevenlink.vocabulary import State
 
 
-def outlook(scores: Scores) -> list[dict[str, object]]:
+def feasibility(scores: Scores) -> list[dict[str, object]]:
     """Per rule, whether the best results would pass it, and what it takes. With `each`, for its smallest slice."""
     rows: list[dict[str, object]] = []
     for rule in scores.spec.policy.rules:

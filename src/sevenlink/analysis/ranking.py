@@ -15,7 +15,7 @@ from sevenlink.records.metrics import Metric
 from sevenlink.records.spec import Spec
 
 
-class Entrant(NamedTuple):
+class RankedSystem(NamedTuple):
     name: str
     run_id: str | None  # None for a file
     scores: Scores
@@ -50,16 +50,16 @@ def _can_rank(metric: Metric) -> bool:
     return metric.form.compares and not metric.form.per_class
 
 
-def ranked(entrants: Sequence[Entrant], metric: Metric, alpha: float) -> tuple[list[Fields], list[str]]:
-    """A row for each entrant, best first, and what a reader must know of them."""
-    notes = _check_alike(entrants, metric)
-    series = _on_the_same_cases(entrants, metric, notes)
+def ranked(ranked_systems: Sequence[RankedSystem], metric: Metric, alpha: float) -> tuple[list[Fields], list[str]]:
+    """A row for each ranked_system, best first, and what a reader must know of them."""
+    notes = _check_alike(ranked_systems, metric)
+    series = _on_the_same_cases(ranked_systems, metric, notes)
     rows = []
-    for entrant, own in zip(entrants, series):
+    for ranked_system, own in zip(ranked_systems, series):
         if (fields := estimate(metric, own, alpha)).get("refusal"):
             raise ConfigError(fields["refusal"], f"{metric.id} cannot be ranked. {fields['note']}")
-        rows.append({"name": entrant.name, "run_id": entrant.run_id, **fields})
-    sign = -1 if entrants[0].scores.spec.lower_is_better(metric) else 1
+        rows.append({"name": ranked_system.name, "run_id": ranked_system.run_id, **fields})
+    sign = -1 if ranked_systems[0].scores.spec.lower_is_better(metric) else 1
     order = sorted(range(len(rows)), key=lambda at: (rows[at]["estimate"] is None, -sign * (rows[at]["estimate"] or 0)))
     each_pair = alpha / max(len(rows) - 1, 1)
     for place, at in enumerate(order):
@@ -78,38 +78,38 @@ def _is_surely_better(metric: Metric, one: Series, other: Series, sign: int, alp
     return least is not None and sign * least > 0
 
 
-def _check_alike(entrants: Sequence[Entrant], metric: Metric) -> list[str]:
-    first, notes = entrants[0], list[str]()
+def _check_alike(systems: Sequence[RankedSystem], metric: Metric) -> list[str]:
+    first, notes = systems[0], list[str]()
     ours = first.scores.spec.criterion(metric.source)
-    for entrant in entrants[1:]:
-        spec = entrant.scores.spec
+    for system in systems[1:]:
+        spec = system.scores.spec
         theirs = spec.criterion(metric.source)
         scale = ("range", "lower_is_better", *(["pass_at"] if metric.form.of_passes else []))
         is_rescaled = any(getattr(ours, name, None) != getattr(theirs, name, None) for name in scale)
         if is_rescaled or spec.all_metrics()[metric.id] != metric:
-            message = f"{metric.id} has another range, direction or definition in {entrant.name} than in {first.name}"
+            message = f"{metric.id} has another range, direction or definition in {system.name} than in {first.name}"
             raise ConfigError("metric_differs", f"{message}. Measure them with one suite.")
         if ours and theirs and ours.fingerprint != theirs.fingerprint:
-            notes.append(f"{entrant.name} and {first.name} were measured by different evaluators.")
+            notes.append(f"{system.name} and {first.name} were measured by different evaluators.")
     if ours and ours.judge:
         notes.append(f"{metric.id} is as judged by a model, whose errors may favour one system.")
     return notes
 
 
-def _on_the_same_cases(entrants: Sequence[Entrant], metric: Metric, notes: list[str]) -> list[Series]:
-    """Over the cases that are eligible for any entrant. One that an entrant lacks is missing there, and so bounded."""
-    positions, size = _positions(entrants)
-    own = [each.scores.series(metric.source) for each in entrants]
-    holds = np.zeros((len(entrants), size), bool)
+def _on_the_same_cases(systems: Sequence[RankedSystem], metric: Metric, notes: list[str]) -> list[Series]:
+    """Over the cases that are eligible for any system. One that a system lacks is missing there, and so bounded."""
+    positions, size = _positions(systems)
+    own = [each.scores.series(metric.source) for each in systems]
+    holds = np.zeros((len(systems), size), bool)
     for held, at, series in zip(holds, positions, own):
         held[at] = series.eligible
     wanted = holds.any(axis=0)
-    for entrant, held in zip(entrants, holds):
+    for system, held in zip(systems, holds):
         if not (held & holds[0]).any():
-            message = f"{entrant.name} and {entrants[0].name} have no case in common, by id, input and expected value"
+            message = f"{system.name} and {systems[0].name} have no case in common, by id, input and expected value"
             raise ConfigError("no_pairs", f"{message}. In a file, name the ids' column with --id.")
         if lacking := int((wanted & ~held).sum()):
-            notes.append(f"{entrant.name} lacks {count(lacking, 'case')} that others have, which count as missing.")
+            notes.append(f"{system.name} lacks {count(lacking, 'case')} that others have, which count as missing.")
     groups = _groups(own, positions, size)
     spread = (_spread(series, at, size)._replace(groups=groups).take(wanted) for series, at in zip(own, positions))
     return [series_for(metric, series) for series in spread]
@@ -124,12 +124,14 @@ def _spread(series: Series, at: Indexes, size: int) -> Series:
     return series._replace(values=grid(series.values), passed=grid(series.passed), eligible=np.ones(size, bool))
 
 
-def _positions(entrants: Sequence[Entrant]) -> tuple[list[Indexes], int]:
-    """Where each entrant's cases stand among all. A file need not repeat a case's input or expected value."""
+def _positions(ranked_systems: Sequence[RankedSystem]) -> tuple[list[Indexes], int]:
+    """Where each ranked_system's cases stand among all. A file need not repeat a case's input or expected value."""
     known: dict[str, list[tuple[int, list[str | None]]]] = {}
     by_record: dict[str, Indexes] = {}
     size = 0
-    for cases in {each.scores.records["cases"].sha256: each.scores.records["cases"] for each in entrants}.values():
+    for cases in {
+        each.scores.records["cases"].sha256: each.scores.records["cases"] for each in ranked_systems
+    }.values():
         found = []
         for case_id, *texts in cases.rows("case_id", "input", "expected"):
             content, forms = [_form(text) for text in texts], known.setdefault(case_id, [])
@@ -140,7 +142,7 @@ def _positions(entrants: Sequence[Entrant]) -> tuple[list[Indexes], int]:
             match[1][:] = [a or b for a, b in zip(match[1], content)]
             found.append(match[0])
         by_record[cases.sha256] = np.array(found, np.int64)
-    return [by_record[each.scores.records["cases"].sha256] for each in entrants], size
+    return [by_record[each.scores.records["cases"].sha256] for each in ranked_systems], size
 
 
 def _form(text: str | None) -> str | None:
@@ -151,7 +153,7 @@ def _form(text: str | None) -> str | None:
 
 
 def _groups(own: Sequence[Series], positions: Sequence[Indexes], size: int) -> Indexes | None:
-    """Cases are one cluster if they are in any entrant."""
+    """Cases are one cluster if they are in any ranked_system."""
     if not (grouped := [(at, series.groups) for series, at in zip(own, positions) if series.groups is not None]):
         return None
     from scipy.sparse import coo_array

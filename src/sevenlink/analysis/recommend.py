@@ -72,7 +72,7 @@ def recommendation(scores: Scores) -> list[Fields]:
         headline = "Nothing was gated: there are no rules."
         how = "give a file of rules with --policy" if _is_imported(scores) else "add rules under `gate`"
         steps.append({"focus": "none", "text": f"To gate on these metrics, {how}."})
-    if look := scores.spec.early_look:
+    if look := scores.spec.early_analysis:
         headline += f" The run stopped early, after {look.cases:,} of {look.of:,} cases."
     headline += assumptions(decisions)
     if not policy.require_validated_judges and adviser.decider.judges:

@@ -27,7 +27,7 @@ def _size(scores: Scores, cases: Any) -> int:
     return len(np.arange(scores.cases)[cases])
 
 
-def at_early_look(scores: Scores, rule: Rule, reached: Any, whole: Any, fields: Fields) -> Fields:
+def at_early_stop(scores: Scores, rule: Rule, reached: Any, whole: Any, fields: Fields) -> Fields:
     """A decision on the cases `reached`, which stand for the cases `whole` of the dataset."""
     total, state = _size(scores.whole, whole), fields["state"]
     if not (left := total - _size(scores, reached)) and state != State.INSUFFICIENT_EVIDENCE:

@@ -16,7 +16,7 @@ from sevenlink.evidence.browse import troubled_cases
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.evidence.keys import public_keys, signing_key
 from sevenlink.evidence.recorded import open_bundle
-from sevenlink.evidence.redacted_copy import Withheld, twin_bag
+from sevenlink.evidence.redacted_copy import Withheld, redacted_bag
 from sevenlink.evidence.signoffs import LONGEST, with_signoffs
 from sevenlink.evidence.verification import Audit, Verification
 from sevenlink.records.record import Records
@@ -83,7 +83,7 @@ def export(reference: str, out: str, *, store: str | None = None, content: bool 
             raise EvidenceError(
                 found.reason, f"nothing was exported, since the evidence does not verify. {found.message}"
             )
-        files = bundle.bag() if content else twin_bag(bundle)
+        files = bundle.bag() if content else redacted_bag(bundle)
         for name in sorted(files, key=lambda name: name == TAG_MANIFEST):
             target.write(name, files[name].open())
         if not content and (found := sandbox.examine(Bundle(out))).reason:

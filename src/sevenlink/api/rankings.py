@@ -146,12 +146,12 @@ def _ranked(store: Store, suite: str, metric: str, runs: list[VariantRun], summa
         for each in summaries
         for text in each.as_printed().warnings
     ]
-    found["warnings"] = list(dict.fromkeys([*trouble, *found["warnings"], *_twins(complete), *warnings]))
+    found["warnings"] = list(dict.fromkeys([*trouble, *found["warnings"], *_repeated_systems(complete), *warnings]))
     exit_code = EXIT_NO_EVIDENCE if trouble or len(complete) < len(runs) else 0
     return Sweep(suite=suite, runs=runs, exit_code=exit_code, **found)
 
 
-def _twins(summaries: Sequence[Summary]) -> list[str]:
+def _repeated_systems(summaries: Sequence[Summary]) -> list[str]:
     first = {each.system_fingerprint: each.variant for each in reversed(summaries)}
     again = (each for each in summaries if first[each.system_fingerprint] != each.variant)
     return [f"{each.variant} is the same system as {first[each.system_fingerprint]}." for each in again]

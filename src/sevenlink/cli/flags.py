@@ -78,7 +78,7 @@ def _finite(number: str) -> float:
 # `--suite NAME` for every command that takes a run: `latest`, and a baseline's name, are read within that suite.
 # Likewise `--variant NAME`, without which `latest` is never a variant's run.
 #
-# `--suite NAME` for every command that takes a run.
+# `--suite NAME` serves every command that takes a run. A command
 # that passes the suite on by itself sets the default `run_references=()`.
 
 

@@ -56,6 +56,6 @@ def summarise(job: Job, state: RunState, nodes: Mapping[str, Node], **fields: An
         head["recommendation"] = [{"focus": "infrastructure", "text": _next_step(job, halt)}]
     elif "recommend" in nodes:
         head |= {"status": Status.COMPLETE, **findings(records_of(nodes.values()), job.id, nodes["recommend"].version)}
-        if look := job.spec.early_look:
+        if look := job.spec.early_analysis:
             head["stopped_early"] = {"cases": look.cases, "of": look.of}
     return Summary.model_validate({"status": Status.RUNNING} | head | fields)

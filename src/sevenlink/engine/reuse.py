@@ -37,7 +37,7 @@ class Reuse:
     def __init__(self, job: Job, state: RunState) -> None:
         self._job, self._store, self._state = job, job.store, state
         self._saved_manifests: dict[str, str] = {}
-        self._floors: dict[str, float] = {}
+        self._stale_before: dict[str, float] = {}
 
     def node_is_current(self, link: str, stages: Mapping[str, Stage], marker: dict[str, Any]) -> bool:
         """Whether all the answers in a cached node may be reused."""
@@ -82,13 +82,15 @@ class Reuse:
         if stage.terms is None:
             return 0
         job, scope = self._job, digest([self._job.name, stage.scope])
-        if scope not in self._floors:
+        if scope not in self._stale_before:
             is_due = link == "observe" and stage.terms.max_age is None
             declared = job.started if job.options.fresh else job.options.not_before if is_due else None
             if declared is not None and not self._state.is_dry:
-                case_cache.raise_floor(self._store, scope, min(declared, job.started), job.id)
-            self._floors[scope] = max(min(declared or 0, job.started), case_cache.floor(self._store, scope))
-        return max(self._floors[scope], job.started - seconds(stage.terms.max_age or DEFAULT_AGE))
+                case_cache.declare_stale_before(self._store, scope, min(declared, job.started), job.id)
+            self._stale_before[scope] = max(
+                min(declared or 0, job.started), case_cache.stale_before(self._store, scope)
+            )
+        return max(self._stale_before[scope], job.started - seconds(stage.terms.max_age or DEFAULT_AGE))
 
     def conditions(self, stage: Stage) -> Footprint | None:
         """The state of all that a stage's answers rest on, taken before its first call."""
@@ -148,7 +150,7 @@ class Reuse:
         if self._job.options.fresh:
             return "--fresh was given"
         age = stage.terms.max_age or DEFAULT_AGE
-        if self._floors[digest([self._job.name, stage.scope])] > self._job.started - seconds(age):
+        if self._stale_before[digest([self._job.name, stage.scope])] > self._job.started - seconds(age):
             return "the stored results are older than a fresh or scheduled run"
         return f"the stored results are older than {age}. {stage.terms.key('max_age')} sets that age"
 

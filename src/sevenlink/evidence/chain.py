@@ -68,7 +68,7 @@ def newest_first(attempts: list[Attempt]) -> list[Attempt]:
     return sorted(attempts, key=lambda each: (each.finished_at or each.started_at, each.started_at), reverse=True)
 
 
-def look_back(store: Store, suite: str, run_id: str, variant: str = "") -> Past:
+def earlier_runs(store: Store, suite: str, run_id: str, variant: str = "") -> Past:
     """All of a suite's runs form one chain. The trend is that of one variant, given by its slug, or else of none."""
     entries = {entry.id: entry for entry in register.entries(store, suite, None) if entry.id != run_id}
     finished = [entry for entry in entries.values() if entry.finished]

@@ -12,13 +12,13 @@ import pyarrow.parquet as pq
 from pydantic import BaseModel
 
 from sevenlink import __version__
-from sevenlink.analysis.facts import facts_of
+from sevenlink.analysis.facts import case_attributes
 from sevenlink.errors import ConfigError
 from sevenlink.evidence.bundle import Bundle, document_digests, tag_files, to_json
-from sevenlink.evidence.redaction import twin_tables
+from sevenlink.evidence.redaction import redacted_tables
 from sevenlink.evidence.signing import Keys, envelope, signer
-from sevenlink.evidence.statement import TWIN_TYPE, statement, wording
-from sevenlink.records.facts import Fact
+from sevenlink.evidence.statement import REDACTED_TYPE, statement, wording
+from sevenlink.records.facts import CaseAttribute
 from sevenlink.records.record import Record, Records
 from sevenlink.records.spec import Spec
 from sevenlink.records.without_content import OPEN_FIELDS, stored_summary
@@ -29,7 +29,9 @@ from sevenlink.summary import Summary
 from sevenlink.vocabulary import Status
 
 PREFIX = "data/twin."
-TWIN_STATEMENT, TWIN_ENVELOPE, TWIN_SUMMARY = (PREFIX + name for name in (STATEMENT, ENVELOPE, "summary.json"))
+REDACTED_STATEMENT, REDACTED_ENVELOPE, REDACTED_SUMMARY = (
+    PREFIX + name for name in (STATEMENT, ENVELOPE, "summary.json")
+)
 SHARED_DOCUMENTS = ("policy", "spec")
 CACHED_FROM = 10_000  # cases
 
@@ -41,15 +43,15 @@ def is_decided(summary: dict[str, Any]) -> bool:
     return bool(summary["status"] == Status.COMPLETE and summary["kind"] != "diagnosis")
 
 
-def _facts(summary: dict[str, Any], spec: Spec) -> Iterable[Fact]:
-    return facts_of(spec) if is_decided(summary) else ()
+def _facts(summary: dict[str, Any], spec: Spec) -> Iterable[CaseAttribute]:
+    return case_attributes(spec) if is_decided(summary) else ()
 
 
 def tables_of(summary: dict[str, Any], spec: Spec, records: Records, salt: str) -> Iterator[tuple[str, Any]]:
-    return twin_tables(records, _facts(summary, spec), salt)
+    return redacted_tables(records, _facts(summary, spec), salt)
 
 
-def twin_predicate(predicate: dict[str, Any], salt: str) -> dict[str, Any]:
+def redacted_predicate(predicate: dict[str, Any], salt: str) -> dict[str, Any]:
     """Without the nodes' settings, which hold prompts, and without any digest of a file that has content."""
     return {name: predicate.get(name) for name in _OPEN_PREDICATE} | {
         "run": {name: value for name, value in predicate["run"].items() if name in OPEN_FIELDS},
@@ -58,7 +60,7 @@ def twin_predicate(predicate: dict[str, Any], salt: str) -> dict[str, Any]:
     }
 
 
-def twin_documents(
+def redacted_documents(
     store: Store,
     documents: dict[str, Any],
     spec: Spec,
@@ -72,7 +74,9 @@ def twin_documents(
     files["summary.json"] = to_json(stored_summary(documents["summary"]))
     digests = {f"data/{name}.parquet": record.sha256 for name, record in records.items()}
     digests |= document_digests(files | {name: documents[name] for name in SHARED_DOCUMENTS})
-    stated = statement(dict(sorted(digests.items())), twin_predicate(predicate, tables.facts["salt"]), TWIN_TYPE)
+    stated = statement(
+        dict(sorted(digests.items())), redacted_predicate(predicate, tables.facts["salt"]), REDACTED_TYPE
+    )
     files[STATEMENT] = to_json(stated)
     if sign_key:
         files[ENVELOPE] = envelope(files[STATEMENT], sign_key)
@@ -119,34 +123,36 @@ class _Listing(BaseModel):
     subject: list[_Subject]
 
 
-def has_twin(bundle: Bundle) -> bool:
-    return TWIN_STATEMENT in bundle.digests
+def has_redacted_copy(bundle: Bundle) -> bool:
+    return REDACTED_STATEMENT in bundle.digests
 
 
-def twin_paths(bundle: Bundle) -> dict[str, str]:
+def redacted_paths(bundle: Bundle) -> dict[str, str]:
     """For each file of the twin's own `data/`, where the bundle has it."""
-    own = {each.name: each.name.replace("data/", PREFIX, 1) for each in bundle.parsed(TWIN_STATEMENT, _Listing).subject}
+    own = {
+        each.name: each.name.replace("data/", PREFIX, 1) for each in bundle.parsed(REDACTED_STATEMENT, _Listing).subject
+    }
     return {name: path if path in bundle.digests else name for name, path in own.items()}
 
 
 def files_without_content(bundle: Bundle) -> set[str]:
     """The files of a bundle that stay when its content is removed."""
-    kept = {"bagit.txt", "bag-info.txt", MANIFEST, TAG_MANIFEST, TWIN_STATEMENT, *twin_paths(bundle).values()}
-    return kept | ({TWIN_ENVELOPE} & bundle.digests.keys())
+    kept = {"bagit.txt", "bag-info.txt", MANIFEST, TAG_MANIFEST, REDACTED_STATEMENT, *redacted_paths(bundle).values()}
+    return kept | ({REDACTED_ENVELOPE} & bundle.digests.keys())
 
 
-def twin_bag(bundle: Bundle) -> dict[str, Record]:
+def redacted_bag(bundle: Bundle) -> dict[str, Record]:
     """Every file of the twin as a bag, by its path. The tag manifest is the last."""
-    if not has_twin(bundle):
+    if not has_redacted_copy(bundle):
         raise ConfigError(
             "no_twin",
             f"{bundle.folder.url()} is of format 1, whose signed files mix scores with text. Decide again on its "
             "scores, and export the run that this gives: sevenlink gate RUN --policy BUNDLE/data/policy.json",
         )
-    payload = {name: bundle.file(path) for name, path in twin_paths(bundle).items()}
-    sealed = bundle.file(TWIN_ENVELOPE).read() if TWIN_ENVELOPE in bundle.digests else None
+    payload = {name: bundle.file(path) for name, path in redacted_paths(bundle).items()}
+    sealed = bundle.file(REDACTED_ENVELOPE).read() if REDACTED_ENVELOPE in bundle.digests else None
     digests = {name: file.sha256 for name, file in payload.items()}
-    tags = tag_files(digests, bundle.file("bag-info.txt").read(), bundle.file(TWIN_STATEMENT).read(), sealed)
+    tags = tag_files(digests, bundle.file("bag-info.txt").read(), bundle.file(REDACTED_STATEMENT).read(), sealed)
     return payload | {name: Record(BytesIO(content)) for name, content in tags.items()}
 
 
@@ -168,11 +174,11 @@ class Withheld(Bundle):
             self.file(name)
 
     def bag(self) -> dict[str, Record]:
-        return twin_bag(self)
+        return redacted_bag(self)
 
     def signer(self, trusted: Keys) -> str | None:
-        sealed = self.file(TWIN_ENVELOPE).read() if TWIN_ENVELOPE in self.digests else None
-        return signer(self.file(TWIN_STATEMENT).read(), sealed, trusted, self.folder.url(TWIN_ENVELOPE))
+        sealed = self.file(REDACTED_ENVELOPE).read() if REDACTED_ENVELOPE in self.digests else None
+        return signer(self.file(REDACTED_STATEMENT).read(), sealed, trusted, self.folder.url(REDACTED_ENVELOPE))
 
     def summary(self) -> Summary:
-        return self.parsed(TWIN_SUMMARY, Summary).model_copy(update={"bundle": self.folder.url()})
+        return self.parsed(REDACTED_SUMMARY, Summary).model_copy(update={"bundle": self.folder.url()})

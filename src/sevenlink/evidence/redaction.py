@@ -5,14 +5,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from sevenlink.records.facts import Fact
+from sevenlink.records.facts import CaseAttribute
 from sevenlink.records.record import Record, Records
 from sevenlink.records.schemas import DECLARED, SCHEMAS
 
 _PART_ROWS = 100_000
 
 
-def twin_tables(records: Records, facts: Iterable[Fact], salt: str) -> Iterator[tuple[str, Iterator[Any]]]:
+def redacted_tables(records: Records, facts: Iterable[CaseAttribute], salt: str) -> Iterator[tuple[str, Iterator[Any]]]:
     """For each record that is content, an Arrow table with the same rows and none of it. They gain the facts.
 
     A table comes in parts, at least one, so that only its ids and facts are ever whole in memory.

@@ -15,7 +15,7 @@ from sevenlink.summary import Summary
 STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
 FORMATS = {f"urn:sevenlink:evidence:v{number}": number for number in (1, 2, 3)}  # by predicate type
 PREDICATE_TYPE = list(FORMATS)[-1]
-TWIN_TYPE = "urn:sevenlink:evidence-without-content:v2"
+REDACTED_TYPE = "urn:sevenlink:evidence-without-content:v2"
 
 # The summary's outcome, and those of its fields that no record holds.
 RUN_FIELDS = (

@@ -19,7 +19,7 @@ def judge_records(job: Job, records: Records) -> dict[str, Record]:
     rows = [
         row
         for criterion in job.spec.criteria
-        if criterion.judge and not (job.suite and job.spec.early_look)  # a run's early looks all have one method
+        if criterion.judge and not (job.suite and job.spec.early_analysis)  # a run's early looks all have one method
         for row in _sample(job, criterion, records, _measured(job.spec, criterion, records))
     ]
     sample = {"sample": Record.of("sample", rows)} if rows else {}

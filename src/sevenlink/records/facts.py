@@ -14,7 +14,7 @@ PREFIX = "fact:"
 _derived: WeakKeyDictionary[Record, dict[str, Any]] = WeakKeyDictionary()
 
 
-class Fact(NamedTuple):
+class CaseAttribute(NamedTuple):
     name: str  # says all that `derive` depends on, besides the cases
     derive: Callable[[Record], Any]  # an Arrow array, with a value for each case
     is_id: bool = False  # an id or a digest, for which a twin has a stand-in

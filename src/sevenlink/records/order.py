@@ -11,13 +11,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sevenlink.core.values import digest, loads
-from sevenlink.records.facts import Fact
+from sevenlink.records.facts import CaseAttribute
 from sevenlink.records.record import Record
 
 
-def position(seed: int) -> Fact:
+def position(seed: int) -> CaseAttribute:
     """Per case, the place of its cluster in the order, from 0. A case without a group is a cluster of its own."""
-    return Fact(f"position {seed}", partial(_positions, seed))
+    return CaseAttribute(f"position {seed}", partial(_positions, seed))
 
 
 def _hash(text: bytes) -> bytes:

@@ -58,7 +58,7 @@ class Baseline(Model):
     is_not_judged: bool = False  # it was named after the run, so a pairwise judge saw other outputs, or none
 
 
-class Look(Model):
+class InterimAnalysis(Model):
     """How far into the seeded order a run that may stop early has come."""
 
     seed: int
@@ -90,7 +90,7 @@ class Spec(Model):
     policy: Policy = Field(default_factory=Policy)
     baseline: Baseline | None = None
     assumptions: tuple[str, ...] = ()  # made while reading another tool's scores
-    look: Look | None = None
+    look: InterimAnalysis | None = None
 
     @property
     def whole_alpha(self) -> float:
@@ -103,7 +103,7 @@ class Spec(Model):
         return self.whole_alpha * (self.look.share if self.look else 1)
 
     @property
-    def early_look(self) -> Look | None:
+    def early_analysis(self) -> InterimAnalysis | None:
         """The look, if it leaves cases unreached."""
         return self.look if self.look and self.look.is_early else None
 

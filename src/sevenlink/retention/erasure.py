@@ -77,7 +77,7 @@ class Erasure:
             return None
         if not (run.files or earlier or (run.entry and run.entry.finished)):
             return None
-        stays = {f"{run.path}/{name}" for name in run.twin_files() or ()} if hits else set()
+        stays = {f"{run.path}/{name}" for name in run.redacted_files() or ()} if hits else set()
         removed = "expired" if hits & stays else earlier.removed if earlier else "withheld"
         removal = plan_removal(run, removed, self.order, anew=not hits.isdisjoint(run.tombstones))
         return removal if removal and (hits or is_suspect or not removal.is_new) else None

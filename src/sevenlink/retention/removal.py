@@ -17,7 +17,7 @@ from sevenlink.evidence import tombstones
 from sevenlink.evidence.attempts import Attempt
 from sevenlink.evidence.chain import History, history_in, recorded_attempts
 from sevenlink.evidence.recorded import bundle_at, require_recorded
-from sevenlink.evidence.redacted_copy import Withheld, files_without_content, has_twin
+from sevenlink.evidence.redacted_copy import Withheld, files_without_content, has_redacted_copy
 from sevenlink.evidence.tombstones import Removed, Tombstone
 from sevenlink.records.without_content import stored_summary
 from sevenlink.store import register
@@ -68,10 +68,10 @@ class StoredRun:
             return tombstones.read(self.store, self.tombstones).tombstone if self.tombstones else None
         return None
 
-    def twin_files(self) -> set[str] | None:
+    def redacted_files(self) -> set[str] | None:
         """What stays when only the content is removed. None where no whole twin would."""
         with suppress(EvidenceError):
-            if has_twin(bundle := Withheld(f"{self.store.location}/{self.path}")):
+            if has_redacted_copy(bundle := Withheld(f"{self.store.location}/{self.path}")):
                 bundle.check()
                 return files_without_content(bundle)
         return None
@@ -110,7 +110,7 @@ class Removal(NamedTuple):
 def plan_removal(run: StoredRun, removed: Removed, order: Order, *, anew: bool = False) -> Removal | None:
     """None where this was done before. With `anew`, an earlier tombstone is replaced even if it says as much."""
     earlier, record = run.tombstone(), run.record()
-    kept = run.twin_files() if removed == "withheld" and not (earlier and earlier.removed == "expired") else None
+    kept = run.redacted_files() if removed == "withheld" and not (earlier and earlier.removed == "expired") else None
     removed = "withheld" if kept else "expired"
     if earlier and earlier.removed == removed and not anew:
         tombstone = earlier

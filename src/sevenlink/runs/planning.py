@@ -37,7 +37,7 @@ def paid_calls(
 
 
 def plan(job: Job, spec: Spec, state: RunState, nodes: Mapping[str, Node]) -> dict[str, Any]:
-    from sevenlink.analysis.feasibility import outlook
+    from sevenlink.analysis.feasibility import feasibility
     from sevenlink.analysis.scores import Scores
 
     before = {node["link"]: node for node in register.previous(job.store, job.name, job.variant).get("nodes", [])}
@@ -60,7 +60,7 @@ def plan(job: Job, spec: Spec, state: RunState, nodes: Mapping[str, Node]) -> di
             party: {"made": todo[party], **{each: state.calls[party][each] for each in ("reused", "checked")}}
             for party in ("system", "evaluators")
         },
-        "rules": outlook(Scores(spec, {**job.given.records(), **records_of(nodes.values())})),
+        "rules": feasibility(Scores(spec, {**job.given.records(), **records_of(nodes.values())})),
         "warnings": state.warnings,
         "coverage": COVERAGE,
     }

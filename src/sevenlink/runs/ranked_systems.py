@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from sevenlink import importers
-from sevenlink.analysis.ranking import Entrant, expense, metric_to_rank, ranked
+from sevenlink.analysis.ranking import RankedSystem, expense, metric_to_rank, ranked
 from sevenlink.analysis.scores import Scores
 from sevenlink.core import content
 from sevenlink.core.values import storable
@@ -19,7 +19,7 @@ from sevenlink.summary import Ranked, Ranking, Summary
 from sevenlink.vocabulary import Status
 
 
-def of_run(summary: Summary, bundle: Bundle | None) -> Entrant:
+def of_run(summary: Summary, bundle: Bundle | None) -> RankedSystem:
     if bundle is None or summary.status != Status.COMPLETE or summary.kind == "diagnosis":
         what = "a diagnosis" if summary.kind == "diagnosis" else summary.status
         raise ConfigError("run_incomplete", f"{summary.run_id} is {what}; only a COMPLETE run can be ranked")
@@ -28,19 +28,21 @@ def of_run(summary: Summary, bundle: Bundle | None) -> Entrant:
         raise ConfigError("run_incomplete", f"{message}. Run that system with --no-stop-early, which reuses its calls")
     records = {name: bundle.record(name) for name in ("cases", "observe", "transcript", "measure") if bundle.has(name)}
     name = summary.variant or summary.system_version or summary.suite
-    return Entrant(name, summary.run_id, Scores(bundle.spec(), records))
+    return RankedSystem(name, summary.run_id, Scores(bundle.spec(), records))
 
 
-def of_files(files: Sequence[Results], reading: importers.Options, runs: Sequence[Entrant]) -> list[Entrant]:
+def of_files(files: Sequence[Results], reading: importers.Options, runs: Sequence[RankedSystem]) -> list[RankedSystem]:
     """All are settled together, so that a score has one range in all of them."""
     settle(files, reading, runs[0].scores.spec.criteria if runs else ())
-    entrants = []
+    ranked_systems = []
     for file in files:
         if file.status != "COMPLETE":
             raise ConfigError("source_incomplete", f"{file.name} in {file.source} cannot be ranked: {file.reason}")
         records = {name: node.records[name] for name, node in imported_nodes(file, "").items()}
-        entrants.append(Entrant(storable(file.name), None, Scores(Spec(criteria=tuple(file.criteria)), records)))
-    return entrants
+        ranked_systems.append(
+            RankedSystem(storable(file.name), None, Scores(Spec(criteria=tuple(file.criteria)), records))
+        )
+    return ranked_systems
 
 
 def for_metric(reading: importers.Options, metric: str | None) -> importers.Options:
@@ -48,12 +50,12 @@ def for_metric(reading: importers.Options, metric: str | None) -> importers.Opti
     return replace(reading, scores=(metric,)) if metric and not reading.scores else reading
 
 
-def ranking_of(entrants: Sequence[Entrant], metric_id: str | None, files: Sequence[Results] = ()) -> Ranking:
-    entrants = _named_apart(entrants)
-    specs = [each.scores.spec for each in entrants]
+def ranking_of(ranked_systems: Sequence[RankedSystem], metric_id: str | None, files: Sequence[Results] = ()) -> Ranking:
+    ranked_systems = _named_apart(ranked_systems)
+    specs = [each.scores.spec for each in ranked_systems]
     metric, level = metric_to_rank(specs, metric_id), max(spec.confidence_level for spec in specs)
-    rows, notes = ranked(entrants, metric, alpha := (1 - level) / 2)
-    expenses = {each.name: expense(each.scores, alpha) for each in entrants}
+    rows, notes = ranked(ranked_systems, metric, alpha := (1 - level) / 2)
+    expenses = {each.name: expense(each.scores, alpha) for each in ranked_systems}
     ranking = [Ranked.model_validate(row | expenses[row["name"]]) for row in rows]
     costs = [(each.cost, each.name) for each in ranking if each.could_be_best]
     warnings = [storable(text) for file in files for text in file.warnings]
@@ -71,9 +73,9 @@ def ranking_of(entrants: Sequence[Entrant], metric_id: str | None, files: Sequen
     )
 
 
-def _named_apart(entrants: Sequence[Entrant]) -> list[Entrant]:
-    times = Counter(each.name for each in entrants)
+def _named_apart(ranked_systems: Sequence[RankedSystem]) -> list[RankedSystem]:
+    times = Counter(each.name for each in ranked_systems)
     return [
         each._replace(name=f"{each.name} ({each.run_id or place})") if times[each.name] > 1 else each
-        for place, each in enumerate(entrants, 1)
+        for place, each in enumerate(ranked_systems, 1)
     ]

@@ -40,7 +40,7 @@ class Bag:
     def __init__(self, url: str) -> None:
         self.folder = Folder(url)
         self._files: dict[str, Record] = {}
-        self.may_have_facts = False  # only a twin may state facts of its cases, in place of their content
+        self.may_have_case_attributes = False  # only a twin may state facts of its cases, in place of their content
 
     def damaged(self, name: str, what: str, reason: str = "bundle_damaged") -> EvidenceError:
         return EvidenceError(reason, f"{self.folder.url(clip(name, 120))}: {what}")
@@ -161,7 +161,7 @@ class Bag:
             columns = parquet.schema_arrow
         except (pa.ArrowException, OSError, ValueError):
             raise self.damaged(path, "it is not a Parquet file") from None
-        if self.may_have_facts:
+        if self.may_have_case_attributes:
             columns = pa.schema([each for each in columns if not each.name.startswith(facts.PREFIX)])
         if not any(map(columns.equals, VERSIONS[name])):
             if list(columns)[: len(SCHEMAS[name])] == list(SCHEMAS[name]):

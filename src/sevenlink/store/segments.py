@@ -26,12 +26,12 @@ def to_parquet(table: Any) -> bytes:
     return bytes(sink.getvalue())
 
 
-def raise_floor(store: Store, scope: str, moment: float, run_id: str) -> None:
+def declare_stale_before(store: Store, scope: str, moment: float, run_id: str) -> None:
     """Note that earlier observations were declared stale, so that no later run falls back on them."""
     store.write(f"cache/floors/{scope[:32]}/{stamp(moment)}-{run_id}", b"")
 
 
-def floor(store: Store, scope: str) -> float:
+def stale_before(store: Store, scope: str) -> float:
     return max(map(stamped, store.names(f"cache/floors/{scope[:32]}")), default=0.0)
 
 

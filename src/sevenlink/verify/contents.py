@@ -19,7 +19,7 @@ from sevenlink.evaluators import AnyEvaluator
 from sevenlink.evaluators.base import Evaluator
 from sevenlink.evaluators.earlier import as_of
 from sevenlink.evidence.bundle import Bundle
-from sevenlink.evidence.statement import FORMATS, STATEMENT_TYPE, TWIN_TYPE, wording
+from sevenlink.evidence.statement import FORMATS, REDACTED_TYPE, STATEMENT_TYPE, wording
 from sevenlink.records.metrics import Metric
 from sevenlink.records.policy import Policy
 from sevenlink.records.record import Records
@@ -178,10 +178,10 @@ class Contents:
         self.other_wording: list[str] = []  # the paths of records
         head = bundle.statement()
         self.require(isinstance(head, dict) and head.get("_type") == STATEMENT_TYPE, STATEMENT, "it is no statement")
-        if (kind := str(head.get("predicateType"))) not in (*FORMATS, TWIN_TYPE):
+        if (kind := str(head.get("predicateType"))) not in (*FORMATS, REDACTED_TYPE):
             raise self.unknown(STATEMENT, f"the format {clip(repr(kind), 60)}")
         statement = bundle.parsed(STATEMENT, _Statement)
-        self.is_twin = bundle.may_have_facts = kind == TWIN_TYPE
+        self.is_redacted_copy = bundle.may_have_case_attributes = kind == REDACTED_TYPE
         self.format, self.has_our_wording = FORMATS.get(kind, 2), statement.predicate.wording == wording()
         self.subject, self.predicate = statement.subject, statement.predicate
         version = self.predicate.packages.get("sevenlink", "")

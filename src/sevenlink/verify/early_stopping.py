@@ -3,19 +3,19 @@
 from dataclasses import replace
 
 from sevenlink import tasks
-from sevenlink.analysis.early_stopping import is_settled, looks_at
-from sevenlink.analysis.facts import facts_of
+from sevenlink.analysis.early_stopping import interim_analyses, is_settled
+from sevenlink.analysis.facts import case_attributes
 from sevenlink.core.values import count
 from sevenlink.records.order import first_clusters, only_cases, position
 from sevenlink.records.record import Record
 from sevenlink.records.schemas import SCHEMAS
-from sevenlink.records.spec import Look
+from sevenlink.records.spec import InterimAnalysis
 from sevenlink.verify.contents import SPEC, SUMMARY, Contents, path_of
 
 _PER_CASE = ("cases", "observe", "transcript", "measure", "orders", "new_outputs")
 
 
-def check_looks(contents: Contents) -> None:
+def check_interim_analyses(contents: Contents) -> None:
     """Of a COMPLETE run, whose decisions have been recomputed."""
     look, records, summary = contents.spec.look, contents.records, contents.summary
     is_early = look is not None and look.is_early
@@ -28,7 +28,7 @@ def check_looks(contents: Contents) -> None:
         contents.same(SPEC, "look.seed", look.seed, contents.suite.seed, "the suite has")
     whole = records.get("all_cases", records["cases"])
     _check_order(contents, whole, look)
-    looks = looks_at(whole, look.seed)
+    looks = interim_analyses(whole, look.seed)
     contents.require(look in looks, SPEC, "its look is none of those that the cases and the seed give")
     if is_early:
         _check_prefix(contents, only_cases(whole, first_clusters(whole, look.seed, look.clusters)))
@@ -46,9 +46,9 @@ def check_looks(contents: Contents) -> None:
     contents.recomputed.append(count(len(earlier) + 1, "look"))
 
 
-def _check_order(contents: Contents, whole: Record, look: Look) -> None:
+def _check_order(contents: Contents, whole: Record, look: InterimAnalysis) -> None:
     """A twin states each case's place, which only the content can give. Whole clusters must fill every place."""
-    if not contents.is_twin:
+    if not contents.is_redacted_copy:
         contents.recomputed.append("the order of the cases")
         return
     places, groups = position(look.seed).of(whole).to_pylist(), whole.rows("group_id")
@@ -65,13 +65,13 @@ def _check_order(contents: Contents, whole: Record, look: Look) -> None:
 def _check_prefix(contents: Contents, prefix: Record) -> None:
     cases, path = contents.records["cases"], path_of("cases")
     is_same = all(prefix.table(name).equals(cases.table(name)) for name in SCHEMAS["cases"].names)
-    facts = [fact for fact in facts_of(contents.spec) if contents.is_twin and "cases" in fact.records]
+    facts = [fact for fact in case_attributes(contents.spec) if contents.is_redacted_copy and "cases" in fact.records]
     facts = [fact for fact in facts if not fact.name.startswith("position")]
     is_same = is_same and all(fact.of(prefix).equals(fact.of(cases)) for fact in facts)
     contents.require(is_same, path, f"its cases are not the first of {path_of('all_cases')} in the seeded order")
 
 
-def _settles(contents: Contents, whole: Record, look: Look) -> bool:
+def _settles(contents: Contents, whole: Record, look: InterimAnalysis) -> bool:
     ids = first_clusters(whole, look.seed, look.clusters)
     records = {name: record for name, record in contents.records.items() if name not in ("sample", "infer", "compare")}
     records |= {name: only_cases(records[name], ids) for name in _PER_CASE if name in records} | {"all_cases": whole}

@@ -13,7 +13,7 @@ from sevenlink.store.bag import STATEMENT
 from sevenlink.tasks import intervention
 from sevenlink.verify import consistency
 from sevenlink.verify.contents import REPORT, SPEC, Contents, path_of
-from sevenlink.verify.early_stopping import check_looks
+from sevenlink.verify.early_stopping import check_interim_analyses
 from sevenlink.verify.rescore import check_scores
 from sevenlink.vocabulary import Status
 
@@ -51,7 +51,7 @@ def check_contents(contents: Contents) -> None:
         _check_node(contents, link)
     consistency.check_summary(contents)
     if links:
-        check_looks(contents)
+        check_interim_analyses(contents)
     if "baseline" in contents.records:
         outputs = " and outputs" * ("earlier_outputs" in contents.records)
         contents.not_recomputed.append(f"the baseline's scores{outputs} (from {summary.baseline})")

@@ -19,7 +19,7 @@ from sevenlink.records.without_content import RECORD_FIELDS, stored_summary
 from sevenlink.store.bag import STATEMENT
 from sevenlink.verify import consistency
 from sevenlink.verify.contents import POLICY, SPEC, SUMMARY, Contents, path_of
-from sevenlink.verify.early_stopping import check_looks
+from sevenlink.verify.early_stopping import check_interim_analyses
 from sevenlink.verify.rescore import check_measure
 from sevenlink.vocabulary import exit_code
 
@@ -27,7 +27,7 @@ _NOUNS = {"infer": "metric", "compare": "comparison", "decide": "decision"}
 _DOCUMENTS = "the suite with its prompts, the report, and the messages and warnings of the run"
 
 
-def check_twin_alone(contents: Contents) -> None:
+def check_redacted_copy_alone(contents: Contents) -> None:
     consistency.check_tags(contents)
     written = contents.bundle.document("summary")
     for name, value in contents.predicate.run.items():
@@ -45,7 +45,7 @@ def check_twin_alone(contents: Contents) -> None:
         check_measure(contents, "observe", "measure")
         _recompute(contents)
         _check_outcome(contents, written)
-        check_looks(contents)
+        check_interim_analyses(contents)
         contents.slice_values = _slice_values(
             contents.spec, contents.records.get("all_cases", contents.records["cases"])
         )
@@ -97,7 +97,7 @@ def _check_outcome(contents: Contents, written: dict[str, Any]) -> None:
         contents.same(SUMMARY, field, sides[0], sides[1], "the records give")
 
 
-def check_twin_inside(contents: Contents) -> None:
+def check_redacted_copy_inside(contents: Contents) -> None:
     """The twin says what the bundle says, and holds nothing else."""
     bundle, source = contents.bundle, "the bundle gives"
     stated, summary = bundle.document("twin.statement"), bundle.document("summary")
@@ -108,12 +108,12 @@ def check_twin_inside(contents: Contents) -> None:
         for column in stored.schema.names:
             same = column in table.schema.names and _is_same(stored[column], table[column])
             contents.require(same, path, f"its column {column[:60]} is not the one that {path_of(name)} gives")
-    twin_summary, wanted = bundle.document("twin.summary"), stored_summary(summary)
-    for name in twin_summary.keys() - {"headline", "message"}:
-        contents.same(redacted_copy.TWIN_SUMMARY, name, twin_summary[name], wanted.get(name), source)
-    predicate = redacted_copy.twin_predicate(bundle.statement()["predicate"], salt)
+    redacted_summary, wanted = bundle.document("twin.summary"), stored_summary(summary)
+    for name in redacted_summary.keys() - {"headline", "message"}:
+        contents.same(redacted_copy.REDACTED_SUMMARY, name, redacted_summary[name], wanted.get(name), source)
+    predicate = redacted_copy.redacted_predicate(bundle.statement()["predicate"], salt)
     for name, value in stated["predicate"].items():
-        contents.same(redacted_copy.TWIN_STATEMENT, name, value, predicate.get(name), source)
+        contents.same(redacted_copy.REDACTED_STATEMENT, name, value, predicate.get(name), source)
     names = [
         *map(path_of, contents.records),
         SUMMARY,
@@ -123,12 +123,12 @@ def check_twin_inside(contents: Contents) -> None:
         name: bundle.digests.get(name.replace("data/", redacted_copy.PREFIX), bundle.digests[name]) for name in names
     }
     subject = statement(dict(sorted(digests.items())), {})["subject"]
-    contents.same(redacted_copy.TWIN_STATEMENT, "subject", stated["subject"], subject, source)
-    if redacted_copy.TWIN_ENVELOPE in bundle.digests:
+    contents.same(redacted_copy.REDACTED_STATEMENT, "subject", stated["subject"], subject, source)
+    if redacted_copy.REDACTED_ENVELOPE in bundle.digests:
         payload, sealed = (
-            bundle.file(name).read() for name in (redacted_copy.TWIN_STATEMENT, redacted_copy.TWIN_ENVELOPE)
+            bundle.file(name).read() for name in (redacted_copy.REDACTED_STATEMENT, redacted_copy.REDACTED_ENVELOPE)
         )
-        signer(payload, sealed, (), bundle.folder.url(redacted_copy.TWIN_ENVELOPE))
+        signer(payload, sealed, (), bundle.folder.url(redacted_copy.REDACTED_ENVELOPE))
 
 
 def _is_same(stored: Any, made: Any) -> bool:

@@ -11,12 +11,12 @@ from sevenlink.core.values import clip, storable
 from sevenlink.errors import EvidenceError
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.evidence.keys import public_keys
-from sevenlink.evidence.redacted_copy import has_twin
+from sevenlink.evidence.redacted_copy import has_redacted_copy
 from sevenlink.evidence.signing import Keys, standing
 from sevenlink.evidence.verification import Verification
 from sevenlink.verify.contents import SUITE, Contents
 from sevenlink.verify.recompute import check_contents
-from sevenlink.verify.redacted_copy import check_twin_alone, check_twin_inside
+from sevenlink.verify.redacted_copy import check_redacted_copy_alone, check_redacted_copy_inside
 
 
 class _Overrun(BaseException):
@@ -60,12 +60,12 @@ def _examine(bundle: Bundle, keys: Keys, allow: _Allowance) -> Verification:
     """The signature comes first, so that nothing of a stranger's is parsed where a key is asked for."""
     key_id = bundle.signer(keys)
     contents = Contents(bundle, allow)
-    if contents.is_twin:
-        check_twin_alone(contents)
+    if contents.is_redacted_copy:
+        check_redacted_copy_alone(contents)
     else:
         check_contents(contents)
-        if has_twin(bundle):
-            check_twin_inside(contents)
+        if has_redacted_copy(bundle):
+            check_redacted_copy_inside(contents)
     about = {"run_id", "suite", "kind", "started_at", "status", "action", "system_version", "variant", "stopped_early"}
     git = bundle.statement()["predicate"].get("git") or {}
     return Verification(
