@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import httpx
 
 HERE, BIN = Path(__file__).resolve().parent, Path(sys.executable).parent
-RELEASED = "0e80a90"
+RELEASED = "3e98ccc"
 QUIET = {
     "DO_NOT_TRACK": "1",
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
