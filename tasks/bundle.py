@@ -1,4 +1,4 @@
-"""Link 7: the evidence with which someone else can check the other six. It is never cached."""
+"""Link 7 writes the bundle: the evidence with which someone else can check the other six links. It is never cached."""
 
 import time
 from collections.abc import Mapping
@@ -50,7 +50,7 @@ class BundleSettings(Settings):
 
     @classmethod
     def of(cls, job: Job, nodes: Mapping[str, Node], *, has_halted: bool) -> Self:
-        """A run that has halted keeps its observations and scores, and nothing that was concluded from them."""
+        """Return the settings for a job. A halted run keeps only its observations and scores, and no conclusions."""
         return cls(
             job, {name: node for name, node in nodes.items() if name in ("observe", "measure") or not has_halted}
         )
@@ -73,7 +73,7 @@ class Bundled(NamedTuple):
 
 @link(version=VERSION, is_cached=False)
 def bundle(settings: BundleSettings, state: RunState, **records: Record) -> Bundled:
-    """Write the bundle, and last the run's record in the register."""
+    """Write the run's bundle, and then record the run as finished in the store's register of runs."""
     job, nodes = settings.job, [node.describe() for node in settings.nodes.values()]
     spec = job.spec_after(settings.nodes)
     records |= _earlier_outputs(job, records)
@@ -94,12 +94,12 @@ def bundle(settings: BundleSettings, state: RunState, **records: Record) -> Bund
         "trend": trend,
     }
     seed = job.suite.seed if job.suite else None
-    facts: dict[str, Any] = {**predicate(summary, nodes, seed, dict(job.options.origin)), **job.provenance}
-    facts["preceding"] = [each.model_dump(exclude_none=True) for each in past.preceding]
-    facts["findings"] = [each.model_dump() for each in findings]
-    documents["report.html"] = page(summary, spec, records, facts, trend)
-    documents |= redacted_documents(job.store, documents, spec, records, facts, job.options.sign_key)
-    sha256 = write_bundle(job.store, job.entry.bundle, documents, records, facts, job.options.sign_key)
+    statement_fields: dict[str, Any] = {**predicate(summary, nodes, seed, dict(job.options.origin)), **job.provenance}
+    statement_fields["preceding"] = [each.model_dump(exclude_none=True) for each in past.preceding]
+    statement_fields["findings"] = [each.model_dump() for each in findings]
+    documents["report.html"] = page(summary, spec, records, statement_fields, trend)
+    documents |= redacted_documents(job.store, documents, spec, records, statement_fields, job.options.sign_key)
+    sha256 = write_bundle(job.store, job.entry.bundle, documents, records, statement_fields, job.options.sign_key)
 
     finished: dict[str, Any] = {
         "summary": documents["summary"],
@@ -108,14 +108,17 @@ def bundle(settings: BundleSettings, state: RunState, **records: Record) -> Bund
         "bundle_sha256": sha256,
         **past.carried(run.model_copy(update={"bundle_sha256": sha256})),
     }
-    if job.suite and job.suite.schedule:  # by which `status` sees a missed night
+    if job.suite and job.suite.schedule:  # `status` uses this to notice a missed scheduled run
         finished["schedule"] = job.suite.schedule.model_dump()
     job.store.write_json(job.entry.path("finished"), finished | {"checkout": checkout(job, settings.nodes, state)})
     return Bundled(summary.model_copy(update={"bundle": job.store.url(job.entry.bundle)}))
 
 
 def _earlier_outputs(job: Job, records: Records) -> Records:
-    """What the baseline answered where a criterion's score moved, so that the report stands without that run."""
+    """Return a record of the baseline's outputs for the cases whose score improved or regressed.
+
+    With this record, the report can show those outputs without the baseline run.
+    """
     if job.earlier_outputs is None or "compare" not in records:
         return {}
     changes = records["compare"].table("id", "slice", "improved", "regressed")
@@ -130,7 +133,7 @@ def _earlier_outputs(job: Job, records: Records) -> Records:
 
 
 def _trend(job: Job, summary: Summary, trend: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """The suite's last runs, and this one unless it is derived from another."""
+    """Return the trend of the suite's recent runs, with this run appended unless it is derived from another run."""
     if job.kind not in register.PRIMARY:
         return trend
     point = summary.model_dump(mode="json", include={"run_id", "started_at", "status", "action", "system_version"})

@@ -1,4 +1,4 @@
-"""Link 5: each rule's state, decided on an interval."""
+"""Link 5 decides the state of each rule, from the confidence interval of the rule's metric."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -50,6 +50,7 @@ def decide(
     new_outputs: Record | None = None,
     version: int = VERSION,
 ) -> Decided:
+    """Decide the state of each rule. Where there are judges to report on, return a record about them too."""
     from sevenlink.analysis.decide import Decider
     from sevenlink.analysis.scores import Scores
 

@@ -1,4 +1,4 @@
-"""Link 4: failures grouped into factors, and missing cases apart."""
+"""Link 4 groups the failed cases by the factors that they share, and lists the missing cases separately."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -39,6 +39,7 @@ def diagnose(
     transcript: Record | None = None,
     version: int = VERSION,
 ) -> Diagnosed:
+    """Group the failures into factors, and the missing cases by their kind of error."""
     from sevenlink.analysis.diagnose import diagnosis
     from sevenlink.analysis.scores import Scores
 

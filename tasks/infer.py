@@ -1,4 +1,4 @@
-"""Link 3: each metric's interval and, with a baseline, that of its change."""
+"""Link 3 computes each metric's confidence interval and, with a baseline, the interval of the metric's change."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -42,6 +42,7 @@ def infer(
     all_cases: Record | None = None,
     version: int = VERSION,
 ) -> Inferred:
+    """Estimate each metric with its interval, and compare it with the baseline if there is one."""
     # Imported here, as in the next links, so that a run whose nodes are all cached never loads SciPy.
     from sevenlink.analysis.compare import comparisons
     from sevenlink.analysis.infer import metrics

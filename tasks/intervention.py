@@ -1,4 +1,6 @@
-"""Infer, diagnose and recommend for a diagnosis under an intervention. It has no decide: it changes no decision.
+"""The infer, diagnose and recommend links for an experiment that reruns failed cases with an intervention.
+
+There is no decide link, because the experiment changes no decision.
 
 `cases` are the failed cases. The arms' records are absent where none of those could be run again.
 """
@@ -47,6 +49,7 @@ def infer_recovery(
     control_measure: Record | None = None,
     treatment_measure: Record | None = None,
 ) -> Inferred:
+    """Estimate how often the failed cases recover in the control and treatment arms, and compare the two."""
     arms = {"control_measure": control_measure, "treatment_measure": treatment_measure}
     rates, paired = _trial(settings, intervention=intervention, cases=cases, measure=measure, **arms).recovery()
     return Inferred(Record.of("infer", rates), Record.of("compare", paired))
@@ -64,6 +67,7 @@ def diagnose_stages(
     treatment_observe: Record | None = None,
     treatment_measure: Record | None = None,
 ) -> Diagnosed:
+    """Group the failed cases into factors by how they fared in the experiment, and list the assumptions made."""
     arms = present(control_measure=control_measure, treatment_observe=treatment_observe)
     arms |= present(treatment_measure=treatment_measure)
     trial = _trial(settings, intervention=intervention, cases=cases, observe=observe, measure=measure, **arms)
@@ -82,6 +86,7 @@ def recommend_next_trial(
     control_measure: Record | None = None,
     treatment_measure: Record | None = None,
 ) -> Recommended:
+    """Return the experiment's headline and the next steps to try."""
     arms = {"control_measure": control_measure, "treatment_measure": treatment_measure}
     trial = _trial(settings, intervention=intervention, cases=cases, measure=measure, diagnose=diagnose, **arms)
     rows = [("none", trial.headline()), *trial.next_steps()]

@@ -1,4 +1,4 @@
-"""Link 2: per case and criterion, a score with its reason, or missing with its cause, or excluded."""
+"""Link 2 scores each output on each criterion. A result is a score with a reason, missing with a cause, or excluded."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -88,7 +88,7 @@ def _check(settings: MeasureSettings, caller: Caller, node: Node, **records: Rec
     if halt := nothing_measured(settings.gated, node, settings.arm):
         state.stop(halt.status, halt.reason, halt.message)
     if not settings.arm:
-        for warning in _slips(settings, records):
+        for warning in _suite_mistakes(settings, records):
             state.warn(warning)
 
 
@@ -102,9 +102,9 @@ def measure(
     transcript: Record | None = None,
     baseline_outputs: Record | None = None,
 ) -> Measured:
-    """`observe` has as many rows for each case."""
+    """Score every output with every evaluator. `observe` must have the same number of rows for each case."""
     given = present(cases=cases, observe=observe, transcript=transcript, baseline_outputs=baseline_outputs)
-    records = _as_they_came(given)
+    records = _unmasked(given)
     with RecordWriter("measure") as writer:
         done = [_score(evaluator, settings, caller, records, observe, writer) for evaluator in settings.evaluators]
         record = writer.finish()
@@ -157,7 +157,7 @@ class StoredScores:
         return cls(MeasureSettings.of(job), job.given.records())
 
     def exist(self, caller: Caller, outputs: Mapping[str, str]) -> bool:
-        """`outputs` are the digests of the records of an observe node."""
+        """Return whether scores are cached for the observe node whose records have the digests `outputs`."""
         settings = self.settings
         digests = {name: record.sha256 for name, record in self.given.items()} | dict(outputs)
         inputs = {name: each for name, each in digests.items() if name in measure.parameters and settings.reads(name)}
@@ -166,8 +166,11 @@ class StoredScores:
         return node.load(caller.store, partial(_is_current, settings, caller), caller.state.warn)
 
 
-def _as_they_came(records: Records) -> Records:
-    """Scoring a masked output would pass a leak, and fail a right answer."""
+def _unmasked(records: Records) -> Records:
+    """Return the records with their original, unmasked outputs, or raise an EvidenceError if those are gone.
+
+    Scoring a masked output could pass an output that leaks a secret, or fail a right answer.
+    """
     outputs = (records[name] for name in ("observe", "transcript") if name in records)
     if any(record.unmasked is None and masked_rows(record) for record in outputs):
         raise EvidenceError("scores_lost", "the stored scores of masked outputs went away during the run; run again")
@@ -175,7 +178,7 @@ def _as_they_came(records: Records) -> Records:
 
 
 class _Scoring:
-    """One criterion's rows and, once those are consumed, the facts about them."""
+    """Produces one criterion's rows of the measure record. Once they are consumed, it holds their counts and usage."""
 
     def __init__(self, evaluator: Evaluator) -> None:
         self.evaluator, self.name, self.made_by = evaluator, evaluator.criterion, Counter[str]()
@@ -236,9 +239,10 @@ def gated_sources(spec: Spec) -> tuple[str, ...]:
 
 
 def nothing_measured(gated: tuple[str, ...], measured: Node, arm: str | None = None) -> Halt | None:
-    """Errors that leave a gated metric with no observed case say nothing about the system."""
+    """Return a Halt if errors left a gated criterion with no score at all, which says nothing about the system."""
     for source in gated:
-        if (counts := measured.facts["counts"].get(source)) and counts["eligible"] and not counts["scored"]:
+        counts = measured.facts["counts"].get(source)
+        if counts and counts["eligible"] and not counts["scored"]:
             what = f"of the {arm} could be measured for {source}"
             what = what if arm else f"could be measured for {source}, which a rule gates"
             cause = counts["cause"] or "the system gave only errors for its cases"
@@ -258,8 +262,11 @@ def _fields(observed: Record) -> str:
     return "The outputs are not objects; leave `field` out."
 
 
-def _slips(settings: MeasureSettings, records: Records) -> Iterator[str]:
-    """Scores that a slip in the suite would explain. They stand, since a real change can give the same."""
+def _suite_mistakes(settings: MeasureSettings, records: Records) -> Iterator[str]:
+    """Yield warnings about results that suggest a mistake in the suite, such as every output being null.
+
+    The scores are kept, because a real change in the system can give the same results.
+    """
     outputs = (output for (output,) in records["observe"].rows("output") if output)
     first = next(outputs, "")
     for start, what in _NO_ANSWERS.items():

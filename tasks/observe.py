@@ -1,4 +1,4 @@
-"""Link 1: the system's output, or its error, for every case and replicate."""
+"""Link 1 calls the system, and records its output or its error for every case and replicate."""
 
 import hashlib
 import time
@@ -92,7 +92,10 @@ def _warn_of_cut_conversations(caller: Caller, transcript: Record, most: int) ->
 
 @link(version=2, is_current=_is_current, afterwards=_account)
 def observe(settings: ObserveSettings, caller: Caller, *, cases: Record, among: Record | None = None) -> Observed:
-    """Where `cases` are a part of the cases `among`, each keeps the draw, and so the seed, that it has there."""
+    """Call the system for every case and replicate, and return the outputs and any transcripts.
+
+    If `cases` is a subset of the cases `among`, each case keeps the seed that it has in that larger set.
+    """
     started, stages, batches = time.time(), settings.stages, list[Batch]()
     slots = partial(_slots, cases, among, settings)
 
@@ -133,7 +136,7 @@ def observe(settings: ObserveSettings, caller: Caller, *, cases: Record, among: 
 
 @dataclass
 class _Tally:
-    """What is counted while the observations are written."""
+    """The totals that are counted while the observe record is written."""
 
     made_by: Counter[str] = field(default_factory=Counter)
     errors: Counter[str] = field(default_factory=Counter)
@@ -149,7 +152,7 @@ def _names(cases: Record, settings: ObserveSettings) -> Iterator[tuple[str, int]
 def _rows(
     observations: Iterable[tuple[tuple[str, int], tuple[Row, str | None]]], last_stage: Batch, tally: _Tally
 ) -> Iterator[tuple[Any, ...]]:
-    """The finished answers in the columns of the observe record."""
+    """Yield the answers as rows of the observe record, and add them to `tally`."""
     for (case_id, replicate), (row, between) in observations:
         text, _, _, code, tokens_in, tokens_out, cost, packed, error, attempts, latency_ms, made_at, run_id = row
         if packed:
@@ -183,7 +186,10 @@ def _slots(cases: Record, among: Record | None, settings: ObserveSettings) -> It
 
 
 def _draws(cases: Record, column: str) -> Iterator[tuple[str, int, str | None]]:
-    """Identical inputs are numbered, so that each gets a call of its own while ids and order do not matter."""
+    """Yield each case's input, how many earlier cases have the same input, and the case's value in `column`.
+
+    The count gives each of several identical inputs its own call, without making calls depend on case ids or order.
+    """
     seen: dict[str | bytes, int] = {}
     for input_json, value in cases.rows("input", column):
         content = input_json if len(input_json) < 99 else hashlib.blake2b(input_json.encode(), digest_size=16).digest()
@@ -192,7 +198,7 @@ def _draws(cases: Record, column: str) -> Iterator[tuple[str, int, str | None]]:
 
 
 def _stop_on_outage(settings: ObserveSettings, caller: Caller, batches: list[Batch], kinds: set[str]) -> None:
-    """No case has an output. That is an outage, unless the run was stopped before its calls could show one."""
+    """Stop a run in which no case has an output, unless it was stopped before its calls could show an outage."""
     failing = next((batch for batch in batches if batch.errors and not batch.answered), None)
     if not failing or (NOT_RUN in kinds and not failing.outage):
         return

@@ -1,4 +1,4 @@
-"""Link 6: the release action, and the next step in words."""
+"""Link 6 gives the release action, and says in words what to do next."""
 
 from typing import NamedTuple
 
@@ -34,6 +34,7 @@ def recommend(
     all_cases: Record | None = None,
     version: int = VERSION,
 ) -> Recommended:
+    """Turn the rules' states and the diagnosis into a release action and next steps."""
     from sevenlink.analysis.recommend import recommendation
     from sevenlink.analysis.scores import Scores
 

@@ -1,1 +1,1 @@
-"""Making calls: concurrency, time-outs, the retry policy, HTTP and model providers."""
+"""This package makes calls. It holds concurrency, time-outs, the retry policy, HTTP and the model providers."""

@@ -1,4 +1,7 @@
-"""Reads a model's reply in either protocol. Only an ending that is known to be whole gives a completion to score."""
+"""Parse a model's reply in the OpenAI or the Anthropic format.
+
+A reply is scored only if its finish reason is known to mean that it is complete.
+"""
 
 import re
 from collections.abc import Collection
@@ -28,6 +31,8 @@ _FENCE = re.compile(r"\A```(json)?|```\Z", re.IGNORECASE)
 
 
 class Completion(NamedTuple):
+    """A model's reply, in the same form for every provider."""
+
     text: str | None
     tool_calls: list[Json]
     truncated: bool
@@ -36,7 +41,7 @@ class Completion(NamedTuple):
     reasoning: str | None = None  # what the provider sent in a field of its own
 
     def fault(self) -> CallError:
-        """Why this is not a whole reply in words."""
+        """Return the error that explains why this reply is not complete text: it is cut off, refused or empty."""
         if self.truncated:
             kind, message = "truncated", "the reply was cut off by the token limit; raise `max_tokens`"
         elif self.refused:
@@ -47,12 +52,15 @@ class Completion(NamedTuple):
 
 
 def _word(ending: Any) -> str:
-    """Gemini adds a detail after a colon."""
+    """Return a finish reason in lower case, without the detail that Gemini adds after a colon."""
     return as_text(ending).partition(":")[0].strip().lower()
 
 
 def is_truncated(ending: Any, tokens: Tokens, accepted: Collection[str | None] = ()) -> bool:
-    """Whether the token limit ended a reply. Any other ending that is not whole is raised."""
+    """Return whether the finish reason `ending` says that the token limit cut the reply off.
+
+    A CallError is raised if the reply was filtered or interrupted, or if the reason is unknown and not in `accepted`.
+    """
     meaning, shown = _MEANING.get(_word(ending)), clip(as_text(ending), 60)
     if meaning == "filtered":
         raise CallError("refused", f"the provider's content filter refused or cut the reply ({shown})", tokens=tokens)
@@ -74,7 +82,10 @@ def _count(usage: Any, *names: str) -> int | None:
 
 
 def openai_tokens(usage: Any) -> Tokens:
-    """OpenAI counts reasoning within `completion_tokens`. Gemini and xAI count it apart, and bill it as output."""
+    """Return the input and output token counts of an OpenAI-style `usage` object, with reasoning counted as output.
+
+    OpenAI includes reasoning in `completion_tokens`. Gemini and xAI count it separately, and bill it as output.
+    """
     read, written, total = (_count(usage, f"{name}_tokens") for name in ("prompt", "completion", "total"))
     if read is not None and total is not None and total - read > (written or 0):
         return read, total - read
@@ -88,7 +99,10 @@ def anthropic_tokens(usage: Any) -> Tokens:
 
 
 def block_text(blocks: list[Json], kind: str = "text") -> str | None:
-    """The text of the content blocks of one kind. Mistral nests further blocks in those of `thinking`."""
+    """Join the text of all content blocks of one kind, or return None if there is no such block.
+
+    Mistral nests further blocks inside `thinking` blocks, so nested blocks are read too.
+    """
     found = [block.get(kind, "") for block in blocks if block["type"] == kind]
     return "".join(each if isinstance(each, str) else block_text(each) or "" for each in found) if found else None
 
@@ -103,7 +117,8 @@ def openai_completion(reply: Json, accepted: Collection[str | None] = ()) -> Com
     choice, tokens = reply["choices"][0], openai_tokens(reply.get("usage"))
     ending = choice.get("finish_reason", "stop")  # some servers never state one; null says that it is not finished
     truncated = is_truncated(ending, tokens, accepted)
-    if _word(native := choice.get("native_finish_reason")) in _MEANING:  # OpenRouter may call any of these `stop`
+    native = choice.get("native_finish_reason")
+    if _word(native) in _MEANING:  # OpenRouter may report any of these reasons as `stop`
         truncated |= is_truncated(native, tokens)
     message = choice["message"]
     text, refusal = message.get("content"), message.get("refusal")
@@ -137,7 +152,7 @@ def anthropic_completion(reply: Json, accepted: Collection[str | None] = ()) -> 
 
 
 def json_or_text(text: Any) -> Any:
-    """What a model wrote as JSON, perhaps in a code fence. What is not JSON stays as it is."""
+    """Parse text that a model wrote as JSON, with or without a code fence. Other text is returned unchanged."""
     with suppress(ValueError, TypeError, AttributeError):
         return from_json(_FENCE.sub("", text.strip()), allow_inf_nan=False)
     return text

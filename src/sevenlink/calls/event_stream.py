@@ -1,4 +1,7 @@
-"""Reads a reply of server-sent events (the HTML standard, "Interpreting an event stream"), and whether it is whole."""
+"""Parse a reply made of server-sent events, and check that the stream is complete.
+
+The format is defined in the HTML standard, under "Interpreting an event stream".
+"""
 
 import re
 from collections.abc import Iterator
@@ -24,13 +27,15 @@ _ENDING_PATHS = ("choices.0.finish_reason", "delta.stop_reason", "candidates.0.f
 
 
 class Event(NamedTuple):
+    """One server-sent event."""
+
     name: str
     data: str
     value: Any  # the data as JSON, or the same text where it is not JSON
 
     @property
     def kinds(self) -> set[str]:
-        """What it calls itself, in its name or in its data."""
+        """Return the event's type names in lower case: its name, and the `type` and `event` fields of its data."""
         stated = [self.value.get(key) for key in ("type", "event")] if isinstance(self.value, dict) else []
         return {each.lower() for each in (self.name, *stated) if each and isinstance(each, str)}
 
@@ -38,6 +43,7 @@ class Event(NamedTuple):
         return self.data.strip() in ("[DONE]", end)
 
     def ends(self, end: str | None) -> bool:
+        """Return whether this event ends the stream. `end` is the end marker that the suite declares, if any."""
         if end not in (None, AT_CLOSE):
             return self.data.strip() == end or str(end).lower() in self.kinds
         return (
@@ -46,20 +52,24 @@ class Event(NamedTuple):
 
     @property
     def ending(self) -> Any:
-        """Why a model stopped, in a provider's own stream."""
+        """Return the model's finish reason if this event holds one in a provider's format, and otherwise None."""
         found = (lookup(self.value, path) for path in _ENDING_PATHS)
         return next((each for each in found if each and each is not ABSENT), None)
 
     @property
     def is_a_providers(self) -> bool:
-        """Providers always mark the end."""
+        """Return whether the event has a model provider's format. Such streams always send an end marker."""
         prefixes = ("response.", "message_start", "content_block_")
         has_choices = isinstance(self.value, dict) and bool({"choices", "candidates"} & set(self.value))
         return has_choices or any(kind.startswith(prefixes) for kind in self.kinds)
 
 
 def parse_events(text: str) -> Iterator[Event]:
-    """A last event that no blank line ends is given only if it marks the end, which shows that nothing was lost."""
+    """Yield the events in the text of a stream.
+
+    A last event without a closing blank line is accepted only if it marks the end of the stream, which shows that
+    nothing was lost. Otherwise a CallError is raised.
+    """
     name, data, number, whole = "", list[str](), 0, max(text.rfind("\n"), text.rfind("\r")) + 1
     for found in _LINE.finditer(text, 0, whole):
         if line := found[1]:
@@ -70,21 +80,28 @@ def parse_events(text: str) -> Iterator[Event]:
                 name = value.removeprefix(" ")
             continue
         if data or name:
-            if (number := number + 1) > limits.STREAM_EVENTS:
+            number += 1
+            if number > limits.STREAM_EVENTS:
                 raise CallError("reply_too_large", f"the stream is over the limit of {limits.STREAM_EVENTS:,} events")
-            yield Event(name, joined := "\n".join(data), json_within(joined))
+            joined = "\n".join(data)
+            yield Event(name, joined, json_within(joined))
         name, data = "", []
-    if (rest := text[whole:].strip()).startswith("data:"):
+    rest = text[whole:].strip()
+    if rest.startswith("data:"):
         data, rest = [*data, rest.removeprefix("data:").removeprefix(" ")], ""
     if data or name or rest:
-        last = Event(name, joined := "\n".join(data), json_within(joined))
+        joined = "\n".join(data)
+        last = Event(name, joined, json_within(joined))
         if not last.ends(None):
             raise _broken("in the middle of an event")
         yield last
 
 
 def whole_stream(reply: "Reply", text_path: str | None, end: str | None, address: str) -> Iterator[Event]:
-    """The events, less a closing marker. A stream that reports an error, or that does not end, is raised."""
+    """Yield a reply's events, without the end marker.
+
+    A CallError is raised if the stream reports an error, is empty, or breaks off before its end.
+    """
     has_ended, has_events = False, False
     is_framed = "content-length" in reply.headers or "chunked" in reply.headers.get("transfer-encoding", "").lower()
     needs_end = end != AT_CLOSE and (end is not None or not is_framed)
@@ -97,7 +114,7 @@ def whole_stream(reply: "Reply", text_path: str | None, end: str | None, address
         if (ending := event.ending) and is_truncated(ending, (None, None), [ending]):
             raise CallError("truncated", f"the stream was cut off by the token limit ({as_text(ending)[:40]})")
         piece = lookup(event.value, text_path)
-        goes_on = isinstance(piece, str) and piece != ""  # so an earlier end was that of a step
+        goes_on = isinstance(piece, str) and piece != ""  # then an earlier end event closed only one step
         has_events, has_ended = True, event.ends(end) or (has_ended and not goes_on)
         needs_end = needs_end or event.is_a_providers
         if not event.is_marker(end):

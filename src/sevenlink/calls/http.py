@@ -1,4 +1,4 @@
-"""HTTP calls for systems and providers. Errors come out as CallError, marked for the one retry policy."""
+"""Send HTTP requests for systems and providers. A failure is raised as a CallError that says whether to retry."""
 
 import gzip
 import io
@@ -31,6 +31,8 @@ _parsed = lru_cache(maxsize=8)(httpx.URL)
 
 
 class Reply(NamedTuple):
+    """An HTTP response whose body has been read and decoded."""
+
     status: int
     headers: httpx.Headers
     text: str
@@ -46,6 +48,7 @@ class Reply(NamedTuple):
         return clip(" ".join(redact(self.text).split()), 300)
 
     def check(self) -> "Reply":
+        """Return this reply if its status is 2xx, and otherwise raise its CallError."""
         if 200 <= self.status < 300:
             return self
         raise self.error()
@@ -70,7 +73,8 @@ def _retry_after(headers: httpx.Headers) -> float | None:
 @lru_cache(maxsize=8)
 def _is_loopback(host: str) -> bool:
     with suppress(ValueError):
-        return (address := ipaddress.ip_address(host)).is_loopback or address.is_unspecified
+        address = ipaddress.ip_address(host)
+        return address.is_loopback or address.is_unspecified
     return host == "localhost"
 
 
@@ -88,7 +92,7 @@ def _tls(scheme: str) -> ssl.SSLContext:
 
 
 def _new_client(url: httpx.URL, tls: ssl.SSLContext, timeout_s: float) -> httpx.Client:
-    """A proxy cannot reach this machine's loopback, so none is used for it."""
+    """Create an httpx client for a URL. Loopback addresses use no proxy, because a proxy cannot reach them."""
     try:
         client = httpx.Client(verify=tls, timeout=timeout_s, trust_env=not _is_loopback(url.host))
     except (ImportError, ValueError, httpx.InvalidURL):
@@ -101,7 +105,7 @@ def _new_client(url: httpx.URL, tls: ssl.SSLContext, timeout_s: float) -> httpx.
 
 
 def check_request(url: str, headers: Mapping[str, str]) -> None:
-    """Refuse what could never be sent, before the first case."""
+    """Raise a ConfigError, before any case runs, if the URL, headers, certificates or proxy settings are unusable."""
     try:
         parsed = httpx.URL(url)
     except httpx.InvalidURL:
@@ -117,25 +121,26 @@ def check_request(url: str, headers: Mapping[str, str]) -> None:
 
 
 class Http:
-    """Gives each calling thread a client with one connection, because one shared httpx pool collapses under load."""
+    """An HTTP sender that gives each thread its own client, because one shared httpx pool collapses under load."""
 
     def __init__(self, timeout_s: float) -> None:
         self._timeout_s = timeout_s
-        # httpx limits each read, and `send` the whole body. This is for a server that drips its headers.
+        # httpx limits each read, and `send` the whole body. This limit is for headers that arrive very slowly.
         self.backstop_s = 2 * timeout_s + 5
         self._clients: dict[tuple[int, str, bool], httpx.Client] = {}
         self._lock = threading.Lock()
         self._tls = lru_cache(_tls)
 
     def _client(self, url: httpx.URL) -> httpx.Client:
-        if (key := (threading.get_ident(), url.scheme, _is_loopback(url.host))) not in self._clients:
+        key = (threading.get_ident(), url.scheme, _is_loopback(url.host))
+        if key not in self._clients:
             with self._lock:
                 tls = self._tls(url.scheme)
             self._clients[key] = _new_client(url, tls, self._timeout_s)
         return self._clients[key]
 
     def send(self, method: str, url: str | httpx.URL, headers: Mapping[str, str], body: str | None) -> Reply:
-        """One attempt, with `body` as JSON text. The reply may have any status; see `Reply.check`."""
+        """Send one request without retries. `body` is JSON text. The reply may have any status: see `Reply.check`."""
         client, sent = self._client(_parsed(url)), httpx.Headers(_HEADERS if body is None else _HEADERS | _JSON)
         sent.update(headers)
         request = httpx.Request(method, _parsed(url), headers=sent, content=body)
@@ -161,7 +166,10 @@ class Http:
 
 
 def _body(response: httpx.Response, deadline: float) -> bytes | bytearray:
-    """Unpacked here, because httpx would unpack each chunk whole, to whatever size it grows."""
+    """Read a response's body within the size limit and the deadline, and decompress it.
+
+    httpx is not left to decompress it, because httpx expands each chunk without any limit on size.
+    """
     data: bytes | bytearray = bytearray()
     for chunk in response.iter_raw():
         data += chunk
@@ -181,10 +189,12 @@ def _body(response: httpx.Response, deadline: float) -> bytes | bytearray:
 
 def _unpacked(data: bytes | bytearray) -> bytes:
     if data.startswith(b"\x1f\x8b"):  # gzip, of one member or several
-        _check_size(unpacked := gzip.GzipFile(fileobj=io.BytesIO(data)).read(limits.HTTP_REPLY_BYTES + 1))
+        unpacked = gzip.GzipFile(fileobj=io.BytesIO(data)).read(limits.HTTP_REPLY_BYTES + 1)
+        _check_size(unpacked)
         return unpacked
     unpacker = zlib.decompressobj()
-    _check_size(unpacked := unpacker.decompress(data, limits.HTTP_REPLY_BYTES + 1))
+    unpacked = unpacker.decompress(data, limits.HTTP_REPLY_BYTES + 1)
+    _check_size(unpacked)
     if not unpacker.eof or unpacker.unused_data:
         raise EOFError
     return unpacked

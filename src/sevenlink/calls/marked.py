@@ -1,4 +1,4 @@
-"""Builds stages from settings that hold `${secret:NAME}`. The stage gets the value, and its fingerprint does not."""
+"""Build stages from settings that hold `${secret:NAME}`. A stage gets the secret's value; its fingerprint does not."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -12,7 +12,7 @@ from sevenlink.core.values import dumps, loads
 
 M = TypeVar("M", bound=BaseModel)
 
-_READ_WHEN_SENT = ("config", "body", "headers", "url", "base_url")  # these reveal and count their own references
+_READ_WHEN_SENT = ("config", "body", "headers", "url", "base_url")  # their secrets are resolved when sent
 
 
 def _texts(value: Any, left_out: tuple[str, ...] = ()) -> Iterator[str]:
@@ -30,7 +30,7 @@ def has_marks(settings: BaseModel) -> bool:
 
 
 def _marks(settings: BaseModel, left_out: tuple[str, ...] = ()) -> dict[str, str]:
-    """The value of each variable that is marked."""
+    """Return the value of each variable that the settings refer to as `${secret:NAME}`, by name."""
     found = (mark for text in _texts(settings, left_out) for mark in MARKED.finditer(text))
     return {mark[1]: reveal_marked(mark[0]) for mark in found}
 
@@ -47,7 +47,11 @@ def _revealed(value: Any) -> Any:
 
 
 def staged(settings: M, build: Callable[[M], dict[str, Stage]], *, keys_count: bool) -> dict[str, Stage]:
-    """With `keys_count`, a credential counts too, as it must for an evaluator that looks for it."""
+    """Call `build` with the settings' secrets filled in, and keep the secrets' values out of the stages' fingerprints.
+
+    A fingerprint holds a short digest of each secret instead. Credentials get no digest unless `keys_count` is true,
+    which an evaluator that searches outputs for a credential needs.
+    """
     if not has_marks(settings):
         return build(settings)
     stages, marks, inner = build(_revealed(settings)), _marks(settings), _marks(settings, _READ_WHEN_SENT)
@@ -58,8 +62,8 @@ def staged(settings: M, build: Callable[[M], dict[str, Stage]], *, keys_count: b
         if isinstance(part, dict | list):
             return {key: sealed(item) for key, item in part.items()} if isinstance(part, dict) else [*map(sealed, part)]
         for name, value in sorted(marks.items(), key=lambda mark: -len(mark[1])) if isinstance(part, str) else ():
-            for spelling in {value, dumps(value)[1:-1]} - {""}:
-                part = part.replace(spelling, f"${{secret:{name}}}")
+            for written_form in {value, dumps(value)[1:-1]} - {""}:
+                part = part.replace(written_form, f"${{secret:{name}}}")
         return part
 
     return {

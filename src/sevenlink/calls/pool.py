@@ -1,4 +1,4 @@
-"""Makes a stage's calls: bounded concurrency, time-outs, pacing, and the one retry policy."""
+"""Make a stage's calls, with bounded concurrency, time-outs, rate limits and the project's only retry policy."""
 
 import math
 import random
@@ -22,10 +22,10 @@ from sevenlink.core.values import clip, storable
 from sevenlink.errors import TransientError
 from sevenlink.usercode.code import describe
 
-# What a `Retry-After` asks of every caller of one stage.
-
 
 class Pause:
+    """The wait that a server's `Retry-After` header imposes on all threads that call one stage."""
+
     def __init__(self) -> None:
         self.until = 0.0  # by the monotonic clock; 0 if there has been none
 
@@ -39,7 +39,7 @@ class Pause:
 
 
 ATTEMPTS = 4
-PROBE = 32  # this many errors, and no answer at all, is an outage
+PROBE = 32  # after this many errors and no answer at all, the stage is taken to be down
 
 _TICK_S = 0.05
 _LEASE_S = 1.5  # workers wait when results were not collected for this long, as when the store hangs
@@ -60,7 +60,9 @@ class Retry(Model):
 
 
 class Pool:
-    """`ticks` gives the finished calls, a batch at a time, as (job, row). Closing it drops those in flight.
+    """Makes one stage's calls in worker threads, or in the current thread if the stage has no time-out.
+
+    `ticks` yields lists of finished calls as (job number, row). Closing that generator drops the calls in flight.
 
     Python cannot stop a thread, so one that overruns its time-out is abandoned and replaced, and its answer dropped.
     """
@@ -82,7 +84,7 @@ class Pool:
         self._stage, self._jobs, self._args, self._run_id, self._retry = stage, jobs, args, run_id, retry
         self._may_call, self._spend, self._pause = may_call, spend, pause
         self._concurrency = min(concurrency, len(jobs))
-        # Until there is one answer only the first jobs are handed out, so that an outage is the same at any speed.
+        # Only the first jobs are handed out until one succeeds, so the calls made in an outage do not depend on timing.
         self._probe = max(PROBE, concurrency) if probing else len(jobs)
         self._next = enumerate(jobs)
         self._done: deque[tuple[int, Row]] = deque()
@@ -193,7 +195,7 @@ class Pool:
             self._wake.set()
 
     def _call(self, job: int, me: threading.Thread) -> Row | None:
-        """The job's row, or None if this worker was abandoned or stopped."""
+        """Make one job's call with retries. Return its row, or None if this worker was abandoned or stopped."""
         args, timeout_s, attempt = self._args(job), self._stage.timeout_s or 0.0, 0
         paid = _UNPAID  # the tokens of the attempts so far
         while True:
@@ -256,7 +258,10 @@ _jitter = random.Random()  # not the global generator, which the system under te
 
 
 def _callers_context() -> Context:
-    """The context variables of whoever started the run. Not Prefect's, which would make users' tasks part of ours."""
+    """Copy the context variables of the code that started the run, for use in worker threads.
+
+    Prefect's variables are left out, because they would make users' Prefect tasks part of Sevenlink's flow.
+    """
     context = Context()
     for variable, value in copy_context().items():
         if not type(value).__module__.startswith("prefect."):
@@ -271,6 +276,7 @@ def _is_in_event_loop() -> bool:
 
 
 def classify(error: BaseException) -> CallError:
+    """Convert any exception from a call into a CallError, which says whether to retry and whether it is an outage."""
     if isinstance(error, CallError):
         return error
     if isinstance(error, TransientError) and error.retryable:
@@ -282,7 +288,7 @@ def classify(error: BaseException) -> CallError:
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    """An exception, and those that it was raised from."""
+    """Yield an exception and then the chain of exceptions that caused it, ten at most."""
     for _ in range(10):
         if error is not None:
             yield error
@@ -292,7 +298,10 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _tells_of_outage(error: BaseException) -> bool:
-    """Python, httpx, requests, urllib and the providers' SDKs share no base class, but name their errors alike."""
+    """Return whether an exception looks like an outage, judging by its class names and its HTTP status.
+
+    Python, httpx, requests, urllib and the providers' SDKs share no base class, but name their errors alike.
+    """
     if isinstance(error, TransientError) or any(_OUTAGE_CLASS.search(each.__name__) for each in type(error).__mro__):
         return True
     try:

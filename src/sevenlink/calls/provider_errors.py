@@ -1,4 +1,4 @@
-"""What a provider's error means, whether it comes as an HTTP status or inside a reply of 200."""
+"""Turn a model provider's error into a CallError, whether it comes as an HTTP status or in the body of a 200 reply."""
 
 import re
 from typing import TYPE_CHECKING, Any
@@ -38,7 +38,7 @@ _ADVICE = {
 
 
 def status_error(reply: "Reply", address: str) -> CallError:
-    """For a reply whose status is not 2xx."""
+    """Return the CallError for a provider's reply whose status is not 2xx, with advice where the cause is known."""
     error = reply.error()
     if reply.status == 402 and error.retry_after is not None:  # OpenRouter, while earlier requests hold the credit
         error.retryable = True
@@ -57,14 +57,20 @@ def status_error(reply: "Reply", address: str) -> CallError:
 
 
 def error_within(reply: "Reply", body: Any, address: str, tokens: Tokens) -> CallError | None:
-    """The error in a reply of 200, which a gateway sends once it has begun to answer. It counts as its own status."""
+    """Return the error stated in the body of a 200 reply, or None if there is none.
+
+    A gateway reports errors this way once it has begun to answer. If the error names an HTTP status, it is treated like
+    a reply with that status.
+    """
     found = (lookup(body, path) for path in ("error", "choices.0.error", "0.error"))
-    if (stated := next((each for each in found if each and isinstance(each, dict | str)), None)) is None:
+    stated = next((each for each in found if each and isinstance(each, dict | str)), None)
+    if stated is None:
         return None
     inner = reply._replace(text=dumps(stated))
     names = [str(stated.get(key)) for key in ("code", "status", "type")] if isinstance(stated, dict) else []
     statuses = (int(name) if re.fullmatch(r"[45]\d\d", name) else _STATUS_OF_TYPE.get(name) for name in names)
-    if status := 400 if "content_filter" in names else next(filter(None, statuses), None):
+    status = 400 if "content_filter" in names else next(filter(None, statuses), None)
+    if status:
         error = status_error(inner._replace(status=status), address)
     else:
         error = CallError("interrupted", f"the provider's reply holds an error: {inner.excerpt()}", retryable=True)

@@ -1,4 +1,4 @@
-"""Chat models behind the OpenAI chat API, servers that are compatible with it, and the Anthropic Messages API."""
+"""Call chat models through the OpenAI chat API, a compatible server, or the Anthropic Messages API."""
 
 import os
 import re
@@ -18,7 +18,7 @@ from sevenlink.errors import ConfigError
 if TYPE_CHECKING:
     from sevenlink.calls.http import Reply
 
-# These change what a call costs or how soon it is made, but no reply.
+# These settings change what a call costs or how soon it is made, but not the reply.
 NOT_ANSWERING = {"api_key_env", "requests_per_minute", "price"}
 
 _DEFAULTS = {
@@ -75,13 +75,17 @@ class Endpoint(Model):
 
     @property
     def is_at_vendor(self) -> bool:
-        """Whether the address is a vendor's own, where a model's name means one model."""
+        """Return whether the address is a model vendor's own API, where a model name identifies exactly one model."""
         return is_vendor_address(reveal_url(self.base_url or _DEFAULTS[self.provider][0]))
 
     def api_key(self) -> str | None:
-        """A header that the suite gives can stand in for the provider's usual variable."""
+        """Return the API key from the environment, or None if no key is to be sent.
+
+        An authorisation header in the suite can replace the provider's usual environment variable.
+        """
         own = set() if self.api_key_env else {name.lower() for name in self.headers}
-        if "api-key" in own or (name := self.api_key_env or _DEFAULTS[self.provider][1]) is None:
+        name = self.api_key_env or _DEFAULTS[self.provider][1]
+        if "api-key" in own or name is None:
             return None  # that header is Azure's, which must not be sent a key for OpenAI
         if key := os.environ.get(name, "").strip():
             return remember(key)
@@ -96,7 +100,10 @@ class Endpoint(Model):
 
 
 class Client:
-    """Checks the key and the address when it is made. `fill` puts a system's version and config into its settings."""
+    """A client for one chat model. Creating it checks the API key and the address.
+
+    `fill` substitutes the system's version and config into the model name, the address and the headers.
+    """
 
     def __init__(self, endpoint: Endpoint, timeout_s: float, fill: Callable[[str], str] = str) -> None:
         from sevenlink.calls.http import Http, check_request
@@ -116,6 +123,7 @@ class Client:
         self._takes_schema = True
 
     def stage(self, call: Callable[..., Answer], parts: Json) -> Stage:
+        """Wrap `call` in a Stage with this endpoint's limits and price. Its address is added to `parts`."""
         return Stage(
             call,
             parts
@@ -129,7 +137,10 @@ class Client:
         )
 
     def ask(self, messages: list[Json], seed: int, schema: Json | None = None) -> Completion:
-        """One attempt. With a `schema`, it asks for structured output, until the server says that it has none."""
+        """Send one chat request without retries, and return the reply.
+
+        With a `schema`, the request asks for structured output, unless the server has already rejected that feature.
+        """
         endpoint, schema = self._endpoint, schema if self._takes_schema else None
         body = {"model": self._model, "temperature": endpoint.temperature}
         body |= self._api.body(endpoint, messages, seed, schema)
@@ -192,7 +203,7 @@ class _Anthropic:
 
     @staticmethod
     def body(endpoint: Endpoint, messages: list[Json], seed: int, schema: Json | None) -> Json:
-        """This API takes no seed, and takes instructions apart from the conversation."""
+        """Build the request body. Anthropic's API takes no seed, and takes system messages in a separate field."""
         roles = ("system", "developer")
         contents = [message.get("content") or "" for message in messages if message["role"] in roles]
         instructions = [each if isinstance(each, str) else completions.block_text(each) or "" for each in contents]

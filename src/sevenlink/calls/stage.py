@@ -1,4 +1,4 @@
-"""The contract between the engine and anything that it calls once per case."""
+"""The types that pass between the engine and what it calls once per case: a stage, and its answers and errors."""
 
 import re
 from collections.abc import Callable
@@ -16,17 +16,18 @@ if TYPE_CHECKING:
 
 
 Args = tuple[str, ...]
-"""All that one call reads, as text. The case key is its digest."""
+"""All the inputs of one call, as strings. Their digest is the call's key in the per-case cache."""
 
 NOT_RUN = "not_run"
-# Luck has no part in an error that arises before the call, so asking for that case alone hides nothing either.
+# These kinds of error do not count as crashes: outages, and errors that arise before the request is sent. Neither
+# depends on a lucky answer, so calling only the failed cases again hides nothing.
 _NO_CRASH = re.compile(r"timeout|connection|quota_spent|http_(40[1-478]|429|5..)|bad_(prompt|body|turns)")
 _USAGE = ("input_tokens", "output_tokens", "cost")
 _WITHHELD = "the reason is withheld, because it could quote a secret"
 
 
 class Answer(NamedTuple):
-    """What a call gave."""
+    """The result of one successful call: a system's output or an evaluator's score, with its token usage."""
 
     text: str | None = None  # a system's output as JSON, or the reason for a score
     score: float | None = None
@@ -39,7 +40,7 @@ class Answer(NamedTuple):
 
 
 class Row(NamedTuple):
-    """An answer as it is cached or, with `error` set and its kind in `code`, a call that gave none."""
+    """One call as it is stored: an Answer and how it was made. A failed call has `error`, and its kind in `code`."""
 
     text: str | None = None
     score: float | None = None
@@ -56,11 +57,11 @@ class Row(NamedTuple):
     run_id: str | None = None
 
     def characters(self) -> int:
-        """Of the texts that can be long."""
+        """Return the total length of the two fields that can be long, `text` and `details`."""
         return len(self.text or "") + len(self.details or "")
 
     def after(self, earlier: "Row") -> "Row":
-        """This attempt's row, with what earlier attempts were paid added to its usage."""
+        """Return this row with the tokens and cost of earlier attempts at the same call added to its own."""
         if not (earlier.input_tokens or earlier.output_tokens or earlier.cost):
             return self
         paid = {name: amount for name in _USAGE if (amount := getattr(earlier, name)) is not None}
@@ -68,7 +69,7 @@ class Row(NamedTuple):
 
 
 class CallError(Exception):
-    """A call gave no answer, so its case is missing unless a retry does."""
+    """A call failed to give an answer. Its case counts as missing unless a retry succeeds."""
 
     def __init__(
         self,
@@ -91,7 +92,7 @@ class CallError(Exception):
 
 @dataclass(frozen=True)
 class Terms:
-    """What the suite says about reusing a stage's answers. engine/reuse.py has the rule."""
+    """The suite's settings for reusing a stage's cached answers. engine/reuse.py applies them."""
 
     criterion: str | None  # of an evaluator; None for the system
     max_age: str | None
@@ -105,7 +106,7 @@ class Terms:
         return "The system" if self.criterion is None else f"The evaluator of {self.criterion}"
 
     def key(self, name: str) -> str:
-        """A key of the suite, as a message names it."""
+        """Return how a message refers to the suite key `name` of this system or evaluator."""
         return f"`system.{name}`" if self.criterion is None else f"Its `{name}`"
 
 
@@ -123,19 +124,22 @@ class Stage:
     requests_per_minute: float | None = None
     price: Price | None = None
     close: Callable[[], None] | None = None  # frees connections after a batch of calls
-    reads_secret: bool = False  # its settings hold one that was marked, which its reasons could quote
+    reads_secret: bool = False  # its settings hold a `${secret:NAME}`, which its reasons could quote
     # For a call of several turns, each with its own time-out: per calling thread, when its turn overruns.
     deadlines: dict[int, float] | None = None
     prompt: Callable[[str, str], list[dict[str, Any]]] | None = None  # the messages for an input and a draw, for `try`
 
     @cached_property
     def scope(self) -> str:
-        """The part of the fingerprint that is known before any call."""
+        """Return the digest of `parts`, which is the part of the stage's fingerprint that is known before any call."""
         return digest(self.parts)
 
 
 def without_quotes(row: Row) -> Row:
-    """The score of what holds a secret. Its reason could quote a part of the secret, which no mask would find."""
+    """Return a score's row with its reason or error message withheld, for a call that involved a secret.
+
+    The reason could quote a part of the secret, which masking would not find.
+    """
     if row.error is not None:
         return row._replace(error=_WITHHELD)
     is_kind = re.fullmatch("[A-Z_]+", row.code or "")
@@ -143,7 +147,10 @@ def without_quotes(row: Row) -> Row:
 
 
 def output(value: Any) -> str:
-    """A system's output as JSON. Its secrets are masked only when it is written, so that it is scored as it came."""
+    """Serialise a system's output as JSON, and raise a CallError if it is not JSON, too large or too deep.
+
+    Secrets are masked only later, when the output is stored, so that evaluators score the original.
+    """
     try:
         text = dumps(value)
     except (TypeError, ValueError, RecursionError) as error:
@@ -157,10 +164,9 @@ def output(value: Any) -> str:
     return text
 
 
-# What a system's call reports besides its output and its usage. It goes through the case cache as one text.
-
-
 class Details(NamedTuple):
+    """What a system's call reports besides its output and usage. The per-case cache stores it as one string."""
+
     messages: str | None = None  # the transcript, as JSON
     tool_calls: int | None = None
     turns: int | None = None
@@ -172,7 +178,7 @@ class Details(NamedTuple):
 
     @property
     def transcript_row(self) -> tuple[str | float | None, ...]:
-        """The columns of the transcript record, after the case and the replicate."""
+        """Return this call's values for the transcript record: all columns after the case id and the replicate."""
         return self[:-1]
 
     @property
@@ -180,7 +186,11 @@ class Details(NamedTuple):
         return self.user_input_tokens, self.user_output_tokens, self.user_cost
 
     def packed(self) -> str | None:
-        """A line of the numbers and a line of the messages, so that the numbers are read without the messages."""
+        """Serialise the details as one string, or return None if they are empty.
+
+        The first line has the numbers and the second the messages, so the numbers can be read without parsing the
+        messages.
+        """
         return None if self == NO_DETAILS else f"{dumps(self[1:])}\n{self.messages or ''}"
 
     @classmethod

@@ -1,4 +1,4 @@
-"""Ends a call of our own quick code that turns out not to be quick, as with a pattern that backtracks."""
+"""Interrupt a built-in evaluator that uses too much CPU time, as a backtracking regular expression can."""
 
 import signal
 import threading
@@ -13,11 +13,11 @@ _BYTES, _TICK_S = 256 * 1024, 0.2
 
 
 class Overrun(BaseException):
-    """Not an Exception, which the interrupted code might catch."""
+    """Raised inside a call that has used too much CPU time. It is no Exception, which that call might catch."""
 
 
 class Watchdog:
-    """Set `call` for as long as one runs. A timer looks at it now and then, so a quick call pays nothing.
+    """Limits the CPU time of calls. The caller sets `call` while a call runs, and a timer checks it periodically.
 
     Only a signal can interrupt `re`. So there is no limit on Windows, or outside the main thread.
     """

@@ -1,1 +1,1 @@
-"""What links run on: a job, its state, the node cache, and the per-case cache with its executors."""
+"""The engine runs links. It holds the job, the run's state, the node cache, the per-case cache and the executors."""

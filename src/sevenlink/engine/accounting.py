@@ -1,4 +1,4 @@
-"""What a run reports of the calls behind an observe or measure node, whether it made the node or reused it."""
+"""Count the calls behind a new or reused observe or measure node, check quotas, and warn of unreported usage."""
 
 from collections import Counter
 
@@ -14,7 +14,10 @@ from sevenlink.suite.models import Quota, Suite
 
 
 def account(context: CallContext, node: Node, party: str) -> None:
-    """Add a node's calls, and what a cached one saved, to the account of `system` or of `evaluators`."""
+    """Add a node's calls to the run's totals for `party`, which is `system` or `evaluators`.
+
+    The tokens and cost of a node that came from the cache are counted as savings.
+    """
     state, made_by = context.state, Counter[str](node.facts["first_made_by"])
     made = 0 if node.cached else made_by.pop(context.run_id, 0)
     state.calls[party].update(made=made, reused=made_by.total())
@@ -24,7 +27,10 @@ def account(context: CallContext, node: Node, party: str) -> None:
 
 
 def check_quota(store: Store, suite: str, quota: Quota, paid: int, so_far: int = 0) -> None:
-    """Refuse `paid` more calls. `so_far` are those that this run has made, which the month has counted already."""
+    """Raise a ConfigError if making `paid` more calls would exceed the quota per run or per month.
+
+    `so_far` is the number of calls that this run has made, which the month's count already includes.
+    """
     if quota.calls_per_run is not None and so_far + paid > quota.calls_per_run:
         raise ConfigError(
             "quota_calls_per_run",
@@ -43,11 +49,12 @@ def check_quota(store: Store, suite: str, quota: Quota, paid: int, so_far: int =
 
 
 def needs_usage(suite: Suite) -> bool:
+    """Return whether the suite has a budget, or a metric of tokens or cost."""
     return bool(suite.budget.settings()) or any(each.source.endswith(("tokens", "cost")) for each in suite.metrics)
 
 
 def usage_needed(suite: Suite) -> tuple[str, ...]:
-    """The columns of the system's usage that a budget or a metric goes by."""
+    """Return the system's usage columns (tokens and cost) that the suite's budget or metrics need."""
     names = {*suite.budget.settings(), *(each.source for each in suite.metrics)}
     names -= {each.criterion for each in suite.evaluators} - set(suite.budget.settings())
     columns = ("input_tokens", "output_tokens") if "tokens" in names else ()
@@ -55,7 +62,7 @@ def usage_needed(suite: Suite) -> tuple[str, ...]:
 
 
 def warn_of_unreported_results(state: RunState, observed: Record, columns: tuple[str, ...]) -> None:
-    """For a system that need not report its usage."""
+    """Warn of answers that lack the given usage columns, for kinds of system where reporting usage is optional."""
     silent = Counter(
         what
         for error, *amounts in observed.rows("error_kind", *columns)

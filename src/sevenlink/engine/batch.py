@@ -1,4 +1,4 @@
-"""One stage's answers for many cases: from the case cache where it has them, and by calling where it has not."""
+"""Collect one stage's answers for many cases, from the per-case cache where possible and otherwise by calling."""
 
 import hashlib
 import time
@@ -20,9 +20,8 @@ from sevenlink.core.secrets import any_known, holds_secret
 from sevenlink.core.values import Remembered
 from sevenlink.engine.spool import Spool
 from sevenlink.engine.state import Progress, RunState
-from sevenlink.store import segments as case_cache
 from sevenlink.store.objects import Store
-from sevenlink.store.segments import Segment, Segments, key_starts
+from sevenlink.store.segments import Segment, Segments, count_calls, key_starts
 from sevenlink.suite.models import Budget, Concurrency, Quota, Suite
 from sevenlink.usercode.footprint import Footprint
 
@@ -36,7 +35,11 @@ def key_of(args: Args) -> bytes:
 
 
 def _score_key(stage: Stage, *args: str) -> bytes:
-    """An output is scored again once it is known to hold a secret, since the stored reason could quote that."""
+    """Return the cache key of one evaluator call.
+
+    For users' evaluators, the key changes once the output is known to hold a secret. The output is then scored again,
+    because the stored reason could quote the secret.
+    """
     is_marked = stage.code and any(map(holds_secret, args))
     return key_of((*args, "holds a secret") if is_marked else args)
 
@@ -59,7 +62,7 @@ class CallLimits(Model):
 
 @dataclass(frozen=True)
 class CallContext:
-    """Whose calls these are, where they are cached, and within which limits they are made."""
+    """What a batch of calls needs from its run: the store, the run's id, the suite's name, the limits and the state."""
 
     store: Store
     run_id: str
@@ -69,14 +72,17 @@ class CallContext:
 
 
 class Batch:
-    """Iterating gives a row per job, in the jobs' order. Equal jobs share one call; a job of None gets none."""
+    """The calls of one stage, and their results. A job here is the arguments of one call.
+
+    Iterating yields a row per job, in the jobs' order. Equal jobs share one call, and a job of None makes no call.
+    """
 
     def __init__(self, context: CallContext, link: str, name: str, stage: Stage, jobs: Iterable[Args | None]) -> None:
         self.context, self.state, self.link, self.name, self.stage = context, context.state, link, name, stage
         self.party = "system" if link == "observe" else "judge"
         self.numbers: dict[bytes, int] = {}
         self.args, self.rows, self._order = Spool(), Spool(Row._make), array("q")
-        self.with_secrets: set[int] = set()  # the jobs that hold one
+        self.with_secrets: set[int] = set()  # the numbers of the jobs whose arguments hold a secret
         may_hold_secrets = any_known()
         numbers, add, remembered = self.numbers, self._order.append, Remembered(partial(_score_key, stage))
         key = remembered.__getitem__ if link == "measure" else key_of  # a system's jobs all differ
@@ -84,8 +90,10 @@ class Batch:
             if job is None:
                 add(-1)
                 continue
-            add(number := numbers.setdefault(key(job), new := len(numbers)))
-            if number == new:
+            next_number = len(numbers)
+            number = numbers.setdefault(key(job), next_number)
+            add(number)
+            if number == next_number:
                 self.args.append(job, sum(map(len, job)))
                 if may_hold_secrets and any(map(holds_secret, job)):
                     self.with_secrets.add(number)
@@ -105,7 +113,7 @@ class Batch:
         return ((number >= 0 and get(number)) or _NOT_RUN for number in self._order)
 
     def calls(self) -> Iterator[Row]:
-        """A row per finished call, however many jobs share it."""
+        """Yield one row for each finished call, even where several jobs share that call."""
         return filter(None, map(self.rows.get, range(len(self.keys))))
 
     @property
@@ -117,20 +125,20 @@ class Batch:
 
     @property
     def opened(self) -> dict[str, str]:
-        """The files that the calls read, as parts of the stage's fingerprint."""
+        """Return the files that the calls read, with their digests. They are part of the stage's fingerprint."""
         return dict(sorted(self.footprint.opened.items())) if self.footprint else {}
 
     def final_footprint(self) -> dict[str, Any] | None:
-        """The footprint as a node stores it."""
+        """Return the batch's footprint (what its answers depend on) as a dictionary to store in a node, or None."""
         oldest = self.oldest / 1000 if self.oldest else self._started
         return vars(replace(self.footprint, oldest=oldest)) if self.footprint else None
 
     def load(self) -> None:
-        """Take stored answers, for a stage whose answers depend on its settings alone."""
+        """Load cached answers for a stage whose answers depend only on its settings, and so need no reuse check."""
         self.load_from(((each, None) for each in self.segments.newest_first(0, None, self.seen)), 0)
 
     def load_from(self, segments: Iterable[tuple[Segment, Footprint | None]], not_before: float) -> None:
-        """Take stored answers from these segments, until the batch is whole."""
+        """Load answers made since `not_before` from these cache files (segments), until every job has an answer."""
         wanted, read, looked_at, checked = None, 0, 0, None
         for segment, footprint in () if self.whole else segments:
             if footprint is not checked and (checked := footprint):
@@ -153,11 +161,13 @@ class Batch:
                 return
 
     def has_outlived_crash(self) -> bool:
-        """Whether a job has an answer now, though it crashed in a run whose other answers were about to be reused."""
+        """Return whether a job that crashed in an earlier run, whose other answers were to be reused, now has an
+        answer.
+        """
         return any((row := self.rows.get(number)) and row.error is None for number in self._crashed_before)
 
     def forget_reused(self) -> None:
-        """Give up the answers of earlier runs, so that their jobs are pending again."""
+        """Discard the answers that came from earlier runs, so that their jobs are pending again."""
         for number in range(len(self.keys)):
             if (row := self.rows.get(number)) and row.run_id != self.context.run_id:
                 self.rows.remove(number)
@@ -172,18 +182,19 @@ class Batch:
             self.state.add_usage(self.party, saved_tokens=sign * tokens, saved_cost=sign * (self.cost(row) or 0))
 
     def load_own(self, since: float = 0) -> None:
-        """Take all that this run's shards have stored."""
+        """Load the answers and errors that this run's shards have written to the store, and count their usage."""
         for segment in self.segments.newest_first(since, self.context.run_id, self.seen):
             for stored in segment.rows():
                 if (number := self.numbers.get(stored[0])) is not None and not self.rows.has(number):
-                    self._keep(number, row := Row._make(stored[1:]))
+                    row = Row._make(stored[1:])
+                    self._keep(number, row)
                     self.spend(row)
             if self.footprint:
                 for footprint in self.segments.footprints([segment.footprint]):
                     self.footprint.add(Footprint(**footprint))
 
     def take_made(self, earlier: "Batch") -> None:
-        """Take the answers and errors of this run's own calls from an earlier batch. They are paid for already."""
+        """Copy the answers and errors of this run's own calls from an earlier batch. Their cost is already counted."""
         for key, theirs in earlier.numbers.items():
             number, row = self.numbers.get(key), earlier.rows.get(theirs)
             if number is not None and row and row.run_id == self.context.run_id:
@@ -192,7 +203,7 @@ class Batch:
             self.footprint.add(earlier.footprint)
 
     def _take(self, rows: Iterable[tuple[Any, ...]], not_before: float) -> list[bytes]:
-        """Returns the keys of those that were reused."""
+        """Reuse the stored answers that this batch lacks and that are recent enough. Return their keys."""
         number_of, has, put, taken = self.numbers.get, self.rows.has, self.rows.put, []
         oldest_ms = int(not_before * 1000)
         for stored in rows:
@@ -211,12 +222,13 @@ class Batch:
         return taken
 
     def _keep(self, number: int, row: Row) -> int:
-        """Take a row that this run made. Returns how long its texts are."""
-        self.rows.put(number, row, size := row.characters())
+        """Add a row that this run made to the batch and its counts. Return the length of the row's texts."""
+        size = row.characters()
+        self.rows.put(number, row, size)
         self.made += 1
         if row.error is None:
             self.answered += 1
-        else:  # kept for naming an outage, which a few errors do
+        else:  # only the first few distinct errors are kept, which is enough to describe an outage
             self.errors[(row.code or "", row.error) if len(self.errors) < PROBE else ("error", "")] += 1
         return size
 
@@ -224,6 +236,7 @@ class Batch:
         return self.stage.price.of(row.input_tokens, row.output_tokens) if self.stage.price else row.cost
 
     def spend(self, row: Row) -> None:
+        """Add a call's tokens and cost to the run's spending."""
         usage = {self.party: (row.input_tokens, row.output_tokens, self.cost(row))}
         if row.details and self.stage.deadlines is not None:
             usage["simulated_user"] = Details.unpacked(row.details).user_usage
@@ -232,7 +245,7 @@ class Batch:
                 self.state.add_usage(party, input_tokens=read or 0, output_tokens=written or 0, cost=cost or 0)
 
     def left(self) -> dict[str, float]:
-        """What remains of each declared budget."""
+        """Return how much remains of each budget (tokens, cost) that the suite declares."""
         spent = self.state.spent()
         return {name: limit - spent[name] for name, limit in self.context.limits.budget if limit is not None}
 
@@ -240,7 +253,7 @@ class Batch:
         return not self.stage.paid or all(amount > 0 for amount in self.left().values())
 
     def call(self, todo: Sequence[int], concurrency: int, *, shard: bool = False) -> None:
-        """Make these calls, and get their rows to the store every few seconds. Only a shard stores errors."""
+        """Make the calls numbered in `todo`, and save their rows every few seconds. Only a shard saves errors too."""
         limits = self.context.limits
         pool = Pool(
             self.stage,
@@ -292,7 +305,7 @@ class Batch:
         if made:
             self.segments.write(self.context.run_id, rows, vars(self.footprint) if self.footprint else None)
         if made and self.stage.paid and self.stage.counted:
-            case_cache.count_calls(self.context.store, self.context.suite, self.context.run_id, made)
+            count_calls(self.context.store, self.context.suite, self.context.run_id, made)
 
     def commonest_error(self) -> str:
         (kind, message), _ = self.errors.most_common(1)[0]

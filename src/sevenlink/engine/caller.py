@@ -1,4 +1,4 @@
-"""The per-case cache, over an executor that makes the calls which the cache cannot answer."""
+"""The Caller answers calls from the per-case cache, and hands the remaining calls to an Executor."""
 
 import random
 from collections.abc import Iterable, Mapping
@@ -21,11 +21,11 @@ class Executor:
         batch.call(todo, concurrency)
 
     def recall(self, batch: Batch) -> None:
-        """Give a new batch what this run knows of its jobs, before the cache is asked."""
+        """Give a new batch the results that this run already has, before the cache is read. By default, do nothing."""
 
 
 class Remembering(Executor):
-    """For a run that passes over its cases several times. No call is made twice, though it failed or is not cached."""
+    """An executor for a run with several passes, which repeats no call, even one that failed or was not cached."""
 
     def __init__(self, executor: Executor) -> None:
         self._executor, self._last = executor, dict[tuple[str, str], Batch]()
@@ -40,7 +40,7 @@ class Remembering(Executor):
 
 
 class NoCalls(Executor):
-    """For a dry run: what the cache lacks stays undone."""
+    """An executor for dry runs. It makes no calls, so jobs that are not in the cache stay unanswered."""
 
     def call(self, batch: Batch, todo: list[int], concurrency: int) -> None:
         pass
@@ -48,6 +48,8 @@ class NoCalls(Executor):
 
 @dataclass(frozen=True)
 class Caller(CallContext):
+    """Gets answers for a link: from the per-case cache where they may be reused, and otherwise from the executor."""
+
     executor: Executor = field(default_factory=Executor)
     reuse: Reuse | None = None  # only stages with terms need it
 
@@ -56,11 +58,11 @@ class Caller(CallContext):
         return cls(job.store, job.id, job.name, CallLimits.of(job.declared()), state, executor, Reuse(job, state))
 
     def is_current(self, link: str, stages: Mapping[str, Stage], marker: dict[str, Any]) -> bool:
-        """Whether the answers in a cached node may be reused."""
+        """Return whether the answers in a cached node may be reused. `marker` is the node's stored metadata."""
         return self.reuse is None or self.reuse.node_is_current(link, stages, marker)
 
     def answers(self, link: str, name: str, stage: Stage, jobs: Iterable[Args | None]) -> Batch:
-        """A row per job: from the cache where it is known to be current, and otherwise by calling."""
+        """Return a batch with a row per job, from the cache where the answer is still valid, or else by calling."""
         batch = Batch(self, link, name, stage, jobs)
         if stage.terms is None or self.reuse is None:
             self.executor.recall(batch)
@@ -85,7 +87,10 @@ class Caller(CallContext):
 
     def complete(self, batch: Batch) -> Batch:
         """Make the calls that a batch still lacks, as far as the budget goes."""
-        if self.state.halt or not (todo := batch.pending()):
+        if self.state.halt:
+            return batch
+        todo = batch.pending()
+        if not todo:
             return batch
         if batch.stage.timeout_s is not None:
             random.Random(self.limits.seed).shuffle(todo)

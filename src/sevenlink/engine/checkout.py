@@ -1,4 +1,4 @@
-"""Where a run's suite file was and which files its code read, for a diagnosis of it and for the next run.
+"""Record where a run's suite file was and which files its code read, for later diagnoses and for the next run.
 
 This goes into the store's register of runs. Paths are no part of a fingerprint or of a bundle.
 """
@@ -15,11 +15,15 @@ from sevenlink.store.objects import Store
 
 
 def _anchor(store: Store) -> Path:
-    """A local store usually moves with its checkout; a remote one is used from the same folder of any checkout."""
+    """Return the folder relative to which the suite file's path is stored: a local store, or the working directory.
+
+    A local store usually moves with its checkout. A remote store is used from the same folder of any checkout.
+    """
     return Path(store.location if store.is_local else ".").resolve()
 
 
 def checkout(job: Job, nodes: Mapping[str, Node], state: RunState) -> dict[str, Any]:
+    """Return the register's note of the suite file's path, the overridden settings and the files that code used."""
     file = job.suite and job.suite.file
     footprints = [each for node in nodes.values() for each in node.footprints.values()]
     touched = {name for each in footprints for name in (*each["touched"], *each["unrelated"])}
@@ -32,5 +36,5 @@ def checkout(job: Job, nodes: Mapping[str, Node], state: RunState) -> dict[str, 
 
 
 def suite_file(store: Store, noted: dict[str, Any]) -> Path | None:
-    """Where the suite file should be now. None for a suite that was declared in Python."""
+    """Return the suite file's present path from a run's `checkout` note, or None for a suite declared in Python."""
     return Path(os.path.normpath(_anchor(store) / noted["suite_file"])) if noted["suite_file"] else None

@@ -1,4 +1,4 @@
-"""What a run was asked to do. It is fixed before the run starts."""
+"""A Job describes what a run was asked to do. It is fixed before the run starts."""
 
 import os
 import time
@@ -24,6 +24,8 @@ def new_run_id() -> str:
 
 @dataclass(frozen=True)
 class Options:
+    """The choices for one run that come from the command line or the API, not from the suite."""
+
     fresh: bool = False
     baseline: str | None = None
     sign_key: str | None = field(default=None, repr=False)  # a path, and in a prepared job the key itself
@@ -32,7 +34,7 @@ class Options:
     progress: Callable[[Progress], None] | None = None
     dask: str | None = None  # a scheduler's address, or `local`
     stop_early: bool | None = None  # in place of the suite's gate.stop_early
-    variant: str | None = None  # the one to run, and within whose history `latest` and last-allowed are read
+    variant: str | None = None  # the variant to run; `latest` and last-allowed refer to its history
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class Given:
 
 
 class Documents(TypedDict, total=False):
-    """JSON files for the bundle."""
+    """The JSON documents that a job adds to its bundle."""
 
     suite: dict[str, Any]  # the suite's settings
 
@@ -71,7 +73,7 @@ class Provenance(TypedDict, total=False):
 
 
 class About(TypedDict, total=False):
-    """The fields of the summary that no record holds. `Summary` describes each."""
+    """The fields of the run's summary that come from the job and not from a record. `Summary` describes each."""
 
     system_version: str | None
     system_fingerprint: str | None
@@ -92,6 +94,8 @@ def about_checkout(git: GitState | None) -> About:
 
 @dataclass(frozen=True, repr=False)
 class Job:
+    """Everything that a run was asked to do: its store, spec, options, inputs and the stages to call."""
+
     store: Store
     name: str
     spec: Spec
@@ -111,7 +115,7 @@ class Job:
     earlier_outputs: Record | None = None  # the baseline's; the bundle keeps those of the cases that moved
     unsaved: Node | None = None  # the cases, which are cached only once the run has started and may write
     blocked_observations: str | None = None  # the digest of an observe record that must not pass against the baseline
-    blocked_system: str | None = None  # the fingerprint of a system that must not: see runs/baselines.py
+    blocked_system: str | None = None  # likewise, a system's fingerprint: see runs/baselines.py
 
     documents: Documents = field(default_factory=Documents)
     provenance: Provenance = field(default_factory=Provenance)
@@ -124,7 +128,7 @@ class Job:
 
     @property
     def variant(self) -> str | None:
-        """A job on a stored run has that run's."""
+        """Return the name of the system variant. A job derived from a stored run has the variant of that run."""
         return self.about.get("variant")
 
     @property
@@ -133,7 +137,7 @@ class Job:
 
     @property
     def records(self) -> dict[str, Record]:
-        """All that are there before the first link."""
+        """Return all the records that exist before the first link runs, by name."""
         return {**self.given.records(), **records_of(self.nodes.values())}
 
     @property
@@ -143,7 +147,7 @@ class Job:
 
     @property
     def all_cases(self) -> Record:
-        """The dataset's cases. `cases` are fewer where a run stops early."""
+        """Return all of the dataset's cases. `cases` holds only some of them when a run stops early."""
         return self.cases if self.given.all_cases is None else self.given.all_cases
 
     def declared(self) -> Suite:
@@ -159,7 +163,9 @@ class Job:
         provenance: Provenance | None = None,
         about: About | None = None,
     ) -> Self:
-        """This job with more warnings and entries. An entry replaces one of the same name."""
+        """Return a copy of this job with more warnings, records and metadata. New entries replace those of the same
+        name.
+        """
         return replace(
             self,
             warnings=(*self.warnings, *warnings),
@@ -170,7 +176,7 @@ class Job:
         )
 
     def on_cases(self, ids: set[str]) -> Self:
-        """This job on some of its cases."""
+        """Return a copy of this job that is limited to the cases with these ids."""
         theirs = self.given.baseline_outputs
         theirs = None if theirs is None else only_cases(theirs, ids)
         cases = only_cases(self.cases, ids)
@@ -180,7 +186,11 @@ class Job:
         return replace(self, options=replace(self.options, **options))
 
     def spec_after(self, nodes: Mapping[str, Node]) -> Spec:
-        """The spec with what only the calls can tell: what evaluators read, and if this is the blocked baseline."""
+        """Return the spec, completed with two things that are known only after the calls.
+
+        These are the evaluators' final fingerprints, and whether the system is the very one that was blocked in the
+        baseline run.
+        """
         fingerprints = nodes["measure"].facts.get("fingerprints", {}) if "measure" in nodes else {}
         criteria = tuple(
             each.model_copy(update={"fingerprint": fingerprints.get(each.name, each.fingerprint)})
@@ -192,7 +202,7 @@ class Job:
         return self.spec.model_copy(update={"criteria": criteria, "baseline": baseline})
 
     def _is_blocked_baseline(self, observed: Node) -> bool:
-        """Whether the system, or else its outputs, are those that were blocked in the baseline."""
+        """Return whether this run has the same system fingerprint, or the same outputs, as a blocked baseline run."""
         if self.blocked_system and observed.facts.get("fingerprint") == self.blocked_system:
             return True
         return bool(observed.records["observe"].sha256 == self.blocked_observations)

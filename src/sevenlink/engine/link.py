@@ -1,6 +1,6 @@
-"""A link is a typed function whose arguments are its cache key: settings first, then records by name.
+"""A link is a typed function whose arguments form its cache key: its settings, then its input records by name.
 
-Arguments between those two, such as a Caller, are means to do the work, and do not change its result.
+Any other positional argument, such as a Caller, only helps to do the work and does not change the result.
 """
 
 import inspect
@@ -16,20 +16,20 @@ from sevenlink.store.nodes import NodeFacts
 
 
 class Settings:
-    """A link's own part of the suite."""
+    """The base class for a link's settings, which are the part of the suite that the link needs."""
 
     def key(self) -> dict[str, Any]:
-        """All of it that the link's records depend on, as JSON."""
+        """Return, as JSON values, all the settings that affect the link's results. They go into its cache key."""
         raise NotImplementedError
 
     def reads(self, record: str) -> bool:
-        """A record that the link does not read under these settings is not passed, and is no part of the key."""
+        """Return whether the link reads the named record. If not, it is neither passed nor in the cache key."""
         return True
 
 
 @dataclass(frozen=True)
 class SpecSettings(Settings):
-    """Settings whose fields are some of the Spec's. The link sees the defaults of all the others."""
+    """Link settings that copy some fields of the Spec. For all other fields, the link sees the Spec's defaults."""
 
     @classmethod
     def of(cls, spec: Spec) -> Self:
@@ -43,7 +43,10 @@ class SpecSettings(Settings):
         return self.spec.model_dump(mode="json", exclude_defaults=True)
 
     def reads(self, record: str) -> bool:
-        """Only metrics of usage read the observations, so other outputs with the same scores change nothing."""
+        """Return whether the link reads the named record. Observations and transcripts are read only for usage metrics.
+
+        So different outputs with the same scores do not change the cache key.
+        """
         usage = {metric.source for metric in self.spec.metrics if not self.spec.criterion(metric.source)}
         if record == "transcript":
             return not usage.isdisjoint(TRANSCRIPT_SOURCES)
@@ -51,7 +54,7 @@ class SpecSettings(Settings):
 
 
 class CallNotes(NamedTuple):
-    """What a link that makes calls knows besides its record. Its output has them in the field `notes`."""
+    """Metadata about a link's calls, which observe and measure return in the `notes` field beside their records."""
 
     facts: NodeFacts
     footprints: dict[str, dict[str, Any]]  # per stage, what its answers rest on
@@ -59,12 +62,12 @@ class CallNotes(NamedTuple):
 
 
 class Output(Protocol):
-    """A NamedTuple whose fields are records, under the names that they have in a bundle."""
+    """What a link returns: a NamedTuple whose fields are records, under the names that they have in a bundle."""
 
     def _asdict(self) -> dict[str, Any]: ...
 
     def describe(self) -> str:
-        """One line for a log. It holds no case's content."""
+        """Return a one-line summary for the log. It must not contain the content of any case."""
 
 
 P = ParamSpec("P")
@@ -73,13 +76,13 @@ Out = TypeVar("Out", bound=Output)
 
 @dataclass(frozen=True)
 class Link(Generic[P, Out]):
-    """Calling a link runs its body alone. A Runner adds the cache."""
+    """One step of the chain: a function with a name and a version. A Runner caches it; a direct call does not."""
 
     body: Callable[P, Out]
     name: str
     version: int
     is_cached: bool = True
-    # Both take the positional arguments, and then a stored node's marker, or the node.
+    # Both hooks take the link's positional arguments, and then the stored node's metadata or the node itself.
     is_current: Callable[..., bool] | None = None  # whether what the key cannot see is still as it was
     afterwards: Callable[..., None] | None = None  # accounts and checks, for a made and a reused node alike
     stored_as: Mapping[str, str] = field(default_factory=dict)  # records that have another name in the bundle
@@ -101,25 +104,29 @@ class Link(Generic[P, Out]):
         return self.body.__annotations__["return"]
 
     def inputs(self, settings: Settings, records: Mapping[str, Record | None]) -> dict[str, Record]:
-        """Those of `records` that the link reads."""
+        """Select from `records` the ones that the link reads under these settings."""
         takes_all = any(each.kind == each.VAR_KEYWORD for each in self.parameters.values())
         named = {name: record for name, record in records.items() if takes_all or name in self.parameters}
         return {name: record for name, record in named.items() if record is not None and settings.reads(name)}
 
     def recompute(self, version: int, settings: Settings, inputs: Records) -> dict[str, Record]:
-        """The records that this or an earlier version makes. A body whose results have changed takes `version`."""
+        """Run the link as it behaved at `version`, without the cache, and return its records.
+
+        The version is passed on only to a function that has a `version` parameter.
+        """
         body: Callable[..., Out] = self.body
         return records_in(body(settings, **inputs, **({"version": version} if "version" in self.parameters else {})))
 
     def gathering(self, gather: Callable[[], dict[str, Record]]) -> Self:
-        """This link, which begins by fetching more inputs from outside the chain, such as people's labels.
+        """Return a copy of this link that first calls `gather` for inputs from outside the chain, such as people's
+        labels.
 
-        Those can change at any time, so they are fetched on every run. They join the key and the bundle.
+        Such inputs can change at any time, so they are fetched on every run. They go into the cache key and the bundle.
         """
         return replace(self, gather=gather)
 
     def of_arm(self, arm: str) -> Self:
-        """Observe or measure, for one arm of an experiment."""
+        """Return a copy of the observe or measure link, renamed for one arm (control or treatment) of an experiment."""
         names = {name: f"{arm}_{name}" for name in ("observe", "transcript", "measure")}
         return replace(self, name=names[self.name], stored_as=names)
 
@@ -129,5 +136,9 @@ def records_in(output: Output) -> dict[str, Record]:
 
 
 def link(*, version: int, name: str | None = None, **options: Any) -> Callable[[Callable[P, Out]], Link[P, Out]]:
-    """Raise `version` when the link's results change, so that the cache is not reused. Wording is no result."""
+    """Return a decorator that makes a function a Link.
+
+    Increase `version` when the link's results change, so that cached results are not reused. A change of wording does
+    not count as a change of results.
+    """
     return lambda body: Link(body, name or body.__name__, version, **options)

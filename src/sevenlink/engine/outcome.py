@@ -1,4 +1,4 @@
-"""A run as it stands, in the form of a Summary."""
+"""Build the Summary of a run from its job, its state and the nodes that it has so far."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -32,7 +32,7 @@ def _next_step(job: Job, halt: Halt) -> str:
 
 
 def summarise(job: Job, state: RunState, nodes: Mapping[str, Node], **fields: Any) -> Summary:
-    """The run as it stands. One that has halted gets no metric and no decision."""
+    """Return the Summary of the run so far. A run that has halted gets no metrics and no decision."""
     head = {
         "run_id": job.id,
         "suite": job.name,
@@ -56,6 +56,6 @@ def summarise(job: Job, state: RunState, nodes: Mapping[str, Node], **fields: An
         head["recommendation"] = [{"focus": "infrastructure", "text": _next_step(job, halt)}]
     elif "recommend" in nodes:
         head |= {"status": Status.COMPLETE, **findings(records_of(nodes.values()), job.id, nodes["recommend"].version)}
-        if look := job.spec.early_analysis:
-            head["stopped_early"] = {"cases": look.cases, "of": look.of}
+        if interim := job.spec.early_analysis:
+            head["stopped_early"] = {"cases": interim.cases, "of": interim.of}
     return Summary.model_validate({"status": Status.RUNNING} | head | fields)

@@ -1,4 +1,4 @@
-"""The rule for reusing answers: nothing changed, nothing unseen could matter, and they are young enough.
+"""Decide when cached answers may be reused: nothing changed, nothing untracked could matter, and they are recent.
 
 docs/reference/caching.md states the rule for users. Judges and built-in evaluators have no `terms`: their answers
 depend on their settings alone, and are reused for as long as those are the same.
@@ -18,9 +18,8 @@ from sevenlink.engine.job import Job
 from sevenlink.engine.state import RunState
 from sevenlink.errors import EvidenceError
 from sevenlink.store import register
-from sevenlink.store import segments as case_cache
 from sevenlink.store.objects import stamp, stamped
-from sevenlink.store.segments import Segment, Segments
+from sevenlink.store.segments import Segment, Segments, declare_stale_before, stale_before
 from sevenlink.usercode import files, packages
 from sevenlink.usercode.code import Code
 from sevenlink.usercode.footprint import NATIVE, PROCESS, Footprint, changes
@@ -32,7 +31,7 @@ _CRASHED = "a case that crashed last time gave an answer now, and keeping only l
 
 
 class Reuse:
-    """Decides, for one run, which stored answers are known to be current. It tells `state` why the others are not."""
+    """Decides which cached answers one run may reuse, and records in the run's state why others may not be."""
 
     def __init__(self, job: Job, state: RunState) -> None:
         self._job, self._store, self._state = job, job.store, state
@@ -40,7 +39,7 @@ class Reuse:
         self._stale_before: dict[str, float] = {}
 
     def node_is_current(self, link: str, stages: Mapping[str, Stage], marker: dict[str, Any]) -> bool:
-        """Whether all the answers in a cached node may be reused."""
+        """Return whether all the answers in a cached node may be reused. `marker` is the node's stored metadata."""
         for name, stage in stages.items():
             if stage.terms:
                 stored = marker.get("footprints", {}).get(name)
@@ -52,7 +51,7 @@ class Reuse:
         return True
 
     def current_segments(self, link: str, stage: Stage, segments: Segments) -> Iterator[tuple[Segment, Footprint]]:
-        """The segments whose answers may be reused, newest first, each with the footprint of its run."""
+        """Yield the cache files (segments) whose answers may be reused, newest first, each with its run's footprint."""
         not_before, refused = self.not_before(link, stage), 0
         never = self._never(stage)
         if never:
@@ -78,7 +77,7 @@ class Reuse:
             yield from ((segment, footprints[0]) for segment in segments.with_footprint(names))
 
     def not_before(self, link: str, stage: Stage) -> float:
-        """The moment before which a stage's answers are too old for this run."""
+        """Return the stale-before time: answers of this stage that were made earlier are too old for this run."""
         if stage.terms is None:
             return 0
         job, scope = self._job, digest([self._job.name, stage.scope])
@@ -86,14 +85,12 @@ class Reuse:
             is_due = link == "observe" and stage.terms.max_age is None
             declared = job.started if job.options.fresh else job.options.not_before if is_due else None
             if declared is not None and not self._state.is_dry:
-                case_cache.declare_stale_before(self._store, scope, min(declared, job.started), job.id)
-            self._stale_before[scope] = max(
-                min(declared or 0, job.started), case_cache.stale_before(self._store, scope)
-            )
+                declare_stale_before(self._store, scope, min(declared, job.started), job.id)
+            self._stale_before[scope] = max(min(declared or 0, job.started), stale_before(self._store, scope))
         return max(self._stale_before[scope], job.started - seconds(stage.terms.max_age or DEFAULT_AGE))
 
     def conditions(self, stage: Stage) -> Footprint | None:
-        """The state of all that a stage's answers rest on, taken before its first call."""
+        """Return a footprint of the files and variables that the stage's answers depend on, before its first call."""
         if stage.terms is None:
             return None
         if stage.code is None or self._never(stage):
@@ -106,7 +103,7 @@ class Reuse:
         return now
 
     def explain(self, link: str, name: str, batch: Batch, *, is_flaky: bool) -> None:
-        """For a stage that had to be called: settle which reason the run gives."""
+        """Record the reason that the run will report for calling a stage instead of reusing its cached answers."""
         stage, now = batch.stage, batch.footprint
         assert stage.terms
         reasons, owner = self._state.stale[link], stage.terms.owner
@@ -122,15 +119,14 @@ class Reuse:
             differing = [
                 part for part in {**then, **stage.parts} if digest(then.get(part)) != digest(stage.parts.get(part))
             ]
-            if differing := [
-                part for part in differing if part in stage.parts or part.startswith(("setting ", "file "))
-            ]:
+            differing = [part for part in differing if part in stage.parts or part.startswith(("setting ", "file "))]
+            if differing:
                 reasons[owner] = f"{_listed(differing)} changed"
         if owner in reasons:
             self._state.called_again[owner] = reasons[owner]
 
     def _previous_parts(self, link: str, name: str) -> dict[str, Any] | None:
-        """A stage's parts in the suite's last run."""
+        """Return the parts of a stage's fingerprint as they were in the suite's previous run, or None."""
         configs = [node["config"] for node in self.previous_run.get("nodes", []) if node["link"] == link]
         by_name = configs[0] if configs else {}
         by_name = {each["criterion"]: each for each in by_name.get("evaluators", [])} or by_name
@@ -155,7 +151,7 @@ class Reuse:
         return f"the stored results are older than {age}. {stage.terms.key('max_age')} sets that age"
 
     def _never(self, stage: Stage) -> str | None:
-        """Why no answer of an earlier run can serve, where that is known before any call."""
+        """Return a reason, known before any call, why this stage can reuse no answer of an earlier run, or None."""
         assert stage.terms
         terms, code = stage.terms, stage.code
         if terms.never or code is None:
@@ -171,7 +167,7 @@ class Reuse:
         return None
 
     def _objection(self, stage: Stage, then: Footprint) -> str | None:
-        """Why answers with this footprint cannot be reused now, if they cannot."""
+        """Return the reason why answers stored with the footprint `then` cannot be reused now, or None if they can."""
         assert stage.terms
         terms, code = stage.terms, stage.code
         if why := self._never(stage) or _not_self_contained(terms, then):
@@ -198,7 +194,7 @@ class Reuse:
         return None
 
     def _surroundings(self, code: Code, terms: Terms) -> Footprint:
-        # What an import has set counts too, so a second run in one process sees the same variables as the first.
+        # Variables set by imports count too, so a second run in one process sees the same variables as the first.
         environment, listed = {**os.environ, **code.project.environment}, terms.inputs.env
         variables = {
             name: value
@@ -223,7 +219,10 @@ class Reuse:
         return project.manifests[patterns]
 
     def _changed_files(self, code: Code, terms: Terms, then: Footprint, now: Footprint) -> list[str]:
-        """The project's files that changed and could matter. What the code itself read was checked before this."""
+        """Return the project files that changed between two footprints and could affect the answers.
+
+        The files that the code was seen to read have already been checked by the caller.
+        """
         try:
             before = self._store.read_json(then.manifest).items()
         except (FileNotFoundError, EvidenceError, AttributeError):  # it was pruned
@@ -243,7 +242,10 @@ class Reuse:
 
     @cached_property
     def _touched_last_time(self) -> set[str]:
-        """What calls read and write is known only once they have been made, so the last run tells."""
+        """Return the project files that users' code read or wrote in the previous run.
+
+        This run's own list is known only after its calls have been made.
+        """
         return set(self.previous_run.get("checkout", {}).get("touched", ()))
 
 
@@ -255,7 +257,10 @@ def _not_self_contained(terms: Terms, footprint: Footprint) -> str | None:
 
 
 def _is_within(name: str, pattern: str) -> bool:
-    """A dataset of traces may be a glob pattern or a folder."""
+    """Return whether a file name equals `pattern`, is inside that folder, or matches it as a glob.
+
+    All three are needed because a dataset of traces may be a folder or a glob pattern.
+    """
     return name == pattern or name.startswith(f"{pattern}/") or fnmatchcase(name, pattern)
 
 
@@ -264,5 +269,8 @@ def _listed(names: list[str]) -> str:
 
 
 def fingerprint(stage: Stage, opened: Mapping[str, str]) -> str:
-    """A stage's identity. It is narrower than what decides on reuse, so that an edit to a README disguises nothing."""
+    """Return the digest that identifies a stage: its settings and code, and the files that its calls opened.
+
+    It covers less than the check for reuse does, so that editing a README cannot make a system look like a new one.
+    """
     return digest({**stage.parts, **opened})

@@ -1,4 +1,4 @@
-"""The one cache wrapper: a link's node is loaded by its key, or else computed and stored."""
+"""The Runner loads a link's node from the cache by its key, or else computes the node and stores it."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, cast
@@ -14,7 +14,7 @@ from sevenlink.summary import Summary
 
 
 class Runner:
-    """`runner(link)(settings, ..., records)` runs a link through the cache. `nodes` is the provenance so far."""
+    """Runs links through the node cache, as `runner(link)(settings, ..., records)`. `nodes` holds the results."""
 
     def __init__(self, job: Job, *, is_dry: bool = False) -> None:
         self._store, self._run_id = job.store, job.id
@@ -61,7 +61,7 @@ class Runner:
         self.state.start_over(warnings)
 
     def output_of(self, link: Link[..., Out]) -> Out:
-        """The output of a link whose node the job brought with it."""
+        """Return the output of a link whose node was supplied with the job, without running the link."""
         return cast("Out", _output(link, self.nodes[link.name]))
 
     def fill(self, link: Link[..., Out], node: Node, output: Out) -> bool:
@@ -75,7 +75,7 @@ class Runner:
 
 
 Graph = Callable[[Runner, Job, Executor], Summary]
-"""Wires links together, and runs each with the given Runner."""
+"""A function that connects links and runs each of them with the given Runner."""
 
 
 def _stored(link: Link[..., Any], records: Records) -> dict[str, Record]:
@@ -83,7 +83,10 @@ def _stored(link: Link[..., Any], records: Records) -> dict[str, Record]:
 
 
 def _holds_a_secret(node: Node) -> bool:
-    """A value that was none when the records were made. Making them again masks it, and needs no call."""
+    """Return whether a cached node's records hold a value that has since become known as a secret.
+
+    Such a node is computed again, which masks the value and needs no new call.
+    """
     parts = ((name, table) for name, record in node.records.items() for table in record.batches())
     return any_known() and any(masked_table(name, table) is not table for name, table in parts)
 

@@ -1,4 +1,4 @@
-"""Splits a stage's calls among workers elsewhere. Jobs and answers travel through the store."""
+"""Split a stage's calls into shards for remote workers. Jobs and answers travel through the store."""
 
 import json
 import math
@@ -30,7 +30,7 @@ _SAME_PAUSE_S = 0.1
 
 
 class Shard:
-    """All that a worker needs: which stage, its jobs' name in the store, and its share of the run's limits."""
+    """One worker's share of a stage's calls: the stage's name, the file with its jobs, and its share of the limits."""
 
     def __init__(self, suite: Suite, batch: Batch, lane: int, lanes: int, concurrency: int, pause: str) -> None:
         left = batch.left() if batch.stage.paid else {}
@@ -48,7 +48,7 @@ class Shard:
         return f"{self.link} {self.name}, shard {self.lane + 1} of {self.lanes}"
 
     def stage(self) -> Stage:
-        """The stage as this machine has it, which must be as the run's own machine has it."""
+        """Build the stage on the worker, and raise a ConfigError if it differs from that on the run's machine."""
         suite, project = self.suite, Project(self.suite.root)
         if self.link == "observe":
             stage = suite.system.stages(project, suite.seed)[self.name]
@@ -61,6 +61,8 @@ class Shard:
 
 @dataclass(frozen=True)
 class ShardExecutor(Executor):
+    """An executor that spreads a large batch of calls over remote workers, and makes the remaining calls itself."""
+
     suite: Suite
     fan_out: Callable[[Callable[[Any], Any], list[Any]], Iterable[Any]]  # maps over shards; yields None while it waits
     workers: int  # how many shards it runs at once
@@ -90,7 +92,7 @@ class ShardExecutor(Executor):
             _share_pause(batch, pause)
             for lane in range(lanes):
                 shard = Shard(self.suite, batch, lane, lanes, concurrency, pause)
-                if jobs := "".join(_at_most(islice(lines, size * shard.concurrency))):
+                if jobs := "".join(_within_shard_size(islice(lines, size * shard.concurrency))):
                     store.write(f"{_JOBS}/{shard.jobs}", jobs.encode())
                     wave.append(shard)
             if not wave:
@@ -103,28 +105,33 @@ class ShardExecutor(Executor):
             batch.report()
 
 
-def _at_most(lines: Iterator[str]) -> Iterator[str]:
+def _within_shard_size(lines: Iterator[str]) -> Iterator[str]:
     used = 0
     for line in lines:
         yield line + "\n"
-        if (used := used + len(line)) > _SHARD_BYTES:
+        used += len(line)
+        if used > _SHARD_BYTES:
             return
 
 
 def _share_pause(batch: Batch, path: str) -> None:
-    """Take on the others' pause, or tell them of ours. One that a shorter pause overwrites is told again next time."""
+    """Share a `Retry-After` pause with the other shards through a file in the store, so that the longest applies.
+
+    If a shorter pause overwrites this shard's, the next call of this function writes it again.
+    """
     store, theirs_s = batch.context.store, 0.0
     with suppress(EvidenceError):  # the calls go on without it
         with suppress(FileNotFoundError):
             theirs_s = store.read_json(path)["until"] - time.time()
-        if (ours_s := batch.pause.left_s) > max(theirs_s, 0) + _SAME_PAUSE_S:
+        ours_s = batch.pause.left_s
+        if ours_s > max(theirs_s, 0) + _SAME_PAUSE_S:
             store.write_json(path, {"until": time.time() + ours_s})
         elif theirs_s > ours_s + _SAME_PAUSE_S:  # machines' clocks may differ
             batch.pause.extend(min(theirs_s, batch.context.limits.retry.max_wait_s))
 
 
 def _follow(batch: Batch, wave: list[Shard], results: Iterable[Any]) -> None:
-    """Take in answers as the shards store them. When the run halts, they get a moment to store the last ones."""
+    """Load answers as the shards store them. If the run halts, the shards get a few seconds to store the rest."""
     deadline = math.inf
     for result in results:
         if isinstance(result, SevenlinkError):
@@ -142,13 +149,13 @@ def _follow(batch: Batch, wave: list[Shard], results: Iterable[Any]) -> None:
 
 
 def _withdraw(store: Store, wave: list[Shard]) -> None:
-    """A shard whose jobs are gone stops."""
+    """Tell the shards to stop, by deleting their job files from the store."""
     for shard in wave:
         store.delete(f"{_JOBS}/{shard.jobs}")
 
 
 def work(shard: Shard) -> int | SevenlinkError:
-    """On a worker. Returns the number of retries, or an error that is fit to be logged."""
+    """Run one shard on a worker. Return the number of retries, or an error whose message has its secrets masked."""
     try:
         return _call(shard)
     except Exception as error:
@@ -158,7 +165,7 @@ def work(shard: Shard) -> int | SevenlinkError:
 
 
 def _call(shard: Shard) -> int:
-    """Make a shard's calls, less those that an earlier try at it stored."""
+    """Make a shard's calls, except those that an earlier attempt has stored. Return the number of retries."""
     store, state = Store(shard.store), RunState()
     context = CallContext(store, shard.run_id, shard.suite.name, CallLimits.of(shard.suite), state)
     if not store.exists:

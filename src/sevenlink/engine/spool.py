@@ -1,4 +1,4 @@
-"""Rows by number, written in any order: the first as they are, more packed in memory, the rest in a temporary file."""
+"""Hold many rows in bounded memory, by moving the later ones to a temporary file."""
 
 import marshal
 import tempfile
@@ -15,9 +15,14 @@ _IN_MEMORY = 128 * MB  # enough for a million short rows, which read far more sl
 
 
 class Spool:
+    """A list of rows that can be filled in any order.
+
+    The first rows stay Python objects, later ones are packed as bytes in memory, and the rest go to a temporary file.
+    """
+
     def __init__(self, restore: Callable[[tuple[Any, ...]], Any] = tuple) -> None:
         self._restore, self._room = restore, _AS_THEY_ARE
-        self._rows: list[Any] = []  # for one that is packed, the number of its piece
+        self._rows: list[Any] = []  # a packed row is represented by its index in `_ends`
         self._memory = bytearray()
         self._file: IO[bytes] | None = None
         self._lock, self._ends = threading.Lock(), array("q", [0])
@@ -60,8 +65,9 @@ class Spool:
             raise OSError("no space left for temporary files")
 
     def get(self, number: int) -> Any:
-        """The row, or None. Threads may share it once all rows are written."""
-        if type(row := self._rows[number]) is not int:
+        """Return the row with this number, or None. Several threads may call this once all rows are written."""
+        row = self._rows[number]
+        if type(row) is not int:
             return row
         start, end = self._ends[row], self._ends[row + 1]
         if self._file is None or start < len(self._memory):

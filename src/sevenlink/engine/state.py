@@ -1,4 +1,4 @@
-"""All that changes while a run goes on: its warnings, its spending, and whether it must stop."""
+"""The state that changes during a run: its warnings, its spending, and whether it must stop."""
 
 import threading
 from collections import Counter, defaultdict
@@ -20,6 +20,8 @@ class Halt(Exception):
 
 
 class Progress(NamedTuple):
+    """How far one stage's calls have got, as reported to progress listeners."""
+
     stage: str
     done: int
     total: int
@@ -28,7 +30,10 @@ class Progress(NamedTuple):
 
 
 class RunState:
-    """Any thread may use it. No result depends on it. A dry run stores nothing, and nothing stops it."""
+    """A run's warnings, call counts, spending and order to stop. It is thread-safe, and no result depends on it.
+
+    A dry run stores nothing and ignores requests to stop.
+    """
 
     def __init__(self, warnings: Iterable[str] = (), *, is_dry: bool = False) -> None:
         self.is_dry = is_dry
@@ -51,7 +56,7 @@ class RunState:
         self._warnings[message] = None
 
     def start_over(self, warnings: Iterable[str]) -> None:
-        """For a further pass over more cases, which reports all of the earlier pass again. What was spent stays."""
+        """Reset warnings, call counts and savings before another pass, which reports them again. Spending is kept."""
         self._warnings, self.oldest_reused = dict.fromkeys(warnings), None
         for counts in self.calls.values():
             counts["made"] = counts["reused"] = 0
@@ -60,7 +65,7 @@ class RunState:
                 amounts["saved_tokens"] = amounts["saved_cost"] = 0
 
     def stop(self, status: Status, reason: str, message: str) -> None:
-        """Ask the run to end. A signal handler may too; the first reason stands."""
+        """Ask the run to end. This is safe in a signal handler. If it is called twice, the first reason is kept."""
         if not self.is_dry:
             self.halt = self.halt or Halt(status, reason, message)
 
@@ -74,7 +79,7 @@ class RunState:
                 self.usage[party][name] += amount
 
     def spent(self) -> dict[str, float]:
-        """By the names that a budget has."""
+        """Return the total tokens and cost spent so far, under the same keys that a budget uses."""
         with self._lock:
             parties = self.usage.values()
             return {

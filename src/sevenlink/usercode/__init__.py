@@ -1,1 +1,1 @@
-"""Loading users' code, and tracing what it reads for its fingerprint."""
+"""This package loads users' code, and traces what the code reads so that its fingerprint can cover that."""

@@ -1,4 +1,4 @@
-"""Loading and calling users' functions, so that what runs is what was fingerprinted."""
+"""Load and call users' functions, making sure that the code which runs is the code that was fingerprinted."""
 
 import importlib
 import inspect
@@ -26,14 +26,14 @@ from sevenlink.usercode.places import BOOKKEEPING, is_of_the_machine, is_own, is
 # Through these modules of the standard library, code depends on things that raise no audit event.
 _UNSEEN_IMPORTS = {"time": CLOCK, "datetime": CLOCK, "ctypes": NATIVE, "dbm": NATIVE, "shelve": NATIVE}
 _UNSEEN_IMPORTS["multiprocessing"] = PROCESS
-# Other ways to the clock, and to what a listing or a look tells of a file besides its content.
+# These names also read the clock, or a file's size or times, which its content digest does not cover.
 _UNSEEN_NAMES = {"now", "utcnow", "today", "localtime", "getmtime", "getctime", "st_size"}
 _UNSEEN_NAMES |= {"st_mtime", "st_mtime_ns", "st_ctime", "st_ctime_ns"}
 _UNSEEN_SQL = re.compile(r"(?i)\battach\b|'now'|\bcurrent_(date|time)")
 
 
 class Code:
-    """One entry module, or one function object, with all that it was seen to use.
+    """A piece of users' code (an entry module or a function object), with everything that it was seen to use.
 
     An entry module gets its own copies of the project's modules. So an edit takes effect in a long-lived process, two
     suites may each have an `app.py`, and a module that something else imported earlier is still watched.
@@ -68,22 +68,22 @@ class Code:
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        """For the length of the calls. Other code may be active at the same time."""
+        """Install this code's modules and watch it while the `with` block runs. Other code may be active meanwhile."""
         self.project.manifests.clear()  # the calls may write files that a later stage reads
         with self._modules.installed(), self.watcher.watching():
             yield
 
     def calling(self) -> AbstractContextManager[None]:
-        """Around the calls that one thread makes, so that its reads and imports are known to be this code's."""
+        """Return a context manager within which the current thread's reads and imports are attributed to this code."""
         return self.watcher.calling()
 
     def touched(self) -> set[str]:
-        """The project's files that the code has read or written."""
+        """Return the project's files that the code has read or written."""
         paths = {path for kind, path in self.watcher.seen.copy() if kind == "file"} | self.watcher.written.copy()
         return self.project.labels(paths)
 
     def footprint(self) -> Footprint:
-        """All that the code has used so far."""
+        """Return a Footprint of the files, packages and variables that the code has used so far."""
         footprint = self._used()
         footprint.opened = {name: value for name, value in footprint.opened.items() if self.parts.get(name) != value}
         footprint.touched, footprint.unrelated = sorted(self.touched()), sorted(self.project.labels(self.watcher.logs))
@@ -99,7 +99,7 @@ class Code:
         return footprint
 
     def _used(self) -> Footprint:
-        """The files and folders that the code has looked at."""
+        """Return a Footprint of only the files and folders that the code has read, listed or checked for."""
         footprint, written = Footprint(), self.watcher.written
         seen = {("file", path): state for path, state in self._compiled().items()} | self.watcher.seen
         for (kind, path), state in sorted(seen.items(), key=lambda entry: entry[1]):
@@ -114,7 +114,7 @@ class Code:
         return footprint
 
     def _describe(self, kind: str, path: str, state: str) -> tuple[str, bool, dict[str, str]]:
-        """A path's name in a footprint, whether it is in the project, and what it adds to the fingerprint."""
+        """Return a path's name in a footprint, whether it is in the project, and what it adds to the fingerprint."""
         name = f"{kind} {Path(os.path.relpath(path, self.root)).as_posix()}"
         is_inside = any(Path(path).is_relative_to(folder) for folder in self._own_folders)
         if kind != "file" or state == ABSENT or (not is_inside and is_of_the_machine(path)):
@@ -128,7 +128,7 @@ class Code:
         return name, is_inside, parts
 
     def _compiled(self) -> dict[str, str]:
-        """Those of users' compiled modules in this process that this code may be using."""
+        """Return the digests, by path, of the user's loaded compiled modules that this code may be using."""
         return {
             path: state
             for path, state in watching.compiled.copy().items()
@@ -136,7 +136,7 @@ class Code:
         }
 
     def _imports_and_texts(self) -> tuple[set[str], set[str]]:
-        """Of the code's own modules. An installed app is the user's own too."""
+        """Return the imports and the string constants of the user's modules, including those of an installed app."""
         imports = self.watcher.imported.copy().union(*(each.imports for each in self._sources.values()))
         loaded = packages.with_dependencies(imports - set(self._modules.names), self._packages)
         apps = {name for name, each in loaded.items() if each.is_users or name == self._entry}
@@ -148,7 +148,9 @@ class Code:
         return imports - set(self._modules.names), set[str]().union(*(each.texts for each in self._sources.values()))
 
     def _unseen(self, imports: set[str], texts: set[str]) -> dict[str, str]:
-        """The ways in which the code is not self-contained, as far as its source and its packages show them."""
+        """Return the untracked things that the code may depend on, such as the clock, judging by its source and
+        packages.
+        """
         unseen = {way: f"imports {name}" for name, way in _UNSEEN_IMPORTS.items() if name in imports}
         if "sqlite3" in imports and any(map(_UNSEEN_SQL.search, texts)):
             unseen[NATIVE] = "has SQL that attaches a database or reads the clock"
@@ -165,7 +167,10 @@ class Code:
 
 
 def _describe_object(function: Any, imported: set[str], seen: set[int]) -> Any:
-    """A function object's source, and the plain values and own functions that it names. It adds to `imported`."""
+    """Describe a function object for its fingerprint: its source, and the plain values and user functions it refers to.
+
+    The modules that are met on the way are added to `imported`.
+    """
     if function is None or isinstance(function, str | bytes | int | float):
         return repr(function)
     module = function.__name__ if inspect.ismodule(function) else str(getattr(function, "__module__", ""))
@@ -188,7 +193,7 @@ def _describe_object(function: Any, imported: set[str], seen: set[int]) -> Any:
 
 
 def _locate(root: Path, entry: str) -> tuple[str, list[Path], list[Path]]:
-    """The name of the module at a path without `.py`, and the folders to search before and after `sys.path`."""
+    """Return the module name for a path without `.py`, and the folders to search before and after `sys.path`."""
     file = Path(os.path.normpath(root / f"{entry}.py"))
     if ".." not in Path(entry).parts and not os.path.isabs(entry):
         return entry.replace("/", "."), [root], [file.parent] if "/" in entry else []
@@ -200,7 +205,7 @@ def _locate(root: Path, entry: str) -> tuple[str, list[Path], list[Path]]:
 
 
 class Project:
-    """The suite's folder, from which functions and files are taken."""
+    """The suite's folder, from which users' functions are loaded and the files that the suite names are read."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -212,12 +217,15 @@ class Project:
         self.version_of = cache(packages.version)
 
     def labels(self, paths: Iterable[str]) -> set[str]:
-        """Those of these absolute paths that are in the project, as paths from its top."""
+        """Return the absolute `paths` that lie inside the project, made relative to the project's top folder."""
         top = os.path.join(self.folder, "")
         return {path.removeprefix(top) for path in list(paths) if path.startswith(top)}
 
     def _learn_credentials(self) -> None:
-        """Users' code can read any variable or `.env` file in ways that are not seen, and quote a key from it."""
+        """Register the credentials in the environment and in `.env` files as secrets, so that they are masked.
+
+        Users' code can read them without being seen, and could quote a key in its output.
+        """
         for name, value in os.environ.items():
             remember_credentials(name, value)
         for file in (*self.root.glob(".env*"), *self.folder.glob(".env*")):
@@ -226,11 +234,15 @@ class Project:
     def load(
         self, reference: str | Callable[..., Any], takes: tuple[str, ...], optional: int = 0
     ) -> tuple[Callable[..., Any], Code, int]:
-        """The function, its code, and how many of `takes` it wants; it may leave out the last `optional`."""
+        """Load a user's function, and return it with its Code and the number of arguments to pass to it.
+
+        `takes` names the arguments on offer, of which the function may leave out the last `optional`.
+        """
         function, code = self.find(reference)
         return function, code, arity(function, takes, optional)
 
     def find(self, reference: str | Callable[..., Any]) -> tuple[Callable[..., Any], Code]:
+        """Return the function that a reference such as `app.py:answer` names, and the Code that it belongs to."""
         if not self.codes:
             self._learn_credentials()
         if isinstance(reference, str):
@@ -250,7 +262,7 @@ class Project:
         return function, code
 
     def read(self, name: str) -> str:
-        """A text file that the suite names, such as a prompt."""
+        """Read a text file that the suite names, such as a prompt."""
         from sevenlink.readers.files import decode
 
         self.named.add(os.path.normpath(self.root / name))
@@ -260,7 +272,7 @@ class Project:
             raise ConfigError("file_not_found", f"cannot read {self.root / name}: {error.strerror}") from None
 
     def matching(self, key: str, patterns: Iterable[str]) -> list[str]:
-        """The files and folders that a key of the suite lists."""
+        """Return the files and folders that match the patterns. `key` is the suite key that an error message names."""
         found = []
         for pattern in patterns:
             is_plain = (self.root / pattern).exists()
@@ -271,7 +283,7 @@ class Project:
         return [path for path in found if {"__pycache__", ".sevenlink", ".git"}.isdisjoint(Path(path).parts)]
 
     def declared(self, depends_on: DependsOn) -> dict[str, str]:
-        """The parts of a fingerprint that `depends_on` asks for."""
+        """Return the digests of the variables and files listed in `depends_on`, as parts of a fingerprint."""
         parts = {f"environment variable {name}": digest(os.environ.get(name)) for name in depends_on.env}
         for pattern in depends_on.files:
             for top in map(Path, self.matching("depends_on.files", [pattern])):
@@ -284,6 +296,7 @@ class Project:
 
 
 def arity(function: Callable[..., Any], takes: tuple[str, ...], optional: int) -> int:
+    """Return how many of the arguments `takes` to pass to a function, or raise a ConfigError if it cannot take them."""
     least = len(takes) - optional
     try:
         signature = inspect.signature(function)
@@ -302,7 +315,7 @@ def arity(function: Callable[..., Any], takes: tuple[str, ...], optional: int) -
 
 
 def describe(error: BaseException) -> str:
-    """An exception in one line, with the last place in the user's code that it passed."""
+    """Describe an exception in one line, with the last file and line of the user's code in its traceback."""
     import traceback
 
     frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename[:1] != "<" and is_own(f.filename)]
@@ -344,7 +357,7 @@ _loop_lock = threading.Lock()
 
 @cache
 def _loop() -> Any:
-    """One loop for all async functions, so that clients which they keep between calls stay usable."""
+    """Return the event loop that all users' async functions share, so that clients kept between calls stay usable."""
     import asyncio
 
     loop = asyncio.new_event_loop()

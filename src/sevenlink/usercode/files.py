@@ -1,4 +1,4 @@
-"""Digests of files, and of all the files of a project."""
+"""Compute the digests of single files, and the manifest of all the files in a project."""
 
 import hashlib
 import json
@@ -26,6 +26,8 @@ _File = tuple[str, str, os.stat_result]  # its path in the project, its real pat
 
 
 class Manifest(NamedTuple):
+    """The digests of a project's files, by which a later run sees which files changed."""
+
     files: dict[str, str]  # a short digest of each, by its path in the project
     digest: str  # of all that
 
@@ -69,9 +71,13 @@ def _digest(path: str, status: os.stat_result, signature: str) -> str:
 
 
 def manifest(project: Path, tops: list[str], left_out: set[str]) -> Manifest:
-    """The files in or under `tops`. A link counts by its target, and by the content that it leads to."""
+    """Return the digests of the files in or under `tops`, skipping the folders in `left_out`.
+
+    For a symbolic link, both its target path and the content that it leads to are recorded.
+    """
     files, links = _walk(project, tops, set(left_out))
-    if (size := sum(status.st_size for _, _, status in files)) > limits.PROJECT_BYTES:
+    size = sum(status.st_size for _, _, status in files)
+    if size > limits.PROJECT_BYTES:
         raise TooLarge(f"the project's files take over {limits.PROJECT_BYTES // limits.MB // 1024} GB")
     memo = _Memo(tops) if size + len(files) * _COST_OF_A_FILE > _WORTH_SAVING else None
     found, signatures = links, [_signature(status) for _, _, status in files]
@@ -85,7 +91,10 @@ def manifest(project: Path, tops: list[str], left_out: set[str]) -> Manifest:
 
 
 def _walk(project: Path, tops: list[str], seen: set[str]) -> tuple[list[_File], dict[str, str]]:
-    """The regular files, and the targets of the links. It skips, and adds to, the folders in `seen`."""
+    """Return the regular files under `tops`, and the targets of symbolic links.
+
+    Folders in `seen` are skipped, and each visited folder is added to it.
+    """
     files, links = list[_File](), dict[str, str]()
     todo = [(os.path.relpath(top, project), top) for top in tops]
     while todo:
@@ -109,7 +118,7 @@ def _walk(project: Path, tops: list[str], seen: set[str]) -> tuple[list[_File], 
 
 
 def _names(folder: str, *, is_top: bool) -> list[str]:
-    """Those of a folder's entries that belong to the project."""
+    """List a folder's entries that belong to the project, leaving out caches, virtual environments and bundles."""
     names = set(os.listdir(folder)) - _SKIPPED
     if os.path.basename(folder) == "node_modules":  # its hidden files list what is installed there
         names = {name for name in names if name[0] == "." and os.path.isfile(f"{folder}/{name}")}
@@ -117,7 +126,7 @@ def _names(folder: str, *, is_top: bool) -> list[str]:
 
 
 class _Memo:
-    """Keeps a large project's digests between processes, in the user's cache folder. Without it, runs are slower."""
+    """Saves a large project's file digests in the user's cache folder, so that later processes need not hash again."""
 
     def __init__(self, tops: list[str]) -> None:
         folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "sevenlink")

@@ -1,4 +1,4 @@
-"""A footprint is all that a stage's answers rest on besides its settings. It is stored with the answers."""
+"""A footprint records what a stage's answers depend on besides its settings. It is stored with the answers."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -16,7 +16,11 @@ CONNECTION, PROCESS, CLOCK, NATIVE = "connection", "process", "clock", "native"
 
 @dataclass
 class Footprint:
-    """Names in `used` are relative to the suite's folder, and those in `touched` and `unrelated` to the project's."""
+    """The files, packages, variables and secrets that a stage's answers depend on, with their state at the time.
+
+    Names in `used` are relative to the suite's folder. Those in `touched` and `unrelated` are relative to the
+    project's.
+    """
 
     secrets: str = ""  # a short digest of the settings that are stored masked
     environment: str = ""  # a digest of all variables that count
@@ -36,7 +40,7 @@ class Footprint:
     oldest: float | None = None  # in a node, when the oldest answer was made
 
     def add(self, other: Self) -> None:
-        """Take in what other calls of the same stage used. Their crashes stay their own."""
+        """Merge in what other calls of the same stage used. Their list of crashed calls is not merged."""
         self.used |= other.used
         self.opened |= other.opened
         self.unseen = other.unseen | self.unseen
@@ -45,7 +49,10 @@ class Footprint:
 
 
 def state_of(kind: str, subject: str) -> str:
-    """The present state of something that code can use. For a file, a folder or a path, `subject` is absolute."""
+    """Return a string for the present state of a file, folder, path, package or environment variable.
+
+    For a file, a folder or a path, `subject` must be absolute.
+    """
     match kind:
         case "file":
             return file_digest(subject)
@@ -67,7 +74,7 @@ def state_of(kind: str, subject: str) -> str:
 
 
 def changes(used: Mapping[str, list[str]], root: Path, first_seen: Mapping[str, list[str]]) -> Iterator[str]:
-    """The names of the things that are no longer as they were.
+    """Yield the names of the entries in `used` whose state now differs from the recorded state.
 
     `first_seen` is what this run's code has used already. It counts as the code found it, not as the code left it.
     """
@@ -88,6 +95,10 @@ def changes(used: Mapping[str, list[str]], root: Path, first_seen: Mapping[str, 
 
 
 def working_directory(root: Path) -> str:
-    """Relative to the suite's folder where one holds the other, so that it is the same in another checkout."""
+    """Return the working directory as a footprint records it.
+
+    If it contains the suite's folder or lies inside it, the path is relative, so that it is the same in another
+    checkout.
+    """
     here = Path.cwd()
     return os.path.relpath(here, root) if here.is_relative_to(root) or root.is_relative_to(here) else str(here)

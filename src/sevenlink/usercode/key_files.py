@@ -1,4 +1,4 @@
-"""Learns the credentials in the files that users' code reads, so that an output or error which quotes one is masked."""
+"""Find the credentials in files that users' code reads, so that an output or error which quotes one is masked."""
 
 import hashlib
 import json
@@ -24,7 +24,10 @@ def _is_env_file(name: str) -> bool:
 
 
 def digest_without_credentials(path: str) -> str | None:
-    """For a fingerprint, which bundles show: a `.env` file or a key file without its keys. None for any other file."""
+    """Return a digest of a `.env` file or a key file that does not depend on its credentials, or None for other files.
+
+    The digest goes into a fingerprint, which bundles show.
+    """
     file = Path(path)
     with suppress(OSError):
         if _is_env_file(file.name):
@@ -39,7 +42,7 @@ def digest_without_credentials(path: str) -> str | None:
 
 
 def _yaml(content: bytes) -> Any:
-    """The base loader takes any tag, and builds only text, lists and mappings."""
+    """Parse YAML with the base loader, which accepts any tag and builds only strings, lists and mappings."""
     reader = YAML(typ="base", pure=True)
     reader.allow_duplicate_keys = True
     return list(reader.load_all(content))
@@ -58,7 +61,7 @@ _READERS: dict[str, Callable[[bytes], Any]] = {
 
 
 def remember_credentials_in(path: str) -> None:
-    """Those of a `.env` file, a configuration file, or a file such as `api_key.txt`."""
+    """Register as secrets the credentials in a `.env` file, a configuration file, or a file such as `api_key.txt`."""
     file = Path(path)
     read = _assignments if _is_env_file(file.name) else _READERS.get(file.suffix.lower())
     # What is wrong with the file is for the code that reads it to say.
@@ -70,7 +73,11 @@ def remember_credentials_in(path: str) -> None:
 
 
 def _remember(value: Any, section: str, name: str, seen: set[tuple[int, str]]) -> None:
-    """A key may be called `api_key`, `openai.key` or `api_keys.openai`. `seen` is for YAML's aliases."""
+    """Search parsed configuration for credentials, and register them as secrets.
+
+    A credential may be named like `api_key`, `openai.key` or `api_keys.openai`. `seen` stops loops through YAML
+    aliases.
+    """
     if isinstance(value, str):
         is_key = name.lower() == "key" and is_secret(name, value)
         for each in ("api_key" if is_key else name, section, f"{section}_{name}"):

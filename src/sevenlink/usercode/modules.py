@@ -32,7 +32,10 @@ _active: dict[Watcher, "Modules"] = {}
 
 
 class Modules:
-    """The modules of one piece of code. A function object has no copies: it uses those of the calling program."""
+    """The private copies of project modules that one piece of users' code imports.
+
+    A function object has no copies: it uses the modules of the calling program.
+    """
 
     def __init__(self, watcher: Watcher, first: Sequence[Path], last: Sequence[Path] = (), *, copies: bool) -> None:
         self._watcher, self._copies = watcher, copies
@@ -47,6 +50,7 @@ class Modules:
 
     @contextmanager
     def installed(self) -> Iterator[None]:
+        """Put this code's modules in `sys.modules`, and its folders on `sys.path`, while the `with` block runs."""
         with _redirecting():
             with _lock:
                 for top, name in self.names.copy().items():
@@ -70,7 +74,7 @@ class Modules:
                     self._put_away = {name: sys.modules.pop(name) for name in ours}
 
     def name_for(self, top: str) -> str:
-        """The name under which this code imports a top-level module."""
+        """Return the name under which this code imports a top-level module: the plain name or an alias."""
         if top in self.names:
             return self.names[top]
         loaded = sys.modules.get(top)
@@ -99,7 +103,7 @@ class Modules:
                 sys.modules[name + each.removeprefix(top)] = module
 
     def _move_to_alias(self, top: str, table: dict[str, ModuleType]) -> None:
-        """Give up a plain name, which the calling program has come to need."""
+        """Rename this code's copy of a module to an alias, because the calling program now needs the plain name."""
         self._name(top, top + self._suffix)
         for name in [name for name in list(table) if name.partition(".")[0] == top]:
             alias = self.names[top] + name.removeprefix(top)
@@ -121,7 +125,8 @@ class Modules:
         return spec or next(filter(None, (each.find_spec(top, None) for each in finders)), None)
 
     def spec(self, name: str) -> ModuleSpec | None:
-        found = self._specs[top := name.removesuffix(self._suffix)]
+        top = name.removesuffix(self._suffix)
+        found = self._specs[top]
         if found.origin is None:  # a folder without an __init__.py, whose parts would else follow sys.path
             spec = ModuleSpec(name, None, is_package=True)
             spec.submodule_search_locations = list(found.submodule_search_locations or ())
@@ -145,7 +150,7 @@ def _is_project(place: str | None) -> bool:
 
 
 def _holder(name: str) -> Modules | None:
-    """The active code whose copy has this top-level name."""
+    """Return the active Modules object whose module copy has this top-level name, or None."""
     return next((each for watcher, each in _active.copy().items() if name in watcher.modules), None)
 
 
@@ -154,7 +159,7 @@ def _added_folders() -> list[str]:
 
 
 def _search_path(modules: Modules | None) -> list[str]:
-    """`sys.path`, without what was added to it for other code."""
+    """Return `sys.path` as `modules` should see it, without the folders that were added for other users' code."""
     with _lock:
         path = list(sys.path)
         for folder in _added_folders():
@@ -169,7 +174,10 @@ def _importer() -> Modules | None:
 
 
 def _redirected(name: str, *, is_lookup: bool = False) -> str:
-    """What an absolute import means to the code that makes it. `is_lookup` is for pickle, which wants what is there."""
+    """Return the module name that an absolute import should load, which may be the alias of the importer's own copy.
+
+    `is_lookup` is true for pickle, which only looks up a loaded module, so no copy is renamed for it.
+    """
     top = name.partition(".")[0]
     if not top or top.startswith(("__", "sevenlink")) or "__sevenlink" in top or top in sys.builtin_module_names:
         return name
@@ -203,7 +211,7 @@ class _Finder:
 
 
 class _NotFound:
-    """It is asked last, so only for modules that are nowhere."""
+    """The last finder on `sys.meta_path`. It finds nothing, and records that an imported module does not exist."""
 
     @staticmethod
     def find_spec(name: str, path: Sequence[str] | None = None, target: object = None) -> None:
@@ -213,7 +221,10 @@ class _NotFound:
 @shared
 @contextmanager
 def _redirecting() -> Iterator[None]:
-    """Python has no hook for a name that is in `sys.modules`, so the two ways into an import are wrapped."""
+    """Redirect imports to each code's own module copies, by wrapping `__import__` and `importlib.import_module`.
+
+    An import finder is not enough, because Python asks no finder about a name that is already in `sys.modules`.
+    """
     bootstrap: Any = importlib._bootstrap  # `import_module` calls its `_gcd_import`, however it was imported itself
     statement, by_name = builtins.__import__, bootstrap._gcd_import
 

@@ -1,4 +1,4 @@
-"""What users' code imports, and the state of the installed packages behind those imports."""
+"""Find what users' code imports, and compute digests of the installed packages behind those imports."""
 
 import ast
 import os
@@ -17,11 +17,13 @@ from sevenlink.usercode.places import is_own
 
 # A package is imported once in a process, so what it was seen to do is kept for later runs.
 imports_seen: dict[str, set[str]] = defaultdict(set)
-connecting: set[str] = set()  # it may keep a connection open, and then use it with no event
+connecting: set[str] = set()  # packages that opened a connection, which they may reuse with no audit event
 _as_loaded: dict[str, tuple[object, str]] = {}
 
 
 class Package(NamedTuple):
+    """What is known about one installed package."""
+
     digest: str
     is_compiled: bool
     requires: list[str]
@@ -29,6 +31,8 @@ class Package(NamedTuple):
 
 
 class Source(NamedTuple):
+    """What parsing one Python file found in it."""
+
     imports: set[str]  # top-level modules
     texts: set[str]  # string constants
     names: set[str]  # attributes, and what it imports from modules
@@ -45,7 +49,7 @@ def is_installed(module: str) -> bool:
 
 
 def listing_digest() -> str:
-    """Changes with the version of Python, and when any package is installed, removed or upgraded."""
+    """Return a digest that changes with Python's version, and when any package is installed, removed or upgraded."""
     names: list[str] = []
     for folder in (each for each in _libraries() if each.endswith("-packages")):
         with suppress(OSError):
@@ -54,7 +58,7 @@ def listing_digest() -> str:
 
 
 def _distributions(name: str) -> list[Any]:
-    """Those that have this name, or else those that install a top-level module of this name."""
+    """Return the installed distributions with this name, or else those that install a top-level module of this name."""
     from importlib import metadata
 
     if named := list(metadata.distributions(name=name)):
@@ -66,13 +70,16 @@ def _distributions(name: str) -> list[Any]:
 
 
 def _recorded(distribution: Any) -> list[str]:
-    """The lines of its RECORD that are the same wherever it is installed."""
+    """Return the lines of a distribution's RECORD file that do not depend on where it is installed."""
     lines = (distribution.read_text("RECORD") or "").splitlines()
     return sorted(line for line in lines if "-info/" not in line and ".pyc," not in line and line[:2] != "..")
 
 
 def version(module: str) -> str:
-    """The version of what installs a top-level module; for an install from a folder or git, its files' digest too."""
+    """Return the version of the package that provides a top-level module, or "absent".
+
+    For a package installed from a folder or from git, a digest of its files is appended.
+    """
     versions = set()
     for each in _distributions(module):
         own = [line for line in _recorded(each) if line.startswith(module)] if each.read_text("direct_url.json") else []
@@ -81,13 +88,14 @@ def version(module: str) -> str:
 
 
 def inspect(name: str) -> Package:
-    """A package counts by its installer's record of its files, and by the content of those that were edited since."""
+    """Describe an installed package. Its digest covers the installer's list of files and any file edited since."""
     distributions, state, paths, requires = _distributions(name), list[Any](), list[str](), list[str]()
     for each in distributions:
         header = (each.read_text("METADATA") or each.read_text("PKG-INFO") or "").partition("\n\n")[0]
         needed = (line for line in re.findall(r"(?m)^Requires-Dist: *(.*)", header) if not re.search("extra *==", line))
         requires += [re.sub(r"[-.]", "_", re.split(r"[^\w.-]", line)[0]).lower() for line in needed]
-        state += [header, lines := _recorded(each)]
+        lines = _recorded(each)
+        state += [header, lines]
         folder = str(each.locate_file(""))
         listed = [f"{folder}/{line.rsplit(',', 2)[0]}" for line in lines]
         installed_at = _changed_at(f"{each._path}/RECORD")
@@ -110,7 +118,10 @@ def _changed_at(path: str) -> float:
 
 
 def _as_in_memory(name: str, on_disk: str) -> str:
-    """A package that changed after this process loaded it is neither its old self nor its new one."""
+    """Return a package's digest `on_disk`, or a mix of old and new digests if it changed after this process loaded it.
+
+    Such a package may be running parts of both versions, so it must match neither.
+    """
     module = sys.modules.get(name)
     if module is not None and _as_loaded.get(name, (None, ""))[0] is not module:
         _as_loaded[name] = (module, on_disk)
@@ -119,7 +130,7 @@ def _as_in_memory(name: str, on_disk: str) -> str:
 
 
 def with_dependencies(modules: Iterable[str], known: dict[str, Package], *, without: str = "") -> dict[str, Package]:
-    """These modules' packages, and all that those import or require. `known` keeps what was inspected before."""
+    """Return the packages of these modules, and all that they import or require. `known` caches inspected packages."""
     found: dict[str, Package] = {}
     todo = [name for name in sorted(modules, reverse=True) if name in known or is_installed(name)]
     while todo:

@@ -1,4 +1,4 @@
-"""Whose a path is: the user's, or that of Python, an installed package or Sevenlink."""
+"""Tell whether a path belongs to the user, or to Python, an installed package, the machine or Sevenlink."""
 
 import os
 import re
@@ -13,13 +13,13 @@ from pathlib import Path
 _PACKAGE = Path(__file__).parent.parent
 _LIBRARIES = tuple(
     {
-        os.path.join(spelling, "")
+        os.path.join(variant, "")
         for folder in (
             *(sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib", "scripts")),
             site.getusersitepackages(),
             *(str(_PACKAGE / name) for name in ("", "flows", "tasks")),
         )
-        for spelling in (folder, os.path.realpath(folder))
+        for variant in (folder, os.path.realpath(folder))
     }
 )
 _NEVER = {".sevenlink", "site-packages", "dist-packages"}
@@ -35,7 +35,7 @@ result_files: set[str] = set()
 
 
 def own_output_files() -> set[str]:
-    """The reports that this process writes, and the files to which the shell sends its output."""
+    """Return the paths of the reports that this process writes, and of files that stdout or stderr is redirected to."""
     paths = set(result_files)
     for descriptor in (1, 2):
         with suppress(OSError):
@@ -45,35 +45,38 @@ def own_output_files() -> set[str]:
 
 
 def is_our_report(path: Path) -> bool:
-    """Whether a file is a page that `sevenlink report` wrote."""
+    """Return whether a file is an HTML page that `sevenlink report` wrote."""
     with suppress(OSError), open(path, "rb") as file:
         return path.suffix == ".html" and b'<meta name="generator" content="Sevenlink"' in file.read(2000)
     return False
 
 
 def is_own(path: str) -> bool:
-    """Whether a path belongs to the user, and not to Python, an installed package or us."""
+    """Return whether a path belongs to the user, and not to Python, an installed package or Sevenlink."""
     return not os.path.join(path, "").startswith(_LIBRARIES) and _NEVER.isdisjoint(path.split(os.sep))
 
 
 @lru_cache(maxsize=4096)
 def is_own_code(filename: str) -> bool:
-    """The same for the file of a frame, which may be a name such as `<frozen os>`."""
+    """Return whether a stack frame's file name is the user's code. The name may be no path, such as `<frozen os>`."""
     return not filename.startswith("<frozen ") and is_own(filename)
 
 
 def is_device(path: str) -> bool:
-    """What is read there differs from moment to moment."""
+    """Return whether a path is under /proc, /sys or /dev (except /dev/shm), where content changes all the time."""
     return os.path.join(path, "").startswith(_DEVICES) and not path.startswith("/dev/shm/")
 
 
 def is_of_the_machine(path: str) -> bool:
-    """Whether a path outside the project is hidden or in a system folder, as libraries' own settings are."""
+    """Return whether a path outside the project is hidden or in a system folder, as libraries' settings files are."""
     return not path.endswith(".py") and (path.startswith(_SYSTEM) or os.sep + "." in path)
 
 
 def project_folder(root: Path) -> Path:
-    """The top of the git checkout that the suite is in; or, as in a container, of its Python project; or its folder."""
+    """Return the top folder of the project that holds the suite's folder `root`.
+
+    That is the git checkout, or else the Python project (as in a container), or else `root` itself.
+    """
     folders = (root, *root.parents)
     checkouts = (folder for folder in folders if (folder / ".git").exists())
     projects = (folder for folder in folders[:-1] if any((folder / name).is_file() for name in _PROJECT_FILES))

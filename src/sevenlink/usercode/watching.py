@@ -1,4 +1,4 @@
-"""One audit hook sees the files, connections and processes that users' code uses, and tells that code's watcher."""
+"""Watch which files, connections and processes users' code uses, with one audit hook that reports to Watchers."""
 
 import logging
 import os
@@ -32,7 +32,7 @@ compiled: dict[str, str] = {}
 
 
 class Watcher:
-    """What one piece of users' code has done. All paths are absolute."""
+    """Records the files, imports and connections that one piece of users' code has used. All paths are absolute."""
 
     def __init__(self) -> None:
         self.modules: set[str] = set()  # the top-level names of the code's own copies of modules
@@ -49,7 +49,7 @@ class Watcher:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        """For the length of the calls. Other code may be watched at the same time."""
+        """Record this code's activity while the `with` block runs. Other code may be watched at the same time."""
         with _hooked():
             self.older_threads = set(threading.enumerate())
             _active.append(self)
@@ -60,7 +60,7 @@ class Watcher:
 
     @contextmanager
     def calling(self) -> Iterator[None]:
-        """What this thread does meanwhile, and the async tasks that it starts, is this code's doing."""
+        """Attribute to this code what the current thread and its async tasks do inside the `with` block."""
         token = _current.set(self)
         try:
             yield
@@ -68,7 +68,10 @@ class Watcher:
             _current.reset(token)
 
     def note(self, kind: str, path: str) -> None:
-        """The kinds `file`, `folder` and `path` are a read, a listing and a look. The others are ways of writing."""
+        """Record that the code used a path.
+
+        The kind `file` is a read, `folder` a listing, and `path` a check such as `os.stat`. The other kinds are writes.
+        """
         if kind == "new folder":
             self._new_folders.update(() if os.path.lexists(path) else [path])
         elif kind in ("write", "replace", "log"):
@@ -91,7 +94,10 @@ class Watcher:
 
 
 def running() -> list[Watcher] | None:
-    """The watcher of the code that is running here; none for Sevenlink's own work; None if there is no telling."""
+    """Return a list with the watcher of the users' code that is running in this thread.
+
+    The list is empty if Sevenlink's own code is running. The result is None if it is not known whose code is running.
+    """
     active, is_ours = _active.copy(), False
     if (watcher := _current.get()) and watcher in active:
         return [watcher]
@@ -108,7 +114,7 @@ def running() -> list[Watcher] | None:
 
 
 def _frames() -> Iterator[FrameType]:
-    """From the innermost frame outwards, as far as the place where Sevenlink called."""
+    """Yield the current stack's frames from the innermost outwards, stopping where Sevenlink called the code."""
     frame: FrameType | None = sys._getframe(1)
     while frame:
         module = str(frame.f_globals.get("__name__"))
@@ -120,7 +126,10 @@ def _frames() -> Iterator[FrameType]:
 
 
 def _responsible() -> list[Watcher] | None:
-    """Whom an event counts for; None in a library's own thread. In doubt it counts for all, which only costs calls."""
+    """Return the watchers to which the current event is attributed, or None in a library's own thread.
+
+    In doubt the event is attributed to all watchers, which at worst causes calls that the cache could have saved.
+    """
     if (known := running()) is not None:
         return known
     frames, thread = list(_frames()), threading.current_thread()
@@ -133,14 +142,18 @@ def _responsible() -> list[Watcher] | None:
 
 
 def _note(kind: str, given: Any) -> None:
-    if not isinstance(given, str | bytes | os.PathLike) or "\0" in (name := os.fsdecode(given)):
+    if not isinstance(given, str | bytes | os.PathLike):
+        return
+    name = os.fsdecode(given)
+    if "\0" in name:
         return
     path = os.path.abspath(name)
     if not is_own(path) or is_device(path) or _is_bytecode(path):
         return
     if path.endswith(".py") and (known := running()):
         known[0].sources.add(path)
-    if (watchers := _responsible()) is None:  # a library's thread may be reading for users' code
+    watchers = _responsible()
+    if watchers is None:  # a library's thread may be reading for users' code
         watchers = [] if kind == "path" or is_of_the_machine(path) else _active.copy()
     for watcher in watchers:
         watcher.uses_relative_path |= kind in ("file", "folder", "path") and not os.path.isabs(name)
@@ -238,7 +251,7 @@ def _hook(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 def note_import(name: str) -> None:
-    """Python raises no event for a module that is loaded already, so `modules.py` tells of each import."""
+    """Record an import. `modules.py` calls this, because Python raises no audit event for an already loaded module."""
     importer = next((frame for frame in _frames() if "importlib" not in frame.f_code.co_filename), None)
     top = name.partition(".")[0]
     if importer and not is_own_code(importer.f_code.co_filename):
@@ -251,15 +264,18 @@ def note_import(name: str) -> None:
 
 
 def note_missing_module(name: str, folders: list[str]) -> None:
-    """An optional module that appears later is a change."""
+    """Record the paths where users' code failed to find a module, so that adding it later counts as a change."""
     importer = next((frame for frame in _frames() if "importlib" not in frame.f_code.co_filename), None)
     for folder in folders if importer and is_own_code(importer.f_code.co_filename) else ():
         for ending in ("", ".py"):
             _quietly(_note, "path", os.path.join(os.path.abspath(folder), name.rpartition(".")[2] + ending))
 
 
-def _looking(look: Any) -> Any:
-    """`os.stat` raises no audit event, yet whether a file exists, or where a link leads, can decide what is read."""
+def _watch_path_function(look: Any) -> Any:
+    """Wrap a function such as `os.stat` so that the paths it is called with are recorded.
+
+    These functions raise no audit event, yet whether a file exists, or where a link leads, can decide what code reads.
+    """
 
     @wraps(look)
     def watched(path: Any, *arguments: Any, **options: Any) -> Any:
@@ -273,8 +289,8 @@ def _looking(look: Any) -> Any:
     return watched
 
 
-_PLAIN_LOOKS = {name: getattr(os, name) for name in ("stat", "lstat", "access", "readlink")}
-_WATCHED_LOOKS = {name: _looking(look) for name, look in _PLAIN_LOOKS.items()}
+_PLAIN_PATH_FUNCTIONS = {name: getattr(os, name) for name in ("stat", "lstat", "access", "readlink")}
+_WATCHED_PATH_FUNCTIONS = {name: _watch_path_function(look) for name, look in _PLAIN_PATH_FUNCTIONS.items()}
 _add_hook = cache(lambda: sys.addaudithook(_hook))  # an audit hook cannot be taken away again
 
 
@@ -282,8 +298,8 @@ _add_hook = cache(lambda: sys.addaudithook(_hook))  # an audit hook cannot be ta
 @contextmanager
 def _hooked() -> Iterator[None]:
     _add_hook()
-    vars(os).update(_WATCHED_LOOKS)
+    vars(os).update(_WATCHED_PATH_FUNCTIONS)
     try:
         yield
     finally:
-        vars(os).update(_PLAIN_LOOKS)
+        vars(os).update(_PLAIN_PATH_FUNCTIONS)
