@@ -1,4 +1,4 @@
-"""What the history of a suite needs to know of one run. It holds no content, so it can outlive the run's bundle."""
+"""Describes one run for its suite's history. The description holds no case content, so it can outlive the bundle."""
 
 import hashlib
 from typing import Any
@@ -11,7 +11,7 @@ from sevenlink.records.policy import Rule
 from sevenlink.records.spec import Spec
 from sevenlink.vocabulary import State
 
-# For each limit of a rule or a policy: 1 if more lets more through, and -1 if less does.
+# For each limit of a rule or policy: 1 if a higher value lets more releases through, and -1 if a lower one does.
 RULE_LIMITS = {"min": -1, "max": 1, "max_failures": 1, "margin": 1, "requires_manual_review": -1}
 POLICY_LIMITS = {
     "confidence_level": -1,
@@ -32,17 +32,19 @@ class _Part(BaseModel):
 
 
 class RuleOutcome(_Part):
+    """What one rule was about in a run, which limits it had, and how it came out."""
+
     id: str
-    kind: str | None  # of a comparison
+    kind: str | None  # the kind of comparison, if the rule compares with a baseline
     subject: str  # a digest of what the rule is about: its metric, its cases and all else but its limits
-    evaluator: str | None  # its fingerprint
+    evaluator: str | None  # the evaluator's fingerprint
     limits: dict[str, bool | float]
-    eligible: int  # cases
+    eligible: int  # the number of eligible cases
     unmet: list[tuple[State, str]]  # each state that is not PASS, with its reason
 
 
 class Predecessor(_Part):
-    """A preceding run, as a later one names it."""
+    """Identifies an earlier run of the same suite, as a later run's bundle lists it."""
 
     run_id: str
     bundle_sha256: str | None = None  # format 1 names none
@@ -51,6 +53,8 @@ class Predecessor(_Part):
 
 
 class Attempt(_Part):
+    """One run's system, policy and outcome: what an audit needs to tell how a block came to be lifted."""
+
     run_id: str
     suite: str
     kind: str
@@ -65,7 +69,7 @@ class Attempt(_Part):
     system_fingerprint: str | None = None
     bundle_sha256: str | None = None
     seed: Any = None
-    unseeded: str | None = None  # a digest of the system but for its seed, or of the file that was imported
+    unseeded: str | None = None  # a digest of the system without its seed, or of the file that was imported
     makers: list[str] = []  # the runs that first made its observations
     replicates: int = 1
     stopped_early: dict[str, int] | None = None
@@ -80,7 +84,7 @@ class Attempt(_Part):
 
 
 def attempt(summary: dict[str, Any], nodes: list[dict[str, Any]], bundle_sha256: str | None) -> Attempt:
-    """From what both a bundle and the register hold, in any format."""
+    """Build a run's `Attempt` from its summary and nodes, which bundles and register records of every format hold."""
     by_link = {node["link"]: node for node in nodes}
     fields = {name: summary[name] for name in Attempt.model_fields if name in summary}
     fields["bundle_sha256"] = bundle_sha256

@@ -1,4 +1,4 @@
-"""Moves of a baseline's name as evidence: each is an in-toto statement about the bundle that it names."""
+"""Records and checks the moves of a baseline's name. Each move is an in-toto statement about the newly named bundle."""
 
 import json
 from typing import Any
@@ -17,7 +17,10 @@ PREDICATE_TYPE = "urn:sevenlink:baseline:v1"
 
 
 def append(store: Store, name: str, bundle: Bundle, given: dict[str, str], sign_key: str | None) -> None:
-    """`given` is who and why. The signature is written first, so that a move is never seen without it."""
+    """Record that the baseline `name` now points to this bundle's run.
+
+    `given` says who moved it and why. The signature is written first, so that a move is never seen without it.
+    """
     summary = bundle.summary()
     move = Move(stamp(), slug(name), summary.run_id)
     facts = {"name": name, "suite": summary.suite, "run_id": move.run_id, **given, "at": timestamp(stamped(move.stamp))}
@@ -29,7 +32,10 @@ def append(store: Store, name: str, bundle: Bundle, given: dict[str, str], sign_
 
 
 def signature(store: Store, logged: Logged, trusted: Keys = ()) -> dict[str, Any]:
-    """The move's `signature` and `key_id`. Raises if it was altered, or if none of the `trusted` keys signed it."""
+    """Return a move's `signature` status and `key_id`.
+
+    Raises if the move was altered, or if `trusted` keys are given and none of them signed it.
+    """
     move = logged.move
     content, where = store.read(move.path), store.url(move.path)
     sealed = store.read(move.signature_path) if store.has(move.signature_path) else None

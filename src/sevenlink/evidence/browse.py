@@ -27,12 +27,14 @@ def _decoded(table: Any) -> Iterator[Row]:
 
 
 def link_rows(record: Record, limit: int | None) -> tuple[list[Row], int]:
-    return list(islice((row for batch in record.batches() for row in _decoded(batch.slice(0, limit))), limit)), len(
-        record
-    )
+    """Return the first `limit` rows of a record with their JSON decoded, and the total number of rows."""
+    rows = (row for batch in record.batches() for row in _decoded(batch.slice(0, limit)))
+    return list(islice(rows, limit)), len(record)
 
 
 def case(records: Records, case_id: str) -> Row:
+    """Return one case's row, with its observations, its scores and any transcripts."""
+
     def about(name: str) -> list[Row]:
         batches = records[name].batches() if name in records else ()
         return [row for batch in batches for row in _decoded(batch.filter(pc.equal(batch["case_id"], case_id)))]
@@ -47,7 +49,10 @@ def case(records: Records, case_id: str) -> Row:
 def take(
     record: Record, rows: Sequence[int], columns: Sequence[str], reshape: Callable[[Row], Row] = dict
 ) -> list[Row]:
-    """The rows at these positions, in the order given. Only the row groups that hold them are read, one at a time."""
+    """Return the rows at these positions, in the order given.
+
+    Only the row groups that hold them are read, one at a time.
+    """
     wanted, found, start = sorted(set(rows)), list[Row](), 0
     parquet = pq.ParquetFile(record.open(), pre_buffer=False)
     for group in range(parquet.num_row_groups):
@@ -59,12 +64,12 @@ def take(
 
 
 def troubled_cases(scores: Scores, kind: str) -> NDArray[np.bool_]:
-    """Per case, whether any of its scores is a `failure`, or `missing`."""
+    """Return for each case whether any of its scores is of this `kind`: "failure" or "missing"."""
     return np.asarray(troubles(scores, kind).any(axis=(0, 2)))
 
 
 def troubles(scores: Scores, kind: str) -> NDArray[np.bool_]:
-    """Per criterion, case and replicate, whether the score is a `failure`, or `missing`."""
+    """Return for each criterion, case and replicate whether the score is of this `kind`: "failure" or "missing"."""
     if "measure" in scores.records:
         series = (scores.series(criterion.name) for criterion in scores.spec.criteria)
         return np.stack(
@@ -79,7 +84,10 @@ def troubles(scores: Scores, kind: str) -> NDArray[np.bool_]:
 
 
 def troubled(records: Records, spec: Spec, kind: str, limit: int | None) -> tuple[list[Row], int]:
-    """The first scores that are a `failure`, or `missing`, each with its case and output; and how many there are."""
+    """Return the first `limit` scores of this `kind` ("failure" or "missing"), and the total number of such scores.
+
+    Each score comes with its case and output.
+    """
     if "observe" not in records or not (slots := len(records["observe"])):
         return [], 0
     found = np.flatnonzero(troubles(Scores(spec, records), kind))

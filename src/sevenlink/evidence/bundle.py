@@ -1,4 +1,7 @@
-"""A bundle is a BagIt 1.0 folder (RFC 8493). Its tag manifest is written last, and marks it complete."""
+"""Writes and reads bundles, which are BagIt 1.0 folders (RFC 8493).
+
+The tag manifest is written last, and marks a bundle as complete.
+"""
 
 import hashlib
 import json
@@ -28,7 +31,10 @@ def _sha256(content: bytes | Record) -> str:
 
 
 def _files(documents: dict[str, Any]) -> dict[str, bytes]:
-    """Bytes are a file as it is, and anything else is JSON."""
+    """Return each document's bytes by its path in the bundle.
+
+    Bytes are stored as they are, and other values as JSON.
+    """
     return dict(
         (f"data/{name}", value) if isinstance(value, bytes) else (f"data/{name}.json", to_json(value))
         for name, value in documents.items()
@@ -40,7 +46,10 @@ def document_digests(documents: dict[str, Any]) -> dict[str, str]:
 
 
 def tag_files(digests: dict[str, str], info: bytes, stated: bytes, sealed: bytes | None) -> dict[str, bytes]:
-    """Of a bag whose payload has these digests, with this statement and envelope. The tag manifest is the last."""
+    """Return a bag's files outside `data/`, with the tag manifest last.
+
+    `digests` are those of the files in `data/`, `stated` is the statement, and `sealed` is its signature envelope.
+    """
     tags = {"bagit.txt": DECLARATION, "bag-info.txt": info, MANIFEST: _manifest(digests), STATEMENT: stated}
     if sealed:
         tags[ENVELOPE] = sealed
@@ -50,7 +59,7 @@ def tag_files(digests: dict[str, str], info: bytes, stated: bytes, sealed: bytes
 def write_bundle(
     folder: Folder, path: str, documents: dict[str, Any], records: Records, facts: dict[str, Any], sign_key: str | None
 ) -> str:
-    """Returns the bundle's digest: the SHA-256 of its tag manifest, which covers every other file."""
+    """Write a bundle and return its digest: the SHA-256 of its tag manifest, which covers every other file."""
     payload: dict[str, bytes | Record] = {**_files(documents), **{f"data/{n}.parquet": r for n, r in records.items()}}
     digests = {name: _sha256(content) for name, content in sorted(payload.items())}
     info = f"Bag-Software-Agent: sevenlink {__version__}\nBagging-Date: {time.strftime('%Y-%m-%d', time.gmtime())}\n"
@@ -63,10 +72,10 @@ def write_bundle(
 
 
 class Bundle(Bag):
-    """A bag that holds a run."""
+    """Reads the bundle of one run: its summary, spec, records and signature."""
 
     def bag(self) -> dict[str, Record]:
-        """The files to verify or to export, by their paths."""
+        """Return the files to verify or to export, by their paths."""
         return {name: self.file(name) for name in self.digests}
 
     def signer(self, trusted: Keys) -> str | None:
@@ -74,7 +83,7 @@ class Bundle(Bag):
         return signer(self.file(STATEMENT).read(), sealed, trusted, self.folder.url(ENVELOPE))
 
     def all_cases(self) -> Record:
-        """The dataset's cases, with those that a run which stopped early did not reach."""
+        """Return all cases of the dataset, including those that the run skipped because it stopped early."""
         return self.record("all_cases" if self.has("all_cases") else "cases")
 
     def record_if_any(self, name: str) -> Record | None:

@@ -1,6 +1,7 @@
-"""The chain of a suite's runs: each bundle names those before it. It takes no lock, and reads a bounded amount.
+"""Links a suite's runs into a chain, in which each bundle names the runs before it.
 
-A run's record in the register carries what its successor needs, so as a rule only the newest record is read.
+Linking takes no lock and reads a bounded amount. A run's record in the register carries what the next run needs, so
+usually only the newest record is read.
 """
 
 from contextlib import suppress
@@ -17,13 +18,15 @@ from sevenlink.records.record import Record, Records
 from sevenlink.store import register
 from sevenlink.store.objects import Store
 
-_NAMED = 10  # several, so that deleting a stretch of runs, or one of two that overlapped, shows each of them
+# A bundle names several earlier runs, so that an audit sees each run of a deleted stretch, and notices the loss of one
+# of two runs that overlapped.
+_NAMED = 10
 _CARRIED = 20
 _AWAITED = 50
 
 
 class History(NamedTuple):
-    """What one bundle, or its tombstone, says of its suite's history."""
+    """What one bundle, or its tombstone, says of its suite's history: its run, the runs before it, and its findings."""
 
     run: Attempt
     preceding: list[Predecessor]
@@ -31,7 +34,7 @@ class History(NamedTuple):
 
 
 class Past(NamedTuple):
-    """A suite's history, as a run finds it when it ends."""
+    """The earlier runs of a suite, as read from the register when a new run ends."""
 
     store: Store
     entries: dict[str, register.Entry]
@@ -41,6 +44,8 @@ class Past(NamedTuple):
     trend: list[dict[str, Any]]
 
     def findings(self, run: Attempt, records: Records) -> list[Finding]:
+        """Return what an auditor should know if `run` lets through a system that an earlier run blocked."""
+
         def record_of(each: Attempt, name: str) -> Record | None:
             return records.get(name) if each is run else self._record(each, name)
 
@@ -52,13 +57,16 @@ class Past(NamedTuple):
         return None
 
     def carried(self, run: Attempt) -> dict[str, Any]:
-        """For the run's record in the register. Its own attempt is the first."""
+        """Return the history to keep in this run's register record for the next run.
+
+        The first attempt is `run` itself.
+        """
         attempts = [each.model_dump(mode="json", exclude_defaults=True) for each in (run, *self.attempts[:_CARRIED])]
         return {"attempts": attempts, "awaited": self.awaited}
 
 
 def recorded_attempts(record: dict[str, Any]) -> list[Attempt]:
-    """That of the run, and those that its record carries."""
+    """Return the attempts in a register record: first the run's own, then those of earlier runs."""
     if "attempts" in record:
         return [Attempt.model_validate(each) for each in record["attempts"]]
     return [attempt(record["summary"], record.get("nodes", []), record.get("bundle_sha256"))]
@@ -69,7 +77,11 @@ def newest_first(attempts: list[Attempt]) -> list[Attempt]:
 
 
 def earlier_runs(store: Store, suite: str, run_id: str, variant: str = "") -> Past:
-    """All of a suite's runs form one chain. The trend is that of one variant, given by its slug, or else of none."""
+    """Read the history of a suite, leaving out the run `run_id`.
+
+    All of a suite's runs form one chain. The trend covers only the variant with this slug, or the runs without a
+    variant if the slug is empty.
+    """
     entries = {entry.id: entry for entry in register.entries(store, suite, None) if entry.id != run_id}
     finished = [entry for entry in entries.values() if entry.finished]
     known: dict[str, Attempt] = {}
@@ -98,7 +110,10 @@ def earlier_runs(store: Store, suite: str, run_id: str, variant: str = "") -> Pa
 
 
 def history_in(bundle: Bundle) -> History:
-    """A bundle of format 1 names its predecessors in its trend, and states no findings."""
+    """Return the history that a bundle states.
+
+    A bundle of format 1 names its predecessors in its trend, and has no findings.
+    """
     predicate = bundle.statement()["predicate"]
     run = attempt(bundle.document("summary"), predicate["nodes"], bundle.sha256)
     named = predicate["preceding"] if "preceding" in predicate else bundle.document("trend")

@@ -1,4 +1,4 @@
-"""What an auditor should know of a run that lets through a system which was blocked before."""
+"""Detects how a blocked system came to pass: by a looser policy, another baseline, fewer cases or a mere rerun."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -16,11 +16,13 @@ from sevenlink.store.register import PRIMARY
 from sevenlink.vocabulary import Action, State
 
 Kind = Literal["run_deleted", "rerun_until_pass", "policy_loosened", "baseline_moved", "cases_removed"]
-# A run's record by its name, or None where it is gone. `all_cases` is the whole dataset, also after an early stop.
+# Returns a run's record by name, or None if it is gone. `all_cases` is the whole dataset, even after an early stop.
 RecordOf = Callable[[Attempt, str], Record | None]
 
 
 class Finding(BaseModel):
+    """Something in a suite's history that an auditor should look at."""
+
     model_config = ConfigDict(frozen=True, defer_build=True)
 
     kind: Kind
@@ -31,9 +33,10 @@ class Finding(BaseModel):
 def findings_of(
     run: Attempt, earlier: Iterable[Attempt], suspects: Iterable[Attempt], record_of: RecordOf
 ) -> list[Finding]:
-    """`earlier` are the runs of the suite that finished before this one, newest first.
+    """Return the findings on a run that lets through a system which earlier runs blocked.
 
-    `suspects` are the same, but may leave out those of other systems.
+    `earlier` are the suite's runs that finished before this one, newest first. `suspects` is the same list, but may
+    leave out the runs of other systems.
     """
     if run.action not in (Action.ALLOW, Action.WARN):  # WARN lets a release through too
         return []
@@ -56,7 +59,10 @@ def _blocking(run: Attempt) -> list[RuleOutcome]:
 
 
 def _blocks_of_other_systems(run: Attempt, earlier: Iterable[Attempt]) -> Iterator[Attempt]:
-    """Those since the suite's last release, on an evaluator's scores. Equal outputs say nothing of latency or cost."""
+    """Yield the runs of other systems that an evaluator's scores blocked since the suite's last release.
+
+    Blocks on latency or cost are left out, because equal outputs say nothing about those.
+    """
     decided = (each for each in earlier if each.action and each.kind in PRIMARY and each.variant == run.variant)
     for each in takewhile(lambda each: each.action == Action.BLOCK, decided if run.kind in PRIMARY else ()):
         if not _precedes(each, run) and any(rule.evaluator for rule in _blocking(each)):
@@ -64,7 +70,10 @@ def _blocks_of_other_systems(run: Attempt, earlier: Iterable[Attempt]) -> Iterat
 
 
 def _outputs(run: Attempt, record_of: RecordOf) -> dict[int, set[int]]:
-    """Hashes of all that the system gave, by those of an input and a replicate. Empty where the run has no outputs."""
+    """Map the hash of each input and replicate to the hashes of what the system answered.
+
+    The result is empty if the run has no outputs.
+    """
     cases, observed, told = (record_of(run, name) for name in ("cases", "observe", "transcript"))
     if not cases or not observed or all(text in (None, "null") for (text,) in observed.rows("output")):
         return {}
@@ -82,7 +91,10 @@ def _are_alike(one: dict[int, set[int]], other: dict[int, set[int]]) -> bool:
 
 
 def _since(blocked: Attempt, run: Attempt, record_of: RecordOf, *, is_alike: bool = False) -> list[Finding]:
-    """`is_alike` is for a system that is the same by its outputs alone. To observe that one is no rerun."""
+    """Return a finding for each change between the `blocked` run and `run` that could have lifted the block.
+
+    `is_alike` means that the systems differ but gave the same outputs. Observing the later one then is no rerun.
+    """
     rules = _blocking(blocked)
     changes: dict[Kind, str | None] = {
         "policy_loosened": "; ".join(_loosenings(blocked, run, rules)),
@@ -99,7 +111,10 @@ def _since(blocked: Attempt, run: Attempt, record_of: RecordOf, *, is_alike: boo
 
 
 def _precedes(one: Attempt, run: Attempt) -> bool:
-    """Trying a stricter policy on a stored run does not block the suite's later runs."""
+    """Return whether the run `one` counts as an earlier attempt with the same system as `run`.
+
+    Trying a stricter policy on a stored run does not count against the suite's later runs.
+    """
     if one.variant != run.variant and one.action != Action.BLOCK:  # a block is not lifted in another variant's history
         return False
     if one.kind not in PRIMARY and one.parent != run.parent and one.run_id != run.parent:
@@ -114,7 +129,10 @@ def _precedes(one: Attempt, run: Attempt) -> bool:
 
 
 def _is_on_scores(rule: RuleOutcome) -> bool:
-    """Whether the scores blocked, and not errors, the want of a baseline or of a judge's validation, or a review."""
+    """Return whether the rule blocked because of the scores.
+
+    Other causes are errors, a missing baseline, an unvalidated judge and a required review.
+    """
     return any(state == State.FAIL or reason == "interval_too_wide" for state, reason in rule.unmet)
 
 
@@ -131,7 +149,10 @@ def _shown(value: float | None) -> str:
 
 
 def _successors(rule: RuleOutcome, run: Attempt) -> list[RuleOutcome]:
-    """The later rules about the same thing, whatever they are called. One of the same name comes first."""
+    """Return the rules of `run` that test the same thing as `rule`, whatever their ids.
+
+    A rule with the same id comes first.
+    """
     return sorted((each for each in run.rules if each.subject == rule.subject), key=lambda each: each.id != rule.id)
 
 
@@ -173,13 +194,19 @@ def _removal(blocked: Attempt, run: Attempt, rules: list[RuleOutcome], record_of
 
 
 def _cases(cases: Record) -> list[str]:
-    """By content, since ids may be row numbers. Imported scores may have no content, and then go by id."""
+    """Return a key for each case, made from its content, since ids may be mere row numbers.
+
+    Imported scores may have no content, and then the ids are used.
+    """
     has_inputs = any(text != "null" for (text,) in cases.rows("input"))
     return list((CONTENT.of(cases) if has_inputs else cases.table("case_id")[0]).to_pylist())
 
 
 def _clusters(cases: Record, names: list[str], among: set[str]) -> set[frozenset[str]]:
-    """Other clusters give another interval, and another order in which to stop early. Their names do not count."""
+    """Return how the cases in `among` are grouped into clusters, ignoring the clusters' names.
+
+    The grouping matters because it changes the interval, and the order of cases for early stopping.
+    """
     members: dict[str | int, set[str]] = defaultdict(set)
     for row, (name, (group,)) in enumerate(zip(names, cases.rows("group_id"))):
         if name in among:
@@ -188,7 +215,11 @@ def _clusters(cases: Record, names: list[str], among: set[str]) -> set[frozenset
 
 
 def _rerun(blocked: Attempt, run: Attempt, rules: list[RuleOutcome]) -> str | None:
-    """Retrying errors and adding cases reuse the other observations. More cases may also settle an open question."""
+    """Describe how the system passed merely by being observed again, or return None if it did not.
+
+    Retrying errors or adding cases is no rerun, since the other observations are reused. Neither is settling an
+    undecided rule with more data.
+    """
     if not set(blocked.makers).isdisjoint(run.makers):
         return None
     for rule in filter(_is_on_scores, rules):

@@ -21,7 +21,7 @@ _PEM, _KEY_BYTES = "-----BEGIN ", 64 * 1024
 
 
 def key_id(key: Ed25519PublicKey) -> str:
-    """The id that securesystemslib gives the same key, so that it finds the signature unaided."""
+    """Return the id that securesystemslib gives this key, so that securesystemslib finds the signature unaided."""
     return digest({"keytype": "ed25519", "scheme": "ed25519", "keyval": {"public": key.public_bytes_raw().hex()}})
 
 
@@ -50,9 +50,12 @@ def public_pem(key: Ed25519PublicKey) -> str:
 
 
 def _pem(source: str, name: str) -> str:
-    """`source` is PEM text, or the path of a file that holds it. Messages say `name`, never `source`."""
+    """Return the PEM text in `source`, which is that text or the path of a file.
+
+    Errors show `name`, because `source` may be a secret.
+    """
     if _PEM in source:
-        return source.replace("\\n", "\n")  # as a secret comes from a store that holds one line
+        return source.replace("\\n", "\n")  # some secret stores hold only one line, with escaped line breaks
     try:
         with open(os.path.expanduser(source), "rb") as file:
             return decode(file.read(_KEY_BYTES), name)[0]
@@ -88,13 +91,14 @@ def private_key(source: str) -> Ed25519PrivateKey:
 
 
 def signing_key(given: str | None) -> str | None:
-    """The checked PEM text of the key that was given, or else of the one in the environment, if there is one."""
-    if given == "":  # as from Python with an unset variable, which must not pass for a signed run
+    """Return the validated PEM text of the given signing key, or else of the key in the environment, or else None."""
+    if given == "":  # An unset variable may arrive from Python as "", and must not silently give an unsigned run.
         raise ConfigError("bad_key", "the signing key is empty. Give a PEM file, or leave the option out.")
     if not (source := given or os.environ.get(VARIABLE)):
         return None
     name = _private_name(source)
-    _load_private(pem := _pem(source, name), name)
+    pem = _pem(source, name)
+    _load_private(pem, name)
     return pem
 
 

@@ -1,4 +1,4 @@
-"""A registered run's bundle."""
+"""Opens the bundle of a run in the register, and checks that it is the bundle that the run wrote."""
 
 from typing import Any
 
@@ -20,7 +20,10 @@ def require_recorded(bundle: Bundle, record: dict[str, Any]) -> None:
 
 
 def open_bundle(store: Store, entry: register.Entry) -> Bundle:
-    """A finished run's bundle, or what is left of it without content, if it is the one that the run wrote."""
+    """Open a finished run's bundle, or its redacted copy if the content was removed.
+
+    Raises if the bundle has expired, or is not the one that the run recorded.
+    """
     record = register.read(store, entry)
     if record.get("removed") == "expired":
         raise EvidenceError(

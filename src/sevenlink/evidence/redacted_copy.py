@@ -1,4 +1,7 @@
-"""A bundle's twin: the files, and a signed statement about them, that make a bag of their own without any content."""
+"""Writes and reads a bundle's redacted copy: files without case content, and a signed statement about them.
+
+The copy lies inside the bundle, and can be exported as a bag of its own.
+"""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -35,7 +38,7 @@ REDACTED_STATEMENT, REDACTED_ENVELOPE, REDACTED_SUMMARY = (
 SHARED_DOCUMENTS = ("policy", "spec")
 CACHED_FROM = 10_000  # cases
 
-_CACHED = "twin_"  # in the cache, before the name of the record that a table stands for
+_CACHED = "twin_"  # the prefix of the cached tables' names
 _OPEN_PREDICATE = ("system", "packages", "git", "preceding", "findings")
 
 
@@ -43,16 +46,19 @@ def is_decided(summary: dict[str, Any]) -> bool:
     return bool(summary["status"] == Status.COMPLETE and summary["kind"] != "diagnosis")
 
 
-def _facts(summary: dict[str, Any], spec: Spec) -> Iterable[CaseAttribute]:
+def _attributes(summary: dict[str, Any], spec: Spec) -> Iterable[CaseAttribute]:
     return case_attributes(spec) if is_decided(summary) else ()
 
 
 def tables_of(summary: dict[str, Any], spec: Spec, records: Records, salt: str) -> Iterator[tuple[str, Any]]:
-    return redacted_tables(records, _facts(summary, spec), salt)
+    return redacted_tables(records, _attributes(summary, spec), salt)
 
 
 def redacted_predicate(predicate: dict[str, Any], salt: str) -> dict[str, Any]:
-    """Without the nodes' settings, which hold prompts, and without any digest of a file that has content."""
+    """Return the predicate for the redacted copy's statement.
+
+    It leaves out the nodes' settings, which hold prompts, and the digest of every file that has content.
+    """
     return {name: predicate.get(name) for name in _OPEN_PREDICATE} | {
         "run": {name: value for name, value in predicate["run"].items() if name in OPEN_FIELDS},
         "nodes": [{"link": node["link"], "version": node["version"]} for node in predicate["nodes"]],
@@ -68,7 +74,7 @@ def redacted_documents(
     predicate: dict[str, Any],
     sign_key: str | None,
 ) -> dict[str, bytes]:
-    """The further files of a bundle that has these documents and records, by their names in its `data/`."""
+    """Return the files that the redacted copy adds to a bundle, by their names in `data/`."""
     tables = _tables(store, documents["summary"], spec, records)
     files = {f"{name.removeprefix(_CACHED)}.parquet": table.read() for name, table in tables.records.items()}
     files["summary.json"] = to_json(stored_summary(documents["summary"]))
@@ -84,13 +90,17 @@ def redacted_documents(
 
 
 def _tables(store: Store, summary: dict[str, Any], spec: Spec, records: Records) -> Node:
-    """Those of a large run are cached, with their salt. For a small one, the store's requests would cost more."""
+    """Return a node with the redacted tables and their salt.
+
+    The node is cached only for a large run. For a small one, the store's requests would cost more than they save.
+    """
     code = {"release": __version__, "code": wording()}
-    node = Node("twin", 1, code | {"facts": [fact.name for fact in _facts(summary, spec)]}, records)
+    node = Node("twin", 1, code | {"facts": [each.name for each in _attributes(summary, spec)]}, records)
     is_large = len(records.get("cases", ())) >= CACHED_FROM
     if is_large and node.load(store, bool, lambda _: None):
         return node
-    node.made_by, node.facts["salt"] = summary["run_id"], (salt := os.urandom(4).hex())
+    salt = os.urandom(4).hex()
+    node.made_by, node.facts["salt"] = summary["run_id"], salt
     node.records = {_CACHED + name: _parquet(parts, salt) for name, parts in tables_of(summary, spec, records, salt)}
     if is_large:
         node.save(store)
@@ -98,7 +108,10 @@ def _tables(store: Store, summary: dict[str, Any], spec: Spec, records: Records)
 
 
 def _parquet(parts: Iterator[Any], salt: str) -> Record:
-    """Serial numbers pack to almost nothing as differences from the text before, and badly in a dictionary."""
+    """Write the parts of a redacted table as one Parquet record.
+
+    Columns of stand-in ids use delta encoding, which packs serial numbers far better than a dictionary does.
+    """
     first, sink = next(parts), BytesIO()
     texts = [name for name in first.schema.names if first[name].type == pa.string() and len(first)]
     serial = [name for name in texts if str(first[name][0].as_py()).startswith(salt)]
@@ -128,7 +141,7 @@ def has_redacted_copy(bundle: Bundle) -> bool:
 
 
 def redacted_paths(bundle: Bundle) -> dict[str, str]:
-    """For each file of the twin's own `data/`, where the bundle has it."""
+    """Map each path in the exported redacted copy's `data/` to the path of that file inside the bundle."""
     own = {
         each.name: each.name.replace("data/", PREFIX, 1) for each in bundle.parsed(REDACTED_STATEMENT, _Listing).subject
     }
@@ -136,13 +149,13 @@ def redacted_paths(bundle: Bundle) -> dict[str, str]:
 
 
 def files_without_content(bundle: Bundle) -> set[str]:
-    """The files of a bundle that stay when its content is removed."""
+    """Return the files of a bundle that stay when its content is removed."""
     kept = {"bagit.txt", "bag-info.txt", MANIFEST, TAG_MANIFEST, REDACTED_STATEMENT, *redacted_paths(bundle).values()}
     return kept | ({REDACTED_ENVELOPE} & bundle.digests.keys())
 
 
 def redacted_bag(bundle: Bundle) -> dict[str, Record]:
-    """Every file of the twin as a bag, by its path. The tag manifest is the last."""
+    """Return every file of the redacted copy as a bag of its own, by path, with the tag manifest last."""
     if not has_redacted_copy(bundle):
         raise ConfigError(
             "no_twin",

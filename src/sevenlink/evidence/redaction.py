@@ -1,4 +1,4 @@
-"""Records without content. What is not declared to be open is withheld."""
+"""Makes redacted tables from records. Any column that is not declared to be open is withheld."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -13,9 +13,10 @@ _PART_ROWS = 100_000
 
 
 def redacted_tables(records: Records, facts: Iterable[CaseAttribute], salt: str) -> Iterator[tuple[str, Iterator[Any]]]:
-    """For each record that is content, an Arrow table with the same rows and none of it. They gain the facts.
+    """Yield the name and the redacted table of each record that holds content.
 
-    A table comes in parts, at least one, so that only its ids and facts are ever whole in memory.
+    A redacted table has the same rows, with nulls for content, stand-ins for ids, and a column for each case attribute
+    in `facts`. It comes in one or more parts, so that only ids and attributes are ever whole in memory.
     """
     by_column, stand_ins = {fact.column: fact for fact in facts}, _StandIns(salt)
     for name in SCHEMAS:
@@ -41,7 +42,10 @@ def _parts(name: str, record: Record, whole: dict[str, Any]) -> Iterator[Any]:
 
 
 class _StandIns:
-    """The salt and a serial number for each id, in columns of text or of lists of it. No digest is there to guess."""
+    """Replaces each id by the salt and a serial number, in columns of text or of lists of text.
+
+    Unlike a digest, such a stand-in cannot be used to confirm a guess at the id.
+    """
 
     def __init__(self, salt: str) -> None:
         self._salt, self._known = salt, pa.array([], pa.string())

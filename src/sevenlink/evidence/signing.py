@@ -1,4 +1,4 @@
-"""DSSE envelopes around in-toto statements. Cryptography is loaded only where a key is given."""
+"""Signs in-toto statements in DSSE envelopes, and checks them. Cryptography is loaded only if a key is given."""
 
 import json
 from base64 import b64decode, b64encode
@@ -17,11 +17,12 @@ Keys = Sequence["Ed25519PublicKey"]
 
 
 def _message(payload: bytes) -> bytes:
-    """What is signed: DSSE's pre-authentication encoding."""
+    """Return the bytes that are actually signed: DSSE's pre-authentication encoding of the payload."""
     return b"DSSEv1 %d %b %d %b" % (len(PAYLOAD_TYPE), PAYLOAD_TYPE.encode(), len(payload), payload)
 
 
 def envelope(payload: bytes, source: str) -> bytes:
+    """Sign `payload` with the private key in `source` (PEM text or a path), and return the DSSE envelope."""
     from sevenlink.evidence.keys import key_id, private_key
 
     key = private_key(source)
@@ -31,14 +32,14 @@ def envelope(payload: bytes, source: str) -> bytes:
 
 
 def standing(signed_by: str | None, trusted: Keys) -> Literal["valid", "unchecked", "unsigned"]:
-    """What `signer`'s answer is worth."""
+    """Return the status of a signature, given the key id that `signer` returned and the keys that it checked."""
     return "unsigned" if signed_by is None else "valid" if trusted else "unchecked"
 
 
 def signer(payload: bytes, sealed: bytes | None, trusted: Keys, where: str) -> str | None:
-    """The id of the key that signed `payload` in the envelope `sealed`, or None if there is no envelope.
+    """Return the id of the key that signed `payload` in the envelope `sealed`, or None if there is no envelope.
 
-    With `trusted` keys, one of them must have signed. Without, the id is only what the envelope claims.
+    If `trusted` keys are given, one of them must have signed. Otherwise the id is only what the envelope claims.
     """
     if sealed is None:
         if trusted:

@@ -1,4 +1,4 @@
-"""Sign-offs: a person's answer to one decision. Each is an in-toto statement about that decision's bundle."""
+"""Stores and reads sign-offs, by which a person releases a run. Each is an in-toto statement about the run's bundle."""
 
 import time
 from contextlib import suppress
@@ -40,7 +40,7 @@ class _Stated(BaseModel):
 
 
 def answer(by: str, reason: str) -> dict[str, str]:
-    """Who and why, fit to be stored."""
+    """Return who signs off and why, checked for length and with secrets masked."""
     given = {"by": by.strip(), "reason": reason.strip()}
     for name, text in given.items():
         if not 0 < len(text) <= LONGEST[name]:
@@ -49,7 +49,7 @@ def answer(by: str, reason: str) -> dict[str, str]:
 
 
 def append(store: Store, summary: Summary, bundle_sha256: str, given: dict[str, str], sign_key: str | None) -> None:
-    """The signature is written first, so that a sign-off is never seen without the one that it has."""
+    """Store a sign-off for a run. The signature is written first, so that a signed sign-off is never seen unsigned."""
     unmet = [each for each in summary.decisions if each.state != State.PASS]
     facts = {"run_id": summary.run_id, "suite": summary.suite, **given, "at": timestamp(time.time())}
     about = [each.model_dump(mode="json", include={"rule", "slice", "state", "reason"}) for each in unmet]
@@ -64,9 +64,9 @@ def append(store: Store, summary: Summary, bundle_sha256: str, given: dict[str, 
 def read(
     store: Store, summary: Summary, bundle_sha256: str, trusted: Keys = ()
 ) -> tuple[list[dict[str, Any]], list[str]]:
-    """A run's sign-offs that count, oldest first, and a note on each that no `trusted` key signed.
+    """Return a run's valid sign-offs, oldest first, and a note on each sign-off that no `trusted` key signed.
 
-    Raises unless each is whole and of this very bundle, or if there are some and none counts.
+    Raises if a sign-off is damaged or belongs to another bundle, or if there are sign-offs and none is trusted.
     """
     folder, found, refused = f"{FOLDER}/{summary.run_id}", [], []
     names = store.names(folder)
@@ -98,8 +98,14 @@ def read(
 
 
 def signed_off(store: Store, summary: Summary, bundle: Bundle) -> Summary:
-    """The run with its sign-offs, and the action that they give it. Its decisions stay as they are."""
-    if summary.status != Status.COMPLETE or not (signoffs := read(store, summary, bundle.sha256)[0]):
+    """Return the summary with the run's sign-offs, which turn its action into ALLOW.
+
+    The rules' decisions do not change.
+    """
+    if summary.status != Status.COMPLETE:
+        return summary
+    signoffs, _ = read(store, summary, bundle.sha256)
+    if not signoffs:
         return summary
     update: dict[str, Any] = {"signoffs": signoffs}
     if summary.action != Action.ALLOW:
@@ -114,7 +120,7 @@ def signed_off(store: Store, summary: Summary, bundle: Bundle) -> Summary:
 
 
 def _overridden(summary: Summary) -> str:
-    """Every rule that blocked, with the states of its slices."""
+    """Return a sentence that names each blocking rule that a sign-off overrode, with the states of its slices."""
     states: dict[str, dict[str, None]] = {}
     for each in filter(summary.is_blocked_by, summary.decisions):
         states.setdefault(each.rule, {})[each.state] = None
@@ -123,7 +129,7 @@ def _overridden(summary: Summary) -> str:
 
 
 def with_signoffs(store: Store, trend: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """The points of a trend, each with the number of sign-offs that release its run by now."""
+    """Return the points of a trend, each with the current number of sign-offs that release its run."""
     unallowed = {point["run_id"] for point in trend if point["action"] in (Action.BLOCK, Action.WARN)}
     signed = {}
     for run_id in unallowed.intersection(store.names(FOLDER)) if unallowed else ():

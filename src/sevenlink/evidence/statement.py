@@ -1,4 +1,4 @@
-"""The in-toto statement of a bundle: which files, made how, from what."""
+"""Builds a bundle's in-toto statement, which lists its files and says how and from what they were made."""
 
 import hashlib
 import platform
@@ -47,7 +47,10 @@ def predicate(
 
 @cache
 def wording() -> str:
-    """A digest of the code that writes sentences and draws the page. Only the same code can check those."""
+    """Return a digest of the code that writes sentences and draws the report.
+
+    `verify` can check a bundle's wording and report only if its own digest is the same.
+    """
     package, digest = Path(__file__).parent.parent, hashlib.sha256()
     for folder in ("analysis", "evaluators", "report"):
         for file in sorted((package / folder).rglob("*")):

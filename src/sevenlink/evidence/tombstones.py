@@ -1,4 +1,4 @@
-"""Tombstones: who removed a bundle or its content, and why. Each is an in-toto statement about that bundle."""
+"""Stores and reads tombstones: in-toto statements that say who removed a bundle or its content, and why."""
 
 from collections import defaultdict
 from typing import Any, Literal, NamedTuple
@@ -23,6 +23,8 @@ Removed = Literal["expired", "withheld"]  # the whole bundle, or its content
 
 
 class Tombstone(BaseModel):
+    """The record of a removal. It keeps the run's place in its suite's history."""
+
     removed: Removed
     command: Literal["expire", "erase"]
     by: str | None
@@ -44,6 +46,8 @@ class _Stated(BaseModel):
 
 
 class Found(NamedTuple):
+    """A tombstone as read from the store, with the status of its signature."""
+
     tombstone: Tombstone
     signature: str
     key_id: str | None
@@ -58,7 +62,7 @@ def _folder(bundle: str) -> str:
 
 
 def listed(store: Store) -> dict[str, list[str]]:
-    """For each bundle's path, the paths of its tombstones and their signatures, oldest first."""
+    """Map each bundle's path to the paths of its tombstones and their signatures, oldest first."""
     found = defaultdict(list)
     for path in sorted(store.sizes(FOLDER)):
         if path.endswith(".json") and path.count("/") == 2:
@@ -67,7 +71,7 @@ def listed(store: Store) -> dict[str, list[str]]:
 
 
 def append(store: Store, bundle: str, tombstone: Tombstone, sign_key: str | None) -> None:
-    """The signature is written first, so that a tombstone is never seen without the one that it has."""
+    """Store a tombstone. The signature is written first, so that a signed tombstone is never seen unsigned."""
     content = tombstone.content()
     stem = f"{_folder(bundle)}/{stamp()}.{checksum(content)}"
     if sign_key:
@@ -76,7 +80,10 @@ def append(store: Store, bundle: str, tombstone: Tombstone, sign_key: str | None
 
 
 def read(store: Store, paths: list[str], trusted: Keys = ()) -> Found:
-    """The newest of a bundle's tombstones. Raises unless it is whole and, with `trusted` keys, signed by one."""
+    """Return the newest of a bundle's tombstones.
+
+    Raises if it is damaged, or if `trusted` keys are given and none of them signed it.
+    """
     path = max(each for each in paths if not each.endswith(SIGNATURE))
     content, where = store.read(path), store.url(path)
     try:

@@ -1,4 +1,4 @@
-"""What `verify` says of a bundle, and `audit` of each."""
+"""The results of `verify`, for one bundle, and of `audit`, for a store."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -39,6 +39,8 @@ _RESULTS: dict[str, Result] = {
 
 
 class Verification(BaseModel):
+    """The result of checking one bundle or stored run."""
+
     model_config = ConfigDict(frozen=True, defer_build=True)
 
     result: Result = "verified"
@@ -52,7 +54,7 @@ class Verification(BaseModel):
     variant: str | None = None
     kind: str | None = None
     started_at: str | None = None
-    status: str | None = None  # from here to `dirty`, only where the bundle verified
+    status: str | None = None  # the fields from here to `dirty` are set only if the bundle verified
     action: str | None = None
     stopped_early: dict[str, int] | None = None
     system_version: str | None = None
@@ -64,10 +66,10 @@ class Verification(BaseModel):
     not_recomputed: list[str] = []
     notes: list[str] = []
     signoffs: list[dict[str, Any]] = []
-    withheld: list[str] = []  # what evidence without content lacks
-    slice_values: dict[str, list[str]] = {}  # and what it still tells of the cases, by path
+    withheld: list[str] = []  # what a redacted copy leaves out
+    slice_values: dict[str, list[str]] = {}  # what a redacted copy still tells of the cases, by slice path
     tombstone: dict[str, Any] | None = None
-    policy_sha256: str | None = None  # this and `rules` only for a run of a store
+    policy_sha256: str | None = None  # this and `rules` are set only for a run in a store
     rules: list[str] = []
 
     def but(self, **fields: Any) -> Self:
@@ -83,6 +85,8 @@ class Verification(BaseModel):
 
 
 class Audit(NamedTuple):
+    """The result of auditing a store: a row for each run, and the findings on their history."""
+
     store: str
     rows: list[Verification]  # newest first
     findings: Sequence[Finding] = ()
@@ -92,7 +96,7 @@ class Audit(NamedTuple):
 
     @property
     def decisions(self) -> list[Verification]:
-        """The runs that were decided on rules, and whose evidence holds."""
+        """Return the runs that were decided on rules and whose evidence passed the checks."""
         return [row for row in self.rows if row.action and row.rules and not row.exit_code]
 
     @property

@@ -1,6 +1,7 @@
 """Finds a person's data in every part of a store, and removes it.
 
-What is found only through something else goes first, so that an interrupted erasure finds the rest when it is repeated.
+Files that are found only through another matching file are deleted before that file, so that repeating an interrupted
+erasure still finds the rest.
 """
 
 import json
@@ -36,12 +37,16 @@ from sevenlink.store.bag import TAG_MANIFEST
 from sevenlink.store.objects import Store, slug, stamped
 from sevenlink.store.segments import to_parquet
 
-_LABELS = ("labels", "validations")  # folders of people's work, where a file's other rows are written anew
+# In these folders, only the matching rows of a file are erased, since the other rows are people's work.
+_LABELS = ("labels", "validations")
 _RUN_ID = re.compile(r"(?<![0-9a-f])[0-9a-f]{12}(?![0-9a-f])")
 
 
 class Erasure:
-    """It is planned when it is made, and changes nothing until `carry_out`."""
+    """A plan to erase a text or a case from a store.
+
+    Creating it searches the store; only `carry_out` changes anything.
+    """
 
     def __init__(self, store: Store, sought: Sought, order: Order, suite: str | None) -> None:
         self.store, self.sought, self.order, self.suite = store, sought, order, suite
@@ -83,7 +88,11 @@ class Erasure:
         return removal if removal and (hits or is_suspect or not removal.is_new) else None
 
     def _cache(self) -> list[str]:
-        """Cached calls name no case and need not hold the text, so all goes that a run with a match has cached."""
+        """Return the cache paths to delete: the matching or unreadable ones, and all that a run with a match has
+        cached.
+
+        Cached calls name no case and need not hold the text, so searching them is not enough.
+        """
         runs = {each.run.id for each in self.removals if self.matched.intersection(_paths(each.run))}
         cached = {path: each for path, each in self.found.items() if path.startswith("cache/")}
         runs.update(run_id for path in self.matched & cached.keys() for run_id in _RUN_ID.findall(path))
@@ -134,9 +143,8 @@ class Erasure:
         folder = path.partition("/")[0]
         if folder in _LABELS and path.endswith(".parquet"):
             table = Record(self.store.fetch(path)).table()
-            if rows := table.filter(
-                pc.invert(self.sought.rows(table))
-            ):  # under the same time, so that later labels still go before these
+            rows = table.filter(pc.invert(self.sought.rows(table)))
+            if rows:  # The file keeps its time stamp, so that later labels still override these.
                 rest = Record(BytesIO(to_parquet(rows)))
                 self.store.write(f"{path.rsplit('.', 2)[0]}.{rest.sha256}.parquet", rest.open())
         elif folder == baseline_moves.FOLDER and path.endswith(".json"):
@@ -144,12 +152,16 @@ class Erasure:
         self._delete_signed(path)
 
     def _restate_move(self, path: str) -> None:
-        """The same move without its who and why, or the name would go back to an earlier run."""
+        """Write a baseline's move again with its author and reason replaced.
+
+        Merely deleting the move would point the baseline's name back to an earlier run.
+        """
         folder, _, name = path.rpartition("/")
         stated, later = self.store.read_json(path), f"{int(name[:17]) + 1:017d}"
         if "predicate" in stated:
             stated["predicate"] |= {"by": self.order.by, "reason": "(erased)", "at": timestamp(stamped(later))}
-        if self.sought.in_text((content := to_json(stated)).decode()):  # it is the name itself
+        content = to_json(stated)
+        if self.sought.in_text(content.decode()):  # the text is in the baseline's name itself
             return
         stem = f"{folder}/{later}{name[17:].removesuffix('.json')}"
         if self.order.sign_key:
@@ -157,13 +169,13 @@ class Erasure:
         self.store.write(f"{stem}.json", content)
 
     def _delete_signed(self, path: str) -> None:
-        """With its signature, which holds a copy of it."""
+        """Delete a file along with its signature envelope, which holds a copy of the file."""
         if path.endswith(".json"):
             self.store.delete(path.removesuffix(".json") + tombstones.SIGNATURE)
         self.store.delete(path)
 
     def _going(self) -> set[str]:
-        """The paths that are deleted or replaced."""
+        """Return the paths that this erasure deletes or replaces."""
         going = {*self.cache, *self.loose, *(path for run in self.dead for path in _records(run))}
         for removal in self.removals:
             going.update(f"{removal.run.path}/{name}" for name in removal.files)
@@ -183,7 +195,9 @@ class Erasure:
         if signoffs.FOLDER in made.other_files:
             made.notes.append("A sign-off that holds the text goes too, so its run is no longer released.")
         if isinstance(self.sought, Case) and self.removals:
-            made.notes.append("The case's slice values and class stay in twins. If one names the person, use --text.")
+            made.notes.append(
+                "The case's slice values and class stay in redacted copies. If one names the person, use --text."
+            )
         if self.removals or others:
             made.notes.append("Remove the data from your dataset too, or the next run stores it again.")
         going = self._going()
@@ -198,7 +212,10 @@ class Erasure:
 
 
 def _is_half_written(run: StoredRun) -> bool:
-    """Such a bundle is no evidence. It may quote a person's output, and lack the input by which they would be found."""
+    """Return whether a run left an incomplete bundle.
+
+    Such a bundle is no evidence, and may quote a person's output while lacking the input by which a search finds it.
+    """
     return bool(run.files) and TAG_MANIFEST not in run.files and not (run.entry and run.entry.finished)
 
 

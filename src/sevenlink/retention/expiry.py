@@ -28,7 +28,9 @@ def expire(
     needed = needed_by_baselines(store)
 
     def plan(run: StoredRun) -> Removal | str | None:
-        """What to remove, or else the reason for keeping an old run."""
+        """Return the removal for a run, or the reason for keeping it though it is old, or None if nothing is to be
+        done.
+        """
         if run.started >= before or not (run.files or run.tombstones) or run.is_running():
             return _unfinished(run, order, sign_tombstones=sign_tombstones)
         if run.id in needed and not run.tombstones:
@@ -39,7 +41,7 @@ def expire(
         if is_finished and not run.tombstones and not removal.tombstone.was_whole:
             return "its bundle is damaged, and a tombstone would hide that"
         if removal.is_new and content and removal.tombstone.removed == "expired":
-            return "it has no twin (format 1), so it can only expire as a whole"
+            return "it has no redacted copy (format 1), so it can only expire as a whole"
         return removal
 
     with ThreadPoolExecutor(THREADS) as pool:
@@ -56,7 +58,7 @@ def expire(
 
 
 def _unfinished(run: StoredRun, order: Order, *, sign_tombstones: bool) -> Removal | None:
-    """What is left of a removal that was interrupted, or not signed."""
+    """Return the work that remains of an earlier removal that was interrupted or not signed, or None."""
     if (tombstone := run.tombstone()) is None:
         return None
     if sign_tombstones and tombstones.read(run.store, run.tombstones).key_id is None:
@@ -66,7 +68,7 @@ def _unfinished(run: StoredRun, order: Order, *, sign_tombstones: bool) -> Remov
 
 
 def needed_by_baselines(store: Store) -> dict[str, str]:
-    """For each run that a baseline stands for now, which one."""
+    """Map the id of each run that is currently needed as a baseline to the reason why."""
     needed: dict[str, str] = {}
     runs = [each for each in register.entries(store, kinds=None) if each.finished and each.kind in register.PRIMARY]
     for entry in {(each.suite, each.variant): each for each in reversed(runs)}.values():

@@ -1,4 +1,7 @@
-"""Removes one run's bundle, or its content. The tombstone comes first, so a removal can be taken up again."""
+"""Plans, carries out and reports the removal of bundles or of their content.
+
+The tombstone is written first, so that an interrupted removal can be resumed.
+"""
 
 import re
 import time
@@ -33,7 +36,7 @@ _UNREADABLE = (EvidenceError, FileNotFoundError, ValidationError, LookupError, T
 
 
 class Order(NamedTuple):
-    """Who asks for a removal, and why."""
+    """A request for a removal: the command, who asks and why, and the key that signs the tombstones."""
 
     command: Literal["expire", "erase"]
     by: str | None
@@ -43,7 +46,7 @@ class Order(NamedTuple):
 
 @dataclass
 class StoredRun:
-    """All that a store has of one run. Any part may be absent."""
+    """One run's register entry, bundle files and tombstones. Any of them may be absent."""
 
     store: Store
     path: str
@@ -69,16 +72,20 @@ class StoredRun:
         return None
 
     def redacted_files(self) -> set[str] | None:
-        """What stays when only the content is removed. None where no whole twin would."""
+        """Return the files that stay when only the content is removed, or None if there is no intact redacted copy."""
         with suppress(EvidenceError):
-            if has_redacted_copy(bundle := Withheld(f"{self.store.location}/{self.path}")):
+            bundle = Withheld(f"{self.store.location}/{self.path}")
+            if has_redacted_copy(bundle):
                 bundle.check()
                 return files_without_content(bundle)
         return None
 
 
 def stored_runs(store: Store, sizes: dict[str, int], suite: str | None) -> list[StoredRun]:
-    """Oldest first. `sizes` lists at least the files under `bundles/`, by their paths in the store."""
+    """Return the store's runs, or one suite's, oldest first.
+
+    `sizes` must list at least the files under `bundles/`, by their paths in the store.
+    """
     runs = {
         entry.bundle: StoredRun(store, entry.bundle, entry.id, entry.suite, stamped(entry.stamp), entry)
         for entry in register.entries(store, None, None)
@@ -95,6 +102,8 @@ def stored_runs(store: Store, sizes: dict[str, int], suite: str | None) -> list[
 
 
 class Removal(NamedTuple):
+    """The planned changes that remove one run's bundle or its content."""
+
     run: StoredRun
     tombstone: Tombstone
     is_new: bool  # whether the tombstone has yet to be written
@@ -108,7 +117,10 @@ class Removal(NamedTuple):
 
 
 def plan_removal(run: StoredRun, removed: Removed, order: Order, *, anew: bool = False) -> Removal | None:
-    """None where this was done before. With `anew`, an earlier tombstone is replaced even if it says as much."""
+    """Plan the removal of a run's bundle or content, or return None if it is already done.
+
+    With `anew`, a new tombstone is written even if an earlier one records the same removal.
+    """
     earlier, record = run.tombstone(), run.record()
     kept = run.redacted_files() if removed == "withheld" and not (earlier and earlier.removed == "expired") else None
     removed = "withheld" if kept else "expired"
@@ -133,9 +145,13 @@ def _tombstone(run: StoredRun, removed: Removed, order: Order, earlier: Tombston
 
 
 def _history(run: StoredRun, record: dict[str, Any]) -> tuple[History, bool]:
-    """From the bundle if that is whole, and otherwise as far as it is known."""
+    """Return a run's history for its tombstone, and whether its bundle is intact.
+
+    Without an intact bundle, the history holds only what the register or the folder's name tells.
+    """
     with suppress(*_UNREADABLE):
-        (bundle := bundle_at(run.store, run.path)).check()
+        bundle = bundle_at(run.store, run.path)
+        bundle.check()
         if run.entry and run.entry.finished:
             require_recorded(bundle, record)
         return history_in(bundle), True
@@ -147,7 +163,10 @@ def _history(run: StoredRun, record: dict[str, Any]) -> tuple[History, bool]:
 
 
 def record_without_content(record: dict[str, Any]) -> dict[str, Any]:
-    """The register keeps the run, or `latest` and `last-allowed` would silently come to mean an older one."""
+    """Return a run's register record without any case content.
+
+    The register must keep the run, or `latest` and `last-allowed` would silently come to mean an older one.
+    """
     summary = stored_summary(record["summary"])
     summary["metrics"] = [each | {"note": None} for each in summary["metrics"] if each["slice"] is None]
     summary["decisions"] = [each | {"slice": None} for each in summary["decisions"]]
@@ -180,7 +199,7 @@ def carry_out_all(removals: Iterable[Removal], sign_key: str | None) -> None:
 
 @dataclass
 class Report:
-    """What `expire` or `erase` did or, without being told yes, would do."""
+    """What `expire` or `erase` did or, in a dry run, would do."""
 
     is_done: bool
     runs: list[dict[str, Any]]

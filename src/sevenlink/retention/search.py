@@ -1,4 +1,4 @@
-"""Tells whether a stored file holds a text, or a case."""
+"""Searches a stored file for a text or a case id. A text matches whatever its letter case, spacing or escaping."""
 
 import html
 import json
@@ -18,21 +18,18 @@ from sevenlink.core.values import storable
 from sevenlink.records.schemas import DECLARED
 from sevenlink.store.objects import Store
 
-# The ways in which a stored text may be spelt: letter case, spacing, and escapes, also one inside another.
-
-
-_LAYERS = 4  # such as JSON in a tool's reply, in a transcript, in a document
+_LAYERS = 4  # how deeply escapes may be nested, such as JSON in a tool's reply, in a transcript, in a document
 _BACKSLASHED = re.compile(r"((?:\\u[0-9a-fA-F]{4})+)|((?:\\x[0-9a-fA-F]{2})+)|\\(.)")
 
 
 def folded(text: str) -> str:
-    """The same for texts that differ only in letter case, spacing or Unicode form. Turkish has two kinds of i."""
+    """Normalise a text's letter case, spacing and Unicode form for comparison. The Turkish kinds of i count as one."""
     cased = unicodedata.normalize("NFKC", text).upper().casefold().replace("i\u0307", "i")
     return " ".join(unicodedata.normalize("NFKC", cased).split())
 
 
 def readings(text: str) -> Iterator[str]:
-    """The text, and what it says once the escapes of JSON, Python, HTML and URLs are undone, in any order."""
+    """Yield the text, and each form that it takes when JSON, Python, HTML and URL escapes are undone in any order."""
     yield text
     seen, layer = {text}, {text}
     for _ in range(_LAYERS):
@@ -66,15 +63,17 @@ _CASE_KEYS = {*_CASE_COLUMNS, "outputs"}  # in JSON. A sample for labelling has 
 
 
 class Sought:
+    """The base class of what an erasure searches for: a `Text` or a `Case`."""
+
     def in_text(self, text: str) -> bool:
         raise NotImplementedError
 
     def in_column(self, name: str, values: Any) -> Any | None:
-        """For each of a column's texts, whether it matches. None for a column that cannot."""
+        """Return a mask of the matching values in a column of text, or None if this column cannot match."""
         raise NotImplementedError
 
     def rows(self, table: Any) -> Any:
-        """For each row of a table or batch, whether it matches."""
+        """Return a mask of the matching rows of an Arrow table or batch."""
         masks = (self._rows(name, column) for name, column in zip(table.schema.names, table.columns))
         return reduce(pc.or_, (mask for mask in masks if mask is not None), pa.repeat(False, len(table)))
 
@@ -90,6 +89,8 @@ class Sought:
 
 
 class Text(Sought):
+    """Searches for a piece of text in any column or document."""
+
     def __init__(self, text: str) -> None:
         self._text = folded(storable(text))
 
@@ -101,6 +102,8 @@ class Text(Sought):
 
 
 class Case(Sought):
+    """Searches for a case id in the columns and JSON keys that name cases."""
+
     def __init__(self, case_id: str) -> None:
         self._id = storable(case_id)
 
@@ -125,6 +128,8 @@ def _case_ids(value: Any, *, is_listed: bool) -> Iterator[str]:
 
 
 class Searched(NamedTuple):
+    """The result of searching one stored file."""
+
     matches: bool = False
     is_readable: bool = True
     makers: frozenset[str] = frozenset()  # the runs that made the matching rows
@@ -150,7 +155,8 @@ def search(store: Store, path: str, sought: Sought) -> Searched:
 def _search_parquet(parquet: Any, sought: Sought) -> Searched:
     names, makers, calls_of = parquet.schema_arrow.names, set[str](), set[str]()
     notes = (each.decode(errors="replace") for each in (parquet.schema_arrow.metadata or {}).values())
-    matches = any(map(sought.in_text, [*notes, *(name for name in names if " " in name)]))  # a fact's name has values
+    # The column name of a case attribute can hold values from the cases.
+    matches = any(map(sought.in_text, [*notes, *(name for name in names if " " in name)]))
     for group in range(parquet.num_row_groups):
         table = parquet.read_row_group(group, use_threads=False).combine_chunks()
         found = table.filter(sought.rows(table))

@@ -40,7 +40,8 @@ class Bag:
     def __init__(self, url: str) -> None:
         self.folder = Folder(url)
         self._files: dict[str, Record] = {}
-        self.may_have_case_attributes = False  # only a twin may state facts of its cases, in place of their content
+        # Only a redacted copy may have columns of case attributes, in place of the cases' content.
+        self.may_have_case_attributes = False
 
     def damaged(self, name: str, what: str, reason: str = "bundle_damaged") -> EvidenceError:
         return EvidenceError(reason, f"{self.folder.url(clip(name, 120))}: {what}")
@@ -49,7 +50,10 @@ class Bag:
         return self.damaged(name, f"{what} is over the limit of {limit // limits.MB:,} MB", "over_limit")
 
     def _listing(self) -> dict[str, int | None]:
-        """Each entry's size, or None where it is no plain file. No link is followed."""
+        """Return each entry's size by its path, or None for an entry that is no plain file.
+
+        Symbolic links are not followed.
+        """
         if not self.folder.is_local:
             return dict(self.folder.sizes())
         found: dict[str, int | None] = {}
@@ -112,7 +116,7 @@ class Bag:
 
     @cached_property
     def digests(self) -> dict[str, str]:
-        """Of every file, by its path."""
+        """Return the SHA-256 of every file by its path, as the manifests list it."""
         self._files[TAG_MANIFEST] = top = self._fetch(TAG_MANIFEST)
         tags = self._parse(TAG_MANIFEST, top)
         if unlisted := _TAGS - set(tags):
@@ -121,14 +125,15 @@ class Bag:
 
     @property
     def sha256(self) -> str:
-        """What the register and sign-offs know this bundle by."""
+        """Return the digest of the tag manifest, by which the register and sign-offs identify this bundle."""
         return self.digests[TAG_MANIFEST]
 
     def _checked(self, name: str, digests: dict[str, str]) -> Record:
         if name not in self._files:
             if name not in digests:
                 raise self.damaged(name, "the file is not in the manifest. If it was added by accident, delete it")
-            if (file := self._fetch(name)).sha256 != digests[name]:
+            file = self._fetch(name)
+            if file.sha256 != digests[name]:
                 listing = MANIFEST if name.startswith("data/") else TAG_MANIFEST
                 raise self.damaged(name, f"its SHA-256 is not the one in {listing}")
             self._files[name] = file
@@ -138,19 +143,23 @@ class Bag:
         return self._checked(name, self.digests)
 
     def check(self) -> None:
-        """The files are those of the manifests: none changed, none absent, none added but other tag files."""
+        """Check all files against the manifests: none may be changed, absent or added, except for `other_tag_files`."""
         for name in sorted({*self.digests, *self.sizes}.difference(self.other_tag_files())):
             self.file(name)
 
     def other_tag_files(self) -> list[str]:
-        """Unlisted files outside `data/`, such as `.DS_Store`. RFC 8493 (2.2.4) allows them, and they are not read."""
+        """Return the unlisted files outside `data/`, such as `.DS_Store`.
+
+        RFC 8493 (2.2.4) allows them, and they are not read.
+        """
         return [name for name in self.sizes if name not in self.digests and not _RESERVED.fullmatch(name)]
 
     def has(self, name: str) -> bool:
         return f"data/{name}.parquet" in self.digests or f"data/{name}.json" in self.digests
 
     def record(self, name: str) -> Record:
-        if (path := f"data/{name}.parquet") not in self.digests or name not in SCHEMAS:
+        path = f"data/{name}.parquet"
+        if path not in self.digests or name not in SCHEMAS:
             raise ConfigError(
                 "no_such_record", f"the run has no {name!r} record. {nearest(name, filter(self.has, SCHEMAS))}"
             )
@@ -204,7 +213,11 @@ class Bag:
 
 
 def _unambiguous(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Tools differ in which of two equal keys they take, so another reader could see what was never checked."""
-    if len(members := dict(pairs)) < len(pairs):
+    """Build a JSON object, refusing a repeated key.
+
+    Tools differ in which of the two values they take, so another reader could see a value that was never checked.
+    """
+    members = dict(pairs)
+    if len(members) < len(pairs):
         raise ValueError("an object has the same key twice")
     return members

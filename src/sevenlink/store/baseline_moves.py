@@ -1,4 +1,4 @@
-"""Where baselines' names point. Each move of a name is one object, which is never rewritten."""
+"""Reads which run a baseline's name points to. Each move of a name is one stored object, which is never rewritten."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -11,6 +11,8 @@ SIGNATURE = ".dsse.json"
 
 
 class Move(NamedTuple):
+    """One assignment of a baseline's name to a run."""
+
     stamp: str
     folder: str  # the slug of the name
     run_id: str
@@ -25,7 +27,7 @@ class Move(NamedTuple):
 
 
 def moves(store: Store, name: str | None = None) -> list[Move]:
-    """The moves of a name, or of all names, oldest first."""
+    """Return the moves of one baseline name, or of all names, oldest first."""
     return sorted(
         Move(file[:17], folder, file[18:].removesuffix(".json"))
         for folder in (store.names(FOLDER) if name is None else [slug(name)])
@@ -35,7 +37,10 @@ def moves(store: Store, name: str | None = None) -> list[Move]:
 
 
 def facts(store: Store, move: Move) -> dict[str, Any]:
-    """What a move records. Format 1 has only `name` and `run_id`; later ones are the predicate of a statement."""
+    """Read and check the fields stored for a move.
+
+    Format 1 has only `name` and `run_id`. Later formats keep the fields in a statement's predicate.
+    """
     stored = store.read_json(move.path)
     found = stored.get("predicate", stored) if isinstance(stored, dict) else None
     if not isinstance(found, dict) or found.get("run_id") != move.run_id or slug(str(found.get("name"))) != move.folder:
@@ -44,14 +49,21 @@ def facts(store: Store, move: Move) -> dict[str, Any]:
 
 
 def suite_of(store: Store, move: Move, suites: Mapping[str, str]) -> str | None:
-    """The slug of the move's suite, given that of each run. None for a move of format 1 whose run is gone."""
+    """Return the slug of the move's suite, or None for a move of format 1 whose run is gone.
+
+    `suites` maps run ids to the slugs of their suites.
+    """
     if move.run_id in suites:
         return suites[move.run_id]
-    return slug(str(suite)) if (suite := facts(store, move).get("suite")) else None
+    suite = facts(store, move).get("suite")
+    return slug(str(suite)) if suite else None
 
 
 def named_run(store: Store, name: str, suite: str | None, suites: Mapping[str, str]) -> str | None:
-    """The id of the run that has a name in a suite. Another suite's serves only where this one has none."""
+    """Return the id of the run that the baseline `name` points to in `suite`, or None if the name is unknown.
+
+    Another suite's baseline of that name is used only if this suite has none.
+    """
     current: dict[str | None, Move] = {suite_of(store, move, suites): move for move in moves(store, name)}
     if not current:
         return None

@@ -1,4 +1,4 @@
-"""Which run serves as a baseline, and the history of baselines' names."""
+"""Finds the run that serves as a baseline, and lists the history of baseline names."""
 
 from typing import NamedTuple
 
@@ -14,6 +14,8 @@ LAST_ALLOWED = "last-allowed"
 
 
 class Logged(NamedTuple):
+    """One move of a baseline's name, with who made it, when and why."""
+
     move: Move
     name: str
     suite: str | None  # its name, or its slug for a move of format 1
@@ -25,19 +27,21 @@ class Logged(NamedTuple):
 
 
 def find_baseline(store: Store, reference: str, suite: str, variant: str | None = None) -> Entry | None:
-    """None when `last-allowed` is asked for and no run of the suite has been allowed yet."""
+    """Return the baseline run that `reference` names, or None for `last-allowed` if no run has been allowed yet."""
     if reference == LAST_ALLOWED:
         return _last_allowed(store, suite, variant)
     return usable(store, find(store, reference, suite, variant))
 
 
 def usable(store: Store, entry: Entry) -> Entry:
-    """The run, if it can be a baseline."""
-    if removed := (record := read(store, entry)).get("removed"):
+    """Return `entry` if its run can serve as a baseline, and otherwise raise an error that says why not."""
+    record = read(store, entry)
+    if removed := record.get("removed"):
         what = "bundle" if removed == "expired" else "content"
         message = f"the {what} of run {entry.id} was removed, so no case can be paired with it. Run that system again"
         raise EvidenceError("bundle_expired" if removed == "expired" else "content_withheld", message)
-    if (status := record["summary"]["status"]) != Status.COMPLETE or entry.kind == "diagnosis":
+    status = record["summary"]["status"]
+    if status != Status.COMPLETE or entry.kind == "diagnosis":
         what = "a diagnosis" if entry.kind == "diagnosis" else status
         raise ConfigError("baseline_incomplete", f"{entry.id} is {what}; only a COMPLETE run can be a baseline")
     if stopped := record["summary"].get("stopped_early"):
@@ -50,7 +54,11 @@ def usable(store: Store, entry: Entry) -> Entry:
 
 
 def _last_allowed(store: Store, suite: str, variant: str | None) -> Entry | None:
-    """A run with no rules counts only from before the suite was first gated, or it could stand in for a blocked one."""
+    """Return the suite's newest run that its rules allowed and that did not stop early.
+
+    Failing that, a run without rules counts, but only from before the suite's first run with rules. Otherwise it could
+    stand in for a blocked run.
+    """
     ungated = None
     for entry in (entry for entry in entries(store, suite, variant=variant) if entry.finished):
         summary = read(store, entry)["summary"]
@@ -62,7 +70,7 @@ def _last_allowed(store: Store, suite: str, variant: str | None) -> Entry | None
 
 
 def log(store: Store, name: str | None = None, suite: str | None = None) -> list[Logged]:
-    """The moves of all baselines, or of one name or suite, oldest first."""
+    """Return the moves of all baselines, or of one name or suite, oldest first."""
     suites = {entry.id: entry.suite for entry in entries(store, kinds=None)}
     holders: dict[tuple[str, str | None], str] = {}
     logged = []

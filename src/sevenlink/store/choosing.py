@@ -1,4 +1,7 @@
-"""Which run answers for a suite, or for a version of its system. Like `latest`, all go by `register.entries`."""
+"""Chooses the run that stands for a suite or a system version, and records attempts that were refused.
+
+Like `latest`, every choice goes by the order of `register.entries`.
+"""
 
 import re
 from collections.abc import Iterator
@@ -15,7 +18,7 @@ _READERS = 16
 
 
 def within_suite(store: Store, reference: str, suite: str | None, variant: str | None = None) -> Entry:
-    """As `register.find`, but a run of another suite is refused."""
+    """Find a run as `register.find` does, but refuse a run of another suite."""
     if suite is not None and not register.entries(store, suite, kinds=None):
         known = {entry.suite for entry in register.entries(store, kinds=None)}
         raise ConfigError("run_not_found", f"{store.url()} has no run of a suite {suite!r}. {nearest(suite, known)}")
@@ -26,16 +29,16 @@ def within_suite(store: Store, reference: str, suite: str | None, variant: str |
 
 
 def newest_per_suite(store: Store, variant: str | None = None) -> dict[str, Entry]:
-    """By the suite's slug."""
+    """Return each suite's newest run, by the suite's slug."""
     return {entry.suite: entry for entry in reversed(register.entries(store, variant=variant))}
 
 
 def newest_of_version(
     store: Store, version: str, suite: str | None, variant: str | None = None
 ) -> list[dict[str, Any]]:
-    """The summary of each suite's newest run of this version, whatever became of it; the newest of all first.
+    """Return the summary of each suite's newest run of this system version, whatever its outcome, newest first.
 
-    A damaged record that is newer than that one could be of this version too, so it raises EvidenceError.
+    Raises EvidenceError if a damaged record is newer than the first match, since it could be of this version too.
     """
     entries = register.entries(store, suite, variant=variant)
     suites = {entry.suite for entry in entries}
@@ -64,7 +67,7 @@ def newest_of_version(
 
 
 def _summaries(store: Store, entries: list[Entry]) -> Iterator[tuple[Entry, dict[str, Any] | EvidenceError]]:
-    """In order, and only a few are read ahead."""
+    """Yield each entry in order with its summary, or with the error from reading it. Only a few are read ahead."""
 
     def read(entry: Entry) -> dict[str, Any] | EvidenceError:
         try:
@@ -82,7 +85,7 @@ def _summaries(store: Store, entries: list[Entry]) -> Iterator[tuple[Entry, dict
 def require_no_refusal(
     store: Store, suite: str | None, newest: Entry | None, version: str | None = None, variant: str | None = None
 ) -> None:
-    """The newest run does not answer for an attempt after it that never ran."""
+    """Raise if an attempt to run the suite was refused after the run `newest`, which is then out of date."""
     for refusal in listed(store, suite, variant):
         if newest and refusal.stamp < newest.stamp:
             return
@@ -96,7 +99,7 @@ def require_no_refusal(
             )
 
 
-# Attempts to run a suite that were refused before they began. They are no runs, but they outdate the run before.
+# Refused attempts.
 
 
 FOLDER = "refusals"
@@ -105,6 +108,8 @@ _REFUSAL_NAME = re.compile(r"(\d{17})\.([\w-]+)(?:\.([\w-]+))?\.json")
 
 
 class Refusal(NamedTuple):
+    """An attempt to run a suite that was refused before it began. It is no run, but it outdates the run before it."""
+
     stamp: str
     suite: str  # its slug
     variant: str  # its slug, or empty
@@ -115,13 +120,13 @@ class Refusal(NamedTuple):
 
 
 def write(store: Store, suite: str, reason: str, system_version: str | None, variant: str | None = None) -> None:
-    """The message is left out, since it can quote a case."""
+    """Record a refused attempt with its reason code. The error's message is left out, since it can quote a case."""
     facts = {"suite": suite, "reason": reason, "system_version": system_version}
     store.write_json(Refusal(stamp(), slug(suite), slug(variant or "")).path, facts)
 
 
 def listed(store: Store, suite: str | None = None, variant: str | None = None) -> list[Refusal]:
-    """Newest first."""
+    """Return the refused attempts of one suite or of all, for this variant, newest first."""
     found = [Refusal(*match.groups("")) for match in filter(None, map(_REFUSAL_NAME.fullmatch, store.names(FOLDER)))]
     found = [each for each in found if each.variant == slug(variant or "")]
     return [each for each in reversed(found) if suite is None or each.suite == slug(suite)]

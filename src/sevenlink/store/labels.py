@@ -1,4 +1,7 @@
-"""People's labels, and the samples that were drawn for them. They are evidence, so nothing here is ever pruned."""
+"""Stores people's labels, the samples drawn for labelling, and judges' validations.
+
+They are evidence, so none is ever pruned.
+"""
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -12,18 +15,19 @@ from sevenlink.store.objects import Store, slug, stamp, stamped
 
 
 def write_checked(store: Store, folder: str, tag: str, record: Record) -> None:
-    """The name sorts by age, and holds the digest that `read_checked` compares."""
+    """Write a record under a name that sorts by age and holds the digest, which `read_checked` compares."""
     store.write(f"{folder}/{stamp()}.{tag}.{record.sha256}.parquet", record.open())
 
 
 def read_checked(store: Store, path: str, name: str, remedy: str) -> list[dict[str, Any]]:
-    if (record := Record(store.fetch(path), name)).sha256 not in path:
+    record = Record(store.fetch(path), name)
+    if record.sha256 not in path:
         raise EvidenceError("damaged", f"{store.url(path)} is damaged. {remedy}")
     return record.dicts()
 
 
 class Labels:
-    """Those of one criterion of one suite, whichever judge and run they are used with."""
+    """The labels and samples of one criterion of one suite, whichever judge and run they are used with."""
 
     def __init__(self, store: Store, suite_slug: str, criterion: Criterion) -> None:
         self._store, self._criterion = store, criterion
@@ -35,7 +39,10 @@ class Labels:
         write_checked(self._store, self._labels, run_id, Record.of("labels", rows))
 
     def latest(self) -> dict[str, dict[str, Any]]:
-        """The last word on each content. A grade is cut at today's mark, and a withdrawn label is None."""
+        """Return the newest label row for each labelled content, by the content's key.
+
+        A numeric grade becomes pass or fail by the criterion's current pass mark. A withdrawn label is None.
+        """
         remedy = "Restore it, or delete it and import that label file again."
         paths = [f"{self._labels}/{name}" for name in self.imports()]  # the viewer writes one for each label
         with ThreadPoolExecutor(1 if self._store.is_local else 16) as pool:
@@ -53,13 +60,16 @@ class Labels:
         return self._store.names(self._labels)
 
     def add_sample(self, run_id: str, outputs: dict[str, str], draw: dict[str, Any]) -> str:
-        """`outputs` has the case id of each content that is to be labelled. Returns the sample's name."""
+        """Store a sample that was drawn for labelling, and return its name.
+
+        `outputs` maps the key of each content to be labelled to its case id.
+        """
         name = f"{stamp()}.{run_id}"
         self._store.write_json(f"{self._samples}/{name}.json", {"run_id": run_id, "outputs": outputs, **draw})
         return name
 
     def samples(self) -> list[dict[str, Any]]:
-        """Oldest first. Those of format 1 have no `population` and no `members`."""
+        """Return the stored samples, oldest first. Samples of format 1 have no `population` and no `members`."""
         return [
             self._store.read_json(f"{self._samples}/{name}") | {"name": name.removesuffix(".json")}
             for name in self._store.names(self._samples)
@@ -70,7 +80,10 @@ class Labels:
 
 
 def _folder(criterion: Criterion) -> str:
-    """The mark and the direction turn a score into the verdict that was validated."""
+    """Return the folder of a judge's validations.
+
+    It depends on the pass mark and direction too, since those turn a score into the verdict that was validated.
+    """
     return f"validations/{digest([criterion.fingerprint, criterion.pass_at, criterion.lower_is_better])[:32]}"
 
 
@@ -79,7 +92,7 @@ def save_validation(store: Store, suite: str, criterion: Criterion, record: Reco
 
 
 def _newest(store: Store, suite: str, criterion: Criterion) -> str | None:
-    """The suite's own goes before any other."""
+    """Return the file name of a judge's newest validation, preferring this suite's own to any other suite's."""
     every = store.names(_folder(criterion))
     own = [file for file in every if f".{slug(suite)}." in file]
     # Another tool's file may not say enough of its judge to tell it from that of another suite.
@@ -93,7 +106,7 @@ def validated_at(store: Store, suite: str, criterion: Criterion) -> float:
 def load_validation(
     store: Store, suite: str, criteria: Iterable[Criterion], warn: Callable[[str], None]
 ) -> Record | None:
-    """Each judge's newest validation, with the labels as they are now."""
+    """Return a record of each judge's newest validation, updated with the current labels, or None if there is none."""
     rows = []
     for criterion in (each for each in criteria if each.judge):
         if (file := _newest(store, suite, criterion)) is None:
@@ -103,7 +116,7 @@ def load_validation(
             warn(f"The judge of {name} was validated on the labels of another suite, {source}.")
         remedy = "Run `sevenlink judges validate` again."
         pairs = read_checked(store, f"{_folder(criterion)}/{file}", "validation", remedy)
-        # The labels that it was made from, and over them this criterion's, where those are others.
+        # Take the labels that the validation was made from, and let this criterion's own labels override them.
         places = dict.fromkeys([(source, pairs[0]["criterion"]), (slug(suite), name)])
         holders = [Labels(store, place, criterion.model_copy(update={"name": called})) for place, called in places]
         now = {content: said(row, criterion) for holder in holders for content, row in holder.latest().items()}
@@ -121,7 +134,7 @@ def load_validation(
 
 
 def said(label: dict[str, Any], criterion: Criterion) -> dict[str, Any]:
-    """What a validation holds of a row of the labels record."""
+    """Return the fields that a validation row takes from a row of the labels record."""
     return {"label": label["label"], "label_score": label["score"] if criterion.is_pairwise else None}
 
 

@@ -1,4 +1,4 @@
-"""The node cache: a link's records, found by the key of all that went into them."""
+"""The node cache, which stores a link's records under a key made from everything that went into them."""
 
 import hashlib
 import json
@@ -46,7 +46,10 @@ def node_key(link: str, version: int, config: dict[str, Any], inputs: dict[str, 
 
 
 class Node:
-    """One link's work, with its provenance. It holds handles on records, never their rows."""
+    """The records that one link made, with their cache key and provenance.
+
+    A node holds handles on records, never rows.
+    """
 
     def __init__(self, link: str, version: int, config: dict[str, Any], inputs: Records) -> None:
         self.link, self.version, self.config = link, version, config
@@ -61,7 +64,7 @@ class Node:
 
     @classmethod
     def restored(cls, described: dict[str, Any], record: Callable[[str], Record]) -> "Node":
-        """A node from what `describe` gave, and a way to get its records by name."""
+        """Rebuild a node from the result of `describe`. `record` returns each of the node's records by name."""
         node = cls(described["link"], described["version"], described["config"], {})
         node.key, node.inputs = described["key"], described["inputs"]
         node.facts, node.made_by = described["facts"], described["made_by"]
@@ -88,14 +91,19 @@ class Node:
         store.write(f"{stem}.{checksum(marker)}.json", marker)
 
     def load(self, store: Store, holds: Callable[[dict[str, Any]], bool], warn: Callable[[str], None]) -> bool:
-        """Take the newest stored records under this key, if they are whole and their marker still `holds`."""
+        """Load the newest cached records under this node's key, and return whether that succeeded.
+
+        The records must be undamaged, and `holds` must accept their marker, the JSON file that describes them.
+        """
         if not (markers := [name for name in store.names(self._folder) if name.endswith(".json")]):
             return False
         stem, expected, *_ = markers[-1].split(".")
         try:
             raw = store.read(f"{self._folder}/{markers[-1]}")
-            if whole := checksum(raw) == expected:
-                if not holds(marker := json.loads(raw)):
+            whole = checksum(raw) == expected
+            if whole:
+                marker = json.loads(raw)
+                if not holds(marker):
                     return False
                 records = {
                     name: Record(store.fetch(f"{self._folder}/{stem}.{name}.parquet"), name)
@@ -117,5 +125,5 @@ def records_of(nodes: Iterable[Node]) -> dict[str, Record]:
 
 
 def checksum(content: bytes) -> str:
-    """Goes in a cache object's name, so that damage shows on reading."""
+    """Return a short digest to put in a stored object's name, so that damage shows when the object is read."""
     return hashlib.sha256(content).hexdigest()[:24]

@@ -1,4 +1,7 @@
-"""Whole objects under an fsspec URL. An object is either complete or absent, so no locks are needed."""
+"""Reads and writes whole objects under an fsspec URL.
+
+An object is either complete or absent, so no locks are needed.
+"""
 
 import hashlib
 import json
@@ -22,23 +25,27 @@ _ONE_REQUEST = 32 * MB
 
 
 def stamp(moment: float | None = None) -> str:
-    """The start of an object's name: microseconds since 1970, so that names sort by age."""
+    """Return a time (by default now) in microseconds since 1970. Names that start with it sort by age."""
     return f"{int((time.time() if moment is None else moment) * 1e6):017d}"
 
 
 def stamped(name: str) -> float:
-    """When the object with this name was written."""
+    """Return the time, in seconds since 1970, with which an object's name starts, or 0 if it has none."""
     return int(name[:17]) / 1e6 if name[:17].isdecimal() else 0.0
 
 
 def slug(name: str) -> str:
-    """A user's name as part of a path; different names give different slugs."""
+    """Turn a user's name into a safe part of a path. Different names give different slugs."""
     safe = re.sub(r"[^a-z0-9_-]+", "-", name.lower())[:60]
     return safe if safe == name else f"{safe}-{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:8]}"
 
 
 class Folder:
-    """Paths are relative, with slashes. What is absent raises FileNotFoundError, and any other fault EvidenceError."""
+    """A local or remote folder of objects.
+
+    Paths are relative, with slashes. An absent object raises FileNotFoundError, and any other fault raises
+    EvidenceError.
+    """
 
     def __init__(self, url: str | os.PathLike[str]) -> None:
         from fsspec.core import url_to_fs
@@ -79,7 +86,7 @@ class Folder:
             return bytes(self.fs.cat_file(full))
 
     def fetch(self, path: str) -> IO[bytes]:
-        """A private temporary copy of an object of any size."""
+        """Download an object of any size into a private temporary file, and return that file."""
         copy = tempfile.TemporaryFile()  # noqa: SIM115
         with self._at(path) as full, self.fs.open(full, "rb") as file:
             shutil.copyfileobj(file, copy, 8 * MB)
@@ -112,7 +119,7 @@ class Folder:
             return bool(self.fs.exists(full))
 
     def names(self, path: str) -> list[str]:
-        """What is directly in a folder, sorted."""
+        """Return the sorted names directly inside a folder, or an empty list if the folder is absent."""
         with suppress(FileNotFoundError), self._at(path) as full:
             if self.is_local:
                 return sorted(name for name in os.listdir(full) if _UNFINISHED not in name)
@@ -121,14 +128,14 @@ class Folder:
         return []
 
     def sizes(self, path: str = "") -> dict[str, int]:
-        """Every object under a folder, by its path from there."""
+        """Return the size of every object under a folder, by its path relative to that folder."""
         with self._at(path) as full:
             found = self.fs.find(full, detail=True)
             files = {name: about["size"] for name, about in found.items() if name != full and not name.endswith("/")}
             return {name[len(full) + 1 :]: size for name, size in files.items()}
 
     def delete(self, path: str) -> None:
-        """A local folder goes with its last object."""
+        """Delete an object if it exists. A local folder is removed along with its last object."""
         with suppress(FileNotFoundError), self._at(path) as full:
             self.fs.rm_file(full)
             if self.is_local:
@@ -137,7 +144,7 @@ class Folder:
 
 
 def _write_locally(path: str, source: IO[bytes]) -> None:
-    """An object store shows an object only when it is whole; here a rename does that."""
+    """Write a temporary file and rename it, so that, as in an object store, no reader sees a partial file."""
     unfinished = f"{path}{_UNFINISHED}{os.urandom(4).hex()}"
     try:
         with _create(unfinished) as file:
@@ -149,7 +156,7 @@ def _write_locally(path: str, source: IO[bytes]) -> None:
 
 
 def _create(path: str) -> IO[bytes]:
-    """A new file, in a folder that is made for it, and made again if `delete` takes it away meanwhile."""
+    """Open a new file for writing, making its folder first. Retry if `delete` removes the folder meanwhile."""
     for _ in range(5):
         with suppress(FileNotFoundError, FileExistsError):
             os.makedirs(os.path.dirname(path), exist_ok=True)
@@ -162,6 +169,11 @@ def store_url(given: str | os.PathLike[str] | None) -> str:
 
 
 class Store(Folder):
+    """The folder that holds Sevenlink's cache, register and bundles.
+
+    Opening it checks its format, and writes nothing.
+    """
+
     def __init__(self, url: str | os.PathLike[str] | None = None) -> None:
         super().__init__(store_url(url))
         try:

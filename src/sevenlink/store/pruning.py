@@ -19,14 +19,14 @@ class Pruned(NamedTuple):
 
 
 def prune(store: Store, before: float, *, dry: bool = False) -> Pruned:
-    """Delete the cache that was written before a moment, but nothing that a living run wrote."""
+    """Delete the cache objects written before the time `before`, except those of runs that are still running."""
     sizes = store.sizes("cache") if store.exists else {}
     living = _living(store)  # after the listing, so that every listed object's run is in the register
-    # The newest floor of each system stays: without it, observations that were declared stale could be reused.
-    floors = {path.rpartition("/")[0]: path for path in sorted(sizes) if path.startswith("floors/")}
+    # Each system's newest stale-before time stays: without it, observations declared stale could be reused.
+    stale_marks = {path.rpartition("/")[0]: path for path in sorted(sizes) if path.startswith("floors/")}
     old = [
         path
-        for path in sizes.keys() - floors.values()
+        for path in sizes.keys() - stale_marks.values()
         if 0 < stamped(path.rpartition("/")[2]) < before and living.isdisjoint(re.split(r"[-./]", path))
     ]
     if not dry:

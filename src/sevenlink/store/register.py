@@ -1,4 +1,4 @@
-"""The register of runs. One listing finds any run, and a run's record is small."""
+"""The register of runs: a small record for each run, named so that one listing of the folder finds any run."""
 
 import hashlib
 import os
@@ -24,6 +24,8 @@ LATEST = re.compile(r"latest(?:~(\d+))?")
 
 
 class Entry(NamedTuple):
+    """A run as the file name of its record in the register describes it."""
+
     stamp: str
     id: str
     kind: str
@@ -43,7 +45,10 @@ class Entry(NamedTuple):
 def entries(
     store: Store, suite: str | None = None, kinds: tuple[str, ...] | None = PRIMARY, variant: str | None = None
 ) -> list[Entry]:
-    """Newest first: the runs of these kinds of one variant, or else of none. Without `kinds`, every run there is."""
+    """Return the runs of these `kinds` and this `variant`, newest first.
+
+    Without `variant`, only runs that have none are listed. With `kinds=None`, all kinds and variants are listed.
+    """
     found: dict[str, Entry] = {}
     for match in filter(None, map(_NAME.fullmatch, store.names("runs"))):
         entry = Entry(match[1], match[2], match[3], match[4], match[6] == "finished", match[5] or "")
@@ -56,13 +61,13 @@ def entries(
 
 
 def variant_names(store: Store, suite: str | None) -> list[str]:
-    """Those that have run."""
+    """Return the names of the variants that have been run."""
     newest = {each.variant: each for each in reversed(entries(store, suite, None)) if each.variant}
     return [read(store, each)["summary"].get("variant") or each.variant for each in newest.values()]
 
 
 def variant_advice(store: Store, suite: str | None, variant: str | None) -> str:
-    """What to add to a message that a run was not found, since each variant has a history of its own."""
+    """Return advice on variants to add to a "run not found" message, since each variant has a history of its own."""
     names = variant_names(store, suite)
     if variant is None:
         return " Runs of variants count only with --variant." if names else ""
@@ -72,7 +77,10 @@ def variant_advice(store: Store, suite: str | None, variant: str | None) -> str:
 
 
 def find(store: Store, reference: str, suite: str | None = None, variant: str | None = None) -> Entry:
-    """A run by its id, a unique prefix, a baseline's name (of `suite`), `latest` or `latest~N` (also of `variant`)."""
+    """Find a run by its id, a unique prefix of the id, a baseline's name, `latest` or `latest~N`.
+
+    `suite` applies to baseline names and `latest`, and `variant` to `latest` alone.
+    """
     if latest := LATEST.fullmatch(reference):
         known = entries(store, suite, variant=variant)
         if int(latest[1] or 0) >= len(known):
@@ -94,7 +102,7 @@ def find(store: Store, reference: str, suite: str | None = None, variant: str | 
 
 
 def read(store: Store, entry: Entry) -> dict[str, Any]:
-    """A run's record. Its `summary` is whole for a finished run; otherwise it says RUNNING or PARTIAL."""
+    """Return a run's record. The `summary` of an unfinished run says RUNNING, or PARTIAL if its process has died."""
     path = entry.path("finished" if entry.finished else "started")
     record: dict[str, Any] = store.read_json(path)
     if not isinstance(record, dict) or not isinstance(record.get("summary"), dict):
@@ -112,7 +120,7 @@ def read(store: Store, entry: Entry) -> dict[str, Any]:
 
 
 def previous(store: Store, suite: str, variant: str | None = None) -> dict[str, Any]:
-    """The record of the suite's last finished run, or an empty one."""
+    """Return the record of the suite's last finished run, or `{}` if there is none or it is unreadable."""
     with suppress(EvidenceError, FileNotFoundError):
         return next((read(store, entry) for entry in entries(store, suite, variant=variant) if entry.finished), {})
     return {}
@@ -137,7 +145,10 @@ def _alive(store: Store, entry: Entry, record: dict[str, Any]) -> bool:
 
 @contextmanager
 def running(store: Store, entry: Entry, summary: dict[str, Any]) -> Iterator[None]:
-    """Register a run, and show other machines that it lives. This is also the proof that the store is writable."""
+    """Register a run as started, and write heartbeats so that other machines see that it is alive.
+
+    The first write also proves that the store is writable.
+    """
     try:
         store.create()
         store.write_json(entry.path("started"), {"summary": summary, "machine": _machine(), "pid": os.getpid()})

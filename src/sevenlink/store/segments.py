@@ -1,4 +1,8 @@
-"""Finished calls in Parquet segments. Beside a run's segments lie the footprints that their answers rest on."""
+"""The per-case cache: finished calls, stored in Parquet files called segments.
+
+Beside a run's segments lie its footprints, which list what the answers depend on, such as the project's files. This
+module also stores the times before which cached calls are stale, and each month's count of paid calls.
+"""
 
 import json
 import os
@@ -17,8 +21,6 @@ from sevenlink.records.record import to_rows, to_table
 from sevenlink.store.nodes import checksum
 from sevenlink.store.objects import Store, slug, stamp, stamped
 
-# What goes with the cached calls: the moments before which they are stale, and the count of paid calls per month.
-
 
 def to_parquet(table: Any) -> bytes:
     sink = pa.BufferOutputStream()
@@ -27,7 +29,7 @@ def to_parquet(table: Any) -> bytes:
 
 
 def declare_stale_before(store: Store, scope: str, moment: float, run_id: str) -> None:
-    """Note that earlier observations were declared stale, so that no later run falls back on them."""
+    """Record that observations made before `moment` are stale, so that no later run reuses them."""
     store.write(f"cache/floors/{scope[:32]}/{stamp(moment)}-{run_id}", b"")
 
 
@@ -40,7 +42,7 @@ def _month(suite: str) -> str:
 
 
 def count_calls(store: Store, suite: str, run_id: str, calls: int) -> None:
-    """The count is in the name, so that one listing sums up a month."""
+    """Record a run's number of paid calls. The count is in the object's name, so that one listing sums up a month."""
     store.write(f"{_month(suite)}/{stamp()}-{run_id}.{calls}", b"")
 
 
@@ -57,29 +59,34 @@ _ONLY_IF_USED = ("cost", "details")  # a segment leaves out these columns if the
 
 
 def key_starts(keys: Any) -> memoryview:
-    """The first half of each of these joined keys, as a number: enough to tell quickly that one is not wanted."""
+    """Return the first 8 bytes of each 16-byte key in a buffer as an integer, to rule out unwanted keys quickly."""
     return memoryview(keys).cast("B").cast("Q")[::2]
 
 
 class Segment:
+    """One Parquet file of cached calls."""
+
     def __init__(self, name: str, content: bytes) -> None:
         self.name, self._file = name, pq.ParquetFile(pa.BufferReader(content))
         self.size: int = self._file.metadata.num_rows
 
     @cached_property
     def footprint(self) -> str:
-        """The name of the footprint that was written with it."""
+        """Return the file name of the footprint that was written with this segment."""
         metadata: dict[bytes, bytes] = self._file.schema_arrow.metadata
         return metadata.get(b"footprint", b"").decode()
 
     def count_of(self, wanted: Set[int]) -> int:
-        """How many of these `key_starts` it has."""
+        """Return how many of the `wanted` keys, given as `key_starts`, this segment holds."""
         chunks = self._file.read(["key"], use_threads=False)["key"].chunks
         buffers = (each.buffers()[1].slice(16 * each.offset, 16 * len(each)) for each in chunks if len(each))
         return sum(len(wanted & set(starts)) for starts in map(key_starts, buffers) if not wanted.isdisjoint(starts))
 
     def rows(self, only: Container[int] | None = None) -> Iterator[tuple[Any, ...]]:
-        """A case key followed by the fields of a Row. `only` are `key_starts`."""
+        """Return the cached calls, each as a case key followed by the fields of a `Row`.
+
+        If `only` is given, just the calls whose `key_starts` are in it are returned.
+        """
         table = self._file.read(use_threads=False)
         for name in _ONLY_IF_USED:
             if name not in table.column_names:
@@ -91,19 +98,24 @@ class Segment:
 
 
 class Segments:
-    """Those of one stage."""
+    """Reads and writes the cached calls of one stage of a system or evaluator."""
 
     def __init__(self, store: Store, scope: str, warn: Callable[[str], None]) -> None:
         self._store, self._folder, self._warn = store, f"cache/calls/{scope[:32]}", warn
         self._footprint_name, self._footprint = "", b""
 
     def write(self, run_id: str, rows: list[tuple[Any, ...]], footprint: dict[str, Any] | None) -> None:
-        """`rows` are a case key followed by the fields of a Row. The footprint covers earlier rows too."""
+        """Store a new segment of `rows`, each a case key followed by the fields of a `Row`.
+
+        `footprint` replaces the one that this object wrote before, so it must cover the earlier rows too.
+        """
         if footprint is not None and (content := json.dumps(footprint).encode()) != self._footprint:
             self._footprint_name = self._footprint_name or f"{stamp()}-{run_id}.{os.urandom(4).hex()}.json"
             self._store.write(f"{self._folder}/{self._footprint_name}", content)
             self._footprint = content
-        if rows := [row for row in rows if not _holds_secret(row)] if any_known() else rows:
+        if any_known():
+            rows = [row for row in rows if not _holds_secret(row)]
+        if rows:
             table = to_table(SEGMENT, rows)
             table = table.drop_columns([name for name in _ONLY_IF_USED if table[name].null_count == len(table)])
             content = to_parquet(table.replace_schema_metadata({"footprint": self._footprint_name}))
@@ -120,7 +132,10 @@ class Segments:
         return Segment(name, content)
 
     def newest_first(self, since: float, made_by: str | None, seen: set[str]) -> Iterator[Segment]:
-        """Those written since a moment and, if given, by one run. It skips, and adds to, `seen`."""
+        """Yield the segments written since a time, newest first, and only those of the run `made_by` if it is given.
+
+        Segments named in `seen` are skipped, and the others are added to it.
+        """
         for name in reversed(self._store.names(self._folder)):
             if name.endswith(".parquet") and stamped(name) >= since and (made_by or "") in name and name not in seen:
                 seen.add(name)
@@ -128,14 +143,14 @@ class Segments:
                     yield segment
 
     def runs_newest_first(self) -> Iterator[tuple[str, list[str]]]:
-        """Each run that made calls, with the names of its segments and footprints."""
+        """Return each run that made calls, newest first, with the names of its segments and footprints."""
         by_run: dict[str, list[str]] = {}
         for name in reversed(self._store.names(self._folder)):
             by_run.setdefault(name.partition(".")[0].partition("-")[2], []).append(name)
         return iter(by_run.items())
 
     def footprints(self, names: list[str]) -> list[dict[str, Any]]:
-        """Those among these names. If one is damaged or gone, there are none."""
+        """Read the footprints among these file names. Return an empty list if any of them is damaged or gone."""
         try:
             return [self._store.read_json(f"{self._folder}/{name}") for name in names if name.endswith(".json")]
         except FileNotFoundError:
@@ -147,11 +162,14 @@ class Segments:
             return []
 
     def with_footprint(self, names: list[str]) -> Iterator[Segment]:
-        """The segments among these names whose footprint is among them too."""
+        """Yield the segments among these file names whose footprint is among the names too."""
         segments = (self.read(name) for name in names if name.endswith(".parquet"))
         return (segment for segment in segments if segment and segment.footprint in names)
 
 
 def _holds_secret(row: tuple[Any, ...]) -> bool:
-    """Such an answer is not cached: masked, it could not be scored as it came."""
+    """Return whether an answer holds a secret.
+
+    Such an answer is not cached, since masking it could change its score.
+    """
     return any(isinstance(value, str) and holds_secret(value) for value in row)

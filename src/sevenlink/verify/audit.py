@@ -1,4 +1,7 @@
-"""Verifies what a store holds: each run, and the history that they make. Nothing is written."""
+"""Implements `verify` and `audit`: checks stored runs and their history, and writes nothing.
+
+The history must show that no run is gone, and how each block was lifted.
+"""
 
 import os
 import re
@@ -27,24 +30,27 @@ from sevenlink.verify.sandbox import Sandbox
 from sevenlink.verify.stored_run import BUNDLE, Item, Surroundings, check_run
 from sevenlink.vocabulary import EXIT_NO_EVIDENCE, Action
 
-# Checks the story between a suite's bundles: that none is gone, and how each block came to an end.
+_READERS = 12  # bundles that are fetched at once
+_DAY_S = 86400
 
 
 class Holdings(NamedTuple):
-    """What the store has, whichever runs are being audited."""
+    """Tells which runs the store still has, including those outside the audit's filters."""
 
     is_accounted_for: Callable[[str, Predecessor], bool]  # by a suite's slug: whether a run has a bundle or a tombstone
     oldest: Mapping[str, str]  # by a suite's slug, when its oldest surviving bundle started
 
 
 class Gap(NamedTuple):
+    """A run that a later bundle names, but that is gone or was replaced."""
+
     finding: Finding
     earlier: Predecessor
     is_failure: bool  # False where a bucket may have expired the run along with all older ones
 
 
 def gaps(histories: list[History], holdings: Holdings) -> list[Gap]:
-    """The runs that are named as predecessors, and are gone without a tombstone or are no longer the same."""
+    """Return the runs that later bundles name, but that were replaced or are gone without a tombstone."""
     digests = {each.run.run_id: each.run.bundle_sha256 for each in histories}
     found: dict[str, Gap | None] = {}
     for later in sorted(histories, key=lambda each: each.run.started_at):
@@ -55,10 +61,11 @@ def gaps(histories: list[History], holdings: Holdings) -> list[Gap]:
             elif earlier.run_id in digests or earlier.run_id in found or holdings.is_accounted_for(suite, earlier):
                 found[earlier.run_id] = None
                 continue
-            elif is_failure := holdings.oldest.get(suite, earlier.started_at) < earlier.started_at:
-                what = "is gone without a tombstone, though an older run survives"
+            elif holdings.oldest.get(suite, earlier.started_at) < earlier.started_at:
+                what, is_failure = "is gone without a tombstone, though an older run survives", True
             else:
                 what = "is gone without a tombstone. No older run survives, so the bucket may have expired it"
+                is_failure = False
             message = f"Run {earlier.run_id} of {later.run.suite}, which run {later.run.run_id} names, {what}."
             found[earlier.run_id] = Gap(
                 Finding(kind="run_deleted", run_id=earlier.run_id, message=message), earlier, is_failure
@@ -67,7 +74,10 @@ def gaps(histories: list[History], holdings: Holdings) -> list[Gap]:
 
 
 def unblockings(histories: list[History], record_of: RecordOf) -> list[Finding]:
-    """Those that the runs show now, and those that a run stated of a block whose evidence has gone since."""
+    """Return the findings on runs that let a blocked system through.
+
+    They are computed afresh. Findings that bundles state are kept too, since the blocked run may be gone by now.
+    """
     suites: dict[str, list[Attempt]] = defaultdict(list)
     for each in histories:
         suites[each.run.suite].append(each.run)
@@ -78,7 +88,10 @@ def unblockings(histories: list[History], record_of: RecordOf) -> list[Finding]:
 
 
 def _in_suite(runs: list[Attempt], record_of: RecordOf) -> Iterator[Finding]:
-    """Only a system that was once blocked is looked for, so that a long history takes no quadratic time."""
+    """Yield the findings on one suite's runs, which are given newest first.
+
+    Only systems that were once blocked are searched for, so that a long history does not take quadratic time.
+    """
     blocked = {key for run in runs if run.action == Action.BLOCK for key in _systems(run)}
     suspects = [run for run in runs if not blocked.isdisjoint(_systems(run))]
     places = {run.run_id: at for at, run in enumerate(suspects)}
@@ -95,10 +108,6 @@ def _systems(run: Attempt) -> set[str]:
     return {key for key in (run.system_fingerprint, run.unseeded, run.system_version) if key}
 
 
-_READERS = 12  # bundles that are fetched at once
-_DAY_S = 86400
-
-
 def audit(
     store: Store,
     keys: Sequence[str] | None = None,
@@ -111,7 +120,10 @@ def audit(
     strict: bool = False,
     variant: str | None = None,
 ) -> Audit:
-    """Runs of variants are audited too, but answer for a `system_version` only if their `variant` is asked for."""
+    """Verify the store's runs that match the filters, and check their history.
+
+    Runs of variants are audited too, but count for a `system_version` only if their `variant` is asked for.
+    """
     if variant is not None and not register.entries(store, suite, variant=variant):
         raise ConfigError("no_such_variant", register.variant_advice(store, suite, variant).strip())
     first, last = _moment(since, "since") or 0.0, _moment(until, "until") or float("inf")
@@ -150,7 +162,7 @@ def _record(store: Store, path: str | None, name: str) -> Record | None:
 
 
 def _holdings(store: Store, items: list[Item], folders: set[str], removed: set[str]) -> Holdings:
-    """`items` are newest first."""
+    """Work out which runs the store still has from `items`, which must be newest first."""
     oldest, accounted = {}, set()
     for item in items:
         if (named := BUNDLE.fullmatch(item.path)) and item.started is not None:
@@ -160,7 +172,7 @@ def _holdings(store: Store, items: list[Item], folders: set[str], removed: set[s
                 accounted.add(named[3])
 
     def is_accounted_for(suite: str, earlier: Predecessor) -> bool:
-        """A run may also have finished since the listing."""
+        """Return whether a run has a bundle or a tombstone, even if it finished after the store was listed."""
         path = f"bundles/{suite}/{re.sub('[-:]', '', earlier.started_at[:19])}Z-{earlier.run_id}"
         return earlier.run_id in accounted or bool(BUNDLE.fullmatch(path) and store.has(f"{path}/{TAG_MANIFEST}"))
 
@@ -170,7 +182,7 @@ def _holdings(store: Store, items: list[Item], folders: set[str], removed: set[s
 def verify(
     target: str, store_url: str | None, keys: Sequence[str] | None = None, signoff_keys: Sequence[str] | None = None
 ) -> Verification:
-    """A bundle by its URL, which needs nothing else; or a run of the store, as `audit` checks it."""
+    """Verify `target`: either a bundle's URL, which needs no store, or a stored run, which is checked as in `audit`."""
     if target.lower().startswith(("http://", "https://")):
         advice = "Download the bundle's folder, or give its URL in the object store."
         raise ConfigError("bad_url", f"HTTP cannot list a bundle, so an added file would go unseen. {advice}")
@@ -188,11 +200,12 @@ def verify(
 
 
 def _run_named(target: str, store_url: str | None) -> tuple[Store, register.Entry] | None:
-    """None where `target` is meant as a bundle."""
+    """Return the store and the run that `target` names, or None if `target` is the path or URL of a bundle."""
     if "://" in target or os.path.exists(os.path.join(target, TAG_MANIFEST)):
         return None
     try:
-        return (store := Store(store_url)), register.find(store, target)
+        store = Store(store_url)
+        return store, register.find(store, target)
     except ConfigError:
         if os.sep in target or os.path.exists(target):
             return None
@@ -200,7 +213,10 @@ def _run_named(target: str, store_url: str | None) -> tuple[Store, register.Entr
 
 
 def _moment(text: str | None, name: str) -> float | None:
-    """A date, a time (UTC unless it says otherwise) or an age. A date given as `until` includes its day."""
+    """Parse a date, a time (UTC by default) or an age such as `7d` into seconds since 1970.
+
+    A date given as `until` includes the whole day.
+    """
     if text is None:
         return None
     with suppress(ValueError):
@@ -218,7 +234,7 @@ def _registered(entry: register.Entry) -> Item:
 
 
 def _visible(store: Store, folder: str) -> list[str]:
-    """Without what file managers leave behind, such as .DS_Store. A file where a folder should be holds nothing."""
+    """List a folder without hidden files such as .DS_Store. The list is empty if the path is a file."""
     if store.is_local and os.path.isfile(f"{store.root}/{folder}"):
         return []
     return [name for name in store.names(folder) if not name.startswith(".")]

@@ -38,7 +38,7 @@ _BUNDLE_VERSION = 1
 
 
 def check_tags(contents: Contents) -> None:
-    """The statement is about exactly these files, and this run."""
+    """Check that the statement describes exactly the bundle's files and its run."""
     bundle, summary, predicate = contents.bundle, contents.summary, contents.predicate
     payload = {name: value for name, value in sorted(bundle.digests.items()) if name.startswith("data/")}
     stated, listed = (
@@ -56,7 +56,7 @@ def check_tags(contents: Contents) -> None:
 
 
 def check_settings(contents: Contents) -> None:
-    """The policy and the spec are those of the suite, unless the run says that its policy came later."""
+    """Check that the policy and the spec match the suite, unless the run says that its policy was set afterwards."""
     spec, summary, suite = contents.spec, contents.summary, contents.suite
     if suite is None:
         imported = summary.kind not in ("run", "diagnosis") and all(c.is_imported for c in spec.criteria)
@@ -101,7 +101,7 @@ def _check_suite(contents: Contents, suite: StoredSuite) -> None:
 
 
 def check_evaluators(contents: Contents, suite: StoredSuite) -> None:
-    """The measure node was keyed by the suite's evaluators, and the criteria carry their fingerprints."""
+    """Check that the measure node used the suite's evaluators, and that the criteria carry their fingerprints."""
     node = contents.nodes["measure"]
     configs = node.config["evaluators"]
     names = [each.criterion for each in suite.evaluators]
@@ -130,7 +130,10 @@ def _fingerprinted(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def check_nodes(contents: Contents) -> None:
-    """Each key follows from what its node states, and each record is given or is the output of one node."""
+    """Check that each node's key follows from its config and inputs.
+
+    Also check that each record is either an input of the run or the output of exactly one node.
+    """
     digests = {name: record.sha256 for name, record in contents.records.items()}
     diagnosis = contents.summary.kind == "diagnosis"
     contents.require(len(contents.nodes) == len(contents.predicate.nodes), STATEMENT, "it states a node twice")
@@ -153,7 +156,7 @@ def check_nodes(contents: Contents) -> None:
 
 
 def check_summary(contents: Contents) -> None:
-    """The summary says what the records and the statement say, and no more."""
+    """Check that the summary agrees with the records and the statement, and claims nothing beyond them."""
     summary, predicate, stated = contents.summary, contents.predicate, f"{STATEMENT} has"
     shown = summary.model_dump(mode="json")
     held = {"action": None, "exit_code": EXIT_NO_EVIDENCE, "headline": summary.message}
@@ -189,7 +192,7 @@ def check_summary(contents: Contents) -> None:
 
 
 def _check_bundle_key(contents: Contents) -> None:
-    """The last link's key covers every record, and the suite word for word."""
+    """Check the key of the bundle link, which covers every record and the exact text of the suite."""
     known = {*_WRITTEN_LAST, *map(path_of, contents.records)}
     known.update(name for name in contents.bundle.digests if name.startswith(redacted_copy.PREFIX))
     documents = {n: v for n, v in contents.bundle.digests.items() if n.startswith("data/") and n not in known}

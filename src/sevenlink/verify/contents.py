@@ -1,4 +1,4 @@
-"""A bundle, parsed: what the checks read, and where they leave what they have to say."""
+"""Parses a bundle for the checks, compares its values with the expected ones, and collects the checks' notes."""
 
 import math
 import os
@@ -27,10 +27,7 @@ from sevenlink.records.spec import Spec
 from sevenlink.store.bag import STATEMENT
 from sevenlink.usercode.code import Project
 
-# Finds the first difference between what a bundle says and what it should say.
-
-
-# Wide enough for other builds of NumPy and SciPy, and far below the digits that any view shows.
+# The tolerances allow for other builds of NumPy and SciPy, and are far below the digits that any view shows.
 _RELATIVE, _ABSOLUTE = 1e-7, 1e-9
 
 
@@ -58,15 +55,15 @@ def _differences(found: Any, wanted: Any, place: str) -> Iterator[tuple[str, str
 
 
 def difference(found: Any, wanted: Any, source: str, place: str = "") -> str | None:
-    """None if they agree. `source` says where `wanted` is from, as in "recomputing gives"."""
+    """Describe the first difference between `found` and `wanted`, or return None if they agree.
+
+    `source` says where `wanted` comes from, as in "recomputing gives".
+    """
     if found == wanted:
         return None
     for inner, one, other in _differences(found, wanted, ""):
         return f"{': '.join(filter(None, [place, inner])) or 'it'} is {one}, but {source} {other}"
     return None
-
-
-# Reads a bundle's suite with each evaluator in the version that scored it.
 
 
 _Suite = TypeVar("_Suite", bound=BaseModel)
@@ -87,7 +84,7 @@ class _Declared(BaseModel):
 
 
 def stated_version(nodes: Mapping[str, Any], type_name: object, criterion: object) -> Any:
-    """An evaluator's version, as the node that measured with it states it. None if no node did."""
+    """Return an evaluator's version as stated by the node that measured with it, or None if no node did."""
     for node in (node for link, node in nodes.items() if link.endswith("measure")):
         configs = node.config.get("evaluators")  # an arm of a diagnosis has one evaluator, and does not name it
         for config in configs if isinstance(configs, list) else [node.config]:
@@ -98,7 +95,10 @@ def stated_version(nodes: Mapping[str, Any], type_name: object, criterion: objec
 
 
 def suite_as_scored(bundle: Bundle, path: str, model: type[_Suite], nodes: Mapping[str, Any]) -> _Suite:
-    """An earlier version checks its own settings too, since today's may refuse them."""
+    """Parse a bundle's suite with each evaluator in the version that scored the run.
+
+    An earlier version also validates its own settings, since today's version may refuse them.
+    """
     earlier = [
         None if each.package else as_of(each.type, stated_version(nodes, each.type, each.criterion))
         for each in bundle.parsed(path, _Declared).evaluators
@@ -121,15 +121,17 @@ def path_of(record: str) -> str:
 
 
 class _Part(BaseModel):
-    """Fields that are not named here are let through: a later release may add some."""
+    """The base of the models that parse a bundle. Unknown fields are ignored, since a later release may add some."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
 class StatedNode(_Part):
+    """A node as a bundle's statement describes it."""
+
     link: str
     version: int
-    # A twin states none of these.
+    # A redacted copy states none of the fields below.
     key: str = ""
     config: dict[str, Any] = {}
     inputs: dict[str, str] = {}
@@ -166,7 +168,10 @@ class StoredSuite(_Part):
 
 
 class Contents:
-    """`allow(seconds, excuse)` limits the CPU time of what follows, until it is called with 0."""
+    """A parsed bundle, with the notes on what the checks did and did not recompute.
+
+    `allow(seconds, excuse)` limits the CPU time of the code that follows, until it is called with 0 seconds.
+    """
 
     def __init__(self, bundle: Bundle, allow: Callable[[float, str], None]) -> None:
         self.bundle, self.allow, self.release = bundle, allow, "a later release"
@@ -204,7 +209,7 @@ class Contents:
         return self.bundle.records()
 
     def stage(self, evaluator: Evaluator) -> Stage:
-        """Of a built-in evaluator, which needs nothing of the project."""
+        """Set up a built-in evaluator's stage within a limit on CPU time. It needs no file of the user's project."""
         self.allow(_BUILD_CPU_S, f"setting up {evaluator.criterion} took longer than {_BUILD_CPU_S} s")
         try:
             return evaluator.stage(Project(Path(os.devnull)))
@@ -214,6 +219,7 @@ class Contents:
             self.allow(0, "")
 
     def unknown(self, path: str, what: str) -> EvidenceError:
+        """Return the error for a format or version that this release cannot check."""
         message = f"Sevenlink {__version__} does not know {what}, so it cannot check this bundle. Use {self.release}."
         return self.bundle.damaged(path, message, "unknown_version")
 
@@ -225,11 +231,15 @@ class Contents:
             raise self.wrong(path, otherwise)
 
     def same(self, path: str, place: str, found: Any, wanted: Any, source: str) -> None:
+        """Raise an error that blames the file at `path` if `found` differs from `wanted`."""
         if message := difference(found, wanted, source, place):
             raise self.wrong(path, message)
 
     def reworded(self, path: str, *, is_cached: bool = False) -> None:
-        """Another release may word things otherwise, and may have filled the cache. That casts no doubt."""
+        """Note that the file at `path` differs from the recomputed one in wording only.
+
+        That is no failure: another release may have written the bundle, or filled the cache, with other words.
+        """
         if path in self.other_wording:
             return
         self.other_wording.append(path)

@@ -1,4 +1,6 @@
-"""Checks a run that could stop early: its order, that it holds exactly a prefix of that, and each of its looks."""
+"""Checks a run that could stop early: its order of cases, that it holds a prefix of that order, and its interim
+analyses.
+"""
 
 from dataclasses import replace
 
@@ -16,7 +18,10 @@ _PER_CASE = ("cases", "observe", "transcript", "measure", "orders", "new_outputs
 
 
 def check_interim_analyses(contents: Contents) -> None:
-    """Of a COMPLETE run, whose decisions have been recomputed."""
+    """Check that a run stopped early only as its policy allows.
+
+    The run must be COMPLETE, and its decisions must have been recomputed.
+    """
     look, records, summary = contents.spec.look, contents.records, contents.summary
     is_early = look is not None and look.is_early
     wanted = {"cases": look.cases, "of": look.of} if look and is_early else None
@@ -32,7 +37,8 @@ def check_interim_analyses(contents: Contents) -> None:
     contents.require(look in looks, SPEC, "its look is none of those that the cases and the seed give")
     if is_early:
         _check_prefix(contents, only_cases(whole, first_clusters(whole, look.seed, look.clusters)))
-    if summary.kind != "run":  # it decides again on the scores of a run, whose own bundle answers for its looks
+    # This run only decides again on another run's scores. That run's bundle answers for the interim analyses.
+    if summary.kind != "run":
         return
     contents.require(contents.spec.policy.stop_early, SPEC, "it has a look, though its policy does not stop early")
     is_due = not is_early or is_settled(contents.spec.policy, (state for (state,) in records["decide"].rows("state")))
@@ -47,7 +53,10 @@ def check_interim_analyses(contents: Contents) -> None:
 
 
 def _check_order(contents: Contents, whole: Record, look: InterimAnalysis) -> None:
-    """A twin states each case's place, which only the content can give. Whole clusters must fill every place."""
+    """Check the order of cases that a redacted copy states: each place must hold exactly one whole cluster.
+
+    The copy cannot draw the order again, because that needs the cases' content.
+    """
     if not contents.is_redacted_copy:
         contents.recomputed.append("the order of the cases")
         return
@@ -72,6 +81,7 @@ def _check_prefix(contents: Contents, prefix: Record) -> None:
 
 
 def _settles(contents: Contents, whole: Record, look: InterimAnalysis) -> bool:
+    """Return whether the stored scores would have settled the gate at this interim analysis."""
     ids = first_clusters(whole, look.seed, look.clusters)
     records = {name: record for name, record in contents.records.items() if name not in ("sample", "infer", "compare")}
     records |= {name: only_cases(records[name], ids) for name in _PER_CASE if name in records} | {"all_cases": whole}

@@ -1,4 +1,7 @@
-"""Everything that is checked of a bundle's contents. It runs in a process of its own: see sandbox.py."""
+"""Runs all checks of a bundle's contents, and recomputes the pure links.
+
+It runs in a separate process: see sandbox.py.
+"""
 
 from contextlib import suppress
 from contextvars import copy_context
@@ -31,7 +34,10 @@ _NOUNS = {"infer": "metric", "compare": "comparison", "diagnose": "factor", "dec
 
 
 def check_contents(contents: Contents) -> None:
-    """In an order that blames the file which was changed, where only one was."""
+    """Run every check on a full bundle.
+
+    The order is such that, if only one file was changed, the error names that file.
+    """
     summary = contents.summary
     consistency.check_tags(contents)
     links = _pure_links(contents)
@@ -70,13 +76,13 @@ def check_contents(contents: Contents) -> None:
 
 
 def _check_scores(contents: Contents) -> None:
-    """With paths read as the bundle's version of measure read them."""
+    """Check the scores, reading dotted paths in the way that the bundle's version of the measure link did."""
     KEYS_MAY_HOLD_DOTS.set(any(node.version > 1 for name, node in contents.nodes.items() if name.endswith("measure")))
     check_scores(contents)
 
 
 def _pure_links(contents: Contents) -> tuple[PureLink, ...]:
-    """The links that the run must have gone through, in versions that this release has."""
+    """Return the pure links that the run must have gone through. Raises if this release lacks the version of one."""
     links = _DIAGNOSIS_LINKS if contents.summary.kind == "diagnosis" else _PURE_LINKS
     if (node := contents.nodes.get("measure")) and not 1 <= node.version <= tasks.measure.version:
         raise contents.unknown(STATEMENT, f"version {node.version} of the measure link")
@@ -86,13 +92,17 @@ def _pure_links(contents: Contents) -> tuple[PureLink, ...]:
         return ()
     for link in links:
         contents.require(link.name in contents.nodes, STATEMENT, f"the run is COMPLETE, but has no {link.name} node")
-        if not 1 <= (version := contents.nodes[link.name].version) <= link.version:
+        version = contents.nodes[link.name].version
+        if not 1 <= version <= link.version:
             raise contents.unknown(STATEMENT, f"version {version} of the {link.name} link")
     return links
 
 
 def _recompute(contents: Contents, link: PureLink) -> None:
-    """In the version that the bundle names, and from its stored inputs, so that rounding does not add up."""
+    """Compute a link again in the version that the bundle names, and compare the result with the stored records.
+
+    The link gets the stored inputs, so that rounding differences do not add up from link to link.
+    """
     node, settings = contents.nodes[link.name], link.settings_type.of(contents.spec)
     made = link.recompute(node.version, settings, link.inputs(settings, contents.records))
     for name, record in made.items():
@@ -110,7 +120,7 @@ def _recompute(contents: Contents, link: PureLink) -> None:
 
 
 def _claims(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Rows without their wording. An assumption is nothing but words."""
+    """Return the rows without their columns of wording. Rows of assumptions are dropped, as they hold only words."""
     kept = (row for row in rows if row.get("kind") != "assumption")
     return [{name: value for name, value in row.items() if name not in _WORDING} for row in kept]
 
@@ -148,7 +158,10 @@ def _check_node(contents: Contents, link: PureLink) -> None:
 
 
 def _check_report(contents: Contents) -> None:
-    """Only the release that drew the page can check it. A difference is no failure, but readers must hear of it."""
+    """Draw the report again and compare it, which only the release that drew it can do.
+
+    A difference adds a note that warns readers, and is no failure.
+    """
     if not contents.has_our_wording:
         contents.not_recomputed.append("the report (drawn by another release; `sevenlink report` draws it anew)")
         return

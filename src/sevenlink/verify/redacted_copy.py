@@ -1,4 +1,4 @@
-"""Checks evidence without content: a twin that stands alone, and the twin inside a bundle."""
+"""Checks redacted copies, both exported ones that stand alone and the one inside a full bundle."""
 
 from typing import Any
 
@@ -28,6 +28,7 @@ _DOCUMENTS = "the suite with its prompts, the report, and the messages and warni
 
 
 def check_redacted_copy_alone(contents: Contents) -> None:
+    """Check an exported redacted copy, and recompute its metrics and decisions from its scores."""
     consistency.check_tags(contents)
     written = contents.bundle.document("summary")
     for name, value in contents.predicate.run.items():
@@ -54,7 +55,7 @@ def check_redacted_copy_alone(contents: Contents) -> None:
 
 
 def _slice_values(spec: Spec, cases: Record) -> dict[str, list[str]]:
-    """All that remains of the content of cases: each one's slices and class, and the values that a `where` names."""
+    """Return what a redacted copy reveals of the cases: slice values, classes and values that a `where` names."""
     values = {path: set(slice_value(path).of(cases).unique().to_pylist()) for path in spec.slices}
     for each in spec.classifications:
         values[f"the true and predicted class of {each.name}"] = set(class_name(each).of(cases).drop_null().to_pylist())
@@ -65,7 +66,7 @@ def _slice_values(spec: Spec, cases: Record) -> dict[str, list[str]]:
 
 
 def _claims(name: str, record: Record) -> list[dict[str, Any]]:
-    """Its rows, without content and wording."""
+    """Return a record's rows without the columns that hold content or wording."""
     columns = [each for each in (*DECLARED[name].open, *DECLARED[name].ids) if each != "note"]
     return list(record.table(*columns).to_pylist())
 
@@ -73,7 +74,8 @@ def _claims(name: str, record: Record) -> list[dict[str, Any]]:
 def _recompute(contents: Contents) -> None:
     links: tuple[Any, ...] = (tasks.infer, tasks.decide)
     for link in links:
-        if not 1 <= (version := contents.nodes[link.name].version) <= link.version:
+        version = contents.nodes[link.name].version
+        if not 1 <= version <= link.version:
             raise contents.unknown(STATEMENT, f"version {version} of the {link.name} link")
         settings = link.settings_type.of(contents.spec)
         for name, made in link.recompute(version, settings, link.inputs(settings, contents.records)).items():
@@ -98,13 +100,14 @@ def _check_outcome(contents: Contents, written: dict[str, Any]) -> None:
 
 
 def check_redacted_copy_inside(contents: Contents) -> None:
-    """The twin says what the bundle says, and holds nothing else."""
+    """Check that the redacted copy inside a bundle agrees with the bundle, and holds nothing else."""
     bundle, source = contents.bundle, "the bundle gives"
     stated, summary = bundle.document("twin.statement"), bundle.document("summary")
     salt = stated["predicate"]["salt"]
     for name, parts in redacted_copy.tables_of(summary, contents.spec, contents.records, salt):
         table = pa.concat_tables(parts)
-        stored = bundle.file(path := f"{redacted_copy.PREFIX}{name}.parquet").table()
+        path = f"{redacted_copy.PREFIX}{name}.parquet"
+        stored = bundle.file(path).table()
         for column in stored.schema.names:
             same = column in table.schema.names and _is_same(stored[column], table[column])
             contents.require(same, path, f"its column {column[:60]} is not the one that {path_of(name)} gives")
@@ -132,5 +135,5 @@ def check_redacted_copy_inside(contents: Contents) -> None:
 
 
 def _is_same(stored: Any, made: Any) -> bool:
-    """To Arrow, NaN is unequal to itself."""
+    """Return whether two Arrow columns are equal. Unlike Arrow, this counts NaN as equal to NaN."""
     return bool(stored.equals(made) or repr(stored.to_pylist()) == repr(made.to_pylist()))

@@ -1,4 +1,7 @@
-"""Goes through the observations and scores of a bundle row by row, and scores again what needs no user's code."""
+"""Checks a bundle's observations, transcripts and scores row by row.
+
+Outputs are scored again if that needs no user code and no judge.
+"""
 
 from collections.abc import Callable, Iterator
 from itertools import chain, islice, repeat
@@ -75,7 +78,7 @@ def _evaluators(contents: Contents) -> dict[str, Evaluator]:
 
 
 def _slots(contents: Contents, name: str) -> Iterator[_Slot]:
-    """Each observation with its case. Every case has a row for every replicate, in order."""
+    """Yield each observation, checking that every case has a row for every replicate, in order."""
     observed, cases = contents.records[name], contents.records["cases"]
     chosen = None if name == "observe" else set(observed.table("case_id")["case_id"].to_pylist())
     size = len(cases) if chosen is None else len(chosen)
@@ -102,7 +105,10 @@ def _check_outputs(contents: Contents, name: str) -> None:
 
 
 def _read_by(contents: Contents, observed: str) -> Records:
-    """The records as an evaluator read them. An arm of a diagnosis has only some of the cases."""
+    """Return the records that the evaluators read when they scored `observed`.
+
+    An arm of a diagnosis has only some of the cases.
+    """
     if observed == "observe":
         return contents.records
     chosen = set(contents.records[observed].table("case_id")["case_id"].to_pylist())
@@ -115,6 +121,7 @@ def _read_by(contents: Contents, observed: str) -> Records:
 
 
 def check_measure(contents: Contents, observed: str, name: str) -> None:
+    """Check that the record `name` has a fitting score for each criterion and each row of the record `observed`."""
     path, criteria, evaluators = path_of(name), contents.spec.criteria, _evaluators(contents)
     size = len(contents.records[observed]) * len(criteria)
     contents.same(path, "the number of rows", len(contents.records[name]), size, "observations and criteria make")
@@ -124,10 +131,12 @@ def check_measure(contents: Contents, observed: str, name: str) -> None:
         contents.require(not evaluators or criterion.name in evaluators, SUITE, f"it lacks {criterion.name}")
         scorer = _Scorer(contents, evaluators[criterion.name], records) if evaluators else None
         for slot, row in zip(_slots(contents, observed), rows):
-            if row[:3] != (place := (slot.case_id, slot.replicate, criterion.name)):
+            place = (slot.case_id, slot.replicate, criterion.name)
+            if row[:3] != place:
                 contents.same(path, "the next row", row[:3], place, "the observations call for")
             found = _Score._make(row[3:])
-            if (wanted := scorer.score(slot, found) if scorer else None) is None:
+            wanted = scorer.score(slot, found) if scorer else None
+            if wanted is None:
                 if not _is_coherent(found, criterion, may_exclude=scorer is None):
                     raise contents.wrong(path, f"{slot}, {criterion.name}: its status, score and verdict do not fit")
             elif found != wanted:
@@ -148,7 +157,7 @@ def _is_coherent(found: _Score, criterion: Criterion, *, may_exclude: bool) -> b
 
 
 class _Scorer:
-    """What an evaluator's row must hold."""
+    """Scores stored outputs again with one evaluator, to tell what its rows must hold."""
 
     def __init__(self, contents: Contents, evaluator: Evaluator, records: Records) -> None:
         self.contents, self.evaluator, self.outcomes = contents, evaluator, bytearray()
@@ -161,7 +170,10 @@ class _Scorer:
         self.slow = f"scoring with {evaluator.criterion} took longer than the limit for one output"
 
     def score(self, slot: _Slot, stored: _Score) -> _Score | None:
-        """For each observation in turn. None where only the user's code or a judge could tell."""
+        """Return the score that the next observation must have, or None if it cannot be computed here.
+
+        That is so for user code, judges and masked outputs. Call this once for each observation, in order.
+        """
         job = next(self.jobs)
         if self.outcomes[-1] in (CALLED, ABSENT) and (slot.masked or (job and any(MASK in part for part in job[4:]))):
             return None  # it was scored as it came, before its secrets were masked
@@ -170,7 +182,8 @@ class _Scorer:
         if self.call is None or (self.stopped and stored.code == f"evaluator_{NOT_RUN}"):
             return None
         if stored.code == "evaluator_timeout":  # it would take as long again
-            if (note := f"the scores of {self.evaluator.criterion} that timed out") not in self.contents.not_recomputed:
+            note = f"the scores of {self.evaluator.criterion} that timed out"
+            if note not in self.contents.not_recomputed:
                 self.contents.not_recomputed.append(note)
             return _Score("missing", None, None, stored.code)
         self.contents.allow(limits.RESCORE_CPU_S * (1 + sum(map(len, job)) / _SLOW_BYTES), self.slow)
@@ -185,14 +198,16 @@ class _Scorer:
         return _Score("observed", answer.score, answer.passed, answer.code, answer.text)
 
 
-# Checks what observations can be checked against: a transcript's counts, and recorded values in the cases.
+# Checks of observations against transcripts, and against the values recorded in the cases.
 
 
 _REPLAYED = ("output", "input_tokens", "output_tokens", "cost", "latency_ms")
 
 
 def check_transcripts(contents: Contents, arm: str) -> None:
-    """A row per observation, whose counts are those of its messages."""
+    """Check that the transcript has a row per observation, and that its counts of turns and tool calls fit the
+    messages.
+    """
     if (record := contents.records.get(f"{arm}transcript")) is None:
         return
     path, observed = path_of(f"{arm}transcript"), contents.records.get(f"{arm}observe")
@@ -209,12 +224,13 @@ def check_transcripts(contents: Contents, arm: str) -> None:
         except CallError as error:
             raise contents.wrong(path, f"{place}: {error}") from None
         found = {"turns": turns, "tool_calls": calls or 0}
-        if found != (counted := {"turns": wanted.turns, "tool_calls": wanted.tool_calls or 0}):
+        counted = {"turns": wanted.turns, "tool_calls": wanted.tool_calls or 0}
+        if found != counted:
             contents.same(path, place, found, counted, "its messages give")
 
 
 def check_recorded(contents: Contents) -> None:
-    """A recorded system's observations are what the cases record holds."""
+    """Check that the observations of a `recorded` system equal the values stored in the cases record."""
     if contents.suite is None or "recorded" not in contents.suite.system or "observe" not in contents.records:
         return
     kind, records = RecordedSystem.model_validate(contents.suite.system["recorded"]), contents.records

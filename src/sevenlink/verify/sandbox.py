@@ -28,14 +28,14 @@ _FRUGAL = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "ARROW_DEFAULT_M
 
 
 class _Worker:
-    """A process that starts when it is first needed, and again if a bundle has ended it."""
+    """A worker process that checks bundles. It starts when first needed, and starts again if a bundle made it end."""
 
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
         self._retired = False
 
     def ask(self, request: dict[str, object]) -> Verification | int:
-        """The answer, or the process's exit status."""
+        """Send a request to the process. Return its answer, or its exit status if it ended without one."""
         if self._retired:
             return 0
         if self._process is None:
@@ -62,7 +62,11 @@ class _Worker:
 
 
 class Sandbox:
-    """Any number of threads may call `examine`. With `keys` (paths or PEM text), one of them must have signed."""
+    """A pool of worker processes that verify bundles.
+
+    Any number of threads may call `examine`. If `keys` (paths or PEM text) are given, one of them must have signed each
+    bundle.
+    """
 
     def __init__(self, keys: Sequence[str] | None = None) -> None:
         self.keys = public_keys(keys)

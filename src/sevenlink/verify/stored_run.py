@@ -28,7 +28,7 @@ _INTERRUPTED = "Its removal was interrupted, and some files are left. Repeat the
 
 
 class Item(NamedTuple):
-    """A bundle's folder, a run in the register, or as a rule both."""
+    """One thing to audit: a bundle's folder, a run in the register, or usually both."""
 
     path: str
     started: float | None
@@ -36,7 +36,7 @@ class Item(NamedTuple):
 
 
 class Surroundings(NamedTuple):
-    """What the store holds beside a bundle, and whose sign-offs and tombstones count."""
+    """The store's run ids, sign-offs and tombstones, and the keys that are trusted to sign the last two."""
 
     registered: set[str]
     signed_off: set[str]
@@ -46,13 +46,17 @@ class Surroundings(NamedTuple):
 
     @classmethod
     def of(cls, store: Store, keys: Keys, signoff_keys: Keys) -> Self:
-        """Whatever the filters: a parent may be older, and a baseline of another suite."""
+        """Read the whole store, ignoring the audit's filters: a run's parent may be older, and its baseline of another
+        suite.
+        """
         registered = {entry.id for entry in register.entries(store, kinds=None)}
         signed_off, removers = set(store.names(signoffs.FOLDER)), [*keys, *signoff_keys] if keys else []
         return cls(registered, signed_off, tombstones.listed(store), signoff_keys or keys, removers)
 
 
 class Checked(NamedTuple):
+    """The result of checking one stored run."""
+
     row: Verification
     history: History | None = None  # only where the evidence holds
     system_version: str | None = None  # as far as it is known
@@ -60,7 +64,7 @@ class Checked(NamedTuple):
 
 
 class _Check:
-    """`row` is what is known so far, should a step fail."""
+    """The steps of checking one stored run. `row` holds what is known so far, to be reported if a step fails."""
 
     def __init__(self, store: Store, item: Item, sandbox: Sandbox, around: Surroundings, row: Verification) -> None:
         self.store, self.item, self.sandbox, self.around, self.row = store, item, sandbox, around, row
@@ -75,7 +79,8 @@ class _Check:
         if entry and not self.is_finished and self.record["summary"]["status"] == Status.RUNNING:
             self.row = self.row.but(result="running", message="The run has not finished, so it has no bundle yet.")
             return None
-        if not self._examine(bundle := bundle_at(self.store, self.item.path)):
+        bundle = bundle_at(self.store, self.item.path)
+        if not self._examine(bundle):
             return None
         if self.row.withheld:
             raise bundle.damaged("", "its content is gone, and no tombstone says why")
@@ -109,7 +114,8 @@ class _Check:
             self.row = self.row.but(result="absent", message="Its content was removed, and the rest has gone since.")
             return None  # as for any run that is gone, the chain says whether that is a failure
         if tombstone.removed == "withheld":
-            if not self._examine(bundle := bundle_at(self.store, self.item.path, is_withheld=True)):
+            bundle = bundle_at(self.store, self.item.path, is_withheld=True)
+            if not self._examine(bundle):
                 return None
             if run.bundle_sha256 not in (None, bundle.sha256) or self.row.action != run.action:
                 raise bundle.damaged("", "its tombstone is that of another bundle")
@@ -158,7 +164,10 @@ def check_run(store: Store, item: Item, sandbox: Sandbox, around: Surroundings) 
 
 
 def _lost_runs(summary: Summary, bundle: Bundle, registered: set[str]) -> list[str]:
-    """No failure, since a store that expires old runs always has some."""
+    """Return a note for the run's parent or baseline if it is gone from the register.
+
+    That is no failure, since it is bound to happen in a store that expires old runs.
+    """
     baseline_is_file = "baseline_source" in bundle.statement()["predicate"]
     named = {"parent": summary.parent, "baseline": None if baseline_is_file else summary.baseline}
     return [
@@ -169,7 +178,7 @@ def _lost_runs(summary: Summary, bundle: Bundle, registered: set[str]) -> list[s
 
 
 def _check_record(store: Store, entry: register.Entry, record: dict[str, Any], bundle: Bundle) -> None:
-    """`runs`, `history` and `last-allowed` go by the register, so it must say what the bundle says."""
+    """Check the register's record against the bundle, since `runs`, `history` and `last-allowed` rely on it."""
     require_recorded(bundle, record)
     if entry.variant != slug(bundle.summary().variant or ""):
         raise EvidenceError("evidence_differs", f"{store.url(entry.path('finished'))}: the bundle has another variant")

@@ -1,4 +1,7 @@
-"""The process in which bundles are parsed and recomputed, within limits. One line in, one line out, per bundle."""
+"""The process that parses and recomputes bundles within limits.
+
+For each bundle it reads one JSON line and writes one.
+"""
 
 import json
 import os
@@ -20,11 +23,14 @@ from sevenlink.verify.redacted_copy import check_redacted_copy_alone, check_reda
 
 
 class _Overrun(BaseException):
-    """Not an Exception, so that no evaluator takes it for an error of its own."""
+    """Raised when a step exceeds its CPU time.
+
+    It is no `Exception`, so that an evaluator cannot catch it by mistake.
+    """
 
 
 class _Allowance:
-    """Interrupts a step that uses more CPU time than it was given. A match of a regular expression gives way too."""
+    """Interrupts a step that uses more CPU time than it was given, even while it matches a regular expression."""
 
     def __init__(self) -> None:
         self.excuse = ""
@@ -41,7 +47,10 @@ class _Allowance:
 
 
 def _set_limits() -> list[str]:
-    """Returns a note on each limit that this system does not take."""
+    """Limit this process's CPU time and memory.
+
+    Return a note for each limit that the operating system does not support.
+    """
     if sys.platform == "win32":
         return ["The limits on memory and CPU time were off during this check: Windows has none."]
     import resource
@@ -57,7 +66,10 @@ def _set_limits() -> list[str]:
 
 
 def _examine(bundle: Bundle, keys: Keys, allow: _Allowance) -> Verification:
-    """The signature comes first, so that nothing of a stranger's is parsed where a key is asked for."""
+    """Verify one bundle.
+
+    The signature is checked first, so that an untrusted bundle is never parsed if keys are given.
+    """
     key_id = bundle.signer(keys)
     contents = Contents(bundle, allow)
     if contents.is_redacted_copy:
