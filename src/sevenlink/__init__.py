@@ -30,7 +30,7 @@ __all__ = [
     "sweep",
 ]
 
-# So that commands which only read start quickly.
+# These names are imported on first use, so that commands which only read start quickly.
 _LAZY = {"run": "api", "sweep": "api", "Result": "core.transcript", "Suite": "suite.models", "Summary": "summary"}
 
 

@@ -5,7 +5,10 @@ from difflib import get_close_matches
 
 
 class SevenlinkError(Exception):
-    """`reason` is a stable code for scripts; the message says what is wrong, where, and what to do."""
+    """The base class of Sevenlink's errors.
+
+    `reason` is a stable code for scripts. The message says what is wrong, where, and what to do.
+    """
 
     def __init__(self, reason: str, message: str) -> None:
         super().__init__(reason, message)
@@ -40,11 +43,11 @@ class TransientError(Exception):
 
 
 def nearest(name: str, valid: Iterable[str]) -> str:
-    """The end of a message about an unknown name: the closest valid one, or else some of them."""
+    """Return a hint for a message about an unknown name: the closest valid name, or else a list of valid names."""
     names = sorted(valid)
-    spelt = {each.lower(): each for each in names}
-    if close := get_close_matches(name.lower(), spelt, n=1):
-        return f"Did you mean {spelt[close[0]]!r}?"
+    by_lower_case = {each.lower(): each for each in names}
+    if close := get_close_matches(name.lower(), by_lower_case, n=1):
+        return f"Did you mean {by_lower_case[close[0]]!r}?"
     if not names:
         return "There are none."
     return f"Choose from: {', '.join(names[:20])}{', ...' if len(names) > 20 else ''}."

@@ -1,4 +1,4 @@
-"""What a run reports: the typed form of `--json`. It is read off the records; nothing is computed here."""
+"""The typed forms of `--json` for a run, a ranking and a sweep. Values are read from records, never computed."""
 
 import re
 from typing import Any, Literal, Self
@@ -22,6 +22,8 @@ class _Part(BaseModel):
 
 
 class Estimate(_Part):
+    """An estimate with its confidence interval, its method, and the counts of the cases behind it."""
+
     estimate: float | None = None
     lower: float | None = None
     upper: float | None = None
@@ -40,6 +42,8 @@ class Estimate(_Part):
 
 
 class MetricResult(Estimate):
+    """A metric's estimate for the whole suite or one slice, or the reason why it has no interval."""
+
     id: str
     slice: str | None = None
     refusal: str | None = None
@@ -47,7 +51,7 @@ class MetricResult(Estimate):
 
 
 class Comparison(MetricResult):
-    """Candidate minus baseline, over the cases that pair up."""
+    """The difference in a metric, candidate minus baseline, over the cases that both runs have."""
 
     wins: int | None = None
     losses: int | None = None
@@ -77,6 +81,8 @@ class Decision(Estimate):
 
 
 class Factor(_Part):
+    """A group of failed or missing cases, and what those cases have in common."""
+
     kind: Literal["failure", "missing", "unstable", "slice", "transcript"]
     criterion: str | None
     factor: str
@@ -87,6 +93,8 @@ class Factor(_Part):
 
 
 class JudgeMeasure(_Part):
+    """One measure of how well a judge agrees with people's labels, with the bar that it must reach."""
+
     criterion: str
     state: Literal["validated", "ruled_out", "undecided", "unlabelled"]
     measure: str
@@ -101,18 +109,24 @@ class JudgeMeasure(_Part):
 
 
 class Step(_Part):
+    """One recommended next step. `focus` says what kind of work it asks for."""
+
     focus: Literal["none", "change", "infrastructure", "cases", "baseline", "labels", "person"]
     rule: str | None = None
     text: str
 
 
 class Calls(_Part):
+    """The number of calls that were made, and the number whose stored results were reused."""
+
     made: int = 0
     reused: int = 0
     checked: int = 0  # only runs of format 2 have any: cases that were asked again as a sample
 
 
 class Usage(_Part):
+    """The tokens and money that calls used, and those that reusing stored results saved."""
+
     input_tokens: int = 0
     output_tokens: int = 0
     cost: float = 0
@@ -121,17 +135,23 @@ class Usage(_Part):
 
 
 class Link(_Part):
+    """One link of the run, with its cache key and whether its result came from the cache."""
+
     link: str
     key: str
     cached: bool
 
 
 class StoppedEarly(_Part):
+    """The number of cases that ran before the run stopped early, and the number in the dataset."""
+
     cases: int  # those that were reached
     of: int
 
 
 class Summary(_Part):
+    """Everything that a run reports: its status, metrics, decisions, advice and usage."""
+
     run_id: str
     suite: str
     kind: str = "run"  # run, import, gate, compare or diagnosis
@@ -178,13 +198,16 @@ class Summary(_Part):
         return titled(self.suite, self.variant)
 
     def is_blocked_by(self, decision: Decision) -> bool:
-        """Whether this decision blocks, or did until a sign-off."""
+        """Return whether this decision blocks the release, or blocked it until a person signed the run off."""
         is_outage = is_unmeasured(decision.state, decision.missing, decision.eligible)
         always = is_outage or decision.reason == STOPPED_EARLY
         return decision.state in self.block_on or (always and (self.action == Action.BLOCK or bool(self.signoffs)))
 
     def as_printed(self) -> Self:
-        """Without the content of cases, if the suite, --no-content or SEVENLINK_NO_CONTENT asks for that."""
+        """Return the summary to print.
+
+        The content of cases is left out if the suite, --no-content or SEVENLINK_NO_CONTENT asks for that.
+        """
         if not (self.no_content or content.is_withheld()):
             return self
         return self.model_validate(printed_summary(self.model_dump()))
@@ -209,7 +232,10 @@ class Summary(_Part):
 
 
 def findings(records: Records, run_id: str, version: int = 2) -> dict[str, Any]:
-    """The fields of a COMPLETE run's summary that its records hold. `version` is that of its recommend link."""
+    """Read the fields of a COMPLETE run's summary from its records.
+
+    `version` is the version of the run's recommend link.
+    """
 
     def rows(name: str) -> list[dict[str, Any]]:
         table = records[name].table() if name in records else None
@@ -246,6 +272,8 @@ def _listed(table: Any) -> list[dict[str, Any]]:
 
 
 class Ranked(Estimate):
+    """One system's row in a ranking, with its estimate, cost and latency."""
+
     name: str
     run_id: str | None  # None for a file
     could_be_best: bool
@@ -257,6 +285,8 @@ class Ranked(Estimate):
 
 
 class Ranking(BaseModel):
+    """Several systems in order of one metric, best first."""
+
     model_config = ConfigDict(frozen=True, defer_build=True)
 
     metric: str
@@ -269,6 +299,8 @@ class Ranking(BaseModel):
 
 
 class VariantRun(BaseModel):
+    """The outcome of the run of one variant in a sweep."""
+
     model_config = ConfigDict(frozen=True, defer_build=True)
 
     name: str
@@ -279,7 +311,7 @@ class VariantRun(BaseModel):
 
 
 class Sweep(Ranking):
-    """The ranking holds the variants that completed, and `runs` all of them."""
+    """The result of a sweep. `ranking` holds the variants that completed, and `runs` holds all variants."""
 
     suite: str
     runs: list[VariantRun]

@@ -1,4 +1,4 @@
-"""The three vocabularies, which never mix, and the exit code that follows from them."""
+"""The words for a run's status, a rule's state and the release action, and the exit codes that follow from them."""
 
 from collections.abc import Collection
 from enum import StrEnum
@@ -37,7 +37,7 @@ STOPPED_EARLY = "stopped_early"  # the reason of a rule that a stopped run left 
 
 
 def is_unmeasured(state: str, missing: int | None, eligible: int | None) -> bool:
-    """Whether a rule is undecided with over half of its cases missing. That blocks under any policy."""
+    """Return whether a rule is undecided with over half of its cases missing. Such a rule blocks under any policy."""
     return state == State.INSUFFICIENT_EVIDENCE and 2 * (missing or 0) > (eligible or 0)
 
 
@@ -47,5 +47,5 @@ _EXIT_BLOCKED = {State.FAIL: 1, State.MANUAL_REVIEW: 4, State.INSUFFICIENT_EVIDE
 
 
 def exit_code(blocking: Collection[State]) -> int:
-    """The exit code of a COMPLETE run, from the states that block it."""
+    """Return the exit code of a COMPLETE run, given the states that block it."""
     return next((code for state, code in _EXIT_BLOCKED.items() if state in blocking), 0)

@@ -1,4 +1,4 @@
-"""Candidate against baseline, case by case."""
+"""Compares a candidate run with its baseline, case by case."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -15,7 +15,7 @@ from sevenlink.records.record import Record
 
 
 def baseline_record(baseline: Scores, sources: set[str]) -> Record:
-    """The baseline's scores, which go into the candidate's bundle."""
+    """Write the baseline's scores for these sources as a record, which goes into the candidate's bundle."""
     ids, contents = baseline.ids.to_pylist(), CONTENT.of(baseline.records["cases"]).to_pylist()
 
     def lists(grid: Floats) -> list[list[float | None]]:
@@ -32,7 +32,10 @@ def baseline_record(baseline: Scores, sources: set[str]) -> Record:
 
 
 class Pairs:
-    """Cases pair by id, where their input and expected value agree."""
+    """Pairs the candidate's cases with the baseline's.
+
+    Two cases pair if they have the same id, input and expected value.
+    """
 
     def __init__(self, scores: Scores) -> None:
         self.scores, self._table = scores, scores.records["baseline"].table()
@@ -40,19 +43,22 @@ class Pairs:
 
     @cached_property
     def _matching(self) -> tuple[Indexes, dict[str, int]]:
-        """Per candidate case, its row in the baseline or -1; and the counts of those that have none."""
+        """Return each candidate case's baseline row (or -1), and the counts of added, removed and changed cases."""
         theirs = self._table.slice(0, len(self._table) // max(len(self._sources), 1))
         at = pc.index_in(self.scores.ids, theirs["case_id"].combine_chunks())
         ours = CONTENT.of(self.scores.records["cases"])
         same = floats(pc.equal(theirs["content"].combine_chunks().take(at), ours))
         added, changed = int(np.isnan(same).sum()), int((same == 0).sum())
         rows = np.where(same == 1, floats(at), -1).astype(np.int64)
-        if self.scores.whole is not self.scores:  # unreached cases are neither unpaired nor removed
+        if self.scores.whole is not self.scores:  # skipped cases are neither unpaired nor removed
             return rows, Pairs(self.scores.whole)._matching[1]
         return rows, {"added": added, "removed": len(theirs) - (len(same) - added), "changed": changed}
 
     def sides(self, metric: Metric, cases: Any) -> tuple[Series, Series, Indexes] | None:
-        """Both sides of the pairs among `cases`, and which cases those are. None if the baseline lacks the source."""
+        """Return the candidate's series, the baseline's series and the case indexes of the pairs among `cases`.
+
+        The result is None if the baseline did not measure the metric's source.
+        """
         if metric.source not in self._sources:
             return None
         rows, chosen = self._matching[0], np.arange(self.scores.cases)[cases]
@@ -66,23 +72,28 @@ class Pairs:
         return series_for(metric, ours.take(chosen)), series_for(metric, theirs.take(rows[chosen])), chosen
 
     def unpaired(self, metric: Metric, cases: Any) -> tuple[int, int]:
-        """How many of the eligible ones among `cases` the baseline has no eligible case for, and how many there are."""
+        """Count the eligible cases among `cases` that have no eligible partner in the baseline.
+
+        Return that count and the number of all eligible cases among `cases`.
+        """
         eligible, sides = int(self.scores.series(metric.source).eligible[cases].sum()), self.sides(metric, cases)
         return eligible - (int((sides[0].eligible & sides[1].eligible).sum()) if sides else 0), eligible
 
     def classes_without_pairs(self, metric: Metric, cases: Any) -> int:
+        """Count the classes among `cases` in which no case has an eligible partner in the baseline."""
         found, sides = self.scores.series(metric.source).predictions, self.sides(metric, cases)
         assert found
         paired = found.truth[sides[2][sides[1].eligible]].tolist() if sides else []
         return len(set(found.truth[cases].tolist()) - {-1, *paired})
 
     def lacking(self, metric: Metric, cases: Indexes) -> int:
-        """How many of these cases the baseline has no eligible case for. It reads no score of the candidate."""
+        """Count the given cases that have no eligible partner in the baseline. No candidate score is read."""
         rows = self._matching[0][cases]
         eligible = floats(self._table.filter(pc.equal(self._table["source"], metric.source))["eligible"]) == 1
         return len(rows) - int(eligible[rows[rows >= 0]].sum())
 
     def compare(self, metric: Metric, cases: Any, alpha: float) -> Fields:
+        """Return the fields of one metric's comparison over `cases`, or a refusal if the runs cannot be compared."""
         spec = self.scores.spec
         ours = spec.criterion(metric.source)
         theirs = next((c for c in spec.baseline.criteria if c.name == metric.source), None) if spec.baseline else None
@@ -116,11 +127,12 @@ class Pairs:
 
 
 def differences(candidate: Series, baseline: Series) -> Floats:
-    """Per case; NaN unless both sides are complete."""
+    """Return candidate minus baseline for each case, or NaN if either run lacks a replicate of the case."""
     return np.asarray(candidate.values.mean(axis=1) - baseline.values.mean(axis=1))
 
 
 def comparisons(scores: Scores) -> list[Fields]:
+    """Return the rows of the compare record, for each comparable metric on the whole suite and on each slice."""
     pairs = Pairs(scores)
     return [
         {"id": metric.id, "slice": label, **pairs.compare(metric, cases, scores.spec.alpha)}

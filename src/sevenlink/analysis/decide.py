@@ -1,4 +1,4 @@
-"""The decision rule, in one place: each rule's state, from an interval and nothing else."""
+"""The decision rule. Each rule's state follows from an interval and from nothing else."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -22,7 +22,10 @@ _INFINITY = float("inf")
 def state_of(
     lower: float | None, upper: float | None, least: float | None, most: float | None, *, strict: bool = False
 ) -> State:
-    """PASS when the interval lies within the limits, FAIL when outside. With `strict`, it must not touch them."""
+    """Return PASS if the interval lies within the limits, FAIL if wholly outside, and else INSUFFICIENT_EVIDENCE.
+
+    With `strict`, an interval that ends exactly on a limit is undecided.
+    """
     lower, least = (-_INFINITY if value is None else value for value in (lower, least))
     upper, most = (_INFINITY if value is None else value for value in (upper, most))
     if strict and (lower == least > -_INFINITY or upper == most < _INFINITY):
@@ -33,7 +36,10 @@ def state_of(
 
 
 def limits_of(rule: Rule, lower_is_better: bool) -> tuple[float | None, float | None]:
-    """The least and most that the rule accepts; for a comparison, of candidate minus baseline."""
+    """Return the lowest and highest value that the rule accepts.
+
+    For a comparison, the limits apply to candidate minus baseline.
+    """
     if rule.kind is None:
         return rule.min, rule.max if rule.max_failures is None else rule.max_failures
     margin = rule.margin or 0.0
@@ -52,6 +58,8 @@ def _verdict(state: State, reason: str, message: str) -> Fields:
 
 
 class Decider:
+    """Decides every rule of the policy on the scores of one run."""
+
     def __init__(self, scores: Scores) -> None:
         self.scores, self.spec, self.policy = scores, scores.spec, scores.spec.policy
         self.metrics = self.spec.all_metrics()
@@ -69,6 +77,7 @@ class Decider:
         return {(name == "compare", row["id"]): row for name, row in rows if row["slice"] is None}
 
     def decisions(self) -> Iterator[Fields]:
+        """Yield the rows of the decide record: one for each rule, or for each of its slices or classes."""
         for rule in self.policy.rules:
             parts = parts_of(self.scores, rule) if rule.metric else {None: None}
             whole = cases_of(self.scores.whole, rule) if self.spec.early_analysis and rule.metric else None
@@ -80,7 +89,8 @@ class Decider:
                 if rule.requires_manual_review:
                     fields |= _verdict(State.MANUAL_REVIEW, "review_required", "The rule asks for a person.")
                 for where in self.spec.limits_on(rule):
-                    if (limit := f"Only for cases where {show_where(where)}.") not in fields["message"]:
+                    limit = f"Only for cases where {show_where(where)}."
+                    if limit not in fields["message"]:
                         fields["message"] += f" {limit}"
                 yield fields | {"rule": rule.id, "metric": rule.metric, "slice": label, "kind": kind}
 
@@ -136,6 +146,7 @@ class Decider:
         return fields
 
     def _refusal(self, rule: Rule, metric: Metric, cases: Any, fields: Fields) -> tuple[str, str] | None:
+        """Return the reason code and message if the rule must go to a person, and otherwise None."""
         if fields.get("refusal"):
             return fields["refusal"], fields["note"]
         if metric.form.is_approximate and not self.policy.allow_approximate:

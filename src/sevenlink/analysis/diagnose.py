@@ -1,4 +1,4 @@
-"""Failures grouped by what they have in common, and missing cases apart. It names factors, never causes."""
+"""Groups failed cases by what they have in common, and lists missing cases apart. It names factors, never causes."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -15,6 +15,7 @@ _FACTORS, _DETAILS = 20, 3
 
 
 def diagnosis(scores: Scores) -> list[Fields]:
+    """Return the rows of the diagnose record: the factors, and then the assumptions behind them."""
     spec = scores.spec
     rows = [row for criterion in spec.criteria for row in _factors(scores, criterion)]
     assumptions = [
@@ -31,8 +32,9 @@ def diagnosis(scores: Scores) -> list[Fields]:
             assumptions.append(f"A score of {criterion.name} {side} {mark:g} counts as a failure (`pass_at`).")
     if len(scores.records["measure"]) > scores.cases * len(spec.criteria):
         assumptions.append("A case is listed once, under the first of its replicates that failed or was missing.")
-    if "transcript" in scores.records and (shown := list(transcript_factors(scores))):
-        rows += shown
+    from_transcripts = list(transcript_factors(scores)) if "transcript" in scores.records else []
+    if from_transcripts:
+        rows += from_transcripts
         assumptions.append(ASSUMPTION)
     if spec.slices:
         assumptions.append("A slice's failures are a count. The metrics give each slice's rate with its interval.")
@@ -68,18 +70,20 @@ def _factors(scores: Scores, criterion: Criterion) -> Iterator[Fields]:
         for factor in sorted(members, key=lambda factor: (-len(members[factor]), factor)):
             top = sorted(reasons[factor].items(), key=lambda item: (-item[1], item[0]))[:_DETAILS]
             yield row(kind, factor, members[factor], [f"{times} x {reason}" for reason, times in top])
-    if (unstable := np.flatnonzero(failed.any(axis=1) & (series.passed == 1).any(axis=1))).size:
+    unstable = np.flatnonzero(failed.any(axis=1) & (series.passed == 1).any(axis=1))
+    if unstable.size:
         yield row("unstable", "UNSTABLE", unstable.tolist(), ["passes in some replicates and fails in others"])
     for path in scores.spec.slices:
         for label, cases in scores.slices(path).items():
-            if (there := cases[failed[cases].any(axis=1)]).size:
+            there = cases[failed[cases].any(axis=1)]
+            if there.size:
                 yield row("slice", label, there.tolist(), [f"of {int(series.eligible[cases].sum())} eligible cases"])
 
 
-# What the transcripts of failed cases show, whatever their evaluator said: a tool's error, or a loop.
+# Factors that are read from transcripts, whatever the evaluator said: tool errors and loops.
 
 
-LOOP = 3  # calls of one tool with the same arguments
+LOOP = 3  # this many calls of one tool with the same arguments count as a loop
 ASSUMPTION = (
     f"A loop is {LOOP} calls of a tool with the same arguments. A tool's error or a loop is listed for a criterion "
     "where it is more common in its failed transcripts than in those that passed."
@@ -87,13 +91,14 @@ ASSUMPTION = (
 _TRANSCRIPT_FACTORS = 10
 
 
-def _signs(calls: list[ToolCall]) -> set[str]:
+def _tool_problems(calls: list[ToolCall]) -> set[str]:
     repeats = Counter((call.name, digest(call.arguments)) for call in calls)
     loops = {f"LOOP {clip(name, 80)}" for (name, _), times in repeats.items() if times >= LOOP}
     return loops | {f"TOOL_ERROR {clip(call.name, 80)}" for call in calls if call.failed}
 
 
 def transcript_factors(scores: Scores) -> Iterator[Fields]:
+    """Yield the tool errors and loops that are more common in failed transcripts than in passed ones."""
     verdicts = {criterion.name: scores.series(criterion.name).passed for criterion in scores.spec.criteria}
     if not any((passed == 0).any() for passed in verdicts.values()):
         return
@@ -101,7 +106,7 @@ def transcript_factors(scores: Scores) -> Iterator[Fields]:
     known = np.zeros(len(scores.records["transcript"]), bool)
     for slot, (messages, calls) in enumerate(scores.records["transcript"].rows("messages", "tool_calls")):
         known[slot] = calls is not None
-        for sign in _signs(tool_calls(loads(messages))) if calls else ():
+        for sign in _tool_problems(tool_calls(loads(messages))) if calls else ():
             slots[sign].append(slot)
     for name, grid in verdicts.items():
         failed, passed = ((grid.ravel() == verdict) & known for verdict in (0, 1))

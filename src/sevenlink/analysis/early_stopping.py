@@ -1,4 +1,4 @@
-"""Stopping early: when a run looks at its results, at which level, and whether it may then stop."""
+"""Early stopping: when a run makes interim analyses, at which error level, and whether it may then stop."""
 
 import math
 from collections.abc import Iterable
@@ -15,7 +15,10 @@ EARLY_SHARE, LAST_SHARE = 0.2, 0.8  # of alpha
 
 
 def schedule(clusters: int) -> list[tuple[int, float]]:
-    """Each look's number of clusters, and its share of alpha. None at all for a suite that is too small."""
+    """Return the number of clusters and the share of alpha for each interim analysis and for the final one.
+
+    The list is empty if the suite is too small to stop early.
+    """
     sizes, size = [], FIRST_INTERIM_CASES
     while 2 * size <= clusters:
         sizes.append(size)
@@ -24,6 +27,7 @@ def schedule(clusters: int) -> list[tuple[int, float]]:
 
 
 def interim_analyses(cases: Record, seed: int) -> list[InterimAnalysis]:
+    """Return the analyses that a run on these cases may make, in order. The last one covers all cases."""
     places = position(seed).of(cases).to_pylist()
     sizes = [0] * (max(places) + 1)
     for place in places:
@@ -36,6 +40,6 @@ def interim_analyses(cases: Record, seed: int) -> list[InterimAnalysis]:
 
 
 def is_settled(policy: Policy, states: Iterable[str]) -> bool:
-    """Every rule passes, or one fails and that blocks."""
+    """Return whether the run may stop: either every rule passes, or a rule fails and the policy blocks on that."""
     found = set(states)
     return found == {State.PASS} or State.FAIL in found & policy.blocking

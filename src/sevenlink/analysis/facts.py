@@ -1,4 +1,7 @@
-"""All that the links after measure learn from the content of cases: slices, `where`, classes, and which cases pair."""
+"""The case attributes: all that the links after measure learn from the content of cases.
+
+They give each case's slices, its class, whether it matches a `where`, and the digest by which it pairs with a baseline.
+"""
 
 import hashlib
 from collections.abc import Callable
@@ -19,25 +22,32 @@ NO_VALUE = "(none)"
 
 
 def case_attributes(spec: Spec) -> list[CaseAttribute]:
-    """Those that infer and decide read under this spec, which are those that the twin holds."""
+    """Return the attributes that infer and decide read under this spec. The redacted copy stores exactly these."""
     limits = [where for rule in spec.policy.rules for where in spec.limits_on(rule)]
     order = [position(spec.look.seed)] if spec.look else []
-    facts = [*order, *map(slice_value, spec.slices), *map(is_within, limits), *([CONTENT] if spec.baseline else [])]
+    attributes = [
+        *order,
+        *map(slice_value, spec.slices),
+        *map(is_within, limits),
+        *([CONTENT] if spec.baseline else []),
+    ]
     for each in spec.classifications:
-        facts += [class_name(each), class_token(each), WRONG_TOKEN]
-    return facts
+        attributes += [class_name(each), class_token(each), WRONG_TOKEN]
+    return attributes
 
 
 def slice_value(path: str) -> CaseAttribute:
+    """Return the attribute that holds each case's value at this slice path, as text."""
     return CaseAttribute(f"slice {path}", partial(_slice_labels, path))
 
 
 def is_within(where: Where) -> CaseAttribute:
+    """Return the attribute that says whether each case matches `where`."""
     return CaseAttribute(f"where {dumps(where)}", lambda cases: pa.array(matching(where, cases), pa.bool_()))
 
 
 def class_name(criterion: Criterion) -> CaseAttribute:
-    """Null where a case is not eligible."""
+    """Return the attribute that holds each case's expected class. The value is null if the case is not eligible."""
     labelling = criterion.classes or Labelling()
 
     def name(text: str | None) -> str | None:
@@ -54,7 +64,10 @@ def class_name(criterion: Criterion) -> CaseAttribute:
 
 
 def class_token(criterion: Criterion) -> CaseAttribute:
-    """Equal to the WRONG_TOKEN of an output that names this case's class. So a twin needs no output's text."""
+    """Return the attribute that holds a token for each case's expected class.
+
+    The token equals the WRONG_TOKEN of an output that predicts this class, so a redacted copy needs no output's text.
+    """
     named = class_name(criterion)
 
     def derive(cases: Record) -> Any:
@@ -82,7 +95,7 @@ def _slice_labels(path: str, cases: Record) -> Any:
 
 
 def _each_text(record: Record, column: str, name: Callable[[str | None], str | None]) -> Any:
-    """The name of each row's text, worked out once for texts that repeat."""
+    """Apply `name` to each text in a column. A text that repeats within a batch is converted only once."""
     names = []
     for batch in record.batches(column):
         encoded = batch[column].combine_chunks().dictionary_encode(null_encoding="encode")

@@ -1,4 +1,4 @@
-"""What a suite can decide at all, before any call."""
+"""Works out, before any call is made, whether a suite has enough cases to pass each of its rules."""
 
 import math
 from bisect import bisect_left
@@ -19,7 +19,10 @@ from sevenlink.vocabulary import State
 
 
 def feasibility(scores: Scores) -> list[dict[str, object]]:
-    """Per rule, whether the best results would pass it, and what it takes. With `each`, for its smallest slice."""
+    """Return a row per rule that says whether perfect results would pass it, and what passing takes.
+
+    A rule with `each` is assessed on its smallest slice.
+    """
     rows: list[dict[str, object]] = []
     for rule in scores.spec.policy.rules:
         if rule.requires_manual_review or rule.metric is None:
@@ -37,7 +40,7 @@ def feasibility(scores: Scores) -> list[dict[str, object]]:
                     series.take(cases),
                     f" (for the smallest slice, {label})" if rule.each else f" ({label})",
                 )
-            can_pass, text = _prospect(scores, rule, metric, series.take(series.eligible))
+            can_pass, text = _rule_feasibility(scores, rule, metric, series.take(series.eligible))
             criterion = scores.spec.criterion(metric.source)
             judged = criterion and criterion.judge and scores.spec.policy.require_validated_judges
             text += where + ("; the judge must be validated, and allowing for its errors takes more" if judged else "")
@@ -50,14 +53,14 @@ def _size(series: Series, metric: Metric, cases: Any) -> int:
 
 
 def _all_right(series: Series) -> Series:
-    """A classification's series, had it made no mistake."""
+    """Return the series that a classification would have if every prediction were right."""
     assert series.predictions
     right = np.ones_like(series.predictions.predicted)
     predictions = series.predictions._replace(predicted=right * series.predictions.truth[:, None])
     return series._replace(values=right.astype(float), passed=right.astype(float), predictions=predictions)
 
 
-def _prospect_of_classes(scores: Scores, rule: Rule, metric: Metric, perfect: Series) -> tuple[bool, str]:
+def _class_rule_feasibility(scores: Scores, rule: Rule, metric: Metric, perfect: Series) -> tuple[bool, str]:
     if metric.form.is_approximate and not scores.spec.policy.allow_approximate:
         return False, "goes to a person: its interval is approximate, and `allow_approximate` is not set"
     best = estimate(metric, perfect, scores.spec.alpha, perfect if rule.kind else None)
@@ -71,7 +74,7 @@ def _prospect_of_classes(scores: Scores, rule: Rule, metric: Metric, perfect: Se
     return True, f"can pass with {have}"
 
 
-def _prospect(scores: Scores, rule: Rule, metric: Metric, series: Series) -> tuple[bool, str]:
+def _rule_feasibility(scores: Scores, rule: Rule, metric: Metric, series: Series) -> tuple[bool, str]:
     spec, alpha = scores.spec, scores.spec.alpha
     least, most = limits_of(rule, spec.lower_is_better(metric))
     if not len(series.values) and spec.limits_on(rule):
@@ -84,9 +87,10 @@ def _prospect(scores: Scores, rule: Rule, metric: Metric, series: Series) -> tup
     if known.get("refusal"):
         return False, f"goes to a person. {known['note']}"
     if metric.type in CLASS_KINDS:
-        return _prospect_of_classes(scores, rule, metric, series)
+        return _class_rule_feasibility(scores, rule, metric, series)
     units, have = known["units"], count(known["units"], known["unit"])
-    if (needed := kind.fewest_cases(alpha / (2 if rule.kind else 1), has_maximum=most is not None)) is not None:
+    needed = kind.fewest_cases(alpha / (2 if rule.kind else 1), has_maximum=most is not None)
+    if needed is not None:
         return (
             units >= needed,
             f"{'can' if units >= needed else 'cannot'} pass: it needs {needed} cases at the least, and has {units:,}",

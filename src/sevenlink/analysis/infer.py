@@ -1,4 +1,4 @@
-"""Metrics: each one's estimate, interval, method and counts, for the whole suite and for each slice."""
+"""Computes each metric's estimate, interval, method and counts, for the whole suite and for each slice."""
 
 from dataclasses import asdict
 from typing import Any
@@ -17,12 +17,15 @@ Fields = dict[str, Any]
 
 
 def series_for(metric: Metric, series: Series) -> Series:
-    """The values that a metric sums up."""
+    """Convert the series of a metric's source to the values that the metric summarises."""
     return kind_of(metric).series(series)
 
 
 def estimate(metric: Metric, series: Series, alpha: float, baseline: Series | None = None) -> Fields:
-    """An interval with its four counts, or the counts with a refusal."""
+    """Return a metric's interval with the counts of total, eligible, observed and missing cases.
+
+    With a baseline, the interval is for the difference. If no valid interval exists, a refusal takes its place.
+    """
     interval = kind_of(metric).interval
     total, eligible = len(series.values), series.eligible & (baseline.eligible if baseline else True)
     series, baseline = series.take(eligible), baseline.take(eligible) if baseline else None
@@ -54,10 +57,11 @@ def estimate(metric: Metric, series: Series, alpha: float, baseline: Series | No
 
 
 def with_notes(spec: Spec, metric: Metric, fields: Fields) -> Fields:
-    """What a reader must know of the criterion: that a model judged it, or that it is limited to some cases."""
+    """Add notes to a metric's fields if it is approximate, judged by a model, or limited to some cases."""
     if metric.form.is_approximate:
         fields = fields | {"note": " ".join(filter(None, ["The interval is approximate.", fields.get("note")]))}
-    if (criterion := spec.criterion(metric.source)) is None or not (criterion.judge or criterion.where):
+    criterion = spec.criterion(metric.source)
+    if criterion is None or not (criterion.judge or criterion.where):
         return fields
     judged = "As judged by a model." if criterion.judge else None
     limited = f"Only for cases where {show_where(criterion.where)}." if criterion.where else None
@@ -65,6 +69,7 @@ def with_notes(spec: Spec, metric: Metric, fields: Fields) -> Fields:
 
 
 def metrics(scores: Scores) -> list[Fields]:
+    """Return the rows of the infer record: each metric for the whole suite and each slice, or for each class."""
     spec, rows = scores.spec, []
 
     def row(metric: Metric, label: str | None, cases: Any) -> Fields:

@@ -1,7 +1,8 @@
-"""A diagnosis under an intervention, from its records: the recovery, one factor per failed case, and what to do next.
+"""Diagnoses failed cases that were run again, once unchanged (the control) and once with a change (the treatment).
 
-`cases` are the failed cases, and `observe` and `measure` their rows in the run. The control and the treatment cover
-those that were run again.
+The result is the recovery rate, one factor per failed case, and the next steps. The record `cases` holds the failed
+cases, and `observe` and `measure` hold their rows in the original run. The records of the control and the treatment
+cover only the cases that were run again.
 """
 
 import shlex
@@ -22,7 +23,7 @@ from sevenlink.records.schemas import SCHEMAS
 GOLD_CONTEXT, TOP_K, RERANKER = "gold-context", "top-k", "reranker"
 ARMS = ("control", "treatment")
 
-# In the order in which they are tried: what each rests on, and what its cases have in common.
+# The factors, in the order in which they are tried. Each has its basis, and says what its cases have in common.
 _FACTORS = {
     "UNSTABLE": ("intervention", "passes in the control, with nothing changed"),
     "GENERATION_FAILURE": ("intervention", "still fails with the gold context"),
@@ -31,12 +32,12 @@ _FACTORS = {
     "CONTEXT_ASSEMBLY_LOSS": ("observation", "the relevant passages within top_k were cut by the size limit"),
     "UNRESOLVED": ("observation", "a relevant passage was in the context, and no other factor fits"),
 }
-# For a criterion that scores a list of documents, and so says itself which ranks count.
+# These meanings apply if the criterion scores a list of documents, because it then decides which ranks count.
 _OF_RANKING = {
     "RETRIEVAL_MISS": "a relevant passage that the score needs was not retrieved within depth",
     "RANKED_OUT": "a relevant passage that the score needs was retrieved, but ranked too low",
 }
-_APART = {
+_MISSING_FACTORS = {
     "ERROR": "the control or the treatment could not be measured",
     "NO_GOLD_CONTEXT": "the case has no expected.gold_context",
 }
@@ -45,12 +46,12 @@ _DETAILS = 3
 
 
 def rows_of(record: Record, name: str, case_ids: Container[str]) -> Record:
-    """The rows of some cases, from a record with this name's columns."""
+    """Return a record with only the rows of these cases. `name` says which schema the record has."""
     return Record.write(name, (row for row in record.rows(*SCHEMAS[name].names) if row[0] in case_ids))
 
 
 class Trial:
-    """The failed cases, with whether each passed in the control and under the intervention."""
+    """Holds a run's failed cases, and whether each passed in the control and under the intervention."""
 
     def __init__(self, scores: Scores) -> None:
         self.scores, self.records, self.criterion = scores, scores.records, scores.spec.criteria[0]
@@ -61,7 +62,10 @@ class Trial:
 
     @cached_property
     def arms(self) -> tuple[Series, Series]:
-        """Passes as 1 and failures as 0. A case that was not run again is not eligible."""
+        """Return the series of the control and the treatment, with 1 for a pass and 0 for a failure.
+
+        A case that was not run again is not eligible.
+        """
         first = self.records.get("control_measure")
         tried = {case_id for (case_id,) in first.rows("case_id")} if first is not None else set()
         eligible, cases = np.array([each in tried for each in self.ids]), rows_of(self.records["cases"], "cases", tried)
@@ -76,7 +80,7 @@ class Trial:
         return arm("control"), arm("treatment")
 
     def recovery(self) -> tuple[list[Fields], list[Fields]]:
-        """The rate of each arm, and their paired difference."""
+        """Return the pass rates of the control and the treatment, and the paired difference between them."""
         if not self.ids or not self.arms[0].eligible.any():
             return [], []
         spec, (control, treatment) = self.scores.spec, self.arms
@@ -90,7 +94,7 @@ class Trial:
         return rates, [paired]
 
     def _first_failures(self) -> Iterator[tuple[str, str]]:
-        """Per case, the stages and the evaluator's code of the first replicate that failed in the run."""
+        """Yield the stages and the evaluator's code of each case's first replicate that failed in the run."""
         failed = self.scores.series(self.criterion.name).passed == 0
         first = (failed & (failed.cumsum(axis=1) == 1)).ravel().tolist()
         rows = zip(self.records["observe"].rows("stages"), self.records["measure"].rows("code"), first)
@@ -117,17 +121,18 @@ class Trial:
         members: dict[str, list[int]] = defaultdict(list)
         for case, (row, failure) in enumerate(zip(self.records["cases"].rows("expected"), self._first_failures())):
             members[self._factor(case, row[0], *failure)].append(case)
-        for factor in (*_FACTORS, *_APART):
+        for factor in (*_FACTORS, *_MISSING_FACTORS):
             if not (cases := members[factor]):
                 continue
-            basis, meaning = _FACTORS.get(factor) or (None, _APART[factor])
+            basis, meaning = _FACTORS.get(factor) or (None, _MISSING_FACTORS[factor])
             meaning = _OF_RANKING.get(factor, meaning) if self.scores_list else meaning
             details, case_ids = [meaning], self.scores.named(cases)
             if basis == "observation":
                 recovered = int((self.arms[1].passed[cases] == 1).all(axis=1).sum())
                 details.append(f"{recovered:,} of {len(cases):,} pass with {self.change}")
                 if self.kind != GOLD_CONTEXT and not self.scores_list:
-                    details.append(f"with it, {len(self._served & set(case_ids)):,} have a relevant passage in context")
+                    with_passage = len(self._ids_with_relevant_context & set(case_ids))
+                    details.append(f"with it, {with_passage:,} have a relevant passage in context")
             elif factor == "ERROR":
                 details += self._errors(set(case_ids))
             yield {
@@ -141,8 +146,8 @@ class Trial:
             }
 
     @cached_property
-    def _served(self) -> set[str]:
-        """The cases that have a relevant passage in their context under the intervention."""
+    def _ids_with_relevant_context(self) -> set[str]:
+        """Return the ids of the cases that have a relevant passage in their context under the intervention."""
         cases = self.records["cases"].rows("case_id", "expected")
         relevant = {case_id: relevant_ids(loads(expected or "null")) for case_id, expected in cases}
         return {
@@ -192,7 +197,7 @@ class Trial:
             yield f"Not selected: {count(missing, 'case')} missing in the run. A missing case is no failure."
 
     def headline(self) -> str:
-        """The largest factor, and then the counts."""
+        """Return a headline that names the largest factor, and then says how many cases failed and recovered."""
         factors = self.records["diagnose"].table("kind", "factor", "count", "details").to_pylist()
         if not (named := [each for each in factors if each["kind"] == "failure"]):
             return self._counts()
@@ -206,7 +211,8 @@ class Trial:
     def _counts(self) -> str:
         eligible = self.intervention["eligible"]
         failed = f"{len(self.ids):,} of {count(eligible, 'case')} failed {self.criterion.name}"
-        if not self.ids or not (tried := int(self.arms[0].eligible.sum())):
+        tried = int(self.arms[0].eligible.sum()) if self.ids else 0
+        if not tried:
             return f"{failed}, and none was run again."
         control, treatment = (int((arm.passed == 1).all(axis=1).sum()) for arm in self.arms)
         found = (
@@ -236,7 +242,7 @@ class Trial:
 
 
 def _observed_factor(relevant: set[str], stages: dict[str, Any]) -> str:
-    """How far the best-placed relevant passage got."""
+    """Name the factor by how far the best relevant passage got on its way into the context."""
     if not relevant.isdisjoint(document_ids(stages["context"])):
         return "UNRESOLVED"
     if not relevant.isdisjoint(stages["cut"]):

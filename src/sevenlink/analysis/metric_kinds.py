@@ -15,6 +15,8 @@ from sevenlink.stats.quantiles import cluster_quantile, difference
 
 
 class MetricKind:
+    """The base class for a kind of metric. A kind says which values it summarises and how to bound them."""
+
     cluster_note: ClassVar[str] = "The estimate is the mean of cluster means."
     sizes_comparisons: ClassVar[bool] = True  # `units_needed` also holds for differences from a baseline
 
@@ -22,25 +24,32 @@ class MetricKind:
         self.metric = metric
 
     def series(self, source: Series) -> Series:
-        """The values that it sums up."""
+        """Convert the series of the metric's source to the values that this kind of metric summarises."""
         return source._replace(bounds=self.metric.range, binary=False) if self.metric.range else source
 
     def interval(self, series: Series, alpha: float, baseline: Series | None = None) -> stats.Interval:
-        """For eligible cases. With a baseline, it is for the difference. It may raise a `stats.Refusal`."""
+        """Return the metric's interval over a series of eligible cases, or raise `stats.Refusal`.
+
+        With a baseline, the interval is for the difference.
+        """
         raise NotImplementedError
 
     def fewest_cases(self, alpha: float, *, has_maximum: bool) -> int | None:
-        """Below how many cases no rule can pass, if that does not depend on the rule's limit."""
+        """Return the fewest cases with which any rule could pass, or None if that depends on the rule's limit."""
         return None
 
     def units_needed(
         self, values: Floats, bounds: tuple[float, float], limit: float, sign: int, alpha: float, *, is_rate: bool
     ) -> int | None:
-        """For 80% power, given a value per unit. `sign` is 1 where the limit is a minimum, and -1 for a maximum."""
+        """Return how many cases or clusters would pass the limit with 80% power, given one value for each so far.
+
+        `sign` is 1 if the limit is a minimum, and -1 if it is a maximum.
+        """
         raise NotImplementedError
 
 
 def cap(metric: Metric, series: Series) -> int | None:
+    """Return the declared largest cluster size if clustered cases are weighted by case, and otherwise None."""
     if metric.weight == "group" or series.groups is None:
         return None
     if metric.max_group_size is None:
@@ -52,6 +61,8 @@ def cap(metric: Metric, series: Series) -> int | None:
 
 
 class Mean(MetricKind):
+    """The mean of a source's values, which must have a known range."""
+
     def interval(self, series: Series, alpha: float, baseline: Series | None = None) -> stats.Interval:
         floor, ceiling = series.bounds
         if floor is None or ceiling is None:
@@ -65,7 +76,7 @@ class Mean(MetricKind):
     def units_needed(
         self, values: Floats, bounds: tuple[float, float], limit: float, sign: int, alpha: float, *, is_rate: bool
     ) -> int | None:
-        """A maximum is a minimum of the mirrored data."""
+        """Return the sample size for 80% power. A maximum is treated as a minimum on the mirrored values."""
         if is_rate:
             return stats.cases_needed((sign < 0) + sign * limit, (sign < 0) + sign * float(values.mean()), alpha)
         mirrored = bounds if sign > 0 else (-bounds[1], -bounds[0])
@@ -73,8 +84,13 @@ class Mean(MetricKind):
 
 
 class PassRate(Mean):
+    """The share of outputs whose score reaches the criterion's pass mark."""
+
     def series(self, source: Series) -> Series:
-        """Scores with no mark to reach are left without a range, for which there is no interval."""
+        """Replace scores by 1 for a pass and 0 for a failure.
+
+        Scores that have no pass mark are left without a range, so they get no interval.
+        """
         if (np.isnan(source.passed) & ~np.isnan(source.values)).any():
             return source._replace(bounds=(None, None))
         return source._replace(values=source.passed, bounds=(0, 1), binary=True)
@@ -86,14 +102,23 @@ class PassRate(Mean):
 
 
 class EveryReplicate(Mean):
+    """The metric pass^k: the chance that a case passes in all of k trials."""
+
     def chance(self, passes: int, trials: int, k: int) -> float:
-        """Over all ways to draw k of a case's trials. It is unbiased for the chance in k new ones."""
+        """Return the share of all ways to draw k of a case's trials in which every trial passed.
+
+        This is an unbiased estimate of the chance in k new trials.
+        """
         return comb(passes, k) / comb(trials, k)
 
     def series(self, source: Series) -> Series:
-        """A case is missing unless its chance is the same whether its missing trials passed or failed."""
+        """Return one chance per case.
+
+        A case counts as missing if its chance depends on how its missing trials would have ended.
+        """
         trials = source.passed.shape[1]
-        if (k := self.metric.k or trials) > trials:  # a baseline can have fewer
+        k = self.metric.k or trials
+        if k > trials:  # a baseline can have fewer
             unknown = np.full((len(source.passed), 1), np.nan)
             return source._replace(values=unknown, passed=unknown, bounds=(None, None))
         chances = np.array([self.chance(passes, trials, k) for passes in range(trials + 1)])
@@ -109,12 +134,19 @@ class EveryReplicate(Mean):
 
 
 class AnyReplicate(EveryReplicate):
+    """The metric pass@k: the chance that a case passes in at least one of k trials."""
+
     def chance(self, passes: int, trials: int, k: int) -> float:
-        """Chen and others (2021), "Evaluating large language models trained on code", equation 1."""
+        """Estimate the chance that at least one of k trials passes.
+
+        This is equation 1 of Chen and others (2021), "Evaluating large language models trained on code".
+        """
         return (comb(trials, k) - comb(trials - passes, k)) / comb(trials, k)
 
 
 class Quantile(MetricKind):
+    """A quantile of a source's values, such as the 95th percentile of latency."""
+
     cluster_note: ClassVar[str] = "Each cluster has the same weight."
     sizes_comparisons: ClassVar[bool] = False
 
@@ -155,10 +187,9 @@ class Quantile(MetricKind):
         return stats.cases_needed(share, float((sign * values >= sign * limit).mean()), alpha)
 
 
-# What the metrics of a classification share.
-
-
 class OfClasses(Mean):
+    """The base class for the metrics of a classification: precision, recall, F1 and their means over classes."""
+
     cluster_note: ClassVar[str] = "Each cluster has the same weight."
 
     @property
@@ -172,7 +203,8 @@ class OfClasses(Mean):
         assert series.predictions
         if series.groups is None:
             return series.predictions, Units.of_cases(len(series.values))
-        codes, full = clusters(series.groups, most := cap(self.metric, series))
+        most = cap(self.metric, series)
+        codes, full = clusters(series.groups, most)
         sizes = full[codes] if most else series.predictions.cluster_sizes.astype(np.float64)
         return series.predictions, Units(codes, sizes, are_clusters=True)
 
@@ -183,11 +215,17 @@ class OfClasses(Mean):
 
 
 class Precision(OfClasses):
+    """The share of the predictions of one class that are right."""
+
     counts_own_cases: ClassVar[bool] = False
 
     def series(self, source: Series) -> Series:
-        """The cases that bear on the class. A missing prediction could have been any class, so it bears on each."""
-        if (found := source.predictions) is None or self.of_class not in found.names:
+        """Keep only the cases that affect this class's metric.
+
+        A missing prediction could have been any class, so its case is kept for every class.
+        """
+        found = source.predictions
+        if found is None or self.of_class not in found.names:
             return source
         code = self.code(found)
         bears = ((found.predicted == code) | (found.predicted == classes.MISSING)).any(axis=1)
@@ -199,8 +237,14 @@ class Precision(OfClasses):
 
 
 class Recall(OfClasses):
+    """The share of one class's cases that are predicted rightly."""
+
     def interval(self, series: Series, alpha: float, baseline: Series | None = None) -> stats.Interval:
-        """The series has only the class's own cases, so a change is that of a pass rate."""
+        """Return the interval of a class's recall.
+
+        The series has only the cases of that class, so a change from the baseline is bounded like a change in a pass
+        rate.
+        """
         found, units = self.read(series, baseline)
         code = self.code(found)
         if baseline:
@@ -209,6 +253,8 @@ class Recall(OfClasses):
 
 
 class F1(Precision):
+    """The harmonic mean of one class's precision and recall."""
+
     counts_own_cases: ClassVar[bool] = True
 
     def interval(self, series: Series, alpha: float, baseline: Series | None = None) -> stats.Interval:
@@ -217,12 +263,16 @@ class F1(Precision):
 
 
 class MacroF1(OfClasses):
+    """The mean of F1 over all classes. Its interval is only approximate."""
+
     def interval(self, series: Series, alpha: float, baseline: Series | None = None) -> stats.Interval:
         found, units = self.read(series, baseline)
         return classes.macro_f1(found.truth, found.predicted, found.fewest_classes, units, alpha)
 
 
 class MacroRecall(OfClasses):
+    """The mean of recall over all classes."""
+
     def interval(self, series: Series, alpha: float, baseline: Series | None = None) -> stats.Interval:
         found, units = self.read(series, baseline)
         sides = per_case(series.values, (0, 1))

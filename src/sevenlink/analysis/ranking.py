@@ -1,4 +1,4 @@
-"""Which of several systems could be the best: each one, unless another is surely better on the same cases."""
+"""Ranks several systems. A system could be the best unless another is surely better on the same cases."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -16,15 +16,18 @@ from sevenlink.records.spec import Spec
 
 
 class RankedSystem(NamedTuple):
+    """One system in a ranking, with the scores from its run or from its file of results."""
+
     name: str
     run_id: str | None  # None for a file
     scores: Scores
 
 
 def metric_to_rank(specs: Sequence[Spec], metric_id: str | None) -> Metric:
-    """The default is the first metric that a rule names, or else the first criterion. All must have it.
+    """Return the metric to rank by, which every system must have.
 
-    A rule on a classification's metric that cannot be ranked stands for its accuracy.
+    The default is the first metric that a rule names, or else the first criterion. If a rule names a classification's
+    metric that cannot be ranked, the classification's accuracy is used instead.
     """
     known = [spec.all_metrics() for spec in specs]
     shared = {name: each for name, each in known[0].items() if all(name in other for other in known)}
@@ -39,7 +42,8 @@ def metric_to_rank(specs: Sequence[Spec], metric_id: str | None) -> Metric:
         raise ConfigError(
             "no_such_metric", f"not every system has a metric {metric_id!r}. {nearest(metric_id, shared)}"
         )
-    if not _can_rank(metric := shared[metric_id]):
+    metric = shared[metric_id]
+    if not _can_rank(metric):
         why = "a value for each class, and none for the whole" if metric.form.per_class else "no paired interval"
         others = ", ".join(name for name, each in shared.items() if each.source == metric.source and _can_rank(each))
         raise ConfigError("no_such_metric", f"{metric_id} cannot be ranked, since it has {why}. Choose from: {others}.")
@@ -50,16 +54,17 @@ def _can_rank(metric: Metric) -> bool:
     return metric.form.compares and not metric.form.per_class
 
 
-def ranked(ranked_systems: Sequence[RankedSystem], metric: Metric, alpha: float) -> tuple[list[Fields], list[str]]:
-    """A row for each ranked_system, best first, and what a reader must know of them."""
-    notes = _check_alike(ranked_systems, metric)
-    series = _on_the_same_cases(ranked_systems, metric, notes)
+def ranked(systems: Sequence[RankedSystem], metric: Metric, alpha: float) -> tuple[list[Fields], list[str]]:
+    """Return a row for each system, best first, and notes on what limits the comparison."""
+    notes = _check_alike(systems, metric)
+    series = _on_the_same_cases(systems, metric, notes)
     rows = []
-    for ranked_system, own in zip(ranked_systems, series):
-        if (fields := estimate(metric, own, alpha)).get("refusal"):
+    for system, own in zip(systems, series):
+        fields = estimate(metric, own, alpha)
+        if fields.get("refusal"):
             raise ConfigError(fields["refusal"], f"{metric.id} cannot be ranked. {fields['note']}")
-        rows.append({"name": ranked_system.name, "run_id": ranked_system.run_id, **fields})
-    sign = -1 if ranked_systems[0].scores.spec.lower_is_better(metric) else 1
+        rows.append({"name": system.name, "run_id": system.run_id, **fields})
+    sign = -1 if systems[0].scores.spec.lower_is_better(metric) else 1
     order = sorted(range(len(rows)), key=lambda at: (rows[at]["estimate"] is None, -sign * (rows[at]["estimate"] or 0)))
     each_pair = alpha / max(len(rows) - 1, 1)
     for place, at in enumerate(order):
@@ -97,7 +102,10 @@ def _check_alike(systems: Sequence[RankedSystem], metric: Metric) -> list[str]:
 
 
 def _on_the_same_cases(systems: Sequence[RankedSystem], metric: Metric, notes: list[str]) -> list[Series]:
-    """Over the cases that are eligible for any system. One that a system lacks is missing there, and so bounded."""
+    """Return each system's series over all cases that are eligible for any system.
+
+    A case that a system lacks counts as missing for that system, so its interval allows for any score there.
+    """
     positions, size = _positions(systems)
     own = [each.scores.series(metric.source) for each in systems]
     holds = np.zeros((len(systems), size), bool)
@@ -124,37 +132,43 @@ def _spread(series: Series, at: Indexes, size: int) -> Series:
     return series._replace(values=grid(series.values), passed=grid(series.passed), eligible=np.ones(size, bool))
 
 
-def _positions(ranked_systems: Sequence[RankedSystem]) -> tuple[list[Indexes], int]:
-    """Where each ranked_system's cases stand among all. A file need not repeat a case's input or expected value."""
+def _positions(systems: Sequence[RankedSystem]) -> tuple[list[Indexes], int]:
+    """Give each distinct case of all systems an index, and return each system's indexes and the number of cases.
+
+    Cases match by id and content, but a file may leave out a case's input or expected value.
+    """
     known: dict[str, list[tuple[int, list[str | None]]]] = {}
     by_record: dict[str, Indexes] = {}
     size = 0
-    for cases in {
-        each.scores.records["cases"].sha256: each.scores.records["cases"] for each in ranked_systems
-    }.values():
+    for cases in {each.scores.records["cases"].sha256: each.scores.records["cases"] for each in systems}.values():
         found = []
         for case_id, *texts in cases.rows("case_id", "input", "expected"):
-            content, forms = [_form(text) for text in texts], known.setdefault(case_id, [])
+            content, forms = [_value_digest(text) for text in texts], known.setdefault(case_id, [])
             same = (form for form in forms if all(not a or not b or a == b for a, b in zip(form[1], content)))
             if (match := next(same, None)) is None:
-                forms.append(match := (size, content))
+                match = (size, content)
+                forms.append(match)
                 size += 1
             match[1][:] = [a or b for a, b in zip(match[1], content)]
             found.append(match[0])
         by_record[cases.sha256] = np.array(found, np.int64)
-    return [by_record[each.scores.records["cases"].sha256] for each in ranked_systems], size
+    return [by_record[each.scores.records["cases"].sha256] for each in systems], size
 
 
-def _form(text: str | None) -> str | None:
-    """A spreadsheet holds any value as text."""
+def _value_digest(text: str | None) -> str | None:
+    """Return a digest by which to compare a JSON value.
+
+    Scalars are compared as text, because a spreadsheet holds every value as text.
+    """
     if text is None or (value := loads(text)) is None:
         return None
     return digest(value if isinstance(value, dict | list) else as_text(value))
 
 
 def _groups(own: Sequence[Series], positions: Sequence[Indexes], size: int) -> Indexes | None:
-    """Cases are one cluster if they are in any ranked_system."""
-    if not (grouped := [(at, series.groups) for series, at in zip(own, positions) if series.groups is not None]):
+    """Return cluster codes for all cases. Two cases share a cluster if they share one in any system."""
+    grouped = [(at, series.groups) for series, at in zip(own, positions) if series.groups is not None]
+    if not grouped:
         return None
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
@@ -170,7 +184,9 @@ def _groups(own: Sequence[Series], positions: Sequence[Indexes], size: int) -> I
 
 
 def expense(scores: Scores, alpha: float) -> Fields:
-    """The mean cost of an answer, if every answer has one, and the median latency with its interval."""
+    """Return the mean cost of an answer (None unless every answer has a cost), and the median latency with its
+    interval.
+    """
     cost, latency = scores.series("cost").values, scores.series("latency_ms")
     is_answered = scores.records["observe"].table("error_kind")["error_kind"].is_null().to_numpy(zero_copy_only=False)
     paid = cost.ravel()[is_answered]

@@ -1,4 +1,4 @@
-"""The action, and what to do next: look at the change, look at the infrastructure, add cases, or ask a person."""
+"""Chooses the release action and the next steps, such as fixing the infrastructure, adding cases or asking a person."""
 
 import shlex
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ _NAMED = 5  # other unmet rules in a headline
 
 
 class _Unmet(NamedTuple):
-    """A rule that did not pass, with the decision of it that matters most."""
+    """A rule that did not pass, with its most serious decision and the next step to advise."""
 
     decision: Fields
     concern: tuple[bool, ...]  # what matters more sorts first
@@ -32,7 +32,7 @@ class _Unmet(NamedTuple):
 
 
 def action_of(policy: Policy, decisions: list[Fields], version: int = 2) -> tuple[Action, set[State]]:
-    """The action, and the states that block."""
+    """Return the action that the policy takes on these decisions, and the states that block the release."""
     states = {State(decision["state"]) for decision in decisions}
     blocking = states & policy.blocking
     if version > 1 and any(map(_always_blocks, decisions)):
@@ -49,7 +49,10 @@ def _is_unmeasured(decision: Fields) -> bool:
 
 
 def recommendation(scores: Scores) -> list[Fields]:
-    """The first row is the reason for the action; the others are next steps. In a command, RUN stands for the run."""
+    """Return the rows of the recommend record: the reason for the action, and then the next steps.
+
+    In a suggested command, RUN is a placeholder for the run's id.
+    """
     policy, decisions = scores.spec.policy, scores.records["decide"].dicts()
     action, blocking = action_of(policy, decisions, scores.version)
     adviser, steps = _Adviser(scores), list[Fields]()
@@ -72,8 +75,8 @@ def recommendation(scores: Scores) -> list[Fields]:
         headline = "Nothing was gated: there are no rules."
         how = "give a file of rules with --policy" if _is_imported(scores) else "add rules under `gate`"
         steps.append({"focus": "none", "text": f"To gate on these metrics, {how}."})
-    if look := scores.spec.early_analysis:
-        headline += f" The run stopped early, after {look.cases:,} of {look.of:,} cases."
+    if interim := scores.spec.early_analysis:
+        headline += f" The run stopped early, after {interim.cases:,} of {interim.of:,} cases."
     headline += assumptions(decisions)
     if not policy.require_validated_judges and adviser.decider.judges:
         headline += " Judges may gate without validation (require_validated_judges: false)."
@@ -115,7 +118,10 @@ class _Adviser:
                 yield _Unmet(worst, self._concern(worst), {"focus": focus, "rule": rule.id, "text": also + text})
 
     def _concern(self, decision: Fields) -> tuple[bool, ...]:
-        """What blocks comes first, and then what a person or more cases are least likely to put right."""
+        """Return a sort key that puts the most serious decision first.
+
+        Blocking decisions lead, followed by those that a person or more cases are least likely to put right.
+        """
         state, has_regressed = decision["state"], self.has_regressed(decision)
         is_astray = decision["reason"] == "interval_too_wide" and _is_on_wrong_side(decision)
         signs = (
@@ -131,7 +137,9 @@ class _Adviser:
         return tuple(not sign for sign in signs)
 
     def has_regressed(self, decision: Fields) -> bool:
-        """Whether the metric of an undecided rule is worse than the baseline's, by an interval that excludes zero."""
+        """Return whether the metric of an undecided rule is worse than the baseline's, by an interval that excludes
+        zero.
+        """
         if decision["state"] != State.INSUFFICIENT_EVIDENCE or "baseline" not in self.scores.records:
             return False
         metric, change = self.decider.metrics[decision["metric"]], decision
@@ -141,7 +149,8 @@ class _Adviser:
             if metric.id not in self._changes:
                 whole = np.arange(self.scores.cases)
                 self._changes[metric.id] = self.decider.pairs.compare(metric, whole, self.scores.spec.alpha)
-            if (change := self._changes[metric.id])["evaluator_changed"]:
+            change = self._changes[metric.id]
+            if change["evaluator_changed"]:
                 return False
         # A rule's own limit says which way is worse, since the rule may reverse the metric's direction.
         is_one_sided = (decision["min"] is None) != (decision["max"] is None) and decision["kind"] != "max_failures"
@@ -149,7 +158,10 @@ class _Adviser:
         return (change.get("lower") or 0) > 0 if rise_is_worse else (change.get("upper") or 0) < 0
 
     def _largest(self, kind: str, rule: Rule, metric: Metric) -> str:
-        """Factors are counted over the whole suite, so a slice's advice names none."""
+        """Return a phrase that names the largest group of failed or missing cases.
+
+        Factors are counted over the whole suite, so the phrase is empty for a rule on a part of it.
+        """
         rows = [row for row in self.factors if row["kind"] == kind and row["criterion"] == metric.source]
         rows = [row for row in rows if row["factor"] != "OTHER"]  # the many small groups are no group
         return f" (largest group: {rows[0]['factor']}, {rows[0]['count']:,})" if rows and not rule.is_on_a_part else ""
@@ -273,7 +285,7 @@ class _Adviser:
         )
 
     def _size(self, rule: Rule, metric: Metric, cases: Any, least: float | None, most: float | None) -> int | None:
-        """The number of units for 80% power, with none missing."""
+        """Return how many cases or clusters would pass the rule with 80% power, if none were missing."""
         alpha, series = self.scores.spec.alpha, series_for(metric, self.scores.series(metric.source).take(cases))
         values, (floor, ceiling) = series.values.mean(axis=1), (series.bounds[0] or 0.0, series.bounds[1] or 0.0)
         if rule.kind and (sides := self.decider.pairs.sides(metric, cases)):

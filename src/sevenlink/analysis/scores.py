@@ -1,4 +1,6 @@
-"""The records of a run as arrays: a row per case and a column per replicate."""
+"""Reads a run's scores, slices and classes from its records into arrays, with a row per case and a column per
+replicate.
+"""
 
 import unicodedata
 from collections import Counter
@@ -19,14 +21,14 @@ from sevenlink.records.metrics import TRANSCRIPT_SOURCES
 from sevenlink.records.record import Record, Records, present
 from sevenlink.records.spec import Criterion, Spec
 
-# A classification's true and predicted classes, as codes.
-
-
+Floats = NDArray[np.float64]
+Indexes = NDArray[np.int64]
+NO_CASES: Indexes = np.zeros(0, np.int64)
 Codes = NDArray[np.int64]
 
 
 class Classes(NamedTuple):
-    """Those that the eligible cases of the whole dataset have. A class's code is its place here."""
+    """The classes that occur among the eligible cases of the whole dataset. A class's code is its index in `names`."""
 
     names: list[str]
     tokens: Any  # an Arrow array of what `class_token` gives for each
@@ -38,7 +40,7 @@ class Classes(NamedTuple):
         return cls(names, class_token(criterion).of(cases).take(pc.index_in(pa.array(names, pa.string()), named)))
 
     def codes(self, tokens: Any) -> Codes:
-        """-1 for what is no class."""
+        """Return the class code of each token, or -1 for a token that names no known class."""
         return np.asarray(pc.index_in(tokens, self.tokens).fill_null(-1).to_numpy(), np.int64)
 
 
@@ -47,13 +49,13 @@ def _numbers_first(name: str) -> tuple[bool, int, str]:
 
 
 class Predictions(NamedTuple):
-    """In the codes of `stats.classes`, with a row per case."""
+    """The true and predicted classes of a classification, with a row per case, in the codes of `stats.classes`."""
 
     names: list[str]
     truth: Codes
     predicted: Codes
     cluster_sizes: Codes  # the eligible cases of each case's cluster
-    fewest_classes: int  # that a mean over classes must allow for: all, where some may not have been reached
+    fewest_classes: int  # how many classes a mean over classes must allow for: all, if cases were skipped
 
     def take(self, cases: Any) -> "Predictions":
         return self._replace(
@@ -61,20 +63,18 @@ class Predictions(NamedTuple):
         )
 
     def confusion(self) -> Counter[tuple[int, int]]:
-        """The number of outputs for each true and predicted code."""
+        """Count the outputs for each pair of true and predicted class codes."""
         eligible = self.take(self.truth >= 0)
         return Counter(
             zip(eligible.truth.repeat(self.predicted.shape[1]).tolist(), eligible.predicted.ravel().tolist())
         )
 
 
-Floats = NDArray[np.float64]
-Indexes = NDArray[np.int64]
-NO_CASES: Indexes = np.zeros(0, np.int64)
-
-
 class Series(NamedTuple):
-    """One source's values. NaN is missing."""
+    """The values of one criterion or usage figure, with a row per case and a column per replicate.
+
+    NaN marks a missing value.
+    """
 
     values: Floats
     passed: Floats
@@ -98,7 +98,7 @@ class Series(NamedTuple):
 
     @property
     def complete(self) -> NDArray[np.bool_]:
-        """Per case, whether every replicate was observed."""
+        """Return, for each case, whether every replicate was observed."""
         return np.asarray(~np.isnan(self.values).any(axis=1))
 
 
@@ -107,7 +107,10 @@ def floats(column: Any) -> Floats:
 
 
 def cluster_codes(column: Any) -> Indexes | None:
-    """A code per row of a group_id column, where a row without one is a cluster of its own; None if none has one."""
+    """Return a cluster code for each row of a group_id column, or None if no row has a group.
+
+    A row without a group is a cluster of its own.
+    """
     if column.null_count == len(column):
         return None
     codes = floats(column.combine_chunks().dictionary_encode().indices)
@@ -115,18 +118,23 @@ def cluster_codes(column: Any) -> Indexes | None:
 
 
 def pass_mark(criterion: Criterion) -> float | None:
+    """Return the score needed to pass: `pass_at`, or else the best score of the range, or else None."""
     best = criterion.range[0 if criterion.lower_is_better else 1] if criterion.range else None
     return best if criterion.pass_at is None else criterion.pass_at
 
 
 def passes(criterion: Criterion, values: Floats) -> Floats:
-    """1 where a score reaches the criterion's mark, and 0 where not. With no mark, the scores are those already."""
+    """Return 1 where a score reaches the criterion's pass mark, and 0 where it does not.
+
+    If there is no mark, the scores are already 1 or 0 and are returned unchanged.
+    """
     if (mark := pass_mark(criterion)) is None:
         return values
     return np.where(np.isnan(values), np.nan, values <= mark if criterion.lower_is_better else values >= mark)
 
 
 def check_slices(spec: Spec, records: Records) -> None:
+    """Refuse a slice for which no case has a value, or which has more values than the limit allows."""
     for path in spec.slices:
         values = set(slice_value(path).of(records["cases"]).unique().to_pylist())
         if values == {NO_VALUE}:
@@ -142,7 +150,10 @@ def check_slices(spec: Spec, records: Records) -> None:
 
 
 class Scores:
-    """`version` is that of the link which reads them: `verify` asks for the one that a bundle names."""
+    """Reads a run's records as arrays for the analysis.
+
+    `version` is the version of the link that reads them; `verify` passes the version that a bundle names.
+    """
 
     def __init__(self, spec: Spec, records: Records, version: int = 2) -> None:
         self.spec, self.records, self.version = spec, records, version
@@ -168,18 +179,22 @@ class Scores:
 
     @property
     def whole(self) -> "Scores":
-        """The dataset's cases, with no scores, where a run stopped early. Otherwise these are they."""
+        """Return a view of the whole dataset, including the cases that an early stop skipped.
+
+        That view has no scores. If the run did not stop early, return this object itself.
+        """
         return self._whole or self
 
     def named(self, cases: Any) -> list[str]:
+        """Return the ids of the cases at these indexes."""
         return list(self.ids.take(cases).to_pylist())
 
     def slices(self, path: str) -> dict[str, Indexes]:
-        """The cases of each `path=value`."""
+        """Return the indexes of the cases in each slice of this path, keyed by `path=value`."""
         if path not in self._slices:
             encoded = slice_value(path).of(self.records["cases"]).dictionary_encode()
             codes, labels = encoded.indices.to_numpy(), encoded.dictionary.to_pylist()
-            if self.version > 1:  # a letter with an accent has two spellings, and macOS writes the other one
+            if self.version > 1:  # an accented letter has two Unicode forms, and macOS writes the decomposed one
                 labels = [unicodedata.normalize("NFC", label) for label in labels]
                 codes = np.array([labels.index(label) for label in labels], np.int64)[codes]
             self._slices[path] = {
@@ -190,7 +205,7 @@ class Scores:
         return self._slices[path]
 
     def classes(self, criterion: Criterion) -> tuple[Classes, Indexes]:
-        """The classes of the whole dataset, and the code of each case's own; -1 where it is not eligible."""
+        """Return the classes of the whole dataset, and each case's true class code (-1 if the case is not eligible)."""
         if criterion.name not in self._classes:
             known, tokens = Classes.of(criterion, self.whole.records["cases"]), class_token(criterion)
             self._classes[criterion.name] = known, known.codes(tokens.of(self.records["cases"]))
@@ -202,11 +217,12 @@ class Scores:
             yield from self.slices(path).items()
 
     def measured(self, criterion: Criterion, *columns: str) -> Any:
-        """A criterion's rows of the measure record."""
+        """Return these columns of a criterion's rows in the measure record."""
         size = len(self.records["measure"]) // len(self.spec.criteria)
         return self.records["measure"].part(self.spec.criteria.index(criterion) * size, size, *columns)
 
     def series(self, source: str) -> Series:
+        """Return the values of a source, which is a criterion or a usage figure such as latency or cost."""
         if source not in self._series:
             criterion = self.spec.criterion(source)
             found = self._scores(criterion) if criterion else self._usage(source)

@@ -1,4 +1,4 @@
-"""Which cases a rule is decided on: all, those of its `where`, or those of each slice or class."""
+"""Selects the cases that a rule is decided on: all, those that match its `where`, or those of each slice or class."""
 
 import unicodedata
 from collections import defaultdict
@@ -22,14 +22,17 @@ from sevenlink.records.where import check_where, show_where
 
 
 class Part(NamedTuple):
-    """What one decision is about."""
+    """The metric and the cases that one decision is about."""
 
     metric: Metric  # with its class, if it is that of one
     cases: Any
 
 
 def selected(scores: Scores, rule: Rule) -> NDArray[np.bool_] | None:
-    """Per case, whether it is within the `where` of both the rule and its evaluator. None if neither has one."""
+    """Return, for each case, whether it matches the `where` of both the rule and its evaluator.
+
+    The result is None if neither has a `where`.
+    """
     if not (wheres := scores.spec.limits_on(rule)):
         return None
     masks = [is_within(where).of(scores.records["cases"]).to_numpy(zero_copy_only=False) for where in wheres]
@@ -37,7 +40,7 @@ def selected(scores: Scores, rule: Rule) -> NDArray[np.bool_] | None:
 
 
 def cases_of(scores: Scores, rule: Rule) -> dict[str | None, Any]:
-    """The cases of each of the rule's decisions, by the label that the decision has as its `slice`."""
+    """Return the cases of each of the rule's decisions, keyed by the decision's `slice` label."""
     if rule.is_of_classes:
         return {name: part.cases for name, part in _class_parts(scores, rule).items()}
     if scores.whole is scores:
@@ -47,7 +50,10 @@ def cases_of(scores: Scores, rule: Rule) -> dict[str | None, Any]:
 
 
 def parts_of(scores: Scores, rule: Rule) -> dict[str | None, Part]:
-    """As `cases_of`, for a rule that has a metric."""
+    """Return the metric and the cases of each of the rule's decisions, keyed by `slice` label.
+
+    The rule must have a metric.
+    """
     if rule.is_of_classes:
         return dict(_class_parts(scores, rule).items())
     metric = scores.spec.all_metrics()[rule.metric or ""]
@@ -57,7 +63,10 @@ def parts_of(scores: Scores, rule: Rule) -> dict[str | None, Part]:
 def by_class(
     scores: Scores, metric: Metric, cases: Any = slice(None), codes: Iterable[int] | None = None
 ) -> dict[str, Part]:
-    """Each class with its own cases or, for a metric that also counts other classes' cases, with all of them."""
+    """Return the metric and the cases for each class.
+
+    A class gets only its own cases, unless the metric also counts other classes' cases, as precision does.
+    """
     known, truth = scores.classes(_classification(scores, metric))
     among, parts = np.arange(scores.cases)[cases], {}
     own = truth[among]
@@ -76,9 +85,10 @@ def _classification(scores: Scores, metric: Metric) -> Criterion:
 
 
 def _class_parts(scores: Scores, rule: Rule) -> dict[str, Part]:
-    """A decision for each class and slice that some case of the whole dataset has."""
+    """Return a part to decide on for each combination of class and slice that occurs in the whole dataset."""
     metric = scores.spec.all_metrics()[rule.metric or ""]
-    known, truth = scores.whole.classes(criterion := _classification(scores, metric))
+    criterion = _classification(scores, metric)
+    known, truth = scores.whole.classes(criterion)
     codes = set(range(len(known.names))) if rule.class_ is None else {_code(scores, rule, criterion)}
     reached = _cases_of(scores, rule)
     there = {name: codes & set(truth[cases].tolist()) for name, cases in _cases_of(scores.whole, rule).items()}
@@ -91,7 +101,8 @@ def _class_parts(scores: Scores, rule: Rule) -> dict[str, Part]:
 
 def _code(scores: Scores, rule: Rule, criterion: Criterion) -> int:
     names = scores.whole.classes(criterion)[0].names
-    if (name := label(rule.class_, bool(criterion.classes and criterion.classes.ignore_case))) not in names:
+    name = label(rule.class_, bool(criterion.classes and criterion.classes.ignore_case))
+    if name not in names:
         lack = f"no case of {criterion.name} has the class {name!r}, which the rule {rule.id} names"
         raise ConfigError("bad_class", f"{lack}. {nearest(name, names)}")
     return names.index(name)
@@ -108,25 +119,29 @@ def _cases_of(scores: Scores, rule: Rule) -> dict[str | None, Any]:
 
 
 def check_selections(spec: Spec, records: Records) -> list[str]:
-    """Refuse a slice, class or `where` that the cases cannot fill, and give warnings about those that they can."""
+    """Refuse a slice, class or `where` that does not fit the cases, and return warnings about doubtful ones."""
     check_slices(spec, records)
     owners = [(f"the evaluator {each.name}", each.where) for each in spec.criteria]
     owners += [(f"the rule {each.id}", each.where) for each in spec.policy.rules]
     warnings = [note for owner, where in owners if where for note in check_where(where, records["cases"], owner)]
     for rule in spec.policy.rules:
-        if (within := selected(Scores(spec, records), rule)) is not None and not within.any():
+        within = selected(Scores(spec, records), rule)
+        if within is not None and not within.any():
             raise ConfigError(
                 "bad_where", f"no case is within both the `where` of the rule {rule.id} and its evaluator's"
             )
     _check_classes(Scores(spec, records))
     named = {f"The slice {path}": slice_value(path) for path in spec.slices}
     named |= {f"The criterion {each.name}": class_name(each) for each in spec.classifications}
-    return warnings + [note for owner, fact in named.items() for note in _lookalikes(owner, fact.of(records["cases"]))]
+    return warnings + [
+        note for owner, attribute in named.items() for note in _lookalikes(owner, attribute.of(records["cases"]))
+    ]
 
 
 def _check_classes(scores: Scores) -> None:
     for criterion in scores.spec.classifications:
-        if (found := len(scores.classes(criterion)[0].names)) > limits.CLASSES:
+        found = len(scores.classes(criterion)[0].names)
+        if found > limits.CLASSES:
             too_many = f"{criterion.name} has {found:,} classes, over the limit of {limits.CLASSES:,}"
             raise ConfigError("too_many_classes", f"{too_many}. For answers that are no classes, use exact_match.")
     for rule in scores.spec.policy.rules:
@@ -135,12 +150,15 @@ def _check_classes(scores: Scores) -> None:
 
 
 def _lookalikes(owner: str, values: Any) -> list[str]:
-    """A warning if values differ only in letter case or spacing. That may be meant, so they stay apart."""
-    spellings: dict[str, set[str]] = defaultdict(set)
+    """Return a warning if values differ only in letter case or spacing.
+
+    The difference may be intended, so the values are not merged.
+    """
+    by_normal_form: dict[str, set[str]] = defaultdict(set)
     for value in values.drop_null().unique().to_pylist():
         plain = " ".join(unicodedata.normalize("NFKC", value).casefold().split())
-        spellings[plain].add(unicodedata.normalize("NFC", value))
-    if not (alike := [sorted(each) for each in spellings.values() if len(each) > 1]):
+        by_normal_form[plain].add(unicodedata.normalize("NFC", value))
+    if not (alike := [sorted(each) for each in by_normal_form.values() if len(each) > 1]):
         return []
     more = f", and {count(len(alike) - 1, 'more such pair')}" if len(alike) > 1 else ""
     found = f"{alike[0][0]!r} and {alike[0][1]!r}{more}"

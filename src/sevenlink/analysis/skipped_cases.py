@@ -1,4 +1,4 @@
-"""What the cases that an early look has not reached mean for its counts and its decisions."""
+"""Adjusts counts and decisions for the cases that a run skipped because it stopped early."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ _OWED_TO_SIZE = ("interval_too_wide", "missing_cases", "no_eligible_cases")
 
 
 def with_totals(scores: Scores, rows: list[Fields]) -> list[Fields]:
-    """Unreached cases count in a metric's `total`, and are outside `eligible`."""
+    """Add the skipped cases to each metric's `total`. They do not count as `eligible`."""
     if scores.whole is scores:
         return rows
     totals = {label: _size(scores.whole, cases) for label, cases in scores.whole.whole_and_slices()}
@@ -28,15 +28,19 @@ def _size(scores: Scores, cases: Any) -> int:
 
 
 def at_early_stop(scores: Scores, rule: Rule, reached: Any, whole: Any, fields: Fields) -> Fields:
-    """A decision on the cases `reached`, which stand for the cases `whole` of the dataset."""
+    """Adjust a decision that was taken on the cases `reached` for the rest of the rule's cases in `whole`.
+
+    A decision that needs the skipped cases becomes undecided, with the reason `stopped_early`.
+    """
     total, state = _size(scores.whole, whole), fields["state"]
-    if not (left := total - _size(scores, reached)) and state != State.INSUFFICIENT_EVIDENCE:
+    skipped = total - _size(scores, reached)
+    if not skipped and state != State.INSUFFICIENT_EVIDENCE:
         return fields
-    message = f"{fields['message']} {left:,} of its {count(total, 'case')} were not reached."
+    message = f"{fields['message']} {skipped:,} of its {count(total, 'case')} were not reached."
     if fields.get("total") is not None and not rule.kind:
         fields = fields | {"total": total}
     if fields.get("method") == "count@1":
-        fields = fields | {"upper": fields["upper"] + left}
+        fields = fields | {"upper": fields["upper"] + skipped}
     is_open = state == State.INSUFFICIENT_EVIDENCE and fields["reason"] in _OWED_TO_SIZE
     if is_open or (state == State.PASS and _needs_all(scores, rule, whole)):
         return fields | {"state": State.INSUFFICIENT_EVIDENCE, "reason": STOPPED_EARLY, "message": message}
@@ -44,7 +48,10 @@ def at_early_stop(scores: Scores, rule: Rule, reached: Any, whole: Any, fields: 
 
 
 def _needs_all(scores: Scores, rule: Rule, whole: Any) -> bool:
-    """Whether a pass must wait: for a count, or since the unreached cases could send the rule to a person."""
+    """Return whether the rule may pass only after all its cases have run.
+
+    That holds if it counts failures, or if the skipped cases could send it to manual review.
+    """
     if rule.max_failures is not None:
         return True
     metric, groups = scores.spec.all_metrics()[rule.metric or ""], scores.whole.groups

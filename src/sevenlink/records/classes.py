@@ -1,4 +1,4 @@
-"""What a class is: how a label is spelt, and how the measure record names a wrong prediction."""
+"""Defines how class labels are normalised, and how the measure record names a wrong prediction."""
 
 import unicodedata
 from typing import Any
@@ -18,7 +18,10 @@ class Labelling(Model):
 
 
 def label(value: Any, ignore_case: bool = False) -> str:
-    """A spreadsheet's 7 and TRUE are the texts "7" and "true". Null is the empty text, which is no class."""
+    """Normalise a value to a class label, so that a spreadsheet's 7 and TRUE become "7" and "true".
+
+    Null becomes the empty text, which is no class.
+    """
     whole = int(value) if isinstance(value, float) and value.is_integer() else value
     text = "" if value is None else storable(unicodedata.normalize("NFC", as_text(whole).strip()))
     return text.casefold() if ignore_case or text in ("TRUE", "True", "FALSE", "False") else text

@@ -1,7 +1,7 @@
-"""Facts about each case that are derived from its content, and are none themselves: a slice's value, for one.
+"""Case attributes: values that are derived from a case's content but are not content themselves, such as its slice.
 
-The links after measure read the content of cases only through a `Fact`. The twin of the cases record holds the facts
-as further columns, so those links can be recomputed where the content is withheld.
+The links after measure read the content of cases only through a `CaseAttribute`. The redacted copy of the cases record
+stores the attributes as extra columns, so those links can be recomputed when the content is withheld.
 """
 
 from collections.abc import Callable
@@ -15,17 +15,22 @@ _derived: WeakKeyDictionary[Record, dict[str, Any]] = WeakKeyDictionary()
 
 
 class CaseAttribute(NamedTuple):
+    """A named value that is derived for each case, and that a redacted copy stores in place of the content."""
+
     name: str  # says all that `derive` depends on, besides the cases
     derive: Callable[[Record], Any]  # an Arrow array, with a value for each case
-    is_id: bool = False  # an id or a digest, for which a twin has a stand-in
-    records: tuple[str, ...] = ("cases", "all_cases")  # of whose rows it is a fact
+    is_id: bool = False  # an id or a digest, for which a redacted copy has a stand-in
+    records: tuple[str, ...] = ("cases", "all_cases")  # the records whose rows have this attribute
 
     @property
     def column(self) -> str:
         return PREFIX + self.name
 
     def of(self, cases: Record) -> Any:
-        """As a twin holds it, or else derived, which happens once for a record."""
+        """Return the attribute's value for each row of the record.
+
+        The values are read from a redacted copy's column, or else derived once per record.
+        """
         known = _derived.setdefault(cases, {})
         if self.name not in known:
             is_stored = self.column in cases.stored_columns()

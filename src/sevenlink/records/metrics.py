@@ -23,7 +23,10 @@ class Weighting(Model):
 
 
 class MetricForm(NamedTuple):
-    """What it takes to check a kind of metric in a suite. Its methods are in analysis/metric_kinds.py."""
+    """The properties of a kind of metric that are needed to validate a suite.
+
+    The statistics of each kind are in analysis/metric_kinds.py.
+    """
 
     settings: tuple[str, ...] = ()  # the fields of Metric that it needs, and that go with no kind that lacks them
     of_passes: bool = False  # a share of cases that pass a criterion, whatever the scale and direction of its scores
@@ -89,6 +92,8 @@ class Metric(Weighting):
 
 
 class ClassMetric(Metric):
+    """A metric that every classification has without declaring it, such as NAME.precision."""
+
     id: str
     type: str
     of_class: str | None = None  # set for one value of a metric that has one for each class

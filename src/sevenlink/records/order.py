@@ -1,4 +1,4 @@
-"""The seeded order in which a run that may stop early takes its cases, and parts of records that follow from it."""
+"""Computes the seeded order of cases for a run that may stop early, and cuts records down to the first cases."""
 
 import hashlib
 import tempfile
@@ -16,7 +16,10 @@ from sevenlink.records.record import Record
 
 
 def position(seed: int) -> CaseAttribute:
-    """Per case, the place of its cluster in the order, from 0. A case without a group is a cluster of its own."""
+    """Return the attribute that gives each case the position of its cluster in the seeded order, from 0.
+
+    A case without a group is a cluster of its own.
+    """
     return CaseAttribute(f"position {seed}", partial(_positions, seed))
 
 
@@ -25,13 +28,17 @@ def _hash(text: bytes) -> bytes:
 
 
 def _positions(seed: int, cases: Record) -> Any:
-    """By inputs, so that renaming or reordering cases draws no new order. Ids only tell equal inputs apart."""
+    """Order the clusters by a seeded hash of their inputs, so renaming or reordering cases keeps the order.
+
+    Case ids are used only to tell equal inputs apart.
+    """
     inputs = [_hash((digest(loads(text)) if "{" in text else text).encode()) for (text,) in cases.rows("input")]
     copies = Counter(inputs)
     clusters: list[str | int] = []
     names: dict[str | int, bytes] = {}
     for row, (name, (case_id, group)) in enumerate(zip(inputs, cases.rows("case_id", "group_id"))):
-        clusters.append(cluster := row if group is None else group)
+        cluster = row if group is None else group
+        clusters.append(cluster)
         unique = name + case_id.encode() if copies[name] > 1 else name
         names[cluster] = min(unique, names.get(cluster, unique))
     # The seed goes in after one member has named the cluster. The least of seeded digests would favour large ones.
@@ -41,13 +48,13 @@ def _positions(seed: int, cases: Record) -> Any:
 
 
 def first_clusters(cases: Record, seed: int, clusters: int) -> set[str]:
-    """The ids of the cases that come first."""
+    """Return the ids of the cases in the first `clusters` clusters of the seeded order."""
     places = position(seed).of(cases).to_pylist()
     return {case_id for (case_id,), place in zip(cases.rows("case_id"), places) if place < clusters}
 
 
 def only_cases(record: Record, ids: Container[str]) -> Record:
-    """The rows of these cases, in the record's own order, with every column that it stores."""
+    """Return a record with only the rows of these cases. The order of rows and all stored columns are kept."""
     file = tempfile.TemporaryFile()  # noqa: SIM115
     schema = pq.read_schema(record.open())
     with pq.ParquetWriter(file, schema, compression="zstd", write_statistics=False) as writer:
@@ -60,7 +67,10 @@ def only_cases(record: Record, ids: Container[str]) -> Record:
 
 
 def _runs(rows: list[int]) -> list[list[int]]:
-    """The start and length of each stretch of consecutive rows. Slices spare the import of Arrow's kernels."""
+    """Return the start and length of each stretch of consecutive row numbers.
+
+    Slicing a table by these avoids importing Arrow's compute kernels.
+    """
     runs: list[list[int]] = []
     for row in rows:
         if runs and sum(runs[-1]) == row:

@@ -1,4 +1,4 @@
-"""A handle on one Parquet record."""
+"""Reads and writes Parquet records, and masks secrets in them as they are written."""
 
 import hashlib
 import tempfile
@@ -14,8 +14,8 @@ from sevenlink.core.limits import MB
 from sevenlink.core.secrets import any_known, holds_secret, masked
 from sevenlink.records.schemas import DECLARED, SCHEMAS
 
-# Masks the secrets in what calls gave, as it is written. Until then it is handled as it came.
-
+_GROUP_ROWS, _GROUP_BYTES = 20_000, 8 * MB  # the limits of a Parquet row group
+_ROWS_AT_ONCE = 1000  # rows converted to Python values at a time, since many readers want only the first few
 
 MARK = "masked"  # the column, in a record that has it, that is true where a secret was masked
 
@@ -24,7 +24,10 @@ _AS_GIVEN = ("cases", "labels", "diagnose", "decide", "recommend")
 
 
 def masked_table(name: str, table: Any) -> Any:
-    """Some rows of the named record, fit to be stored. It is the same table if they hold no secret."""
+    """Return rows of the named record with their secrets masked, or the same table object if they hold no secret.
+
+    What calls return is handled unmasked until it is written.
+    """
     if not any_known() or name in _AS_GIVEN:
         return table
     marked = set[int]()
@@ -46,19 +49,15 @@ def _with_column(table: Any, name: str, values: list[Any]) -> Any:
     return table.set_column(table.schema.get_field_index(name), name, pa.array(values, table[name].type))
 
 
-_GROUP_ROWS, _GROUP_BYTES = 20_000, 8 * MB
-_ROWS_AT_ONCE = 1000  # become Python values, since many readers want only the first few
-
-
 def _discard(file: IO[bytes]) -> None:
     with suppress(OSError):  # closing flushes, which a full disk refuses
         file.close()
 
 
 class Record:
-    """One Parquet file, held in a private temporary file so that its size costs no memory.
+    """A handle on one Parquet file, which is kept in a private temporary file so that its size costs no memory.
 
-    Given its `name`, a file of an earlier version is read with the columns that were added since, as nulls.
+    If `name` is given, a file of an earlier version is read with nulls in the columns that were added since.
     """
 
     def __init__(self, file: IO[bytes], name: str | None = None) -> None:
@@ -79,12 +78,12 @@ class Record:
 
     @classmethod
     def of(cls, name: str, rows: Iterable[Mapping[str, Any]]) -> "Record":
-        """Write rows that are keyed by column; what a row lacks is null."""
+        """Write a record from rows that are dictionaries by column name. A column that a row lacks is null."""
         columns = SCHEMAS[name].names
         return cls.write(name, ([row.get(column) for column in columns] for row in rows))
 
     def open(self) -> IO[bytes]:
-        """The file from its start. It is open for as long as this record lives."""
+        """Return the Parquet file, rewound to its start. The file stays open for as long as this record lives."""
         self._file.seek(0)
         return self._file
 
@@ -96,7 +95,10 @@ class Record:
 
     def _read(self, parquet: Any, groups: Sequence[int], columns: Sequence[str]) -> Any:
         table = parquet.read_row_groups(groups, list(columns) or None, use_threads=False)
-        if self._schema is None or table.num_columns == len(wanted := columns or self._schema.names):
+        if self._schema is None:
+            return table
+        wanted = columns or self._schema.names
+        if table.num_columns == len(wanted):
             return table
         size = sum(parquet.metadata.row_group(group).num_rows for group in groups)
         added = {
@@ -111,10 +113,11 @@ class Record:
         return int(self._parquet().metadata.num_rows)
 
     def table(self, *columns: str) -> Any:
-        return self._read(parquet := self._parquet(), range(parquet.num_row_groups), columns)
+        parquet = self._parquet()
+        return self._read(parquet, range(parquet.num_row_groups), columns)
 
     def part(self, start: int, length: int, *columns: str) -> Any:
-        """Some consecutive rows, reading only the row groups that hold them."""
+        """Return `length` rows from row `start`, reading only the row groups that hold them."""
         parquet, groups, skip, at = self._parquet(), [], start, 0
         for group in range(parquet.num_row_groups):
             size = parquet.metadata.row_group(group).num_rows
@@ -144,7 +147,7 @@ _WIDE = {"input", "expected", "metadata", "recorded", "output", "stages", "reaso
 
 
 class RecordWriter:
-    """Writes a record from rows that come in several lots. The file is the same however the rows are divided."""
+    """Writes a record from rows that arrive in several batches. The file is the same however the rows are divided."""
 
     def __init__(self, name: str) -> None:
         self._name, self._schema = name, SCHEMAS[name]
@@ -181,7 +184,7 @@ class RecordWriter:
         self._group.clear()
 
     def finish(self) -> Record:
-        """The record, with any secrets masked."""
+        """Close the file and return the record, with any secrets masked."""
         if self._group:
             self._write_group()
         self._writer.close()
@@ -206,12 +209,13 @@ def _written(name: str, tables: Iterable[Any]) -> IO[bytes]:
 
 
 def masked_rows(observed: Record) -> int:
-    """How many observations had a secret masked."""
+    """Count the observations in which a secret was masked."""
     marks = observed.table(MARK)
     return len(marks) - int(marks[MARK].null_count)
 
 
 def present(**records: Record | None) -> dict[str, Record]:
+    """Return the given records by name, leaving out those that are None."""
     return {name: record for name, record in records.items() if record is not None}
 
 

@@ -126,15 +126,18 @@ _ADDED: dict[str, list[list[tuple[str, Any]]]] = {
 
 
 class Declared(NamedTuple):
-    """What each column of a record may give away. Twins, `export`, `expire` and `erase` go by this alone."""
+    """Sorts a record's columns by what they may reveal.
 
-    content: tuple[str, ...]  # may hold or quote an input, output, expected value or reason. A twin has nulls.
-    ids: tuple[str, ...]  # names a case or a group, or is a digest of content. A twin has stand-ins that compare alike.
-    open: tuple[str, ...]  # numbers, and words that are Sevenlink's own or the suite's. A twin has them as they are.
+    Redacted copies, `export`, `expire` and `erase` rely on this alone.
+    """
+
+    content: tuple[str, ...]  # may hold or quote an input, output, expected value or reason; null when redacted
+    ids: tuple[str, ...]  # case or group names and digests of content; stand-ins that compare alike when redacted
+    open: tuple[str, ...]  # numbers, and words that are Sevenlink's own or the suite's; unchanged when redacted
 
     @property
     def is_content(self) -> bool:
-        """Whether the record stays out of evidence without content, where its twin stands for it."""
+        """Return whether the record is replaced by its redacted copy in evidence that must hold no content."""
         return bool(self.content or self.ids)
 
 

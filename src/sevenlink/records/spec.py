@@ -1,4 +1,7 @@
-"""All that the links after measure need to know: criteria, metrics, slices and the policy. No code, no system."""
+"""The spec of a run: the criteria, metrics, slices and policy that the links after measure need.
+
+It holds no code and no system.
+"""
 
 from collections import Counter
 
@@ -19,7 +22,7 @@ from sevenlink.records.where import Where
 
 
 class Criterion(Weighting):
-    """What is known of a criterion once it has been measured."""
+    """Describes what one evaluator measured: its name, scale, pass mark and the cases that it applies to."""
 
     name: Name
     type: str
@@ -40,13 +43,13 @@ class Criterion(Weighting):
         return self.type == "pairwise_judge"
 
     def reaches_mark(self, score: float) -> bool:
-        """For a score on its range. Without `pass_at`, only the best score passes."""
+        """Return whether a score on the criterion's range passes. Without `pass_at`, only the best score passes."""
         mark = (self.range or (0, 1))[not self.lower_is_better] if self.pass_at is None else self.pass_at
         return score <= mark if self.lower_is_better else score >= mark
 
     @property
     def may_be_any_number(self) -> bool:
-        """A function's score need not be pass or fail, though no range is declared."""
+        """Return whether scores can be any number, as those of a Python or installed evaluator with no range can."""
         return self.range is None and (self.installed or self.type == "python")
 
 
@@ -59,7 +62,7 @@ class Baseline(Model):
 
 
 class InterimAnalysis(Model):
-    """How far into the seeded order a run that may stop early has come."""
+    """A point at which a run may stop early: how many clusters and cases have run, and its share of alpha."""
 
     seed: int
     clusters: int
@@ -73,7 +76,7 @@ class InterimAnalysis(Model):
 
 
 class SuiteConflict(ConfigError):
-    """Parts of a suite that do not fit each other. `place` is the key to blame."""
+    """Raised when parts of a suite contradict each other. `place` is the path of the key to blame."""
 
     def __init__(self, place: tuple[str | int, ...], message: str) -> None:
         super().__init__("invalid_suite", message)
@@ -81,7 +84,10 @@ class SuiteConflict(ConfigError):
 
 
 class Spec(Model):
-    """A link is given only the fields that its key covers; the others keep these defaults."""
+    """The criteria, metrics, slices and policy of a run.
+
+    A link is given only the fields that its cache key covers, and the other fields keep these defaults.
+    """
 
     criteria: tuple[Criterion, ...] = ()
     metrics: tuple[Metric, ...] = ()
@@ -94,17 +100,20 @@ class Spec(Model):
 
     @property
     def whole_alpha(self) -> float:
-        """The one-sided error."""
+        """Return the one-sided error rate that the confidence level allows for the whole run."""
         return (1 - self.confidence_level) / 2
 
     @property
     def alpha(self) -> float:
-        """That of an interval on the run's cases. A run that may stop early shares the whole among its looks."""
+        """Return the one-sided error rate for an interval on the run's cases.
+
+        A run that may stop early divides `whole_alpha` among its interim analyses and the final one.
+        """
         return self.whole_alpha * (self.look.share if self.look else 1)
 
     @property
     def early_analysis(self) -> InterimAnalysis | None:
-        """The look, if it leaves cases unreached."""
+        """Return the current interim analysis if it skips some cases, and otherwise None."""
         return self.look if self.look and self.look.is_early else None
 
     def criterion(self, name: str) -> Criterion | None:
@@ -115,7 +124,7 @@ class Spec(Model):
         return [criterion for criterion in self.criteria if criterion.classes]
 
     def all_metrics(self) -> dict[str, Metric]:
-        """Each criterion's own mean, then the metrics of classifications, then the declared ones."""
+        """Return all metrics by id: each criterion's mean, then those of classifications, then the declared ones."""
         shared = set(Weighting.model_fields)
         own = [Metric(id=c.name, type="mean", source=c.name, **c.model_dump(include=shared)) for c in self.criteria]
         own += [
@@ -134,12 +143,15 @@ class Spec(Model):
         return any(each.where for each in self.criteria) or any(each.where for each in self.policy.rules)
 
     def limits_on(self, rule: Rule) -> list[Where]:
-        """The `where` of the rule and that of its evaluator, of those that have one."""
+        """Return the `where` filters that limit a rule: its own and its evaluator's, leaving out empty ones."""
         criterion = self.criterion(self.all_metrics()[rule.metric].source) if rule.metric else None
         return [where for where in (rule.where, criterion and criterion.where) if where]
 
     def under(self, policy: Policy) -> "Spec":
-        """This spec with a policy that has been checked against it. A slice that a rule names is reported too."""
+        """Return a copy of this spec with the policy, or raise SuiteConflict if the two do not fit.
+
+        Slices that rules name are added to the slices that are reported.
+        """
         slices = tuple(dict.fromkeys([*self.slices, *(rule.slice_path for rule in policy.rules if rule.slice_path)]))
         spec = self.model_copy(update={"policy": policy, "slices": slices, "confidence_level": policy.confidence_level})
         spec._check_metrics()

@@ -1,4 +1,7 @@
-"""`where`: the cases that an evaluator or a rule is limited to. It never looks at an output."""
+"""Validates and applies `where`, the filter that limits an evaluator or a rule to some cases.
+
+It never reads an output.
+"""
 
 import re
 from collections.abc import Callable, Iterator
@@ -19,7 +22,7 @@ Value = bool | int | float | str | None
 
 
 def _split(path: str) -> tuple[str, str]:
-    """The column of the cases record, and the path in its value."""
+    """Split a path into the column of the cases record and the path within that column's value."""
     column = re.split(r"[.\[]", path)[0]
     return column, path.removeprefix(column).removeprefix(".")
 
@@ -36,7 +39,8 @@ def _as_lists(where: Any) -> Any:
 
 def _checked(where: dict[str, tuple[Value, ...]]) -> dict[str, tuple[Value, ...]]:
     for path in where:
-        if (column := _split(path)[0]) == "output":
+        column = _split(path)[0]
+        if column == "output":
             raise ValueError("`where` cannot look at the output, or a failing system could leave its own cases out")
         if column not in _COLUMNS:
             raise ValueError(f"`where` takes paths in metadata, input or expected; perhaps metadata.{path}")
@@ -67,7 +71,11 @@ def _number(text: str) -> float | None:
 
 
 def _is_one_of(values: tuple[Value, ...]) -> Callable[[Any], bool]:
-    """A table's cells are text, so 7 is also "7" and "7.0". Two texts are compared as text: "1.10" is not "1.1"."""
+    """Return a function that tests whether a case's value is one of `values`.
+
+    A table's cells are text, so the number 7 also matches "7" and "7.0". Two texts are compared as text, so "1.10" does
+    not match "1.1".
+    """
     texts = {_text(value) for value in values}
     numbers = {value for value in values if type(value) in (int, float)}
     any_numbers = {_number(text) for text in texts} - {None}
@@ -84,7 +92,7 @@ def _is_one_of(values: tuple[Value, ...]) -> Callable[[Any], bool]:
 
 
 def case_filter(where: Where) -> tuple[tuple[str, ...], Callable[..., bool]]:
-    """The columns of the cases record that are needed, and a function of them that says if a case matches."""
+    """Return the columns of the cases record that `where` reads, and a function of them that tests a case."""
     columns = tuple(dict.fromkeys(_split(path)[0] for path in where))
     tests = [(columns.index(_split(path)[0]), _split(path)[1], _is_one_of(values)) for path, values in where.items()]
 
@@ -96,7 +104,7 @@ def case_filter(where: Where) -> tuple[tuple[str, ...], Callable[..., bool]]:
 
 
 def matching(where: Where, cases: Record) -> Iterator[bool]:
-    """Per case, whether it matches."""
+    """Yield, for each case, whether it matches `where`."""
     if not where:
         return iter([True] * len(cases))
     columns, matches = case_filter(where)

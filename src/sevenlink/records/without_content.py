@@ -82,7 +82,10 @@ def printed_summary(summary: Fields) -> Fields:
 
 
 def _printed_factor(factor: Fields) -> Fields:
-    """The name of a failure's factor is withheld, because it can be the reason that a user's evaluator gave."""
+    """Return a diagnosis factor without the content of cases.
+
+    The name of a failure's factor is withheld, because it can be the reason that a user's evaluator gave.
+    """
     is_error_kind = factor["kind"] == "missing" and re.fullmatch("(system|evaluator)_[a-z_]+", factor["factor"])
     is_open = is_error_kind or factor["kind"] in ("slice", "unstable")
     return keep_only(factor, _open_columns("diagnose") | {"factor": lambda name: name if is_open else "[withheld]"})

@@ -19,7 +19,10 @@ NO_CLASS, MISSING = -1, -2
 
 
 class Units(NamedTuple):
-    """Per case, the independent unit that it is part of, and how many cases would give that unit its full weight."""
+    """Assigns cases to independent units, which are single cases or clusters.
+
+    For each case, `codes` gives its unit, and `full` the number of cases that would give that unit its full weight.
+    """
 
     codes: Groups
     full: Floats
@@ -31,15 +34,20 @@ class Units(NamedTuple):
 
 
 def precision(truth: Groups, predicted: Groups, code: int, units: Units, alpha: float) -> Interval:
+    """Return the interval of the share of predictions of the class `code` that are right."""
     return _share(truth == code, predicted, code, truth != code, units, alpha)
 
 
 def recall(truth: Groups, predicted: Groups, code: int, units: Units, alpha: float) -> Interval:
+    """Return the interval of the share of the cases of the class `code` that are predicted rightly."""
     return _share(truth == code, predicted, code, truth == code, units, alpha)
 
 
 def f1(truth: Groups, predicted: Groups, code: int, units: Units, alpha: float) -> Interval:
-    """F1 = 2J / (1 + J) rises with J = TP / (TP + FP + FN), which is a share."""
+    """Return the interval of one class's F1.
+
+    The share J = TP / (TP + FP + FN) is bounded first, and F1 = 2J / (1 + J) rises with J.
+    """
     found = _share(truth == code, predicted, code, np.ones(len(truth), bool), units, alpha)
     estimate, lower, upper = (
         None if j is None else 2 * j / (1 + j) for j in (found.estimate, found.lower, found.upper)
@@ -50,7 +58,7 @@ def f1(truth: Groups, predicted: Groups, code: int, units: Units, alpha: float) 
 def _share(
     own: NDArray[np.bool_], predicted: Groups, code: int, counted: NDArray[np.bool_], units: Units, alpha: float
 ) -> Interval:
-    """The class's hits, among those and its errors on the `counted` cases."""
+    """Return the interval of hits / (hits + errors) for one class. Only errors on the `counted` cases count."""
     trials = predicted.shape[1]
     said, missing = (predicted == code).sum(axis=1), (predicted == MISSING).sum(axis=1)
     full = np.ones(units.codes.max(initial=-1) + 1)
@@ -81,10 +89,10 @@ def _share(
 def macro_mean(
     sides: tuple[Floats, Floats, Floats], floor: float, truth: Groups, classes: int, units: Units, alpha: float
 ) -> Interval:
-    """The mean over classes of their means, by Hoeffding's inequality, given each case's class.
+    """Bound the average of the per-class means by Hoeffding's inequality, taking each case's class as given.
 
-    `sides` are each case's observed, least and most value, from `floor` to 1. Of `classes`, those that no case has
-    could be anything.
+    `sides` holds each case's observed, lowest possible and highest possible value, from `floor` to 1. `classes` is the
+    number of classes, and a class that no case has could have any mean.
     """
     (observed, least, most), weights = sides, 1 / units.full
     there, codes = np.unique(truth, return_inverse=True)
@@ -103,9 +111,10 @@ def macro_mean(
 
 
 def macro_f1(truth: Groups, predicted: Groups, classes: int, units: Units, alpha: float) -> Interval:
-    """Approximate: a rate's interval, at the sample size that gives the jackknife's variance (Korn and Graubard, 1998).
+    """Return an approximate interval for the mean F1 over classes.
 
-    Of `classes`, those that no case has could be anything.
+    It is the interval of a rate, at the sample size that gives the jackknife's variance (Korn and Graubard, 1998).
+    `classes` is the number of classes, and a class that no case has could have any F1.
     """
     method, there = "approximate_jackknife@1", np.unique(truth)
     if not len(there):
@@ -128,12 +137,16 @@ def macro_f1(truth: Groups, predicted: Groups, classes: int, units: Units, alpha
 
 
 def _least_share(share: float, size: float, alpha: float) -> float:
-    """The Clopper-Pearson bound, for counts that need not be whole."""
+    """Return the Clopper-Pearson lower bound of a share, for counts that need not be whole numbers."""
     return min(float(betaincinv(share * size, max(1 - share, 0) * size + 1, alpha)), share) if share > 0 else 0.0
 
 
 class _Tally(NamedTuple):
-    """A class's F1 is `twice_hits / named`, where `named` counts it as the truth and as the prediction."""
+    """The weighted counts from which macro F1 is computed.
+
+    A class's F1 is `twice_hits / named`, where `named` counts how often the class is the truth plus how often it is the
+    prediction.
+    """
 
     twice_hits: Floats
     named: Floats
@@ -164,11 +177,14 @@ class _Tally(NamedTuple):
 
     @property
     def size(self) -> float:
-        """The number of cases at which a rate would have this mean and variance."""
+        """Return the number of cases at which a plain rate would have this mean and variance."""
         return self.mean * (1 - self.mean) / self.variance if self.variance > 1e-18 and self.mean < 1 else math.inf
 
     def harm(self, missing: float) -> float:
-        """The most that this weight of wrong predictions could take off the mean. F1 is convex in them."""
+        """Return how far the mean F1 could fall if missing predictions of this total weight were all wrong.
+
+        The bound uses that F1 is convex in the number of wrong predictions.
+        """
         if_each_had_all = self.twice_hits / self.named - self.twice_hits / (self.named + missing)
         at_the_steepest = missing * float((self.twice_hits / self.named**2).max())
         return min(math.fsum(if_each_had_all), at_the_steepest) / len(self.named)

@@ -19,7 +19,7 @@ _FOURIER_STEPS = 2**18  # reached only when two or three terms dwarf the rest; t
 
 
 def lower_bound(totals: Floats, sizes: Floats, alpha: float) -> float:
-    """The bound on E[total] / E[size], for 0 <= total <= size <= 1."""
+    """Return Gaffke's lower confidence bound on E[total] / E[size], for 0 <= total <= size <= 1."""
     if not (totals > 0).any():
         return 0.0
     # Sorting and merging equal units is what makes every later sum independent of the order of the cases.
@@ -46,7 +46,7 @@ def lower_bound(totals: Floats, sizes: Floats, alpha: float) -> float:
 
 
 def _root(function: Callable[[float], float], x: float, slope: float) -> float:
-    """Where an increasing function crosses zero: secant steps, and bisection when they stray or stall."""
+    """Find where an increasing function crosses zero, by secant steps, or by bisection when those stray or stall."""
     low, high = -100.0, 36.0
     y = function(x)
     for step in range(100):
@@ -64,7 +64,10 @@ def _root(function: Callable[[float], float], x: float, slope: float) -> float:
 
 
 def chance_not_positive(terms: Floats, weights: Floats) -> float:
-    """K = P(sum(E_i l_i) <= 0), where each of `terms` occurs `weights` times."""
+    """Return the chance that the sum of the terms, each times an independent Exp(1) weight, is at most zero.
+
+    This is K in the module's docstring. Each of `terms` occurs `weights` times.
+    """
     gains, losses = terms > 0, terms < 0
     if not gains.any() or not losses.any():
         return float(not gains.any())
@@ -74,7 +77,11 @@ def chance_not_positive(terms: Floats, weights: Floats) -> float:
 
 
 def _by_recursion(gains: list[float], losses: list[float]) -> float:
-    """Two queues of exponential waits race: K is the chance that the gains run out first. Each step is convex."""
+    """Compute the chance that the exponentially weighted gains sum to less than the losses.
+
+    The two sums are treated as racing queues of exponential waits. Each step is a convex combination, so it is
+    numerically stable.
+    """
     row = [0.0] * len(gains)
     for loss in losses:
         chance = 1.0
@@ -83,9 +90,10 @@ def _by_recursion(gains: list[float], losses: list[float]) -> float:
 
 
 def saddle_point(terms: Floats, weights: Floats, tolerance: float) -> tuple[float, Floats, float]:
-    """For terms with a positive sum: c < 0, the tilted terms q = l / (1 - c l), and the cumulant at c.
+    """Find the saddle point c < 0 of the cumulant generating function, for terms l with a positive sum.
 
-    The tilted terms sum to zero, within `tolerance` standard deviations.
+    Return c, the tilted terms q = l / (1 - c l), and the cumulant at c. The tilted terms sum to zero, within
+    `tolerance` standard deviations.
     """
     low, high, c = 1 / terms.min(), 0.0, 0.0
     for _ in range(200):
@@ -100,7 +108,10 @@ def saddle_point(terms: Floats, weights: Floats, tolerance: float) -> tuple[floa
 
 
 def _by_fourier(terms: Floats, weights: Floats) -> float:
-    """Invert the characteristic function by the trapezoid rule, on a line through the saddle point."""
+    """Compute the chance that the exponentially weighted sum of the terms is at most zero, by Fourier inversion.
+
+    The characteristic function is integrated by the trapezoid rule, on a line through the saddle point.
+    """
     deviation = math.sqrt((weights * terms**2).sum())
     drift = (weights * terms).sum() / deviation
     if drift < -8:
@@ -126,7 +137,10 @@ def _by_fourier(terms: Floats, weights: Floats) -> float:
 
 
 def _log_characteristic(t: Floats, terms: Floats, weights: Floats) -> NDArray[np.complex128]:
-    """-sum(w ln(1 - i t l)) at each t. Small terms enter through their power sums, which keeps the cost linear."""
+    """Return the log of the characteristic function, -sum(w ln(1 - i t l)), at each t.
+
+    Small terms enter through their power sums, which keeps the cost linear.
+    """
     small = abs(terms) * t[-1] <= 0.25
     reach, power = terms[small] * t[-1], weights[small]
     series = [0.0]

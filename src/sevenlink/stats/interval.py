@@ -1,4 +1,4 @@
-"""What every method returns or raises."""
+"""Defines the `Interval` that every statistical method returns, and the `Refusal` that it may raise."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -20,7 +20,7 @@ class Interval:
     method: str
 
     def complement(self) -> "Interval":
-        """Of one minus a rate."""
+        """Return the interval of one minus this rate."""
         estimate, lower, upper = (
             None if each is None else 1 - each for each in (self.estimate, self.upper, self.lower)
         )
@@ -40,7 +40,7 @@ class Refusal(Exception):
 
 
 def within(values: ArrayLike, floor: float, ceiling: float) -> Floats:
-    """The values as floats. Every bound rests on the declared range, so a value outside it is refused."""
+    """Return the values as floats. Every bound rests on the declared range, so a value outside it is refused."""
     array = np.asarray(values, dtype=np.float64)
     outside = array[(array < floor) | (array > ceiling)]
     if outside.size:

@@ -1,4 +1,4 @@
-"""A pass/fail judge measured against people, and the pass rate that allows for its errors."""
+"""Measures a judge's agreement with people, and bounds rates and differences in ways that allow for its errors."""
 
 import math
 from dataclasses import dataclass
@@ -18,7 +18,10 @@ from sevenlink.stats.melding import Mixture, Tally, chance_not_positive, crossin
 
 @dataclass(frozen=True)
 class Agreement:
-    """The intervals respect clusters. `kappa` and `per_case_agreement` count every observed verdict once."""
+    """The measures of how well a judge agrees with people.
+
+    The intervals allow for clusters, while `kappa` and `per_case_agreement` count every observed verdict once.
+    """
 
     agreement: Interval
     hit_pass: Interval  # the judge passes what people passed
@@ -74,10 +77,10 @@ def _hit_rate(agrees: Floats, among: Floats, alpha: float, groups: Groups | None
 
 
 def judge_adjusted(q: Interval, s: Interval, f: Interval) -> Interval:
-    """The pass rate p that people would give. Bound each argument at a third of alpha.
+    """Return the pass rate p that people would give. Each argument must be bounded at a third of alpha.
 
-    q is the judge's pass rate, s its pass rate on outputs that people passed, and f on those that people failed.
-    q = p s + (1 - p) f rises with s and with f, so each side holds even if the judge is worse than chance.
+    q is the judge's pass rate, s its pass rate on outputs that people passed, and f on those that people failed. q = p
+    s + (1 - p) f rises with s and with f, so each bound holds even if the judge is worse than chance.
     """
 
     def solve(judged: float | None, on_passes: float | None, on_failures: float | None) -> float | None:
@@ -109,7 +112,7 @@ class Verdicts(NamedTuple):
     cap: int | None = None
 
     def tally(self, missing: float, among: Floats | float = 1.0) -> Tally:
-        """The pass rate of the rows where `among` is 1, with this value for a missing verdict."""
+        """Tally the judge's pass rate over the rows where `among` is 1. A missing verdict counts as `missing`."""
         codes, full = clusters(np.arange(len(self.values)) if self.groups is None else self.groups, self.cap)
         passed = np.nan_to_num(self.values, nan=missing).mean(axis=1)
         columns = (passed * among, np.ones(len(passed)) * among)
@@ -121,7 +124,10 @@ class Verdicts(NamedTuple):
 
 
 class Carried:
-    """The judge passes q = p s + (1 - p) f, where s and f are its pass rates on people's passes and failures."""
+    """Bounds people's pass rate p from below, assuming that the judge's measured errors carry over to this run.
+
+    The judge passes q = p s + (1 - p) f, where s and f are its pass rates on people's passes and failures.
+    """
 
     def __init__(self, run: Verdicts, labelled: Verdicts, labels: Floats) -> None:
         self._s, self._f = labelled.tally(1.0, labels), labelled.tally(1.0, 1 - labels)
@@ -129,13 +135,19 @@ class Carried:
         self._nodes = [each.nodes() for each in self._doubts]
 
     def evidence(self, p: float) -> float:
-        """The chance that people's rate is at most p. It is larger where s and f move together by cluster."""
+        """Return the chance that people's pass rate is at most p.
+
+        The chance is adjusted upwards where the judge's two error rates move together by cluster.
+        """
         chance = chance_not_positive(self._doubts, self._nodes, (1, -p, p - 1))
         spread = shared_spread([p * self._s.influence(), (1 - p) * self._f.influence()], self._doubts[0].deviation ** 2)
         return float(ndtr(ndtri(min(chance, 1.0)) / spread))
 
     def lower(self, alpha: float) -> float | None:
-        """None if the judge surely passes more than any rate of good outputs could explain."""
+        """Return the lower bound on people's pass rate.
+
+        The result is None if the judge surely passes more outputs than any true rate could explain.
+        """
         if self.evidence(0.0) > alpha:
             return 0.0
         steps = pairwise(np.linspace(0, 1, 9).tolist())
@@ -143,13 +155,20 @@ class Carried:
 
 
 def carried(run: Verdicts, labelled: Verdicts, labels: Floats, alpha: float) -> tuple[float | None, float | None]:
-    """Bounds on people's pass rate. A side is None where the measured errors cannot explain the judge's rate."""
+    """Return the lower and upper bound on people's pass rate, given the judge's errors on labelled outputs.
+
+    A bound is None if the measured errors cannot explain the judge's rate.
+    """
     failing = Carried(run.opposite(), labelled.opposite(), 1 - labels).lower(alpha)
     return Carried(run, labelled, labels).lower(alpha), None if failing is None else 1 - failing
 
 
 def corrected_difference(judged: Interval, hit_pass: Interval, hit_fail: Interval) -> Interval:
-    """A judge shrinks a difference by J = s - f, which is at most 1. Bound the arguments at their shares of alpha."""
+    """Correct a judged difference between two systems for the judge's errors.
+
+    A judge shrinks a true difference by the factor hit_pass + hit_fail - 1, which is at most 1. Each argument must be
+    bounded at its share of alpha.
+    """
     least = (hit_pass.lower or 0.0) + (hit_fail.lower or 0.0) - 1
     shrinkage = (hit_pass.estimate or 0.0) + (hit_fail.estimate or 0.0) - 1
     estimate = None if judged.estimate is None or shrinkage <= 0 else min(max(judged.estimate / shrinkage, -1.0), 1.0)
@@ -166,7 +185,10 @@ OWN_LABELS, LABELS_ALONE = "judge_own_labels@1", "labels_alone@1"
 
 
 class Sample(NamedTuple):
-    """An entry for each output. Within a stratum, every distinct output had the same chance to be drawn."""
+    """A stratified sample of outputs for people to label, as arrays with an entry for every output.
+
+    Within a stratum, every distinct output had the same chance to be drawn.
+    """
 
     strata: Groups  # such as the judge's verdict
     drawn: NDArray[np.bool_]
@@ -177,7 +199,11 @@ class Sample(NamedTuple):
 
 
 class Strata:
-    """A sample as tallies by cluster: each stratum's share among it and the later ones, and people's mean in it."""
+    """Estimates and bounds the mean of people's labels from a stratified sample.
+
+    It tallies by cluster the mean label in each stratum, and each stratum's share of the outputs in it and all later
+    strata.
+    """
 
     def __init__(self, sample: Sample) -> None:
         self._codes, full = clusters(sample.groups, sample.cap)
@@ -197,7 +223,7 @@ class Strata:
         return np.bincount(codes, self._weights * values, self._count).astype(np.float64)
 
     def _unseen_size(self, members: NDArray[np.bool_]) -> float:
-        """The weight that the sample would give to a cluster, or to a heavy output, which it happens to lack."""
+        """Return the weight to allow for a cluster, or a much repeated output, that the sample happened to miss."""
         if self._drawn[members].all():
             return 1.0
         sizes, fraction = self._sum(self._homes, self._drawn), float(self._drawn.mean())
@@ -206,7 +232,7 @@ class Strata:
         return float(max(fraction, heavy, (sizes**2).sum() / sizes.sum())) if sizes.any() else 1.0
 
     def means(self, labels: Floats) -> list[Tally]:
-        """Over the drawn outputs whose label is not NaN."""
+        """Tally the mean label of each stratum, over the drawn outputs whose label is not NaN."""
         counted, values = self._drawn & ~np.isnan(labels), np.nan_to_num(labels)
         tallies = []
         for members, unseen in zip(self._members, self._unseen):
@@ -216,7 +242,7 @@ class Strata:
         return tallies
 
     def mixture(self, means: list[Tally]) -> Mixture:
-        """For two strata or more."""
+        """Combine the shares and means of two or more strata into a distribution of the overall mean."""
         last = Mixture(self.shares[-1].low(), self.shares[-1].up(), means[-2].low(), means[-1].low())
         earlier = reversed(list(zip(self.shares[:-1], means)))
         return reduce(
@@ -224,7 +250,7 @@ class Strata:
         )
 
     def level(self, means: list[Tally], alpha: float) -> float:
-        """Alpha, made smaller where the strata's means and shares move together from cluster to cluster."""
+        """Return alpha, reduced where the strata's means and shares move together from cluster to cluster."""
         filled = sum(members * (mean.rate or 0.0) for members, mean in zip(self._members, means))
         between = Tally(self._sum(self._codes, np.asarray(filled)), self._sum(self._codes, np.ones(len(self._codes))))
         influences = [between.influence(), *(weight * mean.influence() for weight, mean in zip(self.weights, means))]
@@ -239,13 +265,16 @@ class Strata:
         return crossing(self.mixture(means).chance_at_most, self.level(means, alpha), 0.0, 1.0)
 
     def estimate(self, labels: Floats) -> float | None:
-        """A stratum with no label plays no part in it."""
+        """Return the weighted mean of the strata's mean labels. A stratum with no label is left out."""
         known = [(w, mean.rate) for w, mean in zip(self.weights, self.means(labels)) if mean.rate is not None]
         return min(sum(w * rate for w, rate in known) / sum(w for w, _ in known), 1.0) if known else None
 
 
 def own_labels(sample: Sample, alpha: float, method: str = OWN_LABELS) -> Interval:
-    """It assumes nothing of whatever made the strata: a poor judge only makes it wider."""
+    """Return the interval of the mean that people would give, from their labels of a sample of these outputs.
+
+    Nothing is assumed about the judge that formed the strata: a poor judge only widens the interval.
+    """
     if not len(sample.strata):
         return Interval(None, 0.0, 1.0, method)
     strata, labels = Strata(sample), sample.labels

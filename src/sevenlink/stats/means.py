@@ -14,7 +14,7 @@ from sevenlink.stats.interval import Floats, Groups, Interval, Refusal, within
 
 
 def rate(passes: int, missing: int, eligible: int, alpha: float) -> Interval:
-    """The Clopper-Pearson interval for a pass rate."""
+    """Return the Clopper-Pearson interval for a pass rate. The bounds allow for any result of the missing cases."""
     observed = eligible - missing
 
     def least(count: int) -> float:
@@ -33,7 +33,10 @@ def mean(
     groups: Groups | None = None,
     cap: int | None = None,
 ) -> Interval:
-    """The mean score. Each cluster counts once, or each case does when a `cap` on cluster size is declared."""
+    """Return the interval of the mean score.
+
+    Each cluster counts once, unless a `cap` on cluster size is declared; then each case counts once.
+    """
     values = within(values, *bounds)
     if binary and values.shape[1] == 1 and groups is None:
         return rate(int((values == 1).sum()), int(np.isnan(values).sum()), len(values), alpha)
@@ -49,7 +52,10 @@ def paired(
     groups: Groups | None = None,
     cap: int | None = None,
 ) -> Interval:
-    """The mean of candidate minus baseline. When one side of a case is missing, the other keeps its value."""
+    """Return the interval of the mean of candidate minus baseline.
+
+    If one run's value for a case is missing, the other run's value is still used.
+    """
     new, new_least, new_most = per_case(within(candidate, *bounds), bounds)
     old, old_least, old_most = per_case(within(baseline, *bounds), bounds)
     span = bounds[1] - bounds[0]
@@ -59,11 +65,15 @@ def paired(
 
 
 def clusters(groups: Groups, cap: int | None) -> tuple[Groups, Floats]:
-    """Dense cluster codes, and for each cluster the number of cases that would give it a full unit of weight."""
+    """Renumber the clusters from 0, and return each case's code and each cluster's full size.
+
+    The full size is the number of cases that gives a cluster a weight of 1: `cap` if given, or else its own size.
+    """
     _, codes, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     if cap is None:
         return codes, sizes.astype(np.float64)
-    if (largest := sizes.max(initial=0)) > cap:
+    largest = sizes.max(initial=0)
+    if largest > cap:
         raise Refusal(
             "cluster_above_cap",
             f"A cluster has {largest} cases, above the declared cap of {cap}. Declare the largest size that a cluster "
@@ -73,7 +83,7 @@ def clusters(groups: Groups, cap: int | None) -> tuple[Groups, Floats]:
 
 
 def per_case(values: Floats, bounds: tuple[float, float]) -> tuple[Floats, Floats, Floats]:
-    """Each case's mean over its observed replicates, and the least and most that its mean over all could be."""
+    """Return each case's mean over its observed replicates, and the lowest and highest possible mean over all."""
     missing = np.isnan(values)
     with np.errstate(invalid="ignore"):
         observed = np.nansum(values, axis=1) / (~missing).sum(axis=1)
@@ -82,7 +92,10 @@ def per_case(values: Floats, bounds: tuple[float, float]) -> tuple[Floats, Float
 
 
 def _totals(values: Floats, codes: Groups) -> Floats:
-    """Sums by cluster, added in order of value so that the order of the cases changes no bit."""
+    """Sum the values by cluster.
+
+    They are added in sorted order, so the order of the cases cannot change the rounding.
+    """
     order = np.argsort(values)
     return np.bincount(codes[order], values[order]).astype(np.float64)
 

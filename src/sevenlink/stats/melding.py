@@ -20,7 +20,7 @@ _GRID_WEIGHTS = np.outer(_WEIGHTS, _WEIGHTS)
 
 
 class Doubt(NamedTuple):
-    """What a rate could be: `start + scale * Beta(a, b)`, or `start` itself where the scale is 0."""
+    """The confidence distribution of a rate: `start + scale * Beta(a, b)`, or exactly `start` if the scale is 0."""
 
     a: float = 1.0
     b: float = 1.0
@@ -40,10 +40,11 @@ class Doubt(NamedTuple):
         return Doubt(self.b, self.a, self.scale, 1 - self.start - self.scale)
 
     def nodes(self) -> Floats:
+        """Return the rate's quantiles at the Gauss-Hermite nodes, for numerical integration."""
         return np.asarray(self.start + self.scale * betaincinv(self.a, self.b, _LEVELS))
 
     def chance_at_most(self, factor: Floats | float, limit: Floats) -> Floats:
-        """P(factor * rate <= limit)."""
+        """Return the probability that `factor` times the rate is at most `limit`."""
         slope, room = np.broadcast_arrays(factor * self.scale, limit - factor * self.start)
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
             below = betainc(self.a, self.b, np.clip(room / slope, 0, 1))
@@ -51,7 +52,10 @@ class Doubt(NamedTuple):
 
 
 def with_moments(mean: float, variance: float, third: float) -> Doubt:
-    """The Beta on [0, scale] with these central moments. Past a scale of 1, it keeps the first two and errs low."""
+    """Return the Beta distribution on [0, scale] that has this mean, variance and third central moment.
+
+    If that needs a scale above 1, only the first two moments are matched, and the result errs low.
+    """
     if mean <= 0 or variance <= 1e-24:
         return Doubt(start=mean)
     divisor = 2 * variance**2 - third * mean
@@ -63,7 +67,10 @@ def with_moments(mean: float, variance: float, third: float) -> Doubt:
 
 
 class Tally(NamedTuple):
-    """A rate over independent units, with a total and a size for each. `unseen` is the size of one that was not met."""
+    """The data for a rate: a total and a size for each independent unit.
+
+    `unseen` is the size to allow for a unit that the sample did not include.
+    """
 
     totals: Floats
     sizes: Floats
@@ -71,10 +78,15 @@ class Tally(NamedTuple):
 
     @property
     def rate(self) -> float | None:
-        return math.fsum(self.totals) / size if (size := math.fsum(self.sizes)) else None
+        size = math.fsum(self.sizes)
+        return math.fsum(self.totals) / size if size else None
 
     def low(self) -> Doubt:
-        """Gaffke's weighted mean, by its first three moments. For k of n it is exactly Beta(k, n - k + 1)."""
+        """Return the confidence distribution for the rate's lower bound.
+
+        It matches the first three moments of Gaffke's weighted mean. For k passes of n it is exactly Beta(k, n - k +
+        1).
+        """
         totals, sizes = np.append(self.totals, 0.0), np.append(self.sizes, self.unseen)
         size = sizes.sum()
         mean, typical = totals.sum() / size, (sizes**2).sum() / size
@@ -83,23 +95,30 @@ class Tally(NamedTuple):
         return with_moments(mean, squares.sum() / second, 2 * (squares * terms).sum() / (second * (size + 2 * typical)))
 
     def up(self) -> Doubt:
+        """Return the confidence distribution for the rate's upper bound."""
         return self._replace(totals=self.sizes - self.totals).low().complement()
 
     def influence(self) -> Floats:
-        """How far each unit moves the rate."""
+        """Return how far each unit moves the rate up or down."""
         size = self.sizes.sum() or 1.0
         return np.asarray((self.totals - self.totals.sum() / size * self.sizes) / size)
 
 
 def shared_spread(influences: Sequence[Floats], apart: float = 0.0) -> float:
-    """By what factor rates that share clusters spread more than independent ones; `apart` is any further variance."""
+    """Return the factor (at least 1) by which shared clusters increase the standard deviation of a sum of rates.
+
+    `apart` is any further variance that is independent of them.
+    """
     alone = apart + sum(float((each**2).sum()) for each in influences)
     together = apart + float((np.sum(influences, axis=0) ** 2).sum())
     return math.sqrt(max(together / alone, 1.0)) if alone > 1e-24 else 1.0
 
 
 class Mixture:
-    """Q X + (1 - Q) Y, where Q is whichever of `low` and `up`, at one quantile, makes it smaller."""
+    """The distribution of Q X + (1 - Q) Y, the mean of two rates X and Y that are weighted by an uncertain share Q.
+
+    At each quantile, Q comes from whichever of `low` and `up` makes the result smaller.
+    """
 
     def __init__(self, low: Doubt, up: Doubt, x: Doubt, y: Doubt) -> None:
         self.low, self.up, self.x, self.y = low, up, x, y
@@ -114,7 +133,10 @@ class Mixture:
         self._low, self._up = low.nodes()[:, None], up.nodes()[:, None]
 
     def chance_at_most(self, limit: float) -> float:
-        """The widest term enters by its distribution function, which keeps the integrand smooth."""
+        """Return the probability that the mixture is at most `limit`.
+
+        The term with the widest spread enters by its distribution function, which keeps the integrand smooth.
+        """
         if self._widest == "q":
             gap, room = self._x[:, None] - self._y, limit - self._y
             chances = np.where(gap > 0, self.low.chance_at_most(gap, room), self.up.chance_at_most(gap, room))
@@ -127,7 +149,7 @@ class Mixture:
         return float((_GRID_WEIGHTS * chances).sum())
 
     def as_doubt(self) -> Doubt:
-        """By its first three moments, so that it can be a term of a further mixture."""
+        """Approximate the mixture by a Beta with the same first three moments, for use as a term of another mixture."""
         gap = self._x[:, None] - self._y
         values = self._y + np.minimum(self._low[:, :, None] * gap, self._up[:, :, None] * gap)
         weights = _WEIGHTS[:, None, None] * _GRID_WEIGHTS
@@ -137,14 +159,17 @@ class Mixture:
 
 
 def chance_not_positive(doubts: Sequence[Doubt], nodes: Sequence[Floats], factors: Sequence[float]) -> float:
-    """P(sum(factor * rate) <= 0), for three rates and their nodes."""
+    """Return the probability that the sum of three rates, each times its factor, is at most zero.
+
+    `nodes` holds each rate's quadrature nodes.
+    """
     i, j, widest = sorted(range(3), key=lambda k: abs(factors[k]) * doubts[k].deviation)
     room = -(factors[i] * nodes[i][:, None] + factors[j] * nodes[j])
     return float((_GRID_WEIGHTS * doubts[widest].chance_at_most(factors[widest], room)).sum())
 
 
 def crossing(chance: Callable[[float], float], level: float, low: float, high: float) -> float:
-    """The last point at which a rising chance is not above the level, to nine decimals."""
+    """Find by bisection, to nine decimals, the last point at which the rising function `chance` is at most `level`."""
     if chance(low) > level:
         return low
     for _ in range(30):

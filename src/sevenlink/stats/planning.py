@@ -14,17 +14,20 @@ LARGEST_SUITE = 1_000_000
 
 
 def best_case(units: int, alpha: float) -> float:
-    """The lower bound, on [0, 1], when every unit is perfect."""
+    """Return the lower bound, on a scale of 0 to 1, that this many cases or clusters give if all are perfect."""
     return math.pow(alpha, 1 / units) if units else 0.0
 
 
 def quantile_cases_needed(q: float, alpha: float) -> int:
-    """The fewest cases that bound the q-quantile from above. Pass 1 - q for a bound from below."""
+    """Return the fewest cases that can bound the q-quantile from above. Pass 1 - q for a bound from below."""
     return math.ceil(math.log(alpha) / math.log(q))
 
 
 def cases_needed(threshold: float, p: float, alpha: float, missing_rate: float = 0.0) -> int | None:
-    """The size from which a minimum rule on a rate passes with 80% power, or None if no practical size does."""
+    """Return the suite size from which a true rate `p` passes the minimum `threshold` with 80% power.
+
+    The result is None if no practical size does.
+    """
     p *= 1 - missing_rate
     if threshold <= 0:
         return 1
@@ -48,12 +51,12 @@ def cases_needed(threshold: float, p: float, alpha: float, missing_rate: float =
 
 
 def _at_least(k: Floats, n: Floats, p: float) -> Floats:
-    """P(Binomial(n, p) >= k)."""
+    """Return the probability of at least k successes in n trials that each succeed with probability p."""
     return np.where(k > n, 0.0, np.where(k < 1, 1.0, betainc(k, n - k + 1, p)))
 
 
 def _passes_needed(n: Floats, threshold: float, alpha: float) -> Floats:
-    """The fewest passes of n whose lower bound reaches the threshold; n + 1 when none does."""
+    """Return the fewest passes out of n whose lower bound reaches the threshold, or n + 1 if no count does."""
     k: Floats = np.ceil(n * threshold - ndtri(alpha) * np.sqrt(n * threshold * (1 - threshold)))
     while (too_few := _at_least(k, n, threshold) > alpha).any():
         k += too_few

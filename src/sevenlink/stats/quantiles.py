@@ -1,4 +1,4 @@
-"""Quantiles, bounded by order statistics."""
+"""Intervals for quantiles: by order statistics for independent values, and by inverted mean bounds for clusters."""
 
 import math
 from bisect import bisect_left
@@ -13,7 +13,10 @@ from sevenlink.stats.means import mean
 
 
 def quantile(values: Floats, q: float, alpha: float, bounds: tuple[float | None, float | None]) -> Interval:
-    """The q-quantile of independent values. `bounds` are their floor and ceiling, None where there is none."""
+    """Return the interval of the q-quantile of independent values.
+
+    `bounds` holds the lowest and highest possible value, each None if there is no such limit.
+    """
     floor = -math.inf if bounds[0] is None else bounds[0]
     ceiling = math.inf if bounds[1] is None else bounds[1]
     values = within(values, floor, ceiling)
@@ -31,28 +34,28 @@ def quantile(values: Floats, q: float, alpha: float, bounds: tuple[float | None,
 def quantile_difference(
     candidate: Floats, baseline: Floats, q: float, alpha: float, bounds: tuple[float | None, float | None]
 ) -> Interval:
-    """Candidate's quantile minus baseline's. A union bound, so it holds however the two runs depend on each other."""
+    """Return the interval of the candidate's quantile minus the baseline's.
+
+    It is a union bound, so it holds however the two runs depend on each other.
+    """
     new, old = (quantile(values, q, alpha / 2, bounds) for values in (candidate, baseline))
     return difference(new, old, "order_statistic_difference@1")
 
 
 def difference(new: Interval, old: Interval, method: str) -> Interval:
-    """Of two intervals that each have half of the error."""
+    """Return the interval of `new` minus `old`. Each of the two must have been computed at half of alpha."""
     ends = ((new.estimate, old.estimate), (new.lower, old.upper), (new.upper, old.lower))
     estimate, lower, upper = (None if a is None or b is None else a - b for a, b in ends)
     return Interval(estimate, lower, upper, method)
 
 
 def _rank(n: int, q: float, alpha: float) -> int:
-    """The largest rank r with P(Binomial(n, q) < r) <= alpha, or 0."""
+    """Return the largest rank r for which P(Binomial(n, q) < r) <= alpha, or 0 if there is none."""
     return bisect_left(range(1, n + 1), True, key=lambda rank: float(betainc(n - rank + 1, rank, 1 - q)) > alpha)
 
 
 def _finite(value: float) -> float | None:
     return float(value) if math.isfinite(value) else None
-
-
-# Quantiles over replicates and clusters: the share of values at or below t is a mean, so bound it, and invert.
 
 
 def cluster_quantile(
@@ -64,7 +67,11 @@ def cluster_quantile(
     groups: Groups | None = None,
     cap: int | None = None,
 ) -> Interval:
-    """`values` has a row per case and a column per replicate. Cases and clusters are weighted as in `mean`."""
+    """Return the interval of the q-quantile of values that have replicates or clusters.
+
+    The share of values at or below a point is a mean, so that mean is bounded and the bounds are inverted. `values` has
+    a row per case and a column per replicate. Cases and clusters are weighted as in `mean`.
+    """
     values = within(values, -math.inf if bounds[0] is None else bounds[0], math.inf if bounds[1] is None else bounds[1])
     missing = np.isnan(values)
     steps = np.unique(values[~missing]) + 0.0

@@ -1,6 +1,6 @@
-"""What would decide a rule that allows for a judge's errors: more labels, more cases, or labels from new groups.
+"""Advises how to settle a rule that allows for a judge's errors: more labels, more cases, or labels from new groups.
 
-The figures take the estimate to hold, and an interval to narrow with the square root of the evidence.
+The figures assume that the estimate holds, and that an interval narrows with the square root of the evidence.
 """
 
 import math
@@ -23,6 +23,7 @@ _FIRST_SAMPLE = 100
 
 
 def labelling(criterion: str, size: int = 200, file: str = "labels.csv") -> str:
+    """Return instructions, with the commands, for labelling a sample of outputs and validating the judge on it."""
     which = f"--criterion {shlex.quote(criterion)}"
     return (
         f"sevenlink labels export RUN {which} --sample {size} --out {file}, have people fill it in, "
@@ -31,7 +32,10 @@ def labelling(criterion: str, size: int = 200, file: str = "labels.csv") -> str:
 
 
 def assumptions(decisions: list[Fields]) -> str:
-    """For the end of a headline. Where rules rest on different things, each is named."""
+    """Return the sentences that end a headline with what the decisions assume about judges.
+
+    If there are several rules, each sentence names the rules that it applies to.
+    """
     rules: dict[str, dict[str, None]] = {}
     for decision in decisions:
         if decision["assumption"] and decision["state"] != State.MANUAL_REVIEW:
@@ -42,13 +46,13 @@ def assumptions(decisions: list[Fields]) -> str:
 
 
 def _rounded(size: float) -> int:
-    """Up, to two digits: it is no more exact than that."""
+    """Round a size up to two significant digits, because the estimate is no more exact than that."""
     step = 10 ** max(len(str(math.ceil(size))) - 2, 0)
     return int(math.ceil(size / step) * step)
 
 
 class JudgeAdvice:
-    """For an undecided rule whose estimate is within its limits."""
+    """Works out how many labels or cases would pass an undecided rule whose estimate is within its limits."""
 
     def __init__(self, judging: Judging, metric: Metric, cases: Any, decision: Fields, name: str) -> None:
         self.judging, self.metric, self.cases, self.decision, self.name = judging, metric, cases, decision, name
@@ -65,6 +69,7 @@ class JudgeAdvice:
         self.room = self.share * abs(self.value - self.limit)
 
     def _reach(self, found: Fields | stats.Interval, side: str | None = None) -> float:
+        """Return the distance from the estimate to one bound of the interval."""
         fields = found if isinstance(found, dict) else vars(found)
         return float(abs(fields[side or self.side] - (fields["estimate"] or 0.0)))
 
@@ -82,7 +87,8 @@ class JudgeAdvice:
 
     def _add_cases(self, factor: float, why: str, then: str) -> Advice:
         have, is_grouped = self.decision["units"], self.decision["unit"] == "cluster"
-        if (size := max(have * factor, have + 1)) > LARGEST_SUITE:
+        size = max(have * factor, have + 1)
+        if size > LARGEST_SUITE:
             return self._too_close()
         what = f"{count(_rounded(size), 'group' if is_grouped else 'case')}{then}"
         start = "Add cases in new groups" if is_grouped else "Add cases"
@@ -96,7 +102,8 @@ class JudgeAdvice:
         eligible[self.cases] = self.series.eligible
         sample = self.judging.samples[source] if method in (Method.OWN_LABELS, Method.LABELS_ALONE) else None
         slots = int(eligible.sum()) * self.series.values.shape[1]
-        if sample and (blank := sample.distinct(sample.drawn & np.isnan(sample.passed) & eligible[:, None])):
+        blank = sample.distinct(sample.drawn & np.isnan(sample.passed) & eligible[:, None]) if sample else 0
+        if blank:
             fill = f"Fill them in, then: sevenlink labels import FILE --run RUN --criterion {shlex.quote(source)}"
             return (
                 "labels",
@@ -144,7 +151,10 @@ class JudgeAdvice:
         return self._reach(stats.rate(passes, 0, size, self.alpha))
 
     def _reach_with_all_labels(self, slots: int) -> float:
-        """As if people's labels varied between cases and clusters as the judge's verdicts do."""
+        """Predict the distance from the estimate to the bound if people labelled every output.
+
+        This assumes that people's labels vary between cases and clusters as the judge's verdicts do.
+        """
         complete = self.series.take(self.series.complete)
         as_judged = estimate(self.metric, complete, self.alpha)
         if as_judged.get("estimate") is None:
@@ -157,7 +167,10 @@ class JudgeAdvice:
         return max(reach, self._reach_of_rate(slots))
 
     def _reach_with_own_labels(self, labels: int, slots: int, with_all: float) -> float:
-        """A judge takes from the variance of the labels the share that its verdicts explain."""
+        """Predict the distance from the estimate to the bound if people labelled `labels` of this run's outputs.
+
+        The judge reduces the variance of the labels by the share that its verdicts explain.
+        """
         hits = self.judging.validations[self.metric.source].agreement(self.alpha)
         # With few labels, a stratum may hold an error that was not seen: so the hit rates are taken at their bounds.
         p, s, f = self.value, hits.hit_pass.lower or 0.0, 1 - (hits.hit_fail.lower or 0.0)
@@ -174,7 +187,9 @@ class JudgeAdvice:
         gain, limit, reach = sign * (judged.estimate or 0.0), sign * self.limit, self._reach(judged) / self.share
 
         def factor(shrinkage: float) -> float:
-            """Of cases, for a judge that is known to shrink differences to no less than this."""
+            """Return by what factor the cases must grow, if the judge keeps at least the share `shrinkage` of a true
+            difference.
+            """
             room = gain - (limit * shrinkage if limit < 0 else limit)
             return (reach / room) ** 2 if room > 0 and shrinkage > 0 else math.inf
 

@@ -1,4 +1,4 @@
-"""Whether a judge and people disagree on a labelled output, which is a row of the validation record."""
+"""Tells whether a judge and people disagree on a labelled output, which is a row of the validation record."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,7 +13,7 @@ def disagrees(row: Mapping[str, Any]) -> bool:
 
 
 def in_words(row: Mapping[str, Any]) -> dict[str, str]:
-    """The `label` and the `verdict` of a disagreement."""
+    """Return the person's `label` and the judge's `verdict` in this row as words, such as pass, fail, win or tie."""
     if row["label_score"] is None:
         return {name: "pass" if row[name] else "fail" for name in ("label", "verdict")}
     return {name: _PAIR_WORDS[row[f"{name}_score"]] for name in ("label", "verdict")}

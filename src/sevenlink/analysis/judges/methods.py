@@ -1,4 +1,4 @@
-"""How a rule on a judge's scores allows for the judge's errors: the choice of method, and its interval."""
+"""Chooses the method by which a rule allows for a judge's errors, and computes that method's interval."""
 
 from collections.abc import Callable
 from dataclasses import asdict, replace
@@ -22,6 +22,8 @@ from sevenlink.stats import judges
 
 
 class Method(StrEnum):
+    """The ways to compute a rule's interval from a judge's scores. `ASSUMPTIONS` says what each rests on."""
+
     OWN_LABELS = judges.OWN_LABELS
     LABELS_ALONE = judges.LABELS_ALONE
     CARRIED = judges.CARRIED
@@ -42,7 +44,10 @@ ASSUMPTIONS = {
 
 
 class OwnSample(NamedTuple):
-    """One criterion's rows of the `sample` record, with a row per case and a column per replicate."""
+    """People's labels of a sample of this run's own outputs, for one criterion.
+
+    The arrays come from the `sample` record, and have a row per case and a column per replicate.
+    """
 
     copies: Indexes
     is_shown: NDArray[np.bool_]  # False where there is nothing to label: no output, or a pair of identical ones
@@ -55,7 +60,8 @@ class OwnSample(NamedTuple):
         if "sample" not in scores.records:
             return None
         table = scores.records["sample"].table()
-        if not len(table := table.filter(pc.equal(table["criterion"], criterion))):
+        table = table.filter(pc.equal(table["criterion"], criterion))
+        if not len(table):
             return None
         copies = cluster_codes(table["content"])
         columns = (
@@ -78,7 +84,10 @@ class OwnSample(NamedTuple):
 def choose_method(
     rule: Rule, criterion: Criterion, sample: OwnSample | None, *, is_rate: bool, is_mean: bool, is_validated: bool
 ) -> Method:
-    """The one place where it is chosen: by what was labelled and by sizes, and never by a result."""
+    """Choose how a rule allows for the judge's errors.
+
+    The choice depends on what was labelled and on sample sizes, never on a result.
+    """
     if rule.max_failures is not None:
         return Method.AS_JUDGED
     if sample and not rule.kind and (is_rate or (is_mean and sample.is_graded)):
@@ -90,7 +99,7 @@ def choose_method(
 
 
 class Judging:
-    """All that a run's decisions know of its judges."""
+    """Holds the validations and labelled samples of a run's judges, and adjusts intervals for the judges' errors."""
 
     def __init__(self, scores: Scores, pairs: Callable[[], Pairs]) -> None:
         self.scores, self.pairs, spec = scores, pairs, scores.spec
@@ -111,14 +120,14 @@ class Judging:
         return metric.source in self.criteria and self.criteria[metric.source].is_pairwise
 
     def is_rate(self, metric: Metric) -> bool:
-        """Whether the metric is the share of outputs that pass, or of those that fail."""
+        """Return whether the metric is the share of outputs that pass, or the share that fail."""
         source = self.scores.series(metric.source)
         if metric.form.of_passes:
             return metric.type == "pass_rate" or source.values.shape[1] == 1
         return metric.type == "mean" and source.binary
 
     def method(self, rule: Rule, metric: Metric) -> Method | None:
-        """None where no judge is involved."""
+        """Return the method that allows for the judge's errors in this rule, or None if no judge is allowed for."""
         if (criterion := self.criteria.get(metric.source)) is None:
             return None
         is_rate, is_mean, is_validated = self.is_rate(metric), metric.type == "mean", self.is_validated(criterion.name)
@@ -129,11 +138,16 @@ class Judging:
         return choose_method(rule, criterion, sample, is_rate=is_rate, is_mean=is_mean, is_validated=is_validated)
 
     def allow(self, rule: Rule, metric: Metric, cases: Any, alpha: float, judged: Fields) -> Fields:
-        """A decision's fields, given those of the interval as judged."""
-        if (method := self.method(rule, metric)) is None or judged.get("refusal"):
+        """Return a decision's fields with the interval adjusted for the judge's errors.
+
+        `judged` holds the fields of the unadjusted interval.
+        """
+        method = self.method(rule, metric)
+        if method is None or judged.get("refusal"):
             return judged
         try:
-            if rule.kind and (new_outputs := self.scores.records.get("new_outputs")) is not None:
+            new_outputs = self.scores.records.get("new_outputs")
+            if rule.kind and new_outputs is not None:
                 self.validations[metric.source].check_errs_alike(new_outputs, self.scores.spec.whole_alpha)
             if method == Method.AS_JUDGED:
                 self._check_as_judged(rule, metric)
@@ -176,7 +190,7 @@ class Judging:
     def difference(
         self, metric: Metric, cases: Any, alpha: float
     ) -> tuple[stats.Interval, stats.Interval, stats.Interval]:
-        """The difference as judged and the judge's two hit rates, each at its share of alpha."""
+        """Return intervals for the judged difference and for the judge's two hit rates, each at its share of alpha."""
         sides = self.pairs().sides(metric, cases)
         assert sides, "a comparison that was not refused has both sides"
         judged = estimate(metric, sides[0], judges.FOR_DIFFERENCE * alpha, sides[1])
@@ -185,7 +199,10 @@ class Judging:
         return stats.Interval(judged["estimate"], judged["lower"], judged["upper"], ""), hits.hit_pass, hits.hit_fail
 
     def _sample(self, method: Method, metric: Metric, cases: Any, source: Series) -> judges.Sample:
-        """Outputs with no verdict go with those that the judge failed: people's labels speak for both."""
+        """Arrange the run's outputs and labels as a sample that is stratified by the judge's verdict.
+
+        Outputs with no verdict join those that the judge failed, so people's labels stand for both.
+        """
         whole = self.samples[metric.source]
         assert whole, "own labels are chosen only with a sample"
         own, source = OwnSample._make(column[cases][source.eligible] for column in whole), source.take(source.eligible)

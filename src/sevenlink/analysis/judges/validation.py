@@ -1,4 +1,4 @@
-"""Judge validation, and the rate that allows for the errors that it measured."""
+"""Validates a judge against people's labels, and corrects a pass rate for the errors that were measured."""
 
 import math
 from dataclasses import asdict
@@ -27,7 +27,7 @@ _SUBJECTS = {
 
 
 class Validation:
-    """One judge's verdicts beside people's labels of the same outputs."""
+    """Compares one judge's verdicts with people's labels of the same outputs."""
 
     def __init__(self, record: Record | None, criterion: str) -> None:
         table = record.table() if record is not None else SCHEMAS["validation"].empty_table()
@@ -51,7 +51,7 @@ class Validation:
         return stats.agreement(self.labels, self.verdicts, alpha, self.groups, cap=cap)
 
     def assess(self, bar: JudgeBar, alpha: float) -> list[Fields]:
-        """This judge's rows of the `judges` record."""
+        """Measure the judge against the bar, and return its rows of the `judges` record."""
         found = self.agreement(alpha)
         bars = {
             "agreement": bar.min_agreement,
@@ -72,7 +72,10 @@ class Validation:
         return [{"criterion": self.criterion, "state": state, **self.counts, **row} for row in rows]
 
     def needed(self, bar: JudgeBar, alpha: float) -> list[Fields]:
-        """For each measure that is short of its bar, the labels that would settle it if the judge goes on as it has."""
+        """Estimate how many more labels would settle each measure whose lower bound is below its bar.
+
+        The estimate assumes that the judge goes on agreeing with people as it has so far.
+        """
         short = [row for row in self.assess(bar, alpha) if row.get("bar") and row["lower"] < row["bar"]]
         return [self._needed(row, alpha) for row in short]
 
@@ -116,7 +119,7 @@ class Validation:
         }
 
     def adjusted(self, metric: Metric, series: Series, alpha: float) -> stats.Interval:
-        """The rate of version 1 of the decide link, by a union bound."""
+        """Return the pass rate corrected for the judge's errors by a union bound, as version 1 of decide did."""
         q, s, f = self.ingredients(metric, series, alpha)
         # No rate of good outputs gives a q outside f..s. Clipping to 0 or 1 would pass that off as certainty.
         for side, beyond, limit in (
@@ -132,7 +135,9 @@ class Validation:
         return stats.judge_adjusted(q, s, f)
 
     def carried(self, metric: Metric, series: Series, alpha: float) -> stats.Interval:
-        """The pass rate that people would give to these eligible cases, if the judge's errors carry over."""
+        """Return the pass rate that people would give these eligible cases, if the judge errs here as it did on the
+        labelled outputs.
+        """
         passed = series._replace(values=series.passed, bounds=(0, 1), binary=True)
         # It has the same estimate, and refuses a rate that is surely beyond the measured errors.
         estimate = self.adjusted(metric.model_copy(update={"type": "mean"}), passed, alpha).estimate
@@ -148,7 +153,7 @@ class Validation:
         return stats.Interval(estimate, lower, upper, CARRIED)
 
     def check_errs_alike(self, new_outputs: Record, alpha: float) -> None:
-        """Refuses a comparison where labels show other errors on the outputs that changed than on the rest."""
+        """Refuse a comparison if labels show that the judge errs differently on changed outputs than on the rest."""
         new = new_outputs.table().filter(pc.field("criterion") == self.criterion)["content"]
         is_new = floats(pc.is_in(self._contents, new.combine_chunks())) == 1
         if unlike := unlike_hit_rate(self.labels, self.verdicts, self.groups, is_new, alpha):
@@ -161,12 +166,15 @@ class Validation:
             )
 
     def cap_for(self, metric: Metric, series: Series) -> int | None:
-        """The metric's cap is on cases, and a case can have many labelled outputs."""
+        """Return the cap on cluster size to use for the labels, or None if a cluster of labels exceeds it.
+
+        The metric's cap counts cases, and one case can have many labelled outputs.
+        """
         most = cap(metric, series)
         return None if most and self.groups is not None and np.bincount(self.groups).max() > most else most
 
     def ingredients(self, metric: Metric, series: Series, alpha: float) -> tuple[stats.Interval, ...]:
-        """The judge's pass rate in this run, on outputs that people passed, and on those that they failed."""
+        """Return the judge's pass rates: in this run, on outputs that people passed, and on those they failed."""
         found = self.agreement(alpha / 3, self.cap_for(metric, series))
         judged = kind_of(metric).interval(series.take(series.eligible), alpha / 3)
         return judged, found.hit_pass, found.hit_fail.complement()
@@ -175,7 +183,10 @@ class Validation:
 def unlike_hit_rate(
     labels: Floats, verdicts: Floats, groups: Indexes | None, is_new: NDArray[np.bool_], alpha: float
 ) -> tuple[str, float, float] | None:
-    """A hit rate that surely differs between the new outputs and the rest: its name, and its value on each."""
+    """Find a hit rate of the judge that surely differs between the new outputs and the rest.
+
+    Return its name and its value on each of the two sets, or None.
+    """
     if is_new.all() or not is_new.any():
         return None
     # Two equally wide intervals at this level are apart as often as a test at half of alpha rejects.
@@ -192,11 +203,15 @@ def unlike_hit_rate(
 
 
 def consistency(scores: Scores, criterion: str) -> list[Fields]:
-    """How a pairwise judge's two orders agree, over the pairs that it judged. They are rows of the `judges` record."""
+    """Measure how well a pairwise judge agrees with itself when the two outputs swap places.
+
+    The results are rows of the `judges` record, and cover the pairs that it judged.
+    """
     table = scores.records["orders"].table() if "orders" in scores.records else SCHEMAS["orders"].empty_table()
     table = table.filter(pc.equal(table["criterion"], criterion))
     gap = floats(table["shown_first"]) - floats(table["shown_second"])
-    if not (judged := ~np.isnan(gap)).any():
+    judged = ~np.isnan(gap)
+    if not judged.any():
         return []
     cases = np.arange(scores.cases) if scores.groups is None else scores.groups
     is_plain = scores.groups is None and len(gap) == scores.cases
@@ -210,7 +225,7 @@ def consistency(scores: Scores, criterion: str) -> list[Fields]:
 
 
 def _labels_needed(wanted: Floats, groups: Indexes | None, threshold: float, alpha: float) -> int | None:
-    """How many labels like these bring the share of ones over the threshold, with 80% power."""
+    """Return how many labels like these would show, with 80% power, that the share of ones is over the threshold."""
     if groups is None:
         return stats.cases_needed(threshold, float(wanted.mean()), alpha)
     codes = np.unique(groups, return_inverse=True)[1]
