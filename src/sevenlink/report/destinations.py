@@ -13,14 +13,17 @@ _STEP_SUMMARY_BYTES = 1 * MB  # GitHub shows nothing of a step's summary that is
 
 
 class Destination:
+    """A file that the user named with a flag, to which a report is written."""
+
     def __init__(self, flag: str, given: str) -> None:
         self.flag, self.given = flag, given
-        self.path = Path(os.path.expanduser(given)).absolute()  # the system under test may change the folder
+        # The path is made absolute now, because the system under test may change the working directory.
+        self.path = Path(os.path.expanduser(given)).absolute()
         step_summary = os.environ.get("GITHUB_STEP_SUMMARY")
         self.is_step_summary = bool(step_summary) and os.path.realpath(step_summary or "") == os.path.realpath(
             self.path
         )
-        # Others write to these too, so they are added to and never replaced.
+        # Other programs write to these files too, so they are appended to and never replaced.
         self.is_shared = self.is_step_summary or given.startswith(("/dev/std", "/dev/fd/"))
 
     def write(self, content: bytes) -> None:
@@ -44,7 +47,10 @@ class Destination:
 
 
 def _after(size: int, markdown: bytes) -> bytes:
-    """What can follow `size` bytes of a step's summary: all of the Markdown, or else its heading."""
+    """Return the bytes to append to a GitHub step summary that already holds `size` bytes.
+
+    The result is all of the Markdown if it fits GitHub's limit, or else only its heading, or else nothing.
+    """
     gap, heading = b"\n\n" * bool(size), markdown.partition(b"\n")[0]
     choices = (gap + markdown, gap + heading + b"\n\nThis step's summary has no room for more.\n")
     return next((each for each in choices if size + len(each) <= _STEP_SUMMARY_BYTES), b"")

@@ -1,4 +1,4 @@
-"""A ranking as one table, for a terminal and for a page."""
+"""Renders a ranking of systems as a table, for a terminal and for a web page."""
 
 from sevenlink.core.values import count, printable, show_estimate, show_interval, show_number
 from sevenlink.report.html.markup import Html, el, join, name, sentence
@@ -22,9 +22,11 @@ def _notes(ranking: Ranking) -> list[str]:
 def sweep_lines(sweep: Sweep) -> list[str]:
     lines = [f"{sweep.suite}  {count(len(sweep.runs), 'variant')}", ""]
     lines += ranking_lines(sweep) if sweep.ranking else _notes(sweep)
-    if blocked := [each.name for each in sweep.runs if each.action == Action.BLOCK]:
+    blocked = [each.name for each in sweep.runs if each.action == Action.BLOCK]
+    if blocked:
         lines += wrap(", ".join(blocked), "Blocked by the gate: ", "  ")
-    if unranked := [each for each in sweep.runs if each.status != Status.COMPLETE]:
+    unranked = [each for each in sweep.runs if each.status != Status.COMPLETE]
+    if unranked:
         rows = [[each.name, each.status or "-", each.reason or "-", each.run_id or "-"] for each in unranked]
         lines += ["", "These did not complete, so they are not ranked, and any of them could be the best:"]
         lines += named_rows(rows)
@@ -32,7 +34,7 @@ def sweep_lines(sweep: Sweep) -> list[str]:
 
 
 def ranking_html(ranking: Ranking, links: dict[str, str] | None = None) -> Html:
-    """`links` has the address of each run, by its id."""
+    """Render a ranking as an HTML table. `links` maps each run id to the URL of that run."""
 
     def system(each: Ranked) -> Html:
         href = (links or {}).get(each.run_id or "")
@@ -65,7 +67,7 @@ def _title(ranking: Ranking) -> str:
 
 
 def _cells(ranking: Ranking) -> tuple[list[str], list[tuple[Ranked, list[str]]]]:
-    """The columns after the name. One in which no system has a value is left out."""
+    """Return the column headings and each system's cells, without its name. Wholly empty columns are left out."""
     systems = ranking.ranking
     by_head = {
         f"estimate [{ranking.confidence_level * 100:g}%]": [

@@ -24,12 +24,15 @@ _WORST_FIRST = (State.FAIL, State.MANUAL_REVIEW, State.INSUFFICIENT_EVIDENCE, St
 
 
 def code_apart(text: str) -> Iterator[tuple[str, bool]]:
-    """The pieces of one of our sentences, each with whether it is a command line or a setting."""
+    """Split a sentence into pieces, each with a flag that is true if the piece is a command or a setting."""
     return ((piece, i % 3 > 0) for i, piece in enumerate(_CODE.split(text)) if piece)
 
 
 def verdict(summary: Summary) -> str:
-    """The action; or, where there is none, what stands in its place."""
+    """Return the run's action.
+
+    A run without an action gives "DIAGNOSIS" if it is complete, and otherwise its status.
+    """
     return summary.action or ("DIAGNOSIS" if summary.status == Status.COMPLETE else summary.status)
 
 
@@ -51,7 +54,8 @@ def figures(result: Estimate) -> str:
 
 
 def counts(result: Estimate) -> list[str]:
-    return ["-" if (value := getattr(result, name)) is None else f"{value:,}" for name in COUNTS]
+    values = (getattr(result, name) for name in COUNTS)
+    return ["-" if value is None else f"{value:,}" for value in values]
 
 
 def counts_in_words(result: Estimate) -> str:
@@ -59,13 +63,13 @@ def counts_in_words(result: Estimate) -> str:
 
 
 def remark(result: MetricResult) -> str:
-    """What a reader must know about a metric besides its figures."""
+    """Return the text to show beside a metric's figures: its note and, for clustered cases, the value per case."""
     clusters = f"There are {count(result.units or 0, 'cluster')}; per case it is {show_number(result.per_case)}."
     return " ".join(filter(None, [result.note, clusters * (result.per_case is not None)]))
 
 
 def change_in_words(change: Comparison) -> str:
-    """Whether the change is real, in a sentence."""
+    """Return a sentence that says whether a metric got better, got worse or shows no real change."""
     if change.lower is not None and change.lower > 0:
         better = not change.lower_is_better
     elif change.upper is not None and change.upper < 0:
@@ -84,7 +88,7 @@ def rule_name(decision: Decision) -> str:
 
 
 def demand(decision: Decision) -> str:
-    """What a rule asks for."""
+    """Return what a rule requires as a short phrase, such as "accuracy ≥ 0.9"."""
     signs = "><" if decision.kind == "superiority" else "≥≤"
     limits = [f"{sign} {limit:g}" for sign, limit in zip(signs, (decision.min, decision.max)) if limit is not None]
     if not limits:
@@ -94,11 +98,12 @@ def demand(decision: Decision) -> str:
 
 
 def is_let_through(summary: Summary, decision: Decision) -> bool:
+    """Return whether a rule did not pass, but does not block the release either."""
     return decision.state != State.PASS and not summary.is_blocked_by(decision)
 
 
 def worst_first(summary: Summary) -> list[Decision]:
-    """Unmet rules are in the order of their next steps, so the headline's rule is the first."""
+    """Return the decisions with unmet rules first, ordered like their next steps, so the headline's rule leads."""
     places = {step.rule: at for at, step in enumerate(summary.recommendation)}
 
     def rank(each: Decision) -> tuple[bool, int, int]:
@@ -108,7 +113,7 @@ def worst_first(summary: Summary) -> list[Decision]:
 
 
 def by_rule(summary: Summary) -> dict[str, list[Decision]]:
-    """Each rule's decisions, which are several where it has `each`. The worst rules and slices come first."""
+    """Group the decisions by rule, with the worst rules and slices first. A rule with `each` has several decisions."""
     rules = defaultdict(list)
     for decision in worst_first(summary):
         rules[decision.rule].append(decision)
@@ -126,7 +131,7 @@ def factor_titles(summary: Summary) -> dict[str, str]:
 
 
 def judges(summary: Summary) -> dict[str, list[JudgeMeasure]]:
-    """Each judge's measures, of which agreement is the first."""
+    """Group the judges' measures by criterion. The first measure of each judge is its agreement with the labels."""
     found = defaultdict(list)
     for row in summary.judges:
         found[row.criterion].append(row)
@@ -140,7 +145,7 @@ def judge_in_words(agreement: JudgeMeasure) -> str:
 
 
 def both_orders(measures: list[JudgeMeasure]) -> str:
-    """How a pairwise judge's two orders agree; nothing for any other judge."""
+    """Return a sentence on how consistent a pairwise judge is when the outputs are swapped, or "" for other judges."""
     shown = {each.measure: show_estimate(each.estimate, each.lower, each.upper) for each in measures}
     if "consistency" not in shown:
         return ""
@@ -149,6 +154,7 @@ def both_orders(measures: list[JudgeMeasure]) -> str:
 
 
 def chosen_labels(measure: JudgeMeasure) -> str:
+    """Return a warning about labels that do not come from a random sample, or "" if there are none."""
     chosen = measure.labels - measure.drawn
     return f" Labels that are not from a drawn sample, and may not stand for the rest: {chosen:,}." if chosen else ""
 
@@ -164,7 +170,7 @@ def baseline(summary: Summary) -> str:
 
 
 def exit_code(summary: Summary) -> str:
-    """The run's own, which a later sign-off does not change."""
+    """Describe the exit code that the run ended with, and the code that `gate` gives now if a sign-off changed it."""
     own = summary.signoffs[0]["exit_code_before"] if summary.signoffs else summary.exit_code
     return f"exit code {own}" + f" (since the sign-off, gate exits {summary.exit_code})" * (own != summary.exit_code)
 
@@ -191,7 +197,7 @@ def calls(summary: Summary) -> str:
 
 
 def calls_by_party(summary: Summary) -> str:
-    """What was called, what was reused, and how old that is."""
+    """Describe how many calls were made and reused for each party, and the age of the oldest reused output."""
     parties = [
         f"{party} {each.made:,} made, {each.reused:,} reused" + (f", {each.checked:,} checked" if each.checked else "")
         for party, each in summary.calls.items()

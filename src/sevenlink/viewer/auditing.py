@@ -1,4 +1,7 @@
-"""The audit's findings. It reads every bundle, so it runs in the background, and only once its page is opened."""
+"""The viewer's audit page.
+
+An audit reads every bundle, so it runs in the background, and only once the page is opened.
+"""
 
 import threading
 import time
@@ -20,7 +23,8 @@ if TYPE_CHECKING:
     from sevenlink.evidence.verification import Audit, Verification
 
 _RUNS = 100
-_FRESH_S = 60  # after which a visit checks again, unless it only turns the page
+# After this many seconds a visit starts a new audit, unless the visit only moves to another page of results.
+_FRESH_S = 60
 
 
 def audit(visit: Visit) -> Page | RedirectResponse:
@@ -30,7 +34,8 @@ def audit(visit: Visit) -> Page | RedirectResponse:
         viewer.audit, viewer.audit_shown_at = _started(visit.store), None
     if "again" in visit.query:
         return RedirectResponse("/audit", 303)
-    if not (running := viewer.audit).done():
+    running = viewer.audit
+    if not running.done():
         waiting = notice(
             "Checking the evidence of every run. This page will show the result, and the others still work."
         )
@@ -52,7 +57,8 @@ def _started(store: str | None) -> Future[Any]:
         except Exception as error:
             result.set_exception(error)
 
-    threading.Thread(target=check, name="sevenlink-audit", daemon=True).start()  # which must not delay Ctrl-C
+    # The thread is a daemon, so that it does not delay Ctrl-C.
+    threading.Thread(target=check, name="sevenlink-audit", daemon=True).start()
     return result
 
 

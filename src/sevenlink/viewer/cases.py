@@ -1,4 +1,4 @@
-"""Every case of a run, filtered and in pages; and one case, whole."""
+"""The viewer's pages for cases: a run's filtered list of cases, and a single case in full."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -29,7 +29,8 @@ from sevenlink.viewer.layout import (
 from sevenlink.viewer.visit import Visit
 from sevenlink.vocabulary import Status
 
-_CASES, _CHARACTERS = 50, 220  # in a page, and of a value in a row
+# The number of cases in a page, and the most characters of a value in a row.
+_CASES, _CHARACTERS = 50, 220
 
 
 def case_list(visit: Visit) -> Page:
@@ -66,7 +67,7 @@ def _about(visit: Visit) -> Iterator[Child]:
 
 
 def _filters(visit: Visit, index: CaseIndex, choices: dict[str, dict[str, int]]) -> Html:
-    """The number beside each choice is the length of the list that it leads to."""
+    """Render the form of filters. Beside each choice stands the number of cases that choosing it would list."""
     wanted = visit.wanted
 
     def chips(field: str, anything: str) -> Child:
@@ -130,7 +131,8 @@ def one_case(visit: Visit) -> Page:
     wanted, run_id = visit.wanted, visit.run_id
     with visit.cases() as cases:
         index = cases.index
-        if (position := index.position(visit.name)) is None:
+        position = index.position(visit.name)
+        if position is None:
             raise ConfigError("no_such_case", f"Run {run_id} has no case {short(visit.name)!r}.")
         baseline = visit.baseline_records(cases)
         (case,), listed = read_cases(index, [position], baseline), index.positions(wanted)

@@ -1,4 +1,7 @@
-"""Two runs side by side. The changes are paired as `compare` pairs them, and nothing is decided or stored."""
+"""The viewer's pages that compare two runs and rank several runs.
+
+They compute their figures as `compare` and `rank` do, but decide nothing and store nothing.
+"""
 
 from starlette.responses import RedirectResponse
 
@@ -31,8 +34,12 @@ _OFFERED = 40
 
 
 def ticked(visit: Visit) -> RedirectResponse:
-    """A suite's history lists the newer run first."""
-    if len(runs := visit.query.getlist("run")) != 2:
+    """Redirect to the comparison of the two ticked runs.
+
+    The history lists the newer run first, so the older is the baseline.
+    """
+    runs = visit.query.getlist("run")
+    if len(runs) != 2:
         raise ConfigError("usage", f"Tick two runs to compare, not {len(runs)}.")
     return RedirectResponse(urls.compare(*runs), 303)
 
@@ -108,13 +115,13 @@ def _figures(*sides: Summary) -> Child:
     ]
 
 
-# Several runs, ranked as `rank` ranks them.
-
-
 def ranking(visit: Visit) -> Page:
-    if not 2 <= len(ticked := visit.query.getlist("run")) <= limits.SYSTEMS:
+    """Show the ticked runs, ranked as `sevenlink rank` ranks them."""
+    ticked = visit.query.getlist("run")
+    if not 2 <= len(ticked) <= limits.SYSTEMS:
         raise ConfigError("usage", f"Tick from 2 to {limits.SYSTEMS} runs to rank, not {len(ticked)}.")
-    ids = [api.find_run(each, store=visit.store) for each in ticked]  # `rank` would read a file or a URL too
+    # Only stored runs are accepted here. Given the names directly, `rank` would read a file or a URL too.
+    ids = [api.find_run(each, store=visit.store) for each in ticked]
     runs = [each.summary for each in api.registered_runs(store=visit.store, ids=ids, limit=len(ids))[0] if each.summary]
     metrics = {each.id: each.id for run in runs for each in run.metrics if each.slice is None}
     chosen = visit.query.get("metric") or None
@@ -130,7 +137,7 @@ def ranking(visit: Visit) -> Page:
 
 
 def _gates(runs: list[Summary]) -> Child:
-    """The best by one metric may still be blocked."""
+    """Render each run's gate verdict, because the best run by one metric may still be blocked."""
     rows = (
         ((run_link(run.run_id), " ", name(run.title)), verdict_badge(run), sentence(short(words.reason(run), 300)))
         for run in runs

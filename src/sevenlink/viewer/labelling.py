@@ -1,4 +1,7 @@
-"""Labelling a drawn sample, blind to the judge. A label is in the store before the next output is shown."""
+"""The viewer's pages for labelling a random sample of outputs, and for validating a judge against the labels.
+
+People label without seeing the judge's verdicts. Each label is stored before the next output is shown.
+"""
 
 import shlex
 from collections.abc import Iterator
@@ -24,9 +27,15 @@ _ASKED = {"input": "Input", "expected": "Expected", "context": "Context"}
 _ANSWERED = {"output": "Output", "output_a": "Output A", "output_b": "Output B"}
 _CHOICES = {"pass": "Pass", "fail": "Fail", "A": "A is better", "B": "B is better", "tie": "Tie"}
 
+# The number of disagreements in a page.
+_DISAGREEMENTS = 25
 
-def _in_hand(visit: Visit, *, afresh: bool = False) -> Labelling:
-    """Reading a sample takes a pass over the run's outputs, so it is kept while people go through it."""
+
+def _current_sample(visit: Visit, *, afresh: bool = False) -> Labelling:
+    """Return the sample that is being labelled.
+
+    It stays in memory, since reading it takes a pass over the run's outputs.
+    """
     key, kept = (visit.run_id, visit.name), visit.viewer.labelling
     asked = visit.form.get("sample") or visit.query.get("sample")
     held = kept.get(key)
@@ -53,12 +62,12 @@ def _item(visit: Visit, held: Labelling) -> tuple[int, dict[str, Any]]:
 
 
 def change(visit: Visit) -> RedirectResponse:
-    """Draw a sample, or give, clear or undo a label."""
+    """Handle a form of the labelling page: draw a sample, or give, clear or undo a label."""
     with visit.viewer.writing:
         if visit.form.get("do") == "draw":
             api.draw_sample(visit.run_id, visit.name, store=visit.store, size=visit.number("size", _SIZE))
-            return RedirectResponse(_address(visit, _in_hand(visit, afresh=True), 1), 303)
-        held, following = _in_hand(visit), None
+            return RedirectResponse(_address(visit, _current_sample(visit, afresh=True), 1), 303)
+        held, following = _current_sample(visit), None
         if visit.form.get("do") != "undo":
             number, label = _item(visit, held)[0], visit.form.get("label") or visit.form.get("grade", "")
             is_cleared = visit.form.get("do") == "clear"
@@ -73,7 +82,7 @@ def change(visit: Visit) -> RedirectResponse:
 
 
 def _store(visit: Visit, held: Labelling, number: int, said: dict[str, Any] | None) -> dict[str, Any] | None:
-    """Returns what it replaces."""
+    """Store the label `said` for an item of the sample, or withdraw its label if None. Return the previous label."""
     item = held.sample["items"][number - 1]
     if said is None:
         stored = api.withdraw_label(visit.run_id, visit.name, item["item"], store=visit.store)
@@ -85,10 +94,11 @@ def _store(visit: Visit, held: Labelling, number: int, said: dict[str, Any] | No
 
 
 def labels(visit: Visit) -> Page:
+    """Show one output to label, the overview of the sample, or the form that draws the first sample."""
     is_item = "item" in visit.query
     try:
         with visit.viewer.writing:
-            held = _in_hand(visit, afresh=not is_item)
+            held = _current_sample(visit, afresh=not is_item)
     except ConfigError as error:
         if error.reason != "no_such_sample" or "sample" in visit.query:
             raise
@@ -193,7 +203,8 @@ def _one_output(visit: Visit, held: Labelling) -> Iterator[Child]:
     )
     yield el(
         "form.label-bar",
-        el("button", disabled="", hidden=""),  # the one that Enter in a field would press
+        # Pressing Enter in a field triggers the first button, so the first button is a disabled one.
+        el("button", disabled="", hidden=""),
         el("div.buttons", _choices(sample, item["label"])),
         el(
             "div.buttons",
@@ -236,17 +247,17 @@ def _choices(sample: dict[str, Any], given: str | None) -> Iterator[Child]:
         yield el("button", "Store the grade", id="grade")
 
 
-# A judge against people's labels, and where they disagree. No judge is called, so only this run's outputs count.
-
-
-_DISAGREEMENTS = 25  # in a page
+# Validating a judge against people's labels. The viewer calls no judge, so only this run's outputs count.
 
 
 def validate(visit: Visit) -> RedirectResponse:
-    """A validation replaces the one before, so one that leaves labels out is stored only when that is asked for."""
+    """Store the judge's validation, and redirect to its page.
+
+    A new validation replaces the previous one. If it would leave labels out, it is stored only when the user confirms.
+    """
     with visit.viewer.writing:
         is_stored = "this_run_only" in visit.form or not _leaves_out(_validated(visit, save=False))
-        stored = _mark(_validated(visit, save=True)) if is_stored else None
+        stored = _validation_hash(_validated(visit, save=True)) if is_stored else None
     return RedirectResponse(urls.validation(visit.run_id, visit.name, stored=stored), 303)
 
 
@@ -258,8 +269,11 @@ def _leaves_out(found: dict[str, Any]) -> bool:
     return any(each.startswith("Left out") for each in found["warnings"])
 
 
-def _mark(found: dict[str, Any]) -> str:
-    """By which an address knows whether the figures are still those that were stored."""
+def _validation_hash(found: dict[str, Any]) -> str:
+    """Return a short hash of a validation.
+
+    A URL carries it to tell whether the figures shown are still those stored.
+    """
     return digest([found["labels"], found["measures"], found["disagreements"]])[:8]
 
 
@@ -291,12 +305,13 @@ def validation(visit: Visit) -> Page:
 def _next_steps(visit: Visit, found: dict[str, Any]) -> Iterator[Child]:
     yield (el("p.after", advice(each["text"])) for each in found["needed"])
     yield (notice(advice(each)) for each in found["warnings"])
-    if is_partial := _leaves_out(found):
+    is_partial = _leaves_out(found)
+    if is_partial:
         command = f"sevenlink judges validate {visit.run_id} --criterion {shlex.quote(visit.name)}"
         yield notice("The viewer calls no judge. To count those too: ", el("code", command))
     if not found["labels"]:
         return
-    if visit.query.get("stored") == _mark(found):
+    if visit.query.get("stored") == _validation_hash(found):
         yield notice("This validation is stored. To decide with it: ", el("code", f"sevenlink gate {visit.run_id}"))
     elif not visit.viewer.read_only:
         why = el("span.quiet", "These figures are from the labels as they are now. Runs use them once they are stored.")

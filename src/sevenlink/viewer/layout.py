@@ -1,4 +1,4 @@
-"""What every page has around its content, and small parts that several pages share."""
+"""The frame that surrounds every page of the viewer, and small HTML parts that several pages share."""
 
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
@@ -10,10 +10,13 @@ from sevenlink.summary import Summary
 from sevenlink.viewer import urls
 from sevenlink.viewer.visit import Visit
 
-_LATER = 5  # decisions that are shown with their run
+# The most later decisions that are listed with a run.
+_LATER = 5
 
 
 class Page(NamedTuple):
+    """The result of a view: the content of a page, and how to send it."""
+
     title: str
     content: Child
     trail: Iterable[tuple[str, str]] = ()  # the pages above it: name and address
@@ -44,7 +47,7 @@ def document(page: Page, *, read_only: bool) -> str:
 
 
 def run_page(visit: Visit, tab: str, title: str, *content: Child, status: int = 200) -> Page:
-    """One of a run's tabs."""
+    """Return a page about a run, with the run's tab bar on top and `tab` marked as the current tab."""
     summary, run_id = visit.run.summary, visit.run_id
     tabs = {"Overview": urls.run(run_id), "Cases": urls.cases(run_id), "Compare": urls.compare(run_id)}
     tabs |= {f"Label {each}": urls.labels(run_id, each) for each in judges_of(visit)}
@@ -54,13 +57,13 @@ def run_page(visit: Visit, tab: str, title: str, *content: Child, status: int = 
 
 
 def judges_of(visit: Visit) -> list[str]:
-    """The criteria whose outputs people can label."""
+    """Return the names of the run's judged criteria, whose outputs people can label."""
     can_label = visit.run.summary.action and not visit.run.without_cases
     return [each.name for each in visit.run.spec().criteria if each.judge] if can_label else []
 
 
 def verdict_badge(summary: Summary) -> Html:
-    """With whatever makes it mean less than it seems to."""
+    """Render a run's verdict as a badge, with a tag for each caveat, such as a sign-off or a lack of rules."""
     caveats = {
         "signed off": summary.signoffs,
         "policy after the data": summary.policy_after_data,
@@ -76,7 +79,10 @@ def run_link(run_id: str) -> Html:
 
 
 def decided_later(later: list[Summary]) -> Child:
-    """A run keeps its own decision, which a validation of its judge or another policy may have overtaken."""
+    """Render a notice that lists later decisions on a run.
+
+    A run keeps its own decision, but it may have been decided again with a validated judge or another policy.
+    """
     rows = [
         el(
             "p",
@@ -102,7 +108,7 @@ def notice(*content: Child) -> Html:
 
 
 def table(columns: Iterable[str], rows: Iterable[Iterable[Child]]) -> Html:
-    """On a narrow screen each row becomes a card."""
+    """Render a table. On a narrow screen, each row is shown as a card."""
     titles = list(columns)
     head = el("tr", (el("th", each, scope="col") for each in titles))
     body = (el("tr", (el("td", cell, data_title=title) for title, cell in zip(titles, row))) for row in rows)
@@ -121,7 +127,7 @@ def hidden(**fields: object) -> Child:
 
 
 def keyed(selector: str, text: Child, key: str, **attributes: object) -> Html:
-    """A link or a button that a key presses too."""
+    """Render a link or a button that has `key` as its keyboard shortcut."""
     return el(selector, text, el("kbd", key, aria_hidden="true"), data_key=key, aria_keyshortcuts=key, **attributes)
 
 
@@ -135,13 +141,15 @@ def pager(before: str | None, where: Child, after: str | None) -> Html:
 
 
 class Paging(NamedTuple):
+    """The current page of a long list: its number from 1, the items per page, and the total number of items."""
+
     number: int
     size: int
     total: int
 
     @classmethod
     def of(cls, visit: Visit, size: int, total: int) -> "Paging":
-        """A page beyond the last is the last."""
+        """Return the page that the request asks for. A number beyond the last page gives the last page."""
         return cls(max(min(visit.number("page"), -(-total // size)), 1), size, total)
 
     @property
@@ -153,7 +161,10 @@ class Paging(NamedTuple):
         return min(self.start + self.size, self.total)
 
     def links(self, address: str) -> Html | None:
-        """`address` is that of the first page."""
+        """Render the Previous and Next links, given the URL of the first page.
+
+        Return None if there is only one page.
+        """
         if self.total <= self.size:
             return None
         paged = f"{address}{'&' if '?' in address else '?'}page="

@@ -1,4 +1,4 @@
-"""Listens on 127.0.0.1, and serves until it is stopped."""
+"""The viewer's web server: protection against other sites, routes, error pages and the socket on 127.0.0.1."""
 
 import os
 import re
@@ -27,10 +27,8 @@ from sevenlink.viewer import auditing, cases, comparing, labelling, suites
 from sevenlink.viewer.layout import Page, document, heading, notice
 from sevenlink.viewer.visit import Viewer, Visit
 
-# Keeps other web sites out. A page of any site can make a browser send requests to 127.0.0.1.
-
-
-_OUR_HOST = re.compile(r"(127\.0\.0\.1|localhost)(:\d{1,5})?", re.IGNORECASE)  # any port, for a forwarded one
+# Any port is accepted, because the viewer may be reached through a forwarded port.
+_OUR_HOST = re.compile(r"(127\.0\.0\.1|localhost)(:\d{1,5})?", re.IGNORECASE)
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; style-src 'self'; script-src 'self'; img-src data:; "
@@ -45,6 +43,11 @@ _HEADERS = {
 
 
 def guarded(app: ASGIApp, *, read_only: bool) -> ASGIApp:
+    """Wrap an application so that it refuses requests from other web sites and sends security headers.
+
+    This is needed because a page of any site can make a browser send requests to 127.0.0.1.
+    """
+
     async def guard(scope: Scope, receive: Receive, send: Send) -> None:
         async def with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
@@ -58,7 +61,8 @@ def guarded(app: ASGIApp, *, read_only: bool) -> ASGIApp:
 
 
 def _refusal(method: str, headers: Headers, *, read_only: bool) -> str | None:
-    if not _OUR_HOST.fullmatch(host := headers.get("host", "")):
+    host = headers.get("host", "")
+    if not _OUR_HOST.fullmatch(host):
         return "The viewer answers only at 127.0.0.1 and localhost."
     if method in ("GET", "HEAD"):
         return None
@@ -67,7 +71,7 @@ def _refusal(method: str, headers: Headers, *, read_only: bool) -> str | None:
     return "The viewer was started with --read-only. Nothing was stored." if read_only else None
 
 
-# Which view answers which address. A view is a plain function from a `Visit` to a page.
+# Routing. A view is a plain function from a `Visit` to a page.
 
 
 View = Callable[[Visit], Page | Response]
@@ -124,7 +128,8 @@ def _route(viewer: Viewer, method: str, path: str, view: View) -> Route:
             return PlainTextResponse(f"The address is over the limit of {limits.ADDRESS_BYTES // 1024} KB.", 414)
         body = b""
         async for chunk in request.stream():
-            if len(body := body + chunk) > limits.FORM_BYTES:
+            body += chunk
+            if len(body) > limits.FORM_BYTES:
                 refusal = f"The form is over the limit of {limits.FORM_BYTES // limits.MB} MB. Nothing was stored."
                 return PlainTextResponse(refusal, 413)
         visit = Visit(viewer, request.path_params, request.query_params, QueryParams(body))
@@ -166,7 +171,11 @@ def _problem(error: Exception, visit: Visit) -> Page:
 
 
 def serve(store: str | None, port: int, *, read_only: bool, on_ready: Callable[[str, str], None]) -> None:
-    """`on_ready` gets the address and the store's URL. From then on a request waits, and is not refused."""
+    """Serve the viewer on 127.0.0.1 until it is interrupted.
+
+    `on_ready` is called with the viewer's URL and the store's URL once the socket listens. From then on, a request
+    waits for the server to start and is not refused.
+    """
     store_url = api.list_runs(store=store, limit=1).store_url
     with _listening(port) as listener, suppress(KeyboardInterrupt):
         on_ready(f"http://127.0.0.1:{listener.getsockname()[1]}/", store_url)

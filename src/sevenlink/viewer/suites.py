@@ -1,4 +1,4 @@
-"""All suites with their status, and one suite's history. Neither reads a bundle."""
+"""The viewer's pages for all suites, one suite's history and one run's overview. The first two read no bundle."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,8 +10,7 @@ from sevenlink import api
 from sevenlink.core.values import count, timespan
 from sevenlink.errors import ConfigError, EvidenceError
 from sevenlink.report import words
-from sevenlink.report.html import origins
-from sevenlink.report.html import page as report
+from sevenlink.report.html import origins, page
 from sevenlink.report.html.case_view import Links
 from sevenlink.report.html.findings import counts_html, factors_html
 from sevenlink.report.html.markup import Child, el, name, sentence, short
@@ -36,7 +35,8 @@ if TYPE_CHECKING:
     from sevenlink.api.stored_runs import Registered
 
 
-_RUNS, _METRICS = 40, 2  # in a page, and in a row
+# The number of runs in a page, and of metrics in a row.
+_RUNS, _METRICS = 40, 2
 
 
 def all_suites(visit: Visit) -> Page:
@@ -48,7 +48,7 @@ def all_suites(visit: Visit) -> Page:
 
 
 def _standing(visit: Visit, rows: list[dict[str, Any]]) -> list[Child]:
-    """A card for each row of `status`."""
+    """Render a card for each suite, given the suites' rows from `api.status`."""
     ids = [row["run_id"] for row in rows]
     last = {each.run_id: each.summary for each in api.registered_runs(store=visit.store, ids=ids, limit=len(ids))[0]}
     later = api.later_decisions(ids, store=visit.store)
@@ -93,7 +93,8 @@ def _suite(row: dict[str, Any], summary: Summary | None, later: list[Summary]) -
 def history(visit: Visit) -> Page:
     total = api.registered_runs(store=visit.store, suite=visit.name, limit=0)[1]
     standing: list[Child] = []
-    with suppress(ConfigError):  # only its variants have run
+    # A suite has no status if only its variants have run.
+    with suppress(ConfigError):
         standing = _standing(visit, api.status(store=visit.store, suite=visit.name)["suites"])
     if not (total or standing):
         raise ConfigError("suite_not_found", f"The store has no run of a suite {visit.name!r}.")
@@ -106,7 +107,8 @@ def history(visit: Visit) -> Page:
         el("span.quiet", "the runs that are ticked"),
     )
     named: dict[str, str] = {}
-    with suppress(EvidenceError):  # the audit reports a damaged move
+    # A damaged baseline log is ignored here, because the audit reports it.
+    with suppress(EvidenceError):
         named = {move["name"]: move["run_id"] for move in api.baseline_log(store=visit.store, suite=visit.name)[::-1]}
     rows = (_row(run, [baseline for baseline, run_id in named.items() if run_id == run.run_id]) for run in runs)
     listing = el("form", buttons, table(["Run", "Outcome", "Started", "Version", "Metrics"], rows))
@@ -142,7 +144,7 @@ def _row(run: "Registered", baselines: list[str]) -> list[Child]:
 
 
 def _trend(runs: Sequence["Registered"]) -> Child:
-    """Of the latest runs that observed or imported something."""
+    """Render the trend charts for the listed runs of kind `run` or `import`, leaving out variants."""
     shown = [each.summary for each in runs if each.summary and each.kind in ("run", "import")]
     shown = [each for each in shown if not each.variant]
     points = [
@@ -153,15 +155,13 @@ def _trend(runs: Sequence["Registered"]) -> Child:
     return origins.trend(shown[0], points) if shown else None
 
 
-# A run's overview: the report's answer and sections, with each count of cases as a link to them.
-
-
 def overview(visit: Visit) -> Page:
+    """Show a run's verdict and the sections of its report. Each count of cases links to the list of those cases."""
     run, summary = visit.run, visit.run.summary
     origins = run.provenance(), run.trend()
     if run.without_cases:
         counts = notice("This run has no cases to show. ", run.without_cases)
-        header, sections = report.overview(summary, run.spec(), {}, *origins, factors=None)
+        header, sections = page.overview(summary, run.spec(), {}, *origins, factors=None)
     else:
         with visit.cases() as cases:
             index = cases.index
@@ -170,9 +170,7 @@ def overview(visit: Visit) -> Page:
                 lambda case_id: None if index.position(case_id) is None else urls.case(visit.run_id, case_id),
             )
             counts, factors = counts_html(index, links.cases), factors_html(summary, index, links.cases)
-            header, sections = report.overview(
-                summary, index.spec, index.records, *origins, factors=factors, links=links
-            )
+            header, sections = page.overview(summary, index.spec, index.records, *origins, factors=factors, links=links)
     related = [
         el("span", "Baseline ", run_link(visit.other.summary.run_id)) if visit.other else None,
         el("span", "Made from ", run_link(summary.parent)) if summary.parent else None,

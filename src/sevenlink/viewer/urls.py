@@ -1,4 +1,4 @@
-"""The address of each view. All that a view shows is in its address."""
+"""Builds the URL of each page of the viewer. A URL holds everything that selects what its page shows."""
 
 from urllib.parse import quote, urlencode
 
@@ -11,7 +11,11 @@ def with_query(path: str, /, **query: object) -> str:
 
 
 def _named(folder: str, name: str, /, **query: object) -> str:
-    """A browser rewrites `.` and `..` in a path, and a route matches no line break, so those go in the query."""
+    """Return the URL of the item `name` under `folder`.
+
+    A name that is only dots or is not printable goes in the query, because a browser rewrites `.` and `..` in a path,
+    and no route matches a line break.
+    """
     if name.strip(".") and name.isprintable():
         return with_query(f"{folder}/{quote(name, safe='')}", **query)
     return with_query(f"{folder}/-", name=name, **query)

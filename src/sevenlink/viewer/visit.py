@@ -21,22 +21,28 @@ from sevenlink.vocabulary import Status
 if TYPE_CHECKING:
     from sevenlink.api.stored_runs import StoredRun
 
-_OPEN_RUNS = 2  # whose indexes are kept
+# The number of runs whose case indexes are kept in memory.
+_OPEN_RUNS = 2
 
 
 @dataclass
 class Cases:
-    """A run's cases, beside its own baseline or another run."""
+    """The index of a run's cases, and the run's comparisons with its own baseline or with another run."""
 
     index: CaseIndex
     comparisons: list[Comparison]
-    baseline_records: Records | None = None  # read for the first case that is shown whole
-    unprepared: Iterator[bool] | None = None  # the steps that make the first search quick
+    # These records are read when a case is first shown in full.
+    baseline_records: Records | None = None
+    # The remaining steps of preparing the text search.
+    unprepared: Iterator[bool] | None = None
 
 
 @dataclass
 class Labelling:
-    """The sample in hand, and for each label of this sitting its item's number and the label that it replaced."""
+    """The sample that is being labelled, and the history for undo.
+
+    For each label given since the viewer started, `given` holds the item's number and the label that it replaced.
+    """
 
     sample: dict[str, Any]
     given: list[tuple[int, dict[str, Any] | None]] = field(default_factory=list)
@@ -44,7 +50,7 @@ class Labelling:
 
 @dataclass
 class Viewer:
-    """Nothing here is the only copy of anything that a person gave."""
+    """The state that the viewer keeps between requests. Everything that a person enters is also in the store."""
 
     store: str | None
     read_only: bool
@@ -52,11 +58,12 @@ class Viewer:
     labelling: dict[tuple[str, str], Labelling] = field(default_factory=dict)
     audit: Future[Any] | None = None
     audit_shown_at: float | None = None  # when its result was first seen
-    reading: threading.Lock = field(default_factory=threading.Lock)  # a record is one open file
+    # Only one request may read records at a time, because each record is a single open file.
+    reading: threading.Lock = field(default_factory=threading.Lock)
     writing: threading.Lock = field(default_factory=threading.Lock)
 
     def prepare_search(self, cases: Cases) -> None:
-        """While a person reads the list. Other requests get their turn between the steps."""
+        """Prepare the text search while a person reads the list of cases. Other requests can run between the steps."""
         cases.unprepared = cases.unprepared or cases.index.search.preparing()
         while True:
             with self.reading:
@@ -67,6 +74,8 @@ class Viewer:
 
 @dataclass
 class Visit:
+    """One request to the viewer: its path parameters, query and form, and access to the run that it names."""
+
     viewer: Viewer
     path: dict[str, str]
     query: QueryParams
@@ -78,7 +87,7 @@ class Visit:
 
     @property
     def name(self) -> str:
-        """The suite, case or criterion that the address ends in."""
+        """Return the name of the suite, case or criterion at the end of the URL."""
         return self.query.get("name") or self.path["name"]
 
     @property
@@ -97,7 +106,10 @@ class Visit:
 
     @cached_property
     def run(self) -> "StoredRun":
-        """Opened for each request, so that a sign-off or an erasure shows at once."""
+        """Return the run that the URL names.
+
+        It is opened for each request, so a sign-off or an erasure shows at once.
+        """
         return api.stored_run(self.path["run"], store=self.store)
 
     @property
@@ -106,17 +118,23 @@ class Visit:
 
     @cached_property
     def other(self) -> "StoredRun | None":
-        """The run that this one is shown beside. Its own baseline may be a file, or gone."""
+        """Return the run to compare with: the one named by `against`, or else this run's baseline.
+
+        Return None if there is no baseline, or if the baseline is a file or is no longer in the store.
+        """
         if self.against:
             return api.stored_run(self.against, store=self.store)
         try:
-            found = api.stored_run(name, store=self.store) if (name := self.run.summary.baseline) else None
+            name = self.run.summary.baseline
+            found = api.stored_run(name, store=self.store) if name else None
         except SevenlinkError:
             return None
-        return found if found and found.summary.run_id == name else None  # a file's name is no prefix and no baseline's
+        # The id must match exactly, so that a file's name is not taken for an id prefix or a baseline's name.
+        return found if found and found.summary.run_id == name else None
 
     @contextmanager
     def cases(self) -> Iterator[Cases]:
+        """Yield the run's indexed cases while holding the lock for reading. Recently used indexes are kept."""
         if self.run.without_cases:
             raise EvidenceError("no_cases", f"Run {self.run_id} has no cases to show. {self.run.without_cases}")
         other = self.other if self.against else None

@@ -1,4 +1,7 @@
-"""Which cases of a run meet a filter. Every count of cases in a page comes from here, so counts agree with lists."""
+"""Finds which cases of a run meet a filter.
+
+Every count of cases in a page comes from here, so counts agree with lists.
+"""
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -29,11 +32,15 @@ OUTCOMES = {
 }
 """A case can be both failed and missing, by different criteria or replicates. It is then counted under both."""
 
-CHANGES = {"worse": "regressed", "better": "improved"}  # with their columns in the compare record
+# Each kind of change, with the column of the compare record that lists its cases.
+CHANGES = {"worse": "regressed", "better": "improved"}
 
 
 class Filter(NamedTuple):
-    """What is empty does not filter. `criterion` also narrows what outcome, factor and change are about."""
+    """A selection of cases. An empty field selects every case.
+
+    If `criterion` is set, then `outcome`, `factor` and `change` refer to that criterion alone.
+    """
 
     outcome: str = ""
     criterion: str = ""
@@ -44,12 +51,13 @@ class Filter(NamedTuple):
 
 
 class Group(NamedTuple):
-    """A row of the diagnose record."""
+    """The cases that share one factor, read from a row of the diagnose record."""
 
     kind: str
     criterion: str
     factor: str
-    cases: Indexes  # ascending
+    # The positions of the cases, in ascending order.
+    cases: Indexes
 
     def has(self, position: int) -> bool:
         at = self.cases.searchsorted(position)
@@ -57,7 +65,10 @@ class Group(NamedTuple):
 
 
 class CaseIndex:
-    """A case's position is its row in the cases record. Each part is read when it is first needed."""
+    """Filters and counts the cases of one run.
+
+    A case's position is its row number in the cases record. Each record is read when it is first needed.
+    """
 
     def __init__(self, spec: Spec, records: Records, *, has_verdict: bool = True) -> None:
         self.has_verdict = has_verdict
@@ -79,25 +90,31 @@ class CaseIndex:
         return None if found < 0 else found
 
     def positions_of(self, ids: Any) -> Any:
-        """Arrow arrays both; null where the run has no such case. Only these ids are hashed, not the whole run's."""
+        """Return the position of each case id, or null where the run has no such case. Both arrays are Arrow arrays.
+
+        Only the given ids are hashed, not all the ids of the run.
+        """
         named = pc.indices_nonzero(pc.is_in(self.scores.ids, ids)).cast(pa.int64())
         return named.take(pc.index_in(ids, self.scores.ids.take(named)))
 
     def knows(self, wanted: Filter) -> bool:
-        """Whether this is about cases at all. A metric of usage is no criterion, and a class is no slice."""
+        """Return whether the run has the criterion, slice, factor and comparison that the filter refers to.
+
+        For example, a usage metric is not a criterion, and a class of a classification is not a slice.
+        """
         has_slice = not wanted.slice or wanted.slice in self.slices
         has_factor = not wanted.factor or wanted.factor in self._factors(wanted.criterion)
         has_change = bool(self._moved) or not wanted.change
         return wanted.criterion in ("", *self.criteria) and has_slice and has_factor and has_change
 
     def of_factor(self, factor: Factor) -> Filter:
-        """The filter that gives just the cases which a factor of the summary counts."""
+        """Return the filter that selects exactly the cases that a factor of the summary counts."""
         if factor.kind == "slice":
             return Filter("failed", factor.criterion or "", slice=factor.factor)
         return Filter(criterion=factor.criterion or "", factor=self._factor_name(factor.kind, factor.factor))
 
     def mask(self, wanted: Filter) -> Mask:
-        """A value that the run does not have gives no case."""
+        """Return a boolean per case that says whether it meets the filter. An unknown filter value matches no case."""
         if wanted.criterion not in self._outcomes:
             return self._all(False)
         outcomes, found = self._outcomes[wanted.criterion], self._searched(wanted.search).copy()
@@ -114,7 +131,7 @@ class CaseIndex:
         return found
 
     def choices(self, wanted: Filter) -> dict[str, dict[str, int]]:
-        """For each field of a filter, the values that the run has, each with the count that choosing it would give."""
+        """Return the values of each filter field, each with the number of cases that choosing it would give."""
 
         def each(field: str, values: list[str]) -> dict[str, int]:
             return {value: self.count(wanted._replace(**{field: value})) for value in values}
@@ -139,7 +156,10 @@ class CaseIndex:
         return [change for change in CHANGES if any(each[change][position] for each in moved)]
 
     def telling_replicate(self, position: int, wanted: Filter) -> int:
-        """The first that has the wanted outcome, or else the first that went wrong."""
+        """Return the number of the replicate to show for a case in a list.
+
+        This is the first replicate with the wanted outcome, or else the first that failed or is missing, or else 0.
+        """
         named = [self.scores.series(name) for name in self.criteria if wanted.criterion in ("", name)]
         failed = [each.passed[position] == 0 for each in named]
         missing = [np.isnan(each.values[position]) & each.eligible[position] for each in named]
@@ -155,7 +175,7 @@ class CaseIndex:
 
     @cached_property
     def _slice_labels(self) -> list[Any]:
-        """For each path, the label of each case's slice."""
+        """Return one array per slice path, which holds the label of each case's slice."""
         found = [np.full(self.size, None) for _ in self.spec.slices]
         for labels, path in zip(found, self.spec.slices):
             for label, cases in self.scores.slices(path).items():
@@ -169,7 +189,7 @@ class CaseIndex:
 
     @cached_property
     def groups(self) -> list[Group]:
-        """The largest first."""
+        """Return the groups of cases that share a factor, with the largest group first."""
         named = [each._replace(factor=self._factor_name(each.kind, each.factor)) for each in self._diagnosed]
         return sorted(named, key=lambda each: -len(each.cases))
 
@@ -183,7 +203,10 @@ class CaseIndex:
         return [Group(row["kind"], row["criterion"] or "", row["factor"], cases) for row, cases in rows]
 
     def _factor_name(self, kind: str, factor: str) -> str:
-        """One name, such as OTHER, can stand for failed cases and for missing ones."""
+        """Return a factor's display name, adding its kind if a factor of failed cases has the same name.
+
+        For example, OTHER can name both a group of failed cases and a group of missing cases.
+        """
         is_shared = kind != "failure" and any(
             (each.kind, each.factor) == ("failure", factor) for each in self._diagnosed
         )
@@ -197,14 +220,18 @@ class CaseIndex:
         return found
 
     def _located(self, lists: Any) -> list[Indexes]:
-        """The positions of the ids in each list, ascending."""
+        """Convert each list of case ids to a sorted array of positions, leaving out unknown ids."""
         found = self.positions_of(pc.list_flatten(lists)).fill_null(-1).to_numpy()
         ends = np.cumsum(pc.list_value_length(lists).fill_null(0).to_numpy())
         return [np.sort(each[each >= 0]) for each in np.split(found, ends)[:-1]]
 
     @cached_property
     def _moved(self) -> dict[str, dict[str, Mask]]:
-        """Latency and cost move in every case, so only criteria count. A pairwise judge says itself which is better."""
+        """Return, for each criterion, masks of the cases that got better and worse than in the baseline.
+
+        Latency and cost change in every case, so only criteria count. For a pairwise criterion, the judge's own verdict
+        says which output is better.
+        """
         moved = {}
         if "compare" in self.records and "intervention" not in self.records:
             table = self.records["compare"].table("id", "slice", *CHANGES.values())
@@ -224,7 +251,7 @@ class CaseIndex:
 
     @cached_property
     def _outcomes(self) -> dict[str, dict[str, Mask]]:
-        """By criterion, and under "" for all of them together."""
+        """Return a mask of cases for each criterion and outcome. The key "" stands for all criteria together."""
         none = dict.fromkeys(OUTCOMES, self._all(False))
         if not self.criteria:
             return {"": none | dict(self._unmeasured())}
@@ -247,7 +274,7 @@ class CaseIndex:
         yield "scored", series.eligible & ~(failed | missing | passed)
 
     def _interrupted(self, criterion: str) -> Iterator[tuple[str, Mask]]:
-        """The run ended in measure, so no case counts as failed or as passed."""
+        """Yield each outcome with its mask, for a run that ended during measure. No case counts as failed or passed."""
         series, declared = self.scores.series(criterion), self.spec.criteria[self.criteria.index(criterion)]
         codes = self.scores.measured(declared, "code")["code"]
         skipped = floats(pc.is_in(codes, pa.array(["system_not_run", "evaluator_not_run"]))).reshape(self.size, -1)
@@ -256,7 +283,7 @@ class CaseIndex:
         yield from (("measured", series.eligible & series.complete), ("excluded", ~series.eligible))
 
     def _unmeasured(self) -> Iterator[tuple[str, Mask]]:
-        """The run ended before measure, so the system's errors stand in for all criteria."""
+        """Yield each outcome with its mask, for a run that ended before measure, going by the system's errors alone."""
         if not self.replicates:
             yield "untried", self._all(True)
             return

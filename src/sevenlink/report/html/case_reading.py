@@ -15,15 +15,18 @@ from sevenlink.report.html.case_index import CaseIndex, Filter
 
 _OBSERVED = ("output", "stages", "error_kind", "error", "latency_ms", "input_tokens", "output_tokens")
 _MEASURED = ("criterion", "status", "score", "passed", "code", "reason")
-_ARMS = ("control", "treatment")  # of a diagnosis
+# The two arms of a diagnosis with an intervention.
+_ARMS = ("control", "treatment")
 
 
 @dataclass
 class Observation:
-    """One replicate of a case."""
+    """The output and scores of one replicate of a case."""
 
-    seen: Row  # of the observe record
-    scores: list[Row] = field(default_factory=list)  # of the measure record, one per criterion
+    # The replicate's row of the observe record.
+    seen: Row
+    # The replicate's rows of the measure record, one per criterion.
+    scores: list[Row] = field(default_factory=list)
     transcript: list[dict[str, Any]] | None = None
     baseline: Row | None = None  # the baseline's output or error, where it is known
     arms: dict[str, Row] = field(default_factory=dict)
@@ -31,6 +34,8 @@ class Observation:
 
 @dataclass
 class Case:
+    """Everything that a page shows about one case."""
+
     position: int
     case_id: str
     input: Any
@@ -43,11 +48,16 @@ class Case:
     slices: list[str]
     observations: list[Observation] = field(default_factory=list)
     baseline_scores: dict[str, float] = field(default_factory=dict)  # by criterion, the mean of its replicates
-    baseline_asked: Row | None = None  # the baseline's input and expected value, if they are others than these
+    # The baseline's input and expected value, if they differ from this run's.
+    baseline_asked: Row | None = None
 
 
 def read_cases(index: CaseIndex, positions: Sequence[int], baseline: Records | None = None) -> list[Case]:
-    """`baseline` has the other run's `cases` and `observe`. Without it, the run's own copies serve."""
+    """Read the cases at the given positions, with their outputs, scores and baseline outputs.
+
+    `baseline` holds the baseline run's `cases` and `observe` records. Without it, the copies of the baseline's outputs
+    that this run stored are used.
+    """
     positions, records = [int(each) for each in positions], index.records
     given = take(records["cases"], positions, ("input", "expected", "metadata", "group_id"))
     cases = [
@@ -84,7 +94,8 @@ def _add_observations(index: CaseIndex, cases: list[Case], *, has_baseline: bool
     if index.criteria:
         rows = [at * index.size * replicates + slot for at in range(len(index.criteria)) for slot in slots]
         for at, row in enumerate(take(records["measure"], rows, _MEASURED)):
-            series = index.scores.series(row["criterion"])  # which knows the pass mark and the direction
+            # The series knows the criterion's pass mark, and whether lower is better.
+            series = index.scores.series(row["criterion"])
             passed = series.passed.ravel()[slots[at % len(slots)]]
             verdict = {"passed": None if passed != passed else bool(passed), "is_binary": series.binary}
             if index.has_verdict or row["status"] != "observed":
@@ -101,7 +112,7 @@ def _add_observations(index: CaseIndex, cases: list[Case], *, has_baseline: bool
 
 
 def _rows_of(cases: list[Case], table: Any) -> dict[str, list[int]]:
-    """The rows that each of these cases has in a table."""
+    """Return the row numbers that each of the cases has in a table, by case id."""
     ids, rows = table["case_id"], dict[str, list[int]]()
     found = pc.indices_nonzero(pc.is_in(ids, pa.array([case.case_id for case in cases], pa.string())))
     for row, case_id in zip(found.to_pylist(), ids.take(found).to_pylist()):
@@ -112,7 +123,10 @@ def _rows_of(cases: list[Case], table: Any) -> dict[str, list[int]]:
 def _by_case(
     cases: list[Case], observe: Record | None, columns: Sequence[str] = ("output", "error_kind", "error")
 ) -> Iterator[tuple[Observation, Row]]:
-    """Each observation with its match in another run, which may have fewer replicates."""
+    """Yield each observation with the same case's row in another run's `observe` record.
+
+    If the other run has fewer replicates, its rows are repeated.
+    """
     if observe is None or not len(observe):
         return
     rows = _rows_of(cases, observe.table("case_id"))
@@ -147,18 +161,22 @@ def _add_baseline_scores(cases: list[Case], record: Record) -> None:
 
 
 class Glimpse(NamedTuple):
-    """What a row of a list shows of a case."""
+    """The few fields of a case that are shown in one row of a list of cases."""
 
     case_id: str
     input: Any
     expected: Any
-    tags: list[str]  # its outcomes and changes
+    # The case's outcomes, and its changes against the baseline.
+    tags: list[str]
     output: Any = None
     error: str | None = None
 
 
 def read_glimpses(index: CaseIndex, positions: Iterable[int], wanted: Filter) -> list[Glimpse]:
-    """Of several replicates, each shows the first that has the wanted outcome, or else the first that went wrong."""
+    """Read the list rows for the cases at the given positions.
+
+    A case with several replicates shows the first that has the wanted outcome, or else the first that went wrong.
+    """
     chosen = [int(each) for each in positions]
     given = take(index.records["cases"], chosen, ("case_id", "input", "expected"))
     tags = [index.outcomes_of(each, wanted.criterion) + index.changes_of(each, wanted.criterion) for each in chosen]

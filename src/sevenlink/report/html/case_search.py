@@ -27,21 +27,20 @@ _JSON = {"input", "expected", "metadata", "output", "stages", "messages"}
 _OUR_KEYS = r'"(retrieved|ranked|context|cut|doc_id|text|reasoning|role|content|tool_calls|tool_call_id|arguments)":'
 
 
-def folded(texts: Any) -> Any:
-    """An Arrow array of texts in lower case, without accents, vowel marks and quotes."""
+def normalised(texts: Any) -> Any:
+    """Normalise an Arrow array of texts for searching: lower case, with no accents, vowel marks or quotes."""
     for quote in "\"'`":
         texts = pc.replace_substring(texts, quote, "")
     beyond_ascii = pc.invert(pc.string_is_ascii(texts))
     others = pc.replace_substring_regex(texts.filter(beyond_ascii), f"[{QUOTES}]", "")
     others = pc.replace_substring_regex(pc.utf8_normalize(others, "NFKD"), r"[\p{Mn}\x{640}]", "")
-    others = pc.replace_substring(
-        pc.utf8_lower(pc.utf8_upper(others)), "ß", "ss"
-    )  # by way of capitals, for the final sigma
+    others = pc.utf8_lower(pc.utf8_upper(others))  # going through upper case normalises the Greek final sigma
+    others = pc.replace_substring(others, "ß", "ss")
     return pc.replace_with_mask(pc.ascii_lower(texts), beyond_ascii, others)
 
 
 def _as_shown(column: Any, name: str) -> Any:
-    """JSON text without its escapes, and without the keys that are ours."""
+    """Make a JSON column searchable as a reader sees it: undo escapes, and remove the keys that Sevenlink adds."""
     if name not in _JSON or column.null_count == len(column):
         return column
     if name in ("stages", "messages"):
@@ -53,6 +52,8 @@ def _as_shown(column: Any, name: str) -> Any:
 
 
 class Search:
+    """A full-text search over the cases, outputs, transcripts and scores of one run."""
+
     def __init__(self, records: Records) -> None:
         self._records, self._size = records, len(records["cases"])
         self._file: IO[bytes] | None = None
@@ -62,37 +63,41 @@ class Search:
         for name, columns in _SEARCHED.items():
             start = 0
             for table in self._records[name].batches(*columns) if name in self._records else ():
-                rows = np.arange(start, start := start + len(table))
+                rows = np.arange(start, start + len(table))
+                start += len(table)
                 parts = [_as_shown(table[column].combine_chunks(), column) for column in columns]
                 texts = pc.binary_join_element_wise(*parts, "\n", null_handling="replace")
                 positions = rows if name == "cases" else rows % slots // (slots // self._size)
-                yield pa.record_batch([positions, folded(texts)], _SCHEMA)
+                yield pa.record_batch([positions, normalised(texts)], _SCHEMA)
 
     def preparing(self) -> Iterator[bool]:
-        """Fold the text ahead of a search, a batch in each step."""
+        """Build the file of normalised text ahead of a search, yielding after each batch so that other work can run."""
         file = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
         with pa.ipc.new_stream(file, _SCHEMA) as writer:
             for batch in self._batches():
-                if self._file is not None:  # a search has done it meanwhile
+                # A search may have built the file in the meantime.
+                if self._file is not None:
                     return
                 writer.write_batch(batch)
                 yield True
         self._file = file
 
     def prepare(self) -> IO[bytes]:
-        """Fold the text, which happens once."""
+        """Return the file of normalised text, building it on the first call."""
         while self._file is None:
             all(self.preparing())
         return self._file
 
     def matches(self, query: str) -> NDArray[np.bool_]:
-        """Per case, whether each word of the query is somewhere in it."""
-        terms = set(folded(pa.array([storable(query)]))[0].as_py().split())
+        """Return a boolean per case that says whether the case contains every word of the query."""
+        terms = set(normalised(pa.array([storable(query)]))[0].as_py().split())
         found = np.zeros((len(terms), self._size), bool)
         if terms:
-            (file := self.prepare()).seek(0)
+            file = self.prepare()
+            file.seek(0)
             for batch in pa.ipc.open_stream(file):
                 for hits, term in zip(found, terms):
-                    literal = "".join(f"\\x{{{ord(letter):x}}}" for letter in term)  # RE2 beats match_substring
+                    # A regular expression (RE2) is faster here than match_substring.
+                    literal = "".join(f"\\x{{{ord(letter):x}}}" for letter in term)
                     hits[batch["position"].filter(pc.match_substring_regex(batch["text"], literal)).to_numpy()] = True
         return np.asarray(found.all(axis=0))

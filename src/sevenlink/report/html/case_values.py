@@ -1,4 +1,8 @@
-"""A user's value as HTML: each text in its own direction, objects and lists by their parts, and differences marked."""
+"""Renders a user's value as HTML.
+
+Each text keeps its own writing direction, objects and lists are shown item by item, and the differences between two
+values can be marked.
+"""
 
 import re
 from collections.abc import Iterator
@@ -9,25 +13,30 @@ from typing import Any
 from sevenlink.core.values import ABSENT, Remembered, as_text, printable
 from sevenlink.report.html.markup import Child, Html, el, join, short
 
-_DEPTH = 8  # what lies deeper is shown as JSON
-_COMPARED = 1500  # pieces; comparing takes time by the square of their number
+# Values that are nested deeper than this are shown as JSON.
+_DEPTH = 8
+# The most pieces of text to compare. The time grows with the square of their number.
+_COMPARED = 1500
 # A word keeps its marks, so that its letters stay joined. Chinese and Japanese have no spaces, and go by the character.
 _WORDS = re.compile(r"(?:[^\W\u3040-\u9fff]|[\u0300-\u036f\u0590-\u0dff\u200c\u200d])+|\s+|.", re.DOTALL)
 _SENTENCES = re.compile(r"[^\n.!?]*[\n.!?]|[^\n.!?]+")
 
 Pieces = list[tuple[str, bool]]
-"""A text in pieces, each with whether the other text lacks it."""
+"""A text split into pieces. Each piece has a flag that is true if the compared text lacks the piece."""
 
 
 def shown(text: str) -> str:
-    """With its line breaks, and with other control characters spelt out."""
+    """Return the text with its line breaks kept and all other control characters written as visible escapes."""
     if text.isprintable():
         return text
     return "\n".join(map(printable, text.expandtabs(4).replace("\r\n", "\n").split("\n")))
 
 
 def shortened(text: str, most: int | None) -> tuple[str, int]:
-    """The start and the end, where an answer often is, and how many characters between them are left out."""
+    """Cut the middle out of a text longer than `most`, and return the rest with the number of characters cut.
+
+    The end is kept because an answer is often there.
+    """
     if most is None or len(text) <= most:
         return text, 0
     end = most // 3
@@ -38,9 +47,14 @@ def cut_note(characters: int) -> Html | None:
     return el("small.cut", f"{characters:,} more characters are left out") if characters else None
 
 
-@lru_cache(16)  # each of the two sides asks for it
+# The difference is cached because it is needed once for each of the two texts.
+@lru_cache(16)
 def difference(before: str, after: str) -> tuple[Pieces, Pieces]:
-    """By word; by sentence where a long stretch differs; and as one stretch where that is too long as well."""
+    """Split two texts into pieces, and flag the pieces in which they differ.
+
+    Texts are compared word by word. If the differing part is too long for that, it is compared sentence by sentence,
+    and if it is still too long it is treated as one piece.
+    """
     old, new = _WORDS.findall(before), _WORDS.findall(after)
     start = _shared_start(old, new)
     end = _shared_start(old[start:][::-1], new[start:][::-1])
@@ -63,15 +77,16 @@ def _shared_start(old: list[str], new: list[str]) -> int:
 
 
 def value_html(value: Any, most: int | None = None) -> Html:
-    """Whole, unless `most` limits its characters."""
+    """Render a value as HTML: in full, or cut to about `most` characters if that is given."""
     return _Drawing(most, None).whole(value, value)
 
 
 def glimpse_html(value: Any, most: int) -> Html:
-    """The start of a value on one line. Each text of an object runs in its own direction."""
+    """Render the start of a value on one line. Each text inside an object keeps its own writing direction."""
     parts, waiting = list[Child](), [value]
     while waiting and most > 0:
-        if (part := waiting.pop()) and isinstance(part, dict | list):
+        part = waiting.pop()
+        if part and isinstance(part, dict | list):
             waiting += reversed(part.values() if isinstance(part, dict) else part)
         elif part is not None:
             text = as_text(part)
@@ -81,7 +96,7 @@ def glimpse_html(value: Any, most: int) -> Html:
 
 
 def compared_html(before: Any, after: Any, most: int | None = None) -> tuple[Html, Html]:
-    """Both values: what only the first has is in `del`, and what only the second has in `ins`."""
+    """Render two values with their differences marked: removed text in `del` tags and added text in `ins` tags."""
     return _Drawing(most, "del").whole(before, after), _Drawing(most, "ins").whole(after, before)
 
 
@@ -89,6 +104,8 @@ _TERMS = Remembered(lambda key: el("dt", el("bdi", shown(key))))  # every case h
 
 
 class _Drawing:
+    """Renders one value within a budget of characters, and wraps what differs from another value in the tag `mark`."""
+
     def __init__(self, most: int | None, mark: str | None) -> None:
         self._room, self._mark, self._cut = most, mark, 0
 

@@ -1,4 +1,4 @@
-"""One case shown whole, for the report and the viewer. Its styles are in templates/case.css."""
+"""Renders one case in full, for the report and the viewer. The styles are in templates/case.css."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -14,14 +14,14 @@ from sevenlink.report.html.markup import Child, Html, el, left_out, name, senten
 from sevenlink.report.html.transcript import faults_in, transcript_html
 
 Link = Callable[[Filter], str | None]
-"""The address of the list that a filter gives, if the page has one."""
+"""A function that returns the URL of the list of cases that meet a filter, or None if there is no such list."""
 
 _TAGS = Remembered(lambda kind, text, address: el(f"a.tag.is-{kind}", name(text), href=address))
 _TITLES = Remembered(lambda title: el("p.title", title))
 
 
 class Links(NamedTuple):
-    """Where a page has some cases, and one case by its id."""
+    """The functions that give a page its URLs: one for a filtered list of cases, and one for a single case by id."""
 
     cases: Link = lambda _: None
     case: Callable[[str], str | None] = lambda _: None
@@ -30,7 +30,10 @@ class Links(NamedTuple):
 def case_html(
     case: Case, *, link: Link = lambda _: None, title: Child = None, most: int | None = None, **attributes: object
 ) -> Html:
-    """Nothing is cut, unless `most` limits the characters of each value. `attributes` are the article's."""
+    """Render a case as an `article` element with the given HTML attributes.
+
+    Nothing is cut, unless `most` limits the characters of each value.
+    """
     observations: Child
     if len(case.observations) == 1:
         observations = _observation(case, case.observations[0], most)
@@ -49,7 +52,7 @@ def case_html(
 
 
 def tags(case: Case, link: Link = lambda _: None) -> Html:
-    """The case's outcome, change, factors and slices."""
+    """Render a case's outcomes, changes, factors and slices as tags that link to lists of similar cases."""
     found = [(each, each, Filter(outcome=each)) for each in case.outcomes]
     found += [(each, each, Filter(change=each)) for each in dict.fromkeys(case.changes.values())]
     found += [("factor", each.factor, each) for each in {each.factor: each for each in case.factors}.values()]
@@ -58,18 +61,20 @@ def tags(case: Case, link: Link = lambda _: None) -> Html:
 
 
 def well(title: str, *content: Child, kind: str = "") -> Html:
-    """A titled box. Those in one `div.wells` stand side by side where there is room."""
+    """Render a box with a title. Boxes inside one `div.wells` stand side by side where there is room."""
     return el(f"div.well.{kind}" if kind else "div.well", _TITLES[title,], content)
 
 
 def folded(title: Child, *content: Child, is_open: bool = False) -> Html:
+    """Render a section that the reader can expand and collapse."""
     return el("details", el("summary", title), content, open="" if is_open else None)
 
 
 def _asked(case: Case, most: int | None) -> Iterator[Child]:
     parts = {"Input": case.input, "Expected": case.expected}
     yield el("div.wells", (well(title, value_html(each, most)) for title, each in parts.items() if each is not None))
-    if (theirs := case.baseline_asked) is not None:
+    theirs = case.baseline_asked
+    if theirs is not None:
         changed = (
             well(f"Baseline's {part}", compared_html(theirs[part], ours, most)[0])
             for part, ours in (("input", case.input), ("expected", case.expected))
@@ -80,7 +85,10 @@ def _asked(case: Case, most: int | None) -> Iterator[Child]:
 
 
 def _replicates(case: Case, most: int | None) -> Iterator[Child]:
-    """The first that went wrong is open. Where characters are limited, so are replicates, and those go first."""
+    """Render each replicate as a collapsible section, with the first failed or missing replicate expanded.
+
+    If `most` limits the characters, the number of replicates is limited too, and failed or missing ones are kept first.
+    """
     outcomes = [_outcome(each) for each in case.observations]
     kept = sorted(range(len(outcomes)), key=lambda at: outcomes[at] not in ("failed", "missing"))
     kept = kept[: most and max(most // 1000, 3)]
@@ -161,13 +169,16 @@ def _score_line(outcome: str, criterion: str, code: str | None, *remarks: str | 
 
 
 def _reason(text: str, most: int | None) -> Html:
-    """A short one in English often quotes text that runs from right to left, which must not reorder it."""
+    """Render an evaluator's reason for a score.
+
+    A short English reason often quotes right-to-left text, which is isolated so that it cannot reorder the sentence.
+    """
     is_sentence = len(text) <= 1000 and text[0].isascii() and text.isprintable()
     return el("pre", sentence(text)) if is_sentence else value_html(text, most)
 
 
 def _passages(stages: dict[str, Any], expected: Any, most: int | None) -> Html:
-    """What the generator was given, and where the relevant passages ended up."""
+    """Render the passages that the generator was given, and say why each other relevant passage was left out."""
     relevant, context = relevant_ids(expected), stages["context"]
     given = {str(each["doc_id"]) for each in context}
     items = (
@@ -180,15 +191,17 @@ def _passages(stages: dict[str, Any], expected: Any, most: int | None) -> Html:
         for each in context
     )
     absent = (
-        el("p.quiet", name(each, "b"), " is relevant, and ", _fate(each, stages)) for each in sorted(relevant - given)
+        el("p.quiet", name(each, "b"), " is relevant, and ", _why_not_in_context(each, stages))
+        for each in sorted(relevant - given)
     )
     return folded(f"Context: {count(len(context), 'passage')}", el("ol.passages", items), absent, is_open=True)
 
 
-def _fate(doc_id: str, stages: dict[str, Any]) -> str:
+def _why_not_in_context(doc_id: str, stages: dict[str, Any]) -> str:
     if doc_id in stages.get("cut", ()):
         return "was cut by the size limit."
-    if doc_id in (ranked := stages.get("ranked", [])):
+    ranked = stages.get("ranked", [])
+    if doc_id in ranked:
         return f"was ranked {ranked.index(doc_id) + 1}, too low for the context."
     return "was dropped by the reranker." if doc_id in stages.get("retrieved", ()) else "was not retrieved."
 

@@ -1,4 +1,4 @@
-"""Chooses the cases that the HTML report holds, and reads them a few at a time."""
+"""The Cases section of the HTML report: chooses which cases to include, reads them in batches and renders them."""
 
 from collections.abc import Iterable, Iterator
 from functools import cache
@@ -22,60 +22,66 @@ from sevenlink.report.html.judges import disagreements
 from sevenlink.report.html.markup import KB, Child, Html, el, name, short
 from sevenlink.summary import Summary
 
-# Chooses the cases that the HTML report holds, and reads them a few at a time.
-
-
 T = TypeVar("T")
 
-EXAMPLES = 5  # of each factor
+# The number of example cases shown for each factor.
+EXAMPLES = 5
 
-_MOST = {"failed": 500, "missing": 300, "worse": 200}  # cases of each kind
+# The most cases of each kind to include. Any other kind gets _OTHERS.
+_MOST = {"failed": 500, "missing": 300, "worse": 200}
 _OTHERS = 100
-_ROW_GROUPS = 4  # so much of a record's text is in memory at once
-_GOLDEN = np.uint32(2**32 * (5**0.5 - 1) / 2)  # of a full turn, at which these numbers wrap round
+# About this many Parquet row groups of a record are in memory at once.
+_ROW_GROUPS = 4
+# The golden ratio as a fraction of 2**32, where uint32 wraps round. Its multiples are evenly spread.
+_GOLDEN = np.uint32(2**32 * (5**0.5 - 1) / 2)
+
+_ROOM, _ROOM_OF_ONE = 2000 * KB, 150 * KB
+# Limits on the characters of each value. The first limit under which a case fits in _ROOM_OF_ONE is used.
+_CHARACTERS = (100_000, 5000, 300)
+# The most options in a menu, and the most characters in an option.
+_OPTIONS, _KEY = 500, 60
+_FIRST = ("worse", "failed", "missing", "untried", "better")
 
 
 def chosen(summary: Summary, index: CaseIndex) -> list[int]:
-    """Positions, in the order in which they get room: what the page names, what went wrong, and then the rest."""
+    """Return the positions of the cases to include in the report, most important first.
+
+    Cases that the page mentions by id come first, then cases that went wrong, and then the rest.
+    """
     named = [each.case_ids[:EXAMPLES] for each in summary.factors if each.kind != "slice"]
     named += [[each["case_id"] for each in own[:_OTHERS]] for own in disagreements(index.records).values()]
-    examples = index.positions_of(pa.array(_in_turn(named)[: _MOST["failed"]], pa.string())).drop_null()
+    examples = index.positions_of(pa.array(_interleaved(named)[: _MOST["failed"]], pa.string())).drop_null()
     filters = {each: Filter(change=each) for each in CHANGES} | {each: Filter(outcome=each) for each in OUTCOMES}
     kinds = {kind: _spread(index.positions(each), _MOST.get(kind, _OTHERS)) for kind, each in filters.items()}
-    few = _in_turn(each[:EXAMPLES] for each in kinds.values())
-    troubled = _in_turn(kinds[kind] for kind in _MOST)
-    return list(dict.fromkeys([*examples.to_pylist(), *few, *troubled, *_in_turn(kinds.values())]))
+    few = _interleaved(each[:EXAMPLES] for each in kinds.values())
+    troubled = _interleaved(kinds[kind] for kind in _MOST)
+    return list(dict.fromkeys([*examples.to_pylist(), *few, *troubled, *_interleaved(kinds.values())]))
 
 
-def _in_turn(groups: Iterable[list[T]]) -> list[T]:
-    """One of each group, then another of each."""
+def _interleaved(groups: Iterable[list[T]]) -> list[T]:
+    """Interleave the groups, taking one item from each in turn, and drop duplicates."""
     return list(dict.fromkeys(each for turn in zip_longest(*groups) for each in turn if each is not None))
 
 
 def _spread(positions: Indexes, most: int) -> list[int]:
-    """However few of these are taken from the start, they cover the dataset, which may be sorted by slice."""
+    """Pick up to `most` positions, ordered so that any prefix of them is spread over the whole dataset.
+
+    Taking the first positions would not do, because the dataset may be sorted by slice.
+    """
     turns = np.arange(len(positions), dtype=np.uint32) * _GOLDEN
     first = np.argpartition(turns, most)[:most] if most < len(turns) else np.arange(len(turns))
     return list(positions[first[np.argsort(turns[first])]].tolist())
 
 
 def in_portions(index: CaseIndex, positions: list[int]) -> Iterator[Case]:
-    """A row group has a limit in bytes, so the more a record has, the fewer cases are read at once."""
+    """Yield the cases at the given positions, reading them in batches to limit memory.
+
+    A Parquet row group is limited in bytes, so more row groups mean larger cases, and fewer are read at once.
+    """
     groups = max(pq.ParquetFile(record.open()).num_row_groups for record in index.records.values())
     size = max(_ROW_GROUPS * index.size // (groups or 1), 1)
     for start in range(0, len(positions), size):
         yield from read_cases(index, positions[start : start + size])
-
-
-# The cases of the HTML report: as many as fit, each whole and with an address, under filters that count them all.
-#
-# Which case meets which filter is worked out here. The page's script only hides the others.
-
-
-_ROOM, _ROOM_OF_ONE = 2000 * KB, 150 * KB
-_CHARACTERS = (100_000, 5000, 300)  # of each value: the first limit under which the case fits its room
-_OPTIONS, _KEY = 500, 60  # in a menu, and the characters of one
-_FIRST = ("worse", "failed", "missing", "untried", "better")
 
 
 class _Option(NamedTuple):
@@ -91,7 +97,7 @@ class _Row(NamedTuple):
 
 
 def _key(wanted: Filter) -> str:
-    """A filter in an address. It is the same in every run that has such cases."""
+    """Return the text that stands for a filter in a URL. The same filter has the same text in every run."""
     text = ":".join(filter(None, wanted))
     return text if len(text) <= _KEY else f"{text[: _KEY // 2]}~{digest(text)[:8]}"
 
@@ -101,6 +107,12 @@ def _anchor(case_id: str) -> str:
 
 
 class Cases:
+    """The Cases section of the report: as many cases as fit, each with its own anchor, below menus of filters.
+
+    The menus count all cases of the run. This class works out which case meets which filter, and the page's script only
+    hides the cases that do not.
+    """
+
     def __init__(self, summary: Summary, index: CaseIndex) -> None:
         self._summary, self._index = summary, index
         positions = chosen(summary, index)
@@ -112,9 +124,11 @@ class Cases:
         self._tag_link = cache(self.link)  # most cases have the same few tags
         room = _ROOM
         for case in in_portions(index, positions):
-            if (row := self._row(case)) is None:
+            row = self._row(case)
+            if row is None:
                 continue
-            if (room := room - len(row.html.encode())) < 0:
+            room -= len(row.html.encode())
+            if room < 0:
                 break
             self._rows[case.position] = row
         self._ids = {row.case_id for row in self._rows.values()}
@@ -134,14 +148,17 @@ class Cases:
         for wanted, label in filters:
             if len(options) == _OPTIONS:
                 break
-            if wanted not in options and (mask := self._index.mask(wanted)).any():
+            if wanted in options:
+                continue
+            mask = self._index.mask(wanted)
+            if mask.any():
                 number = first + len(options)
                 options[wanted] = _Option(number, label, int(np.count_nonzero(mask)))
                 for at in np.flatnonzero(mask[positions]):
                     self._met[positions[at]].append(number)
 
     def link(self, wanted: Filter) -> str | None:
-        """The address of the cases that meet a filter, if the menus offer it."""
+        """Return the URL fragment that shows the cases which meet a filter, or None if the menus lack that filter."""
         if [wanted.criterion] == self._index.criteria and not wanted.factor:
             wanted = wanted._replace(criterion="")
         parts = {"show": wanted._replace(slice=""), "slice": Filter(slice=wanted.slice)}
@@ -155,7 +172,10 @@ class Cases:
         return f"#{_anchor(case_id)}" if case_id in self._ids else None
 
     def examples(self, wanted: Filter) -> Child:
-        """Only cases that are on the page, so that each leads to one."""
+        """Render links to a few cases that meet a filter.
+
+        Only cases on the page are listed, so that every link works.
+        """
         mask = self._index.mask(wanted)
         ids = [row.case_id for position, row in self._rows.items() if mask[position]][:EXAMPLES]
         links = (el("a", name(each), href=self.case_link(each)) for each in ids)
@@ -191,7 +211,7 @@ class Cases:
         menus = (self._menu(menu) for menu, options in self._menus.items() if options)
         return (
             self._left_out(),
-            self._unreached(),
+            self._skipped_cases_note(),
             el("div.filters", menus, el("label", "Search", search), role="search", hidden=""),
             el("p.matches", role="status"),
             el("div.case-rows", rows),
@@ -208,11 +228,12 @@ class Cases:
         )
         return el("label", menu.title(), el("select", items, name=menu))
 
-    def _unreached(self) -> Child:
-        if (whole := self._index.records.get("all_cases")) is None:
+    def _skipped_cases_note(self) -> Child:
+        whole = self._index.records.get("all_cases")
+        if whole is None:
             return None
-        unreached = len(whole) - self._index.size
-        return el("p.left-out", f"The run stopped early: {unreached:,} more cases were not reached, and are not here.")
+        skipped = len(whole) - self._index.size
+        return el("p.left-out", f"The run stopped early: {skipped:,} more cases were not reached, and are not here.")
 
     def _left_out(self) -> Child:
         run_id, size, here = self._summary.run_id, self._index.size, list(self._rows)
@@ -222,7 +243,8 @@ class Cases:
         parts = []
         for outcome in OUTCOMES:
             mask = self._index.mask(Filter(outcome=outcome))
-            if absent := np.count_nonzero(mask) - np.count_nonzero(mask[here]):
+            absent = np.count_nonzero(mask) - np.count_nonzero(mask[here])
+            if absent:
                 parts.append(f"{absent:,} {outcome}")
         return el(
             "p.left-out",

@@ -1,4 +1,4 @@
-"""The sections of the HTML report that draw intervals: rules, metrics, slices, the comparison and judges."""
+"""The sections of the HTML report that show results: rules, metrics, slices, the comparison, judges and factors."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -25,12 +25,10 @@ from sevenlink.report.html.markup import (
 from sevenlink.report.html.plots import Axis, badge, legend, row_plot, rule_plot, scale
 from sevenlink.summary import Comparison, Decision, Estimate, Factor, JudgeMeasure, MetricResult, Summary
 
-# The sections of the HTML report that draw intervals: rules, metrics, slices, the comparison and judges.
-
-
 Result = TypeVar("Result", bound=MetricResult)
 
-_ROWS = 150  # of slices, which a section's metrics or rules share
+# The budget of slice rows that all the metrics or rules of one section share.
+_ROWS = 150
 _OPEN = 12  # a longer table of slices starts folded
 _MEASURES = {
     "agreement": "Agrees with the labels",
@@ -44,6 +42,8 @@ _UNDRAWN = {
     "first_both_times": "Picks the first shown both times",
     "position_bias": "Position bias (towards the first shown)",
 }
+
+_BASES = {"intervention": "; rests on an intervention", "observation": "; rests only on what the run observed"}
 
 
 def _legend(summary: Summary, results: Sequence[Estimate], *, judged: bool = False, limits: bool = False) -> Child:
@@ -83,14 +83,18 @@ def _slice(label: str | None, link: Link) -> Html:
 
 
 def rules(summary: Summary, link: Link = lambda _: None) -> Child:
-    if not (found := words.by_rule(summary)):
+    """Render the Rules section, with a card for each rule."""
+    found = words.by_rule(summary)
+    if not found:
         return None
     most = max(_ROWS // (sum(len(each) > 1 for each in found.values()) or 1), 3)
-    steps = {step.rule: step.text for step in summary.recommendation[1:]}  # the first is at the top of the page
+    # The first step is left out, because it is shown at the top of the page.
+    steps = {step.rule: step.text for step in summary.recommendation[1:]}
 
     def card(decisions: list[Decision]) -> Html:
         worst = decisions[0]
-        is_limited = (worst.slice or "").startswith("where ")  # and not decided for each slice
+        # A rule with `where` covers one subset of the cases. It is not decided for each slice.
+        is_limited = (worst.slice or "").startswith("where ")
         asks = el("span.quiet", "asks for ", sentence(words.demand(worst)))
         lenient = el("span.quiet", "(does not block)") if words.is_let_through(summary, worst) else None
         return el(
@@ -146,7 +150,9 @@ def _sliced_rule(decisions: list[Decision], most: int, link: Link) -> Child:
 
 
 def metrics(summary: Summary) -> Child:
-    if not (whole := [each for each in summary.metrics if each.slice is None]):
+    """Render the Metrics section: a table of the metrics over the whole suite."""
+    whole = [each for each in summary.metrics if each.slice is None]
+    if not whole:
         return None
 
     def row(result: MetricResult) -> Html:
@@ -178,7 +184,7 @@ def _sliced(results: Iterable[Result]) -> dict[str, list[Result]]:
 def _slice_table(
     results: Sequence[MetricResult], most: int, guide: float | None, lower_is_better: bool, link: Link
 ) -> Child:
-    """The worst estimates first."""
+    """Render a table of one metric's slices, with the worst estimates first and a dotted line at `guide`."""
     sign = -1 if lower_is_better else 1
     shown = sorted(results, key=lambda each: (each.estimate is not None, sign * (each.estimate or 0)))[:most]
     axis = Axis.around(shown, [guide])
@@ -187,7 +193,9 @@ def _slice_table(
 
 
 def slices(summary: Summary, lower_is_better: set[str], link: Link) -> Child:
-    if not (found := _sliced(summary.metrics)):
+    """Render the Slices section, with a table for each metric that has slices."""
+    found = _sliced(summary.metrics)
+    if not found:
         return None
     most, overall = max(_ROWS // len(found), 3), {each.id: each for each in summary.metrics if each.slice is None}
     tables = (
@@ -208,7 +216,9 @@ def slices(summary: Summary, lower_is_better: set[str], link: Link) -> Child:
 
 
 def comparison(summary: Summary, link: Link = lambda _: None) -> Child:
-    if not (changes := [each for each in summary.comparisons if each.slice is None]):
+    """Render the change of each metric against the baseline or, for a diagnosis, against the control."""
+    changes = [each for each in summary.comparisons if each.slice is None]
+    if not changes:
         return None
     if summary.kind == "diagnosis":
         meaning = (
@@ -254,7 +264,7 @@ def _change(
 
 
 def judges(summary: Summary, details: Mapping[str, Child] | None = None) -> Child:
-    """`details` follow the figures of each judge."""
+    """Render a card for each judge. `details` holds, by criterion, extra content to put after the judge's figures."""
     found = words.judges(summary)
     cards = (el("article.card.judge", _judge(each), (details or {}).get(key)) for key, each in found.items())
     return listed(cards, len(found), "judges", 400 * KB)
@@ -282,13 +292,11 @@ def _judge(measures: list[JudgeMeasure]) -> Html:
     )
 
 
-# The counts of a run's cases and its factors, each as a link to its cases. For the report and the viewer.
-
-
-_BASES = {"intervention": "; rests on an intervention", "observation": "; rests only on what the run observed"}
+# Counts of cases and factors, which the viewer shows too.
 
 
 def counts_html(index: CaseIndex, link: Link) -> Html:
+    """Render a tile with the number of cases for each outcome and change. Each tile links to its cases."""
     choices = index.choices(Filter())
     tiles = [("cases", index.size, Filter())]
     tiles += [
@@ -303,6 +311,7 @@ def counts_html(index: CaseIndex, link: Link) -> Html:
 def factors_html(
     summary: Summary, index: CaseIndex, link: Link, examples: Callable[[Filter], Child] = lambda _: None
 ) -> Html | None:
+    """Render the factors of a run by kind, each with a link to its cases, followed by the assumptions."""
     factors = sorted((each for each in summary.factors if each.kind != "slice"), key=lambda each: -each.count)
 
     def row(factor: Factor) -> Html:

@@ -1,4 +1,4 @@
-"""What a judge is, and where it disagrees with people. For the report and the viewer."""
+"""Renders a judge's model and rubric, and its disagreements with people's labels, for the report and the viewer."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -11,15 +11,17 @@ from sevenlink.evidence.browse import Row
 from sevenlink.records.record import Records
 from sevenlink.report.html.case_values import value_html
 from sevenlink.report.html.case_view import Links, folded, well
-from sevenlink.report.html.markup import KB, Child, Html, el, facts, listed, name
+from sevenlink.report.html.markup import KB, Child, Html, definition_list, el, listed, name
 
-_CHARACTERS = 10_000  # of a rubric or a reason
-_OPEN = 3  # more disagreements start folded
+# The most characters that are shown of a rubric or a reason.
+_CHARACTERS = 10_000
+# A list with more disagreements than this starts collapsed.
+_OPEN = 3
 _PARTS = {"input": "Input", "expected": "Expected", "baseline_output": "Baseline's output", "output": "Output"}
 
 
 def disagreements(records: Records) -> dict[str, list[Row]]:
-    """By judge, from the validation that the run was decided with."""
+    """Return the outputs on which each judge disagrees with people, from the validation used for the run's decision."""
     found = defaultdict(list)
     for row in filter(disagrees, records["validation"].dicts() if "validation" in records else ()):
         found[row["criterion"]].append(row | in_words(row))
@@ -27,7 +29,7 @@ def disagreements(records: Records) -> dict[str, list[Row]]:
 
 
 def disagreement_html(found: Row, href: str | None, most: int | None = None) -> Html:
-    """The output and people's note are shown where `found` has them."""
+    """Render one disagreement between a judge and people, with the output and people's note if `found` has them."""
     said = {f"People: {found['label']}": found.get("note"), f"Judge: {found['verdict']}": found["reason"]}
     parts = (well(title, value_html(found[part])) for part, title in _PARTS.items() if found.get(part) is not None)
     return el(
@@ -39,7 +41,7 @@ def disagreement_html(found: Row, href: str | None, most: int | None = None) -> 
 
 
 def judge_details(criteria: list[str], records: Records, provenance: dict[str, Any], links: Links) -> dict[str, Child]:
-    """For each judge: its model and rubric, as the measure link states them, and its disagreements."""
+    """Render each judge's model and rubric, as the measure link recorded them, and its disagreements with people."""
     measured = (node["config"] for node in provenance.get("nodes", []) if node["link"] == "measure")
     stated = {each["criterion"]: each for config in measured for each in config.get("evaluators", [])}
     differing, room = disagreements(records), 200 * KB // (len(criteria) or 1)
@@ -51,9 +53,10 @@ def judge_details(criteria: list[str], records: Records, provenance: dict[str, A
 
 def _settings(stated: dict[str, Any]) -> Iterator[Child]:
     given = {title: stated.get(f"setting {title.lower()}") for title in ("Model", "Provider")}
-    yield facts((title, value and name(value)) for title, value in given.items())
+    yield definition_list((title, value and name(value)) for title, value in given.items())
     is_built_in = stated.get("setting type") == "groundedness_judge"
-    if rubric := GROUNDED if is_built_in else stated.get("setting rubric_text"):
+    rubric = GROUNDED if is_built_in else stated.get("setting rubric_text")
+    if rubric:
         yield folded("Rubric", el("div.well", value_html(rubric, _CHARACTERS)), is_open=len(rubric) < 400)
     else:
         yield el("p.quiet", "The run does not record this judge's model and rubric.")

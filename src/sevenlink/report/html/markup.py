@@ -1,6 +1,7 @@
-"""HTML in which every string is text unless `el` made it, and in which every list has a size limit.
+"""Builds HTML safely: every string is escaped unless it is `Html`, and lists can be limited in size.
 
-Every run writes a report, and importing a template engine and compiling a page costs more than all the rest of it.
+There is no template engine, because every run writes a report, and importing an engine and compiling a template would
+take longer than building the rest of the report.
 """
 
 import re
@@ -21,7 +22,7 @@ _RIGHT_TO_LEFT = re.compile(rf"((?<='){_LETTER}[^']*(?=')|{_LETTER}(?:[\d\s,.\u2
 
 
 class Html(str):
-    """Markup that is already safe."""
+    """A string of HTML that is already safe, and so is not escaped again."""
 
 
 Child: TypeAlias = "str | Iterable[Child] | None"
@@ -50,7 +51,7 @@ def _tag_and_classes(selector: str) -> tuple[str, str]:
 
 
 def el(selector: str, /, *children: Child, **attributes: object) -> Html:
-    """An element, such as `el("p.quiet", "text", aria_label="x")`. An attribute that is None is left out."""
+    """Build an HTML element, as in `el("p.quiet", "text", aria_label="x")`. Attributes that are None are left out."""
     tag, opening = _tag_and_classes(selector)
     for key, value in attributes.items():
         if value is not None:
@@ -63,7 +64,7 @@ def short(text: str, length: int = _NAME) -> str:
 
 
 def name(text: str, selector: str = "bdi") -> Html:
-    """Something that a user named, in its own direction of writing."""
+    """Render a name that a user chose, shortened if it is long, and in its own writing direction."""
     return _name(text[: _NAME + 1], selector)
 
 
@@ -73,22 +74,26 @@ def _name(text: str, selector: str) -> Html:
 
 
 def sentence(text: str) -> Html:
-    """Our words around users' words, which must not reorder ours if they run from right to left."""
+    """Render a sentence that may quote users' text.
+
+    Right-to-left text is isolated, so it cannot reorder the sentence.
+    """
     parts = _RIGHT_TO_LEFT.split(short(text.replace("\n", " "), _SENTENCE))
     return join(el("bdi", part) if i % 2 else part for i, part in enumerate(parts))
 
 
 def advice(text: str) -> Html:
-    """A sentence in which commands and settings stand out."""
+    """Render a sentence with its commands and settings formatted as code."""
     pieces = code_apart(clip(text, _SENTENCE))
     return join(el("code", sentence(piece)) if is_code else sentence(piece) for piece, is_code in pieces)
 
 
 def fitting(parts: Iterable[Html], room: int) -> list[Html]:
-    """As many parts as fit in `room` bytes. The rest are never made."""
+    """Return the first parts that together fit in `room` bytes. Later parts are not taken from the iterator."""
     kept = []
     for part in parts:
-        if (room := room - len(part.encode())) < 0:
+        room -= len(part.encode())
+        if room < 0:
             break
         kept.append(part)
     return kept
@@ -99,10 +104,11 @@ def left_out(number: int, what: str, where: str = "The bundle's records have all
 
 
 def listed(parts: Iterable[Html], total: int, what: str, room: int, wrapper: str = "div") -> Html | None:
-    """The parts that fit, and a line that says how many did not."""
+    """Render the parts that fit in `room` bytes, and a line that says how many of `total` were left out."""
     shown = fitting(parts, room)
     return join(el(wrapper, shown), left_out(total - len(shown), what)) if total else None
 
 
-def facts(pairs: Iterable[tuple[str, Child]]) -> Html:
+def definition_list(pairs: Iterable[tuple[str, Child]]) -> Html:
+    """Render pairs of a term and a value as a definition list, leaving out empty values."""
     return el("dl.facts", (el("div", el("dt", term), el("dd", value)) for term, value in pairs if value))

@@ -6,7 +6,7 @@ from typing import Any
 
 from sevenlink.core.values import as_text, count
 from sevenlink.report import words
-from sevenlink.report.html.markup import KB, Child, Html, el, facts, listed, name, sentence, short
+from sevenlink.report.html.markup import KB, Child, Html, definition_list, el, listed, name, sentence, short
 from sevenlink.report.html.plots import badge, trend_plot
 from sevenlink.summary import Estimate, Summary
 from sevenlink.vocabulary import LINKS
@@ -14,7 +14,8 @@ from sevenlink.vocabulary import LINKS
 Point = dict[str, Any]
 
 _CHARTS, _DATES = 6, 4
-_CODE = ("file ", "declared file ", "code in ")  # how the parts of a fingerprint start that stand for files
+# The prefixes of those parts of a fingerprint that stand for files.
+_CODE = ("file ", "declared file ", "code in ")
 _PURPOSES = {
     "observe": "the system's outputs",
     "measure": "a score per case",
@@ -27,6 +28,7 @@ _PURPOSES = {
 
 
 def trend(summary: Summary, points: list[Point]) -> Child:
+    """Render a chart for each metric over the suite's recent runs. `points` has an entry per run, oldest first."""
     drawable = (each for point in reversed(points) for each in point["metrics"] if each["method"])
     names = list(dict.fromkeys(each["id"] for each in drawable))
     if len(points) < 2 or not names or summary.kind == "diagnosis":
@@ -95,11 +97,13 @@ def _version(point: Point) -> Child:
 
 
 def chain(summary: Summary, provenance: dict[str, Any]) -> Child:
+    """Render the Chain section: whether each link was computed or reused, and the run's provenance."""
     links = {each.link: each for each in summary.links}
     makers = {node["link"]: node["made_by"] for node in provenance.get("nodes", [])}
     items = []
     for link in links if summary.kind == "diagnosis" else LINKS:
-        if (made := links.get(link)) is None:
+        made = links.get(link)
+        if made is None:
             state, how = "absent", ["no record"]
         elif made.cached:
             state, how = "reused", ["reused", f"from {short(makers[link])}" if link in makers else ""]
@@ -108,7 +112,7 @@ def chain(summary: Summary, provenance: dict[str, Any]) -> Child:
         key = made and f"key {short(made.key[:12])}"
         notes = (el("small", each) for each in (_PURPOSES.get(link), *how[1:], key) if each)
         items.append(el(f"li.{state}", el("b", link.replace("_", " ")), el("span", how[0]), notes))
-    return el("ol.chain", items), facts(_provenance(summary, provenance))
+    return el("ol.chain", items), definition_list(_provenance(summary, provenance))
 
 
 def _pairs(values: dict[str, Any] | None) -> Child:
@@ -117,7 +121,7 @@ def _pairs(values: dict[str, Any] | None) -> Child:
 
 
 def _files(node: dict[str, Any]) -> Child:
-    """The code that a link's key covers, and the files that were read while it ran."""
+    """Render a list of the source files that a link's cache key covers, and the files that were read while it ran."""
     config, read = node["config"], node["facts"].get("read", {})
     stages = [*config.values(), *config.get("evaluators", ()), *read.values()]
     parts = {part: value for stage in stages if isinstance(stage, dict) for part, value in stage.items()}

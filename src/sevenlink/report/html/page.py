@@ -1,6 +1,6 @@
-"""A run as one HTML file that needs no network and no script: the answer first, then its grounds.
+"""Renders a run as one HTML file that needs no network and no script. The verdict comes first, then the evidence.
 
-Each section has room for so many bytes, and together they stay under 5 MB.
+Each section has a size limit, and together they stay under 5 MB.
 """
 
 import base64
@@ -53,7 +53,10 @@ def overview(
     cases: Child = None,
     links: Links | None = None,
 ) -> tuple[Html, dict[str, Child]]:
-    """The header and the sections by title, for the report and the viewer. Each leads to cases in its own way."""
+    """Return a run's header and its sections by title.
+
+    The report and the viewer both use this, and each passes its own `links` to cases.
+    """
     links = links or Links()
     judges = judge_details(list(words.judges(summary)), records, provenance, links)
     lower_is_better = {key for key, metric in spec.all_metrics().items() if spec.lower_is_better(metric)}
@@ -78,7 +81,10 @@ def overview(
 def page(
     summary: Summary, spec: Spec, records: Records, provenance: dict[str, Any], trend: list[dict[str, Any]]
 ) -> bytes:
-    """`provenance` is the statement's predicate. A run with no bundle has only its summary."""
+    """Return the HTML report of a run as bytes.
+
+    `provenance` is the predicate of the bundle's statement. A run with no bundle is rendered from its summary alone.
+    """
     if "cases" in records:
         index = CaseIndex(spec, records, has_verdict=summary.status == Status.COMPLETE)
         cases = Cases(summary, index)
@@ -115,10 +121,12 @@ def _head(summary: Summary, style: Html, script: Html) -> Html:
     return el(
         "head",
         el("meta", charset="utf-8"),
-        el("meta", name="generator", content="Sevenlink"),  # by this a later run knows that the file is no change
+        # This tag lets a later run recognise the file as a report, and not count it as a change.
+        el("meta", name="generator", content="Sevenlink"),
         el("meta", http_equiv="Content-Security-Policy", content=policy),
         el("meta", name="viewport", content="width=device-width, initial-scale=1"),
-        el("link", rel="icon", href="data:,"),  # or the browser asks the server for one
+        # Without an icon here, the browser would ask the server for one.
+        el("link", rel="icon", href="data:,"),
         el("title", f"{words.verdict(summary)}: {short(summary.title)} · Sevenlink"),
         el("style", style),
     )
@@ -135,17 +143,18 @@ def _title(summary: Summary) -> Child:
 
 
 def _progress(records: Records) -> str:
-    """How far a run that is not COMPLETE got."""
+    """Return a sentence that says how many outputs an incomplete run observed, had errors on and did not try."""
     if "cases" not in records:
         return ""
     cases = len(records["cases"])
-    if "observe" not in records or not (total := len(records["observe"])):
+    total = len(records["observe"]) if "observe" in records else 0
+    if not total:
         return f"Of {count(len(records.get('all_cases', records['cases'])), 'case')}, none has an output on record."
     errors = records["observe"].table("error_kind")["error_kind"]
-    unreached = (len(records.get("all_cases", records["cases"])) - cases) * (total // cases)
+    skipped = (len(records.get("all_cases", records["cases"])) - cases) * (total // cases)
     observed, untried = errors.null_count, errors.to_pylist().count("not_run")
-    counts = f"{observed:,} observed, {total - observed - untried:,} in error, {untried + unreached:,} not tried"
-    return f"Of {count(total + unreached, 'output')}: {counts}."
+    counts = f"{observed:,} observed, {total - observed - untried:,} in error, {untried + skipped:,} not tried"
+    return f"Of {count(total + skipped, 'output')}: {counts}."
 
 
 def _answer(summary: Summary, records: Records) -> Child:

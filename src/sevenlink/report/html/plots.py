@@ -1,4 +1,7 @@
-"""Intervals as inline SVG. Positions are percentages, so that a picture stretches and its text does not."""
+"""Draws the report's graphics: icons, intervals and trends as inline SVG, and confusion matrices as tables.
+
+Horizontal positions in SVG are percentages, so that a picture stretches while its text does not.
+"""
 
 import math
 from collections import Counter
@@ -14,9 +17,6 @@ from sevenlink.report.html.case_view import Link
 from sevenlink.report.html.markup import KB, Child, Html, el, left_out, listed, name, short
 from sevenlink.summary import Estimate, Summary
 
-# Intervals as inline SVG. Positions are percentages, so that a picture stretches and its text does not.
-
-
 _ICONS = {  # paths in a 16 by 16 box; the shape tells the states apart where colour cannot
     "PASS": "M3 8.5l3.5 3.5L13 4.5",
     "FAIL": "M4 4l8 8M12 4l-8 8",
@@ -30,6 +30,17 @@ _ICONS = {  # paths in a 16 by 16 box; the shape tells the states apart where co
 }
 _BROKEN_LINK = "M7 4.5l1.5-1.5a3.2 3.2 0 0 1 4.5 4.5L11.5 9M9 11.5L7.5 13A3.2 3.2 0 0 1 3 8.5L4.5 7"
 
+_DIAMOND = el("path.judged", d="M0-6l6 6-6 6-6-6z")
+# The most classes for which a matrix is drawn.
+_DRAWN = 100
+# The number of mistakes to list. Ten times as many are listed if no matrix is drawn.
+_COMMONEST = 10
+# The most characters of a class name above a column. If any name is longer, the columns are numbered.
+_HEAD = 6
+# The shares of a row's total at which a cell gets a darker shade.
+_SHADES = (0.05, 0.2, 0.5)
+Counts = Counter[tuple[int, int]]
+
 
 def icon(word: str, x: int | None = None, size: int = 16) -> Html:
     path = el("path", d=_ICONS.get(word, _BROKEN_LINK))
@@ -41,13 +52,18 @@ def badge(word: str) -> Html:
 
 
 class Axis(NamedTuple):
+    """The range of values that a plot covers, and the distance between its ticks."""
+
     start: float
     end: float
     step: float
 
     @classmethod
     def around(cls, results: Sequence[Estimate], marks: Iterable[float | None] = (), *, whole: bool = False) -> Self:
-        """Holds every interval and mark, and stays within what is possible. `whole` shows all that is possible."""
+        """Return an axis that covers all the intervals and marks, without exceeding the metric's possible range.
+
+        With `whole`, the axis covers all of the possible range.
+        """
         floor, ceiling = next(((each.floor, each.ceiling) for each in results if each.method), (None, None))
         values = [*marks, *(value for each in results for value in (each.lower, each.estimate, each.upper))]
         known = [value for value in (*values, *(floor, ceiling) * whole) if value is not None and math.isfinite(value)]
@@ -61,8 +77,9 @@ class Axis(NamedTuple):
         return cls(start, end, max(step, 1) if results and results[0].method == "count@1" else step)
 
     def share(self, value: float | None, default: float = 0) -> float:
-        """Where a value lies, from 0 to 100. An unbounded side lies at `default`."""
-        if value is None or not 0 < (width := self.end - self.start) < math.inf:
+        """Return a value's position on the axis, from 0 to 100. None, an unbounded side, is placed at `default`."""
+        width = self.end - self.start
+        if value is None or not 0 < width < math.inf:
             return default
         return min(max((value - self.start) / width * 100, 0), 100)
 
@@ -86,7 +103,7 @@ def _upright(kind: str, at: float, top: object, bottom: object) -> Html:
 
 
 def _observed(result: Estimate) -> tuple[float | None, float | None] | None:
-    """The part of an interval that is not owed to missing cases."""
+    """Return the bounds of the interval without the widening for missing cases, or None if there is no such part."""
     if result.method == "count@1" or (result.missing and not result.observed):
         return None
     return (
@@ -111,7 +128,7 @@ def _interval(result: Estimate, axis: Axis, y: int) -> Iterator[Html]:
 
 
 def _limits(axis: Axis, least: float | None, most: float | None, top: int, bottom: int) -> Iterator[Html]:
-    """Each limit as a line, with what it rules out shaded."""
+    """Draw each limit of a rule as a line, and shade the values that are outside the limit."""
     for limit, edge in ((least, 0), (most, 100)):
         if limit is not None:
             start, end = sorted((edge, axis.share(limit)))
@@ -131,14 +148,14 @@ def _picture(height: int, label: str | None, *children: Child) -> Html:
 
 
 def scale(axis: Axis) -> Html:
-    """The axis that a column of `row_plot`s shares."""
+    """Draw the labelled axis that a column of `row_plot` pictures shares."""
     return _picture(20, None, _across("grid", 0, 100, 1), _ticks(axis, 1))
 
 
 def row_plot(
     result: Estimate, axis: Axis, least: float | None = None, most: float | None = None, guide: float | None = None
 ) -> Html | None:
-    """For a table's row, whose other cells say the same in figures."""
+    """Draw an interval for a table row. Screen readers skip it, because the other cells give the same figures."""
     if not result.method:
         return None
     beside = None if guide is None else _upright("guide", axis.share(guide), 0, 28)
@@ -147,6 +164,7 @@ def row_plot(
 
 
 def rule_plot(result: Estimate, least: float | None, most: float | None, as_judged: float | None, label: str) -> Html:
+    """Draw a large picture of a rule's interval, with the rule's limits and an axis."""
     axis = Axis.around([result], (least, most, as_judged))
     both = least is not None and most is not None
     captions = [
@@ -157,9 +175,6 @@ def rule_plot(result: Estimate, least: float | None, most: float | None, as_judg
     judged = None if as_judged is None else el("svg", _DIAMOND, x=_at(axis.share(as_judged)), y=38)
     frame = _limits(axis, least, most, 18, 58), _across("grid", 0, 100, 58), _ticks(axis, 58)
     return _picture(78, label, frame, captions, _interval(result, axis, 38), judged)
-
-
-_DIAMOND = el("path.judged", d="M0-6l6 6-6 6-6-6z")
 
 
 def legend(level: str, *, missing: bool, judged: bool, limits: bool) -> Html:
@@ -188,9 +203,9 @@ def trend_plot(
     label: str,
     dates: Mapping[int, tuple[str, str]],
 ) -> Html:
-    """An interval per run, oldest first. A run with no result leaves a gap, never a zero.
+    """Draw one interval per run, oldest first. A run with no result leaves a gap, never a zero.
 
-    `dates` has the day and the time that stand under some of the runs.
+    `dates` maps the index of some runs to the day and time to print below them.
     """
     axis = Axis.around([each for each in results if each], limits)
 
@@ -214,17 +229,11 @@ def trend_plot(
     return _picture(184, label, marks)
 
 
-# The confusion matrix of each classification, for the report and the viewer.
-
-
-_DRAWN = 100  # classes in a matrix
-_COMMONEST = 10  # mistakes in the list; ten times as many where it stands for the matrix
-_HEAD = 6  # characters of a name above a column; if one is longer, the columns go by number
-_SHADES = (0.05, 0.2, 0.5)  # of a row
-Counts = Counter[tuple[int, int]]
+# Confusion matrices.
 
 
 def confusion_html(summary: Summary, spec: Spec, records: Records, link: Link = lambda _: None) -> Child:
+    """Render the commonest mistakes and the confusion matrix of each classification."""
     if not (spec.classifications and summary.action and {"cases", "measure"} <= records.keys()):
         return None
     from sevenlink.analysis.scores import Scores
@@ -276,7 +285,8 @@ def _matrix(names: dict[int, str], counts: Counts) -> Child:
         return el("tr", label, (cell(truth, said, total) for said in columns))
 
     def cell(truth: int, said: int, total: int) -> Html:
-        if not (n := counts[truth, said]):
+        n = counts[truth, said]
+        if not n:
             return el("td")
         shade = sum(n >= total * share for share in _SHADES)
         title = f"{short(names[truth], 60)} as {short(names[said], 60)}" if is_numbered and n > 1 else None

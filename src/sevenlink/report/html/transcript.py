@@ -9,12 +9,14 @@ from sevenlink.report.html.case_values import cut_note, shortened, shown
 from sevenlink.report.html.markup import Html, el, sentence, short
 
 Faults = Mapping[int, list[str]]
-"""What is wrong with each call at fault, by its number."""
+"""The problems found in a transcript's tool calls, by the number of the call."""
 
 _AROUND_FAULT = 3  # steps that are kept on each side of a call at fault, when some must be left out
 
 
 class Step(NamedTuple):
+    """One displayed item of a transcript: a message, the model's reasoning, a tool call or a tool's result."""
+
     kind: str  # system, user, assistant, reasoning, call, result or error
     label: str
     text: str
@@ -22,10 +24,11 @@ class Step(NamedTuple):
 
 
 def faults_in(scores: Iterable[Mapping[str, Any]]) -> Faults:
-    """From the rows of the measure record for one observation."""
+    """Return the tool calls that evaluators blamed, given the rows of the measure record for one observation."""
     faults: dict[int, list[str]] = {}
     for score in scores:
-        if (number := call_at_fault(score.get("reason"))) is not None and score.get("passed") is not True:
+        number = call_at_fault(score.get("reason"))
+        if number is not None and score.get("passed") is not True:
             faults.setdefault(number, []).append(f"{score['criterion']}: {score['reason'].partition(': ')[2]}")
     return faults
 
@@ -41,7 +44,8 @@ def steps(transcript: Transcript, faults: Faults) -> Iterator[Step]:
             kind, call = "error" if is_error(message) else "result", answered.get(id(message))
             yield Step(kind, f"{kind} {call.number}" if call else kind, text, [])
         elif role == "user":
-            yield Step(role, f"user {(turn := turn + 1)}", text, [])
+            turn += 1
+            yield Step(role, f"user {turn}", text, [])
         elif text or not (thought or message.get("tool_calls")):
             yield Step(role, "agent" if role == "assistant" else role, text, [])
         for _, call in zip(message.get("tool_calls", ()), upcoming):
@@ -59,7 +63,7 @@ def transcript_lines(transcript: Transcript, faults: Faults) -> Iterator[str]:
 
 
 def case_transcript_lines(case: Mapping[str, Any]) -> Iterator[str]:
-    """For a case as `api.case_details` gives it."""
+    """Yield the transcript of each replicate as terminal lines, for a case returned by `api.case_details`."""
     for row in case.get("transcript", ()):
         if row["messages"]:
             faults = faults_in(score for score in case["measure"] if score["replicate"] == row["replicate"])
@@ -69,7 +73,10 @@ def case_transcript_lines(case: Mapping[str, Any]) -> Iterator[str]:
 def transcript_html(
     transcript: Transcript, faults: Faults, *, width: int | None = None, most: int | None = None
 ) -> Html:
-    """At most `most` steps of `width` characters each. Its styles are under `.transcript` in report.css."""
+    """Render a transcript as HTML, with at most `most` steps of at most `width` characters each.
+
+    The styles are under `.transcript` in report.css.
+    """
     every = list(steps(transcript, faults))
     items, following = [], 0
     for at in [*_kept(every, most), len(every)]:
@@ -81,7 +88,10 @@ def transcript_html(
 
 
 def _kept(every: list[Step], most: int | None) -> list[int]:
-    """The calls at fault and what is around them, and then the start and the end."""
+    """Return the indexes of at most `most` steps to show.
+
+    Faulty tool calls are chosen first, then the steps around them, and then steps near the start and the end.
+    """
 
     def rank(at: int) -> tuple[bool, bool, int]:
         nearby = every[max(at - _AROUND_FAULT, 0) : at + _AROUND_FAULT + 1]

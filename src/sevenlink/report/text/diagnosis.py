@@ -1,4 +1,4 @@
-"""A diagnosis as lines for an 80-column terminal: one with an intervention, or the one that every run stores."""
+"""Renders a diagnosis for an 80-column terminal: either one with an intervention, or the one that every run stores."""
 
 import shlex
 from collections.abc import Iterator, Sequence
@@ -22,7 +22,11 @@ _TITLES = {
 
 
 def diagnosis_lines(summary: Summary, criteria: Sequence[str] = (), testable: Sequence[str] = ()) -> list[str]:
-    """For a run's stored diagnosis, `criteria` are those to show, and `testable` those that a gold context can test."""
+    """Return a diagnosis as terminal lines.
+
+    For the diagnosis stored with an ordinary run, `criteria` are the criteria to show, and `testable` are the criteria
+    that the gold-context intervention can test.
+    """
     if summary.kind != "diagnosis":
         return list(_stored(summary, criteria, testable))
     lines = [f"{summary.suite}  diagnosis {summary.run_id} of run {summary.parent}  {summary.status}", ""]
@@ -47,14 +51,16 @@ def _stored(summary: Summary, criteria: Sequence[str], testable: Sequence[str]) 
     yield ""
     yield from _assumptions(summary)
     failing = [each.criterion for each in summary.factors if each.kind == "failure" and each.criterion in criteria]
-    if failing := [name for name in failing if name in testable]:
+    failing = [name for name in failing if name in testable]
+    if failing:
         flags = f"--criterion {shlex.quote(failing[0] or '')} --intervention gold-context"
         yield from _next(f"Tell retrieval from generation: sevenlink diagnose {summary.run_id} {flags}")
 
 
 def _factors(factors: list[Factor]) -> Iterator[str]:
     for kind, title in _TITLES.items():
-        if not (shown := [each for each in factors if each.kind == kind]):
+        shown = [each for each in factors if each.kind == kind]
+        if not shown:
             continue
         yield from ("", title)
         for each in shown:
@@ -86,6 +92,6 @@ def _assumptions(summary: Summary) -> Iterator[str]:
 
 
 def _next(text: str) -> list[str]:
-    """A command has a line of its own, however long, so that it can be copied."""
+    """Return the lines of a "Next:" step. A command gets a line of its own, however long, so that it can be copied."""
     words, program, arguments = text.partition(" sevenlink ")
     return wrap(words, "Next: ") + ([f"     {program}{arguments}"] if program else [])

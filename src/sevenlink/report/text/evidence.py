@@ -1,4 +1,4 @@
-"""Verifications as lines for a terminal, and as CSV."""
+"""Renders verifications, audits, exports and removals of evidence for a terminal, and audits as CSV."""
 
 import csv
 import io
@@ -15,9 +15,6 @@ if TYPE_CHECKING:
     from sevenlink.evidence.verification import Audit, Verification
 
 
-# Verifications as lines for a terminal, and as CSV.
-
-
 _CSV = (
     *("run_id", "suite", "kind", "started_at", "result", "reason", "message", "status", "action", "signature"),
     *("key_id", "signed_off_by", "signoff_reason", "not_recomputed", "notes", "bundle", "bundle_sha256"),
@@ -31,6 +28,8 @@ _SIGNATURES = {
     "unchecked": "NOT CHECKED; it claims the key {key_id:.16}. Give --public-key.",
     "unsigned": "none, so nothing shows who made this bundle",
 }
+
+_WHAT = {"expired": "bundle", "withheld": "content"}
 
 
 def verification_lines(row: "Verification") -> list[str]:
@@ -97,7 +96,7 @@ def _explanation(row: "Verification") -> str:
 
 
 def audit_lines(audit: "Audit") -> list[str]:
-    """What needs attention comes last, where it is seen."""
+    """Return an audit as terminal lines. Problems come last, where the reader will see them."""
     if not audit.rows:
         nothing = [f"{audit.store} has no run in that period."]
         return nothing if audit.system_version is None else [*_finding_lines(audit), *_release_lines(audit)]
@@ -127,7 +126,8 @@ def audit_lines(audit: "Audit") -> list[str]:
     lines += _finding_lines(audit)
     for row in audit.problems:
         lines += [f"{row.result.upper()}  {row.bundle}", *wrap(_explanation(row), "  ")]
-    if unchecked := sum(row.signature == "unchecked" for row in audit.rows):
+    unchecked = sum(row.signature == "unchecked" for row in audit.rows)
+    if unchecked:
         lines.append(f"Not checked without --public-key: {count(unchecked, 'signature')}.")
     return [*lines, *(_release_lines(audit) if audit.system_version is not None else ()), tally(audit)]
 
@@ -148,7 +148,10 @@ def _cell(value: object) -> str:
 
 
 def csv_lines(audit: "Audit") -> list[str]:
-    """Every cell is quoted, so that a spreadsheet which splits at semicolons finds no formula either."""
+    """Return an audit as CSV.
+
+    Every cell is quoted, so a spreadsheet that splits at semicolons finds no formula either.
+    """
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_ALL, lineterminator="\n")
     writer.writerow(_CSV)
@@ -167,10 +170,7 @@ def csv_lines(audit: "Audit") -> list[str]:
     return text.getvalue().split("\n")[:-1]
 
 
-# Exports and removals as lines for a terminal.
-
-
-_WHAT = {"expired": "bundle", "withheld": "content"}
+# Exports and removals.
 
 
 def export_lines(exported: dict[str, Any]) -> list[str]:

@@ -18,7 +18,8 @@ def junit(summary: Summary) -> str:
         suite.set("time", f"{elapsed.total_seconds():.3f}")
     properties = SubElement(suite, "properties")
     for key in ("run_id", "status", "action", "exit_code", "system_version", "baseline", "oldest_reused", "bundle"):
-        if (value := getattr(summary, key)) is not None:
+        value = getattr(summary, key)
+        if value is not None:
             SubElement(properties, "property", name=key, value=printable(str(value)))
     about = [f"{words.verdict(summary)}: {words.reason(summary)}", *words.signoffs(summary), words.calls(summary)]
     if summary.status != Status.COMPLETE:
@@ -46,7 +47,7 @@ def junit(summary: Summary) -> str:
 
 
 def error_junit(reason: str, message: str) -> str:
-    """For a command that ended before there was a run to report."""
+    """Return JUnit XML with one error, for a command that ended before there was a run to report."""
     suite = Element("testsuite", name="sevenlink")
     _mark(_test(suite, "run"), "error", reason, message, [words.NO_VERDICT])
     return _document(suite)
@@ -66,7 +67,10 @@ def _test(suite: Element, name: str) -> Element:
 
 
 def _mark(test: Element, outcome: str, kind: str | None, message: str, lines: list[str]) -> None:
-    """The kind is in the message too, as many viewers show nothing else."""
+    """Mark a test as a failure, an error or skipped.
+
+    The message repeats `kind`, as many viewers show only the message.
+    """
     message = f"{kind}: {message}" if kind else message
     mark = SubElement(test, outcome, {"type": kind} if kind else {}, message=_text([message]))
     mark.text = _text(lines or [message])

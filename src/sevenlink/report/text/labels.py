@@ -6,7 +6,8 @@ from typing import Any
 from sevenlink.core.values import as_text, clip, count, show_estimate, show_number
 from sevenlink.report.text.screen import WIDTH, columns, wrap
 
-_DISAGREEMENTS = 10  # on the screen; --json has them all
+# The most disagreements to print. --json has them all.
+_DISAGREEMENTS = 10
 _MEASURES = {
     "agreement": "agreement",
     "per_case_agreement": "  per case",
@@ -84,7 +85,8 @@ def _measure_lines(found: dict[str, Any]) -> list[str]:
         output = "" if each["output"] is None else f": {as_text(each['output'])}"
         lines.append(clip(f"  {each['case_id']}: {verdicts}{output}", WIDTH))
         lines += [clip(f"    {name}: {each[name]}", WIDTH) for name in ("reason", "note") if each[name]]
-    if any((calls := found["calls"]).values()):
+    calls = found["calls"]
+    if any(calls.values()):
         cost = f" (cost {found['usage']['cost']:.4g})" if found["usage"]["cost"] else ""
         lines.append(f"Calls: judge {calls['made']:,} made{cost}, {calls['reused']:,} reused")
     return lines

@@ -1,4 +1,4 @@
-"""A run's version and commit, as cells of a table."""
+"""Renders listings for a terminal: runs, sign-offs, suites' status and history, baseline moves and deployments."""
 
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -10,12 +10,16 @@ from sevenlink.vocabulary import Status
 if TYPE_CHECKING:
     from sevenlink.summary import Summary
 
+Point = dict[str, Any]
+_COUNTS = ("total", "eligible", "observed", "missing")
+_SIGNATURES = {"valid": "signed", "unchecked": "signed (not checked; see --public-key)", "invalid": "BAD SIGNATURE"}
 
-# A run's version and commit, as cells of a table.
+
+# Cells and notes that several tables share.
 
 
 def filled_columns(rows: list[list[str]]) -> list[str]:
-    """A table with its header, less the columns `variant`, `version` and `commit` where no run has one."""
+    """Lay out a header and rows as a table, dropping the columns `variant`, `version` and `commit` if empty."""
     kept = [
         cells for cells in zip(*rows) if cells[0] not in ("variant", "version", "commit") or set(cells[1:]) != {"-"}
     ]
@@ -27,19 +31,19 @@ def version_cell(version: str | None) -> str:
 
 
 def stopped_notes(rows: Iterable[dict[str, Any]]) -> list[str]:
-    """A line for each run of a table that stopped early."""
+    """Return a note for each of the listed runs that stopped early."""
     stopped = ((row["run_id"], row["stopped_early"]) for row in rows if row["stopped_early"])
     return [f"Run {run} stopped early, after {each['cases']:,} of {each['of']:,} cases." for run, each in stopped]
 
 
 def commit_cell(commit: str | None, dirty: bool | None) -> str:
-    """A plus marks files that differed from the commit."""
+    """Return a short commit hash, followed by "+" if the run had uncommitted changes."""
     if not commit:
         return "-"
     return f"{commit[:7]}+" if dirty else commit[:7]
 
 
-# The list of a store's runs, and a run's sign-off, as lines for a terminal.
+# The list of a store's runs, and a run's sign-off.
 
 
 def listing_lines(rows: list[dict[str, Any]], total: int, store_url: str) -> list[str]:
@@ -73,7 +77,7 @@ def signoff_lines(summary: "Summary") -> list[str]:
     return [*wrap(text), *notes]
 
 
-# How each suite stands, as lines for a terminal.
+# The status of each suite.
 
 
 def status_lines(found: dict[str, Any]) -> list[str]:
@@ -106,12 +110,7 @@ def _trouble(row: dict[str, Any]) -> str | None:
     return None
 
 
-# A suite's history for the terminal: its runs, and then each metric over them.
-
-
-Point = dict[str, Any]
-
-_COUNTS = ("total", "eligible", "observed", "missing")
+# A suite's history: its runs, and then each metric over those runs.
 
 
 def history_lines(points: list[Point]) -> list[str]:
@@ -127,7 +126,8 @@ def history_lines(points: list[Point]) -> list[str]:
     notes = [point["problem"] for point in points if point["problem"]] + stopped_notes(points)
     if any(point["metrics"] for point in points):
         notes.append("Counts are total/eligible/observed/missing. A change is against the COMPLETE run before.")
-    if (most := max(points, key=lambda point: point["times_observed"]))["times_observed"] > 1:
+    most = max(points, key=lambda point: point["times_observed"])
+    if most["times_observed"] > 1:
         notes.append(
             f"The candidate of run {most['run_id']} was observed afresh {most['times_observed']} times. "
             "An interval holds for one look: a pass that was picked from several proves less."
@@ -165,10 +165,7 @@ def _direction(change: dict[str, Any]) -> str:
     return "" if not (rose or fell) else " worse" if rose == change["lower_is_better"] else " better"
 
 
-# The moves of baselines, as lines for a terminal.
-
-
-_SIGNATURES = {"valid": "signed", "unchecked": "signed (not checked; see --public-key)", "invalid": "BAD SIGNATURE"}
+# The log of baseline moves.
 
 
 def log_lines(rows: list[dict[str, Any]]) -> list[str]:
@@ -186,7 +183,7 @@ def log_lines(rows: list[dict[str, Any]]) -> list[str]:
     return lines
 
 
-# Deployments as lines for a terminal.
+# Deployments.
 
 
 def deployment_lines(described: list[dict[str, Any]]) -> list[str]:

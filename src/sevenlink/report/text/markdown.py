@@ -43,7 +43,7 @@ def markdown(summary: Summary) -> str:
 
 
 def error_markdown(reason: str, message: str) -> str:
-    """For a command that ended before there was a run to report."""
+    """Return the Markdown report for a command that ended before there was a run to report."""
     return f"## {_OUTAGE} Sevenlink has no result ({_code(reason)})\n\n{_prose(message)}\n\n{words.NO_VERDICT}\n"
 
 
@@ -52,7 +52,11 @@ def _escaped(text: str) -> str:
 
 
 def _code(text: str, length: int = _NAME) -> str:
-    """A code span cannot hold a pipe in a way that reads the same inside and outside a table."""
+    """Format text as inline code.
+
+    Text with a pipe or a backtick gets a `<code>` tag, because a backtick span cannot hold a pipe in a way that reads
+    the same inside and outside a table.
+    """
     text = clip(printable(text), length)
     return f"<code>{_escaped(text)}</code>" if re.search(r"[`|]|^\s*$", text) else f"`{text}`"
 
@@ -96,7 +100,8 @@ def _opening(summary: Summary) -> Iterator[str]:
 
 
 def _rules(summary: Summary) -> Iterator[str]:
-    if not (decisions := words.worst_first(summary)):
+    decisions = words.worst_first(summary)
+    if not decisions:
         return
     rows = [
         [
@@ -128,13 +133,15 @@ def _results(summary: Summary, title: str, results: Sequence[MetricResult]) -> I
 
 
 def _metrics(summary: Summary) -> Iterator[str]:
-    if whole := [each for each in summary.metrics if each.slice is None]:
+    whole = [each for each in summary.metrics if each.slice is None]
+    if whole:
         yield from _results(summary, "Metric", whole)
     remarks = [f"{_code(each.id)}: {_prose(words.remark(each))}" for each in whole if words.remark(each)]
     yield from _list(remarks)
     judges = (f"{words.judge_in_words(rows[0])} {words.both_orders(rows)}" for rows in words.judges(summary).values())
     yield from _list([_prose(text.strip()) for text in judges])
-    if slices := [each for each in summary.metrics if each.slice]:
+    slices = [each for each in summary.metrics if each.slice]
+    if slices:
         if len(slices) > _ROWS:
             slices.sort(key=lambda each: each.estimate or 0)
         title = "Slices" + (", lowest first" if len(slices) > _ROWS else "")
@@ -142,7 +149,8 @@ def _metrics(summary: Summary) -> Iterator[str]:
 
 
 def _comparisons(summary: Summary) -> Iterator[str]:
-    if not (changes := [each for each in summary.comparisons if each.slice is None]):
+    changes = [each for each in summary.comparisons if each.slice is None]
+    if not changes:
         return
     if summary.kind == "diagnosis":
         yield from _results(summary, "Recovery (treatment minus control)", changes)
@@ -158,13 +166,15 @@ def _comparisons(summary: Summary) -> Iterator[str]:
         sentences = [words.change_in_words(each) if each.method else f"{each.id}:", words.remark(each)]
         items.append(_prose(" ".join(sentences)) + "".join(flips))
     yield from _list(items)
-    if (first := changes[0]).added or first.removed or first.changed:
+    first = changes[0]
+    if first.added or first.removed or first.changed:
         yield f"Cases with no pair: {first.added:,} added, {first.removed:,} removed, {first.changed:,} changed."
 
 
 def _factors(summary: Summary) -> Iterator[str]:
     for kind, title in words.factor_titles(summary).items():
-        if factors := sorted((each for each in summary.factors if each.kind == kind), key=lambda each: -each.count):
+        factors = sorted((each for each in summary.factors if each.kind == kind), key=lambda each: -each.count)
+        if factors:
             yield f"**{title}**"
             yield from _list(
                 [

@@ -1,4 +1,4 @@
-"""Laying out plain text at 80 columns."""
+"""Lays out plain text at 80 columns, and writes results and progress to the terminal."""
 
 import re
 import sys
@@ -9,10 +9,14 @@ from typing import Any, TextIO
 
 from sevenlink.core.values import clip, printable, timespan
 
-# Laying out plain text at 80 columns.
-
-
 WIDTH = 80
+
+_STYLES = {
+    "bold green": "PASS|ALLOW",
+    "bold red": "FAIL|BLOCK",
+    "bold yellow": "INSUFFICIENT_EVIDENCE|MANUAL_REVIEW|WARN",
+    "bold magenta": "RUN_ERROR|PARTIAL|CANCELLED",
+}
 
 
 def fit(line: str) -> str:
@@ -26,14 +30,20 @@ def columns(rows: Sequence[Sequence[object]]) -> list[str]:
 
 
 def named_rows(rows: Sequence[Sequence[str]], least_room: int = 0) -> list[str]:
-    """Columns, in which a name that leaves the others no room stands whole on a line of its own, above them."""
+    """Lay out rows in columns.
+
+    A first cell that is too long to fit goes on a line of its own, above the rest of its row.
+    """
     room = max(WIDTH - 2 - max(map(len, columns([row[1:] for row in rows]))), least_room)
     lines = columns([[name if len(name) <= room else "", *rest] for name, *rest in rows])
     return [line for (name, *_), rest in zip(rows, lines) for line in ([name, rest] if len(name) > room else [rest])]
 
 
 def wrap(text: str, first: str = "", rest: str | None = None) -> list[str]:
-    """A short command stays on one line, so that it can be copied."""
+    """Wrap text to the screen's width, with the prefix `first` on the first line and `rest` on later lines.
+
+    A short `sevenlink` command stays on one line, so that it can be copied.
+    """
     text = re.sub(r"sevenlink [^,]{,60}?(?=,|$)", lambda command: command[0].replace(" ", "\0"), text)
     indent = " " * len(first) if rest is None else rest
     lines = textwrap.wrap(
@@ -42,19 +52,11 @@ def wrap(text: str, first: str = "", rest: str | None = None) -> list[str]:
     return [line.replace("\0", " ") for line in lines]
 
 
-# Writes to the terminal: results, and progress while calls are made.
-
-
-_STYLES = {
-    "bold green": "PASS|ALLOW",
-    "bold red": "FAIL|BLOCK",
-    "bold yellow": "INSUFFICIENT_EVIDENCE|MANUAL_REVIEW|WARN",
-    "bold magenta": "RUN_ERROR|PARTIAL|CANCELLED",
-}
+# Writing to the terminal.
 
 
 def show(lines: list[str], out: TextIO) -> None:
-    """Users' text is never read as markup, and its control characters are spelt out."""
+    """Print lines, in colour on a terminal. Users' text is never read as markup, and control characters are escaped."""
     text = "\n".join(map(printable, lines))
     if not out.isatty():
         print(text, file=out, flush=True)
@@ -69,7 +71,7 @@ def show(lines: list[str], out: TextIO) -> None:
 
 
 class Meter:
-    """A live bar on a terminal; elsewhere, a plain line every few seconds."""
+    """Shows the progress of calls: as a live bar on a terminal, and otherwise as a plain line every few seconds."""
 
     def __init__(self) -> None:
         self._stage, self._since, self._shown = "", 0.0, 0.0

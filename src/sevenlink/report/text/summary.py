@@ -1,4 +1,4 @@
-"""A run, a plan or a record as lines for an 80-column terminal."""
+"""Renders a run's summary, a plan or the rows of a record for an 80-column terminal."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -12,14 +12,17 @@ from sevenlink.report.text.screen import columns, fit, named_rows, wrap
 from sevenlink.summary import Decision, Estimate, MetricResult, Summary
 from sevenlink.vocabulary import State, Status
 
-# A run, a plan or a record as lines for an 80-column terminal.
-
-
 _BAR, _NAME = 30, 22
-_SLICES, _FACTORS = 4, 3  # on one screen; `inspect` shows them all
+# The short summary lists only this many. `inspect` shows them all.
+_SLICES, _FACTORS = 4, 3
+
+# The short summary lists only this many. `inspect` shows them all.
+_CLASSES = 5
+_CLASS_METRICS = ("precision", "recall", "f1")
 
 
 def summary_lines(summary: Summary, *, whole: bool = False) -> list[str]:
+    """Return a run's summary as terminal lines. Unless `whole` is true, long lists are shortened."""
     lines = [f"{summary.title}  {summary.kind} {summary.run_id}  {summary.status}"]
     if summary.status == Status.COMPLETE:
         for section in (
@@ -28,7 +31,9 @@ def summary_lines(summary: Summary, *, whole: bool = False) -> list[str]:
             _rules(summary, whole),
             _factors(summary, whole),
         ):
-            lines += ["", *shown] if (shown := list(section)) else []
+            shown = list(section)
+            if shown:
+                lines += ["", *shown]
         lines += ["", *wrap(words.reason(summary), f"{words.verdict(summary)}  ")]
     else:
         lines += ["", *wrap(words.reason(summary)), *wrap(words.NO_VERDICT)]
@@ -109,7 +114,7 @@ def _rules(summary: Summary, whole: bool) -> Iterator[str]:
 
 
 def bar(decision: Decision) -> str:
-    """The interval `[==o==]` and the limits `|` on one axis. What is owed to missing cases is drawn `~`."""
+    """Draw a rule's interval as `[==o==]` and its limits as `|`. The widening for missing cases is drawn as `~`."""
     limits = [limit for limit in (decision.min, decision.max) if limit is not None]
     points = [*limits, *(value for value in (decision.lower, decision.estimate, decision.upper) if value is not None)]
     margin = (max(points) - min(points)) / 6 or 1
@@ -152,6 +157,7 @@ def _factors(summary: Summary, whole: bool) -> Iterator[str]:
 
 
 def account_lines(summary: Summary) -> Iterator[str]:
+    """Yield the closing lines of a summary: the calls made, the tokens used and the bundle's location."""
     yield from wrap(words.calls_by_party(summary), "Calls: ")
     for why in summary.called_again:
         yield from wrap(why, "Reuse: ")
@@ -180,7 +186,7 @@ def plan_lines(plan: dict[str, Any]) -> list[str]:
 
 
 def record_lines(rows: list[dict[str, Any]], total: int = 0, width: int | None = 200) -> list[str]:
-    """A paragraph per row."""
+    """Return the rows of a record as terminal lines, with a paragraph per row and a line per column."""
     lines: list[str] = []
     for row in rows:
         for name, value in row.items():
@@ -191,11 +197,7 @@ def record_lines(rows: list[dict[str, Any]], total: int = 0, width: int | None =
     return [*lines, f"{len(rows):,} of {total:,} are shown; see --limit."] if total > len(rows) else lines[:-1]
 
 
-# A classification's precision, recall and F1 as lines for the terminal.
-
-
-_SHOWN = 5  # on one screen; `inspect` shows them all
-_KINDS = ("precision", "recall", "f1")
+# Precision, recall and F1 for each class of a classification.
 
 
 def class_lines(summary: Summary, *, whole: bool) -> Iterator[str]:
@@ -206,11 +208,12 @@ def class_lines(summary: Summary, *, whole: bool) -> Iterator[str]:
             found[criterion][each.slice.partition("=")[2]][kind] = each
     for criterion, classes in found.items():
         shown = list(classes)
-        if hidden := 0 if whole else max(len(classes) - _SHOWN, 0):
+        hidden = 0 if whole else max(len(classes) - _CLASSES, 0)
+        if hidden:
             estimates = {name: classes[name]["f1"].estimate for name in shown}
-            shown = sorted(shown, key=lambda name: (estimates[name] is None, estimates[name]))[:_SHOWN]
-        rows = [[f"  {name}", *(_class_figures(classes[name][kind]) for kind in _KINDS)] for name in shown]
-        yield from ["", *named_rows([[f"{criterion} by class", *_KINDS], *rows])]
+            shown = sorted(shown, key=lambda name: (estimates[name] is None, estimates[name]))[:_CLASSES]
+        rows = [[f"  {name}", *(_class_figures(classes[name][kind]) for kind in _CLASS_METRICS)] for name in shown]
+        yield from ["", *named_rows([[f"{criterion} by class", *_CLASS_METRICS], *rows])]
         if hidden:
             yield f"  (the lowest by f1; {hidden:,} more with: sevenlink inspect {summary.run_id})"
 

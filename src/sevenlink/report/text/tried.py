@@ -1,4 +1,4 @@
-"""What `try` found, as lines for a terminal."""
+"""Renders the results of `sevenlink try` for a terminal."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -8,7 +8,8 @@ from sevenlink.core.values import as_text, count
 from sevenlink.report.text.screen import wrap
 
 _INDENT = 12
-_SHOWN = 1500  # characters of one value
+# The most characters that are shown of one value.
+_SHOWN = 1500
 
 
 def tried_lines(found: dict[str, Any]) -> list[str]:
@@ -56,7 +57,10 @@ def _verdict(verdict: dict[str, Any]) -> str:
 
 
 def _value(label: str, value: Any) -> Iterator[str]:
-    """Its own line breaks are kept, since they are part of what is being edited."""
+    """Yield a labelled value as lines.
+
+    The value's line breaks are kept, since they are part of what the user is editing.
+    """
     text = as_text(value)
     if len(text) > _SHOWN:
         half = _SHOWN // 2
