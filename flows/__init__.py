@@ -1,1 +1,1 @@
-"""The chain's wiring (`chain`, which never imports Prefect), and the Prefect flows that run it."""
+"""This package connects the seven links (in `chain`, which never imports Prefect), and runs them as Prefect flows."""

@@ -1,4 +1,4 @@
-"""How a flow run's result reaches `sevenlink trigger`, which cannot read the store: as an artifact in Prefect."""
+"""Pass a flow run's result to `sevenlink trigger` as a Prefect artifact, since `trigger` cannot read the store."""
 
 import json
 from contextlib import suppress
@@ -19,7 +19,7 @@ _KEY = "sevenlink-answer"
 
 
 def leave(run: FlowRun, answer: dict[str, Any]) -> None:
-    """`answer` is what `run --json` would print."""
+    """Store the answer as an artifact, if someone waits for the flow run. `answer` is what `run --json` would print."""
     if AWAITED in run.tags:
         # As text, since PostgreSQL would sort the keys of an object.
         artifact = ArtifactCreate(key=_KEY, type="result", data={"json": json.dumps(answer)}, flow_run_id=run.id)
@@ -28,7 +28,7 @@ def leave(run: FlowRun, answer: dict[str, Any]) -> None:
 
 
 def take(client: SyncPrefectClient, run: FlowRun) -> dict[str, Any] | None:
-    """It is deleted, since a summary can quote cases, and Prefect is no place to keep those."""
+    """Return the answer that a flow run left, and delete it from Prefect, since a summary can quote cases."""
     wanted = ArtifactFilter.model_validate({"key": {"any_": [_KEY]}, "flow_run_id": {"any_": [run.id]}})
     for artifact in client.read_artifacts(artifact_filter=wanted, sort=ArtifactSort.CREATED_DESC, limit=1):
         with suppress(httpx.HTTPError, ObjectNotFound):

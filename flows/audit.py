@@ -1,4 +1,4 @@
-"""The audit as a flow that can be scheduled: sevenlink.flows.audit:audit."""
+"""Define the audit as a Prefect flow that can be scheduled. Its entry point is sevenlink.flows.audit:audit."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""A Dask cluster for a run's shards. Under Prefect each shard is a mapped task, run through prefect-dask."""
+"""Run a job's shards of cases on a Dask cluster. Under Prefect, each shard is a mapped task of prefect-dask."""
 
 import logging
 import os
@@ -18,7 +18,10 @@ _CONNECT_S, _DESERTED_S, _TICK_S = 20, 60, 1
 
 @contextmanager
 def executor_for(job: Job, *, as_tasks: bool) -> Iterator[Executor]:
-    """Threads; or the cluster whose scheduler the job names, or a new one with a worker per core."""
+    """Yield the executor for a job's calls: threads by default, or a Dask cluster with --dask.
+
+    The cluster is the one whose scheduler the job names or, for `local`, a new one with a worker per core.
+    """
     if not (address := job.options.dask):
         yield Executor()
         return
@@ -59,7 +62,7 @@ def executor_for(job: Job, *, as_tasks: bool) -> Iterator[Executor]:
 
 @contextmanager
 def _submitted(client: Any, work: Callable[[Any], Any], shards: list[Any]) -> Iterator[list[tuple[Any, Any]]]:
-    """Per shard, Dask's future, and the one that has its result."""
+    """Submit the shards straight to Dask, and yield for each a future to wait on and a future with its result."""
     yield [(future, future) for future in client.map(work, shards, pure=False)]
 
 
@@ -89,7 +92,10 @@ def _nothing() -> None:
 
 
 def _fan_out(client: Any, start: Any, work: Callable[[Any], Any], shards: list[Any]) -> Iterator[Any]:
-    """None every second while shards run, then their results. It gives up on a cluster without workers."""
+    """Run the shards, yielding None every second while they run, and then their results.
+
+    Raise ConnectionError if the cluster stays without workers.
+    """
     with start(client, work, shards) as futures:
         last_seen_worker = time.monotonic()
         for running, _ in futures:

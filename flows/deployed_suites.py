@@ -1,4 +1,4 @@
-"""What Prefect knows of each deployed suite, for `status`."""
+"""Ask Prefect about the schedule and the last flow run of each deployed suite, for `sevenlink status`."""
 
 import time
 from datetime import UTC, datetime
@@ -21,7 +21,7 @@ _PENDING_S = 3 * GRACE_S  # for a worker to clone the project and start the run
 
 
 def deployed_suites(store: Store) -> list[Deployed]:
-    """Those that use this store, or leave the store to their workers."""
+    """Return the deployed suites that use this store, or that leave the choice of store to their workers."""
     flows = FlowFilter.model_validate({"name": {"any_": ["evaluate"]}})
     try:
         with get_client(sync_client=True) as client:
@@ -56,7 +56,10 @@ def _deployed(client: SyncPrefectClient, deployment: DeploymentResponse) -> Depl
 
 
 def _is_late(run: FlowRun | None) -> bool:
-    """Prefect marks a run Late if no worker takes it. One that a worker took, and never started, stays pending."""
+    """Return whether a waiting flow run should have started by now.
+
+    Prefect marks a run Late if no worker takes it, but a run that a worker took and never started stays pending.
+    """
     if run is None or run.state is None:
         return False
     is_stuck = run.state.is_pending() and time.time() - run.state.timestamp.timestamp() > _PENDING_S

@@ -1,4 +1,4 @@
-"""Suites as Prefect deployments: served from this process, or registered for a work pool's workers."""
+"""Turn suites into Prefect deployments, and serve them from this process or register them for a work pool."""
 
 import asyncio
 import json
@@ -26,11 +26,14 @@ from sevenlink.runs.deploy_checks import Located, Repository
 from sevenlink.store.objects import Folder, slug
 from sevenlink.suite.models import Suite, Trigger
 
-# A suite's triggers as Prefect's: which events start a run, and the templates that fill in its parameters.
+_OUR_CLONE_INPUTS = {"repository", "branch", "clone_directory_name"}
 
 
 def event_trigger(suite: Suite, trigger: Trigger) -> DeploymentEventTrigger:
-    """The event fills in these three parameters and no other, so it cannot choose code, paths or the store."""
+    """Convert a suite's trigger to a Prefect trigger, with templates that fill in the run's parameters.
+
+    The event supplies only `event`, `system_version` and `system_config`, so it cannot choose code, paths or the store.
+    """
     parameters: dict[str, Any] = {"event": {"name": _text("event.event"), "id": _text("event.id")}}
     if trigger.version_from:
         parameters["system_version"] = _text(_lookup(trigger.version_from))
@@ -48,14 +51,17 @@ def event_trigger(suite: Suite, trigger: Trigger) -> DeploymentEventTrigger:
 
 
 def _lookup(path: str) -> str:
-    """A path in the event as a Jinja expression. A resource's labels are flat, and have dots of their own."""
+    """Convert a dotted path in an event to a Jinja expression.
+
+    A resource's labels are not nested, and their names contain dots, so such a path is not split further.
+    """
     root, _, rest = path.partition(".")
     keys = [rest] if root == "resource" else rest.split(".") if rest else []
     return f"event.{root}" + "".join(f"[{int(key) if key.isdecimal() else json.dumps(key)}]" for key in keys)
 
 
 def _text(expression: str) -> dict[str, Any]:
-    """Empty where the event has no such value, or null."""
+    """Return a Prefect template that renders the expression as text, which is empty if the value is missing or null."""
     return {"__prefect_kind": "jinja", "template": f"{{{{ {expression} if {expression} is not none }}}}"}
 
 
@@ -66,10 +72,9 @@ def _json(expression: str) -> dict[str, Any]:
     }
 
 
-_OUR_CLONE_INPUTS = {"repository", "branch", "clone_directory_name"}
-
-
 class Declared(NamedTuple):
+    """A suite's deployment before it is registered, with what Prefect already has under its name."""
+
     suite: Suite
     deployment: RunnerDeployment
     repository: Repository | None
@@ -99,7 +104,7 @@ def declare(
     *,
     replace: bool = False,
 ) -> list[Declared]:
-    """A deployment per suite, not yet registered. Its parameters are references, and hold no secret."""
+    """Build a deployment for each suite, without registering it. Its parameters are references, and hold no secret."""
     if store and public_url(store.location) != store.location:
         raise ConfigError(
             "secret_in_store_url",
@@ -138,7 +143,11 @@ def declare(
 
 
 def _lost_pull_steps(known: DeploymentResponse, repository: Repository | None, replace: bool) -> list[str]:
-    """Only a plain clone gives way to another without `replace`: other steps may bring credentials or packages."""
+    """Return warnings about the pull steps that deploying would remove from an existing deployment.
+
+    Without `replace`, only a plain clone may be replaced by another clone, since other steps may bring credentials or
+    packages.
+    """
     if not (steps := known.pull_steps):
         return []
     clone = {name: value for name, value in (clone_step(steps) or {}).items() if value}
@@ -157,7 +166,7 @@ def _lost_pull_steps(known: DeploymentResponse, repository: Repository | None, r
 
 
 def _trigger_events(known: DeploymentResponse | None) -> set[str]:
-    """The events that start the deployment now, by its own triggers or by anyone's automation."""
+    """Return the events that now start the deployment, through its own triggers or through anyone's automation."""
     if known is None:
         return set()
     with get_client(sync_client=True) as client:
@@ -166,7 +175,10 @@ def _trigger_events(known: DeploymentResponse | None) -> set[str]:
 
 
 def _describe(registered: Declared) -> dict[str, Any]:
-    """Prefect does not say which automations are a deployment's own, so what it lost shows only afterwards."""
+    """Describe a deployment after it was registered, with a warning for each trigger or schedule that it lost.
+
+    Prefect does not say which automations are a deployment's own, so the losses can be seen only afterwards.
+    """
     known, described = registered.known, registered.describe()
     lost = [f"trigger on {event}" for event in sorted(registered.earlier_events - _trigger_events(known))]
     if known and known.schedules and not registered.suite.schedule:
@@ -194,7 +206,7 @@ def _known(deployment: RunnerDeployment) -> DeploymentResponse | None:
 
 
 def _drop_schedules(declared: Sequence[Declared]) -> None:
-    """Prefect keeps a deployment's schedules when an update has none, but the suite file is the authority."""
+    """Delete the schedules of deployments whose suite no longer declares one, which Prefect would otherwise keep."""
     with get_client(sync_client=True) as client:
         for each in declared:
             if each.known and not each.deployment.schedules:
@@ -203,6 +215,7 @@ def _drop_schedules(declared: Sequence[Declared]) -> None:
 
 
 def deploy(declared: Sequence[Declared], work_pool: str) -> list[dict[str, Any]]:
+    """Register the deployments for an existing work pool, and return a description of each."""
     with get_client(sync_client=True) as client:
         try:
             client.read_work_pool(work_pool)
@@ -220,7 +233,10 @@ def deploy(declared: Sequence[Declared], work_pool: str) -> list[dict[str, Any]]
 
 
 def serve(declared: Sequence[Declared], ready: Callable[[list[dict[str, Any]]], None]) -> list[dict[str, Any]]:
-    """Run what falls due, each run in a process of its own, until SIGINT or SIGTERM. That pauses the schedules."""
+    """Run the deployments' due runs, each in its own process, until SIGINT or SIGTERM.
+
+    Stopping pauses the schedules.
+    """
     served: list[dict[str, Any]] = []
 
     async def main() -> None:

@@ -1,4 +1,4 @@
-"""The graph of a diagnosis under an intervention: the failed cases again, once unchanged and once treated."""
+"""Run a diagnosis: a run's failed cases are run again, once unchanged and once under an intervention."""
 
 from functools import partial
 
@@ -23,6 +23,7 @@ from sevenlink.tasks.intervention import (
 
 
 def intervene(job: Job, arms: list[Arm], *, direct: bool) -> Summary:
+    """Check the quota, run both arms of a diagnosis, and return its summary."""
     check_quota(job, partial(_paid_calls, arms))
 
     def graph(runner: Runner, job: Job, executor: Executor) -> Summary:
@@ -46,7 +47,7 @@ def _links(steps: Steps, arms: list[Arm]) -> None:
 
 
 def _paid_calls(arms: list[Arm], dry: Steps) -> int:
-    """At most how many calls the arms would make that count against quotas."""
+    """Return an upper bound on the calls of the arms that count against quotas."""
     paid = 0
     for arm in arms:
         observed, measured = dry.score_arm(arm)

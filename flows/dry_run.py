@@ -1,4 +1,4 @@
-"""The chain from the cache alone, with no call and no write: for quotas, and for `plan`."""
+"""Run the chain from the cache alone, with no call and no write, to check quotas and to answer `plan`."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -24,7 +24,7 @@ def checked_job(
     system_version: str | None = None,
     system_config: Mapping[str, Any] | None = None,
 ) -> Job:
-    """A job that has passed every check, its quota included, and has called nothing yet."""
+    """Prepare a suite's job and check its quota, without calling the system or any evaluator."""
     declared = suite if isinstance(suite, Suite) else load_suite(suite)
     job = prepare(
         overridden(as_variant(declared, options.variant), system_version, system_config), Store(store), options
@@ -50,6 +50,7 @@ def _paid_calls(steps: Steps) -> int:
 
 
 def plan(job: Job) -> dict[str, Any]:
+    """Make a dry run of the job, and return what a real run would do and why."""
     dry = Runner(job, is_dry=True)
     steps = Steps(dry, job, NoCalls())
     scored = steps.measure(steps.observe())

@@ -1,4 +1,4 @@
-"""Stopping early: the chain runs on ever longer prefixes of a seeded order, until one of them settles the gate."""
+"""Let a run stop early: the chain runs on more and more cases, in a seeded order, until the gate is settled."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,9 +13,10 @@ from sevenlink.records.spec import InterimAnalysis
 
 
 class Passes:
-    """Iterating gives the steps of each pass over the cases, once the chain has run on the pass before.
+    """Yields the steps of each pass over the cases.
 
-    A run that may stop early has a pass per interim analysis. Any other run has one pass.
+    The caller must run one pass before it asks for the next. A run that may stop early has a pass per interim analysis,
+    and any other run has one pass.
     """
 
     def __init__(self, runner: Runner, job: Job, executor: Executor) -> None:

@@ -1,4 +1,4 @@
-"""The flow that deployments run: sevenlink.flows.evaluate:evaluate."""
+"""Define the Prefect flow that deployments run. Its entry point is sevenlink.flows.evaluate:evaluate."""
 
 import time
 from collections.abc import Callable
@@ -25,6 +25,9 @@ from sevenlink.suite.models import Suite
 from sevenlink.suite.variants import overridden
 from sevenlink.summary import Summary
 from sevenlink.vocabulary import EXIT_CONFIG, EXIT_NO_EVIDENCE
+
+_RETRIED_REASONS = ("store_unavailable", "store_unreachable", "store_unwritable")
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 2, 30
 
 
 @flow(name="evaluate", persist_result=False)
@@ -112,7 +115,10 @@ def _seconds(store_wait: str) -> float:
 
 
 def _refused(name: str, error: Exception) -> State[Any]:
-    """As a rule nobody reads an exit code here, so a refusal must raise the alarm too."""
+    """Report a run that could not start, and return a Failed state.
+
+    Usually nobody reads a deployed run's exit code, so the error event is sent too.
+    """
     reason, message = error.reason if isinstance(error, SevenlinkError) else "crashed", events.error_message(error)
     exit_code = EXIT_CONFIG if isinstance(error, ConfigError) else EXIT_NO_EVIDENCE
     answer.leave(events.flow_run(), {"error": {"reason": reason, "message": message}, "exit_code": exit_code})
@@ -124,7 +130,10 @@ def _refused(name: str, error: Exception) -> State[Any]:
 
 
 def _scheduled_time() -> float | None:
-    """When a scheduled run was due. A retry of it keeps that moment, and so resumes."""
+    """Return the time at which a scheduled run was due, or None for any other run.
+
+    A retry keeps the same time, and so reuses the calls of the first attempt.
+    """
     started = events.flow_run()
     return started.expected_start_time.timestamp() if started.auto_scheduled and started.expected_start_time else None
 
@@ -142,27 +151,22 @@ def _origin(deployment: DeploymentResponse | None, event: dict[str, str] | None,
     return origin
 
 
-# A deployed run starts again when its store was unavailable. The cache makes that a resumption.
-#
-# Prefect's own retries would repeat a flow run whatever it failed for, and pay for a broken suite again.
-
-
-_REASONS = ("store_unavailable", "store_unreachable", "store_unwritable")
-_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 2, 30
-
-
 def with_store_retries(attempt: Callable[[bool], Summary], wait_s: float, log: Callable[[str], None]) -> Summary:
-    """`attempt` is told whether an earlier one got as far as running. The pauses add up to at most `wait_s`."""
+    """Call `attempt` again while the store is unavailable, pausing for at most `wait_s` in all.
+
+    The cache lets each attempt resume, and `attempt` is told whether an earlier one got as far as running. Prefect's
+    own retries would repeat a flow run after any failure, and so pay for a broken suite again.
+    """
     pause, has_run = _FIRST_PAUSE_S, False
     while True:
         try:
             summary, has_run = attempt(has_run), True
         except SevenlinkError as error:
-            if error.reason not in _REASONS or pause > wait_s or _is_lasting(error):
+            if error.reason not in _RETRIED_REASONS or pause > wait_s or _is_lasting(error):
                 raise
             problem = error.message
         else:
-            if summary.reason not in _REASONS or pause > wait_s:
+            if summary.reason not in _RETRIED_REASONS or pause > wait_s:
                 return summary
             problem = summary.message or ""
         log(f"The store is unavailable; trying again in {pause} s. {problem}")
@@ -171,7 +175,7 @@ def with_store_retries(attempt: Callable[[bool], Summary], wait_s: float, log: C
 
 
 def _is_lasting(error: BaseException | None) -> bool:
-    """The store answered, and said that the keys or the place are wrong."""
+    """Return whether the error shows that the store's credentials or path are wrong, which no retry would cure."""
     while error is not None:
         if isinstance(error, PermissionError | FileNotFoundError | NotADirectoryError):
             return True

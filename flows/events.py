@@ -1,4 +1,4 @@
-"""What a run tells Prefect, and the one thing that it asks: whether it was cancelled."""
+"""Report a run's progress, events and final state to Prefect, and ask Prefect whether the run was cancelled."""
 
 import logging
 import threading
@@ -57,15 +57,16 @@ def flow_run() -> FlowRun:
 
 
 def origin() -> dict[str, Any]:
-    """The provenance of a run that no deployment started."""
+    """Return the provenance of the current flow run, as for a run that was started by hand."""
     return {"flow_run_id": str(flow_run().id), "deployment": None, "trigger": {"type": "manual"}}
 
 
 @contextmanager
 def heartbeats() -> Iterator[None]:
-    """More of Prefect's heartbeats, which come every 180 s unless each worker is set otherwise.
+    """Send Prefect a heartbeat event for the flow run every 30 seconds.
 
-    So the automation that misses them can allow the same short silence for every deployed run.
+    Prefect's own come every 180 s unless each worker is set otherwise. With these, the automation that detects dead
+    runs can allow the same short silence for every deployed run.
     """
     run, over = flow_run(), threading.Event()
     resource = {"prefect.resource.id": f"prefect.flow-run.{run.id}", "prefect.resource.name": run.name}
@@ -85,7 +86,10 @@ def heartbeats() -> Iterator[None]:
 
 
 def omit_tracebacks_of_states() -> None:
-    """On a worker, Prefect raises a Failed or Cancelled state that a flow returns, and logs that as unexpected."""
+    """Stop Prefect from logging a traceback for a Failed or Cancelled state that a flow returns on purpose.
+
+    On a worker, Prefect raises such a state and logs it as unexpected.
+    """
     for name in ("prefect.flow_runs", "prefect.task_runs", "prefect.engine"):
         logging.getLogger(name).addFilter(_is_not_a_raised_state)
 
@@ -98,7 +102,10 @@ def _is_not_a_raised_state(record: logging.LogRecord) -> bool:
 
 @contextmanager
 def live(state: RunState) -> Iterator[None]:
-    """Keep a progress bar per stage in the UI, and stop the run when it is cancelled there. The run never waits."""
+    """Show a progress bar per stage in Prefect's UI, and stop the run when it is cancelled there.
+
+    A background thread does this, so the run never waits for Prefect.
+    """
     latest: dict[str, Progress] = {}
     over = threading.Event()
 
@@ -145,7 +152,7 @@ def _is_cancelled() -> bool:
 
 
 def publish(summary: Summary) -> bool:
-    """The event that automations act on, a line in the log, and the Markdown artifact. False if the API has gone."""
+    """Send Prefect the run's event, log line and Markdown report. Return False if the API no longer answers."""
     from sevenlink.report.text.markdown import markdown
 
     summary = summary.as_printed()
@@ -164,7 +171,10 @@ def publish(summary: Summary) -> bool:
 
 
 def _event_of(summary: Summary) -> str | None:
-    """A variant sends none: an automation that releases on the suite's events must not release on an experiment."""
+    """Return the name of the event that announces the run's outcome, if there is one.
+
+    A variant sends none, so that an automation which releases on the suite's events does not release on an experiment.
+    """
     if summary.variant:
         return None
     if summary.status in (Status.RUN_ERROR, Status.PARTIAL):
@@ -173,12 +183,17 @@ def _event_of(summary: Summary) -> str | None:
 
 
 def announce(event: str, suite: str, payload: dict[str, Any]) -> None:
+    """Emit a Prefect event about a suite, which automations can act on."""
     resource = {"prefect.resource.id": f"sevenlink.suite.{suite}", "prefect.resource.name": suite}
     emit_event(event, resource, payload=payload)
 
 
 def final_state(summary: Summary, *, fail_on_block: bool = False) -> State[Any]:
-    """A decision, even a bad one, completes the flow run. Only a run without one fails, unless asked otherwise."""
+    """Return the Prefect state in which the flow run ends.
+
+    Any decision completes the flow run, even a BLOCK unless `fail_on_block` is set. A run without a decision is Failed
+    or Cancelled.
+    """
     message = _verdict(summary.as_printed())
     if fail_on_block and summary.action == Action.BLOCK:
         return Failed(name="Blocked", message=message)

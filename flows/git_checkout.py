@@ -1,4 +1,4 @@
-"""In a deployment whose workers clone the project: the commit that is evaluated, and the versions that may name it."""
+"""Check out the requested commit in a worker's clone, and refuse a system version that names another commit."""
 
 import os
 import re
@@ -16,13 +16,16 @@ _HERE = Path()  # Prefect starts the flow in the clone
 
 
 def clone_step(pull_steps: list[dict[str, Any]] | None) -> dict[str, Any] | None:
-    """The inputs of Prefect's step that clones a repository."""
+    """Return the inputs of the pull step that clones a repository, or None if the deployment has no such step."""
     found = (inputs for step in pull_steps or () for name, inputs in step.items() if name.endswith("git_clone"))
     return next(found, None)
 
 
 def callers_commit(version: str, suite: str) -> str | None:
-    """The commit with this hash, if the working directory is a checkout of the suite. It may never have been pushed."""
+    """Return the full commit hash that `version` names in the working directory's checkout, if it has the suite.
+
+    The commit may never have been pushed.
+    """
     for file in (suite, PurePosixPath(suite, "suite.yaml")) if HASH.fullmatch(version) else ():
         with suppress(GitError):
             if git(_HERE, "cat-file", "-t", f"{version}:{file}") == "blob":
@@ -54,7 +57,11 @@ def check_out(
             _fetch_history()
         if ref is not None:
             _move_to(ref, with_submodules=bool(step.get("include_submodules")))
-        if version and (named := version_commit or _commit(version)) not in (None, head := _head()):
+        if not version:
+            return
+        named = version_commit or _commit(version)
+        head = _head()
+        if named not in (None, head):
             raise ConfigError(
                 "version_not_checked_out",
                 f"the version {version} is the commit {named:.12}, and {head:.12} is checked out, so nothing ran. "
@@ -75,7 +82,7 @@ def _head() -> str:
 
 
 def _fetch_history() -> None:
-    """Prefect clones one commit of one branch, in which git could resolve nothing else."""
+    """Fetch all branches and tags, since Prefect clones only one commit, in which git can resolve no other name."""
     deepen = ["--unshallow"] if git(_HERE, "rev-parse", "--is-shallow-repository") == "true" else []
     wanted = ("+refs/heads/*:refs/remotes/origin/*", "+refs/tags/*:refs/tags/*")
     git(_HERE, "fetch", "--quiet", "--prune", *deepen, "origin", *wanted, timeout_s=CLONE_TIMEOUT_S)
@@ -88,12 +95,12 @@ def _resolved(name: str) -> str | None:
 
 
 def _tag_and_branch(name: str) -> tuple[str | None, str | None]:
-    """A branch is the remote's: the clone's own can be old."""
+    """Return the commits of the tag and of the remote branch with this name. The clone's own branch can be old."""
     return _resolved(f"refs/tags/{name}"), _resolved(f"refs/remotes/origin/{name.removeprefix('refs/heads/')}")
 
 
 def _commit(name: str) -> str | None:
-    """The commit that a tag, a branch or a hash stands for."""
+    """Return the commit that a tag, a branch or a hash stands for, or None if the repository does not have it."""
     tag, branch = _tag_and_branch(name)
     if found := tag or branch or _resolved(name):
         return found

@@ -1,4 +1,4 @@
-"""Runs a graph for a command or a Python caller: directly, or as a flow on whichever Prefect API there is."""
+"""Run a job for a command or a Python caller, either directly or as a Prefect flow."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,14 +17,14 @@ def run_directly(job: Job, graph: Graph = chain.evaluate) -> Summary:
 
 
 def launch(name: str, make_job: Callable[[], Job], graph: Graph = chain.evaluate, *, direct: bool) -> Summary:
-    """A job that is refused raises ConfigError, and makes no flow run."""
+    """Make a job and run it, directly or as a Prefect flow. A refused job raises ConfigError, and makes no flow run."""
     with launcher(name, graph, direct=direct) as run:
         return run(make_job())  # while the job is made, a server of our own is starting
 
 
 @contextmanager
 def launcher(name: str, graph: Graph = chain.evaluate, *, direct: bool) -> Iterator[Callable[[Job], Summary]]:
-    """Yields a function that runs a job. All its jobs use one Prefect API."""
+    """Yield a function that runs a job. All jobs that it runs share one Prefect API."""
     if direct:
         yield partial(run_directly, graph=graph)
         return

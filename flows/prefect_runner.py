@@ -1,4 +1,7 @@
-"""Links as Prefect tasks. A task's parameters are the link's arguments, so Prefect draws its edges from the data."""
+"""Run a job as a Prefect flow, and its links as Prefect tasks.
+
+A task's parameters are the link's arguments, so Prefect draws the graph's edges from the data.
+"""
 
 from contextlib import nullcontext
 from inspect import Parameter, Signature
@@ -24,9 +27,17 @@ from sevenlink.records.record import Records
 from sevenlink.summary import Summary
 from sevenlink.vocabulary import Status
 
+# With Prefect's defaults, a server that has gone would hold a finished run for minutes.
+_FOR_THEIR_SERVER: dict[Any, object] = {"client.max_retries": 2, "api.request_timeout": 10}
+_FOR_OUR_SERVER: dict[Any, object] = {"client.max_retries": 0}
+
 
 class PrefectRunner(Runner):
-    """The cache stays ours, so that `--direct` shares it; a reused node ends in the state Cached."""
+    """Runs each link as a Prefect task.
+
+    It uses Sevenlink's cache and not Prefect's, so that `--direct` shares the cache. A task whose result was reused
+    ends in the state Cached.
+    """
 
     def run(self, link: Link[..., Out], arguments: tuple[Any, ...], inputs: Records) -> Out:
         outcome: list[Out | Exception] = []
@@ -57,16 +68,11 @@ class PrefectRunner(Runner):
         return result
 
 
-# The one body of a flow run, whether a command, a Python caller or a deployment started it.
-
-
-# With Prefect's defaults, a server that has gone would hold a finished run for minutes.
-_FOR_THEIR_SERVER: dict[Any, object] = {"client.max_retries": 2, "api.request_timeout": 10}
-_FOR_OUR_SERVER: dict[Any, object] = {"client.max_retries": 0}
-
-
 def run_in_flow(job: Job, graph: Graph, executor: Executor, *, is_watched: bool = True) -> Summary:
-    """Do a job's work inside the current flow run. `is_watched` says that someone may be looking at Prefect's UI."""
+    """Do a job's work inside the current flow run, whether a command, a Python caller or a deployment started it.
+
+    `is_watched` says that someone may be looking at Prefect's UI.
+    """
     job = job.with_options(origin={**events.origin(), **job.options.origin})
     step = PrefectRunner(job)
     with events.live(step.state) if is_watched else nullcontext():
@@ -74,13 +80,14 @@ def run_in_flow(job: Job, graph: Graph, executor: Executor, *, is_watched: bool 
 
 
 def as_flow(name: str, job: Job, graph: Graph, executor: Executor, *, is_watched: bool) -> Summary:
-    """Start a flow run for a prepared job. Its outcome stands whatever becomes of Prefect after the start."""
+    """Run a prepared job as a new flow run. Once it has started, its summary is returned even if Prefect fails."""
     outcome: list[Summary | Exception] = []
 
-    # The parameters are there to be seen in the UI. The job is none, so that nothing of it reaches the API.
+    # The parameters are there to be seen in the UI. The job is not one of them, so that nothing of it reaches the API.
     def body(suite: str, store: str, system_version: str | None, baseline: str | None, fresh: bool) -> State[Any]:
         try:
-            outcome.append(summary := run_in_flow(job, graph, executor, is_watched=is_watched))
+            summary = run_in_flow(job, graph, executor, is_watched=is_watched)
+            outcome.append(summary)
         except Exception as error:
             outcome.append(error)
             return Failed(message=events.error_message(error))

@@ -32,9 +32,10 @@ _FLUSH_S = 10
 
 @contextmanager
 def prefect_api() -> Iterator[Callable[[], bool]]:
-    """Yields `connect`, which points Prefect, silenced, at the configured API or else at a throw-away server.
+    """Yield a function `connect`, which silences Prefect and points it at the configured API or a throw-away server.
 
-    That server is starting already, so what is done before `connect` costs no time. It says whether the API lasts.
+    That server starts in the background at once, so work done before `connect` overlaps with its start. `connect`
+    returns False for the throw-away server, and True for an API that outlasts the run.
     """
     with ExitStack() as stack:
         stack.enter_context(_no_analytics())
@@ -62,7 +63,7 @@ def prefect_api() -> Iterator[Callable[[], bool]]:
 
 @contextmanager
 def lasting_api(port: int | None = None) -> Iterator[str]:
-    """The configured API, or a server with UI and services on Prefect's usual database. Yields the UI's address."""
+    """Connect to the configured API, or start a full server on Prefect's usual database, and yield the UI's address."""
     with ExitStack() as stack:
         stack.enter_context(_no_analytics())
         url = configured_api()
@@ -82,7 +83,10 @@ def lasting_api(port: int | None = None) -> Iterator[str]:
 
 
 def configured_api() -> str | None:
-    """The API that Prefect's settings name, once it has answered a request that needs our credentials."""
+    """Return the URL of the API in Prefect's settings, or None if there is none.
+
+    Raise ConfigError if that API does not answer a request that needs our credentials.
+    """
     with _no_analytics():
         _import_prefect()
     from prefect import get_client
@@ -107,7 +111,7 @@ def configured_api() -> str | None:
 
 
 class _Server:
-    """server_process.py, running."""
+    """A local Prefect server, running server_process.py as a child process."""
 
     def __init__(self, arguments: list[str], env: Mapping[str, str], log: Path, cwd: Path | None = None) -> None:
         self.log, self._port, self._reading = log, b"", threading.Lock()
@@ -128,11 +132,11 @@ class _Server:
             self._port = self._port or self.process.stdout.readline()
         if self._port:
             return f"http://127.0.0.1:{int(self._port)}/api"
-        last_words = "\n".join(self.log.read_text(errors="replace").splitlines()[-3:])
+        log_end = "\n".join(self.log.read_text(errors="replace").splitlines()[-3:])
         raise ConfigError(
             "prefect_server_failed",
             "The local Prefect server did not start. Set PREFECT_API_URL to use another server, choose another port "
-            f"with `serve --port`, or do without Prefect with `run --direct`. Its log ends:\n{last_words}",
+            f"with `serve --port`, or do without Prefect with `run --direct`. Its log ends:\n{log_end}",
         )
 
     def __enter__(self) -> "_Server":
@@ -149,7 +153,7 @@ class _Server:
 @shared
 @contextmanager
 def _throwaway() -> Iterator[_Server]:
-    """A server with a home of its own, so that no setting or database of the user's reaches it."""
+    """Start a temporary Prefect server in its own home folder, apart from the user's settings and database."""
     home = Path(tempfile.mkdtemp(prefix="sevenlink-prefect-"))
     env = {name: value for name, value in os.environ.items() if not name.upper().startswith("PREFECT_")}
     env |= {**NO_ANALYTICS, "PREFECT_HOME": str(home)}
@@ -196,7 +200,7 @@ def _import_prefect() -> None:
 @shared
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """Import Prefect, take back the root logger that it claims, and keep its log off the terminal."""
+    """Import Prefect, restore the root logger that the import changes, and keep Prefect's log off the terminal."""
     root = logging.getLogger()
     handlers, level = root.handlers[:], root.level
     _import_prefect()
@@ -206,11 +210,11 @@ def _quiet() -> Iterator[None]:
     before = [(logger.handlers, logger.propagate) for logger in loggers]
     for logger in loggers:
         logger.handlers, logger.propagate = [logging.NullHandler()], False
-    complains, logging.raiseExceptions = logging.raiseExceptions, False  # about lines that do not reach the API
+    was_raising, logging.raiseExceptions = logging.raiseExceptions, False  # about lines that do not reach the API
     try:
         yield
     finally:
-        logging.raiseExceptions = complains
+        logging.raiseExceptions = was_raising
         for logger, saved in zip(loggers, before):
             logger.handlers, logger.propagate = saved
 
@@ -225,7 +229,7 @@ def _flushing() -> Iterator[None]:
 
 
 def _flush() -> None:
-    """Deliver queued events and logs, and retire their senders, which would stay bound to this API."""
+    """Deliver Prefect's queued events and logs, and stop their senders, which would stay bound to this API."""
     from prefect.events.worker import EventsWorker  # whose class methods act on the log's sender too
 
     # Prefect has no public way to give up on an API that has gone, and would hold Python's exit for seconds per event.

@@ -65,7 +65,10 @@ def main(port: int, scratch: Path | None) -> None:
 
 
 def _one_request_at_a_time(app: Any) -> Any:
-    """Runs in several threads share this server, which can answer 503 when they write to SQLite at once."""
+    """Wrap the ASGI app so that it serves one HTTP request at a time.
+
+    Runs in several threads share this server, which can answer 503 when they write to SQLite at once.
+    """
     turn = asyncio.Lock()
 
     async def serve(scope: Any, receive: Any, send: Any) -> None:
@@ -79,7 +82,10 @@ def _one_request_at_a_time(app: Any) -> Any:
 
 
 def _try_creating_tables(database: Path) -> bool:
-    """Prefect does not promise to keep its table models. Without them, its own migrations make the tables, slowly."""
+    """Create Prefect's tables directly from its models, and return whether that worked.
+
+    Prefect does not promise to keep those models. Without them, its own migrations make the tables, slowly.
+    """
     try:
         _create_tables(database)
     except Exception:

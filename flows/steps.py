@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 class Scored(NamedTuple):
-    """All that is known once the calls are made. Each later link takes the records that its signature names."""
+    """The spec and all records after the measure link. Each later link takes the records that its signature names."""
 
     spec: Spec
     records: dict[str, Any]  # each is a Record; the links' keyword arguments are typed one by one
@@ -36,7 +36,10 @@ class Scored(NamedTuple):
 
 @dataclass(frozen=True)
 class Steps:
-    """The links for one job. The runner takes each through the cache, as a Prefect task or directly."""
+    """Calls each link with its arguments for one job.
+
+    The runner takes each link through the cache, as a Prefect task or directly.
+    """
 
     runner: Runner
     job: Job
@@ -68,7 +71,7 @@ class Steps:
         return self.runner(tasks.diagnose)(DiagnoseSettings.of(scored.spec), **scored.records)
 
     def decide(self, scored: Scored, inferred: Inferred) -> Decided:
-        """With judges, the link first gathers what people's labels say about these outputs."""
+        """Run the decide link. If there are judges, it first gathers what people's labels say about these outputs."""
         link = tasks.decide.gathering(partial(_judge_records, self.job, scored))
         return self.runner(link)(DecideSettings.of(scored.spec), **scored.records, **inferred._asdict())
 

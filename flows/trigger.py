@@ -27,6 +27,7 @@ _QUICK_REQUESTS: dict[Any, object] = {"client.max_retries": 0, "api.request_time
 
 
 def start(name: str, parameters: dict[str, Any], *, is_awaited: bool) -> FlowRun:
+    """Create a flow run of a deployed suite. `is_awaited` tags it, so that it leaves its result for `wait`."""
     try:
         with get_client(sync_client=True) as client:
             deployment = _deployment(client, name.removeprefix("evaluate/"))
@@ -57,7 +58,10 @@ def _deployment(client: SyncPrefectClient, name: str) -> DeploymentResponse:
 
 
 def wait(run: FlowRun, timeout_s: float, on_state: Callable[[str], None]) -> Summary:
-    """When we stop waiting the run is cancelled, so that it does not start, and spend, when nobody is listening."""
+    """Wait for a flow run to end, and return its summary.
+
+    On a timeout or Ctrl-C the flow run is cancelled, so that it does not start and spend money when nobody is waiting.
+    """
     deadline, pause, shown, trouble = time.monotonic() + timeout_s, _FIRST_POLL_S, None, None
     with temporary_settings(_QUICK_REQUESTS), get_client(sync_client=True) as client:
         try:
@@ -71,7 +75,8 @@ def wait(run: FlowRun, timeout_s: float, on_state: Callable[[str], None]) -> Sum
                 except ObjectNotFound:
                     raise RunIncomplete("flow_run_deleted", f"the flow run {run.id} was deleted in Prefect") from None
                 if run.state_name != shown:
-                    on_state(shown := run.state_name or "")
+                    shown = run.state_name or ""
+                    on_state(shown)
                 if (left := deadline - time.monotonic()) <= 0:
                     raise _timed_out(run, timeout_s, trouble, _cancel(client, run))
                 time.sleep(min(pause, left))
@@ -82,9 +87,10 @@ def wait(run: FlowRun, timeout_s: float, on_state: Callable[[str], None]) -> Sum
 
 
 def _cancel(client: SyncPrefectClient, run: FlowRun) -> bool:
-    """Never straight to Cancelled, from which a worker that has just taken the run would still start it.
+    """Ask Prefect to cancel the flow run, and return whether the request got through.
 
-    The server makes that step itself for a run that no worker has.
+    The state is set to Cancelling, because a worker that has just taken a Cancelled run would still start it. The
+    server itself moves a run that no worker has to Cancelled.
     """
     with suppress(httpx.HTTPError, ObjectNotFound):
         client.set_flow_run_state(run.id, Cancelling(message="`sevenlink trigger` stopped waiting."))
@@ -104,7 +110,10 @@ def _timed_out(run: FlowRun, timeout_s: float, trouble: str | None, is_cancelled
 
 
 def _result(run: FlowRun, given: dict[str, Any] | None) -> Summary:
-    """A decision counts only if the flow run went on to end by itself."""
+    """Return the summary that a finished flow run left, or raise its error.
+
+    A decision does not count if the flow run then crashed or was cancelled.
+    """
     assert run.state
     if given and "error" in given:
         raise (ConfigError if given["exit_code"] == EXIT_CONFIG else EvidenceError)(**given["error"])

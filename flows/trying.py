@@ -1,4 +1,4 @@
-"""The first two links on a few cases, for `try`: no registered run, no decision and no bundle."""
+"""Run observe and measure on a few cases for `try`, with no registered run, no decision and no bundle."""
 
 from typing import Any
 
@@ -14,7 +14,10 @@ from sevenlink.store.nodes import Node
 
 
 class _WithoutNodeCache(Runner):
-    """Runs each link's body alone. Calls are still cached, and a halt raises nothing, so that the cases are shown."""
+    """Runs each link without reading or storing its whole result in the cache.
+
+    Single calls are still cached. A halt raises nothing, so that the cases can still be shown.
+    """
 
     def run(self, link: Link[..., Out], arguments: tuple[Any, ...], inputs: Records) -> Out:
         node = self.nodes[link.name] = Node(link.name, link.version, {}, inputs)
@@ -24,6 +27,7 @@ class _WithoutNodeCache(Runner):
 
 
 def try_out(job: Job) -> tuple[dict[str, Record], RunState]:
+    """Observe and measure the job's cases, and return their records and the state, which counts the calls."""
     check_quota(job, runner=_WithoutNodeCache)
     job.store.create()
     if job.unsaved:

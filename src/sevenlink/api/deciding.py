@@ -33,11 +33,15 @@ def gate(
     baseline: str | None = None,
     sign_key: str | None = None,
 ) -> Summary:
-    """A run's decision as recorded; or a new one on its scores, given a policy, a baseline or a newer validation."""
+    """Return a run's recorded decision, or decide again on its scores.
+
+    It decides again if a policy or a baseline is given, or if a judge has a newer validation.
+    """
     return gate_in(Store(store), reference, policy, Options(baseline=baseline, sign_key=sign_key))
 
 
 def gate_in(store: Store, reference: str, policy: str | None, options: Options) -> Summary:
+    """Do the work of `gate` in a store that is already open."""
     summary, bundle = open_decision(store, reference)
     if bundle is None or summary.status != Status.COMPLETE:
         return summary
@@ -57,7 +61,7 @@ def gate_in(store: Store, reference: str, policy: str | None, options: Options) 
         warnings.append(f"The sign-off of run {summary.run_id} answers that run's decision, and not this one.")
     job = from_run(store, bundle, policy, options, "compare" if options.baseline else "gate")
     job = finish_preparing(with_baseline(job, options.baseline) if options.baseline else job)
-    return _answered(job, warnings) or run_directly(job.adding(warnings=warnings))
+    return _same_decision_signed_off(job, warnings) or run_directly(job.adding(warnings=warnings))
 
 
 def _is_signed(bundle: Bundle, sign_key: str) -> bool:
@@ -68,6 +72,7 @@ def _is_signed(bundle: Bundle, sign_key: str) -> bool:
 
 
 def is_revalidated(store: Store, summary: Summary, bundle: Bundle, notes: list[str]) -> bool:
+    """Return whether the validation or the human labels of a judge have changed since the run was decided."""
     validation = load_validation(store, summary.suite, bundle.spec().criteria, notes.append)
     if validation is None or not bundle.has("validation"):
         return validation is not None
@@ -80,18 +85,19 @@ def is_revalidated(store: Store, summary: Summary, bundle: Bundle, notes: list[s
 
 
 def _sample(job: Job) -> Record | None:
-    """People's labels of a sample of a stored run's outputs, as they are now."""
+    """Return the current human labels of a sample of a stored run's outputs, if there are any."""
     from sevenlink.labels.run_records import judge_records
 
     return judge_records(job, job.records).get("sample")
 
 
-def _answered(again: Job, warnings: list[str]) -> Summary | None:
-    """This very decision, if it was made before and signed off: a CI step that is run again then lets it through."""
-    signed, given = (
-        set(again.store.names(signoffs.FOLDER)),
-        {name: record.sha256 for name, record in again.records.items()},
-    )
+def _same_decision_signed_off(again: Job, warnings: list[str]) -> Summary | None:
+    """Return an earlier, signed-off decision that is identical to the one that this job would make, if there is one.
+
+    A CI step that is run again after a sign-off therefore passes.
+    """
+    signed = set(again.store.names(signoffs.FOLDER))
+    given = {name: record.sha256 for name, record in again.records.items()}
     for entry in register.entries(again.store, again.name, (again.kind,), again.variant) if signed else ():
         if entry.id not in signed or register.read(again.store, entry)["summary"]["parent"] != again.about["parent"]:
             continue
@@ -116,7 +122,7 @@ def gate_chosen(
     variant: str | None = None,
     **options: Any,
 ) -> Summary:
-    """`gate`, with its `options`, on a run or else on the newest run of a version."""
+    """Call `gate` with `options` on the given run, or on the newest run of `system_version`."""
     opened = Store(store)
     if system_version is not None and reference in (None, "latest"):
         newest, *others = choosing.newest_of_version(opened, system_version, suite, variant)
@@ -137,6 +143,8 @@ def gate_chosen(
 
 
 class Decided(NamedTuple):
+    """The summary of a decision, with the assumptions that were made in reading its files."""
+
     summary: Summary
     assumptions: Sequence[str]  # what was assumed in reading a file
 
@@ -151,7 +159,7 @@ def import_results(
     name: str | None = None,
     sign_key: str | None = None,
 ) -> Decided:
-    """`reading` holds the fields of `importers.Options`."""
+    """Make a run from a file of results, and decide on it. `reading` holds the fields of `importers.Options`."""
     options = Options(baseline=baseline, sign_key=sign_key)
     return _decided(
         from_file(Store(store), file, importers.Options(**reading), options, kind="import", name=name, policy=policy)
@@ -168,7 +176,10 @@ def compare(
     sign_key: str | None = None,
     variant: str | None = None,
 ) -> Decided:
-    """With a `variant`, last-allowed is that variant's."""
+    """Compare a candidate with a baseline, each a run or a file of results, and decide on the difference.
+
+    With a `variant`, last-allowed means the last allowed run of that variant.
+    """
     opened, how = Store(store), importers.Options(**reading)
     options = Options(baseline=baseline, sign_key=sign_key, variant=variant)
     if is_file(candidate):

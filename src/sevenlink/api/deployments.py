@@ -23,8 +23,11 @@ def serve(
     replace: bool = False,
     on_ready: Callable[[str, list[dict[str, Any]]], None],
 ) -> tuple[str, list[dict[str, Any]]]:
-    """Serve until stopped. Returns the UI's address and the deployments, which `on_ready` is given at the start."""
-    # What can be refused is refused before a server starts, and not at night.
+    """Run the suites on their schedules and triggers until stopped, then return the UI's address and the deployments.
+
+    `on_ready` is called with the same two values when serving starts.
+    """
+    # Check the suites, the key and the store now, so that a mistake does not first show in a scheduled run.
     from sevenlink.runs.deploy_checks import locate
 
     located = locate(suites, None, check=False)
@@ -52,6 +55,7 @@ def deploy(
     check: bool = True,
     replace: bool = False,
 ) -> list[dict[str, Any]]:
+    """Register the suites as deployments of a Prefect work pool, and return a description of each."""
     from sevenlink.runs.deploy_checks import Repository, locate
 
     repository = Repository.of(git, branch, tag)
@@ -77,7 +81,10 @@ def trigger(
     wait: bool = True,
     report: Callable[[str], None] = lambda _: None,
 ) -> Summary | str:
-    """The run's summary or, without `wait`, the flow run's id. `report` is told what becomes of the flow run."""
+    """Start a deployed suite, and return the run's summary or, without `wait`, the flow run's id.
+
+    `report` is called with a message whenever the flow run changes state.
+    """
     try:
         timeout_s = seconds(timeout)
     except ValueError as error:

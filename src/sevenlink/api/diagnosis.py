@@ -16,6 +16,8 @@ from sevenlink.vocabulary import Status
 
 
 class Diagnosis(NamedTuple):
+    """A run's diagnosis: its summary, its JSON document and the criteria that it covers."""
+
     summary: Summary
     document: dict[str, Any]
     criteria: list[str]
@@ -23,6 +25,7 @@ class Diagnosis(NamedTuple):
 
 
 def diagnose(reference: str, *, store: str | None = None, criterion: str | None = None) -> Diagnosis:
+    """Return the diagnosis that is stored with a run, without calling anything."""
     summary, bundle = _complete_run(Store(store), reference)
     names = _criteria(bundle, criterion)
     has_stages = bundle.has("suite") and declared_kind(bundle.document("suite")["system"]).has_stages
@@ -43,6 +46,7 @@ def diagnose_under(
     sign_key: str | None = None,
     progress: Callable[[Progress], None],
 ) -> Diagnosis:
+    """Run a RAG system's failed cases again, with and without an intervention, and return the new diagnosis."""
     from sevenlink.api.running import is_direct
     from sevenlink.flows.diagnosis import intervene
     from sevenlink.runs.diagnosis import Intervention, prepare_diagnosis
@@ -78,7 +82,10 @@ def _complete_run(store: Store, reference: str) -> tuple[Summary, Bundle]:
 
 
 def _document(summary: Summary, bundle: Bundle | None, criteria: list[str]) -> dict[str, Any]:
-    """The summary, with every case id of each factor. It holds no decision: a run's own is `gate`'s to give."""
+    """Return the JSON of `sevenlink diagnose`: the summary, with every case id of each factor.
+
+    The run's decision is left out, because `gate` reports that.
+    """
     rows = [row for row in bundle.record("diagnose").dicts() if row["criterion"] in criteria] if bundle else []
     document = summary.model_dump(mode="json", exclude={"decisions", "action", "block_on", "signoffs"})
     if summary.kind != "diagnosis":

@@ -35,6 +35,7 @@ def verify(
     public_keys: list[str] | None = None,
     signoff_keys: list[str] | None = None,
 ) -> Verification:
+    """Check one bundle, given by its URL or its run, and recompute its scores, intervals and decisions."""
     return checks.verify(target, store, public_keys, signoff_keys)
 
 
@@ -50,7 +51,10 @@ def audit(
     strict: bool = False,
     variant: str | None = None,
 ) -> Audit:
-    """Every run's evidence in `rows`, and what the history between them shows in `findings`."""
+    """Verify the bundles of all matching runs and their history.
+
+    The result has a verification per run in `rows`, and the problems of the history in `findings`.
+    """
     return checks.audit(
         Store(store),
         public_keys,
@@ -65,7 +69,10 @@ def audit(
 
 
 def export(reference: str, out: str, *, store: str | None = None, content: bool = True) -> dict[str, Any]:
-    """Write a bag into `out`, a new or empty folder, if the run's evidence verifies."""
+    """Copy a run's bundle into `out`, a new or empty folder, if the bundle verifies.
+
+    Without `content`, its redacted copy is written.
+    """
     target = Folder(out)
     if (target.is_local and os.path.isfile(target.root)) or target.names(""):
         raise ConfigError(
@@ -79,20 +86,24 @@ def export(reference: str, out: str, *, store: str | None = None, content: bool 
             "", "the content of this run was removed. Export the rest with --no-content", "content_withheld"
         )
     with Sandbox() as sandbox:
-        if (found := sandbox.examine(bundle)).reason:
+        found = sandbox.examine(bundle)
+        if found.reason:
             raise EvidenceError(
                 found.reason, f"nothing was exported, since the evidence does not verify. {found.message}"
             )
         files = bundle.bag() if content else redacted_bag(bundle)
         for name in sorted(files, key=lambda name: name == TAG_MANIFEST):
             target.write(name, files[name].open())
-        if not content and (found := sandbox.examine(Bundle(out))).reason:
-            raise EvidenceError(found.reason, f"the export does not verify. {found.message}")
+        if not content:
+            found = sandbox.examine(Bundle(out))
+            if found.reason:
+                raise EvidenceError(found.reason, f"the export does not verify. {found.message}")
     shown = found.model_dump(include={"run_id", "suite", "signature", "key_id", "withheld", "slice_values"})
     return shown | {"out": target.url(), "content": content, "files": len(files)}
 
 
 def export_cases(reference: str, out: str, *, store: str | None = None, failures: bool = False) -> dict[str, Any]:
+    """Write a run's cases, or only its failed cases, to a new JSONL dataset."""
     summary, bundle = open_run(Store(store), reference)
     if not out.lower().endswith(".jsonl"):
         raise ConfigError("bad_name", f"{out}: cases are written as JSONL, so give it a name that ends in .jsonl")
@@ -111,10 +122,8 @@ def export_cases(reference: str, out: str, *, store: str | None = None, failures
         with open(out, "x", encoding="utf-8") as file:
             for row in rows:
                 file.write(dumps(row) + "\n")
-                written, without_input = (
-                    written + 1,
-                    without_input + (row.get("input") in (None, {"trace_id": row["id"]})),
-                )
+                written += 1
+                without_input += row.get("input") in (None, {"trace_id": row["id"]})
     except OSError as error:
         raise ConfigError("cannot_write", f"cannot write {out}: {error.strerror}. Name another file.") from None
     if without_input:
@@ -123,7 +132,10 @@ def export_cases(reference: str, out: str, *, store: str | None = None, failures
 
 
 def _rows(records: Records) -> Iterator[dict[str, Any]]:
-    """The run's output is there to help whoever writes the expected value. No suite reads it unasked."""
+    """Yield each case as a row of a dataset, with the run's output under `earlier_output`.
+
+    That output helps whoever writes the expected value, and no suite reads it by default.
+    """
     cases, observed = records["cases"], records["observe"]
     outputs = islice(observed.rows("output"), 0, None, len(observed) // len(cases))
     for (case_id, group_id, *texts), output in zip(
@@ -135,10 +147,11 @@ def _rows(records: Records) -> Iterator[dict[str, Any]]:
 
 
 def html_report(reference: str, *, store: str | None = None) -> tuple[str, bytes]:
-    """The run's id, and its page."""
+    """Return the run's id and its HTML report."""
     from sevenlink.report.html.page import page
 
-    summary, bundle = open_run(opened := Store(store), reference)
+    opened = Store(store)
+    summary, bundle = open_run(opened, reference)
     if bundle is None:
         return summary.run_id, page(summary, Spec(), {}, {}, [])
     trend = with_signoffs(opened, bundle.document("trend"))
@@ -166,7 +179,8 @@ def set_baseline(
             raise ConfigError("usage", f"--{flag} needs from 1 to {LONGEST[flag]:,} characters")
         given[flag] = storable(redact(text, shortest=8))
     entry = baselines.usable(opened, register.find(opened, reference, suite))
-    (bundle := open_bundle(opened, entry)).check()
+    bundle = open_bundle(opened, entry)
+    bundle.check()
     append(opened, name, bundle, given, key)
     return entry.id
 
@@ -178,7 +192,10 @@ def baseline_log(
     suite: str | None = None,
     public_key: Sequence[str] | None = None,
 ) -> list[dict[str, Any]]:
-    """The moves, newest first. One that was altered, or that no given key signed, says why in `problem`."""
+    """Return the log of which runs the baseline names were given to, newest first.
+
+    An entry that was altered, or that none of the given keys signed, says so in `problem`.
+    """
     opened, trusted, rows = Store(store), public_keys(public_key), []
     for logged in reversed(baselines.log(opened, name, suite)):
         try:

@@ -28,7 +28,10 @@ def _checked(size: int) -> int:
 def draw_sample(
     reference: str, criterion: str, *, store: str | None = None, size: int = 200, seed: int = 0
 ) -> dict[str, Any]:
-    """The draw of `export_labels`, without a file. Its name is under `sample`."""
+    """Draw and save a sample for labelling as `export_labels` does, but write no file.
+
+    The result has the sample's name under `sample`.
+    """
     judged = open_judged(store, reference, criterion)
     sample = outputs.draw(judged, _checked(size), seed)
     return judged.describe() | {"sample": sample.save(judged), "drawn": len(sample.to_label), **sample.describe(size)}
@@ -37,14 +40,20 @@ def draw_sample(
 def sample_members(
     reference: str, criterion: str, sample: str | None = None, *, store: str | None = None
 ) -> dict[str, Any]:
-    """What people are to label, blind, with their labels so far. The default is the run's latest sample."""
+    """Return the outputs of a sample with their labels so far, and without the judge's verdicts.
+
+    The default is the run's latest sample.
+    """
     return exchange.members(open_judged(store, reference, criterion), sample)
 
 
 def store_label(
     reference: str, criterion: str, item: str, label: str, *, note: str | None = None, store: str | None = None
 ) -> dict[str, Any]:
-    """`label` is written as in a file. To undo it, store the `previous` one again or, if there is none, withdraw it."""
+    """Store a person's label of one output, written as it would be in a file of labels.
+
+    To undo this, store the result's `previous` label again or, if there is none, call `withdraw_label`.
+    """
     return exchange.store(open_judged(store, reference, criterion), item, label, note)
 
 
@@ -81,7 +90,10 @@ def validate_judge(
     progress: Callable[[Progress], None] = lambda _: None,
     save: bool = True,
 ) -> dict[str, Any]:
-    """Without `save`, the figures are only shown, and no run uses them."""
+    """Measure how well a judge agrees with people's labels.
+
+    Without `save`, the figures are only returned, and no run uses them.
+    """
     judged = open_judged(store, reference, criterion)
     spec = load_policy(policy, judged.spec) if policy else judged.spec
     return validating.validate(judged, spec, progress, this_run_only=this_run_only, save=save)

@@ -31,6 +31,8 @@ _LISTED = (
 
 
 class Listing(NamedTuple):
+    """The listed runs, the number of runs before the limit was applied, and the store's URL."""
+
     rows: list[dict[str, Any]]
     total: int
     store_url: str
@@ -44,7 +46,7 @@ def list_runs(
     limit: int | None = None,
     variant: str | None = None,
 ) -> Listing:
-    """Those of variants too, or of one `variant` alone."""
+    """List the store's runs, newest first. Runs of variants are included, and `variant` selects one variant's runs."""
     opened = Store(store)
     entries = [each for each in register.entries(opened, suite, None) if all_kinds or each.kind in register.PRIMARY]
     entries = [each for each in entries if variant is None or each.variant == slug(variant)]
@@ -66,7 +68,7 @@ def find_run(reference: str, *, store: str | None = None, suite: str | None = No
 def status(
     *, store: str | None = None, suite: str | None = None, ask_prefect: bool = False, variant: str | None = None
 ) -> dict[str, Any]:
-    """The JSON of `sevenlink status`. It takes two listings, and reads a small record per suite."""
+    """Return the JSON of `sevenlink status`. This costs two listings of the store, and one small record per suite."""
     opened, warnings = Store(store), list[str]()
     rows = suite_statuses(opened, _deployed(opened, warnings) if ask_prefect and variant is None else (), variant)
     if suite is not None:

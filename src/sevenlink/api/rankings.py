@@ -37,7 +37,10 @@ def rank(
     system: str | None = None,
     metric: str | None = None,
 ) -> Ranking:
-    """`reading` holds the fields of `importers.Options`, and `system` is the column that names a row's system."""
+    """Rank the systems of the given runs and files of results by one metric.
+
+    `reading` holds the fields of `importers.Options`, and `system` is the column that names a row's system.
+    """
     how, urls = importers.Options(**reading or {}), list(dict.fromkeys(filter(is_file, references)))
     if not urls and (system or how != importers.Options()):
         raise ConfigError("usage", "--system, --score and the other flags for reading a file do not apply to runs")
@@ -53,13 +56,15 @@ def rank(
         _name_by_file(files, urls)
     if len(runs) + len(files) < 2:
         raise ConfigError("usage", "a ranking needs two systems or more: runs, files, or a table with --system COLUMN")
-    return ranked_systems.ranking_of(
-        [*runs, *(ranked_systems.of_files(files, how, runs) if files else ())], metric, files
-    )
+    from_files = ranked_systems.of_files(files, how, runs) if files else []
+    return ranked_systems.ranking_of([*runs, *from_files], metric, files)
 
 
 def _name_by_file(files: Sequence[importers.Results], urls: Sequence[str]) -> None:
-    """Logs of one task all bear its name, and files in several folders may bear one too."""
+    """Give the files distinct names: their own, or else their file names, or else their URLs.
+
+    Logs of one task all carry the task's name, and files in different folders may share a file name.
+    """
     for names in ([each.name for each in files], [each.source for each in files], list(map(public_url, urls))):
         if len(set(names)) == len(files):
             break
@@ -99,7 +104,8 @@ def sweep(
         launcher("evaluate", direct=is_direct(direct)) as launch,
     ):
         declared = suite if isinstance(suite, Suite) else load_suite(suite)
-        if not (names := list(dict.fromkeys(variants or variants_of(declared)))):
+        names = list(dict.fromkeys(variants or variants_of(declared)))
+        if not names:
             raise ConfigError("no_such_variant", f"{declared.name} declares no `variants` to sweep")
         metric = metric_to_rank([job_of(name).spec for name in names], metric).id
         runs = {name: VariantRun(name=name, reason="not_run") for name in names}
@@ -110,7 +116,8 @@ def sweep(
             except ConfigError as error:  # as when the earlier ones have used up the month's quota
                 runs[name] = VariantRun(name=name, reason=error.reason)
                 continue
-            summaries.append(summary := launch(job))
+            summary = launch(job)
+            summaries.append(summary)
             runs[name] = VariantRun(name=name, **summary.model_dump(include=set(VariantRun.model_fields)))
             if summary.status == Status.CANCELLED:
                 break

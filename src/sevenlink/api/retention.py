@@ -18,6 +18,7 @@ _SHORTEST_TEXT = 3
 
 
 def prune(older_than: str, *, store: str | None = None, dry_run: bool = False) -> pruning.Pruned:
+    """Delete cache entries that are older than an age such as 30d. Evidence is never deleted."""
     before = time.time() - age_in_seconds(older_than)
     return pruning.prune(Store(store), before, dry=dry_run)
 
@@ -44,7 +45,7 @@ def expire(
     sign_key: str | None = None,
     sign_tombstones: bool = False,
 ) -> Report:
-    """Nothing is changed without `yes`."""
+    """Remove old bundles, or only their content. Without `yes`, only report what would be removed."""
     order = Order("expire", _stated("by", by), _stated("reason", reason), signing_key(sign_key))
     if sign_tombstones and not order.sign_key:
         raise ConfigError("usage", "--sign-tombstones needs --sign-key")
@@ -63,7 +64,7 @@ def erase(
     reason: str | None = None,
     sign_key: str | None = None,
 ) -> Report:
-    """Nothing is changed without `yes`."""
+    """Remove one case, or everything that holds a text, from the store. Without `yes`, only report what would go."""
     if (case is None) == (text is None):
         raise ConfigError("usage", "give either --case or --text")
     if text is not None and len(text.strip()) < _SHORTEST_TEXT - (0 if text.isascii() else 1):
@@ -83,8 +84,9 @@ def _stated(name: str, text: str | None) -> str | None:
 
 
 def _open(url: str | None, suite: str | None) -> Store:
-    """A mistyped store or suite must not pass for one that holds nothing."""
-    if not (store := Store(url)).exists:
+    """Open the store, and refuse a store or suite that does not exist, so that a typo does not look like no data."""
+    store = Store(url)
+    if not store.exists:
         raise ConfigError("no_store", f"there is no store at {store.url()}. Check --store or SEVENLINK_STORE.")
     if suite is not None and slug(suite) not in (known := {each.suite for each in register.entries(store, None, None)}):
         raise ConfigError("no_such_suite", f"{store.url()} has no run of {suite!r}. {nearest(suite, known)}")

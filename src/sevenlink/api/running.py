@@ -64,7 +64,7 @@ def run_suite(
     dask: str | None = None,
     progress: Callable[[Progress], None] | None = None,
 ) -> Summary:
-    """`run`, with what only the command line offers."""
+    """Run a suite as `run` does, with two options that only the command line offers: `dask` and `progress`."""
     options = Options(
         fresh,
         baseline,
@@ -89,9 +89,11 @@ def plan(
     system_config: Mapping[str, Any] | None = None,
     variant: str | None = None,
 ) -> dict[str, Any]:
+    """Return which links a run of the suite would execute, why, and how many calls it would make. Nothing is called."""
     options = Options(fresh, baseline, variant=variant)
     return dry_run.plan(dry_run.checked_job(suite, store, options, system_version, system_config))
 
 
 def is_direct(direct: bool | None) -> bool:
+    """Return whether to run without Prefect: `direct` if it is given, and otherwise SEVENLINK_DIRECT."""
     return os.environ.get("SEVENLINK_DIRECT", "").lower() not in ("", "0", "false") if direct is None else direct

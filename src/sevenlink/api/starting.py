@@ -14,7 +14,10 @@ def example_names() -> list[str]:
 
 
 def write_example(name: str, folder: Path) -> tuple[list[Path], list[str], list[str]]:
-    """Returns the files written, the lines in which the suite describes itself, and the command that runs it."""
+    """Copy an example suite into a folder.
+
+    Return the files written, the suite's opening comment, and the command that runs it.
+    """
     if name not in (examples := example_names()):
         raise ConfigError("no_such_example", f"there is no example {name!r}. {nearest(name, examples)}")
     files = {folder / file.name: file for file in sorted((_EXAMPLES / name).iterdir()) if file.is_file()}

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 def open_run(store: Store, reference: str) -> tuple[Summary, Bundle | None]:
-    """A run's summary, with its sign-offs and the action that they give, and its bundle, unless it never finished."""
+    """Return a run's summary with its sign-offs applied, and its bundle, which is None if the run never finished."""
     summary, bundle = _recorded(store, reference)
     try:
         return (signed_off(store, summary, bundle) if bundle else summary), bundle
@@ -40,7 +40,10 @@ def _recorded(store: Store, reference: str) -> tuple[Summary, Bundle | None]:
 
 
 def open_decision(store: Store, reference: str) -> tuple[Summary, Bundle | None]:
-    """A run as it was decided, from a bundle whose files are all as they were written."""
+    """Return a run's summary without sign-offs, and its bundle after checking that no file was altered.
+
+    A diagnosis is refused, since it decides nothing.
+    """
     summary, bundle = _recorded(store, reference)
     if summary.kind == "diagnosis":
         message = f"{summary.run_id} is a diagnosis, which decides nothing; its run is {summary.parent}"
@@ -59,7 +62,7 @@ def run_summary(reference: str, *, store: str | None = None) -> Summary:
 
 
 def bundle_contents(reference: str, *, store: str | None = None) -> tuple[dict[str, Any], str, list[str]]:
-    """The bundle's statement, its URL and the names of its files."""
+    """Return the statement of a run's bundle, the bundle's URL and the names of its files."""
     summary, bundle = _finished(store, reference)
     return bundle.statement(), str(summary.bundle), sorted(bundle.digests)
 
@@ -67,7 +70,7 @@ def bundle_contents(reference: str, *, store: str | None = None) -> tuple[dict[s
 def link_rows(
     reference: str, link: str, *, store: str | None = None, limit: int | None = None
 ) -> tuple[list[dict[str, Any]], int]:
-    """The first rows of a link's record, and how many there are in all."""
+    """Return the first `limit` rows of a link's record, and the total number of rows."""
     return browse.link_rows(_finished(store, reference)[1].record(link), limit)
 
 
@@ -78,7 +81,7 @@ def case_details(reference: str, case_id: str, *, store: str | None = None) -> d
 def troubled_cases(
     reference: str, kind: str, *, store: str | None = None, limit: int | None = None
 ) -> tuple[list[dict[str, Any]], int]:
-    """The first cases of a kind, `failure` or `missing`, and how many there are in all."""
+    """Return the first `limit` cases of a kind, `failure` or `missing`, and the total number of such cases."""
     _, bundle = _finished(store, reference)
     return browse.troubled(bundle.records(), bundle.spec(), kind, limit)
 
@@ -91,7 +94,7 @@ def _finished(store: str | None, reference: str) -> tuple[Summary, Bundle]:
 
 
 class StoredRun(NamedTuple):
-    """A run as it stands now. Its larger parts are read when they are asked for."""
+    """A stored run with its current sign-offs. Its records and documents are read only when they are asked for."""
 
     store: Store
     summary: Summary
@@ -102,7 +105,7 @@ class StoredRun(NamedTuple):
         return self.bundle.spec() if self.bundle else Spec()
 
     def records(self, *names: str) -> dict[str, Record]:
-        """Those of `names` that it has; by default all."""
+        """Return the named records that the run has, or all of its records if none is named."""
         if self.bundle is None or self.without_cases:
             return {}
         return (
@@ -126,7 +129,7 @@ class StoredRun(NamedTuple):
 
 
 class Registered(NamedTuple):
-    """A run as the register knows it."""
+    """A run as described by the register, the store's list of runs, without reading its bundle."""
 
     run_id: str
     kind: str
@@ -135,13 +138,15 @@ class Registered(NamedTuple):
 
 
 def stored_run(reference: str, *, store: str | None = None) -> StoredRun:
+    """Open a run for display, even if its bundle or the content of its cases has been removed."""
     opened = Store(store)
     try:
         summary, bundle = open_run(opened, reference)
     except EvidenceError as error:
-        if error.reason != "bundle_expired" or not (
-            left := _registered(opened, register.find(opened, reference)).summary
-        ):
+        if error.reason != "bundle_expired":
+            raise
+        left = _registered(opened, register.find(opened, reference)).summary
+        if not left:
             raise
         return StoredRun(opened, left.model_copy(update={"bundle": None}), None, "Its bundle was removed on purpose.")
     if isinstance(bundle, Withheld):
@@ -156,14 +161,14 @@ def stored_run(reference: str, *, store: str | None = None) -> StoredRun:
 def registered_runs(
     *, store: str | None = None, suite: str | None = None, ids: list[str] | None = None, start: int = 0, limit: int = 50
 ) -> tuple[list[Registered], int]:
-    """Some runs of every kind, newest first, and how many there are. No bundle is read."""
+    """Return one page of runs of every kind, newest first, and the total number of runs. No bundle is read."""
     opened = Store(store)
     entries = [each for each in register.entries(opened, suite, None) if ids is None or each.id in ids]
     return _all_registered(opened, entries[start : start + limit]), len(entries)
 
 
 def suites_of_variants(*, store: str | None = None) -> list[str]:
-    """The suites of which only variants have run."""
+    """Return the names of the suites that have only ever been run as a variant."""
     opened = Store(store)
     entries = register.entries(opened, kinds=None)
     plain = {each.suite for each in entries if not each.variant}
@@ -173,7 +178,7 @@ def suites_of_variants(*, store: str | None = None) -> list[str]:
 
 
 def later_decisions(ids: list[str], *, store: str | None = None) -> list[Summary]:
-    """What `gate` and `compare` have since decided on these runs, newest first. No bundle is read."""
+    """Return the later decisions of `gate` and `compare` on these runs, newest first. No bundle is read."""
     opened = Store(store)
     entries = register.entries(opened, kinds=None)
     since = {each.suite: each.stamp for each in entries if each.id in ids}

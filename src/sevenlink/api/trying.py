@@ -37,7 +37,10 @@ def try_cases(
     system_config: Mapping[str, Any] | None = None,
     variant: str | None = None,
 ) -> dict[str, Any]:
-    """Outputs and verdicts of a sample, of the `cases` with these ids, or of those that `failed` in a run."""
+    """Run a few cases of a suite, and return their outputs and verdicts without deciding anything.
+
+    The cases are those with the ids in `cases`, or those that failed in the run `failed`, or else a sample.
+    """
     if sample is not None and sample < 1:
         raise ConfigError("usage", "--sample takes a number of cases, from 1 up")
     declared = as_variant(suite if isinstance(suite, Suite) else load_suite(suite), variant)
@@ -53,7 +56,10 @@ def try_cases(
 
 
 def _ungated(suite: Suite) -> Suite:
-    """Without what only a decision needs. A pairwise judge is shown the baseline's outputs."""
+    """Return the suite without its rules, slices and limit on cases, which only a decision needs.
+
+    The baseline is kept only for a pairwise judge, which is shown the baseline's outputs.
+    """
     is_paired = any(each.describe("").is_pairwise for each in suite.evaluators)
     quota = suite.quota.model_copy(update={"cases_per_run": None})
     baseline = suite.baseline if is_paired else None
@@ -69,9 +75,10 @@ def _named(cases: Sequence[str], known: list[str]) -> set[str]:
 
 
 def _sample(job: Job, known: list[str], size: int | None) -> set[str]:
-    """One case of each cluster before a second of any.
+    """Choose the ids of a sample, taking one case of each cluster before a second of any.
 
-    They are those that a run which stops early takes last, so that a prompt which is tuned on them cannot pass on them.
+    The sample is the cases that a run which stops early takes last, so a prompt tuned on them cannot pass early because
+    of them.
     """
     seen: dict[int, int] = {}
     turns = []
@@ -123,7 +130,7 @@ def _tried(whole: Job, ids: set[str]) -> dict[str, Any]:
 
 
 def _prompt(job: Job, row: Tried) -> Any:
-    """The messages that a chat system sends, without secrets."""
+    """Return the messages that a chat system sends for the case, with secrets redacted, or None if there are none."""
     if (stage := job.stages.get("system")) is None or stage.prompt is None or job.declared().system.conversation:
         return None
     try:
@@ -134,7 +141,10 @@ def _prompt(job: Job, row: Tried) -> Any:
 
 
 def _change(row: Tried, last: Tried | None) -> dict[str, Any]:
-    """An id may be a row number, so the input must be the same too."""
+    """Return the case's previous result and whether its output has changed.
+
+    An id may be just a row number, so a previous result counts only if its input is the same too.
+    """
     if last is None or last["input"] != row["input"] or last["error_kind"]:
         return {"previous": None, "changed": None}
     changed = bool(row["error_kind"]) or dumps(row["output"]) != dumps(last["output"])

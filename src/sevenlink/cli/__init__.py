@@ -1,4 +1,7 @@
-"""The command line. A new command is a module in commands/, and a line in its table."""
+"""Parse the command line, run the command and print its answer.
+
+To add a command, write it in the module for its job in commands/, and list it in `BY_JOB` there.
+"""
 
 import gc
 import json
@@ -29,7 +32,7 @@ _EXITS = (
 
 
 def parser(only: str = "") -> Parser:
-    """Of every command or, to start sooner, of the one that `only` names if it names one."""
+    """Build the argument parser for all commands or, to start sooner, only for the command that `only` names."""
     top = Parser(prog="sevenlink", description="A release gate for AI systems.", epilog=_EXITS)
     top.add_argument("--version", action="version", version=f"sevenlink {__version__}")
     commands = Commands(top)
@@ -50,7 +53,10 @@ def run_command(argv: Sequence[str]) -> int:
 
 
 def main() -> NoReturn:
-    """As `run_command`, in a process that is ours."""
+    """Run the `sevenlink` program and exit.
+
+    Unlike `run_command`, this takes over the process's stdout, signals and exit code.
+    """
     gc.set_threshold(500_000)  # rows hold no cycles, and the default spends a fifth of a large run looking for them
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     argv, out = sys.argv[1:], sys.stdout
@@ -81,7 +87,10 @@ def main() -> NoReturn:
 
 
 def _outcome(argv: list[str], before_handler: Callable[[], TextIO]) -> Outcome:
-    """`before_handler` gives the stream that the answer goes to."""
+    """Run the command, and return its outcome or its error as an Outcome.
+
+    `before_handler` is called once the arguments are parsed, and returns the stream that the answer goes to.
+    """
     arguments = None
     try:
         arguments = parser(*argv[:1]).parse_args(argv or ["--help"])
@@ -111,7 +120,10 @@ def _print(outcome: Outcome, argv: Sequence[str], out: TextIO) -> None:
 def _claim_exit(
     answer: Callable[[Outcome], None], has_answered: Callable[[], bool], argv: list[str]
 ) -> Callable[[int], NoReturn]:
-    """Keep the exit code for our answer: an `os._exit(0)` in the system under test must not release it."""
+    """Replace `os._exit`, so that an `os._exit(0)` in the system under test cannot make the gate pass.
+
+    Return the original function.
+    """
     leave, ours, once = os._exit, os.getpid(), threading.Lock()
 
     def guarded(status: int) -> NoReturn:
@@ -132,7 +144,10 @@ def _claim_exit(
 
 
 def _claim_stdout() -> TextIO:
-    """Keep stdout for our answer. What anything else prints, native code and child processes too, goes to stderr."""
+    """Return a stream to the real stdout for the command's answer, and send all other output to stderr.
+
+    That includes what native code and child processes print.
+    """
     ours = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, errors="backslashreplace")
     os.dup2(2, 1)
     sys.stdout = sys.stderr
@@ -151,6 +166,7 @@ def _failure(error: BaseException) -> Outcome:
         import traceback
 
         traceback.print_exception(error)
-    code, message = EXIT_CONFIG if isinstance(error, ConfigError) else EXIT_NO_EVIDENCE, redact(message)
+    code = EXIT_CONFIG if isinstance(error, ConfigError) else EXIT_NO_EVIDENCE
+    message = redact(message)
     print("\n".join(f"error: {printable(line)}" for line in message.splitlines()), file=sys.stderr)
     return Outcome({"error": {"reason": reason, "message": message}, "exit_code": code}, [], code)

@@ -1,4 +1,4 @@
-"""What a command module needs: a way to register a command, and a way to answer."""
+"""Provide what every command module needs: `Commands` to register a command, and `Outcome` to return its answer."""
 
 import argparse
 from collections.abc import Callable
@@ -13,28 +13,34 @@ SUITE_HELP = "a suite file, or a folder with a suite.yaml"
 
 
 class Outcome(NamedTuple):
+    """A command's answer: its JSON, its lines of text and its exit code."""
+
     data: Any  # printed with --json
     lines: list[str]  # printed otherwise
     exit_code: int = 0
 
 
 PRINTED = Outcome(None, [])
-"""From a command that has printed its answer already, as a server does with `arguments.answer(outcome)`."""
+"""A command returns this if it has already printed its answer, as a server does with `arguments.answer(outcome)`."""
 
 
 class Parser(argparse.ArgumentParser):
+    """An argument parser that raises ConfigError for a wrong call, instead of exiting."""
+
     def error(self, message: str) -> NoReturn:
         raise ConfigError("usage", f"{message}. See: {self.prog} --help")
 
 
 def _filled(value: str) -> str:
-    """An unset variable, as in `--policy "$POLICY"`, must not pass for an option that was left out."""
+    """Refuse an empty argument, so that `--policy "$POLICY"` with an unset variable is not taken as no policy."""
     if not value:
         raise argparse.ArgumentTypeError("it is empty, perhaps because a variable is unset")
     return value
 
 
 class Commands:
+    """Registers subcommands on an argument parser."""
+
     def __init__(self, parser: argparse.ArgumentParser) -> None:
         self._parser = parser
         self._commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
@@ -47,7 +53,10 @@ class Commands:
             self._parser._subparsers._group_actions = []
 
     def add(self, name: str, handler: Callable[[Arguments], Outcome]) -> argparse.ArgumentParser:
-        """The handler's docstring is the help. It imports what it needs itself, so that `--help` stays quick."""
+        """Add a command with --store and --json, using the handler's docstring as its help.
+
+        A handler imports what it needs itself, so that `--help` stays quick.
+        """
         parser: argparse.ArgumentParser = self._commands.add_parser(
             name, help=handler.__doc__, description=handler.__doc__, allow_abbrev=False
         )

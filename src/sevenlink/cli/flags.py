@@ -1,4 +1,4 @@
-"""The flags that name the public keys to trust."""
+"""Define the flags that several commands share, and read their values."""
 
 import argparse
 import json
@@ -10,10 +10,9 @@ from typing import Any
 from sevenlink import api
 from sevenlink.cli.command import RUN_HELP, Arguments
 
-# The flags that name the public keys to trust.
-
 
 def add_keys(command: argparse.ArgumentParser) -> None:
+    """Add the flags that name the public keys to trust."""
     for flag, purpose in (
         ("--public-key", "require a signature by this key; repeat for several"),
         ("--signoff-key", "count only sign-offs by this public key; repeat for several (default: each --public-key)"),
@@ -21,10 +20,8 @@ def add_keys(command: argparse.ArgumentParser) -> None:
         command.add_argument(flag, metavar="FILE", action="append", help=purpose)
 
 
-# The flags that `expire` and `erase` share.
-
-
 def add_removal_flags(command: argparse.ArgumentParser) -> None:
+    """Add the flags that `expire` and `erase` share."""
     command.add_argument("--suite", metavar="NAME", help="only this suite's runs")
     command.add_argument("--yes", action="store_true", help="do it; without this, only list what would be removed")
     command.add_argument("--by", metavar="NAME", help="who removes it, for the tombstones")
@@ -36,10 +33,8 @@ def removal_options(arguments: Arguments) -> dict[str, Any]:
     return {name: getattr(arguments, name) for name in ("store", "suite", "yes", "by", "reason", "sign_key")}
 
 
-# --system-version and --set, which `run`, `plan` and `trigger` share.
-
-
 def add_system_flags(command: argparse.ArgumentParser) -> None:
+    """Add --system-version and --set, which override the suite's system."""
     command.add_argument("--system-version", metavar="V", help="in place of the suite's system.version")
     command.add_argument(
         "--set",
@@ -69,21 +64,18 @@ def _setting(text: str) -> tuple[str, Any]:
 
 
 def _finite(number: str) -> float:
-    """NaN, and an id such as 12e4567, are text."""
+    """Parse a number, and raise ValueError if it is not finite, so that NaN or an id such as 12e4567 stays text."""
     if not math.isfinite(value := float(number)):
         raise ValueError(number)
     return value
 
 
-# `--suite NAME` for every command that takes a run: `latest`, and a baseline's name, are read within that suite.
-# Likewise `--variant NAME`, without which `latest` is never a variant's run.
-#
-# `--suite NAME` serves every command that takes a run. A command
-# that passes the suite on by itself sets the default `run_references=()`.
-
-
 def add_suite_flags(parser: argparse.ArgumentParser) -> None:
-    """To this command and all below it."""
+    """Add --suite and --variant to every command that takes a run, in this parser and its subcommands.
+
+    `latest` and a baseline's name are then looked up within that suite. Without --variant, `latest` is never a
+    variant's run. An argument names a run if its help includes RUN_HELP.
+    """
     for action in parser._actions:
         if isinstance(action, argparse._SubParsersAction):
             for command in action.choices.values():
@@ -99,6 +91,10 @@ def add_suite_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def resolve_references(arguments: Arguments) -> None:
+    """Replace the arguments that name runs by run ids before the handler sees them, if --suite or --variant is given.
+
+    A command that passes the suite on by itself opts out by setting the default `run_references=()`.
+    """
     suite, variant = getattr(arguments, "suite", None), getattr(arguments, "variant", None)
     if not (suite or variant):
         return
@@ -114,10 +110,8 @@ def resolve_references(arguments: Arguments) -> None:
             setattr(arguments, name, [*map(resolve, given)] if isinstance(given, list) else resolve(given))
 
 
-# The flags that say how to read a file of results.
-
-
 def add_reading(command: argparse.ArgumentParser) -> None:
+    """Add the flags that say how to read a file of results."""
     command._negative_number_matcher = re.compile(r"-\.?\d")  # or argparse takes the range -1,1 for a flag
     add = command.add_argument_group("reading a file").add_argument
     add("--id", metavar="COLUMN", help="the column that names each case, or '#' if every row is a case of its own")
@@ -171,6 +165,7 @@ def _mark(text: str) -> tuple[str, float]:
 
 
 def reading(arguments: Arguments) -> dict[str, Any]:
+    """Return the flags for reading a file as the fields of `importers.Options`."""
     return {
         "id": arguments.id,
         "scores": tuple(dict.fromkeys([*arguments.score, *arguments.judged] if arguments.score else [])),

@@ -1,4 +1,4 @@
-"""What the commands that end in a decision print, and write to the files of --junit and --summary."""
+"""Print the result of a command that ends in a decision, and write it to the files of --junit and --summary."""
 
 import argparse
 import os
@@ -54,7 +54,11 @@ def _files(arguments: Arguments) -> list[Destination]:
 
 
 def claim_files(arguments: Arguments) -> None:
-    """Before anything runs, prove that the files can be written, and leave in them what is true if we are killed."""
+    """Write an "unfinished" result to the report files before anything runs.
+
+    This proves that they can be written, and leaves a true result if the process is killed. A shared file gets no such
+    result.
+    """
     files = _files(arguments)
     if len({file.path for file in files}) < len(files):
         raise ConfigError("usage", "--junit and --summary each need a file of their own")
@@ -66,7 +70,10 @@ def claim_files(arguments: Arguments) -> None:
 
 
 def fail_files(arguments: Arguments | None, argv: list[str], reason: str, message: str) -> None:
-    """Put a command's error in its files, so that no earlier job's result is left there. `argv` may be wrong too."""
+    """Write a command's error to its report files, so that no earlier job's result is left there.
+
+    If the arguments could not be parsed, the files are looked for leniently in `argv`.
+    """
     if arguments is None:
         lenient, arguments = Parser(add_help=False, allow_abbrev=False), Arguments()
         add_files(lenient, nargs="?")  # one flag may lack its file, and the other have one
@@ -85,6 +92,7 @@ def _error(file: Destination, reason: str, message: str) -> bytes:
 
 
 def outcome(summary: "Summary", arguments: Arguments, assumptions: Sequence[str] = ()) -> Outcome:
+    """Write a run's summary to the report files, and return it as the command's answer."""
     from sevenlink.report.text.screen import wrap
     from sevenlink.report.text.summary import summary_lines
 

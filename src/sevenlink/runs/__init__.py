@@ -1,1 +1,1 @@
-"""Making a Job from what a user asked for, and taking it from registration to its summary."""
+"""This package builds a Job from a user's request, and takes the job from its registration to its summary."""

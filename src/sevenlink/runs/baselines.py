@@ -1,4 +1,8 @@
-"""Gives a job the run, or the scores, that it is compared with."""
+"""Give a job its baseline: the stored run, or the imported scores, that it is compared with.
+
+The module also pairs outputs for pairwise judges, guards against baselines that were blocked, and keeps a baseline
+usable after an evaluator was corrected.
+"""
 
 import os
 from collections.abc import Iterator
@@ -30,12 +34,17 @@ from sevenlink.summary import Summary
 from sevenlink.usercode.code import Project
 from sevenlink.vocabulary import Action
 
-# Gives a job the run, or the scores, that it is compared with.
+_COMPARISONS = ("non_inferiority", "superiority", "equivalence")
+_LATER_COMPARISONS = 20  # how many comparisons made after a run are read, to see whether one blocked it
 
 
 def with_baseline(job: Job, reference: str) -> Job:
-    """The job as it is, if it asks for last-allowed and no run has been allowed yet."""
-    if (entry := find_baseline(job.store, reference, job.name, job.options.variant)) is None:
+    """Return the job with the run that `reference` names as its baseline.
+
+    The job is returned unchanged if it asks for last-allowed and no run has been allowed yet.
+    """
+    entry = find_baseline(job.store, reference, job.name, job.options.variant)
+    if entry is None:
         return job
     bundle = open_bundle(job.store, entry)
     summary = bundle.summary()
@@ -43,7 +52,7 @@ def with_baseline(job: Job, reference: str) -> Job:
         job = job.adding(warnings=[f"The baseline {entry.id} is a run of another suite, {summary.suite}."])
     if summary.variant and summary.variant != job.variant:
         job = job.adding(warnings=[f"The baseline {entry.id} is a run of the variant {summary.variant}."])
-    job = job.adding(warnings=_dropped(job.all_cases, score_records(bundle)))
+    job = job.adding(warnings=_dropped_case_warnings(job.all_cases, score_records(bundle)))
     provenance = job.provenance.copy()
     provenance.pop("baseline_source", None)
     compared = paired_with_run(replace(job, provenance=provenance), bundle)
@@ -64,28 +73,33 @@ def score_records(bundle: Bundle) -> dict[str, Record]:
 
 
 def named(job: Job, reference: str) -> Job:
-    """The job with its baseline's name, if that was asked for by one."""
+    """Record the baseline's name in the job, if `reference` is a name rather than a run id or `latest`."""
     is_name = not (LATEST.fullmatch(reference) or (job.about["baseline"] or "").startswith(reference))
     return job.adding(about={"baseline_name": reference}) if is_name else job
 
 
-def _dropped(cases: Record, baseline: Records) -> list[str]:
-    """A warning, if cases that the baseline passed are gone: deleting them would hide that they now fail."""
+def _dropped_case_warnings(cases: Record, baseline: Records) -> list[str]:
+    """Return a warning if cases that the baseline passed were deleted, which could hide that they now fail."""
     import pyarrow.compute as pc
 
     ours, theirs = (record.table("case_id")["case_id"] for record in (cases, baseline["cases"]))
-    if not len(gone := theirs.filter(pc.invert(pc.is_in(theirs, ours)))):
+    gone = theirs.filter(pc.invert(pc.is_in(theirs, ours)))
+    if not len(gone):
         return []
     scores = baseline["measure"].table("case_id", "status", "passed")
     not_failed = pc.and_(pc.equal(scores["status"], "observed"), pc.fill_null(scores["passed"], True))
-    if not (passed := gone.filter(pc.is_in(gone, scores["case_id"].filter(not_failed))).to_pylist()):
+    passed = gone.filter(pc.is_in(gone, scores["case_id"].filter(not_failed))).to_pylist()
+    if not passed:
         return []
     listed = clip(", ".join(passed[:20]), 60)
     return [f"The dataset no longer has {count(len(passed), 'case')} that the baseline passed: {listed}"]
 
 
 def compared_with(job: Job, name: str, criteria: tuple[Criterion, ...], records: Records, *, is_from_file: bool) -> Job:
-    """`criteria` and `records` are the baseline's. `is_from_file` says that either side's scores came from a file."""
+    """Return the job with a baseline that consists of the given criteria and records.
+
+    `is_from_file` says that the scores of either side were imported from a file.
+    """
     if is_from_file:
         records = {**records, "cases": Record.write("cases", _filled_in(records["cases"], job.all_cases))}
     spec, record = _baseline_scores(job.spec, criteria, records)
@@ -107,14 +121,18 @@ def _filled_in(baseline_cases: Record, cases: Record) -> Iterator[tuple[Any, ...
 
 
 def _may_be_same(ours: str | None, theirs: str | None) -> bool:
-    """A file need not repeat a case's input or expected value, and a spreadsheet holds any value as text."""
+    """Return whether two JSON values of a case may be the same value.
+
+    A missing value matches anything, since a file need not repeat inputs or expected values. Values are compared as
+    text, since that is how a spreadsheet holds them.
+    """
     if ours == theirs or ours in (None, "null") or theirs in (None, "null"):
         return True
     return as_text(loads(ours or "")) == as_text(loads(theirs or ""))
 
 
 def _baseline_scores(spec: Spec, criteria: tuple[Criterion, ...], records: Records) -> tuple[Spec, Record]:
-    """The spec with this baseline, and the baseline's values for the sources of its metrics."""
+    """Return the spec with the baseline added, and a record of the baseline's values that the metrics need."""
     from sevenlink.analysis.compare import baseline_record
     from sevenlink.analysis.scores import Scores
 
@@ -124,11 +142,12 @@ def _baseline_scores(spec: Spec, criteria: tuple[Criterion, ...], records: Recor
     return spec.model_copy(update={"baseline": Baseline(criteria=criteria)}), record
 
 
-# The baseline's outputs, which a pairwise judge is shown beside the run's own.
-
-
 def with_baseline_outputs(job: Job, earlier: Job, baseline: Records) -> Job:
-    """`job` is `earlier` with its new baseline. Stored scores cannot be judged again, so they fit only their own."""
+    """Give the job the baseline's outputs, which a pairwise judge is shown beside the run's own.
+
+    `earlier` is the job before it got this baseline. Stored scores cannot be judged again, so any baseline other than
+    the one that they were judged against is marked as not judged.
+    """
     if job.suite:
         return job.adding(given=Given(baseline_outputs=_paired(job.cases, job.suite.replicates, baseline)))
     before, now = earlier.spec.baseline, job.spec.baseline
@@ -139,7 +158,10 @@ def with_baseline_outputs(job: Job, earlier: Job, baseline: Records) -> Job:
 
 
 def _paired(cases: Record, replicates: int, baseline: Records) -> Record:
-    """A row for each observation. Cases pair as in a comparison, and the baseline's replicates are taken in turn."""
+    """Return a record with the baseline's output for each case and replicate of the run.
+
+    Cases pair by id and content, as in a comparison, and the baseline's replicates are used in rotation.
+    """
 
     def keys(record: Record) -> Iterator[tuple[str, str]]:
         return zip((case_id for (case_id,) in record.rows("case_id")), CONTENT.of(record).to_pylist())
@@ -158,12 +180,11 @@ def _paired(cases: Record, replicates: int, baseline: Records) -> Record:
 # A change that a comparison blocked must not pass by being compared with itself.
 
 
-_COMPARISONS = ("non_inferiority", "superiority", "equivalence")
-_LATER_COMPARISONS = 20  # how many of those that follow a run are read, to see whether one blocked it
-
-
 def guarded(job: Job, baseline: Bundle, reference: str) -> Job:
-    """The job, knowing which outputs or system must not pass against this baseline. Its spec has the baseline."""
+    """Mark in the job the outputs or the system that must not pass, if its baseline was blocked and not signed off.
+
+    The job's spec must already have the baseline.
+    """
     summary = baseline.summary()
     is_retry = reference.startswith("latest") and "parent" not in job.about  # and no new decision on a stored run
     is_latest_blocked = is_retry and summary.action == Action.BLOCK
@@ -173,17 +194,23 @@ def guarded(job: Job, baseline: Bundle, reference: str) -> Job:
     job = replace(
         job,
         blocked_observations=baseline.record("observe").sha256,
-        blocked_system=summary.system_fingerprint if is_blocked and _fingerprint_tells(job, baseline) else None,
+        blocked_system=summary.system_fingerprint
+        if is_blocked and _fingerprint_identifies_system(job, baseline)
+        else None,
     )
-    if job.suite:  # what its system is will be known once that has been observed
+    if job.suite:  # the system's fingerprint is known only after the observe link has run
         return job
     if "suite" not in job.documents and baseline.record("measure").sha256 == job.records["measure"].sha256:
         job = replace(job, blocked_observations=job.records["observe"].sha256)
     return replace(job, spec=job.spec_after(job.nodes))
 
 
-def _fingerprint_tells(job: Job, baseline: Bundle) -> bool:
-    """Imported and recorded outputs come from a system that is not seen. The same ones stand for the same system."""
+def _fingerprint_identifies_system(job: Job, baseline: Bundle) -> bool:
+    """Return whether an equal fingerprint shows that the job has the same system as the baseline.
+
+    The system behind imported or recorded outputs is not visible. Recorded outputs count as the same system only if
+    they are identical.
+    """
     if "suite" not in job.documents:
         return False
     if "recorded" not in job.documents["suite"]["system"]:
@@ -194,13 +221,19 @@ def _fingerprint_tells(job: Job, baseline: Bundle) -> bool:
 
 
 def _is_blocked_by_comparison(summary: Summary) -> bool:
-    """A rule that had no baseline compared nothing: such a run is how a suite gets its first one."""
+    """Return whether a rule that compares with a baseline blocked the run.
+
+    A rule that had no baseline does not count, because such a run is how a suite gets its first baseline.
+    """
     compared = (each for each in summary.decisions if each.kind in _COMPARISONS and each.reason != "no_baseline")
     return any(map(summary.is_blocked_by, compared))
 
 
 def _was_blocked_by_comparison(store: Store, summary: Summary) -> bool:
-    """In the run itself, or by `compare` or `gate --baseline` afterwards, unless that was signed off."""
+    """Return whether a comparison blocked the run, either in the run itself or afterwards.
+
+    A later `compare` or `gate --baseline` does not count if it was signed off.
+    """
     if _is_blocked_by_comparison(summary):
         return True
     entries = register.entries(store, summary.suite, kinds=None)
@@ -218,7 +251,7 @@ def _was_blocked_by_comparison(store: Store, summary: Summary) -> bool:
 
 
 def baseline_criteria(job: Job, criteria: tuple[Criterion, ...], records: Records) -> tuple[Criterion, ...]:
-    """The baseline's criteria, brought forward to the job's evaluators where they can be."""
+    """Return the baseline's criteria, updated to the job's evaluator versions wherever that changes no score."""
     ours = {each.name: each.fingerprint for each in job.spec.criteria}
 
     def forward(criterion: Criterion) -> Criterion:
@@ -232,7 +265,10 @@ def baseline_criteria(job: Job, criteria: tuple[Criterion, ...], records: Record
 
 
 def _scorer(job: Job, name: str) -> tuple[Evaluator, Stage] | None:
-    """From the job's suite or, where it decides again on a stored run, from the suite in that run's bundle."""
+    """Return the evaluator and the scoring stage of the named criterion, or None if they are not available.
+
+    They come from the job's suite or, if the job decides again on a stored run, from the suite in that run's bundle.
+    """
     if job.suite and name in job.scorers:
         return next(each for each in job.suite.evaluators if each.criterion == name), job.scorers[name]
     for settings in job.documents.get("suite", {}).get("evaluators", ()):
@@ -244,7 +280,7 @@ def _scorer(job: Job, name: str) -> tuple[Evaluator, Stage] | None:
 
 
 def brought_forward(criterion: Criterion, evaluator: Evaluator, stage: Stage, records: Records) -> Criterion:
-    """The run's criterion under today's fingerprint, if only the version differs and every score is still the same."""
+    """Give a stored criterion today's fingerprint, if only the evaluator's version differs and no score changes."""
     earlier = {digest(stage.parts | {"evaluator version": version}) for version in range(1, evaluator.version)}
     if not evaluator.is_recomputable or criterion.fingerprint not in earlier:
         return criterion

@@ -1,4 +1,4 @@
-"""What `deploy` finds out before it registers a suite: where workers will read it, and whether it can run."""
+"""Before `deploy` registers a suite, find out where workers will read the suite and whether it can run."""
 
 import os
 import re
@@ -23,6 +23,8 @@ _DEPENDS_ON_THE_RUN = ("variable_not_set", "api_key_not_set", "bad_template", "b
 
 
 class Repository(NamedTuple):
+    """The git repository that workers clone for each run."""
+
     url: str
     branch: str | None  # or a tag: git clones both alike
 
@@ -47,13 +49,18 @@ class Repository(NamedTuple):
 
 
 class Located(NamedTuple):
+    """A loaded suite, with the path at which workers will find it."""
+
     suite: Suite
     path: str  # as workers will open it
     warnings: tuple[str, ...] = ()
 
 
 def locate(paths: list[str], repository: Repository | None, *, check: bool) -> list[Located]:
-    """With a repository, a suite is read from a clone, since that is what will run; unless there is to be no check."""
+    """Load each suite, find its path for the workers and, with `check`, check that it can run.
+
+    If there is a repository to check, the suites are read from a fresh clone, since that is what will run.
+    """
     if repository is None or not check:
         found = [Located(load_suite(path), _in_repository(path) if repository else _absolute(path)) for path in paths]
         return [_checked(each) if check else each for each in found]
@@ -66,7 +73,10 @@ def _absolute(path: str) -> str:
 
 
 def _in_repository(path: str) -> str:
-    """From the root of the checkout that holds the path. Without one, the path must be from that root already."""
+    """Return the path relative to the root of the git checkout that holds it.
+
+    A path outside any checkout must already be relative to the repository's root.
+    """
     local = Path(path).resolve()
     if local.exists():
         with suppress(GitError, ValueError):
@@ -112,7 +122,7 @@ def _from_clone(path: str, clone: Path, repository: Repository) -> Located:
 
 
 def _checked(located: Located) -> Located:
-    """Read the dataset and import the code, as a run does before its first call. The real store is not opened."""
+    """Check that a suite can run, by reading its dataset and importing its code. The real store is not opened."""
     suite = located.suite.model_copy(update={"baseline": None})
     with tempfile.TemporaryDirectory(prefix="sevenlink-check-") as empty:
         try:

@@ -1,4 +1,7 @@
-"""All that is checked and loaded before a diagnosis starts. A refusal here is a ConfigError: nothing ran."""
+"""Check and load everything that a diagnosis needs before it starts.
+
+A refusal here is a ConfigError, which means that nothing ran.
+"""
 
 import json
 from collections.abc import Iterator
@@ -43,18 +46,22 @@ _AGAIN = "Run the suite again and diagnose that run, or give the suite as it was
 
 @dataclass(frozen=True)
 class Intervention:
+    """A change to a RAG system under which failed cases are run again: gold context, another top_k, or a reranker."""
+
     kind: str
     top_k: int | None = None  # the default is all that was retrieved
     reranker: str | None = None
 
     def applied_to(self, rag: RagSystem) -> RagSystem:
+        """Return the system with this intervention applied, and refuse an intervention that changes nothing."""
         if self.kind == GOLD_CONTEXT:
             return GoldContext.model_construct(**dict(rag))
         if self.kind == RERANKER:
             if self.reranker == rag.rerank:
                 raise ConfigError("no_change", f"the run already had the reranker {self.reranker}. Name another.")
             return rag.model_copy(update={"rerank": self.reranker})
-        if min(top_k := self.top_k or rag.depth, rag.depth) == min(rag.top_k, rag.depth):
+        top_k = self.top_k or rag.depth
+        if min(top_k, rag.depth) == min(rag.top_k, rag.depth):
             raise ConfigError(
                 "no_change",
                 f"a top_k of {top_k} changes nothing: the run had top_k {rag.top_k} and depth {rag.depth}. "
@@ -65,19 +72,26 @@ class Intervention:
 
 @dataclass(frozen=True)
 class Arm:
-    """Its stages and scorers are salted, so that they share no cache with a run or with another run's diagnosis."""
+    """One side of a diagnosis: the unchanged system (control) or the changed system (treatment).
+
+    The cache keys of its calls are salted, so that it shares no cached result with a run or with another run's
+    diagnosis.
+    """
 
     name: str
     system: ObserveSettings
     evaluator: MeasureSettings
-    cases: Record  # those that are run again
-    all_cases: Record  # the run's, among which a case has the draw that gives it its seed
+    cases: Record  # the cases that are run again
+    all_cases: Record  # all of the run's cases, which are needed to give each case its original seed
 
 
 def prepare_diagnosis(
     store: Store, bundle: Bundle, criterion: Criterion, intervention: Intervention, file: str | None, options: Options
 ) -> tuple[Job, list[Arm]]:
-    """A diagnosis of a COMPLETE run, with its control and its treatment; with neither, if no case can be run again."""
+    """Return the job that diagnoses a COMPLETE run, and its control and treatment arms.
+
+    The list of arms is empty if no case can be run again.
+    """
     original = bundle.summary()
     entry = register.find(store, original.run_id)
     record = register.read(store, entry)
@@ -129,9 +143,10 @@ def prepare_diagnosis(
 
 
 def _suite(store: Store, bundle: Bundle, checkout: dict[str, Any], file: str | None) -> Suite:
-    """The suite as it is now, with as many replicates as the run had."""
+    """Load the run's suite from its file as it is now, with as many replicates as the run had."""
     run_id, declared = bundle.summary().run_id, bundle.document("suite") if bundle.has("suite") else {}
-    if not declared_kind(system := declared.get("system", {})).has_stages:
+    system = declared.get("system", {})
+    if not declared_kind(system).has_stages:
         what = next((f"its system is `{kind}`" for kind in KINDS if kind in system), "it was imported")
         raise ConfigError(
             "no_stages",
@@ -148,7 +163,7 @@ def _suite(store: Store, bundle: Bundle, checkout: dict[str, Any], file: str | N
 
 
 def _unchanged(suite: Suite, project: Project, criterion: Criterion, record: dict[str, Any], bundle: Bundle) -> Suite:
-    """The suite with the criterion's evaluator alone, if that and the system are still those of the run."""
+    """Return the suite with only the criterion's evaluator, and refuse if that or the system changed since the run."""
     run_id, used = record["summary"]["run_id"], record["checkout"].get("used", {})
     opened = record["nodes"][0]["facts"]["read"]
     then, kind = record["nodes"][0]["config"], suite.system.kind
@@ -176,7 +191,10 @@ def _unchanged(suite: Suite, project: Project, criterion: Criterion, record: dic
 
 
 def _changed_files(opened: dict[str, str], used: dict[str, list[str]], suite: Suite) -> list[str]:
-    """Of the files that a stage's calls added to its fingerprint. Those outside the project go by name."""
+    """Return the files that a stage's calls opened during the run and that have changed since.
+
+    Files outside the project are matched by their name alone.
+    """
     counted = {name: state for name, state in used.items() if name in opened or f"file .../{Path(name).name}" in opened}
     return list(changes(counted, suite.root, {}))
 
@@ -188,7 +206,7 @@ def _differences(name: str, then: Any, now: Any) -> list[str]:
 
 
 def _failures(bundle: Bundle, criterion: Criterion, about: dict[str, Any]) -> dict[str, Record]:
-    """The run's records for the cases in which a replicate failed, and the record of the intervention."""
+    """Return the run's records for the cases in which a replicate failed, and a record of the intervention."""
     scores = Scores(bundle.spec(), {name: bundle.record(name) for name in ("cases", "measure")})
     series = scores.series(criterion.name)
     if np.isnan(series.passed).all() and not np.isnan(series.values).all():
@@ -224,9 +242,13 @@ def _to_run_again(failed: Record, *, needs_gold: bool) -> Record:
 
 
 def _arm(
-    name: str, suite: Suite, rag: RagSystem, project: Project, of: list[str], own: str, cases: Record, everyone: Record
+    name: str, suite: Suite, rag: RagSystem, project: Project, of: list[str], own: str, cases: Record, all_cases: Record
 ) -> Arm:
-    """The arms share one new retrieval, so that they differ in the intervention alone. Other calls are their own."""
+    """Build one arm of a diagnosis, with salted cache keys.
+
+    Both arms share one new retrieval, so that they differ only in the intervention. Each arm makes its own calls to
+    generate and to score.
+    """
 
     def salted(stage: Stage, *, is_shared: bool = False) -> Stage:
         return replace(stage, parts=stage.parts | {"diagnosis": of if is_shared else [*of, own]})
@@ -238,10 +260,10 @@ def _arm(
     system = ObserveSettings(rag, stages, suite.replicates, arm=name)
     evaluator = MeasureSettings(suite.evaluators, scorers, tuple(scorers), needs_usage(suite), arm=name)
     given = Record.write("cases", _with_gold_context(cases)) if isinstance(rag, GoldContext) else cases
-    return Arm(name, system, evaluator, given, everyone)
+    return Arm(name, system, evaluator, given, all_cases)
 
 
 def _with_gold_context(cases: Record) -> Iterator[tuple[Any, ...]]:
-    """In the column `recorded`, from which the generator is handed it."""
+    """Yield the cases' rows with their gold context in the column `recorded`, where the generator will read it."""
     for case_id, given, expected, *rest in cases.rows("case_id", "input", "expected", "metadata", "group_id"):
         yield case_id, given, expected, *rest, dumps(gold_context(loads(expected)))

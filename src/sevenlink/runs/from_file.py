@@ -1,4 +1,7 @@
-"""Jobs whose scores come from files. They start with their observe and measure nodes in place."""
+"""Build jobs whose scores are imported from files, and convert a file's results to records.
+
+Such a job starts with its observe and measure nodes already in place.
+"""
 
 import os
 from collections import Counter
@@ -33,15 +36,22 @@ from sevenlink.suite.file import load_policy
 from sevenlink.tasks.measure import gated_sources, nothing_measured
 from sevenlink.vocabulary import Status
 
+VERSION = 1  # of the nodes that are made from a file
+_LONGEST_REASON = 2000  # characters
+_NO_USAGE = (None,) * 5
+
 
 def is_file(reference: str) -> bool:
-    """Whether an argument names a file of results, and not a run."""
+    """Return whether a command's argument names a file of results rather than a run."""
     is_on_disk = "." in reference and os.path.isfile(reference)  # in a format that the reader will refuse by name
     return is_on_disk or is_table(reference) or reference.lower().endswith(".eval") or "://" in reference
 
 
 def widened(store: Store, reference: str, suite: str) -> str:
-    """Files of one evaluation often differ in name, so `latest~N` reaches past a suite that has too few runs."""
+    """Return the reference, or a run id from the whole store if the suite has too few runs for `latest~N`.
+
+    Files of one evaluation often differ in name, and so are imported as different suites.
+    """
     if reference.startswith("latest") and not is_file(reference):
         try:
             register.find(store, reference, suite)
@@ -60,7 +70,7 @@ def from_file(
     name: str | None,
     policy: str | None,
 ) -> Job:
-    """A job on a file's scores. Its baseline, if it has one, is another file or a stored run."""
+    """Build a job that decides on a file's scores. Its baseline, if it has one, is another file or a stored run."""
     ours = importers.load(url, reading)
     is_named, name, reference = bool(name), storable(name or ours.name), options.baseline
     file = importers.load(reference, reading) if reference and is_file(reference) else None
@@ -95,14 +105,17 @@ def from_file(
 def against_file(
     store: Store, bundle: Bundle, url: str, reading: importers.Options, options: Options, *, policy: str | None
 ) -> Job:
-    """A job that decides again on a COMPLETE run's scores, with a file as its baseline."""
+    """Build a job that decides again on a COMPLETE run's scores, with a file as its baseline."""
     file = importers.load(url, reading)
     settle([file], reading, bundle.spec().criteria)
     return finish_preparing(_compared_with_file(from_run(store, bundle, policy, options, "compare"), file))
 
 
 def _check_sources(spec: Spec, results: Results) -> None:
-    """Of the sources of usage, a file can give only latency, and only a tool's log does."""
+    """Refuse a metric that the file has no values for.
+
+    Apart from scores, a file can supply only latency, and only if it is an evaluation tool's log.
+    """
     trials = (trial for case in results.cases for trial in case.trials)
     is_timed = results.tool != TABLE and any(trial.latency_ms is not None for trial in trials)
     for metric in spec.metrics:
@@ -155,16 +168,11 @@ def _is_grouped(cases: Record) -> bool:
     return bool(cases.table("group_id")["group_id"].null_count < len(cases))
 
 
-# A file's results as the cases, observe and measure nodes of a run.
-
-
-VERSION = 1
-_REASON = 2000  # characters
-_NO_USAGE = (None,) * 5
-
-
 def imported_nodes(results: Results, run_id: str) -> dict[str, Node]:
-    """The cases and, as far as the file goes, the observe and measure nodes. It may add to the results' warnings."""
+    """Convert a file's results to a cases node and, if the file has the data, observe and measure nodes.
+
+    Warnings about the scores are appended to `results.warnings`.
+    """
     rows, nodes = _Rows(results), dict[str, Node]()
     makers = {"cases": rows.cases}
     if results.cases:
@@ -180,7 +188,7 @@ def imported_nodes(results: Results, run_id: str) -> dict[str, Node]:
 
 
 class _Rows:
-    """A file's results as the rows of three records, to be written in the order cases, observe, measure."""
+    """Converts a file's results to the rows of three records, which must be written as cases, observe, then measure."""
 
     def __init__(self, results: Results) -> None:
         self.results = results
@@ -209,7 +217,7 @@ class _Rows:
                     self.reasons[slot] = trial.reasons
                 try:
                     if trial.error is not None:
-                        raise CallError("imported_error", storable(clip(trial.error, _REASON)))
+                        raise CallError("imported_error", storable(clip(trial.error, _LONGEST_REASON)))
                     outcome: tuple[str | None, ...] = (output(trial.output), None, None, None)
                 except CallError as error:
                     self.errors[slot] = (error.kind, str(error))
@@ -227,7 +235,7 @@ class _Rows:
                 else:
                     passed = None if criterion.range else value == 1
                     reason = self.reasons[slot].get(name) if slot in self.reasons else None
-                    why = storable(clip(str(reason), _REASON)) if reason else None
+                    why = storable(clip(str(reason), _LONGEST_REASON)) if reason else None
                     yield *slot, name, "observed", value, passed, None, why, *_NO_USAGE
             cause = f"{self.results.source} has no usable score for it"
             self.counts[name] = {"eligible": eligible, "scored": eligible - causes.total(), "cause": cause}
@@ -236,7 +244,7 @@ class _Rows:
                 self.results.warnings.append(f"{self.results.source}: {note}")
 
     def _missing(self, slot: tuple[str, int], value: float | str, criterion: Criterion) -> tuple[str, str] | None:
-        """The code and the reason, if the score cannot be used."""
+        """Return a reason code and a message if the score cannot be used, and otherwise None."""
         if error := self.errors.get(slot):
             return f"system_{error[0]}", error[1]
         if isinstance(value, str):

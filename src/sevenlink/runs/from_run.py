@@ -1,4 +1,4 @@
-"""Jobs that decide again on a stored run's scores, and call nothing."""
+"""Build jobs that decide again on a stored run's scores, without calling the system or any evaluator."""
 
 from typing import cast
 
@@ -17,7 +17,10 @@ _INHERITED = ("git", "seeds", "source", "baseline_source")
 
 
 def from_run(store: Store, bundle: Bundle, policy: str | None, options: Options, kind: str) -> Job:
-    """`bundle` is that of a COMPLETE run, and `policy` a file of new rules."""
+    """Build a job that decides again on the scores in a COMPLETE run's bundle.
+
+    `policy` is the path of a file of new rules, or None to keep the run's own.
+    """
     original, spec, predicate = bundle.summary(), bundle.spec(), bundle.statement()["predicate"]
     warnings: list[str] = []
     if policy:
@@ -56,7 +59,7 @@ def from_run(store: Store, bundle: Bundle, policy: str | None, options: Options,
 
 
 def _replacement_note(original: Summary, earlier: Policy, later: Policy) -> str:
-    """What the earlier policy gave, and each way in which the later one could let its unmet rules through."""
+    """Return a warning that gives the earlier policy's action, and each change that could let an unmet rule through."""
     before, after = ({rule.id: rule for rule in policy.rules} for policy in (earlier, later))
     unmet = dict.fromkeys((each.rule, each.state) for each in original.decisions if each.state != State.PASS)
     settings = [name for name, value in later if name != "rules" and value != getattr(earlier, name)]

@@ -1,4 +1,4 @@
-"""A suite's runs over time: what each measured, what had changed, and how often the same candidate was tried."""
+"""List a suite's runs over time: what each measured, what had changed, and how often the same system was tried."""
 
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
@@ -25,8 +25,13 @@ _CHANGE = [name for name in Comparison.model_fields if name not in ("improved", 
 
 
 def history(store: Store, suite: str, limit: int | None, variant: str | None = None) -> list[Point]:
-    """The last runs, oldest first. Fresh observations are counted over all runs, shown or not."""
-    if not (entries := register.entries(store, suite, variant=variant)[::-1]):
+    """Return the suite's last `limit` runs, oldest first, each compared with the previous complete run.
+
+    The number of times that a system was observed afresh is counted over all runs, including those that are not
+    returned.
+    """
+    entries = register.entries(store, suite, variant=variant)[::-1]
+    if not entries:
         known = {entry.suite for entry in register.entries(store)}
         advice = register.variant_advice(store, suite, variant).strip() or nearest(suite, known)
         raise ConfigError("suite_not_found", f"{store.url()} has no run of a suite {suite!r}. {advice}")
@@ -71,8 +76,11 @@ def _point(summary: dict[str, Any]) -> Point:
 
 
 def _count_observations(points: list[Point], records: list[dict[str, Any]]) -> None:
-    """A run observed its candidate afresh if it reused nothing from that candidate's earlier runs."""
-    makers: dict[str, set[str]] = defaultdict(set)
+    """Record in each point whether the run observed its system afresh, and how many runs have done so until then.
+
+    A run observed afresh if it reused no output from earlier runs of the same system.
+    """
+    source_runs: dict[str, set[str]] = defaultdict(set)
     times: dict[str, int] = defaultdict(int)
     for point, record in zip(points, records):
         observed = next((node for node in record.get("nodes", ()) if node["link"] == "observe"), None)
@@ -80,8 +88,8 @@ def _count_observations(points: list[Point], records: list[dict[str, Any]]) -> N
         if not made_by or point["status"] == Status.RUN_ERROR:
             continue
         candidate = point["system_fingerprint"]
-        point["observed_afresh"] = makers[candidate].isdisjoint(made_by)
-        makers[candidate].update(made_by)
+        point["observed_afresh"] = source_runs[candidate].isdisjoint(made_by)
+        source_runs[candidate].update(made_by)
         times[candidate] += point["observed_afresh"]
         point["times_observed"] = times[candidate]
 
@@ -97,7 +105,7 @@ def _traits(bundle: Bundle) -> dict[str, object]:
 
 
 def _against(store: Store, before: Bundle, after: Bundle) -> Point:
-    """The paired change in each metric, as `compare` would give it."""
+    """Return what changed between two runs, with the paired change in each metric as `compare` would give it."""
     changes = compare_runs(store, after, before, with_slices=False).records["compare"]
     old, new = _traits(before), _traits(after)
     return {

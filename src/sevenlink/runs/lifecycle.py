@@ -1,4 +1,7 @@
-"""A run from its registration to its summary. However it ends, the outcome is a status and never an exception."""
+"""Take a run from its registration to its summary, and record attempts that were refused before they started.
+
+Once a run has started, its outcome is always a status and never an exception.
+"""
 
 import os
 import signal
@@ -75,14 +78,15 @@ def _signals(state: RunState) -> Iterator[None]:
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
 
-# Leaves a trace of a refused attempt, so that `gate latest` and `status` do not answer with the run before it.
-
-
 @contextmanager
 def refusal_noted(
     suite: Suite | str | Path, store: str | Path | None, version: str | None, variant: str | None = None
 ) -> Iterator[None]:
-    """Nothing is noted in a store that does not exist yet."""
+    """Record in the store that an attempt to run the suite was refused, and raise the error again.
+
+    Without that record, `gate latest` and `status` would answer with the previous run. Nothing is recorded in a store
+    that does not exist yet.
+    """
     try:
         yield
     except (ConfigError, EvidenceError) as error:
@@ -98,7 +102,7 @@ def refusal_noted(
 def sweep_refusal_noted(
     suite: Suite | str | Path, store: str | Path | None, version: str | None, variants: Sequence[str]
 ) -> Iterator[None]:
-    """For the variants that were asked for, or else for all that have run."""
+    """Record a refused sweep for each requested variant or, if none was named, for every variant that has run."""
     try:
         yield
     except ConfigError:
@@ -117,7 +121,10 @@ def _declared_name(suite: Suite | str | Path) -> str | None:
 
 
 def _identity(suite: Suite | str | Path, store: Store, variant: str | None) -> tuple[str | None, str | None]:
-    """The suite's name and version. For a file that cannot be read, those of the last run that was made from it."""
+    """Return the suite's name and system version.
+
+    If the suite file cannot be read, they are taken from the last run that was made from that file.
+    """
     with suppress(ConfigError):
         suite = suite if isinstance(suite, Suite) else load_suite(suite)
     if isinstance(suite, Suite):

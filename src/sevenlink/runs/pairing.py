@@ -15,12 +15,14 @@ from sevenlink.summary import Comparison
 
 
 class Paired(NamedTuple):
+    """The spec and the records that result from comparing two stored runs."""
+
     spec: Spec
     records: Records  # the candidate's, with a `baseline` and a `compare` record for the other run
 
     @property
     def comparisons(self) -> list[Comparison]:
-        """The changes in each metric, without the ids of the cases that changed."""
+        """Return the change in each metric, without the ids of the cases that changed."""
         rows = self.records["compare"].table().drop_columns(["improved", "regressed"]).to_pylist()
         return [Comparison(**row, improved=[], regressed=[]) for row in rows]
 

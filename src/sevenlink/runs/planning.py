@@ -1,4 +1,7 @@
-"""Reads a dry run: which links would run, why, and how many calls that is. Quotas are checked on the same count."""
+"""Work out from a dry run which links would run, why, and how many calls they would make.
+
+Quotas are checked against the same count.
+"""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -19,7 +22,10 @@ COVERAGE = (
 
 
 def needed(job: Job, nodes: Mapping[str, Node]) -> dict[str, int]:
-    """The calls that a dry run left undone. Evaluators' are an upper bound while outputs are unknown."""
+    """Return how many system, evaluator and paid calls the real run would make, given a dry run's nodes.
+
+    The count for evaluators is an upper bound while some outputs are unknown.
+    """
     observed, measured = nodes["observe"].facts, nodes["measure"].facts
     return {
         "system": observed["errors"].get(NOT_RUN, 0),
@@ -31,12 +37,13 @@ def needed(job: Job, nodes: Mapping[str, Node]) -> dict[str, int]:
 def paid_calls(
     stages: Mapping[str, Stage], observed: NodeFacts, scorers: Mapping[str, Stage], measured: NodeFacts
 ) -> int:
-    """Of the calls that a dry run left undone, those that count against quotas."""
+    """Return how many of the calls that a dry run skipped count against quotas."""
     system = observed["errors"].get(NOT_RUN, 0) if any(stage.paid for stage in stages.values()) else 0
     return system + sum(each["not_run"] for name, each in measured["counts"].items() if scorers[name].paid)
 
 
 def plan(job: Job, spec: Spec, state: RunState, nodes: Mapping[str, Node]) -> dict[str, Any]:
+    """Return the JSON of `sevenlink plan`, from the nodes and the state of a dry run."""
     from sevenlink.analysis.feasibility import feasibility
     from sevenlink.analysis.scores import Scores
 

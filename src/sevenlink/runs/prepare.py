@@ -1,4 +1,7 @@
-"""Makes the job of a suite. All is checked and loaded here, so a refusal is a ConfigError: nothing ran."""
+"""Build the job that runs a suite.
+
+Everything is checked and loaded here, so a refusal is a ConfigError, which means that nothing ran.
+"""
 
 import os
 from collections.abc import Iterator
@@ -27,6 +30,7 @@ _CASES_VERSION = 2
 
 
 def prepare(suite: Suite, store: Store, options: Options) -> Job:
+    """Load the suite's cases, code and baseline, check that they fit together, and return the job."""
     content.ask(suite=suite.no_content)
     project, git = Project(suite.root), git_state(suite.root)  # before the user's code is imported, and leaves files
     evaluators = (each.in_conversation() if suite.system.conversation else each for each in suite.evaluators)
@@ -72,7 +76,11 @@ def prepare(suite: Suite, store: Store, options: Options) -> Job:
 
 
 def _unread_config(suite: Suite, stages: dict[str, Stage]) -> Iterator[str]:
-    """A run with `--set model=new` must not answer for a model that it never called."""
+    """Yield a warning for each config value that looks like a chat setting but that no template reads.
+
+    Such a value is refused if it was overridden: a run with `--set model=new` must not vouch for a model that it never
+    called.
+    """
     for name in suite.system.chat.unread(suite.system.config, stages["system"]) if suite.system.chat else ():
         advice = "Write {{ config.model }} there, or" if name == "model" else "Edit that, or"
         message = f"No template reads config.{name}, and it does not change chat.{name}. {advice} set it in a variant."
@@ -82,7 +90,10 @@ def _unread_config(suite: Suite, stages: dict[str, Stage]) -> Iterator[str]:
 
 
 def _hash_as_label(suite: Suite, commit: str | None) -> list[str]:
-    """Only where the system is code in the checkout: a service's version is rightly a commit of its own."""
+    """Return a warning if the system's version looks like a commit hash, but is not the commit that is checked out.
+
+    This applies only to code in the checkout, since a remote service rightly has a commit of its own.
+    """
     version, is_local = suite.system.version or "", suite.system.callable or suite.system.rag
     if (
         commit
@@ -95,14 +106,15 @@ def _hash_as_label(suite: Suite, commit: str | None) -> list[str]:
 
 
 def finish_preparing(job: Job) -> Job:
-    """What every kind of job needs once its spec and cases are known."""
+    """Run the checks that every kind of job needs, and add its judges' validation and its signing key."""
     warnings = [*check_trials(job), *_limits_on_the_good_side(job.spec)]
     has_parts = job.spec.is_limited or job.spec.classifications
-    if job.spec.slices or (has_parts and job.kind != "diagnosis"):  # that has only a run's failed cases
+    if job.spec.slices or (has_parts and job.kind != "diagnosis"):  # a diagnosis has only the failed cases
         from sevenlink.analysis.selection import check_selections
 
         warnings += check_selections(job.spec, {"cases": job.all_cases})
-    if (validation := load_validation(job.store, job.name, job.spec.criteria, warnings.append)) is not None:
+    validation = load_validation(job.store, job.name, job.spec.criteria, warnings.append)
+    if validation is not None:
         job = job.adding(given=Given(validation=validation))
     if job.options.sign_key is not None or os.environ.get("SEVENLINK_SIGN_KEY"):
         from sevenlink.evidence.keys import signing_key
@@ -112,7 +124,7 @@ def finish_preparing(job: Job) -> Job:
 
 
 def _limits_on_the_good_side(spec: Spec) -> Iterator[str]:
-    """Such a rule passes the worst system there is."""
+    """Yield a warning for each rule that limits only the good side of a metric, and so passes the worst system."""
     metrics = spec.all_metrics()
     for rule in spec.policy.rules:
         if rule.metric and (rule.min is None) != (rule.max is None):
@@ -126,7 +138,10 @@ def _limits_on_the_good_side(spec: Spec) -> Iterator[str]:
 
 
 def own_files(suite: Suite) -> list[str]:
-    """The suite's file, its policy and its dataset. Their content is in the keys that need it."""
+    """Return the paths of the suite file, its policy file and its local dataset.
+
+    Their content is already part of the cache keys that depend on it.
+    """
     dataset = suite.dataset.path if suite.dataset.path and "://" not in suite.dataset.path else None
     return [os.path.normpath(suite.root / each) for each in (suite.file, suite._policy_file, dataset) if each]
 
@@ -143,17 +158,18 @@ def _with_cases(job: Job, suite: Suite, project: Project) -> Job:
     node = Node("cases", _CASES_VERSION, config, {"dataset": source})
     if not node.load(job.store, bool, warnings.append):
         node.records["cases"], node.facts["warnings"] = read_cases(suite, source.open())
-        node.made_by, job = job.id, replace(job, unsaved=node)
-    if (limit := suite.quota.cases_per_run) is not None and (cases := len(node.records["cases"])) > limit:
+        node.made_by = job.id
+        job = replace(job, unsaved=node)
+    limit = suite.quota.cases_per_run
+    if limit is not None and len(node.records["cases"]) > limit:
+        cases = len(node.records["cases"])
         raise ConfigError("quota_cases_per_run", f"the suite has {cases:,} cases, and quota.cases_per_run is {limit:,}")
     provenance: Provenance = {"source": {"name": config["format"], "sha256": source.sha256}}
     return job.adding(given=Given(**node.records), provenance=provenance, warnings=[*warnings, *node.facts["warnings"]])
 
 
-# Refuses a rule that the dataset leaves with no case to decide on.
-
-
 def check_eligible(suite: Suite, spec: Spec, cases: Record) -> None:
+    """Refuse a rule whose cases are all excluded because they have no expected value."""
     excluding = {each.criterion: each for each in suite.evaluators if each.if_no_expected == "exclude"}
     metrics = spec.all_metrics()
     for rule in spec.policy.rules:
@@ -171,11 +187,8 @@ def check_eligible(suite: Suite, spec: Spec, cases: Record) -> None:
             )
 
 
-# The trials that a job really has, and the metrics that need them.
-
-
 def with_recorded_trials(job: Job) -> Job:
-    """The suite's `replicates` become the trials that the dataset has."""
+    """Return the job with the suite's `replicates` set to the number of trials per case in the dataset."""
     suite, trials = job.declared(), trials_in(job.cases)
     if suite.replicates not in (1, trials):
         problem = f"the dataset has {count(trials, 'trial')} of a case, and `replicates` is {suite.replicates}"
@@ -185,7 +198,7 @@ def with_recorded_trials(job: Job) -> Job:
 
 
 def check_trials(job: Job) -> list[str]:
-    """Refuses a `k` above the trials, and returns the warnings."""
+    """Refuse a metric whose `k` exceeds the trials per case, and return a warning if there is only one trial."""
     if not (metrics := [metric for metric in job.spec.metrics if metric.form.takes_k]):
         return []
     advice = "Set `replicates`"

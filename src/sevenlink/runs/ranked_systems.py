@@ -1,4 +1,4 @@
-"""The systems of a ranking, from stored runs and from files. Nothing is written to the store."""
+"""Load the systems to be ranked from stored runs and from files, and rank them. Nothing is written to the store."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -20,6 +20,7 @@ from sevenlink.vocabulary import Status
 
 
 def of_run(summary: Summary, bundle: Bundle | None) -> RankedSystem:
+    """Return a stored run as a system to rank, and refuse a run that is incomplete or stopped early."""
     if bundle is None or summary.status != Status.COMPLETE or summary.kind == "diagnosis":
         what = "a diagnosis" if summary.kind == "diagnosis" else summary.status
         raise ConfigError("run_incomplete", f"{summary.run_id} is {what}; only a COMPLETE run can be ranked")
@@ -32,7 +33,10 @@ def of_run(summary: Summary, bundle: Bundle | None) -> RankedSystem:
 
 
 def of_files(files: Sequence[Results], reading: importers.Options, runs: Sequence[RankedSystem]) -> list[RankedSystem]:
-    """All are settled together, so that a score has one range in all of them."""
+    """Return the files' results as systems to rank.
+
+    Their criteria are determined together, so that a score has the same range in every file.
+    """
     settle(files, reading, runs[0].scores.spec.criteria if runs else ())
     ranked_systems = []
     for file in files:
@@ -46,15 +50,17 @@ def of_files(files: Sequence[Results], reading: importers.Options, runs: Sequenc
 
 
 def for_metric(reading: importers.Options, metric: str | None) -> importers.Options:
-    """A metric that is asked of a file is the score to take."""
+    """Return the options for reading a file, with the requested metric as the score to read if none was named."""
     return replace(reading, scores=(metric,)) if metric and not reading.scores else reading
 
 
 def ranking_of(ranked_systems: Sequence[RankedSystem], metric_id: str | None, files: Sequence[Results] = ()) -> Ranking:
+    """Rank the systems by one metric, and name the cheapest of those that could be the best."""
     ranked_systems = _named_apart(ranked_systems)
     specs = [each.scores.spec for each in ranked_systems]
     metric, level = metric_to_rank(specs, metric_id), max(spec.confidence_level for spec in specs)
-    rows, notes = ranked(ranked_systems, metric, alpha := (1 - level) / 2)
+    alpha = (1 - level) / 2
+    rows, notes = ranked(ranked_systems, metric, alpha)
     expenses = {each.name: expense(each.scores, alpha) for each in ranked_systems}
     ranking = [Ranked.model_validate(row | expenses[row["name"]]) for row in rows]
     costs = [(each.cost, each.name) for each in ranking if each.could_be_best]

@@ -1,4 +1,4 @@
-"""How each suite stands: its last attempt, and when its schedule next falls due. No bundle is read."""
+"""Report each suite's last attempt to run, and when its schedule is next due. No bundle is read."""
 
 import time
 from collections.abc import Iterable
@@ -31,6 +31,8 @@ _SHORTHANDS = {
 
 @dataclass(frozen=True)
 class SuiteStatus:
+    """One row of `sevenlink status`: a suite's last attempt to run, and when its next run is due."""
+
     suite: str
     run_id: str | None = None  # None if the last attempt left no run in the store
     status: str | None = None  # None if there has been no attempt
@@ -57,7 +59,7 @@ class SuiteStatus:
 
 
 class Deployed(NamedTuple):
-    """What Prefect knows of a suite."""
+    """The schedule and the last failure of a deployed suite, as Prefect reports them."""
 
     suite: str
     has_schedule: bool
@@ -67,14 +69,15 @@ class Deployed(NamedTuple):
 
 
 def suite_statuses(store: Store, deployed: Iterable[Deployed] = (), variant: str | None = None) -> list[SuiteStatus]:
+    """Return the status of each suite, from its last run, any later refusal, and what Prefect reports."""
     newest = choosing.newest_per_suite(store, variant)
     with ThreadPoolExecutor(16) as pool:
         rows = dict(zip(newest, pool.map(lambda entry: _last_run(store, entry), newest.values())))
     for name, refusal in {each.suite: each for each in reversed(choosing.listed(store, None, variant))}.items():
         if name not in newest or refusal.stamp > newest[name].stamp:
-            facts = store.read_json(refusal.path)
+            refused = store.read_json(refusal.path)
             failure = SuiteStatus(
-                facts["suite"], None, Status.RUN_ERROR, facts["reason"], None, facts["system_version"]
+                refused["suite"], None, Status.RUN_ERROR, refused["reason"], None, refused["system_version"]
             )
             rows[name] = _after(rows.get(name), replace(failure, started=stamped(refusal.stamp)))
     for known in deployed:
@@ -95,7 +98,8 @@ def _last_run(store: Store, entry: register.Entry) -> SuiteStatus:
     summary = record["summary"]
     row = SuiteStatus(summary["suite"], **{name: summary.get(name) for name in _FROM_SUMMARY}, started=started)
     schedule = (record if entry.finished else register.previous(store, row.suite)).get("schedule")
-    if not schedule or entry.variant or (due := _next_due(schedule, started)) is None:
+    due = _next_due(schedule, started) if schedule and not entry.variant else None
+    if not schedule or due is None:
         return row
     grace = min(GRACE_S, (_next_due(schedule, due) or float("inf")) - due)
     return replace(row, due=due, overdue=row.status != Status.RUNNING and time.time() > due + grace)
@@ -111,7 +115,11 @@ def _next_due(schedule: dict[str, str], after: float) -> float | None:
 
 
 def _as_deployed(row: SuiteStatus, known: Deployed) -> SuiteStatus:
-    """Prefect also sees runs that never reached the store. It has nothing waiting for a schedule that is paused."""
+    """Update a suite's status with the failures and the due time that Prefect reports.
+
+    Prefect also sees runs that never reached the store. A paused schedule has no waiting run in Prefect, so the row
+    then keeps its own due time.
+    """
     failure = known.failure
     if failure and not row.is_incomplete and (failure.started or 0) > (row.started or 0):
         has_died = row.status == Status.RUNNING and failure.reason == "flow_run_crashed"

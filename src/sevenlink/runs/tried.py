@@ -1,4 +1,4 @@
-"""What `try` shows of a case, and where it finds the case's last output: in an earlier try, or in the latest run."""
+"""Collect what `try` shows of each case, and find the case's last output in an earlier try or in the latest run."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -22,7 +22,7 @@ _KEPT = 1000  # cases of earlier tries
 
 
 def results(records: Records, spec: Spec) -> dict[tuple[str, int], Tried]:
-    """By case and replicate."""
+    """Return the input, output and verdicts of each observation, keyed by case id and replicate."""
     cases = {case_id: values for case_id, *values in records["cases"].rows("case_id", "input", "expected")}
     verdicts = defaultdict(list)
     for case_id, replicate, *verdict in records["measure"].rows("case_id", "replicate", *_VERDICT):
@@ -46,7 +46,7 @@ def results(records: Records, spec: Spec) -> dict[tuple[str, int], Tried]:
 
 
 def _verdict(scored: Tried, spec: Spec) -> str:
-    """pass, fail, missing or excluded; and `scored` where nothing says which scores pass."""
+    """Return `pass`, `fail`, `missing` or `excluded` for a score, or `scored` if nothing says which scores pass."""
     if scored["status"] != "observed":
         return str(scored["status"])
     if (criterion := spec.criterion(scored["criterion"])) is None:
@@ -57,7 +57,10 @@ def _verdict(scored: Tried, spec: Spec) -> str:
 
 
 class LastOutputs:
-    """The tries since the suite's latest run are one node of the cache, so `prune` and `erase` cover them."""
+    """Finds and stores each case's most recent output, so that `try` can show what changed.
+
+    All tries since the suite's latest run are kept as one node of the cache, so `prune` and `erase` cover them.
+    """
 
     def __init__(self, job: Job) -> None:
         self._job = job
@@ -69,10 +72,14 @@ class LastOutputs:
         self._node.load(job.store, bool, lambda _: None)
 
     def of(self, ids: Collection[str]) -> dict[tuple[str, int], Tried]:
-        """Each has `from`, which is `try` or the id of a run."""
+        """Return the cases' last results, keyed by case id and replicate.
+
+        The field `from` of each result is `try` or the id of the run that produced it.
+        """
         tried = results(self._node.records, self._job.spec) if self._node.records else {}
         found = {slot: each | {"from": "try"} for slot, each in tried.items()}
-        if self._run and (others := set(ids) - {case_id for case_id, _ in found}):
+        others = set(ids) - {case_id for case_id, _ in found}
+        if self._run and others:
             from sevenlink.evidence.recorded import open_bundle
 
             with suppress(EvidenceError):  # a run whose content is gone has no last output
@@ -83,7 +90,7 @@ class LastOutputs:
         return found
 
     def keep(self, records: Records) -> None:
-        """A case that gave only errors keeps its last output."""
+        """Store the results of this try. A case that gave only errors keeps its previous output."""
         new = {case_id for case_id, error in records["observe"].rows("case_id", "error_kind") if error is None}
         earlier = self._node.records
         older = [case_id for (case_id,) in earlier["cases"].rows("case_id") if case_id not in new] if earlier else []

@@ -8,6 +8,8 @@ from sevenlink.cli.flags import add_reading, add_system_flags, reading, system_f
 from sevenlink.cli.result_files import add_no_content, add_outputs, outcome
 from sevenlink.vocabulary import EXIT_NO_EVIDENCE
 
+METRIC_HELP = "the metric to rank by (default: the first one of a criterion that a rule names, or the first criterion)"
+
 
 def register_run(commands: Commands) -> None:
     command = commands.add("run", run)
@@ -158,9 +160,6 @@ def sweep(arguments: Arguments) -> Outcome:
             **system_flags(arguments),
         )
     return Outcome(found.model_dump(mode="json"), sweep_lines(found), found.exit_code)
-
-
-METRIC_HELP = "the metric to rank by (default: the first one of a criterion that a rule names, or the first criterion)"
 
 
 def register_rank(commands: Commands) -> None:

@@ -8,6 +8,8 @@ from sevenlink.errors import ConfigError
 from sevenlink.report.destinations import Destination
 from sevenlink.vocabulary import LINKS
 
+_PORT = 7700
+
 
 def register_status(commands: Commands) -> None:
     command = commands.add("status", status)
@@ -45,9 +47,6 @@ def list_runs(arguments: Arguments) -> Outcome:
         variant=arguments.variant,
     )
     return Outcome(listing.rows, listing_lines(*listing))
-
-
-_PORT = 7700
 
 
 def register_view(commands: Commands) -> None:
@@ -161,7 +160,7 @@ def diagnose(arguments: Arguments) -> Outcome:
 
 
 def _is_suite_file(given: str) -> bool:
-    """A suite's name has no slash."""
+    """Return whether the value of --suite is a path rather than a suite's name, which never has a slash."""
     path = Path(given)
     return "/" in given or path.suffix in (".yaml", ".yml") or path.is_file() or (path / "suite.yaml").is_file()
 
