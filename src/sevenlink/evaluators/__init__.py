@@ -1,4 +1,7 @@
-"""Evaluators. A new one is one file here, and one name in BUILT_IN. Packages add theirs by entry points."""
+"""The registry of evaluators.
+
+To add one, write a file here and list its class in BUILT_IN. Packages add theirs through entry points.
+"""
 
 import operator
 from functools import reduce
@@ -44,11 +47,15 @@ _BUILT_IN_TYPES = {name for each in BUILT_IN for name in type_names(each)}
 
 
 def all_types() -> set[str]:
+    """Return the name of every evaluator type, built in or offered by an installed package."""
     return _BUILT_IN_TYPES | entry_points().names
 
 
 def _source(value: Any) -> str:
-    """A bundle says that an evaluator was a package's, so reading one needs no package."""
+    """Return "installed" or "built-in" for an evaluator's settings, so that pydantic picks the right model.
+
+    Settings in a bundle name their package, so the bundle can be read where that package is not installed.
+    """
     if not isinstance(value, dict) or not isinstance(name := value.get("type"), str):
         return "installed" if isinstance(value, InstalledEvaluator) else "built-in"
     is_installed = "package" in value or (name not in _BUILT_IN_TYPES and name in entry_points().names)

@@ -1,4 +1,4 @@
-"""What every evaluator shares."""
+"""The base class of all evaluators, and helpers for building their answers."""
 
 from collections.abc import Iterator
 from typing import Any, ClassVar, Literal, Self, get_args
@@ -21,10 +21,12 @@ PASSED = Answer(None, 1.0, True)
 
 
 def failed(code: str, reason: str) -> Answer:
+    """Return the answer for a failed case, with a reason code and an explanation."""
     return Answer(storable(reason), 0.0, False, code)
 
 
 def quoted(value: Any) -> str:
+    """Return a value shortened and in quotes, for use in a message."""
     return repr(clip(as_text(value), 60))
 
 
@@ -33,19 +35,19 @@ def is_blank(value: Any) -> bool:
 
 
 def _field(text: str, path: str) -> tuple[Any, str]:
-    """The value at a path in some JSON, and its own JSON."""
+    """Return the value at a path in a JSON text, and that value as JSON (empty if it is absent)."""
     value = lookup(loads(text), path)
     return value, "" if value is ABSENT else dumps(value)
 
 
 class Evaluator(Weighting):
-    """A built-in evaluator declares its `type` and settings, and defines `score`."""
+    """The base class of evaluators. A built-in evaluator declares its `type` and settings, and defines `score`."""
 
     version: ClassVar[int] = 1  # raise it when `score` changes, and keep the old class in earlier/
     recomputable: ClassVar[bool] = True  # needs nothing but the bundle, so `verify` scores again
     judge: ClassVar[bool] = False
     needs_tool_calls: ClassVar[bool] = False  # a transcript must be the agent's own report
-    expected_optional: ClassVar[bool] = False  # needs an expected value only where the suite says something of it
+    expected_optional: ClassVar[bool] = False  # if true, only `expected_field` or `if_no_expected` requires one
 
     type: str
     """A built-in type, or one that an installed package offers."""
@@ -65,83 +67,97 @@ class Evaluator(Weighting):
 
     @property
     def needs_expected(self) -> bool:
+        """Return whether each eligible case must have an expected value."""
         return not self.expected_optional or bool({"expected_field", "if_no_expected"} & self.model_fields_set)
 
     @property
     def parts_read(self) -> tuple[str, ...]:
-        """The names in `reading.PARTS` that it needs, besides output and expected."""
+        """Return the parts of a case (see `reading.PARTS`) that the evaluator reads besides output and expected."""
         return ()
 
     @property
     def needs_stages(self) -> str | None:
-        """If it needs a system whose stages hand on documents, the setting that would do instead."""
+        """Return None, unless the evaluator needs the documents of a `rag` system.
+
+        In that case, return the name of the setting that could supply the documents instead.
+        """
         return None
 
     @property
     def origin(self) -> str:
-        """Who gave the scores, for one that `verify` cannot run."""
+        """Return words that name the source of the scores, for when `verify` cannot run the evaluator again."""
         return self.type
 
     def unaffected_by(self, intervention: str, least_top_k: int) -> str | None:
-        """Why an intervention on the system's stages cannot test its scores, if it cannot."""
+        """Return why an intervention on the system's stages cannot test this evaluator's scores, or None if it can."""
         return None
 
     def slip(self, jobs: Iterator[Args]) -> str | None:
-        """A warning, if a slip in the suite would explain the scores of these calls."""
+        """Return a warning if a mistake in the suite would explain the scores of these calls, or else None."""
         return None
 
     @property
     def bounds(self) -> tuple[float, float] | None:
-        """The declared range of a score; None for pass or fail."""
+        """Return the lowest and highest possible score, or None if the evaluator only passes or fails."""
         return None
 
     def check_expected(self, expected: Any) -> str | None:
-        """Why an expected value that is there cannot be used, if it cannot."""
+        """Return why a case's expected value cannot be used, or None if it can. The value is never absent here."""
         return None
 
     def score(self, output: Any, expected: Any, /) -> Answer:
+        """Score one output against the expected value of its case."""
         raise NotImplementedError
 
     def inlined(self, project: Project) -> Self:
-        """The same evaluator with the files that it names read into it, so that the bundle's suite is complete."""
+        """Return the evaluator with the files that it names read in, so that the suite in the bundle is complete."""
         return self
 
     def in_conversation(self) -> Self:
-        """The same evaluator with the defaults that it has where each case is a conversation."""
+        """Return the evaluator with the defaults that apply when each case is a conversation."""
         return self
 
     def parts(self) -> dict[str, Any]:
+        """Return what makes up the evaluator's fingerprint: its version and the settings that affect a score."""
         return {f"setting {name}": value for name, value in self.settings(exclude=_NOT_SCORING).items()} | {
             "evaluator version": self.version
         }
 
     def selection(self) -> dict[str, Any]:
-        """What the measure link's key needs of `where`, which changes who is eligible but no score."""
+        """Return the `where` setting for the measure link's cache key.
+
+        It changes which cases are eligible but no score, so it is not in the fingerprint.
+        """
         return self.model_dump(mode="json", include={"where"}, exclude_defaults=True)
 
     def scorer(self, project: Project) -> Stage:
-        """Its `stage`, with the secrets that its settings mark."""
+        """Return the evaluator's `stage`, built with the real values of the secrets that its settings refer to."""
         return staged(self, lambda each: {"": each.stage(project)}, keys_count=True)[""]
 
     @property
     def is_recomputable(self) -> bool:
-        """A bundle lacks the secrets that its settings mark."""
+        """Return whether `verify` can score again from the bundle alone.
+
+        It cannot if the settings refer to secrets, because a bundle holds none.
+        """
         return self.recomputable and not has_marks(self)
 
     def stage(self, project: Project) -> Stage:
-        """The stage's call takes what `reads` gives."""
+        """Return the `Stage` that scores one output. Its call takes the arguments that `reads` returns."""
         score = self.score
         return Stage(lambda output, expected, *_: score(loads(output), loads(expected)), self.parts())
 
     def expected(self, expected_json: str | None) -> str | None:
-        """The case's expected value for this criterion, as JSON, or None if it has none."""
+        """Return the case's expected value for this criterion as JSON, or None if the case has none."""
         if expected_json is None or not self.expected_field:
             return expected_json
         value, text = _field(expected_json, self.expected_field)
         return None if is_blank(value) else text
 
     def reads(self, output: str, expected: str | None, input_json: str | None, stages: str | None) -> Args | None:
-        """All that a score depends on: output, expected, input and stages, as JSON. None if the field is absent."""
+        """Return all that one score depends on: output, expected value, input and stages, each as JSON. Return None if
+        the output lacks the evaluator's `field`.
+        """
         if self.field:
             value, output = _field(output, self.field)
             if value is ABSENT:
@@ -149,9 +165,11 @@ class Evaluator(Weighting):
         return output, expected or "null", input_json or "null", stages or "null"
 
     def describe(self, fingerprint: str) -> Criterion:
+        """Return the `Criterion` that describes this evaluator to the later links."""
         shared = {name: getattr(self, name) for name in ("type", "pass_at", "where", *Weighting.model_fields)}
         return Criterion(name=self.criterion, range=self.bounds, judge=self.judge, fingerprint=fingerprint, **shared)
 
 
 def type_names(evaluator: type[Evaluator]) -> tuple[str, ...]:
+    """Return the values of `type` that select this evaluator class in a suite."""
     return get_args(evaluator.model_fields["type"].annotation)

@@ -1,4 +1,4 @@
-"""`classification`: the output is one of the classes that the cases have as their expected values."""
+"""The `classification` evaluator, which checks that the output names the case's expected class."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -12,7 +12,7 @@ from sevenlink.evaluators.references import is_written_list
 from sevenlink.records.classes import PREDICTED, Labelling, label
 from sevenlink.records.spec import Criterion
 
-_LOOKED_AT = 2000  # cases, for a slip
+_CASES_CHECKED = 2000  # how many cases are searched for signs of a mistake in the suite
 
 
 class Classification(Evaluator):
@@ -42,7 +42,7 @@ class Classification(Evaluator):
         return failed(code, f"expected {quoted(expected)}, got {quoted(output)}")
 
     def slip(self, jobs: Iterator[Args]) -> str | None:
-        pairs = [(loads(output), loads(expected)) for output, expected, *_ in islice(jobs, _LOOKED_AT)]
+        pairs = [(loads(output), loads(expected)) for output, expected, *_ in islice(jobs, _CASES_CHECKED)]
         if pairs and all(isinstance(output, dict | list) for output, _ in pairs):
             return f"The outputs are objects or lists, which are no classes of {self.criterion}. Pick a `field`."
         wrong = (pair for pair in pairs if self.score(*pair) is not PASSED)

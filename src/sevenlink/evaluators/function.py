@@ -1,4 +1,4 @@
-"""python: a plain function."""
+"""Evaluators that call a Python function, which is the user's own or comes from an installed package."""
 
 import inspect
 import math
@@ -26,15 +26,16 @@ if TYPE_CHECKING:
     from importlib.metadata import EntryPoints
 
 
-# Which part of a case each parameter of a user's evaluator gets.
-
+GROUP = "sevenlink.evaluators"  # the entry point group under which packages offer evaluators
 
 IN_ORDER = ("input", "output", "expected")
-"""Parameters with other names get these, by place."""
+"""A function whose parameters have other names is given these parts by position."""
 ONLY_BY_NAME = ("metadata", "transcript", "config")
 
 
 class Parameters(NamedTuple):
+    """The parts of a case that a function takes by position and by name, and its parameters' defaults."""
+
     by_place: tuple[str, ...]
     by_name: tuple[str, ...]
     defaults: dict[str, Any]
@@ -45,7 +46,7 @@ class Parameters(NamedTuple):
 
 
 def parameters_of(function: Callable[..., Any]) -> Parameters:
-    """A function that could get its values mixed up is refused."""
+    """Work out which part of a case each parameter gets. Refuse a signature that could mix the values up."""
     try:
         signature = inspect.signature(function)
     except (TypeError, ValueError):  # some built-ins have no signature
@@ -89,7 +90,7 @@ def _binds(signature: inspect.Signature, parameters: Parameters) -> bool:
 
 
 class FunctionEvaluator(Evaluator):
-    """What evaluators that call a function share, wherever it comes from."""
+    """The base class of evaluators that call a function, whether the user's or an installed package's."""
 
     recomputable: ClassVar[bool] = False
     expected_optional: ClassVar[bool] = True
@@ -109,9 +110,10 @@ class FunctionEvaluator(Evaluator):
     timeout_s: float = Field(default=60, gt=0)
     """Seconds for each attempt."""
 
-    _further: tuple[str, ...] = PrivateAttr(default=())  # the function's signature says, so `inlined` finds it out
+    _further: tuple[str, ...] = PrivateAttr(default=())  # further parts to read; `inlined` sets them
 
     def reference(self) -> str | Callable[..., Any]:
+        """Return the function to call, or its name as `module:function`."""
         raise NotImplementedError
 
     @property
@@ -134,9 +136,8 @@ class FunctionEvaluator(Evaluator):
         if self.config is not None and "config" not in parameters.names:
             raise ConfigError("bad_function", f"{self.criterion} has a `config`, but no parameter of that name")
         config = dumps(revealed(self.config))
-        project.matching(
-            f"{self.criterion}'s inputs.files", self.inputs.files or ()
-        )  # refuses one that matches nothing
+        # This refuses a file pattern that matches nothing.
+        project.matching(f"{self.criterion}'s inputs.files", self.inputs.files or ())
         order = (*FIRST_PARTS, *(name for name in FURTHER_PARTS if name in parameters.names))
 
         def value(name: str, text: str) -> Any:
@@ -170,6 +171,7 @@ class FunctionEvaluator(Evaluator):
         return parts
 
     def _answer(self, returned: Any) -> Answer:
+        """Turn what the function returned into an answer. Raise CallError if it is not a valid score."""
         value, why = returned if isinstance(returned, tuple) and len(returned) == 2 else (returned, None)
         value = value.item() if getattr(value, "shape", None) == () else value  # a NumPy scalar
         reason = storable(clip(redact(str(why)), 1000)) if why else None
@@ -179,7 +181,8 @@ class FunctionEvaluator(Evaluator):
             raise CallError(
                 "not_a_score", f"the evaluator returned a {type(value).__name__}, not True, False or a number"
             )
-        if not math.isfinite(score := float(value)):
+        score = float(value)
+        if not math.isfinite(score):
             raise CallError("not_a_number" if math.isnan(score) else "infinite", f"the evaluator returned {score}")
         if self.range and not self.range[0] <= score <= self.range[1]:
             raise CallError("out_of_range", f"the evaluator returned {score:g}, outside its range {list(self.range)}")
@@ -203,14 +206,14 @@ class PythonEvaluator(FunctionEvaluator):
         return "a Python evaluator"
 
 
-# Evaluators that installed packages add, by the entry point group `sevenlink.evaluators`.
-
-
-GROUP = "sevenlink.evaluators"
+# Evaluators from installed packages
 
 
 def entry_points() -> "EntryPoints":
-    """It reads every package's metadata and imports none. Call it only for a type that is not built in."""
+    """Return the entry points of the evaluators that installed packages offer.
+
+    This imports no package but reads the metadata of all, so call it only for a type that is not built in.
+    """
     from importlib import metadata
 
     return metadata.entry_points(group=GROUP)
@@ -223,7 +226,7 @@ class InstalledEvaluator(FunctionEvaluator):
     """Filled in for a run: the package's name and version. By it a bundle is read where the package is absent."""
 
     def _entry_point(self) -> tuple[str, str]:
-        """The function as module:name, and its package."""
+        """Return the function's `module:name`, and the name and version of the one package that offers it."""
         found = {
             (f"{each.module}:{each.attr or ''}", f"{each.dist.name} {each.dist.version}" if each.dist else "unknown")
             for each in entry_points().select(name=self.type)
@@ -250,7 +253,7 @@ class InstalledEvaluator(FunctionEvaluator):
 
 
 class InstalledTypes:
-    """Puts the types that are installed now into the JSON Schema of suites, so that a misspelt one is still marked."""
+    """Adds the installed evaluator types to the JSON Schema of suites, so that editors still flag a misspelt type."""
 
     def __get_pydantic_json_schema__(self, schema: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
         if not (names := sorted(entry_points().names)):

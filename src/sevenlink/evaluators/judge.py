@@ -1,4 +1,7 @@
-"""rubric_judge and groundedness_judge: a model grades each output."""
+"""Judges, which ask a model to grade each output: rubric_judge, groundedness_judge and the reading of replies.
+
+A reply without exactly one clear verdict is an error, and never a pass or a fail.
+"""
 
 import json
 import re
@@ -19,61 +22,9 @@ from sevenlink.errors import ConfigError
 from sevenlink.evaluators.base import Evaluator
 from sevenlink.usercode.code import Project
 
-# Reads a judge's reply. Whatever is not one clear verdict is none, and never a pass or a fail.
-
-
 _OBJECT_STARTS = 200  # more than any verdict needs, and it bounds the time that a garbled reply can take
 _OPENING, _CLOSING = re.compile(r"<think(?:ing)?>"), re.compile(r"</think(?:ing)?>")
 _decode = json.JSONDecoder(strict=False).raw_decode  # models leave line breaks in strings
-
-
-class Unclear(Exception):
-    """The reply holds no verdict, or more than one."""
-
-
-def conclusion(reply: str, material: str) -> str:
-    """The reply without its reasoning. Some chat templates put the opening tag in the prompt, so it may be absent."""
-    if _is_json(reply):  # a tag in it is being quoted
-        return reply.strip()
-    pieces = _CLOSING.split(reply)
-    is_own = len(pieces) == 2 and _OPENING.match(reply.lstrip())
-    after = pieces[-1] if is_own or not _CLOSING.search(material) else reply  # else the tag may be the output's
-    return _OPENING.split(after)[0].strip()
-
-
-def in_words(text: str, pass_pattern: str, fail_pattern: str) -> bool:
-    passes, fails = (bool(re.search(pattern, text)) for pattern in (pass_pattern, fail_pattern))
-    if passes == fails:
-        raise Unclear(f"it matches {'both pass_pattern and' if passes else 'neither pass_pattern nor'} fail_pattern")
-    return passes
-
-
-def in_json(text: str, key: str, material: str) -> tuple[Any, Any]:
-    """The value of `key` and the reason beside it, from an object that may stand in prose or in a code fence."""
-    # Counted in the raw text, so that a repeated key, or one in an object that is broken, is a second verdict too.
-    verdict = re.compile(rf'"{key}"\s*:\s*"?([\w.+-]+)')
-    if len(said := set(verdict.findall(text))) > 1:
-        raise Unclear("it holds verdicts that disagree")
-    if not _is_json(text) and said.intersection(verdict.findall(material.replace("\\", ""))):
-        raise Unclear("its verdict stands among other words, and may be quoted from what was judged")
-    for found in _objects(text):
-        if key in found:
-            return found[key], found.get("reason")
-    raise Unclear(f'it holds no JSON object with "{key}"')
-
-
-def _is_json(text: str) -> bool:
-    """Whether it is one JSON object and nothing else, but for a code fence."""
-    with suppress(ValueError, RecursionError):
-        return isinstance(json.loads(re.sub(r"\A```(json)?|```\Z", "", text.strip()), strict=False), dict)
-    return False
-
-
-def _objects(text: str) -> Iterator[dict[str, Any]]:
-    for start in islice(re.finditer(r'\{\s*"', text), _OBJECT_STARTS):
-        with suppress(ValueError, RecursionError):
-            yield _decode(text, start.start())[0]
-
 
 _TASK = (
     "You are {task} by the rubric below. The next message holds the material, each part "
@@ -97,14 +48,71 @@ GROUNDED = (
 _REASON_LENGTH = 4000
 
 NO_VERDICT = ("no_verdict", "truncated", "refused", "empty_reply", "no_context")
-"""The kinds of error that say something of the judge or the output. Any other is the provider's."""
+"""The kinds of error that come from the judge's reply or the judged output. All others come from the provider."""
+
+
+class Unclear(Exception):
+    """Raised when a judge's reply holds no verdict, or more than one."""
+
+
+def conclusion(reply: str, material: str) -> str:
+    """Return a judge's reply without its <think> block.
+
+    Some chat templates put the opening tag in the prompt, so the reply may lack it. `material` is the text that was
+    judged, from which a tag may be quoted.
+    """
+    if _is_json(reply):  # a tag in it is being quoted
+        return reply.strip()
+    pieces = _CLOSING.split(reply)
+    is_own = len(pieces) == 2 and _OPENING.match(reply.lstrip())
+    after = pieces[-1] if is_own or not _CLOSING.search(material) else reply  # else the tag may be the output's
+    return _OPENING.split(after)[0].strip()
+
+
+def in_words(text: str, pass_pattern: str, fail_pattern: str) -> bool:
+    """Return whether a reply in words is a pass. Raise Unclear unless exactly one of the patterns matches."""
+    passes, fails = (bool(re.search(pattern, text)) for pattern in (pass_pattern, fail_pattern))
+    if passes == fails:
+        raise Unclear(f"it matches {'both pass_pattern and' if passes else 'neither pass_pattern nor'} fail_pattern")
+    return passes
+
+
+def in_json(text: str, key: str, material: str) -> tuple[Any, Any]:
+    """Return the verdict under `key` and its reason, from a JSON object that may stand in prose or a code fence."""
+    # Counted in the raw text, so that a repeated key, or one in an object that is broken, is a second verdict too.
+    verdict = re.compile(rf'"{key}"\s*:\s*"?([\w.+-]+)')
+    said = set(verdict.findall(text))
+    if len(said) > 1:
+        raise Unclear("it holds verdicts that disagree")
+    if not _is_json(text) and said.intersection(verdict.findall(material.replace("\\", ""))):
+        raise Unclear("its verdict stands among other words, and may be quoted from what was judged")
+    for found in _objects(text):
+        if key in found:
+            return found[key], found.get("reason")
+    raise Unclear(f'it holds no JSON object with "{key}"')
+
+
+def _is_json(text: str) -> bool:
+    """Return whether a text is exactly one JSON object, with or without a code fence around it."""
+    with suppress(ValueError, RecursionError):
+        return isinstance(json.loads(re.sub(r"\A```(json)?|```\Z", "", text.strip()), strict=False), dict)
+    return False
+
+
+def _objects(text: str) -> Iterator[dict[str, Any]]:
+    for start in islice(re.finditer(r'\{\s*"', text), _OBJECT_STARTS):
+        with suppress(ValueError, RecursionError):
+            yield _decode(text, start.start())[0]
 
 
 def kept_reason(reason: Any) -> str | None:
+    """Return a judge's reason as it is stored: shortened and without secrets. Return None if it is not text."""
     return storable(clip(redact(reason), _REASON_LENGTH)) if isinstance(reason, str) else None
 
 
 class Judge(Evaluator, Endpoint):
+    """The base class of evaluators that ask a model for a verdict."""
+
     version: ClassVar[int] = 1  # raise it when a prompt or the reading of replies changes: that is another judge
     recomputable: ClassVar[bool] = False
     judge: ClassVar[bool] = True
@@ -134,11 +142,12 @@ class Judge(Evaluator, Endpoint):
 
     @property
     def patterns(self) -> tuple[str, str] | None:
+        """Return the pass and fail patterns of a judge that replies in words, or None if it replies in JSON."""
         return None
 
     @property
     def form(self) -> str:
-        """How the judge is to reply."""
+        """Return the instruction that tells the judge in which form to reply."""
         return _WORDS_FORM if self.patterns else _SCORE_FORM.format(*self.bounds) if self.bounds else _PASS_FORM
 
     @property
@@ -173,11 +182,15 @@ class Judge(Evaluator, Endpoint):
         return client.stage(call, self.parts())
 
     def _material(self, args: Args) -> dict[str, Any]:
-        """What the judge is shown, by name."""
+        """Return the values that the judge is shown, each under the name of its tag in the prompt."""
         raise NotImplementedError
 
     def _messages(self, args: Args, mark: str, again: bool) -> list[Json]:
-        """`mark` is from a digest of the material, so that the material cannot close its own fence."""
+        """Build the prompt.
+
+        Each tag includes `mark`, a digest of the material, so that the material cannot close its own tag. With `again`,
+        the prompt repeats how to reply.
+        """
         parts = [f"<{name}-{mark}>\n{as_text(value)}\n</{name}-{mark}>" for name, value in self._material(args).items()]
         if again:
             parts.append(f"Give exactly one verdict. {self.form}")
@@ -210,6 +223,8 @@ class Judge(Evaluator, Endpoint):
 
 
 class WithRubric(Judge):
+    """The base class of judges whose rubric the user gives, as text or in a file."""
+
     rubric_text: str | None = None
     """What the judge is to go by, in plain text."""
     rubric_file: str | None = None
@@ -226,7 +241,8 @@ class WithRubric(Judge):
         return self.rubric_text or ""
 
     def inlined(self, project: Project) -> Self:
-        if not (rubric := (project.read(self.rubric_file) if self.rubric_file else self.rubric).strip()):
+        rubric = (project.read(self.rubric_file) if self.rubric_file else self.rubric).strip()
+        if not rubric:
             raise ConfigError(
                 "empty_rubric", f"{self.rubric_file} is empty; write the rubric of {self.criterion} in it"
             )
@@ -297,7 +313,10 @@ class GroundednessJudge(Judge):
         return GROUNDED
 
     def reads(self, output: str, expected: str | None, input_json: str | None, stages: str | None) -> Args | None:
-        """The last part is the context alone, so that a change in another stage costs no judgment."""
+        """Return the judge's arguments, with only the context in place of the stages.
+
+        A change in another stage then needs no new judgment.
+        """
         holders = (output, input_json) if self.context_field else (stages,)
         found = (lookup(loads(holder), self.context_field or "context") for holder in holders if holder)
         context = next((each for each in found if each is not ABSENT and each is not None), None)

@@ -1,4 +1,4 @@
-"""pairwise_judge: a model says whether this run's output or the baseline's is better, in both orders."""
+"""The `pairwise_judge` evaluator: a model compares this run's output with the baseline's, in both orders."""
 
 from dataclasses import replace
 from typing import Any, ClassVar, Literal, Self
@@ -15,7 +15,7 @@ from sevenlink.usercode.code import Project
 _FOR_A = {"a": 1.0, "tie": 0.5, "b": 0.0}
 _WORDS = {1.0: "WIN", 0.5: "TIE", 0.0: "LOSS"}
 ORDERS = {f"{_WORDS[first]}_{_WORDS[second]}": (first, second) for first in _WORDS for second in _WORDS}
-"""By a case's code, what this run's output scored when it was shown first, and when second."""
+"""Maps a case's reason code to the scores of this run's output when it was shown first and when shown second."""
 
 
 class PairwiseJudge(WithRubric):
@@ -45,12 +45,15 @@ class PairwiseJudge(WithRubric):
         return "it compares with a baseline, which a diagnosis does not have"
 
     def reads(self, output: str, expected: str | None, input_json: str | None, stages: str | None) -> Args | None:
-        """The last part is the baseline's output, which is shown as null if it lacks the field."""
+        """Return the judge's arguments, with the baseline's output last. That is null if it lacks the `field`."""
         theirs = super().reads(stages or "null", None, None, None)
         return super().reads(output, expected, input_json, theirs[0] if theirs else None)
 
     def stage(self, project: Project) -> Stage:
-        """One call makes two requests. Where only the second fails, a retry does not repeat the first."""
+        """Return a stage whose call asks the judge twice, once in each order.
+
+        If only the second request fails, a retry does not repeat the first.
+        """
         one_order, answered = super().stage(project), dict[str, Answer]()
 
         def call(ours: str, expected: str, given: str, theirs: str) -> Answer:
@@ -97,6 +100,8 @@ class PairwiseJudge(WithRubric):
 
 
 def _tokens(first: Answer, more: tuple[int | None, int | None]) -> tuple[int | None, int | None]:
+    """Add the input and output tokens of a second request to those of the first answer."""
+
     def add(a: int | None, b: int | None) -> int | None:
         return None if a is None and b is None else (a or 0) + (b or 0)
 

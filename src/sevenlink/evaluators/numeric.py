@@ -1,4 +1,4 @@
-"""numeric_match: the last number on each side."""
+"""The `numeric_match` evaluator, and the parser that finds the last number in a text."""
 
 import re
 import unicodedata
@@ -14,9 +14,6 @@ from sevenlink.evaluators.base import PASSED, failed, quoted
 from sevenlink.evaluators.references import Comparing, each_of, values_as_text
 from sevenlink.evaluators.regex import Pattern
 
-# Finds the last number in a text, and reads all of it or none: 3/4 is never 4, nor √2 2.
-
-
 _LONGEST = 2000  # characters in a number, and digits in a power
 _CURRENCY = "[$¢£¤¥\u20a0-\u20c0]"
 _SAME_MARK = str.maketrans(
@@ -28,8 +25,8 @@ _SCALES = {"hundred": 2, "thousand": 3, "lakh": 5, "million": 6, "crore": 7, "bi
 _SCALES |= {"k": 3, "m": 6, "mn": 6, "mln": 6, "mio": 6, "b": 9, "bn": 9, "mrd": 9}
 _SCALES |= {"百": 2, "千": 3, "万": 4, "萬": 4, "亿": 8, "億": 8}
 
-# In order, these bring the many spellings down to a few.
-_RESPELLINGS = [
+# These replacements, applied in order, reduce the many ways to write a number to a few.
+_NORMALISATIONS = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
         (r"\\(?:text|textbf|mathrm|mathbf|mbox) ?\{([^{}]*+)\}", r"\1"),
@@ -109,8 +106,14 @@ _ANNOUNCEMENT = re.compile(
     r"(?i)(?:\A|[=\[]|\b(?:is|are|was|be|equals|get|gives|answer)|(?<!source)(?<!sources)(?<!references):)[\s*`$]*+\Z"
 )
 
+_BRACKETED_PAIR = re.compile(r"\s*[\[(][^A-Za-z,]*\d,[^A-Za-z]*[\])]\s*")  # [1,2] is no decimal number
+_NUMBER_BEFORE = re.compile(r"(?<![\w)-])-?(?:\d++[.,/]?)*+\.?\Z")
+_NUMBER_AFTER = re.compile(r"(?<=\d)(?:[.,/]?\d)++")
+
 
 class Number(NamedTuple):
+    """A number that was found in a text, with how it was written and what stands around it."""
+
     value: Fraction | None  # None for what is not one plain number, such as 3:45, 2-3 or √2
     text: str
     is_in_series: bool = False  # as the 5 of "3, 5" is
@@ -118,9 +121,13 @@ class Number(NamedTuple):
 
 
 def last_number(text: str, *, decimal_comma: bool = False) -> Number | None:
+    """Return the last number in a text, or None if there is none.
+
+    A number is read whole or not at all: 3/4 is never read as 4, nor √2 as 2.
+    """
     if len(text) < 20 and text.isdecimal():  # the commonest case, which needs none of the patterns
         return Number(Fraction(int(text)), text, is_alone=True)
-    text = _CITATIONS.sub(_unless_answer, _respelt(text))
+    text = _CITATIONS.sub(_drop_citation, _normalised(text))
     found = None
     for candidate in _CANDIDATE.finditer(text):
         found = candidate if candidate["number"] else found
@@ -129,7 +136,8 @@ def last_number(text: str, *, decimal_comma: bool = False) -> Number | None:
     before, after = text[max(found.start() - 200, 0) : found.start()], text[found.end() : found.end() + 40]
     if _IN_FORMULA_BEFORE.search(before[-12:]) or _IN_FORMULA_AFTER.match(after) or _is_argument(before):
         return Number(None, (before[-12:] + found[0] + after[:12]).strip())
-    if (pair := _SECOND_OF_TWO.search(before[-50:])) and not pair["start"]:
+    pair = _SECOND_OF_TWO.search(before[-50:])
+    if pair and not pair["start"]:
         return Number(None, pair[0] + found[0])
     try:
         value = _value(found[0], after, decimal_comma)
@@ -139,7 +147,7 @@ def last_number(text: str, *, decimal_comma: bool = False) -> Number | None:
     is_negative = _SIGN.search(before[-8:]) or (found[0].startswith("\\frac") and before.endswith("- "))
     value = (-value if is_negative else value) * scale
     is_in_series = bool(_ALTERNATIVE.search(before[-12:]))
-    if (is_in_series and _BARE_LIST.fullmatch(text)) or _has_rival(value, before, after, decimal_comma):
+    if (is_in_series and _BARE_LIST.fullmatch(text)) or _has_alternative(value, before, after, decimal_comma):
         return Number(None, (before[-20:] + found[0]).strip(), is_in_series=True)
     return Number(
         value,
@@ -149,12 +157,15 @@ def last_number(text: str, *, decimal_comma: bool = False) -> Number | None:
     )
 
 
-def _unless_answer(cited: re.Match[str]) -> str:
+def _drop_citation(cited: re.Match[str]) -> str:
+    """Replace a citation such as [3] by a space, unless the words before it announce it as the answer."""
     return cited[0] if _ANNOUNCEMENT.search(cited.string, max(cited.start() - 20, 0), cited.start()) else " "
 
 
-def _has_rival(value: Fraction, before: str, after: str, decimal_comma: bool) -> bool:
-    """As in "3 or 5". One amount that is said twice has none: "1/2 or 0.5", "0.5 or 50%", "120 minutes or 2 hours"."""
+def _has_alternative(value: Fraction, before: str, after: str, decimal_comma: bool) -> bool:
+    """Return whether the text offers a different number as an alternative, as in "3 or 5". One amount said in two ways
+    does not count: "1/2 or 0.5", "0.5 or 50%", "120 minutes or 2 hours".
+    """
     if not (choice := _OR.search(before)):
         return False
     first_unit, unit = (re.findall("[a-z]+", text.lower())[:1] for text in (choice["unit"] or "", after))
@@ -165,11 +176,12 @@ def _has_rival(value: Fraction, before: str, after: str, decimal_comma: bool) ->
     return first is not None and first.value != value * percent
 
 
-def _respelt(text: str) -> str:
+def _normalised(text: str) -> str:
+    """Rewrite the many ways to write numbers, in Unicode, LaTeX and words, into the few that the parser reads."""
     if not text.isascii():
         text = re.sub("[⁰¹²³⁴-⁻]+", lambda found: f"^{{{found[0].translate(_RAISED)}}}", text)
         text = re.sub("[¼-¾⅐-⅞]", _as_latex, text).translate(_SAME_MARK)
-    for pattern, replacement in _RESPELLINGS:
+    for pattern, replacement in _NORMALISATIONS:
         text = pattern.sub(replacement, text)
     return text
 
@@ -180,7 +192,7 @@ def _as_latex(vulgar: re.Match[str]) -> str:
 
 
 def _is_argument(before: str) -> bool:
-    """Whether what follows stands within the braces of a LaTeX fraction, root or power."""
+    """Return whether the text `before` ends inside the braces of a LaTeX fraction, root or power."""
     open_braces: list[bool] = []
     follows_argument = False
     for brace in re.finditer(r"(frac|binom|sqrt|overline|bar|dot|[\]^_])?\{|\}", before):
@@ -193,12 +205,13 @@ def _is_argument(before: str) -> bool:
 
 
 def _value(text: str, after: str, decimal_comma: bool) -> Fraction:
-    """Raises ValueError or ArithmeticError for what is not one number."""
+    """Return the value of a numeral, power or fraction. Raise ValueError or ArithmeticError if it is not one number."""
     if len(text) > _LONGEST:
         raise ValueError(text)
     if _PLAIN.fullmatch(text):
         return _numeral(text, decimal_comma)
-    if (power := _POWER.fullmatch(text)) and (not power["bracket"] or after.startswith((")", "}"))):
+    power = _POWER.fullmatch(text)
+    if power and (not power["bracket"] or after.startswith((")", "}"))):
         if abs(int(power["exponent"])) * len(power["base"]) > _LONGEST or "e" in power["base"].lower():
             raise ValueError(text)
         base = _numeral(power["base"], decimal_comma)
@@ -211,7 +224,10 @@ def _value(text: str, after: str, decimal_comma: bool) -> Fraction:
 
 
 def _numeral(text: str, decimal_comma: bool) -> Fraction:
-    """A mark that cannot be what the setting says is the other one: 1,5 has no other reading than 1.5."""
+    """Parse digits with separators, reading commas and points as `decimal_comma` says.
+
+    If that reading is impossible, the other is used: 1,5 can only mean 1.5.
+    """
     digits, _, exponent = text.lower().removeprefix("-").partition("e")
     digits = digits.removesuffix(".")
     if abs(int(exponent or 0)) > _LONGEST:
@@ -225,7 +241,9 @@ def _numeral(text: str, decimal_comma: bool) -> Fraction:
 
 
 def _scale(before: str, after: str) -> tuple[int, str]:
-    """The factor that words such as "million" give, and those words. 5m is five million only after a currency."""
+    """Return the factor that words such as "million" after a number give, and those words. "5m" is five million only
+    after a currency sign.
+    """
     factor, position = 1, 0
     while found := _SCALE.match(after, position):
         if found["letter"] in ("K", "m", "M", "B") and not re.search(rf"{_CURRENCY} ?-?\Z", before[-3:]):
@@ -238,13 +256,11 @@ def _scale(before: str, after: str) -> tuple[int, str]:
     return factor, after[:position]
 
 
-_BRACKETED_PAIR = re.compile(r"\s*[\[(][^A-Za-z,]*\d,[^A-Za-z]*[\])]\s*")  # [1,2] is no decimal number
-_NUMBER_BEFORE = re.compile(r"(?<![\w)-])-?(?:\d++[.,/]?)*+\.?\Z")
-_NUMBER_AFTER = re.compile(r"(?<=\d)(?:[.,/]?\d)++")
-
-
 def _captured(match: re.Match[str]) -> str:
-    """With the rest of a number in which the pattern starts or ends, since (\\d+) would take -5.5 for 5."""
+    """Return the captured text, widened to the whole of any number that the match cuts through.
+
+    Otherwise a pattern that captures only digits would read -5.5 as 5.
+    """
     group = next((place for place, text in enumerate(match.groups(), 1) if text is not None), 0)
     (start, end), text = match.span(group), match.string
     if end == match.end() and (after := _NUMBER_AFTER.match(text, end)):
@@ -266,9 +282,8 @@ class NumericMatch(Comparing):
     decimal_comma: bool = False
     """Read 1.200,5 as twelve hundred and a half."""
 
-    def _number(self, value: Any, *, bare: bool = False) -> "Number | None":
-        # GONE  # whose patterns are slow to compile
-
+    def _number(self, value: Any, *, bare: bool = False) -> Number | None:
+        """Return the last number in a value. With `bare`, a lone number counts even if `pattern` does not match."""
         if isinstance(value, int | float) and not isinstance(value, bool):
             return Number(Fraction(str(value)), str(value))
         text = values_as_text(value)

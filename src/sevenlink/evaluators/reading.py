@@ -1,4 +1,4 @@
-"""The one walk over cases and observations that gives an evaluator what it reads."""
+"""Walks over the cases and observations, and gives an evaluator the arguments for each score."""
 
 from collections.abc import Iterator
 from itertools import chain, repeat
@@ -11,10 +11,13 @@ from sevenlink.records.record import Records
 from sevenlink.records.where import matching, show_where
 
 CALLED, EXCLUDED, UNOBSERVED, ABSENT, NOT_SELECTED, NO_BASELINE, UNPAIRED, IDENTICAL, NO_TRANSCRIPT = range(9)
-"""What became of an observation: it is scored, its case has no expected value, the system gave no output,
-the output lacks the evaluator's `field`, or the case is outside the evaluator's `where`. For one that reads the
-baseline: the run has none, it has no output for the case, or its output is the same. For one that reads the
-transcript: there is none."""
+"""The possible outcomes of an observation.
+
+CALLED: the evaluator scores it. EXCLUDED: its case has no expected value. UNOBSERVED: the system gave no output.
+ABSENT: the output lacks the evaluator's `field`. NOT_SELECTED: the case is outside the evaluator's `where`.
+NO_BASELINE, UNPAIRED and IDENTICAL: the evaluator reads the baseline, but the run has none, the baseline has no output
+for the case, or both outputs are the same. NO_TRANSCRIPT: the evaluator reads the transcript, and there is none.
+"""
 
 FIELD_ABSENT = "FIELD_ABSENT"
 
@@ -37,7 +40,7 @@ FIRST_PARTS, FURTHER_PARTS = tuple(PARTS)[:4], tuple(part for part in list(PARTS
 
 
 class Uncalled(NamedTuple):
-    """The measure row of an observation for which the evaluator is not called."""
+    """The row that the measure link writes for an observation when the evaluator is not called."""
 
     status: str
     score: float | None
@@ -49,9 +52,11 @@ class Uncalled(NamedTuple):
 def jobs(
     evaluator: Evaluator, records: Records, outcomes: bytearray, *, absent_as_null: bool = False
 ) -> Iterator[Args | None]:
-    """Per observation, all that its score depends on, or None; `outcomes` is told which, and why.
+    """Yield the evaluator's arguments for each observation, or None if it is not to be called. The outcome of each
+    observation, such as CALLED or EXCLUDED, is appended to `outcomes`.
 
-    With `absent_as_null`, an output that lacks the evaluator's field is still ABSENT, but has a job: that of null.
+    With `absent_as_null`, an output that lacks the evaluator's field still has the outcome ABSENT, but its arguments
+    are yielded as if the field were null.
     """
     size, reads = len(records["observe"]), {"output", "expected", *evaluator.parts_read}
     replicates = size // max(len(records["cases"]), 1)
@@ -73,7 +78,7 @@ def jobs(
     selected = per_observation(matching(evaluator.where, records["cases"]))
     excludes = evaluator.if_no_expected == "exclude"
     is_pairwise = "baseline" in reads
-    first, untold = (*FIRST_PARTS[:3], fourth), _without_transcript(evaluator, records)
+    first, lacks_transcript = (*FIRST_PARTS[:3], fourth), _without_transcript(evaluator, records)
     expected_of, job_of = Remembered(evaluator.expected), Remembered(evaluator.reads)
     rest = zip(*further) if further else repeat(())
     for is_selected, output, whole_expected, given, stages, more in zip(selected, *map(column, first), rest):
@@ -86,7 +91,7 @@ def jobs(
             outcomes.append(NO_BASELINE)
         elif output is None:
             outcomes.append(UNOBSERVED)
-        elif untold and untold[len(outcomes)]:
+        elif lacks_transcript and lacks_transcript[len(outcomes)]:
             outcomes.append(NO_TRANSCRIPT)
         elif is_pairwise and stages is None:
             outcomes.append(UNPAIRED)
@@ -103,7 +108,11 @@ def jobs(
 
 
 def _without_transcript(evaluator: Evaluator, records: Records) -> list[bool]:
-    """Per observation, for an evaluator that reads transcripts. A conversation's words alone show no tool calls."""
+    """Return, for each observation, whether it lacks the transcript that the evaluator needs.
+
+    The list is empty if the evaluator reads no transcript. An evaluator of tool calls needs more than a conversation's
+    words, which show no calls.
+    """
     if "transcript" not in evaluator.parts_read:
         return []
     if "transcript" not in records:
@@ -113,11 +122,15 @@ def _without_transcript(evaluator: Evaluator, records: Records) -> list[bool]:
 
 
 def eligible(outcomes: bytearray) -> int:
+    """Count the observations to which the evaluator applies, whether or not they could be scored."""
     return len(outcomes) - sum(map(outcomes.count, (EXCLUDED, NOT_SELECTED, NO_BASELINE)))
 
 
 def uncalled(evaluator: Evaluator, outcome: int, error_kind: str | None = None, error: str | None = None) -> Uncalled:
-    """`error_kind` and `error` are the observation's."""
+    """Return the row for an observation that the evaluator was not called for.
+
+    `error_kind` and `error` describe the system's error, if there was one.
+    """
     if outcome == UNOBSERVED:
         return Uncalled("missing", None, None, f"system_{error_kind}", error)
     if outcome == EXCLUDED:

@@ -1,6 +1,6 @@
-"""What an expected value means to the evaluators that compare an output with it.
+"""How evaluators read an expected value as references, the answers that an output is compared with.
 
-A list holds several references, and an empty list holds none, like an empty cell. A list may be typed into a cell.
+A list holds several references. An empty list holds none, like an empty cell. A list may be typed into a cell as text.
 """
 
 import ast
@@ -19,12 +19,14 @@ _PRINTED_LIST = re.compile(rf"\s*\[\s*(?:{_QUOTED}\s*+,?\s*+)++\]\s*")  # by pan
 
 
 def is_written_list(value: Any) -> bool:
-    """Whether it is text like ["a", "b"]. Without quotes, as in [1] or [draft], brackets may be the text itself."""
+    """Return whether a value is text that spells a list, such as ["a", "b"]. Text with unquoted items, such as [1] or
+    [draft], does not count, because the brackets may belong to the answer.
+    """
     return isinstance(value, str) and bool(_STARTS_LIST.match(value)) and value.rstrip().endswith("]")
 
 
 def as_list(value: Any) -> Any:
-    """The list that a text spells, in JSON or as Python prints it. Anything else stays as it is."""
+    """Return the list that a text spells, in JSON or as Python prints it. Any other value is returned unchanged."""
     if is_written_list(value):
         with suppress(ValueError, RecursionError):
             return loads(dumps(json.loads(value)))
@@ -35,18 +37,19 @@ def as_list(value: Any) -> Any:
 
 
 def each_of(expected: Any) -> list[Any]:
+    """Return a list unchanged, and any other value as a list of one item."""
     return expected if isinstance(expected, list) else [expected]
 
 
 def values_as_text(value: Any) -> str:
-    """The values in an object or a list, a line each, without the keys, quotes and escapes of its JSON."""
+    """Return the values in an object or list, one per line, without the keys, quotes and escapes of its JSON."""
     if isinstance(value, dict | list):
         return "\n".join(map(values_as_text, value.values() if isinstance(value, dict) else value))
     return "" if value is None else as_text(value)
 
 
 class Comparing(Evaluator):
-    """Compares the output with one reference, or with a list of them."""
+    """The base class of evaluators that compare the output with one reference or a list of references."""
 
     version: ClassVar[int] = 2
 
@@ -62,6 +65,7 @@ class Comparing(Evaluator):
         return next(filter(None, map(self.check_reference, each_of(expected))), None)
 
     def check_reference(self, reference: Any) -> str | None:
+        """Return why one reference cannot be used, or None if it can."""
         if isinstance(reference, dict):
             keys = ", ".join(map(quoted, list(reference)[:5])) or "none"
             return f"has keys that {self.type} does not understand ({keys}); pick one with `expected_field`,"

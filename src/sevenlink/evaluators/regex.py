@@ -1,4 +1,4 @@
-"""regex: a pattern is found in the output."""
+"""The `regex` evaluator, and the base class that it shares with `contains`."""
 
 import re
 from collections.abc import Iterator
@@ -13,10 +13,10 @@ from sevenlink.evaluators.references import values_as_text
 from sevenlink.readers.messages import json_within
 from sevenlink.usercode.code import Project
 
-# What `contains` and `regex` share: they can forbid a text, and search every reply of a conversation.
-
 
 class Searching(Evaluator):
+    """The base of `contains` and `regex`, which can forbid a text and can search every reply of a conversation."""
+
     negate: bool = False
     replies: Literal["last", "all"] | None = None
     """`all` also searches each earlier reply in the transcript. It is the default for `negate` in a `conversation`."""
@@ -34,24 +34,28 @@ class Searching(Evaluator):
         return self.mistyped(jobs) if self.negate else None
 
     def mistyped(self, jobs: Iterator[Args]) -> str | None:
-        """A warning if what is forbidden looks mistyped. It would never be found, and every case would pass."""
+        """Return a warning if the forbidden text looks mistyped. It would never be found, so every case would pass."""
         raise NotImplementedError
 
     def stage(self, project: Project) -> Stage:
         return Stage(self._score_replies, self.parts()) if self.replies == "all" else super().stage(project)
 
     def _score_replies(self, output: str, expected: str, _input: str, _stages: str, transcript: str) -> Answer:
-        """One reply that has it settles the case."""
+        """Score the output and each of the assistant's replies.
+
+        The first in which the text is found decides the case.
+        """
         answers = [self.score(each, loads(expected)) for each in (loads(output), *self._replies(loads(transcript)))]
         return next((each for each in answers if each.passed != self.negate), answers[0])
 
     def _replies(self, transcript: list[dict[str, Any]]) -> Iterator[Any]:
-        """A reply that lacks the `field` is searched whole."""
+        """Yield the `field` of each of the assistant's replies, or the whole reply if it lacks that field."""
         for message in transcript:
             if message["role"] == "assistant" and message["content"]:
                 parsed = json_within(message["content"])
                 reply = parsed if isinstance(parsed, dict | list) else message["content"]
-                yield reply if (part := lookup(reply, self.field)) is ABSENT else part
+                part = lookup(reply, self.field)
+                yield reply if part is ABSENT else part
 
 
 def _compiles(pattern: str) -> str:

@@ -28,7 +28,10 @@ def _ids(value: Any, setting: str) -> list[str]:
 
 
 def _not_understood(labels: Any) -> str | None:
-    """What `grades` would pass over in labels that it can read, such as a `relevance` of 0 or a `chunk_id`."""
+    """Return a complaint about anything in relevance labels that `grades` would silently ignore, or None.
+
+    Examples are the keys `relevance` and `chunk_id`.
+    """
     if isinstance(labels, str) and labels.lstrip().startswith("{"):
         return 'is an object written as text; in a cell, write a list such as [{"doc_id": "d1", "grade": 2}],'
     if isinstance(labels, dict) and "doc_id" not in labels:
@@ -41,12 +44,15 @@ def _not_understood(labels: Any) -> str | None:
         known = ("doc_id" if "doc_id" in keys else "id", "grade", "text", "title")
         if unknown := [key for key in keys if key not in known]:
             return f"has the key {quoted(unknown[0])}, which is none of a label's (doc_id, grade, text, title),"
-        if graded.setdefault(document_id(label), grade := float(keys.get("grade", 1))) != grade:
+        name = document_id(label)
+        grade = float(keys.get("grade", 1))
+        if graded.setdefault(name, grade) != grade:
             return "gives one document two different grades"
     return None
 
 
 def _discounted(gains: Iterable[tuple[int, float]]) -> float:
+    """Return the discounted cumulative gain of (rank, gain) pairs."""
     return sum(gain / math.log2(rank + 1) for rank, gain in gains)
 
 
@@ -85,7 +91,7 @@ class Retrieval(Evaluator):
         return None if self.type == "hit_rate" else (0, 1)
 
     def expected(self, expected_json: str | None) -> str | None:
-        """A case with no relevant document has no expected value."""
+        """Return the case's relevant documents as JSON, or None if it has none."""
         if (text := super().expected(expected_json)) is None:
             return None
         value = loads(text)
@@ -159,7 +165,7 @@ class CitationValidity(Evaluator):
         return False
 
     def reads(self, output: str, expected: str | None, input_json: str | None, stages: str | None) -> Args | None:
-        """The citations, and the context's documents in the place of an expected value."""
+        """Return the citations and, in place of an expected value, the documents of the context."""
         whole = loads(output)
         if (cited := lookup(whole, self.field)) is ABSENT:
             return None
@@ -192,7 +198,10 @@ def _cited(output: Any, known: set[str], pattern: str | None) -> list[str]:
 
 
 def _bracketed(text: str, known: set[str]) -> Iterator[str]:
-    """An index such as a[0], or the text of a link, is a citation only if it has the form of the context's ids."""
+    """Yield the ids that a text cites in brackets.
+
+    An index such as a[0], or the text of a link, counts only if it looks like the ids in the context.
+    """
     forms = set(map(_form, known))
     for before, brackets, after in _BRACKETS.findall(_NO_PROSE.sub(" ", text)):
         for marker in re.split(r"[\[\]【】]", brackets):
@@ -200,6 +209,7 @@ def _bracketed(text: str, known: set[str]) -> Iterator[str]:
 
 
 def _form(name: str) -> tuple[bool, ...]:
+    """Return whether an id has letters, whether it has digits, and whether it has spaces."""
     return tuple(any(map(kind, name)) for kind in (str.isalpha, str.isdigit, str.isspace))
 
 

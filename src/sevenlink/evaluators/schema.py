@@ -1,4 +1,4 @@
-"""json_schema: the output, or the JSON in it, is valid under a schema."""
+"""The `json_schema` evaluator, which checks the output, or the JSON text in it, against a schema."""
 
 import json
 import math
@@ -32,7 +32,10 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _parse(text: str) -> Any:
-    """Strictly. Python would take NaN, which slips through every bound, and only the last value of a repeated key."""
+    """Parse JSON strictly, refusing non-finite numbers and repeated keys.
+
+    By default Python accepts NaN, which passes every bound, and keeps only the last value of a repeated key.
+    """
     try:
         return json.loads(text, parse_constant=_finite, parse_float=_finite, object_pairs_hook=_object)
     except RecursionError:

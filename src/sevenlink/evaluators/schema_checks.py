@@ -1,4 +1,4 @@
-"""Refuses a JSON Schema that cannot be used, or that would check less than it seems to. Problems are ValueErrors."""
+"""Builds a validator, and raises ValueError for a JSON Schema that is unusable or checks less than it seems to."""
 
 import re
 from collections.abc import Iterator
@@ -32,9 +32,12 @@ _OF_TEXT = {"pattern", "minLength", "maxLength"}
 
 
 def validator_of(schema: Any) -> Any:
+    """Check a schema and return a validator for the draft that it names."""
     named = schema.get("$schema") if isinstance(schema, dict) else None
     found = re.fullmatch(r"https?://json-schema\.org/(?:(.+)/)?schema#?", str(named))
-    if (dialect := _DIALECTS.get("" if named is None else (found[1] or "") if found else "unknown")) is None:
+    draft = "" if named is None else (found[1] or "") if found else "unknown"
+    dialect = _DIALECTS.get(draft)
+    if dialect is None:
         raise ValueError(f"its $schema, {named!r}, is no draft of JSON Schema")
     try:
         dialect.check_schema(schema)
@@ -58,13 +61,14 @@ def _is_auxiliary(key: str) -> bool:
 
 
 def _parts(schema: Any, dialect: Any) -> Iterator[dict[str, Any]]:
-    """The schema and all within it, once their references are known to lead somewhere."""
+    """Yield the schema and each subschema. Raise ValueError for a reference that leads nowhere."""
     specification = specification_with(dialect.ID_OF(dialect.META_SCHEMA))
     root = specification.create_resource(schema)
     todo, seen = [(root, Registry().resolver_with_root(root))], set[int]()
     while todo:
         resource, resolver = todo.pop()
-        if not isinstance(part := resource.contents, dict) or id(part) in seen:
+        part = resource.contents
+        if not isinstance(part, dict) or id(part) in seen:
             continue
         seen.add(id(part))
         for reference in (part.get("$ref"), part.get("$dynamicRef")):
@@ -80,7 +84,10 @@ def _parts(schema: Any, dialect: Any) -> Iterator[dict[str, Any]]:
 
 
 def _check_keywords(part: dict[str, Any], dialect: Any) -> None:
-    """JSON Schema ignores a keyword that it does not know, so a misspelt one would pass every output."""
+    """Refuse a keyword that is misspelt or from another draft.
+
+    JSON Schema ignores unknown keywords, so every output would pass.
+    """
     for key in part:
         if key in dialect.VALIDATORS or _is_auxiliary(key):
             continue
@@ -91,7 +98,10 @@ def _check_keywords(part: dict[str, Any], dialect: Any) -> None:
 
 
 def asks_for_text(schema: Any, root: Any = None, depth: int = 0) -> bool:
-    """Whether it says that a string is wanted. Merely not to forbid one, as {required: [a]} does not, is too little."""
+    """Return whether a schema explicitly asks for a string.
+
+    A schema such as {required: [a]}, which merely does not forbid a string, does not count.
+    """
     if not isinstance(schema, dict) or depth > 8:
         return False
     root = schema if root is None else root

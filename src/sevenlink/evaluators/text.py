@@ -1,4 +1,4 @@
-"""Evaluators that compare text: exact_match, contains and token_f1."""
+"""The evaluators exact_match, contains and token_f1, and the normalisation that splits a text into words."""
 
 import re
 import string
@@ -15,9 +15,6 @@ from sevenlink.core.values import as_text, loads
 from sevenlink.evaluators.base import PASSED, Evaluator, failed, is_blank, quoted
 from sevenlink.evaluators.references import Comparing, as_list, each_of, values_as_text
 from sevenlink.evaluators.regex import Searching
-
-# Texts as lists of words, for `normalize` and token_f1.
-
 
 # Scripts without spaces between words (Thai, Lao, kana, Han) count each character as a token.
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
@@ -58,23 +55,30 @@ _SENTENCE_START = re.compile(r"""(?:\A|[.!?:] )["'“‘*( ]*\Z""")
 _SQUAD_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _SQUAD_ARTICLES = re.compile(r"\b(?:a|an|the)\b")
 
+_CASES_CHECKED = 2000  # how many cases are searched for signs of a mistake in the suite
+_UNEXPANDED = re.compile(r"\$[A-Z_][A-Z_\d]*|\{\{ *(input|config|expected|metadata)\b.*\}\}")
 
-def _composed(text: str) -> str:
+
+def _normalised(text: str) -> str:
+    """Normalise Unicode forms and white space, without changing what a number means."""
     if not text.isascii():
         text = _OWN_NUMBER.sub(r" \g<0> ", _LOWERED.sub("_", _RAISED.sub("^", text)))
         text = _ARABIC_MARKS.sub("", unicodedata.normalize("NFKC", text)).translate(_SAME_MARK)
     return " ".join(text.split())
 
 
-def _unless_letter(found: re.Match[str]) -> str:
-    """A capital within a sentence is the letter, as in "Vitamin A tablets"."""
+def _drop_article(found: re.Match[str]) -> str:
+    """Drop a matched article "a", but keep a capital A within a sentence, as in "Vitamin A tablets"."""
     before = found.string[max(found.start() - 8, 0) : found.start()]
     return "" if found[0] == "a " or _SENTENCE_START.search(before) else found[0]
 
 
 def words(text: str) -> list[str]:
-    """Without letter case, and without the punctuation that changes no meaning, unless nothing would be left."""
-    folded = _THOUSANDS.sub(lambda found: found[0].replace(",", ""), _composed(text).casefold())
+    """Split a text into lower-case words, dropping the punctuation that changes no meaning.
+
+    A text that is only punctuation keeps it.
+    """
+    folded = _THOUSANDS.sub(lambda found: found[0].replace(",", ""), _normalised(text).casefold())
     folded = _SPACED_OPERATOR.sub(r"\1", _IDLE_SPACE.sub("", folded))
     folded = _PRIMES.sub(lambda found: found[0].translate(_AS_PRIMES), _QUOTED_NUMBER.sub(r"\1\2", folded))
     meaningful = {i for found in _MEANINGFUL.finditer(folded) for i in range(*found.span())}
@@ -84,18 +88,14 @@ def words(text: str) -> list[str]:
 
 
 def tokens(text: str) -> list[str]:
-    """`words` without English articles, unless nothing would be left."""
-    found = words(_ARTICLE_A.sub(_unless_letter, _composed(text)))
+    """Return the `words` of a text without English articles. A text that is only articles keeps them."""
+    found = words(_ARTICLE_A.sub(_drop_article, _normalised(text)))
     return [word for word in found if word not in ("an", "the")] or found
 
 
 def squad_tokens(text: str) -> list[str]:
-    """By the rule of SQuAD's evaluation script (Rajpurkar et al. 2016), which also drops signs and decimal points."""
+    """Split a text as SQuAD's evaluation script does (Rajpurkar et al. 2016), which drops signs and decimal points."""
     return _SQUAD_ARTICLES.sub(" ", text.lower().translate(_SQUAD_PUNCTUATION)).split()
-
-
-_LOOKED_AT = 2000  # cases, for a slip that only some of them show
-_UNEXPANDED = re.compile(r"\$[A-Z_][A-Z_\d]*|\{\{ *(input|config|expected|metadata)\b.*\}\}")
 
 
 def _plain(text: str, ignore_case: bool) -> str:
@@ -104,7 +104,7 @@ def _plain(text: str, ignore_case: bool) -> str:
 
 
 def _scalar_text(value: Any) -> str:
-    """Scalars compare as text, because a spreadsheet's 7 is the text "7"."""
+    """Return a scalar as text for comparing, so that the number 7 equals the text "7" from a spreadsheet."""
     return as_text(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
@@ -138,8 +138,6 @@ class ExactMatch(Comparing):
             return False
         got, wanted = _scalar_text(output), _scalar_text(expected)
         if self.normalize:
-            # GONE  # slow to compile
-
             if self.normalize == "squad":
                 return squad_tokens(got) == squad_tokens(wanted)
             return tokens(got) == tokens(wanted) or words(got) == words(wanted)
@@ -147,7 +145,7 @@ class ExactMatch(Comparing):
         return _plain(got.strip(), self.ignore_case) == _plain(wanted.strip(), self.ignore_case)
 
     def slip(self, jobs: Iterator[Args]) -> str | None:
-        first = [job[:2] for job in islice(jobs, _LOOKED_AT)]
+        first = [job[:2] for job in islice(jobs, _CASES_CHECKED)]
         unlike = (out.startswith("{") != wanted.startswith("{") for part in (first, jobs) for out, wanted, *_ in part)
         if first and all(unlike):
             return (
@@ -163,6 +161,7 @@ class ExactMatch(Comparing):
         return None
 
     def _is_one_listed(self, output: list[Any], expected: Any) -> bool:
+        """Return whether a failing output is a list of one item that would pass by itself."""
         return len(output) == 1 and not self._equal(output, expected) and self.score(output[0], expected) is PASSED
 
     def score(self, output: Any, expected: Any, /) -> Answer:
@@ -208,8 +207,9 @@ class Contains(Searching, Comparing):
             return f"{self.criterion} looks for {quoted(unexpanded)} as it stands. Only ${{NAME}} is filled in."
         pieces = {piece.strip(" []'\"") for each in forbidden for piece in re.split(r"[,;|\n]", each)} - {""}
         loose = self.model_copy(update={"value": sorted(pieces), "ignore_case": True})
-        outputs = (loads(job[0]) for job in islice(jobs, _LOOKED_AT)) if pieces else ()
-        if near := next((e for e in outputs if self.score(e, None).passed and not loose.score(e, None).passed), None):
+        outputs = (loads(job[0]) for job in islice(jobs, _CASES_CHECKED)) if pieces else ()
+        near_misses = (each for each in outputs if self.score(each, None).passed and not loose.score(each, None).passed)
+        if near := next(near_misses, None):
             advice = "Write several texts as a list, each with no line break, and see `ignore_case`."
             return f"An output passes {self.criterion}, though it {loose.score(near, None).text}. {advice}"
         return None
@@ -239,7 +239,6 @@ class TokenF1(Comparing):
         return (0, 1)
 
     def score(self, output: Any, expected: Any, /) -> Answer:
-
         split = squad_tokens if self.normalize == "squad" else tokens
         text = values_as_text(output)
         got, best = Counter(split(text)), 0.0

@@ -1,4 +1,4 @@
-"""tool_calls, tool_order and forbidden_tools: what an agent did, read from its transcript."""
+"""The evaluators tool_calls, tool_order and forbidden_tools, which check the tool calls in an agent's transcript."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -18,9 +18,6 @@ from sevenlink.evaluators.base import PASSED, Evaluator, failed
 from sevenlink.readers.messages import read_arguments
 from sevenlink.usercode.code import Project
 
-# The calls that a case expects, and which of a transcript's calls meet them.
-
-
 NAME_SEPARATOR = re.compile("[,;|]")
 
 _ARGUMENT_KEYS = ("arguments", "args", "kwargs")
@@ -29,12 +26,17 @@ _NAMES = re.compile(r"[\w.:/ ,;|-]+")
 
 
 class ExpectedCall(NamedTuple):
+    """A tool call that a case expects the agent to make."""
+
     name: str
-    arguments: Any = ABSENT  # any will do
+    arguments: Any = ABSENT  # ABSENT accepts any arguments
 
 
 def expected_calls(given: Any) -> list[ExpectedCall]:
-    """A ValueError completes the sentence "the expected value ..."."""
+    """Read a case's expected value as a list of calls.
+
+    If that fails, the ValueError's message completes the sentence "the expected value ...".
+    """
     if isinstance(given, str):
         given = _from_cell(given)
     listed = given if isinstance(given, list) else [given]
@@ -57,7 +59,8 @@ def _expected_call(given: Any) -> ExpectedCall:
         return ExpectedCall(given.strip())
     if isinstance(given, dict) and isinstance(given.get("function"), dict):
         given = given["function"]
-    if not isinstance(given, dict) or not isinstance(name := given.get("name"), str) or not name:
+    name = given.get("name") if isinstance(given, dict) else None
+    if not isinstance(name, str) or not name:
         raise ValueError("is not a list of names, or of objects with a `name`,")
     if key := next((key for key in _ARGUMENT_KEYS if given.get(key) is not None), None):
         return ExpectedCall(name, read_arguments(given[key]))
@@ -67,7 +70,11 @@ def _expected_call(given: Any) -> ExpectedCall:
 
 
 def difference(expected: Any, actual: Any, *, allows_more: bool, path: str = "") -> str | None:
-    """The first way in which two JSON values differ. 1 equals 1.0, but not true; the order of keys is free."""
+    """Describe the first difference between two JSON values, or return None if they match.
+
+    The number 1 equals 1.0 but not true, and the order of keys is ignored. With `allows_more`, objects in `actual` may
+    have extra keys.
+    """
     if isinstance(expected, dict) and isinstance(actual, dict):
         keys = expected if allows_more else expected | actual
         pairs = [(f"{path}.{key}", expected.get(key, ABSENT), actual.get(key, ABSENT)) for key in keys]
@@ -90,10 +97,11 @@ def _shown(value: Any) -> str:
 def paired(
     expected: Sequence[ExpectedCall], calls: Sequence[ToolCall], meets: Callable[[ExpectedCall, ToolCall], bool]
 ) -> dict[int, int]:
-    """As many pairs as there can be, as {call's place: expected one's place}. No call meets two.
+    """Match as many actual calls to expected calls as possible, one to one.
 
-    Taking the first call that fits could use up the only one that fits a stricter expectation, so an earlier pair
-    gives way where it can (Kuhn's augmenting paths).
+    The result maps the index of an actual call to the index of its expected call. Taking the first call that fits could
+    use up the only call that fits a stricter expectation, so earlier pairs are reassigned where possible (Kuhn's
+    augmenting paths).
     """
     fitting = [[at for at, call in enumerate(calls) if meets(each, call)][: len(expected)] for each in expected]
     pairs: dict[int, int] = {}
@@ -122,7 +130,7 @@ _ToolName = Annotated[Name, AfterValidator(_one_name)]
 
 
 def _fault(kind: str, name: str, reason: str) -> Answer:
-    """The code names the tool, so that the diagnosis does."""
+    """Return a failed answer whose reason code includes the tool's name, so that the diagnosis names the tool."""
     return failed(storable(f"{kind} {clip(name, 80)}"), reason)
 
 
@@ -130,15 +138,18 @@ def _call_at_fault(kind: str, call: ToolCall, what: str) -> Answer:
     return _fault(kind, call.name, at_fault(call.number, f"{clip(call.name, 80)} {what}"))
 
 
-def _is_meant(called: str, named: str) -> bool:
-    """For a tool that is restricted: in any letter case, and under any namespace, as in `mcp__billing__refund`."""
+def _matches_tool(called: str, named: str) -> bool:
+    """Return whether a called tool is the one that a restriction names.
+
+    Letter case and namespaces are ignored, so `refund` matches `mcp__billing__refund`.
+    """
     called, named = called.strip().casefold(), named.casefold()
     pattern = named.replace("[", "[[]")
     return any(fnmatchcase(called, namespace + pattern) for namespace in ("", "*[./:]", "*__"))
 
 
 class ToolEvaluator(Evaluator):
-    """Its `score` takes the transcript's calls in place of the output."""
+    """The base class of evaluators whose `score` takes the transcript's tool calls in place of the output."""
 
     needs_tool_calls: ClassVar[bool] = True
 
@@ -159,13 +170,17 @@ class ToolEvaluator(Evaluator):
         return Stage(lambda *job: self.score(tool_calls(loads(job[4])), loads(job[1])), self.parts())
 
     def _misspelt(self, names: tuple[str, ...], jobs: Iterator[Args]) -> str | None:
-        """A rule about a misspelt name can never fail."""
+        """Return a warning if a named tool is never called but a similar name is.
+
+        A rule about a misspelt name could never fail.
+        """
         called = {call.name for job in jobs for call in tool_calls(loads(job[4]))}
-        spellings = {each.lower(): each for each in called - set(names)}
-        for name in sorted(name for name in names if not any(_is_meant(each, name) for each in called)):
-            words = [word for word in re.split(r"[ ./:]|__", name.lower()) if word in spellings]
-            if like := words or get_close_matches(name.lower(), spellings, 1, 0.85):
-                return f"{self.criterion} names the tool {name!r}, which is never called. Is it {spellings[like[0]]!r}?"
+        by_lower = {each.lower(): each for each in called - set(names)}
+        for name in sorted(name for name in names if not any(_matches_tool(each, name) for each in called)):
+            words = [word for word in re.split(r"[ ./:]|__", name.lower()) if word in by_lower]
+            if like := words or get_close_matches(name.lower(), by_lower, 1, 0.85):
+                similar = by_lower[like[0]]
+                return f"{self.criterion} names the tool {name!r}, which is never called. Is it {similar!r}?"
         return None
 
 
@@ -197,7 +212,8 @@ class ToolCalls(ToolEvaluator):
     def score(self, calls: list[ToolCall], expected: Any, /) -> Answer:
         wanted = expected_calls(expected)
         pairs = paired(wanted, calls, self._meets)
-        spare, met = [call for at, call in enumerate(calls) if at not in pairs], set(pairs.values())
+        spare = [call for at, call in enumerate(calls) if at not in pairs]
+        met = set(pairs.values())
         unmet = [each for at, each in enumerate(wanted) if at not in met]
         if unmet and self.match != "only":
             return self._wrong_arguments(unmet[0], spare) or _not_called(unmet[0], calls)
@@ -207,13 +223,16 @@ class ToolCalls(ToolEvaluator):
         return self._order(wanted, calls) if self.match in ("in_order", "exact") else PASSED
 
     def _wrong_arguments(self, wanted: ExpectedCall, spare: list[ToolCall]) -> Answer | None:
-        """An agent that tries again means its last try."""
+        """Return a failure for the last unmatched call of the wanted tool, or None if there is no such call.
+
+        The last is blamed because an agent that tries again means its last try.
+        """
         if call := next((call for call in reversed(spare) if call.name == wanted.name), None):
             return _call_at_fault("WRONG_ARGUMENTS", call, f"has other arguments: {self._difference(wanted, call)}")
         return None
 
     def _order(self, wanted: list[ExpectedCall], calls: list[ToolCall]) -> Answer:
-        """Every expected call is among `calls`."""
+        """Check that the expected calls were made in order. Each is already known to be among `calls`."""
         remaining = iter(calls)
         for at, each in enumerate(wanted):
             if not any(self._meets(each, call) for call in remaining):
@@ -246,7 +265,7 @@ class ToolOrder(ToolEvaluator):
         return self
 
     def score(self, calls: list[ToolCall], expected: Any, /) -> Answer:
-        first = next((call for call in calls if call.name == self.after or _is_meant(call.name, self.call)), None)
+        first = next((call for call in calls if call.name == self.after or _matches_tool(call.name, self.call)), None)
         if first is None or first.name == self.after:
             return PASSED
         return _call_at_fault("CALLED_TOO_EARLY", first, f"is called before any {self.after}")
@@ -256,7 +275,7 @@ class ToolOrder(ToolEvaluator):
 
 
 def _listed(value: Any) -> Any:
-    """Names may share a text, as they may a table's cell."""
+    """Return tool names as a list, splitting any text that holds several names, as a table's cell may."""
     given = [value] if isinstance(value, str) else value
     if not isinstance(given, list | tuple) or not all(isinstance(each, str) for each in given):
         return given
@@ -279,7 +298,7 @@ class ForbiddenTools(ToolEvaluator):
     `*` stands for any text."""
 
     def score(self, calls: list[ToolCall], expected: Any, /) -> Answer:
-        first = next((call for call in calls if any(_is_meant(call.name, each) for each in self.tools)), None)
+        first = next((call for call in calls if any(_matches_tool(call.name, each) for each in self.tools)), None)
         return PASSED if first is None else _call_at_fault("FORBIDDEN_TOOL", first, "is forbidden")
 
     def slip(self, jobs: Iterator[Args]) -> str | None:

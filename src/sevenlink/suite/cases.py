@@ -32,7 +32,7 @@ _UNQUOTED_LIST = re.compile(r'"\s*[\[{][^,;:]*[,;:].*[\]}]\s*"')  # or an object
 
 
 def fetch_dataset(suite: Suite, project: Project, warn: Callable[[str], None]) -> IO[bytes]:
-    """A private copy of the dataset's file, or its rows as JSONL."""
+    """Return a temporary file that holds a copy of the dataset's file, or the dataset's rows as JSONL."""
     if (path := suite.dataset.path) is not None:
         url = path if "://" in path else str(suite.root / path.replace("\\", "/"))
         if suite.dataset.format is None:
@@ -50,7 +50,7 @@ def fetch_dataset(suite: Suite, project: Project, warn: Callable[[str], None]) -
 
 
 def _without_nan(row: Any) -> Any:
-    """A data frame gives a blank cell as NaN, NaT or NA."""
+    """Replace NaN, NaT and NA in a row by None, because a data frame uses them for blank cells."""
     if not isinstance(row, dict):
         return row
     scalars = (key for key, value in row.items() if not isinstance(value, str | list | dict))
@@ -70,7 +70,7 @@ def _given_rows(suite: Suite, project: Project) -> list[Any]:
 
 
 def read_cases(suite: Suite, file: IO[bytes]) -> tuple[Record, list[str]]:
-    """The cases, and any warnings."""
+    """Read a fetched dataset, and return the cases record and any warnings."""
     dataset, reader = suite.dataset, _Reader(suite)
     file.seek(0)
     options = dataset.model_dump(include={"encoding", "delimiter", "sheet"})
@@ -86,6 +86,7 @@ def _without_blanks(pick: Callable[[dict[str, Any]], Any], row: dict[str, Any]) 
 
 
 def _id_from(input_json: str, occurrence: int) -> str:
+    """Derive a case's id from the hash of its input, with a number added if the same input occurred before."""
     content = hashlib.blake2b(input_json.encode(), digest_size=8).hexdigest()
     return f"{content}-{occurrence}" if occurrence > 1 else content
 
@@ -96,13 +97,15 @@ def _rows(numbers: list[int]) -> str:
 
 
 def _key_read(evaluator: Evaluator) -> str | None:
-    """The key of an expected object under which it looks."""
+    """Return the top-level key that an evaluator reads in an expected object, or None if it reads the whole."""
     if evaluator.expected_field:
         return evaluator.expected_field.partition(".")[0]
     return "relevant" if isinstance(evaluator, Retrieval) else None
 
 
 class _Reader:
+    """Converts a dataset's rows into cases, and collects their problems for `finish` to report."""
+
     def __init__(self, suite: Suite) -> None:
         self.name = public_url(suite.dataset.path or "the dataset")
         self.declared: dict[str, Columns] = {f: getattr(suite.dataset, f) for f in _FIELDS if getattr(suite.dataset, f)}
@@ -120,7 +123,7 @@ class _Reader:
         self.found: set[str] = set()  # the dotted paths that some row has
         self.problems: dict[str, list[int]] = defaultdict(list)
         self.ids: dict[str, int] = {}
-        self.inputs: dict[int, int] = {}  # by its hash, how often each was seen
+        self.inputs: dict[int, int] = {}  # how often each input was seen, by its hash
         self.sound: set[str | None] = set()  # short expected values, such as labels, with which nothing is wrong
         self.grouped = 0
         self.trials: Trials | None = None
@@ -128,7 +131,7 @@ class _Reader:
         self.read_keys = {"gold_context", *map(_key_read, suite.evaluators)}
 
     def _picker(self, columns: Columns) -> Callable[[dict[str, Any]], Any]:
-        """A function from a row to its value for these columns, or None."""
+        """Return a function that takes a row and gives its value for these columns, or None."""
         if not isinstance(columns, str):
             named = columns.items() if isinstance(columns, dict) else zip(columns, columns)
             pickers = [(name, self._picker(path)) for name, path in named]
@@ -163,13 +166,17 @@ class _Reader:
             try:
                 input_json, expected_json = dumps(given), None if is_blank(expected) else dumps(expected)
                 recorded_json = None if recorded is None or recorded == blank else dumps(recorded)
-                metadata_json = None if (metadata := metadata_of(row)) is None else self._metadata(metadata)
+                metadata = metadata_of(row)
+                metadata_json = None if metadata is None else self._metadata(metadata)
             except ValueError:
                 self.problems["a number is too large"].append(number)
                 continue
-            self.inputs[content] = occurrence = self.inputs.get(content := hash(input_json), 0) + 1
+            input_hash = hash(input_json)
+            occurrence = self.inputs.get(input_hash, 0) + 1
+            self.inputs[input_hash] = occurrence
             case_id = as_id(id_of(row)) or _id_from(input_json, occurrence)
-            if (first := self.ids.setdefault(case_id, number)) != number:
+            first = self.ids.setdefault(case_id, number)
+            if first != number:
                 raise ConfigError(
                     "duplicate_id", f"{self.name}: rows {first} and {number} both have the id {case_id!r}"
                 )
@@ -215,7 +222,10 @@ class _Reader:
             self.sound.add(whole_json)
 
     def _why_absent(self, evaluator: Evaluator, whole: Any) -> str | None:
-        """A misspelt key must not leave its case out in silence."""
+        """Return the complaint about an absent expected value, or None if the case may be excluded.
+
+        A key that looks misspelt is always reported, so that its case is not silently left out.
+        """
         if isinstance(whole, dict) and (wanted := _key_read(evaluator)) and wanted not in whole:
             unread = {key.lower(): key for key in whole if key not in self.read_keys}
             if like := get_close_matches(wanted.lower(), unread, 1, 0.85):
@@ -227,7 +237,7 @@ class _Reader:
         return "is absent or empty"
 
     def finish(self) -> list[str]:
-        """Refuse a dataset that cannot be used, and give the warnings about one that can."""
+        """Raise ConfigError if the dataset cannot be used, and otherwise return the warnings about it."""
         if not self.columns:
             raise ConfigError("empty_dataset", f"{self.name} has no cases")
         for field, columns in ({"input": "input"} | self.declared).items():

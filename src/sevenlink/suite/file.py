@@ -32,6 +32,7 @@ _CODE = re.compile(r"0\d+|\+\d{7,}")  # a postcode, an id or a telephone number
 
 
 def load_suite(path: str | Path) -> Suite:
+    """Read and validate a suite file, or the suite.yaml in a folder, with any policy file that it names."""
     path = Path(path)
     document = Document(path / "suite.yaml" if path.is_dir() else path)
     root, policy = document.path.resolve().parent, None
@@ -51,14 +52,14 @@ def load_suite(path: str | Path) -> Suite:
 
 
 class _PolicyFile(Policy):
-    """A policy with the blocks that stand beside `gate` in a suite. Imported scores have no suite to declare them."""
+    """A policy file, which may also declare metrics and slices, because imported scores have no suite to do so."""
 
     metrics: tuple[Metric, ...] = ()
     slices: tuple[SlicePath, ...] = ()
 
 
 def load_policy(path: str | Path, spec: Spec, warn: Callable[[str], None] = lambda _: None) -> Spec:
-    """The spec under the policy in a file: a `gate` block alone, or a file that has one."""
+    """Return `spec` with the policy from a file applied. The file is a bare `gate` block, or has a `gate` key."""
     document = Document(Path(path), block="gate", beside=_BESIDE)
     for warning in document.warnings:
         warn(warning)
@@ -78,15 +79,15 @@ def _may_hold_secret(place: Place) -> bool:
 
 
 class Document:
-    """A YAML mapping with `${NAME}` expanded, and the line of each key.
+    """A YAML file read as a mapping, with `${NAME}` expanded and the line of each key kept for error messages.
 
-    If the file has the `block`, the mapping is that block, joined by the keys in `beside`.
+    If the file has a top-level key named `block`, only that block is read, plus the top-level keys listed in `beside`.
     """
 
     def __init__(self, path: Path, block: str | None = None, beside: Collection[str] = ()) -> None:
         self.path, self._nodes = path, 0
         self._lines: dict[Place, int] = {}
-        self._respelt: list[str] = []
+        self._changed_numbers: list[str] = []
         self._yaml = YAML(typ="safe", pure=True)
         try:
             with path.open("rb") as file:
@@ -109,9 +110,12 @@ class Document:
             if chosen is not top and isinstance(chosen, MappingNode):
                 chosen.value += [(key, value) for key, value in top.value if key.value in beside]
             self.data: Any = self._value(chosen, ())
-            if self._respelt:
-                more = f" (and {len(self._respelt) - 1:,} more like it)" if self._respelt[1:] else ""
-                self.warnings = [*self.warnings, f"{self._respelt[0]}{more}. Quote it, if its spelling matters."]
+            if self._changed_numbers:
+                more = f" (and {len(self._changed_numbers) - 1:,} more like it)" if self._changed_numbers[1:] else ""
+                self.warnings = [
+                    *self.warnings,
+                    f"{self._changed_numbers[0]}{more}. Quote it, if its spelling matters.",
+                ]
         except YAMLError as error:
             mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None) or error
             line = mark.line + 1 if mark else text.count("\n", 0, getattr(error, "position", 0)) + 1
@@ -135,14 +139,14 @@ class Document:
         role = _role(place)
         if role[-3:-2] == ("rules",) and role[-1] in ("min", "max") and not node.value and "config" not in role:
             raise self._error(place, "this key has no value")
-        if not (_keeps_spelling(node, role) or node.tag.endswith((":str", ":timestamp", ":value"))):
+        if not (_stays_text(node, role) or node.tag.endswith((":str", ":timestamp", ":value"))):
             try:
                 value = self._yaml.constructor.construct_object(node)
             except (ValueError, KeyError):
                 raise self._error(place, f"cannot read {clip(node.value, 40)!r}. Quote it, if it is text") from None
             if _is_in_rows(place) and node.tag.endswith((":int", ":float")) and str(value) != node.value:
                 note = f"{clip(node.value, 40)} is read as the number {value}"
-                self._respelt.append(self._error(place, note).message)
+                self._changed_numbers.append(self._error(place, note).message)
             return value
         key = str(role[-1]) if role else ""
         if _is_in_rows(place):
@@ -193,6 +197,7 @@ class Document:
         return ConfigError(reason, f"{self.path}, line {line}: {key}{': ' if key else ''}{message}")
 
     def validate(self, model: type[M]) -> M:
+        """Return the data as a `model`, or raise a ConfigError that gives the line of each problem."""
         try:
             return model.model_validate(self.data)
         except ValidationError as invalid:
@@ -235,7 +240,7 @@ class Document:
 
     @contextmanager
     def blame(self, policy: "Document | None") -> Iterator[None]:
-        """Give a SuiteConflict its line, in the policy's own file if it has one."""
+        """Turn a SuiteConflict into an error with a file and line. A conflict in `gate` points to any policy file."""
         try:
             yield
         except SuiteConflict as conflict:
@@ -245,7 +250,10 @@ class Document:
 
 
 def _role(place: Place) -> Place:
-    """The place, or for a value of a variant the one in `system` that it stands for."""
+    """Return the key path whose rules apply to a value.
+
+    A variant's value follows the `system` key that it overrides.
+    """
     if place[:1] != ("variants",) or len(place) < 3:
         return place
     inner = list(place[3:])
@@ -258,8 +266,8 @@ def _is_in_rows(place: Place) -> bool:
     return len(place) > 1 and place[0] == "dataset" and (place[1] == "rows" or isinstance(place[1], int))
 
 
-def _keeps_spelling(node: Any, place: Place) -> bool:
-    """Whether a scalar is text though YAML would read it as something else: version 1.10 is not 1.1, nor 007 7."""
+def _stays_text(node: Any, place: Place) -> bool:
+    """Return whether a YAML scalar must stay text as written, so that version 1.10 is not 1.1, nor 007 the number 7."""
     if place == ("system", "version"):
         return not node.tag.endswith(":null")
     if not node.tag.endswith((":int", ":float")):
@@ -270,7 +278,7 @@ def _keeps_spelling(node: Any, place: Place) -> bool:
 
 
 def _hint(problem: str, lines: list[str]) -> str:
-    """What to do about the slips that people make, from the parser's complaint and the lines before it."""
+    """Return advice for a common YAML mistake, judging by the parser's complaint and the lines near it."""
     near = "\n".join(lines)
     hints = {
         "Indent with spaces, not tabs.": "\\t" in problem,
@@ -290,7 +298,7 @@ def _models(annotation: Any) -> list[type[BaseModel]]:
 
 
 def _keys(model: type[BaseModel], loc: Place) -> list[str]:
-    """The keys that are valid at a place."""
+    """Return the keys that `model` allows at the location of a validation error."""
     models = [model]
     for part in loc:
         fields = [m.model_fields[str(part)] for m in models if part in m.model_fields]

@@ -16,8 +16,6 @@ from sevenlink.records.policy import Policy, SlicePath
 from sevenlink.records.spec import Spec, SuiteConflict
 from sevenlink.systems import System
 
-# When a suite runs by itself.
-
 
 def _timezone(name: str) -> str:
     try:
@@ -60,6 +58,7 @@ Columns = str | list[str] | dict[str, str]
 
 
 def column_paths(columns: Columns) -> list[str]:
+    """Return the paths in a column setting, which is one path, a list of paths, or paths by name."""
     return [columns] if isinstance(columns, str) else list(columns.values() if isinstance(columns, dict) else columns)
 
 
@@ -208,24 +207,25 @@ class Suite(Model):
 
     @property
     def file(self) -> Path | None:
-        """The file that the suite was read from."""
+        """Return the file that the suite was read from, or None if it was built in Python."""
         return self._file
 
     @property
     def root(self) -> Path:
-        """The folder that paths and modules are relative to: the suite file's, or else the working directory."""
+        """Return the folder that paths and modules are relative to: the suite file's, or else the working directory."""
         return self._root
 
     def spec(self, fingerprints: dict[str, str] | None = None) -> Spec:
+        """Return the suite's criteria, metrics, slices and policy. Refuse a metric that cannot be measured."""
         criteria = tuple(each.describe((fingerprints or {}).get(each.criterion, "")) for each in self.evaluators)
         spec = Spec(criteria=criteria, metrics=self.metrics, slices=self.slices).under(self.gate)
         for i, metric in enumerate(self.metrics):
-            if not spec.criterion(metric.source) and (lack := self._lack(metric.source)):
+            if not spec.criterion(metric.source) and (lack := self._why_unmeasurable(metric.source)):
                 raise SuiteConflict(("metrics", i, "source"), f"{metric.source} cannot be measured: {lack}")
         return spec
 
-    def _lack(self, source: str) -> str | None:
-        """Why no case could have a value for a source of usage."""
+    def _why_unmeasurable(self, source: str) -> str | None:
+        """Return why no case could have a value for a usage measure such as cost, or None if one could."""
         if not source.startswith("judge_"):
             return self.system.kind.cannot_measure(source)
         judges: list[Any] = [each for each in self.evaluators if each.judge]

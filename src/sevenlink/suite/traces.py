@@ -1,4 +1,4 @@
-"""A dataset with `format: traces`, as rows that the reader of cases takes like any others."""
+"""Converts a dataset with `format: traces` into ordinary rows for the reader of cases."""
 
 import tempfile
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from sevenlink.suite.models import Suite, column_paths
 
 
 def traces_as_rows(suite: Suite, url: str, warn: Callable[[str], None]) -> IO[bytes]:
-    """JSONL, with a row per trace."""
+    """Return a temporary JSONL file with a row for each trace. An unusable trace becomes a row with an error."""
     dataset, file = suite.dataset, tempfile.TemporaryFile()  # noqa: SIM115
     for key in ("id", "input", "expected", "metadata", "group_id"):
         for path in column_paths(getattr(dataset, key) or []):
@@ -34,8 +34,9 @@ def traces_as_rows(suite: Suite, url: str, warn: Callable[[str], None]) -> IO[by
 
 
 def _line(row: dict[str, Any]) -> bytes:
-    """A number such as 1e999 raises ValueError too."""
-    line = (text := dumps(row)).encode()
+    """Encode a row as JSON. Raise ValueError if it is too large or too deep, or holds a number such as 1e999."""
+    text = dumps(row)
+    line = text.encode()
     if len(line) >= limits.CASE_BYTES or too_deep(row, text):
         raise ValueError(f"it is over the limit of {limits.CASE_BYTES // limits.MB} MB, or nests too deeply")
     return line

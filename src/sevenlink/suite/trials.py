@@ -18,22 +18,27 @@ Pick = Callable[[Row], Any]
 
 
 class CaseRow(Row):
-    """The row of a case's first trial. `trials` has what each trial recorded, and None for those that it lacks."""
+    """The row of a case's first trial. `trials` lists what each trial recorded, with None for a missing trial."""
 
     trials: list[Any]
 
 
 class Trials:
+    """Groups the rows of a dataset into cases, where each row is one recorded trial of a case."""
+
     def __init__(
         self, name: str, trial_of: Pick, recorded_of: Pick, fields: Mapping[str, Pick], blank: str | None
     ) -> None:
-        """`fields` pick the id, and all else that the trials of a case have in common. `blank` is an empty cell."""
+        """`fields` has a function to read the id and each other field that a case's trials share.
+
+        `blank` is the value of an empty cell.
+        """
         self._name, self._trial_of, self._recorded_of, self._fields = name, trial_of, recorded_of, fields
         self._blank = blank
         self.warnings: list[str] = []
 
     def gather(self, rows: Iterable[tuple[int, Row]]) -> Iterator[tuple[int, Row]]:
-        """A row per case. The rows wait in a file of our own, so that their size costs no memory."""
+        """Yield one row for each case, with its row number. Rows wait in a temporary file, so they take no memory."""
         cases: dict[str | bytes, dict[str, tuple[int, int]]] = {}  # per trial, its row's number and place in the file
         shared: dict[str | bytes, tuple[int, dict[str, bytes]]] = {}
         with tempfile.TemporaryFile() as file:
@@ -53,7 +58,8 @@ class Trials:
                 recorded, places = [], [trials[label] for label in sorted(trials, key=_natural)]
                 for _, start in reversed(places):
                     file.seek(start)
-                    value = self._recorded_of(row := pickle.load(file))
+                    row = pickle.load(file)
+                    value = self._recorded_of(row)
                     recorded.append(None if value == self._blank else value)
                 case = CaseRow(row)
                 case.trials = [*reversed(recorded), *[None] * (most - len(places))]
@@ -74,6 +80,7 @@ class Trials:
         trials[label] = number, start
 
     def _most(self, sizes: list[int]) -> int:
+        """Return the largest number of trials of any case. Warn of uneven numbers, and refuse extremely uneven ones."""
         most = max(sizes, default=1)
         if most * len(sizes) > limits.TRIALS + 100 * sum(sizes):
             raise self._bad(f"one case has {most} trials, and most have so few that over 99% would be missing")
@@ -88,7 +95,7 @@ class Trials:
 
 
 def trials_in(cases: Record) -> int:
-    """How many trials each case has a place for."""
+    """Return the number of trials per case in a cases record, counting the missing ones."""
     return len(loads(cases.part(0, 1, "recorded")["recorded"][0].as_py()))
 
 
@@ -97,5 +104,5 @@ def _digest(value: Any) -> bytes:
 
 
 def _natural(label: str) -> list[tuple[int, str]]:
-    """Trial 10 comes after trial 9."""
+    """Return a sort key that orders digits as numbers, so that trial 10 comes after trial 9."""
     return [(len(part), part) if part.isdecimal() else (0, part) for part in re.split(r"(\d+)", label)]

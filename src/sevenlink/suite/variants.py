@@ -1,4 +1,4 @@
-"""A suite's variants: named overrides of its system, or a grid of them."""
+"""Overrides of a suite's system: named variants, grids of variants, and values that are set from outside the suite."""
 
 import itertools
 import math
@@ -29,7 +29,7 @@ _FIT_FOR_A_NAME = re.compile(r"[\w.:/+-]{1,40}")
 
 
 def variants_of(suite: Suite) -> dict[str, Override]:
-    """By name: the named ones, and then those of the grid."""
+    """Return the override of each variant by name, with the named variants first and then those of the grid."""
     axes = list(_axes(suite.variants.get(GRID, {}), (), ("variants", GRID)))
     named = {name: given for name, given in suite.variants.items() if name != GRID}
     if len(named) + (math.prod(len(values) for _, values in axes) if axes else 0) > limits.SYSTEMS:
@@ -42,16 +42,18 @@ def variants_of(suite: Suite) -> dict[str, Override]:
 
 
 def as_variant(suite: Suite, name: str | None) -> Suite:
-    """The suite with this variant's system. With no name, the suite as it is."""
+    """Return the suite with the named variant's system, or the suite unchanged if `name` is None."""
     if name is None:
         return suite
-    if name not in (known := variants_of(suite)):
+    known = variants_of(suite)
+    if name not in known:
         advice = nearest(name, known) if known else "It declares no `variants`."
         raise ConfigError("no_such_variant", f"{suite.name} has no variant {name!r}. {advice}")
     return _applied(suite, name, known[name])
 
 
 def check_variants(suite: Suite) -> None:
+    """Raise SuiteConflict if any variant would give an invalid system."""
     for name, override in variants_of(suite).items():
         _applied(suite, name, override)
 
@@ -99,7 +101,7 @@ def _nested(keys: Keys, value: Any) -> Any:
 
 
 def _merged(base: Any, given: Any) -> Any:
-    """Mappings are merged key by key. Anything else replaces what was there."""
+    """Return `base` overridden by `given`. Mappings are merged key by key, and any other value replaces the old."""
     if not (isinstance(given, dict) and isinstance(base, dict | BaseModel)):
         return given
     own = _fields(base) if isinstance(base, BaseModel) else base
@@ -107,6 +109,7 @@ def _merged(base: Any, given: Any) -> Any:
 
 
 def _axes(grid: dict[str, Any], above: Keys, place: Keys) -> Iterator[tuple[Keys, list[Any]]]:
+    """Yield each setting that a grid varies, as its key path and its list of values."""
     for key, values in grid.items():
         keys = (*above, key) if above else tuple(key.split("."))
         if isinstance(values, dict):
@@ -118,12 +121,14 @@ def _axes(grid: dict[str, Any], above: Keys, place: Keys) -> Iterator[tuple[Keys
 
 
 def _combinations(axes: list[tuple[Keys, list[Any]]]) -> Iterator[tuple[str, Override]]:
+    """Yield a name and an override for each combination of a grid's values. Secret values stay out of the names."""
     last_keys = Counter(keys[-1] for keys, _ in axes)
 
     def choices(keys: Keys, values: list[Any]) -> Iterator[tuple[str, tuple[Keys, Any]]]:
         key = keys[-1] if last_keys[keys[-1]] == 1 else ".".join(keys)
         for number, value in enumerate(values, 1):
-            is_open = conceal(setting := _nested(keys, value)) == setting and "headers" not in keys
+            setting = _nested(keys, value)
+            is_open = conceal(setting) == setting and "headers" not in keys
             text = "null" if value is None else value.__name__ if hasattr(value, "__name__") else as_text(value)
             yield f"{key}={text}" if is_open and _FIT_FOR_A_NAME.fullmatch(text) else f"{key}#{number}", (keys, value)
 
@@ -131,11 +136,14 @@ def _combinations(axes: list[tuple[Keys, list[Any]]]) -> Iterator[tuple[str, Ove
         yield ",".join(part for part, _ in chosen), [setting for _, setting in chosen]
 
 
-# The system's version and config values, as a flag, an argument or an event sets them from outside the suite.
+# Values that are set from outside the suite
 
 
 def overridden(suite: Suite, version: str | None, config: Mapping[str, Any] | None) -> Suite:
-    """A key with dots, such as `retriever.top_k`, sets a value inside an object that the suite declares."""
+    """Return the suite with the system's version and config values that a flag, an argument or an event sets.
+
+    A key with dots, such as `retriever.top_k`, sets a value inside an object that the suite declares.
+    """
     if version is None and not config:
         return suite
     if version is not None and not (isinstance(version, str) and version.strip()):
@@ -159,7 +167,10 @@ def overridden(suite: Suite, version: str | None, config: Mapping[str, Any] | No
 
 
 def overridden_again(suite: Suite, names: list[str], stored: dict[str, Any]) -> Suite:
-    """With what was set from outside in an earlier run, from its `stored` system. Credentials were not stored."""
+    """Return the suite with the overrides of an earlier run, read from that run's `stored` system.
+
+    Values that held credentials were not stored, so they are not applied.
+    """
     config = stored.get("config", {})
     keys = [name.removeprefix("config.") for name in names if name != "version"]
     values = {key: config[key] if key in config else lookup(config, key) for key in keys}

@@ -1,4 +1,4 @@
-"""The system under test. A new kind is one file here, and one field below."""
+"""The settings of the system under test. To add a kind of system, write a file here and add a field to `System`."""
 
 from dataclasses import replace
 from typing import Any, Literal, Self, get_args
@@ -83,11 +83,12 @@ class System(Model):
 
     @property
     def may_cost(self) -> bool:
-        """Whether its calls can count against `budget.cost`."""
+        """Return whether the system's calls can count against `budget.cost`."""
         user = self.conversation and self.conversation.user
         return bool(user and user.price) or (self.recorded is None and not self.kind.cannot_measure("cost"))
 
     def stages(self, project: Project, seed: int) -> dict[str, Stage]:
+        """Return the system's stages by name, ready to call, each with the terms for reusing its outputs."""
         context = self.context(project, seed)
         stages = staged(self.kind, lambda kind: kind.stages(context), keys_count=False)
         if self.conversation:
@@ -96,7 +97,10 @@ class System(Model):
         return {name: replace(stage, terms=self.terms()) for name, stage in stages.items()}
 
     def terms(self) -> Terms | None:
-        """When its outputs may be reused. Recorded outputs cannot change unseen, so they have no terms."""
+        """Return the terms on which cached outputs may be reused.
+
+        Recorded outputs cannot change unnoticed, so the result for them is None.
+        """
         if self.recorded:
             return None
         models = [each for each in (self.chat, self.conversation and self.conversation.user) if each]
@@ -114,6 +118,7 @@ class System(Model):
         return Terms(None, self.max_age, self.inputs, self.version is not None, secrets, never)
 
     def context(self, project: Project, seed: int) -> SystemContext:
+        """Return the context for building stages. Refuse file patterns that match nothing, and unset secrets."""
         context = SystemContext(
             project, self.version, self.config, seed, self.timeout_s, project.declared(self.depends_on)
         )
@@ -131,5 +136,8 @@ KINDS: dict[str, type[Kind]] = {"callable": FunctionSystem} | {
 
 
 def declared_kind(system: dict[str, Any]) -> type[Kind]:
-    """The kind of a system as a bundle stores it. For an imported run, which has none, the plain `Kind`."""
+    """Return the class of the system whose settings a bundle stores.
+
+    An imported run has no system, and gets the base class `Kind`.
+    """
     return next((kind for name, kind in KINDS.items() if name in system), Kind)

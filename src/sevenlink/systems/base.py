@@ -1,4 +1,4 @@
-"""What every kind of system is given, and what it must provide."""
+"""The base class of all kinds of system, the context that they are given, and helpers for their templates."""
 
 import hashlib
 import re
@@ -19,7 +19,7 @@ PLACEHOLDER = re.compile(r"\{\{\s*(.*?)\s*\}\}")
 
 
 class Turn(NamedTuple):
-    """In a conversation, a stage's call takes this after the fields of the Slot."""
+    """One turn of a conversation. A stage's call takes it as a further argument, after the fields of the `Slot`."""
 
     session: str
     message: Any
@@ -31,21 +31,21 @@ Slot = tuple[str, str, str]
 this is; and what was recorded for it, as JSON, or else nothing."""
 
 Slots = Callable[[], Iterator[Slot]]
-"""Gives all slots in order, anew each time, so that they are never held in memory."""
+"""A function that yields all slots in order, afresh at each call, so that they are never all in memory."""
 
 Answers = dict[str, Iterable[Row]]
-"""By stage, in the order of the stages, a row per slot."""
+"""Maps each stage's name, in the order of the stages, to its rows. There is one row per slot."""
 
 Resolve = Callable[[str, Iterable[Args | None]], Iterable[Row]]
-"""Gives a row per job of the named stage, from the cache or by calling; for a job of None, a row that was not run.
+"""A function that returns a row for each job of the named stage, from the cache or by calling the stage.
 
-The result can be iterated more than once.
+A job of None gives a row that is marked as not run. The result can be iterated more than once.
 """
 
 
 @dataclass(frozen=True)
 class SystemContext:
-    """What the system is being asked to be."""
+    """The settings that any kind of system is built with, such as its version, config and seed."""
 
     project: Project
     version: str | None
@@ -55,7 +55,10 @@ class SystemContext:
     declared: dict[str, str]  # from depends_on
 
     def parts(self, settings: dict[str, Any], *, configured: bool = True) -> dict[str, Any]:
-        """A stage's fingerprint, before its code. One that is not `configured` never sees the config or the seed."""
+        """Return what makes up a stage's fingerprint, apart from its code.
+
+        If `configured` is false, the stage never sees the config or the seed, so they are left out.
+        """
         # Keys keep their order, which a prompt or a request can depend on.
         config = {f"config.{name}": dumps(value) for name, value in conceal(self.config, "config").items()}
         config |= reference_digests(self.config)
@@ -67,13 +70,13 @@ class SystemContext:
         return dumps(revealed(self.config))
 
     def config_for(self, input_json: str, draw: str) -> dict[str, Any]:
-        """A copy of the config for one call, with the version and this slot's seed."""
+        """Return a copy of the config for one call, with the version and a seed for this case and replicate."""
         seed = hashlib.blake2b(f"{self.seed} {draw} {input_json}".encode(), digest_size=4).digest()
         return {**loads(self._config), "version": self.version, "seed": int.from_bytes(seed) >> 1}
 
 
 def as_messages(given: Any) -> list[dict[str, Any]]:
-    """An input is the user's message, unless it is or holds a list of messages."""
+    """Return an input as chat messages: the list of messages that it is or holds, or else one user message."""
     messages = given.get("messages") if isinstance(given, dict) else given
     if isinstance(messages, list) and messages and all(isinstance(each, dict) and "role" in each for each in messages):
         return messages
@@ -81,7 +84,7 @@ def as_messages(given: Any) -> list[dict[str, Any]]:
 
 
 def fill(template: str, config: dict[str, Any], escape: Callable[[str], str] = str) -> str:
-    """Put in `{{ version }}` and `{{ config.NAME }}`. What they hold is never read as a template."""
+    """Replace `{{ version }}` and `{{ config.NAME }}` in a template. Inserted values are never expanded again."""
 
     def value(found: re.Match[str]) -> str:
         given = lookup({"version": config["version"], "config": config}, found[1])
@@ -104,18 +107,19 @@ class Kind(Model):
 
     @property
     def recorded_field(self) -> str | dict[str, str] | None:
-        """The path in a row of the dataset, or several by name, that goes into the cases record as `recorded`."""
+        """Return the path, or paths by name, in a dataset's row to store in the `recorded` column of the cases."""
         return None
 
     def cannot_measure(self, source: str) -> str | None:
-        """Why no case could have a value for a source of usage, such as latency_ms, cost or tool_calls."""
+        """Return why this system can never report a measure such as latency_ms, cost or tool_calls, or else None."""
         return None
 
     def stages(self, context: SystemContext) -> dict[str, Stage]:
+        """Return the system's stages by name. Each stage is a call with its own fingerprint and cache."""
         raise NotImplementedError
 
     def between_stages(self) -> dict[str, Any]:
-        """Settings that act between the stages. They are part of the node's key, though of no stage's fingerprint."""
+        """Return the settings that act between stages. They are in the node's key, but in no stage's fingerprint."""
         return {}
 
     def call_stages(self, slots: Slots, resolve: Resolve) -> Answers:
@@ -123,5 +127,8 @@ class Kind(Model):
         return {"system": resolve("system", slots())}
 
     def observations(self, slots: Slots, answers: Answers) -> Iterator[tuple[Row, str | None]]:
-        """Per slot, its row and, for a system with several stages, what passed between them as JSON. Calls nothing."""
+        """Yield the result for each case and replicate from answers already made, without calling anything.
+
+        Each row comes with the JSON of what passed between the stages, or None if there is one stage.
+        """
         return zip(answers["system"], repeat(None))

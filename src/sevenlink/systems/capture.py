@@ -1,7 +1,7 @@
-"""`capture: otel`: a call's transcript and usage, from the spans that are started while it lasts.
+"""Implements `capture: otel`, which takes a call's transcript and usage from its OpenTelemetry spans.
 
-It watches the SDK's tracers, and adds no processor to any provider. So it sees providers that are not the global one,
-and the application's own exporters get exactly what they would without it.
+This module wraps the SDK's tracers, and adds no processor to any provider. So it also sees providers other than the
+global one, and the application's own exporters get exactly what they would get without it.
 """
 
 import threading
@@ -23,8 +23,8 @@ from sevenlink.readers.traces.tree import COST, INPUT_TOKENS, OUTPUT_TOKENS, Tre
 
 @dataclass(eq=False)
 class _Call:
-    spans: dict[int, Any] = field(default_factory=dict)  # the SDK's, by id
-    strays: list[Any] = field(default_factory=list)  # begun meanwhile, in a thread that tells of no call
+    spans: dict[int, Any] = field(default_factory=dict)  # the SDK's spans, by id
+    strays: list[Any] = field(default_factory=list)  # spans begun during the call whose owner is unknown
     is_sampled: bool = True
 
 
@@ -34,6 +34,7 @@ _lock = threading.Lock()
 
 
 def capturing(function: Callable[..., Any]) -> Callable[..., Result]:
+    """Wrap a function so that it returns a `Result` with the transcript and usage from its spans."""
     try:
         _watch_tracers()
     except ImportError:
@@ -42,7 +43,7 @@ def capturing(function: Callable[..., Any]) -> Callable[..., Result]:
 
 
 def _captured(call: Callable[[], Any]) -> Result:
-    """What `call` returns, with whatever a Result of its own leaves out taken from its spans."""
+    """Make the call and return its `Result`. Messages and usage that it does not report are taken from its spans."""
     with _collecting() as collected:
         returned = call()
     result = returned if isinstance(returned, Result) else Result(returned)
@@ -68,7 +69,8 @@ def _collecting() -> Iterator[_Call]:
     from opentelemetry.sdk.trace import TracerProvider
 
     with _lock:
-        _open_calls.append(call := _Call())
+        call = _Call()
+        _open_calls.append(call)
         if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
             # Not `set_tracer_provider`, which works once: the application may yet set its own, on its first call.
             trace._TRACER_PROVIDER = TracerProvider(shutdown_on_exit=False)
@@ -91,14 +93,18 @@ def _watch_tracers() -> None:
     def watched(*arguments: Any, **options: Any) -> Any:
         span = start_span(*arguments, **options)
         if _open_calls:
-            _note(span)
+            _assign_span(span)
         return span
 
     Tracer.start_span = watched  # type: ignore[method-assign]
 
 
-def _note(span: Any) -> None:
-    """A span belongs to the call of its parent, or else to that of its context, or else to the only one."""
+def _assign_span(span: Any) -> None:
+    """Assign a new span to a running call.
+
+    The owner is the call that has the span's parent, or else the call of the current context, or else the only running
+    call.
+    """
     parent = getattr(getattr(span, "parent", None), "span_id", None)
     with _lock:
         owner = next((call for call in _open_calls if parent in call.spans), None) or _current.get()
@@ -113,6 +119,8 @@ def _note(span: Any) -> None:
 
 
 def _span(span: Any) -> Span:
+    """Convert a span of the OpenTelemetry SDK into the `Span` that the trace readers use."""
+
     def plain(attributes: Any) -> dict[str, Any]:
         return {key: list(value) if isinstance(value, tuple) else value for key, value in (attributes or {}).items()}
 

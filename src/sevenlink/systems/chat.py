@@ -1,4 +1,4 @@
-"""`chat`: a model behind a provider's API, and the prompt that it is sent."""
+"""The `chat` system: it fills in a prompt, calls a provider's model, and separates the answer from the reasoning."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -19,6 +19,12 @@ from sevenlink.systems.results import details_of, transcript_of
 
 _VARIABLES = ("input", "config", "version")
 _READING_VERSION = 2  # raise it when the same reply gives another output, so that stored ones are not reused
+
+# The tags with which models mark the reasoning in their text.
+_NAME = r"(?:think|thinking|thought)"
+_OPENING = re.compile(rf"<{_NAME}>|\[THINK\]", re.IGNORECASE)
+_CLOSING = re.compile(rf"</{_NAME}>|\[/THINK\]", re.IGNORECASE)
+_TAG_OR_CODE = re.compile(rf"```.*?(?:```|\Z)|`[^`\n]*`|({_OPENING.pattern})", re.IGNORECASE | re.DOTALL)
 
 
 class ChatSystem(Kind, Endpoint):
@@ -52,14 +58,14 @@ class ChatSystem(Kind, Endpoint):
 
     @property
     def _has_tools(self) -> bool:
-        """Its reply is then a transcript too, so that its calls can be evaluated."""
+        """Return whether the model is offered tools. If so, a transcript is kept, so that its calls can be scored."""
         return bool(self.parameters.get("tools") or self.parameters.get("functions"))
 
     def cannot_measure(self, source: str) -> str | None:
         return f"the model {self.model} has no `price`" if source == "cost" and self.price is None else None
 
     def unread(self, config: Json, stage: Stage) -> list[str]:
-        """Keys of `config` that are named like a setting of the model, and that no template reads."""
+        """Return the keys of `config` that are named like a model setting but that no template reads."""
         templates = dumps([self.settings(), list(stage.parts.values())])
         named = [name for name in ("model", "temperature", "max_tokens") if name in config]
         return [name for name in named if not re.search(rf"config\W+{name}", templates)]
@@ -87,7 +93,9 @@ class ChatSystem(Kind, Endpoint):
 
         def call(input_json: str, draw: str, _recorded: str, turn: Turn | None = None) -> Answer:
             messages = messages_for(input_json, draw, turn)
-            reply = self._apart(client.ask(messages, context.config_for(input_json, draw)["seed"]), messages)
+            reply = self._separate_reasoning(
+                client.ask(messages, context.config_for(input_json, draw)["seed"]), messages
+            )
             details = _transcript(messages, reply) if turn or self._has_tools else None
             reasoning = reply.reasoning and redact(dumps({"reasoning": reply.reasoning}), shortest=8)
             return Answer(output(self._output(reply)), None, None, reasoning, *reply.tokens, None, details)
@@ -100,19 +108,28 @@ class ChatSystem(Kind, Endpoint):
         return {"system": replace(client.stage(call, parts), prompt=messages_for)}
 
     def observations(self, slots: Slots, answers: Answers) -> Iterator[tuple[Row, str | None]]:
-        """An answer has no kind of failure, so its `code` carries the reasoning through the cache, to `stages`."""
+        """Yield each row with the model's reasoning, which is stored in the `stages` column.
+
+        A successful answer needs no error code, so its `code` field carries the reasoning through the cache.
+        """
         for row, _ in super().observations(slots, answers):
             yield (row._replace(code=None), row.code) if row.error is None else (row, None)
 
-    def _apart(self, reply: Completion, messages: list[Json]) -> Completion:
-        """The reply with the reasoning that stood in its text moved out. In JSON, a tag is being quoted."""
+    def _separate_reasoning(self, reply: Completion, messages: list[Json]) -> Completion:
+        """Return the reply with any reasoning moved out of its text.
+
+        A reply that is JSON is left alone, because a tag inside it is only quoted.
+        """
         if self.keep_reasoning or not reply.text or json_or_text(reply.text) is not reply.text:
             return reply
         text, reasoning = split_reasoning(reply.text, dumps(messages))
         return reply._replace(text=text, reasoning="\n\n".join(filter(None, (reply.reasoning, reasoning))) or None)
 
     def _output(self, reply: Completion) -> Any:
-        """A refusal in words is what the system said, so it is an output like any other."""
+        """Return the output of a reply, or raise an error if it has none or was cut off.
+
+        A refusal in words is an output like any other.
+        """
         if (reply.truncated and not self.keep_truncated) or (reply.text is None and not reply.tool_calls):
             raise reply.fault()
         if reply.tool_calls:
@@ -126,12 +143,14 @@ def _transcript(messages: list[Json], reply: Completion) -> str | None:
 
 
 def variables_in(name: str, source: str) -> set[str]:
-    _template(name, source, used := set[str]())
+    """Return the names of the variables that a Jinja template reads."""
+    used: set[str] = set()
+    _template(name, source, used)
     return used
 
 
 def _template(name: str, source: str, used: set[str]) -> Callable[[Json], str]:
-    """Adds the variables that it reads to `used`."""
+    """Compile a sandboxed Jinja template into a function that renders it. Add the variables that it reads to `used`."""
     from jinja2 import StrictUndefined, TemplateSyntaxError, meta
     from jinja2.sandbox import ImmutableSandboxedEnvironment
 
@@ -162,20 +181,12 @@ def _template(name: str, source: str, used: set[str]) -> Callable[[Json], str]:
     return render
 
 
-# Tells a model's answer from the reasoning that it wrote into the same text.
-
-
-_NAME = r"(?:think|thinking|thought)"
-_OPENING = re.compile(rf"<{_NAME}>|\[THINK\]", re.IGNORECASE)
-_CLOSING = re.compile(rf"</{_NAME}>|\[/THINK\]", re.IGNORECASE)
-_TAG_OR_CODE = re.compile(rf"```.*?(?:```|\Z)|`[^`\n]*`|({_OPENING.pattern})", re.IGNORECASE | re.DOTALL)
-
-
 def split_reasoning(text: str, asked: str) -> tuple[str | None, str | None]:
-    """The answer and the reasoning. A reply that never leaves its reasoning has no answer.
+    """Split a model's text into its answer and its reasoning. The answer is None if the reasoning never ends.
 
-    Some chat templates put the opening tag in the prompt, so it may be absent. A tag in code is being quoted, and so
-    may be one that the request (`asked`) holds: such a tag counts only at the start of the reply.
+    Some chat templates put the opening tag in the prompt, so the text may lack it. A tag inside code is only quoted. If
+    the request (`asked`) holds such tags, the reply may be quoting them, so a tag then counts only at the start of the
+    reply.
     """
     if not (_OPENING.search(text) or _CLOSING.search(text)):
         return text, None

@@ -1,4 +1,4 @@
-"""`system.conversation`: one case is one conversation, with a scripted or a simulated user."""
+"""Implements `system.conversation`, which plays each case as a conversation with a scripted or simulated user."""
 
 import math
 import string
@@ -24,8 +24,10 @@ from sevenlink.systems.base import SystemContext, Turn
 from sevenlink.systems.chat import ChatSystem, variables_in
 from sevenlink.systems.results import details_of
 
-# A model that plays the user of a conversation.
+Usage = tuple[int | None, int | None, float | None]  # input tokens, output tokens and cost
 
+_SIMULATED_TURNS = 10
+_VERSION = 3  # raise it when the same replies give another transcript, so that stored ones are not reused
 
 _ROLE = (
     "You play a user who is talking to an assistant. The first message describes you and what you want. "
@@ -35,13 +37,13 @@ _GREETING = {"role": "user", "content": "Hello. How can I help you?"}
 
 
 class SimulatedUser(ChatSystem):
-    """Its brief is `prompt`, or a `system` message that uses the input, or else the input itself."""
+    """A model plays the user. Its brief is `prompt`, or a `system` message that uses the input, or else the input."""
 
     stop: str = Field(default="###STOP###", pattern=r"\S")
     """A message that holds this text is the last. Any words beside it are still sent. The model is told of it."""
 
     def stage(self, context: SystemContext) -> tuple[Stage, list[dict[str, Any]]]:
-        """A stage whose call gives the user's next message, and what it is told before the agent's first reply."""
+        """Return a stage that writes the user's next message, and the messages that open the simulator's history."""
         system = (context.project.read(self.system_file) if self.system_file else self.system) or _ROLE
         prompt = context.project.read(self.prompt_file) if self.prompt_file else self.prompt
         if not prompt and "input" not in variables_in("system", system):
@@ -52,7 +54,10 @@ class SimulatedUser(ChatSystem):
         return chat.stages(context)["system"], [] if prompt else [_GREETING]
 
     def view_of(self, spoken: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        """To the model, the agent is the user. It sees no tool call, and an agent's silence is spelt out."""
+        """Return the conversation as the simulating model sees it, with the user and assistant roles swapped.
+
+        The model sees no tool calls, and reads "(no reply)" where the agent said nothing.
+        """
         seen: list[dict[str, Any]] = []
         for message, following in zip(spoken, [*spoken[1:], None]):
             is_own = message["role"] == "user"
@@ -62,8 +67,12 @@ class SimulatedUser(ChatSystem):
         return seen
 
     def message(self, answer: Answer, *, is_first: bool) -> tuple[str, bool]:
-        """What the agent is told, if anything, and whether that is the end. "Yes." beside `stop` may set off a tool."""
-        if not (text := as_text(loads(answer.text or '""')).strip()):
+        """Return the text to send to the agent, which may be empty, and whether the conversation ends after it.
+
+        Words beside the `stop` text are still sent, because a last "Yes." may make the agent call a tool.
+        """
+        text = as_text(loads(answer.text or '""')).strip()
+        if not text:
             raise CallError("empty_reply", "its message is empty")
         if self.stop in text and is_first:
             raise CallError("no_turn", f"it wrote {self.stop} before the agent was asked anything")
@@ -73,13 +82,9 @@ class SimulatedUser(ChatSystem):
         return words if words.strip(string.punctuation + string.whitespace) else "", True
 
 
-# One conversation as it goes on: its transcript, and what each side has used.
-
-
-Usage = tuple[int | None, int | None, float | None]  # input tokens, output tokens and cost
-
-
 class Dialogue:
+    """The state of one running conversation: its transcript, and the tokens and cost of each side."""
+
     def __init__(self, simulator_price: Price | None) -> None:
         self.spoken: list[dict[str, Any]] = []  # what the user and the agent said to each other
         self.transcript: Transcript = []
@@ -88,21 +93,22 @@ class Dialogue:
         self.agent_s = 0.0
         self._price, self._output = simulator_price, "null"
         self._reported: Transcript = []  # the messages that the agent gave last
-        self._untold: Transcript = []  # the user's messages of the turns for which it has given none
+        self._unreported: Transcript = []  # user messages whose turn the agent has not reported
 
     def user_says(self, message: Any) -> None:
         self.spoken.append({"role": "user", "content": message})
         self.transcript.append({"role": "user", "content": as_text(message)})
 
     def agent_says(self, answer: Answer) -> None:
+        """Add the agent's answer for one turn to the transcript, with any new messages that it reported."""
         self._output = answer.text or "null"
         said = "" if self._output == "null" else as_text(loads(self._output))
         new: Transcript = []
         if (messages := Details.unpacked(answer.details).messages) is None:
-            self._untold.append(self.transcript[-1])
+            self._unreported.append(self.transcript[-1])
         elif reported := loads(messages):
             start = self._start_of_turn(reported)
-            self._untold = [each for each in self._untold if each not in reported[: max(start - 1, 0)]]
+            self._unreported = [each for each in self._unreported if each not in reported[: max(start - 1, 0)]]
             self.transcript[-1:-1] = self._unseen(reported[:start])
             new, self._reported = reported[start:], reported
         replies = [each["content"] for each in new if each["role"] == "assistant" and each["content"]]
@@ -110,19 +116,27 @@ class Dialogue:
             new.append({"role": "assistant", "content": said})
         self.transcript += new
         is_text = self._output.startswith('"')
-        if reply := replies[-1] if replies and not is_text else said:
+        reply = replies[-1] if replies and not is_text else said
+        if reply:
             self.spoken.append({"role": "assistant", "content": reply})
         self._details()  # refuses a transcript that has outgrown its limit
 
     def _unseen(self, earlier: Transcript) -> Transcript:
-        """Of what is reported before the user's message: the first system prompt, and calls that are news."""
+        """Return the reported messages from before this turn that the transcript still lacks.
+
+        Only tool calls and their results count, and system prompts in the agent's first report.
+        """
         roles = ("tool",) if self._reported else ("tool", "system")
         candidates = [each for each in earlier if each["role"] in roles or "tool_calls" in each]
         seen = set(map(dumps, self.transcript)) if candidates else set()
         return [each for each in candidates if dumps(each) not in seen]
 
     def _start_of_turn(self, reported: Transcript) -> int:
-        """An agent may report this turn's messages, or all so far. In doubt they are all new, so no call is lost."""
+        """Return the index at which this turn begins in the messages that the agent reported.
+
+        An agent may report only this turn, or the whole conversation. In doubt, all messages count as new, so that no
+        tool call is lost.
+        """
         for at in reversed(range(len(reported))):
             if reported[at] == self.transcript[-1]:
                 earlier = sum(each == reported[at] for each in self.transcript[:-1])
@@ -140,7 +154,7 @@ class Dialogue:
         details = details_of(self.transcript)
         read, written, _ = _total(self.user_usage)
         return details._replace(
-            tool_calls=details.tool_calls if self._reported and not self._untold else None,
+            tool_calls=details.tool_calls if self._reported and not self._unreported else None,
             user_input_tokens=read,
             user_output_tokens=written,
             user_cost=self._price.of(read, written) if self._price else None,
@@ -148,11 +162,11 @@ class Dialogue:
         )
 
     def answer(self) -> Answer:
-        """The output is the agent's last."""
+        """Return the answer for the whole conversation, whose output is the agent's last output."""
         return Answer(self._output, None, None, None, *_total(self.agent_usage), self._details().packed())
 
     def broken_by(self, error: CallError) -> CallError:
-        """The error, with the turns before it and what they cost."""
+        """Attach the transcript so far, and its tokens and cost, to the error that ended the conversation."""
         read, written, error.cost = _total(self.agent_usage)
         error.tokens = read, written
         if error.kind in ("transcript_too_large", "bad_transcript"):
@@ -162,13 +176,9 @@ class Dialogue:
 
 
 def _total(usage: Sequence[Usage]) -> Usage:
-    """A sum that lacks one of its turns is not known."""
+    """Sum the input tokens, output tokens and cost over turns. A total is None if any turn lacks that amount."""
     totals: list[Any] = [None if None in amounts else sum(amounts) for amounts in zip(*usage)] or [None] * 3
     return totals[0], totals[1], totals[2]
-
-
-_SIMULATED_TURNS = 10
-_VERSION = 3  # raise it when the same replies give another transcript, so that stored ones are not reused
 
 
 class Conversation(Model):
@@ -187,11 +197,11 @@ class Conversation(Model):
 
     @property
     def simulated_turns(self) -> int | None:
-        """After how many messages a simulated user is cut off."""
+        """Return the most messages that a simulated user may send, or None if the user is scripted."""
         return (self.max_turns or _SIMULATED_TURNS) if self.user else None
 
     def script(self, given: Any) -> list[Any]:
-        """The scripted messages of one input."""
+        """Return the user's scripted messages from a case's input, up to `max_turns`."""
         found = self._listed(given)
         if not isinstance(found, list) or not found:
             lack = "is absent" if found is ABSENT else "is not a list of messages"
@@ -202,11 +212,12 @@ class Conversation(Model):
         return messages
 
     def check_scripts(self, cases: Record) -> list[str]:
-        """Refuse a script that cannot be played, and give the warnings about the others."""
+        """Refuse any case whose script cannot be played. Return a warning if `max_turns` shortens some scripts."""
         cut = 0
         for case_id, given in cases.rows("case_id", "input") if self.turns is not None else ():
             try:
-                cut += len(self.script(value := loads(given))) < len(self._listed(value))
+                value = loads(given)
+                cut += len(self.script(value)) < len(self._listed(value))
             except CallError as error:
                 raise ConfigError(error.kind, f"case {clip(case_id, 60)!r}: {error}") from None
         return [f"max_turns ({self.max_turns}) leaves out the later turns of {count(cut, 'script')}."] if cut else []
@@ -215,7 +226,7 @@ class Conversation(Model):
         return json_within(lookup(given, (self.turns or "").strip(".")))
 
     def around(self, stage: Stage, context: SystemContext) -> Stage:
-        """A stage whose call is a whole conversation, from one whose call is a turn."""
+        """Wrap a stage that answers one turn into a stage that plays a whole conversation."""
         deadlines: dict[int, float] = {}
         agent, user = _Speaker(stage, deadlines), self.user
         users_stage, opening = user.stage(context) if user else (None, [])
@@ -275,14 +286,17 @@ def _users_words(turn: Any) -> Any:
 
 
 class _Speaker:
-    """One side of every conversation. Its time-out and its pace hold for each turn."""
+    """Calls the agent or the simulated user in all conversations, with a time-out and rate limit for each turn."""
 
     def __init__(self, stage: Stage, deadlines: dict[int, float]) -> None:
         self.stage, self._deadlines = stage, deadlines
         self._lock, self._next_start = threading.Lock(), 0.0
 
     def say(self, job: tuple[str, ...], turn: Turn, usage: list[Usage]) -> tuple[Answer, float]:
-        """Its answer and the seconds that it took. What it was paid is added to `usage`."""
+        """Make one turn's call, and return the answer and the seconds taken.
+
+        Its tokens and cost are added to `usage`.
+        """
         me, timeout_s = threading.get_ident(), self.stage.timeout_s or math.inf
         self._deadlines[me] = math.inf
         self._wait_turn()

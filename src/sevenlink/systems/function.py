@@ -12,6 +12,8 @@ from sevenlink.usercode.code import invoke
 
 
 class FunctionSystem(Kind):
+    """A system that is the user's Python function, called once for each case or turn."""
+
     converses: ClassVar[bool] = True
 
     callable: Function

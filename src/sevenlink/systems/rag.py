@@ -61,7 +61,7 @@ class RagSystem(Kind):
         return {"top_k": self.top_k, "max_context_chars": self.max_context_chars}
 
     def assemble(self, ranked: list[Passage]) -> tuple[list[Passage], list[Passage]]:
-        """The context, and the passages within top_k that the size limit cuts."""
+        """Return the passages that form the context, and the passages within `top_k` that the size limit cuts off."""
         top, size = ranked[: self.top_k], 0
         for fitting, passage in enumerate(top):
             size += len(passage["text"])
@@ -84,14 +84,15 @@ class RagSystem(Kind):
     def observations(self, slots: Slots, answers: Answers) -> Iterator[tuple[Row, str | None]]:
         for rows in zip(*answers.values()):
             between = None
-            if (found := rows[0].text) is not None and (ordered := rows[-2].text) is not None:
+            found, ordered = rows[0].text, rows[-2].text
+            if found is not None and ordered is not None:
                 order = loads(ordered)
                 between = _between(order if ordered is found else loads(found), order, *self.assemble(order))
             yield _joined(dict(zip(answers, rows))), between
 
 
 class GoldContext(RagSystem):
-    """The generator alone. Each slot brings its own context, as `recorded`, which is handed over whole."""
+    """A `rag` system that runs only its generator, on the whole context that each slot gives as `recorded`."""
 
     def call_stages(self, slots: Slots, resolve: Resolve) -> Answers:
         return {"generate": resolve("generate", slots())}
@@ -113,12 +114,16 @@ def _passages_json(value: Any, most: int | None) -> str:
 
 
 def _between(retrieved: list[Passage], ranked: list[Passage], context: list[Passage], cut: list[Passage]) -> str:
+    """Return the JSON that records which documents were retrieved, ranked, put in the context and cut."""
     ids = {"retrieved": document_ids(retrieved), "ranked": document_ids(ranked)}
     return dumps({**ids, "context": context, "cut": document_ids(cut)})
 
 
 def _joined(rows: dict[str, Row]) -> Row:
-    """The stages' rows as the system's: the first error, or else the output, made when its newest stage was."""
+    """Combine the rows of a case's stages into one row: the first error, or else the generator's output.
+
+    The output takes its time and run id from the stage that was computed most recently.
+    """
     for name, row in rows.items():
         if row.error is not None:
             return row if row.code == NOT_RUN else row._replace(error=f"{name}: {row.error}")

@@ -45,13 +45,14 @@ class RecordedSystem(Kind):
         return f"recorded outputs have no {absent[0].removesuffix('_ms')} unless recorded.{absent[0]} names its column"
 
     def replay(self, recorded: str) -> Answer:
-        """`recorded` is the JSON that the cases record has for one trial, or empty."""
+        """Return the answer that was recorded for one trial. `recorded` is its JSON from the cases, or empty."""
         if isinstance(self.recorded_field, str):
             if not recorded:
                 raise CallError("not_recorded", f"the row has no value for {self.field!r}")
             return Answer(output(loads(recorded)))
         found = loads(recorded or "{}")
-        if (error := found.get("error")) and as_text(error).strip().lower() != "false":
+        error = found.get("error")
+        if error and as_text(error).strip().lower() != "false":
             raise CallError("recorded_error", as_text(error))
         messages = None if self.field and "output" not in found else found.get("messages")
         result = Result(found.get("output"), messages=messages, **{name: found.get(name) for name in _USAGE})
@@ -67,7 +68,10 @@ class RecordedSystem(Kind):
 
 
 def per_replicate(recorded: str | None, replicates: int, *, has_trials: bool) -> list[str]:
-    """With `dataset.replicate`, a case's `recorded` is a list with a value, or null, for each trial."""
+    """Return a case's recorded JSON for each replicate, with "" where there is none.
+
+    With `dataset.replicate` (`has_trials`), `recorded` is a list with a value or null for each trial.
+    """
     if not has_trials:
         return [recorded or ""] * replicates
     return ["" if trial is None else dumps(trial) for trial in loads(recorded or "[]")]

@@ -15,7 +15,10 @@ _DECIMAL_COMMA = re.compile(r"0,\d+|\d+,(\d{1,2}|\d{4,})")  # 1,234 could be eit
 
 
 def answer_of(returned: Any, latency_ms: Any = None, *, is_turn: bool = False) -> Answer:
-    """In a turn of a conversation, an empty list of messages is kept: it says that this turn made no call."""
+    """Turn what a system returned into the answer to cache.
+
+    In a turn of a conversation, an empty list of messages is kept, because it says that the turn called no tool.
+    """
     if not isinstance(returned, Result):
         return Answer(output(returned))
     transcript = transcript_of(returned.messages)
@@ -27,13 +30,14 @@ def answer_of(returned: Any, latency_ms: Any = None, *, is_turn: bool = False) -
 
 
 def usage_of(result: Result) -> tuple[int | None, int | None, float | None]:
+    """Return the input tokens, output tokens and cost that a result reports, each None if it is not given."""
     read, written = amount("input_tokens", result.input_tokens), amount("output_tokens", result.output_tokens)
     cost = amount("cost", result.cost)
     return None if read is None else round(read), None if written is None else round(written), cost
 
 
 def amount(name: str, given: Any) -> float | None:
-    """A reported number, which in a table's cell is text."""
+    """Return a reported amount as a number, or None if it is empty. It may be text, as in a table's cell."""
     if given is None or given == "":
         return None
     if isinstance(given, str) and _DECIMAL_COMMA.fullmatch(given.strip()):
@@ -45,7 +49,7 @@ def amount(name: str, given: Any) -> float | None:
 
 
 def transcript_of(messages: Any) -> Transcript:
-    """Messages as a system gave them, which may be an SDK's objects. None gives an empty list."""
+    """Convert a system's messages, which may be an SDK's objects, into a transcript. None gives an empty list."""
     if messages is None or messages == "":
         return []
     try:
@@ -55,7 +59,10 @@ def transcript_of(messages: Any) -> Transcript:
 
 
 def details_of(transcript: Transcript) -> Details:
-    """No messages are no transcript: they do not show that no tool was called."""
+    """Return a transcript's JSON with its counts of tool calls and turns.
+
+    An empty transcript gives no details, because it does not show that no tool was called.
+    """
     if not transcript:
         return Details()
     try:

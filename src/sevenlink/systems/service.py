@@ -1,4 +1,4 @@
-"""`http`: a service that is sent a request for each case, or for each turn of a conversation."""
+"""The `http` system, which sends a request for each case or turn, and the templates of its URL and body."""
 
 import re
 import uuid
@@ -27,13 +27,14 @@ from sevenlink.systems.base import PLACEHOLDER, Kind, SystemContext, Turn, as_me
 from sevenlink.systems.results import answer_of
 from sevenlink.systems.service_replies import ReplyPaths
 
-# An `http` system's `body`: a JSON template in which values stay JSON and text stays text.
-
-
 _PER_CALL = ("input", "message", "messages", "session")
+
+_SESSION = re.compile(r"\{\{\s*session\s*\}\}")
+_TURN_BODY = {name: f"{{{{ {name} }}}}" for name in Turn._fields}
 
 
 def _paths(template: Any) -> Iterator[str]:
+    """Yield the path inside each `{{ }}` placeholder of a JSON template."""
     if isinstance(template, str):
         yield from PLACEHOLDER.findall(template)
     elif isinstance(template, dict | list):
@@ -46,7 +47,7 @@ def _root(path: str) -> str:
 
 
 def check_body(template: Any, config: dict[str, Any]) -> None:
-    """Refuse what no case could fill in, before the first case."""
+    """Refuse a body template that no case could fill in, or that never uses the case, before any call is made."""
     known = [*_PER_CALL, "config", "version"]
     for path in _paths(template):
         if _root(path) not in known:
@@ -61,7 +62,11 @@ def check_body(template: Any, config: dict[str, Any]) -> None:
 
 
 def filled(template: Any, variables: dict[str, Any]) -> Any:
-    """A text that is one placeholder becomes its value. What is put in is never read as a template."""
+    """Fill in the placeholders of a JSON body template.
+
+    A string that is exactly one placeholder becomes that value, with its JSON type. Inserted values are never expanded
+    again.
+    """
 
     def value(path: str) -> Any:
         if (found := lookup(variables, path)) is ABSENT:
@@ -79,11 +84,11 @@ def filled(template: Any, variables: dict[str, Any]) -> Any:
     return PLACEHOLDER.sub(lambda found: as_text(value(found[1])), template)
 
 
-# A URL whose scheme and host come from a placeholder, so that they can be set from outside the suite.
-
-
 def leading_url(template: str, config: dict[str, Any]) -> tuple[str, str]:
-    """The URL that a placeholder at the start stands for, or "" if there is none; and the rest of the template."""
+    """Split a URL template into the URL that a leading placeholder stands for, and the rest of the template.
+
+    The first part is "" if there is no such placeholder. This lets the scheme and host be set from outside the suite.
+    """
     found = PLACEHOLDER.match(template)
     if not found or template[found.end() : found.end() + 1] not in ("", "/", "?"):
         return "", template
@@ -97,10 +102,6 @@ def leading_url(template: str, config: dict[str, Any]) -> tuple[str, str]:
     if rest and ("?" in url or "#" in url):
         raise ConfigError("bad_url", f"{found[0]} has a query or a fragment, so the suite's url cannot go on after it")
     return (url.removesuffix("/") if rest.startswith("/") else url), rest
-
-
-_SESSION = re.compile(r"\{\{\s*session\s*\}\}")
-_TURN_BODY = {name: f"{{{{ {name} }}}}" for name in Turn._fields}
 
 
 class HttpSystem(Kind, ReplyPaths):
@@ -139,7 +140,8 @@ class HttpSystem(Kind, ReplyPaths):
 
         if self.stream and "accept" not in map(str.lower, headers):
             headers["Accept"] = "text/event-stream"
-        template, uses_session = revealed(self.body), any(map(_SESSION.search, (url, *headers.values())))
+        template = revealed(self.body)
+        uses_session = any(map(_SESSION.search, (url, *headers.values())))
         if template is not None:
             check_body(template, context.config_for("", ""))
 
@@ -152,7 +154,8 @@ class HttpSystem(Kind, ReplyPaths):
             config, body, session = context.config_for(input_json, draw), input_json, ""
             if turn or template is not None or uses_session:
                 given = loads(input_json)
-                session, *_ = said = turn or Turn(uuid.uuid4().hex, given, as_messages(given))
+                said = turn or Turn(uuid.uuid4().hex, given, as_messages(given))
+                session = said.session
                 variables = {"input": given, "config": config, "version": context.version, **said._asdict()}
                 default = _TURN_BODY if turn else "{{ input }}"
                 body = dumps(filled(default if template is None else template, variables))

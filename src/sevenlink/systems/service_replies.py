@@ -1,4 +1,4 @@
-"""Where an `http` system's reply has its output, transcript and usage."""
+"""Reads the output, transcript and usage from the reply of an `http` system."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +26,8 @@ class Stream(Model):
 
 
 class ReplyPaths(Model):
+    """The settings that say where a reply holds the output, the transcript and the usage."""
+
     output_path: str | None = None
     """Where the output is in the JSON reply. Without it, the whole reply, or the last reply in the messages."""
     messages_path: str | None = None
@@ -48,7 +50,7 @@ class ReplyPaths(Model):
         return {name: each for name, each in found.items() if each is not ABSENT and each is not None}
 
     def read(self, reply: "Reply", address: str) -> Any:
-        """An output, or a Result."""
+        """Return the output in a reply, as a `Result` if the reply is a stream or also reports messages or usage."""
         if self.stream:
             return self._read_stream(reply, self.stream, address)
         content_type = reply.headers.get("content-type", "").lower()
@@ -69,7 +71,11 @@ class ReplyPaths(Model):
         return Result(found, **reported) if reported else found
 
     def _read_stream(self, reply: "Reply", stream: Stream, address: str) -> Result:
-        """The last usage counts. An event's messages are added to the earlier ones, unless they repeat them all."""
+        """Join the events of a streamed reply into one result.
+
+        The last reported usage counts. An event's messages are appended to the earlier ones, or replace them if they
+        repeat them all.
+        """
         pieces, messages, reported = list[str](), list[Any](), dict[str, Any]()
         objects = 0
         for event in whole_stream(reply, stream.text_path, stream.end, address):
@@ -97,7 +103,11 @@ class ReplyPaths(Model):
 
 
 def _is_text(text: str, content_type: str) -> bool:
-    """Frameworks label plain text as HTML, or not at all. A page, or JSON that was cut short, is no answer."""
+    """Return whether a reply is plain text that can be the output.
+
+    Frameworks label plain text as HTML or not at all, so such replies count too, unless they look like a web page or
+    like JSON, even cut short.
+    """
     if content_type.startswith(("text/plain", "text/markdown")):
         return True
     is_unlabelled = not content_type or content_type.startswith("text/html")
