@@ -1,4 +1,7 @@
-"""A suite's settings as they may be stored, and as they are sent. What is hidden still counts, by a short digest."""
+"""Hides the secrets in a suite's settings before they are stored, and fills them in before they are sent.
+
+A short digest stands for a hidden value, so that changing the value still changes the fingerprint.
+"""
 
 import os
 import re
@@ -10,13 +13,16 @@ from sevenlink.core import secrets
 from sevenlink.core.secrets import MASK, REFERENCE, SECRET_NAME, URL_KEYS, counted, is_secret, remember
 
 _FREE_FORM = ("config", "parameters", "body")
-_WITHIN = "secrets: "
+_SECRET_BLOCK_PREFIX = "secrets: "
 _PLAIN_HEADERS = ("accept", "content-type", "user-agent")
 _LOGIN = re.compile(r"(?<=://)[^/?#]*(?=@)")
 
 
 def conceal(settings: Any, key: str = "") -> Any:
-    """Settings as they may be stored. A secret that was typed in is masked, and known from then on."""
+    """Return settings in a form that is safe to store.
+
+    A secret that was typed in is masked, and remembered so that later text is redacted too.
+    """
     if key == "schema":  # its keys name the fields of outputs
         return settings
     if key in _FREE_FORM:
@@ -33,7 +39,7 @@ def conceal(settings: Any, key: str = "") -> Any:
 
 
 def _hidden(name: str, text: str, *, is_sent_key: bool = False) -> str:
-    """A reference without its default, or a mask."""
+    """Return the stored form of a secret: its `${NAME}` reference without the default, or else a mask."""
     if REFERENCE.search(text):
         return REFERENCE.sub(lambda found: found[0].partition(":-")[0].rstrip("}") + "}", text)
     if text.startswith(MASK):  # as in a stored suite
@@ -42,33 +48,39 @@ def _hidden(name: str, text: str, *, is_sent_key: bool = False) -> str:
     return f"{MASK}#{rest}" if rest else MASK
 
 
-def _learnt(text: str) -> None:
+def _remember_if_literal(text: str) -> None:
     if not (REFERENCE.search(text) or text.startswith(MASK)):
         remember(secrets.SCHEME.sub("", text.strip()))
 
 
 def _concealed_block(value: Any, name: str) -> Any:
-    """All that lies under a name such as `secrets` is secret, though that makes none of it a credential."""
+    """Mask the secrets in a free-form block such as `config`.
+
+    Everything nested under a name such as `secrets` is hidden, but is not therefore treated as a credential.
+    """
     if isinstance(value, dict):
-        within = _WITHIN if name.startswith(_WITHIN) or secrets.is_secret_name(name) else ""
+        within = _SECRET_BLOCK_PREFIX if name.startswith(_SECRET_BLOCK_PREFIX) or secrets.is_secret_name(name) else ""
         return {key: _concealed_block(item, f"{within}{key}") for key, item in value.items()}
     if isinstance(value, list):
         return [_concealed_block(item, name) for item in value]
     if not isinstance(value, str | int) or isinstance(value, bool):
         return value
-    text, is_within, name = str(value), name.startswith(_WITHIN), name.removeprefix(_WITHIN)
+    text, is_within, name = str(value), name.startswith(_SECRET_BLOCK_PREFIX), name.removeprefix(_SECRET_BLOCK_PREFIX)
     if secrets.MARKED.search(text) or (REFERENCE.search(text) and is_read_late(name)):
         return _without_passwords(_hidden(name, text))
     if is_within or is_secret(name, text):
-        _learnt(text)
+        _remember_if_literal(text)
         return _hidden(name, text)
     return _without_passwords(text) if "://" in text else value
 
 
 def _concealed_header(name: str, text: str, is_service: bool) -> str:
-    """A provider's ordinary headers stay as they are, since stored judgments are found by them."""
+    """Return a header's value as it may be stored.
+
+    A model provider's ordinary headers stay unchanged, because they are part of the key of stored judgments.
+    """
     if is_secret(name, text) or secrets.is_credential_parameter(name, text):
-        _learnt(text)
+        _remember_if_literal(text)
         return _hidden(name, text, is_sent_key=True)
     is_typed = not (REFERENCE.search(text) or "{{" in text or name.lower() in _PLAIN_HEADERS)
     if SECRET_NAME.search(name) or (is_typed and (is_service or secrets.MAY_BE_KEY.search(name))):
@@ -89,8 +101,8 @@ def _without_passwords(text: str) -> str:
     def login(found: re.Match[str]) -> str:
         if REFERENCE.search(found[0]) or found[2].startswith(MASK):
             return found[0]
-        _learnt(found[2])
-        _learnt(unquote(found[2]))
+        _remember_if_literal(found[2])
+        _remember_if_literal(unquote(found[2]))
         return found[1] + MASK
 
     return _without_keys(secrets.URL_PASSWORD.sub(login, text))
@@ -101,19 +113,19 @@ def _without_keys(url: str) -> str:
         start, name, text = found.groups()
         if not (is_secret(name, text) or secrets.is_credential_parameter(name, text)):
             return found[0]
-        _learnt(unquote(text))
+        _remember_if_literal(unquote(text))
         return start + _hidden(name, text, is_sent_key=True)
 
     return secrets.PARAMETER.sub(parameter, url)
 
 
 def is_read_late(name: str) -> bool:
-    """Whether a `${NAME}` under this name in a `config` block stays a reference until it is sent."""
+    """Return whether a `${NAME}` under this key of a `config` block is left unexpanded until it is sent."""
     return bool(SECRET_NAME.search(name)) or secrets.is_credential(name, "${NAME}")
 
 
 def revealed(config: Any, name: str = "") -> Any:
-    """A `config` block with the values of its secrets."""
+    """Return a `config` block in which the references to secrets are replaced by their values."""
     if isinstance(config, dict):
         return {key: revealed(item, key) for key, item in config.items()}
     if isinstance(config, list):
@@ -124,7 +136,10 @@ def revealed(config: Any, name: str = "") -> Any:
 
 
 def secrets_digest(settings: dict[str, Any], *further: str | None) -> str:
-    """A short digest of all that the stored form of these settings hides, credentials too; empty if it hides none."""
+    """Return a short digest of all values that storing these settings hides, including credentials.
+
+    The result is empty if nothing is hidden.
+    """
 
     def hidden(value: Any, stored: Any) -> Iterator[str]:
         if isinstance(value, dict | list):
@@ -138,7 +153,10 @@ def secrets_digest(settings: dict[str, Any], *further: str | None) -> str:
 
 
 def reference_digests(config: Any) -> dict[str, str]:
-    """Parts of a fingerprint for the references in a `config` block, but for credentials."""
+    """Return a digest of each secret reference's value in a `config` block, for use in a fingerprint.
+
+    Credentials are left out.
+    """
 
     def walk(value: Any, path: str, name: str) -> Iterator[tuple[str, str]]:
         if isinstance(value, dict | list):

@@ -1,4 +1,7 @@
-"""The switch that keeps the content of cases out of all that is printed: a flag, a suite key or a variable."""
+"""The no-content switch, which keeps the content of cases out of everything that is printed.
+
+A flag, a suite key or an environment variable turns it on.
+"""
 
 import os
 
@@ -6,7 +9,7 @@ from sevenlink.core.values import count
 
 VARIABLE = "SEVENLINK_NO_CONTENT"
 
-# A message with any other reason could quote a case, or an error that does.
+# Messages with these reason codes may be printed. Any other could quote a case, or an error that quotes one.
 _SAFE_REASONS = [
     "usage",
     "file_not_found",
@@ -29,19 +32,25 @@ _asked_by = {"flag": False, "suite": False}
 
 
 def ask(**by: bool) -> None:
-    """`flag` holds for one command, and `suite` until another is loaded."""
+    """Record whether the command's `flag` or the `suite` asks to withhold content.
+
+    The flag holds for one command, and the suite's key until another suite is loaded.
+    """
     _asked_by.update(by)
 
 
 def is_withheld() -> bool:
+    """Return whether the flag, the suite or the environment asks to keep the content of cases from being printed."""
     return any(_asked_by.values()) or os.environ.get(VARIABLE, "").lower() not in ("", "0", "false")
 
 
 def message_without_content(reason: str | None, message: str) -> str:
+    """Return an error's message if its reason code shows that it quotes no case, and otherwise a placeholder."""
     return message if reason in _SAFE_REASONS else f"{reason}: the message is withheld, since it could quote a case."
 
 
 def printable_message(reason: str | None, message: str) -> str:
+    """Return an error's message as it may be printed, given the no-content switch."""
     return message_without_content(reason, message) if is_withheld() else message
 
 

@@ -1,4 +1,4 @@
-"""Document ids, passages and relevance labels, as systems and cases write them. What does not fit is a ValueError."""
+"""Parses document ids, passages and relevance labels for retrieval. Malformed values raise ValueError."""
 
 import json
 import math
@@ -15,7 +15,7 @@ def _shown(value: Any) -> str:
 
 
 def document_id(item: Any) -> str:
-    """The id of a document that is given as an id or as an object. 1, 1.0 and "1" are the same document."""
+    """Return the id of a document that is given as an id or as an object. 1, 1.0 and "1" are the same document."""
     value = item.get("doc_id", item.get("id")) if isinstance(item, dict) else item
     if isinstance(value, bool) or not isinstance(value, str | int | float) or not str(value).strip():
         raise ValueError(f"{_shown(item)} is neither a document id nor an object with a doc_id")
@@ -23,7 +23,7 @@ def document_id(item: Any) -> str:
 
 
 def document_ids(value: Any) -> list[str]:
-    """The ids in a list of documents, in order and with repeats. Null lists none."""
+    """Return the ids in a list of documents, in order and with repeats. Null counts as an empty list."""
     return [document_id(item) for item in _listed(value)]
 
 
@@ -39,7 +39,7 @@ def _listed(value: Any) -> list[Any]:
 
 
 def passages(value: Any) -> list[Passage]:
-    """A list of objects with a doc_id and a text. Their other keys are kept."""
+    """Check and return a list of passages, which are objects with a doc_id and a text. Other keys are kept."""
     found = _listed(value)
     for item in found:
         if not isinstance(item, dict) or "doc_id" not in item or not isinstance(item.get("text"), str):
@@ -49,7 +49,10 @@ def passages(value: Any) -> list[Passage]:
 
 
 def grades(value: Any) -> dict[str, float]:
-    """The relevant documents and their grades, from [{doc_id, grade}], a list of ids, {id: grade} or a single id."""
+    """Return the grade of each relevant document.
+
+    The value may be [{doc_id, grade}], a list of ids, {id: grade} or a single id.
+    """
     if isinstance(value, dict):
         value = [value] if "doc_id" in value else [{"doc_id": name, "grade": grade} for name, grade in value.items()]
     elif isinstance(value, int | float) or (isinstance(value, str) and re.fullmatch(r"\s*[^\s\[,;|][^,;|]*", value)):
@@ -64,7 +67,8 @@ def grades(value: Any) -> dict[str, float]:
 
 def _grade(value: Any) -> float:
     try:
-        if math.isfinite(grade := float(value)):
+        grade = float(value)
+        if math.isfinite(grade):
             return grade
     except (TypeError, ValueError, OverflowError):
         pass
@@ -77,10 +81,10 @@ def _label(expected: Any, name: str) -> Any:
 
 
 def gold_context(expected: Any) -> list[Passage]:
-    """The passages that suffice to answer a case; none if it names none."""
+    """Return the passages that suffice to answer a case, or an empty list if the case names none."""
     return passages(_label(expected, "gold_context"))
 
 
 def relevant_ids(expected: Any) -> set[str]:
-    """A case's relevant documents or, where it names none, those of its gold context."""
+    """Return the ids of a case's relevant documents or, if it names none, the ids in its gold context."""
     return set(grades(_label(expected, "relevant")) or document_ids(gold_context(expected)))

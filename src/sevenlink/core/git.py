@@ -16,7 +16,7 @@ class GitError(Exception):
 
 
 def git(folder: Path, *arguments: str, timeout_s: float = 30) -> str:
-    """What the command printed. It never asks for a password."""
+    """Run a git command in `folder` and return its standard output. Git is not allowed to ask for a password."""
     try:
         done = subprocess.run(
             ["git", *arguments],
@@ -38,12 +38,14 @@ def git(folder: Path, *arguments: str, timeout_s: float = 30) -> str:
 
 
 class GitState(TypedDict):
+    """The commit that is checked out, and whether the files differ from it."""
+
     commit: str | None
     dirty: bool
 
 
 def git_state(folder: Path) -> GitState | None:
-    """The `commit` that is checked out, and whether the files differ from it (`dirty`). None outside a repository."""
+    """Return the checked-out commit and whether the files differ from it, or None outside a repository."""
     try:
         lines = git(folder, "--no-optional-locks", "status", "--porcelain=v2", "--branch").splitlines()
     except GitError:

@@ -14,7 +14,10 @@ from sevenlink.core.values import seconds
 
 
 def descriptions(model: type[BaseModel]) -> dict[str, str]:
-    """The docstring under each field, by the field's name. Pydantic would parse these at every start."""
+    """Return the docstring under each field of a model, by field name.
+
+    This is done on demand, because Pydantic's own option would parse the source at every start.
+    """
     found: dict[str, str] = {}
     for each in reversed(model.__mro__):
         if each.__module__.startswith("sevenlink."):
@@ -42,7 +45,10 @@ class Model(BaseModel):
     )
 
     def settings(self, *, exclude: set[str] | None = None) -> dict[str, Any]:
-        """What was declared, fit to be stored. Defaults are left out, so that a new option changes no fingerprint."""
+        """Return the declared settings with secrets hidden, ready to be stored.
+
+        Defaults are left out, so that a new option changes no fingerprint.
+        """
         declared: dict[str, Any] = conceal(
             self.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude=exclude)
         )
@@ -108,6 +114,7 @@ class Price(Model):
     """The price of a million output tokens."""
 
     def of(self, input_tokens: int | None, output_tokens: int | None) -> float | None:
+        """Return the cost of these tokens, or None if either count is unknown."""
         if input_tokens is None or output_tokens is None:
             return None
         return (input_tokens * self.input + output_tokens * self.output) / 1e6

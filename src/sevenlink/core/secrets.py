@@ -1,6 +1,7 @@
-"""`${NAME}` expansion, and keeping secrets out of everything that is stored or shown.
+"""Expands `${NAME}` references, and keeps secrets out of everything that is stored or shown.
 
-A secret stays a `${NAME}` reference in the suite. It is read just before it is sent; from then on `redact` knows it.
+A secret stays a `${NAME}` reference in the suite. Its value is read just before it is sent, and from then on `redact`
+masks that value.
 """
 
 import json
@@ -58,15 +59,16 @@ PARAMETER = re.compile(r"([?&;]([^=&;?\s]*)=)([^&;#\s]*)")
 
 
 def _words(name: str) -> str:
-    """`X-Api-Key`, `xApiKey` and `X_API_KEY_2` are all `x_api_key`."""
+    """Normalise a name to snake case: `X-Api-Key`, `xApiKey` and `X_API_KEY_2` all become `x_api_key`."""
     return "_".join(_WORD.findall(name)).lower()
 
 
 def is_credential(name: str, value: str) -> bool:
-    """Whether a setting, header or environment variable only proves who is calling, so that it may change for free.
+    """Return whether a setting, header or environment variable is a credential, which only proves who is calling.
 
-    A setting that is taken for a credential could change unnoticed, so in doubt the answer is no. The name must end in
-    what a credential is called, and the value be neither a switch nor a sentence; or the value is a well-known key.
+    Changing a credential does not invalidate cached results. A setting that is mistaken for one could change unnoticed,
+    so in doubt the answer is no. The name must end in a usual word for a credential, and the value must be neither a
+    switch nor a sentence; or else the value must have the form of a well-known kind of key.
     """
     value, words = value.strip(), _words(name)
     if _CREDENTIAL_VALUE.fullmatch(value):
@@ -77,18 +79,22 @@ def is_credential(name: str, value: str) -> bool:
 
 
 def is_credential_parameter(name: str, value: str) -> bool:
-    """The same for a parameter in a URL, where `key` and `sig` are credentials too."""
+    """Return whether a URL parameter is a credential. Here, names such as `key` and `sig` count too."""
     is_key = _words(name) in ("key", "x_key", "sig", "signature", "x_amz_signature", "x_goog_signature", "pwd")
     return is_credential("api_key" if is_key else name, value)
 
 
 def is_secret_name(name: str) -> bool:
+    """Return whether a name alone shows that its value is a secret, as `db_password` does."""
     words = _words(name)
     return bool(_SECRET_WORD.search(words) or _CREDENTIAL_NAME.search(words)) and not _SETTING_NAME.search(words)
 
 
 def is_secret(name: str, value: str) -> bool:
-    """Whether a value is kept out of the store. More is than may change for free: in doubt, the answer is yes."""
+    """Return whether a value must be kept out of the store.
+
+    This covers more than `is_credential` does: in doubt, the answer is yes.
+    """
     if is_credential(name, value):
         return True
     if _SETTING_VALUE.fullmatch(value.strip()):
@@ -97,7 +103,7 @@ def is_secret(name: str, value: str) -> bool:
 
 
 def without_credentials(name: str, value: str) -> str:
-    """What counts of a value: nothing of a credential, and of a URL all but its password and keys."""
+    """Return the value with credentials masked: the whole of a credential, or the password and keys in a URL."""
     if is_credential(name, value):
         return MASK
     if "://" not in value:
@@ -107,19 +113,25 @@ def without_credentials(name: str, value: str) -> str:
 
 
 def remember(secret: str, *, is_marked: bool = False) -> str:
-    """Learn a secret, in the spellings in which a server may echo it, and in which JSON holds each of those."""
+    """Register a secret so that it is masked from now on, and return it.
+
+    Its escaped and URL-encoded forms, which a server may echo, are registered too, as is the JSON form of each.
+    """
     if len(secret) >= SHORTEST:
         escaped = json.dumps(secret)[1:-1]
-        spellings = {secret, escaped, escaped.replace("/", "\\/"), quote(secret, safe=""), quote_plus(secret)}
-        spellings |= {json.dumps(each, ensure_ascii=False)[1:-1] for each in spellings}
-        _known[:] = sorted({*_known, *spellings}, key=len, reverse=True)
+        encodings = {secret, escaped, escaped.replace("/", "\\/"), quote(secret, safe=""), quote_plus(secret)}
+        encodings |= {json.dumps(each, ensure_ascii=False)[1:-1] for each in encodings}
+        _known[:] = sorted({*_known, *encodings}, key=len, reverse=True)
         if is_marked or len(secret) >= _SHORTEST_IN_OUTPUTS:
-            _in_outputs[:] = sorted({*_in_outputs, *spellings}, key=len, reverse=True)
+            _in_outputs[:] = sorted({*_in_outputs, *encodings}, key=len, reverse=True)
     return secret
 
 
 def remember_credentials(name: str, value: str) -> None:
-    """Learn the credentials in a value that users' code came by. A short one, like `postgres`, may be a word."""
+    """Register the credentials in a value that users' code has read, so that they are masked.
+
+    Short values such as `postgres` are skipped, because they may be ordinary words.
+    """
     found = [SCHEME.sub("", value.strip())] if is_credential(name, value) else []
     if "://" in value:
         found += [unquote(login[2]) for login in URL_PASSWORD.finditer(value)]
@@ -130,16 +142,20 @@ def remember_credentials(name: str, value: str) -> None:
 
 
 def any_known() -> bool:
+    """Return whether any secret is registered that must be masked in outputs."""
     return bool(_in_outputs)
 
 
 def holds_secret(text: str) -> bool:
-    """For an output, in which a short secret that was not marked could be an ordinary word."""
+    """Return whether an output contains a known secret.
+
+    A short secret is ignored unless it was marked as one, because it could be an ordinary word.
+    """
     return any(map(text.__contains__, _in_outputs))
 
 
 def masked(text: str) -> str:
-    """An output or a reason without its secrets. What was JSON is JSON still."""
+    """Return an output or a score's reason with known secrets masked. Valid JSON stays valid JSON."""
 
     def replaced(text: str) -> str:
         for secret in _in_outputs:
@@ -161,6 +177,7 @@ def masked(text: str) -> str:
 
 
 def redact(text: str, shortest: int = SHORTEST) -> str:
+    """Mask every known secret of at least `shortest` characters in the text."""
     for secret in _known:
         if len(secret) >= shortest and secret in text:
             text = text.replace(secret, MASK)
@@ -186,7 +203,11 @@ def _revealed(reference: re.Match[str]) -> str:
 
 
 def expand(text: str, *, marks_credentials: bool = False) -> str:
-    """`$${` stands for a plain `${`. What is marked as a secret stays a reference, as may a credential."""
+    """Replace each `${NAME}` with the value of that environment variable. `$${` stands for a literal `${`.
+
+    A `${secret:NAME}` stays a reference. With `marks_credentials`, a reference to a credential is rewritten to that
+    form too.
+    """
 
     def public(reference: re.Match[str]) -> str:
         value = _value(reference)
@@ -200,7 +221,7 @@ def expand(text: str, *, marks_credentials: bool = False) -> str:
 
 
 def expand_url(url: str) -> str:
-    """Expand all but the references that stand in, or would bring, credentials or a query."""
+    """Expand the references in a URL, except those that are marked secret or supply part of its login or query."""
 
     def public(reference: re.Match[str]) -> str:
         before, after = (REFERENCE.sub(_value, side) for side in (url[: reference.start()], url[reference.end() :]))
@@ -216,16 +237,17 @@ def expand_url(url: str) -> str:
 
 
 def reveal(text: str, escape: Callable[[str], str] = str) -> str:
-    """Expand the references that were left, all of which are secrets."""
+    """Expand all remaining references in the text, and register their values as secrets."""
     return REFERENCE.sub(lambda reference: escape(_revealed(reference)), text)
 
 
 def reveal_marked(text: str) -> str:
-    """Expand `${secret:NAME}` alone."""
+    """Expand only the `${secret:NAME}` references, and register their values as secrets."""
     return "${secret:".join(MARKED.sub(_revealed, part) for part in text.split("$${secret:"))
 
 
 def reveal_url(url: str) -> str:
+    """Expand the references in a URL, and register its password and keys as secrets."""
     address, mark, query = url.partition("?")
     whole = reveal(address) + mark + reveal(query, lambda value: quote(value, safe="%"))
     if login := _CREDENTIALS.search(whole):
@@ -238,14 +260,14 @@ def reveal_url(url: str) -> str:
 
 
 def short_digest(text: str) -> str:
-    """Long enough to show a change, and too short to give a key away."""
+    """Return a digest that is long enough to show a change, and too short to give a key away."""
     return digest(text)[:8]
 
 
 def counted(name: str, text: str, *, is_sent_key: bool = False, references: re.Pattern[str] = REFERENCE) -> str | None:
-    """A short digest of a hidden setting without its credentials, or None if it is nothing but a credential.
+    """Return a short digest of a hidden setting without its credentials, or None if it is only a credential.
 
-    `is_sent_key` is for a header or a URL's parameter.
+    Set `is_sent_key` for a header or a URL parameter, where more names count as credentials.
     """
     if (is_credential_parameter if is_sent_key else is_credential)(name, references.sub(_value, text)):
         return None
@@ -254,7 +276,10 @@ def counted(name: str, text: str, *, is_sent_key: bool = False, references: re.P
 
 
 def setting_digests(url: str, headers: Mapping[str, str]) -> dict[str, str]:
-    """Parts of a fingerprint for what the references in a URL or a header stand for, but for credentials."""
+    """Return digests of the values of the references in a URL and its headers, for use in a fingerprint.
+
+    Credentials are left out.
+    """
     address, has_query, _ = url.partition("?")
     places = [*headers.items(), *re.findall(r"[?&]([^=&]*)=([^&#]*)", url if has_query else REFERENCE.sub(_value, url))]
     digests: dict[str, str | None] = {}
@@ -270,11 +295,15 @@ def setting_digests(url: str, headers: Mapping[str, str]) -> dict[str, str]:
 
 
 def user_digest(url: str) -> dict[str, str]:
-    """The part of a fingerprint for the user name in a revealed URL, who may be given other answers than another."""
-    user, has_password, _ = (login[0] if (login := _CREDENTIALS.search(url)) else "").partition(":")
+    """Return a digest of the user name in an expanded URL, for use in a fingerprint.
+
+    A server may give different users different answers.
+    """
+    login = _CREDENTIALS.search(url)
+    user, has_password, _ = (login[0] if login else "").partition(":")
     return {"user": short_digest(user)} if has_password and not is_credential("", user) else {}
 
 
 def public_url(url: str) -> str:
-    """The URL without credentials or query."""
+    """Return the URL without its credentials and query."""
     return re.sub(r"(?<=://)[^/?#]*@", "", url).partition("?")[0] if "://" in url else url

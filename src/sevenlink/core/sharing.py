@@ -1,4 +1,4 @@
-"""A change to the whole process that several threads need at once."""
+"""Lets several threads share one context manager that changes the state of the whole process."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -9,7 +9,10 @@ T = TypeVar("T")
 
 
 def shared(manager: Callable[[], AbstractContextManager[T]]) -> Callable[[], AbstractContextManager[T]]:
-    """The first user enters `manager`, the last one leaves it, and all get the same value."""
+    """Wrap a context manager so that overlapping users share it.
+
+    The first user enters it, the last one exits it, and all get the same value.
+    """
     lock, stack = threading.RLock(), ExitStack()
     users: list[T] = []
 

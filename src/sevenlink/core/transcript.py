@@ -1,10 +1,10 @@
-"""The one form of a transcript: a list of messages, each with a `role` and a `content`, which is text.
+"""The standard form of a transcript, queries on it, and the `Result` in which a callable returns one.
 
-    {"role": "system" | "user", "content": "..."}
-    {"role": "assistant", "content": "...", "reasoning": "...", "tool_calls": [{"id", "name", "arguments"}]}
-    {"role": "tool", "content": "...", "tool_call_id": "...", "name": "...", "error": true}
+A transcript is a list of messages. Each has a `role` (system, user, assistant or tool) and a `content`, which is text.
+An assistant's message may also have `reasoning` and `tool_calls`, a list of {"id", "name", "arguments"}. A tool's
+message may also have `tool_call_id`, `name` and `error` (true).
 
-Other keys than those two are there only when they have a value. readers/messages.py makes this form from others.
+The optional keys are present only when they have a value. readers/messages.py converts other forms to this one.
 """
 
 import re
@@ -19,11 +19,13 @@ Message = dict[str, Any]
 Transcript = list[Message]
 
 _SAYS_ERROR = re.compile(r'\s*(\w*error:|\{\s*"error"\s*:\s*(?!\s|null|false|""))', re.IGNORECASE)
-# As open models write a call, where the server has no parser for it: Hermes and Qwen, Llama, Mistral.
+# Open models (Hermes and Qwen, Llama, Mistral) leave these marks when the server does not parse their tool calls.
 _CALL_AS_TEXT = re.compile(r"<tool_call>|<function=|<\|python_tag\|>|\[TOOL_CALLS\]")
 
 
 class ToolCall(NamedTuple):
+    """One tool call in a transcript, with the tool's result if there is one."""
+
     number: int  # among the transcript's calls, from 1
     name: str
     arguments: Any
@@ -35,31 +37,42 @@ class ToolCall(NamedTuple):
 
 
 def is_error(result: Message) -> bool:
-    """OpenAI's forms have no mark for a tool's error, so there the result says so itself."""
+    """Return whether a tool's result is an error.
+
+    OpenAI's formats have no flag for that, so the start of the text is checked too.
+    """
     return bool(result.get("error") or _SAYS_ERROR.match(result["content"][:200]))
 
 
 def tool_calls(transcript: Transcript) -> list[ToolCall]:
-    """In order, each with its result. Ids may repeat or be absent: a result answers the oldest open call of its id."""
+    """Return the transcript's tool calls in order, each with its result.
+
+    Ids may repeat or be absent, so a result is matched to the oldest unanswered call with its id.
+    """
     calls: list[ToolCall] = []
     waiting = defaultdict[str | None, deque[int]](deque)
     for message in transcript:
         for call in message.get("tool_calls", ()):
             waiting[call.get("id")].append(len(calls))
             calls.append(ToolCall(len(calls) + 1, call["name"], call["arguments"]))
-        if message["role"] == "tool" and (open_calls := waiting[message.get("tool_call_id")]):
+        open_calls = waiting[message.get("tool_call_id")] if message["role"] == "tool" else None
+        if open_calls:
             index = open_calls.popleft()
             calls[index] = calls[index]._replace(result=message)
     return calls
 
 
 def shows_every_call(transcript: Transcript) -> bool:
-    """Not the request alone, nor a result whose call is absent, nor a call that was left as text in a reply."""
+    """Return whether the transcript can be trusted to list all tool calls.
+
+    It cannot if it holds only the request, a result without its call, or a call that was left as text in a reply.
+    """
     calls = [call for message in transcript for call in message.get("tool_calls", ())]
     ids, names = {call.get("id") for call in calls}, {call["name"] for call in calls}
 
     def has_its_call(result: Message) -> bool:
-        if (answered := result.get("tool_call_id")) and answered in ids:
+        answered = result.get("tool_call_id")
+        if answered and answered in ids:
             return True
         return result["name"] in names if "name" in result else bool(calls) and (not answered or None in ids)
 
@@ -70,23 +83,24 @@ def shows_every_call(transcript: Transcript) -> bool:
 
 
 def turns(transcript: Transcript) -> int:
-    """How often the user spoke and was answered. A transcript of the agent's side alone is one turn."""
+    """Count how often the user spoke and was answered. A transcript with only the agent's messages is one turn."""
     roles = [message["role"] for message in transcript if message["role"] in ("user", "assistant")]
     return sum(pair == ("user", "assistant") for pair in zip(["user", *roles], roles))
 
 
 def last_reply(transcript: Transcript) -> str | None:
-    """The last that the agent said. It is empty if the agent only called tools, and None if it did nothing."""
+    """Return the agent's last non-empty reply: "" if it only called tools, and None if it did nothing."""
     replies = [each["content"] for each in transcript if each["role"] == "assistant"]
     return next(filter(None, reversed(replies)), "") if replies else None
 
 
 def at_fault(number: int, reason: str) -> str:
-    """A score's reason that views can tie to a call."""
+    """Prefix a score's reason with the number of the tool call at fault, so that views can point to the call."""
     return f"call {number}: {reason}"
 
 
 def call_at_fault(reason: str | None) -> int | None:
+    """Return the number of the tool call that `at_fault` put in a score's reason, or None."""
     found = re.match(r"call (\d{1,9}): ", reason or "")
     return int(found[1]) if found else None
 
@@ -95,12 +109,12 @@ def show_call(name: str, arguments: Any) -> str:
     return f"{name}({'' if arguments == {} else as_text(arguments)})"
 
 
-# What a callable returns when it has more to report than its output.
-
-
 @dataclass(frozen=True)
 class Result:
-    """An output with its transcript and usage. Without an output, it is the last reply in `messages`."""
+    """A callable returns this to report a transcript or usage along with its output.
+
+    If `output` is omitted, the last reply in `messages` is the output.
+    """
 
     output: Any = None
     _: KW_ONLY

@@ -1,4 +1,4 @@
-"""JSON values as text, digests of them, and the small notations of suite files."""
+"""Helpers for plain values: JSON text, digests, dotted paths, durations, and the display of numbers."""
 
 import hashlib
 import json
@@ -48,7 +48,7 @@ def _jsonable(value: Any) -> Any:
     raise TypeError(f"{type(value).__name__} is not a JSON value")
 
 
-# Cache keys and labels are digests of this text, so its spelling must never change.
+# Cache keys and labels are digests of the text that this encoder writes, so its format must never change.
 # JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")) would build this anew for each value.
 _encode = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
     None, _jsonable, json.encoder.encode_basestring, None, ":", ",", False, False, False
@@ -57,31 +57,33 @@ _decode = json.JSONDecoder().raw_decode
 
 
 def storable(text: str) -> str:
-    """Text that UTF-8 can hold: a lone surrogate becomes its JSON escape."""
+    """Return text that UTF-8 can encode, by replacing each lone surrogate with its JSON escape."""
     return text if text.isascii() else _SURROGATE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def dumps(value: Any) -> str:
+    """Return a value as compact JSON that UTF-8 can encode."""
     text = "".join(_encode(value, 0))
     return text if text.isascii() else storable(text)
 
 
 def loads(text: str) -> Any:
-    """The inverse of `dumps`, for our own text only."""
+    """Parse JSON that `dumps` wrote. It skips the checks that users' JSON needs."""
     return _decode(text)[0]
 
 
 def as_text(value: Any) -> str:
+    """Return a string unchanged, and any other value as JSON."""
     return value if isinstance(value, str) else dumps(value)
 
 
 def digest(value: Any) -> str:
-    """SHA-256 of a JSON value, whatever the order of its keys."""
+    """Return the SHA-256 of a JSON value. The order of an object's keys does not affect it."""
     return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
 
 
 def printable(text: str) -> str:
-    """One line in which control characters are spelt out, so that they cannot act on a terminal or break XML."""
+    """Return the text as one line with control characters escaped, so they cannot act on a terminal or break XML."""
     return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
@@ -90,15 +92,17 @@ def clip(text: str, length: int) -> str:
 
 
 def titled(suite: str, variant: str | None) -> str:
+    """Return a suite's name for display, with its variant in brackets if it has one."""
     return f"{suite} [{variant}]" if variant else suite
 
 
 def count(number: int, noun: str) -> str:
+    """Return a number with its noun in the singular or plural, such as "1,200 cases"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def lookup(value: Any, path: str | None) -> Any:
-    """The value at a dotted path with list indexes (`a.0.b` or `a[0].b`), or ABSENT. A key may hold dots itself."""
+    """Return the value at a dotted path (`a.0.b` or `a[0].b`), or ABSENT. A key may itself contain dots."""
     if not path:
         return value
     if isinstance(value, dict) and path in value:
@@ -115,22 +119,26 @@ def _at(value: Any, parts: list[str]) -> Any:
     for length in range(1, len(parts) + 1) if isinstance(value, dict) else ():
         if length > 1 and not KEYS_MAY_HOLD_DOTS.get():
             break
-        if (key := ".".join(parts[:length])) in value and (found := _at(value[key], parts[length:])) is not ABSENT:
+        key = ".".join(parts[:length])
+        found = _at(value[key], parts[length:]) if key in value else ABSENT
+        if found is not ABSENT:
             return found
     return ABSENT
 
 
 def seconds(age: str | float) -> float:
-    """`90s`, `30m`, `12h`, `7d`, `2w`, `never`, or a number of seconds."""
+    """Convert an age such as `90s`, `30m`, `12h`, `7d`, `2w`, `never` or a plain number to seconds."""
     text = str(age).strip().lower()
     if text == "never":
         return float("inf")
-    if not (found := re.fullmatch(r"(\d+(?:\.\d+)?) *([smhdw]?)", text)):
+    found = re.fullmatch(r"(\d+(?:\.\d+)?) *([smhdw]?)", text)
+    if not found:
         raise ValueError(f"{age!r} is not an age; write it like 90s, 30m, 12h, 7d or never")
     return float(found[1]) * _SECONDS[found[2] or "s"]
 
 
 def timespan(elapsed: float) -> str:
+    """Format a number of seconds as a short duration, such as `90s` or `3d`."""
     unit = next((unit for unit in "dhm" if elapsed >= 2 * _SECONDS[unit]), "s")
     return f"{max(elapsed, 0) / _SECONDS[unit]:.0f}{unit}"
 
@@ -139,14 +147,18 @@ def timestamp(moment: float) -> str:
     return datetime.fromtimestamp(moment, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
-# A function's values for short texts, such as labels, which repeat from case to case.
+# `Remembered` caches at most this many results, and only for arguments shorter than this in total.
 
 
 _ENTRIES, _CHARACTERS = 4096, 512
 
 
 class Remembered(dict[tuple[str | None, ...], Any]):
-    """`remembered[a, b]` is `function(a, b)`. Unlike `lru_cache`, it holds on to no long text."""
+    """A cache in which `remembered[a, b]` returns `function(a, b)`.
+
+    It is meant for short texts that repeat from case to case, such as labels. Unlike `lru_cache`, it keeps no long
+    text.
+    """
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
@@ -158,10 +170,11 @@ class Remembered(dict[tuple[str | None, ...], Any]):
         return value
 
 
-# Numbers as every view shows them. Bounds round outwards, so that what is shown is never narrower than the truth.
+# Formatting numbers for all views. Bounds round outwards, so a displayed interval is never narrower than the true one.
 
 
 def decimals(*values: float | None) -> int:
+    """Return how many decimal places to show for numbers of this size."""
     size = max((abs(value) for value in values if value is not None), default=1)
     return 0 if size >= 1000 else 1 if size >= 100 else 3 if size >= 0.01 or size == 0 else 6
 

@@ -1,4 +1,4 @@
-"""Other tools' per-case results, read into one neutral form."""
+"""Reads other tools' per-case results into one common form, `Results`."""
 
 import hashlib
 import zipfile
@@ -17,7 +17,7 @@ from sevenlink.readers import files
 
 __all__ = ["Options", "Results", "load"]
 
-# Each returns None for a file that is not its tool's. What none of them knows is read as a table.
+# Each importer returns None for a file that is not from its tool. A file that none recognises is read as a table.
 IMPORTERS: list[Callable[[Source], Results | None]] = [
     inspect_ai.read,
     promptfoo.read,
@@ -31,7 +31,7 @@ _DAMAGE = (LookupError, TypeError, AttributeError, ValueError, EOFError, OSError
 
 @contextmanager
 def opened(url: str, options: Options) -> Iterator[tuple[Source, str]]:
-    """The file and its digest. What breaks while it is read is blamed on the file."""
+    """Open a results file, and yield it with its SHA-256. Errors inside the block are reported as a damaged file."""
     name = storable(PurePath(public_url(url)).name)
     with files.fetch(url, "file_not_found") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
@@ -42,7 +42,7 @@ def opened(url: str, options: Options) -> Iterator[tuple[Source, str]]:
 
 
 def load(url: str, options: Options) -> Results:
-    """The results in a file or at an fsspec URL. `criteria.settle` then says what kind of score each one is."""
+    """Load the results in a file or at an fsspec URL. `criteria.settle` then decides the kind of each score."""
     with opened(url, options) as (source, digest):
         known = next(filter(None, (read(source) for read in IMPORTERS)), None)
         vars(source).pop("document", None)  # or it is held twice while the table is read
@@ -62,7 +62,8 @@ def _as_columns(results: Results) -> None:
     ids = Counter(case.id for case in results.cases)
     if repeated := [id_ for id_, times in ids.items() if times > 1]:
         raise refusal(results.source, f"two cases have the id {repeated[0]!r:.60}. Import one evaluation a file.")
-    check_replicates(results.source, counts := [len(case.trials) for case in results.cases])
+    counts = [len(case.trials) for case in results.cases]
+    check_replicates(results.source, counts)
     most = max(counts, default=1)
     for case in results.cases:
         case.trials += [Trial(error=NO_REPLICATE)] * (most - len(case.trials))

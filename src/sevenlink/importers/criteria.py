@@ -1,4 +1,7 @@
-"""What kind of score each one is: a rate, or a number on a range. Both sides of a comparison are settled together."""
+"""Parses imported scores, and decides whether each is a pass rate or a number on a range.
+
+Both sides of a comparison are decided together.
+"""
 
 import heapq
 import math
@@ -13,7 +16,7 @@ from sevenlink.errors import nearest
 from sevenlink.importers.results import TABLE, Options, Range, Results, Score, refusal
 from sevenlink.records.spec import Criterion
 
-# Scores as people and spreadsheets write them.
+# Parsing scores as people and spreadsheets write them.
 
 
 NOT_A_SCORE = "not a score"
@@ -24,15 +27,20 @@ _SWAP = str.maketrans(",.", ".,")
 
 
 class Percentage(float):
-    """A fraction that was written with %. Its score's range says whether 80% is 0.8 or 80."""
+    """A fraction that was written with a % sign. The score's range later decides whether 80% means 0.8 or 80."""
 
 
 def score(value: Any) -> Score:
-    """A number or a verdict as a float; for anything else, the cause for which the score is missing."""
+    """Convert a number or a pass/fail word to a float.
+
+    For anything else, return a text that says why it is no score.
+    """
     if isinstance(value, str):
-        if (text := _tidy(value)) in VERDICTS:
+        text = _tidy(value)
+        if text in VERDICTS:
             return float(VERDICTS[text])
-        if (number := _number(text)) is not None:
+        number = _number(text)
+        if number is not None:
             return number
     elif isinstance(value, int | float) and abs(value) < 1e308:
         return float(value)
@@ -40,9 +48,10 @@ def score(value: Any) -> Score:
 
 
 class ScoreColumn:
-    """`score` for a whole column, whose cells together show whether the decimal mark is a point or a comma.
+    """Parses a column of scores, using all its cells to tell whether the decimal mark is a point or a comma.
 
-    Where they do not, a point is decimal, unless semicolons between the cells suggest a locale with decimal commas.
+    If the cells do not show that, a point is decimal, unless a semicolon delimiter suggests a locale with decimal
+    commas. Cells that remain ambiguous are refused.
     """
 
     def __init__(self, name: str) -> None:
@@ -65,6 +74,7 @@ class ScoreColumn:
         self._scores.append(value)
 
     def scores(self, source: str, rows: Sequence[int], delimiter: str | None) -> list[Score]:
+        """Return the column's scores once all cells are added, or refuse a cell whose decimal mark is ambiguous."""
         for at, cell in self._doubtful:
             _, point, comma = _readings(cell)
             assert comma is not None
@@ -80,7 +90,7 @@ class ScoreColumn:
 
 @lru_cache(maxsize=4096)
 def _readings(cell: str) -> tuple[Score, float | None, float | None]:
-    """The cell as a score, as a number with a decimal point, and as one with a decimal comma."""
+    """Parse a cell in three ways: as a score, as a number with a decimal point, and as one with a decimal comma."""
     text = _tidy(cell)
     point = _number(text)
     return score(cell) if point is None else point, point, _number(text.translate(_SWAP))
@@ -94,7 +104,8 @@ def _tidy(text: str) -> str:
 
 def _number(text: str) -> float | None:
     digits = text.removesuffix("%").rstrip()
-    if not _POINT.fullmatch(digits) or not math.isfinite(number := float(re.sub("[, ']", "", digits))):
+    number = float(re.sub("[, ']", "", digits)) if _POINT.fullmatch(digits) else math.nan
+    if not math.isfinite(number):
         return None
     return Percentage(number / 100) if text.endswith("%") else number
 
@@ -103,7 +114,10 @@ Values = dict[str, set[float]]  # by score, which of 0 and 1 a file holds, and t
 
 
 def settle(files: Sequence[Results], options: Options, run: Sequence[Criterion] = ()) -> None:
-    """Give each file its `criteria`. `run` has those of the stored run that a single file is compared with."""
+    """Decide each score's range and direction, and set `criteria` on each file.
+
+    When a single file is compared with a stored run, `run` holds that run's criteria.
+    """
     held = [_values(each, options) for each in files]
     _match_names(files, held, [criterion.name for criterion in run])
     names = list(dict.fromkeys(name for values in held for name in values))
@@ -148,7 +162,10 @@ def _values(results: Results, options: Options) -> Values:
 
 
 def _match_names(files: Sequence[Results], held: list[Values], run: list[str]) -> None:
-    """Two sides must share a score. Where each has only one, those are taken to be the same."""
+    """Check that the two sides of a comparison share a score's name.
+
+    If each side has just one score, the last file's score is renamed to match, with a warning.
+    """
     file, theirs = files[-1], list(held[0]) if len(files) > 1 else run
     if not theirs or not held[-1] or held[-1].keys() & theirs:
         return
@@ -165,7 +182,10 @@ def _match_names(files: Sequence[Results], held: list[Values], run: list[str]) -
 
 
 def _lower_by_tool(files: Sequence[Results], names: Collection[str]) -> set[str]:
-    """The scores of which a tool says that lower is better. Two versions of one tool can disagree."""
+    """Return the scores for which the tool says that lower is better.
+
+    Refuse two files of one tool that disagree, as two of its versions can.
+    """
     first, last = files[0], files[-1]
     disputed = (first.lower_is_better ^ last.lower_is_better) & first.columns.keys() & last.columns.keys() & {*names}
     if disputed and first.tool == last.tool:
@@ -175,7 +195,7 @@ def _lower_by_tool(files: Sequence[Results], names: Collection[str]) -> set[str]
 
 
 def _ranges(values: Values, options: Options, stated: dict[str, Range]) -> dict[str, Range | None]:
-    """None for a rate. A score that is no rate and has no known range is left out."""
+    """Return each score's range, or None for a pass rate. Any other score without a known range is left out."""
     rates = {name for name in values if values[name] <= {0, 1}}
     # A range with no name is for the scores that need one or, if none does, for all.
     in_need = values.keys() - rates - stated.keys() or values.keys() - rates or values.keys()
@@ -185,9 +205,10 @@ def _ranges(values: Values, options: Options, stated: dict[str, Range]) -> dict[
 
 
 def _scale_percentages(results: Results) -> None:
-    """80% is 0.8 on a range that ends at 1 or below, and 80 on one that ends at 100."""
+    """Rescale percentages to their score's range: 80% is 0.8 if it ends at 1 or below, and 80 if it ends at 100."""
     for name, high in ((each.name, each.range[1]) for each in results.criteria if each.range and each.range[1] > 1):
-        for at, value in enumerate(column := results.columns[name]):
+        column = results.columns[name]
+        for at, value in enumerate(column):
             if isinstance(value, Percentage):
                 if high != 100:
                     cause = f"{value * 100:g}% in {name!r} could be {value:g} or {value * 100:g}"
@@ -207,7 +228,8 @@ def _unusable(name: str, values: set[float]) -> str:
 def _criterion(results: Results, name: str, bounds: Range | None, lower_is_better: bool, options: Options) -> Criterion:
     if not (0 < len(name) <= 200 and name.isprintable()):
         raise refusal(results.source, f"the score {name!r:.60} needs a name of one line, up to 200 characters.")
-    if (mark := options.pass_at.get(name)) is not None and not (bounds and bounds[0] <= mark <= bounds[1]):
+    mark = options.pass_at.get(name)
+    if mark is not None and not (bounds and bounds[0] <= mark <= bounds[1]):
         raise refusal(results.source, f"--pass-at {name}={mark:g} needs a --range for {name!r} that holds it.")
     graders: Collection[str] = results.judges.get(name, ())
     return Criterion(

@@ -1,4 +1,4 @@
-"""DeepEval's test runs: `.deepeval/.latest_test_run.json`, a file in its results folder, or `evaluate`'s result.
+"""Imports DeepEval's test runs: `.deepeval/.latest_test_run.json`, a results file, or the result of `evaluate`.
 
 The fields are those of deepeval/test_run/api.py and deepeval/tracing/api.py in DeepEval 4.3.7.
 """
@@ -19,6 +19,7 @@ _COMPUTED = {"Exact Match", "Pattern Match", "Json Correctness", "Tool Permissio
 
 
 def read(source: Source) -> Results | None:
+    """Read a DeepEval test run, or return None if the file is not one."""
     if source.document.keys() == {"testRunLink"}:
         advice = "Set DEEPEVAL_RESULTS_FOLDER, and import the file that DeepEval writes there."
         raise refusal(source.name, f"it holds only a link to DeepEval's results. {advice}")
@@ -35,7 +36,7 @@ def read(source: Source) -> Results | None:
 
 
 def _camel(fields: Any) -> dict[str, Any]:
-    """Files spell a field `metricsData`, and Python's objects `metrics_data`."""
+    """Convert an object's keys to camelCase, since files write `metricsData` and Python's objects `metrics_data`."""
     items = fields.items() if isinstance(fields, dict) else ()
     return {re.sub(r"_(\w)", lambda found: found[1].upper(), key): value for key, value in items}
 
@@ -75,7 +76,8 @@ def _trial(test: dict[str, Any], results: Results) -> Trial:
     reasons: dict[str, str] = {}
     names: list[str] = []
     for metric in _metrics(test):
-        names.append(name := metric.get("name") or metric["metric"])
+        name = metric.get("name") or metric["metric"]
+        names.append(name)
         if names.count(name) > 1:  # one metric with two thresholds or models, or a classifier's second label
             name += f"-{names.count(name)}"
         parts = {name: metric.get("score"), f"{name}.success": metric.get("success")}
@@ -114,7 +116,10 @@ def _note_judge(name: str, metric: dict[str, Any], results: Results) -> None:
 
 
 def _is_lower_better(metric: dict[str, Any]) -> bool:
-    """Bias, Toxicity, Hallucination and Misuse changed direction between releases. A verdict shows which it is."""
+    """Infer from a metric's score, threshold and verdict whether lower is better.
+
+    The name does not tell, because Bias, Toxicity, Hallucination and Misuse changed direction between releases.
+    """
     value, threshold, verdict = metric.get("score"), metric.get("threshold"), metric.get("success")
     if value is None or threshold is None or verdict is None or metric.get("error"):
         return False

@@ -1,4 +1,4 @@
-"""Inspect AI logs, `.eval` and `.json`. Epochs are replicates."""
+"""Imports Inspect AI logs, both `.eval` and `.json`. Each epoch becomes a replicate."""
 
 import copy
 import io
@@ -18,6 +18,7 @@ _NOT_MEASURED = ("grader_failed", "scoring_failed")
 
 
 def read(source: Source) -> Results | None:
+    """Read an Inspect AI log, or return None if the file is not one."""
     if source.name.lower().endswith(".eval"):
         archive = files.open_archive(source.file, source.name)
         names = dict.fromkeys(archive.namelist())  # a sample that was written again supersedes the earlier one
@@ -71,7 +72,8 @@ def _results(log: dict[str, Any], samples: Iterable[dict[str, Any]], source: str
         ]
     results.cases = list(cases.values())
 
-    if (reducers := spec["config"].get("epochs_reducer") or ["mean"]) != ["mean"] and epochs > 1:
+    reducers = spec["config"].get("epochs_reducer") or ["mean"]
+    if reducers != ["mean"] and epochs > 1:
         results.warnings.append(f"{source}: Inspect reduced epochs with {', '.join(reducers)}; here they are averaged.")
     match log.get("status", "started"):
         case "cancelled":

@@ -1,4 +1,4 @@
-"""Which columns of a table hold its ids, its scores and the rest."""
+"""Holds an imported table's rows on disk, and works out which columns are its ids and its scores."""
 
 import marshal
 import re
@@ -15,14 +15,13 @@ from sevenlink.errors import nearest
 from sevenlink.importers.criteria import score
 from sevenlink.importers.results import Source, refusal
 
-# A table's rows in a temporary file, so that an import's memory does not grow with their text.
-
-
 Row = dict[str, Any]
 _Item = TypeVar("_Item")
 
 
 class SpooledRows:
+    """Keeps a table's rows in a temporary file, so that an import's memory does not grow with their text."""
+
     def __init__(self, rows: Iterable[tuple[int, Row]]) -> None:
         self.numbers = array("q")  # of each row, as the user sees it
         self.columns: dict[str, None] = {}  # in the order in which they first appear
@@ -38,7 +37,8 @@ class SpooledRows:
         return len(self.numbers)
 
     def __getitem__(self, at: int) -> Row:
-        self._file.seek(start := self._offsets[at])
+        start = self._offsets[at]
+        self._file.seek(start)
         row: Row = marshal.loads(self._file.read(self._offsets[at + 1] - start))
         return row
 
@@ -47,7 +47,7 @@ class SpooledRows:
 
 
 class MadeOnDemand(Sequence[_Item]):
-    """A list whose items are made anew whenever they are read."""
+    """A sequence that stores no items, and calls `make(index)` each time that an item is read."""
 
     def __init__(self, length: int, make: Callable[[int], _Item]) -> None:
         self._positions, self._make = range(length), make
@@ -62,7 +62,7 @@ class MadeOnDemand(Sequence[_Item]):
         return map(self._make, self._positions)
 
 
-# Files that look like tables of scores and are not. Each is refused by name, with the way round.
+# Some files look like tables of scores but are not. Each such format is refused by name, with advice.
 
 
 FORMATS = (
@@ -76,7 +76,10 @@ _PROMPTFOO_CELL = re.compile(r"\[(PASS|FAIL|ERROR)\].*|(PASS|FAIL|ERROR)", re.DO
 
 
 def refuse_other_formats(rows: SpooledRows, source: Source) -> None:
-    """Whoever names a column of scores has said that the file is a table."""
+    """Refuse promptfoo's CSV and TREC files, which resemble tables of scores.
+
+    The check is skipped if the user named a score column.
+    """
     if source.options.scores:
         return
     if any(map(_PROMPTFOO_COLUMN.fullmatch, rows.columns)) and any(
@@ -100,6 +103,8 @@ _KINDS_OF_VERDICT = 6
 
 @dataclass
 class Layout:
+    """Names the column that holds each part of a case in an imported table."""
+
     group: str
     replicate: str
     id: str | None = None  # without one, an id derives from the row's input, or else is its position
@@ -111,17 +116,20 @@ class Layout:
 
     @property
     def roles(self) -> set[str]:
+        """The names of the columns that hold the id, group, replicate, input, expected value and output."""
         return {self.id or "id", self.group, self.replicate, self.input, self.expected, self.output}
 
 
 def cell(row: Row, column: str) -> Any:
-    """The value in a column or, in JSON, at a dotted path. None if there is none."""
+    """Return a row's value in a column or, for JSON, at a dotted path. Return None if it is absent."""
     if column in row or ("." not in column and "[" not in column):
         return row.get(column)
-    return None if (value := lookup(row, column)) is ABSENT else value
+    value = lookup(row, column)
+    return None if value is ABSENT else value
 
 
 def check_flags(rows: SpooledRows, source: Source) -> None:
+    """Refuse a flag that names a column which the table lacks."""
     given = source.options
     named = [
         ("--id", None if given.id == NO_ID else given.id),
@@ -135,7 +143,7 @@ def check_flags(rows: SpooledRows, source: Source) -> None:
 
 
 def complete(layout: Layout, rows: SpooledRows, source: Source) -> None:
-    """Fill in the id and the scores, from the flags or else where there is one way to read the table."""
+    """Set the layout's id and score columns from the flags, or infer them if the table has only one reading."""
     given = source.options
     if given.id:
         layout.id = None if given.id == NO_ID and NO_ID not in rows.columns else given.id
@@ -146,6 +154,7 @@ def complete(layout: Layout, rows: SpooledRows, source: Source) -> None:
 
 
 def holds_scores(rows: SpooledRows, column: str) -> bool:
+    """Return whether any of a column's first 1,000 cells can be read as a score."""
     return any(isinstance(value, float) for value in _first_scores(rows, column))
 
 
@@ -162,21 +171,22 @@ def _holds_verdicts(rows: SpooledRows, column: str) -> bool:
 
 
 def _holds_few_words(rows: SpooledRows, column: str) -> bool:
-    """As a column of verdicts does, in whatever words or signs."""
+    """Return whether a column has only a few short distinct values, as a column of verdicts would."""
     texts = _first_texts(rows, column)
     return 0 < len(texts) <= _KINDS_OF_VERDICT and all(len(text) <= 30 for text in texts)
 
 
 def _holds_fractions(rows: SpooledRows, column: str) -> bool:
-    """Such a column is a score that was not asked for, and no id."""
+    """Return whether a column holds fractions between 0 and 1, which makes it a score and not an id."""
     values = list(_first_scores(rows, column))
     return all(isinstance(value, float) and 0 <= value <= 1 for value in values) and not {0, 1} >= set(values)
 
 
 def _id_column(layout: Layout, rows: SpooledRows, source: Source) -> str | None:
-    """`id`; or else the only column that is named like an id, or the one beside the scores in a table of two.
+    """Find the column of case ids: `id`, the only column named like an id, or the non-score column in a table of two.
 
-    None only if no column could name the cases: to take the repeats of a case for cases would narrow the interval.
+    Return None only if no column could name the cases, because treating the repeats of a case as separate cases would
+    narrow the interval. Refuse a table that is ambiguous.
     """
     if "id" in rows.columns:
         return "id"
@@ -184,7 +194,8 @@ def _id_column(layout: Layout, rows: SpooledRows, source: Source) -> str | None:
     scores = source.options.scores or ["score"]
     scored = {*scores, *(name.partition(".")[0] for name in scores if name not in columns)}
     unscored = [column for column in columns if column not in scored]
-    if len(likely := [column for column in unscored if LIKE_AN_ID.fullmatch(column)]) == 1:
+    likely = [column for column in unscored if LIKE_AN_ID.fullmatch(column)]
+    if len(likely) == 1:
         return likely[0]
     if 0 < len(columns) <= 2 and not likely:
         is_a_title = columns[-1].lower().startswith("pass") and not re.search(r"\d", columns[0])
@@ -202,7 +213,10 @@ def _id_column(layout: Layout, rows: SpooledRows, source: Source) -> str | None:
 
 
 def _score_column(columns: list[str], rows: SpooledRows, source: str) -> str:
-    """`score`; or else the only column that is left, or the only one that holds any scores."""
+    """Find the column of scores: `score`, the only column that holds scores, or the only column left.
+
+    Refuse a table that is ambiguous.
+    """
     if "score" in columns:
         return "score"
     likely = [column for column in columns if holds_scores(rows, column)]

@@ -1,4 +1,7 @@
-"""lm-evaluation-harness samples (`--log_samples`): a row per document and filter becomes one case per document."""
+"""Imports lm-evaluation-harness samples (`--log_samples`).
+
+The rows of one document, one per filter, become one case.
+"""
 
 import re
 from pathlib import PurePath
@@ -21,6 +24,7 @@ _NOT_METRICS = {
 
 
 def read(source: Source) -> Results | None:
+    """Read a samples file of lm-evaluation-harness, or return None if the file is not one."""
     if {"results", "configs", "versions"} <= source.document.keys():
         raise refusal(source.name, "it holds only lm-eval's totals. Import a samples_*.jsonl file, from --log_samples.")
     if not {"doc_id", "filtered_resps"} <= source.first_keys:

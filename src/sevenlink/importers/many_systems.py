@@ -1,4 +1,4 @@
-"""One long table that holds the scores of several systems, with a column that names each row's system."""
+"""Imports one long table that holds the scores of several systems, with a column that names each row's system."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -14,7 +14,10 @@ _USUAL_COLUMNS = ("system", "model", "variant")
 
 
 def load_systems(url: str, options: Options, column: str | None) -> list[Results]:
-    """Each system's results, under its name. Without `column`, the table must have one that is usually meant."""
+    """Split a table by the `column` that names the system, and return each system's results.
+
+    Without `column`, the table must have exactly one column called system, model or variant.
+    """
     with opened(url, options) as (source, digest):
         whole = table.table_of(source, *([column] if column else []))
         rows = SpooledRows(whole.rows)
@@ -35,7 +38,8 @@ def load_systems(url: str, options: Options, column: str | None) -> list[Results
 
 
 def _usual_column(rows: SpooledRows, source: Source) -> str:
-    if len(usual := [column for column in rows.columns if column.lower() in _USUAL_COLUMNS]) != 1:
+    usual = [column for column in rows.columns if column.lower() in _USUAL_COLUMNS]
+    if len(usual) != 1:
         cause = "to rank the systems in one table, name their column with --system"
         raise refusal(source.name, f"{cause}. Its columns are: {', '.join(list(rows.columns)[:20])}.")
     return usual[0]

@@ -1,4 +1,4 @@
-"""OpenAI Evals: the JSONL record of `oaieval`, and the output items of a run of the Evals API.
+"""Imports OpenAI Evals: the JSONL record of `oaieval`, and the output items of a run of the Evals API.
 
 The fields are those of evals/record.py in evals 3.0.1, and of `OutputItemListResponse` in OpenAI's Python client.
 """
@@ -20,6 +20,7 @@ _COMPUTED_GRADERS = {"string_check", "text_similarity", "python"}
 
 
 def read(source: Source) -> Results | None:
+    """Read the results of OpenAI Evals, or return None if the file is not from that tool."""
     listed = source.document.get("data")
     if isinstance(listed, list) and listed and isinstance(listed[0], dict) and "datasource_item_id" in listed[0]:
         results = _output_items(listed, source)

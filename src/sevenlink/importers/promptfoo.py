@@ -1,4 +1,7 @@
-"""promptfoo's JSON and JSONL, schema versions 2 and 3. Each result is a case, and those of one test form a group."""
+"""Imports promptfoo's JSON and JSONL, schema versions 2 and 3.
+
+Each result is a case, and the results of one test form a group.
+"""
 
 import hashlib
 import json
@@ -11,9 +14,7 @@ from typing import Any, NamedTuple
 from sevenlink.importers.criteria import score
 from sevenlink.importers.results import Case, Results, Source, Trial, refusal
 
-# promptfoo's assertions: which scores each one decides, whether a model graded it, and whether its grader broke.
-#
-# Types and messages are those of src/assertions and src/matchers in promptfoo 0.121.20.
+# The assertion types and messages below are those of src/assertions and src/matchers in promptfoo 0.121.20.
 
 
 _MODEL_GRADED = re.compile(
@@ -30,7 +31,7 @@ _MODEL_BROKE = re.compile(
     r"|Search rubric evaluation failed|Invalid select-best verdict|No (output|embedding)$"
     r"|\S+ produced malformed response"
 )
-# These graders pass on a provider's error in the provider's words, so it is their verdicts that can be known.
+# These graders report a provider's error in the provider's own words, so any reason but these verdicts is an error.
 _VERDICTS = {
     "similar": re.compile(r"(Similarity|Distance) -?\d"),
     "classifier": re.compile(r"Classification .* has score|Maximum classification score", re.DOTALL),
@@ -39,6 +40,8 @@ _VARIABLE = re.compile(r"\{\{\s*(\w+)\s*\}\}")
 
 
 class Check(NamedTuple):
+    """Describes one assertion: which scores it decides, whether a model graded it, and whether its grader failed."""
+
     metrics: frozenset[str] | None  # the named scores that it counts towards; None if that cannot be told
     grader: str | None  # what is known of the model, if one graded it
     error: str | None
@@ -47,7 +50,10 @@ class Check(NamedTuple):
 def checks(
     result: dict[str, Any], test: dict[str, Any], metrics: frozenset[str] | None = frozenset()
 ) -> Iterator[Check]:
-    """Of a grading result and all that it is made of. The members of a set count towards the set's metric too."""
+    """Yield a `Check` for a grading result and for each result nested in it.
+
+    The members of an assertion set count towards the set's metric too.
+    """
     assertion, metadata = result.get("assertion") or {}, result.get("metadata") or {}
     members, kind = result.get("componentResults") or [], assertion.get("type") or ""
     own = {assertion.get("metric"), (metadata.get("assertionSet") or {}).get("metric")}
@@ -68,7 +74,10 @@ def checks(
 
 
 def declared_checks(assertions: Any, test: dict[str, Any]) -> Iterator[Check]:
-    """For the earliest files, whose results do not say how they were graded."""
+    """Yield a `Check` for each assertion in the config.
+
+    The earliest files need this, because their results do not say how they were graded.
+    """
     for assertion in assertions if isinstance(assertions, list) else []:
         if isinstance(assertion, dict):
             yield from checks({"assertion": assertion}, test, None)
@@ -76,7 +85,7 @@ def declared_checks(assertions: Any, test: dict[str, Any]) -> Iterator[Check]:
 
 
 def _rendered(template: str, variables: dict[str, Any]) -> str:
-    """A metric's name with its plain variables filled in. Filters and tags stay as they are."""
+    """Fill in the plain `{{variables}}` in a metric's name. Template filters and tags stay as they are."""
     return _VARIABLE.sub(lambda found: str(variables.get(found[1], found[0])), template)
 
 
@@ -95,11 +104,13 @@ _ASSERT, _ERROR = 1, 2  # ResultFailureReason
 
 
 def read(source: Source) -> Results | None:
+    """Read promptfoo's results, or return None if the file is not from promptfoo."""
     inner = source.document.get("results")
     summary = inner if isinstance(inner, dict) else source.document
     if {"promptIdx", "testIdx", "success"} <= source.first_keys:  # JSONL holds the results of version 3 alone
         summary = {"version": 3, "results": [row for _, row in source.table([]).rows]}
-    if not isinstance(rows := summary.get("results"), list) or "version" not in summary:
+    rows = summary.get("results")
+    if not isinstance(rows, list) or "version" not in summary:
         return None
     if rows and not (isinstance(rows[0], dict) and {"prompt", "success"} <= rows[0].keys()):
         return None
@@ -147,7 +158,7 @@ def read(source: Source) -> Results | None:
 
 
 class _Columns:
-    """The prompts and providers of promptfoo's table. Two of either may have one label, and are not merged for that."""
+    """Names the prompts and providers of promptfoo's results table. Two that share a label are still kept apart."""
 
     def __init__(self, declared: list[dict[str, Any]], rows: list[dict[str, Any]]) -> None:
         self._texts = [prompt.get("raw") for prompt in declared] if rows and "promptIdx" in rows[0] else []
@@ -174,7 +185,10 @@ class _Columns:
 
 
 def _label(prompt: Any) -> str | None:
-    """Schema 2 began with `display`. A row's `raw` has the test's variables filled in, so it names no prompt."""
+    """Return a prompt's label, which early schema 2 calls `display`.
+
+    A row's `raw` cannot serve as a name, because it has the test's variables filled in.
+    """
     return (prompt.get("label") or prompt.get("display")) if isinstance(prompt, dict) else None
 
 
@@ -184,7 +198,10 @@ def _provider(row: dict[str, Any]) -> str:
 
 
 def _is_an_error(row: dict[str, Any]) -> bool:
-    """`error` also holds the reason of an ordinary failure, so it tells nothing."""
+    """Return whether a result is an error and not a graded failure.
+
+    The `error` field cannot tell, because it also holds the reason of an ordinary failure.
+    """
     response = row.get("response") or {}
     if row.get("failureReason") == _ERROR or (response.get("error") and not row["success"]):
         return True
@@ -198,18 +215,19 @@ def _trial(row: dict[str, Any], test: dict[str, Any], unrecorded: set[Check], re
         return Trial(error=str(row.get("error") or "promptfoo did not grade it"))
     overall = {"success": score(row["success"]), "score": score(row.get("score"))}
     named = row.get("namedScores") or {}
-    spelling = {name: f"named.{name}" if name in overall else name for name in named}
-    scores = {spelling[name]: score(value) for name, value in named.items()} | overall
+    score_names = {name: f"named.{name}" if name in overall else name for name in named}
+    scores = {score_names[name]: score(value) for name, value in named.items()} | overall
     grading = row.get("gradingResult") or {}
     found = list(checks(grading, test) if grading else unrecorded)
     # A derived metric, or that of a set in an older file, may depend on any assertion.
     unclaimed = named.keys() - {name for check in found for name in check.metrics or ()}
     for check in found:
         decided = named.keys() if check.metrics is None else (named.keys() & check.metrics) | unclaimed
-        for name in [*overall, *map(spelling.__getitem__, decided)]:
+        for name in [*overall, *map(score_names.__getitem__, decided)]:
             if check.grader:
                 results.judges.setdefault(name, set()).add(check.grader)
             if check.error:
                 scores[name] = check.error
-    reasons = {"success": reason} if (reason := grading.get("reason") or row.get("error")) else None
+    reason = grading.get("reason") or row.get("error")
+    reasons = {"success": reason} if reason else None
     return Trial(scores, (row.get("response") or {}).get("output"), None, row.get("latencyMs"), reasons)

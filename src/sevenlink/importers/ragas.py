@@ -1,4 +1,4 @@
-"""Ragas's results: `evaluate(...).to_pandas()` saved in any table format, or its `scores` alone.
+"""Imports Ragas's results: `evaluate(...).to_pandas()` saved in any table format, or its `scores` alone.
 
 The names are those of ragas/dataset_schema.py and ragas/metrics in Ragas 0.4.3, and the sample's fields of 0.1.
 """
@@ -43,12 +43,12 @@ _METRICS = _JUDGED | _JUDGED_VERDICTS | _RUBRICS | _COMPUTED | _COMPUTED_VERDICT
 
 
 def _name(column: str) -> str:
-    """As Ragas spells it, without the mode of a metric."""
+    """Normalise a column name to Ragas's own name, without a metric's `(mode=...)` suffix."""
     return column.lower().partition("(mode=")[0].replace(" ", "_")
 
 
 def wrote(rows: SpooledRows) -> bool:
-    """Ragas leaves no mark in a file but the names of its columns."""
+    """Return whether Ragas wrote this table. Only the names of the columns can show that."""
     names = set(map(_name, rows.columns))
     if names & _METRICS:
         has_only_its_own = rows.columns.keys() <= _METRICS | _FIELDS and bool(names & _JUDGED)
@@ -61,6 +61,7 @@ def wrote(rows: SpooledRows) -> bool:
 
 
 def complete(layout: Layout, rows: SpooledRows, given: Options) -> None:
+    """Set the layout's columns from the names that Ragas uses, unless the user's flags name them."""
     columns = {_name(column): column for column in rows.columns}
 
     def first(*names: str) -> str:
@@ -79,7 +80,10 @@ def complete(layout: Layout, rows: SpooledRows, given: Options) -> None:
 
 
 def describe(results: Results) -> None:
-    """A name that is not known is taken for a judge's: users name Ragas's aspect critics and rubrics themselves."""
+    """Mark the results as Ragas's, and set each metric's range, direction and whether a judge gave it.
+
+    An unknown metric counts as judged, because users name aspect critics and rubrics themselves.
+    """
     results.tool = TOOL
     results.assumptions.append("The columns are named as Ragas names them, so the scores are taken to be Ragas's.")
     for name, column in results.columns.items():

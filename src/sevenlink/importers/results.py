@@ -1,4 +1,4 @@
-"""What every importer is given, and the one neutral form in which it answers."""
+"""The input that every importer takes (`Source`), and the common form that it returns (`Results`)."""
 
 import hashlib
 from collections import Counter
@@ -22,6 +22,8 @@ NO_REPLICATE = "the file lacks this replicate"
 
 @dataclass(frozen=True)
 class Options:
+    """The user's flags that say how to read a results file."""
+
     id: str | None = None
     scores: Sequence[str] = ()
     group: str | None = None
@@ -37,6 +39,8 @@ class Options:
 
 @dataclass
 class Source:
+    """An open results file, which importers can read as a table or as one JSON object."""
+
     file: BinaryIO
     name: str
     options: Options
@@ -49,14 +53,14 @@ class Source:
 
     @cached_property
     def first_keys(self) -> set[str]:
-        """The keys of the first row, if this is JSONL or a JSON array."""
+        """The keys of the first row if the file is JSONL or a JSON array, and otherwise an empty set."""
         is_rows = self.name.lower().endswith((".jsonl", ".ndjson", ".json")) and not self.document
         first = next(self.table([]).rows, None) if is_rows else None
         return set(first[1]) if first else set()
 
     @cached_property
     def document(self) -> dict[str, Any]:
-        """The file's content if it is one JSON object, else nothing."""
+        """The file's content if it is one JSON object, and otherwise an empty dict."""
         if not files.is_one_object(self.file, self.name):
             return {}
         content = files.read_document(self.file, self.name, self.options.encoding)[0]
@@ -65,7 +69,7 @@ class Source:
 
 @dataclass(slots=True)
 class Trial:
-    """One replicate of one case."""
+    """The imported scores and output of one replicate of one case."""
 
     scores: dict[str, Score] = field(default_factory=dict)
     output: Any = None
@@ -76,6 +80,8 @@ class Trial:
 
 @dataclass(slots=True)
 class Case:
+    """One imported case, with a trial for each replicate."""
+
     id: str
     input: Any = None
     expected: Any = None
@@ -105,7 +111,10 @@ class Results:
 
 
 def tell_apart(cases: Sequence[Case]) -> None:
-    """For a tool that has no ids of its own: number those that repeat, and cluster the cases that share an input."""
+    """Make case ids unique by numbering repeats, and cluster the cases that share an input.
+
+    This is for tools that have no ids of their own.
+    """
     ids, inputs = Counter[str](), [content_id(case.input) for case in cases]
     repeated = {key for key, times in Counter(inputs).items() if times > 1} - {content_id(None)}
     for case, key in zip(cases, inputs):
@@ -117,16 +126,20 @@ def tell_apart(cases: Sequence[Case]) -> None:
 
 
 def content_id(value: Any) -> str:
-    """The id that a dataset without ids gives to the case with this input."""
+    """Return an id made from a digest of a case's input, the same that a dataset without ids would give it."""
     return hashlib.blake2b(dumps(value).encode(), digest_size=8).hexdigest()
 
 
 def check_replicates(source: str, counts: Sequence[int]) -> None:
-    """Every case is filled up to the largest count of replicates, which one stray id could make huge."""
+    """Refuse a file in which one case has far more replicates than the rest.
+
+    Every case is padded to the largest count, which one stray id could make huge.
+    """
     most = max(counts, default=1)
     if most * len(counts) > 1_000_000 + 10 * sum(counts):
         raise refusal(source, f"one case has {most} replicates and most have far fewer. Check the ids.")
 
 
 def refusal(where: str, cause: str) -> ConfigError:
+    """Build the error that says why a file cannot be imported."""
     return ConfigError("bad_import", f"{where}: {cause}")

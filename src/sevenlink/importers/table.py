@@ -1,4 +1,4 @@
-"""Any table with a row for each case, or for each replicate of one, and columns of scores."""
+"""Imports any table that has columns of scores and a row for each case, or for each replicate of a case."""
 
 import re
 from collections import Counter, defaultdict
@@ -44,7 +44,7 @@ def read(source: Source) -> Results:
 
 
 def table_of(source: Source, *columns: str) -> Table:
-    """The file's table, which should have these columns besides those of the flags."""
+    """Open the file as a table, looking for a header with `columns` and the columns that the flags name."""
     given = source.options = replace(source.options, scores=source.options.scores or source.options.judged)
     wanted = [*columns, *_layout(source).roles, *(given.scores or ["score"])]
     return source.table([*wanted, *(path.partition(".")[0] for path in wanted)])
@@ -55,6 +55,7 @@ def _layout(source: Source) -> Layout:
 
 
 def results_of(rows: SpooledRows, table: Table, source: Source) -> Results:
+    """Turn a table's rows into results: choose the columns, parse the scores, and group the rows into cases."""
     given, layout = source.options, _layout(source)
     results = Results(TABLE, PurePath(source.name).stem, warnings=table.warnings)
     if not rows:
@@ -86,7 +87,7 @@ def results_of(rows: SpooledRows, table: Table, source: Source) -> Results:
 def _scores(
     rows: SpooledRows, layout: Layout, table: Table, source: Source, notes: list[str]
 ) -> dict[str, list[Score]]:
-    """Each score of each row."""
+    """Parse each score column, and return its values in row order. Warnings about unreadable cells go to `notes`."""
     columns = [ScoreColumn(name) for name in layout.scores]
     for row in rows:
         for column in columns:
@@ -110,7 +111,10 @@ def _scores(
 
 
 class _Cases:
-    """Which rows belong to which case. A row is known by its position, and its content stays on disk."""
+    """Groups a table's rows into cases.
+
+    Only the rows' positions are kept in memory, and their content stays on disk.
+    """
 
     def __init__(self, rows: SpooledRows, layout: Layout, source: str) -> None:
         self.rows, self.layout, self.source = rows, layout, source
@@ -154,7 +158,8 @@ class _Cases:
                 raise self._refusal(at, f"{self.layout.id!r} is blank. Give the case an id, or delete the row.")
             if row.get("error") and "error" in self.described and self._is_scored_despite_an_error(row):
                 self.faults["error"].append(at)
-            if (first := firsts.setdefault(key, at)) == at:
+            first = firsts.setdefault(key, at)
+            if first == at:
                 self.ungrouped += as_id(cell(row, self.layout.group)) is None
                 continue
             first_row, label = self.rows[first], as_id(cell(row, self.layout.replicate))
@@ -174,7 +179,8 @@ class _Cases:
                 self.faults["input"].append(at)
             self.later[first].append(at)
         self.ids, self.firsts = list(firsts), list(firsts.values())
-        check_replicates(self.source, counts := [len(self._rows_of(first)) for first in self.firsts])
+        counts = [len(self._rows_of(first)) for first in self.firsts]
+        check_replicates(self.source, counts)
         self.replicates = max(counts)
 
     def _is_scored_despite_an_error(self, row: Row) -> bool:
@@ -188,7 +194,7 @@ class _Cases:
         return [first, *self.later.get(first, ())]
 
     def in_order(self, by_row: list[Score]) -> list[Score]:
-        """Scores by case, then replicate."""
+        """Reorder a score column by case and then replicate, padding the cases that lack a replicate."""
         if self.replicates == 1:
             return by_row
         ordered: list[Score] = []

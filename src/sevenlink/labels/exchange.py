@@ -1,4 +1,7 @@
-"""A sample goes out to people, and their labels come back: all of them, or none."""
+"""Exports a sample for people to label, and stores their labels, from a file or one at a time.
+
+A file is imported either whole or not at all.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -12,16 +15,18 @@ from sevenlink.labels.outputs import PARTS, Judged, Output, draw
 from sevenlink.labels.sheet import Grades, as_written
 from sevenlink.store.labels import said
 
-Given = dict[str, dict[str, Any]]
-"""Labels by their content."""
+LabelsByContent = dict[str, dict[str, Any]]
+"""Labels, keyed by the content digest of the labelled output."""
 
 
 def export_sample(judged: Judged, path: Path, size: int, seed: int) -> dict[str, Any]:
+    """Draw and store a sample of unlabelled outputs, write it to a label file, and return a report."""
     sample = draw(judged, size, seed)
     sheet.write(path, sample.to_label)
     sample.save(judged)
     found = sample.describe(size)
-    if cut := sum(any(sheet.is_long(sheet.text_of(part)) for part in output.parts) for output in sample.to_label):
+    cut = sum(any(sheet.is_long(sheet.text_of(part)) for part in output.parts) for output in sample.to_label)
+    if cut:
         whole = f"sevenlink inspect {judged.run_id} --case ID --json"
         found["warnings"].append(
             f"In {count(cut, 'row')} a text is too long for a cell and lacks its middle. See: {whole}"
@@ -31,19 +36,22 @@ def export_sample(judged: Judged, path: Path, size: int, seed: int) -> dict[str,
 
 
 def label_row(judged: Judged, output: Output, said: dict[str, Any], note: str | None, *, drawn: bool) -> dict[str, Any]:
+    """Build the row of the labels record that stores one label with the output that it is about."""
     about = {"content": output.content, "case_id": output.case_id, "group_id": output.group_id}
     return about | dict(zip(PARTS, output.parts)) | said | {"note": note, "drawn": drawn, "run_id": judged.run_id}
 
 
 def import_labels(judged: Judged, path: Path, options: dict[str, Any]) -> dict[str, Any]:
+    """Store the labels in a file and return a report. If any row has a problem, nothing is stored."""
     every, grades, warnings = sheet.read(path, options, judged.criterion)
-    if not (rows := [row for row in every if row.label is not None]):
+    rows = [row for row in every if row.label is not None]
+    if not rows:
         raise ConfigError(
             "no_labels", f"{path} holds no label. Write {grades.wanted} in its `label` column, and save it."
         )
-    samples, finder = judged.labels.samples(), _Finder(judged, rows)
+    samples, finder = judged.labels.samples(), _OutputFinder(judged, rows)
     drawn = {content for sample in samples for content in sample["outputs"]}
-    labels: Given = {}
+    labels: LabelsByContent = {}
     first: dict[str, tuple[sheet.Row, dict[str, Any]]] = {}
     problems, unmatched = [], []
     for row in rows:
@@ -87,13 +95,19 @@ def import_labels(judged: Judged, path: Path, options: dict[str, Any]) -> dict[s
     }
 
 
-def _check_ids_alone(path: Path, labels: Given, before: Given, samples: list[dict[str, Any]]) -> list[str]:
-    """A file that shows no outputs could be about those of another run. Refuse it where that is likely, else warn."""
+def _check_ids_alone(
+    path: Path, labels: LabelsByContent, before: LabelsByContent, samples: list[dict[str, Any]]
+) -> list[str]:
+    """Check a label file that has case ids but no outputs, and so could describe another run.
+
+    Raise an error if that is likely, and otherwise return any warnings.
+    """
     ids = {label["case_id"] for label in labels.values()}
     new = {label["case_id"] for content, label in labels.items() if content not in before and not label["drawn"]}
     for sample in samples:
         waiting = {case_id for content, case_id in sample["outputs"].items() if content not in before}
-        if ids <= set(sample["outputs"].values()) and (changed := new & waiting):
+        changed = new & waiting
+        if ids <= set(sample["outputs"].values()) and changed:
             raise ConfigError(
                 "bad_labels",
                 f"{path}: these cases were drawn from run {sample['run_id']}, where {min(changed)!r} had another "
@@ -118,33 +132,34 @@ def _advice(judged: Judged, samples: list[dict[str, Any]], row: sheet.Row) -> st
 
 
 def _unpadded(case_id: str) -> str:
-    """Spreadsheets and data frames make 7, or 7.0, of 007."""
+    """Strip leading zeros and ".0" from a numeric id, because spreadsheets and data frames turn 007 into 7 or 7.0."""
     digits = case_id.removesuffix(".0")
     return digits.lstrip("0") or "0" if digits.isdecimal() else case_id
 
 
-class _Finder:
-    """Finds the output that a row is about. What the row shows of it must be what the run holds."""
+class _OutputFinder:
+    """Finds the run's output that a row of a label file refers to. The row's texts must match those of the run."""
 
     def __init__(self, judged: Judged, rows: list[sheet.Row]) -> None:
         self._run_id, self._columns = judged.run_id, list(rows[0].shown)
         self._by_id: dict[str, list[Output]] = defaultdict(list)
         self._by_text: dict[tuple[str, ...], list[Output]] = defaultdict(list)
         ids = {_unpadded(row.case_id) for row in rows}
-        # An id that a spreadsheet has made a date or a rounded number of is lost, and the text has to serve.
+        # If a spreadsheet has turned an id into a date or a rounded number, the row is matched by its texts instead.
         texts = {
             tuple(row.shown.values())
             for row in rows
             if "input" in row.shown and sheet.has_outputs(row.shown) and sheet.RETYPED.fullmatch(row.case_id)
         }
-        for output in self._either_way(judged.outputs()):
-            if (case_id := _unpadded(sheet.plain(output.case_id))) in ids:
+        for output in self._in_both_orders(judged.outputs()):
+            case_id = _unpadded(sheet.plain(output.case_id))
+            if case_id in ids:
                 self._by_id[case_id].append(output)
             if texts and sheet.RETYPED.fullmatch(case_id) and (text := self._shown(output)) in texts:
                 self._by_text[text].append(output)
 
-    def _either_way(self, outputs: Iterator[Output]) -> Iterator[Output]:
-        """A file that shows both outputs of a pair may have them in an order of its own."""
+    def _in_both_orders(self, outputs: Iterator[Output]) -> Iterator[Output]:
+        """Yield the outputs, and each pair in both orders if the file shows both, since it may have swapped A and B."""
         for output in outputs:
             if output.is_first is not None and sheet.has_outputs(self._columns):
                 yield output._replace(is_first=not output.is_first)
@@ -155,7 +170,10 @@ class _Finder:
         return tuple(sheet.plain(cells[name]) for name in self._columns)
 
     def find(self, row: sheet.Row) -> dict[str, Output]:
-        """By content. There are several only where outputs differ in what a cell cannot show, such as outer spaces."""
+        """Return the outputs that match a row, keyed by content digest, or raise LookupError.
+
+        Several match only if they differ in something that a cell cannot show, such as outer spaces.
+        """
         text, case = tuple(row.shown.values()), f"the case {clip(row.case_id, 60)!r}"
         named = self._by_id.get(_unpadded(row.case_id), [])
         same = [output for output in named if self._shown(output) == text] or self._by_text.get(text, [])
@@ -177,7 +195,8 @@ class _Finder:
 def _outputs(judged: Judged, contents: list[str]) -> list[Output]:
     found, wanted = dict[str, Output](), set(contents)
     for output in judged.outputs():
-        if (content := output.content) in wanted:
+        content = output.content
+        if content in wanted:
             found.setdefault(content, output)
             if len(found) == len(wanted):
                 break
@@ -187,7 +206,7 @@ def _outputs(judged: Judged, contents: list[str]) -> list[Output]:
 
 
 def members(judged: Judged, name: str | None) -> dict[str, Any]:
-    """The outputs that a sample asked people to label, in the order of the draw, and nothing of the judge's."""
+    """Return the outputs that a sample asks people to label, in the order drawn, without the judge's verdicts."""
     drawn = [each for each in judged.labels.samples() if each["outputs"]]
     samples = [each for each in drawn if (each["name"] == name if name else each["run_id"] == judged.run_id)]
     if not samples:
@@ -212,7 +231,10 @@ def members(judged: Judged, name: str | None) -> dict[str, Any]:
 
 
 def store(judged: Judged, item: str, text: str | None, note: str | None) -> dict[str, Any]:
-    """With no text, the label is withdrawn. What it replaces is returned, and stays in the store."""
+    """Store one label, or withdraw it if `text` is None.
+
+    The result includes the previous label, which also stays in the store.
+    """
     (output,), before = _outputs(judged, [item]), judged.labels.current().get(item)
     grades, said = Grades.of(judged.criterion, set()), {"label": None, "score": None}
     if text is not None:

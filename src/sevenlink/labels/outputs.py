@@ -1,4 +1,4 @@
-"""The outputs of a run as its judge saw them, which is also how people are shown them."""
+"""A run's outputs as its judge saw them and as people are shown them, and random samples of those outputs."""
 
 from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
@@ -23,10 +23,12 @@ from sevenlink.summary import Summary
 from sevenlink.vocabulary import Status
 
 PARTS = ("output", "expected", "input", "context")
-"""What a label is about, in the order in which a judge takes them. A pair's `context` is the baseline's output."""
+"""The parts of a labelled item, in the order that a judge takes them. A pair's `context` is the baseline's output."""
 
 
 class Output(NamedTuple):
+    """One output of a run that people can label, with everything that the judge saw."""
+
     slot: int  # its row in the observe record
     case_id: str
     group_id: str | None
@@ -36,12 +38,18 @@ class Output(NamedTuple):
 
     @property
     def content(self) -> str:
-        """What a label is bound to. No judge is part of it, and no id where there is an output."""
+        """The digest under which this output's label is stored.
+
+        It does not depend on the judge, nor on the case id unless an imported score came without its output.
+        """
         return digest([*map(loads, self.parts), *self.stands_for])
 
     @property
     def shown(self) -> dict[str, str]:
-        """The parts by the names under which people see them, which do not say whose each of a pair is."""
+        """The parts, under the column names that people see.
+
+        A pair's outputs are called A and B, to hide which run gave which.
+        """
         parts = dict(zip(PARTS, self.parts))
         if self.is_first is None:
             return parts
@@ -50,7 +58,7 @@ class Output(NamedTuple):
 
 
 class _Imported(Evaluator):
-    """Another tool's judge, which is taken to have seen the whole input, expected value and output."""
+    """Stands in for another tool's judge, which is assumed to have seen the whole input, expected value and output."""
 
     type: str = "imported"
 
@@ -60,7 +68,10 @@ class _Imported(Evaluator):
 
 
 def declared_judge(suite: Any, criterion: str) -> Evaluator | None:
-    """From the suite as a bundle holds it. The scores of an imported run have no judge that we could call."""
+    """Rebuild a criterion's judge from the suite stored in a bundle.
+
+    Return None for an imported run, which has no suite and so no judge to call.
+    """
     if suite is None:
         return None
     adapter: TypeAdapter[Evaluator] = TypeAdapter(AnyEvaluator)
@@ -68,7 +79,7 @@ def declared_judge(suite: Any, criterion: str) -> Evaluator | None:
 
 
 def outputs_of(judge: Evaluator | None, criterion: Criterion, records: Records, statuses: Any) -> Iterator[Output]:
-    """Every eligible output, whatever the judge said of it and whether or not it said anything."""
+    """Yield every output that is eligible for this criterion, whether or not the judge gave a verdict on it."""
     replicates = len(records["observe"]) // len(records["cases"])
     cases = chain.from_iterable(repeat(case, replicates) for case in records["cases"].rows("case_id", "group_id"))
     is_bare = judge is None and all(text in (None, "null") for (text,) in records["observe"].rows("output"))
@@ -88,7 +99,7 @@ def outputs_of(judge: Evaluator | None, criterion: Criterion, records: Records, 
 
 
 class Judged:
-    """One judged criterion of a COMPLETE run."""
+    """Gives access to the outputs, scores and labels of one judged criterion in a COMPLETE run."""
 
     def __init__(self, store: Store, summary: Summary, bundle: Bundle | None, criterion: str) -> None:
         if bundle is None or summary.status != Status.COMPLETE:
@@ -121,14 +132,17 @@ class Judged:
         return {"run_id": self.run_id, "suite": self.suite, "criterion": self.criterion.name}
 
 
-# Random samples of a run's outputs: drawing one, and telling which of them stand for a run.
+# Random samples of a run's outputs: drawing a sample, and deciding which samples represent a run.
 
 
 def population_of(contents: Iterable[str]) -> str:
+    """Return a digest that identifies a set of outputs, given their content digests."""
     return digest(sorted(set(contents)))
 
 
 class Draw(NamedTuple):
+    """A random sample of a run's outputs, identified by their content digests."""
+
     population: str
     size: int  # of the population
     seed: int
@@ -137,7 +151,7 @@ class Draw(NamedTuple):
     already_labelled: int  # in the population
 
     def save(self, judged: Judged) -> str:
-        """Returns its name."""
+        """Store the sample and return its name."""
         drawn = {"population": self.population, "size": self.size, "seed": self.seed, "members": self.members}
         return judged.labels.add_sample(judged.run_id, {each.content: each.case_id for each in self.to_label}, drawn)
 
@@ -148,10 +162,10 @@ class Draw(NamedTuple):
 
 
 def draw(judged: Judged, size: int, seed: int) -> Draw:
-    """Go through all the outputs in a random order, until `size` without a label have come up.
+    """Draw a sample by taking outputs in a random order until `size` unlabelled ones have come up.
 
-    Those with a label are members too, or the sample would hold only what has changed. The order depends on the whole
-    population, so that outputs which were labelled, and left alone for being good, do not come first again.
+    Labelled outputs that come up are members too, or the sample would hold only what has changed. The order depends on
+    the whole population, so that outputs which were labelled, and left alone for being good, do not come first again.
     """
     labelled, contents = judged.labels.current().keys(), {output.content for output in judged.outputs()}
     population, members, wanted = population_of(contents), list[str](), dict[str, Output | None]()
@@ -165,16 +179,18 @@ def draw(judged: Judged, size: int, seed: int) -> Draw:
         why = "every output has a label already" if contents else "it holds no outputs to show"
         raise ConfigError("nothing_to_label", f"run {judged.run_id} has nothing to label: {why}")
     for output in judged.outputs():
-        if (content := output.content) in wanted:
+        content = output.content
+        if content in wanted:
             wanted[content] = wanted[content] or output
     to_label = [output for output in wanted.values() if output]
     return Draw(population, len(contents), seed, members, to_label, len(contents & labelled))
 
 
 def members_of(samples: Iterable[dict[str, Any]], labelled: Collection[str]) -> set[str]:
-    """The members of those samples of one population on which people have worked, blanks and all.
+    """Return the members, labelled or not, of those samples of one population that people have worked on.
 
-    A sample that was set aside for another has no label but those that the other explains, and is left out.
+    A sample that was abandoned for another is left out. It is recognised by having no labels beyond those of the other
+    sample's members.
     """
     members: set[str] = set()
     for sample in sorted(samples, key=lambda each: sum(content not in labelled for content in each["members"])):
@@ -184,7 +200,7 @@ def members_of(samples: Iterable[dict[str, Any]], labelled: Collection[str]) -> 
 
 
 def note_census(judged: Judged, contents: set[str], labelled: Collection[str]) -> None:
-    """Where every output has a label, it does not matter how they were chosen."""
+    """If every output has a label, store the whole population as a sample, since no choice of outputs can bias it."""
     if contents and all(content in labelled for content in contents):
         population = population_of(contents)
         own = [each for each in judged.labels.samples() if each.get("population") == population]

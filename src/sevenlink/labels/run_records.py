@@ -1,4 +1,4 @@
-"""The records about judges that can be made only once a run's outputs are known. Decide reads them without content."""
+"""Builds the records about judges that need a run's outputs. They let decide work without the content of cases."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -15,11 +15,15 @@ from sevenlink.store.objects import slug, stamped
 
 
 def judge_records(job: Job, records: Records) -> dict[str, Record]:
-    """`sample`, where people labelled a sample of exactly these outputs; `orders`, for pairs; and `new_outputs`."""
+    """Build whichever records apply: `sample`, `orders` and `new_outputs`.
+
+    `sample` holds people's labels of a sample of exactly these outputs, and `orders` a pairwise judge's verdicts in
+    each order.
+    """
     rows = [
         row
         for criterion in job.spec.criteria
-        if criterion.judge and not (job.suite and job.spec.early_analysis)  # a run's early looks all have one method
+        if criterion.judge and not (job.suite and job.spec.early_analysis)  # all interim analyses use one method
         for row in _sample(job, criterion, records, _measured(job.spec, criterion, records))
     ]
     sample = {"sample": Record.of("sample", rows)} if rows else {}
@@ -27,7 +31,10 @@ def judge_records(job: Job, records: Records) -> dict[str, Record]:
 
 
 def _new_outputs(job: Job, records: Records) -> dict[str, Record]:
-    """A stored run brings its own, since its bundle keeps few of the baseline's outputs."""
+    """Build the record of judged outputs that the baseline did not have.
+
+    A stored run supplies its own record, because its bundle keeps few of the baseline's outputs.
+    """
     if job.given.new_outputs is not None:
         return {"new_outputs": job.given.new_outputs}
     criteria = [each for each in job.spec.criteria if each.judge and not each.is_pairwise]
@@ -54,6 +61,10 @@ def _measured(spec: Spec, criterion: Criterion, records: Records) -> Any:
 
 
 def orders_record(spec: Spec, records: Records) -> dict[str, Record]:
+    """Build the `orders` record of what pairwise judges said in each order of a pair.
+
+    Return {} if the run has no pairwise judge.
+    """
     rows = [
         row | dict(zip(("shown_first", "shown_second"), ORDERS.get(row["code"], ())))
         for criterion in spec.criteria
@@ -64,7 +75,10 @@ def orders_record(spec: Spec, records: Records) -> dict[str, Record]:
 
 
 def _sample(job: Job, criterion: Criterion, records: Records, measured: Any) -> Iterator[dict[str, Any]]:
-    """A row for every observation, or none. As with all labels, a new sample counts after `judges validate`."""
+    """Yield a row of the `sample` record for every observation, or nothing if no labelled sample fits this run.
+
+    As with all labels, a new sample counts only after `judges validate`.
+    """
     labels, since = Labels(job.store, slug(job.name), criterion), validated_at(job.store, job.name, criterion)
     samples = [each for each in labels.samples() if "population" in each and stamped(each["name"]) <= since]
     if not samples and not (criterion.is_pairwise and "baseline_outputs" in records):

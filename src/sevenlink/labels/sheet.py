@@ -1,4 +1,4 @@
-"""The label file: cells that a spreadsheet shows as text and saves unchanged, and reading them back."""
+"""Writes and reads the label file, whose cells a spreadsheet must show as text and save unchanged."""
 
 import csv
 import re
@@ -21,7 +21,7 @@ _FOR_A = {"a": 1.0, "output_a": 1.0, "b": 0.0, "output_b": 0.0, "tie": 0.5}
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?(e[+-]?\d+)?")
 
 Said = bool | float
-"""Pass or fail; or a grade; or, of a pair, A's share of the win."""
+"""A parsed label: pass or fail, a grade, or for a pair the share of the win that goes to output A."""
 
 
 def normal(text: str) -> str:
@@ -29,12 +29,18 @@ def normal(text: str) -> str:
 
 
 class Grades(NamedTuple):
+    """Parses the labels that people write for one criterion."""
+
     criterion: Criterion
     digits_are_verdicts: bool
 
     @classmethod
     def of(cls, criterion: Criterion, written: set[str]) -> "Grades":
-        """On a scale, 1 and 0 are grades, unless they are all the numbers there are and do not both lie on it."""
+        """Choose how to read labels, given all the label texts in a file.
+
+        For a judge with a scale, 1 and 0 are grades, unless they are the only numbers written and one of them lies
+        outside the scale.
+        """
         numbers = {text for text in written if _NUMBER.fullmatch(text)}
         if criterion.range is None:
             return cls(criterion, True)
@@ -43,14 +49,14 @@ class Grades(NamedTuple):
 
     @property
     def wanted(self) -> str:
+        """The labels that people may write, as a phrase for messages."""
         if self.criterion.is_pairwise:
             return "A, B or tie"
-        return "pass or fail" + (
-            ", or a grade from {:g} to {:g}".format(*scale) if (scale := self.criterion.range) else ""
-        )
+        scale = self.criterion.range
+        return "pass or fail" + (", or a grade from {:g} to {:g}".format(*scale) if scale else "")
 
     def read(self, text: str) -> Said:
-        """Raises ValueError with advice."""
+        """Parse one label as a person wrote it. Raise ValueError, with advice, if it is not valid."""
         word, scale = normal(text), self.criterion.range
         if self.criterion.is_pairwise:
             if word in _FOR_A:
@@ -58,14 +64,15 @@ class Grades(NamedTuple):
         elif self.digits_are_verdicts and word in _DIGITS:
             return _DIGITS[word]
         elif scale and _NUMBER.fullmatch(word):
-            if scale[0] <= (grade := float(word.replace(",", "."))) <= scale[1]:
+            grade = float(word.replace(",", "."))
+            if scale[0] <= grade <= scale[1]:
                 return grade
         elif word in VERDICTS:
             return VERDICTS[word]
         raise ValueError(f"{clip(text.strip(), 40)!r} is no label. Use {self.wanted}, or leave it blank")
 
     def fields(self, said: Said, output: Output) -> dict[str, Any]:
-        """The columns of the labels record. A pair's score is this run's share of the win."""
+        """Convert a parsed label to columns of the labels record. A pair's score is this run's share of the win."""
         if isinstance(said, bool):
             return {"label": said, "score": None, "scale": None}
         score = 1 - said if output.is_first is False else said
@@ -73,7 +80,7 @@ class Grades(NamedTuple):
 
 
 def as_written(label: dict[str, Any], output: Output) -> str:
-    """A stored label in the words that would store it again."""
+    """Return a stored label as a person would type it: pass, fail, a grade, A, B or tie."""
     if label["score"] is None:
         return "pass" if label["label"] else "fail"
     if output.is_first is None:
@@ -92,6 +99,8 @@ _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠']")
 
 
 class Row(NamedTuple):
+    """One row that was read from a label file."""
+
     number: int
     case_id: str
     shown: dict[str, str]  # those of SHOWN that the file has, as `plain` gives them
@@ -99,18 +108,20 @@ class Row(NamedTuple):
     note: str | None
 
 
-def _spelt(text: str) -> str:
-    """Control characters are spelt out, except for line breaks and tabs."""
+def _escaped(text: str) -> str:
+    """Return the text with control characters escaped, except for line breaks and tabs."""
     lines = re.split(r"\r\n?|\n", text)
     return "\n".join("\t".join(map(printable, line.split("\t"))) for line in lines).strip()
 
 
 def is_long(text: str) -> bool:
+    """Return whether a text is too long for a spreadsheet's cell."""
     return len(text.encode("utf-16-le")) > 2 * CELL_LENGTH
 
 
 def text_of(part: str) -> str:
-    return "" if part == "null" else _spelt(as_text(loads(part)))
+    """Convert a part of an output from JSON to the text that people are shown."""
+    return "" if part == "null" else _escaped(as_text(loads(part)))
 
 
 def _cell(text: str) -> str:
@@ -124,21 +135,23 @@ def _cell(text: str) -> str:
 
 
 def plain(cell: str) -> str:
-    """A cell without what saving it may add or drop: the leading apostrophe, outer spaces and the kind of line end."""
-    return unicodedata.normalize("NFC", _spelt(cell).lstrip("'").strip())
+    """Normalise a cell by removing what saving may change: a leading apostrophe, outer spaces and line endings."""
+    return unicodedata.normalize("NFC", _escaped(cell).lstrip("'").strip())
 
 
 def cells(output: Output) -> dict[str, str]:
+    """Return an output's cells by column name, escaped so that a spreadsheet keeps them as text."""
     return {name: _cell(text_of(part)) for name, part in output.shown.items()}
 
 
 def write(path: Path, outputs: Sequence[Output]) -> None:
+    """Write outputs to a CSV file for labelling. A file that may hold someone's work is not overwritten."""
     if path.suffix.lower() != ".csv":
         raise ConfigError("bad_name", f"{path}: a label file is written as CSV, so give it a name that ends in .csv")
     if path.exists() and not _is_untouched(path):
         advice = f"Keep it, and write this sample to a new file, as with --out {path.with_stem(f'more-{path.stem}')}"
         raise ConfigError("file_exists", f"{path} exists, and may hold someone's work. {advice}")
-    rows = [{"case_id": _cell(_spelt(output.case_id)), **cells(output)} for output in outputs]
+    rows = [{"case_id": _cell(_escaped(output.case_id)), **cells(output)} for output in outputs]
     shown = [name for name in SHOWN if name in rows[0] and (name != "context" or any(row[name] for row in rows))]
     columns = ["case_id", *shown, "label", "note"]
     try:
@@ -151,11 +164,12 @@ def write(path: Path, outputs: Sequence[Output]) -> None:
 
 
 def has_outputs(columns: Collection[str]) -> bool:
+    """Return whether these columns show the output, or both outputs of a pair."""
     return "output" in columns or ("output_a" in columns and "output_b" in columns)
 
 
 def _is_untouched(path: Path) -> bool:
-    """Whether the file is one of ours in which nobody has written yet."""
+    """Return whether the file is an exported label file in which nobody has written yet."""
     try:
         records = [record for _, record in _records(path, {})[0]]
     except ConfigError:
@@ -175,7 +189,10 @@ def _records(path: Path, options: dict[str, Any]) -> tuple[list[tuple[int, dict[
 
 
 def read(path: Path, options: dict[str, Any], criterion: Criterion) -> tuple[list[Row], Grades, list[str]]:
-    """The rows, blank labels included; how labels were read; and any warnings. `options` are the table reader's."""
+    """Read a label file, and return its rows (unlabelled ones too), the label parser used, and any warnings.
+
+    `options` are passed to the table reader.
+    """
     records, warnings = _records(path, options)
     columns = {name for _, record in records for name in record}
     for name in ("case_id", "label"):
@@ -199,6 +216,7 @@ def read(path: Path, options: dict[str, Any], criterion: Criterion) -> tuple[lis
 
 
 def refuse(path: Path, problems: list[str], advice: str = "") -> None:
+    """If there are any problems, raise an error that lists the first five."""
     if problems:
         more = [f"{path}: and {len(problems) - 5:,} more"] if len(problems) > 5 else []
         lines = [*(f"{path}, {problem}." for problem in problems[:5]), *more, f"Nothing was imported. {advice}".strip()]

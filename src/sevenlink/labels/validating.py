@@ -1,4 +1,4 @@
-"""Sets a judge's verdicts beside people's labels, and keeps the pairs as that judge's validation."""
+"""Compares a judge's verdicts with people's labels, and stores the pairs as that judge's validation."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -39,7 +39,10 @@ _FIGURES = ("estimate", "lower", "upper", "bar", "method")
 def validate(
     judged: Judged, spec: Spec, progress: Callable[[Progress], None], *, this_run_only: bool, save: bool = True
 ) -> dict[str, Any]:
-    """`spec` is the run's, under the policy whose bar applies."""
+    """Measure how well a judge agrees with people's labels, and return the report.
+
+    `spec` is the run's spec, with the policy whose bar the judge must meet.
+    """
     name = judged.criterion.name
     labels = {content: row | said(row, judged.criterion) for content, row in judged.labels.current().items()}
     paired = {label["content"]: label for label in _in_run(judged, labels)}
@@ -94,7 +97,7 @@ def _verdict(criterion: Criterion, passed: float, score: float) -> Label:
 
 
 def _in_run(judged: Judged, labels: dict[str, Label]) -> Iterator[Label]:
-    """The labels of this run's outputs, with the verdicts that it recorded."""
+    """Yield the labels of this run's outputs, each with the verdict that the run recorded."""
     series = judged.scores.series(judged.criterion.name)
     verdicts, scores = series.passed.ravel(), series.values.ravel()
     reasons = judged.scores.measured(judged.criterion, "reason")["reason"]
@@ -105,7 +108,10 @@ def _in_run(judged: Judged, labels: dict[str, Label]) -> Iterator[Label]:
 
 
 def _judge_again(judged: Judged, judge: Evaluator, state: RunState, labels: list[Label]) -> Iterator[Label]:
-    """Labels of other runs' outputs, with this judge's verdicts: cached, or called within the suite's limits."""
+    """Yield the labels of other runs' outputs, each with this judge's verdict.
+
+    A verdict comes from the cache, or from a new call within the suite's limits.
+    """
     declared, name = judged.bundle.document("suite"), judge.criterion
     why = f"{count(len(labels), 'labelled output')} from other runs must be judged, or left out with --this-run-only"
     try:
@@ -135,7 +141,10 @@ def _judge_again(judged: Judged, judge: Evaluator, state: RunState, labels: list
 
 
 def _clustered(judged: Judged, labels: list[Label]) -> Iterator[Label]:
-    """Labels are related if their cases share a cluster, and also if they are of one case's replicates or reruns."""
+    """Yield each label with its cluster's id.
+
+    Labels share a cluster if their cases do, or if they are of replicates or reruns of one case.
+    """
     groups = dict(judged.bundle.record("cases").rows("case_id", "group_id"))
     per_case = Counter(label["case_id"] for label in labels)
     for label in labels:

@@ -1,4 +1,4 @@
-"""Users' files as text, JSON and archives, within the stated limits."""
+"""Reads users' files as text, JSON and archives, within the stated limits."""
 
 import codecs
 import io
@@ -22,7 +22,8 @@ class _RepeatedKey(Exception):
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(members := dict(pairs)) < len(pairs):
+    members = dict(pairs)
+    if len(members) < len(pairs):
         for key, value in pairs:
             if members[key] != value:
                 raise _RepeatedKey(key)
@@ -34,7 +35,7 @@ _JSON = json.JSONDecoder(parse_constant=lambda _: None, object_pairs_hook=_objec
 
 
 def fetch(url: str, reason: str) -> BinaryIO:
-    """A private copy of a file or of any fsspec URL, so that what is hashed is what is parsed."""
+    """Copy a file or fsspec URL to a temporary file, so that the same bytes are hashed and parsed."""
     from fsspec.core import url_to_fs
 
     url = reveal_url(url) if "://" in url else url
@@ -55,7 +56,10 @@ def fetch(url: str, reason: str) -> BinaryIO:
 
 
 def decode(data: bytes, name: str, encoding: str | None = None) -> tuple[str, list[str]]:
-    """The text of a whole file, with no byte-order mark and with `\\n` for every line end, and any warnings."""
+    """Decode a whole file, and return its text and any warnings.
+
+    The byte-order mark is dropped, and every line ends in `\\n`.
+    """
     stream, warnings = open_text(io.BytesIO(data), name, encoding)
     try:
         return stream.read().removeprefix("\ufeff"), warnings
@@ -64,7 +68,7 @@ def decode(data: bytes, name: str, encoding: str | None = None) -> tuple[str, li
 
 
 def open_text(file: BinaryIO, name: str, encoding: str | None = None) -> tuple[io.TextIOWrapper, list[str]]:
-    """A text stream over `file`, and any warnings. Reading it may raise UnicodeError."""
+    """Return a text stream over `file`, and any warnings. Reading the stream may raise UnicodeError."""
     chosen, warnings = encoding or _encoding(file, name), []
     if not encoding and chosen == "cp1252":
         warnings.append(f"{name} is not UTF-8 and was read as Windows-1252. If letters look wrong, save it as UTF-8.")
@@ -77,7 +81,7 @@ def open_text(file: BinaryIO, name: str, encoding: str | None = None) -> tuple[i
 
 class _Borrowed(io.TextIOWrapper):
     def close(self) -> None:
-        """Leaves the file open for its owner."""
+        """Do nothing, so that the underlying file stays open for its owner."""
 
 
 def _encoding(file: BinaryIO, name: str) -> str:
@@ -108,14 +112,14 @@ def too_large(where: str, what: str, limit: int) -> ConfigError:
 
 
 def is_one_object(file: BinaryIO, name: str) -> bool:
-    """Whether a `.json` file holds one object, and neither an array nor an object a line."""
+    """Return whether a `.json` file holds a single object, rather than an array or one object per line."""
     file.seek(0)
     head = file.read(limits.CASE_BYTES + 4096).replace(b"\0", b"") if name.lower().endswith(".json") else b""
     return bool(re.match(rb"[\s\xef\xbb\xbf\xfe\xff]*\{", head)) and not re.search(rb"\}[ \t]*[\r\n]\s*\{", head)
 
 
 def read_document(file: BinaryIO, name: str, encoding: str | None = None) -> tuple[Any, list[str]]:
-    """A file that is one JSON document, and any warnings."""
+    """Parse a file that is one JSON document, and return the value and any warnings."""
     if file.seek(0, io.SEEK_END) > limits.DOCUMENT_BYTES:
         raise too_large(name, "a JSON document (JSONL has no such limit)", limits.DOCUMENT_BYTES)
     file.seek(0)
@@ -124,7 +128,7 @@ def read_document(file: BinaryIO, name: str, encoding: str | None = None) -> tup
 
 
 def parse_json(text: str, name: str, line: int | None = None) -> Any:
-    """A JSON document, or the one on `line` of a file. NaN and Infinity become None."""
+    """Parse JSON within the limits. NaN and Infinity become None. `name` and `line` locate the text in errors."""
     if len(text) > limits.DOCUMENT_VALUES and sum(map(text.count, ",[{")) > limits.DOCUMENT_VALUES:
         raise ConfigError("too_large", f"{name}: over the limit of {limits.DOCUMENT_VALUES:,} values. Use JSONL.")
     try:
@@ -149,21 +153,25 @@ def parse_json(text: str, name: str, line: int | None = None) -> Any:
 
 
 def too_deep(value: Any, text: str) -> bool:
-    """Whether a value, of which `text` is the JSON, nests past the limit."""
+    """Return whether a value is nested more deeply than the limit. `text` is its JSON, used for a quick check."""
     if len(text) <= 2 * limits.NESTING_DEPTH:
         return False
     if len(text) < 4096 and text.count("[") + text.count("{") <= limits.NESTING_DEPTH:  # quicker than a walk
         return False
     level = [value]
     for _ in range(limits.NESTING_DEPTH + 1):
-        if not (level := [item for item in level if isinstance(item, _CONTAINERS)]):
+        level = [item for item in level if isinstance(item, _CONTAINERS)]
+        if not level:
             return False
         level = [child for item in level for child in (item.values() if isinstance(item, dict) else item)]
     return True
 
 
 def open_archive(file: BinaryIO, name: str) -> zipfile.ZipFile:
-    """A zip file whose declared sizes are within the limits. Nothing is unpacked beyond its declared size."""
+    """Open a zip file, and refuse it if its declared sizes are over the limits.
+
+    Nothing is unpacked beyond its declared size.
+    """
     archive = zipfile.ZipFile(file)
     if sum(member.file_size for member in archive.infolist()) > limits.UNPACKED_BYTES:
         raise too_large(name, "the unpacked archive", limits.UNPACKED_BYTES)

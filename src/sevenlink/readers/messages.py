@@ -1,6 +1,6 @@
-"""Reads messages into the form of core/transcript.py: that form, OpenAI's (chat and responses), and Anthropic's.
+"""Converts messages to the form of core/transcript.py, from that form, OpenAI's (chat and responses) or Anthropic's.
 
-What could be a tool call and is not understood is refused, because dropping it could pass a forbidden call.
+Anything that could be a tool call and is not understood is refused, because dropping it could pass a forbidden call.
 """
 
 import re
@@ -31,7 +31,10 @@ _KEYS_WITHOUT_CALLS = ("tool_choice", "tool_call_id", "parallel_tool_calls")
 
 
 def read_messages(given: Any) -> Transcript:
-    """`given` is JSON: a list, or a request or a response that holds one. A ValueError says what is wrong with it."""
+    """Convert a list of messages, or a request or response that holds one, to a transcript.
+
+    Raise ValueError with the cause if it cannot be read.
+    """
     items = _items(json_within(given))
     if len(items) > limits.TRANSCRIPT_MESSAGES:
         raise ValueError(f"there are more than {limits.TRANSCRIPT_MESSAGES:,} messages, which is the limit")
@@ -45,7 +48,7 @@ def read_messages(given: Any) -> Transcript:
 
 
 def json_within(value: Any) -> Any:
-    """Arguments, and messages in a table's cell, are JSON within text. What is not JSON stays as it is."""
+    """Parse a string that holds JSON, as tool arguments and table cells do. Return any other value unchanged."""
     if isinstance(value, str):
         with suppress(ValueError, TypeError):
             return from_json(value, allow_inf_nan=False)
@@ -58,7 +61,8 @@ def _items(given: Any) -> list[Any]:
     if isinstance(given, dict):
         if "role" in given:
             return [given]
-        if isinstance(items := given.get("messages", given.get("output")), list):
+        items = given.get("messages", given.get("output"))
+        if isinstance(items, list):
             prompt = given.get("system") or given.get("instructions")
             return [{"role": "system", "content": prompt}, *items] if prompt else items
     raise ValueError(f"expected a list of messages, not {clip(as_text(given), 60)}")
@@ -71,7 +75,7 @@ def _object(value: Any, what: str) -> dict[str, Any]:
 
 
 def _unwrapped(item: dict[str, Any]) -> dict[str, Any]:
-    """LangChain's `messages_to_dict` and `dumpd` put a message inside another object."""
+    """Return the message inside the wrapper that LangChain's `messages_to_dict` or `dumpd` adds, if there is one."""
     inner = item.get("kwargs" if "lc" in item else "data")
     return inner if isinstance(inner, dict) and {"type", "content"} <= inner.keys() and "role" not in item else item
 
@@ -85,10 +89,11 @@ def _message(role: str, content: str = "", **more: Any) -> Message:
 
 
 def read_arguments(given: Any) -> Any:
-    """An object, where the arguments are one or are the JSON text of one. Free text stays text."""
+    """Return a tool call's arguments as an object if they are one, or are the JSON of one. Free text stays text."""
     if given is None or given == "":
         return {}
-    return value if isinstance(value := json_within(given), dict) else given
+    value = json_within(given)
+    return value if isinstance(value, dict) else given
 
 
 def _call(call_id: Any, name: Any, arguments: Any) -> dict[str, Any]:
@@ -109,7 +114,7 @@ def _result(call_id: Any, content: Any, error: Any = False, name: Any = None) ->
 
 
 def _text(content: Any) -> str:
-    """A tool may return any JSON, or blocks of text."""
+    """Convert a message's content to text. The content may be any JSON value, or a list of text blocks."""
     if isinstance(content, list) and content and all(_block_text(each) is not None for each in content):
         return "\n".join(_block_text(each) or "" for each in content)
     return "" if content is None else as_text(content)
@@ -119,7 +124,8 @@ def _block_text(block: Any) -> str | None:
     kind = as_text(block.get("type")) if isinstance(block, dict) else ""
     if kind in ("image", "input_image", "image_url") and {"source", "image_url", "file_id"} & set(block):
         return "[image]"
-    return as_text(block[key]) if (key := _TEXT_BLOCKS.get(kind)) and key in block else None
+    key = _TEXT_BLOCKS.get(kind)
+    return as_text(block[key]) if key and key in block else None
 
 
 def _read_item(item: dict[str, Any]) -> Iterator[Message]:
@@ -139,7 +145,10 @@ def _read_item(item: dict[str, Any]) -> Iterator[Message]:
 
 
 def _read_call_item(kind: str, item: dict[str, Any]) -> Iterator[Message]:
-    """A call in the Responses API. A hosted tool, as in `web_search_call`, has its name in its type."""
+    """Yield the messages for a tool call of the Responses API: the call, and its result if the item has one.
+
+    A hosted tool takes its name from the item's type, as in `web_search_call`.
+    """
     is_named = kind in ("function_call", "custom_tool_call", "mcp_call", "tool_call")
     name = item.get("name") if is_named else kind.removesuffix("_call")
     arguments = _first(item, "arguments", "input", "action", "operation", "args")
@@ -148,13 +157,15 @@ def _read_call_item(kind: str, item: dict[str, Any]) -> Iterator[Message]:
     call_id = item.get("call_id", item.get("id"))
     yield _message("assistant", tool_calls=[_call(call_id, name, arguments)])
     failed = item.get("error") or item.get("status") == "failed"
-    if (outcome := _first(item, "error", "output", "outputs", "results")) is not None or failed:
+    outcome = _first(item, "error", "output", "outputs", "results")
+    if outcome is not None or failed:
         yield _result(call_id, outcome, failed)
 
 
 def _read_message(item: dict[str, Any]) -> Iterator[Message]:
     stated = as_text(item.get("role") or item.get("type") or "")
-    if (role := _ROLES.get(stated.lower())) is None:
+    role = _ROLES.get(stated.lower())
+    if role is None:
         raise ValueError(f"{clip(stated, 40)!r} is no role or type that can be read" if stated else "it has no role")
     if other := next((key for key in _OTHER_FORMS if item.get(key)), None):
         raise _other_form(other)
@@ -172,13 +183,17 @@ def _read_message(item: dict[str, Any]) -> Iterator[Message]:
 
 
 def _listed_calls(item: dict[str, Any]) -> list[dict[str, Any]]:
-    if not isinstance(listed := item.get("tool_calls") or [], list):
+    listed = item.get("tool_calls") or []
+    if not isinstance(listed, list):
         raise ValueError("its tool_calls are not a list")
     return [_listed_call(each) for each in [*listed, *filter(None, [item.get("function_call")])]]
 
 
 def _calls_elsewhere(item: dict[str, Any]) -> list[dict[str, Any]]:
-    """Of a message that lists none. LangChain keeps a provider's own keys in `additional_kwargs`."""
+    """Return the tool calls that LangChain keeps in `additional_kwargs`, for a message that lists none itself.
+
+    Raise ValueError if an unknown key may hold calls.
+    """
     more = _object(item.get("additional_kwargs") or {}, "its additional_kwargs")
     if calls := _listed_calls(more):
         return calls
@@ -199,7 +214,7 @@ def _listed_call(given: Any) -> dict[str, Any]:
 
 
 def _read_blocks(role: str, blocks: list[Any], listed: list[dict[str, Any]], reasoning: str) -> Iterator[Message]:
-    """A tool's result, which Anthropic puts among the blocks, becomes a message of its own."""
+    """Convert content blocks to messages. A tool's result, which Anthropic puts in a block, becomes its own message."""
     texts, thoughts, calls = list[str](), [reasoning] if reasoning else [], list[dict[str, Any]]()
     listed_ids = {call["id"] for call in listed if "id" in call}
 
@@ -213,7 +228,8 @@ def _read_blocks(role: str, blocks: list[Any], listed: list[dict[str, Any]], rea
         if block.get("type") == "non_standard":  # LangChain's wrapper for a provider's own block
             block = _object(block.get("value"), "a part of its content")
         kind = as_text(block.get("type") or "")
-        if (text := _block_text(block)) is not None:
+        text = _block_text(block)
+        if text is not None:
             texts.append(text)
         elif kind == "thinking":
             thoughts.append(_text(block.get("thinking")))

@@ -1,4 +1,7 @@
-"""The one table reader behind datasets, labels and imports. It streams, and it never retypes text."""
+"""Reads JSON, CSV, xlsx and Parquet tables for datasets, labels and imports.
+
+Rows are streamed, and text is never converted to another type.
+"""
 
 import csv
 import json
@@ -48,10 +51,10 @@ def read_table(
     delimiter: str | None = None,
     sheet: str | None = None,
 ) -> "Table":
-    """Reads a seekable file in the format of `name`'s suffix.
+    """Open a seekable file as a table, in the format that the suffix of `name` indicates.
 
-    The `wanted` column names find the header under a title. A column that matches one of them apart from
-    letter case and spacing comes back in the wanted spelling.
+    The `wanted` column names help to find a header that stands below a title. A column that differs from a wanted name
+    only in letter case and spacing is renamed to that name.
     """
     table = Table(file, name, wanted)
     match _FORMATS.get(PurePath(name).suffix.lower()):
@@ -73,7 +76,9 @@ def is_table(name: str) -> bool:
 
 
 def as_id(value: Any) -> str | None:
-    """A cell as an id, or None if it is blank. Spreadsheets and data frames turn 7 into 7.0."""
+    """Convert a cell to an id, or None if it is blank. 7.0 becomes "7", since spreadsheets and data frames add the
+    ".0".
+    """
     if value is None:
         return None
     if type(value) is str and value.isascii():
@@ -82,12 +87,12 @@ def as_id(value: Any) -> str | None:
     return (text if text.isascii() else storable(unicodedata.normalize("NFC", text))) or None
 
 
-def _loose(column: str) -> str:
+def _normal_name(column: str) -> str:
     return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", column).strip().casefold())
 
 
 class Table:
-    """`warnings` and `delimiter` are complete once the rows are consumed."""
+    """A table that is being read row by row. `warnings` and `delimiter` are final only once `rows` is exhausted."""
 
     rows: Rows  # each with its line or row number as the user sees it
     typed = False  # whether values keep their JSON types; otherwise every cell is text, and "" when blank
@@ -98,26 +103,34 @@ class Table:
 
     def __init__(self, file: BinaryIO, name: str, wanted: Collection[str]) -> None:
         self.file, self.name, self.wanted = file, name, wanted
-        self.spelling = {_loose(column): column for column in wanted}
+        self.wanted_by_normal_name = {_normal_name(column): column for column in wanted}
         self.warnings: list[str] = []
-        self.as_is: set[str] = set()  # keys that are known to need no respelling
+        self.as_is: set[str] = set()  # keys that are known to need no renaming
 
     def error(self, cause: str, row: int | None = None) -> ConfigError:
         return ConfigError("bad_table", f"{self.name}{f', row {row}' if row else ''}: {cause}.")
 
     def columns(self, header: Collection[str], row: int) -> list[str]:
-        """The header in the wanted spelling. An exact match wins, so `Label` may stand beside `label`."""
-        spelt = {column: self.spelling.get(_loose(column), column.strip()) for column in header}
-        names = [column if column in self.wanted or spelt[column] in spelt else spelt[column] for column in header]
+        """Return the column names, with near matches renamed to the wanted names.
+
+        An exact match wins, so `Label` may stand beside `label`.
+        """
+        renamed = {column: self.wanted_by_normal_name.get(_normal_name(column), column.strip()) for column in header}
+        names = [
+            column if column in self.wanted or renamed[column] in renamed else renamed[column] for column in header
+        ]
         if twice := [column for column, count in Counter(names).items() if column and count > 1]:
             raise self.error(f"two columns are named {twice[0]!r}. Rename one", row)
         return names
 
     def likeness(self, cells: Iterable[str]) -> tuple[int, int, bool]:
-        """Orders rows by their likeness to a header: by wanted names, then by being no title or `Key:,value`."""
-        found = [name for cell in cells if (name := _loose(cell.strip(' "')))]
+        """Return a sort key for how much a row looks like the header.
+
+        The number of wanted names counts first, and then that the row is neither a title nor a `Key:,value` note.
+        """
+        found = [name for cell in cells if (name := _normal_name(cell.strip(' "')))]
         is_a_note = bool(found) and found[0].endswith(":") and not found[-1].endswith(":")
-        return len(self.spelling.keys() & found), min(len(set(found)), 2), not is_a_note
+        return len(self.wanted_by_normal_name.keys() & found), min(len(set(found)), 2), not is_a_note
 
     def lines(self, encoding: str | None) -> Iterator[str]:
         stream, notes = files.open_text(self.file, self.name, encoding)
@@ -135,13 +148,16 @@ class Table:
             raise files.too_large(f"{self.name}, row {row}", "the row", limits.CASE_BYTES)
 
     def record(self, value: Any, row: int) -> dict[str, Any]:
+        """Check that a JSON row is an object, and return it with near matches renamed to the wanted column names."""
         if type(value) is not dict:
             raise self.error(f'expected an object such as {{"id": ...}}, found {json.dumps(value)[:40]}', row)
         if value.keys() <= self.as_is:
             return value
         names = self.columns(value, row)
         self.as_is.update(
-            key for key in value if key in self.wanted or (key == key.strip() and _loose(key) not in self.spelling)
+            key
+            for key in value
+            if key in self.wanted or (key == key.strip() and _normal_name(key) not in self.wanted_by_normal_name)
         )
         return dict(zip(names, value.values()))
 
@@ -151,7 +167,10 @@ class Table:
             yield row, self.record(value, row)
 
     def json(self, encoding: str | None) -> Rows:
-        """One document or one object a line, whatever the suffix says: tools disagree about which is `.json`."""
+        """Yield the rows of a JSON document or of JSON Lines.
+
+        The content decides which it is, because tools use `.json` for both.
+        """
         self.file.seek(0)
         is_an_array = re.match(rb"[\s\0\xef\xbb\xbf\xfe\xff]*\[", self.file.read(4096))
         if is_an_array or files.is_one_object(self.file, self.name):
@@ -166,13 +185,15 @@ class Table:
                 yield row, self.record(files.parse_json(line, self.name, row), row)
 
     def unwrapped(self, document: dict[str, Any]) -> list[Any]:
-        """The rows of an object such as `{"version": 1, "data": [...]}`, unless it is more like a row itself."""
+        """Return the rows inside an object such as `{"version": 1, "data": [...]}`, or the object if it is itself a
+        row.
+        """
         own = self.likeness(document)[0]
         lists = [
             key
             for key, value in document.items()
             if isinstance(value, list) and value and isinstance(value[0], dict)
-            if _loose(key) not in self.spelling and self.likeness(value[0])[0] >= own
+            if _normal_name(key) not in self.wanted_by_normal_name and self.likeness(value[0])[0] >= own
         ]
         if not lists:
             return [document] if own or [] not in document.values() else []
@@ -190,6 +211,7 @@ class Table:
             yield row, self.record(files.parse_json(line, self.name, row), row)
 
     def csv(self, encoding: str | None, delimiter: str | None) -> Rows:
+        """Yield the rows of a CSV file, after finding its header and, unless it is given, its delimiter."""
         delimiter = "\t" if delimiter in ("\\t", "tab") else delimiter
         if delimiter and (len(delimiter) != 1 or delimiter in '"\r\n'):
             raise self.error(f"`delimiter` must be one character, such as ';', not {delimiter!r}")
@@ -212,12 +234,14 @@ class Table:
         yield from self.grid(self.split(chain(head[start:], lines), start, delimiter), ragged=False)
 
     def split(self, lines: Iterable[str], skipped: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+        """Parse CSV lines into numbered lists of cells. `skipped` is the number of lines above the header."""
         row, size = skipped + 1, 0
 
         def within_limit() -> Iterator[str]:
             nonlocal size
             for line in lines:
-                if (size := size + len(line)) > limits.CASE_BYTES:
+                size += len(line)
+                if size > limits.CASE_BYTES:
                     raise files.too_large(
                         f"{self.name}, row {row}", "the row, or an unclosed quote,", limits.CASE_BYTES
                     )
@@ -233,11 +257,15 @@ class Table:
             raise self.error(f'broken quoting ({error}). Quote the whole cell, and write " in it as ""', row) from None
 
     def note_skipped(self, any_text: bool, count: int) -> None:
+        """Warn if the `count` rows that were skipped above the header held any text."""
         if any_text:
             self.warnings.append(f"{self.name}: took row {count + 1} as the header and skipped the text above it.")
 
     def grid(self, rows: Iterator[tuple[int, list[str]]], *, ragged: bool) -> Rows:
-        """Names the cells under a header. Only a sheet, where cells cannot shift, may be `ragged` at will."""
+        """Take the first row as the header, and yield each later row as a dict by column name.
+
+        `ragged` allows rows of any length, which is safe only in a workbook, where cells cannot shift.
+        """
         row, header = next(rows, (1, []))
         names = self.columns(header, row)
         width = max((at + 1 for at, column in enumerate(names) if column), default=0)
@@ -271,14 +299,14 @@ class Table:
             )
 
 
-# Users' Parquet files, which may unpack to far more than their size suggests.
+# Reading Parquet. A file may unpack to far more than its size suggests, so it is read in bounded batches.
 
 
 _BATCH_BYTES = 64 * limits.MB
 
 
 def json_rows(file: BinaryIO, name: str) -> Iterator[str]:
-    """Each row as a JSON object. The limits are checked before the first one."""
+    """Yield each row of a Parquet file as JSON text. The size limits are checked before the first row is yielded."""
     try:
         source = pq.ParquetFile(file, buffer_size=limits.MB, pre_buffer=False)
         if source.metadata.num_rows > limits.PARQUET_ROWS:
@@ -291,7 +319,8 @@ def json_rows(file: BinaryIO, name: str) -> Iterator[str]:
 
         unpacked = 0
         for batch in batches():  # a value that many rows share is stored once, so the footer does not tell
-            unpacked += (size := batch.get_total_buffer_size())
+            size = batch.get_total_buffer_size()
+            unpacked += size
             if size > 2 * limits.CASE_BYTES * len(batch):
                 raise too_large(name, "a row", limits.CASE_BYTES)
             if unpacked > limits.UNPACKED_BYTES:
@@ -304,7 +333,7 @@ def json_rows(file: BinaryIO, name: str) -> Iterator[str]:
 
 
 def _batch_size(group: Any, name: str) -> int:
-    """How many rows of a row group to unpack at a time, given that one value could be as large as its column."""
+    """Return how many rows of a row group to unpack at a time, given that one value could be as large as its column."""
     columns = [group.column(at) for at in range(group.num_columns)]
     sizes = [column.total_uncompressed_size + 4 * column.num_values for column in columns]
     if sum(sizes) > 2 * limits.CASE_BYTES * max(group.num_rows, 1):

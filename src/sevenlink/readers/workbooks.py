@@ -1,4 +1,4 @@
-"""The rows of an xlsx workbook, as a spreadsheet program shows them."""
+"""Reads the rows of an xlsx workbook as a spreadsheet program shows them, within limits on memory."""
 
 import re
 import warnings
@@ -16,27 +16,31 @@ if TYPE_CHECKING:
     from sevenlink.readers.tables import Rows, Table
 
 
-# Bounds what openpyxl holds in memory: it makes an object of every XML element, far larger than its bytes.
-
-
 _ITEM_TAG = re.compile(rb"(</?(?:\w{1,20}:)?(?:row|si)\b[^<>]{0,1000}>)")
 _ATTRIBUTES_PER_ELEMENT = 8  # that cost as much memory as one
 
 
 class BoundedParts(zipfile.ZipFile):
-    """A workbook's archive, which checks each part when it is first opened. A part that is not read may be any size."""
+    """A workbook's zip archive that checks each member against the limits when it is first opened.
+
+    This bounds the memory of openpyxl, which makes an object of every XML element, far larger than its bytes.
+    A member that is never read may have any size.
+    """
 
     def __init__(self, file: BinaryIO, name: str) -> None:
         super().__init__(file)
         self._name, self._checked = name, set[Any]()
 
     def read(self, name: Any, pwd: bytes | None = None) -> bytes:
-        """openpyxl parses such a part whole."""
+        """Check a member against the limits and return its bytes. openpyxl holds all of such a member in memory."""
         self._check(name, is_streamed=False)
         return super().read(name, pwd)
 
     def open(self, name: Any, *arguments: Any, **options: Any) -> IO[bytes]:
-        """Of such a part, openpyxl lets go of each row or shared string when it ends, and of nothing else."""
+        """Check a member against the limits and open it for streaming.
+
+        While streaming, openpyxl frees each finished row or shared string, but nothing else.
+        """
         self._check(name, is_streamed=True)
         return super().open(name, *arguments, **options)
 
@@ -68,11 +72,12 @@ class BoundedParts(zipfile.ZipFile):
 
 
 def _whole_tags(part: IO[bytes]) -> Iterator[bytes]:
-    """Blocks that do not end within an item's tag."""
+    """Yield an XML file in blocks, cut so that no tag of a row or shared string is split between two blocks."""
     rest = b""
     while block := part.read(limits.MB):
         block = rest + block
-        cut = at if (at := block.rfind(b"<", -1100)) >= 0 else len(block)
+        at = block.rfind(b"<", -1100)
+        cut = at if at >= 0 else len(block)
         yield block[:cut]
         rest = block[cut:]
     yield rest
@@ -83,12 +88,13 @@ def _elements(xml: bytes) -> float:
 
 
 _PERCENT_FORMAT = re.compile(r'[^"\\]*%.*')  # a quoted or escaped % does not scale the number
-# In a sheet's XML. A formula that gave empty text has the type "str".
+# These find merged cells, and formulas with no saved value, in a sheet's XML. A formula that gave "" has type "str".
 _MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]{1,3})(\d+):[A-Z]+(\d+)"')
 _UNCALCULATED = re.compile(rb'<c r="(\w+)"(?![^<>]*t="str")[^<>]*><f[^<]*(?:</f>)?(?:<v ?/>|<v></v>)?</c>')
 
 
 def sheet_rows(table: "Table", sheet: str | None) -> "Rows":
+    """Yield the rows of the named sheet, or else of the visible sheet whose header fits best."""
     try:
         from openpyxl.reader.excel import ExcelReader
     except ImportError:
@@ -125,7 +131,10 @@ def sheet_rows(table: "Table", sheet: str | None) -> "Rows":
 
 
 def _as_shown(table: "Table", page: Any, skipped: int) -> Iterator[tuple[int, list[str]]]:
-    """A sheet from its header on. A cell that is merged downwards stands in each of its rows."""
+    """Yield a sheet's numbered rows from its header on.
+
+    A cell that is merged downwards is repeated in each of its rows.
+    """
     from openpyxl.utils import column_index_from_string
 
     with page._get_source() as source:  # while it streams, openpyxl tells of neither merges nor formulas
@@ -155,7 +164,11 @@ def _as_shown(table: "Table", page: Any, skipped: int) -> Iterator[tuple[int, li
 
 
 def _cells(page: Any) -> Iterator[tuple[int, list[str]]]:
-    """Every row, also those that the file leaves out. A shared text, or a far column, costs the file few bytes."""
+    """Yield every numbered row of a sheet, including the empty ones that the file omits.
+
+    Rows, cells and characters are limited here, because a small file can expand through shared texts or distant
+    columns.
+    """
     row = cells = characters = 0
     for number, texts in _stated_rows(page):
         cells, characters = cells + len(texts), characters + sum(map(len, texts))
@@ -167,11 +180,14 @@ def _cells(page: Any) -> Iterator[tuple[int, list[str]]]:
             if amount > limit:
                 raise ConfigError("too_large", f"the sheet {page.title!r} is over the limit of {limit:,} {unit}.")
         yield from ((absent, []) for absent in range(row + 1, number))
-        yield (row := max(number, row + 1)), texts
+        row = max(number, row + 1)
+        yield row, texts
 
 
 def _stated_rows(page: Any) -> Iterator[tuple[int, list[str]]]:
-    """Not `iter_rows`, which keeps the attributes of every row, and trusts a size that some writers state wrongly."""
+    """Yield the numbered rows that the sheet's XML contains, as text. openpyxl's `iter_rows` is avoided because it
+    keeps the attributes of every row, and trusts a size that some writers state wrongly.
+    """
     from openpyxl.cell.read_only import ReadOnlyCell
     from openpyxl.worksheet._reader import WorkSheetParser
 
@@ -188,7 +204,7 @@ def _stated_rows(page: Any) -> Iterator[tuple[int, list[str]]]:
 
 
 def _cell_text(cell: Any) -> str:
-    """What a CSV export of the cell would hold, except that a number is neither rounded nor given other marks."""
+    """Return a cell's text as a CSV export would, but with no rounding, separators or currency signs."""
     value = cell.value
     if value is None:
         return ""

@@ -1,4 +1,4 @@
-"""One trace as one row of a dataset."""
+"""Converts one trace to one row of a dataset."""
 
 import math
 import re
@@ -12,7 +12,7 @@ from sevenlink.readers.traces import content, transcripts
 from sevenlink.readers.traces.spans import Span, parsed
 from sevenlink.readers.traces.tree import COST, INPUT_TOKENS, OUTPUT_TOKENS, Tree
 
-# Divides a trace's attributes into those of the request, which may select cases, and those of the response.
+# Attributes with these names describe the response. The others describe the request, and may select cases.
 
 
 _OF_RESPONSE = re.compile(
@@ -20,7 +20,7 @@ _OF_RESPONSE = re.compile(
     r"|outcome|success|fail|score|eval|feedback|latency|duration|level|retr(y|ies)",
     re.IGNORECASE,
 )
-# Content, which is in the transcript, and what is of no use as an attribute.
+# These attributes are dropped: they hold content, which is in the transcript already, or are of no use.
 _LEFT_OUT = re.compile(
     r"(^|[._])(input|output)\.(value|mime_type)$|messages|\.\d+\.|prompt(_template\.|$)|instructions|header|^logfire\."
     r"|span\.kind$|operation\.name$|invocation_parameters|^(telemetry|otel)\.|(entity|observation)\.(in|out)put$"
@@ -44,7 +44,10 @@ def _is_of_response(key: str) -> bool:
 
 
 def of_request(tree: Tree) -> dict[str, Any]:
-    """From the spans that lead to the first model call, and their resources. The outermost value stands."""
+    """Return the attributes that describe the request, for a case's metadata.
+
+    They come from the spans that lead to the first model call, and their resources. The outermost span's value wins.
+    """
     first = next(iter(tree.model_calls), tree.spans[0])
     path = [*reversed(list(tree.ancestors(first))), first]
     found: dict[str, Any] = {"name": path[0].name}
@@ -56,7 +59,7 @@ def of_request(tree: Tree) -> dict[str, Any]:
 
 
 def of_response(tree: Tree) -> dict[str, Any]:
-    """From the last model call, and the spans around it."""
+    """Return the attributes that describe the response, from the last model call and its ancestor spans."""
     last = tree.model_calls[-1] if tree.model_calls else tree.spans[0]
     spans = (*reversed(list(tree.ancestors(last))), last)
     pairs = (pair for span in spans for pair in span.attributes.items())
@@ -64,6 +67,7 @@ def of_response(tree: Tree) -> dict[str, Any]:
 
 
 def session(tree: Tree) -> str | None:
+    """Return the id of the session or conversation that a trace belongs to, or None."""
     keys = (
         "session.id",
         "gen_ai.conversation.id",
@@ -85,7 +89,10 @@ _NO_CONTENT = (
 
 
 def as_case(spans: list[Span], size: int) -> tuple[dict[str, Any], list[str]]:
-    """The row, and what the trace lacks, in words that follow "3 of 10 traces". `size` is in bytes."""
+    """Return a trace's dataset row, and a list of what the trace lacks.
+
+    Each item of the list completes a warning that starts "3 of 10 traces". `size` is the trace's size in bytes.
+    """
     tree, trace_id = Tree(spans), spans[0].trace_id
     row: dict[str, Any] = {"id": trace_id, "group_id": session(tree), "input": {"trace_id": trace_id}}
     row["metadata"] = of_request(tree)
@@ -93,7 +100,8 @@ def as_case(spans: list[Span], size: int) -> tuple[dict[str, Any], list[str]]:
         excess = f"over the limit of {limit}"
         return row | {"error": f"the trace is {excess}"}, [f"are {excess}, and are missing"]
     try:
-        row["input"] = (asked := _input(tree)) or row["input"]
+        asked = _input(tree)
+        row["input"] = asked or row["input"]
         messages = transcripts.transcript(tree)
         output = _output(tree, messages)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
@@ -124,7 +132,11 @@ def _limit_passed(tree: Tree, size: int) -> str | None:
 
 
 def _fault(tree: Tree, output: Any) -> tuple[str, str] | None:
-    """Why the case is missing: for the case, and for the count. An error that the agent got over is no such cause."""
+    """Return why the trace has no usable result, or None if it has one.
+
+    The first text is the case's error, and the second goes in the warning that counts such traces. An error that the
+    agent recovered from is ignored.
+    """
     roots = [span for span in tree.tops if span.parent is None or len(tree.tops) == 1]
     last = tree.model_calls[-1:]
     around = [outer for call in last for outer in tree.wrappers(call)]
@@ -143,7 +155,10 @@ def _fault(tree: Tree, output: Any) -> tuple[str, str] | None:
 
 
 def _input(tree: Tree) -> Any:
-    """What the user asked: text or, where the trace continues a conversation, its messages without the tools'."""
+    """Return what the user asked.
+
+    If the trace continues a conversation, that is the list of user and assistant messages so far.
+    """
     for span in (*tree.agents, *tree.model_calls[:1]):
         value = parsed(span.first(*content.INPUT)) if span in tree.agents else None
         if value is not None and content.messages_in(value) is None:
@@ -160,13 +175,14 @@ def _input(tree: Tree) -> Any:
 
 
 def _output(tree: Tree, messages: Transcript | None) -> Any:
-    """What the application answered or, where it does not say, what the last model call did."""
+    """Return the application's answer or, if the trace does not record it, the reply of the last model call."""
     last = transcripts.recorded(tree, tree.model_calls[-1], content.reply) if tree.model_calls else messages
     for span in tree.agents:
         value = parsed(span.first(*content.OUTPUT))
         if value is not None and content.messages_in(value) is None:
             # A chain's state holds its answer beside its input and passages, which must not be scored with it.
-            is_state = isinstance(value, dict) and (answer := _answer(last)) is not None and answer in value.values()
+            answer = _answer(last)
+            is_state = isinstance(value, dict) and answer is not None and answer in value.values()
             return answer if is_state else value
         if answer := _answer(content.reply(span)):
             return answer

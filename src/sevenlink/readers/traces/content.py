@@ -1,4 +1,4 @@
-"""The messages that one span records, in whichever convention. What cannot be read is a ValueError."""
+"""Extracts the messages that a span records, in any supported convention. Unreadable ones raise ValueError."""
 
 import re
 from collections.abc import Iterator
@@ -18,13 +18,13 @@ _HOLDERS = ("messages", "choices", "candidates", "contents", "generations", "out
 _WRAPPERS = ("output", "outputs", "inputs", "new_message")  # Bedrock's, OpenLLMetry's and ADK's, around an object
 _PARTS_OF_MESSAGE = {"content", "contents", "parts", "tool_calls", "function_call", "function_call_name"}
 _ROLES = {"model": "assistant", "tool-call": "assistant", "tool-response": "user"}
-# A response that a limit cut short or that is in an unknown form, where the plain text of a reply could stand.
+# Matches a response that was truncated or is in an unknown form, and so must not be read as a reply's plain text.
 _CUT = re.compile(r'\s*[\[{].*"(role|choices|candidates|generations|finish_reason|object)":|<truncated due', re.DOTALL)
 _HAS_CALLS = re.compile(r'"(tool_?(calls?|use)|function_?call)"(?!:\s*(null|\[\]|\{\}))', re.IGNORECASE)
 
 
 def prompt(span: Span) -> Transcript | None:
-    """What a model or an agent was given. None if that was not recorded."""
+    """Return the messages that the span's model or agent was given, or None if they were not recorded."""
     attributes = _with_events(span)
     events = [
         {"role": name.split(".")[1], **fields, "content": parsed(fields.get("content"))}
@@ -32,13 +32,15 @@ def prompt(span: Span) -> Transcript | None:
         if name.startswith("gen_ai.") and name.endswith(".message")
     ]
     given = _first(attributes, _PROMPT, ("llm.input_messages", "gen_ai.prompt")) or events or span.first(*INPUT)
-    if (messages := as_messages(given, "user")) and (instructions := attributes.get("gen_ai.system_instructions")):
+    messages = as_messages(given, "user")
+    instructions = attributes.get("gen_ai.system_instructions")
+    if messages and instructions:
         return [*_read([{"role": "system", "content": parsed(instructions)}]), *messages]
     return messages
 
 
 def reply(span: Span) -> Transcript | None:
-    """What it answered: of several choices, the first. None if that was not recorded."""
+    """Return the answer of the span's model or agent (the first of several choices), or None if it was not recorded."""
     events = [fields.get("message") for name, fields in span.events if name == "gen_ai.choice"]
     given = _first(_with_events(span), _REPLY, ("llm.output_messages", "gen_ai.completion"))
     given = parsed(given or next(iter(events), None) or _reply_of_ai_sdk(span) or span.first(*OUTPUT))
@@ -53,7 +55,7 @@ def _reply_of_ai_sdk(span: Span) -> dict[str, Any] | None:
 
 
 def _may_hide_calls(given: Any) -> bool:
-    """Taken for the words of a reply, it would show that no tool was called."""
+    """Return whether an unrecognised reply may contain tool calls, which reading it as plain text would hide."""
     if isinstance(given, str):
         return bool(_CUT.match(given) or (given.lstrip().startswith(("{", "[")) and _HAS_CALLS.search(given)))
     return messages_in(given) is None and not _are_parts(given) and bool(_HAS_CALLS.search(as_text(given)))
@@ -69,7 +71,10 @@ def _with_events(span: Span) -> dict[str, Any]:
 
 
 def _first(attributes: dict[str, Any], keys: tuple[str, ...], prefixes: tuple[str, ...]) -> Any:
-    """Messages that are spelt out in many attributes count only if none of the span's was dropped."""
+    """Return the first value found under `keys`, or else the first list flattened under one of `prefixes`.
+
+    Flattened messages are used only if the span has dropped no attribute.
+    """
     whole = (found for key in keys if not isinstance(found := parsed(attributes.get(key)), str) or key in _MAY_BE_TEXT)
     prefixes = () if attributes.get(DROPPED) else prefixes
     flat = (found for prefix in prefixes if isinstance(found := unflattened(attributes, prefix), list))
@@ -77,32 +82,40 @@ def _first(attributes: dict[str, Any], keys: tuple[str, ...], prefixes: tuple[st
 
 
 def as_messages(given: Any, role: str) -> Transcript | None:
-    """Text, or a value that holds no messages, is one message of this role."""
-    if (value := parsed(given)) in (None, "", [], {}, HIDDEN):
+    """Convert an attribute's value to messages, or None if it has no content.
+
+    Text, or a value that holds no messages, becomes one message with the given role.
+    """
+    value = parsed(given)
+    if value in (None, "", [], {}, HIDDEN):
         return None
-    messages = _read(held) if (held := messages_in(value)) is not None else _read([{"role": role, "content": value}])
+    held = messages_in(value)
+    messages = _read(held) if held is not None else _read([{"role": role, "content": value}])
     has_content = any(each["content"] not in ("", HIDDEN) or each.get("tool_calls") for each in messages)
     return messages if has_content else None
 
 
 def messages_in(value: Any) -> list[Any] | None:
-    """The messages in a request, a response or a framework's state. None if the value is something else."""
+    """Return the messages in a request, a response or a framework's state, or None if the value holds none."""
     if isinstance(value, list):
         items = value[0] if value and isinstance(value[0], list) else value  # LangChain's are in a batch of one
         return items if items and all(map(_is_message, items)) else None
     if _is_message(value):
         return [value]
     for key in _HOLDERS if isinstance(value, dict) else ():
-        if isinstance(inner := value.get(key), list) and (found := messages_in(inner)):
+        inner = value.get(key)
+        found = messages_in(inner) if isinstance(inner, list) else None
+        if found:
             return found[:1] if key in ("choices", "candidates") else found
     wrapped = (value.get(key) for key in _WRAPPERS if isinstance(value, dict))
     return next((found for inner in wrapped if isinstance(inner, dict) and (found := messages_in(inner))), None)
 
 
 def _unwrapped(item: dict[str, Any]) -> dict[str, Any]:
-    """OpenAI's choices, OpenInference, Gemini and LangChain each put a message inside another object."""
+    """Return the message inside the wrapper that OpenAI's choices, OpenInference, Gemini or LangChain put round it."""
     for key in ("message", "kwargs", "data", "content"):
-        if isinstance(inner := item.get(key), dict) and "role" not in item and {"role", "type", "kwargs"} & set(inner):
+        inner = item.get(key)
+        if isinstance(inner, dict) and "role" not in item and {"role", "type", "kwargs"} & set(inner):
             return _unwrapped(inner) if key != "content" or "parts" in inner else item
     return item
 
@@ -110,7 +123,8 @@ def _unwrapped(item: dict[str, Any]) -> dict[str, Any]:
 def _is_message(item: Any) -> bool:
     if not isinstance(item, dict):
         return False
-    kind = str((inner := _unwrapped(item)).get("type"))
+    inner = _unwrapped(item)
+    kind = str(inner.get("type"))
     is_typed = kind in ("human", "ai", "tool", "system", "reasoning") or kind.endswith(("_call", "_call_output"))
     is_known = inner.get("role") in ("system", "user", "assistant", "tool", *_ROLES)  # an answer may name a role too
     return is_typed or is_known or ("role" in inner and bool(_PARTS_OF_MESSAGE & set(inner)))
@@ -121,7 +135,7 @@ def _read(items: list[Any]) -> Transcript:
 
 
 def _plain(item: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """A message in a form that `read_messages` takes."""
+    """Yield the message in a form that `read_messages` accepts, or nothing if it only defines a tool."""
     content = item.get("parts") or item.get("contents") or item.get("content")
     if item.get("role") == "tool" and isinstance(content, dict) and content.get("type") == "function":
         return  # Langfuse lists the definitions of the tools among the messages
@@ -133,7 +147,8 @@ def _plain(item: dict[str, Any]) -> Iterator[dict[str, Any]]:
     plain["tool_calls"] = [
         _block(call) if "toolName" in call else call.get("tool_call", call) for call in parsed(calls)
     ]
-    if isinstance(content, list) and (blocks := [_block(part) for part in content]) and all(blocks):
+    blocks = [_block(part) for part in content] if isinstance(content, list) else []
+    if blocks and all(blocks):
         has_result = any(block and block["type"] == "tool_result" for block in blocks)
         plain |= {"content": blocks} | ({"role": "user"} if has_result and plain.get("role") != "assistant" else {})
     elif isinstance(content, list) and ("parts" in item or any(map(_block, content))):
@@ -144,7 +159,10 @@ def _plain(item: dict[str, Any]) -> Iterator[dict[str, Any]]:
 
 
 def _block(part: Any) -> dict[str, Any] | None:
-    """A part in the form of GenAI, OpenInference, Gemini, Bedrock or the AI SDK, as Anthropic's block."""
+    """Convert a message part of GenAI, OpenInference, Gemini, Bedrock or the AI SDK to an Anthropic content block.
+
+    Return None if its form is unknown.
+    """
     if not isinstance(part, dict):
         return None
     part = part.get("message_content", part)

@@ -1,4 +1,4 @@
-"""Files of traces as the rows of a dataset. The spans of a trace may lie in any of them, in any order."""
+"""Reads files of traces as the rows of a dataset. A trace's spans may lie in any of the files, in any order."""
 
 import gzip
 import marshal
@@ -28,7 +28,10 @@ _DAMAGE = (LookupError, TypeError, ValueError, AttributeError, OverflowError, OS
 def trace_rows(
     pattern: str, *, since_s: float | None, sample: int | None, seed: int, warn: Callable[[str], None]
 ) -> Iterator[dict[str, Any]]:
-    """A row per trace, oldest first. Spans wait in a temporary database, so that memory holds one trace at a time."""
+    """Yield a row per trace, oldest first.
+
+    Spans wait in a temporary database, so that memory holds one trace at a time.
+    """
     name, causes = public_url(pattern), Counter[str]()
     with closing(sqlite3.connect("")) as database:
         database.execute("CREATE TABLE spans (trace TEXT, id TEXT, start REAL, span BLOB, UNIQUE (trace, id))")
@@ -52,21 +55,26 @@ def _stored(span: Span) -> tuple[str, str, float, bytes]:
 
 
 def _first_spans(database: sqlite3.Connection, trace_id: str) -> tuple[list[Span], int]:
-    """With their size. Reading ends at the first that is past a limit."""
+    """Load a trace's spans, and return them with their size in bytes. Loading stops at the first span past a limit."""
     spans, size = list[Span](), 0
     for (stored,) in database.execute("SELECT span FROM spans WHERE trace = ? ORDER BY start", [trace_id]):
         spans.append(Span._make(marshal.loads(stored)))
-        if (size := size + len(stored)) > limits.TRACE_BYTES or len(spans) > limits.TRACE_SPANS:
+        size += len(stored)
+        if size > limits.TRACE_BYTES or len(spans) > limits.TRACE_SPANS:
             break
     return spans, size
 
 
 def _chosen(name: str, traces: list[Any], since_s: float | None, sample: int | None, seed: int) -> list[Any]:
-    """By time and by id alone, never by how a trace ended. One that has no time is always recent enough."""
+    """Select the recent traces, sample them, and sort them by time.
+
+    Only time and id are used, never how a trace ended. A trace without a time counts as recent.
+    """
     if not traces:
         raise ConfigError("empty_dataset", f"{name} holds no span")
     earliest = time.time() - since_s if since_s is not None else 0
-    if not (recent := [each for each in traces if each[0] is None or each[0] >= earliest]):
+    recent = [each for each in traces if each[0] is None or each[0] >= earliest]
+    if not recent:
         newest = timestamp(max(start for start, *_ in traces))
         raise ConfigError("empty_dataset", f"{name} has no trace within `since`: its newest began at {newest}")
     if sample is not None:
@@ -75,7 +83,7 @@ def _chosen(name: str, traces: list[Any], since_s: float | None, sample: int | N
 
 
 def _matching(pattern: str) -> list[str]:
-    """The files that a glob names, or that a folder holds."""
+    """Return the non-empty files that a glob pattern matches or a folder holds."""
     if pattern.startswith(("http://", "https://")):
         return [pattern]
     from fsspec.core import url_to_fs
@@ -86,7 +94,8 @@ def _matching(pattern: str) -> list[str]:
     except Exception as error:  # each file system has exceptions of its own
         raise ConfigError("dataset_unreadable", redact(f"cannot list {public_url(pattern)}: {error}")) from None
     paths = sorted(each for each, about in found.items() if about["type"] != "directory" and about["size"])
-    if not (paths := [each for each in paths if each == path or not each.rpartition("/")[2].startswith(".")]):
+    paths = [each for each in paths if each == path or not each.rpartition("/")[2].startswith(".")]
+    if not paths:
         raise ConfigError("dataset_unreadable", f"no file with content matches {public_url(pattern)}")
     return [filesystem.unstrip_protocol(each) if "://" in pattern else each for each in paths]
 
@@ -105,7 +114,10 @@ def _spans(url: str, warn: Callable[[str], None]) -> Iterator[tuple[str, str, fl
 
 
 def _documents(file: BinaryIO, name: str, warn: Callable[[str], None]) -> Iterator[tuple[str, Any]]:
-    """One JSON document, or one a line. Each comes with its place."""
+    """Yield each JSON document in a file, with its location for errors.
+
+    The file holds one document, or one per line.
+    """
     stream, warnings = files.open_text(file, name)
     for warning in warnings:
         warn(warning)
@@ -114,7 +126,8 @@ def _documents(file: BinaryIO, name: str, warn: Callable[[str], None]) -> Iterat
         if len(line) > limits.DOCUMENT_BYTES:
             raise files.too_large(f"{name}, line {number}", "the line", limits.DOCUMENT_BYTES)
         if line[0] + line[-1] not in ("{}", "[]") and line[0] in "{[" and len(line) < 200:  # it spans several lines
-            if len(rest := stream.read(limits.DOCUMENT_BYTES + 1)) > limits.DOCUMENT_BYTES:
+            rest = stream.read(limits.DOCUMENT_BYTES + 1)
+            if len(rest) > limits.DOCUMENT_BYTES:
                 raise files.too_large(
                     name, "a JSON document (a request a line has no such limit)", limits.DOCUMENT_BYTES
                 )
@@ -129,7 +142,8 @@ def _spans_in(document: Any, where: str, warn: Callable[[str], None]) -> Iterato
     if isinstance(document, list):
         return chain.from_iterable(_spans_in(each, where, warn) for each in document)
     if isinstance(document, dict):
-        if (groups := otlp.resource_spans(document)) is not None:
+        groups = otlp.resource_spans(document)
+        if groups is not None:
             return otlp.spans(groups)
         if langfuse.is_langfuse(document | (document.get("trace") or {})):
             return langfuse.spans(document)

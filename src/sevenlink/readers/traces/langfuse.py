@@ -1,4 +1,4 @@
-"""Spans from Langfuse: a downloaded trace, the answers of its API, or exported observations."""
+"""Reads spans from Langfuse: a downloaded trace, the responses of its API, or exported observations."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -18,7 +18,10 @@ def is_langfuse(document: dict[str, Any]) -> bool:
 
 
 def spans(document: dict[str, Any]) -> Iterator[Span]:
-    """A trace becomes a span of its own, above its observations, and has the trace's id."""
+    """Yield the spans of a Langfuse trace or observation.
+
+    The trace itself becomes the root span, with the trace's id.
+    """
     if "traceId" in document:
         yield _observation(document, str(document["traceId"]))
         return
@@ -29,7 +32,8 @@ def spans(document: dict[str, Any]) -> Iterator[Span]:
     attributes = {key: value for key, value in metadata.items() if key not in ("attributes", "scope")}
     attributes |= {ours: trace[theirs] for theirs, ours in _OF_TRACE.items() if trace.get(theirs)}
     attributes |= {"openinference.span.kind": "CHAIN", **_content(trace)}
-    resource = found if isinstance(found := parsed(attributes.pop("resourceAttributes", None)), dict) else {}
+    found = parsed(attributes.pop("resourceAttributes", None))
+    resource = found if isinstance(found, dict) else {}
     yield Span(trace_id, trace_id, None, str(trace.get("name") or ""), start, start, None, attributes, [], resource)
     # Lists of traces name their observations by id alone.
     yield from (_observation(each, trace_id) for each in listed if isinstance(each, dict))
@@ -46,16 +50,18 @@ def _observation(found: dict[str, Any], trace_id: str) -> Span:
         "session.id": found.get("sessionId"),
     }
     # An observation that came from a span keeps the span's attributes, and may be named just "running tool".
-    if isinstance(metadata := parsed(found.get("metadata")), dict) and found["type"] == "TOOL":
+    metadata = parsed(found.get("metadata"))
+    if isinstance(metadata, dict) and found["type"] == "TOOL":
         original = parsed(metadata.get("attributes"))
         attributes |= {
             key: original[key] for key in (*TOOL_NAME, *CALL_ID) if isinstance(original, dict) and key in original
         }
+    parent = found.get("parentObservationId")
     start = _nanoseconds(found["startTime"])
     return Span(
         trace_id,
         f"observation {found['id']}",
-        f"observation {parent}" if (parent := found.get("parentObservationId")) else trace_id,
+        f"observation {parent}" if parent else trace_id,
         str(found.get("name") or ""),
         start,
         _nanoseconds(found.get("endTime")) or start,
@@ -71,7 +77,7 @@ def _content(holder: dict[str, Any]) -> dict[str, Any]:
 
 
 def _tokens(usage: dict[str, Any], side: str) -> int:
-    """Langfuse keeps cached and reasoning tokens apart, under names that hold the side's."""
+    """Sum all token counts for `side` (input or output). Langfuse lists cached and reasoning tokens separately."""
     return sum(count for name, count in usage.items() if side in name and isinstance(count, int))
 
 

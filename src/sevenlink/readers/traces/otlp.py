@@ -1,4 +1,4 @@
-"""Spans from OTLP JSON, as collectors and Tempo write it."""
+"""Reads spans from OTLP JSON, as collectors and Tempo write it."""
 
 import re
 from base64 import b64decode
@@ -13,7 +13,7 @@ _ERROR = (2, "2", "STATUS_CODE_ERROR")
 
 
 def _get(holder: dict[str, Any], name: str) -> Any:
-    """Protobuf's JSON allows a field's name in both spellings."""
+    """Return a field by its camelCase name or its snake_case name, since Protobuf's JSON allows both."""
     return holder[name] if name in holder else holder.get(_snake(name))
 
 
@@ -23,7 +23,10 @@ def _snake(name: str) -> str:
 
 
 def resource_spans(document: dict[str, Any]) -> list[dict[str, Any]] | None:
-    """None if the document is not OTLP. Tempo and Jaeger wrap a request, and Phoenix lists spans without one."""
+    """Return a document's spans grouped by resource, or None if it is not OTLP.
+
+    Tempo and Jaeger wrap the export request in another object, and Phoenix lists bare spans.
+    """
     if _get(document, "startTimeUnixNano"):
         return [{"scopeSpans": [{"spans": [document]}]}]
     for holder in (document, document.get("trace"), document.get("result")):
@@ -60,8 +63,9 @@ def spans(groups: list[dict[str, Any]]) -> Iterator[Span]:
 
 
 def _id(span: dict[str, Any], name: str) -> str | None:
-    """In lower-case hex, however it was written. An id of zeros is none."""
-    if not (text := _get(span, name)):
+    """Return a trace or span id as lower-case hex, even if it was base64. An absent or all-zero id gives None."""
+    text = _get(span, name)
+    if not text:
         return None
     found = b64decode(text, "-_").hex() if text.endswith("=") and not _HEX.fullmatch(text) else str(text).lower()
     return found if found.strip("0") else None

@@ -1,4 +1,4 @@
-"""One form for the spans of every producer, and what the conventions say a span is."""
+"""The common `Span` type for all tracing tools, and helpers that read a span's kind and attributes."""
 
 import json
 from collections.abc import Mapping
@@ -29,6 +29,8 @@ _KINDS = {
 
 
 class Span(NamedTuple):
+    """One span of a trace, in the same form whichever tool recorded it."""
+
     trace_id: str
     id: str
     parent: str | None
@@ -42,7 +44,7 @@ class Span(NamedTuple):
 
     @property
     def kind(self) -> str | None:
-        """None for a span that the conventions for AI do not describe, such as an HTTP request."""
+        """The span's kind: model, embedding, tool or agent. It is None for other spans, such as an HTTP request."""
         for key, kinds in _KINDS.items():
             if kind := kinds.get(str(self.attributes.get(key)).lower()):
                 return kind
@@ -55,12 +57,15 @@ class Span(NamedTuple):
         return AGENT if "gen_ai.agent.name" in self.attributes else None
 
     def first(self, *keys: str) -> Any:
-        """The first of these attributes that has a value."""
+        """Return the value of the first of these attributes that is neither empty nor redacted, or None."""
         return next((value for key in keys if (value := self.attributes.get(key)) not in (None, "", HIDDEN)), None)
 
 
 def parsed(value: Any) -> Any:
-    """Attributes hold structures as JSON text, which Langfuse encodes once more. Other text stays as it is."""
+    """Decode an attribute that holds JSON text, repeatedly since Langfuse encodes twice.
+
+    Other values stay unchanged.
+    """
     if isinstance(value, str) and value.lstrip()[:1] in ("{", "[", '"'):
         with suppress(ValueError, RecursionError):
             return parsed(json.loads(value, parse_constant=lambda _: None))
@@ -68,7 +73,7 @@ def parsed(value: Any) -> Any:
 
 
 def unflattened(attributes: Mapping[str, Any], prefix: str) -> Any:
-    """`prefix.0.role` and its like, as the lists and objects that they spell. None if there are none."""
+    """Rebuild nested lists and objects from flat attributes such as `prefix.0.role`. Return None if there are none."""
     tree: dict[str, Any] = {}
     for key, value in attributes.items():
         if key.startswith(f"{prefix}."):

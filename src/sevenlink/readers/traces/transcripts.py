@@ -11,30 +11,35 @@ from sevenlink.readers.traces import content
 from sevenlink.readers.traces.spans import AGENT, MODEL, Span, parsed
 from sevenlink.readers.traces.tree import CALL_ID, Tree, tool_name
 
-# The tool calls that models asked for and whose runs have not been seen, and which of them a run answers.
-
-
 Call = dict[str, Any]
 
 _ANY = object()
 
 
 class WaitingCalls:
+    """Holds the tool calls that a model asked for, until each is matched with the span in which the tool ran."""
+
     def __init__(self) -> None:
         self._calls: list[Call | None] = []  # None once it is taken
         self._numbers = defaultdict[Hashable, deque[int]](deque)  # by name, id and arguments
 
     def add(self, call: Call) -> None:
-        for arguments in (_frozen(call["arguments"]), _ANY):
+        for arguments in (_hashable(call["arguments"]), _ANY):
             for call_id in (call.get("id"), _ANY):
                 self._numbers[call["name"], call_id, arguments].append(len(self._calls))
         self._calls.append(call)
 
     def take(self, name: str, call_id: str | None, arguments: Any) -> Call | None:
-        """The oldest whose id fits, best with these arguments. Failing that, the arguments alone will do."""
-        fitting, same = (_ANY,) if call_id is None else (call_id, None), _frozen(arguments)
+        """Remove and return the waiting call that a tool run answers, or None.
+
+        The name must match. A call with a fitting id and equal arguments is preferred, then a fitting id alone, then
+        equal arguments alone. The oldest wins a tie.
+        """
+        fitting, same = (_ANY,) if call_id is None else (call_id, None), _hashable(arguments)
         for ids, wanted in ((fitting, same), (fitting, _ANY), ((_ANY,), same)):
-            if found := [number for each in ids if (number := self._oldest((name, each, wanted))) is not None]:
+            oldest = (self._oldest((name, each, wanted)) for each in ids)
+            found = [number for number in oldest if number is not None]
+            if found:
                 call, self._calls[min(found)] = self._calls[min(found)], None
                 return call
         return None
@@ -46,11 +51,11 @@ class WaitingCalls:
         return numbers[0] if numbers else None
 
 
-def _frozen(value: Any) -> Hashable:
-    """Equal for values that are equal."""
+def _hashable(value: Any) -> Hashable:
+    """Return a hashable form of a JSON value, so that equal values give equal dictionary keys."""
     if isinstance(value, dict):
-        return frozenset((key, _frozen(each)) for key, each in value.items())
-    return tuple(map(_frozen, value)) if isinstance(value, list) else value
+        return frozenset((key, _hashable(each)) for key, each in value.items())
+    return tuple(map(_hashable, value)) if isinstance(value, list) else value
 
 
 _ARGUMENTS = ("gen_ai.tool.call.arguments", "tool_arguments", "gcp.vertex.agent.tool_call_args", "ai.toolCall.args")
@@ -58,12 +63,15 @@ _RESULT = ("gen_ai.tool.call.result", "tool_response", "gcp.vertex.agent.tool_re
 
 
 def recorded(tree: Tree, call: Span, read: Callable[[Span], Transcript | None]) -> Transcript | None:
-    """A call's prompt or reply, from whichever of the spans that describe it has that."""
+    """Read a model call's prompt or reply from its own span or, failing that, from a span that wraps the same call."""
     return next(filter(None, map(read, (call, *tree.wrappers(call)))), None)
 
 
-class _Once:
-    """As `recorded`, except that a span around several calls gives its messages to the first, and [] to the others."""
+class _SpanReader:
+    """Reads prompts or replies like `recorded`, but uses each span's messages only once.
+
+    A span that wraps several calls gives its messages to the first call, and [] to the others.
+    """
 
     def __init__(self, tree: Tree, read: Callable[[Span], Transcript | None]) -> None:
         self._tree, self._read, self._had_messages = tree, read, dict[str, bool]()
@@ -73,21 +81,25 @@ class _Once:
             if self._had_messages.get(span.id):
                 return []
             if span.id not in self._had_messages:
-                self._had_messages[span.id] = bool(messages := self._read(span))
+                messages = self._read(span)
+                self._had_messages[span.id] = bool(messages)
                 if messages:
                     return messages
         return None
 
 
 def last_turn(messages: Transcript) -> int:
-    """Where the user's last message is. What comes before it belongs to earlier traces."""
+    """Return the index of the user's last message. The messages before it belong to earlier traces."""
     return max((at for at, message in enumerate(messages) if message["role"] == "user"), default=0)
 
 
 def transcript(tree: Tree) -> Transcript | None:
-    """None unless the trace shows every tool that was called: a part of them could hide a forbidden call."""
+    """Build the trace's transcript.
+
+    Return None unless the trace shows every tool call, because a partial list could hide a forbidden call.
+    """
     asked = next(filter(None, (_readable(content.prompt, span) for span in tree.agents)), [])
-    joined = _Joined(asked[last_turn(asked)] if asked else None)
+    joined = _TranscriptBuilder(asked[last_turn(asked)] if asked else None)
     calls = [call for call in tree.model_calls if call.error is None]
     messages = _of_model_calls(tree, calls, joined) if calls else _of_agent(tree, joined)
     reported = (reply[last_turn(reply) :] for span in tree.of_kind(AGENT) if (reply := _readable(content.reply, span)))
@@ -96,7 +108,7 @@ def transcript(tree: Tree) -> Transcript | None:
 
 
 def _readable(read: Callable[[Span], Transcript | None], span: Span) -> Transcript | None:
-    """An agent's input and output may be any value."""
+    """Return `read(span)`, or None if that fails, since an agent's input and output need not be messages."""
     try:
         return read(span)
     except ValueError:
@@ -107,10 +119,10 @@ def _names(messages: Transcript) -> set[str]:
     return {call["name"] for each in messages for call in each.get("tool_calls", ())}
 
 
-def _of_model_calls(tree: Tree, calls: list[Span], joined: "_Joined") -> Transcript | None:
+def _of_model_calls(tree: Tree, calls: list[Span], joined: "_TranscriptBuilder") -> Transcript | None:
     earlier: Transcript | None = None  # the last prompt that was recorded
     replies: list[Transcript | None] = []  # since then
-    prompt_of, reply_of = _Once(tree, content.prompt), _Once(tree, content.reply)
+    prompt_of, reply_of = _SpanReader(tree, content.prompt), _SpanReader(tree, content.reply)
     for span in sorted([*tree.tool_runs, *calls], key=lambda span: (span.start_ns, tree.kinds[span.id] == MODEL)):
         if tree.kinds[span.id] != MODEL:
             joined.add_run(span)
@@ -126,7 +138,7 @@ def _of_model_calls(tree: Tree, calls: list[Span], joined: "_Joined") -> Transcr
 
 
 def _repeats(prompt: Transcript, earlier: Transcript | None, replies: int) -> bool:
-    """Whether a prompt goes on from the earlier one, and so holds the replies since then, recorded or not."""
+    """Return whether a prompt continues the earlier prompt, and so includes the replies given since then."""
     if earlier is not None and prompt[: len(earlier)] != earlier:
         return False
     new = prompt[last_turn(prompt) if earlier is None else len(earlier) :]
@@ -134,11 +146,12 @@ def _repeats(prompt: Transcript, earlier: Transcript | None, replies: int) -> bo
     return can_be_joined and sum(each["role"] == "assistant" for each in new) >= replies
 
 
-def _of_agent(tree: Tree, joined: "_Joined") -> Transcript | None:
-    """For a trace without model calls. Its tool runs then stand for all that was called."""
+def _of_agent(tree: Tree, joined: "_TranscriptBuilder") -> Transcript | None:
+    """Build the transcript of a trace that has no model calls. Its tool runs are taken to be all the tool calls."""
     if not tree.tool_runs:
         replies = (content.reply(span) for span in tree.agents if "gen_ai.output.messages" in span.attributes)
-        if not _names(reply := next(filter(None, replies), [])):  # an answer alone does not show what was called
+        reply = next(filter(None, replies), [])
+        if not _names(reply):  # an answer alone does not show what was called
             return None
     else:
         reply = next(filter(None, map(content.reply, tree.agents)), [])[-1:]
@@ -148,11 +161,14 @@ def _of_agent(tree: Tree, joined: "_Joined") -> Transcript | None:
     return joined.messages + reply
 
 
-class _Joined:
-    """Calls and results are indexed as they are added, so that a long trace takes no more time per span."""
+class _TranscriptBuilder:
+    """Accumulates a transcript from prompts, replies and tool runs, without repeating a tool call.
+
+    Calls and results are indexed as they are added, so that a long trace takes no more time per span.
+    """
 
     def __init__(self, request: Message | None) -> None:
-        """`request` is what the trace's agent was asked, where that is known."""
+        """Start an empty transcript. `request` is the message that the trace's agent was given, if that is known."""
         self._request = request
         self.messages: Transcript = []
         self._earlier: set[str] | None = None  # the ids of calls in earlier turns
@@ -173,7 +189,7 @@ class _Joined:
             self.messages.append(message)
 
     def add_prompt(self, prompt: Transcript) -> None:
-        """A prompt repeats the conversation so far. Only what is new in it is taken."""
+        """Add the messages of a prompt that are new. A prompt repeats the whole conversation so far."""
         if self._earlier is None:
             turn = max((at for at, each in enumerate(prompt) if each == self._request), default=last_turn(prompt))
             self._earlier = {
@@ -198,8 +214,12 @@ class _Joined:
         return last.get("role") == "assistant" and not last.get("tool_calls")
 
     def _adopt(self, call: Call) -> bool:
-        """Give its id to the same call, if that is known only from a run without one."""
-        if not (unnamed := self._without_id[call["name"]]):
+        """Copy this call's id to an earlier run of the same tool that had no id.
+
+        Return whether there was such a run.
+        """
+        unnamed = self._without_id[call["name"]]
+        if not unnamed:
             return False
         known, result = unnamed.popleft()
         known["id"] = result["tool_call_id"] = call["id"]
@@ -208,12 +228,14 @@ class _Joined:
         return True
 
     def add_run(self, span: Span) -> None:
-        """A tool's run answers the call that asked for it. One that no model asked for is a call of its own."""
-        name, call_id = tool_name(span), as_text(found) if (found := span.first(*CALL_ID)) else None
+        """Add a tool run as the result of the call that asked for it. If no model asked for it, add the call too."""
+        found = span.first(*CALL_ID)
+        name, call_id = tool_name(span), as_text(found) if found else None
         arguments = read_arguments(parsed(span.first(*_ARGUMENTS, *content.INPUT)))
         if isinstance(arguments, dict) and arguments.get("args") == [] and "kwargs" in arguments:
             arguments = arguments["kwargs"]  # as decorators record a function's call
-        if (call := self._waiting.take(name, call_id, arguments)) is None:
+        call = self._waiting.take(name, call_id, arguments)
+        if call is None:
             call = {**({"id": call_id} if call_id else {}), "name": name, "arguments": arguments}
             self.add([{"role": "assistant", "content": "", "tool_calls": [call]}])
             self._waiting.take(name, call_id, arguments)

@@ -1,4 +1,4 @@
-"""The spans of one trace as a tree: its model calls and tool runs, each once, and what they used."""
+"""Arranges a trace's spans as a tree, to find its distinct model calls and tool runs, and their tokens and cost."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -23,6 +23,8 @@ _NO_TOOL = "(merged tools)"  # ADK's span for the joined results of parallel cal
 
 
 class Tree:
+    """The spans of one trace, sorted by start and linked to their parents."""
+
     def __init__(self, spans: Iterable[Span]) -> None:
         self.spans = sorted(spans, key=lambda span: (span.start_ns, -span.end_ns, span.id))
         self._by_id = {span.id: span for span in self.spans}
@@ -30,18 +32,19 @@ class Tree:
         self.tops = [span for span in self.spans if span.parent not in self._by_id]
 
     def ancestors(self, span: Span) -> Iterator[Span]:
-        """The nearest first. The limit also ends a walk round spans that are each other's parents."""
+        """Yield a span's ancestors, nearest first. The depth limit also ends the walk if parents form a cycle."""
         for _ in range(min(len(self.spans), limits.TRACE_DEPTH + 1)):
             if span.parent is None or span.parent not in self._by_id:
                 return
-            yield (span := self._by_id[span.parent])
+            span = self._by_id[span.parent]
+            yield span
 
     @property
     def is_too_deep(self) -> bool:
         return any(len(list(self.ancestors(span))) > limits.TRACE_DEPTH for span in self.spans)
 
     def wrappers(self, span: Span) -> Iterator[Span]:
-        """The spans around this one that describe the same call, as when a framework and its client both trace it."""
+        """Yield the enclosing spans that describe the same call, as when a framework and its client both trace it."""
         for outer in self.ancestors(span):
             if self.kinds[outer.id] == self.kinds[span.id]:
                 yield outer
@@ -53,7 +56,7 @@ class Tree:
 
     @cached_property
     def calls(self) -> list[Span]:
-        """Calls to models, embeddings included: the innermost span of each."""
+        """The innermost span of each call to a model, including embedding models, in order of start."""
         found = self.of_kind(MODEL, EMBEDDING)
         outer = {wrapper.id for span in found for wrapper in self.wrappers(span)}
         # Two instrumentations may also trace one call side by side, and then name the same response.
@@ -70,13 +73,13 @@ class Tree:
 
     @cached_property
     def tool_runs(self) -> list[Span]:
-        """The outermost span of each."""
+        """The outermost span of each execution of a tool."""
         found = [span for span in self.of_kind(TOOL) if tool_name(span) != _NO_TOOL]
         return [span for span in found if all(tool_name(outer) != tool_name(span) for outer in self.wrappers(span))]
 
     @cached_property
     def agents(self) -> list[Span]:
-        """The spans of agents and chains that hold all the work, the outermost first."""
+        """The agent and chain spans that enclose every model call and tool run, outermost first."""
         work = [*self.model_calls, *self.tool_runs]
         held = defaultdict[str, int](int)
         for outer in (outer for span in work for outer in self.ancestors(span)):
@@ -87,7 +90,11 @@ class Tree:
         return sorted((span for span in whole if work or depth[span.id] == least), key=lambda span: depth[span.id])
 
     def total(self, keys: tuple[str, ...]) -> float | None:
-        """Of tokens or cost. None where a call that succeeded does not say, since that is not zero."""
+        """Sum the tokens or cost that the attributes `keys` state over the trace's calls.
+
+        If a successful model call states none, return the agent's own total, or else None: an unknown amount is not
+        zero.
+        """
         amounts: dict[str, float] = {}  # by the span that states it
         own = (call for call in self.calls if _amount(call, keys) is not None)
         stated_within = {wrapper.id for call in own for wrapper in self.wrappers(call)}
