@@ -106,13 +106,12 @@ def test_a_dataset_that_cannot_be_used_is_refused_with_its_cause(project, name, 
         project.suite(dataset={"path": name, **mapping}).run()
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_suite_saved_on_windows_runs(project, encoding):
     text = SUITE.replace("cases.jsonl", r".\cases.jsonl").replace("version: 1\n", 'version: "1"\n')
     (project.folder / "suite.yaml").write_bytes(text.replace("\n", "\r\n").encode(encoding))
     summary = project.run()
     assert (summary.suite, summary.system_version, summary.action) == ("café", "1.10", "ALLOW")
-    assert any("Windows-1252" in warning for warning in summary.warnings) == (encoding == "cp1252")
 
 
 @pytest.mark.parametrize(

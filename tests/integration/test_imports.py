@@ -58,8 +58,8 @@ def predicate(summary):
         ("inspect/log_formats.json", {"match": (0, 1, 0)}),
         ("inspect/cancelled.json", "CANCELLED"),
         ("inspect/unscored.eval", "RUN_ERROR"),
-        ("promptfoo/v2_node-package.json", {"success": (0.5, 16, 0), "score": (0.5, 16, 0)}),
-        ("promptfoo/v3_simple-cli.json", {"success": (1, 8, 0), "score": (1, 8, 0)}),
+        ("promptfoo/v2_node-package.json", {"success": (0, 8, 8), "score": (0, 8, 8)}),  # 8 have no assertions
+        ("promptfoo/v3_simple-cli.json", "RUN_ERROR"),  # no test has an assertion
         ("lm-eval/samples_gsm8k_2025-09-09T13-31-53.431753.jsonl", {"exact_match.strict-match": (1 / 3, 3, 0)}),
     ],
 )
@@ -151,16 +151,17 @@ def test_promptfoo_errors_are_missing_and_its_failures_are_not(call, project, na
 
 
 def test_blank_and_unusable_scores_are_missing_each_with_its_cause(call, project):
-    summary = call("import", scores(project, "s.csv", [4, 2, "", "NaN", "#DIV/0!", "inf", 7]), "--range", "-5,5")
-    assert figures(summary) == {"score": (3, 2, 5)}
-    assert summary.table("measure")["code"].to_pylist() == [None, None, *["no_score"] * 4, "out_of_range"]
-    assert "row 5" in summary.warnings[0] and "--range" in summary.warnings[1]
+    summary = call("import", scores(project, "s.csv", [4, 2, "", "NaN", "#DIV/0!", "inf"]), "--range", "-5,5")
+    assert figures(summary) == {"score": (3, 2, 4)}
+    assert summary.table("measure")["code"].to_pylist() == [None, None, *["no_score"] * 4]
+    assert "row 5" in summary.warnings[0]
 
 
 def test_a_table_with_no_usable_score_says_nothing_about_the_change(call, project):
     assert call("import", scores(project, "s.csv", ["", ""])).status == "RUN_ERROR"
     percentages = scores(project, "s.csv", [80, 90])
-    assert call("import", percentages, "--range=0,1", "--policy", policy(project, min=0.5)).status == "RUN_ERROR"
+    with pytest.raises(ConfigError, match="outside its range in 2 rows"):
+        call("import", percentages, "--range=0,1", "--policy", policy(project, min=0.5))
 
 
 @pytest.mark.parametrize("pair", ["1 0", "TRUE false", "Pass FAIL", "1.0 0.0", "100% 0%", "Y N", "WAHR FALSCH"])
@@ -183,11 +184,14 @@ def test_a_point_is_decimal_among_semicolons_if_the_column_shows_it(call, projec
     assert figures(summary) == {"score": (0.75, 2, 0)}
 
 
-def test_a_few_ungrouped_cases_and_an_odd_last_id_get_warnings(call, project):
-    cells = {f"q{i}": "1,x" for i in range(12)} | {"Keskiarvo": "1,"}
-    grouping, ending = call("import", scores(project, "s.csv", cells, "id,score,group_id")).warnings
-    assert "1 case without a group_id" in grouping
-    assert "'Keskiarvo' is unlike all above" in ending
+def test_rows_without_a_trial_column_are_numbered_by_their_order(call, project):
+    rows = [{"task_id": task, "passed": passed} for passed in (True, False) for task in "ab"]
+    summary = call("import", lines(project, "s.jsonl", rows), "--replicate", "#")
+    assert summary.table("measure")["replicate"].to_pylist() == [0, 1, 0, 1]
+    dataset = {"path": "s.jsonl", "id": "task_id", "input": "task_id", "replicate": "#"}
+    check = {"type": "regex", "criterion": "ok", "pattern": "true"}
+    run = project.suite(dataset=dataset, system={"recorded": {"field": "passed"}}, evaluators=[check]).run()
+    assert run.table("measure")["score"].to_pylist() == [1, 0, 1, 0]
 
 
 def test_a_policy_file_declares_metrics_and_slices_for_imported_scores(call, project):
@@ -217,8 +221,6 @@ def test_what_is_amiss_in_a_policy_file_is_said(call, project):
     timed = project.write("t.yaml", {"metrics": [{"id": "time", "type": "mean", "source": "latency_ms"}]})
     with pytest.raises(ConfigError, match="add --score latency_ms"):
         call("import", file, "--policy", timed)
-    (project.folder / "w.yaml").write_bytes("rules: [{id: café, metric: score, min: 0.5}]".encode("cp1252"))
-    assert "Windows-1252" in call("import", file, "--policy", "w.yaml").warnings[0]
     project.suite(cases(2, 1)).run()
     assert any("keeps its own" in warning for warning in call("gate", "latest", "--policy", timed).warnings)
 
@@ -311,7 +313,8 @@ def test_odd_text_is_stored(call, project):
 def test_two_files_compare_with_no_flags_whatever_their_order(project):
     scores(project, "before.csv", [1] * 60 + [0] * 40, "case,v1")
     scores(project, "after.csv", {f"c{i}": "pass" if i < 85 else "fail" for i in reversed(range(100))}, "Case ID,v2")
-    result = project.cli("compare", "after.csv", "before.csv")
+    assert "--same-score" in project.cli("compare", "after.csv", "before.csv").err
+    result = project.cli("compare", "after.csv", "before.csv", "--same-score")
     assert result.code == 0
     assert "v2 is better, and the change is real" in result.out
     assert "Higher is better" in " ".join(result.out.split())
@@ -370,7 +373,7 @@ def test_a_file_compares_with_a_run_either_way(call, project):
     run = project.suite(cases(20, 10)).run()
     file = scores(project, "s.csv", [1] * 30)
     for sign, pair in ((1, [file, "latest"]), (-1, ["latest", file])):
-        [change] = call("compare", *pair).comparisons
+        [change] = call("compare", *pair, "--same-score").comparisons
         assert (change.id, change.total, change.estimate) == ("ok", 30, pytest.approx(sign / 3))
         assert change.evaluator_changed
     assert call("gate", "latest").run_id == run.run_id

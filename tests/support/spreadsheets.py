@@ -49,7 +49,7 @@ def decimal_commas(rows):
 SAVINGS = {
     "csv": lambda rows: ("t.csv", delimited(rows, lineterminator="\n")),
     "csv with a BOM and CRLF": lambda rows: ("t.CSV", delimited(rows, "utf-8-sig")),
-    "European csv": lambda rows: ("t.csv", delimited(decimal_commas(rows), "cp1252", delimiter=";")),
+    "European csv": lambda rows: ("t.csv", delimited(decimal_commas(rows), "utf-8-sig", delimiter=";")),
     "untidy csv": lambda rows: ("t.csv", delimited(untidy(rows))),
     "tsv": lambda rows: ("t.tsv", delimited(rows, delimiter="\t")),
     "Unicode text": lambda rows: ("t.txt", delimited(rows, "utf-16", delimiter="\t")),

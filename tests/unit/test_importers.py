@@ -251,12 +251,23 @@ def test_a_power_is_not_read_as_its_digits(read):
 @pytest.mark.parametrize(
     ("text", "note"),
     [
-        ("id,score,error\na,1,\nb,0,timeout\n", "beside an `error` in 1 row, first in row 3"),
-        ("id,replicate,input,score\na,1,x,1\na,2,y,0\n", "row 3 has another input"),
+        ("id,score,error\na,1,\nb,0,timeout\n", "row 3: a score stands beside an `error`"),
+        ("id,replicate,input,score\na,1,x,1\na,2,y,0\n", "row 3: the case 'a' has another input"),
+        ("id,score,group_id\na,1,x\nb,1,\n", "row 3: 'group_id' is blank"),
+        ("id,score\n" + "".join(f"q{i},1\n" for i in range(12)) + "Keskiarvo,1\n", "unlike all above"),
+        ("c1,error\nc2,1\nc3,1\n", "starts with a case"),
+        ("alpha,pass\nbeta,pass\n", "starts with a case"),
     ],
 )
-def test_a_doubtful_row_gets_a_warning(read, text, note):
-    assert note in read("s.csv", text).warnings[0]
+def test_a_doubtful_row_is_refused(read, text, note):
+    with pytest.raises(ConfigError, match=note):
+        read("s.csv", text)
+
+
+@pytest.mark.parametrize(("on_error", "second"), [("missing", None), ("scored", 0)])
+def test_a_flag_says_how_a_score_beside_an_error_counts(read, on_error, second):
+    results = read("s.csv", "id,score,error\na,1,\nb,0,timeout\n", on_error=on_error)
+    assert (scores(results), results.warnings) == ({"score": [1, second]}, [])
 
 
 @pytest.mark.parametrize(

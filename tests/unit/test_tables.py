@@ -1,4 +1,5 @@
 import datetime
+import gzip
 import io
 import json
 import zipfile
@@ -51,16 +52,15 @@ SAVED = {
 }
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 @pytest.mark.parametrize("form", SAVED)
 def test_a_csv_as_people_save_it_reads_like_a_clean_one(form, encoding):
     read = table(SAVED[form].encode(encoding), "T.CSV")
     assert [row for _, row in read.rows] == ROWS
     assert not read.typed
-    assert any("Windows-1252" in warning for warning in read.warnings) == (encoding == "cp1252")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 @pytest.mark.parametrize("name", ["t.json", "t.jsonl"])
 @pytest.mark.parametrize(
     "text",
@@ -74,18 +74,57 @@ def test_json_reads_as_lines_or_as_an_array(text, name, encoding):
 @pytest.mark.slow
 @settings(derandomize=True, max_examples=150, deadline=None, database=None)
 @given(
-    st.text(st.characters(codec="utf-8", exclude_characters="\r\ufeff")),
+    st.text(st.characters(codec="utf-8", exclude_characters="\r\0\ufeff")),
     st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
 )
 def test_unicode_text_is_never_misread(text, encoding):
-    assert decode(text.encode(encoding), "suite.yaml") == (text, [])
+    assert decode(text.encode(encoding), "suite.yaml") == text
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
-@pytest.mark.parametrize("offset", [65535, 200_000])
-def test_the_first_accent_may_come_late_in_a_file(encoding, offset):
-    text = "a" * offset + "é" * 50_000
-    assert decode(text.encode(encoding), "t")[0] == text
+@pytest.mark.parametrize(("word", "encoding"), [("é", "cp1252"), ("Привет", "cp1251"), ("こんにちは", "shift_jis")])
+def test_another_encoding_must_be_declared(word, encoding):
+    data = ("input\n" + "a\n" * 10_000 + word).encode(encoding)
+    with pytest.raises(ConfigError, match="set `encoding`"):
+        rows(data)
+    assert rows(data, encoding=encoding)[-1] == {"input": word}
+    assert rows(f"input\n{word}".encode("utf-8-sig"), encoding=encoding) == [{"input": word}]
+
+
+@pytest.mark.parametrize("mark", ",\t")
+def test_two_stray_quotes_cost_no_row(mark):
+    text = 'id,input,expected\n1,"Hello,a\n2,b,b\n3,a nail of 5",c\n'.replace(",", mark)
+    with pytest.raises(ConfigError, match=r"row 2: quotes join 3 lines.*`quoting`"):
+        rows(text)
+    assert [row["input"] for row in rows(text, quoting="none")] == ['"Hello', "b", 'a nail of 5"']
+    assert len(rows(text, quoting="standard")) == 1
+
+
+def test_prose_of_several_lines_is_one_cell():
+    assert len(rows('id,input,expected\n1,"Hi, there\nBye, now",ok\n')) == 1
+
+
+@pytest.mark.parametrize("cells", [[["1", "a"], ["id", "input"], ["2", "b"]], [["a"], ["input"], ["b"]]])
+def test_a_row_above_the_header_is_skipped_only_if_the_header_is_stated(cells):
+    for name, data in (("t.csv", "\n".join(map(",".join, cells))), ("t.xlsx", workbook(Cases=cells))):
+        with pytest.raises(ConfigError, match=r"row 1: this could be a case.*`header_row`"):
+            rows(data, name)
+        read = table(data, name, header_row=2)
+        assert ([row["input"] for _, row in read.rows], read.warnings) == (["b"], [])
+
+
+def test_a_key_names_the_array_where_several_could_hold_the_rows():
+    assert rows(json.dumps({"tools": [{"name": "x"}], "data": ROWS}), "t.json") == ROWS
+    text = json.dumps({"passed": ROWS, "errors": [{"id": "d"}]})
+    with pytest.raises(ConfigError, match="`array`"):
+        rows(text, "t.json")
+    assert rows(text, "t.json", array="passed") == ROWS
+
+
+def test_a_gzipped_table_is_read_up_to_the_limit(monkeypatch):
+    assert rows(gzip.compress(JSONL.encode()), "t.jsonl.gz") == rows(gzip.compress(CLEAN.encode()), "t.CSV.GZ") == ROWS
+    monkeypatch.setattr(limits, "DOCUMENT_BYTES", limits.MB)
+    with pytest.raises(ConfigError, match="over the limit"):
+        rows(gzip.compress(b"\n" * 8 * limits.MB), "t.jsonl.gz")
 
 
 def test_settings_override_what_is_detected():
@@ -102,13 +141,10 @@ def test_an_exact_header_wins_over_a_loose_one():
     assert rows("Input,input,Group ID\na,b,c\n") == [{"Input": "a", "input": "b", "group_id": "c"}]
 
 
-@pytest.mark.parametrize(
-    ("text", "note"), [("Title\nid,input\n1,a\n", "row 2 as the header"), ("id,input\n1\n", "row 2: fewer cells")]
-)
-def test_a_guess_comes_with_a_warning(text, note):
-    read = table(text)
-    assert len(list(read.rows)) == 1
-    assert note in read.warnings[0]
+def test_a_title_is_skipped_with_a_note_and_unused_last_cells_may_be_left_off():
+    read = table("Title\nid,input,remark\n1,a\n")
+    assert [row for _, row in read.rows] == [{"id": "1", "input": "a", "remark": ""}]
+    assert ["row 2 as the header" in each for each in read.warnings] == [True]
 
 
 def test_a_workbook_gives_the_text_that_it_shows():
@@ -175,6 +211,9 @@ def test_parquet_values_become_json_values():
     [
         ("t.csv", "id,input\n1,a\n2,b, c\n", "row 3: more cells"),
         ("t.csv", 'id,input\n1,"a\n2,b\n', "row 2: broken quoting"),
+        ("t.csv", "id,input,expected\n1,two\nlines,x\n", "row 2: fewer cells"),
+        ("t.csv", "id,input\n1,a\nid,input\n2,b\n", "row 3: this looks like a second header"),
+        ("t.csv.gz", "id,input\n", "cannot be unpacked"),
         ("t.csv", "id,Input,INPUT\n1,a,b\n", "two columns are named 'input'"),
         ("t.csv", "id,score\n1,1\nTotal,1\n", "row 3: this looks like a row of totals"),
         ("t.csv", "id,score\n1,1\nAverage,3\nStdev,1.45\n", "row 4: this looks like a row of totals"),
@@ -206,7 +245,7 @@ def test_bad_input_is_named(name, data, message):
         ("t.jsonl", lambda text: json.dumps({"input": text})),
         ("t.json", lambda text: json.dumps([{"input": text}])),
         ("t.csv", lambda text: f"input\n{text}\n"),
-        ("t.csv", lambda text: f'input\n"{text[::2]}\n{text[1::2]}"\n'),
+        ("t.csv", lambda text: f'input\n"{text[::2]}\n{text[1::2]}"\n'.replace("input", "input,id")[:-1] + ",1"),
         ("t.parquet", lambda text: parquet({"input": [text]})),
     ],
 )

@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from sevenlink.core.values import ABSENT, as_text, clip, digest, dumps, loads, lookup, storable
-from sevenlink.records.classes import PREDICTED, Labelling, label
+from sevenlink.records.classes import PREDICTED, Labelling
 from sevenlink.records.facts import CaseAttribute
 from sevenlink.records.order import position
 from sevenlink.records.record import Record
@@ -52,7 +52,7 @@ def class_name(criterion: Criterion) -> CaseAttribute:
 
     def name(text: str | None) -> str | None:
         value = lookup(loads(text or "null"), labelling.expected_field)
-        return None if value is ABSENT else label(value, labelling.ignore_case) or None
+        return None if value is ABSENT else labelling.label(value) or None
 
     def derive(cases: Record) -> Any:
         import pyarrow.compute as pc

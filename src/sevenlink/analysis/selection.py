@@ -13,7 +13,7 @@ from sevenlink.analysis.scores import NO_CASES, Scores, check_slices
 from sevenlink.core import limits
 from sevenlink.core.values import count
 from sevenlink.errors import ConfigError, nearest
-from sevenlink.records.classes import EACH_CLASS, label
+from sevenlink.records.classes import EACH_CLASS, Labelling
 from sevenlink.records.metrics import Metric
 from sevenlink.records.policy import Rule
 from sevenlink.records.record import Records
@@ -101,7 +101,7 @@ def _class_parts(scores: Scores, rule: Rule) -> dict[str, Part]:
 
 def _code(scores: Scores, rule: Rule, criterion: Criterion) -> int:
     names = scores.whole.classes(criterion)[0].names
-    name = label(rule.class_, bool(criterion.classes and criterion.classes.ignore_case))
+    name = (criterion.classes or Labelling()).label(rule.class_)
     if name not in names:
         lack = f"no case of {criterion.name} has the class {name!r}, which the rule {rule.id} names"
         raise ConfigError("bad_class", f"{lack}. {nearest(name, names)}")

@@ -67,11 +67,9 @@ def import_labels(
     file: Path,
     *,
     store: str | None = None,
-    encoding: str | None = None,
-    delimiter: str | None = None,
-    sheet: str | None = None,
+    **options: Any,
 ) -> dict[str, Any]:
-    options = {"encoding": encoding, "delimiter": delimiter, "sheet": sheet}
+    """Store the labels in a file. `options` are the settings of `read_table`, such as `encoding`."""
     return exchange.import_labels(open_judged(store, reference, criterion), file, options)
 
 

@@ -5,6 +5,7 @@ import json
 import math
 import os
 import re
+from collections.abc import Callable
 from typing import Any
 
 from sevenlink import api
@@ -142,9 +143,30 @@ def add_reading(command: argparse.ArgumentParser) -> None:
         default=[],
         help="the mark at which a score on a range counts as passed (default: the best score); repeatable",
     )
-    add("--encoding", help="such as cp1251 (default: UTF-8, UTF-16 or Windows-1252)")
+    add("--on-error", choices=("missing", "scored"), help="how a table's score counts if its row has an `error`")
+    add("--same-score", action="store_true", help="compare the only score of each side, though their names differ")
+    add_table_flags(add)
+
+
+def add_table_flags(add: Callable[..., Any]) -> None:
+    add("--encoding", help="of a text file that is not UTF-8 and has no byte-order mark, such as cp1252")
     add("--delimiter", help="one character, or tab (default: that of the header)")
     add("--sheet", help="the sheet of a workbook")
+    add("--header-row", metavar="N", type=_row_number, help="the header's row; all above it is skipped")
+    add("--quoting", choices=("standard", "none"), help="whether quotes enclose a CSV file's cells, or are text")
+    add("--array", metavar="KEY", help="where the rows are, in a JSON object that holds several arrays")
+
+
+def table_flags(arguments: Arguments) -> dict[str, Any]:
+    """Return the flags of `add_table_flags` as the settings of `read_table`."""
+    names = ("encoding", "delimiter", "sheet", "header_row", "quoting", "array")
+    return {name: getattr(arguments, name) for name in names}
+
+
+def _row_number(text: str) -> int:
+    if not (text.isdecimal() and 1 <= int(text) <= 1000):
+        raise argparse.ArgumentTypeError(f"{text!r} is no row from 1 to 1000")
+    return int(text)
 
 
 def _range(text: str) -> tuple[str | None, tuple[float, float]]:
@@ -175,7 +197,7 @@ def reading(arguments: Arguments) -> dict[str, Any]:
         "lower_is_better": tuple(arguments.lower_is_better),
         "judged": tuple(arguments.judged),
         "pass_at": dict(arguments.pass_at),
-        "encoding": arguments.encoding,
-        "delimiter": arguments.delimiter,
-        "sheet": arguments.sheet,
+        "on_error": arguments.on_error,
+        "same_score": arguments.same_score,
+        **table_flags(arguments),
     }

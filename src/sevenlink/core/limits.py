@@ -14,7 +14,6 @@ HTTP_REPLY_BYTES = 16 * MB  # after decompression
 DOCUMENT_BYTES = 128 * MB  # a JSON document that has to be parsed whole
 DOCUMENT_VALUES = 10_000_000  # in such a document, counted by its commas and opening brackets
 UNPACKED_BYTES = 2048 * MB  # all members of an archive (.eval, .xlsx), or all rows of a Parquet file
-ENCODING_BYTES = 16 * MB  # the start of a text file, from which its encoding is told
 WORKBOOK_TEXTS = 1_500_000  # in its table of shared strings, where each costs about 150 bytes of memory
 WORKBOOK_TEXT_BYTES = 64 * MB  # that table; in memory, a character may take four bytes
 WORKBOOK_ELEMENTS = 300_000  # of XML that is held at once: its styles, one row, or all that follows a sheet's rows

@@ -1,8 +1,9 @@
 """The `classification` evaluator, which checks that the output names the case's expected class."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cached_property
 from itertools import islice
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from sevenlink.calls.stage import Answer, Args
 from sevenlink.core import limits
@@ -19,11 +20,20 @@ class Classification(Evaluator):
     """The output is the expected class. The criterion is accuracy. It adds the metrics `NAME.precision`, `NAME.recall`
     and `NAME.f1` for each class, and `NAME.macro_recall` and `NAME.macro_f1`."""
 
+    version: ClassVar[int] = 2
+
     type: Literal["classification"]
     ignore_case: bool = False
     """Ignore letter case. Classes are then named in lower case."""
     lower_is_better: Literal[False] = False
     """Higher is always better here."""
+
+    def labelling(self) -> Labelling:
+        return Labelling(expected_field=self.expected_field, ignore_case=self.ignore_case, whole_numbers=True)
+
+    @cached_property
+    def _label(self) -> Callable[[Any], str]:
+        return self.labelling().label
 
     def check_expected(self, expected: Any) -> str | None:
         if isinstance(expected, dict):
@@ -35,8 +45,8 @@ class Classification(Evaluator):
         return None
 
     def score(self, output: Any, expected: Any, /) -> Answer:
-        said = label(output, self.ignore_case)
-        if said == label(expected, self.ignore_case):
+        said = self._label(output)
+        if said == self._label(expected):
             return PASSED
         code = PREDICTED + clip(said, limits.CLASS_NAME + 1) if said else "EMPTY_OUTPUT"  # too long to be a class
         return failed(code, f"expected {quoted(expected)}, got {quoted(output)}")
@@ -53,5 +63,4 @@ class Classification(Evaluator):
         return None
 
     def describe(self, fingerprint: str) -> Criterion:
-        labelling = Labelling(expected_field=self.expected_field, ignore_case=self.ignore_case)
-        return super().describe(fingerprint).model_copy(update={"classes": labelling})
+        return super().describe(fingerprint).model_copy(update={"classes": self.labelling()})

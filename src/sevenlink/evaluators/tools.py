@@ -32,6 +32,10 @@ class ExpectedCall(NamedTuple):
     arguments: Any = ABSENT  # ABSENT accepts any arguments
 
 
+class AnyOf(tuple[Any, ...]):
+    """The values that an argument may have. ABSENT among them lets the call leave it out."""
+
+
 def expected_calls(given: Any) -> list[ExpectedCall]:
     """Read a case's expected value as a list of calls.
 
@@ -59,6 +63,10 @@ def _expected_call(given: Any) -> ExpectedCall:
         return ExpectedCall(given.strip())
     if isinstance(given, dict) and isinstance(given.get("function"), dict):
         given = given["function"]
+    if isinstance(given, dict) and len(given) == 1 and not given.keys() & {*_ARGUMENT_KEYS, *_OTHER_KEYS}:
+        [(name, arguments)] = given.items()
+        if _lists_choices(arguments):
+            return ExpectedCall(name, _choices(arguments))
     name = given.get("name") if isinstance(given, dict) else None
     if not isinstance(name, str) or not name:
         raise ValueError("is not a list of names, or of objects with a `name`,")
@@ -69,12 +77,29 @@ def _expected_call(given: Any) -> ExpectedCall:
     return ExpectedCall(name)
 
 
+def _lists_choices(value: Any) -> bool:
+    return isinstance(value, dict) and all(isinstance(each, list) for each in value.values())
+
+
+def _choices(value: Any) -> Any:
+    """Read arguments in BFCL's form: each key of an object lists its allowed values, and "" makes it optional."""
+    if _lists_choices(value):
+        return {
+            key: AnyOf([*map(_choices, allowed), *([ABSENT] if "" in allowed else [])])
+            for key, allowed in value.items()
+        }
+    return list(map(_choices, value)) if isinstance(value, list) else value
+
+
 def difference(expected: Any, actual: Any, *, allows_more: bool, path: str = "") -> str | None:
     """Describe the first difference between two JSON values, or return None if they match.
 
     The number 1 equals 1.0 but not true, and the order of keys is ignored. With `allows_more`, objects in `actual` may
     have extra keys.
     """
+    if isinstance(expected, AnyOf) and expected:
+        differences = [difference(each, actual, allows_more=allows_more, path=path) for each in expected]
+        return differences[0] if all(differences) else None
     if isinstance(expected, dict) and isinstance(actual, dict):
         keys = expected if allows_more else expected | actual
         pairs = [(f"{path}.{key}", expected.get(key, ABSENT), actual.get(key, ABSENT)) for key in keys]
@@ -91,7 +116,16 @@ def difference(expected: Any, actual: Any, *, allows_more: bool, path: str = "")
 def _shown(value: Any) -> str:
     if value is ABSENT:
         return "absent"
-    return repr(clip(value, 60)) if isinstance(value, str) else clip(as_text(value), 60)
+    return repr(clip(value, 60)) if isinstance(value, str) else clip(as_text(_first_choices(value)), 60)
+
+
+def _first_choices(value: Any) -> Any:
+    """Return an expected value as plain JSON, with the first of each set of allowed values."""
+    if isinstance(value, AnyOf) and value:
+        return _first_choices(value[0])
+    if isinstance(value, dict):
+        return {key: _first_choices(each) for key, each in value.items()}
+    return list(map(_first_choices, value)) if isinstance(value, list) else value
 
 
 def paired(
@@ -242,7 +276,7 @@ class ToolCalls(ToolEvaluator):
 
 
 def _not_called(wanted: ExpectedCall, calls: list[ToolCall]) -> Answer:
-    shown = wanted.name if wanted.arguments is ABSENT else show_call(wanted.name, wanted.arguments)
+    shown = wanted.name if wanted.arguments is ABSENT else show_call(wanted.name, _first_choices(wanted.arguments))
     how = "is expected once more" if any(call.name == wanted.name for call in calls) else "was not called"
     return _fault("TOOL_NOT_CALLED", wanted.name, f"{clip(shown, 160)} {how}")
 

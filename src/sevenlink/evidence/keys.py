@@ -58,7 +58,7 @@ def _pem(source: str, name: str) -> str:
         return source.replace("\\n", "\n")  # some secret stores hold only one line, with escaped line breaks
     try:
         with open(os.path.expanduser(source), "rb") as file:
-            return decode(file.read(_KEY_BYTES), name)[0]
+            return decode(file.read(_KEY_BYTES), name)
     except OSError as error:
         raise ConfigError("bad_key", f"cannot read {name}: {error.strerror}. Give a PEM file, or its text.") from None
 

@@ -35,8 +35,10 @@ def opened(url: str, options: Options) -> Iterator[tuple[Source, str]]:
     name = storable(PurePath(public_url(url)).name)
     with files.fetch(url, "file_not_found") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
+        content, name = files.unpacked(file, name)
         try:
-            yield Source(file, name, options), digest
+            with content:
+                yield Source(content, name, options), digest
         except (*_DAMAGE, zipfile.BadZipFile, zlib.error) as error:
             raise refusal(name, f"damaged, or not in the format that it seems to be ({error!r:.200}).") from None
 
@@ -49,8 +51,10 @@ def load(url: str, options: Options) -> Results:
         results = known or table.read(source)
     name = source.name
     results.source, results.sha256 = name, digest
-    if known and (options.id or options.group or options.replicate):
-        results.warnings.append(f"{name} is from {results.tool}, so --id, --group and --replicate do not apply to it.")
+    if known and options.group:
+        raise refusal(name, f"it is from {results.tool}, so --group cannot make clusters of its cases. Leave it out.")
+    if known and (options.id or options.replicate):
+        results.warnings.append(f"{name} is from {results.tool}, so --id and --replicate do not apply to it.")
     if not results.cases and results.status == "COMPLETE":
         raise refusal(name, "it holds no cases.")
     if known:

@@ -119,7 +119,7 @@ def settle(files: Sequence[Results], options: Options, run: Sequence[Criterion] 
     When a single file is compared with a stored run, `run` holds that run's criteria.
     """
     held = [_values(each, options) for each in files]
-    _match_names(files, held, [criterion.name for criterion in run])
+    _match_names(files, held, [criterion.name for criterion in run], options.same_score)
     names = list(dict.fromkeys(name for values in held for name in values))
     pooled = {name: {number for values in held for number in values.get(name, ())} for name in names}
     for name in (
@@ -161,10 +161,10 @@ def _values(results: Results, options: Options) -> Values:
     return {name: values[name] for name in options.scores or values if name in values}
 
 
-def _match_names(files: Sequence[Results], held: list[Values], run: list[str]) -> None:
+def _match_names(files: Sequence[Results], held: list[Values], run: list[str], same_score: bool) -> None:
     """Check that the two sides of a comparison share a score's name.
 
-    If each side has just one score, the last file's score is renamed to match, with a warning.
+    If each side has just one score, `same_score` renames the last file's score to match.
     """
     file, theirs = files[-1], list(held[0]) if len(files) > 1 else run
     if not theirs or not held[-1] or held[-1].keys() & theirs:
@@ -173,12 +173,14 @@ def _match_names(files: Sequence[Results], held: list[Values], run: list[str]) -
         cause = f"it scores {', '.join(held[-1])}, and the other side {', '.join(theirs)}"
         raise refusal(file.source, f"{cause}. Give the scores to compare the same name.")
     [old], [new] = held[-1], theirs
+    if not same_score:
+        advice = "If they measure the same, give --same-score."
+        raise refusal(file.source, f"it scores {old!r}, and the other side {new!r}. {advice}")
     if old in file.lower_is_better:
         file.lower_is_better.add(new)
     for by_name in (held[-1], file.columns, file.ranges, file.judges):
         if old in by_name:
             by_name[new] = by_name.pop(old)  # type: ignore[assignment]
-    file.warnings.append(f"{old!r} in {file.source} is taken to be the same score as {new!r}.")
 
 
 def _lower_by_tool(files: Sequence[Results], names: Collection[str]) -> set[str]:

@@ -74,7 +74,8 @@ def _results(log: dict[str, Any], samples: Iterable[dict[str, Any]], source: str
 
     reducers = spec["config"].get("epochs_reducer") or ["mean"]
     if reducers != ["mean"] and epochs > 1:
-        results.warnings.append(f"{source}: Inspect reduced epochs with {', '.join(reducers)}; here they are averaged.")
+        results.reducers = reducers
+        results.assumptions.append(f"Inspect reduced epochs with {', '.join(reducers)}; here they are averaged.")
     match log.get("status", "started"):
         case "cancelled":
             results.status, results.reason = "CANCELLED", "the evaluation was cancelled in Inspect"

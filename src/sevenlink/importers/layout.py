@@ -14,6 +14,7 @@ from sevenlink.core.values import ABSENT, VERDICTS, lookup
 from sevenlink.errors import nearest
 from sevenlink.importers.criteria import score
 from sevenlink.importers.results import Source, refusal
+from sevenlink.readers.tables import BY_ORDER
 
 Row = dict[str, Any]
 _Item = TypeVar("_Item")
@@ -134,7 +135,7 @@ def check_flags(rows: SpooledRows, source: Source) -> None:
     named = [
         ("--id", None if given.id == NO_ID else given.id),
         ("--group", given.group),
-        ("--replicate", given.replicate),
+        ("--replicate", None if given.replicate == BY_ORDER else given.replicate),
     ]
     for flag, column in named + [("--score", name) for name in given.scores]:
         if column and column not in rows.columns and all(lookup(row, column) is ABSENT for row in rows):
@@ -151,6 +152,24 @@ def complete(layout: Layout, rows: SpooledRows, source: Source) -> None:
         layout.id = _id_column(layout, rows, source)
     others = [column for column in rows.columns if column not in layout.roles]
     layout.scores = list(given.scores) or [_score_column(others, rows, source.name)]
+    if not given.scores and layout.scores != ["score"] and _starts_with_a_case(layout, rows):
+        advice = "Add a header, such as id,score. If that is the header, name the column of scores with --score."
+        raise refusal(source.name, f"it starts with a case ({', '.join(rows.columns)[:80]}). {advice}")
+
+
+def _starts_with_a_case(layout: Layout, rows: SpooledRows) -> bool:
+    """Return whether the names of the id and score columns look like the cells below them."""
+    if layout.id and (layout.id == "id" or LIKE_AN_ID.fullmatch(layout.id)):
+        return False
+    name = layout.scores[0].strip().lower()
+    if name in _first_texts(rows, layout.scores[0]) or (isinstance(score(name), float) and name not in VERDICTS):
+        return True
+    return layout.id is not None and id_pattern(layout.id) == id_pattern(str(cell(rows[0], layout.id)))
+
+
+def id_pattern(case_id: str) -> str:
+    """Return an id with each number replaced by 0, so that `q7` and `q12` have one pattern."""
+    return re.sub(r"\d+", "0", case_id)
 
 
 def holds_scores(rows: SpooledRows, column: str) -> bool:
@@ -204,7 +223,8 @@ def _id_column(layout: Layout, rows: SpooledRows, source: Source) -> str | None:
     possible = [column for column in unscored if not _holds_fractions(rows, column)]
     if len(columns) == 2 and possible and not likely and possible[0] not in (layout.expected, layout.output):
         return possible[0]
-    if not likely and layout.replicate not in rows.columns and (len(columns) == 1 or layout.roles >= set(possible)):
+    has_replicates = layout.replicate in rows.columns or layout.replicate == BY_ORDER
+    if not likely and not has_replicates and (len(columns) == 1 or layout.roles >= set(possible)):
         return None
     if len(rows) == 1 and any(isinstance(value, dict | list) for value in rows[0].values()):
         raise refusal(source.name, f"this format is not supported: it is one object, and has no rows. {FORMATS}")

@@ -152,8 +152,6 @@ def read(source: Source) -> Results | None:
             case.group_id = None
     if any(label is None for label, _ in columns.prompts):
         results.warnings.append(f"{source.name}: its results do not name their prompts, so all are taken as one.")
-    if unchecked := sum((row.get("gradingResult") or {}).get("reason") == "No assertions" for row in rows):
-        results.warnings.append(f"{source.name}: {unchecked} results have no assertions; promptfoo passes them.")
     return results
 
 
@@ -218,6 +216,8 @@ def _trial(row: dict[str, Any], test: dict[str, Any], unrecorded: set[Check], re
     score_names = {name: f"named.{name}" if name in overall else name for name in named}
     scores = {score_names[name]: score(value) for name, value in named.items()} | overall
     grading = row.get("gradingResult") or {}
+    if grading.get("reason") == "No assertions":  # promptfoo passes such a result
+        scores |= dict.fromkeys(overall, "the test has no assertions")
     found = list(checks(grading, test) if grading else unrecorded)
     # A derived metric, or that of a set in an older file, may depend on any assertion.
     unclaimed = named.keys() - {name for check in found for name in check.metrics or ()}

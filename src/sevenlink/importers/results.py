@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, Literal
 from sevenlink.core.values import dumps
 from sevenlink.errors import ConfigError
 from sevenlink.readers import files
-from sevenlink.readers.tables import Table, read_table
+from sevenlink.readers.tables import READING_SETTINGS, Table, read_table
 from sevenlink.records.spec import Criterion
 
 Range = tuple[float, float]
@@ -35,6 +35,11 @@ class Options:
     sheet: str | None = None
     judged: Sequence[str] = ()  # the scores that a model gave
     pass_at: Mapping[str, float] = field(default_factory=dict)  # by criterion
+    header_row: int | None = None
+    quoting: str | None = None
+    array: str | None = None
+    on_error: str | None = None  # whether a score beside an `error` is "missing" or "scored"
+    same_score: bool = False  # whether the two sides' only scores are one, whatever their names
 
 
 @dataclass
@@ -46,10 +51,8 @@ class Source:
     options: Options
 
     def table(self, wanted: Sequence[str]) -> Table:
-        given = self.options
-        return read_table(
-            self.file, self.name, wanted=wanted, encoding=given.encoding, delimiter=given.delimiter, sheet=given.sheet
-        )
+        settings = {name: getattr(self.options, name) for name in READING_SETTINGS}
+        return read_table(self.file, self.name, wanted=wanted, **settings)
 
     @cached_property
     def first_keys(self) -> set[str]:
@@ -63,7 +66,7 @@ class Source:
         """The file's content if it is one JSON object, and otherwise an empty dict."""
         if not files.is_one_object(self.file, self.name):
             return {}
-        content = files.read_document(self.file, self.name, self.options.encoding)[0]
+        content = files.read_document(self.file, self.name, self.options.encoding)
         return content if isinstance(content, dict) else {}
 
 
@@ -108,6 +111,7 @@ class Results:
     sha256: str = ""
     columns: dict[str, list[Score]] = field(default_factory=dict)  # once loaded, each score by case, then replicate
     lower_is_better: set[str] = field(default_factory=set)  # where the tool's format says so
+    reducers: Sequence[str] = ()  # how the tool combined a case's replicates, unless by their mean
 
 
 def tell_apart(cases: Sequence[Case]) -> None:

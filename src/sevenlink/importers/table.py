@@ -17,6 +17,7 @@ from sevenlink.importers.layout import (
     cell,
     check_flags,
     complete,
+    id_pattern,
     refuse_other_formats,
 )
 from sevenlink.importers.results import (
@@ -31,7 +32,7 @@ from sevenlink.importers.results import (
     content_id,
     refusal,
 )
-from sevenlink.readers.tables import Table, as_id
+from sevenlink.readers.tables import BY_ORDER, Table, as_id
 
 _ID_HEADER = re.compile(r"(?i)([a-z]+[ _])?id")
 _ACCEPTED = "A score is a number, or one of pass/fail, true/false, yes/no and y/n."
@@ -76,9 +77,10 @@ def results_of(rows: SpooledRows, table: Table, source: Source) -> Results:
 
     by_row = _scores(rows, layout, table, source, results.warnings)
     cases.collect()
+    cases.refuse_doubts(is_typed=table.typed)
+    _settle_errors(cases.scored_errors, by_row, rows, source)
     cases.columns = results.columns = {name: cases.in_order(by_row.pop(name)) for name in layout.scores}
     results.cases = MadeOnDemand(len(cases.ids), cases.make)
-    results.warnings += [f"{source.name}: {doubt}" for doubt in cases.doubts()]
     if is_ragas:
         ragas.describe(results)
     return results
@@ -110,6 +112,19 @@ def _scores(
     return scores
 
 
+def _settle_errors(positions: list[int], by_row: dict[str, list[Score]], rows: SpooledRows, source: Source) -> None:
+    """Apply --on-error to the rows that have both an `error` and a score, which may be a mere placeholder."""
+    if positions and not source.options.on_error:
+        raise refusal(
+            f"{source.name}, row {rows.numbers[positions[0]]}",
+            f"a score stands beside an `error` ({count(len(positions), 'row')}). Give --on-error missing if nothing "
+            "was measured there, or --on-error scored if the error only explains the score.",
+        )
+    for at in positions if source.options.on_error == "missing" else ():
+        for scores in by_row.values():
+            scores[at] = f"the row has an error: {as_text(rows[at]['error']):.200}"
+
+
 class _Cases:
     """Groups a table's rows into cases.
 
@@ -125,8 +140,8 @@ class _Cases:
         self.columns: dict[str, list[Score]] = {}
         self.by_input = layout.id is None and layout.input in rows.columns
         self.shares_inputs = False
-        self.ungrouped = 0
-        self.faults: dict[str, list[int]] = defaultdict(list)  # the rows that a warning is about
+        self.ungrouped: list[int] = []
+        self.scored_errors: list[int] = []  # the rows that have both an error and a score
         unlisted = {*layout.roles, *layout.scores, *layout.ignored}
         self.described = [column for column in rows.columns if column not in unlisted]
 
@@ -146,7 +161,7 @@ class _Cases:
                 yield at, row, str(at + 1)
             else:
                 key = content_id(row.get(self.layout.input))
-                inputs[key] = times = 1 if self.layout.replicate in row else inputs[key] + 1
+                inputs[key] = times = 1 if self.layout.replicate in (*row, BY_ORDER) else inputs[key] + 1
                 self.shares_inputs |= times > 1
                 yield at, row, key if times == 1 else f"{key}-{times}"
 
@@ -157,10 +172,11 @@ class _Cases:
             if not key:
                 raise self._refusal(at, f"{self.layout.id!r} is blank. Give the case an id, or delete the row.")
             if row.get("error") and "error" in self.described and self._is_scored_despite_an_error(row):
-                self.faults["error"].append(at)
+                self.scored_errors.append(at)
             first = firsts.setdefault(key, at)
             if first == at:
-                self.ungrouped += as_id(cell(row, self.layout.group)) is None
+                if as_id(cell(row, self.layout.group)) is None:
+                    self.ungrouped.append(at)
                 continue
             first_row, label = self.rows[first], as_id(cell(row, self.layout.replicate))
             same = (
@@ -168,15 +184,17 @@ class _Cases:
                 if label == as_id(cell(first_row, self.layout.replicate))
                 else labels.setdefault((first, label), at)
             )
-            if same != at:
-                advice = "Name the ids' column with --id, or tell repeats apart with --replicate COLUMN."
+            if same != at and self.layout.replicate != BY_ORDER:
+                advice = "Name the ids' column with --id, or tell repeats apart with --replicate COLUMN, or '#' for "
+                advice += "their order."
                 advice += " If the rows are of several systems: sevenlink rank FILE --system COLUMN"
                 raise self._refusal(at, f"the id {key!r:.60} is also in row {self.rows.numbers[same]}. {advice}")
             if as_id(cell(row, self.layout.group)) != as_id(cell(first_row, self.layout.group)):
                 advice = f"Give all its rows the same {self.layout.group!r}."
                 raise self._refusal(at, f"the case {key!r} is in two groups. {advice}")
             if row.get(self.layout.input) not in (None, "", first_row.get(self.layout.input)):
-                self.faults["input"].append(at)
+                advice = "To count such rows as one cluster, give each an id of its own, and use --group."
+                raise self._refusal(at, f"the case {key!r:.60} has another input than in its first row. {advice}")
             self.later[first].append(at)
         self.ids, self.firsts = list(firsts), list(firsts.values())
         counts = [len(self._rows_of(first)) for first in self.firsts]
@@ -215,16 +233,15 @@ class _Cases:
         group = as_id(cell(row, layout.group)) or (key.partition("-")[0] if self.shares_inputs else None)
         return Case(key, row.get(layout.input), row.get(layout.expected), metadata, group, trials)
 
-    def doubts(self) -> Iterator[str]:
-        if 0 < self.ungrouped < len(self.ids):
-            yield f"{count(self.ungrouped, 'case')} without a {self.layout.group}: each is a cluster of its own."
-        if found := self.faults["error"]:
-            where = f"{count(len(found), 'row')}, first in row {self.rows.numbers[found[0]]}"
-            yield f"a score stands beside an `error` in {where}. It counts. Leave it blank if nothing was measured."
-        if found := self.faults["input"]:
-            yield f"row {self.rows.numbers[found[0]]} has another input than its case's first row. Check the ids."
-        pattern = re.sub(r"\d+", "0", self.ids[0])
-        unlike = next((at for at, id_ in enumerate(self.ids) if re.sub(r"\d+", "0", id_) != pattern), 0)
-        if self.layout.id and unlike >= max(10, len(self.ids) - 5):
-            advice = "If the last rows are totals or notes, delete them: they count as cases."
-            yield f"the id {self.ids[unlike]!r:.60} is unlike all above it. {advice}"
+    def refuse_doubts(self, *, is_typed: bool) -> None:
+        """Refuse groups that are only partly filled in, and last rows of a spreadsheet that may be totals or notes."""
+        if 0 < len(self.ungrouped) < len(self.ids):
+            advice = "Fill it in every row; a case that stands alone can have its id there."
+            raise self._refusal(self.ungrouped[0], f"{self.layout.group!r} is blank, unlike in other rows. {advice}")
+        pattern = id_pattern(self.ids[0])
+        unlike = next((at for at, id_ in enumerate(self.ids) if id_pattern(id_) != pattern), 0)
+        if self.layout.id and not is_typed and unlike >= max(10, len(self.ids) - 5):
+            advice = "Delete totals and notes or, if it is a case, move it to the top."
+            raise self._refusal(
+                self.firsts[unlike], f"the id {self.ids[unlike]!r:.60} is unlike all above it. {advice}"
+            )

@@ -182,6 +182,7 @@ def _records(path: Path, options: dict[str, Any]) -> tuple[list[tuple[int, dict[
     try:
         with path.open("rb") as file:
             table = read_table(file, str(path), wanted=("case_id", *SHOWN, "label", "note"), **options)
+            table.optional = ("label", "note")
             table.counts_lines = False  # people label in a spreadsheet
             return list(table.rows), table.warnings
     except OSError as error:

@@ -1,18 +1,25 @@
 """Reads users' files as text, JSON and archives, within the stated limits."""
 
 import codecs
+import gzip
 import io
 import json
 import re
 import shutil
 import tempfile
 import zipfile
+import zlib
 from typing import Any, BinaryIO
 
 from sevenlink.core import limits
 from sevenlink.core.secrets import public_url, redact, reveal_url
 from sevenlink.errors import ConfigError
 
+_BYTE_ORDER_MARKS = (
+    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),  # first, since one of these starts like UTF-16's
+    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
+    ((codecs.BOM_UTF8,), "utf-8-sig"),
+)
 _CONTAINERS = (dict, list, tuple)
 _QUERY = re.compile(r"(?<=\w)\?[^\s'\"]+")  # of a URL, where it may hold a token
 
@@ -55,28 +62,47 @@ def fetch(url: str, reason: str) -> BinaryIO:
     return copy
 
 
-def decode(data: bytes, name: str, encoding: str | None = None) -> tuple[str, list[str]]:
-    """Decode a whole file, and return its text and any warnings.
-
-    The byte-order mark is dropped, and every line ends in `\\n`.
-    """
-    stream, warnings = open_text(io.BytesIO(data), name, encoding)
-    try:
-        return stream.read().removeprefix("\ufeff"), warnings
-    except UnicodeError as error:
-        raise undecodable(name, error) from None
-
-
-def open_text(file: BinaryIO, name: str, encoding: str | None = None) -> tuple[io.TextIOWrapper, list[str]]:
-    """Return a text stream over `file`, and any warnings. Reading the stream may raise UnicodeError."""
-    chosen, warnings = encoding or _encoding(file, name), []
-    if not encoding and chosen == "cp1252":
-        warnings.append(f"{name} is not UTF-8 and was read as Windows-1252. If letters look wrong, save it as UTF-8.")
+def unpacked(file: BinaryIO, name: str) -> tuple[BinaryIO, str]:
+    """Return the content and the inner name of a `.gz` file. Any other file is returned as it is."""
+    if not name.lower().endswith(".gz"):
+        return file, name
     file.seek(0)
+    copy = tempfile.TemporaryFile()  # noqa: SIM115
     try:
-        return _Borrowed(file, "utf-8-sig" if codecs.lookup(chosen).name == "utf-8" else chosen), warnings
+        with gzip.GzipFile(fileobj=file, mode="rb") as packed:
+            while copy.write(packed.read(limits.MB)):
+                if copy.tell() > min(limits.UNPACKED_BYTES, limits.DOCUMENT_BYTES + limits.PACKING_RATIO * file.tell()):
+                    raise too_large(name, "the unpacked file", copy.tell() - limits.MB)
+    except BaseException as error:
+        copy.close()
+        if isinstance(error, gzip.BadGzipFile | EOFError | zlib.error):
+            raise ConfigError("bad_table", f"{name} cannot be unpacked: {error}. Pack it again with gzip.") from None
+        raise
+    copy.seek(0)
+    return copy, name[:-3]
+
+
+def decode(data: bytes, name: str) -> str:
+    """Decode a file that has no `encoding` setting, such as a suite or a prompt. Every line then ends in `\\n`."""
+    try:
+        return open_text(io.BytesIO(data), name).read()
+    except UnicodeError as error:
+        raise ConfigError("bad_encoding", f"{name} cannot be read as text: {error}. Save it as UTF-8.") from None
+
+
+def open_text(file: BinaryIO, name: str, encoding: str | None = None) -> io.TextIOWrapper:
+    """Return a text stream over `file`, by its byte-order mark, or else `encoding`, or else UTF-8.
+
+    Reading the stream may raise UnicodeError.
+    """
+    file.seek(0)
+    start = file.read(4)
+    file.seek(0)
+    marked = next((marked for marks, marked in _BYTE_ORDER_MARKS if start.startswith(marks)), None)
+    try:
+        return _Borrowed(file, marked or encoding or "utf-8")
     except LookupError:
-        raise ConfigError("bad_encoding", f"{name}: unknown encoding {chosen!r}. Try utf-8 or cp1252.") from None
+        raise ConfigError("bad_encoding", f"{name}: unknown encoding {encoding!r}. Try utf-8 or cp1252.") from None
 
 
 class _Borrowed(io.TextIOWrapper):
@@ -84,27 +110,9 @@ class _Borrowed(io.TextIOWrapper):
         """Do nothing, so that the underlying file stays open for its owner."""
 
 
-def _encoding(file: BinaryIO, name: str) -> str:
-    from charset_normalizer import from_bytes
-
-    file.seek(0)
-    head = file.read(limits.ENCODING_BYTES) + file.readline(limits.CASE_BYTES).removesuffix(b"\n")
-    # Test cases hold odd text on purpose, so the library may ask whether the bytes decode, but not how the text looks.
-    match = from_bytes(
-        head,
-        cp_isolation=["utf_8", "utf_16", "cp1252"],
-        steps=1,
-        chunk_size=1,
-        threshold=float("inf"),
-        preemptive_behaviour=False,
-    ).best()
-    if match is None:
-        raise undecodable(name, "it is not UTF-8, UTF-16 or Windows-1252")
-    return match.encoding
-
-
 def undecodable(name: str, cause: object) -> ConfigError:
-    return ConfigError("bad_encoding", f"{name} cannot be read as text: {cause}. Save it as UTF-8, or set `encoding`.")
+    advice = "Save it as UTF-8, or set `encoding` (--encoding), such as cp1252 for Excel's CSV in Western Europe"
+    return ConfigError("bad_encoding", f"{name} cannot be read as text: {cause}. {advice}.")
 
 
 def too_large(where: str, what: str, limit: int) -> ConfigError:
@@ -118,13 +126,14 @@ def is_one_object(file: BinaryIO, name: str) -> bool:
     return bool(re.match(rb"[\s\xef\xbb\xbf\xfe\xff]*\{", head)) and not re.search(rb"\}[ \t]*[\r\n]\s*\{", head)
 
 
-def read_document(file: BinaryIO, name: str, encoding: str | None = None) -> tuple[Any, list[str]]:
-    """Parse a file that is one JSON document, and return the value and any warnings."""
+def read_document(file: BinaryIO, name: str, encoding: str | None = None) -> Any:
+    """Parse a file that is one JSON document."""
     if file.seek(0, io.SEEK_END) > limits.DOCUMENT_BYTES:
         raise too_large(name, "a JSON document (JSONL has no such limit)", limits.DOCUMENT_BYTES)
-    file.seek(0)
-    text, warnings = decode(file.read(), name, encoding)
-    return parse_json(text, name), warnings
+    try:
+        return parse_json(open_text(file, name, encoding).read(), name)
+    except UnicodeError as error:
+        raise undecodable(name, error) from None
 
 
 def parse_json(text: str, name: str, line: int | None = None) -> Any:

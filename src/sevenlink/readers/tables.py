@@ -7,6 +7,7 @@ import csv
 import json
 import re
 import unicodedata
+import weakref
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -15,18 +16,17 @@ from itertools import chain, islice
 from pathlib import PurePath
 from typing import Any, BinaryIO
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-from pydantic_core import to_json
-
 from sevenlink.core import limits
-from sevenlink.core.values import as_text, storable
-from sevenlink.errors import ConfigError
+from sevenlink.core.values import as_text, lookup, storable
+from sevenlink.errors import ConfigError, nearest
 from sevenlink.readers import files
-from sevenlink.readers.files import too_large
+from sevenlink.readers.parquet import json_rows
 from sevenlink.readers.workbooks import sheet_rows
 
 Rows = Iterator[tuple[int, dict[str, Any]]]
+
+BY_ORDER = "#"  # as the column of trials: the rows of a case are its trials, in their order
+READING_SETTINGS = ("encoding", "delimiter", "sheet", "header_row", "quoting", "array")  # of `read_table`
 
 _FORMATS = {
     **dict.fromkeys([".jsonl", ".ndjson", ".json"], "json"),
@@ -50,16 +50,23 @@ def read_table(
     encoding: str | None = None,
     delimiter: str | None = None,
     sheet: str | None = None,
+    header_row: int | None = None,
+    quoting: str | None = None,
+    array: str | None = None,
 ) -> "Table":
     """Open a seekable file as a table, in the format that the suffix of `name` indicates.
 
     The `wanted` column names help to find a header that stands below a title. A column that differs from a wanted name
     only in letter case and spacing is renamed to that name.
     """
-    table = Table(file, name, wanted)
-    match _FORMATS.get(PurePath(name).suffix.lower()):
+    content, inner_name = files.unpacked(file, name)
+    table = Table(content, inner_name, wanted)
+    table.header_row, table.quoting = header_row, quoting
+    if content is not file:
+        weakref.finalize(table, content.close)
+    match _FORMATS.get(PurePath(inner_name).suffix.lower()):
         case "json":
-            table.rows, table.typed = table.json(encoding), True
+            table.rows, table.typed = table.json(encoding, array), True
         case "parquet":
             table.rows, table.typed = table.parquet(), True
         case "csv":
@@ -72,7 +79,7 @@ def read_table(
 
 
 def is_table(name: str) -> bool:
-    return PurePath(name).suffix.lower() in _FORMATS
+    return PurePath(name.lower().removesuffix(".gz")).suffix in _FORMATS
 
 
 def as_id(value: Any) -> str | None:
@@ -99,6 +106,9 @@ class Table:
     delimiter: str | None = None
     blank_row: int | None = None  # the first row that was skipped as empty, but could be a record of blank cells
     header_within = 30  # lines
+    header_row: int | None = None  # as the user states it
+    quoting: str | None = None  # "standard" or "none", as the user states it
+    optional: Collection[str] = ()  # the wanted columns that a CSV row may leave off its end
     counts_lines = True  # of a CSV file, as an editor does; a spreadsheet counts a row with line breaks once
 
     def __init__(self, file: BinaryIO, name: str, wanted: Collection[str]) -> None:
@@ -133,8 +143,7 @@ class Table:
         return len(self.wanted_by_normal_name.keys() & found), min(len(set(found)), 2), not is_a_note
 
     def lines(self, encoding: str | None) -> Iterator[str]:
-        stream, notes = files.open_text(self.file, self.name, encoding)
-        self.warnings += notes
+        stream = files.open_text(self.file, self.name, encoding)
         try:
             for number, line in enumerate(iter(partial(stream.readline, limits.CASE_BYTES + 1), ""), 1):
                 if len(line) > limits.CASE_BYTES // 4:
@@ -166,7 +175,7 @@ class Table:
             self.check_size(json.dumps(value, ensure_ascii=False), row)
             yield row, self.record(value, row)
 
-    def json(self, encoding: str | None) -> Rows:
+    def json(self, encoding: str | None, array: str | None) -> Rows:
         """Yield the rows of a JSON document or of JSON Lines.
 
         The content decides which it is, because tools use `.json` for both.
@@ -174,38 +183,42 @@ class Table:
         self.file.seek(0)
         is_an_array = re.match(rb"[\s\0\xef\xbb\xbf\xfe\xff]*\[", self.file.read(4096))
         if is_an_array or files.is_one_object(self.file, self.name):
-            document, notes = files.read_document(self.file, self.name, encoding)
-            self.warnings += notes
-            yield from self.records(document if is_an_array else self.unwrapped(document))
+            document = files.read_document(self.file, self.name, encoding)
+            yield from self.records(document if is_an_array else self.unwrapped(document, array))
             return
         for row, line in enumerate(self.lines(encoding), 1):
+            if row == 1 and "\0" in line[:2]:
+                raise files.undecodable(self.name, "it starts with NUL bytes")
             if line == "{\n":
                 raise self.error("an object spans several lines. Write one object a line, or an array of them", row)
             if not line.isspace():
                 yield row, self.record(files.parse_json(line, self.name, row), row)
 
-    def unwrapped(self, document: dict[str, Any]) -> list[Any]:
-        """Return the rows inside an object such as `{"version": 1, "data": [...]}`, or the object if it is itself a
-        row.
+    def unwrapped(self, document: dict[str, Any], array: str | None) -> list[Any]:
+        """Return the rows inside an object such as `{"version": 1, "data": [...]}`, or the object if it is a row.
+
+        Unless `array` names the key, only one array may have any of the wanted columns.
         """
+        if array:
+            rows = lookup(document, array)
+            if not isinstance(rows, list):
+                raise self.error(f"`array`: there is no array under {array!r}. {nearest(array, document)}".rstrip("."))
+            return rows
         own = self.likeness(document)[0]
-        lists = [
-            key
+        fits = {
+            key: self.likeness({column for row in value if isinstance(row, dict) for column in row})[0]
             for key, value in document.items()
             if isinstance(value, list) and value and isinstance(value[0], dict)
-            if _normal_name(key) not in self.wanted_by_normal_name and self.likeness(value[0])[0] >= own
-        ]
-        if not lists:
+            if _normal_name(key) not in self.wanted_by_normal_name
+        }
+        if not fits or max(fits.values()) < own:
             return [document] if own or [] not in document.values() else []
-        if len(lists) > 1:
-            raise self.error(
-                f"the rows could be under {lists[0]!r} or {lists[1]!r}. Save them as an array of their own"
-            )
-        self.warnings.append(f"{self.name}: read the rows under {lists[0]!r}.")
-        return list(document[lists[0]])
+        first, *others = [key for key, fit in fits.items() if fit] or fits
+        if others:
+            raise self.error(f"the rows could be under {first!r} or {others[0]!r}. Name one with `array` (--array)")
+        return list(document[first])
 
     def parquet(self) -> Rows:
-
         for row, line in enumerate(json_rows(self.file, self.name), 1):
             self.check_size(line, row)
             yield row, self.record(files.parse_json(line, self.name, row), row)
@@ -216,11 +229,13 @@ class Table:
         if delimiter and (len(delimiter) != 1 or delimiter in '"\r\n'):
             raise self.error(f"`delimiter` must be one character, such as ';', not {delimiter!r}")
         lines = self.lines(encoding)
-        head = list(islice(lines, self.header_within)) or [""]
+        head = list(islice(lines, self.header_row or self.header_within)) or [""]
         if head[0].startswith("```"):
             raise self.error("the table is inside a Markdown code fence. Delete the ``` lines", 1)
         splitter = re.compile(f"[{re.escape(delimiter or ',;|')}\t]")
         start = max(range(len(head)), key=lambda at: self.likeness(splitter.split(head[at][:65536])))
+        if self.header_row:
+            start = len(head) - 1
         if "\0" in head[start]:
             raise files.undecodable(self.name, "its header holds NUL bytes")
         if not delimiter:
@@ -230,12 +245,13 @@ class Table:
             with suppress(csv.Error):  # a single column has no delimiter
                 delimiter = sniffer.sniff(head[start][:2000], ",;\t|").delimiter
         self.delimiter = delimiter
-        self.note_skipped(any(line.strip(",;\t \n") for line in head[:start]), start)
+        self.check_skipped([next(csv.reader([line[:65536]], delimiter=delimiter), []) for line in head[: start + 1]])
         yield from self.grid(self.split(chain(head[start:], lines), start, delimiter), ragged=False)
 
     def split(self, lines: Iterable[str], skipped: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
         """Parse CSV lines into numbered lists of cells. `skipped` is the number of lines above the header."""
         row, size = skipped + 1, 0
+        taken: list[str] = []  # the lines of the current row
 
         def within_limit() -> Iterator[str]:
             nonlocal size
@@ -245,21 +261,54 @@ class Table:
                     raise files.too_large(
                         f"{self.name}, row {row}", "the row, or an unclosed quote,", limits.CASE_BYTES
                     )
+                taken.append(line)
                 yield line
 
         csv.field_size_limit(max(csv.field_size_limit(), limits.CASE_BYTES))
-        reader = csv.reader(within_limit(), delimiter=delimiter, skipinitialspace=True, strict=True)
+        quoting: Any = csv.QUOTE_NONE if self.quoting == "none" else csv.QUOTE_MINIMAL
+        reader = csv.reader(within_limit(), delimiter=delimiter, skipinitialspace=True, strict=True, quoting=quoting)
+        header: tuple[str, int] | None = None  # its text, and the fewest cells that a row can have
         try:
             for cells in reader:
+                header = header or ("".join(taken), max(self.fewest_cells(cells), min(len(cells), 2)))
+                if len(taken) > 1 and not self.quoting and _are_rows(taken, delimiter, *header):
+                    raise self.error(
+                        f"quotes join {len(taken):,} lines into one row, though each could be a row of its own. Set "
+                        "`quoting` (--quoting) to none if quotes are ordinary text, or to standard if this is one row",
+                        row,
+                    )
                 yield row, [cell.strip(" ") for cell in cells]
                 row, size = 1 + (skipped + reader.line_num if self.counts_lines else row), 0
+                taken.clear()
         except csv.Error as error:
-            raise self.error(f'broken quoting ({error}). Quote the whole cell, and write " in it as ""', row) from None
+            advice = 'Quote the whole cell, and write " in it as ""; or set `quoting` (--quoting) to none'
+            raise self.error(f"broken quoting ({error}). {advice}", row) from None
 
-    def note_skipped(self, any_text: bool, count: int) -> None:
-        """Warn if the `count` rows that were skipped above the header held any text."""
-        if any_text:
-            self.warnings.append(f"{self.name}: took row {count + 1} as the header and skipped the text above it.")
+    def fewest_cells(self, header: Sequence[str]) -> int:
+        """Return how many cells a row must have: it may leave off only last columns that nothing asks for."""
+        named = [(at, _normal_name(cell)) for at, cell in enumerate(header, 1) if cell.strip()]
+        needed = [at for at, name in named if name in self.wanted_by_normal_name and name not in self.optional]
+        is_known = len(needed) > 1 or (needed and self.optional)
+        return max(needed if is_known else (at for at, _ in named), default=0)
+
+    def check_skipped(self, rows: Sequence[Sequence[str]]) -> None:
+        """Refuse to skip a row above the header that could be a case. The last of `rows` is the header.
+
+        A title has one cell, and a note starts like `Model:` or with `#`.
+        """
+        if self.header_row or len(rows) < 2:
+            return
+        *above, header = rows
+        width = sum(bool(cell.strip()) for cell in header)
+        for number, cells in enumerate(above, 1):
+            filled = [cell.strip() for cell in cells if cell.strip()]
+            if not filled or filled[0].endswith(":") or filled[0].startswith(("# ", "sep=")):
+                continue
+            if len(filled) >= min(width, 2) and len(cells) >= self.fewest_cells(header):
+                advice = f"Delete it, move it below the header, or set `header_row` (--header-row) to {len(rows)}"
+                raise self.error(f"this could be a case, but the header seems to be row {len(rows)}. {advice}", number)
+        if any(cell.strip() for cells in above for cell in cells):
+            self.warnings.append(f"{self.name}: took row {len(rows)} as the header and skipped the text above it.")
 
     def grid(self, rows: Iterator[tuple[int, list[str]]], *, ragged: bool) -> Rows:
         """Take the first row as the header, and yield each later row as a dict by column name.
@@ -270,7 +319,7 @@ class Table:
         names = self.columns(header, row)
         width = max((at + 1 for at, column in enumerate(names) if column), default=0)
         last: Sequence[str] = ()
-        short = []
+        fewest = 0 if ragged else self.fewest_cells(header)
         for number, cells in rows:
             text = "".join(cells)
             if not text or text.isspace():
@@ -285,61 +334,28 @@ class Table:
             if not ragged and any(cells[width:]):
                 advice = "Quote cells that hold the delimiter, or set `delimiter`"
                 raise self.error(f"more cells than the header's {width} ({', '.join(names)[:80]}). {advice}", row)
+            if len(cells) < fewest:
+                advice = "Write a delimiter for each blank cell, and quote cells that hold line breaks"
+                raise self.error(f"fewer cells than the header's {width} ({', '.join(names)[:80]}). {advice}", row)
+            if width > 1 and cells == header:
+                raise self.error("this looks like a second header. Keep one, and delete any notes above it", row)
             if len(cells) < width:
-                short.append(row)
                 cells += [""] * (width - len(cells))
             record = dict(zip(names, cells))
             record.pop("", None)
             yield row, record
         if _SUMMARY.fullmatch("|".join(last).lstrip("|")):
             raise self.error("this looks like a row of totals. Delete such rows or, if it is a case, move it up", row)
-        if short and not ragged:
-            self.warnings.append(
-                f"{self.name}, row {short[0]}: fewer cells than the header; the last are read as blank."
-            )
 
 
-# Reading Parquet. A file may unpack to far more than its size suggests, so it is read in bounded batches.
+def _are_rows(lines: Sequence[str], delimiter: str, header: str, fewest_cells: int) -> bool:
+    """Return whether each line of a quoted row has the delimiters of a whole row, as when two stray quotes pair up.
 
-
-_BATCH_BYTES = 64 * limits.MB
-
-
-def json_rows(file: BinaryIO, name: str) -> Iterator[str]:
-    """Yield each row of a Parquet file as JSON text. The size limits are checked before the first row is yielded."""
-    try:
-        source = pq.ParquetFile(file, buffer_size=limits.MB, pre_buffer=False)
-        if source.metadata.num_rows > limits.PARQUET_ROWS:
-            raise ConfigError("too_large", f"{name}: over the limit of {limits.PARQUET_ROWS:,} rows. Take a sample.")
-        sizes = [_batch_size(source.metadata.row_group(group), name) for group in range(source.num_row_groups)]
-
-        def batches() -> Iterator[Any]:
-            for group, size in enumerate(sizes):
-                yield from source.iter_batches(size, [group], use_threads=False)
-
-        unpacked = 0
-        for batch in batches():  # a value that many rows share is stored once, so the footer does not tell
-            size = batch.get_total_buffer_size()
-            unpacked += size
-            if size > 2 * limits.CASE_BYTES * len(batch):
-                raise too_large(name, "a row", limits.CASE_BYTES)
-            if unpacked > limits.UNPACKED_BYTES:
-                raise too_large(name, "the unpacked table", limits.UNPACKED_BYTES)
-        for batch in batches():
-            for row in batch.to_pylist(maps_as_pydicts="strict"):
-                yield to_json(row, bytes_mode="base64").decode()
-    except (pa.ArrowException, OSError, ValueError, KeyError, OverflowError) as error:
-        raise ConfigError("bad_table", f"{name}: cannot be read as Parquet ({error}). Export it again.") from None
-
-
-def _batch_size(group: Any, name: str) -> int:
-    """Return how many rows of a row group to unpack at a time, given that one value could be as large as its column."""
-    columns = [group.column(at) for at in range(group.num_columns)]
-    sizes = [column.total_uncompressed_size + 4 * column.num_values for column in columns]
-    if sum(sizes) > 2 * limits.CASE_BYTES * max(group.num_rows, 1):
-        raise too_large(name, "a row", limits.CASE_BYTES)
-    is_tight = sum(sizes) > limits.PACKING_RATIO * sum(column.total_compressed_size for column in columns)
-    if is_tight and sum(sizes) > limits.DOCUMENT_BYTES:
-        raise too_large(name, f"a row group packed more than {limits.PACKING_RATIO} to 1", limits.DOCUMENT_BYTES)
-    fitting = _BATCH_BYTES // max([*sizes, _BATCH_BYTES // 256])
-    return int(max(fitting, 1 if is_tight else 8))
+    A comma before a space is prose, unless the header is spaced so too.
+    """
+    is_spaced = f"{delimiter} " in header or delimiter == "\t"
+    return all(
+        line.count(delimiter) - (0 if is_spaced else line.count(f"{delimiter} ")) >= fewest_cells - 1
+        for line in lines
+        if not line.isspace()
+    )

@@ -120,8 +120,8 @@ def sheet_rows(table: "Table", sheet: str | None) -> "Rows":
         title = max(fits, key=lambda title: fits[title][0])
         if others := [each for each, (fit, _) in fits.items() if each != title and (fit[0] or fit == fits[title][0])]:
             table.warnings.append(f"{table.name}: read the sheet {title!r}, not {others[0]!r}. Set `sheet` to choose.")
-        start = -fits[title][1] - 1
-        table.note_skipped(any(any(cells) for _, cells in islice(_cells(pages[title]), start)), start)
+        start = (table.header_row or -fits[title][1]) - 1
+        table.check_skipped([cells for _, cells in islice(_cells(pages[title]), start + 1)])
         yield from table.grid(_as_shown(table, pages[title], start), ragged=True)
         reader.shared_strings.clear()  # the workbook refers to itself, and would hold them until a full collection
     except ConfigError:

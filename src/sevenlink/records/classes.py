@@ -1,5 +1,6 @@
 """Defines how class labels are normalised, and how the measure record names a wrong prediction."""
 
+import re
 import unicodedata
 from typing import Any
 
@@ -8,6 +9,7 @@ from sevenlink.core.values import as_text, storable
 
 EACH_CLASS = "class"  # as a rule's `each`, and before the = of a slice's label
 PREDICTED = "predicted="  # starts the `code` of a wrong prediction, whose label follows
+_WHOLE_NUMBER = re.compile(r"-?\d+\.0+")
 
 
 class Labelling(Model):
@@ -15,6 +17,11 @@ class Labelling(Model):
 
     expected_field: str | None = None
     ignore_case: bool = False
+    whole_numbers: bool = False  # whether the text 1.0 is the class 1, as it is from version 2 of the evaluator
+
+    def label(self, value: Any) -> str:
+        text = label(value, self.ignore_case)
+        return text.partition(".")[0] if self.whole_numbers and _WHOLE_NUMBER.fullmatch(text) else text
 
 
 def label(value: Any, ignore_case: bool = False) -> str:

@@ -85,6 +85,9 @@ def from_file(
     warnings: list[str] = []
     if policy and ours.criteria:
         spec = load_policy(policy, spec, warnings.append)
+        if ours.reducers and not spec.metrics:
+            cause = f"its epochs were reduced with {', '.join(ours.reducers)}, and the rules would take their mean"
+            raise refusal(ours.source, f"{cause}. Say what to gate with `metrics` in {policy}.")
     job = Job(store, name, spec, options, kind, provenance={"source": _provenance(ours)})
     nodes = imported_nodes(ours, job.id)
     warnings += map(storable, ours.warnings)
@@ -240,8 +243,8 @@ class _Rows:
             cause = f"{self.results.source} has no usable score for it"
             self.counts[name] = {"eligible": eligible, "scored": eligible - causes.total(), "cause": cause}
             if outside := causes["out_of_range"]:
-                note = f"{name} is outside its range in {count(outside, 'row')}, taken as missing. Check --range."
-                self.results.warnings.append(f"{self.results.source}: {note}")
+                advice = "Widen --range, or leave those scores blank if nothing was measured."
+                raise refusal(self.results.source, f"{name} is outside its range in {count(outside, 'row')}. {advice}")
 
     def _missing(self, slot: tuple[str, int], value: float | str, criterion: Criterion) -> tuple[str, str] | None:
         """Return a reason code and a message if the score cannot be used, and otherwise None."""

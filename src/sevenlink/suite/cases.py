@@ -19,7 +19,7 @@ from sevenlink.evaluators.base import Evaluator, is_blank
 from sevenlink.evaluators.references import Comparing
 from sevenlink.evaluators.retrieval import Retrieval
 from sevenlink.readers.files import fetch
-from sevenlink.readers.tables import as_id, read_table
+from sevenlink.readers.tables import BY_ORDER, READING_SETTINGS, as_id, read_table
 from sevenlink.records.record import Record
 from sevenlink.records.where import case_filter
 from sevenlink.suite.models import Columns, Suite, column_paths
@@ -73,7 +73,7 @@ def read_cases(suite: Suite, file: IO[bytes]) -> tuple[Record, list[str]]:
     """Read a fetched dataset, and return the cases record and any warnings."""
     dataset, reader = suite.dataset, _Reader(suite)
     file.seek(0)
-    options = dataset.model_dump(include={"encoding", "delimiter", "sheet"})
+    options = dataset.model_dump(include=set(READING_SETTINGS))
     name = reader.name if dataset.path and not dataset.format else "the dataset.jsonl"
     table = read_table(cast(BinaryIO, file), name, wanted=reader.wanted, **options)
     record = Record.write("cases", reader.cases(table.rows, table.typed))
@@ -155,7 +155,8 @@ class _Reader:
             recorded_of = partial(_without_blanks, recorded_of)
         if "replicate" in self.mapping:
             fields = {field: self._picker(self.mapping[field]) for field in _FIELDS}
-            self.trials = Trials(self.name, self._picker(self.mapping["replicate"]), recorded_of, fields, blank)
+            trial_of = None if self.mapping["replicate"] == BY_ORDER else self._picker(self.mapping["replicate"])
+            self.trials = Trials(self.name, trial_of, recorded_of, fields, blank)
             rows, recorded_of = self.trials.gather(rows), attrgetter("trials")
         for number, row in rows:
             self.columns.update(row)
@@ -249,8 +250,10 @@ class _Reader:
         if self.mapping.get("recorded") == USUAL_COLUMNS and not {"output", "messages"} & self.columns:
             advice = "Name one under recorded.field or recorded.messages."
             raise ConfigError("column_not_found", f"{self.name} has no column 'output' or 'messages'. {advice}")
+        undeclared = [field for field in _FIELDS if field not in self.declared]
         unused = {
-            column: get_close_matches(column.lower(), _FIELDS, 1, 0.75) for column in sorted(self.columns - self.wanted)
+            column: get_close_matches(column.lower(), undeclared, 1, 0.75)
+            for column in sorted(self.columns - self.wanted)
         }
         hints = [
             f"The column {column!r} is not used; is it meant to be {like[0]!r}?"

@@ -86,6 +86,7 @@ class Document:
 
     def __init__(self, path: Path, block: str | None = None, beside: Collection[str] = ()) -> None:
         self.path, self._nodes = path, 0
+        self.warnings: list[str] = []
         self._lines: dict[Place, int] = {}
         self._changed_numbers: list[str] = []
         self._yaml = YAML(typ="safe", pure=True)
@@ -98,7 +99,7 @@ class Document:
             raise self._error(
                 (), f"the file is over the limit of {limits.SUITE_BYTES // limits.MB} MB; put cases in a dataset"
             )
-        text, self.warnings = decode(content, str(path))
+        text = decode(content, str(path))
         if text.count(",") + text.count("\n") > limits.YAML_NODES:  # parsing that many would take long
             raise self._too_many()
         try:

@@ -83,13 +83,21 @@ class Dataset(Model):
     group_id: str | None = None
     """Cases that share a value in this column, such as questions on one document, count as one cluster."""
     replicate: str | None = None
-    """For a `recorded` system, the column that tells the trials of a case apart. They share its id, or its input."""
+    """For a `recorded` system, the column that tells the trials of a case apart. They share its id, or its input.
+    `"#"` numbers them by their order."""
     encoding: str | None = None
-    """A text file's encoding, such as cp1251. The default is UTF-8, UTF-16 or Windows-1252."""
+    """The encoding of a text file that is not UTF-8 and has no byte-order mark, such as cp1252."""
     delimiter: str | None = None
     """A CSV file's delimiter. The default is that of the header."""
     sheet: str | None = None
     """A workbook's sheet. The default is the visible one whose header fits best."""
+    header_row: int | None = Field(default=None, ge=1, le=1000)
+    """The number of the header's row in a CSV file or a sheet. All above it is skipped."""
+    quoting: Literal["standard", "none"] | None = None
+    """In a CSV file, whether quotes enclose cells, or are ordinary text. The default is `standard`, but refuses quotes
+    that join what could be rows."""
+    array: str | None = None
+    """The key or dotted path of the rows, in a JSON object that holds several arrays."""
     format: Literal["traces"] | None = None
     """`traces` reads OTLP JSON or Langfuse's downloads, a case per trace. `path` may then be a glob or a folder."""
     since: Age | None = None

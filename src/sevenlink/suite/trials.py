@@ -27,14 +27,15 @@ class Trials:
     """Groups the rows of a dataset into cases, where each row is one recorded trial of a case."""
 
     def __init__(
-        self, name: str, trial_of: Pick, recorded_of: Pick, fields: Mapping[str, Pick], blank: str | None
+        self, name: str, trial_of: Pick | None, recorded_of: Pick, fields: Mapping[str, Pick], blank: str | None
     ) -> None:
         """`fields` has a function to read the id and each other field that a case's trials share.
 
-        `blank` is the value of an empty cell.
+        `blank` is the value of an empty cell. Without `trial_of`, a case's trials are numbered by their order.
         """
         self._name, self._trial_of, self._recorded_of, self._fields = name, trial_of, recorded_of, fields
         self._blank = blank
+        self._labels: set[str] = set()
         self.warnings: list[str] = []
 
     def gather(self, rows: Iterable[tuple[int, Row]]) -> Iterator[tuple[int, Row]]:
@@ -66,9 +67,11 @@ class Trials:
                 yield places[0][0], case
 
     def _add(self, trials: dict[str, tuple[int, int]], number: int, row: Row, start: int) -> None:
-        if (label := as_id(self._trial_of(row))) is None:
+        label = as_id(self._trial_of(row)) if self._trial_of else str(len(trials))
+        if label is None:
             raise self._bad(
-                f"row {number} has no trial (dataset.replicate). Its columns are {clip(', '.join(row), 200)}"
+                f"row {number} has no trial (dataset.replicate). Its columns are {clip(', '.join(row), 200)}. "
+                'To number the trials by their order, write `replicate: "#"`'
             )
         if label in trials:
             advice = "`dataset.id` must name the case, and `dataset.replicate` its trial"
@@ -78,14 +81,18 @@ class Trials:
         if len(trials) == limits.TRIALS:
             raise self._bad(f"the case of row {number} has more than {limits.TRIALS:,} trials, which is the limit")
         trials[label] = number, start
+        self._labels.add(label)
 
     def _most(self, sizes: list[int]) -> int:
-        """Return the largest number of trials of any case. Warn of uneven numbers, and refuse extremely uneven ones."""
+        """Return the largest number of trials of any case. Uneven numbers get a warning, unless extreme."""
         most = max(sizes, default=1)
         if most * len(sizes) > limits.TRIALS + 100 * sum(sizes):
             raise self._bad(f"one case has {most} trials, and most have so few that over 99% would be missing")
-        if most == 1:
-            self.warnings.append("Every case has one trial. Trials of one case share its id, or else its input.")
+        if most == 1 and len(self._labels) > 1:
+            raise self._bad(
+                "every case has one trial, though the trials differ, so each would count as a case. "
+                "`dataset.id` must name the case that its trials share"
+            )
         if short := sum(size < most for size in sizes):
             self.warnings.append(f"{count(short, 'case')} with fewer than {most} trials: the others count as missing.")
         return most

@@ -10,7 +10,7 @@ from pydantic import model_validator
 
 from sevenlink.calls.completions import Completion, Json, json_or_text
 from sevenlink.calls.providers import NOT_ANSWERING, Client, Endpoint
-from sevenlink.calls.stage import Answer, CallError, Row, Stage, output
+from sevenlink.calls.stage import Answer, Row, Stage, output
 from sevenlink.core.secrets import redact
 from sevenlink.core.values import as_text, dumps, loads
 from sevenlink.errors import ConfigError
@@ -151,33 +151,10 @@ def variables_in(name: str, source: str) -> set[str]:
 
 def _template(name: str, source: str, used: set[str]) -> Callable[[Json], str]:
     """Compile a sandboxed Jinja template into a function that renders it. Add the variables that it reads to `used`."""
-    from jinja2 import StrictUndefined, TemplateSyntaxError, meta
-    from jinja2.sandbox import ImmutableSandboxedEnvironment
+    from sevenlink.systems.templates import compile_template  # Jinja takes time to import
 
-    class Environment(ImmutableSandboxedEnvironment):
-        def getattr(self, obj: Any, attribute: str) -> Any:
-            """`input.items` is the case's field of that name, if it has one, and not the method of a dict."""
-            return self.getitem(obj, attribute)
-
-    def shown(value: Any) -> Any:
-        return as_text(value) if isinstance(value, dict | list) else value
-
-    environment = Environment(undefined=StrictUndefined, finalize=shown)
-    try:
-        template = environment.from_string(source)
-    except TemplateSyntaxError as error:
-        raise ConfigError("bad_template", f"chat.{name}, line {error.lineno}: {error.message}") from None
-    used |= meta.find_undeclared_variables(environment.parse(source))
-    if unknown := used - set(_VARIABLES):
-        advice = f"It can use {', '.join(_VARIABLES)}; a field of the input is written input.NAME"
-        raise ConfigError("bad_template", f"chat.{name} uses {min(unknown)!r}, which is not defined. {advice}")
-
-    def render(variables: Json) -> str:
-        try:
-            return template.render(variables)
-        except Exception as error:  # a template's expressions can raise anything
-            raise CallError("bad_prompt", f"chat.{name} cannot be filled in for this case: {error}") from None
-
+    render, read = compile_template(f"chat.{name}", source, _VARIABLES)
+    used |= read
     return render
 
 

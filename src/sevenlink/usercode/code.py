@@ -267,7 +267,7 @@ class Project:
 
         self.named.add(os.path.normpath(self.root / name))
         try:
-            return decode((self.root / name).read_bytes(), name)[0].replace("\r\n", "\n")
+            return decode((self.root / name).read_bytes(), name)
         except OSError as error:
             raise ConfigError("file_not_found", f"cannot read {self.root / name}: {error.strerror}") from None
 

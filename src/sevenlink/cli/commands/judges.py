@@ -4,6 +4,7 @@ from pathlib import Path
 
 from sevenlink import api
 from sevenlink.cli.command import RUN_HELP, Arguments, Commands, Outcome
+from sevenlink.cli.flags import add_table_flags, table_flags
 
 
 def register_labels(commands: Commands) -> None:
@@ -18,9 +19,7 @@ def register_labels(commands: Commands) -> None:
     command.add_argument("--criterion", metavar="NAME", required=True, help="the judge's criterion")
     command.add_argument("file", metavar="FILE", help="a table with the columns case_id and label, at the least")
     command.add_argument("--run", metavar="RUN", required=True, help=f"the run whose outputs were labelled: {RUN_HELP}")
-    command.add_argument("--encoding", metavar="NAME", help="of a text file, where it is not UTF-8 or UTF-16")
-    command.add_argument("--delimiter", metavar="CHAR", help="of a CSV file, where its header does not show it")
-    command.add_argument("--sheet", metavar="NAME", help="of a workbook")
+    add_table_flags(command.add_argument)
 
 
 def export_labels(arguments: Arguments) -> Outcome:
@@ -47,9 +46,7 @@ def import_labels(arguments: Arguments) -> Outcome:
         arguments.criterion,
         Path(arguments.file),
         store=arguments.store,
-        encoding=arguments.encoding,
-        delimiter=arguments.delimiter,
-        sheet=arguments.sheet,
+        **table_flags(arguments),
     )
     return Outcome(found, import_lines(found))
 

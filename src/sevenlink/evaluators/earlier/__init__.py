@@ -5,9 +5,10 @@ raise `version` in the original. A copy is never edited.
 """
 
 from sevenlink.evaluators.base import Evaluator, type_names
-from sevenlink.evaluators.earlier import numeric_1, schema_1, text_1
+from sevenlink.evaluators.earlier import classification_1, numeric_1, schema_1, text_1
 
 EARLIER: list[type[Evaluator]] = [
+    classification_1.Classification,
     text_1.ExactMatch,
     text_1.Contains,
     text_1.Regex,

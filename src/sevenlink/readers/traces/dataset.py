@@ -105,22 +105,20 @@ def _spans(url: str, warn: Callable[[str], None]) -> Iterator[tuple[str, str, fl
     with files.fetch(url, "dataset_unreadable") as file:
         unpacked = cast(BinaryIO, gzip.GzipFile(fileobj=file, mode="rb")) if name.endswith(".gz") else file
         try:
-            for where, document in _documents(unpacked, name, warn):
+            for where, document in _documents(unpacked, name):
                 yield from map(_stored, _spans_in(document, where, warn))
         except UnicodeError as error:
-            raise files.undecodable(name, error) from None
+            raise ConfigError("bad_encoding", f"{name} cannot be read as text: {error}. Save it as UTF-8.") from None
         except _DAMAGE as error:
             raise ConfigError("bad_traces", f"{name} is damaged, or no file of traces ({error!r:.200})") from None
 
 
-def _documents(file: BinaryIO, name: str, warn: Callable[[str], None]) -> Iterator[tuple[str, Any]]:
+def _documents(file: BinaryIO, name: str) -> Iterator[tuple[str, Any]]:
     """Yield each JSON document in a file, with its location for errors.
 
     The file holds one document, or one per line.
     """
-    stream, warnings = files.open_text(file, name)
-    for warning in warnings:
-        warn(warning)
+    stream = files.open_text(file, name)
     lines = enumerate(iter(lambda: stream.readline(limits.DOCUMENT_BYTES + 1), ""), 1)
     for number, line in ((number, line.strip()) for number, line in lines if not line.isspace()):
         if len(line) > limits.DOCUMENT_BYTES:

@@ -1,0 +1,76 @@
+"""Compiles prompts as sandboxed Jinja templates, so that the model gets the text as it was written."""
+
+import json
+from collections.abc import Callable, Collection, Mapping
+from inspect import isroutine
+from typing import Any
+
+from jinja2 import StrictUndefined, TemplateSyntaxError, meta
+from jinja2.runtime import Context
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from sevenlink.calls.stage import CallError
+from sevenlink.core.values import as_text
+from sevenlink.errors import ConfigError
+
+
+class _Method(StrictUndefined):
+    """A Python method in the place of an absent field: `input.items` is undefined, and `input.items()` works."""
+
+    method: Any
+
+
+class _Environment(ImmutableSandboxedEnvironment):
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        return self.getitem(obj, attribute)
+
+    def getitem(self, obj: Any, argument: Any) -> Any:
+        found = super().getitem(obj, argument)
+        if not isroutine(found):
+            return found
+        absent = _Method(obj=obj, name=argument)
+        absent.method = found
+        return absent
+
+    def call(self, context: Context, obj: Any, /, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+        return super().call(context, obj.method if isinstance(obj, _Method) else obj, *args, **kwargs)
+
+
+def _shown(value: Any) -> Any:
+    """Return a value as the prompt shows it: an object or a list as JSON, and null as nothing, like a blank cell."""
+    if value is None:
+        return ""
+    return as_text(value) if isinstance(value, dict | list) else value
+
+
+def _to_json(value: Any, indent: int | None = None) -> str:
+    """Write JSON for a prompt. Jinja's own filter is for HTML: it sorts keys, and escapes accents and apostrophes."""
+    return json.dumps(value, ensure_ascii=False, indent=indent)
+
+
+def compile_template(
+    key: str, source: str, variables: Collection[str]
+) -> tuple[Callable[[Mapping[str, Any]], str], set[str]]:
+    """Return a function that renders the template, and those of `variables` that it reads.
+
+    `key` is the suite key that errors name.
+    """
+    environment = _Environment(undefined=StrictUndefined, finalize=_shown, keep_trailing_newline=True)
+    environment.filters["tojson"] = _to_json
+    try:
+        template = environment.from_string(source)
+    except TemplateSyntaxError as error:
+        raise ConfigError("bad_template", f"{key}, line {error.lineno}: {error.message}") from None
+    used = meta.find_undeclared_variables(environment.parse(source))
+    unknown = used - set(variables)
+    if unknown:
+        advice = f"It can use {', '.join(variables)}; a field of the input is written input.NAME"
+        raise ConfigError("bad_template", f"{key} uses {min(unknown)!r}, which is not defined. {advice}")
+
+    def render(values: Mapping[str, Any]) -> str:
+        try:
+            return template.render(values)
+        except Exception as error:  # a template's expressions can raise anything
+            raise CallError("bad_prompt", f"{key} cannot be filled in for this case: {error}") from None
+
+    return render, used
