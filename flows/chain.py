@@ -3,7 +3,7 @@
 from sevenlink.engine.caller import Executor
 from sevenlink.engine.job import Job
 from sevenlink.engine.runner import Runner
-from sevenlink.flows.early_stopping import Passes
+from sevenlink.flows.passes import Passes
 from sevenlink.runs.lifecycle import execute
 from sevenlink.summary import Summary
 
@@ -13,7 +13,7 @@ def evaluate(runner: Runner, job: Job, executor: Executor) -> Summary:
     passes = Passes(runner, job, executor)
 
     def first_six() -> None:
-        for steps in passes:  # one pass over all cases, unless the run may stop early
+        for steps in passes:  # one pass over all cases, unless the run may stop early or goes in rounds
             observed = steps.observe()
             scored = steps.measure(observed)
             inferred = steps.infer(scored)

@@ -73,7 +73,8 @@ class Steps:
     def decide(self, scored: Scored, inferred: Inferred) -> Decided:
         """Run the decide link. If there are judges, it first gathers what people's labels say about these outputs."""
         link = tasks.decide.gathering(partial(_judge_records, self.job, scored))
-        return self.runner(link)(DecideSettings.of(scored.spec), **scored.records, **inferred._asdict())
+        records: dict[str, Any] = scored.records | present(infer=inferred.infer, compare=inferred.compare)
+        return self.runner(link)(DecideSettings.of(scored.spec), **records)
 
     def recommend(self, scored: Scored, diagnosed: Diagnosed, decided: Decided) -> Recommended:
         records: dict[str, Any] = scored.records | self.runner.nodes["decide"].gathered

@@ -8,9 +8,9 @@ from sevenlink.engine.link import SpecSettings, link
 from sevenlink.records.metrics import Metric
 from sevenlink.records.policy import Policy
 from sevenlink.records.record import Record, present
-from sevenlink.records.spec import Baseline, Criterion, InterimAnalysis
+from sevenlink.records.spec import Baseline, Criterion, InterimAnalysis, Rounds
 
-VERSION = 2
+VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,7 @@ class DecideSettings(SpecSettings):
     confidence_level: float = 0.95
     baseline: Baseline | None = None
     look: InterimAnalysis | None = None
+    rounds: Rounds | None = None
 
 
 class Decided(NamedTuple):

@@ -7,7 +7,7 @@ from sevenlink.core.values import count
 from sevenlink.engine.link import SpecSettings, link
 from sevenlink.records.metrics import Metric
 from sevenlink.records.record import Record, present
-from sevenlink.records.spec import Baseline, Criterion, InterimAnalysis
+from sevenlink.records.spec import Baseline, Criterion, InterimAnalysis, Rounds
 
 VERSION = 2
 
@@ -20,11 +20,13 @@ class InferSettings(SpecSettings):
     confidence_level: float = 0.95
     baseline: Baseline | None = None
     look: InterimAnalysis | None = None
+    rounds: Rounds | None = None
 
 
 class Inferred(NamedTuple):
     infer: Record
     compare: Record | None = None
+    case_changes: Record | None = None
 
     def describe(self) -> str:
         return f"{count(len(self.infer), 'interval')}, {count(len(self.compare or ()), 'comparison')}"
@@ -44,6 +46,7 @@ def infer(
 ) -> Inferred:
     """Estimate each metric with its interval, and compare it with the baseline if there is one."""
     # Imported here, as in the next links, so that a run whose nodes are all cached never loads SciPy.
+    from sevenlink.analysis.case_changes import case_changes
     from sevenlink.analysis.compare import comparisons
     from sevenlink.analysis.infer import metrics
     from sevenlink.analysis.scores import Scores
@@ -54,4 +57,5 @@ def infer(
     )
     scores = Scores(settings.spec, scored, version)
     compared = Record.of("compare", comparisons(scores)) if settings.baseline else None
-    return Inferred(Record.of("infer", with_totals(scores, metrics(scores))), compared)
+    changed = Record.of("case_changes", case_changes(scores)) if settings.baseline and settings.rounds else None
+    return Inferred(Record.of("infer", with_totals(scores, metrics(scores))), compared, changed)

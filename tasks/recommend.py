@@ -7,7 +7,7 @@ from sevenlink.engine.link import link
 from sevenlink.records.record import Record, present
 from sevenlink.tasks.decide import DecideSettings
 
-VERSION = 2
+VERSION = 3
 
 
 class Recommended(NamedTuple):

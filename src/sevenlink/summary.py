@@ -1,6 +1,7 @@
 """The typed forms of `--json` for a run, a ranking and a sweep. Values are read from records, never computed."""
 
 import re
+from itertools import groupby, islice
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict
@@ -78,6 +79,20 @@ class Decision(Estimate):
     max: float | None
     as_judged: float | None  # where the interval allows for a judge's errors
     assumption: str | None = None  # what a decision on a judge's scores rests on
+    harm: str | None = None  # why it blocks although the policy lets its state through
+
+
+class CaseChange(_Part):
+    """A case that broke, was fixed or is flaky on both sides, with its passes out of its rounds on each side."""
+
+    criterion: str
+    kind: Literal["broke", "fixed", "flaky"]
+    case_id: str
+    passes: int
+    rounds: int
+    baseline_passes: int
+    baseline_rounds: int
+    count: int  # how many cases of this criterion and kind there are, listed or not
 
 
 class Factor(_Part):
@@ -189,6 +204,9 @@ class Summary(_Part):
     signoffs: list[dict[str, Any]] = []
     stopped_early: StoppedEarly | None = None
     variant: str | None = None
+    scope: Literal["traffic", "suite"] = "traffic"  # what the intervals are about
+    rounds: int | None = None  # with the scope `suite`, how often each case was called
+    case_changes: list[CaseChange] = []
 
     no_content: bool = False  # the content of cases is left out wherever this run is printed
     baseline_name: str | None = None  # by which the baseline was asked for, unless that was its id or its place
@@ -200,7 +218,7 @@ class Summary(_Part):
     def is_blocked_by(self, decision: Decision) -> bool:
         """Return whether this decision blocks the release, or blocked it until a person signed the run off."""
         is_outage = is_unmeasured(decision.state, decision.missing, decision.eligible)
-        always = is_outage or decision.reason == STOPPED_EARLY
+        always = is_outage or decision.reason == STOPPED_EARLY or decision.harm is not None
         return decision.state in self.block_on or (always and (self.action == Action.BLOCK or bool(self.signoffs)))
 
     def as_printed(self) -> Self:
@@ -248,6 +266,7 @@ def findings(records: Records, run_id: str, version: int = 2) -> dict[str, Any]:
     return {
         "metrics": rows("infer"),
         "comparisons": rows("compare"),
+        "case_changes": _first_of_each_list(rows("case_changes")),
         "decisions": rows("decide"),
         "judges": rows("judges"),
         "factors": [row for row in diagnosis if row["kind"] != "assumption"],
@@ -257,6 +276,11 @@ def findings(records: Records, run_id: str, version: int = 2) -> dict[str, Any]:
         "headline": headline["text"],
         "recommendation": steps,
     }
+
+
+def _first_of_each_list(changes: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    lists = groupby(changes, key=lambda row: (row["criterion"], row["kind"]))
+    return [row for _, rows in lists for row in islice(rows, LISTED)]
 
 
 def _listed(table: Any) -> list[dict[str, Any]]:

@@ -34,6 +34,10 @@ class Action(StrEnum):
 
 
 STOPPED_EARLY = "stopped_early"  # the reason of a rule that a stopped run left undecided, which blocks under any policy
+CACHING = "caching"  # the reason of a rule whose rounds were not new draws
+# A decision with one of these as its `harm` blocks although the policy lets its state through.
+WORSE_THAN_BASELINE = "worse_than_baseline"
+MISSING_CASES = "missing_cases"  # also the reason of a rule that only missing cases leave undecided
 
 
 def is_unmeasured(state: str, missing: int | None, eligible: int | None) -> bool:

@@ -65,10 +65,14 @@ class Pairs:
         chosen = chosen[rows[chosen] >= 0]
         table = self._table.filter(pc.equal(self._table["source"], metric.source))
         values, passed = (floats(pc.list_flatten(table[name])).reshape(len(table), -1) for name in ("values", "passed"))
-        ours = self.scores.series(metric.source)
+        scores = self.scores.for_metric(metric)
+        ours = scores.series(metric.source)
         theirs = ours._replace(
             values=values, passed=passed, eligible=floats(table["eligible"]) == 1, groups=None, predictions=None
-        )
+        ).first(scores.columns)
+        if ours.rounds:  # a round counts only if both sides have it
+            shared = min(ours.rounds, values.shape[1], (scores.spec.baseline and scores.spec.baseline.rounds) or np.inf)
+            ours, theirs = (side.first(int(shared))._replace(rounds=int(shared)) for side in (ours, theirs))
         return series_for(metric, ours.take(chosen)), series_for(metric, theirs.take(rows[chosen])), chosen
 
     def unpaired(self, metric: Metric, cases: Any) -> tuple[int, int]:

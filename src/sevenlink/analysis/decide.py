@@ -5,18 +5,21 @@ from functools import cached_property
 from typing import Any
 
 from sevenlink.analysis.compare import Pairs
-from sevenlink.analysis.infer import Fields, estimate, series_for
+from sevenlink.analysis.infer import NO_BOUND_IN_ROUNDS, Fields, estimate, series_for
+from sevenlink.analysis.judges.in_rounds import ALL_LABELLED, JudgingInRounds
 from sevenlink.analysis.judges.methods import Judging
-from sevenlink.analysis.scores import Scores
+from sevenlink.analysis.rounds import is_kept_from_passing
+from sevenlink.analysis.scores import Scores, Series
 from sevenlink.analysis.selection import cases_of, parts_of
 from sevenlink.analysis.skipped_cases import at_early_stop
 from sevenlink.core.values import count, show_interval
 from sevenlink.records.metrics import Metric
 from sevenlink.records.policy import Rule
 from sevenlink.records.where import show_where
-from sevenlink.vocabulary import State
+from sevenlink.vocabulary import CACHING, MISSING_CASES, WORSE_THAN_BASELINE, State
 
 _INFINITY = float("inf")
+_JUDGED_IN_ROUNDS = "Rounds would repeat the judge's mistakes, so this interval is about traffic."
 
 
 def state_of(
@@ -63,7 +66,7 @@ class Decider:
     def __init__(self, scores: Scores) -> None:
         self.scores, self.spec, self.policy = scores, scores.spec, scores.spec.policy
         self.metrics = self.spec.all_metrics()
-        self.judging = Judging(scores, lambda: self.pairs)
+        self.judging = (JudgingInRounds if self.spec.rounds else Judging)(scores, lambda: self.pairs)
         self.judges = self.judging.measures
 
     @cached_property
@@ -76,6 +79,21 @@ class Decider:
         rows = [(name, row) for name in names for row in self.scores.records[name].dicts()]
         return {(name == "compare", row["id"]): row for name, row in rows if row["slice"] is None}
 
+    @cached_property
+    def _about_traffic(self) -> "Decider":
+        return Decider(self.scores.about_traffic)
+
+    def for_rule(self, rule: Rule, metric: Metric) -> "Decider":
+        """Return this decider or, for a rule that rounds cannot decide, the one that a run about traffic would have."""
+        if not isinstance(self.judging, JudgingInRounds) or rule.max_failures is not None:
+            return self
+        return self if metric.form.in_rounds and self.judging.may_decide(rule, metric) else self._about_traffic
+
+    def sides(self, rule: Rule, metric: Metric, cases: Any) -> tuple[Series, Series | None]:
+        """Return the series that a rule is decided on, and for a comparison the baseline's too."""
+        paired = self.pairs.sides(metric, cases) if rule.kind else None
+        return paired[:2] if paired else (series_for(metric, self.scores.series(metric.source).take(cases)), None)
+
     def decisions(self) -> Iterator[Fields]:
         """Yield the rows of the decide record: one for each rule, or for each of its slices or classes."""
         for rule in self.policy.rules:
@@ -83,7 +101,10 @@ class Decider:
             whole = cases_of(self.scores.whole, rule) if self.spec.early_analysis and rule.metric else None
             kind = rule.kind or ("max_failures" if rule.max_failures is not None else "threshold")
             for label, part in parts.items():
-                fields = self._decide(rule, *part, len(parts)) if part else {}
+                decider = self.for_rule(rule, part.metric) if part else self
+                fields = decider._decide(rule, *part, len(parts)) if part else {}
+                if part and decider is not self:
+                    fields["message"] += f" {_JUDGED_IN_ROUNDS if part.metric.form.in_rounds else NO_BOUND_IN_ROUNDS}"
                 if whole and part:
                     fields = at_early_stop(self.scores, rule, part.cases, whole[label], fields)
                 if rule.requires_manual_review:
@@ -92,7 +113,39 @@ class Decider:
                     limit = f"Only for cases where {show_where(where)}."
                     if limit not in fields["message"]:
                         fields["message"] += f" {limit}"
+                if part and self.scores.version > 2:
+                    fields["harm"] = decider._harm(rule, *part, len(parts), fields)
                 yield fields | {"rule": rule.id, "metric": rule.metric, "slice": label, "kind": kind}
+
+    def _harm(self, rule: Rule, metric: Metric, cases: Any, fan_out: int, fields: Fields) -> str | None:
+        """Return why a decision blocks although the policy lets its state through, or None.
+
+        Either a comparison is surely worse than its baseline, or the missing cases could decide the rule. A policy
+        with an empty `block_on` asks only for a report.
+        """
+        if fields["state"] in (State.PASS, *self.policy.blocking) or self.policy.block_on == ():
+            return None
+        if self._is_surely_worse(rule, metric, fields):
+            return WORSE_THAN_BASELINE
+        if fields["state"] != State.INSUFFICIENT_EVIDENCE or not fields.get("missing"):
+            return None
+        if fields["reason"] == MISSING_CASES:
+            return MISSING_CASES
+        for end in metric.range or self.scores.series(metric.source).bounds:
+            if end is not None:
+                supposed = Decider(self.scores.supposing(metric.source, end))._decide(rule, metric, cases, fan_out)
+                if supposed["state"] in (State.PASS, State.FAIL) or self._is_surely_worse(rule, metric, supposed):
+                    return MISSING_CASES
+        return None
+
+    def _is_surely_worse(self, rule: Rule, metric: Metric, fields: Fields) -> bool:
+        """Return whether the rule compares with a baseline, and its whole interval lies on the worse side of a tie."""
+        lower, upper = fields.get("lower"), fields.get("upper")
+        if rule.kind is None:
+            is_share_of_wins = self.judging.is_pairwise(metric) and metric.type == "mean" and rule.max_failures is None
+            return is_share_of_wins and upper is not None and upper < 0.5
+        rise_is_worse = self.spec.lower_is_better(metric) if rule.lower_is_better is None else rule.lower_is_better
+        return (lower or 0) > 0 if rise_is_worse else (upper or 0) < 0
 
     def _decide(self, rule: Rule, metric: Metric, cases: Any, fan_out: int) -> Fields:
         least, most = limits_of(rule, self.spec.lower_is_better(metric))
@@ -122,16 +175,30 @@ class Decider:
             message = f"No eligible case is left to decide {metric.id} on."
             return fields | nothing | _verdict(State.INSUFFICIENT_EVIDENCE, "no_eligible_cases", message)
         state = state_of(fields["lower"], fields["upper"], least, most, strict=rule.kind == "superiority")
-        return fields | _verdict(state, *self._explain(rule, metric, state, fields))
+        reason, message = self._explain(rule, metric, state, fields)
+        if (
+            self.spec.rounds
+            and state == State.INSUFFICIENT_EVIDENCE
+            and fields["missing"]
+            and rule.max_failures is None
+        ):
+            # Further rounds outweigh a few missing values, so those are the reason only if no number of rounds would.
+            sides, observed_pass = self.sides(rule, metric, cases), reason == MISSING_CASES
+            is_kept = is_kept_from_passing(metric, *sides, fields, observed_pass=observed_pass)
+            reason = MISSING_CASES if is_kept else "interval_too_wide"
+        return fields | _verdict(state, reason, message)
 
     def _interval(self, rule: Rule, metric: Metric, cases: Any, alpha: float) -> Fields:
         return self.judging.allow(rule, metric, cases, alpha, self._as_measured(rule, metric, cases, alpha))
 
     def _as_measured(self, rule: Rule, metric: Metric, cases: Any, alpha: float) -> Fields:
-        is_part = rule.is_on_a_part
+        is_part = rule.is_on_a_part or "infer" not in self.scores.records
         if rule.kind:
             return self.pairs.compare(metric, cases, alpha) if is_part else self._inferred[True, metric.id]
         series = series_for(metric, self.scores.series(metric.source).take(cases))
+        if rule.max_failures is not None and self.spec.rounds:  # a failure in any round counts, whatever the metric
+            metric, is_part = self.metrics[metric.source], True
+            series = self.scores.series(metric.source).take(cases)._replace(rounds=self.spec.rounds.made)
         fields = estimate(metric, series, alpha) if is_part else self._inferred[False, metric.id]
         if rule.max_failures is not None:
             counts = {name: fields[name] for name in ("total", "eligible", "observed", "missing")}
@@ -149,6 +216,12 @@ class Decider:
         """Return the reason code and message if the rule must go to a person, and otherwise None."""
         if fields.get("refusal"):
             return fields["refusal"], fields["note"]
+        rounds = self.spec.rounds
+        if rounds and rounds.cached_cases and rule.max_failures is None:
+            return CACHING, (
+                f"In later rounds, {count(rounds.cached_cases, 'case')} called no model or got the same reply id. "
+                "That points to caching in the app or a gateway, and rounds must be new draws."
+            )
         if metric.form.is_approximate and not self.policy.allow_approximate:
             advice = f"Gate on {metric.source}.macro_recall, or set `allow_approximate: true` under `gate`."
             return "approximate_interval", f"The interval of {metric.id} is only approximate. {advice}"
@@ -189,7 +262,8 @@ class Decider:
                 advice = "Run the baseline's system on these cases."
                 return "too_few_pairs", f"No case pairs up in {new:,} of the classes of {metric.id}. {advice}"
         judge = self.judges.get(metric.source, [{"state": "validated"}])[0]["state"]
-        if judge != "validated" and self.policy.require_validated_judges:
+        is_judge_unused = fields.get("assumption") == ALL_LABELLED
+        if judge != "validated" and self.policy.require_validated_judges and not is_judge_unused:
             found = {
                 "unlabelled": "has not been measured against people",
                 "undecided": "has too few labels to clear its bar",
@@ -207,7 +281,7 @@ class Decider:
             reasons = {
                 State.PASS: "within_limit",
                 State.FAIL: "too_many_failures",
-                State.INSUFFICIENT_EVIDENCE: "missing_cases",
+                State.INSUFFICIENT_EVIDENCE: MISSING_CASES,
             }
             return reasons[state], f"{count(lower, 'case')} failed {metric.source}{maybe}; at most {most} may."
         subject = f"The change in {metric.id}" if rule.kind else metric.id
@@ -229,4 +303,4 @@ class Decider:
         unsettled = least if state_of(lower, upper, least, None) != State.PASS or most is None else most
         seen = (fields.get("observed_lower"), fields.get("observed_upper"))
         owed_to_missing = fields["missing"] and state_of(*seen, least, most) != State.INSUFFICIENT_EVIDENCE
-        return "missing_cases" if owed_to_missing else "interval_too_wide", f"{start}, which includes {unsettled:g}."
+        return MISSING_CASES if owed_to_missing else "interval_too_wide", f"{start}, which includes {unsettled:g}."

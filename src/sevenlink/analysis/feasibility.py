@@ -15,6 +15,7 @@ from sevenlink.analysis.selection import parts_of
 from sevenlink.core.values import count
 from sevenlink.records.metrics import CLASS_KINDS, Metric
 from sevenlink.records.policy import Rule
+from sevenlink.stats.rounds import rounds_needed
 from sevenlink.vocabulary import State
 
 
@@ -29,7 +30,9 @@ def feasibility(scores: Scores) -> list[dict[str, object]]:
             can_pass, text = False, "always goes to a person"
         else:
             metric = scores.spec.all_metrics()[rule.metric]
-            series, where = scores.series(metric.source), ""
+            criterion = scores.spec.criterion(metric.source)
+            judged = criterion and criterion.judge and scores.spec.policy.require_validated_judges
+            series, where = (scores.about_traffic if judged else scores.for_metric(metric)).series(metric.source), ""
             if metric.type in CLASS_KINDS:
                 series = _all_right(series)
             if rule.is_on_a_part:
@@ -41,8 +44,6 @@ def feasibility(scores: Scores) -> list[dict[str, object]]:
                     f" (for the smallest slice, {label})" if rule.each else f" ({label})",
                 )
             can_pass, text = _rule_feasibility(scores, rule, metric, series.take(series.eligible))
-            criterion = scores.spec.criterion(metric.source)
-            judged = criterion and criterion.judge and scores.spec.policy.require_validated_judges
             text += where + ("; the judge must be validated, and allowing for its errors takes more" if judged else "")
         rows.append({"rule": rule.id, "can_pass": can_pass, "text": text})
     return rows
@@ -74,6 +75,24 @@ def _class_rule_feasibility(scores: Scores, rule: Rule, metric: Metric, perfect:
     return True, f"can pass with {have}"
 
 
+def _feasibility_in_rounds(
+    scores: Scores, rule: Rule, known: dict[str, Any], limits: tuple[float | None, float | None]
+) -> tuple[bool, str]:
+    """Say how many rounds perfect results need or, in a comparison, results that equal the baseline's."""
+    (floor, ceiling), (least, most) = (known["floor"], known["ceiling"]), limits
+    best, who = ceiling if most is None else floor if least is None else (least + most) / 2, "the best results need"
+    if rule.kind:
+        floor, ceiling = floor - ceiling, ceiling - floor
+        best = ceiling if most is None else floor
+    if rule.kind in ("non_inferiority", "equivalence"):
+        best, who = 0.0, "a candidate that equals the baseline needs"
+    needed = rounds_needed(np.full((known["units"], 1), best), (floor, ceiling), limits, scores.spec.alpha)
+    have, allowed = count(known["units"], known["unit"]), scores.spec.policy.max_rounds
+    if needed is None:
+        return False, f"cannot pass with {have}, in any number of rounds"
+    return needed <= allowed, f"with {have}, {who} {count(needed, 'round')}, and max_rounds is {allowed:,}"
+
+
 def _rule_feasibility(scores: Scores, rule: Rule, metric: Metric, series: Series) -> tuple[bool, str]:
     spec, alpha = scores.spec, scores.spec.alpha
     least, most = limits_of(rule, spec.lower_is_better(metric))
@@ -86,6 +105,8 @@ def _rule_feasibility(scores: Scores, rule: Rule, metric: Metric, series: Series
     known = estimate(metric, series._replace(values=np.full_like(series.values, np.nan)), alpha)
     if known.get("refusal"):
         return False, f"goes to a person. {known['note']}"
+    if series.rounds:
+        return _feasibility_in_rounds(scores, rule, known, (least, most))
     if metric.type in CLASS_KINDS:
         return _class_rule_feasibility(scores, rule, metric, series)
     units, have = known["units"], count(known["units"], known["unit"])

@@ -14,6 +14,7 @@ from sevenlink.records.spec import Spec
 from sevenlink.records.where import show_where
 
 Fields = dict[str, Any]
+NO_BOUND_IN_ROUNDS = "This kind of metric has no bound for the suite's own cases, so its interval is about traffic."
 
 
 def series_for(metric: Metric, series: Series) -> Series:
@@ -28,7 +29,7 @@ def estimate(metric: Metric, series: Series, alpha: float, baseline: Series | No
     """
     interval = kind_of(metric).interval
     total, eligible = len(series.values), series.eligible & (baseline.eligible if baseline else True)
-    series, baseline = series.take(eligible), baseline.take(eligible) if baseline else None
+    series, baseline = series.take(eligible).first(series.rounds), baseline.take(eligible) if baseline else None
     complete = series.complete & (baseline.complete if baseline else True)
     (floor, ceiling), clustered = series.bounds, series.groups is not None
     if baseline:
@@ -60,6 +61,8 @@ def with_notes(spec: Spec, metric: Metric, fields: Fields) -> Fields:
     """Add notes to a metric's fields if it is approximate, judged by a model, or limited to some cases."""
     if metric.form.is_approximate:
         fields = fields | {"note": " ".join(filter(None, ["The interval is approximate.", fields.get("note")]))}
+    if spec.rounds and not metric.form.in_rounds:
+        fields = fields | {"note": " ".join(filter(None, [NO_BOUND_IN_ROUNDS, fields.get("note")]))}
     criterion = spec.criterion(metric.source)
     if criterion is None or not (criterion.judge or criterion.where):
         return fields
@@ -73,7 +76,7 @@ def metrics(scores: Scores) -> list[Fields]:
     spec, rows = scores.spec, []
 
     def row(metric: Metric, label: str | None, cases: Any) -> Fields:
-        series = series_for(metric, scores.series(metric.source).take(cases))
+        series = series_for(metric, scores.for_metric(metric).series(metric.source).take(cases))
         return {"id": metric.id, "slice": label, **with_notes(spec, metric, estimate(metric, series, spec.alpha))}
 
     for label, cases in scores.whole_and_slices():

@@ -6,12 +6,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from sevenlink import stats
-from sevenlink.analysis.scores import Floats, Predictions, Series
+from sevenlink.analysis.scores import Floats, Indexes, Predictions, Series
 from sevenlink.records.metrics import ClassMetric, Metric
 from sevenlink.stats import classes
 from sevenlink.stats.classes import Units
 from sevenlink.stats.means import clusters, per_case
 from sevenlink.stats.quantiles import cluster_quantile, difference
+from sevenlink.stats.rounds import mean_in_rounds
 
 
 class MetricKind:
@@ -60,6 +61,11 @@ def cap(metric: Metric, series: Series) -> int | None:
     return metric.max_group_size
 
 
+def groups_in_rounds(metric: Metric, series: Series) -> Indexes | None:
+    """Return the clusters that count once in a round. The cases are fixed, so weighting by case needs no cap."""
+    return series.groups if metric.weight == "group" else None
+
+
 class Mean(MetricKind):
     """The mean of a source's values, which must have a known range."""
 
@@ -68,6 +74,9 @@ class Mean(MetricKind):
         if floor is None or ceiling is None:
             advice = "Declare `range: [lowest, highest]`, or have the evaluator return True or False."
             raise stats.Refusal("no_range", f"A mean has no valid interval without a range. {advice}")
+        if series.rounds:
+            theirs, groups = baseline.values if baseline else None, groups_in_rounds(self.metric, series)
+            return mean_in_rounds(series.values, (floor, ceiling), alpha, baseline=theirs, groups=groups)
         bounds, most = (floor, ceiling), cap(self.metric, series)
         if baseline:
             return stats.paired(series.values, baseline.values, bounds, alpha, groups=series.groups, cap=most)
@@ -245,6 +254,8 @@ class Recall(OfClasses):
         The series has only the cases of that class, so a change from the baseline is bounded like a change in a pass
         rate.
         """
+        if series.rounds:
+            return super().interval(series, alpha, baseline)
         found, units = self.read(series, baseline)
         code = self.code(found)
         if baseline:

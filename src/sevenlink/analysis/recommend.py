@@ -7,19 +7,34 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sevenlink.analysis.compare import differences
+from sevenlink.analysis.crashes import crash_advice
 from sevenlink.analysis.decide import Decider
 from sevenlink.analysis.infer import Fields, series_for
 from sevenlink.analysis.judges.advice import JudgeAdvice, assumptions, labelling
 from sevenlink.analysis.judges.methods import Method
 from sevenlink.analysis.metric_kinds import kind_of
+from sevenlink.analysis.rounds import rounds_to_pass
 from sevenlink.analysis.scores import Floats, Scores
 from sevenlink.analysis.selection import cases_of
 from sevenlink.core.values import count
 from sevenlink.records.metrics import CLASS_KINDS, Metric
 from sevenlink.records.policy import Policy, Rule
-from sevenlink.vocabulary import STOPPED_EARLY, Action, State, exit_code, is_unmeasured
+from sevenlink.vocabulary import (
+    CACHING,
+    MISSING_CASES,
+    STOPPED_EARLY,
+    WORSE_THAN_BASELINE,
+    Action,
+    State,
+    exit_code,
+    is_unmeasured,
+)
 
 _VERBS = {State.FAIL: "fails", State.MANUAL_REVIEW: "needs a person", State.INSUFFICIENT_EVIDENCE: "is undecided"}
+_EXACTLY = (
+    "No suite size can show a rate of exactly 1, as {name} asks. "
+    "For cases that must never fail, write `max_failures: 0` in place of `min`."
+)
 _NAMED = 5  # other unmet rules in a headline
 
 
@@ -35,13 +50,24 @@ def action_of(policy: Policy, decisions: list[Fields], version: int = 2) -> tupl
     """Return the action that the policy takes on these decisions, and the states that block the release."""
     states = {State(decision["state"]) for decision in decisions}
     blocking = states & policy.blocking
-    if version > 1 and any(map(_always_blocks, decisions)):
-        blocking.add(State.INSUFFICIENT_EVIDENCE)
+    if version > 1:
+        blocking |= {State(decision["state"]) for decision in decisions if _always_blocks(decision)}
     return Action.BLOCK if blocking else Action.WARN if states & set(policy.warn_on) else Action.ALLOW, blocking
 
 
 def _always_blocks(decision: Fields) -> bool:
-    return _is_unmeasured(decision) or decision["reason"] == STOPPED_EARLY
+    return _is_unmeasured(decision) or decision["reason"] == STOPPED_EARLY or bool(decision.get("harm"))
+
+
+def _why_it_blocks(decision: Fields) -> str:
+    """Return a sentence on a decision that blocks although the policy lets its state through."""
+    if _is_unmeasured(decision):
+        return "Over half of its cases are missing, which blocks under any policy."
+    if decision["harm"] == WORSE_THAN_BASELINE:
+        return "It is surely worse than the baseline, which is never only a warning."
+    if decision["harm"] == MISSING_CASES:
+        return "Its missing cases could decide it, which is never only a warning."
+    return "Not all of its cases were run, which blocks under any policy."
 
 
 def _is_unmeasured(decision: Fields) -> bool:
@@ -66,8 +92,7 @@ def recommendation(scores: Scores) -> list[Fields]:
         lenient = "" if blocking else ", which the policy lets through"
         headline = f"Rule {_name(first)} {_VERBS[first['state']]}{lenient}{worse}. {first['message']}"
         if blocking and first["state"] not in policy.blocking:
-            why = "Over half of its cases are missing" if _is_unmeasured(first) else "Not all of its cases were run"
-            headline += f" {why}, which blocks under any policy."
+            headline += f" {_why_it_blocks(first)}"
         headline += _others([each.decision for each in unmet[1:]])
     elif decisions:
         headline = "Every rule passes." if len(policy.rules) > 1 else "The rule passes."
@@ -77,6 +102,9 @@ def recommendation(scores: Scores) -> list[Fields]:
         steps.append({"focus": "none", "text": f"To gate on these metrics, {how}."})
     if interim := scores.spec.early_analysis:
         headline += f" The run stopped early, after {interim.cases:,} of {interim.of:,} cases."
+    if rounds := scores.spec.rounds:
+        these = f"the suite's own {count(scores.cases, 'case')}, in {count(rounds.made, 'round')}"
+        headline += f" This is a claim about {these}, and not about traffic."
     headline += assumptions(decisions)
     if not policy.require_validated_judges and adviser.decider.judges:
         headline += " Judges may gate without validation (require_validated_judges: false)."
@@ -113,9 +141,14 @@ class _Adviser:
         for rule in self.scores.spec.policy.rules:
             if own := [each for each in decisions if each["rule"] == rule.id and each["state"] != State.PASS]:
                 worst = min(own, key=self._concern)
-                focus, text = self.advise(rule, worst)
+                focus, text = self._for_rule(rule).advise(rule, worst)
                 also = f"{rule.id} is unmet for {count(len(own), 'slice')}. " if len(own) > 1 else ""
                 yield _Unmet(worst, self._concern(worst), {"focus": focus, "rule": rule.id, "text": also + text})
+
+    def _for_rule(self, rule: Rule) -> "_Adviser":
+        """Return the adviser whose scores are those that the rule was decided on."""
+        decider = self.decider.for_rule(rule, self.decider.metrics[rule.metric]) if rule.metric else self.decider
+        return self if decider is self.decider else _Adviser(decider.scores)
 
     def _concern(self, decision: Fields) -> tuple[bool, ...]:
         """Return a sort key that puts the most serious decision first.
@@ -130,7 +163,7 @@ class _Adviser:
             has_regressed and is_astray,
             state == State.MANUAL_REVIEW,
             _is_unmeasured(decision),
-            decision["reason"] == "missing_cases",
+            decision["reason"] == MISSING_CASES,
             is_astray,
             has_regressed,
         )
@@ -189,6 +222,11 @@ class _Adviser:
             return "labels", self._validate(metric.source)
         if reason == "judge_errors_differ":
             return "labels", f"Measure the judge on this run's own outputs: {labelling(metric.source)} --this-run-only"
+        if reason == CACHING:
+            return "infrastructure", (
+                f"To decide {name}, turn off caching in the app and in any gateway for this suite, and run again "
+                "with --fresh. Or use `scope: traffic`."
+            )
         if decision["state"] == State.MANUAL_REVIEW:
             return "person", f"{name}: {decision['message']}"
         if decision["state"] == State.FAIL:
@@ -201,7 +239,12 @@ class _Adviser:
                 "change",
                 f"Look at your change: {name} fails on the evidence{self._largest('failure', rule, metric)}. {see}",
             )
-        return self._undecided(rule, metric, decision)
+        focus, text = self._undecided(rule, metric, decision)
+        cases = cases_of(self.scores, rule)[decision["slice"]]
+        crash = crash_advice(self.scores, metric, cases) if decision["missing"] else None
+        if crash:
+            return "change", crash if focus == "infrastructure" or decision["harm"] else f"{text} {crash}"
+        return focus, text
 
     def _validate(self, criterion: str) -> str:
         which, state = f"--criterion {shlex.quote(criterion)}", self.decider.judges[criterion][0]["state"]
@@ -236,13 +279,15 @@ class _Adviser:
                 "beyond its limit. If that holds, more cases would not pass it. "
                 "The comparison lists the cases that got worse."
             )
-        if decision["reason"] == "missing_cases" or (missing and not decision["observed"]):
+        if MISSING_CASES in (decision["reason"], decision["harm"]) or (missing and not decision["observed"]):
             return "infrastructure", fix
         if value is None and metric.type == "precision":
             return "change", f"Look at your change: the class of {name} is never predicted."
         if value is None:
             return "cases", f"Add cases: {name} has none to decide on."
         cases = cases_of(self.scores, rule)[decision["slice"]]
+        if self.scores.spec.rounds:
+            return self._more_rounds(rule, metric, cases, decision) or ("infrastructure", fix)
         if _is_on_wrong_side(decision):
             return "change", (
                 f"Look at your change: the estimate for {name} is on the wrong side of its limit, "
@@ -261,10 +306,7 @@ class _Adviser:
             )
         size, have, unit = self._size(rule, metric, cases, least, most), decision["units"], decision["unit"]
         if size is None and least == 1 and self.scores.series(metric.source).binary:
-            return "change", (
-                f"No suite size can show a rate of exactly 1, as {name} asks. "
-                "For cases that must never fail, write `max_failures: 0` in place of `min`."
-            )
+            return "change", _EXACTLY.format(name=name)
         if size is None:
             return (
                 "change",
@@ -280,9 +322,58 @@ class _Adviser:
             "cases",
             (
                 f"Add cases: if the estimate holds, {count(max(size, have + 1), unit)} would pass {name} "
-                f"with 80% power. There are {have:,}{first}."
+                f"with 80% power. There are {have:,}{first}.{self._offer_of_rounds(rule, metric, cases, decision)}"
             ),
         )
+
+    def _rounds_to_pass(self, rule: Rule, metric: Metric, cases: Any, decision: Fields) -> int | None:
+        sides = self.decider.sides(rule, metric, cases)
+        return rounds_to_pass(metric, *sides, decision, self.scores.spec.whole_alpha)
+
+    def _offer_of_rounds(self, rule: Rule, metric: Metric, cases: Any, decision: Fields) -> str:
+        """Return a sentence on what `scope: suite` would take to pass the rule, or "" where it would not help."""
+        policy = self.scores.spec.policy
+        is_judged = metric.source in self.decider.judges and policy.require_validated_judges
+        if policy.scope == "suite" or not metric.form.in_rounds or is_judged:
+            return ""
+        needed = self._rounds_to_pass(rule, metric, cases, decision)
+        if needed is None:
+            return ""
+        calls = count(needed * self.scores.whole.cases, "call") + " on each side" * bool(rule.kind)
+        longer = f" and `max_rounds: {2 * needed}`" if needed > policy.max_rounds else ""
+        return (
+            f" Or decide on these cases alone, and not on traffic: with `scope: suite`{longer} under `gate`, "
+            f"that takes about {calls} ({count(needed, 'round')})."
+        )
+
+    def _more_rounds(self, rule: Rule, metric: Metric, cases: Any, decision: Fields) -> tuple[str, str] | None:
+        """Return the advice for a rule that its rounds left undecided, or None if missing cases are what it lacks."""
+        spec, name = self.scores.spec, _name(decision)
+        assert spec.rounds
+        have, needed = (
+            self.decider.sides(rule, metric, cases)[0].rounds or 0,
+            self._rounds_to_pass(rule, metric, cases, decision),
+        )
+        takes = (
+            f" If the estimate holds, about {count(max(needed, have + 1), 'round')} would pass it." if needed else ""
+        )
+        if needed and needed <= have and decision["missing"]:
+            return None
+        is_short = have < spec.policy.max_rounds and have == (spec.baseline and spec.baseline.rounds)
+        if rule in spec.comparison_rules and (is_short or have < spec.rounds.made):
+            return "baseline", (
+                f"The baseline has only {count(have, 'round')} for {name}.{takes} Compare with --baseline git:REF, "
+                "which runs the same rounds, or run the baseline's system again with this gate."
+            )
+        if needed is None and decision["min"] == decision["ceiling"] and not rule.kind:
+            return "change", _EXACTLY.format(name=name)
+        if needed is None:
+            return "change", (
+                f"Look at your change: the estimate for {name} is at or beyond its limit, though not surely so. "
+                "If it holds, no number of rounds would pass. See: sevenlink inspect RUN --failures"
+            )
+        how = "Raise `max_rounds`" if have >= spec.policy.max_rounds else "Run or record more trials of each case"
+        return "cases", f"{how}: {name} is undecided after {count(have, 'round')}.{takes}"
 
     def _size(self, rule: Rule, metric: Metric, cases: Any, least: float | None, most: float | None) -> int | None:
         """Return how many cases or clusters would pass the rule with 80% power, if none were missing."""

@@ -17,7 +17,7 @@ from sevenlink.analysis.facts import NO_VALUE, WRONG_TOKEN, class_name, class_to
 from sevenlink.core import limits
 from sevenlink.core.values import loads
 from sevenlink.errors import ConfigError, nearest
-from sevenlink.records.metrics import TRANSCRIPT_SOURCES
+from sevenlink.records.metrics import TRANSCRIPT_SOURCES, Metric
 from sevenlink.records.record import Record, Records, present
 from sevenlink.records.spec import Criterion, Spec
 
@@ -84,6 +84,16 @@ class Series(NamedTuple):
     binary: bool
     version: int = 2  # of the link that reads it
     predictions: Predictions | None = None  # of a classification
+    rounds: int | None = None  # with `scope: suite`, how many of its columns are new draws
+
+    def first(self, columns: int | None) -> "Series":
+        """Return the series of the first replicates, or of all if `columns` is None."""
+        found = self.predictions
+        return self._replace(
+            values=self.values[:, :columns],
+            passed=self.passed[:, :columns],
+            predictions=found and found._replace(predicted=found.predicted[:, :columns]),
+        )
 
     def take(self, cases: Any) -> "Series":
         groups = None if self.groups is None else self.groups[cases]
@@ -158,6 +168,7 @@ class Scores:
     def __init__(self, spec: Spec, records: Records, version: int = 2) -> None:
         self.spec, self.records, self.version = spec, records, version
         self.cases = len(records["cases"])
+        self.columns: int | None = None  # how many replicates are read, if not all
         self._whole: Scores | None = None
         if "all_cases" in records:
             given = {"cases": records["all_cases"], **present(baseline=records.get("baseline"))}
@@ -184,6 +195,42 @@ class Scores:
         That view has no scores. If the run did not stop early, return this object itself.
         """
         return self._whole or self
+
+    def _unsummarised(self, spec: Spec) -> "Scores":
+        """Return a new view of these scores, without the intervals that were computed from them."""
+        records = {name: record for name, record in self.records.items() if name not in ("infer", "compare")}
+        view = Scores(spec, records, self.version)
+        view.columns = self.columns
+        return view
+
+    @cached_property
+    def about_traffic(self) -> "Scores":
+        """Return the scores that a run about traffic would have had, which are those of the first rounds.
+
+        A bound for traffic does not allow for looking after each round, so it reads no later one.
+        """
+        if self.spec.rounds is None:
+            return self
+        view = self._unsummarised(self.spec.model_copy(update={"rounds": None}))
+        view.columns = columns = self.spec.rounds.replicates
+        if "sample" in self.records:
+            rows = (row for row in self.records["sample"].dicts() if row["replicate"] < columns)
+            view.records = {**view.records, "sample": Record.of("sample", rows)}
+        return view
+
+    def for_metric(self, metric: Metric) -> "Scores":
+        """Return the scores on which this metric has an interval."""
+        return self if metric.form.in_rounds else self.about_traffic
+
+    def supposing(self, source: str, value: float) -> "Scores":
+        """Return the scores as they would be if every missing value of the source were `value`."""
+        series, criterion, view = self.series(source), self.spec.criterion(source), self._unsummarised(self.spec)
+        values = np.where(np.isnan(series.values) & series.eligible[:, None], value, series.values)
+        passed = passes(criterion, values) if criterion else series.passed
+        if criterion and series.binary:
+            passed = 1 - values if criterion.lower_is_better else values
+        view._series[source] = series._replace(values=values, passed=passed)
+        return view
 
     def named(self, cases: Any) -> list[str]:
         """Return the ids of the cases at these indexes."""
@@ -227,8 +274,15 @@ class Scores:
             criterion = self.spec.criterion(source)
             found = self._scores(criterion) if criterion else self._usage(source)
             predictions = self._predictions(criterion, found) if criterion and criterion.classes else None
-            self._series[source] = found._replace(version=self.version, predictions=predictions)
+            found = found._replace(version=self.version, predictions=predictions, rounds=self._rounds_of(criterion))
+            self._series[source] = found.first(self.columns)
         return self._series[source]
+
+    def _rounds_of(self, criterion: Criterion | None) -> int | None:
+        rounds, baseline = self.spec.rounds, self.spec.baseline
+        if rounds and baseline and criterion and criterion.is_pairwise:  # later rounds meet the same outputs again
+            return min(rounds.made, baseline.rounds or 1)
+        return rounds.made if rounds else None
 
     def _predictions(self, criterion: Criterion, series: Series) -> Predictions:
         from sevenlink.stats.classes import MISSING  # only a classification needs SciPy here

@@ -113,6 +113,7 @@ class Job:
 
     given: Given = field(default_factory=Given)
     earlier_outputs: Record | None = None  # the baseline's; the bundle keeps those of the cases that moved
+    baseline_records: Mapping[str, Record] = field(default_factory=dict)  # its cases, outputs and scores
     unsaved: Node | None = None  # the cases, which are cached only once the run has started and may write
     blocked_observations: str | None = None  # the digest of an observe record that must not pass against the baseline
     blocked_system: str | None = None  # likewise, a system's fingerprint: see runs/baselines.py

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from sevenlink.core.exceptions import own_exception
 from sevenlink.core.values import timestamp
 from sevenlink.engine.job import Job
 from sevenlink.engine.state import Halt, RunState
@@ -26,9 +27,16 @@ _NEXT = {
 }
 
 
-def _next_step(job: Job, halt: Halt) -> str:
+def _next_step(job: Job, halt: Halt) -> dict[str, str]:
+    exception = own_exception(halt.message) if halt.reason in ("outage", "nothing_measured") else None
+    if exception:
+        return {
+            "focus": "change",
+            "text": f"Look at your change: your code raised {exception}, so there is no verdict.",
+        }
     step = _NEXT.get(halt.reason, "Look at your infrastructure: this says nothing about your change.{resume}")
-    return step.format(run=job.id, resume=" A rerun reuses finished calls that are still current." if job.suite else "")
+    resume = " A rerun reuses finished calls that are still current." if job.suite else ""
+    return {"focus": "infrastructure", "text": step.format(run=job.id, resume=resume)}
 
 
 def summarise(job: Job, state: RunState, nodes: Mapping[str, Node], **fields: Any) -> Summary:
@@ -40,6 +48,8 @@ def summarise(job: Job, state: RunState, nodes: Mapping[str, Node], **fields: An
         "started_at": timestamp(job.started),
         "confidence_level": job.spec.confidence_level,
         "block_on": sorted(job.spec.policy.blocking),
+        "scope": job.spec.policy.scope,
+        "rounds": job.spec.rounds and job.spec.rounds.made,
         "calls": state.calls,
         "called_again": [f"{owner} was called: {why}." for owner, why in state.called_again.items()],
         "usage": state.usage,
@@ -53,7 +63,7 @@ def summarise(job: Job, state: RunState, nodes: Mapping[str, Node], **fields: An
         head["oldest_reused"] = timestamp(state.oldest_reused)
     if halt := state.halt:
         head |= {"status": halt.status, "reason": halt.reason, "message": halt.message, "headline": halt.message}
-        head["recommendation"] = [{"focus": "infrastructure", "text": _next_step(job, halt)}]
+        head["recommendation"] = [_next_step(job, halt)]
     elif "recommend" in nodes:
         head |= {"status": Status.COMPLETE, **findings(records_of(nodes.values()), job.id, nodes["recommend"].version)}
         if interim := job.spec.early_analysis:

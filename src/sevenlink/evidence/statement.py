@@ -21,7 +21,7 @@ REDACTED_TYPE = "urn:sevenlink:evidence-without-content:v2"
 RUN_FIELDS = (
     *("run_id", "suite", "kind", "status", "reason", "message", "action", "exit_code", "started_at", "finished_at"),
     *("baseline", "parent", "policy_after_data", "calls", "usage", "oldest_reused", "warnings", "baseline_name"),
-    "variant",
+    *("variant", "scope", "rounds"),
 )
 
 

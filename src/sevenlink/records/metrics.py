@@ -34,20 +34,21 @@ class MetricForm(NamedTuple):
     per_class: bool = False  # it has a value for each class, and none for the whole
     compares: bool = True  # the scores of its own cases are all that it needs, and a baseline has those
     is_approximate: bool = False
+    in_rounds: bool = False  # it has a bound for the suite's own cases
 
 
 METRIC_KINDS = {
-    "mean": MetricForm(),
+    "mean": MetricForm(in_rounds=True),
     "quantile": MetricForm(settings=("quantile",)),
     "every_replicate": MetricForm(of_passes=True, takes_k=True),
     "any_replicate": MetricForm(of_passes=True, takes_k=True),
-    "pass_rate": MetricForm(of_passes=True),
+    "pass_rate": MetricForm(of_passes=True, in_rounds=True),
 }
 CLASS_KINDS = {  # nobody declares these: a classification has them all, as NAME.KIND
     "macro_recall": MetricForm(of_passes=True),
     "macro_f1": MetricForm(of_passes=True, compares=False, is_approximate=True),
     "precision": MetricForm(of_passes=True, per_class=True, compares=False),
-    "recall": MetricForm(of_passes=True, per_class=True),
+    "recall": MetricForm(of_passes=True, per_class=True, in_rounds=True),
     "f1": MetricForm(of_passes=True, per_class=True, compares=False),
 }
 

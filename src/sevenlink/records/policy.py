@@ -105,11 +105,17 @@ class Policy(Model):
     """The confidence level of every interval."""
     rules: tuple[Rule, ...] = ()
     """What must hold for a release. Without rules, nothing is gated."""
+    scope: Literal["traffic", "suite"] = "traffic"
+    """What the intervals are about: traffic like these cases, or only the suite's own cases. With `suite`, the run
+    calls every case again, round by round, until the rules are decided."""
+    max_rounds: int = Field(default=20, ge=1, le=1000)
+    """With `scope: suite`, the most times that each case is called."""
     block_on: tuple[State, ...] | None = None
     """The decisions that block. The default is FAIL, INSUFFICIENT_EVIDENCE and MANUAL_REVIEW, less those in
     `warn_on`."""
     warn_on: tuple[State, ...] = ()
-    """The decisions that only warn. An undecided rule with over half of its cases missing blocks all the same."""
+    """The decisions that only warn. A comparison that is surely worse than its baseline blocks all the same, and so
+    does a rule that missing cases keep from being decided."""
     max_unpaired: float = Field(default=0.10, ge=0, le=1)
     """The share of added, removed and changed cases above which a comparison goes to a person."""
     allow_changed_evaluators: bool = False

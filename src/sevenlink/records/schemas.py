@@ -71,6 +71,11 @@ _FIRST_VERSIONS = {
         *_columns(_bool, "lower_is_better evaluator_changed"),
         *_columns(_texts, "improved regressed"),
     ],
+    # With `scope: suite` and a baseline. `kind` is broke, fixed or flaky, and `count` the length of that list.
+    "case_changes": [
+        *_columns(_text, "criterion kind case_id"),
+        *_columns(_int, "passes rounds baseline_passes baseline_rounds count"),
+    ],
     # `kind` is failure, missing, unstable, slice or assumption.
     "diagnose": [
         *_columns(_text, "kind criterion factor"),
@@ -121,7 +126,7 @@ _ADDED: dict[str, list[list[tuple[str, Any]]]] = {
     "observe": [[("masked", _bool)]],
     "validation": [_columns(_float, "label_score verdict_score")],  # of a pair
     "labels": [[("score", _float), ("scale", pa.list_(_float))]],  # a null `label` withdraws the earlier one
-    "decide": [[("assumption", _text)]],
+    "decide": [[("assumption", _text)], [("harm", _text)]],
 }
 
 
@@ -167,6 +172,7 @@ _DECLARED = {
         ids="improved regressed",
         open=f"{_OPEN_METRIC} wins losses added removed changed lower_is_better evaluator_changed",
     ),
+    "case_changes": _declare(ids="case_id", open="criterion kind passes rounds baseline_passes baseline_rounds count"),
     "diagnose": _declare(content="factor details", ids="case_ids", open="kind criterion count basis"),
     "intervention": _declare(open="run_id kind reranker top_k eligible missing"),
     "validation": _declare(
@@ -183,7 +189,8 @@ _DECLARED = {
     ),
     "judges": _declare(open="criterion state measure estimate lower upper bar method labels missing drawn"),
     "decide": _declare(
-        content="message", open=f"rule metric slice kind state reason min max {_OPEN_INTERVAL} as_judged assumption"
+        content="message",
+        open=f"rule metric slice kind state reason min max {_OPEN_INTERVAL} as_judged assumption harm",
     ),
     "recommend": _declare(content="text", open="action exit_code focus rule"),
 }

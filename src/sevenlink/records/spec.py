@@ -59,6 +59,7 @@ class Baseline(Model):
     criteria: tuple[Criterion, ...]
     is_blocked_self: bool = False  # `latest` turned out to be a blocked run of these very observations
     is_not_judged: bool = False  # it was named after the run, so a pairwise judge saw other outputs, or none
+    rounds: int | None = None  # with `scope: suite`, how many it has
 
 
 class InterimAnalysis(Model):
@@ -73,6 +74,14 @@ class InterimAnalysis(Model):
     @property
     def is_early(self) -> bool:
         return self.cases < self.of
+
+
+class Rounds(Model):
+    """How often a run with `scope: suite` has called each case."""
+
+    made: int = Field(ge=1)
+    replicates: int = Field(ge=1)  # the first rounds, which a run about traffic would have made too
+    cached_cases: int = 0  # those whose rounds were not new draws
 
 
 class SuiteConflict(ConfigError):
@@ -97,6 +106,7 @@ class Spec(Model):
     baseline: Baseline | None = None
     assumptions: tuple[str, ...] = ()  # made while reading another tool's scores
     look: InterimAnalysis | None = None
+    rounds: Rounds | None = None  # only with `scope: suite`
 
     @property
     def whole_alpha(self) -> float:
@@ -139,6 +149,14 @@ class Spec(Model):
         return metric.lower_is_better or criterion is None or (criterion.lower_is_better and not metric.form.of_passes)
 
     @property
+    def comparison_rules(self) -> list[Rule]:
+        """Return the rules that need a baseline: those with a `kind`, and those on a pairwise judge."""
+        metrics, pairwise = self.all_metrics(), {each.name for each in self.criteria if each.is_pairwise}
+        return [
+            each for each in self.policy.rules if each.kind or (each.metric and metrics[each.metric].source in pairwise)
+        ]
+
+    @property
     def is_limited(self) -> bool:
         return any(each.where for each in self.criteria) or any(each.where for each in self.policy.rules)
 
@@ -153,7 +171,10 @@ class Spec(Model):
         Slices that rules name are added to the slices that are reported.
         """
         slices = tuple(dict.fromkeys([*self.slices, *(rule.slice_path for rule in policy.rules if rule.slice_path)]))
-        spec = self.model_copy(update={"policy": policy, "slices": slices, "confidence_level": policy.confidence_level})
+        rounds = self.rounds if policy.scope == "suite" else None
+        spec = self.model_copy(
+            update={"policy": policy, "slices": slices, "confidence_level": policy.confidence_level, "rounds": rounds}
+        )
         spec._check_metrics()
         spec._check_rules()
         return spec

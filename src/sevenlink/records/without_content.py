@@ -19,6 +19,7 @@ OPEN_FIELDS = (  # of a summary
     *("run_id", "suite", "kind", "status", "reason", "action", "block_on", "exit_code", "calls", "usage"),
     *("oldest_reused", "started_at", "finished_at", "system_version", "system_fingerprint", "confidence_level"),
     *("baseline", "parent", "policy_after_data", "commit", "dirty", "no_content", "stopped_early", "variant"),
+    *("scope", "rounds"),
 )
 RECORD_FIELDS = {"metrics": "infer", "comparisons": "compare", "decisions": "decide", "judges": "judges"}
 
@@ -72,6 +73,7 @@ def printed_summary(summary: Fields) -> Fields:
     allowed |= {
         "decisions": _each_row(_open_columns("decide") | unchanged("message")),
         "factors": lambda factors: [_printed_factor(each) for each in factors],
+        "case_changes": _each_row(_open_columns("case_changes")),
         "recommendation": _each_row(steps),
         "warnings": lambda warnings: warnings_without_content(warnings, f" See: sevenlink report {summary['run_id']}"),
     }

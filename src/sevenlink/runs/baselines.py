@@ -104,7 +104,7 @@ def compared_with(job: Job, name: str, criteria: tuple[Criterion, ...], records:
         records = {**records, "cases": Record.write("cases", _filled_in(records["cases"], job.all_cases))}
     spec, record = _baseline_scores(job.spec, criteria, records)
     given = replace(job.given, new_outputs=None)  # those were new beside another baseline
-    compared = replace(job, spec=spec, given=given, earlier_outputs=records["observe"])
+    compared = replace(job, spec=spec, given=given, earlier_outputs=records["observe"], baseline_records=records)
     compared = compared.adding(given=Given(baseline=record), about={"baseline": name, "baseline_name": None})
     if not any(each.is_pairwise for each in spec.criteria):
         return compared
@@ -139,7 +139,8 @@ def _baseline_scores(spec: Spec, criteria: tuple[Criterion, ...], records: Recor
     known = {*USAGE_SOURCES, *(criterion.name for criterion in criteria)}
     sources = {metric.source for metric in spec.all_metrics().values()} & known
     record = baseline_record(Scores(Spec(criteria=criteria), records), sources)
-    return spec.model_copy(update={"baseline": Baseline(criteria=criteria)}), record
+    rounds = len(records["observe"]) // len(records["cases"]) if spec.policy.scope == "suite" else None
+    return spec.model_copy(update={"baseline": Baseline(criteria=criteria, rounds=rounds)}), record
 
 
 def with_baseline_outputs(job: Job, earlier: Job, baseline: Records) -> Job:

@@ -18,6 +18,7 @@ from sevenlink.records.record import Record
 from sevenlink.records.spec import Spec
 from sevenlink.records.where import matching
 from sevenlink.runs.baselines import with_baseline
+from sevenlink.runs.rounds import with_rounds
 from sevenlink.store.labels import load_validation
 from sevenlink.store.nodes import Node
 from sevenlink.store.objects import Store
@@ -107,6 +108,7 @@ def _hash_as_label(suite: Suite, commit: str | None) -> list[str]:
 
 def finish_preparing(job: Job) -> Job:
     """Run the checks that every kind of job needs, and add its judges' validation and its signing key."""
+    job = with_rounds(job)
     warnings = [*check_trials(job), *_limits_on_the_good_side(job.spec)]
     has_parts = job.spec.is_limited or job.spec.classifications
     if job.spec.slices or (has_parts and job.kind != "diagnosis"):  # a diagnosis has only the failed cases

@@ -91,13 +91,25 @@ def per_case(values: Floats, bounds: tuple[float, float]) -> tuple[Floats, Float
     return observed, least, most
 
 
-def _totals(values: Floats, codes: Groups) -> Floats:
+def cluster_totals(values: Floats, codes: Groups) -> Floats:
     """Sum the values by cluster.
 
     They are added in sorted order, so the order of the cases cannot change the rounding.
     """
     order = np.argsort(values)
     return np.bincount(codes[order], values[order]).astype(np.float64)
+
+
+def mean_of_units(observed: Floats, groups: Groups | None, bounds: tuple[float, float]) -> float | None:
+    """Return the mean of the observed cases or, with `groups`, of their clusters' means. It is None if none was."""
+    seen = ~np.isnan(observed)
+    observed = observed[seen]
+    if not len(observed):
+        return None
+    if groups is not None:
+        codes, sizes = clusters(groups[seen], None)
+        observed = cluster_totals(observed, codes) / sizes
+    return float(min(max(math.fsum(observed) / len(observed), bounds[0]), bounds[1]))
 
 
 def _interval(
@@ -114,15 +126,11 @@ def _interval(
     span = ceiling - floor
     # Each side is a lower bound on the distance from one end of the range.
     sides = [np.clip(distance / span, 0, 1) for distance in (least - floor, ceiling - most)]
-    seen = ~np.isnan(observed)
-    observed, sizes = observed[seen], np.ones(len(least))
+    sizes = np.ones(len(least))
     if groups is not None:
         codes, full = clusters(groups, cap)
-        sides, sizes = [_totals(side, codes) / full for side in sides], np.bincount(codes) / full
+        sides, sizes = [cluster_totals(side, codes) / full for side in sides], np.bincount(codes) / full
         method += "_cluster" if cap is None else "_cluster_by_case"
-        if cap is None:
-            counts = np.bincount(codes[seen])
-            observed = _totals(observed, codes[seen])[counts > 0] / counts[counts > 0]
     above, below = (span * lower_bound(side, sizes, alpha) for side in sides)
-    estimate = float(min(max(math.fsum(observed) / len(observed), floor), ceiling)) if len(observed) else None
+    estimate = mean_of_units(observed, groups if cap is None else None, bounds)
     return Interval(estimate, float(floor + above), float(ceiling - below), f"{method}@1")

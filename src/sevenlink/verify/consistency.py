@@ -167,7 +167,9 @@ def check_summary(contents: Contents) -> None:
         contents.require(summary.status != Status.RUNNING, SUMMARY, "a run that is RUNNING has no bundle")
     head = {name: shown[name] for name in ("run_id", "suite", "status", "started_at")}
     wanted = Summary.model_validate(head | held).model_dump(mode="json")
-    for name in dict.fromkeys(("metrics", "comparisons", "decisions", "judges", "factors", "assumptions", *held)):
+    for name in dict.fromkeys(
+        ("metrics", "comparisons", "case_changes", "decisions", "judges", "factors", "assumptions", *held)
+    ):
         contents.same(SUMMARY, name, shown[name], wanted[name], "the records give")
     written = contents.bundle.document("summary")
     for name in RUN_FIELDS:

@@ -1,5 +1,5 @@
 """Checks a run that could stop early: its order of cases, that it holds a prefix of that order, and its interim
-analyses.
+analyses. It also checks the rounds of a run with `scope: suite`.
 """
 
 from dataclasses import replace
@@ -15,6 +15,22 @@ from sevenlink.records.spec import InterimAnalysis
 from sevenlink.verify.contents import SPEC, SUMMARY, Contents, path_of
 
 _PER_CASE = ("cases", "observe", "transcript", "measure", "orders", "new_outputs")
+
+
+def check_rounds(contents: Contents) -> None:
+    """Check that a COMPLETE run states the scope of its policy, and as many rounds as its records have.
+
+    Where the run stopped needs no check, because the bound holds after any round.
+    """
+    spec, summary, records = contents.spec, contents.summary, contents.records
+    contents.same(SUMMARY, "scope", summary.scope, spec.policy.scope, f"{SPEC} has")
+    made = len(records["observe"]) // len(records["cases"]) if spec.policy.scope == "suite" else None
+    contents.same(SPEC, "rounds", spec.rounds and spec.rounds.made, made, "the records have")
+    contents.same(SUMMARY, "rounds", summary.rounds, made, "the records have")
+    if spec.rounds and contents.suite:
+        contents.same(SPEC, "rounds.replicates", spec.rounds.replicates, contents.suite.replicates, "the suite has")
+    if made:
+        contents.recomputed.append(count(made, "round"))
 
 
 def check_interim_analyses(contents: Contents) -> None:

@@ -16,7 +16,7 @@ from sevenlink.store.bag import STATEMENT
 from sevenlink.tasks import intervention
 from sevenlink.verify import consistency
 from sevenlink.verify.contents import REPORT, SPEC, Contents, path_of
-from sevenlink.verify.early_stopping import check_interim_analyses
+from sevenlink.verify.early_stopping import check_interim_analyses, check_rounds
 from sevenlink.verify.rescore import check_scores
 from sevenlink.vocabulary import Status
 
@@ -58,6 +58,7 @@ def check_contents(contents: Contents) -> None:
     consistency.check_summary(contents)
     if links:
         check_interim_analyses(contents)
+        check_rounds(contents)
     if "baseline" in contents.records:
         outputs = " and outputs" * ("earlier_outputs" in contents.records)
         contents.not_recomputed.append(f"the baseline's scores{outputs} (from {summary.baseline})")
@@ -87,7 +88,7 @@ def _pure_links(contents: Contents) -> tuple[PureLink, ...]:
     if (node := contents.nodes.get("measure")) and not 1 <= node.version <= tasks.measure.version:
         raise contents.unknown(STATEMENT, f"version {node.version} of the measure link")
     if contents.summary.status != Status.COMPLETE:
-        for name in (*(link.name for link in _PURE_LINKS), "compare", "judges"):
+        for name in (*(link.name for link in _PURE_LINKS), "compare", "case_changes", "judges"):
             contents.require(name not in contents.records, path_of(name), "only a COMPLETE run has this record")
         return ()
     for link in links:

@@ -19,7 +19,7 @@ from sevenlink.records.without_content import RECORD_FIELDS, stored_summary
 from sevenlink.store.bag import STATEMENT
 from sevenlink.verify import consistency
 from sevenlink.verify.contents import POLICY, SPEC, SUMMARY, Contents, path_of
-from sevenlink.verify.early_stopping import check_interim_analyses
+from sevenlink.verify.early_stopping import check_interim_analyses, check_rounds
 from sevenlink.verify.rescore import check_measure
 from sevenlink.vocabulary import exit_code
 
@@ -47,6 +47,7 @@ def check_redacted_copy_alone(contents: Contents) -> None:
         _recompute(contents)
         _check_outcome(contents, written)
         check_interim_analyses(contents)
+        check_rounds(contents)
         contents.slice_values = _slice_values(
             contents.spec, contents.records.get("all_cases", contents.records["cases"])
         )

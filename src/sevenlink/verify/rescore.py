@@ -83,6 +83,9 @@ def _slots(contents: Contents, name: str) -> Iterator[_Slot]:
     chosen = None if name == "observe" else set(observed.table("case_id")["case_id"].to_pylist())
     size = len(cases) if chosen is None else len(chosen)
     replicates = contents.suite.replicates if contents.suite else max(len(observed) // max(size, 1), 1)
+    if contents.suite and contents.suite.gate.scope == "suite":  # the run chose how many rounds to make
+        most = contents.suite.gate.max_rounds
+        replicates = max(replicates, min(len(observed) // max(size, 1), most))
     contents.same(path_of(name), "the number of rows", len(observed), size * replicates, "its cases make")
     rows = observed.rows("case_id", "replicate", "output", "error_kind", "masked")
     for (case_id,) in cases.rows("case_id"):

@@ -1,22 +1,24 @@
-"""Let a run stop early: the chain runs on more and more cases, in a seeded order, until the gate is settled."""
+"""Runs the chain until the gate is settled: on more and more cases in a seeded order, or on more and more rounds."""
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
-from sevenlink.analysis.early_stopping import FIRST_INTERIM_CASES, interim_analyses, is_settled
+from sevenlink.analysis.early_stopping import FIRST_INTERIM_CASES, interim_analyses, is_settled, needs_another_round
 from sevenlink.engine.caller import Executor, Remembering
 from sevenlink.engine.job import Job
 from sevenlink.engine.runner import Runner
 from sevenlink.flows.steps import Steps
 from sevenlink.records.order import first_clusters
 from sevenlink.records.spec import InterimAnalysis
+from sevenlink.runs.rounds import after_rounds, possible_rounds
 
 
 class Passes:
     """Yields the steps of each pass over the cases.
 
     The caller must run one pass before it asks for the next. A run that may stop early has a pass per interim analysis,
-    and any other run has one pass.
+    one with `scope: suite` has a pass per round, and any other run has one pass.
     """
 
     def __init__(self, runner: Runner, job: Job, executor: Executor) -> None:
@@ -24,25 +26,41 @@ class Passes:
         self.latest = Steps(runner, job, executor)  # the pass that the bundle is made of
 
     def __iter__(self) -> Iterator[Steps]:
-        runner, whole = self._runner, self._whole
-        analyses = self._planned()
-        if not analyses:
+        runner, analyses = self._runner, self._planned()
+        if not analyses and not possible_rounds(self._whole):
             yield self.latest
             return
         executor, lasting_warnings = Remembering(self.latest.executor), runner.state.warnings
-        for analysis in analyses:
-            self.latest = Steps(runner, _at(whole, analysis), executor)
+        for job in self._on_more_cases(analyses) if analyses else self._in_rounds():
+            self.latest = Steps(runner, job, executor)
             runner.start_over(lasting_warnings)
             yield self.latest
-            states = (state for (state,) in runner.nodes["decide"].records["decide"].rows("state"))
-            if is_settled(whole.spec.policy, states):
+
+    def _decisions(self) -> list[dict[str, Any]]:
+        return self._runner.nodes["decide"].records["decide"].dicts()
+
+    def _on_more_cases(self, analyses: list[InterimAnalysis]) -> Iterator[Job]:
+        for analysis in analyses:
+            yield _at(self._whole, analysis)
+            if is_settled(self._whole.spec.policy, (each["state"] for each in self._decisions())):
+                return
+
+    def _in_rounds(self) -> Iterator[Job]:
+        whole = self._whole
+        makes_all = bool(whole.spec.comparison_rules) and not whole.about.get("dirty")
+        for made in possible_rounds(whole):
+            job = after_rounds(whole, made)
+            yield job
+            if not needs_another_round(job.spec, self._decisions(), baseline_follows=False, makes_all=makes_all):
                 return
 
     def _planned(self) -> list[InterimAnalysis]:
         job = self._whole
         if job.suite is None or not job.spec.policy.stop_early:
             return []
-        if not job.spec.policy.rules:
+        if job.spec.rounds:
+            why = "with `scope: suite`, a round has all cases"
+        elif not job.spec.policy.rules:
             why = "there is no rule to settle"
         elif job.blocked_observations:  # only all outputs can show whether they are the blocked ones
             why = "its baseline was blocked"

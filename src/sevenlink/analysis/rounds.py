@@ -1,0 +1,51 @@
+"""What a rule on the suite's own cases can still expect of further rounds."""
+
+import numpy as np
+
+from sevenlink.analysis.infer import Fields
+from sevenlink.analysis.metric_kinds import groups_in_rounds
+from sevenlink.analysis.scores import Series
+from sevenlink.records.metrics import Metric
+from sevenlink.stats import rounds
+
+_ROUNDING = 1e-12
+
+
+def _paired(ours: Series, theirs: Series | None) -> tuple[Series, Series | None]:
+    """Return the eligible cases of each side, in the rounds that both have."""
+    if theirs is None:
+        return ours.take(ours.eligible).first(ours.rounds), None
+    eligible, shared = ours.eligible & theirs.eligible, min(ours.values.shape[1], theirs.values.shape[1])
+    return ours.take(eligible).first(shared), theirs.take(eligible).first(shared)
+
+
+def is_kept_from_passing(
+    metric: Metric, ours: Series, theirs: Series | None, fields: Fields, *, observed_pass: bool
+) -> bool:
+    """Return whether missing cases alone, at their present rate, keep a rule from passing in any number of rounds.
+
+    The observed values get the benefit of the doubt: they are taken to be perfect or, in a comparison, no worse than
+    the baseline's. If `observed_pass` says that they pass by themselves, they are taken as they are.
+    """
+    ours, theirs = _paired(ours, theirs)
+    estimate, (floor, ceiling) = fields["estimate"] or 0.0, (end or 0.0 for end in ours.bounds)
+    for sign, limit, worst, best in ((1, fields["min"], floor, ceiling), (-1, fields["max"], ceiling, floor)):
+        if limit is None:
+            continue
+        is_missing, at_worst, hoped = np.isnan(ours.values), np.nan_to_num(ours.values, nan=worst), best
+        if theirs:
+            is_missing = is_missing | np.isnan(theirs.values)
+            at_worst, hoped = at_worst - np.nan_to_num(theirs.values, nan=best), sign * max(sign * estimate, 0)
+        hoped = estimate if observed_pass else hoped
+        reachable = rounds.per_unit(np.where(is_missing, at_worst, hoped), groups_in_rounds(metric, ours)).mean()
+        if sign * hoped > sign * limit + _ROUNDING >= sign * reachable:
+            return True
+    return False
+
+
+def rounds_to_pass(metric: Metric, ours: Series, theirs: Series | None, decision: Fields, alpha: float) -> int | None:
+    """Return about how many rounds like those so far would pass the rule, or None if no practical number would."""
+    ours, theirs = _paired(ours, theirs)
+    values = rounds.per_unit(ours.values - (theirs.values if theirs else 0), groups_in_rounds(metric, ours))
+    bounds, limits = (decision["floor"], decision["ceiling"]), (decision["min"], decision["max"])
+    return rounds.rounds_needed(values, bounds, limits, alpha)

@@ -1,0 +1,41 @@
+"""Gives a job with `gate.scope: suite` its rounds. A round is one more replicate of every case."""
+
+from dataclasses import replace
+
+from sevenlink.engine.job import Job
+from sevenlink.errors import ConfigError
+from sevenlink.records.spec import Rounds
+from sevenlink.runs.baselines import with_baseline_outputs
+
+
+def with_rounds(job: Job) -> Job:
+    """Return the job with the rounds that it starts with or, for stored scores, with those that it has."""
+    if job.spec.policy.scope != "suite":
+        return job
+    if job.spec.early_analysis:
+        advice = "Run the suite with `gate.scope: suite`."
+        raise ConfigError("bad_scope", f"the run stopped early, and a claim on the suite needs all its cases. {advice}")
+    declared = job.documents.get("suite")
+    made = job.suite.replicates if job.suite else len(job.records["observe"]) // len(job.cases)
+    if declared and made > 1 and "recorded" in declared["system"] and not declared["dataset"].get("replicate"):
+        advice = "Leave `replicates` out, or name the trials' column under `dataset.replicate`."
+        raise ConfigError("bad_scope", f"copies of one recorded output are not rounds. {advice}")
+    rounds = Rounds(made=made, replicates=declared.get("replicates", 1) if declared else made)
+    return replace(job, spec=job.spec.model_copy(update={"rounds": rounds}))
+
+
+def possible_rounds(job: Job) -> range:
+    """Return each number of rounds after which the job may stop. It is empty for a job that calls in no rounds."""
+    if job.suite is None or job.spec.rounds is None:
+        return range(0)
+    first = job.spec.rounds.replicates
+    last = first if job.suite.system.recorded is not None else max(first, job.spec.policy.max_rounds)
+    return range(first, last + 1)
+
+
+def after_rounds(job: Job, made: int) -> Job:
+    """Return the job that calls every case `made` times. The suite in its bundle stays as it was declared."""
+    assert job.spec.rounds
+    spec = job.spec.model_copy(update={"rounds": job.spec.rounds.model_copy(update={"made": made})})
+    job = replace(job, spec=spec, suite=job.declared().model_copy(update={"replicates": made}))
+    return job if job.given.baseline_outputs is None else with_baseline_outputs(job, job, job.baseline_records)
