@@ -1,12 +1,12 @@
 """Link 2 scores each output on each criterion. A result is a score with a reason, missing with a cause, or excluded."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, Self
 
-from sevenlink.calls.stage import NOT_RUN, Stage
+from sevenlink.calls.stage import NOT_RUN, Args, Stage
 from sevenlink.core.values import count, loads
 from sevenlink.engine import accounting
 from sevenlink.engine.batch import Batch
@@ -88,8 +88,7 @@ def _check(settings: MeasureSettings, caller: Caller, node: Node, **records: Rec
     if halt := nothing_measured(settings.gated, node, settings.arm):
         state.stop(halt.status, halt.reason, halt.message)
     if not settings.arm:
-        for warning in _suite_mistakes(settings, records):
-            state.warn(warning)
+        _look_for_slips(settings, records, node, state.warn)
 
 
 @link(version=2, is_current=_is_current, afterwards=_check)
@@ -262,19 +261,38 @@ def _fields(observed: Record) -> str:
     return "The outputs are not objects; leave `field` out."
 
 
-def _suite_mistakes(settings: MeasureSettings, records: Records) -> Iterator[str]:
-    """Yield warnings about results that suggest a mistake in the suite, such as every output being null.
+def _look_for_slips(settings: MeasureSettings, records: Records, node: Node, warn: Callable[[str], None]) -> None:
+    """Look in the results for signs of a mistake in the suite, such as every output being null.
 
-    The scores are kept, because a real change in the system can give the same results.
+    One that could let cases pass becomes a doubt in the node's facts, and any other a warning. The scores are kept,
+    because a real change in the system can give the same results.
     """
-    outputs = (output for (output,) in records["observe"].rows("output") if output)
+
+    def jobs(evaluator: Evaluator) -> Iterator[Args]:
+        return filter(None, reading.jobs(evaluator, records, bytearray()))
+
+    no_answers, doubts = _no_answers(records["observe"]), {}
+    if no_answers:
+        warn(no_answers)
+    for evaluator in (each for each in settings.evaluators if not each.as_written):
+        reads_only_output = not (evaluator.needs_expected or evaluator.needs_stages or evaluator.needs_transcript)
+        doubt = no_answers if no_answers and reads_only_output else evaluator.doubt(jobs(evaluator))
+        if doubt:
+            doubts[evaluator.criterion] = f"{doubt} If it is meant so, give {evaluator.criterion} `as_written: true`."
+            if not no_answers and evaluator.criterion not in settings.gated:
+                warn(doubts[evaluator.criterion])
+        if not (no_answers or masked_rows(records["observe"])):  # masked outputs are not those that were scored
+            warning = evaluator.slip(jobs(evaluator))
+            if warning:
+                warn(warning)
+    if doubts:
+        node.facts["doubts"] = doubts
+
+
+def _no_answers(observed: Record) -> str | None:
+    outputs = (output for (output,) in observed.rows("output") if output)
     first = next(outputs, "")
     for start, what in _NO_ANSWERS.items():
         if first.startswith(start) and all(output.startswith(start) for output in outputs):
-            yield f"Every output is {what}. Does the system return its answer?"
-            return
-    if masked_rows(records["observe"]):  # these are not the outputs that were scored
-        return
-    for evaluator in settings.evaluators:
-        if warning := evaluator.slip(filter(None, reading.jobs(evaluator, records, bytearray()))):
-            yield warning
+            return f"Every output is {what}. Does the system return its answer?"
+    return None

@@ -198,6 +198,7 @@ class Pool:
         """Make one job's call with retries. Return its row, or None if this worker was abandoned or stopped."""
         args, timeout_s, attempt = self._args(job), self._stage.timeout_s or 0.0, 0
         paid = _UNPAID  # the tokens of the attempts so far
+        lost_s = 0.0  # in failed attempts and the waits after them
         while True:
             attempt += 1
             if (self._pause.until or self._stage.requests_per_minute) and not self._wait_turn():
@@ -225,7 +226,7 @@ class Pool:
             if error and not error.is_outage:
                 self.crashed.add(job)
             if error is None or not error.retryable:
-                return row
+                return row.delayed(lost_s) if lost_s else row
             if error.retry_after is not None:  # pauses every caller, not just this one
                 self._pause.extend(min(error.retry_after, self._retry.max_wait_s))
             if attempt == ATTEMPTS:
@@ -234,6 +235,9 @@ class Pool:
             backoff = self._retry.initial_wait_s * 2 ** (attempt - 1) * _jitter.uniform(0.5, 1)
             if self._stopped.wait(min(backoff, self._retry.max_wait_s)):
                 return None
+            if error.kind != "http_429":  # a rate limit is owed to the run's own pace, and not to the system
+                asked_s = min(error.retry_after or 0, self._retry.max_wait_s)
+                lost_s += max(time.monotonic() - started, elapsed + asked_s)
 
     def _wait_turn(self) -> bool:
         with self._pace:

@@ -60,6 +60,15 @@ class Row(NamedTuple):
         """Return the total length of the two fields that can be long, `text` and `details`."""
         return len(self.text or "") + len(self.details or "")
 
+    def delayed(self, seconds: float) -> "Row":
+        """Return this row with the time that earlier attempts lost added to its latency."""
+        if self.latency_ms is None:
+            return self
+        lost_ms, details = round(seconds * 1000, 3), Details.unpacked(self.details)
+        if details.latency_ms is not None:
+            details = details._replace(latency_ms=details.latency_ms + lost_ms)
+        return self._replace(latency_ms=self.latency_ms + lost_ms, details=details.packed())
+
     def after(self, earlier: "Row") -> "Row":
         """Return this row with the tokens and cost of earlier attempts at the same call added to its own."""
         if not (earlier.input_tokens or earlier.output_tokens or earlier.cost):

@@ -15,7 +15,7 @@ from sevenlink.records.where import Where
 from sevenlink.usercode.code import Project
 
 # These settings change how scores are summed up, but no score.
-_NOT_SCORING = {"criterion", "where", "if_no_expected", "weight", "max_group_size", "lower_is_better", "pass_at"}
+_NOT_SCORING = {"criterion", "where", "if_no_expected", "pass_at", "as_written", *Weighting.model_fields}
 
 PASSED = Answer(None, 1.0, True)
 
@@ -64,6 +64,8 @@ class Evaluator(Weighting):
     value, and are not scored."""
     pass_at: float | None = None
     """For a score on a range, the mark at which a case counts as passed. The default is the best score."""
+    as_written: bool = False
+    """Its settings are meant as they stand, although they look like a slip or nearly match something else."""
 
     @property
     def needs_expected(self) -> bool:
@@ -92,9 +94,22 @@ class Evaluator(Weighting):
         """Return why an intervention on the system's stages cannot test this evaluator's scores, or None if it can."""
         return None
 
-    def slip(self, jobs: Iterator[Args]) -> str | None:
-        """Return a warning if a mistake in the suite would explain the scores of these calls, or else None."""
+    def mistyped(self) -> str | None:
+        """Return a sentence on a setting that looks like a slip by which every output would pass, or else None."""
         return None
+
+    def doubt(self, jobs: Iterator[Args]) -> str | None:
+        """Return a sentence if these calls may have passed by a slip in the suite. It must quote nothing of a case."""
+        return None
+
+    def slip(self, jobs: Iterator[Args]) -> str | None:
+        """Return a warning if a mistake in the suite would explain why these calls fail, or else None."""
+        return None
+
+    @property
+    def needs_transcript(self) -> bool:
+        """Return whether a case that has no transcript is missing."""
+        return "transcript" in self.parts_read
 
     @property
     def bounds(self) -> tuple[float, float] | None:
@@ -113,8 +128,8 @@ class Evaluator(Weighting):
         """Return the evaluator with the files that it names read in, so that the suite in the bundle is complete."""
         return self
 
-    def in_conversation(self) -> Self:
-        """Return the evaluator with the defaults that apply when each case is a conversation."""
+    def in_conversation(self, *, is_recorded: bool = False) -> Self:
+        """Return the evaluator with the defaults that apply when cases are conversations, or may be recorded ones."""
         return self
 
     def parts(self) -> dict[str, Any]:

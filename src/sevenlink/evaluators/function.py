@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import re
 from collections.abc import Callable
 from functools import partial
 from numbers import Real
@@ -31,6 +32,13 @@ GROUP = "sevenlink.evaluators"  # the entry point group under which packages off
 IN_ORDER = ("input", "output", "expected")
 """A function whose parameters have other names is given these parts by position."""
 ONLY_BY_NAME = ("metadata", "transcript", "config")
+_SUGGESTED_BY = {  # the words in a parameter's name that suggest each part, or something that an evaluator cannot get
+    "input": "input inputs question query prompt messages conversation history doc document docs documents source",
+    "output": "output outputs response prediction pred completion actual generated answer reply",
+    "expected": "expected reference references ref gold golden target truth correct ideal relevant answer",
+    "another": "context contexts ctx passages chunks retrieved retrieval sources transcript trace trajectory "
+    "metadata meta config cfg settings",
+}
 
 
 class Parameters(NamedTuple):
@@ -70,6 +78,7 @@ def parameters_of(function: Callable[..., Any]) -> Parameters:
         is_in_order = all(name == meant or name not in known for name, meant in zip(first, IN_ORDER))
         has_third = any(p.kind != p.KEYWORD_ONLY for p in asked[2:])
         is_anchored = len(found.by_place) == 3 or has_third or first[:1] == ("input",) or first[1:] == ("output",)
+        is_in_order &= not any(map(_suggests_another_part, first, IN_ORDER))
         is_clear = is_in_order and is_anchored and len(found.by_place) >= 2 and _binds(signature, found)
     if not is_clear:
         raise ConfigError(
@@ -79,6 +88,13 @@ def parameters_of(function: Callable[..., Any]) -> Parameters:
             "or take the first three in that order.",
         )
     return found
+
+
+def _suggests_another_part(name: str, part: str) -> bool:
+    """Return whether a parameter that would get `part` by its place is named for something else."""
+    words = set(re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower().split("_"))
+    suggested = {other for other, names in _SUGGESTED_BY.items() if words & set(names.split())}
+    return bool(suggested) and part not in suggested
 
 
 def _binds(signature: inspect.Signature, parameters: Parameters) -> bool:
@@ -152,7 +168,8 @@ class FunctionEvaluator(Evaluator):
                 placed = tuple(value(name, given[name]) for name in by_place)
                 return self._answer(invoke(bound, placed, self.timeout_s))
             except AssertionError as error:
-                raise CallError("exception", f"{describe(error)}. To fail a case, return False") from None
+                worst = self.range[self.lower_is_better] if self.range else self.lower_is_better
+                return self._answer((worst, describe(error)))._replace(code="ASSERTION_FAILED")
 
         parts = self._parts(parameters) | code.parts | project.declared(self.depends_on)
         secrets = secrets_digest({"config": self.config})
@@ -165,6 +182,8 @@ class FunctionEvaluator(Evaluator):
         if self.config is not None:  # as text, since the order of its keys can matter to the function
             parts["setting config"] = dumps(parts["setting config"])
             parts |= reference_digests(self.config)
+        if self.lower_is_better:  # it decides the score of a failed assertion
+            parts["worst score"] = "highest"
         # Format 1 gave these parameters other values. The mark keeps its scores from being reused for them alone.
         if set(parameters.names) - set(IN_ORDER) or parameters.defaults.get("expected") is not None:
             parts["parameters"] = list(parameters.names)

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from decimal import Decimal
 from fractions import Fraction
-from typing import Any, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from pydantic import Field
 
@@ -106,6 +106,16 @@ _ANNOUNCEMENT = re.compile(
     r"(?i)(?:\A|[=\[]|\b(?:is|are|was|be|equals|get|gives|answer)|(?<!source)(?<!sources)(?<!references):)[\s*`$]*+\Z"
 )
 
+# What follows these is the answer, whatever comes later.
+_STATED = re.compile(r"(?i:\banswer(?: is|:| is:)|####|\\boxed\{)[\s*$]*+(?=\S{0,4}\d)")
+_CLAUSE_END = re.compile(r"[(\n]|[.,;!](?!\d)")
+_DENIED = re.compile(r"(?i)(?:\bnot|n['’]t(?: be)?|\bnever|\brather than|\binstead of)[\s*$]++-?\Z")
+# A number after these words, or in a remark in brackets, refers to something else.
+_ASIDE = re.compile(
+    r"(?i)(?:\b(?:step|page|section|figure|table|source|line|equation|footnote|confidence)s?:? #?"
+    r"|\((?!or\b|about\b|approx|roughly\b|i\.e|that is\b)[a-z]{2}[^()=\d]*+)\Z"
+)
+
 _BRACKETED_PAIR = re.compile(r"\s*[\[(][^A-Za-z,]*\d,[^A-Za-z]*[\])]\s*")  # [1,2] is no decimal number
 _NUMBER_BEFORE = re.compile(r"(?<![\w)-])-?(?:\d++[.,/]?)*+\.?\Z")
 _NUMBER_AFTER = re.compile(r"(?<=\d)(?:[.,/]?\d)++")
@@ -155,6 +165,23 @@ def last_number(text: str, *, decimal_comma: bool = False) -> Number | None:
         is_in_series=is_in_series,
         is_alone=not any(map(str.isalnum, before + after.removeprefix(spelt))),
     )
+
+
+def is_set_aside(text: str, last: Number, *, decimal_comma: bool) -> bool:
+    """Return whether the text denies its last number, mentions it in passing, or states another as its answer."""
+    if last.is_alone:
+        return False
+    text = _CITATIONS.sub(_drop_citation, _normalised(text[-_LONGEST:]))
+    start = max((each.start() for each in _CANDIDATE.finditer(text) if each["number"]), default=0)
+    before = text[:start]
+    if _DENIED.search(before[-30:]):
+        return True
+    others = [before] if _ASIDE.search(before[-60:]) else []
+    stated = [before[each.end() :] for each in _STATED.finditer(text)]
+    if stated and "=" not in stated[-1] and _CLAUSE_END.search(stated[-1]):
+        others.append(_CLAUSE_END.split(stated[-1])[0])
+    numbers = (last_number(each, decimal_comma=decimal_comma) for each in others)
+    return any(each and each.value not in (None, last.value) for each in numbers)
 
 
 def _drop_citation(cited: re.Match[str]) -> str:
@@ -274,6 +301,8 @@ def _captured(match: re.Match[str]) -> str:
 class NumericMatch(Comparing):
     """The last number in the output equals the last number in the expected value, or in one of a list of them."""
 
+    version: ClassVar[int] = 3
+
     type: Literal["numeric_match"]
     pattern: Pattern | None = None
     """Look only in what this captures (its last match), on both sides. An expected value may also be a bare number."""
@@ -299,6 +328,22 @@ class NumericMatch(Comparing):
             return next(filter(None, numbers), None)
         return last_number(text, decimal_comma=self.decimal_comma)
 
+    def _answered(self, output: Any) -> Number | None:
+        """Return the output's last number, with no value if another of its numbers may be the answer."""
+        if isinstance(output, dict | list) and not self.pattern:
+            parts = output.values() if isinstance(output, dict) else output
+            numbers = [number for number in map(self._answered, parts) if number]
+            if len({number.value for number in numbers}) > 1:
+                return Number(None, ", ".join(number.text for number in numbers))
+            return numbers[-1] if numbers else None
+        last = self._number(output)
+        if last is None or last.value is None or isinstance(output, int | float):
+            return last
+        text = as_text(output)
+        if self.pattern:
+            text = _captured(list(re.finditer(self.pattern, text))[-1])
+        return Number(None, text[-50:]) if is_set_aside(text, last, decimal_comma=self.decimal_comma) else last
+
     def check_reference(self, reference: Any) -> str | None:
         if not (self.pattern and isinstance(reference, dict)) and (problem := super().check_reference(reference)):
             return problem
@@ -311,7 +356,7 @@ class NumericMatch(Comparing):
         return None
 
     def score(self, output: Any, expected: Any, /) -> Answer:
-        if (got := self._number(output)) is None:
+        if (got := self._answered(output)) is None:
             return failed("NO_NUMBER", "no number found in the output")
         if got.value is None:
             return failed("NOT_ONE_NUMBER", f"the output's last number is part of {quoted(got.text)}")

@@ -113,7 +113,7 @@ def _without_transcript(evaluator: Evaluator, records: Records) -> list[bool]:
     The list is empty if the evaluator reads no transcript. An evaluator of tool calls needs more than a conversation's
     words, which show no calls.
     """
-    if "transcript" not in evaluator.parts_read:
+    if not evaluator.needs_transcript:
         return []
     if "transcript" not in records:
         return [True] * len(records["observe"])

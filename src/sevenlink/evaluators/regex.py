@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field
@@ -10,42 +11,80 @@ from sevenlink.calls.stage import Answer, Args, Stage
 from sevenlink.core.values import ABSENT, as_text, loads, lookup
 from sevenlink.evaluators.base import PASSED, Evaluator, failed, quoted
 from sevenlink.evaluators.references import values_as_text
+from sevenlink.evaluators.typography import plain_marks, plain_pattern, without_emphasis
 from sevenlink.readers.messages import json_within
 from sevenlink.usercode.code import Project
+
+_LOOKS_AROUND = re.compile(r"\$|\\[ZzB]|\(\?<?[=!]")
 
 
 class Searching(Evaluator):
     """The base of `contains` and `regex`, which can forbid a text and can search every reply of a conversation."""
 
+    version: ClassVar[int] = 3
+
     negate: bool = False
-    replies: Literal["last", "all"] | None = None
-    """`all` also searches each earlier reply in the transcript. It is the default for `negate` in a `conversation`."""
+    ignore_case: bool = False
+    replies: Literal["last", "all", "recorded"] | None = None
+    """`all` also searches each earlier reply in the transcript, and `recorded` does so where a case has one. With
+    `negate`, they are the defaults for a `conversation` and for a `recorded` system."""
+
+    @property
+    def forbids(self) -> bool:
+        """Return whether an output in which the text is found is a bad one."""
+        return self.negate or self.lower_is_better
 
     @property
     def parts_read(self) -> tuple[str, ...]:
-        return ("transcript",) if self.replies == "all" else ()
+        return ("transcript",) if self.replies in ("all", "recorded") else ()
 
-    def in_conversation(self) -> Self:
-        return self.model_copy(update={"replies": "all"}) if self.negate and not self.replies else self
+    @property
+    def needs_transcript(self) -> bool:
+        return self.replies == "all"
 
-    def slip(self, jobs: Iterator[Args]) -> str | None:
+    def parts(self) -> dict[str, Any]:
+        return super().parts() | ({"forbids": True} if self.lower_is_better else {})
+
+    def in_conversation(self, *, is_recorded: bool = False) -> Self:
+        if self.replies or not self.forbids:
+            return self
+        return self.model_copy(update={"replies": "recorded" if is_recorded else "all"})
+
+    def mistyped(self) -> str | None:
         if self.negate and self.lower_is_better:
             return f"{self.criterion} has both `negate` and `lower_is_better`, so a case passes if it is found."
-        return self.mistyped(jobs) if self.negate else None
+        return None
 
-    def mistyped(self, jobs: Iterator[Args]) -> str | None:
-        """Return a warning if the forbidden text looks mistyped. It would never be found, so every case would pass."""
-        raise NotImplementedError
+    def doubt(self, jobs: Iterator[Args]) -> str | None:
+        readings = dict(self._looser()) if self.forbids else {}
+        for job in jobs if readings else ():
+            texts, expected = self._texts(*job), loads(job[1])
+            for advice, looser in readings.items():
+                if looser._finds(texts, expected) and not self._finds(texts, expected):
+                    return f"An output passes {self.criterion}, though it nearly has what is forbidden. {advice}"
+        return None
+
+    def _looser(self) -> Iterator[tuple[str, Self]]:
+        """Yield each other way in which the forbidden text may be meant, after advice on how to say so."""
+        if "ignore_case" not in self.model_fields_set:
+            advice = "The letter case differs: state `ignore_case`."
+            yield advice, self.model_copy(update={"ignore_case": True})
+
+    def _finds(self, texts: list[Any], expected: Any) -> bool:
+        return any(self.score(each, expected).passed != self.negate for each in texts)
+
+    def _texts(self, output: str, _expected: str, _input: str, _stages: str, transcript: str = "null") -> list[Any]:
+        return [loads(output), *self._replies(loads(transcript) or [])]
 
     def stage(self, project: Project) -> Stage:
-        return Stage(self._score_replies, self.parts()) if self.replies == "all" else super().stage(project)
+        return Stage(self._score_replies, self.parts()) if self.parts_read else super().stage(project)
 
-    def _score_replies(self, output: str, expected: str, _input: str, _stages: str, transcript: str) -> Answer:
+    def _score_replies(self, *job: str) -> Answer:
         """Score the output and each of the assistant's replies.
 
         The first in which the text is found decides the case.
         """
-        answers = [self.score(each, loads(expected)) for each in (loads(output), *self._replies(loads(transcript)))]
+        answers = [self.score(each, loads(job[1])) for each in self._texts(*job)]
         return next((each for each in answers if each.passed != self.negate), answers[0])
 
     def _replies(self, transcript: list[dict[str, Any]]) -> Iterator[Any]:
@@ -78,8 +117,6 @@ Pattern = Annotated[str, AfterValidator(_compiles)]
 class Regex(Searching):
     """The pattern is found somewhere in the output. An object or a list is searched as JSON."""
 
-    version: ClassVar[int] = 2
-
     type: Literal["regex"]
     pattern: Annotated[Pattern, AfterValidator(_has_no_backspace)] = Field(min_length=1)
     """A regular expression, in Python's syntax."""
@@ -92,14 +129,16 @@ class Regex(Searching):
     def needs_expected(self) -> bool:
         return False
 
-    def mistyped(self, jobs: Iterator[Args]) -> str | None:
+    def mistyped(self) -> str | None:
         slips = {
             "ends in a line break, which a YAML block adds": r".\n\Z",
             "stands between slashes, which are matched as they are": r"\A/.*/[gimsx]*\Z",
             r"has a doubled backslash, as in \\d, which matches a backslash": r"(?<!\\)\\\\[dwsb]",
         }
-        found = (what for what, sign in slips.items() if re.search(sign, self.pattern))
-        return next((f"The pattern of {self.criterion} {what}." for what in found), None)
+        found = [what for what, sign in slips.items() if self.forbids and re.search(sign, self.pattern)]
+        if not self.forbids and re.search(self.pattern, "") and not _LOOKS_AROUND.search(self.pattern):
+            found.append("matches the empty text, and so every output")
+        return f"The pattern of {self.criterion} {found[0]}." if found else super().mistyped()
 
     def score(self, output: Any, _expected: Any, /) -> Answer:
         text = "" if output is None else as_text(output)
@@ -111,4 +150,14 @@ class Regex(Searching):
         return PASSED if found or self.negate else failed("PATTERN_ABSENT", f"nothing matches {quoted(self.pattern)}")
 
     def _search(self, text: str) -> re.Match[str] | None:
-        return re.search(self.pattern, text, re.IGNORECASE if self.ignore_case else 0)
+        flags = re.IGNORECASE if self.ignore_case else 0
+        found = re.search(self.pattern, text, flags)
+        if found or not self._plain_pattern:
+            return found
+        plain = plain_marks(text)
+        others = {plain, without_emphasis(plain)} - ({text} if self._plain_pattern == self.pattern else set())
+        return next(filter(None, (re.search(self._plain_pattern, each, flags) for each in sorted(others))), None)
+
+    @cached_property
+    def _plain_pattern(self) -> str | None:
+        return plain_pattern(self.pattern) if self.forbids else None

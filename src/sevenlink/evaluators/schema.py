@@ -9,7 +9,7 @@ from pydantic import Field, JsonValue, model_validator
 
 from sevenlink.calls.stage import Answer, Stage
 from sevenlink.core.values import clip, digest, loads
-from sevenlink.errors import ConfigError
+from sevenlink.errors import ConfigError, nearest
 from sevenlink.evaluators.base import PASSED, Evaluator, failed, quoted
 from sevenlink.usercode.code import Project
 
@@ -45,11 +45,12 @@ def _parse(text: str) -> Any:
 class JsonSchema(Evaluator):
     """A text output is parsed as JSON first, unless the schema asks for a string."""
 
-    version: ClassVar[int] = 2
+    version: ClassVar[int] = 3
+    checks_formats: ClassVar[bool] = True
 
     type: Literal["json_schema"]
     json_schema: dict[str, JsonValue] | bool | None = Field(default=None, alias="schema")
-    """The schema. Without `$schema`, it is read as draft 2020-12. `format` is not checked."""
+    """The schema. Without `$schema`, it is read as draft 2020-12."""
     schema_file: str | None = None
     """A JSON file that holds the schema."""
     allow_fence: bool = False
@@ -76,16 +77,30 @@ class JsonSchema(Evaluator):
             raise ConfigError("bad_schema", f"{self.schema_file} is not a JSON Schema, which is an object")
         return self.model_copy(update={"json_schema": schema, "schema_file": None})
 
+    def mistyped(self) -> str | None:
+        from sevenlink.evaluators.schema_checks import formats_in
+        from sevenlink.evaluators.schema_formats import ANNOTATIONS, CHECKER
+
+        unchecked = formats_in(self.json_schema) - CHECKER.checkers.keys() - ANNOTATIONS
+        if not unchecked:
+            return None
+        name = min(unchecked)
+        advice = f"{nearest(name, CHECKER.checkers)} A `pattern` can check any other."
+        return f"{self.criterion} cannot check the format {name!r}. {advice}"
+
     def stage(self, project: Project) -> Stage:
         from jsonschema.exceptions import best_match
 
         from sevenlink.evaluators.schema_checks import asks_for_text, validator_of
+        from sevenlink.evaluators.schema_formats import CHECKER
 
         schema: Any = self.json_schema
         try:
             validator, takes_text = validator_of(schema), asks_for_text(schema)
         except (ValueError, TypeError) as error:
             raise ConfigError("bad_schema", f"{self.criterion}: not a JSON Schema: {clip(str(error), 300)}") from None
+        if self.checks_formats:
+            validator = validator.evolve(format_checker=CHECKER)
         only_text = takes_text and schema.get("type") == "string"
 
         def call(output_json: str, *_: str) -> Answer:

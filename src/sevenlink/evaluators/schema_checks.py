@@ -56,6 +56,12 @@ def validator_of(schema: Any) -> Any:
     return validator
 
 
+def formats_in(schema: Any) -> set[str]:
+    """Return every value of `format` in a schema that is known to be valid."""
+    parts = _parts(schema, type(validator_of(schema)))
+    return {part["format"] for part in parts if isinstance(part.get("format"), str)}
+
+
 def _is_auxiliary(key: str) -> bool:
     return key in _AUXILIARY or key.startswith(("$", "x-"))
 

@@ -6,7 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import field_validator
 
@@ -15,6 +15,7 @@ from sevenlink.core.values import as_text, loads
 from sevenlink.evaluators.base import PASSED, Evaluator, failed, is_blank, quoted
 from sevenlink.evaluators.references import Comparing, as_list, each_of, values_as_text
 from sevenlink.evaluators.regex import Searching
+from sevenlink.evaluators.typography import is_typeset_within
 
 # Scripts without spaces between words (Thai, Lao, kana, Han) count each character as a token.
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
@@ -56,6 +57,7 @@ _SQUAD_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _SQUAD_ARTICLES = re.compile(r"\b(?:a|an|the)\b")
 
 _CASES_CHECKED = 2000  # how many cases are searched for signs of a mistake in the suite
+_SEPARATOR = re.compile(r"[;|\n]|,(?!\d{3})")
 _UNEXPANDED = re.compile(r"\$[A-Z_][A-Z_\d]*|\{\{ *(input|config|expected|metadata)\b.*\}\}")
 
 
@@ -201,23 +203,28 @@ class Contains(Searching, Comparing):
     def needs_expected(self) -> bool:
         return self.value is None
 
-    def mistyped(self, jobs: Iterator[Args]) -> str | None:
-        forbidden = each_of(self.value or [])
-        if unexpanded := next(filter(_UNEXPANDED.fullmatch, forbidden), None):
-            return f"{self.criterion} looks for {quoted(unexpanded)} as it stands. Only ${{NAME}} is filled in."
-        pieces = {piece.strip(" []'\"") for each in forbidden for piece in re.split(r"[,;|\n]", each)} - {""}
-        loose = self.model_copy(update={"value": sorted(pieces), "ignore_case": True})
-        outputs = (loads(job[0]) for job in islice(jobs, _CASES_CHECKED)) if pieces else ()
-        near_misses = (each for each in outputs if self.score(each, None).passed and not loose.score(each, None).passed)
-        if near := next(near_misses, None):
-            advice = "Write several texts as a list, each with no line break, and see `ignore_case`."
-            return f"An output passes {self.criterion}, though it {loose.score(near, None).text}. {advice}"
-        return None
+    def mistyped(self) -> str | None:
+        for forbidden in each_of(self.value or []) if self.forbids else ():
+            if _UNEXPANDED.fullmatch(forbidden):
+                return f"{self.criterion} looks for {quoted(forbidden)} as it stands. Only ${{NAME}} is filled in."
+        return super().mistyped()
+
+    def _looser(self) -> Iterator[tuple[str, Self]]:
+        yield from super()._looser()
+        if isinstance(self.value, str):
+            pieces = sorted({piece.strip(" []'\"") for piece in _SEPARATOR.split(self.value)} - {""})
+            if pieces and _SEPARATOR.search(self.value):
+                advice = "It has a part of the `value`: write that as a list, of one text or of several."
+                is_any_case = self.ignore_case or "ignore_case" not in self.model_fields_set
+                yield advice, self.model_copy(update={"value": pieces, "ignore_case": is_any_case})
+
+    def _holds(self, text: str, wanted: str) -> bool:
+        text, wanted = _plain(text, self.ignore_case), _plain(wanted, self.ignore_case)
+        return wanted in text or (self.forbids and is_typeset_within(wanted, text))
 
     def score(self, output: Any, expected: Any, /) -> Answer:
-        wanted = each_of(expected if self.value is None else self.value)
-        text = _plain(values_as_text(output), self.ignore_case)
-        there = [_plain(as_text(item), self.ignore_case) in text for item in wanted]
+        wanted, text = each_of(expected if self.value is None else self.value), values_as_text(output)
+        there = [self._holds(text, as_text(item)) for item in wanted]
         if self.negate:
             return failed("FORBIDDEN_TEXT", f"contains {quoted(wanted[there.index(True)])}") if any(there) else PASSED
         if self.match == "any":

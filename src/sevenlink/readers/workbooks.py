@@ -118,8 +118,11 @@ def sheet_rows(table: "Table", sheet: str | None) -> "Rows":
             for title in ([sheet] if sheet else pages)
         }
         title = max(fits, key=lambda title: fits[title][0])
-        if others := [each for each, (fit, _) in fits.items() if each != title and (fit[0] or fit == fits[title][0])]:
-            table.warnings.append(f"{table.name}: read the sheet {title!r}, not {others[0]!r}. Set `sheet` to choose.")
+        best = fits[title][0]
+        for other, (fit, _) in fits.items():
+            if other != title and fit[1] and (fit == best or 2 * fit[0] > best[0] or fit[0] > 1):
+                advice = "Only one is read: name it with `sheet` (or --sheet), or put all rows in one."
+                raise table.error(f"the sheets {title!r} and {other!r} both seem to hold cases. {advice}")
         start = (table.header_row or -fits[title][1]) - 1
         table.check_skipped([cells for _, cells in islice(_cells(pages[title]), start + 1)])
         yield from table.grid(_as_shown(table, pages[title], start), ragged=True)

@@ -35,6 +35,7 @@ class NodeFacts(TypedDict, total=False):
     # Of measure, by criterion:
     fingerprints: dict[str, str]
     counts: dict[str, ScoreCounts]
+    doubts: dict[str, str]  # found anew in every run, and not cached
     # Of the cases:
     warnings: list[str]
     # Of a bundle's redacted copy:

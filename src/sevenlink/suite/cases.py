@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 import tempfile
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from difflib import get_close_matches
@@ -17,12 +17,14 @@ from sevenlink.core.values import ABSENT, count, dumps, loads, lookup
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.evaluators.base import Evaluator, is_blank
 from sevenlink.evaluators.references import Comparing
+from sevenlink.evaluators.regex import Searching
 from sevenlink.evaluators.retrieval import Retrieval
 from sevenlink.readers.files import fetch
 from sevenlink.readers.tables import BY_ORDER, READING_SETTINGS, as_id, read_table
 from sevenlink.records.record import Record
 from sevenlink.records.where import case_filter
 from sevenlink.suite.models import Columns, Suite, column_paths
+from sevenlink.suite.repeats import Repeats
 from sevenlink.suite.trials import Trials
 from sevenlink.systems.recorded import USUAL_COLUMNS
 from sevenlink.usercode.code import Project, describe
@@ -96,11 +98,25 @@ def _rows(numbers: list[int]) -> str:
     return f"row{'s' if len(numbers) > 1 else ''} {', '.join(map(str, numbers[:10]))}{more}"
 
 
+def _forbids(evaluator: Evaluator) -> bool:
+    return evaluator.lower_is_better or (isinstance(evaluator, Searching) and evaluator.negate)
+
+
 def _key_read(evaluator: Evaluator) -> str | None:
     """Return the top-level key that an evaluator reads in an expected object, or None if it reads the whole."""
     if evaluator.expected_field:
         return evaluator.expected_field.partition(".")[0]
     return "relevant" if isinstance(evaluator, Retrieval) else None
+
+
+def fields_that_matter(suite: Suite) -> list[str]:
+    """Return the optional fields without which a case is left out of a rule, scored blindly or counted too often."""
+    matters = {
+        "expected": any(each.if_no_expected == "exclude" or each.type == "python" for each in suite.evaluators),
+        "metadata": suite.spec().is_limited,
+        "group_id": suite.dataset.repeats is None,
+    }
+    return [field for field, does in matters.items() if does and getattr(suite.dataset, field) is None]
 
 
 class _Reader:
@@ -126,6 +142,10 @@ class _Reader:
         self.inputs: dict[int, int] = {}  # how often each input was seen, by its hash
         self.sound: set[str | None] = set()  # short expected values, such as labels, with which nothing is wrong
         self.grouped = 0
+        self.is_independent = suite.dataset.repeats is not None
+        self.repeats = None if self.is_independent or suite.dataset.format else Repeats()
+        self.lacking = Counter[str]()  # by field, the cases that have no value for it
+        self.matters = fields_that_matter(suite)
         self.trials: Trials | None = None
         self.literal_cells: dict[str, list[int]] = defaultdict(list)  # by criterion
         self.read_keys = {"gold_context", *map(_key_read, suite.evaluators)}
@@ -185,6 +205,10 @@ class _Reader:
                 self._check_expected(expected, expected_json, input_json, metadata_json, number, typed)
             if (group_id := as_id(group_of(row))) is not None:
                 self.grouped += 1
+            elif self.repeats:
+                self.repeats.add(input_json, number)
+            self.lacking["expected"] += expected_json is None
+            self.lacking["metadata"] += metadata_json is None
             yield case_id, input_json, expected_json, metadata_json, group_id, recorded_json
 
     def _metadata(self, value: Any) -> str | None:
@@ -211,7 +235,7 @@ class _Reader:
             if own is None:
                 problem = self._why_absent(each, whole)
             else:
-                if not typed and isinstance(each, Comparing) and _UNQUOTED_LIST.fullmatch(own):
+                if not (typed or each.as_written) and isinstance(each, Comparing) and _UNQUOTED_LIST.fullmatch(own):
                     self.literal_cells[each.criterion].append(number)
                     is_sound = False
                 problem = each.check_expected(whole if own is whole_json else loads(own))
@@ -263,18 +287,22 @@ class _Reader:
         for problem, numbers in self.problems.items():
             remedy = ["To leave those cases out, set `if_no_expected: exclude`."] if problem.endswith("empty") else []
             raise ConfigError("bad_cases", " ".join([f"{self.name}: {problem} in {_rows(numbers)}.", *hints, *remedy]))
+        self.lacking["group_id"] = len(self.ids) - self.grouped
+        for column, like in unused.items():
+            if like and like[0] in self.matters and self.lacking[like[0]]:
+                advice = f"If so, write `{like[0]}: {column}` under `dataset`. If not, list it in `metadata` there."
+                problem = f"the column {column!r} is not used; is it meant to be {like[0]!r}?"
+                raise ConfigError("unused_column", f"{self.name}: {problem} {advice}")
         for criterion, numbers in self.literal_cells.items():
             hints.append(
                 f"{criterion} takes the expected value in {_rows(numbers)} as one text, brackets and all. "
                 'For several references, write them in quotes: ["a", "b"].'
             )
-        repeated = sum(times for times in self.inputs.values() if times > 1)
-        if repeated and not self.grouped:
-            hints.append(
-                f"{count(repeated, 'case')} share an input with another. Intervals take cases as independent; "
-                "give related ones the same group_id."
-            )
-        if 0 < self.grouped < len(self.ids):
+            if any(each.criterion == criterion and _forbids(each) for each, *_ in self.evaluators):
+                raise ConfigError("bad_cases", f"{self.name}: {hints[-1]} If it is one, give it `as_written: true`.")
+        if self.repeats:
+            hints += self.repeats.check(self.name, len(self.ids))
+        if 0 < self.grouped < len(self.ids) and not self.is_independent:
             hints.append(
                 f"{count(len(self.ids) - self.grouped, 'case')} without a group_id: each is a cluster of its own."
             )

@@ -66,7 +66,17 @@ def load_policy(path: str | Path, spec: Spec, warn: Callable[[str], None] = lamb
     given = document.validate(_PolicyFile)
     if all(criterion.is_imported for criterion in spec.criteria):
         spec = spec.model_copy(update={"metrics": given.metrics or spec.metrics, "slices": given.slices or spec.slices})
+        if given.metrics:
+            weighted = tuple(each.id for each in given.metrics if "weight" in each.model_fields_set)
+            spec = spec.model_copy(update={"weighted": weighted})
     elif not {*given.metrics, *given.slices} <= {*spec.metrics, *spec.slices}:
+        own = {metric.id: metric for metric in spec.metrics}
+        for at, metric in enumerate(given.metrics):
+            if own.get(metric.id, metric) != metric:
+                advice = "Change it in the suite and run that, or remove it here."
+                raise document._error(
+                    ("metrics", at), f"the run defines {metric.id} otherwise, and keeps that. {advice}"
+                )
         warn(f"The metrics and slices of {path} are not used: a run of a suite keeps its own.")
     with document.blame(document):
         return spec.under(Policy(**{name: getattr(given, name) for name in given.model_fields_set - set(_BESIDE)}))
@@ -156,17 +166,18 @@ class Document:
             where = "It can be in the system's and the evaluators' settings, and in the dataset's URL"
             raise self._error(place, f"this is shown in every report, so it cannot be a secret. {where}")
         is_config = "config" in role or role[:3] == ("system", "http", "body")
-        if is_config and not node.style and SWITCHES.get(node.value.lower()) is False:
-            note = f"{node.value} is read as text, which code takes as true. Write false, or quote it if it is text."
-            self.warnings = [*self.warnings, self._error(place, note).message]
         if ("headers" in role[:-1] and not is_config) or (is_config and is_read_late(key)):
             return node.value  # a secret, which is read when it is sent
         try:
             if key in URL_KEYS and not is_config:
                 return expand_url(node.value)
-            return expand(node.value, marks_credentials=is_config or _may_hold_secret(role))
+            text = expand(node.value, marks_credentials=is_config or _may_hold_secret(role))
         except ConfigError as error:
             raise self._error(place, error.message, error.reason) from None
+        if is_config and not node.style and SWITCHES.get(text.lower()) is False:
+            advice = "Write false, or quote it if it is text."
+            raise self._error(place, f"{text} is read as text, which code takes as true. {advice}")
+        return text
 
     def _mapping(self, node: Any, place: Place) -> dict[str, Any]:
         merged: dict[str, Any] = {}

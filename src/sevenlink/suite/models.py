@@ -82,6 +82,8 @@ class Dataset(Model):
     """The columns to slice and select by."""
     group_id: str | None = None
     """Cases that share a value in this column, such as questions on one document, count as one cluster."""
+    repeats: Literal["independent"] | None = None
+    """Says that cases with no `group_id` are independent, even if over a tenth of them repeat an input."""
     replicate: str | None = None
     """For a `recorded` system, the column that tells the trials of a case apart. They share its id, or its input.
     `"#"` numbers them by their order."""
@@ -90,7 +92,7 @@ class Dataset(Model):
     delimiter: str | None = None
     """A CSV file's delimiter. The default is that of the header."""
     sheet: str | None = None
-    """A workbook's sheet. The default is the visible one whose header fits best."""
+    """A workbook's sheet. It is needed if several visible sheets have the columns."""
     header_row: int | None = Field(default=None, ge=1, le=1000)
     """The number of the header's row in a CSV file or a sheet. All above it is skipped."""
     quoting: Literal["standard", "none"] | None = None
@@ -205,6 +207,7 @@ class Suite(Model):
     _warnings: list[str] = PrivateAttr(default_factory=list)  # about how its file was read
     _file: Path | None = PrivateAttr(default=None)
     _policy_file: Path | None = PrivateAttr(default=None)
+    _varied_config: list[str] = PrivateAttr(default_factory=list)  # the keys of config that its variant changes
     _overridden: list[str] = PrivateAttr(default_factory=list)  # what was set from outside: version, config.KEY
 
     @model_validator(mode="after")

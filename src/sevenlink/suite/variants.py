@@ -5,7 +5,6 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from difflib import get_close_matches
 from functools import reduce
 from typing import Any
 
@@ -73,13 +72,29 @@ def _applied(suite: Suite, name: str, override: Override) -> Suite:
     ours, theirs = varied.system.chat, suite.system.chat
     if ours and theirs and ours.price and ours.price is theirs.price and ours.model != theirs.model:
         warning = f"Costs of {ours.model} are reckoned at the `price` of {theirs.model}. Give the variant its own."
+        costs = {metric.id for metric in suite.metrics if metric.source == "cost"}
+        if any(rule.metric in costs for rule in suite.gate.rules):
+            raise SuiteConflict(place, warning)
         varied._warnings = [*suite._warnings, warning]
-    declared = suite.system.config
-    for key in (each for each in varied.system.config if each not in declared):
-        if get_close_matches(key.lower(), [each.lower() for each in declared], 1, 0.8):
-            warning = f"The variant sets config.{key}, which the suite does not declare. {nearest(key, declared)}"
-            varied._warnings = [*varied._warnings, warning]
+    declared, config = suite.system.config, varied.system.config
+    for key, value in config.items():
+        problem = _misfit(declared, key, value, "config")
+        if problem:
+            raise SuiteConflict(place, problem)
+    varied._varied_config = [key for key in config if config[key] != declared[key]]
     return varied
+
+
+def _misfit(declared: dict[str, Any], key: str, value: Any, place: str) -> str | None:
+    """Return why a config value cannot take the place of the declared one, or None. An empty object takes any key."""
+    if key not in declared:
+        advice = f"{nearest(key, declared)} " if declared else ""
+        return f"the suite does not declare system.{place}.{key}. {advice}If it is meant, give it a default there."
+    if isinstance(declared[key], bool) and isinstance(value, str):
+        return f"{place}.{key} is true or false in the suite, and code would take any text as true."
+    if isinstance(declared[key], dict) and declared[key] and isinstance(value, dict):
+        return next(filter(None, (_misfit(declared[key], *each, f"{place}.{key}") for each in value.items())), None)
+    return None
 
 
 def _complaint(invalid: ValidationError) -> str:
@@ -156,12 +171,11 @@ def overridden(suite: Suite, version: str | None, config: Mapping[str, Any] | No
         raise ConfigError("bad_parameter", "config values that are set from outside the suite cannot use ${...}")
     if taken := {"version", "seed"} & set(given):
         raise ConfigError("bad_parameter", f"config.{min(taken)} is filled in for each call, and cannot be set")
-    merged, warnings = suite.system.config, list[str]()
+    merged = suite.system.config
     for key, value in given.items():
-        merged = _with_value(merged, key, value, "config", warnings)
+        merged = _with_value(merged, key, value, "config")
     system = suite.system.model_copy(update={"version": version or suite.system.version, "config": merged})
     changed = suite.model_copy(update={"system": system})
-    changed._warnings = [*suite._warnings, *(warnings if suite.system.config else ())]
     changed._overridden = [*(["version"] if version else []), *(f"config.{key}" for key in given)]
     return changed
 
@@ -178,16 +192,16 @@ def overridden_again(suite: Suite, names: list[str], stored: dict[str, Any]) -> 
     return overridden(suite, stored.get("version") if "version" in names else None, kept)
 
 
-def _with_value(config: dict[str, Any], key: str, value: Any, place: str, warnings: list[str]) -> dict[str, Any]:
+def _with_value(config: dict[str, Any], key: str, value: Any, place: str) -> dict[str, Any]:
     head, _, rest = key.partition(".")
     if key not in config and rest and isinstance(config.get(head), dict):
-        return config | {head: _with_value(config[head], rest, value, f"{place}.{head}", warnings)}
-    if key not in config:
-        warnings.append(
-            f"{place}.{key} was set from outside, and the suite does not declare it. {nearest(key, config)}"
-        )
-    if isinstance(config.get(key), bool) and isinstance(value, str):  # any text would be true to most code
+        return config | {head: _with_value(config[head], rest, value, f"{place}.{head}")}
+    if isinstance(config.get(key), bool) and isinstance(value, str):
         value = SWITCHES.get(value.strip().lower(), value)
-        if isinstance(value, str):
-            warnings.append(f"{place}.{key} is true or false in the suite, and was set to text from outside.")
+    is_off = isinstance(value, str) and SWITCHES.get(value.lower()) is False
+    problem = _misfit(config, key, value, place)
+    if not problem and is_off and not isinstance(config[key], str):
+        problem = f"{place}.{key} would be the text {value!r}, which code takes as true. Set it to false."
+    if problem:
+        raise ConfigError("bad_parameter", problem)
     return config | {key: value}

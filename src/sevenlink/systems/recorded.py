@@ -38,6 +38,8 @@ class RecordedSystem(Kind):
         return paths["output"] if list(paths) == ["output"] else paths or USUAL_COLUMNS
 
     def cannot_measure(self, source: str) -> str | None:
+        if source == "attempts":
+            return "a recorded output is not called for"
         needed = {"tokens": _USAGE[:2], "tool_calls": ["messages"], "turns": ["messages"]}.get(source, [source])
         absent = [name for name in needed if isinstance(self.recorded_field, str) or name not in self.recorded_field]
         if not absent:

@@ -123,7 +123,7 @@ class HttpSystem(Kind, ReplyPaths):
 
     def cannot_measure(self, source: str) -> str | None:
         needed = {"tokens": ["input_tokens", "output_tokens"], "tool_calls": ["messages"]}.get(source, [source])
-        absent = [name for name in needed if name not in ("latency_ms", "turns") and not self.path_of(name)]
+        absent = [name for name in needed if name not in ("latency_ms", "turns", "attempts") and not self.path_of(name)]
         return f"an http system reports it only where http.{absent[0]}_path says" if absent else None
 
     def stages(self, context: SystemContext) -> dict[str, Stage]:

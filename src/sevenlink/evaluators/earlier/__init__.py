@@ -1,11 +1,11 @@
 """Evaluators as they were, with which `verify` scores the bundles that name their versions.
 
-To correct an evaluator, copy its class and the helpers that will change into a file here, list the copy below, and
+To correct an evaluator, copy what will change into a class here, list that class below, and
 raise `version` in the original. A copy is never edited.
 """
 
 from sevenlink.evaluators.base import Evaluator, type_names
-from sevenlink.evaluators.earlier import classification_1, numeric_1, schema_1, text_1
+from sevenlink.evaluators.earlier import classification_1, numeric_1, schema_1, text_1, version_2
 
 EARLIER: list[type[Evaluator]] = [
     classification_1.Classification,
@@ -15,6 +15,10 @@ EARLIER: list[type[Evaluator]] = [
     text_1.TokenF1,
     numeric_1.NumericMatch,
     schema_1.JsonSchema,
+    version_2.Contains,
+    version_2.Regex,
+    version_2.NumericMatch,
+    version_2.JsonSchema,
 ]
 
 
