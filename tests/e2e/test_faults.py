@@ -100,7 +100,7 @@ def break_off(trial, answer):
 
 def bad_system(trial, how, shape="plain"):
     """On a share of the calls or turns, either always or at the first attempt."""
-    run, over, attempts = Run(trial, shape), threading.Event(), Counter()
+    run, over, unreadable, attempts = Run(trial, shape), threading.Event(), threading.Event(), Counter()
     trial.request.addfinalizer(over.set)
     instead = {
         "hangs": lambda _: over.wait(PATIENCE_S) and None,
@@ -115,12 +115,17 @@ def bad_system(trial, how, shape="plain"):
     def misbehave(call, answer):
         attempts[call] += 1
         is_chosen = random.Random(f"{seed} {call}").random() < share and (is_lasting or attempts[call] == 1)
-        return instead(answer) if is_chosen else ()
+        reply = instead(answer) if is_chosen else ()
+        if how in ("floods", "fails") and reply and reply[0] == 200:
+            unreadable.set()
+        return reply
 
     run.service.misbehave, system = misbehave, trial.project.settings["system"]
     trial.project.suite(system=system | ({"timeout_s": 0.3} if how == "hangs" else {}))
     run.finish(run.start(), [0, 1, 3, 5] if share == 1 or how == "hangs" else [0, 1, 3])
     run.safe |= set() if how == "hangs" else run.service.answered  # on a slow machine, any answer can come too late
+    if unreadable.is_set():  # that is a crash and no outage, so the run that cures it calls every case again
+        run.safe.clear()
     trial.project.suite(system=system)
     run.recover()
 

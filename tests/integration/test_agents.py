@@ -71,7 +71,9 @@ def test_a_secret_in_a_transcript_is_not_stored(project, monkeypatch):
     call = "{'role': 'assistant', 'tool_calls': [{'name': 'read', 'arguments': {'key': config['api_key']}}]}"
     project.write("app.py", f"import sevenlink\ndef answer(x, config): return sevenlink.Result(1, messages=[{call}])")
     project.suite(evaluators=[SAFE], system={"callable": "app:answer", "config": {"api_key": "${TOOL_API_KEY}"}})
-    assert [project.run().exit_code, project.run().exit_code, project.cli("verify", "latest").code] == [0, 0, 0]
+    for summary in (project.run(), project.run()):
+        assert summary.exit_code == 0, summary.message
+    assert project.cli("verify", "latest").code == 0
     assert "abcdef0123" not in project.stored_text()
 
 
