@@ -8,7 +8,7 @@ from sevenlink.engine.link import SpecSettings, link
 from sevenlink.records.metrics import Metric
 from sevenlink.records.policy import Policy
 from sevenlink.records.record import Record, present
-from sevenlink.records.spec import Baseline, Criterion, InterimAnalysis, Rounds
+from sevenlink.records.spec import Baseline, Criterion, Doubt, InterimAnalysis, Rounds
 
 VERSION = 3
 
@@ -21,6 +21,8 @@ class DecideSettings(SpecSettings):
     confidence_level: float = 0.95
     baseline: Baseline | None = None
     look: InterimAnalysis | None = None
+    doubts: tuple[Doubt, ...] = ()
+    weighted: tuple[str, ...] = ()
     rounds: Rounds | None = None
 
 

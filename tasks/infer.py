@@ -9,7 +9,7 @@ from sevenlink.records.metrics import Metric
 from sevenlink.records.record import Record, present
 from sevenlink.records.spec import Baseline, Criterion, InterimAnalysis, Rounds
 
-VERSION = 2
+VERSION = 3
 
 
 @dataclass(frozen=True)

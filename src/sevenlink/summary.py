@@ -185,6 +185,7 @@ class Summary(_Part):
     assumptions: list[str] = []
     judges: list[JudgeMeasure] = []
     calls: dict[str, Calls] = {}
+    retried: int = 0  # the outputs, or errors, that took more than one attempt
     called_again: list[str] = []  # why stored results were not reused, and which key would allow it
     usage: dict[str, Usage] = {}
     oldest_reused: str | None = None  # when the oldest observation that this run reused was made

@@ -78,9 +78,9 @@ def test_nan_is_blank_in_python_rows_and_in_jsonl(project):
 
 
 def test_ids_that_derive_from_the_input_do_not_depend_on_the_order(project):
-    rows = [{"input": text, "expected": text} for text in "abca"]
+    rows = [{"input": text, "expected": text} for text in "abcdefghia"]
     forwards = read(project.suite(rows), "case_id", "input")
-    assert len(set(forwards)) == 4
+    assert len(set(forwards)) == 10
     assert sorted(read(project.suite(rows[::-1]), "case_id", "input")) == sorted(forwards)
 
 

@@ -103,7 +103,7 @@ def test_cases_without_an_expected_value_are_refused_or_declared(project, spoil)
     with pytest.raises(sevenlink.ConfigError, match="rows 2, 4, 6"):
         project.run()
     project.suite(evaluators=[{"type": "exact_match", "criterion": "ok", "if_no_expected": "exclude"}])
-    metric = project.run().metrics[0]
+    metric = project.suite(dataset={"path": "cases.jsonl", "expected": "expected"}).run().metrics[0]
     assert (metric.total, metric.eligible, metric.observed, metric.missing) == (6, 3, 3, 0)
 
 
@@ -128,10 +128,11 @@ def test_an_empty_dataset_is_exit_2(project):
     assert project.suite([]).cli("run", "suite.yaml", "--direct").code == 2
 
 
-def test_identical_inputs_each_get_a_call_and_a_warning(project):
-    summary = project.suite([{"input": "same", "expected": "same"}] * 30).run()
+def test_identical_inputs_each_get_a_call(project):
+    dataset = {"path": "cases.jsonl", "repeats": "independent"}
+    summary = project.suite([{"input": "same", "expected": "same"}] * 30, dataset=dataset).run()
     assert summary.calls["system"].made == summary.metrics[0].observed == 30
-    assert "group_id" in summary.warnings[0]
+    assert not summary.warnings
 
 
 def test_awkward_text_is_stored_and_shown(project):

@@ -23,7 +23,7 @@ VARIANTS = {"good": {"config": {"right": 30, "price": 2}}, "cheap": {"config.rig
 
 def varied(project, right=0, variants=VARIANTS, **settings):
     project.write("app.py", APP)
-    system = {"callable": "app:answer", "version": "v1", "config": {"right": right}}
+    system = {"callable": "app:answer", "version": "v1", "config": {"right": right, "price": 1, "down": False}}
     return project.suite(system=system, variants=variants, **settings)
 
 
@@ -162,7 +162,7 @@ def test_a_grid_keeps_spellings_and_secrets(project):
         """
         name: demo
         dataset: cases.jsonl
-        system: {callable: "app:answer"}
+        system: {callable: "app:answer", config: {api_key: null}}
         evaluators: [{type: exact_match, criterion: ok}]
         variants:
           grid:
@@ -238,7 +238,6 @@ def test_a_classifier_is_ranked_by_accuracy_and_a_metric_of_classes_is_refused_b
     assert (found.code, found.data["metric"], found.data["ranking"][0]["name"]) == (0, "ok", "good")
 
 
-@pytest.mark.parametrize(("key", "notes"), [("Right", 1), ("price", 0)])
-def test_a_config_key_that_looks_mistyped_is_noted(project, key, notes):
-    summary = varied(project, variants={"new": {"config": {key: 30}}}).run(variant="new")
-    assert sum("Did you mean 'right'?" in each for each in summary.warnings) == notes
+def test_a_config_key_that_the_suite_does_not_declare_is_refused(project):
+    with pytest.raises(sevenlink.ConfigError, match="Did you mean 'right'"):
+        varied(project, variants={"new": {"config": {"Right": 30}}}).run(variant="new")

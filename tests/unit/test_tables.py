@@ -174,18 +174,13 @@ def test_a_number_in_a_sheet_keeps_its_percent_sign():
     assert [row["input"] for row in rows(data, "t.xlsx")] == ["29.5%", "100%", "50"]
 
 
-def test_a_sheet_that_fits_less_well_is_named_too():
-    read = table(workbook(Notes=[["hello"]], New=[["id", "x"], ["b"]], Old=[["id", "input"], ["a"]]), "t.xlsx")
-    assert [row["id"] for _, row in read.rows] == ["a"]
-    assert "read the sheet 'Old', not 'New'" in read.warnings[0]
-
-
-def test_two_likely_sheets_get_a_warning_and_a_setting():
-    data = workbook(Old=[["id"], ["a"]], New=[["id"], ["b"]])
-    read = table(data, "t.xlsx")
-    assert [row for _, row in read.rows] == [{"id": "a"}]
-    assert "'New'" in read.warnings[0]
-    assert rows(data, "t.xlsx", sheet="New") == [{"id": "b"}]
+@pytest.mark.parametrize("new", [[["id", "x"], ["b"]], [["id", "input"], ["b"]]])
+def test_two_likely_sheets_are_refused_until_one_is_named(new):
+    data = workbook(Notes=[["hello"]], Old=[["id", "input"], ["a"]], New=new)
+    with pytest.raises(ConfigError, match="'Old' and 'New' both seem to hold cases"):
+        rows(data, "t.xlsx")
+    assert [row["id"] for row in rows(data, "t.xlsx", sheet="New")] == ["b"]
+    assert len(rows(workbook(Notes=[["hello", "there"]], Old=[["id", "input"], ["a"]]), "t.xlsx")) == 1
 
 
 def test_a_formula_with_no_saved_value_is_refused():

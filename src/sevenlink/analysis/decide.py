@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from sevenlink.analysis.compare import Pairs
+from sevenlink.analysis.doubts import doubt_about
 from sevenlink.analysis.infer import NO_BOUND_IN_ROUNDS, Fields, estimate, series_for
 from sevenlink.analysis.judges.in_rounds import ALL_LABELLED, JudgingInRounds
 from sevenlink.analysis.judges.methods import Judging
@@ -107,6 +108,8 @@ class Decider:
                     fields["message"] += f" {_JUDGED_IN_ROUNDS if part.metric.form.in_rounds else NO_BOUND_IN_ROUNDS}"
                 if whole and part:
                     fields = at_early_stop(self.scores, rule, part.cases, whole[label], fields)
+                if part:
+                    fields |= self._doubted(rule, part.metric, fields)
                 if rule.requires_manual_review:
                     fields |= _verdict(State.MANUAL_REVIEW, "review_required", "The rule asks for a person.")
                 for where in self.spec.limits_on(rule):
@@ -187,6 +190,15 @@ class Decider:
             is_kept = is_kept_from_passing(metric, *sides, fields, observed_pass=observed_pass)
             reason = MISSING_CASES if is_kept else "interval_too_wide"
         return fields | _verdict(state, reason, message)
+
+    def _doubted(self, rule: Rule, metric: Metric, fields: Fields) -> Fields:
+        """Return MANUAL_REVIEW if a doubt could be all that lets the rule through, and otherwise nothing."""
+        state, blocking = fields["state"], self.policy.blocking
+        only_warns = state == State.INSUFFICIENT_EVIDENCE and state not in blocking and State.MANUAL_REVIEW in blocking
+        if self.scores.version < 3 or not (state == State.PASS or only_warns):
+            return {}
+        doubt = doubt_about(self.spec, rule, metric, fields, self._inferred.get((True, metric.id)))
+        return _verdict(State.MANUAL_REVIEW, *doubt) if doubt else {}
 
     def _interval(self, rule: Rule, metric: Metric, cases: Any, alpha: float) -> Fields:
         return self.judging.allow(rule, metric, cases, alpha, self._as_measured(rule, metric, cases, alpha))

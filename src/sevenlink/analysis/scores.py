@@ -165,7 +165,7 @@ class Scores:
     `version` is the version of the link that reads them; `verify` passes the version that a bundle names.
     """
 
-    def __init__(self, spec: Spec, records: Records, version: int = 2) -> None:
+    def __init__(self, spec: Spec, records: Records, version: int = 3) -> None:
         self.spec, self.records, self.version = spec, records, version
         self.cases = len(records["cases"])
         self.columns: int | None = None  # how many replicates are read, if not all
@@ -309,6 +309,10 @@ class Scores:
             )
         if pass_mark(criterion) is not None:
             passed = passes(criterion, values)
+        if criterion.range is None and self.version > 2:
+            # A failure among numbers, such as a failed assertion, has no number: its 0 or 1 could be a good score.
+            is_failure = self._grid(table["passed"]) == criterion.lower_is_better
+            values, passed = np.where(is_failure, np.nan, values), np.where(is_failure, 0.0, passed)
         return Series(values, passed, eligible, self.groups, criterion.range or (None, None), False)
 
     def _usage(self, source: str) -> Series:

@@ -118,12 +118,25 @@ def _cases_of(scores: Scores, rule: Rule) -> dict[str | None, Any]:
     return {", ".join(filter(None, [label, limit])): cases for label, cases in kept.items()}
 
 
-def check_selections(spec: Spec, records: Records) -> list[str]:
-    """Refuse a slice, class or `where` that does not fit the cases, and return warnings about doubtful ones."""
+def largest_part(scores: Scores, rule: Rule) -> int:
+    """Return the most cases that any one decision of the rule is about."""
+    within = selected(scores, rule)
+    counted = np.ones(scores.cases, bool) if within is None else within
+    return max((int(counted[cases].sum()) for cases in cases_of(scores, rule).values()), default=0)
+
+
+def check_selections(spec: Spec, records: Records, as_written: set[str] | None) -> list[str]:
+    """Refuse a slice, class or `where` that does not fit the cases, and return warnings about doubtful ones.
+
+    `as_written` names the criteria whose `where` may nearly match other cases. It is None if they were checked before.
+    """
     check_slices(spec, records)
-    owners = [(f"the evaluator {each.name}", each.where) for each in spec.criteria]
-    owners += [(f"the rule {each.id}", each.where) for each in spec.policy.rules]
-    warnings = [note for owner, where in owners if where for note in check_where(where, records["cases"], owner)]
+    for each in spec.criteria:
+        if each.where and as_written is not None:
+            check_where(each.where, records["cases"], f"the evaluator {each.name}", as_written=each.name in as_written)
+    for rule in spec.policy.rules:
+        if rule.where:
+            check_where(rule.where, records["cases"], f"the rule {rule.id}", as_written=rule.as_written)
     for rule in spec.policy.rules:
         within = selected(Scores(spec, records), rule)
         if within is not None and not within.any():
@@ -131,11 +144,16 @@ def check_selections(spec: Spec, records: Records) -> list[str]:
                 "bad_where", f"no case is within both the `where` of the rule {rule.id} and its evaluator's"
             )
     _check_classes(Scores(spec, records))
-    named = {f"The slice {path}": slice_value(path) for path in spec.slices}
-    named |= {f"The criterion {each.name}": class_name(each) for each in spec.classifications}
-    return warnings + [
-        note for owner, attribute in named.items() for note in _lookalikes(owner, attribute.of(records["cases"]))
-    ]
+    warnings = []
+    for path in spec.slices:
+        rules = [rule for rule in spec.policy.rules if rule.slice_path == path]
+        warnings += _lookalikes(f"The slice {path}", slice_value(path).of(records["cases"]), rules)
+    metrics = spec.all_metrics()
+    for each in spec.classifications:
+        rules = [rule for rule in spec.policy.rules if rule.is_of_classes]
+        rules = [rule for rule in rules if metrics[rule.metric or ""].source == each.name]
+        warnings += _lookalikes(f"The criterion {each.name}", class_name(each).of(records["cases"]), rules)
+    return warnings
 
 
 def _check_classes(scores: Scores) -> None:
@@ -149,10 +167,11 @@ def _check_classes(scores: Scores) -> None:
             raise ConfigError("no_eligible_cases", f"the rule {rule.id} has no class to decide on: no case has one")
 
 
-def _lookalikes(owner: str, values: Any) -> list[str]:
+def _lookalikes(owner: str, values: Any, rules: list[Rule]) -> list[str]:
     """Return a warning if values differ only in letter case or spacing.
 
-    The difference may be intended, so the values are not merged.
+    The difference may be intended, so the values are not merged. It is refused where it would split the failures that
+    one of the `rules` counts, or leave cases out of the class that it names.
     """
     by_normal_form: dict[str, set[str]] = defaultdict(set)
     for value in values.drop_null().unique().to_pylist():
@@ -162,4 +181,9 @@ def _lookalikes(owner: str, values: Any) -> list[str]:
         return []
     more = f", and {count(len(alike) - 1, 'more such pair')}" if len(alike) > 1 else ""
     found = f"{alike[0][0]!r} and {alike[0][1]!r}{more}"
-    return [f"{owner} has both {found}. They are kept apart; if they are one value, spell them alike."]
+    message = f"{owner} has both {found}. They are kept apart; if they are one value, spell them alike"
+    for rule in rules:
+        is_affected = any(rule.class_ in each for each in alike) if rule.class_ else rule.max_failures
+        if is_affected and not rule.as_written:
+            raise ConfigError("bad_slice", f"{message}. If not, give the rule {rule.id} `as_written: true`.")
+    return [] if any(rule.as_written for rule in rules) else [f"{message}."]

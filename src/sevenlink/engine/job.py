@@ -11,7 +11,7 @@ from sevenlink.core.git import GitState
 from sevenlink.engine.state import Halt, Progress
 from sevenlink.records.order import only_cases
 from sevenlink.records.record import Record, present
-from sevenlink.records.spec import Spec
+from sevenlink.records.spec import Doubt, Spec
 from sevenlink.store.nodes import Node, records_of
 from sevenlink.store.objects import Store, slug, stamp
 from sevenlink.store.register import Entry
@@ -187,10 +187,10 @@ class Job:
         return replace(self, options=replace(self.options, **options))
 
     def spec_after(self, nodes: Mapping[str, Node]) -> Spec:
-        """Return the spec, completed with two things that are known only after the calls.
+        """Return the spec, completed with what is known only after the calls.
 
-        These are the evaluators' final fingerprints, and whether the system is the very one that was blocked in the
-        baseline run.
+        That is the evaluators' final fingerprints and doubts, and whether the system is the very one that was blocked
+        in the baseline run.
         """
         fingerprints = nodes["measure"].facts.get("fingerprints", {}) if "measure" in nodes else {}
         criteria = tuple(
@@ -200,7 +200,9 @@ class Job:
         baseline = self.spec.baseline
         if baseline and "observe" in nodes and self._is_blocked_baseline(nodes["observe"]):
             baseline = baseline.model_copy(update={"is_blocked_self": True})
-        return self.spec.model_copy(update={"criteria": criteria, "baseline": baseline})
+        found = nodes["measure"].facts.get("doubts", {}) if "measure" in nodes else {}
+        doubts = [Doubt(reason="doubtful_evaluator", message=message, source=name) for name, message in found.items()]
+        return self.spec.doubting(doubts).model_copy(update={"criteria": criteria, "baseline": baseline})
 
     def _is_blocked_baseline(self, observed: Node) -> bool:
         """Return whether this run has the same system fingerprint, or the same outputs, as a blocked baseline run."""

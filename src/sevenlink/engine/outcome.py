@@ -59,6 +59,8 @@ def summarise(job: Job, state: RunState, nodes: Mapping[str, Node], **fields: An
     }
     if observed := nodes.get("observe"):
         head["system_fingerprint"] = observed.facts.get("fingerprint")
+        attempts = observed.records["observe"].table("attempts")["attempts"]
+        head["retried"] = sum(1 for each in attempts.to_pylist() if each and each > 1)
     if state.oldest_reused is not None and state.oldest_reused < job.started:
         head["oldest_reused"] = timestamp(state.oldest_reused)
     if halt := state.halt:

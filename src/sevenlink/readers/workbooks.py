@@ -120,8 +120,8 @@ def sheet_rows(table: "Table", sheet: str | None) -> "Rows":
         title = max(fits, key=lambda title: fits[title][0])
         best = fits[title][0]
         for other, (fit, _) in fits.items():
-            if other != title and fit[1] and (fit == best or 2 * fit[0] > best[0] or fit[0] > 1):
-                advice = "Only one is read: name it with `sheet` (or --sheet), or put all rows in one."
+            if other != title and fit[1] and (fit == best or 2 * fit[0] >= max(best[0], 1) or fit[0] > 1):
+                advice = "Only one is read: name it with `sheet` (or --sheet), or put all rows in one"
                 raise table.error(f"the sheets {title!r} and {other!r} both seem to hold cases. {advice}")
         start = (table.header_row or -fits[title][1]) - 1
         table.check_skipped([cells for _, cells in islice(_cells(pages[title]), start + 1)])

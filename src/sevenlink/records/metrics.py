@@ -8,7 +8,7 @@ from sevenlink.core.model import Model, Name, Range
 
 TRANSCRIPT_SOURCES = ("tool_calls", "turns")
 USAGE_SOURCES = (
-    *("latency_ms", "tokens", "input_tokens", "output_tokens", "cost", "judge_tokens", "judge_cost"),
+    *("latency_ms", "tokens", "input_tokens", "output_tokens", "cost", "judge_tokens", "judge_cost", "attempts"),
     *TRANSCRIPT_SOURCES,
 )
 
@@ -69,7 +69,7 @@ class Metric(Weighting):
     any, of `k` trials."""
     source: Name
     """A criterion, or `latency_ms`, `tokens`, `input_tokens`, `output_tokens`, `cost`, `judge_tokens`, `judge_cost`,
-    `tool_calls` or `turns`. A reused output keeps the latency with which it was made."""
+    `tool_calls`, `turns` or `attempts`. A reused output keeps the latency with which it was made."""
     quantile: float | None = Field(default=None, gt=0, lt=1)
     """For `type: quantile`, which one, such as 0.95."""
     k: int | None = Field(default=None, ge=1)

@@ -49,13 +49,15 @@ class Rule(Model):
     margin: float | None = Field(default=None, ge=0)
     """For a comparison, in the metric's own unit: 0.05 is five points of a pass rate."""
     lower_is_better: bool | None = None
-    """For a comparison. The default is the metric's own direction: lower is better for latency, tokens and cost."""
+    """The default is the metric's own direction: lower is better for latency, tokens and cost."""
     each: _Each | None = None
     """Decide for every value of this slice or, with `class`, for every class of a classification."""
     where: Where = Field(default_factory=dict)
     """Decide only on the cases with these values in their metadata, input or expected value."""
     requires_manual_review: bool = False
     """The rule never passes by itself: a person must sign off."""
+    as_written: bool = False
+    """Its `where`, `each` or `class` is meant as it stands, although cases have values that nearly match."""
     class_: _ClassName | None = Field(default=None, alias="class")
     """Decide for this class of a classification."""
 
@@ -86,8 +88,10 @@ class Rule(Model):
             raise ValueError("min is above max")
         if self.kind in ("non_inferiority", "equivalence") and self.margin is None:
             raise ValueError(f"{self.kind} needs a `margin`")
-        if self.kind is None and (self.margin is not None or self.lower_is_better is not None):
-            raise ValueError("`margin` and `lower_is_better` go with a `kind` of comparison")
+        if self.kind is None and self.margin is not None:
+            raise ValueError("`margin` goes with a `kind` of comparison")
+        if self.lower_is_better is not None and (self.max_failures is not None or not tests):
+            raise ValueError("a rule's `lower_is_better` goes with `min`, `max` or `kind`")
         return self
 
 

@@ -4,6 +4,7 @@ It holds no code and no system.
 """
 
 from collections import Counter
+from collections.abc import Iterable
 
 from pydantic import Field
 
@@ -84,6 +85,17 @@ class Rounds(Model):
     cached_cases: int = 0  # those whose rounds were not new draws
 
 
+NO_COMPARISON = "no_comparison"  # the reason of a doubt that holds only for a metric that is surely worse
+
+
+class Doubt(Model):
+    """A sign that a rule may not mean what it says. A rule that would not block then goes to a person."""
+
+    reason: str
+    message: str  # it quotes nothing of a case, and says what settles the doubt
+    source: str | None = None  # the criterion that it is about; None for all
+
+
 class SuiteConflict(ConfigError):
     """Raised when parts of a suite contradict each other. `place` is the path of the key to blame."""
 
@@ -106,6 +118,8 @@ class Spec(Model):
     baseline: Baseline | None = None
     assumptions: tuple[str, ...] = ()  # made while reading another tool's scores
     look: InterimAnalysis | None = None
+    doubts: tuple[Doubt, ...] = ()
+    weighted: tuple[str, ...] = ()  # the criteria and metrics whose `weight` is stated
     rounds: Rounds | None = None  # only with `scope: suite`
 
     @property
@@ -125,6 +139,10 @@ class Spec(Model):
     def early_analysis(self) -> InterimAnalysis | None:
         """Return the current interim analysis if it skips some cases, and otherwise None."""
         return self.look if self.look and self.look.is_early else None
+
+    def doubting(self, doubts: Iterable[Doubt]) -> "Spec":
+        """Return a copy of this spec that also has these doubts."""
+        return self.model_copy(update={"doubts": tuple(dict.fromkeys([*self.doubts, *doubts]))})
 
     def criterion(self, name: str) -> Criterion | None:
         return next((criterion for criterion in self.criteria if criterion.name == name), None)

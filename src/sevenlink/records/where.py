@@ -13,6 +13,7 @@ from pydantic import AfterValidator, BeforeValidator
 
 from sevenlink.core.values import ABSENT, as_text, clip, loads, lookup
 from sevenlink.errors import ConfigError, nearest
+from sevenlink.records.near_misses import is_near_miss
 from sevenlink.records.record import Record
 
 _COLUMNS = ("metadata", "input", "expected")
@@ -117,20 +118,49 @@ def _values(cases: Record, path: str) -> Iterator[Any]:
     return (value for value in found if _text(value))
 
 
-def check_where(where: Where, cases: Record, owner: str) -> list[str]:
-    """Refuse a path that no case has and a `where` that no case matches. Warn of each value that no case has."""
-    notes = []
+def check_where(where: Where, cases: Record, owner: str, *, as_written: bool) -> None:
+    """Refuse a `where` with a path or value that no case has, or that leaves out cases which nearly match it."""
     for path, values in where.items():
         if next(_values(cases, path), ABSENT) is ABSENT:
             parent = path.rpartition(".")[0] or path
             others = {f"{parent}.{key}" for each in _values(cases, parent) if isinstance(each, dict) for key in each}
             advice = nearest(path, others - {path}) if others - {path} else "Check its spelling, and `dataset`."
             raise ConfigError("bad_where", f"no case has a value for {path}, which limits {owner}. {advice}")
-        for value in values:
+        for value in () if as_written else values:
             if not any(matching({path: (value,)}, cases)):
                 known = {clip(as_text(each), 60) for each in _values(cases, path)}
-                notes.append(f"No case has {as_text(value)!r} for {path}. {nearest(as_text(value), known)}")
+                advice = f"{nearest(as_text(value), known)} Correct or remove it."
+                raise ConfigError(
+                    "bad_where", f"no case has {as_text(value)!r} for {path}, which limits {owner}. {advice}"
+                )
     if not any(matching(where, cases)):
-        message = f"{owner} is limited to cases where {show_where(where)}, and there is none."
-        raise ConfigError("bad_where", " ".join([message, *notes[:1]]))
-    return [f"The `where` of {owner}: {note}" for note in notes]
+        raise ConfigError("bad_where", f"{owner} is limited to cases where {show_where(where)}, and there is none.")
+    for path in () if as_written else where:
+        near = next(_near_misses(where, path, cases), None)
+        if near:
+            advice = "If they are not meant, give it `as_written: true`."
+            raise ConfigError("bad_where", f"the `where` of {owner} leaves out cases that have {near}. {advice}")
+
+
+def _near_misses(where: Where, path: str, cases: Record) -> Iterator[str]:
+    """Describe the cases that only `path` leaves out, and whose value or key is nearly the one that it asks for."""
+    column, inner = _split(path)
+    parent, _, key = inner.rpartition(".")
+    is_one, wanted = _is_one_of(where[path]), [_text(value) for value in where[path]]
+    is_near = lru_cache(maxsize=4096)(is_near_miss)
+    others = matching({other: values for other, values in where.items() if other != path}, cases)
+    last = None
+    for (text,), is_within in zip(cases.rows(column), others):
+        if not (text and is_within) or text == last:
+            continue
+        last, whole = text, loads(text)
+        found = lookup(whole, inner)
+        if is_one(found):
+            continue
+        for item in found if isinstance(found, list) else [found]:
+            if isinstance(item, str) and any(is_near(item, value) for value in wanted):
+                yield f"{clip(item, 60)!r} for {path}. If they are meant, add that to its values"
+        beside = lookup(whole, parent) if found is ABSENT else None
+        for name, value in beside.items() if isinstance(beside, dict) else ():
+            if is_near(name, key) and is_one(value):
+                yield f"the key {name!r} in place of {key!r}. If they are meant, spell the key alike"

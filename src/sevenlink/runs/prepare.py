@@ -4,11 +4,9 @@ Everything is checked and loaded here, so a refusal is a ConfigError, which mean
 """
 
 import os
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from sevenlink.calls.stage import Stage
 from sevenlink.core import content
 from sevenlink.core.git import HASH, git_state
 from sevenlink.core.values import count
@@ -18,23 +16,29 @@ from sevenlink.records.record import Record
 from sevenlink.records.spec import Spec
 from sevenlink.records.where import matching
 from sevenlink.runs.baselines import with_baseline
+from sevenlink.runs.doubts import check_meaning, with_doubts
 from sevenlink.runs.rounds import with_rounds
+from sevenlink.runs.rule_checks import check_rules_can_fail
 from sevenlink.store.labels import load_validation
 from sevenlink.store.nodes import Node
 from sevenlink.store.objects import Store
-from sevenlink.suite.cases import fetch_dataset, read_cases
+from sevenlink.suite.cases import fetch_dataset, fields_that_matter, read_cases
 from sevenlink.suite.models import Suite
 from sevenlink.suite.trials import trials_in
 from sevenlink.usercode.code import Project
 
-_CASES_VERSION = 2
+_CASES_VERSION = 3
 
 
 def prepare(suite: Suite, store: Store, options: Options) -> Job:
     """Load the suite's cases, code and baseline, check that they fit together, and return the job."""
     content.ask(suite=suite.no_content)
     project, git = Project(suite.root), git_state(suite.root)  # before the user's code is imported, and leaves files
-    evaluators = (each.in_conversation() if suite.system.conversation else each for each in suite.evaluators)
+    evaluators = suite.evaluators
+    recorded = suite.system.kind.recorded_field
+    is_recorded = isinstance(recorded, dict) and "messages" in recorded
+    if suite.system.conversation or is_recorded:
+        evaluators = tuple(each.in_conversation(is_recorded=is_recorded) for each in evaluators)
     suite = suite.model_copy(update={"evaluators": tuple(each.inlined(project) for each in evaluators)})
     if options.stop_early is not None:
         suite = suite.model_copy(update={"gate": suite.gate.model_copy(update={"stop_early": options.stop_early})})
@@ -60,7 +64,7 @@ def prepare(suite: Suite, store: Store, options: Options) -> Job:
     spec = suite.spec({name: stage.scope for name, stage in scorers.items()})
     job = replace(job, stages=stages, scorers=scorers, spec=spec)
     suite.check_fit()
-    job = job.adding(warnings=list(_unread_config(suite, stages)))
+    check_meaning(suite, project, stages, job.cases)
     if suite.system.conversation:
         job = job.adding(warnings=suite.system.conversation.check_scripts(job.cases))
     check_eligible(suite, spec, job.cases)
@@ -71,23 +75,9 @@ def prepare(suite: Suite, store: Store, options: Options) -> Job:
         job = with_baseline(job, reference)
         if not any(rule.kind for rule in spec.policy.rules) and not any(each.is_pairwise for each in spec.criteria):
             advice = "Add one with `kind: non_inferiority` and a `margin`."
-            warning = f"No rule compares with the baseline, so a change for the worse does not block. {advice}"
+            warning = f"No rule compares with the baseline, so only a sure loss goes to a person. {advice}"
             job = job.adding(warnings=[warning])
     return finish_preparing(job)
-
-
-def _unread_config(suite: Suite, stages: dict[str, Stage]) -> Iterator[str]:
-    """Yield a warning for each config value that looks like a chat setting but that no template reads.
-
-    Such a value is refused if it was overridden: a run with `--set model=new` must not vouch for a model that it never
-    called.
-    """
-    for name in suite.system.chat.unread(suite.system.config, stages["system"]) if suite.system.chat else ():
-        advice = "Write {{ config.model }} there, or" if name == "model" else "Edit that, or"
-        message = f"No template reads config.{name}, and it does not change chat.{name}. {advice} set it in a variant."
-        if f"config.{name}" in suite._overridden:
-            raise ConfigError("bad_parameter", message)
-        yield message
 
 
 def _hash_as_label(suite: Suite, commit: str | None) -> list[str]:
@@ -109,12 +99,17 @@ def _hash_as_label(suite: Suite, commit: str | None) -> list[str]:
 def finish_preparing(job: Job) -> Job:
     """Run the checks that every kind of job needs, and add its judges' validation and its signing key."""
     job = with_rounds(job)
-    warnings = [*check_trials(job), *_limits_on_the_good_side(job.spec)]
+    warnings = check_trials(job)
     has_parts = job.spec.is_limited or job.spec.classifications
     if job.spec.slices or (has_parts and job.kind != "diagnosis"):  # a diagnosis has only the failed cases
         from sevenlink.analysis.selection import check_selections
 
-        warnings += check_selections(job.spec, {"cases": job.all_cases})
+        as_written = {each.criterion for each in job.suite.evaluators if each.as_written} if job.suite else None
+        warnings += check_selections(job.spec, {"cases": job.all_cases}, as_written)
+    has_new_rules = "parent" not in job.about or job.about.get("policy_after_data")
+    if has_new_rules and job.kind != "diagnosis":
+        check_rules_can_fail(job.spec, job.all_cases)
+    job = with_doubts(job)
     validation = load_validation(job.store, job.name, job.spec.criteria, warnings.append)
     if validation is not None:
         job = job.adding(given=Given(validation=validation))
@@ -123,20 +118,6 @@ def finish_preparing(job: Job) -> Job:
 
         job = job.with_options(sign_key=signing_key(job.options.sign_key))
     return job.adding(warnings=warnings)
-
-
-def _limits_on_the_good_side(spec: Spec) -> Iterator[str]:
-    """Yield a warning for each rule that limits only the good side of a metric, and so passes the worst system."""
-    metrics = spec.all_metrics()
-    for rule in spec.policy.rules:
-        if rule.metric and (rule.min is None) != (rule.max is None):
-            is_lower = spec.lower_is_better(metrics[rule.metric])
-            if is_lower == (rule.max is None):
-                limit, better = ("min", "lower") if is_lower else ("max", "higher")
-                yield (
-                    f"Rule {rule.id} has only a `{limit}`, though {better} is better for {rule.metric}, so it cannot "
-                    "block a change for the worse. Check the limit, or `lower_is_better`."
-                )
 
 
 def own_files(suite: Suite) -> list[str]:
@@ -155,6 +136,7 @@ def _with_cases(job: Job, suite: Suite, project: Project) -> Job:
         "dataset": suite.dataset.settings(exclude={"path"}),
         "format": Path(suite.dataset.path or "").name,
         "checks": [each.settings() for each in suite.evaluators if each.needs_expected],
+        "matters": fields_that_matter(suite),
         "recorded": suite.system.kind.recorded_field,
     }
     node = Node("cases", _CASES_VERSION, config, {"dataset": source})
@@ -218,7 +200,10 @@ def check_trials(job: Job) -> list[str]:
                 f"{metric.id} needs {k} trials of each case, and there {'is' if trials == 1 else 'are'} only {trials}"
             )
             raise ConfigError("too_few_trials", f"{problem}. {advice}, or lower `k`.")
-    if trials > 1:
+    unmeant = [metric.id for metric in metrics if trials == 1 and metric.k is None]
+    if not unmeant:
         return []
-    names = ", ".join(metric.id for metric in metrics)
-    return [f"Each case has {count(trials, 'trial')}, so {names} is the plain pass rate, not reliability. {advice}."]
+    message = f"Each case has 1 trial, so {', '.join(unmeant)} is the plain pass rate, not reliability. {advice}"
+    if any(rule.metric in unmeant for rule in job.spec.policy.rules):
+        raise ConfigError("too_few_trials", f"{message}, or write `k: 1`.")
+    return [f"{message}."]

@@ -229,7 +229,9 @@ class Suite(Model):
     def spec(self, fingerprints: dict[str, str] | None = None) -> Spec:
         """Return the suite's criteria, metrics, slices and policy. Refuse a metric that cannot be measured."""
         criteria = tuple(each.describe((fingerprints or {}).get(each.criterion, "")) for each in self.evaluators)
-        spec = Spec(criteria=criteria, metrics=self.metrics, slices=self.slices).under(self.gate)
+        weighted = tuple(each.criterion for each in self.evaluators if "weight" in each.model_fields_set)
+        weighted += tuple(each.id for each in self.metrics if "weight" in each.model_fields_set)
+        spec = Spec(criteria=criteria, metrics=self.metrics, slices=self.slices, weighted=weighted).under(self.gate)
         for i, metric in enumerate(self.metrics):
             if not spec.criterion(metric.source) and (lack := self._why_unmeasurable(metric.source)):
                 raise SuiteConflict(("metrics", i, "source"), f"{metric.source} cannot be measured: {lack}")

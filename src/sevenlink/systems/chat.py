@@ -64,12 +64,6 @@ class ChatSystem(Kind, Endpoint):
     def cannot_measure(self, source: str) -> str | None:
         return f"the model {self.model} has no `price`" if source == "cost" and self.price is None else None
 
-    def unread(self, config: Json, stage: Stage) -> list[str]:
-        """Return the keys of `config` that are named like a model setting but that no template reads."""
-        templates = dumps([self.settings(), list(stage.parts.values())])
-        named = [name for name in ("model", "temperature", "max_tokens") if name in config]
-        return [name for name in named if not re.search(rf"config\W+{name}", templates)]
-
     def stages(self, context: SystemContext) -> dict[str, Stage]:
         client = Client(self, context.timeout_s, partial(fill, config=context.config_for("", "")))
         sources = {

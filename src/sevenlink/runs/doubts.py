@@ -1,0 +1,137 @@
+"""Refuses a suite that may not mean what it says, and gathers the doubts that send a rule to a person.
+
+These checks are no part of the suite's models, because the suites in old bundles must still load.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from sevenlink.calls.stage import Stage
+from sevenlink.core.values import count, dumps, loads
+from sevenlink.engine.job import Job
+from sevenlink.errors import ConfigError, EvidenceError
+from sevenlink.evaluators.tools import ToolCalls, expected_calls
+from sevenlink.evidence.signoffs import with_signoffs
+from sevenlink.records.record import Record
+from sevenlink.records.spec import NO_COMPARISON, Doubt
+from sevenlink.records.where import matching
+from sevenlink.store import register
+from sevenlink.suite.models import Suite
+from sevenlink.usercode.code import Project, arity
+from sevenlink.vocabulary import Action
+
+CASES_VANISHED = "cases_vanished"
+
+_BLOCKED_RUNS = 20  # how many of the latest blocked runs are looked at
+_CHAT_SETTINGS = ("model", "temperature", "max_tokens")
+# A template names one value as config.NAME, config["NAME"] or config.get("NAME"). Any other use may read them all.
+_CONFIG_USE = re.compile(r"""\bconfig\b(?:(?:\.get\(|\[)\\?["']([^"'\\]+)|\.(?!(?:items|values|get)\()([\w-]+))?""")
+_TEMPLATE = re.compile(r"\{[{%].*?[%}]\}", re.DOTALL)
+
+
+def check_meaning(suite: Suite, project: Project, stages: Mapping[str, Stage], cases: Record) -> None:
+    """Raise ConfigError for a setting that has no effect, or perhaps not the one that was meant."""
+    _check_config_is_read(suite, project, stages)
+    for evaluator in suite.evaluators:
+        problem = None if evaluator.as_written else evaluator.mistyped()
+        if problem:
+            raise ConfigError("doubtful_evaluator", f"{problem} If it is meant so, give it `as_written: true`.")
+        if isinstance(evaluator, ToolCalls) and "match" not in evaluator.model_fields_set:
+            _check_no_call_expected(evaluator, cases)
+
+
+def _check_config_is_read(suite: Suite, project: Project, stages: Mapping[str, Stage]) -> None:
+    """Refuse a config value that the system cannot see, if it was overridden or is named like a setting of `chat`.
+
+    A run with `--set model=new` must not vouch for a model that it never called.
+    """
+    system = suite.system
+    overridden = [name.removeprefix("config.") for name in suite._overridden if name != "version"]
+    like_settings = [name for name in _CHAT_SETTINGS if system.chat and name in system.config]
+    keys = [*overridden, *suite._varied_config, *like_settings]
+    if not keys or _takes_config(suite, project):
+        return
+    texts = dumps([system.settings(exclude={"config"}), [list(stage.parts.values()) for stage in stages.values()]])
+    read = {quoted or dotted for each in _TEMPLATE.findall(texts) for quoted, dotted in _CONFIG_USE.findall(each)}
+    unread = [key for key in keys if read.isdisjoint(("", key, key.partition(".")[0]))]
+    if not unread:
+        return
+    key = unread[0]
+    if system.callable or system.rag:
+        advice = "Give the system's function a last parameter `config`."
+    elif system.recorded:
+        advice = "Recorded outputs were made without it."
+    elif key in like_settings:
+        advice = f"It does not change chat.{key}: edit that or set it in a variant, or use it in a template."
+    else:
+        advice = f"Write {{{{ config.{key} }}}} where it belongs."
+    raise ConfigError("bad_parameter", f"nothing reads config.{key}, so it has no effect. {advice}")
+
+
+def _takes_config(suite: Suite, project: Project) -> bool:
+    system, rag = suite.system, suite.system.rag
+    functions = filter(None, [rag.retrieve, rag.rerank, rag.generate] if rag else [system.callable])
+    takes = ("input", "passages", "config") if rag else ("input", "config")
+    loaded = (project.find(each)[0] if isinstance(each, str) else each for each in functions)
+    return any(arity(function, takes, 1) == len(takes) for function in loaded)
+
+
+def _check_no_call_expected(evaluator: ToolCalls, cases: Record) -> None:
+    rows = zip(cases.rows("expected"), matching(evaluator.where, cases))
+    expected = {evaluator.expected(whole) for (whole,), is_selected in rows if is_selected}
+    if any(each is not None and not expected_calls(loads(each)) for each in expected):
+        raise ConfigError(
+            "doubtful_evaluator",
+            f"some cases expect no call, and {evaluator.criterion} would pass them whatever is called. "
+            "State its `match`: `exact` or `only` forbids other calls, and `includes` allows them.",
+        )
+
+
+def with_doubts(job: Job) -> Job:
+    """Return a new run's job with the doubts that its baseline and the suite's earlier runs raise."""
+    if job.kind not in register.PRIMARY or not job.spec.policy.rules:
+        return job
+    spec, doubts = job.spec, list(_vanished_cases(job))
+    compares = any(rule.kind for rule in spec.policy.rules) or any(each.is_pairwise for each in spec.criteria)
+    if spec.baseline and not compares:
+        advice = "Add one with `kind: non_inferiority` and a `margin`."
+        message = f"The metric is surely worse than in the baseline, and no rule says how much it may lose. {advice}"
+        doubts.append(Doubt(reason=NO_COMPARISON, message=message))
+    return replace(job, spec=spec.doubting(doubts))
+
+
+def _vanished_cases(job: Job) -> Iterator[Doubt]:
+    """Yield a doubt if the dataset is much smaller than in a run that was blocked since the last release."""
+    have = len(job.all_cases)
+    for summary in _blocked_since_release(job):
+        had = max((metric["total"] or 0 for metric in summary["metrics"]), default=0)
+        if had - have > job.spec.policy.max_unpaired * had:
+            yield Doubt(
+                reason=CASES_VANISHED,
+                message=f"The blocked run {summary['run_id']} had {count(had, 'case')}, and this one has {have:,}. "
+                "Restore them. If they were removed on purpose, sign this run off, or raise the gate's `max_unpaired`.",
+            )
+            return
+
+
+def _blocked_since_release(job: Job) -> Iterator[dict[str, Any]]:
+    """Yield the summaries of the suite's latest blocked runs, back to one that was let through or signed off.
+
+    Runs that were held for vanished cases do not count towards the limit, so that retrying clears nothing.
+    """
+    seen = 0
+    for entry in register.entries(job.store, job.name, variant=job.variant):
+        try:
+            summary = register.read(job.store, entry)["summary"]
+        except (EvidenceError, FileNotFoundError):
+            continue
+        if not summary.get("decisions") or summary.get("branch") != job.about.get("branch"):
+            continue
+        if summary["action"] != Action.BLOCK or with_signoffs(job.store, [summary])[0]["signoffs"]:
+            return
+        yield summary
+        seen += all(each["reason"] != CASES_VANISHED for each in summary["decisions"])
+        if seen == _BLOCKED_RUNS:
+            return
