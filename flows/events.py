@@ -35,7 +35,7 @@ _GATE_EVENTS = {
 }
 _PAYLOAD = {
     *("run_id", "suite", "status", "reason", "action", "exit_code", "headline"),
-    *("system_version", "commit", "bundle", "stopped_early"),
+    *("system_version", "commit", "bundle", "stopped_early", "scope", "rounds"),
 }
 _POLL_S = 2
 _HEARTBEAT_S = 30

@@ -128,7 +128,7 @@ def test_outputs_that_the_system_did_not_give_stay_bounded(project, model):
     validate(project)
     found = decision(project)
     assert (found["method"], found["lower"] < 0.6, found["upper"] > 0.8) == (OWN, True, True)
-    assert gate(project)["recommendation"][0]["focus"] == "infrastructure"
+    assert gate(project)["recommendation"][0]["focus"] == "change"
 
 
 @pytest.mark.slow

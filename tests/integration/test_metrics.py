@@ -164,7 +164,7 @@ def test_a_slice_with_only_errors_is_undecided_and_no_outage(project):
     rows = [row | {"metadata": {"lang": row["input"][0]}} for row in cases(30, errors=5)]
     gate = {"rules": [{"id": "each", "metric": "ok", "min": 0.8, "each": "metadata.lang"}]}
     summary = project.suite(rows, gate=gate).run()
-    assert (summary.exit_code, summary.recommendation[0].focus) == (3, "infrastructure")
+    assert (summary.exit_code, summary.recommendation[0].focus) == (3, "change")
 
 
 @pytest.mark.slow
@@ -176,7 +176,7 @@ def test_a_slice_with_only_errors_is_undecided_and_no_outage(project):
         ((49, 1), 0.95, "338 cases would pass"),
         ((24, 6), 0.8, "No practical suite size"),
         ((23, 7), 0.8, "no suite size would pass"),
-        ((86, 0, 14), 0.8, "Fixing them would settle"),
+        ((86, 0, 14), 0.8, "your code raised RuntimeError in app.py"),
     ],
 )
 def test_an_undecided_rule_says_what_would_settle_it(project, outcomes, minimum, advice):

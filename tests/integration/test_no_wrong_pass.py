@@ -31,13 +31,13 @@ def test_a_slice_with_no_eligible_case_does_not_pass(project):
 def test_an_undecided_rule_with_most_cases_missing_blocks_any_policy(project, policy):
     project.suite(cases(0, fails=3, errors=17), gate=floor(**policy))
     result = project.cli("run", "suite.yaml", "--direct", "--json", "--junit", "out.xml")
-    assert (result.code, result.data["recommendation"][0]["focus"]) == (3, "infrastructure")
+    assert (result.code, result.data["recommendation"][0]["focus"]) == (3, "change")
     assert "<failure" in (project.folder / "out.xml").read_text()
     assert project.cli("verify", "latest").code == 0
 
 
-def test_half_of_the_cases_missing_still_only_warns(project):
-    assert project.suite(cases(10, errors=10), gate=floor(warn_on=["INSUFFICIENT_EVIDENCE"])).run().action == "WARN"
+def test_missing_cases_that_could_not_decide_a_rule_only_warn(project):
+    assert project.suite(cases(10, errors=2), gate=floor(warn_on=["INSUFFICIENT_EVIDENCE"])).run().action == "WARN"
 
 
 def test_a_slice_called_run_keeps_its_name(project):

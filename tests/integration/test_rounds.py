@@ -1,5 +1,7 @@
 """`gate.scope: suite`: rounds with no baseline or a stored one, and `warn_on` beside a known harm."""
 
+from pathlib import Path
+
 import pytest
 from support.projects import cases, floor
 
@@ -45,6 +47,13 @@ def test_a_future_baseline_makes_all_rounds_and_a_regression_fails_against_it(pr
     assert lists[:9] == [*(("broke", f"c{i}", 0, 3) for i in range(8)), ("fixed", "c39", 3, 0)]
     assert [each[:2] for each in lists[9:]] == [("flaky", "c38")]
     assert project.cli("verify", "latest").code == 0
+    assert "broke (8): c0 0/3 (was 3/3)" in project.cli("gate", "latest", "--summary", "out.md").out
+    assert "Fixed (1): `c39` 3/3 (was 0/3)" in (project.folder / "out.md").read_text()
+    assert "<td>0/3</td><td>3/3</td>" in Path(summary.bundle, "data", "report.html").read_text()
+    for view in (["runs"], ["status"], ["history", "demo"], ["verify", "latest"], ["audit"]):
+        assert "not about traffic" in project.cli(*view).out
+    project.cli("export", "latest", "--no-content", "--out", "copy")
+    assert "3 rounds" in project.cli("verify", "copy", "--json").data["recomputed"]
 
 
 def test_a_stored_baseline_serves_only_for_the_rounds_that_it_has(project):

@@ -18,7 +18,7 @@ def counts(metric):
         (cases(30), floor(), 0, "PASS", None),
         (cases(10, 20), floor(), 1, "FAIL", "change"),
         (cases(27, 3), floor(), 3, "INSUFFICIENT_EVIDENCE", "cases"),
-        (cases(86, errors=14), floor(), 3, "INSUFFICIENT_EVIDENCE", "infrastructure"),
+        (cases(86, errors=14), floor(), 3, "INSUFFICIENT_EVIDENCE", "change"),
         (cases(30), {"rules": [{"id": "legal", "requires_manual_review": True}]}, 4, "MANUAL_REVIEW", "person"),
     ],
 )

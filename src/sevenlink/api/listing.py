@@ -26,6 +26,7 @@ _LISTED = (
     "dirty",
     "bundle",
     "stopped_early",
+    "rounds",
     "variant",
 )
 

@@ -73,6 +73,7 @@ class Attempt(_Part):
     makers: list[str] = []  # the runs that first made its observations
     replicates: int = 1
     stopped_early: dict[str, int] | None = None
+    rounds: int | None = None
     policy_sha256: str | None = None  # of data/policy.json
     block_on: list[State] = []
     limits: dict[str, bool | float] = {}

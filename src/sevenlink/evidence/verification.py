@@ -57,6 +57,7 @@ class Verification(BaseModel):
     status: str | None = None  # the fields from here to `dirty` are set only if the bundle verified
     action: str | None = None
     stopped_early: dict[str, int] | None = None
+    rounds: int | None = None  # set if its claim is about the suite's own cases, and not about traffic
     system_version: str | None = None
     commit: str | None = None
     dirty: bool | None = None

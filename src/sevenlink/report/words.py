@@ -4,10 +4,11 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from itertools import groupby
 from typing import Any
 
 from sevenlink.core.values import count, show_estimate, show_number, timespan
-from sevenlink.summary import Comparison, Decision, Estimate, JudgeMeasure, MetricResult, Summary
+from sevenlink.summary import CaseChange, Comparison, Decision, Estimate, JudgeMeasure, MetricResult, Summary
 from sevenlink.vocabulary import State, Status
 
 COUNTS = ("total", "eligible", "observed", "missing")
@@ -77,6 +78,17 @@ def change_in_words(change: Comparison) -> str:
     else:
         return f"{change.id} shows no real change on this evidence: the interval includes zero."
     return f"{change.id} is {'better' if better else 'worse'}, and the change is real: the interval excludes zero."
+
+
+def case_lists(changes: Sequence[CaseChange]) -> list[tuple[str, list[CaseChange]]]:
+    """Return each list of cases that broke, were fixed or are flaky under one criterion, with its title."""
+    lists = groupby(changes, key=lambda each: (each.criterion, each.kind))
+    return [("flaky on both sides" if kind == "flaky" else kind, list(cases)) for (_, kind), cases in lists]
+
+
+def passes_of_rounds(change: CaseChange) -> tuple[str, str]:
+    """Return a case's passes out of its rounds, in the run and in the baseline."""
+    return f"{change.passes}/{change.rounds}", f"{change.baseline_passes}/{change.baseline_rounds}"
 
 
 def slice_name(label: str) -> str:

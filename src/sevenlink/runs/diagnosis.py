@@ -159,7 +159,7 @@ def _suite(store: Store, bundle: Bundle, checkout: dict[str, Any], file: str | N
         raise ConfigError("suite_not_found", f"the suite of run {run_id} {where}. Name its file with --suite.")
     suite = as_variant(load_suite(path), bundle.summary().variant)
     suite = overridden_again(suite, checkout.get("overridden", []), system)
-    return suite.model_copy(update={"replicates": declared.get("replicates", 1)})
+    return suite.model_copy(update={"replicates": len(bundle.record("observe")) // len(bundle.record("cases"))})
 
 
 def _unchanged(suite: Suite, project: Project, criterion: Criterion, record: dict[str, Any], bundle: Bundle) -> Suite:

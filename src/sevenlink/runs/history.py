@@ -19,7 +19,7 @@ Point = dict[str, Any]
 
 _SHOWN = (
     *("run_id", "started_at", "status", "reason", "action"),
-    *("system_version", "commit", "dirty", "system_fingerprint", "bundle", "stopped_early"),
+    *("system_version", "commit", "dirty", "system_fingerprint", "bundle", "stopped_early", "rounds"),
 )
 _CHANGE = [name for name in Comparison.model_fields if name not in ("improved", "regressed")]
 

@@ -29,7 +29,7 @@ def of_run(summary: Summary, bundle: Bundle | None) -> RankedSystem:
         raise ConfigError("run_incomplete", f"{message}. Run that system with --no-stop-early, which reuses its calls")
     records = {name: bundle.record(name) for name in ("cases", "observe", "transcript", "measure") if bundle.has(name)}
     name = summary.variant or summary.system_version or summary.suite
-    return RankedSystem(name, summary.run_id, Scores(bundle.spec(), records))
+    return RankedSystem(name, summary.run_id, Scores(bundle.spec(), records).about_traffic)
 
 
 def of_files(files: Sequence[Results], reading: importers.Options, runs: Sequence[RankedSystem]) -> list[RankedSystem]:

@@ -17,7 +17,7 @@ from sevenlink.vocabulary import Status
 
 GRACE_S = 300  # for a scheduled run to start
 
-_FROM_SUMMARY = ("run_id", "status", "reason", "action", "system_version", "commit", "dirty", "stopped_early")
+_FROM_SUMMARY = ("run_id", "status", "reason", "action", "system_version", "commit", "dirty", "stopped_early", "rounds")
 _SHORTHANDS = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
@@ -45,6 +45,7 @@ class SuiteStatus:
     due: float | None = None
     overdue: bool = False
     stopped_early: dict[str, int] | None = None
+    rounds: int | None = None
 
     @property
     def is_incomplete(self) -> bool:

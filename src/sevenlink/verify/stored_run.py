@@ -23,7 +23,18 @@ from sevenlink.vocabulary import Status
 
 BUNDLE = re.compile(r"bundles/([a-z0-9_-]+)/(\d{8}T\d{6}Z)-([0-9a-f]+)")
 
-_OUTCOME = ("run_id", "suite", "kind", "started_at", "status", "action", "system_version", "variant", "stopped_early")
+_OUTCOME = (
+    "run_id",
+    "suite",
+    "kind",
+    "started_at",
+    "status",
+    "action",
+    "system_version",
+    "variant",
+    "stopped_early",
+    "rounds",
+)
 _INTERRUPTED = "Its removal was interrupted, and some files are left. Repeat the `{}` command."
 
 

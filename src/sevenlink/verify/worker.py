@@ -81,7 +81,7 @@ def _examine(bundle: Bundle, keys: Keys, allow: _Allowance) -> Verification:
     about = {"run_id", "suite", "kind", "started_at", "status", "action", "system_version", "variant", "stopped_early"}
     git = bundle.statement()["predicate"].get("git") or {}
     return Verification(
-        **contents.summary.model_dump(mode="json", include=about),
+        **contents.summary.model_dump(mode="json", include=about | {"rounds"}),
         commit=git.get("commit"),
         dirty=git.get("dirty"),
         signature=standing(key_id, keys),

@@ -67,6 +67,7 @@ def verdict_badge(summary: Summary) -> Html:
     caveats = {
         "signed off": summary.signoffs,
         "policy after the data": summary.policy_after_data,
+        "these cases, not traffic": summary.rounds,
         "no rules": summary.action and not summary.decisions,
     }
     return join(

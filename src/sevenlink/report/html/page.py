@@ -13,6 +13,7 @@ from sevenlink.records.record import Records
 from sevenlink.records.spec import Spec
 from sevenlink.report import words
 from sevenlink.report.html import findings, origins
+from sevenlink.report.html.case_changes import case_changes
 from sevenlink.report.html.case_index import CaseIndex
 from sevenlink.report.html.case_view import Links
 from sevenlink.report.html.cases import Cases
@@ -66,6 +67,7 @@ def overview(
         "Confusion": confusion_html(summary, spec, records, links.cases),
         "Slices": findings.slices(summary, lower_is_better, links.cases),
         "Comparison": findings.comparison(summary, links.cases),
+        "Changes": case_changes(summary, records, links.case),
         "Factors": factors,
         "Judges": findings.judges(summary, judges),
         "Cases": cases,

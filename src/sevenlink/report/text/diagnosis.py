@@ -42,7 +42,7 @@ def diagnosis_lines(summary: Summary, criteria: Sequence[str] = (), testable: Se
 
 def _stored(summary: Summary, criteria: Sequence[str], testable: Sequence[str]) -> Iterator[str]:
     yield f"{summary.suite}  stored diagnosis of {summary.kind} {summary.run_id}"
-    yield from stopped_notes([summary.model_dump(include={"run_id", "stopped_early"})])
+    yield from stopped_notes([summary.model_dump(include={"run_id", "stopped_early", "rounds"})])
     for name in criteria:
         factors = [each for each in summary.factors if each.criterion == name]
         yield ""

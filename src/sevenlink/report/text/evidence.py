@@ -19,6 +19,7 @@ _CSV = (
     *("run_id", "suite", "kind", "started_at", "result", "reason", "message", "status", "action", "signature"),
     *("key_id", "signed_off_by", "signoff_reason", "not_recomputed", "notes", "bundle", "bundle_sha256"),
     *("system_version", "commit", "dirty", "policy_sha256", "findings", "variant", "stopped_early"),
+    "rounds",
 )
 _SHOWN_VALUES = 20
 # What a spreadsheet would run as a formula, or turn into a number: a run id such as 123456e78901.

@@ -31,9 +31,14 @@ def version_cell(version: str | None) -> str:
 
 
 def stopped_notes(rows: Iterable[dict[str, Any]]) -> list[str]:
-    """Return a note for each of the listed runs that stopped early."""
+    """Return a note for each of the listed runs that stopped early, and one for those with `scope: suite`."""
+    rows = list(rows)
+    in_rounds = [row["run_id"] for row in rows if row.get("rounds")]
+    named = ", ".join(in_rounds[:3]) + (f" and {len(in_rounds) - 3:,} more" if len(in_rounds) > 3 else "")
+    scope = [f"About the suite's own cases, and not about traffic: {named}."] if in_rounds else []
     stopped = ((row["run_id"], row["stopped_early"]) for row in rows if row["stopped_early"])
-    return [f"Run {run} stopped early, after {each['cases']:,} of {each['of']:,} cases." for run, each in stopped]
+    notes = [f"Run {run} stopped early, after {each['cases']:,} of {each['of']:,} cases." for run, each in stopped]
+    return notes + [line for note in scope for line in wrap(note)]
 
 
 def commit_cell(commit: str | None, dirty: bool | None) -> str:

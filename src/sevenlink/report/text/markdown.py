@@ -164,11 +164,20 @@ def _comparisons(summary: Summary) -> Iterator[str]:
             if total
         ]
         sentences = [words.change_in_words(each) if each.method else f"{each.id}:", words.remark(each)]
-        items.append(_prose(" ".join(sentences)) + "".join(flips))
+        items.append(_prose(" ".join(sentences)) + "".join(_case_lists(summary, each.id) or flips))
     yield from _list(items)
     first = changes[0]
     if first.added or first.removed or first.changed:
         yield f"Cases with no pair: {first.added:,} added, {first.removed:,} removed, {first.changed:,} changed."
+
+
+def _case_lists(summary: Summary, criterion: str) -> list[str]:
+    sentences = []
+    for title, cases in words.case_lists([each for each in summary.case_changes if each.criterion == criterion]):
+        named = ["{} {} (was {})".format(_code(each.case_id, 40), *words.passes_of_rounds(each)) for each in cases]
+        more = ", ..." * (cases[0].count > _ITEMS)
+        sentences.append(f" {title.capitalize()} ({cases[0].count:,}): {', '.join(named[:_ITEMS])}{more}.")
+    return sentences
 
 
 def _factors(summary: Summary) -> Iterator[str]:

@@ -9,7 +9,7 @@ from sevenlink.core.values import as_text, clip, count, show_estimate, show_numb
 from sevenlink.records.classes import EACH_CLASS
 from sevenlink.report import words
 from sevenlink.report.text.screen import columns, fit, named_rows, wrap
-from sevenlink.summary import Decision, Estimate, MetricResult, Summary
+from sevenlink.summary import Comparison, Decision, Estimate, MetricResult, Summary
 from sevenlink.vocabulary import State, Status
 
 _BAR, _NAME = 30, 22
@@ -84,10 +84,18 @@ def _comparisons(summary: Summary, whole: bool) -> Iterator[str]:
     for each in summary.comparisons:
         if each.slice is None and each.method:
             yield from wrap(words.change_in_words(each), "  ", "    ")
-            for word, ids, total in (("better", each.improved, each.wins), ("worse", each.regressed, each.losses)):
-                if ids:
-                    listed = f"    {word} ({total}): {', '.join(ids)}"
-                    yield listed if whole else fit(listed)
+            for listed in _cases_that_moved(summary, each):
+                yield listed if whole else fit(listed)
+
+
+def _cases_that_moved(summary: Summary, change: Comparison) -> Iterator[str]:
+    lists = words.case_lists([each for each in summary.case_changes if each.criterion == change.id])
+    for title, cases in lists:
+        named = ("{} {} (was {})".format(each.case_id, *words.passes_of_rounds(each)) for each in cases)
+        yield f"    {title} ({cases[0].count:,}): {', '.join(named)}"
+    for word, ids, total in (("better", change.improved, change.wins), ("worse", change.regressed, change.losses)):
+        if ids and not lists:
+            yield f"    {word} ({total}): {', '.join(ids)}"
 
 
 def _severity(decision: Decision) -> tuple[bool, bool, float]:
