@@ -1,0 +1,100 @@
+"""Makes a signature cover its inputs: a command that has keys takes from the store only what those keys signed.
+
+`store/sealed.py` applies the rule to the cache, labels and validations, and `recorded.open_bundle` to stored runs.
+"""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from sevenlink.core.values import count
+from sevenlink.errors import ConfigError, EvidenceError, Untrusted
+from sevenlink.evidence.recorded import open_bundle
+from sevenlink.store import baselines, register
+from sevenlink.store.keyring import Keyring
+from sevenlink.store.objects import Store
+from sevenlink.store.sealed import SealedStore
+
+VARIABLE = "SEVENLINK_TRUST"
+
+
+def trusting(store: Store, sign_key: str | None, trust: Sequence[str] | None = None) -> Store:
+    """Return the store as a command that signs sees it, or the store itself if there is no signing key.
+
+    The key defaults to SEVENLINK_SIGN_KEY, and the other trusted keys to SEVENLINK_TRUST.
+    """
+    if store.trust and store.trust.own_id:
+        return store
+    if sign_key is None and not os.environ.get("SEVENLINK_SIGN_KEY"):
+        if trust:
+            raise ConfigError("usage", "--trust says what a signature may rest on, so it needs --sign-key")
+        return store
+    from sevenlink.evidence.keys import private_key, public_keys, signing_key
+
+    own, others = private_key(signing_key(sign_key) or ""), public_keys(trust or _from_environment())
+    if store.trust:  # what the command was told to require, it also trusts
+        return SealedStore(store, Keyring(own, [*others, *store.trust.public], store.trust.signoff_keys))
+    return SealedStore(store, Keyring(own, others))
+
+
+def _from_environment() -> list[str]:
+    """Return the keys in SEVENLINK_TRUST, which holds either a list of paths or the PEM text of some keys."""
+    given, start = os.environ.get(VARIABLE, ""), "-----BEGIN "
+    if start in given:
+        return [start + text for text in given.split(start)[1:]]
+    return [path for path in given.split(os.pathsep) if path]
+
+
+def requiring(store: Store, public_keys: Sequence[str] | None) -> Store:
+    """Return the store as a command that was given --public-key sees it, or the store itself without such a key."""
+    if not public_keys:
+        return store
+    from sevenlink.evidence import keys
+
+    return SealedStore(store, Keyring(None, keys.public_keys(public_keys)))
+
+
+def is_trusted(store: Store, entry: register.Entry) -> bool:
+    """Return whether a trusted key signed this run. Without keys, every run is trusted."""
+    if store.trust is None:
+        return True
+    try:
+        open_bundle(store, entry)
+    except EvidenceError as error:
+        if error.reason == "store_unavailable":
+            raise
+        return False
+    return True
+
+
+def require_signed_name(store: Store, reference: str, suite: str | None) -> None:
+    """Raise Untrusted if `reference` is a baseline's name, and no trusted key signed its newest move."""
+    if store.trust is None:
+        return
+    from sevenlink.evidence.baselines import signature
+
+    log = baselines.log(store, reference, suite) or baselines.log(store, reference)
+    for logged in log[-1:]:
+        try:
+            store.trust.used.add(signature(store, logged, store.trust.public)["key_id"])
+        except EvidenceError as error:
+            if error.reason == "store_unavailable":
+                raise
+            advice = "Set it again with `baseline set --sign-key`, or name its signer with --trust"
+            message = f"no trusted key signed the move of the baseline {reference} to run {logged.run_id}. {advice}"
+            raise Untrusted(error.reason, message) from None
+
+
+def left_out(store: Store) -> list[str]:
+    """Return a warning if labels or validations were left out because no trusted key signed them."""
+    if not isinstance(store, SealedStore) or not store.left_out:
+        return []
+    return [
+        f"Left out, since no trusted key signed them: {count(len(store.left_out), 'file')} of labels and validations. "
+        "Import the labels and validate the judge with --sign-key, or name their signer with --trust."
+    ]
+
+
+def inputs_signed_by(store: Store) -> dict[str, Any]:
+    """Return the field of a signed run's statement that names the keys which signed its stored inputs."""
+    return {"inputs_signed_by": sorted(store.trust.used)} if store.trust else {}
