@@ -26,6 +26,10 @@ class EvidenceError(SevenlinkError):
     """Evidence is absent or damaged, or the store that holds it was lost."""
 
 
+class Untrusted(EvidenceError):
+    """A command that has keys needs something from the store that none of them signed."""
+
+
 class RunIncomplete(SevenlinkError):
     """The run is not COMPLETE, which says nothing about the system under test."""
 

@@ -1,6 +1,7 @@
 """The typed forms of `--json` for a run, a ranking and a sweep. Values are read from records, never computed."""
 
 import re
+from importlib import import_module
 from itertools import groupby, islice
 from typing import Any, Literal, Self
 
@@ -197,7 +198,9 @@ class Summary(_Part):
     system_version: str | None = None
     system_fingerprint: str | None = None
     commit: str | None = None  # of the git repository that holds the suite
-    dirty: bool | None = None  # its files differed from that commit
+    dirty: bool | None = None  # a tracked file differed from that commit, or an untracked one was read
+    version_is_commit: bool = False  # the version names that commit, as a hash or a tag
+    overrides: dict[str, str] = {}  # each key of --set, with a digest of its value
     confidence_level: float | None = None
     baseline: str | None = None
     parent: str | None = None  # the run whose scores this one decides on again
@@ -240,6 +243,11 @@ class Summary(_Part):
             raise RunIncomplete(self.reason or "incomplete", f"{self.title} is {self.status}. {shown.message}{steps}")
         if self.action == Action.BLOCK:
             raise GateBlocked("gate_blocked", f"{self.title} is blocked. {self.headline}{steps}")
+
+    def markdown(self) -> str:
+        """Return the Markdown that `--summary` writes, for a flow of one's own to post."""
+        # Imported by name, because the reports lie above this module and import it.
+        return str(import_module("sevenlink.report.text.markdown").markdown(self.as_printed()))
 
     def table(self, link: str) -> Any:
         """A record of the bundle as an Arrow table: cases, observe, measure, infer, diagnose, decide or recommend."""

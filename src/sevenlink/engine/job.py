@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypedDict
 
@@ -35,6 +35,8 @@ class Options:
     dask: str | None = None  # a scheduler's address, or `local`
     stop_early: bool | None = None  # in place of the suite's gate.stop_early
     variant: str | None = None  # the variant to run; `latest` and last-allowed refer to its history
+    trust: tuple[str, ...] = ()  # public keys whose signatures a signed run takes, besides its own
+    requested_by: str | None = None  # who or what asked for a deployed run
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,7 @@ class Provenance(TypedDict, total=False):
     """Where the job's inputs came from. It goes into the bundle's statement."""
 
     git: GitState | None
+    repository: str | None  # its address, without credentials
     seeds: dict[str, Any]  # those of the run that this job derives from
     source: dict[str, Any]  # the dataset, or the file whose results were imported
     baseline_source: dict[str, Any]  # the file whose results are the baseline
@@ -81,6 +84,8 @@ class About(TypedDict, total=False):
     no_content: bool
     commit: str | None
     dirty: bool
+    version_is_commit: bool
+    overrides: dict[str, str]
     baseline: str | None
     baseline_name: str | None
     oldest_reused: str | None
@@ -117,6 +122,9 @@ class Job:
     unsaved: Node | None = None  # the cases, which are cached only once the run has started and may write
     blocked_observations: str | None = None  # the digest of an observe record that must not pass against the baseline
     blocked_system: str | None = None  # likewise, a system's fingerprint: see runs/baselines.py
+
+    untracked: frozenset[str] = frozenset()  # the files that git neither tracked nor ignored at the start
+    named_files: Collection[str] = ()  # the suite's own files, and those that it names
 
     documents: Documents = field(default_factory=Documents)
     provenance: Provenance = field(default_factory=Provenance)

@@ -19,7 +19,9 @@ from sevenlink.engine.batch import Batch, CallContext, CallLimits
 from sevenlink.engine.caller import Executor
 from sevenlink.engine.state import RunState
 from sevenlink.errors import ConfigError, EvidenceError, SevenlinkError
+from sevenlink.store.keyring import Keyring
 from sevenlink.store.objects import Store, stamp, stamped
+from sevenlink.store.sealed import SealedStore
 from sevenlink.suite.models import Budget, Suite
 from sevenlink.usercode.code import Project
 from sevenlink.vocabulary import Status
@@ -37,6 +39,8 @@ class Shard:
         budget = Budget(**{name: amount / lanes for name, amount in left.items()})
         self.suite = suite.model_copy(update={"budget": budget})
         self.store, self.run_id = batch.context.store.location, batch.context.run_id
+        trust = batch.context.store.trust
+        self.keys = trust.lend() if trust else None  # so that a signed run takes only its own shards' answers
         self.link, self.name, self.scope = batch.link, batch.name, batch.stage.scope
         self.footprint = deepcopy(batch.footprint)  # the conditions on the run's own machine count for all shards
         self.jobs = f"{stamp()}-{self.run_id}.{lane}.jsonl"
@@ -72,7 +76,7 @@ class ShardExecutor(Executor):
             batch.call(todo[: max(PROBE, concurrency)], concurrency)  # an outage shows here, before any shard
             if not (batch.outage or batch.state.halt):
                 public = (number for number in todo if number not in batch.with_secrets)  # jobs go through the store
-                pause = f"{_JOBS}/{stamp()}-{batch.context.run_id}.pause"
+                pause = f"cache/pauses/{stamp()}-{batch.context.run_id}.pause"
                 try:
                     self._spread(batch, [number for number in public if not batch.rows.has(number)], concurrency, pause)
                     _share_pause(batch, pause)
@@ -167,6 +171,8 @@ def work(shard: Shard) -> int | SevenlinkError:
 def _call(shard: Shard) -> int:
     """Make a shard's calls, except those that an earlier attempt has stored. Return the number of retries."""
     store, state = Store(shard.store), RunState()
+    if shard.keys:
+        store = SealedStore(store, Keyring.borrowed(*shard.keys))
     context = CallContext(store, shard.run_id, shard.suite.name, CallLimits.of(shard.suite), state)
     if not store.exists:
         raise ConfigError("store_not_shared", f"it cannot see the store {store.url()}; use a bucket")

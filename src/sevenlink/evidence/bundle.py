@@ -10,7 +10,7 @@ from typing import Any
 
 from sevenlink import __version__
 from sevenlink.evidence.signing import Keys, envelope, signer
-from sevenlink.evidence.statement import statement
+from sevenlink.evidence.statement import statement, subjects_of
 from sevenlink.records.record import Record, Records
 from sevenlink.records.spec import Spec
 from sevenlink.store.bag import DECLARATION, ENVELOPE, MANIFEST, STATEMENT, TAG_MANIFEST, Bag
@@ -81,6 +81,12 @@ class Bundle(Bag):
     def signer(self, trusted: Keys) -> str | None:
         sealed = self.file(ENVELOPE).read() if ENVELOPE in self.digests else None
         return signer(self.file(STATEMENT).read(), sealed, trusted, self.folder.url(ENVELOPE))
+
+    def is_as_stated(self) -> bool:
+        """Return whether the manifest lists exactly the files that the statement does, with the same digests."""
+        return subjects_of(self.statement()) == {
+            name: value for name, value in self.digests.items() if name.startswith("data/")
+        }
 
     def all_cases(self) -> Record:
         """Return all cases of the dataset, including those that the run skipped because it stopped early."""

@@ -6,23 +6,18 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from sevenlink.core.secrets import remember
-from sevenlink.core.values import digest
 from sevenlink.errors import ConfigError
 from sevenlink.readers.files import decode
+from sevenlink.store.keyring import key_id
 
 VARIABLE = "SEVENLINK_SIGN_KEY"
 
 _PEM, _KEY_BYTES = "-----BEGIN ", 64 * 1024
-
-
-def key_id(key: Ed25519PublicKey) -> str:
-    """Return the id that securesystemslib gives this key, so that securesystemslib finds the signature unaided."""
-    return digest({"keytype": "ed25519", "scheme": "ed25519", "keyval": {"public": key.public_bytes_raw().hex()}})
 
 
 def generate(prefix: str) -> dict[str, str]:
@@ -114,11 +109,3 @@ def public_keys(sources: Sequence[str] | None) -> list[Ed25519PublicKey]:
             raise ConfigError("bad_key", f"{name} {problem}. Use the .pub file that `sevenlink keygen` writes.")
         keys.append(key)
     return keys
-
-
-def has_signed(key: Ed25519PublicKey, signature: bytes, message: bytes) -> bool:
-    try:
-        key.verify(signature, message)
-    except InvalidSignature:
-        return False
-    return True

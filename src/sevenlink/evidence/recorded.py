@@ -1,13 +1,17 @@
 """Opens the bundle of a run in the register, and checks that it is the bundle that the run wrote."""
 
+from datetime import datetime
 from typing import Any
 
-from sevenlink.errors import EvidenceError
+from sevenlink.errors import EvidenceError, Untrusted
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.evidence.redacted_copy import Withheld
 from sevenlink.store import register
 from sevenlink.store.bag import TAG_MANIFEST
-from sevenlink.store.objects import Store
+from sevenlink.store.objects import Store, slug, stamped
+from sevenlink.summary import Summary
+
+_RELEASE = {"status", "action", "system_version", "commit", "dirty", "overrides", "version_is_commit"}
 
 
 def bundle_at(store: Store, path: str, *, is_withheld: bool = False) -> Bundle:
@@ -22,7 +26,8 @@ def require_recorded(bundle: Bundle, record: dict[str, Any]) -> None:
 def open_bundle(store: Store, entry: register.Entry) -> Bundle:
     """Open a finished run's bundle, or its redacted copy if the content was removed.
 
-    Raises if the bundle has expired, or is not the one that the run recorded.
+    Raises if the bundle has expired, or is not the one that the run recorded. A store with keys raises Untrusted
+    unless one of them signed that very run.
     """
     record = register.read(store, entry)
     if record.get("removed") == "expired":
@@ -31,4 +36,32 @@ def open_bundle(store: Store, entry: register.Entry) -> Bundle:
         )
     bundle = bundle_at(store, entry.bundle, is_withheld="removed" in record)
     require_recorded(bundle, record)
+    if store.trust:
+        store.trust.used.add(_signer(store, entry, record, bundle))
     return bundle
+
+
+def _signer(store: Store, entry: register.Entry, record: dict[str, Any], bundle: Bundle) -> str:
+    """Return the id of the trusted key that signed a run.
+
+    The register is not signed, so all that it says of the run must be what the signed bundle says. Otherwise a copy of
+    an old run could pass for a new one, or for another release.
+    """
+    assert store.trust
+    try:
+        key_id = bundle.signer(store.trust.public)
+    except EvidenceError as error:
+        if error.reason not in ("unsigned", "bad_signature"):
+            raise
+        advice = "Run it again with a key, or trust its signer's public key"
+        raise Untrusted(error.reason, f"no trusted key signed run {entry.id}. {advice}") from None
+    if not bundle.is_as_stated():
+        raise Untrusted("bad_signature", f"the files of run {entry.id} are not those that were signed")
+    summary, recorded = bundle.summary().model_dump(), Summary.model_validate(record["summary"]).model_dump()
+    named = (summary["run_id"], summary["kind"], slug(summary["suite"]), slug(summary["variant"] or ""))
+    drift_s = datetime.fromisoformat(summary["started_at"]).timestamp() - stamped(entry.stamp)
+    fields = _RELEASE if "removed" in record else summary.keys() - {"bundle"}
+    is_same = all(summary[name] == recorded[name] for name in fields)
+    if not is_same or named != (entry.id, entry.kind, entry.suite, entry.variant) or abs(drift_s) > 0.002:
+        raise Untrusted("bad_signature", f"the register's record of run {entry.id} is not what was signed")
+    return str(key_id)

@@ -20,7 +20,7 @@ from sevenlink.errors import ConfigError
 from sevenlink.evidence.bundle import Bundle, document_digests, tag_files, to_json
 from sevenlink.evidence.redaction import redacted_tables
 from sevenlink.evidence.signing import Keys, envelope, signer
-from sevenlink.evidence.statement import REDACTED_TYPE, statement, wording
+from sevenlink.evidence.statement import REDACTED_TYPE, statement, subjects_of, wording
 from sevenlink.records.facts import CaseAttribute
 from sevenlink.records.record import Record, Records
 from sevenlink.records.spec import Spec
@@ -192,6 +192,10 @@ class Withheld(Bundle):
     def signer(self, trusted: Keys) -> str | None:
         sealed = self.file(REDACTED_ENVELOPE).read() if REDACTED_ENVELOPE in self.digests else None
         return signer(self.file(REDACTED_STATEMENT).read(), sealed, trusted, self.folder.url(REDACTED_ENVELOPE))
+
+    def is_as_stated(self) -> bool:
+        stated = subjects_of(self._json(REDACTED_STATEMENT))
+        return all(stated.get(name) == self.digests[path] for name, path in redacted_paths(self).items())
 
     def summary(self) -> Summary:
         return self.parsed(REDACTED_SUMMARY, Summary).model_copy(update={"bundle": self.folder.url()})

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal
 
 from sevenlink.core.values import clip
 from sevenlink.errors import EvidenceError
+from sevenlink.store.keyring import has_signed, key_id
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
@@ -23,7 +24,7 @@ def _message(payload: bytes) -> bytes:
 
 def envelope(payload: bytes, source: str) -> bytes:
     """Sign `payload` with the private key in `source` (PEM text or a path), and return the DSSE envelope."""
-    from sevenlink.evidence.keys import key_id, private_key
+    from sevenlink.evidence.keys import private_key
 
     key = private_key(source)
     signature = {"keyid": key_id(key.public_key()), "sig": b64encode(key.sign(_message(payload))).decode()}
@@ -56,8 +57,6 @@ def signer(payload: bytes, sealed: bytes | None, trusted: Keys, where: str) -> s
         raise EvidenceError("bad_signature", f"{where}: what was signed is not the statement beside it")
     if not trusted:
         return claimed
-    from sevenlink.evidence.keys import has_signed, key_id
-
     for key in trusted:
         if any(has_signed(key, signature, _message(payload)) for signature in signatures):
             return key_id(key)

@@ -8,14 +8,14 @@ from pydantic import BaseModel, ValidationError
 
 from sevenlink.core.secrets import redact
 from sevenlink.core.values import count, storable, timestamp
-from sevenlink.errors import ConfigError, EvidenceError, SevenlinkError
+from sevenlink.errors import ConfigError, EvidenceError, SevenlinkError, Untrusted
 from sevenlink.evidence.bundle import Bundle, to_json
 from sevenlink.evidence.signing import Keys, envelope, signer, standing
 from sevenlink.evidence.statement import statement
 from sevenlink.store import register
 from sevenlink.store.bag import TAG_MANIFEST
 from sevenlink.store.nodes import checksum
-from sevenlink.store.objects import Store, stamp
+from sevenlink.store.objects import Folder, Store, stamp
 from sevenlink.summary import Summary
 from sevenlink.vocabulary import Action, State, Status
 
@@ -62,7 +62,7 @@ def append(store: Store, summary: Summary, bundle_sha256: str, given: dict[str, 
 
 
 def read(
-    store: Store, summary: Summary, bundle_sha256: str, trusted: Keys = ()
+    store: Folder, summary: Summary, bundle_sha256: str, trusted: Keys = ()
 ) -> tuple[list[dict[str, Any]], list[str]]:
     """Return a run's valid sign-offs, oldest first, and a note on each sign-off that no `trusted` key signed.
 
@@ -87,7 +87,7 @@ def read(
         try:
             key_id = signer(content, sealed, trusted, where)
         except EvidenceError as error:
-            refused.append(EvidenceError(error.reason, f"The sign-off by {given.by} does not count. {error}"))
+            refused.append(Untrusted(error.reason, f"The sign-off by {given.by} does not count. {error}"))
             continue
         proof = {"bundle_sha256": bundle_sha256, "signature": standing(key_id, trusted), "key_id": key_id}
         before = {"exit_code_before": summary.exit_code}
@@ -97,14 +97,19 @@ def read(
     return found, [error.message for error in refused]
 
 
-def signed_off(store: Store, summary: Summary, bundle: Bundle) -> Summary:
+def signed_off(store: Store, summary: Summary, bundle: Bundle, keys: Keys = ()) -> Summary:
     """Return the summary with the run's sign-offs, which turn its action into ALLOW.
 
-    The rules' decisions do not change.
+    The rules' decisions do not change. With `keys`, or in a store that has keys, only the sign-offs that one of them
+    signed count.
     """
     if summary.status != Status.COMPLETE:
         return summary
-    signoffs, _ = read(store, summary, bundle.sha256)
+    try:
+        signoffs, notes = read(store, summary, bundle.sha256, keys or (store.trust.signoff_keys if store.trust else ()))
+    except Untrusted as error:
+        signoffs, notes = [], [error.message]
+    summary = summary.model_copy(update={"warnings": [*summary.warnings, *notes]})
     if not signoffs:
         return summary
     update: dict[str, Any] = {"signoffs": signoffs}

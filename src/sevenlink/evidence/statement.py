@@ -30,6 +30,11 @@ def statement(digests: dict[str, str], facts: dict[str, Any], kind: str = PREDIC
     return {"_type": STATEMENT_TYPE, "subject": subject, "predicateType": kind, "predicate": facts}
 
 
+def subjects_of(stated: dict[str, Any]) -> dict[str, str]:
+    """Return the SHA-256 of each of a statement's subjects, by name."""
+    return {each["name"]: each["digest"]["sha256"] for each in stated["subject"]}
+
+
 def predicate(
     summary: Summary, nodes: list[dict[str, Any]], seed: int | None, origin: dict[str, Any]
 ) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from typing import IO, Any
 from sevenlink.core.limits import MB
 from sevenlink.core.secrets import public_url, redact
 from sevenlink.errors import ConfigError, EvidenceError, SevenlinkError
+from sevenlink.store.keyring import Keyring
 
 FORMAT = 3  # earlier formats are read as they are, and marked as this one by the first write
 _UNFINISHED = ".unfinished-"
@@ -122,7 +123,8 @@ class Folder:
         """Return the sorted names directly inside a folder, or an empty list if the folder is absent."""
         with suppress(FileNotFoundError), self._at(path) as full:
             if self.is_local:
-                return sorted(name for name in os.listdir(full) if _UNFINISHED not in name)
+                is_stray = os.path.basename(full).startswith(".") and os.path.isfile(full)  # such as .DS_Store
+                return [] if is_stray else sorted(name for name in os.listdir(full) if _UNFINISHED not in name)
             # Not `ls`: when the folder is absent, s3fs goes on to list all of its parent.
             return sorted({name[len(full) + 1 :].partition("/")[0] for name in self.fs.find(full)} - {""})
         return []
@@ -173,6 +175,8 @@ class Store(Folder):
 
     Opening it checks its format, and writes nothing.
     """
+
+    trust: Keyring | None = None  # only a `SealedStore` has keys
 
     def __init__(self, url: str | os.PathLike[str] | None = None) -> None:
         super().__init__(store_url(url))
