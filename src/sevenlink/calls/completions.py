@@ -1,32 +1,24 @@
-"""Parse a model's reply in the OpenAI or the Anthropic format.
+"""Turns a model's reply into a completion for a chat system or a judge, or into an error.
 
 A reply is scored only if its finish reason is known to mean that it is complete.
 """
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from pydantic_core import from_json
 
 from sevenlink.calls.stage import CallError
-from sevenlink.core.values import as_text, clip
+from sevenlink.core.transcript import Message, tool_calls
+from sevenlink.core.values import as_text, clip, lookup
+from sevenlink.readers.bodies import read_body
+from sevenlink.readers.endings import Tokens as Tokens
+from sevenlink.readers.endings import meaning_of, tokens_of
 
 Json = dict[str, Any]
-Tokens = tuple[int | None, int | None]
 
-# Gateways pass on the words of the provider behind them, so one list serves both protocols.
-# tests/unit/test_provider_replies.py has the source of each.
-_ENDINGS = {
-    "whole": "stop tool_calls function_call end_turn stop_sequence tool_use eos eos_token complete",
-    "truncated": "length max_tokens model_length model_context_window_exceeded repetition",
-    "filtered": "content_filter content_filtered refusal safety recitation blocklist prohibited_content spii "
-    "sensitive guardrail_intervened",
-    "interrupted": "error abort aborted insufficient_system_resource pause_turn compaction network_error "
-    "malformed_function_call",
-}
-_MEANING = {word: meaning for meaning, words in _ENDINGS.items() for word in words.split()}
 _FENCE = re.compile(r"\A```(json)?|```\Z", re.IGNORECASE)
 
 
@@ -39,6 +31,7 @@ class Completion(NamedTuple):
     refused: bool  # by the model, in words; a filter's refusal is an error
     tokens: Tokens
     reasoning: str | None = None  # what the provider sent in a field of its own
+    messages: Sequence[Message] = ()  # with the calls that the provider ran itself
 
     def fault(self) -> CallError:
         """Return the error that explains why this reply is not complete text: it is cut off, refused or empty."""
@@ -51,17 +44,12 @@ class Completion(NamedTuple):
         return CallError(kind, message, tokens=self.tokens)
 
 
-def _word(ending: Any) -> str:
-    """Return a finish reason in lower case, without the detail that Gemini adds after a colon."""
-    return as_text(ending).partition(":")[0].strip().lower()
-
-
 def is_truncated(ending: Any, tokens: Tokens, accepted: Collection[str | None] = ()) -> bool:
     """Return whether the finish reason `ending` says that the token limit cut the reply off.
 
     A CallError is raised if the reply was filtered or interrupted, or if the reason is unknown and not in `accepted`.
     """
-    meaning, shown = _MEANING.get(_word(ending)), clip(as_text(ending), 60)
+    meaning, shown = meaning_of(ending), clip(as_text(ending), 60)
     if meaning == "filtered":
         raise CallError("refused", f"the provider's content filter refused or cut the reply ({shown})", tokens=tokens)
     if meaning == "interrupted":
@@ -75,27 +63,7 @@ def is_truncated(ending: Any, tokens: Tokens, accepted: Collection[str | None] =
     return meaning == "truncated"
 
 
-def _count(usage: Any, *names: str) -> int | None:
-    found = [usage.get(name) for name in names] if isinstance(usage, dict) else []
-    counts = [int(each) for each in found if isinstance(each, int | float) and 0 <= each < 2**53]
-    return sum(counts) if counts else None
-
-
-def openai_tokens(usage: Any) -> Tokens:
-    """Return the input and output token counts of an OpenAI-style `usage` object, with reasoning counted as output.
-
-    OpenAI includes reasoning in `completion_tokens`. Gemini and xAI count it separately, and bill it as output.
-    """
-    read, written, total = (_count(usage, f"{name}_tokens") for name in ("prompt", "completion", "total"))
-    if read is not None and total is not None and total - read > (written or 0):
-        return read, total - read
-    reasoning = _count(usage.get("completion_tokens_details"), "reasoning_tokens") if written is not None else None
-    return read, (written or 0) + reasoning if reasoning and reasoning > (written or 0) else written
-
-
-def anthropic_tokens(usage: Any) -> Tokens:
-    read = _count(usage, "input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
-    return read, _count(usage, "output_tokens")
+openai_tokens = anthropic_tokens = tokens_of
 
 
 def block_text(blocks: list[Json], kind: str = "text") -> str | None:
@@ -107,48 +75,39 @@ def block_text(blocks: list[Json], kind: str = "text") -> str | None:
     return "".join(each if isinstance(each, str) else block_text(each) or "" for each in found) if found else None
 
 
-def _tool_call(call: Json) -> Json:
-    if call.get("type") == "custom":  # its input is free text
-        return {"name": call["custom"]["name"], "arguments": call["custom"]["input"]}
-    return {"name": call["function"]["name"], "arguments": json_or_text(call["function"].get("arguments", {}))}
+def _completion(body: Json, form: str, accepted: Collection[str | None]) -> Completion:
+    try:
+        reply = read_body(body, form)
+    except ValueError as error:
+        raise LookupError(error) from None
+    calls = [call for each in reply.messages for call in each.get("tool_calls", ())]
+    return Completion(
+        text=reply.text,
+        # The provider has run the calls that have a result, so they are no part of the output.
+        tool_calls=[
+            {"name": call["name"], "arguments": json_or_text(call["arguments"])}
+            for call, paired in zip(calls, tool_calls(reply.messages))
+            if not (paired.result or paired.hosted)
+        ],
+        truncated=is_truncated(reply.stated_ending, reply.tokens, accepted),
+        refused=_is_refusal(lookup(body, "choices.0.message")),
+        tokens=reply.tokens,
+        reasoning="".join(each.get("reasoning", "") for each in reply.messages) or None,
+        messages=reply.messages,
+    )
+
+
+def _is_refusal(said: Any) -> bool:
+    holders = [said, *said["content"]] if isinstance(lookup(said, "content"), list) else [said]
+    return any(isinstance(each, dict) and each.get("refusal") for each in holders)
 
 
 def openai_completion(reply: Json, accepted: Collection[str | None] = ()) -> Completion:
-    choice, tokens = reply["choices"][0], openai_tokens(reply.get("usage"))
-    ending = choice.get("finish_reason", "stop")  # some servers never state one; null says that it is not finished
-    truncated = is_truncated(ending, tokens, accepted)
-    native = choice.get("native_finish_reason")
-    if _word(native) in _MEANING:  # OpenRouter may report any of these reasons as `stop`
-        truncated |= is_truncated(native, tokens)
-    message = choice["message"]
-    text, refusal = message.get("content"), message.get("refusal")
-    reasoning = message.get("reasoning_content") or message.get("reasoning")
-    if not isinstance(text, str | None):
-        refusal, reasoning = refusal or block_text(text, "refusal"), reasoning or block_text(text, "thinking")
-        text = block_text(text)
-    calls = message.get("tool_calls") or [{"function": each} for each in [message.get("function_call")] if each]
-    return Completion(
-        text=as_text(refusal) if refusal else text,
-        tool_calls=[_tool_call(call) for call in calls],
-        truncated=truncated,
-        refused=bool(refusal),
-        tokens=tokens,
-        reasoning=as_text(reasoning) if reasoning else None,
-    )
+    return _completion(reply, "openai_chat", accepted)
 
 
 def anthropic_completion(reply: Json, accepted: Collection[str | None] = ()) -> Completion:
-    blocks, tokens = reply["content"] or [], anthropic_tokens(reply.get("usage"))
-    return Completion(
-        text=block_text(blocks),
-        tool_calls=[
-            {"name": block["name"], "arguments": block["input"]} for block in blocks if block["type"] == "tool_use"
-        ],
-        truncated=is_truncated(reply.get("stop_reason", "end_turn"), tokens, accepted),
-        refused=False,
-        tokens=tokens,
-        reasoning=block_text(blocks, "thinking") or None,
-    )
+    return _completion(reply, "anthropic", accepted)
 
 
 def json_or_text(text: Any) -> Any:

@@ -1,129 +1,108 @@
-"""Parse a reply made of server-sent events, and check that the stream is complete.
+"""Checks that a service's reply, made of server-sent events, is complete."""
 
-The format is defined in the HTML standard, under "Interpreting an event stream".
-"""
-
-import re
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Collection, Iterator
+from typing import TYPE_CHECKING, Any
 
 from sevenlink.calls.completions import is_truncated
 from sevenlink.calls.provider_errors import error_within
 from sevenlink.calls.stage import CallError
-from sevenlink.core import limits
-from sevenlink.core.values import ABSENT, as_text, lookup
-from sevenlink.readers.messages import json_within
+from sevenlink.core.values import as_text, lookup
+from sevenlink.readers.bodies import ModelReply
+from sevenlink.readers.endings import Tokens
+from sevenlink.readers.events import Event, TooManyEventsError, parse_events
+from sevenlink.readers.streams import read_stream
 
 if TYPE_CHECKING:
     from sevenlink.calls.http import Reply
 
 AT_CLOSE = "close"
 
-_LINE = re.compile(r"([^\r\n]*)(?:\r\n|\r|\n)")
 _ENDS = {"[done]", "done", "end", "finish", "complete", "message_stop", "message_end", "response.completed"}
-_ENDS |= {"run_finished"}
-_ERRORS = {"error", "response.failed", "response.incomplete", "run_error"}
-_ENDING_PATHS = ("choices.0.finish_reason", "delta.stop_reason", "candidates.0.finishReason")
+_ENDS |= {"run_finished", "response.incomplete"}
+_ERRORS = {"error", "response.failed", "run_error", "abort"}
+_ENDING_PATHS = ("choices.0.finish_reason", "delta.stop_reason", "candidates.0.finishReason", "finishReason")
 
 
-class Event(NamedTuple):
-    """One server-sent event."""
-
-    name: str
-    data: str
-    value: Any  # the data as JSON, or the same text where it is not JSON
-
-    @property
-    def kinds(self) -> set[str]:
-        """Return the event's type names in lower case: its name, and the `type` and `event` fields of its data."""
-        stated = [self.value.get(key) for key in ("type", "event")] if isinstance(self.value, dict) else []
-        return {each.lower() for each in (self.name, *stated) if each and isinstance(each, str)}
-
-    def is_marker(self, end: str | None) -> bool:
-        return self.data.strip() in ("[DONE]", end)
-
-    def ends(self, end: str | None) -> bool:
-        """Return whether this event ends the stream. `end` is the end marker that the suite declares, if any."""
-        if end not in (None, AT_CLOSE):
-            return self.data.strip() == end or str(end).lower() in self.kinds
-        return (
-            self.is_marker(None) or bool(self.kinds & _ENDS) or lookup(self.value, "done") is True or bool(self.ending)
-        )
-
-    @property
-    def ending(self) -> Any:
-        """Return the model's finish reason if this event holds one in a provider's format, and otherwise None."""
-        found = (lookup(self.value, path) for path in _ENDING_PATHS)
-        return next((each for each in found if each and each is not ABSENT), None)
-
-    @property
-    def is_a_providers(self) -> bool:
-        """Return whether the event has a model provider's format. Such streams always send an end marker."""
-        prefixes = ("response.", "message_start", "content_block_")
-        has_choices = isinstance(self.value, dict) and bool({"choices", "candidates"} & set(self.value))
-        return has_choices or any(kind.startswith(prefixes) for kind in self.kinds)
+def is_end(event: Event, end: str | None) -> bool:
+    """Return whether an event ends the stream. `end` is the end marker that the suite declares, if any."""
+    if end not in (None, AT_CLOSE):
+        return event.data.strip() == end or str(end).lower() in event.kinds
+    is_done = event.data.strip() == "[DONE]" or lookup(event.value, "done") is True
+    return is_done or bool(event.kinds & _ENDS) or _ending(event) is not None
 
 
-def parse_events(text: str) -> Iterator[Event]:
-    """Yield the events in the text of a stream.
+def _ending(event: Event) -> Any:
+    """Return the model's finish reason if the event holds one in a provider's form, and otherwise None."""
+    if "eason" not in event.data:
+        return None
+    return next((each for path in _ENDING_PATHS if (each := lookup(event.value, path)) and isinstance(each, str)), None)
 
-    A last event without a closing blank line is accepted only if it marks the end of the stream, which shows that
-    nothing was lost. Otherwise a CallError is raised.
+
+def whole_stream(
+    reply: "Reply", text_path: str | None, end: str | None, accepted: Collection[str], address: str
+) -> tuple[list[Event], ModelReply | None]:
+    """Return a reply's events without the end marker, and the model's reply that they make up if their form is known.
+
+    A CallError is raised if the stream reports an error, is empty, or does not end whole.
     """
-    name, data, number, whole = "", list[str](), 0, max(text.rfind("\n"), text.rfind("\r")) + 1
-    for found in _LINE.finditer(text, 0, whole):
-        if line := found[1]:
-            field, _, value = line.partition(":")
-            if field == "data":
-                data.append(value.removeprefix(" "))
-            elif field == "event":
-                name = value.removeprefix(" ")
-            continue
-        if data or name:
-            number += 1
-            if number > limits.STREAM_EVENTS:
-                raise CallError("reply_too_large", f"the stream is over the limit of {limits.STREAM_EVENTS:,} events")
-            joined = "\n".join(data)
-            yield Event(name, joined, json_within(joined))
-        name, data = "", []
-    rest = text[whole:].strip()
-    if rest.startswith("data:"):
-        data, rest = [*data, rest.removeprefix("data:").removeprefix(" ")], ""
-    if data or name or rest:
-        joined = "\n".join(data)
-        last = Event(name, joined, json_within(joined))
-        if not last.ends(None):
-            raise _broken("in the middle of an event")
-        yield last
-
-
-def whole_stream(reply: "Reply", text_path: str | None, end: str | None, address: str) -> Iterator[Event]:
-    """Yield a reply's events, without the end marker.
-
-    A CallError is raised if the stream reports an error, is empty, or breaks off before its end.
-    """
-    has_ended, has_events = False, False
-    is_framed = "content-length" in reply.headers or "chunked" in reply.headers.get("transfer-encoding", "").lower()
-    needs_end = end != AT_CLOSE and (end is not None or not is_framed)
-    for event in parse_events(reply.text):
-        if error := error_within(reply, event.value, address, (None, None)):
-            raise error
-        if event.kinds & _ERRORS:
-            said = reply._replace(text=event.data).excerpt()
-            raise CallError("interrupted", f"the stream reports an error: {said}", retryable=True)
-        if (ending := event.ending) and is_truncated(ending, (None, None), [ending]):
-            raise CallError("truncated", f"the stream was cut off by the token limit ({as_text(ending)[:40]})")
-        piece = lookup(event.value, text_path)
-        goes_on = isinstance(piece, str) and piece != ""  # then an earlier end event closed only one step
-        has_events, has_ended = True, event.ends(end) or (has_ended and not goes_on)
-        needs_end = needs_end or event.is_a_providers
-        if not event.is_marker(end):
-            yield event
-    if not has_events:
+    events = list(_without_errors(reply, address))
+    if not events:
         raise CallError("bad_reply", f"the reply has no server-sent event: {reply.excerpt()}", retryable=not reply.text)
-    if needs_end and not has_ended:
+    try:
+        known = read_stream([event.value for event in events])
+    except ValueError as error:
+        raise CallError("bad_reply", f"the stream cannot be read: {error}") from None
+    is_framed = "content-length" in reply.headers or "chunked" in reply.headers.get("transfer-encoding", "").lower()
+    has_ended = _has_ended(events, text_path, end)
+    if known is None:
+        for ending in filter(None, map(_ending, events)):
+            _check_ending(ending, (None, None), [ending])
+        is_whole = has_ended or (end is None and is_framed and not any(map(_is_a_completion, events)))
+    elif known.stated_ending is None:
+        is_whole = known.ending == "complete" or (has_ended and (end is not None or events[-1].data == "[DONE]"))
+    else:
+        _check_ending(known.stated_ending, known.tokens, accepted)
+        is_whole = has_ended if end else is_framed or known.form != "adk" or has_ended
+    if not is_whole and end != AT_CLOSE:
         advice = "If this service marks the end in its own way, name that in `stream.end`; if it never does, `close`"
         raise _broken(f"before the event that ends it. {advice}")
+    return [event for event in events if event.data.strip() not in ("[DONE]", end)], known
+
+
+def _without_errors(reply: "Reply", address: str) -> Iterator[Event]:
+    try:
+        for event in parse_events(reply.text):
+            if not (event.is_closed or is_end(event, None)):
+                raise _broken("in the middle of an event")
+            if "error" in event.data and (error := error_within(reply, event.value, address, (None, None))):
+                raise error
+            if event.kinds & _ERRORS:
+                said = reply._replace(text=event.data).excerpt()
+                raise CallError("interrupted", f"the stream reports an error: {said}", retryable=True)
+            yield event
+    except TooManyEventsError as error:
+        raise CallError("reply_too_large", str(error)) from None
+
+
+def _has_ended(events: list[Event], text_path: str | None, end: str | None) -> bool:
+    """Return whether an end event comes after the last piece of text. An earlier one closed only one step."""
+    for event in reversed(events):
+        if is_end(event, end):
+            return True
+        if isinstance(piece := lookup(event.value, text_path), str) and piece:
+            break
+    return False
+
+
+def _is_a_completion(event: Event) -> bool:
+    """Return whether an event is one of OpenAI's older completions, which always send an end marker."""
+    return isinstance(event.value, dict) and "choices" in event.value
+
+
+def _check_ending(ending: Any, tokens: Tokens, accepted: Collection[str]) -> None:
+    if is_truncated(ending, tokens, accepted):
+        message = f"the stream was cut off by the token limit ({as_text(ending)[:40]})"
+        raise CallError("truncated", message, tokens=tokens)
 
 
 def _broken(where: str) -> CallError:

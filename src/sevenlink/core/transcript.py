@@ -1,15 +1,16 @@
 """The standard form of a transcript, queries on it, and the `Result` in which a callable returns one.
 
 A transcript is a list of messages. Each has a `role` (system, user, assistant or tool) and a `content`, which is text.
-An assistant's message may also have `reasoning` and `tool_calls`, a list of {"id", "name", "arguments"}. A tool's
-message may also have `tool_call_id`, `name` and `error` (true).
+An assistant's message may also have `reasoning` and `tool_calls`, a list of {"id", "name", "arguments"}, with
+`hosted` (true) for a provider's own tool. A tool's message may also have `tool_call_id`, `name` and `error` (true).
+A system message with `unfit` says why a tool call may be hidden. The first message may list `offered_tools`.
 
 The optional keys are present only when they have a value. readers/messages.py converts other forms to this one.
 """
 
 import re
 from collections import defaultdict, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
 
@@ -17,6 +18,9 @@ from sevenlink.core.values import as_text
 
 Message = dict[str, Any]
 Transcript = list[Message]
+
+OFFERED = "offered_tools"
+MAY_HIDE_CALLS, UNREADABLE = "may_hide_calls", "unreadable"  # with the second, a whole message is lost
 
 _SAYS_ERROR = re.compile(r'\s*(\w*error:|\{\s*"error"\s*:\s*(?!\s|null|false|""))', re.IGNORECASE)
 # Open models (Hermes and Qwen, Llama, Mistral) leave these marks when the server does not parse their tool calls.
@@ -30,6 +34,7 @@ class ToolCall(NamedTuple):
     name: str
     arguments: Any
     result: Message | None = None
+    hosted: bool = False
 
     @property
     def failed(self) -> bool:
@@ -54,7 +59,7 @@ def tool_calls(transcript: Transcript) -> list[ToolCall]:
     for message in transcript:
         for call in message.get("tool_calls", ()):
             waiting[call.get("id")].append(len(calls))
-            calls.append(ToolCall(len(calls) + 1, call["name"], call["arguments"]))
+            calls.append(ToolCall(len(calls) + 1, call["name"], call["arguments"], None, "hosted" in call))
         open_calls = waiting[message.get("tool_call_id")] if message["role"] == "tool" else None
         if open_calls:
             index = open_calls.popleft()
@@ -62,11 +67,30 @@ def tool_calls(transcript: Transcript) -> list[ToolCall]:
     return calls
 
 
+def unfit(reason: str, kind: str = MAY_HIDE_CALLS) -> Message:
+    """Return the message that marks a transcript as unfit for tool evaluators."""
+    return {"role": "system", "content": f"Tool calls may be missing: {reason}", "unfit": kind}
+
+
+def why_unfit(transcript: Transcript) -> str | None:
+    """Return the reason in the transcript's first mark of unfitness, or None if it has no such mark."""
+    return next((each["content"] for each in transcript if "unfit" in each), None)
+
+
+def with_offered(transcript: Transcript, names: Iterable[str]) -> Transcript:
+    """Return the transcript with the names of the tools that the agent was offered, if there are any."""
+    offered = sorted(set(names))
+    return [transcript[0] | {OFFERED: offered}, *transcript[1:]] if transcript and offered else transcript
+
+
 def shows_every_call(transcript: Transcript) -> bool:
     """Return whether the transcript can be trusted to list all tool calls.
 
-    It cannot if it holds only the request, a result without its call, or a call that was left as text in a reply.
+    It cannot if it is marked as unfit, or holds only the request, a result without its call, or a call that was left as
+    text in a reply.
     """
+    if why_unfit(transcript) is not None:
+        return False
     calls = [call for message in transcript for call in message.get("tool_calls", ())]
     ids, names = {call.get("id") for call in calls}, {call["name"] for call in calls}
 

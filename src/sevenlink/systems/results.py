@@ -6,7 +6,7 @@ from typing import Any
 
 from sevenlink.calls.stage import Answer, CallError, Details, output
 from sevenlink.core import limits
-from sevenlink.core.transcript import Result, Transcript, last_reply, shows_every_call, turns
+from sevenlink.core.transcript import OFFERED, UNREADABLE, Result, Transcript, last_reply, shows_every_call, turns
 from sevenlink.core.values import clip, dumps, loads
 from sevenlink.readers.files import too_deep
 from sevenlink.readers.messages import read_messages
@@ -22,6 +22,10 @@ def answer_of(returned: Any, latency_ms: Any = None, *, is_turn: bool = False) -
     if not isinstance(returned, Result):
         return Answer(output(returned))
     transcript = transcript_of(returned.messages)
+    if returned.output is None and transcript and transcript[-1].get("unfit") == UNREADABLE:
+        raise CallError("bad_transcript", f"the last reply is not known. {transcript[-1]['content']}")
+    if is_turn and transcript:
+        transcript[0].pop(OFFERED, None)  # a turn's messages are compared with those of earlier turns
     value = last_reply(transcript) if returned.output is None else returned.output
     details = details_of(transcript)._replace(latency_ms=amount("latency_ms", latency_ms))
     if is_turn and returned.messages is not None and not transcript:
@@ -72,7 +76,8 @@ def details_of(transcript: Transcript) -> Details:
     if too_deep(transcript, text):
         raise CallError("bad_transcript", f"the transcript nests more than {limits.NESTING_DEPTH} levels deep")
     calls = sum(len(each.get("tool_calls", ())) for each in transcript)
-    return Details(text, calls if shows_every_call(transcript) else None, turns(transcript))
+    lacks_messages = any(each.get("unfit") == UNREADABLE for each in transcript)
+    return Details(text, calls if shows_every_call(transcript) else None, None if lacks_messages else turns(transcript))
 
 
 def _within_size(text: str) -> str:

@@ -2,27 +2,50 @@
 
 from typing import TYPE_CHECKING, Any
 
-from sevenlink.calls.event_stream import whole_stream
+from pydantic import JsonValue
+
+from sevenlink.calls.event_stream import is_end, whole_stream
 from sevenlink.calls.stage import CallError
 from sevenlink.core.model import Model
-from sevenlink.core.transcript import Result
+from sevenlink.core.transcript import Result, Transcript, tool_calls, unfit
 from sevenlink.core.values import ABSENT, lookup
-from sevenlink.readers.messages import json_within
+from sevenlink.readers.events import Event, join_text
+from sevenlink.readers.parts import json_within
+from sevenlink.systems.results import transcript_of
 
 if TYPE_CHECKING:
     from sevenlink.calls.http import Reply
 
 _USAGE = ("input_tokens", "output_tokens", "cost")
+# In a stream of a known form these paths mean the answer, though reasoning or arguments may stand there too.
+_USUAL_TEXT_PATHS = ["delta", "textDelta", "delta.text", "choices.0.delta.content", "choices[0].delta.content"]
+_USUAL_TEXT_PATHS += ("content.parts.0.text", "content.parts[0].text", "candidates.0.content.parts.0.text")
+_USUAL_TEXT_PATHS += ("candidates[0].content.parts[0].text",)
 
 
 class Stream(Model):
-    """The reply is server-sent events."""
+    """The reply is server-sent events. Those of OpenAI, Anthropic, Gemini, the AI SDK and ADK need no setting."""
 
     text_path: str | None = None
-    """Where an event's JSON has its piece of the output, such as choices.0.delta.content. Without it, the events
+    """Where an event's JSON has its piece of the output, in a stream of another form. Without it, the events
     must be text."""
+    where: dict[str, JsonValue] = {}  # noqa: RUF012
+    """Only events with this value, or one of a list, at each path hold the output, as in `{type: token}`. `event` is
+    also the event's name."""
     end: str | None = None
     """The name, `type` or data of the last event, if it is none of the usual ones; or `close` if there is none."""
+    accept_endings: tuple[str, ...] = ()
+    """Further finish reasons with which this service ends a whole reply."""
+
+    def picks(self, event: Event) -> bool:
+        """Return whether an event matches `where`."""
+        for path, wanted in self.where.items():
+            found = lookup(event.value, path)
+            if found is ABSENT:
+                found = (event.name or "message") if path == "event" else None
+            if found not in (wanted if isinstance(wanted, list) else [wanted]):
+                return False
+        return True
 
 
 class ReplyPaths(Model):
@@ -31,7 +54,7 @@ class ReplyPaths(Model):
     output_path: str | None = None
     """Where the output is in the JSON reply. Without it, the whole reply, or the last reply in the messages."""
     messages_path: str | None = None
-    """Where the transcript is, in the form of OpenAI (chat or responses) or of Anthropic."""
+    """Where the transcript is, in the form of any provider."""
     input_tokens_path: str | None = None
     """Where the reply has the number of input tokens."""
     output_tokens_path: str | None = None
@@ -45,17 +68,23 @@ class ReplyPaths(Model):
         path: str | None = getattr(self, f"{name}_path")
         return path
 
+    def can_report(self, name: str) -> bool:
+        """Return whether a reply may give the messages or an amount: at a path, or in a stream of a known form."""
+        if self.path_of(name) or self.stream is None or name == "cost":
+            return bool(self.path_of(name))
+        return name != "messages" or not (self.stream.text_path or self.stream.where)
+
     def _reported(self, value: Any) -> dict[str, Any]:
         found = {name: lookup(value, path) for name in ("messages", *_USAGE) if (path := self.path_of(name))}
         return {name: each for name, each in found.items() if each is not ABSENT and each is not None}
 
     def read(self, reply: "Reply", address: str) -> Any:
         """Return the output in a reply, as a `Result` if the reply is a stream or also reports messages or usage."""
-        if self.stream:
+        if self.stream is not None:
             return self._read_stream(reply, self.stream, address)
         content_type = reply.headers.get("content-type", "").lower()
         if content_type.startswith("text/event-stream"):
-            raise CallError("bad_reply", "the reply is a stream; declare `stream: {text_path: ...}` to read it")
+            raise CallError("bad_reply", "the reply is a stream; declare `stream: {}` to read it")
         if not (self.output_path or self.messages_path) and _is_text(reply.text, content_type):
             return reply.text
         value = reply.json()
@@ -71,35 +100,59 @@ class ReplyPaths(Model):
         return Result(found, **reported) if reported else found
 
     def _read_stream(self, reply: "Reply", stream: Stream, address: str) -> Result:
-        """Join the events of a streamed reply into one result.
+        """Join the events of a streamed reply into one result. What the paths name outranks what a known form says."""
+        events, known = whole_stream(reply, stream.text_path, stream.end, stream.accept_endings, address)
+        messages, reported = self._reported_by(events)
+        if known and not stream.where and stream.text_path in (None, *_USUAL_TEXT_PATHS):
+            text = known.text
+        else:
+            text = _joined_text(reply, stream, events, bool(messages))
+        if known:
+            reported = dict(zip(_USAGE, known.tokens)) | reported
+            path = (self.messages_path or "").replace("[0]", ".0")
+            if path.startswith("choices.0.delta") or not (path or stream.text_path or stream.where):
+                messages = known.messages
+            elif messages and _names(known.messages) - _names(transcript_of(messages)):
+                messages.append(unfit("the stream's events show a tool call that its messages lack"))
+        if text is None and not messages:
+            raise _lacks(reply, stream.text_path, "stream.text_path")
+        return Result(text, messages=messages, **reported)
 
-        The last reported usage counts. An event's messages are appended to the earlier ones, or replace them if they
-        repeat them all.
+    def _reported_by(self, events: list[Event]) -> tuple[list[Any], dict[str, Any]]:
+        """Return the messages and the last usage at the declared paths.
+
+        An event's messages are appended to the earlier ones, or replace them if they repeat them all.
         """
-        pieces, messages, reported = list[str](), list[Any](), dict[str, Any]()
-        objects = 0
-        for event in whole_stream(reply, stream.text_path, stream.end, address):
-            if not stream.text_path:
-                objects += isinstance(event.value, dict) and not event.ends(stream.end)
-                pieces += (
-                    [event.value if isinstance(event.value, str) else event.data] if not event.ends(stream.end) else []
-                )
-            elif isinstance(piece := lookup(event.value, stream.text_path), str):
-                pieces.append(piece)
-            elif event.value is event.data and event.data.lstrip().startswith(("{", "[")):
-                raise CallError("bad_reply", f"an event is not JSON: {reply._replace(text=event.data).excerpt()}")
+        messages, reported = list[Any](), dict[str, Any]()
+        for event in events if any(map(self.path_of, ("messages", *_USAGE))) else ():
             reported |= self._reported(event.value)
             if more := reported.pop("messages", None):
                 if isinstance(more, list) and len(more) > len(messages) and more[: len(messages)] == messages:
                     messages.clear()
                 messages += more if isinstance(more, list) else [more]
-        if objects > 1:  # joined, they would be neither JSON nor the text that they carry
-            pieces.clear()
-            if not messages:
-                raise CallError("bad_reply", f"its events are JSON; set `stream.text_path`: {reply.excerpt()}")
-        if not pieces and not messages:
-            raise _lacks(reply, stream.text_path, "stream.text_path")
-        return Result("".join(pieces) if pieces else None, messages=messages, **reported)
+        return messages, reported
+
+
+def _names(transcript: Transcript) -> set[str]:
+    return {call.name for call in tool_calls(transcript)}
+
+
+def _joined_text(reply: "Reply", stream: Stream, events: list[Event], has_messages: bool) -> str | None:
+    """Join the pieces of text in a stream whose form the suite describes."""
+    chosen = list(filter(stream.picks, events))
+    if stream.text_path:
+        unparsed = (each for each in events if each.value is each.data and each.data.lstrip().startswith(("{", "[")))
+        if broken := next(unparsed, None):
+            raise CallError("bad_reply", f"an event is not JSON: {reply._replace(text=broken.data).excerpt()}")
+        pieces = [piece for event in chosen if isinstance(piece := lookup(event.value, stream.text_path), str)]
+    else:
+        chosen = [event for event in chosen if not is_end(event, stream.end)]
+        pieces = [event.value if isinstance(event.value, str) else event.data for event in chosen]
+        if sum(isinstance(event.value, dict) for event in chosen) > 1:  # joined, they would be neither JSON nor text
+            if has_messages:
+                return None
+            raise CallError("bad_reply", f"its events are JSON; set `stream.text_path`: {reply.excerpt()}")
+    return join_text(pieces) if pieces else None
 
 
 def _is_text(text: str, content_type: str) -> bool:
