@@ -73,18 +73,26 @@ def test_a_hosted_tool_is_a_call_with_its_error():
 @pytest.mark.parametrize(
     "message",
     [
-        {"role": "assistant", "parts": [{"functionCall": {"name": "delete"}}]},
-        {"role": "assistant", "content": [{"type": "tool-call", "toolName": "delete"}]},
-        {"role": "assistant", "content": [{"toolUse": {"name": "delete"}}]},
+        {"role": "assistant", "parts": [{"invocation": {"name": "delete"}}]},
+        {"role": "assistant", "content": [{"type": "action", "name": "delete"}]},
+        {"role": "assistant", "content": "", "finish_reason": "tool_calls"},
+        {"type": "teleport_call", "id": "1"},
+        {"type": "item_reference", "id": "fc_1"},
+        {"role": "robot", "content": "delete"},
         {"role": "assistant", "content": "", "toolCalls": [{"name": "delete"}]},
         *({"role": "assistant", key: {"name": "delete"}} for key in ("tool_call", "function_calls", "toolUse", "tool")),
         {"role": "assistant", "tool_calls": [{"name": "multi_tool_use.parallel"}]},
         {"role": "assistant", "additional_kwargs": {"tool_use": {"name": "delete"}}},
     ],
 )
-def test_a_call_in_an_unknown_form_is_refused_not_dropped(message):
-    with pytest.raises(CallError, match="message 1"):
-        answer_of(Result("x", messages=[message]))
+def test_a_call_in_an_unknown_form_leaves_the_calls_unknown_and_the_output_scored(message):
+    answer = answer_of(Result("x", messages=[message, NEUTRAL[-1]]))
+    assert (answer.text, Details.unpacked(answer.details).tool_calls) == ('"x"', None)
+
+
+def test_an_earlier_reply_does_not_stand_in_for_one_that_cannot_be_read():
+    with pytest.raises(CallError, match="message 6"):
+        answer_of(Result(messages=[*NEUTRAL, {"role": "robot", "content": "No."}]))
 
 
 @pytest.mark.parametrize(
@@ -104,6 +112,10 @@ MCP = {"action": "call_tool", "tool_name": "delete", "tool_args": {"a": 1}}
     "message",
     [
         {"type": "ai", "content": [BLOCK]},
+        {"role": "model", "parts": [{"functionCall": {"name": "delete", "args": {"a": 1}}}]},
+        {"role": "assistant", "content": [{"type": "tool-call", "toolName": "delete", "input": {"a": 1}}]},
+        {"role": "assistant", "content": [{"toolUse": {"toolUseId": "1", "name": "delete", "input": {"a": 1}}}]},
+        {"type": "mcp_approval_request", "id": "1", "name": "delete", "arguments": '{"a": 1}'},
         {"type": "ai", "content": [BLOCK], "tool_calls": [BLOCK]},
         {"type": "ai", "content": [{"type": "non_standard", "value": BLOCK | {"type": "mcp_tool_use"}}]},
         {"type": "ai", "data": {"type": "ai", "content": "", "tool_calls": [BLOCK]}},
@@ -157,7 +169,7 @@ def test_damaged_messages_are_refused_or_read_into_a_form_that_reads_and_renders
         transcript, read = json.loads(text or "[]"), read + 1
         assert len(tool_calls(read_messages(transcript))) == len(tool_calls(transcript))
         assert transcript_html(transcript, {}).count("<li") <= len(list(transcript_lines(transcript, {})))
-    assert 1000 < read < 2800
+    assert 1000 < read < 3000
 
 
 def score(evaluator, expected, *calls):

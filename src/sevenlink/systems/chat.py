@@ -12,8 +12,10 @@ from sevenlink.calls.completions import Completion, Json, json_or_text
 from sevenlink.calls.providers import NOT_ANSWERING, Client, Endpoint
 from sevenlink.calls.stage import Answer, Row, Stage, output
 from sevenlink.core.secrets import redact
+from sevenlink.core.transcript import with_offered
 from sevenlink.core.values import as_text, dumps, loads
 from sevenlink.errors import ConfigError
+from sevenlink.readers.hosted_tools import offered_tools
 from sevenlink.systems.base import Answers, Kind, Slots, SystemContext, Turn, as_messages, fill
 from sevenlink.systems.results import details_of, transcript_of
 
@@ -59,7 +61,7 @@ class ChatSystem(Kind, Endpoint):
     @property
     def _has_tools(self) -> bool:
         """Return whether the model is offered tools. If so, a transcript is kept, so that its calls can be scored."""
-        return bool(self.parameters.get("tools") or self.parameters.get("functions"))
+        return bool(offered_tools(self.parameters))
 
     def cannot_measure(self, source: str) -> str | None:
         return f"the model {self.model} has no `price`" if source == "cost" and self.price is None else None
@@ -90,7 +92,11 @@ class ChatSystem(Kind, Endpoint):
             reply = self._separate_reasoning(
                 client.ask(messages, context.config_for(input_json, draw)["seed"]), messages
             )
-            details = _transcript(messages, reply) if turn or self._has_tools else None
+            details = (
+                _transcript(messages, reply, None if turn else offered_tools(self.parameters))
+                if turn or self._has_tools
+                else None
+            )
             reasoning = reply.reasoning and redact(dumps({"reasoning": reply.reasoning}), shortest=8)
             return Answer(output(self._output(reply)), None, None, reasoning, *reply.tokens, None, details)
 
@@ -98,7 +104,7 @@ class ChatSystem(Kind, Endpoint):
         # Stored with its keys in order, because that of a schema's properties shapes the reply.
         settings["parameters"] = as_text(settings.get("parameters", {}))
         parts = context.parts({f"chat.{name}": value for name, value in settings.items()})
-        parts |= {"the reading of replies": _READING_VERSION} | ({"a transcript": True} if self._has_tools else {})
+        parts |= {"the reading of replies": _READING_VERSION} | ({"a transcript": 2} if self._has_tools else {})
         return {"system": replace(client.stage(call, parts), prompt=messages_for)}
 
     def observations(self, slots: Slots, answers: Answers) -> Iterator[tuple[Row, str | None]]:
@@ -131,9 +137,15 @@ class ChatSystem(Kind, Endpoint):
         return json_or_text(reply.text) if self.parse_json else reply.text
 
 
-def _transcript(messages: list[Json], reply: Completion) -> str | None:
-    said = {"role": "assistant", "content": reply.text, "reasoning": reply.reasoning, "tool_calls": reply.tool_calls}
-    return details_of(transcript_of([*messages, said])).packed()
+def _transcript(messages: list[Json], reply: Completion, offered: dict[str, bool] | None) -> str | None:
+    """Return the details of a call. Its last message has the answer and the reasoning as they were told apart."""
+    steps = [
+        each | {"content": "", "reasoning": None} if each["role"] == "assistant" else each for each in reply.messages
+    ]
+    last = steps.pop() if steps and steps[-1]["role"] == "assistant" else {"role": "assistant"}
+    steps = [each for each in steps if each["role"] != "assistant" or "tool_calls" in each]
+    said = last | {"content": reply.text, "reasoning": reply.reasoning}
+    return details_of(with_offered(transcript_of([*messages, *steps, said]), offered or ())).packed()
 
 
 def variables_in(name: str, source: str) -> set[str]:

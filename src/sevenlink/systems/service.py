@@ -123,7 +123,9 @@ class HttpSystem(Kind, ReplyPaths):
 
     def cannot_measure(self, source: str) -> str | None:
         needed = {"tokens": ["input_tokens", "output_tokens"], "tool_calls": ["messages"]}.get(source, [source])
-        absent = [name for name in needed if name not in ("latency_ms", "turns", "attempts") and not self.path_of(name)]
+        absent = [
+            name for name in needed if name not in ("latency_ms", "turns", "attempts") and not self.can_report(name)
+        ]
         return f"an http system reports it only where http.{absent[0]}_path says" if absent else None
 
     def stages(self, context: SystemContext) -> dict[str, Stage]:
@@ -173,6 +175,8 @@ class HttpSystem(Kind, ReplyPaths):
         settings = {f"http.{name}": value for name, value in self.settings().items()}
         if template is not None:  # with its keys in order, as they are sent
             settings |= {"http.body": dumps(settings["http.body"])} | reference_digests({"http.body": self.body})
+        if self.stream or self.messages_path:
+            settings["the reading of replies"] = 2  # raise it when the same reply gives another output or transcript
         settings |= user_digest(given_url + url)
         parts = context.parts(settings | {"address": shown_url} | setting_digests(self.url, self.headers))
         return {"system": Stage(call, parts, timeout_s=http.backstop_s, paid=True, close=http.close)}
