@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from sevenlink.analysis.facts import NO_VALUE, WRONG_TOKEN, class_name, class_token, slice_value
+from sevenlink.analysis.labelled import Labelled
 from sevenlink.core import limits
 from sevenlink.core.values import loads
 from sevenlink.errors import ConfigError, nearest
@@ -174,6 +175,7 @@ class Scores:
             given = {"cases": records["all_cases"], **present(baseline=records.get("baseline"))}
             self._whole = Scores(spec, given, version)
         self._series: dict[str, Series] = {}
+        self._labelled: dict[str, Labelled | None] = {}
         self._slices: dict[str, dict[str, Indexes]] = {}
         self._classes: dict[str, tuple[Classes, Indexes]] = {}
 
@@ -283,6 +285,34 @@ class Scores:
         if rounds and baseline and criterion and criterion.is_pairwise:  # later rounds meet the same outputs again
             return min(rounds.made, baseline.rounds or 1)
         return rounds.made if rounds else None
+
+    def labelled(self, source: str) -> Labelled | None:
+        """Return people's labels of this run's outputs for a criterion, or None if there are none."""
+        if "labelled" not in self.records:
+            return None
+        if source not in self._labelled:
+            replicates = self.series(source).values.shape[1]
+            self._labelled[source] = Labelled.of(self.records["labelled"], source, self.ids, replicates)
+        return self._labelled[source]
+
+    def verdicts(self, source: str) -> Series:
+        """Return a source's series with people's labels in place of its judge's verdicts, for counts and lists."""
+        series, labelled, criterion = self.series(source), self.labelled(source), self.spec.criterion(source)
+        if labelled is None or criterion is None:
+            return series
+        values, passed = series.values.copy(), series.passed.copy()
+        passed.flat[labelled.slots] = labelled.passed
+        if series.binary:
+            values.flat[labelled.slots] = 1 - labelled.passed if criterion.lower_is_better else labelled.passed
+        else:  # a pass or fail without a grade leaves the judge's score
+            is_replaced = ~np.isnan(labelled.scores) | np.isnan(labelled.passed)
+            values.flat[labelled.slots[is_replaced]] = labelled.scores[is_replaced]
+        return series._replace(values=values, passed=passed)
+
+    def overrulings(self, source: str) -> dict[int, dict[str, Any]]:
+        """Return, by slot, the fields that replace the measure record's where people overrule the judge."""
+        labelled = self.labelled(source)
+        return labelled.overrulings(self.series(source).passed) if labelled else {}
 
     def _predictions(self, criterion: Criterion, series: Series) -> Predictions:
         from sevenlink.stats.classes import MISSING  # only a classification needs SciPy here

@@ -130,6 +130,7 @@ class Stage:
     counted: bool = True  # False for all but the last stage of a system, so that a case counts once against quotas
     code: "Code | None" = None  # users' code, which is watched during the calls
     terms: Terms | None = None  # None where an answer depends on `parts` alone, as a judge's does
+    not_before: float = 0  # of a judge, when it was found to have changed: its earlier answers are not reused
     requests_per_minute: float | None = None
     price: Price | None = None
     close: Callable[[], None] | None = None  # frees connections after a batch of calls

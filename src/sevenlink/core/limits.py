@@ -31,6 +31,7 @@ SYSTEMS = 200  # in one ranking, and a suite's variants
 TRACE_SPANS = 10_000  # in one trace
 TRACE_DEPTH = 200  # spans above one span
 TRACE_BYTES = 128 * MB  # all spans of one trace
+NAME_CHARACTERS = 100  # of the author of a label
 FORM_BYTES = 1 * MB  # sent to the viewer
 ADDRESS_BYTES = 32 * 1024  # asked of the viewer, with its query
 

@@ -52,9 +52,9 @@ def steps(transcript: Transcript, faults: Faults) -> Iterator[Step]:
             yield Step("call", f"call {call.number}", show_call(call.name, call.arguments), faults.get(call.number, []))
 
 
-def transcript_lines(transcript: Transcript, faults: Faults) -> Iterator[str]:
+def transcript_lines(transcript: Transcript, faults: Faults, *, is_whole: bool = False) -> Iterator[str]:
     for kind, label, text, wrong in steps(transcript, faults):
-        if kind == "system" and (len(text) > 64 or "\n" in text):
+        if kind == "system" and not is_whole and (len(text) > 64 or "\n" in text):
             text = f"{clip(' '.join(text.split()), 40)} ({len(text):,} characters; see --json)"
         first, *rest = text.splitlines() or [""]
         yield f"{'>>' if wrong else '':<3}{label:<11} {first}"
