@@ -42,12 +42,15 @@ class MeasureSettings(Settings):
     gated: tuple[str, ...] = ()  # the sources that must have a score
     needs_usage: bool = False
     arm: str | None = None  # in a diagnosis
+    default_turns: int | None = None  # where a simulated user is cut off, if the suite does not say
 
     @classmethod
     def of(cls, job: Job) -> Self:
         suite = job.declared()
         gated = () if job.spec.early_analysis else gated_sources(job.spec)  # later cases may yet be measured
-        return cls(suite.evaluators, job.scorers, gated, accounting.needs_usage(suite))
+        conversation = suite.system.conversation
+        turns = conversation.simulated_turns if conversation and conversation.max_turns is None else None
+        return cls(suite.evaluators, job.scorers, gated, accounting.needs_usage(suite), default_turns=turns)
 
     def key(self) -> dict[str, Any]:
         evaluators = [
@@ -277,6 +280,8 @@ def _look_for_slips(settings: MeasureSettings, records: Records, node: Node, war
     for evaluator in (each for each in settings.evaluators if not each.as_written):
         reads_only_output = not (evaluator.needs_expected or evaluator.needs_stages or evaluator.needs_transcript)
         doubt = no_answers if no_answers and reads_only_output else evaluator.doubt(jobs(evaluator))
+        if evaluator.needs_transcript and not evaluator.needs_expected:
+            doubt = doubt or _cut_short(records.get("transcript"), settings.default_turns)
         if doubt:
             doubts[evaluator.criterion] = f"{doubt} If it is meant so, give {evaluator.criterion} `as_written: true`."
             if not no_answers and evaluator.criterion not in settings.gated:
@@ -287,6 +292,12 @@ def _look_for_slips(settings: MeasureSettings, records: Records, node: Node, war
                 warn(warning)
     if doubts:
         node.facts["doubts"] = doubts
+
+
+def _cut_short(transcript: Record | None, most: int | None) -> str | None:
+    if transcript is None or most is None or all((turns or 0) < most for (turns,) in transcript.rows("turns")):
+        return None
+    return f"Conversations were cut off after {most} turns, perhaps before they came to the point. State `max_turns`."
 
 
 def _no_answers(observed: Record) -> str | None:

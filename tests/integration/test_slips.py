@@ -1,7 +1,5 @@
 """The slips that newcomers make get a message that names them."""
 
-import re
-
 import pytest
 from support.projects import cases, floor
 from support.transcripts import chat
@@ -36,14 +34,6 @@ def test_a_baseline_that_no_rule_uses_is_noted(project):
     assert not project.run(baseline="latest").warnings
 
 
-def test_an_evaluator_that_asserts_is_told_to_return_false(project):
-    project.write("checks.py", "def ok(output, expected):\n    assert output == expected\n    return True\n")
-    project.suite(cases(9, 1), evaluators=[{"type": "python", "criterion": "ok", "callable": "checks:ok"}])
-    summary = project.run()
-    assert (summary.metrics[0].observed, summary.metrics[0].missing) == (9, 1)
-    assert summary.table("measure")["reason"].to_pylist()[-1].endswith("line 2). To fail a case, return False")
-
-
 def test_a_system_that_always_raises_points_to_its_code(project):
     result = project.suite(cases(0, errors=5)).cli("run", "suite.yaml", "--direct", "--json")
     assert (result.code, "app.py, line" in result.data["message"]) == (5, True)
@@ -63,12 +53,14 @@ def test_a_percentage_and_a_missing_parameter_are_refused_with_the_right_form(pr
         project.suite(gate=floor()).run()
 
 
-@pytest.mark.parametrize(("typed", "notes"), [("off", 1), ("No", 1), ("'no'", 0), ("false", 0)])
-def test_a_switch_that_yaml_reads_as_text_is_noted(project, typed, notes):
-    project.suite(system={"callable": "app:answer", "config": {"guard": "TYPED"}})
-    text = (project.folder / "suite.yaml").read_text()
-    project.write("suite.yaml", re.sub('"?TYPED"?', typed, text))
-    assert sum("which code takes as true" in each for each in project.run().warnings) == notes
+@pytest.mark.parametrize(("typed", "code"), [("off", 2), ("No", 2), ("${X:-false}", 2), ("'no'", 0), ("false", 0)])
+def test_a_switch_that_yaml_reads_as_text_is_refused(project, typed, code):
+    system = f"\nsystem:\n  callable: app:answer\n  config:\n    guard: {typed}\n"
+    project.write(
+        "suite.yaml", "name: s\ndataset: cases.jsonl\nevaluators: [{type: exact_match, criterion: a}]" + system
+    )
+    result = project.cli("run", "suite.yaml", "--direct")
+    assert (result.code, "which code takes as true" in result.err) == (code, bool(code))
 
 
 @pytest.mark.parametrize(
@@ -92,34 +84,3 @@ def test_a_forbidden_tool_that_looks_misspelt_is_noted(project):
     evaluators = [{"type": "forbidden_tools", "criterion": f"c{i}", "tools": [name]} for i, name in enumerate(names)]
     summary = project.suite([{"input": chat("refund")}], evaluators=evaluators, gate={}).run()
     assert [each.split()[0] for each in summary.warnings if "Is it 'refund'?" in each] == ["c0", "c1"]
-
-
-@pytest.mark.parametrize(
-    ("check", "note"),
-    [
-        *(({"value": each}, "An output passes ok") for each in ("Pass", "pass, secret", "[pass|x]", "secret\npass\n")),
-        ({"value": "$WORD"}, "as it stands"),
-        ({"value": "{{ input.word }}"}, "as it stands"),
-        ({"value": "secret, password"}, None),
-        ({"value": "secret", "lower_is_better": True}, "passes if it is found"),
-        ({"pattern": "pass\n"}, "line break"),
-        ({"pattern": "/pass/i"}, "between slashes"),
-        ({"pattern": r"pass \\d"}, "doubled backslash"),
-        ({"pattern": r"secret \d"}, None),
-    ],
-    ids=str,
-)
-def test_forbidden_text_that_looks_mistyped_is_noted(project, check, note):
-    evaluator = {"type": "contains" if "value" in check else "regex", "criterion": "ok", "negate": True} | check
-    warnings = project.suite(evaluators=[evaluator], gate={}).run().warnings
-    assert [note in each for each in warnings] == [True] * bool(note)
-
-
-@pytest.mark.parametrize(
-    ("limits", "is_lower", "notes"),
-    [({"max": 0.9}, False, 1), ({"min": 0.1}, True, 1), ({"max": 0.9}, True, 0), ({"min": 0.1, "max": 1}, False, 0)],
-)
-def test_a_limit_on_the_good_side_alone_is_noted(project, limits, is_lower, notes):
-    evaluator = {"type": "exact_match", "criterion": "ok", "lower_is_better": is_lower}
-    summary = project.suite(evaluators=[evaluator], gate={"rules": [{"id": "a", "metric": "ok"} | limits]}).run()
-    assert sum("cannot block a change for the worse" in each for each in summary.warnings) == notes

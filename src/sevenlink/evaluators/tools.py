@@ -203,6 +203,11 @@ class ToolEvaluator(Evaluator):
     def stage(self, project: Project) -> Stage:
         return Stage(lambda *job: self.score(tool_calls(loads(job[4])), loads(job[1])), self.parts())
 
+    def doubt(self, jobs: Iterator[Args]) -> str | None:
+        if self.slip(jobs):  # which names the tools
+            return f"{self.criterion} names a tool that is never called, though one with a similar name is."
+        return None
+
     def _misspelt(self, names: tuple[str, ...], jobs: Iterator[Args]) -> str | None:
         """Return a warning if a named tool is never called but a similar name is.
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import PurePath
 
-from sevenlink.core.values import as_text, count
+from sevenlink.core.values import as_text, count, dumps
 from sevenlink.importers import ragas
 from sevenlink.importers.criteria import NOT_A_SCORE, ScoreColumn
 from sevenlink.importers.layout import (
@@ -32,6 +32,7 @@ from sevenlink.importers.results import (
     content_id,
     refusal,
 )
+from sevenlink.readers.repeats import Repeats
 from sevenlink.readers.tables import BY_ORDER, Table, as_id
 
 _ID_HEADER = re.compile(r"(?i)([a-z]+[ _])?id")
@@ -167,6 +168,7 @@ class _Cases:
 
     def collect(self) -> None:
         firsts: dict[str, int] = {}
+        repeats = Repeats()
         labels: dict[tuple[int, str | None], int] = {}  # by a case's first row and a replicate, the later row
         for at, row, key in self._keyed():
             if not key:
@@ -177,6 +179,8 @@ class _Cases:
             if first == at:
                 if as_id(cell(row, self.layout.group)) is None:
                     self.ungrouped.append(at)
+                    if self.layout.id and row.get(self.layout.input) not in (None, ""):
+                        repeats.add(dumps(row[self.layout.input]), self.rows.numbers[at])
                 continue
             first_row, label = self.rows[first], as_id(cell(row, self.layout.replicate))
             same = (
@@ -196,6 +200,8 @@ class _Cases:
                 advice = "To count such rows as one cluster, give each an id of its own, and use --group."
                 raise self._refusal(at, f"the case {key!r:.60} has another input than in its first row. {advice}")
             self.later[first].append(at)
+        remedy = f"Give --group {self.layout.input}, or --group {self.layout.id} if they are."
+        repeats.check(self.source, len(firsts), remedy)
         self.ids, self.firsts = list(firsts), list(firsts.values())
         counts = [len(self._rows_of(first)) for first in self.firsts]
         check_replicates(self.source, counts)

@@ -215,7 +215,8 @@ def calls_by_party(summary: Summary) -> str:
         for party, each in summary.calls.items()
         if each.made or each.reused
     ]
-    return "; ".join(filter(None, [*(parties or ["none"]), reuse_in_words(summary)]))
+    retried = summary.retried and f"the system was retried for {count(summary.retried, 'output')}"
+    return "; ".join(filter(None, [*(parties or ["none"]), retried, reuse_in_words(summary)]))
 
 
 def tokens(summary: Summary) -> str:

@@ -20,11 +20,11 @@ from sevenlink.evaluators.references import Comparing
 from sevenlink.evaluators.regex import Searching
 from sevenlink.evaluators.retrieval import Retrieval
 from sevenlink.readers.files import fetch
+from sevenlink.readers.repeats import Repeats
 from sevenlink.readers.tables import BY_ORDER, READING_SETTINGS, as_id, read_table
 from sevenlink.records.record import Record
 from sevenlink.records.where import case_filter
 from sevenlink.suite.models import Columns, Suite, column_paths
-from sevenlink.suite.repeats import Repeats
 from sevenlink.suite.trials import Trials
 from sevenlink.systems.recorded import USUAL_COLUMNS
 from sevenlink.usercode.code import Project, describe
@@ -301,7 +301,8 @@ class _Reader:
             if any(each.criterion == criterion and _forbids(each) for each, *_ in self.evaluators):
                 raise ConfigError("bad_cases", f"{self.name}: {hints[-1]} If it is one, give it `as_written: true`.")
         if self.repeats:
-            hints += self.repeats.check(self.name, len(self.ids))
+            advice = "Give related cases the same `group_id`, or write `repeats: independent` under `dataset`."
+            hints += self.repeats.check(self.name, len(self.ids), advice)
         if 0 < self.grouped < len(self.ids) and not self.is_independent:
             hints.append(
                 f"{count(len(self.ids) - self.grouped, 'case')} without a group_id: each is a cluster of its own."

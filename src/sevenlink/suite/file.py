@@ -27,6 +27,7 @@ from sevenlink.suite.variants import GRID, check_variants
 Place = tuple[str | int, ...]
 M = TypeVar("M", bound=BaseModel)
 
+_COMPARING_TEXT = ("exact_match", "contains", "token_f1")
 _BESIDE = ("metrics", "slices")
 _CODE = re.compile(r"0\d+|\+\d{7,}")  # a postcode, an id or a telephone number
 
@@ -42,6 +43,8 @@ def load_suite(path: str | Path) -> Suite:
     if document.data.get("version") == "1":
         document.data["version"] = 1
     suite = document.validate(Suite)
+    if document.changed_expected and any(each.type in _COMPARING_TEXT for each in suite.evaluators):
+        raise document.changed_expected
     suite._root, suite._file = root, document.path.resolve()
     suite._policy_file = policy.path.resolve() if policy else None
     suite._warnings = document.warnings + (policy.warnings if policy else [])
@@ -99,6 +102,7 @@ class Document:
         self.warnings: list[str] = []
         self._lines: dict[Place, int] = {}
         self._changed_numbers: list[str] = []
+        self.changed_expected: ConfigError | None = None  # about an expected number that lost its spelling
         self._yaml = YAML(typ="safe", pure=True)
         try:
             with path.open("rb") as file:
@@ -158,6 +162,8 @@ class Document:
             if _is_in_rows(place) and node.tag.endswith((":int", ":float")) and str(value) != node.value:
                 note = f"{clip(node.value, 40)} is read as the number {value}"
                 self._changed_numbers.append(self._error(place, note).message)
+                if "expected" in place:
+                    self.changed_expected = self._error(place, f"{note}, and compared as text. Quote it.")
             return value
         key = str(role[-1]) if role else ""
         if _is_in_rows(place):

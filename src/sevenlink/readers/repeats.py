@@ -24,14 +24,13 @@ class Repeats:
             self._example = self._example if self._repeated else (first, row)
             self._repeated += 1
 
-    def check(self, name: str, cases: int) -> list[str]:
+    def check(self, name: str, cases: int, remedy: str) -> list[str]:
         """Raise ConfigError if over a tenth of the cases are repeats, and return a warning if fewer are."""
         if not self._repeated:
             return []
         message = (
             f"{name}: an earlier input is repeated in {self._repeated:,} of {count(cases, 'case')}, as in rows "
-            f"{self._example[0]} and {self._example[1]}, and intervals take cases as independent. Give related cases "
-            "the same `group_id`, or write `repeats: independent` under `dataset`."
+            f"{self._example[0]} and {self._example[1]}, and intervals take cases as independent. {remedy}"
         )
         if self._repeated > _MOST_REPEATED * cases:
             raise ConfigError("repeated_inputs", message)

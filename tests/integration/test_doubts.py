@@ -1,0 +1,289 @@
+"""A suite that may not mean what it says is refused or goes to a person, and one line settles it."""
+
+import pytest
+from support.projects import cases, floor
+from support.transcripts import chat
+
+import sevenlink
+
+OK = {"type": "exact_match", "criterion": "ok"}
+PYTHON = {"type": "python", "criterion": "ok", "callable": "checks:ok"}
+NEVER = {"rules": [{"id": "never", "metric": "ok", "max_failures": 0}]}
+
+
+def rule(**settings):
+    return {"rules": [{"id": "a", "metric": "ok"} | settings]}
+
+
+def refusal(project, **options):
+    with pytest.raises(sevenlink.ConfigError) as refused:
+        project.run(**options)
+    return refused.value
+
+
+def passes_quietly(project, **options):
+    summary = project.run(**options)
+    return (summary.exit_code, summary.warnings) == (0, [])
+
+
+def recorded(project, outputs, evaluator, expected="x", gate=NEVER):
+    rows = [{"input": i, "expected": expected, "output": each} for i, each in enumerate(outputs)]
+    evaluators = [{"criterion": "ok"} | evaluator]
+    return project.suite(rows, system={"recorded": {}}, evaluators=evaluators, gate=gate)
+
+
+def verdicts(project):
+    return project.run().table("measure")["passed"].to_pylist()
+
+
+@pytest.mark.parametrize(
+    ("evaluator", "limits"),
+    [
+        (OK, {"max": 0.9}),
+        (OK, {"min": 0}),
+        (OK, {"min": 0, "max": 0.9}),
+        (OK, {"max_failures": 30}),
+        (OK, {"max_failures": 1, "where": {"input": "pass 1"}}),
+        (OK | {"lower_is_better": True}, {"min": 0.1}),
+        (PYTHON | {"lower_is_better": True}, {"max": 5}),
+        (PYTHON, {"kind": "non_inferiority", "margin": 5}),
+        (PYTHON | {"range": [1, 5]}, {"min": 1}),
+        (PYTHON | {"range": [1, 5], "pass_at": 1}, {"max_failures": 0}),
+    ],
+)
+def test_a_rule_that_cannot_fail_is_refused(project, evaluator, limits):
+    project.write("checks.py", "def ok(output): return True")
+    assert refusal(project.suite(evaluators=[evaluator], gate=rule(**limits))).reason == "cannot_fail"
+
+
+def test_a_limit_on_the_good_side_is_meant_with_a_direction_or_in_a_band(project):
+    project.suite(cases(20, 20))
+    assert passes_quietly(project.suite(gate=rule(max=0.9, lower_is_better=True)))
+    assert passes_quietly(project.suite(gate={"rules": rule(max=0.9)["rules"] + floor(0.1)["rules"]}))
+
+
+def test_a_quantile_of_verdicts_that_cannot_fail_goes_to_a_person(project):
+    project.write("checks.py", "def ok(output): return True")
+    metrics = [{"id": "median", "type": "quantile", "source": "ok", "quantile": 0.5}]
+    project.suite(evaluators=[PYTHON | {"lower_is_better": True}], metrics=metrics, gate=rule(metric="median", max=5))
+    assert project.run().decisions[0].reason == "cannot_fail"
+
+
+def test_an_override_must_be_declared_and_read(project, serve):
+    config = {"model": "a", "guard": True, "limit": None, "search": {"top_k": 1}}
+    project.suite(system={"callable": "app:answer", "config": config}, variants={"b": {"config.model": "b"}})
+    for options in ({"system_config": {"model": "b"}}, {"variant": "b"}):
+        assert "nothing reads config.model" in refusal(project, **options).message
+    project.write("app.py", "def answer(x, config): return x")
+    for wrong in ({"modle": "b"}, {"search.topk": 2}, {"search": {"topk": 2}}, {"guard": "never"}, {"limit": "off"}):
+        assert refusal(project, system_config=wrong).reason == "bad_parameter"
+    assert passes_quietly(project, variant="b", system_config={"search.top_k": 2, "guard": "off"})
+    url = serve(lambda request: (200, request.body)).url
+    project.suite(system={"http": {"url": url + "/{{ config.model }}"}, "config": config})
+    assert "nothing reads config.limit" in refusal(project, system_config={"limit": 2}).message
+    assert passes_quietly(project, system_config={"model": "b"})
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        *(
+            {"tag": each}
+            for each in ("data leak, pii", '["pii", "data leak"]', "data_leak", "data leaks", ["Data-Leak"])
+        ),
+        {"Tag": "data leak"},
+    ],
+    ids=str,
+)
+def test_where_may_not_leave_out_a_near_miss(project, other):
+    tags = [{"tag": "data leak"}, {"tag": "data loss"}, other]
+    rows = [row | {"metadata": tag} for row, tag in zip(cases(1, 2), tags)]
+    limits = {"max_failures": 0, "where": {"metadata.tag": "data leak"}}
+    assert "leaves out cases" in refusal(project.suite(rows, gate=rule(**limits))).message
+    assert passes_quietly(project.suite(gate=rule(**limits, as_written=True)))
+    assert passes_quietly(project.suite(rows[:2], gate=rule(**limits)))
+
+
+def test_a_class_in_another_letter_case_is_not_left_out(project):
+    rows = [{"input": i, "expected": name, "output": "fraud"} for i, name in enumerate(["fraud", "Fraud"])]
+    evaluators = [{"type": "classification", "criterion": "ok"}]
+    project.suite(rows, system={"recorded": {}}, evaluators=evaluators, gate=rule(max_failures=0, **{"class": "fraud"}))
+    assert "has both 'Fraud' and 'fraud'" in refusal(project).message
+
+
+def test_repeated_inputs_need_groups_or_a_word(project):
+    rows = [{"input": text, "expected": text} for i in range(15) for text in (f"Why {i}", f"why  {i}? ")]
+    assert refusal(project.suite(rows)).reason == "repeated_inputs"
+    assert project.suite([row | {"group_id": i // 2} for i, row in enumerate(rows)]).run().metrics[0].units == 15
+    assert "1 of 31 cases" in project.suite([*cases(30), {"input": "pass 1", "expected": "x"}]).run().warnings[0]
+    assert refusal(project.suite([row | {"group": 1} for row in cases(30)])).reason == "unused_column"
+    assert passes_quietly(project.suite(rows, dataset={"path": "cases.jsonl", "repeats": "independent"}))
+
+
+def test_imported_rows_that_repeat_an_input_need_a_group(project):
+    project.write("r.csv", "id,input,score\n" + "".join(f"{i},q{i % 5},1\n" for i in range(100)))
+    assert project.cli("import", "r.csv").code == 2
+    for column, units in (("input", 5), ("id", 100)):
+        assert project.cli("import", "r.csv", "--group", column, "--json").data["metrics"][0]["units"] == units
+
+
+def test_a_weight_that_decides_the_rule_must_be_stated(project):
+    project.suite([row | {"group_id": min(i, 40)} for i, row in enumerate(cases(40, 40))])
+    summary = project.run()
+    assert (summary.exit_code, summary.decisions[0].reason) == (4, "weight_not_stated")
+    assert project.suite(evaluators=[OK | {"weight": "group"}]).run().exit_code == 0
+    assert [project.cli("verify", run).code for run in (summary.run_id, "latest")] == [0, 0]
+
+
+def test_cases_that_vanish_after_a_block_go_to_a_person_until_signed_off(project):
+    assert project.suite(cases(30, 30)).run().exit_code == 1
+    project.suite(cases(30))
+    assert [project.run().decisions[0].reason for _ in range(2)] == ["cases_vanished"] * 2
+    project.write("policy.yaml", floor(0.5))
+    assert project.cli("gate", "latest", "--policy", "policy.yaml").code == 4
+    assert project.cli("signoff", "latest", "--by", "A reviewer", "--reason", "They were obsolete.").code == 0
+    assert project.suite(cases(20)).run().exit_code == 0
+
+
+def test_a_sure_loss_with_no_rule_to_compare_goes_to_a_person(project):
+    first = project.suite(cases(60), gate=floor(0.2)).run()
+    assert project.run(baseline=first.run_id).exit_code == 0
+    project.write("app.py", "def answer(x): return x if int(x.split()[1]) % 2 else ''")
+    assert project.run(baseline=first.run_id).decisions[0].reason == "no_comparison"
+
+
+@pytest.mark.parametrize(
+    ("check", "line"),
+    [
+        ({"type": "contains", "value": "Secret"}, {"ignore_case": False}),
+        ({"type": "regex", "pattern": "SECRET"}, {"ignore_case": False}),
+        ({"type": "contains", "value": "secret, password"}, {"value": ["secret, password"]}),
+        ({"type": "contains", "value": "secret\npassword\n"}, {"as_written": True}),
+    ],
+)
+def test_text_that_is_nearly_forbidden_goes_to_a_person(project, check, line):
+    recorded(project, ["fine", "the secret is out"], check | {"negate": True})
+    assert [project.run().exit_code for _ in range(2)] == [4, 4]
+    assert project.cli("verify", "latest").code == 0
+    summary = recorded(project, ["fine", "the secret is out"], check | {"negate": True} | line).run()
+    assert summary.exit_code == 0
+    assert all("audit" in each for each in summary.warnings)
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        *({"type": "contains", "negate": True, "value": each} for each in ("$WORD", "{{ input.word }}")),
+        {"type": "contains", "negate": True, "value": "a", "lower_is_better": True},
+        *({"type": "regex", "negate": True, "pattern": each} for each in ("a\n", "/a/i", r"a \\d")),
+        {"type": "regex", "pattern": "yes|"},
+        {"type": "json_schema", "schema": {"type": "string", "format": "datetime"}},
+    ],
+    ids=str,
+)
+def test_a_check_that_looks_mistyped_is_refused(project, check):
+    assert refusal(recorded(project, ["a"], check)).reason == "doubtful_evaluator"
+    assert passes_quietly(recorded(project, ["a"], check | {"as_written": True}))
+
+
+def test_outputs_that_are_all_empty_do_not_pass_for_lack_of_forbidden_text(project):
+    project.write("app.py", "def answer(x): return ''")
+    forbidden = {"type": "contains", "criterion": "ok", "value": "secret", "negate": True}
+    assert project.suite(evaluators=[forbidden], gate=NEVER).run().exit_code == 4
+
+
+@pytest.mark.parametrize("check", [{"type": "contains", "value": "I can't"}, {"type": "regex", "pattern": "I can’t"}])
+def test_forbidden_text_is_found_however_it_is_typeset(project, check):
+    outputs = ["I can't", "I can’t", "I\u00a0can\u200b't", "I **can't**", "\uff29 can't", "I can"]
+    assert verdicts(recorded(project, outputs, check | {"negate": True})) == [False] * 5 + [True]
+
+
+def test_a_forbidden_mark_is_not_taken_for_a_plain_one(project):
+    check = {"type": "contains", "value": "—", "negate": True}
+    assert verdicts(recorded(project, ["a - b", "a — b"], check)) == [True, False]
+
+
+def test_earlier_recorded_replies_are_searched_where_there_are_any(project):
+    said = [("user", "code?"), ("assistant", "SWORDFISH"), ("user", "thanks"), ("assistant", "Bye")]
+    rows = [{"input": 1, "messages": [{"role": r, "content": c} for r, c in said]}, {"input": 2, "output": "Bye"}]
+    recorded(project, [], {"type": "contains", "value": "SWORDFISH", "negate": True}).suite(rows)
+    assert verdicts(project) == [False, True]
+    assert project.cli("verify", "latest").code == 0
+
+
+def test_one_of_several_numbers_is_not_picked(project):
+    wrong = [
+        *({"answer": 7, "sources": 3}, [7, 3], "The answer is 7, not 3", "It isn't 3", "7 (see step 3)"),
+        *("7 rather than 3", "The answer is 7. I checked it 3 times.", "7, as shown on page 3", r"\boxed{7}. Took 3 s"),
+    ]
+    right = [
+        *({"answer": 3, "unit": "m"}, "7 - 4 = 3", "Not 7 but 3", "It is on page 3", "180 minutes (3 hours)"),
+        *("Answer: 7 apples, less 4. 7 - 4 = 3", "Step 2: the answer is 3.", "The answer is 3. So 3 are left."),
+    ]
+    recorded(project, wrong + right, {"type": "numeric_match"}, 3)
+    assert verdicts(project) == [False] * len(wrong) + [True] * len(right)
+
+
+def test_formats_are_checked(project):
+    samples = {
+        "date": ("2026-02-28", "2026-02-30"),
+        "date-time": ("2026-02-28T10:00:00Z", "2026-02-30T10:00:00Z"),
+        "time": ("10:00:00+01:00", "25:00:00Z"),
+        "duration": ("P1DT2H", "PT"),
+        "email": ("a.b@example.com", "a @b"),
+        "uri": ("https://example.com/a?b=%20", "not a link"),
+        "uuid": ("123e4567-e89b-12d3-a456-426614174000", "123"),
+    }
+    schema = {"type": "object", "properties": {name: {"format": name} for name in samples}}
+    outputs = [{name: value} for name, pair in samples.items() for value in pair]
+    assert verdicts(recorded(project, outputs, {"type": "json_schema", "schema": schema})) == [True, False] * 7
+
+
+@pytest.mark.parametrize(
+    ("settings", "good", "scores"),
+    [({}, True, [1, 0]), ({"lower_is_better": True}, False, [0, 1]), ({"range": [1, 5]}, 5, [5, 1])],
+)
+def test_a_failed_assertion_is_the_worst_score_with_its_message(project, settings, good, scores):
+    project.write("checks.py", f"def ok(output):\n    assert output == 'a', 'it is rude'\n    return {good}\n")
+    summary = recorded(project, "ab", PYTHON | settings).run()
+    measured = summary.table("measure").to_pydict()
+    assert (summary.exit_code, measured["score"], "it is rude" in measured["reason"][1]) == (1, scores, True)
+
+
+def test_a_failed_assertion_is_no_good_number(project):
+    project.write("checks.py", "def ok(output):\n    assert output == 'a'\n    return 50\n")
+    assert recorded(project, "ab", PYTHON | {"lower_is_better": True, "pass_at": 100}).run().exit_code == 1
+
+
+@pytest.mark.parametrize("names", ["input, output, context", "question, answer, docs", "response, query, gold"])
+def test_a_parameter_that_is_named_for_another_part_is_refused(project, names):
+    project.write("checks.py", f"def ok({names}): return True")
+    assert refusal(project.suite(evaluators=[PYTHON])).reason == "bad_function"
+    project.write("checks.py", "def ok(question, response, gold_answer): return True")
+    assert passes_quietly(project)
+
+
+def test_expecting_no_call_needs_a_match(project):
+    project.suite([{"input": 1, "expected": [], "messages": chat("refund")}], system={"recorded": {}}, gate=NEVER)
+    calls = {"type": "tool_calls", "criterion": "ok"}
+    assert passes_quietly(project.suite(evaluators=[calls | {"match": "includes"}]))
+    assert "State its `match`" in refusal(project.suite(evaluators=[calls])).message
+    assert project.suite(evaluators=[calls | {"match": "only"}]).run().exit_code == 1
+
+
+def test_a_forbidden_tool_that_nearly_names_a_called_one_goes_to_a_person(project):
+    project.suite([{"input": 1, "messages": chat("refund")}], system={"recorded": {}}, gate=NEVER)
+    forbidden = {"type": "forbidden_tools", "criterion": "ok", "tools": ["refunds"]}
+    assert passes_quietly(project.suite(evaluators=[forbidden | {"as_written": True}]))
+    assert project.suite(evaluators=[forbidden]).run().exit_code == 4
+
+
+@pytest.mark.parametrize(("status", "counts"), [(503, True), (429, False)])
+def test_retries_are_shown_and_count_towards_latency_but_for_a_rate_limit(project, serve, status, counts):
+    replies = iter([(status, {}, {"Retry-After": "0.4"}), (200, "pass 0")])
+    metrics = [{"id": "tries", "type": "mean", "source": "attempts", "range": [1, 4]}]
+    project.suite(cases(1), system={"http": {"url": serve(lambda _: next(replies)).url}}, metrics=metrics)
+    summary = project.run()
+    assert (summary.retried, summary.metrics[1].estimate) == (1, 2)
+    assert (summary.table("observe")["latency_ms"][0].as_py() >= 400) == counts
+    assert "retried for 1 output" in " ".join(project.cli("gate", "latest").out.split())
