@@ -10,6 +10,7 @@ from sevenlink.analysis.compare import Pairs
 from sevenlink.analysis.infer import Fields
 from sevenlink.analysis.scores import Scores
 
+_LEAST_CHANGE = 0.249  # a quarter of a case's rounds, but for rounding. A slip in one of many rounds is no change.
 _BEYOND_FLAKY = 2 / 3  # a case whose share of passes moved this far has changed, even if both sides are flaky
 
 
@@ -30,7 +31,8 @@ def case_changes(scores: Scores) -> Iterator[Fields]:
             share, old_share = passes / rounds, old_passes / old_rounds
         change = share - old_share
         is_flaky = (share % 1 > 0) & (old_share % 1 > 0) & (abs(change) < _BEYOND_FLAKY)
-        lists = {"broke": (change < 0) & ~is_flaky, "fixed": (change > 0) & ~is_flaky, "flaky": is_flaky}
+        has_moved = (abs(change) >= _LEAST_CHANGE) & ~is_flaky
+        lists = {"broke": has_moved & (change < 0), "fixed": has_moved & (change > 0), "flaky": is_flaky}
         for kind, is_listed in lists.items():
             rows = np.flatnonzero(is_listed)
             rows = rows[np.argsort(-abs(change[rows]), kind="stable")]

@@ -29,7 +29,8 @@ def of_run(summary: Summary, bundle: Bundle | None) -> RankedSystem:
         raise ConfigError("run_incomplete", f"{message}. Run that system with --no-stop-early, which reuses its calls")
     records = {name: bundle.record(name) for name in ("cases", "observe", "transcript", "measure") if bundle.has(name)}
     name = summary.variant or summary.system_version or summary.suite
-    return RankedSystem(name, summary.run_id, Scores(bundle.spec(), records).about_traffic)
+    spec = bundle.spec().model_copy(update={"rounds": None})  # a ranking is about traffic, and rounds are replicates
+    return RankedSystem(name, summary.run_id, Scores(spec, records))
 
 
 def of_files(files: Sequence[Results], reading: importers.Options, runs: Sequence[RankedSystem]) -> list[RankedSystem]:
