@@ -1,0 +1,302 @@
+"""The baseline's side of a run: it is observed if it is a commit or a variant, and scored by today's evaluators."""
+
+from collections import Counter
+from dataclasses import replace
+from typing import Any, Self
+
+from sevenlink.core.values import digest
+from sevenlink.engine.caller import Executor, Remembering
+from sevenlink.engine.job import Documents, GitBaseline, Given, Job, Provenance, VariantBaseline, new_run_id
+from sevenlink.engine.link import records_in
+from sevenlink.engine.runner import Runner
+from sevenlink.engine.state import Halt, RunState
+from sevenlink.errors import EvidenceError
+from sevenlink.flows.old_system import Observation, OldSuite, OldSystem
+from sevenlink.flows.steps import Scored, Steps
+from sevenlink.records.policy import Policy
+from sevenlink.records.record import Record, Records
+from sevenlink.records.spec import BaselineReview, Spec
+from sevenlink.runs import baselines, edits
+from sevenlink.runs.git_baseline import run_of_commit
+from sevenlink.runs.lifecycle import execute
+from sevenlink.runs.old_checkout import CannotRun
+from sevenlink.runs.rescoring import with_recorded_outputs, with_todays_cases
+from sevenlink.store import register
+from sevenlink.store.nodes import Node, records_of
+from sevenlink.suite.models import Budget
+from sevenlink.systems import System
+from sevenlink.tasks.measure import MeasureSettings
+from sevenlink.vocabulary import Status
+
+
+class SideState(RunState):
+    """The state of work that is done beside a run's own links. It spends the run's budget, and stops with the run."""
+
+    def __init__(self, run: RunState) -> None:
+        self._run = run
+        super().__init__(is_dry=run.is_dry)
+        self.listeners = run.listeners
+
+    @property
+    def halt(self) -> Halt | None:
+        return self._own_halt or self._run.halt
+
+    @halt.setter
+    def halt(self, halt: Halt | None) -> None:
+        self._own_halt = halt
+
+    def add_usage(self, party: str, **amounts: float) -> None:
+        super().add_usage(party, **amounts)
+        self._run.add_usage("baseline" if party == "system" else party, **amounts)
+
+    def spent(self) -> dict[str, float]:
+        return self._run.spent()
+
+
+class BaselineSide:
+    """Gives each pass of a run its baseline. The old system is set up once, and no call of it is repeated."""
+
+    def __init__(self, job: Job, state: RunState) -> None:
+        self._state, self._run_id, self._live = state, new_run_id(), job.live_baseline
+        self._old = OldSystem(job, self._live, self._run_id, state) if isinstance(self._live, GitBaseline) else None
+        self._old_suite: OldSuite | None = None
+        self._cannot_run: CannotRun | None = None
+        self._own_run: Steps | None = None  # of the last pass, if the baseline was observed in it
+        self._executor: Executor = Remembering(Executor())
+        self._scored: dict[tuple[str, str], Records] = {}
+        self._observed: dict[tuple[str, int], Observation] = {}
+        self._reviews: dict[int, BaselineReview] = {}  # by the number of replicates
+
+    def __enter__(self) -> Self:
+        try:
+            if self._old:
+                self._old.start()
+        except CannotRun as error:
+            self._cannot_run = error
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._old:
+            self._old.close()
+
+    def compared(self, steps: Steps) -> Steps:
+        """Return the steps for the same pass with the baseline's scores. The candidate must have been observed."""
+        job = steps.job
+        if job.suite is None or not (self._live or job.stored_baseline):
+            return steps
+        self._own_run = None
+        if self._live:
+            job = self._with_live(job, steps.runner.nodes["observe"])
+        if job.stored_baseline and baselines.needs_scoring_again(job):
+            again = self._score(job, with_todays_cases(job.stored_baseline.records, job.all_cases))
+            job = baselines.with_new_scores(job, again)
+        if self._old and self._old_suite and not self._state.is_dry:
+            job = self._with_earlier_suite(job, steps, self._old, self._old_suite)
+        for warning in job.warnings:
+            self._state.warn(warning)
+        return replace(steps, job=job)
+
+    def write_bundle(self) -> None:
+        """Record the run of a commit or a variant that served as the baseline."""
+        if self._own_run is None or self._state.is_dry:
+            return
+        job, runner = self._own_run.job, Runner(self._own_run.job)
+        runner.nodes, side = self._own_run.runner.nodes, self._own_run.runner.state
+        runner.state.calls, runner.state.usage = side.calls, side.usage
+        steps = replace(self._own_run, runner=runner)
+
+        def conclude() -> None:
+            scored = Scored(job.spec_after(runner.nodes), job.records | records_of(runner.nodes.values()))
+            inferred = steps.infer(scored)
+            steps.recommend(scored, steps.diagnose(scored), steps.decide(scored, inferred))
+
+        summary = execute(runner, job, conclude, steps.bundle)
+        if summary.status != Status.COMPLETE:
+            raise EvidenceError(summary.reason or "", f"The baseline's run was not recorded. {summary.message}")
+
+    def _with_live(self, job: Job, candidate: Node) -> Job:
+        """Return the job with the commit or variant as its baseline, or with a stored run where that must serve."""
+        assert self._live
+        try:
+            system, observation = self._system(job), self._observation(job, job.all_cases)
+            observed = observation.node
+            assert observed
+            if self._old:
+                edits.check_is_no_mere_client(job, candidate, observed, self._old.checkout)
+        except CannotRun as error:
+            self._cannot_run = error
+            return self._with_stored_run(job, error)
+        if isinstance(self._live, GitBaseline) and (entry := run_of_commit(job, self._live)):
+            if difference := edits.difference_from_stored(register.read(job.store, entry), observed):
+                self._cannot_run = CannotRun(difference)
+                return self._with_stored_run(job, self._cannot_run)
+        own = self._side_steps(_own_job(job, self._run_id, system, observation.cases), self._executor)
+        own.runner.nodes["observe"] = observed
+        own.runner.state.calls.update(observation.calls)
+        own.runner.state.usage.update(observation.usage)
+        records = {"cases": observation.cases, **observed.records}
+        records["measure"] = own.score_quietly(records).measure
+        self._own_run = own
+        self._count(own.runner.state.calls, "system", "evaluators")
+        return baselines.with_own_run(job, self._run_id, records, observed)
+
+    def _system(self, job: Job) -> System:
+        if self._cannot_run:
+            raise self._cannot_run
+        if isinstance(self._live, VariantBaseline):
+            return self._live.suite.system
+        assert self._old
+        self._old_suite = self._old_suite or self._old.load()
+        edits.check_is_another_system(job.declared(), self._old_suite.system, has_file=self._old.file is not None)
+        return self._old_suite.system
+
+    def _observation(self, job: Job, cases: Record) -> Observation:
+        """Observe the commit or the variant on these cases, for as many replicates as the job has."""
+        replicates = job.declared().replicates
+        if (cases.sha256, replicates) not in self._observed:
+            if self._old:
+                observation = self._old.observe(cases, replicates, self._budget_left(job))
+                self._spend(observation)
+            else:
+                observation = self._observe(_variant_job(job, self._run_id), self._executor)
+            self._stop_with(observation.halt)
+            if observation.halt:
+                raise CannotRun("it gave only errors", observation.halt.message)
+            self._observed[cases.sha256, replicates] = observation
+        return self._observed[cases.sha256, replicates]
+
+    def _observe(self, job: Job, executor: Executor) -> Observation:
+        steps = self._side_steps(job, executor)
+        try:
+            steps.observe()
+        except Halt:
+            self._state.check()
+        return Observation.of(steps.runner.nodes.get("observe"), job.cases, steps.runner.state)
+
+    def _with_stored_run(self, job: Job, error: CannotRun) -> Job:
+        live = self._live
+        assert live
+        if not isinstance(live, GitBaseline):
+            problem, advice = f"The baseline {live.reference} cannot be run: {error.why}.", "Correct that variant."
+        else:
+            problem = f"The system of commit {live.commit:.12} cannot be run as it was: {error.why}."
+            advice = "No run of that commit is stored. Run the suite there, with this store, or name another baseline."
+            if entry := run_of_commit(job, live):
+                job = job.adding(warnings=[f"{problem} Its stored run {entry.id} is the baseline."])
+                return baselines.with_stored_run(job, entry, live.reference)
+        job = job.adding(warnings=[f"{problem} {error.detail}".strip()])
+        return job.with_spec(baseline_review=BaselineReview(not_run=f"{problem} {advice}"))
+
+    def _score(self, job: Job, records: Records) -> Records:
+        """Score a stored run's outputs with the job's evaluators."""
+        key = (records["cases"].sha256, records["observe"].sha256)
+        if key not in self._scored:
+            steps = self._side_steps(replace(job, id=self._run_id), Executor())
+            self._scored[key] = {**records, "measure": steps.score_quietly(records).measure}
+            self._count(steps.runner.state.calls, "evaluators")
+        return self._scored[key]
+
+    def _with_earlier_suite(self, job: Job, steps: Steps, old: OldSystem, suite: OldSuite) -> Job:
+        """Return the job with the outcome of the merge base's own suite, if both the system and the suite changed."""
+        replicates, own = job.declared().replicates, self._own_run.runner.nodes if self._own_run else {}
+        if replicates not in self._reviews:
+            edited = edits.in_suite(job, suite.settings, suite.cases, old.checkout, own) if old.file else []
+            unmet: tuple[str, ...] = ()
+            if edited and edits.in_system(job, steps.runner.nodes["observe"], own.get("observe"), old.checkout):
+                try:
+                    unmet = self._examine(job, steps, old, suite.cases or job.all_cases)
+                except CannotRun as error:
+                    unmet = (f"That suite could not be decided: {error.why}.",)
+                    self._state.warn(f"The suite of the merge base could not be decided. {error.detail}")
+            self._reviews[replicates] = BaselineReview(edited=tuple(edited), unmet=unmet)
+        found = self._reviews[replicates]
+        if not found.unmet:
+            return job
+        return job.with_spec(baseline_review=found.model_copy(update={"not_run": job.spec.baseline_review.not_run}))
+
+    def _examine(self, job: Job, steps: Steps, old: OldSystem, cases: Record) -> tuple[str, ...]:
+        if cases.sha256 == job.cases.sha256:
+            candidate = steps.runner.nodes["observe"]
+        else:
+            theirs = with_recorded_outputs(cases, job.all_cases)[0] if job.declared().system.recorded else cases
+            # The run's own id lets the answers that it has already serve for the cases that both suites have.
+            observation = self._observe(replace(job, given=Given(cases=theirs)), steps.executor.without_memory())
+            self._stop_with(observation.halt)
+            if observation.halt or observation.node is None:
+                raise CannotRun("the candidate gave only errors for its cases", str(observation.halt))
+            candidate = observation.node
+        baseline = job.stored_baseline.records if job.stored_baseline else None
+        if self._own_run:
+            observation = self._observation(job, cases if cases.sha256 != job.all_cases.sha256 else job.all_cases)
+            assert observation.node
+            baseline = {"cases": cases, **observation.node.records}
+        elif baseline:
+            baseline = with_todays_cases(baseline, cases)
+        unmet, cost = old.examine(candidate.records, baseline, self._budget_left(job))
+        self._spend(cost)
+        self._stop_with(cost.halt)
+        if cost.halt:
+            raise CannotRun("its evaluators were stopped", cost.halt.message)
+        return tuple(dict.fromkeys(f"Its rule {each.rule}: {each.message}" for each in unmet))[:5]
+
+    def _side_steps(self, job: Job, executor: Executor) -> Steps:
+        from sevenlink.engine.caller import NoCalls
+
+        runner = Runner(job, is_dry=self._state.is_dry)
+        runner.state = SideState(self._state)
+        return Steps(runner, job, NoCalls() if self._state.is_dry else executor)
+
+    def _budget_left(self, job: Job) -> Budget:
+        spent = self._state.spent()
+        left = {name: limit - spent[name] for name, limit in job.declared().budget if limit is not None}
+        return Budget().model_copy(update=left)
+
+    def _spend(self, observation: Observation) -> None:
+        side = SideState(self._state)
+        for party, amounts in observation.usage.items():
+            side.add_usage(party, **amounts)
+
+    def _stop_with(self, halt: Halt | None) -> None:
+        """Stop the run if side work was cancelled or ran out of budget. An outage is the caller's to handle."""
+        if halt and halt.status != Status.RUN_ERROR:
+            self._state.stop(halt.status, halt.reason, halt.message)
+        self._state.check()
+
+    def _count(self, calls: dict[str, Counter[str]], *parties: str) -> None:
+        for party in parties:
+            self._state.calls["baseline" if party == "system" else f"baseline_{party}"] = Counter(calls[party])
+
+
+def _variant_job(job: Job, run_id: str) -> Job:
+    live = job.live_baseline
+    assert isinstance(live, VariantBaseline)
+    return replace(_own_job(job, run_id, live.suite.system, job.all_cases), stages=live.stages)
+
+
+def _own_job(job: Job, run_id: str, system: System, cases: Record) -> Job:
+    """Return the job of the baseline's own run: its system on today's cases and evaluators, with no rules."""
+    live, gate = job.live_baseline, Policy(confidence_level=job.spec.confidence_level)
+    suite = job.declared().model_copy(
+        update={"system": system, "gate": gate, "slices": job.spec.slices, "baseline": None, "schedule": None}
+    )
+    suite._overridden = []
+    spec = Spec(criteria=job.spec.criteria, metrics=job.spec.metrics, slices=job.spec.slices).under(gate)
+    git = {"commit": live.commit, "dirty": False} if isinstance(live, GitBaseline) else job.provenance.get("git")
+    variant = live.name if isinstance(live, VariantBaseline) else job.variant
+    about: Any = {"system_version": system.version, "variant": variant, "no_content": suite.no_content, **(git or {})}
+    provenance: Any = {"git": git, "source": job.provenance["source"]}
+    return Job(
+        job.store,
+        job.name,
+        spec,
+        replace(job.options, variant=variant),
+        register.BASELINE,
+        run_id,
+        job.started,
+        suite=suite,
+        scorers=job.scorers,
+        given=Given(cases=cases),
+        documents=Documents(suite=suite.settings()),
+        provenance=Provenance(**provenance),
+        about=about,
+    )

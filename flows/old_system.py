@@ -1,0 +1,263 @@
+"""Set up the system of an earlier commit in a process of its own, and ask that process to run it."""
+
+import io
+import os
+import pickle
+import re
+import socket
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from sevenlink.core import secrets
+from sevenlink.core.git import git
+from sevenlink.core.values import clip
+from sevenlink.engine.job import GitBaseline, Job, Options
+from sevenlink.engine.state import Halt, RunState
+from sevenlink.records.record import Record, Records
+from sevenlink.runs.as_it_was import Copy
+from sevenlink.runs.old_checkout import CannotRun, OldCheckout
+from sevenlink.runs.prepare import own_files
+from sevenlink.store.nodes import Node
+from sevenlink.suite.models import Budget, Suite
+from sevenlink.systems import System
+from sevenlink.usercode import own_packages
+from sevenlink.usercode.places import is_own
+
+_TICK_S, _GRACE_TICKS = 0.1, 50
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What the process needs to know before its first request."""
+
+    copy: Copy
+    file: Path | None  # the suite file in the copy
+    stand_in: Suite  # today's suite, placed in the copy
+    store: str
+    run_id: str
+    options: Options
+    import_path: list[str]
+    environment: dict[str, str]
+    working_folder: Path
+
+
+class OldSuite(NamedTuple):
+    """The suite at the earlier commit. `cases` is None if they cannot be read."""
+
+    system: System
+    settings: dict[str, Any]
+    cases: Record | None
+
+
+class Observation(NamedTuple):
+    """The observe node of the other side of a comparison, with what making it cost."""
+
+    node: Node | None
+    cases: Record
+    calls: dict[str, Any]
+    usage: dict[str, dict[str, float]]
+    halt: Halt | None
+
+    @classmethod
+    def of(cls, node: Node | None, cases: Record, state: RunState) -> Self:
+        return cls(node, cases, state.calls, {party: dict(each) for party, each in state.usage.items()}, state.halt)
+
+
+class Unmet(NamedTuple):
+    """A rule of the earlier suite that the candidate does not meet."""
+
+    rule: str
+    message: str
+
+
+class OldSystem:
+    """The suite of an earlier commit, which stays ready for further requests until it is closed."""
+
+    def __init__(self, job: Job, baseline: GitBaseline, run_id: str, state: RunState) -> None:
+        self._job, self._baseline, self._run_id, self._state = job, baseline, run_id, state
+        self._cleanup = ExitStack()
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def start(self) -> None:
+        """Start the process, which loads Sevenlink while the candidate is called."""
+        self.checkout = OldCheckout(self._baseline.top, self._baseline.commit)
+        self._cleanup.callback(self.checkout.close)
+        ours, theirs = socket.socketpair()
+        with theirs:
+            command = [sys.executable, "-P", "-m", "sevenlink.flows.old_worker", str(theirs.fileno())]
+            # What the old code prints must not mix with --json.
+            self._process = self.checkout.start(command, pass_fds=[theirs.fileno()], stdout=2)
+        self._cleanup.callback(self.checkout.end, self._process)
+        self._connection = self._cleanup.enter_context(Connection(ours.detach()))
+
+    def load(self) -> OldSuite:
+        """Copy the commit's files, give them the shared ones, build the rest, and read the suite as it was."""
+        checkout, suite = self.checkout, self._job.declared()
+        checkout.export()
+        files = git(checkout.top, "ls-tree", "-r", "-z", "--name-only", checkout.commit).split("\0")
+        self.file = _suite_file(suite, checkout, files)
+        dataset = [] if suite.system.recorded else own_files(suite)[-1:] * bool(suite.dataset.path)
+        checkout.share(suite.root, [*suite.system.shared_files, *dataset])
+        root = self.file.parent if self.file else checkout.counterpart(suite.root)
+        working_folder = checkout.counterpart(Path.cwd())
+        for folder in (root, working_folder):
+            folder.mkdir(parents=True, exist_ok=True)
+        modules = own_packages.own_modules(checkout.top, checkout.folder, files)
+        sources = [str(checkout.folder / each) for each in own_packages.source_folders(modules, files)]
+        if suite.system.build:
+            self._build(suite.system.build, root, _environment(checkout, sources))
+        self._send(
+            Setup(
+                Copy(checkout.top, checkout.folder, checkout.changed_files, modules),
+                self.file,
+                _stand_in(suite, root),
+                self._job.store.location,
+                self._run_id,
+                replace(self._job.options, progress=None, dask=None),
+                list(dict.fromkeys([*sources, *(_moved(checkout, each) for each in sys.path)])),
+                _environment(checkout, sources),
+                working_folder,
+            )
+        )
+        found: OldSuite = self._ask("suite")
+        return found
+
+    def _build(self, command: str, root: Path, environment: dict[str, str]) -> None:
+        log = self.checkout.scratch / "build.log"
+        with log.open("wb") as output:
+            process = self.checkout.start(command, shell=True, cwd=root, env=environment, stdout=output, stderr=output)
+        try:
+            while process.poll() is None:
+                self._state.check()
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(_TICK_S)
+        finally:
+            self.checkout.end(process)
+        if process.returncode:
+            last_lines = secrets.redact(log.read_text(errors="replace")).strip().splitlines()[-3:]
+            raise CannotRun(f"`system.build` ended with status {process.returncode}", clip(" ".join(last_lines), 400))
+
+    def observe(self, cases: Record, replicates: int, budget: Budget) -> Observation:
+        observed: Observation = self._ask("observe", cases, replicates, budget, self._state.is_dry)
+        return observed
+
+    def examine(self, candidate: Records, baseline: Records | None, budget: Budget) -> tuple[list[Unmet], Observation]:
+        """Decide the earlier suite's rules on these outputs for its cases, and return the unmet ones and the cost."""
+        result: tuple[list[Unmet], Observation] = self._ask("examine", candidate, baseline, budget)
+        return result
+
+    def _send(self, value: object) -> None:
+        with suppress(ConnectionError):  # reading the answer shows that the process has ended
+            send(self._connection, value)
+
+    def _ask(self, request: str, *arguments: object) -> Any:
+        self._send((request, arguments))
+        ticks_since_halt = 0
+        while not self._connection.poll(_TICK_S) and self._process.poll() is None:
+            if self._state.halt:  # the process gets a moment to store the answers that were paid for
+                self._process.terminate()
+                ticks_since_halt += 1
+            if ticks_since_halt > _GRACE_TICKS:
+                break
+        self._state.check()
+        with suppress(EOFError, ConnectionError):
+            if self._connection.poll():
+                answer = receive(self._connection)
+                if isinstance(answer, Exception):
+                    raise answer
+                return answer
+        raise CannotRun(f"its process ended with status {self._process.wait()}")
+
+
+def _moved(checkout: OldCheckout, entry: str) -> str:
+    """Return an entry of the import path, led to the copy if it is a folder of the user's in the checkout."""
+    place = os.path.abspath(entry)
+    return str(checkout.counterpart(place)) if is_own(place) else entry
+
+
+def _environment(checkout: OldCheckout, sources: list[str]) -> dict[str, str]:
+    """Return the old system's variables. Its own child processes must import the copy's code too."""
+    environment = checkout.environment(os.environ)
+    listed = [_moved(checkout, each) for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each]
+    editable = [_moved(checkout, each) for each in sys.path if os.path.isdir(each) and _is_in_pth_file(each, checkout)]
+    if folders := list(dict.fromkeys([*sources, *listed, *editable])):
+        environment["PYTHONPATH"] = os.pathsep.join(folders)
+    return environment
+
+
+def _is_in_pth_file(entry: str, checkout: OldCheckout) -> bool:
+    if not Path(entry).resolve().is_relative_to(checkout.top):
+        return False
+    files = (file for folder in sys.path if folder.endswith("-packages") for file in Path(folder).glob("*.pth"))
+    return any(entry in map(os.path.normpath, file.read_text(errors="replace").splitlines()) for file in files)
+
+
+def _suite_file(suite: Suite, checkout: OldCheckout, files: list[str]) -> Path | None:
+    """Return the suite's file in the copy: at the same path or else, if it was moved, the file with its name."""
+    if suite.file is None or not suite.file.is_relative_to(checkout.top):
+        return None
+    if checkout.counterpart(suite.file).is_file():
+        return checkout.counterpart(suite.file)
+    named = re.compile(rf"""(?m)^name: *["']?{re.escape(suite.name)}["']? *(#.*)?$""")
+    paths = (checkout.folder / name for name in files if name.endswith((".yaml", ".yml")))
+    return next((path for path in paths if path.is_file() and named.search(path.read_text(errors="replace"))), None)
+
+
+def _stand_in(suite: Suite, root: Path) -> Suite:
+    """Return today's suite, placed in the copy, with the system's functions by name and no other function."""
+
+    def by_name(value: Any) -> Any:
+        return _reference(value) if callable(value) else value
+
+    system = suite.system.model_copy(update={"callable": by_name(suite.system.callable)})
+    for part in ("rag", "conversation"):
+        if settings := getattr(system, part):
+            named = {name: by_name(value) for name, value in settings if callable(value)}
+            system = system.model_copy(update={part: settings.model_copy(update=named)})
+    dataset = suite.dataset.model_copy(update={"rows": None, "callable": None})
+    placed = suite.model_copy(update={"system": system, "evaluators": (), "dataset": dataset, "variants": {}})
+    placed._root, placed._file, placed._policy_file = root, None, None
+    return placed
+
+
+def _reference(function: Callable[..., Any]) -> str:
+    """Return `module:name` for a function object that an earlier version of its module would also have."""
+    module, name = sys.modules.get(getattr(function, "__module__", "")), getattr(function, "__qualname__", "")
+    if module is None or module.__name__ == "__main__" or getattr(module, name, None) is not function:
+        raise CannotRun("it is a function object, which cannot be imported by name. Give it as `module:function`")
+    return f"{module.__name__}:{name}"
+
+
+# Both ends of the connection are this release of Sevenlink, started by one user.
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        return (_record, (value.read(), value.unmasked)) if isinstance(value, Record) else NotImplemented
+
+
+def _record(content: bytes, unmasked: Record | None) -> Record:
+    record = Record(io.BytesIO(content))
+    record.unmasked = unmasked
+    return record
+
+
+def send(connection: Connection, value: object) -> None:
+    """Send a value with the secrets that this process knows, since the other one must mask them too."""
+    message = io.BytesIO()
+    _Pickler(message).dump((secrets.known(), value))
+    connection.send_bytes(message.getbuffer())
+
+
+def receive(connection: Connection) -> Any:
+    known, value = pickle.loads(connection.recv_bytes())
+    secrets.learn(known)
+    return value

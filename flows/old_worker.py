@@ -1,0 +1,192 @@
+"""The process in which the suite of an earlier commit is loaded and run. `old_system.py` starts it, and asks it.
+
+A process of its own shares no module with today's code, and has its own working directory and environment.
+"""
+
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import cached_property
+from multiprocessing.connection import Connection
+from typing import Any
+
+from sevenlink.core.secrets import redact
+from sevenlink.engine.caller import Executor, NoCalls, Remembering
+from sevenlink.engine.job import About, Given, Job
+from sevenlink.engine.runner import Runner
+from sevenlink.engine.state import Halt, RunState
+from sevenlink.errors import ConfigError, SevenlinkError
+from sevenlink.flows.old_system import Observation, OldSuite, Setup, Unmet, receive, send
+from sevenlink.flows.steps import Scored, Steps
+from sevenlink.records.policy import Policy
+from sevenlink.records.record import Record, Records
+from sevenlink.records.spec import Spec
+from sevenlink.runs.baselines import compared_with, scored_alike
+from sevenlink.runs.old_checkout import CannotRun
+from sevenlink.runs.prepare import own_files, prepare, with_cases, with_inlined_evaluators
+from sevenlink.runs.rescoring import with_recorded_outputs, with_todays_cases
+from sevenlink.store.objects import Store
+from sevenlink.suite.file import load_suite
+from sevenlink.suite.models import Budget, Quota, Suite
+from sevenlink.suite.trials import trials_in
+from sevenlink.suite.variants import as_variant
+from sevenlink.tasks.observe import Observed
+from sevenlink.usercode.code import Project
+from sevenlink.usercode.footprint import state_of
+from sevenlink.vocabulary import State, Status
+
+
+@contextmanager
+def _needed(why: str) -> Iterator[None]:
+    try:
+        yield
+    except ConfigError as error:
+        raise CannotRun(why, error.message) from None
+
+
+class Worker:
+    """Answers the requests of one run. Each public method is a request."""
+
+    def __init__(self, setup: Setup) -> None:
+        self._setup, self._store = setup, Store(setup.store)
+        self._executors: dict[str, Executor] = {}  # by the digest of the cases
+        self.state = RunState()  # of the request in hand
+
+    @cached_property
+    def _suite(self) -> Suite:
+        """Return the suite as it was or, if it had no file then, today's suite in the copy of its folder."""
+        setup = self._setup
+        with _needed("its suite file cannot be read"):
+            return as_variant(load_suite(setup.file), setup.options.variant) if setup.file else setup.stand_in
+
+    @cached_property
+    def _project(self) -> Project:
+        project = Project(self._suite.root)
+        project.named.update(own_files(self._suite))
+        return project
+
+    @cached_property
+    def _cases(self) -> Record | None:
+        with suppress(ConfigError):
+            return with_cases(self._job_of(self._suite), self._suite, self._project).cases
+        return None
+
+    def _job_of(self, suite: Suite) -> Job:
+        setup = self._setup
+        about = About(variant=setup.options.variant)
+        return Job(self._store, suite.name, Spec(), setup.options, id=setup.run_id, suite=suite, about=about)
+
+    def suite(self) -> OldSuite:
+        suite = self._suite
+        with suppress(ConfigError):
+            suite = with_inlined_evaluators(suite, self._project)
+        return OldSuite(suite.system, suite.settings(), self._cases if self._setup.file else None)
+
+    @cached_property
+    def _system_job(self) -> Job:
+        """Return a job that only calls the old system, with today's name, seed and limits."""
+        today = {name: getattr(self._setup.stand_in, name) for name in ("name", "seed", "concurrency", "retry")}
+        suite = self._suite.model_copy(update=today | {"evaluators": (), "metrics": (), "gate": Policy()})
+        with _needed("it cannot be loaded. If it needs ignored files, see `system.shared_files` and `system.build`"):
+            stages = suite.system.stages(self._project, suite.seed)
+        named = {f"file {path}": [state_of("file", path)] for path in self._project.named}
+        for used in (named, *(stage.code.footprint().used for stage in stages.values() if stage.code)):
+            self._setup.copy.check(suite.root, used)
+        return replace(self._job_of(suite), stages=stages)
+
+    def observe(self, cases: Record, replicates: int, budget: Budget, is_dry: bool) -> Observation:
+        job = self._system_job
+        if job.declared().system.recorded:
+            cases, lacking = with_recorded_outputs(cases, self._cases) if self._cases else (cases, len(cases))
+            if lacking:
+                raise CannotRun(f"it has no recorded output for {lacking:,} of today's cases")
+            replicates = trials_in(cases) if job.declared().dataset.replicate else replicates
+        limits = {"replicates": replicates, "budget": budget, "quota": Quota()}
+        job = replace(job, suite=job.declared().model_copy(update=limits), given=Given(cases=cases))
+        executor = NoCalls() if is_dry else self._executors.setdefault(cases.sha256, Remembering(Executor()))
+        runner = Runner(job, is_dry=is_dry)
+        self.state = runner.state
+        with suppress(Halt):
+            Steps(runner, job, executor).observe()
+        node = runner.nodes.get("observe")
+        for footprint in node.footprints.values() if node else ():
+            self._setup.copy.check(job.declared().root, footprint["used"])
+        return Observation.of(node, cases, runner.state)
+
+    @cached_property
+    def _exam(self) -> Job:
+        suite = self._suite.model_copy(update={"baseline": None, "quota": Quota(), "seed": self._setup.stand_in.seed})
+        with _needed("its cases, evaluators or rules cannot be loaded"):
+            job = prepare(suite, self._store, replace(self._setup.options, baseline=None, stop_early=False))
+        return replace(job, id=self._setup.run_id)
+
+    def examine(self, candidate: Records, baseline: Records | None, budget: Budget) -> tuple[list[Unmet], Observation]:
+        """Decide the old rules on the candidate's outputs for the old cases, as scored by the old evaluators."""
+        job = self._exam
+        replicates = len(candidate["observe"]) // len(job.cases)
+        job = replace(job, suite=job.declared().model_copy(update={"budget": budget, "replicates": replicates}))
+        runner = Runner(job)
+        self.state = runner.state
+        unmet = []
+        with suppress(Halt):
+            if baseline is not None:
+                is_lined_up = baseline["cases"].sha256 == job.cases.sha256
+                theirs = baseline if is_lined_up else with_todays_cases(baseline, job.cases)
+                theirs = {**theirs, "measure": Steps(runner, job, Executor()).score_quietly(theirs).measure}
+                job = scored_alike(compared_with(job, "the merge base", job.spec.criteria, theirs, is_from_file=False))
+            steps = Steps(runner, job, Executor())
+            outputs: dict[str, Any] = {name: candidate.get(name) for name in Observed._fields}
+            records = job.given.records() | {name: each for name, each in outputs.items() if each is not None}
+            records["measure"] = steps.score_quietly(records).measure
+            scored = Scored(job.spec_after(runner.nodes), records)
+            unmet = list(_unmet(job.spec.policy, steps.decide(scored, steps.infer(scored)).decide))
+            for footprint in runner.nodes["measure"].footprints.values():
+                replace(self._setup.copy, changed_files=set()).check(job.declared().root, footprint["used"])
+        return unmet, Observation.of(None, job.cases, runner.state)
+
+
+def _unmet(policy: Policy, decided: Record) -> Iterator[Unmet]:
+    """Yield the decisions with which the old policy would have blocked the candidate for doing worse.
+
+    Besides a FAIL, those are an undecided rule that errors keep open, and a comparison that is surely a loss.
+    """
+    for row in decided.dicts():
+        is_comparison = row["kind"] not in ("threshold", "max_failures")
+        has_fallen = row["min"] is not None and (row["upper"] or 0) < 0
+        has_risen = row["max"] is not None and (row["lower"] or 0) > 0
+        has_errors = row["reason"] == "missing_cases" or (row["missing"] and not row["observed"])
+        is_harm = has_errors or (is_comparison and (has_fallen or has_risen))
+        if row["state"] in policy.blocking and (
+            row["state"] == State.FAIL or (row["state"] == State.INSUFFICIENT_EVIDENCE and is_harm)
+        ):
+            yield Unmet(row["rule"], row["message"])
+
+
+def main() -> None:
+    connection = Connection(int(sys.argv[1]))
+    os.set_inheritable(connection.fileno(), False)
+    setup: Setup = receive(connection)
+    sys.path[:] = setup.import_path
+    os.environ.clear()
+    os.environ.update(setup.environment)
+    os.chdir(setup.working_folder)
+    worker = Worker(setup)
+    signal.signal(signal.SIGTERM, lambda *_: worker.state.stop(Status.CANCELLED, "cancelled", "The run was cancelled."))
+    with suppress(EOFError, ConnectionError):
+        while True:
+            request, arguments = receive(connection)
+            try:
+                answer = getattr(worker, request)(*arguments)
+            except (CannotRun, SevenlinkError) as error:
+                answer = error
+            except Exception as error:
+                answer = CannotRun("Sevenlink broke while running it", redact(f"{type(error).__name__}: {error}"))
+            send(connection, answer)
+    os._exit(0)  # the old code may have left threads running
+
+
+if __name__ == "__main__":
+    main()

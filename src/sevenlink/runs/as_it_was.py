@@ -1,0 +1,74 @@
+"""Check that the system in a copy of an earlier commit ran as it was then, judging by what its code was seen to use."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from sevenlink.core.values import clip
+from sevenlink.runs.old_checkout import CannotRun
+from sevenlink.usercode import own_packages, packages
+from sevenlink.usercode.files import ABSENT
+from sevenlink.usercode.footprint import state_of
+
+
+@dataclass(frozen=True)
+class Copy:
+    """Where the copy is, and how the user's checkout differs from it."""
+
+    top: Path  # the user's checkout
+    folder: Path  # the copy of it
+    changed_files: set[str]
+    own_modules: set[str]  # the repository's packages of which today's version is installed
+
+    def check(self, root: Path, used: Mapping[str, list[str]]) -> None:
+        """Raise CannotRun unless the old code had its own files and packages. `used` is from its footprint."""
+        for name, (state, *elsewhere) in used.items():
+            kind, _, subject = name.partition(" ")
+            if kind == "package":
+                self._check_package(subject)
+            elif kind in ("file", "folder", "path"):
+                for path in {os.path.normpath(root / subject), *elsewhere}:
+                    self._check_not_new(kind, Path(os.path.realpath(path)))
+                if state == ABSENT and not elsewhere:
+                    self._check_not_lacking(Path(os.path.normpath(root / subject)))
+                elif state == ABSENT:
+                    self._check_not_lacking(Path(elsewhere[0]))
+
+    def _check_not_new(self, kind: str, path: Path) -> None:
+        if kind == "path" or not path.is_relative_to(self.top) or not path.exists():
+            return
+        name = path.relative_to(self.top)
+        if state_of(kind, str(path)) != state_of(kind, str(self.folder / name)):
+            raise CannotRun(
+                f"it read {name} from today's checkout. Have it find its files by relative paths, and list those that "
+                "git ignores in `system.shared_files`"
+            )
+
+    def _check_not_lacking(self, path: Path) -> None:
+        """Refuse a system that looked in vain for an ignored file, since it may have done worse without it."""
+        if not path.is_relative_to(self.folder.parent.parent) or os.path.lexists(path) or "__pycache__" in path.parts:
+            return
+        name = os.path.relpath(path, self.folder)
+        is_new = any(each == name or each.startswith(f"{name}/") for each in self.changed_files)
+        if (self.top / name).exists() and not is_new:
+            raise CannotRun(
+                f"it looked for {name}, which git does not track. List that in `system.shared_files`, or give "
+                "`system.build` the command that makes it"
+            )
+
+    def _check_package(self, module: str) -> None:
+        if module in self.own_modules:
+            raise CannotRun(f"it imports today's installed copy of {module}. Have `system.build` make its own")
+        for name in sorted(filter(own_packages.declares_packages, self.changed_files)):
+            then, now = (_text(folder / name) for folder in (self.folder, self.top))
+            for package, installed in packages.distributions_of(module).items():
+                asked = own_packages.asked_versions(package, then)
+                is_as_pinned = installed in {each.lstrip("=") for each in asked}
+                if asked != own_packages.asked_versions(package, now) and not is_as_pinned:
+                    wanted = clip(", ".join(sorted(asked)), 60) or "no version"
+                    raise CannotRun(f"it uses {package}, of which {installed} is installed and its {name} had {wanted}")
+
+
+def _text(path: Path) -> str:
+    return path.read_text(errors="replace") if path.is_file() else ""

@@ -1,0 +1,152 @@
+"""Tell what a change edited since the merge base, in the system and in the suite, and when the edit cannot be seen."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+from urllib.parse import urlsplit
+
+from sevenlink.analysis.facts import CONTENT
+from sevenlink.core.concealing import revealed
+from sevenlink.core.secrets import reveal_url
+from sevenlink.core.values import count
+from sevenlink.engine.job import Job
+from sevenlink.errors import ConfigError
+from sevenlink.records.record import Record
+from sevenlink.runs.old_checkout import CannotRun, OldCheckout
+from sevenlink.runs.prepare import own_files
+from sevenlink.store.nodes import Node
+from sevenlink.suite.models import Suite
+from sevenlink.systems import System
+from sevenlink.systems.base import fill
+from sevenlink.usercode.footprint import CONNECTION
+from sevenlink.usercode.places import own_output_files
+
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_NO_BEHAVIOUR = re.compile(r"(^|/)(__pycache__|docs|\.github)/|(^|/)(README|CHANGELOG|LICENSE)[^/]*$")
+
+
+def check_is_another_system(suite: Suite, old: System, *, has_file: bool) -> None:
+    """Raise CannotRun if calling the old system would reach today's."""
+    if old.http and (not has_file or (suite.system.http and _server(old) == _server(suite.system))):
+        raise CannotRun("the service behind its address is today's")
+    if suite.file is None and (old.config or not (old.callable or old.rag)):
+        raise CannotRun("its settings are in a Python program, and not in a suite file")
+
+
+def _server(system: System) -> tuple[str | None, int]:
+    assert system.http
+    start = re.match(r"(\w+://)?[^/?]*", reveal_url(system.http.url))
+    try:
+        address = urlsplit(fill(start[0] if start else "", {**revealed(system.config), "version": system.version}))
+        port = address.port or (443 if address.scheme == "https" else 80)
+    except (ConfigError, ValueError) as error:
+        raise CannotRun("its address is not known", str(error)) from None
+    return _LOOPBACK[0] if address.hostname in _LOOPBACK else address.hostname, port
+
+
+def check_is_no_mere_client(job: Job, candidate: Node, old: Node, checkout: OldCheckout) -> None:
+    """Raise CannotRun for unchanged code that calls a service and no model, when other files of the project changed.
+
+    Those files may be the service, which would answer both sides.
+    """
+    is_same = candidate.facts["fingerprint"] == old.facts["fingerprint"]
+    is_connected = any(CONNECTION in each["unseen"] for each in old.footprints.values())
+    if is_same and is_connected and not _models(old.facts) and _other_changed_files(job, checkout):
+        raise CannotRun("its code is unchanged, and the service that it calls may be today's")
+
+
+def _models(holder: Mapping[str, Any]) -> list[str]:
+    return list((holder.get("models") or {}).get("system") or ())
+
+
+def difference_from_stored(stored: dict[str, Any], old: Node) -> str | None:
+    """Say how the old system differs now from when its commit's run was stored: in its model, or in a package."""
+    then, now = _models(stored["summary"]), _models(old.facts)
+    if then and now and then != now:
+        return f"it was answered by {', '.join(then)}, and now by {', '.join(now)}"
+    before = _packages(next(node for node in stored["nodes"] if node["link"] == "observe"))
+    for name, version in _packages(old.describe()).items():
+        if before.get(name, version) != version:
+            return f"it had version {before[name]} of the {name}, and {version} is installed"
+    return None
+
+
+def _packages(observed: dict[str, Any]) -> dict[str, str]:
+    stages = (*observed["config"].values(), *observed["facts"].get("read", {}).values())
+    parts = (part for stage in stages if isinstance(stage, dict) for part in stage.items())
+    return {name: version for name, version in parts if name.startswith("package ")}
+
+
+def _from_top(job: Job, checkout: OldCheckout, names: list[str]) -> set[str]:
+    return {os.path.relpath(job.declared().root / name, checkout.top) for name in names}
+
+
+def _evaluators_files(job: Job, checkout: OldCheckout, measured: Node | None) -> set[str]:
+    opened = measured.facts["read"].values() if measured else ()
+    parts = [part for each in (*(stage.parts for stage in job.scorers.values()), *opened) for part in each]
+    names = [part.partition("file ")[2] for part in parts if part.startswith(("file ", "declared file "))]
+    return _from_top(job, checkout, names)
+
+
+def _other_changed_files(job: Job, checkout: OldCheckout) -> set[str]:
+    """Return the changed files that belong neither to the suite nor to its evaluators, and are no documents."""
+    suites = _from_top(job, checkout, [*own_files(job.declared()), *own_output_files()])
+    others = checkout.changed_files - suites - _evaluators_files(job, checkout, None)
+    return {name for name in others if not _NO_BEHAVIOUR.search(name)}
+
+
+def in_system(job: Job, candidate: Node, old: Node | None, checkout: OldCheckout) -> bool:
+    """Return whether the system may differ from the merge base's. `old` is None if that could not be run."""
+    if old is None or candidate.facts["fingerprint"] != old.facts["fingerprint"]:
+        return True
+    if job.declared().system.recorded:
+        ours, theirs = (node.records["observe"].table("case_id", "output") for node in (candidate, old))
+        return not ours.equals(theirs)
+    # Only the cases that were deleted may have led the code to a changed file.
+    return bool(job.declared().system.callable or job.declared().system.rag) and bool(
+        _other_changed_files(job, checkout)
+    )
+
+
+def in_suite(
+    job: Job, settings: dict[str, Any], cases: Record | None, checkout: OldCheckout, own: Mapping[str, Node]
+) -> list[str]:
+    """Name what was edited in the suite. `settings` and `cases` are the old ones, and `own` the baseline's nodes."""
+    today, edited = job.documents["suite"], []
+    if cases is not None:
+        edited += _case_edits(cases, job.all_cases)
+    elif settings.get("dataset") != today.get("dataset") or checkout.changed_files & _from_top(
+        job, checkout, [job.declared().dataset.path or ""]
+    ):
+        edited.append("the dataset")
+    edited += _by_name("the evaluator", "criterion", settings["evaluators"], today["evaluators"])
+    edited += sorted(checkout.changed_files & _evaluators_files(job, checkout, own.get("measure")))
+    edited += _by_name("the metric", "id", settings.get("metrics", []), today.get("metrics", []))
+    then, now = (dict(each.get("gate", {})) for each in (settings, today))
+    edited += _by_name("the rule", "id", then.pop("rules", []), now.pop("rules", []))
+    return edited + [f"gate.{name}" for name in sorted({*then, *now} - {"stop_early"}) if then.get(name) != now.get(name)]
+
+
+def _by_name(what: str, key: str, then: list[dict[str, Any]], now: list[dict[str, Any]]) -> Iterator[str]:
+    kept = {each[key]: each for each in now}
+    for each in then:
+        if kept.get(each[key]) != each:
+            yield f"{what} {each[key]}" + " (removed)" * (each[key] not in kept)
+
+
+def _case_edits(then: Record, now: Record) -> list[str]:
+    if then.sha256 == now.sha256:
+        return []
+
+    def by_id(cases: Record) -> dict[str, object]:
+        rows = zip(cases.rows("case_id", "metadata", "group_id"), CONTENT.of(cases).to_pylist())
+        return {case_id: hash((content, *rest)) for (case_id, *rest), content in rows}
+
+    old, new = by_id(then), by_id(now)
+    numbers = {
+        "removed": len(old.keys() - new.keys()),
+        "changed": sum(new.get(case_id, value) != value for case_id, value in old.items()),
+        "added": len(new.keys() - old.keys()),
+    }
+    return [f"{count(number, 'case')} {what}" for what, number in numbers.items() if number]

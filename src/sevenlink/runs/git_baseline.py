@@ -1,0 +1,70 @@
+"""Work out which commit `git:REF` means, and find the stored run of a commit."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from sevenlink.core.git import GitError, git, is_shallow, resolved, shallow_error
+from sevenlink.engine.job import GitBaseline, Job
+from sevenlink.errors import ConfigError
+from sevenlink.runs.last_allowed import finished_runs, is_good
+from sevenlink.store.register import Entry
+from sevenlink.vocabulary import Status
+
+PREFIX = "git:"
+
+
+def merge_base(job: Job, reference: str) -> GitBaseline | None:
+    """Return the merge base of the reference and HEAD, or None where there is no change of code to compare.
+
+    That is so in scheduled and event runs, and where the clean checkout is itself the merge base.
+    """
+    root, name = job.declared().root, reference.removeprefix(PREFIX)
+    if job.options.origin.get("trigger"):
+        return None
+    try:
+        top = Path(git(root, "rev-parse", "--show-toplevel")).resolve()
+    except GitError as error:
+        raise ConfigError("not_in_git", f"the baseline {reference} needs a suite in a git checkout: {error}") from None
+    other = resolved(top, name) or resolved(top, f"origin/{name}")
+    if other is None:
+        if is_shallow(top):
+            raise shallow_error(f"it has no {name}")
+        advice = "Name a branch, tag or commit, as in git:main, and fetch it if need be."
+        raise ConfigError("ref_not_found", f"the repository has no {name!r} for the baseline. {advice}")
+    try:
+        commit = git(top, "merge-base", other, "HEAD")
+    except GitError:
+        if is_shallow(top):
+            raise shallow_error(f"its history does not reach the merge base with {name}") from None
+        raise ConfigError("no_merge_base", f"{name} and HEAD have no commit in common") from None
+    if commit == resolved(top, "HEAD") and not git(top, "--no-optional-locks", "status", "--porcelain", "-uno"):
+        return None
+    return GitBaseline(reference, top, commit)
+
+
+def first_parent(job: Job, reference: str) -> GitBaseline | None:
+    """Return the commit before HEAD, or None if there is none."""
+    with suppress(GitError):
+        top = Path(git(job.declared().root, "rev-parse", "--show-toplevel")).resolve()
+        if commit := resolved(top, "HEAD^"):
+            return GitBaseline(reference, top, commit, is_first_parent=True)
+        if is_shallow(top):
+            raise shallow_error("it has no commit before HEAD to compare with")
+    return None
+
+
+def run_of_commit(job: Job, commit: str) -> Entry | None:
+    """Return the newest whole run of a clean checkout of the commit, and a good one if there is one.
+
+    A run counts only if it set no config value from outside that this job does not set.
+    """
+    ours, found = {*job.declared()._overridden, "version"}, None
+    for entry, record in finished_runs(job.store, job.name, job.variant):
+        summary = record["summary"]
+        is_whole = summary["status"] == Status.COMPLETE and not summary.get("stopped_early") and "removed" not in record
+        is_of_commit = entry.kind == "run" and summary.get("commit") == commit and not summary.get("dirty")
+        if is_whole and is_of_commit and ours.issuperset(record.get("checkout", {}).get("overridden", ())):
+            if is_good(job.store, entry, record):
+                return entry
+            found = found or entry
+    return found

@@ -1,0 +1,112 @@
+"""Choose the stored runs that become baselines by themselves: `last-allowed`, its anchor, and `latest`."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from sevenlink.core.git import descends, is_shallow, resolved, shallow_error
+from sevenlink.errors import ConfigError
+from sevenlink.evidence import signoffs
+from sevenlink.evidence.commits import with_commit
+from sevenlink.store import register
+from sevenlink.store.objects import Store
+from sevenlink.store.register import Entry
+from sevenlink.summary import Summary
+from sevenlink.vocabulary import State, Status
+
+RunRecord = dict[str, Any]  # a run's record in the register
+
+
+class Line(NamedTuple):
+    """A commit, and a folder in a checkout that knows which commits it descends from."""
+
+    folder: Path
+    commit: str
+
+    def holds(self, summary: dict[str, Any]) -> bool:
+        """Return whether a run was made of a clean checkout of this commit, or of one that it descends from."""
+        commit = summary.get("commit")
+        if not commit or summary.get("dirty"):
+            return False
+        if commit == self.commit or descends(self.folder, self.commit, commit):
+            return True
+        if resolved(self.folder, self.commit) is None:
+            advice = "Give this command in a checkout that has it, or name the baseline's run."
+            raise ConfigError("commit_not_found", f"last-allowed needs the history of {self.commit:.12}. {advice}")
+        if resolved(self.folder, commit) is None and is_shallow(self.folder):
+            raise shallow_error("it cannot tell which of the allowed runs were of earlier commits")
+        return False
+
+
+def finished_runs(store: Store, suite: str, variant: str | None) -> Iterator[tuple[Entry, RunRecord]]:
+    """Yield the suite's finished runs with their records, newest first."""
+    for entry in register.entries(store, suite, variant=variant):
+        if entry.finished:
+            record = register.read(store, entry)
+            yield entry, record | {"summary": with_commit(store, entry, record["summary"])}
+
+
+def is_signed_off(store: Store, entry: Entry, record: RunRecord) -> bool:
+    if not store.names(f"{signoffs.FOLDER}/{entry.id}"):
+        return False
+    return bool(signoffs.read(store, Summary.model_validate(record["summary"]), record["bundle_sha256"])[0])
+
+
+def is_good(store: Store, entry: Entry, record: RunRecord) -> bool:
+    """Return whether a run has rules and scores for all its cases, and every rule passed or a person signed it off."""
+    summary = record["summary"]
+    if not summary["decisions"] or summary.get("stopped_early"):
+        return False
+    return all(each["state"] == State.PASS for each in summary["decisions"]) or is_signed_off(store, entry, record)
+
+
+def good_runs(store: Store, suite: str, variant: str | None, line: Line | None) -> Iterator[tuple[Entry, RunRecord]]:
+    """Yield the runs that may be `last-allowed`, newest first. In git, they are those on the `line` of commits.
+
+    A run without rules counts only from before the suite's first run with rules, or it could stand in for a blocked
+    run.
+    """
+    ungated = []
+    for entry, record in finished_runs(store, suite, variant):
+        summary = record["summary"]
+        if not summary["action"]:
+            continue
+        if not summary["decisions"]:
+            ungated.append((entry, record))
+            continue
+        ungated.clear()
+        if is_good(store, entry, record) and (line is None or line.holds(summary)):
+            yield entry, record
+    yield from (each for each in ungated if line is None or line.holds(each[1]["summary"]))
+
+
+def anchor_holder(store: Store, runs: Iterator[tuple[Entry, RunRecord]], evaluators: object) -> Entry | None:
+    """Return the run that has the anchor's scores, given the good runs and today's `evaluators_of`.
+
+    That is the anchor itself, or a later run of its chain, which carries a copy. The chain ends at a run that had no
+    baseline or was signed off, and before a run with other evaluators.
+    """
+    holder = None
+    for entry, record in runs:
+        if evaluators_of(record["nodes"]) != evaluators or "removed" in record:
+            break
+        holder = entry
+        if record["summary"].get("anchor") or not record["summary"]["baseline"] or is_signed_off(store, entry, record):
+            break
+    return holder
+
+
+def evaluators_of(nodes: list[dict[str, Any]]) -> object:
+    """Return a value that is equal for runs with the same evaluators, from the descriptions of a run's nodes."""
+    return next(node["config"].get("evaluators") for node in nodes if node["link"] == "measure")
+
+
+def latest_unless_bad(store: Store, suite: str, variant: str | None, is_bad: Callable[[Summary], bool]) -> Entry | None:
+    """Return the newest run that is not bad, or was signed off. If all are bad, the result is None."""
+    for entry in register.entries(store, suite, variant=variant):
+        record = register.read(store, entry)
+        if record["summary"]["status"] != Status.COMPLETE:
+            return entry
+        if not is_bad(Summary.model_validate(record["summary"])) or is_signed_off(store, entry, record):
+            return entry
+    return None

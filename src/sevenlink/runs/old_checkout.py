@@ -1,0 +1,141 @@
+"""A temporary copy of a repository at an earlier commit, and the processes that run in it.
+
+The repository is only read: there is no worktree to register, and its index stays as it is.
+"""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from sevenlink.core.git import GitError, git
+
+_EXPORT_S = 900
+_SUBMODULE = "160000"  # its mode in a tree
+
+
+class CannotRun(Exception):
+    """The old system cannot be run as it was. `why` quotes no case, and `detail` may."""
+
+    def __init__(self, why: str, detail: str = "") -> None:
+        super().__init__(why, detail)
+        self.why, self.detail = why, detail
+
+
+class OldCheckout:
+    """The tracked files of `commit`, in the temporary folder `folder`. `top` is the user's own checkout."""
+
+    def __init__(self, top: Path, commit: str) -> None:
+        self.top, self.commit = top, commit
+        command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("keeper.py"))]
+        self._keeper = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, start_new_session=True
+        )
+        assert self._keeper.stdout
+        made = self._keeper.stdout.readline().rstrip("\n")
+        if not made:
+            self.close()
+            raise CannotRun("no temporary folder could be made. Check TMPDIR")
+        self.scratch = Path(made)
+        self.folder = self.scratch / "checkout" / top.name
+
+    def close(self) -> None:
+        """End the processes that were started here, and remove the copy."""
+        self._keeper.communicate()
+
+    def export(self) -> None:
+        try:
+            _export(self.top, self.commit, self.folder)
+        except (GitError, OSError) as error:
+            raise CannotRun("its files could not be taken from git", str(error)) from None
+
+    def share(self, root: Path, patterns: Iterable[str]) -> None:
+        """Copy in the untracked `.env*` files, and the untracked files that match `patterns` from the folder `root`."""
+        others = _names(self.top, "ls-files", "-z", "--others", "--directory")
+        names = {name for name in others if Path(name).name.startswith(".env") and not name.endswith("/")}
+        for path in (found for pattern in patterns for found in _matching(root, pattern)):
+            if path.is_relative_to(self.top):
+                within = f":(literal){path.relative_to(self.top)}"
+                names.update(_names(self.top, "ls-files", "-z", "--others", "--", within))
+        for name in sorted(names):
+            source, copy = self.top / name, self.folder / name
+            if source.exists() and not os.path.lexists(copy):
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                (shutil.copytree if source.is_dir() else shutil.copy2)(source, copy)
+
+    @cached_property
+    def changed_files(self) -> set[str]:
+        """Return the files that differ in the user's checkout, new ones included, by their paths from its top."""
+        edited = _names(self.top, "--no-optional-locks", "diff", "--name-only", "--no-renames", "-z", self.commit, "--")
+        return {*edited, *_names(self.top, "ls-files", "-z", "--others", "--exclude-standard")}
+
+    def start(self, command: str | Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":
+        """Start a process that ends, with all that it starts, when this copy is closed or the run is killed."""
+        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True, **options)
+        self._tell_keeper(process.pid)
+        return process
+
+    def end(self, process: "subprocess.Popen[bytes]") -> None:
+        with suppress(OSError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+        self._tell_keeper(-process.pid)
+
+    def _tell_keeper(self, group: int) -> None:
+        print(group, file=self._keeper.stdin, flush=True)
+
+    def counterpart(self, path: str | Path) -> Path:
+        """Return the place in the copy of a path in the user's checkout. Any other path is returned as it is."""
+        real = Path(os.path.realpath(path))
+        return self.folder / real.relative_to(self.top) if real.is_relative_to(self.top) else Path(path)
+
+    def environment(self, variables: Mapping[str, str]) -> dict[str, str]:
+        """Return the variables, with each path into the user's checkout led to the copy, if the copy has it."""
+
+        def moved(part: str) -> str:
+            if not os.path.isabs(part) or self.counterpart(part) == Path(part):
+                return part
+            return str(self.counterpart(part)) if self.counterpart(part).exists() else part
+
+        kept = {name: value for name, value in variables.items() if name not in ("GIT_DIR", "GIT_INDEX_FILE")}
+        return {name: os.pathsep.join(map(moved, value.split(os.pathsep))) for name, value in kept.items()}
+
+
+def _names(top: Path, *arguments: str) -> list[str]:
+    return [name for name in git(top, *arguments, timeout_s=_EXPORT_S).split("\0") if name]
+
+
+def _matching(root: Path, pattern: str) -> list[Path]:
+    from glob import glob
+
+    names = [pattern] if (root / pattern).exists() else glob(pattern, root_dir=root, recursive=True, include_hidden=True)
+    return [Path(os.path.normpath(root / name)) for name in names]
+
+
+def _export(top: Path, commit: str, folder: Path) -> None:
+    """Write a commit's files, and those of its submodules, as a repository that borrows the objects of `top`.
+
+    `git archive` would leave out the files that are marked export-ignore, and a build may ask git for its version.
+    """
+    own = folder / ".git"
+    for name in ("objects/info", "refs"):
+        (own / name).mkdir(parents=True)
+    common = top / git(top, "rev-parse", "--git-common-dir")
+    (own / "objects/info/alternates").write_text(f"{common / 'objects'}\n")
+    (own / "HEAD").write_text(f"{commit}\n")
+    if (common / "shallow").exists():
+        shutil.copy(common / "shallow", own)
+    settings = ("-c", "core.splitIndex=false", "-c", "core.sparseCheckout=false", "-c", "core.fsmonitor=false")
+    index = {"GIT_INDEX_FILE": str(own / "index")}
+    git(top, *settings, "read-tree", commit, timeout_s=_EXPORT_S, variables=index)
+    git(top, *settings, "checkout-index", "--all", f"--prefix={folder}/", timeout_s=_EXPORT_S, variables=index)
+    for entry in _names(top, "ls-tree", "-r", "-z", commit) if (folder / ".gitmodules").exists() else ():
+        facts, _, name = entry.partition("\t")
+        if facts.startswith(_SUBMODULE) and (top / name / ".git").exists():
+            _export(top / name, facts.split()[2], folder / name)
