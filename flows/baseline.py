@@ -4,10 +4,8 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any, Self
 
-from sevenlink.core.values import digest
-from sevenlink.engine.caller import Executor, Remembering
+from sevenlink.engine.caller import Executor, NoCalls, Remembering
 from sevenlink.engine.job import Documents, GitBaseline, Given, Job, Provenance, VariantBaseline, new_run_id
-from sevenlink.engine.link import records_in
 from sevenlink.engine.runner import Runner
 from sevenlink.engine.state import Halt, RunState
 from sevenlink.errors import EvidenceError
@@ -16,7 +14,7 @@ from sevenlink.flows.steps import Scored, Steps
 from sevenlink.records.policy import Policy
 from sevenlink.records.record import Record, Records
 from sevenlink.records.spec import BaselineReview, Spec
-from sevenlink.runs import baselines, edits
+from sevenlink.runs import baselines, edits, planning
 from sevenlink.runs.git_baseline import run_of_commit
 from sevenlink.runs.lifecycle import execute
 from sevenlink.runs.old_checkout import CannotRun
@@ -25,8 +23,9 @@ from sevenlink.store import register
 from sevenlink.store.nodes import Node, records_of
 from sevenlink.suite.models import Budget
 from sevenlink.systems import System
-from sevenlink.tasks.measure import MeasureSettings
 from sevenlink.vocabulary import Status
+
+_NAMED_RULES = 5
 
 
 class SideState(RunState):
@@ -65,7 +64,11 @@ class BaselineSide:
         self._executor: Executor = Remembering(Executor())
         self._scored: dict[tuple[str, str], Records] = {}
         self._observed: dict[tuple[str, int], Observation] = {}
-        self._reviews: dict[int, BaselineReview] = {}  # by the number of replicates
+        self._review: dict[str, Any] | None = None  # what the merge base's own suite found, once it was decided
+        self._warnings: list[str] = []
+        self.needed = Counter[
+            str
+        ]()  # in a dry run, the calls that the baseline lacks, as `planning.needed` counts them
 
     def __enter__(self) -> Self:
         try:
@@ -84,15 +87,17 @@ class BaselineSide:
         job = steps.job
         if job.suite is None or not (self._live or job.stored_baseline):
             return steps
-        self._own_run = None
+        self._own_run, candidate = None, steps.runner.nodes["observe"]
         if self._live:
-            job = self._with_live(job, steps.runner.nodes["observe"])
+            job = self._with_live(job, candidate)
+        if stored := job.stored_baseline:
+            job = edits.noting_same_code(job, candidate, stored.summary.system_fingerprint, stored.summary.model_dump())
         if job.stored_baseline and baselines.needs_scoring_again(job):
             again = self._score(job, with_todays_cases(job.stored_baseline.records, job.all_cases))
             job = baselines.with_new_scores(job, again)
         if self._old and self._old_suite and not self._state.is_dry:
             job = self._with_earlier_suite(job, steps, self._old, self._old_suite)
-        for warning in job.warnings:
+        for warning in (*job.warnings, *self._warnings):
             self._state.warn(warning)
         return replace(steps, job=job)
 
@@ -123,13 +128,12 @@ class BaselineSide:
             assert observed
             if self._old:
                 edits.check_is_no_mere_client(job, candidate, observed, self._old.checkout)
+            entry = run_of_commit(job, self._live) if isinstance(self._live, GitBaseline) else None
+            if entry:
+                edits.check_is_as_stored(register.read(job.store, entry), observed)
         except CannotRun as error:
             self._cannot_run = error
             return self._with_stored_run(job, error)
-        if isinstance(self._live, GitBaseline) and (entry := run_of_commit(job, self._live)):
-            if difference := edits.difference_from_stored(register.read(job.store, entry), observed):
-                self._cannot_run = CannotRun(difference)
-                return self._with_stored_run(job, self._cannot_run)
         own = self._side_steps(_own_job(job, self._run_id, system, observation.cases), self._executor)
         own.runner.nodes["observe"] = observed
         own.runner.state.calls.update(observation.calls)
@@ -138,13 +142,18 @@ class BaselineSide:
         records["measure"] = own.score_quietly(records).measure
         self._own_run = own
         self._count(own.runner.state.calls, "system", "evaluators")
-        return baselines.with_own_run(job, self._run_id, records, observed)
+        if self._state.is_dry:
+            self.needed.update(planning.needed(own.job, own.runner.nodes))
+            self.needed["paid"] += self.needed["system"] * (not own.job.stages and system.recorded is None)
+        job = baselines.with_own_run(job, self._run_id, records)
+        return edits.noting_same_code(job, candidate, observed.facts.get("fingerprint"), observed.facts)
 
     def _system(self, job: Job) -> System:
         if self._cannot_run:
             raise self._cannot_run
         if isinstance(self._live, VariantBaseline):
-            return self._live.suite.system
+            edits.check_is_another_variant(job, self._live)
+            return self._live.system
         assert self._old
         self._old_suite = self._old_suite or self._old.load()
         edits.check_is_another_system(job.declared(), self._old_suite.system, has_file=self._old.file is not None)
@@ -177,7 +186,10 @@ class BaselineSide:
         live = self._live
         assert live
         if not isinstance(live, GitBaseline):
-            problem, advice = f"The baseline {live.reference} cannot be run: {error.why}.", "Correct that variant."
+            problem, advice = (
+                f"The baseline {live.reference} cannot serve: {error.why}.",
+                "Correct it, or name another.",
+            )
         else:
             problem = f"The system of commit {live.commit:.12} cannot be run as it was: {error.why}."
             advice = "No run of that commit is stored. Run the suite there, with this store, or name another baseline."
@@ -194,54 +206,58 @@ class BaselineSide:
             steps = self._side_steps(replace(job, id=self._run_id), Executor())
             self._scored[key] = {**records, "measure": steps.score_quietly(records).measure}
             self._count(steps.runner.state.calls, "evaluators")
+            counts = steps.runner.nodes["measure"].facts["counts"]
+            for name, each in counts.items():
+                self.needed.update(evaluators=each["not_run"], paid=each["not_run"] * job.scorers[name].paid)
         return self._scored[key]
 
     def _with_earlier_suite(self, job: Job, steps: Steps, old: OldSystem, suite: OldSuite) -> Job:
         """Return the job with the outcome of the merge base's own suite, if both the system and the suite changed."""
-        replicates, own = job.declared().replicates, self._own_run.runner.nodes if self._own_run else {}
-        if replicates not in self._reviews:
+        if self._review is None:
+            own = self._own_run.runner.nodes if self._own_run else {}
             edited = edits.in_suite(job, suite.settings, suite.cases, old.checkout, own) if old.file else []
             unmet: tuple[str, ...] = ()
             if edited and edits.in_system(job, steps.runner.nodes["observe"], own.get("observe"), old.checkout):
                 try:
-                    unmet = self._examine(job, steps, old, suite.cases or job.all_cases)
+                    unmet = self._examine(job, steps.runner.nodes["observe"], old, suite.cases)
                 except CannotRun as error:
                     unmet = (f"That suite could not be decided: {error.why}.",)
-                    self._state.warn(f"The suite of the merge base could not be decided. {error.detail}")
-            self._reviews[replicates] = BaselineReview(edited=tuple(edited), unmet=unmet)
-        found = self._reviews[replicates]
-        if not found.unmet:
-            return job
-        return job.with_spec(baseline_review=found.model_copy(update={"not_run": job.spec.baseline_review.not_run}))
+                    self._warnings.append(f"The suite of the merge base could not be decided. {error.detail}")
+            self._review = {"edited": tuple(edited), "unmet": unmet} if unmet else {}
+        return job.with_spec(baseline_review=job.spec.baseline_review.model_copy(update=self._review))
 
-    def _examine(self, job: Job, steps: Steps, old: OldSystem, cases: Record) -> tuple[str, ...]:
-        if cases.sha256 == job.cases.sha256:
-            candidate = steps.runner.nodes["observe"]
-        else:
-            theirs = with_recorded_outputs(cases, job.all_cases)[0] if job.declared().system.recorded else cases
-            # The run's own id lets the answers that it has already serve for the cases that both suites have.
-            observation = self._observe(replace(job, given=Given(cases=theirs)), steps.executor.without_memory())
-            self._stop_with(observation.halt)
-            if observation.halt or observation.node is None:
-                raise CannotRun("the candidate gave only errors for its cases", str(observation.halt))
-            candidate = observation.node
-        baseline = job.stored_baseline.records if job.stored_baseline else None
-        if self._own_run:
-            observation = self._observation(job, cases if cases.sha256 != job.all_cases.sha256 else job.all_cases)
-            assert observation.node
-            baseline = {"cases": cases, **observation.node.records}
-        elif baseline:
-            baseline = with_todays_cases(baseline, cases)
-        unmet, cost = old.examine(candidate.records, baseline, self._budget_left(job))
-        self._spend(cost)
-        self._stop_with(cost.halt)
-        if cost.halt:
-            raise CannotRun("its evaluators were stopped", cost.halt.message)
-        return tuple(dict.fromkeys(f"Its rule {each.rule}: {each.message}" for each in unmet))[:5]
+    def _examine(self, job: Job, observed: Node, old: OldSystem, cases: Record | None) -> tuple[str, ...]:
+        """Return a sentence on each rule of the merge base that the candidate does not meet on that suite's cases."""
+        if cases is None:
+            raise CannotRun("its cases cannot be read")
+        candidate: Node | None = observed if cases.sha256 == job.cases.sha256 else None
+        while True:
+            candidate = candidate or self._candidate_on(job, cases)
+            baseline = job.stored_baseline and with_todays_cases(job.stored_baseline.records, cases)
+            if self._own_run:
+                theirs = self._observation(job, cases).node
+                assert theirs
+                baseline = {"cases": cases, **theirs.records}
+            outcome = old.examine(candidate.records, baseline or None, self._budget_left(job))
+            self._spend(outcome.cost)
+            self._stop_with(outcome.cost.halt)
+            if outcome.cost.halt:
+                raise CannotRun("its evaluators were stopped", outcome.cost.halt.message)
+            if not outcome.needs_another_round or job.declared().system.recorded:
+                return tuple(dict.fromkeys(outcome.unmet))[:_NAMED_RULES]
+            more = job.declared().model_copy(update={"replicates": job.declared().replicates + 1})
+            job, candidate = replace(job, suite=more), None
+
+    def _candidate_on(self, job: Job, cases: Record) -> Node:
+        """Observe the candidate on other cases. Under the run's own id, the answers that it has already serve."""
+        theirs = with_recorded_outputs(cases, job.all_cases)[0] if job.declared().system.recorded else cases
+        observation = self._observe(replace(job, given=Given(cases=theirs)), Executor())
+        self._stop_with(observation.halt)
+        if observation.halt or observation.node is None:
+            raise CannotRun("the candidate gave only errors for its cases", str(observation.halt))
+        return observation.node
 
     def _side_steps(self, job: Job, executor: Executor) -> Steps:
-        from sevenlink.engine.caller import NoCalls
-
         runner = Runner(job, is_dry=self._state.is_dry)
         runner.state = SideState(self._state)
         return Steps(runner, job, NoCalls() if self._state.is_dry else executor)
@@ -270,7 +286,7 @@ class BaselineSide:
 def _variant_job(job: Job, run_id: str) -> Job:
     live = job.live_baseline
     assert isinstance(live, VariantBaseline)
-    return replace(_own_job(job, run_id, live.suite.system, job.all_cases), stages=live.stages)
+    return replace(_own_job(job, run_id, live.system, job.all_cases), stages=live.stages)
 
 
 def _own_job(job: Job, run_id: str, system: System, cases: Record) -> Job:

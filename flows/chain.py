@@ -3,6 +3,7 @@
 from sevenlink.engine.caller import Executor
 from sevenlink.engine.job import Job
 from sevenlink.engine.runner import Runner
+from sevenlink.flows.baseline import BaselineSide
 from sevenlink.flows.passes import Passes
 from sevenlink.runs.lifecycle import execute
 from sevenlink.summary import Summary
@@ -10,11 +11,12 @@ from sevenlink.summary import Summary
 
 def evaluate(runner: Runner, job: Job, executor: Executor) -> Summary:
     """Run the first six steps. Whether they finish or halt, the seventh bundles what there is."""
-    passes = Passes(runner, job, executor)
+    passes, baseline = Passes(runner, job, executor), BaselineSide(job, runner.state)
 
     def first_six() -> None:
-        for steps in passes:  # one pass over all cases, unless the run may stop early or goes in rounds
-            observed = steps.observe()
+        for each in passes:  # one pass over all cases, unless the run may stop early or goes in rounds
+            observed = each.observe()
+            steps = passes.latest = baseline.compared(each)
             scored = steps.measure(observed)
             inferred = steps.infer(scored)
             diagnosed = steps.diagnose(scored)
@@ -22,6 +24,8 @@ def evaluate(runner: Runner, job: Job, executor: Executor) -> Summary:
             steps.recommend(scored, diagnosed, decided)
 
     def seventh() -> Summary:
+        baseline.write_bundle()
         return passes.latest.bundle()
 
-    return execute(runner, job, first_six, seventh)
+    with baseline:
+        return execute(runner, job, first_six, seventh)

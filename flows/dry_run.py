@@ -1,5 +1,6 @@
 """Run the chain from the cache alone, with no call and no write, to check quotas and to answer `plan`."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,8 @@ from sevenlink.engine import accounting
 from sevenlink.engine.caller import NoCalls
 from sevenlink.engine.job import Job, Options
 from sevenlink.engine.runner import Runner
-from sevenlink.flows.steps import Steps
+from sevenlink.flows.baseline import BaselineSide
+from sevenlink.flows.steps import Scored, Steps
 from sevenlink.runs import planning
 from sevenlink.runs.prepare import prepare
 from sevenlink.store.objects import Store
@@ -45,16 +47,23 @@ def check_quota(job: Job, count_calls: Callable[[Steps], int] | None = None, *, 
 
 
 def _paid_calls(steps: Steps) -> int:
-    steps.measure(steps.observe())
-    return planning.needed(steps.job, steps.runner.nodes)["paid"]
+    _, _, of_baseline = _scored(steps)
+    return planning.needed(steps.job, steps.runner.nodes)["paid"] + of_baseline["paid"]
+
+
+def _scored(steps: Steps) -> tuple[Steps, Scored, Counter[str]]:
+    """Observe and measure both sides, and return the steps, the scores and the calls that the baseline still needs."""
+    with BaselineSide(steps.job, steps.runner.state) as baseline:
+        observed = steps.observe()
+        steps = baseline.compared(steps)
+    return steps, steps.measure(observed), baseline.needed
 
 
 def plan(job: Job) -> dict[str, Any]:
     """Make a dry run of the job, and return what a real run would do and why."""
     dry = Runner(job, is_dry=True)
-    steps = Steps(dry, job, NoCalls())
-    scored = steps.measure(steps.observe())
-    if not any(planning.needed(job, dry.nodes).values()):
+    steps, scored, of_baseline = _scored(Steps(dry, job, NoCalls()))
+    if not any(planning.needed(job, dry.nodes).values()) and not of_baseline.total():
         inferred, diagnosed = steps.infer(scored), steps.diagnose(scored)
         steps.recommend(scored, diagnosed, steps.decide(scored, inferred))
-    return planning.plan(job, scored.spec, dry.state, dry.nodes)
+    return planning.plan(steps.job, scored.spec, dry.state, dry.nodes, of_baseline)

@@ -17,7 +17,7 @@ from sevenlink.errors import ConfigError, SevenlinkError
 from sevenlink.flows import answer, chain, events
 from sevenlink.flows.cluster import executor_for
 from sevenlink.flows.dry_run import checked_job
-from sevenlink.flows.git_checkout import check_out
+from sevenlink.flows.git_checkout import check_out, fetch_for_baseline
 from sevenlink.flows.prefect_runner import run_in_flow
 from sevenlink.runs.lifecycle import refusal_noted
 from sevenlink.suite.file import load_suite
@@ -53,7 +53,7 @@ def evaluate(
         store: A folder or fsspec URL. The default is SEVENLINK_STORE where the flow runs.
         system_version: In place of the suite's system.version. Quote one like "2.10", which as a number would be 2.1.
         system_config: Values to set in the suite's system.config. Prefect stores them, so give no secret.
-        baseline: A run, a named baseline, or last-allowed.
+        baseline: git:REF, variant:NAME, last-allowed, a named baseline or a run.
         fresh: Observe every case again.
         sign_key: The path of a signing key, never its text. The default is SEVENLINK_SIGN_KEY where the flow runs.
         dask: The address of a Dask scheduler, or `local`.
@@ -80,6 +80,7 @@ def evaluate(
                 check_out(deployment.pull_steps if deployment else None, suite, store, ref, version, version_commit)
                 declared = overridden(load_suite(suite), version, system_config)
                 name = declared.name
+                fetch_for_baseline(deployment.pull_steps if deployment else None, baseline or declared.baseline)
                 summary = _run(declared, store, options, _seconds(store_wait) if deployment else 0)
         except Exception as error:
             return _refused(name, error)

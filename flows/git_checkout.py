@@ -6,8 +6,10 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from sevenlink.core.git import HASH, GitError, git
+from sevenlink.core.git import HASH, GitError, git, is_shallow, resolved
 from sevenlink.errors import ConfigError, EvidenceError
+from sevenlink.runs.git_baseline import PREFIX
+from sevenlink.store.baselines import LAST_ALLOWED
 from sevenlink.store.objects import Folder, store_url
 
 CLONE_TIMEOUT_S = 900
@@ -72,6 +74,15 @@ def check_out(
         raise EvidenceError("git_failed", f"cannot tell which commit to evaluate: {error}") from None
 
 
+def fetch_for_baseline(pull_steps: list[dict[str, Any]] | None, baseline: str | None) -> None:
+    """Give a worker's clone its history, if the baseline is found by it."""
+    if clone_step(pull_steps) is not None and baseline and (baseline.startswith(PREFIX) or baseline == LAST_ALLOWED):
+        try:
+            _fetch_history()
+        except GitError as error:
+            raise EvidenceError("git_failed", f"cannot fetch the history that the baseline needs: {error}") from None
+
+
 def _is_in_clone(store: str | None) -> bool:
     folder = Folder(store_url(store))
     return folder.is_local and Path(folder.root).resolve().is_relative_to(_HERE.resolve())
@@ -83,15 +94,13 @@ def _head() -> str:
 
 def _fetch_history() -> None:
     """Fetch all branches and tags, since Prefect clones only one commit, in which git can resolve no other name."""
-    deepen = ["--unshallow"] if git(_HERE, "rev-parse", "--is-shallow-repository") == "true" else []
+    deepen = ["--unshallow"] if is_shallow(_HERE) else []
     wanted = ("+refs/heads/*:refs/remotes/origin/*", "+refs/tags/*:refs/tags/*")
     git(_HERE, "fetch", "--quiet", "--prune", *deepen, "origin", *wanted, timeout_s=CLONE_TIMEOUT_S)
 
 
 def _resolved(name: str) -> str | None:
-    with suppress(GitError):
-        return git(_HERE, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}")
-    return None
+    return resolved(_HERE, name)
 
 
 def _tag_and_branch(name: str) -> tuple[str | None, str | None]:

@@ -19,11 +19,12 @@ from sevenlink.core.git import git
 from sevenlink.core.values import clip
 from sevenlink.engine.job import GitBaseline, Job, Options
 from sevenlink.engine.state import Halt, RunState
+from sevenlink.errors import ConfigError
 from sevenlink.records.record import Record, Records
 from sevenlink.runs.as_it_was import Copy
 from sevenlink.runs.old_checkout import CannotRun, OldCheckout
-from sevenlink.runs.prepare import own_files
 from sevenlink.store.nodes import Node
+from sevenlink.suite.file import load_suite
 from sevenlink.suite.models import Budget, Suite
 from sevenlink.systems import System
 from sevenlink.usercode import own_packages
@@ -69,11 +70,12 @@ class Observation(NamedTuple):
         return cls(node, cases, state.calls, {party: dict(each) for party, each in state.usage.items()}, state.halt)
 
 
-class Unmet(NamedTuple):
-    """A rule of the earlier suite that the candidate does not meet."""
+class Examined(NamedTuple):
+    """How the candidate did on the earlier suite."""
 
-    rule: str
-    message: str
+    unmet: list[str]  # a sentence on each rule that it does not meet
+    needs_another_round: bool
+    cost: Observation
 
 
 class OldSystem:
@@ -104,16 +106,22 @@ class OldSystem:
         checkout.export()
         files = git(checkout.top, "ls-tree", "-r", "-z", "--name-only", checkout.commit).split("\0")
         self.file = _suite_file(suite, checkout, files)
-        dataset = [] if suite.system.recorded else own_files(suite)[-1:] * bool(suite.dataset.path)
+        dataset = [suite.dataset.path] if suite.dataset.path and not suite.system.recorded else []
         checkout.share(suite.root, [*suite.system.shared_files, *dataset])
+        build = suite.system.build
+        with suppress(ConfigError):  # the process reports a suite that cannot be read
+            if self.file:
+                earlier = load_suite(self.file)
+                checkout.share(checkout.top / earlier.root.relative_to(checkout.folder), earlier.system.shared_files)
+                build = earlier.system.build or build
         root = self.file.parent if self.file else checkout.counterpart(suite.root)
         working_folder = checkout.counterpart(Path.cwd())
         for folder in (root, working_folder):
             folder.mkdir(parents=True, exist_ok=True)
         modules = own_packages.own_modules(checkout.top, checkout.folder, files)
         sources = [str(checkout.folder / each) for each in own_packages.source_folders(modules, files)]
-        if suite.system.build:
-            self._build(suite.system.build, root, _environment(checkout, sources))
+        if build:
+            self._build(build, root, _environment(checkout, sources))
         self._send(
             Setup(
                 Copy(checkout.top, checkout.folder, checkout.changed_files, modules),
@@ -149,9 +157,9 @@ class OldSystem:
         observed: Observation = self._ask("observe", cases, replicates, budget, self._state.is_dry)
         return observed
 
-    def examine(self, candidate: Records, baseline: Records | None, budget: Budget) -> tuple[list[Unmet], Observation]:
-        """Decide the earlier suite's rules on these outputs for its cases, and return the unmet ones and the cost."""
-        result: tuple[list[Unmet], Observation] = self._ask("examine", candidate, baseline, budget)
+    def examine(self, candidate: Records, baseline: Records | None, budget: Budget) -> Examined:
+        """Decide the earlier suite's rules on these outputs for its cases."""
+        result: Examined = self._ask("examine", candidate, baseline, budget)
         return result
 
     def _send(self, value: object) -> None:
@@ -224,7 +232,7 @@ def _stand_in(suite: Suite, root: Path) -> Suite:
             system = system.model_copy(update={part: settings.model_copy(update=named)})
     dataset = suite.dataset.model_copy(update={"rows": None, "callable": None})
     placed = suite.model_copy(update={"system": system, "evaluators": (), "dataset": dataset, "variants": {}})
-    placed._root, placed._file, placed._policy_file = root, None, None
+    placed._root, placed._file, placed._policy_file, placed._declared_system = root, None, None, None
     return placed
 
 

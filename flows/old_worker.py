@@ -13,27 +13,27 @@ from functools import cached_property
 from multiprocessing.connection import Connection
 from typing import Any
 
+from sevenlink.analysis.early_stopping import needs_another_round
 from sevenlink.core.secrets import redact
 from sevenlink.engine.caller import Executor, NoCalls, Remembering
 from sevenlink.engine.job import About, Given, Job
 from sevenlink.engine.runner import Runner
 from sevenlink.engine.state import Halt, RunState
 from sevenlink.errors import ConfigError, SevenlinkError
-from sevenlink.flows.old_system import Observation, OldSuite, Setup, Unmet, receive, send
+from sevenlink.flows.old_system import Examined, Observation, OldSuite, Setup, receive, send
 from sevenlink.flows.steps import Scored, Steps
 from sevenlink.records.policy import Policy
 from sevenlink.records.record import Record, Records
-from sevenlink.records.spec import Spec
+from sevenlink.records.spec import Rounds, Spec
 from sevenlink.runs.baselines import compared_with, scored_alike
 from sevenlink.runs.old_checkout import CannotRun
 from sevenlink.runs.prepare import own_files, prepare, with_cases, with_inlined_evaluators
-from sevenlink.runs.rescoring import with_recorded_outputs, with_todays_cases
+from sevenlink.runs.rescoring import with_recorded_outputs
 from sevenlink.store.objects import Store
 from sevenlink.suite.file import load_suite
 from sevenlink.suite.models import Budget, Quota, Suite
 from sevenlink.suite.trials import trials_in
 from sevenlink.suite.variants import as_variant
-from sevenlink.tasks.observe import Observed
 from sevenlink.usercode.code import Project
 from sevenlink.usercode.footprint import state_of
 from sevenlink.vocabulary import State, Status
@@ -123,37 +123,39 @@ class Worker:
             job = prepare(suite, self._store, replace(self._setup.options, baseline=None, stop_early=False))
         return replace(job, id=self._setup.run_id)
 
-    def examine(self, candidate: Records, baseline: Records | None, budget: Budget) -> tuple[list[Unmet], Observation]:
+    def examine(self, candidate: Records, baseline: Records | None, budget: Budget) -> Examined:
         """Decide the old rules on the candidate's outputs for the old cases, as scored by the old evaluators."""
         job = self._exam
-        replicates = len(candidate["observe"]) // len(job.cases)
-        job = replace(job, suite=job.declared().model_copy(update={"budget": budget, "replicates": replicates}))
+        made = len(candidate["observe"]) // len(job.cases)
+        job = replace(job, suite=job.declared().model_copy(update={"budget": budget, "replicates": made}))
+        if job.spec.rounds:
+            job = job.with_spec(rounds=Rounds(made=made, replicates=min(made, job.spec.rounds.replicates)))
         runner = Runner(job)
-        self.state = runner.state
-        unmet = []
+        self.state, decisions = runner.state, []
         with suppress(Halt):
             if baseline is not None:
-                is_lined_up = baseline["cases"].sha256 == job.cases.sha256
-                theirs = baseline if is_lined_up else with_todays_cases(baseline, job.cases)
-                theirs = {**theirs, "measure": Steps(runner, job, Executor()).score_quietly(theirs).measure}
+                theirs = {**baseline, "measure": Steps(runner, job, Executor()).score_quietly(baseline).measure}
                 job = scored_alike(compared_with(job, "the merge base", job.spec.criteria, theirs, is_from_file=False))
-            steps = Steps(runner, job, Executor())
-            outputs: dict[str, Any] = {name: candidate.get(name) for name in Observed._fields}
-            records = job.given.records() | {name: each for name, each in outputs.items() if each is not None}
+            steps, records = Steps(runner, job, Executor()), {**job.given.records(), **candidate}
             records["measure"] = steps.score_quietly(records).measure
             scored = Scored(job.spec_after(runner.nodes), records)
-            unmet = list(_unmet(job.spec.policy, steps.decide(scored, steps.infer(scored)).decide))
+            decisions = steps.decide(scored, steps.infer(scored)).decide.dicts()
             for footprint in runner.nodes["measure"].footprints.values():
                 replace(self._setup.copy, changed_files=set()).check(job.declared().root, footprint["used"])
-        return unmet, Observation.of(None, job.cases, runner.state)
+        goes_on = job.spec.rounds is not None and made < job.spec.policy.max_rounds
+        if goes_on:
+            follows = baseline is not None and len(baseline["observe"]) == made * len(baseline["cases"])
+            goes_on = needs_another_round(job.spec, decisions, baseline_follows=follows, makes_all=False)
+        unmet = list(_unmet(job.spec.policy, decisions))
+        return Examined(unmet, goes_on, Observation.of(None, job.cases, runner.state))
 
 
-def _unmet(policy: Policy, decided: Record) -> Iterator[Unmet]:
-    """Yield the decisions with which the old policy would have blocked the candidate for doing worse.
+def _unmet(policy: Policy, decisions: list[dict[str, Any]]) -> Iterator[str]:
+    """Yield a sentence on each decision with which the old policy would have blocked the candidate for doing worse.
 
     Besides a FAIL, those are an undecided rule that errors keep open, and a comparison that is surely a loss.
     """
-    for row in decided.dicts():
+    for row in decisions:
         is_comparison = row["kind"] not in ("threshold", "max_failures")
         has_fallen = row["min"] is not None and (row["upper"] or 0) < 0
         has_risen = row["max"] is not None and (row["lower"] or 0) > 0
@@ -162,7 +164,7 @@ def _unmet(policy: Policy, decided: Record) -> Iterator[Unmet]:
         if row["state"] in policy.blocking and (
             row["state"] == State.FAIL or (row["state"] == State.INSUFFICIENT_EVIDENCE and is_harm)
         ):
-            yield Unmet(row["rule"], row["message"])
+            yield f"Its rule {row['rule']}: {row['message']}"
 
 
 def main() -> None:

@@ -47,11 +47,13 @@ class Passes:
 
     def _in_rounds(self) -> Iterator[Job]:
         whole = self._whole
-        makes_all = bool(whole.spec.comparison_rules) and not whole.about.get("dirty")
+        is_change = whole.live_baseline is not None and not whole.live_baseline.is_first_parent
+        makes_all = bool(whole.spec.comparison_rules) and not whole.about.get("dirty") and not is_change
         for made in possible_rounds(whole):
-            job = after_rounds(whole, made)
-            yield job
-            if not needs_another_round(job.spec, self._decisions(), baseline_follows=False, makes_all=makes_all):
+            yield after_rounds(whole, made)
+            job = self.latest.job
+            follows = job.live_baseline is not None and job.stored_baseline is None
+            if not needs_another_round(job.spec, self._decisions(), baseline_follows=follows, makes_all=makes_all):
                 return
 
     def _planned(self) -> list[InterimAnalysis]:

@@ -3,6 +3,7 @@
 A run, `plan`, `try` and the quota check all take their steps from here.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -63,6 +64,11 @@ class Steps:
         else:
             measured = self.runner(tasks.measure)(MeasureSettings.of(job), self.caller, **records)
         return Scored(job.spec_after(self.runner.nodes), records | records_in(measured))
+
+    def score_quietly(self, records: Mapping[str, Record]) -> Measured:
+        """Score another system's outputs with the job's evaluators. What they lack neither warns nor stops the run."""
+        settings = replace(MeasureSettings.of(self.job), gated=(), arm="baseline")
+        return self.runner(tasks.measure)(settings, self.caller, **records)
 
     def infer(self, scored: Scored) -> Inferred:
         return self.runner(tasks.infer)(InferSettings.of(scored.spec), **scored.records)

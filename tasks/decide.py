@@ -1,14 +1,14 @@
 """Link 5 decides the state of each rule, from the confidence interval of the rule's metric."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from sevenlink.engine.link import SpecSettings, link
 from sevenlink.records.metrics import Metric
 from sevenlink.records.policy import Policy
 from sevenlink.records.record import Record, present
-from sevenlink.records.spec import Baseline, Criterion, Doubt, InterimAnalysis, Rounds
+from sevenlink.records.spec import Baseline, BaselineReview, Criterion, Doubt, InterimAnalysis, Rounds
 
 VERSION = 3
 
@@ -22,6 +22,7 @@ class DecideSettings(SpecSettings):
     baseline: Baseline | None = None
     look: InterimAnalysis | None = None
     doubts: tuple[Doubt, ...] = ()
+    baseline_review: BaselineReview = field(default_factory=BaselineReview)
     weighted: tuple[str, ...] = ()
     rounds: Rounds | None = None
 
@@ -46,6 +47,7 @@ def decide(
     observe: Record | None = None,
     transcript: Record | None = None,
     baseline: Record | None = None,
+    anchor: Record | None = None,
     validation: Record | None = None,
     sample: Record | None = None,
     orders: Record | None = None,
@@ -58,7 +60,7 @@ def decide(
     from sevenlink.analysis.scores import Scores
 
     scored = present(cases=cases, measure=measure, observe=observe, baseline=baseline, validation=validation)
-    scored |= present(transcript=transcript, new_outputs=new_outputs)
+    scored |= present(transcript=transcript, new_outputs=new_outputs, anchor=anchor)
     decider = Decider(
         Scores(
             settings.spec,

@@ -170,7 +170,7 @@ class Summary(_Part):
 
     run_id: str
     suite: str
-    kind: str = "run"  # run, import, gate, compare or diagnosis
+    kind: str = "run"  # run, import, gate, compare, diagnosis or baseline
     status: Status
     reason: str | None = None
     message: str | None = None
@@ -214,6 +214,7 @@ class Summary(_Part):
 
     no_content: bool = False  # the content of cases is left out wherever this run is printed
     baseline_name: str | None = None  # by which the baseline was asked for, unless that was its id or its place
+    anchor: str | None = None  # the run with which the chain of last-allowed baselines began
 
     @property
     def title(self) -> str:

@@ -38,6 +38,9 @@ CACHING = "caching"  # the reason of a rule whose rounds were not new draws
 # A decision with one of these as its `harm` blocks although the policy lets its state through.
 WORSE_THAN_BASELINE = "worse_than_baseline"
 MISSING_CASES = "missing_cases"  # also the reason of a rule that only missing cases leave undecided
+SUITE_EDITED = "suite_edited"  # also the reason of the decision on the merge base's own suite
+DRIFT = "drift"  # the reason of a comparison that fails against the anchor
+NO_BASELINE, BASELINE_NOT_RUN = "no_baseline", "baseline_not_run"  # the reasons of a comparison that was not made
 
 
 def is_unmeasured(state: str, missing: int | None, eligible: int | None) -> bool:

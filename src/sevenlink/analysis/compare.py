@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from sevenlink.analysis.facts import CONTENT
 from sevenlink.analysis.infer import Fields, estimate, series_for, with_notes
-from sevenlink.analysis.scores import Floats, Indexes, Scores, Series, floats
+from sevenlink.analysis.scores import NO_CASES, Floats, Indexes, Scores, Series, floats
 from sevenlink.records.metrics import Metric
 from sevenlink.records.record import Record
 
@@ -34,11 +34,13 @@ def baseline_record(baseline: Scores, sources: set[str]) -> Record:
 class Pairs:
     """Pairs the candidate's cases with the baseline's.
 
-    Two cases pair if they have the same id, input and expected value.
+    Two cases pair if they have the same id, input and expected value. An edited case counts as added if it passes, and
+    otherwise as a pair that lacks the baseline's score, so that an edit cannot hide a loss.
     """
 
-    def __init__(self, scores: Scores) -> None:
-        self.scores, self._table = scores, scores.records["baseline"].table()
+    def __init__(self, scores: Scores, record: str = "baseline") -> None:
+        self.scores, self._table = scores, scores.records[record].table()
+        self.allows_added = bool(scores.spec.baseline and scores.spec.baseline.pairing > 1)
         self._sources = set(pc.unique(self._table["source"]).to_pylist())
 
     @cached_property
@@ -54,6 +56,24 @@ class Pairs:
             return rows, Pairs(self.scores.whole)._matching[1]
         return rows, {"added": added, "removed": len(theirs) - (len(same) - added), "changed": changed}
 
+    def is_added(self, cases: Any) -> Any:
+        """Return, for each of these cases, whether the baseline has no case with its id."""
+        return floats(pc.is_in(self.scores.ids, self._table["case_id"].combine_chunks()))[cases] == 0
+
+    def edited_and_failing(self, source: str) -> Indexes:
+        """Return the cases that do not pass, and that the baseline has with other content.
+
+        Where ids derive from inputs, an edited case has a new id. As many added cases as were removed then count too.
+        """
+        spec, counts = self.scores.spec, self._matching[1]
+        is_edited = counts["changed"] or (counts["removed"] and spec.baseline and spec.baseline.has_ids_from_inputs)
+        if not (self.allows_added and is_edited and spec.criterion(source)):
+            return NO_CASES
+        series, is_added = self.scores.series(source), self.is_added(slice(None))
+        is_failing = (self._matching[0] < 0) & series.eligible & ~(series.passed == 1).all(axis=1)
+        renamed = counts["removed"] if spec.baseline and spec.baseline.has_ids_from_inputs else 0
+        return np.r_[np.flatnonzero(is_failing & ~is_added), np.flatnonzero(is_failing & is_added)[:renamed]]
+
     def sides(self, metric: Metric, cases: Any) -> tuple[Series, Series, Indexes] | None:
         """Return the candidate's series, the baseline's series and the case indexes of the pairs among `cases`.
 
@@ -62,14 +82,17 @@ class Pairs:
         if metric.source not in self._sources:
             return None
         rows, chosen = self._matching[0], np.arange(self.scores.cases)[cases]
-        chosen = chosen[rows[chosen] >= 0]
+        chosen = chosen[(rows[chosen] >= 0) | np.isin(chosen, self.edited_and_failing(metric.source))]
         table = self._table.filter(pc.equal(self._table["source"], metric.source))
         values, passed = (floats(pc.list_flatten(table[name])).reshape(len(table), -1) for name in ("values", "passed"))
+        # The row -1, which a case without a partner has, is eligible and missing.
+        values, passed = (np.vstack([grid, np.full(grid.shape[1], np.nan)]) for grid in (values, passed))
+        eligible = np.append(floats(table["eligible"]) == 1, True)
         scores = self.scores.for_metric(metric)
         ours = scores.series(metric.source)
-        theirs = ours._replace(
-            values=values, passed=passed, eligible=floats(table["eligible"]) == 1, groups=None, predictions=None
-        ).first(scores.columns)
+        theirs = ours._replace(values=values, passed=passed, eligible=eligible, groups=None, predictions=None).first(
+            scores.columns
+        )
         if ours.rounds:  # a round counts only if both sides have it
             shared = min(ours.rounds, values.shape[1], (scores.spec.baseline and scores.spec.baseline.rounds) or np.inf)
             ours, theirs = (side.first(int(shared))._replace(rounds=int(shared)) for side in (ours, theirs))
@@ -103,6 +126,7 @@ class Pairs:
         theirs = next((c for c in spec.baseline.criteria if c.name == metric.source), None) if spec.baseline else None
         decisive = ["fingerprint", "range", "where", *(["pass_at", "lower_is_better"] if metric.form.of_passes else [])]
         changed = bool(ours and theirs and any(getattr(ours, name) != getattr(theirs, name) for name in decisive))
+        changed = changed and not (spec.baseline and spec.baseline.is_scored_alike)
         fields: Fields = {
             **self._matching[1],
             "lower_is_better": spec.lower_is_better(metric),

@@ -13,11 +13,19 @@ from sevenlink.analysis.rounds import is_kept_from_passing
 from sevenlink.analysis.scores import Scores, Series
 from sevenlink.analysis.selection import cases_of, parts_of
 from sevenlink.analysis.skipped_cases import at_early_stop
-from sevenlink.core.values import count, show_interval
+from sevenlink.core.values import clip, count, show_interval
 from sevenlink.records.metrics import Metric
 from sevenlink.records.policy import Rule
 from sevenlink.records.where import show_where
-from sevenlink.vocabulary import CACHING, MISSING_CASES, WORSE_THAN_BASELINE, State
+from sevenlink.vocabulary import (
+    BASELINE_NOT_RUN,
+    CACHING,
+    DRIFT,
+    MISSING_CASES,
+    SUITE_EDITED,
+    WORSE_THAN_BASELINE,
+    State,
+)
 
 _INFINITY = float("inf")
 _JUDGED_IN_ROUNDS = "Rounds would repeat the judge's mistakes, so this interval is about traffic."
@@ -99,11 +107,14 @@ class Decider:
         """Yield the rows of the decide record: one for each rule, or for each of its slices or classes."""
         for rule in self.policy.rules:
             parts = parts_of(self.scores, rule) if rule.metric else {None: None}
+            parts = self._without_added_slices(rule, parts)
             whole = cases_of(self.scores.whole, rule) if self.spec.early_analysis and rule.metric else None
             kind = rule.kind or ("max_failures" if rule.max_failures is not None else "threshold")
             for label, part in parts.items():
                 decider = self.for_rule(rule, part.metric) if part else self
                 fields = decider._decide(rule, *part, len(parts)) if part else {}
+                if part and fields["state"] != State.FAIL:
+                    fields |= decider._drift(rule, *part, len(parts))
                 if part and decider is not self:
                     fields["message"] += f" {_JUDGED_IN_ROUNDS if part.metric.form.in_rounds else NO_BOUND_IN_ROUNDS}"
                 if whole and part:
@@ -119,6 +130,44 @@ class Decider:
                 if part and self.scores.version > 2:
                     fields["harm"] = decider._harm(rule, *part, len(parts), fields)
                 yield fields | {"rule": rule.id, "metric": rule.metric, "slice": label, "kind": kind}
+        review = self.spec.baseline_review
+        if review.unmet:
+            edited = clip(", ".join(review.edited), 300)
+            message = (
+                f"Both the system and the suite changed ({edited}), and the candidate does not pass the suite as it "
+                f"was at the merge base. {' '.join(review.unmet)}"
+            )
+            row = {"rule": "merge-base-suite", "kind": "earlier_suite", "harm": SUITE_EDITED}
+            yield row | _verdict(State.MANUAL_REVIEW, SUITE_EDITED, message)
+
+    def _without_added_slices(self, rule: Rule, parts: Any) -> Any:
+        """Leave out of a comparison the slices and classes that have only added cases, unless all of them do."""
+        if not (rule.kind and rule.each and self.spec.baseline and self.pairs.allows_added) or self.spec.early_analysis:
+            return parts
+
+        def is_new(metric: Metric, cases: Any) -> bool:
+            sides = self.pairs.sides(metric, cases)
+            return bool(sides and not len(sides[2]) and len(self.pairs.is_added(cases)))
+
+        return {label: part for label, part in parts.items() if not is_new(*part)} or parts
+
+    @cached_property
+    def _anchor_pairs(self) -> Pairs | None:
+        anchor = self.scores.records.get("anchor")
+        is_another = anchor is not None and anchor.sha256 != self.scores.records["baseline"].sha256
+        return Pairs(self.scores, "anchor") if is_another else None
+
+    def _drift(self, rule: Rule, metric: Metric, cases: Any, fan_out: int) -> Fields:
+        """Return a FAIL if the comparison also fails against the anchor, and otherwise no fields."""
+        if not rule.kind or self._anchor_pairs is None:
+            return {}
+        change = self._anchor_pairs.compare(metric, cases, self.spec.alpha / fan_out)
+        least, most = limits_of(rule, self.spec.lower_is_better(metric))
+        if change.get("refusal") or state_of(change["lower"], change["upper"], least, most) != State.FAIL:
+            return {}
+        _, beyond = self._explain(rule, metric, State.FAIL, change | {"min": least, "max": most})
+        message = f"Small losses have added up since the anchor, the first run in this chain of baselines. {beyond}"
+        return dict.fromkeys(("observed_lower", "observed_upper")) | change | _verdict(State.FAIL, DRIFT, message)
 
     def _harm(self, rule: Rule, metric: Metric, cases: Any, fan_out: int, fields: Fields) -> str | None:
         """Return why a decision blocks although the policy lets its state through, or None.
@@ -154,6 +203,8 @@ class Decider:
         least, most = limits_of(rule, self.spec.lower_is_better(metric))
         fields: Fields = {"min": least, "max": most}
         is_pairwise = self.judging.is_pairwise(metric)
+        if (rule.kind or is_pairwise) and self.spec.baseline_review.not_run:
+            return fields | _verdict(State.MANUAL_REVIEW, BASELINE_NOT_RUN, self.spec.baseline_review.not_run)
         if (rule.kind or is_pairwise) and self.spec.baseline is None:
             return fields | _verdict(
                 State.INSUFFICIENT_EVIDENCE, "no_baseline", "There is no baseline to compare with yet."
@@ -253,8 +304,12 @@ class Decider:
                     "or set `allow_changed_evaluators: true`."
                 )
                 return "evaluator_changed", f"The baseline measured {metric.source} with another evaluator. {advice}"
-            unpaired = fields["added"] + fields["removed"] + fields["changed"]
-            if unpaired / (self.scores.whole.cases + fields["removed"]) > self.policy.max_unpaired:
+            unpaired, had = fields["added"] + fields["removed"] + fields["changed"], self.scores.whole.cases
+            if self.pairs.allows_added:
+                if fields["removed"] > self.policy.max_unpaired * (had - fields["added"] + fields["removed"]):
+                    advice = "Use a `git:` baseline, sign this run off, or raise `max_unpaired`."
+                    return "too_few_pairs", f"{fields['removed']:,} of the baseline's cases were removed. {advice}"
+            elif unpaired / (self.scores.whole.cases + fields["removed"]) > self.policy.max_unpaired:
                 which = f"{fields['added']} added, {fields['removed']} removed, {fields['changed']} changed"
                 return (
                     "too_few_pairs",
@@ -263,14 +318,16 @@ class Decider:
                         "or raise `max_unpaired`."
                     ),
                 )
-            if self.spec.limits_on(rule) or rule.is_of_classes:  # its few cases could be new, and the suite pair up
+            # Its few cases could be new, and the suite pair up.
+            if not self.pairs.allows_added and (self.spec.limits_on(rule) or rule.is_of_classes):
                 unpaired, eligible = self.pairs.unpaired(metric, cases)
                 if eligible and unpaired / eligible > self.policy.max_unpaired:
                     return "too_few_pairs", (
                         f"Of the rule's {count(eligible, 'case')}, {unpaired:,} do not pair up. "
                         "Run the baseline's system on these cases, or raise `max_unpaired`."
                     )
-            if metric.type == "macro_recall" and (new := self.pairs.classes_without_pairs(metric, cases)):
+            is_macro = metric.type == "macro_recall" and not self.pairs.allows_added
+            if is_macro and (new := self.pairs.classes_without_pairs(metric, cases)):
                 advice = "Run the baseline's system on these cases."
                 return "too_few_pairs", f"No case pairs up in {new:,} of the classes of {metric.id}. {advice}"
         judge = self.judges.get(metric.source, [{"state": "validated"}])[0]["state"]

@@ -20,9 +20,12 @@ from sevenlink.core.values import count
 from sevenlink.records.metrics import CLASS_KINDS, Metric
 from sevenlink.records.policy import Policy, Rule
 from sevenlink.vocabulary import (
+    BASELINE_NOT_RUN,
     CACHING,
+    DRIFT,
     MISSING_CASES,
     STOPPED_EARLY,
+    SUITE_EDITED,
     WORSE_THAN_BASELINE,
     Action,
     State,
@@ -35,6 +38,8 @@ _EXACTLY = (
     "No suite size can show a rate of exactly 1, as {name} asks. "
     "For cases that must never fail, write `max_failures: 0` in place of `min`."
 )
+_SIGN_OFF = "sevenlink signoff RUN --by NAME --reason TEXT"
+_SAME_CODE = "Look at the cases and the rules, and at any model or data that the system reaches."
 _NAMED = 5  # other unmet rules in a headline
 
 
@@ -65,6 +70,8 @@ def _why_it_blocks(decision: Fields) -> str:
         return "Over half of its cases are missing, which blocks under any policy."
     if decision["harm"] == WORSE_THAN_BASELINE:
         return "It is surely worse than the baseline, which is never only a warning."
+    if decision["harm"] == SUITE_EDITED:
+        return "That blocks under any policy, since a change cannot loosen its own gate."
     if decision["harm"] == MISSING_CASES:
         return "Its missing cases could decide it, which is never only a warning."
     return "Not all of its cases were run, which blocks under any policy."
@@ -144,6 +151,12 @@ class _Adviser:
                 focus, text = self._for_rule(rule).advise(rule, worst)
                 also = f"{rule.id} is unmet for {count(len(own), 'slice')}. " if len(own) > 1 else ""
                 yield _Unmet(worst, self._concern(worst), {"focus": focus, "rule": rule.id, "text": also + text})
+        for each in decisions:
+            if each["reason"] == SUITE_EDITED:
+                text = (
+                    f"Make the edits to the suite in a change of their own, or have a person review them: {_SIGN_OFF}"
+                )
+                yield _Unmet(each, self._concern(each), {"focus": "person", "rule": each["rule"], "text": text})
 
     def _for_rule(self, rule: Rule) -> "_Adviser":
         """Return the adviser whose scores are those that the rule was decided on."""
@@ -204,13 +217,14 @@ class _Adviser:
         if reason == "review_required":
             return (
                 "person",
-                f"Have a person review {name}, then record it: sevenlink signoff RUN --by NAME --reason TEXT",
+                f"Have a person review {name}, then record it: {_SIGN_OFF}",
             )
         metric = self.decider.metrics[rule.metric or ""]
         if reason == "no_baseline":
             return (
                 "baseline",
-                "Name a baseline to compare with: sevenlink baseline set main RUN, then run with --baseline main.",
+                "In git, run with --baseline git:main. Or name a run: sevenlink baseline set main RUN, then run with "
+                "--baseline main.",
             )
         if reason == STOPPED_EARLY and not _is_unmeasured(decision):
             return "cases", f"To settle {name}, run the other cases with --no-stop-early. That reuses the calls made."
@@ -228,7 +242,9 @@ class _Adviser:
                 "with --fresh. Or use `scope: traffic`."
             )
         if decision["state"] == State.MANUAL_REVIEW:
-            return "person", f"{name}: {decision['message']}"
+            return "baseline" if reason == BASELINE_NOT_RUN else "person", f"{name}: {decision['message']}"
+        if advice := self._beside_baseline(rule, metric, decision):
+            return advice
         if decision["state"] == State.FAIL:
             see = (
                 "The comparison lists the cases that got worse."
@@ -245,6 +261,30 @@ class _Adviser:
         if crash:
             return "change", crash if focus == "infrastructure" or decision["harm"] else f"{text} {crash}"
         return focus, text
+
+    def _beside_baseline(self, rule: Rule, metric: Metric, decision: Fields) -> tuple[str, str] | None:
+        """Return the advice where the baseline shows that the usual one would point the wrong way."""
+        baseline, name = self.scores.spec.baseline, _name(decision)
+        if baseline is None:
+            return None
+        if decision["reason"] == DRIFT:
+            return "change", (
+                f"Look at the changes since the anchor, whose small losses add up to fail {name}: sevenlink history. "
+                f"To accept the new level: {_SIGN_OFF}"
+            )
+        if decision["state"] == State.FAIL and baseline.is_same_code:
+            cause = f"The model changed {baseline.changed_model}." if baseline.changed_model else _SAME_CODE
+            return "infrastructure", (
+                f"{name} fails, but the system's code and settings are the same as the baseline's. {cause} "
+                "See: sevenlink inspect RUN --failures"
+            )
+        edited = len(self.decider.pairs.edited_and_failing(metric.source)) if rule.kind else 0
+        if edited and decision["reason"] == MISSING_CASES:
+            return "change", (
+                f"Look at your change: {count(edited, 'edited case')} did not pass, and the baseline has no score to "
+                f"set beside that, so {name} is undecided. A `git:` baseline runs the old system on such cases."
+            )
+        return None
 
     def _validate(self, criterion: str) -> str:
         which, state = f"--criterion {shlex.quote(criterion)}", self.decider.judges[criterion][0]["state"]

@@ -64,4 +64,5 @@ def _needs_all(scores: Scores, rule: Rule, whole: Any) -> bool:
     if not rule.kind or ((within := selected(scores.whole, rule)) is None and not rule.is_of_classes):
         return False
     own = np.arange(scores.whole.cases)[whole][slice(None) if within is None else within[whole]]
-    return Pairs(scores.whole).lacking(metric, own) > scores.spec.policy.max_unpaired * len(own)
+    pairs = Pairs(scores.whole)
+    return not pairs.allows_added and pairs.lacking(metric, own) > scores.spec.policy.max_unpaired * len(own)

@@ -3,10 +3,12 @@
 import os
 import re
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 from typing import TypedDict
 
 from sevenlink.core.secrets import redact, without_credentials
+from sevenlink.errors import ConfigError
 
 HASH = re.compile(r"[0-9a-f]{7,64}", re.IGNORECASE)
 
@@ -15,13 +17,13 @@ class GitError(Exception):
     """git is absent, failed or took too long. The message is git's own, without credentials."""
 
 
-def git(folder: Path, *arguments: str, timeout_s: float = 30) -> str:
+def git(folder: Path, *arguments: str, timeout_s: float = 30, variables: dict[str, str] | None = None) -> str:
     """Run a git command in `folder` and return its standard output. Git is not allowed to ask for a password."""
     try:
         done = subprocess.run(
             ["git", *arguments],
             cwd=folder,
-            env=os.environ | {"GIT_TERMINAL_PROMPT": "0"},
+            env=os.environ | {"GIT_TERMINAL_PROMPT": "0"} | (variables or {}),
             stdin=subprocess.DEVNULL,
             capture_output=True,
             encoding="utf-8",
@@ -35,6 +37,31 @@ def git(folder: Path, *arguments: str, timeout_s: float = 30) -> str:
     if done.returncode:
         raise GitError(redact(without_credentials("message", " ".join(done.stderr.split()))))
     return done.stdout.strip()
+
+
+def resolved(folder: Path, name: str) -> str | None:
+    """Return the commit that a name stands for, or None if the repository has none."""
+    with suppress(GitError):
+        return git(folder, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}")
+    return None
+
+
+def descends(folder: Path, commit: str, ancestor: str) -> bool:
+    """Return whether the repository shows that `commit` is `ancestor` or descends from it."""
+    with suppress(GitError):
+        git(folder, "merge-base", "--is-ancestor", "--end-of-options", ancestor, commit)
+        return True
+    return False
+
+
+def is_shallow(folder: Path) -> bool:
+    return git(folder, "rev-parse", "--is-shallow-repository") == "true"
+
+
+def shallow_error(consequence: str) -> ConfigError:
+    command = "git fetch --unshallow origin '+refs/heads/*:refs/remotes/origin/*'"
+    advice = f"Run `{command}`, or give actions/checkout `fetch-depth: 0`."
+    return ConfigError("shallow_clone", f"the clone is shallow, so {consequence}. {advice}")
 
 
 class GitState(TypedDict):

@@ -127,6 +127,16 @@ def remember(secret: str, *, is_marked: bool = False) -> str:
     return secret
 
 
+def known() -> tuple[list[str], list[str]]:
+    """Return the registered secrets, for `learn` in another process of the same run."""
+    return list(_known), list(_in_outputs)
+
+
+def learn(secrets: tuple[list[str], list[str]]) -> None:
+    for ours, theirs in zip((_known, _in_outputs), secrets):
+        ours[:] = sorted({*ours, *theirs}, key=len, reverse=True)
+
+
 def remember_credentials(name: str, value: str) -> None:
     """Register the credentials in a value that users' code has read, so that they are masked.
 

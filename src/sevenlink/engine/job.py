@@ -4,18 +4,21 @@ import os
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Self, TypedDict
+from pathlib import Path
+from typing import Any, ClassVar, Self, TypedDict
 
 from sevenlink.calls.stage import Stage
 from sevenlink.core.git import GitState
 from sevenlink.engine.state import Halt, Progress
 from sevenlink.records.order import only_cases
 from sevenlink.records.record import Record, present
-from sevenlink.records.spec import Doubt, Spec
+from sevenlink.records.spec import Criterion, Doubt, Spec
 from sevenlink.store.nodes import Node, records_of
 from sevenlink.store.objects import Store, slug, stamp
 from sevenlink.store.register import Entry
 from sevenlink.suite.models import Suite
+from sevenlink.summary import Summary
+from sevenlink.systems import System
 
 
 def new_run_id() -> str:
@@ -46,6 +49,7 @@ class Given:
     cases: Record | None = None  # None only while the job is being prepared
     all_cases: Record | None = None  # the whole dataset, where `cases` are a part of it
     baseline: Record | None = None  # the baseline's scores
+    anchor: Record | None = None  # the scores of the run that began the chain of last-allowed baselines
     baseline_outputs: Record | None = None  # for pairwise judges
     new_outputs: Record | None = None  # of a stored run: the judged outputs that differ from the baseline's
     validation: Record | None = None  # the labels and verdicts on which judges were validated
@@ -88,6 +92,7 @@ class About(TypedDict, total=False):
     overrides: dict[str, str]
     baseline: str | None
     baseline_name: str | None
+    anchor: str | None
     oldest_reused: str | None
     parent: str
     policy_after_data: bool
@@ -95,6 +100,36 @@ class About(TypedDict, total=False):
 
 def about_checkout(git: GitState | None) -> About:
     return About(commit=git["commit"], dirty=git["dirty"]) if git else About()
+
+
+@dataclass(frozen=True)
+class GitBaseline:
+    """A commit whose system is run beside the candidate. `top` is the checkout's top folder."""
+
+    reference: str
+    top: Path
+    commit: str
+    is_first_parent: bool = False  # it stands in for last-allowed, so the run may become that
+
+
+@dataclass(frozen=True)
+class VariantBaseline:
+    """A variant of the suite that is run beside the candidate."""
+
+    reference: str
+    name: str
+    system: System
+    stages: Mapping[str, Stage]
+    is_first_parent: ClassVar[bool] = False
+
+
+@dataclass(frozen=True)
+class StoredBaseline:
+    """A stored run that is the baseline, as it was scored then."""
+
+    summary: Summary
+    criteria: tuple[Criterion, ...]
+    records: Mapping[str, Record]
 
 
 @dataclass(frozen=True, repr=False)
@@ -117,6 +152,8 @@ class Job:
     nodes: Mapping[str, Node] = field(default_factory=dict)
 
     given: Given = field(default_factory=Given)
+    live_baseline: GitBaseline | VariantBaseline | None = None  # flows/baseline.py runs it
+    stored_baseline: StoredBaseline | None = None
     earlier_outputs: Record | None = None  # the baseline's; the bundle keeps those of the cases that moved
     baseline_records: Mapping[str, Record] = field(default_factory=dict)  # its cases, outputs and scores
     unsaved: Node | None = None  # the cases, which are cached only once the run has started and may write
@@ -190,6 +227,13 @@ class Job:
         theirs = None if theirs is None else only_cases(theirs, ids)
         cases = only_cases(self.cases, ids)
         return self.adding(given=Given(cases=cases, all_cases=self.all_cases, baseline_outputs=theirs))
+
+    def with_spec(self, **fields: Any) -> Self:
+        return replace(self, spec=self.spec.model_copy(update=fields))
+
+    def with_baseline_spec(self, **fields: Any) -> Self:
+        assert self.spec.baseline
+        return self.with_spec(baseline=self.spec.baseline.model_copy(update=fields))
 
     def with_options(self, **options: Any) -> Self:
         return replace(self, options=replace(self.options, **options))

@@ -12,7 +12,7 @@ from sevenlink.analysis.facts import CONTENT
 from sevenlink.core.values import count
 from sevenlink.evidence.attempts import POLICY_LIMITS, RULE_LIMITS, Attempt, RuleOutcome
 from sevenlink.records.record import Record
-from sevenlink.store.register import PRIMARY
+from sevenlink.store.register import BASELINE, PRIMARY
 from sevenlink.vocabulary import Action, State
 
 Kind = Literal["run_deleted", "rerun_until_pass", "policy_loosened", "baseline_moved", "cases_removed"]
@@ -40,6 +40,9 @@ def findings_of(
     """
     if run.action not in (Action.ALLOW, Action.WARN):  # WARN lets a release through too
         return []
+    if run.kind == BASELINE:
+        return []
+    suspects = (each for each in suspects if each.kind != BASELINE)
     decided = (each for each in suspects if each.action and _precedes(each, run))
     found: dict[Kind, Finding] = {}
     # Every block since the last release counts: a change may be made in one run, and only the next one pass.

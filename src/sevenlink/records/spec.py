@@ -61,6 +61,19 @@ class Baseline(Model):
     is_blocked_self: bool = False  # `latest` turned out to be a blocked run of these very observations
     is_not_judged: bool = False  # it was named after the run, so a pairwise judge saw other outputs, or none
     rounds: int | None = None  # with `scope: suite`, how many it has
+    pairing: int = 1  # from 2, added cases never send a comparison to a person, and edited ones that fail are missing
+    has_ids_from_inputs: bool = False  # so a case whose input is edited gets another id
+    is_scored_alike: bool = False  # this run's own evaluators scored it
+    is_same_code: bool = False  # its system has the same code and settings
+    changed_model: str | None = None  # with the same code: "from A to B", if another model answered
+
+
+class BaselineReview(Model):
+    """What a person must look at in a comparison with a commit or a variant. No sentence quotes a case."""
+
+    not_run: str | None = None  # why there is no baseline, and what to do
+    unmet: tuple[str, ...] = ()  # a sentence on each rule of the merge base's own suite that the candidate fails
+    edited: tuple[str, ...] = ()  # what was edited in that suite
 
 
 class InterimAnalysis(Model):
@@ -119,6 +132,7 @@ class Spec(Model):
     assumptions: tuple[str, ...] = ()  # made while reading another tool's scores
     look: InterimAnalysis | None = None
     doubts: tuple[Doubt, ...] = ()
+    baseline_review: BaselineReview = Field(default_factory=BaselineReview)
     weighted: tuple[str, ...] = ()  # the criteria and metrics whose `weight` is stated
     rounds: Rounds | None = None  # only with `scope: suite`
 

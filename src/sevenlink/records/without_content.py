@@ -18,7 +18,7 @@ WITHHELD = "(withheld)"
 OPEN_FIELDS = (  # of a summary
     *("run_id", "suite", "kind", "status", "reason", "action", "block_on", "exit_code", "calls", "usage"),
     *("oldest_reused", "started_at", "finished_at", "system_version", "system_fingerprint", "confidence_level"),
-    *("baseline", "parent", "policy_after_data", "commit", "dirty", "no_content", "stopped_early", "variant"),
+    *("baseline", "anchor", "parent", "policy_after_data", "commit", "dirty", "no_content", "stopped_early", "variant"),
     *("version_is_commit", "overrides"),
     *("scope", "rounds"),
 )

@@ -17,6 +17,7 @@ from sevenlink.retention.removal import (
     report,
     stored_runs,
 )
+from sevenlink.runs import last_allowed
 from sevenlink.store import baselines, register
 from sevenlink.store.objects import Store, slug
 
@@ -75,8 +76,7 @@ def needed_by_baselines(store: Store) -> dict[str, str]:
         with suppress(EvidenceError):
             newest = recorded_attempts(register.read(store, entry))[0]
             if newest.baseline or not newest.policy_sha256 or any(rule.kind for rule in newest.rules):
-                allowed = baselines.find_baseline(store, baselines.LAST_ALLOWED, newest.suite, newest.variant)
-                needed |= {allowed.id: "it is the baseline last-allowed"} if allowed else {}
+                needed |= last_allowed.needed_runs(store, newest.suite, newest.variant)
             if newest.baseline:
                 needed[newest.baseline] = "it is the baseline of the suite's last run"
                 needed[entry.id] = "the next run would use it under `baseline: latest`"

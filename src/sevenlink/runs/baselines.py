@@ -5,7 +5,7 @@ usable after an evaluator was corrected.
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -16,7 +16,7 @@ from pydantic import TypeAdapter, ValidationError
 from sevenlink.analysis.facts import CONTENT
 from sevenlink.calls.stage import Args, CallError, Stage
 from sevenlink.core.values import as_text, clip, count, digest, loads
-from sevenlink.engine.job import Given, Job
+from sevenlink.engine.job import GitBaseline, Given, Job, StoredBaseline, VariantBaseline
 from sevenlink.errors import ConfigError
 from sevenlink.evaluators import AnyEvaluator, reading
 from sevenlink.evaluators.base import Evaluator
@@ -26,37 +26,181 @@ from sevenlink.evidence.signoffs import signed_off
 from sevenlink.records.metrics import USAGE_SOURCES
 from sevenlink.records.record import Record, Records
 from sevenlink.records.spec import Baseline, Criterion, Spec
+from sevenlink.runs import git_baseline, last_allowed
+from sevenlink.runs.last_allowed import Line
 from sevenlink.store import register
-from sevenlink.store.baselines import find_baseline
+from sevenlink.store.baselines import LAST_ALLOWED, usable
 from sevenlink.store.objects import Store
-from sevenlink.store.register import LATEST
+from sevenlink.store.register import LATEST, Entry
+from sevenlink.suite.cases import _id_from as id_from
+from sevenlink.suite.models import Suite
+from sevenlink.suite.variants import as_variant
 from sevenlink.summary import Summary
+from sevenlink.tasks.measure import MeasureSettings
 from sevenlink.usercode.code import Project
-from sevenlink.vocabulary import Action
+from sevenlink.vocabulary import BASELINE_NOT_RUN, NO_BASELINE, Action, State
 
+VARIANT_PREFIX = "variant:"
 _COMPARISONS = ("non_inferiority", "superiority", "equivalence")
 _LATER_COMPARISONS = 20  # how many comparisons made after a run are read, to see whether one blocked it
 
 
 def with_baseline(job: Job, reference: str) -> Job:
-    """Return the job with the run that `reference` names as its baseline.
+    """Return the job with the baseline that `reference` names.
 
-    The job is returned unchanged if it asks for last-allowed and no run has been allowed yet.
+    A commit or a variant is only noted here, and is run beside the candidate. The job is returned unchanged if it asks
+    for last-allowed and no run has been allowed yet.
     """
-    entry = find_baseline(job.store, reference, job.name, job.options.variant)
-    if entry is None:
-        return job
+    if job.suite and reference.startswith(VARIANT_PREFIX):
+        return _with_variant(job, job.suite, reference)
+    if job.suite and reference.startswith(git_baseline.PREFIX):
+        return _with_commit(job, reference)
+    entry = find_baseline(job.store, reference, job.name, job.options.variant, _line(job), is_new_run=job.kind == "run")
+    return job if entry is None else with_anchor(with_stored_run(job, entry, reference), reference)
+
+
+def find_baseline(
+    store: Store, reference: str, suite: str, variant: str | None, line: Line | None = None, *, is_new_run: bool
+) -> Entry | None:
+    """Return the stored run that `reference` names, or None for `last-allowed` if no run has been allowed yet.
+
+    For a new run, `latest` passes over the runs that failed, or a retry would be compared with what it retries.
+    """
+    if reference.startswith((VARIANT_PREFIX, git_baseline.PREFIX)):
+        advice = "Give it to `sevenlink run`, or name a stored run."
+        raise ConfigError(
+            "bad_parameter", f"the baseline {reference} has to be run, and this command runs nothing. {advice}"
+        )
+    if reference == LAST_ALLOWED:
+        return next((entry for entry, _ in last_allowed.good_runs(store, suite, variant, line)), None)
+    entry = (
+        last_allowed.latest_unless_bad(store, suite, variant, _is_bad) if is_new_run and reference == "latest" else None
+    )
+    return usable(store, entry or register.find(store, reference, suite, variant))
+
+
+def _is_bad(summary: Summary) -> bool:
+    return is_blocked_by_comparison(summary) or any(each.state == State.FAIL for each in summary.decisions)
+
+
+def _line(job: Job) -> Line | None:
+    commit = job.about.get("commit")
+    return Line(job.suite.root if job.suite else Path(), commit) if commit else None
+
+
+def _with_commit(job: Job, reference: str) -> Job:
+    commit = git_baseline.merge_base(job, reference)
+    if commit is None:
+        compared = with_baseline(job, LAST_ALLOWED)
+        commit = None if compared.spec.baseline else git_baseline.first_parent(job, reference)
+        if commit is None:
+            return compared
+    warnings = []
+    if any(name != "version" for name in job.declared()._overridden):
+        warnings.append("Config values that were set from outside do not apply to the baseline, which runs as it was.")
+    return _with_live(job, commit).adding(warnings=warnings)
+
+
+def _with_variant(job: Job, suite: Suite, reference: str) -> Job:
+    name = reference.removeprefix(VARIANT_PREFIX)
+    variant = as_variant(suite.model_copy(update={"system": suite._declared_system or suite.system}), name)
+    stages = variant.system.stages(Project(suite.root), suite.seed)
+    return _with_live(job, VariantBaseline(reference, name, variant.system, stages))
+
+
+def _with_live(job: Job, baseline: GitBaseline | VariantBaseline) -> Job:
+    return replace(job, live_baseline=baseline)
+
+
+def with_stored_run(job: Job, entry: Entry, reference: str) -> Job:
+    """Return the job with a stored run as its baseline. `reference` is what the user asked for."""
     bundle = open_bundle(job.store, entry)
-    summary = bundle.summary()
+    summary, records = bundle.summary(), score_records(bundle)
     if summary.suite != job.name and job.kind == "run":
         job = job.adding(warnings=[f"The baseline {entry.id} is a run of another suite, {summary.suite}."])
     if summary.variant and summary.variant != job.variant:
         job = job.adding(warnings=[f"The baseline {entry.id} is a run of the variant {summary.variant}."])
-    job = job.adding(warnings=_dropped_case_warnings(job.all_cases, score_records(bundle)))
+    job = job.adding(warnings=_dropped_case_warnings(job.all_cases, records))
     provenance = job.provenance.copy()
     provenance.pop("baseline_source", None)
-    compared = paired_with_run(replace(job, provenance=provenance), bundle)
+    stored = StoredBaseline(summary, bundle.spec().criteria, records)
+    compared = paired_with_run(replace(job, provenance=provenance, stored_baseline=stored), bundle)
     return guarded(named(compared, reference), bundle, reference)
+
+
+def with_anchor(job: Job, reference: str) -> Job:
+    """Give a job whose baseline is last-allowed the scores of the run with which that chain of baselines began."""
+    if reference != LAST_ALLOWED:
+        return job
+    config = MeasureSettings.of(job).key() if job.suite else job.nodes["measure"].config
+    runs = last_allowed.good_runs(job.store, job.name, job.options.variant, _line(job))
+    evaluators = last_allowed.evaluators_of([{"link": "measure", "config": config}])
+    holder = last_allowed.anchor_holder(job.store, runs, evaluators)
+    if holder is None:
+        return job
+    bundle = open_bundle(job.store, holder)
+    summary = bundle.summary()
+    if summary.anchor and not signed_off(job.store, summary, bundle).signoffs:
+        return job.adding(given=Given(anchor=bundle.record("anchor")), about={"anchor": summary.anchor})
+    is_baseline = holder.id == job.about["baseline"]
+    record = (job if is_baseline else paired_with_run(job, bundle)).given.baseline
+    return job.adding(given=Given(anchor=record), about={"anchor": holder.id})
+
+
+def with_own_run(job: Job, run_id: str, records: Records) -> Job:
+    """Return the job with the run of a commit or a variant, scored by the job's evaluators, as its baseline."""
+    assert job.live_baseline
+    compared = compared_with(job, run_id, job.spec.criteria, records, is_from_file=False)
+    return scored_alike(compared).adding(about={"baseline_name": job.live_baseline.reference})
+
+
+def scored_alike(job: Job) -> Job:
+    """Note in the job that its own evaluators scored the baseline."""
+    return job.with_baseline_spec(is_scored_alike=True)
+
+
+def needs_scoring_again(job: Job) -> bool:
+    """Return whether the stored baseline was scored by other evaluators, or against other values, than today's."""
+    stored, baseline = job.stored_baseline, job.spec.baseline
+    if stored is None or baseline is None or any(each.is_imported for each in stored.criteria):
+        return False
+    if not all(each in baseline.criteria for each in job.spec.criteria if not each.is_pairwise):
+        return True
+    if stored.records["cases"].sha256 == job.all_cases.sha256:
+        return False
+    today = {row[0]: hash(row) for row in job.all_cases.rows("case_id", "expected", "metadata")}
+    rows = stored.records["cases"].rows("case_id", "expected", "metadata")
+    return any(today.get(row[0], hash(row)) != hash(row) for row in rows)
+
+
+def with_new_scores(job: Job, records: Records) -> Job:
+    """Return the job with its stored baseline's outputs as today's evaluators scored them.
+
+    If outputs that used to pass now all fail a criterion, they are of another form than it reads. Any candidate would
+    beat them, so that criterion counts as not measured.
+    """
+    from sevenlink.analysis.scores import Scores
+
+    assert job.stored_baseline and job.spec.baseline
+    then, now = (
+        Scores(Spec(criteria=criteria), each)
+        for criteria, each in (
+            (job.stored_baseline.criteria, job.stored_baseline.records),
+            (job.spec.criteria, records),
+        )
+    )
+
+    def is_all_worst(scores: Scores, criterion: Criterion) -> bool:
+        series = scores.series(criterion.name)
+        seen = series.values[series.values == series.values]
+        return bool(len(seen) and (seen == series.bounds[criterion.lower_is_better]).all())
+
+    unreadable = {each.name for each in job.spec.criteria if is_all_worst(now, each)}
+    unreadable -= {each.name for each in then.spec.criteria if is_all_worst(then, each)}
+    _, record = _baseline_scores(job.spec, job.spec.criteria, records, unreadable)
+    rescored = replace(job, baseline_records=records).adding(given=Given(baseline=record))
+    rescored = scored_alike(rescored.with_baseline_spec(criteria=job.spec.criteria))
+    return rescored if job.given.baseline_outputs is None else with_baseline_outputs(rescored, job, records)
 
 
 def paired_with_run(job: Job, baseline: Bundle) -> Job:
@@ -103,9 +247,11 @@ def compared_with(job: Job, name: str, criteria: tuple[Criterion, ...], records:
     if is_from_file:
         records = {**records, "cases": Record.write("cases", _filled_in(records["cases"], job.all_cases))}
     spec, record = _baseline_scores(job.spec, criteria, records)
-    given = replace(job.given, new_outputs=None)  # those were new beside another baseline
+    given = replace(job.given, new_outputs=None, anchor=None)  # those belong to another baseline
     compared = replace(job, spec=spec, given=given, earlier_outputs=records["observe"], baseline_records=records)
-    compared = compared.adding(given=Given(baseline=record), about={"baseline": name, "baseline_name": None})
+    compared = compared.adding(
+        given=Given(baseline=record), about={"baseline": name, "baseline_name": None, "anchor": None}
+    )
     if not any(each.is_pairwise for each in spec.criteria):
         return compared
 
@@ -131,16 +277,25 @@ def _may_be_same(ours: str | None, theirs: str | None) -> bool:
     return as_text(loads(ours or "")) == as_text(loads(theirs or ""))
 
 
-def _baseline_scores(spec: Spec, criteria: tuple[Criterion, ...], records: Records) -> tuple[Spec, Record]:
+def _baseline_scores(
+    spec: Spec, criteria: tuple[Criterion, ...], records: Records, left_out: Collection[str] = ()
+) -> tuple[Spec, Record]:
     """Return the spec with the baseline added, and a record of the baseline's values that the metrics need."""
     from sevenlink.analysis.compare import baseline_record
     from sevenlink.analysis.scores import Scores
 
-    known = {*USAGE_SOURCES, *(criterion.name for criterion in criteria)}
+    known = {*USAGE_SOURCES, *(criterion.name for criterion in criteria)}.difference(left_out)
     sources = {metric.source for metric in spec.all_metrics().values()} & known
     record = baseline_record(Scores(Spec(criteria=criteria), records), sources)
     rounds = len(records["observe"]) // len(records["cases"]) if spec.policy.scope == "suite" else None
-    return spec.model_copy(update={"baseline": Baseline(criteria=criteria, rounds=rounds)}), record
+    baseline = Baseline(criteria=criteria, rounds=rounds, pairing=2, has_ids_from_inputs=_has_ids_from_inputs(records))
+    review = spec.baseline_review.model_copy(update={"not_run": None})
+    return spec.model_copy(update={"baseline": baseline, "baseline_review": review}), record
+
+
+def _has_ids_from_inputs(records: Records) -> bool:
+    case_id, input_json = next(records["cases"].rows("case_id", "input"))
+    return bool(case_id == id_from(input_json, 1))
 
 
 def with_baseline_outputs(job: Job, earlier: Job, baseline: Records) -> Job:
@@ -221,12 +376,16 @@ def _fingerprint_identifies_system(job: Job, baseline: Bundle) -> bool:
     return all(theirs.get(case_id, recorded) == recorded for case_id, recorded in ours)
 
 
-def _is_blocked_by_comparison(summary: Summary) -> bool:
+def is_blocked_by_comparison(summary: Summary) -> bool:
     """Return whether a rule that compares with a baseline blocked the run.
 
     A rule that had no baseline does not count, because such a run is how a suite gets its first baseline.
     """
-    compared = (each for each in summary.decisions if each.kind in _COMPARISONS and each.reason != "no_baseline")
+    compared = (
+        each
+        for each in summary.decisions
+        if each.kind in _COMPARISONS and each.reason not in (NO_BASELINE, BASELINE_NOT_RUN)
+    )
     return any(map(summary.is_blocked_by, compared))
 
 
@@ -235,14 +394,14 @@ def _was_blocked_by_comparison(store: Store, summary: Summary) -> bool:
 
     A later `compare` or `gate --baseline` does not count if it was signed off.
     """
-    if _is_blocked_by_comparison(summary):
+    if is_blocked_by_comparison(summary):
         return True
     entries = register.entries(store, summary.suite, kinds=None)
     since = next((entry.stamp for entry in entries if entry.id == summary.run_id), "")
     later = [entry for entry in entries if entry.kind == "compare" and entry.finished and entry.stamp > since]
     for entry in later[-_LATER_COMPARISONS:]:
         recorded = register.read(store, entry)["summary"]
-        if recorded["parent"] == summary.run_id and _is_blocked_by_comparison(Summary.model_validate(recorded)):
+        if recorded["parent"] == summary.run_id and is_blocked_by_comparison(Summary.model_validate(recorded)):
             bundle = open_bundle(store, entry)
             return not signed_off(store, bundle.summary(), bundle).signoffs
     return False

@@ -10,7 +10,7 @@ from sevenlink.analysis.facts import CONTENT
 from sevenlink.core.concealing import revealed
 from sevenlink.core.secrets import reveal_url
 from sevenlink.core.values import count
-from sevenlink.engine.job import Job
+from sevenlink.engine.job import Job, VariantBaseline
 from sevenlink.errors import ConfigError
 from sevenlink.records.record import Record
 from sevenlink.runs.old_checkout import CannotRun, OldCheckout
@@ -60,16 +60,15 @@ def _models(holder: Mapping[str, Any]) -> list[str]:
     return list((holder.get("models") or {}).get("system") or ())
 
 
-def difference_from_stored(stored: dict[str, Any], old: Node) -> str | None:
-    """Say how the old system differs now from when its commit's run was stored: in its model, or in a package."""
+def check_is_as_stored(stored: dict[str, Any], old: Node) -> None:
+    """Raise CannotRun if the stored run of the old system's commit had another model, or another package."""
     then, now = _models(stored["summary"]), _models(old.facts)
     if then and now and then != now:
-        return f"it was answered by {', '.join(then)}, and now by {', '.join(now)}"
+        raise CannotRun(f"it was answered by {', '.join(then)}, and now by {', '.join(now)}")
     before = _packages(next(node for node in stored["nodes"] if node["link"] == "observe"))
     for name, version in _packages(old.describe()).items():
         if before.get(name, version) != version:
-            return f"it had version {before[name]} of the {name}, and {version} is installed"
-    return None
+            raise CannotRun(f"it had version {before[name]} of the {name}, and {version} is installed")
 
 
 def _packages(observed: dict[str, Any]) -> dict[str, str]:
@@ -125,7 +124,9 @@ def in_suite(
     edited += _by_name("the metric", "id", settings.get("metrics", []), today.get("metrics", []))
     then, now = (dict(each.get("gate", {})) for each in (settings, today))
     edited += _by_name("the rule", "id", then.pop("rules", []), now.pop("rules", []))
-    return edited + [f"gate.{name}" for name in sorted({*then, *now} - {"stop_early"}) if then.get(name) != now.get(name)]
+    return edited + [
+        f"gate.{name}" for name in sorted({*then, *now} - {"stop_early"}) if then.get(name) != now.get(name)
+    ]
 
 
 def _by_name(what: str, key: str, then: list[dict[str, Any]], now: list[dict[str, Any]]) -> Iterator[str]:
@@ -150,3 +151,24 @@ def _case_edits(then: Record, now: Record) -> list[str]:
         "added": len(new.keys() - old.keys()),
     }
     return [f"{count(number, 'case')} {what}" for what, number in numbers.items() if number]
+
+
+def check_is_another_variant(job: Job, variant: VariantBaseline) -> None:
+    ours, theirs = ({name: stage.scope for name, stage in each.items()} for each in (job.stages, variant.stages))
+    system = job.declared().system
+    is_only_labelled = variant.system.version is None and system.model_copy(update={"version": None}) == variant.system
+    if ours == theirs or is_only_labelled:
+        raise CannotRun("it is the same system as the candidate")
+
+
+def noting_same_code(job: Job, candidate: Node, fingerprint: str | None, baseline: Mapping[str, Any]) -> Job:
+    """Note in the job if its code and settings are the baseline's. `baseline` is that run's summary or facts.
+
+    A service or a recording can change with the same fingerprint, so nothing is claimed of those.
+    """
+    system = job.declared().system
+    if system.http or system.recorded or candidate.facts["fingerprint"] != fingerprint:
+        return job
+    then, now = _models(baseline), _models(candidate.facts)
+    changed = f"from {', '.join(then)} to {', '.join(now)}" if then and now and then != now else None
+    return job.with_baseline_spec(is_same_code=True, changed_model=changed)

@@ -25,11 +25,10 @@ from sevenlink.readers.files import too_large
 from sevenlink.readers.tables import is_table
 from sevenlink.records.record import Record
 from sevenlink.records.spec import Criterion, Spec
-from sevenlink.runs.baselines import compared_with, guarded, named, paired_with_run
+from sevenlink.runs.baselines import compared_with, find_baseline, guarded, named, paired_with_run, with_anchor
 from sevenlink.runs.from_run import from_run
 from sevenlink.runs.prepare import finish_preparing
 from sevenlink.store import register
-from sevenlink.store.baselines import find_baseline
 from sevenlink.store.nodes import Node, ScoreCounts
 from sevenlink.store.objects import Store
 from sevenlink.suite.file import load_policy
@@ -77,7 +76,7 @@ def from_file(
     entry = None
     if reference and not file:
         reference = reference if is_named else widened(store, reference, name)
-        entry = find_baseline(store, reference, name, options.variant)
+        entry = find_baseline(store, reference, name, options.variant, is_new_run=kind == "import")
     stored = open_bundle(store, entry) if entry else None
     settle([ours, file] if file else [ours], reading, stored.spec().criteria if stored else ())
 
@@ -145,7 +144,7 @@ def _compared_with_file(job: Job, file: Results) -> Job:
 def _compared_with_run(job: Job, bundle: Bundle) -> Job:
     paired = paired_with_run(_noting_unpaired(job, bundle.summary().run_id, bundle.record("cases")), bundle)
     reference = str(job.options.baseline)
-    return guarded(named(paired, reference), bundle, reference)
+    return with_anchor(guarded(named(paired, reference), bundle, reference), reference)
 
 
 def _noting_unpaired(job: Job, name: str, baseline_cases: Record) -> Job:

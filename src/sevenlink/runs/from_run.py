@@ -34,13 +34,14 @@ def from_run(store: Store, bundle: Bundle, policy: str | None, options: Options,
         system_fingerprint=original.system_fingerprint,
         baseline=original.baseline,
         baseline_name=original.baseline_name,
+        anchor=original.anchor,
         oldest_reused=original.oldest_reused,
         no_content=original.no_content,
         variant=original.variant,
         parent=original.run_id,
         policy_after_data=bool(policy) or original.policy_after_data,
     )
-    kept = ("cases", "all_cases", "baseline", "baseline_outputs", "new_outputs")
+    kept = ("cases", "all_cases", "baseline", "anchor", "baseline_outputs", "new_outputs")
     return Job(
         store,
         original.suite,

@@ -11,6 +11,7 @@ from sevenlink.store.register import Entry
 from sevenlink.vocabulary import Status
 
 PREFIX = "git:"
+_CLOCKS_DIFFER_S = 86_400
 
 
 def merge_base(job: Job, reference: str) -> GitBaseline | None:
@@ -53,13 +54,15 @@ def first_parent(job: Job, reference: str) -> GitBaseline | None:
     return None
 
 
-def run_of_commit(job: Job, commit: str) -> Entry | None:
+def run_of_commit(job: Job, baseline: GitBaseline) -> Entry | None:
     """Return the newest whole run of a clean checkout of the commit, and a good one if there is one.
 
     A run counts only if it set no config value from outside that this job does not set.
     """
+    commit = baseline.commit
+    committed = int(git(baseline.top, "rev-list", "--max-count=1", "--timestamp", commit).split()[0])
     ours, found = {*job.declared()._overridden, "version"}, None
-    for entry, record in finished_runs(job.store, job.name, job.variant):
+    for entry, record in finished_runs(job.store, job.name, job.variant, since=committed - _CLOCKS_DIFFER_S):
         summary = record["summary"]
         is_whole = summary["status"] == Status.COMPLETE and not summary.get("stopped_early") and "removed" not in record
         is_of_commit = entry.kind == "run" and summary.get("commit") == commit and not summary.get("dirty")

@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sevenlink.core.git import descends, is_shallow, resolved, shallow_error
+from sevenlink.core.values import digest
 from sevenlink.errors import ConfigError
 from sevenlink.evidence import signoffs
 from sevenlink.evidence.commits import with_commit
 from sevenlink.store import register
-from sevenlink.store.objects import Store
+from sevenlink.store.objects import Store, stamped
 from sevenlink.store.register import Entry
 from sevenlink.summary import Summary
 from sevenlink.vocabulary import State, Status
@@ -38,10 +39,10 @@ class Line(NamedTuple):
         return False
 
 
-def finished_runs(store: Store, suite: str, variant: str | None) -> Iterator[tuple[Entry, RunRecord]]:
-    """Yield the suite's finished runs with their records, newest first."""
+def finished_runs(store: Store, suite: str, variant: str | None, since: float = 0) -> Iterator[tuple[Entry, RunRecord]]:
+    """Yield the suite's finished runs that began after the time `since`, with their records, newest first."""
     for entry in register.entries(store, suite, variant=variant):
-        if entry.finished:
+        if entry.finished and stamped(entry.stamp) > since:
             record = register.read(store, entry)
             yield entry, record | {"summary": with_commit(store, entry, record["summary"])}
 
@@ -88,7 +89,7 @@ def anchor_holder(store: Store, runs: Iterator[tuple[Entry, RunRecord]], evaluat
     """
     holder = None
     for entry, record in runs:
-        if evaluators_of(record["nodes"]) != evaluators or "removed" in record:
+        if "removed" in record or evaluators_of(record["nodes"]) != evaluators:
             break
         holder = entry
         if record["summary"].get("anchor") or not record["summary"]["baseline"] or is_signed_off(store, entry, record):
@@ -98,7 +99,7 @@ def anchor_holder(store: Store, runs: Iterator[tuple[Entry, RunRecord]], evaluat
 
 def evaluators_of(nodes: list[dict[str, Any]]) -> object:
     """Return a value that is equal for runs with the same evaluators, from the descriptions of a run's nodes."""
-    return next(node["config"].get("evaluators") for node in nodes if node["link"] == "measure")
+    return digest([node["config"].get("evaluators") for node in nodes if node["link"] == "measure"])
 
 
 def latest_unless_bad(store: Store, suite: str, variant: str | None, is_bad: Callable[[Summary], bool]) -> Entry | None:
@@ -110,3 +111,21 @@ def latest_unless_bad(store: Store, suite: str, variant: str | None, is_bad: Cal
         if not is_bad(Summary.model_validate(record["summary"])) or is_signed_off(store, entry, record):
             return entry
     return None
+
+
+def needed_runs(store: Store, suite: str, variant: str | None) -> dict[str, str]:
+    """Map the runs that `last-allowed` may next mean, and those with their anchor's scores, to why they are needed.
+
+    Which run that is depends on the commit, so the newest good run of a clean commit counts too, and so does the newest
+    one that was no proposed change.
+    """
+    runs, needed = list(good_runs(store, suite, variant, None)), dict[str, str]()
+    clean = [each for each in runs if each[1]["summary"].get("commit") and not each[1]["summary"].get("dirty")]
+    merged = [each for each in clean if not (each[1]["summary"].get("baseline_name") or "").startswith("git:")]
+    for line in filter(None, (runs, clean, merged)):
+        entry, record = line[0]
+        holder = None if "removed" in record else anchor_holder(store, iter(line), evaluators_of(record["nodes"]))
+        if holder:
+            needed.setdefault(holder.id, "it has the scores of the anchor against drift")
+        needed[entry.id] = "it is the baseline last-allowed"
+    return needed

@@ -114,7 +114,9 @@ def _names(top: Path, *arguments: str) -> list[str]:
 def _matching(root: Path, pattern: str) -> list[Path]:
     from glob import glob
 
-    names = [pattern] if (root / pattern).exists() else glob(pattern, root_dir=root, recursive=True, include_hidden=True)
+    names = (
+        [pattern] if (root / pattern).exists() else glob(pattern, root_dir=root, recursive=True, include_hidden=True)
+    )
     return [Path(os.path.normpath(root / name)) for name in names]
 
 

@@ -42,8 +42,13 @@ def paid_calls(
     return system + sum(each["not_run"] for name, each in measured["counts"].items() if scorers[name].paid)
 
 
-def plan(job: Job, spec: Spec, state: RunState, nodes: Mapping[str, Node]) -> dict[str, Any]:
-    """Return the JSON of `sevenlink plan`, from the nodes and the state of a dry run."""
+def plan(
+    job: Job, spec: Spec, state: RunState, nodes: Mapping[str, Node], of_baseline: Mapping[str, int]
+) -> dict[str, Any]:
+    """Return the JSON of `sevenlink plan`, from the nodes and the state of a dry run.
+
+    `of_baseline` holds the calls that the baseline needs, as `needed` counts them.
+    """
     from sevenlink.analysis.feasibility import feasibility
     from sevenlink.analysis.scores import Scores
 
@@ -67,6 +72,8 @@ def plan(job: Job, spec: Spec, state: RunState, nodes: Mapping[str, Node]) -> di
             party: {"made": todo[party], **{each: state.calls[party][each] for each in ("reused", "checked")}}
             for party in ("system", "evaluators")
         },
+        "baseline": job.about.get("baseline_name") or job.about.get("baseline"),
+        "baseline_calls": {party: of_baseline.get(party, 0) for party in ("system", "evaluators")},
         "rules": feasibility(Scores(spec, {**job.given.records(), **records_of(nodes.values())})),
         "warnings": state.warnings,
         "coverage": COVERAGE,

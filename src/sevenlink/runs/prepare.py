@@ -34,12 +34,7 @@ def prepare(suite: Suite, store: Store, options: Options) -> Job:
     """Load the suite's cases, code and baseline, check that they fit together, and return the job."""
     content.ask(suite=suite.no_content)
     project, git = Project(suite.root), git_state(suite.root)  # before the user's code is imported, and leaves files
-    evaluators = suite.evaluators
-    recorded = suite.system.kind.recorded_field
-    is_recorded = isinstance(recorded, dict) and "messages" in recorded
-    if suite.system.conversation or is_recorded:
-        evaluators = tuple(each.in_conversation(is_recorded=is_recorded) for each in evaluators)
-    suite = suite.model_copy(update={"evaluators": tuple(each.inlined(project) for each in evaluators)})
+    suite = with_inlined_evaluators(suite, project)
     if options.stop_early is not None:
         suite = suite.model_copy(update={"gate": suite.gate.model_copy(update={"stop_early": options.stop_early})})
     job = Job(
@@ -54,7 +49,7 @@ def prepare(suite: Suite, store: Store, options: Options) -> Job:
         provenance={"git": git},
         warnings=(*suite._warnings, *_hash_as_label(suite, git["commit"] if git else None)),
     )
-    job = _with_cases(job, suite, project)
+    job = with_cases(job, suite, project)
     project.named.update(own_files(suite))
     if suite.dataset.replicate:
         job = with_recorded_trials(job)
@@ -96,6 +91,16 @@ def _hash_as_label(suite: Suite, commit: str | None) -> list[str]:
     return []
 
 
+def with_inlined_evaluators(suite: Suite, project: Project) -> Suite:
+    """Return the suite with its evaluators fitted to its system, and with the files that they name read in."""
+    evaluators = suite.evaluators
+    recorded = suite.system.kind.recorded_field
+    is_recorded = isinstance(recorded, dict) and "messages" in recorded
+    if suite.system.conversation or is_recorded:
+        evaluators = tuple(each.in_conversation(is_recorded=is_recorded) for each in evaluators)
+    return suite.model_copy(update={"evaluators": tuple(each.inlined(project) for each in evaluators)})
+
+
 def finish_preparing(job: Job) -> Job:
     """Run the checks that every kind of job needs, and add its judges' validation and its signing key."""
     job = with_rounds(job)
@@ -129,7 +134,7 @@ def own_files(suite: Suite) -> list[str]:
     return [os.path.normpath(suite.root / each) for each in (suite.file, suite._policy_file, dataset) if each]
 
 
-def _with_cases(job: Job, suite: Suite, project: Project) -> Job:
+def with_cases(job: Job, suite: Suite, project: Project) -> Job:
     warnings: list[str] = []
     source = Record(fetch_dataset(suite, project, warnings.append))
     config = {

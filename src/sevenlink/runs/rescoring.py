@@ -36,7 +36,9 @@ def with_todays_cases(stored: Records, cases: Record) -> dict[str, Record]:
     def observations() -> Iterator[tuple[Any, ...]]:
         told = stored["transcript"].rows(MARK) if "transcript" in stored else repeat((None,))
         for number, (row, (is_masked,)) in enumerate(zip(stored["observe"].rows(*SCHEMAS["observe"].names), told)):
-            is_usable = is_kept[number // replicates] and not is_masked and not row[SCHEMAS["observe"].names.index(MARK)]
+            is_usable = (
+                is_kept[number // replicates] and not is_masked and not row[SCHEMAS["observe"].names.index(MARK)]
+            )
             yield row if is_usable else (*row[:2], None, None, "unusable", "the stored output cannot be scored again")
 
     records["observe"] = Record.write("observe", map(_padded("observe"), observations()))

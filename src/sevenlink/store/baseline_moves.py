@@ -60,10 +60,7 @@ def suite_of(store: Store, move: Move, suites: Mapping[str, str]) -> str | None:
 
 
 def named_run(store: Store, name: str, suite: str | None, suites: Mapping[str, str]) -> str | None:
-    """Return the id of the run that the baseline `name` points to in `suite`, or None if the name is unknown.
-
-    Another suite's baseline of that name is used only if this suite has none.
-    """
+    """Return the id of the run that the baseline `name` points to in `suite`, or None if the name is unknown."""
     current: dict[str | None, Move] = {suite_of(store, move, suites): move for move in moves(store, name)}
     if not current:
         return None
@@ -72,4 +69,9 @@ def named_run(store: Store, name: str, suite: str | None, suites: Mapping[str, s
         raise ConfigError("ambiguous_run", f"several suites have a baseline {name!r}; it could be {choices}")
     # A move whose suite is unknown may be this suite's, so an older one must not stand in for it.
     own = [move for owner, move in current.items() if suite is not None and owner in (slug(suite), None)]
+    if suite is not None and not own:
+        advice = (
+            f"Only {', '.join(sorted(map(str, current)))} has one. To name a run: sevenlink baseline set {name} RUN"
+        )
+        raise ConfigError("run_not_found", f"the suite {suite} has no baseline {name!r}. {advice}")
     return str(facts(store, max(own or current.values()))["run_id"])

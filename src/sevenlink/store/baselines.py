@@ -1,4 +1,4 @@
-"""Finds the run that serves as a baseline, and lists the history of baseline names."""
+"""Checks that a run can serve as a baseline, and lists the history of baseline names."""
 
 from typing import NamedTuple
 
@@ -7,8 +7,8 @@ from sevenlink.errors import ConfigError, EvidenceError
 from sevenlink.store import baseline_moves
 from sevenlink.store.baseline_moves import Move
 from sevenlink.store.objects import Store, slug, stamped
-from sevenlink.store.register import Entry, entries, find, read
-from sevenlink.vocabulary import Action, Status
+from sevenlink.store.register import Entry, entries, read
+from sevenlink.vocabulary import Status
 
 LAST_ALLOWED = "last-allowed"
 
@@ -24,13 +24,6 @@ class Logged(NamedTuple):
     at: str
     by: str | None
     reason: str | None
-
-
-def find_baseline(store: Store, reference: str, suite: str, variant: str | None = None) -> Entry | None:
-    """Return the baseline run that `reference` names, or None for `last-allowed` if no run has been allowed yet."""
-    if reference == LAST_ALLOWED:
-        return _last_allowed(store, suite, variant)
-    return usable(store, find(store, reference, suite, variant))
 
 
 def usable(store: Store, entry: Entry) -> Entry:
@@ -51,22 +44,6 @@ def usable(store: Store, entry: Entry) -> Entry:
             "them all. Run that system with --no-stop-early, which reuses its calls",
         )
     return entry
-
-
-def _last_allowed(store: Store, suite: str, variant: str | None) -> Entry | None:
-    """Return the suite's newest run that its rules allowed and that did not stop early.
-
-    Failing that, a run without rules counts, but only from before the suite's first run with rules. Otherwise it could
-    stand in for a blocked run.
-    """
-    ungated = None
-    for entry in (entry for entry in entries(store, suite, variant=variant) if entry.finished):
-        summary = read(store, entry)["summary"]
-        if summary["action"] == Action.ALLOW and summary["decisions"] and not summary.get("stopped_early"):
-            return entry
-        if summary["action"]:
-            ungated = None if summary["decisions"] else ungated or entry
-    return ungated
 
 
 def log(store: Store, name: str | None = None, suite: str | None = None) -> list[Logged]:

@@ -17,6 +17,7 @@ from sevenlink.store.objects import Store, slug, stamp, stamped
 from sevenlink.vocabulary import EXIT_NO_EVIDENCE, Status
 
 PRIMARY = ("run", "import")  # other kinds (gate, compare, diagnosis) derive from one of these, and are never `latest`
+BASELINE = "baseline"  # the kind of a run of a commit or a variant that was made to compare another run with
 
 _BEAT_S, _SILENT_S = 30, 120
 _NAME = re.compile(r"(\d{17})\.([0-9a-f]+)\.([a-z]+)\.([\w-]+)(?:\.([\w-]+))?\.(started|finished)\.json")

@@ -181,7 +181,7 @@ class Suite(Model):
     )
     """The policy or, in a suite file, the path of a file that holds it."""
     baseline: Name | None = None
-    """The default for --baseline: a name from `baseline set`, a run, or last-allowed."""
+    """The default for --baseline: `git:REF`, `variant:NAME`, last-allowed, a name from `baseline set`, or a run."""
     no_content: bool = False
     """Keep the content of cases out of all that a run prints, as --no-content does. The store still has it."""
     seed: int = 0
@@ -209,6 +209,7 @@ class Suite(Model):
     _policy_file: Path | None = PrivateAttr(default=None)
     _varied_config: list[str] = PrivateAttr(default_factory=list)  # the keys of config that its variant changes
     _overridden: list[str] = PrivateAttr(default_factory=list)  # what was set from outside: version, config.KEY
+    _declared_system: System | None = PrivateAttr(default=None)  # before a variant or such values changed it
 
     @model_validator(mode="after")
     def _recorded_trials(self) -> Self:

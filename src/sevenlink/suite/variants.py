@@ -48,7 +48,9 @@ def as_variant(suite: Suite, name: str | None) -> Suite:
     if name not in known:
         advice = nearest(name, known) if known else "It declares no `variants`."
         raise ConfigError("no_such_variant", f"{suite.name} has no variant {name!r}. {advice}")
-    return _applied(suite, name, known[name])
+    varied = _applied(suite, name, known[name])
+    varied._declared_system = suite._declared_system or suite.system
+    return varied
 
 
 def check_variants(suite: Suite) -> None:
@@ -176,6 +178,7 @@ def overridden(suite: Suite, version: str | None, config: Mapping[str, Any] | No
         merged = _with_value(merged, key, value, "config")
     system = suite.system.model_copy(update={"version": version or suite.system.version, "config": merged})
     changed = suite.model_copy(update={"system": system})
+    changed._declared_system = suite._declared_system or suite.system
     changed._overridden = [*(["version"] if version else []), *(f"config.{key}" for key in given)]
     return changed
 

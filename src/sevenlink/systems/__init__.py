@@ -54,6 +54,12 @@ class System(Model):
     self-contained."""
     inputs: Inputs = Field(default_factory=Inputs)
     """The files and variables that must be unchanged for the outputs of your code to be reused. The default is all."""
+    shared_files: tuple[str, ...] = ()
+    """For a `git:` baseline: the ignored files, folders or glob patterns that the old code gets a copy of, besides
+    `.env*`."""
+    build: str | None = None
+    """For a `git:` baseline: a shell command that makes the old code's other ignored files. It runs in the suite's
+    folder of a temporary checkout."""
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:

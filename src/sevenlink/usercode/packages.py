@@ -69,6 +69,11 @@ def _distributions(name: str) -> list[Any]:
     return [each for each, record in records if any(start in record for start in starts)]
 
 
+def distributions_of(module: str) -> dict[str, str]:
+    """Return the version of each package that provides a top-level module, by the package's name."""
+    return {each.name: each.version for each in _distributions(module)}
+
+
 def _recorded(distribution: Any) -> list[str]:
     """Return the lines of a distribution's RECORD file that do not depend on where it is installed."""
     lines = (distribution.read_text("RECORD") or "").splitlines()

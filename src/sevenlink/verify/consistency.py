@@ -13,11 +13,12 @@ from sevenlink.summary import Summary, findings
 from sevenlink.verify.contents import POLICY, REPORT, SPEC, SUITE, SUMMARY, TREND, Contents, StoredSuite, path_of
 from sevenlink.vocabulary import EXIT_NO_EVIDENCE, Status
 
-_KINDS = ("run", "import", "gate", "compare", "diagnosis")
+_KINDS = ("run", "import", "gate", "compare", "diagnosis", "baseline")
 _GIVEN = (
     "cases",
     "all_cases",
     "baseline",
+    "anchor",
     "baseline_outputs",
     "earlier_outputs",
     "validation",

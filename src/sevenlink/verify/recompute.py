@@ -62,6 +62,10 @@ def check_contents(contents: Contents) -> None:
     if "baseline" in contents.records:
         outputs = " and outputs" * ("earlier_outputs" in contents.records)
         contents.not_recomputed.append(f"the baseline's scores{outputs} (from {summary.baseline})")
+    if "anchor" in contents.records:
+        contents.not_recomputed.append(f"the anchor's scores (from {summary.anchor})")
+    if contents.spec.baseline_review.unmet:
+        contents.not_recomputed.append("the decision on the suite of the merge base")
     if "validation" in contents.records:
         contents.not_recomputed.append("the labels and verdicts on which judges were validated")
     if "sample" in contents.records:

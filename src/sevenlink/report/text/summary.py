@@ -187,6 +187,10 @@ def plan_lines(plan: dict[str, Any]) -> list[str]:
     calls = (
         f"{system['made']:,} to the system ({system['reused']:,} reused), {bound}{evaluators['made']:,} to evaluators"
     )
+    if any(plan["baseline_calls"].values()):
+        calls += "; for the baseline, {system:,} to its system and up to {evaluators:,} to evaluators".format(
+            **plan["baseline_calls"]
+        )
     lines += ["", *wrap(calls, "Calls: ")]
     lines += [line for rule in plan["rules"] for line in wrap(rule["text"], f"Rule {rule['rule']}: ", "  ")]
     lines += [line for warning in plan["warnings"] for line in wrap(warning, "Note: ")]
