@@ -172,8 +172,8 @@ def test_tau_bench_is_read_as_it_is(project, public_data):
             system={"recorded": {"field": "reward", "messages": "traj"}},
             evaluators=[
                 {"type": "python", "criterion": "ok", "callable": "app:solved"},
-                {"type": "tool_calls", "criterion": "names", "arguments": "ignore"},
-                {"type": "tool_calls", "criterion": "arguments"},
+                {"type": "tool_calls", "criterion": "names", "match": "includes", "arguments": "ignore"},
+                {"type": "tool_calls", "criterion": "arguments", "match": "includes"},
                 {"type": "tool_calls", "criterion": "exactly", "match": "exact"},
             ],
             metrics=[
@@ -189,9 +189,10 @@ def test_tau_bench_is_read_as_it_is(project, public_data):
 @pytest.mark.parametrize("provider", ["anthropic", "openai"])
 def test_recorded_conversations_give_their_tool_calls(project, public_data, provider):
     path = public_data / f"agents/{provider}_api_conversations.jsonl"
-    evaluators = [{"type": "tool_calls", "criterion": "ok", "if_no_expected": "exclude"}]
+    evaluators = [{"type": "tool_calls", "criterion": "ok", "match": "includes", "if_no_expected": "exclude"}]
     project.suite(
-        dataset={"path": str(path), "expected": "expected_tools"}, system={"recorded": {"messages": "messages"}}
+        dataset={"path": str(path), "expected": "expected_tools", "repeats": "independent"},
+        system={"recorded": {"messages": "messages"}},
     )
     assert project.suite(evaluators=evaluators).run().metrics[0].missing == 0
     rows = project.cli("inspect", "latest", "--link", "transcript", "--json").data

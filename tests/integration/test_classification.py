@@ -204,7 +204,8 @@ def test_a_class_that_got_worse_fails_its_comparison_and_a_new_one_goes_to_a_per
 @pytest.mark.slow
 def test_an_early_look_leaves_an_unreached_class_undecided(project):
     counts = {("cat", "dog"): 200, ("dog", "dog"): 200, ("owl", "owl"): 1}
-    rules = {"metric": "pet.f1", "each": "class", "min": 0.5}, {"metric": "pet.macro_recall", "max": 0.6}
+    ceiling = {"metric": "pet.macro_recall", "max": 0.6, "lower_is_better": True}
+    rules = {"metric": "pet.f1", "each": "class", "min": 0.5}, ceiling
     summary = suite(project, counts, *rules, stop_early=True).run()
     assert (summary.stopped_early.cases, summary.exit_code) == (75, 1)
     assert [(each.slice, each.reason) for each in summary.decisions[2:]] == [

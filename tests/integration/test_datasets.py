@@ -68,7 +68,7 @@ def test_columns_and_paths_combine_into_objects(project):
 
 @pytest.mark.slow
 def test_nan_is_blank_in_python_rows_and_in_jsonl(project):
-    rows = [{"input": "nan", "expected": "a", "group_id": group} for group in (1.0, float("nan"), None)]
+    rows = [{"input": str(group), "expected": "a", "group_id": group} for group in (1.0, float("nan"), None)]
     project.write("d.jsonl", "\n".join(map(json.dumps, rows)))
     for dataset in (rows, project.folder / "d.jsonl"):
         evaluators = [{"type": "exact_match", "criterion": "ok"}]

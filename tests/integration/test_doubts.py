@@ -79,7 +79,7 @@ def test_an_override_must_be_declared_and_read(project, serve):
         assert refusal(project, system_config=wrong).reason == "bad_parameter"
     assert passes_quietly(project, variant="b", system_config={"search.top_k": 2, "guard": "off"})
     url = serve(lambda request: (200, request.body)).url
-    project.suite(system={"http": {"url": url + "/{{ config.model }}"}, "config": config})
+    project.suite(system={"http": {"url": url, "headers": {"X-Model": "{{ config.model }}"}}, "config": config})
     assert "nothing reads config.limit" in refusal(project, system_config={"limit": 2}).message
     assert passes_quietly(project, system_config={"model": "b"})
 

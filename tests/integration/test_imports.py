@@ -198,7 +198,7 @@ def test_a_policy_file_declares_metrics_and_slices_for_imported_scores(call, pro
     after = scores(project, "after.csv", [f"{i},en" for i in range(101)], "id,score,lang")
     before = scores(project, "before.csv", [f"{i / 2},en" for i in range(101)], "id,score,lang")
     blocks = {"metrics": [{"id": "p50", "type": "quantile", "source": "score", "quantile": 0.5}]}
-    blocks["slices"], rules = ["metadata.lang"], {"rules": [{"id": "r", "metric": "p50", "max": 70}]}
+    blocks["slices"], rules = ["metadata.lang"], {"rules": [{"id": "r", "metric": "p50", "min": 30}]}
     beside, flat = project.write("a.yaml", blocks | {"gate": rules}), project.write("b.yaml", blocks | rules)
     call("import", after, "--range", "0,100")
     for words in (

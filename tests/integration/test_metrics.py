@@ -213,7 +213,7 @@ def test_decisions_survive_shuffling_mirror_and_only_lose_by_errors(tmp_path_fac
     plain = decide(store, values, minima)
     assert decide(store, random.sample(values, len(values)), minima) == plain
     mirror = [(i, None if value is None else 1 - value) for i, value in values]
-    mirrored = decide(store, mirror, [{"max": 1 - limit} for limit in limits])
+    mirrored = decide(store, mirror, [{"max": 1 - limit, "lower_is_better": True} for limit in limits])
     lossy = decide(store, [(0, None), *values[1:]], minima)
     for before, opposite, after in zip(plain, mirrored, lossy):
         assert (opposite.state, opposite.upper) == (before.state, pytest.approx(1 - before.lower))

@@ -105,9 +105,10 @@ def test_no_failures_among_no_eligible_cases_is_no_pass(project):
     assert (later.code, later.data["decisions"][0]["state"]) == (3, "INSUFFICIENT_EVIDENCE")
 
 
-def test_a_listed_value_that_no_case_has_gets_a_warning(project):
-    summary = project.suite(rows(), gate=gate(min=0.8, where={"metadata.topic": ["billing", "chatt"]})).run()
-    assert any("No case has 'chatt'" in warning for warning in summary.warnings)
+def test_a_listed_value_that_no_case_has_is_refused(project):
+    project.suite(rows(), gate=gate(min=0.8, where={"metadata.topic": ["billing", "chatt"]}))
+    result = project.cli("run", "suite.yaml", "--direct")
+    assert (result.code, "no case has 'chatt'" in result.err) == (2, True)
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from sevenlink.calls.stage import Stage
-from sevenlink.core.values import count, dumps, loads
+from sevenlink.core.values import ABSENT, count, dumps, loads, lookup
 from sevenlink.engine.job import Job
 from sevenlink.errors import ConfigError, EvidenceError
 from sevenlink.evaluators.tools import ToolCalls, expected_calls
@@ -50,10 +50,16 @@ def _check_config_is_read(suite: Suite, project: Project, stages: Mapping[str, S
     system = suite.system
     overridden = [name.removeprefix("config.") for name in suite._overridden if name != "version"]
     like_settings = [name for name in _CHAT_SETTINGS if system.chat and name in system.config]
-    keys = [*overridden, *suite._varied_config, *like_settings]
+    by_events = [key for each in suite.triggers if isinstance(each.config_from, dict) for key in each.config_from]
+    for key in by_events:
+        if lookup(system.config, key) is ABSENT:
+            raise ConfigError("bad_parameter", f"a trigger sets config.{key}. Give it a default under system.config.")
+    keys = [*overridden, *suite._varied_config, *by_events, *like_settings]
     if not keys or _takes_config(suite, project):
         return
-    texts = dumps([system.settings(exclude={"config"}), [list(stage.parts.values()) for stage in stages.values()]])
+    texts = dumps(
+        [system.model_dump(mode="json", exclude={"config"}), [list(stage.parts.values()) for stage in stages.values()]]
+    )
     read = {quoted or dotted for each in _TEMPLATE.findall(texts) for quoted, dotted in _CONFIG_USE.findall(each)}
     unread = [key for key in keys if read.isdisjoint(("", key, key.partition(".")[0]))]
     if not unread:
