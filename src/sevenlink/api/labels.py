@@ -1,97 +1,144 @@
-"""Hand a judge's outputs to people, take their labels back, and measure the judge against those labels."""
+"""Hand a judge's outputs to people, take their labels back, and measure the judge against those labels.
 
-from collections.abc import Callable
+Each function takes the `access` of `open_judged`: the store, and the keys that sign and that are trusted.
+"""
+
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from sevenlink.api.stored_runs import open_run
 from sevenlink.engine.state import Progress
 from sevenlink.errors import ConfigError
-from sevenlink.labels import exchange, outputs, validating
+from sevenlink.evidence.trust import trusting
+from sevenlink.labels import exchange, improving, outputs, team, validating
+from sevenlink.labels.desk import Desk, Said
 from sevenlink.labels.outputs import Judged
 from sevenlink.store.objects import Store
 from sevenlink.suite.file import load_policy
 
 
+def open_judged(
+    reference: str,
+    criterion: str,
+    *,
+    store: str | None = None,
+    sign_key: str | None = None,
+    trust: Sequence[str] | None = None,
+    signs_verdicts: bool = False,
+) -> Judged:
+    """Open a run's judged criterion. With a key, what is stored is signed, and only signed labels are read.
+
+    People may sign labels of any run, since they see its outputs. With `signs_verdicts`, the run must be signed too.
+    """
+    plain = Store(store)
+    sealed = trusting(plain, sign_key, trust)
+    return Judged(sealed, *open_run(sealed if signs_verdicts else plain, reference), criterion)
+
+
+def label_author(name: str | None) -> str | None:
+    """Return a person's name as it is stored with their labels, or refuse it."""
+    return exchange.author(name)
+
+
 def export_labels(
-    reference: str, criterion: str, out: Path, *, store: str | None = None, sample: int, seed: int
+    reference: str,
+    criterion: str,
+    out: Path,
+    *,
+    sample: int,
+    seed: int,
+    overlap: float = 0,
+    by: str | None = None,
+    **access: Any,
 ) -> dict[str, Any]:
-    return exchange.export_sample(open_judged(store, reference, criterion), out, _checked(sample), seed)
+    _check_draw(sample, overlap)
+    judged = open_judged(reference, criterion, **access)
+    return exchange.export_sample(judged, out, sample, seed, overlap, label_author(by))
 
 
-def _checked(size: int) -> int:
+def _check_draw(size: int, overlap: float) -> None:
     if size < 1:
         raise ConfigError("usage", "--sample must be at least 1")
-    return size
+    if not 0 <= overlap <= 1:
+        raise ConfigError("usage", "--overlap is a share from 0 to 1, such as 0.2 for 20%")
 
 
 def draw_sample(
-    reference: str, criterion: str, *, store: str | None = None, size: int = 200, seed: int = 0
+    reference: str, criterion: str, *, size: int = 200, seed: int = 0, overlap: float = 0, **access: Any
 ) -> dict[str, Any]:
-    """Draw and save a sample for labelling as `export_labels` does, but write no file.
-
-    The result has the sample's name under `sample`.
-    """
-    judged = open_judged(store, reference, criterion)
-    sample = outputs.draw(judged, _checked(size), seed)
-    return judged.describe() | {"sample": sample.save(judged), "drawn": len(sample.to_label), **sample.describe(size)}
-
-
-def sample_members(
-    reference: str, criterion: str, sample: str | None = None, *, store: str | None = None
-) -> dict[str, Any]:
-    """Return the outputs of a sample with their labels so far, and without the judge's verdicts.
-
-    The default is the run's latest sample.
-    """
-    return exchange.members(open_judged(store, reference, criterion), sample)
+    """Draw and save a sample as `export_labels` does, but write no file. The result has its name under `sample`."""
+    _check_draw(size, overlap)
+    judged = open_judged(reference, criterion, **access)
+    sample = outputs.draw(judged, size, seed)
+    drawn = {"sample": sample.save(judged, overlap), "drawn": len(sample.to_label)}
+    return judged.describe() | drawn | sample.describe(size)
 
 
-def store_label(
-    reference: str, criterion: str, item: str, label: str, *, note: str | None = None, store: str | None = None
-) -> dict[str, Any]:
-    """Store a person's label of one output, written as it would be in a file of labels.
-
-    To undo this, store the result's `previous` label again or, if there is none, call `withdraw_label`.
-    """
-    return exchange.store(open_judged(store, reference, criterion), item, label, note)
-
-
-def withdraw_label(reference: str, criterion: str, item: str, *, store: str | None = None) -> dict[str, Any]:
-    return exchange.store(open_judged(store, reference, criterion), item, None, None)
+def open_sample(reference: str, criterion: str, sample: str | None = None, **access: Any) -> Desk:
+    """Open a sample, by default the run's latest, for labelling one output at a time."""
+    return Desk(open_judged(reference, criterion, **access), sample)
 
 
 def import_labels(
     reference: str,
     criterion: str,
     file: Path,
+    reading: dict[str, Any],
     *,
-    store: str | None = None,
-    **options: Any,
+    by: str | None = None,
+    settles: bool = False,
+    **access: Any,
 ) -> dict[str, Any]:
-    """Store the labels in a file. `options` are the settings of `read_table`, such as `encoding`."""
-    return exchange.import_labels(open_judged(store, reference, criterion), file, options)
+    """Store the labels in a file. `reading` holds the settings of `read_table`, such as `encoding`."""
+    judged = open_judged(reference, criterion, **access)
+    return exchange.import_labels(judged, file, reading, label_author(by), settles=settles)
 
 
-def open_judged(store: str | None, reference: str, criterion: str) -> Judged:
-    opened = Store(store)
-    return Judged(opened, *open_run(opened, reference), criterion)
+def label_status(reference: str, criterion: str, **access: Any) -> dict[str, Any]:
+    """Return the samples with their progress, and the outputs of a run on which people disagree."""
+    return team.status(open_judged(reference, criterion, **access))
+
+
+def settle_label(
+    reference: str, criterion: str, item: str, label: str, *, note: str | None, by: str | None, **access: Any
+) -> None:
+    """Settle one of the `disputes` of `label_status`."""
+    team.settle(open_judged(reference, criterion, **access), item, Said(label, note), label_author(by))
 
 
 def validate_judge(
     reference: str,
     criterion: str,
     *,
-    store: str | None = None,
     policy: str | None = None,
     this_run_only: bool = False,
     progress: Callable[[Progress], None] = lambda _: None,
     save: bool = True,
+    **access: Any,
 ) -> dict[str, Any]:
     """Measure how well a judge agrees with people's labels.
 
     Without `save`, the figures are only returned, and no run uses them.
     """
-    judged = open_judged(store, reference, criterion)
+    judged = open_judged(reference, criterion, signs_verdicts=save, **access)
     spec = load_policy(policy, judged.spec) if policy else judged.spec
-    return validating.validate(judged, spec, progress, this_run_only=this_run_only, save=save)
+
+    def other_run(run_id: str) -> Judged:
+        return open_judged(run_id, criterion, store=access.get("store"))
+
+    return validating.validate(judged, spec, progress, other_run, this_run_only=this_run_only, save=save)
+
+
+def try_rubric(
+    reference: str,
+    criterion: str,
+    rubric: str | None,
+    *,
+    this_run_only: bool = False,
+    progress: Callable[[Progress], None] = lambda _: None,
+    **access: Any,
+) -> dict[str, Any]:
+    """Return a judge's disagreements with people, and what an edited `rubric` fixes and breaks."""
+    judged = open_judged(reference, criterion, **access)
+    return improving.try_rubric(judged, rubric, progress, this_run_only=this_run_only)

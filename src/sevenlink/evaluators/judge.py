@@ -5,9 +5,7 @@ A reply without exactly one clear verdict is an error, and never a pass or a fai
 
 import json
 import re
-from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
@@ -24,6 +22,8 @@ from sevenlink.usercode.code import Project
 
 _OBJECT_STARTS = 200  # more than any verdict needs, and it bounds the time that a garbled reply can take
 _OPENING, _CLOSING = re.compile(r"<think(?:ing)?>"), re.compile(r"</think(?:ing)?>")
+_OBJECT_START = re.compile(r"""\{(?=\s*(?:["']|\w+\s*:))""")
+_IN_OBJECT = re.compile(r'[{}]|"(?:[^"\\]++|\\.)*+"?', re.DOTALL)  # a brace, or a string, whose braces are text
 _decode = json.JSONDecoder(strict=False).raw_decode  # models leave line breaks in strings
 
 _TASK = (
@@ -78,18 +78,38 @@ def in_words(text: str, pass_pattern: str, fail_pattern: str) -> bool:
 
 
 def in_json(text: str, key: str, material: str) -> tuple[Any, Any]:
-    """Return the verdict under `key` and its reason, from a JSON object that may stand in prose or a code fence."""
+    """Return the verdict under `key` and its reason, from a JSON object that may stand in prose or a code fence.
+
+    Only a key at an object's top level is a verdict. One that is nested, as in a list of sub-checks, is not.
+    """
     # Counted in the raw text, so that a repeated key, or one in an object that is broken, is a second verdict too.
     verdict = re.compile(rf'"{key}"\s*:\s*"?([\w.+-]+)')
-    said = set(verdict.findall(text))
+    top_level, starts = _top_level(text)
+    said = set(verdict.findall(top_level))
     if len(said) > 1:
         raise Unclear("it holds verdicts that disagree")
     if not _is_json(text) and said.intersection(verdict.findall(material.replace("\\", ""))):
         raise Unclear("its verdict stands among other words, and may be quoted from what was judged")
-    for found in _objects(text):
-        if key in found:
-            return found[key], found.get("reason")
-    raise Unclear(f'it holds no JSON object with "{key}"')
+    for start in starts[:_OBJECT_STARTS]:
+        with suppress(ValueError, RecursionError):
+            found = _decode(text, start)[0]
+            if key in found:
+                return found[key], found.get("reason")
+    raise Unclear(f'it holds no JSON object with "{key}" at its top level')
+
+
+def _top_level(text: str) -> tuple[str, list[int]]:
+    """Return a reply without the objects that are nested in others, and the places where its outer objects start."""
+    kept, starts, depth, at = list[str](), list[int](), 0, 0
+    while True:
+        token = (_IN_OBJECT if depth else _OBJECT_START).search(text, at)
+        if depth <= 1:
+            kept.append(text[at : token.end() if token else None])
+        if token is None:
+            return "".join(kept), starts
+        if not depth:
+            starts.append(token.start())
+        depth, at = depth + {"{": 1, "}": -1}.get(token[0], 0), token.end()
 
 
 def _is_json(text: str) -> bool:
@@ -97,12 +117,6 @@ def _is_json(text: str) -> bool:
     with suppress(ValueError, RecursionError):
         return isinstance(json.loads(re.sub(r"\A```(json)?|```\Z", "", text.strip()), strict=False), dict)
     return False
-
-
-def _objects(text: str) -> Iterator[dict[str, Any]]:
-    for start in islice(re.finditer(r'\{\s*"', text), _OBJECT_STARTS):
-        with suppress(ValueError, RecursionError):
-            yield _decode(text, start.start())[0]
 
 
 def kept_reason(reason: Any) -> str | None:

@@ -1,48 +1,80 @@
-"""Exports a sample for people to label, and stores their labels, from a file or one at a time.
+"""Exports a sample for people to label, and stores the labels in the file that comes back.
 
 A file is imported either whole or not at all.
 """
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from sevenlink.core.values import clip, count, loads, storable
+from sevenlink.core import limits
+from sevenlink.core.values import clip, count, storable
 from sevenlink.errors import ConfigError
 from sevenlink.labels import sheet
 from sevenlink.labels.outputs import PARTS, Judged, Output, draw
-from sevenlink.labels.sheet import Grades, as_written
+from sevenlink.labels.sheet import Grades
 from sevenlink.store.labels import said
 
 LabelsByContent = dict[str, dict[str, Any]]
 """Labels, keyed by the content digest of the labelled output."""
 
 
-def export_sample(judged: Judged, path: Path, size: int, seed: int) -> dict[str, Any]:
-    """Draw and store a sample of unlabelled outputs, write it to a label file, and return a report."""
-    sample = draw(judged, size, seed)
-    sheet.write(path, sample.to_label)
-    sample.save(judged)
-    found = sample.describe(size)
-    cut = sum(any(sheet.is_long(sheet.text_of(part)) for part in output.parts) for output in sample.to_label)
+def export_sample(judged: Judged, path: Path, size: int, seed: int, overlap: float, by: str | None) -> dict[str, Any]:
+    """Draw and store a sample of unlabelled outputs, write it to a label file, and return a report.
+
+    Outputs that are to go to two people, and that only someone else than `by` has labelled, come first in the file.
+    """
+    seconds = judged.find(_awaiting(judged, by)[:size]) if by else []
+    sample = draw(judged, size - len(seconds), seed, may_be_empty=bool(seconds))
+    outputs = [*seconds, *sample.to_label]
+    sheet.write(path, outputs)
+    if sample.to_label:
+        sample.save(judged, overlap)
+    found = sample.describe(size - len(seconds)) | {"by": by, "second_opinions": len(seconds)}
+    cut = sum(any(sheet.is_long(sheet.text_of(part)) for part in output.parts) for output in outputs)
     if cut:
         whole = f"sevenlink inspect {judged.run_id} --case ID --json"
         found["warnings"].append(
             f"In {count(cut, 'row')} a text is too long for a cell and lacks its middle. See: {whole}"
         )
     wanted = Grades.of(judged.criterion, set()).wanted
-    return judged.describe() | {"file": str(path), "exported": len(sample.to_label), "label_with": wanted, **found}
+    return judged.describe() | {"file": str(path), "exported": len(outputs), "label_with": wanted, **found}
+
+
+def _awaiting(judged: Judged, by: str) -> list[str]:
+    """Return the outputs of this run's samples that await a second label, which this person could give."""
+    people = {content: answers.by_person for content, answers in judged.labels.answers().items()}
+    samples = (sample for sample in judged.labels.samples() if sample["run_id"] == judged.run_id)
+    twice = dict.fromkeys(content for sample in samples for content in sample.get("twice", ()))
+    return [content for content in twice if len(people.get(content, ())) == 1 and by not in people[content]]
+
+
+def author(name: str | None) -> str | None:
+    """Return a person's name as it is stored with their labels."""
+    if name is None:
+        return None
+    name = " ".join(unicodedata.normalize("NFC", name).split())
+    if not 0 < len(name) <= limits.NAME_CHARACTERS:
+        raise ConfigError("bad_name", f"a name needs from 1 to {limits.NAME_CHARACTERS} characters")
+    return storable(name)
 
 
 def label_row(judged: Judged, output: Output, said: dict[str, Any], note: str | None, *, drawn: bool) -> dict[str, Any]:
     """Build the row of the labels record that stores one label with the output that it is about."""
     about = {"content": output.content, "case_id": output.case_id, "group_id": output.group_id}
-    return about | dict(zip(PARTS, output.parts)) | said | {"note": note, "drawn": drawn, "run_id": judged.run_id}
+    given = {"note": note, "drawn": drawn, "run_id": judged.run_id, "by": None, "settles": None}
+    return about | dict(zip(PARTS, output.parts)) | said | given
 
 
-def import_labels(judged: Judged, path: Path, options: dict[str, Any]) -> dict[str, Any]:
-    """Store the labels in a file and return a report. If any row has a problem, nothing is stored."""
+def import_labels(
+    judged: Judged, path: Path, options: dict[str, Any], by: str | None, *, settles: bool
+) -> dict[str, Any]:
+    """Store the labels in a file as those of one person, and return a report. If a row has a problem, none is stored.
+
+    With `settles`, they outrank what people have said of these outputs so far.
+    """
     every, grades, warnings = sheet.read(path, options, judged.criterion)
     rows = [row for row in every if row.label is not None]
     if not rows:
@@ -78,10 +110,12 @@ def import_labels(judged: Judged, path: Path, options: dict[str, Any]) -> dict[s
         warnings.append(
             "1 and 0 were read as grades on the judge's scale. If they mean pass and fail, write those words."
         )
-    judged.labels.add(judged.run_id, labels.values())
+    own = {content: answers.by_person.get(by) for content, answers in judged.labels.answers().items()}
+    judged.labels.add(judged.run_id, (label | {"by": by, "settles": settles} for label in labels.values()))
+    replaced = before if settles else {content: label for content, label in own.items() if label}
     again = [
-        (said(labels[content], judged.criterion), said(before[content], judged.criterion))
-        for content in labels.keys() & before
+        (said(labels[content], judged.criterion), said(replaced[content], judged.criterion))
+        for content in labels.keys() & replaced
     ]
     return judged.describe() | {
         "imported": len(rows),
@@ -90,6 +124,8 @@ def import_labels(judged: Judged, path: Path, options: dict[str, Any]) -> dict[s
         "drawn": len(labels.keys() & drawn),
         "replaced": len(again),
         "reversed": sum(new != old for new, old in again),
+        "by": by,
+        "unsettled": sum(label["is_unsettled"] for label in judged.labels.current().values()),
         "total": len(labels.keys() | before.keys()),
         "warnings": warnings,
     }
@@ -187,64 +223,3 @@ class _OutputFinder:
         if len(found) > 1 and not sheet.has_outputs(self._columns):
             raise LookupError(f"{case} has {len(found)} different outputs. Add an `output` column to say which")
         return found
-
-
-# Labelling without a file: each label is stored as it is given, in the records that an import makes.
-
-
-def _outputs(judged: Judged, contents: list[str]) -> list[Output]:
-    found, wanted = dict[str, Output](), set(contents)
-    for output in judged.outputs():
-        content = output.content
-        if content in wanted:
-            found.setdefault(content, output)
-            if len(found) == len(wanted):
-                break
-    if absent := wanted - found.keys():
-        raise ConfigError("no_such_output", f"run {judged.run_id} has no output {clip(min(absent), 70)!r} to label")
-    return [found[content] for content in contents]
-
-
-def members(judged: Judged, name: str | None) -> dict[str, Any]:
-    """Return the outputs that a sample asks people to label, in the order drawn, without the judge's verdicts."""
-    drawn = [each for each in judged.labels.samples() if each["outputs"]]
-    samples = [each for each in drawn if (each["name"] == name if name else each["run_id"] == judged.run_id)]
-    if not samples:
-        raise ConfigError("no_such_sample", f"no such sample was drawn for {judged.criterion.name}. Draw one first")
-    sample, labels, items = samples[-1], judged.labels.current(), []
-    order = [content for content in sample.get("members", sample["outputs"]) if content in sample["outputs"]]
-    for content, output in zip(order, _outputs(judged, order)):
-        label = labels.get(content)
-        said = {"label": label and as_written(label, output), "note": label and label["note"]}
-        shown = {part: loads(text) for part, text in output.shown.items()}
-        items.append({"item": content, "case_id": output.case_id, **shown, **said})
-    criterion = judged.criterion
-    choices = ["A", "B", "tie"] if criterion.is_pairwise else ["pass", "fail"]
-    scale = None if criterion.is_pairwise else criterion.range
-    about = {
-        "sample": sample["name"],
-        "choices": choices,
-        "scale": scale,
-        "rubric": getattr(judged.evaluator, "rubric", None),
-    }
-    return judged.describe() | about | {"items": items, "labelled": sum(each["label"] is not None for each in items)}
-
-
-def store(judged: Judged, item: str, text: str | None, note: str | None) -> dict[str, Any]:
-    """Store one label, or withdraw it if `text` is None.
-
-    The result includes the previous label, which also stays in the store.
-    """
-    (output,), before = _outputs(judged, [item]), judged.labels.current().get(item)
-    grades, said = Grades.of(judged.criterion, set()), {"label": None, "score": None}
-    if text is not None:
-        try:
-            said = grades.fields(grades.read(text), output)
-        except ValueError as error:
-            raise ConfigError("bad_labels", f"{error}. Nothing was stored.") from None
-    if text is not None or before:
-        drawn = any(item in sample["outputs"] for sample in judged.labels.samples())
-        judged.labels.add(judged.run_id, [label_row(judged, output, said, storable(note or "") or None, drawn=drawn)])
-    previous = before and {"label": as_written(before, output), "note": before["note"]}
-    now = None if text is None else as_written(said, output)
-    return judged.describe() | {"item": item, "label": now, "previous": previous}

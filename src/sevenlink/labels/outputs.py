@@ -1,5 +1,6 @@
 """A run's outputs as its judge saw them and as people are shown them, and random samples of those outputs."""
 
+import math
 from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 from itertools import chain, repeat
@@ -9,7 +10,7 @@ from pydantic import TypeAdapter
 
 from sevenlink.analysis.scores import Scores
 from sevenlink.calls.stage import Args
-from sevenlink.core.values import count, digest, dumps, loads
+from sevenlink.core.values import clip, count, digest, dumps, loads
 from sevenlink.errors import ConfigError, RunIncomplete, nearest
 from sevenlink.evaluators import AnyEvaluator
 from sevenlink.evaluators.base import Evaluator
@@ -121,12 +122,30 @@ class Judged:
 
     @cached_property
     def scores(self) -> Scores:
-        names = [name for name in ("cases", "observe", "measure", "baseline_outputs") if self.bundle.has(name)]
-        return Scores(self.spec, {name: self.bundle.record(name) for name in names})
+        names = ("cases", "observe", "transcript", "measure", "baseline_outputs")
+        return Scores(self.spec, {name: self.bundle.record(name) for name in names if self.bundle.has(name)})
 
     def outputs(self) -> Iterator[Output]:
         statuses = self.scores.measured(self.criterion, "status")["status"]
         return outputs_of(self.evaluator, self.criterion, self.scores.records, statuses)
+
+    def find(self, contents: list[str]) -> list[Output]:
+        """Return the first output with each of these content digests, in their order."""
+        found, wanted = dict[str, Output](), set(contents)
+        for output in self.outputs() if wanted else ():
+            content = output.content
+            if content in wanted:
+                found.setdefault(content, output)
+                if len(found) == len(wanted):
+                    return [found[each] for each in contents]
+        if wanted:
+            absent = clip(min(wanted - found.keys()), 70)
+            raise ConfigError("no_such_output", f"run {self.run_id} has no output {absent!r} to label")
+        return []
+
+    @property
+    def rubric(self) -> str | None:
+        return getattr(self.evaluator, "rubric", None)
 
     def describe(self) -> dict[str, Any]:
         return {"run_id": self.run_id, "suite": self.suite, "criterion": self.criterion.name}
@@ -150,9 +169,11 @@ class Draw(NamedTuple):
     to_label: list[Output]  # the members that have no label yet
     already_labelled: int  # in the population
 
-    def save(self, judged: Judged) -> str:
-        """Store the sample and return its name."""
+    def save(self, judged: Judged, overlap: float = 0) -> str:
+        """Store the sample and return its name. The share `overlap` of it, evenly spread, goes to two people."""
         drawn = {"population": self.population, "size": self.size, "seed": self.seed, "members": self.members}
+        due = [math.ceil(round(overlap * number, 9)) for number in range(len(self.to_label) + 1)]
+        drawn["twice"] = [each.content for each, a, b in zip(self.to_label, due, due[1:]) if b > a]
         return judged.labels.add_sample(judged.run_id, {each.content: each.case_id for each in self.to_label}, drawn)
 
     def describe(self, wanted: int) -> dict[str, Any]:
@@ -161,29 +182,24 @@ class Draw(NamedTuple):
         return counts | {"seed": self.seed, "warnings": [few] if len(self.to_label) < wanted else []}
 
 
-def draw(judged: Judged, size: int, seed: int) -> Draw:
+def draw(judged: Judged, size: int, seed: int, *, may_be_empty: bool = False) -> Draw:
     """Draw a sample by taking outputs in a random order until `size` unlabelled ones have come up.
 
     Labelled outputs that come up are members too, or the sample would hold only what has changed. The order depends on
     the whole population, so that outputs which were labelled, and left alone for being good, do not come first again.
     """
     labelled, contents = judged.labels.current().keys(), {output.content for output in judged.outputs()}
-    population, members, wanted = population_of(contents), list[str](), dict[str, Output | None]()
+    population, members, wanted = population_of(contents), list[str](), list[str]()
     for content in sorted(contents, key=lambda content: digest([seed, population, content])):
         if len(wanted) == size:
             break
         members.append(content)
         if content not in labelled:
-            wanted[content] = None
-    if not wanted:
+            wanted.append(content)
+    if not wanted and not may_be_empty:
         why = "every output has a label already" if contents else "it holds no outputs to show"
         raise ConfigError("nothing_to_label", f"run {judged.run_id} has nothing to label: {why}")
-    for output in judged.outputs():
-        content = output.content
-        if content in wanted:
-            wanted[content] = wanted[content] or output
-    to_label = [output for output in wanted.values() if output]
-    return Draw(population, len(contents), seed, members, to_label, len(contents & labelled))
+    return Draw(population, len(contents), seed, members, judged.find(wanted), len(contents & labelled))
 
 
 def members_of(samples: Iterable[dict[str, Any]], labelled: Collection[str]) -> set[str]:
@@ -197,12 +213,3 @@ def members_of(samples: Iterable[dict[str, Any]], labelled: Collection[str]) -> 
         if not sample["outputs"] or any(each in labelled and each not in members for each in sample["outputs"]):
             members.update(sample["members"])
     return members
-
-
-def note_census(judged: Judged, contents: set[str], labelled: Collection[str]) -> None:
-    """If every output has a label, store the whole population as a sample, since no choice of outputs can bias it."""
-    if contents and all(content in labelled for content in contents):
-        population = population_of(contents)
-        own = [each for each in judged.labels.samples() if each.get("population") == population]
-        if members_of(own, labelled) != contents:
-            Draw(population, len(contents), 0, sorted(contents), [], len(contents)).save(judged)

@@ -1,33 +1,111 @@
 """Builds the records about judges that need a run's outputs. They let decide work without the content of cases."""
 
 from collections.abc import Iterator
+from datetime import datetime
 from typing import Any
 
+import numpy as np
+
+from sevenlink.analysis.judges.validation import Validation
 from sevenlink.analysis.scores import Scores
 from sevenlink.core.values import digest
+from sevenlink.engine.caller import Caller
 from sevenlink.engine.job import Job
 from sevenlink.evaluators.judge_pairwise import ORDERS
+from sevenlink.evidence.bundle import Bundle
+from sevenlink.labels.drift import lapsed_record
 from sevenlink.labels.outputs import Output, declared_judge, members_of, outputs_of, population_of
 from sevenlink.records.record import Record, Records
 from sevenlink.records.spec import Criterion, Spec
-from sevenlink.store.labels import Labels, validated_at
+from sevenlink.store.answers import Label
+from sevenlink.store.labels import Labels, validated_at, validated_labels, validation_record
 from sevenlink.store.objects import slug, stamped
 
+# The records that a decision takes from outside its run, with the columns that can change it, or else all.
+_EVIDENCE = {
+    "validation": ("criterion", "content", "group_id", "label", "verdict", "drawn", "label_score", "verdict_score"),
+    "sample": (),
+    "labelled": (),
+    "lapsed": ("criterion",),
+}
 
-def judge_records(job: Job, records: Records) -> dict[str, Record]:
-    """Build whichever records apply: `sample`, `orders` and `new_outputs`.
+
+def labelled_record(job: Job, records: Records) -> dict[str, Record]:
+    """Build the `labelled` record of people's labels of this run's outputs, however those were chosen."""
+    rows = [row for criterion in job.spec.criteria if criterion.judge for row in _labelled(job, criterion, records)]
+    return {"labelled": Record.of("labelled", rows)} if rows else {}
+
+
+def _labelled(job: Job, criterion: Criterion, records: Records) -> Iterator[dict[str, Any]]:
+    given = Labels(job.store, slug(job.name), criterion).current()
+    if not given:
+        return
+    replicates = len(records["observe"]) // len(records["cases"])
+    outputs = ((output, output.content) for output in _outputs(job, criterion, records))
+    found = [(output.case_id, output.slot, given[content]) for output, content in outputs if content in given]
+    contents = {label["content"] for _, _, label in found}
+    runs = [label["run_id"] for content, label in given.items() if content in contents]  # in the order of labelling
+    for case_id, slot, label in found:
+        place = {"case_id": case_id, "replicate": slot % replicates, "criterion": criterion.name}
+        yield label | place | {"score": _grade(label, criterion), "is_newest": label["run_id"] == runs[-1]}
+
+
+def _grade(label: Label, criterion: Criterion) -> float | None:
+    return label.get("score") if label.get("scale") == list(criterion.range or ()) else None
+
+
+def judge_records(job: Job, records: Records, caller: Caller | None = None) -> dict[str, Record]:
+    """Build whichever records apply: `sample`, `orders`, `new_outputs` and `lapsed`.
 
     `sample` holds people's labels of a sample of exactly these outputs, and `orders` a pairwise judge's verdicts in
-    each order.
+    each order. With a `caller`, a judge that is due for a check is asked again.
     """
     rows = [
         row
         for criterion in job.spec.criteria
         if criterion.judge and not (job.suite and job.spec.early_analysis)  # all interim analyses use one method
-        for row in _sample(job, criterion, records, _measured(job.spec, criterion, records))
+        for row in _sample(job, criterion, records)
     ]
     sample = {"sample": Record.of("sample", rows)} if rows else {}
-    return orders_record(job.spec, records) | sample | _new_outputs(job, records)
+    return orders_record(job.spec, records) | sample | _new_outputs(job, records) | lapsed_record(job, records, caller)
+
+
+def differs_from(bundle: Bundle, job: Job) -> bool:
+    """Return whether the evidence on judges that `job` would be decided on is other than that in its run's bundle."""
+    now = job.given.records() | labelled_record(job, job.records) | judge_records(job, job.records)
+    if bundle.has("validation") and "validation" not in now:  # a decision stands where only its bundle was copied
+        return False
+    for name, columns in _EVIDENCE.items():
+        if bundle.has(name) and name in now:
+            if not now[name].table(*columns).equals(bundle.record(name).table(*columns)):
+                return True
+        elif bundle.has(name) or (name in now and (name != "labelled" or _has_newer_labels(bundle, job))):
+            return True
+    return False
+
+
+def _has_newer_labels(bundle: Bundle, job: Job) -> bool:
+    """Return whether labels came in after a run. One of an earlier format did not record those that it knew."""
+    started = datetime.fromisoformat(bundle.summary().started_at).timestamp()
+    holders = (Labels(job.store, slug(job.name), criterion) for criterion in job.spec.criteria if criterion.judge)
+    return any(stamped(name) > started for labels in holders for name in labels.imports())
+
+
+def may_be_overruled(job: Job) -> bool:
+    """Return whether people's labels may contradict a judge on outputs that a run would skip by stopping early.
+
+    That is so where its validation lacks a label, or where it did surely otherwise on the labels of one run.
+    """
+    for criterion in (each for each in job.spec.criteria if each.judge):
+        pairs = validated_labels(job.store, job.name, criterion)
+        if Labels(job.store, slug(job.name), criterion).current().keys() - {pair["content"] for pair in pairs}:
+            return True
+        runs = {pair.get("run_id") for pair in pairs}
+        validation = Validation(validation_record(pairs), criterion.name)
+        for run_id in runs:
+            if validation.unlike(np.array([pair.get("run_id") == run_id for pair in pairs]), job.spec.whole_alpha):
+                return True
+    return False
 
 
 def _new_outputs(job: Job, records: Records) -> dict[str, Record]:
@@ -45,15 +123,15 @@ def _new_outputs(job: Job, records: Records) -> dict[str, Record]:
     rows = (
         (criterion.name, output.case_id, output.content)
         for criterion in criteria
-        for output in _outputs(job, criterion, records, _measured(job.spec, criterion, records))
+        for output in _outputs(job, criterion, records)
         if is_new[output.slot]
     )
     return {"new_outputs": Record.write("new_outputs", rows)}
 
 
-def _outputs(job: Job, criterion: Criterion, records: Records, measured: Any) -> Iterator[Output]:
+def _outputs(job: Job, criterion: Criterion, records: Records) -> Iterator[Output]:
     judge = declared_judge(job.documents.get("suite"), criterion.name)
-    return outputs_of(judge, criterion, records, measured["status"])
+    return outputs_of(judge, criterion, records, Scores(job.spec, records).measured(criterion, "status")["status"])
 
 
 def _measured(spec: Spec, criterion: Criterion, records: Records) -> Any:
@@ -74,24 +152,26 @@ def orders_record(spec: Spec, records: Records) -> dict[str, Record]:
     return {"orders": Record.of("orders", rows)} if rows else {}
 
 
-def _sample(job: Job, criterion: Criterion, records: Records, measured: Any) -> Iterator[dict[str, Any]]:
+def _sample(job: Job, criterion: Criterion, records: Records) -> Iterator[dict[str, Any]]:
     """Yield a row of the `sample` record for every observation, or nothing if no labelled sample fits this run.
 
-    As with all labels, a new sample counts only after `judges validate`.
+    A drawn sample counts after `judges validate`. If every output has a label, all of them are the sample at once.
     """
     labels, since = Labels(job.store, slug(job.name), criterion), validated_at(job.store, job.name, criterion)
-    samples = [each for each in labels.samples() if "population" in each and stamped(each["name"]) <= since]
-    if not samples and not (criterion.is_pairwise and "baseline_outputs" in records):
+    given = labels.current()
+    if not given and not (criterion.is_pairwise and "baseline_outputs" in records):
         return
-    contents = {output.slot: output.content for output in _outputs(job, criterion, records, measured)}
-    population, given = population_of(contents.values()), labels.current()
-    members = members_of((each for each in samples if each["population"] == population), given.keys())
+    contents = {output.slot: output.content for output in _outputs(job, criterion, records)}
+    population, members = population_of(contents.values()), set(contents.values())
+    if not members <= given.keys():
+        samples = [each for each in labels.samples() if each.get("population") == population]
+        members = members_of((each for each in samples if stamped(each["name"]) <= since), given.keys())
     if not members and (contents or not criterion.is_pairwise):  # identical pairs need no person
         return
-    for slot, row in enumerate(measured.to_pylist()):
+    for slot, row in enumerate(_measured(job.spec, criterion, records).to_pylist()):
         content = contents.get(slot)
         label = given.get(content or "", {}) if content in members else {}
-        score = label.get("score") if label.get("scale") == list(criterion.range or ()) else None
+        score = _grade(label, criterion)
         if criterion.is_pairwise and content is None and row["status"] == "observed":
             label, score = {"label": criterion.reaches_mark(0.5)}, 0.5
         yield row | {"content": content, "drawn": content in members, "label": label.get("label"), "score": score}

@@ -12,6 +12,7 @@ from sevenlink.errors import ConfigError, nearest
 from sevenlink.labels.outputs import Output
 from sevenlink.readers.tables import read_table
 from sevenlink.records.spec import Criterion
+from sevenlink.report.html.transcript import transcript_lines
 
 # What people may write as a label: pass or fail, a grade on the judge's scale, or which of a pair is better.
 
@@ -141,7 +142,10 @@ def plain(cell: str) -> str:
 
 def cells(output: Output) -> dict[str, str]:
     """Return an output's cells by column name, escaped so that a spreadsheet keeps them as text."""
-    return {name: _cell(text_of(part)) for name, part in output.shown.items()}
+    texts = {name: text_of(part) for name, part in output.shown.items()}
+    if output.shown.get("context", "").startswith("["):  # passages are one text, so a list is a transcript
+        texts["context"] = _escaped("\n".join(transcript_lines(loads(output.shown["context"]), {}, is_whole=True)))
+    return {name: _cell(text) for name, text in texts.items()}
 
 
 def write(path: Path, outputs: Sequence[Output]) -> None:

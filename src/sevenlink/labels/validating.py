@@ -2,98 +2,184 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from pathlib import Path
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
-import numpy as np
+import pyarrow as pa
 
-from sevenlink.analysis.judges.disagreement import disagrees, in_words
 from sevenlink.analysis.judges.validation import Validation, consistency
-from sevenlink.analysis.scores import Scores, passes
-from sevenlink.calls.stage import Row
-from sevenlink.core.secrets import MASK
-from sevenlink.core.values import count, dumps, loads
-from sevenlink.engine.accounting import check_quota
-from sevenlink.engine.batch import Batch, CallLimits
-from sevenlink.engine.caller import Caller
-from sevenlink.engine.job import new_run_id
+from sevenlink.analysis.scores import Scores
+from sevenlink.core.values import count
 from sevenlink.engine.state import Progress, RunState
-from sevenlink.errors import ConfigError, RunIncomplete
-from sevenlink.evaluators.base import Evaluator
-from sevenlink.evaluators.judge import NO_VERDICT
-from sevenlink.labels.outputs import PARTS, Judged, note_census
+from sevenlink.errors import ConfigError, SevenlinkError
+from sevenlink.evaluators.judge import WithRubric
+from sevenlink.labels.asking import judge_labels, verdict_fields
+from sevenlink.labels.outputs import Judged
 from sevenlink.labels.run_records import orders_record
+from sevenlink.records.disagreement import disagreement, disagrees
 from sevenlink.records.record import Record
-from sevenlink.records.spec import Criterion, Spec
-from sevenlink.store.labels import said, save_validation, warn_of_chosen
-from sevenlink.suite.models import Quota
+from sevenlink.records.spec import Spec
+from sevenlink.store.answers import Label
+from sevenlink.store.judge_history import checks_of, save_shown, shown_under_other_rubrics
+from sevenlink.store.labels import bounded, said, save_validation, validation_record, warn_of_chosen
 from sevenlink.summary import Calls, Usage
-from sevenlink.usercode.code import Project
-
-Label = dict[str, Any]
 
 _EXITS = {"validated": 0, "ruled_out": 1, "undecided": 3, "unlabelled": 3}
 _FIGURES = ("estimate", "lower", "upper", "bar", "method")
+_TUNED_ON = "it was a disagreement under an earlier rubric, so its agreement now is no evidence"
+
+
+class Paired(NamedTuple):
+    """People's labels, each with the judge's verdict on the same output."""
+
+    rows: list[Label]
+    left_out: int  # labels on which there is no verdict without a call
+    from_other_runs: int
+
+
+def pairs_of(judged: Judged, state: RunState, *, this_run_only: bool) -> Paired:
+    """Pair each label with the run's verdict or, unless `this_run_only`, with one that the judge is asked for."""
+    labels = {content: row | said(row, judged.criterion) for content, row in judged.labels.current().items()}
+    paired = {label["content"]: label for label in _in_run(judged, labels)}
+    others = [label for content, label in labels.items() if content not in paired]
+    if others and judged.evaluator and not this_run_only:
+        why = (
+            f"{count(len(others), 'labelled output')} from other runs must be judged, or left out with --this-run-only"
+        )
+        paired |= {label["content"]: label for label in judge_labels(judged, judged.evaluator, state, others, why)}
+    elif others:
+        state.warn(f"Left out: {count(len(others), 'label')} of outputs that this run does not have.")
+    rows = sorted(paired.values(), key=lambda label: (label["case_id"], label["content"]))
+    left_out = len(labels) - len(rows)
+    return Paired(list(_clustered(judged, rows)), left_out, len(others) - left_out)
 
 
 def validate(
-    judged: Judged, spec: Spec, progress: Callable[[Progress], None], *, this_run_only: bool, save: bool = True
+    judged: Judged,
+    spec: Spec,
+    progress: Callable[[Progress], None],
+    open_run: Callable[[str], Judged],
+    *,
+    this_run_only: bool,
+    save: bool = True,
 ) -> dict[str, Any]:
     """Measure how well a judge agrees with people's labels, and return the report.
 
-    `spec` is the run's spec, with the policy whose bar the judge must meet.
+    `spec` is the run's spec, with the policy whose bar the judge must meet. `open_run` opens another run by its id.
     """
-    name = judged.criterion.name
-    labels = {content: row | said(row, judged.criterion) for content, row in judged.labels.current().items()}
-    paired = {label["content"]: label for label in _in_run(judged, labels)}
-    contents, groups = set[str](), set[str | None]()
-    for output in judged.outputs():
-        contents.add(output.content)
-        groups.add(output.group_id)
-    earlier = [label for content, label in labels.items() if content not in paired]
-    state = RunState()
+    state, criterion, name = RunState(), judged.criterion, judged.criterion.name
     state.listeners.append(progress)
-    if earlier and judged.evaluator and not this_run_only:
-        paired |= {label["content"]: label for label in _judge_again(judged, judged.evaluator, state, earlier)}
-    elif earlier:
-        state.warn(f"Left out: {count(len(earlier), 'label')} of outputs that this run does not have.")
-    rows = sorted(paired.values(), key=lambda label: (label["case_id"], label["content"]))
-    record = Record.of("validation", _clustered(judged, rows))
+    _require_current_verdicts(judged)
+    paired = pairs_of(judged, state, this_run_only=this_run_only)
+    rows, tuned_on = _without_tuning(judged, spec, paired.rows, open_run, state)
+    differing = [pair for pair in paired.rows if not pair["is_unsettled"] and disagrees(pair)]
     if rows and save:
-        note_census(judged, contents, labels.keys())
-        save_validation(judged.store, judged.suite, judged.criterion, record)
-    validation, bar = Validation(record, name), spec.policy.judge_bar
-    orders = orders_record(judged.spec, judged.scores.records) if judged.criterion.is_pairwise else {}
+        save_validation(judged.store, judged.suite, criterion, validation_record(rows))
+        if judged.rubric:
+            contents = ([pair["content"] for pair in pairs] for pairs in (paired.rows, differing))
+            save_shown(judged.store, judged.suite, criterion, judged.rubric, *contents)
+    validation, bar = _validation(judged, rows), spec.policy.judge_bar
+    orders = orders_record(judged.spec, judged.scores.records) if criterion.is_pairwise else {}
     both_orders = consistency(Scores(spec, {**judged.scores.records, **orders}), name)
     measures = Record.of("judges", [*validation.assess(bar, spec.alpha), *both_orders]).dicts()
-    first = measures[0]
+    first, unsettled = measures[0], sum(pair["is_unsettled"] for pair in rows)
     warn_of_chosen(rows, name, state.warn)
-    if missing := [label for label in rows if label["verdict"] is None]:
+    if unsettled:
+        state.warn(f"People disagree on {count(unsettled, 'output')}. Each is missing until they settle it.")
+    missing = [pair for pair in paired.rows if pair["verdict"] is None]
+    if missing:
         state.warn(
             f"The judge gave no verdict on {count(len(missing), 'labelled output')}, which widens the intervals. "
             f"For {missing[0]['case_id']}: {missing[0]['reason']}"
         )
+    is_sizable = first["state"] == "undecided" and not tuned_on and not unsettled
     return judged.describe() | {
-        "fingerprint": judged.criterion.fingerprint,
+        "fingerprint": criterion.fingerprint,
+        "editable_rubric": judged.rubric if isinstance(judged.evaluator, WithRubric) else None,
         "exit_code": _EXITS[first["state"]],
         "confidence_level": spec.confidence_level,
         **{field: first[field] for field in ("state", "labels", "missing", "drawn")},
-        "from_other_runs": len(rows) + len(earlier) - len(labels),
+        "from_other_runs": paired.from_other_runs,
+        "left_out": paired.left_out,
+        "unsettled": unsettled,
+        "tuned_on": tuned_on,
         "measures": {each["measure"]: {field: each[field] for field in _FIGURES} for each in measures},
-        "needed": validation.needed(bar, spec.alpha) if first["state"] == "undecided" else [],
-        "unlabelled": len(contents - labels.keys()),
-        "unlabelled_groups": None if None in groups else len(groups - {label["group_id"] for label in labels.values()}),
-        "disagreements": [_disagreement(label) for label in rows if disagrees(label)],
+        "needed": validation.needed(bar, spec.alpha) if is_sizable else [],
+        **_unlabelled(judged),
+        "disagreements": [disagreement(pair) for pair in differing],
+        **spent(state),
+    }
+
+
+def spent(state: RunState) -> dict[str, Any]:
+    return {
         "calls": Calls.model_validate(state.calls["evaluators"]).model_dump(),
         "usage": Usage.model_validate(state.usage["judge"]).model_dump(),
         "warnings": state.warnings,
     }
 
 
-def _verdict(criterion: Criterion, passed: float, score: float) -> Label:
-    if np.isnan(passed):
-        return {"verdict": None, "verdict_score": None}
-    return {"verdict": bool(passed), "verdict_score": float(score) if criterion.is_pairwise else None}
+def _validation(judged: Judged, rows: list[Label]) -> Validation:
+    pairs = (bounded(pair, judged.criterion) for pair in rows if pair["is_unsettled"] or pair["label"] is not None)
+    return Validation(validation_record(pairs), judged.criterion.name)
+
+
+def _require_current_verdicts(judged: Judged) -> None:
+    """Refuse a run whose verdicts are from before its judge changed. They would validate a judge that is gone."""
+    changed = checks_of(judged.store, judged.criterion).changed
+    made = judged.scores.measured(judged.criterion, "made_at")["made_at"].cast(pa.int64()).drop_null()
+    if changed and any((moment + 1) / 1000 < changed for moment in made.to_pylist()):
+        cause = f"the judge of {judged.criterion.name} has changed since it judged run {judged.run_id}"
+        raise ConfigError("judge_changed", f"{cause}: run the suite again, and validate that")
+
+
+def _without_tuning(
+    judged: Judged, spec: Spec, rows: list[Label], open_run: Callable[[str], Judged], state: RunState
+) -> tuple[list[Label], int]:
+    """Return the labels that may validate an edited rubric, and how many of them it may have been tuned on.
+
+    A disagreement under another rubric that this one has fixed is missing, so it counts against the lower bounds. Where
+    that leaves the judge undecided, the labels that no other rubric has met may validate it by themselves.
+    """
+    if not judged.rubric:
+        return rows, 0
+    met, shown = shown_under_other_rubrics(judged.store, judged.suite, judged.criterion, judged.rubric)
+    # Looking at disagreements in the viewer stores nothing, so those of the runs that were labelled count as seen.
+    for run_id in {pair["run_id"] for pair in rows} - {judged.run_id}:
+        with suppress(SevenlinkError):  # the run may have expired
+            earlier = open_run(run_id)
+            if earlier.rubric != judged.rubric:
+                theirs = {pair["content"]: pair for pair in rows if pair["run_id"] == run_id}
+                met |= theirs.keys()
+                shown |= {pair["content"] for pair in _in_run(earlier, theirs) if disagrees(pair)}
+    fixed = {pair["content"] for pair in rows if pair["content"] in shown and not disagrees(pair)}
+    if not fixed:
+        return rows, 0
+    unproven = {"verdict": None, "verdict_score": None, "reason": _TUNED_ON}
+    every = [pair | unproven if pair["content"] in fixed else pair for pair in rows]
+    fresh = [pair for pair in rows if pair["content"] not in met]
+    states = [
+        _validation(judged, each).assess(spec.policy.judge_bar, spec.alpha)[0]["state"] for each in (every, fresh)
+    ]
+    if states == ["undecided", "validated"]:
+        state.warn(f"The rubric was edited, so it is validated on the {count(len(fresh), 'label')} given since.")
+        return fresh, 0
+    state.warn(
+        f"The edited rubric fixed {count(len(fixed), 'disagreement')} that it may have been tuned on. "
+        "Those count as missing. To show the gain, label a new sample."
+    )
+    return every, len(fixed)
+
+
+def _unlabelled(judged: Judged) -> dict[str, int | None]:
+    labels, contents, groups = judged.labels.current(), set[str](), set[str | None]()
+    for output in judged.outputs():
+        contents.add(output.content)
+        groups.add(output.group_id)
+    return {
+        "unlabelled": len(contents - labels.keys()),
+        "unlabelled_groups": None if None in groups else len(groups - {label["group_id"] for label in labels.values()}),
+    }
 
 
 def _in_run(judged: Judged, labels: dict[str, Label]) -> Iterator[Label]:
@@ -101,43 +187,21 @@ def _in_run(judged: Judged, labels: dict[str, Label]) -> Iterator[Label]:
     series = judged.scores.series(judged.criterion.name)
     verdicts, scores = series.passed.ravel(), series.values.ravel()
     reasons = judged.scores.measured(judged.criterion, "reason")["reason"]
+    nodes = judged.bundle.statement()["predicate"]["nodes"]
+    named = next((node["facts"].get("models", {}) for node in nodes if node["link"] == "measure"), {})
     for output in judged.outputs():
-        if label := labels.get(output.content):
-            found = _verdict(judged.criterion, verdicts[output.slot], scores[output.slot])
-            yield label | found | {"case_id": output.case_id, "reason": reasons[output.slot].as_py()}
-
-
-def _judge_again(judged: Judged, judge: Evaluator, state: RunState, labels: list[Label]) -> Iterator[Label]:
-    """Yield the labels of other runs' outputs, each with this judge's verdict.
-
-    A verdict comes from the cache, or from a new call within the suite's limits.
-    """
-    declared, name = judged.bundle.document("suite"), judge.criterion
-    why = f"{count(len(labels), 'labelled output')} from other runs must be judged, or left out with --this-run-only"
-    try:
-        stage = judge.scorer(Project(Path.cwd()))
-    except ConfigError as error:
-        raise ConfigError(error.reason, f"{error}\n{why}") from None
-    if stage.scope != judged.criterion.fingerprint:
-        cause = f"the judge of {name} has changed since run {judged.run_id}: run the suite again, and validate that"
-        raise ConfigError("judge_changed", f"{cause}\n{why}")
-    caller = Caller(judged.store, new_run_id(), judged.suite, CallLimits.model_validate(declared), state)
-    batch = Batch(caller, "measure", name, stage, (tuple(label[part] for part in PARTS) for label in labels))
-    batch.load()
-    if batch.pending() and MASK in dumps(judge.model_dump(mode="json", include={"base_url", "headers"})):
-        cause = f"a secret of {name} is typed into the suite, so the run does not hold it: write it as ${{NAME}}"
-        raise ConfigError("secret_not_stored", f"{cause}\n{why}")
-    check_quota(judged.store, judged.suite, Quota.model_validate(declared.get("quota", {})), len(batch.pending()))
-    caller.complete(batch)
-    state.calls["evaluators"].update(made=batch.made, reused=batch.reused)
-    if state.halt:
-        raise RunIncomplete(state.halt.reason, f"{state.halt.message} Validate again: the finished calls are reused.")
-    if batch.outage and (batch.pending() or any(kind not in NO_VERDICT for kind, _ in batch.errors)):
-        raise RunIncomplete("outage", f"the judge gave only errors, such as {batch.commonest_error()}\n{why}")
-    answers: list[Row] = list(batch)
-    scores = np.array([np.nan if answer.score is None else answer.score for answer in answers])
-    for label, answer, passed, score in zip(labels, answers, passes(judged.criterion, scores), scores):
-        yield label | _verdict(judged.criterion, passed, score) | {"reason": answer.error or answer.text}
+        label = labels.get(output.content)
+        if label:
+            found = verdict_fields(judged.criterion, verdicts[output.slot], scores[output.slot])
+            yield (
+                label
+                | found
+                | {
+                    "case_id": output.case_id,
+                    "reason": reasons[output.slot].as_py(),
+                    "models": named.get(judged.criterion.name),
+                }
+            )
 
 
 def _clustered(judged: Judged, labels: list[Label]) -> Iterator[Label]:
@@ -151,10 +215,3 @@ def _clustered(judged: Judged, labels: list[Label]) -> Iterator[Label]:
         own = f"case {label['case_id']}" if per_case[label["case_id"]] > 1 else None
         group_id = groups.get(label["case_id"], label["group_id"]) or own
         yield label | {"criterion": judged.criterion.name, "group_id": group_id}
-
-
-def _disagreement(label: Label) -> Label:
-    about = {name: label[name] for name in ("case_id", "run_id", "note", "reason")}
-    about |= {name: loads(label[name]) for name in ("input", "expected", "output")}
-    pair = {} if label["label_score"] is None else {"baseline_output": loads(label["context"])}
-    return about | in_words(label) | pair

@@ -94,6 +94,11 @@ _FIRST_VERSIONS = {
     # Per observation of a judge whose outputs people labelled a random sample of. `content` is null where there is
     # nothing to show them. `score` is their grade or, of a pair, this run's share of the win.
     "sample": [*_SLOT, *_columns(_text, "criterion content"), *_columns(_bool, "drawn label"), ("score", _float)],
+    # Per observation that people labelled, however it was chosen. `label` is null where they disagree.
+    "labelled": [*_SLOT, *_columns(_text, "criterion content"), *_columns(_bool, "label is_newest"), ("score", _float)],
+    # Per judge whose validation does not hold for this run. `cause` is changed, other_model, judged_before_change or
+    # unchecked.
+    "lapsed": _columns(_text, "criterion cause"),
     # Per observation of a pairwise judge, what this run's output scored in each order.
     "orders": [*_SLOT, ("criterion", _text), *_columns(_float, "shown_first shown_second")],
     # Per other judge, the outputs that the baseline did not give for their case.
@@ -124,8 +129,14 @@ _FIRST_VERSIONS = {
 # Per record, the columns that each later version added: one list for a version.
 _ADDED: dict[str, list[list[tuple[str, Any]]]] = {
     "observe": [[("masked", _bool)]],
-    "validation": [_columns(_float, "label_score verdict_score")],  # of a pair
-    "labels": [[("score", _float), ("scale", pa.list_(_float))]],  # a null `label` withdraws the earlier one
+    "validation": [
+        _columns(_float, "label_score verdict_score"),  # of a pair
+        [("models", _texts), *_columns(_text, "input expected context output note")],  # texts only of disagreements
+    ],
+    "labels": [
+        [("score", _float), ("scale", pa.list_(_float))],  # a null `label` withdraws its author's earlier one
+        [("by", _text), ("settles", _bool)],
+    ],
     "decide": [[("assumption", _text)], [("harm", _text)]],
 }
 
@@ -176,16 +187,20 @@ _DECLARED = {
     "diagnose": _declare(content="factor details", ids="case_ids", open="kind criterion count basis"),
     "intervention": _declare(open="run_id kind reranker top_k eligible missing"),
     "validation": _declare(
-        content="reason", ids="case_id group_id content", open="criterion label verdict drawn label_score verdict_score"
+        content="reason input expected context output note",
+        ids="case_id group_id content",
+        open="criterion label verdict drawn label_score verdict_score models",
     ),
     "sample": _declare(ids="case_id content", open="replicate criterion drawn label score"),
+    "labelled": _declare(ids="case_id content", open="replicate criterion label is_newest score"),
+    "lapsed": _declare(open="criterion cause"),
     "orders": _declare(ids="case_id", open="replicate criterion shown_first shown_second"),
     "new_outputs": _declare(ids="case_id content", open="criterion"),
     "baseline_outputs": _declare(content="output", ids="case_id", open="replicate"),
     "labels": _declare(
-        content="input expected context output note",
+        content="input expected context output note by",
         ids="content case_id group_id",
-        open="label drawn run_id score scale",
+        open="label drawn run_id score scale settles",
     ),
     "judges": _declare(open="criterion state measure estimate lower upper bar method labels missing drawn"),
     "decide": _declare(

@@ -6,12 +6,19 @@ They are evidence, so none is ever pruned.
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from sevenlink.core.values import count, digest
 from sevenlink.errors import EvidenceError
+from sevenlink.records.disagreement import disagrees
 from sevenlink.records.record import Record
 from sevenlink.records.spec import Criterion
+from sevenlink.store.answers import Answers, Label
 from sevenlink.store.objects import Store, slug, stamp, stamped
+
+_QUOTED = ("input", "expected", "context", "output", "note")
+_FROM_THE_LABEL = ("label", "label_score", "is_unsettled", "run_id", *_QUOTED)
+_UNSETTLED = "people disagree on it, and have not settled that"
 
 
 def write_checked(store: Store, folder: str, tag: str, record: Record) -> None:
@@ -26,6 +33,14 @@ def read_checked(store: Store, path: str, name: str, remedy: str) -> list[dict[s
     return record.dicts()
 
 
+def is_given(label: Label) -> bool:
+    return label["label"] is not None or bool(label["is_unsettled"])
+
+
+# The rows of each label file that was read through an open store. A file's name holds its digest, so it never changes.
+_READ: WeakKeyDictionary[Store, dict[str, list[Label]]] = WeakKeyDictionary()
+
+
 class Labels:
     """The labels and samples of one criterion of one suite, whichever judge and run they are used with."""
 
@@ -38,23 +53,25 @@ class Labels:
     def add(self, run_id: str, rows: Iterable[dict[str, Any]]) -> None:
         write_checked(self._store, self._labels, run_id, Record.of("labels", rows))
 
-    def latest(self) -> dict[str, dict[str, Any]]:
-        """Return the newest label row for each labelled content, by the content's key.
-
-        A numeric grade becomes pass or fail by the criterion's current pass mark. A withdrawn label is None.
-        """
-        remedy = "Restore it, or delete it and import that label file again."
+    def answers(self) -> dict[str, Answers]:
+        """Return what people said of each labelled output, by the digest of its content."""
+        remedy, read = "Restore it, or delete it and import that label file again.", _READ.setdefault(self._store, {})
         paths = [f"{self._labels}/{name}" for name in self.imports()]  # the viewer writes one for each label
+        unread = [path for path in paths if path not in read]
         with ThreadPoolExecutor(1 if self._store.is_local else 16) as pool:
-            imports = pool.map(lambda path: read_checked(self._store, path, "labels", remedy), paths)
-            latest = {row["content"]: row for rows in imports for row in rows}
-        for row in latest.values():
-            if row["score"] is not None and tuple(row["scale"]) == self._criterion.range:
-                row["label"] = self._criterion.reaches_mark(row["score"])
-        return latest
+            read.update(zip(unread, pool.map(lambda path: read_checked(self._store, path, "labels", remedy), unread)))
+        found: dict[str, Answers] = {}
+        for row in (row for path in paths for row in read[path]):
+            found.setdefault(row["content"], Answers(self._criterion, row)).add(row)
+        return found
 
-    def current(self) -> dict[str, dict[str, Any]]:
-        return {content: row for content, row in self.latest().items() if row["label"] is not None}
+    def latest(self) -> dict[str, Label]:
+        """Return the label that counts for each content. It is None if it was withdrawn, or `is_unsettled`."""
+        return {content: answers.label() for content, answers in self.answers().items()}
+
+    def current(self) -> dict[str, Label]:
+        """Return the labels that were not withdrawn, including those on which people disagree."""
+        return {content: row for content, row in self.latest().items() if is_given(row)}
 
     def imports(self) -> list[str]:
         return self._store.names(self._labels)
@@ -107,35 +124,66 @@ def load_validation(
     store: Store, suite: str, criteria: Iterable[Criterion], warn: Callable[[str], None]
 ) -> Record | None:
     """Return a record of each judge's newest validation, updated with the current labels, or None if there is none."""
-    rows = []
-    for criterion in (each for each in criteria if each.judge):
-        if (file := _newest(store, suite, criterion)) is None:
-            continue
-        name, source = criterion.name, file.split(".")[1]
-        if source != slug(suite):
-            warn(f"The judge of {name} was validated on the labels of another suite, {source}.")
-        remedy = "Run `sevenlink judges validate` again."
-        pairs = read_checked(store, f"{_folder(criterion)}/{file}", "validation", remedy)
-        # Take the labels that the validation was made from, and let this criterion's own labels override them.
-        places = dict.fromkeys([(source, pairs[0]["criterion"]), (slug(suite), name)])
-        holders = [Labels(store, place, criterion.model_copy(update={"name": called})) for place, called in places]
-        now = {content: said(row, criterion) for holder in holders for content, row in holder.latest().items()}
-        updated = [pair | now.get(pair["content"], {}) for pair in pairs]
-        if changed := sum(old != new for old, new in zip(pairs, updated)):
-            warn(f"Reversed since the judge of {name} was validated: {count(changed, 'label')}. The new ones count.")
-        newest = max((stamped(each) for holder in holders for each in holder.imports()), default=0)
-        given = {content for content, each in now.items() if each["label"] is not None}
-        if newest > stamped(file) and given - {pair["content"] for pair in pairs}:
-            warn(f"More labels for {name} came in after its judge was validated. They count after `judges validate`.")
-        kept = [pair | {"criterion": name} for pair in updated if pair["label"] is not None]
-        warn_of_chosen(kept, name, warn)
-        rows += kept
-    return Record.of("validation", rows) if rows else None
+    pairs = [pair for each in criteria if each.judge for pair in validated_labels(store, suite, each, warn)]
+    return validation_record(pairs) if pairs else None
 
 
-def said(label: dict[str, Any], criterion: Criterion) -> dict[str, Any]:
+def validated_labels(
+    store: Store, suite: str, criterion: Criterion, warn: Callable[[str], None] = lambda _: None
+) -> list[Label]:
+    """Return the labels of a judge's newest validation as they are now, each with the verdict that it had then."""
+    file = _newest(store, suite, criterion)
+    if file is None:
+        return []
+    name, source = criterion.name, file.split(".")[1]
+    if source != slug(suite):
+        warn(f"The judge of {name} was validated on the labels of another suite, {source}.")
+    pairs = read_checked(store, f"{_folder(criterion)}/{file}", "validation", "Run `sevenlink judges validate` again.")
+    # Take the labels that the validation was made from, and let this criterion's own labels override them.
+    places = dict.fromkeys([(source, pairs[0]["criterion"]), (slug(suite), name)])
+    holders = [Labels(store, place, criterion.model_copy(update={"name": called})) for place, called in places]
+    now = {content: row | said(row, criterion) for holder in holders for content, row in holder.latest().items()}
+    updated = []
+    for pair in pairs:
+        label = now.get(pair["content"], {})
+        current = {field: label[field] for field in _FROM_THE_LABEL if field in label}
+        updated.append(pair | {"criterion": name, "is_unsettled": False} | current)
+    changed = sum(
+        any(old[field] != new[field] for field in ("label", "label_score")) for old, new in zip(pairs, updated)
+    )
+    if changed:
+        warn(f"Reversed since the judge of {name} was validated: {count(changed, 'label')}. The new ones count.")
+    newest = max((stamped(each) for holder in holders for each in holder.imports()), default=0)
+    given = {content for content, label in now.items() if is_given(label)}
+    if newest > stamped(file) and given - {pair["content"] for pair in pairs}:
+        warn(f"More labels for {name} came in after its judge was validated. To measure it by them: `judges validate`.")
+    kept = [bounded(pair, criterion) for pair in updated if is_given(pair)]
+    warn_of_chosen(kept, name, warn)
+    return kept
+
+
+def said(label: Label, criterion: Criterion) -> Label:
     """Return the fields that a validation row takes from a row of the labels record."""
     return {"label": label["label"], "label_score": label["score"] if criterion.is_pairwise else None}
+
+
+def bounded(pair: Label, criterion: Criterion) -> Label:
+    """Return a label with its verdict, as it counts in a validation.
+
+    An output on which people disagree is missing, on the side where the judge would be wrong about it. To drop such
+    hard cases would flatter the judge.
+    """
+    if not pair["is_unsettled"]:
+        return pair
+    label = not pair["verdict"]
+    score = float(label) if criterion.is_pairwise else None
+    return pair | {"label": label, "label_score": score, "verdict": None, "verdict_score": None, "reason": _UNSETTLED}
+
+
+def validation_record(pairs: Iterable[Label]) -> Record:
+    """Write a validation. It quotes an output and people's note only where the judge disagrees with them."""
+    unquoted = dict.fromkeys(_QUOTED)
+    return Record.of("validation", (pair if disagrees(pair) else pair | unquoted for pair in pairs))
 
 
 def warn_of_chosen(pairs: list[dict[str, Any]], criterion: str, warn: Callable[[str], None]) -> None:

@@ -23,7 +23,7 @@ from sevenlink.core import content, limits
 from sevenlink.core.secrets import redact
 from sevenlink.errors import ConfigError, SevenlinkError
 from sevenlink.report.html.markup import advice, el
-from sevenlink.viewer import auditing, cases, comparing, labelling, suites
+from sevenlink.viewer import auditing, cases, comparing, disputes, judging, labelling, suites
 from sevenlink.viewer.layout import Page, document, heading, notice
 from sevenlink.viewer.visit import Viewer, Visit
 
@@ -107,8 +107,11 @@ ROUTES: list[tuple[str, str, View]] = [
     ("GET", "/runs/{run}/compare", comparing.side_by_side),
     ("GET", "/runs/{run}/labels/{name:path}", labelling.labels),
     ("POST", "/runs/{run}/labels/{name:path}", labelling.change),
-    ("GET", "/runs/{run}/validation/{name:path}", labelling.validation),
-    ("POST", "/runs/{run}/validation/{name:path}", labelling.validate),
+    ("GET", "/runs/{run}/validation/{name:path}", judging.validation),
+    ("POST", "/runs/{run}/validation/{name:path}", judging.change),
+    ("GET", "/runs/{run}/disputes/{name:path}", disputes.disputes),
+    ("POST", "/runs/{run}/disputes/{name:path}", disputes.settle),
+    ("POST", "/name", labelling.take_name),
     ("GET", "/compare", comparing.ticked),
     ("GET", "/rank", comparing.ranking),
     ("GET", "/audit", auditing.audit),
@@ -132,7 +135,7 @@ def _route(viewer: Viewer, method: str, path: str, view: View) -> Route:
             if len(body) > limits.FORM_BYTES:
                 refusal = f"The form is over the limit of {limits.FORM_BYTES // limits.MB} MB. Nothing was stored."
                 return PlainTextResponse(refusal, 413)
-        visit = Visit(viewer, request.path_params, request.query_params, QueryParams(body))
+        visit = Visit(viewer, request.path_params, request.query_params, QueryParams(body), request.cookies)
         return await run_in_threadpool(_answer, view, visit)
 
     return Route(path, endpoint, methods=[method])

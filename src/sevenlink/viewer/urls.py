@@ -47,3 +47,7 @@ def labels(run_id: str, criterion: str, **query: object) -> str:
 
 def validation(run_id: str, criterion: str, **query: object) -> str:
     return _named(f"{run(run_id)}/validation", criterion, **query)
+
+
+def disputes(run_id: str, criterion: str) -> str:
+    return _named(f"{run(run_id)}/disputes", criterion)

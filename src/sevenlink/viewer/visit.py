@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote
 
 from starlette.datastructures import QueryParams
 
@@ -20,9 +21,11 @@ from sevenlink.vocabulary import Status
 
 if TYPE_CHECKING:
     from sevenlink.api.stored_runs import StoredRun
+    from sevenlink.labels.desk import Desk
 
 # The number of runs whose case indexes are kept in memory.
 _OPEN_RUNS = 2
+NAME_COOKIE = "sevenlink-name"
 
 
 @dataclass
@@ -38,29 +41,23 @@ class Cases:
 
 
 @dataclass
-class Labelling:
-    """The sample that is being labelled, and the history for undo.
-
-    For each label given since the viewer started, `given` holds the item's number and the label that it replaced.
-    """
-
-    sample: dict[str, Any]
-    given: list[tuple[int, dict[str, Any] | None]] = field(default_factory=list)
-
-
-@dataclass
 class Viewer:
     """The state that the viewer keeps between requests. Everything that a person enters is also in the store."""
 
     store: str | None
     read_only: bool
     indexes: dict[tuple[str, str], Cases] = field(default_factory=dict)  # the most recently used last
-    labelling: dict[tuple[str, str], Labelling] = field(default_factory=dict)
+    desks: dict[tuple[str, str, str], "Desk"] = field(default_factory=dict)  # by run, criterion and sample
     audit: Future[Any] | None = None
     audit_shown_at: float | None = None  # when its result was first seen
     # Only one request may read records at a time, because each record is a single open file.
     reading: threading.Lock = field(default_factory=threading.Lock)
     writing: threading.Lock = field(default_factory=threading.Lock)
+
+    @property
+    def access(self) -> dict[str, Any]:
+        """The arguments with which labels and validations are read and stored."""
+        return {"store": self.store}
 
     def prepare_search(self, cases: Cases) -> None:
         """Prepare the text search while a person reads the list of cases. Other requests can run between the steps."""
@@ -80,6 +77,12 @@ class Visit:
     path: dict[str, str]
     query: QueryParams
     form: QueryParams
+    cookies: dict[str, str]
+
+    @property
+    def person(self) -> str | None:
+        """Return the name that was given in this browser, if any."""
+        return api.label_author(unquote(self.cookies.get(NAME_COOKIE, "")).strip() or None)
 
     @property
     def store(self) -> str | None:

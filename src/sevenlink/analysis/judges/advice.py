@@ -104,7 +104,7 @@ class JudgeAdvice:
         slots = int(eligible.sum()) * self.series.values.shape[1]
         blank = sample.distinct(sample.drawn & np.isnan(sample.passed) & eligible[:, None]) if sample else 0
         if blank:
-            fill = f"Fill them in, then: sevenlink labels import FILE --run RUN --criterion {shlex.quote(source)}"
+            fill = f"See: sevenlink labels status RUN --criterion {shlex.quote(source)}"
             return (
                 "labels",
                 f"Finish the sample: {count(blank, 'drawn output')} without a label count against {self.name}. {fill}",

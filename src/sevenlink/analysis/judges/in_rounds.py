@@ -37,7 +37,9 @@ class JudgingInRounds(Judging):
         return np.where(sample.is_shown, values, series_for(metric, self.scores.series(metric.source)).values)
 
     def method(self, rule: Rule, metric: Metric) -> Method | None:
-        return Method.AS_JUDGED if metric.source in self.criteria else None
+        if metric.source not in self.criteria:
+            return None
+        return Method.AS_LABELLED if self.labels_decide(rule, metric) else Method.AS_JUDGED
 
     def allow(self, rule: Rule, metric: Metric, cases: Any, alpha: float, judged: Fields) -> Fields:
         values = self.labelled(rule, metric)

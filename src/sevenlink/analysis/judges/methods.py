@@ -15,6 +15,7 @@ from sevenlink.analysis.infer import Fields, estimate, series_for
 from sevenlink.analysis.judges.validation import Validation, consistency
 from sevenlink.analysis.metric_kinds import cap
 from sevenlink.analysis.scores import Floats, Indexes, Scores, Series, cluster_codes, floats
+from sevenlink.core.values import count
 from sevenlink.records.metrics import Metric
 from sevenlink.records.policy import Rule
 from sevenlink.records.spec import Criterion
@@ -30,16 +31,24 @@ class Method(StrEnum):
     DIFFERENCE = judges.CORRECTED_DIFFERENCE
     FIRST_VERSION = "judge_adjusted@1"
     AS_JUDGED = "as judged"
+    AS_LABELLED = "as labelled"
 
 
 _CARRIES_OVER = "This assumes that the judge errs on this run's outputs as it did on the labelled ones."
 ASSUMPTIONS = {
     Method.OWN_LABELS: "This rests on people's labels of a sample of this run, and assumes nothing of the judge.",
-    Method.LABELS_ALONE: "People labelled at least half of this run's outputs, so this rests on their labels alone.",
+    Method.LABELS_ALONE: "This rests on people's labels of this run's outputs alone.",
     Method.CARRIED: _CARRIES_OVER,
     Method.FIRST_VERSION: _CARRIES_OVER,
     Method.DIFFERENCE: "This assumes that the judge errs alike on both systems, and as it did on the labelled outputs.",
     Method.AS_JUDGED: "This is as judged: it takes the judge's word, and does not allow for its errors.",
+    Method.AS_LABELLED: "People labelled every output, so this rests on their labels alone.",
+}
+_LAPSES = {
+    "changed": "has changed since it was validated",
+    "other_model": "answers as another model than it did when it was validated",
+    "judged_before_change": "has changed since it judged these outputs",
+    "unchecked": "could not be asked again, to check that it has not changed since it was validated",
 }
 
 
@@ -112,6 +121,52 @@ class Judging:
         for name, rows in self.measures.items():
             shared = {field: rows[0][field] for field in ("criterion", "state", "labels", "missing", "drawn")}
             rows += [shared | row for row in consistency(scores, name)]
+        self.lapses = dict(scores.records["lapsed"].rows("criterion", "cause")) if "lapsed" in scores.records else {}
+        for row in (row for name in self.lapses for row in self.measures[name]):
+            row["state"] = "lapsed"
+
+    def objection(self, rule: Rule, metric: Metric) -> tuple[str, str] | None:
+        """Return a reason code and a message if the rule rests on a judge that may not gate."""
+        name = metric.source
+        if name not in self.criteria or self.is_validated(name) or self.labels_decide(rule, metric):
+            return None
+        if not self.scores.spec.policy.require_validated_judges:
+            return None
+        if name in self.lapses:
+            return "judge_changed", f"The judge of {name} {_LAPSES[self.lapses[name]]}."
+        found = {
+            "unlabelled": "has not been measured against people",
+            "undecided": "has too few labels to clear its bar",
+            "ruled_out": "was ruled out by the labels",
+        }
+        return "judge_not_validated", f"The judge of {name} {found[self.measures[name][0]['state']]}."
+
+    def labels_decide(self, rule: Rule, metric: Metric) -> bool:
+        """Return whether people labelled every output, in a way that gives the rule's metric without the judge."""
+        labelled, sample = self.scores.labelled(metric.source), self.samples.get(metric.source)
+        if labelled is None or sample is None or rule.kind or len(labelled.slots) < sample.is_shown.sum():
+            return False
+        needs_grades = not (self.scores.series(metric.source).binary or metric.form.of_passes)
+        return sample.is_graded or rule.max_failures is not None or not needs_grades
+
+    def gaps(self, rule: Rule, metric: Metric, cases: Any) -> str:
+        """Return sentences about the outputs that count as missing for want of a label, or an empty text."""
+        if self.method(rule, metric) not in (Method.OWN_LABELS, Method.LABELS_ALONE, Method.AS_LABELLED):
+            return ""
+        sample, labelled = self.samples[metric.source], self.scores.labelled(metric.source)
+        assert sample, "these methods are chosen only with a sample"
+        is_lacking, is_seen = np.zeros_like(sample.drawn), np.zeros_like(sample.drawn)
+        is_lacking[cases] = (sample.drawn & np.isnan(sample.passed))[cases]
+        is_seen.flat[labelled.slots if labelled else []] = True
+        counts = {
+            "A sample is unfinished, and {} without a label": sample.distinct(is_lacking & ~is_seen),
+            "Until settled, {} on which people disagree": sample.distinct(is_lacking & is_seen),
+        }
+        return "".join(
+            f" {text.format(count(number, 'output'))} {'counts' if number == 1 else 'count'} as missing."
+            for text, number in counts.items()
+            if number
+        )
 
     def is_validated(self, criterion: str) -> bool:
         return bool(self.measures[criterion][0]["state"] == "validated")
@@ -135,7 +190,13 @@ class Judging:
             is_plain = is_mean and is_rate and rule.kind is None and rule.max_failures is None
             return Method.FIRST_VERSION if is_plain and is_validated else None
         sample = self.samples[criterion.name]
-        return choose_method(rule, criterion, sample, is_rate=is_rate, is_mean=is_mean, is_validated=is_validated)
+        method = choose_method(rule, criterion, sample, is_rate=is_rate, is_mean=is_mean, is_validated=is_validated)
+        return Method.AS_LABELLED if method == Method.AS_JUDGED and self.labels_decide(rule, metric) else method
+
+    def series(self, rule: Rule, metric: Metric) -> Series:
+        """Return the series that a rule starts from. Where no method corrects the judge, labels overrule it."""
+        is_uncorrected = self.method(rule, metric) in (Method.AS_JUDGED, Method.AS_LABELLED)
+        return self.scores.verdicts(metric.source) if is_uncorrected else self.scores.series(metric.source)
 
     def allow(self, rule: Rule, metric: Metric, cases: Any, alpha: float, judged: Fields) -> Fields:
         """Return a decision's fields with the interval adjusted for the judge's errors.
@@ -149,6 +210,13 @@ class Judging:
             new_outputs = self.scores.records.get("new_outputs")
             if rule.kind and new_outputs is not None:
                 self.validations[metric.source].check_errs_alike(new_outputs, self.scores.spec.whole_alpha)
+            if method == Method.AS_LABELLED:
+                return judged | {"assumption": ASSUMPTIONS[method]}
+            labelled = self.scores.labelled(metric.source)
+            is_known_to_fail = rule.max_failures is not None and judged["lower"] > rule.max_failures
+            if labelled and method not in (Method.OWN_LABELS, Method.LABELS_ALONE) and not is_known_to_fail:
+                series, whole_alpha = self.scores.series(metric.source), self.scores.spec.whole_alpha
+                self.validations[metric.source].check_holds_here(labelled, series, whole_alpha)
             if method == Method.AS_JUDGED:
                 self._check_as_judged(rule, metric)
                 return judged | {"assumption": ASSUMPTIONS[method]}

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
@@ -10,6 +11,7 @@ from scipy.special import ndtr, ndtri
 
 from sevenlink import stats
 from sevenlink.analysis.infer import Fields
+from sevenlink.analysis.labelled import Labelled
 from sevenlink.analysis.metric_kinds import cap, kind_of
 from sevenlink.analysis.scores import Floats, Indexes, Scores, Series, cluster_codes, floats
 from sevenlink.core.values import count, show_interval
@@ -34,18 +36,19 @@ class Validation:
         table = table.filter(pc.equal(table["criterion"], criterion))
         self.criterion, self.groups = criterion, cluster_codes(table["group_id"])
         self.labels, self.verdicts = floats(table["label"]), floats(table["verdict"])
-        self._contents = table["content"]
+        self._table = table
         self.counts = {
             "labels": len(table),
             "missing": table["verdict"].null_count,
             "drawn": sum(table["drawn"].to_pylist()),
         }
+        self._counted = np.ones(len(table), bool)
         self.is_grouped, self.is_pairwise = self.groups is not None, table["label_score"].null_count < len(table)
         if self.is_pairwise:  # a pair is a pass if people prefer the run's output; their ties are no test of a judge
             preferred, scored = floats(table["label_score"]), floats(table["verdict_score"])
             groups, decisive = np.arange(len(table)) if self.groups is None else self.groups, abs(preferred - 0.5) > 0
             self.labels, self.verdicts = preferred[decisive], scored[decisive]
-            self.groups = groups[decisive] if decisive.any() else None
+            self.groups, self._counted = groups[decisive] if decisive.any() else None, decisive
 
     def agreement(self, alpha: float, cap: int | None = None) -> stats.Agreement:
         return stats.agreement(self.labels, self.verdicts, alpha, self.groups, cap=cap)
@@ -155,8 +158,8 @@ class Validation:
     def check_errs_alike(self, new_outputs: Record, alpha: float) -> None:
         """Refuse a comparison if labels show that the judge errs differently on changed outputs than on the rest."""
         new = new_outputs.table().filter(pc.field("criterion") == self.criterion)["content"]
-        is_new = floats(pc.is_in(self._contents, new.combine_chunks())) == 1
-        if unlike := unlike_hit_rate(self.labels, self.verdicts, self.groups, is_new, alpha):
+        unlike = self.unlike(self._among(new.combine_chunks()), alpha)
+        if unlike:
             measure, changed, other = unlike
             raise stats.Refusal(
                 "judge_errs_unlike",
@@ -164,6 +167,46 @@ class Validation:
                 f"{changed:.2f} on outputs that differ from the baseline's, and {other:.2f} on "
                 "the other labelled ones. Mend its rubric, or decide a `min` or `max` on people's labels.",
             )
+
+    def _among(self, contents: Any) -> NDArray[np.bool_]:
+        return np.asarray(floats(pc.is_in(self._table["content"], contents)) == 1)
+
+    def unlike(self, rows: NDArray[np.bool_], alpha: float) -> tuple[str, float, float] | None:
+        """Find a hit rate that surely differs between these rows of the validation and the others."""
+        return unlike_hit_rate(self.labels, self.verdicts, self.groups, rows[self._counted], alpha)
+
+    def check_holds_here(self, labelled: Labelled, judged: Series, alpha: float) -> None:
+        """Refuse to carry the judge's measured errors to a run whose own labels surely contradict them.
+
+        Three sets of the run's labels are each set against the rest of the validation, so that old labels cannot drown
+        out new ones: all of them, those that the validation lacks, and those of the run that was labelled last.
+        """
+        labels, verdicts = (labelled.scores, judged.values) if self.is_pairwise else (labelled.passed, judged.passed)
+        usable = np.zeros(len(labels), bool)
+        usable[np.unique(labelled.contents.to_pylist(), return_index=True)[1]] = True  # a copy is no further evidence
+        usable &= abs(labels - 0.5) > 0
+        cases = labelled.slots // verdicts.shape[1]
+        clusters = cases if judged.groups is None else judged.groups[cases]
+        is_clustered = self.groups is not None or judged.groups is not None or verdicts.shape[1] > 1
+        earlier = np.arange(len(self.labels)) if self.groups is None else self.groups
+        is_unseen = floats(pc.is_in(labelled.contents, self._table["content"].combine_chunks())) == 0
+        for here in (usable, usable & is_unseen, usable & labelled.is_newest):
+            rest = ~self._among(labelled.contents.filter(here))[self._counted]
+            unlike = unlike_hit_rate(
+                np.concatenate([labels[here], self.labels[rest]]),
+                np.concatenate([verdicts.ravel()[labelled.slots[here]], self.verdicts[rest]]),
+                np.concatenate([clusters[here], earlier[rest] + len(verdicts) * 2]) if is_clustered else None,
+                np.arange(here.sum() + rest.sum()) < here.sum(),
+                alpha / 3,
+            )
+            if unlike:
+                measure, own, other = unlike
+                raise stats.Refusal(
+                    "judge_errors_differ",
+                    f"People's labels of this run contradict the measured errors of the judge of {self.criterion}: "
+                    f"{_SUBJECTS[measure][0]} is {own:.2f} on {count(int(here.sum()), 'labelled output')} here, and "
+                    f"{other:.2f} on the others.",
+                )
 
     def cap_for(self, metric: Metric, series: Series) -> int | None:
         """Return the cap on cluster size to use for the labels, or None if a cluster of labels exceeds it.

@@ -15,11 +15,29 @@ def register_labels(commands: Commands) -> None:
     command.add_argument("--sample", metavar="N", type=int, default=200, help="how many outputs (default: 200)")
     command.add_argument("--out", metavar="FILE", required=True, help="the CSV file to write")
     command.add_argument("--seed", metavar="N", type=int, default=0, help="the seed of the draw (default: 0)")
+    overlap = "the share of the sample, from 0 to 1, that is to go to two people (default: 0)"
+    command.add_argument("--overlap", metavar="SHARE", type=float, default=0, help=overlap)
+    command.add_argument(
+        "--by", metavar="NAME", help="who is to label it: outputs that await a second label come first"
+    )
     command = labels.add("import", import_labels)
     command.add_argument("--criterion", metavar="NAME", required=True, help="the judge's criterion")
     command.add_argument("file", metavar="FILE", help="a table with the columns case_id and label, at the least")
     command.add_argument("--run", metavar="RUN", required=True, help=f"the run whose outputs were labelled: {RUN_HELP}")
+    command.add_argument("--by", metavar="NAME", help="who gave these labels")
+    command.add_argument("--settle", action="store_true", help="these labels settle what people disagree on")
     add_table_flags(command.add_argument)
+    command = labels.add("status", status)
+    command.add_argument("run", metavar="RUN", help=RUN_HELP)
+    command.add_argument("--criterion", metavar="NAME", required=True, help="the judge's criterion")
+
+
+def status(arguments: Arguments) -> Outcome:
+    """show how far the samples are labelled, and where people disagree"""
+    from sevenlink.report.text.labels import status_lines
+
+    found = api.label_status(arguments.run, arguments.criterion, store=arguments.store)
+    return Outcome(found, status_lines(found))
 
 
 def export_labels(arguments: Arguments) -> Outcome:
@@ -33,6 +51,8 @@ def export_labels(arguments: Arguments) -> Outcome:
         store=arguments.store,
         sample=arguments.sample,
         seed=arguments.seed,
+        overlap=arguments.overlap,
+        by=arguments.by,
     )
     return Outcome(found, export_lines(found))
 
@@ -45,18 +65,41 @@ def import_labels(arguments: Arguments) -> Outcome:
         arguments.run,
         arguments.criterion,
         Path(arguments.file),
+        table_flags(arguments),
+        by=arguments.by,
+        settles=arguments.settle,
         store=arguments.store,
-        **table_flags(arguments),
     )
     return Outcome(found, import_lines(found))
 
 
 def register_judges(commands: Commands) -> None:
-    command = commands.group("judges", "measure a judge against people's labels").add("validate", validate)
-    command.add_argument("run", metavar="RUN", help=RUN_HELP)
-    command.add_argument("--criterion", metavar="NAME", required=True, help="the judge's criterion")
-    command.add_argument("--policy", metavar="FILE", help="take the bar and the confidence level from this policy")
-    command.add_argument("--this-run-only", action="store_true", help="leave out labels of other runs' outputs")
+    judges = commands.group("judges", "measure a judge against people's labels, and improve it")
+    validating, trying = judges.add("validate", validate), judges.add("try", try_rubric)
+    for command in (validating, trying):
+        command.add_argument("run", metavar="RUN", help=RUN_HELP)
+        command.add_argument("--criterion", metavar="NAME", required=True, help="the judge's criterion")
+        command.add_argument("--this-run-only", action="store_true", help="leave out labels of other runs' outputs")
+    validating.add_argument("--policy", metavar="FILE", help="take the bar and the confidence level from this policy")
+    trying.add_argument("--rubric", metavar="FILE", help="an edited rubric, to be tried on the same labels")
+
+
+def try_rubric(arguments: Arguments) -> Outcome:
+    """show each disagreement with people whole, and what an edited rubric fixes and breaks"""
+    from sevenlink.report.text.labels import trial_lines
+    from sevenlink.report.text.screen import Meter
+    from sevenlink.usercode.code import Project
+
+    with Meter() as meter:
+        found = api.try_rubric(
+            arguments.run,
+            arguments.criterion,
+            arguments.rubric and Project(Path.cwd()).read(arguments.rubric),
+            store=arguments.store,
+            this_run_only=arguments.this_run_only,
+            progress=meter,
+        )
+    return Outcome(found, trial_lines(found))
 
 
 def validate(arguments: Arguments) -> Outcome:

@@ -4,38 +4,54 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from sevenlink.analysis.judges.disagreement import disagrees, in_words
 from sevenlink.core.values import count
 from sevenlink.evaluators.judge import GROUNDED
 from sevenlink.evidence.browse import Row
+from sevenlink.records.disagreement import disagreement, disagrees
 from sevenlink.records.record import Records
 from sevenlink.report.html.case_values import value_html
 from sevenlink.report.html.case_view import Links, folded, well
 from sevenlink.report.html.markup import KB, Child, Html, definition_list, el, listed, name
+from sevenlink.report.html.transcript import transcript_html
 
 # The most characters that are shown of a rubric or a reason.
 _CHARACTERS = 10_000
 # A list with more disagreements than this starts collapsed.
 _OPEN = 3
-_PARTS = {"input": "Input", "expected": "Expected", "baseline_output": "Baseline's output", "output": "Output"}
+_ASKED = {"input": "Input", "expected": "Expected"}
+_ANSWERED = {"baseline_output": "Baseline's output", "output": "Output", "output_a": "Output A", "output_b": "Output B"}
 
 
 def disagreements(records: Records) -> dict[str, list[Row]]:
     """Return the outputs on which each judge disagrees with people, from the validation used for the run's decision."""
     found = defaultdict(list)
     for row in filter(disagrees, records["validation"].dicts() if "validation" in records else ()):
-        found[row["criterion"]].append(row | in_words(row))
+        is_quoted = row["output"] is not None  # a validation of an earlier format quotes nothing
+        found[row["criterion"]].append({k: v for k, v in disagreement(row).items() if is_quoted or k not in _ANSWERED})
     return found
 
 
+def material_html(item: Row, most: int | None = None) -> Child:
+    """Render all that a judge is shown of one output. Its `context` is either passages or a transcript."""
+    asked = [well(title, value_html(item[part], most)) for part, title in _ASKED.items() if item.get(part) is not None]
+    answered = [
+        well(title, value_html(item[part], most), kind="judged") for part, title in _ANSWERED.items() if part in item
+    ]
+    context, steps = item.get("context"), None
+    if isinstance(context, list):
+        steps = folded("Transcript", transcript_html(context, {}, width=most, most=most and most // 100), is_open=True)
+    elif context is not None:
+        asked.append(well("Context", value_html(context, most)))
+    return el("div.wells", asked), steps, el("div.wells", answered)
+
+
 def disagreement_html(found: Row, href: str | None, most: int | None = None) -> Html:
-    """Render one disagreement between a judge and people, with the output and people's note if `found` has them."""
-    said = {f"People: {found['label']}": found.get("note"), f"Judge: {found['verdict']}": found["reason"]}
-    parts = (well(title, value_html(found[part])) for part, title in _PARTS.items() if found.get(part) is not None)
+    """Render one disagreement between a judge and people: what was judged, people's note and the judge's reason."""
+    said = {f"People: {found['label']}": found["note"], f"Judge: {found['verdict']}": found["reason"]}
     return el(
         "article.card.whole.disagreement",
         el("h3", el("a.id", name(found["case_id"]), href=href)),
-        el("div.wells", parts),
+        material_html(found, most),
         el("div.wells", (well(who, why and value_html(why, most), kind="judged") for who, why in said.items())),
     )
 

@@ -4,9 +4,10 @@ import shlex
 from typing import Any
 
 from sevenlink.core.values import as_text, clip, count, show_estimate, show_number
+from sevenlink.report.html.transcript import transcript_lines
 from sevenlink.report.text.screen import WIDTH, columns, wrap
 
-# The most disagreements to print. --json has them all.
+# The most disagreements to print. `judges try` shows them all.
 _DISAGREEMENTS = 10
 _MEASURES = {
     "agreement": "agreement",
@@ -19,6 +20,16 @@ _MEASURES = {
     "first_both_times": "picks the first shown both times",
     "position_bias": "position bias",
 }
+AGREEMENTS = {"people": "People agree with each other", "judge": "The judge agrees with them"}
+ADOPTING = (
+    "To use this rubric, put it in the suite, run it, and validate. What it fixed here cannot vouch for it, since it "
+    "was written with those outputs in view: label a new sample for that."
+)
+_WHOLE = ("input", "expected", "context", "baseline_output", "output", "output_a", "output_b")
+
+
+def person(name: str | None) -> str:
+    return name or "(no name)"
 
 
 def export_lines(found: dict[str, Any]) -> list[str]:
@@ -26,7 +37,11 @@ def export_lines(found: dict[str, Any]) -> list[str]:
         f"Wrote {count(found['exported'], 'output')} to {found['file']}.",
         f"Have people write {found['label_with']} in its `label` column, in every row.",
     ]
-    return _with_next_step(found, lines, f"sevenlink labels import {shlex.quote(found['file'])} --run {_which(found)}")
+    if found["second_opinions"]:
+        lines.append(f"The first {found['second_opinions']:,} are for a second opinion.")
+    by = f" --by {shlex.quote(found['by'])}" if found["by"] else ""
+    step = f"sevenlink labels import {shlex.quote(found['file'])} --run {_which(found)}{by}"
+    return _with_next_step(found, lines, step)
 
 
 def import_lines(found: dict[str, Any]) -> list[str]:
@@ -36,15 +51,88 @@ def import_lines(found: dict[str, Any]) -> list[str]:
         f"Labelled before: {found['replaced']:,}, of which {found['reversed']:,} are now reversed.",
         f"The store now holds {count(found['total'], 'label')} for {found['criterion']}.",
     ]
-    return _with_next_step(found, lines, f"sevenlink judges validate {_which(found)}")
+    if found["unsettled"]:
+        lines.append(f"People disagree on {count(found['unsettled'], 'output')}, and each is missing until settled.")
+    command = "labels status" if found["unsettled"] else "judges validate"
+    return _with_next_step(found, lines, f"sevenlink {command} {_which(found)}")
+
+
+def status_lines(found: dict[str, Any]) -> list[str]:
+    lines = [f"Labelled: {found['labelled']:,} of this run's {count(found['outputs'], 'distinct output')}."]
+    lines += [f"  {person(each['by'])}: {count(each['labels'], 'label')}" for each in found["people"]]
+    unfinished = [each for each in found["samples"] if each["counts"] and each["labelled"] < each["outputs"]]
+    for each in found["samples"]:
+        blocks = ", and its blanks count as missing" if each in unfinished else ""
+        lines.append(f"A sample of run {each['run_id']}: {each['labelled']:,} of {each['outputs']:,} labelled{blocks}.")
+    if found["agreement"]:
+        lines += ["", f"On the {count(found['labelled_twice'], 'output')} that several people labelled:"]
+        lines += columns([[f"  {AGREEMENTS[who]}", _figures(each)] for who, each in found["agreement"].items()])
+    for dispute in (each for each in found["disputes"] if not each["settled"]):
+        lines += ["", f"Unsettled: {dispute['case_id']}", *_material_lines(dispute)]
+        for each in dispute["answers"]:
+            lines += _part_lines(person(each["by"]), ", ".join(filter(None, (each["label"], each["note"]))))
+    if found["unsettled"]:
+        step = f"settle them in `sevenlink view`, or: sevenlink labels import FILE --run {_which(found)} --settle"
+    elif unfinished:
+        blank = max(each["outputs"] - each["labelled"] for each in unfinished)
+        export = f"sevenlink labels export {_which(found)} --sample {blank} --out rest.csv"
+        step = f"finish it in `sevenlink view`, or: {export}"
+    elif found["labels"]:
+        step = f"sevenlink judges validate {_which(found)}"
+    else:
+        step = f"sevenlink labels export {_which(found)} --out labels.csv"
+    return _with_next_step(found, lines, step)
+
+
+def trial_sentence(found: dict[str, Any]) -> str:
+    agreement = f"Agreement on {count(found['labels'], 'label')}"
+    if not found["is_edited"]:
+        return f"{agreement} is {_figures(found['before'])}."
+    changes = f"The edited rubric fixed {len(found['fixed']):,} and broke {len(found['broke']):,}."
+    return f"{changes} {agreement} went from {_figures(found['before'])} to {_figures(found['after'])}."
+
+
+def trial_lines(found: dict[str, Any]) -> list[str]:
+    lines = []
+    for key, title in (("disagreements", "Disagreement"), ("fixed", "Fixed"), ("broke", "Broke")):
+        for each in found[key]:
+            lines += [f"{title}: {each['case_id']}: people {each['label']}, judge {each['verdict']}"]
+            lines += [
+                *_material_lines(each),
+                *_part_lines("note", each["note"]),
+                *_part_lines("reason", each["reason"]),
+                "",
+            ]
+    again = f"edit the rubric in a file, then: sevenlink judges try {_which(found)} --rubric FILE"
+    return _with_next_step(found, lines + wrap(trial_sentence(found)), ADOPTING if found["is_edited"] else again)
+
+
+def _figures(interval: dict[str, Any]) -> str:
+    return show_estimate(interval["estimate"], interval["lower"], interval["upper"])
+
+
+def _material_lines(item: dict[str, Any]) -> list[str]:
+    parts = {part: item.get(part) for part in _WHOLE}
+    if isinstance(parts["context"], list):
+        parts["context"] = "\n".join(["", *transcript_lines(parts["context"], {}, is_whole=True)])
+    return [line for part, value in parts.items() for line in _part_lines(part, value)]
+
+
+def _part_lines(title: str, value: Any) -> list[str]:
+    if value is None:
+        return []
+    first, *rest = as_text(value).splitlines() or [""]
+    return [f"  {title}: {first}", *(f"    {line}" for line in rest)]
 
 
 def validation_lines(found: dict[str, Any], policy: str | None) -> list[str]:
     if found["state"] == "validated":
         flag = f" --policy {shlex.quote(policy)}" if policy else ""
         step = f"sevenlink gate {found['run_id']}{flag}"
+    elif found["unsettled"]:
+        step = f"sevenlink labels status {_which(found)}"
     elif found["state"] == "ruled_out" or any(each["more"] is None for each in found["needed"]):
-        step = "fix or change the judge, run again, and validate on the same labels."
+        step = f"change the judge's model, or work on its rubric: sevenlink judges try {_which(found)}"
     elif found["unlabelled_groups"] == 0 and any(each["only_new_groups"] for each in found["needed"]):
         step = "add cases in new groups, run again, and label those."
     elif found["labels"] and not found["unlabelled"]:
@@ -78,7 +166,7 @@ def _measure_lines(found: dict[str, Any]) -> list[str]:
     lines += ["", *columns(table), ""]
     lines += [line for each in found["needed"] for line in wrap(each["text"], "- ")]
     if disagreements := found["disagreements"]:
-        some = f", the first {_DISAGREEMENTS} (--json has all)" if len(disagreements) > _DISAGREEMENTS else ""
+        some = f", the first {_DISAGREEMENTS} (`judges try` shows all)" if len(disagreements) > _DISAGREEMENTS else ""
         lines.append(f"{count(len(disagreements), 'disagreement')}{some}:")
     for each in disagreements[:_DISAGREEMENTS]:
         verdicts = f"people {each['label']}, judge {each['verdict']}"

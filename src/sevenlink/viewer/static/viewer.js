@@ -14,7 +14,7 @@ const keyOf = ({ key, code }) => (/^[ -~]$/.test(key) ? key : code.replace(/^(Ke
 
 addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
-  const field = event.target.closest("input:not([type=checkbox]), select");
+  const field = event.target.closest("input:not([type=checkbox]), select, textarea");
   if (field) {
     if (event.key === "Enter" && field.dataset.enter) document.getElementById(field.dataset.enter).click();
     else if (event.key === "Escape" || (event.key === "Enter" && field.name === "note")) field.blur();
@@ -24,7 +24,20 @@ addEventListener("keydown", (event) => {
   if (!target) return;
   event.preventDefault();
   if (event.repeat || isLeaving) return;
-  if (target.matches("input")) target.focus();
-  else target.click();
+  if (!target.matches("input")) return target.click();
+  target.focus();
+  if (target.name !== "note") target.select(); // what is typed replaces a grade
+  else target.setSelectionRange(target.value.length, target.value.length);
+});
+
+// A changed note on a labelled output is stored before a link leads away from it.
+addEventListener("click", (event) => {
+  const link = event.target.closest("a[href]");
+  const note = document.querySelector("[data-enter=keep-note]");
+  if (!link || !note || note.value === note.defaultValue) return;
+  event.preventDefault();
+  const keep = document.getElementById("keep-note");
+  keep.form.append(Object.assign(document.createElement("input"), { type: "hidden", name: "then", value: link.getAttribute("href") }));
+  keep.click();
 });
 document.documentElement.classList.add("has-keys");

@@ -1,0 +1,75 @@
+"""Asks a judge about labelled outputs outside the measure link, within the suite's budget and quota."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from sevenlink.analysis.scores import passes
+from sevenlink.calls.stage import Stage
+from sevenlink.core.secrets import MASK
+from sevenlink.core.values import dumps
+from sevenlink.engine.accounting import check_quota
+from sevenlink.engine.batch import Batch, CallLimits
+from sevenlink.engine.caller import Caller
+from sevenlink.engine.job import new_run_id
+from sevenlink.engine.state import RunState
+from sevenlink.errors import ConfigError, RunIncomplete
+from sevenlink.evaluators.base import Evaluator
+from sevenlink.evaluators.judge import NO_VERDICT
+from sevenlink.labels.outputs import PARTS, Judged
+from sevenlink.records.spec import Criterion
+from sevenlink.store.answers import Label
+from sevenlink.store.judge_history import checks_of
+from sevenlink.usercode.code import Project
+
+
+def verdict_fields(criterion: Criterion, passed: float, score: float) -> Label:
+    """Return the fields in which a row of the validation record holds the judge's verdict."""
+    if np.isnan(passed):
+        return {"verdict": None, "verdict_score": None}
+    return {"verdict": bool(passed), "verdict_score": float(score) if criterion.is_pairwise else None}
+
+
+def batch_of(caller: Caller, criterion: Criterion, stage: Stage, labels: Sequence[Label]) -> Batch:
+    return Batch(caller, "measure", criterion.name, stage, (tuple(label[part] for part in PARTS) for label in labels))
+
+
+def verdicts_in(batch: Batch, criterion: Criterion) -> list[Label]:
+    answers = list(batch)
+    scores = np.array([np.nan if answer.score is None else answer.score for answer in answers])
+    return [
+        verdict_fields(criterion, passed, score) | {"reason": answer.error or answer.text}
+        for answer, passed, score in zip(answers, passes(criterion, scores), scores)
+    ]
+
+
+def judge_labels(judged: Judged, judge: Evaluator, state: RunState, labels: list[Label], why: str) -> list[Label]:
+    """Return each label with the verdict of `judge`, from the cache or from a new call.
+
+    `judge` is the stored run's own, or a copy of it with another rubric. `why` ends each error's message.
+    """
+    name, criterion = judge.criterion, judged.criterion
+    try:
+        stage = judge.scorer(Project(Path.cwd()))
+    except ConfigError as error:
+        raise ConfigError(error.reason, f"{error}\n{why}") from None
+    if judge is judged.evaluator and stage.scope != criterion.fingerprint:
+        cause = f"the judge of {name} has changed since run {judged.run_id}: run the suite again, and validate that"
+        raise ConfigError("judge_changed", f"{cause}\n{why}")
+    limits = CallLimits.model_validate(judged.bundle.document("suite"))
+    caller = Caller(judged.store, new_run_id(), judged.suite, limits, state)
+    batch = batch_of(caller, criterion, replace(stage, not_before=checks_of(judged.store, criterion).changed), labels)
+    batch.load()
+    if batch.pending() and MASK in dumps(judge.model_dump(mode="json", include={"base_url", "headers"})):
+        cause = f"a secret of {name} is typed into the suite, so the run does not hold it: write it as ${{NAME}}"
+        raise ConfigError("secret_not_stored", f"{cause}\n{why}")
+    check_quota(judged.store, judged.suite, limits.quota, len(batch.pending()), state.calls["evaluators"]["made"])
+    caller.complete(batch)
+    state.calls["evaluators"].update(made=batch.made, reused=batch.reused)
+    if state.halt:
+        raise RunIncomplete(state.halt.reason, f"{state.halt.message} Try again: the finished calls are reused.")
+    if batch.outage and (batch.pending() or any(kind not in NO_VERDICT for kind, _ in batch.errors)):
+        raise RunIncomplete("outage", f"the judge gave only errors, such as {batch.commonest_error()}\n{why}")
+    return [label | verdict for label, verdict in zip(labels, verdicts_in(batch, criterion))]

@@ -1,0 +1,159 @@
+"""Lets several people label one sample, an output at a time. Each has a place, labels and an undo of their own."""
+
+import threading
+import time
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+from sevenlink.core.values import count, loads, storable
+from sevenlink.errors import ConfigError
+from sevenlink.labels.exchange import label_row
+from sevenlink.labels.outputs import Judged, Output
+from sevenlink.labels.sheet import Grades, as_written
+from sevenlink.store.answers import Answers, Label
+
+Person = str | None
+_HELD_S = 600  # how long an output that one person is looking at is not offered to another
+
+
+class Said(NamedTuple):
+    """A label as a person would type it, and their note."""
+
+    label: str
+    note: str | None = None
+
+
+class Desk:
+    """A sample that is open for labelling. Its outputs are numbered from 1, in the order drawn.
+
+    The labels are held in memory, so that giving one is a single write, however many there are. It never shows the
+    judge's verdicts, and shows a person only their own labels.
+    """
+
+    def __init__(self, judged: Judged, name: str | None) -> None:
+        drawn = [each for each in judged.labels.samples() if each["outputs"]]
+        samples = [each for each in drawn if (each["name"] == name if name else each["run_id"] == judged.run_id)]
+        if not samples:
+            raise ConfigError("no_such_sample", f"no such sample was drawn for {judged.criterion.name}. Draw one first")
+        sample = samples[-1]
+        self.judged, self.name, self._twice = judged, sample["name"], set(sample.get("twice", ()))
+        self._contents = [each for each in sample.get("members", sample["outputs"]) if each in sample["outputs"]]
+        self._outputs = judged.find(self._contents)
+        self._answers: dict[str, Answers] = {}
+        self._written: list[Label] = []
+        self._held: dict[Person, tuple[int, float]] = {}
+        self._replaced: dict[Person, list[tuple[int, Said | None]]] = defaultdict(list)
+        self._lock, self.refreshed_at = threading.Lock(), 0.0
+        self.refresh()
+
+    def __len__(self) -> int:
+        return len(self._contents)
+
+    def refresh(self) -> None:
+        """Read the labels that were given elsewhere. People can go on labelling meanwhile."""
+        self.refreshed_at, known = time.monotonic(), len(self._written)
+        answers = self.judged.labels.answers()
+        with self._lock:
+            self._answers = answers
+            for row in self._written[known:]:
+                self._take(row)
+
+    def _take(self, row: Label) -> None:
+        self._answers.setdefault(row["content"], Answers(self.judged.criterion, row)).add(row)
+
+    def _output(self, number: int) -> Output:
+        if not 1 <= number <= len(self):
+            raise ConfigError("no_such_output", f"The sample has {count(len(self), 'output')}, and no number {number}.")
+        return self._outputs[number - 1]
+
+    def item(self, number: int) -> dict[str, Any]:
+        """Return the case's id and what the judge was shown."""
+        output = self._output(number)
+        return {"case_id": output.case_id, **{part: loads(text) for part, text in output.shown.items()}}
+
+    def _people(self, number: int) -> dict[Person, Label]:
+        answers = self._answers.get(self._contents[number - 1])
+        return answers.by_person if answers else {}
+
+    def said(self, number: int, by: Person) -> Said | None:
+        output = self._output(number)
+        row = self._people(number).get(by)
+        return Said(as_written(row, output), row["note"]) if row else None
+
+    def wants(self, number: int) -> int:
+        """Return how many more people are to label an output."""
+        return max(1 + (self._contents[number - 1] in self._twice) - len(self._people(number)), 0)
+
+    def progress(self, by: Person) -> dict[str, int]:
+        people = [self._people(number) for number in range(1, len(self) + 1)]
+        seconds = sum(len(each) > 1 for content, each in zip(self._contents, people) if content in self._twice)
+        counts = {"labelled": sum(map(bool, people)), "own": sum(by in each for each in people)}
+        return counts | {"twice": len(self._twice), "labelled_twice": seconds}
+
+    def look(self, number: int, by: Person) -> None:
+        """Note that a person has an output before them, so that others are led past it."""
+        self._held[by] = number, time.monotonic()
+
+    def next_for(self, by: Person, after: int | None = None) -> int | None:
+        """Return the next output that wants this person's label, after the number `after` or from their own place.
+
+        One that others have before them comes last, so that no sample is left unfinished for an idle page.
+        """
+        held = [
+            at
+            for person, (at, since) in list(self._held.items())
+            if person != by and time.monotonic() - since < _HELD_S
+        ]
+        if after is None:
+            after = self._place(by)
+        order = [*range(after + 1, len(self) + 1), *range(1, min(after, len(self)) + 1)]
+        wanting = [number for number in order if self.wants(number) and by not in self._people(number)]
+        return next((each for each in wanting if self.wants(each) > held.count(each)), wanting[0] if wanting else None)
+
+    def _place(self, by: Person) -> int:
+        """Return the number after which a person goes on. A newcomer starts halfway through what others have left."""
+        if by in self._held:
+            return self._held[by][0] - 1
+        numbers = range(1, len(self) + 1)
+        own = [number for number in numbers if by in self._people(number)]
+        left = [number for number in numbers if not self._people(number)]
+        if own or len(left) in (0, len(self)):
+            return max(own, default=0)
+        return left[len(left) // 2] - 1
+
+    def give(self, number: int, label: str | None, note: str | None = None, by: Person = None) -> None:
+        """Store a person's label, written as it would be in a file, or withdraw theirs if `label` is None."""
+        before, said = self.said(number, by), None if label is None else Said(label, note)
+        if said != before:
+            self._store(number, said, by)
+            self._replaced[by].append((number, before))
+
+    def undo(self, by: Person) -> int | None:
+        """Take back this person's last change, and return the number of its output."""
+        if not self._replaced[by]:
+            return None
+        number, before = self._replaced[by][-1]
+        self._store(number, before, by)
+        self._replaced[by].pop()
+        return number
+
+    def last_changed(self, by: Person) -> int | None:
+        return self._replaced[by][-1][0] if self._replaced[by] else None
+
+    def _store(self, number: int, said: Said | None, by: Person) -> None:
+        row = typed_label(self.judged, self._output(number), said, drawn=True) | {"by": by}
+        with self._lock:
+            self.judged.labels.add(self.judged.run_id, [row])
+            self._written.append(row)
+            self._take(row)
+
+
+def typed_label(judged: Judged, output: Output, said: Said | None, *, drawn: bool) -> Label:
+    """Build the row that stores a label which a person typed, or which withdraws one."""
+    grades, fields = Grades.of(judged.criterion, set()), dict.fromkeys(("label", "score", "scale"))
+    if said is not None:
+        try:
+            fields = grades.fields(grades.read(said.label), output)
+        except ValueError as error:
+            raise ConfigError("bad_labels", f"{error}. Nothing was stored.") from None
+    return label_row(judged, output, fields, storable(said.note) if said and said.note else None, drawn=drawn)
