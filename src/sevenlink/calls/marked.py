@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from sevenlink.calls.stage import Stage
-from sevenlink.core.secrets import MARKED, is_credential, reveal_marked, short_digest
+from sevenlink.core.secrets import MARKED, is_credential, public_url, reveal_marked, short_digest
 from sevenlink.core.values import dumps, loads
 
 M = TypeVar("M", bound=BaseModel)
@@ -46,6 +46,11 @@ def _revealed(value: Any) -> Any:
     return reveal_marked(value) if isinstance(value, str) else value
 
 
+def _address_in(value: str) -> str:
+    """Return a secret URL as a stage shows it, or "" if the value is no URL."""
+    return public_url(value).rstrip("/") if "://" in value else ""
+
+
 def staged(settings: M, build: Callable[[M], dict[str, Stage]], *, keys_count: bool) -> dict[str, Stage]:
     """Call `build` with the settings' secrets filled in, and keep the secrets' values out of the stages' fingerprints.
 
@@ -62,7 +67,7 @@ def staged(settings: M, build: Callable[[M], dict[str, Stage]], *, keys_count: b
         if isinstance(part, dict | list):
             return {key: sealed(item) for key, item in part.items()} if isinstance(part, dict) else [*map(sealed, part)]
         for name, value in sorted(marks.items(), key=lambda mark: -len(mark[1])) if isinstance(part, str) else ():
-            for written_form in {value, dumps(value)[1:-1]} - {""}:
+            for written_form in filter(None, (value, dumps(value)[1:-1], _address_in(value))):
                 part = part.replace(written_form, f"${{secret:{name}}}")
         return part
 

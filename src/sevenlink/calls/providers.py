@@ -11,7 +11,16 @@ from sevenlink.calls import completions, provider_errors
 from sevenlink.calls.completions import Completion, Json
 from sevenlink.calls.stage import Answer, CallError, Stage
 from sevenlink.core.model import Model, Price
-from sevenlink.core.secrets import SECRET_NAME, public_url, remember, reveal, reveal_url, setting_digests
+from sevenlink.core.secrets import (
+    MARKED,
+    SECRET_NAME,
+    expand_url,
+    public_url,
+    remember,
+    reveal,
+    reveal_url,
+    setting_digests,
+)
 from sevenlink.core.values import dumps
 from sevenlink.errors import ConfigError
 
@@ -46,7 +55,8 @@ class Endpoint(Model):
     model: str = Field(min_length=1)
     """The model's name. Prefer a dated version, since the cache cannot see a model change behind its name."""
     base_url: str | None = None
-    """The API's address. It is required for `openai_compatible`, where it usually ends in /v1."""
+    """The API's address, by default that in OPENAI_BASE_URL or ANTHROPIC_BASE_URL, or else the vendor's. It is
+    required for `openai_compatible`, where it usually ends in /v1."""
     api_key_env: str | None = None
     """The name of the variable that holds the key, by default OPENAI_API_KEY or ANTHROPIC_API_KEY. Without it,
     `openai_compatible` sends no key."""
@@ -74,9 +84,20 @@ class Endpoint(Model):
         return self
 
     @property
+    def address(self) -> str:
+        """Return `base_url`, or else the address in the variable that the provider's SDK reads, or else the vendor's.
+
+        The key in the variable beside it may be a gateway's, and must not go to the vendor.
+        """
+        variable = f"{self.provider.upper()}_BASE_URL"
+        if not self.base_url and os.environ.get(variable, "").strip():
+            return expand_url(f"${{{variable}}}").strip()
+        return self.base_url or _DEFAULTS[self.provider][0]
+
+    @property
     def is_at_vendor(self) -> bool:
         """Return whether the address is a model vendor's own API, where a model name identifies exactly one model."""
-        return is_vendor_address(reveal_url(self.base_url or _DEFAULTS[self.provider][0]))
+        return is_vendor_address(reveal_url(self.address))
 
     def api_key(self) -> str | None:
         """Return the API key from the environment, or None if no key is to be sent.
@@ -112,7 +133,7 @@ class Client:
             raise ConfigError("invalid_suite", "`parameters` cannot set n, as one reply is read. Use `replicates`")
         self._endpoint, self._model, self._http = endpoint, fill(endpoint.model), Http(timeout_s)
         self._api = _Anthropic if endpoint.provider == "anthropic" else _OpenAI
-        base, mark, query = fill(reveal_url(endpoint.base_url or _DEFAULTS[endpoint.provider][0])).partition("?")
+        base, mark, query = fill(reveal_url(endpoint.address)).partition("?")
         self._url = self._api.address(base.rstrip("/")) + mark + query
         self._headers = self._api.headers(endpoint.api_key())
         for name, template in endpoint.headers.items():
@@ -124,11 +145,12 @@ class Client:
 
     def stage(self, call: Callable[..., Answer], parts: Json) -> Stage:
         """Wrap `call` in a Stage with this endpoint's limits and price. Its address is added to `parts`."""
+        is_hidden = not self._endpoint.base_url and MARKED.match(self._endpoint.address)
         return Stage(
             call,
             parts
-            | {"address": public_url(self._url)}
-            | setting_digests(self._endpoint.base_url or "", self._endpoint.headers),
+            | {"address": self._endpoint.address if is_hidden else public_url(self._url)}
+            | setting_digests(self._endpoint.address, self._endpoint.headers),
             timeout_s=self._http.backstop_s,
             paid=True,
             requests_per_minute=self._endpoint.requests_per_minute,

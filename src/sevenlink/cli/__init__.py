@@ -21,7 +21,7 @@ from sevenlink.cli.flags import add_suite_flags, resolve_references
 from sevenlink.cli.result_files import claim_files, fail_files
 from sevenlink.core import content
 from sevenlink.core.secrets import redact
-from sevenlink.core.values import printable
+from sevenlink.core.values import CI_COMMAND, printable
 from sevenlink.errors import ConfigError, SevenlinkError
 from sevenlink.vocabulary import EXIT_CONFIG, EXIT_NO_EVIDENCE
 
@@ -110,7 +110,8 @@ def _outcome(argv: list[str], before_handler: Callable[[], TextIO]) -> Outcome:
 
 def _print(outcome: Outcome, argv: Sequence[str], out: TextIO) -> None:
     if "--json" in argv and outcome is not PRINTED:
-        print(json.dumps(outcome.data, indent=2, default=str), file=out, flush=True)
+        text = json.dumps(outcome.data, indent=2, default=str)
+        print(CI_COMMAND.sub(r"#\\u0023", text), file=out, flush=True)
     elif outcome.lines:
         from sevenlink.report.text.screen import show
 
@@ -165,7 +166,8 @@ def _failure(error: BaseException) -> Outcome:
     if os.environ.get("SEVENLINK_DEBUG") and not content.is_withheld():
         import traceback
 
-        traceback.print_exception(error)
+        lines = redact("".join(traceback.format_exception(error))).splitlines()
+        print("\n".join(f"debug: {printable(line)}" for line in lines), file=sys.stderr)
     code = EXIT_CONFIG if isinstance(error, ConfigError) else EXIT_NO_EVIDENCE
     message = redact(message)
     print("\n".join(f"error: {printable(line)}" for line in message.splitlines()), file=sys.stderr)

@@ -24,6 +24,8 @@ VERDICTS = {word: pair.startswith(f"{word}/") for pair in _VERDICT_PAIRS.split()
 SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+# Azure Pipelines, GitHub Actions and TeamCity read such a command anywhere in a line of the log.
+CI_COMMAND = re.compile(r"##(?=(?:vso|teamcity)?\[)", re.IGNORECASE)
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\u2028\u2029\u202a-\u202e\u2066-\u2069\ufffe\uffff]")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
@@ -83,8 +85,9 @@ def digest(value: Any) -> str:
 
 
 def printable(text: str) -> str:
-    """Return the text as one line with control characters escaped, so they cannot act on a terminal or break XML."""
-    return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+    """Return the text as one line with control characters escaped, so that it cannot act on a terminal or a CI log."""
+    text = _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+    return CI_COMMAND.sub(r"#\\x23", text) if "##" in text else text
 
 
 def clip(text: str, length: int) -> str:

@@ -1,13 +1,18 @@
 """Writes reports to the files that a user names."""
 
 import os
+import re
 from pathlib import Path
 
 from sevenlink.core.limits import MB
 from sevenlink.errors import ConfigError
 
-# `--summary suite.yaml` is what someone types who takes --summary for a switch.
-_INPUTS = {".yaml", ".yml", ".json", ".jsonl", ".csv", ".tsv", ".parquet", ".xlsx", ".eval", ".py", ".key", ".pub"}
+# How each kind of report starts. No other file is replaced, since `--summary cases.csv` is what someone types who takes
+# --summary for a switch.
+_OUR_REPORT = re.compile(
+    rb'## \S+ (Sevenlink has no result \(|MARKDOWN)|<\?xml [^>]*>\s*<testsuites [^>]*name="sevenlink"|HTML'
+)
+_START_BYTES = 16 * 1024
 _STDOUT = ("/dev/stdout", "/dev/fd/1", "/proc/self/fd/1")
 _STEP_SUMMARY_BYTES = 1 * MB  # GitHub shows nothing of a step's summary that is larger
 
@@ -34,13 +39,20 @@ class Destination:
         try:
             if any((folder / "bagit.txt").exists() for folder in Path(os.path.realpath(self.path)).parents):
                 raise self._refusal("it is inside a bundle, which any new or changed file would damage")
-            if self.path.suffix.lower() in _INPUTS and self.path.exists():
-                raise self._refusal("it exists and looks like an input, so it was left as it is")
+            if not self.is_shared and self._holds_other_content():
+                raise self._refusal("it exists and is no report of Sevenlink's, so it was left as it is")
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with self.path.open("ab" if self.is_shared else "wb") as file:
                 file.write(_after(file.tell(), content) if self.is_step_summary and content else content)
         except OSError as error:
             raise self._refusal(f"it cannot be written: {error.strerror}") from None
+
+    def _holds_other_content(self) -> bool:
+        if not self.path.is_file():
+            return False
+        with self.path.open("rb") as file:
+            start = file.read(_START_BYTES)
+        return bool(start.strip()) and not _OUR_REPORT.match(start)
 
     def _refusal(self, why: str) -> ConfigError:
         return ConfigError("output_unwritable", f"{self.flag} {self.given!r}: {why}. Name another file.")

@@ -11,6 +11,7 @@ from sevenlink.core.values import clip, printable, timespan
 
 WIDTH = 80
 
+_GITHUB_COMMAND = re.compile(r"(?m)^([^\S\n]*)::")
 _STYLES = {
     "bold green": "PASS|ALLOW",
     "bold red": "FAIL|BLOCK",
@@ -57,7 +58,7 @@ def wrap(text: str, first: str = "", rest: str | None = None) -> list[str]:
 
 def show(lines: list[str], out: TextIO) -> None:
     """Print lines, in colour on a terminal. Users' text is never read as markup, and control characters are escaped."""
-    text = "\n".join(map(printable, lines))
+    text = _GITHUB_COMMAND.sub(r"\1\\x3a:", "\n".join(map(printable, lines)))
     if not out.isatty():
         print(text, file=out, flush=True)
         return

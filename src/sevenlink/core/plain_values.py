@@ -1,0 +1,83 @@
+"""Tells whether the value of an environment variable is plainly no secret, and otherwise which parts of it to mask.
+
+A plain value is a switch, a path, or made of ordinary words and short numbers, under a name that suggests no secret.
+"""
+
+import os
+import re
+from urllib.parse import unquote
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_SECRET_NAME = re.compile(
+    r"(^|_)(\w*(password|passwd|passphrase|passcode|apikey|secret)s?|keys?|token|pass|pwd?|psk|pin|otp|totp|salt|pepper"
+    r"|creds?|credentials?|cookie|jwt|bearer|authorization|signature|mnemonic|phrase)(_|$)"
+)
+# These names speak of a secret or a key without holding one, such as MAX_TOKEN_AGE, KEY_FILE and SORT_KEY.
+_NAME_ABOUT_A_SECRET = re.compile(
+    r"^(is|has|use|require|allow|enable|disable|max|min|num)_|(^|_)(eos|bos|pad|stop|sort|cache|partition|public)_"
+    r"|_(name|file|path|dir|url|env|prompt|template|policy|mode|model|length|limit|ttl|type|header|rate)$"
+)
+# Under these names, a long mix of letters and digits is usual, and says what was tested or where.
+_SETTING_NAME = re.compile(
+    r"(^|_)(sha|commit|revision|rev|ref|branch|tag|version|digest|model|deployment|image|region|bucket|store|host"
+    r"|hostname|repo|repository|workflow|job|run|build|pipeline|pytest|colors|lang|term|path|dir|file|name|suite)(_|$)"
+)
+_SWITCH = re.compile(r"(?i)|yes|no|true|false|on|off|none|null")
+_FOLDER = re.compile(r"(?:[A-Za-z]:)?[/\\][^/\\:]+")
+_HOST = re.compile(r"(?<=://)(?:[^/?#\s]*@)?[^/?#\s]*")
+_LOGIN = re.compile(r"://(?:[^/?#@:\s]*:)?([^/?#\s]+)@")
+_ASSIGNED = re.compile(r"""(\w+)["']?\s*[=:]\s*(?:"([^"]+)"|'([^']+)'|([^\s;&,"'{}]+))""")
+_PIECE = re.compile(r"""[^\s;&,=:/?@"'{}\[\]\\]+""")
+_ORDINARY = re.compile(r"[A-Za-z\d]{1,7}|\d{8}|[A-Z]{1,15}|[a-z]{1,20}|(?:[A-Z]{0,3}[a-z]{3,15}){1,5}+[A-Z]{0,3}")
+_UNSPEAKABLE = re.compile(r"(?i)[b-df-hj-np-tv-xz]{6}")
+_MIXED = re.compile(r"(?i)[a-z]\d+[a-z]|\d[a-z]+\d")
+_PASSWORD = re.compile(r"[A-Za-z]{3,}(?:[-_.][A-Za-z]{3,}){2,}(?:[-_.]?\d+)?|(?=.*[A-Za-z])[^\s/]*[!#$%^&*@][^\s/]*")
+_EMAIL = re.compile(r"[\w.+-]+@[\w-]+(\.[\w-]+)+")
+_SHORTEST_PIECE, _LONGEST_VALUE = 8, 32 * 1024
+
+
+def snake_case(name: str) -> str:
+    """Normalise a name: `X-Api-Key`, `xApiKey` and `X_API_KEY_2` all become `x_api_key`."""
+    return "_".join(_WORD.findall(name)).lower()
+
+
+def secret_parts(name: str, value: str) -> list[str]:
+    """Return the value and those parts of it that may be secret, or an empty list if it is plainly no secret.
+
+    The parts count because an error often quotes only the password of a connection string, or the path of a webhook.
+    """
+    value = value.strip()
+    if _SWITCH.fullmatch(value) or _is_path(value):
+        return []
+    searched = value[:_LONGEST_VALUE]
+    parts = _LOGIN.findall(searched) if "://" in searched else []
+    for key, *values in _ASSIGNED.findall(re.sub(r"\w{200,}", " ", searched)):
+        if _names_a_secret(key):
+            parts += [each for each in values if not _SWITCH.fullmatch(each)]
+    is_secret = _names_a_secret(name)
+    if is_secret or not _SETTING_NAME.search(snake_case(name)):
+        parts += filter(_looks_random, _PIECE.findall(_HOST.sub("", searched)))
+        is_secret |= len(value) < 200 and bool(_PASSWORD.fullmatch(value)) and not _EMAIL.fullmatch(value)
+    return list(dict.fromkeys([value, *parts, *map(unquote, parts)])) if is_secret or parts else []
+
+
+def is_ordinary_word(text: str) -> bool:
+    """Return whether a secret, such as the password `postgres`, could stand in an output by chance."""
+    return text.isalpha() and not _looks_random(text)
+
+
+def _names_a_secret(name: str) -> bool:
+    words = snake_case(name)
+    return bool(_SECRET_NAME.search(words)) and not _NAME_ABOUT_A_SECRET.search(words)
+
+
+def _is_path(value: str) -> bool:
+    top = _FOLDER.match(value)
+    return os.path.isdir(top[0]) if top else os.path.isfile(value)
+
+
+def _looks_random(piece: str) -> bool:
+    runs = re.findall(r"[A-Za-z\d]+", piece)
+    is_odd = any(not _ORDINARY.fullmatch(run) or _UNSPEAKABLE.search(run) for run in runs)
+    is_grouped = sum(bool(_MIXED.search(run)) for run in runs) > 1  # as a licence key is
+    return len(piece) >= _SHORTEST_PIECE and (is_odd or is_grouped)
