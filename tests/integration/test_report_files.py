@@ -5,6 +5,7 @@ import time
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
+import re
 import pytest
 from markdown_it import MarkdownIt
 from support.projects import cases, floor
@@ -14,7 +15,7 @@ from sevenlink.report.text.markdown import markdown
 
 RUN = ("run", "suite.yaml", "--direct")
 FILES = ("--junit", "out/junit.xml", "--summary", "out/summary.md")
-GREEN = '<testsuites><testsuite><testcase name="floor"/></testsuite></testsuites>'
+GREEN = '<?xml version="1.0"?><testsuites name="sevenlink"><testsuite><testcase name="floor"/></testsuite></testsuites>'
 
 
 class Rendered(HTMLParser):
@@ -58,7 +59,7 @@ def written(project):
 
 def leave_green_files(project):
     project.write(FILES[1], GREEN)
-    project.write(FILES[3], "ALLOW")
+    project.write(FILES[3], "## ✅ ALLOW: `demo`")
 
 
 RULES = [
@@ -190,6 +191,26 @@ def test_taking_summary_for_a_switch_does_not_destroy_the_suite(project):
     suite = (project.folder / "suite.yaml").read_bytes()
     assert project.cli("run", "--summary", "suite.yaml").code == 2
     assert (project.folder / "suite.yaml").read_bytes() == suite
+
+
+@pytest.mark.parametrize("command", [("run", "nosuch.yaml", "--summary"), ("import", "--junit"), ("report", "latest", "--out")])
+def test_only_a_report_of_ours_or_an_empty_file_is_replaced(project, command):
+    project.run()
+    notes, empty = project.write("notes.md", "## My notes"), project.write("empty.md", "")
+    assert (project.cli(*command, "notes.md").code, notes.read_text()) == (2, "## My notes")
+    project.cli(*command, "empty.md")
+    assert empty.stat().st_size
+    for _ in range(2):
+        assert project.cli("gate", "latest", "--summary", "empty.md").code == 0
+
+
+@pytest.mark.parametrize("flags", [(), ("--json",)])
+def test_case_text_is_no_command_in_a_ci_log(project, flags):
+    texts = ["hi\n::error::boo", "error ##vso[task.complete]", "##[error]x", "word " * 14 + "::stop-commands::x"]
+    project.write("app.py", "def answer(x):\n    if 'vso' in x:\n        raise ValueError(x)\n    return x\n")
+    result = project.suite([{"input": each, "expected": "x"} for each in texts]).cli("try", "suite.yaml", *flags)
+    assert "task.complete" in result.out and not re.search(r"(?m)^\s*::|##(vso)?\[", result.out + result.err)
+    assert not flags or texts[1] in str(result.data)
 
 
 def test_githubs_step_summary_is_added_to_and_stays_within_its_limit(project):

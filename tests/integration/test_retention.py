@@ -16,6 +16,7 @@ from support.histories import (
 from support.projects import ROOT, cases
 
 from sevenlink.errors import EvidenceError
+from sevenlink.retention.search import Text
 from sevenlink.store.objects import Folder
 
 pytestmark = pytest.mark.usefixtures("one_worker")
@@ -73,6 +74,51 @@ def test_erasing_reaches_what_a_later_try_copied_of_her_case(project):
     assert "hershers" in project.stored_text()
     project.cli("erase", "--text", "Zoë", "--yes")
     assert "hershers" not in project.stored_text()
+
+
+@pytest.mark.parametrize(("case", "left"), [("c0", {"expired": 2}), ("c1", {"withheld": 2})])
+def test_a_slice_value_that_few_cases_share_goes_with_its_case(project, case, left):
+    rows = [each | {"metadata": {"who": NAME if each["id"] == "c0" else "other"}} for each in cases(30)]
+    project.suite(rows, slices=["metadata.who"]).run()
+    project.cli(*EXPIRE, "--content")
+    project.run()
+    assert project.cli("erase", "--case", case, "--yes").code == 0
+    assert ("zoe@" in project.stored_text(), counts(project)) == (case == "c1", (0, left))
+
+
+def test_an_id_of_two_different_cases_is_refused(project):
+    project.run()
+    project.suite(name="same-cases").run()
+    assert project.cli("erase", "--case", "c7").code == 0
+    project.suite(cases(0, 30), name="other").run()
+    assert project.cli("erase", "--case", "c7", "--yes", "--json").data["error"]["reason"] == "ambiguous_case"
+    project.cli("erase", "--case", "c7", "--suite", "other", "--yes")
+    assert counts(project) == (0, {"verified": 2, "withheld": 1})
+
+
+@pytest.mark.parametrize(
+    ("sought", "stored", "is_found"),
+    [
+        ("+4791234567", "call +47 912 34 567.", True),
+        ("+47 912 34 567", "tlf:91234567", True),
+        ("912-34-567", "+4791234567", True),
+        ("020 7946 0018", "+44 (0)20 7946 0018", True),
+        ("020 7946 0018", "+442079460018", True),
+        ("+442079460018", "(020) 7946–0018", True),
+        ("de89370400440532", "IBAN DE89 3704 0044 0532", True),
+        ("O'Neil", "O’Neil", True),
+        ("+4791234567", "0.91234567 a1234567f 912 34 568", False),
+    ],
+)
+def test_a_number_is_found_however_it_is_grouped(sought, stored, is_found):
+    assert Text(sought).in_text(stored) == is_found
+
+
+def test_expiring_takes_the_cache_of_that_suite(personal):
+    personal.suite(cases(3), name="other").run()
+    personal.cli(*EXPIRE, "--suite", "demo")
+    assert not [each for each in ("zoe@", "her diagnosis") if each in personal.stored_text()]
+    assert personal.run().calls["system"].made == 0
 
 
 def test_a_damaged_run_cannot_become_a_baseline(project):

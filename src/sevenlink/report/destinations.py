@@ -10,7 +10,9 @@ from sevenlink.errors import ConfigError
 # How each kind of report starts. No other file is replaced, since `--summary cases.csv` is what someone types who takes
 # --summary for a switch.
 _OUR_REPORT = re.compile(
-    rb'## \S+ (Sevenlink has no result \(|MARKDOWN)|<\?xml [^>]*>\s*<testsuites [^>]*name="sevenlink"|HTML'
+    rb"## [^\0-\x7f]+ (Sevenlink has no result \(|[A-Z_]+( \(signed off\))?: [`<])"
+    rb'|<\?xml [^>]*>\s*<testsuites [^>]*name="sevenlink"'
+    rb'|<!doctype html>\s*<html[^>]*><head><meta charset="utf-8"><meta name="generator" content="Sevenlink"'
 )
 _START_BYTES = 16 * 1024
 _STDOUT = ("/dev/stdout", "/dev/fd/1", "/proc/self/fd/1")

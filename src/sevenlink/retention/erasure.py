@@ -18,6 +18,7 @@ from sevenlink.evidence import signoffs, tombstones
 from sevenlink.evidence.bundle import to_json
 from sevenlink.evidence.signing import envelope
 from sevenlink.records.record import Record
+from sevenlink.retention.cases import refuse_ambiguous, revealing_copies
 from sevenlink.retention.expiry import needed_by_baselines
 from sevenlink.retention.removal import (
     THREADS,
@@ -53,12 +54,16 @@ class Erasure:
         sizes = store.sizes()
         every = stored_runs(store, sizes, None)
         self.runs = [run for run in every if suite is None or run.suite == slug(suite)]
+        if isinstance(sought, Case):
+            refuse_ambiguous(sought.id, self.runs)
         self.running = [run.id for run in self.runs if run.is_running()]
         others = {run.id for run in every} - {run.id for run in self.runs}
         paths = [path for path, size in sizes.items() if size and self._is_in_scope(path, {*others, *self.running})]
         with ThreadPoolExecutor(THREADS) as pool:
             self.found = dict(zip(paths, pool.map(lambda path: search(store, path, sought), paths)))
             self.matched = {path for path, each in self.found.items() if each.matches}
+            if isinstance(sought, Case):
+                self.matched |= revealing_copies(sought.id, self.runs)
             self.removals = [each for each in pool.map(self._plan, self.runs) if each]
         owned = {path for run in every for path in _paths(run)}
         self.loose = sorted(path for path in self.matched - owned if not path.startswith("cache/"))
@@ -194,10 +199,6 @@ class Erasure:
         ]
         if signoffs.FOLDER in made.other_files:
             made.notes.append("A sign-off that holds the text goes too, so its run is no longer released.")
-        if isinstance(self.sought, Case) and self.removals:
-            made.notes.append(
-                "The case's slice values and class stay in redacted copies. If one names the person, use --text."
-            )
         if self.removals or others:
             made.notes.append("Remove the data from your dataset too, or the next run stores it again.")
         going = self._going()

@@ -20,11 +20,14 @@ from sevenlink.store.objects import Store
 
 _LAYERS = 4  # how deeply escapes may be nested, such as JSON in a tool's reply, in a transcript, in a document
 _BACKSLASHED = re.compile(r"((?:\\u[0-9a-fA-F]{4})+)|((?:\\x[0-9a-fA-F]{2})+)|\\(.)")
+_TYPOGRAPHY = str.maketrans("‘’ʼ“”‐‑‒–—−", "'''\"\"------", "\u00ad\u200b\u200e\u200f\u2060\ufeff")
+_GAP = r"[ ()./-]{0,3}"  # between the digits of a telephone, card or account number
+_FEWEST_DIGITS, _FEWEST_NATIONAL_DIGITS = 6, 7
 
 
 def folded(text: str) -> str:
-    """Normalise a text's letter case, spacing and Unicode form for comparison. The Turkish kinds of i count as one."""
-    cased = unicodedata.normalize("NFKC", text).upper().casefold().replace("i\u0307", "i")
+    """Normalise a text's letter case, spacing, quotes and dashes for comparison. The Turkish kinds of i count as one."""
+    cased = unicodedata.normalize("NFKC", text).upper().casefold().replace("i\u0307", "i").translate(_TYPOGRAPHY)
     return " ".join(unicodedata.normalize("NFKC", cased).split())
 
 
@@ -62,6 +65,24 @@ _CASE_COLUMNS = {column for each in DECLARED.values() for column in each.ids} - 
 _CASE_KEYS = {*_CASE_COLUMNS, "outputs"}  # in JSON. A sample for labelling has the case of each of its `outputs`.
 
 
+def _number_pattern(text: str) -> re.Pattern[str] | None:
+    """Return a pattern that finds a long number however its digits are grouped, or None if the text has few digits.
+
+    A telephone number is also found without its country code or its leading zero.
+    """
+    if sum(map(str.isdecimal, text)) < _FEWEST_DIGITS:
+        return None
+    bare = re.sub(r"[ ()./-]", "", text.replace("(0)", ""))
+    forms = [bare]
+    telephone = re.fullmatch(r"(\+|00?)(\d+)", bare)
+    if telephone:
+        codes = range(1 if telephone[1] == "0" else 4)  # a country code has up to three digits
+        forms += [telephone[2][code:] for code in codes if len(telephone[2]) - code >= _FEWEST_NATIONAL_DIGITS]
+    spaced = "|".join(_GAP.join(map(re.escape, form)) for form in forms)
+    # Digits within a digest or after a decimal point are no such number, but a dialling prefix may stand before one.
+    return re.compile(rf"(?<![\da-f])(?<!\d\.)(?:(?:\+|00)\d{{1,3}}|0)?(?:{spaced})(?![\da-f])")
+
+
 class Sought:
     """The base class of what an erasure searches for: a `Text` or a `Case`."""
 
@@ -93,9 +114,11 @@ class Text(Sought):
 
     def __init__(self, text: str) -> None:
         self._text = folded(storable(text))
+        self._number = _number_pattern(self._text)
 
     def in_text(self, text: str) -> bool:
-        return any(self._text in folded(each) for each in readings(text))
+        forms = map(folded, readings(text))
+        return any(self._text in each or (self._number and self._number.search(each)) for each in forms)
 
     def in_column(self, name: str, values: Any) -> Any:
         return pc.is_in(values, pa.array(filter(self.in_text, values.drop_null().unique().to_pylist()), values.type))
@@ -105,15 +128,15 @@ class Case(Sought):
     """Searches for a case id in the columns and JSON keys that name cases."""
 
     def __init__(self, case_id: str) -> None:
-        self._id = storable(case_id)
+        self.id = storable(case_id)
 
     def in_text(self, text: str) -> bool:
         with suppress(ValueError, RecursionError):
-            return self._id in _case_ids(json.loads(text), is_listed=False)
+            return self.id in _case_ids(json.loads(text), is_listed=False)
         return False
 
     def in_column(self, name: str, values: Any) -> Any | None:
-        return pc.equal(values, self._id) if name in _CASE_COLUMNS else None
+        return pc.equal(values, self.id) if name in _CASE_COLUMNS else None
 
 
 def _case_ids(value: Any, *, is_listed: bool) -> Iterator[str]:
