@@ -12,7 +12,7 @@ from sevenlink.errors import ConfigError
 _OUR_REPORT = re.compile(
     rb"## [^\0-\x7f]+ (Sevenlink has no result \(|[A-Z_]+( \(signed off\))?: [`<])"
     rb'|<\?xml [^>]*>\s*<testsuites [^>]*name="sevenlink"'
-    rb'|<!doctype html>\s*<html[^>]*><head><meta charset="utf-8"><meta name="generator" content="Sevenlink"'
+    rb"|<!doctype html>\s*<html[^>]*><head>(<(meta|link)[^>]*>)*<title>[^<]* Sevenlink</title>"
 )
 _START_BYTES = 16 * 1024
 _STDOUT = ("/dev/stdout", "/dev/fd/1", "/proc/self/fd/1")
