@@ -57,7 +57,7 @@ def revealing_copies(case_id: str, runs: list[StoredRun]) -> set[str]:
 def _readable_values(run: StoredRun) -> dict[str, Any]:
     with run.store.fetch(f"{run.path}/{_REDACTED_CASES}") as file:
         table = pq.read_table(file)
-    return {name: table[name] for name in table.column_names if name.startswith(("fact slice ", "fact class "))}
+    return {name: table[name] for name in table.column_names if name.startswith(("fact:slice ", "fact:class "))}
 
 
 def _rare_values(run: StoredRun, case_id: str, values: dict[str, Any]) -> set[tuple[str, str]]:
