@@ -17,7 +17,14 @@ pytest_plugins = [
 ]
 
 os.environ.update(DO_NOT_TRACK="1", PREFECT_SERVER_ANALYTICS_ENABLED="false", AWS_EC2_METADATA_DISABLED="true")
-for name in ("SEVENLINK_STORE", "SEVENLINK_DIRECT", "SEVENLINK_SIGN_KEY", "PREFECT_API_URL"):
+for name in (
+    "SEVENLINK_STORE",
+    "SEVENLINK_DIRECT",
+    "SEVENLINK_SIGN_KEY",
+    "PREFECT_API_URL",
+    "OPENAI_BASE_URL",
+    "ANTHROPIC_BASE_URL",
+):
     os.environ.pop(name, None)
 
 SLOW_FIXTURES = {"prefect_server", "s3_server", "public_data"}

@@ -1,11 +1,11 @@
 """--summary and --junit: what they say, and that a CI job can rely on the files."""
 
+import re
 import signal
 import time
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
-import re
 import pytest
 from markdown_it import MarkdownIt
 from support.projects import cases, floor
@@ -193,7 +193,9 @@ def test_taking_summary_for_a_switch_does_not_destroy_the_suite(project):
     assert (project.folder / "suite.yaml").read_bytes() == suite
 
 
-@pytest.mark.parametrize("command", [("run", "nosuch.yaml", "--summary"), ("import", "--junit"), ("report", "latest", "--out")])
+@pytest.mark.parametrize(
+    "command", [("run", "nosuch.yaml", "--summary"), ("import", "--junit"), ("report", "latest", "--out")]
+)
 def test_only_a_report_of_ours_or_an_empty_file_is_replaced(project, command):
     project.run()
     notes, empty = project.write("notes.md", "## My notes"), project.write("empty.md", "")

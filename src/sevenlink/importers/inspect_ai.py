@@ -11,6 +11,7 @@ from typing import Any
 from sevenlink.importers.criteria import score
 from sevenlink.importers.results import Case, Results, Source, Trial, refusal
 from sevenlink.readers import files
+from sevenlink.readers.tables import as_id
 
 _ZSTANDARD = 93
 _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}  # as in inspect_ai.scorer.value_to_float
@@ -50,14 +51,14 @@ def _member(archive: zipfile.ZipFile, name: str, source: str) -> Any:
 def _results(log: dict[str, Any], samples: Iterable[dict[str, Any]], source: str) -> Results:
     spec = log["eval"]
     results = Results("Inspect AI", spec["task"])
-    cases = {id_: Case(str(id_)) for id_ in spec["dataset"].get("sample_ids") or []}
+    cases = {id_: Case(_case_id(id_)) for id_ in spec["dataset"].get("sample_ids") or []}
     settings = {each["name"]: json.dumps(each.get("options"), sort_keys=True) for each in spec.get("scorers") or []}
     trials: dict[Any, dict[int, Trial]] = {}
     for sample in samples:
         prompt = sample["input"]
         if isinstance(prompt, list):  # messages also carry ids, which differ from run to run
             prompt = [{"role": message["role"], "content": message["content"]} for message in prompt]
-        cases[sample["id"]] = Case(str(sample["id"]), prompt, sample["target"], sample.get("metadata") or {})
+        cases[sample["id"]] = Case(_case_id(sample["id"]), prompt, sample["target"], sample.get("metadata") or {})
         trials.setdefault(sample["id"], {})[sample["epoch"]] = _trial(sample, results, settings)
     epochs = max([spec["config"].get("epochs") or 1, *map(max, trials.values())])
     planned = ((log.get("results") or {}).get("total_samples") or 0) // epochs  # older logs list no ids
@@ -85,6 +86,10 @@ def _results(log: dict[str, Any], samples: Iterable[dict[str, Any]], source: str
         case "started":
             results.status, results.reason = "PARTIAL", "Inspect did not finish this log"
     return results
+
+
+def _case_id(sample_id: Any) -> str:
+    return sample_id if isinstance(sample_id, str) else as_id(sample_id) or ""
 
 
 def _trial(sample: dict[str, Any], results: Results, settings: dict[str, str]) -> Trial:

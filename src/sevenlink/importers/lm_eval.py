@@ -8,6 +8,7 @@ from pathlib import PurePath
 
 from sevenlink.importers.criteria import score
 from sevenlink.importers.results import Case, Results, Source, Trial, refusal
+from sevenlink.readers.tables import as_id
 
 _NAMED_LIKE_A_JUDGE = re.compile(r"(?i)judge|gpt|(?<![a-z])llm(?![a-z])")  # the file says no more than the name
 _NOT_METRICS = {
@@ -32,7 +33,7 @@ def read(source: Source) -> Results | None:
     table = source.table([])
     cases: dict[str, Case] = {}
     for number, row in table.rows:
-        id_ = str(row["doc_id"])
+        id_ = as_id(row["doc_id"]) or ""
         if id_ not in cases:
             cases[id_] = Case(id_, row.get("doc"), row.get("target"), trials=[Trial(output=row.get("resps"))])
         if row.get("doc") != cases[id_].input:

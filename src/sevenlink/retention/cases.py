@@ -48,7 +48,9 @@ def revealing_copies(case_id: str, runs: list[StoredRun]) -> set[str]:
                 own = _rare_values(run, case_id, values) if values else set()
                 rare[run.suite] |= own
             else:
-                own = {(name, value) for name, value in rare[run.suite] if name in values and _count(values[name], value)}
+                own = {
+                    (name, value) for name, value in rare[run.suite] if name in values and _count(values[name], value)
+                }
             if own:
                 found.add(f"{run.path}/{_REDACTED_CASES}")
     return found

@@ -1,4 +1,4 @@
-"""Removes the bundles of old runs, or only their content, and keeps what baselines need."""
+"""Removes the bundles of old runs, or only their content, with the cache of that age. It keeps what baselines need."""
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -20,6 +20,7 @@ from sevenlink.retention.removal import (
 from sevenlink.runs import last_allowed
 from sevenlink.store import baselines, register
 from sevenlink.store.objects import Store, slug
+from sevenlink.store.pruning import prune
 
 
 def expire(
@@ -53,8 +54,10 @@ def expire(
         carry_out_all(removals, order.sign_key)
     made = report(removals, order, is_done=yes)
     made.kept = {run.id: reason for run, reason in zip(runs, plans) if isinstance(reason, str)}
-    if removals:
-        made.notes.append("The cache and labels hold content too. `sevenlink prune` frees old cache.")
+    removed = {each.run.id for each in removals}
+    others = {each.id for each in register.entries(store, None, None) if suite and each.suite != slug(suite)}
+    pruned = prune(store, before, dry=not yes, of_runs=removed, sparing=others)
+    made.other_files |= {"cache": pruned.objects} if pruned.objects else {}
     return made
 
 

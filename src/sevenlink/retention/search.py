@@ -26,7 +26,7 @@ _FEWEST_DIGITS, _FEWEST_NATIONAL_DIGITS = 6, 7
 
 
 def folded(text: str) -> str:
-    """Normalise a text's letter case, spacing, quotes and dashes for comparison. The Turkish kinds of i count as one."""
+    """Normalise a text's letter case, spacing, quotes and dashes. The Turkish kinds of i count as one."""
     cased = unicodedata.normalize("NFKC", text).upper().casefold().replace("i\u0307", "i").translate(_TYPOGRAPHY)
     return " ".join(unicodedata.normalize("NFKC", cased).split())
 
