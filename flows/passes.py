@@ -66,12 +66,20 @@ class Passes:
             why = "there is no rule to settle"
         elif job.blocked_observations:  # only all outputs can show whether they are the blocked ones
             why = "its baseline was blocked"
+        elif any(criterion.judge for criterion in job.spec.criteria) and _may_be_overruled(job):
+            why = "people's labels may contradict a judge on the cases that it would skip"
         elif analyses := interim_analyses(job.cases, job.suite.seed):
             return analyses
         else:
             why = f"that takes at least {2 * FIRST_INTERIM_CASES} cases, or clusters of them"
         self._runner.state.warn(f"The run could not stop early: {why}.")
         return []
+
+
+def _may_be_overruled(job: Job) -> bool:
+    from sevenlink.labels.run_records import may_be_overruled  # which loads SciPy
+
+    return may_be_overruled(job)
 
 
 def _at(job: Job, analysis: InterimAnalysis) -> Job:

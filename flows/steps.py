@@ -74,11 +74,13 @@ class Steps:
         return self.runner(tasks.infer)(InferSettings.of(scored.spec), **scored.records)
 
     def diagnose(self, scored: Scored) -> Diagnosed:
-        return self.runner(tasks.diagnose)(DiagnoseSettings.of(scored.spec), **scored.records)
+        """Run the diagnose link. If there are judges, it first gathers people's labels of these outputs."""
+        link = tasks.diagnose.gathering(partial(_labelled, self.job, scored))
+        return self.runner(link)(DiagnoseSettings.of(scored.spec), **scored.records)
 
     def decide(self, scored: Scored, inferred: Inferred) -> Decided:
-        """Run the decide link. If there are judges, it first gathers what people's labels say about these outputs."""
-        link = tasks.decide.gathering(partial(_judge_records, self.job, scored))
+        """Run the decide link. If there are judges, it first checks that they are still those that were validated."""
+        link = tasks.decide.gathering(partial(_judge_records, self, scored))
         records: dict[str, Any] = scored.records | present(infer=inferred.infer, compare=inferred.compare)
         return self.runner(link)(DecideSettings.of(scored.spec), **records)
 
@@ -99,9 +101,20 @@ class Steps:
         return observed, measure(arm.evaluator, self.caller, cases=arm.cases, **records_in(observed))
 
 
-def _judge_records(job: Job, scored: Scored) -> dict[str, Record]:
+def _labelled(job: Job, scored: Scored) -> dict[str, Record]:
     if not any(criterion.judge for criterion in scored.spec.criteria):
         return {}
-    from sevenlink.labels.run_records import judge_records  # which loads SciPy
+    from sevenlink.labels.run_records import labelled_record  # which loads SciPy
 
-    return judge_records(replace(job, spec=scored.spec), scored.records)
+    return labelled_record(replace(job, spec=scored.spec), scored.records)
+
+
+def _judge_records(steps: Steps, scored: Scored) -> dict[str, Record]:
+    if not any(criterion.judge for criterion in scored.spec.criteria):
+        return {}
+    from sevenlink.labels.run_records import judge_records
+
+    runner, job = steps.runner, replace(steps.job, spec=scored.spec, nodes=steps.runner.nodes)
+    caller = steps.caller if job.suite and not runner.state.is_dry else None
+    labelled = runner.nodes["diagnose"].gathered if "diagnose" in runner.nodes else _labelled(job, scored)
+    return labelled | judge_records(job, scored.records, caller)

@@ -50,6 +50,8 @@ def decide(
     anchor: Record | None = None,
     validation: Record | None = None,
     sample: Record | None = None,
+    labelled: Record | None = None,
+    lapsed: Record | None = None,
     orders: Record | None = None,
     all_cases: Record | None = None,
     new_outputs: Record | None = None,
@@ -60,7 +62,7 @@ def decide(
     from sevenlink.analysis.scores import Scores
 
     scored = present(cases=cases, measure=measure, observe=observe, baseline=baseline, validation=validation)
-    scored |= present(transcript=transcript, new_outputs=new_outputs, anchor=anchor)
+    scored |= present(labelled=labelled, lapsed=lapsed, transcript=transcript, new_outputs=new_outputs, anchor=anchor)
     decider = Decider(
         Scores(
             settings.spec,

@@ -37,11 +37,14 @@ def diagnose(
     cases: Record,
     measure: Record,
     transcript: Record | None = None,
+    labelled: Record | None = None,
     version: int = VERSION,
 ) -> Diagnosed:
     """Group the failures into factors, and the missing cases by their kind of error."""
     from sevenlink.analysis.diagnose import diagnosis
     from sevenlink.analysis.scores import Scores
 
-    scores = Scores(settings.spec, present(cases=cases, measure=measure, transcript=transcript), version)
+    scores = Scores(
+        settings.spec, present(cases=cases, measure=measure, transcript=transcript, labelled=labelled), version
+    )
     return Diagnosed(Record.of("diagnose", diagnosis(scores)))

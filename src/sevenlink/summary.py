@@ -112,7 +112,7 @@ class JudgeMeasure(_Part):
     """One measure of how well a judge agrees with people's labels, with the bar that it must reach."""
 
     criterion: str
-    state: Literal["validated", "ruled_out", "undecided", "unlabelled"]
+    state: Literal["validated", "ruled_out", "undecided", "unlabelled", "lapsed"]
     measure: str
     estimate: float | None
     lower: float | None
@@ -137,7 +137,7 @@ class Calls(_Part):
 
     made: int = 0
     reused: int = 0
-    checked: int = 0  # only runs of format 2 have any: cases that were asked again as a sample
+    checked: int = 0  # asked again, to check that a validated judge has not changed
 
 
 class Usage(_Part):

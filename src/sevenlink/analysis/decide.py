@@ -240,7 +240,7 @@ class Decider:
             sides, observed_pass = self.sides(rule, metric, cases), reason == MISSING_CASES
             is_kept = is_kept_from_passing(metric, *sides, fields, observed_pass=observed_pass)
             reason = MISSING_CASES if is_kept else "interval_too_wide"
-        return fields | _verdict(state, reason, message)
+        return fields | _verdict(state, reason, message + self.judging.gaps(rule, metric, cases))
 
     def _doubted(self, rule: Rule, metric: Metric, fields: Fields) -> Fields:
         """Return MANUAL_REVIEW if a doubt could be all that lets the rule through, and otherwise nothing."""
@@ -258,10 +258,12 @@ class Decider:
         is_part = rule.is_on_a_part or "infer" not in self.scores.records
         if rule.kind:
             return self.pairs.compare(metric, cases, alpha) if is_part else self._inferred[True, metric.id]
-        series = series_for(metric, self.scores.series(metric.source).take(cases))
+        whole = self.judging.series(rule, metric)
+        series = series_for(metric, whole.take(cases))
+        is_part = is_part or self.scores.labelled(metric.source) is not None
         if rule.max_failures is not None and self.spec.rounds:  # a failure in any round counts, whatever the metric
             metric, is_part = self.metrics[metric.source], True
-            series = self.scores.series(metric.source).take(cases)._replace(rounds=self.spec.rounds.made)
+            series = whole.take(cases)._replace(rounds=self.spec.rounds.made)
         fields = estimate(metric, series, alpha) if is_part else self._inferred[False, metric.id]
         if rule.max_failures is not None:
             counts = {name: fields[name] for name in ("total", "eligible", "observed", "missing")}
@@ -330,18 +332,7 @@ class Decider:
             if is_macro and (new := self.pairs.classes_without_pairs(metric, cases)):
                 advice = "Run the baseline's system on these cases."
                 return "too_few_pairs", f"No case pairs up in {new:,} of the classes of {metric.id}. {advice}"
-        judge = self.judges.get(metric.source, [{"state": "validated"}])[0]["state"]
-        is_judge_unused = fields.get("assumption") == ALL_LABELLED
-        if judge != "validated" and self.policy.require_validated_judges and not is_judge_unused:
-            found = {
-                "unlabelled": "has not been measured against people",
-                "undecided": "has too few labels to clear its bar",
-            }
-            return (
-                "judge_not_validated",
-                f"The judge of {metric.source} {found.get(judge, 'was ruled out by the labels')}.",
-            )
-        return None
+        return None if fields.get("assumption") == ALL_LABELLED else self.judging.objection(rule, metric)
 
     def _explain(self, rule: Rule, metric: Metric, state: State, fields: Fields) -> tuple[str, str]:
         least, most, lower, upper = (fields[name] for name in ("min", "max", "lower", "upper"))

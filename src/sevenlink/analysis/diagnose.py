@@ -42,7 +42,8 @@ def diagnosis(scores: Scores) -> list[Fields]:
 
 
 def _factors(scores: Scores, criterion: Criterion) -> Iterator[Fields]:
-    series, table = scores.series(criterion.name), scores.measured(criterion, "code", "reason")
+    series, table = scores.verdicts(criterion.name), scores.measured(criterion, "code", "reason")
+    overrulings = scores.overrulings(criterion.name)
     failed, missing = series.passed == 0, np.isnan(series.values) & series.eligible[:, None]
 
     def row(kind: str, factor: str, cases: list[int], details: list[str]) -> Fields:
@@ -57,12 +58,15 @@ def _factors(scores: Scores, criterion: Criterion) -> Iterator[Fields]:
 
     for kind, cells in (("failure", failed), ("missing", missing)):
         cases = np.flatnonzero(cells.any(axis=1))
-        first = table.take(cases * cells.shape[1] + cells[cases].argmax(axis=1))
-        codes = [code or "FAILED" for code in first["code"].to_pylist()]
+        slots = cases * cells.shape[1] + cells[cases].argmax(axis=1)
+        first = table.take(slots).to_pydict()
+        for at in np.flatnonzero(np.isin(slots, list(overrulings))):
+            first["code"][at], first["reason"][at] = (overrulings[slots[at]][name] for name in ("code", "reason"))
+        codes = [code or "FAILED" for code in first["code"]]
         common = {code for code, _ in sorted(Counter(codes).items(), key=lambda item: (-item[1], item[0]))[:_FACTORS]}
         members: dict[str, list[int]] = defaultdict(list)
         reasons: dict[str, Counter[str]] = defaultdict(Counter)
-        for case, code, reason in zip(cases.tolist(), codes, first["reason"].to_pylist()):
+        for case, code, reason in zip(cases.tolist(), codes, first["reason"]):
             factor = code if code in common else "OTHER"
             members[factor].append(case)
             if reason and reason != factor:
@@ -99,7 +103,7 @@ def _tool_problems(calls: list[ToolCall]) -> set[str]:
 
 def transcript_factors(scores: Scores) -> Iterator[Fields]:
     """Yield the tool errors and loops that are more common in failed transcripts than in passed ones."""
-    verdicts = {criterion.name: scores.series(criterion.name).passed for criterion in scores.spec.criteria}
+    verdicts = {criterion.name: scores.verdicts(criterion.name).passed for criterion in scores.spec.criteria}
     if not any((passed == 0).any() for passed in verdicts.values()):
         return
     slots: dict[str, list[int]] = defaultdict(list)

@@ -234,6 +234,12 @@ class _Adviser:
             return "labels", f"Decide {name} on people's preferences in this run: {labelling(metric.source)}"
         if reason == "judge_not_validated":
             return "labels", self._validate(metric.source)
+        if reason == "judge_changed":
+            validate = f"sevenlink judges validate RUN --criterion {shlex.quote(metric.source)}"
+            return (
+                "labels",
+                f"Run the suite again, then measure the judge of {metric.source} on the same labels: {validate}",
+            )
         if reason == "judge_errors_differ":
             return "labels", f"Measure the judge on this run's own outputs: {labelling(metric.source)} --this-run-only"
         if reason == CACHING:
@@ -255,8 +261,11 @@ class _Adviser:
                 "change",
                 f"Look at your change: {name} fails on the evidence{self._largest('failure', rule, metric)}. {see}",
             )
-        focus, text = self._undecided(rule, metric, decision)
         cases = cases_of(self.scores, rule)[decision["slice"]]
+        if self.decider.judging.gaps(rule, metric, cases):
+            see = f"See: sevenlink labels status RUN --criterion {shlex.quote(metric.source)}"
+            return "labels", f"Finish the sample, and settle what people disagree on: {name} lacks those labels. {see}"
+        focus, text = self._undecided(rule, metric, decision)
         crash = crash_advice(self.scores, metric, cases) if decision["missing"] else None
         if crash:
             return "change", crash if focus == "infrastructure" or decision["harm"] else f"{text} {crash}"

@@ -23,6 +23,8 @@ _GIVEN = (
     "earlier_outputs",
     "validation",
     "sample",
+    "labelled",
+    "lapsed",
     "orders",
     "new_outputs",
 )  # records that no link makes

@@ -14,7 +14,7 @@ from sevenlink.records.schemas import SCHEMAS
 from sevenlink.records.spec import InterimAnalysis
 from sevenlink.verify.contents import SPEC, SUMMARY, Contents, path_of
 
-_PER_CASE = ("cases", "observe", "transcript", "measure", "orders", "new_outputs")
+_PER_CASE = ("cases", "observe", "transcript", "measure", "orders", "labelled", "new_outputs")
 
 
 def check_rounds(contents: Contents) -> None:

@@ -70,6 +70,10 @@ def check_contents(contents: Contents) -> None:
         contents.not_recomputed.append("the labels and verdicts on which judges were validated")
     if "sample" in contents.records:
         contents.not_recomputed.append("people's labels of this run's outputs, and how those were drawn")
+    elif "labelled" in contents.records:
+        contents.not_recomputed.append("people's labels of this run's outputs")
+    if "lapsed" in contents.records:
+        contents.not_recomputed.append("the check that a judge has changed")
     if "new_outputs" in contents.records:
         contents.not_recomputed.append("which judged outputs differ from the baseline's")
     if "orders" in contents.records:
