@@ -291,8 +291,9 @@ def labelling(trial, *, at_once):
         return {row["case_id"]: project.files[name][1] for name in names for row in project.files[name][0]}
 
     def stored():
-        items = api.sample_members("latest", "ok", store=str(trial.store))["items"]
-        return {item["case_id"]: item["label"] for item in items if item["label"]}
+        desk = api.open_sample("latest", "ok", store=str(trial.store))
+        said = {desk.item(number)["case_id"]: desk.said(number, None) for number in range(1, len(desk) + 1)}
+        return {case_id: each.label for case_id, each in said.items() if each}
 
     if at_once:
         command = trial.start(*take("first"), still_at=[None, 0, trial.random.randrange(4)])

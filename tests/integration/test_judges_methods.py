@@ -221,7 +221,8 @@ def import_table(project, size, *flags, groups=None):
 
 def label_table(project, size):
     drawn = api.draw_sample("latest", "judge", store=str(project.store), size=size)
-    items = api.sample_members("latest", "judge", drawn["sample"], store=str(project.store))["items"]
+    desk = api.open_sample("latest", "judge", drawn["sample"], store=str(project.store))
+    items = map(desk.item, range(1, len(desk) + 1))
     rows = [{"case_id": each["case_id"], "label": int(each["case_id"][1:]) % 10 < 7} for each in items]
     command(project, "labels", "import", save(project, rows), "--run", "latest", "--criterion", "judge")
     return command(project, "judges", "validate", "latest", "--criterion", "judge")
@@ -284,10 +285,10 @@ def test_labels_given_one_by_one_make_the_decision_of_an_import(project, model):
     wanted, store = decision(project), {"store": str(project.store)}
     project.suite(name="by-hand").run()
     api.draw_sample("latest", "ok", size=25, **store)
-    items = api.sample_members("latest", "ok", **store)["items"]
-    assert not {"verdict", "score", "reason"} & items[0].keys()
-    for each in items:
-        api.store_label("latest", "ok", each["item"], "pass" if "good" in each["output"] else "fail", **store)
+    desk = api.open_sample("latest", "ok", **store)
+    assert not {"verdict", "score", "reason"} & desk.item(1).keys()
+    for number in range(1, 26):
+        desk.give(number, "pass" if "good" in desk.item(number)["output"] else "fail")
     assert api.validate_judge("latest", "ok", **store)["drawn"] == 25
     assert decision(project) == wanted
 
@@ -295,6 +296,5 @@ def test_labels_given_one_by_one_make_the_decision_of_an_import(project, model):
 def test_a_withdrawn_label_counts_no_more(project, model):
     labelled(project, model(fair), 20, 20, size=40)
     store = {"store": str(project.store)}
-    first = api.sample_members("latest", "ok", **store)["items"][0]
-    assert api.withdraw_label("latest", "ok", first["item"], **store)["previous"]["label"] == first["label"]
-    assert (api.sample_members("latest", "ok", **store)["labelled"], gate(project)["judges"][0]["labels"]) == (39, 39)
+    api.open_sample("latest", "ok", **store).give(1, None)
+    assert (api.label_status("latest", "ok", **store)["labelled"], gate(project)["judges"][0]["labels"]) == (39, 39)

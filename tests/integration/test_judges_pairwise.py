@@ -89,8 +89,10 @@ def test_a_pair_is_labelled_by_keyboard_as_it_was_shown(project, model):
     compared(project, model(fair), *sides(6, 6))
     store = {"store": str(project.store)}
     api.draw_sample("latest", "ok", **store)
-    for each in api.sample_members("latest", "ok", **store)["items"]:
-        assert api.store_label("latest", "ok", each["item"], better(each).lower(), **store)["label"] == better(each)
+    desk = api.open_sample("latest", "ok", **store)
+    for number in range(1, len(desk) + 1):
+        desk.give(number, better(desk.item(number)).lower())
+        assert desk.said(number, None).label == better(desk.item(number))
     assert validate(project)["measures"]["agreement"]["estimate"] == 1
 
 
