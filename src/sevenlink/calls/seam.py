@@ -1,0 +1,219 @@
+"""The seam through which every model call passes: the transports of httpx and httpx2, wrapped while a stage runs.
+
+A context variable ties a request to its case. Tasks inherit it, and it is handed on to the work of thread pools.
+"""
+
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache, wraps
+from itertools import islice
+from typing import Any
+
+from sevenlink.calls import bypass
+from sevenlink.calls.patches import patched
+from sevenlink.calls.tap import NO_CASE, CaseCalls, Tap, current
+from sevenlink.calls.trip import Trip, trip_of
+from sevenlink.core.sharing import shared
+
+_ERROR_CHUNKS = 64  # no more of a 429's body is read
+
+
+@contextmanager
+def tapped(tap: Tap) -> Iterator[None]:
+    """Pass the model requests of a stage's calls through `tap` while the `with` block runs."""
+    with _installed(), bypass.watched(tap):
+        try:
+            yield
+        finally:
+            tap.is_closed = True
+            tap.check_connections()
+
+
+def _trip(library: Any, request: Any) -> Trip | None:
+    if bypass.is_in_seam.get():  # another wrapper has kept an earlier copy of ours
+        return None
+    case = current.get()
+    if case is not None and case.is_open:
+        return trip_of(library, request, case)
+    # The request could be that of any running code. It is metered once, and never replayed.
+    taps = [case.tap] if case and not case.tap.is_closed else bypass.taps_of_code.copy()
+    trip = trip_of(library, request, CaseCalls(taps[0], None)) if taps else None
+    for tap in taps if trip else ():
+        tap.note_gap(NO_CASE)
+    return trip
+
+
+class _Body:
+    """A reply's body that is read along, or played back. httpx reads it through the sync or the async methods."""
+
+    def __init__(self, trip: Trip, source: Any) -> None:
+        self._trip, self._source = trip, source
+
+    def __iter__(self) -> Iterator[bytes]:
+        for each in self._source:
+            if isinstance(each, float):
+                time.sleep(each)
+                continue
+            if not self._trip.stored:
+                self._trip.received(each)
+            yield each
+        self._trip.end(is_at_end=True)
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        if self._trip.stored:
+            for each in self._source:
+                if isinstance(each, float):
+                    await _sleep(each)
+                else:
+                    yield each
+        else:
+            async for each in self._source:
+                self._trip.received(each)
+                yield each
+        self._trip.end(is_at_end=True)
+
+    def close(self) -> None:
+        self._trip.end()
+        self._source.close()
+
+    async def aclose(self) -> None:
+        self._trip.end()
+        if not self._trip.stored:
+            await self._source.aclose()
+
+
+async def _sleep(seconds: float) -> None:
+    import anyio
+
+    await anyio.sleep(seconds)
+
+
+@cache
+def _body_type(library: Any) -> Any:
+    return type("Body", (_Body, library.SyncByteStream, library.AsyncByteStream), {})
+
+
+def _replayed(trip: Trip, playback: Iterator[float | bytes]) -> Any:
+    next(playback)  # the headers, which may time out
+    return trip.library.Response(200, headers=trip.stored_headers(), stream=_body_type(trip.library)(trip, playback))
+
+
+def _read_along(trip: Trip, response: Any) -> Any:
+    if trip.answered(response):
+        response.stream = _body_type(trip.library)(trip, response.stream)
+    return response
+
+
+@contextmanager
+def _sending(trip: Trip | None) -> Iterator[None]:
+    token = bypass.is_in_seam.set(True)
+    try:
+        yield
+    except BaseException:
+        if trip:
+            trip.fail()
+        raise
+    finally:
+        bypass.is_in_seam.reset(token)
+
+
+def _sync_transport(library: Any, send: Any) -> Any:
+    @wraps(send)
+    def handle_request(transport: Any, request: Any) -> Any:
+        trip = _trip(library, request)
+        with _sending(trip):
+            if trip is None:
+                return send(transport, request)
+            if trip.stored:
+                playback = trip.playback()
+                time.sleep(float(next(playback)))
+                return _replayed(trip, playback)
+            while True:
+                for wait_s in trip.waits():
+                    time.sleep(wait_s)
+                response = send(transport, request)
+                if response.status_code != 429:
+                    return _read_along(trip, response)
+                content = b"".join(islice(response.stream, _ERROR_CHUNKS))
+                response.stream.close()
+                response.stream = library.ByteStream(content)
+                if not trip.is_sent_again(response, content):
+                    return _read_along(trip, response)
+
+    return handle_request
+
+
+def _async_transport(library: Any, send: Any) -> Any:
+    @wraps(send)
+    async def handle_async_request(transport: Any, request: Any) -> Any:
+        trip = _trip(library, request)
+        with _sending(trip):
+            if trip is None:
+                return await send(transport, request)
+            if trip.stored:
+                playback = trip.playback()
+                await _sleep(float(next(playback)))
+                return _replayed(trip, playback)
+            while True:
+                for wait_s in trip.waits():
+                    await _sleep(wait_s)
+                response = await send(transport, request)
+                if response.status_code != 429:
+                    return _read_along(trip, response)
+                chunks = []
+                async for chunk in response.stream:
+                    chunks.append(chunk)
+                    if len(chunks) == _ERROR_CHUNKS:
+                        break
+                await response.stream.aclose()
+                response.stream = library.ByteStream(b"".join(chunks))
+                if not trip.is_sent_again(response, b"".join(chunks)):
+                    return _read_along(trip, response)
+
+    return handle_async_request
+
+
+def _carrying_the_case(_module: Any, submit: Any) -> Any:
+    @wraps(submit)
+    def submit_with_case(executor: Any, function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
+        case, is_in_seam = current.get(), bypass.is_in_seam.get()
+        if case is None and not is_in_seam:
+            return submit(executor, function, *arguments, **options)
+
+        def run(*given: Any, **named: Any) -> Any:
+            with _set(current, case), _set(bypass.is_in_seam, is_in_seam):
+                return function(*given, **named)
+
+        return submit(executor, run, *arguments, **options)
+
+    return submit_with_case
+
+
+@contextmanager
+def _set(variable: ContextVar[Any], value: Any) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+_TRANSPORTS = {
+    "HTTPTransport.handle_request": _sync_transport,
+    "AsyncHTTPTransport.handle_async_request": _async_transport,
+}
+
+
+@shared
+@contextmanager
+def _installed() -> Iterator[None]:
+    wrappers = {
+        "httpx": _TRANSPORTS,
+        "httpx2": _TRANSPORTS,
+        "concurrent.futures.thread": {"ThreadPoolExecutor.submit": _carrying_the_case},
+        "aiohttp.client": {"ClientSession._request": bypass.watching_aiohttp},
+    }
+    with patched(wrappers):
+        yield

@@ -1,0 +1,227 @@
+"""The state behind the seam: a `Tap` for each batch of calls, and a `CaseCalls` for each case that is running."""
+
+import hashlib
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from itertools import count
+from typing import TYPE_CHECKING
+
+from sevenlink.calls.model_calls import ModelCall, ModelCalls, tokens_of
+from sevenlink.calls.model_requests import Address, is_vendor_host
+from sevenlink.calls.pace import Pace
+from sevenlink.calls.replay import Replay, StoredReply, short_key
+from sevenlink.calls.stage import Args, Row, Stage
+from sevenlink.core.values import dumps
+
+if TYPE_CHECKING:
+    from sevenlink.calls.pool import Pause, Retry
+    from sevenlink.readers.replies import Exchange
+
+OURS = "sevenlink"  # the extension that marks a request of Sevenlink's own client
+
+NO_CASE = (
+    "a model request came from a thread or task that belongs to no one case. Use a ThreadPoolExecutor or asyncio, and "
+    "wait for the result"
+)
+STARTED_PROCESS = "the code started a process, whose model calls cannot be seen"
+
+current: ContextVar["CaseCalls | None"] = ContextVar("sevenlink_case", default=None)
+
+
+@dataclass(eq=False)
+class Tap:
+    """What the requests of one batch of calls share: stored replies, the meter, the pace, and what went unseen."""
+
+    stage: Stage
+    party: str
+    retry: "Retry"
+    pause: "Pause"
+    paces: dict[Address, Pace]  # the run's
+    meter: Callable[[ModelCall], None]  # takes each live call as it ends
+    replay: Replay | None = None
+    gap: str | None = None  # why some model call may be missing from its case
+    is_closed: bool = False
+    model_addresses: set[Address] = field(default_factory=set)
+    other_connections: set[Address] = field(default_factory=set)  # those that did not pass the seam
+
+    def pace_of(self, address: Address) -> Pace:
+        return self.paces.get(address) or self.paces.setdefault(address, Pace(8 * self.retry.initial_wait_s))
+
+    def admission_wait_s(self) -> float:
+        """Return how long to wait before starting a case, so that cases wait outside users' own time-outs."""
+        return max((pace.gap_s() / 2 + 0.005 for pace in list(self.paces.values()) if pace.waiting), default=0)
+
+    def note_gap(self, why: str) -> None:
+        if self.stage.code and self.gap in (None, STARTED_PROCESS):
+            self.gap = why
+
+    def check_connections(self) -> None:
+        """Note a gap if a connection to an address where models answer did not pass the seam."""
+        listed = {(host, port or 443) for host, port in self.replay.terms.hosts} if self.replay else set()
+        for host, port in sorted(self.other_connections.copy()):
+            if (host, port) in self.model_addresses or (host, port) in listed or is_vendor_host(host):
+                self.note_gap(f"a connection to {host} did not go through httpx, so its model calls cannot be seen")
+
+
+@dataclass(eq=False)
+class Seen:
+    """One model request of a case. `exchange` and `call` are set once its reply has been read."""
+
+    party: str
+    key: bytes
+    generation: int  # one more than that of the calls which had ended when it began
+    started: float
+    ended: float | None = None
+    exchange: "Exchange | None" = None
+    call: ModelCall | None = None
+    reply: StoredReply | None = None  # if it was replayed, or can be
+    read_so_far: Callable[[], None] | None = None  # ends a reply that the code has left open
+
+
+class CaseCalls:
+    """The model requests of one attempt at one case. They may come from several threads and tasks."""
+
+    def __init__(self, tap: Tap, args: Args | None, earlier: "CaseCalls | None" = None) -> None:
+        self.tap, self.args, self.party = tap, args, tap.party
+        self.seen: list[Seen] = []
+        self.is_open, self.in_flight = True, 0
+        self.held_s = 0.0  # the time for which a rate limit held all of its requests back
+        self.skipped_s = 0.0  # the time that instant replies would have taken
+        self.gave_messages = self.gave_usage = self.has_failed_request = self.left_429_to_pool = False
+        self.made: dict[bytes, StoredReply] = earlier.made if earlier else {}
+        # A retry after a failed request gets the same replies again. After any other fault, it draws new ones.
+        is_continued = earlier is not None and not earlier.has_failed_request and not earlier._is_hurried
+        self._taken: set[bytes] = earlier._taken if earlier and is_continued else set()
+        self._lock = threading.Lock()
+        self._case, self._timing = b"", tuple[str, dict[str, float]](("", {}))
+        self._is_hurried, self._held_until, self._reported = False, 0.0, 0
+
+    def begin(self, digest: bytes) -> Seen:
+        """Register a request, under a key that says which of the case's equal requests it is."""
+        replay = self.tap.replay
+        with self._lock:
+            if replay and self.args and not self._case:
+                self._case = replay.case_key(self.args)
+                self._timing = replay.timing(self._case) or self._timing
+            keys = (short_key(self._case, digest, b"%d" % number) for number in count())
+            key = next(key for key in keys if key not in self._taken)
+            self._taken.add(key)
+            generation = 1 + max((each.generation for each in self.seen if each.ended), default=0)
+            self.seen.append(Seen(self.party, key, generation, time.monotonic()))
+            return self.seen[-1]
+
+    def failed(self, seen: Seen) -> None:
+        """Give a failed request's key back, so that the client's own retry is stored in its place."""
+        self.has_failed_request, seen.ended = True, time.monotonic()
+        self._taken.discard(seen.key)
+
+    def keep(self, seen: Seen, body: str, headers: str, arrivals: str, said: str | None) -> None:
+        replay = self.tap.replay
+        assert replay
+        made = (time.time_ns() // 10**6, replay.run_id, replay.terms.group)
+        seen.reply = self.made[seen.key] = StoredReply(seen.key, self._case, *made, body, headers, arrivals, said)
+        replay.unsaved.append(seen.reply)
+
+    def hurry(self, reply: StoredReply, takes_s: float) -> bool:
+        """Return whether a stored reply is to come at once. If so, count the time that it would have added."""
+        assert self.tap.replay
+        added_s = self._timing[1].get(reply.name, takes_s if self.tap.replay.terms.is_instant else None)
+        if added_s is not None:
+            with self._lock:
+                self._is_hurried, self.skipped_s = True, self.skipped_s + added_s
+        return added_s is not None
+
+    def count_in_flight(self, change: int) -> None:
+        with self._lock:
+            self.in_flight += change
+
+    def was_held(self, since: float) -> None:
+        """Count the time since then as lost to a rate limit, unless another request of the case is using it."""
+        with self._lock:
+            now = time.monotonic()
+            self.held_s += 0 if self.in_flight else now - max(since, self._held_until)
+            self._held_until = now
+
+    def _in_order(self, seen: list[Seen]) -> list[Seen]:
+        """Sort answered requests so that parallel ones come in the same order in every run."""
+        places = {name: place for place, name in enumerate(self._timing[1])} if self._is_hurried else {}
+        answered = (each for each in seen if each.call)
+        return sorted(
+            answered, key=lambda each: (places.get(each.reply.name if each.reply else "", 0), each.generation, each.key)
+        )
+
+    def take_answered(self) -> list[Seen]:
+        """Return the requests of the stage's own party that were answered since this was last asked."""
+        seen, self._reported = self.seen[self._reported :], len(self.seen)
+        for each in seen:
+            if each.ended is None and each.read_so_far:
+                each.read_so_far()
+        return [each for each in self._in_order(seen) if each.party == self.tap.party]
+
+    def abandoned(self, row: Row) -> Row:
+        """Return the row of an attempt that timed out and is still running, with the calls that it has made."""
+        calls = tuple(each.call for each in self._in_order(self.seen.copy()) if each.call)
+        return row._replace(model_calls=ModelCalls(calls, self.tap.gap).packed()) if calls else row
+
+    def close(self, row: Row) -> Row | None:
+        """Return the attempt's row with its model calls, or None if the case has to run again at true speed."""
+        self.is_open, tap = False, self.tap
+        if not self.seen:
+            return row
+        self.take_answered()
+        answered = self._in_order(self.seen)
+        calls = tuple(each.call for each in answered if each.call)
+        answer = hashlib.sha256(dumps([row.text, row.score, row.error]).encode()).hexdigest()[:16]
+        names = [each.reply.name for each in answered if each.reply]
+        is_complete = len(names) == len(self.seen) and row.error is None
+        is_as_timed = is_complete and (answer, names) == (self._timing[0], list(self._timing[1]))
+        if self._is_hurried and not is_as_timed and tap.replay and not tap.replay.terms.is_instant:
+            tap.replay.may_hurry = False
+            return None
+        if is_complete and not self._is_hurried and not self.held_s and tap.replay:
+            timing = dumps([answer, dict(zip(names, _added_times(answered)))])
+            made_at = time.time_ns() // 10**6
+            tap.replay.unsaved_timings.append(StoredReply(b"", self._case, made_at, tap.replay.run_id, None, timing))
+        if tap.party == "judge" and tap.stage.code and calls:
+            row = row._replace(input_tokens=tokens_of(calls)[0], output_tokens=tokens_of(calls)[1])
+        tap.check_connections()
+        replies = (message for each in answered if each.exchange for message in each.exchange.reply.messages)
+        called_tools = any("tool_calls" in message for message in replies)
+        is_hurried = self._is_hurried and not is_as_timed
+        packed = ModelCalls(calls, tap.gap, self.gave_messages, self.gave_usage, called_tools, is_hurried).packed()
+        # The answer is as old as its oldest reply, or reusing it would stretch `max_age`.
+        replayed = (each.reply.made_at for each in answered if each.reply and each.call and each.call.is_replayed)
+        made_at = min(replayed, default=row.made_at or 0) if tap.party == "system" else row.made_at or 0
+        return row._replace(model_calls=packed, made_at=made_at)
+
+
+def _added_times(answered: list[Seen]) -> list[float]:
+    """Return the seconds by which each request lengthened the case. Time that requests share is counted once."""
+    added, reached = {}, 0.0
+    for each in sorted(answered, key=lambda each: each.started):
+        ended = each.ended or each.started
+        added[each], reached = round(max(ended - max(each.started, reached), 0), 6), max(reached, ended)
+    return [added[each] for each in answered]
+
+
+@contextmanager
+def speaking(party: str) -> Iterator[None]:
+    """Count the running case's requests as those of another party while the `with` block runs."""
+    case = current.get()
+    if case:
+        case.party = party
+    try:
+        yield
+    finally:
+        if case:
+            case.party = case.tap.party
+
+
+def clock() -> float:
+    """Return the time by which the running case is timed: without waits for a rate limit, and with skipped replies."""
+    case = current.get()
+    return time.monotonic() + (case.skipped_s - case.held_s if case else 0)

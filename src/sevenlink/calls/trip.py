@@ -1,0 +1,239 @@
+"""One request's way through the seam: it is replayed, or it is paced, sent, read and stored.
+
+Nothing here waits or sends. `seam.py` does both, once for sync clients and once for async ones.
+"""
+
+import hashlib
+import random
+import re
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+
+from pydantic_core import from_json
+
+from sevenlink.calls import model_requests
+from sevenlink.calls.compression import unpacked
+from sevenlink.calls.model_calls import ModelCall
+from sevenlink.calls.pace import ATTEMPTS_AT_A_LIMIT, limit_reset, retry_after
+from sevenlink.calls.provider_errors import QUOTA_SPENT
+from sevenlink.calls.replay import StoredReply
+from sevenlink.calls.stage import CallError
+from sevenlink.calls.tap import NO_CASE, OURS, CaseCalls, Seen
+from sevenlink.core import limits
+from sevenlink.core.secrets import redact
+from sevenlink.core.values import clip, dumps, loads, printable
+from sevenlink.readers.replies import read_exchange
+from sevenlink.usercode.footprint import CONNECTION
+
+_SAME_MOMENT_S, _POLL_S = 0.01, 0.1
+_UNSTORED_HEADER = re.compile(r"cookie|auth|key|secret|encoding|content-length|ratelimit|organization|project|^date$")
+_LAST_EVENT = re.compile(r"\[DONE\]\s*$|message_stop|response\.(in)?complete|\"finishReason\"")
+_CREATED = re.compile(r'"created(?:_at)?":\s*(\d+)')
+_jitter = random.Random()  # not the global generator, which the system under test may have seeded
+
+
+class Trip:
+    """A request to a model, or any request of Sevenlink's own client. The latter may be only paced."""
+
+    def __init__(self, library: Any, request: Any, case: CaseCalls, body: dict[str, Any] | None) -> None:
+        self.library, self._request, self._case, self._tap, self._body = library, request, case, case.tap, body
+        self._address = model_requests.address_of(request.url)
+        self._pace = case.tap.pace_of(self._address)
+        self._seen: Seen | None = None
+        self.stored: StoredReply | None = None
+        self._is_storable = self._is_over = self._is_flying = False
+        self._attempts, self._resend_at, self._started, self._size = 0, 0.0, time.monotonic(), 0
+        self._chunks: list[bytes] = []
+        self._arrivals: list[tuple[int, float]] = []
+        self._response: Any = None
+        if body is not None:
+            self._identify(body)
+
+    def _identify(self, body: dict[str, Any]) -> None:
+        request, case, tap, replay = self._request, self._case, self._tap, self._tap.replay
+        version = tap.stage.parts.get("setting version")
+        digest = model_requests.request_digest(str(request.url), request.headers.multi_items(), body, version)
+        self._seen = seen = case.begin(digest)
+        seen.read_so_far = self.end
+        tap.model_addresses.add(self._address)
+        if tap.stage.code:  # a replayed call opens no connection, but its reply ages all the same
+            tap.stage.code.watcher.unseen.setdefault(CONNECTION, "opens a network connection")
+        if replay and case.args and (replay.terms.group or replay.terms.covers(self._address)):
+            self._is_storable = not model_requests.leans_on_server(body, request.content)
+            if self._is_storable:
+                self.stored = case.made.get(seen.key) or replay.find(seen.key, self._address)
+
+    # A replayed request
+
+    def playback(self) -> Iterator[float | bytes]:
+        """Yield the stored reply's pieces, each after the seconds to wait for it. Time out as a live read would."""
+        assert self.stored
+        pieces, before = list(self.stored.pieces()), 0.0
+        timeout_s = self._request.extensions.get("timeout", {}).get("read")
+        is_instant = self._case.hurry(self.stored, pieces[-1][1])
+        for piece, arrival in pieces:
+            is_late = timeout_s is not None and arrival - before > timeout_s
+            due = before + timeout_s if is_late else arrival
+            yield 0.0 if is_instant else max(self._started + due - time.monotonic(), 0.0)
+            if is_late:
+                self.end()
+                raise self.library.ReadTimeout("timed out", request=self._request)
+            self._chunks.append(piece)
+            self._size += len(piece)
+            before = arrival
+            yield piece
+
+    # A live request
+
+    def waits(self) -> Iterator[float]:
+        """Yield the seconds to wait, bit by bit, until the request may be sent."""
+        try:
+            while True:
+                now = time.monotonic()
+                wait_s, now = (self._resend_at - now, now) if now < self._resend_at else self._pace.take_turn()
+                if not wait_s:
+                    break
+                if self._tap.is_closed:
+                    raise self.library.ConnectError("the run has stopped", request=self._request)
+                self._pace.waiting.update([self] if now >= self._resend_at else ())
+                yield min(wait_s, _POLL_S)
+                self._case.was_held(now)
+        finally:
+            self._pace.waiting.discard(self)
+        self._started, self._attempts = now, self._attempts + 1
+        self._set_flying(is_flying=True)
+
+    def _set_flying(self, *, is_flying: bool) -> None:
+        self._case.count_in_flight(is_flying - self._is_flying)
+        self._is_flying = is_flying
+
+    def is_sent_again(self, response: Any, content: bytes) -> bool:
+        """Slow the address down after a 429, and return whether the request is to be sent again."""
+        self._set_flying(is_flying=False)
+        tap, retry = self._tap, self._tap.retry
+        if QUOTA_SPENT.search(self._decoded(response, content) or ""):
+            return False
+        asked_s = min(retry_after(response.headers) or limit_reset(response.headers), retry.max_wait_s)
+        self._pace.refused(self._started, asked_s)
+        tap.pause.extend(asked_s)
+        # Where the request is all of the attempt, the pool retries it.
+        self._case.left_429_to_pool = tap.stage.code is None and tap.stage.deadlines is None
+        if self._case.left_429_to_pool or self._pace.has_given_up:
+            return False
+        backoff_s = retry.initial_wait_s * 2 ** (self._attempts - 1) * _jitter.uniform(0.5, 1)
+        self._resend_at = time.monotonic() + min(backoff_s, retry.max_wait_s)
+        self._pace.has_given_up = self._attempts == ATTEMPTS_AT_A_LIMIT
+        return not self._pace.has_given_up
+
+    def answered(self, response: Any) -> bool:
+        """Take note of a live reply's headers, and return whether its body is to be read along."""
+        if response.status_code != 429:
+            self._pace.accepted(self._started)
+        if self._seen is None or not 200 <= response.status_code < 300:
+            self.fail()
+            return False
+        self._response = response
+        self._arrivals.append((0, time.monotonic() - self._started))
+        return True
+
+    def received(self, chunk: bytes) -> None:
+        self._size += len(chunk)
+        if self._size <= limits.HTTP_REPLY_BYTES:
+            self._chunks.append(chunk)
+            arrival = time.monotonic() - self._started
+            if len(self._arrivals) > 2 and arrival - self._arrivals[-2][1] < _SAME_MOMENT_S:
+                self._arrivals.pop()
+            self._arrivals.append((self._size, arrival))
+
+    def fail(self) -> None:
+        """End a request that got no reply from the model."""
+        self._set_flying(is_flying=False)
+        if self._seen and not self._is_over:
+            self._case.failed(self._seen)
+        self._is_over = True
+
+    # Both
+
+    def end(self, *, is_at_end: bool = False) -> None:
+        """Read as much of the reply as the code was given, meter it, and store it if it is whole."""
+        seen, tap = self._seen, self._tap
+        if self._is_over or seen is None:
+            return
+        if self._response is None and self.stored is None:  # the case has ended, and the request is still under way
+            tap.note_gap(NO_CASE)
+            return
+        self._set_flying(is_flying=False)
+        self._is_over, seen.ended, seen.read_so_far = True, time.monotonic(), None
+        content = b"".join(self._chunks)
+        text = content.decode(errors="replace") if self.stored else self._decoded(self._response, content)
+        if not self._size:
+            return
+        try:
+            exchange = seen.exchange = read_exchange(self._body, text or "")
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            tap.note_gap("a model's reply was too large, cut short or in no known form")
+            return
+        reply = exchange.reply
+        model = _shown(reply.model) if reply.model else None
+        seen.call = ModelCall(seen.party, model, _reply_id(reply.id, text or ""), *reply.tokens, bool(self.stored))
+        if self.stored:
+            seen.reply = self.stored if self._size == len(self.stored.body.encode()) else None
+            return
+        tap.meter(seen.call)
+        is_stream = "event-stream" in self._response.headers.get("content-type", "")
+        is_whole = is_at_end or not is_stream or _LAST_EVENT.search(text or "")  # SDKs stop reading at the last event
+        if self._is_storable and text and is_whole and reply.ending != "interrupted":
+            self._keep(seen, text, dumps(reply.messages) if is_stream else None)
+
+    def _keep(self, seen: Seen, text: str, said: str | None) -> None:
+        headers = dumps([pair for pair in self._response.headers.multi_items() if not _UNSTORED_HEADER.search(pair[0])])
+        credentials = model_requests.credentials_in(self._request.headers.multi_items())
+        if not any(each in part for each in credentials for part in (text, headers, said or "")):
+            arrivals = [(size / self._size, round(seconds, 6)) for size, seconds in self._arrivals]
+            self._case.keep(seen, text, headers, dumps(arrivals), said)
+
+    def _decoded(self, response: Any, content: bytes) -> str | None:
+        """Return a body as text, or None if it is too large or cannot be decoded."""
+        encoding = response.headers.get("content-encoding", "").lower()
+        with suppress(CallError, UnicodeError, self.library.DecodingError):
+            if encoding in ("br", "zstd") and OURS not in self._request.extensions:
+                content = self.library.Response(200, headers={"content-encoding": encoding}, content=content).content
+            else:
+                content = bytes(unpacked(content, encoding))
+            return content.decode() if self._size <= limits.HTTP_REPLY_BYTES else None
+        return None
+
+    def stored_headers(self) -> list[tuple[str, str]]:
+        assert self.stored
+        return [(name, value) for name, value in loads(self.stored.headers)]
+
+
+def trip_of(library: Any, request: Any, case: CaseCalls) -> Trip | None:
+    """Return the Trip of a request, or None if the request is to go out untouched."""
+    body, path = None, request.url.path
+    if request.method == "POST" and model_requests.READABLE_PATH.search(path):
+        with suppress(ValueError, library.RequestNotRead):
+            body = from_json(request.content)
+        if not isinstance(body, dict):
+            case.tap.note_gap("a model request had a body that cannot be read")
+        # Other services have such paths too, but only Gemini's requests name no model in the body.
+        body = body if isinstance(body, dict) and ("model" in body or "messages" in body or ":" in path) else None
+    elif request.method == "POST" and model_requests.OTHER_MODEL_PATH.search(path):
+        case.tap.note_gap("a model was called through an API whose replies Sevenlink does not read")
+    if body is not None and case.args is None:
+        case.tap.note_gap(NO_CASE)
+    return Trip(library, request, case, body) if body is not None or OURS in request.extensions else None
+
+
+@lru_cache(maxsize=64)
+def _shown(model: str) -> str:
+    return clip(printable(redact(model)), 200)
+
+
+def _reply_id(stated: str | None, text: str) -> str | None:
+    """Return a short digest of a reply's id and time. The time is included because Ollama has only 1,000 ids."""
+    created = _CREATED.search(text)
+    return stated and hashlib.sha256(dumps([stated, created and created[1]]).encode()).hexdigest()[:16]
