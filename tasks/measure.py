@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, Self
 
+from sevenlink.calls.model_calls import models_of
 from sevenlink.calls.stage import NOT_RUN, Args, Stage
+from sevenlink.calls.tap import STARTED_PROCESS
 from sevenlink.core.values import count, loads
 from sevenlink.engine import accounting
 from sevenlink.engine.batch import Batch
@@ -118,6 +120,9 @@ def measure(
         "tokens": sum(each.tokens for each in done),
         "cost": sum(each.cost for each in done),
     }
+    models = {each.name: each.models for each in done if each.models is not None}
+    if models:
+        facts["models"] = models
     footprints = {each.name: each.footprint for each in done if each.footprint}
     return Measured(record, CallNotes(facts, footprints, all(each.is_whole for each in done)))
 
@@ -138,6 +143,10 @@ def _score(
     jobs = reading.jobs(evaluator, records, outcomes)
     batch = caller.answers("measure", name, settings.scorers[name], jobs)  # every call is made here
     writer.add(scoring.rows(batch, outcomes, stored))
+    if batch.gap and batch.gap != STARTED_PROCESS:
+        caller.state.warn(
+            f"Not every model call of {name} could be recorded: {batch.gap}. Such calls are never replayed."
+        )
     if scoring.is_field_absent and not settings.arm:
         message = f"No output has the field {evaluator.field!r}, which {name} evaluates. {_fields(stored)}"
         caller.state.stop(Status.RUN_ERROR, "field_absent", message)
@@ -193,7 +202,7 @@ class _Scoring:
                 not_run += outcome == reading.UNOBSERVED and kind == NOT_RUN
                 yield case_id, replicate, name, *reading.uncalled(self.evaluator, outcome, kind, error), *_NO_USAGE
                 continue
-            text, score, passed, code, tokens_in, tokens_out, _, _, failure, _, _, made_at, run_id = row
+            text, score, passed, code, tokens_in, tokens_out, _, _, failure, _, _, made_at, run_id, _ = row
             cost, status = batch.cost(row) if tokens_in or tokens_out else None, "observed"
             if run_id:
                 made_by[run_id] += 1
@@ -223,7 +232,10 @@ class _Scoring:
         self.is_field_absent = bool(absent and not called and not identical)
         self.is_whole = batch.whole and not not_run and not self.is_field_absent
         self.opened, self.footprint, self.tokens, self.cost = batch.opened, batch.final_footprint(), 0, 0.0
-        for call in batch.calls() if batch.stage.paid else ():
+        self.models = (
+            models_of(row.model_calls for row in batch.calls()).get("judge") if batch.has_model_calls else None
+        )
+        for call in batch.calls() if batch.stage.paid or self.models is not None else ():
             self.tokens += (call.input_tokens or 0) + (call.output_tokens or 0)
             self.cost += batch.cost(call) or 0
         uncalled = (cause for outcome, cause in _CAUSES.items() if outcome in outcomes)

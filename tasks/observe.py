@@ -9,6 +9,7 @@ from functools import partial
 from itertools import compress
 from typing import Any, NamedTuple, Self
 
+from sevenlink.calls.model_calls import models_of
 from sevenlink.calls.stage import NOT_RUN, Args, Details, Row, Stage
 from sevenlink.core.values import count, digest
 from sevenlink.engine import accounting
@@ -17,6 +18,7 @@ from sevenlink.engine.caller import Caller
 from sevenlink.engine.job import Job
 from sevenlink.engine.link import CallNotes, Settings, link
 from sevenlink.engine.reuse import fingerprint
+from sevenlink.engine.seen_calls import SeenCalls
 from sevenlink.records.record import Record
 from sevenlink.store.nodes import Node, NodeFacts
 from sevenlink.systems.base import Kind, Slot
@@ -55,6 +57,7 @@ class Observed(NamedTuple):
     observe: Record
     notes: CallNotes
     transcript: Record | None = None
+    model_calls: Record | None = None
 
     def describe(self) -> str:
         return f"{count(len(self.observe), 'observation')}, {sum(self.notes.facts['errors'].values()):,} with no output"
@@ -106,12 +109,13 @@ def observe(settings: ObserveSettings, caller: Caller, *, cases: Record, among: 
     # Every call is made here. The answers wait in the batches, which move to disk when they are large.
     answers = settings.kind.call_stages(slots, resolve)
 
-    tally, last_stage = _Tally(), batches[-1]
+    tally, last_stage, seen = _Tally(), batches[-1], SeenCalls(batches)
+    answers |= seen.corrected()
     observations = zip(_names(cases, settings), settings.kind.observations(slots, answers))
     record = Record.write("observe", _rows(observations, last_stage, tally))
     transcript = None
     if tally.has_transcripts:
-        named = zip(_names(cases, settings), last_stage)
+        named = zip(_names(cases, settings), answers[last_stage.name])
         transcripts = ((*name, *Details.unpacked(row.details).transcript_row) for name, row in named)
         transcript = Record.write("transcript", transcripts)
 
@@ -126,12 +130,17 @@ def observe(settings: ObserveSettings, caller: Caller, *, cases: Record, among: 
         "tokens": tally.tokens,
         "cost": tally.cost,
     }
+    model_calls = None
+    if seen.has_calls:
+        facts["models"] = models_of(row.model_calls for batch in batches for row in batch.calls())
+        model_calls = Record.write("model_calls", seen.rows(_names(cases, settings)))
+    seen.warn(needs_usage=bool(settings.usage_needed))
     if len(stages) > 1:
         for batch in batches:
             caller.state.calls.setdefault(batch.name, Counter()).update(made=batch.made, reused=batch.reused)
     if errors.total() == len(record):
         _stop_on_outage(settings, caller, batches, set(errors))
-    return Observed(record, CallNotes(facts, footprints, is_whole=not errors), transcript)
+    return Observed(record, CallNotes(facts, footprints, is_whole=not errors), transcript, model_calls)
 
 
 @dataclass
@@ -154,7 +163,7 @@ def _rows(
 ) -> Iterator[tuple[Any, ...]]:
     """Yield the answers as rows of the observe record, and add them to `tally`."""
     for (case_id, replicate), (row, between) in observations:
-        text, _, _, code, tokens_in, tokens_out, cost, packed, error, attempts, latency_ms, made_at, run_id = row
+        text, _, _, code, tokens_in, tokens_out, cost, packed, error, attempts, latency_ms, made_at, run_id, _ = row
         if packed:
             details = Details.unpacked(packed)
             latency_ms = latency_ms if details.latency_ms is None else details.latency_ms

@@ -45,7 +45,7 @@ def try_cases(
         raise ConfigError("usage", "--sample takes a number of cases, from 1 up")
     declared = as_variant(suite if isinstance(suite, Suite) else load_suite(suite), variant)
     declared = overridden(declared, system_version, system_config)
-    job = prepare(_ungated(declared), Store(store), Options(variant=variant))
+    job = prepare(_ungated(declared), Store(store), Options(replays_at_once=True, variant=variant))
     known = [case_id for (case_id,) in job.all_cases.rows("case_id")]
     ids = _named(cases, known) if cases else _failed(job, failed, known) if failed else _sample(job, known, sample)
     found: dict[str, Any] = {"suite": job.name, "of": len(known), "cases": [], "calls": {}, "warnings": job.warnings}
@@ -117,6 +117,7 @@ def _tried(whole: Job, ids: set[str]) -> dict[str, Any]:
     calls = {
         party: {name: state.calls[party][name] for name in ("made", "reused")} for party in ("system", "evaluators")
     }
+    calls |= {"model": dict(state.calls["model"])} if "model" in state.calls else {}
     found = {"cases": rows, "calls": calls, "warnings": state.warnings}
     if state.halt:
         return found | {

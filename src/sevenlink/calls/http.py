@@ -1,26 +1,22 @@
 """Send HTTP requests for systems and providers. A failure is raised as a CallError that says whether to retry."""
 
-import gzip
-import io
 import ipaddress
 import json
 import os
-import re
 import ssl
 import threading
-import time
-import zlib
 from collections.abc import Mapping
 from contextlib import closing, suppress
-from email.utils import parsedate_to_datetime
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import httpx
 
 from sevenlink import __version__
+from sevenlink.calls.compression import check_size, unpacked
+from sevenlink.calls.pace import retry_after
 from sevenlink.calls.stage import CallError
-from sevenlink.core import limits
+from sevenlink.calls.tap import OURS, clock
 from sevenlink.core.secrets import public_url, redact
 from sevenlink.core.values import clip
 from sevenlink.errors import ConfigError
@@ -58,16 +54,7 @@ class Reply(NamedTuple):
         if 300 <= self.status < 400 and (location := self.headers.get("location")):
             message += f" (redirects are not followed; this one leads to {redact(public_url(location))})"
         retryable = self.status in (408, 429) or self.status >= 500
-        return CallError(f"http_{self.status}", message, retryable=retryable, retry_after=_retry_after(self.headers))
-
-
-def _retry_after(headers: httpx.Headers) -> float | None:
-    for name, unit in (("retry-after-ms", 1000), ("x-ms-retry-after-ms", 1000), ("retry-after", 1)):
-        with suppress(ValueError):
-            return max(0.0, float(headers.get(name, "")) / unit)
-    with suppress(ValueError):
-        return max(0.0, parsedate_to_datetime(headers.get("retry-after", "")).timestamp() - time.time())
-    return None
+        return CallError(f"http_{self.status}", message, retryable=retryable, retry_after=retry_after(self.headers))
 
 
 @lru_cache(maxsize=8)
@@ -143,8 +130,8 @@ class Http:
         """Send one request without retries. `body` is JSON text. The reply may have any status: see `Reply.check`."""
         client, sent = self._client(_parsed(url)), httpx.Headers(_HEADERS if body is None else _HEADERS | _JSON)
         sent.update(headers)
-        request = httpx.Request(method, _parsed(url), headers=sent, content=body)
-        deadline = time.monotonic() + self._timeout_s
+        request = httpx.Request(method, _parsed(url), headers=sent, content=body, extensions={OURS: True})
+        deadline = clock() + self._timeout_s
         try:
             with closing(client.send(request, stream=True)) as response:
                 data = _body(response, deadline)
@@ -173,33 +160,7 @@ def _body(response: httpx.Response, deadline: float) -> bytes | bytearray:
     data: bytes | bytearray = bytearray()
     for chunk in response.iter_raw():
         data += chunk
-        _check_size(data)
-        if time.monotonic() > deadline:
+        check_size(data)
+        if clock() > deadline:
             raise httpx.ReadTimeout("")
-    encoding = response.headers.get("content-encoding", "").lower()
-    if not data or not re.search("gzip|deflate|br|zstd", encoding):
-        return data
-    is_plain = encoding in ("gzip", "x-gzip", "deflate")
-    with suppress(zlib.error, OSError, EOFError):
-        if is_plain:
-            return _unpacked(data)
-    message = f"the reply, encoded as {clip(encoding, 40)}, is damaged or not plain gzip"
-    raise CallError("bad_reply", message, retryable=is_plain)
-
-
-def _unpacked(data: bytes | bytearray) -> bytes:
-    if data.startswith(b"\x1f\x8b"):  # gzip, of one member or several
-        unpacked = gzip.GzipFile(fileobj=io.BytesIO(data)).read(limits.HTTP_REPLY_BYTES + 1)
-        _check_size(unpacked)
-        return unpacked
-    unpacker = zlib.decompressobj()
-    unpacked = unpacker.decompress(data, limits.HTTP_REPLY_BYTES + 1)
-    _check_size(unpacked)
-    if not unpacker.eof or unpacker.unused_data:
-        raise EOFError
-    return unpacked
-
-
-def _check_size(data: bytes | bytearray) -> None:
-    if len(data) > limits.HTTP_REPLY_BYTES:
-        raise CallError("reply_too_large", f"the reply is over the limit of {limits.HTTP_REPLY_BYTES // limits.MB} MB")
+    return unpacked(data, response.headers.get("content-encoding", "").lower())

@@ -13,7 +13,10 @@ from contextvars import Context, copy_context
 
 from pydantic import Field
 
+from sevenlink.calls.pace import ATTEMPTS_AT_A_LIMIT
+from sevenlink.calls.seam import tapped
 from sevenlink.calls.stage import Args, CallError, Row, Stage
+from sevenlink.calls.tap import CaseCalls, Tap, current
 from sevenlink.calls.watchdog import Overrun, Watchdog
 from sevenlink.core.limits import MB
 from sevenlink.core.model import Model
@@ -79,16 +82,17 @@ class Pool:
         probing: bool,
         may_call: Callable[[], bool],
         spend: Callable[[Row], None],
-        pause: Pause,
+        tap: Tap,
     ) -> None:
         self._stage, self._jobs, self._args, self._run_id, self._retry = stage, jobs, args, run_id, retry
-        self._may_call, self._spend, self._pause = may_call, spend, pause
+        self._may_call, self._spend, self._tap, self._pause = may_call, spend, tap, tap.pause
         self._concurrency = min(concurrency, len(jobs))
         # Only the first jobs are handed out until one succeeds, so the calls made in an outage do not depend on timing.
         self._probe = max(PROBE, concurrency) if probing else len(jobs)
         self._next = enumerate(jobs)
         self._done: deque[tuple[int, Row]] = deque()
-        self._in_flight: dict[tuple[int, int], tuple[float, threading.Thread]] = {}  # whoever pops an entry reports it
+        # Whoever pops an entry reports it.
+        self._in_flight: dict[tuple[int, int], tuple[float, threading.Thread, CaseCalls]] = {}
         self._workers: set[threading.Thread] = set()
         self._abandoned: list[threading.Thread] = []
         self._wake, self._stopped, self._pace = threading.Event(), threading.Event(), threading.Lock()
@@ -109,11 +113,12 @@ class Pool:
                 stack.enter_context((watchdog := Watchdog()).running())
                 yield from self._inline(watchdog)
             else:
+                stack.enter_context(tapped(self._tap))
                 yield from self._supervise()
 
     def _inline(self, watchdog: Watchdog) -> Iterator[list[tuple[int, Row]]]:
         call, batch, size = self._stage.call, [], 0
-        tail = (None, 1, None, time.time_ns() // 10**6, self._run_id)
+        tail = (None, 1, None, time.time_ns() // 10**6, self._run_id, None)
         for job in self._jobs:
             try:
                 try:
@@ -157,11 +162,11 @@ class Pool:
 
     def _expire(self) -> None:
         now = time.monotonic()
-        for attempt, (deadline, worker) in self._in_flight.copy().items():
+        for attempt, (deadline, worker, case) in self._in_flight.copy().items():
             if self._stage.deadlines is not None:
                 deadline = self._stage.deadlines.get(worker.ident or 0, math.inf)
-            if now > deadline and self._in_flight.pop(attempt, None) is not None:
-                self._done.append((attempt[0], self._failure(self._timeout(), attempt[1])))
+            if now > deadline + case.held_s and self._in_flight.pop(attempt, None) is not None:
+                self._done.append((attempt[0], case.abandoned(self._failure(self._timeout(), attempt[1]))))
                 self._abandoned = [*filter(threading.Thread.is_alive, self._abandoned), worker]
                 if len(self._abandoned) > _ABANDONED:
                     raise RuntimeError(f"{_ABANDONED} calls that timed out are still hanging")
@@ -199,28 +204,36 @@ class Pool:
         args, timeout_s, attempt = self._args(job), self._stage.timeout_s or 0.0, 0
         paid = _UNPAID  # the tokens of the attempts so far
         lost_s = 0.0  # in failed attempts and the waits after them
+        case, limited = None, 0  # the attempts that a rate limit refused
         while True:
             attempt += 1
-            if (self._pause.until or self._stage.requests_per_minute) and not self._wait_turn():
+            if (self._pause.until or self._stage.requests_per_minute or self._tap.paces) and not self._wait_turn():
                 return None
+            case = CaseCalls(self._tap, args, case)
+            current.set(case)
             started, error = time.monotonic(), None
-            self._in_flight[job, attempt] = (started + timeout_s, me)
+            self._in_flight[job, attempt] = (started + timeout_s, me, case)
             try:
                 answer = self._stage.call(*args)
             except BaseException as raised:  # sys.exit() in a case costs that case only
                 error = classify(raised)
-            elapsed = time.monotonic() - started
+                error.retryable |= error.is_outage and case.held_s > 0  # the wait may have set off its own time-out
+            elapsed = time.monotonic() - started + case.skipped_s - case.held_s
             if not self._in_flight.pop((job, attempt), None):
                 return None
             if elapsed >= timeout_s and self._stage.deadlines is None:
                 error = self._timeout()
             if error is None:
-                row = Row._make(
-                    (*answer, None, attempt, int(elapsed * 1e6) / 1000, time.time_ns() // 10**6, self._run_id)
-                )
+                made_at = time.time_ns() // 10**6
+                row = Row._make((*answer, None, attempt, int(elapsed * 1e6) / 1000, made_at, self._run_id, None))
             else:
                 row = self._failure(error, attempt)
-            if row.input_tokens or row.output_tokens or row.cost or row.details:
+            closed = case.close(row)
+            if closed is None:
+                attempt -= 1
+                continue
+            row = closed
+            if row.input_tokens or row.output_tokens or row.cost or row.details or row.model_calls:
                 self._spend(row)
             paid = row = row if attempt == 1 else row.after(paid)
             if error and not error.is_outage:
@@ -229,20 +242,26 @@ class Pool:
                 return row.delayed(lost_s) if lost_s else row
             if error.retry_after is not None:  # pauses every caller, not just this one
                 self._pause.extend(min(error.retry_after, self._retry.max_wait_s))
-            if attempt == ATTEMPTS:
+            limited += error.kind == "http_429" and case.left_429_to_pool
+            if attempt - limited == ATTEMPTS or limited == ATTEMPTS_AT_A_LIMIT:
                 return row
             self.retries += 1
             backoff = self._retry.initial_wait_s * 2 ** (attempt - 1) * _jitter.uniform(0.5, 1)
             if self._stopped.wait(min(backoff, self._retry.max_wait_s)):
                 return None
-            if error.kind != "http_429":  # a rate limit is owed to the run's own pace, and not to the system
+            if (
+                error.kind != "http_429" and not case.held_s
+            ):  # a rate limit is owed to the run's own pace, and not to the system
                 asked_s = min(error.retry_after or 0, self._retry.max_wait_s)
                 lost_s += max(time.monotonic() - started, elapsed + asked_s)
 
     def _wait_turn(self) -> bool:
         with self._pace:
-            while (wait := max(self._pause.until, self._next_start) - time.monotonic()) > 0:
-                if self._stopped.wait(wait):
+            while True:
+                wait_s = max(max(self._pause.until, self._next_start) - time.monotonic(), self._tap.admission_wait_s())
+                if wait_s <= 0:
+                    break
+                if self._stopped.wait(wait_s):
                     return False
             if rate := self._stage.requests_per_minute:
                 self._next_start = time.monotonic() + 60 / rate

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from sevenlink.calls.http import Reply
 
 # Providers can answer 400 or 429 when the money has run out, which no wait will fix.
-_QUOTA_SPENT = re.compile(
+QUOTA_SPENT = re.compile(
     r"insufficient_quota|credit_balance_exhausted|spend_limit|credit balance is too low"
     r"|specified (\w+ )?API usage limit"
 )
@@ -42,7 +42,7 @@ def status_error(reply: "Reply", address: str) -> CallError:
     error = reply.error()
     if reply.status == 402 and error.retry_after is not None:  # OpenRouter, while earlier requests hold the credit
         error.retryable = True
-    elif reply.status == 402 or (reply.status in (400, 429) and _QUOTA_SPENT.search(reply.text)):
+    elif reply.status == 402 or (reply.status in (400, 429) and QUOTA_SPENT.search(reply.text)):
         return CallError("quota_spent", f"the provider's quota or credit is spent: {reply.excerpt()}")
     elif reply.status in (400, 403) and _FILTERED.search(reply.text):
         return CallError("refused", f"the provider's content filter refused the request: {reply.excerpt()}")

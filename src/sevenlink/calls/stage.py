@@ -55,6 +55,7 @@ class Row(NamedTuple):
     latency_ms: float | None = None
     made_at: int | None = None  # milliseconds since 1970
     run_id: str | None = None
+    model_calls: str | None = None  # a packed `ModelCalls`
 
     def characters(self) -> int:
         """Return the total length of the two fields that can be long, `text` and `details`."""
@@ -109,6 +110,7 @@ class Terms:
     has_version: bool
     secrets: str  # a short digest of the settings that are stored masked
     never: str | None = None  # why its answers are never reused
+    replay: bool | tuple[str, ...] = True  # whether models' replies are replayed, or those of which further hosts
 
     @property
     def owner(self) -> str:

@@ -1,6 +1,7 @@
 """Collect one stage's answers for many cases, from the per-case cache where possible and otherwise by calling."""
 
 import hashlib
+import math
 import time
 from array import array
 from collections import Counter
@@ -12,15 +13,21 @@ from typing import Any
 
 from pydantic import ConfigDict, Field
 
+from sevenlink.calls.model_calls import SIMULATED_USER, ModelCall, ModelCalls
 from sevenlink.calls.pool import PROBE, Pause, Pool, Retry
+from sevenlink.calls.replay import Replay
 from sevenlink.calls.stage import NOT_RUN, Args, Details, Row, Stage, without_quotes
+from sevenlink.calls.tap import Tap
 from sevenlink.core.limits import MB
 from sevenlink.core.model import Model
 from sevenlink.core.secrets import any_known, holds_secret
 from sevenlink.core.values import Remembered
+from sevenlink.engine import metering
+from sevenlink.engine.replaying import Replaying, open_replay
 from sevenlink.engine.spool import Spool
 from sevenlink.engine.state import Progress, RunState
 from sevenlink.store.objects import Store
+from sevenlink.store.replies import Replies
 from sevenlink.store.segments import Segment, Segments, count_calls, key_starts
 from sevenlink.suite.models import Budget, Concurrency, Quota, Suite
 from sevenlink.usercode.footprint import Footprint
@@ -42,6 +49,11 @@ def _score_key(stage: Stage, *args: str) -> bytes:
     """
     is_marked = stage.code and any(map(holds_secret, args))
     return key_of((*args, "holds a secret") if is_marked else args)
+
+
+def _is_hurried(row: Row) -> bool:
+    """Return whether `try` got an answer from instant replies. No run may reuse it, since it met no time-out."""
+    return ModelCalls.unpacked(row.model_calls).is_hurried
 
 
 class CallLimits(Model):
@@ -106,6 +118,10 @@ class Batch:
         self.seen: set[str] = set()  # the segments that have been read
         self.outage, self.pause = False, Pause()
         self.segments = Segments(context.store, stage.scope, self.state.warn)
+        self.replaying: Replaying | None = None  # the terms on which its model calls are replayed
+        self.replies = Replies(context.store, context.suite, self.party, self.state.warn)
+        self.gap: str | None = None  # why a model call of this run may have gone unseen
+        self._is_paying = stage.paid  # a Python evaluator comes under the budget once it calls a model
         self._started, self._crashed_before = time.time(), set[int]()
 
     def __iter__(self) -> Iterator[Row]:
@@ -119,6 +135,10 @@ class Batch:
     @property
     def whole(self) -> bool:
         return self.answered == len(self.keys)
+
+    @property
+    def has_model_calls(self) -> bool:
+        return self.stage.timeout_s is not None and any(row.model_calls for row in self.calls())
 
     def pending(self) -> list[int]:
         return [] if self.whole else self.rows.absent()
@@ -177,7 +197,7 @@ class Batch:
         self._crashed_before.clear()
 
     def _count_saving(self, row: Row, sign: int) -> None:
-        if (row.input_tokens or row.output_tokens or row.cost) and self.stage.paid:
+        if (row.input_tokens or row.output_tokens or row.cost) and (self.stage.paid or row.model_calls):
             tokens = (row.input_tokens or 0) + (row.output_tokens or 0)
             self.state.add_usage(self.party, saved_tokens=sign * tokens, saved_cost=sign * (self.cost(row) or 0))
 
@@ -188,7 +208,7 @@ class Batch:
                 if (number := self.numbers.get(stored[0])) is not None and not self.rows.has(number):
                     row = Row._make(stored[1:])
                     self._keep(number, row)
-                    self.spend(row)
+                    self.spend(row, is_metered=False)
             if self.footprint:
                 for footprint in self.segments.footprints([segment.footprint]):
                     self.footprint.add(Footprint(**footprint))
@@ -226,6 +246,8 @@ class Batch:
         size = row.characters()
         self.rows.put(number, row, size)
         self.made += 1
+        if row.model_calls and row.made_at and row.made_at < min(self.oldest or math.inf, self._started * 1000):
+            self.oldest = row.made_at  # that of a replayed reply
         if row.error is None:
             self.answered += 1
         else:  # only the first few distinct errors are kept, which is enough to describe an outage
@@ -235,14 +257,21 @@ class Batch:
     def cost(self, row: Row) -> float | None:
         return self.stage.price.of(row.input_tokens, row.output_tokens) if self.stage.price else row.cost
 
-    def spend(self, row: Row) -> None:
-        """Add a call's tokens and cost to the run's spending."""
+    def spend(self, row: Row, *, is_metered: bool = True) -> None:
+        """Add a call's tokens and cost to the run's spending. A shard's model calls have yet to be metered."""
         usage = {self.party: (row.input_tokens, row.output_tokens, self.cost(row))}
         if row.details and self.stage.deadlines is not None:
-            usage["simulated_user"] = Details.unpacked(row.details).user_usage
-        for party, (read, written, cost) in usage.items():
-            if read or written or cost:
-                self.state.add_usage(party, input_tokens=read or 0, output_tokens=written or 0, cost=cost or 0)
+            usage[SIMULATED_USER] = Details.unpacked(row.details).user_usage
+        seen = ModelCalls.unpacked(row.model_calls)
+        for call in () if is_metered else seen.calls:
+            if not call.is_replayed:
+                self._meter(call)
+        for party, reported in usage.items():
+            metering.settle(self.state, party, reported, seen.of(party))
+
+    def _meter(self, call: ModelCall) -> None:
+        self._is_paying = True
+        metering.meter(self.state, call)
 
     def left(self) -> dict[str, float]:
         """Return how much remains of each budget (tokens, cost) that the suite declares."""
@@ -250,11 +279,13 @@ class Batch:
         return {name: limit - spent[name] for name, limit in self.context.limits.budget if limit is not None}
 
     def within_budget(self) -> bool:
-        return not self.stage.paid or all(amount > 0 for amount in self.left().values())
+        return not self._is_paying or all(amount > 0 for amount in self.left().values())
 
     def call(self, todo: Sequence[int], concurrency: int, *, shard: bool = False) -> None:
         """Make the calls numbered in `todo`, and save their rows every few seconds. Only a shard saves errors too."""
         limits = self.context.limits
+        replay = self._replay_for(todo)
+        tap = Tap(self.stage, self.party, limits.retry, self.pause, self.state.paces, self._meter, replay)
         pool = Pool(
             self.stage,
             todo,
@@ -265,7 +296,7 @@ class Batch:
             probing=self.stage.paid and not self.answered and not shard,
             may_call=self.within_budget if limits.budget.settings() else lambda: True,
             spend=self.spend,
-            pause=self.pause,
+            tap=tap,
         )
         unsaved: list[tuple[Any, ...]] = []
         first = self.made
@@ -276,7 +307,7 @@ class Batch:
                     if self.link == "measure" and (self.stage.reads_secret or number in self.with_secrets):
                         row = without_quotes(row)
                     size += self._keep(number, row)
-                    if shard or row.error is None:
+                    if shard or (row.error is None and not (row.model_calls and _is_hurried(row))):
                         unsaved.append((self.keys[number], *row))
                 self.report(pool.retries)
                 if self.state.halt:
@@ -284,18 +315,29 @@ class Batch:
                 if self.stage.paid and not self.stage.code and self.made - first >= len(todo) - concurrency:
                     import_module("sevenlink.stats")  # which takes about as long as the last remote calls do
                 if time.monotonic() > due or size > _FLUSH_BYTES or len(unsaved) > _FLUSH_ROWS:
-                    self._save(unsaved, self.made - counted, pool.crashed)
+                    self._save(unsaved, self.made - counted, pool.crashed, replay)
                     unsaved, size, counted, due = [], 0, self.made, time.monotonic() + _FLUSH_S
         finally:
             ticks.close()
-        self._save(unsaved, self.made - counted, pool.crashed)
+        self._save(unsaved, self.made - counted, pool.crashed, replay)
+        self.gap = tap.gap or self.gap
         self.outage, self.retries = pool.outage, self.retries + pool.retries
+
+    def _replay_for(self, todo: Sequence[int]) -> Replay | None:
+        if self.replaying is None:
+            return None
+        jobs = map(self.args.get, todo)
+        return open_replay(
+            self.replies, self.replaying, self.context.run_id, self.name, jobs, of_system=self.party == "system"
+        )
 
     def report(self, retries: int = 0) -> None:
         total = len(self.keys) - self.reused
         self.state.report(Progress(self.name, self.made, total, self.errors.total(), self.retries + retries))
 
-    def _save(self, rows: list[tuple[Any, ...]], made: int, crashed: set[int]) -> None:
+    def _save(self, rows: list[tuple[Any, ...]], made: int, crashed: set[int], replay: Replay | None) -> None:
+        if replay:
+            self.replies.write(self.context.run_id, replay.take_unsaved())
         if self.footprint:
             self.footprint.crashed = sorted(
                 {*self.footprint.crashed, *(self.keys[job].hex() for job in crashed.copy())}

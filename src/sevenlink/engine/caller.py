@@ -68,7 +68,7 @@ class Caller(CallContext):
             self.executor.recall(batch)
             batch.load()
             return self.complete(batch)
-        batch.footprint = self.reuse.conditions(stage)
+        batch.footprint, batch.replaying = self.reuse.conditions(stage), self.reuse.replaying(link, stage)
         self.executor.recall(batch)
         batch.load_from(self.reuse.current_segments(link, stage, batch.segments), self.reuse.not_before(link, stage))
         if batch.whole:

@@ -37,6 +37,8 @@ class Options:
     progress: Callable[[Progress], None] | None = None
     dask: str | None = None  # a scheduler's address, or `local`
     stop_early: bool | None = None  # in place of the suite's gate.stop_early
+    reply_group: str | None = None  # runs with the same one get the same reply to the same request, at any address
+    replays_at_once: bool = False  # for `try`, which decides nothing
     variant: str | None = None  # the variant to run; `latest` and last-allowed refer to its history
     trust: tuple[str, ...] = ()  # public keys whose signatures a signed run takes, besides its own
     requested_by: str | None = None  # who or what asked for a deployed run

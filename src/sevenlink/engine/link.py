@@ -127,7 +127,7 @@ class Link(Generic[P, Out]):
 
     def of_arm(self, arm: str) -> Self:
         """Return a copy of the observe or measure link, renamed for one arm (control or treatment) of an experiment."""
-        names = {name: f"{arm}_{name}" for name in ("observe", "transcript", "measure")}
+        names = {name: f"{arm}_{name}" for name in ("observe", "transcript", "model_calls", "measure")}
         return replace(self, name=names[self.name], stored_as=names)
 
 

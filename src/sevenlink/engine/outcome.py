@@ -39,6 +39,20 @@ def _next_step(job: Job, halt: Halt) -> dict[str, str]:
     return {"focus": "infrastructure", "text": step.format(run=job.id, resume=resume)}
 
 
+def _models(nodes: Mapping[str, Node]) -> dict[str, Any]:
+    """Return the names of the models behind a run's outputs and scores, whenever those were made."""
+    of_system, of_evaluators = (
+        nodes[link].facts.get("models", {}) if link in nodes else {} for link in ("observe", "measure")
+    )
+    return {**of_system, "evaluators": of_evaluators}
+
+
+def _model_calls(state: RunState, nodes: Mapping[str, Node]) -> dict[str, Any]:
+    """Return the run's count of model calls, which is given even as zero if a model is behind any of its answers."""
+    counts = {"made": 0, "replayed": 0, **state.calls.get("model", {})}
+    return {"model": counts} if any(counts.values()) or any("models" in node.facts for node in nodes.values()) else {}
+
+
 def summarise(job: Job, state: RunState, nodes: Mapping[str, Node], **fields: Any) -> Summary:
     """Return the Summary of the run so far. A run that has halted gets no metrics and no decision."""
     head = {
@@ -50,7 +64,8 @@ def summarise(job: Job, state: RunState, nodes: Mapping[str, Node], **fields: An
         "block_on": sorted(job.spec.policy.blocking),
         "scope": job.spec.policy.scope,
         "rounds": job.spec.rounds and job.spec.rounds.made,
-        "calls": state.calls,
+        "calls": state.calls | _model_calls(state, nodes),
+        "models": _models(nodes),
         "called_again": [f"{owner} was called: {why}." for owner, why in state.called_again.items()],
         "usage": state.usage,
         "warnings": state.warnings,

@@ -19,7 +19,9 @@ class Replaying(NamedTuple):
     conditions: Callable[[], str | None] | None = None
 
 
-def open_replay(replies: Replies, replaying: Replaying, run_id: str, stage: str, jobs: Iterable[Args], *, of_system: bool) -> Replay:
+def open_replay(
+    replies: Replies, replaying: Replaying, run_id: str, stage: str, jobs: Iterable[Args], *, of_system: bool
+) -> Replay:
     """Load the newest stored replies for these jobs. Beyond a bounded size, they wait in a temporary file."""
     terms, conditions = replaying.terms, cache(replaying.conditions or (lambda: None))
     spool, numbers = Spool(StoredReply._make), dict[bytes, int]()

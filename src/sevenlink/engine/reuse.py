@@ -7,14 +7,19 @@ depend on their settings alone, and are reused for as long as those are the same
 import math
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
+from sevenlink.calls.model_requests import parse_host
+from sevenlink.calls.replay import ReplayTerms
 from sevenlink.calls.stage import Stage, Terms
 from sevenlink.core.values import digest, seconds
 from sevenlink.engine.batch import Batch
 from sevenlink.engine.job import Job
+from sevenlink.engine.replaying import Replaying
 from sevenlink.engine.state import RunState
 from sevenlink.errors import EvidenceError
 from sevenlink.store import register
@@ -78,16 +83,45 @@ class Reuse:
 
     def not_before(self, link: str, stage: Stage) -> float:
         """Return the stale-before time: answers of this stage that were made earlier are too old for this run."""
-        if stage.terms is None:
-            return 0
-        job, scope = self._job, digest([self._job.name, stage.scope])
+        return 0 if stage.terms is None else self._not_before(link, stage.terms, stage.scope)
+
+    def _not_before(self, link: str, terms: Terms, of: str) -> float:
+        job, scope = self._job, digest([self._job.name, of])
         if scope not in self._stale_before:
-            is_due = link == "observe" and stage.terms.max_age is None
+            is_due = link == "observe" and terms.max_age is None
             declared = job.started if job.options.fresh else job.options.not_before if is_due else None
             if declared is not None and not self._state.is_dry:
                 declare_stale_before(self._store, scope, min(declared, job.started), job.id)
             self._stale_before[scope] = max(min(declared or 0, job.started), stale_before(self._store, scope))
-        return max(self._stale_before[scope], job.started - seconds(stage.terms.max_age or DEFAULT_AGE))
+        return max(self._stale_before[scope], job.started - seconds(terms.max_age or DEFAULT_AGE))
+
+    def replaying(self, link: str, stage: Stage) -> Replaying | None:
+        """Return the terms on which a stage's model calls are replayed, or None if none of them is.
+
+        Replies to evaluators are kept as judgments are: from any address, and without ageing unless `max_age` is given.
+        """
+        assert stage.terms
+        terms, options = stage.terms, self._job.options
+        if link == "observe":
+            hosts = () if isinstance(terms.replay, bool) else tuple(map(parse_host, terms.replay))
+            not_before = self._not_before(link, terms, "replies")
+            found = ReplayTerms(hosts, terms.replay is not False, not_before=not_before, group=options.reply_group)
+        else:
+            not_before = self._job.started - seconds(terms.max_age) if terms.max_age else 0
+            found = ReplayTerms(is_for_any_address=True, not_before=not_before)
+        if not (found.is_on or found.group):
+            return None
+        return Replaying(replace(found, is_instant=options.replays_at_once), partial(self._all_conditions, stage))
+
+    def _all_conditions(self, stage: Stage) -> str | None:
+        """Return a digest of the stage's settings, project, packages and environment, or None if it cannot be had."""
+        assert stage.terms
+        if stage.code is None:
+            return stage.scope
+        with suppress(files.TooLarge):
+            now = self._surroundings(stage.code, stage.terms)
+            return None if stage.code.is_object else digest([stage.scope, now.environment, now.installed, now.project])
+        return None
 
     def conditions(self, stage: Stage) -> Footprint | None:
         """Return a footprint of the files and variables that the stage's answers depend on, before its first call."""

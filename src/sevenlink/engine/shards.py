@@ -43,6 +43,7 @@ class Shard:
         self.keys = trust.lend() if trust else None  # so that a signed run takes only its own shards' answers
         self.link, self.name, self.scope = batch.link, batch.name, batch.stage.scope
         self.footprint = deepcopy(batch.footprint)  # the conditions on the run's own machine count for all shards
+        self.replaying = batch.replaying and batch.replaying._replace(conditions=None)  # a worker never hurries
         self.jobs = f"{stamp()}-{self.run_id}.{lane}.jsonl"
         self.pause = pause  # where in the store the shards tell each other of a `Retry-After`
         self.lane, self.lanes, self.concurrency = lane, lanes, (concurrency + lane) // lanes
@@ -191,7 +192,7 @@ def _call(shard: Shard) -> int:
 
     threading.Thread(target=watch, name="sevenlink-shard", daemon=True).start()
     try:
-        batch.footprint = shard.footprint
+        batch.footprint, batch.replaying = shard.footprint, shard.replaying
         batch.load_own(shard.since)
         _share_pause(batch, shard.pause)
         batch.call(batch.pending(), shard.concurrency, shard=True)

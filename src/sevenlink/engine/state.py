@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from sevenlink.calls.pace import Pace
 from sevenlink.vocabulary import Status
 
 
@@ -44,6 +45,7 @@ class RunState:
         self.called_again: dict[str, str] = {}  # the same, by owner, for those that were then called
         self.others_files: set[str] = set()  # changed files that were known to belong to some code of the suite
         self.oldest_reused: float | None = None  # when the oldest reused observation was made
+        self.paces: dict[tuple[str, int], Pace] = {}  # by host and port
         self.listeners: list[Callable[[Progress], None]] = []
         self._warnings = dict.fromkeys(warnings)
         self._lock = threading.Lock()
@@ -58,11 +60,11 @@ class RunState:
     def start_over(self, warnings: Iterable[str]) -> None:
         """Reset warnings, call counts and savings before another pass, which reports them again. Spending is kept."""
         self._warnings, self.oldest_reused = dict.fromkeys(warnings), None
-        for counts in self.calls.values():
-            counts["made"] = counts["reused"] = 0
+        for party in self.calls.keys() - {"model"}:
+            self.calls[party]["made"] = self.calls[party]["reused"] = 0
         with self._lock:
             for amounts in self.usage.values():
-                amounts["saved_tokens"] = amounts["saved_cost"] = 0
+                amounts["saved_tokens"], amounts["saved_cost"] = amounts["replayed_tokens"], amounts["replayed_cost"]
 
     def stop(self, status: Status, reason: str, message: str) -> None:
         """Ask the run to end. This is safe in a signal handler. If it is called twice, the first reason is kept."""
@@ -77,6 +79,14 @@ class RunState:
         with self._lock:
             for name, amount in amounts.items():
                 self.usage[party][name] += amount
+
+    def count_model_calls(self, *, made: int = 0, replayed: int = 0) -> None:
+        with self._lock:
+            self.calls.setdefault("model", Counter()).update(made=made, replayed=replayed)
+
+    def add_replayed(self, party: str, tokens: int, cost: float) -> None:
+        """Count what replayed calls saved. Unlike other savings, it is kept from pass to pass."""
+        self.add_usage(party, saved_tokens=tokens, replayed_tokens=tokens, saved_cost=cost, replayed_cost=cost)
 
     def spent(self) -> dict[str, float]:
         """Return the total tokens and cost spent so far, under the same keys that a budget uses."""

@@ -19,6 +19,7 @@ REDACTED_TYPE = "urn:sevenlink:evidence-without-content:v2"
 
 # The summary's outcome, and those of its fields that no record holds.
 RUN_FIELDS = (
+    "models",
     *("run_id", "suite", "kind", "status", "reason", "message", "action", "exit_code", "started_at", "finished_at"),
     *("baseline", "parent", "policy_after_data", "calls", "usage", "oldest_reused", "warnings", "baseline_name"),
     *("variant", "scope", "rounds"),

@@ -49,6 +49,9 @@ _FIRST_VERSIONS = {
         ("user_cost", _float),
         ("masked", _bool),
     ],
+    # A row per observation, where any case called a model: how many replies the system got, the models that they
+    # name, and a digest of each reply's id. A simulated user's calls are left out.
+    "model_calls": [*_SLOT, ("calls", _int), *_columns(_texts, "models reply_ids")],
     # In the order criterion, case, replicate, with no gaps. `status` is observed, missing or excluded.
     "measure": [
         *_SLOT,
@@ -174,6 +177,7 @@ _DECLARED = {
         ids="case_id",
         open="replicate tool_calls turns user_input_tokens user_output_tokens user_cost masked",
     ),
+    "model_calls": _declare(ids="case_id reply_ids", open="replicate calls models"),
     "measure": _declare(
         content="code reason", ids="case_id", open=f"replicate criterion status score passed {_OPEN_USAGE}"
     ),
@@ -214,7 +218,8 @@ VERSIONS = {
     name: [pa.schema(columns) for columns in accumulate(_ADDED.get(name, []), initial=first)]
     for name, first in _FIRST_VERSIONS.items()
 }
-_ARMS = {f"{arm}_{link}": link for arm in ("control", "treatment") for link in ("observe", "transcript", "measure")}
+_OF_AN_ARM = ("observe", "transcript", "model_calls", "measure")
+_ARMS = {f"{arm}_{link}": link for arm in ("control", "treatment") for link in _OF_AN_ARM}
 _ALIKE = _ARMS | {
     "all_cases": "cases",  # the whole dataset, where a run stopped early and `cases` are those it reached
     "anchor": "baseline",  # the scores of the run with which the chain of last-allowed baselines began

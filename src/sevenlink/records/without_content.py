@@ -16,6 +16,7 @@ Allowed = Mapping[str, Callable[[Any], Any]]  # for each field that may pass, th
 
 WITHHELD = "(withheld)"
 OPEN_FIELDS = (  # of a summary
+    "models",
     *("run_id", "suite", "kind", "status", "reason", "action", "block_on", "exit_code", "calls", "usage"),
     *("oldest_reused", "started_at", "finished_at", "system_version", "system_fingerprint", "confidence_level"),
     *("baseline", "anchor", "parent", "policy_after_data", "commit", "dirty", "no_content", "stopped_early", "variant"),

@@ -27,6 +27,7 @@ class NodeFacts(TypedDict, total=False):
     first_made_by: dict[str, int]  # by run, how many of the answers that run made
     tokens: float
     cost: float
+    models: dict[str, list[str]]  # by party or criterion that called a model, the names in the replies
     is_masked: bool  # a secret was masked in a record
     # Of observe:
     fingerprint: str  # the system's

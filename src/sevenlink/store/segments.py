@@ -52,10 +52,10 @@ def calls_this_month(store: Store, suite: str) -> int:
 
 
 _text, _int, _float = pa.string(), pa.int64(), pa.float64()
-_TYPES = (_text, _float, pa.bool_(), _text, _int, _int, _float, _text, _text, _int, _float, _int, _text)
+_TYPES = (_text, _float, pa.bool_(), _text, _int, _int, _float, _text, _text, _int, _float, _int, _text, _text)
 SEGMENT = pa.schema([("key", pa.binary(16)), *zip(Row._fields, _TYPES, strict=True)])
 _DAMAGED = "Some cached calls were damaged, so they are made again where they are needed."
-_ONLY_IF_USED = ("cost", "details")  # a segment leaves out these columns if they are empty
+_ONLY_IF_USED = ("cost", "details", "model_calls")  # a segment leaves out these columns if they are empty
 
 
 def key_starts(keys: Any) -> memoryview:

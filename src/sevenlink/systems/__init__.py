@@ -6,6 +6,7 @@ from typing import Any, Literal, Self, get_args
 from pydantic import Field, JsonValue, model_validator
 
 from sevenlink.calls.marked import staged
+from sevenlink.calls.model_requests import parse_host
 from sevenlink.calls.stage import Stage, Terms
 from sevenlink.core.concealing import secrets_digest
 from sevenlink.core.model import Age, DependsOn, Function, Inputs, Model
@@ -52,6 +53,9 @@ class System(Model):
     """Older outputs are not reused: `30m`, `12h`, `7d` or `never`. The default is 12h. Giving it says that the world
     outside holds still for that long, which allows reuse of a self-hosted model, and of code that is not
     self-contained."""
+    replay: bool | tuple[str, ...] = True
+    """Whether a model request that equals a stored one gets the stored reply. By default those to vendors' own
+    addresses do. A list adds hosts, as `HOST` or `HOST:PORT`, where a model's name means one model."""
     inputs: Inputs = Field(default_factory=Inputs)
     """The files and variables that must be unchanged for the outputs of your code to be reused. The default is all."""
     shared_files: tuple[str, ...] = ()
@@ -69,6 +73,11 @@ class System(Model):
             raise ValueError("`capture` goes with a `callable`: the spans of another process cannot be seen")
         if self.inputs != Inputs() and not (self.callable or self.rag):
             raise ValueError("`inputs` goes with a `callable` or `rag` system: no other kind reads the project's files")
+        if not isinstance(self.replay, bool):
+            if self.http or self.recorded:
+                raise ValueError("`replay` goes with a `callable`, `rag` or `chat` system, whose model calls are seen")
+            for host in self.replay:
+                parse_host(host)
         if self.conversation and not self.kind.converses:
             raise ValueError("a `conversation` goes with a `callable`, `http` or `chat` system")
         if self.conversation and self.chat and (self.chat.prompt or self.chat.prompt_file):
@@ -121,7 +130,9 @@ class System(Model):
         # Behind a gateway, another key can lead to another model.
         declared = self.model_dump(mode="json", by_alias=True, exclude_defaults=True)
         secrets = secrets_digest(declared, *(each.api_key() for each in hosted_elsewhere))
-        return Terms(None, self.max_age, self.inputs, self.version is not None, secrets, never)
+        return Terms(
+            None, self.max_age, self.inputs, self.version is not None, secrets, never, not self.http and self.replay
+        )
 
     def context(self, project: Project, seed: int) -> SystemContext:
         """Return the context for building stages. Refuse file patterns that match nothing, and unset secrets."""

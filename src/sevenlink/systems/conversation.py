@@ -11,8 +11,10 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
+from sevenlink.calls.model_calls import SIMULATED_USER
 from sevenlink.calls.pool import classify
 from sevenlink.calls.stage import Answer, CallError, Details, Stage
+from sevenlink.calls.tap import clock, speaking
 from sevenlink.core import limits
 from sevenlink.core.model import Model, Price
 from sevenlink.core.transcript import Transcript
@@ -237,7 +239,8 @@ class Conversation(Model):
             for number in range(self.simulated_turns):
                 try:
                     turn = Turn(session, None, [*opening, *user.view_of(dialogue.spoken)])
-                    answer, _ = simulator.say(job, turn, dialogue.user_usage)
+                    with speaking(SIMULATED_USER):
+                        answer, _ = simulator.say(job, turn, dialogue.user_usage)
                     message, is_last = user.message(answer, is_first=number == 0)
                 except CallError as error:
                     error.kind, error.args = f"simulator_{error.kind}", (f"the simulated user: {error}",)
@@ -300,8 +303,8 @@ class _Speaker:
         me, timeout_s = threading.get_ident(), self.stage.timeout_s or math.inf
         self._deadlines[me] = math.inf
         self._wait_turn()
-        started = time.monotonic()
-        self._deadlines[me] = started + timeout_s
+        started = clock()
+        self._deadlines[me] = time.monotonic() + timeout_s
         try:
             answer = self.stage.call(*job, turn)
         except BaseException as raised:  # sys.exit() in a turn costs that case only
@@ -310,7 +313,7 @@ class _Speaker:
                 usage.append((*error.tokens, None))
             raise error from None
         usage.append((answer.input_tokens, answer.output_tokens, answer.cost))
-        if (elapsed := time.monotonic() - started) >= timeout_s:
+        if (elapsed := clock() - started) >= timeout_s:
             raise CallError("timeout", f"no answer within {timeout_s:g} s")
         return answer, elapsed
 

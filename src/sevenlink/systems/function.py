@@ -8,6 +8,7 @@ from sevenlink.core.model import Function
 from sevenlink.core.values import loads
 from sevenlink.systems.base import Kind, SystemContext, Turn
 from sevenlink.systems.results import answer_of
+from sevenlink.systems.seen_calls import with_seen_calls
 from sevenlink.usercode.code import invoke
 
 
@@ -34,7 +35,8 @@ class FunctionSystem(Kind):
                 if turn is not None:
                     config |= {"session": turn.session, "messages": turn.messages, "input": loads(input_json)}
                 args += (config,)
-            return answer_of(call_function(function, args, context.timeout_s), is_turn=turn is not None)
+            returned = call_function(function, args, context.timeout_s)
+            return with_seen_calls(answer_of(returned, is_turn=turn is not None))
 
         parts = context.parts(self.settings()) | code.parts
         return {"system": Stage(call, parts, timeout_s=context.timeout_s, paid=True, code=code)}

@@ -11,6 +11,7 @@ from sevenlink.core.model import Function
 from sevenlink.core.values import dumps, loads
 from sevenlink.systems.base import Answers, Kind, Resolve, Slots, SystemContext
 from sevenlink.systems.results import answer_of
+from sevenlink.systems.seen_calls import with_seen_calls
 from sevenlink.usercode.code import invoke
 
 
@@ -51,7 +52,9 @@ class RagSystem(Kind):
         def call(input_json: str, draw: str, given: str) -> Answer:
             config = [system.config_for(input_json, draw)] if arity == 3 else []
             value = invoke(function, (loads(input_json), loads(given), *config), system.timeout_s)
-            return answer_of(value) if is_last else Answer(_passages_json(value, self.depth if is_first else None))
+            if is_last:
+                return with_seen_calls(answer_of(value))
+            return Answer(_passages_json(value, self.depth if is_first else None))
 
         settings = {name: self.settings()[name]}
         parts = system.parts(settings | ({"depth": self.depth} if is_first else {}), configured=arity == 3)

@@ -77,7 +77,8 @@ def _tally(found: dict[str, Any]) -> Iterator[str]:
             ", ".join(f"{times:,} {verdict}" for verdict, times in verdicts.most_common()), f"{first['criterion']}: "
         )
     calls = "; ".join(
-        f"{party} {each['made']:,} made, {each['reused']:,} reused" for party, each in found["calls"].items()
+        f"{party} " + ", ".join(f"{number:,} {how}" for how, number in each.items())
+        for party, each in found["calls"].items()
     )
     yield f"{count(sum(bool(row['changed']) for row in rows), 'output')} changed. Nothing was decided."
     yield from wrap(calls, "Calls: ")
