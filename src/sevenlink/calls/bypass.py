@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import wraps
+from functools import cache, wraps
 from types import FrameType
 from typing import Any
 from urllib.parse import urlsplit
@@ -27,7 +27,7 @@ def watched(tap: Tap) -> Iterator[None]:
     if tap.stage.code is None:
         yield
         return
-    watching.listeners.update(_LISTENERS)
+    _add_hook()
     taps_of_code.append(tap)
     try:
         yield
@@ -87,5 +87,13 @@ _LISTENERS: dict[str, Callable[..., None]] = {
     "socket.getaddrinfo": _looked_up,
     "socket.connect": _connected,
     "http.client.send": _sent,
-    **dict.fromkeys(watching.PROCESS_EVENTS, _started_process),
+    **dict.fromkeys(watching._PROCESSES, _started_process),
 }
+
+
+def _hook(event: str, arguments: tuple[Any, ...]) -> None:
+    if event in _LISTENERS and taps_of_code:
+        _LISTENERS[event](*arguments)
+
+
+_add_hook = cache(lambda: sys.addaudithook(_hook))  # an audit hook cannot be taken away again
