@@ -145,7 +145,7 @@ class Worker:
         goes_on = job.spec.rounds is not None and made < job.spec.policy.max_rounds
         if goes_on:
             follows = baseline is not None and len(baseline["observe"]) == made * len(baseline["cases"])
-            goes_on = needs_another_round(job.spec, decisions, baseline_follows=follows, makes_all=False)
+            goes_on = needs_another_round(job.spec, decisions, baseline_follows=follows)
         unmet = list(_unmet(job.spec.policy, decisions))
         return Examined(unmet, goes_on, Observation.of(None, job.cases, runner.state))
 

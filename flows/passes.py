@@ -4,7 +4,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from sevenlink.analysis.early_stopping import FIRST_INTERIM_CASES, interim_analyses, is_settled, needs_another_round
+from sevenlink.analysis.early_stopping import (
+    FIRST_INTERIM_CASES,
+    interim_analyses,
+    is_settled,
+    is_surely_blocked,
+    needs_another_round,
+)
 from sevenlink.engine.caller import Executor, Remembering
 from sevenlink.engine.job import Job
 from sevenlink.engine.runner import Runner
@@ -49,12 +55,16 @@ class Passes:
         whole = self._whole
         is_change = whole.live_baseline is not None and not whole.live_baseline.is_first_parent
         makes_all = bool(whole.spec.comparison_rules) and not whole.about.get("dirty") and not is_change
-        for made in possible_rounds(whole):
+        possible = possible_rounds(whole)
+        for made in possible:
             yield after_rounds(whole, made)
-            job = self.latest.job
+            job, decisions = self.latest.job, self._decisions()
             follows = job.live_baseline is not None and job.stored_baseline is None
-            if not needs_another_round(job.spec, self._decisions(), baseline_follows=follows, makes_all=makes_all):
-                return
+            if not needs_another_round(job.spec, decisions, baseline_follows=follows):
+                break
+        # A run that may become last-allowed serves later runs for as many rounds as it has.
+        if makes_all and made < possible[-1] and not is_surely_blocked(whole.spec.policy, decisions):
+            yield after_rounds(whole, possible[-1])
 
     def _planned(self) -> list[InterimAnalysis]:
         job = self._whole

@@ -281,12 +281,14 @@ class Decider:
         """Return the reason code and message if the rule must go to a person, and otherwise None."""
         if fields.get("refusal"):
             return fields["refusal"], fields["note"]
-        rounds = self.spec.rounds
-        if rounds and rounds.cached_cases and rule.max_failures is None:
-            return CACHING, (
-                f"In later rounds, {count(rounds.cached_cases, 'case')} called no model or got the same reply id. "
-                "That points to caching in the app or a gateway, and rounds must be new draws."
-            )
+        if self.spec.rounds and rule.max_failures is None:
+            theirs = self.spec.baseline.cached_cases if self.spec.baseline and rule in self.spec.comparison_rules else 0
+            if cached := self.spec.rounds.cached_cases or theirs:
+                whose = "" if self.spec.rounds.cached_cases else " of the baseline"
+                return CACHING, (
+                    f"In later rounds, {count(cached, 'case')}{whose} called no model or got the same reply id. "
+                    "That points to caching in the app or a gateway, and rounds must be new draws."
+                )
         if metric.form.is_approximate and not self.policy.allow_approximate:
             advice = f"Gate on {metric.source}.macro_recall, or set `allow_approximate: true` under `gate`."
             return "approximate_interval", f"The interval of {metric.id} is only approximate. {advice}"

@@ -46,21 +46,18 @@ def is_settled(policy: Policy, states: Iterable[str]) -> bool:
     return found == {State.PASS} or State.FAIL in found & policy.blocking
 
 
-def needs_another_round(
-    spec: Spec, decisions: list[dict[str, Any]], *, baseline_follows: bool, makes_all: bool
-) -> bool:
-    """Return whether a run with `scope: suite` goes on after these decisions, if it has rounds left.
+def is_surely_blocked(policy: Policy, decisions: list[dict[str, Any]]) -> bool:
+    """Return whether a rule with `scope: suite` blocks for a reason that no further round would take away."""
+    blocking = (each for each in decisions if each["state"] in policy.blocking or each["harm"])
+    return any(each["state"] == State.FAIL or each["reason"] in (MISSING_CASES, CACHING) for each in blocking)
 
-    `baseline_follows` says that the baseline runs each round too. With `makes_all`, only a sure block stops the run.
-    """
+
+def needs_another_round(spec: Spec, decisions: list[dict[str, Any]], *, baseline_follows: bool) -> bool:
+    """Return whether another round could settle the gate. With `baseline_follows`, the baseline runs it too."""
     assert spec.rounds
-    for each in decisions:
-        blocks = each["state"] in spec.policy.blocking or each["harm"]
-        if blocks and (each["state"] == State.FAIL or each["reason"] in (MISSING_CASES, CACHING)):
-            return False
     baseline_has_more = baseline_follows or bool(spec.baseline and (spec.baseline.rounds or 0) > spec.rounds.made)
     comparing = {rule.id for rule in spec.comparison_rules}
-    return makes_all or any(
+    return not is_surely_blocked(spec.policy, decisions) and any(
         each["reason"] == "interval_too_wide"
         and each["method"].startswith("rounds")
         and (baseline_has_more or each["rule"] not in comparing)

@@ -61,6 +61,7 @@ class Baseline(Model):
     is_blocked_self: bool = False  # `latest` turned out to be a blocked run of these very observations
     is_not_judged: bool = False  # it was named after the run, so a pairwise judge saw other outputs, or none
     rounds: int | None = None  # with `scope: suite`, how many it has
+    cached_cases: int = 0  # those whose rounds were not new draws
     pairing: int = 1  # from 2, added cases never send a comparison to a person, and edited ones that fail are missing
     has_ids_from_inputs: bool = False  # so a case whose input is edited gets another id
     is_scored_alike: bool = False  # this run's own evaluators scored it
@@ -95,6 +96,7 @@ class Rounds(Model):
 
     made: int = Field(ge=1)
     replicates: int = Field(ge=1)  # the first rounds, which a run about traffic would have made too
+    most: int | None = None  # that the run could have made, if it called the system
     cached_cases: int = 0  # those whose rounds were not new draws
 
 

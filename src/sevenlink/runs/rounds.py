@@ -20,7 +20,9 @@ def with_rounds(job: Job) -> Job:
     if declared and made > 1 and "recorded" in declared["system"] and not declared["dataset"].get("replicate"):
         advice = "Leave `replicates` out, or name the trials' column under `dataset.replicate`."
         raise ConfigError("bad_scope", f"copies of one recorded output are not rounds. {advice}")
-    rounds = Rounds(made=made, replicates=declared.get("replicates", 1) if declared else made)
+    is_called = job.suite is not None and job.suite.system.recorded is None
+    most = max(made, job.spec.policy.max_rounds) if is_called else None
+    rounds = Rounds(made=made, replicates=declared.get("replicates", 1) if declared else made, most=most)
     return replace(job, spec=job.spec.model_copy(update={"rounds": rounds}))
 
 
@@ -29,8 +31,7 @@ def possible_rounds(job: Job) -> range:
     if job.suite is None or job.spec.rounds is None:
         return range(0)
     first = job.spec.rounds.replicates
-    last = first if job.suite.system.recorded is not None else max(first, job.spec.policy.max_rounds)
-    return range(first, last + 1)
+    return range(first, (job.spec.rounds.most or first) + 1)
 
 
 def after_rounds(job: Job, made: int) -> Job:

@@ -5,6 +5,7 @@ analyses. It also checks the rounds of a run with `scope: suite`.
 from dataclasses import replace
 
 from sevenlink import tasks
+from sevenlink.analysis.cached_rounds import cached_cases
 from sevenlink.analysis.early_stopping import interim_analyses, is_settled
 from sevenlink.analysis.facts import case_attributes
 from sevenlink.core.values import count
@@ -29,6 +30,8 @@ def check_rounds(contents: Contents) -> None:
     contents.same(SUMMARY, "rounds", summary.rounds, made, "the records have")
     if spec.rounds and contents.suite:
         contents.same(SPEC, "rounds.replicates", spec.rounds.replicates, contents.suite.replicates, "the suite has")
+    if spec.rounds:
+        contents.same(SPEC, "rounds.cached_cases", spec.rounds.cached_cases, cached_cases(records), "the records give")
     if made:
         contents.recomputed.append(count(made, "round"))
 
