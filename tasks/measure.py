@@ -120,6 +120,9 @@ def measure(
         "tokens": sum(each.tokens for each in done),
         "cost": sum(each.cost for each in done),
     }
+    means = {each.name: [each.tokens / each.calls, each.cost / each.calls] for each in done if each.tokens}
+    if means:
+        facts["means"] = means
     models = {each.name: each.models for each in done if each.models is not None}
     if models:
         facts["models"] = models
@@ -232,6 +235,7 @@ class _Scoring:
         self.is_field_absent = bool(absent and not called and not identical)
         self.is_whole = batch.whole and not not_run and not self.is_field_absent
         self.opened, self.footprint, self.tokens, self.cost = batch.opened, batch.final_footprint(), 0, 0.0
+        self.calls = batch.made + batch.reused
         self.models = (
             models_of(row.model_calls for row in batch.calls()).get("judge") if batch.has_model_calls else None
         )

@@ -87,7 +87,7 @@ _LISTENERS: dict[str, Callable[..., None]] = {
     "socket.getaddrinfo": _looked_up,
     "socket.connect": _connected,
     "http.client.send": _sent,
-    **dict.fromkeys(watching._PROCESSES, _started_process),
+    **dict.fromkeys(watching.PROCESS_EVENTS, _started_process),
 }
 
 

@@ -74,9 +74,29 @@ def plan(
         },
         "baseline": job.about.get("baseline_name") or job.about.get("baseline"),
         "baseline_calls": {party: of_baseline.get(party, 0) for party in ("system", "evaluators")},
+        "estimate": _estimate(before, nodes, of_baseline.get("system", 0)),
         "rules": feasibility(Scores(spec, {**job.given.records(), **records_of(nodes.values())})),
         "warnings": state.warnings,
         "coverage": COVERAGE,
+    }
+
+
+def _estimate(before: Mapping[str, Any], nodes: Mapping[str, Node], of_baseline: int) -> dict[str, float] | None:
+    """Return the tokens and cost of the calls that a run lacks, if each uses what the last run's did on average.
+
+    It is None if the last run reported no usage. Replayed model calls are included, as only a run can tell them.
+    """
+    observed, measured = (before.get(link, {}).get("facts", {}) for link in ("observe", "measure"))
+    answers = sum(observed.get("first_made_by", {}).values())
+    todo = nodes["observe"].facts["errors"].get(NOT_RUN, 0) + of_baseline
+    parts = [(todo, observed.get("tokens", 0) / answers, observed.get("cost", 0) / answers)] if answers else []
+    counts = nodes["measure"].facts["counts"]
+    parts += [(counts[name]["not_run"], *means) for name, means in measured.get("means", {}).items() if name in counts]
+    if not any(tokens or cost for _, tokens, cost in parts):
+        return None
+    return {
+        "tokens": round(sum(calls * tokens for calls, tokens, _ in parts)),
+        "cost": sum(calls * cost for calls, _, cost in parts),
     }
 
 

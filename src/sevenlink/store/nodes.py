@@ -36,6 +36,7 @@ class NodeFacts(TypedDict, total=False):
     # Of measure, by criterion:
     fingerprints: dict[str, str]
     counts: dict[str, ScoreCounts]
+    means: dict[str, list[float]]  # the tokens and the cost of a score, where it used any
     doubts: dict[str, str]  # found anew in every run, and not cached
     # Of the cases:
     warnings: list[str]

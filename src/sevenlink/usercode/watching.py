@@ -19,7 +19,12 @@ from sevenlink.usercode.footprint import CONNECTION, PROCESS, state_of
 from sevenlink.usercode.places import is_device, is_of_the_machine, is_own, is_own_code
 
 _UNKNOWN = "changed during the run"  # no later state equals it
-_WRAPPERS = (__name__, "sevenlink.usercode.modules")  # these are on the stack of anyone's read or import
+# These modules are on the stack of anyone's read, import or request.
+_WRAPPERS = (
+    __name__,
+    "sevenlink.usercode.modules",
+    *(f"sevenlink.calls.{name}" for name in ("seam", "patches", "bypass")),
+)
 
 _OUR_LIBRARIES = {"prefect", "distributed", "fsspec", "s3fs", "anyio"}  # they start threads for Sevenlink
 
@@ -215,7 +220,7 @@ def _started_process(*_: Any) -> None:
 
 
 _CONNECTIONS = ("socket.connect", "socket.sendto", "socket.gethostbyname", "http.client.send")
-_PROCESSES = ("subprocess.Popen", "os.system", "os.posix_spawn", "os.spawn", "os.fork", "os.forkpty")
+PROCESS_EVENTS = ("subprocess.Popen", "os.system", "os.posix_spawn", "os.spawn", "os.fork", "os.forkpty")
 _EVENTS: dict[str, Callable[..., None]] = {
     "open": _opened,
     "os.rename": lambda source, target, *_: _renamed(source, target),
@@ -227,7 +232,7 @@ _EVENTS: dict[str, Callable[..., None]] = {
     "ctypes.dlopen": _loaded_compiled,
     "os.putenv": lambda name, value: remember_credentials(os.fsdecode(name), os.fsdecode(value)),
     **dict.fromkeys(_CONNECTIONS, _connected),
-    **dict.fromkeys(_PROCESSES, _started_process),
+    **dict.fromkeys(PROCESS_EVENTS, _started_process),
 }
 
 

@@ -192,6 +192,12 @@ def plan_lines(plan: dict[str, Any]) -> list[str]:
             **plan["baseline_calls"]
         )
     lines += ["", *wrap(calls, "Calls: ")]
+    estimate = plan["estimate"]
+    if estimate and any(estimate.values()):
+        cost = f" and a cost of {estimate['cost']:.4g}" if estimate["cost"] else ""
+        lines += wrap(
+            f"about {estimate['tokens']:,} tokens{cost}, going by the last run, less what is replayed", "Cost: "
+        )
     lines += [line for rule in plan["rules"] for line in wrap(rule["text"], f"Rule {rule['rule']}: ", "  ")]
     lines += [line for warning in plan["warnings"] for line in wrap(warning, "Note: ")]
     return [*lines, "", *wrap(plan["coverage"])]
