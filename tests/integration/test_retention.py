@@ -16,8 +16,11 @@ from support.histories import (
 from support.projects import ROOT, cases
 
 from sevenlink.errors import EvidenceError
+from sevenlink.evidence.trust import trusting
+from sevenlink.records.spec import Criterion
 from sevenlink.retention.search import Text
-from sevenlink.store.objects import Folder
+from sevenlink.store.labels import Labels
+from sevenlink.store.objects import Folder, Store
 
 pytestmark = pytest.mark.usefixtures("one_worker")
 
@@ -141,6 +144,29 @@ def test_erasing_reaches_bundles_and_labels_of_format_1_and_keeps_the_other_labe
     (labels,) = old.store.glob("labels/*/*/given/*")
     assert (len(pq.read_table(labels)), hashlib.sha256(labels.read_bytes()).hexdigest() in labels.name) == (99, True)
     assert counts(old) == (0, {"verified": 6, "expired": 2})
+
+
+@pytest.mark.slow
+def test_expiring_takes_the_text_of_labels_and_keeps_their_verdicts(old):
+    def labels():
+        return pq.read_table(*old.store.glob("labels/*/*/given/*"))
+
+    verdicts = labels()["label"]
+    assert old.cli(*EXPIRE).code == 0
+    assert ("Canberra" in old.stored_text(), labels()["label"]) == (False, verdicts)
+
+
+@pytest.mark.parametrize("command", [EXPIRE, ("erase", "--case", "hers", "--yes")])
+def test_signed_labels_stay_signed_or_stay(personal, command):
+    personal.cli("keygen", "--out", "ci")
+    key, criterion = str(personal.folder / "ci.key"), Criterion(name="ok", type="judge", fingerprint="f")
+    run_id = personal.run().run_id
+    rows = [{"content": each, "case_id": each, "output": f"said {each}", "run_id": run_id} for each in ("hers", "c0")]
+    Labels(trusting(Store(personal.store), key), "demo", criterion).add(run_id, rows)
+    assert personal.cli(*command).code == 5
+    assert personal.cli(*command, "--sign-key", "ci.key").code == 0
+    assert "said hers" not in personal.stored_text()
+    assert "c0" in Labels(trusting(Store(personal.store), key), "demo", criterion).latest()
 
 
 def test_erasing_a_reason_does_not_move_a_baseline_back(project):

@@ -44,13 +44,16 @@ def expire(
     reason: str | None = None,
     sign_key: str | None = None,
     sign_tombstones: bool = False,
+    keep_labels: bool = False,
 ) -> Report:
-    """Remove old bundles, or only their content. Without `yes`, only report what would be removed."""
+    """Remove old bundles, or only their content, wherever it is stored. Without `yes`, only report what would go."""
     order = Order("expire", _stated("by", by), _stated("reason", reason), signing_key(sign_key))
     if sign_tombstones and not order.sign_key:
         raise ConfigError("usage", "--sign-tombstones needs --sign-key")
     before, opened = time.time() - age_in_seconds(older_than), _open(store, suite)
-    return expiry.expire(opened, before, order, suite, content=content, sign_tombstones=sign_tombstones, yes=yes)
+    return expiry.expire(
+        opened, before, order, suite, content=content, keep_labels=keep_labels, sign_tombstones=sign_tombstones, yes=yes
+    )
 
 
 def erase(

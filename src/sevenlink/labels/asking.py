@@ -33,7 +33,9 @@ def verdict_fields(criterion: Criterion, passed: float, score: float) -> Label:
 
 
 def batch_of(caller: Caller, criterion: Criterion, stage: Stage, labels: Sequence[Label]) -> Batch:
-    return Batch(caller, "measure", criterion.name, stage, (tuple(label[part] for part in PARTS) for label in labels))
+    """Return the calls for these labels. A label whose text has expired gets no call, and so no verdict."""
+    jobs = (None if label["output"] is None else tuple(label[part] for part in PARTS) for label in labels)
+    return Batch(caller, "measure", criterion.name, stage, jobs)
 
 
 def verdicts_in(batch: Batch, criterion: Criterion) -> list[Label]:
@@ -72,4 +74,5 @@ def judge_labels(judged: Judged, judge: Evaluator, state: RunState, labels: list
         raise RunIncomplete(state.halt.reason, f"{state.halt.message} Try again: the finished calls are reused.")
     if batch.outage and (batch.pending() or any(kind not in NO_VERDICT for kind, _ in batch.errors)):
         raise RunIncomplete("outage", f"the judge gave only errors, such as {batch.commonest_error()}\n{why}")
-    return [label | verdict for label, verdict in zip(labels, verdicts_in(batch, criterion))]
+    asked = (label | verdict for label, verdict in zip(labels, verdicts_in(batch, criterion)))
+    return [label | {"reason": "its text has expired"} if label["output"] is None else label for label in asked]

@@ -94,7 +94,7 @@ def _chosen(pairs: list[Label], criterion: Criterion) -> list[Label]:
     """Choose the outputs to ask about by people's labels alone, since the test holds only if no verdict has a say."""
     day = int(time.time() // CHECK_EVERY_S)
     judged = [pair for pair in pairs if pair["verdict"] is not None and pair["label_score"] != 0.5]
-    judged.sort(key=lambda pair: digest([day, criterion.fingerprint, pair["content"]]))
+    judged.sort(key=lambda pair: (pair["output"] is None, digest([day, criterion.fingerprint, pair["content"]])))
     return [pair for side in (False, True) for pair in [each for each in judged if each["label"] == side][:PER_SIDE]]
 
 

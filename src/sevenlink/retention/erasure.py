@@ -8,7 +8,6 @@ import json
 import re
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from io import BytesIO
 
 import pyarrow.compute as pc
 
@@ -18,6 +17,7 @@ from sevenlink.evidence import signoffs, tombstones
 from sevenlink.evidence.bundle import to_json
 from sevenlink.evidence.signing import envelope
 from sevenlink.records.record import Record
+from sevenlink.retention import labels
 from sevenlink.retention.cases import refuse_ambiguous, revealing_copies
 from sevenlink.retention.expiry import needed_by_baselines
 from sevenlink.retention.removal import (
@@ -36,10 +36,7 @@ from sevenlink.retention.search import Case, Searched, Sought, search
 from sevenlink.store import baseline_moves
 from sevenlink.store.bag import TAG_MANIFEST
 from sevenlink.store.objects import Store, slug, stamped
-from sevenlink.store.segments import to_parquet
 
-# In these folders, only the matching rows of a file are erased, since the other rows are people's work.
-_LABELS = ("labels", "validations")
 _RUN_ID = re.compile(r"(?<![0-9a-f])[0-9a-f]{12}(?![0-9a-f])")
 
 
@@ -67,15 +64,19 @@ class Erasure:
             self.removals = [each for each in pool.map(self._plan, self.runs) if each]
         owned = {path for run in every for path in _paths(run)}
         self.loose = sorted(path for path in self.matched - owned if not path.startswith("cache/"))
+        self._labels = labels.LabelFiles(store, order.sign_key)
+        obstacles = {path: self._labels.obstacle(path) for path in self.loose if path.endswith(".parquet")}
+        self.obstacles = {path: why for path, why in obstacles.items() if why}
+        self.loose = [path for path in self.loose if path not in self.obstacles]
         self.dead = [run for run in self.runs if not run.files and not run.tombstones and self._is_dead_match(run)]
         self.cache = self._cache()
         self._refuse_what_would_stay()
 
     def _is_in_scope(self, path: str, passed_over: set[str]) -> bool:
         folder, _, rest = path.partition("/")
-        if self.suite and folder in _LABELS and slug(self.suite) not in re.split(r"[./]", rest):
+        if self.suite and folder in labels.FOLDERS and slug(self.suite) not in re.split(r"[./]", rest):
             return False
-        return bool(rest) and (folder in _LABELS or passed_over.isdisjoint(_RUN_ID.findall(rest)))
+        return bool(rest) and (folder in labels.FOLDERS or passed_over.isdisjoint(_RUN_ID.findall(rest)))
 
     def _is_dead_match(self, run: StoredRun) -> bool:
         return run.entry is not None and not run.entry.finished and run.entry.path("started") in self.matched
@@ -146,12 +147,9 @@ class Erasure:
 
     def _erase_file(self, path: str) -> None:
         folder = path.partition("/")[0]
-        if folder in _LABELS and path.endswith(".parquet"):
+        if folder in labels.FOLDERS and path.endswith(".parquet"):
             table = Record(self.store.fetch(path)).table()
-            rows = table.filter(pc.invert(self.sought.rows(table)))
-            if rows:  # The file keeps its time stamp, so that later labels still override these.
-                rest = Record(BytesIO(to_parquet(rows)))
-                self.store.write(f"{path.rsplit('.', 2)[0]}.{rest.sha256}.parquet", rest.open())
+            self._labels.replace(path, table.filter(pc.invert(self.sought.rows(table))))
         elif folder == baseline_moves.FOLDER and path.endswith(".json"):
             self._restate_move(path)
         self._delete_signed(path)
@@ -208,7 +206,10 @@ class Erasure:
             for path, found in self.found.items()
             if not found.is_readable and path not in going
         ]
-        made.unresolved += [f"{self.store.url(path)} has to stay, and holds it." for path in self.matched - going]
+        made.unresolved += [
+            self.obstacles.get(path, f"{self.store.url(path)} has to stay, and holds it.")
+            for path in self.matched - going
+        ]
         return made
 
 

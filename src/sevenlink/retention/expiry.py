@@ -6,6 +6,7 @@ from contextlib import suppress
 from sevenlink.errors import EvidenceError
 from sevenlink.evidence import tombstones
 from sevenlink.evidence.chain import recorded_attempts
+from sevenlink.retention.labels import expire_texts
 from sevenlink.retention.removal import (
     THREADS,
     Order,
@@ -24,7 +25,15 @@ from sevenlink.store.pruning import prune
 
 
 def expire(
-    store: Store, before: float, order: Order, suite: str | None, *, content: bool, sign_tombstones: bool, yes: bool
+    store: Store,
+    before: float,
+    order: Order,
+    suite: str | None,
+    *,
+    content: bool,
+    keep_labels: bool,
+    sign_tombstones: bool,
+    yes: bool,
 ) -> Report:
     runs = stored_runs(store, {f"bundles/{path}": size for path, size in store.sizes("bundles").items()}, suite)
     needed = needed_by_baselines(store)
@@ -58,6 +67,9 @@ def expire(
     others = {each.id for each in register.entries(store, None, None) if suite and each.suite != slug(suite)}
     pruned = prune(store, before, dry=not yes, of_runs=removed, sparing=others)
     made.other_files |= {"cache": pruned.objects} if pruned.objects else {}
+    gone = removed | {run.id for run in runs if run.tombstones and run.started < before}
+    if gone and not keep_labels:
+        expire_texts(store, gone, order.sign_key, made)
     return made
 
 
