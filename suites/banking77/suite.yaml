@@ -6,6 +6,7 @@ dataset:
   path: ${PUBLIC_DATA}/banking77/test.csv
   input: text
   expected: category
+  repeats: independent  # one query occurs twice
 system:
   callable: classifier:classify
   # scikit-learn is compiled, so what it reads cannot be seen. These two keys say what the outputs depend on.

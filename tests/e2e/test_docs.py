@@ -35,6 +35,8 @@ def test_a_walk_through_runs(name, tmp_path):
     env = os.environ | {"SEVENLINK_DIRECT": "1", "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     result = subprocess.run(["bash", "-xc", script], cwd=tmp_path, env=env, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout[-2000:] + result.stderr[-2000:]
+    notes = re.findall(r"^Note: .{20}", result.stdout, re.MULTILINE)
+    assert [note for note in notes if note not in PAGES[name].read_text("utf-8")] == []
 
 
 def test_the_python_page_runs(tmp_path):
