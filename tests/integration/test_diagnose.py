@@ -160,6 +160,7 @@ def test_the_control_has_the_seeds_of_the_run_and_replicates_count_as_one_case(p
     expected = {"answer": "right", "gold_context": [{"doc_id": 0, "text": "the fact"}]}
     project.write("app.py", app)
     rows = [{"id": i, "input": "the same", "expected": expected} for i in range(30)]
+    project.suite(dataset={"path": "cases.jsonl", "repeats": "independent"})
     run = project.suite(rows, system={"rag": RAG}, evaluators=[CORRECT], replicates=2).run()
     found = diagnose(project, *GOLD).data
     summary = type(run).model_validate(found)

@@ -46,7 +46,11 @@ def test_a_real_regression_goes_before_missing_cases_whose_repair_would_only_con
         ([FLOOR], {}, "Rule floor is undecided, and ok is worse than in the baseline. ok is in"),
         ([REVIEW, FLOOR, NO_WORSE], {}, "Rule no-worse is undecided, and ok is worse"),
         ([NO_WORSE, FLOOR | {"min": 0.99}], {}, "Rule floor fails."),
-        ([FLOOR, REVIEW], {"warn_on": ["INSUFFICIENT_EVIDENCE"]}, "Rule floor needs a person. The metric is surely worse"),
+        (
+            [FLOOR, REVIEW],
+            {"warn_on": ["INSUFFICIENT_EVIDENCE"]},
+            "Rule floor needs a person. The metric is surely worse",
+        ),
         ([FLOOR, FLOOR | {"id": "high", "min": 0.89}], {}, "Rule high is undecided"),
     ],
 )

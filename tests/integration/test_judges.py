@@ -37,7 +37,9 @@ def test_gpt4_on_nq301(project, model, public_data):
         "pass_pattern": r"^(Yes|(The c|C)andidate is partially correct)",
         "fail_pattern": r"^No|^The candidate('s| does| provides)",
     }
-    judged(project, judge, rows, floor(0.35), **patterns)
+    judged(project, judge, rows, floor(0.35), **patterns).suite(
+        dataset={"path": "cases.jsonl", "repeats": "independent"}
+    )
     before = project.cli("run", "suite.yaml", "--direct", "--json")
     assert (before.code, before.data["decisions"][0]["reason"]) == (4, "judge_not_validated")
     assert before.data["metrics"][0]["missing"] == 3  # two blank verdicts, and an answer that GPT-4 was not shown
@@ -131,7 +133,7 @@ def test_a_new_rubric_is_validated_on_the_labels_of_an_earlier_run(project, mode
     judged(project, judge, outputs(15, 15)).run()
     label(project)
     validate(project)
-    assert judged(project, judge, outputs(20, 0, "new "), floor(0.01)).run().exit_code == 0
+    assert judged(project, judge, outputs(30, 0, "new "), floor(0.01)).run().exit_code == 0
     assert validate(project)["calls"] == {"made": 0, "reused": 30, "checked": 0}
     assert judged(project, judge, gate=floor(0.01), rubric_text="Is it correct?").run().exit_code == 4
     assert validate(project, "--this-run-only")["state"] == "unlabelled"

@@ -5,7 +5,7 @@ import subprocess
 import time
 
 import pytest
-from support.projects import ROOT, cases, floor
+from support.projects import cases, floor
 
 import sevenlink
 from sevenlink import api
@@ -21,7 +21,7 @@ def answer(x, config):
 @pytest.fixture
 def versioned(project):
     project.write("app.py", BY_VERSION)
-    return project
+    return project.suite(system={"callable": "app:answer", "config": {"broken": False}})
 
 
 def run(project, *flags):
@@ -37,15 +37,18 @@ def config_seen(project, *flags):
 def test_set_reads_json_or_else_text(project):
     flags = [f"--set={each}" for each in ("t=0.5", "on=true", "model=big=1", 'v="2.10"', "id=12e4567", "n=NaN")]
     wanted = {"t": 0.5, "on": True, "model": "big=1", "v": "2.10", "id": "12e4567", "n": "NaN", "version": "2.10"}
+    project.suite(system={"callable": "app:answer", "config": dict.fromkeys(wanted.keys() - {"version"})})
     assert config_seen(project, "--system-version", "2.10", *flags).items() >= wanted.items()
 
 
 def test_a_switch_stays_a_switch_however_it_is_typed(project):
-    project.suite(system={"callable": "app:answer", "config": {"a": True, "b": True, "lang": "en", "mode": "x"}})
+    project.suite(
+        system={"callable": "app:answer", "config": {"a": True, "b": True, "c": None, "lang": "en", "mode": "x"}}
+    )
     flags = [f"--set={each}" for each in ("a=off", "b=No", "c=False", "lang=no", "mode = refund")]
     wanted = {"a": False, "b": False, "c": False, "lang": "no", "mode": "refund"}
     assert config_seen(project, *flags).items() >= wanted.items()
-    assert "was set to text" in run(project, "--set", "a=flase").data["warnings"][0]
+    assert "is true or false" in run(project, "--set", "a=flase").data["error"]["message"]
 
 
 def test_a_dotted_key_sets_one_value_of_an_object(project):
@@ -53,9 +56,9 @@ def test_a_dotted_key_sets_one_value_of_an_object(project):
     assert config_seen(project, "--set", "search.k=5")["search"] == {"k": 5, "index": "a"}
 
 
-def test_a_key_that_the_suite_does_not_declare_gives_a_warning(project):
+def test_a_key_that_the_suite_does_not_declare_is_refused(project):
     project.suite(system={"callable": "app:answer", "config": {"temperature": 0}})
-    assert "Did you mean 'temperature'?" in run(project, "--set", "temprature=1").data["warnings"][0]
+    assert "Did you mean 'temperature'?" in run(project, "--set", "temprature=1").data["error"]["message"]
 
 
 @pytest.mark.parametrize("setting", ["temperature", "=1", "url=", "seed=1", "key=${HOME}"])
@@ -76,7 +79,15 @@ def test_plan_and_python_take_the_same_version_and_settings(versioned):
 
 
 def test_an_intervention_takes_up_a_run_with_what_was_set_for_it(project):
-    project.cli("run", ROOT / "suites" / "rag", "--direct", "--system-version", "7", "--set", "style=short")
+    project.write("app.py", "def find(x, depth): return []\ndef write(x, passages, config): return config['style']")
+    expected = {"answer": "long", "gold_context": [{"doc_id": 1, "text": "a fact"}]}
+    project.suite(
+        [{"input": "why", "expected": expected}],
+        system={"rag": {"retrieve": "app:find", "generate": "app:write"}, "config": {"style": "long"}},
+        evaluators=[{"type": "contains", "criterion": "answer_correct", "expected_field": "answer"}],
+        gate={},
+    )
+    run(project, "--system-version", "7", "--set", "style=short")
     flags = ("--intervention", "gold-context", "--criterion", "answer_correct", "--direct", "--json")
     found = project.cli("diagnose", "latest", *flags)
     assert (found.code, found.data["system_version"]) == (0, "7")
@@ -92,27 +103,29 @@ def test_a_version_that_is_a_number_is_refused_in_python(project):
 )
 def test_a_placeholder_may_be_the_whole_url(project, serve, url, suffix, path):
     service = serve(lambda request: (200, request.body))
-    project.suite(system={"http": {"url": url}, "version": "1"})
+    project.suite(system={"http": {"url": url}, "version": "1", "config": {"url": None}})
     assert run(project, "--set", f"url={service.url}{suffix}").code == 0
     assert {request.path for request in service.requests} == {path}
 
 
 def test_another_url_under_the_same_version_is_observed_anew(project, serve):
     good, bad = serve(lambda request: (200, request.body)), serve(lambda request: (200, "wrong"))
-    project.suite(system={"http": {"url": "{{ config.url }}"}, "version": "1"})
+    project.suite(system={"http": {"url": "{{ config.url }}"}, "version": "1", "config": {"url": None}})
     assert [run(project, "--set", f"url={each.url}").code for each in (good, bad)] == [0, 1]
 
 
 def test_a_placeholder_inside_a_url_stays_escaped(project, serve):
     service = serve(lambda request: (200, request.body))
-    project.suite(system={"http": {"url": service.url + "/{{ config.model }}"}, "version": "1"})
+    project.suite(
+        system={"http": {"url": service.url + "/{{ config.model }}"}, "version": "1", "config": {"model": None}}
+    )
     run(project, "--set", "model=../a?b")
     assert service.requests[0].path == "/..%2Fa%3Fb"
 
 
 def test_a_url_from_outside_holds_no_password(project, serve):
     service = serve(lambda request: (200, request.body))
-    project.suite(system={"http": {"url": "{{ config.url }}"}, "version": "1"})
+    project.suite(system={"http": {"url": "{{ config.url }}"}, "version": "1", "config": {"url": None}})
     result = run(project, "--set", "url=" + service.url.replace("//", "//me:hunter22@"))
     assert (result.data["error"]["reason"], "hunter22" in result.out + result.err) == ("bad_url", False)
 
@@ -120,7 +133,9 @@ def test_a_url_from_outside_holds_no_password(project, serve):
 def test_a_key_in_the_query_after_a_whole_url_is_sent_and_not_stored(project, serve, monkeypatch):
     monkeypatch.setenv("SERVICE_KEY", "very-private-1")
     service = serve(lambda request: (200, request.body))
-    project.suite(system={"http": {"url": "{{ config.url }}/ask?key=${SERVICE_KEY}"}, "version": "1"})
+    project.suite(
+        system={"http": {"url": "{{ config.url }}/ask?key=${SERVICE_KEY}"}, "version": "1", "config": {"url": None}}
+    )
     assert run(project, "--set", f"url={service.url}").code == 0
     assert service.requests[0].path == "/ask?key=very-private-1"
     assert "very-private-1" not in project.stored_text()

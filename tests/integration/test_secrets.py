@@ -187,7 +187,7 @@ def test_a_secret_is_refused_where_every_report_would_show_it(project):
 def test_no_content_keeps_cases_out_of_all_that_is_printed(project, flags, settings, env, returns):
     configured(project, {}, returns)
     project.write("checks.py", "def ok(output):\n    return False, output\n")
-    rows = [{"id": f"{i}@mail.invalid", "input": "a@mail.invalid"} for i in range(20)]
+    rows = [{"id": f"{i}@mail.invalid", "input": f"a{i}@mail.invalid"} for i in range(20)]
     project.suite(
         rows, evaluators=[{"type": "python", "criterion": "ok", "callable": "checks:ok"}], gate=floor(), **settings
     )

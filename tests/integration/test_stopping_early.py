@@ -110,6 +110,7 @@ def test_no_call_is_made_twice_not_even_one_that_failed(project, fresh):
 
 def test_a_full_run_afterwards_reuses_the_calls_also_of_equal_inputs(project):
     project.suite([{"id": f"c{i}", "input": f"x{i % 20}", "expected": f"x{i % 20}"} for i in range(300)])
+    project.suite(dataset={"path": "cases.jsonl", "repeats": "independent"})
     first, full = early(project), project.run()
     assert (first.calls["system"].made, full.calls["system"].made, full.calls["system"].reused) == (50, 250, 50)
     made_by = dict(zip(*full.table("observe").select(["case_id", "run_id"]).to_pydict().values()))

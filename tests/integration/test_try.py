@@ -121,14 +121,16 @@ def test_it_imports_neither_prefect_nor_scipy(project):
 @pytest.mark.parametrize("setting", ["model=new", "temperature=0"])
 def test_a_setting_that_would_never_reach_the_model_is_refused(project, model, command, setting):
     chat = model(lambda _: "hello")
-    result = project.suite(system={"chat": chat.settings}).cli(*command, ".", "--set", setting)
+    result = project.suite(system={"chat": chat.settings, "config": {setting.split("=")[0]: 1}}).cli(
+        *command, ".", "--set", setting
+    )
     assert (result.code, "does not change chat." in result.err, chat.requests) == (2, True, [])
 
 
-def test_config_that_no_template_reads_gets_a_note(project, model):
+def test_config_that_templates_read_may_be_set(project, model):
     chat = model(lambda _: "hello")
     project.write("prompt.txt", "{{ input }} in {{ config['max_tokens'] }} words")
     settings = chat.settings | {"model": "{{ config.model }}", "prompt_file": "prompt.txt"}
-    project.suite(system={"chat": settings, "config": {"model": "old", "max_tokens": 5, "temperature": 0}})
-    (warning,) = tried(project, "--sample", 1, "--set", "model=new")["warnings"]
-    assert ("config.temperature" in warning, chat.requests[0].body["model"]) == (True, "new")
+    project.suite(system={"chat": settings, "config": {"model": "old", "max_tokens": 5}})
+    warnings = tried(project, "--sample", 1, "--set", "model=new")["warnings"]
+    assert (warnings, chat.requests[0].body["model"]) == ([], "new")

@@ -99,7 +99,7 @@ def test_a_history_leads_with_an_attempt_that_left_no_run(project):
 
 def test_a_suite_of_variants_is_listed_however_old(project, monkeypatch):
     monkeypatch.setattr(suites, "_RUNS", 1)
-    project.suite(cases(3), name="Only variants", variants={"one": {"config": {"a": 1}}}).run(variant="one")
+    project.suite(cases(3), name="Only variants", variants={"one": {"version": "1"}}).run(variant="one")
     project.suite(name="demo").run()
     assert "Only variants Only its variants have run" in text_of(project.store, "/")
     assert "variant one" in text_of(project.store, "/suites/Only%20variants")
@@ -126,6 +126,7 @@ def test_a_run_with_no_verdict_has_no_failed_or_passed_case(project, model):
 
 def test_a_confusion_leads_to_its_cases(project):
     rows = [{"id": str(at), "input": said, "expected": truth} for at, (truth, said) in enumerate(["aa", "ab", "ba"])]
+    project.suite(dataset={"path": "cases.jsonl", "repeats": "independent"})
     project.suite(rows, evaluators=[{"type": "classification", "criterion": "ok"}]).run()
     mistakes = client_of(project.store).get("/runs/latest").text.partition("Commonest mistakes")[2]
     assert "1 case of 3" in text_of(project.store, html.unescape(re.findall('href="(.*?)"', mistakes)[0]))
