@@ -1,0 +1,173 @@
+"""Decide on a release from all the suites that it requires, after running them if asked, and write its evidence."""
+
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+from sevenlink.api.gating import Gate, Gated, without_evidence
+from sevenlink.api.stored_runs import open_decision
+from sevenlink.core import limits
+from sevenlink.core.values import timestamp
+from sevenlink.engine.job import Options
+from sevenlink.engine.provenance import requester
+from sevenlink.errors import ConfigError, EvidenceError, SevenlinkError
+from sevenlink.evidence.redacted_copy import Withheld
+from sevenlink.evidence.releases import write_release
+from sevenlink.evidence.trust import requiring, trusting
+from sevenlink.store import choosing, register
+from sevenlink.store.choosing import Question
+from sevenlink.store.objects import Folder, Store
+from sevenlink.suite.file import load_suite
+from sevenlink.summary import Summary
+from sevenlink.verdicts import Release
+
+Outcomes = dict[str, Summary | SevenlinkError]  # by suite
+
+
+class Released(NamedTuple):
+    """The verdict on a release, with the summary of each suite's run."""
+
+    release: Release
+    summaries: dict[str, Summary]
+
+
+def release(
+    suites: Sequence[str],
+    system_version: str,
+    *,
+    store: str | None = None,
+    system_config: dict[str, Any] | None = None,
+    evaluate: Literal["run", "trigger"] | None = None,
+    out: str | None = None,
+    direct: bool | None = None,
+    ref: str | None = None,
+    timeout: str = "1h",
+    sign_key: str | None = None,
+    trust: Sequence[str] = (),
+    public_keys: Sequence[str] = (),
+    signoff_keys: Sequence[str] = (),
+    report: Callable[[str], None] = lambda _: None,
+) -> Released:
+    """Give one verdict on a version. `suites` are names or files, and every one is required.
+
+    With a signing key, as with `public_keys`, only signed runs and sign-offs count.
+    """
+    files, target = _files_by_name(suites), _empty_folder(out) if out else None
+    options = Options(sign_key=sign_key, trust=tuple(trust))
+    opened = trusting(requiring(Store(store), public_keys), sign_key, trust)
+    _check_keys(signoff_keys)
+    if ref is not None and evaluate != "trigger":
+        raise ConfigError("usage", "--ref tells workers what to check out, so it needs --trigger")
+    outcomes: Outcomes = {}
+    if evaluate == "run":
+        outcomes = _run(files, store, system_version, system_config, options, direct, report)
+    elif evaluate == "trigger":
+        from sevenlink.api.deployments import trigger_all
+
+        outcomes = trigger_all(list(files), system_version, system_config, ref, timeout, report)
+    question = Question.of(system_version, system_config)
+    gate, answers = Gate(opened, options, signoff_keys), choosing.answers(opened, question, list(files))
+    gated = {name: _failure(opened, name, outcomes) or gate.of_answer(answer) for name, answer in zip(files, answers)}
+    summaries = {name: each.outcome for name, each in gated.items() if isinstance(each.outcome, Summary)}
+    commits = sorted({each.commit[:12] for each in summaries.values() if each.commit})
+    decided = Release.of(
+        [each.verdict for each in gated.values()],
+        system_version=system_version,
+        overrides=question.overrides,
+        decided_at=timestamp(time.time()),
+        requested_by=requester(),
+        warnings=[f"The suites ran at different commits: {', '.join(commits)}."] if len(commits) > 1 else [],
+        out=target and target.url(),
+    )
+    if target:
+        _write(target, opened, decided, summaries, sign_key)
+    return Released(decided, {name: each.as_printed() for name, each in summaries.items()})
+
+
+def _check_keys(sources: Sequence[str]) -> None:
+    if sources:
+        from sevenlink.evidence.keys import public_keys
+
+        public_keys(sources)
+
+
+def _files_by_name(suites: Sequence[str]) -> dict[str, str | None]:
+    """Return each suite's file by the suite's name, or None for a suite that was given by name."""
+    if not 0 < len(suites) <= limits.SYSTEMS:
+        raise ConfigError("usage", f"a release has from 1 to {limits.SYSTEMS} suites")
+    files: dict[str, str | None] = {}
+    for given in dict.fromkeys(suites):
+        is_file = given.endswith((".yaml", ".yml")) or os.path.isfile(given) or os.path.isfile(f"{given}/suite.yaml")
+        name = load_suite(given).name if is_file else given
+        if is_file and files.get(name):
+            raise ConfigError("duplicate_suite", f"{given} and {files[name]} are both named {name!r}")
+        files[name] = given if is_file else files.get(name)
+    return files
+
+
+def _empty_folder(url: str) -> Folder:
+    target = Folder(url)
+    if (target.is_local and os.path.isfile(target.root)) or target.names(""):
+        advice = "and nothing is overwritten. Choose another --out."
+        raise ConfigError("file_exists", f"{target.url()} is not empty, {advice}")
+    return target
+
+
+def _run(
+    files: Mapping[str, str | None],
+    store: str | None,
+    version: str,
+    config: dict[str, Any] | None,
+    options: Options,
+    direct: bool | None,
+    report: Callable[[str], None],
+) -> Outcomes:
+    """Run the suites in turn. One that is refused does not keep the others from running."""
+    from sevenlink.api.running import is_direct
+    from sevenlink.flows.dry_run import checked_job
+    from sevenlink.flows.launch import launcher
+    from sevenlink.runs.attempt import attempt_noted
+
+    if names := [name for name, file in files.items() if file is None]:
+        raise ConfigError("usage", f"--run needs each suite's file, and there is no file {names[0]}")
+    outcomes: Outcomes = {}
+    with launcher("evaluate", direct=is_direct(direct)) as run:
+        for name, file in files.items():
+            report(f"Running {name}.")
+            try:
+                with attempt_noted(str(file), store, version, None, config):
+                    outcome = outcomes[name] = run(checked_job(str(file), store, options, version, config))
+                if outcome.reason == "cancelled":
+                    raise KeyboardInterrupt
+            except SevenlinkError as error:
+                outcomes[name] = error
+    return outcomes
+
+
+def _failure(store: Store, name: str, outcomes: Outcomes) -> Gated | None:
+    """Return a verdict of no evidence if the suite was just evaluated, and that left no run in the store.
+
+    Otherwise an earlier run would answer for a flow run that never started, or that used another store.
+    """
+    outcome = outcomes.get(name)
+    if isinstance(outcome, SevenlinkError):
+        return without_evidence(name, EvidenceError(outcome.reason, outcome.message))
+    if outcome is None:
+        return None
+    if not any(entry.id == outcome.run_id for entry in register.entries(store, name)):
+        message = f"run {outcome.run_id} is not in {store.url()}. Give the deployment's store as --store."
+        return without_evidence(name, EvidenceError("run_not_found", message))
+    return None
+
+
+def _write(target: Folder, store: Store, decided: Release, summaries: dict[str, Summary], sign_key: str | None) -> None:
+    from sevenlink.evidence.keys import signing_key
+    from sevenlink.report.release import release_page
+
+    opened = {name: open_decision(store, each.run_id)[1] for name, each in summaries.items()}
+    bundles = {name: bundle for name, bundle in opened.items() if bundle}
+    printed = {name: each.as_printed() for name, each in summaries.items()}
+    bare = {name for name, bundle in bundles.items() if printed[name].no_content or isinstance(bundle, Withheld)}
+    page = release_page(decided, printed, set(bundles) - bare)
+    write_release(target, store, decided, bundles, page, signing_key(sign_key), bare)

@@ -1,0 +1,62 @@
+"""Writes a release's folder: its suites' bundles and sign-offs, one report, and one in-toto statement over them."""
+
+import hashlib
+from collections.abc import Mapping
+
+from sevenlink.evidence import signoffs
+from sevenlink.evidence.bundle import Bundle, to_json
+from sevenlink.evidence.redacted_copy import redacted_bag
+from sevenlink.evidence.signing import envelope
+from sevenlink.evidence.statement import statement
+from sevenlink.store.bag import TAG_MANIFEST
+from sevenlink.store.objects import Folder, Store, slug
+from sevenlink.verdicts import Release
+
+PREDICATE_TYPE = "urn:sevenlink:release:v1"
+STATEMENT, ENVELOPE, REPORT = "release.json", "release.dsse.json", "report.html"
+
+
+def bundle_folder(suite: str) -> str:
+    return f"bundles/{slug(suite)}"
+
+
+def write_release(
+    out: Folder,
+    store: Store,
+    release: Release,
+    bundles: Mapping[str, Bundle],
+    report: bytes,
+    sign_key: str | None,
+    without_content: set[str],
+) -> None:
+    """Write the folder, with the statement last. `bundles` are by suite, and so is `without_content`.
+
+    The statement lists the keys that the release trusted, so the key that signed it is all that a reader needs.
+    """
+    from sevenlink.evidence.keys import public_pem
+
+    subjects, recorded = {}, {}
+
+    def write(path: str, content: bytes) -> None:
+        out.write(path, content)
+        subjects[path] = hashlib.sha256(content).hexdigest()
+
+    for verdict in (each for each in release.suites if each.suite in bundles):
+        bundle, folder = bundles[verdict.suite], bundle_folder(verdict.suite)
+        files = redacted_bag(bundle) if verdict.suite in without_content else bundle.bag()
+        for name, file in files.items():
+            out.write(f"{folder}/{name}", file.open())
+        subjects[f"{folder}/{TAG_MANIFEST}"], recorded[verdict.suite] = files[TAG_MANIFEST].sha256, bundle.sha256
+        given = f"{signoffs.FOLDER}/{verdict.run_id}"
+        for name in store.names(given) if verdict.signoffs else ():
+            write(f"{given}/{name}", store.read(f"{given}/{name}"))
+    write(REPORT, report)
+    facts = {
+        "release": release.model_dump(mode="json", exclude={"out"}),
+        "recorded_bundles": recorded,  # sign-offs name these digests, which a copy without content does not have
+        "trusted_keys": [public_pem(key) for key in store.trust.public] if store.trust else [],
+    }
+    stated = to_json(statement(subjects, facts, PREDICATE_TYPE))
+    if sign_key:
+        out.write(ENVELOPE, envelope(stated, sign_key))
+    out.write(STATEMENT, stated)
