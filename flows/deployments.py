@@ -19,6 +19,7 @@ from prefect.types.entrypoint import EntrypointType
 
 from sevenlink.core.secrets import public_url
 from sevenlink.errors import ConfigError, nearest
+from sevenlink.evidence.keys import public_keys, public_pem
 from sevenlink.flows.cluster import LOCAL
 from sevenlink.flows.evaluate import evaluate
 from sevenlink.flows.git_checkout import clone_step
@@ -103,6 +104,7 @@ def declare(
     repository: Repository | None = None,
     *,
     replace: bool = False,
+    trust: Sequence[str] = (),
 ) -> list[Declared]:
     """Build a deployment for each suite, without registering it. Its parameters are references, and hold no secret."""
     if store and public_url(store.location) != store.location:
@@ -117,6 +119,7 @@ def declare(
     if dask and dask != LOCAL and ":" not in dask:
         raise ConfigError("usage", f"--dask takes `{LOCAL}` or an address such as tcp://scheduler:8786, not {dask!r}")
     shared = {"store": store and store.location, "sign_key": sign_key and str(Path(sign_key).absolute()), "dask": dask}
+    trusted = [public_pem(key) for key in public_keys(trust)]  # as text, so that workers need no such files
     declared: dict[str, Declared] = {}
     for suite, path, warnings in suites:
         if suite.name in declared:
@@ -126,7 +129,8 @@ def declare(
             suite.name,
             schedules=_schedules(suite, path),
             triggers=[event_trigger(suite, trigger) for trigger in suite.triggers],
-            parameters={"suite": path} | {name: value for name, value in shared.items() if value},
+            parameters={"suite": path}
+            | {name: value for name, value in (shared | {"trust": trusted}).items() if value},
             concurrency_limit=1,
             paused=False,
             description=f"Evaluates the suite {suite.name}.",

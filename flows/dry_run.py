@@ -12,7 +12,9 @@ from sevenlink.engine.runner import Runner
 from sevenlink.flows.baseline import BaselineSide
 from sevenlink.flows.steps import Scored, Steps
 from sevenlink.runs import planning
+from sevenlink.runs.attempt import require_checked_out
 from sevenlink.runs.prepare import prepare
+from sevenlink.store.choosing import override_digests
 from sevenlink.store.objects import Store
 from sevenlink.suite.file import load_suite
 from sevenlink.suite.models import Suite
@@ -28,9 +30,11 @@ def checked_job(
 ) -> Job:
     """Prepare a suite's job and check its quota, without calling the system or any evaluator."""
     declared = suite if isinstance(suite, Suite) else load_suite(suite)
-    job = prepare(
-        overridden(as_variant(declared, options.variant), system_version, system_config), Store(store), options
-    )
+    declared = overridden(as_variant(declared, options.variant), system_version, system_config)
+    # A variant's version may be that of a service elsewhere, such as production.
+    is_commit = not options.variant and require_checked_out(declared, is_given=system_version is not None)
+    job = prepare(declared, Store(store), options)
+    job = job.adding(about={"version_is_commit": is_commit, "overrides": override_digests(system_config)})
     check_quota(job)
     return job
 

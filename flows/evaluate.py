@@ -14,15 +14,14 @@ from prefect.states import Failed
 from sevenlink.core.values import seconds
 from sevenlink.engine.job import Options
 from sevenlink.errors import ConfigError, SevenlinkError
-from sevenlink.flows import answer, chain, events
+from sevenlink.flows import answer, chain, deployed_run, events
 from sevenlink.flows.cluster import executor_for
 from sevenlink.flows.dry_run import checked_job
 from sevenlink.flows.git_checkout import check_out, fetch_for_baseline
 from sevenlink.flows.prefect_runner import run_in_flow
-from sevenlink.runs.lifecycle import refusal_noted
+from sevenlink.runs.attempt import attempt_noted
 from sevenlink.suite.file import load_suite
 from sevenlink.suite.models import Suite
-from sevenlink.suite.variants import overridden
 from sevenlink.summary import Summary
 from sevenlink.vocabulary import EXIT_CONFIG, EXIT_NO_EVIDENCE
 
@@ -45,6 +44,7 @@ def evaluate(
     fail_on_block: bool = False,
     store_wait: str = "10m",
     version_commit: str | None = None,
+    trust: list[str] | None = None,
 ) -> State[Any]:
     """Take a suite through the seven links.
 
@@ -62,6 +62,7 @@ def evaluate(
         fail_on_block: A BLOCK fails the flow run, so that `prefect deployment run --watch` exits 1.
         store_wait: How long a deployed run waits, in all, for a store that is unavailable.
         version_commit: The commit that system_version names in the caller's checkout. `sevenlink trigger` fills it in.
+        trust: Public keys whose signatures a signed run takes, besides its own. The default is SEVENLINK_TRUST.
     """
     name, started = suite, events.flow_run()
     version = None if system_version is None else str(system_version)
@@ -73,15 +74,16 @@ def evaluate(
             name = deployment.name if deployment else suite
             origin = _origin(deployment, event, ref)
             options = Options(fresh, baseline, sign_key, not_before=_scheduled_time(), origin=origin, dask=dask)
-            with refusal_noted(suite, store, version):
+            options = replace(options, trust=tuple(trust or ()), requested_by=deployed_run.requested_by())
+            with attempt_noted(suite, store, version, None, system_config, ref=ref):
                 if version == "":
                     source = f"the event {event.get('name')} has nothing at `version_from`" if event else "it is empty"
                     raise ConfigError("bad_parameter", f"there is no system_version to evaluate: {source}")
                 check_out(deployment.pull_steps if deployment else None, suite, store, ref, version, version_commit)
-                declared = overridden(load_suite(suite), version, system_config)
-                name = declared.name
+                declared = load_suite(suite)
+                name, wait_s = declared.name, _seconds(store_wait) if deployment else 0
                 fetch_for_baseline(deployment.pull_steps if deployment else None, baseline or declared.baseline)
-                summary = _run(declared, store, options, _seconds(store_wait) if deployment else 0)
+                summary = _run(declared, store, options, version, system_config, wait_s)
         except Exception as error:
             return _refused(name, error)
         answer.leave(started, summary.model_dump(mode="json"))
@@ -89,18 +91,28 @@ def evaluate(
         return events.final_state(summary, fail_on_block=fail_on_block)
 
 
+deployed_run.outlive_lost_leases(evaluate)
+
+
 def _deployment() -> DeploymentResponse | None:
     deployment_id = events.flow_run().deployment_id
     return get_client(sync_client=True).read_deployment(deployment_id) if deployment_id else None
 
 
-def _run(suite: Suite, store: str | None, options: Options, store_wait_s: float) -> Summary:
+def _run(
+    suite: Suite,
+    store: str | None,
+    options: Options,
+    version: str | None,
+    config: dict[str, Any] | None,
+    store_wait_s: float,
+) -> Summary:
     resuming = options
     if options.fresh and suite.system.max_age is None:  # what an earlier attempt observed is fresh too
         resuming = replace(options, fresh=False, not_before=time.time())
 
     def attempt(has_run: bool) -> Summary:
-        job = checked_job(suite, store, resuming if has_run else options)
+        job = checked_job(suite, store, resuming if has_run else options, version, config)
         get_client(sync_client=True).set_flow_run_name(events.flow_run().id, events.run_name(job))
         with executor_for(job, as_tasks=True) as executor:
             return run_in_flow(job, chain.evaluate, executor)

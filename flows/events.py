@@ -5,6 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
+from pathlib import Path
 from typing import Any
 from uuid import UUID
 
@@ -25,7 +26,7 @@ from sevenlink.engine.state import Halt, Progress, RunState
 from sevenlink.errors import SevenlinkError
 from sevenlink.store.objects import slug
 from sevenlink.summary import Summary
-from sevenlink.vocabulary import Action, Status
+from sevenlink.vocabulary import MISSING_CASES, Action, Status
 
 ERRORED = "sevenlink.run.errored"
 _GATE_EVENTS = {
@@ -157,8 +158,10 @@ def publish(summary: Summary) -> bool:
 
     summary = summary.as_printed()
     payload = summary.model_dump(mode="json", include=_PAYLOAD)
-    if event := _event_of(summary):
-        announce(event, summary.suite, payload)
+    event = _event_of(summary)
+    if event:
+        announce(event, summary.suite, payload | ({"reason": MISSING_CASES} if summary.is_blocked_by_errors else {}))
+    _announce_bundle(summary)
     get_run_logger().info("%s Evidence: %s", _verdict(summary), summary.bundle)
     key = f"sevenlink-{summary.kind}-{slug(summary.suite)}".replace("_", "-")
     key += f"-variant-{slug(summary.variant)}".replace("_", "-") if summary.variant else ""
@@ -177,9 +180,18 @@ def _event_of(summary: Summary) -> str | None:
     """
     if summary.variant:
         return None
-    if summary.status in (Status.RUN_ERROR, Status.PARTIAL):
+    if summary.status in (Status.RUN_ERROR, Status.PARTIAL) or (summary.is_blocked_by_errors and summary.kind == "run"):
         return ERRORED
     return _GATE_EVENTS[summary.action] if summary.action and summary.kind == "run" else None
+
+
+def _announce_bundle(summary: Summary) -> None:
+    """Record the bundle as an asset, with the event that Prefect's own `materialize` sends."""
+    if summary.bundle:
+        key = summary.bundle if "://" in summary.bundle else Path(summary.bundle).as_uri()
+        resource = {"prefect.resource.id": key, "prefect.resource.name": f"{summary.title} {summary.run_id}"}
+        about = summary.model_dump(mode="json", include={"run_id", "suite", "status", "action", "system_version"})
+        emit_event("prefect.asset.materialization.succeeded", resource, payload=about)
 
 
 def announce(event: str, suite: str, payload: dict[str, Any]) -> None:

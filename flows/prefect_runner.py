@@ -3,7 +3,6 @@
 A task's parameters are the link's arguments, so Prefect draws the graph's edges from the data.
 """
 
-from contextlib import nullcontext
 from inspect import Parameter, Signature
 from typing import Any
 
@@ -22,7 +21,7 @@ from sevenlink.engine.link import Link, Out
 from sevenlink.engine.runner import Graph, Runner
 from sevenlink.engine.state import Halt
 from sevenlink.errors import ConfigError
-from sevenlink.flows import events
+from sevenlink.flows import deployed_run, events
 from sevenlink.records.record import Records
 from sevenlink.summary import Summary
 from sevenlink.vocabulary import Status
@@ -75,7 +74,10 @@ def run_in_flow(job: Job, graph: Graph, executor: Executor, *, is_watched: bool 
     """
     job = job.with_options(origin={**events.origin(), **job.options.origin})
     step = PrefectRunner(job)
-    with events.live(step.state) if is_watched else nullcontext():
+    if not is_watched:
+        return graph(step, job, executor)
+    deployed_run.tag(job)
+    with events.live(step.state), deployed_run.app_log():
         return graph(step, job, executor)
 
 

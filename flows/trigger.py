@@ -1,7 +1,7 @@
 """Start a deployment, and wait for its result. Only the Prefect API is used."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -16,8 +16,10 @@ from prefect.settings import temporary_settings
 from prefect.states import Cancelling
 
 from sevenlink.core.values import timespan
+from sevenlink.engine.provenance import requester
 from sevenlink.errors import ConfigError, EvidenceError, RunIncomplete, nearest
 from sevenlink.flows import answer
+from sevenlink.flows.deployed_run import REQUESTED_BY
 from sevenlink.flows.git_checkout import callers_commit, clone_step
 from sevenlink.summary import Summary
 from sevenlink.vocabulary import EXIT_CONFIG, Status
@@ -41,7 +43,9 @@ def start(name: str, parameters: dict[str, Any], *, is_awaited: bool) -> FlowRun
                 merged = (deployment.parameters.get("system_config") or {}) | parameters["system_config"]
                 parameters = parameters | {"system_config": merged}
             tags = [answer.AWAITED] if is_awaited else []
-            return client.create_flow_run_from_deployment(deployment.id, parameters=parameters, tags=tags)
+            return client.create_flow_run_from_deployment(
+                deployment.id, parameters=parameters, tags=tags, labels={REQUESTED_BY: requester()}
+            )
     except httpx.HTTPError as error:
         cause = error.response.text if isinstance(error, httpx.HTTPStatusError) else repr(error)
         raise ConfigError("prefect_unreachable", f"Prefect did not start {name}: {cause}") from None
@@ -57,12 +61,13 @@ def _deployment(client: SyncPrefectClient, name: str) -> DeploymentResponse:
     raise ConfigError("deployment_not_found", f"Prefect has no deployment of a suite {name!r}. {advice}")
 
 
-def wait(run: FlowRun, timeout_s: float, on_state: Callable[[str], None]) -> Summary:
+def wait(run: FlowRun, timeout_s: float, on_state: Callable[[str], None], deadline: float | None = None) -> Summary:
     """Wait for a flow run to end, and return its summary.
 
     On a timeout or Ctrl-C the flow run is cancelled, so that it does not start and spend money when nobody is waiting.
+    Runs that are awaited in turn share a `deadline` on the monotonic clock.
     """
-    deadline, pause, shown, trouble = time.monotonic() + timeout_s, _FIRST_POLL_S, None, None
+    deadline, pause, shown, trouble = deadline or time.monotonic() + timeout_s, _FIRST_POLL_S, None, None
     with temporary_settings(_QUICK_REQUESTS), get_client(sync_client=True) as client:
         try:
             while True:
@@ -84,6 +89,12 @@ def wait(run: FlowRun, timeout_s: float, on_state: Callable[[str], None]) -> Sum
         except KeyboardInterrupt:
             _cancel(client, run)
             raise
+
+
+def cancel_all(runs: Iterable[FlowRun]) -> None:
+    with temporary_settings(_QUICK_REQUESTS), get_client(sync_client=True) as client:
+        for run in runs:
+            _cancel(client, run)
 
 
 def _cancel(client: SyncPrefectClient, run: FlowRun) -> bool:

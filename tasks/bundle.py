@@ -1,5 +1,6 @@
 """Link 7 writes the bundle: the evidence with which someone else can check the other six links. It is never cached."""
 
+import os
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,11 +9,12 @@ from typing import Any, NamedTuple, Self
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sevenlink.core.values import timestamp
+from sevenlink.core.values import clip, timestamp
 from sevenlink.engine.checkout import checkout
 from sevenlink.engine.job import Job
 from sevenlink.engine.link import Settings, link
 from sevenlink.engine.outcome import summarise
+from sevenlink.engine.provenance import requester, with_files_read
 from sevenlink.engine.state import RunState
 from sevenlink.evidence.attempts import attempt
 from sevenlink.evidence.bundle import document_digests, write_bundle
@@ -20,6 +22,7 @@ from sevenlink.evidence.chain import earlier_runs
 from sevenlink.evidence.redacted_copy import redacted_documents
 from sevenlink.evidence.signoffs import with_signoffs
 from sevenlink.evidence.statement import predicate
+from sevenlink.evidence.trust import inputs_signed_by, left_out
 from sevenlink.records.record import Record, Records, to_rows
 from sevenlink.report.html.page import page
 from sevenlink.store import register
@@ -75,6 +78,12 @@ class Bundled(NamedTuple):
 def bundle(settings: BundleSettings, state: RunState, **records: Record) -> Bundled:
     """Write the run's bundle, and then record the run as finished in the store's register of runs."""
     job, nodes = settings.job, [node.describe() for node in settings.nodes.values()]
+    job, untracked = with_files_read(job, settings.nodes)
+    if untracked and job.about.get("version_is_commit"):
+        names = clip(", ".join(map(os.path.basename, untracked[:10])), 200)
+        state.warn(f"This run does not answer for its commit, since it could read files that git lacks: {names}")
+    for warning in left_out(job.store):
+        state.warn(warning)
     spec = job.spec_after(settings.nodes)
     records |= _earlier_outputs(job, records)
     links = [*nodes, Node("bundle", VERSION, settings.key(), records).describe()]
@@ -95,6 +104,7 @@ def bundle(settings: BundleSettings, state: RunState, **records: Record) -> Bund
     }
     seed = job.suite.seed if job.suite else None
     statement_fields: dict[str, Any] = {**predicate(summary, nodes, seed, dict(job.options.origin)), **job.provenance}
+    statement_fields |= {"requested_by": job.options.requested_by or requester(), **inputs_signed_by(job.store)}
     statement_fields["preceding"] = [each.model_dump(exclude_none=True) for each in past.preceding]
     statement_fields["findings"] = [each.model_dump() for each in findings]
     documents["report.html"] = page(summary, spec, records, statement_fields, trend)

@@ -12,7 +12,7 @@ from sevenlink.core.values import titled
 from sevenlink.errors import GateBlocked, RunIncomplete
 from sevenlink.records.record import Records
 from sevenlink.records.without_content import printed_summary
-from sevenlink.vocabulary import EXIT_NO_EVIDENCE, STOPPED_EARLY, Action, State, Status, is_unmeasured
+from sevenlink.vocabulary import EXIT_NO_EVIDENCE, MISSING_CASES, STOPPED_EARLY, Action, State, Status, is_unmeasured
 
 LISTED = 20  # case ids per list; the records have them all
 _RUN_IN_COMMAND = re.compile(r"((?:\bsevenlink(?: [a-z-]+){1,3}|--run|--baseline) )RUN\b")
@@ -226,6 +226,12 @@ class Summary(_Part):
         always = is_outage or decision.reason == STOPPED_EARLY or decision.harm is not None
         return decision.state in self.block_on or (always and (self.action == Action.BLOCK or bool(self.signoffs)))
 
+    @property
+    def is_blocked_by_errors(self) -> bool:
+        """Return whether the run is blocked only because cases could not be measured, which says nothing of quality."""
+        blocking = [each for each in self.decisions if self.is_blocked_by(each)]
+        return self.action == Action.BLOCK and bool(blocking) and all(map(_is_owed_to_errors, blocking))
+
     def as_printed(self) -> Self:
         """Return the summary to print.
 
@@ -257,6 +263,12 @@ class Summary(_Part):
         if self.bundle is None:
             raise RunIncomplete("no_bundle", f"run {self.run_id} is {self.status} and left no bundle")
         return Bag(self.bundle).record(link).table()
+
+
+def _is_owed_to_errors(decision: Decision) -> bool:
+    is_outage = is_unmeasured(decision.state, decision.missing, decision.eligible)
+    is_undecided = decision.state == State.INSUFFICIENT_EVIDENCE and decision.harm in (None, MISSING_CASES)
+    return is_outage or (is_undecided and MISSING_CASES in (decision.reason, decision.harm))
 
 
 def findings(records: Records, run_id: str, version: int = 2) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from support.projects import cases, floor
 
 import sevenlink
 from sevenlink import api
-from sevenlink.runs.lifecycle import refusal_noted
+from sevenlink.runs.attempt import attempt_noted
 from sevenlink.store.objects import Folder, stamp
 
 BY_VERSION = """
@@ -208,7 +208,7 @@ def test_a_refused_attempt_outdates_the_run_before_it(project, file, text):
 
 def test_an_attempt_that_git_failed_outdates_the_run_before_it(project):
     project.run(system_version="1")
-    with pytest.raises(sevenlink.EvidenceError), refusal_noted(project.folder, project.store, "1"):
+    with pytest.raises(sevenlink.EvidenceError), attempt_noted(project.folder, project.store, "1"):
         raise sevenlink.EvidenceError("git_failed", "the remote is gone")
     assert project.cli("gate", "--system-version", "1").code == 5
 

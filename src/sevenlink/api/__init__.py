@@ -12,10 +12,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 _FUNCTIONS = {
-    "deciding": ["compare", "gate", "gate_chosen", "import_results", "signoff"],
+    "deciding": ["compare", "import_results", "signoff"],
     "deployments": ["deploy", "serve", "trigger"],
     "diagnosis": ["diagnose", "diagnose_under"],
     "evidence": ["audit", "baseline_log", "export", "export_cases", "html_report", "set_baseline", "verify"],
+    "gating": ["gate"],
+    "releases": ["release"],
+    "tables": ["export_runs"],
     "labels": [
         "draw_sample",
         "export_labels",
@@ -48,10 +51,11 @@ _FUNCTIONS = {
 }
 
 if TYPE_CHECKING:
-    from sevenlink.api.deciding import compare, gate, gate_chosen, import_results, signoff
+    from sevenlink.api.deciding import compare, import_results, signoff
     from sevenlink.api.deployments import deploy, serve, trigger
     from sevenlink.api.diagnosis import diagnose, diagnose_under
     from sevenlink.api.evidence import audit, baseline_log, export, export_cases, html_report, set_baseline, verify
+    from sevenlink.api.gating import gate
     from sevenlink.api.labels import (
         draw_sample,
         export_labels,
@@ -65,6 +69,7 @@ if TYPE_CHECKING:
     )
     from sevenlink.api.listing import find_run, list_runs, status, suite_history
     from sevenlink.api.rankings import rank, sweep
+    from sevenlink.api.releases import release
     from sevenlink.api.retention import erase, expire, prune
     from sevenlink.api.running import plan, run, run_suite
     from sevenlink.api.starting import example_names, keygen, suite_schema, write_example
@@ -80,6 +85,7 @@ if TYPE_CHECKING:
         suites_of_variants,
         troubled_cases,
     )
+    from sevenlink.api.tables import export_runs
     from sevenlink.api.trying import try_cases
 else:
 

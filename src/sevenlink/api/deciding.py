@@ -1,55 +1,53 @@
-"""Give a run's decision, decide again on scores that exist already, and sign a decision off."""
+"""Give one run's decision, decide again on scores that exist already, and sign a decision off."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from sevenlink import importers
 from sevenlink.api.stored_runs import open_decision, open_run, with_notes
+from sevenlink.core.secrets import public_url
+from sevenlink.core.values import storable
 from sevenlink.engine.job import Job, Options
 from sevenlink.errors import ConfigError, EvidenceError, RunIncomplete
 from sevenlink.evidence import signoffs
 from sevenlink.evidence.bundle import Bundle
-from sevenlink.evidence.keys import private_key, signing_key
+from sevenlink.evidence.keys import private_key, public_keys, signing_key
+from sevenlink.evidence.signing import Keys
 from sevenlink.evidence.signoffs import signed_off
+from sevenlink.evidence.trust import is_trusted, require_signed_name, trusting
 from sevenlink.flows.launch import run_directly
 from sevenlink.records.record import Record
+from sevenlink.runs.attempt import noted
 from sevenlink.runs.baselines import with_baseline
 from sevenlink.runs.from_file import against_file, from_file, is_file, widened
 from sevenlink.runs.from_run import from_run
 from sevenlink.runs.prepare import finish_preparing
 from sevenlink.store import choosing, register
+from sevenlink.store.choosing import Question
 from sevenlink.store.labels import load_validation
-from sevenlink.store.objects import Store, slug
+from sevenlink.store.objects import Store, stamp
 from sevenlink.summary import Summary
 from sevenlink.vocabulary import Status
 
 
-def gate(
-    reference: str,
-    *,
-    store: str | None = None,
-    policy: str | None = None,
-    baseline: str | None = None,
-    sign_key: str | None = None,
+def gate_in(
+    store: Store, reference: str, policy: str | None, options: Options, signoff_keys: Sequence[str] = ()
 ) -> Summary:
-    """Return a run's recorded decision, or decide again on its scores.
-
-    It decides again if a policy or a baseline is given, or if a judge has a newer validation.
-    """
-    return gate_in(Store(store), reference, policy, Options(baseline=baseline, sign_key=sign_key))
-
-
-def gate_in(store: Store, reference: str, policy: str | None, options: Options) -> Summary:
-    """Do the work of `gate` in a store that is already open."""
+    """Return a run's recorded decision, or decide again on its scores. A store with keys gives only signed runs."""
     summary, bundle = open_decision(store, reference)
+    if summary.kind == register.BASELINE and not options.baseline:
+        raise ConfigError("not_a_decision", f"{summary.run_id} was run as a baseline, and answers for no release")
     if bundle is None or summary.status != Status.COMPLETE:
         return summary
     notes: list[str] = []
-    revalidated = is_revalidated(store, summary, bundle, notes)
-    standing = signed_off(store, summary, bundle)
+    signing, keys = trusting(store, options.sign_key, options.trust), public_keys(signoff_keys)
+    is_signable = is_trusted(signing, register.find(store, summary.run_id))
+    revalidated = is_revalidated(signing if is_signable else store, summary, bundle, notes)
+    standing = signed_off(store, summary, bundle, keys)
     if not (policy or options.baseline or revalidated):
-        if options.sign_key and not _is_signed(bundle, options.sign_key):
+        if options.sign_key and not store.trust and not _is_signed(bundle, options.sign_key):
             notes.append("Nothing was signed: this is a stored decision, and the given key did not sign its bundle.")
         return with_notes(standing, *notes)
     warnings = []
@@ -59,9 +57,29 @@ def gate_in(store: Store, reference: str, policy: str | None, options: Options) 
         )
     if standing.signoffs:
         warnings.append(f"The sign-off of run {summary.run_id} answers that run's decision, and not this one.")
-    job = from_run(store, bundle, policy, options, "compare" if options.baseline else "gate")
+    open_decision(signing, summary.run_id)  # a key signs a new decision only on scores that a trusted key signed
+    job = from_run(signing, bundle, policy, options, "compare" if options.baseline else "gate")
     job = finish_preparing(with_baseline(job, options.baseline) if options.baseline else job)
-    return _same_decision_signed_off(job, warnings) or run_directly(job.adding(warnings=warnings))
+    return _same_decision_signed_off(job, warnings, keys) or _decide(job.adding(warnings=warnings))
+
+
+def _decide(job: Job) -> Summary:
+    """Run a job that only decides. An unsigned one is not recorded where it cannot be, or where runs must be signed."""
+    if job.options.sign_key or job.kind == "import" or not (job.store.trust or _is_read_only(job)):
+        return run_directly(job)
+    summary = run_directly(replace(job, store=job.store.discarding()))
+    why = "it is not signed" if job.store.trust else "the store cannot be written"
+    return with_notes(summary.model_copy(update={"bundle": None}), f"This decision is not recorded, since {why}.")
+
+
+def _is_read_only(job: Job) -> bool:
+    try:
+        if job.kind == "compare":
+            job.store.create()
+            job.store.write(f"cache/alive/{job.id}/{stamp()}", b"")
+    except EvidenceError:
+        return True
+    return False
 
 
 def _is_signed(bundle: Bundle, sign_key: str) -> bool:
@@ -73,6 +91,10 @@ def _is_signed(bundle: Bundle, sign_key: str) -> bool:
 
 def is_revalidated(store: Store, summary: Summary, bundle: Bundle, notes: list[str]) -> bool:
     """Return whether the validation or the human labels of a judge have changed since the run was decided."""
+    signers = bundle.statement()["predicate"].get("inputs_signed_by", ()) if bundle.has("validation") else ()
+    if store.trust and not store.trust.keys.keys() >= set(signers):  # what these keys see may be older than the run's
+        notes.append("Newer labels were not looked for, since the run trusted a key that this command was not given.")
+        return False
     validation = load_validation(store, summary.suite, bundle.spec().criteria, notes.append)
     if validation is None or not bundle.has("validation"):
         return validation is not None
@@ -91,7 +113,7 @@ def _sample(job: Job) -> Record | None:
     return judge_records(job, job.records).get("sample")
 
 
-def _same_decision_signed_off(again: Job, warnings: list[str]) -> Summary | None:
+def _same_decision_signed_off(again: Job, warnings: list[str], keys: Keys) -> Summary | None:
     """Return an earlier, signed-off decision that is identical to the one that this job would make, if there is one.
 
     A CI step that is run again after a sign-off therefore passes.
@@ -101,45 +123,17 @@ def _same_decision_signed_off(again: Job, warnings: list[str]) -> Summary | None
     for entry in register.entries(again.store, again.name, (again.kind,), again.variant) if signed else ():
         if entry.id not in signed or register.read(again.store, entry)["summary"]["parent"] != again.about["parent"]:
             continue
+        if not is_trusted(again.store, entry):
+            warnings.append(f"The sign-off of run {entry.id} is not used, since this key did not sign that run.")
+            continue
         summary, bundle = open_decision(again.store, entry.id)
         if "validation" in given and (sample := _sample(again)) is not None:
             given["sample"] = sample.sha256
         if bundle and bundle.spec() == again.spec and summary.baseline == again.about["baseline"]:
             records = {name: record.sha256 for name, record in bundle.records().items()}
             if all(records.get(name) == given.get(name) for name in ("baseline", "validation", "sample")):
-                if not again.options.sign_key or _is_signed(bundle, again.options.sign_key):
-                    return signed_off(again.store, summary, bundle)
-                warnings.append(f"The sign-off of run {entry.id} is not used, since this key did not sign that run.")
+                return signed_off(again.store, summary, bundle, keys)
     return None
-
-
-def gate_chosen(
-    reference: str | None,
-    *,
-    store: str | None = None,
-    suite: str | None = None,
-    system_version: str | None = None,
-    variant: str | None = None,
-    **options: Any,
-) -> Summary:
-    """Call `gate` with `options` on the given run, or on the newest run of `system_version`."""
-    opened = Store(store)
-    if system_version is not None and reference in (None, "latest"):
-        newest, *others = choosing.newest_of_version(opened, system_version, suite, variant)
-        notes = [
-            f"This is the answer of {newest['suite']} alone. The suite {other['suite']} gave "
-            f"{other['action'] or other['status']} for this version; --suite chooses one."
-            for other in others
-        ]
-        return with_notes(gate(newest["run_id"], store=store, **options), *notes)
-    if system_version is not None or reference is None:
-        raise ConfigError("usage", "give either RUN or --system-version. See: sevenlink gate --help")
-    entry = choosing.within_suite(opened, reference, suite, variant)
-    if variant is not None and entry.variant != slug(variant):
-        raise ConfigError("run_not_found", f"{reference} is no run of the variant {variant!r}")
-    if reference in ("latest", "latest~0"):
-        choosing.require_no_refusal(opened, suite, entry, variant=variant)
-    return gate(entry.id, store=store, **options)
 
 
 class Decided(NamedTuple):
@@ -158,12 +152,14 @@ def import_results(
     baseline: str | None = None,
     name: str | None = None,
     sign_key: str | None = None,
+    trust: Sequence[str] = (),
 ) -> Decided:
     """Make a run from a file of results, and decide on it. `reading` holds the fields of `importers.Options`."""
-    options = Options(baseline=baseline, sign_key=sign_key)
-    return _decided(
-        from_file(Store(store), file, importers.Options(**reading), options, kind="import", name=name, policy=policy)
-    )
+    options = Options(baseline=baseline, sign_key=sign_key, trust=tuple(trust))
+    # The name of a tool's log is inside it, so an attempt that is refused counts against the file's own name.
+    with noted(store, {"suite": storable(name or PurePath(public_url(file)).stem), "system_version": None}):
+        opened, how = trusting(Store(store), sign_key, trust), importers.Options(**reading)
+        return _decided(from_file(opened, file, how, options, kind="import", name=name, policy=policy))
 
 
 def compare(
@@ -174,18 +170,24 @@ def compare(
     store: str | None = None,
     policy: str | None = None,
     sign_key: str | None = None,
+    trust: Sequence[str] = (),
     variant: str | None = None,
+    suite: str | None = None,
 ) -> Decided:
     """Compare a candidate with a baseline, each a run or a file of results, and decide on the difference.
 
     With a `variant`, last-allowed means the last allowed run of that variant.
     """
-    opened, how = Store(store), importers.Options(**reading)
-    options = Options(baseline=baseline, sign_key=sign_key, variant=variant)
+    opened, how = trusting(Store(store), sign_key, trust), importers.Options(**reading)
+    options = Options(baseline=baseline, sign_key=sign_key, variant=variant, trust=tuple(trust))
     if is_file(candidate):
         return _decided(from_file(opened, candidate, how, options, kind="compare", name=None, policy=policy))
     if not is_file(baseline) and how != importers.Options():
         raise ConfigError("usage", "--id, --score and the other flags for reading a file do not apply to two runs")
+    require_signed_name(opened, candidate, suite)
+    candidate = choosing.one_run(
+        opened, candidate, suite, choosing.with_any_settings(Question.of(None, None, variant))
+    ).id
     summary, bundle = open_run(opened, candidate)
     if summary.kind == "import":
         options = replace(options, baseline=widened(opened, baseline, summary.suite))
@@ -195,17 +197,28 @@ def compare(
 
 
 def _decided(job: Job) -> Decided:
-    summary = run_directly(job)
+    summary = _decide(job)
     return Decided(summary, job.spec.assumptions if summary.status == Status.COMPLETE else ())
 
 
-def signoff(reference: str, by: str, reason: str, *, store: str | None = None, sign_key: str | None = None) -> Summary:
+def signoff(
+    reference: str,
+    by: str,
+    reason: str,
+    *,
+    store: str | None = None,
+    sign_key: str | None = None,
+    suite: str | None = None,
+    variant: str | None = None,
+    system_config: Mapping[str, Any] | None = None,
+) -> Summary:
     """Record a person's answer to a run's decision, if its evidence verifies."""
     from sevenlink.verify.sandbox import Sandbox
 
     opened = Store(store)
     answer, key = signoffs.answer(by, reason), signing_key(sign_key)
-    summary, bundle = open_decision(opened, reference)
+    entry = choosing.one_run(opened, reference, suite, Question.of(None, system_config, variant))
+    summary, bundle = open_decision(opened, entry.id)
     if bundle is None or summary.status != Status.COMPLETE:
         message = f"run {summary.run_id} is {summary.status}: it has no decision to sign off. Run the suite again."
         raise RunIncomplete("run_incomplete", message)

@@ -1,12 +1,14 @@
 """Run suites on their schedules and triggers, here or on a work pool, and start a deployed suite on demand."""
 
 import os
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from sevenlink.core.secrets import without_credentials
 from sevenlink.core.values import seconds
-from sevenlink.errors import ConfigError
+from sevenlink.errors import ConfigError, SevenlinkError
 from sevenlink.evidence.keys import signing_key
 from sevenlink.flows.server import configured_api, lasting_api
 from sevenlink.store.objects import Folder, Store, store_url
@@ -18,6 +20,7 @@ def serve(
     *,
     store: str | None = None,
     sign_key: str | None = None,
+    trust: Sequence[str] = (),
     dask: str | None = None,
     port: int | None = None,
     replace: bool = False,
@@ -37,7 +40,7 @@ def serve(
     with lasting_api(port) as address:
         from sevenlink.flows import deployments
 
-        declared = deployments.declare(located, opened, sign_key, dask, replace=replace)
+        declared = deployments.declare(located, opened, sign_key, dask, replace=replace, trust=trust)
         served = deployments.serve(declared, lambda described: on_ready(address, described))
     return address, served
 
@@ -48,6 +51,7 @@ def deploy(
     *,
     store: str | None = None,
     sign_key: str | None = None,
+    trust: Sequence[str] = (),
     dask: str | None = None,
     git: str | None = None,
     branch: str | None = None,
@@ -67,7 +71,7 @@ def deploy(
     is_left_to_workers = repository and not (store or os.environ.get("SEVENLINK_STORE"))
     folder = None if is_left_to_workers else Folder(store_url(store))
     located = locate(suites, repository, check=check)
-    declared = deployments.declare(located, folder, sign_key, dask, repository, replace=replace)
+    declared = deployments.declare(located, folder, sign_key, dask, repository, replace=replace, trust=trust)
     return deployments.deploy(declared, work_pool)
 
 
@@ -85,6 +89,58 @@ def trigger(
 
     `report` is called with a message whenever the flow run changes state.
     """
+    timeout_s, parameters = _checked(system_version, system_config, ref, timeout)
+    from sevenlink.flows import trigger as flow_runs
+
+    run = flow_runs.start(name, parameters, is_awaited=wait)
+    if not wait:
+        return str(run.id)
+    summary = flow_runs.wait(run, timeout_s, lambda state: report(f"The flow run {run.id} is {state}."))
+    if summary.commit:
+        report(f"It ran at the commit {summary.commit}{', with uncommitted changes' if summary.dirty else ''}.")
+    return summary
+
+
+def trigger_all(
+    names: Sequence[str],
+    system_version: str,
+    system_config: dict[str, Any] | None,
+    ref: str | None,
+    timeout: str,
+    report: Callable[[str], None],
+) -> dict[str, Summary | SevenlinkError]:
+    """Start several deployed suites side by side, and return the summary of each, or the error in its place."""
+    timeout_s, parameters = _checked(system_version, system_config, ref, timeout)
+    from sevenlink.flows import trigger as flow_runs
+
+    outcomes, runs = dict[str, Summary | SevenlinkError](), {}
+    try:
+        for name in names:
+            try:
+                runs[name] = flow_runs.start(name, parameters, is_awaited=True)
+            except SevenlinkError as error:
+                outcomes[name] = error
+        deadline = time.monotonic() + timeout_s
+        for name, run in runs.items():
+            try:
+                on_state = partial(_report_state, report, name)
+                outcomes[name] = flow_runs.wait(run, timeout_s, on_state, deadline)
+            except SevenlinkError as error:
+                outcomes[name] = error
+    except KeyboardInterrupt:
+        flow_runs.cancel_all(run for name, run in runs.items() if name not in outcomes)
+        raise
+    return outcomes
+
+
+def _report_state(report: Callable[[str], None], name: str, state: str) -> None:
+    report(f"The flow run of {name} is {state}.")
+
+
+def _checked(
+    system_version: str | None, system_config: dict[str, Any] | None, ref: str | None, timeout: str
+) -> tuple[float, dict[str, Any]]:
+    """Check what a trigger was given, and return its time-out in seconds and the flow run's parameters."""
     try:
         timeout_s = seconds(timeout)
     except ValueError as error:
@@ -92,16 +148,8 @@ def trigger(
     _refuse_secrets("--set", system_config)
     if not configured_api():
         raise ConfigError("no_prefect_api", "trigger needs the Prefect server of the deployment: set PREFECT_API_URL.")
-    from sevenlink.flows import trigger as flow_runs
-
     given = {"system_version": system_version, "system_config": system_config, "ref": ref}
-    run = flow_runs.start(name, {key: value for key, value in given.items() if value is not None}, is_awaited=wait)
-    if not wait:
-        return str(run.id)
-    summary = flow_runs.wait(run, timeout_s, lambda state: report(f"The flow run {run.id} is {state}."))
-    if summary.commit:
-        report(f"It ran at the commit {summary.commit}{', with uncommitted changes' if summary.dirty else ''}.")
-    return summary
+    return timeout_s, {key: value for key, value in given.items() if value is not None}
 
 
 def _refuse_secrets(name: str, value: Any) -> None:

@@ -1,7 +1,7 @@
 """Verify the evidence of runs, export it as a bundle, a dataset or an HTML report, and name a run as a baseline."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import compress, islice
 from pathlib import Path
 from typing import Any
@@ -21,10 +21,11 @@ from sevenlink.evidence.signoffs import LONGEST, with_signoffs
 from sevenlink.evidence.verification import Audit, Verification
 from sevenlink.records.record import Records
 from sevenlink.records.spec import Spec
-from sevenlink.store import baselines, register
+from sevenlink.store import baselines, choosing, register
 from sevenlink.store.bag import TAG_MANIFEST
 from sevenlink.store.objects import Folder, Store
 from sevenlink.verify import audit as checks
+from sevenlink.verify.release import is_release, verify_release
 from sevenlink.verify.sandbox import Sandbox
 
 
@@ -35,7 +36,12 @@ def verify(
     public_keys: list[str] | None = None,
     signoff_keys: list[str] | None = None,
 ) -> Verification:
-    """Check one bundle, given by its URL or its run, and recompute its scores, intervals and decisions."""
+    """Check one bundle, given by its URL or its run, and recompute its scores, intervals and decisions.
+
+    The folder of a release is checked with all its bundles.
+    """
+    if is_release(target):
+        return verify_release(target, public_keys, signoff_keys).whole
     return checks.verify(target, store, public_keys, signoff_keys)
 
 
@@ -53,8 +59,15 @@ def audit(
 ) -> Audit:
     """Verify the bundles of all matching runs and their history.
 
-    The result has a verification per run in `rows`, and the problems of the history in `findings`.
+    The result has a verification per run in `rows`, and the problems of the history in `findings`. `store` may also be
+    the folder of a release.
     """
+    if store and is_release(store):
+        whole, rows = verify_release(store, public_keys, signoff_keys)
+        if suite or since or until or variant:
+            raise ConfigError("usage", "a release is audited whole, so of the filters only --system-version applies")
+        rows = rows if system_version in (None, whole.system_version) else []
+        return Audit(Folder(store).url(), [*rows, whole], (), False, strict, system_version or whole.system_version)
     return checks.audit(
         Store(store),
         public_keys,
@@ -168,6 +181,8 @@ def set_baseline(
     by: str | None = None,
     reason: str | None = None,
     sign_key: str | None = None,
+    variant: str | None = None,
+    system_config: Mapping[str, Any] | None = None,
 ) -> str:
     """Give a run a name within its suite. Returns the id of the run."""
     if register.LATEST.fullmatch(name) or name == baselines.LAST_ALLOWED:
@@ -178,7 +193,8 @@ def set_baseline(
         if not 0 < len(text) <= LONGEST[flag]:
             raise ConfigError("usage", f"--{flag} needs from 1 to {LONGEST[flag]:,} characters")
         given[flag] = storable(redact(text, shortest=8))
-    entry = baselines.usable(opened, register.find(opened, reference, suite))
+    question = choosing.Question.of(None, system_config, variant, needs_rules=False)
+    entry = baselines.usable(opened, choosing.one_run(opened, reference, suite, question))
     bundle = open_bundle(opened, entry)
     bundle.check()
     append(opened, name, bundle, given, key)

@@ -81,7 +81,8 @@ def status(
         if variant is not None:
             raise ConfigError("no_such_variant", advice)
         warnings.append(advice)
-    exit_code = EXIT_NO_EVIDENCE if any(row.is_incomplete or row.overdue for row in rows) else 0
+    needs_on_call = any(row.is_incomplete or row.overdue or row.blocked_by_errors for row in rows)
+    exit_code = EXIT_NO_EVIDENCE if needs_on_call else 0
     return {"store": opened.url(), "suites": [row.data() for row in rows], "warnings": warnings, "exit_code": exit_code}
 
 

@@ -19,8 +19,8 @@ from sevenlink.flows.dry_run import checked_job
 from sevenlink.flows.launch import launcher
 from sevenlink.importers.many_systems import load_systems
 from sevenlink.runs import ranked_systems
+from sevenlink.runs.attempt import attempt_noted, sweep_refusal_noted
 from sevenlink.runs.from_file import is_file
-from sevenlink.runs.lifecycle import refusal_noted, sweep_refusal_noted
 from sevenlink.store.objects import Store
 from sevenlink.suite.file import load_suite
 from sevenlink.suite.models import Suite
@@ -82,6 +82,7 @@ def sweep(
     fresh: bool = False,
     baseline: str | None = None,
     sign_key: str | Path | None = None,
+    trust: Sequence[str | Path] = (),
     system_version: str | None = None,
     system_config: Mapping[str, Any] | None = None,
     dask: str | None = None,
@@ -92,7 +93,9 @@ def sweep(
     A wrong suite or variant raises ConfigError before any runs. Choosing is not gating, so a BLOCK is no failure here.
     """
     key = None if sign_key is None else str(sign_key)
-    options = Options(fresh, baseline, key, progress=progress, dask=dask, stop_early=False)
+    options = Options(
+        fresh, baseline, key, progress=progress, dask=dask, stop_early=False, trust=tuple(map(str, trust))
+    )
     summaries: list[Summary] = []
 
     def job_of(name: str) -> Job:
@@ -111,7 +114,7 @@ def sweep(
         runs = {name: VariantRun(name=name, reason="not_run") for name in names}
         for name in names:
             try:
-                with refusal_noted(declared, store, system_version, name):
+                with attempt_noted(declared, store, system_version, name, system_config):
                     job = job_of(name)
             except ConfigError as error:  # as when the earlier ones have used up the month's quota
                 runs[name] = VariantRun(name=name, reason=error.reason)

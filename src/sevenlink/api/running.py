@@ -1,7 +1,7 @@
 """Run a suite, or say what a run would do."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from sevenlink.engine.job import Options
 from sevenlink.engine.state import Progress
 from sevenlink.flows import dry_run
 from sevenlink.flows.launch import launch
-from sevenlink.runs.lifecycle import refusal_noted
+from sevenlink.runs.attempt import attempt_noted
 from sevenlink.suite.models import Suite
 from sevenlink.summary import Summary
 
@@ -23,6 +23,7 @@ def run(
     fresh: bool = False,
     baseline: str | None = None,
     sign_key: str | Path | None = None,
+    trust: Sequence[str | Path] = (),
     system_version: str | None = None,
     system_config: Mapping[str, Any] | None = None,
     stop_early: bool | None = None,
@@ -33,7 +34,8 @@ def run(
     A wrong suite raises ConfigError before anything runs. Whatever happens after that is in the summary's status.
     `direct` runs without Prefect; its default is SEVENLINK_DIRECT. `system_version` stands in place of the suite's
     system.version, and `system_config` sets values in its system.config. `stop_early` stands in place of its
-    gate.stop_early. `variant` names one of its variants.
+    gate.stop_early. `variant` names one of its variants. A run with `sign_key` takes from the store only what that key,
+    or one of the public keys in `trust`, signed.
     """
     return run_suite(
         suite,
@@ -42,6 +44,7 @@ def run(
         fresh=fresh,
         baseline=baseline,
         sign_key=sign_key,
+        trust=trust,
         system_version=system_version,
         system_config=system_config,
         stop_early=stop_early,
@@ -57,6 +60,7 @@ def run_suite(
     fresh: bool = False,
     baseline: str | None = None,
     sign_key: str | Path | None = None,
+    trust: Sequence[str | Path] = (),
     system_version: str | None = None,
     system_config: Mapping[str, Any] | None = None,
     stop_early: bool | None = None,
@@ -70,12 +74,13 @@ def run_suite(
         baseline,
         None if sign_key is None else str(sign_key),
         progress=progress,
+        trust=tuple(map(str, trust)),
         dask=dask,
         variant=variant,
         stop_early=stop_early,
     )
     make_job = partial(dry_run.checked_job, suite, store, options, system_version, system_config)
-    with refusal_noted(suite, store, system_version, variant):
+    with attempt_noted(suite, store, system_version, variant, system_config):
         return launch("evaluate", make_job, direct=is_direct(direct))
 
 

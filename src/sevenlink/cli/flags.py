@@ -37,18 +37,28 @@ def removal_options(arguments: Arguments) -> dict[str, Any]:
 def add_system_flags(command: argparse.ArgumentParser) -> None:
     """Add --system-version and --set, which override the suite's system."""
     command.add_argument("--system-version", metavar="V", help="in place of the suite's system.version")
+    add_settings(command, "set a value in system.config, read as JSON or else as text; a.b sets b inside a; repeatable")
+
+
+def add_settings(command: argparse.ArgumentParser, purpose: str) -> None:
     command.add_argument(
-        "--set",
-        metavar="KEY=VALUE",
-        dest="system_config",
-        action="append",
-        type=_setting,
-        help="set a value in system.config, read as JSON or else as text; a.b sets b inside a; repeatable",
+        "--set", metavar="KEY=VALUE", dest="system_config", action="append", type=_setting, help=purpose
+    )
+
+
+def settings(arguments: Arguments) -> dict[str, Any] | None:
+    return dict(arguments.system_config or ()) or None
+
+
+def add_trust(command: argparse.ArgumentParser) -> None:
+    purpose = "with a signing key, also take from the store what this public key signed; repeatable"
+    command.add_argument(
+        "--trust", metavar="KEY", action="append", default=[], help=f"{purpose} (default: SEVENLINK_TRUST)"
     )
 
 
 def system_flags(arguments: Arguments) -> dict[str, Any]:
-    return {"system_version": arguments.system_version, "system_config": dict(arguments.system_config or ()) or None}
+    return {"system_version": arguments.system_version, "system_config": settings(arguments)}
 
 
 def _setting(text: str) -> tuple[str, Any]:

@@ -2,12 +2,13 @@
 
 import argparse
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from sevenlink.cli.command import Arguments, Outcome, Parser
+from sevenlink.cli.flags import add_trust
 from sevenlink.errors import ConfigError, EvidenceError
 from sevenlink.report.destinations import Destination
 from sevenlink.usercode.places import result_files
@@ -22,6 +23,7 @@ def add_outputs(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--sign-key", metavar="FILE", help="sign the bundle with this key (default: SEVENLINK_SIGN_KEY)"
     )
+    add_trust(command)
 
 
 def add_no_content(command: argparse.ArgumentParser) -> None:
@@ -98,19 +100,23 @@ def outcome(summary: "Summary", arguments: Arguments, assumptions: Sequence[str]
 
     summary = summary.as_printed()
     assumptions = () if summary.no_content else assumptions
-    for file in _files(arguments):
-        _write(file, summary)
+    write_files(arguments, partial(_report, summary), f" The run is in the store: sevenlink gate {summary.run_id}")
     lines = [] if arguments.json else summary_lines(summary)
     # What was assumed of a file comes first, since every figure rests on it.
     lines[1:1] = [line for text in assumptions for line in wrap(text, "Assumed: ")]
     return Outcome(summary.model_dump(mode="json"), lines, summary.exit_code)
 
 
-def _write(file: Destination, summary: "Summary") -> None:
+def _report(summary: "Summary", flag: str) -> str:
     from sevenlink.report.text.junit import junit
-    from sevenlink.report.text.markdown import markdown
 
-    try:
-        file.write((junit if file.flag == "--junit" else markdown)(summary).encode())
-    except ConfigError as error:  # exit 2 would say that nothing ran
-        raise EvidenceError(error.reason, f"{error} The run is in the store: sevenlink gate {summary.run_id}") from None
+    return junit(summary) if flag == "--junit" else summary.markdown()
+
+
+def write_files(arguments: Arguments, text_for: Callable[[str], str], advice: str = "") -> None:
+    """Write the report files. `text_for` gives the text for a file's flag."""
+    for file in _files(arguments):
+        try:
+            file.write(text_for(file.flag).encode())
+        except ConfigError as error:  # exit 2 would say that nothing ran
+            raise EvidenceError(error.reason, f"{error}{advice}") from None

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypedDict
 
-from sevenlink.core.secrets import redact, without_credentials
+from sevenlink.core.secrets import public_url, redact, without_credentials
 from sevenlink.errors import ConfigError
 
 HASH = re.compile(r"[0-9a-f]{7,64}", re.IGNORECASE)
@@ -65,17 +65,44 @@ def shallow_error(consequence: str) -> ConfigError:
 
 
 class GitState(TypedDict):
-    """The commit that is checked out, and whether the files differ from it."""
+    """The commit that is checked out, and whether a tracked file differs from it or an untracked one was read."""
 
     commit: str | None
     dirty: bool
 
 
 def git_state(folder: Path) -> GitState | None:
-    """Return the checked-out commit and whether the files differ from it, or None outside a repository."""
+    """Return the checked-out commit and whether a tracked file differs from it, or None outside a repository."""
     try:
-        lines = git(folder, "--no-optional-locks", "status", "--porcelain=v2", "--branch").splitlines()
+        lines = git(folder, "--no-optional-locks", "status", "--porcelain=v2", "--branch", "-uno").splitlines()
     except GitError:
         return None
     commit = lines[0].split()[-1]
     return {"commit": None if commit == "(initial)" else commit, "dirty": any(line[:1] != "#" for line in lines)}
+
+
+def untracked_files(folder: Path) -> frozenset[str]:
+    """Return the absolute paths of the checkout's files that git neither tracks nor ignores."""
+    top = Path(git(folder, "rev-parse", "--show-toplevel"))
+    listed = git(top, "ls-files", "--others", "--exclude-standard", "-z", timeout_s=120)
+    return frozenset(str(top / name) for name in listed.split("\0") if name)
+
+
+def head(folder: Path) -> str | None:
+    """Return the commit that is checked out, or None outside a repository."""
+    return resolved(folder, "HEAD")
+
+
+def commit_named(folder: Path, version: str) -> str | None:
+    """Return the commit that a version names as a hash or a tag, or None if the repository knows no such commit."""
+    if HASH.fullmatch(version):
+        return resolved(folder, version)
+    return resolved(folder, f"refs/tags/{version}") if re.fullmatch(r"[\w./+-]+", version) else None
+
+
+def repository_address(folder: Path) -> str | None:
+    """Return the address of the checkout's `origin` without credentials, or None if it has none."""
+    with suppress(GitError):
+        address = git(folder, "config", "--get", "remote.origin.url")
+        return redact(public_url(address) if "://" in address else address.rpartition("@")[2])
+    return None

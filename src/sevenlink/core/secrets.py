@@ -315,5 +315,7 @@ def user_digest(url: str) -> dict[str, str]:
 
 
 def public_url(url: str) -> str:
-    """Return the URL without its credentials and query."""
+    """Return the URL without its credentials and query. In Azure's URLs, what stands before the @ is a container."""
+    if re.match(r"(abfss?|az|wasbs?)://[a-z0-9$-]+@[^@]*$", url):
+        return url.partition("?")[0]
     return re.sub(r"(?<=://)[^/?#]*@", "", url).partition("?")[0] if "://" in url else url

@@ -15,7 +15,9 @@ from sevenlink.records.record import Record
 from sevenlink.store.register import BASELINE, PRIMARY
 from sevenlink.vocabulary import Action, State
 
-Kind = Literal["run_deleted", "rerun_until_pass", "policy_loosened", "baseline_moved", "cases_removed"]
+Kind = Literal[
+    "run_deleted", "rerun_until_pass", "policy_loosened", "baseline_moved", "cases_removed", "untrusted_input"
+]
 # Returns a run's record by name, or None if it is gone. `all_cases` is the whole dataset, even after an early stop.
 RecordOf = Callable[[Attempt, str], Record | None]
 

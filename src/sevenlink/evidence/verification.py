@@ -1,7 +1,7 @@
 """The results of `verify`, for one bundle, and of `audit`, for a store."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict
@@ -94,11 +94,13 @@ class Audit(NamedTuple):
     has_gap: bool = False  # a run was deleted from among those that survive
     is_strict: bool = False
     system_version: str | None = None  # the release that was asked about
+    answering: Collection[str | None] | None = None  # the ids of the runs that answer for it, if not all rows do
 
     @property
     def decisions(self) -> list[Verification]:
         """Return the runs that were decided on rules and whose evidence passed the checks."""
-        return [row for row in self.rows if row.action and row.rules and not row.exit_code]
+        rows = (row for row in self.rows if self.answering is None or row.run_id in self.answering)
+        return [row for row in rows if row.action and row.rules and not row.exit_code]
 
     @property
     def problems(self) -> list[Verification]:

@@ -90,4 +90,6 @@ def release_page(release: Release, summaries: Summaries, with_report: set[str]) 
         definition_list(facts),
     )
     suites = sorted(release.suites, key=lambda each: each.exit_code == 0)
-    return document(f"Release {release.system_version}: {_outcome(release)}", el("body", header, el("main", map(section, suites))))
+    return document(
+        f"Release {release.system_version}: {_outcome(release)}", el("body", header, el("main", map(section, suites)))
+    )

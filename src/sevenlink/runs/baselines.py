@@ -17,15 +17,16 @@ from sevenlink.analysis.facts import CONTENT
 from sevenlink.calls.stage import Args, CallError, Stage
 from sevenlink.core.values import as_text, clip, count, digest, loads
 from sevenlink.engine.job import GitBaseline, Given, Job, StoredBaseline, VariantBaseline
-from sevenlink.errors import ConfigError
+from sevenlink.errors import ConfigError, Untrusted
 from sevenlink.evaluators import AnyEvaluator, reading
 from sevenlink.evaluators.base import Evaluator
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.evidence.recorded import open_bundle
 from sevenlink.evidence.signoffs import signed_off
+from sevenlink.evidence.trust import is_trusted, require_signed_name
 from sevenlink.records.metrics import USAGE_SOURCES
 from sevenlink.records.record import Record, Records
-from sevenlink.records.spec import Baseline, Criterion, Spec
+from sevenlink.records.spec import Baseline, BaselineReview, Criterion, Spec
 from sevenlink.runs import git_baseline, last_allowed
 from sevenlink.runs.last_allowed import Line
 from sevenlink.store import register
@@ -55,8 +56,20 @@ def with_baseline(job: Job, reference: str) -> Job:
         return _with_variant(job, job.suite, reference)
     if job.suite and reference.startswith(git_baseline.PREFIX):
         return _with_commit(job, reference)
-    entry = find_baseline(job.store, reference, job.name, job.options.variant, _line(job), is_new_run=job.kind == "run")
-    return job if entry is None else with_anchor(with_stored_run(job, entry, reference), reference)
+    try:
+        variant, is_new_run = job.options.variant, job.kind == "run"
+        entry = find_baseline(job.store, reference, job.name, variant, _line(job), is_new_run=is_new_run)
+        return job if entry is None else with_anchor(with_stored_run(job, entry, reference), reference)
+    except Untrusted as error:
+        if job.suite is None:
+            raise
+        return with_untrusted_baseline(job, error)
+
+
+def with_untrusted_baseline(job: Job, error: Untrusted) -> Job:
+    """Return the job without a baseline, and with its comparisons left to a person."""
+    message = f"The baseline cannot serve a signed run: {error.message}."
+    return job.adding(warnings=[message]).with_spec(baseline_review=BaselineReview(not_run=message))
 
 
 def find_baseline(
@@ -73,6 +86,7 @@ def find_baseline(
         )
     if reference == LAST_ALLOWED:
         return next((entry for entry, _ in last_allowed.good_runs(store, suite, variant, line)), None)
+    require_signed_name(store, reference, suite)
     entry = (
         last_allowed.latest_unless_bad(store, suite, variant, _is_bad) if is_new_run and reference == "latest" else None
     )
@@ -399,7 +413,7 @@ def _was_blocked_by_comparison(store: Store, summary: Summary) -> bool:
     entries = register.entries(store, summary.suite, kinds=None)
     since = next((entry.stamp for entry in entries if entry.id == summary.run_id), "")
     later = [entry for entry in entries if entry.kind == "compare" and entry.finished and entry.stamp > since]
-    for entry in later[-_LATER_COMPARISONS:]:
+    for entry in (each for each in later[-_LATER_COMPARISONS:] if is_trusted(store, each)):
         recorded = register.read(store, entry)["summary"]
         if recorded["parent"] == summary.run_id and is_blocked_by_comparison(Summary.model_validate(recorded)):
             bundle = open_bundle(store, entry)

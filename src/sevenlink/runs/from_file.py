@@ -16,7 +16,7 @@ from sevenlink.core import limits
 from sevenlink.core.values import clip, count, dumps, storable
 from sevenlink.engine.job import Given, Job, Options
 from sevenlink.engine.state import Halt
-from sevenlink.errors import ConfigError
+from sevenlink.errors import ConfigError, Untrusted
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.evidence.recorded import open_bundle
 from sevenlink.importers.criteria import settle
@@ -25,7 +25,15 @@ from sevenlink.readers.files import too_large
 from sevenlink.readers.tables import is_table
 from sevenlink.records.record import Record
 from sevenlink.records.spec import Criterion, Spec
-from sevenlink.runs.baselines import compared_with, find_baseline, guarded, named, paired_with_run, with_anchor
+from sevenlink.runs.baselines import (
+    compared_with,
+    find_baseline,
+    guarded,
+    named,
+    paired_with_run,
+    with_anchor,
+    with_untrusted_baseline,
+)
 from sevenlink.runs.from_run import from_run
 from sevenlink.runs.prepare import finish_preparing
 from sevenlink.store import register
@@ -73,11 +81,14 @@ def from_file(
     ours = importers.load(url, reading)
     is_named, name, reference = bool(name), storable(name or ours.name), options.baseline
     file = importers.load(reference, reading) if reference and is_file(reference) else None
-    entry = None
+    stored, untrusted = None, None
     if reference and not file:
         reference = reference if is_named else widened(store, reference, name)
-        entry = find_baseline(store, reference, name, options.variant, is_new_run=kind == "import")
-    stored = open_bundle(store, entry) if entry else None
+        try:
+            entry = find_baseline(store, reference, name, options.variant, is_new_run=kind == "import")
+            stored = open_bundle(store, entry) if entry else None
+        except Untrusted as error:
+            untrusted = error
     settle([ours, file] if file else [ours], reading, stored.spec().criteria if stored else ())
 
     spec = Spec(criteria=tuple(ours.criteria), assumptions=tuple(ours.assumptions))
@@ -99,6 +110,8 @@ def from_file(
         return finish_preparing(_compared_with_file(job, file))
     if stored:
         return finish_preparing(_compared_with_run(job, stored))
+    if untrusted:
+        return finish_preparing(with_untrusted_baseline(job, untrusted))
     if kind == "compare":
         raise ConfigError("run_not_found", f"no run of {name} has been allowed yet. Name a run, or a file.")
     return finish_preparing(job)

@@ -13,7 +13,7 @@ from sevenlink.tasks.measure import gated_sources, nothing_measured
 from sevenlink.vocabulary import State
 
 _AFTER_DATA = "This policy came after the data."
-_INHERITED = ("git", "seeds", "source", "baseline_source")
+_INHERITED = ("git", "repository", "seeds", "source", "baseline_source")
 
 
 def from_run(store: Store, bundle: Bundle, policy: str | None, options: Options, kind: str) -> Job:
@@ -38,6 +38,8 @@ def from_run(store: Store, bundle: Bundle, policy: str | None, options: Options,
         oldest_reused=original.oldest_reused,
         no_content=original.no_content,
         variant=original.variant,
+        overrides=original.overrides,
+        version_is_commit=original.version_is_commit,
         parent=original.run_id,
         policy_after_data=bool(policy) or original.policy_after_data,
     )

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 from sevenlink.core.git import descends, is_shallow, resolved, shallow_error
 from sevenlink.core.values import digest
-from sevenlink.errors import ConfigError
+from sevenlink.errors import ConfigError, Untrusted
 from sevenlink.evidence import signoffs
 from sevenlink.evidence.commits import with_commit
+from sevenlink.evidence.trust import is_trusted
 from sevenlink.store import register
 from sevenlink.store.objects import Store, stamped
 from sevenlink.store.register import Entry
@@ -40,9 +41,12 @@ class Line(NamedTuple):
 
 
 def finished_runs(store: Store, suite: str, variant: str | None, since: float = 0) -> Iterator[tuple[Entry, RunRecord]]:
-    """Yield the suite's finished runs that began after the time `since`, with their records, newest first."""
+    """Yield the suite's finished runs that began after the time `since`, with their records, newest first.
+
+    A store with keys yields only the runs that one of them signed.
+    """
     for entry in register.entries(store, suite, variant=variant):
-        if entry.finished and stamped(entry.stamp) > since:
+        if entry.finished and stamped(entry.stamp) > since and is_trusted(store, entry):
             record = register.read(store, entry)
             yield entry, record | {"summary": with_commit(store, entry, record["summary"])}
 
@@ -50,7 +54,11 @@ def finished_runs(store: Store, suite: str, variant: str | None, since: float = 
 def is_signed_off(store: Store, entry: Entry, record: RunRecord) -> bool:
     if not store.names(f"{signoffs.FOLDER}/{entry.id}"):
         return False
-    return bool(signoffs.read(store, Summary.model_validate(record["summary"]), record["bundle_sha256"])[0])
+    keys = store.trust.signoff_keys if store.trust else ()
+    try:
+        return bool(signoffs.read(store, Summary.model_validate(record["summary"]), record["bundle_sha256"], keys)[0])
+    except Untrusted:
+        return False
 
 
 def is_good(store: Store, entry: Entry, record: RunRecord) -> bool:

@@ -8,10 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from sevenlink.core import content
-from sevenlink.core.git import HASH, git_state
+from sevenlink.core.git import HASH, git_state, repository_address, untracked_files
 from sevenlink.core.values import count
 from sevenlink.engine.job import About, Given, Job, Options, Provenance, about_checkout
 from sevenlink.errors import ConfigError
+from sevenlink.evidence.trust import trusting
 from sevenlink.records.record import Record
 from sevenlink.records.spec import Spec
 from sevenlink.records.where import matching
@@ -33,6 +34,7 @@ _CASES_VERSION = 3
 def prepare(suite: Suite, store: Store, options: Options) -> Job:
     """Load the suite's cases, code and baseline, check that they fit together, and return the job."""
     content.ask(suite=suite.no_content)
+    store = trusting(store, options.sign_key, options.trust)
     project, git = Project(suite.root), git_state(suite.root)  # before the user's code is imported, and leaves files
     suite = with_inlined_evaluators(suite, project)
     if options.stop_early is not None:
@@ -46,7 +48,9 @@ def prepare(suite: Suite, store: Store, options: Options) -> Job:
         documents={"suite": suite.settings()},
         about=About(system_version=suite.system.version, variant=options.variant, no_content=suite.no_content)
         | about_checkout(git),
-        provenance={"git": git},
+        provenance={"git": git, "repository": git and repository_address(suite.root)},
+        untracked=untracked_files(suite.root) if git else frozenset(),
+        named_files=project.named,
         warnings=(*suite._warnings, *_hash_as_label(suite, git["commit"] if git else None)),
     )
     job = with_cases(job, suite, project)

@@ -11,9 +11,9 @@ from zoneinfo import ZoneInfo
 
 from sevenlink.core.values import timestamp
 from sevenlink.errors import EvidenceError
-from sevenlink.store import choosing, register
+from sevenlink.store import attempts, choosing, register
 from sevenlink.store.objects import Store, slug, stamped
-from sevenlink.vocabulary import Status
+from sevenlink.vocabulary import Action, Status
 
 GRACE_S = 300  # for a scheduled run to start
 
@@ -44,6 +44,7 @@ class SuiteStatus:
     started: float | None = None
     due: float | None = None
     overdue: bool = False
+    blocked_by_errors: bool = False
     stopped_early: dict[str, int] | None = None
     rounds: int | None = None
 
@@ -52,7 +53,7 @@ class SuiteStatus:
         return self.status not in (None, Status.COMPLETE, Status.RUNNING)
 
     def data(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("suite", *_FROM_SUMMARY, "overdue")} | {
+        return {name: getattr(self, name) for name in ("suite", *_FROM_SUMMARY, "overdue", "blocked_by_errors")} | {
             "started_at": self.started and timestamp(self.started),
             "age_s": self.started and round(time.time() - self.started),
             "next_due": self.due and timestamp(self.due),
@@ -74,13 +75,14 @@ def suite_statuses(store: Store, deployed: Iterable[Deployed] = (), variant: str
     newest = choosing.newest_per_suite(store, variant)
     with ThreadPoolExecutor(16) as pool:
         rows = dict(zip(newest, pool.map(lambda entry: _last_run(store, entry), newest.values())))
-    for name, refusal in {each.suite: each for each in reversed(choosing.listed(store, None, variant))}.items():
-        if name not in newest or refusal.stamp > newest[name].stamp:
-            refused = store.read_json(refusal.path)
-            failure = SuiteStatus(
-                refused["suite"], None, Status.RUN_ERROR, refused["reason"], None, refused["system_version"]
-            )
-            rows[name] = _after(rows.get(name), replace(failure, started=stamped(refusal.stamp)))
+    for attempt in reversed(attempts.listed(store, None, variant)):
+        is_last = attempt.suite not in newest or attempt.stamp > newest[attempt.suite].stamp
+        facts = attempts.read(store, attempt) if is_last else {}
+        if facts:
+            is_starting = facts["reason"] == attempts.STARTING
+            status, reason = (Status.RUNNING, None) if is_starting else (Status.RUN_ERROR, facts["reason"])
+            tried = SuiteStatus(facts["suite"], None, status, reason, None, facts["system_version"])
+            rows[attempt.suite] = _after(rows.get(attempt.suite), replace(tried, started=stamped(attempt.stamp)))
     for known in deployed:
         rows[slug(known.suite)] = _as_deployed(rows.get(slug(known.suite)) or SuiteStatus(known.suite), known)
     return sorted(rows.values(), key=lambda row: row.suite)
@@ -98,6 +100,10 @@ def _last_run(store: Store, entry: register.Entry) -> SuiteStatus:
         return SuiteStatus(entry.suite, entry.id, Status.RUN_ERROR, error.reason, started=started)
     summary = record["summary"]
     row = SuiteStatus(summary["suite"], **{name: summary.get(name) for name in _FROM_SUMMARY}, started=started)
+    if row.action == Action.BLOCK and any(each.get("missing") for each in summary["decisions"]):
+        from sevenlink.summary import Summary
+
+        row = replace(row, blocked_by_errors=Summary.model_validate(summary).is_blocked_by_errors)
     schedule = (record if entry.finished else register.previous(store, row.suite)).get("schedule")
     due = _next_due(schedule, started) if schedule and not entry.variant else None
     if not schedule or due is None:

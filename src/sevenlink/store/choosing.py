@@ -1,20 +1,249 @@
-"""Chooses the run that stands for a suite or a system version, and records attempts that were refused.
+"""The one resolver: chooses the runs that answer for a release, for every command that decides or promotes.
 
-Like `latest`, every choice goes by the order of `register.entries`.
+Only an attempt at that very release answers, and within a suite the newest does. docs/reference/releases.md states the
+rule for users.
 """
 
-import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from sevenlink.core.values import timestamp
+from sevenlink.core.git import HASH, commit_named, head
+from sevenlink.core.values import digest, timestamp
 from sevenlink.errors import ConfigError, EvidenceError, nearest
-from sevenlink.store import register
-from sevenlink.store.objects import Store, slug, stamp, stamped
+from sevenlink.store import attempts, register
+from sevenlink.store.attempts import Attempt
+from sevenlink.store.objects import Store, slug, stamped
 from sevenlink.store.register import Entry
+from sevenlink.vocabulary import Status
+
+Facts = Mapping[str, Any]  # a run's summary, or the record of an attempt, which has some of the same fields
 
 _READERS = 16
+_OTHER_SETTINGS = "had another --set"
+
+
+def override_digests(system_config: Mapping[str, Any] | None) -> dict[str, str]:
+    """Return each key of `--set` with a digest of its value, by which runs are matched. A value may be a secret."""
+    return {str(key): digest([key, value])[:16] for key, value in (system_config or {}).items()}
+
+
+@dataclass(frozen=True)
+class Question:
+    """The release that a command asks about. Without a version, it is `latest`."""
+
+    version: str | None = None
+    commit: str | None = None  # the commit that the version names or, for `latest`, the one that is checked out
+    overrides: Mapping[str, str] | None = field(default_factory=dict)  # None where any `--set` will do
+    variant: str | None = None
+    needs_rules: bool = True
+
+    @classmethod
+    def of(
+        cls,
+        version: str | None,
+        system_config: Mapping[str, Any] | None = None,
+        variant: str | None = None,
+        *,
+        needs_rules: bool = True,
+    ) -> "Question":
+        """Return the question that a command asks in the working directory, which may be in a checkout."""
+        commit = head(Path()) if version is None else commit_named(Path(), version)
+        return cls(version, commit, override_digests(system_config), variant, needs_rules)
+
+    def is_about(self, facts: Facts) -> bool:
+        """Return whether an attempt was made under the version in question, whether or not it answers for it."""
+        theirs = facts.get("system_version") or ""
+        if self.version is None or theirs == self.version:
+            return True
+        if _is_hash(theirs) and _is_hash(self.version):
+            return _agree(theirs, self.version)
+        return self._is_of_the_commit(facts) and not (_is_hash(theirs) and not _agree(theirs, facts["commit"]))
+
+    def _is_of_the_commit(self, facts: Facts) -> bool:
+        version = self.version or ""
+        return bool(HASH.fullmatch(version) and (facts.get("commit") or "").startswith(version.lower()))
+
+    def objection(self, facts: Facts) -> str | None:
+        """Return why an attempt under the version in question does not answer for the release, or None if it does."""
+        commit = facts.get("commit")
+        if self.commit and commit and commit != self.commit and not self.variant_may_differ:
+            return f"was of another commit, {commit:.12}"
+        is_commit = self.commit or facts.get("version_is_commit") or self._is_of_the_commit(facts)
+        if self.version and is_commit and facts.get("dirty"):
+            return "had uncommitted changes"
+        if self.overrides is not None and facts.get("overrides", self.overrides) != self.overrides:
+            return f"{_OTHER_SETTINGS} ({', '.join(facts['overrides']) or 'none'})"
+        if self.needs_rules and facts.get("status") == Status.COMPLETE and not facts.get("decisions"):
+            return "had no rules"
+        return None
+
+    @property
+    def variant_may_differ(self) -> bool:
+        """Return whether a run may be of another commit: a variant's version can be that of a service elsewhere."""
+        return bool(self.variant and self.version)
+
+
+def _is_hash(text: str) -> bool:
+    return bool(HASH.fullmatch(text)) and not text.isdigit()
+
+
+def _agree(one: str, other: str) -> bool:
+    return one.lower().startswith(other.lower()) or other.lower().startswith(one.lower())
+
+
+class Answer(NamedTuple):
+    """The newest attempt of one suite at a release: a run, or else the error that says why there is no evidence."""
+
+    suite: str
+    entry: Entry | None = None
+    error: EvidenceError | None = None
+    facts: Facts = {}
+
+    def run(self) -> Entry:
+        if self.entry is None:
+            raise self.error or AssertionError
+        return self.entry
+
+
+def answers(store: Store, question: Question, suites: Sequence[str] = ()) -> list[Answer]:
+    """Return an answer for each of `suites` or, if none is named, for each suite that tried the release.
+
+    In that case the newest comes first, and there is at least one, which may only say that nothing ran.
+    """
+    tried: list[Entry | Attempt] = [*register.entries(store, variant=question.variant)]
+    tried += attempts.listed(store, None, question.variant)
+    by_suite: dict[str, list[Entry | Attempt]] = {}
+    for each in sorted(tried, key=lambda each: each.stamp, reverse=True):
+        by_suite.setdefault(each.suite, []).append(each)
+    searches = {name: _Search(store, question, by_suite.get(slug(name), [])) for name in suites or by_suite}
+    if suites:
+        return [search.answer() or search.nothing(name) for name, search in searches.items()]
+    found = [(search, search.answer()) for search in searches.values()]
+    standing = sorted(((search.stamp, answer) for search, answer in found if answer), key=lambda pair: pair[0])
+    if not standing:
+        passed_over = [search for search, _ in found if search.passed_over]
+        return [(passed_over or list(searches.values()) or [_Search(store, question, [])])[0].nothing(None)]
+    newest = standing.pop()[1]
+    version = newest.facts.get("system_version") if question.version is None else None
+    others = [search.answer(version) for search, answer in found if answer is not newest] if version else None
+    rest = [answer for _, answer in reversed(standing)] if others is None else list(filter(None, others))
+    # A suite that tried this version only in ways that do not count, such as with uncommitted changes, has no evidence.
+    lacking = [search.nothing(name) for name, search in searches.items() if search.is_lacking]
+    return [newest, *rest, *lacking]
+
+
+class _Search:
+    """Goes through one suite's runs and attempts, newest first, to the first that answers a question."""
+
+    def __init__(self, store: Store, question: Question, tried: list[Entry | Attempt]) -> None:
+        self.store, self.question, self.tried = store, question, tried
+        self.stamp = ""  # of the answer
+        self.passed_over: list[tuple[Facts, str]] = []  # attempts under the same version, with the objection to each
+        self.versions: dict[str, None] = {}  # the other versions
+
+    @property
+    def is_lacking(self) -> bool:
+        """Return whether the suite has no answer for a version, though it has rules and tried that version."""
+        tried = (facts for facts, why in self.passed_over if facts.get("decisions") and _OTHER_SETTINGS not in why)
+        return self.question.version is not None and not self.stamp and any(tried)
+
+    def answer(self, beside_version: str | None = None) -> Answer | None:
+        """Return the answer, if there is one. With `beside_version`, attempts at any other version are left out."""
+        self.stamp, self.passed_over = "", []
+        for each, facts in self._read():
+            if isinstance(facts, EvidenceError):  # it could be of this release too
+                self.stamp = each.stamp
+                return Answer(each.suite, error=facts)
+            version = facts.get("system_version")
+            if not facts or (beside_version and version not in (None, beside_version)):
+                continue
+            if not self.question.is_about(facts):
+                self.versions |= {version: None} if version else {}
+            elif why := self.question.objection(facts):
+                self.passed_over.append((facts, why))
+            else:
+                self.stamp = each.stamp
+                return self._answer(each, facts)
+        return None
+
+    def _answer(self, each: Entry | Attempt, facts: Facts) -> Answer:
+        name = facts["suite"]
+        if isinstance(each, Attempt):
+            outcomes = {attempts.STARTING: "has not finished", attempts.DIED: "died as it started"}
+            outcome = outcomes.get(facts["reason"], f"was refused ({facts['reason']})")
+            before = next((run for run in self.tried if isinstance(run, Entry) and run.stamp < each.stamp), None)
+            message = (
+                f"the last attempt to run {name}, at {timestamp(stamped(each.stamp))}, {outcome}, so there is no "
+                "evidence on it. Correct that, and run again."
+            )
+            message += f" For the run before it: sevenlink gate {before.id}" if before else ""
+            return Answer(name, None, EvidenceError("last_attempt_refused", message), facts)
+        unmet = [run for run, why in self.passed_over if _OTHER_SETTINGS in why and run.get("exit_code") != 0]
+        if unmet and self.question.version is None:  # whoever says `latest` may well mean that attempt
+            message = (
+                f"the last attempt to run {name} {self.question.objection(unmet[0])} and did not pass, so `latest` is "
+                f"ambiguous. Give the same --set, or a run's id: {each.id} is the last with this one."
+            )
+            return Answer(name, None, EvidenceError("ambiguous_run", message), facts)
+        return Answer(name, each, None, facts)
+
+    def nothing(self, suite: str | None) -> Answer:
+        """Return the answer that no run is of the release, which says what there is instead."""
+        question, scope = self.question, "" if suite is None else f" of {suite!r}"
+        asked = f"with the system version {question.version!r}" if question.version else "that `latest` can mean here"
+        message = f"{self.store.url()} has no run{scope} {asked}."
+        for facts, why in self.passed_over[:1]:
+            message += f" {'Run ' + facts['run_id'] if 'run_id' in facts else 'An attempt'} does not count: it {why}."
+        if self.versions:
+            message += f" The latest versions are {', '.join(list(self.versions)[:5])}."
+        message += register.variant_advice(self.store, suite, question.variant)
+        reason = "version_not_run" if question.version else "release_not_run"
+        return Answer(suite or "", error=EvidenceError(reason, message))
+
+    def _read(self) -> Iterator[tuple[Entry | Attempt, Facts | EvidenceError]]:
+        """Yield each attempt with its facts, or with the error from reading them. Only a few are read ahead."""
+        yield from ((each, self._facts(each)) for each in self.tried[:1])
+        with ThreadPoolExecutor(1 if self.store.is_local else _READERS) as pool:
+            for start in range(1, len(self.tried), _READERS):
+                some = self.tried[start : start + _READERS]
+                yield from zip(some, pool.map(self._facts, some))
+
+    def _facts(self, each: Entry | Attempt) -> Facts | EvidenceError:
+        try:
+            if isinstance(each, Attempt):
+                return attempts.read(self.store, each)
+            return facts_of(register.read(self.store, each))
+        except EvidenceError as error:
+            return error
+
+
+def facts_of(record: dict[str, Any]) -> Facts:
+    """Return the summary in a run's record. Format 2 noted only the keys of `--set`, so those match no question."""
+    names = record.get("checkout", {}).get("overridden", ())
+    overrides = {name.removeprefix("config."): "" for name in names if name != "version"}
+    return {"overrides": overrides, **record["summary"]}
+
+
+def one_run(store: Store, reference: str, suite: str | None, question: Question) -> Entry:
+    """Return the one run that a command which decides or promotes acts on. Only `latest` is open to the question."""
+    if not is_latest(reference):
+        return within_suite(store, reference, suite, question.variant)
+    require_runs(store, [suite] if suite else [], question.variant)
+    return answers(store, question, [suite] if suite else [])[0].run()
+
+
+def is_latest(reference: str) -> bool:
+    return reference in ("latest", "latest~0")
+
+
+def require_runs(store: Store, suites: Sequence[str], variant: str | None) -> None:
+    """Refuse `latest` as a wrong call if nothing was ever tried, in one of these suites or else in the store."""
+    for suite in suites or [None]:
+        if not attempts.listed(store, suite, variant):
+            within_suite(store, "latest", suite, variant)
 
 
 def within_suite(store: Store, reference: str, suite: str | None, variant: str | None = None) -> Entry:
@@ -28,105 +257,11 @@ def within_suite(store: Store, reference: str, suite: str | None, variant: str |
     return entry
 
 
+def with_any_settings(question: Question) -> Question:
+    """Return the question for a command that only compares, to which a run with any `--set` and no rules will do."""
+    return replace(question, overrides=None, needs_rules=False)
+
+
 def newest_per_suite(store: Store, variant: str | None = None) -> dict[str, Entry]:
     """Return each suite's newest run, by the suite's slug."""
     return {entry.suite: entry for entry in reversed(register.entries(store, variant=variant))}
-
-
-def newest_of_version(
-    store: Store, version: str, suite: str | None, variant: str | None = None
-) -> list[dict[str, Any]]:
-    """Return the summary of each suite's newest run of this system version, whatever its outcome, newest first.
-
-    Raises EvidenceError if a damaged record is newer than the first match, since it could be of this version too.
-    """
-    entries = register.entries(store, suite, variant=variant)
-    suites = {entry.suite for entry in entries}
-    found: dict[str, dict[str, Any]] = {}
-    newest, seen = None, dict[str, None]()
-    for entry, summary in _summaries(store, entries):
-        if isinstance(summary, EvidenceError):
-            if not found:
-                raise summary
-        elif summary.get("system_version") == version:
-            newest = newest or entry
-            found.setdefault(entry.suite, summary)
-            if len(found) == len(suites):
-                break
-        elif summary.get("system_version"):
-            seen[summary["system_version"]] = None
-    require_no_refusal(store, suite, newest, version, variant)
-    if not found:
-        scope = "" if suite is None else f" of {suite!r}"
-        others = f" The latest versions are {', '.join(list(seen)[:5])}." if seen else ""
-        others += register.variant_advice(store, suite, variant)
-        raise EvidenceError(
-            "version_not_run", f"{store.url()} has no run{scope} with the system version {version!r}.{others}"
-        )
-    return list(found.values())
-
-
-def _summaries(store: Store, entries: list[Entry]) -> Iterator[tuple[Entry, dict[str, Any] | EvidenceError]]:
-    """Yield each entry in order with its summary, or with the error from reading it. Only a few are read ahead."""
-
-    def read(entry: Entry) -> dict[str, Any] | EvidenceError:
-        try:
-            summary: dict[str, Any] = register.read(store, entry)["summary"]
-        except EvidenceError as error:
-            return error
-        return summary
-
-    with ThreadPoolExecutor(_READERS) as pool:
-        for start in range(0, len(entries), _READERS):
-            some = entries[start : start + _READERS]
-            yield from zip(some, pool.map(read, some))
-
-
-def require_no_refusal(
-    store: Store, suite: str | None, newest: Entry | None, version: str | None = None, variant: str | None = None
-) -> None:
-    """Raise if an attempt to run the suite was refused after the run `newest`, which is then out of date."""
-    for refusal in listed(store, suite, variant):
-        if newest and refusal.stamp < newest.stamp:
-            return
-        facts = store.read_json(refusal.path)
-        if version is None or facts["system_version"] == version:
-            earlier = f" For the run before it: sevenlink gate {newest.id}" if newest else ""
-            raise EvidenceError(
-                "last_attempt_refused",
-                f"the last attempt to run {facts['suite']}, at {timestamp(stamped(refusal.stamp))}, was refused "
-                f"({facts['reason']}), so there is no evidence on it. Correct that, and run again.{earlier}",
-            )
-
-
-# Refused attempts.
-
-
-FOLDER = "refusals"
-
-_REFUSAL_NAME = re.compile(r"(\d{17})\.([\w-]+)(?:\.([\w-]+))?\.json")
-
-
-class Refusal(NamedTuple):
-    """An attempt to run a suite that was refused before it began. It is no run, but it outdates the run before it."""
-
-    stamp: str
-    suite: str  # its slug
-    variant: str  # its slug, or empty
-
-    @property
-    def path(self) -> str:
-        return f"{FOLDER}/{'.'.join(filter(None, self))}.json"
-
-
-def write(store: Store, suite: str, reason: str, system_version: str | None, variant: str | None = None) -> None:
-    """Record a refused attempt with its reason code. The error's message is left out, since it can quote a case."""
-    facts = {"suite": suite, "reason": reason, "system_version": system_version}
-    store.write_json(Refusal(stamp(), slug(suite), slug(variant or "")).path, facts)
-
-
-def listed(store: Store, suite: str | None = None, variant: str | None = None) -> list[Refusal]:
-    """Return the refused attempts of one suite or of all, for this variant, newest first."""
-    found = [Refusal(*match.groups("")) for match in filter(None, map(_REFUSAL_NAME.fullmatch, store.names(FOLDER)))]
-    found = [each for each in found if each.variant == slug(variant or "")]
-    return [each for each in reversed(found) if suite is None or each.suite == slug(suite)]

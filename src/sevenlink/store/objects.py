@@ -12,8 +12,9 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from copy import copy
 from io import BytesIO
-from typing import IO, Any
+from typing import IO, Any, Self
 
 from sevenlink.core.limits import MB
 from sevenlink.core.secrets import public_url, redact
@@ -88,11 +89,11 @@ class Folder:
 
     def fetch(self, path: str) -> IO[bytes]:
         """Download an object of any size into a private temporary file, and return that file."""
-        copy = tempfile.TemporaryFile()  # noqa: SIM115
+        local = tempfile.TemporaryFile()  # noqa: SIM115
         with self._at(path) as full, self.fs.open(full, "rb") as file:
-            shutil.copyfileobj(file, copy, 8 * MB)
-        copy.seek(0)
-        return copy
+            shutil.copyfileobj(file, local, 8 * MB)
+        local.seek(0)
+        return local
 
     def write(self, path: str, content: bytes | IO[bytes]) -> None:
         source = BytesIO(content) if isinstance(content, bytes) else content
@@ -177,6 +178,7 @@ class Store(Folder):
     """
 
     trust: Keyring | None = None  # only a `SealedStore` has keys
+    discards = False
 
     def __init__(self, url: str | os.PathLike[str] | None = None) -> None:
         super().__init__(store_url(url))
@@ -192,6 +194,16 @@ class Store(Folder):
             raise ConfigError(
                 "store_format", f"{self.url()} has format {self.format}, and we read up to {FORMAT}. Upgrade Sevenlink."
             )
+
+    def discarding(self) -> Self:
+        """Return a view of this store that reads as it does, and writes nothing."""
+        view = copy(self)
+        view.discards = True
+        return view
+
+    def write(self, path: str, content: bytes | IO[bytes]) -> None:
+        if not self.discards:
+            super().write(path, content)
 
     def create(self) -> None:
         if self.format != FORMAT:

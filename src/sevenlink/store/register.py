@@ -50,11 +50,12 @@ def entries(
 
     Without `variant`, only runs that have none are listed. With `kinds=None`, all kinds and variants are listed.
     """
-    found: dict[str, Entry] = {}
+    found: dict[Entry, Entry] = {}
     for match in filter(None, map(_NAME.fullmatch, store.names("runs"))):
         entry = Entry(match[1], match[2], match[3], match[4], match[6] == "finished", match[5] or "")
-        if entry.finished or entry.id not in found:
-            found[entry.id] = entry
+        started = entry._replace(finished=False)  # not by id, or a file with another run's id could hide that run
+        if entry.finished or started not in found:
+            found[started] = entry
     wanted = [each for each in found.values() if suite is None or each.suite == slug(suite)]
     if kinds:
         wanted = [each for each in wanted if each.kind in kinds and each.variant == slug(variant or "")]
@@ -108,6 +109,8 @@ def read(store: Store, entry: Entry) -> dict[str, Any]:
     record: dict[str, Any] = store.read_json(path)
     if not isinstance(record, dict) or not isinstance(record.get("summary"), dict):
         raise EvidenceError("damaged", f"{store.url(path)} is damaged: it is no run record")
+    if record["summary"].get("run_id") != entry.id:
+        raise EvidenceError("damaged", f"{store.url(path)} is damaged: it is the record of another run")
     if entry.finished:
         record["summary"]["bundle"] = store.url(entry.bundle)
     else:
@@ -132,7 +135,17 @@ def _machine() -> str:
     return hashlib.sha256(f"{socket.gethostname()} {namespace}".encode()).hexdigest()[:16]
 
 
+def this_process() -> dict[str, Any]:
+    """Return the fields of a record by which `is_alive` finds the process that wrote it."""
+    return {"machine": _machine(), "pid": os.getpid()}
+
+
 def _alive(store: Store, entry: Entry, record: dict[str, Any]) -> bool:
+    return is_alive(record, max([entry.stamp, *store.names(f"cache/alive/{entry.id}")]))
+
+
+def is_alive(record: dict[str, Any], last_sign: str) -> bool:
+    """Return whether the process that wrote a record still runs, given the time stamp of its last sign of life."""
     if os.name == "posix" and record["machine"] == _machine():
         try:
             os.kill(record["pid"], 0)
@@ -140,8 +153,7 @@ def _alive(store: Store, entry: Entry, record: dict[str, Any]) -> bool:
             return False
         except PermissionError:
             pass
-    beats = store.names(f"cache/alive/{entry.id}")
-    return time.time() - stamped(beats[-1] if beats else entry.stamp) < _SILENT_S
+    return time.time() - stamped(last_sign) < _SILENT_S
 
 
 @contextmanager
@@ -152,7 +164,7 @@ def running(store: Store, entry: Entry, summary: dict[str, Any]) -> Iterator[Non
     """
     try:
         store.create()
-        store.write_json(entry.path("started"), {"summary": summary, "machine": _machine(), "pid": os.getpid()})
+        store.write_json(entry.path("started"), {"summary": summary} | this_process())
     except EvidenceError as error:
         raise ConfigError("store_unwritable", f"{error}. Check --store or SEVENLINK_STORE.") from None
     over = threading.Event()

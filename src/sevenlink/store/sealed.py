@@ -100,6 +100,8 @@ class SealedStore(Store):
             self.trust.used.add(seal[0])
 
     def write(self, path: str, content: bytes | IO[bytes]) -> None:
+        if self.discards:
+            return
         if _is_guarded(path):
             self.seal(path, _sha256(content))  # first, so that the object is never seen without it
         self.plain.write(path, content)

@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -25,9 +26,12 @@ from sevenlink.evidence.verification import Audit, Verification
 from sevenlink.records.record import Record
 from sevenlink.store import register
 from sevenlink.store.bag import TAG_MANIFEST
+from sevenlink.store.choosing import Question, with_any_settings
+from sevenlink.store.keyring import key_id
 from sevenlink.store.objects import Store, slug, stamped
+from sevenlink.verify.inputs import untrusted_inputs, with_inputs
 from sevenlink.verify.sandbox import Sandbox
-from sevenlink.verify.stored_run import BUNDLE, Item, Surroundings, check_run
+from sevenlink.verify.stored_run import BUNDLE, Checked, Item, Surroundings, as_audited, check_run
 from sevenlink.vocabulary import EXIT_NO_EVIDENCE, Action
 
 _READERS = 12  # bundles that are fetched at once
@@ -49,9 +53,10 @@ class Gap(NamedTuple):
     is_failure: bool  # False where a bucket may have expired the run along with all older ones
 
 
-def gaps(histories: list[History], holdings: Holdings) -> list[Gap]:
+def gaps(histories: list[History], ignored: list[Verification], holdings: Holdings) -> list[Gap]:
     """Return the runs that later bundles name, but that were replaced or are gone without a tombstone."""
     digests = {each.run.run_id: each.run.bundle_sha256 for each in histories}
+    digests |= {str(row.run_id): row.bundle_sha256 for row in ignored}  # or one could take a signed run's place
     found: dict[str, Gap | None] = {}
     for later in sorted(histories, key=lambda each: each.run.started_at):
         suite = slug(later.run.suite)
@@ -136,23 +141,42 @@ def audit(
             around = Surroundings.of(store, sandbox.keys, public_keys(signoff_keys))
             every = _items(store, suite, folders, around)
             items = [item for item in every if item.started is None or first <= item.started < last]
-            checked = list(readers.map(lambda item: check_run(store, item, sandbox, around), items))
+            checked = list(
+                readers.map(lambda item: as_audited(store, item, check_run(store, item, sandbox, around)), items)
+            )
     finally:
         readers.shutdown(cancel_futures=True)
     histories = [each.history for each in checked if each.history]
     lost = {item.path for item, each in zip(items, checked) if each.row.result in ("absent", "unfinished", "running")}
-    found_gaps = gaps(histories, _holdings(store, every, set(folders) - lost, around.tombstones.keys() - lost))
+    found_gaps = gaps(
+        histories,
+        [each.row for each in checked if each.is_ignored],
+        _holdings(store, every, set(folders) - lost, around.tombstones.keys() - lost),
+    )
     whole = {each.row.run_id: item.path for item, each in zip(items, checked) if each.row.result == "verified"}
     findings = unblockings(histories, lambda run, name: _record(store, whole.get(run.run_id), name))
+    answering = None
     if system_version is not None or variant is not None:
-        checked = [
-            each for each in checked if each.variant == variant and system_version in (None, each.system_version)
-        ]
+        every_checked, question = checked, Question.of(system_version)
+        checked = [each for each in checked if each.variant == variant and question.is_about(each.release)]
         found_gaps = [gap for gap in found_gaps if system_version in (None, gap.earlier.system_version)]
         findings = [finding for finding in findings if any(each.row.run_id == finding.run_id for each in checked)]
+        if system_version is not None:
+            key_ids = {key_id(key) for key in (*sandbox.keys, *around.signoff_keys)}
+            findings += untrusted_inputs(store, checked, every_checked, whole, key_ids)
+            answering = {each.row.run_id for each in checked if _answers(question, each)}
+            checked = with_inputs(checked, every_checked)
     findings = [*(gap.finding for gap in found_gaps), *findings]
     has_gap = any(gap.is_failure for gap in found_gaps)
-    return Audit(store.url(), [each.row for each in checked], findings, has_gap, strict, system_version)
+    return Audit(store.url(), [each.row for each in checked], findings, has_gap, strict, system_version, answering)
+
+
+def _answers(question: Question, checked: Checked) -> bool:
+    """Return whether a run answers for the release. An audit is not told a `--set`, and checks the rules itself."""
+    is_baseline = checked.row.kind == register.BASELINE
+    return not is_baseline and not with_any_settings(replace(question, variant=checked.variant)).objection(
+        checked.release
+    )
 
 
 def _record(store: Store, path: str | None, name: str) -> Record | None:

@@ -105,7 +105,9 @@ class _Check:
             "system_version": release.system_version,
             "signature": standing(key_id, trusted),
             "key_id": key_id,
-            "recomputed": [f"the bundle of {row.suite} ({row.run_id}, {row.action or row.status})" for row in self.rows],
+            "recomputed": [
+                f"the bundle of {row.suite} ({row.run_id}, {row.action or row.status})" for row in self.rows
+            ],
             "not_recomputed": list(dict.fromkeys(each for row in self.rows for each in row.not_recomputed)),
             "signoffs": [each for row in self.rows for each in row.signoffs],
             "notes": [release.headline],
@@ -120,7 +122,9 @@ class _Check:
             if not name.startswith(bundles) and not name.rpartition("/")[2].startswith("."):
                 raise self._wrong(name, f"the file is not in {STATEMENT}. If it was added by accident, delete it")
 
-    def _check_suite(self, sandbox: Sandbox, verdict: SuiteVerdict, stated: _Predicate, subjects: dict[str, str]) -> None:
+    def _check_suite(
+        self, sandbox: Sandbox, verdict: SuiteVerdict, stated: _Predicate, subjects: dict[str, str]
+    ) -> None:
         path, release = bundle_folder(verdict.suite), stated.release
         if f"{path}/{TAG_MANIFEST}" not in subjects:
             if verdict.action or not verdict.exit_code:
@@ -140,6 +144,11 @@ class _Check:
             recorded = stated.recorded_bundles.get(verdict.suite, "") if row.withheld else bundle.sha256
             counted = signoffs.read(self.folder, summary, recorded, self.signoff_keys)[0]
         outcome = (Action.ALLOW, 0) if counted else (summary.action, summary.exit_code)
-        if (summary.suite, summary.run_id, *outcome) != (verdict.suite, verdict.run_id, verdict.action, verdict.exit_code):
+        if (summary.suite, summary.run_id, *outcome) != (
+            verdict.suite,
+            verdict.run_id,
+            verdict.action,
+            verdict.exit_code,
+        ):
             raise self._wrong(path, f"its run or decision is not the one in {STATEMENT}", "evidence_differs")
         self.rows[-1] = row.but(signoffs=counted, rules=list(dict.fromkeys(each.rule for each in summary.decisions)))

@@ -1,6 +1,7 @@
 """Checks one run of a store: its bundle or its tombstone, against the register, with its sign-offs."""
 
 import re
+from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 from pydantic import ValidationError
@@ -70,8 +71,9 @@ class Checked(NamedTuple):
 
     row: Verification
     history: History | None = None  # only where the evidence holds
-    system_version: str | None = None  # as far as it is known
+    release: Mapping[str, Any] = {}  # the fields of its summary that say what it was of, as far as they are known
     variant: str | None = None
+    is_ignored: bool = False  # it is a comparison that nobody signed
 
 
 class _Check:
@@ -164,14 +166,30 @@ def check_run(store: Store, item: Item, sandbox: Sandbox, around: Surroundings) 
     try:
         if history := check.run():
             policy = {"policy_sha256": history.run.policy_sha256, "rules": [rule.id for rule in history.run.rules]}
-            return Checked(check.row.but(**policy), history, history.run.system_version, history.run.variant)
+            release = {**check.record.get("summary", {}), "system_version": history.run.system_version}
+            return Checked(check.row.but(**policy), history, release, history.run.variant)
         row = check.row
     except EvidenceError as error:
         row = check.row.failed(error)
     except (FileNotFoundError, LookupError, TypeError, ValidationError):
         row = check.row.failed(EvidenceError("damaged", f"{url}: the run's record in the register is damaged or gone"))
     recorded = check.record.get("summary", {})
-    return Checked(row, None, recorded.get("system_version"), recorded.get("variant"))
+    return Checked(row, None, recorded, recorded.get("variant"))
+
+
+def as_audited(store: Store, item: Item, checked: Checked) -> Checked:
+    """Excuse an unsigned comparison, which is only someone looking: it answers for no release, and fails no audit."""
+    if checked.row.reason != "unsigned" or checked.row.kind != "compare":
+        return checked
+    try:
+        bundle = bundle_at(store, item.path)
+        if bundle.summary().kind != "compare":
+            return checked
+    except EvidenceError:
+        return checked
+    note = "Nobody signed this comparison, so it counts for nothing."
+    row = checked.row.but(exit_code=0, signature="unsigned", bundle_sha256=bundle.sha256, notes=[note])
+    return checked._replace(row=row, is_ignored=True)
 
 
 def _lost_runs(summary: Summary, bundle: Bundle, registered: set[str]) -> list[str]:

@@ -3,7 +3,8 @@
 # Per heading of `--help`, the module and the names of its commands.
 BY_JOB = {
     "write a suite": ("authoring", ["init", "schema", "plan", "try", "cases"]),
-    "run and decide": ("deciding", ["run", "gate", "compare", "import", "sweep", "rank", "baseline"]),
+    "run and decide": ("deciding", ["run", "compare", "import", "sweep", "rank", "baseline"]),
+    "release": ("releasing", ["gate", "release"]),
     "understand results": ("results", ["status", "runs", "view", "inspect", "diagnose", "report", "history"]),
     "check a judge": ("judges", ["labels", "judges"]),
     "check and sign evidence": ("evidence", ["verify", "audit", "signoff", "keygen", "export", "expire", "erase"]),

@@ -4,7 +4,7 @@ from argparse import BooleanOptionalAction
 
 from sevenlink import api
 from sevenlink.cli.command import RUN_HELP, SUITE_HELP, Arguments, Commands, Outcome
-from sevenlink.cli.flags import add_reading, add_system_flags, reading, system_flags
+from sevenlink.cli.flags import add_reading, add_settings, add_system_flags, add_trust, reading, settings, system_flags
 from sevenlink.cli.result_files import add_no_content, add_outputs, outcome
 from sevenlink.vocabulary import EXIT_NO_EVIDENCE
 
@@ -42,6 +42,7 @@ def run(arguments: Arguments) -> Outcome:
             fresh=arguments.fresh,
             baseline=arguments.baseline,
             sign_key=arguments.sign_key,
+            trust=arguments.trust,
             stop_early=arguments.stop_early,
             dask=arguments.dask,
             progress=meter,
@@ -51,36 +52,12 @@ def run(arguments: Arguments) -> Outcome:
     return outcome(summary, arguments)
 
 
-def register_gate(commands: Commands) -> None:
-    command = commands.add("gate", gate)
-    command.add_argument("run", metavar="RUN", nargs="?", help=RUN_HELP)
-    command.add_argument(
-        "--system-version", metavar="V", help="in place of RUN: the newest run of this version; exit 5 if there is none"
-    )
-    command.set_defaults(run_references=())
-    command.add_argument("--policy", metavar="FILE", help="decide again under this policy")
-    add_outputs(command)
-
-
-def gate(arguments: Arguments) -> Outcome:
-    """exit on a stored run's gate, without running anything"""
-    summary = api.gate_chosen(
-        arguments.run,
-        store=arguments.store,
-        suite=arguments.suite,
-        system_version=arguments.system_version,
-        variant=arguments.variant,
-        policy=arguments.policy,
-        sign_key=arguments.sign_key,
-    )
-    return outcome(summary, arguments)
-
-
 def register_compare(commands: Commands) -> None:
     command = commands.add("compare", compare)
     command.add_argument("candidate", metavar="CANDIDATE", help=f"a file of results, or a run: {RUN_HELP}")
     command.add_argument("baseline", metavar="BASELINE", help=f"a file of results, last-allowed, or a run: {RUN_HELP}")
     command.add_argument("--policy", metavar="FILE", help="decide under this policy, not the candidate's own")
+    command.set_defaults(run_references=("baseline",))
     add_outputs(command)
     add_reading(command)
 
@@ -93,8 +70,10 @@ def compare(arguments: Arguments) -> Outcome:
         reading(arguments),
         store=arguments.store,
         variant=arguments.variant,
+        suite=arguments.suite,
         policy=arguments.policy,
         sign_key=arguments.sign_key,
+        trust=arguments.trust,
     )
     return outcome(summary, arguments, assumptions)
 
@@ -123,6 +102,7 @@ def import_file(arguments: Arguments) -> Outcome:
         baseline=arguments.baseline,
         name=arguments.name,
         sign_key=arguments.sign_key,
+        trust=arguments.trust,
     )
     return outcome(summary, arguments, assumptions)
 
@@ -136,6 +116,7 @@ def register_sweep(commands: Commands) -> None:
     command.add_argument("--fresh", action="store_true", help="as for run")
     for flag, value in (("--baseline", "RUN"), ("--dask", "ADDRESS"), ("--sign-key", "FILE")):
         command.add_argument(flag, metavar=value, help="as for run")
+    add_trust(command)
     add_system_flags(command)
     add_no_content(command)
 
@@ -155,6 +136,7 @@ def sweep(arguments: Arguments) -> Outcome:
             fresh=arguments.fresh,
             baseline=arguments.baseline,
             sign_key=arguments.sign_key,
+            trust=arguments.trust,
             dask=arguments.dask,
             progress=meter,
             **system_flags(arguments),
@@ -189,6 +171,8 @@ def register_baseline(commands: Commands) -> None:
     command.add_argument("--suite", metavar="NAME", help="read `latest`, or a baseline's name, within this suite")
     command.add_argument("--by", metavar="NAME", help="who moves the baseline")
     command.add_argument("--reason", metavar="TEXT", help="why")
+    add_settings(command, "`latest` is a run that had this --set; repeatable")
+    command.set_defaults(run_references=())
     command.add_argument("--sign-key", metavar="FILE", help="sign with this key (default: SEVENLINK_SIGN_KEY)")
 
     command = group.add("log", baseline_log)
@@ -208,6 +192,8 @@ def set_baseline(arguments: Arguments) -> Outcome:
         suite=arguments.suite,
         by=arguments.by,
         reason=arguments.reason,
+        variant=arguments.variant,
+        system_config=settings(arguments),
         sign_key=arguments.sign_key,
     )
     return Outcome({"name": arguments.name, "run_id": run_id}, [f"The baseline {arguments.name} is now run {run_id}."])

@@ -2,13 +2,15 @@
 
 from sevenlink import api
 from sevenlink.cli.command import RUN_HELP, Arguments, Commands, Outcome
-from sevenlink.cli.flags import add_keys, add_removal_flags, removal_options
+from sevenlink.cli.flags import add_keys, add_removal_flags, add_settings, removal_options, settings
 from sevenlink.errors import ConfigError
 
 
 def register_verify(commands: Commands) -> None:
     command = commands.add("verify", verify)
-    command.add_argument("target", metavar="BUNDLE_URL", help=f"a bundle's folder; or a run: {RUN_HELP}")
+    command.add_argument(
+        "target", metavar="BUNDLE_URL", help=f"the folder of a bundle or a release; or a run: {RUN_HELP}"
+    )
     add_keys(command)
 
 
@@ -24,6 +26,7 @@ def verify(arguments: Arguments) -> Outcome:
 
 def register_audit(commands: Commands) -> None:
     command = commands.add("audit", audit)
+    command.add_argument("release", metavar="DIR", nargs="?", help="the folder of a release, in place of the store")
     add_keys(command)
     command.add_argument("--suite", metavar="NAME", help="only this suite's runs")
     command.add_argument("--variant", metavar="NAME", help="only this variant's runs")
@@ -45,7 +48,7 @@ def audit(arguments: Arguments) -> Outcome:
     if arguments.csv and arguments.json:
         raise ConfigError("usage", "give either --csv or --json")
     found = api.audit(
-        store=arguments.store,
+        store=arguments.release or arguments.store,
         public_keys=arguments.public_key,
         signoff_keys=arguments.signoff_key,
         suite=arguments.suite,
@@ -63,6 +66,8 @@ def register_signoff(commands: Commands) -> None:
     command.add_argument("run", metavar="RUN", help=RUN_HELP)
     command.add_argument("--by", metavar="NAME", required=True, help="who answers for the release")
     command.add_argument("--reason", metavar="TEXT", required=True, help="why it may go ahead")
+    add_settings(command, "`latest` is a run that had this --set; repeatable")
+    command.set_defaults(run_references=())
     command.add_argument("--sign-key", metavar="FILE", help="sign with this key (default: SEVENLINK_SIGN_KEY)")
 
 
@@ -71,7 +76,14 @@ def signoff(arguments: Arguments) -> Outcome:
     from sevenlink.report.text.listings import signoff_lines
 
     summary = api.signoff(
-        arguments.run, arguments.by, arguments.reason, store=arguments.store, sign_key=arguments.sign_key
+        arguments.run,
+        arguments.by,
+        arguments.reason,
+        store=arguments.store,
+        sign_key=arguments.sign_key,
+        suite=arguments.suite,
+        variant=arguments.variant,
+        system_config=settings(arguments),
     )
     return Outcome(summary.model_dump(mode="json"), signoff_lines(summary))
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from sevenlink import api
 from sevenlink.cli.command import SUITE_HELP, Arguments, Commands, Outcome
-from sevenlink.cli.flags import add_system_flags, system_flags
+from sevenlink.cli.flags import add_system_flags, add_trust, system_flags
 from sevenlink.cli.result_files import add_files, outcome
 from sevenlink.core.values import count, printable
 from sevenlink.errors import ConfigError
@@ -15,6 +15,7 @@ def register_serve(commands: Commands) -> None:
     command = commands.add("serve", serve)
     command.add_argument("suites", metavar="SUITE", nargs="+", help=SUITE_HELP)
     command.add_argument("--sign-key", metavar="FILE", help="the path of a signing key, where the runs happen")
+    add_trust(command)
     command.add_argument("--dask", metavar="ADDRESS", help="run shards on this Dask scheduler, or `local`")
     command.add_argument("--port", metavar="N", type=int, help="for the local server (default: 4200; 0 for any)")
     command.add_argument("--replace", action="store_true", help="replace a deployment even if that removes pull steps")
@@ -26,6 +27,7 @@ def serve(arguments: Arguments) -> Outcome:
         arguments.suites,
         store=arguments.store,
         sign_key=arguments.sign_key,
+        trust=arguments.trust,
         dask=arguments.dask,
         port=arguments.port,
         replace=arguments.replace,
@@ -45,6 +47,7 @@ def register_deploy(commands: Commands) -> None:
     command = commands.add("deploy", deploy)
     command.add_argument("suites", metavar="SUITE", nargs="+", help=SUITE_HELP)
     command.add_argument("--sign-key", metavar="FILE", help="the path of a signing key, where the runs happen")
+    add_trust(command)
     command.add_argument("--dask", metavar="ADDRESS", help="run shards on this Dask scheduler, or `local`")
     command.add_argument("--work-pool", metavar="NAME", required=True, help="whose workers run the suites")
     command.add_argument("--git", metavar="URL", help="workers clone this repository for each run")
@@ -63,6 +66,7 @@ def deploy(arguments: Arguments) -> Outcome:
         arguments.work_pool,
         store=arguments.store,
         sign_key=arguments.sign_key,
+        trust=arguments.trust,
         dask=arguments.dask,
         git=arguments.git,
         branch=arguments.branch,

@@ -48,7 +48,10 @@ def register_release(commands: Commands) -> None:
     command.add_argument("--system-version", metavar="V", required=True, help="the version to release")
     add_settings(command, "as for run; only runs that had the same answer")
     first = command.add_mutually_exclusive_group()
-    for name, purpose in (("run", "run the suites first"), ("trigger", "trigger their deployments first, side by side")):
+    for name, purpose in (
+        ("run", "run the suites first"),
+        ("trigger", "trigger their deployments first, side by side"),
+    ):
         first.add_argument(f"--{name}", dest="evaluate", action="store_const", const=name, help=purpose)
     command.add_argument("--out", metavar="DIR", help="write the bundles, a report and a statement to this new folder")
     command.add_argument("--direct", action="store_true", default=None, help="as for run")

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from sevenlink import api
 from sevenlink.cli.command import PRINTED, RUN_HELP, Arguments, Commands, Outcome
+from sevenlink.core.values import count
 from sevenlink.errors import ConfigError
 from sevenlink.report.destinations import Destination
 from sevenlink.vocabulary import LINKS
@@ -31,21 +32,27 @@ def register_runs(commands: Commands) -> None:
     command.add_argument("--variant", metavar="NAME", help="only this variant's")
     command.add_argument("--all", action="store_true", help="also comparisons, diagnoses and later decisions")
     command.add_argument(
-        "--limit", metavar="N", type=int, default=50, help="at most this many (default: 50; 0 for all)"
+        "--limit", metavar="N", type=int, help="at most this many (default: 50, and all with --export; 0 for all)"
     )
+    command.add_argument("--export", metavar="FILE", help="write a row per run, metric and slice, as .parquet or .csv")
 
 
 def list_runs(arguments: Arguments) -> Outcome:
     """list the runs in the store, newest first"""
     from sevenlink.report.text.listings import listing_lines
 
-    listing = api.list_runs(
-        store=arguments.store,
-        suite=arguments.suite,
-        all_kinds=arguments.all,
-        limit=arguments.limit,
-        variant=arguments.variant,
-    )
+    chosen = {
+        "store": arguments.store,
+        "suite": arguments.suite,
+        "all_kinds": arguments.all,
+        "variant": arguments.variant,
+    }
+    if arguments.export:
+        table = api.export_runs(arguments.export, limit=arguments.limit, **chosen)
+        return Outcome(
+            table, [f"Wrote {count(table['rows'], 'row')} of {count(table['runs'], 'run')} to {table['file']}."]
+        )
+    listing = api.list_runs(limit=50 if arguments.limit is None else arguments.limit, **chosen)
     return Outcome(listing.rows, listing_lines(*listing))
 
 

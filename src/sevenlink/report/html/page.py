@@ -97,22 +97,27 @@ def page(
         header = join(header, counts_html(index, cases.link))
     else:
         header, shown = overview(summary, spec, records, provenance, trend, factors=None)
-    style, script = _read("report.css", "case.css"), _read("report.js")
     body = el(
         "body",
         header,
         el("nav", (el("a", title, href=f"#{title.lower()}") for title in shown), aria_label="Sections"),
         el("main", (el("section", el("h2", title), each, id=title.lower()) for title, each in shown.items())),
-        el("script", script),
+        el("script", _read("report.js")),
     )
-    return f"<!doctype html>\n{el('html', _head(summary, style, script), body, lang='en')}\n".encode()
+    return document(f"{words.verdict(summary)}: {short(summary.title)}", body)
+
+
+def document(title: str, body: Html) -> bytes:
+    """Return a whole page with the report's style, which may run no script but the report's."""
+    style, script = _read("report.css", "case.css"), _read("report.js")
+    return f"<!doctype html>\n{el('html', _head(title, style, script), body, lang='en')}\n".encode()
 
 
 def _read(*files: str) -> Html:
     return Html("".join((_FILES / file).read_text("utf-8") for file in files))
 
 
-def _head(summary: Summary, style: Html, script: Html) -> Html:
+def _head(title: str, style: Html, script: Html) -> Html:
     def only(source: str) -> str:
         return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
 
@@ -129,7 +134,7 @@ def _head(summary: Summary, style: Html, script: Html) -> Html:
         el("meta", name="viewport", content="width=device-width, initial-scale=1"),
         # Without an icon here, the browser would ask the server for one.
         el("link", rel="icon", href="data:,"),
-        el("title", f"{words.verdict(summary)}: {short(summary.title)} · Sevenlink"),
+        el("title", f"{title} · Sevenlink"),
         el("style", style),
     )
 

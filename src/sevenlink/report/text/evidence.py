@@ -37,10 +37,9 @@ def verification_lines(row: "Verification") -> list[str]:
     if row.result not in ("verified", "withheld"):
         return [f"NOT VERIFIED ({row.result})", row.message or ""]
     said = f"it is {row.status}" + (f", and its policy gave {row.action}" if row.action else "")
+    what = f"{titled(row.suite or '', row.variant)} {row.kind} {row.run_id or row.system_version}"
     return [
-        *wrap(
-            f"{titled(row.suite or '', row.variant)} {row.kind} {row.run_id}: the evidence holds; {said}.", "VERIFIED  "
-        ),
+        *wrap(f"{what}: the evidence holds; {said}.", "VERIFIED  "),
         *stopped_notes([dict(row)]),
         "",
         *wrap("; ".join(row.recomputed) or "nothing", "Recomputed:      "),
@@ -146,6 +145,15 @@ def tally(audit: "Audit") -> str:
 def _cell(value: object) -> str:
     text = printable("; ".join(value) if isinstance(value, list) else str(value or ""))
     return "'" + text if _NOT_TEXT.match(text) else text
+
+
+def spreadsheet_lines(names: list[str], rows: list[dict[str, Any]]) -> list[str]:
+    """Return rows as CSV in which numbers are numbers, and no text is a formula."""
+    text = io.StringIO()
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+    writer.writerow(names)
+    writer.writerows([_cell(row[name]) if isinstance(row[name], str) else row[name] for name in names] for row in rows)
+    return text.getvalue().split("\n")[:-1]
 
 
 def csv_lines(audit: "Audit") -> list[str]:

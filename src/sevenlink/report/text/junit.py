@@ -12,6 +12,10 @@ _SLICES, _LINE = 50, 2000
 
 
 def junit(summary: Summary) -> str:
+    return document(suite_of(summary))
+
+
+def suite_of(summary: Summary) -> Element:
     suite = Element("testsuite", name=printable(summary.title), timestamp=summary.started_at[:19])
     if summary.finished_at:
         elapsed = datetime.fromisoformat(summary.finished_at) - datetime.fromisoformat(summary.started_at)
@@ -43,14 +47,18 @@ def junit(summary: Summary) -> str:
         f"{each.id}: {words.figures(each)}; {words.counts_in_words(each)}" for each in summary.metrics if not each.slice
     ]
     SubElement(suite, "system-out").text = _text([*about, *metrics, *(f"Note: {each}" for each in summary.warnings)])
-    return _document(suite)
+    return suite
 
 
 def error_junit(reason: str, message: str) -> str:
     """Return JUnit XML with one error, for a command that ended before there was a run to report."""
-    suite = Element("testsuite", name="sevenlink")
+    return document(error_suite("sevenlink", reason, message))
+
+
+def error_suite(name: str, reason: str, message: str) -> Element:
+    suite = Element("testsuite", name=printable(name))
     _mark(_test(suite, "run"), "error", reason, message, [words.NO_VERDICT])
-    return _document(suite)
+    return suite
 
 
 def _line(decision: Decision) -> str:
@@ -76,11 +84,12 @@ def _mark(test: Element, outcome: str, kind: str | None, message: str, lines: li
     mark.text = _text(lines or [message])
 
 
-def _document(suite: Element) -> str:
+def document(*suites: Element) -> str:
     paths = {"tests": "testcase", "failures": "*/failure", "errors": "*/error"}
-    totals = {key: str(len(suite.findall(path))) for key, path in paths.items()}
-    suite.attrib |= totals | {"skipped": str(len(suite.findall("*/skipped")))}
+    for suite in suites:
+        suite.attrib |= {key: str(len(suite.findall(path))) for key, path in (paths | {"skipped": "*/skipped"}).items()}
+    totals = {key: str(sum(int(suite.attrib[key]) for suite in suites)) for key in paths}
     root = Element("testsuites", totals, name="sevenlink")
-    root.append(suite)
+    root.extend(suites)
     indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, "unicode")}\n'

@@ -110,6 +110,8 @@ def _trouble(row: dict[str, Any]) -> str | None:
     if row["status"] not in (None, Status.COMPLETE, Status.RUNNING):
         advice = f" See: sevenlink inspect {row['run_id']}" if row["run_id"] else " It left no run in the store."
         return f"{row['suite']}: the last attempt did not complete ({row['reason']}).{advice}"
+    if row["blocked_by_errors"]:
+        return f"{row['suite']}: only errors blocked it. See: sevenlink inspect {row['run_id']} --missing"
     if row["overdue"]:
         return f"{row['suite']}: a run is overdue. Check that a worker, or `serve`, is running."
     return None

@@ -35,23 +35,31 @@ def markdown(summary: Summary) -> str:
     blocks = list(_opening(summary))
     if summary.status == Status.COMPLETE:
         blocks += [*_rules(summary), *_metrics(summary), *_comparisons(summary), *_factors(summary)]
-    footer = _footer(summary)
+    return fitted(blocks, _footer(summary))
+
+
+def mark(action: str | None) -> str:
+    return _MARKS.get(action or "", _OUTAGE)
+
+
+def fitted(blocks: list[str], footer: str = "") -> str:
+    """Join as many blocks as a comment holds, and the footer."""
     sizes = accumulate(len(block.encode()) + 2 for block in blocks)
     fitting = len(list(takewhile(lambda size: size + len(footer.encode()) < _BYTES, sizes)))
     cut = ["The rest is too long for this page; the bundle's report has more."] if fitting < len(blocks) else []
-    return "\n\n".join([*blocks[:fitting], *cut, footer]) + "\n"
+    return "\n\n".join([*blocks[:fitting], *cut, footer]).rstrip() + "\n"
 
 
 def error_markdown(reason: str, message: str) -> str:
     """Return the Markdown report for a command that ended before there was a run to report."""
-    return f"## {_OUTAGE} Sevenlink has no result ({_code(reason)})\n\n{_prose(message)}\n\n{words.NO_VERDICT}\n"
+    return f"## {_OUTAGE} Sevenlink has no result ({code(reason)})\n\n{prose(message)}\n\n{words.NO_VERDICT}\n"
 
 
 def _escaped(text: str) -> str:
     return _SYNTAX.sub(r"\\\g<0>", text)
 
 
-def _code(text: str, length: int = _NAME) -> str:
+def code(text: str, length: int = _NAME) -> str:
     """Format text as inline code.
 
     Text with a pipe or a backtick gets a `<code>` tag, because a backtick span cannot hold a pipe in a way that reads
@@ -61,11 +69,11 @@ def _code(text: str, length: int = _NAME) -> str:
     return f"<code>{_escaped(text)}</code>" if re.search(r"[`|]|^\s*$", text) else f"`{text}`"
 
 
-def _prose(text: str) -> str:
+def prose(text: str) -> str:
     pieces = []
     for part, is_code in words.code_apart(printable(clip(" ".join(text.split()), _SENTENCE))):
         for i, piece in enumerate(["", part] if is_code else _LIVE.split(part)):
-            pieces.append(_code(piece, _SENTENCE) if i % 2 else _escaped(piece))
+            pieces.append(code(piece, _SENTENCE) if i % 2 else _escaped(piece))
     return "".join(pieces)
 
 
@@ -80,23 +88,23 @@ def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 
 def _ids(ids: Sequence[str], total: int) -> str:
-    return ", ".join(_code(each, 40) for each in ids[:_IDS]) + (", ..." if total > _IDS else "")
+    return ", ".join(code(each, 40) for each in ids[:_IDS]) + (", ..." if total > _IDS else "")
 
 
 def _opening(summary: Summary) -> Iterator[str]:
     verdict = words.verdict(summary)
     signed = " (signed off)" if summary.signoffs else ""
-    yield f"## {_MARKS.get(verdict, _OUTAGE)} {verdict}{signed}: {_code(summary.title)}"
-    yield _prose(words.reason(summary))
+    yield f"## {_MARKS.get(verdict, _OUTAGE)} {verdict}{signed}: {code(summary.title)}"
+    yield prose(words.reason(summary))
     if summary.status != Status.COMPLETE:
         yield words.NO_VERDICT
     yield from _list(
         [
-            *map(_prose, words.signoffs(summary)),
-            *(f"**Next:** {_prose(step.text)}" for step in summary.recommendation),
+            *map(prose, words.signoffs(summary)),
+            *(f"**Next:** {prose(step.text)}" for step in summary.recommendation),
         ]
     )
-    yield from _list([f"**Note:** {_prose(warning)}" for warning in summary.warnings])
+    yield from _list([f"**Note:** {prose(warning)}" for warning in summary.warnings])
 
 
 def _rules(summary: Summary) -> Iterator[str]:
@@ -106,8 +114,8 @@ def _rules(summary: Summary) -> Iterator[str]:
     rows = [
         [
             f"{_MARKS[each.state]} {each.state}" + " (does not block)" * words.is_let_through(summary, each),
-            _code(words.rule_name(each)),
-            _prose(words.demand(each)),
+            code(words.rule_name(each)),
+            prose(words.demand(each)),
             words.figures(each) + (" allowing for the judge's errors" if each.as_judged is not None else ""),
             " / ".join(words.counts(each)),
         ]
@@ -121,7 +129,7 @@ def _rules(summary: Summary) -> Iterator[str]:
 def _results(summary: Summary, title: str, results: Sequence[MetricResult]) -> Iterator[str]:
     rows = [
         [
-            _code(each.id) + (f" {_code(words.slice_name(each.slice))}" if each.slice else ""),
+            code(each.id) + (f" {code(words.slice_name(each.slice))}" if each.slice else ""),
             words.figures(each),
             " / ".join(words.counts(each)),
         ]
@@ -136,10 +144,10 @@ def _metrics(summary: Summary) -> Iterator[str]:
     whole = [each for each in summary.metrics if each.slice is None]
     if whole:
         yield from _results(summary, "Metric", whole)
-    remarks = [f"{_code(each.id)}: {_prose(words.remark(each))}" for each in whole if words.remark(each)]
+    remarks = [f"{code(each.id)}: {prose(words.remark(each))}" for each in whole if words.remark(each)]
     yield from _list(remarks)
     judges = (f"{words.judge_in_words(rows[0])} {words.both_orders(rows)}" for rows in words.judges(summary).values())
-    yield from _list([_prose(text.strip()) for text in judges])
+    yield from _list([prose(text.strip()) for text in judges])
     slices = [each for each in summary.metrics if each.slice]
     if slices:
         if len(slices) > _ROWS:
@@ -155,7 +163,7 @@ def _comparisons(summary: Summary) -> Iterator[str]:
     if summary.kind == "diagnosis":
         yield from _results(summary, "Recovery (treatment minus control)", changes)
         return
-    yield from _results(summary, f"Change from {_code(summary.baseline or 'the baseline')}", changes)
+    yield from _results(summary, f"Change from {code(summary.baseline or 'the baseline')}", changes)
     items = []
     for each in changes:
         flips = [
@@ -164,7 +172,7 @@ def _comparisons(summary: Summary) -> Iterator[str]:
             if total
         ]
         sentences = [words.change_in_words(each) if each.method else f"{each.id}:", words.remark(each)]
-        items.append(_prose(" ".join(sentences)) + "".join(_case_lists(summary, each.id) or flips))
+        items.append(prose(" ".join(sentences)) + "".join(_case_lists(summary, each.id) or flips))
     yield from _list(items)
     first = changes[0]
     if first.added or first.removed or first.changed:
@@ -174,7 +182,7 @@ def _comparisons(summary: Summary) -> Iterator[str]:
 def _case_lists(summary: Summary, criterion: str) -> list[str]:
     sentences = []
     for title, cases in words.case_lists([each for each in summary.case_changes if each.criterion == criterion]):
-        named = ["{} {} (was {})".format(_code(each.case_id, 40), *words.passes_of_rounds(each)) for each in cases]
+        named = ["{} {} (was {})".format(code(each.case_id, 40), *words.passes_of_rounds(each)) for each in cases]
         more = ", ..." * (cases[0].count > _ITEMS)
         sentences.append(f" {title.capitalize()} ({cases[0].count:,}): {', '.join(named[:_ITEMS])}{more}.")
     return sentences
@@ -187,18 +195,18 @@ def _factors(summary: Summary) -> Iterator[str]:
             yield f"**{title}**"
             yield from _list(
                 [
-                    f"{each.count:,} {_code(each.criterion or '')} {_code(each.factor)}: "
+                    f"{each.count:,} {code(each.criterion or '')} {code(each.factor)}: "
                     + _ids(each.case_ids, each.count)
                     for each in factors
                 ]
             )
     if summary.kind in ("diagnosis", "import"):
         yield "**Assumptions**"
-        yield from _list([_prose(text) for text in summary.assumptions])
+        yield from _list([prose(text) for text in summary.assumptions])
 
 
 def _footer(summary: Summary) -> str:
-    version = f", system version {_code(summary.system_version)}" if summary.system_version else ""
-    bundle = f" Bundle: {_code(summary.bundle, _SENTENCE)}" if summary.bundle else ""
-    account = _prose(words.calls(summary) + (f" Tokens: {words.tokens(summary)}." if summary.usage else ""))
+    version = f", system version {code(summary.system_version)}" if summary.system_version else ""
+    bundle = f" Bundle: {code(summary.bundle, _SENTENCE)}" if summary.bundle else ""
+    account = prose(words.calls(summary) + (f" Tokens: {words.tokens(summary)}." if summary.usage else ""))
     return f"Sevenlink {summary.kind} `{summary.run_id}`{version}, {words.exit_code(summary)}. {account}{bundle}"

@@ -1,0 +1,99 @@
+"""What a flow run does for those who watch it: tags, the app's log lines, and outliving a restart of the server."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from contextvars import copy_context
+from typing import Any
+
+import httpx
+from prefect import flow_engine, get_client, get_run_logger
+from prefect.concurrency._leases import maintain_concurrency_lease
+from prefect.context import FlowRunContext
+
+from sevenlink.core import content
+from sevenlink.core.secrets import redact
+from sevenlink.core.values import clip, storable
+from sevenlink.engine.job import Job
+from sevenlink.flows import events
+from sevenlink.usercode.places import is_own_code
+
+REQUESTED_BY = "sevenlink.requested-by"  # the label in which `trigger` says who asked
+
+_MOST_LINES, _LONGEST_LINE = 1000, 4000
+
+
+def outlive_lost_leases(flow: object) -> None:
+    """Let deployed runs of `flow` go on when their concurrency lease cannot be renewed.
+
+    A server keeps leases in memory by default, so a restart loses them, and Prefect's engine then kills the run. It
+    has no setting for that. The run's slot is in the database, so it stays taken, and is freed when the run ends.
+    """
+
+    def maintain(*arguments: Any, **options: Any) -> AbstractContextManager[None]:
+        context = FlowRunContext.get()
+        if context and getattr(context.flow, "fn", None) is getattr(flow, "fn", flow):
+            options |= {"raise_on_lease_renewal_failure": False, "suppress_warnings": True}
+        return maintain_concurrency_lease(*arguments, **options)
+
+    flow_engine.maintain_concurrency_lease = maintain  # type: ignore[attr-defined,assignment]
+
+
+def requested_by() -> str | None:
+    """Return who or what started the current deployed run, as far as Prefect knows, or None if it is not deployed."""
+    run = events.flow_run()
+    if not run.deployment_id:
+        return None
+    creator = run.created_by and f"{run.created_by.type} {run.created_by.display_value}"
+    named = run.labels.get(REQUESTED_BY) or ("the schedule" if run.auto_scheduled else creator or "Prefect's API")
+    return clip(storable(redact(str(named))), 300)
+
+
+def tag(job: Job) -> None:
+    """Tag the current flow run with its suite and system version, so that Prefect's UI can filter by them."""
+    run, version = events.flow_run(), job.about.get("system_version")
+    tags = [f"suite:{job.name}", *([f"version:{version}"] if version else [])]
+    with suppress(httpx.HTTPError):
+        get_client(sync_client=True).update_flow_run(run.id, tags=sorted({*run.tags, *map(redact, tags)}))
+
+
+class _Forwarder(logging.Handler):
+    """Sends what users' own modules log to the flow run's log, with secrets masked. Libraries' lines stay out."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._logger, self._context, self._sent = get_run_logger(), copy_context(), 0
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if not is_own_code(record.pathname) or self._sent > _MOST_LINES:
+            return
+        self._sent += 1
+        with suppress(Exception):  # a log line must not fail a case
+            line = clip(storable(redact(f"{record.name}: {self.format(record)}")), _LONGEST_LINE)
+            if self._sent > _MOST_LINES:
+                line = f"The app has logged {_MOST_LINES:,} lines. Its later ones are not sent to Prefect."
+            self._context.copy().run(self._logger.log, record.levelno, "%s", line)
+
+
+@contextmanager
+def app_log() -> Iterator[None]:
+    """Forward the app's log lines from INFO up, unless the content of cases is withheld, since a line can quote one.
+
+    The root logger's own handlers are held at its former level, so they print no more than they did.
+    """
+    if content.is_withheld():
+        yield
+        return
+    root, forwarder = logging.getLogger(), _Forwarder()
+    level, levels = root.level, {handler: handler.level for handler in root.handlers}
+    for handler in levels:
+        handler.setLevel(max(handler.level, level))
+    root.setLevel(min(level, logging.INFO))
+    root.addHandler(forwarder)
+    try:
+        yield
+    finally:
+        root.removeHandler(forwarder)
+        root.setLevel(level)
+        for handler, before in levels.items():
+            handler.setLevel(before)
