@@ -16,7 +16,7 @@ from sevenlink.evidence.bundle import Bundle
 from sevenlink.evidence.keys import private_key, public_keys, signing_key
 from sevenlink.evidence.signing import Keys
 from sevenlink.evidence.signoffs import signed_off
-from sevenlink.evidence.trust import is_trusted, require_signed_name, trusting
+from sevenlink.evidence.trust import is_trusted, key_text, require_signed_name, trusting
 from sevenlink.flows.launch import run_directly
 from sevenlink.records.record import Record
 from sevenlink.runs.attempt import noted
@@ -155,6 +155,7 @@ def import_results(
     trust: Sequence[str] = (),
 ) -> Decided:
     """Make a run from a file of results, and decide on it. `reading` holds the fields of `importers.Options`."""
+    sign_key = key_text(sign_key)
     options = Options(baseline=baseline, sign_key=sign_key, trust=tuple(trust))
     # The name of a tool's log is inside it, so an attempt that is refused counts against the file's own name.
     with noted(store, {"suite": storable(name or PurePath(public_url(file)).stem), "system_version": None}):
@@ -178,6 +179,7 @@ def compare(
 
     With a `variant`, last-allowed means the last allowed run of that variant.
     """
+    sign_key = key_text(sign_key)
     opened, how = trusting(Store(store), sign_key, trust), importers.Options(**reading)
     options = Options(baseline=baseline, sign_key=sign_key, variant=variant, trust=tuple(trust))
     if is_file(candidate):

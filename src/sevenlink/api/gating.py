@@ -8,7 +8,7 @@ from sevenlink.api.deciding import gate_in
 from sevenlink.api.stored_runs import with_notes
 from sevenlink.engine.job import Options
 from sevenlink.errors import ConfigError, EvidenceError
-from sevenlink.evidence.trust import require_signed_name, requiring
+from sevenlink.evidence.trust import key_text, require_signed_name, requiring
 from sevenlink.store import choosing
 from sevenlink.store.choosing import Answer, Question
 from sevenlink.store.objects import Store, slug
@@ -70,7 +70,10 @@ def gate(
     is_release = reference is None or choosing.is_latest(reference)
     if (reference is None and system_version is None) or (not is_release and system_version is not None):
         raise ConfigError("usage", "give either RUN or --system-version. See: sevenlink gate --help")
-    opened, options = requiring(Store(store), public_keys), Options(sign_key=sign_key, trust=tuple(trust))
+    opened, options = (
+        requiring(Store(store), public_keys),
+        Options(sign_key=sign_key and key_text(sign_key), trust=tuple(trust)),
+    )
     gating = Gate(opened, replace(options, baseline=baseline), signoff_keys, policy)
     if reference is not None and not is_release:
         if len(suites) > 1 or system_config:

@@ -14,7 +14,7 @@ from sevenlink.engine.provenance import requester
 from sevenlink.errors import ConfigError, EvidenceError, SevenlinkError
 from sevenlink.evidence.redacted_copy import Withheld
 from sevenlink.evidence.releases import write_release
-from sevenlink.evidence.trust import requiring, trusting
+from sevenlink.evidence.trust import key_text, requiring, trusting
 from sevenlink.store import choosing, register
 from sevenlink.store.choosing import Question
 from sevenlink.store.objects import Folder, Store
@@ -54,6 +54,7 @@ def release(
     With a signing key, as with `public_keys`, only signed runs and sign-offs count.
     """
     files, target = _files_by_name(suites), _empty_folder(out) if out else None
+    sign_key = key_text(sign_key)
     options = Options(sign_key=sign_key, trust=tuple(trust))
     opened = trusting(requiring(Store(store), public_keys), sign_key, trust)
     _check_keys(signoff_keys)
@@ -162,7 +163,6 @@ def _failure(store: Store, name: str, outcomes: Outcomes) -> Gated | None:
 
 
 def _write(target: Folder, store: Store, decided: Release, summaries: dict[str, Summary], sign_key: str | None) -> None:
-    from sevenlink.evidence.keys import signing_key
     from sevenlink.report.release import release_page
 
     opened = {name: open_decision(store, each.run_id)[1] for name, each in summaries.items()}
@@ -170,4 +170,4 @@ def _write(target: Folder, store: Store, decided: Release, summaries: dict[str, 
     printed = {name: each.as_printed() for name, each in summaries.items()}
     bare = {name for name, bundle in bundles.items() if printed[name].no_content or isinstance(bundle, Withheld)}
     page = release_page(decided, printed, set(bundles) - bare)
-    write_release(target, store, decided, bundles, page, signing_key(sign_key), bare)
+    write_release(target, store, decided, bundles, page, sign_key, bare)

@@ -18,6 +18,15 @@ from sevenlink.store.sealed import SealedStore
 VARIABLE = "SEVENLINK_TRUST"
 
 
+def key_text(sign_key: str | None) -> str | None:
+    """Return the text of the given signing key, or of SEVENLINK_SIGN_KEY. A key may be a pipe, which is read once."""
+    if sign_key is None and not os.environ.get("SEVENLINK_SIGN_KEY"):
+        return None
+    from sevenlink.evidence.keys import signing_key
+
+    return signing_key(sign_key)
+
+
 def trusting(store: Store, sign_key: str | None, trust: Sequence[str] | None = None) -> Store:
     """Return the store as a command that signs sees it, or the store itself if there is no signing key.
 
@@ -25,13 +34,14 @@ def trusting(store: Store, sign_key: str | None, trust: Sequence[str] | None = N
     """
     if store.trust and store.trust.own_id:
         return store
-    if sign_key is None and not os.environ.get("SEVENLINK_SIGN_KEY"):
+    text = key_text(sign_key)
+    if text is None:
         if trust:
             raise ConfigError("usage", "--trust says what a signature may rest on, so it needs --sign-key")
         return store
-    from sevenlink.evidence.keys import private_key, public_keys, signing_key
+    from sevenlink.evidence.keys import private_key, public_keys
 
-    own, others = private_key(signing_key(sign_key) or ""), public_keys(trust or _from_environment())
+    own, others = private_key(text), public_keys(trust or _from_environment())
     if store.trust:  # what the command was told to require, it also trusts
         return SealedStore(store, Keyring(own, [*others, *store.trust.public], store.trust.signoff_keys))
     return SealedStore(store, Keyring(own, others))

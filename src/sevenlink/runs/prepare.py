@@ -12,7 +12,7 @@ from sevenlink.core.git import HASH, git_state, repository_address, untracked_fi
 from sevenlink.core.values import count
 from sevenlink.engine.job import About, Given, Job, Options, Provenance, about_checkout
 from sevenlink.errors import ConfigError
-from sevenlink.evidence.trust import trusting
+from sevenlink.evidence.trust import key_text, trusting
 from sevenlink.records.record import Record
 from sevenlink.records.spec import Spec
 from sevenlink.records.where import matching
@@ -34,6 +34,7 @@ _CASES_VERSION = 3
 def prepare(suite: Suite, store: Store, options: Options) -> Job:
     """Load the suite's cases, code and baseline, check that they fit together, and return the job."""
     content.ask(suite=suite.no_content)
+    options = replace(options, sign_key=key_text(options.sign_key))
     store = trusting(store, options.sign_key, options.trust)
     project, git = Project(suite.root), git_state(suite.root)  # before the user's code is imported, and leaves files
     suite = with_inlined_evaluators(suite, project)
@@ -122,10 +123,7 @@ def finish_preparing(job: Job) -> Job:
     validation = load_validation(job.store, job.name, job.spec.criteria, warnings.append)
     if validation is not None:
         job = job.adding(given=Given(validation=validation))
-    if job.options.sign_key is not None or os.environ.get("SEVENLINK_SIGN_KEY"):
-        from sevenlink.evidence.keys import signing_key
-
-        job = job.with_options(sign_key=signing_key(job.options.sign_key))
+    job = job.with_options(sign_key=key_text(job.options.sign_key))
     return job.adding(warnings=warnings)
 
 

@@ -100,7 +100,7 @@ class Answer(NamedTuple):
     suite: str
     entry: Entry | None = None
     error: EvidenceError | None = None
-    facts: Facts = {}
+    version: str | None = None
 
     def run(self) -> Entry:
         if self.entry is None:
@@ -127,7 +127,7 @@ def answers(store: Store, question: Question, suites: Sequence[str] = ()) -> lis
         passed_over = [search for search, _ in found if search.passed_over]
         return [(passed_over or list(searches.values()) or [_Search(store, question, [])])[0].nothing(None)]
     newest = standing.pop()[1]
-    version = newest.facts.get("system_version") if question.version is None else None
+    version = newest.version if question.version is None else None
     others = [search.answer(version) for search, answer in found if answer is not newest] if version else None
     rest = [answer for _, answer in reversed(standing)] if others is None else list(filter(None, others))
     # A suite that tried this version only in ways that do not count, such as with uncommitted changes, has no evidence.
@@ -170,7 +170,7 @@ class _Search:
         return None
 
     def _answer(self, each: Entry | Attempt, facts: Facts) -> Answer:
-        name = facts["suite"]
+        name, version = facts["suite"], facts.get("system_version")
         if isinstance(each, Attempt):
             outcomes = {attempts.STARTING: "has not finished", attempts.DIED: "died as it started"}
             outcome = outcomes.get(facts["reason"], f"was refused ({facts['reason']})")
@@ -180,15 +180,15 @@ class _Search:
                 "evidence on it. Correct that, and run again."
             )
             message += f" For the run before it: sevenlink gate {before.id}" if before else ""
-            return Answer(name, None, EvidenceError("last_attempt_refused", message), facts)
+            return Answer(name, None, EvidenceError("last_attempt_refused", message), version)
         unmet = [run for run, why in self.passed_over if _OTHER_SETTINGS in why and run.get("exit_code") != 0]
         if unmet and self.question.version is None:  # whoever says `latest` may well mean that attempt
             message = (
                 f"the last attempt to run {name} {self.question.objection(unmet[0])} and did not pass, so `latest` is "
                 f"ambiguous. Give the same --set, or a run's id: {each.id} is the last with this one."
             )
-            return Answer(name, None, EvidenceError("ambiguous_run", message), facts)
-        return Answer(name, each, None, facts)
+            return Answer(name, None, EvidenceError("ambiguous_run", message), version)
+        return Answer(name, each, None, version)
 
     def nothing(self, suite: str | None) -> Answer:
         """Return the answer that no run is of the release, which says what there is instead."""

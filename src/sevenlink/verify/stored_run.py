@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple, Self
 
 from pydantic import ValidationError
@@ -71,7 +72,9 @@ class Checked(NamedTuple):
 
     row: Verification
     history: History | None = None  # only where the evidence holds
-    release: Mapping[str, Any] = {}  # the fields of its summary that say what it was of, as far as they are known
+    release: Mapping[str, Any] = MappingProxyType(
+        {}
+    )  # the fields of its summary that say what it was of, as far as they are known
     variant: str | None = None
     is_ignored: bool = False  # it is a comparison that nobody signed
 
