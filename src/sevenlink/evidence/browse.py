@@ -71,7 +71,7 @@ def troubled_cases(scores: Scores, kind: str) -> NDArray[np.bool_]:
 def troubles(scores: Scores, kind: str) -> NDArray[np.bool_]:
     """Return for each criterion, case and replicate whether the score is of this `kind`: "failure" or "missing"."""
     if "measure" in scores.records:
-        series = (scores.series(criterion.name) for criterion in scores.spec.criteria)
+        series = (scores.verdicts(criterion.name) for criterion in scores.spec.criteria)
         return np.stack(
             [
                 each.passed == 0 if kind == "failure" else np.isnan(each.values) & each.eligible[:, None]
@@ -90,10 +90,15 @@ def troubled(records: Records, spec: Spec, kind: str, limit: int | None) -> tupl
     """
     if "observe" not in records or not (slots := len(records["observe"])):
         return [], 0
-    found = np.flatnonzero(troubles(Scores(spec, records), kind))
+    scores = Scores(spec, records)
+    found = np.flatnonzero(troubles(scores, kind))
     first = found[np.argsort(found % slots, kind="stable")][:limit].tolist()
     if "measure" in records:
         rows = take(records["measure"], first, ("case_id", "replicate", "criterion", "score", "code", "reason"))
+        overrulings = {each.name: scores.overrulings(each.name) for each in spec.criteria}
+        for row, number in zip(rows, first):
+            overruling = overrulings[row["criterion"]].get(number % slots, row)
+            row.update(code=overruling["code"], reason=overruling["reason"])
     else:
         rows = take(records["observe"], first, ("case_id", "replicate", "error_kind", "error"), _as_unmeasured)
     at, replicates = [row % slots for row in first], slots // len(records["cases"])

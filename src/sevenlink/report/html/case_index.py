@@ -160,7 +160,7 @@ class CaseIndex:
 
         This is the first replicate with the wanted outcome, or else the first that failed or is missing, or else 0.
         """
-        named = [self.scores.series(name) for name in self.criteria if wanted.criterion in ("", name)]
+        named = [self.scores.verdicts(name) for name in self.criteria if wanted.criterion in ("", name)]
         failed = [each.passed[position] == 0 for each in named]
         missing = [np.isnan(each.values[position]) & each.eligible[position] for each in named]
         kinds = (missing, failed) if wanted.outcome == "missing" else (failed, missing)
@@ -241,7 +241,7 @@ class CaseIndex:
                     moved[name] = dict(zip(CHANGES, map(self._among, sides)))
         for criterion in self.spec.criteria if self.criteria else ():
             if criterion.is_pairwise:
-                share = self.scores.series(criterion.name).values.mean(axis=1)
+                share = self.scores.verdicts(criterion.name).values.mean(axis=1)
                 moved[criterion.name] = {"worse": share < 0.5, "better": share > 0.5}
         return moved
 
@@ -267,7 +267,7 @@ class CaseIndex:
         return {"": some, **own}
 
     def _measured(self, criterion: str) -> Iterator[tuple[str, Mask]]:
-        series = self.scores.series(criterion)
+        series = self.scores.verdicts(criterion)
         failed, missing = np.asarray((series.passed == 0).any(axis=1)), ~series.complete & series.eligible
         passed = np.asarray((series.passed == 1).all(axis=1)) & ~missing
         yield from (("failed", failed), ("missing", missing), ("passed", passed), ("excluded", ~series.eligible))

@@ -93,9 +93,14 @@ def _add_observations(index: CaseIndex, cases: list[Case], *, has_baseline: bool
     observations = [Observation(row) for row in take(records["observe"], slots, _OBSERVED)]
     if index.criteria:
         rows = [at * index.size * replicates + slot for at in range(len(index.criteria)) for slot in slots]
+        verdicts = {name: index.scores.verdicts(name) for name in index.criteria}
+        overrulings = {name: index.scores.overrulings(name) for name in index.criteria}
         for at, row in enumerate(take(records["measure"], rows, _MEASURED)):
             # The series knows the criterion's pass mark, and whether lower is better.
-            series = index.scores.series(row["criterion"])
+            series, overruling = verdicts[row["criterion"]], overrulings[row["criterion"]].get(slots[at % len(slots)])
+            if overruling:
+                judged = f" The judge said: {row['reason']}" if row["reason"] else ""
+                row |= overruling | {"reason": overruling["reason"] + judged}
             passed = series.passed.ravel()[slots[at % len(slots)]]
             verdict = {"passed": None if passed != passed else bool(passed), "is_binary": series.binary}
             if index.has_verdict or row["status"] != "observed":
