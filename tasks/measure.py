@@ -61,7 +61,8 @@ class MeasureSettings(Settings):
             | each.selection()
             for each in self.evaluators
         ]
-        return {"evaluators": evaluators}
+        changed = {name: stage.not_before for name, stage in self.scorers.items() if stage.not_before}
+        return {"evaluators": evaluators} | ({"judges_changed_at": changed} if changed else {})
 
     def reads(self, record: str) -> bool:
         return record != "transcript" or any("transcript" in each.parts_read for each in self.evaluators)

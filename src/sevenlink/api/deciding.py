@@ -9,7 +9,7 @@ from sevenlink import importers
 from sevenlink.api.stored_runs import open_decision, open_run, with_notes
 from sevenlink.core.secrets import public_url
 from sevenlink.core.values import storable
-from sevenlink.engine.job import Job, Options
+from sevenlink.engine.job import Given, Job, Options
 from sevenlink.errors import ConfigError, EvidenceError, RunIncomplete
 from sevenlink.evidence import signoffs
 from sevenlink.evidence.bundle import Bundle
@@ -18,7 +18,6 @@ from sevenlink.evidence.signing import Keys
 from sevenlink.evidence.signoffs import signed_off
 from sevenlink.evidence.trust import is_trusted, key_text, require_signed_name, trusting
 from sevenlink.flows.launch import run_directly
-from sevenlink.records.record import Record
 from sevenlink.runs.attempt import noted
 from sevenlink.runs.baselines import with_baseline
 from sevenlink.runs.from_file import against_file, from_file, is_file, widened
@@ -90,27 +89,14 @@ def _is_signed(bundle: Bundle, sign_key: str) -> bool:
 
 
 def is_revalidated(store: Store, summary: Summary, bundle: Bundle, notes: list[str]) -> bool:
-    """Return whether the validation or the human labels of a judge have changed since the run was decided."""
-    signers = bundle.statement()["predicate"].get("inputs_signed_by", ()) if bundle.has("validation") else ()
-    if store.trust and not store.trust.keys.keys() >= set(signers):  # what these keys see may be older than the run's
-        notes.append("Newer labels were not looked for, since the run trusted a key that this command was not given.")
+    """Return whether the evidence on a judge, such as its validation or people's labels, has changed since the run."""
+    if not any(criterion.judge for criterion in bundle.spec().criteria):
         return False
+    from sevenlink.labels.run_records import differs_from
+
     validation = load_validation(store, summary.suite, bundle.spec().criteria, notes.append)
-    if validation is None or not bundle.has("validation"):
-        return validation is not None
-    if not validation.table().equals(bundle.record("validation").table()):
-        return True
-    sample = _sample(from_run(store, bundle, None, Options(), "gate"))
-    if sample is None or not bundle.has("sample"):
-        return sample is not None or bundle.has("sample")
-    return not sample.table().equals(bundle.record("sample").table())
-
-
-def _sample(job: Job) -> Record | None:
-    """Return the current human labels of a sample of a stored run's outputs, if there are any."""
-    from sevenlink.labels.run_records import judge_records
-
-    return judge_records(job, job.records).get("sample")
+    job = from_run(store, bundle, None, Options(), "gate").adding(given=Given(validation=validation))
+    return differs_from(bundle, job)
 
 
 def _same_decision_signed_off(again: Job, warnings: list[str], keys: Keys) -> Summary | None:
@@ -127,11 +113,11 @@ def _same_decision_signed_off(again: Job, warnings: list[str], keys: Keys) -> Su
             warnings.append(f"The sign-off of run {entry.id} is not used, since this key did not sign that run.")
             continue
         summary, bundle = open_decision(again.store, entry.id)
-        if "validation" in given and (sample := _sample(again)) is not None:
-            given["sample"] = sample.sha256
         if bundle and bundle.spec() == again.spec and summary.baseline == again.about["baseline"]:
             records = {name: record.sha256 for name, record in bundle.records().items()}
-            if all(records.get(name) == given.get(name) for name in ("baseline", "validation", "sample")):
+            if records.get("baseline") == given.get("baseline") and not is_revalidated(
+                again.store, summary, bundle, []
+            ):
                 return signed_off(again.store, summary, bundle, keys)
     return None
 

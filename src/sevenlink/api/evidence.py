@@ -122,7 +122,10 @@ def export_cases(reference: str, out: str, *, store: str | None = None, failures
         raise ConfigError("bad_name", f"{out}: cases are written as JSONL, so give it a name that ends in .jsonl")
     if bundle is None or not bundle.has("measure" if failures else "observe"):
         raise RunIncomplete("no_bundle", f"run {summary.run_id} is {summary.status}, and has no such cases")
-    records, warnings = {name: bundle.record(name) for name in ("cases", "observe", "measure") if bundle.has(name)}, []
+    records, warnings = (
+        {name: bundle.record(name) for name in ("cases", "observe", "measure", "labelled") if bundle.has(name)},
+        [],
+    )
     rows, written, without_input = _rows(records), 0, 0
     if failures:
         scores = Scores(bundle.spec(), records)

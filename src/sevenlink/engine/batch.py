@@ -155,7 +155,7 @@ class Batch:
 
     def load(self) -> None:
         """Load cached answers for a stage whose answers depend only on its settings, and so need no reuse check."""
-        self.load_from(((each, None) for each in self.segments.newest_first(0, None, self.seen)), 0)
+        self.load_from(((each, None) for each in self.segments.newest_first(0, None, self.seen)), self.stage.not_before)
 
     def load_from(self, segments: Iterable[tuple[Segment, Footprint | None]], not_before: float) -> None:
         """Load answers made since `not_before` from these cache files (segments), until every job has an answer."""

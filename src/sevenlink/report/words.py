@@ -17,6 +17,7 @@ JUDGE_STATES = {
     "validated": "validated against labels",
     "ruled_out": "ruled out by the labels",
     "undecided": "not validated: too few labels to clear its bar",
+    "lapsed": "no longer validated: it may have changed",
     "unlabelled": "not validated: it has no labels",
 }
 

@@ -20,6 +20,7 @@ from sevenlink.runs.baselines import with_baseline
 from sevenlink.runs.doubts import check_meaning, with_doubts
 from sevenlink.runs.rounds import with_rounds
 from sevenlink.runs.rule_checks import check_rules_can_fail
+from sevenlink.store.judge_history import checks_of
 from sevenlink.store.labels import load_validation
 from sevenlink.store.nodes import Node
 from sevenlink.store.objects import Store
@@ -62,6 +63,8 @@ def prepare(suite: Suite, store: Store, options: Options) -> Job:
     stages = suite.system.stages(project, suite.seed)
     scorers = {each.criterion: each.scorer(project) for each in suite.evaluators}
     spec = suite.spec({name: stage.scope for name, stage in scorers.items()})
+    for judge in (each for each in spec.criteria if each.judge):
+        scorers[judge.name] = replace(scorers[judge.name], not_before=checks_of(job.store, judge).changed)
     job = replace(job, stages=stages, scorers=scorers, spec=spec)
     suite.check_fit()
     check_meaning(suite, project, stages, job.cases)
