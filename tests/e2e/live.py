@@ -47,6 +47,7 @@ def test_a_real_judge_is_validated_or_ruled_out_on_public_labels(project, model,
         "timeout_s": 300,
     }
     settings = {"system": {"recorded": {"field": "answer"}}, "concurrency": {"judge": 1}, "gate": POLICY}
+    settings["dataset"] = {"path": "cases.jsonl", "repeats": "independent"}
     summary = project.suite(rows, evaluators=[model | judge], **settings).run()
     print(project.cli("inspect", "latest").out)
     assert summary.metrics[0].observed >= ANSWERS / 2

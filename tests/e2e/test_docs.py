@@ -19,7 +19,7 @@ from sevenlink.cli import parser
 
 PAGES = {str(page.relative_to(ROOT)): page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]}
 # These notes report what a command did. A walk-through has no other, since those are about the suite.
-ON_WHAT_WAS_DONE = ("This policy came", "There is newer evidence", "The cache", "Remove the data")
+ON_WHAT_WAS_DONE = ("This policy came", "The policy came", "There is newer evidence", "The cache", "Remove the data")
 
 
 def blocks(name, language):
@@ -37,7 +37,7 @@ def test_a_walk_through_runs(name, tmp_path):
     env = os.environ | {"SEVENLINK_DIRECT": "1", "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     result = subprocess.run(["bash", "-xc", script], cwd=tmp_path, env=env, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout[-2000:] + result.stderr[-2000:]
-    notes = re.findall(r"^Note: (.*)", result.stdout, re.MULTILINE)
+    notes = re.findall(r"^Note: +(.*)", result.stdout, re.MULTILINE)
     assert [note for note in notes if not note.startswith(ON_WHAT_WAS_DONE)] == []
 
 

@@ -1,5 +1,7 @@
 """A suite that may not mean what it says is refused or goes to a person, and one line settles it."""
 
+import subprocess
+
 import pytest
 from support.projects import cases, floor
 from support.transcripts import chat
@@ -143,6 +145,16 @@ def test_cases_that_vanish_after_a_block_go_to_a_person_until_signed_off(project
     assert project.cli("gate", "latest", "--policy", "policy.yaml").code == 4
     assert project.cli("signoff", "latest", "--by", "A reviewer", "--reason", "They were obsolete.").code == 0
     assert project.suite(cases(20)).run().exit_code == 0
+
+
+def test_a_blocked_branch_that_added_cases_does_not_hold_up_main(project):
+    def commit(rows):
+        project.suite(rows)
+        for words in (["init"], ["add", "cases.jsonl"], ["-c", "user.name=t", "-c", "user.email=t@t", "commit", "-m."]):
+            subprocess.run(["git", *words], cwd=project.folder, check=True, capture_output=True)
+        return project.run().exit_code
+
+    assert [commit(rows) for rows in (cases(30), cases(30, 30), cases(30), cases(30, 30), cases(25))] == [0, 1, 0, 1, 4]
 
 
 def test_a_sure_loss_with_no_rule_to_compare_goes_to_a_person(project):

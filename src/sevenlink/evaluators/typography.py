@@ -10,7 +10,7 @@ _PLAIN = str.maketrans(
     | dict.fromkeys("\u00ad\u200b\u200c\u200d\u200e\u200f\u2060\ufeff", "")
 )
 _EMPHASIS = re.compile(r"[*`]|(?<!\w)_++|(?<=[^\W_])_++(?!\w)")
-_SPACE = re.compile(r"\s+")
+_SPACE = re.compile(r"\s{2,}|[^\S ]")
 _TYPED_APOSTROPHE = re.compile(r"(?<=[^\W\d_])’(?=[^\W\d_])")
 _ESCAPE_OR_CLASS = re.compile(r"\\.|\[[^\]]*\]")
 _WORD = re.compile(r"[^\W\d_]{2}")
@@ -23,7 +23,7 @@ def plain_marks(text: str) -> str:
 
 def without_emphasis(text: str) -> str:
     """Return the text without the marks with which Markdown emphasises words."""
-    return _EMPHASIS.sub("", text)
+    return _EMPHASIS.sub("", text) if "*" in text or "`" in text or "_" in text else text
 
 
 def is_typeset_within(wanted: str, text: str) -> bool:

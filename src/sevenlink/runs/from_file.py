@@ -173,9 +173,8 @@ def _noting_unpaired(job: Job, name: str, baseline_cases: Record) -> Job:
             listed = clip(", ".join(sorted(alone)[:20]), 60)
             warnings.append(f"The comparison leaves out {count(len(alone), 'case')} that only {side} has: {listed}")
     if _is_grouped(baseline_cases) and not _is_grouped(job.all_cases):
-        warnings.append(
-            f"Only {name} groups its cases. The comparison takes them as independent, as the candidate does."
-        )
+        advice = "Name the candidate's groups with --group, or its ids if the cases are independent."
+        raise ConfigError("bad_import", f"only {name} groups its cases, and the interval could be too narrow. {advice}")
     return job.adding(warnings=warnings)
 
 
