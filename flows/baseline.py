@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 from sevenlink.engine.caller import Executor, NoCalls, Remembering
-from sevenlink.engine.job import Documents, GitBaseline, Given, Job, Provenance, VariantBaseline, new_run_id
+from sevenlink.engine.job import Documents, GitBaseline, Given, Job, VariantBaseline, new_run_id
 from sevenlink.engine.runner import Runner
 from sevenlink.engine.state import Halt, RunState
 from sevenlink.errors import EvidenceError
@@ -34,7 +34,7 @@ class SideState(RunState):
     def __init__(self, run: RunState) -> None:
         self._run = run
         super().__init__(is_dry=run.is_dry)
-        self.listeners = run.listeners
+        self.listeners, self.paces = run.listeners, run.paces
 
     @property
     def halt(self) -> Halt | None:
@@ -47,6 +47,10 @@ class SideState(RunState):
     def add_usage(self, party: str, **amounts: float) -> None:
         super().add_usage(party, **amounts)
         self._run.add_usage("baseline" if party == "system" else party, **amounts)
+
+    def count_model_calls(self, *, made: int = 0, replayed: int = 0) -> None:
+        super().count_model_calls(made=made, replayed=replayed)
+        self._run.count_model_calls(made=made, replayed=replayed)
 
     def spent(self) -> dict[str, float]:
         return self._run.spent()
@@ -136,7 +140,7 @@ class BaselineSide:
             return self._with_stored_run(job, error)
         own = self._side_steps(_own_job(job, self._run_id, system, observation.cases), self._executor)
         own.runner.nodes["observe"] = observed
-        own.runner.state.calls.update(observation.calls)
+        own.runner.state.calls.update({party: Counter(each) for party, each in observation.calls.items()})
         own.runner.state.usage.update(observation.usage)
         records = {"cases": observation.cases, **observed.records}
         records["measure"] = own.score_quietly(records).measure
@@ -271,6 +275,8 @@ class BaselineSide:
         side = SideState(self._state)
         for party, amounts in observation.usage.items():
             side.add_usage(party, **amounts)
+        if "model" in observation.calls:
+            side.count_model_calls(**observation.calls["model"])
 
     def _stop_with(self, halt: Halt | None) -> None:
         """Stop the run if side work was cancelled or ran out of budget. An outage is the caller's to handle."""
@@ -300,7 +306,7 @@ def _own_job(job: Job, run_id: str, system: System, cases: Record) -> Job:
     git = {"commit": live.commit, "dirty": False} if isinstance(live, GitBaseline) else job.provenance.get("git")
     variant = live.name if isinstance(live, VariantBaseline) else job.variant
     about: Any = {"system_version": system.version, "variant": variant, "no_content": suite.no_content, **(git or {})}
-    provenance: Any = {"git": git, "source": job.provenance["source"]}
+    provenance: Any = {**job.provenance, "git": git}
     return Job(
         job.store,
         job.name,
@@ -313,6 +319,6 @@ def _own_job(job: Job, run_id: str, system: System, cases: Record) -> Job:
         scorers=job.scorers,
         given=Given(cases=cases),
         documents=Documents(suite=suite.settings()),
-        provenance=Provenance(**provenance),
+        provenance=provenance,
         about=about,
     )

@@ -23,9 +23,9 @@ def blocked(project):
 
 
 @pytest.mark.slow
-def test_a_fresh_retry_against_the_blocked_run_needs_a_person_each_time(project, blocked):
+def test_a_fresh_retry_against_latest_is_compared_with_the_run_before_the_blocked_one(project, blocked):
     retries = [project.run(baseline="latest", fresh=True) for _ in range(2)]
-    assert [(each.exit_code, each.decisions[0].reason) for each in retries] == [(4, "compared_with_itself")] * 2
+    assert [(each.exit_code, each.decisions[0].reason) for each in retries] == [(1, "below_minimum")] * 2
     assert project.cli("verify", "latest").code == 0
 
 
@@ -50,7 +50,7 @@ def test_other_recorded_outputs_are_another_system(project):
         return project.suite(rows, system={"recorded": {"field": "said"}}, gate=NO_WORSE).run(**options).exit_code
 
     recorded(True)
-    codes = [recorded(False, baseline="latest"), recorded(False, baseline="latest", fresh=True)]
+    codes = [recorded(False, baseline="latest"), recorded(False, baseline="latest~0", fresh=True)]
     assert [*codes, recorded(True, baseline="latest")] == [1, 4, 0]
 
 
@@ -66,7 +66,7 @@ def test_an_unversioned_service_does_not_pass_by_a_retry(project, serve):
     server = serve(lambda request: (200, request.body if is_right else "wrong"))
     project.suite(system={"http": {"url": server.url}}, gate=NO_WORSE).run()
     is_right.clear()
-    assert [project.run(baseline="latest").exit_code for _ in range(2)] == [1, 4]
+    assert [project.run(baseline="latest").exit_code for _ in range(2)] == [1, 1]
 
 
 def test_each_suite_has_its_own_names(project):
@@ -76,9 +76,8 @@ def test_each_suite_has_its_own_names(project):
         project.cli("baseline", "set", "main", runs[name])
     assert project.suite(name="demo").run(baseline="main").baseline == runs["demo"]
     assert project.cli("gate", "main", "--json").data["error"]["reason"] == "ambiguous_run"
-    borrowed = project.suite(name="third").run(baseline="main")
-    assert borrowed.baseline == runs["other"]
-    assert any("another suite" in warning for warning in borrowed.warnings)
+    refused = project.suite(name="third").cli("run", "suite.yaml", "--direct", "--baseline", "main")
+    assert (refused.code, "has no baseline 'main'" in refused.err) == (2, True)
 
 
 def test_the_log_lists_who_moved_a_name_after_a_move_of_format_1(project):

@@ -3,6 +3,8 @@
 import pytest
 from support.projects import ROOT
 
+import sevenlink
+
 NO_WORSE = {"id": "no-worse", "metric": "ok", "kind": "non_inferiority", "margin": 0.05}
 
 
@@ -79,11 +81,11 @@ def test_rerunning_a_blocked_job_never_compares_it_with_itself(project):
         answering(project, range(60)).suite(gate={}).run()  # nothing is gated, so nothing is vouched for
         blocked = answering(project, range(60)).run(baseline="last-allowed")
         assert (blocked.exit_code, blocked.baseline) == (1, good.run_id)
-    assert project.run(baseline="latest").decisions[0].reason == "compared_with_itself"
+    assert project.run(baseline="latest").baseline == good.run_id
 
 
 @pytest.mark.slow
-def test_cases_that_do_not_pair_are_counted_and_too_many_go_to_a_person(project):
+def test_cases_that_do_not_pair_are_counted_and_too_many_removed_ones_go_to_a_person(project):
     baseline = answering(project, range(200)).run().run_id
 
     def compared(added, removed, changed, **gate):
@@ -96,8 +98,9 @@ def test_cases_that_do_not_pair_are_counted_and_too_many_go_to_a_person(project)
     few = compared(3, 2, 4)
     change = few.comparisons[0]
     assert (few.exit_code, change.added, change.removed, change.changed, change.observed) == (0, 3, 2, 4, 94)
-    assert compared(3, 4, 4).decisions[0].reason == "too_few_pairs"
-    assert compared(3, 4, 4, max_unpaired=0.2).exit_code == 0
+    assert compared(90, 10, 4).exit_code == 0
+    assert compared(90, 11, 4).decisions[0].reason == "too_few_pairs"
+    assert compared(3, 11, 4, max_unpaired=0.2).exit_code == 0
 
 
 def test_a_missing_side_is_bounded_and_the_other_side_is_kept(project):
@@ -110,11 +113,13 @@ def test_a_missing_side_is_bounded_and_the_other_side_is_kept(project):
 
 
 @pytest.mark.slow
-def test_runs_whose_evaluators_differ_are_not_compared_silently(project):
+def test_stored_runs_whose_own_evaluators_differ_are_not_compared_silently(project):
     baseline = answering(project, range(90)).run().run_id
-    project.suite(evaluators=[{"type": "contains", "criterion": "ok"}])
-    assert project.run(baseline=baseline).decisions[0].reason == "evaluator_changed"
-    allowed = answering(project, range(90), allow_changed_evaluators=True).run(baseline=baseline)
+    project.write("checks.py", "def same(output, expected):\n    return output == expected\n")
+    project.suite(evaluators=[{"type": "python", "criterion": "ok", "callable": "checks:same"}])
+    assert sevenlink.gate(project.run().run_id, store=project.store, baseline=baseline).exit_code == 4
+    run = answering(project, range(90), allow_changed_evaluators=True).run().run_id
+    allowed = sevenlink.gate(run, store=project.store, baseline=baseline)
     assert (allowed.exit_code, allowed.comparisons[0].note) == (0, "The two runs' evaluators differ.")
 
 

@@ -395,7 +395,8 @@ def test_a_blocked_import_does_not_pass_against_itself(call, project):
     rule = policy(project, kind="non_inferiority", margin=0.1)
     worse = ["import", scores(project, "s.csv", [0] * 200), "--policy", rule, "--baseline", "latest"]
     assert call(*worse).exit_code == 1
-    assert call(*worse).decisions[0].reason == "compared_with_itself"
+    worse[1] = scores(project, "s.csv", [1] + [0] * 199)
+    assert call(*worse).exit_code == 1
 
 
 @pytest.mark.parametrize("words", [("correct", "incorrect"), ("✓", "✗"), ("wrong", "wrong")])

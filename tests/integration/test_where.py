@@ -141,10 +141,10 @@ def test_a_comparison_sees_only_the_selected_cases(project):
     assert verified(project)
 
 
-def test_selected_cases_that_the_baseline_lacks_go_to_a_person(project):
+def test_selected_cases_that_the_baseline_lacks_do_not_block(project):
     before = project.suite(rows()).run()
     new = [{"id": f"n{i}", "input": f"n{i}", "expected": "other", "metadata": {"topic": "new"}} for i in range(3)]
     project.suite(
         rows() + new, gate=gate(kind="non_inferiority", margin=0.5, where={"metadata.topic": ["new", "chat"]})
     )
-    assert project.run(baseline=before.run_id).decisions[0].reason == "too_few_pairs"
+    assert project.run(baseline=before.run_id).exit_code == 0

@@ -72,7 +72,7 @@ class Pairs:
         series, is_added = self.scores.series(source), self.is_added(slice(None))
         is_failing = (self._matching[0] < 0) & series.eligible & ~(series.passed == 1).all(axis=1)
         renamed = counts["removed"] if spec.baseline and spec.baseline.has_ids_from_inputs else 0
-        return np.r_[np.flatnonzero(is_failing & ~is_added), np.flatnonzero(is_failing & is_added)[:renamed]]
+        return np.append(np.flatnonzero(is_failing & ~is_added), np.flatnonzero(is_failing & is_added)[:renamed])
 
     def sides(self, metric: Metric, cases: Any) -> tuple[Series, Series, Indexes] | None:
         """Return the candidate's series, the baseline's series and the case indexes of the pairs among `cases`.

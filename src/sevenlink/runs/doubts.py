@@ -101,7 +101,7 @@ def with_doubts(job: Job) -> Job:
         return job
     spec, doubts = job.spec, list(_vanished_cases(job))
     compares = any(rule.kind for rule in spec.policy.rules) or any(each.is_pairwise for each in spec.criteria)
-    if spec.baseline and not compares:
+    if (spec.baseline or job.live_baseline) and not compares:
         advice = "Add one with `kind: non_inferiority` and a `margin`."
         message = f"The metric is surely worse than in the baseline, and no rule says how much it may lose. {advice}"
         doubts.append(Doubt(reason=NO_COMPARISON, message=message))

@@ -2,17 +2,22 @@
 
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
+from sevenlink.core.git import GitError, git, is_shallow, shallow_error
 from sevenlink.errors import ConfigError, EvidenceError, nearest
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.evidence.commits import with_commit
-from sevenlink.runs.baselines import score_records
+from sevenlink.runs.baselines import is_blocked_by_comparison, score_records
+from sevenlink.runs.git_baseline import PREFIX
+from sevenlink.runs.last_allowed import is_signed_off
 from sevenlink.runs.pairing import compare_runs
 from sevenlink.store import register
 from sevenlink.store.objects import Store
-from sevenlink.summary import Comparison
+from sevenlink.summary import Comparison, Summary
 from sevenlink.vocabulary import Status
 
 Point = dict[str, Any]
@@ -24,11 +29,13 @@ _SHOWN = (
 _CHANGE = [name for name in Comparison.model_fields if name not in ("improved", "regressed")]
 
 
-def history(store: Store, suite: str, limit: int | None, variant: str | None = None) -> list[Point]:
-    """Return the suite's last `limit` runs, oldest first, each compared with the previous complete run.
+def history(
+    store: Store, suite: str, limit: int | None, variant: str | None = None, branch: str | None = None
+) -> list[Point]:
+    """Return the last `limit` runs of the suite on a branch, oldest first, each compared with the run that it follows.
 
-    The number of times that a system was observed afresh is counted over all runs, including those that are not
-    returned.
+    The branch is by default the one that is checked out in the working directory. The number of times that a system was
+    observed afresh is counted over all runs, including those that are not returned.
     """
     entries = register.entries(store, suite, variant=variant)[::-1]
     if not entries:
@@ -39,9 +46,16 @@ def history(store: Store, suite: str, limit: int | None, variant: str | None = N
         records = list(pool.map(partial(_read, store), entries))
     points = [_point(record["summary"]) for record in records]
     _count_observations(points, records)
-    first, before = max(len(points) - (limit or len(points)), 0), None
-    complete = [at for at, point in enumerate(points) if point["status"] == Status.COMPLETE]
-    for at in [at for at in complete if at < first][-1:] + [at for at in complete if at >= first]:
+    commits = _commits_of(branch, {point["commit"] for point in points})
+    listed = [at for at, point in enumerate(points) if commits is None or point["commit"] in commits]
+    shown, before = listed[-(limit or len(listed)) :], None
+    complete = [at for at in listed if points[at]["status"] == Status.COMPLETE]
+
+    def is_followed(at: int) -> bool:
+        return _is_followed(store, entries[at], records[at], is_on_branch=commits is not None)
+
+    earlier = next((at for at in reversed(complete) if at < shown[0] and is_followed(at)), None)
+    for at in [at for at in complete if at >= shown[0] or at == earlier]:
         bundle = Bundle(f"{store.location}/{entries[at].bundle}")
         try:
             if "removed" in records[at]:
@@ -49,10 +63,41 @@ def history(store: Store, suite: str, limit: int | None, variant: str | None = N
             score_records(bundle)
             if before:
                 points[at] |= _against(store, before, bundle)
-            before = bundle
+            before = bundle if is_followed(at) else before
         except EvidenceError as error:
             points[at]["problem"] = error.message
-    return points[first:]
+    return [points[at] for at in shown]
+
+
+def _commits_of(branch: str | None, of_runs: set[str | None]) -> set[str | None] | None:
+    """Return the commits of a branch, with None for runs outside git. The result is None if all runs are listed.
+
+    They are, unless a branch is named, where the working directory has no full history that any of the runs is of.
+    """
+    try:
+        commits = set(git(Path(), "rev-list", "--end-of-options", branch or "HEAD", "--").split())
+        is_partial = is_shallow(Path())
+    except GitError as error:
+        if branch is None:
+            return None
+        raise ConfigError("ref_not_found", f"--branch needs a checkout that has {branch}: {error}") from None
+    if branch is None:
+        return None if is_partial or commits.isdisjoint(of_runs) else {*commits, None}
+    if is_partial:
+        raise shallow_error(f"it cannot tell which runs are of {branch}")
+    if commits.isdisjoint(of_runs):
+        raise ConfigError("run_not_found", f"the suite has no run of a commit on {branch}")
+    return {*commits}
+
+
+def _is_followed(store: Store, entry: register.Entry, record: dict[str, Any], *, is_on_branch: bool) -> bool:
+    """Return whether later runs are compared with this one. They are not with a rejected or a proposed change."""
+    summary = Summary.model_validate(record["summary"])
+    if not is_on_branch and (summary.baseline_name or "").startswith(PREFIX):
+        return False
+    with suppress(EvidenceError):
+        return not is_blocked_by_comparison(summary) or is_signed_off(store, entry, record)
+    return False
 
 
 def _read(store: Store, entry: register.Entry) -> dict[str, Any]:
@@ -98,6 +143,7 @@ def _traits(bundle: Bundle) -> dict[str, object]:
     spec = bundle.spec()
     return {
         "system": bundle.summary().system_fingerprint,
+        "model": bundle.summary().models.system,
         "cases": bundle.all_cases().sha256,
         "evaluators": spec.criteria,
         "gate": spec.policy,
@@ -110,6 +156,6 @@ def _against(store: Store, before: Bundle, after: Bundle) -> Point:
     old, new = _traits(before), _traits(after)
     return {
         "previous": before.summary().run_id,
-        "changed": [name for name in new if new[name] != old[name]],
+        "changed": [name for name in new if new[name] != old[name] and (name != "model" or (new[name] and old[name]))],
         "comparisons": changes.table(*_CHANGE).to_pylist(),
     }

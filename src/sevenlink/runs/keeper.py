@@ -16,7 +16,7 @@ from contextlib import suppress
 def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # a CI system may signal every process of its job
         signal.signal(number, signal.SIG_IGN)
-    folder, groups = os.path.realpath(tempfile.mkdtemp(prefix="sevenlink-baseline-")), set()
+    folder, groups = os.path.realpath(tempfile.mkdtemp(prefix="sevenlink-baseline-")), set[int]()
     try:
         print(folder, flush=True)
         for line in sys.stdin:
