@@ -36,6 +36,7 @@ from sevenlink.retention.search import Case, Searched, Sought, search
 from sevenlink.store import baseline_moves
 from sevenlink.store.bag import TAG_MANIFEST
 from sevenlink.store.objects import Store, slug, stamped
+from sevenlink.store.replies import FOLDER as REPLIES
 
 _RUN_ID = re.compile(r"(?<![0-9a-f])[0-9a-f]{12}(?![0-9a-f])")
 
@@ -106,8 +107,12 @@ class Erasure:
         suites = {run.suite for run in self.runs if run.id in runs}
         runs.update(run.id for run in self.runs if run.suite in suites and run.entry and not run.entry.finished)
 
+        replies = tuple(f"{REPLIES}/{suite}/" for suite in suites)
+
         def goes(path: str, found: Searched) -> bool:
             if runs and path.startswith("cache/nodes/try-"):  # they copy earlier tries' rows, but for transcripts
+                return True
+            if path.startswith(replies):  # a run may have replayed them from any earlier run, even one that has expired
                 return True
             return (
                 found.matches or not found.is_readable or not runs.isdisjoint({*_RUN_ID.findall(path), *found.calls_of})
