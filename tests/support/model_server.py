@@ -22,6 +22,7 @@ class Model:
         self.name, self.delay_s, self.say = "m-1", delay_s, lambda asked: "ok"
         self.limit, self.limit_headers, self.refused = limit, limit_headers or {}, 0
         self._numbers, self._lock, self._second, self._accepted = itertools.count(), threading.Lock(), 0, 0
+        self.times = []  # of the requests, under a limit
         server = serve(self.answer)
         self.url, self.host, self._requests = server.url, server.url.removeprefix("http://"), server.requests
 
@@ -33,7 +34,8 @@ class Model:
 
     def _is_over_limit(self):
         with self._lock:
-            second = int(time.monotonic())
+            self.times.append(time.monotonic())
+            second = int(self.times[-1])
             self._accepted, self._second = 1 + self._accepted * (second == self._second), second
             self.refused += self._accepted > self.limit
             return self._accepted > self.limit
