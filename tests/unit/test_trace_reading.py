@@ -10,7 +10,7 @@ import re
 import pytest
 from support.traces import agent_trace, chat, request, said, span
 
-from sevenlink.core.transcript import tool_calls
+from sevenlink.core.transcript import shows_every_call, tool_calls
 from sevenlink.core.values import ABSENT, lookup
 from sevenlink.errors import ConfigError
 from sevenlink.readers.traces.dataset import trace_rows
@@ -218,7 +218,7 @@ def test_the_next_prompt_makes_up_for_a_reply_that_was_not_recorded(rows):
         ([chat(0, 1, [], said("assistant", "It h"), None, gen_ai__response__finish_reasons=("error",))], "an error"),
         (agent_trace(0)[1:3], "records no answer"),
         ([span(0, 1, http__route="/health")], "no span with the attributes of GenAI"),
-        ([span(0, 1), chat(0, 2, [said("user", "Hi")], said("assistant", {"type": "odd_call"}))], "cannot be read"),
+        ([span(0, 1), chat(0, 2, [said("user", "Hi")], said("assistant", {"type": "odd_call"}))], "records no answer"),
     ],
 )
 def test_a_trace_with_no_whole_answer_has_its_cause_and_no_output(rows, spans, cause):
@@ -331,7 +331,7 @@ def agent(number, parent, prompt, reply):
 
 def test_a_call_that_only_an_agents_span_reports_leaves_the_transcript_unknown(rows):
     remote = agent(9, 1, [said("user", "Pay")], [said("assistant", REFUND), said("assistant", "Paid")])
-    assert [bool(rows([*agent_trace(1), *more])[0].get("messages")) for more in ([], [remote])] == [True, False]
+    assert [shows_every_call(rows([*agent_trace(1), *more])[0]["messages"]) for more in ([], [remote])] == [True, False]
 
 
 def test_an_agents_answer_alone_shows_no_transcript(rows):

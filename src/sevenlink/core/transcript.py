@@ -106,6 +106,11 @@ def shows_every_call(transcript: Transcript) -> bool:
     return bool(calls or replies) and not is_unread and all(map(has_its_call, results))
 
 
+def last_turn(messages: Transcript) -> int:
+    """Return the index of the user's last message, or 0 if there is none."""
+    return max((at for at, message in enumerate(messages) if message["role"] == "user"), default=0)
+
+
 def turns(transcript: Transcript) -> int:
     """Count how often the user spoke and was answered. A transcript with only the agent's messages is one turn."""
     roles = [message["role"] for message in transcript if message["role"] in ("user", "assistant")]

@@ -60,8 +60,9 @@ def _offered(tool: Any) -> list[tuple[str, bool]]:
     if kind == "namespace" or kind.endswith("toolset") or "toolset_" in kind or kind == "mcp":
         return [(ANY_TOOL, kind.startswith("mcp"))]
     if isinstance(inner, dict) and isinstance(inner.get("name"), str):
-        return [(inner["name"], False)]
-    if kind:
+        hosted = hosted_name(inner["name"]) if tool.keys() == {"name"} else None  # OpenLLMetry drops the type
+        return [(hosted, True) if hosted else (inner["name"], False)]
+    if kind or "name" in tool:
         return [(ANY_TOOL, True)]
     found = []
     for key, value in tool.items():  # Gemini's form has a key for each kind of tool

@@ -6,9 +6,9 @@ from typing import Any
 
 from sevenlink.core import limits
 from sevenlink.core.secrets import is_credential
-from sevenlink.core.transcript import Transcript
+from sevenlink.core.transcript import Transcript, last_turn, unfit, why_unfit
 from sevenlink.core.values import clip
-from sevenlink.readers.traces import content, transcripts
+from sevenlink.readers.traces import content, cross_check, transcripts
 from sevenlink.readers.traces.spans import Span, parsed
 from sevenlink.readers.traces.tree import COST, INPUT_TOKENS, OUTPUT_TOKENS, Tree
 
@@ -22,7 +22,7 @@ _OF_RESPONSE = re.compile(
 )
 # These attributes are dropped: they hold content, which is in the transcript already, or are of no use.
 _LEFT_OUT = re.compile(
-    r"(^|[._])(input|output)\.(value|mime_type)$|messages|\.\d+\.|prompt(_template\.|$)|instructions|header|^logfire\."
+    r"(^|[._])(input|output)\.(value|mime_type)$|messages|\.\d+\.|prompt(_template\.|$)|tool\.definitions|model\.parameters|instructions|header|^logfire\."
     r"|span\.kind$|operation\.name$|invocation_parameters|^(telemetry|otel)\.|(entity|observation)\.(in|out)put$"
     r"|^ai\.(prompt\.|response\.(text|object|toolCalls)$)",
 )
@@ -110,15 +110,18 @@ def as_case(spans: list[Span], size: int) -> tuple[dict[str, Any], list[str]]:
     if fault := _fault(tree, output):
         return row | {"error": fault[0]}, [fault[1]]
 
+    lost = cross_check.lost_spans(tree)
+    is_unfit = messages is not None and why_unfit(messages) is not None
+    if messages and lost:
+        messages = [messages[0], unfit(lost), *messages[1:]]
     row |= {"output": output, "response": {"output": output, **of_response(tree)}, "messages": messages}
     row |= {"input_tokens": tree.total(INPUT_TOKENS), "output_tokens": tree.total(OUTPUT_TOKENS)}
-    orphans = [top for top in tree.tops if top.parent]
     lacks = {
         "record no input, so their id stands in for it": not asked,
         "lack the messages of some model call, and so have no transcript": messages is None,
         "lack the tokens of some model call": row["input_tokens"] is None or row["output_tokens"] is None,
-        "lack some parent spans, so their export may not be whole": len(orphans) > 1
-        or any(top in tree.model_calls for top in orphans),
+        "lack some parent spans or go on in a next page, so tool evaluators count them as missing": bool(lost),
+        "may hide a tool call, so tool evaluators count them as missing": is_unfit,
     }
     return row | {"latency_ms": tree.latency_ms, "cost": tree.total(COST)}, [text for text in lacks if lacks[text]]
 
@@ -164,7 +167,7 @@ def _input(tree: Tree) -> Any:
         if value is not None and content.messages_in(value) is None:
             return value
         if prompt := transcripts.recorded(tree, span, content.prompt):
-            spoken = [each for each in prompt[: transcripts.last_turn(prompt) + 1] if each["content"]]
+            spoken = [each for each in prompt[: last_turn(prompt) + 1] if each["content"]]
             said = [
                 {key: each[key] for key in ("role", "content")}
                 for each in spoken

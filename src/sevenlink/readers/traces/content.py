@@ -1,53 +1,111 @@
-"""Extracts the messages that a span records, in any supported convention. Unreadable ones raise ValueError."""
+"""Finds the messages that a span records, in any supported convention, and has readers/messages.py read them."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
-from sevenlink.core.transcript import Transcript
+from sevenlink.core.transcript import Transcript, tool_calls
 from sevenlink.core.values import as_text
-from sevenlink.readers.messages import read_messages
+from sevenlink.readers.bodies import form_of, read_body
+from sevenlink.readers.hosted_tools import hosted_name
+from sevenlink.readers.messages import ROLES, ends_in_a_call, read_messages, unwrapped
+from sevenlink.readers.parts import MEANING_OF_TYPE, Json, is_part, message, type_of
 from sevenlink.readers.traces.spans import DROPPED, HIDDEN, Span, parsed, unflattened
 
-INPUT = ("input.value", "traceloop.entity.input", "langfuse.observation.input")
-OUTPUT = ("output.value", "traceloop.entity.output", "langfuse.observation.output", "final_result")
+INPUT = ("input.value", "traceloop.entity.input", "langfuse.observation.input", "gen_ai.task.input")
+OUTPUT = (
+    *("output.value", "traceloop.entity.output", "langfuse.observation.output"),
+    *("final_result", "gen_ai.output", "gen_ai.task.output"),
+)
 _PROMPT = ("gen_ai.input.messages", "gcp.vertex.agent.llm_request", "ai.prompt.messages", "gen_ai.prompt")
 _REPLY = ("gen_ai.output.messages", "gcp.vertex.agent.llm_response", "gen_ai.completion")
 _MAY_BE_TEXT = ("gen_ai.prompt", "gen_ai.completion")  # under the other names, text is JSON that a limit cut short
+_ENDINGS = (
+    *("gen_ai.response.finish_reasons", "gen_ai.response.finish_reason", "gen_ai.response.stop_reason"),
+    *("llm.finish_reason", "llm.response.finish_reason", "ai.response.finishReason"),
+)
 _HOLDERS = ("messages", "choices", "candidates", "contents", "generations", "output", "input")
 _WRAPPERS = ("output", "outputs", "inputs", "new_message")  # Bedrock's, OpenLLMetry's and ADK's, around an object
 _PARTS_OF_MESSAGE = {"content", "contents", "parts", "tool_calls", "function_call", "function_call_name"}
-_ROLES = {"model": "assistant", "tool-call": "assistant", "tool-response": "user"}
+_OF_ITEMS = ("call", "hosted call", "result", "reasoning")
 # Matches a response that was truncated or is in an unknown form, and so must not be read as a reply's plain text.
 _CUT = re.compile(r'\s*[\[{].*"(role|choices|candidates|generations|finish_reason|object)":|<truncated due', re.DOTALL)
-_HAS_CALLS = re.compile(r'"(tool_?(calls?|use)|function_?call)"(?!:\s*(null|\[\]|\{\}))', re.IGNORECASE)
+_HAS_CALLS = re.compile(r'"(\w*tool_?(calls?|use)|function_?call|\w+_call)"(?!:\s*(null|\[\]|\{\}))', re.IGNORECASE)
 
 
 def prompt(span: Span) -> Transcript | None:
     """Return the messages that the span's model or agent was given, or None if they were not recorded."""
+    return next(filter(None, prompts(span)), None)
+
+
+def prompts(span: Span) -> Iterator[Transcript | None]:
+    """Yield each copy of the prompt that a span holds, the most exact first."""
     attributes = _with_events(span)
     events = [
         {"role": name.split(".")[1], **fields, "content": parsed(fields.get("content"))}
         for name, fields in span.events
         if name.startswith("gen_ai.") and name.endswith(".message")
     ]
-    given = _first(attributes, _PROMPT, ("llm.input_messages", "gen_ai.prompt")) or events or span.first(*INPUT)
-    messages = as_messages(given, "user")
     instructions = attributes.get("gen_ai.system_instructions")
-    if messages and instructions:
-        return [*_read([{"role": "system", "content": parsed(instructions)}]), *messages]
-    return messages
+    for given in _copies(attributes, _PROMPT, ("llm.input_messages", "gen_ai.prompt"), events, span.first(*INPUT)):
+        messages = as_messages(given, "user")
+        if messages and instructions:
+            messages = [*_read([{"role": "system", "content": parsed(instructions)}]), *messages]
+        yield messages
 
 
 def reply(span: Span) -> Transcript | None:
-    """Return the answer of the span's model or agent (the first of several choices), or None if it was not recorded."""
+    """Return the answer of the span's model or agent, or None if it was not recorded or lacks a call.
+
+    A span may hold several copies of it, such as the tracer's messages and the raw reply. A call in any of them counts.
+    """
     events = [fields.get("message") for name, fields in span.events if name == "gen_ai.choice"]
-    given = _first(_with_events(span), _REPLY, ("llm.output_messages", "gen_ai.completion"))
-    given = parsed(given or next(iter(events), None) or _reply_of_ai_sdk(span) or span.first(*OUTPUT))
-    return None if _may_hide_calls(given) else as_messages(given, "assistant")
+    others = next(iter(events), None), _reply_of_ai_sdk(span), *(span.first(key) for key in OUTPUT)
+    found: Transcript | None = None
+    is_call_stated = any(map(ends_in_a_call, _endings(span)))
+    for given in map(
+        parsed, _copies(_with_events(span), _REPLY, ("llm.output_messages", "gen_ai.completion"), *others)
+    ):
+        if _may_hide_calls(given):
+            is_call_stated = is_call_stated or bool(_HAS_CALLS.search(as_text(given)))
+        elif copy := _read_reply(given):
+            found = _with_calls_of(copy, found) if found else copy
+    return None if is_call_stated and not tool_calls(found or []) else found
 
 
-def _reply_of_ai_sdk(span: Span) -> dict[str, Any] | None:
+def _endings(span: Span) -> list[Any]:
+    stated = [parsed(span.attributes[key]) for key in _ENDINGS if key in span.attributes]
+    stated += [fields.get("finish_reason") for name, fields in span.events if name == "gen_ai.choice"]
+    return [ending for each in stated for ending in (each if isinstance(each, list) else [each])]
+
+
+def has_raw_reply(span: Span) -> bool:
+    """Return whether the span keeps the provider's own reply or LangChain's copy of it, which show hosted calls."""
+    given = (parsed(span.first(key)) for key in (*OUTPUT, "gcp.vertex.agent.llm_response"))
+    return any(isinstance(each, dict) and (form_of(each) or "generations" in each) for each in given)
+
+
+def _read_reply(given: Any) -> Transcript | None:
+    if form_of(given):
+        with suppress(ValueError):
+            return _if_any_content(read_body(given).messages)
+    return as_messages(given, "assistant")
+
+
+def _with_calls_of(other: Transcript, found: Transcript) -> Transcript:
+    """Return a reply with the calls and the doubts that only another copy of it has."""
+    names, others = (Counter(call.name for call in tool_calls(each)) for each in (found, other))
+    doubts = [each for each in found if "unfit" in each]
+    if others > names:
+        return other
+    lacking = [call for each in other for call in each.get("tool_calls", ()) if call["name"] not in names]
+    added = [message("assistant", tool_calls=lacking)] if lacking else []
+    return [*([] if doubts else [each for each in other if "unfit" in each]), *added, *found]
+
+
+def _reply_of_ai_sdk(span: Span) -> Json | None:
     text, calls = span.first("ai.response.text", "ai.response.object"), parsed(span.first("ai.response.toolCalls"))
     if text is None and calls is None:
         return None
@@ -62,23 +120,27 @@ def _may_hide_calls(given: Any) -> bool:
 
 
 def _are_parts(value: Any) -> bool:
-    return isinstance(value, list) and all(map(_block, value))
+    return isinstance(value, list) and bool(value) and all(map(is_part, value))
 
 
-def _with_events(span: Span) -> dict[str, Any]:
+def _with_events(span: Span) -> Json:
     events = (fields for name, fields in span.events if name.startswith(("gen_ai.client.", "gen_ai.content.")))
     return {key: value for fields in events for key, value in fields.items()} | span.attributes
 
 
-def _first(attributes: dict[str, Any], keys: tuple[str, ...], prefixes: tuple[str, ...]) -> Any:
-    """Return the first value found under `keys`, or else the first list flattened under one of `prefixes`.
+def _copies(attributes: Json, keys: tuple[str, ...], prefixes: tuple[str, ...], *others: Any) -> Iterator[Any]:
+    """Yield the values under `keys`, the lists that are flattened under `prefixes`, and then the other values.
 
     Flattened messages are used only if the span has dropped no attribute.
     """
-    whole = (found for key in keys if not isinstance(found := parsed(attributes.get(key)), str) or key in _MAY_BE_TEXT)
-    prefixes = () if attributes.get(DROPPED) else prefixes
-    flat = (found for prefix in prefixes if isinstance(found := unflattened(attributes, prefix), list))
-    return next(filter(None, whole), None) or next(flat, None)
+    for key in keys:
+        found = parsed(attributes.get(key))
+        if found and (not isinstance(found, str) or key in _MAY_BE_TEXT):
+            yield found
+    for prefix in () if attributes.get(DROPPED) else prefixes:
+        if isinstance(found := unflattened(attributes, prefix), list):
+            yield found
+    yield from filter(None, others)
 
 
 def as_messages(given: Any, role: str) -> Transcript | None:
@@ -89,17 +151,18 @@ def as_messages(given: Any, role: str) -> Transcript | None:
     value = parsed(given)
     if value in (None, "", [], {}, HIDDEN):
         return None
-    held = messages_in(value)
-    messages = _read(held) if held is not None else _read([{"role": role, "content": value}])
-    has_content = any(each["content"] not in ("", HIDDEN) or each.get("tool_calls") for each in messages)
-    return messages if has_content else None
+    return _if_any_content(_read(messages_in(value) or [{"role": role, "content": value}]))
+
+
+def _if_any_content(messages: Transcript) -> Transcript | None:
+    return messages if any(each["content"] not in ("", HIDDEN) or "tool_calls" in each for each in messages) else None
 
 
 def messages_in(value: Any) -> list[Any] | None:
     """Return the messages in a request, a response or a framework's state, or None if the value holds none."""
     if isinstance(value, list):
         items = value[0] if value and isinstance(value[0], list) else value  # LangChain's are in a batch of one
-        return items if items and all(map(_is_message, items)) else None
+        return items if any(map(_is_message, items)) and all(isinstance(each, dict) for each in items) else None
     if _is_message(value):
         return [value]
     for key in _HOLDERS if isinstance(value, dict) else ():
@@ -111,82 +174,57 @@ def messages_in(value: Any) -> list[Any] | None:
     return next((found for inner in wrapped if isinstance(inner, dict) and (found := messages_in(inner))), None)
 
 
-def _unwrapped(item: dict[str, Any]) -> dict[str, Any]:
-    """Return the message inside the wrapper that OpenAI's choices, OpenInference, Gemini or LangChain put round it."""
-    for key in ("message", "kwargs", "data", "content"):
-        inner = item.get(key)
-        if isinstance(inner, dict) and "role" not in item and {"role", "type", "kwargs"} & set(inner):
-            return _unwrapped(inner) if key != "content" or "parts" in inner else item
-    return item
-
-
 def _is_message(item: Any) -> bool:
     if not isinstance(item, dict):
         return False
-    inner = _unwrapped(item)
-    kind = str(inner.get("type"))
-    is_typed = kind in ("human", "ai", "tool", "system", "reasoning") or kind.endswith(("_call", "_call_output"))
-    is_known = inner.get("role") in ("system", "user", "assistant", "tool", *_ROLES)  # an answer may name a role too
-    return is_typed or is_known or ("role" in inner and bool(_PARTS_OF_MESSAGE & set(inner)))
+    inner = unwrapped(item)
+    kind = type_of(inner)
+    is_typed = kind in ("human", "ai", "tool", "system") or MEANING_OF_TYPE.get(kind) in _OF_ITEMS
+    is_known = str(inner.get("role")) in ROLES  # an answer may name a role too
+    has_parts = "role" in inner and bool(_PARTS_OF_MESSAGE & inner.keys())
+    return is_typed or is_known or has_parts or kind.endswith(("_call", "_call_output"))
 
 
 def _read(items: list[Any]) -> Transcript:
-    return read_messages([plain for item in items for plain in _plain(_unwrapped(item))])
+    plain: list[Json] = []
+    for item in map(unwrapped, items):
+        if is_a_definition(item):
+            continue
+        role = item.get("role")
+        if isinstance(role, str) and role.lower() not in ROLES and "additional_kwargs" in item:
+            item = item | {
+                "role": "tool",
+                "name": role,
+            }  # Langfuse gives LangChain's results their tool's name as a role
+        plain.append(_with_plain_content(item))
+    return read_messages(plain)
 
 
-def _plain(item: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """Yield the message in a form that `read_messages` accepts, or nothing if it only defines a tool."""
-    content = item.get("parts") or item.get("contents") or item.get("content")
-    if item.get("role") == "tool" and isinstance(content, dict) and content.get("type") == "function":
-        return  # Langfuse lists the definitions of the tools among the messages
-    plain = {key: value for key, value in item.items() if key not in ("parts", "contents")}
-    plain |= {"role": _ROLES[item["role"]]} if str(item.get("role")) in _ROLES else {}
-    calls = item.get("tool_calls") or (item.get("additional_kwargs") or {}).get("tool_calls") or []
-    if name := item.get("function_call_name"):
-        calls = [*calls, {"name": name, "arguments": item.get("function_call_arguments_json")}]
-    plain["tool_calls"] = [
-        _block(call) if "toolName" in call else call.get("tool_call", call) for call in parsed(calls)
-    ]
-    blocks = [_block(part) for part in content] if isinstance(content, list) else []
-    if blocks and all(blocks):
-        has_result = any(block and block["type"] == "tool_result" for block in blocks)
-        plain |= {"content": blocks} | ({"role": "user"} if has_result and plain.get("role") != "assistant" else {})
-    elif isinstance(content, list) and ("parts" in item or any(map(_block, content))):
-        raise ValueError("a part of a message is in no known form")
-    elif isinstance(content, list | dict) and item.get("role") != "tool":  # a structured answer
-        plain["content"] = [{"type": "text", "text": content}]
-    yield plain
+def is_a_definition(item: Any) -> bool:
+    """Return whether an item defines a tool. Langfuse lists such items among the messages."""
+    content = item.get("content") if isinstance(item, dict) and item.get("role") == "tool" else None
+    if not isinstance(content, dict) or "tool_call_id" in item:
+        return False
+    kind = type_of(content)
+    return kind in ("function", "mcp") or bool(hosted_name(kind)) or {"name", "input_schema"} <= content.keys()
 
 
-def _block(part: Any) -> dict[str, Any] | None:
-    """Convert a message part of GenAI, OpenInference, Gemini, Bedrock or the AI SDK to an Anthropic content block.
-
-    Return None if its form is unknown.
-    """
-    if not isinstance(part, dict):
-        return None
-    part = part.get("message_content", part)
-    kind = str(part.get("type", "tool_call" if "toolName" in part else "")).replace("-", "_")
-    if call := part if kind.endswith("tool_call") else _any(part, "function_call", "functionCall", "toolUse"):
-        arguments = _any(call, "arguments", "args", "input", "server_tool_call")
-        return {"type": "tool_use", "id": _call_id(call), "name": _any(call, "name", "toolName"), "input": arguments}
-    is_result = kind.endswith("tool_call_response") or (kind == "tool_result" and "toolCallId" in part)
-    if result := part if is_result else _any(part, "function_response", "functionResponse", "toolResult"):
-        content, failed = _any(result, "response", "result", "output", "content"), result.get("status") == "error"
-        if "toolCallId" in result and isinstance(content, dict) and content.keys() == {"type", "value"}:
-            content, failed = content["value"], str(content["type"]).startswith("error")
-        return {"type": "tool_result", "tool_use_id": _call_id(result), "content": content, "is_error": failed}
-    text = _any(part, "text", "content", "thinking")
-    if kind in ("reasoning", "thinking") or part.get("thought"):
-        return {"type": "thinking", "thinking": text}
-    if kind == "text" or part.keys() == {"text"}:
-        return {"type": "text", "text": text or ""}
-    return part if kind else None
+def _with_plain_content(item: Json) -> Json:
+    """Tell a structured answer from a list of parts, and from calls that Koog and any-agent record as the text."""
+    content = item.get("content")
+    listed = parsed(content) if isinstance(content, str) and content.startswith("[{") else content
+    if isinstance(listed, list) and listed and all(isinstance(each, dict) for each in listed):
+        if all("tool.name" in each for each in listed):
+            return {"role": "assistant", "tool_calls": [_call_of_any_agent(each) for each in listed]}
+        if all("id" in each and isinstance(each.get("function"), dict) for each in listed):
+            return {"role": "assistant", "tool_calls": listed}
+    if "role" not in item or item["role"] == "tool" or not isinstance(content, list | dict):
+        return item
+    parts = content if isinstance(content, list) else [content]
+    if any(map(is_part, parts)) or all(isinstance(each, str) for each in parts) or _HAS_CALLS.search(as_text(parts)):
+        return item
+    return item | {"content": as_text(content)}
 
 
-def _any(holder: dict[str, Any], *keys: str) -> Any:
-    return next((holder[key] for key in keys if holder.get(key) is not None), None)
-
-
-def _call_id(holder: dict[str, Any]) -> Any:
-    return _any(holder, "id", "toolCallId", "toolUseId")
+def _call_of_any_agent(call: Json) -> Json:
+    return {"name": call["tool.name"], "arguments": call.get("tool.args")}

@@ -2,6 +2,7 @@
 
 import gzip
 import marshal
+import re
 import sqlite3
 import time
 import zlib
@@ -17,11 +18,11 @@ from sevenlink.core.secrets import public_url, redact, reveal_url
 from sevenlink.core.values import count, storable, timestamp
 from sevenlink.errors import ConfigError
 from sevenlink.readers import files
-from sevenlink.readers.traces import langfuse, otlp
+from sevenlink.readers.traces import jaeger, langfuse, otlp, sdk
 from sevenlink.readers.traces.cases import as_case
-from sevenlink.readers.traces.spans import Span
+from sevenlink.readers.traces.spans import CUT, Span
 
-_FORMS = "OTLP JSON (resourceSpans or batches) nor a trace from Langfuse (observations)"
+_FORMS = "OTLP JSON, Jaeger's JSON, spans of the OpenTelemetry SDK, nor traces or observations from Langfuse"
 _DAMAGE = (LookupError, TypeError, ValueError, AttributeError, OverflowError, OSError, EOFError, zlib.error)
 
 
@@ -32,20 +33,51 @@ def trace_rows(
 
     Spans wait in a temporary database, so that memory holds one trace at a time.
     """
-    name, causes = public_url(pattern), Counter[str]()
+    name, causes, pages = public_url(pattern), Counter[str](), _Pages()
     with closing(sqlite3.connect("")) as database:
         database.execute("CREATE TABLE spans (trace TEXT, id TEXT, start REAL, span BLOB, UNIQUE (trace, id))")
         for url in _matching(pattern):
             # Exporters may repeat a span.
-            database.executemany("INSERT OR REPLACE INTO spans VALUES (?, ?, ?, ?)", _spans(url, warn))
+            database.executemany("INSERT OR REPLACE INTO spans VALUES (?, ?, ?, ?)", _spans(url, pages, warn))
         traces = database.execute("SELECT min(nullif(start, 0)), trace FROM spans GROUP BY trace").fetchall()
         chosen = _chosen(name, traces, since_s, sample, seed)
+        if pages.cuts:
+            warn(f"{name} goes on in a next page, which is not among the files. Its traces are left out.")
         for _, trace_id in chosen:
-            row, lacks = as_case(*_first_spans(database, trace_id))
+            spans, size = _first_spans(database, trace_id)
+            spans[0].attributes[CUT] = pages.may_cut(spans)
+            row, lacks = as_case(spans, size)
             causes.update(lacks)
             yield row
     for lack, number in causes.items():
         warn(f"{name}: {number:,} of {count(len(chosen), 'trace')} {lack}.")
+
+
+class _Pages:
+    """Notes where the pages of an API end, to find the traces that go on in a page that was not saved."""
+
+    def __init__(self) -> None:
+        self._last_spans: list[Span] = []  # of the pages that have a next one
+        self._has_last_page = False
+
+    def note(self, document: Any, spans: list[Span]) -> None:
+        if not isinstance(document, dict) or not isinstance(document.get("data"), list):
+            return
+        meta = document.get("meta") or {}
+        has_more = document.get("next_cursor") or document.get("has_more") or meta.get("cursor")
+        if not (has_more or (meta.get("page") or 0) < (meta.get("totalPages") or 0)):
+            self._has_last_page = True
+        elif len(spans) == len(document["data"]):  # otherwise each item is a whole trace
+            self._last_spans += spans[-1:]
+
+    @property
+    def cuts(self) -> list[Span]:
+        return [] if self._has_last_page else self._last_spans
+
+    def may_cut(self, spans: list[Span]) -> bool:
+        """Return whether the trace was running at the time at which a page ends."""
+        start, end = min(span.start_ns for span in spans), max(span.end_ns for span in spans)
+        return any(start <= last.start_ns <= end or last.trace_id == spans[0].trace_id for last in self.cuts)
 
 
 def _stored(span: Span) -> tuple[str, str, float, bytes]:
@@ -100,13 +132,15 @@ def _matching(pattern: str) -> list[str]:
     return [filesystem.unstrip_protocol(each) if "://" in pattern else each for each in paths]
 
 
-def _spans(url: str, warn: Callable[[str], None]) -> Iterator[tuple[str, str, float, bytes]]:
+def _spans(url: str, pages: _Pages, warn: Callable[[str], None]) -> Iterator[tuple[str, str, float, bytes]]:
     name = public_url(url)
     with files.fetch(url, "dataset_unreadable") as file:
         unpacked = cast(BinaryIO, gzip.GzipFile(fileobj=file, mode="rb")) if name.endswith(".gz") else file
         try:
             for where, document in _documents(unpacked, name):
-                yield from map(_stored, _spans_in(document, where, warn))
+                spans = list(_spans_in(document, where, warn))
+                pages.note(document, spans)
+                yield from map(_stored, spans)
         except UnicodeError as error:
             raise ConfigError("bad_encoding", f"{name} cannot be read as text: {error}. Save it as UTF-8.") from None
         except _DAMAGE as error:
@@ -129,7 +163,11 @@ def _documents(file: BinaryIO, name: str) -> Iterator[tuple[str, Any]]:
                 raise files.too_large(
                     name, "a JSON document (a request a line has no such limit)", limits.DOCUMENT_BYTES
                 )
-            yield name, files.parse_json("\n" * (number - 1) + f"{line}\n{rest}", name)
+            # The SDK's console exporter prints one indented document after another.
+            first, *others = re.split(r"(?<=\n\})\r?\n(?=\{)", "\n" * (number - 1) + f"{line}\n{rest}")
+            yield name, files.parse_json(first, name)
+            for place, text in enumerate(others, 2):
+                yield name, files.parse_json(text, f"{name}, document {place}")
         else:
             yield f"{name}, line {number}", files.parse_json(line, name, number)
 
@@ -143,6 +181,12 @@ def _spans_in(document: Any, where: str, warn: Callable[[str], None]) -> Iterato
         groups = otlp.resource_spans(document)
         if groups is not None:
             return otlp.spans(groups)
+        if jaeger.is_jaeger(document):
+            return jaeger.spans(document)
+        if sdk.is_sdk_span(document):
+            return iter([sdk.span(document)])
+        if isinstance(document.get("spans"), list):
+            return _spans_in(document["spans"], where, warn)
         if langfuse.is_langfuse(document | (document.get("trace") or {})):
             return langfuse.spans(document)
         if document.keys() <= {"resourceLogs", "resourceMetrics"}:

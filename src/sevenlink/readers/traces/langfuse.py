@@ -1,20 +1,35 @@
-"""Reads spans from Langfuse: a downloaded trace, the responses of its API, or exported observations."""
+"""Reads spans from Langfuse: a downloaded trace, the responses of its API, or the rows of its export to a bucket."""
 
 from collections.abc import Iterator
-from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
 
-from sevenlink.readers.traces.spans import Span, parsed
+from pydantic.alias_generators import to_camel
+
+from sevenlink.readers.traces.spans import REMOTE_PARENT, SCOPE, TOOL, Span, nanoseconds, parsed
 from sevenlink.readers.traces.tree import CALL_ID, TOOL_NAME
 
 _KINDS = {"GENERATION": "LLM", "EMBEDDING": "EMBEDDING", "TOOL": "TOOL", "AGENT": "AGENT", "CHAIN": "CHAIN"}
-_OF_TRACE = {"name": "name", "userId": "user.id", "sessionId": "session.id"}
+_OF_TRACE = {"traceName": "name", "userId": "user.id", "sessionId": "session.id"}
 _OF_TRACE |= {name: name for name in ("environment", "tags", "release", "version")}
+_OF_THE_SPAN = ("attributes", "scope", "resourceAttributes")
+_KEYS_OF_A_ROW = ({"traceId", "startTime"}, {"trace_id", "start_time"})
+# The attributes of the original span that are still read: a tool's name, and all that tells of a model's calls.
+_KEPT = {
+    "TOOL": (*TOOL_NAME, *CALL_ID),
+    "LLM": (
+        *("llm.output_messages.", "llm.tools.", "llm.request.functions.", "llm.finish_reason"),
+        *("llm.invocation_parameters", "gen_ai.tool.definitions", "gen_ai.response.finish_reason"),
+    ),
+}
+
+_camel = lru_cache(maxsize=256)(to_camel)
 
 
 def is_langfuse(document: dict[str, Any]) -> bool:
-    is_trace = "observations" in document or {"id", "timestamp", "sessionId"} <= document.keys()
-    return is_trace or {"traceId", "startTime", "type"} <= document.keys()
+    is_trace = "observations" in document or {"id", "timestamp"} <= document.keys()
+    is_trace = is_trace and bool({"observations", "sessionId", "session_id"} & document.keys())
+    return is_trace or ("type" in document and any(keys <= document.keys() for keys in _KEYS_OF_A_ROW))
 
 
 def spans(document: dict[str, Any]) -> Iterator[Span]:
@@ -22,53 +37,74 @@ def spans(document: dict[str, Any]) -> Iterator[Span]:
 
     The trace itself becomes the root span, with the trace's id.
     """
+    document = _camel_case(document)
     if "traceId" in document:
         yield _observation(document, str(document["traceId"]))
         return
-    trace = document.get("trace") or document
+    trace = _camel_case(document.get("trace") or document)
     trace_id, listed = str(trace["id"]), document.get("observations") or trace.get("observations") or ()
-    metadata, start = parsed(trace.get("metadata")), _nanoseconds(trace.get("timestamp"))
-    metadata = metadata if isinstance(metadata, dict) else {}
-    attributes = {key: value for key, value in metadata.items() if key not in ("attributes", "scope")}
-    attributes |= {ours: trace[theirs] for theirs, ours in _OF_TRACE.items() if trace.get(theirs)}
-    attributes |= {"openinference.span.kind": "CHAIN", **_content(trace)}
-    found = parsed(attributes.pop("resourceAttributes", None))
-    resource = found if isinstance(found, dict) else {}
+    metadata, start = _object(trace.get("metadata")), nanoseconds(trace.get("timestamp"))
+    attributes = _described(trace) | {"openinference.span.kind": "CHAIN", **_content(trace)}
+    attributes |= {"name": trace["name"]} if trace.get("name") else {}
+    resource = _object(metadata.get("resourceAttributes"))
     yield Span(trace_id, trace_id, None, str(trace.get("name") or ""), start, start, None, attributes, [], resource)
     # Lists of traces name their observations by id alone.
-    yield from (_observation(each, trace_id) for each in listed if isinstance(each, dict))
+    yield from (_observation(_camel_case(each), trace_id) for each in listed if isinstance(each, dict))
+
+
+def _camel_case(row: dict[str, Any]) -> dict[str, Any]:
+    """Return a row with the API's keys. The export to a bucket has the same keys in snake case."""
+    return {_camel(key) if "_" in key else key: value for key, value in row.items()}
+
+
+def _object(value: Any) -> dict[str, Any]:
+    value = parsed(value)
+    return value if isinstance(value, dict) else {}
+
+
+def _described(row: dict[str, Any]) -> dict[str, Any]:
+    """Return a row's own metadata, and what it says of its trace, such as the user and the environment."""
+    metadata = _object(row.get("metadata"))
+    found = {key: value for key, value in metadata.items() if key.partition(".")[0] not in _OF_THE_SPAN}
+    return found | {ours: row[theirs] for theirs, ours in _OF_TRACE.items() if row.get(theirs)}
 
 
 def _observation(found: dict[str, Any], trace_id: str) -> Span:
-    usage, older = found.get("usageDetails") or {}, found.get("usage") or {}
+    usage, older = _object(found.get("usageDetails")), _object(found.get("usage"))
+    metadata, parent = _object(found.get("metadata")), found.get("parentObservationId")
+    # An observation that came from a span keeps the span's attributes, which may say more than its type and name.
+    original = _object(metadata.get("attributes"))
+    original |= {
+        key.removeprefix("attributes."): value for key, value in metadata.items() if key.startswith("attributes.")
+    }
+    kind = _KINDS.get(found["type"], "CHAIN")
+    if kind == "CHAIN" and Span("", "", None, "", 0, 0, None, original, [], {}).kind == TOOL:
+        kind = "TOOL"
     attributes = _content(found) | {
-        "openinference.span.kind": _KINDS.get(found["type"], "CHAIN"),
-        "gen_ai.request.model": found.get("model"),
+        "openinference.span.kind": kind,
+        "gen_ai.request.model": found.get("model") or found.get("providedModelName"),
         "gen_ai.usage.input_tokens": _tokens(usage, "input") or older.get("input") or found.get("promptTokens") or None,
         "gen_ai.usage.output_tokens": _tokens(usage, "output") or older.get("output") or found.get("completionTokens"),
-        "llm.cost.total": (found.get("costDetails") or {}).get("total") or found.get("calculatedTotalCost") or None,
-        "session.id": found.get("sessionId"),
+        "gen_ai.usage.total_tokens": usage.get("total"),
+        "llm.cost.total": _object(found.get("costDetails")).get("total") or found.get("calculatedTotalCost") or None,
+        "langfuse.observation.model.parameters": found.get("modelParameters"),
+        SCOPE: _object(metadata.get("scope")).get("name") or metadata.get("scope.name"),
+        # The row of its trace is in a file of its own, if there is one at all.
+        REMOTE_PARENT: not parent or found.get("isRootObservation") is True,
     }
-    # An observation that came from a span keeps the span's attributes, and may be named just "running tool".
-    metadata = parsed(found.get("metadata"))
-    if isinstance(metadata, dict) and found["type"] == "TOOL":
-        original = parsed(metadata.get("attributes"))
-        attributes |= {
-            key: original[key] for key in (*TOOL_NAME, *CALL_ID) if isinstance(original, dict) and key in original
-        }
-    parent = found.get("parentObservationId")
-    start = _nanoseconds(found["startTime"])
+    kept = {key: value for key, value in original.items() if key.startswith(_KEPT.get(kind, ()))}
+    start = nanoseconds(found["startTime"])
     return Span(
         trace_id,
         f"observation {found['id']}",
         f"observation {parent}" if parent else trace_id,
         str(found.get("name") or ""),
         start,
-        _nanoseconds(found.get("endTime")) or start,
+        nanoseconds(found.get("endTime")) or start,
         str(found.get("statusMessage") or "") if found.get("level") == "ERROR" else None,
-        {key: value for key, value in attributes.items() if value is not None},
+        {key: value for key, value in (_described(found) | kept | attributes).items() if value is not None},
         [],
-        {},
+        _object(metadata.get("resourceAttributes")),
     )
 
 
@@ -79,10 +115,3 @@ def _content(holder: dict[str, Any]) -> dict[str, Any]:
 def _tokens(usage: dict[str, Any], side: str) -> int:
     """Sum all token counts for `side` (input or output). Langfuse lists cached and reasoning tokens separately."""
     return sum(count for name, count in usage.items() if side in name and isinstance(count, int))
-
-
-def _nanoseconds(text: str | None) -> int:
-    if not text:
-        return 0
-    moment = datetime.fromisoformat(text)
-    return round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1e6) * 1000

@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
-from sevenlink.readers.traces.spans import DROPPED, Span
+from sevenlink.readers.traces.spans import DROPPED, REMOTE_PARENT, SCOPE, Span
 
 _HEX = re.compile(r"[0-9a-fA-F]{16}|[0-9a-fA-F]{32}")  # base64 of 8 or 16 bytes has neither length
 _ERROR = (2, "2", "STATUS_CODE_ERROR")
+_SERVING = (2, 5, "SPAN_KIND_SERVER", "SPAN_KIND_CONSUMER")
+_PARENT_IS_REMOTE = 0x200  # among a span's flags
 
 
 def _get(holder: dict[str, Any], name: str) -> Any:
@@ -48,6 +50,12 @@ def spans(groups: list[dict[str, Any]]) -> Iterator[Span]:
                 status, trace_id, span_id = span.get("status") or {}, _id(span, "traceId"), _id(span, "spanId")
                 if not (trace_id and span_id):
                     raise ValueError("a span has no traceId or no spanId")
+                about = {
+                    DROPPED: int(_get(span, "droppedAttributesCount") or 0),
+                    SCOPE: (scope.get("scope") or {}).get("name"),
+                    REMOTE_PARENT: span.get("kind") in _SERVING
+                    or bool(int(span.get("flags") or 0) & _PARENT_IS_REMOTE),
+                }
                 yield Span(
                     trace_id,
                     span_id,
@@ -56,7 +64,7 @@ def spans(groups: list[dict[str, Any]]) -> Iterator[Span]:
                     int(_get(span, "startTimeUnixNano") or 0),
                     int(_get(span, "endTimeUnixNano") or 0),
                     str(status.get("message") or "") if status.get("code") in _ERROR else None,
-                    _attributes(span) | {DROPPED: int(_get(span, "droppedAttributesCount") or 0)},
+                    _attributes(span) | about,
                     events,
                     resource,
                 )

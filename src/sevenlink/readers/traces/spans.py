@@ -3,16 +3,20 @@
 import json
 from collections.abc import Mapping
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 MODEL, EMBEDDING, TOOL, AGENT = "model", "embedding", "tool", "agent"
 HIDDEN = "__REDACTED__"  # OpenInference's mark for content that it was told to hide
 DROPPED = "otel.dropped_attributes_count"  # how many did not fit within the SDK's limit
+SCOPE = "otel.scope.name"  # the instrumentation that made the span
+REMOTE_PARENT = "otel.remote_parent"  # the parent is another service's, so an export need not hold it
+CUT = "otel.cut_by_paging"  # the trace may go on in a page that is not among the files
 
 _KINDS = {
     "openinference.span.kind": {"llm": MODEL, "embedding": EMBEDDING, "tool": TOOL, "agent": AGENT, "chain": AGENT},
     "gen_ai.operation.name": {
-        **dict.fromkeys(("chat", "text_completion", "generate_content"), MODEL),
+        **dict.fromkeys(("chat", "text_completion", "generate_content", "call_llm"), MODEL),
         **dict.fromkeys(("invoke_agent", "invoke_workflow"), AGENT),
         "embeddings": EMBEDDING,
         "execute_tool": TOOL,
@@ -72,11 +76,20 @@ def parsed(value: Any) -> Any:
     return value
 
 
+def nanoseconds(given: str | int | None) -> int:
+    """Convert a time in ISO form to nanoseconds since 1970. A number is taken to be that already."""
+    if not isinstance(given, str) or not given:
+        return int(given or 0)
+    moment = datetime.fromisoformat(given)
+    return round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1e6) * 1000
+
+
 def unflattened(attributes: Mapping[str, Any], prefix: str) -> Any:
     """Rebuild nested lists and objects from flat attributes such as `prefix.0.role`. Return None if there are none."""
     tree: dict[str, Any] = {}
+    start = f"{prefix}."
     for key, value in attributes.items():
-        if key.startswith(f"{prefix}."):
+        if key.startswith(start):
             *path, last = key[len(prefix) + 1 :].split(".", 20)
             node = tree
             for part in path:

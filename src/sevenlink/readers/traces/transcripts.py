@@ -4,11 +4,11 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
-from sevenlink.core.transcript import Message, Transcript
+from sevenlink.core.transcript import Message, Transcript, last_turn, unfit, with_offered
 from sevenlink.core.values import as_text
-from sevenlink.readers.messages import read_arguments
-from sevenlink.readers.traces import content
-from sevenlink.readers.traces.spans import AGENT, MODEL, Span, parsed
+from sevenlink.readers.parts import read_arguments
+from sevenlink.readers.traces import content, cross_check
+from sevenlink.readers.traces.spans import MODEL, Span, parsed
 from sevenlink.readers.traces.tree import CALL_ID, Tree, tool_name
 
 Call = dict[str, Any]
@@ -58,7 +58,10 @@ def _hashable(value: Any) -> Hashable:
     return tuple(map(_hashable, value)) if isinstance(value, list) else value
 
 
-_ARGUMENTS = ("gen_ai.tool.call.arguments", "tool_arguments", "gcp.vertex.agent.tool_call_args", "ai.toolCall.args")
+_ARGUMENTS = (
+    *("gen_ai.tool.call.arguments", "gen_ai.tool.args", "tool_arguments"),
+    *("gcp.vertex.agent.tool_call_args", "ai.toolCall.args"),
+)
 _RESULT = ("gen_ai.tool.call.result", "tool_response", "gcp.vertex.agent.tool_response", "ai.toolCall.result")
 
 
@@ -88,31 +91,19 @@ class _SpanReader:
         return None
 
 
-def last_turn(messages: Transcript) -> int:
-    """Return the index of the user's last message. The messages before it belong to earlier traces."""
-    return max((at for at, message in enumerate(messages) if message["role"] == "user"), default=0)
-
-
 def transcript(tree: Tree) -> Transcript | None:
-    """Build the trace's transcript.
+    """Build the trace's transcript, or return None if the reply of a model call is not known.
 
-    Return None unless the trace shows every tool call, because a partial list could hide a forbidden call.
+    It is marked as unfit if anything else in the trace tells of a call that it lacks.
     """
-    asked = next(filter(None, (_readable(content.prompt, span) for span in tree.agents)), [])
+    asked = next(filter(None, map(content.prompt, tree.agents)), [])
     joined = _TranscriptBuilder(asked[last_turn(asked)] if asked else None)
     calls = [call for call in tree.model_calls if call.error is None]
     messages = _of_model_calls(tree, calls, joined) if calls else _of_agent(tree, joined)
-    reported = (reply[last_turn(reply) :] for span in tree.of_kind(AGENT) if (reply := _readable(content.reply, span)))
-    shown = _names(messages or [])  # a remote agent reports calls for which there is no span
-    return messages if all(_names(each) <= shown for each in reported) else None
-
-
-def _readable(read: Callable[[Span], Transcript | None], span: Span) -> Transcript | None:
-    """Return `read(span)`, or None if that fails, since an agent's input and output need not be messages."""
-    try:
-        return read(span)
-    except ValueError:
+    if not messages:
         return None
+    sign = cross_check.sign_of_a_call(tree, messages)
+    return with_offered([unfit(sign), *messages] if sign else messages, cross_check.offered_names(tree))
 
 
 def _names(messages: Transcript) -> set[str]:
@@ -171,6 +162,7 @@ class _TranscriptBuilder:
         """Start an empty transcript. `request` is the message that the trace's agent was given, if that is known."""
         self._request = request
         self.messages: Transcript = []
+        self._items = deque[Call]()  # calls under their item's id, until a result answers them
         self._earlier: set[str] | None = None  # the ids of calls in earlier turns
         self._asked, self._answered = set[str | None](), set[str | None]()  # ids
         self._waiting = WaitingCalls()
@@ -185,6 +177,8 @@ class _TranscriptBuilder:
             for call in message.get("tool_calls", ()):
                 self._asked.add(call.get("id"))
                 self._waiting.add(call)
+                if call.get("id", "").startswith("fc_"):
+                    self._items.append(call)
             self._answered.add(message.get("tool_call_id"))
             self.messages.append(message)
 
@@ -205,9 +199,29 @@ class _TranscriptBuilder:
             self.add(prompt[-1:])
         calls = (call for each in prompt for call in each.get("tool_calls", ()))
         for call in [call for call in calls if "id" in call and call["id"] not in self._asked]:
-            if not self._adopt(call):
+            if not (self._adopt(call) or self._is_an_item(call)):
                 self.add([{"role": "assistant", "content": "", "tool_calls": [call]}])
-        self.add([each for each in prompt if each["role"] == "tool" and each.get("tool_call_id") not in self._answered])
+        for result in [each for each in prompt if each["role"] == "tool"]:
+            if result.get("tool_call_id") not in self._answered:
+                self._add_result(result)
+        self.add([each for each in prompt[last_turn(prompt) :] if "unfit" in each][:1])
+
+    def _add_result(self, result: Message) -> None:
+        """Add a tool's result from a prompt.
+
+        OpenLLMetry gives a call of the Responses API its item's id (fc_...), and its result the id of the call.
+        """
+        call_id = result.get("tool_call_id")
+        if call_id not in self._asked and self._items:
+            self._asked.add(call_id)
+            self._answered.add(call_id)
+            result = result | {"tool_call_id": self._items.popleft()["id"]}
+        if result.get("tool_call_id") not in self._answered:
+            self.add([result])
+
+    def _is_an_item(self, call: Call) -> bool:
+        """Return whether a prompt repeats a call that its reply had under the id of its item."""
+        return any((known["name"], known["arguments"]) == (call["name"], call["arguments"]) for known in self._items)
 
     def _is_answered(self) -> bool:
         last = self.messages[-1] if self.messages else {}

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from sevenlink.core import limits
-from sevenlink.readers.traces.spans import AGENT, EMBEDDING, MODEL, TOOL, Span
+from sevenlink.readers.traces.spans import AGENT, EMBEDDING, MODEL, REMOTE_PARENT, TOOL, Span
 
 INPUT_TOKENS = (
     *("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens", "gen_ai.aggregated_usage.input_tokens"),
@@ -16,6 +16,7 @@ OUTPUT_TOKENS = (
     *("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens", "gen_ai.aggregated_usage.output_tokens"),
     "llm.token_count.completion",
 )
+TOTAL_TOKENS = ("gen_ai.usage.total_tokens", "llm.token_count.total", "llm.usage.total_tokens")
 COST = ("llm.cost.total", "gen_ai.usage.cost", "operation.cost")
 TOOL_NAME = ("gen_ai.tool.name", "tool.name", "traceloop.entity.name", "ai.toolCall.name")
 CALL_ID = ("gen_ai.tool.call.id", "tool.id", "tool_call.id", "ai.toolCall.id")
@@ -30,6 +31,11 @@ class Tree:
         self._by_id = {span.id: span for span in self.spans}
         self.kinds = {span.id: span.kind for span in self.spans}
         self.tops = [span for span in self.spans if span.parent not in self._by_id]
+
+    @property
+    def orphans(self) -> list[Span]:
+        """The spans whose parent should be in the trace, and is not."""
+        return [span for span in self.tops if span.parent and not span.attributes.get(REMOTE_PARENT)]
 
     def ancestors(self, span: Span) -> Iterator[Span]:
         """Yield a span's ancestors, nearest first. The depth limit also ends the walk if parents form a cycle."""
@@ -126,6 +132,10 @@ def _side_by_side(span: Span) -> str | None:
 def _amount(span: Span, keys: tuple[str, ...]) -> float | None:
     value: Any = span.first(*keys)
     try:
-        return float(value) if 0 <= float(value) < 2**53 else None
+        amount = float(value) if 0 <= float(value) < 2**53 else None
     except (TypeError, ValueError, OverflowError):
         return None
+    if keys is OUTPUT_TOKENS and amount is not None:  # Gemini's thinking is billed as output, but is only in the total
+        read, total = _amount(span, INPUT_TOKENS), _amount(span, TOTAL_TOKENS)
+        return amount if read is None or total is None else max(amount, total - read)
+    return amount
