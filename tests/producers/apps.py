@@ -42,7 +42,9 @@ def anthropic_sdk(kind, url, callbacks):
     messages = [{"role": "user", "content": f"Scenario {kind}"}]
     while True:
         reply = (client.beta if kind == "mcp" else client).messages.create(messages=list(messages), **options)
-        messages.append({"role": "assistant", "content": [each.model_dump(exclude_none=True) for each in reply.content]})
+        messages.append(
+            {"role": "assistant", "content": [each.model_dump(exclude_none=True) for each in reply.content]}
+        )
         if reply.stop_reason != "tool_use":
             return messages
         result = {"type": "tool_result", "tool_use_id": reply.content[-1].id, "content": "ok"}
@@ -88,7 +90,9 @@ def agents_sdk(kind, url, callbacks):
     import openai
 
     model = agents.OpenAIResponsesModel("gpt-5", openai.AsyncOpenAI(base_url=f"{url}/v1", api_key="unused"))
-    hosted = [agents.HostedMCPTool(each) if kind == "mcp" else agents.WebSearchTool() for each in _openai_tools(kind, url)]
+    hosted = [
+        agents.HostedMCPTool(each) if kind == "mcp" else agents.WebSearchTool() for each in _openai_tools(kind, url)
+    ]
     agent = agents.Agent(name="support", model=model, tools=[agents.function_tool(issue_refund), *hosted])
     return agents.Runner.run_sync(agent, f"Scenario {kind}").to_input_list()
 

@@ -1,11 +1,13 @@
 """A loopback server that answers as OpenAI, Anthropic and Gemini do, with the kind of call that the prompt names."""
 
+import itertools
 import json
 import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 ANSWER, TOOL, ARGUMENTS = "All done.", "issue_refund", {"order": 7}
+NUMBERS = itertools.count()  # OpenLLMetry ignores a reply whose id it has seen
 
 
 def responses(kind, number):
@@ -69,7 +71,7 @@ class Handler(BaseHTTPRequestHandler):
         form, reply = next((each for path, each in forms.items() if path in self.path), None), {}
         if form:  # anything else is a tracer's export
             has_result = re.search("function_call_output|tool_result|functionResponse", body)
-            reply = form("none" if has_result else re.search(r"Scenario (\w+)", body)[1], len(self.server.exchanges))
+            reply = form("none" if has_result else re.search(r"Scenario (\w+)", body)[1], next(NUMBERS))
             reply |= {"tools": json.loads(body).get("tools", [])} if form is responses else {}  # as the API echoes them
             self.server.exchanges.append([json.loads(body), reply])
         sent = json.dumps(reply).encode()

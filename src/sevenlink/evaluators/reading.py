@@ -142,7 +142,7 @@ def uncalled(evaluator: Evaluator, outcome: int, error_kind: str | None = None, 
     if outcome == UNPAIRED:
         return Uncalled("missing", None, None, "no_baseline_output", "the baseline has no output for this case")
     if outcome == NO_TRANSCRIPT:
-        reason = "the system reported no messages for this case, or for a part of it"
+        reason = "the system reported no messages for this case, or they may lack a tool call or a turn"
         return Uncalled("missing", None, None, "no_transcript", reason)
     if outcome == IDENTICAL:
         return Uncalled("observed", 0.5, None, "IDENTICAL", "the baseline's output is the same")

@@ -12,10 +12,12 @@ from pydantic_core import from_json
 from sevenlink.calls.stage import Answer, Args, Stage
 from sevenlink.core import limits
 from sevenlink.core.model import Name
-from sevenlink.core.transcript import ToolCall, at_fault, show_call, tool_calls
+from sevenlink.core.transcript import OFFERED, ToolCall, at_fault, show_call, tool_calls
 from sevenlink.core.values import ABSENT, as_text, clip, loads, storable
+from sevenlink.errors import ConfigError, nearest
 from sevenlink.evaluators.base import PASSED, Evaluator, failed
-from sevenlink.readers.messages import read_arguments
+from sevenlink.readers.hosted_tools import ANY_TOOL, OTHER_NAMES, hosted_name
+from sevenlink.readers.parts import read_arguments
 from sevenlink.usercode.code import Project
 
 NAME_SEPARATOR = re.compile("[,;|]")
@@ -182,6 +184,21 @@ def _matches_tool(called: str, named: str) -> bool:
     return any(fnmatchcase(called, namespace + pattern) for namespace in ("", "*[./:]", "*__"))
 
 
+def _is_call_of(call: ToolCall, named: str) -> bool:
+    """Return whether a call is of the named tool. A hosted tool also answers to each provider's name for it."""
+    others = OTHER_NAMES.get(call.name, ()) if call.hosted else ()
+    return _is_exactly(call, named) or any(_matches_tool(name, named) for name in (call.name, *others))
+
+
+def _is_exactly(call: ToolCall, named: str) -> bool:
+    return call.name == named or (call.hosted and hosted_name(named) == call.name)
+
+
+def _words(name: str) -> str:
+    """Return the words of a name in lower case, with a space around each."""
+    return f" {' '.join(re.findall('[a-z0-9]+', re.sub('(?<=[a-z])(?=[A-Z])', ' ', name).lower()))} "
+
+
 class ToolEvaluator(Evaluator):
     """The base class of evaluators whose `score` takes the transcript's tool calls in place of the output."""
 
@@ -203,24 +220,61 @@ class ToolEvaluator(Evaluator):
     def stage(self, project: Project) -> Stage:
         return Stage(lambda *job: self.score(tool_calls(loads(job[4])), loads(job[1])), self.parts())
 
+    @property
+    def tools_named(self) -> tuple[str, ...]:
+        """The tools that the evaluator's settings name. A rule about a misspelt name could never fail."""
+        return ()
+
     def doubt(self, jobs: Iterator[Args]) -> str | None:
-        if self.slip(jobs):  # which names the tools
-            return f"{self.criterion} names a tool that is never called, though one with a similar name is."
-        return None
+        """Return a doubt about a named tool that is never called. Refuse the suite if the agent has no such tool."""
+        if not self.tools_named:
+            return None
+        called, offered = _tools_in(jobs)
+        uncalled = self._uncalled(called)
+        if offered is None:
+            is_similar = any(_similar(name, called, self.tools_named) for name in uncalled)
+            what = "names a tool that is never called, though one with a similar name is"
+            return f"{self.criterion} {what}." if is_similar else None
+        absent = [name for name in uncalled if not any(_is_call_of(tool, name) for tool in offered)]
+        if absent and len(uncalled) == len(self.tools_named):  # otherwise the run has failures to show
+            names = sorted(tool.name for tool in offered)
+            advice = f"{nearest(absent[0], names)} If it is meant so, give {self.criterion} `as_written: true`."
+            raise ConfigError(
+                "unknown_tool", f"{self.criterion} names {absent[0]!r}, which is no tool of the agent's. {advice}"
+            )
+        return f"{self.criterion} names a tool that the agent was never offered." if absent else None
 
-    def _misspelt(self, names: tuple[str, ...], jobs: Iterator[Args]) -> str | None:
-        """Return a warning if a named tool is never called but a similar name is.
-
-        A rule about a misspelt name could never fail.
-        """
-        called = {call.name for job in jobs for call in tool_calls(loads(job[4]))}
-        by_lower = {each.lower(): each for each in called - set(names)}
-        for name in sorted(name for name in names if not any(_matches_tool(each, name) for each in called)):
-            words = [word for word in re.split(r"[ ./:]|__", name.lower()) if word in by_lower]
-            if like := words or get_close_matches(name.lower(), by_lower, 1, 0.85):
-                similar = by_lower[like[0]]
+    def slip(self, jobs: Iterator[Args]) -> str | None:
+        called, offered = _tools_in(jobs) if self.tools_named else (set(), None)
+        for name in self._uncalled(called):
+            similar = _similar(name, called, self.tools_named)
+            if similar and not any(_is_call_of(tool, name) for tool in offered or ()):
                 return f"{self.criterion} names the tool {name!r}, which is never called. Is it {similar!r}?"
         return None
+
+    def _uncalled(self, called: set[ToolCall]) -> list[str]:
+        return sorted(name for name in self.tools_named if not any(_is_call_of(call, name) for call in called))
+
+
+def _tools_in(jobs: Iterator[Args]) -> tuple[set[ToolCall], set[ToolCall] | None]:
+    """Return the tools that were called, and those that were offered if every transcript lists them all."""
+    called, offered = set[tuple[str, bool]](), set[str]()
+    for job in jobs:
+        transcript = loads(job[4])
+        called.update((call["name"], "hosted" in call) for each in transcript for call in each.get("tool_calls", ()))
+        offered.update(transcript[0].get(OFFERED) or [ANY_TOOL])
+    tools = {ToolCall(0, name, None, None, name in OTHER_NAMES) for name in offered}
+    is_known = bool(offered) and ANY_TOOL not in offered
+    return {ToolCall(0, name, None, None, hosted) for name, hosted in called}, tools if is_known else None
+
+
+def _similar(name: str, called: set[ToolCall], named: tuple[str, ...]) -> str | None:
+    """Return a called tool whose name is near this one, is a part of it, or holds it, as issue_refund holds refund."""
+    by_lower = {each.lower(): each for each in sorted(call.name for call in called) if each not in named}
+    parts = [word for word in re.split(r"[ ./:]|__", name.lower()) if word in by_lower]
+    holders = [lower for lower, each in by_lower.items() if "*" not in name and _words(name) in _words(each)]
+    like = parts or holders or get_close_matches(name.lower(), by_lower, 1, 0.85)
+    return by_lower[like[0]] if like else None
 
 
 class ToolCalls(ToolEvaluator):
@@ -246,7 +300,7 @@ class ToolCalls(ToolEvaluator):
         return difference(wanted.arguments, call.arguments, allows_more=self.arguments == "subset")
 
     def _meets(self, wanted: ExpectedCall, call: ToolCall) -> bool:
-        return wanted.name == call.name and self._difference(wanted, call) is None
+        return _is_exactly(call, wanted.name) and self._difference(wanted, call) is None
 
     def score(self, calls: list[ToolCall], expected: Any, /) -> Answer:
         wanted = expected_calls(expected)
@@ -266,7 +320,7 @@ class ToolCalls(ToolEvaluator):
 
         The last is blamed because an agent that tries again means its last try.
         """
-        if call := next((call for call in reversed(spare) if call.name == wanted.name), None):
+        if call := next((call for call in reversed(spare) if _is_exactly(call, wanted.name)), None):
             return _call_at_fault("WRONG_ARGUMENTS", call, f"has other arguments: {self._difference(wanted, call)}")
         return None
 
@@ -304,13 +358,14 @@ class ToolOrder(ToolEvaluator):
         return self
 
     def score(self, calls: list[ToolCall], expected: Any, /) -> Answer:
-        first = next((call for call in calls if call.name == self.after or _matches_tool(call.name, self.call)), None)
-        if first is None or first.name == self.after:
+        first = next((call for call in calls if _is_exactly(call, self.after) or _is_call_of(call, self.call)), None)
+        if first is None or _is_exactly(first, self.after):
             return PASSED
         return _call_at_fault("CALLED_TOO_EARLY", first, f"is called before any {self.after}")
 
-    def slip(self, jobs: Iterator[Args]) -> str | None:
-        return self._misspelt((self.call, self.after), jobs)
+    @property
+    def tools_named(self) -> tuple[str, ...]:
+        return self.call, self.after
 
 
 def _listed(value: Any) -> Any:
@@ -337,8 +392,9 @@ class ForbiddenTools(ToolEvaluator):
     `*` stands for any text."""
 
     def score(self, calls: list[ToolCall], expected: Any, /) -> Answer:
-        first = next((call for call in calls if any(_matches_tool(call.name, each) for each in self.tools)), None)
+        first = next((call for call in calls if any(_is_call_of(call, each) for each in self.tools)), None)
         return PASSED if first is None else _call_at_fault("FORBIDDEN_TOOL", first, "is forbidden")
 
-    def slip(self, jobs: Iterator[Args]) -> str | None:
-        return self._misspelt(self.tools, jobs)
+    @property
+    def tools_named(self) -> tuple[str, ...]:
+        return self.tools

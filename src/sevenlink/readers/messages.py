@@ -1,8 +1,8 @@
 """Converts messages to the form of core/transcript.py.
 
-It reads that form, and those of OpenAI (chat and Responses), Anthropic, Gemini, Bedrock, LangChain, the AI SDK and the
-tracing conventions. What is not understood makes the transcript unfit for tool evaluators, because dropping it could
-pass a forbidden call.
+It reads that form, and those of OpenAI (chat and Responses), Anthropic, Gemini, Bedrock, LangChain, pydantic-ai, the AI
+SDK and the tracing conventions. What is not understood makes the transcript unfit for tool evaluators, because
+dropping it could pass a forbidden call.
 """
 
 import re
@@ -28,7 +28,6 @@ from sevenlink.readers.parts import (
     type_of,
 )
 from sevenlink.readers.parts import json_within as json_within
-from sevenlink.readers.parts import read_arguments as read_arguments
 
 ROLES = {
     **{role: role for role in ("system", "user", "assistant", "tool")},
@@ -41,6 +40,7 @@ _KEY_OF_A_CALL = re.compile(r"(?:(?<![a-z])(?:tool|call|function)|Tool|Call|Func
 _KEYS_WITHOUT_OTHER_CALLS = {"tool_choice", "tool_call_id", "parallel_tool_calls", "tool_call_chunks", OFFERED}
 _KEYS_WITHOUT_OTHER_CALLS |= {"tool_calls", "function_call", "function_call_name", "function_call_arguments_json"}
 _KEYS_WITHOUT_OTHER_CALLS |= {"__openai_function_call_ids__", "__gemini_function_call_thought_signatures__"}
+_ROLE_OF_PART = {"system-prompt": "system", "user-prompt": "user"}
 _INSTRUCTIONS = ("system", "instructions", "systemInstruction", "system_instruction")
 _ENDINGS_IN_A_CALL = {"tool_calls", "tool_call", "tool_use", "function_call"}
 
@@ -125,6 +125,10 @@ def _read_item(item: Json, users_calls: set[str]) -> Iterator[Message]:
     if type_of(item) in MEANING_OF_TYPE and ("role" not in item or "content" not in item):
         yield from _messages("assistant", read_part(item))
         return
+    if item.get("kind") in ("request", "response") and isinstance(item.get("parts"), list):
+        for part in item["parts"]:
+            yield from _read_item(_of_pydantic_ai(as_object(part, "a part")), users_calls)
+        return
     stated = as_text(item.get("role") or item.get("type") or ("user" if "parts" in item else ""))
     role = ROLES.get(stated.lower(), "tool" if item.get("tool_call_id") else None)
     if role is None:
@@ -159,6 +163,19 @@ def _read_item(item: Json, users_calls: set[str]) -> Iterator[Message]:
     if role == "assistant":
         pieces += _other_signs(item, pieces)
     yield from _messages("user" if role == "tool" else role, pieces)
+
+
+def _of_pydantic_ai(part: Json) -> Json:
+    """Convert a part of one of pydantic-ai's messages to an item."""
+    kind = as_text(part.get("part_kind"))
+    if kind in _ROLE_OF_PART:
+        return {"role": _ROLE_OF_PART[kind], "content": part.get("content")}
+    if kind == "retry-prompt" and not part.get("tool_name"):
+        return {"role": "user", "content": as_text(part.get("content"))}
+    if kind.endswith("tool-return") or kind == "retry-prompt":
+        failed = kind == "retry-prompt" or part.get("outcome") in ("failed", "denied")
+        return part | {"type": "tool_result", "is_error": failed}
+    return part | {"type": "server_tool_call" if kind == "builtin-tool-call" else kind}
 
 
 def _listed_calls(item: Json) -> list[Json]:

@@ -8,8 +8,9 @@ from sevenlink.calls.stage import Answer, CallError, Details, output
 from sevenlink.core import limits
 from sevenlink.core.transcript import OFFERED, UNREADABLE, Result, Transcript, last_reply, shows_every_call, turns
 from sevenlink.core.values import clip, dumps, loads
+from sevenlink.readers.bodies import form_of, read_body
 from sevenlink.readers.files import too_deep
-from sevenlink.readers.messages import read_messages
+from sevenlink.readers.messages import json_within, read_messages
 
 _DECIMAL_COMMA = re.compile(r"0,\d+|\d+,(\d{1,2}|\d{4,})")  # 1,234 could be either
 
@@ -57,7 +58,9 @@ def transcript_of(messages: Any) -> Transcript:
     if messages is None or messages == "":
         return []
     try:
-        return read_messages(loads(_within_size(dumps(messages))))
+        given = json_within(loads(_within_size(dumps(messages))))
+        is_whole_reply = form_of(given) in ("openai_chat", "gemini")  # the others hold their messages plainly
+        return read_body(given).messages if is_whole_reply else read_messages(given)
     except (TypeError, ValueError, RecursionError) as error:
         raise CallError("bad_transcript", f"the transcript cannot be read: {error}") from None
 

@@ -16,6 +16,10 @@ _NAME_OF_A_CALL = re.compile(
     r"(?!llm\.input_messages|gen_ai\.prompt).*(tool_call\.function|tool_calls\.\d+(\.function)?)\.name"
 )
 _RECORDS_HOSTED_CALLS = ("pydantic-ai", "langfuse-sdk")
+# OpenLLMetry's tracer of the Agents SDK records neither a hosted tool nor its calls, so its traces cannot rule one out.
+_HIDES_HOSTED_TOOLS = "opentelemetry.instrumentation.openai_agents"
+# Its tracer of Google's SDK does not record the functions that the SDK calls by itself.
+_HIDES_AUTOMATIC_CALLS = "opentelemetry.instrumentation.google_generativeai"
 
 
 def lost_spans(tree: Tree) -> str | None:
@@ -30,15 +34,24 @@ def sign_of_a_call(tree: Tree, transcript: Transcript) -> str | None:
     calls = tool_calls(transcript)
     shown = {call.name for call in calls}
     for span in tree.spans:
-        lacking = [name for name in _called(tree, span) if name not in shown and hosted_name(name) not in shown]
+        lacking = [name for name in _called(tree, span) if not _is_among(name, shown)]
         if lacking:
             return f"the span {clip(span.name, 60)} tells of a call of {clip(lacking[0], 60)} that is not shown"
     for call in tree.model_calls:
         spans = (call, *tree.wrappers(call))
-        is_hosted = any(runs for span in spans for runs in (offered(span) or {}).values())
-        if is_hosted and not any(map(_shows_hosted_calls, spans)):
-            return "the provider could run tools, and this tracer does not record such calls"
+        if not any(map(_shows_hosted_calls, spans)) and any(map(_may_run_tools_unseen, spans)):
+            return "the provider or its SDK could run tools, and this tracer does not record such calls"
     return None
+
+
+def _is_among(name: str, shown: set[str]) -> bool:
+    """Return whether a name is that of a shown call. pydantic-ai names an MCP call after its server."""
+    return name in shown or hosted_name(name) in shown or (name.startswith("mcp_server:") and bool(shown))
+
+
+def _may_run_tools_unseen(span: Span) -> bool:
+    tools, scope = offered(span) or {}, span.attributes.get(SCOPE)
+    return any(tools.values()) or scope == _HIDES_HOSTED_TOOLS or (scope == _HIDES_AUTOMATIC_CALLS and bool(tools))
 
 
 def _shows_hosted_calls(span: Span) -> bool:

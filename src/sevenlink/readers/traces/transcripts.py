@@ -163,6 +163,7 @@ class _TranscriptBuilder:
         self._request = request
         self.messages: Transcript = []
         self._items = deque[Call]()  # calls under their item's id, until a result answers them
+        self._id_forms = defaultdict[Hashable, set[bool]](set)  # by name and arguments: whether ids were items' ids
         self._earlier: set[str] | None = None  # the ids of calls in earlier turns
         self._asked, self._answered = set[str | None](), set[str | None]()  # ids
         self._waiting = WaitingCalls()
@@ -177,7 +178,9 @@ class _TranscriptBuilder:
             for call in message.get("tool_calls", ()):
                 self._asked.add(call.get("id"))
                 self._waiting.add(call)
-                if call.get("id", "").startswith("fc_"):
+                is_item = call.get("id", "").startswith("fc_")
+                self._id_forms[call["name"], _hashable(call["arguments"])].add(is_item)
+                if is_item:
                     self._items.append(call)
             self._answered.add(message.get("tool_call_id"))
             self.messages.append(message)
@@ -220,8 +223,9 @@ class _TranscriptBuilder:
             self.add([result])
 
     def _is_an_item(self, call: Call) -> bool:
-        """Return whether a prompt repeats a call that its reply had under the id of its item."""
-        return any((known["name"], known["arguments"]) == (call["name"], call["arguments"]) for known in self._items)
+        """Return whether a prompt repeats a known call, where one of the two has the id of the call's item."""
+        forms = self._id_forms[call["name"], _hashable(call["arguments"])]
+        return (not call["id"].startswith("fc_")) in forms
 
     def _is_answered(self) -> bool:
         last = self.messages[-1] if self.messages else {}
