@@ -109,11 +109,15 @@ def with_doubts(job: Job) -> Job:
 
 
 def _vanished_cases(job: Job) -> Iterator[Doubt]:
-    """Yield a doubt if the dataset is much smaller than in a run that was blocked since the last release."""
-    have = len(job.all_cases)
-    for summary in _blocked_since_release(job):
-        had = max((metric["total"] or 0 for metric in summary["metrics"]), default=0)
-        if had - have > job.spec.policy.max_unpaired * had:
+    """Yield a doubt if the dataset is much smaller than in a run that was blocked since the last release.
+
+    A blocked run of another commit may be a branch that added cases. It does not count if the release had no more.
+    """
+    have, (blocked, released) = len(job.all_cases), _since_release(job)
+    is_as_released = released is not None and have >= _size(released)
+    for summary in blocked:
+        had, is_other_commit = _size(summary), summary.get("commit") != job.about.get("commit")
+        if had - have > job.spec.policy.max_unpaired * had and not (is_other_commit and is_as_released):
             yield Doubt(
                 reason=CASES_VANISHED,
                 message=f"The blocked run {summary['run_id']} had {count(had, 'case')}, and this one has {have:,}. "
@@ -122,22 +126,28 @@ def _vanished_cases(job: Job) -> Iterator[Doubt]:
             return
 
 
-def _blocked_since_release(job: Job) -> Iterator[dict[str, Any]]:
-    """Yield the summaries of the suite's latest blocked runs, back to one that was let through or signed off.
+def _size(summary: dict[str, Any]) -> int:
+    return max((metric["total"] or 0 for metric in summary["metrics"]), default=0)
+
+
+def _since_release(job: Job) -> tuple[list[dict[str, Any]], dict[str, Any] | None]:
+    """Return the summaries of the suite's latest blocked runs, and of the one before that was allowed or signed off.
 
     Runs that were held for vanished cases do not count towards the limit, so that retrying clears nothing.
     """
-    seen = 0
+    blocked: list[dict[str, Any]] = []
+    counted = 0
     for entry in register.entries(job.store, job.name, variant=job.variant):
         try:
             summary = register.read(job.store, entry)["summary"]
         except (EvidenceError, FileNotFoundError):
             continue
-        if not summary.get("decisions") or summary.get("branch") != job.about.get("branch"):
+        if not summary.get("decisions"):
             continue
         if summary["action"] != Action.BLOCK or with_signoffs(job.store, [summary])[0]["signoffs"]:
-            return
-        yield summary
-        seen += all(each["reason"] != CASES_VANISHED for each in summary["decisions"])
-        if seen == _BLOCKED_RUNS:
-            return
+            return blocked, summary
+        blocked.append(summary)
+        counted += all(each["reason"] != CASES_VANISHED for each in summary["decisions"])
+        if counted == _BLOCKED_RUNS:
+            break
+    return blocked, None
