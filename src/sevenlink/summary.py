@@ -339,7 +339,8 @@ class Ranking(BaseModel):
     lower_is_better: bool = False
     confidence_level: float = 0.95
     ranking: list[Ranked] = []  # best first
-    cheapest: str | None = None  # of those that could be the best, if all their costs are known
+    blocked: list[str] = []  # by their gates
+    cheapest: str | None = None  # of those that could be the best and are not blocked, if all their costs are known
     assumptions: list[str] = []
     warnings: list[str] = []
 

@@ -21,6 +21,7 @@ class RankedSystem(NamedTuple):
     name: str
     run_id: str | None  # None for a file
     scores: Scores
+    is_blocked: bool = False  # by its gate
 
 
 def metric_to_rank(specs: Sequence[Spec], metric_id: str | None) -> Metric:

@@ -20,6 +20,7 @@ _FUNCTIONS = {
     "releases": ["release"],
     "tables": ["export_runs"],
     "labels": [
+        "check_signing",
         "draw_sample",
         "export_labels",
         "import_labels",
@@ -31,7 +32,7 @@ _FUNCTIONS = {
         "validate_judge",
     ],
     "listing": ["find_run", "list_runs", "status", "suite_history"],
-    "rankings": ["rank", "sweep"],
+    "rankings": ["rank", "rank_complete", "sweep"],
     "retention": ["erase", "expire", "prune"],
     "running": ["plan", "run", "run_suite"],
     "starting": ["example_names", "keygen", "suite_schema", "write_example"],
@@ -40,6 +41,7 @@ _FUNCTIONS = {
         "case_details",
         "later_decisions",
         "link_rows",
+        "newest_of_variants",
         "pair_runs",
         "registered_runs",
         "run_summary",
@@ -57,6 +59,7 @@ if TYPE_CHECKING:
     from sevenlink.api.evidence import audit, baseline_log, export, export_cases, html_report, set_baseline, verify
     from sevenlink.api.gating import gate
     from sevenlink.api.labels import (
+        check_signing,
         draw_sample,
         export_labels,
         import_labels,
@@ -68,7 +71,7 @@ if TYPE_CHECKING:
         validate_judge,
     )
     from sevenlink.api.listing import find_run, list_runs, status, suite_history
-    from sevenlink.api.rankings import rank, sweep
+    from sevenlink.api.rankings import rank, rank_complete, sweep
     from sevenlink.api.releases import release
     from sevenlink.api.retention import erase, expire, prune
     from sevenlink.api.running import plan, run, run_suite
@@ -78,6 +81,7 @@ if TYPE_CHECKING:
         case_details,
         later_decisions,
         link_rows,
+        newest_of_variants,
         pair_runs,
         registered_runs,
         run_summary,

@@ -2,15 +2,16 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import compress, islice
 from pathlib import Path
 from typing import Any
 
 from sevenlink.analysis.scores import Scores
-from sevenlink.api.stored_runs import open_run
+from sevenlink.api.stored_runs import later_decisions, open_run, stored_run
 from sevenlink.core.secrets import redact
 from sevenlink.core.values import count, dumps, loads, storable
-from sevenlink.errors import ConfigError, EvidenceError, RunIncomplete
+from sevenlink.errors import ConfigError, EvidenceError, RunIncomplete, SevenlinkError
 from sevenlink.evidence.baselines import append, signature
 from sevenlink.evidence.browse import troubled_cases
 from sevenlink.evidence.bundle import Bundle
@@ -171,7 +172,13 @@ def html_report(reference: str, *, store: str | None = None) -> tuple[str, bytes
     if bundle is None:
         return summary.run_id, page(summary, Spec(), {}, {}, [])
     trend = with_signoffs(opened, bundle.document("trend"))
-    html = page(summary, bundle.spec(), bundle.records(), bundle.statement()["predicate"], trend)
+    later, baseline = later_decisions([summary.run_id], store=store), None
+    with suppress(SevenlinkError):  # the baseline may be a file, or gone
+        theirs = stored_run(summary.baseline, store=store) if summary.baseline else None
+        if theirs and theirs.summary.run_id == summary.baseline and not isinstance(bundle, Withheld):
+            baseline = theirs.records("cases", "observe", "transcript") or None
+    provenance = bundle.statement()["predicate"]
+    html = page(summary, bundle.spec(), bundle.records(), provenance, trend, later=later, baseline=baseline)
     return summary.run_id, html
 
 

@@ -36,6 +36,11 @@ def open_judged(
     return Judged(sealed, *open_run(sealed if signs_verdicts else plain, reference), criterion)
 
 
+def check_signing(*, store: str | None, sign_key: str | None, trust: Sequence[str] | None) -> None:
+    """Refuse keys that cannot be used, before anyone begins to label."""
+    trusting(Store(store), sign_key, trust)
+
+
 def label_author(name: str | None) -> str | None:
     """Return a person's name as it is stored with their labels, or refuse it."""
     return exchange.author(name)

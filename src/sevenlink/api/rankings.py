@@ -60,6 +60,15 @@ def rank(
     return ranked_systems.ranking_of([*runs, *from_files], metric, files)
 
 
+def rank_complete(runs: Sequence[Summary], *, store: str | None = None, metric: str | None = None) -> Ranking:
+    """Rank stored runs as a sweep does: one that did not complete is left out, with a warning that names it."""
+    unranked = [each for each in runs if each.status != Status.COMPLETE or each.stopped_early]
+    found = rank([each.run_id for each in runs if each not in unranked], store=store, metric=metric)
+    names = ", ".join(f"{each.variant or each.run_id} ({each.reason or 'stopped early'})" for each in unranked)
+    warning = f"These did not complete, so they are not ranked, and any of them could be the best: {names}."
+    return found.model_copy(update={"warnings": [warning, *found.warnings]}) if unranked else found
+
+
 def _name_by_file(files: Sequence[importers.Results], urls: Sequence[str]) -> None:
     """Give the files distinct names: their own, or else their file names, or else their URLs.
 

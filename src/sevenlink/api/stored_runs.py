@@ -6,13 +6,14 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sevenlink.errors import ConfigError, EvidenceError, RunIncomplete
-from sevenlink.evidence import browse, signoffs
+from sevenlink.evidence import browse, signoffs, tombstones
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.evidence.recorded import open_bundle
 from sevenlink.evidence.redacted_copy import Withheld
 from sevenlink.evidence.signoffs import signed_off
 from sevenlink.records.record import Record
 from sevenlink.records.spec import Spec
+from sevenlink.report import words
 from sevenlink.store import baselines, register
 from sevenlink.store.objects import Store
 from sevenlink.summary import Summary
@@ -148,14 +149,31 @@ def stored_run(reference: str, *, store: str | None = None) -> StoredRun:
         left = _registered(opened, register.find(opened, reference)).summary
         if not left:
             raise
-        return StoredRun(opened, left.model_copy(update={"bundle": None}), None, "Its bundle was removed on purpose.")
+        return StoredRun(
+            opened,
+            left.model_copy(update={"bundle": None}),
+            None,
+            f"Its bundle was removed on purpose.{_removal(opened, left)}",
+        )
     if isinstance(bundle, Withheld):
         return StoredRun(
-            opened, summary, bundle, "The content of its cases was removed on purpose. Its decision remains."
+            opened,
+            summary,
+            bundle,
+            f"The content of its cases was removed on purpose.{_removal(opened, summary)} Its decision remains.",
         )
     if bundle is None or not bundle.has("cases"):
         return StoredRun(opened, summary, bundle, f"It is {summary.status}, and has recorded no cases.")
     return StoredRun(opened, summary, bundle)
+
+
+def _removal(store: Store, summary: Summary) -> str:
+    """Return a sentence that says who removed a run's evidence, when and why, or nothing if that cannot be read."""
+    paths = tombstones.listed(store).get(register.find(store, summary.run_id).bundle)
+    try:
+        return f" {words.removal(tombstones.read(store, paths).shown())}" if paths else ""
+    except EvidenceError:  # the audit reports a damaged tombstone
+        return ""
 
 
 def registered_runs(
@@ -175,6 +193,12 @@ def suites_of_variants(*, store: str | None = None) -> list[str]:
     newest = {each.suite: each for each in reversed(entries) if each.suite not in plain}
     found = _all_registered(opened, list(newest.values()))
     return sorted(run.summary.suite if run.summary else slug for slug, run in zip(newest, found))
+
+
+def newest_of_variants(suite: str, *, store: str | None = None) -> list[str]:
+    """Return the id of the newest run of each of a suite's variants."""
+    entries = register.entries(Store(store), suite, None)
+    return list({each.variant: each.id for each in reversed(entries) if each.variant and each.kind == "run"}.values())
 
 
 def later_decisions(ids: list[str], *, store: str | None = None) -> list[Summary]:

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from sevenlink.analysis.scores import passes
-from sevenlink.calls.stage import Stage
+from sevenlink.calls.model_calls import ModelCalls
+from sevenlink.calls.stage import Row, Stage
 from sevenlink.core.secrets import MASK
 from sevenlink.core.values import dumps
 from sevenlink.engine.accounting import check_quota
@@ -42,9 +43,13 @@ def verdicts_in(batch: Batch, criterion: Criterion) -> list[Label]:
     answers = list(batch)
     scores = np.array([np.nan if answer.score is None else answer.score for answer in answers])
     return [
-        verdict_fields(criterion, passed, score) | {"reason": answer.error or answer.text}
+        verdict_fields(criterion, passed, score) | {"reason": answer.error or answer.text, "models": _models(answer)}
         for answer, passed, score in zip(answers, passes(criterion, scores), scores)
     ]
+
+
+def _models(answer: Row) -> list[str]:
+    return sorted({call.model for call in ModelCalls.unpacked(answer.model_calls).calls if call.model})
 
 
 def judge_labels(judged: Judged, judge: Evaluator, state: RunState, labels: list[Label], why: str) -> list[Label]:

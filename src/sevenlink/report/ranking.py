@@ -57,7 +57,8 @@ def conclusion(ranking: Ranking) -> str:
         return f"There is nothing to compare {best[0]} with."
     if len(best) == 1:
         return f"Only {best[0]} could be the best: each of the others is surely worse than another."
-    cheapest = f" The cheapest of those is {ranking.cheapest}." if ranking.cheapest else ""
+    unblocked = " that the gate does not block" * any(each in ranking.blocked for each in best)
+    cheapest = f" The cheapest of those{unblocked} is {ranking.cheapest}." if ranking.cheapest else ""
     return f"{len(best)} of {len(ranking.ranking)} could be the best: these cases cannot tell them apart.{cheapest}"
 
 
@@ -76,6 +77,7 @@ def _cells(ranking: Ranking) -> tuple[list[str], list[tuple[Ranked, list[str]]]]
         "missing": [f"{each.missing:,}" if each.missing else "" for each in systems],
         "cost/case": ["" if each.cost is None else f"{each.cost:.3g}" for each in systems],
         "median ms": [_latency(each) for each in systems],
+        "gate": ["BLOCK" * (each.name in ranking.blocked) for each in systems],
         "could be best": [_standing(each, ranking.cheapest) for each in systems],
     }
     filled = {head: cells for head, cells in by_head.items() if any(cells)}

@@ -229,3 +229,10 @@ def tokens(summary: Summary) -> str:
             f"{usage.saved_tokens:,} saved by the cache{saved}"
         )
     return "; ".join(parties)
+
+
+def removal(tombstone: dict[str, Any]) -> str:
+    """Return a sentence that says who removed a run's evidence, when and why."""
+    why = f"The reason given: {tombstone['reason']}" if tombstone["reason"] else "No reason was given."
+    who = tombstone["by"] or "someone who gave no name"
+    return f"Removed with {tombstone['command']} by {who}, {moment(tombstone['at'])}. {why}"

@@ -16,7 +16,7 @@ from sevenlink.importers.results import Results
 from sevenlink.records.spec import Spec
 from sevenlink.runs.from_file import imported_nodes
 from sevenlink.summary import Ranked, Ranking, Summary
-from sevenlink.vocabulary import Status
+from sevenlink.vocabulary import Action, Status
 
 
 def of_run(summary: Summary, bundle: Bundle | None) -> RankedSystem:
@@ -30,7 +30,7 @@ def of_run(summary: Summary, bundle: Bundle | None) -> RankedSystem:
     records = {name: bundle.record(name) for name in ("cases", "observe", "transcript", "measure") if bundle.has(name)}
     name = summary.variant or summary.system_version or summary.suite
     spec = bundle.spec().model_copy(update={"rounds": None})  # a ranking is about traffic, and rounds are replicates
-    return RankedSystem(name, summary.run_id, Scores(spec, records))
+    return RankedSystem(name, summary.run_id, Scores(spec, records), is_blocked=summary.action == Action.BLOCK)
 
 
 def of_files(files: Sequence[Results], reading: importers.Options, runs: Sequence[RankedSystem]) -> list[RankedSystem]:
@@ -56,7 +56,7 @@ def for_metric(reading: importers.Options, metric: str | None) -> importers.Opti
 
 
 def ranking_of(ranked_systems: Sequence[RankedSystem], metric_id: str | None, files: Sequence[Results] = ()) -> Ranking:
-    """Rank the systems by one metric, and name the cheapest of those that could be the best."""
+    """Rank the systems by one metric, and name the cheapest of those that could be the best and are not blocked."""
     ranked_systems = _named_apart(ranked_systems)
     specs = [each.scores.spec for each in ranked_systems]
     metric, level = metric_to_rank(specs, metric_id), max(spec.confidence_level for spec in specs)
@@ -64,16 +64,18 @@ def ranking_of(ranked_systems: Sequence[RankedSystem], metric_id: str | None, fi
     rows, notes = ranked(ranked_systems, metric, alpha)
     expenses = {each.name: expense(each.scores, alpha) for each in ranked_systems}
     ranking = [Ranked.model_validate(row | expenses[row["name"]]) for row in rows]
-    costs = [(each.cost, each.name) for each in ranking if each.could_be_best]
+    blocked = {each.name for each in ranked_systems if each.is_blocked}
+    costs = [(each.cost, each.name) for each in ranking if each.could_be_best and each.name not in blocked]
     warnings = [storable(text) for file in files for text in file.warnings]
     if content.is_withheld():
         warnings = content.warnings_without_content(warnings)
-    is_priced = all(cost is not None for cost, _ in costs)
+    is_priced = costs and all(cost is not None for cost, _ in costs)
     return Ranking(
         metric=metric.id,
         lower_is_better=specs[0].lower_is_better(metric),
         confidence_level=level,
         ranking=ranking,
+        blocked=[each.name for each in ranking if each.name in blocked],
         cheapest=min(costs, key=lambda each: each[0] or 0)[1] if is_priced else None,
         assumptions=list(dict.fromkeys(storable(text) for file in files for text in file.assumptions)),
         warnings=list(dict.fromkeys([*warnings, *notes])),

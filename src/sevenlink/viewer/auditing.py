@@ -5,47 +5,43 @@ An audit reads every bundle, so it runs in the background, and only once the pag
 
 import threading
 import time
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import TYPE_CHECKING, Any
-
-from starlette.responses import RedirectResponse
 
 from sevenlink import api
 from sevenlink.core.values import timestamp
 from sevenlink.report import words
-from sevenlink.report.html.markup import Child, advice, el, name
+from sevenlink.report.html.markup import Child, advice, el, name, sentence
 from sevenlink.report.html.plots import badge
 from sevenlink.report.text.evidence import tally
 from sevenlink.viewer.layout import Page, Paging, heading, notice, run_link, section, table
-from sevenlink.viewer.visit import Visit
+from sevenlink.viewer.visit import Viewer, Visit
 
 if TYPE_CHECKING:
     from sevenlink.evidence.verification import Audit, Verification
 
 _RUNS = 100
-# After this many seconds a visit starts a new audit, unless the visit only moves to another page of results.
-_FRESH_S = 60
+# A visit waits this long for the audit, and then comes back for it. A result that is older on its return is stale.
+_WAIT_S, _STALE_S = 3, 10
 
 
-def audit(visit: Visit) -> Page | RedirectResponse:
-    viewer = visit.viewer
-    is_old = viewer.audit_shown_at and time.time() - viewer.audit_shown_at > _FRESH_S and "page" not in visit.query
-    if viewer.audit is None or is_old or ("again" in visit.query and viewer.audit.done()):
-        viewer.audit, viewer.audit_shown_at = _started(visit.store), None
-    if "again" in visit.query:
-        return RedirectResponse("/audit", 303)
-    running = viewer.audit
-    if not running.done():
-        waiting = notice(
-            "Checking the evidence of every run. This page will show the result, and the others still work."
-        )
-        return Page("Audit", (heading("Audit"), waiting), refresh_s=2)
-    if running.exception():
-        viewer.audit = None  # the next visit tries again
-    started_at, found = running.result()
-    viewer.audit_shown_at = viewer.audit_shown_at or time.time()
-    about = tally(found), f" As of {words.moment(started_at)}. ", el("a", "Check again", href="/audit?again")
+def audit(visit: Visit) -> Page:
+    """Show a new audit. Only a visit that turns the page, or that comes back for an audit, is given the last one."""
+    viewer, running = visit.viewer, visit.viewer.audit
+    if running is None or (running.done() and "page" not in visit.query and _is_spent(viewer, running)):
+        running = viewer.audit = _started(visit.store)
+        viewer.is_audit_shown = False
+    if not wait([running], _WAIT_S).done:
+        waiting = "Checking the evidence of every run. This page will show the result, and the others still work."
+        return Page("Audit", (heading("Audit"), notice(waiting)), refresh_s=1)
+    viewer.is_audit_shown = True
+    started, _, found = running.result()
+    about = tally(found), f" As of {words.moment(timestamp(started))}. ", el("a", "Check again", href="/audit")
     return Page("Audit", (heading("Audit", about), _findings(found), _evidence(visit, found)))
+
+
+def _is_spent(viewer: Viewer, done: Future[Any]) -> bool:
+    return bool(viewer.is_audit_shown or done.exception() or time.time() - done.result()[1] > _STALE_S)
 
 
 def _started(store: str | None) -> Future[Any]:
@@ -53,7 +49,8 @@ def _started(store: str | None) -> Future[Any]:
 
     def check() -> None:
         try:
-            result.set_result((timestamp(time.time()), api.audit(store=store)))
+            started, found = time.time(), api.audit(store=store)
+            result.set_result((started, time.time(), found))
         except Exception as error:
             result.set_exception(error)
 
@@ -82,7 +79,10 @@ def _evidence(visit: Visit, found: "Audit") -> Child:
             row.suite and name(row.suite),
             row.started_at and el("span.figures", words.moment(row.started_at)),
             (outcome and badge(outcome), (el("small", "signed off by ", name(each["by"])) for each in row.signoffs)),
-            el("span.tag.is-failed" if row.exit_code else "span.tag", row.result),
+            (
+                el("span.tag.is-failed" if row.exit_code else "span.tag", row.result),
+                (row.tombstone and el("small", sentence(words.removal(row.tombstone)))) or None,
+            ),
             row.signature,
         ]
 

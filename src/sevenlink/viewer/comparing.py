@@ -34,14 +34,12 @@ _OFFERED = 40
 
 
 def ticked(visit: Visit) -> RedirectResponse:
-    """Redirect to the comparison of the two ticked runs.
-
-    The history lists the newer run first, so the older is the baseline.
-    """
+    """Redirect to the comparison of the two ticked runs. The older is the baseline."""
     runs = visit.query.getlist("run")
     if len(runs) != 2:
         raise ConfigError("usage", f"Tick two runs to compare, not {len(runs)}.")
-    return RedirectResponse(urls.compare(*runs), 303)
+    newest_first = [each.run_id for each in api.registered_runs(store=visit.store, ids=runs, limit=2)[0]]
+    return RedirectResponse(urls.compare(*(newest_first if len(newest_first) == 2 else runs)), 303)
 
 
 def side_by_side(visit: Visit) -> Page | RedirectResponse:
@@ -116,22 +114,27 @@ def _figures(*sides: Summary) -> Child:
 
 
 def ranking(visit: Visit) -> Page:
-    """Show the ticked runs, ranked as `sevenlink rank` ranks them."""
-    ticked = visit.query.getlist("run")
+    """Show the ticked runs, or the newest run of each of a suite's variants, ranked as a sweep ranks them."""
+    suite = visit.query.get("suite")
+    ticked = api.newest_of_variants(suite, store=visit.store) if suite else visit.query.getlist("run")
     if not 2 <= len(ticked) <= limits.SYSTEMS:
         raise ConfigError("usage", f"Tick from 2 to {limits.SYSTEMS} runs to rank, not {len(ticked)}.")
     # Only stored runs are accepted here. Given the names directly, `rank` would read a file or a URL too.
-    ids = [api.find_run(each, store=visit.store) for each in ticked]
+    ids = ticked if suite else [api.find_run(each, store=visit.store) for each in ticked]
     runs = [each.summary for each in api.registered_runs(store=visit.store, ids=ids, limit=len(ids))[0] if each.summary]
     metrics = {each.id: each.id for run in runs for each in run.metrics if each.slice is None}
     chosen = visit.query.get("metric") or None
     try:
-        found = api.rank(ids, store=visit.store, metric=chosen)
+        found = api.rank_complete(runs[::-1], store=visit.store, metric=chosen)
     except ConfigError as error:
         ranked, status = notice(advice(error.message)), 400
     else:
         ranked, status, chosen = ranking_html(found, {each: urls.run(each) for each in ids}), 200, found.metric
-    menu = select("Metric", "metric", metrics, chosen or ""), el("button", "Rank"), (hidden(run=each) for each in ids)
+    menu = (
+        select("Metric", "metric", metrics, chosen or ""),
+        el("button", "Rank"),
+        hidden(suite=suite) or [hidden(run=each) for each in ids],
+    )
     content = heading("Ranking"), el("form.fields", menu), el("div.ranking", ranked), _gates(runs)
     return Page("Ranking", content, {run.suite: urls.suite(run.suite) for run in runs[:1]}.items(), status)
 

@@ -4,14 +4,12 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from sevenlink.report import words
-from sevenlink.report.html.markup import Child, Html, el, join, name, sentence, short
+from sevenlink.report.html.markup import Child, Html, el, join, name, short
+from sevenlink.report.html.page import later_decisions
 from sevenlink.report.html.plots import badge
 from sevenlink.summary import Summary
 from sevenlink.viewer import urls
 from sevenlink.viewer.visit import Visit
-
-# The most later decisions that are listed with a run.
-_LATER = 5
 
 
 class Page(NamedTuple):
@@ -51,6 +49,7 @@ def run_page(visit: Visit, tab: str, title: str, *content: Child, status: int = 
     summary, run_id = visit.run.summary, visit.run_id
     tabs = {"Overview": urls.run(run_id), "Cases": urls.cases(run_id), "Compare": urls.compare(run_id)}
     tabs |= {f"Label {each}": urls.labels(run_id, each) for each in judges_of(visit)}
+    tabs = {text: urls.keeping(to, against=visit.against) for text, to in tabs.items()}
     links = (el("a", name(text), href=to, aria_current="page" if text == tab else None) for text, to in tabs.items())
     trail = [(summary.suite, urls.suite(summary.suite)), (run_id, urls.run(run_id))]
     return Page(f"{title} · {summary.title}", (el("nav.tabs", links, aria_label="This run"), content), trail, status)
@@ -80,20 +79,7 @@ def run_link(run_id: str) -> Html:
 
 
 def decided_later(later: list[Summary]) -> Child:
-    """Render a notice that lists later decisions on a run.
-
-    A run keeps its own decision, but it may have been decided again with a validated judge or another policy.
-    """
-    rows = [
-        el(
-            "p",
-            ("Decided again since, by ", el("code", each.kind), " in ", run_link(each.run_id), ": "),
-            (verdict_badge(each), " ", sentence(short(words.reason(each), 300))),
-        )
-        for each in later[:_LATER]
-    ]
-    more = len(later) - len(rows)
-    return el("div.notice", rows, el("p", f"The history has {more:,} more.") if more else None) if rows else None
+    return later_decisions(later, run_link)
 
 
 def heading(title: Child, *about: Child) -> Html:
@@ -172,3 +158,14 @@ class Paging(NamedTuple):
         before = f"{paged}{self.number - 1}" if self.number > 1 else None
         after = f"{paged}{self.number + 1}" if self.end < self.total else None
         return pager(before, f"{self.start + 1:,} to {self.end:,} of {self.total:,}", after)
+
+    def buttons(self) -> Html | None:
+        """Render Previous and Next as buttons of a form, so that what is ticked in it goes along to the other page."""
+        if self.total <= self.size:
+            return None
+        before = keyed(
+            "button", "Previous", "k", name="page", value=self.number - 1, disabled=None if self.start else ""
+        )
+        is_last = self.end == self.total
+        after = keyed("button", "Next", "j", name="page", value=self.number + 1, disabled="" if is_last else None)
+        return el("div.pager", before, el("span.quiet", f"{self.start + 1:,} to {self.end:,} of {self.total:,}"), after)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from starlette.applications import Starlette
 from starlette.background import BackgroundTask
@@ -120,8 +121,8 @@ ROUTES: list[tuple[str, str, View]] = [
 ]
 
 
-def application(store: str | None, *, read_only: bool = False) -> ASGIApp:
-    viewer = Viewer(store, read_only)
+def application(store: str | None, *, read_only: bool = False, signing: dict[str, Any] | None = None) -> ASGIApp:
+    viewer = Viewer(store, read_only, signing or {})
     return guarded(Starlette(routes=[_route(viewer, *each) for each in ROUTES]), read_only=read_only)
 
 
@@ -173,19 +174,22 @@ def _problem(error: Exception, visit: Visit) -> Page:
     )
 
 
-def serve(store: str | None, port: int, *, read_only: bool, on_ready: Callable[[str, str], None]) -> None:
+def serve(
+    store: str | None, port: int, *, read_only: bool, signing: dict[str, Any], on_ready: Callable[[str, str], None]
+) -> None:
     """Serve the viewer on 127.0.0.1 until it is interrupted.
 
     `on_ready` is called with the viewer's URL and the store's URL once the socket listens. From then on, a request
     waits for the server to start and is not refused.
     """
+    api.check_signing(store=store, **signing)
     store_url = api.list_runs(store=store, limit=1).store_url
     with _listening(port) as listener, suppress(KeyboardInterrupt):
         on_ready(f"http://127.0.0.1:{listener.getsockname()[1]}/", store_url)
         import uvicorn
 
         config = uvicorn.Config(
-            application(store, read_only=read_only),
+            application(store, read_only=read_only, signing=signing),
             log_level="warning",
             ws="none",
             lifespan="off",

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from starlette.datastructures import QueryParams
 from starlette.responses import Response
 
 from sevenlink import api
@@ -22,6 +24,7 @@ from sevenlink.viewer.layout import (
     Paging,
     decided_later,
     heading,
+    hidden,
     notice,
     run_link,
     run_page,
@@ -100,30 +103,53 @@ def history(visit: Visit) -> Page:
         raise ConfigError("suite_not_found", f"The store has no run of a suite {visit.name!r}.")
     paging = Paging.of(visit, _RUNS, total)
     runs = api.registered_runs(store=visit.store, suite=visit.name, start=paging.start, limit=_RUNS)[0]
+    ticked, variants = visit.query.getlist("run"), api.newest_of_variants(visit.name, store=visit.store)
     buttons = el(
         "p.buttons",
         el("button", "Compare two", formaction="/compare"),
         el("button", "Rank", formaction="/rank"),
         el("span.quiet", "the runs that are ticked"),
+        el("a.button", f"Rank all {len(variants):,} variants", href=urls.with_query("/rank", suite=visit.name))
+        if len(variants) > 1
+        else None,
     )
     named: dict[str, str] = {}
     # A damaged baseline log is ignored here, because the audit reports it.
     with suppress(EvidenceError):
         named = {move["name"]: move["run_id"] for move in api.baseline_log(store=visit.store, suite=visit.name)[::-1]}
-    rows = (_row(run, [baseline for baseline, run_id in named.items() if run_id == run.run_id]) for run in runs)
-    listing = el("form", buttons, table(["Run", "Outcome", "Started", "Version", "Metrics"], rows))
+    rows = (
+        _row(run, [baseline for baseline, run_id in named.items() if run_id == run.run_id], run.run_id in ticked)
+        for run in runs
+    )
+    elsewhere = [each for each in ticked if all(each != run.run_id for run in runs)]
+    listing = el(
+        "form",
+        buttons,
+        el("p.quiet", f"Also ticked, on other pages: {count(len(elsewhere), 'run')}.") if elsewhere else None,
+        table(["Run", "Outcome", "Started", "Version", "Metrics"], rows),
+        (hidden(run=each) for each in elsewhere),
+        hidden(name=visit.query.get("name")),
+        paging.buttons(),
+    )
     trend = _trend(runs) if paging.number == 1 else None
     content = (
         heading(name(visit.name), count(total, "run")),
         standing,
         section("Trend", trend) if trend else None,
-        section("Runs", listing, paging.links(urls.suite(visit.name))) if runs else None,
+        section("Runs", listing) if runs else None,
     )
     return Page(visit.name, content, [(visit.name, urls.suite(visit.name))])
 
 
-def _row(run: "Registered", baselines: list[str]) -> list[Child]:
-    tick = el("input", type="checkbox", name="run", value=run.run_id, aria_label=f"Choose run {run.run_id}")
+def _row(run: "Registered", baselines: list[str], is_ticked: bool) -> list[Child]:
+    tick = el(
+        "input",
+        type="checkbox",
+        name="run",
+        value=run.run_id,
+        checked="" if is_ticked else None,
+        aria_label=f"Choose run {run.run_id}",
+    )
     kinds = [el("span.tag", each) for each in (run.kind, run.note) if each and each != "run"]
     if run.summary and run.summary.variant:
         kinds.append(el("span.tag", "variant ", name(run.summary.variant)))
@@ -157,6 +183,8 @@ def _trend(runs: Sequence["Registered"]) -> Child:
 
 def overview(visit: Visit) -> Page:
     """Show a run's verdict and the sections of its report. Each count of cases links to the list of those cases."""
+    # The overview is of the run's own decision, whichever run the other tabs compare it with.
+    asked, visit = visit, replace(visit, query=QueryParams())
     run, summary = visit.run, visit.run.summary
     origins = run.provenance(), run.trend()
     if run.without_cases:
@@ -177,8 +205,8 @@ def overview(visit: Visit) -> Page:
         None if run.without_cases else el("a", "Save as one file", href=f"{urls.run(visit.run_id)}/report.html"),
     ]
     later = decided_later(api.later_decisions([visit.run_id], store=visit.store))
-    content = header, later, counts, el("p.related.quiet", related), (section(*each) for each in sections.items())
-    return run_page(visit, "Overview", words.verdict(summary), content)
+    content = later, header, counts, el("p.related.quiet", related), (section(*each) for each in sections.items())
+    return run_page(asked, "Overview", words.verdict(summary), content)
 
 
 def report_file(visit: Visit) -> Response:

@@ -10,6 +10,11 @@ def with_query(path: str, /, **query: object) -> str:
     return f"{path}?{urlencode(given, doseq=True)}" if given else path
 
 
+def keeping(address: str, /, **query: object) -> str:
+    """Return a URL with more of a query."""
+    return address + with_query("", **query).replace("?", "&" if "?" in address else "?", 1)
+
+
 def _named(folder: str, name: str, /, **query: object) -> str:
     """Return the URL of the item `name` under `folder`.
 

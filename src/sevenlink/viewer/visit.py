@@ -46,10 +46,11 @@ class Viewer:
 
     store: str | None
     read_only: bool
+    signing: dict[str, Any]  # the key that signs labels, and those that are trusted
     indexes: dict[tuple[str, str], Cases] = field(default_factory=dict)  # the most recently used last
     desks: dict[tuple[str, str, str], "Desk"] = field(default_factory=dict)  # by run, criterion and sample
     audit: Future[Any] | None = None
-    audit_shown_at: float | None = None  # when its result was first seen
+    is_audit_shown: bool = False
     # Only one request may read records at a time, because each record is a single open file.
     reading: threading.Lock = field(default_factory=threading.Lock)
     writing: threading.Lock = field(default_factory=threading.Lock)
@@ -57,7 +58,7 @@ class Viewer:
     @property
     def access(self) -> dict[str, Any]:
         """The arguments with which labels and validations are read and stored."""
-        return {"store": self.store}
+        return {"store": self.store, **self.signing}
 
     def prepare_search(self, cases: Cases) -> None:
         """Prepare the text search while a person reads the list of cases. Other requests can run between the steps."""
@@ -162,5 +163,5 @@ class Visit:
     def baseline_records(self, cases: Cases) -> Records | None:
         if self.other is None or self.other.without_cases:
             return None
-        cases.baseline_records = cases.baseline_records or self.other.records("cases", "observe")
+        cases.baseline_records = cases.baseline_records or self.other.records("cases", "observe", "transcript")
         return cases.baseline_records

@@ -1,10 +1,22 @@
 """The commands with which people label outputs and validate a judge."""
 
+from argparse import ArgumentParser
 from pathlib import Path
+from typing import Any
 
 from sevenlink import api
 from sevenlink.cli.command import RUN_HELP, Arguments, Commands, Outcome
-from sevenlink.cli.flags import add_table_flags, table_flags
+from sevenlink.cli.flags import add_table_flags, add_trust, table_flags
+
+
+def add_signing(command: ArgumentParser) -> None:
+    purpose = "sign the labels, samples and validations that are stored, and read only signed ones"
+    command.add_argument("--sign-key", metavar="FILE", help=f"{purpose} (default: SEVENLINK_SIGN_KEY)")
+    add_trust(command)
+
+
+def access(arguments: Arguments) -> dict[str, Any]:
+    return {name: getattr(arguments, name) for name in ("store", "sign_key", "trust")}
 
 
 def register_labels(commands: Commands) -> None:
@@ -20,6 +32,7 @@ def register_labels(commands: Commands) -> None:
     command.add_argument(
         "--by", metavar="NAME", help="who is to label it: outputs that await a second label come first"
     )
+    add_signing(command)
     command = labels.add("import", import_labels)
     command.add_argument("--criterion", metavar="NAME", required=True, help="the judge's criterion")
     command.add_argument("file", metavar="FILE", help="a table with the columns case_id and label, at the least")
@@ -27,7 +40,9 @@ def register_labels(commands: Commands) -> None:
     command.add_argument("--by", metavar="NAME", help="who gave these labels")
     command.add_argument("--settle", action="store_true", help="these labels settle what people disagree on")
     add_table_flags(command.add_argument)
+    add_signing(command)
     command = labels.add("status", status)
+    add_signing(command)
     command.add_argument("run", metavar="RUN", help=RUN_HELP)
     command.add_argument("--criterion", metavar="NAME", required=True, help="the judge's criterion")
 
@@ -36,7 +51,7 @@ def status(arguments: Arguments) -> Outcome:
     """show how far the samples are labelled, and where people disagree"""
     from sevenlink.report.text.labels import status_lines
 
-    found = api.label_status(arguments.run, arguments.criterion, store=arguments.store)
+    found = api.label_status(arguments.run, arguments.criterion, **access(arguments))
     return Outcome(found, status_lines(found))
 
 
@@ -48,11 +63,11 @@ def export_labels(arguments: Arguments) -> Outcome:
         arguments.run,
         arguments.criterion,
         Path(arguments.out),
-        store=arguments.store,
         sample=arguments.sample,
         seed=arguments.seed,
         overlap=arguments.overlap,
         by=arguments.by,
+        **access(arguments),
     )
     return Outcome(found, export_lines(found))
 
@@ -68,7 +83,7 @@ def import_labels(arguments: Arguments) -> Outcome:
         table_flags(arguments),
         by=arguments.by,
         settles=arguments.settle,
-        store=arguments.store,
+        **access(arguments),
     )
     return Outcome(found, import_lines(found))
 
@@ -77,6 +92,7 @@ def register_judges(commands: Commands) -> None:
     judges = commands.group("judges", "measure a judge against people's labels, and improve it")
     validating, trying = judges.add("validate", validate), judges.add("try", try_rubric)
     for command in (validating, trying):
+        add_signing(command)
         command.add_argument("run", metavar="RUN", help=RUN_HELP)
         command.add_argument("--criterion", metavar="NAME", required=True, help="the judge's criterion")
         command.add_argument("--this-run-only", action="store_true", help="leave out labels of other runs' outputs")
@@ -95,9 +111,9 @@ def try_rubric(arguments: Arguments) -> Outcome:
             arguments.run,
             arguments.criterion,
             arguments.rubric and Project(Path.cwd()).read(arguments.rubric),
-            store=arguments.store,
             this_run_only=arguments.this_run_only,
             progress=meter,
+            **access(arguments),
         )
     return Outcome(found, trial_lines(found))
 
@@ -111,9 +127,9 @@ def validate(arguments: Arguments) -> Outcome:
         found = api.validate_judge(
             arguments.run,
             arguments.criterion,
-            store=arguments.store,
             policy=arguments.policy,
             this_run_only=arguments.this_run_only,
             progress=meter,
+            **access(arguments),
         )
     return Outcome(found, validation_lines(found, arguments.policy), found["exit_code"])

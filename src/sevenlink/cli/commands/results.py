@@ -4,6 +4,7 @@ from pathlib import Path
 
 from sevenlink import api
 from sevenlink.cli.command import PRINTED, RUN_HELP, Arguments, Commands, Outcome
+from sevenlink.cli.commands.judges import add_signing
 from sevenlink.core.values import count
 from sevenlink.errors import ConfigError
 from sevenlink.report.destinations import Destination
@@ -60,6 +61,7 @@ def register_view(commands: Commands) -> None:
     command = commands.add("view", view)
     command.add_argument("--port", metavar="N", type=int, default=_PORT, help=f"default: {_PORT}; 0 for any free one")
     command.add_argument("--read-only", action="store_true", help="store nothing, so no labelling")
+    add_signing(command)
 
 
 def view(arguments: Arguments) -> Outcome:
@@ -70,7 +72,8 @@ def view(arguments: Arguments) -> Outcome:
         about = {"url": url, "store": store, "read_only": arguments.read_only}
         arguments.answer(Outcome(about, [url, f"Showing {store}. Ctrl-C stops it."]))
 
-    serve(arguments.store, arguments.port, read_only=arguments.read_only, on_ready=announce)
+    signing = {"sign_key": arguments.sign_key, "trust": arguments.trust}
+    serve(arguments.store, arguments.port, read_only=arguments.read_only, signing=signing, on_ready=announce)
     return PRINTED
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sevenlink.analysis.scores import Scores
 from sevenlink.core.values import loads
 from sevenlink.evidence.browse import Row, take
 from sevenlink.records.record import Record, Records
@@ -29,6 +30,7 @@ class Observation:
     scores: list[Row] = field(default_factory=list)
     transcript: list[dict[str, Any]] | None = None
     baseline: Row | None = None  # the baseline's output or error, where it is known
+    baseline_transcript: list[dict[str, Any]] | None = None
     arms: dict[str, Row] = field(default_factory=dict)
 
 
@@ -55,7 +57,7 @@ class Case:
 def read_cases(index: CaseIndex, positions: Sequence[int], baseline: Records | None = None) -> list[Case]:
     """Read the cases at the given positions, with their outputs, scores and baseline outputs.
 
-    `baseline` holds the baseline run's `cases` and `observe` records. Without it, the copies of the baseline's outputs
+    `baseline` holds the baseline run's `cases`, `observe` and `transcript`. Without it, the copies of its outputs
     that this run stored are used.
     """
     positions, records = [int(each) for each in positions], index.records
@@ -82,9 +84,22 @@ def read_cases(index: CaseIndex, positions: Sequence[int], baseline: Records | N
         if "baseline" in records:
             _add_baseline_scores(cases, records["baseline"])
         for arm in _ARMS:
-            for observation, row in _by_case(cases, records.get(f"{arm}_observe")):
-                observation.arms[arm] = row
+            _add_arm(index, cases, arm)
     return cases
+
+
+def _add_arm(index: CaseIndex, cases: list[Case], arm: str) -> None:
+    """Add the outputs of one arm of a diagnosis, each with whether its case passed there."""
+    for observation, row in _by_case(cases, index.records.get(f"{arm}_observe")):
+        observation.arms[arm] = row
+    if f"{arm}_measure" not in index.records:
+        return
+    scores = Scores(index.spec, {"cases": index.records["cases"], "measure": index.records[f"{arm}_measure"]})
+    passed = scores.series(index.spec.criteria[0].name).passed
+    for case in cases:
+        for at, observation in enumerate(case.observations):
+            verdict = passed[case.position, at % passed.shape[1]]
+            observation.arms.get(arm, {})["passed"] = None if verdict != verdict else bool(verdict)
 
 
 def _add_observations(index: CaseIndex, cases: list[Case], *, has_baseline: bool) -> None:
@@ -148,6 +163,9 @@ def _by_case(
 def _add_baseline(cases: list[Case], baseline: Records) -> None:
     for observation, row in _by_case(cases, baseline.get("observe")):
         observation.baseline = row
+    for observation, row in _by_case(cases, baseline.get("transcript"), ("messages",)):
+        messages = row["messages"]
+        observation.baseline_transcript = loads(messages) if isinstance(messages, str) else messages
     rows = _rows_of(cases, baseline["cases"].table("case_id"))
     shared = [case for case in cases if case.case_id in rows]
     for case, asked in zip(

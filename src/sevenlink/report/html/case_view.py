@@ -1,6 +1,7 @@
 """Renders one case in full, for the report and the viewer. The styles are in templates/case.css."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 from sevenlink.core.documents import relevant_ids
@@ -11,7 +12,7 @@ from sevenlink.report.html.case_index import Filter
 from sevenlink.report.html.case_reading import Case, Observation
 from sevenlink.report.html.case_values import compared_html, value_html
 from sevenlink.report.html.markup import Child, Html, el, left_out, name, sentence
-from sevenlink.report.html.transcript import faults_in, transcript_html
+from sevenlink.report.html.transcript import differing_calls, faults_in, transcript_html
 
 Link = Callable[[Filter], str | None]
 """A function that returns the URL of the list of cases that meet a filter, or None if there is no such list."""
@@ -115,18 +116,38 @@ def _observation(case: Case, observation: Observation, most: int | None) -> Iter
     stages = observation.seen["stages"] or {}
     yield el("div.wells", _outputs(observation, most))
     if observation.arms:
-        yield el("div.wells", (_answer(f"{arm.title()} output", row, most) for arm, row in observation.arms.items()))
+        yield el("div.wells", (_answer(_arm_title(arm, row), row, most) for arm, row in observation.arms.items()))
     if observation.scores:
         yield el("ul.scores", (_score(case, each, most) for each in observation.scores))
     if stages.get("reasoning"):
         yield folded("The model's reasoning", value_html(stages["reasoning"], most))
     if "context" in stages:
         yield _passages(stages, case.expected, most)
-    if observation.transcript:
-        faults = faults_in(observation.scores)
-        steps = transcript_html(observation.transcript, faults, width=most, most=most and max(most // 100, 16))
-        yield folded("Transcript", steps, is_open=True)
+    if observation.transcript or observation.baseline_transcript:
+        yield _transcripts(observation, most)
     yield _usage(observation.seen)
+
+
+def _transcripts(observation: Observation, most: int | None) -> Html:
+    """Render the transcript, beside the baseline's if that is known and another, with the calls that differ marked."""
+    ours, theirs = observation.transcript or [], observation.baseline_transcript
+    faults, draw = (
+        faults_in(observation.scores),
+        partial(transcript_html, width=most, most=most and max(most // 100, 16)),
+    )
+    if theirs is None or theirs == ours:
+        return folded("Transcript" + ", the same as the baseline's" * bool(theirs), draw(ours, faults), is_open=True)
+    gone, new = differing_calls(theirs, ours)
+    sides = (
+        well("Baseline's transcript", draw(theirs, {}, differing=gone), kind="side"),
+        well("This run's transcript", draw(ours, faults, differing=new) if ours else "None was reported.", kind="side"),
+    )
+    return folded("Transcripts", el("div.wells", sides), is_open=True)
+
+
+def _arm_title(arm: str, row: Row) -> str:
+    outcomes = {True: "recovered" if arm == "treatment" else "passed", False: "still failed", None: "not scored"}
+    return f"{arm.title()} output: {outcomes[row.get('passed')]}"
 
 
 def _answer(title: str, row: Row, most: int | None) -> Html:
@@ -155,11 +176,20 @@ def _score(case: Case, score: Row, most: int | None) -> Html:
     figure = None if score["is_binary"] or score["score"] is None else f"score {score['score']:g}"
     was = case.baseline_scores.get(criterion)
     moved = case.changes.get(criterion)
-    if moved and was is not None:
+    if moved and was is not None and not _moved_alike(case, score, was):
+        moved = None
+    elif moved and was is not None:
         moved += f" than the baseline, which scored {was:g}"
     has_reason = score["reason"] and score["reason"] != score["code"]
     line = _score_line[outcome, criterion, score["code"], figure, moved]
     return el("li", line, _reason(score["reason"], most) if has_reason else None)
+
+
+def _moved_alike(case: Case, score: Row, was: float) -> bool:
+    """Return whether one replicate's score lies on the same side of the baseline's as the case's mean does."""
+    rows = (row for each in case.observations for row in each.scores if row["criterion"] == score["criterion"])
+    changes = [row["score"] - was for row in rows if row["score"] is not None]
+    return score["score"] is not None and (score["score"] - was) * sum(changes) > 0
 
 
 @Remembered

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 
 from sevenlink.analysis.scores import Indexes
 from sevenlink.core.values import count, digest
+from sevenlink.records.record import Records
 from sevenlink.report import words
 from sevenlink.report.html.case_index import CHANGES, OUTCOMES, CaseIndex, Filter
 from sevenlink.report.html.case_reading import Case, read_cases
@@ -28,7 +29,7 @@ T = TypeVar("T")
 EXAMPLES = 5
 
 # The most cases of each kind to include. Any other kind gets _OTHERS.
-_MOST = {"failed": 500, "missing": 300, "worse": 200}
+_MOST = {"worse": 1000, "failed": 500, "missing": 300}
 _OTHERS = 100
 # About this many Parquet row groups of a record are in memory at once.
 _ROW_GROUPS = 4
@@ -46,7 +47,8 @@ _FIRST = ("worse", "failed", "missing", "untried", "better")
 def chosen(summary: Summary, index: CaseIndex) -> list[int]:
     """Return the positions of the cases to include in the report, most important first.
 
-    Cases that the page mentions by id come first, then cases that went wrong, and then the rest.
+    Cases that the page mentions by id come first, then those that got worse, then others that went wrong. The rest
+    follow only if none of those is left out.
     """
     named = [each.case_ids[:EXAMPLES] for each in summary.factors if each.kind != "slice"]
     named += [[each["case_id"] for each in own[:_OTHERS]] for own in disagreements(index.records).values()]
@@ -55,7 +57,9 @@ def chosen(summary: Summary, index: CaseIndex) -> list[int]:
     kinds = {kind: _spread(index.positions(each), _MOST.get(kind, _OTHERS)) for kind, each in filters.items()}
     few = _interleaved(each[:EXAMPLES] for each in kinds.values())
     troubled = _interleaved(kinds[kind] for kind in _MOST)
-    return list(dict.fromkeys([*examples.to_pylist(), *few, *troubled, *_interleaved(kinds.values())]))
+    is_all_trouble_in = all(index.count(filters[kind]) <= most for kind, most in _MOST.items())
+    rest = _interleaved(kinds.values()) if is_all_trouble_in else []
+    return list(dict.fromkeys([*examples.to_pylist(), *few, *kinds["worse"], *troubled, *rest]))
 
 
 def _interleaved(groups: Iterable[list[T]]) -> list[T]:
@@ -73,7 +77,7 @@ def _spread(positions: Indexes, most: int) -> list[int]:
     return list(positions[first[np.argsort(turns[first])]].tolist())
 
 
-def in_portions(index: CaseIndex, positions: list[int]) -> Iterator[Case]:
+def in_portions(index: CaseIndex, positions: list[int], baseline: Records | None = None) -> Iterator[Case]:
     """Yield the cases at the given positions, reading them in batches to limit memory.
 
     A Parquet row group is limited in bytes, so more row groups mean larger cases, and fewer are read at once.
@@ -81,7 +85,7 @@ def in_portions(index: CaseIndex, positions: list[int]) -> Iterator[Case]:
     groups = max(pq.ParquetFile(record.open()).num_row_groups for record in index.records.values())
     size = max(_ROW_GROUPS * index.size // (groups or 1), 1)
     for start in range(0, len(positions), size):
-        yield from read_cases(index, positions[start : start + size])
+        yield from read_cases(index, positions[start : start + size], baseline)
 
 
 class _Option(NamedTuple):
@@ -113,7 +117,7 @@ class Cases:
     hides the cases that do not.
     """
 
-    def __init__(self, summary: Summary, index: CaseIndex) -> None:
+    def __init__(self, summary: Summary, index: CaseIndex, baseline: Records | None = None) -> None:
         self._summary, self._index = summary, index
         positions = chosen(summary, index)
         self._menus: dict[str, dict[Filter, _Option]] = {}
@@ -123,7 +127,7 @@ class Cases:
         self._rows: dict[int, _Row] = {}
         self._tag_link = cache(self.link)  # most cases have the same few tags
         room = _ROOM
-        for case in in_portions(index, positions):
+        for case in in_portions(index, positions, baseline):
             row = self._row(case)
             if row is None:
                 continue

@@ -151,4 +151,4 @@ def _provenance(summary: Summary, provenance: dict[str, Any]) -> Iterator[tuple[
     yield "Packages", _pairs(provenance.get("packages"))
     yield "Bundle", summary.bundle and sentence(summary.bundle)
     check = "This page is a view. To recompute its figures from the bundle: ", el("code", "sevenlink verify BUNDLE_URL")
-    yield "Check", check if provenance else "This run left no bundle."
+    yield "Check", check if provenance else "There is no bundle to check: the run left none, or it was removed."

@@ -5,6 +5,7 @@ Each section has a size limit, and together they stay under 5 MB.
 
 import base64
 import hashlib
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +21,12 @@ from sevenlink.report.html.cases import Cases
 from sevenlink.report.html.findings import counts_html, factors_html
 from sevenlink.report.html.judges import judge_details
 from sevenlink.report.html.markup import KB, Child, Html, advice, el, join, listed, name, sentence, short
-from sevenlink.report.html.plots import confusion_html, icon
+from sevenlink.report.html.plots import badge, confusion_html, icon
 from sevenlink.summary import Summary
 from sevenlink.vocabulary import Status
 
 _FILES = Path(__file__).parent.with_name("templates")
+_LATER = 5  # the most later decisions that are listed
 _BLOCKED_BY = {1: "FAIL", 3: "INSUFFICIENT_EVIDENCE", 4: "MANUAL_REVIEW"}
 _MEANINGS = {
     "FAIL": "A rule fails",
@@ -81,15 +83,23 @@ def overview(
 
 
 def page(
-    summary: Summary, spec: Spec, records: Records, provenance: dict[str, Any], trend: list[dict[str, Any]]
+    summary: Summary,
+    spec: Spec,
+    records: Records,
+    provenance: dict[str, Any],
+    trend: list[dict[str, Any]],
+    *,
+    later: Sequence[Summary] = (),
+    baseline: Records | None = None,
 ) -> bytes:
     """Return the HTML report of a run as bytes.
 
     `provenance` is the predicate of the bundle's statement. A run with no bundle is rendered from its summary alone.
+    A store can add the `later` decisions on the run, newest first, and the `baseline`'s records.
     """
     if "cases" in records:
         index = CaseIndex(spec, records, has_verdict=summary.status == Status.COMPLETE)
-        cases = Cases(summary, index)
+        cases = Cases(summary, index, baseline)
         factors, links = factors_html(summary, index, cases.link, cases.examples), Links(cases.link, cases.case_link)
         header, shown = overview(
             summary, spec, records, provenance, trend, factors=factors, cases=cases.section(), links=links
@@ -99,6 +109,7 @@ def page(
         header, shown = overview(summary, spec, records, provenance, trend, factors=None)
     body = el(
         "body",
+        later_decisions(later),
         header,
         el("nav", (el("a", title, href=f"#{title.lower()}") for title in shown), aria_label="Sections"),
         el("main", (el("section", el("h2", title), each, id=title.lower()) for title, each in shown.items())),
@@ -111,6 +122,21 @@ def document(title: str, body: Html) -> bytes:
     """Return a whole page with the report's style, which may run no script but the report's."""
     style, script = _read("report.css", "case.css"), _read("report.js")
     return f"<!doctype html>\n{el('html', _head(title, style, script), body, lang='en')}\n".encode()
+
+
+def later_decisions(later: Sequence[Summary], link: Callable[[str], Child] = name) -> Child:
+    """Render the later decisions on a run, newest first. They come before the run's own, which they may overturn."""
+    rows = [
+        el(
+            "p",
+            ("Decided again since, by ", el("code", each.kind), " in ", link(each.run_id), ": "),
+            (badge(words.verdict(each)), el("span.tag", "policy after the data") if each.policy_after_data else None),
+            (el("span.tag", "signed off") if each.signoffs else None, " ", sentence(short(words.reason(each), 300))),
+        )
+        for each in later[:_LATER]
+    ]
+    more = el("p", f"The history has {len(later) - _LATER:,} more.") if len(later) > _LATER else None
+    return el("div.later", rows, more) if rows else None
 
 
 def _read(*files: str) -> Html:
@@ -160,8 +186,12 @@ def _progress(records: Records) -> str:
     errors = records["observe"].table("error_kind")["error_kind"]
     skipped = (len(records.get("all_cases", records["cases"])) - cases) * (total // cases)
     observed, untried = errors.null_count, errors.to_pylist().count("not_run")
-    counts = f"{observed:,} observed, {total - observed - untried:,} in error, {untried + skipped:,} not tried"
-    return f"Of {count(total + skipped, 'output')}: {counts}."
+    counts = f"{observed:,} observed, {total - observed - untried:,} in error"
+    counts += f", {untried + skipped:,} not tried" if untried + skipped else ""
+    codes = records["measure"].table("code")["code"].to_pylist() if "measure" in records else []
+    unscored = codes.count("evaluator_not_run")
+    scoring = f" Scoring stopped with {count(unscored, 'score')} untried." if unscored else ""
+    return f"Of {count(total + skipped, 'output')}: {counts}.{scoring}"
 
 
 def _answer(summary: Summary, records: Records) -> Child:

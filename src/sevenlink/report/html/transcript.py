@@ -1,10 +1,11 @@
 """A transcript turn by turn, as HTML and as lines. The system prompt is folded, and the calls at fault are marked."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from difflib import SequenceMatcher
 from typing import Any, NamedTuple
 
 from sevenlink.core.transcript import Transcript, call_at_fault, is_error, show_call, tool_calls
-from sevenlink.core.values import clip, count
+from sevenlink.core.values import clip, count, digest
 from sevenlink.report.html.case_values import cut_note, shortened, shown
 from sevenlink.report.html.markup import Html, el, sentence, short
 
@@ -21,6 +22,7 @@ class Step(NamedTuple):
     label: str
     text: str
     faults: list[str]
+    differs: bool = False  # of a call, whether the compared transcript lacks it
 
 
 def faults_in(scores: Iterable[Mapping[str, Any]]) -> Faults:
@@ -70,14 +72,31 @@ def case_transcript_lines(case: Mapping[str, Any]) -> Iterator[str]:
             yield from ("", f"Transcript of replicate {row['replicate']}", *transcript_lines(row["messages"], faults))
 
 
+def differing_calls(before: Transcript, after: Transcript) -> tuple[set[int], set[int]]:
+    """Return, for each of two transcripts, the numbers of the tool calls that the other lacks in that place."""
+    old, new = tool_calls(before), tool_calls(after)
+    keys = ([digest([call.name, call.arguments]) for call in calls] for calls in (old, new))
+    sides = {call.number for call in old}, {call.number for call in new}
+    for old_from, new_from, size in SequenceMatcher(None, next(keys), next(keys)).get_matching_blocks():
+        sides[0].difference_update(call.number for call in old[old_from : old_from + size])
+        sides[1].difference_update(call.number for call in new[new_from : new_from + size])
+    return sides
+
+
 def transcript_html(
-    transcript: Transcript, faults: Faults, *, width: int | None = None, most: int | None = None
+    transcript: Transcript,
+    faults: Faults,
+    *,
+    width: int | None = None,
+    most: int | None = None,
+    differing: Collection[int] = (),
 ) -> Html:
     """Render a transcript as HTML, with at most `most` steps of at most `width` characters each.
 
-    The styles are under `.transcript` in report.css.
+    The calls whose numbers are in `differing` are marked. The styles are under `.transcript` in report.css.
     """
-    every = list(steps(transcript, faults))
+    marked = {f"call {number}" for number in differing}
+    every = [step._replace(differs=step.label in marked) for step in steps(transcript, faults)]
     items, following = [], 0
     for at in [*_kept(every, most), len(every)]:
         if at > following:
@@ -90,12 +109,15 @@ def transcript_html(
 def _kept(every: list[Step], most: int | None) -> list[int]:
     """Return the indexes of at most `most` steps to show.
 
-    Faulty tool calls are chosen first, then the steps around them, and then steps near the start and the end.
+    Marked tool calls are chosen first, then the steps around them, and then steps near the start and the end.
     """
+
+    def is_marked(step: Step) -> bool:
+        return bool(step.faults) or step.differs
 
     def rank(at: int) -> tuple[bool, bool, int]:
         nearby = every[max(at - _AROUND_FAULT, 0) : at + _AROUND_FAULT + 1]
-        return not every[at].faults, not any(step.faults for step in nearby), min(at, len(every) - 1 - at)
+        return not is_marked(every[at]), not any(map(is_marked, nearby)), min(at, len(every) - 1 - at)
 
     return sorted(sorted(range(len(every)), key=rank)[:most])
 
@@ -106,4 +128,6 @@ def _step_html(step: Step, width: int | None) -> Html:
     if step.kind in ("system", "reasoning"):
         body = [el("details", el("summary", count(len(step.text), "character")), body)]
     marks = (el("p.mark", el("b", "At fault"), " ", sentence(short(each, 400))) for each in step.faults)
-    return el(f"li.{step.kind}{'.at-fault' if step.faults else ''}", el("span", step.label), el("div", body, marks))
+    selector = f"li.{step.kind}" + ".at-fault" * bool(step.faults) + ".differs" * step.differs
+    difference = el("p.difference", "Differs from the other run") if step.differs else None
+    return el(selector, el("span", step.label), el("div", body, difference, marks))
