@@ -5,7 +5,7 @@ from importlib import import_module
 from itertools import groupby, islice
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
 
 from sevenlink.core import content
 from sevenlink.core.values import titled
@@ -138,6 +138,21 @@ class Calls(_Part):
     made: int = 0
     reused: int = 0
     checked: int = 0  # asked again, to check that a validated judge has not changed
+    replayed: int = 0  # only under `model`, which counts requests to models
+
+    @model_serializer(mode="wrap")
+    def _of_its_kind(self, fields: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
+        """Leave out the counts that do not apply. A return type would take the fields out of the JSON schema."""
+        left_out = ("reused", "checked") if "replayed" in self.model_fields_set else ("replayed",)
+        return {name: value for name, value in fields(self).items() if name not in left_out}
+
+
+class Models(_Part):
+    """The models that answered, as their replies name them. Reused and replayed answers count too."""
+
+    system: list[str] = []
+    simulated_user: list[str] = []
+    evaluators: dict[str, list[str]] = {}  # by the criteria that called a model
 
 
 class Usage(_Part):
@@ -187,6 +202,7 @@ class Summary(_Part):
     judges: list[JudgeMeasure] = []
     calls: dict[str, Calls] = {}
     retried: int = 0  # the outputs, or errors, that took more than one attempt
+    models: Models = Models()
     called_again: list[str] = []  # why stored results were not reused, and which key would allow it
     usage: dict[str, Usage] = {}
     oldest_reused: str | None = None  # when the oldest observation that this run reused was made

@@ -212,9 +212,11 @@ def calls(summary: Summary) -> str:
 def calls_by_party(summary: Summary) -> str:
     """Describe how many calls were made and reused for each party, and the age of the oldest reused output."""
     parties = [
-        f"{party} {each.made:,} made, {each.reused:,} reused" + (f", {each.checked:,} checked" if each.checked else "")
+        f"{party} {each.made:,} made, "
+        + (f"{each.replayed:,} replayed" if party == "model" else f"{each.reused:,} reused")
+        + (f", {each.checked:,} checked" if each.checked else "")
         for party, each in summary.calls.items()
-        if each.made or each.reused
+        if each.made or each.reused or each.replayed
     ]
     retried = summary.retried and f"the system was retried for {count(summary.retried, 'output')}"
     return "; ".join(filter(None, [*(parties or ["none"]), retried, reuse_in_words(summary)]))
