@@ -68,7 +68,7 @@ def _concealed_block(value: Any, name: str) -> Any:
     text, is_within, name = str(value), name.startswith(_SECRET_BLOCK_PREFIX), name.removeprefix(_SECRET_BLOCK_PREFIX)
     if secrets.MARKED.search(text) or (REFERENCE.search(text) and is_read_late(name)):
         return _without_passwords(_hidden(name, text))
-    if is_within or is_secret(name, text):
+    if is_within or is_secret(name, text) or secrets.is_from_secret_variable(text):
         _remember_if_literal(text)
         return _hidden(name, text)
     return _without_passwords(text) if "://" in text else value

@@ -31,7 +31,10 @@ _PIECE = re.compile(r"""[^\s;&,=:/?@"'{}\[\]\\]+""")
 _ORDINARY = re.compile(r"[A-Za-z\d]{1,7}|\d{8}|[A-Z]{1,15}|[a-z]{1,20}|(?:[A-Z]{0,3}[a-z]{3,15}){1,5}+[A-Z]{0,3}")
 _UNSPEAKABLE = re.compile(r"(?i)[b-df-hj-np-tv-xz]{6}")
 _MIXED = re.compile(r"(?i)[a-z]\d+[a-z]|\d[a-z]+\d")
-_PASSWORD = re.compile(r"[A-Za-z]{3,}(?:[-_.][A-Za-z]{3,}){2,}(?:[-_.]?\d+)?|(?=.*[A-Za-z])[^\s/]*[!#$%^&*@][^\s/]*")
+_PASSWORD = re.compile(
+    r"(?=.{21})[A-Za-z]{3,}(?:[-_][A-Za-z]{3,}){2,}(?:[-_]?\d+)?"  # a phrase of three or more words
+    r"|(?=.*[A-Za-z])[^\s/]*[!#$%^&*@][^\s/]*"
+)
 _EMAIL = re.compile(r"[\w.+-]+@[\w-]+(\.[\w-]+)+")
 _SHORTEST_PIECE, _LONGEST_VALUE = 8, 32 * 1024
 

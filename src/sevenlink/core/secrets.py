@@ -12,7 +12,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote
 
-from sevenlink.core.values import as_text, digest, dumps
+from sevenlink.core.plain_values import is_ordinary_word, secret_parts, snake_case
+from sevenlink.core.values import as_text, digest, dumps, storable
 from sevenlink.errors import ConfigError
 
 MASK = "[redacted]"
@@ -26,11 +27,10 @@ URL_KEYS = ("url", "base_url", "path", "dataset")
 
 _CREDENTIALS = re.compile(r"(?<=://)[^/?#]*(?=@)")
 MAY_BE_KEY = re.compile(r"(?i)key|token|secret|pass|auth|sig|cred|cookie|session|jwt|bearer|^code\b")
-SHORTEST, _SHORTEST_IN_OUTPUTS, _SHORTEST_FOUND = 4, 8, 12
+SHORTEST, _SHORTEST_IN_VARIABLES, _SHORTEST_IN_OUTPUTS, _SHORTEST_FOUND = 4, 6, 8, 12
 _known: list[str] = []
 _in_outputs: list[str] = []
 
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _CREDENTIAL_NAME = re.compile(
     r"(password|passwd|passphrase|(^|_)(secrets?|credentials?|authorization|cookie|jwt|token|pat)"
     r"|(db|smtp|redis|mysql|postgres)_(pass|pwd)|^x_auth|(api|auth|access|bearer|session|refresh|hf)_?tokens?"
@@ -58,19 +58,14 @@ URL_PASSWORD = re.compile(r"(://(?:[^/?#@:\s]*:)?)([^/?#\s]+)(?=@)")
 PARAMETER = re.compile(r"([?&;]([^=&;?\s]*)=)([^&;#\s]*)")
 
 
-def _words(name: str) -> str:
-    """Normalise a name to snake case: `X-Api-Key`, `xApiKey` and `X_API_KEY_2` all become `x_api_key`."""
-    return "_".join(_WORD.findall(name)).lower()
-
-
 def is_credential(name: str, value: str) -> bool:
     """Return whether a setting, header or environment variable is a credential, which only proves who is calling.
 
-    Changing a credential does not invalidate cached results. A setting that is mistaken for one could change unnoticed,
+    A credential is left out of fingerprints. A setting that is mistaken for one could change the system unnoticed,
     so in doubt the answer is no. The name must end in a usual word for a credential, and the value must be neither a
     switch nor a sentence; or else the value must have the form of a well-known kind of key.
     """
-    value, words = value.strip(), _words(name)
+    value, words = value.strip(), snake_case(name)
     if _CREDENTIAL_VALUE.fullmatch(value):
         return True
     if not _CREDENTIAL_NAME.search(words) or _SETTING_NAME.search(words) or _SETTING_VALUE.fullmatch(value):
@@ -80,13 +75,13 @@ def is_credential(name: str, value: str) -> bool:
 
 def is_credential_parameter(name: str, value: str) -> bool:
     """Return whether a URL parameter is a credential. Here, names such as `key` and `sig` count too."""
-    is_key = _words(name) in ("key", "x_key", "sig", "signature", "x_amz_signature", "x_goog_signature", "pwd")
+    is_key = snake_case(name) in ("key", "x_key", "sig", "signature", "x_amz_signature", "x_goog_signature", "pwd")
     return is_credential("api_key" if is_key else name, value)
 
 
 def is_secret_name(name: str) -> bool:
     """Return whether a name alone shows that its value is a secret, as `db_password` does."""
-    words = _words(name)
+    words = snake_case(name)
     return bool(_SECRET_WORD.search(words) or _CREDENTIAL_NAME.search(words)) and not _SETTING_NAME.search(words)
 
 
@@ -112,17 +107,19 @@ def without_credentials(name: str, value: str) -> str:
     return PARAMETER.sub(lambda p: p[1] + MASK if is_credential_parameter(p[2], p[3]) else p[0], value)
 
 
-def remember(secret: str, *, is_marked: bool = False) -> str:
+def remember(secret: str, *, is_marked: bool = False, in_outputs: bool = True) -> str:
     """Register a secret so that it is masked from now on, and return it.
 
     Its escaped and URL-encoded forms, which a server may echo, are registered too, as is the JSON form of each.
+    Without `in_outputs`, it is masked only in errors and messages.
     """
     if len(secret) >= SHORTEST:
         escaped = json.dumps(secret)[1:-1]
         encodings = {secret, escaped, escaped.replace("/", "\\/"), quote(secret, safe=""), quote_plus(secret)}
+        encodings |= {repr(secret)[1:-1], repr(secret + '"')[1:-2], repr(secret.encode())[2:-1]}
         encodings |= {json.dumps(each, ensure_ascii=False)[1:-1] for each in encodings}
         _known[:] = sorted({*_known, *encodings}, key=len, reverse=True)
-        if is_marked or len(secret) >= _SHORTEST_IN_OUTPUTS:
+        if is_marked or (in_outputs and len(secret) >= _SHORTEST_IN_OUTPUTS):
             _in_outputs[:] = sorted({*_in_outputs, *encodings}, key=len, reverse=True)
     return secret
 
@@ -151,6 +148,35 @@ def remember_credentials(name: str, value: str) -> None:
             remember(secret)
 
 
+def remember_variable(name: str, value: str) -> None:
+    """Register an environment variable's value so that it is masked, unless it is plainly no secret."""
+    value = storable(value)
+    remember_credentials(name, value)
+    for part in secret_parts(name, SCHEME.sub("", value.strip())):
+        if len(part) >= _SHORTEST_IN_VARIABLES:
+            remember(part, in_outputs=not is_ordinary_word(part))
+
+
+def may_be_secret(name: str, value: str) -> bool:
+    """Return whether an environment variable's value must be kept out of the store."""
+    return len(value.strip()) >= SHORTEST and (is_credential(name, value) or bool(secret_parts(name, value)))
+
+
+def is_from_secret_variable(text: str) -> bool:
+    """Return whether a setting holds the value of a variable that may be secret, as after `--set key=$KEY`."""
+    if len(text) < _SHORTEST_IN_VARIABLES:
+        return False
+    secret = [
+        (name, value)
+        for name, value in os.environ.items()
+        if len(value) >= _SHORTEST_IN_VARIABLES and value in text and may_be_secret(name, value)
+        if value == text or not (is_ordinary_word(value) or len(value) < _SHORTEST_IN_OUTPUTS)
+    ]
+    for name, value in secret:
+        remember_variable(name, value)
+    return bool(secret)
+
+
 def any_known() -> bool:
     """Return whether any secret is registered that must be masked in outputs."""
     return bool(_in_outputs)
@@ -161,7 +187,7 @@ def holds_secret(text: str) -> bool:
 
     A short secret is ignored unless it was marked as one, because it could be an ordinary word.
     """
-    return any(map(text.__contains__, _in_outputs))
+    return bool(_in_outputs) and len(text) >= len(_in_outputs[-1]) and any(map(text.__contains__, _in_outputs))
 
 
 def masked(text: str) -> str:
@@ -209,21 +235,23 @@ def _revealed(reference: re.Match[str]) -> str:
     if is_marked and 0 < len(value) < SHORTEST:
         message = f"the secret in {reference[1]} has under {SHORTEST} characters, too few to be masked"
         raise ConfigError("secret_too_short", message)
+    if value not in _known:
+        remember_variable(reference[1], value)
     return remember(value, is_marked=is_marked)
 
 
 def expand(text: str, *, marks_credentials: bool = False) -> str:
     """Replace each `${NAME}` with the value of that environment variable. `$${` stands for a literal `${`.
 
-    A `${secret:NAME}` stays a reference. With `marks_credentials`, a reference to a credential is rewritten to that
-    form too.
+    A `${secret:NAME}` stays a reference. With `marks_credentials`, any other reference is rewritten to that form too,
+    unless its value is plainly no secret.
     """
 
     def public(reference: re.Match[str]) -> str:
         value = _value(reference)
         if MARKED.match(reference[0]):
             return reference[0]
-        is_key = marks_credentials and len(value) >= SHORTEST and is_credential(reference[1], value)
+        is_key = marks_credentials and may_be_secret(reference[1], value)
         return "${secret:" + reference[0][2:] if is_key else value
 
     first, *escaped = (REFERENCE.sub(public, part) for part in text.split("$${"))
@@ -231,7 +259,10 @@ def expand(text: str, *, marks_credentials: bool = False) -> str:
 
 
 def expand_url(url: str) -> str:
-    """Expand the references in a URL, except those that are marked secret or supply part of its login or query."""
+    """Expand the references in a URL, except those that are marked secret or supply part of its login or query.
+
+    A reference whose value may be a secret in the path of a web address, as in a webhook, is marked secret.
+    """
 
     def public(reference: re.Match[str]) -> str:
         before, after = (REFERENCE.sub(_value, side) for side in (url[: reference.start()], url[reference.end() :]))
@@ -240,6 +271,10 @@ def expand_url(url: str) -> str:
         login = _CREDENTIALS.search(whole)
         in_login = login and len(before) < login.end() and len(before) + len(value) > login.start()
         is_url = "://" in whole or whole.startswith("{{")  # a placeholder may stand for the scheme and host
+        in_path = whole.startswith(("http://", "https://")) and "/" in (before + value).partition("://")[2]
+        in_path = in_path and "?" not in before and not MARKED.match(reference[0])
+        if in_path and may_be_secret(reference[1], public_url(value)):
+            return "${secret:" + reference[0][2:]
         is_secret_part = in_login or MARKED.match(reference[0]) or (is_url and "?" in before + value)
         return reference[0] if is_secret_part else value
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from sevenlink.core.model import DependsOn
-from sevenlink.core.secrets import remember_credentials
+from sevenlink.core.secrets import remember_variable
 from sevenlink.core.values import digest
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.usercode import key_files, packages, watching
@@ -222,12 +222,12 @@ class Project:
         return {path.removeprefix(top) for path in list(paths) if path.startswith(top)}
 
     def _learn_credentials(self) -> None:
-        """Register the credentials in the environment and in `.env` files as secrets, so that they are masked.
+        """Register what may be secret in the environment and in `.env` files, so that it is masked.
 
         Users' code can read them without being seen, and could quote a key in its output.
         """
         for name, value in os.environ.items():
-            remember_credentials(name, value)
+            remember_variable(name, value)
         for file in (*self.root.glob(".env*"), *self.folder.glob(".env*")):
             key_files.remember_credentials_in(str(file))
 

@@ -12,7 +12,14 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from sevenlink.core.secrets import is_credential, is_secret, is_secret_name, remember_credentials, without_credentials
+from sevenlink.core.secrets import (
+    is_credential,
+    is_secret,
+    is_secret_name,
+    remember_credentials,
+    remember_variable,
+    without_credentials,
+)
 
 _LARGEST = 256 * 1024  # a larger file is data, and is not searched
 _LARGEST_KEY_FILE = 4096
@@ -69,7 +76,10 @@ def remember_credentials_in(path: str) -> None:
         if is_secret_name(file.stem) and file.is_file() and file.stat().st_size < _LARGEST_KEY_FILE:
             remember_credentials(file.stem, file.read_text("latin-1"))
         if read and file.is_file() and file.stat().st_size <= _LARGEST:
-            _remember(read(file.read_bytes()), "", "", set())
+            settings = read(file.read_bytes())
+            _remember(settings, "", "", set())
+            for assignment in settings if _is_env_file(file.name) else ():
+                remember_variable(*assignment.popitem())
 
 
 def _remember(value: Any, section: str, name: str, seen: set[tuple[int, str]]) -> None:

@@ -11,7 +11,7 @@ from functools import cache, wraps
 from types import FrameType
 from typing import Any
 
-from sevenlink.core.secrets import remember_credentials
+from sevenlink.core.secrets import remember_variable
 from sevenlink.core.sharing import shared
 from sevenlink.usercode import key_files, packages
 from sevenlink.usercode.files import ABSENT
@@ -230,7 +230,7 @@ _EVENTS: dict[str, Callable[..., None]] = {
     "sqlite3.connect": _connected_to_database,
     "import": lambda _name, file, *_: _loaded_compiled(file),  # only a compiled module's event has a file
     "ctypes.dlopen": _loaded_compiled,
-    "os.putenv": lambda name, value: remember_credentials(os.fsdecode(name), os.fsdecode(value)),
+    "os.putenv": lambda name, value: remember_variable(os.fsdecode(name), os.fsdecode(value)),
     **dict.fromkeys(_CONNECTIONS, _connected),
     **dict.fromkeys(PROCESS_EVENTS, _started_process),
 }

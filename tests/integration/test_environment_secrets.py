@@ -1,0 +1,144 @@
+"""A value from the environment is stored or shown only where it is plainly no secret."""
+
+import pytest
+from support.projects import cases
+
+from sevenlink.calls.providers import Endpoint
+from sevenlink.core import secrets
+
+# By variable: its value, in which `%s` stands for the part that must not get out, and that part.
+SECRETS = {
+    "PINECONE_KEY": ("%s", "pcsk4Qm9x7a8Zr3"),
+    "LLM_KEY": ("%s", "swordfish"),
+    "DB_PASSWORD": ("%s", "Tr0ub4d"),
+    "DB_PW": ("%s", "it's\\mine"),
+    "SMTP_PASS": ("%s", "abcd efgh ijkl mnop"),
+    "CARD_PIN": ("%s", "483920"),
+    "HASH_SALT": ("%s", "sæltogpeber"),
+    "SLACK_WEBHOOK_URL": ("https://hooks.example.com/services/T01/B02/%s", "xYz123abcQ9w8e7r"),
+    "SENTRY_DSN": ("https://%s@o1.example.com/42", "9f8e7d6c5b4a3c2d"),
+    "DB_DSN": ("host=db user=app password=%s", "letmein99"),
+    "MONGO_URI": ("mongodb://app:%s@db.invalid/x", "hunter22"),
+    "STORAGE_CONNECTION": ("AccountName=a;AccountKey=%s;EndpointSuffix=x", "Eby8vdM02x/NOcqF+qUwJP=="),
+    "BLOB_URL": ("https://a.example.com/c?sv=2024&sig=%s", "Zq8Lw3kPq0Rt5"),
+    "SERVICE_ACCOUNT": ('{"type": "service", "private_key": "%s"}', "MIIEvQIBADANBg"),
+    "TWILIO_SID": ("%s", "AC5d1c0e9b7a3f4e21"),
+    "TENANT": ("%s", "550e8400-e29b-41d4-a716-446655440000"),
+    "LICENCE": ("%s", "A1B2-C3D4-E5F6-G7H8"),
+    "VAULT_UNSEAL": ("%s", "correct-horse-battery-staple"),
+    "LOGIN": ("%s", "p@ss!w0rd"),
+    "SEARCH": ("%s", "xKqPzLmWvBnRtYhG"),
+}
+PLAIN = {
+    "LLM": "claude-3-5-sonnet-20241022",
+    "CHAT": "meta-llama/Llama-3.1-8B-Instruct",
+    "EXPERTS": "Mixtral-8x7B-v0.1",
+    "APP": "customer-support-bot",
+    "RUBRIC": "strict-support-rubric.txt",
+    "ZONE": "eu-west-1",
+    "GITHUB_SHA": "3e98ccc1f0a94b7d8e2c5a6b7c8d9e0f1a2b3c4d",
+    "MAX_TOKENS": "128000",
+    "SORT_KEY": "created_at",
+    "GREETING": "You are a helpful assistant. Be brief!",
+    "SERVICE_URL": "https://x7k2m9q4z.example.com/api/v1/chat",
+    "SENDER": "support@example.com",
+    "PWD": "/tmp/x7k2m9q4z",
+}
+APP = """
+import os
+
+def answer(x, config):
+    name, how = x
+    secret = os.environ[name]
+    if how == "output":
+        return f"could not sign in with {secret}"
+    if how == "error":
+        raise ConnectionError(f"could not sign in with {secret}")
+    if how == "repr":
+        raise KeyError({"with": secret}, secret.encode())
+    return name
+
+def check(output, config):
+    if output in os.environ:
+        raise ValueError(os.environ[output])
+    return False, output
+"""
+
+
+@pytest.fixture(autouse=True)
+def variables(monkeypatch):
+    for name, (form, part) in SECRETS.items():
+        monkeypatch.setenv(name, form % part)
+    for known in ("_known", "_in_outputs"):
+        monkeypatch.setattr(secrets, known, [])
+
+
+def leaked(text):
+    """Return the names of the secrets in the text, however they are escaped."""
+    text = text.replace("\\", "").replace("u00e6", "æ").replace("xc3xa6", "æ").replace("&#x27;", "'")
+    return [name for name, (_, part) in SECRETS.items() if part.replace("\\", "") in text]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("route", ["reference", "value", "unmentioned"])
+def test_twenty_secrets_are_in_no_stored_byte_and_in_nothing_printed(project, route):
+    given = {name: f"${{{name}}}" if route == "reference" else form % part for name, (form, part) in SECRETS.items()}
+    config = {} if route == "unmentioned" else {f"option{at}": value for at, value in enumerate(given.values())}
+    # A secret that is short or an ordinary word is not looked for in outputs, unless the suite refers to it.
+    short = () if route == "reference" else ("LLM_KEY", "DB_PASSWORD", "CARD_PIN", "HASH_SALT")
+    ways = [(name, how) for name in SECRETS for how in ("output", "error", "repr", "check")]
+    rows = [{"input": way} for way in ways if way[1] != "output" or way[0] not in short]
+    check = {"type": "python", "criterion": "ok", "callable": "app:check", "config": config}
+    project.write("app.py", APP)
+    project.suite(rows, system={"callable": "app:answer", "config": config}, evaluators=[check])
+    commands = [
+        ("plan", "suite.yaml", "--json"),
+        ("try", "suite.yaml", "--json"),
+        ("run", "suite.yaml", "--direct", "--json", "--summary", "out.md", "--junit", "out.xml"),
+        ("inspect", "latest", "--missing", "--json"),
+        ("report", "latest", "--out", "out.html"),
+    ]
+    results = [project.cli(*command) for command in commands]
+    assert 2 not in [each.code for each in results], [each.err for each in results]
+    printed = [each.out + each.err for each in results] + [file.read_text() for file in project.folder.glob("out.*")]
+    stored = project.stored_text()
+    assert "could not sign in with [redacted]" in stored
+    assert leaked(stored + "".join(printed)) == []
+
+
+def test_a_plain_value_is_stored_and_shown(project, monkeypatch):
+    for name, value in PLAIN.items():
+        monkeypatch.setenv(name, value)
+    project.write(
+        "app.py", "def answer(x, config):\n    return ' '.join(config[key] for key in config if 'option' in key)\n"
+    )
+    config = {f"option{at}": f"${{{name}}}" for at, name in enumerate(PLAIN)}
+    run = project.suite(cases(1), system={"callable": "app:answer", "config": config}).run()
+    assert run.table("observe")["output"].to_pylist() == ['"' + " ".join(PLAIN.values()) + '"']
+
+
+def test_an_error_that_quotes_only_the_secret_part_is_masked(project):
+    project.write("app.py", f"def answer(x):\n    raise ValueError({SECRETS!r}[x][1])\n")
+    project.suite([{"input": name, "expected": "x"} for name in SECRETS]).run()
+    assert leaked(project.stored_text()) == []
+
+
+@pytest.mark.parametrize("url", ["${HOOK}", "${HOOK}?a=1", "SERVER/hooks/${SEARCH}"])
+def test_a_secret_in_an_address_is_sent_and_not_stored(project, serve, monkeypatch, url):
+    server = serve(lambda request: (500, request.path))
+    monkeypatch.setenv("HOOK", f"{server.url}/hooks/{SECRETS['SEARCH'][1]}")
+    project.suite(cases(1), system={"http": {"url": url.replace("SERVER", server.url)}}).run()
+    assert (leaked(server.requests[0].path), leaked(project.stored_text())) == (["SEARCH"], [])
+
+
+def test_the_address_beside_the_key_is_followed(project, serve, monkeypatch):
+    reply = {"choices": [{"message": {"content": "hello"}, "finish_reason": "stop"}]}
+    server = serve(lambda request: (200, reply))
+    monkeypatch.setenv("OPENAI_API_KEY", "gateway-key")
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/{SECRETS['SEARCH'][1]}/v1")
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", server.url)
+    # Checked before any call, so that a fault here sends nothing to a vendor.
+    assert not any(Endpoint(provider=each, model="m").is_at_vendor for each in ("openai", "anthropic"))
+    assert Endpoint(provider="openai", model="m", base_url="http://127.0.0.1:1").address == "http://127.0.0.1:1"
+    project.suite(cases(1), system={"chat": {"provider": "openai", "model": "m"}}).run()
+    assert (leaked(server.requests[0].path), leaked(project.stored_text())) == (["SEARCH"], [])
