@@ -70,7 +70,7 @@ services:
       PREFECT_API_URL: http://prefect:4200/api
       PREFECT_API_AUTH_STRING: ${PREFECT_AUTH:?choose NAME:PASSWORD for Prefect}
       SEVENLINK_STORE: s3://evals/store
-    volumes: ["${PROJECT:?name the folder that holds your suites}:/project:ro"]
+    extends: {file: ../compose.project.yaml, service: worker}
     depends_on:
       prefect: {condition: service_healthy}
       bucket: {condition: service_started}

@@ -158,6 +158,8 @@ def publish(summary: Summary) -> bool:
 
     summary = summary.as_printed()
     payload = summary.model_dump(mode="json", include=_PAYLOAD)
+    if summary.model_change:  # in the headline, which is what alerts show
+        payload["headline"] = f"{summary.headline} {summary.model_change}"
     event = _event_of(summary)
     if event:
         announce(event, summary.suite, payload | ({"reason": MISSING_CASES} if summary.is_blocked_by_errors else {}))

@@ -20,6 +20,7 @@ from sevenlink.engine.job import About, Given, Job
 from sevenlink.engine.runner import Runner
 from sevenlink.engine.state import Halt, RunState
 from sevenlink.errors import ConfigError, SevenlinkError
+from sevenlink.evidence.trust import trusting
 from sevenlink.flows.old_system import Examined, Observation, OldSuite, Setup, receive, send
 from sevenlink.flows.steps import Scored, Steps
 from sevenlink.records.policy import Policy
@@ -51,7 +52,7 @@ class Worker:
     """Answers the requests of one run. Each public method is a request."""
 
     def __init__(self, setup: Setup) -> None:
-        self._setup, self._store = setup, Store(setup.store)
+        self._setup, self._store = setup, trusting(Store(setup.store), setup.options.sign_key, setup.options.trust)
         self._executors: dict[str, Executor] = {}  # by the digest of the cases
         self.state = RunState()  # of the request in hand
 

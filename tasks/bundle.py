@@ -13,6 +13,7 @@ from sevenlink.core.values import clip, timestamp
 from sevenlink.engine.checkout import checkout
 from sevenlink.engine.job import Job
 from sevenlink.engine.link import Settings, link
+from sevenlink.engine.model_change import model_change
 from sevenlink.engine.outcome import summarise
 from sevenlink.engine.provenance import requester, with_files_read
 from sevenlink.engine.state import RunState
@@ -93,7 +94,7 @@ def bundle(settings: BundleSettings, state: RunState, **records: Record) -> Bund
     findings = past.findings(run, {**records, "all_cases": job.all_cases})
     for finding in findings:
         state.warn(f"The audit will note {finding.kind}. {finding.message}")
-    summary = summary.model_copy(update={"warnings": state.warnings})
+    summary = summary.model_copy(update={"warnings": state.warnings, "model_change": model_change(job.store, summary)})
     trend = _trend(job, summary, with_signoffs(job.store, past.trend))
     documents: dict[str, Any] = {
         **job.documents,

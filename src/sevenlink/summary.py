@@ -215,6 +215,7 @@ class Summary(_Part):
     system_fingerprint: str | None = None
     commit: str | None = None  # of the git repository that holds the suite
     dirty: bool | None = None  # a tracked file differed from that commit, or an untracked one was read
+    model_change: str | None = None  # a sentence, if another model answered than in the run before
     version_is_commit: bool = False  # the version names that commit, as a hash or a tag
     overrides: dict[str, str] = {}  # each key of --set, with a digest of its value
     confidence_level: float | None = None

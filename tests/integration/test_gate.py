@@ -67,6 +67,8 @@ def test_a_key_is_never_ignored_in_silence(project, tmp_path):
     project.run()
     assert "Nothing was signed" in command(project, "gate", "latest", *key)["warnings"][0]
     gate = ("gate", "latest", "--policy", project.write("strict.yaml", floor(0.99)))
+    assert command(project, *gate, *key)["error"]["reason"] == "unsigned"
+    project.run(sign_key=key[1])
     unsigned = command(project, *gate)["run_id"]
     command(project, "signoff", unsigned, *SIGN)
     signed = command(project, *gate, *key)
@@ -76,7 +78,8 @@ def test_a_key_is_never_ignored_in_silence(project, tmp_path):
     again = command(project, *gate, *key, "--summary", tmp_path / "summary.md")
     assert (again["run_id"], again["exit_code"]) == (signed["run_id"], 0)
     command(project, "report", signed["run_id"], "--out", tmp_path / "report.html")
-    assert all(", not checked" in (tmp_path / name).read_text() for name in ("summary.md", "report.html"))
+    assert ", not checked" in (tmp_path / "report.html").read_text()
+    assert ", not checked" not in (tmp_path / "summary.md").read_text()
 
 
 def test_a_later_rule_on_what_was_never_measured_is_an_error_and_no_decision(project):

@@ -141,11 +141,21 @@ def test_a_key_in_the_query_after_a_whole_url_is_sent_and_not_stored(project, se
     assert "very-private-1" not in project.stored_text()
 
 
-def test_gate_answers_with_the_newest_run_of_a_version(versioned):
+def test_gate_answers_with_the_newest_run_of_a_version_that_had_the_same_settings(versioned):
     for version, config in (("1", {}), ("bad", {}), ("2", {}), ("2", {"broken": True})):
         versioned.run(system_version=version, system_config=config)
     codes = [versioned.cli("gate", "--system-version", version).code for version in ("1", "bad", "2", "3")]
-    assert codes == [0, 1, 1, 5]
+    assert codes == [0, 1, 0, 5]
+    assert versioned.cli("gate", "--system-version", "2", "--set", "broken=true").code == 1
+    assert "had another --set" in versioned.cli("gate", "--system-version", "1", "--set", "broken=true").err
+    assert versioned.cli("gate", "latest", "--json").data["error"]["reason"] == "ambiguous_run"
+    assert versioned.cli("gate", "latest", "--set", "broken=true").code == 1
+
+
+def test_a_run_without_rules_does_not_answer(project):
+    project.suite(cases(5, 25)).run(system_version="1")
+    project.suite(gate={}).run(system_version="1")
+    assert [project.cli("gate", *asked).code for asked in (["latest"], ["--system-version", "1"])] == [1, 1]
 
 
 def test_a_newer_run_that_did_not_complete_is_the_answer_for_its_version(project):
@@ -172,9 +182,14 @@ def two_suites(project):
     return blocked.run_id, project.suite(cases(30), name="second").run(system_version="1").run_id
 
 
-def test_a_version_that_another_suite_blocked_is_pointed_out(project, two_suites):
-    assert "First One gave BLOCK" in project.cli("gate", "--system-version", "1", "--json").data["warnings"][0]
-    assert project.cli("gate", "--system-version", "1", "--suite", "First One").code == 1
+def test_among_suites_the_worst_stands_unless_some_are_picked(project, two_suites):
+    for asked in (["latest"], ["--system-version", "1"]):
+        assert project.cli("gate", *asked, "--json").data["run_id"] == two_suites[0]
+        assert project.cli("gate", *asked, "--suite", "second").code == 0
+        assert project.cli("gate", *asked, "--suite", "First One", "--suite", "second").code == 1
+    assert project.cli("gate", "--system-version", "1", "--suite", "second", "--suite", "third").code == 5
+    project.run(system_version="2")
+    assert project.cli("gate", "latest").code == 0
 
 
 def test_suite_scopes_latest_in_every_command(project, two_suites):
@@ -199,6 +214,8 @@ def test_a_refused_attempt_outdates_the_run_before_it(project, file, text):
     assert run(project, "--system-version", "1").code == 2
     assert project.cli("gate", "latest", "--json").data["error"]["reason"] == "last_attempt_refused"
     assert project.cli("gate", "--system-version", "1").code == 5
+    assert project.cli("signoff", "latest", "--by", "a", "--reason", "b").code == 5
+    assert project.cli("baseline", "set", "main", "latest").code == 5
     assert api.status(store=project.store)["exit_code"] == 5
     assert project.cli("gate", allowed.run_id).code == 0
     project.write(file, kept)
@@ -217,7 +234,7 @@ def test_a_refusal_says_nothing_of_other_versions_and_suites(project, two_suites
     project.suite(name="third", gate=floor(), dataset="absent.jsonl")
     assert run(project, "--system-version", "2").code == 2
     assert project.cli("gate", "latest", "--suite", "second").code == 0
-    assert project.cli("gate", "--system-version", "1").code == 0
+    assert project.cli("gate", "--system-version", "1", "--json").data["run_id"] == two_suites[0]
 
 
 def test_runs_history_and_audit_show_version_and_commit(project):
@@ -233,7 +250,8 @@ def test_runs_history_and_audit_show_version_and_commit(project):
         assert {"v7", commit[:7]} <= set(project.cli(*command).out.split())
     assert project.suite(seed=1).run(system_version=commit).warnings == []
     assert f"{commit[:7]}+" in project.cli("runs").out
-    assert f"the commit {commit[:12]}" in project.run(system_version="f" * 40).warnings[0]
+    assert f"the commit {commit[:12]}" in project.run(system_version="f" * 12).warnings[0]
+    assert run(project, "--system-version", "f" * 40).data["error"]["reason"] == "version_not_checked_out"
 
 
 def test_a_block_is_no_trouble_for_status(project, two_suites):

@@ -70,7 +70,9 @@ def stored_summary(summary: Fields) -> Fields:
 def printed_summary(summary: Fields) -> Fields:
     """Return the summary that `--no-content` prints. It also keeps the sentences that cannot quote a case."""
     steps = _open_columns("recommend") | {"text": lambda text: _LARGEST_GROUP.sub("", text)}
-    allowed = _open_summary() | unchanged("headline", "retried", "links", "bundle", "signoffs", "baseline_name")
+    allowed = _open_summary() | unchanged(
+        "headline", "retried", "links", "bundle", "signoffs", "baseline_name", "model_change"
+    )
     allowed |= unchanged("called_again")  # it names only files and variables
     allowed |= {
         "decisions": _each_row(_open_columns("decide") | unchanged("message")),

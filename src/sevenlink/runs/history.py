@@ -23,6 +23,7 @@ from sevenlink.vocabulary import Status
 Point = dict[str, Any]
 
 _SHOWN = (
+    *("models", "model_change"),
     *("run_id", "started_at", "status", "reason", "action"),
     *("system_version", "commit", "dirty", "system_fingerprint", "bundle", "stopped_early", "rounds"),
 )

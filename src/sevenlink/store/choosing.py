@@ -241,7 +241,8 @@ def is_latest(reference: str) -> bool:
 
 def require_runs(store: Store, suites: Sequence[str], variant: str | None) -> None:
     """Refuse `latest` as a wrong call if nothing was ever tried, in one of these suites or else in the store."""
-    for suite in suites or [None]:
+    scopes: Sequence[str | None] = suites or (None,)
+    for suite in scopes:
         if not attempts.listed(store, suite, variant):
             within_suite(store, "latest", suite, variant)
 
