@@ -11,7 +11,7 @@ from prefect.client.schemas.objects import State
 from prefect.client.schemas.responses import DeploymentResponse
 from prefect.states import Failed
 
-from sevenlink.core.values import seconds
+from sevenlink.core.values import printable, seconds
 from sevenlink.engine.job import Options
 from sevenlink.errors import ConfigError, SevenlinkError
 from sevenlink.flows import answer, chain, deployed_run, events
@@ -138,7 +138,7 @@ def _refused(name: str, error: Exception) -> State[Any]:
     events.announce(
         events.ERRORED, name, {"suite": name, "reason": reason, "headline": message, "exit_code": exit_code}
     )
-    get_run_logger().error("%s", message)
+    get_run_logger().error("%s", printable(message))
     return Failed(message=message)
 
 

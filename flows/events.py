@@ -20,7 +20,7 @@ from prefect.states import Cancelled, Completed, Failed
 
 from sevenlink.core.content import printable_message
 from sevenlink.core.secrets import redact
-from sevenlink.core.values import storable
+from sevenlink.core.values import printable, storable
 from sevenlink.engine.job import Job
 from sevenlink.engine.state import Halt, Progress, RunState
 from sevenlink.errors import SevenlinkError
@@ -164,7 +164,7 @@ def publish(summary: Summary) -> bool:
     if event:
         announce(event, summary.suite, payload | ({"reason": MISSING_CASES} if summary.is_blocked_by_errors else {}))
     _announce_bundle(summary)
-    get_run_logger().info("%s Evidence: %s", _verdict(summary), summary.bundle)
+    get_run_logger().info("%s Evidence: %s", printable(_verdict(summary)), summary.bundle)
     key = f"sevenlink-{summary.kind}-{slug(summary.suite)}".replace("_", "-")
     key += f"-variant-{slug(summary.variant)}".replace("_", "-") if summary.variant else ""
     artifact = ArtifactCreate(key=key, type="markdown", data=markdown(summary), flow_run_id=flow_run().id)

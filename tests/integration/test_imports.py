@@ -214,6 +214,12 @@ def test_a_policy_file_declares_metrics_and_slices_for_imported_scores(call, pro
         assert arguments.handler(arguments).exit_code == 0
 
 
+def test_groups_that_only_the_baseline_has_are_refused(call, project):
+    before = scores(project, "before.csv", ["1,x", "1,x"], "id,score,group_id")
+    with pytest.raises(ConfigError, match=r"only before\.csv groups its cases"):
+        call("compare", scores(project, "after.csv", [1, 1]), before)
+
+
 def test_what_is_amiss_in_a_policy_file_is_said(call, project):
     file = scores(project, "s.csv", ["1,de,9"], "id,score,Target Lang,latency_ms")
     with pytest.raises(ConfigError, match=r"Did you mean 'metadata\.Target Lang'"):

@@ -152,6 +152,8 @@ def test_expiring_takes_the_text_of_labels_and_keeps_their_verdicts(old):
         return pq.read_table(*old.store.glob("labels/*/*/given/*"))
 
     verdicts = labels()["label"]
+    old.cli(*EXPIRE, "--keep-labels")
+    assert "Canberra" in old.stored_text()
     assert old.cli(*EXPIRE).code == 0
     assert ("Canberra" in old.stored_text(), labels()["label"]) == (False, verdicts)
 

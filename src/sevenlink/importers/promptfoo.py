@@ -152,6 +152,8 @@ def read(source: Source) -> Results | None:
             case.group_id = None
     if any(label is None for label, _ in columns.prompts):
         results.warnings.append(f"{source.name}: its results do not name their prompts, so all are taken as one.")
+        for case in cases:
+            del case.metadata["prompt"]  # a rule for each prompt would see only their mean
     return results
 
 

@@ -161,7 +161,7 @@ def _compared_with_run(job: Job, bundle: Bundle) -> Job:
 
 
 def _noting_unpaired(job: Job, name: str, baseline_cases: Record) -> Job:
-    """Warn of the cases that only one side has, and refuse a baseline that shares no id with the job."""
+    """Warn of the cases that only one side has, and refuse a baseline that shares no id, or alone has groups."""
     warnings = []
     ours = dict.fromkeys(case_id for (case_id,) in job.all_cases.rows("case_id"))
     theirs = [case_id for (case_id,) in baseline_cases.rows("case_id")]
@@ -172,9 +172,10 @@ def _noting_unpaired(job: Job, name: str, baseline_cases: Record) -> Job:
         if alone:
             listed = clip(", ".join(sorted(alone)[:20]), 60)
             warnings.append(f"The comparison leaves out {count(len(alone), 'case')} that only {side} has: {listed}")
-    if _is_grouped(baseline_cases) and not _is_grouped(job.all_cases):
-        advice = "Name the candidate's groups with --group, or its ids if the cases are independent."
-        raise ConfigError("bad_import", f"only {name} groups its cases, and the interval could be too narrow. {advice}")
+    groups = [group for case_id, group in baseline_cases.rows("case_id", "group_id") if group and case_id in ours]
+    if len(set(groups)) < len(groups) and not _is_grouped(job.all_cases):
+        advice = "Give the candidate the same column of groups, or its cases would count as independent."
+        raise ConfigError("groups_differ", f"only {name} groups its cases. {advice}")
     return job.adding(warnings=warnings)
 
 

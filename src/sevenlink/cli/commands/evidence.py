@@ -126,6 +126,7 @@ def register_expire(commands: Commands) -> None:
         "--content", action="store_true", help="remove only inputs, outputs and reasons, and keep scores"
     )
     add_removal_flags(command)
+    command.add_argument("--keep-labels", action="store_true", help="keep the texts that people labelled")
     command.add_argument(
         "--sign-tombstones", action="store_true", help="also sign earlier tombstones that are unsigned"
     )
@@ -139,6 +140,7 @@ def expire(arguments: Arguments) -> Outcome:
         arguments.older_than,
         content=arguments.content,
         sign_tombstones=arguments.sign_tombstones,
+        keep_labels=arguments.keep_labels,
         **removal_options(arguments),
     )
     return Outcome(done.data(), removal_lines(done.data()), done.exit_code)
