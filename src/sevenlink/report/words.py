@@ -218,7 +218,7 @@ def calls_by_party(summary: Summary) -> str:
         for party, each in summary.calls.items()
         if each.made or each.reused or each.replayed
     ]
-    retried = summary.retried and f"the system was retried for {count(summary.retried, 'output')}"
+    retried = f"the system was retried for {count(summary.retried, 'output')}" if summary.retried else None
     return "; ".join(filter(None, [*(parties or ["none"]), retried, reuse_in_words(summary)]))
 
 
