@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypedDict
 
+from sevenlink.analysis.cached_rounds import cached_cases
 from sevenlink.calls.stage import Stage
 from sevenlink.core.git import GitState
 from sevenlink.engine.state import Halt, Progress
@@ -256,7 +257,12 @@ class Job:
             baseline = baseline.model_copy(update={"is_blocked_self": True})
         found = nodes["measure"].facts.get("doubts", {}) if "measure" in nodes else {}
         doubts = [Doubt(reason="doubtful_evaluator", message=message, source=name) for name, message in found.items()]
-        return self.spec.doubting(doubts).model_copy(update={"criteria": criteria, "baseline": baseline})
+        rounds = self.spec.rounds
+        if rounds and "observe" in nodes:
+            rounds = rounds.model_copy(update={"cached_cases": cached_cases(nodes["observe"].records)})
+        if rounds and baseline and self.baseline_records:
+            baseline = baseline.model_copy(update={"cached_cases": cached_cases(self.baseline_records)})
+        return self.spec.doubting(doubts).model_copy(update={"rounds": rounds, "criteria": criteria, "baseline": baseline})
 
     def _is_blocked_baseline(self, observed: Node) -> bool:
         """Return whether this run has the same system fingerprint, or the same outputs, as a blocked baseline run."""
