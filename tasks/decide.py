@@ -51,6 +51,7 @@ def decide(
     validation: Record | None = None,
     sample: Record | None = None,
     labelled: Record | None = None,
+    baseline_labelled: Record | None = None,
     lapsed: Record | None = None,
     orders: Record | None = None,
     all_cases: Record | None = None,
@@ -62,6 +63,7 @@ def decide(
     from sevenlink.analysis.scores import Scores
 
     scored = present(cases=cases, measure=measure, observe=observe, baseline=baseline, validation=validation)
+    scored |= present(baseline_labelled=baseline_labelled)
     scored |= present(labelled=labelled, lapsed=lapsed, transcript=transcript, new_outputs=new_outputs, anchor=anchor)
     decider = Decider(
         Scores(

@@ -32,6 +32,7 @@ def recommend(
     validation: Record | None = None,
     sample: Record | None = None,
     labelled: Record | None = None,
+    baseline_labelled: Record | None = None,
     lapsed: Record | None = None,
     all_cases: Record | None = None,
     version: int = VERSION,
@@ -41,7 +42,7 @@ def recommend(
     from sevenlink.analysis.scores import Scores
 
     scored = present(cases=cases, measure=measure, observe=observe, baseline=baseline, validation=validation)
-    scored |= present(labelled=labelled, lapsed=lapsed, transcript=transcript)
+    scored |= present(labelled=labelled, baseline_labelled=baseline_labelled, lapsed=lapsed, transcript=transcript)
     scores = Scores(
         settings.spec, scored | present(all_cases=all_cases, diagnose=diagnose, decide=decide, sample=sample), version
     )

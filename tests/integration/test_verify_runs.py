@@ -132,7 +132,12 @@ def test_a_rag_run_and_its_diagnoses_verify(tmp_path, examine, monkeypatch):
 def test_the_docs_describe_every_column():
     page = (ROOT / "docs/reference/bundle-format.md").read_text("utf-8")
     sections = dict(part.split("\n", 1) for part in page.partition("## Records")[2].split("\n### ")[1:])
-    like_another = {"all_cases", "earlier_outputs", *(n for n in SCHEMAS if n.startswith(("control_", "treatment_")))}
+    like_another = {
+        "baseline_labelled",
+        "all_cases",
+        "earlier_outputs",
+        *(n for n in SCHEMAS if n.startswith(("control_", "treatment_"))),
+    }
     assert set(sections) == SCHEMAS.keys() - like_another - {"labels"}
     for name, text in sections.items():
         described = text + sections["infer"] * ("columns of `infer`" in text)

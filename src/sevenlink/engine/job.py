@@ -262,7 +262,9 @@ class Job:
             rounds = rounds.model_copy(update={"cached_cases": cached_cases(nodes["observe"].records)})
         if rounds and baseline and self.baseline_records:
             baseline = baseline.model_copy(update={"cached_cases": cached_cases(self.baseline_records)})
-        return self.spec.doubting(doubts).model_copy(update={"rounds": rounds, "criteria": criteria, "baseline": baseline})
+        return self.spec.doubting(doubts).model_copy(
+            update={"rounds": rounds, "criteria": criteria, "baseline": baseline}
+        )
 
     def _is_blocked_baseline(self, observed: Node) -> bool:
         """Return whether this run has the same system fingerprint, or the same outputs, as a blocked baseline run."""

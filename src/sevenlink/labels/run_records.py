@@ -1,6 +1,7 @@
 """Builds the records about judges that need a run's outputs. They let decide work without the content of cases."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
@@ -66,8 +67,19 @@ def judge_records(job: Job, records: Records, caller: Caller | None = None) -> d
         if criterion.judge and not (job.suite and job.spec.early_analysis)  # all interim analyses use one method
         for row in _sample(job, criterion, records)
     ]
-    sample = {"sample": Record.of("sample", rows)} if rows else {}
+    sample = {"sample": Record.of("sample", rows)} | _baseline_labelled(job) if rows else {}
     return orders_record(job.spec, records) | sample | _new_outputs(job, records) | lapsed_record(job, records, caller)
+
+
+def _baseline_labelled(job: Job) -> dict[str, Record]:
+    """Build the record of people's labels of the baseline's outputs, which a comparison in rounds may rest on."""
+    if not (job.spec.rounds and job.spec.baseline and job.baseline_records):
+        return {}
+    theirs = replace(job, spec=Spec(criteria=job.spec.baseline.criteria))
+    judged = {each.name for each in job.spec.criteria if each.judge and not each.is_pairwise}
+    criteria = [each for each in theirs.spec.criteria if each.name in judged]
+    rows = [row for criterion in criteria for row in _labelled(theirs, criterion, job.baseline_records)]
+    return {"baseline_labelled": Record.of("baseline_labelled", rows)} if rows else {}
 
 
 def differs_from(bundle: Bundle, job: Job) -> bool:

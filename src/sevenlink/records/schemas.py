@@ -223,6 +223,7 @@ _ARMS = {f"{arm}_{link}": link for arm in ("control", "treatment") for link in _
 _ALIKE = _ARMS | {
     "all_cases": "cases",  # the whole dataset, where a run stopped early and `cases` are those it reached
     "anchor": "baseline",  # the scores of the run with which the chain of last-allowed baselines began
+    "baseline_labelled": "labelled",  # of the baseline's outputs, for a comparison in rounds
     "earlier_outputs": "baseline_outputs",  # the baseline's own rows, of the cases that got better or worse
 }
 VERSIONS |= {name: VERSIONS[link] for name, link in _ALIKE.items()}

@@ -24,6 +24,7 @@ _GIVEN = (
     "validation",
     "sample",
     "labelled",
+    "baseline_labelled",
     "lapsed",
     "orders",
     "new_outputs",

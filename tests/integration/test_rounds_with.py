@@ -1,0 +1,91 @@
+"""Rounds with git and variant baselines, judges, quotas, and apps or gateways that cache."""
+
+from itertools import count
+
+import pytest
+from support import repositories
+from support.models import fair, label, openai_reply
+from support.projects import cases, floor
+
+NO_WORSE = {"id": "no-worse", "metric": "ok", "kind": "non_inferiority", "margin": 0.05}
+IN_ROUNDS = {"scope": "suite", "max_rounds": 5, "rules": [NO_WORSE]}
+
+
+@pytest.mark.slow
+def test_a_git_baseline_runs_the_same_rounds_and_a_short_run_is_never_last_allowed(project):
+    repository = repositories.Repository(project.folder)
+    suite = repositories.SUITE.replace("gate:", "gate:\n  scope: suite\n  max_rounds: 5")
+    files = {"suite.yaml": suite, "cases.jsonl": repositories.cases(range(40)), ".gitignore": ".sevenlink\n*.pyc"}
+    repository.commit(files | {"app.py": repositories.app()})
+    repository.commit({"app.py": repositories.app(comment="on main")})
+    on_main = project.run()
+    assert (on_main.exit_code, on_main.rounds) == (0, 5)
+    repository.commit({"app.py": repositories.app(comment="harmless")}, branch="change")
+    summary = project.run()
+    assert (summary.exit_code, summary.rounds) == (0, 3)
+    repository.commit({"app.py": repositories.app(wrong_below=8)})
+    summary = project.run(baseline="last-allowed")
+    assert (summary.exit_code, summary.baseline) == (1, on_main.run_id)
+
+
+def test_a_variant_baseline_runs_the_same_rounds(project):
+    project.write("app.py", "def answer(x, config):\n    return x if int(x.split()[1]) >= config['broken'] else 'no'")
+    system, variants = {"callable": "app:answer", "config": {"broken": 8}}, {"old": {"config": {"broken": 0}}}
+    summary = project.suite(cases(40), system=system, variants=variants, gate=IN_ROUNDS).run(baseline="variant:old")
+    assert (summary.exit_code, summary.calls["baseline"].made) == (1, 40 * summary.rounds)
+
+
+def test_a_quota_must_allow_for_all_rounds_unless_the_cache_settles_the_run(project):
+    project.suite(cases(40), gate=floor(0.95, scope="suite"), quota={"calls_per_run": 799})
+    assert project.cli("plan", "suite.yaml", "--json").data["calls"]["system"]["made"] == 800
+    refused = project.cli("run", "suite.yaml", "--direct", "--json")
+    assert (refused.code, refused.data["error"]["reason"]) == (2, "quota_calls_per_run")
+    assert project.suite(quota={"calls_per_run": 800}).run().rounds == 3
+    assert project.suite(quota={"calls_per_run": 0}).run().rounds == 3
+
+
+def test_a_judged_rule_goes_in_rounds_only_on_labels_or_on_the_judges_word(project, model):
+    evaluator = {"type": "rubric_judge", "criterion": "ok", "rubric_text": "Is it right?", **model(fair).settings}
+    rows = [{"id": f"c{i}", "input": f"good {i}"} for i in range(40)]
+    gate = IN_ROUNDS | {"rules": [NO_WORSE, *floor(0.95)["rules"]]}
+    first = project.suite(rows, evaluators=[evaluator], gate=gate).run()
+
+    def methods():
+        summary = project.run(baseline=first.run_id)
+        assert project.cli("verify", "latest").code == 0
+        return summary.exit_code, [each.method for each in summary.decisions]
+
+    project.write("app.py", "def answer(x):\n    return x")
+    assert methods() == (4, ["gaffke_paired@1", "clopper_pearson@1"])
+    project.suite(gate=gate | {"require_validated_judges": False})
+    assert methods() == (0, ["rounds_paired@1", "rounds@1"])
+    project.suite(gate=gate)
+    label(project)
+    assert methods() == (0, ["rounds_paired@1", "rounds@1"])
+
+
+@pytest.mark.parametrize(
+    ("cache", "wanted"), [(None, (0, 3, "within_limit")), ("app", (4, 2, "caching")), ("gateway", (4, 2, "caching"))]
+)
+def test_rounds_that_are_not_new_draws_go_to_a_person(project, model, cache, wanted):
+    numbers = count()
+
+    def reply(request):
+        status, body = openai_reply("ok")
+        reply_id = request.body["messages"][0]["content"] if cache == "gateway" else next(numbers)
+        return status, body | {"id": f"chatcmpl-{reply_id}", "created": next(numbers), "model": "m"}
+
+    source = f"""
+        import functools, httpx
+
+        client = httpx.Client(base_url="{model(reply).settings["base_url"]}")
+
+        @functools.lru_cache({100 if cache == "app" else 0})
+        def answer(x):
+            body = {{"model": "m", "messages": [{{"role": "user", "content": x}}]}}
+            return client.post("/chat/completions", json=body).json()["choices"][0]["message"]["content"]
+        """
+    project.write("app.py", source)
+    summary = project.suite([row | {"expected": "ok"} for row in cases(40)], gate=floor(0.95, scope="suite")).run()
+    assert (summary.exit_code, summary.rounds, summary.decisions[0].reason) == wanted
+    assert project.cli("verify", "latest").code == 0
