@@ -3,11 +3,11 @@
 import pytest
 
 from sevenlink.calls.stage import CallError
+from sevenlink.calls.templates import compile_template
 from sevenlink.evaluators.base import PASSED
 from sevenlink.evaluators.classification import Classification
 from sevenlink.evaluators.earlier import as_of
 from sevenlink.evaluators.tools import difference, expected_calls
-from sevenlink.systems.templates import compile_template
 
 
 def rendered(source, given):

@@ -45,7 +45,6 @@ class Evaluator(Weighting):
 
     version: ClassVar[int] = 1  # raise it when `score` changes, and keep the old class in earlier/
     recomputable: ClassVar[bool] = True  # needs nothing but the bundle, so `verify` scores again
-    judge: ClassVar[bool] = False
     needs_tool_calls: ClassVar[bool] = False  # a transcript must be the agent's own report
     expected_optional: ClassVar[bool] = False  # if true, only `expected_field` or `if_no_expected` requires one
 
@@ -68,6 +67,11 @@ class Evaluator(Weighting):
     """Its settings are meant as they stand, although they look like a slip or nearly match something else."""
 
     @property
+    def judge(self) -> bool:
+        """Return whether the suite says that a model gives the scores, so that people's labels must vouch for them."""
+        return False
+
+    @property
     def needs_expected(self) -> bool:
         """Return whether each eligible case must have an expected value."""
         return not self.expected_optional or bool({"expected_field", "if_no_expected"} & self.model_fields_set)
@@ -76,6 +80,11 @@ class Evaluator(Weighting):
     def parts_read(self) -> tuple[str, ...]:
         """Return the parts of a case (see `reading.PARTS`) that the evaluator reads besides output and expected."""
         return ()
+
+    @property
+    def fourth_part(self) -> str:
+        """Return the part of a case that `reads` gets after the output, the expected value and the input."""
+        return "stages"
 
     @property
     def needs_stages(self) -> str | None:
@@ -178,6 +187,10 @@ class Evaluator(Weighting):
             if value is ABSENT:
                 return None
         return output, expected or "null", input_json or "null", stages or "null"
+
+    def with_further(self, job: Args, further: dict[str, str]) -> Args:
+        """Return what `reads` gave, with the further parts that the evaluator reads, each as JSON under its name."""
+        return *job, *further.values()
 
     def describe(self, fingerprint: str) -> Criterion:
         """Return the `Criterion` that describes this evaluator to the later links."""

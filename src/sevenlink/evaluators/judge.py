@@ -15,9 +15,11 @@ from sevenlink.calls.providers import NOT_ANSWERING, Client, Endpoint
 from sevenlink.calls.stage import Answer, Args, CallError, Stage
 from sevenlink.core.model import Range
 from sevenlink.core.secrets import redact
-from sevenlink.core.values import ABSENT, as_text, clip, digest, dumps, loads, lookup, storable
+from sevenlink.core.values import as_text, clip, digest, dumps, loads, storable
 from sevenlink.errors import ConfigError
+from sevenlink.evaluators import rubrics
 from sevenlink.evaluators.base import Evaluator
+from sevenlink.evaluators.reading import find_passages, gathered, passage_text, required_passages
 from sevenlink.usercode.code import Project
 
 _OBJECT_STARTS = 200  # more than any verdict needs, and it bounds the time that a garbled reply can take
@@ -40,14 +42,9 @@ _SCORE_FORM = (
     'and its key "score" is a number from {:g} to {:g}.'
 )
 _WORDS_FORM = "Reply in the words that the rubric asks for."
-GROUNDED = (
-    "The output meets the rubric if every claim of fact in it is stated in the context or follows from it. "
-    "A claim that the context does not support fails, even if it is true. "
-    "An output that makes no claim, such as one that says that it cannot answer, meets the rubric."
-)
 _REASON_LENGTH = 4000
 
-NO_VERDICT = ("no_verdict", "truncated", "refused", "empty_reply", "no_context")
+NO_VERDICT = ("no_verdict", "truncated", "refused", "empty_reply", "no_context", "bad_prompt")
 """The kinds of error that come from the judge's reply or the judged output. All others come from the provider."""
 
 
@@ -129,9 +126,9 @@ class Judge(Evaluator, Endpoint):
 
     version: ClassVar[int] = 1  # raise it when a prompt or the reading of replies changes: that is another judge
     recomputable: ClassVar[bool] = False
-    judge: ClassVar[bool] = True
     expected_optional: ClassVar[bool] = True
     task: ClassVar[str] = "grading one output of an AI system"
+    variables: ClassVar[tuple[str, ...]] = ("input", "expected")  # of a rubric that is a template
 
     timeout_s: float = Field(default=60, gt=0)
     """Seconds for each attempt."""
@@ -145,6 +142,10 @@ class Judge(Evaluator, Endpoint):
     @property
     def parts_read(self) -> tuple[str, ...]:
         return ("input",)
+
+    @property
+    def judge(self) -> bool:
+        return True
 
     @property
     def origin(self) -> str:
@@ -170,11 +171,14 @@ class Judge(Evaluator, Endpoint):
 
     def parts(self) -> dict[str, Any]:
         left_out = {f"setting {name}" for name in (*NOT_ANSWERING, "timeout_s")}
-        return {name: value for name, value in super().parts().items() if name not in left_out}
+        parts = {name: value for name, value in super().parts().items() if name not in left_out}
+        # Earlier releases sent a template as it stood. The mark keeps those judgments from being reused.
+        return parts | ({"rubric is a template": True} if rubrics.is_template(self.rubric) else {})
 
     def stage(self, project: Project) -> Stage:
         client, schema = Client(self, self.timeout_s), self._schema()
         asked_once: set[str] = set()
+        rubrics.filler(self.criterion, self.rubric, self.variables)  # refuses a wrong template before any call
 
         def call(*args: str) -> Answer:
             content = digest(args)
@@ -199,6 +203,13 @@ class Judge(Evaluator, Endpoint):
         """Return the values that the judge is shown, each under the name of its tag in the prompt."""
         raise NotImplementedError
 
+    def _case(self, args: Args) -> dict[str, Any]:
+        """Return the values of the rubric's `variables`."""
+        return {"input": loads(args[2]), "expected": loads(args[1])}
+
+    def _rubric_for(self, args: Args) -> str:
+        return rubrics.filler(self.criterion, self.rubric, self.variables)(self._case(args)).strip()
+
     def _messages(self, args: Args, mark: str, again: bool) -> list[Json]:
         """Build the prompt.
 
@@ -209,7 +220,7 @@ class Judge(Evaluator, Endpoint):
         if again:
             parts.append(f"Give exactly one verdict. {self.form}")
         return [
-            {"role": "system", "content": _TASK.format(task=self.task, rubric=self.rubric.strip(), form=self.form)},
+            {"role": "system", "content": _TASK.format(task=self.task, rubric=self._rubric_for(args), form=self.form)},
             {"role": "user", "content": "\n\n".join(parts)},
         ]
 
@@ -240,15 +251,19 @@ class WithRubric(Judge):
     """The base class of judges whose rubric the user gives, as text or in a file."""
 
     rubric_text: str | None = None
-    """What the judge is to go by, in plain text."""
+    """What the judge is to go by. It is a Jinja template over the case's `input`, `expected` and `metadata`."""
     rubric_file: str | None = None
     """A file that holds the rubric."""
 
     @model_validator(mode="after")
     def _one_rubric(self) -> Self:
-        if bool(self.rubric.strip()) == bool(self.rubric_file):
-            raise ValueError("give either rubric_text or rubric_file")
+        given = self._rubrics_given()
+        if sum(map(bool, given.values())) != 1:
+            raise ValueError(f"give either {' or '.join(given)}")
         return self
+
+    def _rubrics_given(self) -> dict[str, str | None]:
+        return {"rubric_text": self.rubric.strip(), "rubric_file": self.rubric_file}
 
     @property
     def rubric(self) -> str:
@@ -266,20 +281,35 @@ class WithRubric(Judge):
 class RubricJudge(WithRubric):
     """The judge is shown the rubric, the input, the expected value if the case has one, and the output."""
 
+    variables: ClassVar[tuple[str, ...]] = ("input", "expected", "metadata")
+
     type: Literal["rubric_judge"]
+    rubric_name: rubrics.RubricName | None = Field(default=None, alias="rubric")
+    """One of Sevenlink's own rubrics, in place of `rubric_text`."""
     range: Range | None = None
     """The lowest and highest score. Without it, the judge says pass or fail."""
     pass_pattern: str | None = None
     """For a rubric that is answered in words: a regular expression that is found in a passing reply."""
     fail_pattern: str | None = None
     """The same for a failing reply. Exactly one of the two must be found."""
-    show: Literal["output", "transcript"] = "output"
-    """With `transcript`, the judge also sees every message and tool call. A case that has none is missing."""
+    show: Literal["output", "transcript", "passages"] = "output"
+    """With `transcript`, the judge also sees every message and tool call, and with `passages` the context. A case that
+    has none is missing."""
+    context_field: str | None = None
+    """Where the passages are in the output or, failing that, the input. A `rag` system needs none."""
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:
         if bool(self.pass_pattern) != bool(self.fail_pattern):
             raise ValueError("pass_pattern and fail_pattern go together, so that a reply that is neither is missing")
+        if self.rubric_name and (self.patterns or self.range):
+            raise ValueError(
+                f"the rubric {self.rubric_name} says pass or fail in JSON, so it takes no range or pattern"
+            )
+        if self.rubric_name == "context_relevance" and self.show == "transcript":
+            raise ValueError("the rubric context_relevance is shown the passages, so leave `show` out")
+        if self.context_field and not self._shows_passages:
+            raise ValueError("`context_field` goes with `show: passages`")
         if self.patterns and self.range:
             raise ValueError("patterns give pass or fail, so they do not go with a `range`")
         for pattern in self.patterns or ():
@@ -299,11 +329,54 @@ class RubricJudge(WithRubric):
 
     @property
     def parts_read(self) -> tuple[str, ...]:
-        return ("input", "transcript") if self.show == "transcript" else ("input",)
+        shown = {"output": (), "transcript": ("transcript",), "passages": ("stages",)}[self.show]
+        return ("input", *shown, *(["metadata"] if rubrics.reads_metadata(self.rubric) else []))
+
+    @property
+    def fourth_part(self) -> str:
+        return "transcript" if self.show == "transcript" else "stages"
+
+    @property
+    def _shows_passages(self) -> bool:
+        return self.show == "passages" or self.rubric_name == "context_relevance"
+
+    @property
+    def needs_stages(self) -> str | None:
+        return "context_field" if self._shows_passages and not self.context_field else None
+
+    def _rubrics_given(self) -> dict[str, str | None]:
+        return super()._rubrics_given() | {"rubric": self.rubric_name}
+
+    def inlined(self, project: Project) -> Self:
+        if self.rubric_name is None:
+            return super().inlined(project)
+        settings: dict[str, Any] = {"rubric_name": None, "rubric_text": rubrics.NAMED[self.rubric_name]}
+        if self._shows_passages:
+            settings["show"] = "passages"
+        if self.rubric_name == "correctness":  # stating it requires an expected value
+            settings["if_no_expected"] = self.if_no_expected
+        return self.model_copy(update=settings)
+
+    def reads(self, output: str, expected: str | None, input_json: str | None, stages: str | None) -> Args | None:
+        context = _context(self.context_field, output, input_json, stages) if self._shows_passages else stages
+        return super().reads(output, expected, input_json, context)
+
+    def with_further(self, job: Args, further: dict[str, str]) -> Args:
+        return gathered(job, None if self.show == "output" else self.show, further)
+
+    def _further(self, args: Args) -> dict[str, Any]:
+        """Return the transcript, passages and metadata in a call's last argument, by name."""
+        fourth = loads(args[3])
+        return fourth if isinstance(fourth, dict) else {self.show: fourth}
+
+    def _case(self, args: Args) -> dict[str, Any]:
+        return super()._case(args) | {"metadata": self._further(args).get("metadata") or {}}
 
     def _material(self, args: Args) -> dict[str, Any]:
-        output, expected, given, transcript = map(loads, args)
-        optional = {"expected": expected, "transcript": transcript if self.show == "transcript" else None}
+        (output, expected, given), further = map(loads, args[:3]), self._further(args)
+        optional = {"expected": expected, "transcript": further.get("transcript")}
+        if self._shows_passages:
+            optional["context"] = required_passages(further.get("passages"), self.context_field)
         return {"input": given, **{name: part for name, part in optional.items() if part is not None}, "output": output}
 
 
@@ -324,30 +397,21 @@ class GroundednessJudge(Judge):
 
     @property
     def rubric(self) -> str:
-        return GROUNDED
+        return rubrics.GROUNDED
 
     def reads(self, output: str, expected: str | None, input_json: str | None, stages: str | None) -> Args | None:
         """Return the judge's arguments, with only the context in place of the stages.
 
         A change in another stage then needs no new judgment.
         """
-        holders = (output, input_json) if self.context_field else (stages,)
-        found = (lookup(loads(holder), self.context_field or "context") for holder in holders if holder)
-        context = next((each for each in found if each is not ABSENT and each is not None), None)
-        return super().reads(output, None, input_json, None if context is None else dumps(_passages(context)))
+        return super().reads(output, None, input_json, _context(self.context_field, output, input_json, stages))
 
     def _material(self, args: Args) -> dict[str, Any]:
         output, _, given, context = map(loads, args)
-        if context is None:
-            raise CallError(
-                "no_context", f"neither the output nor the input has {self.context_field!r} (context_field)"
-            )
-        return {"input": given, "context": context, "output": output}
+        return {"input": given, "context": required_passages(context, self.context_field), "output": output}
 
 
-def _passages(context: Any) -> str:
-    def passage(item: Any) -> str:
-        is_document = isinstance(item, dict) and {"doc_id", "text"} <= item.keys()
-        return f"[{item['doc_id']}] {item['text']}" if is_document else as_text(item)
-
-    return "\n\n".join(map(passage, context if isinstance(context, list) else [context]))
+def _context(field: str | None, output: str, input_json: str | None, stages: str | None) -> str | None:
+    """Return a case's passages as one text, in JSON, or None if it has no place for them."""
+    found = find_passages(field, output, input_json, stages)
+    return None if found is None else dumps("\n\n".join(passage_text(each, with_id=True) for each in found))

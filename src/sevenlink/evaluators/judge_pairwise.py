@@ -41,6 +41,10 @@ class PairwiseJudge(WithRubric):
     def parts_read(self) -> tuple[str, ...]:
         return ("input", "baseline")
 
+    @property
+    def fourth_part(self) -> str:
+        return "baseline"
+
     def unaffected_by(self, intervention: str, least_top_k: int) -> str:
         return "it compares with a baseline, which a diagnosis does not have"
 

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from itertools import chain, repeat
 from typing import Any, NamedTuple
 
-from sevenlink.calls.stage import Args
-from sevenlink.core.values import Remembered, digest, loads
+from sevenlink.calls.stage import Args, CallError
+from sevenlink.core.values import ABSENT as NO_VALUE
+from sevenlink.core.values import Remembered, as_text, digest, loads, lookup
 from sevenlink.evaluators.base import Evaluator
 from sevenlink.records.record import Records
 from sevenlink.records.where import matching, show_where
@@ -33,8 +34,8 @@ PARTS = {
 """The record and column of each part. A record other than `cases` has a row per observation.
 
 The first four are the arguments of `Evaluator.reads`. A further part follows what that gives, and only for an
-evaluator that names it in `parts_read`, so that a new part changes no case key that exists. `baseline` takes the
-place of `stages`, so that a pair is labelled and judged again like any output; so does a judge's `transcript`.
+evaluator that names it in `parts_read`, so that a new part changes no case key that exists. A label holds four parts,
+so whatever else a judge reads takes the place of `stages`: see `Evaluator.fourth_part` and `gathered`.
 """
 FIRST_PARTS, FURTHER_PARTS = tuple(PARTS)[:4], tuple(part for part in list(PARTS)[4:] if part != "baseline")
 
@@ -71,16 +72,14 @@ def jobs(
         values = chain.from_iterable(batch[name].to_pylist() for batch in records[record].batches(name))
         return per_observation(values) if record == "cases" else values
 
-    fourth = (
-        "baseline" if "baseline" in reads else "transcript" if evaluator.judge and "transcript" in reads else "stages"
-    )
-    further = [column(part) for part in FURTHER_PARTS if part in reads and part != fourth]
+    fourth = evaluator.fourth_part
+    further = {part: column(part) for part in FURTHER_PARTS if part in reads and part != fourth}
     selected = per_observation(matching(evaluator.where, records["cases"]))
     excludes = evaluator.if_no_expected == "exclude"
     is_pairwise = "baseline" in reads
     first, lacks_transcript = (*FIRST_PARTS[:3], fourth), _without_transcript(evaluator, records)
     expected_of, job_of = Remembered(evaluator.expected), Remembered(evaluator.reads)
-    rest = zip(*further) if further else repeat(())
+    rest = zip(*further.values()) if further else repeat(())
     for is_selected, output, whole_expected, given, stages, more in zip(selected, *map(column, first), rest):
         job = None
         if not is_selected:
@@ -104,7 +103,36 @@ def jobs(
                     job = (*job[:3], (evaluator.reads(stages or "null", None, None, None) or ("null",))[0])
             elif is_pairwise and job and digest(loads(job[0])) == digest(loads(job[3])):
                 job, outcomes[-1] = None, IDENTICAL
-        yield (*job, *(part or "null" for part in more)) if job and more else job
+        if job and more:
+            job = evaluator.with_further(job, {name: part or "null" for name, part in zip(further, more)})
+        yield job
+
+
+def gathered(job: Args, fourth: str | None, further: dict[str, str]) -> Args:
+    """Return four arguments, the last of which is an object of the further parts and, if it is named, the fourth."""
+    parts = ({fourth: job[3]} if fourth else {}) | further
+    return *job[:3], "{" + ",".join(f'"{name}":{text}' for name, text in parts.items()) + "}"
+
+
+def find_passages(field: str | None, output: str, input_json: str | None, stages: str | None) -> list[Any] | None:
+    """Return the passages at `field` in the output or else the input or, without a field, a `rag` system's context."""
+    holders = (output, input_json) if field else (stages,)
+    found = (lookup(loads(holder), field or "context") for holder in holders if holder)
+    context = next((each for each in found if each is not NO_VALUE and each is not None), None)
+    return context if context is None or isinstance(context, list) else [context]
+
+
+def passage_text(item: Any, *, with_id: bool = False) -> str:
+    if isinstance(item, dict) and {"doc_id", "text"} <= item.keys():
+        return f"[{item['doc_id']}] {item['text']}" if with_id else as_text(item["text"])
+    return as_text(item)
+
+
+def required_passages(passages: Any, field: str | None) -> Any:
+    """Return the passages, or raise a CallError if the case has no place for them."""
+    if passages is None:
+        raise CallError("no_context", f"neither the output nor the input has {field!r} (context_field)")
+    return passages
 
 
 def _without_transcript(evaluator: Evaluator, records: Records) -> list[bool]:

@@ -157,7 +157,7 @@ def variables_in(name: str, source: str) -> set[str]:
 
 def _template(name: str, source: str, used: set[str]) -> Callable[[Json], str]:
     """Compile a sandboxed Jinja template into a function that renders it. Add the variables that it reads to `used`."""
-    from sevenlink.systems.templates import compile_template  # Jinja takes time to import
+    from sevenlink.calls.templates import compile_template  # Jinja takes time to import
 
     render, read = compile_template(f"chat.{name}", source, _VARIABLES)
     used |= read

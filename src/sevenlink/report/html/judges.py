@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from sevenlink.core.values import count
-from sevenlink.evaluators.judge import GROUNDED
+from sevenlink.evaluators.rubrics import GROUNDED
 from sevenlink.evidence.browse import Row
 from sevenlink.records.disagreement import disagreement, disagrees
 from sevenlink.records.record import Records
