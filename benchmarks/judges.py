@@ -22,6 +22,8 @@ from scipy.stats import binom
 
 from sevenlink import stats
 from sevenlink.analysis.judges.validation import unlike_hit_rate
+from sevenlink.labels.drift import MORE_ASKINGS, PER_SIDE, SUSPICIOUS
+from sevenlink.stats.drift import has_drifted
 from sevenlink.stats.interval import Floats, Groups
 from sevenlink.stats.judges import (
     FOR_DIFFERENCE,
@@ -233,9 +235,37 @@ def alarms(trials: int) -> None:
     print(f"mean {np.mean(rates):.1%}, worst {max(rates):.1%}")
 
 
+def drift(trials: int) -> None:
+    """Print how often the check says that a judge has changed, for judges that only vary and for some that changed."""
+    random, labels = np.random.default_rng(0), np.repeat([0.0, 1.0], PER_SIDE)
+
+    def rate(before: Floats, after: Floats) -> float:
+        found = 0
+        for _ in range(trials):
+            earlier, again = (
+                1.0 * (random.random(len(labels)) < before),
+                1.0 * (random.random((1 + MORE_ASKINGS, len(labels))) < after),
+            )
+            found += (again[0] != earlier).sum() >= SUSPICIOUS and has_drifted(labels, earlier, again.T)
+        return found / trials
+
+    def passing(hits: float) -> Floats:
+        return np.where(labels == 1, hits, 1 - hits)
+
+    for hits in (0.99, 0.95, 0.9, 0.8, 0.7, 0.5):
+        print(f"unchanged, right in {hits:.0%} of askings: {rate(passing(hits), passing(hits)):.2%}")
+    uneven = np.where(np.arange(len(labels)) % 2, labels, 0.5)
+    print(f"unchanged, tossing a coin on half the outputs: {rate(uneven, uneven):.2%}")
+    for name, after in {
+        "everything": 1.0,
+        "half of people's failures": np.maximum(labels, np.arange(len(labels)) % 2),
+    }.items():
+        print(f"right in 95%, then passing {name}: {rate(passing(0.95), after * np.ones(len(labels))):.1%}")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("study", choices=["errors", "nq301", "peeking", "alarms"])
+    parser.add_argument("study", choices=["errors", "nq301", "peeking", "alarms", "drift"])
     parser.add_argument("--settings", type=int, default=240)
     parser.add_argument("--trials", type=int, default=1000, help="for each setting")
     parser.add_argument("--draws", type=int, default=100, help="of labels from NQ301")
@@ -244,6 +274,8 @@ if __name__ == "__main__":
         errors(arguments.settings, arguments.trials)
     elif arguments.study == "peeking":
         peeking()
+    elif arguments.study == "drift":
+        drift(arguments.trials)
     elif arguments.study == "alarms":
         alarms(arguments.trials)
     else:

@@ -253,7 +253,7 @@ def draw(page):
 
 
 def label_rows(runs, name):
-    return open_judged(runs.project.store, runs.id[name], "ok").labels.current()
+    return open_judged(runs.id[name], "ok", store=runs.project.store).labels.current()
 
 
 @widths
@@ -275,12 +275,14 @@ def test_labelling_by_keyboard_is_blind_and_makes_the_records_of_an_import(runs,
         press(page, "p" if output.startswith("good") else "f")
     assert progress(page) == "6 of 6 labelled"
     press(page, "v")
+    assert not list(project.store.glob(f"validations/*/*.{width}.*")), "looking stores nothing"
+    click(page, "Store this validation", "button")
     assert "This validation is stored" in page.locator("main").inner_text()
     disagreements = page.locator("#disagreements article").all_inner_texts()
     assert len(disagreements) == 2 and all(each in disagreements[0] for each in (MARKUP, "SO IT SEEMS", NOTE))
     assert api.gate(run, store=project.store).judges[0].labels == 6
     ours, theirs = (
-        {content: row | {"run_id": None} for content, row in label_rows(runs, name).items()}
+        {content: row | dict.fromkeys(["run_id", "by", "settles"]) for content, row in label_rows(runs, name).items()}
         for name in (str(width), "imported")
     )
     assert ours == theirs
@@ -307,9 +309,9 @@ def test_a_killed_server_loses_no_label_that_it_confirmed(runs, viewer):
             assert doomed.http.post(address, data={"item": item, "label": "fail", "note": item}).status_code == 303
             confirmed.append(str(item))
     assert doomed.returncode == -signal.SIGKILL
-    sample = api.sample_members(runs.id["killed"], "ok", store=runs.project.store)
-    assert len(confirmed) >= 3 and [each["note"] for each in sample["items"][: len(confirmed)]] == confirmed
-    assert f"{sample['labelled']} of 40 labelled" in viewer.http.get(address).text
+    desk = api.open_sample(runs.id["killed"], "ok", store=runs.project.store)
+    assert len(confirmed) >= 3 and [desk.said(int(each), "A").note for each in confirmed] == confirmed
+    assert f"{desk.progress('A')['labelled']} of 40 labelled" in viewer.http.get(address).text
 
 
 def test_the_audit_names_its_findings(runs, visit, viewer):
@@ -317,6 +319,7 @@ def test_the_audit_names_its_findings(runs, visit, viewer):
     expected = api.list_runs(store=runs.project.store, all_kinds=True).total
     for width in (LAPTOP, PHONE):
         page = visit("/audit", width)
+        page.locator("#evidence").wait_for(timeout=120_000)
         assert page.locator("#evidence tbody tr").count() == expected
         assert "Policy loosened" in page.locator(".finding", has_text=runs.id["loosened"]).inner_text()
 
@@ -404,6 +407,7 @@ def test_grades_are_typed_and_one_off_the_scale_is_refused(runs, visit, viewer):
         (5, True),
     ]
     press(page, "v")
+    click(page, "Store this validation", "button")
     validated, address = page.url, f"/runs/{runs.id['graded']}/labels/ok"
     refused = viewer.http.post(address, data={"item": 1, "grade": 6})
     assert refused.status_code == 400 and "Nothing was stored" in refused.text

@@ -15,7 +15,8 @@ def viewing(project, *flags, env=None):
         try:
             process.url = process.stdout.readline().strip().rstrip("/")
             assert process.url.startswith("http://127.0.0.1:"), process.stderr.read()
-            with httpx.Client(base_url=process.url, headers={"Origin": process.url}, timeout=120) as process.http:
+            headers = {"Origin": process.url, "Cookie": "sevenlink-name=A"}
+            with httpx.Client(base_url=process.url, headers=headers, timeout=120) as process.http:
                 yield process
         finally:
             process.kill()
@@ -40,8 +41,9 @@ def click(page, text, role="link"):
 
 @pytest.fixture(scope="module")
 def tab(browser, viewer):
-    """One for a module, since the viewer keeps nothing in a browser; and what it logged or asked of other servers."""
+    """One for a module, and what it logged or asked of other servers."""
     page, noise = browser.new_page(), []
+    page.context.add_cookies([{"name": "sevenlink-name", "value": "A", "url": viewer.url}])
     for event in ("console", "pageerror", "dialog"):
         page.on(event, lambda what: noise.append(what))
     page.on("request", lambda request: request.url.startswith(f"{viewer.url}/") or noise.append(request.url))
