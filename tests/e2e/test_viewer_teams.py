@@ -48,7 +48,7 @@ def runs(tmp_path_factory):
         found["graded"] = models.judged(project.suite(name="graded"), model, ["a", "b"], {}, range=[0, 10]).run()
         project.suite(name="calls", evaluators=[{"type": "exact_match", "criterion": "ok"}], gate={})
         for name, amount in (("before", -5), ("after", 5)):
-            steps = chat("look_up", ("refund", {"amount": amount}, "sent"), "notify")
+            steps = chat("look_up", ("refund", {"amount": amount}, "sent"), "notify", reply=str(amount))
             rows = [{"id": "trip", "input": "help", "expected": "-5", "output": str(amount), "messages": steps}]
             found[name] = project.suite(rows, system={"recorded": {"messages": "messages"}}).run()
         yield SimpleNamespace(project=project, id={name: each.run_id for name, each in found.items()})
@@ -105,7 +105,7 @@ def test_two_people_label_one_sample_at_once_and_lose_nothing(runs, viewer, brow
         status = api.label_status(run, "ok", store=runs.project.store)
         assert (status["labelled"], status["labelled_twice"] >= 3, status["unsettled"]) == (6, True, 1)
         click(two, "See where people disagree")
-        assert all(each in two.locator("main").inner_text() for each in (shared, "First: fail", "private doubt"))
+        assert all(each in two.locator("main").text_content() for each in (shared, "First: fail", "private doubt"))
         assert two.locator(".agreements .figures").count() == 2
         click(two, "Pass", "button")
         assert "0 unsettled" in two.get_by_role("status").inner_text()

@@ -36,6 +36,7 @@ def test_where_every_output_has_a_label_the_labels_decide(project, model):
     assert (found["exit_code"], found["decisions"][0]["method"]) == (0, "labels_alone@1")
     assert found["decisions"][0]["lower"] == pytest.approx(0.912, abs=0.001)
     assert project.cli("verify", found["bundle"]).code == 0
+    assert project.run(stop_early=True).exit_code == 0
     assert project.suite(gate=NO_FAILURES).run().exit_code == 0
 
 
@@ -66,6 +67,29 @@ def test_labels_that_contradict_the_carried_errors_go_to_a_person(project, model
     for stop_early in (False, True):
         (decision,) = project.run(stop_early=stop_early).decisions
         assert (decision.state, decision.reason) == ("MANUAL_REVIEW", "judge_errors_differ")
+
+
+def test_a_dispute_does_not_lift_a_refusal(project, model):
+    judge = model(fair)
+    validated(project, judge)
+    judged(project, judge, outputs(40, 0, "sounding "), floor(0.5)).run()
+    for by, verdict in (("A", "fail"), ("B", "pass")):
+        said = save(project, [{"case_id": f"c{i}", "label": verdict} for i in range(20)])
+        command(project, "labels", "import", said, "--run", "latest", "--criterion", "ok", "--by", by)
+        assert gate(project)["decisions"][0]["reason"] == "judge_errors_differ"
+    command(project, "labels", "import", said, "--run", "latest", "--criterion", "ok", "--settle")
+    assert gate(project)["exit_code"] == 0
+
+
+def test_judgments_made_soon_after_a_check_are_checked_later(project, model, monkeypatch):
+    lenient = []
+    judge = model(lambda request: PASS if lenient else fair(request))
+    validated(project, judge)
+    judged(project, judge, outputs(30, 10, "a"), floor(0.5)).run()
+    lenient.append(True)
+    assert judged(project, judge, outputs(0, 40, "b"), floor(0.5)).run().calls["evaluators"].checked == 0
+    monkeypatch.setattr(drift, "CHECK_EVERY_S", 0.001)
+    assert project.run().decisions[0].reason == "judge_changed"
 
 
 def test_an_unfinished_sample_is_named_even_after_a_second_draw(project, model):

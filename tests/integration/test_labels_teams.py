@@ -36,6 +36,19 @@ def test_two_people_label_a_share_and_settle_what_they_disagree_on(project, mode
     assert hand_in(project, [second[0] | {"label": "fail"}], "--by", "D")["unsettled"] == 1
 
 
+def test_files_that_are_handed_out_at_once_share_only_the_overlap(project, model):
+    judged(project, model(fair), outputs(30, 0), floor(0.8)).run()
+    files = {
+        by: export(project, "--sample", 20, "--overlap", share, "--by", by) for by, share in (("A", 0.25), ("B", 0))
+    }
+    first, second = ({row["case_id"] for row in rows} for rows in files.values())
+    assert (len(first & second), len(first | second)) == (5, 30)
+    for by, rows in files.items():
+        hand_in(project, [row | {"label": "pass"} for row in rows], "--by", by)
+    assert command(project, "labels", "status", *WHICH)["labelled_twice"] == 5
+    assert command(project, "gate", "latest")["exit_code"] == 0
+
+
 def test_people_at_separate_viewers_start_apart_and_undo_only_their_own(project, model):
     judged(project, model(fair), outputs(10, 0)).run()
     store = {"store": str(project.store)}

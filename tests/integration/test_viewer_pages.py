@@ -7,12 +7,15 @@ import shutil
 from urllib.parse import urlsplit
 
 from starlette.testclient import TestClient
-from support.models import fair, judged, label, outputs
+from support.models import command, fair, judged, label, outputs, shown
 from support.projects import ROOT, cases, floor
 from support.services import until
 
 from sevenlink import api
-from sevenlink.viewer import auditing, suites
+from sevenlink.records.metrics import METRIC_KINDS, USAGE_SOURCES
+from sevenlink.report import words
+from sevenlink.summary import Summary
+from sevenlink.viewer import suites
 from sevenlink.viewer.server import application
 
 
@@ -134,13 +137,13 @@ def test_a_confusion_leads_to_its_cases(project):
     assert 'href="#cases?' in report.partition("Commonest mistakes")[2].partition("</table>")[0]
 
 
-def test_an_audit_that_has_grown_old_is_made_again(project, monkeypatch):
+def test_each_visit_is_given_a_new_audit(project):
     project.suite(cases(3)).run()
     client = client_of(project.store)
     until(lambda: "There are none" in client.get("/audit").text, "the audit")
     shutil.rmtree(project.store / "bundles")
-    monkeypatch.setattr(auditing, "_FRESH_S", 0)
     assert "There are none" in client.get("/audit?page=1").text
+    assert "There are none" not in client.get("/audit").text
     until(lambda: "Evidence absent" in client.get("/audit").text, "another audit")
 
 
@@ -149,3 +152,47 @@ def test_a_request_past_a_limit_is_refused(project):
     long, large = client.get(f"/rank?run={'a' * 33_000}"), client.post("/runs/a/labels/ok", content=bytes(2**20 + 1))
     assert (long.status_code, long.text) == (414, "The address is over the limit of 32 KB.")
     assert (large.status_code, "limit of 1 MB" in large.text) == (413, True)
+
+
+AGENT = """
+    import sevenlink
+
+    def answer(x, config):
+        n = int(x) % 3 + config["extra"]
+        calls = [{"id": f"c{at}", "function": {"name": "look", "arguments": "{}"}} for at in range(n)]
+        messages = [{"role": "user", "content": x}, {"role": "assistant", "content": "done", "tool_calls": calls}]
+        messages *= 1 + config["extra"]
+        return sevenlink.Result("ab"[n > 1], messages=messages, input_tokens=n, output_tokens=2 * n, cost=n / 10)
+"""
+
+
+def test_the_viewers_comparison_is_that_of_the_command_for_every_source_and_kind(project, model):
+    project.write("agent.py", AGENT)
+    judge = model(lambda request: '{"score": %d}' % (5 if shown(request)["output"] == "a" else 2))
+    evaluators = [
+        {"type": "classification", "criterion": "ok"},
+        {"type": "rubric_judge", "criterion": "tone", "rubric_text": "Kind?", "range": [1, 5], "pass_at": 4}
+        | judge.settings
+        | {"price": {"input": 1, "output": 1}},
+    ]
+    metrics = [{"id": f"mean_{each}", "type": "mean", "source": each, "range": [0, 1e5]} for each in USAGE_SOURCES]
+    metrics += [
+        {"id": f"{kind}_{source}", "type": kind, "source": source} | dict.fromkeys(form.settings, 0.5)
+        for kind, form in METRIC_KINDS.items()
+        for source in ("ok", "tone", "tool_calls")
+        if source != "tool_calls" or form.settings
+    ]
+    rows = [{"id": str(i), "input": str(i), "expected": "ab"[i > 8], "metadata": {"half": i % 2}} for i in range(12)]
+    project.suite(rows, evaluators=evaluators, metrics=metrics, replicates=2, slices=["metadata.half"], gate={})
+    before, after = (
+        project.suite(system={"callable": "agent:answer", "config": {"extra": extra}}).run().run_id for extra in (0, 1)
+    )
+    page = text_of(project.store, f"/runs/{after}/compare?against={before}")
+    paired = api.pair_runs(*(api.stored_run(each, store=project.store) for each in (after, before)))
+    compared = Summary.model_validate(command(project, "compare", after, before)).comparisons
+    assert paired.comparisons == [each.model_copy(update={"improved": [], "regressed": []}) for each in compared]
+    whole = {each.id: each for each in compared if each.slice is None}
+    assert whole.keys() >= {each["id"] for each in metrics} | {"ok", "tone", "ok.macro_recall"}
+    assert [whole[f"mean_{each}"].observed for each in USAGE_SOURCES] == [12] * len(USAGE_SOURCES)
+    assert whole["mean_tool_calls"].estimate == 3
+    assert [each.id for each in whole.values() if each.method and words.figures(each) not in page] == []

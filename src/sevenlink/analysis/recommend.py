@@ -235,7 +235,7 @@ class _Adviser:
         if reason == "judge_not_validated":
             return "labels", self._validate(metric.source)
         if reason == "judge_changed":
-            validate = f"sevenlink judges validate RUN --criterion {shlex.quote(metric.source)}"
+            validate = f"sevenlink judges validate latest --criterion {shlex.quote(metric.source)}"
             return (
                 "labels",
                 f"Run the suite again, then measure the judge of {metric.source} on the same labels: {validate}",
@@ -303,6 +303,8 @@ class _Adviser:
                 f"Change the rubric or the model of {criterion} and run again, "
                 f"then validate it on the same labels: {validate}"
             )
+        if state == "unlabelled" and self.scores.labelled(criterion):
+            return f"Measure the judge of {criterion} on the labels that people have given: {validate}"
         reuse = " If an earlier judge left labels, the last command is enough." if state == "unlabelled" else ""
         return f"Validate the judge of {criterion}.{reuse} Run {labelling(criterion)}"
 

@@ -42,7 +42,8 @@ def lapsed_record(job: Job, records: Records, caller: Caller | None) -> dict[str
         first, last = (made["min"] + 1) / 1000, made["max"] / 1000
         checks = checks_of(job.store, criterion)
         cause, checked = _lapse(job, checks, validated, first, last), checks.last
-        is_due = last > (checked + CHECK_EVERY_S if checked > validated else validated)
+        # Judgments that were made too soon after a check get theirs later, or the cache would keep them unchecked.
+        is_due = last > max(checked, validated) and (checked <= validated or job.started > checked + CHECK_EVERY_S)
         is_asked_for = job.options.fresh and checked < job.started
         if not cause and _is_another_model(job, criterion):
             cause = "other_model"

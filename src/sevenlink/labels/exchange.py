@@ -24,14 +24,16 @@ LabelsByContent = dict[str, dict[str, Any]]
 def export_sample(judged: Judged, path: Path, size: int, seed: int, overlap: float, by: str | None) -> dict[str, Any]:
     """Draw and store a sample of unlabelled outputs, write it to a label file, and return a report.
 
-    Outputs that are to go to two people, and that only someone else than `by` has labelled, come first in the file.
+    Outputs that are to go to two people, and that only someone else than `by` has, come first in the file. The
+    rest of the files that other people are still working on is left to them.
     """
-    seconds = judged.find(_awaiting(judged, by)[:size]) if by else []
-    sample = draw(judged, size - len(seconds), seed, may_be_empty=bool(seconds))
+    awaiting, taken = _shared_out(judged, by) if by else ([], set[str]())
+    seconds = judged.find(awaiting[:size])
+    sample = draw(judged, size - len(seconds), seed, may_be_empty=bool(seconds), taken=taken)
     outputs = [*seconds, *sample.to_label]
     sheet.write(path, outputs)
     if sample.to_label:
-        sample.save(judged, overlap)
+        sample.save(judged, overlap, by)
     found = sample.describe(size - len(seconds)) | {"by": by, "second_opinions": len(seconds)}
     cut = sum(any(sheet.is_long(sheet.text_of(part)) for part in output.parts) for output in outputs)
     if cut:
@@ -43,12 +45,21 @@ def export_sample(judged: Judged, path: Path, size: int, seed: int, overlap: flo
     return judged.describe() | {"file": str(path), "exported": len(outputs), "label_with": wanted, **found}
 
 
-def _awaiting(judged: Judged, by: str) -> list[str]:
-    """Return the outputs of this run's samples that await a second label, which this person could give."""
-    people = {content: answers.by_person for content, answers in judged.labels.answers().items()}
-    samples = (sample for sample in judged.labels.samples() if sample["run_id"] == judged.run_id)
+def _shared_out(judged: Judged, by: str) -> tuple[list[str], set[str]]:
+    """Return the outputs that await this person's second opinion, and the members of others' unfinished files."""
+    people = {content: set(answers.by_person) for content, answers in judged.labels.answers().items()}
+    samples = [sample for sample in judged.labels.samples() if sample["run_id"] == judged.run_id]
+    theirs = [
+        sample
+        for sample in samples
+        if sample.get("by") not in (None, by) and not all(people.get(content) for content in sample["outputs"])
+    ]
+    for sample in theirs:
+        for content in sample["outputs"]:
+            people[content] = people.get(content) or {sample["by"]}
     twice = dict.fromkeys(content for sample in samples for content in sample.get("twice", ()))
-    return [content for content in twice if len(people.get(content, ())) == 1 and by not in people[content]]
+    awaiting = [content for content in twice if len(people.get(content, ())) == 1 and by not in people[content]]
+    return awaiting, {content for sample in theirs for content in sample["members"]}
 
 
 def author(name: str | None) -> str | None:

@@ -169,9 +169,12 @@ class Draw(NamedTuple):
     to_label: list[Output]  # the members that have no label yet
     already_labelled: int  # in the population
 
-    def save(self, judged: Judged, overlap: float = 0) -> str:
-        """Store the sample and return its name. The share `overlap` of it, evenly spread, goes to two people."""
-        drawn = {"population": self.population, "size": self.size, "seed": self.seed, "members": self.members}
+    def save(self, judged: Judged, overlap: float = 0, by: str | None = None) -> str:
+        """Store the sample and return its name. The share `overlap` of it, evenly spread, goes to two people.
+
+        `by` is the person to whom it is handed as a file.
+        """
+        drawn = {"population": self.population, "size": self.size, "seed": self.seed, "members": self.members, "by": by}
         due = [math.ceil(round(overlap * number, 9)) for number in range(len(self.to_label) + 1)]
         drawn["twice"] = [each.content for each, a, b in zip(self.to_label, due, due[1:]) if b > a]
         return judged.labels.add_sample(judged.run_id, {each.content: each.case_id for each in self.to_label}, drawn)
@@ -182,15 +185,16 @@ class Draw(NamedTuple):
         return counts | {"seed": self.seed, "warnings": [few] if len(self.to_label) < wanted else []}
 
 
-def draw(judged: Judged, size: int, seed: int, *, may_be_empty: bool = False) -> Draw:
+def draw(judged: Judged, size: int, seed: int, *, may_be_empty: bool = False, taken: Collection[str] = ()) -> Draw:
     """Draw a sample by taking outputs in a random order until `size` unlabelled ones have come up.
 
     Labelled outputs that come up are members too, or the sample would hold only what has changed. The order depends on
     the whole population, so that outputs which were labelled, and left alone for being good, do not come first again.
+    Outputs that are `taken` by other people's samples are passed over.
     """
     labelled, contents = judged.labels.current().keys(), {output.content for output in judged.outputs()}
     population, members, wanted = population_of(contents), list[str](), list[str]()
-    for content in sorted(contents, key=lambda content: digest([seed, population, content])):
+    for content in sorted(contents - set(taken), key=lambda content: digest([seed, population, content])):
         if len(wanted) == size:
             break
         members.append(content)
@@ -198,6 +202,8 @@ def draw(judged: Judged, size: int, seed: int, *, may_be_empty: bool = False) ->
             wanted.append(content)
     if not wanted and not may_be_empty:
         why = "every output has a label already" if contents else "it holds no outputs to show"
+        if contents - labelled:
+            why = "the outputs without a label are in other people's files. To get those too, leave out --by"
         raise ConfigError("nothing_to_label", f"run {judged.run_id} has nothing to label: {why}")
     return Draw(population, len(contents), seed, members, judged.find(wanted), len(contents & labelled))
 

@@ -18,7 +18,7 @@ JUDGE_STATES = {
     "ruled_out": "ruled out by the labels",
     "undecided": "not validated: too few labels to clear its bar",
     "lapsed": "no longer validated: it may have changed",
-    "unlabelled": "not validated: it has no labels",
+    "unlabelled": "not validated: it has not been set against labels",
 }
 
 _CODE = re.compile(r"`([^`]+)`|(?<!\S)(sevenlink [a-z]+ .*?)(?=, | and sevenlink |\. [A-Z]|\.?$)")

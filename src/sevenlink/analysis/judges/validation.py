@@ -179,9 +179,12 @@ class Validation:
         """Refuse to carry the judge's measured errors to a run whose own labels surely contradict them.
 
         Three sets of the run's labels are each set against the rest of the validation, so that old labels cannot drown
-        out new ones: all of them, those that the validation lacks, and those of the run that was labelled last.
+        out new ones: all of them, those that the validation lacks, and those of the run that was labelled last. An
+        output on which people disagree counts against the judge, so that a dispute cannot lift a refusal.
         """
         labels, verdicts = (labelled.scores, judged.values) if self.is_pairwise else (labelled.passed, judged.passed)
+        is_unsettled = np.isnan(labels)
+        labels = np.where(is_unsettled, 1 - verdicts.ravel()[labelled.slots], labels)
         usable = np.zeros(len(labels), bool)
         usable[np.unique(labelled.contents.to_pylist(), return_index=True)[1]] = True  # a copy is no further evidence
         usable &= abs(labels - 0.5) > 0
@@ -201,11 +204,13 @@ class Validation:
             )
             if unlike:
                 measure, own, other = unlike
+                disputed = count(int((here & is_unsettled).sum()), "output")
+                settle = f" People disagree on {disputed}, taken here as its errors." * bool(is_unsettled[here].any())
                 raise stats.Refusal(
                     "judge_errors_differ",
                     f"People's labels of this run contradict the measured errors of the judge of {self.criterion}: "
                     f"{_SUBJECTS[measure][0]} is {own:.2f} on {count(int(here.sum()), 'labelled output')} here, and "
-                    f"{other:.2f} on the others.",
+                    f"{other:.2f} on the others.{settle}",
                 )
 
     def cap_for(self, metric: Metric, series: Series) -> int | None:

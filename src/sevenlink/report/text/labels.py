@@ -48,7 +48,7 @@ def import_lines(found: dict[str, Any]) -> list[str]:
     lines = [
         f"Imported {count(found['imported'], 'label')}, and skipped {count(found['blank'], 'blank row')}.",
         f"They cover {count(found['outputs'], 'distinct output')}, {found['drawn']:,} from a drawn sample.",
-        f"Labelled before: {found['replaced']:,}, of which {found['reversed']:,} are now reversed.",
+        f"They replace {count(found['replaced'], 'earlier label')}, and reverse {found['reversed']:,}.",
         f"The store now holds {count(found['total'], 'label')} for {found['criterion']}.",
     ]
     if found["unsettled"]:
