@@ -1,6 +1,6 @@
 """The time that a label takes in the viewer, early and late in a sample of 1,000.
 
-python benchmarks/labelling.py [STORE]     by default a temporary folder; an s3:// URL needs its settings in the environment
+python benchmarks/labelling.py [STORE]     by default a temporary folder; S3 takes its settings from the environment
 """
 
 import subprocess

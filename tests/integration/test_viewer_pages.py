@@ -168,7 +168,7 @@ AGENT = """
 
 def test_the_viewers_comparison_is_that_of_the_command_for_every_source_and_kind(project, model):
     project.write("agent.py", AGENT)
-    judge = model(lambda request: '{"score": %d}' % (5 if shown(request)["output"] == "a" else 2))
+    judge = model(lambda request: json.dumps({"score": 5 if shown(request)["output"] == "a" else 2}))
     evaluators = [
         {"type": "classification", "criterion": "ok"},
         {"type": "rubric_judge", "criterion": "tone", "rubric_text": "Kind?", "range": [1, 5], "pass_at": 4}
