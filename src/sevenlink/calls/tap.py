@@ -88,7 +88,7 @@ class CaseCalls:
     def __init__(self, tap: Tap, args: Args | None, earlier: "CaseCalls | None" = None) -> None:
         self.tap, self.args, self.party = tap, args, tap.party
         self.seen: list[Seen] = []
-        self.is_open, self.in_flight = True, 0
+        self.is_open, self.is_abandoned, self.in_flight = True, False, 0
         self.held_s = 0.0  # the time for which a rate limit held all of its requests back
         self.skipped_s = 0.0  # the time that instant replies would have taken
         self.gave_messages = self.gave_usage = self.has_failed_request = self.left_429_to_pool = False
@@ -163,7 +163,11 @@ class CaseCalls:
         return [each for each in self._in_order(seen) if each.party == self.tap.party]
 
     def abandoned(self, row: Row) -> Row:
-        """Return the row of an attempt that timed out and is still running, with the calls that it has made."""
+        """Return the row of an attempt that timed out and is still running, with the calls that it has made.
+
+        Its late replies are not stored, or a slow moment of the model's would cost the case in every rerun.
+        """
+        self.is_abandoned = True
         calls = tuple(each.call for each in self._in_order(self.seen.copy()) if each.call)
         return row._replace(model_calls=ModelCalls(calls, self.tap.gap).packed()) if calls else row
 

@@ -23,7 +23,7 @@ from sevenlink.calls.replay import StoredReply
 from sevenlink.calls.stage import CallError
 from sevenlink.calls.tap import NO_CASE, OURS, CaseCalls, Seen
 from sevenlink.core import limits
-from sevenlink.core.secrets import redact
+from sevenlink.core.secrets import holds_secret, redact
 from sevenlink.core.values import clip, dumps, loads, printable
 from sevenlink.readers.replies import read_exchange
 from sevenlink.usercode.footprint import CONNECTION
@@ -31,6 +31,8 @@ from sevenlink.usercode.footprint import CONNECTION
 _SAME_MOMENT_S, _POLL_S = 0.01, 0.1
 _UNSTORED_HEADER = re.compile(r"cookie|auth|key|secret|encoding|content-length|ratelimit|organization|project|^date$")
 _LAST_EVENT = re.compile(r"\[DONE\]\s*$|message_stop|response\.(in)?complete|\"finishReason\"")
+# Other services have such paths as /responses too. A request to a model has one of these fields.
+_ASKING_FIELDS = {"model", "messages", "input", "prompt", "conversation", "contents", "content", "requests"}
 _CREATED = re.compile(r'"created(?:_at)?":\s*(\d+)')
 _jitter = random.Random()  # not the global generator, which the system under test may have seeded
 
@@ -62,7 +64,9 @@ class Trip:
         if tap.stage.code:  # a replayed call opens no connection, but its reply ages all the same
             tap.stage.code.watcher.unseen.setdefault(CONNECTION, "opens a network connection")
         if replay and case.args and (replay.terms.group or replay.terms.covers(self._address)):
-            self._is_storable = not model_requests.leans_on_server(body, request.content)
+            # A reply to an evaluator could quote a part of a secret, which no search would find.
+            may_quote = tap.party == "judge" and (tap.stage.reads_secret or any(map(holds_secret, case.args)))
+            self._is_storable = not may_quote and not model_requests.leans_on_server(body, request.content)
             if self._is_storable:
                 self.stored = case.made.get(seen.key) or replay.find(seen.key, self._address)
 
@@ -185,7 +189,7 @@ class Trip:
         tap.meter(seen.call)
         is_stream = "event-stream" in self._response.headers.get("content-type", "")
         is_whole = is_at_end or not is_stream or _LAST_EVENT.search(text or "")  # SDKs stop reading at the last event
-        if self._is_storable and text and is_whole and reply.ending != "interrupted":
+        if self._is_storable and text and is_whole and reply.ending != "interrupted" and not self._case.is_abandoned:
             self._keep(seen, text, dumps(reply.messages) if is_stream else None)
 
     def _keep(self, seen: Seen, text: str, said: str | None) -> None:
@@ -219,8 +223,9 @@ def trip_of(library: Any, request: Any, case: CaseCalls) -> Trip | None:
             body = from_json(request.content)
         if not isinstance(body, dict):
             case.tap.note_gap("a model request had a body that cannot be read")
-        # Other services have such paths too, but only Gemini's requests name no model in the body.
-        body = body if isinstance(body, dict) and ("model" in body or "messages" in body or ":" in path) else None
+        elif body.get("background"):
+            case.tap.note_gap("a model was asked to answer in the background")
+        body = body if isinstance(body, dict) and not _ASKING_FIELDS.isdisjoint(body) else None
     elif request.method == "POST" and model_requests.OTHER_MODEL_PATH.search(path):
         case.tap.note_gap("a model was called through an API whose replies Sevenlink does not read")
     if body is not None and case.args is None:

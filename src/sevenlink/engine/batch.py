@@ -13,7 +13,7 @@ from typing import Any
 
 from pydantic import ConfigDict, Field
 
-from sevenlink.calls.model_calls import SIMULATED_USER, ModelCall, ModelCalls
+from sevenlink.calls.model_calls import SIMULATED_USER, ModelCall, ModelCalls, tokens_of
 from sevenlink.calls.pool import PROBE, Pause, Pool, Retry
 from sevenlink.calls.replay import Replay
 from sevenlink.calls.stage import NOT_RUN, Args, Details, Row, Stage, without_quotes
@@ -21,7 +21,7 @@ from sevenlink.calls.tap import Tap
 from sevenlink.core.limits import MB
 from sevenlink.core.model import Model
 from sevenlink.core.secrets import any_known, holds_secret
-from sevenlink.core.values import Remembered
+from sevenlink.core.values import Remembered, dumps
 from sevenlink.engine import metering
 from sevenlink.engine.replaying import Replaying, open_replay
 from sevenlink.engine.spool import Spool
@@ -259,10 +259,12 @@ class Batch:
 
     def spend(self, row: Row, *, is_metered: bool = True) -> None:
         """Add a call's tokens and cost to the run's spending. A shard's model calls have yet to be metered."""
-        usage = {self.party: (row.input_tokens, row.output_tokens, self.cost(row))}
+        seen, cost = ModelCalls.unpacked(row.model_calls), self.cost(row)
+        if cost is None and self.stage.price:  # as after a crash
+            cost = self.stage.price.of(*tokens_of(seen.of(self.party)))
+        usage = {self.party: (row.input_tokens, row.output_tokens, cost)}
         if row.details and self.stage.deadlines is not None:
             usage[SIMULATED_USER] = Details.unpacked(row.details).user_usage
-        seen = ModelCalls.unpacked(row.model_calls)
         for call in () if is_metered else seen.calls:
             if not call.is_replayed:
                 self._meter(call)
@@ -326,10 +328,10 @@ class Batch:
     def _replay_for(self, todo: Sequence[int]) -> Replay | None:
         if self.replaying is None:
             return None
-        jobs = map(self.args.get, todo)
-        return open_replay(
-            self.replies, self.replaying, self.context.run_id, self.name, jobs, of_system=self.party == "system"
-        )
+        # Each arm of a diagnosis draws its own replies, or only the treatment would have the luck of a new draw.
+        stage, jobs = dumps([self.name, self.stage.parts.get("diagnosis")]), map(self.args.get, todo)
+        run_id, of_system = self.context.run_id, self.party == "system"
+        return open_replay(self.replies, self.replaying, run_id, stage, jobs, of_system=of_system)
 
     def report(self, retries: int = 0) -> None:
         total = len(self.keys) - self.reused
