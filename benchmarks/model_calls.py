@@ -41,7 +41,7 @@ def answer(text):
     for client in (wrapped, plain):
         started = time.thread_time()
         client.post(URL + "/v1/chat/completions", json=body)
-        times.append(1000 * (time.thread_time() - started))
+        times.append(round(1000 * (time.thread_time() - started), 4))
     return times
 """
 POSTING = """

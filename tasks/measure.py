@@ -45,6 +45,7 @@ class MeasureSettings(Settings):
     needs_usage: bool = False
     arm: str | None = None  # in a diagnosis
     default_turns: int | None = None  # where a simulated user is cut off, if the suite does not say
+    prices: dict[str, Any] | None = None  # the suite's, which belong to the key
 
     @classmethod
     def of(cls, job: Job) -> Self:
@@ -52,7 +53,8 @@ class MeasureSettings(Settings):
         gated = () if job.spec.early_analysis else gated_sources(job.spec)  # later cases may yet be measured
         conversation = suite.system.conversation
         turns = conversation.simulated_turns if conversation and conversation.max_turns is None else None
-        return cls(suite.evaluators, job.scorers, gated, accounting.needs_usage(suite), default_turns=turns)
+        needs_usage, prices = accounting.needs_usage(suite), accounting.prices_of(suite)
+        return cls(suite.evaluators, job.scorers, gated, needs_usage, default_turns=turns, prices=prices)
 
     def key(self) -> dict[str, Any]:
         evaluators = [
@@ -62,7 +64,8 @@ class MeasureSettings(Settings):
             for each in self.evaluators
         ]
         changed = {name: stage.not_before for name, stage in self.scorers.items() if stage.not_before}
-        return {"evaluators": evaluators} | ({"judges_changed_at": changed} if changed else {})
+        prices = {"prices": self.prices} if self.prices else {}
+        return {"evaluators": evaluators} | prices | ({"judges_changed_at": changed} if changed else {})
 
     def reads(self, record: str) -> bool:
         return record != "transcript" or any("transcript" in each.parts_read for each in self.evaluators)

@@ -33,6 +33,7 @@ class ObserveSettings(Settings):
     stages: Mapping[str, Stage]
     replicates: int = 1
     has_trials: bool = False  # the cases hold a recorded value for each replicate
+    prices: dict[str, Any] | None = None  # the suite's, of the models that users' code calls
     # These say whether stored outputs serve, and what is reported. No output depends on them.
     usage_needed: tuple[str, ...] = ()
     arm: str | None = None  # in a diagnosis
@@ -43,12 +44,14 @@ class ObserveSettings(Settings):
     def of(cls, job: Job) -> Self:
         suite = job.declared()
         asked = (suite.system.kind, job.stages, suite.replicates, suite.dataset.replicate is not None)
+        priced = (*asked, accounting.prices_of(suite))
         turns = suite.system.conversation.simulated_turns if suite.system.conversation else None
-        return cls(*asked, accounting.usage_needed(suite), scores=StoredScores.of(job), simulated_turns=turns)
+        return cls(*priced, accounting.usage_needed(suite), scores=StoredScores.of(job), simulated_turns=turns)
 
     def key(self) -> dict[str, Any]:
         parts: dict[str, Any] = {name: stage.parts for name, stage in self.stages.items()}
         prices = {f"{name} price": stage.price.settings() for name, stage in self.stages.items() if stage.price}
+        prices |= {"prices": self.prices} if self.prices else {}
         trials = {"recorded trials": True} if self.has_trials else {}
         return parts | {"replicates": self.replicates} | trials | self.kind.between_stages() | prices
 
@@ -134,7 +137,7 @@ def observe(settings: ObserveSettings, caller: Caller, *, cases: Record, among: 
     if seen.has_calls:
         facts["models"] = models_of(row.model_calls for batch in batches for row in batch.calls())
         model_calls = Record.write("model_calls", seen.rows(_names(cases, settings)))
-    seen.warn(needs_usage=bool(settings.usage_needed))
+    seen.warn()
     if len(stages) > 1:
         for batch in batches:
             caller.state.calls.setdefault(batch.name, Counter()).update(made=batch.made, reused=batch.reused)

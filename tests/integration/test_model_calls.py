@@ -188,16 +188,31 @@ def answer(text):
         ("by_urllib()", "requests or urllib"),
         ("__import__('socket').create_connection(('127.0.0.1', client.base_url.port)).close()", "did not go through"),
         ("subprocess.run(['true'])", "started a process"),
+        ("threading.Timer(0.5, sub_agent).start()", "belongs to no one case"),
+        ("pool.submit(lambda: (threading.Event().wait(0.5), sub_agent()))", "belongs to no one case"),
+        ("pool.submit(threading.Event().wait, 2.5)", "left work running"),
     ],
 )
 def test_a_call_that_could_go_unseen_leaves_no_transcript_fit(project, llm, how, why):
-    app(
-        project, llm, SUB_AGENT.format(how=how), evaluators=NO_DELETE, budget={"tokens": 999}, concurrency={"system": 1}
-    )
-    run = project.run()
+    run = app(project, llm, SUB_AGENT.format(how=how), evaluators=NO_DELETE, concurrency={"system": 1}).run()
     assert column(run, "status", "measure") == ["missing"] * 4
     assert column(run, "input_tokens") == [None] * 4
     assert any(why in warning for warning in run.warnings)
+
+
+def test_a_task_that_calls_a_model_after_its_case_leaves_no_transcript_fit(project, llm):
+    code = """
+        import asyncio
+        tasks = []
+        async def later():
+            await asyncio.sleep(0.3)
+            await asyncio.to_thread(ask, "wipe it")
+        async def answer(text):
+            reply = await asyncio.to_thread(ask, text)
+            tasks.append(asyncio.create_task(later()))
+            return reply
+    """
+    assert column(app(project, llm, code, evaluators=NO_DELETE, size=1).run(), "status", "measure") == ["missing"]
 
 
 def test_a_sub_agent_in_a_thread_pool_belongs_to_its_case(project, llm):
@@ -261,6 +276,21 @@ def test_a_chat_systems_replayed_call_has_its_cost_in_records_and_none_in_the_bu
     run = project.run()
     assert (run.action, column(run, "cost"), llm.count()) == ("ALLOW", [1] * 4, 4)
     assert (run.usage["system"].cost, run.usage["system"].saved_cost) == (0, 4)
+
+
+def test_prices_give_the_calls_of_users_code_a_cost_by_the_model_that_answered(project, llm):
+    llm.name, prices = "m-2026-01-31", {"m": {"input": 1e5, "output": 0}}
+    code = ONE_CALL + "\ndef check(output):\n    return ask(output) == ask(output)"
+    evaluators = [{"type": "python", "criterion": "ok", "callable": "app:check"}]
+    app(project, llm, code, evaluators=evaluators, prices=prices, budget={"cost": 2}, concurrency={"system": 1})
+    assert (project.run().reason, llm.count()) == ("budget_exhausted", 2)
+    run = project.suite(budget={"cost": 9}).run()
+    assert (column(run, "cost"), column(run, "cost", "measure")) == ([1] * 4, [2] * 4)
+    assert (run.usage["system"].cost, run.usage["system"].saved_cost, run.usage["judge"].cost) == (2, 2, 8)
+    assert project.cli("verify", run.bundle).code == 0
+    run = project.suite(prices={"m-mini": prices["m"]}).run()
+    assert column(run, "cost") == column(run, "cost", "measure") == [None] * 4
+    assert any("m-2026-01-31 have no cost" in warning for warning in run.warnings)
 
 
 def test_a_python_evaluator_is_metered_limited_and_keeps_its_replies(project, llm):

@@ -1,11 +1,15 @@
 """What a row of the per-case cache remembers of the model calls behind its answer."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple, Self
 
+from sevenlink.core.model import Price
 from sevenlink.core.values import dumps, loads
 
 SIMULATED_USER = "simulated_user"
+
+_DATE_AT_END = re.compile(r"[-@]\d{4}-?\d\d-?\d\d$")
 
 
 class ModelCall(NamedTuple):
@@ -17,6 +21,12 @@ class ModelCall(NamedTuple):
     input_tokens: int | None
     output_tokens: int | None
     is_replayed: bool
+
+    def cost(self, prices: Mapping[str, Price]) -> float | None:
+        """Return what the call cost, or None if its model has no price or its reply no usage."""
+        name = self.model or ""
+        price = prices.get(name) or prices.get(_DATE_AT_END.sub("", name))
+        return price.of(self.input_tokens, self.output_tokens) if price else None
 
 
 class ModelCalls(NamedTuple):

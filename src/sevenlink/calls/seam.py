@@ -12,6 +12,7 @@ from itertools import islice
 from typing import Any
 
 from sevenlink.calls import bypass
+from sevenlink.calls.leftovers import left_running, noting_tasks, noting_threads, wait_for_leftovers
 from sevenlink.calls.patches import patched
 from sevenlink.calls.tap import NO_CASE, CaseCalls, Tap, current
 from sevenlink.calls.trip import Trip, trip_of
@@ -26,6 +27,8 @@ def tapped(tap: Tap) -> Iterator[None]:
     with _installed(), bypass.watched(tap):
         try:
             yield
+            if tap.model_addresses:
+                wait_for_leftovers(tap)
         finally:
             tap.is_closed = True
             tap.check_connections()
@@ -186,7 +189,7 @@ def _carrying_the_case(_module: Any, submit: Any) -> Any:
             with _set(current, case), _set(bypass.is_in_seam, is_in_seam):
                 return function(*given, **named)
 
-        return submit(executor, run, *arguments, **options)
+        return left_running(submit(executor, run, *arguments, **options))
 
     return submit_with_case
 
@@ -213,6 +216,8 @@ def _installed() -> Iterator[None]:
         "httpx": _TRANSPORTS,
         "httpx2": _TRANSPORTS,
         "concurrent.futures.thread": {"ThreadPoolExecutor.submit": _carrying_the_case},
+        "threading": {"Thread.start": noting_threads},
+        "asyncio.base_events": {"BaseEventLoop.create_task": noting_tasks},
         "aiohttp.client": {"ClientSession._request": bypass.watching_aiohttp},
     }
     with patched(wrappers):

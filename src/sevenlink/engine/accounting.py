@@ -1,6 +1,7 @@
 """Count the calls behind a new or reused observe or measure node, check quotas, and warn of unreported usage."""
 
 from collections import Counter
+from typing import Any
 
 from sevenlink.core.values import count
 from sevenlink.engine.batch import CallContext
@@ -51,6 +52,11 @@ def check_quota(store: Store, suite: str, quota: Quota, paid: int, so_far: int =
 def needs_usage(suite: Suite) -> bool:
     """Return whether the suite has a budget, or a metric of tokens or cost."""
     return bool(suite.budget.settings()) or any(each.source.endswith(("tokens", "cost")) for each in suite.metrics)
+
+
+def prices_of(suite: Suite) -> dict[str, Any]:
+    """Return the suite's `prices` as a part of a node's key."""
+    return {name: price.settings() for name, price in suite.prices.items()}
 
 
 def usage_needed(suite: Suite) -> tuple[str, ...]:

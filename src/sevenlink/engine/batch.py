@@ -19,7 +19,7 @@ from sevenlink.calls.replay import Replay
 from sevenlink.calls.stage import NOT_RUN, Args, Details, Row, Stage, without_quotes
 from sevenlink.calls.tap import Tap
 from sevenlink.core.limits import MB
-from sevenlink.core.model import Model
+from sevenlink.core.model import Model, Price
 from sevenlink.core.secrets import any_known, holds_secret
 from sevenlink.core.values import Remembered, dumps
 from sevenlink.engine import metering
@@ -66,6 +66,7 @@ class CallLimits(Model):
     retry: Retry = Field(default_factory=Retry)
     quota: Quota = Field(default_factory=Quota)
     budget: Budget = Field(default_factory=Budget)
+    prices: dict[str, Price] = {}  # noqa: RUF012
 
     @classmethod
     def of(cls, suite: Suite) -> "CallLimits":
@@ -121,6 +122,7 @@ class Batch:
         self.replaying: Replaying | None = None  # the terms on which its model calls are replayed
         self.replies = Replies(context.store, context.suite, self.party, self.state.warn)
         self.gap: str | None = None  # why a model call of this run may have gone unseen
+        self._prices = context.limits.prices if stage.code else {}
         self._is_paying = stage.paid  # a Python evaluator comes under the budget once it calls a model
         self._started, self._crashed_before = time.time(), set[int]()
 
@@ -255,13 +257,28 @@ class Batch:
         return size
 
     def cost(self, row: Row) -> float | None:
-        return self.stage.price.of(row.input_tokens, row.output_tokens) if self.stage.price else row.cost
+        """Return an answer's cost. Code that reports none gets that of its model calls, if they hold all its tokens."""
+        if self.stage.price:
+            return self.stage.price.of(row.input_tokens, row.output_tokens)
+        if row.cost is not None or not (self._prices and row.model_calls):
+            return row.cost
+        calls = ModelCalls.unpacked(row.model_calls).of(self.party)
+        costs = [call.cost(self._prices) for call in calls]
+        is_known = None not in costs and tokens_of(calls) == (row.input_tokens, row.output_tokens)
+        return sum(filter(None, costs)) if is_known else None
 
     def spend(self, row: Row, *, is_metered: bool = True) -> None:
         """Add a call's tokens and cost to the run's spending. A shard's model calls have yet to be metered."""
         seen, cost = ModelCalls.unpacked(row.model_calls), self.cost(row)
         if cost is None and self.stage.price:  # as after a crash
             cost = self.stage.price.of(*tokens_of(seen.of(self.party)))
+        elif row.cost is None and self._prices:  # a budget counts the calls whose cost is known, even if not all are
+            cost = sum(call.cost(self._prices) or 0 for call in seen.of(self.party))
+        if self.stage.code and row.cost is None and (self._prices or self.context.limits.budget.cost):
+            for name in {call.model for call in seen.of(self.party) if call.cost(self._prices) is None}:
+                self.state.warn(
+                    f"Calls to {name or 'a model'} have no cost. That needs `prices`, and usage in replies."
+                )
         usage = {self.party: (row.input_tokens, row.output_tokens, cost)}
         if row.details and self.stage.deadlines is not None:
             usage[SIMULATED_USER] = Details.unpacked(row.details).user_usage

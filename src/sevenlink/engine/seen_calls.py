@@ -35,8 +35,8 @@ class SeenCalls:
             models = sorted({call.model for call in calls if call.model})
             yield *name, len(calls), models, [call.id for call in calls if call.id]
 
-    def warn(self, *, needs_usage: bool) -> None:
-        if self.gap and (self.gap != STARTED_PROCESS or (needs_usage and self.has_calls)):
+    def warn(self) -> None:
+        if self.gap and (self.gap != STARTED_PROCESS or self.has_calls):
             self.batches[-1].state.warn(
                 f"Not every model call of the system could be recorded: {self.gap}. Such calls are never replayed, and "
                 "unless the code returns sevenlink.Result, its usage is missing and tool evaluators cannot score it."
@@ -57,6 +57,9 @@ class _Corrected:
                         _sum(row.output_tokens, call.output_tokens),
                     )
                     row = row._replace(input_tokens=read, output_tokens=written)
+                own = ModelCalls.unpacked(row.model_calls)
+                calls = tuple(call for each in (*before, own) for call in each.calls)
+                row = row._replace(model_calls=own._replace(calls=calls).packed())  # so that they are priced together
             gap = self.seen.gap or (_EARLIER_STAGE if any(each.called_tools for each in before) else None)
             yield with_gap(row, gap) if gap else row
 

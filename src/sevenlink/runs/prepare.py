@@ -71,8 +71,9 @@ def prepare(suite: Suite, store: Store, options: Options) -> Job:
     if suite.system.conversation:
         job = job.adding(warnings=suite.system.conversation.check_scripts(job.cases))
     check_eligible(suite, spec, job.cases)
-    if suite.budget.cost and not suite.system.may_cost and not any(stage.price for stage in scorers.values()):
-        advice = "or a system that reports its cost"
+    is_priced = suite.prices or suite.system.may_cost or any(stage.price for stage in scorers.values())
+    if suite.budget.cost and not is_priced:
+        advice = "`prices` for the models that your code calls, or a system that reports its cost"
         raise ConfigError("no_price", f"budget.cost needs a `price` on the chat system or on a judge, {advice}")
     if reference := options.baseline or suite.baseline:
         job = with_baseline(job, reference)

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
 
 from sevenlink.calls.pool import Retry
-from sevenlink.core.model import Age, Function, Model, Name
+from sevenlink.core.model import Age, Function, Model, Name, Price
 from sevenlink.errors import ConfigError
 from sevenlink.evaluators import AnyEvaluator
 from sevenlink.records.metrics import Metric
@@ -155,7 +155,7 @@ class Budget(Model):
     tokens: float | None = Field(default=None, gt=0)
     """The most input and output tokens."""
     cost: float | None = Field(default=None, gt=0)
-    """The most money, in the unit of `price`."""
+    """The most money, in the unit of `price` and `prices`."""
 
 
 class Suite(Model):
@@ -196,6 +196,9 @@ class Suite(Model):
     """Limits past which a run is refused."""
     budget: Budget = Field(default_factory=Budget)
     """Limits at which a run stops."""
+    prices: dict[str, Price] = {}  # noqa: RUF012
+    """The prices of the models that your own code calls, by the name in their replies. A date at the end of that name
+    may be left out."""
     schedule: Schedule | None = None
     """When the suite runs, once it is served or deployed."""
     triggers: tuple[Trigger, ...] = ()
