@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, Self
 
 from sevenlink.engine.caller import Executor, NoCalls, Remembering
@@ -70,9 +71,7 @@ class BaselineSide:
         self._observed: dict[tuple[str, int], Observation] = {}
         self._review: dict[str, Any] | None = None  # what the merge base's own suite found, once it was decided
         self._warnings: list[str] = []
-        self.needed = Counter[
-            str
-        ]()  # in a dry run, the calls that the baseline lacks, as `planning.needed` counts them
+        self.needed = Counter[str]()  # in a dry run, the baseline's calls, as `planning.needed` counts them
 
     def __enter__(self) -> Self:
         try:
@@ -167,16 +166,27 @@ class BaselineSide:
         """Observe the commit or the variant on these cases, for as many replicates as the job has."""
         replicates = job.declared().replicates
         if (cases.sha256, replicates) not in self._observed:
+            again = self._has_new_replies
             if self._old:
-                observation = self._old.observe(cases, replicates, self._budget_left(job))
+                observation = self._old.observe(cases, replicates, self._budget_left(job), again=again)
                 self._spend(observation)
             else:
-                observation = self._observe(_variant_job(job, self._run_id), self._executor)
+                asked = replace(job, options=replace(job.options, observes_again=again))
+                observation = self._observe(_variant_job(asked, self._run_id), self._executor)
             self._stop_with(observation.halt)
             if observation.halt:
                 raise CannotRun("it gave only errors", observation.halt.message)
             self._observed[cases.sha256, replicates] = observation
         return self._observed[cases.sha256, replicates]
+
+    @cached_property
+    def _has_new_replies(self) -> bool:
+        """Return whether the candidate asked a model and reused no output.
+
+        The baseline's cached outputs may then come from other replies, whose noise and drift would not cancel.
+        """
+        calls = self._state.calls
+        return "model" in calls and bool(calls["model"].total()) and not calls["system"]["reused"]
 
     def _observe(self, job: Job, executor: Executor) -> Observation:
         steps = self._side_steps(job, executor)

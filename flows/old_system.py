@@ -42,6 +42,7 @@ class Setup:
     stand_in: Suite  # today's suite, placed in the copy
     store: str
     run_id: str
+    started: float
     options: Options
     import_path: list[str]
     environment: dict[str, str]
@@ -129,6 +130,7 @@ class OldSystem:
                 _stand_in(suite, root),
                 self._job.store.location,
                 self._run_id,
+                self._job.started,
                 replace(self._job.options, progress=None, dask=None),
                 list(dict.fromkeys([*sources, *(_moved(checkout, each) for each in sys.path)])),
                 _environment(checkout, sources),
@@ -153,8 +155,8 @@ class OldSystem:
             last_lines = secrets.redact(log.read_text(errors="replace")).strip().splitlines()[-3:]
             raise CannotRun(f"`system.build` ended with status {process.returncode}", clip(" ".join(last_lines), 400))
 
-    def observe(self, cases: Record, replicates: int, budget: Budget) -> Observation:
-        observed: Observation = self._ask("observe", cases, replicates, budget, self._state.is_dry)
+    def observe(self, cases: Record, replicates: int, budget: Budget, *, again: bool) -> Observation:
+        observed: Observation = self._ask("observe", cases, replicates, budget, self._state.is_dry, again)
         return observed
 
     def examine(self, candidate: Records, baseline: Records | None, budget: Budget) -> Examined:

@@ -36,7 +36,7 @@ from sevenlink.suite.models import Budget, Quota, Suite
 from sevenlink.suite.trials import trials_in
 from sevenlink.suite.variants import as_variant
 from sevenlink.usercode.code import Project
-from sevenlink.usercode.footprint import state_of
+from sevenlink.usercode.footprint import PROCESS, state_of
 from sevenlink.vocabulary import State, Status
 
 
@@ -78,7 +78,8 @@ class Worker:
     def _job_of(self, suite: Suite) -> Job:
         setup = self._setup
         about = About(variant=setup.options.variant)
-        return Job(self._store, suite.name, Spec(), setup.options, id=setup.run_id, suite=suite, about=about)
+        job = Job(self._store, suite.name, Spec(), setup.options, suite=suite, about=about)
+        return replace(job, id=setup.run_id, started=setup.started)
 
     def suite(self) -> OldSuite:
         suite = self._suite
@@ -98,8 +99,8 @@ class Worker:
             self._setup.copy.check(suite.root, used)
         return replace(self._job_of(suite), stages=stages)
 
-    def observe(self, cases: Record, replicates: int, budget: Budget, is_dry: bool) -> Observation:
-        job = self._system_job
+    def observe(self, cases: Record, replicates: int, budget: Budget, is_dry: bool, again: bool) -> Observation:
+        job = replace(self._system_job, options=replace(self._setup.options, observes_again=again))
         if job.declared().system.recorded:
             cases, lacking = with_recorded_outputs(cases, self._cases) if self._cases else (cases, len(cases))
             if lacking:
@@ -115,6 +116,8 @@ class Worker:
         node = runner.nodes.get("observe")
         for footprint in node.footprints.values() if node else ():
             self._setup.copy.check(job.declared().root, footprint["used"])
+            if PROCESS in footprint["unseen"]:
+                self._setup.copy.check_child_processes(footprint["touched"])
         return Observation.of(node, cases, runner.state)
 
     @cached_property

@@ -75,4 +75,6 @@ def test_the_dockerfile_copies_all_that_the_package_is_built_from():
 def test_the_workflow_runs_a_command_that_exists():
     steps = load("github-workflow.yaml")["jobs"]["gate"]["steps"]
     (command,) = (shlex.split(step["run"]) for step in steps if step.get("run", "").startswith("sevenlink"))
-    assert (ROOT / parser().parse_args(command[1:]).suite).exists()
+    arguments = parser().parse_args(command[1:])
+    assert (ROOT / arguments.suite).exists()
+    assert (arguments.baseline[:4], steps[0]["with"]["fetch-depth"]) == ("git:", 0)

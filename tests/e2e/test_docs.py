@@ -35,6 +35,7 @@ def test_a_walk_through_runs(name, tmp_path):
     if "jq " in script and not shutil.which("jq") and os.environ.get("SEVENLINK_REQUIRE_SERVICES") != "1":
         pytest.skip("needs jq")
     env = os.environ | {"SEVENLINK_DIRECT": "1", "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    env |= {f"GIT_{who}_{what}": "a@example.test" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
     result = subprocess.run(["bash", "-xc", script], cwd=tmp_path, env=env, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout[-2000:] + result.stderr[-2000:]
     notes = re.findall(r"^Note: +(.*)", result.stdout, re.MULTILINE)

@@ -101,10 +101,10 @@ def _deployed(store: Store, warnings: list[str]) -> list[Deployed]:
 
 
 def suite_history(
-    suite: str, *, store: str | None = None, limit: int = 0, variant: str | None = None
+    suite: str, *, store: str | None = None, limit: int = 0, variant: str | None = None, branch: str | None = None
 ) -> list[dict[str, Any]]:
     from sevenlink.runs.history import history
 
     if limit < 0:
         raise ConfigError("usage", "--limit cannot be negative")
-    return history(Store(store), suite, limit or None, variant)
+    return history(Store(store), suite, limit or None, variant, branch)

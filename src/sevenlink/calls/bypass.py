@@ -10,7 +10,7 @@ from types import FrameType
 from typing import Any
 from urllib.parse import urlsplit
 
-from sevenlink.calls.model_requests import OTHER_MODEL_PATH, READABLE_PATH
+from sevenlink.calls.model_requests import LOOPBACK, OTHER_MODEL_PATH, READABLE_PATH
 from sevenlink.calls.tap import STARTED_PROCESS, Tap, current
 from sevenlink.usercode import watching
 
@@ -50,6 +50,8 @@ def _looked_up(host: Any, port: Any, *_: Any) -> None:
 def _connected(_socket: Any, address: Any) -> None:
     if isinstance(address, tuple) and len(address) >= 2:
         _looked_up(*address)
+        if address[0] in LOOPBACK and (case := current.get()):
+            case.tap.local_ports.add(address[1])
 
 
 def _posted(url: str, client: str) -> None:

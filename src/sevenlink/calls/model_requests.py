@@ -11,6 +11,7 @@ from pydantic_core import to_json
 from sevenlink.calls.providers import is_vendor_address
 
 Address = tuple[str, int]  # a host in lower case, and a port
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 READABLE_PATH = re.compile(
     r"/(chat/completions|responses|embeddings|v1/messages)/?$|:(stream)?generateContent$|:(batch)?embedContents?$",

@@ -48,6 +48,7 @@ class ReplayTerms:
     is_for_any_address: bool = False
     not_before: float = 0
     group: str | None = None  # replies of this group serve at any address and any age
+    group_version: str | None = None  # in a group, it stands for each side's own `version`
     is_instant: bool = False
 
     def covers(self, address: Address) -> bool:

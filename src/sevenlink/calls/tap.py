@@ -11,11 +11,12 @@ from itertools import count
 from typing import TYPE_CHECKING
 
 from sevenlink.calls.model_calls import ModelCall, ModelCalls, tokens_of
-from sevenlink.calls.model_requests import Address, is_vendor_host
+from sevenlink.calls.model_requests import LOOPBACK, Address, is_vendor_host
 from sevenlink.calls.pace import Pace
 from sevenlink.calls.replay import Replay, StoredReply, short_key
 from sevenlink.calls.stage import Args, Row, Stage
 from sevenlink.core.values import dumps
+from sevenlink.usercode.footprint import LOCAL_SERVICE
 
 if TYPE_CHECKING:
     from sevenlink.calls.pool import Pause, Retry
@@ -47,6 +48,7 @@ class Tap:
     is_closed: bool = False
     model_addresses: set[Address] = field(default_factory=set)
     other_connections: set[Address] = field(default_factory=set)  # those that did not pass the seam
+    local_ports: set[int] = field(default_factory=set)  # of all connections to this machine
 
     def pace_of(self, address: Address) -> Pace:
         return self.paces.get(address) or self.paces.setdefault(address, Pace(8 * self.retry.initial_wait_s))
@@ -60,7 +62,13 @@ class Tap:
             self.gap = why
 
     def check_connections(self) -> None:
-        """Note a gap if a connection to an address where models answer did not pass the seam."""
+        """Note a gap if a connection to an address where models answer did not pass the seam.
+
+        The code's footprint also gets a note if it called a service on this machine that is no model.
+        """
+        other_ports = self.local_ports - {port for host, port in self.model_addresses.copy() if host in LOOPBACK}
+        if self.stage.code and other_ports and self.gap in (None, STARTED_PROCESS):
+            self.stage.code.watcher.unseen[LOCAL_SERVICE] = "opens a network connection"
         listed = {(host, port or 443) for host, port in self.replay.terms.hosts} if self.replay else set()
         for host, port in sorted(self.other_connections.copy()):
             if (host, port) in self.model_addresses or (host, port) in listed or is_vendor_host(host):

@@ -56,14 +56,15 @@ class Trip:
 
     def _identify(self, body: dict[str, Any]) -> None:
         request, case, tap, replay = self._request, self._case, self._tap, self._tap.replay
-        version = tap.stage.parts.get("setting version")
+        is_shared = replay and replay.terms.group
+        version = replay.terms.group_version if replay and is_shared else tap.stage.parts.get("setting version")
         digest = model_requests.request_digest(str(request.url), request.headers.multi_items(), body, version)
         self._seen = seen = case.begin(digest)
         seen.read_so_far = self.end
         tap.model_addresses.add(self._address)
         if tap.stage.code:  # a replayed call opens no connection, but its reply ages all the same
             tap.stage.code.watcher.unseen.setdefault(CONNECTION, "opens a network connection")
-        if replay and case.args and (replay.terms.group or replay.terms.covers(self._address)):
+        if replay and case.args and (is_shared or replay.terms.covers(self._address)):
             # A reply to an evaluator could quote a part of a secret, which no search would find.
             may_quote = tap.party == "judge" and (tap.stage.reads_secret or any(map(holds_secret, case.args)))
             self._is_storable = not may_quote and not model_requests.leans_on_server(body, request.content)

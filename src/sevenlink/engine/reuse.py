@@ -83,7 +83,8 @@ class Reuse:
 
     def not_before(self, link: str, stage: Stage) -> float:
         """Return the stale-before time: answers of this stage that were made earlier are too old for this run."""
-        return 0 if stage.terms is None else self._not_before(link, stage.terms, stage.scope)
+        usual = 0 if stage.terms is None else self._not_before(link, stage.terms, stage.scope)
+        return self._job.started if link == "observe" and self._job.options.observes_again else usual
 
     def _not_before(self, link: str, terms: Terms, of: str) -> float:
         job, scope = self._job, digest([self._job.name, of])
@@ -105,7 +106,8 @@ class Reuse:
         if link == "observe":
             hosts = () if isinstance(terms.replay, bool) else tuple(map(parse_host, terms.replay))
             not_before = self._not_before(link, terms, "replies")
-            found = ReplayTerms(hosts, terms.replay is not False, not_before=not_before, group=options.reply_group)
+            found = ReplayTerms(hosts, terms.replay is not False, not_before=not_before)
+            found = replace(found, group=options.reply_group, group_version=options.group_version)
         else:
             not_before = self._job.started - seconds(terms.max_age) if terms.max_age else 0
             found = ReplayTerms(is_for_any_address=True, not_before=not_before)

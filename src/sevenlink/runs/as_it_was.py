@@ -1,7 +1,7 @@
 """Check that the system in a copy of an earlier commit ran as it was then, judging by what its code was seen to use."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +10,9 @@ from sevenlink.runs.old_checkout import CannotRun
 from sevenlink.usercode import own_packages, packages
 from sevenlink.usercode.files import ABSENT
 from sevenlink.usercode.footprint import state_of
+from sevenlink.usercode.places import BOOKKEEPING, is_own
+
+_TEXT_FILES = (".py", ".env", ".json", ".toml", ".yaml", ".yml")
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,24 @@ class Copy:
                     self._check_not_lacking(Path(os.path.normpath(root / subject)))
                 elif state == ABSENT:
                     self._check_not_lacking(Path(elsewhere[0]))
+
+    def check_child_processes(self, touched: Iterable[str]) -> None:
+        """Raise CannotRun if a variable, or a file that the old code used, could lead a process to today's checkout.
+
+        What a child process reads cannot be seen. `touched` is from the footprint.
+        """
+        for name, value in os.environ.items():
+            paths = (Path(part) for part in value.split(os.pathsep) if os.path.isabs(part) and is_own(part))
+            if not BOOKKEEPING.fullmatch(name) and any(
+                each.is_relative_to(self.top) for each in paths if each.exists()
+            ):
+                raise CannotRun(
+                    f"it starts a process, and {name} leads to today's checkout. List that place in "
+                    "`system.shared_files`, or give `system.build` the command that makes it"
+                )
+        for name in touched:
+            if name.endswith(_TEXT_FILES) and f"{self.top}{os.sep}" in _text(self.folder / name):
+                raise CannotRun(f"it starts a process, and {name} has the path of today's checkout. Make that relative")
 
     def _check_not_new(self, kind: str, path: Path) -> None:
         if kind == "path" or not path.is_relative_to(self.top) or not path.exists():

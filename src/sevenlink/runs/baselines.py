@@ -123,7 +123,8 @@ def _with_variant(job: Job, suite: Suite, reference: str) -> Job:
 
 
 def _with_live(job: Job, baseline: GitBaseline | VariantBaseline) -> Job:
-    return replace(job, live_baseline=baseline)
+    options = replace(job.options, reply_group=job.id, group_version=job.declared().system.version)
+    return replace(job, live_baseline=baseline, options=options)
 
 
 def with_stored_run(job: Job, entry: Entry, reference: str) -> Job:

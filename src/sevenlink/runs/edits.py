@@ -2,11 +2,13 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
 from sevenlink.analysis.facts import CONTENT
+from sevenlink.calls.model_requests import LOOPBACK
+from sevenlink.calls.stage import Stage
 from sevenlink.core.concealing import revealed
 from sevenlink.core.secrets import reveal_url
 from sevenlink.core.values import count
@@ -19,11 +21,11 @@ from sevenlink.store.nodes import Node
 from sevenlink.suite.models import Suite
 from sevenlink.systems import System
 from sevenlink.systems.base import fill
-from sevenlink.usercode.footprint import CONNECTION
-from sevenlink.usercode.places import own_output_files
+from sevenlink.usercode.code import Project
+from sevenlink.usercode.footprint import CONNECTION, LOCAL_SERVICE
+from sevenlink.usercode.places import is_our_report, own_output_files
 
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
-_NO_BEHAVIOUR = re.compile(r"(^|/)(__pycache__|docs|\.github)/|(^|/)(README|CHANGELOG|LICENSE)[^/]*$")
+_NO_BEHAVIOUR = re.compile(r"(^|/)(__pycache__|docs|tests?|\.github)/|(^|/)(README|CHANGELOG|LICENSE)[^/]*$")
 
 
 def check_is_another_system(suite: Suite, old: System, *, has_file: bool) -> None:
@@ -42,18 +44,29 @@ def _server(system: System) -> tuple[str | None, int]:
         port = address.port or (443 if address.scheme == "https" else 80)
     except (ConfigError, ValueError) as error:
         raise CannotRun("its address is not known", str(error)) from None
-    return _LOOPBACK[0] if address.hostname in _LOOPBACK else address.hostname, port
+    return LOOPBACK[0] if address.hostname in LOOPBACK else address.hostname, port
 
 
 def check_is_no_mere_client(job: Job, candidate: Node, old: Node, checkout: OldCheckout) -> None:
-    """Raise CannotRun for unchanged code that calls a service and no model, when other files of the project changed.
+    """Raise CannotRun if the old code calls a service, and files changed that neither side's code used.
 
-    Those files may be the service, which would answer both sides.
+    Those files may be the service, which would answer both sides. That is suspected of a service on this machine, and
+    of any other where the code is unchanged and calls no model.
     """
-    is_same = candidate.facts["fingerprint"] == old.facts["fingerprint"]
-    is_connected = any(CONNECTION in each["unseen"] for each in old.footprints.values())
-    if is_same and is_connected and not _models(old.facts) and _other_changed_files(job, checkout):
-        raise CannotRun("its code is unchanged, and the service that it calls may be today's")
+    ways = {way for each in old.footprints.values() for way in each["unseen"]}
+    is_unchanged_client = candidate.facts["fingerprint"] == old.facts["fingerprint"] and "models" not in old.facts
+    if LOCAL_SERVICE not in ways and not (is_unchanged_client and CONNECTION in ways):
+        return
+    used = {name for node in (candidate, old) for each in node.footprints.values() for name in each["touched"]}
+    unused = _other_changed_files(job, checkout) - used - _code_files(job, checkout, job.stages.values())
+    if (patterns := job.declared().system.inputs.files) is not None:
+        listed = Project(job.declared().root).matching("inputs.files", patterns)
+        unused = {name for name in unused if any((checkout.top / name).is_relative_to(each) for each in listed)}
+    if unused:
+        raise CannotRun(
+            f"it calls a service, which may be today's if {min(unused)} belongs to it. If not, list the files that "
+            "bear on the system in `system.inputs.files`"
+        )
 
 
 def _models(holder: Mapping[str, Any]) -> list[str]:
@@ -82,8 +95,13 @@ def _from_top(job: Job, checkout: OldCheckout, names: list[str]) -> set[str]:
 
 
 def _evaluators_files(job: Job, checkout: OldCheckout, measured: Node | None) -> set[str]:
-    opened = measured.facts["read"].values() if measured else ()
-    parts = [part for each in (*(stage.parts for stage in job.scorers.values()), *opened) for part in each]
+    return _code_files(job, checkout, job.scorers.values(), measured.facts["read"].values() if measured else ())
+
+
+def _code_files(
+    job: Job, checkout: OldCheckout, stages: Iterable[Stage], opened: Iterable[Mapping[str, str]] = ()
+) -> set[str]:
+    parts = [part for each in (*(stage.parts for stage in stages), *opened) for part in each]
     names = [part.partition("file ")[2] for part in parts if part.startswith(("file ", "declared file "))]
     return _from_top(job, checkout, names)
 
@@ -92,7 +110,7 @@ def _other_changed_files(job: Job, checkout: OldCheckout) -> set[str]:
     """Return the changed files that belong neither to the suite nor to its evaluators, and are no documents."""
     suites = _from_top(job, checkout, [*own_files(job.declared()), *own_output_files()])
     others = checkout.changed_files - suites - _evaluators_files(job, checkout, None)
-    return {name for name in others if not _NO_BEHAVIOUR.search(name)}
+    return {name for name in others if not _NO_BEHAVIOUR.search(name) and not is_our_report(checkout.top / name)}
 
 
 def in_system(job: Job, candidate: Node, old: Node | None, checkout: OldCheckout) -> bool:

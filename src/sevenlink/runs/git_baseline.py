@@ -7,8 +7,9 @@ from sevenlink.core.git import GitError, git, is_shallow, resolved, shallow_erro
 from sevenlink.engine.job import GitBaseline, Job
 from sevenlink.errors import ConfigError
 from sevenlink.runs.last_allowed import finished_runs, is_good
+from sevenlink.store import register
 from sevenlink.store.register import Entry
-from sevenlink.vocabulary import Status
+from sevenlink.vocabulary import State, Status
 
 PREFIX = "git:"
 _CLOCKS_DIFFER_S = 86_400
@@ -44,14 +45,31 @@ def merge_base(job: Job, reference: str) -> GitBaseline | None:
 
 
 def first_parent(job: Job, reference: str) -> GitBaseline | None:
-    """Return the commit before HEAD, or None if there is none."""
+    """Return the commit before HEAD, or None if there is none.
+
+    Commits whose stored run failed a rule are passed over, or the next commit would pass against the loss.
+    """
     with suppress(GitError):
         top = Path(git(job.declared().root, "rev-parse", "--show-toplevel")).resolve()
-        if commit := resolved(top, "HEAD^"):
-            return GitBaseline(reference, top, commit, is_first_parent=True)
+        found = None
+        while commit := resolved(top, f"{found.commit if found else 'HEAD'}^"):
+            found = GitBaseline(reference, top, commit, is_first_parent=True)
+            if not _has_failed(job, found):
+                break
+        if found:
+            return found
         if is_shallow(top):
             raise shallow_error("it has no commit before HEAD to compare with")
     return None
+
+
+def _has_failed(job: Job, baseline: GitBaseline) -> bool:
+    entry = run_of_commit(job, baseline)
+    if entry is None:
+        return False
+    record = register.read(job.store, entry)
+    has_fail = any(each["state"] == State.FAIL for each in record["summary"]["decisions"])
+    return has_fail and not is_good(job.store, entry, record)
 
 
 def run_of_commit(job: Job, baseline: GitBaseline) -> Entry | None:

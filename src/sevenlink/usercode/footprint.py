@@ -12,6 +12,7 @@ from sevenlink.usercode.files import ABSENT, file_digest, is_skipped
 
 # The ways in which code can depend on something that no key covers.
 CONNECTION, PROCESS, CLOCK, NATIVE = "connection", "process", "clock", "native"
+LOCAL_SERVICE = "local service"  # a connection to this machine, at a port where no model was seen to answer
 
 
 @dataclass

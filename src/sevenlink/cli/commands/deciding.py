@@ -16,7 +16,9 @@ def register_run(commands: Commands) -> None:
     command.add_argument("suite", metavar="SUITE", help=SUITE_HELP)
     command.add_argument("--direct", action="store_true", default=None, help="run the same links without Prefect")
     command.add_argument("--fresh", action="store_true", help="observe every case again")
-    command.add_argument("--baseline", metavar="RUN", help="compare with a run, a named baseline, or last-allowed")
+    command.add_argument(
+        "--baseline", metavar="RUN", help="compare with git:REF, variant:NAME, last-allowed, a named baseline or a run"
+    )
     command.add_argument("--dask", metavar="ADDRESS", help="run shards on this Dask scheduler, or `local`")
     command.add_argument(
         "--stop-early",

@@ -80,6 +80,8 @@ def _comparisons(summary: Summary, whole: bool) -> Iterator[str]:
         f"minus {summary.baseline}", [each for each in summary.comparisons if whole or not each.slice], summary, whole
     )
     first = summary.comparisons[0]
+    if summary.baseline_name:
+        yield f"  baseline: {words.baseline(summary)}"
     yield f"  unpaired cases: {first.added} added, {first.removed} removed, {first.changed} changed"
     for each in summary.comparisons:
         if each.slice is None and each.method:
@@ -191,7 +193,7 @@ def plan_lines(plan: dict[str, Any]) -> list[str]:
         calls += "; for the baseline, {system:,} to its system and up to {evaluators:,} to evaluators".format(
             **plan["baseline_calls"]
         )
-    lines += ["", *wrap(calls, "Calls: ")]
+    lines += ["", *(wrap(plan["baseline"], "Baseline: ") if plan["baseline"] else ()), *wrap(calls, "Calls: ")]
     estimate = plan["estimate"]
     if estimate and any(estimate.values()):
         cost = f" and a cost of {estimate['cost']:.4g}" if estimate["cost"] else ""
