@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PRODUCERS ?= .tools/producers
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable
 
 export DO_NOT_TRACK := 1
@@ -7,7 +8,7 @@ export PREFECT_SERVER_ANALYTICS_ENABLED := false
 # Bytecode is compiled on first use, not on installing, so Python must be allowed to keep it.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-quick test-live test-pipeline check docs benchmark faults fuzz
+.PHONY: demo test test-quick test-live test-pipeline test-producers check docs benchmark faults fuzz
 
 demo: .venv/.base
 	$(BIN)/sevenlink run suites/support
@@ -34,6 +35,14 @@ test-live: .venv/.dev .tools/live/.installed
 	.tools/live/bin/pip install --quiet torch==2.13.0
 	.tools/live/bin/pip install --quiet 'transformers[serving]==5.27.1' requests pillow
 	touch $@
+
+# The current SDKs, frameworks and tracers against a loopback server. To keep what they recorded, copy it to tests/fixtures.
+test-producers:
+	test -d $(PRODUCERS) || $(PYTHON) -m venv $(PRODUCERS)
+	$(PRODUCERS)/bin/pip install --quiet --no-compile --upgrade --requirement tests/producers/requirements.txt --editable .
+	$(PRODUCERS)/bin/python tests/producers/record.py $(PRODUCERS)/producers.json.gz
+	SEVENLINK_RECORDINGS=$(PRODUCERS)/producers.json.gz $(PRODUCERS)/bin/pytest \
+		tests/unit/test_producers.py tests/unit/test_part_types.py tests/producers/replay.py
 
 # Each example is a project of its own, and several have an app.py, so mypy takes them one at a time.
 check: .venv/.dev

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 from sevenlink.core.transcript import Transcript, unfit
 from sevenlink.core.values import ABSENT, as_text, clip, lookup
 from sevenlink.readers.endings import Ending, Tokens, meaning_of, tokens_of
-from sevenlink.readers.messages import ends_in_a_call, read_messages
-from sevenlink.readers.parts import Json, first, read_part, snake_case, tool_call
+from sevenlink.readers.messages import ABOUT, ends_in_a_call, read_messages
+from sevenlink.readers.parts import Json, first, read_part
 
 # A reply's counters of hosted calls, and the tool that each counts.
 _COUNTERS = {
@@ -92,10 +92,6 @@ def answer_text(items: list[Any]) -> str | None:
     return "".join(texts) if texts else None
 
 
-def _hosted(name: str, arguments: Json) -> Json:
-    return {"role": "assistant", "tool_calls": [tool_call(None, name, arguments, is_hosted=True)]}
-
-
 def _openai_chat(body: Json) -> tuple[list[Any], Any]:
     choice, *others = body["choices"]
     stated = choice.get("finish_reason", "stop")  # some servers never state one; null says that it is not finished
@@ -103,11 +99,9 @@ def _openai_chat(body: Json) -> tuple[list[Any], Any]:
     if meaning_of(native) not in (None, "complete") and meaning_of(stated) in (None, "complete"):
         stated = native  # OpenRouter may report any reason as `stop`
     said = choice["message"] | {"role": "assistant"}
-    # A search model shows its search only by what it cites.
-    cites = any(each.get("type") == "url_citation" for each in said.get("annotations") or ())
     has_other_calls = any(first(each.get("message") or {}, "tool_calls", "function_call") for each in others)
     doubts = [unfit("another choice of the reply calls a tool")] if has_other_calls else []
-    return [*doubts, *([_hosted("web_search", {})] if cites else []), said], stated
+    return [*doubts, said], stated
 
 
 def _openai_responses(body: Json) -> tuple[list[Any], Any]:
@@ -133,30 +127,12 @@ def _gemini(body: Json) -> tuple[list[Any], Any]:
     asked = max(
         (at for at, each in enumerate(history) if each.get("role") != "model" and "result" not in kinds[at]), default=-1
     )
-    said = {"role": "model", "parts": (candidate.get("content") or {}).get("parts") or []}
+    said = {"role": "model", "parts": (candidate.get("content") or {}).get("parts") or [], ABOUT: candidate}
     other_parts = (part for each in others for part in (each.get("content") or {}).get("parts") or ())
     has_other_calls = any(piece.kind == "call" for part in other_parts for piece in read_part(part))
     doubts = [unfit("another candidate of the reply calls a tool")] if has_other_calls else []
-    items = [*doubts, *history[asked + 1 :], *grounding_calls(candidate, said["parts"]), said]
+    items = [*doubts, *history[asked + 1 :], said]
     return items, first(candidate, "finishReason", "finish_reason")
-
-
-def grounding_calls(candidate: Json, parts: list[Any]) -> list[Json]:
-    """Return the hosted calls that Gemini shows only in a candidate's metadata, and not among its parts."""
-    fields = {snake_case(key): value for key, value in candidate.items() if value}
-    grounding = {snake_case(key): value for key, value in fields.get("grounding_metadata", {}).items() if value}
-    sources = {snake_case(key) for chunk in grounding.get("grounding_chunks", ()) for key in chunk if chunk[key]}
-    queries = grounding.get("web_search_queries") or grounding.get("image_search_queries")
-    has_fetched = "url_context_metadata" in fields
-    used = {
-        "web_search": queries or "search_entry_point" in grounding or ("web" in sources and not has_fetched),
-        "web_fetch": has_fetched,
-        "file_search": "retrieval_queries" in grounding or "retrieved_context" in sources,
-        "google_maps": "maps" in sources,
-    }
-    shown = {piece.value["name"] for part in parts for piece in read_part(part) if piece.kind == "call"}
-    names = [name for name in used if used[name] and name not in shown]
-    return [_hosted(name, {"queries": queries} if queries and name == "web_search" else {}) for name in names]
 
 
 def _embeddings(body: Json) -> tuple[list[Any], Any]:

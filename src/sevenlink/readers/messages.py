@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from sevenlink.core import limits
-from sevenlink.core.transcript import OFFERED, UNREADABLE, Message, Transcript, unfit, with_offered
+from sevenlink.core.transcript import OFFERED, UNREADABLE, Message, Transcript, tool_calls, unfit, with_offered
 from sevenlink.core.values import as_text, clip, lookup
 from sevenlink.readers.hosted_tools import offered_tools
 from sevenlink.readers.parts import (
@@ -23,12 +23,14 @@ from sevenlink.readers.parts import (
     message,
     read_call,
     read_part,
+    snake_case,
     tool_call,
     tool_result,
     type_of,
 )
 from sevenlink.readers.parts import json_within as json_within
 
+ABOUT = "response_metadata"  # where a message keeps the rest of its reply, as LangChain's do
 ROLES = {
     **{role: role for role in ("system", "user", "assistant", "tool")},
     **dict.fromkeys(("ai", "model", "aimessagechunk", "tool-call"), "assistant"),
@@ -61,6 +63,8 @@ def read_messages(given: Any) -> Transcript:
             transcript += list(_read_item(unwrapped(as_object(item, "it")), users_calls))
         except ValueError as error:
             transcript.append(unfit(f"message {number} cannot be read: {error}", UNREADABLE))
+    if any(map(_cites_the_web, items)) and not any(call.hosted for call in tool_calls(transcript)):
+        transcript.insert(0, unfit("a reply cites the web, and no search is shown"))
     if isinstance(given, dict) and given.get("has_more") is True:
         transcript.append(unfit("the messages go on in a next page", UNREADABLE))
     offered = offered_tools(given) or (items[0].get(OFFERED) if items and isinstance(items[0], dict) else None)
@@ -92,7 +96,8 @@ def unwrapped(item: Json) -> Json:
         if isinstance(inner, dict) and {"role", "type", "kwargs"} & inner.keys():
             return unwrapped(inner) if type_of(item) not in MEANING_OF_TYPE else item
     content = item.get("content")
-    return content if isinstance(content, dict) and "parts" in content and "type" not in item else item
+    is_geminis = isinstance(content, dict) and "parts" in content and "type" not in item
+    return item["content"] | {ABOUT: item} if is_geminis else item
 
 
 def each_call_once(transcript: Transcript) -> Transcript:
@@ -162,6 +167,7 @@ def _read_item(item: Json, users_calls: set[str]) -> Iterator[Message]:
     pieces += (Piece("call", call) for call in _not_among(calls, pieces))
     if role == "assistant":
         pieces += _other_signs(item, pieces)
+        yield from (message(role, tool_calls=[call]) for call in _calls_in_metadata(item, pieces))
     yield from _messages("user" if role == "tool" else role, pieces)
 
 
@@ -201,11 +207,60 @@ def _other_signs(item: Json, pieces: list[Piece]) -> list[Piece]:
     for key, value in (item | more if isinstance(more, dict) else item).items():
         if value and key not in _KEYS_WITHOUT_OTHER_CALLS and (key == "data" or _KEY_OF_A_CALL.search(key)):
             return [Piece("unknown", f"a message has `{clip(key, 40)}`, which is in no known form")]
-    about = item.get("response_metadata")
+    if item.get("recipient") not in (None, "all", "user", "assistant"):  # gpt-oss addresses a tool in this way
+        return [Piece("unknown", "a message is addressed to a tool")]
+    shown = {piece.value["name"] for piece in pieces if piece.kind == "call"}
+    if any(_calls_as_text(piece.value) - shown for piece in pieces if piece.kind == "text"):
+        return [Piece("unknown", "a message's text is the JSON of a tool call")]
+    about = item.get(ABOUT)
     endings = (lookup(holder, key) for holder in (item, about) if holder for key in ("finish_reason", "stop_reason"))
-    if any(map(ends_in_a_call, endings)) and not any(piece.kind == "call" for piece in pieces):
+    if any(map(ends_in_a_call, endings)) and not shown:
         return [Piece("unknown", "a finish reason tells of a tool call that is not shown")]
     return []
+
+
+def _calls_as_text(text: str) -> set[str]:
+    """Return the names of the calls in a text that is the JSON of parts, as a database's column may hold them."""
+    parts = json_within(text) if text.startswith(("[", "{")) else []
+    listed = _objects(parts if isinstance(parts, list) else [parts])
+    return {as_text(each.get("name")) for each in listed if MEANING_OF_TYPE.get(type_of(each)) == "call"}
+
+
+def _objects(listed: Any) -> list[Json]:
+    return [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
+
+
+def _filled(holder: Any) -> Json:
+    return {snake_case(key): value for key, value in holder.items() if value} if isinstance(holder, dict) else {}
+
+
+def _cites_the_web(item: Any) -> bool:
+    """Return whether a part of an item has a citation that only a hosted search can give."""
+    parts = _objects(item.get("content")) if isinstance(item, dict) else []
+    notes = (note for part in parts for note in _objects(first(part, "annotations", "citations")))
+    return any(note.get("type") in ("url_citation", "web_search_result_location") for note in notes)
+
+
+def _calls_in_metadata(item: Json, pieces: list[Piece]) -> list[Json]:
+    """Return the hosted calls that Gemini and OpenAI's search models show only by what a reply is grounded in."""
+    if not (item.get(ABOUT) or item.get("annotations")):
+        return []
+    fields = _filled(item.get(ABOUT))
+    grounding = _filled(fields.get("grounding_metadata"))
+    sources = {key for chunk in _objects(grounding.get("grounding_chunks")) for key in _filled(chunk)}
+    queries = grounding.get("web_search_queries") or grounding.get("image_search_queries")
+    has_fetched = "url_context_metadata" in fields
+    cites = any(note.get("type") == "url_citation" for note in _objects(item.get("annotations")))
+    used = {
+        "web_search": queries or cites or "search_entry_point" in grounding or ("web" in sources and not has_fetched),
+        "web_fetch": has_fetched,
+        "file_search": "retrieval_queries" in grounding or "retrieved_context" in sources,
+        "google_maps": "maps" in sources,
+    }
+    shown = {piece.value["name"] for piece in pieces if piece.kind == "call"}
+    arguments = {"web_search": {"queries": queries}} if queries else {}
+    names = [name for name in used if used[name] and name not in shown]
+    return [tool_call(None, name, arguments.get(name), is_hosted=True) for name in names]
 
 
 def _messages(role: str, pieces: list[Piece]) -> Iterator[Message]:

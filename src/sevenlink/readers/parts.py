@@ -4,6 +4,7 @@ Each type is known to be a tool call, known not to be one, or unknown. An unknow
 evaluators. tests/unit/test_part_types.py compares these lists with the types of the providers' SDKs.
 """
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
@@ -58,6 +59,8 @@ _KEYS = {
     "video_metadata part_metadata speech_metadata document_metadata spreadsheet_metadata audio_metadata image_metadata",
 }
 MEANING_OF_KEY = {key: meaning for meaning, keys in _KEYS.items() for key in keys.split()}
+
+MAY_CALL = re.compile("tool|call|function", re.IGNORECASE)
 
 _CALL_ID = ("approval_request_id", "call_id", "tool_use_id", "tool_call_id", "toolCallId", "toolUseId", "id")
 _ARGUMENTS = ("arguments", "args", "kwargs", "input", "server_tool_call", "action", "actions", "operation")
@@ -118,6 +121,8 @@ def _typed(part: Json) -> Iterator[Piece]:
     meaning = MEANING_OF_TYPE.get(kind)
     if meaning is None and kind.startswith("tool_") and {"toolCallId", "state"} <= part.keys():  # the AI SDK's UI part
         meaning, part = "call", part | {"name": part["type"][len("tool-") :]}
+    if meaning is None and kind.startswith("data_") and not MAY_CALL.search(kind):  # an app's own part, in the AI SDK
+        return
     if meaning == "text":
         text = first(part, "text", "refusal", "content")
         yield Piece("text", "" if text is None else as_text(text))

@@ -15,7 +15,7 @@ from sevenlink.core.values import as_text, clip
 from sevenlink.readers.bodies import ModelReply, read_body
 from sevenlink.readers.endings import Tokens, tokens_of, total_tokens
 from sevenlink.readers.events import join_text
-from sevenlink.readers.parts import Json, first
+from sevenlink.readers.parts import MAY_CALL, Json, first
 
 _ANTHROPIC_EVENTS = {"message_start", "message_delta", "message_stop", "ping"}
 _ANTHROPIC_EVENTS |= {"content_block_start", "content_block_delta", "content_block_stop"}
@@ -24,7 +24,6 @@ _AI_SDK_EVENTS = re.compile(
     r"|tool-output-(available|error|denied)|tool-approval-(request|response)|source-(url|document)|message-metadata"
 )
 _SHARED_EVENTS = ("start", "finish", "abort", "file", "error")  # the AI SDK's too, but other streams use these names
-_MAY_CALL = re.compile("tool|call|function", re.IGNORECASE)
 
 
 def _form_of(event: Json) -> str | None:
@@ -78,7 +77,7 @@ def read_stream(values: list[Any]) -> ModelReply | None:
 
 
 def _may_call(event: Json) -> bool:
-    return any(_MAY_CALL.search(as_text(each)) for each in (*event, event.get("type"), event.get("event")))
+    return any(MAY_CALL.search(as_text(each)) for each in (*event, event.get("type"), event.get("event")))
 
 
 def _tokens(form: str, events: list[Json], steps: list[ModelReply]) -> Tokens:
@@ -233,11 +232,21 @@ def _gemini(events: list[Json]) -> Iterator[Json]:
     yield whole()
 
 
+def _adk_parts(event: Json) -> list[Json]:
+    return (event.get("content") or {}).get("parts") or []
+
+
+def _name_of_call(part: Json) -> str | None:
+    return (first(part, "functionCall", "function_call") or {}).get("name")
+
+
 def _adk(events: list[Json]) -> Iterator[Json]:
     """Yield a body for each whole event. Such an event repeats the partial events before it."""
     partial: list[Json] = []
+    whole = (part for each in events if not each.get("partial") for part in _adk_parts(each))
+    repeated = {None, *map(_name_of_call, whole)}
     for event in events:
-        parts = (event.get("content") or {}).get("parts") or []
+        parts = _adk_parts(event)
         if event.get("partial"):
             partial += parts
         elif event["author"] != "user":
@@ -245,6 +254,8 @@ def _adk(events: list[Json]) -> Iterator[Json]:
             ending = failure or first(event, "finishReason", "finish_reason") or "stop"
             if not parts and first(event, "turnComplete", "turn_complete", "finishReason", "finish_reason"):
                 parts = _joined_parts(partial)
+            elif parts:
+                parts = [part for part in partial if _name_of_call(part) not in repeated] + parts
             partial = [] if parts else partial
             candidate = event | {"content": {"parts": parts}, "finishReason": ending}
             yield {"form": "gemini", "modelVersion": event.get("modelVersion"), "candidates": [candidate]}

@@ -16,7 +16,7 @@ from typing import Any
 from sevenlink.calls.stage import CallError
 from sevenlink.core.transcript import Result
 from sevenlink.errors import ConfigError
-from sevenlink.readers.traces.spans import DROPPED, MODEL, TOOL, Span
+from sevenlink.readers.traces.spans import DROPPED, SCOPE, MODEL, TOOL, Span
 from sevenlink.readers.traces.transcripts import transcript
 from sevenlink.readers.traces.tree import COST, INPUT_TOKENS, OUTPUT_TOKENS, Tree
 
@@ -128,5 +128,6 @@ def _span(span: Any) -> Span:
     events = [(event.name, plain(event.attributes)) for event in span.events]
     own, parent = str(span.context.span_id), span.parent and str(span.parent.span_id)
     times = span.start_time, span.end_time or time.time_ns()
-    attributes = plain(span.attributes) | {DROPPED: span.dropped_attributes}
-    return Span("", own, parent, span.name, *times, error, attributes, events, {})
+    scope = getattr(span.instrumentation_scope, "name", None)
+    attributes = plain(span.attributes) | {DROPPED: span.dropped_attributes, SCOPE: scope}
+    return Span("", own, parent, span.name, *times, error, attributes, events, plain(span.resource.attributes))

@@ -195,5 +195,11 @@ def _output(tree: Tree, messages: Transcript | None) -> Any:
 
 
 def _answer(reply: Transcript | None) -> str | None:
-    last = reply[-1] if reply else {}
-    return last["content"] or None if last.get("role") == "assistant" and not last.get("tool_calls") else None
+    """Return the text that a reply ends with, unless it waits for a tool. The provider's own tools have run by then."""
+    for each in reversed(reply or []):
+        calls = each.get("tool_calls", ())
+        if each["role"] != "assistant" or not all(call.get("hosted") for call in calls):
+            break
+        if each["content"] or not calls:
+            return each["content"] or None
+    return None

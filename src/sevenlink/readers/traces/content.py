@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from sevenlink.core.transcript import Transcript, tool_calls
+from sevenlink.core.transcript import Transcript, tool_calls, why_unfit
 from sevenlink.core.values import as_text
 from sevenlink.readers.bodies import form_of, read_body
 from sevenlink.readers.hosted_tools import hosted_name
@@ -72,7 +72,8 @@ def reply(span: Span) -> Transcript | None:
             is_call_stated = is_call_stated or bool(_HAS_CALLS.search(as_text(given)))
         elif copy := _read_reply(given):
             found = _with_calls_of(copy, found) if found else copy
-    return None if is_call_stated and not tool_calls(found or []) else found
+    lacks_a_call = is_call_stated and not tool_calls(found or [])
+    return None if lacks_a_call and not why_unfit(found or []) else found  # one that is marked still gives the output
 
 
 def _endings(span: Span) -> list[Any]:

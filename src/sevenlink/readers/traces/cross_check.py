@@ -9,17 +9,19 @@ from sevenlink.core.values import clip
 from sevenlink.readers.hosted_tools import ANY_TOOL, hosted_name, offered_tools
 from sevenlink.readers.traces import content
 from sevenlink.readers.traces.spans import CUT, MODEL, SCOPE, TOOL, Span, parsed, unflattened
-from sevenlink.readers.traces.tree import Tree
+from sevenlink.readers.traces.tree import CALL_ID, Tree, tool_name
 
 # A flattened call's name, which is a sign even where the rest of its message is lost.
 _NAME_OF_A_CALL = re.compile(
     r"(?!llm\.input_messages|gen_ai\.prompt).*(tool_call\.function|tool_calls\.\d+(\.function)?)\.name"
 )
 _RECORDS_HOSTED_CALLS = ("pydantic-ai", "langfuse-sdk")
-# OpenLLMetry's tracer of the Agents SDK records neither a hosted tool nor its calls, so its traces cannot rule one out.
-_HIDES_HOSTED_TOOLS = "opentelemetry.instrumentation.openai_agents"
+# On the Responses API, OpenLLMetry's tracers of OpenAI's SDK and Agents SDK record neither a hosted tool nor its calls.
+_RESPONSES_SPAN, _TRACER_OF_AGENTS = "openai.response", "opentelemetry.instrumentation.openai_agents"
 # Its tracer of Google's SDK does not record the functions that the SDK calls by itself.
 _HIDES_AUTOMATIC_CALLS = "opentelemetry.instrumentation.google_generativeai"
+_DECLARATION = "sevenlink.untraced_tools"  # with the value `none`, an app vouches for what those tracers cannot show
+_KEY_OF_A_KIND = re.compile(r"(span|run|observation)[._]?(kind|type)$|^mcp\.method\.name$", re.IGNORECASE)
 
 
 def lost_spans(tree: Tree) -> str | None:
@@ -37,11 +39,29 @@ def sign_of_a_call(tree: Tree, transcript: Transcript) -> str | None:
         lacking = [name for name in _called(tree, span) if not _is_among(name, shown)]
         if lacking:
             return f"the span {clip(span.name, 60)} tells of a call of {clip(lacking[0], 60)} that is not shown"
+        if _is_an_unread_tool_span(tree, span) and not shown & {span.name, *re.split(r"[\s.:/]", tool_name(span))}:
+            return f"the span {clip(span.name, 60)} is a tool's, in no known form"
+    is_vouched_for = any((span.resource | span.attributes).get(_DECLARATION) == "none" for span in tree.spans)
     for call in tree.model_calls:
         spans = (call, *tree.wrappers(call))
-        if not any(map(_shows_hosted_calls, spans)) and any(map(_may_run_tools_unseen, spans)):
-            return "the provider or its SDK could run tools, and this tracer does not record such calls"
+        if any(map(_shows_hosted_calls, spans)):
+            continue
+        if any(is_hosted for span in spans for is_hosted in (offered(span) or {}).values()):
+            return "the provider could run tools, and this tracer does not record such calls"
+        if not is_vouched_for and any(map(_hides_tools, spans)):
+            advice = f"If there are none, give the app's traces the attribute {_DECLARATION}=none"
+            return f"this tracer does not show tools that the provider or its SDK runs. {advice}"
     return None
+
+
+def _is_an_unread_tool_span(tree: Tree, span: Span) -> bool:
+    """Return whether a span of no known kind calls itself a tool's, and is no step within a known tool's run."""
+    if tree.kinds[span.id] is not None:
+        return False
+    kinds = {str(value).strip('"').lower() for key, value in span.attributes.items() if _KEY_OF_A_KIND.search(key)}
+    says_so = kinds & {"tool", "tools/call"} or span.name.startswith(("execute_tool", "tools/call"))
+    says_so = says_so or span.first("tool.name", "ai.toolCall.name", *CALL_ID)
+    return bool(says_so) and all(tree.kinds[outer.id] != TOOL for outer in tree.ancestors(span))
 
 
 def _is_among(name: str, shown: set[str]) -> bool:
@@ -49,9 +69,12 @@ def _is_among(name: str, shown: set[str]) -> bool:
     return name in shown or hosted_name(name) in shown or (name.startswith("mcp_server:") and bool(shown))
 
 
-def _may_run_tools_unseen(span: Span) -> bool:
-    tools, scope = offered(span) or {}, span.attributes.get(SCOPE)
-    return any(tools.values()) or scope == _HIDES_HOSTED_TOOLS or (scope == _HIDES_AUTOMATIC_CALLS and bool(tools))
+def _hides_tools(span: Span) -> bool:
+    """Return whether a model call's span would look the same if the provider or its SDK had run a tool."""
+    scope = span.attributes.get(SCOPE)  # the SDK's console exporter leaves it out
+    if scope == _HIDES_AUTOMATIC_CALLS or (scope is None and span.first("gen_ai.provider.name") == "gcp.gen_ai"):
+        return bool(offered(span))
+    return scope == _TRACER_OF_AGENTS or span.name == _RESPONSES_SPAN
 
 
 def _shows_hosted_calls(span: Span) -> bool:
@@ -94,7 +117,11 @@ def offered(span: Span) -> dict[str, bool] | None:
 
 def _definition(flattened: Any) -> Any:
     tool = flattened.get("tool") if isinstance(flattened, dict) else None
-    return tool.get("json_schema") if isinstance(tool, dict) else flattened
+    if not isinstance(tool, dict):
+        return flattened
+    schema = parsed(tool.get("json_schema"))
+    is_of_parameters = "name" in tool and isinstance(schema, dict) and schema.get("type") == "object"
+    return {"type": "function", "name": tool["name"]} if is_of_parameters else schema
 
 
 def offered_names(tree: Tree) -> set[str]:

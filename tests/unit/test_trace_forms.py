@@ -1,0 +1,124 @@
+"""Exports of Jaeger, the OpenTelemetry SDK and Langfuse, and traces that may not be whole."""
+
+import json
+import re
+
+import pytest
+from support.producers import calls_in, recordings
+from support.traces import agent_trace, chat, request, said, span
+
+from sevenlink.readers.traces.dataset import trace_rows
+
+
+def read(path):
+    return list(trace_rows(str(path), since_s=None, sample=None, seed=0, warn=lambda _: None))
+
+
+@pytest.fixture
+def rows(tmp_path):
+    def of(*documents, indent=None):
+        (tmp_path / "t.json").write_text("\n".join(json.dumps(each, indent=indent) for each in documents))
+        return read(tmp_path / "t.json")
+
+    return of
+
+
+def test_the_console_exporters_spans_are_read(rows):
+    (row,) = rows(*recordings()["OpenInference"]["OpenAI SDK"]["function"], indent=4)
+    assert (row["output"], calls_in(row["messages"]), row["input_tokens"]) == ("All done.", ["issue_refund"], 20)
+
+
+def untyped(value):
+    return int(value["intValue"]) if "intValue" in value else value["stringValue"]
+
+
+def test_jaegers_download_gives_the_same_case_as_otlp(rows):
+    spans = agent_trace(1, at=1e9)
+    converted = [
+        {
+            "spanID": each["spanId"],
+            "operationName": each["name"],
+            "references": [{"refType": "CHILD_OF", "spanID": each["parentSpanId"]}] if each["parentSpanId"] else [],
+            "startTime": int(each["startTimeUnixNano"]) // 1000,
+            "duration": (int(each["endTimeUnixNano"]) - int(each["startTimeUnixNano"])) // 1000,
+            "tags": [{"key": pair["key"], "value": untyped(pair["value"])} for pair in each["attributes"]],
+            "processID": "p1",
+        }
+        for each in spans
+    ]
+    trace = {"traceID": spans[0]["traceId"], "spans": converted, "processes": {"p1": {"serviceName": "shop"}}}
+    assert rows({"data": [trace]}) == rows(request(spans))
+
+
+def observations(number):
+    common = {"traceId": f"t{number}", "userId": "u", "environment": "production", "metadata": {"lang": "de"}}
+    common["endTime"] = f"2026-01-01T00:0{number}:09Z"
+    steps = [
+        {"id": "root", "type": "AGENT", "input": "Go", "output": "Done"},
+        {"id": "reply", "type": "GENERATION", "output": "Done", "usageDetails": {"input": 5, "output": 2, "total": 9}},
+        {"id": "tool", "type": "TOOL", "name": "refund"},
+    ]
+    return [
+        common | step | {"startTime": f"2026-01-01T00:0{number}:0{at}Z", "parentObservationId": "root" if at else None}
+        for at, step in enumerate(steps)
+    ]
+
+
+def test_langfuses_rows_and_its_bucket_export_keep_their_metadata_and_thinking_tokens(rows):
+    snake = [{re.sub("([A-Z])", r"_\1", key).lower(): value for key, value in each.items()} for each in observations(1)]
+    (row,) = rows(*snake)
+    assert [row] == rows({"data": observations(1), "meta": {}})
+    assert (calls_in(row["messages"]), row["output_tokens"]) == (["refund"], 4)
+    assert {"user.id": "u", "environment": "production", "lang": "de"}.items() <= row["metadata"].items()
+
+
+def test_a_trace_that_a_page_cuts_is_missing_until_the_next_page_is_there(rows):
+    page = {"data": [*observations(1), *observations(2)[:2]], "meta": {"cursor": "next"}}
+    assert [calls_in(row["messages"]) for row in rows(page)] == [["refund"], None]
+    assert [calls_in(row["messages"]) for row in rows(page, {"data": observations(2)[2:]})] == [["refund"]] * 2
+
+
+@pytest.mark.parametrize(("fields", "calls"), [({}, None), ({"kind": 2}, ["look_up"]), ({"flags": 768}, ["look_up"])])
+def test_a_missing_parent_leaves_the_calls_unknown_unless_it_is_another_services(rows, fields, calls):
+    root, *others = agent_trace(1)
+    (row,) = rows(request([root | {"parentSpanId": "f" * 16} | fields, *others]))
+    assert (row["output"], calls_in(row["messages"])) == ("It has shipped.", calls)
+
+
+@pytest.mark.parametrize(
+    ("name", "attributes", "calls"),
+    [
+        ("refund", {"mlflow__spanType": '"TOOL"'}, None),
+        ("tools/call refund", {}, None),
+        ("request", {"mcp__method__name": "tools/call"}, None),
+        ("tools/call look_up", {"mcp__method__name": "tools/call"}, ["look_up"]),
+        ("tools/list", {"mcp__method__name": "tools/list"}, ["look_up"]),
+    ],
+)
+def test_a_tools_span_in_an_unknown_form_must_be_of_a_shown_call(rows, name, attributes, calls):
+    (row,) = rows(request([*agent_trace(1), span(1, 9, 1, name=name, **attributes)]))
+    assert calls_in(row["messages"]) == calls
+
+
+def test_a_reply_whose_call_was_not_recorded_still_gives_the_output(rows):
+    reply = said("assistant", "Found it.") | {"finish_reason": "tool_call"}
+    (row,) = rows(
+        request([chat(1, 1, [said("user", "Go")], reply, None, gen_ai__response__finish_reasons="tool_call")])
+    )
+    assert (row["output"], calls_in(row["messages"])) == ("Found it.", None)
+
+
+@pytest.mark.parametrize(
+    ("file", "calls", "tokens"),
+    [
+        ("langfuse_agno-2025-06-11", ["duckduckgo_search"], (826, 245)),
+        ("langfuse_koog-2025-08-26", ["HelloTool", "ByeTool"], (215, 125)),
+        ("langfuse_langgraph-js-2025-10-30", ["get_weather"], (321, 123)),
+        ("langfuse_vertex-ai-2025-08-01", [], (5, 2018)),
+        ("jaeger_helm", ["helm_list_releases"], (3776, 130)),
+        ("anyagent_openai", ["get_current_time", "write_file"], (1020, 76)),
+    ],
+)
+def test_public_traces_of_other_producers(public_data, file, calls, tokens):
+    (row,) = read(public_data / "reported" / f"{file}.json")
+    assert (calls_in(row["messages"]), (row["input_tokens"], row["output_tokens"])) == (calls, tokens)
