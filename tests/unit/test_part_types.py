@@ -1,4 +1,4 @@
-"""Every type of item, block and part in the installed SDKs must be classified. After an upgrade, these tests name the new."""
+"""Every type of item, block and part in the installed SDKs must be classified. These tests name any that is new."""
 
 from typing import Annotated, get_args, get_origin, get_type_hints
 

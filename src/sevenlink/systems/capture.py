@@ -16,7 +16,7 @@ from typing import Any
 from sevenlink.calls.stage import CallError
 from sevenlink.core.transcript import Result
 from sevenlink.errors import ConfigError
-from sevenlink.readers.traces.spans import DROPPED, SCOPE, MODEL, TOOL, Span
+from sevenlink.readers.traces.spans import DROPPED, MODEL, SCOPE, TOOL, Span
 from sevenlink.readers.traces.transcripts import transcript
 from sevenlink.readers.traces.tree import COST, INPUT_TOKENS, OUTPUT_TOKENS, Tree
 

@@ -55,7 +55,7 @@ def steps(transcript: Transcript, faults: Faults) -> Iterator[Step]:
 
 
 def transcript_lines(transcript: Transcript, faults: Faults, *, is_whole: bool = False) -> Iterator[str]:
-    for kind, label, text, wrong in steps(transcript, faults):
+    for kind, label, text, wrong, _ in steps(transcript, faults):
         if kind == "system" and not is_whole and (len(text) > 64 or "\n" in text):
             text = f"{clip(' '.join(text.split()), 40)} ({len(text):,} characters; see --json)"
         first, *rest = text.splitlines() or [""]
