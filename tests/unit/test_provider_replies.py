@@ -6,10 +6,10 @@ import httpx
 import pytest
 from support.models import anthropic_reply, openai_reply
 
-from sevenlink.calls import completions
 from sevenlink.calls.http import Http, Reply
 from sevenlink.calls.providers import Client, Endpoint
 from sevenlink.calls.stage import CallError
+from sevenlink.readers.endings import tokens_of
 from sevenlink.systems.chat import split_reasoning
 
 SOURCES = {
@@ -221,7 +221,7 @@ def test_every_form_of_tool_call_is_read(ask, message):
     ],
 )
 def test_reasoning_tokens_are_counted_once(usage, written):
-    assert completions.openai_tokens({"prompt_tokens": 100, **usage}) == (100, written)
+    assert tokens_of({"prompt_tokens": 100, **usage}) == (100, written)
 
 
 @pytest.mark.parametrize(

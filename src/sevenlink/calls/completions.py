@@ -15,7 +15,7 @@ from sevenlink.core.transcript import Message, tool_calls
 from sevenlink.core.values import as_text, clip, lookup
 from sevenlink.readers.bodies import read_body
 from sevenlink.readers.endings import Tokens as Tokens
-from sevenlink.readers.endings import meaning_of, tokens_of
+from sevenlink.readers.endings import meaning_of
 
 Json = dict[str, Any]
 
@@ -63,9 +63,6 @@ def is_truncated(ending: Any, tokens: Tokens, accepted: Collection[str | None] =
     return meaning == "truncated"
 
 
-openai_tokens = anthropic_tokens = tokens_of
-
-
 def block_text(blocks: list[Json], kind: str = "text") -> str | None:
     """Join the text of all content blocks of one kind, or return None if there is no such block.
 
@@ -75,12 +72,14 @@ def block_text(blocks: list[Json], kind: str = "text") -> str | None:
     return "".join(each if isinstance(each, str) else block_text(each) or "" for each in found) if found else None
 
 
-def _completion(body: Json, form: str, accepted: Collection[str | None]) -> Completion:
+def read_completion(body: Json, form: str | None, accepted: Collection[str | None]) -> Completion:
+    """Read a reply in the given form, or in any if that is None. Raise LookupError if it is in another."""
     try:
         reply = read_body(body, form)
     except ValueError as error:
         raise LookupError(error) from None
     calls = [call for each in reply.messages for call in each.get("tool_calls", ())]
+    said = body["output"] if reply.form == "openai_responses" else [lookup(body, "choices.0.message")]
     return Completion(
         text=reply.text,
         # The provider has run the calls that have a result, so they are no part of the output.
@@ -90,7 +89,7 @@ def _completion(body: Json, form: str, accepted: Collection[str | None]) -> Comp
             if not (paired.result or paired.hosted)
         ],
         truncated=is_truncated(reply.stated_ending, reply.tokens, accepted),
-        refused=_is_refusal(lookup(body, "choices.0.message")),
+        refused=any(map(_is_refusal, said)),
         tokens=reply.tokens,
         reasoning="".join(each.get("reasoning", "") for each in reply.messages) or None,
         messages=reply.messages,
@@ -100,14 +99,6 @@ def _completion(body: Json, form: str, accepted: Collection[str | None]) -> Comp
 def _is_refusal(said: Any) -> bool:
     holders = [said, *said["content"]] if isinstance(lookup(said, "content"), list) else [said]
     return any(isinstance(each, dict) and each.get("refusal") for each in holders)
-
-
-def openai_completion(reply: Json, accepted: Collection[str | None] = ()) -> Completion:
-    return _completion(reply, "openai_chat", accepted)
-
-
-def anthropic_completion(reply: Json, accepted: Collection[str | None] = ()) -> Completion:
-    return _completion(reply, "anthropic", accepted)
 
 
 def json_or_text(text: Any) -> Any:

@@ -1,16 +1,17 @@
-"""Call chat models through the OpenAI chat API, a compatible server, or the Anthropic Messages API."""
+"""Call chat models through the API of OpenAI or Anthropic, a compatible server, or a function of the user's."""
 
 import os
 import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import Field, JsonValue, model_validator
 
-from sevenlink.calls import completions, provider_errors
-from sevenlink.calls.completions import Completion, Json
+from sevenlink.calls import provider_errors
+from sevenlink.calls.completions import Completion, Json, read_completion
+from sevenlink.calls.request_forms import FORMS, VERDICT, Request
 from sevenlink.calls.stage import Answer, CallError, Stage
-from sevenlink.core.model import Model, Price
+from sevenlink.core.model import Function, Model, Price
 from sevenlink.core.secrets import (
     MARKED,
     SECRET_NAME,
@@ -21,8 +22,10 @@ from sevenlink.core.secrets import (
     reveal_url,
     setting_digests,
 )
-from sevenlink.core.values import dumps
+from sevenlink.core.values import dumps, loads
 from sevenlink.errors import ConfigError
+from sevenlink.readers.endings import tokens_of
+from sevenlink.usercode.code import Project, invoke
 
 if TYPE_CHECKING:
     from sevenlink.calls.http import Reply
@@ -32,14 +35,15 @@ NOT_ANSWERING = {"api_key_env", "requests_per_minute", "price"}
 
 _DEFAULTS = {
     "openai": ("https://api.openai.com/v1", "OPENAI_API_KEY"),
+    "openai_responses": ("https://api.openai.com/v1", "OPENAI_API_KEY"),
     "anthropic": ("https://api.anthropic.com", "ANTHROPIC_API_KEY"),
     "openai_compatible": ("", None),
+    "python": ("", None),
 }
 _VENDOR_ADDRESS = re.compile(
     r"(?i)https://((\w\w\.)?api\.openai\.com|api\.(anthropic\.com|mistral\.ai|deepseek\.com|x\.ai|cohere\.(ai|com))"
     r"|generativelanguage\.googleapis\.com)(:443)?(/|\?|$)"
 )
-_ANTHROPIC_MAX_TOKENS = 4096  # the Messages API has no default
 _ABOUT_FORMAT = re.compile(r"response_format|json_schema|output_config|output format|structured output", re.IGNORECASE)
 
 
@@ -50,8 +54,11 @@ def is_vendor_address(url: str) -> bool:
 class Endpoint(Model):
     """The settings that a chat system and a judge share."""
 
-    provider: Literal["openai", "openai_compatible", "anthropic"]
-    """The API. `openai_compatible` is for servers such as vLLM, Ollama and llama.cpp."""
+    provider: Literal["openai", "openai_compatible", "anthropic", "openai_responses", "python"]
+    """The API. `openai` is Chat Completions, and `openai_compatible` is for servers such as vLLM, Ollama and
+    llama.cpp."""
+    callable: Function | None = None
+    """For `provider: python`: `module:function`, which is called as `f(request)`. `model` is then optional."""
     model: str = Field(min_length=1)
     """The model's name. Prefer a dated version, since the cache cannot see a model change behind its name."""
     base_url: str | None = None
@@ -75,11 +82,21 @@ class Endpoint(Model):
     accept_endings: tuple[str | None, ...] = ()
     """Further values of `finish_reason` or `stop_reason` with which this server ends a whole reply."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _model_of_function(cls, given: Any) -> Any:
+        return {"model": "python", **given} if isinstance(given, dict) and given.get("provider") == "python" else given
+
     @model_validator(mode="after")
-    def _callable(self) -> Self:
+    def _can_be_asked(self) -> Self:
+        if (self.provider == "python") != (self.callable is not None):
+            raise ValueError("`provider: python` and `callable` go together")
+        if self.callable and (self.base_url or self.api_key_env or self.headers):
+            raise ValueError("with `provider: python`, the function chooses its address, key and headers")
         if self.provider == "openai_compatible" and not self.base_url:
             raise ValueError("openai_compatible needs a `base_url`, such as http://127.0.0.1:8000/v1")
-        if taken := {"model", "messages", "stream"} & {name for name, value in self.parameters.items() if value}:
+        ours = {"model", "input" if self.provider == "openai_responses" else "messages", "stream"}
+        if taken := ours & {name for name, value in self.parameters.items() if value}:
             raise ValueError(f"`parameters` cannot set {min(taken)}")
         return self
 
@@ -89,8 +106,8 @@ class Endpoint(Model):
 
         The key in the variable beside it may be a gateway's, and must not go to the vendor.
         """
-        variable = f"{self.provider.upper()}_BASE_URL"
-        if not self.base_url and os.environ.get(variable, "").strip():
+        variable = f"{self.provider.partition('_')[0].upper()}_BASE_URL"
+        if not (self.base_url or self.callable) and os.environ.get(variable, "").strip():
             return expand_url(f"${{{variable}}}").strip()
         return self.base_url or _DEFAULTS[self.provider][0]
 
@@ -132,7 +149,7 @@ class Client:
         if endpoint.parameters.get("n") not in (None, 1):
             raise ConfigError("invalid_suite", "`parameters` cannot set n, as one reply is read. Use `replicates`")
         self._endpoint, self._model, self._http = endpoint, fill(endpoint.model), Http(timeout_s)
-        self._api = _Anthropic if endpoint.provider == "anthropic" else _OpenAI
+        self._api = FORMS[endpoint.provider]
         base, mark, query = fill(reveal_url(endpoint.address)).partition("?")
         self._url = self._api.address(base.rstrip("/")) + mark + query
         self._headers = self._api.headers(endpoint.api_key())
@@ -158,20 +175,15 @@ class Client:
             close=self._http.close,
         )
 
-    def ask(self, messages: list[Json], seed: int, schema: Json | None = None) -> Completion:
-        """Send one chat request without retries, and return the reply.
+    def ask(self, messages: list[Json], seed: int, schema: Json | None = None, **more: Any) -> Completion:
+        """Send one chat request without retries, and return the reply. `more` holds further fields of the `Request`.
 
-        With a `schema`, the request asks for structured output, unless the server has already rejected that feature.
+        A judge's `schema` is left out once the server has rejected it. A system would be another one without its own.
         """
-        endpoint, schema = self._endpoint, schema if self._takes_schema else None
-        body = {"model": self._model, "temperature": endpoint.temperature}
-        body |= self._api.body(endpoint, messages, seed, schema)
-        for name, value in endpoint.parameters.items():
-            ours = body.get(name)
-            body[name] = ours | value if isinstance(ours, dict) and isinstance(value, dict) else value  # type: ignore[assignment]
-        sent = dumps({name: value for name, value in body.items() if value is not None})
-        reply = self._http.send("POST", self._url, self._headers, sent)
-        if schema and reply.status in (400, 422) and _ABOUT_FORMAT.search(reply.text):
+        request = Request(messages, seed, self._endpoint.max_tokens, schema if self._takes_schema else None, **more)
+        reply = self._http.send("POST", self._url, self._headers, _body(self._endpoint, self._model, request))
+        may_drop_schema = request.schema and request.schema_name == VERDICT
+        if may_drop_schema and reply.status in (400, 422) and _ABOUT_FORMAT.search(reply.text):
             self._takes_schema = False
             raise CallError(f"http_{reply.status}", reply.excerpt(), retryable=True)
         return self._read(reply)
@@ -180,58 +192,60 @@ class Client:
         if not 200 <= reply.status < 300:
             raise provider_errors.status_error(reply, public_url(self._url))
         body = reply.json()
-        tokens = self._api.tokens(body.get("usage") if isinstance(body, dict) else None)
+        tokens = tokens_of(body.get("usage") if isinstance(body, dict) else None)
         if error := provider_errors.error_within(reply, body, public_url(self._url), tokens):
             raise error
         try:
-            return self._api.completion(body, self._endpoint.accept_endings)
+            return read_completion(body, self._api.reply_form, self._endpoint.accept_endings)
         except (LookupError, TypeError, AttributeError):
             message = f"the reply is not in the form of `provider: {self._endpoint.provider}`: {reply.excerpt()}"
             is_empty = isinstance(body, dict) and "choices" in body and not body["choices"]
             raise CallError("bad_reply", message, retryable=is_empty, tokens=tokens) from None
 
 
-class _OpenAI:
-    completion = staticmethod(completions.openai_completion)
-    tokens = staticmethod(completions.openai_tokens)
+class FunctionClient:
+    """A client for `provider: python`, which hands each request to the user's function."""
 
-    @staticmethod
-    def address(base: str) -> str:
-        return base.removesuffix("/chat/completions") + "/chat/completions"
+    def __init__(self, endpoint: Endpoint, timeout_s: float, project: Project, fill: Callable[[str], str]) -> None:
+        assert endpoint.callable
+        self._endpoint, self._model, self._timeout_s = endpoint, fill(endpoint.model), timeout_s
+        self._function, self._code, _ = project.load(endpoint.callable, ("request",))
 
-    @staticmethod
-    def headers(key: str | None) -> dict[str, str]:
-        return {"authorization": f"Bearer {key}"} if key else {}
+    def stage(self, call: Callable[..., Answer], parts: Json) -> Stage:
+        """Wrap `call` in a Stage with the function's code, and with this endpoint's limits and price."""
+        limits: Json = {name: getattr(self._endpoint, name) for name in ("requests_per_minute", "price")}
+        return Stage(call, parts | self._code.parts, timeout_s=self._timeout_s, paid=True, code=self._code, **limits)
 
-    @staticmethod
-    def body(endpoint: Endpoint, messages: list[Json], seed: int, schema: Json | None) -> Json:
-        # OpenAI's reasoning models refuse max_tokens, and some compatible servers ignore max_completion_tokens.
-        limit = "max_completion_tokens" if endpoint.provider == "openai" else "max_tokens"
-        form = schema and {"type": "json_schema", "json_schema": {"name": "verdict", "strict": True, "schema": schema}}
-        return {"messages": messages, limit: endpoint.max_tokens, "seed": seed, "response_format": form}
+    def ask(self, messages: list[Json], seed: int, schema: Json | None = None, **more: Any) -> Completion:
+        """Call the function once, and read what it returns: text, or the reply of any provider."""
+        request = Request(messages, seed, self._endpoint.max_tokens, schema, **more)
+        with self._code.calling():
+            returned = invoke(self._function, (loads(_body(self._endpoint, self._model, request)),), self._timeout_s)
+        if isinstance(returned, str):
+            return Completion(returned, [], truncated=False, refused=False, tokens=(None, None))
+        try:
+            return read_completion(loads(dumps(returned)), None, self._endpoint.accept_endings)
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            expected = "text, or a whole reply of OpenAI, Anthropic, Gemini or Bedrock"
+            raise CallError("bad_reply", f"the provider's function must return {expected}, and {error}") from None
 
 
-class _Anthropic:
-    completion = staticmethod(completions.anthropic_completion)
-    tokens = staticmethod(completions.anthropic_tokens)
+def client_for(
+    endpoint: Endpoint, timeout_s: float, project: Project, fill: Callable[[str], str] = str
+) -> Client | FunctionClient:
+    """Return the client for an endpoint. `fill` puts the system's version and config into its settings."""
+    if endpoint.callable:
+        return FunctionClient(endpoint, timeout_s, project, fill)
+    return Client(endpoint, timeout_s, fill)
 
-    @staticmethod
-    def address(base: str) -> str:
-        return base.removesuffix("/v1/messages").removesuffix("/v1") + "/v1/messages"
 
-    @staticmethod
-    def headers(key: str | None) -> dict[str, str]:
-        return ({"x-api-key": key} if key else {}) | {"anthropic-version": "2023-06-01"}
-
-    @staticmethod
-    def body(endpoint: Endpoint, messages: list[Json], seed: int, schema: Json | None) -> Json:
-        """Build the request body. Anthropic's API takes no seed, and takes system messages in a separate field."""
-        roles = ("system", "developer")
-        contents = [message.get("content") or "" for message in messages if message["role"] in roles]
-        instructions = [each if isinstance(each, str) else completions.block_text(each) or "" for each in contents]
-        return {
-            "system": "\n\n".join(instructions) or None,
-            "messages": [message for message in messages if message["role"] not in roles],
-            "max_tokens": endpoint.max_tokens or _ANTHROPIC_MAX_TOKENS,
-            "output_config": schema and {"format": {"type": "json_schema", "schema": schema}},
-        }
+def _body(endpoint: Endpoint, model: str, request: Request) -> str:
+    """Return a request as JSON in the provider's form, with the endpoint's `parameters` merged in."""
+    try:
+        body: Json = {"model": model, "temperature": endpoint.temperature} | FORMS[endpoint.provider].body(request)
+    except (LookupError, TypeError, AttributeError) as error:  # a case's input can be the messages
+        raise CallError("bad_prompt", f"a message is not in the form of OpenAI's chat API: {error!r}") from None
+    for name, value in endpoint.parameters.items():
+        ours = body.get(name)
+        body[name] = ours | value if isinstance(ours, dict) and isinstance(value, dict) else value
+    return dumps({name: value for name, value in body.items() if value is not None})

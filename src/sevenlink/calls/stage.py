@@ -21,7 +21,7 @@ Args = tuple[str, ...]
 NOT_RUN = "not_run"
 # These kinds of error do not count as crashes: outages, and errors that arise before the request is sent. Neither
 # depends on a lucky answer, so calling only the failed cases again hides nothing.
-_NO_CRASH = re.compile(r"timeout|connection|quota_spent|http_(40[1-478]|429|5..)|bad_(prompt|body|turns)")
+_NO_CRASH = re.compile(r"timeout|connection|quota_spent|http_(40[1-478]|429|5..)|bad_(prompt|body|turns|attachment)")
 _USAGE = ("input_tokens", "output_tokens", "cost")
 _WITHHELD = "the reason is withheld, because it could quote a secret"
 
@@ -135,6 +135,7 @@ class Stage:
     not_before: float = 0  # of a judge, when it was found to have changed: its earlier answers are not reused
     requests_per_minute: float | None = None
     price: Price | None = None
+    ready: Callable[[], None] | None = None  # prepares the calling thread before each attempt, outside its time
     close: Callable[[], None] | None = None  # frees connections after a batch of calls
     reads_secret: bool = False  # its settings hold a `${secret:NAME}`, which its reasons could quote
     # For a call of several turns, each with its own time-out: per calling thread, when its turn overruns.

@@ -23,7 +23,7 @@ def conceal(settings: Any, key: str = "") -> Any:
 
     A secret that was typed in is masked, and remembered so that later text is redacted too.
     """
-    if key == "schema":  # its keys name the fields of outputs
+    if key in ("schema", "response_schema", "tools"):  # their keys name the fields of outputs and of arguments
         return settings
     if key in _FREE_FORM:
         return _concealed_block(settings, "")

@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache, reduce
 from glob import glob
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from sevenlink.core.model import DependsOn
 from sevenlink.core.secrets import remember_variable
@@ -204,17 +204,38 @@ def _locate(root: Path, entry: str) -> tuple[str, list[Path], list[Path]]:
     return file.stem, [file.parent, root], []
 
 
+class Earlier(NamedTuple):
+    """Says of a project that it is in a copy of an earlier commit."""
+
+    top: Path  # the user's checkout
+    folder: Path  # the copy of it
+    changed_files: set[str]
+
+    def in_copy(self, path: str) -> str:
+        """Return the copy's counterpart of an absolute path into the user's checkout, or else the path as it is."""
+        real = Path(os.path.realpath(path)) if os.path.isabs(path) else Path()
+        copy = self.folder / real.relative_to(self.top) if real.is_relative_to(self.top) else None
+        return str(copy) if copy and copy.exists() else path
+
+
 class Project:
     """The suite's folder, from which users' functions are loaded and the files that the suite names are read."""
 
-    def __init__(self, root: Path) -> None:
-        self.root = root
+    def __init__(self, root: Path, earlier: Earlier | None = None) -> None:
+        self.root, self.earlier = root, earlier
         self.folder = project_folder(root)
         self.codes: dict[object, Code] = {}
         self.named: set[str] = set()  # the files that the suite names, whose content is in the keys that need it
         self.environment = dict(os.environ)  # as it was before any import
         self.manifests: dict[object, Manifest] = {}  # the digests of its files, until some code runs
         self.version_of = cache(packages.version)
+
+    def today(self, path: Path) -> Path:
+        """Return the place in the user's checkout of a path in an earlier commit's copy. Other paths stay the same."""
+        earlier = self.earlier
+        return (
+            earlier.top / path.relative_to(earlier.folder) if earlier and path.is_relative_to(earlier.folder) else path
+        )
 
     def labels(self, paths: Iterable[str]) -> set[str]:
         """Return the absolute `paths` that lie inside the project, made relative to the project's top folder."""

@@ -1,0 +1,143 @@
+"""Images and PDFs that are sent to a model from files.
+
+A case's input lists the digests of its files under `KEY`. So every cache key, label and pairing of cases that rests on
+the input rests on their content too. A message holds only a reference to a file, until the moment that it is sent.
+"""
+
+import base64
+import hashlib
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from sevenlink.calls.completions import Json
+from sevenlink.calls.stage import CallError
+from sevenlink.core import limits
+from sevenlink.core.values import clip
+from sevenlink.usercode.code import Project
+
+KEY = "$attachments"
+
+_PDF = "application/pdf"
+# These are the kinds that both vendors take, by their first bytes. Anthropic refuses a file under another kind's name.
+_KINDS = {
+    "image/png": rb"\x89PNG",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8",
+    "image/webp": rb"RIFF.{4}WEBP",
+    _PDF: rb"%PDF-",
+}
+_INLINE = re.compile(r"data:(image/(png|jpeg|gif|webp)|application/pdf);base64,[A-Za-z0-9+/=\s]+")
+
+
+def _refused(name: str, why: str) -> CallError:
+    return CallError("bad_attachment", f"the attachment {clip(name, 200)!r} {why}")
+
+
+def _read(folder: Path, name: str) -> tuple[bytes, str]:
+    """Return a file's content and its media type, or raise a CallError if it cannot be sent."""
+    path = folder / name.strip().replace("\\", "/")
+    if not os.path.isfile(path):
+        raise _refused(name, "is no file. Its path starts from the suite's folder")
+    try:
+        with path.open("rb") as file:
+            content = file.read(limits.ATTACHMENT_BYTES + 1)
+    except OSError as error:
+        raise _refused(name, f"cannot be read: {error.strerror}") from None
+    if len(content) > limits.ATTACHMENT_BYTES:
+        raise _refused(name, f"is over the limit of {limits.ATTACHMENT_BYTES // limits.MB} MB")
+    for kind, start in _KINDS.items():
+        if re.match(start, content, re.DOTALL):
+            return content, kind
+    raise _refused(name, "is no PNG, JPEG, GIF, WebP or PDF file")
+
+
+def digests(project: Project, names: Iterable[str]) -> dict[str, str]:
+    """Return the SHA-256 of each of the files of one request. Raise a CallError if they cannot be sent together."""
+    found, size = dict[str, str](), 0
+    for name in dict.fromkeys(names):
+        content, _ = _read(project.root, name)
+        found[name], size = hashlib.sha256(content).hexdigest(), size + len(content)
+        project.named.add(os.path.normpath(project.root / name))
+        if size > limits.ATTACHMENT_BYTES or len(found) > limits.ATTACHMENTS:
+            limit = f"{limits.ATTACHMENTS} files and {limits.ATTACHMENT_BYTES // limits.MB} MB"
+            raise _refused(name, f"takes the request over the limit of {limit}")
+    return found
+
+
+def taken_from(given: Any) -> tuple[Any, dict[str, str]]:
+    """Return an input as its dataset has it, and the digests of its files."""
+    if not isinstance(given, dict) or not isinstance(given.get(KEY), dict):
+        return given, {}
+    return {name: value for name, value in given.items() if name != KEY}, given[KEY]
+
+
+def reference(name: str, known: dict[str, str]) -> Json:
+    """Return the part of a message that stands for a file."""
+    if name not in known:
+        raise _refused(name, "is not among those that today's suite attaches to this case")
+    return {"type": "file", "path": name, "sha256": known[name]}
+
+
+def _part(url: str, name: str) -> Json:
+    if url.startswith(f"data:{_PDF}"):
+        return {"type": "file", "file": {"filename": os.path.basename(name), "file_data": url}}
+    return {"type": "image_url", "image_url": {"url": url}}
+
+
+def loaded(messages: list[Json], project: Project) -> list[Json]:
+    """Return the messages with the content of each file in place of its reference."""
+
+    def load(part: Any) -> Any:
+        match part:
+            case {"type": "file", "path": str(name), "sha256": sha256}:
+                return _part(_data_url(project, name, sha256), name)
+        return part
+
+    return [
+        each | {"content": list(map(load, each["content"]))} if isinstance(each.get("content"), list) else each
+        for each in messages
+    ]
+
+
+def _data_url(project: Project, name: str, sha256: str) -> str:
+    """Return the file that has this digest. An earlier commit's system gets today's cases, and so today's files."""
+    error = _refused(name, "has changed since its case was read")
+    for folder in dict.fromkeys((project.root, project.today(project.root))):
+        try:
+            content, kind = _read(folder, name)
+        except CallError as refusal:
+            error = refusal
+            continue
+        if hashlib.sha256(content).hexdigest() == sha256:
+            return f"data:{kind};base64,{base64.b64encode(content).decode()}"
+    raise error
+
+
+def set_apart(given: Any) -> tuple[Any, list[Json]]:
+    """Return an input without its files, and those as parts of a message, each after its name.
+
+    They are the attached files, and those that the input holds in base64.
+    """
+    given, known = taken_from(given)
+    named = [(name, reference(name, known)) for name in known]
+
+    def without_files(value: Any) -> Any:
+        match value:
+            case {"type": "base64", "media_type": str(kind), "data": str(data)}:
+                return without_files(f"data:{kind};base64,{data}")
+            case str() if _INLINE.fullmatch(value):
+                name = f"file {len(named) + 1}"
+                named.append((name, _part(value, f"{name}.pdf")))
+                return f"[{name}]"
+            case dict():
+                return {name: without_files(each) for name, each in value.items()}
+            case list():
+                return list(map(without_files, value))
+        return value
+
+    given = without_files(given)
+    labels = ({"type": "text", "text": f"This belongs to the input, as {clip(name, 200)!r}:"} for name, _ in named)
+    return given, [part for label, (_, file) in zip(labels, named) for part in (label, file)]
