@@ -20,6 +20,7 @@ from sevenlink.suite.models import Budget, Concurrency, Dataset, Quota, Schedule
 from sevenlink.systems import System
 from sevenlink.systems.chat import ChatSystem
 from sevenlink.systems.conversation import Conversation, SimulatedUser
+from sevenlink.systems.prompts import CalledFunction, ExampleCall, Message, Tool
 from sevenlink.systems.rag import RagSystem
 from sevenlink.systems.recorded import RecordedSystem
 from sevenlink.systems.service import HttpSystem
@@ -35,6 +36,10 @@ SECTIONS: dict[type[Model], str] = {
     Stream: "### system.http.stream",
     RecordedSystem: "### system.recorded",
     ChatSystem: "### system.chat",
+    Message: "### system.chat.messages",
+    ExampleCall: "### system.chat.messages.tool_calls",
+    CalledFunction: "### system.chat.messages.tool_calls.function",
+    Tool: "### system.chat.tools",
     RagSystem: "### system.rag",
     Conversation: "### system.conversation",
     SimulatedUser: "### system.conversation.user",

@@ -17,6 +17,7 @@ from sevenlink.calls.stage import CallError
 from sevenlink.core import limits
 from sevenlink.core.values import clip
 from sevenlink.usercode.code import Project
+from sevenlink.usercode.files import file_digest
 
 KEY = "$attachments"
 
@@ -36,18 +37,19 @@ def _refused(name: str, why: str) -> CallError:
     return CallError("bad_attachment", f"the attachment {clip(name, 200)!r} {why}")
 
 
-def _read(folder: Path, name: str) -> tuple[bytes, str]:
-    """Return a file's content and its media type, or raise a CallError if it cannot be sent."""
-    path = folder / name.strip().replace("\\", "/")
+def _path(folder: Path, name: str) -> Path:
+    return Path(os.path.normpath(folder / name.strip().replace("\\", "/")))
+
+
+def _read(path: Path, name: str, size: int = limits.ATTACHMENT_BYTES) -> tuple[bytes, str]:
+    """Return up to `size` bytes of a file, and its media type. Raise a CallError if it is no file to send."""
     if not os.path.isfile(path):
         raise _refused(name, "is no file. Its path starts from the suite's folder")
     try:
         with path.open("rb") as file:
-            content = file.read(limits.ATTACHMENT_BYTES + 1)
+            content = file.read(size)
     except OSError as error:
         raise _refused(name, f"cannot be read: {error.strerror}") from None
-    if len(content) > limits.ATTACHMENT_BYTES:
-        raise _refused(name, f"is over the limit of {limits.ATTACHMENT_BYTES // limits.MB} MB")
     for kind, start in _KINDS.items():
         if re.match(start, content, re.DOTALL):
             return content, kind
@@ -58,12 +60,14 @@ def digests(project: Project, names: Iterable[str]) -> dict[str, str]:
     """Return the SHA-256 of each of the files of one request. Raise a CallError if they cannot be sent together."""
     found, size = dict[str, str](), 0
     for name in dict.fromkeys(names):
-        content, _ = _read(project.root, name)
-        found[name], size = hashlib.sha256(content).hexdigest(), size + len(content)
-        project.named.add(os.path.normpath(project.root / name))
-        if size > limits.ATTACHMENT_BYTES or len(found) > limits.ATTACHMENTS:
+        path = _path(project.root, name)
+        _read(path, name, 16)
+        size += path.stat().st_size
+        if size > limits.ATTACHMENT_BYTES or len(found) == limits.ATTACHMENTS:
             limit = f"{limits.ATTACHMENTS} files and {limits.ATTACHMENT_BYTES // limits.MB} MB"
             raise _refused(name, f"takes the request over the limit of {limit}")
+        found[name] = file_digest(path)
+        project.named.add(str(path))
     return found
 
 
@@ -107,7 +111,7 @@ def _data_url(project: Project, name: str, sha256: str) -> str:
     error = _refused(name, "has changed since its case was read")
     for folder in dict.fromkeys((project.root, project.today(project.root))):
         try:
-            content, kind = _read(folder, name)
+            content, kind = _read(_path(folder, name), name)
         except CallError as refusal:
             error = refusal
             continue

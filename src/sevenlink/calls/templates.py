@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from inspect import isroutine
 from typing import Any
 
-from jinja2 import StrictUndefined, TemplateSyntaxError, meta
+from jinja2 import StrictUndefined, TemplateSyntaxError, meta, nodes
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
@@ -74,3 +74,10 @@ def compile_template(
             raise CallError("bad_prompt", f"{key} cannot be filled in for this case: {error}") from None
 
     return render, used
+
+
+def fixed_arguments(source: str, function: str) -> list[str]:
+    """Return the texts that a valid template itself spells out as the argument of a function."""
+    calls = _Environment().parse(source).find_all(nodes.Call)
+    arguments = (each for call in calls if getattr(call.node, "name", None) == function for each in call.args)
+    return [str(each.value) for each in arguments if isinstance(each, nodes.Const)]

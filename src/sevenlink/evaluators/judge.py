@@ -6,14 +6,17 @@ A reply without exactly one clear verdict is an error, and never a pass or a fai
 import json
 import re
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
+from sevenlink.calls import attachments
 from sevenlink.calls.completions import Json
-from sevenlink.calls.providers import NOT_ANSWERING, Client, Endpoint
-from sevenlink.calls.stage import Answer, Args, CallError, Stage
-from sevenlink.core.model import Range
+from sevenlink.calls.providers import NOT_ANSWERING, Endpoint, client_for
+from sevenlink.calls.stage import Answer, Args, CallError, Stage, Terms
+from sevenlink.core.concealing import secrets_digest
+from sevenlink.core.model import Age, Inputs, Range
 from sevenlink.core.secrets import redact
 from sevenlink.core.values import as_text, clip, digest, dumps, loads, storable
 from sevenlink.errors import ConfigError
@@ -132,11 +135,17 @@ class Judge(Evaluator, Endpoint):
 
     timeout_s: float = Field(default=60, gt=0)
     """Seconds for each attempt."""
+    max_age: Age | None = None
+    """For `provider: python`, whose judgments are reused as a Python evaluator's scores are."""
+    inputs: Inputs = Field(default_factory=Inputs)
+    """Likewise."""
 
     @model_validator(mode="after")
     def _scale_settings(self) -> Self:
         if self.bounds is None and (self.lower_is_better or self.pass_at is not None):
             raise ValueError("`pass_at` and `lower_is_better` go with a judge that scores on a `range`")
+        if self.callable is None and (self.max_age or self.inputs != Inputs()):
+            raise ValueError("`max_age` and `inputs` go with `provider: python`; other judgments do not age")
         return self
 
     @property
@@ -170,26 +179,30 @@ class Judge(Evaluator, Endpoint):
         return {"score": {"type": "number"}} if self.bounds else {"pass": {"type": "boolean"}}
 
     def parts(self) -> dict[str, Any]:
-        left_out = {f"setting {name}" for name in (*NOT_ANSWERING, "timeout_s")}
+        left_out = {f"setting {name}" for name in (*NOT_ANSWERING, "timeout_s", "max_age", "inputs")}
         parts = {name: value for name, value in super().parts().items() if name not in left_out}
         # Earlier releases sent a template as it stood. The mark keeps those judgments from being reused.
         return parts | ({"rubric is a template": True} if rubrics.is_template(self.rubric) else {})
 
     def stage(self, project: Project) -> Stage:
-        client, schema = Client(self, self.timeout_s), self._schema()
+        client, schema = client_for(self, self.timeout_s, project), self._schema()
         asked_once: set[str] = set()
         rubrics.filler(self.criterion, self.rubric, self.variables)  # refuses a wrong template before any call
 
         def call(*args: str) -> Answer:
             content = digest(args)
             again = content in asked_once
-            messages = self._messages(args, content[:8], again)
-            reply = client.ask(messages, int(content[:7], 16) + again, schema)
+            given, files = attachments.set_apart(loads(args[2]))
+            messages = self._messages((*args[:2], dumps(given), *args[3:]) if files else args, content[:8], again)
+            material = messages[-1]["content"]
+            if files:
+                messages[-1]["content"] = [*files, {"type": "text", "text": material}]
+            reply = client.ask(attachments.loaded(messages, project), int(content[:7], 16) + again, schema)
             asked_once.discard(content)
             if reply.truncated or reply.refused or not reply.text:
                 raise reply.fault()
             try:
-                answer = self._answer(reply.text, messages[-1]["content"])
+                answer = self._answer(reply.text, material)
                 return answer._replace(input_tokens=reply.tokens[0], output_tokens=reply.tokens[1])
             except Unclear as unclear:
                 if not again:  # the second request is a retry, so that it is paced and paid for like any other
@@ -197,7 +210,11 @@ class Judge(Evaluator, Endpoint):
                 message = f"the judge's reply gives no verdict: {unclear}. It was: {reply.text}"
                 raise CallError("no_verdict", message, retryable=not again, tokens=reply.tokens) from None
 
-        return client.stage(call, self.parts())
+        stage = client.stage(call, self.parts())
+        if stage.code is None:
+            return stage
+        secrets = secrets_digest({"parameters": self.parameters})
+        return replace(stage, terms=Terms(self.criterion, self.max_age, self.inputs, False, secrets))
 
     def _material(self, args: Args) -> dict[str, Any]:
         """Return the values that the judge is shown, each under the name of its tag in the prompt."""

@@ -24,7 +24,7 @@ from sevenlink.store.judge_history import checks_of
 from sevenlink.store.labels import load_validation
 from sevenlink.store.nodes import Node
 from sevenlink.store.objects import Store
-from sevenlink.suite.cases import fetch_dataset, fields_that_matter, read_cases
+from sevenlink.suite.cases import fetch_dataset, fields_that_matter, read_cases, with_attachments
 from sevenlink.suite.models import Suite
 from sevenlink.suite.trials import trials_in
 from sevenlink.usercode.code import Project
@@ -160,7 +160,8 @@ def with_cases(job: Job, suite: Suite, project: Project) -> Job:
         cases = len(node.records["cases"])
         raise ConfigError("quota_cases_per_run", f"the suite has {cases:,} cases, and quota.cases_per_run is {limit:,}")
     provenance: Provenance = {"source": {"name": config["format"], "sha256": source.sha256}}
-    return job.adding(given=Given(**node.records), provenance=provenance, warnings=[*warnings, *node.facts["warnings"]])
+    given = Given(cases=with_attachments(suite, project, node.records["cases"]))
+    return job.adding(given=given, provenance=provenance, warnings=[*warnings, *node.facts["warnings"]])
 
 
 def check_eligible(suite: Suite, spec: Spec, cases: Record) -> None:

@@ -12,8 +12,10 @@ from functools import partial
 from operator import attrgetter, methodcaller
 from typing import IO, Any, BinaryIO, cast
 
+from sevenlink.calls import attachments
+from sevenlink.calls.stage import CallError
 from sevenlink.core.secrets import public_url, redact
-from sevenlink.core.values import ABSENT, count, dumps, loads, lookup
+from sevenlink.core.values import ABSENT, clip, count, dumps, loads, lookup
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.evaluators.base import Evaluator, is_blank
 from sevenlink.evaluators.references import Comparing
@@ -81,6 +83,29 @@ def read_cases(suite: Suite, file: IO[bytes]) -> tuple[Record, list[str]]:
     record = Record.write("cases", reader.cases(table.rows, table.typed))
     warnings = reader.finish()
     return record, table.warnings + warnings + (reader.trials.warnings if reader.trials else [])
+
+
+def with_attachments(suite: Suite, project: Project, cases: Record) -> Record:
+    """Return the cases with the digests of their attached files in their inputs. Refuse a file that cannot be sent.
+
+    A variant's cases list the files of the suite's own system too, so that the two can be compared.
+    """
+    systems = filter(None, (suite.system, suite._declared_system))
+    found = (each.chat.attacher(each.context(project, suite.seed)) for each in systems if each.chat)
+    attachers = list(filter(None, found))
+
+    def rows() -> Iterator[tuple[str | None, ...]]:
+        for case_id, text, *rest in cases.rows("case_id", "input", "expected", "metadata", "group_id", "recorded"):
+            try:
+                files = attachments.digests(project, sorted(name for each in attachers for name in each(text)))
+            except CallError as error:
+                raise ConfigError(error.kind, f"case {clip(case_id, 60)!r}: {error}.") from None
+            if files and not text.startswith("{"):
+                advice = "Name its column, as in `input: {image: COLUMN}` under `dataset`, and attach input.image."
+                raise ConfigError("bad_attachment", f"`attach` needs an input that has fields. {advice}")
+            yield case_id, dumps(loads(text) | {attachments.KEY: files}) if files else text, *rest
+
+    return Record.write("cases", rows()) if attachers else cases
 
 
 def _without_blanks(pick: Callable[[dict[str, Any]], Any], row: dict[str, Any]) -> dict[str, Any] | None:

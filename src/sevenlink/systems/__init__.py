@@ -71,8 +71,8 @@ class System(Model):
             raise ValueError(f"give exactly one of {', '.join(KINDS)}")
         if self.capture and self.callable is None:
             raise ValueError("`capture` goes with a `callable`: the spans of another process cannot be seen")
-        if self.inputs != Inputs() and not (self.callable or self.rag):
-            raise ValueError("`inputs` goes with a `callable` or `rag` system: no other kind reads the project's files")
+        if self.inputs != Inputs() and not self.runs_own_code:
+            raise ValueError("`inputs` goes with a system that runs your code: no other kind reads the project's files")
         if not isinstance(self.replay, bool):
             if self.http or self.recorded:
                 raise ValueError("`replay` goes with a `callable`, `rag` or `chat` system, whose model calls are seen")
@@ -97,6 +97,12 @@ class System(Model):
         return kind if isinstance(kind, Kind) else FunctionSystem(callable=kind, capture=self.capture)
 
     @property
+    def runs_own_code(self) -> bool:
+        """Return whether the system is code of the user's, and not only settings and an address."""
+        models = (self.chat, self.conversation and self.conversation.user)
+        return bool(self.callable or self.rag or any(each and each.callable for each in models))
+
+    @property
     def may_cost(self) -> bool:
         """Return whether the system's calls can count against `budget.cost`."""
         user = self.conversation and self.conversation.user
@@ -119,7 +125,7 @@ class System(Model):
         if self.recorded:
             return None
         models = [each for each in (self.chat, self.conversation and self.conversation.user) if each]
-        hosted_elsewhere = [each for each in models if not each.is_at_vendor]
+        hosted_elsewhere = [each for each in models if not (each.is_at_vendor or each.callable)]
         never = None
         if self.http and self.version is None:
             never = "a service can change unseen. `system.version` would allow reuse"

@@ -8,6 +8,7 @@ from functools import cached_property
 from itertools import repeat
 from typing import Any, ClassVar, NamedTuple
 
+from sevenlink.calls import attachments
 from sevenlink.calls.stage import Args, Row, Stage
 from sevenlink.core.concealing import conceal, reference_digests, revealed
 from sevenlink.core.model import Model
@@ -98,12 +99,18 @@ def fill(template: str, config: dict[str, Any], escape: Callable[[str], str] = s
     return PLACEHOLDER.sub(value, template)
 
 
+def _without_attachments(slot: Slot) -> Slot:
+    """Return a slot with the dataset's own input. Any kind can be the baseline of a system that attaches files."""
+    return (dumps(attachments.taken_from(loads(slot[0]))[0]), *slot[1:]) if attachments.KEY in slot[0] else slot
+
+
 class Kind(Model):
     """The settings and behaviour of one kind of system."""
 
     reports_usage: ClassVar[bool] = False  # its answers should carry their tokens
     has_stages: ClassVar[bool] = False  # hands documents between stages, which can be scored and intervened on
     converses: ClassVar[bool] = False  # its call takes a Turn
+    attaches: ClassVar[bool] = False  # it sends the files whose digests an input lists
 
     @property
     def recorded_field(self) -> str | dict[str, str] | None:
@@ -124,7 +131,7 @@ class Kind(Model):
 
     def call_stages(self, slots: Slots, resolve: Resolve) -> Answers:
         """Make all of the system's calls, stage by stage."""
-        return {"system": resolve("system", slots())}
+        return {"system": resolve("system", slots() if self.attaches else map(_without_attachments, slots()))}
 
     def observations(self, slots: Slots, answers: Answers) -> Iterator[tuple[Row, str | None]]:
         """Yield the result for each case and replicate from answers already made, without calling anything.

@@ -6,10 +6,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
-from pydantic import model_validator
+from pydantic import JsonValue, model_validator
 
+from sevenlink.calls import attachments
 from sevenlink.calls.completions import Completion, Json, json_or_text
-from sevenlink.calls.providers import NOT_ANSWERING, Client, Endpoint
+from sevenlink.calls.providers import NOT_ANSWERING, Endpoint, client_for
 from sevenlink.calls.stage import Answer, Row, Stage, output
 from sevenlink.core.secrets import redact
 from sevenlink.core.transcript import with_offered
@@ -17,9 +18,11 @@ from sevenlink.core.values import as_text, dumps, loads
 from sevenlink.errors import ConfigError
 from sevenlink.readers.hosted_tools import offered_tools
 from sevenlink.systems.base import Answers, Kind, Slots, SystemContext, Turn, as_messages, fill
+from sevenlink.systems.prompts import Message, Prompt, Tool, read_setting
 from sevenlink.systems.results import details_of, transcript_of
+from sevenlink.usercode.code import Project
 
-_VARIABLES = ("input", "config", "version")
+_TOOLS = tuple[Tool, ...]
 _READING_VERSION = 2  # raise it when the same reply gives another output, so that stored ones are not reused
 
 # The tags with which models mark the reasoning in their text.
@@ -33,17 +36,24 @@ class ChatSystem(Kind, Endpoint):
     """Sends each case to a model."""
 
     converses: ClassVar[bool] = True
+    attaches: ClassVar[bool] = True
     reports_usage: ClassVar[bool] = True
 
     prompt: str | None = None
     """A sandboxed Jinja template over `input`, `config` and `version`. Without one, the input is the message, or a list
-    of them."""
+    of them. `{{ attach(input.PATH) }}` sends an image or a PDF."""
     prompt_file: str | None = None
     """A file that holds the prompt."""
     system: str | None = None
     """The system message, a template like `prompt`."""
     system_file: str | None = None
     """A file that holds the system message."""
+    messages: tuple[Message, ...] | str = ()
+    """Messages that are sent after `system` and before `prompt`, or a JSON or YAML file of them."""
+    tools: tuple[Tool, ...] | str = ()
+    """The tools that the model may call, or a file of them. The calls are scored, and not run."""
+    response_schema: dict[str, JsonValue] | str | None = None
+    """The JSON Schema that the reply is to follow, or its file. It implies `parse_json`."""
     parse_json: bool = False
     """Read a reply that is JSON as a value, so that evaluators can name its fields."""
     keep_truncated: bool = False
@@ -56,55 +66,71 @@ class ChatSystem(Kind, Endpoint):
         for name in ("prompt", "system"):
             if getattr(self, name) is not None and getattr(self, f"{name}_file") is not None:
                 raise ValueError(f"give either {name} or {name}_file")
+        if self.tools and "tools" in self.parameters:
+            raise ValueError("give either tools or parameters.tools")
         return self
-
-    @property
-    def _has_tools(self) -> bool:
-        """Return whether the model is offered tools. If so, a transcript is kept, so that its calls can be scored."""
-        return bool(offered_tools(self.parameters))
 
     def cannot_measure(self, source: str) -> str | None:
         return f"the model {self.model} has no `price`" if source == "cost" and self.price is None else None
 
-    def stages(self, context: SystemContext) -> dict[str, Stage]:
-        client = Client(self, context.timeout_s, partial(fill, config=context.config_for("", "")))
-        sources = {
-            "system": context.project.read(self.system_file) if self.system_file else self.system,
-            "prompt": context.project.read(self.prompt_file) if self.prompt_file else self.prompt,
+    def _sources(self, project: Project) -> Json:
+        """Return the templates of the request by their settings, with their files read in."""
+        messages = read_setting(project, "messages", self.messages, tuple[Message, ...])
+        return {
+            "system": project.read(self.system_file) if self.system_file else self.system,
+            "messages": [each.model_dump(mode="json", exclude_none=True) for each in messages],
+            "prompt": project.read(self.prompt_file) if self.prompt_file else self.prompt,
         }
-        used: set[str] = set()
-        system, prompt = (_template(name, source, used) if source else None for name, source in sources.items())
-        if prompt and "input" not in used:
+
+    def attacher(self, context: SystemContext) -> Callable[[str], list[str]] | None:
+        """Return a function that names the files which an input attaches, or None if no template attaches any."""
+        prompt = Prompt(context.project, **self._sources(context.project))
+        if not prompt.uses("attach"):
+            return None
+        return lambda input_json: prompt.files_of(_variables(context, input_json, "0.0"))
+
+    def stages(self, context: SystemContext) -> dict[str, Stage]:
+        project = context.project
+        client = client_for(self, context.timeout_s, project, partial(fill, config=context.config_for("", "")))
+        sources = self._sources(project)
+        prompt = Prompt(project, **sources)
+        ends_with_user = sources["messages"] and sources["messages"][-1]["role"] == "user"
+        asking = "prompt" if sources["prompt"] else "messages" if ends_with_user else None
+        if asking and not prompt.uses("input"):
             advice = "Write {{ input }} or {{ input.NAME }}, with two braces"
-            raise ConfigError("bad_template", f"chat.prompt never uses `input`, so all cases get one text. {advice}")
+            raise ConfigError("bad_template", f"chat.{asking} never uses `input`, so all cases get one text. {advice}")
+        holds_input = asking or "input" in prompt.used["messages"]
+        tools = [each.model_dump(exclude_none=True) for each in read_setting(project, "tools", self.tools, _TOOLS)]
+        schema = read_setting(project, "response_schema", self.response_schema, dict[str, JsonValue])
+        offered = offered_tools({**self.parameters, "tools": tools} if tools else self.parameters)
 
         def messages_for(input_json: str, draw: str, turn: Turn | None = None) -> list[Json]:
-            given, config = loads(input_json), context.config_for(input_json, draw)
-            variables = dict(zip(_VARIABLES, (given, config, context.version)))
-            messages = [{"role": "user", "content": prompt(variables)}] if prompt else []
+            variables = _variables(context, input_json, draw)
+            variables["input"], files = attachments.taken_from(variables["input"])
+            messages = prompt.messages(variables, files)
             if turn:
-                messages += [each | {"content": as_text(each["content"])} for each in turn.messages]
-            messages = messages or as_messages(given)
-            return [{"role": "system", "content": system(variables)}, *messages] if system else messages
+                return messages + [each | {"content": as_text(each["content"])} for each in turn.messages]
+            return messages if holds_input else messages + as_messages(variables["input"])
 
         def call(input_json: str, draw: str, _recorded: str, turn: Turn | None = None) -> Answer:
-            messages = messages_for(input_json, draw, turn)
-            reply = self._separate_reasoning(
-                client.ask(messages, context.config_for(input_json, draw)["seed"]), messages
-            )
-            details = (
-                _transcript(messages, reply, None if turn else offered_tools(self.parameters))
-                if turn or self._has_tools
-                else None
-            )
+            messages, seed = messages_for(input_json, draw, turn), context.config_for(input_json, draw)["seed"]
+            reply = client.ask(attachments.loaded(messages, project), seed, schema, tools=tools, schema_name="output")
+            reply = self._separate_reasoning(reply, messages)
+            # An example is no part of the case's transcript, where its calls would be scored as the model's own.
+            own = [each for at, each in enumerate(messages) if not prompt.is_example(at)]
+            details = _transcript(own, reply, None if turn else offered) if turn or offered else None
             reasoning = reply.reasoning and redact(dumps({"reasoning": reply.reasoning}), shortest=8)
             return Answer(output(self._output(reply)), None, None, reasoning, *reply.tokens, None, details)
 
-        settings = self.settings(exclude={*NOT_ANSWERING, "prompt_file", "system_file"}) | sources
-        # Stored with its keys in order, because that of a schema's properties shapes the reply.
+        read_in = {"prompt_file", "system_file", "messages", "tools", "response_schema"}
+        settings = self.settings(exclude={*NOT_ANSWERING, *read_in})
+        settings |= {name: value for name, value in sources.items() if value != []}
+        # These are stored with their keys in order, because that of a schema's properties shapes the reply.
         settings["parameters"] = as_text(settings.get("parameters", {}))
+        settings |= {name: dumps(value) for name, value in (("tools", tools), ("response_schema", schema)) if value}
         parts = context.parts({f"chat.{name}": value for name, value in settings.items()})
-        parts |= {"the reading of replies": _READING_VERSION} | ({"a transcript": 2} if self._has_tools else {})
+        parts |= {"the reading of replies": _READING_VERSION} | ({"a transcript": 2} if offered else {})
+        parts |= {f"attachment {name}": sha256 for name, sha256 in prompt.own_files.items()}
         return {"system": replace(client.stage(call, parts), prompt=messages_for)}
 
     def observations(self, slots: Slots, answers: Answers) -> Iterator[tuple[Row, str | None]]:
@@ -134,7 +160,7 @@ class ChatSystem(Kind, Endpoint):
             raise reply.fault()
         if reply.tool_calls:
             return {"content": reply.text, "tool_calls": reply.tool_calls}
-        return json_or_text(reply.text) if self.parse_json else reply.text
+        return json_or_text(reply.text) if self.parse_json or self.response_schema else reply.text
 
 
 def _transcript(messages: list[Json], reply: Completion, offered: dict[str, bool] | None) -> str | None:
@@ -148,20 +174,8 @@ def _transcript(messages: list[Json], reply: Completion, offered: dict[str, bool
     return details_of(with_offered(transcript_of([*messages, *steps, said]), offered or ())).packed()
 
 
-def variables_in(name: str, source: str) -> set[str]:
-    """Return the names of the variables that a Jinja template reads."""
-    used: set[str] = set()
-    _template(name, source, used)
-    return used
-
-
-def _template(name: str, source: str, used: set[str]) -> Callable[[Json], str]:
-    """Compile a sandboxed Jinja template into a function that renders it. Add the variables that it reads to `used`."""
-    from sevenlink.calls.templates import compile_template  # Jinja takes time to import
-
-    render, read = compile_template(f"chat.{name}", source, _VARIABLES)
-    used |= read
-    return render
+def _variables(context: SystemContext, input_json: str, draw: str) -> Json:
+    return {"input": loads(input_json), "config": context.config_for(input_json, draw), "version": context.version}
 
 
 def split_reasoning(text: str, asked: str) -> tuple[str | None, str | None]:

@@ -23,8 +23,10 @@ from sevenlink.errors import ConfigError
 from sevenlink.readers.messages import json_within
 from sevenlink.records.record import Record
 from sevenlink.systems.base import SystemContext, Turn
-from sevenlink.systems.chat import ChatSystem, variables_in
+from sevenlink.systems.chat import ChatSystem
+from sevenlink.systems.prompts import Prompt
 from sevenlink.systems.results import details_of
+from sevenlink.usercode.code import together
 
 Usage = tuple[int | None, int | None, float | None]  # input tokens, output tokens and cost
 
@@ -44,11 +46,20 @@ class SimulatedUser(ChatSystem):
     stop: str = Field(default="###STOP###", pattern=r"\S")
     """A message that holds this text is the last. Any words beside it are still sent. The model is told of it."""
 
+    @model_validator(mode="after")
+    def _only_talks(self) -> Self:
+        if self.messages or self.tools or self.response_schema:
+            raise ValueError("a simulated user takes no `messages`, `tools` or `response_schema`")
+        return self
+
     def stage(self, context: SystemContext) -> tuple[Stage, list[dict[str, Any]]]:
         """Return a stage that writes the user's next message, and the messages that open the simulator's history."""
         system = (context.project.read(self.system_file) if self.system_file else self.system) or _ROLE
         prompt = context.project.read(self.prompt_file) if self.prompt_file else self.prompt
-        if not prompt and "input" not in variables_in("system", system):
+        templates = Prompt(context.project, system, [], prompt)
+        if templates.uses("attach"):
+            raise ConfigError("bad_template", "a simulated user's prompt cannot use `attach`")
+        if not prompt and not templates.uses("input"):
             prompt = "{{ input }}"
         if self.stop not in f"{system} {prompt}":
             system += f"\nWhen the conversation is over, write only {{% raw %}}{self.stop}{{% endraw %}}"
@@ -275,8 +286,15 @@ class Conversation(Model):
         if simulator and user:
             parts |= {f"the simulated user's {name}": value for name, value in simulator.stage.parts.items()}
             parts["the simulated user's price"] = user.price and user.price.settings()  # its cost is cached too
+        code = together(stage.code, users_stage.code if users_stage else None)
         return replace(
-            stage, call=call, parts=stage.parts | parts, requests_per_minute=None, close=close, deadlines=deadlines
+            stage,
+            call=call,
+            code=code,
+            parts=stage.parts | parts,
+            requests_per_minute=None,
+            close=close,
+            deadlines=deadlines,
         )
 
 

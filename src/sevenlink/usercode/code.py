@@ -166,6 +166,32 @@ class Code:
         return unseen
 
 
+class _Together(Code):
+    """Two pieces of code that run within one call, such as an agent and its simulated user."""
+
+    def __init__(self, first: Code, second: Code) -> None:
+        self._both, self.is_object = (first, second), first.is_object or second.is_object
+        self.project, self.root, self.watcher = first.project, first.root, first.watcher
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        with self._both[0].active(), self._both[1].active():
+            yield
+
+    def touched(self) -> set[str]:
+        return self._both[0].touched() | self._both[1].touched()
+
+    def footprint(self) -> Footprint:
+        first, second = (each.footprint() for each in self._both)
+        first.add(second)
+        return first
+
+
+def together(first: Code | None, second: Code | None) -> Code | None:
+    """Return one Code that stands for both. The second must be called within its own `calling`."""
+    return _Together(first, second) if first and second and first is not second else first or second
+
+
 def _describe_object(function: Any, imported: set[str], seen: set[int]) -> Any:
     """Describe a function object for its fingerprint: its source, and the plain values and user functions it refers to.
 

@@ -1,0 +1,194 @@
+"""The messages, tools and reply schema of a `chat` system: their settings, their files, and filling them in."""
+
+import json
+import os
+import re
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BeforeValidator, Field, JsonValue, TypeAdapter, ValidationError, model_validator
+
+from sevenlink.calls import attachments
+from sevenlink.calls.completions import Json
+from sevenlink.calls.stage import CallError
+from sevenlink.core import limits
+from sevenlink.core.model import Model
+from sevenlink.core.values import as_text
+from sevenlink.errors import ConfigError
+from sevenlink.usercode.code import Project
+
+T = TypeVar("T")
+
+VARIABLES = ("input", "config", "version", "attach")
+_MARK = os.urandom(16).hex()  # stands for a file in a filled template; no case can hold it
+_LISTS_MESSAGES = re.compile(r'\s*(\[\s*\{\s*"(role|content)"\s*:|- role: \w+\s+content:)')
+
+
+class CalledFunction(Model):
+    name: str
+    """The tool's name."""
+    arguments: Annotated[str, BeforeValidator(as_text)] = "{}"
+    """An object, or its JSON."""
+
+
+class ExampleCall(Model):
+    id: str
+    """The `tool_call_id` of the message that answers it."""
+    type: Literal["function"] = "function"
+    """It may be left out."""
+    function: CalledFunction
+    """The tool and its arguments."""
+
+
+class Message(Model):
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    """Who speaks."""
+    content: str | list[dict[str, JsonValue]] | None = None
+    """A template like `prompt`, or a list of OpenAI's parts, in which each text is one."""
+    tool_calls: tuple[ExampleCall, ...] | None = None
+    """The calls of an `assistant` message in an example."""
+    tool_call_id: str | None = None
+    """The call that a `tool` message answers."""
+
+    @model_validator(mode="after")
+    def _says_something(self) -> "Message":
+        if self.content is None and not self.tool_calls:
+            raise ValueError("a message needs a `content`")
+        if (self.role == "tool") != (self.tool_call_id is not None):
+            raise ValueError("`role: tool` and `tool_call_id` go together")
+        return self
+
+
+class Tool(Model):
+    name: str = Field(min_length=1)
+    """The name by which the model calls it."""
+    description: str | None = None
+    """What the model is told of it."""
+    parameters: dict[str, JsonValue] = {"type": "object", "properties": {}}  # noqa: RUF012
+    """The JSON Schema of its arguments."""
+    strict: bool | None = None
+    """Whether the provider is to enforce that schema."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _in_any_form(cls, given: Any) -> Any:
+        """Take a tool as it is written for OpenAI or Anthropic too."""
+        if isinstance(given, dict) and given.get("type") == "function":
+            return given.get("function") or {name: value for name, value in given.items() if name != "type"}
+        if isinstance(given, dict):
+            return {"parameters" if name == "input_schema" else name: value for name, value in given.items()}
+        return given
+
+
+def read_setting(project: Project, key: str, given: T | str, form: Any) -> T:
+    """Return a setting of `chat`. If it names a JSON or YAML file, return that file's content, checked as a `form`."""
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
+
+    if not isinstance(given, str):
+        return given
+    text = project.read(given)
+    try:
+        if len(text) > limits.SUITE_BYTES:
+            raise ValueError(f"it is over the limit of {limits.SUITE_BYTES // limits.MB} MB")
+        values = [json.loads(text) if given.lower().endswith(".json") else YAML(typ="safe", pure=True).load(text)]
+        for value in values:
+            values += value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+            if len(values) > limits.YAML_NODES:
+                raise ValueError(f"with any aliases expanded it is over the limit of {limits.YAML_NODES:,} values")
+        checked: T = TypeAdapter(form).validate_python(values[0])
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in error["loc"][:2])
+        problem = f"{place}{': ' if place else ''}{error['msg'].removeprefix('Value error, ')}"
+        raise ConfigError("invalid_suite", f"chat.{key}: {given}: {problem}") from None
+    except (ValueError, TypeError, YAMLError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        problem = f"line {mark.line + 1}: {getattr(error, 'problem', '')}" if mark else str(error)
+        advice = ". Quote a value that starts with a brace" if re.search(r": +\{\{", text) else ""
+        raise ConfigError("invalid_suite", f"chat.{key}: cannot read {given}: {problem}{advice}") from None
+    return checked
+
+
+class Prompt:
+    """The compiled templates of a request. `used` holds the variables that they read, by the name of their setting."""
+
+    def __init__(self, project: Project, system: str | None, messages: list[Json], prompt: str | None) -> None:
+        if prompt and _LISTS_MESSAGES.match(prompt):
+            advice = "Give it, or its file, as `chat.messages`"
+            raise ConfigError("bad_template", f"chat.prompt is a list of messages, and would be sent as text. {advice}")
+        self.used: dict[str, set[str]] = {"system": set(), "messages": set(), "prompt": set()}
+        self._named: list[str] = []
+        listed = [("messages", f"chat.messages[{at}]", each) for at, each in enumerate(messages)]
+        first = [("system", "chat.system", {"role": "system", "content": system})] if system else []
+        last = [("prompt", "chat.prompt", {"role": "user", "content": prompt})] if prompt else []
+        self._templates = [
+            (message, self._compiled(setting, key, message["role"], message.get("content")))
+            for setting, key, message in (*first, *listed, *last)
+        ]
+        try:
+            self.own_files = attachments.digests(project, self._named)  # those that are the same for every case
+        except CallError as error:
+            raise ConfigError(error.kind, str(error)) from None
+
+    def _compiled(self, setting: str, key: str, role: str, content: Any) -> Callable[[Json], Any]:
+        """Return a function that fills in every text within a message's content."""
+        from sevenlink.calls.templates import compile_template, fixed_arguments  # Jinja takes time to import
+
+        if isinstance(content, list):
+            items = [self._compiled(setting, key, role, each) for each in content]
+            return lambda values: [each(values) for each in items]
+        if isinstance(content, dict):
+            fields = {name: self._compiled(setting, key, "part", each) for name, each in content.items()}
+            return lambda values: {name: each(values) for name, each in fields.items()}
+        if not isinstance(content, str):
+            return lambda _: content
+        render, used = compile_template(key, content, VARIABLES)
+        self.used[setting] |= used
+        if "attach" in used:
+            if role != "user":
+                raise ConfigError("bad_template", f"{key}: `attach` goes in a user's message whose content is one text")
+            self._named += fixed_arguments(content, "attach")
+        return render
+
+    def uses(self, variable: str) -> bool:
+        return any(variable in each for each in self.used.values())
+
+    def is_example(self, at: int) -> bool:
+        """Return whether a request's message is one of the suite's examples: an answer, or a question before one."""
+        roles = [message["role"] for message, _ in self._templates[at:]]
+        return bool({"assistant", "tool"} & {*roles}) and roles[0] not in ("system", "developer")
+
+    def _filled(self, values: Json) -> tuple[list[Json], list[str]]:
+        """Return the messages with a numbered mark for each file, and the names of the files."""
+        names: list[str] = []
+
+        def attach(name: Any) -> str:
+            if not isinstance(name, str):
+                raise ValueError(f"attach takes the path of one file, and got {str(name)[:60]}")
+            names.append(name)
+            return f"{_MARK}{len(names) - 1}{_MARK}"
+
+        values = values | {"attach": attach}
+        return [message | {"content": render(values)} for message, render in self._templates], names
+
+    def files_of(self, values: Json) -> list[str]:
+        """Return the names of the files that one case attaches."""
+        try:
+            return [name for name in self._filled(values)[1] if name not in self.own_files]
+        except CallError:  # its call will give the same error, and the case is missing
+            return []
+
+    def messages(self, values: Json, files: dict[str, str]) -> list[Json]:
+        """Return the messages for one case, whose files have the digests in `files`."""
+        messages, names = self._filled(values)
+        for message in messages if names else ():
+            if isinstance(message["content"], str) and _MARK in message["content"]:
+                message["content"] = [
+                    attachments.reference(names[int(piece)], files | self.own_files)
+                    if at % 2
+                    else {"type": "text", "text": piece}
+                    for at, piece in enumerate(message["content"].split(_MARK))
+                    if piece.strip()
+                ]
+        return messages
