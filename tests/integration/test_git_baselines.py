@@ -1,0 +1,226 @@
+"""Baselines that are run beside the candidate: the merge base in git, and a variant."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+
+import pytest
+from support.model_server import Model
+from support.repositories import SUITE, Repository, app, cases
+
+import sevenlink
+from sevenlink.runs.as_it_was import Copy
+from sevenlink.runs.old_checkout import CannotRun
+from sevenlink.usercode import own_packages
+
+ASKING = """\
+import httpx
+client = httpx.Client(verify=False)
+PROMPT = "{prompt}"
+def answer(number):
+    body = {{"model": "m", "messages": [{{"role": "user", "content": f"{{PROMPT}} {{number}}"}}]}}
+    return client.post("{url}/v1/chat/completions", json=body).json()["choices"][0]["message"]["content"]
+"""
+
+
+@pytest.fixture
+def repository(project):
+    made = Repository(project.folder)
+    files = {"suite.yaml": SUITE, "app.py": app(), "cases.jsonl": cases(range(100))}
+    made.commit(files | {".gitignore": "__pycache__\n.env\nmade/\n"})
+    return made
+
+
+def with_system(settings):
+    return SUITE.replace('{callable: "app:answer"}', settings)
+
+
+def test_a_change_is_compared_with_its_merge_base_which_leaves_a_bundle_and_no_other_trace(project, repository):
+    base = repository.git("rev-parse", "HEAD")
+    repository.commit({"app.py": app(30)})  # main has moved on, and is as bad
+    repository.git("switch", "-qc", "change", base)
+    repository.write({"app.py": app(30), "cases.jsonl": cases(range(120))})
+    before = repository.git("status", "--porcelain")
+    planned = project.cli("plan", "suite.yaml", "--json").data
+    assert (planned["baseline"], planned["baseline_calls"]["system"]) == ("git:main", 120)
+
+    run = project.run()
+    assert (run.exit_code, run.baseline_name, run.comparisons[0].losses) == (1, "git:main", 30)
+    assert repository.git("status", "--porcelain") == before
+    kinds = {each["run_id"]: (each["kind"], each["commit"]) for each in project.cli("runs", "--all", "--json").data}
+    assert kinds[run.baseline] == ("baseline", base)
+    assert project.cli("gate", "latest", "--json").data["run_id"] == run.run_id
+    assert project.cli("gate", run.baseline).code != 0
+    assert project.cli("audit", "--strict").code == 0
+
+
+@pytest.mark.slow
+def test_a_change_does_not_set_its_own_exam_under_any_policy(project, repository):
+    lenient = SUITE.replace("gate:\n", "gate:\n  block_on: []\n")
+    repository.commit({"app.py": app(20), "cases.jsonl": cases(range(20, 100)), "suite.yaml": lenient}, "change")
+    run = project.run()
+    assert (run.exit_code, [each.reason for each in run.decisions]) == (4, ["within_limit", "suite_edited"])
+    assert "20 cases removed, gate.block_on" in run.headline
+    assert project.cli("verify", "latest").code == 0
+
+
+@pytest.mark.slow
+def test_both_sides_get_one_reply_at_any_address_and_another_model_is_not_the_old_system(project, repository, serve):
+    model = Model(serve)
+    numbers = iter(range(10**6))
+    model.say = lambda asked: "ok" if next(numbers) % 3 else "no"
+    source = ASKING.format(prompt="Answer", url=model.url)
+    suite = with_system('{callable: "app:answer", max_age: 1d}')
+    repository.commit({"app.py": source, "cases.jsonl": cases(range(80)), "suite.yaml": suite})
+    for push in range(2):  # at the second, the baseline's cached outputs are of other replies
+        repository.commit({"app.py": f"{source}# comment {push}\n"}, "change")
+        run = project.run(system_version="a-label")
+        assert (run.exit_code, run.comparisons[0].wins, run.comparisons[0].losses, model.count()) == (0, 0, 0, 80)
+
+    model.say = lambda asked: "ok"
+    repository.git("switch", "-q", "main")
+    stored = project.run(baseline=run.run_id, fresh=True)
+    model.name, model.say = "m-2", lambda asked: "no"
+    assert "The model changed from m-1 to m-2" in project.run(fresh=True).recommendation[0].text
+    repository.git("switch", "-q", "change")
+    run = project.run()
+    assert (run.exit_code, run.baseline) == (1, stored.run_id)
+
+
+@pytest.mark.slow
+def test_the_old_code_gets_only_the_ignored_files_that_are_listed_or_built(project, repository):
+    reading = "import os\ndef answer(number):\n    return open(F).read() if os.path.exists(F) else 'no'\n"
+    reading += "F = os.path.join(os.path.dirname(__file__), 'made', 'answer')\n"
+    repository.commit({"app.py": reading, "made/answer": "ok"})
+    repository.commit({"app.py": app(50)}, "change")
+    refused = project.run()
+    assert (refused.exit_code, "system.shared_files" in refused.headline) == (4, True)
+    for settings in ("shared_files: [made]", 'build: "mkdir made && printf ok > made/answer"'):
+        repository.write({"suite.yaml": with_system(f'{{callable: "app:answer", {settings}}}')})
+        assert project.run().exit_code == 1
+
+
+@pytest.mark.slow
+def test_the_old_code_never_runs_on_todays_files(project, repository, monkeypatch):
+    repository.commit({"app.py": "from logic import answer\n", "src/logic.py": app()})
+    repository.commit({"src/logic.py": app(30)}, "change")
+    monkeypatch.syspath_prepend(project.folder / "src")
+    assert project.run().exit_code == 1
+
+    fixed_path = f"def answer(number):\n    return open({str(project.folder / 'answer.txt')!r}).read()\n"
+    repository.git("switch", "-q", "main")
+    repository.commit({"app.py": fixed_path, "answer.txt": "ok"})
+    repository.commit({"answer.txt": "no"}, "change")
+    run = project.run()
+    assert (run.exit_code, "read answer.txt from today's checkout" in run.headline) == (4, True)
+
+
+@pytest.mark.slow
+def test_a_service_behind_the_same_address_is_compared_with_its_stored_run(project, repository, serve):
+    says = ["ok"]
+    server = serve(lambda request: (200, json.dumps(says[0]).encode(), {"Content-Type": "application/json"}))
+    repository.commit({"suite.yaml": with_system(f'{{http: {{url: "{server.url}"}}}}')})
+    repository.commit({"server.txt": "new"}, "change")
+    first = project.run()
+    assert (first.exit_code, first.decisions[0].reason) == (4, "baseline_not_run")
+    repository.git("switch", "-q", "main")
+    on_main = project.run()
+    repository.git("switch", "-q", "change")
+    says[0] = "no"
+    run = project.run()
+    assert (run.exit_code, run.baseline) == (1, on_main.run_id)
+
+
+@pytest.mark.slow
+def test_on_the_merge_base_itself_it_means_the_first_parent_and_then_last_allowed(project, repository):
+    for source in (app(30), app(30, "a comment")):  # the second does not pass against the first
+        repository.commit({"app.py": source})
+        assert project.run().exit_code == 1
+    repository.commit({"app.py": app(0, "a comment")})
+    first = project.run()
+    assert (first.exit_code, first.baseline_name) == (0, "git:main")
+    repository.commit({"app.py": app(30)})
+    run = project.run()
+    assert (run.exit_code, run.baseline) == (1, first.run_id)
+
+
+@pytest.mark.slow
+def test_a_client_of_a_local_service_is_not_compared_with_itself(project, repository, serve):
+    server = serve(lambda request: (200, b"ok", {}))
+    client = "import httpx\nclient = httpx.Client(verify=False)\n"
+    client += f"def answer(_):\n    return client.get({server.url!r}).text\n"
+    repository.commit({"app.py": client})
+    repository.commit({"app.py": f"{client}# a comment\n", "server.py": "# new"}, "change")
+    run = project.run()
+    assert (run.exit_code, "server.py" in run.headline) == (4, True)
+    repository.write({"suite.yaml": with_system('{callable: "app:answer", inputs: {files: [app.py]}}')})
+    assert project.run().exit_code == 0
+
+
+def test_a_child_process_must_not_be_led_to_todays_checkout(tmp_path, monkeypatch):
+    copy = Copy(tmp_path / "today", tmp_path / "copy", set(), set())
+    for folder in (copy.top / "bin", copy.folder):
+        folder.mkdir(parents=True)
+    (copy.folder / "app.py").write_text(f"PROGRAM = '{copy.top}/bin/answer'")
+    copy.check_child_processes([])
+    with pytest.raises(CannotRun, match="has the path of today"):
+        copy.check_child_processes(["app.py"])
+    monkeypatch.setenv("PROGRAMS", str(copy.top / "bin"))
+    with pytest.raises(CannotRun, match="PROGRAMS leads to today"):
+        copy.check_child_processes([])
+
+
+def test_a_shallow_clone_gets_the_command_that_fixes_it(project, repository, tmp_path):
+    repository.commit({"app.py": app(30)}, "change")
+    repository.git("clone", "-q", "--depth", "1", project.folder.as_uri(), str(tmp_path / "clone"))
+    with pytest.raises(sevenlink.ConfigError, match="git fetch --unshallow"):
+        sevenlink.run(tmp_path / "clone" / "suite.yaml", store=project.store, direct=True)
+
+
+def test_a_variant_is_run_beside_the_candidate_and_never_against_itself(project):
+    project.write("app.py", "def answer(x, config):\n    return x if config['is_right'] else 'no'\n")
+    rule = {"id": "no-worse", "metric": "ok", "kind": "non_inferiority", "margin": 0.2}
+    system = {"callable": "app:answer", "config": {"is_right": True}}
+    project.suite(system=system, variants={"production": {}}, gate={"rules": [rule]}, baseline="variant:production")
+    run = project.run(system_config={"is_right": False})
+    assert (run.exit_code, run.baseline_name) == (1, "variant:production")
+    assert project.run().decisions[0].reason == "baseline_not_run"
+    assert project.cli("verify", run.baseline).code == 0
+
+
+@pytest.mark.slow
+def test_a_killed_run_leaves_no_checkout_and_no_process(project, repository, tmp_path):
+    note = tmp_path / "started"
+    waiting = f"import os, time\nopen({str(note)!r}, 'w').write(f'{{os.getpid()}} {{__file__}}')\ntime.sleep(60)\n"
+    repository.commit({"app.py": waiting})
+    repository.commit({"app.py": app()}, "change")
+    run = subprocess.Popen([sys.executable, "-m", "sevenlink", "run", "suite.yaml", "--direct"], cwd=project.folder)
+
+    def wait_until(condition):
+        deadline = time.monotonic() + 30
+        while not condition():
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+
+    wait_until(lambda: note.exists() and note.read_text())
+    pid, old_file = note.read_text().split()
+    run.kill()
+    run.wait()
+    wait_until(lambda: not os.path.exists(os.path.dirname(old_file)) and not os.path.exists(f"/proc/{pid}/cwd"))
+
+
+@pytest.mark.parametrize(
+    ("text", "asked"),
+    [
+        ("my-lib==1.2  # pinned\nmy-lib-extra==9\n", {"==1.2"}),
+        ('dependencies = ["My_Lib[fast] >= 1, <2", "other==3"]', {">=1,<2"}),
+        ('my-lib = { version = "^1.2" }', {"^1.2"}),
+        ('[[package]]\nname = "my-lib"\nversion = "1.2.3"\n', {"1.2.3"}),
+        ('"my-lib": {"hashes": [], "version": "==1.2"}', {"==1.2"}),
+        ("my-lib\n", set()),
+    ],
+)
+def test_the_versions_that_a_project_asks_for(text, asked):
+    assert own_packages.asked_versions("my_lib", text) == asked
