@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import json
+import multiprocessing
 import sys
 import time
 
@@ -10,6 +11,9 @@ import httpx2
 import pytest
 from support.model_server import NO_DELETE, TOKENS, Model, app, check_agent_is_replayed, edit
 from support.projects import floor
+
+from sevenlink.calls.model_requests import request_digest
+from sevenlink.calls.replay import ReplayTerms
 
 OPENAI = """
 import openai
@@ -200,6 +204,33 @@ def test_a_call_that_could_go_unseen_leaves_no_transcript_fit(project, llm, how,
     assert any(why in warning for warning in run.warnings)
 
 
+def test_a_call_that_came_after_its_case_still_counts_when_the_answer_is_reused(project, llm):
+    code = SUB_AGENT.format(how="threading.Timer(0.3, sub_agent).start()")
+    app(project, llm, code, evaluators=NO_DELETE, system={"max_age": "1h", "inputs": {"env": []}}).run()
+    edit(project, "question 0", "question 4", "cases.jsonl")
+    run = project.run()
+    assert (run.calls["system"].reused, column(run, "status", "measure")) == (3, ["missing"] * 4)
+
+
+@pytest.mark.parametrize(
+    ("at_import", "in_case"),
+    [
+        ("worker = multiprocessing.Process(target=time.sleep, args=[9], daemon=True); worker.start()", "pass"),
+        ("", "worker = multiprocessing.get_context('spawn').Process(target=abs, args=[0]); worker.start()"),
+    ],
+)
+def test_a_multiprocessing_worker_leaves_no_transcript_fit(project, llm, at_import, in_case):
+    code = f"import multiprocessing, time\n{at_import}\ndef answer(text):\n    {in_case}\n    return ask(text)"
+    others = set(multiprocessing.active_children())
+    try:
+        run = app(project, llm, code, evaluators=NO_DELETE, size=1).run()
+    finally:
+        for worker in set(multiprocessing.active_children()) - others:
+            worker.kill()
+            worker.join()
+    assert column(run, "status", "measure") == ["missing"]
+
+
 def test_a_task_that_calls_a_model_after_its_case_leaves_no_transcript_fit(project, llm):
     code = """
         import asyncio
@@ -302,6 +333,26 @@ def test_a_python_evaluator_is_metered_limited_and_keeps_its_replies(project, ll
     run = project.run(fresh=True)
     assert (counts(run), run.models.evaluators) == ({"made": 3, "replayed": 5}, {"ok": ["m-1"]})
     assert column(run, "output_tokens", "measure") == [5] * 8
+
+
+def test_a_reply_from_which_an_evaluator_got_no_score_is_asked_for_again(project, llm):
+    code = "def answer(text):\n    return text\ndef check(output):\n    return {'ok': True}[ask(output)]"
+    llm.say = lambda asked: "garbled" if "3" in asked else "ok"
+    app(project, llm, code, evaluators=[{"type": "python", "criterion": "ok", "callable": "app:check"}]).run()
+    llm.say = lambda asked: "ok"
+    run = project.run()
+    assert (counts(run), run.metrics[0].missing) == ({"made": 1, "replayed": 3}, 0)
+
+
+def test_only_a_vendors_own_address_is_replayed_by_default_and_under_any_key():
+    def digests(host):
+        url = f"https://{host}/v1/chat/completions"
+        return {request_digest(url, [("authorization", key)], {"model": "m"}, None) for key in "ab"}
+
+    hosts = ["api.openai.com", "api.anthropic.com", "generativelanguage.googleapis.com"]
+    hosts += ["api.openai.com.example", "mine.openai.azure.com", "127.0.0.1"]
+    assert [ReplayTerms().covers((host, 443)) for host in hosts] == [True] * 3 + [False] * 3
+    assert [len(digests(host)) for host in hosts] == [1] * 3 + [2] * 3
 
 
 def test_a_streamed_secret_is_not_stored_and_other_replies_can_be_erased(project, llm, monkeypatch):

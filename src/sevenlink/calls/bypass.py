@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 from sevenlink.calls.model_requests import LOOPBACK, OTHER_MODEL_PATH, READABLE_PATH
 from sevenlink.calls.tap import STARTED_PROCESS, Tap, current
 from sevenlink.usercode import watching
+from sevenlink.usercode.footprint import PROCESS
 
 is_in_seam: ContextVar[bool] = ContextVar("sevenlink_in_seam", default=False)
 taps_of_code: list[Tap] = []  # those of the stages of users' code that are running
@@ -28,11 +29,19 @@ def watched(tap: Tap) -> Iterator[None]:
         yield
         return
     _add_hook()
+    if _has_workers(tap):
+        tap.note_gap(STARTED_PROCESS)
     taps_of_code.append(tap)
     try:
         yield
     finally:
         taps_of_code.remove(tap)
+
+
+def _has_workers(tap: Tap) -> bool:
+    """Return whether the stage's code may have started multiprocessing workers before its first call."""
+    module = sys.modules.get("multiprocessing")
+    return bool(module and tap.stage.code and module.active_children() and PROCESS in tap.stage.code.footprint().unseen)
 
 
 def _concerned() -> list[Tap]:
@@ -83,6 +92,15 @@ def _started_process(*_: Any) -> None:
     if frame is None and (current.get() or watching.running()):
         for tap in _concerned():
             tap.note_gap(STARTED_PROCESS)
+
+
+def watching_workers(_module: Any, start: Any) -> Any:
+    @wraps(start)
+    def watched_start(process: Any) -> None:
+        _started_process()  # a worker that is spawned, and not forked, raises no audit event
+        start(process)
+
+    return watched_start
 
 
 _LISTENERS: dict[str, Callable[..., None]] = {

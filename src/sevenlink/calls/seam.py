@@ -218,6 +218,7 @@ def _installed() -> Iterator[None]:
         "concurrent.futures.thread": {"ThreadPoolExecutor.submit": _carrying_the_case},
         "threading": {"Thread.start": noting_threads},
         "asyncio.base_events": {"BaseEventLoop.create_task": noting_tasks},
+        "multiprocessing.process": {"BaseProcess.start": bypass.watching_workers},
         "aiohttp.client": {"ClientSession._request": bypass.watching_aiohttp},
     }
     with patched(wrappers):

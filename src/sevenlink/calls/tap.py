@@ -132,7 +132,8 @@ class CaseCalls:
         assert replay
         made = (time.time_ns() // 10**6, replay.run_id, replay.terms.group)
         seen.reply = self.made[seen.key] = StoredReply(seen.key, self._case, *made, body, headers, arrivals, said)
-        replay.unsaved.append(seen.reply)
+        if self.tap.party == "system":  # an evaluator's replies wait until it has given a score
+            replay.unsaved.append(seen.reply)
 
     def hurry(self, reply: StoredReply, takes_s: float) -> bool:
         """Return whether a stored reply is to come at once. If so, count the time that it would have added."""
@@ -198,6 +199,8 @@ class CaseCalls:
             timing = dumps([answer, dict(zip(names, _added_times(answered)))])
             made_at = time.time_ns() // 10**6
             tap.replay.unsaved_timings.append(StoredReply(b"", self._case, made_at, tap.replay.run_id, None, timing))
+        if tap.party == "judge" and tap.replay and row.error is None:
+            tap.replay.unsaved.extend(each.reply for each in answered if each.reply and each.key in self.made)
         if tap.party == "judge" and tap.stage.code and calls:
             row = row._replace(input_tokens=tokens_of(calls)[0], output_tokens=tokens_of(calls)[1])
         tap.check_connections()

@@ -121,7 +121,6 @@ class Batch:
         self.segments = Segments(context.store, stage.scope, self.state.warn)
         self.replaying: Replaying | None = None  # the terms on which its model calls are replayed
         self.replies = Replies(context.store, context.suite, self.party, self.state.warn)
-        self.gap: str | None = None  # why a model call of this run may have gone unseen
         self._prices = context.limits.prices if stage.code else {}
         self._is_paying = stage.paid  # a Python evaluator comes under the budget once it calls a model
         self._started, self._crashed_before = time.time(), set[int]()
@@ -141,6 +140,11 @@ class Batch:
     @property
     def has_model_calls(self) -> bool:
         return self.stage.timeout_s is not None and any(row.model_calls for row in self.calls())
+
+    @property
+    def gap(self) -> str | None:
+        """Return why a model call behind its answers, new or reused, may have gone unseen, or None."""
+        return self.footprint.gap if self.footprint else None
 
     def pending(self) -> list[int]:
         return [] if self.whole else self.rows.absent()
@@ -334,12 +338,11 @@ class Batch:
                 if self.stage.paid and not self.stage.code and self.made - first >= len(todo) - concurrency:
                     import_module("sevenlink.stats")  # which takes about as long as the last remote calls do
                 if time.monotonic() > due or size > _FLUSH_BYTES or len(unsaved) > _FLUSH_ROWS:
-                    self._save(unsaved, self.made - counted, pool.crashed, replay)
+                    self._save(unsaved, self.made - counted, pool.crashed, tap)
                     unsaved, size, counted, due = [], 0, self.made, time.monotonic() + _FLUSH_S
         finally:
             ticks.close()
-        self._save(unsaved, self.made - counted, pool.crashed, replay)
-        self.gap = tap.gap or self.gap
+        self._save(unsaved, self.made - counted, pool.crashed, tap)
         self.outage, self.retries = pool.outage, self.retries + pool.retries
 
     def _replay_for(self, todo: Sequence[int]) -> Replay | None:
@@ -354,16 +357,17 @@ class Batch:
         total = len(self.keys) - self.reused
         self.state.report(Progress(self.name, self.made, total, self.errors.total(), self.retries + retries))
 
-    def _save(self, rows: list[tuple[Any, ...]], made: int, crashed: set[int], replay: Replay | None) -> None:
-        if replay:
-            self.replies.write(self.context.run_id, replay.take_unsaved())
+    def _save(self, rows: list[tuple[Any, ...]], made: int, crashed: set[int], tap: Tap) -> None:
+        if tap.replay:
+            self.replies.write(self.context.run_id, tap.replay.take_unsaved())
         if self.footprint:
+            self.footprint.gap = tap.gap or self.footprint.gap  # it holds for the rows that were saved before it too
             self.footprint.crashed = sorted(
                 {*self.footprint.crashed, *(self.keys[job].hex() for job in crashed.copy())}
             )
             if self.stage.code:
                 self.footprint.add(self.stage.code.footprint())
-        if made:
+        if made or tap.gap:
             self.segments.write(self.context.run_id, rows, vars(self.footprint) if self.footprint else None)
         if made and self.stage.paid and self.stage.counted:
             count_calls(self.context.store, self.context.suite, self.context.run_id, made)

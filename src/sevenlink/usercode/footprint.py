@@ -36,6 +36,7 @@ class Footprint:
     touched: list[str] = field(default_factory=list)  # the project's files that the code read or wrote
     unrelated: list[str] = field(default_factory=list)  # logs, reports and the suite's own files
     unseen: dict[str, str] = field(default_factory=dict)  # per way, a phrase such as "opens a connection"
+    gap: str | None = None  # why a model call of these answers may have gone unseen
 
     crashed: list[str] = field(default_factory=list)  # the keys of the calls that gave an error which was no outage
     oldest: float | None = None  # in a node, when the oldest answer was made
@@ -45,6 +46,7 @@ class Footprint:
         self.used |= other.used
         self.opened |= other.opened
         self.unseen = other.unseen | self.unseen
+        self.gap = self.gap or other.gap
         self.touched = sorted({*self.touched, *other.touched})
         self.unrelated = sorted({*self.unrelated, *other.unrelated})
 
