@@ -1,9 +1,11 @@
 """Model calls of unmodified apps, with the vendors' SDKs: replay, metering, transcripts and rate limits."""
 
+import asyncio
 import concurrent.futures
 import json
 import multiprocessing
 import sys
+import threading
 import time
 
 import httpx
@@ -390,6 +392,7 @@ def test_other_traffic_is_untouched_and_the_process_is_left_as_it_was(project, l
     def hooks():
         transports = [(each.HTTPTransport, each.AsyncHTTPTransport) for each in (httpx, httpx2)]
         owners = [*transports[0], *transports[1], concurrent.futures.ThreadPoolExecutor]
+        owners += [threading.Thread, asyncio.BaseEventLoop, multiprocessing.process.BaseProcess]
         return [dict(vars(owner)) for owner in owners], list(sys.meta_path)
 
     code = f"import httpx\ndef answer(text):\n    return [ask(text), httpx.post({shop.url!r}, json=1).status_code]"
