@@ -31,7 +31,8 @@ _CAUSES = {
     reading.UNPAIRED: "the baseline has no output for its cases, by id, input and expected value",
     reading.NO_TRANSCRIPT: "the system reported no messages, or none that show every tool call. Return "
     "sevenlink.Result(output, messages=...), or name them in http.messages_path or recorded.messages. In a "
-    "conversation, a turn with no call reports an empty list",
+    "conversation, a turn with no call reports an empty list. `sevenlink inspect RUN --case ID` shows why a "
+    "transcript may lack a call",
 }
 _NO_ANSWERS = {"null": "null", '""': "empty", '{"error":"': "an `error`", '{"error":{': "an `error`"}  # by their start
 

@@ -14,6 +14,7 @@ from sevenlink.core.transcript import shows_every_call, tool_calls
 from sevenlink.readers.exchanges import join_exchanges
 from sevenlink.readers.messages import read_messages
 from sevenlink.readers.replies import read_exchange, read_reply
+from sevenlink.report.html.transcript import transcript_lines
 from sevenlink.systems.results import answer_of
 from sevenlink.systems.service_replies import ReplyPaths
 
@@ -216,6 +217,11 @@ def test_a_recorded_message_that_tells_of_a_call_counts_it_or_is_unfit(item, cal
 def test_a_call_in_a_partial_event_of_adk_counts_once(repeat):
     events = [adk(GEMINI_CALL, partial=True), *repeat, adk({"text": "Paris"}, finishReason="STOP")]
     assert [call.name for call in tool_calls(read_reply(sse(events)).messages)] == ["refund"]
+
+
+def test_the_terminal_shows_whole_why_a_transcript_is_unfit():
+    lines = transcript_lines(read_messages([SAID | {"finish_reason": "tool_calls"}]), {})
+    assert next(lines).endswith("a finish reason tells of a tool call that is not shown")
 
 
 def test_an_approved_call_counts_once_and_the_users_calls_do_not_count():

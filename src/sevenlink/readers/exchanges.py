@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from sevenlink.core.transcript import OFFERED, Message, Transcript, tool_calls, with_offered
 from sevenlink.readers.messages import each_call_once
-from sevenlink.readers.parts import Json, message
+from sevenlink.readers.parts import Json, changed, message
 from sevenlink.readers.replies import Exchange
 
 
@@ -18,7 +18,7 @@ def join_exchanges(exchanges: Iterable[Exchange]) -> Transcript:
     """
     joined, offered = _Joined(), set[str]()
     for exchange in exchanges:
-        joined.add_request([message(**each | {OFFERED: None}) for each in exchange.asked])
+        joined.add_request([changed(each, {OFFERED: None}) for each in exchange.asked])
         joined.add_reply(exchange.reply.messages)
         offered.update(exchange.offered)
     return with_offered(each_call_once(joined.messages), offered)
@@ -59,7 +59,7 @@ class _Joined:
                     self.add_reply([message("assistant", tool_calls=[call])])
                 if made and result and id(made) not in self._answered:
                     self._answered.add(id(made))
-                    self.messages.append(message(**result | {"tool_call_id": made.get("id")}))
+                    self.messages.append(changed(result, {"tool_call_id": made.get("id")}))
             is_lone_result = each["role"] == "tool" and id(each) not in results
             if each["role"] == "system" or is_lone_result or (at == turn and each["role"] == "user"):
                 self._add_once(each)

@@ -18,6 +18,7 @@ from sevenlink.readers.parts import (
     Json,
     Piece,
     as_object,
+    changed,
     content_text,
     first,
     message,
@@ -109,7 +110,7 @@ def each_call_once(transcript: Transcript) -> Transcript:
             new = [call for call in each["tool_calls"] if waiting.get(call.get("id")) != call]
             waiting |= {call["id"]: call for call in new if "id" in call}
             if len(new) < len(each["tool_calls"]):
-                each = message(**each | {"tool_calls": new})
+                each = changed(each, {"tool_calls": new})
                 if not (new or each["content"] or each.get("reasoning")):
                     continue
         elif each["role"] == "user" or ("tool_call_id" not in each and each["role"] == "tool"):

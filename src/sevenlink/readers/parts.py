@@ -243,6 +243,11 @@ def message(role: str, content: str = "", **more: Any) -> Message:
     return {"role": role, "content": content} | {key: value for key, value in more.items() if value}
 
 
+def changed(original: Message, changes: Json) -> Message:
+    """Return a message with some values replaced. An optional key that becomes empty is left out."""
+    return message(**original | changes)
+
+
 def content_text(content: Any) -> str:
     """Convert content to text. It may be any JSON value, or a list of parts of text."""
     if isinstance(content, list) and content and all(map(_is_text_part, content)):

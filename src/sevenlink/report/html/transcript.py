@@ -42,7 +42,9 @@ def steps(transcript: Transcript, faults: Faults) -> Iterator[Step]:
         role, text = message["role"], message["content"]
         if thought := message.get("reasoning"):
             yield Step("reasoning", "reasoning", thought, [])
-        if role == "tool":
+        if "unfit" in message:
+            yield Step("error", "doubt", text, [])
+        elif role == "tool":
             kind, call = "error" if is_error(message) else "result", answered.get(id(message))
             yield Step(kind, f"{kind} {call.number}" if call else kind, text, [])
         elif role == "user":
