@@ -14,6 +14,7 @@ from sevenlink.core.values import ABSENT, as_text, clip, digest, dumps, loads, l
 from sevenlink.records.classes import PREDICTED, Labelling
 from sevenlink.records.facts import CaseAttribute
 from sevenlink.records.order import position
+from sevenlink.records.probabilities import Forecasting, probability, truth
 from sevenlink.records.record import Record
 from sevenlink.records.spec import Criterion, Spec
 from sevenlink.records.where import Where, matching
@@ -33,6 +34,10 @@ def case_attributes(spec: Spec) -> list[CaseAttribute]:
     ]
     for each in spec.classifications:
         attributes += [class_name(each), class_token(each), WRONG_TOKEN]
+    for criterion in spec.criteria:
+        attributes += (
+            [came_true(criterion.forecasts), predicted_probability(criterion.forecasts)] if criterion.forecasts else []
+        )
     return attributes
 
 
@@ -74,6 +79,23 @@ def class_token(criterion: Criterion) -> CaseAttribute:
         return pa.array([name and PREDICTED + name for name in named.of(cases).to_pylist()], pa.string())
 
     return CaseAttribute(f"token of {named.name}", derive, is_id=True)
+
+
+def came_true(forecasts: Forecasting) -> CaseAttribute:
+    """Return the attribute that says whether each case's expected value is true."""
+    derive = partial(_each_field, "expected", forecasts.expected_field, truth, pa.bool_())
+    return CaseAttribute(f"truth {dumps(forecasts.expected_field)}", derive)
+
+
+def predicted_probability(forecasts: Forecasting) -> CaseAttribute:
+    """Return the attribute that holds each output's probability, or null. Its Brier score tells as much."""
+    derive = partial(_each_field, "output", forecasts.field, probability, pa.float64())
+    return CaseAttribute(f"probability {dumps(forecasts.field)}", derive, records=("observe",))
+
+
+def _each_field(column: str, path: str | None, read: Callable[[Any], Any], kind: Any, record: Record) -> Any:
+    values = (lookup(loads(text or "null"), path) for (text,) in record.rows(column))
+    return pa.array((None if value is ABSENT else read(value) for value in values), kind)
 
 
 WRONG_TOKEN = CaseAttribute(

@@ -13,7 +13,7 @@ from sevenlink.analysis.metric_kinds import kind_of
 from sevenlink.analysis.scores import Scores, Series
 from sevenlink.analysis.selection import parts_of
 from sevenlink.core.values import count
-from sevenlink.records.metrics import CLASS_KINDS, Metric
+from sevenlink.records.metrics import DERIVED_KINDS, Metric
 from sevenlink.records.policy import Rule
 from sevenlink.stats.rounds import rounds_needed
 from sevenlink.vocabulary import State
@@ -33,7 +33,7 @@ def feasibility(scores: Scores) -> list[dict[str, object]]:
             criterion = scores.spec.criterion(metric.source)
             judged = criterion and criterion.judge and scores.spec.policy.require_validated_judges
             series, where = (scores.about_traffic if judged else scores.for_metric(metric)).series(metric.source), ""
-            if metric.type in CLASS_KINDS:
+            if metric.type in DERIVED_KINDS:
                 series = _all_right(series)
             if rule.is_on_a_part:
                 sizes = {label: (_size(series, *part), part) for label, part in parts_of(scores, rule).items()}
@@ -54,7 +54,10 @@ def _size(series: Series, metric: Metric, cases: Any) -> int:
 
 
 def _all_right(series: Series) -> Series:
-    """Return the series that a classification would have if every prediction were right."""
+    """Return the series that a classification or a probability would have if every prediction were right."""
+    if series.forecasts:
+        sure = series.forecasts._replace(probabilities=np.ones_like(series.values) * series.forecasts.is_true[:, None])
+        return series._replace(values=np.zeros_like(series.values), forecasts=sure)
     assert series.predictions
     right = np.ones_like(series.predictions.predicted)
     predictions = series.predictions._replace(predicted=right * series.predictions.truth[:, None])
@@ -107,7 +110,7 @@ def _rule_feasibility(scores: Scores, rule: Rule, metric: Metric, series: Series
         return False, f"goes to a person. {known['note']}"
     if series.rounds:
         return _feasibility_in_rounds(scores, rule, known, (least, most))
-    if metric.type in CLASS_KINDS:
+    if metric.type in DERIVED_KINDS:
         return _class_rule_feasibility(scores, rule, metric, series)
     units, have = known["units"], count(known["units"], known["unit"])
     needed = kind.fewest_cases(alpha / (2 if rule.kind else 1), has_maximum=most is not None)

@@ -12,6 +12,7 @@ from sevenlink.analysis.selection import by_class
 from sevenlink.records.metrics import Metric
 from sevenlink.records.spec import Spec
 from sevenlink.records.where import show_where
+from sevenlink.stats.probabilities import Bin, reliability
 
 Fields = dict[str, Any]
 NO_BOUND_IN_ROUNDS = "This kind of metric has no bound for the suite's own cases, so its interval is about traffic."
@@ -69,6 +70,16 @@ def with_notes(spec: Spec, metric: Metric, fields: Fields) -> Fields:
     judged = "As judged by a model." if criterion.judge else None
     limited = f"Only for cases where {show_where(criterion.where)}." if criterion.where else None
     return fields | {"note": " ".join(filter(None, [fields.get("note"), judged, limited]))}
+
+
+def reliability_of(scores: Scores, criterion: str) -> list[Bin]:
+    """Return how often a probability's cases came true, by tenth of the probability of their first replicate."""
+    series = scores.series(criterion)
+    assert series.forecasts
+    is_true, said = series.forecasts.is_true, series.forecasts.probabilities[:, 0]
+    known = series.eligible & ~np.isnan(said)
+    groups = None if series.groups is None else series.groups[known]
+    return list(reliability(said[known], is_true[known], groups, scores.spec.alpha))
 
 
 def metrics(scores: Scores) -> list[Fields]:

@@ -11,6 +11,7 @@ from sevenlink.records.metrics import ClassMetric, Metric
 from sevenlink.stats import classes
 from sevenlink.stats.classes import Units
 from sevenlink.stats.means import clusters, per_case
+from sevenlink.stats.probabilities import auroc
 from sevenlink.stats.quantiles import cluster_quantile, difference
 from sevenlink.stats.rounds import mean_in_rounds
 
@@ -293,6 +294,23 @@ class MacroRecall(OfClasses):
         return classes.macro_mean(sides, -1 if baseline else 0, found.truth, found.fewest_classes, units, alpha)
 
 
+class Auroc(MetricKind):
+    """The chance that a case which came true has a higher probability than one which did not."""
+
+    def interval(self, series: Series, alpha: float, baseline: Series | None = None) -> stats.Interval:
+        if baseline:
+            raise stats.Refusal("no_paired_interval", f"There is no paired interval for {self.metric.id}.")
+        if series.groups is not None:
+            advice = f"Gate on {self.metric.source}, which is the Brier score."
+            raise stats.Refusal("dependent_auroc", f"AUROC has no valid interval over clustered cases. {advice}")
+        assert series.forecasts
+        is_true, said = series.forecasts
+        # A score without a probability is the worst, and loses all its pairs, or is supposed to be the best.
+        beyond = np.where((series.values == 0) == is_true[:, None], 2.0, -1.0)
+        values = np.where(np.isnan(series.values), np.nan, np.where(np.isnan(said), beyond, said))
+        return auroc(values[is_true], values[~is_true], alpha)
+
+
 _KINDS: dict[str, type[MetricKind]] = {
     "mean": Mean,
     "pass_rate": PassRate,
@@ -304,6 +322,7 @@ _KINDS: dict[str, type[MetricKind]] = {
     "f1": F1,
     "macro_f1": MacroF1,
     "macro_recall": MacroRecall,
+    "auroc": Auroc,
 }
 
 

@@ -17,7 +17,7 @@ from sevenlink.analysis.rounds import rounds_to_pass
 from sevenlink.analysis.scores import Floats, Scores
 from sevenlink.analysis.selection import cases_of
 from sevenlink.core.values import count
-from sevenlink.records.metrics import CLASS_KINDS, Metric
+from sevenlink.records.metrics import DERIVED_KINDS, Metric
 from sevenlink.records.policy import Policy, Rule
 from sevenlink.vocabulary import (
     BASELINE_NOT_RUN,
@@ -347,7 +347,7 @@ class _Adviser:
             )
         if decision["method"] in Method.__members__.values():
             return JudgeAdvice(self.decider.judging, metric, cases, decision, name).advise(Method(decision["method"]))
-        if metric.type in CLASS_KINDS and metric.type != "recall":
+        if metric.type in DERIVED_KINDS and metric.type != "recall":
             which = "of that class" if metric.form.per_class else "of the smallest classes first"
             return "cases", f"Add cases, {which}: the estimate for {name} meets its limit, but not surely."
         if rule.kind and not kind_of(metric).sizes_comparisons:

@@ -13,7 +13,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from sevenlink.analysis.facts import NO_VALUE, WRONG_TOKEN, class_name, class_token, slice_value
+from sevenlink.analysis.facts import (
+    NO_VALUE,
+    WRONG_TOKEN,
+    came_true,
+    class_name,
+    class_token,
+    predicted_probability,
+    slice_value,
+)
 from sevenlink.analysis.labelled import Labelled
 from sevenlink.core import limits
 from sevenlink.core.values import loads
@@ -71,6 +79,16 @@ class Predictions(NamedTuple):
         )
 
 
+class Forecasts(NamedTuple):
+    """Whether each case came true, and the probability that each replicate gave it. NaN marks an output with none."""
+
+    is_true: NDArray[np.bool_]
+    probabilities: Floats
+
+    def take(self, cases: Any, columns: int | None = None) -> "Forecasts":
+        return Forecasts(self.is_true[cases], self.probabilities[cases, :columns])
+
+
 class Series(NamedTuple):
     """The values of one criterion or usage figure, with a row per case and a column per replicate.
 
@@ -86,6 +104,7 @@ class Series(NamedTuple):
     version: int = 2  # of the link that reads it
     predictions: Predictions | None = None  # of a classification
     rounds: int | None = None  # with `scope: suite`, how many of its columns are new draws
+    forecasts: Forecasts | None = None  # of a probability
 
     def first(self, columns: int | None) -> "Series":
         """Return the series of the first replicates, or of all if `columns` is None."""
@@ -94,6 +113,7 @@ class Series(NamedTuple):
             values=self.values[:, :columns],
             passed=self.passed[:, :columns],
             predictions=found and found._replace(predicted=found.predicted[:, :columns]),
+            forecasts=self.forecasts and self.forecasts.take(slice(None), columns),
         )
 
     def take(self, cases: Any) -> "Series":
@@ -105,6 +125,7 @@ class Series(NamedTuple):
             eligible=self.eligible[cases],
             groups=groups,
             predictions=predictions,
+            forecasts=self.forecasts and self.forecasts.take(cases),
         )
 
     @property
@@ -277,6 +298,10 @@ class Scores:
             found = self._scores(criterion) if criterion else self._usage(source)
             predictions = self._predictions(criterion, found) if criterion and criterion.classes else None
             found = found._replace(version=self.version, predictions=predictions, rounds=self._rounds_of(criterion))
+            if criterion and criterion.forecasts and "observe" in self.records:
+                is_true = floats(came_true(criterion.forecasts).of(self.records["cases"])) == 1
+                said = self._grid(predicted_probability(criterion.forecasts).of(self.records["observe"]))
+                found = found._replace(forecasts=Forecasts(is_true, said))
             self._series[source] = found.first(self.columns)
         return self._series[source]
 

@@ -43,14 +43,14 @@ class SpecSettings(Settings):
         return self.spec.model_dump(mode="json", exclude_defaults=True)
 
     def reads(self, record: str) -> bool:
-        """Return whether the link reads the named record. Observations and transcripts are read only for usage metrics.
+        """Return whether the link reads the named record. Only usage and AUROC need observations or transcripts.
 
         So different outputs with the same scores do not change the cache key.
         """
         usage = {metric.source for metric in self.spec.metrics if not self.spec.criterion(metric.source)}
         if record == "transcript":
             return not usage.isdisjoint(TRANSCRIPT_SOURCES)
-        return record != "observe" or bool(usage)
+        return record != "observe" or bool(usage) or any(each.forecasts for each in self.spec.criteria)
 
 
 class CallNotes(NamedTuple):

@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import Discriminator, Field, Tag
 
 from sevenlink.evaluators import (
+    checks,
     classification,
     function,
     judge,
     judge_pairwise,
     numeric,
+    probability,
     regex,
     retrieval,
     schema,
@@ -31,7 +33,9 @@ BUILT_IN: tuple[type[Evaluator], ...] = (
     numeric.NumericMatch,
     schema.JsonSchema,
     text.TokenF1,
+    checks.Checks,
     classification.Classification,
+    probability.Probability,
     function.PythonEvaluator,
     judge.RubricJudge,
     judge.GroundednessJudge,

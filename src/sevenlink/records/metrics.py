@@ -51,6 +51,8 @@ CLASS_KINDS = {  # nobody declares these: a classification has them all, as NAME
     "recall": MetricForm(of_passes=True, per_class=True, in_rounds=True),
     "f1": MetricForm(of_passes=True, per_class=True, compares=False),
 }
+AUROC = "auroc"  # likewise, of a probability
+DERIVED_KINDS = CLASS_KINDS | {AUROC: MetricForm(of_passes=True, compares=False)}
 
 if TYPE_CHECKING:
     MetricType = str
@@ -93,7 +95,7 @@ class Metric(Weighting):
 
 
 class ClassMetric(Metric):
-    """A metric that every classification has without declaring it, such as NAME.precision."""
+    """A metric that a classification or a probability has without declaring it, such as NAME.precision."""
 
     id: str
     type: str
@@ -101,4 +103,4 @@ class ClassMetric(Metric):
 
     @property
     def form(self) -> MetricForm:
-        return CLASS_KINDS[self.type]
+        return DERIVED_KINDS[self.type]

@@ -12,13 +12,16 @@ from sevenlink.core.model import Model, Name, Range
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.records.classes import Labelling
 from sevenlink.records.metrics import (
+    AUROC,
     CLASS_KINDS,
+    DERIVED_KINDS,
     USAGE_SOURCES,
     ClassMetric,
     Metric,
     Weighting,
 )
 from sevenlink.records.policy import Policy, Rule, SlicePath
+from sevenlink.records.probabilities import Forecasting
 from sevenlink.records.where import Where
 
 
@@ -34,6 +37,12 @@ class Criterion(Weighting):
     where: Where = Field(default_factory=dict)
     installed: bool = False  # its evaluator is a package's
     classes: Labelling | None = None  # of a classification
+    forecasts: Forecasting | None = None  # of a probability
+
+    @property
+    def derived_kinds(self) -> tuple[str, ...]:
+        """Return the kinds of metric that the criterion has besides its mean, each under the id NAME.KIND."""
+        return tuple(CLASS_KINDS) if self.classes else (AUROC,) if self.forecasts else ()
 
     @property
     def is_imported(self) -> bool:
@@ -168,13 +177,14 @@ class Spec(Model):
         return [criterion for criterion in self.criteria if criterion.classes]
 
     def all_metrics(self) -> dict[str, Metric]:
-        """Return all metrics by id: each criterion's mean, then those of classifications, then the declared ones."""
+        """Return all metrics by id: each criterion's mean, then its derived ones, then the declared ones."""
         shared = set(Weighting.model_fields)
         own = [Metric(id=c.name, type="mean", source=c.name, **c.model_dump(include=shared)) for c in self.criteria]
+        shared.remove("lower_is_better")
         own += [
             ClassMetric(id=f"{c.name}.{kind}", type=kind, source=c.name, **c.model_dump(include=shared))
-            for c in self.classifications
-            for kind in CLASS_KINDS
+            for c in self.criteria
+            for kind in c.derived_kinds
         ]
         return {metric.id: metric for metric in (*own, *self.metrics)}
 
@@ -216,7 +226,7 @@ class Spec(Model):
     def _check_metrics(self) -> None:
         criteria = [criterion.name for criterion in self.criteria]
         names = [*criteria, *(metric.id for metric in self.metrics)]
-        derived = {f"{each.name}.{kind}" for each in self.classifications for kind in CLASS_KINDS}
+        derived = {f"{each.name}.{kind}" for each in self.criteria for kind in each.derived_kinds}
         for i, name in enumerate(names):
             place = ("evaluators", i, "criterion") if i < len(criteria) else ("metrics", i - len(criteria), "id")
             if name in names[:i] or name in derived:
@@ -269,7 +279,7 @@ class Spec(Model):
 
 
 def _misfit_with_classes(rule: Rule, metric: Metric, criterion: Criterion | None) -> str | None:
-    name, is_derived = metric.source, metric.type in CLASS_KINDS
+    name, is_derived = metric.source, metric.type in DERIVED_KINDS
     if rule.is_of_classes and not (criterion and criterion.classes):
         return f"{metric.id} has no classes. Those come from an evaluator of `type: classification`"
     if metric.form.per_class and not rule.is_of_classes:
@@ -277,7 +287,9 @@ def _misfit_with_classes(rule: Rule, metric: Metric, criterion: Criterion | None
     if is_derived and rule.is_of_classes and not metric.form.per_class:
         return f"{metric.id} is a mean over all classes. For one class, use {name}.precision, .recall or .f1"
     if is_derived and rule.max_failures is not None:
-        return f"max_failures counts the failures of a criterion. Write `metric: {name}`, which also takes `class`"
+        advice = f"Write `metric: {name}`" + ", which also takes `class`" * (metric.type != AUROC)
+        return f"max_failures counts the failures of a criterion. {advice}"
     if rule.kind and not metric.form.compares:
-        return f"{metric.id} cannot be compared with a baseline. {name}, {name}.recall and {name}.macro_recall can"
+        others = name if metric.type == AUROC else f"{name}, {name}.recall and {name}.macro_recall"
+        return f"{metric.id} cannot be compared with a baseline. {others} can"
     return None

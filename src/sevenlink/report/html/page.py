@@ -21,7 +21,7 @@ from sevenlink.report.html.cases import Cases
 from sevenlink.report.html.findings import counts_html, factors_html
 from sevenlink.report.html.judges import judge_details
 from sevenlink.report.html.markup import KB, Child, Html, advice, el, join, listed, name, sentence, short
-from sevenlink.report.html.plots import badge, confusion_html, icon
+from sevenlink.report.html.plots import badge, confusion_html, icon, reliability_html
 from sevenlink.summary import Summary
 from sevenlink.vocabulary import Status
 
@@ -67,6 +67,7 @@ def overview(
         "Rules": findings.rules(summary, links.cases),
         "Metrics": findings.metrics(summary),
         "Confusion": confusion_html(summary, spec, records, links.cases),
+        "Reliability": reliability_html(summary, spec, records),
         "Slices": findings.slices(summary, lower_is_better, links.cases),
         "Comparison": findings.comparison(summary, links.cases),
         "Changes": case_changes(summary, records, links.case),

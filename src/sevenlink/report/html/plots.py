@@ -1,4 +1,4 @@
-"""Draws the report's graphics: icons, intervals and trends as inline SVG, and confusion matrices as tables.
+"""Draws the report's graphics: icons, intervals, trends and reliability as SVG, and confusion matrices as tables.
 
 Horizontal positions in SVG are percentages, so that a picture stretches while its text does not.
 """
@@ -6,7 +6,7 @@ Horizontal positions in SVG are percentages, so that a picture stretches while i
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from sevenlink.core.values import count
 from sevenlink.records.classes import PREDICTED
@@ -16,6 +16,9 @@ from sevenlink.report.html.case_index import Filter
 from sevenlink.report.html.case_view import Link
 from sevenlink.report.html.markup import KB, Child, Html, el, left_out, listed, name, short
 from sevenlink.summary import Estimate, Summary
+
+if TYPE_CHECKING:
+    from sevenlink.stats.probabilities import Bin
 
 _ICONS = {  # paths in a 16 by 16 box; the shape tells the states apart where colour cannot
     "PASS": "M3 8.5l3.5 3.5L13 4.5",
@@ -227,6 +230,53 @@ def trend_plot(
                 drawn.append(el("circle.dot", cx=_at(at), cy=height(axis.share(result.estimate)), r=3.5))
         marks.append(el("g", el("title", note), drawn))
     return _picture(184, label, marks)
+
+
+# Reliability plots.
+
+
+def reliability_html(summary: Summary, spec: Spec, records: Records) -> Child:
+    """Render, for each probability, how often the cases came true at each level of it."""
+    criteria = [each for each in spec.criteria if each.forecasts]
+    if not (criteria and summary.action and {"cases", "observe", "measure"} <= records.keys()):
+        return None
+    from sevenlink.analysis.infer import reliability_of
+    from sevenlink.analysis.scores import Scores
+
+    scores = Scores(spec, records)
+    cards = (_reliability_card(each.name, reliability_of(scores, each.name)) for each in criteria)
+    return listed(cards, len(criteria), "reliability plots", 100 * KB)
+
+
+def _reliability_card(criterion: str, bins: Sequence["Bin"]) -> Html:
+    def height(share: float | None) -> str:
+        return f"{210 - (share or 0) * 200:.1f}"
+
+    marks = [el("line.limit", x1=_at(0), x2=_at(100), y1=height(0), y2=height(1))]
+    for share in (0, 0.25, 0.5, 0.75, 1):
+        marks += [
+            _across("grid", 0, 100, float(height(share))),
+            el("text.date", f"{share:g}", x=_at(share * 100), y=228),
+        ]
+        marks.append(el("text.before", f"{share:g}", x=-6, y=height(share - 0.02)))
+    for start, cases, predicted, found in bins:
+        note = (
+            f"{start:g} to {start + 0.1:g}: {count(cases, 'case')}, of which "
+            f"{found.estimate:.3f} [{found.lower:.3f}, {found.upper:.3f}] came true"
+        )
+        dot = el("circle.dot", cx=_at(predicted * 100), cy=height(found.estimate), r=3.5)
+        span = _upright("span", predicted * 100, height(found.lower), height(found.upper))
+        marks.append(el("g", el("title", note), span, dot))
+    about = (
+        "Across is the predicted probability, and up the share of such cases that came true, with its interval. "
+        "On the diagonal they agree. A case counts by its first replicate, and not if that gave no probability."
+    )
+    return el(
+        "article.card",
+        el("h3", name(criterion), el("span.quiet", f" {count(sum(each.cases for each in bins), 'case')}")),
+        el("p.quiet", about),
+        el("div.drawn", _picture(234, f"Reliability of {short(criterion)}", marks)),
+    )
 
 
 # Confusion matrices.
