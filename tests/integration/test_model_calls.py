@@ -326,6 +326,18 @@ def test_prices_give_the_calls_of_users_code_a_cost_by_the_model_that_answered(p
     assert any("m-2026-01-31 have no cost" in warning for warning in run.warnings)
 
 
+def test_the_calls_of_both_stages_of_a_rag_system_make_up_its_cost(project, llm):
+    code = """
+        def find(query, depth):
+            return [{"doc_id": "d", "text": ask("Rewrite: " + query)}]
+        def write(query, passages):
+            return ask(query)
+    """
+    system = {"callable": None, "rag": {"retrieve": "app:find", "generate": "app:write"}}
+    run = app(project, llm, code, system=system, prices={"m-1": {"input": 1e5, "output": 0}}).run()
+    assert (column(run, "cost"), run.usage["system"].cost) == ([2] * 4, 8)
+
+
 def test_a_python_evaluator_is_metered_limited_and_keeps_its_replies(project, llm):
     code = "def answer(text):\n    return text\ndef check(output):\n    return ask(output) == 'ok'"
     evaluators = [{"type": "python", "criterion": "ok", "callable": "app:check"}]

@@ -8,8 +8,6 @@ from urllib.parse import urlsplit
 
 from pydantic_core import to_json
 
-from sevenlink.calls.providers import is_vendor_address
-
 Address = tuple[str, int]  # a host in lower case, and a port
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
@@ -24,6 +22,10 @@ OTHER_MODEL_PATH = re.compile(
     re.IGNORECASE,
 )
 
+_VENDOR_ADDRESS = re.compile(
+    r"(?i)https://((\w\w\.)?api\.openai\.com|api\.(anthropic\.com|mistral\.ai|deepseek\.com|x\.ai|cohere\.(ai|com))"
+    r"|generativelanguage\.googleapis\.com)(:443)?(/|\?|$)"
+)
 # These headers trace a request or describe the client and its connection. They change no reply.
 _NOT_ASKING = re.compile(
     r"trace(parent|state)|baggage|b3|(x-b3|x-datadog|x-stainless)-.*|.*-trace(-id|-context)?|.*(request|correlation)-id"
@@ -42,6 +44,10 @@ _SEARCHING_MODEL = re.compile(r"search|sonar|:online")
 def address_of(url: Any) -> Address:
     """Return the host and port of an httpx or yarl URL."""
     return url.host.lower(), url.port or (443 if url.scheme == "https" else 80)
+
+
+def is_vendor_address(url: str) -> bool:
+    return _VENDOR_ADDRESS.match(url) is not None
 
 
 def is_vendor_host(host: str) -> bool:

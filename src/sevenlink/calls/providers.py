@@ -9,6 +9,7 @@ from pydantic import Field, JsonValue, model_validator
 
 from sevenlink.calls import provider_errors
 from sevenlink.calls.completions import Completion, Json, read_completion
+from sevenlink.calls.model_requests import is_vendor_address
 from sevenlink.calls.request_forms import FORMS, VERDICT, Request
 from sevenlink.calls.stage import Answer, CallError, Stage
 from sevenlink.core.model import Function, Model, Price
@@ -40,15 +41,7 @@ _DEFAULTS = {
     "openai_compatible": ("", None),
     "python": ("", None),
 }
-_VENDOR_ADDRESS = re.compile(
-    r"(?i)https://((\w\w\.)?api\.openai\.com|api\.(anthropic\.com|mistral\.ai|deepseek\.com|x\.ai|cohere\.(ai|com))"
-    r"|generativelanguage\.googleapis\.com)(:443)?(/|\?|$)"
-)
 _ABOUT_FORMAT = re.compile(r"response_format|json_schema|output_config|output format|structured output", re.IGNORECASE)
-
-
-def is_vendor_address(url: str) -> bool:
-    return _VENDOR_ADDRESS.match(url) is not None
 
 
 class Endpoint(Model):

@@ -13,7 +13,7 @@ from typing import Any
 
 from sevenlink.calls import bypass
 from sevenlink.calls.leftovers import left_running, noting_tasks, noting_threads, wait_for_leftovers
-from sevenlink.calls.patches import patched
+from sevenlink.calls.patches import Wrappers, patched
 from sevenlink.calls.tap import NO_CASE, CaseCalls, Tap, current
 from sevenlink.calls.trip import Trip, trip_of
 from sevenlink.core.sharing import shared
@@ -212,7 +212,7 @@ _TRANSPORTS = {
 @shared
 @contextmanager
 def _installed() -> Iterator[None]:
-    wrappers = {
+    wrappers: Wrappers = {
         "httpx": _TRANSPORTS,
         "httpx2": _TRANSPORTS,
         "concurrent.futures.thread": {"ThreadPoolExecutor.submit": _carrying_the_case},

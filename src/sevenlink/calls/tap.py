@@ -106,7 +106,8 @@ class CaseCalls:
         self._taken: set[bytes] = earlier._taken if earlier and is_continued else set()
         self._lock = threading.Lock()
         self._case, self._timing = b"", tuple[str, dict[str, float]](("", {}))
-        self._is_hurried, self._held_until, self._reported = False, 0.0, 0
+        self._is_hurried: bool = False
+        self._held_until, self._reported = 0.0, 0
 
     def begin(self, digest: bytes) -> Seen:
         """Register a request, under a key that says which of the case's equal requests it is."""

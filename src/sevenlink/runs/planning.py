@@ -91,7 +91,8 @@ def _estimate(before: Mapping[str, Any], nodes: Mapping[str, Node], of_baseline:
     todo = nodes["observe"].facts["errors"].get(NOT_RUN, 0) + of_baseline
     parts = [(todo, observed.get("tokens", 0) / answers, observed.get("cost", 0) / answers)] if answers else []
     counts = nodes["measure"].facts["counts"]
-    parts += [(counts[name]["not_run"], *means) for name, means in measured.get("means", {}).items() if name in counts]
+    means = measured.get("means", {})
+    parts += [(counts[name]["not_run"], tokens, cost) for name, (tokens, cost) in means.items() if name in counts]
     if not any(tokens or cost for _, tokens, cost in parts):
         return None
     return {
