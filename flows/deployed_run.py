@@ -75,11 +75,20 @@ class _Forwarder(logging.Handler):
             self._context.copy().run(self._logger.log, record.levelno, "%s", line)
 
 
+def _mask(record: logging.LogRecord) -> bool:
+    """Mask the secrets in one of the app's log records, before a handler such as a worker's console prints it."""
+    if is_own_code(record.pathname):
+        with suppress(Exception):  # the handler reports a line that cannot be formatted
+            record.msg, record.args = redact(logging.Formatter().format(record)), None
+            record.exc_info = record.exc_text = record.stack_info = None
+    return True
+
+
 @contextmanager
 def app_log() -> Iterator[None]:
     """Forward the app's log lines from INFO up, unless the content of cases is withheld, since a line can quote one.
 
-    The root logger's own handlers are held at its former level, so they print no more than they did.
+    The root logger's own handlers are held at its former level, so they print no more than they did, and masked.
     """
     if content.is_withheld():
         yield
@@ -88,6 +97,7 @@ def app_log() -> Iterator[None]:
     level, levels = root.level, {handler: handler.level for handler in root.handlers}
     for handler in levels:
         handler.setLevel(max(handler.level, level))
+        handler.addFilter(_mask)
     root.setLevel(min(level, logging.INFO))
     root.addHandler(forwarder)
     try:
@@ -97,3 +107,4 @@ def app_log() -> Iterator[None]:
         root.setLevel(level)
         for handler, before in levels.items():
             handler.setLevel(before)
+            handler.removeFilter(_mask)

@@ -35,6 +35,7 @@ def checked_job(
     is_commit = not options.variant and require_checked_out(declared, is_given=system_version is not None)
     job = prepare(declared, Store(store), options)
     job = job.adding(about={"version_is_commit": is_commit, "overrides": override_digests(system_config)})
+    job = job.adding(about={"version_is_label": system_version is not None and not is_commit})
     check_quota(job)
     return job
 

@@ -217,6 +217,7 @@ class Summary(_Part):
     dirty: bool | None = None  # a tracked file differed from that commit, or an untracked one was read
     model_change: str | None = None  # a sentence, if another model answered than in the run before
     version_is_commit: bool = False  # the version names that commit, as a hash or a tag
+    version_is_label: bool = False  # the version was given from outside the suite, and names no commit
     overrides: dict[str, str] = {}  # each key of --set, with a digest of its value
     confidence_level: float | None = None
     baseline: str | None = None

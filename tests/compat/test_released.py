@@ -11,7 +11,10 @@ RELEASES = sorted(Path(__file__).with_name("released").iterdir())
 
 
 # What was taken away on purpose, by the start of its facts. CHANGELOG.md has the upgrade step for each.
-EXCEPTIONS = ("suite > system > spot_check",)
+EXCEPTIONS = (
+    "suite > system > spot_check",
+    "sevenlink runs > --limit defaults",  # it is still 50, but for the new --export, which takes all runs
+)
 
 
 def assert_kept(name, current):

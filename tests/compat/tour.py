@@ -67,7 +67,11 @@ def outputs(folder, run):
     case = run("inspect", "main", "--link", "cases", "--json").data[0]["case_id"]
     run("run", "rag", "--direct", "--json")  # format 1 traced less of a callable, so the first run asks it again
     for line in COMMANDS.strip().splitlines():
-        result = run(*shlex.split(line.format(judged=judged, case=case)), "--json")
+        arguments = shlex.split(line.format(judged=judged, case=case))
+        if arguments[0] == "run" and "--sign-key" in arguments:  # the changelog's steps for a signed run's baseline
+            run("baseline", "set", "main", "main", "--sign-key", "new.key", "--json")
+            arguments += ["--trust", "key.pub"]
+        result = run(*arguments, "--json")
         yield f"{line}: exits {result.code}"
         yield from json_fields(f"{line}: ", result.data)
 

@@ -82,6 +82,25 @@ def test_a_bad_result_completes_the_flow_run(project, prefect_server, gate, code
     assert prefect_server.event(event, run_id=result.data["run_id"])["exit_code"] == code
 
 
+def test_a_night_of_errors_goes_to_on_call_with_tags_an_asset_and_the_apps_masked_log(project, prefect_server):
+    app = """
+        import logging, os
+        def answer(x):
+            logging.getLogger("shop").warning("using %s", os.environ["SHOP_TOKEN"])
+            return 1 / 0 if x.endswith("0") else x
+    """
+    project.suite(gate=floor(0.85)).write("app.py", textwrap.dedent(app))
+    env = prefect_server.env | {"SHOP_TOKEN": "sk-very-secret-token"}
+    result = project.process("run", "suite.yaml", "--json", "--system-version", "7", env=env)
+    flow_run, _ = recorded_runs(prefect_server, result.data)
+    assert (result.data["action"], sorted(flow_run["tags"])) == ("BLOCK", ["suite:demo", "version:7"])
+    assert prefect_server.event("sevenlink.run.errored", run_id=result.data["run_id"])["reason"] == "missing_cases"
+    assert prefect_server.event("prefect.asset.materialization.succeeded", run_id=result.data["run_id"])
+    logs = json.dumps(prefect_server.find("logs", logs={"flow_run_id": {"any_": [flow_run["id"]]}}))
+    assert "shop: using [redacted]" in logs
+    assert "sk-very-secret-token" not in logs + result.err
+
+
 def test_a_sweep_makes_a_flow_run_of_each_variant_and_announces_none(project, prefect_server):
     project.suite(name="swept", variants={"a": {}, "b": {"version": "2"}})
     runs = project.cli("sweep", "suite.yaml", "--json", env=prefect_server.env).data["runs"]

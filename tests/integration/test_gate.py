@@ -67,7 +67,7 @@ def test_a_key_is_never_ignored_in_silence(project, tmp_path):
     project.run()
     assert "Nothing was signed" in command(project, "gate", "latest", *key)["warnings"][0]
     gate = ("gate", "latest", "--policy", project.write("strict.yaml", floor(0.99)))
-    assert command(project, *gate, *key)["error"]["reason"] == "unsigned"
+    assert project.cli(*gate, *key, "--json").data["error"]["reason"] == "unsigned"
     project.run(sign_key=key[1])
     unsigned = command(project, *gate)["run_id"]
     command(project, "signoff", unsigned, *SIGN)

@@ -119,6 +119,38 @@ def test_only_a_clean_run_of_a_commit_answers_for_it(project):
     assert project.cli(*run, "--system-version", "v1").data["error"]["reason"] == "version_not_checked_out"
 
 
+@pytest.mark.parametrize(("untracked", "is_dirty"), [("fix.csv", True), ("tables/a.csv", True), ("notes.txt", False)])
+def test_a_compiled_package_is_taken_to_read_the_untracked_files_that_the_code_names(project, untracked, is_dirty):
+    project.write("app.py", "import pyarrow.csv\nPLACES = 'fix.csv', 'tables/'\ndef answer(x):\n    return x")
+    commit(project)
+    (project.folder / "tables").mkdir()
+    project.write(untracked, "a")
+    assert project.run().dirty == is_dirty
+
+
+@pytest.mark.parametrize("flag", ["--assume-unchanged", "--skip-worktree"])
+def test_a_change_that_git_was_told_to_overlook_counts(project, flag):
+    commit(project)
+    git(project, "update-index", flag, "app.py")
+    assert not project.run().dirty
+    project.write("app.py", "def answer(x):\n    return x  # changed")
+    assert project.run().dirty
+
+
+def test_a_run_just_made_that_does_not_count_leaves_no_earlier_one_in_charge(three):
+    version = commit(three)
+    assert release(three, version, "--run", suites=["a.yaml"]).code == 0
+    three.write("app.py", "def answer(x, config):\n    return config['fails']")
+    assert [release(three, version, *flags, suites=["a.yaml"]).code for flags in (["--run"], [])] == [5, 0]
+
+
+def test_a_run_of_another_version_does_not_answer_for_the_commit_that_it_ran_at(project):
+    project.write("app.py", "def answer(x, config):\n    return config['version'] == 'old' and x")
+    version = commit(project)
+    assert [project.run(system_version=each).exit_code for each in (version, "old")] == [1, 0]
+    assert project.cli("gate", "--system-version", version).code == 1
+
+
 @pytest.mark.slow
 def test_an_attempt_that_is_killed_while_the_app_loads_outdates_the_run_before_it(project):
     project.run()

@@ -4,7 +4,9 @@ import json
 import shutil
 
 import pytest
-from support.projects import cases
+from support import models
+from support.model_server import Model, app, edit
+from support.projects import cases, floor
 
 from sevenlink import api
 from sevenlink.errors import EvidenceError
@@ -56,7 +58,7 @@ def test_a_signed_run_makes_planted_answers_again_and_reuses_its_own(project, se
     def reply(request):
         text = "yes" if is_stub else "no"
         choice = {"finish_reason": "stop", "message": {"role": "assistant", "content": text}}
-        return 200, json.dumps(text) if kind == "http" else {"model": "m", "choices": [choice]}
+        return 200, text if kind == "http" else {"model": "m", "choices": [choice]}
 
     service = serve(reply)
     chat = {"chat": {"provider": "openai_compatible", "model": "m", "base_url": service.url}, "replay": ["127.0.0.1"]}
@@ -68,7 +70,6 @@ def test_a_signed_run_makes_planted_answers_again_and_reuses_its_own(project, se
     assert project.run(**worker, trust=[keys["other"]["public_key"]]).exit_code == 0
     audit = ("audit", "--system-version", "1", "--public-key", keys["worker"]["public_key"], "--json")
     assert "untrusted_input" in [each["kind"] for each in project.cli(*audit).data["findings"]]
-    shutil.rmtree(project.store / "cache/seals" / keys["worker"]["key_id"][:16])
     assert (project.run(**worker).exit_code, project.run(**worker).exit_code, len(service.requests)) == (1, 1, 60)
 
 
@@ -100,10 +101,41 @@ def test_nothing_without_the_key_lifts_a_signed_block(project, keys, worker):
         shutil.copy(record, record.with_name(name))
         assert gate(project, keys).code != 0
         record.with_name(name).unlink()
-    api.set_baseline(blocked.run_id, allowed.run_id, store=project.store)
-    assert project.cli("gate", blocked.run_id, "--public-key", keys["worker"]["public_key"]).code == 5
+    api.set_baseline(blocked.run_id[:8], allowed.run_id, store=project.store)
+    assert project.cli("gate", blocked.run_id[:8], "--public-key", keys["worker"]["public_key"]).code == 5
     project.suite(cases(30)).run(system_version="1")
     assert gate(project, keys).data["error"]["reason"] == "unsigned"
+
+
+def test_a_baseline_that_is_named_like_a_blocked_run_does_not_answer_for_it(project, keys, worker):
+    allowed = project.run(system_version="0", **worker)
+    blocked = project.suite(cases(5, 25)).run(system_version="1", **worker)
+    api.set_baseline(blocked.run_id, allowed.run_id, store=project.store)
+    assert gate(project, keys).code == 1
+    assert project.cli("release", "demo", "--system-version", "1").code == 1
+
+
+def test_an_edit_to_the_register_does_not_hide_a_signed_block(project, keys, worker):
+    project.run(system_version="1", **worker)
+    blocked = project.suite(cases(5, 25)).run(system_version="1", **worker)
+    path = next(project.store.glob(f"runs/*{blocked.run_id}*finished.json"))
+    record = json.loads(path.read_text())
+    for changed in ({"system_version": "0"}, {"decisions": []}, {"overrides": {"model": "0"}}):
+        path.write_text(json.dumps(record | {"summary": record["summary"] | changed}))
+        assert gate(project, keys).code == 5
+
+
+def test_a_copied_record_does_not_move_a_baseline_back(project, worker):
+    project.write("app.py", "def answer(x):\n    return 'wrong'")
+    for _ in range(2):
+        named = project.run(**worker).run_id
+        api.set_baseline("main", named, store=project.store, **worker)
+        project.write("app.py", "def answer(x):\n    return x")
+    record = next(project.store.glob(f"runs/*{named}*started.json"))
+    shutil.copy(record, record.with_name(f"{1:017d}.{named}.run.other.started.json"))
+    project.write("app.py", "def answer(x):\n    return 'wrong again'")
+    project.suite(gate=NO_WORSE)
+    assert project.cli("run", "suite.yaml", "--direct", "--baseline", "main", "--sign-key", worker["sign_key"]).code
 
 
 def test_a_copy_of_an_old_signed_run_does_not_pass_for_the_newest(project, keys, worker):
@@ -165,3 +197,44 @@ def test_labels_and_validations_count_only_when_signed(project, serve, keys, wor
     label("--sign-key", keys["other"]["private_key"])
     assert project.run(**worker).exit_code == 4
     assert project.run(**worker, trust=[keys["other"]["public_key"]]).exit_code == 0
+
+
+def test_a_signed_run_replays_only_the_replies_that_it_signed(project, serve, worker):
+    llm = Model(serve)
+    app(project, llm, "# 0\ndef answer(text):\n    return ask(text)").run()
+    llm.say = lambda _: "wrong"
+    found = []
+    for number, key in enumerate([{}, worker, worker]):
+        edit(project, f"# {number}", f"# {number + 1}")
+        run = project.run(**key)
+        found.append((run.exit_code == 0, run.calls["model"].replayed))
+    assert found == [(True, 4), (False, 0), (False, 4)]
+
+
+def label_and_validate(project, key):
+    drawn = models.export(project, "--sign-key", key, name="signed.csv")
+    rows = [row | {"label": "pass" if row["output"].startswith("good") else "fail"} for row in drawn]
+    which = ("--criterion", "ok", "--sign-key", key)
+    models.command(project, "labels", "import", models.save(project, rows), "--run", "latest", *which)
+    return models.command(project, "judges", "validate", "latest", *which)
+
+
+def test_an_unsigned_check_of_a_judge_does_not_excuse_a_signed_run_from_its_own(project, model, worker):
+    is_lenient = []
+    judge = model(lambda request: models.PASS if is_lenient else models.fair(request))
+    models.judged(project, judge, models.outputs(30, 10), floor(0.5)).run(**worker)
+    assert label_and_validate(project, worker["sign_key"])["state"] == "validated"
+    assert models.judged(project, judge, models.outputs(30, 10, "a"), floor(0.5)).run().calls["evaluators"].checked
+    is_lenient.append(True)
+    signed = models.judged(project, judge, models.outputs(0, 40, "b"), floor(0.5)).run(**worker)
+    assert (signed.exit_code, signed.decisions[0].reason) == (4, "judge_changed")
+    assert not any("Left out" in warning for warning in signed.warnings)
+
+
+def test_a_rubric_that_was_tuned_without_the_key_counts_as_tuned(project, model, worker):
+    judge = model(lambda request: models.fair(request) if "Mended" in str(request.body) else models.PASS)
+    models.judged(project, judge, models.outputs(10, 10)).run()
+    models.label(project)
+    models.validate(project)
+    models.judged(project, judge, rubric_text="Mended").run(**worker)
+    assert label_and_validate(project, worker["sign_key"])["tuned_on"] == 10

@@ -69,7 +69,10 @@ def release(
         outcomes = trigger_all(list(files), system_version, system_config, ref, timeout, report)
     question = Question.of(system_version, system_config)
     gate, answers = Gate(opened, options, signoff_keys), choosing.answers(opened, question, list(files))
-    gated = {name: _failure(opened, name, outcomes) or gate.of_answer(answer) for name, answer in zip(files, answers)}
+    gated = {
+        name: _failure(opened, name, outcomes, question) or gate.of_answer(answer)
+        for name, answer in zip(files, answers)
+    }
     summaries = {name: each.outcome for name, each in gated.items() if isinstance(each.outcome, Summary)}
     commits = sorted({each.commit[:12] for each in summaries.values() if each.commit})
     decided = Release.of(
@@ -146,10 +149,10 @@ def _run(
     return outcomes
 
 
-def _failure(store: Store, name: str, outcomes: Outcomes) -> Gated | None:
-    """Return a verdict of no evidence if the suite was just evaluated, and that left no run in the store.
+def _failure(store: Store, name: str, outcomes: Outcomes, question: Question) -> Gated | None:
+    """Return a verdict of no evidence if the suite was just evaluated, and that left no run of the release.
 
-    Otherwise an earlier run would answer for a flow run that never started, or that used another store.
+    Otherwise an earlier run would answer for one that never started, used another store or does not count.
     """
     outcome = outcomes.get(name)
     if isinstance(outcome, SevenlinkError):
@@ -159,6 +162,9 @@ def _failure(store: Store, name: str, outcomes: Outcomes) -> Gated | None:
     if not any(entry.id == outcome.run_id for entry in register.entries(store, name)):
         message = f"run {outcome.run_id} is not in {store.url()}. Give the deployment's store as --store."
         return without_evidence(name, EvidenceError("run_not_found", message))
+    if why := question.objection(outcome.model_dump()):
+        message = f"run {outcome.run_id} gave {outcome.action or outcome.status}, and does not count: it {why}."
+        return without_evidence(name, EvidenceError("version_not_run", message))
     return None
 
 

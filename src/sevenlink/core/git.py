@@ -77,8 +77,21 @@ def git_state(folder: Path) -> GitState | None:
         lines = git(folder, "--no-optional-locks", "status", "--porcelain=v2", "--branch", "-uno").splitlines()
     except GitError:
         return None
-    commit = lines[0].split()[-1]
-    return {"commit": None if commit == "(initial)" else commit, "dirty": any(line[:1] != "#" for line in lines)}
+    commit, is_dirty = lines[0].split()[-1], any(line[:1] != "#" for line in lines)
+    return {"commit": None if commit == "(initial)" else commit, "dirty": is_dirty or _has_overlooked_change(folder)}
+
+
+def _has_overlooked_change(folder: Path) -> bool:
+    """Return whether a file differs that is marked assume-unchanged or skip-worktree, which `git status` omits."""
+    try:
+        for entry in git(folder, "ls-files", "--stage", "-v", "-z", ":/").split("\0"):
+            about, _, name = entry.partition("\t")
+            is_marked = about[:1] in ("h", "s", "S") and about.split()[1].startswith("100")  # the mode of a plain file
+            if is_marked and (folder / name).is_file() and git(folder, "hash-object", "--", name) != about.split()[2]:
+                return True
+    except GitError:
+        return True
+    return False
 
 
 def untracked_files(folder: Path) -> frozenset[str]:

@@ -1,6 +1,7 @@
 """Says where a run came from: who asked for it, and whether its files were those of the commit."""
 
 import getpass
+import json
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -12,7 +13,8 @@ from sevenlink.core.values import clip, storable
 from sevenlink.engine.job import Job, about_checkout
 from sevenlink.store.nodes import Node
 from sevenlink.usercode.files import is_skipped
-from sevenlink.usercode.footprint import PROCESS
+from sevenlink.usercode.footprint import NATIVE, PROCESS
+from sevenlink.usercode.packages import read_source
 from sevenlink.usercode.places import is_our_report, own_output_files
 
 # The variables in which GitHub Actions, GitLab CI and Jenkins name the person and the job.
@@ -47,10 +49,21 @@ def _is_content(path: str) -> bool:
     return not (any(map(is_skipped, Path(path).parts)) or path in own_output_files() or is_our_report(Path(path)))
 
 
+def _named_in(texts: set[str], paths: Iterable[str], root: Path) -> list[str]:
+    """Return the files whose name is in one of the texts, or whose folder's name is a part of a path among them."""
+    joined, parts = "\0".join(texts), {part for text in texts for part in text.split("/")}
+
+    def is_named(path: Path) -> bool:
+        return path.name in joined or any(each.name in parts for each in path.parents if not root.is_relative_to(each))
+
+    return sorted(path for path in paths if is_named(Path(path)) and _is_content(path))
+
+
 def with_files_read(job: Job, nodes: Mapping[str, Node]) -> tuple[Job, list[str]]:
     """Mark the job as dirty if it read a file that git neither tracks nor ignores. Return those files too.
 
-    A process that users' code starts is not watched, so it is taken to have read them all.
+    A process that users' code starts is not watched, so it is taken to have read them all. Nor is a compiled package,
+    which is taken to have read those that the code or the system's settings name.
     """
     git = job.provenance.get("git")
     if not (git and job.untracked and job.suite):
@@ -59,11 +72,14 @@ def with_files_read(job: Job, nodes: Mapping[str, Node]) -> tuple[Job, list[str]
     footprints = [vars(code.footprint()) for code in codes]
     footprints += [each for node in nodes.values() for each in node.footprints.values()]
     used = (name.removeprefix("file ") for each in footprints for name in each["used"] if name.startswith("file "))
-    read = untracked_among(
-        [*job.named_files, *(os.path.normpath(job.suite.root / name) for name in used)], job.untracked
-    )
+    files = [os.path.normpath(job.suite.root / name) for name in used]
+    read = untracked_among([*job.named_files, *files], job.untracked)
     if not read and any(PROCESS in each["unseen"] for each in footprints):
         read = sorted(filter(_is_content, job.untracked))
+    elif not read and any(NATIVE in each["unseen"] for each in footprints):
+        texts = {text for file in set(files) if file.endswith(".py") for text in read_source(file).texts}
+        texts.update(json.dumps(job.suite.system.config, ensure_ascii=False, default=str).split('"'))
+        read = _named_in(texts, job.untracked, job.suite.root)
     if not read:
         return job, []
     changed = GitState(commit=git["commit"], dirty=True)

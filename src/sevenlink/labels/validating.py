@@ -22,6 +22,7 @@ from sevenlink.records.spec import Spec
 from sevenlink.store.answers import Label
 from sevenlink.store.judge_history import checks_of, save_shown, shown_under_other_rubrics
 from sevenlink.store.labels import bounded, said, save_validation, validation_record, warn_of_chosen
+from sevenlink.store.sealed import unsealed
 from sevenlink.summary import Calls, Usage
 
 _EXITS = {"validated": 0, "ruled_out": 1, "undecided": 3, "unlabelled": 3}
@@ -144,6 +145,8 @@ def _without_tuning(
     if not judged.rubric:
         return rows, 0
     met, shown = shown_under_other_rubrics(judged.store, judged.suite, judged.criterion, judged.rubric)
+    # An unsigned note can count against a rubric, but cannot choose the labels that validate it.
+    shown |= shown_under_other_rubrics(unsealed(judged.store), judged.suite, judged.criterion, judged.rubric)[1]
     # Looking at disagreements in the viewer stores nothing, so those of the runs that were labelled count as seen.
     for run_id in {pair["run_id"] for pair in rows} - {judged.run_id}:
         with suppress(SevenlinkError):  # the run may have expired
@@ -157,7 +160,7 @@ def _without_tuning(
         return rows, 0
     unproven = {"verdict": None, "verdict_score": None, "reason": _TUNED_ON}
     every = [pair | unproven if pair["content"] in fixed else pair for pair in rows]
-    fresh = [pair for pair in rows if pair["content"] not in met]
+    fresh = [pair for pair in every if pair["content"] not in met]
     states = [
         _validation(judged, each).assess(spec.policy.judge_bar, spec.alpha)[0]["state"] for each in (every, fresh)
     ]

@@ -20,7 +20,7 @@ OPEN_FIELDS = (  # of a summary
     *("run_id", "suite", "kind", "status", "reason", "action", "block_on", "exit_code", "calls", "usage"),
     *("oldest_reused", "started_at", "finished_at", "system_version", "system_fingerprint", "confidence_level"),
     *("baseline", "anchor", "parent", "policy_after_data", "commit", "dirty", "no_content", "stopped_early", "variant"),
-    *("version_is_commit", "overrides"),
+    *("version_is_commit", "version_is_label", "overrides"),
     *("scope", "rounds"),
 )
 RECORD_FIELDS = {"metrics": "infer", "comparisons": "compare", "decisions": "decide", "judges": "judges"}

@@ -35,6 +35,7 @@ def attempt_noted(
         name, declared_version, folder = _identity(suite, store, variant)
         commit = head(folder) if ref is None else commit_named(folder, ref) or (ref if HASH.fullmatch(ref) else None)
         release = {"suite": name, "system_version": str(version) if version else declared_version, "commit": commit}
+        release["version_is_label"] = bool(version) and not commit_named(folder, str(version))
         with suppress(TypeError, ValueError, AttributeError):  # settings that cannot be read could be any release's
             release["overrides"] = override_digests(system_config)
     with noted(store, release, variant):

@@ -40,6 +40,7 @@ def from_run(store: Store, bundle: Bundle, policy: str | None, options: Options,
         variant=original.variant,
         overrides=original.overrides,
         version_is_commit=original.version_is_commit,
+        version_is_label=original.version_is_label,
         parent=original.run_id,
         policy_after_data=bool(policy) or original.policy_after_data,
     )

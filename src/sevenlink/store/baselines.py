@@ -7,7 +7,7 @@ from sevenlink.errors import ConfigError, EvidenceError
 from sevenlink.store import baseline_moves
 from sevenlink.store.baseline_moves import Move
 from sevenlink.store.objects import Store, slug, stamped
-from sevenlink.store.register import Entry, entries, read
+from sevenlink.store.register import Entry, entries, read, suites_of
 from sevenlink.vocabulary import Status
 
 LAST_ALLOWED = "last-allowed"
@@ -48,7 +48,7 @@ def usable(store: Store, entry: Entry) -> Entry:
 
 def log(store: Store, name: str | None = None, suite: str | None = None) -> list[Logged]:
     """Return the moves of all baselines, or of one name or suite, oldest first."""
-    suites = {entry.id: entry.suite for entry in entries(store, kinds=None)}
+    suites = suites_of(entries(store, kinds=None))
     holders: dict[tuple[str, str | None], str] = {}
     logged = []
     for move in baseline_moves.moves(store, name):

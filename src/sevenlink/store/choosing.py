@@ -6,6 +6,7 @@ rule for users.
 
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -60,7 +61,9 @@ class Question:
             return True
         if _is_hash(theirs) and _is_hash(self.version):
             return _agree(theirs, self.version)
-        return self._is_of_the_commit(facts) and not (_is_hash(theirs) and not _agree(theirs, facts["commit"]))
+        if not self._is_of_the_commit(facts):
+            return False
+        return _agree(theirs, facts["commit"]) if _is_hash(theirs) else not facts.get("version_is_label")
 
     def _is_of_the_commit(self, facts: Facts) -> bool:
         version = self.version or ""
@@ -73,12 +76,15 @@ class Question:
             return f"was of another commit, {commit:.12}"
         is_commit = self.commit or facts.get("version_is_commit") or self._is_of_the_commit(facts)
         if self.version and is_commit and facts.get("dirty"):
-            return "had uncommitted changes"
+            return "had uncommitted changes, or read an untracked file"
         if self.overrides is not None and facts.get("overrides", self.overrides) != self.overrides:
             return f"{_OTHER_SETTINGS} ({', '.join(facts['overrides']) or 'none'})"
         if self.needs_rules and facts.get("status") == Status.COMPLETE and not facts.get("decisions"):
             return "had no rules"
         return None
+
+    def is_answered_by(self, facts: Facts) -> bool:
+        return self.is_about(facts) and not self.objection(facts)
 
     @property
     def variant_may_differ(self) -> bool:
@@ -215,9 +221,20 @@ class _Search:
         try:
             if isinstance(each, Attempt):
                 return attempts.read(self.store, each)
-            return facts_of(register.read(self.store, each))
+            facts = facts_of(register.read(self.store, each))
+            if self.store.trust and each.finished and not self.question.is_answered_by(facts):
+                self._require_other_release(each)
+            return facts
         except EvidenceError as error:
             return error
+
+    def _require_other_release(self, entry: Entry) -> None:
+        """Raise if a run's bundle answers the question though its record does not. Nobody signs the register."""
+        with suppress(FileNotFoundError):
+            summary = self.store.read_json(f"{entry.bundle}/data/summary.json")
+            if isinstance(summary, dict) and "overrides" in summary and self.question.is_answered_by(summary):
+                message = f"the register's record of run {entry.id} names another release than its bundle does"
+                raise EvidenceError("evidence_differs", message)
 
 
 def facts_of(record: dict[str, Any]) -> Facts:

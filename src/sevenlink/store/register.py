@@ -7,6 +7,7 @@ import socket
 import string
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
@@ -62,6 +63,12 @@ def entries(
     return sorted(wanted, reverse=True)
 
 
+def suites_of(known: list[Entry]) -> dict[str, str]:
+    """Map run ids to the slugs of their suites. An id that several records claim is left out, since one is a copy."""
+    claims = Counter(entry.id for entry in known)
+    return {entry.id: entry.suite for entry in known if claims[entry.id] == 1}
+
+
 def variant_names(store: Store, suite: str | None) -> list[str]:
     """Return the names of the variants that have been run."""
     newest = {each.variant: each for each in reversed(entries(store, suite, None)) if each.variant}
@@ -91,8 +98,11 @@ def find(store: Store, reference: str, suite: str | None = None, variant: str | 
             raise ConfigError("run_not_found", f"{message}.{advice}" if advice else message)
         return known[int(latest[1] or 0)]
     known = entries(store, kinds=None)
-    prefix = baseline_moves.named_run(store, reference, suite, {each.id: each.suite for each in known}) or reference
+    is_id = any(entry.id == reference for entry in known)  # or a baseline of that name could stand in for the run
+    prefix = reference if is_id else baseline_moves.named_run(store, reference, suite, suites_of(known)) or reference
     matches = [entry for entry in known if entry.id.startswith(prefix)]
+    if len(matches) > 1 and len({entry.id for entry in matches}) == 1:
+        raise EvidenceError("damaged", f"{store.url('runs')} has several records of run {matches[0].id}. One is a copy")
     if len(matches) > 1:
         raise ConfigError("ambiguous_run", f"{reference!r} could be {' or '.join(e.id for e in matches[:5])}")
     if not matches:

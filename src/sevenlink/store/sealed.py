@@ -52,6 +52,11 @@ def _sha256(content: bytes | IO[bytes]) -> str:
     return digest.hexdigest()
 
 
+def unsealed(store: Store) -> Store:
+    """Return the store with all its objects, whoever wrote them."""
+    return store.plain if isinstance(store, SealedStore) else store
+
+
 class SealedStore(Store):
     """The view of a store in which only objects that a trusted key sealed exist."""
 
@@ -59,9 +64,9 @@ class SealedStore(Store):
 
     def __init__(self, store: Store, trust: Keyring) -> None:
         vars(self).update(vars(store))
-        self.plain: Store = getattr(store, "plain", store)
+        self.plain: Store = unsealed(store)
         self.trust = trust
-        self.left_out: set[str] = set()  # the objects outside the cache that were listed, and that had no seal
+        self.left_out: set[str] = set()  # the labels and validations that were listed, and that had no seal
         self._seals: dict[str, tuple[str, str]] = {}  # of objects outside the cache, which never change
 
     def seal(self, path: str, sha256: str) -> None:
@@ -139,6 +144,7 @@ class SealedStore(Store):
         sealed = [name for name in found if name + SEAL in claimed]
         if not _is_cache(path):  # there a name alone may count; the cache's seals are checked as it is read
             sealed = self._with_true_seals(path, sealed)
+        if path.startswith(("labels/", "validations/")):
             self.left_out.update(f"{path}/{name}" for name in found.keys() - set(sealed) if name[0] != ".")
         return {name: found[name] for name in sealed}
 

@@ -12,7 +12,7 @@ from sevenlink.core import limits
 from sevenlink.core.values import clip
 from sevenlink.errors import ConfigError, EvidenceError, SevenlinkError
 from sevenlink.evidence import signoffs
-from sevenlink.evidence.bundle import Bundle
+from sevenlink.evidence.bundle import Bundle, to_json
 from sevenlink.evidence.keys import public_keys
 from sevenlink.evidence.releases import ENVELOPE, PREDICATE_TYPE, REPORT, STATEMENT, bundle_folder
 from sevenlink.evidence.signing import signer, standing
@@ -136,8 +136,7 @@ class _Check:
         if row.exit_code:
             raise EvidenceError(row.reason or "bundle_damaged", row.message or "")
         summary, question = bundle.summary(), Question(release.system_version, overrides=release.overrides)
-        facts = summary.model_dump()
-        if not question.is_about(facts) or question.objection(facts):
+        if not question.is_answered_by(summary.model_dump()):
             raise self._wrong(path, "its run does not answer for this release", "evidence_differs")
         counted: list[dict[str, Any]] = []
         if verdict.signoffs:
@@ -151,4 +150,6 @@ class _Check:
             verdict.exit_code,
         ):
             raise self._wrong(path, f"its run or decision is not the one in {STATEMENT}", "evidence_differs")
-        self.rows[-1] = row.but(signoffs=counted, rules=list(dict.fromkeys(each.rule for each in summary.decisions)))
+        policy_sha256 = hashlib.sha256(to_json(bundle.spec().policy.settings())).hexdigest()
+        rules = list(dict.fromkeys(each.rule for each in summary.decisions))
+        self.rows[-1] = row.but(signoffs=counted, rules=rules, policy_sha256=None if row.withheld else policy_sha256)

@@ -13,7 +13,7 @@ def register_gate(commands: Commands) -> None:
     command = commands.add("gate", gate)
     command.add_argument("run", metavar="RUN", nargs="?", help=RUN_HELP)
     command.add_argument(
-        "--system-version", metavar="V", help="in place of RUN: the newest run of this version; exit 5 if there is none"
+        "--system-version", metavar="V", help="in place of RUN: the worst of this version's suites; exit 5 if none ran"
     )
     command.add_argument(
         "--suite", metavar="NAME", dest="suites", action="append", help="only this suite answers; repeatable"

@@ -79,7 +79,7 @@ def _release_lines(audit: "Audit") -> list[str]:
     lines = [f"GATED  version {audit.system_version}"]
     for row in audit.decisions:
         signed = f"{row.signature}, key {row.key_id[:16]}" if row.key_id else row.signature or "removed with the bundle"
-        policy = f"policy {(row.policy_sha256 or '')[:12]} ({', '.join(row.rules)})"
+        policy = " ".join(filter(None, ["policy", (row.policy_sha256 or "")[:12], f"({', '.join(row.rules)})"]))
         who = titled(row.suite or "", row.variant)
         people = "".join(f"; signed off by {each['by']}" for each in row.signoffs)
         lines += wrap(f"{who} gave {row.action} under {policy}; signature {signed}{people}", f"  {row.run_id}: ")
@@ -118,7 +118,7 @@ def audit_lines(audit: "Audit") -> list[str]:
     lines = [*filled_columns([header, *table]), "", *stopped_notes(map(dict, audit.rows))]
     for row in audit.rows:
         lines += [line for each in row.signoffs for line in wrap(signoff(each), f"* {row.run_id} signed off by ", "  ")]
-        lines += [line for note in row.notes for line in wrap(note, f"Note on {row.run_id}: ", "  ")]
+        lines += [line for note in row.notes for line in wrap(note, f"Note on {row.run_id or 'the release'}: ", "  ")]
     removals = Counter(_removal(row.tombstone) for row in audit.rows if row.tombstone)
     lines += [
         line for text, runs in removals.items() for line in wrap(text, f"Removed from {count(runs, 'run')}: ", "  ")
@@ -139,7 +139,9 @@ def _finding_lines(audit: "Audit") -> list[str]:
 def tally(audit: "Audit") -> str:
     found = ", ".join(f"{number:,} {result}" for result, number in audit.counts.items())
     findings = f" {count(len(audit.findings), 'finding')}." if audit.findings else ""
-    return f"{count(len(audit.rows), 'run')}{': ' if found else ''}{found}.{findings}"
+    releases = sum(row.kind == "release" for row in audit.rows)
+    checked = count(len(audit.rows) - releases, "run") + " and the release" * releases
+    return f"{checked}{': ' if found else ''}{found}.{findings}"
 
 
 def _cell(value: object) -> str:

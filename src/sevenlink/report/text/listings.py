@@ -131,6 +131,7 @@ def history_lines(points: list[Point]) -> list[str]:
             *columns([["run", "estimate [interval]", "counts", "paired change"], *_metric(name, points)]),
         ]
     notes = [point["problem"] for point in points if point["problem"]] + stopped_notes(points)
+    notes += [f"Run {point['run_id']}: {point['model_change']}" for point in points if point["model_change"]]
     if any(point["metrics"] for point in points):
         notes.append("Counts are total/eligible/observed/missing. A change is against the COMPLETE run before.")
     most = max(points, key=lambda point: point["times_observed"])
