@@ -94,6 +94,7 @@ class About(TypedDict, total=False):
     commit: str | None
     dirty: bool
     version_is_commit: bool
+    version_is_label: bool
     overrides: dict[str, str]
     baseline: str | None
     baseline_name: str | None
