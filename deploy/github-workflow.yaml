@@ -9,6 +9,7 @@ on:
 
 permissions:
   contents: read
+  pull-requests: write # for the comment
 
 jobs:
   gate:
@@ -26,10 +27,27 @@ jobs:
       - name: Evaluate
         run: >-
           sevenlink run suites/support/suite.yaml --baseline "git:origin/${GITHUB_BASE_REF:-main}"
-          --junit junit.xml --summary "$GITHUB_STEP_SUMMARY"
+          --junit junit.xml --summary "$RUNNER_TEMP/summary.md"
         env: # add your model's key here
           AWS_ACCESS_KEY_ID: ${{ secrets.EVALS_ACCESS_KEY_ID }}
           AWS_SECRET_ACCESS_KEY: ${{ secrets.EVALS_SECRET_ACCESS_KEY }}
+      - name: Show the summary
+        if: ${{ !cancelled() }}
+        run: cat "$RUNNER_TEMP/summary.md" >> "$GITHUB_STEP_SUMMARY"
+      - name: Comment # the summary quotes cases; give the run --no-content to leave them out
+        if: ${{ !cancelled() && github.event.pull_request.head.repo.full_name == github.repository }} # a fork's token cannot write
+        shell: bash
+        env:
+          GH_TOKEN: ${{ github.token }}
+          NUMBER: ${{ github.event.pull_request.number }}
+          MARK: "<!-- sevenlink: support -->" # by which the next run finds the comment. Give each suite its own.
+        run: |
+          issues="repos/$GITHUB_REPOSITORY/issues"
+          { printf '%s\n\n' "$MARK"; cat "$RUNNER_TEMP/summary.md"; } > "$RUNNER_TEMP/comment.md"
+          own='.[] | select(.user.login == "github-actions[bot]" and (.body | startswith(env.MARK))) | .id'
+          id=$(gh api --paginate "$issues/$NUMBER/comments" --jq "$own" | tail -n 1)
+          if [ -n "$id" ]; then method=PATCH path="comments/$id"; else method=POST path="$NUMBER/comments"; fi
+          gh api --silent --method "$method" "$issues/$path" --field "body=@$RUNNER_TEMP/comment.md"
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
         with:

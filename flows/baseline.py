@@ -56,6 +56,10 @@ class SideState(RunState):
     def spent(self) -> dict[str, float]:
         return self._run.spent()
 
+    def left_of(self, budget: Budget) -> Budget:
+        spent = self.spent()
+        return Budget().model_copy(update={name: limit - spent[name] for name, limit in budget if limit is not None})
+
 
 class BaselineSide:
     """Gives each pass of a run its baseline. The old system is set up once, and no call of it is repeated."""
@@ -277,9 +281,7 @@ class BaselineSide:
         return Steps(runner, job, NoCalls() if self._state.is_dry else executor)
 
     def _budget_left(self, job: Job) -> Budget:
-        spent = self._state.spent()
-        left = {name: limit - spent[name] for name, limit in job.declared().budget if limit is not None}
-        return Budget().model_copy(update=left)
+        return SideState(self._state).left_of(job.declared().budget)
 
     def _spend(self, observation: Observation) -> None:
         side = SideState(self._state)

@@ -34,13 +34,18 @@ def intervene(job: Job, arms: list[Arm], *, direct: bool) -> Summary:
 
 
 def _links(steps: Steps, arms: list[Arm]) -> None:
-    runner, job, given = steps.runner, steps.job, steps.job.given.records()
     outputs, scores = dict[str, Record](), dict[str, Record]()
     for arm in arms:
         observed, measured = steps.score_arm(arm)
         outputs[arm.name], scores[f"{arm.name}_measure"] = observed.observe, measured.measure
+    conclude(steps.runner, steps.job, scores, outputs.get("treatment"))
+
+
+def conclude(runner: Runner, job: Job, scores: dict[str, Record], treated: Record | None = None) -> None:
+    """Run the links that follow the calls of an experiment. `scores` are its results, and `treated` its outputs."""
+    given = job.given.records()
     trial = {name: given[name] for name in ("intervention", "cases", "measure")} | scores
-    settings, treated = TrialSettings.of(job.spec), outputs.get("treatment")
+    settings = TrialSettings.of(job.spec)
     runner(infer_recovery)(RecoverySettings.of(job.spec), **trial)
     diagnosed = runner(diagnose_stages)(settings, **trial, observe=given["observe"], treatment_observe=treated)
     runner(recommend_next_trial)(settings, **trial, diagnose=diagnosed.diagnose)

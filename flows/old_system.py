@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from sevenlink.core import secrets
-from sevenlink.core.git import git
 from sevenlink.core.values import clip
 from sevenlink.engine.job import GitBaseline, Job, Options
 from sevenlink.engine.state import Halt, RunState
@@ -101,12 +100,15 @@ class OldSystem:
         self._cleanup.callback(self.checkout.end, self._process)
         self._connection = self._cleanup.enter_context(Connection(ours.detach()))
 
+    def export(self) -> None:
+        self.checkout.export()
+
     def load(self) -> OldSuite:
         """Copy the commit's files, give them the shared ones, build the rest, and read the suite as it was."""
         checkout, suite = self.checkout, self._job.declared()
-        checkout.export()
-        files = git(checkout.top, "ls-tree", "-r", "-z", "--name-only", checkout.commit).split("\0")
-        self.file = _suite_file(suite, checkout, files)
+        self.export()
+        files = checkout.files
+        self.file = suite_file_in(suite, checkout)
         dataset = [suite.dataset.path] if suite.dataset.path and not suite.system.recorded else []
         checkout.share(suite.root, [*suite.system.shared_files, *dataset])
         build = suite.system.build
@@ -157,6 +159,13 @@ class OldSystem:
 
     def observe(self, cases: Record, replicates: int, budget: Budget, *, again: bool) -> Observation:
         observed: Observation = self._ask("observe", cases, replicates, budget, self._state.is_dry, again)
+        return observed
+
+    def observe_as(
+        self, system: System, salt: object, cases: Record, among: Record, replicates: int, budget: Budget
+    ) -> Observation:
+        """Call the copy's code with other settings, for some of the cases `among`, and reuse no output."""
+        observed: Observation = self._ask("observe_as", system, salt, cases, among, replicates, budget)
         return observed
 
     def examine(self, candidate: Records, baseline: Records | None, budget: Budget) -> Examined:
@@ -210,14 +219,14 @@ def _is_in_pth_file(entry: str, checkout: OldCheckout) -> bool:
     return any(entry in map(os.path.normpath, file.read_text(errors="replace").splitlines()) for file in files)
 
 
-def _suite_file(suite: Suite, checkout: OldCheckout, files: list[str]) -> Path | None:
+def suite_file_in(suite: Suite, checkout: OldCheckout) -> Path | None:
     """Return the suite's file in the copy: at the same path or else, if it was moved, the file with its name."""
     if suite.file is None or not suite.file.is_relative_to(checkout.top):
         return None
     if checkout.counterpart(suite.file).is_file():
         return checkout.counterpart(suite.file)
     named = re.compile(rf"""(?m)^name: *["']?{re.escape(suite.name)}["']? *(#.*)?$""")
-    paths = (checkout.folder / name for name in files if name.endswith((".yaml", ".yml")))
+    paths = (checkout.folder / name for name in checkout.files if name.endswith((".yaml", ".yml")))
     return next((path for path in paths if path.is_file() and named.search(path.read_text(errors="replace"))), None)
 
 

@@ -35,6 +35,7 @@ from sevenlink.suite.file import load_suite
 from sevenlink.suite.models import Budget, Quota, Suite
 from sevenlink.suite.trials import trials_in
 from sevenlink.suite.variants import as_variant
+from sevenlink.systems import System
 from sevenlink.usercode.code import Project
 from sevenlink.usercode.footprint import PROCESS, state_of
 from sevenlink.vocabulary import State, Status
@@ -89,9 +90,14 @@ class Worker:
 
     @cached_property
     def _system_job(self) -> Job:
-        """Return a job that only calls the old system, with today's name, seed and limits."""
+        return self._calling(self._suite.system)
+
+    def _calling(self, system: System) -> Job:
+        """Return a job that only calls the system, with today's name, seed and limits."""
         today = {name: getattr(self._setup.stand_in, name) for name in ("name", "seed", "concurrency", "retry")}
-        suite = self._suite.model_copy(update=today | {"evaluators": (), "metrics": (), "gate": Policy()})
+        suite = self._suite.model_copy(
+            update=today | {"system": system, "evaluators": (), "metrics": (), "gate": Policy()}
+        )
         with _needed("it cannot be loaded. If it needs ignored files, see `system.shared_files` and `system.build`"):
             stages = suite.system.stages(self._project, suite.seed)
         named = {f"file {path}": [state_of("file", path)] for path in self._project.named}
@@ -106,10 +112,21 @@ class Worker:
             if lacking:
                 raise CannotRun(f"it has no recorded output for {lacking:,} of today's cases")
             replicates = trials_in(cases) if job.declared().dataset.replicate else replicates
-        limits = {"replicates": replicates, "budget": budget, "quota": Quota()}
-        job = replace(job, suite=job.declared().model_copy(update=limits), given=Given(cases=cases))
         executor = NoCalls() if is_dry else self._executors.setdefault(cases.sha256, Remembering(Executor()))
-        runner = Runner(job, is_dry=is_dry)
+        return self._observed(replace(job, given=Given(cases=cases)), replicates, budget, executor)
+
+    def observe_as(
+        self, system: System, salt: object, cases: Record, among: Record, replicates: int, budget: Budget
+    ) -> Observation:
+        job = self._calling(system)
+        stages = {name: replace(stage, parts=stage.parts | {"diagnosis": salt}) for name, stage in job.stages.items()}
+        job = replace(job, stages=stages, given=Given(cases=cases, all_cases=among))
+        return self._observed(job, replicates, budget, Executor())
+
+    def _observed(self, job: Job, replicates: int, budget: Budget, executor: Executor) -> Observation:
+        limits = {"replicates": replicates, "budget": budget, "quota": Quota()}
+        job = replace(job, suite=job.declared().model_copy(update=limits))
+        runner = Runner(job, is_dry=isinstance(executor, NoCalls))
         self.state = runner.state
         with suppress(Halt):
             Steps(runner, job, executor).observe()
@@ -118,7 +135,7 @@ class Worker:
             self._setup.copy.check(job.declared().root, footprint["used"])
             if PROCESS in footprint["unseen"]:
                 self._setup.copy.check_child_processes(footprint["touched"])
-        return Observation.of(node, cases, runner.state)
+        return Observation.of(node, job.cases, runner.state)
 
     @cached_property
     def _exam(self) -> Job:

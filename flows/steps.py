@@ -13,7 +13,7 @@ from sevenlink.engine.caller import Caller, Executor
 from sevenlink.engine.job import Job
 from sevenlink.engine.link import records_in
 from sevenlink.engine.runner import Runner
-from sevenlink.records.record import Record, present
+from sevenlink.records.record import Record, present, to_rows
 from sevenlink.records.spec import Spec
 from sevenlink.summary import Summary
 from sevenlink.tasks.bundle import BundleSettings
@@ -74,9 +74,10 @@ class Steps:
         return self.runner(tasks.infer)(InferSettings.of(scored.spec), **scored.records)
 
     def diagnose(self, scored: Scored) -> Diagnosed:
-        """Run the diagnose link. If there are judges, it first gathers people's labels of these outputs."""
-        link = tasks.diagnose.gathering(partial(_labelled, self.job, scored))
-        return self.runner(link)(DiagnoseSettings.of(scored.spec), **scored.records)
+        """Run the diagnose link. It first gathers people's labels of these outputs, and the baseline's outputs."""
+        compare = self.runner.nodes["infer"].records.get("compare")
+        link = tasks.diagnose.gathering(lambda: _labelled(self.job, scored) | _earlier_outputs(self.job, compare))
+        return self.runner(link)(DiagnoseSettings.of(scored.spec), **scored.records, compare=compare)
 
     def decide(self, scored: Scored, inferred: Inferred) -> Decided:
         """Run the decide link. If there are judges, it first checks that they are still those that were validated."""
@@ -101,6 +102,27 @@ class Steps:
         return observed, measure(arm.evaluator, self.caller, cases=arm.cases, **records_in(observed))
 
 
+def _earlier_outputs(job: Job, compare: Record | None) -> dict[str, Record]:
+    """Return a record of the baseline's outputs for the cases whose score improved or regressed.
+
+    With this record, patterns and the report can show those outputs without the baseline run.
+    """
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    if job.earlier_outputs is None or compare is None:
+        return {}
+    changes = compare.table("id", "slice", "improved", "regressed")
+    criteria = pa.array([each.name for each in job.spec.criteria], pa.string())
+    changes = changes.filter(pc.field("slice").is_null() & pc.field("id").isin(criteria))
+    moved = pa.concat_arrays([changes[side].combine_chunks().flatten() for side in ("improved", "regressed")])
+    if not len(moved):
+        return {}
+    batches = job.earlier_outputs.batches("case_id", "replicate", "output")
+    rows = (row for batch in batches for row in to_rows(batch.filter(pc.is_in(batch["case_id"], moved))))
+    return {"earlier_outputs": Record.write("earlier_outputs", rows)}
+
+
 def _labelled(job: Job, scored: Scored) -> dict[str, Record]:
     if not any(criterion.judge for criterion in scored.spec.criteria):
         return {}
@@ -116,5 +138,6 @@ def _judge_records(steps: Steps, scored: Scored) -> dict[str, Record]:
 
     runner, job = steps.runner, replace(steps.job, spec=scored.spec, nodes=steps.runner.nodes)
     caller = steps.caller if job.suite and not runner.state.is_dry else None
-    labelled = runner.nodes["diagnose"].gathered if "diagnose" in runner.nodes else _labelled(job, scored)
+    gathered = runner.nodes["diagnose"].gathered if "diagnose" in runner.nodes else _labelled(job, scored)
+    labelled = {name: record for name, record in gathered.items() if name != "earlier_outputs"}
     return labelled | judge_records(job, scored.records, caller)

@@ -6,10 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
 from sevenlink.core.values import clip, timestamp
+from sevenlink.engine.changes import changes_of
 from sevenlink.engine.checkout import checkout
 from sevenlink.engine.job import Job
 from sevenlink.engine.link import Settings, link
@@ -24,7 +22,7 @@ from sevenlink.evidence.redacted_copy import redacted_documents
 from sevenlink.evidence.signoffs import with_signoffs
 from sevenlink.evidence.statement import predicate
 from sevenlink.evidence.trust import inputs_signed_by, left_out
-from sevenlink.records.record import Record, Records, to_rows
+from sevenlink.records.record import Record
 from sevenlink.report.html.page import page
 from sevenlink.store import register
 from sevenlink.store.nodes import Node, records_of
@@ -86,9 +84,9 @@ def bundle(settings: BundleSettings, state: RunState, **records: Record) -> Bund
     for warning in left_out(job.store):
         state.warn(warning)
     spec = job.spec_after(settings.nodes)
-    records |= _earlier_outputs(job, records)
     links = [*nodes, Node("bundle", VERSION, settings.key(), records).describe()]
-    summary = summarise(job, state, settings.nodes, finished_at=timestamp(time.time()), links=links)
+    changes = changes_of(job, settings.nodes)
+    summary = summarise(job, state, settings.nodes, finished_at=timestamp(time.time()), links=links, **changes)
     past = earlier_runs(job.store, job.name, job.id, job.entry.variant)
     run = attempt(summary.model_dump(mode="json"), nodes, None)
     findings = past.findings(run, {**records, "all_cases": job.all_cases})
@@ -123,24 +121,6 @@ def bundle(settings: BundleSettings, state: RunState, **records: Record) -> Bund
         finished["schedule"] = job.suite.schedule.model_dump()
     job.store.write_json(job.entry.path("finished"), finished | {"checkout": checkout(job, settings.nodes, state)})
     return Bundled(summary.model_copy(update={"bundle": job.store.url(job.entry.bundle)}))
-
-
-def _earlier_outputs(job: Job, records: Records) -> Records:
-    """Return a record of the baseline's outputs for the cases whose score improved or regressed.
-
-    With this record, the report can show those outputs without the baseline run.
-    """
-    if job.earlier_outputs is None or "compare" not in records:
-        return {}
-    changes = records["compare"].table("id", "slice", "improved", "regressed")
-    criteria = pa.array([each.name for each in job.spec.criteria], pa.string())
-    changes = changes.filter(pc.field("slice").is_null() & pc.field("id").isin(criteria))
-    moved = pa.concat_arrays([changes[side].combine_chunks().flatten() for side in ("improved", "regressed")])
-    if not len(moved):
-        return {}
-    batches = job.earlier_outputs.batches("case_id", "replicate", "output")
-    rows = (row for batch in batches for row in to_rows(batch.filter(pc.is_in(batch["case_id"], moved))))
-    return {"earlier_outputs": Record.write("earlier_outputs", rows)}
 
 
 def _trend(job: Job, summary: Summary, trend: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -1,15 +1,17 @@
-"""Link 4 groups the failed cases by the factors that they share, and lists the missing cases separately."""
+"""Link 4 groups the failed cases into factors and patterns, and lists the missing cases separately."""
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from sevenlink.core.values import count
 from sevenlink.engine.link import SpecSettings, link
 from sevenlink.records.record import Record, present
-from sevenlink.records.spec import Criterion
+from sevenlink.records.spec import Criterion, Spec
 
-VERSION = 2
+VERSION = 3
+_FOR_PATTERNS = ("observe", "compare", "baseline", "earlier_outputs", "baseline_outputs")
 
 
 @dataclass(frozen=True)
@@ -18,12 +20,38 @@ class DiagnoseSettings(SpecSettings):
     slices: tuple[str, ...] = ()
     assumptions: tuple[str, ...] = ()
 
+    @classmethod
+    def of(cls, spec: Spec) -> Self:
+        """Return the settings. The link sees no rules, so a scale whose failures one counts gets its mark here."""
+        return super().of(_with_marks(spec, but=spec.unmarked))
+
+    @classmethod
+    def as_of(cls, spec: Spec, version: int) -> SpecSettings:
+        return cls.of(spec) if version > 2 else _WithoutPatterns(spec.criteria, spec.slices, spec.assumptions)
+
     def reads(self, record: str) -> bool:
         return True
 
 
+class _WithoutPatterns(DiagnoseSettings):
+    def reads(self, record: str) -> bool:
+        return record not in _FOR_PATTERNS
+
+
+def _with_marks(spec: Spec, but: Collection[str] = ()) -> Spec:
+    """Return the spec with the best score as the `pass_at` of each scale that has none."""
+
+    def marked(each: Criterion) -> Criterion:
+        if each.range is None or each.pass_at is not None or each.name in but:
+            return each
+        return each.model_copy(update={"pass_at": each.range[not each.lower_is_better]})
+
+    return spec.model_copy(update={"criteria": tuple(map(marked, spec.criteria))})
+
+
 class Diagnosed(NamedTuple):
     diagnose: Record
+    patterns: Record | None = None
 
     def describe(self) -> str:
         kinds = Counter(kind for (kind,) in self.diagnose.rows("kind"))
@@ -38,13 +66,22 @@ def diagnose(
     measure: Record,
     transcript: Record | None = None,
     labelled: Record | None = None,
+    observe: Record | None = None,
+    compare: Record | None = None,
+    baseline: Record | None = None,
+    earlier_outputs: Record | None = None,
+    baseline_outputs: Record | None = None,
     version: int = VERSION,
 ) -> Diagnosed:
-    """Group the failures into factors, and the missing cases by their kind of error."""
+    """Group the failures into factors and patterns, and the missing cases by their kind of error."""
     from sevenlink.analysis.diagnose import diagnosis
+    from sevenlink.analysis.patterns.rows import patterns
     from sevenlink.analysis.scores import Scores
 
-    scores = Scores(
-        settings.spec, present(cases=cases, measure=measure, transcript=transcript, labelled=labelled), version
-    )
-    return Diagnosed(Record.of("diagnose", diagnosis(scores)))
+    records = present(cases=cases, measure=measure, transcript=transcript, labelled=labelled, observe=observe)
+    records |= present(compare=compare, baseline=baseline)
+    records |= present(earlier_outputs=earlier_outputs, baseline_outputs=baseline_outputs)
+    # From version 3 of the scores, a failure that has no number would also be listed as missing.
+    scores = Scores(settings.spec if version > 2 else _with_marks(settings.spec), records, min(version, 2))
+    found = patterns(scores) if version > 2 and observe is not None else []
+    return Diagnosed(Record.of("diagnose", diagnosis(scores)), Record.of("patterns", found) if found else None)

@@ -2,7 +2,8 @@
 
 There is no decide link, because the experiment changes no decision.
 
-`cases` are the failed cases. The arms' records are absent where none of those could be run again.
+`cases` are the failed cases. The arms' records are absent where none of those could be run again. A `revert`
+has the cases that got worse, and the record `reverts` in place of those of the arms.
 """
 
 from dataclasses import dataclass
@@ -34,9 +35,10 @@ class RecoverySettings(TrialSettings):
 
 def _trial(settings: TrialSettings, **records: Record | None) -> "Trial":
     from sevenlink.analysis.interventions import Trial
+    from sevenlink.analysis.reverts import Reverts
     from sevenlink.analysis.scores import Scores
 
-    return Trial(Scores(settings.spec, present(**records)))
+    return (Trial if records.get("reverts") is None else Reverts)(Scores(settings.spec, present(**records)))
 
 
 @link(version=1, name="infer")
@@ -48,9 +50,10 @@ def infer_recovery(
     measure: Record,
     control_measure: Record | None = None,
     treatment_measure: Record | None = None,
+    reverts: Record | None = None,
 ) -> Inferred:
     """Estimate how often the failed cases recover in the control and treatment arms, and compare the two."""
-    arms = {"control_measure": control_measure, "treatment_measure": treatment_measure}
+    arms = {"control_measure": control_measure, "treatment_measure": treatment_measure, "reverts": reverts}
     rates, paired = _trial(settings, intervention=intervention, cases=cases, measure=measure, **arms).recovery()
     return Inferred(Record.of("infer", rates), Record.of("compare", paired))
 
@@ -66,10 +69,11 @@ def diagnose_stages(
     control_measure: Record | None = None,
     treatment_observe: Record | None = None,
     treatment_measure: Record | None = None,
+    reverts: Record | None = None,
 ) -> Diagnosed:
     """Group the failed cases into factors by how they fared in the experiment, and list the assumptions made."""
     arms = present(control_measure=control_measure, treatment_observe=treatment_observe)
-    arms |= present(treatment_measure=treatment_measure)
+    arms |= present(treatment_measure=treatment_measure, reverts=reverts)
     trial = _trial(settings, intervention=intervention, cases=cases, observe=observe, measure=measure, **arms)
     assumptions = [{"kind": "assumption", "factor": text} for text in trial.assumptions()]
     return Diagnosed(Record.of("diagnose", [*(trial.factors() if trial.ids else ()), *assumptions]))
@@ -85,9 +89,10 @@ def recommend_next_trial(
     diagnose: Record,
     control_measure: Record | None = None,
     treatment_measure: Record | None = None,
+    reverts: Record | None = None,
 ) -> Recommended:
     """Return the experiment's headline and the next steps to try."""
-    arms = {"control_measure": control_measure, "treatment_measure": treatment_measure}
+    arms = {"control_measure": control_measure, "treatment_measure": treatment_measure, "reverts": reverts}
     trial = _trial(settings, intervention=intervention, cases=cases, measure=measure, diagnose=diagnose, **arms)
     rows = [("none", trial.headline()), *trial.next_steps()]
     return Recommended(Record.of("recommend", [{"exit_code": 0, "focus": focus, "text": text} for focus, text in rows]))

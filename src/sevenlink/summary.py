@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
 
 from sevenlink.core import content
+from sevenlink.core.secrets import redact
 from sevenlink.core.values import titled
 from sevenlink.errors import GateBlocked, RunIncomplete
 from sevenlink.records.record import Records
@@ -15,6 +16,7 @@ from sevenlink.records.without_content import printed_summary
 from sevenlink.vocabulary import EXIT_NO_EVIDENCE, MISSING_CASES, STOPPED_EARLY, Action, State, Status, is_unmeasured
 
 LISTED = 20  # case ids per list; the records have them all
+_LISTED_OF_PATTERN = 1000
 _RUN_IN_COMMAND = re.compile(r"((?:\bsevenlink(?: [a-z-]+){1,3}|--run|--baseline) )RUN\b")
 _RUN_ANYWHERE = re.compile(r"()\bRUN\b")
 
@@ -108,6 +110,44 @@ class Factor(_Part):
     basis: Literal["intervention", "observation"] | None = None  # what it rests on, where there was an intervention
 
 
+class Example(_Part):
+    """One case of a pattern, with the start of its input, and of its output in the baseline and now."""
+
+    case_id: str
+    input: str | None
+    before: str | None
+    after: str | None
+
+
+class Pattern(_Part):
+    """What some of the cases that got worse, or failed, have in common and the others lack."""
+
+    criterion: str
+    description: str | None  # None for the cases that are in no pattern
+    count: int
+    case_ids: list[str]
+    is_tested: bool
+    among: Literal["worse", "failed"]
+    of: int  # the cases that got worse, or failed
+    in_rest: int | None  # how many of the other cases have it
+    rest: int
+    example: Example
+
+    def masked(self) -> Self:
+        """Return the pattern without known secrets. It quotes inputs, which are stored as they were given."""
+        example = self.example.model_copy(update={"input": self.example.input and redact(self.example.input)})
+        return self.model_copy(
+            update={"description": self.description and redact(self.description), "example": example}
+        )
+
+
+class Change(_Part):
+    """Something in which the system differs from the baseline's."""
+
+    kind: Literal["file", "setting", "variable", "package", "model"]
+    name: str
+
+
 class JudgeMeasure(_Part):
     """One measure of how well a judge agrees with people's labels, with the bar that it must reach."""
 
@@ -198,6 +238,10 @@ class Summary(_Part):
     headline: str | None = None
     recommendation: list[Step] = []
     factors: list[Factor] = []
+    patterns: list[Pattern] = []  # largest first
+    in_no_pattern: list[Pattern] = []  # for each criterion, the rest of those cases
+    changes: list[Change] = []
+    changes_read: int = 0  # how many of the first changes the system is known to have read
     assumptions: list[str] = []
     judges: list[JudgeMeasure] = []
     calls: dict[str, Calls] = {}
@@ -255,9 +299,10 @@ class Summary(_Part):
 
         The content of cases is left out if the suite, --no-content or SEVENLINK_NO_CONTENT asks for that.
         """
-        if not (self.no_content or content.is_withheld()):
-            return self
-        return self.model_validate(printed_summary(self.model_dump()))
+        if self.no_content or content.is_withheld():
+            return self.model_validate(printed_summary(self.model_dump()))
+        lists = {"patterns": self.patterns, "in_no_pattern": self.in_no_pattern}
+        return self.model_copy(update={name: [each.masked() for each in found] for name, found in lists.items()})
 
     def assert_allowed(self) -> None:
         """Raise RunIncomplete unless the run is COMPLETE, and GateBlocked if its gate blocks."""
@@ -295,9 +340,9 @@ def findings(records: Records, run_id: str, version: int = 2) -> dict[str, Any]:
     `version` is the version of the run's recommend link.
     """
 
-    def rows(name: str) -> list[dict[str, Any]]:
+    def rows(name: str, most: int = LISTED) -> list[dict[str, Any]]:
         table = records[name].table() if name in records else None
-        return [] if table is None else _listed(table)
+        return [] if table is None else _listed(table, most)
 
     # A cached recommendation cannot know the run that it will be shown for.
     placeholder = _RUN_IN_COMMAND if version > 1 else _RUN_ANYWHERE
@@ -311,6 +356,7 @@ def findings(records: Records, run_id: str, version: int = 2) -> dict[str, Any]:
         "judges": rows("judges"),
         "factors": [row for row in diagnosis if row["kind"] != "assumption"],
         "assumptions": [row["factor"] for row in diagnosis if row["kind"] == "assumption"],
+        **pattern_fields(rows("patterns", _LISTED_OF_PATTERN)),
         "action": headline["action"],
         "exit_code": headline["exit_code"],
         "headline": headline["text"],
@@ -318,17 +364,26 @@ def findings(records: Records, run_id: str, version: int = 2) -> dict[str, Any]:
     }
 
 
+def pattern_fields(rows: list[dict[str, Any]]) -> dict[str, list[dict[str, Any]]]:
+    """Return the summary's `patterns` and `in_no_pattern` for these rows of the patterns record."""
+    fields: dict[str, list[dict[str, Any]]] = {"patterns": [], "in_no_pattern": []}
+    for row in rows:
+        example = {name: row.pop(name) for name in Example.model_fields}
+        fields["in_no_pattern" if row["description"] is None else "patterns"].append(row | {"example": example})
+    return fields
+
+
 def _first_of_each_list(changes: list[dict[str, Any]]) -> list[dict[str, Any]]:
     lists = groupby(changes, key=lambda row: (row["criterion"], row["kind"]))
     return [row for _, rows in lists for row in islice(rows, LISTED)]
 
 
-def _listed(table: Any) -> list[dict[str, Any]]:
+def _listed(table: Any, most: int) -> list[dict[str, Any]]:
     lists = [name for name in ("case_ids", "improved", "regressed") if name in table.column_names]
     rows: list[dict[str, Any]] = table.drop_columns(lists).to_pylist()
     for name in lists:
         for row, ids in zip(rows, table[name]):
-            row[name] = ids.values[:LISTED].to_pylist() if ids.is_valid else []
+            row[name] = ids.values[:most].to_pylist() if ids.is_valid else []
     return rows
 
 

@@ -1,10 +1,14 @@
 """The examples in deploy/. No container is built or started: they are checked against the code and Prefect's models."""
 
+import json
+import os
 import re
 import shlex
+import shutil
 import subprocess
 import tomllib
 
+import pytest
 from ruamel.yaml import YAML
 from support.projects import ROOT
 from support.services import BIN, clean_env
@@ -78,3 +82,25 @@ def test_the_workflow_runs_a_command_that_exists():
     arguments = parser().parse_args(command[1:])
     assert (ROOT / arguments.suite).exists()
     assert (arguments.baseline[:4], steps[0]["with"]["fetch-depth"]) == ("git:", 0)
+
+
+@pytest.mark.skipif(not shutil.which("jq"), reason="jq is not installed")
+@pytest.mark.parametrize(("author", "call"), [("github-actions[bot]", "PATCH comments/2"), ("a", "POST 7/comments")])
+def test_the_workflow_updates_only_its_own_comment(tmp_path, author, call):
+    (step,) = (each for each in load("github-workflow.yaml")["jobs"]["gate"]["steps"] if each.get("name") == "Comment")
+    mark = step["env"]["MARK"]
+    comments = [(1, "github-actions[bot]", "Coverage fell."), (2, author, f"{mark}\n\nold")]
+    listed = [{"id": number, "user": {"login": login}, "body": body} for number, login, body in comments]
+    (tmp_path / "comments.json").write_text(json.dumps(listed))
+    (tmp_path / "summary.md").write_text("## BLOCK `$(exit 1)`\n")
+    gh = tmp_path / "gh"
+    gh.write_text("""#!/bin/sh
+if [ "$2" = --paginate ]; then jq -r "$5" comments.json; else echo "$4 ${5#repos/o/r/issues/}"; cat "${7#body=@}"; fi
+""")
+    gh.chmod(0o755)
+    env = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "RUNNER_TEMP": str(tmp_path), "GITHUB_REPOSITORY": "o/r"}
+    command = ["bash", "-eo", "pipefail", "-c", step["run"]]
+    done = subprocess.run(
+        command, cwd=tmp_path, env=env | {"NUMBER": "7", "MARK": mark}, capture_output=True, text=True
+    )
+    assert done.stdout == f"{call}\n{mark}\n\n## BLOCK `$(exit 1)`\n"

@@ -27,7 +27,9 @@ def diagnosis(scores: Scores) -> list[Fields]:
         "Missing cases are no failures. They are listed apart, by the kind of error.",
     ]
     for criterion in spec.criteria:
-        if (mark := pass_mark(criterion)) is not None:
+        if criterion.name in spec.unmarked:
+            assumptions.append(f"{criterion.name} has no `pass_at`, so only its worst score counts as a failure.")
+        elif (mark := pass_mark(criterion)) is not None:
             side = "above" if criterion.lower_is_better else "below"
             assumptions.append(f"A score of {criterion.name} {side} {mark:g} counts as a failure (`pass_at`).")
     if len(scores.records["measure"]) > scores.cases * len(spec.criteria):
@@ -42,7 +44,7 @@ def diagnosis(scores: Scores) -> list[Fields]:
 
 
 def _factors(scores: Scores, criterion: Criterion) -> Iterator[Fields]:
-    series, table = scores.verdicts(criterion.name), scores.measured(criterion, "code", "reason")
+    series, table = scores.outcomes(criterion.name), scores.measured(criterion, "code", "reason")
     overrulings = scores.overrulings(criterion.name)
     failed, missing = series.passed == 0, np.isnan(series.values) & series.eligible[:, None]
 
@@ -95,7 +97,7 @@ ASSUMPTION = (
 _TRANSCRIPT_FACTORS = 10
 
 
-def _tool_problems(calls: list[ToolCall]) -> set[str]:
+def tool_problems(calls: list[ToolCall]) -> set[str]:
     repeats = Counter((call.name, digest(call.arguments)) for call in calls)
     loops = {f"LOOP {clip(name, 80)}" for (name, _), times in repeats.items() if times >= LOOP}
     return loops | {f"TOOL_ERROR {clip(call.name, 80)}" for call in calls if call.failed}
@@ -103,14 +105,14 @@ def _tool_problems(calls: list[ToolCall]) -> set[str]:
 
 def transcript_factors(scores: Scores) -> Iterator[Fields]:
     """Yield the tool errors and loops that are more common in failed transcripts than in passed ones."""
-    verdicts = {criterion.name: scores.verdicts(criterion.name).passed for criterion in scores.spec.criteria}
+    verdicts = {criterion.name: scores.outcomes(criterion.name).passed for criterion in scores.spec.criteria}
     if not any((passed == 0).any() for passed in verdicts.values()):
         return
     slots: dict[str, list[int]] = defaultdict(list)
     known = np.zeros(len(scores.records["transcript"]), bool)
     for slot, (messages, calls) in enumerate(scores.records["transcript"].rows("messages", "tool_calls")):
         known[slot] = calls is not None
-        for sign in _tool_problems(tool_calls(loads(messages))) if calls else ():
+        for sign in tool_problems(tool_calls(loads(messages))) if calls else ():
             slots[sign].append(slot)
     for name, grid in verdicts.items():
         failed, passed = ((grid.ravel() == verdict) & known for verdict in (0, 1))

@@ -231,6 +231,8 @@ class Trial:
             yield "infrastructure", "Look at the errors, and repeat this diagnosis. It retries only those cases."
         if "NO_GOLD_CONTEXT" in found:
             yield "cases", "Add expected.gold_context to the cases that lack it, then run and diagnose again."
+        if "GENERATION_FAILURE" in found:
+            yield "change", "Look at the generator, its prompt and its model: failures outlast the gold context."
         if self.kind == GOLD_CONTEXT and "RANKED_OUT" in found:
             yield "change", f"Try a wider context on these cases: {again} {TOP_K}"
         if self.kind != GOLD_CONTEXT and "UNRESOLVED" in found:

@@ -334,6 +334,19 @@ class Scores:
             values.flat[labelled.slots[is_replaced]] = labelled.scores[is_replaced]
         return series._replace(values=values, passed=passed)
 
+    def outcomes(self, source: str) -> Series:
+        """Return the `verdicts` by which cases are listed as failed or passed.
+
+        On a scale with no pass mark, only its ends fail or pass, as they would under any mark.
+        """
+        series = self.verdicts(source)
+        if source not in self.spec.unmarked:
+            return series
+        is_between, labelled = ~np.isin(series.values, np.array(series.bounds)), self.labelled(source)
+        if labelled:  # a person may have passed or failed it without a grade
+            is_between.flat[labelled.slots[np.isnan(labelled.scores)]] = False
+        return series._replace(passed=np.where(is_between, np.nan, series.passed))
+
     def overrulings(self, source: str) -> dict[int, dict[str, Any]]:
         """Return, by slot, the fields that replace the measure record's where people overrule the judge."""
         labelled = self.labelled(source)

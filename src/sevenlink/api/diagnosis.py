@@ -4,13 +4,14 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from sevenlink.analysis.interventions import OF_RETRIEVAL
+from sevenlink.analysis.reverts import REVERT
 from sevenlink.api.stored_runs import open_run
 from sevenlink.engine.job import Options
 from sevenlink.engine.state import Progress
 from sevenlink.errors import ConfigError, EvidenceError, nearest
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.store.objects import Store
-from sevenlink.summary import Summary
+from sevenlink.summary import Summary, pattern_fields
 from sevenlink.systems import declared_kind
 from sevenlink.vocabulary import Status
 
@@ -46,24 +47,32 @@ def diagnose_under(
     sign_key: str | None = None,
     progress: Callable[[Progress], None],
 ) -> Diagnosis:
-    """Run a RAG system's failed cases again, with and without an intervention, and return the new diagnosis."""
+    """Run the cases that failed or got worse again, with and without an intervention, and return the diagnosis."""
     from sevenlink.api.running import is_direct
     from sevenlink.flows.diagnosis import intervene
+    from sevenlink.flows.reverting import revert
     from sevenlink.runs.diagnosis import Intervention, prepare_diagnosis
+    from sevenlink.runs.reverting import prepare_revert
 
     opened = Store(store)
     summary, bundle = _complete_run(opened, reference)
     while summary.parent:  # a later decision or diagnosis stands for the run that was observed
         summary, bundle = _complete_run(opened, summary.parent)
     names = _criteria(bundle, criterion)
+    options = Options(sign_key=sign_key, progress=progress)
+    if intervention == REVERT:
+        job, reverting = prepare_revert(opened, bundle, criterion, suite, options)
+        return _made(opened, revert(job, reverting, direct=is_direct(direct)), job.spec.criteria[0].name)
     if len(names) > 1:
         raise ConfigError("usage", f"an intervention needs --criterion. Choose from: {', '.join(names)}.")
     chosen = next(each for each in bundle.spec().criteria if each.name == names[0])
-    options = Options(sign_key=sign_key, progress=progress)
     job, arms = prepare_diagnosis(opened, bundle, chosen, Intervention(intervention, top_k, reranker), suite, options)
-    made = intervene(job, arms, direct=is_direct(direct))
-    own = None if made.exit_code else open_run(opened, made.run_id)[1]
-    return Diagnosis(made, _document(made, own, names), names, [])
+    return _made(opened, intervene(job, arms, direct=is_direct(direct)), chosen.name)
+
+
+def _made(store: Store, made: Summary, criterion: str) -> Diagnosis:
+    own = None if made.exit_code else open_run(store, made.run_id)[1]
+    return Diagnosis(made, _document(made, own, [criterion]), [criterion], [])
 
 
 def _criteria(bundle: Bundle, criterion: str | None) -> list[str]:
@@ -82,7 +91,7 @@ def _complete_run(store: Store, reference: str) -> tuple[Summary, Bundle]:
 
 
 def _document(summary: Summary, bundle: Bundle | None, criteria: list[str]) -> dict[str, Any]:
-    """Return the JSON of `sevenlink diagnose`: the summary, with every case id of each factor.
+    """Return the JSON of `sevenlink diagnose`: the summary, with every case id of each factor and pattern.
 
     The run's decision is left out, because `gate` reports that.
     """
@@ -90,6 +99,8 @@ def _document(summary: Summary, bundle: Bundle | None, criteria: list[str]) -> d
     document = summary.model_dump(mode="json", exclude={"decisions", "action", "block_on", "signoffs"})
     if summary.kind != "diagnosis":
         document |= {"headline": None, "recommendation": [], "exit_code": 0}
+    found = bundle.record("patterns").dicts() if bundle and bundle.has("patterns") else []
+    document |= pattern_fields([row for row in found if row["criterion"] in criteria])
     return document | {
         "intervention": bundle.record("intervention").dicts()[0] if bundle and bundle.has("intervention") else None,
         "factors": [row for row in rows if row["kind"] == "failure"],

@@ -101,6 +101,12 @@ def untracked_files(folder: Path) -> frozenset[str]:
     return frozenset(str(top / name) for name in listed.split("\0") if name)
 
 
+def files_changed_since(folder: Path, commit: str) -> list[str]:
+    """Return the tracked files that differ from the commit's, by their paths from the top of the checkout."""
+    options = ("--name-only", "--no-renames", "--no-relative", "-z", "--end-of-options", commit, "--")
+    return [name for name in git(folder, "--no-optional-locks", "diff", *options, timeout_s=900).split("\0") if name]
+
+
 def head(folder: Path) -> str | None:
     """Return the commit that is checked out, or None outside a repository."""
     return resolved(folder, "HEAD")

@@ -23,6 +23,9 @@ _VERDICT_PAIRS = (
 VERDICTS = {word: pair.startswith(f"{word}/") for pair in _VERDICT_PAIRS.split() for word in pair.split("/")}
 SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
+# Scripts without spaces between words (Thai, Lao, kana, Han) count each character as a token.
+UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
+
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # Azure Pipelines, GitHub Actions and TeamCity read such a command anywhere in a line of the log.
 CI_COMMAND = re.compile(r"##(?=(?:vso|teamcity)?\[)", re.IGNORECASE)

@@ -62,6 +62,7 @@ class Given:
     observe: Record | None = None
     measure: Record | None = None
     intervention: Record | None = None
+    reverts: Record | None = None  # which cases recovered with which changes put back
 
     def records(self) -> dict[str, Record]:
         return present(**vars(self))

@@ -35,6 +35,11 @@ class SpecSettings(Settings):
     def of(cls, spec: Spec) -> Self:
         return cls(**{each.name: getattr(spec, each.name) for each in fields(cls)})
 
+    @classmethod
+    def as_of(cls, spec: Spec, version: int) -> "SpecSettings":
+        """Return the settings that this version of the link had, for checking a bundle."""
+        return cls.of(spec)
+
     @cached_property
     def spec(self) -> Spec:
         return Spec(**{each.name: getattr(self, each.name) for each in fields(self)})

@@ -62,7 +62,8 @@ class Evaluator(Weighting):
     """Only cases with these values in their metadata, input or expected value are eligible. The others need no expected
     value, and are not scored."""
     pass_at: float | None = None
-    """For a score on a range, the mark at which a case counts as passed. The default is the best score."""
+    """For a score on a range, the mark at which a case counts as passed. Without it, only the worst score is listed
+    as failed, and only the best passes in a count of passes or failures."""
     as_written: bool = False
     """Its settings are meant as they stand, although they look like a slip or nearly match something else."""
 

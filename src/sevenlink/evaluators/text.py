@@ -11,15 +11,13 @@ from typing import Any, Literal, Self
 from pydantic import field_validator
 
 from sevenlink.calls.stage import Answer, Args
-from sevenlink.core.values import as_text, loads
+from sevenlink.core.values import UNSPACED, as_text, loads
 from sevenlink.evaluators.base import PASSED, Evaluator, failed, is_blank, quoted
 from sevenlink.evaluators.references import Comparing, as_list, each_of, values_as_text
 from sevenlink.evaluators.regex import Searching
 from sevenlink.evaluators.typography import is_typeset_within
 
-# Scripts without spaces between words (Thai, Lao, kana, Han) count each character as a token.
-_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
-_TOKEN = re.compile(f"[{_UNSPACED}]|[^\\s{_UNSPACED}]+")
+_TOKEN = re.compile(f"[{UNSPACED}]|[^\\s{UNSPACED}]+")
 _ARABIC_MARKS = re.compile("[\u064b-\u0652\u0640]")  # optional vowel signs, and the elongation stroke
 _CURRENCY = "$¢£¤¥\u20a0-\u20c0"
 _SAME_MARK = str.maketrans(dict.fromkeys("\u2010\u2012\u2013\u2014\u2212", "-") | {"\u2044": "/", "\u066a": "%"})
@@ -34,9 +32,9 @@ _SPACED_OPERATOR = re.compile(r"(?<=\d) ([-/*:]) (?=[-.]?\d)")
 _MEANINGFUL = re.compile(
     rf"""
     (?<=\d)(?:[^\w\s]|_)++(?=\d)                        # all between digits: 1/2, 3-5, 1,5
-    | (?<![^\W_{_UNSPACED}])(?<!-)-(?=[^\s-]|\ [\d.{_CURRENCY}])  # a sign: -5, -$5, -x
+    | (?<![^\W_{UNSPACED}])(?<!-)-(?=[^\s-]|\ [\d.{_CURRENCY}])  # a sign: -5, -$5, -x
     | (?<=\de)-(?=\d)                                   # that of an exponent
-    | (?<![^\W_{_UNSPACED}])(?<![.,])[.,](?=\d)         # a leading point: .5
+    | (?<![^\W_{UNSPACED}])(?<![.,])[.,](?=\d)         # a leading point: .5
     | (?<=[^\W_])\*(?=[^\W_]) | (?<=\b[a-z]\ )[*/-](?=\ [a-z]\b)  # x*y, x / y
     | (?<=\d)/ | /(?=\d) | [%‰′]
     | (?<=\b[a-z])[\#*-](?![\w*]) | (?<=\d)-(?!\w)      # C#, A*, B-, and a trailing minus

@@ -71,7 +71,7 @@ def troubled_cases(scores: Scores, kind: str) -> NDArray[np.bool_]:
 def troubles(scores: Scores, kind: str) -> NDArray[np.bool_]:
     """Return for each criterion, case and replicate whether the score is of this `kind`: "failure" or "missing"."""
     if "measure" in scores.records:
-        series = (scores.verdicts(criterion.name) for criterion in scores.spec.criteria)
+        series = (scores.outcomes(criterion.name) for criterion in scores.spec.criteria)
         return np.stack(
             [
                 each.passed == 0 if kind == "failure" else np.isnan(each.values) & each.eligible[:, None]

@@ -20,7 +20,7 @@ _ROWS_AT_ONCE = 1000  # rows converted to Python values at a time, since many re
 MARK = "masked"  # the column, in a record that has it, that is true where a secret was masked
 
 # The cases are the user's own, and are sent as they are. The others derive from records that are masked already.
-_AS_GIVEN = ("cases", "labels", "diagnose", "decide", "recommend")
+_AS_GIVEN = ("cases", "labels", "diagnose", "patterns", "decide", "recommend")
 
 
 def masked_table(name: str, table: Any) -> Any:

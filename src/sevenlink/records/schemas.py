@@ -86,6 +86,18 @@ _FIRST_VERSIONS = {
         *_columns(_texts, "case_ids details"),
         ("basis", _text),  # in a diagnosis with an intervention: intervention or observation
     ],
+    # `count` of the `of` cases that got worse or failed (`among`) have the pattern, and `in_rest` of the `rest`.
+    # `case_id` is the example's. A row without a description has the cases that are in no pattern.
+    "patterns": [
+        *_columns(_text, "criterion among description"),
+        ("is_tested", _bool),
+        *_columns(_int, "count of in_rest rest"),
+        ("case_ids", _texts),
+        *_columns(_text, "case_id input before after"),
+    ],
+    # Per call of a case in a `revert`, the changes that were put back. `recovered` is null where it was not measured.
+    # `arm` is control, search, or one of check and check_control, which are new calls that test what a search found.
+    "reverts": [*_columns(_text, "arm case_id"), ("put_back", _texts), ("recovered", _bool)],
     # One row: what a diagnosis changed, and the counts of its run's cases for the criterion.
     "intervention": [*_columns(_text, "run_id kind reranker"), *_columns(_int, "top_k eligible missing")],
     # Per labelled output, what a person said and what the judge said (null where it gave no verdict).
@@ -189,6 +201,12 @@ _DECLARED = {
     ),
     "case_changes": _declare(ids="case_id", open="criterion kind passes rounds baseline_passes baseline_rounds count"),
     "diagnose": _declare(content="factor details", ids="case_ids", open="kind criterion count basis"),
+    "patterns": _declare(
+        content="description input before after",
+        ids="case_ids case_id",
+        open="criterion among is_tested count of in_rest rest",
+    ),
+    "reverts": _declare(content="put_back", ids="case_id", open="arm recovered"),
     "intervention": _declare(open="run_id kind reranker top_k eligible missing"),
     "validation": _declare(
         content="reason input expected context output note",

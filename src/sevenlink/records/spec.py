@@ -169,6 +169,14 @@ class Spec(Model):
         """Return a copy of this spec that also has these doubts."""
         return self.model_copy(update={"doubts": tuple(dict.fromkeys([*self.doubts, *doubts]))})
 
+    @property
+    def unmarked(self) -> set[str]:
+        """Return the criteria on a scale that have no `pass_at`, and whose passes no rule or metric counts."""
+        counted = {rule.metric for rule in self.policy.rules if rule.max_failures is not None}
+        counted |= {metric.source for metric in self.metrics if metric.form.of_passes or metric.id in counted}
+        scales = (each for each in self.criteria if each.range and each.pass_at is None and not each.is_pairwise)
+        return {each.name for each in scales} - counted
+
     def criterion(self, name: str) -> Criterion | None:
         return next((criterion for criterion in self.criteria if criterion.name == name), None)
 

@@ -70,13 +70,16 @@ def stored_summary(summary: Fields) -> Fields:
 def printed_summary(summary: Fields) -> Fields:
     """Return the summary that `--no-content` prints. It also keeps the sentences that cannot quote a case."""
     steps = _open_columns("recommend") | {"text": lambda text: _LARGEST_GROUP.sub("", text)}
+    pattern = _open_columns("patterns") | {"example": lambda example: keep_only(example, _open_columns("patterns"))}
     allowed = _open_summary() | unchanged(
         "headline", "retried", "links", "bundle", "signoffs", "baseline_name", "model_change"
     )
-    allowed |= unchanged("called_again")  # it names only files and variables
+    allowed |= unchanged("called_again", "changes", "changes_read")  # they name only files, settings and the like
     allowed |= {
         "decisions": _each_row(_open_columns("decide") | unchanged("message")),
         "factors": lambda factors: [_printed_factor(each) for each in factors],
+        "patterns": _each_row(pattern),
+        "in_no_pattern": _each_row(pattern),
         "case_changes": _each_row(_open_columns("case_changes")),
         "recommendation": _each_row(steps),
         "warnings": lambda warnings: warnings_without_content(warnings, f" See: sevenlink report {summary['run_id']}"),

@@ -1,14 +1,27 @@
 """The phrases, and the choice of rows, that the terminal and the HTML, Markdown and JUnit reports share."""
 
 import re
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from itertools import groupby
 from typing import Any
 
-from sevenlink.core.values import count, show_estimate, show_number, timespan
-from sevenlink.summary import CaseChange, Comparison, Decision, Estimate, JudgeMeasure, MetricResult, Summary
+from sevenlink.core.values import clip, count, show_estimate, show_number, timespan
+from sevenlink.records.without_content import WITHHELD
+from sevenlink.summary import (
+    CaseChange,
+    Change,
+    Comparison,
+    Decision,
+    Estimate,
+    Example,
+    JudgeMeasure,
+    MetricResult,
+    Pattern,
+    Summary,
+)
 from sevenlink.vocabulary import State, Status
 
 COUNTS = ("total", "eligible", "observed", "missing")
@@ -22,6 +35,7 @@ JUDGE_STATES = {
 }
 
 _CODE = re.compile(r"`([^`]+)`|(?<!\S)(sevenlink [a-z]+ .*?)(?=, | and sevenlink |\. [A-Z]|\.?$)")
+_LOOK_AT_CHANGE = re.compile(r".*Look at your change: .*(inspect \w+ --failures|the cases that got worse\.)", re.DOTALL)
 _WORST_FIRST = (State.FAIL, State.MANUAL_REVIEW, State.INSUFFICIENT_EVIDENCE, State.PASS)
 
 
@@ -90,6 +104,64 @@ def case_lists(changes: Sequence[CaseChange]) -> list[tuple[str, list[CaseChange
 def passes_of_rounds(change: CaseChange) -> tuple[str, str]:
     """Return a case's passes out of its rounds, in the run and in the baseline."""
     return f"{change.passes}/{change.rounds}", f"{change.baseline_passes}/{change.baseline_rounds}"
+
+
+def what_changed(summary: Summary, most: int = 5) -> str:
+    """Name the changes against the baseline, with those that the system read first, or return "" if there are none."""
+
+    def named(changes: Sequence[Change], room: int) -> str:
+        names = [each.name if each.kind == "file" else f"{each.kind} {each.name}" for each in changes[:room]]
+        return ", ".join(clip(each, 80) for each in names) + f" and {len(changes) - room:,} more" * (
+            len(changes) > room
+        )
+
+    read, others = summary.changes[: summary.changes_read], summary.changes[summary.changes_read :]
+    parts = [named(read, most)] if read else []
+    parts += [f"not seen to be read: {named(others, max(most - len(read), 2))}"] if others else []
+    return "; ".join(parts)
+
+
+def pattern_in_words(summary: Summary, pattern: Pattern) -> tuple[str, str]:
+    """Return what a pattern's cases have in common, and its counts. Cases that are in no pattern get the like."""
+    among = f"{pattern.of:,} that {'got worse' if pattern.among == 'worse' else 'failed'} in {pattern.criterion}"
+    if pattern.description is not None:
+        others = f"{pattern.in_rest:,} of {count(pattern.rest, 'other')}"
+        return pattern.description, f"{pattern.count:,} of {among}, and {others}{'; tested' * pattern.is_tested}"
+    if any(each.criterion == pattern.criterion for each in summary.patterns):
+        return "in no pattern", f"{pattern.count:,} of {among}"
+    return "no pattern: the failures are spread evenly" if pattern.of > 2 else "too few for a pattern", f"the {among}"
+
+
+def example_parts(example: Example) -> list[tuple[str, str]]:
+    parts = {"input": example.input, "before": example.before}
+    parts |= {"output" if example.before is None else "after": example.after}
+    return [(label, text) for label, text in parts.items() if text not in (None, WITHHELD)]
+
+
+def leading_patterns(summary: Summary, most: int) -> list[Pattern]:
+    """Return the largest patterns, those of criteria with unmet rules first. A criterion with none says so."""
+    unmet = [each.metric or "" for each in summary.decisions if each.state != State.PASS]
+    found = {each.criterion for each in summary.patterns}
+    shown = [*summary.patterns, *(each for each in summary.in_no_pattern if each.criterion not in found)]
+    return sorted(shown, key=lambda each: not any(f"{name}.".startswith(f"{each.criterion}.") for name in unmet))[:most]
+
+
+def next_steps(summary: Summary) -> list[str]:
+    """Return the next steps. The advice to look at a change that fails several rules is given once.
+
+    Where the change can be put back, that is the command to run.
+    """
+    texts = [step.text for step in summary.recommendation]
+    general = [text for text in texts if _LOOK_AT_CHANGE.fullmatch(text)]
+    worse = [each for each in leading_patterns(summary, 1) if each.among == "worse"]
+    is_revertible = (summary.baseline_name or "").startswith("git:") and any(c.kind != "model" for c in summary.changes)
+    if not (general and worse and is_revertible):
+        return [text for text in texts if text not in general[1:]]
+    criteria = {each.criterion for each in (*summary.patterns, *summary.in_no_pattern)}
+    which = f" --criterion {shlex.quote(worse[0].criterion)}" * (len(criteria) > 1)
+    command = f"sevenlink diagnose {summary.run_id}{which} --intervention revert"
+    revert = f"Put the changes back, and see which cases recover: {command}"
+    return [revert if text == general[0] else text for text in texts if text not in general[1:]]
 
 
 def slice_name(label: str) -> str:

@@ -93,42 +93,18 @@ def prepare_diagnosis(
     The list of arms is empty if no case can be run again.
     """
     original = bundle.summary()
-    entry = register.find(store, original.run_id)
-    record = register.read(store, entry)
-    suite = _suite(store, bundle, record["checkout"], file)
-    project = Project(suite.root)
-    project.named.update(own_files(suite))
-    suite = _unchanged(suite, project, criterion, record, bundle)
+    _require_stages(original.run_id, bundle.document("suite")["system"] if bundle.has("suite") else {})
+    suite, project = suite_as_run(store, bundle, criterion, file)
     control = suite.system.kind
     assert isinstance(control, RagSystem)  # the base of every kind that has stages
     treated = intervention.applied_to(control)
     if why := suite.evaluators[0].unaffected_by(intervention.kind, min(treated.top_k, control.top_k)):
         raise ConfigError("untestable", why)
 
-    level = bundle.spec().confidence_level
-    spec = Spec(criteria=(criterion,)).under(Policy(confidence_level=level))
     top_k = treated.top_k if intervention.kind == TOP_K else None
-    git = git_state(suite.root)
-    job = Job(
-        store,
-        original.suite,
-        spec,
-        options,
-        "diagnosis",
-        suite=suite,
-        documents={"suite": bundle.document("suite")},
-        about=About(
-            system_version=original.system_version,
-            system_fingerprint=original.system_fingerprint,
-            variant=original.variant,
-            parent=original.run_id,
-        )
-        | about_checkout(git),
-        provenance={"git": git, "parent_bundle": {"path": entry.bundle, "tag_manifest_sha256": bundle.sha256}},
-    )
     about = {"run_id": original.run_id, "kind": intervention.kind, "top_k": top_k, "reranker": intervention.reranker}
     failures = _failures(bundle, criterion, about)
-    job = replace(finish_preparing(job), given=Given(**failures))  # no link of a diagnosis reads a judge's validation
+    job = diagnosis_job(store, bundle, suite, criterion, options, failures)
     if top_k and (intervention.top_k or 0) > top_k:
         job = job.adding(
             warnings=[f"Only {top_k} passages are retrieved (`depth`), so that is the top_k that was tried."]
@@ -142,17 +118,54 @@ def prepare_diagnosis(
     return job, arms if len(cases) else []
 
 
-def _suite(store: Store, bundle: Bundle, checkout: dict[str, Any], file: str | None) -> Suite:
-    """Load the run's suite from its file as it is now, with as many replicates as the run had."""
-    run_id, declared = bundle.summary().run_id, bundle.document("suite") if bundle.has("suite") else {}
-    system = declared.get("system", {})
+def diagnosis_job(
+    store: Store, bundle: Bundle, suite: Suite, criterion: Criterion, options: Options, given: dict[str, Record]
+) -> Job:
+    """Return the job of a diagnosis of the bundle's run, with the records of the `selected` cases."""
+    original, git = bundle.summary(), git_state(suite.root)
+    parent = {"path": register.find(store, original.run_id).bundle, "tag_manifest_sha256": bundle.sha256}
+    job = Job(
+        store,
+        original.suite,
+        Spec(criteria=(criterion,)).under(Policy(confidence_level=bundle.spec().confidence_level)),
+        options,
+        "diagnosis",
+        suite=suite,
+        documents={"suite": bundle.document("suite")},
+        about=About(
+            system_version=original.system_version,
+            system_fingerprint=original.system_fingerprint,
+            variant=original.variant,
+            parent=original.run_id,
+        )
+        | about_checkout(git),
+        provenance={"git": git, "parent_bundle": parent},
+    )
+    return replace(finish_preparing(job), given=Given(**given))  # no link of a diagnosis reads a judge's validation
+
+
+def _require_stages(run_id: str, system: dict[str, Any]) -> None:
     if not declared_kind(system).has_stages:
         what = next((f"its system is `{kind}`" for kind in KINDS if kind in system), "it was imported")
         raise ConfigError(
             "no_stages",
-            f"an intervention needs the stages of a `rag` system, and run {run_id} has none: {what}. "
+            f"this intervention needs the stages of a `rag` system, and run {run_id} has none: {what}. "
             "Leave out --intervention to see its stored diagnosis.",
         )
+
+
+def suite_as_run(store: Store, bundle: Bundle, criterion: Criterion, file: str | None) -> tuple[Suite, Project]:
+    """Return the run's suite with the criterion's evaluator alone, and refuse if it is no longer as it was run."""
+    record = register.read(store, register.find(store, bundle.summary().run_id))
+    suite = _suite(bundle, store, record["checkout"], file)
+    project = Project(suite.root)
+    project.named.update(own_files(suite))
+    return _unchanged(suite, project, criterion, record, bundle), project
+
+
+def _suite(bundle: Bundle, store: Store, checkout: dict[str, Any], file: str | None) -> Suite:
+    """Load the run's suite from its file as it is now, with as many replicates as the run had."""
+    run_id, system = bundle.summary().run_id, bundle.document("suite")["system"]
     path = Path(file) if file else suite_file(store, checkout)
     if path is None or not (file or path.exists()):
         where = f"is no longer at {path}" if path else "was declared in Python"
@@ -167,7 +180,7 @@ def _unchanged(suite: Suite, project: Project, criterion: Criterion, record: dic
     run_id, used = record["summary"]["run_id"], record["checkout"].get("used", {})
     opened = record["nodes"][0]["facts"]["read"]
     then, kind = record["nodes"][0]["config"], suite.system.kind
-    stages = kind.stages(suite.system.context(project, suite.seed)) if kind.has_stages else {}
+    stages = suite.system.stages(project, suite.seed)
     now = json.loads(json.dumps({name: stage.parts for name, stage in stages.items()} | kind.between_stages()))
     differences = [part for name in now for part in _differences(name, then.get(name), now[name])]
     differences += [name for name in opened if name not in stages]
@@ -212,15 +225,19 @@ def _failures(bundle: Bundle, criterion: Criterion, about: dict[str, Any]) -> di
     if np.isnan(series.passed).all() and not np.isnan(series.values).all():
         raise ConfigError("no_pass_mark", f"no score of {criterion.name} is a failure: give it a `range` or `pass_at`")
     has_failed = (series.passed == 0).any(axis=1)
-    failed, columns = set(scores.named(np.flatnonzero(has_failed))), SCHEMAS["measure"].names
-    measured = (row for row in bundle.record("measure").rows(*columns) if row[2] == criterion.name and row[0] in failed)
     missing = series.eligible & ~series.complete & ~has_failed
     counts = {"eligible": int(series.eligible.sum()), "missing": int(missing.sum())}
+    return selected(bundle, criterion, set(scores.named(np.flatnonzero(has_failed))), about | counts)
+
+
+def selected(bundle: Bundle, criterion: Criterion, ids: set[str], intervention: dict[str, Any]) -> dict[str, Record]:
+    """Return the run's records for these cases and this criterion, and the record of the intervention."""
+    rows = bundle.record("measure").rows(*SCHEMAS["measure"].names)
     return {
-        "cases": rows_of(bundle.record("cases"), "cases", failed),
-        "observe": rows_of(bundle.record("observe"), "observe", failed),
-        "measure": Record.write("measure", measured),
-        "intervention": Record.of("intervention", [about | counts]),
+        "cases": rows_of(bundle.record("cases"), "cases", ids),
+        "observe": rows_of(bundle.record("observe"), "observe", ids),
+        "measure": Record.write("measure", (row for row in rows if row[2] == criterion.name and row[0] in ids)),
+        "intervention": Record.of("intervention", [intervention]),
     }
 
 

@@ -14,7 +14,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from sevenlink.core.git import GitError, git
+from sevenlink.core.git import GitError, files_changed_since, git
 
 _EXPORT_S = 900
 _SUBMODULE = "160000"  # its mode in a tree
@@ -70,9 +70,13 @@ class OldCheckout:
                 (shutil.copytree if source.is_dir() else shutil.copy2)(source, copy)
 
     @cached_property
+    def files(self) -> list[str]:
+        return _names(self.top, "ls-tree", "-r", "-z", "--name-only", self.commit)
+
+    @cached_property
     def changed_files(self) -> set[str]:
         """Return the files that differ in the user's checkout, new ones included, by their paths from its top."""
-        edited = _names(self.top, "--no-optional-locks", "diff", "--name-only", "--no-renames", "-z", self.commit, "--")
+        edited = files_changed_since(self.top, self.commit)
         return {*edited, *_names(self.top, "ls-files", "-z", "--others", "--exclude-standard")}
 
     def start(self, command: str | Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":

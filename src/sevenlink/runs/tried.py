@@ -53,6 +53,8 @@ def _verdict(scored: Tried, spec: Spec) -> str:
         return "scored"
     if criterion.range is None and criterion.pass_at is None and scored["passed"] is None:
         return "scored"
+    if criterion.name in spec.unmarked and scored["score"] not in (criterion.range or ()):
+        return "scored"
     return "pass" if criterion.reaches_mark(scored["score"]) else "fail"
 
 

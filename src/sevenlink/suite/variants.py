@@ -125,6 +125,31 @@ def _merged(base: Any, given: Any) -> Any:
     return own | {key: _merged(own.get(key), value) for key, value in given.items()}
 
 
+def differing_settings(ours: Any, theirs: Any, above: Keys = ()) -> Iterator[tuple[Keys, Any]]:
+    """Yield each setting in which two systems differ, with its value in `theirs`, which is ABSENT where it has none."""
+    sides = [_fields(each) if isinstance(each, BaseModel) else each for each in (ours, theirs)]
+    if all(isinstance(each, dict) for each in sides):
+        for key in {**sides[0], **sides[1]}:
+            unset = {} if key == "config" and not above else ABSENT
+            yield from differing_settings(sides[0].get(key, unset), sides[1].get(key, unset), (*above, key))
+    elif ours != theirs:
+        yield above, theirs
+
+
+def with_settings(system: System, settings: Override) -> System:
+    """Return the system with these settings in place of its own, and without those that are ABSENT."""
+
+    def put(base: Any, keys: Keys, value: Any) -> Any:
+        own = dict(_fields(base) if isinstance(base, BaseModel) else base)
+        own[keys[0]] = put(own.get(keys[0], {}), keys[1:], value) if keys[1:] else value
+        return {key: each for key, each in own.items() if each is not ABSENT}
+
+    try:
+        return System.model_validate(reduce(lambda base, setting: put(base, *setting), settings, system))
+    except ValidationError as invalid:
+        raise ConfigError("invalid_suite", _complaint(invalid)) from None
+
+
 def _axes(grid: dict[str, Any], above: Keys, place: Keys) -> Iterator[tuple[Keys, list[Any]]]:
     """Yield each setting that a grid varies, as its key path and its list of values."""
     for key, values in grid.items():

@@ -29,7 +29,7 @@ _GIVEN = (
     "orders",
     "new_outputs",
 )  # records that no link makes
-_GIVEN_TO_DIAGNOSIS = ("cases", "observe", "measure", "intervention")
+_GIVEN_TO_DIAGNOSIS = ("cases", "observe", "measure", "intervention", "reverts")
 _WRITTEN_LAST = (POLICY, SPEC, SUMMARY, TREND, REPORT)  # after the bundle link's key is taken
 _NOT_FINGERPRINTED = ("criterion", "if_no_expected", "lower_is_better", "price", "where")
 _READS = {  # the pure links declare their own
@@ -171,9 +171,8 @@ def check_summary(contents: Contents) -> None:
         contents.require(summary.status != Status.RUNNING, SUMMARY, "a run that is RUNNING has no bundle")
     head = {name: shown[name] for name in ("run_id", "suite", "status", "started_at")}
     wanted = Summary.model_validate(head | held).model_dump(mode="json")
-    for name in dict.fromkeys(
-        ("metrics", "comparisons", "case_changes", "decisions", "judges", "factors", "assumptions", *held)
-    ):
+    lists = ("metrics", "comparisons", "case_changes", "decisions", "judges", "factors", "patterns", "in_no_pattern")
+    for name in dict.fromkeys((*lists, "assumptions", *held)):
         contents.same(SUMMARY, name, shown[name], wanted[name], "the records give")
     written = contents.bundle.document("summary")
     for name in RUN_FIELDS:

@@ -28,7 +28,7 @@ _DIAGNOSIS_LINKS: tuple[PureLink, ...] = (
     intervention.recommend_next_trial,
 )
 # Sentences for people. A later release may word them better, and old bundles must still verify.
-_WORDING = ("note", "message", "text", "details", "assumption")
+_WORDING = ("note", "message", "text", "details", "assumption", "description")
 _NAMING = ("rule", "id", "criterion", "measure", "slice")
 _NOUNS = {"infer": "metric", "compare": "comparison", "diagnose": "factor", "decide": "decision"}
 
@@ -62,6 +62,8 @@ def check_contents(contents: Contents) -> None:
     if "baseline" in contents.records:
         outputs = " and outputs" * ("earlier_outputs" in contents.records)
         contents.not_recomputed.append(f"the baseline's scores{outputs} (from {summary.baseline})")
+    if "reverts" in contents.records:
+        contents.not_recomputed.append("which cases recovered with each set of changes put back")
     if "anchor" in contents.records:
         contents.not_recomputed.append(f"the anchor's scores (from {summary.anchor})")
     if contents.spec.baseline_review.unmet:
@@ -96,7 +98,7 @@ def _pure_links(contents: Contents) -> tuple[PureLink, ...]:
     if (node := contents.nodes.get("measure")) and not 1 <= node.version <= tasks.measure.version:
         raise contents.unknown(STATEMENT, f"version {node.version} of the measure link")
     if contents.summary.status != Status.COMPLETE:
-        for name in (*(link.name for link in _PURE_LINKS), "compare", "case_changes", "judges"):
+        for name in (*(link.name for link in _PURE_LINKS), "compare", "case_changes", "patterns", "judges"):
             contents.require(name not in contents.records, path_of(name), "only a COMPLETE run has this record")
         return ()
     for link in links:
@@ -112,7 +114,8 @@ def _recompute(contents: Contents, link: PureLink) -> None:
 
     The link gets the stored inputs, so that rounding differences do not add up from link to link.
     """
-    node, settings = contents.nodes[link.name], link.settings_type.of(contents.spec)
+    node = contents.nodes[link.name]
+    settings = link.settings_type.as_of(contents.spec, node.version)
     made = link.recompute(node.version, settings, link.inputs(settings, contents.records))
     for name, record in made.items():
         contents.require(name in contents.records, path_of(name), "the record is absent")
@@ -120,6 +123,8 @@ def _recompute(contents: Contents, link: PureLink) -> None:
             _compare(contents, name, record, is_cached=node.cached)
         if name in _NOUNS and (rows := len(_claims(record.dicts()))):
             contents.recomputed.append(count(rows, _NOUNS[name]))
+    if "patterns" in made and (found := sum(text is not None for (text,) in made["patterns"].rows("description"))):
+        contents.recomputed.append(count(found, "pattern"))
     if "judges" in made:
         contents.recomputed.append("the judges' validation")
     if "recommend" in made and contents.summary.kind != "diagnosis":
@@ -160,7 +165,8 @@ def _words(rows: list[dict[str, Any]]) -> list[Any]:
 
 
 def _check_node(contents: Contents, link: PureLink) -> None:
-    node, settings = contents.nodes[link.name], link.settings_type.of(contents.spec)
+    node = contents.nodes[link.name]
+    settings = link.settings_type.as_of(contents.spec, node.version)
     inputs = {name: record.sha256 for name, record in link.inputs(settings, contents.records).items()}
     contents.same(STATEMENT, f"{link.name}'s config", node.config, settings.key(), f"{SPEC} gives")
     contents.same(STATEMENT, f"{link.name}'s inputs", node.inputs, inputs, "the records give")

@@ -125,8 +125,9 @@ def register_diagnose(commands: Commands) -> None:
     command.add_argument("--criterion", metavar="NAME", help="whose failures (default: every criterion's)")
     command.add_argument(
         "--intervention",
-        choices=("gold-context", "top-k", "reranker"),
-        help="run the failed cases of a rag system again under this, beside a control with no change",
+        choices=("gold-context", "top-k", "reranker", "revert"),
+        help="run the failed cases of a rag system again under this, beside a control with no change. "
+        "`revert` runs the cases that got worse against a git baseline, with its changes put back",
     )
     command.add_argument("--top-k", metavar="N", type=int, help="for top-k (default: all that are retrieved)")
     command.add_argument("--reranker", metavar="MODULE:FN", help="for reranker: f(input, passages) returns passages")

@@ -51,7 +51,7 @@ class Filter(NamedTuple):
 
 
 class Group(NamedTuple):
-    """The cases that share one factor, read from a row of the diagnose record."""
+    """The cases that share one factor or pattern, read from a row of the diagnose or patterns record."""
 
     kind: str
     criterion: str
@@ -160,7 +160,7 @@ class CaseIndex:
 
         This is the first replicate with the wanted outcome, or else the first that failed or is missing, or else 0.
         """
-        named = [self.scores.verdicts(name) for name in self.criteria if wanted.criterion in ("", name)]
+        named = [self.scores.outcomes(name) for name in self.criteria if wanted.criterion in ("", name)]
         failed = [each.passed[position] == 0 for each in named]
         missing = [np.isnan(each.values[position]) & each.eligible[position] for each in named]
         kinds = (missing, failed) if wanted.outcome == "missing" else (failed, missing)
@@ -200,7 +200,13 @@ class CaseIndex:
         table = self.records["diagnose"].table("kind", "criterion", "factor", "case_ids")
         table = table.filter(pc.is_in(table["kind"], pa.array(["failure", "missing", "unstable", "transcript"])))
         rows = zip(table.drop_columns("case_ids").to_pylist(), self._located(table["case_ids"]))
-        return [Group(row["kind"], row["criterion"] or "", row["factor"], cases) for row, cases in rows]
+        factors = [Group(row["kind"], row["criterion"] or "", row["factor"], cases) for row, cases in rows]
+        if "patterns" not in self.records:
+            return factors
+        table = self.records["patterns"].table("criterion", "description", "case_ids")
+        rows = zip(table.drop_columns("case_ids").to_pylist(), self._located(table["case_ids"]))
+        patterns = [Group("pattern", row["criterion"], row["description"], cases) for row, cases in rows]
+        return factors + [each for each in patterns if each.factor]
 
     def _factor_name(self, kind: str, factor: str) -> str:
         """Return a factor's display name, adding its kind if a factor of failed cases has the same name.
@@ -267,7 +273,7 @@ class CaseIndex:
         return {"": some, **own}
 
     def _measured(self, criterion: str) -> Iterator[tuple[str, Mask]]:
-        series = self.scores.verdicts(criterion)
+        series = self.scores.outcomes(criterion)
         failed, missing = np.asarray((series.passed == 0).any(axis=1)), ~series.complete & series.eligible
         passed = np.asarray((series.passed == 1).all(axis=1)) & ~missing
         yield from (("failed", failed), ("missing", missing), ("passed", passed), ("excluded", ~series.eligible))

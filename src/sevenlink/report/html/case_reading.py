@@ -108,7 +108,7 @@ def _add_observations(index: CaseIndex, cases: list[Case], *, has_baseline: bool
     observations = [Observation(row) for row in take(records["observe"], slots, _OBSERVED)]
     if index.criteria:
         rows = [at * index.size * replicates + slot for at in range(len(index.criteria)) for slot in slots]
-        verdicts = {name: index.scores.verdicts(name) for name in index.criteria}
+        verdicts = {name: index.scores.outcomes(name) for name in index.criteria}
         overrulings = {name: index.scores.overrulings(name) for name in index.criteria}
         for at, row in enumerate(take(records["measure"], rows, _MEASURED)):
             # The series knows the criterion's pass mark, and whether lower is better.

@@ -50,7 +50,8 @@ def chosen(summary: Summary, index: CaseIndex) -> list[int]:
     Cases that the page mentions by id come first, then those that got worse, then others that went wrong. The rest
     follow only if none of those is left out.
     """
-    named = [each.case_ids[:EXAMPLES] for each in summary.factors if each.kind != "slice"]
+    named = [[each.example.case_id, *each.case_ids[:EXAMPLES]] for each in (*summary.patterns, *summary.in_no_pattern)]
+    named += [each.case_ids[:EXAMPLES] for each in summary.factors if each.kind != "slice"]
     named += [[each["case_id"] for each in own[:_OTHERS]] for own in disagreements(index.records).values()]
     examples = index.positions_of(pa.array(_interleaved(named)[: _MOST["failed"]], pa.string())).drop_null()
     filters = {each: Filter(change=each) for each in CHANGES} | {each: Filter(outcome=each) for each in OUTCOMES}

@@ -21,6 +21,7 @@ from sevenlink.report.html.cases import Cases
 from sevenlink.report.html.findings import counts_html, factors_html
 from sevenlink.report.html.judges import judge_details
 from sevenlink.report.html.markup import KB, Child, Html, advice, el, join, listed, name, sentence, short
+from sevenlink.report.html.patterns import patterns_html
 from sevenlink.report.html.plots import badge, confusion_html, icon, reliability_html
 from sevenlink.summary import Summary
 from sevenlink.vocabulary import Status
@@ -65,6 +66,7 @@ def overview(
     lower_is_better = {key for key, metric in spec.all_metrics().items() if spec.lower_is_better(metric)}
     sections = {
         "Rules": findings.rules(summary, links.cases),
+        "Patterns": patterns_html(summary, links),
         "Metrics": findings.metrics(summary),
         "Confusion": confusion_html(summary, spec, records, links.cases),
         "Reliability": reliability_html(summary, spec, records),

@@ -4,9 +4,10 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from sevenlink.core.values import count, show_estimate
+from sevenlink.report import words
 from sevenlink.report.text.listings import stopped_notes
 from sevenlink.report.text.screen import columns, fit, wrap
-from sevenlink.report.text.summary import account_lines
+from sevenlink.report.text.summary import account_lines, pattern_lines
 from sevenlink.summary import Factor, MetricResult, Summary
 from sevenlink.vocabulary import Status
 
@@ -48,6 +49,10 @@ def _stored(summary: Summary, criteria: Sequence[str], testable: Sequence[str]) 
         yield ""
         yield f"{name}: {count(sum(each.count for each in factors if each.kind == 'failure'), 'case')} failed"
         yield from filter(None, _factors(factors))
+        patterns = [each for each in (*summary.patterns, *summary.in_no_pattern) if each.criterion == name]
+        yield from pattern_lines(summary, patterns)
+    if summary.changes:
+        yield from ("", *wrap(words.what_changed(summary, 50), "Changed: "))
     yield ""
     yield from _assumptions(summary)
     failing = [each.criterion for each in summary.factors if each.kind == "failure" and each.criterion in criteria]
@@ -93,5 +98,5 @@ def _assumptions(summary: Summary) -> Iterator[str]:
 
 def _next(text: str) -> list[str]:
     """Return the lines of a "Next:" step. A command gets a line of its own, however long, so that it can be copied."""
-    words, program, arguments = text.partition(" sevenlink ")
-    return wrap(words, "Next: ") + ([f"     {program}{arguments}"] if program else [])
+    advice, program, arguments = text.partition(" sevenlink ")
+    return wrap(advice, "Next: ") + ([f"     {program}{arguments}"] if program else [])

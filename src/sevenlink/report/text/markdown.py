@@ -6,12 +6,13 @@ from itertools import accumulate, takewhile
 
 from sevenlink.core.values import clip, count, printable
 from sevenlink.report import words
-from sevenlink.summary import MetricResult, Summary
-from sevenlink.vocabulary import Status
+from sevenlink.summary import MetricResult, Pattern, Summary
+from sevenlink.vocabulary import State, Status
 
 _BYTES = 60_000  # a comment on GitHub holds 65,536 characters
 _ROWS, _ITEMS, _IDS = 30, 10, 5
-_NAME, _SENTENCE = 80, 600
+_NUMBERS, _PATTERNS, _STEPS = 2, 3, 2  # above the fold
+_NAME, _EXCERPT, _SENTENCE = 80, 100, 600
 
 _MARKS = {
     "ALLOW": "✅",
@@ -23,6 +24,7 @@ _MARKS = {
     "MANUAL_REVIEW": "✋",
     "DIAGNOSIS": "🔎",
 }
+_FOLD = "<details><summary>Rules, metrics and cases</summary>"
 _OUTAGE = "🔌"
 _COUNTS = " / ".join(words.COUNTS).capitalize()
 
@@ -34,7 +36,10 @@ _LIVE = re.compile(r"(?<!\S)(\S*(?:@|#\d|://|www\.|GH-\d|:[\w+-]+:)\S*)", re.IGN
 def markdown(summary: Summary) -> str:
     blocks = list(_opening(summary))
     if summary.status == Status.COMPLETE:
-        blocks += [*_rules(summary), *_metrics(summary), *_comparisons(summary), *_factors(summary)]
+        rest = [*_rules(summary), *_metrics(summary), *_comparisons(summary), *_factors(summary), *_unshown(summary)]
+        if summary.kind != "diagnosis":
+            return fitted([*blocks, _FOLD, *rest], f"</details>\n\n{_footer(summary)}")
+        blocks += rest
     return fitted(blocks, _footer(summary))
 
 
@@ -98,13 +103,43 @@ def _opening(summary: Summary) -> Iterator[str]:
     yield prose(words.reason(summary))
     if summary.status != Status.COMPLETE:
         yield words.NO_VERDICT
-    yield from _list(
-        [
-            *map(prose, words.signoffs(summary)),
-            *(f"**Next:** {prose(step.text)}" for step in summary.recommendation),
-        ]
-    )
+    yield from _list([*map(prose, words.signoffs(summary)), *_numbers(summary)])
+    if changed := words.what_changed(summary):
+        yield f"**Changed:** {prose(changed)}"
+    yield from _patterns(summary, words.leading_patterns(summary, _PATTERNS))
+    yield from _list([f"**Next:** {prose(text)}" for text in words.next_steps(summary)[:_STEPS]])
     yield from _list([f"**Note:** {prose(warning)}" for warning in summary.warnings])
+
+
+def _numbers(summary: Summary) -> list[str]:
+    """Return the figures of the rules that matter most: the worst that are unmet, or else the first."""
+    worst = [each[0] for each in words.by_rule(summary).values() if each[0].method]
+    return [
+        f"{_MARKS[each.state]} {code(words.rule_name(each))}: **{words.figures(each)}**. "
+        f"It asks for {prose(words.demand(each))}."
+        for each in ([each for each in worst if each.state != State.PASS] or worst)[:_NUMBERS]
+    ]
+
+
+def _patterns(summary: Summary, patterns: Sequence[Pattern]) -> Iterator[str]:
+    def item(pattern: Pattern) -> str:
+        title, counts = words.pattern_in_words(summary, pattern)
+        parts = [f"{label} {code(text, _EXCERPT)}" for label, text in words.example_parts(pattern.example)]
+        example = f"\n  - {code(pattern.example.case_id, 40)}: {', '.join(parts)}" if parts else ""
+        return f"**{prose(title)}** ({prose(counts)}){example}"
+
+    yield from _list([item(each) for each in patterns])
+
+
+def _unshown(summary: Summary) -> Iterator[str]:
+    """Yield the patterns, changes and steps for which the opening had no room."""
+    leading = words.leading_patterns(summary, _PATTERNS)
+    others = [each for each in (*summary.patterns, *summary.in_no_pattern) if each not in leading]
+    if others:
+        yield from ("**Other patterns**", *_patterns(summary, others))
+    if words.what_changed(summary, _ROWS) != words.what_changed(summary):
+        yield f"**All changes:** {prose(words.what_changed(summary, _ROWS))}"
+    yield from _list([f"**Then:** {prose(text)}" for text in words.next_steps(summary)[_STEPS:]])
 
 
 def _rules(summary: Summary) -> Iterator[str]:

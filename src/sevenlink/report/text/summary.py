@@ -9,8 +9,8 @@ from sevenlink.core.values import as_text, clip, count, show_estimate, show_numb
 from sevenlink.records.classes import EACH_CLASS
 from sevenlink.report import words
 from sevenlink.report.text.screen import columns, fit, named_rows, wrap
-from sevenlink.summary import Comparison, Decision, Estimate, MetricResult, Summary
-from sevenlink.vocabulary import State, Status
+from sevenlink.summary import Comparison, Decision, Estimate, MetricResult, Pattern, Summary
+from sevenlink.vocabulary import Action, State, Status
 
 _BAR, _NAME = 30, 22
 # The short summary lists only this many. `inspect` shows them all.
@@ -35,10 +35,14 @@ def summary_lines(summary: Summary, *, whole: bool = False) -> list[str]:
             if shown:
                 lines += ["", *shown]
         lines += ["", *wrap(words.reason(summary), f"{words.verdict(summary)}  ")]
+        lines += wrap(words.what_changed(summary, 50 if whole else 5), "Changed: ")
+        every = [*summary.patterns, *summary.in_no_pattern]
+        shown_patterns = words.leading_patterns(summary, _FACTORS) if summary.action != Action.ALLOW else []
+        lines += pattern_lines(summary, every if whole else shown_patterns)
     else:
         lines += ["", *wrap(words.reason(summary)), *wrap(words.NO_VERDICT)]
     lines += [line for signoff in words.signoffs(summary) for line in wrap(signoff, "", "  ")]
-    lines += [line for step in summary.recommendation for line in wrap(step.text, "Next: ")]
+    lines += [line for text in words.next_steps(summary) for line in wrap(text, "Next: ")]
     lines += [line for warning in summary.warnings for line in wrap(warning, "Note: ")]
     return [*lines, "", *account_lines(summary)]
 
@@ -164,6 +168,13 @@ def _factors(summary: Summary, whole: bool) -> Iterator[str]:
             yield f"{title}: {count(len(factors) - _FACTORS, 'smaller group')} with: sevenlink inspect {summary.run_id}"
     if whole:
         yield from (line for text in summary.assumptions for line in wrap(text, "Assumed: "))
+
+
+def pattern_lines(summary: Summary, patterns: Sequence[Pattern]) -> Iterator[str]:
+    for pattern in patterns:
+        title, counts = words.pattern_in_words(summary, pattern)
+        yield from wrap(f"{title} ({counts})", "- ")
+        yield from (fit(f"    {label:<7}{text}") for label, text in words.example_parts(pattern.example))
 
 
 def account_lines(summary: Summary) -> Iterator[str]:

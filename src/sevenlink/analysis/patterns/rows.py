@@ -1,0 +1,192 @@
+"""Makes the rows of the patterns record: each pattern in words, with its counts and an example."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sevenlink.analysis.compare import Pairs
+from sevenlink.analysis.diagnose import tool_problems
+from sevenlink.analysis.infer import Fields
+from sevenlink.analysis.patterns import traits
+from sevenlink.analysis.patterns.groups import FEWEST, NEARLY_SAME, Group, described_groups, overlap, tested_groups
+from sevenlink.analysis.patterns.traits import Mask, Traits, excerpt
+from sevenlink.analysis.scores import Indexes, Scores, floats
+from sevenlink.core.transcript import tool_calls
+from sevenlink.core.values import clip, loads
+from sevenlink.records.record import Record
+from sevenlink.records.spec import Criterion
+
+_ALPHA = 0.05  # for all criteria together
+
+
+class Split(NamedTuple):
+    """A criterion's bad cases, and the others that could have been bad. A missing case is neither."""
+
+    criterion: Criterion
+    among: str  # worse or failed
+    bad: Mask
+    good: Mask
+    slots: Indexes  # each case's worst replicate, as a row of the observe record
+
+
+def patterns(scores: Scores) -> list[Fields]:
+    """Return the patterns, largest first, and then for each criterion the bad cases that are in none of them."""
+    splits = [split for each in scores.spec.criteria if (split := _split(scores, each)).bad.any()]
+    cases, searched = _Cases(scores), sum(split.bad.sum() >= FEWEST for split in splits)
+    rows = [row for split in splits for row in _Search(cases, split).rows(_ALPHA / max(searched, 1))]
+    return sorted(rows, key=lambda row: (row["description"] is None, -row["count"], not row["is_tested"]))
+
+
+def _split(scores: Scores, criterion: Criterion) -> Split:
+    series = scores.outcomes(criterion.name)
+    gains = series.values * (-1 if criterion.lower_is_better else 1)
+    worst = np.where(series.passed == 0, -np.inf, np.nan_to_num(gains, nan=np.inf)).argmin(axis=1)
+    among, bad, could = "failed", (series.passed == 0).any(axis=1), series.complete
+    worse = _regressed(scores, criterion)
+    if criterion.is_pairwise:
+        among, bad = "worse", series.values.mean(axis=1) < 0.5
+    elif worse is not None:
+        sides = Pairs(scores).sides(scores.spec.all_metrics()[criterion.name], slice(None))
+        assert sides
+        _, theirs, paired = sides
+        floor = series.bounds[criterion.lower_is_better]
+        had_room = np.zeros(scores.cases, bool)
+        had_room[paired] = theirs.complete & (theirs.values != floor).any(axis=1)
+        among, bad, could = "worse", floats(pc.is_in(scores.ids, worse)) == 1, could & had_room
+    return Split(criterion, among, bad, could & ~bad, np.arange(scores.cases) * gains.shape[1] + worst)
+
+
+def _regressed(scores: Scores, criterion: Criterion) -> Any:
+    """Return the ids of the cases that got worse, or None if the criterion was not compared with a baseline."""
+    if "compare" not in scores.records:
+        return None
+    table = scores.records["compare"].table("id", "slice", "regressed")
+    found = table.filter(pc.field("slice").is_null() & (pc.field("id") == criterion.name))["regressed"]
+    return found[0].values if len(found) else None
+
+
+def _starts(record: Record, column: str, rows: Indexes | None = None) -> Any:
+    """Return the plain text of a JSON column, of which only the starts are ever in memory together."""
+    texts = pa.concat_arrays([traits.plain_texts(each[column].combine_chunks()) for each in record.batches(column)])
+    return texts if rows is None or len(rows) == len(texts) else texts.take(rows)
+
+
+class _Cases:
+    """What the criteria of a run share: the traits of the cases themselves, and the calls of tools."""
+
+    def __init__(self, scores: Scores) -> None:
+        self.scores, self.records = scores, scores.records
+
+    @cached_property
+    def inputs(self) -> Any:
+        return _starts(self.records["cases"], "input")
+
+    @cached_property
+    def candidates(self) -> list[Traits]:
+        cases = self.records["cases"]
+        lengths = np.concatenate([pc.utf8_length(each["input"].fill_null("")) for each in cases.batches("input")])
+        quotes = 2 * (floats(pc.starts_with(self.inputs, '"')) == 1)
+        values = [traits.values_in(name, cases.table(name)[name].combine_chunks()) for name in ("metadata", "expected")]
+        return [*values, traits.words_in("input", self.inputs), traits.lengths_of(lengths - quotes)]
+
+    @cached_property
+    def tools(self) -> list[set[str]]:
+        """Return, for each observation, the tools that it called and its errors and loops."""
+        found = []
+        for messages, has_calls in self.records["transcript"].rows("messages", "tool_calls"):
+            calls = tool_calls(loads(messages)) if has_calls else []
+            found.append({f"a call of {clip(call.name, 80)}" for call in calls} | tool_problems(calls))
+        return found
+
+
+class _Search:
+    """The search for the patterns of one criterion."""
+
+    def __init__(self, cases: _Cases, split: Split) -> None:
+        self._cases, self._split, self._scores = cases, split, cases.scores
+        scored = cases.scores.measured(split.criterion, "code", "reason").take(split.slots)
+        self._codes, reasons = (scored[name].combine_chunks() for name in ("code", "reason"))
+        self._texts = {
+            "output": _starts(cases.records["observe"], "output", split.slots),
+            "reason": pc.utf8_slice_codeunits(reasons.fill_null(""), 0, traits.CHARACTERS),
+        }
+
+    def rows(self, alpha: float) -> Iterator[Fields]:
+        left = self._split.bad.copy()
+        for group, description, is_tested in self._patterns(alpha) if left.sum() >= FEWEST else ():
+            yield self._row(group.cases) | {"description": description, "is_tested": is_tested, "in_rest": group.others}
+            left &= ~group.cases
+        if left.any():
+            yield self._row(left) | {"description": None, "is_tested": False}
+
+    def _patterns(self, alpha: float) -> Iterator[tuple[Group, str, bool]]:
+        """Yield each pattern with its description, and whether it was tested.
+
+        A described group takes in the tested groups that lie within it, if together they are nearly all of it.
+        """
+        bad, good = self._split.bad, self._split.good
+        tested = list(tested_groups(self._cases.candidates, bad, good, self._scores.groups, alpha))
+        for group in described_groups(self._ways_to_fail(), bad, good):
+            within = [each for each in tested if (each.cases & group.cases).sum() >= NEARLY_SAME * each.cases.sum()]
+            if within and overlap(np.any([each.cases for each in within], axis=0), group.cases) >= NEARLY_SAME:
+                tested = [each for each in tested if not any(each is other for other in within)]
+                mostly = "mostly " * any((group.cases & ~np.any([each.cases for each in within], axis=0)).tolist())
+                which = " or ".join(map(self._in_words, within))
+                yield group, f"{self._in_words(group)}, {mostly}where {which}", True
+            else:
+                yield group, self._in_words(group), False
+        yield from ((each, self._in_words(each), True) for each in tested)
+
+    def _ways_to_fail(self) -> list[Traits]:
+        ways = [traits.words_in(kind, texts) for kind, texts in self._texts.items()]
+        codes = self._codes.dictionary_encode()
+        coded = pc.indices_nonzero(codes.is_valid()).to_numpy().astype(np.int64)
+        ways.append(Traits("code", codes.dictionary, coded, codes.indices.drop_null().to_numpy()))
+        if "transcript" in self._cases.records:
+            ways.append(traits.listed("transcript", (self._cases.tools[slot] for slot in self._split.slots)))
+        return ways
+
+    def _in_words(self, group: Group) -> str:
+        """Describe a group by one kind of trait. What the system did says more than what its evaluator said."""
+        order = ("transcript", "output", "reason", *group.traits)
+        kind = next(each for each in order if each in group.traits)
+        names = group.traits[kind]
+        if kind in ("input", *self._texts):
+            texts = self._cases.inputs if kind == "input" else self._texts[kind]
+            return f'the {kind} has "{traits.shared_phrase(texts, np.flatnonzero(group.cases), names)}"'
+        if kind == "length":
+            return f"the input has {names[0]} characters"
+        if kind in ("metadata", "expected"):
+            return traits.value_in_words(kind, names[0])
+        return f"the transcript has {min(names)}" if kind == "transcript" else f"the code is {clip(names[0], 80)}"
+
+    def _row(self, members: Mask) -> Fields:
+        split, records, cases = self._split, self._scores.records, np.flatnonzero(members)
+        outputs = self._texts["output"].take(cases).dictionary_encode().indices.to_numpy()
+        example = int(cases[np.bincount(outputs)[outputs].argmax()])  # the first with the commonest output
+        (case,) = records["cases"].part(example, 1, "case_id", "input").to_pylist()
+        return {
+            "criterion": split.criterion.name,
+            "among": split.among,
+            "count": len(cases),
+            "of": int(split.bad.sum()),
+            "rest": int(split.good.sum()),
+            "case_ids": self._scores.named(cases),
+            "case_id": case["case_id"],
+            "input": excerpt(case["input"]),
+            "before": excerpt(self._before(case["case_id"])),
+            "after": excerpt(records["observe"].part(int(split.slots[example]), 1, "output")["output"][0].as_py()),
+        }
+
+    def _before(self, case_id: str) -> str | None:
+        name = "baseline_outputs" if self._split.criterion.is_pairwise else "earlier_outputs"
+        for batch in self._scores.records[name].batches("case_id", "output") if name in self._scores.records else ():
+            at = pc.index(batch["case_id"], case_id).as_py()
+            if at >= 0:
+                output: str | None = batch["output"][at].as_py()
+                return output
+        return None

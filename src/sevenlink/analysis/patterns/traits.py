@@ -1,0 +1,173 @@
+"""Turns columns of text and JSON into traits, such as a word of the input, with the rows that have each."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from sevenlink.analysis.scores import Indexes
+from sevenlink.core.values import UNSPACED, as_text, clip, dumps, loads
+
+Mask = NDArray[np.bool_]
+
+CHARACTERS = 2000  # of each text that are read
+_PHRASE_WORDS, _PHRASE_TEXTS, _VALUE, _DEPTH = 14, 200, 60, 3
+_QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
+
+# Marks are listed, and not letters, since `\w` would split the words of scripts that have vowel signs.
+_MARKS = (
+    r"\s\x00-\x2f\x3a-\x40\x5b-\x5e\x60\x7b-\xbf\u060c\u061b\u061f\u06d4\u0964\u0965\u2010-\u206f\u3000-\u303f"
+    r"\uff01-\uff0f\uff1a-\uff20"
+)
+_WORD = re.compile(rf"[{UNSPACED}]|[^{_MARKS}{UNSPACED}]+(?:['’][^{_MARKS}{UNSPACED}]+)*")
+_OPTIONAL_MARKS = str.maketrans("’", "'", "\u064b\u064c\u064d\u064e\u064f\u0650\u0651\u0652\u0640")
+
+
+class Traits(NamedTuple):
+    """Which rows have which traits: row `rows[i]` has the trait `names[codes[i]]`, and no such pair stands twice."""
+
+    kind: str  # such as `input`
+    names: Any  # an Arrow array
+    rows: Indexes
+    codes: Indexes
+
+    def counts(self, among: Mask) -> Indexes:
+        """Return, for each trait, how many of these rows have it."""
+        return np.bincount(self.codes[among[self.rows]], minlength=len(self.names))
+
+    def having(self, code: int, size: int) -> Mask:
+        found = np.zeros(size, bool)
+        found[self.rows[self.codes == code]] = True
+        return found
+
+
+def plain_texts(column: Any) -> Any:
+    """Return the start of each JSON value as text, without keys and escapes."""
+    texts = pc.utf8_slice_codeunits(column.fill_null(""), 0, CHARACTERS)
+    if pc.any(pc.match_substring_regex(texts, r"^[\[{]")).as_py():
+        texts = pc.replace_substring_regex(texts, r'([{,]) ?"[^"\\]*":', r"\1 ")
+    if pc.any(pc.match_substring_regex(texts, r"\\")).as_py():
+        texts = pc.replace_substring_regex(texts, r'\\(?:[\\nrtbf"]|u00[01].)', " ")
+    return texts
+
+
+def _folded(text: str) -> str:
+    return text.lower() if text.isascii() else unicodedata.normalize("NFKC", text).casefold().translate(_OPTIONAL_MARKS)
+
+
+def _words(text: str) -> list[str]:
+    return _WORD.findall(_folded(text))
+
+
+def _traits(kind: str, rows: Indexes, values: Any, is_own: Any, parts_of: Callable[[str], list[str]]) -> Traits:
+    """Return the traits of the rows' values. A value is a trait itself where `is_own` says so, and else has parts.
+
+    Python sees each distinct value once, and only if it has parts.
+    """
+    encoded = values.dictionary_encode()
+    distinct, which = encoded.dictionary, encoded.indices.to_numpy()
+    whole = is_own(distinct).to_numpy(zero_copy_only=False)
+    parts = [parts_of(each) for each in distinct.filter(~whole).to_pylist()]
+    named = pa.concat_arrays([distinct.filter(whole), pa.array(chain.from_iterable(parts), distinct.type)])
+    named = named.dictionary_encode()
+    sizes, starts = np.ones(len(distinct), np.int64), np.cumsum(whole) - 1
+    sizes[~whole] = [len(each) for each in parts]
+    starts[~whole] = whole.sum() + np.cumsum(sizes[~whole]) - sizes[~whole]
+    times = sizes[which]
+    places = np.repeat(starts[which] - np.cumsum(times) + times, times) + np.arange(times.sum())
+    pairs = np.repeat(rows.astype(np.int64) << 32, times) | named.indices.to_numpy()[places]
+    pairs.sort()
+    pairs = pairs[np.diff(pairs, prepend=-1) > 0]
+    return Traits(kind, named.dictionary, pairs >> 32, pairs & 0xFFFFFFFF)
+
+
+def words_in(kind: str, texts: Any) -> Traits:
+    """Return the words of each text. In a script without spaces, each character is a word."""
+    pieces = pc.ascii_split_whitespace(pc.ascii_lower(texts))
+    rows = pc.list_parent_indices(pieces).to_numpy()
+    return _traits(kind, rows, pc.list_flatten(pieces), pc.ascii_is_alnum, _words)
+
+
+def values_in(kind: str, column: Any) -> Traits:
+    """Return the values in a column of JSON, each as `=VALUE` or `.PATH=VALUE`. A list has each of its items."""
+    present = pc.not_equal(column.fill_null("null"), "null")
+    values = pc.binary_replace_slice(column.filter(present), 0, 0, "=")
+
+    def is_scalar(distinct: Any) -> Any:
+        return pc.invert(pc.match_substring_regex(distinct, r"^=[\[{]"))
+
+    rows = pc.indices_nonzero(present).to_numpy()
+    return _traits(kind, rows, values, is_scalar, lambda text: list(_leaves(loads(text[1:]), "", _DEPTH)))
+
+
+def _leaves(value: Any, path: str, depth: int) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        inner = value.items() if isinstance(value, dict) else ((None, each) for each in value)
+        for key, each in inner if depth else ():
+            yield from _leaves(each, path if key is None else f"{path}.{key}", depth - 1)
+    elif value is not None:
+        yield f"{path}={dumps(value)}"
+
+
+def value_in_words(kind: str, name: str) -> str:
+    path, value = re.split(r'=(?="|[^="]*$)', name, maxsplit=1)
+    return f"{kind}{clip(path, _VALUE)} is {clip(value, _VALUE)}"
+
+
+def lengths_of(lengths: Indexes) -> Traits:
+    """Return the traits of being longer or shorter than a few quantiles of these lengths."""
+    marks = np.unique(np.quantile(lengths, _QUANTILES, method="lower")).tolist()
+    beyond = {f"over {mark:,}": lengths > mark for mark in marks} | {
+        f"under {mark:,}": lengths < mark for mark in marks
+    }
+    codes, rows = np.nonzero(list(beyond.values()))
+    return Traits("length", pa.array(list(beyond)), rows, codes)
+
+
+def listed(kind: str, names: Iterable[Iterable[str]]) -> Traits:
+    """Return the traits that are named for each row."""
+    lists = pa.array([sorted(set(each)) for each in names], pa.list_(pa.string()))
+    encoded = pc.list_flatten(lists).dictionary_encode()
+    return Traits(kind, encoded.dictionary, pc.list_parent_indices(lists).to_numpy(), encoded.indices.to_numpy())
+
+
+def evenly(positions: Indexes, most: int) -> Indexes:
+    """Return at most so many of the positions, evenly spread."""
+    return positions if len(positions) <= most else positions[np.arange(most) * len(positions) // most]
+
+
+def shared_phrase(texts: Any, rows: Indexes, words: list[str]) -> str:
+    """Return the longest run of words that holds one of `words` and that these rows' texts share, as one writes it."""
+    first, *others = dict.fromkeys(texts.take(evenly(rows, _PHRASE_TEXTS)).to_pylist())
+    spans = list(_WORD.finditer(first))
+    own, theirs = [_folded(each[0]) for each in spans], [f" {' '.join(_words(text))} " for text in others]
+
+    def is_shared(start: int, end: int) -> bool:
+        phrase = f" {' '.join(own[start:end])} "
+        return start >= 0 and end <= len(own) and end - start <= _PHRASE_WORDS and all(phrase in t for t in theirs)
+
+    def around(at: int) -> tuple[int, int]:
+        start, end = at, at + 1
+        while is_shared(start, end + 1) or is_shared(start - 1, end):
+            start, end = (start, end + 1) if is_shared(start, end + 1) else (start - 1, end)
+        return start, end
+
+    runs = [around(own.index(word)) for word in words[:_PHRASE_WORDS] if word in own]
+    if not runs:
+        return words[0]
+    start, end = max(sorted(runs), key=lambda run: run[1] - run[0])
+    return clip(" ".join(first[spans[start].start() : spans[end - 1].end()].split()), 2 * _VALUE)
+
+
+def excerpt(json_text: str | None, length: int = 160) -> str | None:
+    """Return the start of a JSON value as one line. It ends between words, so that a secret is whole or absent."""
+    if json_text is None:
+        return None
+    text = " ".join(as_text(loads(json_text))[: 4 * length].split())
+    return text if len(text) <= length else re.sub(r"[!-~]{1,100}$", "", text[:length]).rstrip() + "..."

@@ -1,0 +1,58 @@
+"""Fisher's exact test of whether marked units have a trait more often than the others, for many traits at once."""
+
+from collections.abc import Iterable
+from functools import reduce
+
+import numpy as np
+from numpy.typing import NDArray
+
+Counts = NDArray[np.int64]
+_SHORTLIST = 50
+
+
+class Fisher:
+    """One-sided tests on at most `most_units` units.
+
+    A table is (units, marked units, units with the trait, marked units with the trait).
+    """
+
+    def __init__(self, most_units: int) -> None:
+        self._log_factorials = np.append(0.0, np.cumsum(np.log(np.arange(1, most_units + 1))))
+
+    def _log_chance(self, units: int, marked: int, having: Counts | int, both: Counts) -> NDArray[np.float64]:
+        """Return the logarithm of the hypergeometric probability of exactly `both`."""
+        logs = self._log_factorials
+        margins = logs[marked] + logs[units - marked] + logs[having] + logs[units - having] - logs[units]
+        cells = logs[both] + logs[marked - both] + logs[having - both] + logs[units - marked - having + both]
+        return np.asarray(margins - cells)
+
+    def _possible(self, units: int, marked: int, having: int) -> Counts:
+        return np.arange(max(0, marked + having - units), min(marked, having) + 1)
+
+    def strongest(self, units: int, marked: int, having: Counts, both: Counts) -> int | None:
+        """Return the index of the trait with the smallest p, or None if none is commoner among the marked units.
+
+        Tails are summed only for the traits whose own table is least likely. A tie goes to the first.
+        """
+        commoner = np.flatnonzero(both * units > having * marked)
+        chances = self._log_chance(units, marked, having[commoner], both[commoner]).round(6)
+
+        def log_p(trait: int) -> float:
+            possible = self._possible(units, marked, having[trait])
+            tail = self._log_chance(units, marked, having[trait], possible[possible >= both[trait]])
+            return round(float(np.logaddexp.reduce(tail)), 6)
+
+        shortlist: list[int] = commoner[np.argsort(chances, kind="stable")[:_SHORTLIST]].tolist()
+        return min(shortlist, key=log_p, default=None)
+
+    def p(self, strata: Iterable[tuple[int, int, int, int]]) -> float:
+        """Return the chance of at least so many marked units with the trait, given the margins of each stratum.
+
+        With one stratum this is Fisher's test, and with several it is the exact test of Birch (1964).
+        """
+        laws, excess = [], 0
+        for units, marked, having, both in strata:
+            possible = self._possible(units, marked, having)
+            laws.append(np.exp(self._log_chance(units, marked, having, possible)))
+            excess += both - int(possible[0])
+        return float(reduce(np.convolve, laws)[excess:].sum())
