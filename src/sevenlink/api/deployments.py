@@ -81,6 +81,7 @@ def trigger(
     system_version: str | None = None,
     system_config: dict[str, Any] | None = None,
     ref: str | None = None,
+    baseline: str | None = None,
     timeout: str = "1h",
     wait: bool = True,
     report: Callable[[str], None] = lambda _: None,
@@ -92,7 +93,7 @@ def trigger(
     timeout_s, parameters = _checked(system_version, system_config, ref, timeout)
     from sevenlink.flows import trigger as flow_runs
 
-    run = flow_runs.start(name, parameters, is_awaited=wait)
+    run = flow_runs.start(name, parameters | ({"baseline": baseline} if baseline else {}), is_awaited=wait)
     if not wait:
         return str(run.id)
     summary = flow_runs.wait(run, timeout_s, lambda state: report(f"The flow run {run.id} is {state}."))

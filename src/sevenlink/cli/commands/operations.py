@@ -83,6 +83,7 @@ def register_trigger(commands: Commands) -> None:
     command.add_argument("name", metavar="NAME", help="the name of a suite that is deployed or served")
     add_system_flags(command)
     command.add_argument("--ref", metavar="REF", help="the commit, branch or tag to evaluate, after deploy --git")
+    command.add_argument("--baseline", metavar="RUN", help="as for run; `git:REF` is read in the worker's checkout")
     command.add_argument(
         "--timeout", metavar="AGE", default="1h", help="then cancel the run and exit 5, such as 90s (default: 1h)"
     )
@@ -99,6 +100,7 @@ def trigger(arguments: Arguments) -> Outcome:
     result = api.trigger(
         arguments.name,
         ref=arguments.ref,
+        baseline=arguments.baseline,
         timeout=arguments.timeout,
         wait=not arguments.no_wait,
         report=lambda text: print(printable(text), file=sys.stderr, flush=True),
