@@ -99,12 +99,12 @@ def test_a_judge_that_passes_everything_is_not_validated(project, model, provide
     judged(project, judge, outputs(19, 1)).run()
     label(project)
     found = validate(project)
-    assert (found["state"], found["exit_code"], gate(project)["exit_code"]) == ("undecided", 3, 4)
+    assert (found["state"], found["exit_code"], gate(project)["exit_code"]) == ("undecided", 3, 3)
     assert [(each["label"], each["more"]) for each in found["needed"]] == [("fail", 5)]
-    judged(project, judge, outputs(19, 6)).run()
+    assert judged(project, judge, outputs(19, 6)).run().exit_code == 4
     assert label(project)["imported"] == 5
     assert (validate(project)["state"], validate(project)["exit_code"]) == ("ruled_out", 1)
-    assert "Change the rubric" in gate(project)["recommendation"][0]["text"]
+    assert "Change the rubric" in judged(project, judge, outputs(20, 6)).run().recommendation[0].text
 
 
 def test_more_labels_are_no_remedy_for_a_judge_that_often_gives_no_verdict(project, model):
@@ -118,12 +118,13 @@ def test_more_labels_are_no_remedy_for_a_judge_that_often_gives_no_verdict(proje
 
 @pytest.mark.slow
 def test_the_policy_sets_the_bar(project, model):
-    judged(project, model(fair), outputs(10, 10)).run()
+    judged(project, judge := model(fair), outputs(10, 10)).run()
     assert (validate(project)["state"], validate(project)["exit_code"]) == ("unlabelled", 3)
     label(project)
     assert validate(project)["state"] == "validated"
     strict = project.write("strict.yaml", floor(judge_bar={"min_agreement": 0.95}))
     assert [(each["label"], each["more"]) for each in validate(project, "--policy", strict)["needed"]] == [(None, 52)]
+    judged(project, judge, outputs(11, 10)).run()  # with one unlabelled output, the rule rests on the judge
     assert command(project, "gate", "latest", "--policy", strict)["exit_code"] == 4
 
 
@@ -261,7 +262,8 @@ def test_the_judge_of_an_imported_run_can_be_validated(project):
     command(project, "labels", "import", save(project, rows), "--run", "latest", *which)
     found = command(project, "judges", "validate", "latest", *which)
     assert found["measures"]["hit_pass"]["estimate"] == summary["metrics"][0]["estimate"]
-    assert gate(project)["judges"][0]["labels"] == len(rows) == summary["metrics"][0]["total"]
+    decided = command(project, "gate", summary["run_id"])
+    assert decided["judges"][0]["labels"] == len(rows) == summary["metrics"][0]["total"]
 
 
 def grounded(request):
@@ -306,10 +308,10 @@ def test_groundedness_reads_a_declared_field_of_other_systems(project, model):
 
 @pytest.mark.slow
 def test_labels_that_were_reversed_decide_at_once(project, model):
-    judged(project, model(fair), outputs(20, 20), floor(0.01)).run()
+    judged(project, judge := model(fair), outputs(20, 20), floor(0.01)).run()
     label(project)
     validate(project)
-    assert project.run().exit_code == 0
+    assert judged(project, judge, [*outputs(20, 20), "good, unlabelled"], floor(0.01)).run().exit_code == 0
     fix = [{"case_id": f"c{i}", "label": "fail" if i < 20 else "pass"} for i in range(10, 30)]
     assert take(project, save(project, [*fix, {"case_id": "c0", "label": "pass"}]))["reversed"] == 20
     for found in (gate(project), project.run().model_dump(), project.suite(name="borrower").run().model_dump()):

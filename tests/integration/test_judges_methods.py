@@ -103,10 +103,8 @@ def test_a_drawn_output_left_blank_counts_against_the_rule(project, model):
     take(project, save(project, [row | {"label": ""} for row in rows[:30]] + rows[30:]))
     validate(project)
     summary = gate(project)
-    assert (summary["exit_code"], "30 drawn outputs without a label" in summary["recommendation"][0]["text"]) == (
-        3,
-        True,
-    )
+    assert summary["exit_code"] == 3 and "30 outputs without a label" in summary["headline"]
+    assert "labels status" in summary["recommendation"][0]["text"]
     take(project, save(project, rows))
     assert gate(project)["exit_code"] == 0
 
