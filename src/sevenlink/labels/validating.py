@@ -191,7 +191,9 @@ def _in_run(judged: Judged, labels: dict[str, Label]) -> Iterator[Label]:
     verdicts, scores = series.passed.ravel(), series.values.ravel()
     reasons = judged.scores.measured(judged.criterion, "reason")["reason"]
     nodes = judged.bundle.statement()["predicate"]["nodes"]
-    named = next((node["facts"].get("models", {}) for node in nodes if node["link"] == "measure"), {})
+    named: dict[str, list[str]] = next(
+        (node["facts"].get("models", {}) for node in nodes if node["link"] == "measure"), {}
+    )
     for output in judged.outputs():
         label = labels.get(output.content)
         if label:

@@ -284,7 +284,9 @@ def _judge(measures: list[JudgeMeasure]) -> Html:
         label = (_MEASURES | _UNDRAWN).get(each.measure, each.measure.replace("_", " ").capitalize())
         rows.append(el("tr", el("th", label, bar, scope="row"), el("td.drawn", plot), el("td", shown)))
     rows.insert(len(_MEASURES), el("tr.scale", el("td"), el("td.drawn", scale(axis)), el("td")))
-    labels = f"{count(first.labels, 'labelled output')}; the judge gave no verdict on {first.missing:,} of them."
+    labels = (
+        f"{count(first.labels, 'labelled output')}, with {first.missing:,} missing (no verdict, unsettled or tuned on)."
+    )
     return join(
         title,
         el("table.intervals", el("tbody", rows)),
