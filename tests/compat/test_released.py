@@ -12,6 +12,7 @@ RELEASES = sorted(Path(__file__).with_name("released").iterdir())
 
 # What was taken away on purpose, by the start of its facts. CHANGELOG.md has the upgrade step for each.
 EXCEPTIONS = (
+    "history support-intent: .runs[].comparisons[].note is",  # history pairs as compare does, which has no note here
     "suite > system > spot_check",
     "sevenlink runs > --limit defaults",  # it is still 50, but for the new --export, which takes all runs
 )

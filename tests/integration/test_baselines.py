@@ -51,7 +51,7 @@ def test_other_recorded_outputs_are_another_system(project):
 
     recorded(True)
     codes = [recorded(False, baseline="latest"), recorded(False, baseline="latest~0", fresh=True)]
-    assert [*codes, recorded(True, baseline="latest")] == [1, 4, 0]
+    assert [*codes, recorded(True, baseline="latest~0")] == [1, 4, 0]
 
 
 def test_a_run_that_a_later_comparison_blocked_is_no_baseline_for_its_system(project):

@@ -3,8 +3,6 @@
 import pytest
 from support.projects import ROOT
 
-import sevenlink
-
 NO_WORSE = {"id": "no-worse", "metric": "ok", "kind": "non_inferiority", "margin": 0.05}
 
 
@@ -67,7 +65,7 @@ def test_without_a_baseline_the_rule_is_undecided_and_says_how_to_set_one(projec
     assert (first.exit_code, first.decisions[0].reason) == (3, "no_baseline")
     assert f"sevenlink baseline set main {first.run_id}" in first.recommendation[0].text
     assert project.cli("run", "suite.yaml", "--direct", "--baseline", "main").code == 2
-    assert project.cli("baseline", "set", "main", "latest").code == 0
+    assert project.cli("baseline", "set", "main", first.run_id).code == 0
     second = project.run(baseline="main")
     assert (second.exit_code, second.baseline) == (0, first.run_id)
     assert len(second.table("baseline")) == 100
@@ -98,9 +96,9 @@ def test_cases_that_do_not_pair_are_counted_and_too_many_removed_ones_go_to_a_pe
     few = compared(3, 2, 4)
     change = few.comparisons[0]
     assert (few.exit_code, change.added, change.removed, change.changed, change.observed) == (0, 3, 2, 4, 94)
+    assert compared(3, 11, 4, max_unpaired=0.2).exit_code == 0
     assert compared(90, 10, 4).exit_code == 0
     assert compared(90, 11, 4).decisions[0].reason == "too_few_pairs"
-    assert compared(3, 11, 4, max_unpaired=0.2).exit_code == 0
 
 
 def test_a_missing_side_is_bounded_and_the_other_side_is_kept(project):
@@ -117,10 +115,10 @@ def test_stored_runs_whose_own_evaluators_differ_are_not_compared_silently(proje
     baseline = answering(project, range(90)).run().run_id
     project.write("checks.py", "def same(output, expected):\n    return output == expected\n")
     project.suite(evaluators=[{"type": "python", "criterion": "ok", "callable": "checks:same"}])
-    assert sevenlink.gate(project.run().run_id, store=project.store, baseline=baseline).exit_code == 4
+    assert project.cli("compare", project.run().run_id, baseline).code == 4
     run = answering(project, range(90), allow_changed_evaluators=True).run().run_id
-    allowed = sevenlink.gate(run, store=project.store, baseline=baseline)
-    assert (allowed.exit_code, allowed.comparisons[0].note) == (0, "The two runs' evaluators differ.")
+    allowed = project.cli("compare", run, baseline, "--json")
+    assert (allowed.code, allowed.data["comparisons"][0]["note"]) == (0, "The two runs' evaluators differ.")
 
 
 def test_an_incomplete_run_is_no_baseline(project):

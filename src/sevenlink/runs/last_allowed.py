@@ -111,12 +111,19 @@ def evaluators_of(nodes: list[dict[str, Any]]) -> object:
 
 
 def latest_unless_bad(store: Store, suite: str, variant: str | None, is_bad: Callable[[Summary], bool]) -> Entry | None:
-    """Return the newest run that is not bad, or was signed off. If all are bad, the result is None."""
+    """Return the newest run that is not bad, or was signed off. If all are bad, the result is None.
+
+    Behind a bad run, one without rules counts only if it was the baseline of a bad one, since it may be as bad.
+    """
+    baselines_of_bad: set[str | None] = set()
     for entry in register.entries(store, suite, variant=variant):
         record = register.read(store, entry)
         if record["summary"]["status"] != Status.COMPLETE:
             return entry
-        if not is_bad(Summary.model_validate(record["summary"])) or is_signed_off(store, entry, record):
+        summary = Summary.model_validate(record["summary"])
+        if is_bad(summary) and not is_signed_off(store, entry, record):
+            baselines_of_bad.add(summary.baseline)
+        elif summary.decisions or not baselines_of_bad or entry.id in baselines_of_bad:
             return entry
     return None
 
