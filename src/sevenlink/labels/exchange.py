@@ -34,7 +34,7 @@ def export_sample(judged: Judged, path: Path, size: int, seed: int, overlap: flo
     sheet.write(path, outputs)
     if sample.to_label:
         sample.save(judged, overlap, by)
-    found = sample.describe(size - len(seconds)) | {"by": by, "second_opinions": len(seconds)}
+    found: dict[str, Any] = sample.describe(size - len(seconds)) | {"by": by, "second_opinions": len(seconds)}
     cut = sum(any(sheet.is_long(sheet.text_of(part)) for part in output.parts) for output in outputs)
     if cut:
         whole = f"sevenlink inspect {judged.run_id} --case ID --json"
