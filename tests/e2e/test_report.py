@@ -333,15 +333,17 @@ def test_every_view_gives_the_age_of_reuse_and_names_an_unvalidated_judge(projec
 
 def test_a_judge_shows_its_model_its_rubric_and_its_disagreements(project, model, show):
     judge = model(lambda _: f'{{"pass": true, "reason": "{ARABIC}"}}')
-    models.judged(project, judge, models.outputs(8, 2), model="grader-2", rubric_text=f"Is it polite? {MARKUP}").run()
+    rubric = "Is it polite? " + MARKUP.replace("{{ x }} ", "")  # a rubric is a template
+    models.judged(project, judge, models.outputs(8, 2), model="grader-2", rubric_text=rubric).run()
     models.label(project)
     models.validate(project)
     summary = project.run()
     for width in (1100, 360):
         card = (page := show(summary, width)).locator("#judges .judge")
-        assert all(each in card.inner_text() for each in ("grader-2", f"Is it polite? {MARKUP}", "2 disagreements"))
+        assert all(each in card.inner_text() for each in ("grader-2", rubric, "2 disagreements"))
         first = card.locator(".disagreement").first
-        assert first.locator(".title, pre").all_text_contents() == ["People: fail", "Judge: pass", ARABIC]
+        whole = ["Input", "question 8", "Output", "bad 0", "People: fail", "Judge: pass", ARABIC]
+        assert first.locator(".title, pre").all_text_contents() == whole
         press(first.get_by_role("link", name="c8"))
         expect(opened(page)).to_contain_text("bad 0")
     assert models.KEY not in report_of(summary).read_text("utf-8")

@@ -9,11 +9,15 @@ from numpy.typing import NDArray
 
 from sevenlink.records.record import Record
 
-_OVERRULED = {
+_OVERRULED: dict[float, dict[str, Any]] = {
     1.0: {"status": "observed", "code": None, "reason": "People passed this output."},
     0.0: {"status": "observed", "code": "LABELLED_FAIL", "reason": "People failed this output."},
 }
-_UNSETTLED = {"status": "missing", "code": "labels_unsettled", "reason": "People disagree on this output."}
+_UNSETTLED: dict[str, Any] = {
+    "status": "missing",
+    "code": "labels_unsettled",
+    "reason": "People disagree on this output.",
+}
 
 
 class Labelled(NamedTuple):
