@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, nullcontext, suppress
 from contextvars import Context, copy_context
 
@@ -209,6 +209,8 @@ class Pool:
             attempt += 1
             if (self._pause.until or self._stage.requests_per_minute or self._tap.paces) and not self._wait_turn():
                 return None
+            if self._stage.ready:
+                self._stage.ready()
             case = CaseCalls(self._tap, args, case)
             current.set(case)
             started, error = time.monotonic(), None
@@ -321,15 +323,17 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _tells_of_outage(error: BaseException) -> bool:
+    statuses: list[object] = []
+    with suppress(Exception):  # a property of users' own exception can raise anything
+        holders = () if isinstance(error, SystemExit) else (error, getattr(error, "response", None))
+        statuses = [getattr(each, name, None) for each in holders for name in ("status_code", "status", "code")]
+    return isinstance(error, TransientError) or is_outage((each.__name__ for each in type(error).__mro__), statuses)
+
+
+def is_outage(classes: Iterable[str], statuses: Iterable[object]) -> bool:
     """Return whether an exception looks like an outage, judging by its class names and its HTTP status.
 
     Python, httpx, requests, urllib and the providers' SDKs share no base class, but name their errors alike.
     """
-    if isinstance(error, TransientError) or any(_OUTAGE_CLASS.search(each.__name__) for each in type(error).__mro__):
-        return True
-    try:
-        holders = (error, getattr(error, "response", None))
-        statuses = [getattr(each, name, None) for each in holders for name in ("status_code", "status", "code")]
-    except Exception:  # a property of users' own exception can raise anything
-        return False
-    return not isinstance(error, SystemExit) and any(each in _OUTAGE_STATUSES for each in statuses if type(each) is int)
+    has_status = any(each in _OUTAGE_STATUSES for each in statuses if type(each) is int)
+    return has_status or any(map(_OUTAGE_CLASS.search, classes))

@@ -81,14 +81,9 @@ class Copy:
     def _check_package(self, module: str) -> None:
         if module in self.own_modules:
             raise CannotRun(f"it imports today's installed copy of {module}. Have `system.build` make its own")
-        for name in sorted(filter(own_packages.declares_packages, self.changed_files)):
-            then, now = (_text(folder / name) for folder in (self.folder, self.top))
-            for package, installed in packages.distributions_of(module).items():
-                asked = own_packages.asked_versions(package, then)
-                is_as_pinned = installed in {each.lstrip("=") for each in asked}
-                if asked != own_packages.asked_versions(package, now) and not is_as_pinned:
-                    wanted = clip(", ".join(sorted(asked)), 60) or "no version"
-                    raise CannotRun(f"it uses {package}, of which {installed} is installed and its {name} had {wanted}")
+        installed = packages.distributions_of(module)
+        if why := own_packages.other_version(installed, self.changed_files, self.folder, self.top):
+            raise CannotRun(why)
 
 
 def _text(path: Path) -> str:

@@ -55,7 +55,7 @@ def _check_config_is_read(suite: Suite, project: Project, stages: Mapping[str, S
         if lookup(system.config, key) is ABSENT:
             raise ConfigError("bad_parameter", f"a trigger sets config.{key}. Give it a default under system.config.")
     keys = [*overridden, *suite._varied_config, *by_events, *like_settings]
-    if not keys or _takes_config(suite, project):
+    if not keys or _takes_config(suite, project, stages):
         return
     texts = dumps(
         [system.model_dump(mode="json", exclude={"config"}), [list(stage.parts.values()) for stage in stages.values()]]
@@ -76,8 +76,10 @@ def _check_config_is_read(suite: Suite, project: Project, stages: Mapping[str, S
     raise ConfigError("bad_parameter", f"nothing reads config.{key}, so it has no effect. {advice}")
 
 
-def _takes_config(suite: Suite, project: Project) -> bool:
+def _takes_config(suite: Suite, project: Project, stages: Mapping[str, Stage]) -> bool:
     system, rag = suite.system, suite.system.rag
+    if system.python:
+        return bool(stages["system"].parts["arguments"] == 2)
     functions = filter(None, [rag.retrieve, rag.rerank, rag.generate] if rag else [system.callable])
     takes = ("input", "passages", "config") if rag else ("input", "config")
     loaded = (project.find(each)[0] if isinstance(each, str) else each for each in functions)

@@ -121,9 +121,7 @@ def in_system(job: Job, candidate: Node, old: Node | None, checkout: OldCheckout
         ours, theirs = (node.records["observe"].table("case_id", "output") for node in (candidate, old))
         return not ours.equals(theirs)
     # Only the cases that were deleted may have led the code to a changed file.
-    return bool(job.declared().system.callable or job.declared().system.rag) and bool(
-        _other_changed_files(job, checkout)
-    )
+    return job.declared().system.runs_own_code and bool(_other_changed_files(job, checkout))
 
 
 def in_suite(
@@ -182,10 +180,10 @@ def check_is_another_variant(job: Job, variant: VariantBaseline) -> None:
 def noting_same_code(job: Job, candidate: Node, fingerprint: str | None, baseline: Mapping[str, Any]) -> Job:
     """Note in the job if its code and settings are the baseline's. `baseline` is that run's summary or facts.
 
-    A service or a recording can change with the same fingerprint, so nothing is claimed of those.
+    A service, a recording or a program can change with the same fingerprint, so nothing is claimed of those.
     """
     system = job.declared().system
-    if system.http or system.recorded or candidate.facts["fingerprint"] != fingerprint:
+    if system.http or system.recorded or system.command or candidate.facts["fingerprint"] != fingerprint:
         return job
     then, now = _models(baseline), _models(candidate.facts)
     changed = f"from {', '.join(then)} to {', '.join(now)}" if then and now and then != now else None

@@ -286,7 +286,7 @@ def _is_in_rows(place: Place) -> bool:
 
 def _stays_text(node: Any, place: Place) -> bool:
     """Return whether a YAML scalar must stay text as written, so that version 1.10 is not 1.1, nor 007 the number 7."""
-    if place == ("system", "version"):
+    if place == ("system", "version") or place[:2] == ("system", "command"):
         return not node.tag.endswith(":null")
     if not node.tag.endswith((":int", ":float")):
         return False

@@ -12,6 +12,7 @@ from sevenlink.core.concealing import secrets_digest
 from sevenlink.core.model import Age, DependsOn, Function, Inputs, Model
 from sevenlink.systems.base import Kind, SystemContext
 from sevenlink.systems.chat import ChatSystem
+from sevenlink.systems.command import CommandSystem
 from sevenlink.systems.conversation import Conversation
 from sevenlink.systems.function import FunctionSystem
 from sevenlink.systems.rag import RagSystem
@@ -21,11 +22,14 @@ from sevenlink.usercode.code import Project
 
 
 class System(Model):
-    """Give exactly one of `callable`, `http`, `recorded`, `chat` and `rag`."""
+    """Give exactly one of `callable`, `command`, `http`, `recorded`, `chat` and `rag`."""
 
     callable: Function | None = None
     """`module:function`, called as `f(input)` or `f(input, config)`. It returns a JSON value, a dataclass or a pydantic
     model. It may be async; a sync one is called from several threads."""
+    command: tuple[str, ...] | None = Field(default=None, min_length=1)
+    """A program and its arguments, run without a shell for each case. It reads the input from standard input, and its
+    standard output is the output. Arguments take `{{ version }}` and `{{ config.NAME }}`."""
     http: HttpSystem | None = None
     """A service behind HTTP."""
     recorded: RecordedSystem | None = None
@@ -35,6 +39,10 @@ class System(Model):
     rag: RagSystem | None = None
     """A retriever and a generator, with their stages recorded."""
 
+    python: str | None = None
+    """The interpreter or virtual environment in which the `callable` runs. It needs Python 3.8, and not Sevenlink."""
+    parse_json: bool = False
+    """Read a `command`'s output that is JSON as a value, so that evaluators can name its fields."""
     conversation: Conversation | None = None
     """Makes each case a conversation with a `callable`, `http` or `chat` system."""
     capture: Literal["otel"] | None = None
@@ -69,13 +77,17 @@ class System(Model):
     def _one_kind(self) -> Self:
         if sum(getattr(self, name) is not None for name in KINDS) != 1:
             raise ValueError(f"give exactly one of {', '.join(KINDS)}")
-        if self.capture and self.callable is None:
-            raise ValueError("`capture` goes with a `callable`: the spans of another process cannot be seen")
+        if self.python and not isinstance(self.callable, str):
+            raise ValueError("`python` goes with a `callable` that is written as module:function")
+        if self.parse_json and not self.command:
+            raise ValueError("`parse_json` goes with a `command` here, or else under `chat`")
+        if self.capture and (self.callable is None or self.python):
+            raise ValueError("`capture` goes with a `callable` without `python`: the spans of another process cannot be seen")
         if self.inputs != Inputs() and not self.runs_own_code:
             raise ValueError("`inputs` goes with a system that runs your code: no other kind reads the project's files")
         if not isinstance(self.replay, bool):
-            if self.http or self.recorded:
-                raise ValueError("`replay` goes with a `callable`, `rag` or `chat` system, whose model calls are seen")
+            if self.http or self.recorded or self.command or self.python:
+                raise ValueError("`replay` goes with a `callable`, `rag` or `chat` system whose model calls are seen")
             for host in self.replay:
                 parse_host(host)
         if self.conversation and not self.kind.converses:
@@ -94,13 +106,15 @@ class System(Model):
     @property
     def kind(self) -> Kind:
         kind = getattr(self, self.kind_name)
-        return kind if isinstance(kind, Kind) else FunctionSystem(callable=kind, capture=self.capture)
+        if self.command:
+            return CommandSystem(command=self.command, parse_json=self.parse_json)
+        return kind if isinstance(kind, Kind) else FunctionSystem(callable=kind, capture=self.capture, python=self.python)
 
     @property
     def runs_own_code(self) -> bool:
         """Return whether the system is code of the user's, and not only settings and an address."""
         models = (self.chat, self.conversation and self.conversation.user)
-        return bool(self.callable or self.rag or any(each and each.callable for each in models))
+        return bool(self.callable or self.command or self.rag or any(each and each.callable for each in models))
 
     @property
     def may_cost(self) -> bool:
@@ -150,7 +164,7 @@ class System(Model):
         return context
 
 
-KINDS: dict[str, type[Kind]] = {"callable": FunctionSystem} | {
+KINDS: dict[str, type[Kind]] = {"callable": FunctionSystem, "command": CommandSystem} | {
     name: option
     for name, field in System.model_fields.items()
     for option in get_args(field.annotation)

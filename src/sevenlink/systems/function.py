@@ -1,6 +1,7 @@
 """`callable`: a Python function, sync or async."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar, Literal
 
 from sevenlink.calls.stage import Answer, Stage
@@ -9,7 +10,7 @@ from sevenlink.core.values import loads
 from sevenlink.systems.base import Kind, SystemContext, Turn
 from sevenlink.systems.results import answer_of
 from sevenlink.systems.seen_calls import with_seen_calls
-from sevenlink.usercode.code import invoke
+from sevenlink.usercode.code import Code, invoke
 
 
 class FunctionSystem(Kind):
@@ -19,14 +20,24 @@ class FunctionSystem(Kind):
 
     callable: Function
     capture: Literal["otel"] | None = None
+    python: str | None = None
 
     def stages(self, context: SystemContext) -> dict[str, Stage]:
-        function, code, arity = context.project.load(self.callable, ("input", "config"), optional=1)
-        call_function: Callable[..., Any] = invoke
+        invoker: Callable[[tuple[Any, ...], float], Any]
+        hooks: dict[str, Any] = {}
+        if self.python:
+            from sevenlink.systems.interpreter import Interpreter
+
+            other = Interpreter(context.project, self.python, str(self.callable))
+            invoker, arity, hooks = other.call, other.arity, {"ready": other.ready, "close": other.close}
+            code: Code = other.code
+        else:
+            function, code, arity = context.project.load(self.callable, ("input", "config"), optional=1)
+            invoker = partial(invoke, function)
         if self.capture:
             from sevenlink.systems.capture import capturing
 
-            call_function = capturing(invoke)
+            invoker = capturing(invoker)
 
         def call(input_json: str, draw: str, _recorded: str, turn: Turn | None = None) -> Answer:
             args: tuple[Any, ...] = (loads(input_json) if turn is None else turn.message,)
@@ -35,8 +46,8 @@ class FunctionSystem(Kind):
                 if turn is not None:
                     config |= {"session": turn.session, "messages": turn.messages, "input": loads(input_json)}
                 args += (config,)
-            returned = call_function(function, args, context.timeout_s)
+            returned = invoker(args, context.timeout_s)
             return with_seen_calls(answer_of(returned, is_turn=turn is not None))
 
-        parts = context.parts(self.settings()) | code.parts
-        return {"system": Stage(call, parts, timeout_s=context.timeout_s, paid=True, code=code)}
+        parts = context.parts(self.settings(exclude={"python"})) | code.parts
+        return {"system": Stage(call, parts, timeout_s=context.timeout_s, paid=True, code=code, **hooks)}

@@ -51,7 +51,7 @@ class Code:
             self._modules = Modules(self.watcher, [self.root], copies=False)
             self.parts = {"code and captured values": digest(_describe_object(entry, self.watcher.imported, set()))}
             return
-        name, first, last = _locate(self.root, entry)
+        name, first, last = locate(self.root, entry)
         self._own_folders += [] if os.path.isabs(entry) else first[:1]
         self._modules = Modules(self.watcher, first, last, copies=True)
         try:
@@ -84,9 +84,7 @@ class Code:
 
     def footprint(self) -> Footprint:
         """Return a Footprint of the files, packages and variables that the code has used so far."""
-        footprint = self._used()
-        footprint.opened = {name: value for name, value in footprint.opened.items() if self.parts.get(name) != value}
-        footprint.touched, footprint.unrelated = sorted(self.touched()), sorted(self.project.labels(self.watcher.logs))
+        footprint = self._beyond_fingerprint()
         imports, texts = self._imports_and_texts()
         loaded = packages.with_dependencies(imports, self._packages)
         footprint.used |= {f"package {name}": [each.digest] for name, each in loaded.items()}
@@ -96,6 +94,13 @@ class Code:
         footprint.used |= {f"variable {name}": [state_of("variable", name)] for name in spelt}
         if self.watcher.uses_relative_path or footprint.unseen.keys() & {PROCESS, NATIVE}:
             footprint.used["working directory"] = [working_directory(self.root)]
+        return footprint
+
+    def _beyond_fingerprint(self) -> Footprint:
+        """Return a Footprint of the files that the code has used, where `opened` holds only what `parts` lacks."""
+        footprint = self._used()
+        footprint.opened = {name: value for name, value in footprint.opened.items() if self.parts.get(name) != value}
+        footprint.touched, footprint.unrelated = sorted(self.touched()), sorted(self.project.labels(self.watcher.logs))
         return footprint
 
     def _used(self) -> Footprint:
@@ -121,11 +126,13 @@ class Code:
             return name, is_inside, {}
         part = name if is_inside else f"file .../{os.path.basename(path)}"
         parts = {part: key_files.digest_without_credentials(path) or state}
-        if path.endswith(".py"):
-            self._sources[path] = packages.read_source(path)
-            named = filter(packages.is_installed, sorted(self._sources[path].imports - set(self._modules.names)))
-            parts |= {f"package {each}": self.project.version_of(each) for each in named}
-        return name, is_inside, parts
+        return name, is_inside, parts | (self._packages_of(path) if path.endswith(".py") else {})
+
+    def _packages_of(self, path: str) -> dict[str, str]:
+        """Return the versions of the packages that a module imports, as parts of the fingerprint."""
+        self._sources[path] = packages.read_source(path)
+        named = filter(packages.is_installed, sorted(self._sources[path].imports - set(self._modules.names)))
+        return {f"package {each}": self.project.version_of(each) for each in named}
 
     def _compiled(self) -> dict[str, str]:
         """Return the digests, by path, of the user's loaded compiled modules that this code may be using."""
@@ -218,7 +225,13 @@ def _describe_object(function: Any, imported: set[str], seen: set[int]) -> Any:
     return [source, [_describe_object(value, imported, seen) for value in values]]
 
 
-def _locate(root: Path, entry: str) -> tuple[str, list[Path], list[Path]]:
+def split_reference(reference: str) -> tuple[str, str]:
+    """Return the module, as a name or a path without `.py`, and the function of a reference such as `app.py:answer`."""
+    module, _, name = reference.removeprefix("./").replace(".py:", ":").partition(":")
+    return module, name
+
+
+def locate(root: Path, entry: str) -> tuple[str, list[Path], list[Path]]:
     """Return the module name for a path without `.py`, and the folders to search before and after `sys.path`."""
     file = Path(os.path.normpath(root / f"{entry}.py"))
     if ".." not in Path(entry).parts and not os.path.isabs(entry):
@@ -236,6 +249,7 @@ class Earlier(NamedTuple):
     top: Path  # the user's checkout
     folder: Path  # the copy of it
     changed_files: set[str]
+    is_built: bool  # by `system.build`
 
     def in_copy(self, path: str) -> str:
         """Return the copy's counterpart of an absolute path into the user's checkout, or else the path as it is."""
@@ -268,7 +282,7 @@ class Project:
         top = os.path.join(self.folder, "")
         return {path.removeprefix(top) for path in list(paths) if path.startswith(top)}
 
-    def _learn_credentials(self) -> None:
+    def learn_credentials(self) -> None:
         """Register what may be secret in the environment and in `.env` files, so that it is masked.
 
         Users' code can read them without being seen, and could quote a key in its output.
@@ -291,9 +305,9 @@ class Project:
     def find(self, reference: str | Callable[..., Any]) -> tuple[Callable[..., Any], Code]:
         """Return the function that a reference such as `app.py:answer` names, and the Code that it belongs to."""
         if not self.codes:
-            self._learn_credentials()
+            self.learn_credentials()
         if isinstance(reference, str):
-            module, _, name = reference.removeprefix("./").replace(".py:", ":").partition(":")
+            module, name = split_reference(reference)
             code = self.codes[module] = self.codes.get(module) or Code(self, module)
             try:
                 function: Any = reduce(getattr, name.split("."), code.module)

@@ -1,0 +1,141 @@
+"""`command`: a program in any language, which is started once for each case."""
+
+import os
+import re
+import select
+import selectors
+import shutil
+import time
+from contextlib import suppress
+from subprocess import PIPE, TimeoutExpired
+
+from sevenlink.calls.completions import json_or_text
+from sevenlink.calls.model_requests import LOOPBACK
+from sevenlink.calls.stage import Answer, CallError, Stage, output
+from sevenlink.core import limits
+from sevenlink.core.secrets import redact
+from sevenlink.core.values import as_text, loads, storable
+from sevenlink.errors import ConfigError
+from sevenlink.systems.base import Kind, SystemContext, fill
+from sevenlink.usercode.code import Project
+from sevenlink.usercode.footprint import CONNECTION, LOCAL_SERVICE, PROCESS
+from sevenlink.usercode.processes import Process, Processes, how_it_ended
+from sevenlink.usercode.programs import Program, check_has_own_packages
+
+_CHUNK = 65_536
+_QUOTED = 800  # characters, from the end of standard error
+
+
+class CommandSystem(Kind):
+    """A system that reads the input from its standard input, and writes the output to its standard output."""
+
+    command: tuple[str, ...]
+    parse_json: bool = False
+
+    def cannot_measure(self, source: str) -> str | None:
+        return None if source in ("latency_ms", "attempts") else "a `command` reports only its output"
+
+    def stages(self, context: SystemContext) -> dict[str, Stage]:
+        project, processes = context.project, Processes()
+
+        def command_for(input_json: str, draw: str) -> list[str]:
+            config = context.config_for(input_json, draw)
+            return [_as_it_was(project, fill(each, config)) for each in self.command]
+
+        name, *arguments = command_for("", "")
+        executable = _find(project, name)
+        code = _program(project, executable, arguments)
+
+        def call(input_json: str, draw: str, _recorded: str) -> Answer:
+            command, given = [executable, *command_for(input_json, draw)[1:]], storable(as_text(loads(input_json)))
+            process = processes.start(command, cwd=project.root, stdin=PIPE, stdout=PIPE, stderr=PIPE)
+            with process:
+                try:
+                    text = _output_of(process, given.encode(), context.timeout_s)
+                finally:
+                    processes.end(process)
+            return Answer(output(json_or_text(text) if self.parse_json else text))
+
+        parts = context.parts(self.settings()) | code.parts
+        return {"system": Stage(call, parts, timeout_s=context.timeout_s, paid=True, code=code, close=processes.close)}
+
+
+def _as_it_was(project: Project, argument: str) -> str:
+    """Return an argument with a path into the user's checkout led to the copy, if this is an earlier commit."""
+    flag, equals, path = argument.rpartition("=")
+    return flag + equals + project.earlier.in_copy(path) if project.earlier else argument
+
+
+def _find(project: Project, name: str) -> str:
+    found = shutil.which(str(project.root / name) if "/" in name else name)
+    if found is None:
+        advice = "No shell is used: give each argument as an item of the list, and write ./NAME for a file of your own"
+        place = f"in {project.root}" if "/" in name else "on PATH"
+        raise ConfigError("file_not_found", f"system.command: there is no program {name!r} {place} to run. {advice}")
+    return _as_it_was(project, os.path.abspath(found))
+
+
+def _program(project: Project, executable: str, arguments: list[str]) -> Program:
+    """Return the command's Code. All that is known of it is the files and addresses that its words name."""
+    code = Program(project, executable, PROCESS, "is a program")
+    named = [os.path.normpath(project.root / each.rpartition("=")[2]) for each in arguments]
+    for path in filter(os.path.isfile, [executable, *named] if project.labels([executable]) else named):
+        code.watcher.note("file", path)
+    for host in re.findall(r"https?://(?:[^/@\s]*@)?\[?(::1|[^/:\s]+)", " ".join(arguments)):
+        code.watcher.unseen[LOCAL_SERVICE if host in LOOPBACK else CONNECTION] = "opens a network connection"
+    if project.earlier:
+        check_has_own_packages(project.earlier)
+    code.take_fingerprint()
+    return code
+
+
+def _output_of(process: Process, given: bytes, timeout_s: float) -> str:
+    """Send the input, and return what the program writes until it ends, without its last line breaks."""
+    deadline = time.monotonic() + timeout_s
+    written, complaints = _exchange(process, given, deadline)
+    with suppress(TimeoutExpired):
+        process.wait(max(deadline - time.monotonic(), 0))
+    if process.returncode is None or time.monotonic() > deadline:
+        raise CallError("timeout", f"no answer within {timeout_s:g} s")
+    if process.returncode:
+        assert process.stderr
+        os.set_blocking(process.stderr.fileno(), False)
+        complaints += process.stderr.read(_CHUNK) or b""
+        quote = redact(complaints.decode(errors="replace")).strip()[-_QUOTED:]
+        raise CallError("exit", f"the program {how_it_ended(process.returncode)}{': ' if quote else ''}{quote}")
+    try:
+        return written.decode("utf-8-sig").rstrip("\r\n")
+    except UnicodeDecodeError as error:
+        raise CallError("bad_output", f"the program's output is not UTF-8, at byte {error.start:,}") from None
+
+
+def _exchange(process: Process, given: bytes, deadline: float) -> tuple[bytearray, bytearray]:
+    """Write and read until the program's output ends or the time is up. Return that, and the end of standard error.
+
+    `Popen.communicate` would hold all that a program writes, however much that is.
+    """
+    assert process.stdin and process.stdout and process.stderr
+    unsent, written, complaints = memoryview(given), bytearray(), bytearray()
+    with selectors.DefaultSelector() as selector:
+        selector.register(process.stdin, selectors.EVENT_WRITE)
+        selector.register(process.stdout, selectors.EVENT_READ, written)
+        selector.register(process.stderr, selectors.EVENT_READ, complaints)
+        while process.stdout in selector.get_map() and (left_s := deadline - time.monotonic()) > 0:
+            for pipe, _ in selector.select(left_s):
+                if pipe.data is None:
+                    try:
+                        unsent = unsent[os.write(pipe.fd, unsent[: select.PIPE_BUF]) :]
+                    except BrokenPipeError:  # it has read all that it wants
+                        unsent = unsent[:0]
+                    if not unsent:
+                        selector.unregister(process.stdin)
+                        process.stdin.close()
+                elif chunk := os.read(pipe.fd, _CHUNK):
+                    pipe.data.extend(chunk)
+                else:
+                    selector.unregister(pipe.fileobj)
+            del complaints[:-_CHUNK]
+            if len(written) > limits.OUTPUT_BYTES:
+                limit = f"{limits.OUTPUT_BYTES // limits.MB} MB"
+                raise CallError("output_too_large", f"the output is over the limit of {limit}")
+    return written, complaints

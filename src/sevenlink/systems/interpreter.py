@@ -1,0 +1,221 @@
+"""`python`: a `callable` that runs in another interpreter, in a long-lived process for each calling thread."""
+
+import inspect
+import json
+import os
+import shutil
+import socket
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from subprocess import TimeoutExpired
+from typing import Any
+
+from sevenlink.calls.completions import Json
+from sevenlink.calls.model_requests import LOOPBACK, is_vendor_host
+from sevenlink.calls.pool import is_outage
+from sevenlink.calls.stage import CallError
+from sevenlink.core import limits
+from sevenlink.core.git import git
+from sevenlink.core.secrets import redact
+from sevenlink.core.transcript import Result
+from sevenlink.core.values import dumps
+from sevenlink.errors import ConfigError
+from sevenlink.usercode import own_packages
+from sevenlink.usercode.code import Project, arity, locate, split_reference
+from sevenlink.usercode.footprint import CONNECTION, LOCAL_SERVICE, NATIVE, PROCESS
+from sevenlink.usercode.places import is_device, is_own
+from sevenlink.usercode.processes import Processes, how_it_ended
+from sevenlink.usercode.programs import Program, check_versions
+
+_GUEST = str(Path(own_packages.__file__).with_name("guest.py"))
+_REPLY_BYTES = limits.OUTPUT_BYTES + limits.TRANSCRIPT_BYTES
+_TICK_S = 0.5  # how soon a crash shows if a forked process keeps the socket open
+_EXIT_S = 1.0  # for the processes to run their exit handlers
+
+
+class _Guest:
+    """One process of the other interpreter. After an error in talking to it, it has been ended."""
+
+    def __init__(self, processes: Processes, executable: str, folder: Path) -> None:
+        self._processes = processes
+        self._socket, theirs = socket.socketpair()
+        with theirs:
+            # What the code prints must not mix with --json.
+            options = {"cwd": folder, "pass_fds": [theirs.fileno()], "stdout": 2}
+            self.process = processes.start([executable, "-u", _GUEST, str(theirs.fileno())], **options)
+
+    def ask(self, request: tuple[str, Any] | None, timeout_s: float) -> Json:
+        """Send a request, if there is one, and return the next reply."""
+        deadline = time.monotonic() + timeout_s
+        try:
+            if request:
+                self._socket.settimeout(timeout_s)
+                self._socket.sendall(dumps(request).encode() + b"\n")
+            reply: Json = json.loads(self._line(deadline))
+            return reply
+        except TimeoutError:
+            error = CallError("timeout", f"no answer within {timeout_s:g} s")
+        except (OSError, EOFError):
+            with suppress(TimeoutExpired):
+                self.process.wait(_EXIT_S)
+            self.end()
+            error = CallError("exit", f"its process {how_it_ended(self.process.returncode)}")
+        except (ValueError, RecursionError) as fault:
+            error = CallError("bad_output", f"the output is not a JSON value: {fault}")
+        except CallError as fault:
+            error = fault
+        self.end()
+        raise error
+
+    def _line(self, deadline: float) -> bytearray:
+        line = bytearray()
+        while not line.endswith(b"\n"):
+            left_s = deadline - time.monotonic()
+            if left_s <= 0:
+                raise TimeoutError
+            self._socket.settimeout(min(left_s, _TICK_S))
+            try:
+                chunk = self._socket.recv(65_536)
+            except TimeoutError:
+                if self.process.poll() is None:
+                    continue
+                chunk = b""
+            if not chunk:
+                raise EOFError
+            line += chunk
+            if len(line) > _REPLY_BYTES:
+                limit = f"{limits.OUTPUT_BYTES // limits.MB} MB"
+                raise CallError("output_too_large", f"the output is over the limit of {limit}")
+        return line
+
+    def dismiss(self) -> None:
+        """Tell the process that no request follows, so that it exits."""
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_WR)
+
+    def end(self) -> None:
+        self._processes.end(self.process)
+        self._socket.close()
+
+
+class Interpreter:
+    """Calls a function in another interpreter. Creating it imports the function there once, to check it."""
+
+    def __init__(self, project: Project, python: str, reference: str) -> None:
+        self._project, self._processes, self._executable = project, Processes(), _find(project, python)
+        self._local, self._guests, self._lock = threading.local(), set[_Guest](), threading.Lock()
+        self.code = Program(project, self._executable, NATIVE, "runs in another interpreter")
+        module, name = split_reference(reference)
+        module, first, last = locate(project.root, module)
+        try:
+            guest, about = self._started()
+            self._load = "load", (module, name, [*map(str, first), *self._import_path(about["path"]), *map(str, last)])
+            parameters = self._reply(guest.ask(self._load, limits.START_S))["parameters"]
+        except (CallError, OSError) as error:
+            raise ConfigError("import_failed", redact(f"loading {reference} with {python} failed: {error}")) from None
+        finally:
+            self.close()
+        self.arity = arity(_stand_in(name, parameters), ("input", "config"), 1)
+        self.code.take_fingerprint()
+        installed = own_packages.installed_in(about["path"])
+        self.code.parts |= {"python": about["version"], "arguments": self.arity}
+        self.code.parts |= {f"package {name}": each for name, each in installed.items()}
+        earlier = project.earlier
+        if earlier and not (earlier.is_built and Path(self._executable).is_relative_to(earlier.folder)):
+            check_versions(earlier, installed)
+
+    def _import_path(self, path: list[str]) -> list[str]:
+        """Return the interpreter's import path. For an earlier commit, it leads to the copy's code, and not today's."""
+        earlier = self._project.earlier
+        if earlier is None:
+            return path
+        files = git(earlier.folder, "ls-files", "-z").split("\0")
+        modules = own_packages.own_modules(earlier.top, earlier.folder, files, path)
+        sources = [str(earlier.folder / each) for each in own_packages.source_folders(modules, files)]
+        return [*sources, *map(earlier.in_copy, path)]
+
+    def _started(self) -> tuple[_Guest, Json]:
+        guest = _Guest(self._processes, self._executable, self._project.root)
+        self._guests.add(guest)
+        return guest, guest.ask(None, limits.START_S)
+
+    def ready(self) -> None:
+        """Give this thread a process that has imported the function, or else the error for its next call."""
+        guest = getattr(self._local, "guest", None)
+        if isinstance(guest, _Guest) and guest.process.poll() is None:
+            return
+        if isinstance(guest, _Guest):
+            guest.end()
+            self._guests.discard(guest)
+        guest = None
+        try:
+            guest, _ = self._started()
+            self._reply(guest.ask(self._load, limits.START_S))
+            self._local.guest = guest
+        except (CallError, OSError) as error:
+            self._local.guest = CallError("exit", f"a new process could not load the function: {error}")
+            if guest:
+                guest.end()
+
+    def call(self, arguments: tuple[Any, ...], timeout_s: float) -> Any:
+        """Return what the function returns. `ready` must have been called in this thread."""
+        if isinstance(self._local.guest, CallError):
+            raise self._local.guest
+        reply = self._reply(self._local.guest.ask(("call", arguments), timeout_s))
+        return Result(**reply["result"]) if "result" in reply else reply["output"]
+
+    def _reply(self, reply: Json) -> Json:
+        """Record what the process says that it used. Return its reply, or raise the error in it."""
+        for kind, subject in reply["used"]:
+            with self._lock:
+                self._note(kind, subject)
+        if "error" in reply:
+            outage = is_outage(reply.get("classes", ()), reply.get("statuses", ()))
+            raise CallError(reply["kind"], reply["error"], is_outage=outage)
+        return reply
+
+    def _note(self, kind: str, subject: str) -> None:
+        watcher = self.code.watcher
+        if kind == "process":
+            watcher.unseen[PROCESS] = "starts a process"
+        elif kind in ("host", "address"):
+            if subject in LOOPBACK or (kind == "host" and not is_vendor_host(subject)):
+                watcher.unseen[LOCAL_SERVICE if subject in LOOPBACK else CONNECTION] = "opens a network connection"
+        elif is_own(subject) and not is_device(subject) and "\0" not in subject:
+            watcher.note(kind, subject)
+
+    def close(self) -> None:
+        guests, self._guests = self._guests.copy(), set()
+        for guest in guests:
+            guest.dismiss()
+        deadline = time.monotonic() + _EXIT_S
+        for guest in guests:
+            with suppress(TimeoutExpired):
+                guest.process.wait(max(deadline - time.monotonic(), 0))
+            guest.end()
+        self._processes.close()
+
+
+def _find(project: Project, python: str) -> str:
+    """Return the interpreter's path. An earlier commit uses today's, unless `system.build` has made its own."""
+    path = Path(os.path.normpath(project.root / os.path.expanduser(python)))
+    is_path = "/" in python or path.is_dir()
+    places = [each / "bin/python" if each.is_dir() else each for each in (path, project.today(path))]
+    found = next(filter(None, map(shutil.which, places if is_path else [python, places[1]])), None)
+    if found is None:
+        advice = "Give its path from the suite's folder, such as .venv/bin/python"
+        raise ConfigError("file_not_found", f"system.python: there is no interpreter {python!r}. {advice}")
+    return os.path.abspath(found)
+
+
+def _stand_in(name: str, parameters: list[tuple[str, int, bool]]) -> Any:
+    """Return a function with the name and the signature of the one in the other interpreter."""
+
+    def function() -> None: ...
+
+    empty, kinds = inspect.Parameter.empty, type(inspect.Parameter.KEYWORD_ONLY)
+    listed = [inspect.Parameter(each, kinds(kind), default=... if is_set else empty) for each, kind, is_set in parameters]
+    function.__name__, vars(function)["__signature__"] = name, inspect.Signature(listed)
+    return function

@@ -1,0 +1,46 @@
+"""A small program that cleans up when the process that started it ends in any way.
+
+Each line of its input is the id of a process group to end then. An id that comes a second time has ended already. Given
+a prefix, it also makes a temporary folder, and prints its path. It imports nothing of Sevenlink, so it starts at once.
+"""
+
+import os
+import shutil
+import signal
+import sys
+import tempfile
+import time
+from contextlib import suppress
+
+
+def main() -> None:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # a CI system may signal every process of its job
+        signal.signal(number, signal.SIG_IGN)
+    folders, groups = [os.path.realpath(tempfile.mkdtemp(prefix=each)) for each in sys.argv[1:]], set[int]()
+    try:
+        for folder in folders:
+            print(folder, flush=True)
+        for line in sys.stdin:
+            groups ^= {int(line)}
+    finally:
+        for group in groups:
+            with suppress(OSError):
+                os.killpg(group, signal.SIGKILL)
+        for folder in folders:
+            _remove(folder)
+
+
+def _remove(folder: str) -> None:
+    """Remove a folder that a dying process may still be writing to, and in which a build may have locked folders."""
+    for _ in range(20):
+        shutil.rmtree(folder, ignore_errors=True)
+        if not os.path.exists(folder):
+            return
+        for parent, _folders, _files in os.walk(folder):
+            with suppress(OSError):
+                os.chmod(parent, 0o700)
+        time.sleep(0.1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,75 @@
+"""Start processes that end, with all that they start, when the run ends in any way."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+Process = subprocess.Popen[bytes]
+
+
+class Processes:
+    """Gives each process a group of its own, and tells a keeper of it, which outlives even a killed run.
+
+    After `close`, it can be used again.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._running = threading.Lock(), set[Process]()
+        self._keeper: Process | None = None
+
+    def _started_keeper(self, *arguments: str) -> Process:
+        if self._keeper is None:
+            command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("keeper.py")), *arguments]
+            pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+            self._keeper = subprocess.Popen(command, bufsize=0, start_new_session=True, **pipes)
+        return self._keeper
+
+    def _tell_keeper(self, process: Process) -> None:
+        pipe = self._started_keeper().stdin
+        assert pipe
+        pipe.write(b"%d\n" % process.pid)
+
+    def make_folder(self, prefix: str) -> Path | None:
+        """Before any process is started, make a temporary folder that the keeper removes. Return None if that fails."""
+        pipe = self._started_keeper(prefix).stdout
+        assert pipe
+        made = os.fsdecode(pipe.readline()).rstrip("\n")
+        return Path(made) if made else None
+
+    def start(self, command: str | Sequence[str], **options: Any) -> Process:
+        with self._lock:
+            self._started_keeper()
+            process = subprocess.Popen(command, start_new_session=True, **{"stdin": subprocess.DEVNULL, **options})
+            self._tell_keeper(process)
+            self._running.add(process)
+        return process
+
+    def end(self, process: Process) -> None:
+        """End a process and whatever is left of its group."""
+        with self._lock:
+            if process in self._running:
+                self._running.remove(process)
+                with suppress(OSError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                self._tell_keeper(process)
+        process.wait()
+
+    def close(self) -> None:
+        """End all processes, and remove any folder."""
+        with self._lock:
+            keeper, running, self._keeper, self._running = self._keeper, self._running, None, set()
+        if keeper:
+            keeper.communicate()
+        for process in running:
+            process.wait()
+
+
+def how_it_ended(status: int) -> str:
+    """Return words such as "ended with status 3" for a process's return code."""
+    return f"ended with status {status}" if status >= 0 else f"was ended by a signal: {signal.strsignal(-status)}"
