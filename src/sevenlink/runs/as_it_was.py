@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from sevenlink.core.values import clip
 from sevenlink.runs.old_checkout import CannotRun
 from sevenlink.usercode import own_packages, packages
 from sevenlink.usercode.files import ABSENT

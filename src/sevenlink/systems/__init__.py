@@ -82,7 +82,7 @@ class System(Model):
         if self.parse_json and not self.command:
             raise ValueError("`parse_json` goes with a `command` here, or else under `chat`")
         if self.capture and (self.callable is None or self.python):
-            raise ValueError("`capture` goes with a `callable` without `python`: the spans of another process cannot be seen")
+            raise ValueError("`capture` goes with a `callable` in this process: the spans of another cannot be seen")
         if self.inputs != Inputs() and not self.runs_own_code:
             raise ValueError("`inputs` goes with a system that runs your code: no other kind reads the project's files")
         if not isinstance(self.replay, bool):
@@ -108,7 +108,9 @@ class System(Model):
         kind = getattr(self, self.kind_name)
         if self.command:
             return CommandSystem(command=self.command, parse_json=self.parse_json)
-        return kind if isinstance(kind, Kind) else FunctionSystem(callable=kind, capture=self.capture, python=self.python)
+        return (
+            kind if isinstance(kind, Kind) else FunctionSystem(callable=kind, capture=self.capture, python=self.python)
+        )
 
     @property
     def runs_own_code(self) -> bool:

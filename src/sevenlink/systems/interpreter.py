@@ -111,7 +111,9 @@ class Interpreter:
         module, first, last = locate(project.root, module)
         try:
             guest, about = self._started()
-            self._load = "load", (module, name, [*map(str, first), *self._import_path(about["path"]), *map(str, last)])
+            own = self._import_path(about["path"])
+            moved = [each for each in own if each not in about["path"]]
+            self._load = "load", (module, name, [*map(str, first), *own, *map(str, last)], moved)
             parameters = self._reply(guest.ask(self._load, limits.START_S))["parameters"]
         except (CallError, OSError) as error:
             raise ConfigError("import_failed", redact(f"loading {reference} with {python} failed: {error}")) from None
@@ -216,6 +218,8 @@ def _stand_in(name: str, parameters: list[tuple[str, int, bool]]) -> Any:
     def function() -> None: ...
 
     empty, kinds = inspect.Parameter.empty, type(inspect.Parameter.KEYWORD_ONLY)
-    listed = [inspect.Parameter(each, kinds(kind), default=... if is_set else empty) for each, kind, is_set in parameters]
+    listed = [
+        inspect.Parameter(each, kinds(kind), default=... if is_set else empty) for each, kind, is_set in parameters
+    ]
     function.__name__, vars(function)["__signature__"] = name, inspect.Signature(listed)
     return function

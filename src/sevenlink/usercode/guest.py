@@ -21,7 +21,9 @@ from contextlib import suppress
 from functools import reduce, wraps
 from typing import Any
 
-_LIBRARIES = tuple(os.path.join(sysconfig.get_path(name), "") for name in ("stdlib", "platstdlib", "purelib", "platlib"))
+_LIBRARIES = tuple(
+    os.path.join(sysconfig.get_path(name), "") for name in ("stdlib", "platstdlib", "purelib", "platlib")
+)
 _PROCESS_EVENTS = ("subprocess.Popen", "os.system", "os.posix_spawn", "os.spawn", "os.fork", "os.forkpty")
 
 _noted: set[tuple[str, str]] = set()
@@ -139,8 +141,10 @@ class _Guest:
     function: Callable[..., Any]
     loop: Any = None
 
-    def load(self, module: str, name: str, path: list[str]) -> dict[str, Any]:
+    def load(self, module: str, name: str, path: list[str], for_children: list[str]) -> dict[str, Any]:
         sys.path[:] = path
+        if for_children:
+            os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*for_children, os.environ.get("PYTHONPATH")]))
         _watch()
         self.function = reduce(getattr, name.split("."), importlib.import_module(module))  # type: ignore[assignment]
         if not callable(self.function):
@@ -172,7 +176,9 @@ def main() -> None:
             try:
                 text = _encode({**reply, "used": used})
             except Exception as error:
-                text = _encode({"kind": "bad_output", "error": f"the output is not a JSON value: {error}", "used": used})
+                text = _encode(
+                    {"kind": "bad_output", "error": f"the output is not a JSON value: {error}", "used": used}
+                )
             replies.write(text.encode("utf-8", "surrogatepass") + b"\n")
             replies.flush()
 
