@@ -203,9 +203,8 @@ class Interpreter:
 def _find(project: Project, python: str) -> str:
     """Return the interpreter's path. An earlier commit uses today's, unless `system.build` has made its own."""
     path = Path(os.path.normpath(project.root / os.path.expanduser(python)))
-    is_path = "/" in python or path.is_dir()
     places = [each / "bin/python" if each.is_dir() else each for each in (path, project.today(path))]
-    found = next(filter(None, map(shutil.which, places if is_path else [python, places[1]])), None)
+    found = next(filter(None, map(shutil.which, [*map(str, places), *([] if "/" in python else [python])])), None)
     if found is None:
         advice = "Give its path from the suite's folder, such as .venv/bin/python"
         raise ConfigError("file_not_found", f"system.python: there is no interpreter {python!r}. {advice}")
