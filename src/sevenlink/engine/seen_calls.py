@@ -36,7 +36,8 @@ class SeenCalls:
             yield *name, len(calls), models, [call.id for call in calls if call.id]
 
     def warn(self) -> None:
-        if self.gap and (self.gap != STARTED_PROCESS or self.has_calls):
+        is_chat = self.batches[-1].stage.prompt is not None  # whose provider's function returns the reply itself
+        if self.gap and not is_chat and (self.gap != STARTED_PROCESS or self.has_calls):
             self.batches[-1].state.warn(
                 f"Not every model call of the system could be recorded: {self.gap}. Such calls are never replayed, and "
                 "unless the code returns sevenlink.Result, its usage is missing and tool evaluators cannot score it."

@@ -111,7 +111,7 @@ def require_checked_out(suite: Suite, *, is_given: bool) -> bool:
     `is_given` says that the version comes from outside the suite. One that the suite declares counts only as a hash,
     and only for code in the checkout, since a remote service rightly has a commit of its own.
     """
-    version, is_local = suite.system.version, bool(suite.system.callable or suite.system.rag)
+    version, is_local = suite.system.version, suite.system.runs_own_code
     if not version or not (is_given or (is_local and HASH.fullmatch(version))) or not (commit := head(suite.root)):
         return False
     named = commit_named(suite.root, version)

@@ -89,7 +89,7 @@ def _hash_as_label(suite: Suite, commit: str | None) -> list[str]:
 
     This applies only to code in the checkout, since a remote service rightly has a commit of its own.
     """
-    version, is_local = suite.system.version or "", suite.system.callable or suite.system.rag
+    version, is_local = suite.system.version or "", suite.system.runs_own_code
     if (
         commit
         and is_local
