@@ -96,8 +96,8 @@ class OldSystem:
         with theirs:
             command = [sys.executable, "-P", "-m", "sevenlink.flows.old_worker", str(theirs.fileno())]
             # What the old code prints must not mix with --json.
-            self._process = self.checkout.start(command, pass_fds=[theirs.fileno()], stdout=2)
-        self._cleanup.callback(self.checkout.end, self._process)
+            self._process = self.checkout.processes.start(command, pass_fds=[theirs.fileno()], stdout=2)
+        self._cleanup.callback(self.checkout.processes.end, self._process)
         self._connection = self._cleanup.enter_context(Connection(ours.detach()))
 
     def export(self) -> None:
@@ -145,14 +145,16 @@ class OldSystem:
     def _build(self, command: str, root: Path, environment: dict[str, str]) -> None:
         log = self.checkout.scratch / "build.log"
         with log.open("wb") as output:
-            process = self.checkout.start(command, shell=True, cwd=root, env=environment, stdout=output, stderr=output)
+            process = self.checkout.processes.start(
+                command, shell=True, cwd=root, env=environment, stdout=output, stderr=output
+            )
         try:
             while process.poll() is None:
                 self._state.check()
                 with suppress(subprocess.TimeoutExpired):
                     process.wait(_TICK_S)
         finally:
-            self.checkout.end(process)
+            self.checkout.processes.end(process)
         if process.returncode:
             last_lines = secrets.redact(log.read_text(errors="replace")).strip().splitlines()[-3:]
             raise CannotRun(f"`system.build` ended with status {process.returncode}", clip(" ".join(last_lines), 400))

@@ -36,7 +36,7 @@ from sevenlink.suite.models import Budget, Quota, Suite
 from sevenlink.suite.trials import trials_in
 from sevenlink.suite.variants import as_variant
 from sevenlink.systems import System
-from sevenlink.usercode.code import Project
+from sevenlink.usercode.code import Earlier, Project
 from sevenlink.usercode.footprint import PROCESS, state_of
 from sevenlink.vocabulary import State, Status
 
@@ -66,7 +66,8 @@ class Worker:
 
     @cached_property
     def _project(self) -> Project:
-        project = Project(self._suite.root)
+        copy, is_built = self._setup.copy, bool(self._suite.system.build or self._setup.stand_in.system.build)
+        project = Project(self._suite.root, Earlier(copy.top, copy.folder, copy.changed_files, is_built))
         project.named.update(own_files(self._suite))
         return project
 

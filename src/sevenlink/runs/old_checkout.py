@@ -5,16 +5,12 @@ The repository is only read: there is no worktree to register, and its index sta
 
 import os
 import shutil
-import signal
-import subprocess
-import sys
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from sevenlink.core.git import GitError, files_changed_since, git
+from sevenlink.usercode.processes import Processes
 
 _EXPORT_S = 900
 _SUBMODULE = "160000"  # its mode in a tree
@@ -33,21 +29,17 @@ class OldCheckout:
 
     def __init__(self, top: Path, commit: str) -> None:
         self.top, self.commit = top, commit
-        command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("keeper.py"))]
-        self._keeper = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, start_new_session=True
-        )
-        assert self._keeper.stdout
-        made = self._keeper.stdout.readline().rstrip("\n")
-        if not made:
+        self.processes = Processes()
+        made = self.processes.make_folder("sevenlink-baseline-")
+        if made is None:
             self.close()
             raise CannotRun("no temporary folder could be made. Check TMPDIR")
-        self.scratch = Path(made)
+        self.scratch = made
         self.folder = self.scratch / "checkout" / top.name
 
     def close(self) -> None:
         """End the processes that were started here, and remove the copy."""
-        self._keeper.communicate()
+        self.processes.close()
 
     def export(self) -> None:
         try:
@@ -63,11 +55,15 @@ class OldCheckout:
             if path.is_relative_to(self.top):
                 within = f":(literal){path.relative_to(self.top)}"
                 names.update(_names(self.top, "ls-files", "-z", "--others", "--", within))
-        for name in sorted(names):
+        # A link, such as a workspace's in node_modules, must lead to the copy's file and not to today's.
+        for name in sorted(names, key=lambda name: ((self.top / name).is_symlink(), name)):
             source, copy = self.top / name, self.folder / name
             if source.exists() and not os.path.lexists(copy):
                 copy.parent.mkdir(parents=True, exist_ok=True)
-                (shutil.copytree if source.is_dir() else shutil.copy2)(source, copy)
+                if source.is_symlink() and self.counterpart(source) != source and self.counterpart(source).exists():
+                    copy.symlink_to(self.counterpart(source))
+                else:
+                    (shutil.copytree if source.is_dir() else shutil.copy2)(source, copy)
 
     @cached_property
     def files(self) -> list[str]:
@@ -78,21 +74,6 @@ class OldCheckout:
         """Return the files that differ in the user's checkout, new ones included, by their paths from its top."""
         edited = files_changed_since(self.top, self.commit)
         return {*edited, *_names(self.top, "ls-files", "-z", "--others", "--exclude-standard")}
-
-    def start(self, command: str | Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":
-        """Start a process that ends, with all that it starts, when this copy is closed or the run is killed."""
-        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True, **options)
-        self._tell_keeper(process.pid)
-        return process
-
-    def end(self, process: "subprocess.Popen[bytes]") -> None:
-        with suppress(OSError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
-        self._tell_keeper(-process.pid)
-
-    def _tell_keeper(self, group: int) -> None:
-        print(group, file=self._keeper.stdin, flush=True)
 
     def counterpart(self, path: str | Path) -> Path:
         """Return the place in the copy of a path in the user's checkout. Any other path is returned as it is."""

@@ -62,12 +62,12 @@ class Processes:
 
     def close(self) -> None:
         """End all processes, and remove any folder."""
+        for process in self._running.copy():
+            self.end(process)
         with self._lock:
-            keeper, running, self._keeper, self._running = self._keeper, self._running, None, set()
+            keeper, self._keeper, self._running = self._keeper, None, set()
         if keeper:
             keeper.communicate()
-        for process in running:
-            process.wait()
 
 
 def how_it_ended(status: int) -> str:
