@@ -135,7 +135,8 @@ class Worker:
         for footprint in node.footprints.values() if node else ():
             self._setup.copy.check(job.declared().root, footprint["used"])
             if PROCESS in footprint["unseen"]:
-                self._setup.copy.check_child_processes(footprint["touched"])
+                has_own_path = job.declared().system.python is not None
+                self._setup.copy.check_child_processes(footprint["touched"], has_own_path=has_own_path)
         return Observation.of(node, job.cases, runner.state)
 
     @cached_property

@@ -8,6 +8,7 @@ import pytest
 from pydantic import ConfigDict, TypeAdapter
 from support.models import PASS, anthropic_reply, openai_reply
 from support.projects import floor
+from support.repositories import Repository
 
 from sevenlink.core import limits
 from sevenlink.errors import ConfigError
@@ -219,3 +220,18 @@ def test_a_function_plays_the_user_of_another_function(project):
         data = project.cli("run", "suite.yaml", "--direct", "--json").data
         found.append((data["calls"]["system"]["made"], data["metrics"][0]["estimate"]))
     assert found == [(1, 1), (0, 1), (1, 0)]
+
+
+@pytest.mark.slow
+def test_an_earlier_commit_is_sent_todays_files_with_its_own_examples(project, model):
+    system = model(lambda _: "Rome")
+    repository = Repository(project.folder)
+    with_files(project, system.settings | {"messages": FEW_SHOT}, rows=[{"q": "first", "files": ["a.png"]}])
+    repository.commit({".gitignore": ".sevenlink\n"})
+    (project.folder / "a.png").write_bytes(PNG + b" today")
+    (project.folder / "shot.png").write_bytes(PNG + b" another")
+    repository.git("switch", "-qc", "change")
+    project.cli("run", "suite.yaml", "--direct", "--baseline", "git:main")
+    endings = (b" today", b" another", b" shot")
+    sent = [[encoded(PNG + ending) in json.dumps(each.body) for ending in endings] for each in system.requests]
+    assert sent == [[True, True, False], [True, False, True]]

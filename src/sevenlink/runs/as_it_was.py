@@ -37,13 +37,16 @@ class Copy:
                 elif state == ABSENT:
                     self._check_not_lacking(Path(elsewhere[0]))
 
-    def check_child_processes(self, touched: Iterable[str]) -> None:
+    def check_child_processes(self, touched: Iterable[str], *, has_own_path: bool) -> None:
         """Raise CannotRun if a variable, or a file that the old code used, could lead a process to today's checkout.
 
-        What a child process reads cannot be seen. `touched` is from the footprint.
+        What a child process reads cannot be seen. `touched` is from the footprint. With `has_own_path`, Python's import
+        path leads to the copy, so a variable may name a virtual environment.
         """
         for name, value in os.environ.items():
             paths = (Path(part) for part in value.split(os.pathsep) if os.path.isabs(part) and is_own(part))
+            if has_own_path:
+                paths = (each for each in paths if not any((at / "pyvenv.cfg").exists() for at in (each, each.parent)))
             if not BOOKKEEPING.fullmatch(name) and any(
                 each.is_relative_to(self.top) for each in paths if each.exists()
             ):

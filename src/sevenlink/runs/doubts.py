@@ -79,7 +79,7 @@ def _check_config_is_read(suite: Suite, project: Project, stages: Mapping[str, S
 def _takes_config(suite: Suite, project: Project, stages: Mapping[str, Stage]) -> bool:
     system, rag = suite.system, suite.system.rag
     if system.python:
-        return bool(stages["system"].parts["arguments"] == 2)
+        return bool(stages["system"].parts["arguments"] == "2")
     functions = filter(None, [rag.retrieve, rag.rerank, rag.generate] if rag else [system.callable])
     takes = ("input", "passages", "config") if rag else ("input", "config")
     loaded = (project.find(each)[0] if isinstance(each, str) else each for each in functions)

@@ -166,7 +166,8 @@ class System(Model):
         return context
 
 
-KINDS: dict[str, type[Kind]] = {"callable": FunctionSystem, "command": CommandSystem} | {
+KINDS: dict[str, type[Kind]] = {"callable": FunctionSystem, "command": CommandSystem}
+KINDS |= {
     name: option
     for name, field in System.model_fields.items()
     for option in get_args(field.annotation)

@@ -122,7 +122,7 @@ class Interpreter:
         self.arity = arity(_stand_in(name, parameters), ("input", "config"), 1)
         self.code.take_fingerprint()
         installed = own_packages.installed_in(about["path"])
-        self.code.parts |= {"python": about["version"], "arguments": self.arity}
+        self.code.parts |= {"python": about["version"], "arguments": str(self.arity)}
         self.code.parts |= {f"package {name}": each for name, each in installed.items()}
         earlier = project.earlier
         if earlier and not (earlier.is_built and Path(self._executable).is_relative_to(earlier.folder)):
@@ -216,7 +216,7 @@ def _stand_in(name: str, parameters: list[tuple[str, int, bool]]) -> Any:
 
     def function() -> None: ...
 
-    empty, kinds = inspect.Parameter.empty, type(inspect.Parameter.KEYWORD_ONLY)
+    empty, kinds = inspect.Parameter.empty, inspect._ParameterKind
     listed = [
         inspect.Parameter(each, kinds(kind), default=... if is_set else empty) for each, kind, is_set in parameters
     ]
