@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import pytest
 from pydantic import ConfigDict, TypeAdapter
-from support.models import PASS, anthropic_reply, openai_reply
+from support.models import PASS, anthropic_reply, label, openai_reply, validate
 from support.projects import floor
 from support.repositories import Repository
 
@@ -107,6 +107,18 @@ def test_the_content_of_a_file_is_in_the_keys_of_system_and_judge(project, model
         project.run()
         counts.append((len(system.requests), len(judge.requests)))
     assert counts == [(2, 2), (2, 2), (3, 3), (5, 3)]
+
+
+def test_another_judge_is_validated_on_the_files_of_earlier_labels_from_any_folder(project, model):
+    system, judge = model(lambda _: "Rome"), model(lambda _: PASS)
+    grader = {"type": "rubric_judge", "criterion": "ok", "rubric_text": "Right?", **judge.settings}
+    chat = system.settings | {"messages": FEW_SHOT}
+    with_files(project, chat, [grader]).run()
+    label(project)
+    with_files(project, chat, [grader | {"model": "newer"}], rows=[{"q": "third", "files": []}]).run()
+    judge.requests.clear()
+    validate(project)
+    assert sum(encoded(PDF) in json.dumps(each.body) for each in judge.requests) == 1
 
 
 def test_a_judge_gets_an_image_of_the_input_as_an_image(project, model):

@@ -14,6 +14,7 @@ from sevenlink.core.values import dumps
 from sevenlink.engine.accounting import check_quota
 from sevenlink.engine.batch import Batch, CallLimits
 from sevenlink.engine.caller import Caller
+from sevenlink.engine.checkout import suite_file
 from sevenlink.engine.job import new_run_id
 from sevenlink.engine.state import RunState
 from sevenlink.errors import ConfigError, RunIncomplete
@@ -21,6 +22,7 @@ from sevenlink.evaluators.base import Evaluator
 from sevenlink.evaluators.judge import NO_VERDICT
 from sevenlink.labels.outputs import PARTS, Judged
 from sevenlink.records.spec import Criterion
+from sevenlink.store import register
 from sevenlink.store.answers import Label
 from sevenlink.store.judge_history import checks_of
 from sevenlink.usercode.code import Project
@@ -52,6 +54,13 @@ def _models(answer: Row) -> list[str]:
     return sorted({call.model for call in ModelCalls.unpacked(answer.model_calls).calls if call.model})
 
 
+def _suite_folder(judged: Judged) -> Path:
+    """Return the folder from which the run's judge finds its code and attachments, or else the working directory."""
+    noted = register.read(judged.store, register.find(judged.store, judged.run_id)).get("checkout")
+    file = suite_file(judged.store, noted) if noted else None
+    return file.parent if file and file.exists() else Path.cwd()
+
+
 def judge_labels(judged: Judged, judge: Evaluator, state: RunState, labels: list[Label], why: str) -> list[Label]:
     """Return each label with the verdict of `judge`, from the cache or from a new call.
 
@@ -59,7 +68,7 @@ def judge_labels(judged: Judged, judge: Evaluator, state: RunState, labels: list
     """
     name, criterion = judge.criterion, judged.criterion
     try:
-        stage = judge.scorer(Project(Path.cwd()))
+        stage = judge.scorer(Project(_suite_folder(judged)))
     except ConfigError as error:
         raise ConfigError(error.reason, f"{error}\n{why}") from None
     if judge is judged.evaluator and stage.scope != criterion.fingerprint:
