@@ -115,7 +115,7 @@ class _Experiment:
         for put_back, found in list(search(self._changes.names, stable, self._recovered)) if stable else ():
             for _ in range(-(-_PAIRS // len(found)) if self._is_unstable else 0):
                 self._call(CHECK, put_back, found, is_new=True)
-                self._call(CHECK_CONTROL, (), found, is_new=True)
+                self._call(CHECK_CONTROL, put_back, found, is_new=True)
 
     def _recovered(self, put_back: PutBack, cases: list[str]) -> list[str]:
         unknown = [each for each in cases if (put_back, each) not in self._known]
@@ -128,10 +128,11 @@ class _Experiment:
     def _call(self, arm: str, put_back: PutBack, cases: list[str], *, is_new: bool = False) -> dict[str, bool | None]:
         """Run the cases with these changes put back. A system that cannot run without others measures none."""
         found: dict[str, bool | None] = dict.fromkeys(cases)
+        applied = () if arm == CHECK_CONTROL else put_back  # that arm only names the changes that it is the control of
         try:
-            found |= self._scored(put_back, only(self._job, cases), is_new) if cases else {}
+            found |= self._scored(applied, only(self._job, cases), is_new) if cases else {}
         except (CannotRun, ConfigError) as error:
-            if not put_back:
+            if not applied:
                 why = f"{error.why}. {error.detail}" if isinstance(error, CannotRun) else error.message
                 raise EvidenceError("control_failed", f"The unchanged system cannot be run in a copy: {why}") from None
         self.rows += [(arm, case_id, put_back, has) for case_id, has in found.items()]

@@ -1,6 +1,8 @@
 """`diagnose --intervention revert`, and the search behind it."""
 
 import itertools
+import json
+import random
 
 import pytest
 from support.model_server import Model
@@ -19,8 +21,8 @@ def answer(number):
 IGNORED = {".gitignore": ".sevenlink\n__pycache__\n"}
 
 
-def reverted(project):
-    return project.cli("diagnose", "latest", "--intervention", "revert", "--direct", "--json")
+def reverted(project, env=None):
+    return project.cli("diagnose", "latest", "--intervention", "revert", "--direct", "--json", env=env)
 
 
 def factors(result):
@@ -82,3 +84,18 @@ def test_the_search_finds_the_smallest_sets(needed):
     found = {each: set(put_back) for put_back, ids in search(changes, list(needs), recovered) for each in ids}
     assert found == {each: needs[each] for each in "xyz"}
     assert len(tried) < 2 ** len(changes) / 3
+
+
+@pytest.mark.slow
+def test_a_model_that_errs_at_random_blames_no_change(project, serve):
+    model, repository, chance = Model(serve), Repository(project.folder), random.Random(0)
+    model.say = lambda _: "no" if chance.random() < 0.3 else "ok"
+    chat = {"provider": "openai", "model": "m", "base_url": f"{model.url}/v1", "system_file": "prompt.txt"}
+    system = json.dumps({"chat": chat, "replay": [model.host]})
+    suite = SUITE.replace('{callable: "app:answer"}', system) + "concurrency: {system: 1}\n"
+    repository.commit(IGNORED | {"suite.yaml": suite, "cases.jsonl": cases(range(80)), "prompt.txt": "Be kind."})
+    repository.commit({"prompt.txt": "Be very kind."}, "b")
+    key = {"OPENAI_API_KEY": "none"}
+    run = project.cli("run", "suite.yaml", "--direct", "--json", env=key).data
+    assert run["changes"] == [{"kind": "file", "name": "prompt.txt"}]
+    assert factors(reverted(project, key)) == {"UNSTABLE": run["comparisons"][0]["losses"]}

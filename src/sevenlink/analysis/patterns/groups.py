@@ -78,7 +78,8 @@ def _units(left: Mask, bad: Mask, clusters: Indexes | None) -> tuple[Mask, Index
 def described_groups(candidates: Sequence[Traits], bad: Mask, good: Mask) -> Iterator[Group]:
     """Yield groups of bad cases by the traits that the others lack. No case is in two groups.
 
-    One word can join unlike failures by accident, so a group counts for more the more traits select it.
+    One word can join unlike failures by accident, so a group counts for more the more traits select it, and
+    for more if its word is the system's and not the evaluator's.
     """
     fewest = max(FEWEST, _SMALLEST_SHARE * int(bad.sum()))
     telling = sorted(_telling(candidates, bad, good, fewest), key=lambda each: -each[0])[:_MOST_TRAITS]
@@ -95,10 +96,12 @@ def described_groups(candidates: Sequence[Traits], bad: Mask, good: Mask) -> Ite
         has[found[bad[rows]], cases.searchsorted(rows[bad[rows]])] = True
         others += np.bincount(found[good[rows]], minlength=len(telling))
     compared, whole = evenly(np.arange(len(cases)), _MOST_COMPARED), has.sum(axis=1)
+    is_of_output = np.array([candidates[kind].kind == "output" for _, kind, _ in telling])
     for _ in range(MOST_GROUPS):
         sizes, some = has.sum(axis=1), has[:, compared].astype(np.float32)
         shared = some @ some.T
         alike = (shared >= NEARLY_SAME * (shared.diagonal() + shared.diagonal()[:, None] - shared)).sum(axis=1)
+        alike += is_of_output
         is_open = (sizes >= fewest) & (2 * sizes > whole)  # the rest of an earlier group's trait is no new group
         best = int((sizes**3.0 * np.minimum(alike, _ENOUGH_TRAITS) ** 2 * is_open).argmax())
         if not is_open[best]:

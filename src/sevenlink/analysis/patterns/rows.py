@@ -20,6 +20,7 @@ from sevenlink.core.values import clip, loads
 from sevenlink.records.record import Record
 from sevenlink.records.spec import Criterion
 
+_TELLING_BYTES = 5  # a shorter phrase of the output says less than one of the reason
 _ALPHA = 0.05  # for all criteria together
 
 
@@ -157,7 +158,10 @@ class _Search:
         names = group.traits[kind]
         if kind in ("input", *self._texts):
             texts = self._cases.inputs if kind == "input" else self._texts[kind]
-            return f'the {kind} has "{traits.shared_phrase(texts, np.flatnonzero(group.cases), names)}"'
+            phrase = traits.shared_phrase(texts, np.flatnonzero(group.cases), names)
+            if kind == "output" and len(phrase.encode()) < _TELLING_BYTES and "reason" in group.traits:
+                return self._in_words(group._replace(traits={"reason": group.traits["reason"]}))
+            return f'the {kind} has "{phrase}"'
         if kind == "length":
             return f"the input has {names[0]} characters"
         if kind in ("metadata", "expected"):

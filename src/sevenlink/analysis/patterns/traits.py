@@ -167,7 +167,7 @@ def shared_phrase(texts: Any, rows: Indexes, words: list[str]) -> str:
 
 def excerpt(json_text: str | None, length: int = 160) -> str | None:
     """Return the start of a JSON value as one line. It ends between words, so that a secret is whole or absent."""
-    if json_text is None:
+    if json_text is None or json_text == "null":  # as in an import that has only scores
         return None
     text = " ".join(as_text(loads(json_text))[: 4 * length].split())
     return text if len(text) <= length else re.sub(r"[!-~]{1,100}$", "", text[:length]).rstrip() + "..."

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from sevenlink.analysis.scores import Scores
 from sevenlink.core.values import loads
 from sevenlink.evidence.browse import Row, take
+from sevenlink.records.order import only_cases
 from sevenlink.records.record import Record, Records
 from sevenlink.report.html.case_index import CaseIndex, Filter
 
@@ -94,11 +95,13 @@ def _add_arm(index: CaseIndex, cases: list[Case], arm: str) -> None:
         observation.arms[arm] = row
     if f"{arm}_measure" not in index.records:
         return
-    scores = Scores(index.spec, {"cases": index.records["cases"], "measure": index.records[f"{arm}_measure"]})
-    passed = scores.series(index.spec.criteria[0].name).passed
-    for case in cases:
+    measure = index.records[f"{arm}_measure"]
+    tried = only_cases(index.records["cases"], {case_id for (case_id,) in measure.rows("case_id")})
+    scores = Scores(index.spec, {"cases": tried, "measure": measure})
+    passed = dict(zip(scores.ids.to_pylist(), scores.series(index.spec.criteria[0].name).passed))
+    for case in (each for each in cases if each.case_id in passed):
         for at, observation in enumerate(case.observations):
-            verdict = passed[case.position, at % passed.shape[1]]
+            verdict = passed[case.case_id][at % len(passed[case.case_id])]
             observation.arms.get(arm, {})["passed"] = None if verdict != verdict else bool(verdict)
 
 

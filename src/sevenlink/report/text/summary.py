@@ -10,7 +10,7 @@ from sevenlink.records.classes import EACH_CLASS
 from sevenlink.report import words
 from sevenlink.report.text.screen import columns, fit, named_rows, wrap
 from sevenlink.summary import Comparison, Decision, Estimate, MetricResult, Pattern, Summary
-from sevenlink.vocabulary import Action, State, Status
+from sevenlink.vocabulary import State, Status
 
 _BAR, _NAME = 30, 22
 # The short summary lists only this many. `inspect` shows them all.
@@ -37,8 +37,7 @@ def summary_lines(summary: Summary, *, whole: bool = False) -> list[str]:
         lines += ["", *wrap(words.reason(summary), f"{words.verdict(summary)}  ")]
         lines += wrap(words.what_changed(summary, 50 if whole else 5), "Changed: ")
         every = [*summary.patterns, *summary.in_no_pattern]
-        shown_patterns = words.leading_patterns(summary, _FACTORS) if summary.action != Action.ALLOW else []
-        lines += pattern_lines(summary, every if whole else shown_patterns)
+        lines += pattern_lines(summary, every if whole else words.leading_patterns(summary, _FACTORS))
     else:
         lines += ["", *wrap(words.reason(summary)), *wrap(words.NO_VERDICT)]
     lines += [line for signoff in words.signoffs(summary) for line in wrap(signoff, "", "  ")]
