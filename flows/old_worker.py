@@ -120,7 +120,7 @@ class Worker:
         self, system: System, salt: object, cases: Record, among: Record, replicates: int, budget: Budget
     ) -> Observation:
         job = self._calling(system)
-        stages = {name: replace(stage, parts=stage.parts | {"diagnosis": salt}) for name, stage in job.stages.items()}
+        stages = {name: replace(stage, parts=stage.parts | {"revert": salt}) for name, stage in job.stages.items()}
         job = replace(job, stages=stages, given=Given(cases=cases, all_cases=among))
         return self._observed(job, replicates, budget, Executor())
 

@@ -43,6 +43,7 @@ def test_one_file_of_twelve_is_named_for_less_than_a_run(project, serve):
     result = reverted(project)
     assert factors(result) == {"prompts/01.txt": 12}
     assert result.data["calls"]["model"]["made"] == model.count() < 60
+    assert result.data["calls"]["model"]["replayed"] >= 12  # with all changes put back, the requests are the baseline's
     assert repository.git("status", "--porcelain") == ""
     assert project.cli("verify", result.data["run_id"]).code == 0
 
