@@ -104,7 +104,7 @@ def test_the_answer_comes_first_and_every_section_follows(mixed, show):
     assert page.locator(".action strong").inner_text() == "BLOCK"
     assert page.locator(".reason").inner_text() == mixed.headline
     assert page.locator(".reason").bounding_box()["y"] < 300
-    sections = ["Rules", "Metrics", "Slices", "Comparison", "Factors", "Cases", "Trend", "Chain"]
+    sections = ["Rules", "Patterns", "Metrics", "Slices", "Comparison", "Factors", "Cases", "Trend", "Chain"]
     assert page.locator("h2").all_inner_texts() == sections
     assert page.locator("#metrics td.count").all_inner_texts() == ["100", "100", "86", "14"]
     assert mixed.system_fingerprint in page.locator("#chain").inner_text()
