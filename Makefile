@@ -8,7 +8,7 @@ export PREFECT_SERVER_ANALYTICS_ENABLED := false
 # Bytecode is compiled on first use, not on installing, so Python must be allowed to keep it.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-quick test-live test-pipeline test-producers check docs benchmark faults fuzz
+.PHONY: demo test test-quick test-live test-libraries test-pipeline test-producers check docs benchmark faults fuzz
 
 demo: .venv/.base
 	$(BIN)/sevenlink run suites/support
@@ -43,6 +43,22 @@ test-producers:
 	$(PRODUCERS)/bin/python tests/producers/record.py $(PRODUCERS)/producers.json.gz
 	SEVENLINK_RECORDINGS=$(PRODUCERS)/producers.json.gz $(PRODUCERS)/bin/pytest \
 		tests/unit/test_producers.py tests/unit/test_part_types.py tests/producers/replay.py
+
+# Metrics of DeepEval, Ragas and autoevals against a script on loopback, and real embeddings. It downloads PyTorch and a model.
+test-libraries: .venv/.dev .tools/libraries/.installed .tools/embeddings/.installed
+	$(BIN)/pytest -s tests/e2e/libraries.py
+
+# Ragas imports a module that later releases of langchain-community lack.
+.tools/libraries/.installed: pyproject.toml
+	$(PYTHON) -m venv .tools/libraries
+	.tools/libraries/bin/pip install --quiet --editable . deepeval==4.3.1 ragas==0.4.3 autoevals==0.4.1 langchain-community==0.4.1
+	touch $@
+
+.tools/embeddings/.installed: pyproject.toml
+	$(PYTHON) -m venv .tools/embeddings
+	.tools/embeddings/bin/pip install --quiet torch==2.13.0
+	.tools/embeddings/bin/pip install --quiet --editable . sentence-transformers==6.3.0
+	touch $@
 
 # Each example is a project of its own, and several have an app.py, so mypy takes them one at a time.
 check: .venv/.dev

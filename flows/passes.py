@@ -76,7 +76,7 @@ class Passes:
             why = "there is no rule to settle"
         elif job.blocked_observations:  # only all outputs can show whether they are the blocked ones
             why = "its baseline was blocked"
-        elif any(criterion.judge for criterion in job.spec.criteria) and _may_be_overruled(job):
+        elif _may_be_overruled(job):
             why = "people's labels may contradict a judge on the cases that it would skip"
         elif analyses := interim_analyses(job.cases, job.suite.seed):
             return analyses
@@ -87,9 +87,12 @@ class Passes:
 
 
 def _may_be_overruled(job: Job) -> bool:
+    spec = job.spec.with_judges(job.coded)  # any of which may turn out to be a judge, and then may have labels
+    if not any(criterion.judge for criterion in spec.criteria):
+        return False
     from sevenlink.labels.run_records import may_be_overruled  # which loads SciPy
 
-    return may_be_overruled(job)
+    return may_be_overruled(replace(job, spec=spec))
 
 
 def _at(job: Job, analysis: InterimAnalysis) -> Job:

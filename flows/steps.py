@@ -15,6 +15,7 @@ from sevenlink.engine.link import records_in
 from sevenlink.engine.runner import Runner
 from sevenlink.records.record import Record, present, to_rows
 from sevenlink.records.spec import Spec
+from sevenlink.store.labels import load_validation
 from sevenlink.summary import Summary
 from sevenlink.tasks.bundle import BundleSettings
 from sevenlink.tasks.decide import Decided, DecideSettings
@@ -140,4 +141,7 @@ def _judge_records(steps: Steps, scored: Scored) -> dict[str, Record]:
     caller = steps.caller if job.suite and not runner.state.is_dry else None
     gathered = runner.nodes["diagnose"].gathered if "diagnose" in runner.nodes else _labelled(job, scored)
     labelled = {name: record for name, record in gathered.items() if name != "earlier_outputs"}
-    return labelled | judge_records(job, scored.records, caller)
+    found = labelled | judge_records(job, scored.records, caller)
+    if any(each.judge and each.name in job.coded for each in job.spec.criteria):
+        found |= present(validation=load_validation(job.store, job.name, job.spec.criteria, runner.state.warn))
+    return found

@@ -131,6 +131,9 @@ def measure(
     models = {each.name: each.models for each in done if each.models is not None}
     if models:
         facts["models"] = models
+    judges = [each.name for each in done if each.evaluator.may_judge and each.has_model_calls]
+    if judges:
+        facts["judges"] = judges
     footprints = {each.name: each.footprint for each in done if each.footprint}
     return Measured(record, CallNotes(facts, footprints, all(each.is_whole for each in done)))
 
@@ -241,9 +244,8 @@ class _Scoring:
         self.is_whole = batch.whole and not not_run and not self.is_field_absent
         self.opened, self.footprint, self.tokens, self.cost = batch.opened, batch.final_footprint(), 0, 0.0
         self.calls = batch.made + batch.reused
-        self.models = (
-            models_of(row.model_calls for row in batch.calls()).get("judge") if batch.has_model_calls else None
-        )
+        self.has_model_calls = batch.has_model_calls
+        self.models = models_of(row.model_calls for row in batch.calls()).get("judge") if self.has_model_calls else None
         for call in batch.calls() if batch.stage.paid or self.models is not None else ():
             self.tokens += (call.input_tokens or 0) + (call.output_tokens or 0)
             self.cost += batch.cost(call) or 0

@@ -207,7 +207,15 @@ class FunctionClient:
     def stage(self, call: Callable[..., Answer], parts: Json) -> Stage:
         """Wrap `call` in a Stage with the function's code, and with this endpoint's limits and price."""
         limits: Json = {name: getattr(self._endpoint, name) for name in ("requests_per_minute", "price")}
-        return Stage(call, parts | self._code.parts, timeout_s=self._timeout_s, paid=True, code=self._code, **limits)
+        return Stage(
+            call,
+            parts | self._code.parts,
+            timeout_s=self._timeout_s,
+            paid=True,
+            code=self._code,
+            reports_usage=True,
+            **limits,
+        )
 
     def ask(self, messages: list[Json], seed: int, schema: Json | None = None, **more: Any) -> Completion:
         """Call the function once, and read what it returns: text, or the reply of any provider."""

@@ -131,6 +131,7 @@ class Stage:
     paid: bool = False  # counts against quotas, and stops early in an outage
     counted: bool = True  # False for all but the last stage of a system, so that a case counts once against quotas
     code: "Code | None" = None  # users' code, which is watched during the calls
+    reports_usage: bool = False  # its code hands over the model's reply, so usage is known without the seam
     terms: Terms | None = None  # None where an answer depends on `parts` alone, as a judge's does
     not_before: float = 0  # of a judge, when it was found to have changed: its earlier answers are not reused
     requests_per_minute: float | None = None

@@ -17,7 +17,7 @@ from sevenlink.calls.model_calls import SIMULATED_USER, ModelCall, ModelCalls, t
 from sevenlink.calls.pool import PROBE, Pause, Pool, Retry
 from sevenlink.calls.replay import Replay
 from sevenlink.calls.stage import NOT_RUN, Args, Details, Row, Stage, without_quotes
-from sevenlink.calls.tap import Tap
+from sevenlink.calls.tap import NO_CASE, STARTED_PROCESS, Tap
 from sevenlink.core.limits import MB
 from sevenlink.core.model import Model, Price
 from sevenlink.core.secrets import any_known, holds_secret
@@ -122,7 +122,8 @@ class Batch:
         self.replaying: Replaying | None = None  # the terms on which its model calls are replayed
         self.replies = Replies(context.store, context.suite, self.party, self.state.warn)
         self._prices = context.limits.prices if stage.code else {}
-        self._is_paying = stage.paid  # a Python evaluator comes under the budget once it calls a model
+        self._is_metered = False  # a live model call has been counted
+        self._tap: Tap | None = None
         self._started, self._crashed_before = time.time(), set[int]()
 
     def __iter__(self) -> Iterator[Row]:
@@ -293,7 +294,7 @@ class Batch:
             metering.settle(self.state, party, reported, seen.of(party))
 
     def _meter(self, call: ModelCall) -> None:
-        self._is_paying = True
+        self._is_metered = True
         metering.meter(self.state, call)
 
     def left(self) -> dict[str, float]:
@@ -301,14 +302,34 @@ class Batch:
         spent = self.state.spent()
         return {name: limit - spent[name] for name, limit in self.context.limits.budget if limit is not None}
 
+    @property
+    def unseen(self) -> str | None:
+        """Return why the model calls of a Python evaluator cannot be metered, if it is known to make such calls."""
+        gap = self._tap.gap if self._tap and self.link == "measure" and not self.stage.reports_usage else None
+        return None if gap in (STARTED_PROCESS, NO_CASE) else gap
+
+    @property
+    def is_paying(self) -> bool:
+        """Return whether budgets and quotas apply. They do to a Python evaluator once it calls a model."""
+        return self.stage.paid or self._is_metered or self.unseen is not None
+
+    @property
+    def awaits_quota(self) -> bool:
+        """Return whether the stage has turned out to call a model, which the check of quotas did not allow for."""
+        quota = self.context.limits.quota
+        is_limited = quota.calls_per_run is not None or quota.calls_per_month is not None
+        return is_limited and self.is_paying and not self.stage.paid
+
     def within_budget(self) -> bool:
-        return not self._is_paying or all(amount > 0 for amount in self.left().values())
+        """Return whether some of each budget is left. None is known to be if no model call can be metered."""
+        is_blind = self.unseen is not None and not self._is_metered
+        return not self.is_paying or all(amount > 0 and not is_blind for amount in self.left().values())
 
     def call(self, todo: Sequence[int], concurrency: int, *, shard: bool = False) -> None:
         """Make the calls numbered in `todo`, and save their rows every few seconds. Only a shard saves errors too."""
         limits = self.context.limits
-        replay = self._replay_for(todo)
-        tap = Tap(self.stage, self.party, limits.retry, self.pause, self.state.paces, self._meter, replay)
+        replay, has_budget = self._replay_for(todo), bool(limits.budget.settings())
+        self._tap = tap = Tap(self.stage, self.party, limits.retry, self.pause, self.state.paces, self._meter, replay)
         pool = Pool(
             self.stage,
             todo,
@@ -317,7 +338,7 @@ class Batch:
             concurrency=concurrency,
             retry=limits.retry,
             probing=self.stage.paid and not self.answered and not shard,
-            may_call=self.within_budget if limits.budget.settings() else lambda: True,
+            may_call=lambda: (not has_budget or self.within_budget()) and (shard or not self.awaits_quota),
             spend=self.spend,
             tap=tap,
         )
@@ -326,7 +347,12 @@ class Batch:
         size, counted, due, ticks = 0, self.made, time.monotonic() + _FLUSH_S, pool.ticks()
         try:
             for finished in ticks:
+                tap.check_connections()
+                # A row remembers that a model was asked, so that a run which reuses it knows its evaluator as a judge.
+                unseen = self.unseen and ModelCalls(gap=self.unseen).packed()
                 for number, row in finished:
+                    if unseen and not row.model_calls:
+                        row = row._replace(model_calls=unseen)
                     if self.link == "measure" and (self.stage.reads_secret or number in self.with_secrets):
                         row = without_quotes(row)
                     size += self._keep(number, row)
@@ -369,7 +395,8 @@ class Batch:
                 self.footprint.add(self.stage.code.footprint())
         if made or tap.gap:
             self.segments.write(self.context.run_id, rows, vars(self.footprint) if self.footprint else None)
-        if made and self.stage.paid and self.stage.counted:
+        if made and self.is_paying and self.stage.counted:
+            self.state.paid_calls += made
             count_calls(self.context.store, self.context.suite, self.context.run_id, made)
 
     def commonest_error(self) -> str:

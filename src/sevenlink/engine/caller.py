@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from sevenlink.calls.stage import Args, Stage
@@ -11,6 +11,7 @@ from sevenlink.engine.batch import Batch, CallContext, CallLimits
 from sevenlink.engine.job import Job
 from sevenlink.engine.reuse import Reuse
 from sevenlink.engine.state import RunState
+from sevenlink.errors import ConfigError
 from sevenlink.vocabulary import Status
 
 
@@ -96,6 +97,22 @@ class Caller(CallContext):
             random.Random(self.limits.seed).shuffle(todo)
         concurrency = self.limits.concurrency
         self.executor.call(batch, todo, concurrency.system if batch.link == "observe" else concurrency.judge)
-        if batch.pending() and not batch.within_budget():
-            self.state.stop(Status.PARTIAL, "budget_exhausted", "The run reached its budget.")
+        if not batch.pending():
+            return batch
+        if not batch.within_budget():
+            self.state.stop(Status.PARTIAL, "budget_exhausted", _why_over_budget(batch))
+        elif batch.awaits_quota:
+            batch.stage = replace(batch.stage, paid=True)
+            try:
+                check_quota(self.store, self.suite, self.limits.quota, len(batch.pending()), self.state.paid_calls)
+            except ConfigError as error:
+                self.state.stop(Status.PARTIAL, error.reason, f"{batch.name} calls a model, so {error.message}.")
+            return self.complete(batch)
         return batch
+
+
+def _why_over_budget(batch: Batch) -> str:
+    if min(batch.left().values()) <= 0:
+        return "The run reached its budget."
+    advice = "Use a client that is built on httpx, or limit the run by `quota` in place of `budget`."
+    return f"The budget cannot be kept, since in {batch.name} {batch.unseen}. {advice}"

@@ -203,6 +203,11 @@ class Job:
         """Return all of the dataset's cases. `cases` holds only some of them when a run stops early."""
         return self.cases if self.given.all_cases is None else self.given.all_cases
 
+    @property
+    def coded(self) -> set[str]:
+        """Return the criteria whose scores come from users' code. Only their calls complete their fingerprints."""
+        return {name for name, stage in self.scorers.items() if stage.code}
+
     def declared(self) -> Suite:
         assert self.suite, "this job has no suite"
         return self.suite
@@ -248,13 +253,14 @@ class Job:
     def spec_after(self, nodes: Mapping[str, Node]) -> Spec:
         """Return the spec, completed with what is known only after the calls.
 
-        That is the evaluators' final fingerprints and doubts, and whether the system is the very one that was blocked
-        in the baseline run.
+        That is the evaluators' final fingerprints and doubts, which of them asked a model, and whether the system is
+        the very one that was blocked in the baseline run.
         """
         fingerprints = nodes["measure"].facts.get("fingerprints", {}) if "measure" in nodes else {}
+        judges = nodes["measure"].facts.get("judges", ()) if "measure" in nodes else ()
         criteria = tuple(
             each.model_copy(update={"fingerprint": fingerprints.get(each.name, each.fingerprint)})
-            for each in self.spec.criteria
+            for each in self.spec.with_judges(judges).criteria
         )
         baseline = self.spec.baseline
         if baseline and "observe" in nodes and self._is_blocked_baseline(nodes["observe"]):

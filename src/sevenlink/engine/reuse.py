@@ -83,7 +83,7 @@ class Reuse:
 
     def not_before(self, link: str, stage: Stage) -> float:
         """Return the stale-before time: answers of this stage that were made earlier are too old for this run."""
-        usual = 0 if stage.terms is None else self._not_before(link, stage.terms, stage.scope)
+        usual = 0 if stage.terms is None else max(self._not_before(link, stage.terms, stage.scope), stage.not_before)
         return self._job.started if link == "observe" and self._job.options.observes_again else usual
 
     def _not_before(self, link: str, terms: Terms, of: str) -> float:
@@ -110,7 +110,7 @@ class Reuse:
             found = replace(found, group=options.reply_group, group_version=options.group_version)
         else:
             not_before = self._job.started - seconds(terms.max_age) if terms.max_age else 0
-            found = ReplayTerms(is_for_any_address=True, not_before=not_before)
+            found = ReplayTerms(is_for_any_address=True, not_before=max(not_before, stage.not_before))
         if not (found.is_on or found.group):
             return None
         return Replaying(replace(found, is_instant=options.replays_at_once), partial(self._all_conditions, stage))

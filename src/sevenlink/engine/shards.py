@@ -35,7 +35,7 @@ class Shard:
     """One worker's share of a stage's calls: the stage's name, the file with its jobs, and its share of the limits."""
 
     def __init__(self, suite: Suite, batch: Batch, lane: int, lanes: int, concurrency: int, pause: str) -> None:
-        left = batch.left() if batch.stage.paid else {}
+        left = batch.left() if batch.is_paying else {}
         budget = Budget(**{name: amount / lanes for name, amount in left.items()})
         self.suite = suite.model_copy(update={"budget": budget})
         self.store, self.run_id = batch.context.store.location, batch.context.run_id
@@ -92,7 +92,7 @@ class ShardExecutor(Executor):
         store, lanes = batch.context.store, min(self.workers, concurrency)
         lines = (json.dumps(batch.args.get(number)) for number in todo)
         size = min(math.ceil(len(todo) / concurrency), math.ceil(_SHARD_JOBS * lanes / concurrency))
-        while not batch.state.halt and batch.within_budget():
+        while not batch.state.halt and batch.within_budget() and not batch.awaits_quota:
             wave = []
             _share_pause(batch, pause)
             for lane in range(lanes):

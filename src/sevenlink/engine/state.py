@@ -40,6 +40,7 @@ class RunState:
         self.is_dry = is_dry
         self.halt: Halt | None = None
         self.calls: dict[str, Counter[str]] = {"system": Counter(), "evaluators": Counter()}
+        self.paid_calls = 0  # those that count against quotas
         self.usage: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(int))
         self.stale: dict[str, dict[str, str]] = defaultdict(dict)  # per link and owner, why nothing was reused
         self.called_again: dict[str, str] = {}  # the same, by owner, for those that were then called

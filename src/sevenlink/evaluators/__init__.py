@@ -20,6 +20,7 @@ from sevenlink.evaluators import (
     regex,
     retrieval,
     schema,
+    similarity,
     text,
     tools,
 )
@@ -33,6 +34,7 @@ BUILT_IN: tuple[type[Evaluator], ...] = (
     numeric.NumericMatch,
     schema.JsonSchema,
     text.TokenF1,
+    similarity.Similarity,
     checks.Checks,
     classification.Classification,
     probability.Probability,

@@ -45,6 +45,7 @@ class Evaluator(Weighting):
 
     version: ClassVar[int] = 1  # raise it when `score` changes, and keep the old class in earlier/
     recomputable: ClassVar[bool] = True  # needs nothing but the bundle, so `verify` scores again
+    may_judge: ClassVar[bool] = False  # it is a judge if its calls are seen to ask a model
     needs_tool_calls: ClassVar[bool] = False  # a transcript must be the agent's own report
     expected_optional: ClassVar[bool] = False  # if true, only `expected_field` or `if_no_expected` requires one
 

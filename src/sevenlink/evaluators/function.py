@@ -8,20 +8,20 @@ from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
-from pydantic import Field, GetJsonSchemaHandler, JsonValue, PrivateAttr
+from pydantic import Field, GetJsonSchemaHandler, JsonValue
 from pydantic.json_schema import SkipJsonSchema
 from pydantic_core import PydanticOmit
 
-from sevenlink.calls.stage import Answer, CallError, Stage, Terms
+from sevenlink.calls.stage import Answer, Args, CallError, Stage, Terms
 from sevenlink.core.concealing import reference_digests, revealed, secrets_digest
 from sevenlink.core.model import Age, DependsOn, Function, Inputs, Range
 from sevenlink.core.secrets import redact
 from sevenlink.core.values import clip, dumps, loads, storable
 from sevenlink.errors import ConfigError
 from sevenlink.evaluators.base import Evaluator
-from sevenlink.evaluators.reading import FIRST_PARTS, FURTHER_PARTS
+from sevenlink.evaluators.reading import find_passages, gathered, passage_text, required_passages
 from sevenlink.records.spec import Criterion
-from sevenlink.usercode.code import Project, arity, describe, invoke
+from sevenlink.usercode.code import Code, Project, arity, describe, invoke
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoints
@@ -31,7 +31,8 @@ GROUP = "sevenlink.evaluators"  # the entry point group under which packages off
 
 IN_ORDER = ("input", "output", "expected")
 """A function whose parameters have other names is given these parts by position."""
-ONLY_BY_NAME = ("metadata", "transcript", "config")
+_FURTHER = ("passages", "metadata", "transcript")
+ONLY_BY_NAME = (*_FURTHER, "config")
 _SUGGESTED_BY = {  # the words in a parameter's name that suggest each part, or something that an evaluator cannot get
     "input": "input inputs question query prompt messages conversation history doc document docs documents source",
     "output": "output outputs response prediction pred completion actual generated answer reply",
@@ -84,7 +85,7 @@ def parameters_of(function: Callable[..., Any]) -> Parameters:
         raise ConfigError(
             "bad_function",
             f"{getattr(function, '__name__', 'the evaluator')}({', '.join(names)}) could get the wrong values. "
-            "Name its parameters from input, output, expected, metadata, transcript and config, "
+            "Name its parameters from input, output, expected, passages, metadata, transcript and config, "
             "or take the first three in that order.",
         )
     return found
@@ -105,16 +106,11 @@ def _binds(signature: inspect.Signature, parameters: Parameters) -> bool:
     return True
 
 
-class FunctionEvaluator(Evaluator):
-    """The base class of evaluators that call a function, whether the user's or an installed package's."""
+class RunsCode(Evaluator):
+    """The base class of evaluators that run users' code, with the terms on which their scores are reused."""
 
     recomputable: ClassVar[bool] = False
-    expected_optional: ClassVar[bool] = True
 
-    config: dict[str, JsonValue] | None = None
-    """Given to a parameter named `config`."""
-    range: Range | None = None
-    """The lowest and highest score. A mean of numbers has no interval without it."""
     depends_on: DependsOn = Field(default_factory=DependsOn)
     """Further files and variables that belong to the function's fingerprint."""
     inputs: Inputs = Field(default_factory=Inputs)
@@ -126,7 +122,42 @@ class FunctionEvaluator(Evaluator):
     timeout_s: float = Field(default=60, gt=0)
     """Seconds for each attempt."""
 
-    _further: tuple[str, ...] = PrivateAttr(default=())  # further parts to read; `inlined` sets them
+    def parts(self) -> dict[str, Any]:
+        left_out = {f"setting {name}" for name in ("timeout_s", "depends_on", "inputs", "max_age", "judge", "further")}
+        return {name: value for name, value in super().parts().items() if name not in left_out}
+
+    def code_stage(
+        self, project: Project, call: Callable[..., Answer], code: Code, parts: dict[str, Any], config: Any = None
+    ) -> Stage:
+        """Return the stage of a call that runs `code`. Its fingerprint is that of the code, with these `parts`."""
+        # This refuses a file pattern that matches nothing.
+        project.matching(f"{self.criterion}'s inputs.files", self.inputs.files or ())
+        parts = parts | code.parts | project.declared(self.depends_on)
+        secrets = secrets_digest({"config": config})
+        terms = Terms(self.criterion, self.max_age, self.inputs, self.declared_version is not None, secrets)
+        return Stage(call, parts, timeout_s=self.timeout_s, paid=self.judge, code=code, terms=terms)
+
+
+class FunctionEvaluator(RunsCode):
+    """The base class of evaluators whose scores come from a function, whether the user's or an installed package's."""
+
+    expected_optional: ClassVar[bool] = True
+    may_judge: ClassVar[bool] = True
+
+    config: dict[str, JsonValue] | None = None
+    """Given to a parameter named `config`."""
+    range: Range | None = None
+    """The lowest and highest score. A mean of numbers has no interval without it."""
+    declared_judge: bool = Field(default=False, alias="judge")
+    """It is a judge, and gates only once validated. So is one that is seen to call a model, whatever this says."""
+    context_field: str | None = None
+    """Where `passages` are in the output or, failing that, the input. A `rag` system needs none."""
+    further: SkipJsonSchema[tuple[str, ...]] = ()
+    """Filled in for a run: which of passages, metadata and transcript the function takes. Labels show them too."""
+
+    @property
+    def judge(self) -> bool:
+        return self.declared_judge
 
     def reference(self) -> str | Callable[..., Any]:
         """Return the function to call, or its name as `module:function`."""
@@ -138,13 +169,28 @@ class FunctionEvaluator(Evaluator):
 
     @property
     def parts_read(self) -> tuple[str, ...]:
-        return ("input", *self._further)
+        return "input", *("stages" if name == "passages" else name for name in self.further)
+
+    @property
+    def needs_stages(self) -> str | None:
+        return "context_field" if "passages" in self.further and not self.context_field else None
+
+    def reads(self, output: str, expected: str | None, input_json: str | None, stages: str | None) -> Args | None:
+        if "passages" not in self.further:
+            return super().reads(output, expected, input_json, None)
+        found = find_passages(self.context_field, output, input_json, stages)
+        job = super().reads(output, expected, input_json, dumps(found and [*map(passage_text, found)]))
+        return job if job is None or len(self.further) > 1 else self.with_further(job, {})
+
+    def with_further(self, job: Args, further: dict[str, str]) -> Args:
+        return gathered(job, "passages" if "passages" in self.further else None, further)
 
     def inlined(self, project: Project) -> Self:
-        reference, copy = self.reference(), self.model_copy()
+        reference = self.reference()
         names = parameters_of(project.find(reference)[0] if isinstance(reference, str) else reference).names
-        copy._further = tuple(name for name in FURTHER_PARTS if name in names)
-        return copy
+        if self.context_field and "passages" not in names:
+            raise ConfigError("bad_function", f"{self.criterion} has a `context_field`, but no parameter `passages`")
+        return self.model_copy(update={"further": tuple(name for name in _FURTHER if name in names)})
 
     def stage(self, project: Project) -> Stage:
         function, code = project.find(self.reference())
@@ -152,33 +198,32 @@ class FunctionEvaluator(Evaluator):
         if self.config is not None and "config" not in parameters.names:
             raise ConfigError("bad_function", f"{self.criterion} has a `config`, but no parameter of that name")
         config = dumps(revealed(self.config))
-        # This refuses a file pattern that matches nothing.
-        project.matching(f"{self.criterion}'s inputs.files", self.inputs.files or ())
-        order = (*FIRST_PARTS, *(name for name in FURTHER_PARTS if name in parameters.names))
 
-        def value(name: str, text: str) -> Any:
-            if text != "null" or name == "output":
-                return loads(text)
+        def value(name: str, texts: dict[str, str], further: dict[str, Any]) -> Any:
+            found = loads(texts[name]) if name in texts else further.get(name)
+            if name == "passages":
+                return required_passages(found, self.context_field)
+            if found is not None or name == "output":
+                return found
             return defaults.get(name, {} if name in ("metadata", "config") else None)
 
-        def call(*args: str) -> Answer:
-            given = dict(zip(order, args, strict=True), config=config)
-            bound = partial(function, **{name: value(name, given[name]) for name in by_name}) if by_name else function
+        def call(output: str, expected: str, given: str, context: str) -> Answer:
+            texts = {"output": output, "expected": expected, "input": given, "config": config}
+            further = loads(context) if context.startswith("{") else {}
+            bound = (
+                partial(function, **{name: value(name, texts, further) for name in by_name}) if by_name else function
+            )
             try:
-                placed = tuple(value(name, given[name]) for name in by_place)
+                placed = tuple(value(name, texts, further) for name in by_place)
                 return self._answer(invoke(bound, placed, self.timeout_s))
             except AssertionError as error:
                 worst = self.range[self.lower_is_better] if self.range else self.lower_is_better
                 return self._answer((worst, describe(error)))._replace(code="ASSERTION_FAILED")
 
-        parts = self._parts(parameters) | code.parts | project.declared(self.depends_on)
-        secrets = secrets_digest({"config": self.config})
-        terms = Terms(self.criterion, self.max_age, self.inputs, self.declared_version is not None, secrets)
-        return Stage(call, parts, timeout_s=self.timeout_s, code=code, terms=terms)
+        return self.code_stage(project, call, code, self._parts(parameters), self.config)
 
     def _parts(self, parameters: Parameters) -> dict[str, Any]:
-        left_out = ("setting timeout_s", "setting depends_on", "setting inputs", "setting max_age")
-        parts = {name: value for name, value in self.parts().items() if name not in left_out}
+        parts = self.parts()
         if self.config is not None:  # as text, since the order of its keys can matter to the function
             parts["setting config"] = dumps(parts["setting config"])
             parts |= reference_digests(self.config)
@@ -210,8 +255,8 @@ class FunctionEvaluator(Evaluator):
 
 
 class PythonEvaluator(FunctionEvaluator):
-    """A function of any of `input`, `output`, `expected`, `metadata`, `transcript` and `config`. It returns True or
-    False, a number, or a pair of that and a reason."""
+    """A function of any of `input`, `output`, `expected`, `passages`, `metadata`, `transcript` and `config`. It
+    returns True or False, a number, or a pair of that and a reason."""
 
     type: Literal["python"]
     callable: Function

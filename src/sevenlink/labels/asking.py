@@ -1,13 +1,15 @@
 """Asks a judge about labelled outputs outside the measure link, within the suite's budget and quota."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from sevenlink.analysis.scores import passes
+from sevenlink.analysis.scores import pass_mark, passes
 from sevenlink.calls.model_calls import ModelCalls
+from sevenlink.calls.replay import ReplayTerms
 from sevenlink.calls.stage import Row, Stage
 from sevenlink.core.secrets import MASK
 from sevenlink.core.values import dumps
@@ -16,8 +18,10 @@ from sevenlink.engine.batch import Batch, CallLimits
 from sevenlink.engine.caller import Caller
 from sevenlink.engine.checkout import suite_file
 from sevenlink.engine.job import new_run_id
+from sevenlink.engine.replaying import Replaying
+from sevenlink.engine.reuse import fingerprint
 from sevenlink.engine.state import RunState
-from sevenlink.errors import ConfigError, RunIncomplete
+from sevenlink.errors import ConfigError, EvidenceError, RunIncomplete
 from sevenlink.evaluators.base import Evaluator
 from sevenlink.evaluators.judge import NO_VERDICT
 from sevenlink.labels.outputs import PARTS, Judged
@@ -44,9 +48,14 @@ def batch_of(caller: Caller, criterion: Criterion, stage: Stage, labels: Sequenc
 def verdicts_in(batch: Batch, criterion: Criterion) -> list[Label]:
     answers = list(batch)
     scores = np.array([np.nan if answer.score is None else answer.score for answer in answers])
+    verdicts = passes(criterion, scores)
+    if pass_mark(criterion) is None:  # a function's bare number is no verdict, and its True may mark a failure
+        verdicts = np.array(
+            [np.nan if each.passed is None else each.passed != criterion.lower_is_better for each in answers]
+        )
     return [
         verdict_fields(criterion, passed, score) | {"reason": answer.error or answer.text, "models": _models(answer)}
-        for answer, passed, score in zip(answers, passes(criterion, scores), scores)
+        for answer, passed, score in zip(answers, verdicts, scores)
     ]
 
 
@@ -55,10 +64,27 @@ def _models(answer: Row) -> list[str]:
 
 
 def _suite_folder(judged: Judged) -> Path:
-    """Return the folder from which the run's judge finds its code and attachments, or else the working directory."""
-    noted = register.read(judged.store, register.find(judged.store, judged.run_id)).get("checkout")
-    file = suite_file(judged.store, noted) if noted else None
+    """Return the folder of the suite file that made the run, if that is still there, or else the working directory."""
+    run_id, file = judged.run_id, None
+    with suppress(ConfigError, EvidenceError, FileNotFoundError):
+        while run_id and file is None:  # a later decision on a run has no suite file of its own
+            record = register.read(judged.store, register.find(judged.store, run_id))
+            file = suite_file(judged.store, record["checkout"]) if "checkout" in record else None
+            run_id = record["summary"].get("parent")
     return file.parent if file and file.exists() else Path.cwd()
+
+
+def _require_same(judged: Judged, judge: Evaluator, stage: Stage, why: str) -> None:
+    """Refuse the run's own judge if its settings, its code or a file that it has read by now is not as in the run."""
+    nodes = judged.bundle.statement()["predicate"]["nodes"] if stage.code else ()
+    then: dict[str, str] = next(
+        (node["facts"]["read"][judge.criterion] for node in nodes if node["link"] == "measure"), {}
+    )
+    now = stage.code.footprint().opened if stage.code else {}
+    opened = {name: now.get(name, state) for name, state in then.items()}
+    if judge is judged.evaluator and fingerprint(stage, opened) != judged.criterion.fingerprint:
+        cause = f"the judge of {judge.criterion} has changed since run {judged.run_id}"
+        raise ConfigError("judge_changed", f"{cause}: run the suite again, and validate that\n{why}")
 
 
 def judge_labels(judged: Judged, judge: Evaluator, state: RunState, labels: list[Label], why: str) -> list[Label]:
@@ -71,18 +97,22 @@ def judge_labels(judged: Judged, judge: Evaluator, state: RunState, labels: list
         stage = judge.scorer(Project(_suite_folder(judged)))
     except ConfigError as error:
         raise ConfigError(error.reason, f"{error}\n{why}") from None
-    if judge is judged.evaluator and stage.scope != criterion.fingerprint:
-        cause = f"the judge of {name} has changed since run {judged.run_id}: run the suite again, and validate that"
-        raise ConfigError("judge_changed", f"{cause}\n{why}")
+    _require_same(judged, judge, stage, why)
     limits = CallLimits.model_validate(judged.bundle.document("suite"))
     caller = Caller(judged.store, new_run_id(), judged.suite, limits, state)
-    batch = batch_of(caller, criterion, replace(stage, not_before=checks_of(judged.store, criterion).changed), labels)
-    batch.load()
+    batch = batch_of(
+        caller, criterion, replace(stage, paid=True, not_before=checks_of(judged.store, criterion).changed), labels
+    )
+    if stage.terms:  # the code runs again, since it may read files, but its models need not be asked again
+        batch.replaying = Replaying(ReplayTerms(is_for_any_address=True, not_before=batch.stage.not_before))
+    else:
+        batch.load()
     if batch.pending() and MASK in dumps(judge.model_dump(mode="json", include={"base_url", "headers"})):
         cause = f"a secret of {name} is typed into the suite, so the run does not hold it: write it as ${{NAME}}"
         raise ConfigError("secret_not_stored", f"{cause}\n{why}")
     check_quota(judged.store, judged.suite, limits.quota, len(batch.pending()), state.calls["evaluators"]["made"])
     caller.complete(batch)
+    _require_same(judged, judge, stage, why)
     state.calls["evaluators"].update(made=batch.made, reused=batch.reused)
     if state.halt:
         raise RunIncomplete(state.halt.reason, f"{state.halt.message} Try again: the finished calls are reused.")

@@ -107,7 +107,7 @@ def _numbers(pairs: list[Label], name: str) -> Floats:
 def _ask(job: Job, criterion: Criterion, caller: Caller, labels: list[Label]) -> Floats:
     """Ask the judge about these outputs. The answers are stored apart, so that no run takes them for its scores."""
     stage, calls = job.scorers[criterion.name], caller.state.calls
-    apart = replace(stage, parts=stage.parts | {"purpose": "check"})
+    apart = replace(stage, paid=True, parts=stage.parts | {"purpose": "check"})
     batch = batch_of(caller, criterion, apart, labels)
     so_far = sum(party["made"] + party["checked"] for party in calls.values())
     try:

@@ -4,7 +4,7 @@ It holds no code and no system.
 """
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from pydantic import Field
 
@@ -176,6 +176,11 @@ class Spec(Model):
         counted |= {metric.source for metric in self.metrics if metric.form.of_passes or metric.id in counted}
         scales = (each for each in self.criteria if each.range and each.pass_at is None and not each.is_pairwise)
         return {each.name for each in scales} - counted
+
+    def with_judges(self, names: Collection[str]) -> "Spec":
+        """Return a copy of this spec in which these criteria are judges too."""
+        criteria = (each.model_copy(update={"judge": True}) if each.name in names else each for each in self.criteria)
+        return self.model_copy(update={"criteria": tuple(criteria)})
 
     def criterion(self, name: str) -> Criterion | None:
         return next((criterion for criterion in self.criteria if criterion.name == name), None)

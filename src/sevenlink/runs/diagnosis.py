@@ -195,7 +195,8 @@ def _unchanged(suite: Suite, project: Project, criterion: Criterion, record: dic
     records = {name: bundle.record(name) for name in ("cases", "observe", "measure")}
     for evaluator in (each.inlined(project) for each in suite.evaluators if each.criterion == criterion.name):
         stage = evaluator.scorer(project)
-        is_same = evaluator.describe(fingerprint(stage, read)) == brought_forward(criterion, evaluator, stage, records)
+        now = evaluator.describe(fingerprint(stage, read)).model_copy(update={"judge": criterion.judge})
+        is_same = now == brought_forward(criterion, evaluator, stage, records)
         if is_same and not _changed_files(read, used.get("measure", {}).get(criterion.name, {}), suite):
             return suite.model_copy(update={"evaluators": (evaluator,)})
     raise ConfigError(

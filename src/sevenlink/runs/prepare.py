@@ -11,6 +11,7 @@ from sevenlink.core import content
 from sevenlink.core.git import HASH, git_state, repository_address, untracked_files
 from sevenlink.core.values import count
 from sevenlink.engine.job import About, Given, Job, Options, Provenance, about_checkout
+from sevenlink.engine.reuse import fingerprint
 from sevenlink.errors import ConfigError
 from sevenlink.evidence.trust import key_text, trusting
 from sevenlink.records.record import Record
@@ -20,9 +21,10 @@ from sevenlink.runs.baselines import with_baseline
 from sevenlink.runs.doubts import check_meaning, with_doubts
 from sevenlink.runs.rounds import with_rounds
 from sevenlink.runs.rule_checks import check_rules_can_fail
+from sevenlink.store import register
 from sevenlink.store.judge_history import checks_of
 from sevenlink.store.labels import load_validation
-from sevenlink.store.nodes import Node
+from sevenlink.store.nodes import Node, NodeFacts
 from sevenlink.store.objects import Store
 from sevenlink.suite.cases import fetch_dataset, fields_that_matter, read_cases, with_attachments
 from sevenlink.suite.models import Suite
@@ -63,9 +65,7 @@ def prepare(suite: Suite, store: Store, options: Options) -> Job:
     stages = suite.system.stages(project, suite.seed)
     scorers = {each.criterion: each.scorer(project) for each in suite.evaluators}
     spec = suite.spec({name: stage.scope for name, stage in scorers.items()})
-    for judge in (each for each in spec.criteria if each.judge):
-        scorers[judge.name] = replace(scorers[judge.name], not_before=checks_of(job.store, judge).changed)
-    job = replace(job, stages=stages, scorers=scorers, spec=spec)
+    job = _with_what_is_known_of_judges(replace(job, stages=stages, scorers=scorers, spec=spec))
     suite.check_fit()
     check_meaning(suite, project, stages, job.cases)
     if suite.system.conversation:
@@ -82,6 +82,23 @@ def prepare(suite: Suite, store: Store, options: Options) -> Job:
             warning = f"No rule compares with the baseline, so only a sure loss goes to a person. {advice}"
             job = job.adding(warnings=[warning])
     return finish_preparing(job)
+
+
+def _with_what_is_known_of_judges(job: Job) -> Job:
+    """Tell each judge's stage when that judge was found to have changed.
+
+    Only its calls show whether users' code is a judge, and its whole fingerprint. For those, go by the previous run.
+    """
+    nodes = register.previous(job.store, job.name, job.variant).get("nodes", ()) if job.coded else ()
+    then: NodeFacts = next((node["facts"] for node in nodes if node["link"] == "measure"), NodeFacts())
+    scorers = dict(job.scorers)
+    for criterion in job.spec.criteria:
+        name, stage = criterion.name, scorers[criterion.name]
+        whole = fingerprint(stage, then.get("read", {}).get(name, {}))
+        if criterion.judge or (name in then.get("judges", ()) and whole == then["fingerprints"][name]):
+            changed = checks_of(job.store, criterion.model_copy(update={"fingerprint": whole})).changed
+            scorers[name] = replace(stage, paid=True, not_before=changed)
+    return replace(job, scorers=scorers)
 
 
 def _hash_as_label(suite: Suite, commit: str | None) -> list[str]:
@@ -124,7 +141,8 @@ def finish_preparing(job: Job) -> Job:
     if has_new_rules and job.kind != "diagnosis":
         check_rules_can_fail(job.spec, job.all_cases)
     job = with_doubts(job)
-    validation = load_validation(job.store, job.name, job.spec.criteria, warnings.append)
+    known = [each for each in job.spec.criteria if each.name not in job.coded]  # decide loads that of the others
+    validation = load_validation(job.store, job.name, known, warnings.append)
     if validation is not None:
         job = job.adding(given=Given(validation=validation))
     job = job.with_options(sign_key=key_text(job.options.sign_key))

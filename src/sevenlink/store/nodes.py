@@ -35,6 +35,7 @@ class NodeFacts(TypedDict, total=False):
     errors: dict[str, int]  # by kind of error, how many observations have no output
     # Of measure, by criterion:
     fingerprints: dict[str, str]
+    judges: list[str]  # the Python evaluators that were seen to ask a model
     counts: dict[str, ScoreCounts]
     means: dict[str, list[float]]  # the tokens and the cost of a score, where it used any
     doubts: dict[str, str]  # found anew in every run, and not cached

@@ -138,7 +138,8 @@ def fields_that_matter(suite: Suite) -> list[str]:
     """Return the optional fields without which a case is left out of a rule, scored blindly or counted too often."""
     matters = {
         "expected": any(each.if_no_expected == "exclude" or each.type == "python" for each in suite.evaluators),
-        "metadata": suite.spec().is_limited,
+        "metadata": suite.spec().is_limited
+        or any(each.judge and "metadata" in each.parts_read for each in suite.evaluators),
         "group_id": suite.dataset.repeats is None,
     }
     return [field for field, does in matters.items() if does and getattr(suite.dataset, field) is None]

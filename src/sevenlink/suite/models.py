@@ -247,8 +247,9 @@ class Suite(Model):
             return self.system.kind.cannot_measure(source)
         judges: list[Any] = [each for each in self.evaluators if each.judge]
         if not judges:
-            return "the suite has no judge"
-        unpriced = [judge.model for judge in judges if judge.price is None and source.endswith("cost")]
+            return "the suite has no judge. A Python evaluator that is one says `judge: true`"
+        asking = (judge for judge in judges if not judge.may_judge)  # a function's models are priced under `prices`
+        unpriced = [judge.model for judge in asking if judge.price is None and source.endswith("cost")]
         return f"the model {unpriced[0]} has no `price`" if unpriced else None
 
     def check_fit(self) -> None:

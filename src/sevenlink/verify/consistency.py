@@ -101,6 +101,9 @@ def _check_suite(contents: Contents, suite: StoredSuite) -> None:
     if summary.policy_after_data:  # a later rule may have named more
         slices += spec.slices[len(slices) :]
     declared = spec.model_copy(update={"criteria": criteria, "metrics": suite.metrics, "slices": slices})
+    declared = declared.with_judges(
+        contents.nodes["measure"].facts.get("judges", ()) if "measure" in contents.nodes else ()
+    )
     contents.same(SPEC, "", _plain(spec), _plain(declared), source)
 
 

@@ -74,6 +74,8 @@ def _settings(stated: dict[str, Any]) -> Iterator[Child]:
     rubric = GROUNDED if is_built_in else stated.get("setting rubric_text")
     if rubric:
         yield folded("Rubric", el("div.well", value_html(rubric, _CHARACTERS)), is_open=len(rubric) < 400)
+    elif "setting callable" in stated or "setting package" in stated:
+        yield el("p.quiet", "It is the function ", name(stated.get("setting callable") or stated["setting type"]), ".")
     else:
         yield el("p.quiet", "The run does not record this judge's model and rubric.")
 
