@@ -150,7 +150,7 @@ class BaselineSide:
         self._own_run = own
         self._count(own.runner.state.calls, "system", "evaluators")
         if self._state.is_dry:
-            self.needed.update(planning.needed(own.job, own.runner.nodes))
+            self.needed = Counter(planning.needed(own.job, own.runner.nodes))
             self.needed["paid"] += self.needed["system"] * (not own.job.stages and system.recorded is None)
         job = baselines.with_own_run(job, self._run_id, records)
         return edits.noting_same_code(job, candidate, observed.facts.get("fingerprint"), observed.facts)

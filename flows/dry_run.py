@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,12 @@ from sevenlink.engine.caller import NoCalls
 from sevenlink.engine.job import Job, Options
 from sevenlink.engine.runner import Runner
 from sevenlink.flows.baseline import BaselineSide
+from sevenlink.flows.passes import Passes
 from sevenlink.flows.steps import Scored, Steps
 from sevenlink.runs import planning
 from sevenlink.runs.attempt import require_checked_out
 from sevenlink.runs.prepare import prepare
+from sevenlink.runs.rounds import after_rounds, possible_rounds
 from sevenlink.store.choosing import override_digests
 from sevenlink.store.objects import Store
 from sevenlink.suite.file import load_suite
@@ -52,23 +55,41 @@ def check_quota(job: Job, count_calls: Callable[[Steps], int] | None = None, *, 
 
 
 def _paid_calls(steps: Steps) -> int:
-    _, _, of_baseline = _scored(steps)
+    steps, _, of_baseline = _as_far_as_cached(steps, to_the_end=False)
     return planning.needed(steps.job, steps.runner.nodes)["paid"] + of_baseline["paid"]
 
 
-def _scored(steps: Steps) -> tuple[Steps, Scored, Counter[str]]:
-    """Observe and measure both sides, and return the steps, the scores and the calls that the baseline still needs."""
-    with BaselineSide(steps.job, steps.runner.state) as baseline:
-        observed = steps.observe()
-        steps = baseline.compared(steps)
-    return steps, steps.measure(observed), baseline.needed
+def _as_far_as_cached(first: Steps, *, to_the_end: bool) -> tuple[Steps, Scored, Counter[str]]:
+    """Run the links from the cache, and return the steps, the scores and the calls that the baseline still needs.
+
+    A job in rounds that the cache does not settle is counted at its last round, since it may get that far. Any
+    other job is analysed only with `to_the_end`.
+    """
+    runner, rounds = first.runner, possible_rounds(first.job)
+    passes = Passes(runner, first.job, first.executor)
+    with BaselineSide(first.job, runner.state) as baseline:
+
+        def score(steps: Steps) -> tuple[Steps, Scored]:
+            observed = steps.observe()
+            steps = passes.latest = baseline.compared(steps)
+            return steps, steps.measure(observed)
+
+        for each in passes if rounds else [first]:
+            steps, scored = score(each)
+            if any(planning.needed(steps.job, runner.nodes).values()) or baseline.needed.total():
+                if rounds and steps.job.declared().replicates < rounds[-1]:
+                    runner.start_over(runner.state.warnings)
+                    steps, scored = score(replace(first, job=after_rounds(first.job, rounds[-1])))
+                break
+            if not (rounds or to_the_end):
+                break
+            inferred, diagnosed = steps.infer(scored), steps.diagnose(scored)
+            steps.recommend(scored, diagnosed, steps.decide(scored, inferred))
+    return steps, scored, baseline.needed
 
 
 def plan(job: Job) -> dict[str, Any]:
     """Make a dry run of the job, and return what a real run would do and why."""
     dry = Runner(job, is_dry=True)
-    steps, scored, of_baseline = _scored(Steps(dry, job, NoCalls()))
-    if not any(planning.needed(job, dry.nodes).values()) and not of_baseline.total():
-        inferred, diagnosed = steps.infer(scored), steps.diagnose(scored)
-        steps.recommend(scored, diagnosed, steps.decide(scored, inferred))
+    steps, scored, of_baseline = _as_far_as_cached(Steps(dry, job, NoCalls()), to_the_end=True)
     return planning.plan(steps.job, scored.spec, dry.state, dry.nodes, of_baseline)

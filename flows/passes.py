@@ -53,7 +53,7 @@ class Passes:
 
     def _in_rounds(self) -> Iterator[Job]:
         whole = self._whole
-        is_change = whole.live_baseline is not None and not whole.live_baseline.is_first_parent
+        is_change = whole.live_baseline is not None and not whole.live_baseline.stands_in_for_last_allowed
         makes_all = bool(whole.spec.comparison_rules) and not whole.about.get("dirty") and not is_change
         possible = possible_rounds(whole)
         for made in possible:

@@ -28,19 +28,37 @@ def test_a_git_baseline_runs_the_same_rounds_and_a_short_run_is_never_last_allow
     assert (summary.exit_code, summary.baseline) == (1, on_main.run_id)
 
 
+@pytest.mark.slow
+def test_on_main_a_last_allowed_run_with_too_few_rounds_is_made_again(project):
+    repository = repositories.Repository(project.folder)
+    files = {"cases.jsonl": repositories.cases(range(40)), ".gitignore": ".sevenlink\n*.pyc"}
+    repository.commit(files | {"app.py": repositories.app(), "suite.yaml": repositories.SUITE})
+    one_round = project.run()
+    project.cli("signoff", one_round.run_id, "--by", "reviewer", "--reason", "the first run")
+    repository.commit({"suite.yaml": repositories.SUITE.replace("gate:", "gate:\n  scope: suite\n  max_rounds: 4")})
+    summary = project.run()
+    assert (summary.exit_code, summary.rounds, summary.anchor) == (0, 4, one_round.run_id)
+    assert project.cli("verify", "latest").code == 0
+    repository.commit({"app.py": repositories.app(comment="harmless")})
+    assert project.run().baseline == summary.run_id
+
+
 def test_a_variant_baseline_runs_the_same_rounds(project):
     project.write("app.py", "def answer(x, config):\n    return x if int(x.split()[1]) >= config['broken'] else 'no'")
     system, variants = {"callable": "app:answer", "config": {"broken": 8}}, {"old": {"config": {"broken": 0}}}
     summary = project.suite(cases(40), system=system, variants=variants, gate=IN_ROUNDS).run(baseline="variant:old")
     assert (summary.exit_code, summary.calls["baseline"].made) == (1, 40 * summary.rounds)
+    project.suite(variants={"old": {"config": {"broken": 1}}})
+    plan = project.cli("plan", "suite.yaml", "--baseline", "variant:old", "--json").data
+    assert (plan["baseline_calls"]["system"], plan["calls"]["system"]["made"]) == (200, 200 - 40 * summary.rounds)
 
 
 def test_a_quota_must_allow_for_all_rounds_unless_the_cache_settles_the_run(project):
     project.suite(cases(40), gate=floor(0.95, scope="suite"), quota={"calls_per_run": 799})
-    assert project.cli("plan", "suite.yaml", "--json").data["calls"]["system"]["made"] == 800
     refused = project.cli("run", "suite.yaml", "--direct", "--json")
     assert (refused.code, refused.data["error"]["reason"]) == (2, "quota_calls_per_run")
-    assert project.suite(quota={"calls_per_run": 800}).run().rounds == 3
+    plan = project.suite(quota={"calls_per_run": 800}).cli("plan", "suite.yaml", "--json").data
+    assert (plan["rounds"], plan["calls"]["system"]["made"], project.run().rounds) == (20, 800, 3)
     assert project.suite(quota={"calls_per_run": 0}).run().rounds == 3
 
 
@@ -65,14 +83,15 @@ def test_a_judged_rule_goes_in_rounds_only_on_labels_or_on_the_judges_word(proje
 
 
 @pytest.mark.parametrize(
-    ("cache", "wanted"), [(None, (0, 3, "within_limit")), ("app", (4, 2, "caching")), ("gateway", (4, 2, "caching"))]
+    ("cache", "wanted"),
+    [("ollama", (0, 3, "within_limit")), ("app", (4, 2, "caching")), ("gateway", (4, 2, "caching"))],
 )
 def test_rounds_that_are_not_new_draws_go_to_a_person(project, model, cache, wanted):
     numbers = count()
 
     def reply(request):
         status, body = openai_reply("ok")
-        reply_id = request.body["messages"][0]["content"] if cache == "gateway" else next(numbers)
+        reply_id = request.body["messages"][0]["content"] if cache == "gateway" else 7  # Ollama's ids recur
         return status, body | {"id": f"chatcmpl-{reply_id}", "created": next(numbers), "model": "m"}
 
     source = f"""

@@ -153,8 +153,8 @@ class Decider:
 
     @cached_property
     def _anchor_pairs(self) -> Pairs | None:
-        anchor = self.scores.records.get("anchor")
-        is_another = anchor is not None and anchor.sha256 != self.scores.records["baseline"].sha256
+        anchor, baseline = (self.scores.records.get(name) for name in ("anchor", "baseline"))
+        is_another = anchor is not None and baseline is not None and anchor.sha256 != baseline.sha256
         return Pairs(self.scores, "anchor") if is_another else None
 
     def _drift(self, rule: Rule, metric: Metric, cases: Any, fan_out: int) -> Fields:

@@ -414,7 +414,7 @@ class _Adviser:
         if rule in spec.comparison_rules and (is_short or have < spec.rounds.made):
             return "baseline", (
                 f"The baseline has only {count(have, 'round')} for {name}.{takes} Compare with --baseline git:REF, "
-                "which runs the same rounds, or run the baseline's system again with this gate."
+                f"which runs the same rounds, or make this run last-allowed: {_SIGN_OFF}"
             )
         if needed is None and decision["min"] == decision["ceiling"] and not rule.kind:
             return "change", _EXACTLY.format(name=name)

@@ -33,6 +33,7 @@ _UNSTORED_HEADER = re.compile(r"cookie|auth|key|secret|encoding|content-length|r
 _LAST_EVENT = re.compile(r"\[DONE\]\s*$|message_stop|response\.(in)?complete|\"finishReason\"")
 # Other services have such paths as /responses too. A request to a model has one of these fields.
 _ASKING_FIELDS = {"model", "messages", "input", "prompt", "conversation", "contents", "content", "requests"}
+_FEW_IDS = re.compile(r"[a-z]+[-_]\d{1,6}")
 _CREATED = re.compile(r'"created(?:_at)?":\s*(\d+)')
 _jitter = random.Random()  # not the global generator, which the system under test may have seeded
 
@@ -240,6 +241,10 @@ def _shown(model: str) -> str:
 
 
 def _reply_id(stated: str | None, text: str) -> str | None:
-    """Return a short digest of a reply's id and time. The time is included because Ollama has only 1,000 ids."""
-    created = _CREATED.search(text)
+    """Return a short digest of a reply's id.
+
+    Ollama has only 1,000 ids, so one of its form counts together with the reply's time. Any other counts alone, since a
+    gateway may put a new time on a cached reply.
+    """
+    created = _CREATED.search(text) if _FEW_IDS.fullmatch(stated or "") else None
     return stated and hashlib.sha256(dumps([stated, created and created[1]]).encode()).hexdigest()[:16]

@@ -116,7 +116,7 @@ class GitBaseline:
     reference: str
     top: Path
     commit: str
-    is_first_parent: bool = False  # it stands in for last-allowed, so the run may become that
+    stands_in_for_last_allowed: bool = False  # so the run may become that
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ class VariantBaseline:
     name: str
     system: System
     stages: Mapping[str, Stage]
-    is_first_parent: ClassVar[bool] = False
+    stands_in_for_last_allowed: ClassVar[bool] = False
 
 
 @dataclass(frozen=True)

@@ -106,7 +106,10 @@ def _with_commit(job: Job, reference: str) -> Job:
     commit = git_baseline.merge_base(job, reference)
     if commit is None:
         compared = with_baseline(job, LAST_ALLOWED)
-        commit = None if compared.spec.baseline else git_baseline.first_parent(job, reference)
+        if compared.spec.baseline is None:
+            commit = git_baseline.first_parent(job, reference)
+        elif commit := git_baseline.to_run_for_more_rounds(compared, reference):
+            job = _with_anchor_of(compared, job)
         if commit is None:
             return compared
     warnings = []
@@ -166,7 +169,11 @@ def with_own_run(job: Job, run_id: str, records: Records) -> Job:
     """Return the job with the run of a commit or a variant, scored by the job's evaluators, as its baseline."""
     assert job.live_baseline
     compared = compared_with(job, run_id, job.spec.criteria, records, is_from_file=False)
-    return scored_alike(compared).adding(about={"baseline_name": job.live_baseline.reference})
+    return _with_anchor_of(job, scored_alike(compared)).adding(about={"baseline_name": job.live_baseline.reference})
+
+
+def _with_anchor_of(other: Job, job: Job) -> Job:
+    return job.adding(given=Given(anchor=other.given.anchor), about={"anchor": other.about.get("anchor")})
 
 
 def scored_alike(job: Job) -> Job:

@@ -20,11 +20,11 @@ def merge_base(job: Job, reference: str) -> GitBaseline | None:
 
     That is so in scheduled and event runs, and where the clean checkout is itself the merge base.
     """
-    root, name = job.declared().root, reference.removeprefix(PREFIX)
+    name = reference.removeprefix(PREFIX)
     if job.options.origin.get("trigger"):
         return None
     try:
-        top = Path(git(root, "rev-parse", "--show-toplevel")).resolve()
+        top = _top(job)
     except GitError as error:
         raise ConfigError("not_in_git", f"the baseline {reference} needs a suite in a git checkout: {error}") from None
     other = resolved(top, name) or resolved(top, f"origin/{name}")
@@ -50,10 +50,10 @@ def first_parent(job: Job, reference: str) -> GitBaseline | None:
     Commits whose stored run failed a rule are passed over, or the next commit would pass against the loss.
     """
     with suppress(GitError):
-        top = Path(git(job.declared().root, "rev-parse", "--show-toplevel")).resolve()
+        top = _top(job)
         found = None
         while commit := resolved(top, f"{found.commit if found else 'HEAD'}^"):
-            found = GitBaseline(reference, top, commit, is_first_parent=True)
+            found = GitBaseline(reference, top, commit, stands_in_for_last_allowed=True)
             if not _has_failed(job, found):
                 break
         if found:
@@ -61,6 +61,23 @@ def first_parent(job: Job, reference: str) -> GitBaseline | None:
         if is_shallow(top):
             raise shallow_error("it has no commit before HEAD to compare with")
     return None
+
+
+def to_run_for_more_rounds(job: Job, reference: str) -> GitBaseline | None:
+    """Return the commit of the job's stored baseline if that run has fewer rounds than the job may need.
+
+    A scheduled or event run keeps the stored one, since only that can show a model that has drifted.
+    """
+    spec, stored = job.spec, job.stored_baseline
+    have = spec.baseline and spec.baseline.rounds
+    is_short = have and have < spec.policy.max_rounds and spec.comparison_rules and not job.declared().system.recorded
+    if not is_short or stored is None or not stored.summary.commit or job.options.origin.get("trigger"):
+        return None
+    return GitBaseline(reference, _top(job), stored.summary.commit, stands_in_for_last_allowed=True)
+
+
+def _top(job: Job) -> Path:
+    return Path(git(job.declared().root, "rev-parse", "--show-toplevel")).resolve()
 
 
 def _has_failed(job: Job, baseline: GitBaseline) -> bool:

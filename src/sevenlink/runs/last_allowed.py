@@ -69,6 +69,14 @@ def is_good(store: Store, entry: Entry, record: RunRecord) -> bool:
     return all(each["state"] == State.PASS for each in summary["decisions"]) or is_signed_off(store, entry, record)
 
 
+def _is_short_of_rounds(store: Store, entry: Entry, record: RunRecord) -> bool:
+    """Return whether a run left out rounds because its own comparison needed no more. A later one might."""
+    rounds = next((node["config"].get("rounds") for node in record["nodes"] if node["link"] == "decide"), None)
+    is_short = rounds and rounds["made"] < (rounds.get("most") or 0)
+    is_live = (record["summary"].get("baseline_name") or "").startswith(("git:", "variant:"))
+    return bool(is_short and is_live) and not is_signed_off(store, entry, record)
+
+
 def good_runs(store: Store, suite: str, variant: str | None, line: Line | None) -> Iterator[tuple[Entry, RunRecord]]:
     """Yield the runs that may be `last-allowed`, newest first. In git, they are those on the `line` of commits.
 
@@ -84,7 +92,8 @@ def good_runs(store: Store, suite: str, variant: str | None, line: Line | None) 
             ungated.append((entry, record))
             continue
         ungated.clear()
-        if is_good(store, entry, record) and (line is None or line.holds(summary)):
+        serves = is_good(store, entry, record) and not _is_short_of_rounds(store, entry, record)
+        if serves and (line is None or line.holds(summary)):
             yield entry, record
     yield from (each for each in ungated if line is None or line.holds(each[1]["summary"]))
 

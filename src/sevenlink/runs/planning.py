@@ -67,6 +67,7 @@ def plan(
         "suite": job.name,
         "variant": job.variant,
         "cases": len(job.cases),
+        "rounds": job.spec.rounds and job.spec.rounds.made,
         "links": links,
         "calls": {
             party: {"made": todo[party], **{each: state.calls[party][each] for each in ("reused", "checked")}}

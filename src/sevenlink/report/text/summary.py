@@ -203,6 +203,8 @@ def plan_lines(plan: dict[str, Any]) -> list[str]:
         calls += "; for the baseline, {system:,} to its system and up to {evaluators:,} to evaluators".format(
             **plan["baseline_calls"]
         )
+    if plan["rounds"] and (system["made"] or any(plan["baseline_calls"].values())):
+        calls += f", if the run takes all {plan['rounds']:,} rounds"
     lines += ["", *(wrap(plan["baseline"], "Baseline: ") if plan["baseline"] else ()), *wrap(calls, "Calls: ")]
     estimate = plan["estimate"]
     if estimate and any(estimate.values()):
