@@ -108,3 +108,26 @@ def test_rounds_that_are_not_new_draws_go_to_a_person(project, model, cache, wan
     summary = project.suite([row | {"expected": "ok"} for row in cases(40)], gate=floor(0.95, scope="suite")).run()
     assert (summary.exit_code, summary.rounds, summary.decisions[0].reason) == wanted
     assert project.cli("verify", "latest").code == 0
+
+
+def test_a_retry_does_not_pass_on_a_cache_that_the_blocked_run_filled(project, model):
+    numbers = count()
+    server = model(lambda _: (200, openai_reply("ok")[1] | {"id": f"reply {next(numbers)}"}))
+    source = f"""
+        import httpx, os, pathlib
+
+        client = httpx.Client(base_url="{server.settings["base_url"]}")
+
+        def answer(x):
+            kept = pathlib.Path(__file__).with_name("kept " + x)
+            if os.environ.get("NO_CACHE") or not kept.exists():
+                body = {{"model": "m", "messages": [{{"role": "user", "content": x}}]}}
+                reply = client.post("/chat/completions", json=body).json()
+                kept.write_text(reply["choices"][0]["message"]["content"])
+            return kept.read_text()
+        """
+    project.write("app.py", source)
+    project.suite([row | {"expected": "ok"} for row in cases(40)], gate=floor(0.95, scope="suite"))
+    assert [project.run().decisions[0].reason for _ in range(3)] == ["caching"] * 3
+    assert project.cli("verify", "latest").code == 0
+    assert project.cli("run", "suite.yaml", "--direct", env={"NO_CACHE": "1"}).code == 0

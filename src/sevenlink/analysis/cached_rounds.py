@@ -3,6 +3,19 @@
 from collections import defaultdict
 
 from sevenlink.records.record import Records
+from sevenlink.records.spec import Doubt, Rounds
+from sevenlink.vocabulary import CACHING
+
+_STILL_CACHED = (
+    "The last run's rounds came from a cache, and now no case called a model. That points to caching that outlasts a "
+    "run. If the system no longer uses a model, sign this run off."
+)
+
+
+def doubts_of_caching(rounds: Rounds, records: Records) -> list[Doubt]:
+    """Return a doubt if a cache that an earlier run filled may have answered every round, even the first."""
+    has_called = "model_calls" in records and any(calls for (calls,) in records["model_calls"].rows("calls"))
+    return [Doubt(reason=CACHING, message=_STILL_CACHED)] if rounds.follows_caching and not has_called else []
 
 
 def cached_cases(records: Records) -> int:

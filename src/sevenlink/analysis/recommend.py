@@ -244,8 +244,8 @@ class _Adviser:
             return "labels", f"Measure the judge on this run's own outputs: {labelling(metric.source)} --this-run-only"
         if reason == CACHING:
             return "infrastructure", (
-                f"To decide {name}, turn off caching in the app and in any gateway for this suite, and run again "
-                "with --fresh. Or use `scope: traffic`."
+                "Turn off caching in the app and in any gateway for this suite, and run again with --fresh. "
+                "Or use `scope: traffic`."
             )
         if decision["state"] == State.MANUAL_REVIEW:
             return "baseline" if reason == BASELINE_NOT_RUN else "person", f"{name}: {decision['message']}"

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypedDict
 
-from sevenlink.analysis.cached_rounds import cached_cases
+from sevenlink.analysis.cached_rounds import cached_cases, doubts_of_caching
 from sevenlink.calls.stage import Stage
 from sevenlink.core.git import GitState
 from sevenlink.engine.state import Halt, Progress
@@ -270,6 +270,7 @@ class Job:
         rounds = self.spec.rounds
         if rounds and "observe" in nodes:
             rounds = rounds.model_copy(update={"cached_cases": cached_cases(nodes["observe"].records)})
+            doubts += doubts_of_caching(rounds, nodes["observe"].records)
         if rounds and baseline and self.baseline_records:
             baseline = baseline.model_copy(update={"cached_cases": cached_cases(self.baseline_records)})
         return self.spec.doubting(doubts).model_copy(

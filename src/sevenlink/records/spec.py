@@ -107,6 +107,7 @@ class Rounds(Model):
     replicates: int = Field(ge=1)  # the first rounds, which a run about traffic would have made too
     most: int | None = None  # that the run could have made, if it called the system
     cached_cases: int = 0  # those whose rounds were not new draws
+    follows_caching: bool = False  # the suite's last run had such cases, or a doubt that it had, and no sign-off
 
 
 NO_COMPARISON = "no_comparison"  # the reason of a doubt that holds only for a metric that is surely worse

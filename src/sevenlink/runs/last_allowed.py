@@ -69,9 +69,14 @@ def is_good(store: Store, entry: Entry, record: RunRecord) -> bool:
     return all(each["state"] == State.PASS for each in summary["decisions"]) or is_signed_off(store, entry, record)
 
 
+def decided_with(record: RunRecord) -> dict[str, Any]:
+    """Return the settings with which a run was decided, or `{}` if it did not get that far."""
+    return next((node["config"] for node in record["nodes"] if node["link"] == "decide"), {})
+
+
 def _is_short_of_rounds(store: Store, entry: Entry, record: RunRecord) -> bool:
     """Return whether a run left out rounds because its own comparison needed no more. A later one might."""
-    rounds = next((node["config"].get("rounds") for node in record["nodes"] if node["link"] == "decide"), None)
+    rounds = decided_with(record).get("rounds")
     is_short = rounds and rounds["made"] < (rounds.get("most") or 0)
     is_live = (record["summary"].get("baseline_name") or "").startswith(("git:", "variant:"))
     return bool(is_short and is_live) and not is_signed_off(store, entry, record)

@@ -1,11 +1,14 @@
 """Gives a job with `gate.scope: suite` its rounds. A round is one more replicate of every case."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 from sevenlink.engine.job import Job
-from sevenlink.errors import ConfigError
+from sevenlink.errors import ConfigError, EvidenceError
 from sevenlink.records.spec import Rounds
 from sevenlink.runs.baselines import with_baseline_outputs
+from sevenlink.runs.last_allowed import decided_with, finished_runs, is_signed_off
+from sevenlink.vocabulary import CACHING
 
 
 def with_rounds(job: Job) -> Job:
@@ -22,8 +25,20 @@ def with_rounds(job: Job) -> Job:
         raise ConfigError("bad_scope", f"copies of one recorded output are not rounds. {advice}")
     is_called = job.suite is not None and job.suite.system.recorded is None
     most = max(made, job.spec.policy.max_rounds) if is_called else None
-    rounds = Rounds(made=made, replicates=declared.get("replicates", 1) if declared else made, most=most)
+    replicates = declared.get("replicates", 1) if declared else made
+    rounds = Rounds(made=made, replicates=replicates, most=most, follows_caching=is_called and _follows_caching(job))
     return replace(job, spec=job.spec.model_copy(update={"rounds": rounds}))
+
+
+def _follows_caching(job: Job) -> bool:
+    """Return whether the suite's last decided run showed caching that nobody signed off."""
+    with suppress(EvidenceError, FileNotFoundError):
+        for entry, record in finished_runs(job.store, job.name, job.variant):
+            if settings := decided_with(record):
+                is_doubted = any(each["reason"] == CACHING for each in settings.get("doubts", ()))
+                has_cached_cases = bool((settings.get("rounds") or {}).get("cached_cases"))
+                return (is_doubted or has_cached_cases) and not is_signed_off(job.store, entry, record)
+    return False
 
 
 def possible_rounds(job: Job) -> range:
