@@ -184,7 +184,7 @@ def test_where_and_slices_narrow_the_cases_and_the_classes(project):
 
 
 @pytest.mark.slow
-def test_a_class_that_got_worse_fails_its_comparison_and_a_new_one_goes_to_a_person(project):
+def test_a_class_that_got_worse_fails_its_comparison_and_a_new_one_is_left_out(project):
     before = {("cat", "cat"): 300, ("dog", "dog"): 20}
     baseline = suite(project, before).run().run_id
     rules = [
@@ -198,7 +198,8 @@ def test_a_class_that_got_worse_fails_its_comparison_and_a_new_one_goes_to_a_per
     assert project.cli("verify", summary.bundle).code == 0
     assert project.cli("plan", "suite.yaml", "--baseline", baseline).code == 0
     summary = suite(project, before | {("owl", "cat"): 5}, *rules).run(baseline=baseline)
-    assert [each.reason for each in summary.decisions[2:]] == ["too_few_pairs"] * 2
+    assert [where for where, _ in states(summary)] == ["class=cat", "class=dog", None]
+    assert [each.estimate for each in summary.comparisons] == [0, 0]
 
 
 @pytest.mark.slow

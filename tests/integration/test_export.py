@@ -41,9 +41,10 @@ def exported(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("export") / "project")
     project.write("app.py", "def answer(x):\n    assert 'error' not in x, x\n    return x\n")
     project.cli("keygen", "--out", "ci")
-    baseline = project.suite(private_cases(range(2, 62)), evaluators=[OK], gate={}).run()
+    key = str(project.folder / "ci.key")
+    baseline = project.suite(private_cases(range(2, 62)), evaluators=[OK], gate={}).run(sign_key=key)
     project.suite(private_cases(range(60)), gate={"rules": RULES})
-    project.made = project.run(baseline=baseline.run_id, sign_key=str(project.folder / "ci.key"))
+    project.made = project.run(baseline=baseline.run_id, sign_key=key)
     project.export = project.cli("export", "latest", "--out", "bag", "--no-content", "--json")
     project.bag = project.folder / "bag"
     return project

@@ -68,10 +68,10 @@ def test_retry_after_pauses_the_other_callers_too(project, serve):
     assert arrivals[3] - arrivals[0] >= 1
 
 
-def test_waits_are_capped_and_attempts_are_four(project, serve):
+def test_waits_are_capped_and_a_rate_limit_gets_nine_attempts(project, serve):
     server = serve(lambda request: (429, {}, {"Retry-After": 86400}) if "error" in request.body else echo(request))
     summary = use(project, server, cases(3, errors=1), retry={"max_wait_s": 0.05}).run()
-    assert (summary.status, summary.metrics[0].missing, len(server.requests)) == ("COMPLETE", 1, 3 + 4)
+    assert (summary.status, summary.metrics[0].missing, len(server.requests)) == ("COMPLETE", 1, 3 + 9)
 
 
 @pytest.mark.slow

@@ -266,7 +266,7 @@ def test_which_errors_are_retried(project, model, provider):
     }
     replies = {
         "fine": (PASS, None, 1),
-        "come back tomorrow": ((429, {}, {"Retry-After": "86400"}), "evaluator_http_429", 4),
+        "come back tomorrow": ((429, {}, {"Retry-After": "86400"}), "evaluator_http_429", 9),
         "overloaded": ((529, {"error": {"type": "overloaded_error"}}), "evaluator_http_529", 4),
         "dropped": (None, "evaluator_connection", 4),
         "spent": ((429, {"error": spent[provider]}), "evaluator_quota_spent", 1),

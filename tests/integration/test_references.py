@@ -131,7 +131,7 @@ def test_a_schema_that_cannot_be_used_is_refused(project, schema, complaint):
         run(project, {"type": "json_schema", "schema_file": "schema.json"}, (None, "{}"))
 
 
-def test_codes_in_inline_rows_keep_their_spelling_and_other_numbers_get_a_note(project):
+def test_codes_in_inline_rows_keep_their_spelling_and_other_numbers_are_refused(project):
     project.write(
         "suite.yaml",
         """
@@ -142,13 +142,19 @@ def test_codes_in_inline_rows_keep_their_spelling_and_other_numbers_get_a_note(p
         evaluators: [{type: exact_match, criterion: ok}, {type: contains, criterion: has, value: 3.100}]
         """,
     )
+    with pytest.raises(ConfigError, match=r"3\.10 is read as the number 3\.1"):
+        project.run()
+    project.write(
+        "suite.yaml", (project.folder / "suite.yaml").read_text().replace("expected: 3.10", 'expected: "3.10"')
+    )
     summary = project.run()
-    assert (column(summary, "case_id")[0], column(summary)) == ("007", [1, 1, 0, 0, 0, 0])
-    assert "3.10 is read as the number 3.1" in summary.warnings[0]
+    assert (column(summary, "case_id")[0], column(summary)) == ("007", [1, 1, 1, 0, 0, 0])
 
 
 @pytest.mark.parametrize(("output", "is_changed"), [("4", False), ("3/4", True)])
-def test_a_baseline_of_the_earlier_version_serves_unless_a_score_changes(project, monkeypatch, output, is_changed):
+def test_a_baseline_of_the_earlier_version_is_scored_again_by_a_run_but_not_by_compare(
+    project, monkeypatch, output, is_changed
+):
     with monkeypatch.context() as earlier:
         earlier.setattr(NumericMatch, "version", 1)
         old = as_of("numeric_match", 1)(type="numeric_match", criterion="ok")
@@ -156,7 +162,8 @@ def test_a_baseline_of_the_earlier_version_serves_unless_a_score_changes(project
         baseline = run(project, {"type": "numeric_match"}, (4, output))
     assert project.cli("verify", baseline.run_id).code == 0
     summary = project.run(baseline=baseline.run_id)
-    assert (column(summary), summary.comparisons[0].evaluator_changed) == ([not is_changed], is_changed)
+    assert (column(summary), summary.comparisons[0].estimate) == ([not is_changed], 0)
+    assert not summary.comparisons[0].evaluator_changed
     again = project.cli("compare", summary.run_id, baseline.run_id, "--json")
     assert again.data["comparisons"][0]["evaluator_changed"] == is_changed
 

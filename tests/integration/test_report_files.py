@@ -158,7 +158,7 @@ def test_no_earlier_result_survives_a_killed_run(project):
     assert outcomes(written(project)[0]) == {"run": ("error", "unfinished")}
     assert project.cli("report", "latest").code == 0
     page = (project.folder / "report.html").read_text("utf-8")
-    assert "No verdict" in page and "PARTIAL" in page and "left no bundle" in page
+    assert "No verdict" in page and "PARTIAL" in page and "no bundle to check" in page
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,7 @@ def test_a_baseline_that_no_rule_uses_is_noted(project):
 def test_a_system_that_always_raises_points_to_its_code(project):
     result = project.suite(cases(0, errors=5)).cli("run", "suite.yaml", "--direct", "--json")
     assert (result.code, "app.py, line" in result.data["message"]) == (5, True)
-    assert "code that the error names" in result.data["recommendation"][0]["text"]
+    assert "your code raised RuntimeError in app.py, line" in result.data["recommendation"][0]["text"]
 
 
 def test_a_minimum_of_one_points_to_max_failures(project):

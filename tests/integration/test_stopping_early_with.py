@@ -76,14 +76,14 @@ def test_an_unreached_cluster_above_the_cap_holds_a_pass(project):
     assert (summary.stopped_early, summary.decisions[0].reason) == (None, "cluster_above_cap")
 
 
-def test_a_where_whose_cases_are_mostly_new_holds_a_pass(project):
+def test_cases_that_were_removed_but_not_yet_reached_hold_a_pass(project):
     rows = [row | {"metadata": {"kind": "a" if i < 100 else "b"}} for i, row in enumerate(cases(200))]
     baseline = project.suite(rows).run()
     taken = set(project.run(stop_early=True).table("cases")["case_id"].to_pylist())
     for row in [row for row in rows[:100] if row["id"] not in taken][:15]:
         row["id"] += " renamed"
     rule = {"id": "a", "metric": "ok", "kind": "non_inferiority", "margin": 0.6, "where": {"metadata.kind": "a"}}
-    gate = {"max_unpaired": 0.145, "rules": [rule]}
+    gate = {"max_unpaired": 0.07, "rules": [rule]}
     summary = project.suite(rows, gate=gate).run(stop_early=True, baseline=baseline.run_id)
     assert (summary.stopped_early, summary.decisions[0].reason) == (None, "too_few_pairs")
-    assert "Of the rule's 100 cases" in summary.decisions[0].message
+    assert "15 of the baseline's cases were removed" in summary.decisions[0].message
