@@ -175,7 +175,7 @@ def test_a_retry_after_that_one_shard_meets_pauses_the_other(project, cluster, s
                 return 429, {}, {"Retry-After": 4}
         if refused and time.monotonic() < refused[0] + 4:
             in_pause.append(request)
-            wait_for(lambda: list(project.store.glob("cache/jobs/*.pause")), "the pause to be told")
+            wait_for(lambda: list(project.store.glob("cache/pauses/*.pause")), "the pause to be told")
             time.sleep(0.2)
         return 200, request.body
 
@@ -183,7 +183,7 @@ def test_a_retry_after_that_one_shard_meets_pauses_the_other(project, cluster, s
     project.suite(cases(200), system={"http": {"url": service.url}}, concurrency={"system": 2})
     assert (run_directly(project, cluster).code, len(service.requests)) == (0, 201)
     assert len(in_pause) < 12  # a shard that went on would make about 18
-    assert not list(project.store.glob("cache/jobs/*"))
+    assert not list(project.store.glob("cache/pauses/*"))
 
 
 def test_cancelling_stops_the_shards(project, cluster):
