@@ -299,3 +299,56 @@ def test_retries_are_shown_and_count_towards_latency_but_for_a_rate_limit(projec
     assert (summary.retried, summary.metrics[1].estimate) == (1, 2)
     assert (summary.table("observe")["latency_ms"][0].as_py() >= 400) == counts
     assert "retried for 1 output" in " ".join(project.cli("gate", "latest").out.split())
+
+
+def test_a_block_on_without_fail_is_refused_until_it_is_said_to_warn(project):
+    gate = floor(block_on=["INSUFFICIENT_EVIDENCE"])
+    assert "a FAIL would be allowed" in refusal(project.suite(cases(5, 25), gate=gate)).message
+    assert project.suite(gate=gate | {"warn_on": ["FAIL"]}).run().action == "WARN"
+
+
+@pytest.mark.parametrize(
+    ("policy", "code"), [({"block_on": ["FAIL"]}, 4), ({"warn_on": ["MANUAL_REVIEW"]}, 4), ({"block_on": []}, 0)]
+)
+def test_a_doubt_blocks_under_a_lenient_policy(project, policy, code):
+    check = {"type": "contains", "value": "sorry", "negate": True}
+    assert recorded(project, ["Sorry."], check, gate=NEVER | policy).run().exit_code == code
+    assert project.cli("verify", "latest").code == 0
+
+
+@pytest.mark.parametrize(
+    ("wanted", "other", "is_near"),
+    [
+        ("yes", True, True),
+        (True, "Y", True),
+        (True, 1, True),
+        ("en", "en-US", True),
+        ("safety", "safety/pii", True),
+        (True, "no", False),
+        ("en-US", "en-GB", False),
+        ("A", "N/A", False),
+    ],
+)
+def test_where_may_not_leave_out_another_spelling_of_a_switch_or_a_language(project, wanted, other, is_near):
+    rows = [row | {"metadata": {"tag": (wanted, other)[at % 2]}} for at, row in enumerate(cases(4))]
+    project.suite(rows, gate=rule(max_failures=0, where={"metadata.tag": wanted}))
+    assert refusal(project).reason == "bad_where" if is_near else passes_quietly(project)
+
+
+def test_an_expected_number_is_not_found_within_another(project):
+    right, wrong = ["1", "It is 1.", "$1.00", "1st", "15, or 1"], ["15", "21", "0.1", "1.5", "1,000"]
+    assert verdicts(recorded(project, right + wrong, {"type": "contains"}, "1")) == [True] * 5 + [False] * 5
+    assert verdicts(recorded(project, ["2.50", "2.51", "12.5"], {"type": "contains"}, "2.5")) == [True, False, False]
+    assert verdicts(recorded(project, ["41119"], {"type": "contains", "value": "4111", "negate": True})) == [False]
+
+
+def test_a_schema_of_an_object_must_say_so(project):
+    check = {"type": "json_schema", "schema": {"required": ["label"]}}
+    assert "`type: object`" in refusal(recorded(project, ["null"], check)).message
+    assert passes_quietly(recorded(project, ["null"], check | {"as_written": True}))
+
+
+def test_classes_that_differ_only_by_a_decimal_point_get_no_note(project):
+    rows = [{"input": i, "expected": i % 2, "output": f"{i % 2}.0"} for i in range(4)]
+    evaluators = [{"type": "classification", "criterion": "ok"}]
+    assert passes_quietly(project.suite(rows, system={"recorded": {}}, evaluators=evaluators, gate=NEVER))

@@ -1,5 +1,7 @@
 """A value from the environment is stored or shown only where it is plainly no secret."""
 
+import json
+
 import pytest
 from support.projects import cases
 
@@ -38,6 +40,9 @@ PLAIN = {
     "ZONE": "eu-west-1",
     "GITHUB_SHA": "3e98ccc1f0a94b7d8e2c5a6b7c8d9e0f1a2b3c4d",
     "MAX_TOKENS": "128000",
+    "HUB_TIMEOUT": "1000000000",
+    "MAX_BYTES": "1073741824",
+    "CUTOFF": "0.6180339887",
     "SORT_KEY": "created_at",
     "GREETING": "You are a helpful assistant. Be brief!",
     "SERVICE_URL": "https://x7k2m9q4z.example.com/api/v1/chat",
@@ -115,6 +120,16 @@ def test_a_plain_value_is_stored_and_shown(project, monkeypatch):
     config = {f"option{at}": f"${{{name}}}" for at, name in enumerate(PLAIN)}
     run = project.suite(cases(1), system={"callable": "app:answer", "config": config}).run()
     assert run.table("observe")["output"].to_pylist() == ['"' + " ".join(PLAIN.values()) + '"']
+
+
+def test_a_secret_of_digits_is_masked_only_where_it_is_the_whole_number(project, monkeypatch):
+    monkeypatch.setenv("ACCOUNT", "9999999999")
+    kept = [0.5223999999999923, 0.9999999999, 199999999990, "it is 0.29999999999"]
+    hidden = [9999999999, "no. 9999999999.", "a9999999999b", "account%209999999999"]
+    project.write("app.py", f"def answer(x):\n    return {kept + hidden!r}[x]\n")
+    run = project.suite([{"input": at, "expected": "x"} for at in range(8)]).run()
+    outputs = [json.loads(each) for each in run.table("observe")["output"].to_pylist()]
+    assert outputs == [*kept, "[redacted]", "no. [redacted].", "a[redacted]b", "account%20[redacted]"]
 
 
 def test_an_error_that_quotes_only_the_secret_part_is_masked(project):

@@ -53,7 +53,10 @@ def test_a_percentage_and_a_missing_parameter_are_refused_with_the_right_form(pr
         project.suite(gate=floor()).run()
 
 
-@pytest.mark.parametrize(("typed", "code"), [("off", 2), ("No", 2), ("${X:-false}", 2), ("'no'", 0), ("false", 0)])
+@pytest.mark.parametrize(
+    ("typed", "code"),
+    [("off", 2), ("No", 2), ("${X:-false}", 2), ("'${X:-off}'", 2), ("!!str '${X:-no}'", 0), ("'no'", 0), ("false", 0)],
+)
 def test_a_switch_that_yaml_reads_as_text_is_refused(project, typed, code):
     system = f"\nsystem:\n  callable: app:answer\n  config:\n    guard: {typed}\n"
     project.write(

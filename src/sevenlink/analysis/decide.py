@@ -20,6 +20,7 @@ from sevenlink.records.where import show_where
 from sevenlink.vocabulary import (
     BASELINE_NOT_RUN,
     CACHING,
+    DOUBT,
     DRIFT,
     MISSING_CASES,
     SUITE_EDITED,
@@ -119,8 +120,8 @@ class Decider:
                     fields["message"] += f" {_JUDGED_IN_ROUNDS if part.metric.form.in_rounds else NO_BOUND_IN_ROUNDS}"
                 if whole and part:
                     fields = at_early_stop(self.scores, rule, part.cases, whole[label], fields)
-                if part:
-                    fields |= self._doubted(rule, part.metric, fields)
+                doubted = self._doubted(rule, part.metric, fields) if part else {}
+                fields |= doubted
                 if rule.requires_manual_review:
                     fields |= _verdict(State.MANUAL_REVIEW, "review_required", "The rule asks for a person.")
                 for where in self.spec.limits_on(rule):
@@ -128,7 +129,7 @@ class Decider:
                     if limit not in fields["message"]:
                         fields["message"] += f" {limit}"
                 if part and self.scores.version > 2:
-                    fields["harm"] = decider._harm(rule, *part, len(parts), fields)
+                    fields["harm"] = decider._harm(rule, *part, len(parts), fields, is_doubted=bool(doubted))
                 yield fields | {"rule": rule.id, "metric": rule.metric, "slice": label, "kind": kind}
         review = self.spec.baseline_review
         if review.unmet:
@@ -169,16 +170,20 @@ class Decider:
         message = f"Small losses have added up since the anchor, the first run in this chain of baselines. {beyond}"
         return dict.fromkeys(("observed_lower", "observed_upper")) | change | _verdict(State.FAIL, DRIFT, message)
 
-    def _harm(self, rule: Rule, metric: Metric, cases: Any, fan_out: int, fields: Fields) -> str | None:
+    def _harm(
+        self, rule: Rule, metric: Metric, cases: Any, fan_out: int, fields: Fields, *, is_doubted: bool
+    ) -> str | None:
         """Return why a decision blocks although the policy lets its state through, or None.
 
-        Either a comparison is surely worse than its baseline, or the missing cases could decide the rule. A policy
-        with an empty `block_on` asks only for a report.
+        The rule is in doubt, a comparison is surely worse than its baseline, or the missing cases could decide the
+        rule. A policy with an empty `block_on` asks only for a report.
         """
         if fields["state"] in (State.PASS, *self.policy.blocking) or self.policy.block_on == ():
             return None
         if self._is_surely_worse(rule, metric, fields):
             return WORSE_THAN_BASELINE
+        if is_doubted:
+            return DOUBT
         if fields["state"] != State.INSUFFICIENT_EVIDENCE or not fields.get("missing"):
             return None
         if fields["reason"] == MISSING_CASES:
@@ -245,7 +250,7 @@ class Decider:
     def _doubted(self, rule: Rule, metric: Metric, fields: Fields) -> Fields:
         """Return MANUAL_REVIEW if a doubt could be all that lets the rule through, and otherwise nothing."""
         state, blocking = fields["state"], self.policy.blocking
-        only_warns = state == State.INSUFFICIENT_EVIDENCE and state not in blocking and State.MANUAL_REVIEW in blocking
+        only_warns = state == State.INSUFFICIENT_EVIDENCE and state not in blocking and self.policy.block_on != ()
         if self.scores.version < 3 or not (state == State.PASS or only_warns):
             return {}
         doubt = doubt_about(self.spec, rule, metric, fields, self._inferred.get((True, metric.id)))

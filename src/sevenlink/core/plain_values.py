@@ -1,6 +1,7 @@
 """Tells whether the value of an environment variable is plainly no secret, and otherwise which parts of it to mask.
 
-A plain value is a switch, a path, or made of ordinary words and short numbers, under a name that suggests no secret.
+A plain value is a switch, a path, a quantity, or made of ordinary words and short numbers, under a name that suggests
+no secret.
 """
 
 import os
@@ -22,6 +23,11 @@ _SETTING_NAME = re.compile(
     r"(^|_)(sha|commit|revision|rev|ref|branch|tag|version|digest|model|deployment|image|region|bucket|store|host"
     r"|hostname|repo|repository|workflow|job|run|build|pipeline|pytest|colors|lang|term|path|dir|file|name|suite)(_|$)"
 )
+_QUANTITY_NAME = re.compile(
+    r"(^|_)(max|min|num|count|size|bytes|memory|limit|timeout|ttl|interval|duration|ms|ns|secs?|seconds|time|timestamp"
+    r"|epoch|date|seed)(_|$)"
+)
+_FRACTION = re.compile(r"-?\d{1,7}\.\d+")
 _SWITCH = re.compile(r"(?i)|yes|no|true|false|on|off|none|null")
 _FOLDER = re.compile(r"(?:[A-Za-z]:)?[/\\][^/\\:]+")
 _HOST = re.compile(r"(?<=://)(?:[^/?#\s]*@)?[^/?#\s]*")
@@ -52,12 +58,14 @@ def secret_parts(name: str, value: str) -> list[str]:
     value = value.strip()
     if _SWITCH.fullmatch(value) or _is_path(value):
         return []
+    is_secret = _names_a_secret(name)
+    if not is_secret and _is_quantity(name, value):
+        return []
     searched = value[:_LONGEST_VALUE]
     parts = _LOGIN.findall(searched) if "://" in searched else []
     for key, *values in _ASSIGNED.findall(re.sub(r"\w{200,}", " ", searched)):
         if _names_a_secret(key):
             parts += [each for each in values if not _SWITCH.fullmatch(each)]
-    is_secret = _names_a_secret(name)
     if is_secret or not _SETTING_NAME.search(snake_case(name)):
         parts += filter(_looks_random, _PIECE.findall(_HOST.sub("", searched)))
         is_secret |= len(value) < 200 and bool(_PASSWORD.fullmatch(value)) and not _EMAIL.fullmatch(value)
@@ -72,6 +80,10 @@ def is_ordinary_word(text: str) -> bool:
 def _names_a_secret(name: str) -> bool:
     words = snake_case(name)
     return bool(_SECRET_NAME.search(words)) and not _NAME_ABOUT_A_SECRET.search(words)
+
+
+def _is_quantity(name: str, value: str) -> bool:
+    return bool(_FRACTION.fullmatch(value) or (value.isdecimal() and _QUANTITY_NAME.search(snake_case(name))))
 
 
 def _is_path(value: str) -> bool:

@@ -8,7 +8,8 @@ import json
 import os
 import re
 from base64 import b64encode
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote
 
@@ -28,6 +29,8 @@ URL_KEYS = ("url", "base_url", "path", "dataset")
 _CREDENTIALS = re.compile(r"(?<=://)[^/?#]*(?=@)")
 MAY_BE_KEY = re.compile(r"(?i)key|token|secret|pass|auth|sig|cred|cookie|session|jwt|bearer|^code\b")
 SHORTEST, _SHORTEST_IN_VARIABLES, _SHORTEST_IN_OUTPUTS, _SHORTEST_FOUND = 4, 6, 8, 12
+# No digit stands before a number, unless it ends an escape such as %20.
+_NUMBER_START = r"(?:(?<!\d)(?<!\d\.)|(?<=%\w\w)|(?<=\\x\w\w)|(?<=\\u\w{4}))"
 _known: list[str] = []
 _in_outputs: list[str] = []
 
@@ -187,16 +190,22 @@ def holds_secret(text: str) -> bool:
 
     A short secret is ignored unless it was marked as one, because it could be an ordinary word.
     """
-    return bool(_in_outputs) and len(text) >= len(_in_outputs[-1]) and any(map(text.__contains__, _in_outputs))
+    may_hold = bool(_in_outputs) and len(text) >= len(_in_outputs[-1]) and any(map(text.__contains__, _in_outputs))
+    return may_hold and _without(_in_outputs, text) != text
+
+
+def _without(secrets: Iterable[str], text: str) -> str:
+    """Mask the secrets in a text. One that is only digits is left where it is a part of a longer number."""
+    for secret in secrets:
+        if secret in text:
+            is_number = secret.isdecimal()
+            text = re.sub(rf"{_NUMBER_START}{secret}(?!\d)", MASK, text) if is_number else text.replace(secret, MASK)
+    return text
 
 
 def masked(text: str) -> str:
     """Return an output or a score's reason with known secrets masked. Valid JSON stays valid JSON."""
-
-    def replaced(text: str) -> str:
-        for secret in _in_outputs:
-            text = text.replace(secret, MASK)
-        return text
+    replaced = partial(_without, _in_outputs)
 
     def walk(value: Any) -> Any:
         if isinstance(value, dict):
@@ -214,10 +223,7 @@ def masked(text: str) -> str:
 
 def redact(text: str, shortest: int = SHORTEST) -> str:
     """Mask every known secret of at least `shortest` characters in the text."""
-    for secret in _known:
-        if len(secret) >= shortest and secret in text:
-            text = text.replace(secret, MASK)
-    return text
+    return _without((secret for secret in _known if len(secret) >= shortest), text)
 
 
 def _value(reference: re.Match[str]) -> str:

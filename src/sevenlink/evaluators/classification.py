@@ -58,7 +58,7 @@ class Classification(Evaluator):
         wrong = (pair for pair in pairs if self.score(*pair) is not PASSED)
         if any(label(output, True) == label(expected, True) for output, expected in wrong):
             return f"Some outputs fail {self.criterion} only by their letter case. See `ignore_case`."
-        if pairs and {label(each, True) for each, _ in pairs}.isdisjoint(label(each, True) for _, each in pairs):
+        if pairs and {self._label(each) for each, _ in pairs}.isdisjoint(self._label(each) for _, each in pairs):
             return f"The outputs are no classes of {self.criterion}. Do they name the classes as the cases do?"
         return None
 

@@ -14,6 +14,8 @@ from sevenlink.evaluators.base import PASSED, Evaluator, failed, quoted
 from sevenlink.usercode.code import Project
 
 _FENCED = re.compile(r"\s*```[A-Za-z]*(.*)```\s*", re.DOTALL)
+_OF_OBJECTS = {"properties", "required"}
+_GIVING_A_TYPE = {"type", "enum", "const", "$ref", "allOf", "anyOf", "oneOf"}
 
 
 def _finite(text: str) -> float:
@@ -81,6 +83,9 @@ class JsonSchema(Evaluator):
         from sevenlink.evaluators.schema_checks import formats_in
         from sevenlink.evaluators.schema_formats import ANNOTATIONS, CHECKER
 
+        keywords = set(self.json_schema) if isinstance(self.json_schema, dict) else set()
+        if keywords & _OF_OBJECTS and not keywords & _GIVING_A_TYPE:
+            return f"The schema of {self.criterion} has no `type: object`, so null, a number or a list would pass."
         unchecked = formats_in(self.json_schema) - CHECKER.checkers.keys() - ANNOTATIONS
         if not unchecked:
             return None

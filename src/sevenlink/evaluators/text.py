@@ -56,6 +56,7 @@ _SQUAD_ARTICLES = re.compile(r"\b(?:a|an|the)\b")
 
 _CASES_CHECKED = 2000  # how many cases are searched for signs of a mistake in the suite
 _SEPARATOR = re.compile(r"[;|\n]|,(?!\d{3})")
+_NUMBER = re.compile(r"\d+([.,]\d+)*")
 _UNEXPANDED = re.compile(r"\$[A-Z_][A-Z_\d]*|\{\{ *(input|config|expected|metadata)\b.*\}\}")
 
 
@@ -101,6 +102,12 @@ def squad_tokens(text: str) -> list[str]:
 def _plain(text: str, ignore_case: bool) -> str:
     text = unicodedata.normalize("NFC", text)
     return text.casefold() if ignore_case else text
+
+
+def _is_only_in_other_numbers(number: str, text: str) -> bool:
+    """Return whether a number is in the text only as a part of others, as 1 is in 15, 1.5 and 1,000 but not in 1.0."""
+    zeros = "0*" if "." in number else ""
+    return not re.search(rf"(?<!\d)(?<!\d\.){re.escape(number)}{zeros}(?!\d|\.\d*[1-9]|,\d{{3}})", text)
 
 
 def _scalar_text(value: Any) -> str:
@@ -218,7 +225,9 @@ class Contains(Searching, Comparing):
 
     def _holds(self, text: str, wanted: str) -> bool:
         text, wanted = _plain(text, self.ignore_case), _plain(wanted, self.ignore_case)
-        return wanted in text or (self.forbids and is_typeset_within(wanted, text))
+        if self.forbids:
+            return wanted in text or is_typeset_within(wanted, text)
+        return wanted in text and not (_NUMBER.fullmatch(wanted) and _is_only_in_other_numbers(wanted, text))
 
     def score(self, output: Any, expected: Any, /) -> Answer:
         wanted, text = each_of(expected if self.value is None else self.value), values_as_text(output)

@@ -307,7 +307,7 @@ class Table:
             if len(filled) >= min(width, 2) and len(cells) >= self.fewest_cells(header):
                 advice = f"Delete it, move it below the header, or set `header_row` (--header-row) to {len(rows)}"
                 raise self.error(f"this could be a case, but the header seems to be row {len(rows)}. {advice}", number)
-        if any(cell.strip() for cells in above for cell in cells):
+        if any(cell.strip() and not cell.startswith("sep=") for cells in above for cell in cells):
             self.warnings.append(f"{self.name}: took row {len(rows)} as the header and skipped the text above it.")
 
     def grid(self, rows: Iterator[tuple[int, list[str]]], *, ragged: bool) -> Rows:

@@ -3,7 +3,11 @@
 import re
 import unicodedata
 
-_SEPARATORS = re.compile(r"[,;|\n]")
+from sevenlink.core.values import SWITCHES
+
+_SEPARATORS = re.compile(r"[,;|\n]|(?<=\w\w) ?[/>] ?(?=\w\w)")
+_LOCALE = re.compile(r"([a-z]{2})[-_][a-z]{2}")
+_SWITCHES = SWITCHES | {"y": True, "n": False, "1": True, "0": False}
 _AROUND_AN_ITEM = " \t\r[]{}\"'."
 _WORDS = re.compile(r"[^\s_-]+")
 _SHORTEST_MISSPELT = 5  # shorter words, such as the codes of languages, differ in one letter on purpose
@@ -11,7 +15,15 @@ _LONGEST = 300  # characters; a longer text is prose, and no label
 
 
 def is_near_miss(found: str, wanted: str) -> bool:
-    """Return whether `found` lists `wanted` among its items, or differs from it by spacing, accents or one typo."""
+    """Return whether `found` lists `wanted` among its items, or differs from it by spacing, accents or one typo.
+
+    So does another word for the same switch, as `yes` for `true`, and a language with its region, as `en-US` for `en`.
+    """
+    plain = found.strip().casefold()
+    if wanted in SWITCHES and _SWITCHES.get(plain) is SWITCHES[wanted]:
+        return True
+    if (locale := _LOCALE.fullmatch(plain)) and locale[1] == wanted:
+        return True
     if len(found) > _LONGEST or not any(map(str.isalpha, wanted)):
         return False
     items = (item.strip(_AROUND_AN_ITEM) for item in (found, *_SEPARATORS.split(found)))

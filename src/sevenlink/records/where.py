@@ -158,8 +158,8 @@ def _near_misses(where: Where, path: str, cases: Record) -> Iterator[str]:
         if is_one(found):
             continue
         for item in found if isinstance(found, list) else [found]:
-            if isinstance(item, str) and any(is_near(item, value) for value in wanted):
-                yield f"{clip(item, 60)!r} for {path}. If they are meant, add that to its values"
+            if isinstance(item, str | int) and any(is_near(as_text(item), value) for value in wanted):
+                yield f"{clip(as_text(item), 60)!r} for {path}. If they are meant, add that to its values"
         beside = lookup(whole, parent) if found is ABSENT else None
         for name, value in beside.items() if isinstance(beside, dict) else ():
             if is_near(name, key) and is_one(value):

@@ -8,11 +8,15 @@ from sevenlink.records.metrics import Metric
 from sevenlink.records.policy import Rule
 from sevenlink.records.record import Record
 from sevenlink.records.spec import Spec
+from sevenlink.vocabulary import State
 
 
 def check_rules_can_fail(spec: Spec, cases: Record) -> None:
     """Raise ConfigError for the first rule that cannot fail."""
-    metrics = spec.all_metrics()
+    metrics, policy = spec.all_metrics(), spec.policy
+    if policy.rules and policy.block_on and State.FAIL not in (*policy.block_on, *policy.warn_on):
+        advice = "Add FAIL to it, or to `warn_on` if a failed rule may be released."
+        raise ConfigError("cannot_fail", f"`block_on` replaces the default, so a FAIL would be allowed. {advice}")
     for rule in spec.policy.rules:
         if rule.metric is None or rule.requires_manual_review:
             continue

@@ -113,7 +113,7 @@ class Document:
             raise self._error(
                 (), f"the file is over the limit of {limits.SUITE_BYTES // limits.MB} MB; put cases in a dataset"
             )
-        text = decode(content, str(path))
+        self._text = text = decode(content, str(path))
         if text.count(",") + text.count("\n") > limits.YAML_NODES:  # parsing that many would take long
             raise self._too_many()
         try:
@@ -180,10 +180,22 @@ class Document:
             text = expand(node.value, marks_credentials=is_config or _may_hold_secret(role))
         except ConfigError as error:
             raise self._error(place, error.message, error.reason) from None
-        if is_config and not node.style and SWITCHES.get(text.lower()) is False:
-            advice = "Write false, or quote it if it is text."
-            raise self._error(place, f"{text} is read as text, which code takes as true. {advice}")
+        if is_config and SWITCHES.get(text.lower()) is False:
+            self._check_is_meant_as_text(node, place, text)
         return text
+
+    def _check_is_meant_as_text(self, node: Any, place: Place, text: str) -> None:
+        """Refuse a text such as `off`, unless the suite shows that it is no switch.
+
+        Quotes do not show that of a variable, which needs them between braces.
+        """
+        is_variable = text != node.value
+        if self._text.startswith("!!str", node.start_mark.index) or (node.style and not is_variable):
+            return
+        advice = "Write false, or quote it if it is text."
+        if is_variable:
+            advice = "Write true or false here and change it with --set, or put !!str before it if it is text."
+        raise self._error(place, f"{text} is read as text, which code takes as true. {advice}")
 
     def _mapping(self, node: Any, place: Place) -> dict[str, Any]:
         merged: dict[str, Any] = {}
