@@ -29,6 +29,8 @@ SECRETS = {
     "LICENCE": ("%s", "A1B2-C3D4-E5F6-G7H8"),
     "VAULT_UNSEAL": ("%s", "correct-horse-battery-staple"),
     "LOGIN": ("%s", "p@ss!w0rd"),
+    "BUILD_HOOK": ("https://ci.example.com/hooks/%s", "5c23354f454e1350f8543e78"),
+    "MODEL_AUTH": ("%s", "Zk3v9QxT7bLw2"),
     "SEARCH": ("%s", "xKqPzLmWvBnRtYhG"),
 }
 PLAIN = {
@@ -42,6 +44,7 @@ PLAIN = {
     "MAX_TOKENS": "128000",
     "HUB_TIMEOUT": "1000000000",
     "MAX_BYTES": "1073741824",
+    "DB_USER": "jsmith1985",
     "CUTOFF": "0.6180339887",
     "SORT_KEY": "created_at",
     "GREETING": "You are a helpful assistant. Be brief!",

@@ -22,6 +22,7 @@ from sevenlink.records.policy import Policy, Rule
 from sevenlink.vocabulary import (
     BASELINE_NOT_RUN,
     CACHING,
+    DOUBT,
     DRIFT,
     MISSING_CASES,
     STOPPED_EARLY,
@@ -70,6 +71,8 @@ def _why_it_blocks(decision: Fields) -> str:
         return "Over half of its cases are missing, which blocks under any policy."
     if decision["harm"] == WORSE_THAN_BASELINE:
         return "It is surely worse than the baseline, which is never only a warning."
+    if decision["harm"] == DOUBT:
+        return "A doubt about what a rule means is never only a warning."
     if decision["harm"] == SUITE_EDITED:
         return "That blocks under any policy, since a change cannot loosen its own gate."
     if decision["harm"] == MISSING_CASES:

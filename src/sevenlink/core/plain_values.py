@@ -22,10 +22,13 @@ _NAME_ABOUT_A_SECRET = re.compile(
 _SETTING_NAME = re.compile(
     r"(^|_)(sha|commit|revision|rev|ref|branch|tag|version|digest|model|deployment|image|region|bucket|store|host"
     r"|hostname|repo|repository|workflow|job|run|build|pipeline|pytest|colors|lang|term|path|dir|file|name|suite)(_|$)"
+    r"|(^|_)(user|username|logname|actor|llm|index)$"
 )
+# These words outweigh those, as in BUILD_HOOK and MODEL_AUTH.
+_ACCESS_NAME = re.compile(r"(^|_)(auth|access|(web)?hook|dsn|session|sas|sig|licen[cs]e|trigger|api)(_ur[il])?$")
 _QUANTITY_NAME = re.compile(
     r"(^|_)(max|min|num|count|size|bytes|memory|limit|timeout|ttl|interval|duration|ms|ns|secs?|seconds|time|timestamp"
-    r"|epoch|date|seed)(_|$)"
+    r"|epoch|date|\w*seed)(_|$)"
 )
 _FRACTION = re.compile(r"-?\d{1,7}\.\d+")
 _SWITCH = re.compile(r"(?i)|yes|no|true|false|on|off|none|null")
@@ -66,7 +69,8 @@ def secret_parts(name: str, value: str) -> list[str]:
     for key, *values in _ASSIGNED.findall(re.sub(r"\w{200,}", " ", searched)):
         if _names_a_secret(key):
             parts += [each for each in values if not _SWITCH.fullmatch(each)]
-    if is_secret or not _SETTING_NAME.search(snake_case(name)):
+    words = snake_case(name)
+    if is_secret or _ACCESS_NAME.search(words) or not _SETTING_NAME.search(words):
         parts += filter(_looks_random, _PIECE.findall(_HOST.sub("", searched)))
         is_secret |= len(value) < 200 and bool(_PASSWORD.fullmatch(value)) and not _EMAIL.fullmatch(value)
     return list(dict.fromkeys([value, *parts, *map(unquote, parts)])) if is_secret or parts else []
