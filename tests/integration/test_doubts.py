@@ -352,3 +352,9 @@ def test_classes_that_differ_only_by_a_decimal_point_get_no_note(project):
     rows = [{"input": i, "expected": i % 2, "output": f"{i % 2}.0"} for i in range(4)]
     evaluators = [{"type": "classification", "criterion": "ok"}]
     assert passes_quietly(project.suite(rows, system={"recorded": {}}, evaluators=evaluators, gate=NEVER))
+
+
+def test_a_verdict_with_a_full_stop_is_a_score(project):
+    project.write("scores.csv", "id,ok\na,Pass.\nb,fail.\nc,pass\nd,pass\n")
+    metric = project.cli("import", "scores.csv", "--json").data["metrics"][0]
+    assert (metric["estimate"], metric["missing"]) == (0.75, 0)

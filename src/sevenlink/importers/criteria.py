@@ -37,8 +37,8 @@ def score(value: Any) -> Score:
     """
     if isinstance(value, str):
         text = _tidy(value)
-        if text in VERDICTS:
-            return float(VERDICTS[text])
+        if (word := text.removesuffix(".")) in VERDICTS:
+            return float(VERDICTS[word])
         number = _number(text)
         if number is not None:
             return number
