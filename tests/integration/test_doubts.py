@@ -344,8 +344,9 @@ def test_an_expected_number_is_not_found_within_another(project):
 
 def test_a_schema_of_an_object_must_say_so(project):
     check = {"type": "json_schema", "schema": {"required": ["label"]}}
-    assert "`type: object`" in refusal(recorded(project, ["null"], check)).message
-    assert passes_quietly(recorded(project, ["null"], check | {"as_written": True}))
+    assert passes_quietly(recorded(project, ['{"label": 1}'], check))
+    assert "`type: object`" in recorded(project, ["[]"], check).run().decisions[0].message
+    assert passes_quietly(recorded(project, ["[]"], check | {"as_written": True}))
 
 
 def test_classes_that_differ_only_by_a_decimal_point_get_no_note(project):

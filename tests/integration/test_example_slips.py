@@ -20,6 +20,9 @@ APP = """
     def answer(message):
         return {"label": "none", "reply": "word " * 30}
 
+    def route(message):
+        return "none"
+
     def classify(text):
         return "ba"[int(text[1:]) % 2]
 

@@ -3,14 +3,16 @@
 import json
 import math
 import re
+from collections.abc import Iterator
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, JsonValue, model_validator
 
-from sevenlink.calls.stage import Answer, Stage
+from sevenlink.calls.stage import Answer, Args, Stage
 from sevenlink.core.values import clip, digest, loads
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.evaluators.base import PASSED, Evaluator, failed, quoted
+from sevenlink.readers.parts import json_within
 from sevenlink.usercode.code import Project
 
 _FENCED = re.compile(r"\s*```[A-Za-z]*(.*)```\s*", re.DOTALL)
@@ -83,15 +85,22 @@ class JsonSchema(Evaluator):
         from sevenlink.evaluators.schema_checks import formats_in
         from sevenlink.evaluators.schema_formats import ANNOTATIONS, CHECKER
 
-        keywords = set(self.json_schema) if isinstance(self.json_schema, dict) else set()
-        if keywords & _OF_OBJECTS and not keywords & _GIVING_A_TYPE:
-            return f"The schema of {self.criterion} has no `type: object`, so null, a number or a list would pass."
         unchecked = formats_in(self.json_schema) - CHECKER.checkers.keys() - ANNOTATIONS
         if not unchecked:
             return None
         name = min(unchecked)
         advice = f"{nearest(name, CHECKER.checkers)} A `pattern` can check any other."
         return f"{self.criterion} cannot check the format {name!r}. {advice}"
+
+    def doubt(self, jobs: Iterator[Args]) -> str | None:
+        keywords = set(self.json_schema) if isinstance(self.json_schema, dict) else set()
+        if not keywords & _OF_OBJECTS or keywords & _GIVING_A_TYPE:
+            return None
+        for output in (loads(job[0]) for job in jobs):
+            fenced = _FENCED.fullmatch(output) if self.allow_fence and isinstance(output, str) else None
+            if not isinstance(json_within(fenced[1] if fenced else output), dict | str):
+                return f"An output is no object, which {self.criterion} allows. Add `type: object` to its schema."
+        return None
 
     def stage(self, project: Project) -> Stage:
         from jsonschema.exceptions import best_match

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from sevenlink.analysis.scores import Indexes
-from sevenlink.core.values import UNSPACED, as_text, clip, dumps, loads
+from sevenlink.core.values import UNSPACED, as_text, clip, dumps, loads, storable
 
 Mask = NDArray[np.bool_]
 
@@ -169,5 +169,5 @@ def excerpt(json_text: str | None, length: int = 160) -> str | None:
     """Return the start of a JSON value as one line. It ends between words, so that a secret is whole or absent."""
     if json_text is None or json_text == "null":  # as in an import that has only scores
         return None
-    text = " ".join(as_text(loads(json_text))[: 4 * length].split())
+    text = " ".join(storable(as_text(loads(json_text))[: 4 * length]).split())
     return text if len(text) <= length else re.sub(r"[!-~]{1,100}$", "", text[:length]).rstrip() + "..."
