@@ -82,7 +82,7 @@ def test_an_unchanged_rerun_makes_few_requests_however_many_runs_came_before(pro
     )
     project.suite(cases(10_000))
     assert len(bucket.fs.ls(f"{bucket.url}/bundles/demo")) == 62
-    assert rerun() <= requests + 3 * 22  # it follows BLOCKs, of which the last 21 are opened for findings
+    assert rerun() <= requests + 4 * 22  # it follows BLOCKs, of which the last 21 are opened for findings and doubts
     assert rerun() <= requests + 3  # it looks for sign-offs of the BLOCKs in its trend
 
 

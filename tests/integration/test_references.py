@@ -162,7 +162,7 @@ def test_a_baseline_of_the_earlier_version_is_scored_again_by_a_run_but_not_by_c
         baseline = run(project, {"type": "numeric_match"}, (4, output))
     assert project.cli("verify", baseline.run_id).code == 0
     summary = project.run(baseline=baseline.run_id)
-    assert (column(summary), summary.comparisons[0].estimate) == ([not is_changed], 0)
+    assert (column(summary), summary.comparisons[0].losses) == ([not is_changed], 0)
     assert not summary.comparisons[0].evaluator_changed
     again = project.cli("compare", summary.run_id, baseline.run_id, "--json")
     assert again.data["comparisons"][0]["evaluator_changed"] == is_changed

@@ -133,6 +133,7 @@ def test_the_docs_describe_every_column():
     page = (ROOT / "docs/reference/bundle-format.md").read_text("utf-8")
     sections = dict(part.split("\n", 1) for part in page.partition("## Records")[2].split("\n### ")[1:])
     like_another = {
+        "anchor",
         "baseline_labelled",
         "all_cases",
         "earlier_outputs",

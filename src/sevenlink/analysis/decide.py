@@ -113,9 +113,9 @@ class Decider:
             kind = rule.kind or ("max_failures" if rule.max_failures is not None else "threshold")
             for label, part in parts.items():
                 decider = self.for_rule(rule, part.metric) if part else self
-                fields = decider._decide(rule, *part, len(parts)) if part else {}
+                fields = decider._decide(rule, part.metric, part.cases, len(parts)) if part else {}
                 if part and fields["state"] != State.FAIL:
-                    fields |= decider._drift(rule, *part, len(parts))
+                    fields |= decider._drift(rule, part.metric, part.cases, len(parts))
                 if part and decider is not self:
                     fields["message"] += f" {_JUDGED_IN_ROUNDS if part.metric.form.in_rounds else NO_BOUND_IN_ROUNDS}"
                 if whole and part:
@@ -129,7 +129,9 @@ class Decider:
                     if limit not in fields["message"]:
                         fields["message"] += f" {limit}"
                 if part and self.scores.version > 2:
-                    fields["harm"] = decider._harm(rule, *part, len(parts), fields, is_doubted=bool(doubted))
+                    fields["harm"] = decider._harm(
+                        rule, part.metric, part.cases, len(parts), fields, is_doubted=bool(doubted)
+                    )
                 yield fields | {"rule": rule.id, "metric": rule.metric, "slice": label, "kind": kind}
         review = self.spec.baseline_review
         if review.unmet:
@@ -242,8 +244,8 @@ class Decider:
             and rule.max_failures is None
         ):
             # Further rounds outweigh a few missing values, so those are the reason only if no number of rounds would.
-            sides, observed_pass = self.sides(rule, metric, cases), reason == MISSING_CASES
-            is_kept = is_kept_from_passing(metric, *sides, fields, observed_pass=observed_pass)
+            ours, theirs = self.sides(rule, metric, cases)
+            is_kept = is_kept_from_passing(metric, ours, theirs, fields, observed_pass=reason == MISSING_CASES)
             reason = MISSING_CASES if is_kept else "interval_too_wide"
         return fields | _verdict(state, reason, message + self.judging.gaps(rule, metric, cases))
 

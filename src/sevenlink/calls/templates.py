@@ -32,7 +32,7 @@ class _Environment(ImmutableSandboxedEnvironment):
         absent.method = found
         return absent
 
-    def call(self, context: Context, obj: Any, /, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+    def call(self, context: Context, obj: Any, /, *args: Any, **kwargs: Any) -> Any:
         return super().call(context, obj.method if isinstance(obj, _Method) else obj, *args, **kwargs)
 
 

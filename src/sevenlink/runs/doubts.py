@@ -6,6 +6,7 @@ These checks are no part of the suite's models, because the suites in old bundle
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from sevenlink.calls.stage import Stage
@@ -13,7 +14,7 @@ from sevenlink.core.values import ABSENT, count, dumps, loads, lookup
 from sevenlink.engine.job import Job
 from sevenlink.errors import ConfigError, EvidenceError
 from sevenlink.evaluators.tools import ToolCalls, expected_calls
-from sevenlink.evidence.signoffs import with_signoffs
+from sevenlink.evidence import signoffs
 from sevenlink.records.record import Record
 from sevenlink.records.spec import NO_COMPARISON, Doubt
 from sevenlink.records.where import matching
@@ -139,6 +140,7 @@ def _since_release(job: Job) -> tuple[list[dict[str, Any]], dict[str, Any] | Non
     """
     blocked: list[dict[str, Any]] = []
     counted = 0
+    runs_with_signoffs = cache(lambda: set(job.store.names(signoffs.FOLDER)))  # listed once, and only after a BLOCK
     for entry in register.entries(job.store, job.name, variant=job.variant):
         try:
             summary = register.read(job.store, entry)["summary"]
@@ -146,7 +148,9 @@ def _since_release(job: Job) -> tuple[list[dict[str, Any]], dict[str, Any] | Non
             continue
         if not summary.get("decisions"):
             continue
-        if summary["action"] != Action.BLOCK or with_signoffs(job.store, [summary])[0]["signoffs"]:
+        if summary["action"] != Action.BLOCK:
+            return blocked, summary
+        if summary["run_id"] in runs_with_signoffs() and signoffs.with_signoffs(job.store, [summary])[0]["signoffs"]:
             return blocked, summary
         blocked.append(summary)
         counted += all(each["reason"] != CASES_VANISHED for each in summary["decisions"])
