@@ -112,7 +112,7 @@ def _leaves(value: Any, path: str, depth: int) -> Iterator[str]:
         for key, each in inner if depth else ():
             yield from _leaves(each, path if key is None else f"{path}.{key}", depth - 1)
     elif value is not None:
-        yield f"{path}={dumps(value)}"
+        yield f"{storable(path)}={dumps(value)}"
 
 
 def value_in_words(kind: str, name: str) -> str:
