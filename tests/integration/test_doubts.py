@@ -359,3 +359,21 @@ def test_a_verdict_with_a_full_stop_is_a_score(project):
     project.write("scores.csv", "id,ok\na,Pass.\nb,fail.\nc,pass\nd,pass\n")
     metric = project.cli("import", "scores.csv", "--json").data["metrics"][0]
     assert (metric["estimate"], metric["missing"]) == (0.75, 0)
+
+
+def test_labels_that_may_have_been_picked_by_verdict_do_not_pass_a_rate(project):
+    # People would pass 70% of these outputs. They label all that the judge failed, and few that it passed.
+    failed, passed = [True] * 28 + [False] * 300, [True] * 246 + [False] * 54
+    project.write("judged.csv", "id,output,ok\n" + "".join(f"c{i},a{i},{int(i >= 328)}\n" for i in range(2000)))
+    project.write("labels.csv", "case_id,label\n" + "".join(f"c{i},{each}\n" for i, each in enumerate(failed + passed)))
+    assert project.cli("import", "judged.csv", "--score", "ok", "--judged", "ok").code == 0
+    for command in (("labels", "import", "labels.csv", "--run"), ("judges", "validate")):
+        assert project.cli(*command, "latest", "--criterion", "ok").code == 0
+
+    def reason(**limits):
+        project.write("policy.yaml", rule(**limits))
+        return project.cli("gate", "latest", "--policy", "policy.yaml", "--json").data["decisions"][0]["reason"]
+
+    assert reason(min=0.78) == "labels_not_drawn"
+    assert project.cli("verify", "latest").code == 0
+    assert reason(min=0.78, as_written=True) == reason(min=0.6) == "within_limit"

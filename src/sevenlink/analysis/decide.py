@@ -255,7 +255,8 @@ class Decider:
         only_warns = state == State.INSUFFICIENT_EVIDENCE and state not in blocking and self.policy.block_on != ()
         if self.scores.version < 3 or not (state == State.PASS or only_warns):
             return {}
-        doubt = doubt_about(self.spec, rule, metric, fields, self._inferred.get((True, metric.id)))
+        if_picked = self.judging.if_picked(rule, metric, fields.get("as_judged"))
+        doubt = doubt_about(self.spec, rule, metric, fields, self._inferred.get((True, metric.id)), if_picked)
         return _verdict(State.MANUAL_REVIEW, *doubt) if doubt else {}
 
     def _interval(self, rule: Rule, metric: Metric, cases: Any, alpha: float) -> Fields:

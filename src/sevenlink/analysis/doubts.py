@@ -7,11 +7,12 @@ from sevenlink.records.spec import NO_COMPARISON, Spec
 
 
 def doubt_about(
-    spec: Spec, rule: Rule, metric: Metric, fields: Fields, change: Fields | None
+    spec: Spec, rule: Rule, metric: Metric, fields: Fields, change: Fields | None, if_picked: float | None
 ) -> tuple[str, str] | None:
     """Return the reason code and message of the first doubt about a decision, or None.
 
-    `fields` are those of the decision, and `change` is the metric's comparison with the baseline.
+    `fields` are those of the decision, and `change` is the metric's comparison with the baseline. `if_picked`
+    is what a judged rate would be if the labelled outputs were picked by their verdict.
     """
     for doubt in spec.doubts:
         if doubt.reason == NO_COMPARISON and not _is_surely_worse(change):
@@ -24,6 +25,10 @@ def doubt_about(
         figures = f"{fields['estimate']:.3g} if each cluster counts once, and {fields['per_case']:.3g} by case"
         advice = "Give its evaluator or metric `weight: group`, or `weight: case` with `max_group_size`."
         return "weight_not_stated", f"{'The change in ' * bool(rule.kind)}{metric.id} is {figures}. {advice}"
+    if if_picked is not None and _is_within(fields["estimate"], fields) and not _is_within(if_picked, fields):
+        found = f"If the labelled outputs were picked by the judge's verdict, {metric.id} is about {if_picked:.3g}."
+        advice = "Label a sample from `labels export` or, if they were not, give the rule `as_written: true`."
+        return "labels_not_drawn", f"{found} {advice}"
     ends = (fields.get("floor"), fields.get("ceiling"))
     if None not in ends and all(_is_within(end, fields) for end in ends):
         scale = f"{metric.id} can only be from {ends[0]:g} to {ends[1]:g}"

@@ -226,6 +226,14 @@ class Judging:
         beside = {"as_judged": judged["estimate"], "observed_lower": None, "observed_upper": None, "per_case": None}
         return judged | asdict(found) | beside | {"assumption": ASSUMPTIONS[method]}
 
+    def if_picked(self, rule: Rule, metric: Metric, judged: float | None) -> float | None:
+        """Return what a carried rate would be if its labels were picked by the judge's verdict, or None."""
+        if judged is None or rule.as_written or self.method(rule, metric) != Method.CARRIED:
+            return None
+        is_turned = self.counts_failures(metric)
+        rate = self.validations[metric.source].rate_if_picked(1 - judged if is_turned else judged)
+        return 1 - rate if is_turned and rate is not None else rate
+
     def _check_as_judged(self, rule: Rule, metric: Metric) -> None:
         may_gate = self.is_validated(metric.source) or not self.scores.spec.policy.require_validated_judges
         excludes_ties = (rule.min is not None and rule.min >= 0.5) or (rule.max is not None and rule.max <= 0.5)
