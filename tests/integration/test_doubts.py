@@ -377,3 +377,10 @@ def test_labels_that_may_have_been_picked_by_verdict_do_not_pass_a_rate(project)
     assert reason(min=0.78) == "labels_not_drawn"
     assert project.cli("verify", "latest").code == 0
     assert reason(min=0.78, as_written=True) == reason(min=0.6) == "within_limit"
+
+
+def test_an_empty_prompt_file_is_refused(project, serve):
+    project.write("prompt.txt", "\n")
+    url = serve(lambda request: (500, "")).url
+    system = {"chat": {"provider": "openai_compatible", "base_url": url, "model": "m", "prompt_file": "prompt.txt"}}
+    assert "prompt.txt is empty" in refusal(project.suite(system=system)).message

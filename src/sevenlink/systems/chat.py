@@ -76,10 +76,13 @@ class ChatSystem(Kind, Endpoint):
     def _sources(self, project: Project) -> Json:
         """Return the templates of the request by their settings, with their files read in."""
         messages = read_setting(project, "messages", self.messages, tuple[Message, ...])
+        prompt = project.read(self.prompt_file) if self.prompt_file else self.prompt
+        if self.prompt_file and not (prompt and prompt.strip()):
+            raise ConfigError("bad_prompt", f"{self.prompt_file} is empty. Write the prompt, or remove `prompt_file`.")
         return {
             "system": project.read(self.system_file) if self.system_file else self.system,
             "messages": [each.model_dump(mode="json", exclude_none=True) for each in messages],
-            "prompt": project.read(self.prompt_file) if self.prompt_file else self.prompt,
+            "prompt": prompt,
         }
 
     def attacher(self, context: SystemContext) -> Callable[[str], list[str]] | None:
