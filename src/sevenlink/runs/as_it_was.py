@@ -36,6 +36,8 @@ class Copy:
                     self._check_not_lacking(Path(os.path.normpath(root / subject)))
                 elif state == ABSENT:
                     self._check_not_lacking(Path(elsewhere[0]))
+                elif kind == "folder":
+                    self._check_not_emptied(Path(os.path.normpath(root / subject)))
 
     def check_child_processes(self, touched: Iterable[str], *, has_own_path: bool) -> None:
         """Raise CannotRun if a variable, or a file that the old code used, could lead a process to today's checkout.
@@ -79,6 +81,12 @@ class Copy:
                 f"it looked for {name}, which git does not track. List that in `system.shared_files`, or give "
                 "`system.build` the command that makes it"
             )
+
+    def _check_not_emptied(self, folder: Path) -> None:
+        """Refuse a system that listed a folder which git keeps only by a hidden file, and whose content it ignores."""
+        if folder.is_relative_to(self.folder) and not any(folder.glob("[!.]*")):
+            for each in (self.top / folder.relative_to(self.folder)).glob("[!.]*"):
+                self._check_not_lacking(folder / each.name)
 
     def _check_package(self, module: str) -> None:
         if module in self.own_modules:

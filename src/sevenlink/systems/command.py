@@ -1,26 +1,27 @@
 """`command`: a program in any language, which is started once for each case."""
 
 import os
-import re
 import select
 import selectors
 import shutil
 import time
-from contextlib import suppress
+import uuid
+from contextlib import closing, suppress
 from subprocess import PIPE, TimeoutExpired
 
 from sevenlink.calls.completions import json_or_text
-from sevenlink.calls.model_requests import LOOPBACK
 from sevenlink.calls.stage import Answer, CallError, Stage, output
 from sevenlink.core import limits
 from sevenlink.core.secrets import redact
-from sevenlink.core.values import as_text, loads, storable
+from sevenlink.core.values import as_text, digest, loads, storable
 from sevenlink.errors import ConfigError
 from sevenlink.systems.base import Kind, SystemContext, fill
+from sevenlink.usercode import files
 from sevenlink.usercode.code import Project
-from sevenlink.usercode.footprint import CONNECTION, LOCAL_SERVICE, PROCESS
+from sevenlink.usercode.footprint import PROCESS
+from sevenlink.usercode.places import own_output_files
 from sevenlink.usercode.processes import Process, Processes, how_it_ended
-from sevenlink.usercode.programs import Program, check_has_own_packages
+from sevenlink.usercode.programs import Program, Trace, can_trace, check_has_own_packages
 
 _CHUNK = 65_536
 _QUOTED = 800  # characters, from the end of standard error
@@ -48,12 +49,15 @@ class CommandSystem(Kind):
 
         def call(input_json: str, draw: str, _recorded: str) -> Answer:
             command, given = [executable, *command_for(input_json, draw)[1:]], storable(as_text(loads(input_json)))
-            process = processes.start(command, cwd=project.root, stdin=PIPE, stdout=PIPE, stderr=PIPE)
-            with process:
-                try:
-                    text = _output_of(process, given.encode(), context.timeout_s)
-                finally:
-                    processes.end(process)
+            with closing(Trace()) as trace:
+                launcher, passed = (trace.launcher, [trace.descriptor]) if can_trace() else ([], [])
+                pipes = {"stdin": PIPE, "stdout": PIPE, "stderr": PIPE}
+                with processes.start([*launcher, *command], cwd=project.root, pass_fds=passed, **pipes) as process:
+                    try:
+                        text = _output_of(process, given.encode(), context.timeout_s)
+                    finally:
+                        processes.end(process)
+                        code.take(trace)
             return Answer(output(json_or_text(text) if self.parse_json else text))
 
         parts = context.parts(self.settings()) | code.parts
@@ -76,17 +80,28 @@ def _find(project: Project, name: str) -> str:
 
 
 def _program(project: Project, executable: str, arguments: list[str]) -> Program:
-    """Return the command's Code. All that is known of it is the files and addresses that its words name."""
+    """Return the command's Code. Where its calls cannot be traced, any file of the project may belong to it."""
     code = Program(project, executable, PROCESS, "is a program")
     named = [os.path.normpath(project.root / each.rpartition("=")[2]) for each in arguments]
     for path in filter(os.path.isfile, [executable, *named] if project.labels([executable]) else named):
         code.watcher.note("file", path)
-    for host in re.findall(r"https?://(?:[^/@\s]*@)?\[?(::1|[^/:\s]+)", " ".join(arguments)):
-        code.watcher.unseen[LOCAL_SERVICE if host in LOOPBACK else CONNECTION] = "opens a network connection"
     if project.earlier:
         check_has_own_packages(project.earlier)
+    if project.earlier and not can_trace():
+        raise ConfigError("untraced", "this machine does not show which files and services a `command` uses")
     code.take_fingerprint()
+    if not can_trace():
+        code.parts["project"] = _digest_of_files(project)
     return code
+
+
+def _digest_of_files(project: Project) -> str:
+    try:
+        found = files.manifest(project.folder, [str(project.folder)], set()).files
+    except files.TooLarge:
+        return uuid.uuid4().hex  # it is not known to be any earlier system
+    own = project.labels({*project.named, *own_output_files()})
+    return digest({name: each for name, each in found.items() if name not in own})
 
 
 def _output_of(process: Process, given: bytes, timeout_s: float) -> str:

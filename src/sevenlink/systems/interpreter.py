@@ -27,7 +27,7 @@ from sevenlink.usercode.code import Project, arity, locate, split_reference
 from sevenlink.usercode.footprint import CONNECTION, LOCAL_SERVICE, NATIVE, PROCESS
 from sevenlink.usercode.places import is_device, is_own
 from sevenlink.usercode.processes import Processes, how_it_ended
-from sevenlink.usercode.programs import Program, check_versions
+from sevenlink.usercode.programs import Program, Trace, can_trace, check_versions
 
 _GUEST = str(Path(own_packages.__file__).with_name("guest.py"))
 _REPLY_BYTES = limits.OUTPUT_BYTES + limits.TRANSCRIPT_BYTES
@@ -38,13 +38,16 @@ _EXIT_S = 1.0  # for the processes to run their exit handlers
 class _Guest:
     """One process of the other interpreter. After an error in talking to it, it has been ended."""
 
-    def __init__(self, processes: Processes, executable: str, folder: Path) -> None:
-        self._processes = processes
+    def __init__(self, processes: Processes, executable: str, code: Program) -> None:
+        self._processes, self._code = processes, code
+        # The guest does not see what native code and child processes lack or call, which could spoil a baseline.
+        self._trace = Trace() if code.project.earlier and can_trace() else None
+        launcher, passed = (self._trace.launcher, [self._trace.descriptor]) if self._trace else ([], [])
         self._socket, theirs = socket.socketpair()
         with theirs:
             # What the code prints must not mix with --json.
-            options = {"cwd": folder, "pass_fds": [theirs.fileno()], "stdout": 2}
-            self.process = processes.start([executable, "-u", _GUEST, str(theirs.fileno())], **options)
+            options = {"cwd": code.root, "pass_fds": [theirs.fileno(), *passed], "stdout": 2}
+            self.process = processes.start([*launcher, executable, "-u", _GUEST, str(theirs.fileno())], **options)
 
     def ask(self, request: tuple[str, Any] | None, timeout_s: float) -> Json:
         """Send a request, if there is one, and return the next reply."""
@@ -54,6 +57,8 @@ class _Guest:
                 self._socket.settimeout(timeout_s)
                 self._socket.sendall(dumps(request).encode() + b"\n")
             reply: Json = json.loads(self._line(deadline))
+            if self._trace:
+                self._code.take(self._trace, only_lacking=True)
             return reply
         except TimeoutError:
             error = CallError("timeout", f"no answer within {timeout_s:g} s")
@@ -98,6 +103,8 @@ class _Guest:
     def end(self) -> None:
         self._processes.end(self.process)
         self._socket.close()
+        if self._trace:
+            self._trace.close()
 
 
 class Interpreter:
@@ -139,7 +146,7 @@ class Interpreter:
         return [*sources, *map(earlier.in_copy, path)]
 
     def _started(self) -> tuple[_Guest, Json]:
-        guest = _Guest(self._processes, self._executable, self._project.root)
+        guest = _Guest(self._processes, self._executable, self.code)
         self._guests.add(guest)
         return guest, guest.ask(None, limits.START_S)
 

@@ -2,21 +2,91 @@
 
 import os
 import re
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import cache
+from ipaddress import ip_address
+from pathlib import Path
 
 from sevenlink.errors import ConfigError
 from sevenlink.usercode import own_packages, watching
 from sevenlink.usercode.code import Code, Earlier, Project
-from sevenlink.usercode.files import file_digest
-from sevenlink.usercode.footprint import PROCESS, Footprint
+from sevenlink.usercode.files import file_digest, is_skipped
+from sevenlink.usercode.footprint import CONNECTION, LOCAL_SERVICE, PROCESS, Footprint
+from sevenlink.usercode.places import is_device, is_of_the_machine, is_own
 
 _DECLARES_NODE_PACKAGES = re.compile(r"(^|/)(package(-lock)?\.json|pnpm-lock\.yaml|bun\.lockb)$")
 _BUILD_ADVICE = "Give `system.build` the command that installs its own"
+_TRACER = [sys.executable, "-I", "-S", "-W", "ignore", str(Path(__file__).with_name("tracer.py"))]
+_BYTECODE = re.compile(r"/__pycache__/([^./]+)\.[^/]*pyc$")
+_SOCKETS_OF_THE_MACHINE = re.compile(r"/(nscd|systemd|dbus|sss)/|^/dev/")
+_PORTS_OF_LOOKUPS = (0, 53, 65_535)  # the C library connects to these when it resolves a name
+
+
+class Trace:
+    """The report of `tracer.py` on one process and those that it starts."""
+
+    def __init__(self) -> None:
+        self._file, self._read = tempfile.TemporaryFile(), 0  # noqa: SIM115
+        self.descriptor = self._file.fileno()
+        self.launcher = [*_TRACER, str(self.descriptor)]  # the words that go before the command
+        self._own: set[int | str] = set()  # the ports and paths at which it listens itself
+
+    def close(self) -> None:
+        self._file.close()
+
+    def news(self) -> Iterator[tuple[str, str]]:
+        """Yield what was used since the last time: a kind of `Watcher.note` with a path, or a way with no path."""
+        unread = os.pread(self.descriptor, os.fstat(self.descriptor).st_size - self._read, self._read)
+        for record in unread.split(b"\0")[:-1]:
+            self._read += len(record) + 1
+            kind, _, subject = os.fsdecode(record).partition(" ")
+            if kind == "hidden":  # a process that may not be looked into could have called anything
+                yield LOCAL_SERVICE, ""
+            elif kind not in ("bind", "connect"):
+                yield kind, os.path.normpath(subject)
+            else:
+                way, place = _way_to(bytes.fromhex(subject))
+                if kind == "bind":
+                    self._own.add(place)
+                elif way and place not in self._own:
+                    yield way, ""
+
+
+def _way_to(address: bytes) -> tuple[str | None, int | str]:
+    """Return whether a `sockaddr` is on this machine or its private network, and its port or path."""
+    family, port = int.from_bytes(address[:2], sys.byteorder), int.from_bytes(address[2:4])
+    if family == socket.AF_UNIX:
+        path = os.fsdecode(address[2:].partition(b"\0")[0])
+        return None if _SOCKETS_OF_THE_MACHINE.search(path) else LOCAL_SERVICE, path
+    if family in (socket.AF_INET, socket.AF_INET6) and port not in _PORTS_OF_LOOKUPS:
+        with suppress(ValueError):
+            host = ip_address(address[4:8] if family == socket.AF_INET else address[8:24])
+            host = getattr(host, "ipv4_mapped", None) or host
+            is_local = host.is_loopback or host.is_unspecified
+            return LOCAL_SERVICE if is_local else None if host.is_global else CONNECTION, port
+    return None, port
+
+
+@cache
+def can_trace() -> bool:
+    """Return whether this machine lets `tracer.py` see what a process uses."""
+    trace = Trace()
+    try:
+        command = [*trace.launcher, "/bin/sh", "-c", ":"]
+        tried = subprocess.run(command, pass_fds=[trace.descriptor], stdin=subprocess.DEVNULL, capture_output=True)
+        return tried.returncode == 0 and ("file", "/bin/sh") in trace.news()
+    finally:
+        trace.close()
 
 
 class Program(Code):
-    """Code that cannot be watched from here, and so is never self-contained. `way` and `why` say so in its footprint.
+    """Code that runs in another process, and so is never self-contained. `way` and `why` say so in its footprint.
 
     Whoever starts it tells its `watcher` what it is known to use.
     """
@@ -28,6 +98,27 @@ class Program(Code):
         self.watcher.unseen[way] = why
         project.learn_credentials()
         project.codes[id(self)] = self
+        self._lock, self._taken = threading.Lock(), set[tuple[str, str]]()
+
+    def take(self, trace: Trace, *, only_lacking: bool = False) -> None:
+        """Tell the watcher a trace's news. With `only_lacking`, a file counts only if it was looked for in vain."""
+        with self._lock:
+            for kind, path in trace.news():
+                if (kind, path) in self._taken:
+                    continue
+                self._taken.add((kind, path))
+                source = _BYTECODE.sub(r"/\1.py", path) if kind == "file" else path
+                if not path:
+                    self.watcher.unseen[kind] = "opens a network connection"
+                elif self._is_users(source) and not (only_lacking and os.path.lexists(source)):
+                    self.watcher.note(kind, source)
+
+    def _is_users(self, path: str) -> bool:
+        is_in_our_environment = sys.prefix != sys.base_prefix and Path(path).is_relative_to(sys.prefix)
+        if is_in_our_environment or not is_own(path) or is_device(path) or any(map(is_skipped, path.split(os.sep))):
+            return False
+        tops = (self.project.folder, self.project.today(self.project.folder))
+        return any(map(Path(path).is_relative_to, tops)) or not is_of_the_machine(path)
 
     def take_fingerprint(self) -> None:
         """Make the files that it has used so far a part of its fingerprint."""
