@@ -5,8 +5,9 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
+from sevenlink.core.values import count
 from sevenlink.engine.caller import Executor, NoCalls, Remembering
-from sevenlink.engine.job import Documents, GitBaseline, Given, Job, VariantBaseline, new_run_id
+from sevenlink.engine.job import Documents, GitBaseline, Given, Job, StoredBaseline, VariantBaseline, new_run_id
 from sevenlink.engine.runner import Runner
 from sevenlink.engine.state import Halt, RunState
 from sevenlink.errors import EvidenceError
@@ -14,12 +15,13 @@ from sevenlink.flows.old_system import Observation, OldSuite, OldSystem
 from sevenlink.flows.steps import Scored, Steps
 from sevenlink.records.policy import Policy
 from sevenlink.records.record import Record, Records
-from sevenlink.records.spec import BaselineReview, Spec
+from sevenlink.records.spec import BaselineReview, Doubt, Spec
 from sevenlink.runs import baselines, edits, planning
+from sevenlink.runs.doubts import CASES_VANISHED
 from sevenlink.runs.git_baseline import run_of_commit
 from sevenlink.runs.lifecycle import execute
 from sevenlink.runs.old_checkout import CannotRun
-from sevenlink.runs.rescoring import with_recorded_outputs, with_todays_cases
+from sevenlink.runs.rescoring import with_cases_put_back, with_recorded_outputs, with_todays_cases
 from sevenlink.store import register
 from sevenlink.store.nodes import Node, records_of
 from sevenlink.suite.models import Budget
@@ -104,6 +106,8 @@ class BaselineSide:
             job = baselines.with_new_scores(job, again)
         if self._old and self._old_suite and not self._state.is_dry:
             job = self._with_earlier_suite(job, steps, self._old, self._old_suite)
+        elif job.stored_baseline and job.spec.comparison_rules and not self._state.is_dry:
+            job = self._with_removed_cases(job, candidate, job.stored_baseline)
         for warning in (*job.warnings, *self._warnings):
             self._state.warn(warning)
         return replace(steps, job=job)
@@ -265,6 +269,48 @@ class BaselineSide:
                 return tuple(dict.fromkeys(outcome.unmet))[:_NAMED_RULES]
             more = job.declared().model_copy(update={"replicates": job.declared().replicates + 1})
             job, candidate = replace(job, suite=more), None
+
+    def _with_removed_cases(self, job: Job, candidate: Node, stored: StoredBaseline) -> Job:
+        """Return the job with a doubt if the stored baseline's cases that were taken out would have blocked it."""
+        is_comparable = not any(each.is_imported for each in stored.criteria)
+        if not is_comparable or stored.records["cases"].sha256 == job.all_cases.sha256:
+            return job
+        cases, gone = with_cases_put_back(job.all_cases, stored.records["cases"])
+        if not gone or (job.declared().system.recorded and edits.has_only_outputs_of(candidate, stored, gone)):
+            return job
+        try:
+            unmet = self._unmet_with(job, stored, cases, gone)
+        except CannotRun as error:
+            unmet = f"{error.why}."
+        if unmet is None:
+            return job
+        message = (
+            f"Since the baseline, {count(len(gone), 'case')} left the dataset or got another input. With those put "
+            f"back, {unmet} Restore them or, if that is meant, sign this run off."
+        )
+        return replace(job, spec=job.spec.doubting([Doubt(reason=CASES_VANISHED, message=message)]))
+
+    def _unmet_with(self, job: Job, stored: StoredBaseline, cases: Record, gone: set[str]) -> str | None:
+        """Decide today's rules on `cases`. Name one that blocks, unless those in `gone` score as in the baseline."""
+        ours = {"cases": cases, **self._candidate_on(job, cases).records}
+        theirs = self._score(job, with_todays_cases(stored.records, cases))
+        whole = replace(job, given=Given(cases=cases, validation=job.given.validation)).with_spec(early_analysis=None)
+        whole = baselines.compared_with(whole, stored.summary.run_id, job.spec.criteria, theirs, is_from_file=False)
+        whole = baselines.scored_alike(whole).adding(given=Given(anchor=job.given.anchor))
+        steps, records = self._side_steps(whole, Executor()), {**whole.given.records(), **ours}
+        records["measure"] = steps.score_quietly(records).measure
+        now, then = (
+            {row for row in each["measure"].rows("case_id", "criterion", "status", "score") if row[0] in gone}
+            for each in (records, theirs)
+        )
+        if now <= then:
+            return None
+        scored = Scored(whole.spec_after(steps.runner.nodes), records)
+        compared = {rule.id for rule in job.spec.comparison_rules}
+        for row in steps.decide(scored, steps.infer(scored)).decide.dicts():
+            if row["rule"] in compared and row["state"] in job.spec.policy.blocking:
+                return f"the rule {row['rule']} is {row['state']}."
+        return None
 
     def _candidate_on(self, job: Job, cases: Record) -> Node:
         """Observe the candidate on other cases. Under the run's own id, the answers that it has already serve."""

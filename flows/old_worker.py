@@ -134,7 +134,7 @@ class Worker:
         node = runner.nodes.get("observe")
         for footprint in node.footprints.values() if node else ():
             self._setup.copy.check(job.declared().root, footprint["used"])
-            if PROCESS in footprint["unseen"]:
+            if PROCESS in footprint["unseen"] and not job.declared().system.command:  # whose children are traced
                 has_own_path = job.declared().system.python is not None
                 self._setup.copy.check_child_processes(footprint["touched"], has_own_path=has_own_path)
         return Observation.of(node, job.cases, runner.state)

@@ -224,3 +224,17 @@ def test_a_killed_run_leaves_no_checkout_and_no_process(project, repository, tmp
 )
 def test_the_versions_that_a_project_asks_for(text, asked):
     assert own_packages.asked_versions("my_lib", text) == asked
+
+
+@pytest.mark.slow
+def test_a_push_to_main_does_not_pass_by_deleting_or_rewriting_the_cases_that_it_breaks(project, repository):
+    repository.commit({"app.py": app(0, "a comment")})
+    assert project.run().exit_code == 0
+    rewritten = cases(range(4)).replace('"input": ', '"input": 100')
+    for dataset in (cases(range(4, 100)), rewritten + cases(range(4, 100))):
+        repository.commit({"app.py": app(4), "cases.jsonl": dataset})
+        run = project.run()
+        assert (run.exit_code, run.decisions[0].reason, "4 cases" in run.headline) == (4, "cases_vanished", True)
+    assert project.cli("verify", "latest").code == 0
+    repository.commit({"app.py": app(0, "harmless"), "cases.jsonl": cases(range(4, 100))})
+    assert project.run().exit_code == 0

@@ -11,6 +11,7 @@ from support import commands
 from support.repositories import SUITE, Repository, cases
 
 from sevenlink.errors import ConfigError
+from sevenlink.usercode.programs import can_trace
 
 PROGRAM = """\
     read -r given
@@ -197,3 +198,66 @@ def test_an_earlier_commits_program_follows_links_to_its_own_files(tmp_path):
     repository.commit({"package-lock.json": "{}"}, "upgrade")
     state, text = gate(repository)
     assert state == "MANUAL_REVIEW" and "package-lock.json changed, and its packages are today's" in text
+
+
+traced = pytest.mark.skipif(not can_trace(), reason="this machine does not let a process be traced")
+FETCH = "exec 3<>/dev/tcp/127.0.0.1/{port}; printf 'GET / HTTP/1.0\\r\\n\\r\\n' >&3; tail -n 1 <&3"
+THROUGH_BASH = "import subprocess\ndef answer(_):\n    return subprocess.check_output(['bash', 'main.sh'], text=True)"
+BOTH_KINDS = ["command: [bash, main.sh]", f'callable: "app:answer", python: "{sys.executable}"']
+
+
+def repository_with(tmp_path, system, files):
+    repository = Repository(tmp_path / "repository")
+    suite = SUITE.replace('callable: "app:answer"', system).replace("0.05", "0.5")
+    files |= {".gitignore": "*.ignored\n.sevenlink\n", "cases.jsonl": cases(range(8)), "app.py": THROUGH_BASH}
+    repository.commit(files | {"suite.yaml": suite})
+    return repository
+
+
+@traced
+@pytest.mark.slow
+@pytest.mark.parametrize("system", BOTH_KINDS)
+def test_a_program_that_calls_a_local_service_is_not_compared_with_itself(tmp_path, serve, system):
+    server = serve(lambda request: (200, b"ok", {}))
+    repository = repository_with(tmp_path, system, {"main.sh": FETCH.format(port=server.url.rpartition(":")[2])})
+    repository.commit({"server.js": "new"}, "change")
+    state, text = gate(repository)
+    assert state == "MANUAL_REVIEW" and "may be today's if server.js belongs to it" in text
+
+
+@traced
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("system", "reading"), [(BOTH_KINDS[0], "cat data/*.ignored"), (BOTH_KINDS[1], "cat data/word.ignored")]
+)
+def test_a_program_that_lacks_an_ignored_file_is_no_baseline(tmp_path, system, reading):
+    files = {"main.sh": f"{reading} || echo no", "data/.gitkeep": "", "data/word.ignored": "ok"}
+    repository = repository_with(tmp_path, system, files)
+    repository.commit({"main.sh": "echo no"}, "change")
+    state, text = gate(repository)
+    assert state == "MANUAL_REVIEW" and "it looked for data/word.ignored" in text
+
+
+@traced
+@pytest.mark.slow
+def test_a_harmless_change_to_a_program_passes_beside_a_service_and_ignored_files(tmp_path, serve, monkeypatch):
+    server = serve(lambda request: (200, b"ok", {}))
+    client = FETCH.format(port=server.url.rpartition(":")[2])
+    files = {"main.sh": ". ./client.sh", "client.sh": client, "tools/notes.ignored": ""}
+    repository = repository_with(tmp_path, BOTH_KINDS[0], files)
+    monkeypatch.setenv("TOOLS", str(repository.folder / "tools"))
+    repository.commit({"client.sh": f"{client} # a comment", "README.md": "new"}, "change")
+    assert gate(repository)[0] == "PASS"
+
+
+@pytest.mark.parametrize("is_traced", [pytest.param(True, marks=traced), False])
+def test_a_command_is_another_system_when_a_file_that_it_does_not_name_changes(programs, monkeypatch, is_traced):
+    monkeypatch.setattr("sevenlink.systems.command.can_trace", lambda: is_traced)
+    programs.write("main.sh", "cat node_modules/tool/word" if is_traced else "cat word")
+    system = {"command": ["sh", "main.sh"], "max_age": "1h", "inputs": {"files": ["main.sh"]}}
+    runs = []
+    for word in ("one", "one", "two"):
+        programs.write("node_modules/tool/word" if is_traced else "word", word)
+        runs.append(programs.suite([{"input": "q", "expected": "one"}], system=system).run())
+    assert [each.metrics[0].estimate for each in runs] == [1, 1, 0]
+    assert runs[0].system_fingerprint == runs[1].system_fingerprint != runs[2].system_fingerprint

@@ -1,7 +1,7 @@
 """Line up the outputs of one run with the cases of another, so that other evaluators can score them."""
 
 from collections.abc import Iterator
-from itertools import repeat
+from itertools import chain, repeat
 from typing import Any
 
 from sevenlink.core.values import digest, loads
@@ -45,6 +45,21 @@ def with_todays_cases(stored: Records, cases: Record) -> dict[str, Record]:
     if "transcript" in stored:
         records["transcript"] = Record.write("transcript", stored["transcript"].rows(*SCHEMAS["transcript"].names))
     return records
+
+
+def with_cases_put_back(cases: Record, stored: Record) -> tuple[Record, set[str]]:
+    """Return the cases with the stored ones that were removed or got another input, and the ids of those."""
+    today = dict(cases.rows("case_id", "input"))
+    gone = {
+        row[0]: row
+        for row in stored.rows(*_CASE_COLUMNS)
+        if row[1] not in (None, today.get(row[0]))
+        and (row[0] not in today or _input_key(row[1]) != _input_key(today[row[0]]))
+    }
+    if not gone:
+        return cases, set()
+    kept = (row for row in cases.rows(*_CASE_COLUMNS) if row[0] not in gone)
+    return Record.write("cases", chain(kept, gone.values())), set(gone)
 
 
 def _padded(name: str) -> Any:

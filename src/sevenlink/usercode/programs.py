@@ -118,7 +118,8 @@ class Program(Code):
         if is_in_our_environment or not is_own(path) or is_device(path) or any(map(is_skipped, path.split(os.sep))):
             return False
         tops = (self.project.folder, self.project.today(self.project.folder))
-        return any(map(Path(path).is_relative_to, tops)) or not is_of_the_machine(path)
+        is_inside = any(map(Path(path).is_relative_to, tops))
+        return is_inside or not (is_of_the_machine(path) or ".so" in Path(path).suffixes)
 
     def take_fingerprint(self) -> None:
         """Make the files that it has used so far a part of its fingerprint."""

@@ -1,6 +1,6 @@
 """The program that runs another and reports which files and addresses it uses, and those of all that it starts.
 
-The arguments are the number of the file to report to, and the command. It needs Linux 5.5: see seccomp_unotify(2).
+The arguments are the number of the file to report to, and the command. It needs Linux 5.8: see seccomp_unotify(2).
 It starts for each case, so it imports little.
 """
 
@@ -64,12 +64,12 @@ def _record(call: str, process: int, arguments: list[int]) -> bytes:
     return (b"write " if flags & os.O_WRONLY else b"folder " if os.path.isdir(path) else b"file ") + path
 
 
-def _report(listener: int, calls: dict[int, str], child: int, report: int) -> None:
-    """Write each new record, before its call goes on, until the child ends."""
-    ended, seen, waiting = os.pidfd_open(child), {b""}, select.poll()
-    for each in (listener, ended):
+def _report(listener: int, calls: dict[int, str], report: int, until: list[int]) -> None:
+    """Write each new record, before its call goes on, until one of `until` is ready or no process is left."""
+    seen, waiting = {b""}, select.poll()
+    for each in (listener, *until):
         waiting.register(each, select.POLLIN)
-    while all(each != ended for each, _ in waiting.poll()):
+    while waiting.poll() == [(listener, select.POLLIN)]:
         try:
             notice = fcntl.ioctl(listener, _RECEIVE, bytes(80))
         except OSError:  # the caller has ended
@@ -118,8 +118,13 @@ def main() -> None:
     is_done.acquire()
     listener, child = started
     os.closerange(0, 2)  # the other ends must see when the program closes them
-    _report(listener, calls, child, report)
+    _report(listener, calls, report, [os.pidfd_open(child)])
     status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    if os.fork() == 0:  # a process that the program left behind, such as a build daemon, still needs answers
+        os.setsid()
+        os.close(2)
+        _report(listener, calls, report, [])
+        os._exit(0)
     if status < 0:
         ctypes.CDLL(None).signal(-status, None)
         os.kill(os.getpid(), -status)
