@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from sevenlink.core.values import count
 from sevenlink.engine.caller import Executor, NoCalls, Remembering
-from sevenlink.engine.job import Documents, GitBaseline, Given, Job, StoredBaseline, VariantBaseline, new_run_id
+from sevenlink.engine.job import Documents, GitBaseline, Given, Job, VariantBaseline, new_run_id
 from sevenlink.engine.runner import Runner
 from sevenlink.engine.state import Halt, RunState
 from sevenlink.errors import EvidenceError
@@ -106,8 +106,8 @@ class BaselineSide:
             job = baselines.with_new_scores(job, again)
         if self._old and self._old_suite and not self._state.is_dry:
             job = self._with_earlier_suite(job, steps, self._old, self._old_suite)
-        elif job.stored_baseline and job.spec.comparison_rules and not self._state.is_dry:
-            job = self._with_removed_cases(job, candidate, job.stored_baseline)
+        if job.spec.comparison_rules and not self._state.is_dry:
+            job = self._with_removed_cases(job, candidate)
         for warning in (*job.warnings, *self._warnings):
             self._state.warn(warning)
         return replace(steps, job=job)
@@ -255,12 +255,7 @@ class BaselineSide:
         candidate: Node | None = observed if cases.sha256 == job.cases.sha256 else None
         while True:
             candidate = candidate or self._candidate_on(job, cases)
-            baseline = job.stored_baseline and with_todays_cases(job.stored_baseline.records, cases)
-            if self._own_run:
-                theirs = self._observation(job, cases).node
-                assert theirs
-                baseline = {"cases": cases, **theirs.records}
-            outcome = old.examine(candidate.records, baseline or None, self._budget_left(job))
+            outcome = old.examine(candidate.records, self._baseline_on(job, cases), self._budget_left(job))
             self._spend(outcome.cost)
             self._stop_with(outcome.cost.halt)
             if outcome.cost.halt:
@@ -270,16 +265,18 @@ class BaselineSide:
             more = job.declared().model_copy(update={"replicates": job.declared().replicates + 1})
             job, candidate = replace(job, suite=more), None
 
-    def _with_removed_cases(self, job: Job, candidate: Node, stored: StoredBaseline) -> Job:
-        """Return the job with a doubt if the stored baseline's cases that were taken out would have blocked it."""
-        is_comparable = not any(each.is_imported for each in stored.criteria)
-        if not is_comparable or stored.records["cases"].sha256 == job.all_cases.sha256:
+    def _with_removed_cases(self, job: Job, candidate: Node) -> Job:
+        """Return the job with a doubt if the baseline's cases that were taken out would have blocked it."""
+        earlier = self._earlier_cases(job, candidate)
+        if earlier is None or earlier.sha256 == job.all_cases.sha256:
             return job
-        cases, gone = with_cases_put_back(job.all_cases, stored.records["cases"])
-        if not gone or (job.declared().system.recorded and edits.has_only_outputs_of(candidate, stored, gone)):
+        cases, gone = with_cases_put_back(job.all_cases, earlier)
+        if not gone:
+            return job
+        if job.declared().system.recorded and edits.has_only_outputs_of(candidate, job.baseline_records, gone):
             return job
         try:
-            unmet = self._unmet_with(job, stored, cases, gone)
+            unmet = self._unmet_with(job, cases, gone)
         except CannotRun as error:
             unmet = f"{error.why}."
         if unmet is None:
@@ -290,12 +287,32 @@ class BaselineSide:
         )
         return replace(job, spec=job.spec.doubting([Doubt(reason=CASES_VANISHED, message=message)]))
 
-    def _unmet_with(self, job: Job, stored: StoredBaseline, cases: Record, gone: set[str]) -> str | None:
+    def _earlier_cases(self, job: Job, candidate: Node) -> Record | None:
+        """Return the cases that the baseline had, or None if they are not known or need not be put back."""
+        if self._old and self._old_suite:
+            old = self._own_run.runner.nodes["observe"] if self._own_run else None
+            is_open = job.spec.baseline and not job.spec.baseline_review.unmet
+            return (
+                self._old_suite.cases if is_open and edits.in_system(job, candidate, old, self._old.checkout) else None
+            )
+        stored = job.stored_baseline
+        return stored.records["cases"] if stored and not any(each.is_imported for each in stored.criteria) else None
+
+    def _baseline_on(self, job: Job, cases: Record) -> Records | None:
+        """Return the baseline's outputs, to be paired with other cases than today's."""
+        if self._own_run is None:
+            return with_todays_cases(job.stored_baseline.records, cases) if job.stored_baseline else None
+        theirs = self._observation(job, cases).node
+        assert theirs
+        return {"cases": cases, **theirs.records}
+
+    def _unmet_with(self, job: Job, cases: Record, gone: set[str]) -> str | None:
         """Decide today's rules on `cases`. Name one that blocks, unless those in `gone` score as in the baseline."""
-        ours = {"cases": cases, **self._candidate_on(job, cases).records}
-        theirs = self._score(job, with_todays_cases(stored.records, cases))
+        ours, baseline = {"cases": cases, **self._candidate_on(job, cases).records}, self._baseline_on(job, cases)
+        assert baseline
+        theirs = {**baseline, "measure": self._side_steps(job, Executor()).score_quietly(baseline).measure}
         whole = replace(job, given=Given(cases=cases, validation=job.given.validation)).with_spec(early_analysis=None)
-        whole = baselines.compared_with(whole, stored.summary.run_id, job.spec.criteria, theirs, is_from_file=False)
+        whole = baselines.compared_with(whole, "the baseline", job.spec.criteria, theirs, is_from_file=False)
         whole = baselines.scored_alike(whole).adding(given=Given(anchor=job.given.anchor))
         steps, records = self._side_steps(whole, Executor()), {**whole.given.records(), **ours}
         records["measure"] = steps.score_quietly(records).measure

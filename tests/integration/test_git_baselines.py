@@ -227,6 +227,13 @@ def test_the_versions_that_a_project_asks_for(text, asked):
 
 
 @pytest.mark.slow
+def test_a_branch_does_not_pass_by_deleting_the_few_cases_that_would_leave_it_undecided(project, repository):
+    repository.commit({"app.py": app(2), "cases.jsonl": cases(range(2, 100))}, "change")
+    run = project.run()
+    assert (run.exit_code, run.decisions[0].reason) == (4, "cases_vanished")
+
+
+@pytest.mark.slow
 def test_a_push_to_main_does_not_pass_by_deleting_or_rewriting_the_cases_that_it_breaks(project, repository):
     repository.commit({"app.py": app(0, "a comment")})
     assert project.run().exit_code == 0

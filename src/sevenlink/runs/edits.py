@@ -12,9 +12,9 @@ from sevenlink.calls.stage import Stage
 from sevenlink.core.concealing import revealed
 from sevenlink.core.secrets import reveal_url
 from sevenlink.core.values import count
-from sevenlink.engine.job import Job, StoredBaseline, VariantBaseline
+from sevenlink.engine.job import Job, VariantBaseline
 from sevenlink.errors import ConfigError
-from sevenlink.records.record import Record
+from sevenlink.records.record import Record, Records
 from sevenlink.runs.old_checkout import CannotRun, OldCheckout
 from sevenlink.runs.prepare import own_files
 from sevenlink.store.nodes import Node
@@ -124,9 +124,9 @@ def in_system(job: Job, candidate: Node, old: Node | None, checkout: OldCheckout
     return job.declared().system.runs_own_code and bool(_other_changed_files(job, checkout))
 
 
-def has_only_outputs_of(candidate: Node, stored: StoredBaseline, gone: set[str]) -> bool:
-    """Return whether the candidate gave the stored run's outputs for the cases that they share, `gone` aside."""
-    then = {row[:2]: hash(row) for row in stored.records["observe"].rows("case_id", "replicate", "output")}
+def has_only_outputs_of(candidate: Node, baseline: Records, gone: set[str]) -> bool:
+    """Return whether the candidate gave the baseline's outputs for the cases that they share, `gone` aside."""
+    then = {row[:2]: hash(row) for row in baseline["observe"].rows("case_id", "replicate", "output")}
     now = candidate.records["observe"].rows("case_id", "replicate", "output")
     return all(row[0] in gone or then.get(row[:2], hash(row)) == hash(row) for row in now)
 
