@@ -1,6 +1,7 @@
 """The baseline's side of a run: it is observed if it is a commit or a variant, and scored by today's evaluators."""
 
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
@@ -275,6 +276,8 @@ class BaselineSide:
             return job
         if job.declared().system.recorded and edits.has_only_outputs_of(candidate, job.baseline_records, gone):
             return job
+        if not job.declared().system.recorded:
+            job = job.adding(warnings=[f"The run also tried {count(len(gone), 'removed or changed case')}."])
         try:
             unmet = self._unmet_with(job, cases, gone)
         except CannotRun as error:
@@ -306,22 +309,33 @@ class BaselineSide:
         assert theirs
         return {"cases": cases, **theirs.records}
 
+    def _both_scored(self, job: Job, cases: Record) -> list[Records]:
+        """Return the candidate's and the baseline's records for these cases, with today's scores."""
+        ours, theirs = {"cases": cases, **self._candidate_on(job, cases).records}, self._baseline_on(job, cases)
+        assert theirs
+        steps = self._side_steps(job, Executor())
+        return [{**each, "measure": steps.score_quietly(each).measure} for each in (ours, theirs)]
+
     def _unmet_with(self, job: Job, cases: Record, gone: set[str]) -> str | None:
         """Decide today's rules on `cases`. Name one that blocks, unless those in `gone` score as in the baseline."""
-        ours, baseline = {"cases": cases, **self._candidate_on(job, cases).records}, self._baseline_on(job, cases)
-        assert baseline
-        theirs = {**baseline, "measure": self._side_steps(job, Executor()).score_quietly(baseline).measure}
+        from sevenlink.analysis.interventions import rows_of
+
+        def are_alike(sides: list[Records]) -> bool:
+            rows = (each["measure"].rows("case_id", "criterion", "status", "score") for each in sides)
+            now, then = ({row for row in each if row[0] in gone} for each in rows)
+            return now <= then
+
+        with suppress(CannotRun):  # these few come first, so that a run which stops early need not call the rest
+            if are_alike(self._both_scored(job, rows_of(cases, "cases", gone))):
+                return None
+        ours, theirs = self._both_scored(job, cases)
+        if are_alike([ours, theirs]):
+            return None
         whole = replace(job, given=Given(cases=cases, validation=job.given.validation)).with_spec(early_analysis=None)
         whole = baselines.compared_with(whole, "the baseline", job.spec.criteria, theirs, is_from_file=False)
         whole = baselines.scored_alike(whole).adding(given=Given(anchor=job.given.anchor))
         steps, records = self._side_steps(whole, Executor()), {**whole.given.records(), **ours}
-        records["measure"] = steps.score_quietly(records).measure
-        now, then = (
-            {row for row in each["measure"].rows("case_id", "criterion", "status", "score") if row[0] in gone}
-            for each in (records, theirs)
-        )
-        if now <= then:
-            return None
+        steps.score_quietly(records)  # from the cache, for the fingerprints that deciding takes from its node
         scored = Scored(whole.spec_after(steps.runner.nodes), records)
         compared = {rule.id for rule in job.spec.comparison_rules}
         for row in steps.decide(scored, steps.infer(scored)).decide.dicts():

@@ -231,6 +231,8 @@ def test_a_branch_does_not_pass_by_deleting_the_few_cases_that_would_leave_it_un
     repository.commit({"app.py": app(2), "cases.jsonl": cases(range(2, 100))}, "change")
     run = project.run()
     assert (run.exit_code, run.decisions[0].reason) == (4, "cases_vanished")
+    repository.commit({"app.py": app(0, "harmless")})
+    assert project.run().exit_code == 0
 
 
 @pytest.mark.slow

@@ -39,7 +39,7 @@ class Copy:
                 elif kind == "folder":
                     self._check_not_emptied(Path(os.path.normpath(root / subject)))
 
-    def check_child_processes(self, touched: Iterable[str], *, has_own_path: bool) -> None:
+    def check_child_processes(self, touched: Iterable[str], *, has_own_path: bool = False) -> None:
         """Raise CannotRun if a variable, or a file that the old code used, could lead a process to today's checkout.
 
         What a child process reads cannot be seen. `touched` is from the footprint. With `has_own_path`, Python's import
