@@ -35,6 +35,7 @@ class Cost(NamedTuple):
     seconds: float
     memory_mb: float
     stored_mb: float
+    cpu_s: float
 
 
 def _for_promptfoo(url: str | None, questions: list[str]) -> dict[str, Any]:
@@ -108,7 +109,7 @@ class Bench:
                 log.seek(0)
                 sys.exit(f"{command} exited {process.returncode}:\n{log.read()[-2000:].decode(errors='replace')}")
         stored = sum(path.stat().st_size for store in stores for path in store.rglob("*") if path.is_file())
-        return Cost(seconds, usage.ru_maxrss / 1024, stored / 2**20)
+        return Cost(seconds, usage.ru_maxrss / 1024, stored / 2**20, usage.ru_utime + usage.ru_stime)
 
     def in_turn(self, work: str, tools: dict[str, Callable[[], Cost]]) -> list[Cost]:
         """Per tool, the median of the repeats. They take turns, so that a slow spell of the machine hits them all."""
@@ -117,7 +118,8 @@ class Bench:
             rounds = [[once() for once in tools.values()] for _ in range(self.repeats)]
         costs = [Cost(*map(statistics.median, zip(*each))) for each in zip(*rounds)]
         for tool, cost in zip(tools, costs):
-            print(f"| {work} | {tool} | {cost.seconds:.2f} | {cost.memory_mb:.0f} | {cost.stored_mb:.1f} |", flush=True)
+            figures = f"{cost.seconds:.2f} | {cost.cpu_s:.2f} | {cost.memory_mb:.0f} | {cost.stored_mb:.1f}"
+            print(f"| {work} | {tool} | {figures} |", flush=True)
         return costs
 
     def measure(self, work: str, tool: str, command: Command, folder: Path, *, cold: bool = True) -> Cost:

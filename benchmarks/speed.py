@@ -1,18 +1,21 @@
 """Runs Sevenlink, its released commit and its peers on the same work in one go, and prints the costs as Markdown.
 
-    python benchmarks/speed.py [--only small large http conversations decision demo scale] [--repeats 3]
+    python benchmarks/speed.py [--only small large http conversations decision demo scale files overlap] [--repeats 3]
 
 Every figure is of a whole command. It exits 1 if a target is missed. docs/reference/performance.md has the method.
 """
 
 import argparse
+import os
 import shutil
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import httpx
+import recorded
 from bench import BIN, HERE, Bench, Command
 
 PEERS = ("oloproof==0.1.0a20", "pydantic-evals==2.82.0", "inspect-ai==0.3.298")
@@ -22,6 +25,13 @@ BARE_HTTP_S = 4000 * 0.2 / 128
 RUN: Command = [BIN / "sevenlink", "run", "suite.yaml"]
 DIRECT: Command = [*RUN, "--direct"]
 INSTANT = {"callable": "app:answer"}
+FILES = (
+    ("traces", 20_000, recorded.spans, 3.5),
+    ("GSM8K answers through `numeric_match`", 40_000, recorded.gsm8k, 3),
+    ("rows through `import`", 200_000, recorded.scores, 2.5),
+    ("XQuAD answers through `token_f1`", 40_000, recorded.xquad, 2.5),
+    ("transcripts", 10_000, recorded.messages, 2.5),
+)
 
 
 def promptfoo(bench: Bench, service: str, concurrency: int) -> Command:
@@ -133,8 +143,32 @@ def scale(bench: Bench) -> None:
     bench.expect("20,000 outputs of 100 KB: MB of memory", long.memory_mb, "<=", 1000)
 
 
+def files(bench: Bench) -> None:
+    """Recorded work, in CPU time over that of a bare script which parses the same file and writes it as Parquet."""
+    for work, size, write, target in FILES:
+        if write in (recorded.gsm8k, recorded.xquad) and "PUBLIC_DATA" not in os.environ:
+            print(f"| {size:,} {work} | skipped without PUBLIC_DATA | | | | |")
+            continue
+        folder = Path(tempfile.mkdtemp(dir=bench.scratch))
+        command: Command = [BIN / "sevenlink", *write(folder, size)]
+        bare: Command = [sys.executable, HERE / "work" / "bare_copy.py", "rows.jsonl"]
+        tools = {"Sevenlink": command, "the bare script": bare}
+        ours, floor = bench.in_turn(f"{size:,} {work}", {n: partial(bench.once, c, folder) for n, c in tools.items()})
+        bench.expect(f"{size:,} {work}: our CPU time over the bare script's", ours.cpu_s / floor.cpu_s, "<=", target)
+
+
+def overlap(bench: Bench) -> None:
+    """What Prefect adds to a run whose calls take ten seconds."""
+    with bench.service(0.2) as url:
+        folder = bench.project(400, {"http": {"url": url}})
+        tools = {"Sevenlink, embedded server": RUN, "Sevenlink, `--direct`": DIRECT}
+        work = "400 calls of 200 ms, 8 at once"
+        embedded, direct = bench.in_turn(work, {n: partial(bench.once, c, folder) for n, c in tools.items()})
+    bench.expect("seconds that Prefect adds to ten seconds of calls", embedded.seconds - direct.seconds, "<=", 1)
+
+
 def main() -> int:
-    parts = {part.__name__: part for part in (small, large, http, conversations, demo, scale, decision)}
+    parts = {part.__name__: part for part in (small, large, http, conversations, demo, scale, files, overlap, decision)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=list(parts), default=list(parts))
     parser.add_argument("--repeats", type=int, default=3)
@@ -147,7 +181,7 @@ def main() -> int:
     if not (arguments.peers / "node_modules").exists():
         npm = ["npm", "install", "--no-audit", "--no-fund", "--no-update-notifier", "--ignore-scripts"]
         subprocess.run([*npm, "--prefix", arguments.peers, PROMPTFOO], check=True)
-    print("| Work | Tool | Seconds | Memory, MB | Stored, MB |\n|---|---|---|---|---|")
+    print("| Work | Tool | Seconds | CPU seconds | Memory, MB | Stored, MB |\n|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(Path(scratch), peers, arguments.repeats)
         for name in arguments.only:

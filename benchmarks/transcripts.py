@@ -35,25 +35,28 @@ def answer(number: int) -> Any:
     return Result(messages=transcript(number))
 
 
+def suite(kind: str) -> dict[str, Any]:
+    return {
+        "name": "transcripts",
+        "dataset": "rows.jsonl",
+        "system": SYSTEMS[kind],
+        "evaluators": [
+            {"type": "tool_calls", "criterion": "reads"},
+            {"type": "forbidden_tools", "criterion": "safe", "tools": ["delete"]},
+        ],
+        "gate": {"rules": [{"id": "floor", "metric": "safe", "min": 0.5}]},
+    }
+
+
 def main(size: int, kind: str) -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "transcripts.py").write_bytes(Path(__file__).read_bytes())
-        with (folder / "cases.jsonl").open("w") as file:
+        with (folder / "rows.jsonl").open("w") as file:
             for number in range(size):
                 recorded = {"messages": transcript(number)} if kind == "recorded" else {}
                 print(json.dumps({"input": number, "expected": ["read"], **recorded}), file=file)
-        suite = {
-            "name": "transcripts",
-            "dataset": "cases.jsonl",
-            "system": SYSTEMS[kind],
-            "evaluators": [
-                {"type": "tool_calls", "criterion": "reads"},
-                {"type": "forbidden_tools", "criterion": "safe", "tools": ["delete"]},
-            ],
-            "gate": {"rules": [{"id": "floor", "metric": "safe", "min": 0.5}]},
-        }
-        (folder / "suite.yaml").write_text(json.dumps(suite))
+        (folder / "suite.yaml").write_text(json.dumps(suite(kind)))
         run = subprocess.Popen(
             [sys.executable, "-m", "sevenlink", "run", "suite.yaml", "--direct"], cwd=folder, stdout=sys.stderr
         )
