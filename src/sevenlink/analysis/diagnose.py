@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from sevenlink.analysis.infer import Fields
 from sevenlink.analysis.scores import Scores, pass_mark
 from sevenlink.core.transcript import ToolCall, tool_calls
 from sevenlink.core.values import clip, digest, loads
+from sevenlink.records.record import Record
 from sevenlink.records.spec import Criterion
 
 _FACTORS, _DETAILS = 20, 3
@@ -95,12 +97,23 @@ ASSUMPTION = (
     "where it is more common in its failed transcripts than in those that passed."
 )
 _TRANSCRIPT_FACTORS = 10
+_tools_used = WeakKeyDictionary[Record, list[tuple[set[str], set[str]]]]()  # factors and patterns both ask
 
 
 def tool_problems(calls: list[ToolCall]) -> set[str]:
-    repeats = Counter((call.name, digest(call.arguments)) for call in calls)
+    names = Counter(call.name for call in calls)
+    repeats = Counter((call.name, digest(call.arguments)) for call in calls if names[call.name] >= LOOP)
     loops = {f"LOOP {clip(name, 80)}" for (name, _), times in repeats.items() if times >= LOOP}
     return loops | {f"TOOL_ERROR {clip(call.name, 80)}" for call in calls if call.failed}
+
+
+def tools_used(transcripts: Record) -> list[tuple[set[str], set[str]]]:
+    """Return, for each observation, the names of the tools that it called, and its errors and loops."""
+    if transcripts not in _tools_used:
+        rows = transcripts.rows("messages", "tool_calls")
+        per_row = (tool_calls(loads(messages)) if has_calls else [] for messages, has_calls in rows)
+        _tools_used[transcripts] = [({call.name for call in calls}, tool_problems(calls)) for calls in per_row]
+    return _tools_used[transcripts]
 
 
 def transcript_factors(scores: Scores) -> Iterator[Fields]:
@@ -109,10 +122,9 @@ def transcript_factors(scores: Scores) -> Iterator[Fields]:
     if not any((passed == 0).any() for passed in verdicts.values()):
         return
     slots: dict[str, list[int]] = defaultdict(list)
-    known = np.zeros(len(scores.records["transcript"]), bool)
-    for slot, (messages, calls) in enumerate(scores.records["transcript"].rows("messages", "tool_calls")):
-        known[slot] = calls is not None
-        for sign in tool_problems(tool_calls(loads(messages))) if calls else ():
+    known = np.array([calls is not None for (calls,) in scores.records["transcript"].rows("tool_calls")])
+    for slot, (_, problems) in enumerate(tools_used(scores.records["transcript"])):
+        for sign in problems:
             slots[sign].append(slot)
     for name, grid in verdicts.items():
         failed, passed = ((grid.ravel() == verdict) & known for verdict in (0, 1))

@@ -93,21 +93,22 @@ class Seen:
 class CaseCalls:
     """The model requests of one attempt at one case. They may come from several threads and tasks."""
 
+    # Most cases change none of these, and one object is made for every call.
+    is_open, is_abandoned, in_flight = True, False, 0
+    held_s = 0.0  # the time for which a rate limit held all of its requests back
+    skipped_s = 0.0  # the time that instant replies would have taken
+    gave_messages = gave_usage = has_failed_request = left_429_to_pool = _is_hurried = False
+    _case, _held_until, _reported = b"", 0.0, 0
+    _timing: tuple[str, dict[str, float]] = ("", {})
+
     def __init__(self, tap: Tap, args: Args | None, earlier: "CaseCalls | None" = None) -> None:
         self.tap, self.args, self.party = tap, args, tap.party
         self.seen: list[Seen] = []
-        self.is_open, self.is_abandoned, self.in_flight = True, False, 0
-        self.held_s = 0.0  # the time for which a rate limit held all of its requests back
-        self.skipped_s = 0.0  # the time that instant replies would have taken
-        self.gave_messages = self.gave_usage = self.has_failed_request = self.left_429_to_pool = False
         self.made: dict[bytes, StoredReply] = earlier.made if earlier else {}
         # A retry after a failed request gets the same replies again. After any other fault, it draws new ones.
         is_continued = earlier is not None and not earlier.has_failed_request and not earlier._is_hurried
         self._taken: set[bytes] = earlier._taken if earlier and is_continued else set()
         self._lock = threading.Lock()
-        self._case, self._timing = b"", tuple[str, dict[str, float]](("", {}))
-        self._is_hurried: bool = False
-        self._held_until, self._reported = 0.0, 0
 
     def begin(self, digest: bytes) -> Seen:
         """Register a request, under a key that says which of the case's equal requests it is."""

@@ -194,6 +194,11 @@ def holds_secret(text: str) -> bool:
     return may_hold and _without(_in_outputs, text) != text
 
 
+def may_hold_secret(data: bytes) -> bool:
+    """Return whether a known secret stands in this UTF-8, which may be many outputs joined together."""
+    return any(secret.encode(errors="surrogatepass") in data for secret in _in_outputs)
+
+
 def _without(secrets: Iterable[str], text: str) -> str:
     """Mask the secrets in a text. One that is only digits is left where it is a part of a longer number."""
     for secret in secrets:

@@ -58,6 +58,7 @@ def _jsonable(value: Any) -> Any:
 _encode = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
     None, _jsonable, json.encoder.encode_basestring, None, ":", ",", False, False, False
 )
+_in_order = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 _decode = json.JSONDecoder().raw_decode
 
 
@@ -84,7 +85,7 @@ def as_text(value: Any) -> str:
 
 def digest(value: Any) -> str:
     """Return the SHA-256 of a JSON value. The order of an object's keys does not affect it."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+    return hashlib.sha256(_in_order(value).encode()).hexdigest()
 
 
 def printable(text: str) -> str:

@@ -108,7 +108,7 @@ class Batch:
             add(number)
             if number == next_number:
                 self.args.append(job, sum(map(len, job)))
-                if may_hold_secrets and any(map(holds_secret, job)):
+                if may_hold_secrets and holds_secret("\0".join(job)):
                     self.with_secrets.add(number)
         self.keys = list(self.numbers)
         self.rows.reserve(len(self.keys))

@@ -18,8 +18,9 @@ class SeenCalls:
 
     def __init__(self, batches: list[Batch]) -> None:
         self.batches = batches
-        self.has_calls = any(batch.has_model_calls for batch in batches)
-        rows = (row for batch in batches if batch.has_model_calls for row in batch.calls() if row.model_calls)
+        calling = [batch for batch in batches if batch.has_model_calls]
+        self.has_calls = bool(calling)
+        rows = (row for batch in calling for row in batch.calls() if row.model_calls)
         gaps = {batch.gap for batch in batches} | {ModelCalls.unpacked(row.model_calls).gap for row in rows}
         self.gap = min(filter(None, gaps), default=None)
 

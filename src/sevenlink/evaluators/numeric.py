@@ -169,8 +169,6 @@ def last_number(text: str, *, decimal_comma: bool = False) -> Number | None:
 
 def is_set_aside(text: str, last: Number, *, decimal_comma: bool) -> bool:
     """Return whether the text denies its last number, mentions it in passing, or states another as its answer."""
-    if last.is_alone:
-        return False
     text = _CITATIONS.sub(_drop_citation, _normalised(text[-_LONGEST:]))
     start = max((each.start() for each in _CANDIDATE.finditer(text) if each["number"]), default=0)
     before = text[:start]
@@ -337,7 +335,7 @@ class NumericMatch(Comparing):
                 return Number(None, ", ".join(number.text for number in numbers))
             return numbers[-1] if numbers else None
         last = self._number(output)
-        if last is None or last.value is None or isinstance(output, int | float):
+        if last is None or last.value is None or last.is_alone or isinstance(output, int | float):
             return last
         text = as_text(output)
         if self.pattern:
@@ -361,8 +359,10 @@ class NumericMatch(Comparing):
         if got.value is None:
             return failed("NOT_ONE_NUMBER", f"the output's last number is part of {quoted(got.text)}")
         references = [found for each in each_of(expected) if (found := self._number(each, bare=True))]
-        tolerance = Fraction(str(self.tolerance))
-        if any(each.value is not None and abs(got.value - each.value) <= tolerance for each in references):
+        values = [each.value for each in references if each.value is not None]
+        if got.value in values:
+            return PASSED
+        if self.tolerance and any(abs(got.value - each) <= Fraction(str(self.tolerance)) for each in values):
             return PASSED
         wanted = " or ".join(each.text for each in references)
         return failed("WRONG_NUMBER", f"expected {clip(wanted, 60)}, got {clip(got.text, 60)}")

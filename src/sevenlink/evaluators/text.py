@@ -5,7 +5,9 @@ import string
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator
-from itertools import islice
+from functools import lru_cache
+from itertools import islice, pairwise
+from operator import itemgetter
 from typing import Any, Literal, Self
 
 from pydantic import field_validator
@@ -26,11 +28,13 @@ _SAME_MARK = str.maketrans(dict.fromkeys("\u2010\u2012\u2013\u2014\u2212", "-") 
 _RAISED = re.compile("(?<=\\d)(?=[⁰¹²³⁴-⁻])")
 _LOWERED = re.compile("(?<=\\d)(?=[₀-₋])")
 _OWN_NUMBER = re.compile("[¼-¾⅐-⅟↉①-⒛⓪㉑-㉟㊱-㊿]")
+_DIGIT, _MARK = re.compile(r"\d"), re.compile(r"[^a-z0-9 ](?<![^\W_])")
 _THOUSANDS = re.compile(r"(?<![\d.,])[1-9]\d{0,2}(?:,\d{3})++(?!,?\d)")
 _IDLE_SPACE = re.compile(rf"(?<=[{_CURRENCY}]) (?=[-.]?\d)|(?<=\d) (?=[%{_CURRENCY}])")
 _SPACED_OPERATOR = re.compile(r"(?<=\d) ([-/*:]) (?=[-.]?\d)")
 _MEANINGFUL = re.compile(
     rf"""
+    (?![^\W_]|\ )(?:                                    # each starts with a mark
     (?<=\d)(?:[^\w\s]|_)++(?=\d)                        # all between digits: 1/2, 3-5, 1,5
     | (?<![^\W_{UNSPACED}])(?<!-)-(?=[^\s-]|\ [\d.{_CURRENCY}])  # a sign: -5, -$5, -x
     | (?<=\de)-(?=\d)                                   # that of an exponent
@@ -38,7 +42,7 @@ _MEANINGFUL = re.compile(
     | (?<=[^\W_])\*(?=[^\W_]) | (?<=\b[a-z]\ )[*/-](?=\ [a-z]\b)  # x*y, x / y
     | (?<=\d)/ | /(?=\d) | [%‰′]
     | (?<=\b[a-z])[\#*-](?![\w*]) | (?<=\d)-(?!\w)      # C#, A*, B-, and a trailing minus
-    """,
+    )""",
     re.VERBOSE,
 )
 # The kind of bracket tells the intervals (1,2) and [1,2) apart, and both from the set {1,2}.
@@ -49,7 +53,7 @@ _QUOTED_NUMBER = re.compile(r"""(?<!\w)(?:["“](?! )([^"“”]*\d)["”]|['‘
 _PRIMES = re.compile(r"""(?<=\d)['’"”]++(?![^\W\d])""")
 _AS_PRIMES = str.maketrans({"'": "′", "’": "′", '"': "′′", "”": "′′"})
 # Before a word or a number, "a" is an article. Otherwise it is the letter, as in "A, C", "A B" and "A or B".
-_ARTICLE_A = re.compile(r"""(?<![^\s("'“‘*])a (?=["'“‘*$€£]*+(?:\d|\w[\w-]))(?!(?:and|or|is|to|vs)\b)""", re.IGNORECASE)
+_ARTICLE_A = re.compile(r"""[aA] (?<![^\s("'“‘*]..)(?=["'“‘*$€£]*+(?:\d|\w[\w-]))(?!(?i:and|or|is|to|vs)\b)""")
 _SENTENCE_START = re.compile(r"""(?:\A|[.!?:] )["'“‘*( ]*\Z""")
 _SQUAD_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _SQUAD_ARTICLES = re.compile(r"\b(?:a|an|the)\b")
@@ -74,18 +78,31 @@ def _drop_article(found: re.Match[str]) -> str:
     return "" if found[0] == "a " or _SENTENCE_START.search(before) else found[0]
 
 
+@lru_cache(maxsize=4)  # a score may ask twice for each side
 def words(text: str) -> list[str]:
     """Split a text into lower-case words, dropping the punctuation that changes no meaning.
 
     A text that is only punctuation keeps it.
     """
-    folded = _THOUSANDS.sub(lambda found: found[0].replace(",", ""), _normalised(text).casefold())
-    folded = _SPACED_OPERATOR.sub(r"\1", _IDLE_SPACE.sub("", folded))
-    folded = _PRIMES.sub(lambda found: found[0].translate(_AS_PRIMES), _QUOTED_NUMBER.sub(r"\1\2", folded))
-    meaningful = {i for found in _MEANINGFUL.finditer(folded) for i in range(*found.span())}
-    meaningful |= {i for found in _BRACKETED.finditer(folded) for i in range(*found.span()) if folded[i] in "[]{}"}
-    kept = "".join(c for i, c in enumerate(folded) if unicodedata.category(c)[0] != "P" or i in meaningful)
-    return _TOKEN.findall(kept) or folded.split()
+    folded = _normalised(text).casefold()
+    if _DIGIT.search(folded):
+        folded = _THOUSANDS.sub(lambda found: found[0].replace(",", ""), folded)
+        folded = _SPACED_OPERATOR.sub(itemgetter(1), _IDLE_SPACE.sub("", folded))
+        folded = _QUOTED_NUMBER.sub(lambda found: found[1] or found[2], folded)
+        folded = _PRIMES.sub(lambda found: found[0].translate(_AS_PRIMES), folded)
+    kept = _without_idle_marks(folded)
+    return (kept.split() if kept.isascii() else _TOKEN.findall(kept)) or folded.split()
+
+
+def _without_idle_marks(text: str) -> str:
+    """Return a text without the punctuation that changes no meaning."""
+    marks = [found.start() for found in _MARK.finditer(text) if unicodedata.category(found[0])[0] == "P"]
+    if not marks:
+        return text
+    meaningful = {i for found in _MEANINGFUL.finditer(text) for i in range(*found.span())}
+    meaningful |= {i for found in _BRACKETED.finditer(text) for i in range(*found.span()) if text[i] in "[]{}"}
+    idle = [-1, *(at for at in marks if at not in meaningful), len(text)]
+    return "".join([text[before + 1 : after] for before, after in pairwise(idle)])
 
 
 def tokens(text: str) -> list[str]:
@@ -97,6 +114,14 @@ def tokens(text: str) -> list[str]:
 def squad_tokens(text: str) -> list[str]:
     """Split a text as SQuAD's evaluation script does (Rajpurkar et al. 2016), which drops signs and decimal points."""
     return _SQUAD_ARTICLES.sub(" ", text.lower().translate(_SQUAD_PUNCTUATION)).split()
+
+
+def _shared(one: list[str], other: list[str]) -> int:
+    """Count the words that two lists share, each as often as both have it."""
+    distinct = set(one)
+    if len(distinct) == len(one):
+        return len(distinct.intersection(other))
+    return (Counter(one) & Counter(other)).total()
 
 
 def _plain(text: str, ignore_case: bool) -> str:
@@ -255,10 +280,10 @@ class TokenF1(Comparing):
     def score(self, output: Any, expected: Any, /) -> Answer:
         split = squad_tokens if self.normalize == "squad" else tokens
         text = values_as_text(output)
-        got, best = Counter(split(text)), 0.0
+        got, best = split(text), 0.0
         for reference in map(as_text, each_of(expected)):
-            wanted = Counter(split(reference))
-            best = max(best, 2 * (got & wanted).total() / max(got.total() + wanted.total(), 1))
+            wanted = split(reference)
+            best = max(best, 2 * _shared(got, wanted) / max(len(got) + len(wanted), 1))
             if split is tokens and 0 < best < 1 and words(text) == words(reference):  # "vitamin a" and "Vitamin A"
                 best = 1
         if best == 1:

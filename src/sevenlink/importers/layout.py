@@ -100,6 +100,7 @@ _LIKE_A_SCORE = re.compile(
     r"(?i)(.*[\W_])?(score|acc|accuracy|correct|pass|passed|success|solved|reward|grade|rating|match|f1|em|ok)([\W_].*)?"
 )
 _KINDS_OF_VERDICT = 6
+_DIGITS = re.compile(r"\d+")
 
 
 @dataclass
@@ -169,7 +170,7 @@ def _starts_with_a_case(layout: Layout, rows: SpooledRows) -> bool:
 
 def id_pattern(case_id: str) -> str:
     """Return an id with each number replaced by 0, so that `q7` and `q12` have one pattern."""
-    return re.sub(r"\d+", "0", case_id)
+    return _DIGITS.sub("0", case_id)
 
 
 def holds_scores(rows: SpooledRows, column: str) -> bool:

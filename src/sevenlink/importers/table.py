@@ -244,9 +244,11 @@ class _Cases:
         if 0 < len(self.ungrouped) < len(self.ids):
             advice = "Fill it in every row; a case that stands alone can have its id there."
             raise self._refusal(self.ungrouped[0], f"{self.layout.group!r} is blank, unlike in other rows. {advice}")
+        if is_typed or not self.layout.id:
+            return
         pattern = id_pattern(self.ids[0])
         unlike = next((at for at, id_ in enumerate(self.ids) if id_pattern(id_) != pattern), 0)
-        if self.layout.id and not is_typed and unlike >= max(10, len(self.ids) - 5):
+        if unlike >= max(10, len(self.ids) - 5):
             advice = "Delete totals and notes or, if it is a case, move it to the top."
             raise self._refusal(
                 self.firsts[unlike], f"the id {self.ids[unlike]!r:.60} is unlike all above it. {advice}"

@@ -6,12 +6,11 @@ dropping it could pass a forbidden call.
 """
 
 import re
-from collections.abc import Iterable, Iterator
 from typing import Any
 
 from sevenlink.core import limits
-from sevenlink.core.transcript import OFFERED, UNREADABLE, Message, Transcript, tool_calls, unfit, with_offered
-from sevenlink.core.values import as_text, clip, lookup
+from sevenlink.core.transcript import OFFERED, UNREADABLE, Transcript, tool_calls, unfit, with_offered
+from sevenlink.core.values import as_text, clip
 from sevenlink.readers.hosted_tools import offered_tools
 from sevenlink.readers.parts import (
     MEANING_OF_TYPE,
@@ -42,6 +41,7 @@ ROLES = {
 _KEY_OF_A_CALL = re.compile(r"(?:(?<![a-z])(?:tool|call|function)|Tool|Call|Function)s?(?![a-z])")
 _KEYS_WITHOUT_OTHER_CALLS = {"tool_choice", "tool_call_id", "parallel_tool_calls", "tool_call_chunks", OFFERED}
 _KEYS_WITHOUT_OTHER_CALLS |= {"tool_calls", "function_call", "function_call_name", "function_call_arguments_json"}
+_KEYS_WITHOUT_OTHER_CALLS |= {"role", "content", "parts"}
 _KEYS_WITHOUT_OTHER_CALLS |= {"__openai_function_call_ids__", "__gemini_function_call_thought_signatures__"}
 _ROLE_OF_PART = {"system-prompt": "system", "user-prompt": "user"}
 _INSTRUCTIONS = ("system", "instructions", "systemInstruction", "system_instruction")
@@ -61,7 +61,7 @@ def read_messages(given: Any) -> Transcript:
     users_calls: set[str] = set()
     for number, item in enumerate(items, 1):
         try:
-            transcript += list(_read_item(unwrapped(as_object(item, "it")), users_calls))
+            transcript += _read_item(unwrapped(as_object(item, "it")), users_calls)
         except ValueError as error:
             transcript.append(unfit(f"message {number} cannot be read: {error}", UNREADABLE))
     if any(map(_cites_the_web, items)) and not any(call.hosted for call in tool_calls(transcript)):
@@ -126,50 +126,54 @@ def ends_in_a_call(ending: Any) -> bool:
     return isinstance(ending, str) and ending.lower().replace("-", "_") in _ENDINGS_IN_A_CALL
 
 
-def _read_item(item: Json, users_calls: set[str]) -> Iterator[Message]:
-    """Yield the messages for one item. `users_calls` gathers the ids of calls that a simulated user made."""
-    if type_of(item) in MEANING_OF_TYPE and ("role" not in item or "content" not in item):
-        yield from _messages("assistant", read_part(item))
-        return
+def _read_item(item: Json, users_calls: set[str]) -> Transcript:
+    """Return the messages for one item. `users_calls` gathers the ids of calls that a simulated user made."""
+    if ("role" not in item or "content" not in item) and type_of(item) in MEANING_OF_TYPE:
+        return _messages("assistant", read_part(item))
     if item.get("kind") in ("request", "response") and isinstance(item.get("parts"), list):
-        for part in item["parts"]:
-            yield from _read_item(_of_pydantic_ai(as_object(part, "a part")), users_calls)
-        return
+        items = (_of_pydantic_ai(as_object(part, "a part")) for part in item["parts"])
+        return [each for inner in items for each in _read_item(inner, users_calls)]
     stated = as_text(item.get("role") or item.get("type") or ("user" if "parts" in item else ""))
     role = ROLES.get(stated.lower(), "tool" if item.get("tool_call_id") else None)
     if role is None:
         raise ValueError(f"{clip(stated, 40)!r} is no known role or type" if stated else "it has no role")
     if item.get("unfit"):
-        yield {"role": "system", "content": content_text(item.get("content")), "unfit": as_text(item["unfit"])}
-        return
+        return [{"role": "system", "content": content_text(item.get("content")), "unfit": as_text(item["unfit"])}]
     content = item.get("parts") or item.get("contents") or first(item, "content", "refusal")
     is_list = isinstance(content, list) or (isinstance(content, dict) and "type" in content)
-    parts = (content if isinstance(content, list) else [content]) if is_list else []
-    pieces = [piece for part in parts for piece in read_part(part)]
-    if role == "tool" and not any(piece.kind in ("result", "call") for piece in pieces):
-        call_id = item.get("tool_call_id", item.get("id") if "requestor" in item else None)
-        if item.get("requestor") != "user" and as_text(call_id) not in users_calls:
-            failed = item.get("error") or item.get("is_error") or item.get("status") == "error"
-            is_all_text = pieces and ("parts" in item or "contents" in item) and {"text"} == {p.kind for p in pieces}
-            said = "\n".join(piece.value for piece in pieces) if is_all_text else content
-            yield tool_result(call_id, said, failed, item.get("name"))
-        return
+    pieces: list[Piece] = []
+    for part in (content if isinstance(content, list) else [content]) if is_list else ():
+        pieces += read_part(part)
+    if role == "tool" and not (pieces and any(piece.kind in ("result", "call") for piece in pieces)):
+        return _read_result(item, content, pieces, users_calls)
     calls = _listed_calls(item)
     if role == "user" and calls:
         users_calls.update(call["id"] for call in calls if "id" in call)
         calls = []
         if not content:
-            return
-    users_calls.difference_update(call.get("id", "") for call in calls)
+            return []
     if reasoning := content_text(first(item, "reasoning", "reasoning_content")):
         pieces.insert(0, Piece("reasoning", reasoning))
     if not is_list:
         pieces.append(Piece("text", content_text(content)))
-    pieces += (Piece("call", call) for call in _not_among(calls, pieces))
-    if role == "assistant":
-        pieces += _other_signs(item, pieces)
-        yield from (message(role, tool_calls=[call]) for call in _calls_in_metadata(item, pieces))
-    yield from _messages("user" if role == "tool" else role, pieces)
+    if calls:
+        users_calls.difference_update([call.get("id", "") for call in calls])
+        pieces += [Piece("call", call) for call in _not_among(calls, pieces)]
+    if role != "assistant":
+        return _messages("user" if role == "tool" else role, pieces)
+    pieces += _other_signs(item, pieces)
+    return [message(role, tool_calls=[call]) for call in _calls_in_metadata(item, pieces)] + _messages(role, pieces)
+
+
+def _read_result(item: Json, content: Any, pieces: list[Piece], users_calls: set[str]) -> Transcript:
+    """Return a tool's message, or nothing if it answers a simulated user's call."""
+    call_id = item.get("tool_call_id", item.get("id") if "requestor" in item else None)
+    if item.get("requestor") == "user" or as_text(call_id) in users_calls:
+        return []
+    failed = item.get("error") or item.get("is_error") or item.get("status") == "error"
+    is_all_text = pieces and ("parts" in item or "contents" in item) and {"text"} == {p.kind for p in pieces}
+    said = "\n".join(piece.value for piece in pieces) if is_all_text else content
+    return [tool_result(call_id, said, failed, item.get("name"))]
 
 
 def _of_pydantic_ai(part: Json) -> Json:
@@ -189,7 +193,9 @@ def _listed_calls(item: Json) -> list[Json]:
     listed = json_within(item.get("tool_calls")) or []
     if not isinstance(listed, list):
         raise ValueError("its tool_calls are not a list")
-    calls = [read_call(each) for each in [*listed, *filter(None, [item.get("function_call")])]]
+    calls = list(map(read_call, listed))
+    if single := item.get("function_call"):
+        calls.append(read_call(single))
     if name := item.get("function_call_name"):
         calls.append(tool_call(None, name, item.get("function_call_arguments_json")))
     more = item.get("additional_kwargs")  # where LangChain keeps the provider's own copy
@@ -211,18 +217,18 @@ def _other_signs(item: Json, pieces: list[Piece]) -> list[Piece]:
     if item.get("recipient") not in (None, "all", "user", "assistant"):  # gpt-oss addresses a tool in this way
         return [Piece("unknown", "a message is addressed to a tool")]
     shown = {piece.value["name"] for piece in pieces if piece.kind == "call"}
-    if any(_calls_as_text(piece.value) - shown for piece in pieces if piece.kind == "text"):
-        return [Piece("unknown", "a message's text is the JSON of a tool call")]
-    about = item.get(ABOUT)
-    endings = (lookup(holder, key) for holder in (item, about) if holder for key in ("finish_reason", "stop_reason"))
-    if any(map(ends_in_a_call, endings)) and not shown:
-        return [Piece("unknown", "a finish reason tells of a tool call that is not shown")]
+    for kind, text in pieces:
+        if kind == "text" and text.startswith(("[", "{")) and _calls_as_text(text) - shown:
+            return [Piece("unknown", "a message's text is the JSON of a tool call")]
+    for holder in () if shown else (item, item.get(ABOUT)):
+        if isinstance(holder, dict) and any(map(ends_in_a_call, map(holder.get, ("finish_reason", "stop_reason")))):
+            return [Piece("unknown", "a finish reason tells of a tool call that is not shown")]
     return []
 
 
 def _calls_as_text(text: str) -> set[str]:
     """Return the names of the calls in a text that is the JSON of parts, as a database's column may hold them."""
-    parts = json_within(text) if text.startswith(("[", "{")) else []
+    parts = json_within(text)
     listed = _objects(parts if isinstance(parts, list) else [parts])
     return {as_text(each.get("name")) for each in listed if MEANING_OF_TYPE.get(type_of(each)) == "call"}
 
@@ -237,7 +243,8 @@ def _filled(holder: Any) -> Json:
 
 def _cites_the_web(item: Any) -> bool:
     """Return whether a part of an item has a citation that only a hosted search can give."""
-    parts = _objects(item.get("content")) if isinstance(item, dict) else []
+    if not (isinstance(item, dict) and (parts := _objects(item.get("content")))):
+        return False
     notes = (note for part in parts for note in _objects(first(part, "annotations", "citations")))
     return any(note.get("type") in ("url_citation", "web_search_result_location") for note in notes)
 
@@ -264,22 +271,25 @@ def _calls_in_metadata(item: Json, pieces: list[Piece]) -> list[Json]:
     return [tool_call(None, name, arguments.get(name), is_hosted=True) for name in names]
 
 
-def _messages(role: str, pieces: list[Piece]) -> Iterator[Message]:
+def _messages(role: str, pieces: list[Piece]) -> Transcript:
     """Join pieces into messages. A tool's result, which some forms put among the parts, becomes its own message."""
-    yield from (unfit(piece.value) for piece in pieces if piece.kind == "unknown")
-    start = 0
-    for at, piece in enumerate(pieces):
-        if piece.kind == "result":
-            yield from _joined(role, pieces[start:at])
-            yield piece.value
-            start = at + 1
-    yield from _joined(role, pieces[start:])
-
-
-def _joined(role: str, pieces: Iterable[Piece]) -> Iterator[Message]:
-    found: dict[str, list[Any]] = {"text": [], "reasoning": [], "call": [], "unknown": []}
+    marks: Transcript = []
+    messages: Transcript = []
+    found: dict[str, list[Any]] = {}
     for kind, value in pieces:
-        found["text" if kind == "attachment" else kind].append(value)
-    if found["text"] or any(found["reasoning"]) or found["call"]:
-        text, reasoning = "\n".join(found["text"]), "\n".join(found["reasoning"])
-        yield message("assistant" if found["call"] else role, text, reasoning=reasoning, tool_calls=found["call"])
+        if kind == "unknown":
+            marks.append(unfit(value))
+        elif kind == "result":
+            messages += [*_joined(role, found), value]
+            found = {}
+        else:
+            found.setdefault("text" if kind == "attachment" else kind, []).append(value)
+    return marks + messages + _joined(role, found)
+
+
+def _joined(role: str, found: dict[str, list[Any]]) -> Transcript:
+    """Return the one message that texts, reasoning and calls make, or none if there is nothing in them."""
+    texts, thoughts, calls = found.get("text", ()), found.get("reasoning", ()), found.get("call")
+    if not (texts or any(thoughts) or calls):
+        return []
+    return [message("assistant" if calls else role, "\n".join(texts), reasoning="\n".join(thoughts), tool_calls=calls)]

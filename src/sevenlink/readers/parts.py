@@ -6,7 +6,6 @@ evaluators. tests/unit/test_part_types.py compares these lists with the types of
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
@@ -79,8 +78,10 @@ class Piece(NamedTuple):
 def json_within(value: Any) -> Any:
     """Parse a string that holds JSON, as tool arguments and table cells do. Return any other value unchanged."""
     if isinstance(value, str):
-        with suppress(ValueError, TypeError):
+        try:
             return from_json(value, allow_inf_nan=False)
+        except (ValueError, TypeError):
+            pass
     return value
 
 
@@ -93,7 +94,8 @@ def first(holder: Json, *keys: str) -> Any:
 
 
 def type_of(part: Json) -> str:
-    return str(part.get("type") or "").replace("-", "_")
+    kind = part.get("type")
+    return str(kind).replace("-", "_") if kind else ""
 
 
 def is_part(value: Any) -> bool:
@@ -240,7 +242,11 @@ def tool_result(call_id: Any, content: Any, error: Any = False, name: Any = None
 
 
 def message(role: str, content: str = "", **more: Any) -> Message:
-    return {"role": role, "content": content} | {key: value for key, value in more.items() if value}
+    made = {"role": role, "content": content}
+    for key, value in more.items():
+        if value:
+            made[key] = value
+    return made
 
 
 def changed(original: Message, changes: Json) -> Message:

@@ -6,7 +6,7 @@ from sevenlink.core.values import count
 from sevenlink.errors import ConfigError
 
 _MOST_REPEATED = 0.1
-_SENTENCE_END = re.compile(r'(?<![?.!])[?.!]++(?=")')
+_SENTENCE_END = re.compile(r'[?.!](?<![?.!].)[?.!]*+(?=")')
 
 
 class Repeats:
@@ -18,7 +18,11 @@ class Repeats:
 
     def add(self, input_json: str, row: int) -> None:
         """Count the input of a case that has no group."""
-        plain = "".join(input_json.replace("\\n", "").replace("\\r", "").replace("\\t", "").casefold().split())
+        if "\\" in input_json:
+            input_json = input_json.replace("\\n", "").replace("\\r", "").replace("\\t", "")
+        plain = input_json.casefold().replace(" ", "")
+        if not plain.isprintable():  # it may have other kinds of space
+            plain = "".join(plain.split())
         first = self._first_rows.setdefault(hash(_SENTENCE_END.sub("", plain)), row)
         if first != row:
             self._example = self._example if self._repeated else (first, row)

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sevenlink.core.limits import MB
-from sevenlink.core.secrets import any_known, holds_secret, masked
+from sevenlink.core.secrets import any_known, holds_secret, masked, may_hold_secret
 from sevenlink.records.schemas import DECLARED, SCHEMAS
 
 _GROUP_ROWS, _GROUP_BYTES = 20_000, 8 * MB  # the limits of a Parquet row group
@@ -32,10 +32,8 @@ def masked_table(name: str, table: Any) -> Any:
         return table
     marked = set[int]()
     for column in DECLARED[name].content:
-        if table[column].type != pa.string() or table[column].null_count == len(table):
-            continue
-        texts = table[column].to_pylist()
-        if rows := [row for row, text in enumerate(texts) if text and holds_secret(text)]:
+        if rows := rows_with_secrets(table[column]):
+            texts = table[column].to_pylist()
             for row in rows:
                 texts[row] = masked(texts[row])
             table = _with_column(table, column, texts)
@@ -43,6 +41,16 @@ def masked_table(name: str, table: Any) -> Any:
     if marked and MARK in table.column_names:
         table = _with_column(table, MARK, [row in marked or None for row in range(len(table))])
     return table
+
+
+def rows_with_secrets(column: Any) -> list[int]:
+    """Return the rows in which a column holds a secret. One search of its bytes rules most columns out."""
+    if not any_known() or column.type != pa.string():
+        return []
+    buffers = (chunk.buffers()[2] for chunk in column.chunks)
+    if not any(may_hold_secret(each.to_pybytes()) for each in buffers if each):
+        return []
+    return [row for row, text in enumerate(column.to_pylist()) if text and holds_secret(text)]
 
 
 def _with_column(table: Any, name: str, values: list[Any]) -> Any:

@@ -20,10 +20,10 @@ from sevenlink.errors import ConfigError, Untrusted
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.evidence.recorded import open_bundle
 from sevenlink.importers.criteria import settle
-from sevenlink.importers.results import TABLE, Results, refusal
+from sevenlink.importers.results import TABLE, Case, Results, refusal
 from sevenlink.readers.files import too_large
 from sevenlink.readers.tables import is_table
-from sevenlink.records.record import Record
+from sevenlink.records.record import Record, RecordWriter
 from sevenlink.records.spec import Criterion, Spec
 from sevenlink.runs.baselines import (
     compared_with,
@@ -189,21 +189,23 @@ def imported_nodes(results: Results, run_id: str) -> dict[str, Node]:
     Warnings about the scores are appended to `results.warnings`.
     """
     rows, nodes = _Rows(results), dict[str, Node]()
-    makers = {"cases": rows.cases}
-    if results.cases:
-        makers["observe"] = rows.observe
+    with RecordWriter("cases") as cases, RecordWriter("observe") as observe:
+        for case in results.cases:  # once only, since each is read from disk
+            cases.add([rows.case(case)])
+            observe.add(rows.observe(case))
+        records = {"cases": cases.finish()} | ({"observe": observe.finish()} if results.cases else {})
     if results.criteria:
-        makers["measure"] = rows.measure
-    for link, make in makers.items():
+        records["measure"] = Record.write("measure", rows.measure())
+    for link, record in records.items():
         inputs = {name: node.records[name] for name, node in nodes.items()}
         node = nodes[link] = Node(link, VERSION, {"tool": results.tool, "sha256": results.sha256}, inputs)
-        node.records, node.made_by = {link: Record.write(link, make())}, run_id
+        node.records, node.made_by = {link: record}, run_id
         node.facts = {"counts": rows.counts} if link == "measure" else {}
     return nodes
 
 
 class _Rows:
-    """Converts a file's results to the rows of three records, which must be written as cases, observe, then measure."""
+    """Converts a file's results to the rows of three records, of which those of measure must be asked for last."""
 
     def __init__(self, results: Results) -> None:
         self.results = results
@@ -212,32 +214,30 @@ class _Rows:
         self.ids: list[str] = []
         self.counts: dict[str, ScoreCounts] = {}
 
-    def cases(self) -> Iterator[tuple[Any, ...]]:
-        for case in self.results.cases:
-            values = (
-                "null" if case.input is None else dumps(case.input),
-                None if case.expected in (None, "") else dumps(case.expected),
-                dumps(case.metadata) if case.metadata else None,
-            )
-            if sum(len(text) for text in values if text) > limits.CASE_BYTES:
-                raise too_large(self.results.source, f"the case {clip(case.id, 40)!r}", limits.CASE_BYTES)
-            self.ids.append(storable(case.id))
-            yield self.ids[-1], *values, case.group_id and storable(case.group_id), None
+    def case(self, case: Case) -> tuple[Any, ...]:
+        values = (
+            "null" if case.input is None else dumps(case.input),
+            None if case.expected in (None, "") else dumps(case.expected),
+            dumps(case.metadata) if case.metadata else None,
+        )
+        if sum(map(len, filter(None, values))) > limits.CASE_BYTES:
+            raise too_large(self.results.source, f"the case {clip(case.id, 40)!r}", limits.CASE_BYTES)
+        self.ids.append(storable(case.id))
+        return self.ids[-1], *values, case.group_id and storable(case.group_id), None
 
-    def observe(self) -> Iterator[tuple[Any, ...]]:
-        for case in self.results.cases:
-            for replicate, trial in enumerate(case.trials):
-                slot = (storable(case.id), replicate)
-                if trial.reasons:
-                    self.reasons[slot] = trial.reasons
-                try:
-                    if trial.error is not None:
-                        raise CallError("imported_error", storable(clip(trial.error, _LONGEST_REASON)))
-                    outcome: tuple[str | None, ...] = (output(trial.output), None, None, None)
-                except CallError as error:
-                    self.errors[slot] = (error.kind, str(error))
-                    outcome = (None, None, *self.errors[slot])
-                yield *slot, *outcome, 1, trial.latency_ms, *_NO_USAGE
+    def observe(self, case: Case) -> Iterator[tuple[Any, ...]]:
+        for replicate, trial in enumerate(case.trials):
+            slot = (storable(case.id), replicate)
+            if trial.reasons:
+                self.reasons[slot] = trial.reasons
+            try:
+                if trial.error is not None:
+                    raise CallError("imported_error", storable(clip(trial.error, _LONGEST_REASON)))
+                outcome: tuple[str | None, ...] = (output(trial.output), None, None, None)
+            except CallError as error:
+                self.errors[slot] = (error.kind, str(error))
+                outcome = (None, None, *self.errors[slot])
+            yield *slot, *outcome, 1, trial.latency_ms, *_NO_USAGE
 
     def measure(self) -> Iterator[tuple[Any, ...]]:
         for criterion in self.results.criteria:

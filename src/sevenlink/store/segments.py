@@ -15,9 +15,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sevenlink.calls.stage import Row
-from sevenlink.core.secrets import any_known, holds_secret
 from sevenlink.errors import EvidenceError
-from sevenlink.records.record import to_rows, to_table
+from sevenlink.records.record import rows_with_secrets, to_rows, to_table
 from sevenlink.store.nodes import checksum
 from sevenlink.store.objects import Store, slug, stamp, stamped
 
@@ -113,10 +112,11 @@ class Segments:
             self._footprint_name = self._footprint_name or f"{stamp()}-{run_id}.{os.urandom(4).hex()}.json"
             self._store.write(f"{self._folder}/{self._footprint_name}", content)
             self._footprint = content
-        if any_known():
-            rows = [row for row in rows if not _holds_secret(row)]
-        if rows:
-            table = to_table(SEGMENT, rows)
+        table = to_table(SEGMENT, rows)
+        # An answer that holds a secret is not cached, since masking it could change its score.
+        if secret := {row for column in table.columns for row in rows_with_secrets(column)}:
+            table = to_table(SEGMENT, [row for at, row in enumerate(rows) if at not in secret])
+        if len(table):
             table = table.drop_columns([name for name in _ONLY_IF_USED if table[name].null_count == len(table)])
             content = to_parquet(table.replace_schema_metadata({"footprint": self._footprint_name}))
             self._store.write(f"{self._folder}/{stamp()}-{run_id}.{checksum(content)}.parquet", content)
@@ -165,11 +165,3 @@ class Segments:
         """Yield the segments among these file names whose footprint is among the names too."""
         segments = (self.read(name) for name in names if name.endswith(".parquet"))
         return (segment for segment in segments if segment and segment.footprint in names)
-
-
-def _holds_secret(row: tuple[Any, ...]) -> bool:
-    """Return whether an answer holds a secret.
-
-    Such an answer is not cached, since masking it could change its score.
-    """
-    return any(isinstance(value, str) and holds_secret(value) for value in row)

@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 import tempfile
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from difflib import get_close_matches
@@ -170,7 +170,7 @@ class _Reader:
         self.grouped = 0
         self.is_independent = suite.dataset.repeats is not None
         self.repeats = None if self.is_independent or suite.dataset.format else Repeats()
-        self.lacking = Counter[str]()  # by field, the cases that have no value for it
+        self.lacking = dict.fromkeys(_FIELDS, 0)  # by field, the cases that have no value for it
         self.matters = fields_that_matter(suite)
         self.trials: Trials | None = None
         self.literal_cells: dict[str, list[int]] = defaultdict(list)  # by criterion

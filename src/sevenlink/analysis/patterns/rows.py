@@ -9,14 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sevenlink.analysis.compare import Pairs
-from sevenlink.analysis.diagnose import tool_problems
+from sevenlink.analysis.diagnose import tools_used
 from sevenlink.analysis.infer import Fields
 from sevenlink.analysis.patterns import traits
 from sevenlink.analysis.patterns.groups import FEWEST, NEARLY_SAME, Group, described_groups, overlap, tested_groups
 from sevenlink.analysis.patterns.traits import Mask, Traits, excerpt
 from sevenlink.analysis.scores import Indexes, Scores, floats
-from sevenlink.core.transcript import tool_calls
-from sevenlink.core.values import clip, loads
+from sevenlink.core.values import clip
 from sevenlink.records.record import Record
 from sevenlink.records.spec import Criterion
 
@@ -97,11 +96,8 @@ class _Cases:
     @cached_property
     def tools(self) -> list[set[str]]:
         """Return, for each observation, the tools that it called and its errors and loops."""
-        found = []
-        for messages, has_calls in self.records["transcript"].rows("messages", "tool_calls"):
-            calls = tool_calls(loads(messages)) if has_calls else []
-            found.append({f"a call of {clip(call.name, 80)}" for call in calls} | tool_problems(calls))
-        return found
+        used = tools_used(self.records["transcript"])
+        return [{f"a call of {clip(name, 80)}" for name in names} | problems for names, problems in used]
 
 
 class _Search:

@@ -1,9 +1,10 @@
 """Turns columns of text and JSON into traits, such as a word of the input, with the rows that have each."""
 
 import re
+import string
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ Mask = NDArray[np.bool_]
 
 CHARACTERS = 2000  # of each text that are read
 _PHRASE_WORDS, _PHRASE_TEXTS, _VALUE, _DEPTH = 14, 200, 60, 3
+_AT_ONCE = 50_000  # values, so that the work on them stays in the processor's cache
 _QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
 
 # Marks are listed, and not letters, since `\w` would split the words of scripts that have vowel signs.
@@ -26,6 +28,7 @@ _MARKS = (
     r"\uff01-\uff0f\uff1a-\uff20"
 )
 _WORD = re.compile(rf"[{UNSPACED}]|[^{_MARKS}{UNSPACED}]+(?:['’][^{_MARKS}{UNSPACED}]+)*")
+_ASCII_MARKS = string.punctuation.replace("_", "")
 _OPTIONAL_MARKS = str.maketrans("’", "'", "\u064b\u064c\u064d\u064e\u064f\u0650\u0651\u0652\u0640")
 
 
@@ -65,33 +68,46 @@ def _words(text: str) -> list[str]:
     return _WORD.findall(_folded(text))
 
 
-def _traits(kind: str, rows: Indexes, values: Any, is_own: Any, parts_of: Callable[[str], list[str]]) -> Traits:
+def _traits(kind: str, rows: Indexes, values: Any, is_own: Any, parts_of: Callable[[Any], Any]) -> Traits:
     """Return the traits of the rows' values. A value is a trait itself where `is_own` says so, and else has parts.
 
-    Python sees each distinct value once, and only if it has parts.
+    `parts_of` turns an array of such values, each distinct one once, into an array of lists.
     """
     encoded = values.dictionary_encode()
-    distinct, which = encoded.dictionary, encoded.indices.to_numpy()
+    distinct = encoded.dictionary
     whole = is_own(distinct).to_numpy(zero_copy_only=False)
-    parts = [parts_of(each) for each in distinct.filter(~whole).to_pylist()]
-    named = pa.concat_arrays([distinct.filter(whole), pa.array(chain.from_iterable(parts), distinct.type)])
+    parts = parts_of(distinct.filter(~whole))
+    named = pa.concat_arrays([distinct.filter(whole), pc.list_flatten(parts)])
     named = named.dictionary_encode()
-    sizes, starts = np.ones(len(distinct), np.int64), np.cumsum(whole) - 1
-    sizes[~whole] = [len(each) for each in parts]
-    starts[~whole] = whole.sum() + np.cumsum(sizes[~whole]) - sizes[~whole]
-    times = sizes[which]
-    places = np.repeat(starts[which] - np.cumsum(times) + times, times) + np.arange(times.sum())
-    pairs = np.repeat(rows.astype(np.int64) << 32, times) | named.indices.to_numpy()[places]
+    sizes = np.concatenate([np.ones(whole.sum(), np.int32), pc.list_value_length(parts).fill_null(0)])
+    lists = pa.ListArray.from_arrays(np.append(0, np.cumsum(sizes)), named.indices)  # the whole values come first
+    places = np.where(whole, np.cumsum(whole), whole.sum() + np.cumsum(~whole)) - 1
+    lists, cuts = lists.take(places), [0, *rows.searchsorted(rows[_AT_ONCE::_AT_ONCE]), len(rows)]
+    found = [_pairs(rows[start:end], lists.take(encoded.indices[start:end])) for start, end in pairwise(cuts)]
+    return Traits(kind, named.dictionary, *map(np.concatenate, zip(*found)))
+
+
+def _pairs(rows: Indexes, codes: Any) -> tuple[Indexes, Indexes]:
+    """Return the rows and codes of the distinct pairs, in order. `codes` has a list for each item of `rows`."""
+    pairs = rows[pc.list_parent_indices(codes).to_numpy()].astype(np.int64) << 32 | pc.list_flatten(codes).to_numpy()
     pairs.sort()
     pairs = pairs[np.diff(pairs, prepend=-1) > 0]
-    return Traits(kind, named.dictionary, pairs >> 32, pairs & 0xFFFFFFFF)
+    return (pairs >> 32).astype(np.int32), (pairs & 0xFFFFFFFF).astype(np.int32)
 
 
 def words_in(kind: str, texts: Any) -> Traits:
     """Return the words of each text. In a script without spaces, each character is a word."""
     pieces = pc.ascii_split_whitespace(pc.ascii_lower(texts))
     rows = pc.list_parent_indices(pieces).to_numpy()
-    return _traits(kind, rows, pc.list_flatten(pieces), pc.ascii_is_alnum, _words)
+    return _traits(kind, rows, pc.list_flatten(pieces), pc.ascii_is_alnum, _words_of_each)
+
+
+def _words_of_each(pieces: Any) -> Any:
+    """Return the words in each piece of text. Python sees only those that are more than a word between marks."""
+    trimmed = pc.ascii_trim(pieces, _ASCII_MARKS)
+    is_mixed = pc.invert(pc.ascii_is_alnum(trimmed))
+    spaced = pa.array([" ".join(_words(each)) or None for each in pieces.filter(is_mixed).to_pylist()], pieces.type)
+    return pc.split_pattern(pc.replace_with_mask(trimmed, is_mixed, spaced), " ")
 
 
 def values_in(kind: str, column: Any) -> Traits:
@@ -102,8 +118,11 @@ def values_in(kind: str, column: Any) -> Traits:
     def is_scalar(distinct: Any) -> Any:
         return pc.invert(pc.match_substring_regex(distinct, r"^=[\[{]"))
 
-    rows = pc.indices_nonzero(present).to_numpy()
-    return _traits(kind, rows, values, is_scalar, lambda text: list(_leaves(loads(text[1:]), "", _DEPTH)))
+    def leaves(distinct: Any) -> Any:
+        found = [list(_leaves(loads(text[1:]), "", _DEPTH)) for text in distinct.to_pylist()]
+        return pa.array(found, pa.list_(distinct.type))
+
+    return _traits(kind, pc.indices_nonzero(present).to_numpy(), values, is_scalar, leaves)
 
 
 def _leaves(value: Any, path: str, depth: int) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from functools import lru_cache
 from typing import Any
 
 from sevenlink.core import limits
@@ -35,10 +36,15 @@ def _is_scalar(value: Any) -> bool:
 
 def _is_plain(key: str, value: Any) -> bool:
     items = value if isinstance(value, list) else [value]
-    is_short = all(map(_is_scalar, items)) and len(str(value)) <= _LONGEST
-    return is_short and not _LEFT_OUT.search(key) and not is_credential(key.rpartition(".")[2], str(value))
+    return all(map(_is_scalar, items)) and len(text := str(value)) <= _LONGEST and _may_be_kept(key, text)
 
 
+@lru_cache(maxsize=4096)
+def _may_be_kept(key: str, value: str) -> bool:
+    return not _LEFT_OUT.search(key) and not is_credential(key.rpartition(".")[2], value)
+
+
+@lru_cache(maxsize=1024)
 def _is_of_response(key: str) -> bool:
     return bool(_OF_RESPONSE.search(key)) and not key.startswith(("gen_ai.request.", "gen_ai.output.type"))
 
@@ -166,7 +172,7 @@ def _input(tree: Tree) -> Any:
         value = parsed(span.first(*content.INPUT)) if span in tree.agents else None
         if value is not None and content.messages_in(value) is None:
             return value
-        if prompt := transcripts.recorded(tree, span, content.prompt):
+        if prompt := transcripts.recorded(tree, span, tree.prompt):
             spoken = [each for each in prompt[: last_turn(prompt) + 1] if each["content"]]
             said = [
                 {key: each[key] for key in ("role", "content")}
@@ -179,7 +185,7 @@ def _input(tree: Tree) -> Any:
 
 def _output(tree: Tree, messages: Transcript | None) -> Any:
     """Return the application's answer or, if the trace does not record it, the reply of the last model call."""
-    last = transcripts.recorded(tree, tree.model_calls[-1], content.reply) if tree.model_calls else messages
+    last = transcripts.recorded(tree, tree.model_calls[-1], tree.reply) if tree.model_calls else messages
     for span in tree.agents:
         value = parsed(span.first(*content.OUTPUT))
         if value is not None and content.messages_in(value) is None:
@@ -187,7 +193,7 @@ def _output(tree: Tree, messages: Transcript | None) -> Any:
             answer = _answer(last)
             is_state = isinstance(value, dict) and answer is not None and answer in value.values()
             return answer if is_state else value
-        if answer := _answer(content.reply(span)):
+        if answer := _answer(tree.reply(span)):
             return answer
     if last and last[-1].get("tool_calls") and any(top.parent for top in tree.tops):
         return None  # the agent had not finished when its spans were exported

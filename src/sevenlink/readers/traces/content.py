@@ -35,11 +35,6 @@ _CUT = re.compile(r'\s*[\[{].*"(role|choices|candidates|generations|finish_reaso
 _HAS_CALLS = re.compile(r'"(\w*tool_?(calls?|use)|function_?call|\w+_call)"(?!:\s*(null|\[\]|\{\}))', re.IGNORECASE)
 
 
-def prompt(span: Span) -> Transcript | None:
-    """Return the messages that the span's model or agent was given, or None if they were not recorded."""
-    return next(filter(None, prompts(span)), None)
-
-
 def prompts(span: Span) -> Iterator[Transcript | None]:
     """Yield each copy of the prompt that a span holds, the most exact first."""
     attributes = _with_events(span)
@@ -125,6 +120,8 @@ def _are_parts(value: Any) -> bool:
 
 
 def _with_events(span: Span) -> Json:
+    if not span.events:
+        return span.attributes
     events = (fields for name, fields in span.events if name.startswith(("gen_ai.client.", "gen_ai.content.")))
     return {key: value for fields in events for key, value in fields.items()} | span.attributes
 

@@ -89,9 +89,9 @@ def _called(tree: Tree, span: Span) -> Iterator[str]:
     )
     if kind == TOOL:
         return  # what a tool was given or returned is data
-    copies = [content.reply(span), content.as_messages(span.first("pydantic_ai.all_messages"), "assistant")]
+    copies = [tree.reply(span), content.as_messages(span.first("pydantic_ai.all_messages"), "assistant")]
     if kind == MODEL or span.parent:
-        copies += content.prompts(span)
+        copies += tree.prompts(span)
     for messages in filter(None, copies):
         yield from (call.name for call in tool_calls(messages[last_turn(messages) :]))
 

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping
-from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -13,6 +12,7 @@ SCOPE = "otel.scope.name"  # the instrumentation that made the span
 REMOTE_PARENT = "otel.remote_parent"  # the parent is another service's, so an export need not hold it
 CUT = "otel.cut_by_paging"  # the trace may go on in a page that is not among the files
 
+_JSON = json.JSONDecoder(parse_constant=lambda _: None)
 _KINDS = {
     "openinference.span.kind": {"llm": MODEL, "embedding": EMBEDDING, "tool": TOOL, "agent": AGENT, "chain": AGENT},
     "gen_ai.operation.name": {
@@ -50,7 +50,7 @@ class Span(NamedTuple):
     def kind(self) -> str | None:
         """The span's kind: model, embedding, tool or agent. It is None for other spans, such as an HTTP request."""
         for key, kinds in _KINDS.items():
-            if kind := kinds.get(str(self.attributes.get(key)).lower()):
+            if key in self.attributes and (kind := kinds.get(str(self.attributes[key]).lower())):
                 return kind
         if "gen_ai.tool.name" in self.attributes:
             return TOOL
@@ -62,7 +62,11 @@ class Span(NamedTuple):
 
     def first(self, *keys: str) -> Any:
         """Return the value of the first of these attributes that is neither empty nor redacted, or None."""
-        return next((value for key in keys if (value := self.attributes.get(key)) not in (None, "", HIDDEN)), None)
+        attributes = self.attributes
+        for key in keys:
+            if key in attributes and attributes[key] not in (None, "", HIDDEN):
+                return attributes[key]
+        return None
 
 
 def parsed(value: Any) -> Any:
@@ -71,8 +75,10 @@ def parsed(value: Any) -> Any:
     Other values stay unchanged.
     """
     if isinstance(value, str) and value.lstrip()[:1] in ("{", "[", '"'):
-        with suppress(ValueError, RecursionError):
-            return parsed(json.loads(value, parse_constant=lambda _: None))
+        try:
+            return parsed(_JSON.decode(value))
+        except (ValueError, RecursionError):
+            pass
     return value
 
 
@@ -95,7 +101,7 @@ def unflattened(attributes: Mapping[str, Any], prefix: str) -> Any:
             for part in path:
                 node = node[part] if isinstance(node.setdefault(part, {}), dict) else {}
             node[last] = value
-    return _with_lists(tree) or None
+    return _with_lists(tree) if tree else None
 
 
 def _with_lists(node: Any) -> Any:

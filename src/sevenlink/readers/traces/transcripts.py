@@ -96,7 +96,7 @@ def transcript(tree: Tree) -> Transcript | None:
 
     It is marked as unfit if anything else in the trace tells of a call that it lacks.
     """
-    asked = next(filter(None, map(content.prompt, tree.agents)), [])
+    asked = next(filter(None, map(tree.prompt, tree.agents)), [])
     joined = _TranscriptBuilder(asked[last_turn(asked)] if asked else None)
     calls = [call for call in tree.model_calls if call.error is None]
     messages = _of_model_calls(tree, calls, joined) if calls else _of_agent(tree, joined)
@@ -113,7 +113,7 @@ def _names(messages: Transcript) -> set[str]:
 def _of_model_calls(tree: Tree, calls: list[Span], joined: "_TranscriptBuilder") -> Transcript | None:
     earlier: Transcript | None = None  # the last prompt that was recorded
     replies: list[Transcript | None] = []  # since then
-    prompt_of, reply_of = _SpanReader(tree, content.prompt), _SpanReader(tree, content.reply)
+    prompt_of, reply_of = _SpanReader(tree, tree.prompt), _SpanReader(tree, tree.reply)
     for span in sorted([*tree.tool_runs, *calls], key=lambda span: (span.start_ns, tree.kinds[span.id] == MODEL)):
         if tree.kinds[span.id] != MODEL:
             joined.add_run(span)
@@ -140,13 +140,13 @@ def _repeats(prompt: Transcript, earlier: Transcript | None, replies: int) -> bo
 def _of_agent(tree: Tree, joined: "_TranscriptBuilder") -> Transcript | None:
     """Build the transcript of a trace that has no model calls. Its tool runs are taken to be all the tool calls."""
     if not tree.tool_runs:
-        replies = (content.reply(span) for span in tree.agents if "gen_ai.output.messages" in span.attributes)
+        replies = (tree.reply(span) for span in tree.agents if "gen_ai.output.messages" in span.attributes)
         reply = next(filter(None, replies), [])
         if not _names(reply):  # an answer alone does not show what was called
             return None
     else:
-        reply = next(filter(None, map(content.reply, tree.agents)), [])[-1:]
-    joined.add_prompt(next(filter(None, map(content.prompt, tree.agents)), []))
+        reply = next(filter(None, map(tree.reply, tree.agents)), [])[-1:]
+    joined.add_prompt(next(filter(None, map(tree.prompt, tree.agents)), []))
     for span in tree.tool_runs:
         joined.add_run(span)
     return joined.messages + reply

@@ -3,9 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import Any
+from itertools import tee
 
 from sevenlink.core import limits
+from sevenlink.core.transcript import Transcript
+from sevenlink.readers.traces import content
 from sevenlink.readers.traces.spans import AGENT, EMBEDDING, MODEL, REMOTE_PARENT, TOOL, Span
 
 INPUT_TOKENS = (
@@ -31,6 +33,23 @@ class Tree:
         self._by_id = {span.id: span for span in self.spans}
         self.kinds = {span.id: span.kind for span in self.spans}
         self.tops = [span for span in self.spans if span.parent not in self._by_id]
+        self._prompts: dict[str, Iterator[Transcript | None]] = {}
+        self._replies: dict[str, Transcript | None] = {}
+
+    def prompts(self, span: Span) -> Iterator[Transcript | None]:
+        """Yield each copy of the prompt that a span holds. Each is read once, when it is first needed."""
+        self._prompts[span.id], copies = tee(self._prompts.get(span.id) or content.prompts(span))
+        return copies
+
+    def prompt(self, span: Span) -> Transcript | None:
+        """Return the messages that the span's model or agent was given, or None if they were not recorded."""
+        return next(filter(None, self.prompts(span)), None)
+
+    def reply(self, span: Span) -> Transcript | None:
+        """Return the answer of the span's model or agent, which is read once."""
+        if span.id not in self._replies:
+            self._replies[span.id] = content.reply(span)
+        return self._replies[span.id]
 
     @property
     def orphans(self) -> list[Span]:
@@ -47,7 +66,8 @@ class Tree:
 
     @property
     def is_too_deep(self) -> bool:
-        return any(len(list(self.ancestors(span))) > limits.TRACE_DEPTH for span in self.spans)
+        deep = (len(list(self.ancestors(span))) > limits.TRACE_DEPTH for span in self.spans)
+        return len(self.spans) > limits.TRACE_DEPTH and any(deep)
 
     def wrappers(self, span: Span) -> Iterator[Span]:
         """Yield the enclosing spans that describe the same call, as when a framework and its client both trace it."""
@@ -130,7 +150,8 @@ def _side_by_side(span: Span) -> str | None:
 
 
 def _amount(span: Span, keys: tuple[str, ...]) -> float | None:
-    value: Any = span.first(*keys)
+    if (value := span.first(*keys)) is None:
+        return None
     try:
         amount = float(value) if 0 <= float(value) < 2**53 else None
     except (TypeError, ValueError, OverflowError):
