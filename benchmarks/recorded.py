@@ -27,8 +27,13 @@ def _answers(folder: Path, size: int, answers: list[tuple[str, str, str]], evalu
     """The answers are used in turn. Each gets a word of its own, so that no score can be reused."""
     draw = random.Random(0)
     rows = (
-        {"id": f"c{number}", "input": f"{number}: {question}", "expected": expected, "output": f"{_word(draw)} {output}"}
-        for number, (question, expected, output) in zip(range(size), cycle(answers))
+        {
+            "id": f"c{n}",
+            "input": f"{n}: {question}",
+            "expected": expected,
+            "output": f"{_word(draw)} {output}",
+        }
+        for n, (question, expected, output) in zip(range(size), cycle(answers))
     )
     return _write(folder, rows, {"evaluators": [evaluator | {"criterion": "ok"}]})
 

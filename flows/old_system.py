@@ -10,9 +10,8 @@ import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
-from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from sevenlink.core import secrets
 from sevenlink.core.values import clip
@@ -28,6 +27,9 @@ from sevenlink.suite.models import Budget, Suite
 from sevenlink.systems import System
 from sevenlink.usercode import own_packages
 from sevenlink.usercode.places import is_own
+
+if TYPE_CHECKING:
+    from multiprocessing.connection import Connection
 
 _TICK_S, _GRACE_TICKS = 0.1, 50
 
@@ -90,6 +92,8 @@ class OldSystem:
 
     def start(self) -> None:
         """Start the process, which loads Sevenlink while the candidate is called."""
+        from multiprocessing.connection import Connection  # which most runs never need
+
         self.checkout = OldCheckout(self._baseline.top, self._baseline.commit)
         self._cleanup.callback(self.checkout.close)
         ours, theirs = socket.socketpair()
@@ -271,14 +275,14 @@ def _record(content: bytes, unmasked: Record | None) -> Record:
     return record
 
 
-def send(connection: Connection, value: object) -> None:
+def send(connection: "Connection", value: object) -> None:
     """Send a value with the secrets that this process knows, since the other one must mask them too."""
     message = io.BytesIO()
     _Pickler(message).dump((secrets.known(), value))
     connection.send_bytes(message.getbuffer())
 
 
-def receive(connection: Connection) -> Any:
+def receive(connection: "Connection") -> Any:
     known, value = pickle.loads(connection.recv_bytes())
     secrets.learn(known)
     return value

@@ -3,6 +3,8 @@
 A task's parameters are the link's arguments, so Prefect draws the graph's edges from the data.
 """
 
+from collections.abc import Callable
+from functools import partial
 from inspect import Parameter, Signature
 from typing import Any
 
@@ -39,32 +41,39 @@ class PrefectRunner(Runner):
     """
 
     def run(self, link: Link[..., Out], arguments: tuple[Any, ...], inputs: Records) -> Out:
-        outcome: list[Out | Exception] = []
+        return as_task(self, link, arguments, inputs, partial(super().run, link, arguments, inputs))
 
-        def body(**given: Any) -> State[Any]:
-            try:
-                output = Runner.run(self, link, arguments, {name: given[name] for name in inputs})
-            except Exception as error:  # it goes round Prefect, which would log it with any secret that it holds
-                outcome.append(error)
-                is_cancelled = isinstance(error, Halt) and error.status == Status.CANCELLED
-                return (Cancelled if is_cancelled else Failed)(message=events.error_message(error))
-            outcome.append(output)
-            node = self.nodes.get(link.name)
-            reused = f" (reused from run {node.made_by})" if node and node.cached else ""
-            get_run_logger().info("%s%s", output.describe(), reused)
-            return Completed(name="Cached" if reused else "Completed", message=node and f"key {node.key}")
 
-        # Quoted, or Prefect would search the settings, and all the cases of an inline dataset, for futures.
-        parameters = {name: quote(value) for name, value in zip(link.parameters, arguments)} | dict(inputs)
-        body.__signature__ = Signature([Parameter(name, Parameter.KEYWORD_ONLY) for name in parameters])  # type: ignore[attr-defined]
-        body.__doc__ = link.body.__doc__
-        task: Any = Task(body, name=link.name, task_run_name=link.name, cache_policy=NO_CACHE, persist_result=False)
-        task.task_key = f"sevenlink.{link.name}"
-        state = task(**parameters, return_state=True)
-        if isinstance(result := outcome[-1], Exception):
-            raise result
-        link_state_to_task_run_result(state, result)  # Prefect does this itself only for a task that returns no State
-        return result
+def as_task(
+    runner: Runner, link: Link[..., Out], arguments: tuple[Any, ...], inputs: Records, work: Callable[[], Out]
+) -> Out:
+    """Call `work`, which takes a link through `runner`, in a Prefect task with the link's name and arguments."""
+    outcome: list[Out | Exception] = []
+
+    def body(**_: Any) -> State[Any]:
+        try:
+            output = work()
+        except Exception as error:  # it goes round Prefect, which would log it with any secret that it holds
+            outcome.append(error)
+            is_cancelled = isinstance(error, Halt) and error.status == Status.CANCELLED
+            return (Cancelled if is_cancelled else Failed)(message=events.error_message(error))
+        outcome.append(output)
+        node = runner.nodes.get(link.name)
+        reused = f" (reused from run {node.made_by})" if node and node.cached else ""
+        get_run_logger().info("%s%s", output.describe(), reused)
+        return Completed(name="Cached" if reused else "Completed", message=node and f"key {node.key}")
+
+    # Quoted, or Prefect would search the settings, and all the cases of an inline dataset, for futures.
+    parameters = {name: quote(value) for name, value in zip(link.parameters, arguments)} | dict(inputs)
+    body.__signature__ = Signature([Parameter(name, Parameter.KEYWORD_ONLY) for name in parameters])  # type: ignore[attr-defined]
+    body.__doc__ = link.body.__doc__
+    task: Any = Task(body, name=link.name, task_run_name=link.name, cache_policy=NO_CACHE, persist_result=False)
+    task.task_key = f"sevenlink.{link.name}"
+    state = task(**parameters, return_state=True)
+    if isinstance(result := outcome[-1], Exception):
+        raise result
+    link_state_to_task_run_result(state, result)  # Prefect does this itself only for a task that returns no State
+    return result
 
 
 def run_in_flow(job: Job, graph: Graph, executor: Executor, *, is_watched: bool = True) -> Summary:

@@ -1,5 +1,6 @@
 """The embedded Prefect server: quiet, repeatable, and gone afterwards."""
 
+import os
 import subprocess
 import sys
 import textwrap
@@ -7,6 +8,8 @@ import textwrap
 import psutil
 import pytest
 from support.services import clean_env, free_ports, until
+
+from sevenlink.flows.head_start import _may_be_configured
 
 PRELUDE = "from sevenlink.flows.server import prefect_api\n"
 
@@ -63,6 +66,39 @@ def test_python_exits_quietly_when_the_server_has_died_with_events_still_queued(
         print(summary.status, summary.warnings[-1][:24])
     """
     assert python(code, tmp_path).communicate(timeout=90) == ("COMPLETE Prefect could not record\n", "")
+
+
+def test_the_calls_begin_before_prefect_is_imported_and_the_bundle_still_names_its_flow_run(tmp_path):
+    code = """
+        import pathlib, re, sys, sevenlink
+
+        def answer(x):
+            return "prefect" in sys.modules
+
+        evaluators = [{"type": "exact_match", "criterion": "ok"}]
+        cases = [{"input": 1, "expected": False}]
+        summary = sevenlink.run(sevenlink.Suite(name="s", dataset=cases, system=answer, evaluators=evaluators))
+        stored = b"".join(file.read_bytes() for file in pathlib.Path(summary.bundle).rglob("*.json"))
+        print(summary.metrics[0].estimate, bool(re.search(rb'"flow_run_id": ?"', stored)), "Prefect" in str(summary))
+    """
+    assert python(code, tmp_path).communicate(timeout=90) == ("1.0 True False\n", "")
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "may_start"),
+    [
+        (".env", "MODEL=small", True),
+        (".env", "PREFECT_API_URL=x", False),
+        ("pyproject.toml", "[tool.prefect]", False),
+        ("prefect.toml", "", False),
+        ("profiles.toml", "", False),
+    ],
+)
+def test_the_calls_wait_for_a_prefect_that_may_be_configured(tmp_path, monkeypatch, file, text, may_start):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(os, "environ", {"PREFECT_HOME": str(tmp_path)})
+    (tmp_path / file).write_text(text)
+    assert _may_be_configured() is not may_start
 
 
 def test_it_goes_when_its_parent_is_killed(tmp_path):
