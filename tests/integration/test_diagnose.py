@@ -294,6 +294,13 @@ def test_recall_needs_every_relevant_passage_retrieved(project):
     assert faults(diagnose(project, *RERANK).data) == {"RETRIEVAL_MISS": {"HALF"}}
 
 
+@pytest.mark.parametrize(("fault", "times"), [("GENERATION_FAILURE", 1), ("RETRIEVAL_MISS", 0)])
+def test_advice_points_at_the_generator_if_failures_outlast_the_gold_context(project, fault, times):
+    plant(project, {fault: 2}).run()
+    steps = diagnose(project, *GOLD).data["recommendation"]
+    assert sum("Look at the generator" in each["text"] for each in steps) == times
+
+
 def test_a_generator_that_breaks_only_on_the_gold_context_is_no_outage(project):
     plant(project, {"RANKED_OUT": 2})
     project.write("app.py", APP.replace("    is_wrong =", "    passages[1]\n    is_wrong ="))

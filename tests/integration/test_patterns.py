@@ -73,6 +73,7 @@ def test_a_broken_change_reads_as_a_review(project, broken_branch):
     opening, _, folded = (project.folder / "summary.out").read_text().partition("<details>")
     for text in (opening, project.cli("gate", "latest").out):
         assert all(each in text for each in ("BLOCK", "replies.json", "I cannot discuss", "within 14 days", "devolu"))
+        assert "0 added" not in text
         assert text.count("Next:") == text.count(f"sevenlink diagnose {run['run_id']} --intervention revert") == 1
     assert len(opening.splitlines()) <= 24
     assert "| State |" in folded

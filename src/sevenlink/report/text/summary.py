@@ -85,7 +85,8 @@ def _comparisons(summary: Summary, whole: bool) -> Iterator[str]:
     first = summary.comparisons[0]
     if summary.baseline_name:
         yield f"  baseline: {words.baseline(summary)}"
-    yield f"  unpaired cases: {first.added} added, {first.removed} removed, {first.changed} changed"
+    if whole or first.added or first.removed or first.changed:
+        yield f"  unpaired cases: {first.added} added, {first.removed} removed, {first.changed} changed"
     for each in summary.comparisons:
         if each.slice is None and each.method:
             yield from wrap(words.change_in_words(each), "  ", "    ")
