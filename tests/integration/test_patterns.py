@@ -117,8 +117,15 @@ def test_a_cluster_counts_once_and_metadata_is_a_candidate(project):
     (pattern,) = replying(project, replies, rows).run().patterns
     assert pattern.description == 'metadata.shop.tags is "t0"'
     project.suite([row | {"group_id": f"g{n // 10}"} for n, row in enumerate(rows)])
-    result = project.cli("run", "suite.yaml", "--direct")
-    assert "the failures are spread evenly" in result.out
+    assert not any(each.is_tested for each in project.run().patterns)
+
+
+def test_failures_that_are_all_alike_are_not_spread_evenly(project):
+    replies = {f"q{n}": "within 30 days" if n % 5 else "I cannot discuss that" for n in range(50)}
+    (pattern,) = replying(project, replies).run().patterns
+    assert (pattern.description, pattern.count) == ('the output has "I cannot discuss that"', 10)
+    replying(project, {f"q{n}": "within 30 days" if n % 5 else f"wrong{n}" for n in range(50)})
+    assert "the failures are spread evenly" in project.cli("run", "suite.yaml", "--direct").out
 
 
 def test_changes_against_a_stored_run(project):

@@ -75,14 +75,17 @@ def _units(left: Mask, bad: Mask, clusters: Indexes | None) -> tuple[Mask, Index
     return units, np.round(3 * np.log2(np.maximum(sizes, 1))).astype(np.int64)
 
 
-def described_groups(candidates: Sequence[Traits], bad: Mask, good: Mask) -> Iterator[Group]:
+def described_groups(candidates: Sequence[Traits], bad: Mask, good: Mask, *, of_all: bool = False) -> Iterator[Group]:
     """Yield groups of bad cases by the traits that the others lack. No case is in two groups.
 
     One word can join unlike failures by accident, so a group counts for more the more traits select it, and
-    for more if its word is the system's and not the evaluator's.
+    for more if its word is the system's and not the evaluator's. A trait that nearly all bad cases have would hide
+    the groups among them, so it counts only with `of_all`, which looks for no other.
     """
-    fewest = max(FEWEST, _SMALLEST_SHARE * int(bad.sum()))
-    telling = sorted(_telling(candidates, bad, good, fewest), key=lambda each: -each[0])[:_MOST_TRAITS]
+    total = int(bad.sum())
+    least, most = (_NEARLY_ALL, np.inf) if of_all else (_SMALLEST_SHARE, _NEARLY_ALL)
+    fewest = max(FEWEST, least * total)
+    telling = sorted(_telling(candidates, bad, good, fewest, most * total), key=lambda each: -each[0])[:_MOST_TRAITS]
     if not telling:
         return
     cases = np.flatnonzero(bad)
@@ -116,8 +119,10 @@ def described_groups(candidates: Sequence[Traits], bad: Mask, good: Mask) -> Ite
         has[:, members] = False
 
 
-def _telling(candidates: Sequence[Traits], bad: Mask, good: Mask, fewest: float) -> Iterator[tuple[int, int, int]]:
-    """Yield the count, kind and code of each trait that many bad cases have, but not nearly all, and few others.
+def _telling(
+    candidates: Sequence[Traits], bad: Mask, good: Mask, fewest: float, limit: float
+) -> Iterator[tuple[int, int, int]]:
+    """Yield the count, kind and code of each trait that from `fewest` to under `limit` bad cases have, and few others.
 
     Cases that pass often have no reason, so a word of a reason must be rare in their outputs too.
     """
@@ -125,7 +130,7 @@ def _telling(candidates: Sequence[Traits], bad: Mask, good: Mask, fewest: float)
     in_good = [each.counts(good) for each in candidates]
     for kind, traits in enumerate(candidates):
         counts = traits.counts(bad)
-        codes = np.flatnonzero((counts >= fewest) & (counts < _NEARLY_ALL * total))
+        codes = np.flatnonzero((counts >= fewest) & (counts < limit))
         counts, others = counts[codes], in_good[kind][codes]
         if traits.kind == "reason":
             at = pc.index_in(traits.names.take(codes), candidates[0].names).fill_null(-1).to_numpy()

@@ -127,7 +127,12 @@ class _Search:
         """
         bad, good = self._split.bad, self._split.good
         tested = list(tested_groups(self._cases.candidates, bad, good, self._scores.groups, alpha))
-        for group in described_groups(self._ways_to_fail(), bad, good):
+        ways = self._ways_to_fail()
+        described = list(described_groups(ways, bad, good))
+        if not (tested or described):  # only the system's own traits, as any failures may share a code or a reason
+            own = [each for each in ways if each.kind in ("output", "transcript")]
+            described = list(described_groups(own, bad, good, of_all=True))
+        for group in described:
             within = [each for each in tested if (each.cases & group.cases).sum() >= NEARLY_SAME * each.cases.sum()]
             if within and overlap(np.any([each.cases for each in within], axis=0), group.cases) >= NEARLY_SAME:
                 tested = [each for each in tested if not any(each is other for other in within)]
