@@ -28,7 +28,12 @@ def schedule(clusters: int) -> list[tuple[int, float]]:
 
 
 def interim_analyses(cases: Record, seed: int) -> list[InterimAnalysis]:
-    """Return the analyses that a run on these cases may make, in order. The last one covers all cases."""
+    """Return the analyses that a run on these cases may make, in order. The last one covers all cases.
+
+    Each holds exactly a prefix of the seeded order, with all replicates, whatever is cached or finishes first. By the
+    union bound, the chance that a bound errs at any of them is at most alpha. Whether a judge is validated is decided
+    once, at the whole alpha.
+    """
     places = position(seed).of(cases).to_pylist()
     sizes = [0] * (max(places) + 1)
     for place in places:

@@ -127,6 +127,8 @@ class Carried:
     """Bounds people's pass rate p from below, assuming that the judge's measured errors carry over to this run.
 
     The judge passes q = p s + (1 - p) f, where s and f are its pass rates on people's passes and failures.
+    The bound is the smallest p at which P(low(q) <= p up(s) + (1 - p) up(f)) exceeds alpha, where `low` and `up` are
+    those of `Tally`. A missing verdict counts against the bound in each of the three rates.
     """
 
     def __init__(self, run: Verdicts, labelled: Verdicts, labels: Floats) -> None:
@@ -166,8 +168,9 @@ def carried(run: Verdicts, labelled: Verdicts, labels: Floats, alpha: float) -> 
 def corrected_difference(judged: Interval, hit_pass: Interval, hit_fail: Interval) -> Interval:
     """Correct a judged difference between two systems for the judge's errors.
 
-    A judge shrinks a true difference by the factor hit_pass + hit_fail - 1, which is at most 1. Each argument must be
-    bounded at its share of alpha.
+    A judge shrinks a true difference by the factor hit_pass + hit_fail - 1, which is at most 1. Each argument
+    must be bounded at its share of alpha. A negative lower bound and a positive upper one are divided by the factor's
+    lower bound. If that is not positive, the interval is [-1, 1].
     """
     least = (hit_pass.lower or 0.0) + (hit_fail.lower or 0.0) - 1
     shrinkage = (hit_pass.estimate or 0.0) + (hit_fail.estimate or 0.0) - 1
@@ -274,6 +277,11 @@ def own_labels(sample: Sample, alpha: float, method: str = OWN_LABELS) -> Interv
     """Return the interval of the mean that people would give, from their labels of a sample of these outputs.
 
     Nothing is assumed about the judge that formed the strata: a poor judge only widens the interval.
+
+    For pass/fail verdicts, the lower bound is the alpha-quantile of the `Mixture` of people's pass rates among the
+    judge's passes and among its other outputs, which include those without a verdict. For pairs, the strata are the
+    judge's wins, ties and losses, and the identical pairs. A drawn output with no label, and a case with no output,
+    count as failures for the lower bound and as passes for the upper.
     """
     if not len(sample.strata):
         return Interval(None, 0.0, 1.0, method)
