@@ -45,7 +45,7 @@ def test_the_api_sees_seven_tasks_and_a_rerun_has_six_cached_also_after_a_direct
         name: {given: names[sources[0]["id"]] for given, sources in task["task_inputs"].items() if sources}
         for name, task in tasks.items()
     }
-    assert (inputs["observe"], inputs["diagnose"]) == ({}, {"measure": "measure"})
+    assert (inputs["observe"], inputs["diagnose"]) == ({}, {"observe": "observe", "measure": "measure"})
     assert inputs["decide"] == {"measure": "measure", "infer": "infer"}
     assert set(tasks["measure"]["task_inputs"]) == {"settings", "caller", "cases", "observe"}
     assert set(inputs["bundle"].values()) == set(LINKS[:6])

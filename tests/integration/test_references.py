@@ -159,10 +159,10 @@ def test_a_baseline_of_the_earlier_version_is_scored_again_by_a_run_but_not_by_c
         earlier.setattr(NumericMatch, "version", 1)
         old = as_of("numeric_match", 1)(type="numeric_match", criterion="ok")
         earlier.setattr(NumericMatch, "score", staticmethod(old.score))
-        baseline = run(project, {"type": "numeric_match"}, (4, output))
+        baseline = run(project, {"type": "numeric_match"}, (4, output), (5, "5"))
     assert project.cli("verify", baseline.run_id).code == 0
     summary = project.run(baseline=baseline.run_id)
-    assert (column(summary), summary.comparisons[0].losses) == ([not is_changed], 0)
+    assert (column(summary), summary.comparisons[0].losses) == ([not is_changed, 1], 0)
     assert not summary.comparisons[0].evaluator_changed
     again = project.cli("compare", summary.run_id, baseline.run_id, "--json")
     assert again.data["comparisons"][0]["evaluator_changed"] == is_changed

@@ -71,7 +71,7 @@ def is_good(store: Store, entry: Entry, record: RunRecord) -> bool:
 
 def decided_with(record: RunRecord) -> dict[str, Any]:
     """Return the settings with which a run was decided, or `{}` if it did not get that far."""
-    return next((node["config"] for node in record["nodes"] if node["link"] == "decide"), {})
+    return next((node["config"] for node in record.get("nodes", ()) if node["link"] == "decide"), {})
 
 
 def _is_short_of_rounds(store: Store, entry: Entry, record: RunRecord) -> bool:
