@@ -12,13 +12,14 @@ import signal
 import threading
 import time
 from collections import Counter
+from contextlib import suppress
 from functools import partial
 from types import SimpleNamespace
 
 import psutil
 import pyarrow.parquet as pq
 import pytest
-from support import models
+from support import faulty_apps, models
 from support.faults import PATIENCE_S, Run, Trial, wait_for
 from support.http import loopback_server
 from support.projects import Project, cases
@@ -38,6 +39,7 @@ def at_random(trial, run):
     """A link, half of the time the one that calls, and one of the looks that the run takes."""
     link, stopped = trial.random.choice([*LINKS, *["observe"] * 5]), run.undisturbed.summary["stopped_early"]
     looks = sum(size <= stopped["cases"] for size, _ in schedule(stopped["of"])) if stopped and link != "bundle" else 1
+    looks = run.undisturbed.summary["rounds"] if run.service.shape == "rounds" and link != "bundle" else looks
     return link, trial.random.randrange(looks)
 
 
@@ -48,9 +50,13 @@ def kill(trial, link=None, shape="plain"):
     run.recover()
 
 
+def kill_after_observe(trial):
+    kill(trial, trial.in_turn(*LINKS[1:-1]))
+
+
 def full_disk(trial):
     """Half of the time, temporary files are on that disk too."""
-    run = Run(trial, trial.random.choice(["plain", "plain", "stopping_early"]))
+    run = Run(trial, trial.in_turn("plain", "stopping_early", "replay", "rounds", "plain", "python"))
     trial.use_small_disk()
     link, look = at_random(trial, run)
     trial.fill_disk(command := run.stand_still(link, look, env=trial.random.choice([{}, {"TMPDIR": str(trial.store)}])))
@@ -71,7 +77,7 @@ def s3_outage(trial):
 
 
 def damaged_cache(trial):
-    run = Run(trial, trial.random.choice(["plain", "plain", "conversation", "stopping_early"]))
+    run = Run(trial, trial.in_turn("plain", "replay", "conversation", "stopping_early", "replay", "rounds"))
     shutil.copytree(run.undisturbed.store / "cache", trial.store / "cache", dirs_exist_ok=True)
     objects = sorted(path for path in (trial.store / "cache").rglob("*.*") if path.is_file())
     for path in trial.random.sample(objects, trial.random.choice([1, 3, len(objects)])):
@@ -81,9 +87,10 @@ def damaged_cache(trial):
     run.recover()
 
 
-def eight_at_once(trial):
-    run = Run(trial)
-    for command in [run.start() for _ in range(8)]:
+def runs_at_once(trial):
+    shape, count = trial.in_turn(("plain", 3), ("plain", 8), ("replay", 8), ("rounds", 8))
+    run = Run(trial, shape)
+    for command in [run.start() for _ in range(count)]:
         run.finish(command, [0, 1])
     run.safe = run.service.answered
     run.recover()
@@ -116,7 +123,8 @@ def bad_system(trial, how, shape="plain"):
         attempts[call] += 1
         is_chosen = random.Random(f"{seed} {call}").random() < share and (is_lasting or attempts[call] == 1)
         reply = instead(answer) if is_chosen else ()
-        if how in ("floods", "fails") and reply and reply[0] == 200:
+        is_program = shape in ("command", "python")
+        if (is_program and reply != ()) or (how in ("floods", "fails") and reply and reply[0] == 200):
             unreadable.set()
         return reply
 
@@ -128,6 +136,120 @@ def bad_system(trial, how, shape="plain"):
         run.safe.clear()
     trial.project.suite(system=system)
     run.recover()
+
+
+# Other processes
+
+
+def bad_program(trial, shape):
+    bad_system(trial, trial.in_turn("drops", "hangs", "floods"), shape)
+
+
+def program_is_killed(trial):
+    """One process of a `command` or of `system.python`, while it waits for its answer."""
+    run = Run(trial, shape := trial.in_turn("python", "command"))
+    command = run.stand_still("observe")
+    processes = wait_for(lambda: trial.processes("guest.py" if shape == "python" else "-S app.py"), "a program")
+    with suppress(psutil.NoSuchProcess):
+        trial.random.choice(processes).kill()
+    run.finish(command, [0, 1, 3])
+    run.safe.clear()  # the run that cures a crash calls every case again
+    run.recover()
+
+
+def kill_as_programs_start(trial):
+    """No answer is held, so the run is killed wherever it happens to be in starting and ending processes."""
+    run = Run(trial, "command")
+    command, calls = run.start(), trial.random.randrange(1, 12)
+    wait_for(lambda: len(run.service.admitted) >= calls, "some calls")
+    command.kill()
+    run.finish(command, [KILLED, 0, 1])
+    run.recover()
+
+
+def kill_with_git_baseline(trial, *, direct):
+    """As the earlier commit is copied, amid either side's calls, or in a later link. Some apps have forked."""
+    run, app = Run(trial, trial.in_turn("git", "git_command", "git")), trial.project.folder / "app.py"
+    source, moment = app.read_text(), trial.random.choice(["copy", "calls", "calls", "link"])
+    if trial.number % 3 == 2:
+        app.write_text(faulty_apps.FORKS + source)
+    if moment == "copy":
+        command = run.start(direct=direct)
+        wait_for(lambda: any(trial.temporary.glob("sevenlink-baseline-*/checkout")) or command.has_ended, "the copy")
+    else:
+        command = run.stand_still("observe" if moment == "calls" else trial.random.choice(LINKS[1:]), direct=direct)
+    command.kill()
+    run.finish(command, [KILLED])
+    app.write_text(source)
+    run.recover()
+
+
+def git_baseline_is_killed(trial):
+    """The process of the earlier commit, amid its calls. Nothing is known of the baseline then, so nothing passes."""
+    run = Run(trial, trial.in_turn("git", "git_command"))
+    run.service.admit(calls := trial.random.randrange(len(run.undisturbed.outputs) + 1, run.undisturbed.calls))
+    command = run.start()
+    wait_for(lambda: len(run.service.answered) >= calls or command.has_ended, "the baseline's calls")
+    (worker,) = trial.processes("old_worker")
+    worker.kill()
+    run.finish(command, [4])
+    run.recover()
+
+
+# Releases
+
+
+@pytest.fixture(scope="module")
+def released(tmp_path_factory):
+    """Two suites, and a signed release of them that was allowed."""
+    project = Project(tmp_path_factory.mktemp("released"))
+    project.write("other.yaml", project.settings | {"name": "other"})
+    keys = api.keygen(str(tmp_path_factory.mktemp("keys") / "ci"))
+    project.release = "release", "suite.yaml", "other.yaml", "--system-version", "1", "--sign-key", keys["private_key"]
+    project.key = "--public-key", keys["public_key"]
+    assert project.cli(*project.release, "--run", "--direct").code == 0
+    return project
+
+
+def release_again(trial):
+    """The same version is to be released again, half of the time with an app that is now broken."""
+    earlier = trial.request.getfixturevalue("released")
+    shutil.copytree(earlier.folder, trial.project.folder, dirs_exist_ok=True)
+    code = trial.random.choice([0, 1])
+    trial.project.write("app.py", f"def answer(x):\n    return {'None' if code else 'str(x)'}\n")
+    return (*earlier.release, "--store", trial.store), earlier.key, code
+
+
+def check_folder(trial, folder, key, code):
+    verified = trial.project.cli("verify", folder, *key, "--json")
+    assert (verified.code, verified.data["action"]) == (0, ["ALLOW", "BLOCK"][code])
+
+
+def release_is_killed(trial):
+    """In a link of either suite. The earlier release's ALLOW must not stand in for the run that died."""
+    release, key, code = release_again(trial)
+    link, suite = trial.random.choice(LINKS), trial.random.randrange(2)
+    change = trial.random.randrange(90 if link == "bundle" else 7)
+    (command := trial.start(*release, "--run", "--direct", still_at=[link, suite, change])).kill()
+    trial.result(command, [KILLED])
+    trial.check_nothing_is_left()
+    assert trial.project.cli(*release).code in ({5, code} if link == "bundle" or (code and suite) else {5})
+    assert trial.project.cli(*release, "--run", "--direct", "--out", "out").code == code
+    check_folder(trial, "out", key, code)
+
+
+def release_folder_is_interrupted(trial):
+    """The folder verifies, with the right verdict, or neither `verify` nor `audit` accepts it."""
+    release, key, code = release_again(trial)
+    assert trial.project.cli(*release, "--run", "--direct").code == code
+    out = trial.store / "out"  # so that it is on the disk that fills
+    is_whole = strike(trial, (*release, "--out", out), changes=160, code=code) == code
+    if is_whole or (out / "release.json").exists():
+        check_folder(trial, out, key, code)
+    else:
+        assert 0 not in [trial.project.cli(command, out, *key).code for command in ("verify", "audit")]
+    assert trial.project.cli(*release, "--out", "again").code == code
+    check_folder(trial, "again", key, code)
 
 
 # Prefect
@@ -149,7 +271,6 @@ def embedded_prefect(trial):
         for child in psutil.Process(command.pid).children():
             child.kill()
         run.finish(command, [0, 1, 5])
-    wait_for(lambda: not trial.has_left_a_process(), "every process to end")
     run.recover()
 
 
@@ -226,13 +347,13 @@ def erase_command(trial):
     return "erase", *trial.random.choice([("--text", NAME), ("--case", "c-hers")]), "--yes"
 
 
-def strike(trial, arguments, changes):
+def strike(trial, arguments, changes, code=0):
     """Kill a command, or fill its disk, before one of about so many changes to files. Returns its exit code."""
     if is_full := trial.random.random() < 0.3:
         trial.use_small_disk()
     command = trial.start(*arguments, still_at=[None, 0, trial.random.randrange(changes)])
     trial.fill_disk(command) if is_full else command.kill()
-    return trial.result(command, [0, 5] if is_full else [KILLED]).code
+    return trial.result(command, [code, 5] if is_full else [KILLED]).code
 
 
 def erase_is_interrupted(trial):
@@ -307,25 +428,38 @@ def labelling(trial, *, at_once):
 
 # Each kind with its draws among 1,000. Those that cost several seconds have few.
 FAULTS = {
-    "kill_in_observe": (partial(kill, link="observe"), 60),
-    **{f"kill_in_{link}": (partial(kill, link=link), 30) for link in LINKS[1:-1]},
-    "kill_in_bundle": (partial(kill, link="bundle"), 50),
-    **{f"kill_{shape}": (partial(kill, shape=shape), 40) for shape in ("conversation", "stream", "stopping_early")},
-    "full_disk": (full_disk, 50),
-    "damaged_cache": (damaged_cache, 90),
-    "eight_at_once": (eight_at_once, 15),
-    "s3_outage": (s3_outage, 20),
-    **{f"system_{how}": (partial(bad_system, how=how), 20) for how in ("hangs", "floods", "drops")},
-    "conversation_fails": (partial(bad_system, how="fails", shape="conversation"), 40),
-    "stream_breaks_off": (partial(bad_system, how="breaks_off", shape="stream"), 50),
-    "stopping_early_fails": (partial(bad_system, how="fails", shape="stopping_early"), 30),
-    "embedded_prefect": (embedded_prefect, 15),
-    "prefect_goes_away": (prefect_goes_away, 10),
-    "trigger": (trigger, 15),
-    "erase_is_interrupted": (erase_is_interrupted, 70),
-    "erase_beside_a_run": (erase_beside_a_run, 70),
-    "labelling_is_interrupted": (partial(labelling, at_once=False), 55),
-    "labelling_at_once": (partial(labelling, at_once=True), 30),
+    "kill_in_observe": (partial(kill, link="observe"), 30),
+    "kill_after_observe": (kill_after_observe, 75),
+    "kill_in_bundle": (partial(kill, link="bundle"), 30),
+    **{f"kill_{shape}": (partial(kill, shape=shape), 25) for shape in ("conversation", "stream", "stopping_early")},
+    **{f"kill_{shape}": (partial(kill, shape=shape), 40) for shape in ("replay", "rounds")},
+    **{f"kill_{shape}": (partial(kill, shape=shape), 25) for shape in ("command", "python")},
+    "kill_as_programs_start": (kill_as_programs_start, 20),
+    "kill_with_git_baseline": (partial(kill_with_git_baseline, direct=True), 30),
+    "kill_with_git_baseline_in_prefect": (partial(kill_with_git_baseline, direct=False), 12),
+    "git_baseline_is_killed": (git_baseline_is_killed, 10),
+    "program_is_killed": (program_is_killed, 20),
+    "full_disk": (full_disk, 48),
+    "damaged_cache": (damaged_cache, 72),
+    "runs_at_once": (runs_at_once, 12),
+    "s3_outage": (s3_outage, 12),
+    **{f"system_{how}": (partial(bad_system, how=how), 12) for how in ("hangs", "floods", "drops")},
+    **{f"{shape}_fails": (partial(bad_program, shape=shape), 15) for shape in ("command", "python")},
+    **{f"{shape}_fails": (partial(bad_system, how="fails", shape=shape), 20) for shape in ("conversation", "rounds")},
+    **{
+        f"{shape}_breaks_off": (partial(bad_system, how="breaks_off", shape=shape), 30)
+        for shape in ("stream", "replay")
+    },
+    "stopping_early_fails": (partial(bad_system, how="fails", shape="stopping_early"), 20),
+    "embedded_prefect": (embedded_prefect, 10),
+    "prefect_goes_away": (prefect_goes_away, 5),
+    "trigger": (trigger, 9),
+    "release_is_killed": (release_is_killed, 40),
+    "release_folder_is_interrupted": (release_folder_is_interrupted, 40),
+    "erase_is_interrupted": (erase_is_interrupted, 45),
+    "erase_beside_a_run": (erase_beside_a_run, 44),
+    "labelling_is_interrupted": (partial(labelling, at_once=False), 30),
+    "labelling_at_once": (partial(labelling, at_once=True), 15),
 }
 # With `--dist loadgroup`, one process has all trials that need a server, and so it is started once.
 SERVERS = {"s3_outage": "s3", "prefect_goes_away": "prefect", "trigger": "prefect"}

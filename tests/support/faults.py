@@ -23,19 +23,24 @@ import psutil
 import pyarrow.parquet as pq
 import pytest
 
+from support import faulty_apps
 from support.http import loopback_server
-from support.projects import ROOT, Project
+from support.projects import ROOT, Project, floor
+from support.repositories import Repository
 
 PATIENCE_S = 600  # no wait is a measurement, so each is long enough for a machine that is overloaded
+LEFT_S = 10  # for what a run started to end after it
 TURNS = ["a", "b", "c"]
 SHAPES = {"plain": 60, "conversation": 40, "stream": 60, "stopping_early": 230}  # with their numbers of cases
+SHAPES |= {"rounds": 20, "replay": 40, "command": 20, "python": 20, "git": 40, "git_command": 20}
+OLD = 1000  # what a git baseline's system adds to a case's number, so that the service tells its calls apart
 EXIT_CODES = {"good": 0, "bad": 1}  # by the system's version
 
 
-def wait_for(probe, what):
-    deadline, pause = time.monotonic() + PATIENCE_S, 0.005
+def wait_for(probe, what, patience_s=PATIENCE_S):
+    deadline, pause = time.monotonic() + patience_s, 0.005
     while not (found := probe()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        assert time.monotonic() < deadline, f"gave up waiting for {what() if callable(what) else what}"
         time.sleep(pause := min(pause * 1.2, 0.1))
     return found
 
@@ -87,32 +92,35 @@ def _all_of(descriptor):
 
 
 class Service:
-    """Answers each case with the turns of its session and its number. The bad version gets two in five wrong."""
+    """Answers each case with the turns of its session and its number. The bad version gets two in five wrong, or four."""
 
-    def __init__(self, shape):
-        self.shape, self.sessions, self.misbehave = shape, defaultdict(list), lambda *_: ()
+    def __init__(self, shape, version):
+        self.shape, self.version, self.sessions, self.misbehave = shape, version, defaultdict(list), lambda *_: ()
         self.admitted, self.answered, self.room, self.changed = set(), set(), sys.maxsize, threading.Condition()
 
     def admit(self, room=sys.maxsize):
-        """Cases beyond this many are held."""
+        """Calls beyond this many are held."""
         with self.changed:
             self.room = room
             self.changed.notify_all()
 
     def reply(self, request):
-        number, said = request.body["number"], TURNS
+        asked, said = request.body["number"], TURNS
+        call = (asked, request.body["seed"]) if self.shape == "rounds" else asked
         with self.changed:
-            self.changed.wait_for(lambda: number in self.admitted or len(self.admitted) < self.room)
-            self.admitted.add(number)
+            self.changed.wait_for(lambda: call in self.admitted or len(self.admitted) < self.room)
+            self.admitted.add(call)
+        number, is_bad = asked % OLD, self.version == "bad" and asked < OLD
         if self.shape == "conversation":
             (said := self.sessions[request.body["session"]]).append(request.body["message"])
-        is_wrong = number % 5 < 2 if request.body["version"] == "bad" else number % 20 == 19
+        is_wrong = number % 5 < (2 if SHAPES[self.shape] > 20 else 4) if is_bad else number % 20 == 19
         text = f"{' '.join(said)} {'é' if is_wrong else number}"
-        answer = (200, _events(text), {"Content-Type": "text/event-stream"}) if self.shape == "stream" else (200, text)
-        if (instead := self.misbehave(f"{number} {len(said)}", answer)) != ():
+        is_streamed = self.shape == "stream" or request.body.get("stream")
+        answer = (200, _events(text), {"Content-Type": "text/event-stream"}) if is_streamed else (200, text)
+        if (instead := self.misbehave(f"{call} {len(said)}", answer)) != ():
             return instead
         if len(said) == len(TURNS):
-            self.answered.add(number)
+            self.answered.add(call)
         return answer
 
 
@@ -129,33 +137,65 @@ class Campaign:
         self.undisturbed = cache(self._undisturbed)
 
     def set_up(self, project, shape, version):
-        self.server.service = service = Service(shape)
+        self.server.service = service = Service(shape, version)
         self.server.requests.clear()
         body = {name: f"{{{{ {name} }}}}" for name in ("version", "message", "session")}
+        body |= {"seed": "{{ config.seed }}"} if shape == "rounds" else {}
         http = {"url": self.server.url, "body": body | {"number": "{{ input.number }}"}}
         http |= {"stream": {"text_path": "choices.0.delta.content"}} if shape == "stream" else {}
-        system = {"http": http, "version": version, "timeout_s": PATIENCE_S}
+        system = self._code(project, shape) or {"http": http}
+        system |= {"version": version, "timeout_s": PATIENCE_S}
         system |= {"conversation": {"turns": "turns"}} if shape == "conversation" else {}
         rows = [{"input": {"number": i, "turns": TURNS}, "expected": f"a b c {i}"} for i in range(SHAPES[shape])]
         gate = project.settings["gate"] | {"stop_early": shape == "stopping_early"}
+        gate = floor(0.7) if SHAPES[shape] == 20 else gate
+        gate = floor(0.85, scope="suite") if shape == "rounds" else gate
         project.suite(rows, system=system, gate=gate, concurrency={"system": 4})
+        if shape.startswith("git"):
+            self._commit(project, shape)
         return service
 
+    def _code(self, project, shape, offset=0):
+        """Write the app of a shape that has one, and return its system."""
+        usual = {"inputs": {"env": []}}  # a rerun has other variables
+        program = usual | {"max_age": "12h"}
+        model = usual | {"callable": "app:answer", "replay": [f"127.0.0.1:{self.server.server_port}"]}
+        command = program | {"command": [sys.executable, "-I", "-S", "app.py"]}
+        python = program | {"callable": "app:answer", "python": sys.executable}
+        system = {"replay": model, "git": model, "command": command, "git_command": command, "python": python}.get(
+            shape
+        )
+        if system:
+            source = faulty_apps.ASKS_A_MODEL if system is model else faulty_apps.PROGRAM
+            source = source.replace('case["number"]', f'(case["number"] + {offset})')
+            project.write("app.py", source.replace("PORT", str(self.server.server_port)))
+        return system
+
+    def _commit(self, project, shape):
+        """The earlier commit has a good version, and a build that leaves a process running."""
+        rule = {"id": "no-worse", "metric": "ok", "kind": "non_inferiority", "margin": 0.12 if shape == "git" else 0.25}
+        system = project.settings["system"] | {"build": "sleep 1200 & echo built > built"}
+        project.suite(system=system, baseline="git:main", gate={"rules": [rule]})
+        self._code(project, shape, OLD)
+        (repository := Repository(project.folder)).commit({".gitignore": ".sevenlink\n__pycache__\n"})
+        self._code(project, shape)
+        repository.commit({}, "change")
+
     def _undisturbed(self, shape, version):
-        self.set_up(project := Project(self.folder / f"{shape}-{version}"), shape, version)
+        service = self.set_up(project := Project(self.folder / f"{shape}-{version}"), shape, version)
         summary = project.run().model_dump(mode="json")
         assert (summary["exit_code"], bool(summary["stopped_early"])) == (
             EXIT_CODES[version],
             shape == "stopping_early",
         )
         outputs = _outputs(fsspec.filesystem("file"), summary)
-        return SimpleNamespace(summary=summary, outputs=outputs, store=project.store)
+        return SimpleNamespace(summary=summary, outputs=outputs, calls=len(service.answered), store=project.store)
 
 
 def _outputs(files, summary):
     with files.open(f"{summary['bundle']}/data/observe.parquet") as file:
         rows = pq.read_table(file).to_pylist()
-    return {row["case_id"]: row["output"] for row in rows if row["error_kind"] is None}
+    return {(row["case_id"], row["replicate"]): row["output"] for row in rows if row["error_kind"] is None}
 
 
 @pytest.fixture(scope="session")
@@ -174,6 +214,9 @@ class Trial:
         self.number = number  # among those of its kind
         self.request, self.campaign, self.project, self.random = request, campaign, project, random.Random(seed)
         self.store, self.files, self.env, self.mark = project.store, fsspec.filesystem("file"), {}, uuid.uuid4().hex
+        self.temporary, self._started = project.folder.with_name("temporary"), time.time()
+        self.temporary.mkdir(exist_ok=True)
+        request.addfinalizer(lambda: [each.kill() for each in self.processes()])
 
     def in_turn(self, *ways):
         """For kinds that have few draws. `make test` takes the first way."""
@@ -185,7 +228,7 @@ class Trial:
             self.campaign.requests,
             folder=str(self.project.folder),
             arguments=[*map(str, arguments), "--json"],
-            env=self.env | (env or {}) | {"FAULT_TRIAL": self.mark},
+            env={"TMPDIR": str(self.temporary)} | self.env | (env or {}) | {"FAULT_TRIAL": self.mark},
             flush_share=self.random.choice([1, *[0.02] * 9]),
             still_at=still_at,
         )
@@ -227,10 +270,24 @@ class Trial:
         """The result for each bundle."""
         return {row["bundle"]: row["result"] for row in self.cli("audit").data["bundles"]}
 
-    def has_left_a_process(self):
-        processes = (each.info for each in psutil.process_iter(["environ", "status"]))
-        marked = (each for each in processes if (each["environ"] or {}).get("FAULT_TRIAL") == self.mark)
-        return any(each["status"] != psutil.STATUS_ZOMBIE for each in marked)
+    def processes(self, word=""):
+        """Those that its commands started, and that have this word in their command line."""
+        found = []
+        for each in psutil.process_iter():
+            with suppress(psutil.Error):
+                is_ours = each.create_time() > self._started - 60 and each.environ().get("FAULT_TRIAL") == self.mark
+                found += [each] if is_ours and word in " ".join(each.cmdline()) else []
+        return found
+
+    def check_nothing_is_left(self):
+        """No process, no copy of a checkout and no other folder. The app's own forks are the app's to end."""
+
+        def left():
+            forks = [int(path.name.removeprefix("fork-")) for path in self.temporary.glob("fork-*")]
+            folders = [*self.temporary.glob("sevenlink-*"), *self.project.store.glob("sevenlink-*")]
+            return folders + [each for each in self.processes() if each.pid not in forks]
+
+        wait_for(lambda: not left(), lambda: f"the end of {left()}", LEFT_S)
 
 
 class Run:
@@ -259,7 +316,7 @@ class Run:
 
     def amid_calls(self, start):
         """The service holds its answers twice. The first time it waits until all so far have reached the store."""
-        first, second = sorted(self.trial.random.choices(range(1, len(self.undisturbed.outputs)), k=2))
+        first, second = sorted(self.trial.random.choices(range(1, self.undisturbed.calls), k=2))
         self.service.admit(first)
         command = start()
         wait_for(lambda: self._stored() >= first or command.has_ended, "the answers to be stored")
@@ -275,6 +332,9 @@ class Run:
 
     def finish(self, command, codes):
         """It must end in one of these codes. It decides as an undisturbed run does, and on the same outputs."""
+        if codes == [-signal.SIGKILL]:
+            wait_for(lambda: command.has_ended, "the command to end")
+            self.trial.check_nothing_is_left()  # while the service still holds the answers that a process waits for
         self.service.admit()
         result = self.trial.result(command, codes)
         if result.code in (0, 1):
@@ -288,10 +348,13 @@ class Run:
     def recover(self):
         """A rerun finds what an undisturbed run does, and repeats no call that was stored."""
         trial = self.trial
-        trial.campaign.server.service = service = Service(self.service.shape)
+        trial.check_nothing_is_left()
+        trial.campaign.server.service = service = Service(self.service.shape, self.service.version)
+        if self.service.shape == "replay":  # its code must run again, so only stored replies can save a call
+            trial.project.write("app.py", (trial.project.folder / "app.py").read_text() + "# A comment.\n")
         again = trial.cli("run", "suite.yaml", "--direct").data
-        for name in ("exit_code", "metrics", "stopped_early"):
-            assert again.get(name) == self.undisturbed.summary[name], again
+        for name in ("exit_code", "metrics", "stopped_early", "rounds", "decisions"):
+            assert again.get(name) == self.undisturbed.summary.get(name), again
         assert _outputs(trial.files, again) == self.undisturbed.outputs
         assert not service.admitted & self.safe
         audited = trial.audit()
