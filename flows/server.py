@@ -24,6 +24,7 @@ import httpx
 from sevenlink.core.secrets import public_url
 from sevenlink.core.sharing import shared
 from sevenlink.errors import ConfigError
+from sevenlink.usercode.processes import tie_to_this_process
 
 NO_ANALYTICS = {"DO_NOT_TRACK": "1", "PREFECT_SERVER_ANALYTICS_ENABLED": "false"}
 
@@ -125,6 +126,7 @@ class _Server:
                 cwd=cwd,
                 start_new_session=True,  # Ctrl-C must leave it up, to record the cancellation
             )
+        tie_to_this_process(self.process)
 
     def url(self) -> str:
         assert self.process.stdout
@@ -162,7 +164,7 @@ def _throwaway() -> Iterator[_Server]:
             try:
                 yield server
             finally:
-                server.process.kill()  # it holds nothing, and a forked child of ours may hold its stdin open
+                server.process.kill()  # it holds nothing
     finally:
         shutil.rmtree(home, ignore_errors=True)
 

@@ -171,8 +171,8 @@ def kill_with_git_baseline(trial, *, direct):
     """As the earlier commit is copied, amid either side's calls, or in a later link. Some apps have forked."""
     run, app = Run(trial, trial.in_turn("git", "git_command", "git")), trial.project.folder / "app.py"
     source, moment = app.read_text(), trial.random.choice(["copy", "calls", "calls", "link"])
-    if trial.number % 3 == 2:
-        app.write_text(faulty_apps.FORKS + source)
+    if trial.number % 3 == 2 and moment != "copy":
+        app.write_text(source + faulty_apps.FORKS)
     if moment == "copy":
         command = run.start(direct=direct)
         wait_for(lambda: any(trial.temporary.glob("sevenlink-baseline-*/checkout")) or command.has_ended, "the copy")

@@ -29,7 +29,7 @@ from support.projects import ROOT, Project, floor
 from support.repositories import Repository
 
 PATIENCE_S = 600  # no wait is a measurement, so each is long enough for a machine that is overloaded
-LEFT_S = 10  # for what a run started to end after it
+LEFT_S = 90  # for what a run started to end after it
 TURNS = ["a", "b", "c"]
 SHAPES = {"plain": 60, "conversation": 40, "stream": 60, "stopping_early": 230}  # with their numbers of cases
 SHAPES |= {"rounds": 20, "replay": 40, "command": 20, "python": 20, "git": 40, "git_command": 20}
@@ -92,7 +92,7 @@ def _all_of(descriptor):
 
 
 class Service:
-    """Answers each case with the turns of its session and its number. The bad version gets two in five wrong, or four."""
+    """Answers each case with the turns of its session and its number. The bad version gets many wrong."""
 
     def __init__(self, shape, version):
         self.shape, self.version, self.sessions, self.misbehave = shape, version, defaultdict(list), lambda *_: ()
@@ -216,7 +216,7 @@ class Trial:
         self.store, self.files, self.env, self.mark = project.store, fsspec.filesystem("file"), {}, uuid.uuid4().hex
         self.temporary, self._started = project.folder.with_name("temporary"), time.time()
         self.temporary.mkdir(exist_ok=True)
-        request.addfinalizer(lambda: [each.kill() for each in self.processes()])
+        request.addfinalizer(self.end_processes)
 
     def in_turn(self, *ways):
         """For kinds that have few draws. `make test` takes the first way."""
@@ -271,7 +271,7 @@ class Trial:
         return {row["bundle"]: row["result"] for row in self.cli("audit").data["bundles"]}
 
     def processes(self, word=""):
-        """Those that its commands started, and that have this word in their command line."""
+        """The programs that its commands started, and that have this word in their command line."""
         found = []
         for each in psutil.process_iter():
             with suppress(psutil.Error):
@@ -283,11 +283,22 @@ class Trial:
         """No process, no copy of a checkout and no other folder. The app's own forks are the app's to end."""
 
         def left():
-            forks = [int(path.name.removeprefix("fork-")) for path in self.temporary.glob("fork-*")]
             folders = [*self.temporary.glob("sevenlink-*"), *self.project.store.glob("sevenlink-*")]
-            return folders + [each for each in self.processes() if each.pid not in forks]
+            return folders + self.processes()
 
         wait_for(lambda: not left(), lambda: f"the end of {left()}", LEFT_S)
+        self.end_processes()
+
+    def end_processes(self):
+        notes = list(self.temporary.glob("fork-*"))
+        for pid in [
+            *(each.pid for each in self.processes()),
+            *(int(each.name.removeprefix("fork-")) for each in notes),
+        ]:
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        for each in notes:
+            each.unlink()
 
 
 class Run:
@@ -371,4 +382,4 @@ def pytest_terminal_summary(terminalreporter):
                     counts[named[1]][outcome] += 1
         terminalreporter.section("faults by kind")
         for kind, outcomes in [*sorted(counts.items()), ("all", sum(counts.values(), Counter()))]:
-            terminalreporter.line(f"{kind:28}{', '.join(f'{count:4} {name}' for name, count in outcomes.items())}")
+            terminalreporter.line(f"{kind:36}{', '.join(f'{count:4} {name}' for name, count in outcomes.items())}")

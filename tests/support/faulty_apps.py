@@ -17,14 +17,15 @@ def answer(case, config):
 
 # A forked worker, as of `multiprocessing`, has all descriptors of the run and outlives it. The trial ends it.
 FORKS = """
-import os, signal
+import itertools, os, time
 
-if os.fork() == 0:
-    os.closerange(0, 3)
-    open(os.path.join(os.environ["TMPDIR"], f"fork-{os.getpid()}"), "w").close()
-    signal.alarm(1200)
-    while True:
-        signal.pause()
+def answer(case, config, ask=answer, calls=itertools.count()):
+    if next(calls) == 0:
+        if (pid := os.fork()) == 0:
+            time.sleep(1200)
+            os._exit(0)
+        open(os.path.join(os.environ["TMPDIR"], f"fork-{pid}"), "w").close()
+    return ask(case, config)
 """
 
 # Both a program and a module. Its child process never ends by itself. It imports little, so that it starts quickly.
@@ -43,7 +44,7 @@ def answer(case):
     connection.close()
     head, text = reply.split(b"\r\n\r\n", 1)
     assert b" 200 " in head
-    return text.decode().strip('"')
+    return text.decode("unicode_escape").strip('"')
 
 if __name__ == "__main__":
     print(answer({"number": int("".join(filter(str.isdigit, sys.stdin.read())))}))

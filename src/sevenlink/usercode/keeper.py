@@ -1,9 +1,11 @@
 """A small program that cleans up when the process that started it ends in any way.
 
-Each line of its input is the id of a process group to end then. An id that comes a second time has ended already. Given
-a prefix, it also makes a temporary folder, and prints its path. It imports nothing of Sevenlink, so it starts at once.
+Each line of its input is the id of a process group to end then. An id that comes a second time has ended already. The
+id 0 stands for a process that is being started. The first argument is the starter's session, which is left alone. Given
+a prefix too, it makes a temporary folder, and prints its path. It imports nothing of Sevenlink, so it starts at once.
 """
 
+import glob
 import os
 import shutil
 import signal
@@ -12,22 +14,35 @@ import tempfile
 import time
 from contextlib import suppress
 
+STARTING = 0
+
 
 def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # a CI system may signal every process of its job
         signal.signal(number, signal.SIG_IGN)
-    folders, groups = [os.path.realpath(tempfile.mkdtemp(prefix=each)) for each in sys.argv[1:]], set[int]()
+    folders, groups = [os.path.realpath(tempfile.mkdtemp(prefix=each)) for each in sys.argv[2:]], set[int]()
     try:
         for folder in folders:
             print(folder, flush=True)
         for line in sys.stdin:
             groups ^= {int(line)}
     finally:
-        for group in groups:
+        for group in groups - {STARTING} | (_unannounced(int(sys.argv[1])) if STARTING in groups else set()):
             with suppress(OSError):
                 os.killpg(group, signal.SIGKILL)
         for folder in folders:
             _remove(folder)
+
+
+def _unannounced(starters_session: int) -> set[int]:
+    """Return the groups of the processes that have inherited this program's output, as all kept ones do. Only Linux tells."""
+    found, spared = set(), (starters_session, os.getsid(0))
+    for path in glob.glob("/proc/[0-9]*/fd/*"):
+        with suppress(OSError):
+            pid = int(path.split("/")[2])
+            if os.readlink(path) == os.readlink("/proc/self/fd/1") and os.getsid(pid) not in spared:
+                found.add(os.getpgid(pid))
+    return found
 
 
 def _remove(folder: str) -> None:

@@ -8,9 +8,31 @@ import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
+from weakref import WeakSet
+
+from sevenlink.usercode import keeper as keeper_program
 
 Process = subprocess.Popen[bytes]
+
+_lifelines = WeakSet[IO[bytes]]()
+
+
+def tie_to_this_process(child: Process) -> None:
+    """Make a child's input end when this process does, even if users' code has forked workers that live on."""
+    assert child.stdin
+    _lifelines.add(child.stdin)
+
+
+def _drop_lifelines() -> None:
+    with open(os.devnull, "wb") as nowhere:
+        for pipe in _lifelines:
+            if not pipe.closed:
+                os.dup2(nowhere.fileno(), pipe.fileno(), inheritable=False)
+
+
+if hasattr(os, "register_at_fork"):  # Windows has no fork
+    os.register_at_fork(after_in_child=lambda: _lifelines and _drop_lifelines())
 
 
 class Processes:
@@ -25,15 +47,16 @@ class Processes:
 
     def _started_keeper(self, *arguments: str) -> Process:
         if self._keeper is None:
-            command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("keeper.py")), *arguments]
+            command = [sys.executable, "-I", "-S", keeper_program.__file__, str(os.getsid(0)), *arguments]
             pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
             self._keeper = subprocess.Popen(command, bufsize=0, start_new_session=True, **pipes)
+            tie_to_this_process(self._keeper)
         return self._keeper
 
-    def _tell_keeper(self, process: Process) -> None:
+    def _tell_keeper(self, group: int) -> None:
         pipe = self._started_keeper().stdin
         assert pipe
-        pipe.write(b"%d\n" % process.pid)
+        pipe.write(b"%d\n" % group)
 
     def make_folder(self, prefix: str) -> Path | None:
         """Before any process is started, make a temporary folder that the keeper removes. Return None if that fails."""
@@ -44,9 +67,19 @@ class Processes:
 
     def start(self, command: str | Sequence[str], **options: Any) -> Process:
         with self._lock:
-            self._started_keeper()
-            process = subprocess.Popen(command, start_new_session=True, **{"stdin": subprocess.DEVNULL, **options})
-            self._tell_keeper(process)
+            mark = self._started_keeper().stdout  # by which it finds a process whose id we did not live to tell
+            assert mark
+            options = {
+                "stdin": subprocess.DEVNULL,
+                **options,
+                "pass_fds": [*options.get("pass_fds", ()), mark.fileno()],
+            }
+            self._tell_keeper(keeper_program.STARTING)
+            try:
+                process = subprocess.Popen(command, start_new_session=True, **options)
+                self._tell_keeper(process.pid)
+            finally:
+                self._tell_keeper(keeper_program.STARTING)
             self._running.add(process)
         return process
 
@@ -57,7 +90,7 @@ class Processes:
                 self._running.remove(process)
                 with suppress(OSError):
                     os.killpg(process.pid, signal.SIGKILL)
-                self._tell_keeper(process)
+                self._tell_keeper(process.pid)
         process.wait()
 
     def close(self) -> None:
