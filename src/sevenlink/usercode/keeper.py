@@ -35,7 +35,7 @@ def main() -> None:
 
 
 def _unannounced(starters_session: int) -> set[int]:
-    """Return the groups of the processes that have inherited this program's output, as all kept ones do. Only Linux tells."""
+    """Return the groups of the processes that hold this program's output, as all kept ones do. Only Linux tells."""
     found, spared = set(), (starters_session, os.getsid(0))
     for path in glob.glob("/proc/[0-9]*/fd/*"):
         with suppress(OSError):
