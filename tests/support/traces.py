@@ -58,3 +58,23 @@ def agent_trace(trace, *, answer="It has shipped.", tool="look_up", at=None, mod
 def request(spans):
     resource = {"attributes": [{"key": "service.name", "value": typed("shop")}]}
     return {"resourceSpans": [{"resource": resource, "scopeSpans": [{"spans": spans}]}]}
+
+
+def untyped(value):
+    return int(value["intValue"]) if "intValue" in value else value["stringValue"]
+
+
+def as_jaeger(spans):
+    converted = [
+        {
+            "spanID": each["spanId"],
+            "operationName": each["name"],
+            "references": [{"refType": "CHILD_OF", "spanID": each["parentSpanId"]}] if each["parentSpanId"] else [],
+            "startTime": int(each["startTimeUnixNano"]) // 1000,
+            "duration": (int(each["endTimeUnixNano"]) - int(each["startTimeUnixNano"])) // 1000,
+            "tags": [{"key": pair["key"], "value": untyped(pair["value"])} for pair in each["attributes"]],
+            "processID": "p1",
+        }
+        for each in spans
+    ]
+    return {"traceID": spans[0]["traceId"], "spans": converted, "processes": {"p1": {"serviceName": "shop"}}}

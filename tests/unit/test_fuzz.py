@@ -12,28 +12,43 @@ import json
 import math
 import os
 import random
+import socket
+import sys
 import time
 from collections import Counter
 from contextlib import suppress
 from decimal import Decimal
 from fractions import Fraction
 from functools import partial
+from multiprocessing.connection import Connection
+from subprocess import PIPE, Popen
 
 import httpx
 import pytest
-from support import traces, transcripts
+from support import model_server, traces, transcripts
 
+from sevenlink import api
 from sevenlink.calls.http import Reply
 from sevenlink.calls.stage import CallError
-from sevenlink.core.transcript import tool_calls
+from sevenlink.core import limits
+from sevenlink.core.transcript import tool_calls, why_unfit
+from sevenlink.core.values import dumps
 from sevenlink.errors import ConfigError
+from sevenlink.evaluators.checks import Checks
 from sevenlink.evaluators.numeric import last_number
 from sevenlink.evaluators.text import tokens
+from sevenlink.flows import old_system
 from sevenlink.importers.criteria import ScoreColumn, score
+from sevenlink.readers.replies import read_exchange
 from sevenlink.suite.models import Suite
 from sevenlink.suite.traces import traces_as_rows
+from sevenlink.systems import command
+from sevenlink.systems.interpreter import Interpreter
+from sevenlink.systems.prompts import Message, Prompt, Tool, read_setting
 from sevenlink.systems.results import amount, answer_of, details_of, transcript_of
 from sevenlink.systems.service_replies import ReplyPaths
+from sevenlink.usercode.code import Project
+from sevenlink.verify.release import verify_release
 
 EFFORT, SEED = int(os.environ.get("SEVENLINK_FUZZ", 1)), os.environ.get("SEVENLINK_FUZZ_SEED", 0)
 
@@ -255,6 +270,97 @@ def test_streams_take_linear_time():
         assert_no_repetition_is_slow(draw, read_stream, STREAMS)
 
 
+# Replies of models
+
+CALL = {"functionCall": {"name": "forbidden", "args": {}}}
+REQUEST = {"model": "m", "messages": TRANSCRIPTS[0], "tools": [{"type": "function", "function": {"name": "forbidden"}}]}
+FORMS = [(form("r", "m", "hello", None), form("r", "m", None, "forbidden")) for form in model_server._FORMS.values()]
+SAYS, CALLS = ([list(each[which][1]) for each in FORMS] for which in (0, 1))  # streams
+SAYS.append(
+    [
+        {"type": "start"},
+        {"type": "text-delta", "delta": "hel"},
+        {"type": "text-delta", "delta": "lo"},
+        {"type": "finish"},
+    ]
+)
+CALLS.append(
+    [{"type": "tool-input-available", "toolCallId": "1", "toolName": "forbidden", "input": {}}, {"type": "finish"}]
+)
+SAYS.append(
+    [{"author": "a", "partial": text == "hel", "content": {"parts": [{"text": text}]}} for text in ("hel", "hello")]
+)
+CALLS.append([{"author": "a", "content": {"parts": [CALL]}}])
+SAYS[0].insert(0, {"choices": [{"delta": {"reasoning_details": [{"type": "reasoning.text", "text": "so"}]}}]})
+BODIES = [body for each in FORMS for body, _ in each]
+BODIES.append({"stopReason": "end_turn", "output": {"message": {"role": "assistant", "content": [{"text": "hello"}]}}})
+BODIES.append({"data": [{"embedding": [0.5]}], "usage": {"prompt_tokens": 3}})
+
+
+def as_stream(events):
+    return "".join(f"data: {each if isinstance(each, str) else json.dumps(each)}\n\n" for each in events)
+
+
+def read_model_reply(text, request=REQUEST):
+    """Returns None for a refusal."""
+    try:
+        reply = read_exchange(request, text).reply
+    except ValueError:
+        return None
+    assert all(each is None or (type(each) is int and 0 <= each < 2**63) for each in reply.tokens), text
+    assert all(each is None or isinstance(each, str) for each in (reply.text, reply.model, reply.id)), text
+    dumps(reply.messages).encode()
+    return reply
+
+
+def shows_the_call(reply):
+    return why_unfit(reply.messages) or "forbidden" in [call.name for call in tool_calls(reply.messages)]
+
+
+@pytest.mark.slow
+def test_a_damaged_reply_of_a_model_is_refused_or_read():
+    read = 0
+    for draw in draws(2000):
+        sound = draw.choice([*BODIES, *SAYS, *CALLS])
+        as_text = as_stream if isinstance(sound, list) else json.dumps
+        assert read_model_reply(as_text(sound), mutated(draw, REQUEST, 2)).ending == "complete"
+        read += bool(read_model_reply(as_text(mutated(draw, sound, draw.randint(1, 3)))))
+        read_model_reply(damaged(draw, as_text(sound).encode()).decode(errors="replace"))
+    assert_enough_were_read(read, 2000, 0.3)
+
+
+def test_a_models_stream_is_whole_or_known_to_be_cut():
+    for draw in draws(500):
+        text = as_stream(events := draw.choice([*SAYS, *CALLS]))
+        for cut in (text, text[: draw.randrange(len(text))]):
+            reply = read_model_reply(cut)
+            if cut == text or (reply and reply.ending == "complete"):
+                assert reply.text == "hello" if events in SAYS else shows_the_call(reply), cut
+
+
+def test_a_stray_event_hides_no_call():
+    read = 0
+    for draw in draws(1000):
+        events = list(CALLS[form := draw.randrange(len(CALLS))])
+        stray = mutated(draw, [draw.choice(draw.choice([SAYS[form], *SAYS]))], draw.randint(0, 1))
+        at = draw.randint(0, len(events))
+        reply = read_model_reply(text := as_stream([*events[:at], *stray, *events[at:]]))
+        assert reply is None or shows_the_call(reply), text
+        read += bool(reply)
+    assert_enough_were_read(read, 1000, 0.5)
+
+
+@pytest.mark.slow
+def test_replies_of_models_take_linear_time():
+    for events in (*SAYS, *CALLS):
+        for at, event in enumerate(events):
+            around = as_stream(events[:at]), as_stream(events[at:])
+            size = 100 if EFFORT == 1 else 8000
+            assert_linear(
+                read_model_reply, lambda size, a=around, e=event: (as_stream([e]) * size).join(a), size, event
+            )
+
+
 # Traces
 
 SUITE = {"name": "t", "dataset": {"path": "t", "format": "traces"}, "system": {"recorded": {"field": "output"}}}
@@ -273,6 +379,10 @@ DOCUMENTS = [
     traces.request(traces.agent_trace(1, at=AT)),
     traces.request([traces.span(1, 1, at=AT, **FLAT) | {"events": [EVENT]}]),
     LANGFUSE,
+    {"data": [traces.as_jaeger(traces.agent_trace(1, at=AT))]},
+    {"name": "chat", "context": {"trace_id": "0x1", "span_id": 2}, "start_time": TIME, "end_time": TIME, "parent": None}
+    | {"status": {"status_code": "OK"}, "resource": {"attributes": {"a": 1}}, "events": [{"name": "e"}]}
+    | {"attributes": {name.replace("__", "."): value for name, value in FLAT.items()}},
 ]
 
 
@@ -372,3 +482,256 @@ def test_traces_take_linear_time(read_traces, shape):
         return json.dumps(traces.request([traces.span(1, 1, at=AT), *LONG_TRACES[shape](size)])).encode()
 
     assert_linear(read_traces, trace, 100 if EFFORT == 1 else 600, shape)
+
+
+# Files of messages and tools
+
+MESSAGES = [
+    {"role": "system", "content": "Be {{ config.tone }}."},
+    {"role": "assistant", "tool_calls": [{"id": "1", "function": {"name": "a", "arguments": {"b": [1]}}}]},
+    {"role": "tool", "tool_call_id": "1", "content": "{% for each in input %}{{ each }}{% endfor %}"},
+    {"role": "user", "content": [{"type": "text", "text": "{{ input | tojson }}"}]},
+]
+TOOLS = [
+    {"type": "function", "function": {"name": "a", "parameters": {"type": "object"}}},
+    {"name": "b", "input_schema": {}},
+]
+YAML = [
+    "- ",
+    "role: user",
+    "content: ",
+    "\n",
+    "\n  ",
+    ": ",
+    "? ",
+    "&a ",
+    "*a",
+    "<<: ",
+    "|",
+    "2025-13-01",
+    "---",
+    *"[]{},\"'#\t\0",
+]
+YAML += [
+    "!!binary ",
+    "!!set ",
+    "!!int ",
+    "!!bool ",
+    "!!omap ",
+    "!!timestamp ",
+    "%YAML 1.3",
+    ".nan",
+    "\\ud800",
+    "\\U99999999",
+]
+JINJA = [
+    *"()[].|'-1 ",
+    "{{",
+    "}}",
+    "{%",
+    "%}",
+    "input",
+    "attach",
+    " if ",
+    " for a in ",
+    "endfor",
+    "not ",
+    "nosuch",
+    "include ",
+]
+
+
+@pytest.fixture
+def read_messages_file(tmp_path):
+    project = Project(tmp_path)
+
+    def read(text, name="m.yaml", kind=Message):
+        (tmp_path / name).write_text(text)
+        listed = [
+            each.model_dump(mode="json", exclude_none=True)
+            for each in read_setting(project, "m", name, tuple[kind, ...])
+        ]
+        if kind is Message:
+            listed = Prompt(project, None, listed, None).messages({"input": "hi", "config": {"tone": "kind"}}, {})
+        return json.loads(dumps(listed).encode())
+
+    return read
+
+
+@pytest.mark.slow
+def test_a_file_of_messages_or_tools_is_refused_or_read_whole(read_messages_file):
+    assert read_messages_file(json.dumps(MESSAGES))[0]["content"] == "Be kind."
+    read = 0
+    for draw in draws(300):
+        kind, sound = draw.choice([(Message, MESSAGES), (Tool, TOOLS)])
+        listed = mutated(draw, sound, draw.randint(1, 2))
+        with suppress(ConfigError, CallError):
+            assert len(read_messages_file(json.dumps(listed), draw.choice(["m.json", "m.yaml"]), kind)) == len(listed)
+            read += 1
+        template = draw.choice(["{{ %s }}", "%s"]) % (soup(draw, JINJA, 4) * draw.choice([1, 1, 500]))
+        for text in (
+            f"- role: user\n  content: {soup(draw, YAML, 4)}",
+            soup(draw, YAML),
+            json.dumps([{"role": "user", "content": template}]),
+        ):
+            with suppress(ConfigError, CallError):
+                read_messages_file(text)
+    assert_enough_were_read(read, 300, 0.1)
+
+
+@pytest.mark.slow
+def test_files_of_messages_take_linear_time(read_messages_file):
+    for draw in draws(10):
+        assert_no_repetition_is_slow(draw, read_messages_file, YAML)
+
+
+@pytest.mark.parametrize("name", ["m.json", "m.yaml"])
+def test_a_file_of_tools_past_a_limit_is_refused(read_messages_file, name):
+    deep = '[{"name": "a", "parameters": {"a": %s}}]' % ("[" * 101 + "]" * 101)
+    for text, limit in ((deep, "100 levels"), ('[{"name": "%s"}]' % ("é" * 600_000), "1 MB")):
+        with pytest.raises(ConfigError, match=limit):
+            read_messages_file(text, name, Tool)
+
+
+# Checks
+
+CHECKS = [
+    {"type": "contains", "value": ["refund", "42"], "ignore_case": True},
+    {"type": "regex", "pattern": "sorry", "negate": True},
+    {"type": "numeric_match", "value": 42},
+    {"type": "token_f1", "value": "refund 42", "pass_at": 0.5},
+    {"type": "exact_match", "value": {"refund": 42}},
+    {
+        "type": "json_schema",
+        "schema": {"type": "object", "required": ["refund"], "properties": {"refund": {"minimum": 1}}},
+    },
+]
+
+
+def passes_checks(listed):
+    """Returns the message of a refusal, if there is one."""
+    evaluator = Checks(type="checks", criterion="ok")
+    expected = evaluator.expected(dumps(listed))
+    problem = evaluator.check_expected(json.loads(expected))
+    return problem or evaluator.stage(None).call(dumps({"refund": 42}), expected, "", "").score == 1
+
+
+@pytest.mark.slow
+def test_a_damaged_check_is_refused_or_hides_no_other():
+    assert passes_checks(CHECKS) is True
+    read = 0
+    for draw in draws(1000):
+        listed = mutated(draw, draw.sample(CHECKS, 2), draw.randint(1, 2))
+        with suppress(CallError):
+            if "NaN" not in json.dumps(listed):  # no dataset gives one
+                assert (result := passes_checks([*listed, {"type": "contains", "value": "absent"}])) is not True, listed
+                read += result is False
+    assert_enough_were_read(read, 1000, 0.1)
+
+
+def test_checks_past_their_limit_are_refused():
+    assert passes_checks(CHECKS[:1] * limits.CHECKS) is True
+    assert "limit" in passes_checks(CHECKS[:1] * (limits.CHECKS + 1))
+
+
+# What other processes send
+
+UNRULY = """
+import os, sys
+
+def answer(value, junk, forks):
+    if junk:
+        os.write(int(sys.orig_argv[-1]), junk.encode("latin-1"))
+    if forks and os.fork() == 0:
+        return "the fork's" if forks == "returns" else sys.exit()
+    if forks:
+        import time; time.sleep(0.01)
+    return value
+"""
+LINES = [{"output": "another", "used": [["file", "a"]]}, {"kind": "exception", "error": "e", "used": []}]
+
+
+@pytest.mark.slow
+def test_another_interpreter_gives_each_call_its_own_answer_or_an_error(tmp_path, monkeypatch, request):
+    (tmp_path / "unruly.py").write_text(UNRULY)
+    monkeypatch.setattr("sevenlink.systems.interpreter.arity", lambda *_: 3)
+    request.addfinalizer((other := Interpreter(Project(tmp_path), sys.executable, "unruly:answer")).close)
+    for draw in draws(24):
+        line = json.dumps(mutated(draw, [draw.choice(LINES)], draw.randint(0, 2))).encode()[1:-1] + b"\n"
+        junk = draw.choice([line, damaged(draw, line)]).decode("latin-1")
+        value = [soup(draw, [*STREAMS, "é", "\u2028", "\x85"]), draw.random()]
+        other.ready()
+        with suppress(CallError):
+            assert other.call((value, *draw.choice([(junk, None), (None, "returns"), (None, "exits")])), 60) == value
+        other.ready()
+        assert other.call((value := [*value, "next"], None, None), 60) == value
+
+
+def test_a_program_gives_all_that_it_prints_or_an_error():
+    for draw in draws(40):
+        text = soup(draw, [*STREAMS, "é", "\u2028", "x" * 70_000])
+        given = draw.choice([text.encode(), damaged(draw, text.encode())])
+        with Popen(["tee", "/dev/stderr"], stdin=PIPE, stdout=PIPE, stderr=PIPE) as process:
+            try:
+                assert command._output_of(process, given, 60).encode() == given.rstrip(b"\r\n")
+            except CallError as error:
+                assert (error.kind, given == text.encode()) == ("bad_output", False)
+
+
+def test_a_message_of_a_git_baselines_process_is_whole_or_absent():
+    def received(data):
+        ours, theirs = socket.socketpair()
+        with theirs:
+            theirs.sendall(data)
+        with Connection(ours.detach()) as connection:
+            return old_system.receive(connection)
+
+    ours, theirs = socket.socketpair()
+    with ours, Connection(theirs.detach()) as connection:
+        old_system.send(connection, MESSAGES)
+        sent = ours.recv(1 << 20)
+    assert received(sent) == MESSAGES
+    for draw in draws(50):
+        with pytest.raises(EOFError):
+            received(sent[: draw.randrange(len(sent))])
+
+
+# Folders of releases
+
+
+@pytest.fixture
+def blocked_release(project, tmp_path):
+    project.write("app.py", "def answer(x):\n    return None\n")
+    keys, out = api.keygen(str(tmp_path / "ci")), tmp_path / "out"
+    flags = "--run", "--direct", "--system-version", "1", "--out", out, "--sign-key", keys["private_key"]
+    assert project.cli("release", "suite.yaml", *flags).code == 1
+    return out, [keys["public_key"]]
+
+
+@pytest.mark.slow
+def test_a_damaged_release_is_refused_or_keeps_its_verdict(blocked_release):
+    out, keys = blocked_release
+    assert verify_release(str(out), keys, None).whole.exit_code == 0
+    for draw in draws(60):
+        path = out / draw.choice(["release.json", "release.json", "release.dsse.json"])
+        sound = path.read_bytes()
+        wrong = draw.choice(
+            [json.dumps(mutated(draw, json.loads(sound), draw.randint(1, 2))).encode()] * 3 + [damaged(draw, sound)]
+        )
+        path.write_bytes(wrong)
+        assert verify_release(str(out), keys, None).whole.exit_code or path.name != "release.json" or wrong == sound
+        envelope = (out / "release.dsse.json").rename(out / ".aside")
+        unsigned = verify_release(str(out), None, None).whole
+        assert unsigned.exit_code or unsigned.action == "BLOCK", wrong
+        envelope.rename(out / "release.dsse.json")
+        path.write_bytes(sound)
+
+
+def test_a_release_of_too_many_suites_is_refused(blocked_release):
+    out, _ = blocked_release
+    (out / "release.dsse.json").unlink()
+    stated = json.loads((out / "release.json").read_text())
+    stated["predicate"]["release"]["suites"] *= limits.SYSTEMS + 1
+    (out / "release.json").write_text(json.dumps(stated))
+    checked = verify_release(str(out), None, None)
+    assert (checked.whole.reason, checked.bundles) == ("over_limit", [])

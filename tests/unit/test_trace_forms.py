@@ -5,7 +5,7 @@ import re
 
 import pytest
 from support.producers import calls_in, recordings
-from support.traces import agent_trace, chat, request, said, span
+from support.traces import agent_trace, as_jaeger, chat, request, said, span
 
 from sevenlink.readers.traces.dataset import trace_rows
 
@@ -28,26 +28,9 @@ def test_the_console_exporters_spans_are_read(rows):
     assert (row["output"], calls_in(row["messages"]), row["input_tokens"]) == ("All done.", ["issue_refund"], 20)
 
 
-def untyped(value):
-    return int(value["intValue"]) if "intValue" in value else value["stringValue"]
-
-
 def test_jaegers_download_gives_the_same_case_as_otlp(rows):
     spans = agent_trace(1, at=1e9)
-    converted = [
-        {
-            "spanID": each["spanId"],
-            "operationName": each["name"],
-            "references": [{"refType": "CHILD_OF", "spanID": each["parentSpanId"]}] if each["parentSpanId"] else [],
-            "startTime": int(each["startTimeUnixNano"]) // 1000,
-            "duration": (int(each["endTimeUnixNano"]) - int(each["startTimeUnixNano"])) // 1000,
-            "tags": [{"key": pair["key"], "value": untyped(pair["value"])} for pair in each["attributes"]],
-            "processID": "p1",
-        }
-        for each in spans
-    ]
-    trace = {"traceID": spans[0]["traceId"], "spans": converted, "processes": {"p1": {"serviceName": "shop"}}}
-    assert rows({"data": [trace]}) == rows(request(spans))
+    assert rows({"data": [as_jaeger(spans)]}) == rows(request(spans))
 
 
 def observations(number):
