@@ -283,6 +283,11 @@ def send(connection: "Connection", value: object) -> None:
 
 
 def receive(connection: "Connection") -> Any:
-    known, value = pickle.loads(connection.recv_bytes())
+    """Return the next value. Raise EOFError if the other process ended before it had sent all of it."""
+    try:
+        message = connection.recv_bytes()
+    except OSError:
+        raise EOFError from None
+    known, value = pickle.loads(message)
     secrets.learn(known)
     return value

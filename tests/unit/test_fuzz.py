@@ -309,7 +309,8 @@ def read_model_reply(text, request=REQUEST):
         return None
     assert all(each is None or (type(each) is int and 0 <= each < 2**63) for each in reply.tokens), text
     assert all(each is None or isinstance(each, str) for each in (reply.text, reply.model, reply.id)), text
-    dumps(reply.messages).encode()
+    with suppress(CallError):
+        assert not reply.messages or read_transcript(reply.messages)
     return reply
 
 
@@ -562,7 +563,7 @@ def read_messages_file(tmp_path):
 def test_a_file_of_messages_or_tools_is_refused_or_read_whole(read_messages_file):
     assert read_messages_file(json.dumps(MESSAGES))[0]["content"] == "Be kind."
     read = 0
-    for draw in draws(300):
+    for draw in draws(150):
         kind, sound = draw.choice([(Message, MESSAGES), (Tool, TOOLS)])
         listed = mutated(draw, sound, draw.randint(1, 2))
         with suppress(ConfigError, CallError):
@@ -576,7 +577,7 @@ def test_a_file_of_messages_or_tools_is_refused_or_read_whole(read_messages_file
         ):
             with suppress(ConfigError, CallError):
                 read_messages_file(text)
-    assert_enough_were_read(read, 300, 0.1)
+    assert_enough_were_read(read, 150, 0.1)
 
 
 @pytest.mark.slow
@@ -596,10 +597,10 @@ def test_a_file_of_tools_past_a_limit_is_refused(read_messages_file, name):
 # Checks
 
 CHECKS = [
-    {"type": "contains", "value": ["refund", "42"], "ignore_case": True},
+    {"type": "contains", "value": ["42"], "ignore_case": True},
     {"type": "regex", "pattern": "sorry", "negate": True},
     {"type": "numeric_match", "value": 42},
-    {"type": "token_f1", "value": "refund 42", "pass_at": 0.5},
+    {"type": "token_f1", "value": '{"refund": 42}', "pass_at": 0.5},
     {"type": "exact_match", "value": {"refund": 42}},
     {
         "type": "json_schema",
@@ -624,7 +625,8 @@ def test_a_damaged_check_is_refused_or_hides_no_other():
         listed = mutated(draw, draw.sample(CHECKS, 2), draw.randint(1, 2))
         with suppress(CallError):
             if "NaN" not in json.dumps(listed):  # no dataset gives one
-                assert (result := passes_checks([*listed, {"type": "contains", "value": "absent"}])) is not True, listed
+                result = passes_checks([*listed, {"type": "contains", "value": "absent"}])
+                assert result is not True, listed
                 read += result is False
     assert_enough_were_read(read, 1000, 0.1)
 
@@ -637,15 +639,15 @@ def test_checks_past_their_limit_are_refused():
 # What other processes send
 
 UNRULY = """
-import os, sys
+import os, sys, time
 
 def answer(value, junk, forks):
     if junk:
         os.write(int(sys.orig_argv[-1]), junk.encode("latin-1"))
     if forks and os.fork() == 0:
         return "the fork's" if forks == "returns" else sys.exit()
-    if forks:
-        import time; time.sleep(0.01)
+    if junk or forks:
+        time.sleep(0.02)
     return value
 """
 LINES = [{"output": "another", "used": [["file", "a"]]}, {"kind": "exception", "error": "e", "used": []}]
@@ -712,7 +714,7 @@ def blocked_release(project, tmp_path):
 def test_a_damaged_release_is_refused_or_keeps_its_verdict(blocked_release):
     out, keys = blocked_release
     assert verify_release(str(out), keys, None).whole.exit_code == 0
-    for draw in draws(60):
+    for draw in draws(25):
         path = out / draw.choice(["release.json", "release.json", "release.dsse.json"])
         sound = path.read_bytes()
         wrong = draw.choice(

@@ -61,6 +61,8 @@ def compile_template(
         template = environment.from_string(source)
     except TemplateSyntaxError as error:
         raise ConfigError("bad_template", f"{key}, line {error.lineno}: {error.message}") from None
+    except (RecursionError, SyntaxError):  # Python refuses the code that Jinja makes of it
+        raise ConfigError("bad_template", f"{key} is nested too deeply, or is no valid template") from None
     used = meta.find_undeclared_variables(environment.parse(source))
     unknown = used - set(variables)
     if unknown:

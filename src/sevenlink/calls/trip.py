@@ -192,7 +192,8 @@ class Trip:
         is_stream = "event-stream" in self._response.headers.get("content-type", "")
         is_whole = is_at_end or not is_stream or _LAST_EVENT.search(text or "")  # SDKs stop reading at the last event
         if self._is_storable and text and is_whole and reply.ending != "interrupted" and not self._case.is_abandoned:
-            self._keep(seen, text, dumps(reply.messages) if is_stream else None)
+            with suppress(ValueError):  # a tool's argument such as 1e999 cannot be stored
+                self._keep(seen, text, dumps(reply.messages) if is_stream else None)
 
     def _keep(self, seen: Seen, text: str, said: str | None) -> None:
         headers = dumps([pair for pair in self._response.headers.multi_items() if not _UNSTORED_HEADER.search(pair[0])])

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from pydantic.json_schema import SkipJsonSchema
 
 from sevenlink.calls.stage import Answer, Args, Stage
+from sevenlink.core import limits
 from sevenlink.core.values import dumps, loads
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.evaluators.base import PASSED, Evaluator, failed, is_blank, quoted, type_names
@@ -90,8 +91,10 @@ def _check(name: str, settings: Any, replies: str | None) -> _Check:
 
 @lru_cache(maxsize=1024)
 def _checks(expected_json: str, replies: str | None) -> list[_Check]:
-    checks = []
-    for number, settings in enumerate(each_of(loads(expected_json)), 1):
+    checks, listed = [], each_of(loads(expected_json))
+    if len(listed) > limits.CHECKS:
+        raise ValueError(f"lists more than {limits.CHECKS} checks, which is the limit,")
+    for number, settings in enumerate(listed, 1):
         try:
             checks.append(_check(f"check {number}", settings, replies))
         except ValueError as error:

@@ -71,14 +71,10 @@ def read_body(body: Any, form: str | None = None) -> ModelReply:
     tokens = tokens_of(first(body, "usage", "usageMetadata", "usage_metadata"))
     if form.endswith("embeddings") and tokens[0] is not None:
         tokens = tokens[0], 0
-    model, reply_id = (
-        first(body, "model", "modelVersion", "model_version"),
-        first(body, "id", "responseId", "response_id"),
-    )
+    stating = first(body, "model", "modelVersion", "model_version"), first(body, "id", "responseId", "response_id")
+    model, reply_id = (as_text(each) if each else None for each in stating)
     ending = "interrupted" if body.get("error") else meaning_of(stated) or "interrupted"
-    return ModelReply(
-        form, messages, text, tokens, model and as_text(model), reply_id and as_text(reply_id), ending, stated
-    )
+    return ModelReply(form, messages, text, tokens, model, reply_id, ending, stated)
 
 
 def answer_text(items: list[Any]) -> str | None:

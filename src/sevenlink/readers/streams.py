@@ -77,7 +77,9 @@ def read_stream(values: list[Any]) -> ModelReply | None:
 
 
 def _may_call(event: Json) -> bool:
-    return any(MAY_CALL.search(as_text(each)) for each in (*event, event.get("type"), event.get("event")))
+    """Return whether an event that was left out may tell of a call. One of another known form may do so anywhere."""
+    searched = [event] if _form_of(event) else [*event, event.get("type"), event.get("event")]
+    return any(MAY_CALL.search(as_text(each)) for each in searched)
 
 
 def _tokens(form: str, events: list[Json], steps: list[ModelReply]) -> Tokens:
@@ -123,7 +125,10 @@ def _chat_choice(pieces: list[Json]) -> Json:
             if isinstance(value, str) and key != "role":
                 texts[key].append(value)
             elif value and key not in ("tool_calls", "function_call"):
-                said[key] = said.get(key, []) + value if isinstance(value, list) else value
+                if isinstance(value, list):
+                    said.setdefault(key, []).extend(value)
+                else:
+                    said[key] = value
         older = [{"function": delta["function_call"]}] if delta.get("function_call") else []
         for fragment in delta.get("tool_calls") or older:
             inner, call = fragment.get("function") or fragment.get("custom") or {}, by_index.get(fragment.get("index"))

@@ -1,6 +1,7 @@
 """`python`: a `callable` that runs in another interpreter, in a long-lived process for each calling thread."""
 
 import inspect
+import itertools
 import json
 import os
 import shutil
@@ -39,7 +40,7 @@ class _Guest:
     """One process of the other interpreter. After an error in talking to it, it has been ended."""
 
     def __init__(self, processes: Processes, executable: str, code: Program) -> None:
-        self._processes, self._code = processes, code
+        self._processes, self._code, self._turns = processes, code, itertools.count()
         # The guest does not see what native code and child processes lack or call, which could spoil a baseline.
         self._trace = Trace() if code.project.earlier and can_trace() else None
         launcher, passed = (self._trace.launcher, [self._trace.descriptor]) if self._trace else ([], [])
@@ -57,6 +58,8 @@ class _Guest:
                 self._socket.settimeout(timeout_s)
                 self._socket.sendall(dumps(request).encode() + b"\n")
             reply: Json = json.loads(self._line(deadline))
+            if not isinstance(reply, dict) or reply.get("turn") != next(self._turns):
+                raise CallError("bad_output", "its process sent something other than the answer to this call")
             if self._trace:
                 self._code.take(self._trace, only_lacking=True)
             return reply

@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BeforeValidator, Field, JsonValue, TypeAdapter, ValidationError, model_validator
@@ -15,6 +16,7 @@ from sevenlink.core import limits
 from sevenlink.core.model import Model
 from sevenlink.core.values import as_text
 from sevenlink.errors import ConfigError
+from sevenlink.readers.files import too_deep
 from sevenlink.usercode.code import Project
 
 T = TypeVar("T")
@@ -80,29 +82,38 @@ class Tool(Model):
         return given
 
 
-def read_setting(project: Project, key: str, given: T | str, form: Any) -> T:
-    """Return a setting of `chat`. If it names a JSON or YAML file, return that file's content, checked as a `form`."""
+def _parsed(text: str, *, is_json: bool) -> Any:
+    """Parse JSON or YAML. Raise ValueError if it is over a limit."""
     from ruamel.yaml import YAML
-    from ruamel.yaml.error import YAMLError
 
-    if not isinstance(given, str):
-        return given
-    text = project.read(given)
-    try:
-        if len(text) > limits.SUITE_BYTES:
-            raise ValueError(f"it is over the limit of {limits.SUITE_BYTES // limits.MB} MB")
-        values = [json.loads(text) if given.lower().endswith(".json") else YAML(typ="safe", pure=True).load(text)]
+    too_many = ValueError(f"with any aliases expanded it is over the limit of {limits.YAML_NODES:,} values")
+    if not is_json and text.count(",") + text.count("\n") > limits.YAML_NODES:  # parsing that many would take long
+        raise too_many
+    with suppress(RecursionError):
+        values, count = [json.loads(text) if is_json else YAML(typ="safe", pure=True).load(text)], 0
         for value in values:
             values += value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-            if len(values) > limits.YAML_NODES:
-                raise ValueError(f"with any aliases expanded it is over the limit of {limits.YAML_NODES:,} values")
-        checked: T = TypeAdapter(form).validate_python(values[0])
+            count += len(value) // 1000 if isinstance(value, str) else 0  # an alias may repeat a long text
+            if len(values) + count > limits.YAML_NODES:
+                raise too_many
+        if not too_deep(values[0], text):
+            return values[0]
+    raise ValueError(f"it is nested over the limit of {limits.NESTING_DEPTH} levels")
+
+
+def read_setting(project: Project, key: str, given: T | str, form: Any) -> T:
+    """Return a setting of `chat`. If it names a JSON or YAML file, return that file's content, checked as a `form`."""
+    if not isinstance(given, str):
+        return given
+    text = project.read(given, limits.SUITE_BYTES)
+    try:
+        checked: T = TypeAdapter(form).validate_python(_parsed(text, is_json=given.lower().endswith(".json")))
     except ValidationError as invalid:
         error = invalid.errors()[0]
         place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in error["loc"][:2])
         problem = f"{place}{': ' if place else ''}{error['msg'].removeprefix('Value error, ')}"
         raise ConfigError("invalid_suite", f"chat.{key}: {given}: {problem}") from None
-    except (ValueError, TypeError, YAMLError, RecursionError) as error:
+    except Exception as error:  # the YAML reader raises errors of many kinds, as for `!!int` without a number
         mark = getattr(error, "problem_mark", None)
         problem = f"line {mark.line + 1}: {getattr(error, 'problem', '')}" if mark else str(error)
         advice = ". Quote a value that starts with a brace" if re.search(r": +\{\{", text) else ""

@@ -13,6 +13,7 @@ from glob import glob
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from sevenlink.core import limits
 from sevenlink.core.model import DependsOn
 from sevenlink.core.secrets import remember_variable
 from sevenlink.core.values import digest
@@ -322,12 +323,14 @@ class Project:
             raise ConfigError("bad_function", f"{reference} is a {type(function).__name__}, not a function")
         return function, code
 
-    def read(self, name: str) -> str:
-        """Read a text file that the suite names, such as a prompt."""
-        from sevenlink.readers.files import decode
+    def read(self, name: str, limit: int = limits.DOCUMENT_BYTES) -> str:
+        """Read a text file that the suite names, such as a prompt, if it has at most `limit` bytes."""
+        from sevenlink.readers.files import decode, too_large
 
         self.named.add(os.path.normpath(self.root / name))
         try:
+            if (self.root / name).stat().st_size > limit:
+                raise too_large(name, "the file", limit)
             return decode((self.root / name).read_bytes(), name)
         except OSError as error:
             raise ConfigError("file_not_found", f"cannot read {self.root / name}: {error.strerror}") from None

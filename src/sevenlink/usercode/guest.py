@@ -1,7 +1,7 @@
 """The program that runs a `callable` in the user's own interpreter. `systems/interpreter.py` starts it and asks it.
 
 It needs only Python 3.8 and its standard library, so it cannot share code with the rest of Sevenlink. Each message is a
-line of JSON on the socket whose number is the first argument.
+line of JSON on the socket whose number is the first argument. A reply has the `turn` of its request, counted from 1.
 """
 
 from __future__ import annotations
@@ -167,29 +167,29 @@ class _Guest:
 
 
 def main() -> None:
-    number, guest = int(sys.argv.pop()), _Guest()
+    number, guest, pid = int(sys.argv.pop()), _Guest(), os.getpid()
     os.set_inheritable(number, False)
     with open(number, "rb", closefd=False) as requests, open(number, "wb", closefd=False) as replies:
 
-        def send(reply: dict[str, Any]) -> None:
-            used = [_unreported.pop(0) for _ in range(len(_unreported))]
+        def send(reply: dict[str, Any], turn: int) -> None:
+            if os.getpid() != pid:  # the code has forked, and the fork has come back here
+                os._exit(0)
+            about = {"turn": turn, "used": [_unreported.pop(0) for _ in range(len(_unreported))]}
             try:
-                text = _encode({**reply, "used": used})
+                text = _encode({**reply, **about})
             except Exception as error:
-                text = _encode(
-                    {"kind": "bad_output", "error": f"the output is not a JSON value: {error}", "used": used}
-                )
+                text = _encode({"kind": "bad_output", "error": f"the output is not a JSON value: {error}", **about})
             replies.write(text.encode("utf-8", "surrogatepass") + b"\n")
             replies.flush()
 
-        send({"path": sys.path, "version": sys.version.split()[0]})
-        for line in requests:
+        send({"path": sys.path, "version": sys.version.split()[0]}, 0)
+        for turn, line in enumerate(requests, 1):
             request, arguments = json.loads(line)
             try:
                 reply = getattr(guest, request)(*arguments)
             except BaseException as error:
                 reply = _failure(error)
-            send(reply)
+            send(reply, turn)
 
 
 if __name__ == "__main__":

@@ -91,6 +91,8 @@ class _Check:
             public_keys(stated.predicate.trusted_keys)
         except (ValidationError, LookupError, TypeError, ValueError, ConfigError):
             raise self._wrong(STATEMENT, "it is not the statement of a release") from None
+        if len(release.suites) > limits.SYSTEMS:
+            raise self._wrong(STATEMENT, f"it is over the limit of {limits.SYSTEMS} suites", "over_limit")
         if stated.predicateType != PREDICATE_TYPE or follows != release:
             raise self._wrong(STATEMENT, "its verdict is not the one that its suites give", "evidence_differs")
         self._check_files(subjects, release)
