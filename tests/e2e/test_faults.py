@@ -1,4 +1,4 @@
-"""The fault campaign. By default it injects each kind of fault once; `make faults` injects 1,000.
+"""The fault campaign. By default it injects most kinds of fault once; `make faults` injects 1,000.
 
 SEVENLINK_FAULTS is their number and SEVENLINK_FAULT_SEED their seed. docs/reference/performance.md says what must hold.
 """
@@ -464,15 +464,22 @@ FAULTS = {
 # With `--dist loadgroup`, one process has all trials that need a server, and so it is started once.
 SERVERS = {"s3_outage": "s3", "prefect_goes_away": "prefect", "trigger": "prefect"}
 
+# `make test` leaves out these kinds, each of which is slow or close to another.
+ONLY_IN_THE_CAMPAIGN = {"kill_with_git_baseline_in_prefect", "git_baseline_is_killed", "kill_as_programs_start"}
+ONLY_IN_THE_CAMPAIGN |= {"program_is_killed", "command_fails", "python_fails", "rounds_fails", "stopping_early_fails"}
+ONLY_IN_THE_CAMPAIGN |= {"system_drops", "kill_stream", "prefect_goes_away"}
+
 
 def draws(total):
     """Each kind once, and from then on in proportion."""
-    every = sorted((number / share, kind, number) for kind, (_, share) in FAULTS.items() for number in range(total))
+    kinds = {kind: share for kind, (_, share) in FAULTS.items() if total or kind not in ONLY_IN_THE_CAMPAIGN}
+    total = total or len(kinds)
+    every = sorted((number / share, kind, number) for kind, share in kinds.items() for number in range(total))
     for _, kind, number in every[:total]:
         yield pytest.param(kind, number, marks=[pytest.mark.xdist_group(SERVERS[kind])] if kind in SERVERS else [])
 
 
-@pytest.mark.parametrize(("kind", "number"), list(draws(int(os.environ.get("SEVENLINK_FAULTS", len(FAULTS))))))
+@pytest.mark.parametrize(("kind", "number"), list(draws(int(os.environ.get("SEVENLINK_FAULTS", 0)))))
 def test_no_fault_gives_a_wrong_result(request, campaign, project, kind, number):
     seed = f"{os.environ.get('SEVENLINK_FAULT_SEED', 0)} {kind} {number}"
     FAULTS[kind][0](Trial(request, campaign, project, seed, number))

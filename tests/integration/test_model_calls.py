@@ -424,3 +424,19 @@ def test_a_library_that_is_first_imported_during_a_call_is_wrapped(project, llm)
     app(project, llm, code, start="", size=1)
     summary = project.process("run", "suite.yaml", "--direct", "--json").data
     assert (summary["calls"]["model"], summary["models"]["system"]) == ({"made": 1, "replayed": 0}, ["e-1"])
+
+
+def test_a_reply_that_cannot_be_stored_still_reaches_the_code(project, serve):
+    call = {"index": 0, "id": "1", "function": {"name": "add", "arguments": '{"a": 1e999}'}}
+    event = json.dumps({"choices": [{"delta": {"tool_calls": [call]}, "finish_reason": "tool_calls"}]})
+    server = serve(
+        lambda _: (200, f"data: {event}\n\ndata: [DONE]\n\n".encode(), {"Content-Type": "text/event-stream"})
+    )
+    server.host = server.url.removeprefix("http://")
+    code = """
+        import httpx, sevenlink
+        def answer(text):
+            httpx.post(URL + "/v1/chat/completions", json={"model": "m", "messages": []}, verify=False)
+            return sevenlink.Result("ok", messages=[{"role": "assistant", "content": "ok"}])
+        """
+    assert column(app(project, server, code, start="").run(), "output") == ['"ok"'] * 4
