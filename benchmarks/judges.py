@@ -23,7 +23,6 @@ from scipy.stats import binom
 from sevenlink import stats
 from sevenlink.analysis.judges.validation import unlike_hit_rate
 from sevenlink.labels.drift import MORE_ASKINGS, PER_SIDE, SUSPICIOUS
-from sevenlink.stats.drift import has_drifted
 from sevenlink.stats.interval import Floats, Groups
 from sevenlink.stats.judges import (
     FOR_DIFFERENCE,
@@ -34,6 +33,7 @@ from sevenlink.stats.judges import (
     Verdicts,
     carried,
     corrected_difference,
+    has_drifted,
     own_labels,
 )
 

@@ -1,5 +1,6 @@
-"""What a flow run does for those who watch it: tags, the app's log lines, and outliving a restart of the server."""
+"""What a flow run gives those who watch it: tags, the app's log lines, the bundle, and its result for `trigger`."""
 
+import json
 import logging
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -8,8 +9,14 @@ from typing import Any
 
 import httpx
 from prefect import flow_engine, get_client, get_run_logger
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.actions import ArtifactCreate
+from prefect.client.schemas.filters import ArtifactFilter
+from prefect.client.schemas.objects import FlowRun
+from prefect.client.schemas.sorting import ArtifactSort
 from prefect.concurrency._leases import maintain_concurrency_lease
 from prefect.context import FlowRunContext
+from prefect.exceptions import ObjectNotFound
 
 from sevenlink.core import content
 from sevenlink.core.secrets import redact
@@ -21,6 +28,10 @@ from sevenlink.usercode.places import is_own_code
 REQUESTED_BY = "sevenlink.requested-by"  # the label in which `trigger` says who asked
 
 _MOST_LINES, _LONGEST_LINE = 1000, 4000
+
+AWAITED = "sevenlink-awaited"  # the tag of a flow run that someone waits for
+
+_KEY = "sevenlink-answer"
 
 
 def outlive_lost_leases(flow: object) -> None:
@@ -108,3 +119,23 @@ def app_log() -> Iterator[None]:
         for handler, before in levels.items():
             handler.setLevel(before)
             handler.removeFilter(_mask)
+
+
+def leave(run: FlowRun, answer: dict[str, Any]) -> None:
+    """Store the answer as an artifact, if someone waits for the flow run. `answer` is what `run --json` would print."""
+    if AWAITED in run.tags:
+        # As text, since PostgreSQL would sort the keys of an object.
+        artifact = ArtifactCreate(key=_KEY, type="result", data={"json": json.dumps(answer)}, flow_run_id=run.id)
+        with suppress(httpx.HTTPError):  # whoever waits then exits 5
+            get_client(sync_client=True).create_artifact(artifact)
+
+
+def take(client: SyncPrefectClient, run: FlowRun) -> dict[str, Any] | None:
+    """Return the answer that a flow run left, and delete it from Prefect, since a summary can quote cases."""
+    wanted = ArtifactFilter.model_validate({"key": {"any_": [_KEY]}, "flow_run_id": {"any_": [run.id]}})
+    for artifact in client.read_artifacts(artifact_filter=wanted, sort=ArtifactSort.CREATED_DESC, limit=1):
+        with suppress(httpx.HTTPError, ObjectNotFound):
+            client.delete_artifact(artifact.id)
+        if isinstance(artifact.data, dict):
+            return dict(json.loads(artifact.data["json"]))
+    return None

@@ -14,7 +14,7 @@ from prefect.states import Failed
 from sevenlink.core.values import printable, seconds
 from sevenlink.engine.job import Options
 from sevenlink.errors import ConfigError, SevenlinkError
-from sevenlink.flows import answer, chain, deployed_run, events
+from sevenlink.flows import chain, deployed_run, events
 from sevenlink.flows.cluster import executor_for
 from sevenlink.flows.dry_run import checked_job
 from sevenlink.flows.git_checkout import check_out, fetch_for_baseline
@@ -86,7 +86,7 @@ def evaluate(
                 summary = _run(declared, store, options, version, system_config, wait_s)
         except Exception as error:
             return _refused(name, error)
-        answer.leave(started, summary.model_dump(mode="json"))
+        deployed_run.leave(started, summary.model_dump(mode="json"))
         events.publish(summary)
         return events.final_state(summary, fail_on_block=fail_on_block)
 
@@ -134,7 +134,7 @@ def _refused(name: str, error: Exception) -> State[Any]:
     """
     reason, message = error.reason if isinstance(error, SevenlinkError) else "crashed", events.error_message(error)
     exit_code = EXIT_CONFIG if isinstance(error, ConfigError) else EXIT_NO_EVIDENCE
-    answer.leave(events.flow_run(), {"error": {"reason": reason, "message": message}, "exit_code": exit_code})
+    deployed_run.leave(events.flow_run(), {"error": {"reason": reason, "message": message}, "exit_code": exit_code})
     events.announce(
         events.ERRORED, name, {"suite": name, "reason": reason, "headline": message, "exit_code": exit_code}
     )

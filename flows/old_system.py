@@ -19,8 +19,7 @@ from sevenlink.engine.job import GitBaseline, Job, Options
 from sevenlink.engine.state import Halt, RunState
 from sevenlink.errors import ConfigError
 from sevenlink.records.record import Record, Records
-from sevenlink.runs.as_it_was import Copy
-from sevenlink.runs.old_checkout import CannotRun, OldCheckout
+from sevenlink.runs.old_checkout import CannotRun, Copy, OldCheckout
 from sevenlink.store.nodes import Node
 from sevenlink.suite.file import load_suite
 from sevenlink.suite.models import Budget, Suite

@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from sevenlink.core.values import clip, timestamp
-from sevenlink.engine.changes import changes_of
+from sevenlink.engine.changes import changes_of, model_change
 from sevenlink.engine.checkout import checkout
 from sevenlink.engine.job import Job
 from sevenlink.engine.link import Settings, link
-from sevenlink.engine.model_change import model_change
 from sevenlink.engine.outcome import summarise
 from sevenlink.engine.provenance import requester, with_files_read
 from sevenlink.engine.state import RunState

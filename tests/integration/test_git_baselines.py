@@ -11,8 +11,7 @@ from support.model_server import Model
 from support.repositories import SUITE, Repository, app, cases
 
 import sevenlink
-from sevenlink.runs.as_it_was import Copy
-from sevenlink.runs.old_checkout import CannotRun
+from sevenlink.runs.old_checkout import CannotRun, Copy
 from sevenlink.usercode import own_packages
 
 ASKING = """\

@@ -7,7 +7,7 @@ import pytest
 from support.histories import one_worker  # noqa: F401
 from support.verifying import OK
 
-from sevenlink.evidence import redacted_copy, redaction
+from sevenlink.evidence import redacted_copy
 
 pytestmark = pytest.mark.usefixtures("one_worker")
 
@@ -71,7 +71,7 @@ def test_erase_reaches_a_slice_value_in_the_cache(large):
 def test_tables_that_are_written_in_parts_are_those_that_are_made_whole(large, monkeypatch):
     large.suite(evaluators=[OK, OK | {"criterion": "again"}], slices=["metadata.team"])
     with monkeypatch.context() as patched:
-        patched.setattr(redaction, "_PART_ROWS", 7)
+        patched.setattr(redacted_copy, "_PART_ROWS", 7)
         run = large.run()
     measure = pq.ParquetFile(Path(run.bundle, "data", "twin.measure.parquet"))
     serials = [each.rpartition("-")[2] for each in measure.read()["case_id"].to_pylist()]

@@ -9,8 +9,7 @@ from pathlib import Path
 from sevenlink import Result
 from sevenlink.calls.stage import Details
 from sevenlink.core.transcript import tool_calls
-from sevenlink.readers.exchanges import join_exchanges
-from sevenlink.readers.replies import read_exchange
+from sevenlink.readers.replies import join_exchanges, read_exchange
 from sevenlink.readers.traces import sdk
 from sevenlink.readers.traces.cases import as_case
 from sevenlink.systems.results import answer_of

@@ -11,9 +11,8 @@ from support.producers import calls_in
 from sevenlink.calls.http import Reply
 from sevenlink.calls.stage import CallError, Details
 from sevenlink.core.transcript import shows_every_call, tool_calls
-from sevenlink.readers.exchanges import join_exchanges
 from sevenlink.readers.messages import read_messages
-from sevenlink.readers.replies import read_exchange, read_reply
+from sevenlink.readers.replies import join_exchanges, read_exchange, read_reply
 from sevenlink.report.html.transcript import transcript_lines
 from sevenlink.systems.results import answer_of
 from sevenlink.systems.service_replies import ReplyPaths

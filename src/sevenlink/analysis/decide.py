@@ -7,8 +7,7 @@ from typing import Any
 from sevenlink.analysis.compare import Pairs
 from sevenlink.analysis.doubts import doubt_about
 from sevenlink.analysis.infer import NO_BOUND_IN_ROUNDS, Fields, estimate, series_for
-from sevenlink.analysis.judges.in_rounds import ALL_LABELLED, JudgingInRounds
-from sevenlink.analysis.judges.methods import Judging
+from sevenlink.analysis.judges.methods import ALL_LABELLED, Judging, JudgingInRounds
 from sevenlink.analysis.rounds import is_kept_from_passing
 from sevenlink.analysis.scores import Scores, Series
 from sevenlink.analysis.selection import cases_of, parts_of

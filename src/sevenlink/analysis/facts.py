@@ -11,10 +11,9 @@ from typing import Any
 import pyarrow as pa
 
 from sevenlink.core.values import ABSENT, as_text, clip, digest, dumps, loads, lookup, storable
-from sevenlink.records.classes import PREDICTED, Labelling
+from sevenlink.records.classes import PREDICTED, Forecasting, Labelling, probability, truth
 from sevenlink.records.facts import CaseAttribute
 from sevenlink.records.order import position
-from sevenlink.records.probabilities import Forecasting, probability, truth
 from sevenlink.records.record import Record
 from sevenlink.records.spec import Criterion, Spec
 from sevenlink.records.where import Where, matching

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sevenlink.analysis.compare import differences
-from sevenlink.analysis.crashes import crash_advice
 from sevenlink.analysis.decide import Decider
+from sevenlink.analysis.diagnose import crash_advice
 from sevenlink.analysis.infer import Fields, series_for
 from sevenlink.analysis.judges.advice import JudgeAdvice, assumptions, labelling
 from sevenlink.analysis.judges.methods import Method

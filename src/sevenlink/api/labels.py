@@ -11,7 +11,7 @@ from sevenlink.api.stored_runs import open_run
 from sevenlink.engine.state import Progress
 from sevenlink.errors import ConfigError
 from sevenlink.evidence.trust import trusting
-from sevenlink.labels import exchange, improving, outputs, team, validating
+from sevenlink.labels import desk, exchange, outputs, validating
 from sevenlink.labels.desk import Desk, Said
 from sevenlink.labels.outputs import Judged
 from sevenlink.store.objects import Store
@@ -102,14 +102,14 @@ def import_labels(
 
 def label_status(reference: str, criterion: str, **access: Any) -> dict[str, Any]:
     """Return the samples with their progress, and the outputs of a run on which people disagree."""
-    return team.status(open_judged(reference, criterion, **access))
+    return desk.status(open_judged(reference, criterion, **access))
 
 
 def settle_label(
     reference: str, criterion: str, item: str, label: str, *, note: str | None, by: str | None, **access: Any
 ) -> None:
     """Settle one of the `disputes` of `label_status`."""
-    team.settle(open_judged(reference, criterion, **access), item, Said(label, note), label_author(by))
+    desk.settle(open_judged(reference, criterion, **access), item, Said(label, note), label_author(by))
 
 
 def validate_judge(
@@ -146,4 +146,4 @@ def try_rubric(
 ) -> dict[str, Any]:
     """Return a judge's disagreements with people, and what an edited `rubric` fixes and breaks."""
     judged = open_judged(reference, criterion, **access)
-    return improving.try_rubric(judged, rubric, progress, this_run_only=this_run_only)
+    return validating.try_rubric(judged, rubric, progress, this_run_only=this_run_only)

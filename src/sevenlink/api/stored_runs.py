@@ -20,7 +20,7 @@ from sevenlink.summary import Summary
 from sevenlink.vocabulary import Status
 
 if TYPE_CHECKING:
-    from sevenlink.runs.pairing import Paired
+    from sevenlink.runs.from_run import Paired
 
 
 def open_run(store: Store, reference: str) -> tuple[Summary, Bundle | None]:
@@ -230,7 +230,7 @@ def _registered(store: Store, entry: register.Entry) -> Registered:
 
 def pair_runs(candidate: StoredRun, baseline: StoredRun) -> "Paired":
     """Return the changes that `compare` would find, with no decision and no record of it."""
-    from sevenlink.runs.pairing import compare_runs  # with SciPy, which no other page needs
+    from sevenlink.runs.from_run import compare_runs  # with SciPy, which no other page needs
 
     for run in (candidate, baseline):
         summary = run.summary

@@ -1,4 +1,4 @@
-"""Call chat models through the API of OpenAI or Anthropic, a compatible server, or a function of the user's."""
+"""Call chat and embedding models through OpenAI's or Anthropic's API, a compatible server, or a user's function."""
 
 import os
 import re
@@ -250,3 +250,26 @@ def _body(endpoint: Endpoint, model: str, request: Request) -> str:
         ours = body.get(name)
         body[name] = ours | value if isinstance(ours, dict) and isinstance(value, dict) else value
     return dumps({name: value for name, value in body.items() if value is not None})
+
+
+class EmbeddingClient(Client):
+    """A client for one embedding model, whose address lies beside that of chat."""
+
+    def __init__(self, endpoint: Endpoint, timeout_s: float) -> None:
+        super().__init__(endpoint, timeout_s)
+        base, _, query = self._url.partition("/chat/completions")
+        self._url = f"{base.removesuffix('/embeddings')}/embeddings{query}"
+
+    def embed(self, texts: list[str]) -> tuple[list[Any], int | None]:
+        """Send one request without retries. Return a vector for each text, and the number of tokens that were read."""
+        body = {"model": self._model, "input": texts} | self._endpoint.parameters
+        reply = self._http.send("POST", self._url, self._headers, dumps(body))
+        if not 200 <= reply.status < 300:
+            raise provider_errors.status_error(reply, public_url(self._url))
+        found = reply.json()
+        try:
+            vectors = [each["embedding"] for each in sorted(found["data"], key=lambda each: each.get("index", 0))]
+            tokens = (found.get("usage") or {}).get("prompt_tokens")
+        except (LookupError, TypeError, AttributeError):
+            raise CallError("bad_reply", f"the reply is no list of embeddings: {reply.excerpt()}") from None
+        return vectors, tokens if type(tokens) is int else None

@@ -12,7 +12,7 @@ from itertools import islice
 from typing import Any
 
 from sevenlink.calls import bypass
-from sevenlink.calls.leftovers import left_running, noting_tasks, noting_threads, wait_for_leftovers
+from sevenlink.calls.bypass import left_running, noting_tasks, noting_threads, wait_for_leftovers
 from sevenlink.calls.patches import Wrappers, patched
 from sevenlink.calls.tap import NO_CASE, CaseCalls, Tap, current
 from sevenlink.calls.trip import Trip, trip_of

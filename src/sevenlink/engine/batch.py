@@ -22,7 +22,7 @@ from sevenlink.core.limits import MB
 from sevenlink.core.model import Model, Price
 from sevenlink.core.secrets import any_known, holds_secret
 from sevenlink.core.values import Remembered, dumps
-from sevenlink.engine import metering
+from sevenlink.engine import replaying
 from sevenlink.engine.replaying import Replaying, open_replay
 from sevenlink.engine.spool import Spool
 from sevenlink.engine.state import Progress, RunState
@@ -291,11 +291,11 @@ class Batch:
             if not call.is_replayed:
                 self._meter(call)
         for party, reported in usage.items():
-            metering.settle(self.state, party, reported, seen.of(party))
+            replaying.settle(self.state, party, reported, seen.of(party))
 
     def _meter(self, call: ModelCall) -> None:
         self._is_metered = True
-        metering.meter(self.state, call)
+        replaying.meter(self.state, call)
 
     def left(self) -> dict[str, float]:
         """Return how much remains of each budget (tokens, cost) that the suite declares."""

@@ -1,4 +1,4 @@
-"""Names what differs between a run's system and its baseline's: files, settings, packages and models."""
+"""Names what differs from an earlier run's system: files, settings, packages and the model that answered."""
 
 import os
 from collections.abc import Mapping
@@ -8,13 +8,16 @@ from typing import Any
 
 from sevenlink.core.git import GitError, files_changed_since, git
 from sevenlink.engine.job import Job
-from sevenlink.errors import SevenlinkError
+from sevenlink.errors import EvidenceError, SevenlinkError
 from sevenlink.store import register
 from sevenlink.store.nodes import Node
-from sevenlink.summary import Change
+from sevenlink.store.objects import Store
+from sevenlink.summary import Change, Summary
 
 _KINDS = ("model", "file", "setting", "variable", "package")
 _MOST = 500
+
+_LOOKED_AT = 10  # earlier runs, of which some may have had no reply at all
 
 
 def changes_of(job: Job, nodes: Mapping[str, Node]) -> dict[str, Any]:
@@ -70,3 +73,22 @@ def _parts(stages: dict[str, Any]) -> dict[tuple[Any, str], Any]:
             if kind in _KINDS and state is not None:
                 found[kind, name] = state
     return found
+
+
+def model_change(store: Store, summary: Summary) -> str | None:
+    """Return a sentence that names the system's models then and now, if they differ."""
+    if summary.kind != "run" or not summary.models.system:
+        return None
+    earlier = [each for each in register.entries(store, summary.suite, variant=summary.variant) if each.finished]
+    for entry in earlier[:_LOOKED_AT]:
+        with suppress(EvidenceError, FileNotFoundError):
+            before = register.read(store, entry)["summary"]
+            then = before.get("models", {}).get("system")
+            if then and before.get("overrides", {}) == summary.overrides:
+                now = summary.models.system
+                return (
+                    None
+                    if then == now
+                    else f"The model changed: {', '.join(now)} answered, and {', '.join(then)} in run {entry.id}."
+                )
+    return None

@@ -1,12 +1,14 @@
-"""Give a batch of calls the stored replies of models that its cases can use."""
+"""Give a batch of calls the stored replies of models that its cases can use, and count what its model calls spend."""
 
 from collections.abc import Callable, Iterable
 from functools import cache
 from typing import NamedTuple
 
+from sevenlink.calls.model_calls import ModelCall, tokens_of
 from sevenlink.calls.replay import Replay, ReplayTerms, StoredReply, short_key
 from sevenlink.calls.stage import Args
 from sevenlink.engine.spool import Spool
+from sevenlink.engine.state import RunState
 from sevenlink.store.replies import Replies
 
 _GROUP_S = 86_400  # how much older than `not_before` a reply of the run's own group is looked for
@@ -43,3 +45,32 @@ def open_replay(
     if numbers:
         conditions()  # now, so that hashing the project counts in no case's latency
     return Replay(terms, run_id, case_key, stored, conditions, is_empty=not numbers)
+
+
+def meter(state: RunState, call: ModelCall) -> None:
+    """Count one live call and its tokens, even if its case goes on to fail or never ends."""
+    state.count_model_calls(made=1)
+    if call.input_tokens or call.output_tokens:
+        state.add_usage(call.party, input_tokens=call.input_tokens or 0, output_tokens=call.output_tokens or 0)
+
+
+def settle(
+    state: RunState, party: str, reported: tuple[int | None, int | None, float | None], calls: list[ModelCall]
+) -> None:
+    """Count what an answer reports beyond the model calls that were seen, and its cost.
+
+    The cost is split by tokens between live and replayed calls.
+    """
+    read, written, cost = reported[0] or 0, reported[1] or 0, reported[2] or 0
+    replayed = [call for call in calls if call.is_replayed]
+    if replayed:
+        saved, total = sum(tokens_of(replayed)), max(read + written, sum(tokens_of(calls)))
+        saved_cost = cost * (saved / total if total else len(replayed) / len(calls))
+        state.count_model_calls(replayed=len(replayed))
+        state.add_replayed(party, saved, saved_cost)
+        cost -= saved_cost
+    if calls:
+        seen_read, seen_written = tokens_of(calls)
+        read, written = max(read - seen_read, 0), max(written - seen_written, 0)
+    if read or written or cost:
+        state.add_usage(party, input_tokens=read, output_tokens=written, cost=cost)

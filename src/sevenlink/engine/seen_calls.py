@@ -8,7 +8,7 @@ from sevenlink.calls.model_calls import ModelCalls
 from sevenlink.calls.stage import Row
 from sevenlink.calls.tap import STARTED_PROCESS
 from sevenlink.engine.batch import Batch
-from sevenlink.systems.seen_calls import with_gap
+from sevenlink.systems.results import with_gap
 
 _EARLIER_STAGE = "a model called a tool in an earlier stage, whose messages are not recorded"
 

@@ -16,8 +16,7 @@ from sevenlink.core.values import dumps, loads
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.evaluators.base import PASSED, Evaluator, failed, is_blank, quoted, type_names
 from sevenlink.evaluators.numeric import NumericMatch
-from sevenlink.evaluators.reading import ABSENT, uncalled
-from sevenlink.evaluators.references import each_of
+from sevenlink.evaluators.reading import ABSENT, each_of, uncalled
 from sevenlink.evaluators.regex import Regex, Searching
 from sevenlink.evaluators.schema import JsonSchema
 from sevenlink.evaluators.text import Contains, ExactMatch, TokenF1

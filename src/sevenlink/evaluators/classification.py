@@ -1,5 +1,6 @@
-"""The `classification` evaluator, which checks that the output names the case's expected class."""
+"""The evaluators of predictions: `classification` checks a class, and `probability` gives a Brier score."""
 
+import math
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import islice
@@ -9,11 +10,13 @@ from sevenlink.calls.stage import Answer, Args
 from sevenlink.core import limits
 from sevenlink.core.values import clip, loads
 from sevenlink.evaluators.base import PASSED, Evaluator, failed, quoted
-from sevenlink.evaluators.references import is_written_list
-from sevenlink.records.classes import PREDICTED, Labelling, label
+from sevenlink.evaluators.reading import is_written_list
+from sevenlink.records.classes import PREDICTED, Forecasting, Labelling, label, probability, truth
 from sevenlink.records.spec import Criterion
 
 _CASES_CHECKED = 2000  # how many cases are searched for signs of a mistake in the suite
+
+_BETTER_THAN_A_COIN = math.nextafter(0.25, 0)
 
 
 class Classification(Evaluator):
@@ -64,3 +67,33 @@ class Classification(Evaluator):
 
     def describe(self, fingerprint: str) -> Criterion:
         return super().describe(fingerprint).model_copy(update={"classes": self.labelling()})
+
+
+class Probability(Evaluator):
+    """The output is the probability that the expected value is true. The criterion is the Brier score, from 0 (best) to
+    1. It adds the metric `NAME.auroc`."""
+
+    type: Literal["probability"]
+    lower_is_better: Literal[True] = True
+    """Lower is always better here."""
+    pass_at: float | None = None
+    """The Brier score at which a case counts as passed. By default it passes if it gives what is true over one half."""
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return 0, 1
+
+    def check_expected(self, expected: Any) -> str | None:
+        return "is none of true, false, 1, 0, yes and no" if truth(expected) is None else None
+
+    def score(self, output: Any, expected: Any, /) -> Answer:
+        said, is_true = probability(output), bool(truth(expected))
+        if said is None:
+            return Answer(f"{quoted(output)} is not a number from 0 to 1", 1.0, None, "NOT_A_PROBABILITY")
+        code = None if said == is_true else "TOO_LOW" if is_true else "TOO_HIGH"
+        return Answer(code and f"expected {str(is_true).lower()}, got {said:g}", (said - is_true) ** 2, None, code)
+
+    def describe(self, fingerprint: str) -> Criterion:
+        forecasts = Forecasting(field=self.field, expected_field=self.expected_field)
+        mark = _BETTER_THAN_A_COIN if self.pass_at is None else self.pass_at
+        return super().describe(fingerprint).model_copy(update={"forecasts": forecasts, "pass_at": mark})

@@ -11,7 +11,7 @@ from pydantic import Field
 from sevenlink.calls.stage import Answer
 from sevenlink.core.values import as_text, clip
 from sevenlink.evaluators.base import PASSED, failed, quoted
-from sevenlink.evaluators.references import Comparing, each_of, values_as_text
+from sevenlink.evaluators.reading import Comparing, each_of, values_as_text
 from sevenlink.evaluators.regex import Pattern
 
 _LONGEST = 2000  # characters in a number, and digits in a power

@@ -82,8 +82,7 @@ class JsonSchema(Evaluator):
         return self.model_copy(update={"json_schema": schema, "schema_file": None})
 
     def mistyped(self) -> str | None:
-        from sevenlink.evaluators.schema_checks import formats_in
-        from sevenlink.evaluators.schema_formats import ANNOTATIONS, CHECKER
+        from sevenlink.evaluators.schema_checks import ANNOTATIONS, CHECKER, formats_in
 
         unchecked = formats_in(self.json_schema) - CHECKER.checkers.keys() - ANNOTATIONS
         if not unchecked:
@@ -105,8 +104,7 @@ class JsonSchema(Evaluator):
     def stage(self, project: Project) -> Stage:
         from jsonschema.exceptions import best_match
 
-        from sevenlink.evaluators.schema_checks import asks_for_text, validator_of
-        from sevenlink.evaluators.schema_formats import CHECKER
+        from sevenlink.evaluators.schema_checks import CHECKER, asks_for_text, validator_of
 
         schema: Any = self.json_schema
         try:

@@ -1,11 +1,17 @@
-"""Builds a validator, and raises ValueError for a JSON Schema that is unusable or checks less than it seems to."""
+"""Builds a validator, and raises ValueError for a JSON Schema that is unusable or checks less than it seems to.
+
+They are a fixed list. jsonschema's own depends on what is installed, so `verify` could reach another verdict elsewhere.
+"""
 
 import re
 from collections.abc import Iterator
+from datetime import date
 from difflib import get_close_matches
+from functools import partial
 from typing import Any
 
 import jsonschema
+from jsonschema import FormatChecker
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import specification_with
@@ -29,6 +35,23 @@ _AUXILIARY = {
     *("then", "else", "minContains", "maxContains", "exclusiveMinimum", "exclusiveMaximum", "required"),
 }
 _OF_TEXT = {"pattern", "minLength", "maxLength"}
+
+_TIME = r"([01]\d|2[0-3]):[0-5]\d:([0-5]\d|60)(\.\d+)?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)"
+_LABEL = r"[A-Za-z\d]([A-Za-z\d-]{0,61}[A-Za-z\d])?"
+_HOST = rf"{_LABEL}(\.{_LABEL})*+"
+_ATOM = r"[\w!#$%&'*+/=?^`{|}~-]++"
+_REFERENCE = r"([\w.~:/?#\[\]@!$&'()*+,;=-]|%[\dA-Fa-f]{2})*+"
+_PATTERNS = {
+    "date-time": rf"(?P<day>\d{{4}}-\d\d-\d\d)[Tt]{_TIME}",
+    "time": _TIME,
+    "duration": r"P(\d+W|(?=.)(\d+Y)?(\d+M)?(\d+D)?(T(?=.)(\d+H)?(\d+M)?(\d+(\.\d+)?S)?)?)",
+    "email": rf'({_ATOM}(\.{_ATOM})*+|"[^"]*+")@({_HOST}|\[[\w:.]++\])',
+    "hostname": _HOST,
+    "uri": rf"[A-Za-z][A-Za-z\d+.-]*+:{_REFERENCE}",
+    "uri-reference": _REFERENCE,
+}
+# With these, OpenAPI and pydantic say how a value is stored or shown.
+ANNOTATIONS = {"int32", "int64", "float", "double", "byte", "binary", "password", "path"}
 
 
 def validator_of(schema: Any) -> Any:
@@ -121,3 +144,18 @@ def asks_for_text(schema: Any, root: Any = None, depth: int = 0) -> bool:
     if found := re.fullmatch(r"#/([^/]+)/([^/]+)", str(schema.get("$ref"))):
         branches.append(lookup(root.get(found[1]), found[2]))
     return any(asks_for_text(each, root, depth + 1) for each in branches)
+
+
+def _has_form(pattern: re.Pattern[str], value: Any) -> bool:
+    """Return whether a text has the form, or raise ValueError for an impossible day. Other types have any format."""
+    if not isinstance(value, str):
+        return True
+    found = pattern.fullmatch(value)
+    if found and "day" in pattern.groupindex:
+        date.fromisoformat(found["day"])
+    return found is not None
+
+
+CHECKER = FormatChecker(["date", "ipv4", "ipv6", "regex", "uuid"])
+for _name, _pattern in _PATTERNS.items():
+    CHECKER.checks(_name, ValueError)(partial(_has_form, re.compile(_pattern, re.ASCII)))

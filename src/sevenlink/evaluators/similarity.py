@@ -7,14 +7,13 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import JsonValue, model_validator
 
-from sevenlink.calls.embeddings import EmbeddingClient
-from sevenlink.calls.providers import NOT_ANSWERING, Endpoint
+from sevenlink.calls.providers import NOT_ANSWERING, EmbeddingClient, Endpoint
 from sevenlink.calls.stage import Answer, CallError, Stage
 from sevenlink.core.model import Function, Price
 from sevenlink.core.values import as_text, loads
 from sevenlink.evaluators.base import is_blank, quoted
 from sevenlink.evaluators.function import RunsCode
-from sevenlink.evaluators.references import Comparing, each_of, values_as_text
+from sevenlink.evaluators.reading import Comparing, each_of, values_as_text
 from sevenlink.usercode.code import Project, invoke
 
 Embed = Callable[[list[str]], tuple[Any, int | None]]

@@ -15,9 +15,8 @@ from pydantic import field_validator
 from sevenlink.calls.stage import Answer, Args
 from sevenlink.core.values import UNSPACED, as_text, loads
 from sevenlink.evaluators.base import PASSED, Evaluator, failed, is_blank, quoted
-from sevenlink.evaluators.references import Comparing, as_list, each_of, values_as_text
-from sevenlink.evaluators.regex import Searching
-from sevenlink.evaluators.typography import is_typeset_within
+from sevenlink.evaluators.reading import Comparing, as_list, each_of, values_as_text
+from sevenlink.evaluators.regex import Searching, is_typeset_within
 
 _TOKEN = re.compile(f"[{UNSPACED}]|[^\\s{UNSPACED}]+")
 _ARABIC_MARKS = re.compile("[\u064b-\u0652\u0640]")  # optional vowel signs, and the elongation stroke

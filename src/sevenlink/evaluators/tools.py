@@ -16,8 +16,7 @@ from sevenlink.core.transcript import OFFERED, ToolCall, at_fault, show_call, to
 from sevenlink.core.values import ABSENT, as_text, clip, loads, storable
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.evaluators.base import PASSED, Evaluator, failed
-from sevenlink.readers.hosted_tools import ANY_TOOL, OTHER_NAMES, hosted_name
-from sevenlink.readers.parts import read_arguments
+from sevenlink.readers.parts import ANY_TOOL, OTHER_NAMES, hosted_name, read_arguments
 from sevenlink.usercode.code import Project
 
 NAME_SEPARATOR = re.compile("[,;|]")

@@ -1,4 +1,4 @@
-"""Writes and reads a bundle's redacted copy: files without case content, and a signed statement about them.
+"""Makes and reads a bundle's redacted copy: a signed statement, and tables with only the columns declared open.
 
 The copy lies inside the bundle, and can be exported as a bag of its own.
 """
@@ -18,11 +18,11 @@ from sevenlink import __version__
 from sevenlink.analysis.facts import case_attributes
 from sevenlink.errors import ConfigError
 from sevenlink.evidence.bundle import Bundle, document_digests, tag_files, to_json
-from sevenlink.evidence.redaction import redacted_tables
 from sevenlink.evidence.signing import Keys, envelope, signer
 from sevenlink.evidence.statement import REDACTED_TYPE, statement, subjects_of, wording
 from sevenlink.records.facts import CaseAttribute
 from sevenlink.records.record import Record, Records
+from sevenlink.records.schemas import DECLARED, SCHEMAS
 from sevenlink.records.spec import Spec
 from sevenlink.records.without_content import OPEN_FIELDS, stored_summary
 from sevenlink.store.bag import ENVELOPE, MANIFEST, STATEMENT, TAG_MANIFEST
@@ -30,6 +30,8 @@ from sevenlink.store.nodes import Node
 from sevenlink.store.objects import Store
 from sevenlink.summary import Summary
 from sevenlink.vocabulary import Status
+
+_PART_ROWS = 100_000
 
 PREFIX = "data/twin."
 REDACTED_STATEMENT, REDACTED_ENVELOPE, REDACTED_SUMMARY = (
@@ -40,6 +42,66 @@ CACHED_FROM = 10_000  # cases
 
 _CACHED = "twin_"  # the prefix of the cached tables' names
 _OPEN_PREDICATE = ("system", "packages", "git", "preceding", "findings")
+
+
+def redacted_tables(records: Records, facts: Iterable[CaseAttribute], salt: str) -> Iterator[tuple[str, Iterator[Any]]]:
+    """Yield the name and the redacted table of each record that holds content.
+
+    A redacted table has the same rows, with nulls for content, stand-ins for ids, and a column for each case attribute
+    in `facts`. It comes in one or more parts, so that only ids and attributes are ever whole in memory.
+    """
+    by_column, stand_ins = {fact.column: fact for fact in facts}, _StandIns(salt)
+    for name in SCHEMAS:
+        if (record := records.get(name)) is None or not DECLARED[name].is_content:
+            continue
+        whole = {column: stand_ins.of(record.table(column)[column]) for column in DECLARED[name].ids}
+        for fact in (each for each in by_column.values() if name in each.records):
+            values = pa.chunked_array([fact.of(record)])
+            whole[fact.column] = stand_ins.of(values) if fact.is_id else values
+        yield name, _parts(name, record, whole)
+
+
+def _parts(name: str, record: Record, whole: dict[str, Any]) -> Iterator[Any]:
+    rows, shown = len(record), DECLARED[name].open
+    for start in range(0, rows or 1, _PART_ROWS):
+        size = min(_PART_ROWS, rows - start)
+        kept = record.part(start, size, *shown) if shown else {}
+        columns = {
+            field.name: kept[field.name] if field.name in shown else pa.nulls(size, field.type)
+            for field in SCHEMAS[name]
+        }
+        yield pa.table(columns | {column: values.slice(start, size) for column, values in whole.items()})
+
+
+class _StandIns:
+    """Replaces each id by the salt and a serial number, in columns of text or of lists of text.
+
+    Unlike a digest, such a stand-in cannot be used to confirm a guess at the id.
+    """
+
+    def __init__(self, salt: str) -> None:
+        self._salt, self._known = salt, pa.array([], pa.string())
+        self._first: tuple[Any, Any] | None = None  # the cases' ids, which records repeat, and their stand-ins
+
+    def of(self, column: Any) -> Any:
+        import pyarrow.compute as pc
+
+        if pa.types.is_list(column.type):
+            lists = column.combine_chunks()
+            values = self.of(pa.chunked_array([lists.values])).combine_chunks()
+            return pa.ListArray.from_arrays(lists.offsets, values, type=lists.type, mask=lists.is_null())
+        if column.null_count == len(column):
+            return column
+        if self._first and (times := len(column) // len(self._first[0])):
+            ids, theirs = (pa.chunked_array(each.chunks * times) for each in self._first)
+            if column.equals(ids):
+                return theirs
+        encoded = pa.chunked_array([self._known, *column.chunks], pa.string()).dictionary_encode()
+        numbers = pa.chunked_array([chunk.indices for chunk in encoded.chunks])[len(self._known) :]
+        self._known = encoded.chunks[-1].dictionary
+        stand_ins = pc.binary_join_element_wise(self._salt, pc.add(numbers, 1).cast(pa.string()), "-")
+        self._first = self._first or (column, stand_ins)
+        return stand_ins
 
 
 def is_decided(summary: dict[str, Any]) -> bool:

@@ -27,8 +27,8 @@ from sevenlink.evaluators.judge import NO_VERDICT
 from sevenlink.labels.outputs import PARTS, Judged
 from sevenlink.records.spec import Criterion
 from sevenlink.store import register
-from sevenlink.store.answers import Label
 from sevenlink.store.judge_history import checks_of
+from sevenlink.store.labels import Label
 from sevenlink.usercode.code import Project
 
 

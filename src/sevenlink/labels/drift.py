@@ -16,10 +16,9 @@ from sevenlink.errors import ConfigError
 from sevenlink.labels.asking import batch_of, verdicts_in
 from sevenlink.records.record import Record, Records
 from sevenlink.records.spec import Criterion
-from sevenlink.stats.drift import has_drifted
-from sevenlink.store.answers import Label
+from sevenlink.stats.judges import has_drifted
 from sevenlink.store.judge_history import Checks, checks_of, save_check
-from sevenlink.store.labels import validated_at, validated_labels
+from sevenlink.store.labels import Label, validated_at, validated_labels
 
 CHECK_EVERY_S = 12 * 3600
 PER_SIDE = 10  # of the outputs that people passed, and of those that they failed

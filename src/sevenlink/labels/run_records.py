@@ -18,8 +18,7 @@ from sevenlink.labels.drift import lapsed_record
 from sevenlink.labels.outputs import Output, declared_judge, members_of, outputs_of, population_of
 from sevenlink.records.record import Record, Records
 from sevenlink.records.spec import Criterion, Spec
-from sevenlink.store.answers import Label
-from sevenlink.store.labels import Labels, validated_at, validated_labels, validation_record
+from sevenlink.store.labels import Label, Labels, validated_at, validated_labels, validation_record
 from sevenlink.store.objects import slug, stamped
 
 # The records that a decision takes from outside its run, with the columns that can change it, or else all.

@@ -11,7 +11,6 @@ from typing import Any
 from sevenlink.core import limits
 from sevenlink.core.transcript import OFFERED, UNREADABLE, Transcript, tool_calls, unfit, with_offered
 from sevenlink.core.values import as_text, clip
-from sevenlink.readers.hosted_tools import offered_tools
 from sevenlink.readers.parts import (
     MEANING_OF_TYPE,
     Json,
@@ -21,6 +20,7 @@ from sevenlink.readers.parts import (
     content_text,
     first,
     message,
+    offered_tools,
     read_call,
     read_part,
     snake_case,

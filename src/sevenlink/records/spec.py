@@ -10,7 +10,7 @@ from pydantic import Field
 
 from sevenlink.core.model import Model, Name, Range
 from sevenlink.errors import ConfigError, nearest
-from sevenlink.records.classes import Labelling
+from sevenlink.records.classes import Forecasting, Labelling
 from sevenlink.records.metrics import (
     AUROC,
     CLASS_KINDS,
@@ -21,7 +21,6 @@ from sevenlink.records.metrics import (
     Weighting,
 )
 from sevenlink.records.policy import Policy, Rule, SlicePath
-from sevenlink.records.probabilities import Forecasting
 from sevenlink.records.where import Where
 
 

@@ -1,14 +1,19 @@
-"""Build jobs that decide again on a stored run's scores, without calling the system or any evaluator."""
+"""Decide again on a stored run's scores, or compare two stored runs, without calling the system or an evaluator."""
 
-from typing import cast
+from typing import NamedTuple, cast
 
+from sevenlink.analysis.compare import comparisons
+from sevenlink.analysis.scores import Scores
 from sevenlink.engine.job import About, Given, Job, Options, Provenance, about_checkout
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.records.policy import Policy
+from sevenlink.records.record import Record, Records
+from sevenlink.records.spec import Spec
+from sevenlink.runs.baselines import paired_with_run, score_records
 from sevenlink.store.nodes import Node
 from sevenlink.store.objects import Store
 from sevenlink.suite.file import load_policy
-from sevenlink.summary import Summary
+from sevenlink.summary import Comparison, Summary
 from sevenlink.tasks.measure import gated_sources, nothing_measured
 from sevenlink.vocabulary import State
 
@@ -77,3 +82,25 @@ def _replacement_note(original: Summary, earlier: Policy, later: Policy) -> str:
     said = "".join(f" {what}: {', '.join(names)}." for what, names in changes.items() if names)
     outcome = f"Run {original.run_id} gave {original.action} under the earlier one, and stays on record."
     return f"{_AFTER_DATA} {outcome}{said}"
+
+
+class Paired(NamedTuple):
+    """The spec and the records that result from comparing two stored runs."""
+
+    spec: Spec
+    records: Records  # the candidate's, with a `baseline` and a `compare` record for the other run
+
+    @property
+    def comparisons(self) -> list[Comparison]:
+        """Return the change in each metric, without the ids of the cases that changed."""
+        rows = self.records["compare"].table().drop_columns(["improved", "regressed"]).to_pylist()
+        return [Comparison(**row, improved=[], regressed=[]) for row in rows]
+
+
+def compare_runs(store: Store, candidate: Bundle, baseline: Bundle, *, with_slices: bool = True) -> Paired:
+    """Pair two COMPLETE runs by preparing the job that `compare` would run, and estimate the changes."""
+    job = paired_with_run(from_run(store, candidate, None, Options(), "compare"), baseline)
+    spec = job.spec if with_slices else job.spec.model_copy(update={"slices": ()})
+    records = score_records(candidate) | {"baseline": job.records["baseline"]}
+    records |= {name: candidate.record(name) for name in ("all_cases", "diagnose") if candidate.has(name)}
+    return Paired(spec, records | {"compare": Record.of("compare", comparisons(Scores(spec, records)))})

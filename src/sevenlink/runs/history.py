@@ -12,9 +12,9 @@ from sevenlink.errors import ConfigError, EvidenceError, nearest
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.evidence.commits import with_commit
 from sevenlink.runs.baselines import is_blocked_by_comparison, score_records
+from sevenlink.runs.from_run import compare_runs
 from sevenlink.runs.git_baseline import PREFIX
 from sevenlink.runs.last_allowed import is_signed_off
-from sevenlink.runs.pairing import compare_runs
 from sevenlink.store import register
 from sevenlink.store.objects import Store
 from sevenlink.summary import Comparison, Summary

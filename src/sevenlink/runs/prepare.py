@@ -18,9 +18,8 @@ from sevenlink.records.record import Record
 from sevenlink.records.spec import Spec
 from sevenlink.records.where import matching
 from sevenlink.runs.baselines import with_baseline
-from sevenlink.runs.doubts import check_meaning, with_doubts
+from sevenlink.runs.doubts import check_meaning, check_rules_can_fail, with_doubts
 from sevenlink.runs.rounds import with_rounds
-from sevenlink.runs.rule_checks import check_rules_can_fail
 from sevenlink.store import register
 from sevenlink.store.judge_history import checks_of
 from sevenlink.store.labels import load_validation

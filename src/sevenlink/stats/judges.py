@@ -1,4 +1,4 @@
-"""Measures a judge's agreement with people, and bounds rates and differences in ways that allow for its errors."""
+"""Measures a judge's agreement with people and with its own past, and bounds rates allowing for its errors."""
 
 import math
 from dataclasses import dataclass
@@ -14,6 +14,9 @@ from sevenlink.stats.gaffke import lower_bound
 from sevenlink.stats.interval import Floats, Groups, Interval
 from sevenlink.stats.means import clusters, mean, paired, rate
 from sevenlink.stats.melding import Mixture, Tally, chance_not_positive, crossing, shared_spread
+
+LEVEL = 0.002  # of each of three one-sided tests
+_STEPS = 4  # a verdict is a multiple of a quarter: a pairwise judge's is the mean of two orders
 
 
 @dataclass(frozen=True)
@@ -287,3 +290,24 @@ def own_labels(sample: Sample, alpha: float, method: str = OWN_LABELS) -> Interv
         return Interval(None, 0.0, 1.0, method)
     strata, labels = Strata(sample), sample.labels
     return Interval(strata.estimate(labels), strata.lower(labels, alpha), 1 - strata.lower(1 - labels, alpha), method)
+
+
+def has_drifted(labels: Floats, earlier: Floats, again: Floats) -> bool:
+    """Return whether the earlier verdicts surely differ from the new ones, of which `again` has a column per asking.
+
+    If the judge is unchanged, an output's earlier verdict is as likely to be any one of its verdicts. An exact
+    permutation test asks whether the earlier ones passed more, passed less, or agreed more with people. An output that
+    lacks a verdict is left out.
+    """
+    verdicts = np.column_stack([earlier, again])
+    is_whole = ~np.isnan(verdicts).any(axis=1)
+    verdicts, labels = verdicts[is_whole], labels[is_whole]
+    agreeing = 1 - abs(verdicts - labels[:, None])
+    return any(_chance_of_so_high(values) <= LEVEL for values in (verdicts, 1 - verdicts, agreeing))
+
+
+def _chance_of_so_high(values: Floats) -> float:
+    """Return the chance that one value taken at random from each row sums to at least the first column's sum."""
+    steps = np.rint(values * _STEPS).astype(np.int64)
+    chances = (np.bincount(row, minlength=_STEPS + 1) / len(row) for row in steps)
+    return float(reduce(np.convolve, chances, np.ones(1))[steps[:, 0].sum() :].sum())

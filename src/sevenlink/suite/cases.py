@@ -18,7 +18,7 @@ from sevenlink.core.secrets import public_url, redact
 from sevenlink.core.values import ABSENT, clip, count, dumps, loads, lookup
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.evaluators.base import Evaluator, is_blank
-from sevenlink.evaluators.references import Comparing
+from sevenlink.evaluators.reading import Comparing
 from sevenlink.evaluators.regex import Searching
 from sevenlink.evaluators.retrieval import Retrieval
 from sevenlink.readers.files import fetch

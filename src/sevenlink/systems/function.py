@@ -8,8 +8,7 @@ from sevenlink.calls.stage import Answer, Stage
 from sevenlink.core.model import Function
 from sevenlink.core.values import loads
 from sevenlink.systems.base import Kind, SystemContext, Turn
-from sevenlink.systems.results import answer_of
-from sevenlink.systems.seen_calls import with_seen_calls
+from sevenlink.systems.results import answer_of, with_seen_calls
 from sevenlink.usercode.code import Code, invoke
 
 

@@ -10,8 +10,7 @@ from sevenlink.core.documents import Passage, document_ids, passages
 from sevenlink.core.model import Function
 from sevenlink.core.values import dumps, loads
 from sevenlink.systems.base import Answers, Kind, Resolve, Slots, SystemContext
-from sevenlink.systems.results import answer_of
-from sevenlink.systems.seen_calls import with_seen_calls
+from sevenlink.systems.results import answer_of, with_seen_calls
 from sevenlink.usercode.code import invoke
 
 

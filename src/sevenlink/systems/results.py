@@ -1,16 +1,28 @@
-"""Turns what a system gave, a plain output or a `Result`, into the answer that is cached."""
+"""Turns a system's output or `Result`, and the model calls that it was seen to make, into the answer that is cached."""
 
 import re
 from contextlib import suppress
 from typing import Any
 
-from sevenlink.calls.stage import Answer, CallError, Details, output
+from sevenlink.calls.model_calls import ModelCalls
+from sevenlink.calls.stage import Answer, CallError, Details, Row, output
+from sevenlink.calls.tap import current
 from sevenlink.core import limits
-from sevenlink.core.transcript import OFFERED, UNREADABLE, Result, Transcript, last_reply, shows_every_call, turns
+from sevenlink.core.transcript import (
+    OFFERED,
+    UNREADABLE,
+    Result,
+    Transcript,
+    last_reply,
+    shows_every_call,
+    turns,
+    unfit,
+)
 from sevenlink.core.values import clip, dumps, loads
 from sevenlink.readers.bodies import form_of, read_body
 from sevenlink.readers.files import too_deep
 from sevenlink.readers.messages import json_within, read_messages
+from sevenlink.readers.replies import join_exchanges
 
 _DECIMAL_COMMA = re.compile(r"0,\d+|\d+,(\d{1,2}|\d{4,})")  # 1,234 could be either
 
@@ -88,3 +100,33 @@ def _within_size(text: str) -> str:
     if len(text) > limit or (len(text) * 4 > limit and len(text.encode()) > limit):
         raise CallError("transcript_too_large", f"the transcript is over the limit of {limit // limits.MB} MB")
     return text
+
+
+def with_seen_calls(answer: Answer) -> Answer:
+    """Complete the answer of the running call, or of its latest turn, from the model calls that it made."""
+    case = current.get()
+    answered = case.take_answered() if case and case.seen else []
+    if case is None or not answered:
+        return answer
+    if answer.input_tokens is None and answer.output_tokens is None:
+        counts = zip(*((each.call.input_tokens, each.call.output_tokens) for each in answered if each.call))
+        read, written = (None if None in each else sum(each) for each in counts)
+        answer, case.gave_usage = answer._replace(input_tokens=read, output_tokens=written), True
+    if Details.unpacked(answer.details).messages is None:
+        with suppress(CallError):  # a transcript over the limit is left out, and the output is still scored
+            details = details_of(join_exchanges([each.exchange for each in answered if each.exchange]))
+            answer, case.gave_messages = answer._replace(details=details.packed()), True
+    return answer
+
+
+def with_gap(row: Row, gap: str) -> Row:
+    """Return a row whose model calls may not all have been seen. What it took from them no longer counts as whole."""
+    seen, details = ModelCalls.unpacked(row.model_calls), Details.unpacked(row.details)
+    if seen.gave_usage:
+        row = row._replace(input_tokens=None, output_tokens=None)
+    if seen.gave_messages and details.messages:
+        marked = Details()
+        with suppress(CallError):
+            marked = details_of([*loads(details.messages), unfit(gap)])
+        row = row._replace(details=details._replace(messages=marked.messages, tool_calls=None).packed())
+    return row

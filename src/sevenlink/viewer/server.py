@@ -24,7 +24,7 @@ from sevenlink.core import content, limits
 from sevenlink.core.secrets import redact
 from sevenlink.errors import ConfigError, SevenlinkError
 from sevenlink.report.html.markup import advice, el
-from sevenlink.viewer import auditing, cases, comparing, disputes, judging, labelling, suites
+from sevenlink.viewer import auditing, cases, comparing, judging, labelling, suites
 from sevenlink.viewer.layout import Page, document, heading, notice
 from sevenlink.viewer.visit import Viewer, Visit
 
@@ -110,8 +110,8 @@ ROUTES: list[tuple[str, str, View]] = [
     ("POST", "/runs/{run}/labels/{name:path}", labelling.change),
     ("GET", "/runs/{run}/validation/{name:path}", judging.validation),
     ("POST", "/runs/{run}/validation/{name:path}", judging.change),
-    ("GET", "/runs/{run}/disputes/{name:path}", disputes.disputes),
-    ("POST", "/runs/{run}/disputes/{name:path}", disputes.settle),
+    ("GET", "/runs/{run}/disputes/{name:path}", judging.disputes),
+    ("POST", "/runs/{run}/disputes/{name:path}", judging.settle),
     ("POST", "/name", labelling.take_name),
     ("GET", "/compare", comparing.ticked),
     ("GET", "/rank", comparing.ranking),

@@ -5,16 +5,16 @@ raise `version` in the original. A copy is never edited.
 """
 
 from sevenlink.evaluators.base import Evaluator, type_names
-from sevenlink.evaluators.earlier import classification_1, numeric_1, schema_1, text_1, version_2
+from sevenlink.evaluators.earlier import version_1, version_2
 
 EARLIER: list[type[Evaluator]] = [
-    classification_1.Classification,
-    text_1.ExactMatch,
-    text_1.Contains,
-    text_1.Regex,
-    text_1.TokenF1,
-    numeric_1.NumericMatch,
-    schema_1.JsonSchema,
+    version_1.Classification,
+    version_1.ExactMatch,
+    version_1.Contains,
+    version_1.Regex,
+    version_1.TokenF1,
+    version_1.NumericMatch,
+    version_1.JsonSchema,
     version_2.Contains,
     version_2.Regex,
     version_2.NumericMatch,

@@ -9,9 +9,8 @@ from typing import Any
 from sevenlink.core.transcript import Transcript, tool_calls, why_unfit
 from sevenlink.core.values import as_text
 from sevenlink.readers.bodies import form_of, read_body
-from sevenlink.readers.hosted_tools import hosted_name
 from sevenlink.readers.messages import ROLES, ends_in_a_call, read_messages, unwrapped
-from sevenlink.readers.parts import MEANING_OF_TYPE, Json, is_part, message, type_of
+from sevenlink.readers.parts import MEANING_OF_TYPE, Json, hosted_name, is_part, message, type_of
 from sevenlink.readers.traces.spans import DROPPED, HIDDEN, Span, parsed, unflattened
 
 INPUT = ("input.value", "traceloop.entity.input", "langfuse.observation.input", "gen_ai.task.input")

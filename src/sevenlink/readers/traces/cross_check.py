@@ -6,7 +6,7 @@ from typing import Any
 
 from sevenlink.core.transcript import Transcript, last_turn, tool_calls
 from sevenlink.core.values import clip
-from sevenlink.readers.hosted_tools import ANY_TOOL, hosted_name, offered_tools
+from sevenlink.readers.parts import ANY_TOOL, hosted_name, offered_tools
 from sevenlink.readers.traces import content
 from sevenlink.readers.traces.spans import CUT, MODEL, SCOPE, TOOL, Span, parsed, unflattened
 from sevenlink.readers.traces.tree import CALL_ID, Tree, tool_name

@@ -1,21 +1,37 @@
-"""Version 1 of exact_match, contains, regex and token_f1."""
+"""Version 1 of exact_match, contains, regex, token_f1, classification, numeric_match and json_schema."""
 
+import json
 import re
 import unicodedata
 from collections import Counter
-from typing import Annotated, Any, Literal
+from decimal import Decimal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Field, JsonValue, model_validator
 
-from sevenlink.calls.stage import Answer
-from sevenlink.core.values import as_text
+from sevenlink.calls.stage import Answer, Stage
+from sevenlink.core.values import as_text, clip, digest, loads
+from sevenlink.errors import ConfigError
+from sevenlink.evaluators import classification
 from sevenlink.evaluators.base import PASSED, Evaluator, failed, is_blank, quoted
+from sevenlink.records.classes import Labelling
+from sevenlink.usercode.code import Project
 
 # Scripts without spaces between words (Thai, Lao, kana, Han) count each character as a token.
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
 _TOKEN = re.compile(f"[{_UNSPACED}]|[^\\s{_UNSPACED}]+")
 _SIGN_OR_POINT = re.compile(r"(?<!\w)-(?=\d)|(?<=\d)\.(?=\d)")  # -5 is not 5, nor 1.5 15
 _ARABIC_MARKS = re.compile("[\u064b-\u0652\u0640]")  # optional vowel signs, and the elongation stroke
+
+# A hyphen after a digit or letter ("3-5", "A-7") is not a sign.
+_NUMBER = re.compile(
+    r"(?P<sign>(?<![0-9A-Za-z)])[-\u2212][$€£]?)?"
+    r"(?P<digits>(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)(?P<power>[eE][-+]?\d{1,3}(?!\d))?"
+)
+_DECIMAL_COMMA = re.compile(
+    r"\s*-?(0,\d+|\d+,(\d{1,2}|\d{4,})|\d{4,},\d+|\d{1,3}(\.\d{3})+,\d+)\s*"
+)  # no other reading
+_SWAP, _ARABIC = str.maketrans(",.", ".,"), str.maketrans("\u066b\u066c", ".,")
 
 
 def _compiles(pattern: str) -> str:
@@ -153,3 +169,105 @@ class TokenF1(Evaluator):
             None,
             "PARTIAL_OVERLAP" if best else "NO_OVERLAP",
         )
+
+
+class Classification(classification.Classification):
+    version: ClassVar[int] = 1
+
+    def labelling(self) -> Labelling:
+        return Labelling(expected_field=self.expected_field, ignore_case=self.ignore_case)
+
+
+class NumericMatch(Evaluator):
+    """The last number in the output equals the last number in the expected value."""
+
+    type: Literal["numeric_match"]
+    pattern: Pattern | None = None
+    """Look only in what this captures (its last match), on both sides. An expected value may also be a bare number."""
+    tolerance: float = Field(default=0, ge=0)
+    """The largest absolute difference that passes."""
+    decimal_comma: bool = False
+    """Read 1.200,5 as twelve hundred and a half."""
+
+    def _number(self, value: Any, *, bare: bool = False) -> Decimal | None:
+        if isinstance(value, int | float) and not isinstance(value, bool):
+            return Decimal(str(value))
+        text = as_text(value)
+        if self.pattern:
+            if matches := list(re.finditer(self.pattern, text)):
+                text = next((group for group in matches[-1].groups() if group is not None), matches[-1][0])
+            elif not (bare and (_NUMBER.fullmatch(text.strip()) or _DECIMAL_COMMA.fullmatch(text))):
+                return None
+        comma = self.decimal_comma or _DECIMAL_COMMA.fullmatch(text)
+        if not (numbers := _NUMBER.findall(text.translate(_SWAP if comma else _ARABIC))):
+            return None
+        sign, digits, power = numbers[-1]
+        return Decimal(("-" if sign else "") + digits.replace(",", "") + power)
+
+    def check_expected(self, expected: Any) -> str | None:
+        if self._number(expected, bare=True) is None:
+            return "holds no number" + (" that the pattern captures" if self.pattern else "")
+        return None
+
+    def score(self, output: Any, expected: Any, /) -> Answer:
+        got, wanted = self._number(output), self._number(expected, bare=True)
+        if got is None or wanted is None:
+            return failed("NO_NUMBER", "no number found in the output")
+        if got == wanted or (got.adjusted() < 10_000 and abs(got - wanted) <= Decimal(str(self.tolerance))):
+            return PASSED
+        return failed("WRONG_NUMBER", f"expected {wanted:.30}, got {got:.30}")
+
+
+class JsonSchema(Evaluator):
+    """A text output is parsed as JSON first, unless the schema asks for a string."""
+
+    type: Literal["json_schema"]
+    json_schema: dict[str, JsonValue] | None = Field(default=None, alias="schema")
+    schema_file: str | None = None
+
+    @model_validator(mode="after")
+    def _one_schema(self) -> Self:
+        if (self.json_schema is None) == (self.schema_file is None):
+            raise ValueError("give either schema or schema_file")
+        return self
+
+    @property
+    def needs_expected(self) -> bool:
+        return False
+
+    def inlined(self, project: Project) -> Self:
+        if self.schema_file is None:
+            return self
+        try:
+            return self.model_copy(
+                update={"json_schema": json.loads(project.read(self.schema_file)), "schema_file": None}
+            )
+        except ValueError as error:
+            raise ConfigError("bad_schema", f"{self.schema_file} is not JSON: {error}") from None
+
+    def stage(self, project: Project) -> Stage:
+        import jsonschema
+        from referencing import Registry
+
+        schema: Any = self.json_schema
+        try:
+            dialect = jsonschema.validators.validator_for(schema)
+            dialect.check_schema(schema)
+        except (jsonschema.SchemaError, TypeError) as error:
+            raise ConfigError(
+                "bad_schema", f"{self.criterion}: not a JSON Schema: {str(error).splitlines()[0]}"
+            ) from None
+        validator = dialect(schema, registry=Registry())  # an empty registry, so that no $ref is fetched
+
+        def call(output_json: str, *_: str) -> Answer:
+            output = loads(output_json)
+            if isinstance(output, str) and schema.get("type") != "string":
+                try:
+                    output = json.loads(output)
+                except ValueError:
+                    return PASSED if validator.is_valid(output) else failed("NOT_JSON", "the output is not JSON")
+            if error := jsonschema.exceptions.best_match(validator.iter_errors(output)):
+                return failed("SCHEMA_VIOLATION", f"{error.json_path}: {clip(error.message, 200)}")
+            return PASSED
+
+        return Stage(call, self.parts() | {"setting schema": digest(schema)})
