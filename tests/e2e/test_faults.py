@@ -467,7 +467,7 @@ SERVERS = {"s3_outage": "s3", "prefect_goes_away": "prefect", "trigger": "prefec
 # `make test` leaves out these kinds, each of which is slow or close to another.
 ONLY_IN_THE_CAMPAIGN = {"kill_with_git_baseline_in_prefect", "git_baseline_is_killed", "kill_as_programs_start"}
 ONLY_IN_THE_CAMPAIGN |= {"program_is_killed", "command_fails", "python_fails", "rounds_fails", "stopping_early_fails"}
-ONLY_IN_THE_CAMPAIGN |= {"system_drops", "kill_stream", "prefect_goes_away"}
+ONLY_IN_THE_CAMPAIGN |= {"system_drops", "kill_stream", "conversation_fails", "prefect_goes_away"}
 
 
 def draws(total):

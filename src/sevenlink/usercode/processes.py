@@ -25,14 +25,14 @@ def tie_to_this_process(child: Process) -> None:
 
 
 def _drop_lifelines() -> None:
-    with open(os.devnull, "wb") as nowhere:
-        for pipe in _lifelines:
-            if not pipe.closed:
+    for pipe in _lifelines:
+        if not pipe.closed:
+            with open(os.devnull, "wb") as nowhere:
                 os.dup2(nowhere.fileno(), pipe.fileno(), inheritable=False)
 
 
 if hasattr(os, "register_at_fork"):  # Windows has no fork
-    os.register_at_fork(after_in_child=lambda: _lifelines and _drop_lifelines())
+    os.register_at_fork(after_in_child=_drop_lifelines)
 
 
 class Processes:
