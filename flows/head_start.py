@@ -4,16 +4,12 @@ A second thread imports Prefect, starts the flow run and holds it open. The obse
 task is recorded afterwards. Every later link waits, and runs in its task as usual.
 """
 
-import os
-import re
-import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from contextvars import Context, copy_context
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from sevenlink.engine.caller import Executor
@@ -22,32 +18,17 @@ from sevenlink.engine.link import Link, Out
 from sevenlink.engine.runner import Graph, Runner
 from sevenlink.engine.state import Progress
 from sevenlink.errors import ConfigError
-from sevenlink.flows.server import NO_ANALYTICS
+from sevenlink.flows.server import may_be_configured
 from sevenlink.records.record import Records
 from sevenlink.summary import Summary
 
 _FIRST_ANSWER_S = 2
-_PREFECT_SETTING = re.compile(rb"PREFECT_|tool\.prefect", re.IGNORECASE)
 
 
 def is_possible(job: Job) -> bool:
     """Return whether nobody could be watching the flow run, and Prefect's start would disturb no measurement."""
     is_timed = any(metric.source == "latency_ms" for metric in job.spec.metrics)
-    return not (is_timed or job.options.dask or "prefect" in sys.modules or _may_be_configured())
-
-
-def _may_be_configured() -> bool:
-    """Return, without importing Prefect, whether any of the places that it reads may hold a setting of the user's."""
-    if {name for name in os.environ if name.upper().startswith("PREFECT_")} - {*NO_ANALYTICS, "PREFECT_HOME"}:
-        return True
-    profiles = os.path.expanduser(os.path.join(os.environ.get("PREFECT_HOME", "~/.prefect"), "profiles.toml"))
-    if os.path.exists(profiles) or os.path.exists("prefect.toml"):
-        return True
-    shared_files = (Path(name) for name in (".env", "pyproject.toml") if os.path.exists(name))
-    return any(
-        not (each.is_file() and os.access(each, os.R_OK)) or _PREFECT_SETTING.search(each.read_bytes())
-        for each in shared_files
-    )
+    return not (is_timed or job.options.dask or may_be_configured())
 
 
 class HeadStart(Runner):

@@ -6,6 +6,7 @@ several threads share the throw-away server and each change to the process, and 
 
 import logging
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -29,6 +30,7 @@ from sevenlink.usercode.processes import tie_to_this_process
 NO_ANALYTICS = {"DO_NOT_TRACK": "1", "PREFECT_SERVER_ANALYTICS_ENABLED": "false"}
 
 _FLUSH_S = 10
+_PREFECT_SETTING = re.compile(rb"PREFECT_|tool\.prefect", re.IGNORECASE)
 
 
 @contextmanager
@@ -81,6 +83,22 @@ def lasting_api(port: int | None = None) -> Iterator[str]:
         stack.enter_context(_using(url, {"ui_url": url.removesuffix("/api")}))
         stack.enter_context(_flushing())
         yield url.removesuffix("/api")
+
+
+def may_be_configured() -> bool:
+    """Return, without importing Prefect, whether any of the places that it reads may hold a setting of the user's."""
+    if "prefect" in sys.modules:  # and so may have been set up in code
+        return True
+    if {name for name in os.environ if name.upper().startswith("PREFECT_")} - {*NO_ANALYTICS, "PREFECT_HOME"}:
+        return True
+    profiles = os.path.expanduser(os.path.join(os.environ.get("PREFECT_HOME", "~/.prefect"), "profiles.toml"))
+    if os.path.exists(profiles) or os.path.exists("prefect.toml"):
+        return True
+    shared_files = (Path(name) for name in (".env", "pyproject.toml") if os.path.exists(name))
+    return any(
+        not (each.is_file() and os.access(each, os.R_OK)) or _PREFECT_SETTING.search(each.read_bytes())
+        for each in shared_files
+    )
 
 
 def configured_api() -> str | None:

@@ -2,11 +2,11 @@
 
 import hashlib
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import compress
+from itertools import chain, compress, product
 from typing import Any, NamedTuple, Self
 
 from sevenlink.calls.model_calls import models_of
@@ -150,7 +150,7 @@ def observe(settings: ObserveSettings, caller: Caller, *, cases: Record, among: 
 class _Tally:
     """The totals that are counted while the observe record is written."""
 
-    made_by: Counter[str] = field(default_factory=Counter)
+    made_by: dict[str, int] = field(default_factory=partial(defaultdict, int))
     errors: Counter[str] = field(default_factory=Counter)
     tokens: float = 0.0
     cost: float = 0.0
@@ -158,7 +158,8 @@ class _Tally:
 
 
 def _names(cases: Record, settings: ObserveSettings) -> Iterator[tuple[str, int]]:
-    return ((case_id, each) for (case_id,) in cases.rows("case_id") for each in range(settings.replicates))
+    replicates = range(settings.replicates)
+    return chain.from_iterable(product(batch["case_id"].to_pylist(), replicates) for batch in cases.batches("case_id"))
 
 
 def _rows(

@@ -9,7 +9,7 @@ import psutil
 import pytest
 from support.services import clean_env, free_ports, until
 
-from sevenlink.flows.head_start import _may_be_configured
+from sevenlink.flows.server import may_be_configured
 
 PRELUDE = "from sevenlink.flows.server import prefect_api\n"
 
@@ -96,9 +96,10 @@ def test_the_calls_begin_before_prefect_is_imported_and_the_bundle_still_names_i
 )
 def test_the_calls_wait_for_a_prefect_that_may_be_configured(tmp_path, monkeypatch, file, text, may_start):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.delitem(sys.modules, "prefect", raising=False)
     monkeypatch.setattr(os, "environ", {"PREFECT_HOME": str(tmp_path)})
     (tmp_path / file).write_text(text)
-    assert _may_be_configured() is not may_start
+    assert may_be_configured() is not may_start
 
 
 def test_it_goes_when_its_parent_is_killed(tmp_path):

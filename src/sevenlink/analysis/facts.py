@@ -129,7 +129,15 @@ def _content(texts: tuple[str | None, ...]) -> str:
     return hashlib.blake2b("\0".join(forms).encode(), digest_size=8).hexdigest()
 
 
+def _contents(cases: Record) -> Any:
+    """Return each case's digest. The last result is kept, since runs that are compared mostly have the same cases."""
+    contents = _last_contents.get(cases.sha256)
+    if contents is None:
+        _last_contents.clear()
+        contents = pa.array(map(_content, cases.rows("input", "expected")), pa.string())
+    return _last_contents.setdefault(cases.sha256, contents)
+
+
 # A digest of a case's input and expected value, whatever the order of their keys.
-CONTENT = CaseAttribute(
-    "content", lambda cases: pa.array(map(_content, cases.rows("input", "expected")), pa.string()), is_id=True
-)
+CONTENT = CaseAttribute("content", _contents, is_id=True)
+_last_contents: dict[str, Any] = {}

@@ -87,10 +87,10 @@ def status(
 
 
 def _deployed(store: Store, warnings: list[str]) -> list[Deployed]:
-    from sevenlink.flows.server import configured_api
+    from sevenlink.flows.server import configured_api, may_be_configured
 
     try:
-        if not configured_api():
+        if not (may_be_configured() and configured_api()):
             return []
         from sevenlink.flows.deployed_suites import deployed_suites
 

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
+from operator import attrgetter
 from typing import Any
 
 from pydantic import ConfigDict, Field
@@ -34,11 +35,14 @@ from sevenlink.usercode.footprint import Footprint
 
 _FLUSH_S, _FLUSH_BYTES, _FLUSH_ROWS = 2.5, 16 * MB, 50_000
 _LOOKED_AT = 3  # segments and rows per job, after which our own quick code is quicker to run than to look up
+_new_hasher = hashlib.blake2b(digest_size=16).copy
 _NOT_RUN = Row(code=NOT_RUN, error="the run stopped before this call")
 
 
 def key_of(args: Args) -> bytes:
-    return hashlib.blake2b("\0".join(args).encode(), digest_size=16).digest()
+    hasher = _new_hasher()
+    hasher.update("\0".join(args).encode())
+    return hasher.digest()
 
 
 def _score_key(stage: Stage, *args: str) -> bytes:
@@ -95,8 +99,6 @@ class Batch:
         self.party = "system" if link == "observe" else "judge"
         self.numbers: dict[bytes, int] = {}
         self.args, self.rows, self._order = Spool(), Spool(Row._make), array("q")
-        self.with_secrets: set[int] = set()  # the numbers of the jobs whose arguments hold a secret
-        may_hold_secrets = any_known()
         numbers, add, remembered = self.numbers, self._order.append, Remembered(partial(_score_key, stage))
         key = remembered.__getitem__ if link == "measure" else key_of  # a system's jobs all differ
         for job in jobs:
@@ -108,8 +110,6 @@ class Batch:
             add(number)
             if number == next_number:
                 self.args.append(job, sum(map(len, job)))
-                if may_hold_secrets and holds_secret("\0".join(job)):
-                    self.with_secrets.add(number)
         self.keys = list(self.numbers)
         self.rows.reserve(len(self.keys))
         self.footprint: Footprint | None = None  # what its answers rest on, where the stage has terms of reuse
@@ -140,12 +140,16 @@ class Batch:
 
     @property
     def has_model_calls(self) -> bool:
-        return self.stage.timeout_s is not None and any(row.model_calls for row in self.calls())
+        return self.stage.timeout_s is not None and any(map(attrgetter("model_calls"), self.calls()))
 
     @property
     def gap(self) -> str | None:
         """Return why a model call behind its answers, new or reused, may have gone unseen, or None."""
         return self.footprint.gap if self.footprint else None
+
+    def holds_secret(self, number: int) -> bool:
+        """Return whether the arguments of a job hold a secret."""
+        return any_known() and holds_secret("\0".join(self.args.get(number)))
 
     def pending(self) -> list[int]:
         return [] if self.whole else self.rows.absent()
@@ -353,7 +357,7 @@ class Batch:
                 for number, row in finished:
                     if unseen and not row.model_calls:
                         row = row._replace(model_calls=unseen)
-                    if self.link == "measure" and (self.stage.reads_secret or number in self.with_secrets):
+                    if self.link == "measure" and (self.stage.reads_secret or self.holds_secret(number)):
                         row = without_quotes(row)
                     size += self._keep(number, row)
                     if shard or (row.error is None and not (row.model_calls and _is_hurried(row))):

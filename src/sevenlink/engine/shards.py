@@ -76,7 +76,7 @@ class ShardExecutor(Executor):
         if batch.stage.timeout_s is not None and len(todo) > 4 * max(PROBE, concurrency):
             batch.call(todo[: max(PROBE, concurrency)], concurrency)  # an outage shows here, before any shard
             if not (batch.outage or batch.state.halt):
-                public = (number for number in todo if number not in batch.with_secrets)  # jobs go through the store
+                public = (number for number in todo if not batch.holds_secret(number))  # jobs go through the store
                 pause = f"cache/pauses/{stamp()}-{batch.context.run_id}.pause"
                 try:
                     self._spread(batch, [number for number in public if not batch.rows.has(number)], concurrency, pause)

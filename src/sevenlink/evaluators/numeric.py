@@ -4,6 +4,7 @@ import re
 import unicodedata
 from decimal import Decimal
 from fractions import Fraction
+from functools import lru_cache
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from pydantic import Field
@@ -32,15 +33,15 @@ _NORMALISATIONS = [
         (r"\\(?:text|textbf|mathrm|mathbf|mbox) ?\{([^{}]*+)\}", r"\1"),
         (r"\\(?:left|right)\b|\\!|\\(?=[$%])|[\u200b-\u200f\u2060\u2066-\u2069]", ""),
         (r"\{([,.])\}", r"\1"),
-        (r"(?:[^\S\n]|\\[,;: ]|(?<=\d)~)++", " "),
-        (r"(?<=\d)，(?=\d{3}(?!\d))", ","),
+        (r"(?! [^\s\\])(?:[^\S\n]|\\[,;: ]|(?<=\d)~)++", " "),
+        (r"，(?<=\d.)(?=\d{3}(?!\d))", ","),
         (r"\\(?:times|cdot)", "×"),
-        (r"(?<=\d)\*\*(?=-?\d)|(?<=\d) \*\* (?=-?\d)", "^"),
+        (r"\*\*(?<=\d..)(?=-?\d)| \*\* (?<=\d....)(?=-?\d)", "^"),
         (r"\\[dtc]?frac ?(?:(\d)|\{ ?([^{}]*?) ?\}) ?(?:(\d)|\{ ?([^{}]*?) ?\})", r"\\frac{\1\2}{\3\4}"),
-        (r"(?<![A-Za-z])(?:Rs\.?|USD|EUR|GBP|INR|JPY|CNY|CHF|US\$|R\$) ?(?=-?\d)", "$"),
+        (r"(?=[A-Z])(?<![A-Za-z])(?:Rs\.?|USD|EUR|GBP|INR|JPY|CNY|CHF|US\$|R\$) ?(?=-?\d)", "$"),
         (r"(?i:(?<![a-z])(?:minus|negative)) (?=\$?\.?\d|\\frac)|\u2212 (?<!\d \u2212 )|\u2212|负(?=\d)", "-"),
         (r"\^ ?\{?\\circ\}?", "°"),
-        (r"(?<=[A-Za-z])\^(?:\{-?\d\}|-?\d(?![\d.,]\d|\d))", ""),  # the power of a unit, as in m^2
+        (r"\^(?<=[A-Za-z].)(?:\{-?\d\}|-?\d(?![\d.,]\d|\d))", ""),  # the power of a unit, as in m^2
     )
 ]
 _NUMERAL = (
@@ -201,6 +202,7 @@ def _has_alternative(value: Fraction, before: str, after: str, decimal_comma: bo
     return first is not None and first.value != value * percent
 
 
+@lru_cache(maxsize=2)  # a score asks twice
 def _normalised(text: str) -> str:
     """Rewrite the many ways to write numbers, in Unicode, LaTeX and words, into the few that the parser reads."""
     if not text.isascii():

@@ -141,7 +141,7 @@ def parse_json(text: str, name: str, line: int | None = None) -> Any:
     if len(text) > limits.DOCUMENT_VALUES and sum(map(text.count, ",[{")) > limits.DOCUMENT_VALUES:
         raise ConfigError("too_large", f"{name}: over the limit of {limits.DOCUMENT_VALUES:,} values. Use JSONL.")
     try:
-        value = _JSON.decode(text)
+        value = _decoded(text)
         if not too_deep(value, text):
             return value
     except RecursionError:
@@ -159,6 +159,15 @@ def parse_json(text: str, name: str, line: int | None = None) -> Any:
         raise ConfigError("bad_json", f"{where}: not valid JSON. {cause}. {advice}.") from None
     where = f"{name}, line {line}" if line else name
     raise ConfigError("too_deep", f"{where}: nested over the limit of {limits.NESTING_DEPTH} levels. Flatten it.")
+
+
+def _decoded(text: str) -> Any:
+    """Do what `_JSON.decode` does, whose search for space around the value takes a third of a short row's time."""
+    try:
+        value, end = _JSON.scan_once(text, 0)  # type: ignore[attr-defined]
+    except StopIteration:
+        return _JSON.decode(text)
+    return _JSON.decode(text) if text[end:].strip(" \t\r\n") else value
 
 
 def too_deep(value: Any, text: str) -> bool:

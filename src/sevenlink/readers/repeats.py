@@ -6,6 +6,7 @@ from sevenlink.core.values import count
 from sevenlink.errors import ConfigError
 
 _MOST_REPEATED = 0.1
+_CHARACTERS_AT_ONCE = 8000
 _SENTENCE_END = re.compile(r'[?.!](?<![?.!].)[?.!]*+(?=")')
 
 
@@ -15,21 +16,31 @@ class Repeats:
     def __init__(self) -> None:
         self._first_rows: dict[int, int] = {}  # by the hash of an input
         self._repeated, self._example = 0, (0, 0)
+        self._waiting: dict[int, str] = {}  # by row
+        self._characters = 0
 
     def add(self, input_json: str, row: int) -> None:
         """Count the input of a case that has no group."""
-        if "\\" in input_json:
-            input_json = input_json.replace("\\n", "").replace("\\r", "").replace("\\t", "")
-        plain = input_json.casefold().replace(" ", "")
-        if not plain.isprintable():  # it may have other kinds of space
-            plain = "".join(plain.split())
-        first = self._first_rows.setdefault(hash(_SENTENCE_END.sub("", plain)), row)
-        if first != row:
-            self._example = self._example if self._repeated else (first, row)
-            self._repeated += 1
+        self._waiting[row] = input_json
+        self._characters += len(input_json)
+        if self._characters > _CHARACTERS_AT_ONCE:
+            self._count()
+
+    def _count(self) -> None:
+        """Count the waiting inputs. They are made plain as one text, which takes half the time."""
+        plain = "\0".join(self._waiting.values())
+        plain = plain.replace("\\n", "").replace("\\r", "").replace("\\t", "").casefold().replace(" ", "")
+        plain = _SENTENCE_END.sub("", plain if plain.isascii() else "".join(plain.split()))
+        firsts = map(self._first_rows.setdefault, map(hash, plain.split("\0")), self._waiting)
+        for first, row in zip(firsts, self._waiting):
+            if first != row:
+                self._example = self._example if self._repeated else (first, row)
+                self._repeated += 1
+        self._waiting, self._characters = {}, 0
 
     def check(self, name: str, cases: int, remedy: str) -> list[str]:
         """Raise ConfigError if over a tenth of the cases are repeats, and return a warning if fewer are."""
+        self._count()
         if not self._repeated:
             return []
         message = (

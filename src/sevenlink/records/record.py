@@ -16,6 +16,7 @@ from sevenlink.records.schemas import DECLARED, SCHEMAS
 
 _GROUP_ROWS, _GROUP_BYTES = 20_000, 8 * MB  # the limits of a Parquet row group
 _ROWS_AT_ONCE = 1000  # rows converted to Python values at a time, since many readers want only the first few
+_ROWS_TURNED = 128  # rows turned into columns at a time, so that they stay in the processor's cache
 
 MARK = "masked"  # the column, in a record that has it, that is true where a secret was masked
 
@@ -228,7 +229,11 @@ def present(**records: Record | None) -> dict[str, Record]:
 
 
 def to_table(schema: Any, rows: Sequence[Sequence[Any]]) -> Any:
-    given = [pa.array(column, field.type) for column, field in zip(zip(*rows), schema)]
+    columns: list[list[Any]] = [[] for _ in rows[0]] if rows else []
+    for start in range(0, len(rows), _ROWS_TURNED):
+        for column, values in zip(columns, zip(*rows[start : start + _ROWS_TURNED])):
+            column += values
+    given = [pa.array(column, field.type) for column, field in zip(columns, schema)]
     return pa.table(given + [pa.nulls(len(rows), kind) for kind in schema.types[len(given) :]], schema=schema)
 
 

@@ -1,0 +1,158 @@
+"""The CPU time of each feature through the command, the Python API and the viewer, at two sizes. Linux only.
+
+python benchmarks/features.py [CASES [FOLDER]]     the small size is a fiftieth; a folder that is given is kept
+
+The cases are model-written requests in three scripts, in clusters of four, with free-text answers.
+"""
+
+import csv
+import json
+import os
+import random
+import resource
+import shlex
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from viewer import COMMAND, viewing
+
+APP = """
+import os, zlib
+
+def answer(case, config):
+    number = int(case["text"].split()[0])
+    is_wrong = zlib.crc32(case["text"].encode()) % 100 < config["wrong"] + BROKEN
+    reply = f"{case['text'][-60:]}. That makes ${number + is_wrong:,}.00 in all."
+    return {"intent": f"i{(number + is_wrong) % 20}", "reply": reply}
+
+BROKEN = 0
+"""
+WORDS = {
+    "en": "my card was charged twice for an order that never came and I want the money back today please",
+    "ar": "تم خصم المبلغ مرتين من بطاقتي ولم يصل الطلب وأريد استرداد المال اليوم من فضلك",
+    "ja": "カード に 二重 請求 され 注文 は 届かず 今日 返金 して ほしい です",
+}
+EVALUATORS: list[dict[str, Any]] = [
+    {"type": "classification", "criterion": "intent", "field": "intent", "expected_field": "intent"},
+    {"type": "numeric_match", "criterion": "sum", "field": "reply", "expected_field": "sum"},
+    {"type": "token_f1", "criterion": "words", "field": "reply", "expected_field": "reply"},
+    {"type": "contains", "criterion": "polite", "field": "reply", "value": "shut up", "negate": True},
+    {"type": "regex", "criterion": "priced", "field": "reply", "pattern": r"\$\d"},
+    {"type": "json_schema", "criterion": "formed", "schema": {"type": "object", "required": ["intent"]}},
+]
+NO_WORSE = {"id": "no-worse", "metric": "sum", "kind": "non_inferiority", "margin": 0.1}
+BEFORE = [
+    "plan suite.yaml",
+    "try suite.yaml --sample 5",
+    "run suite.yaml --system-version 1",
+    "run suite.yaml --system-version 1 --sign-key key.key",
+    "baseline set main latest",
+    "run suite.yaml --system-version 1 --sign-key key.key",
+    "release suite.yaml --system-version 1 --out released",
+    "verify released",
+    "run suite.yaml --stop-early --fresh",
+]
+AFTER = [
+    "run compared.yaml --baseline git:HEAD",
+    "run rounds.yaml --baseline git:HEAD",
+    "run compared.yaml --baseline main",
+    "diagnose latest --criterion sum --intervention revert --suite compared.yaml",
+    "sweep suite.yaml",
+    "run compared.yaml --baseline main --junit out.xml --summary out.md",
+    *("runs", "status", "history support", "gate latest", "inspect latest", "inspect latest --failures"),
+    *("inspect latest --case c7", "diagnose latest", "report latest --out out.html", "verify latest"),
+    *("export latest --out exported", "compare latest main", "rank latest main"),
+    "import scores.csv --judged ok --group group --name judged",
+    "labels export latest --criterion ok --sample 100 --out labels.csv",
+    "labels import labels.csv --criterion ok --run latest --by benchmark",
+    "judges validate latest --criterion ok",
+]
+LAST = ["audit", "erase --case c7 --yes --by benchmark --reason asked", "prune --older-than 0s"]
+PYTHON = ["run('suite.yaml', store='new')", "run('suite.yaml', store='new').markdown()"]
+PAGES = ["", "suites/support", "runs/main", "runs/main/cases", "runs/main/cases?search=twice", "runs/main/cases/c7"]
+PAGES += ["runs/main/report.html", "runs/latest/labels/ok", "runs/latest/validation/ok"]
+
+
+def write_project(folder: Path, size: int) -> None:
+    draw = random.Random(0)
+    with (folder / "cases.jsonl").open("w") as cases, (folder / "scores.csv").open("w") as scores:
+        print("id,group,input,output,ok", file=scores)
+        for n in range(size):
+            language = draw.choice(list(WORDS))
+            text = f"{n} " + " ".join(draw.choices(WORDS[language].split(), k=draw.randint(8, 40)))
+            expected = {"intent": f"i{n % 20}", "sum": n, "reply": text[-50:]}
+            about = {"group_id": f"g{n // 4}", "metadata": {"language": language}}
+            print(json.dumps({"id": f"c{n}", "input": {"text": text}, "expected": expected, **about}), file=cases)
+            print(f"c{n},g{n // 4},{text},{text[-60:]},{int(n % 10 > 0)}", file=scores)
+    suite = {
+        "name": "support",
+        "dataset": "cases.jsonl",
+        "system": {"callable": "app:answer", "config": {"wrong": 8}},
+        "variants": {"careful": {"config": {"wrong": 4}}, "hasty": {"config": {"wrong": 16}}},
+        "evaluators": EVALUATORS,
+        "slices": ["metadata.language"],
+    }
+    gates = {
+        "suite": {"rules": [{"id": "floor", "metric": "sum", "min": 0.6}]},
+        "compared": {"rules": [NO_WORSE]},
+        "rounds": {"rules": [NO_WORSE], "scope": "suite", "max_rounds": 3},
+    }
+    for name, gate in gates.items():
+        (folder / f"{name}.yaml").write_text(json.dumps(suite | {"gate": gate}))
+    (folder / "app.py").write_text(APP)
+    (folder / ".gitignore").write_text("*\n!*.yaml\n!app.py\n!cases.jsonl\n!.gitignore\n")
+    git = ["git", "-c", "user.name=benchmark", "-c", "user.email=benchmark@example.com"]
+    for command in ([*git, "init"], [*git, "add", "."], [*git, "commit", "-m", "First"]):
+        subprocess.run(command, cwd=folder, check=True, capture_output=True)
+    cpu_s([*COMMAND, "keygen", "--out", "key"], folder)
+
+
+def cpu_s(command: list[str], folder: Path) -> float:
+    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    done = subprocess.run(command, cwd=folder, env=os.environ | {"SEVENLINK_DIRECT": "1"}, capture_output=True)
+    if done.returncode in (2, 5) or b"Traceback" in done.stderr:
+        sys.exit(f"{shlex.join(command)} exited {done.returncode}:\n{(done.stdout + done.stderr).decode()[-1000:]}")
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+
+
+def fill_in_labels(sheet: Path) -> None:
+    with sheet.open(encoding="utf-8-sig", newline="") as file:
+        rows = [row | {"label": "pass"} for row in csv.DictReader(file)]
+    with sheet.open("w", newline="") as file:
+        writer = csv.DictWriter(file, rows[0])
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+def costs(folder: Path, size: int) -> Iterator[tuple[str, float]]:
+    def commands(lines: list[str]) -> Iterator[tuple[str, float]]:
+        for line in lines:
+            if line.startswith("labels import"):
+                fill_in_labels(folder / "labels.csv")
+            yield line, cpu_s([*COMMAND, *line.split()], folder)
+
+    folder.mkdir(parents=True)
+    write_project(folder, size)
+    for call in PYTHON:
+        yield f"sevenlink.{call}", cpu_s([sys.executable, "-c", f"import sevenlink; sevenlink.{call}"], folder)
+    yield from commands(BEFORE)
+    (folder / "app.py").write_text(APP.replace("BROKEN = 0", "BROKEN = 3"))
+    yield from commands(AFTER)
+    with viewing(folder / ".sevenlink") as server:
+        yield from ((f"GET /{page}", server.cost_s(page)) for page in PAGES)
+    yield from commands(LAST)
+
+
+def main(size: int, folder: Path) -> None:
+    print(f"| CPU seconds | {size // 50:,} cases | {size:,} cases |\n|---|---|---|")
+    for (work, small), (_, large) in zip(costs(folder / "small", size // 50), costs(folder / "large", size)):
+        print(f"| `{work}` | {small:.2f} | {large:.2f} |", flush=True)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(int(sys.argv[1]) if sys.argv[1:] else 10_000, Path(sys.argv[2] if sys.argv[2:] else scratch))
