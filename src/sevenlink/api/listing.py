@@ -3,14 +3,16 @@
 The module imports no reader of bundles at its top, so that `sevenlink runs` starts quickly.
 """
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sevenlink.errors import ConfigError, EvidenceError, nearest
 from sevenlink.evidence.commits import with_commit
-from sevenlink.runs.status import Deployed, suite_statuses
 from sevenlink.store import choosing, register
 from sevenlink.store.objects import Store, slug
 from sevenlink.vocabulary import EXIT_NO_EVIDENCE
+
+if TYPE_CHECKING:
+    from sevenlink.runs.status import Deployed
 
 _LISTED = (
     "run_id",
@@ -70,6 +72,8 @@ def status(
     *, store: str | None = None, suite: str | None = None, ask_prefect: bool = False, variant: str | None = None
 ) -> dict[str, Any]:
     """Return the JSON of `sevenlink status`. This costs two listings of the store, and one small record per suite."""
+    from sevenlink.runs.status import suite_statuses
+
     opened, warnings = Store(store), list[str]()
     rows = suite_statuses(opened, _deployed(opened, warnings) if ask_prefect and variant is None else (), variant)
     if suite is not None:
@@ -86,7 +90,7 @@ def status(
     return {"store": opened.url(), "suites": [row.data() for row in rows], "warnings": warnings, "exit_code": exit_code}
 
 
-def _deployed(store: Store, warnings: list[str]) -> list[Deployed]:
+def _deployed(store: Store, warnings: list[str]) -> "list[Deployed]":
     from sevenlink.flows.server import configured_api, may_be_configured
 
     try:

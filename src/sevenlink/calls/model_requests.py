@@ -8,6 +8,8 @@ from urllib.parse import urlsplit
 
 from pydantic_core import to_json
 
+from sevenlink.core.values import lazy_pattern
+
 Address = tuple[str, int]  # a host in lower case, and a port
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
@@ -22,23 +24,23 @@ OTHER_MODEL_PATH = re.compile(
     re.IGNORECASE,
 )
 
-_VENDOR_ADDRESS = re.compile(
+_VENDOR_ADDRESS = lazy_pattern(
     r"(?i)https://((\w\w\.)?api\.openai\.com|api\.(anthropic\.com|mistral\.ai|deepseek\.com|x\.ai|cohere\.(ai|com))"
     r"|generativelanguage\.googleapis\.com)(:443)?(/|\?|$)"
 )
 # These headers trace a request or describe the client and its connection. They change no reply.
-_NOT_ASKING = re.compile(
+_NOT_ASKING = lazy_pattern(
     r"trace(parent|state)|baggage|b3|(x-b3|x-datadog|x-stainless)-.*|.*-trace(-id|-context)?|.*(request|correlation)-id"
     r"|idempotency-key|user-agent|x-goog-api-client|x-server-timeout|accept-encoding|connection|content-length"
 )
 _CREDENTIALS = ("authorization", "x-api-key", "api-key", "x-goog-api-key", "cookie")
-_KEY_IN_QUERY = re.compile(r"(?<=[?&])key=[^&]*")
+_KEY_IN_QUERY = lazy_pattern(r"(?<=[?&])key=[^&]*")
 _STATE_FIELDS = ("previous_response_id", "conversation", "prompt", "background", "container", "mcp_servers")
 _STATE_FIELDS_TOO = ("cachedContent", "cached_content", "search_parameters", "plugins")
-_REFERENCE = re.compile(
+_REFERENCE = lazy_pattern(
     rb'"(file_id|file_url|file_uri|fileUri)":\s*"|"item_reference"|"(url|image_url)":\s*"https?:|"web_search_options"'
 )
-_SEARCHING_MODEL = re.compile(r"search|sonar|:online")
+_SEARCHING_MODEL = lazy_pattern(r"search|sonar|:online")
 
 
 def address_of(url: Any) -> Address:

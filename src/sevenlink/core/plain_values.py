@@ -8,43 +8,45 @@ import os
 import re
 from urllib.parse import unquote
 
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-_SECRET_NAME = re.compile(
+from sevenlink.core.values import lazy_pattern
+
+_WORD = lazy_pattern(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_SECRET_NAME = lazy_pattern(
     r"(^|_)(\w*(password|passwd|passphrase|passcode|apikey|secret)s?|keys?|token|pass|pwd?|psk|pin|otp|totp|salt|pepper"
     r"|creds?|credentials?|cookie|jwt|bearer|authorization|signature|mnemonic|phrase)(_|$)"
 )
 # These names speak of a secret or a key without holding one, such as MAX_TOKEN_AGE, KEY_FILE and SORT_KEY.
-_NAME_ABOUT_A_SECRET = re.compile(
+_NAME_ABOUT_A_SECRET = lazy_pattern(
     r"^(is|has|use|require|allow|enable|disable|max|min|num)_|(^|_)(eos|bos|pad|stop|sort|cache|partition|public)_"
     r"|_(name|file|path|dir|url|env|prompt|template|policy|mode|model|length|limit|ttl|type|header|rate)$"
 )
 # Under these names, a long mix of letters and digits is usual, and says what was tested or where.
-_SETTING_NAME = re.compile(
+_SETTING_NAME = lazy_pattern(
     r"(^|_)(sha|commit|revision|rev|ref|branch|tag|version|digest|model|deployment|image|region|bucket|store|host"
     r"|hostname|repo|repository|workflow|job|run|build|pipeline|pytest|colors|lang|term|path|dir|file|name|suite)(_|$)"
     r"|(^|_)(user|username|logname|actor|llm|index)$"
 )
 # These words outweigh those, as in BUILD_HOOK and MODEL_AUTH.
-_ACCESS_NAME = re.compile(r"(^|_)(auth|access|(web)?hook|dsn|session|sas|sig|licen[cs]e|trigger|api)(_ur[il])?$")
-_QUANTITY_NAME = re.compile(
+_ACCESS_NAME = lazy_pattern(r"(^|_)(auth|access|(web)?hook|dsn|session|sas|sig|licen[cs]e|trigger|api)(_ur[il])?$")
+_QUANTITY_NAME = lazy_pattern(
     r"(^|_)(max|min|num|count|size|bytes|memory|limit|timeout|ttl|interval|duration|ms|ns|secs?|seconds|time|timestamp"
     r"|epoch|date|\w*seed)(_|$)"
 )
-_FRACTION = re.compile(r"-?\d{1,7}\.\d+")
-_SWITCH = re.compile(r"(?i)|yes|no|true|false|on|off|none|null")
-_FOLDER = re.compile(r"(?:[A-Za-z]:)?[/\\][^/\\:]+")
-_HOST = re.compile(r"(?<=://)(?:[^/?#\s]*@)?[^/?#\s]*")
-_LOGIN = re.compile(r"://(?:[^/?#@:\s]*:)?([^/?#\s]+)@")
-_ASSIGNED = re.compile(r"""(\w+)["']?\s*[=:]\s*(?:"([^"]+)"|'([^']+)'|([^\s;&,"'{}]+))""")
-_PIECE = re.compile(r"""[^\s;&,=:/?@"'{}\[\]\\]+""")
-_ORDINARY = re.compile(r"[A-Za-z\d]{1,7}|\d{8}|[A-Z]{1,15}|[a-z]{1,20}|(?:[A-Z]{0,3}[a-z]{3,15}){1,5}+[A-Z]{0,3}")
-_UNSPEAKABLE = re.compile(r"(?i)[b-df-hj-np-tv-xz]{6}")
-_MIXED = re.compile(r"(?i)[a-z]\d+[a-z]|\d[a-z]+\d")
-_PASSWORD = re.compile(
+_FRACTION = lazy_pattern(r"-?\d{1,7}\.\d+")
+_SWITCH = lazy_pattern(r"(?i)|yes|no|true|false|on|off|none|null")
+_FOLDER = lazy_pattern(r"(?:[A-Za-z]:)?[/\\][^/\\:]+")
+_HOST = lazy_pattern(r"(?<=://)(?:[^/?#\s]*@)?[^/?#\s]*")
+_LOGIN = lazy_pattern(r"://(?:[^/?#@:\s]*:)?([^/?#\s]+)@")
+_ASSIGNED = lazy_pattern(r"""(\w+)["']?\s*[=:]\s*(?:"([^"]+)"|'([^']+)'|([^\s;&,"'{}]+))""")
+_PIECE = lazy_pattern(r"""[^\s;&,=:/?@"'{}\[\]\\]+""")
+_ORDINARY = lazy_pattern(r"[A-Za-z\d]{1,7}|\d{8}|[A-Z]{1,15}|[a-z]{1,20}|(?:[A-Z]{0,3}[a-z]{3,15}){1,5}+[A-Z]{0,3}")
+_UNSPEAKABLE = lazy_pattern(r"(?i)[b-df-hj-np-tv-xz]{6}")
+_MIXED = lazy_pattern(r"(?i)[a-z]\d+[a-z]|\d[a-z]+\d")
+_PASSWORD = lazy_pattern(
     r"(?=.{21})[A-Za-z]{3,}(?:[-_][A-Za-z]{3,}){2,}(?:[-_]?\d+)?"  # a phrase of three or more words
     r"|(?=.*[A-Za-z])[^\s/]*[!#$%^&*@][^\s/]*"
 )
-_EMAIL = re.compile(r"[\w.+-]+@[\w-]+(\.[\w-]+)+")
+_EMAIL = lazy_pattern(r"[\w.+-]+@[\w-]+(\.[\w-]+)+")
 _SHORTEST_PIECE, _LONGEST_VALUE = 8, 32 * 1024
 
 

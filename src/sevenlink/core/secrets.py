@@ -14,7 +14,7 @@ from typing import Any
 from urllib.parse import quote, quote_plus, unquote
 
 from sevenlink.core.plain_values import is_ordinary_word, secret_parts, snake_case
-from sevenlink.core.values import as_text, digest, dumps, storable
+from sevenlink.core.values import as_text, digest, dumps, lazy_pattern, storable
 from sevenlink.errors import ConfigError
 
 MASK = "[redacted]"
@@ -26,7 +26,7 @@ SECRET_NAME = re.compile(
 )
 URL_KEYS = ("url", "base_url", "path", "dataset")
 
-_CREDENTIALS = re.compile(r"(?<=://)[^/?#]*(?=@)")
+_CREDENTIALS = lazy_pattern(r"(?<=://)[^/?#]*(?=@)")
 MAY_BE_KEY = re.compile(r"(?i)key|token|secret|pass|auth|sig|cred|cookie|session|jwt|bearer|^code\b")
 SHORTEST, _SHORTEST_IN_VARIABLES, _SHORTEST_IN_OUTPUTS, _SHORTEST_FOUND = 4, 6, 8, 12
 # No digit stands before a number, unless it ends an escape such as %20.
@@ -34,24 +34,24 @@ _NUMBER_START = r"(?:(?<!\d)(?<!\d\.)|(?<=%\w\w)|(?<=\\x\w\w)|(?<=\\u\w{4}))"
 _known: list[str] = []
 _in_outputs: list[str] = []
 
-_CREDENTIAL_NAME = re.compile(
+_CREDENTIAL_NAME = lazy_pattern(
     r"(password|passwd|passphrase|(^|_)(secrets?|credentials?|authorization|cookie|jwt|token|pat)"
     r"|(db|smtp|redis|mysql|postgres)_(pass|pwd)|^x_auth|(api|auth|access|bearer|session|refresh|hf)_?tokens?"
     r"|(api|access|secret|private|subscription|signing|sign|encryption|license|master|auth|account|functions"
     r"|openai|anthropic|azure|gemini|cohere|mistral|groq|openrouter)_?keys?|access_key_id)"
     r"(_(prod|production|staging|dev|test|old|new|primary|secondary))?$"
 )
-_SETTING_NAME = re.compile(
+_SETTING_NAME = lazy_pattern(
     r"^(is|has|use|require|allow|enable|disable|ask|show|hide|mask|reveal|include|check|max|min|num)_|_(per|for)_"
     r"|(^|_)(eos|bos|eot|pad|sep|cls|unk|mask|stop|start|end|special|first|last|next|answer|yes|no|image)_token$"
 )
-_SECRET_WORD = re.compile(
+_SECRET_WORD = lazy_pattern(
     r"(^|_)(secrets?|passwords?|passphrase|credentials?)(_|$)"
     r"(?!(.*_)?(prompt|template|policy|model|length|message|name|file|path|url|mode)$)"
 )
-_RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+/=.-]{16,}")
-_SETTING_VALUE = re.compile(r"(?i)|yes|no|true|false|on|off|none|null|-?[\d.]{1,5}|<.*>|\[.*\]")
-_CREDENTIAL_VALUE = re.compile(
+_RANDOM = lazy_pattern(r"(?=.*\d)(?=.*[A-Za-z])[\w+/=.-]{16,}")
+_SETTING_VALUE = lazy_pattern(r"(?i)|yes|no|true|false|on|off|none|null|-?[\d.]{1,5}|<.*>|\[.*\]")
+_CREDENTIAL_VALUE = lazy_pattern(
     r"(Bearer )?((sk-|[sr]k_(live|test)_|gh[pousr]_|github_pat_|glpat-|hf_|gsk_|xai-|xox[abpr]-|pnu_|pnb_|AIza)"
     r"(?=[\w-]*[A-Z\d])[\w-]{16,}|(AKIA|ASIA)[A-Z\d]{16}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)"
     r"|-----BEGIN [A-Z ]*PRIVATE KEY-----[\s\S]*"

@@ -9,7 +9,23 @@ from datetime import UTC, date, datetime, time, timedelta
 from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context, Decimal
 from enum import Enum
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
+
+
+class _LazyPattern:
+    def __init__(self, text: str, flags: int) -> None:
+        self.pattern, self._flags = text, flags
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return vars(self).setdefault(name, getattr(re.compile(self.pattern, self._flags), name))
+
+
+def lazy_pattern(text: str, flags: int = 0) -> re.Pattern[str]:
+    """Return a pattern that is compiled when one of its methods is first used. Most commands use few of ours."""
+    return cast("re.Pattern[str]", _LazyPattern(text, flags))
+
 
 ABSENT: Any = object()
 KEYS_MAY_HOLD_DOTS = ContextVar("keys_may_hold_dots", default=True)  # not so for scores of format 1

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 from pydantic import Field
 
 from sevenlink.calls.stage import Answer
-from sevenlink.core.values import as_text, clip
+from sevenlink.core.values import as_text, clip, lazy_pattern
 from sevenlink.evaluators.base import PASSED, failed, quoted
 from sevenlink.evaluators.reading import Comparing, each_of, values_as_text
 from sevenlink.evaluators.regex import Pattern
@@ -28,7 +28,7 @@ _SCALES |= {"百": 2, "千": 3, "万": 4, "萬": 4, "亿": 8, "億": 8}
 
 # These replacements, applied in order, reduce the many ways to write a number to a few.
 _NORMALISATIONS = [
-    (re.compile(pattern), replacement)
+    (lazy_pattern(pattern), replacement)
     for pattern, replacement in (
         (r"\\(?:text|textbf|mathrm|mathbf|mbox) ?\{([^{}]*+)\}", r"\1"),
         (r"\\(?:left|right)\b|\\!|\\(?=[$%])|[\u200b-\u200f\u2060\u2066-\u2069]", ""),
@@ -55,71 +55,71 @@ _JOINT = (
     rf"[({{]?[-+]?{_CURRENCY}?| ?(?=\\frac)| (?=\d++/\d|0\d)"
 )
 # Digits that follow a letter, as in CO2 or x_1, are part of a name.
-_CANDIDATE = re.compile(rf"[A-Za-z]_?\d[A-Za-z\d]*+(?:\.\d++)*+|(?P<number>{_TERM}(?:(?:{_JOINT}){_TERM})*+)")
+_CANDIDATE = lazy_pattern(rf"[A-Za-z]_?\d[A-Za-z\d]*+(?:\.\d++)*+|(?P<number>{_TERM}(?:(?:{_JOINT}){_TERM})*+)")
 
 _EXPONENT = r" ?\^ ?(?P<bracket>[({])?(?P<exponent>[-+]?\d{1,4})"
-_POWER = re.compile(rf"(?:(?P<factor>{_NUMERAL}) ?[x×*] ?)?(?P<base>{_NUMERAL}){_EXPONENT}")
+_POWER = lazy_pattern(rf"(?:(?P<factor>{_NUMERAL}) ?[x×*] ?)?(?P<base>{_NUMERAL}){_EXPONENT}")
 _RATIOS = [
-    re.compile(rf"(?:(?P<whole>\d+) ?)?{_FRACTION}"),
-    re.compile(rf"(?:(?P<whole>\d+) )?(?P<top>{_NUMERAL}) ?/ ?(?P<bottom>-?{_NUMERAL})"),
+    lazy_pattern(rf"(?:(?P<whole>\d+) ?)?{_FRACTION}"),
+    lazy_pattern(rf"(?:(?P<whole>\d+) )?(?P<top>{_NUMERAL}) ?/ ?(?P<bottom>-?{_NUMERAL})"),
 ]
-_PLAIN = re.compile(_NUMERAL)
-_GROUPED = re.compile(r"(?!0)(?:\d{1,3}([,' _])\d{3}(?:\1\d{3})*|\d{1,2}(?:,\d\d)+,\d{3})(?:\.\d+)?")
-_UNGROUPED = re.compile(r"\d+\.?\d*|\.\d+")
+_PLAIN = lazy_pattern(_NUMERAL)
+_GROUPED = lazy_pattern(r"(?!0)(?:\d{1,3}([,' _])\d{3}(?:\1\d{3})*|\d{1,2}(?:,\d\d)+,\d{3})(?:\.\d+)?")
+_UNGROUPED = lazy_pattern(r"\d+\.?\d*|\.\d+")
 _SWAP = str.maketrans(",.", ".,")
 
 # A hyphen after a digit or a letter ("3-5", "A-7") is no sign, nor is one that a space follows, as in a list.
-_SIGN = re.compile(
+_SIGN = lazy_pattern(
     rf"(?:(?<![0-9A-Za-z)-])-(?:\(|\*\*|{_CURRENCY} ?)?|(?:[=({{]|{_CURRENCY}) ?- )\Z",
 )
-_SCALE = re.compile(
+_SCALE = lazy_pattern(
     r"(?:[*$}]|\\\))*+[ -]?\**"  # markup may end after the digits, as in **5** million
     r"(?P<word>(?i:hundred|thousand|lakh|million|crore|billion|trillion|bn|mn|mln|mio|mrd))s?\b"
     r"|(?P<space> (?=[KMB]))?(?P<letter>[kKmMB])(?![A-Za-z/])| ?(?P<sign>[百千万萬亿億]++)(?![米克瓦卡])"
 )
-_IN_FORMULA_BEFORE = re.compile(
+_IN_FORMULA_BEFORE = lazy_pattern(
     r"(?:[√∛^±] ?|\\(?:sqrt|pm) ?|(?<![A-Za-z])(?:sqrt|log|ln|exp|sin|cos|tan) ?|\d\.\("
     r"|(?:(?<![A-Za-z'])[a-z]|[π)}]|\\pi)(?: ?[+/×^] ?|\*| [-*] )|(?<![A-Za-z])[nxyz]-)[({]?-?\Z"
 )
-_IN_FORMULA_AFTER = re.compile(
+_IN_FORMULA_AFTER = lazy_pattern(
     r" ?(?:[π√^]|\\(?:pi|sqrt|frac|overline|bar|dot)(?![a-z])|\*? ?(?:sqrt|pi)\b"
     r"|[+/×] ?(?:[π√]|\\(?:pi|sqrt)|[nxyz]\b))"
     r"|\.(?:\\(?:overline|bar|dot)|\(\d)|[\u0305\u0307]|\)\^"
     r"| and (?:a|one)[ -](?:half|third|quarter)|[ -](?:ten|hundred|thousand|million)ths?\b"
 )
 # The second number of "3 to 5", "between 3 and 5" and "3 out of 5" is no answer. That of "from 3 to 5" may be.
-_SECOND_OF_TWO = re.compile(
+_SECOND_OF_TWO = lazy_pattern(
     rf"(?i:(?P<start>\bfrom )?(?:about )?-?{_CURRENCY}?\d[\d.,]*+%? (?:to|out of)"
     rf"|between [^ ]*\d[^ ]* and) -?{_CURRENCY}?\Z"
 )
-_ALTERNATIVE = re.compile(r"\d[%)]?(?: ?[,;|] ?| | (?:or|and|to) )-?\$?\Z")
-_OR = re.compile(
+_ALTERNATIVE = lazy_pattern(r"\d[%)]?(?: ?[,;|] ?| | (?:or|and|to) )-?\$?\Z")
+_OR = lazy_pattern(
     r"(?i)\d[%)}*$]*+(?P<unit>(?: [a-z]++){1,2}?)??[,;]?\s\(?(?P<or>(?:and/)?or)"
     r"(?:,? (?:maybe|perhaps|possibly|probably|else|even|about|around|it|is|could|might|may|be),?)*+"
     rf"\s(?:[*$]|\\\(|\\boxed\{{)*+(?:[a-z] ?= ?)?-?{_CURRENCY}?-?\Z"
 )
-_BARE_LIST = re.compile(rf"(?:[-\d.,;|%()\[\]{{}}* ]|{_CURRENCY}|and)++")
-_CITATIONS = re.compile(
+_BARE_LIST = lazy_pattern(rf"(?:[-\d.,;|%()\[\]{{}}* ]|{_CURRENCY}|and)++")
+_CITATIONS = lazy_pattern(
     r"(?:(?:\[\^?\d{1,3}(?: ?[,;-] ?\d{1,3})*+\](?!\{)(?:\([^()\s]*+\))?|【\d[^【】†]*+†[^【】]*+】),? ?)++"
 )
 # After these, a number in brackets is the answer, and no citation.
-_ANNOUNCEMENT = re.compile(
+_ANNOUNCEMENT = lazy_pattern(
     r"(?i)(?:\A|[=\[]|\b(?:is|are|was|be|equals|get|gives|answer)|(?<!source)(?<!sources)(?<!references):)[\s*`$]*+\Z"
 )
 
 # What follows these is the answer, whatever comes later.
-_STATED = re.compile(r"(?i:\banswer(?: is|:| is:)|####|\\boxed\{)[\s*$]*+(?=\S{0,4}\d)")
-_CLAUSE_END = re.compile(r"[(\n]|[.,;!](?!\d)")
-_DENIED = re.compile(r"(?i)(?:\bnot|n['’]t(?: be)?|\bnever|\brather than|\binstead of)[\s*$]++-?\Z")
+_STATED = lazy_pattern(r"(?i:\banswer(?: is|:| is:)|####|\\boxed\{)[\s*$]*+(?=\S{0,4}\d)")
+_CLAUSE_END = lazy_pattern(r"[(\n]|[.,;!](?!\d)")
+_DENIED = lazy_pattern(r"(?i)(?:\bnot|n['’]t(?: be)?|\bnever|\brather than|\binstead of)[\s*$]++-?\Z")
 # A number after these words, or in a remark in brackets, refers to something else.
-_ASIDE = re.compile(
+_ASIDE = lazy_pattern(
     r"(?i)(?:\b(?:step|page|section|figure|table|source|line|equation|footnote|confidence)s?:? #?"
     r"|\((?!or\b|about\b|approx|roughly\b|i\.e|that is\b)[a-z]{2}[^()=\d]*+)\Z"
 )
 
-_BRACKETED_PAIR = re.compile(r"\s*[\[(][^A-Za-z,]*\d,[^A-Za-z]*[\])]\s*")  # [1,2] is no decimal number
-_NUMBER_BEFORE = re.compile(r"(?<![\w)-])-?(?:\d++[.,/]?)*+\.?\Z")
-_NUMBER_AFTER = re.compile(r"(?<=\d)(?:[.,/]?\d)++")
+_BRACKETED_PAIR = lazy_pattern(r"\s*[\[(][^A-Za-z,]*\d,[^A-Za-z]*[\])]\s*")  # [1,2] is no decimal number
+_NUMBER_BEFORE = lazy_pattern(r"(?<![\w)-])-?(?:\d++[.,/]?)*+\.?\Z")
+_NUMBER_AFTER = lazy_pattern(r"(?<=\d)(?:[.,/]?\d)++")
 
 
 class Number(NamedTuple):

@@ -13,25 +13,25 @@ from typing import Any, Literal, Self
 from pydantic import field_validator
 
 from sevenlink.calls.stage import Answer, Args
-from sevenlink.core.values import UNSPACED, as_text, loads
+from sevenlink.core.values import UNSPACED, as_text, lazy_pattern, loads
 from sevenlink.evaluators.base import PASSED, Evaluator, failed, is_blank, quoted
 from sevenlink.evaluators.reading import Comparing, as_list, each_of, values_as_text
 from sevenlink.evaluators.regex import Searching, is_typeset_within
 
-_TOKEN = re.compile(f"[{UNSPACED}]|[^\\s{UNSPACED}]+")
-_ARABIC_MARKS = re.compile("[\u064b-\u0652\u0640]")  # optional vowel signs, and the elongation stroke
+_TOKEN = lazy_pattern(f"[{UNSPACED}]|[^\\s{UNSPACED}]+")
+_ARABIC_MARKS = lazy_pattern("[\u064b-\u0652\u0640]")  # optional vowel signs, and the elongation stroke
 _CURRENCY = "$¢£¤¥\u20a0-\u20c0"
 _SAME_MARK = str.maketrans(dict.fromkeys("\u2010\u2012\u2013\u2014\u2212", "-") | {"\u2044": "/", "\u066a": "%"})
 
 # NFKC would turn 10² into 102, and 2½ into 21/2.
-_RAISED = re.compile("(?<=\\d)(?=[⁰¹²³⁴-⁻])")
-_LOWERED = re.compile("(?<=\\d)(?=[₀-₋])")
-_OWN_NUMBER = re.compile("[¼-¾⅐-⅟↉①-⒛⓪㉑-㉟㊱-㊿]")
-_DIGIT, _MARK = re.compile(r"\d"), re.compile(r"[^a-z0-9 ](?<![^\W_])")
-_THOUSANDS = re.compile(r"(?<![\d.,])[1-9]\d{0,2}(?:,\d{3})++(?!,?\d)")
-_IDLE_SPACE = re.compile(rf"(?<=[{_CURRENCY}]) (?=[-.]?\d)|(?<=\d) (?=[%{_CURRENCY}])")
-_SPACED_OPERATOR = re.compile(r"(?<=\d) ([-/*:]) (?=[-.]?\d)")
-_MEANINGFUL = re.compile(
+_RAISED = lazy_pattern("(?<=\\d)(?=[⁰¹²³⁴-⁻])")
+_LOWERED = lazy_pattern("(?<=\\d)(?=[₀-₋])")
+_OWN_NUMBER = lazy_pattern("[¼-¾⅐-⅟↉①-⒛⓪㉑-㉟㊱-㊿]")
+_DIGIT, _MARK = lazy_pattern(r"\d"), lazy_pattern(r"[^a-z0-9 ](?<![^\W_])")
+_THOUSANDS = lazy_pattern(r"(?<![\d.,])[1-9]\d{0,2}(?:,\d{3})++(?!,?\d)")
+_IDLE_SPACE = lazy_pattern(rf"(?<=[{_CURRENCY}]) (?=[-.]?\d)|(?<=\d) (?=[%{_CURRENCY}])")
+_SPACED_OPERATOR = lazy_pattern(r"(?<=\d) ([-/*:]) (?=[-.]?\d)")
+_MEANINGFUL = lazy_pattern(
     rf"""
     (?![^\W_]|\ )(?:                                    # each starts with a mark
     (?<=\d)(?:[^\w\s]|_)++(?=\d)                        # all between digits: 1/2, 3-5, 1,5
@@ -46,21 +46,21 @@ _MEANINGFUL = re.compile(
 )
 # The kind of bracket tells the intervals (1,2) and [1,2) apart, and both from the set {1,2}.
 _MEMBER = r" ?[-+]?(?:[\d./]++|[a-z∞]|\\?inf(?:ty|inity)?) ?"
-_BRACKETED = re.compile(rf"[(\[{{]{_MEMBER}(?:[,;]{_MEMBER})++\\?[)\]}}]")
+_BRACKETED = lazy_pattern(rf"[(\[{{]{_MEMBER}(?:[,;]{_MEMBER})++\\?[)\]}}]")
 # After a digit, a quotation mark that closes no quotation is a unit: 5' is not 5".
-_QUOTED_NUMBER = re.compile(r"""(?<!\w)(?:["“](?! )([^"“”]*\d)["”]|['‘](?! )([^'‘’]*\d)['’](?!\w))""")
-_PRIMES = re.compile(r"""(?<=\d)['’"”]++(?![^\W\d])""")
+_QUOTED_NUMBER = lazy_pattern(r"""(?<!\w)(?:["“](?! )([^"“”]*\d)["”]|['‘](?! )([^'‘’]*\d)['’](?!\w))""")
+_PRIMES = lazy_pattern(r"""(?<=\d)['’"”]++(?![^\W\d])""")
 _AS_PRIMES = str.maketrans({"'": "′", "’": "′", '"': "′′", "”": "′′"})
 # Before a word or a number, "a" is an article. Otherwise it is the letter, as in "A, C", "A B" and "A or B".
-_ARTICLE_A = re.compile(r"""[aA] (?<![^\s("'“‘*]..)(?=["'“‘*$€£]*+(?:\d|\w[\w-]))(?!(?i:and|or|is|to|vs)\b)""")
-_SENTENCE_START = re.compile(r"""(?:\A|[.!?:] )["'“‘*( ]*\Z""")
+_ARTICLE_A = lazy_pattern(r"""[aA] (?<![^\s("'“‘*]..)(?=["'“‘*$€£]*+(?:\d|\w[\w-]))(?!(?i:and|or|is|to|vs)\b)""")
+_SENTENCE_START = lazy_pattern(r"""(?:\A|[.!?:] )["'“‘*( ]*\Z""")
 _SQUAD_PUNCTUATION = str.maketrans("", "", string.punctuation)
-_SQUAD_ARTICLES = re.compile(r"\b(?:a|an|the)\b")
+_SQUAD_ARTICLES = lazy_pattern(r"\b(?:a|an|the)\b")
 
 _CASES_CHECKED = 2000  # how many cases are searched for signs of a mistake in the suite
-_SEPARATOR = re.compile(r"[;|\n]|,(?!\d{3})")
-_NUMBER = re.compile(r"\d+([.,]\d+)*")
-_UNEXPANDED = re.compile(r"\$[A-Z_][A-Z_\d]*|\{\{ *(input|config|expected|metadata)\b.*\}\}")
+_SEPARATOR = lazy_pattern(r"[;|\n]|,(?!\d{3})")
+_NUMBER = lazy_pattern(r"\d+([.,]\d+)*")
+_UNEXPANDED = lazy_pattern(r"\$[A-Z_][A-Z_\d]*|\{\{ *(input|config|expected|metadata)\b.*\}\}")
 
 
 def _normalised(text: str) -> str:

@@ -10,7 +10,7 @@ from difflib import SequenceMatcher
 from functools import lru_cache
 from typing import Any
 
-from sevenlink.core.values import ABSENT, Remembered, as_text, printable
+from sevenlink.core.values import ABSENT, Remembered, as_text, lazy_pattern, printable
 from sevenlink.report.html.markup import Child, Html, el, join, short
 
 # Values that are nested deeper than this are shown as JSON.
@@ -18,8 +18,8 @@ _DEPTH = 8
 # The most pieces of text to compare. The time grows with the square of their number.
 _COMPARED = 1500
 # A word keeps its marks, so that its letters stay joined. Chinese and Japanese have no spaces, and go by the character.
-_WORDS = re.compile(r"(?:[^\W\u3040-\u9fff]|[\u0300-\u036f\u0590-\u0dff\u200c\u200d])+|\s+|.", re.DOTALL)
-_SENTENCES = re.compile(r"[^\n.!?]*[\n.!?]|[^\n.!?]+")
+_WORDS = lazy_pattern(r"(?:[^\W\u3040-\u9fff]|[\u0300-\u036f\u0590-\u0dff\u200c\u200d])+|\s+|.", re.DOTALL)
+_SENTENCES = lazy_pattern(r"[^\n.!?]*[\n.!?]|[^\n.!?]+")
 
 Pieces = list[tuple[str, bool]]
 """A text split into pieces. Each piece has a flag that is true if the compared text lacks the piece."""

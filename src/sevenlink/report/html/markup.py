@@ -4,13 +4,12 @@ There is no template engine, because every run writes a report, and importing an
 take longer than building the rest of the report.
 """
 
-import re
 from collections.abc import Iterable
 from functools import lru_cache
 from html import escape
 from typing import TypeAlias
 
-from sevenlink.core.values import clip, printable
+from sevenlink.core.values import clip, lazy_pattern, printable
 from sevenlink.report.words import code_apart
 
 KB = 1024
@@ -18,7 +17,7 @@ KB = 1024
 _NAME, _SENTENCE = 100, 1500
 _VOID = {"meta", "link", "input"}
 _LETTER = "[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]"
-_RIGHT_TO_LEFT = re.compile(rf"((?<='){_LETTER}[^']*(?=')|{_LETTER}(?:[\d\s,.\u200c-]*{_LETTER})*)")
+_RIGHT_TO_LEFT = lazy_pattern(rf"((?<='){_LETTER}[^']*(?=')|{_LETTER}(?:[\d\s,.\u200c-]*{_LETTER})*)")
 
 
 class Html(str):
