@@ -15,7 +15,9 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from threading import Thread
 from typing import Any
 
 from viewer import COMMAND, viewing
@@ -31,6 +33,15 @@ def answer(case, config):
 
 BROKEN = 0
 """
+CALLING_APP = """
+import httpx
+
+client = httpx.Client(base_url=URL, trust_env=False)
+
+def answer(case):
+    body = {"model": "m", "messages": [{"role": "user", "content": case["text"]}]}
+    return client.post("/chat/completions", json=body).json()["choices"][0]["message"]["content"]
+"""
 WORDS = {
     "en": "my card was charged twice for an order that never came and I want the money back today please",
     "ar": "تم خصم المبلغ مرتين من بطاقتي ولم يصل الطلب وأريد استرداد المال اليوم من فضلك",
@@ -44,6 +55,7 @@ EVALUATORS: list[dict[str, Any]] = [
     {"type": "regex", "criterion": "priced", "field": "reply", "pattern": r"\$\d"},
     {"type": "json_schema", "criterion": "formed", "schema": {"type": "object", "required": ["intent"]}},
 ]
+ENV = {"SEVENLINK_DIRECT": "1", "OPENAI_API_KEY": "dummy"}
 NO_WORSE = {"id": "no-worse", "metric": "sum", "kind": "non_inferiority", "margin": 0.1}
 BEFORE = [
     "plan suite.yaml",
@@ -51,16 +63,14 @@ BEFORE = [
     "run suite.yaml --system-version 1",
     "run suite.yaml --system-version 1 --sign-key key.key",
     "baseline set main latest",
-    "run suite.yaml --system-version 1 --sign-key key.key",
     "release suite.yaml --system-version 1 --out released",
     "verify released",
     "run suite.yaml --stop-early --fresh",
 ]
 AFTER = [
     "run compared.yaml --baseline git:HEAD",
-    "run rounds.yaml --baseline git:HEAD",
-    "run compared.yaml --baseline main",
     "diagnose latest --criterion sum --intervention revert --suite compared.yaml",
+    "run rounds.yaml --baseline git:HEAD",
     "sweep suite.yaml",
     "run compared.yaml --baseline main --junit out.xml --summary out.md",
     *("runs", "status", "history support", "gate latest", "inspect latest", "inspect latest --failures"),
@@ -71,10 +81,44 @@ AFTER = [
     "labels import labels.csv --criterion ok --run latest --by benchmark",
     "judges validate latest --criterion ok",
 ]
-LAST = ["audit", "erase --case c7 --yes --by benchmark --reason asked", "prune --older-than 0s"]
+CALLING = ["run chat.yaml", "run calling.yaml", "run calling.yaml --system-version 2", "run program.yaml"]
+LAST = ["audit", "erase --case c7 --suite support --yes --by benchmark --reason asked", "prune --older-than 0s"]
 PYTHON = ["run('suite.yaml', store='new')", "run('suite.yaml', store='new').markdown()"]
 PAGES = ["", "suites/support", "runs/main", "runs/main/cases", "runs/main/cases?search=twice", "runs/main/cases/c7"]
 PAGES += ["runs/main/report.html", "runs/latest/labels/ok", "runs/latest/validation/ok"]
+
+
+class Model(BaseHTTPRequestHandler):
+    """A model on loopback. Its reply quotes the request, and is a judge's verdict too."""
+
+    protocol_version, wbufsize = "HTTP/1.1", -1
+
+    def do_POST(self) -> None:
+        asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["messages"][-1]["content"]
+        message = {"role": "assistant", "content": json.dumps({"reason": asked[:80], "verdict": "pass"})}
+        usage = {"prompt_tokens": 50, "completion_tokens": 20}
+        reply = {"model": "m", "choices": [{"message": message, "finish_reason": "stop"}], "usage": usage}
+        body = json.dumps(reply).encode()
+        self.send_response_only(200)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+
+def write_callers(folder: Path, port: int) -> None:
+    """Write suites for a chat system with a judge, an app whose model calls are replayed, and a program."""
+    model = {"provider": "openai", "model": "m", "base_url": f"http://127.0.0.1:{port}/v1"}
+    (folder / "calling.py").write_text(CALLING_APP.replace("URL", repr(model["base_url"])))
+    judge = {"type": "rubric_judge", "criterion": "ok", "rubric": "The reply is polite.", **model}
+    contains = {"type": "contains", "criterion": "ok", "value": "pass"}
+    for name, system, evaluator in (
+        ("chat", {"chat": model | {"prompt": "{{ input.text }}"}}, judge),
+        ("calling", {"callable": "calling:answer", "replay": [f"127.0.0.1:{port}"]}, contains),
+        ("program", {"command": ["cat"]}, contains),
+    ):
+        suite = {"name": name, "dataset": "cases.jsonl", "system": system, "evaluators": [evaluator]}
+        (folder / f"{name}.yaml").write_text(json.dumps(suite))
 
 
 def write_project(folder: Path, size: int) -> None:
@@ -113,7 +157,7 @@ def write_project(folder: Path, size: int) -> None:
 
 def cpu_s(command: list[str], folder: Path) -> float:
     before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-    done = subprocess.run(command, cwd=folder, env=os.environ | {"SEVENLINK_DIRECT": "1"}, capture_output=True)
+    done = subprocess.run(command, cwd=folder, env=os.environ | ENV, capture_output=True)
     if done.returncode in (2, 5) or b"Traceback" in done.stderr:
         sys.exit(f"{shlex.join(command)} exited {done.returncode}:\n{(done.stdout + done.stderr).decode()[-1000:]}")
     return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
@@ -145,6 +189,11 @@ def costs(folder: Path, size: int) -> Iterator[tuple[str, float]]:
     with viewing(folder / ".sevenlink") as server:
         yield from ((f"GET /{page}", server.cost_s(page)) for page in PAGES)
     yield from commands(LAST)
+    with ThreadingHTTPServer(("127.0.0.1", 0), Model) as model:
+        Thread(target=model.serve_forever, daemon=True).start()
+        write_callers(folder, model.server_port)
+        yield from commands(CALLING)
+        model.shutdown()
 
 
 def main(size: int, folder: Path) -> None:

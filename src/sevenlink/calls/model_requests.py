@@ -37,7 +37,7 @@ _CREDENTIALS = ("authorization", "x-api-key", "api-key", "x-goog-api-key", "cook
 _KEY_IN_QUERY = lazy_pattern(r"(?<=[?&])key=[^&]*")
 _STATE_FIELDS = ("previous_response_id", "conversation", "prompt", "background", "container", "mcp_servers")
 _STATE_FIELDS_TOO = ("cachedContent", "cached_content", "search_parameters", "plugins")
-_REFERENCE = lazy_pattern(
+_REFERENCE = re.compile(
     rb'"(file_id|file_url|file_uri|fileUri)":\s*"|"item_reference"|"(url|image_url)":\s*"https?:|"web_search_options"'
 )
 _SEARCHING_MODEL = lazy_pattern(r"search|sonar|:online")
