@@ -1,67 +1,32 @@
 """The baseline's side of a run: it is observed if it is a commit or a variant, and scored by today's evaluators."""
 
 from collections import Counter
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
-from sevenlink.core.values import count
-from sevenlink.engine.caller import Executor, NoCalls, Remembering
+from sevenlink.engine.caller import Executor, Remembering
 from sevenlink.engine.job import Documents, GitBaseline, Given, Job, VariantBaseline, new_run_id
 from sevenlink.engine.runner import Runner
-from sevenlink.engine.state import Halt, RunState
+from sevenlink.engine.state import RunState
 from sevenlink.errors import EvidenceError
 from sevenlink.flows.old_system import Observation, OldSuite, OldSystem
+from sevenlink.flows.side_work import SideWork
 from sevenlink.flows.steps import Scored, Steps
+from sevenlink.flows.suite_edits import SuiteEdits
 from sevenlink.records.policy import Policy
 from sevenlink.records.record import Record, Records
-from sevenlink.records.spec import BaselineReview, Doubt, Spec
+from sevenlink.records.spec import BaselineReview, Spec
 from sevenlink.runs import baselines, edits, planning
-from sevenlink.runs.doubts import CASES_VANISHED
+from sevenlink.runs.baseline_scores import needs_scoring_again, with_new_scores
 from sevenlink.runs.git_baseline import run_of_commit
 from sevenlink.runs.lifecycle import execute
 from sevenlink.runs.old_checkout import CannotRun
-from sevenlink.runs.rescoring import with_cases_put_back, with_recorded_outputs, with_todays_cases
+from sevenlink.runs.rescoring import with_todays_cases
 from sevenlink.store import register
 from sevenlink.store.nodes import Node, records_of
-from sevenlink.suite.models import Budget
 from sevenlink.systems import System
 from sevenlink.vocabulary import Status
-
-_NAMED_RULES = 5
-
-
-class SideState(RunState):
-    """The state of work that is done beside a run's own links. It spends the run's budget, and stops with the run."""
-
-    def __init__(self, run: RunState) -> None:
-        self._run = run
-        super().__init__(is_dry=run.is_dry)
-        self.listeners, self.paces = run.listeners, run.paces
-
-    @property
-    def halt(self) -> Halt | None:
-        return self._own_halt or self._run.halt
-
-    @halt.setter
-    def halt(self, halt: Halt | None) -> None:
-        self._own_halt = halt
-
-    def add_usage(self, party: str, **amounts: float) -> None:
-        super().add_usage(party, **amounts)
-        self._run.add_usage("baseline" if party == "system" else party, **amounts)
-
-    def count_model_calls(self, *, made: int = 0, replayed: int = 0) -> None:
-        super().count_model_calls(made=made, replayed=replayed)
-        self._run.count_model_calls(made=made, replayed=replayed)
-
-    def spent(self) -> dict[str, float]:
-        return self._run.spent()
-
-    def left_of(self, budget: Budget) -> Budget:
-        spent = self.spent()
-        return Budget().model_copy(update={name: limit - spent[name] for name, limit in budget if limit is not None})
 
 
 class BaselineSide:
@@ -72,12 +37,12 @@ class BaselineSide:
         self._old = OldSystem(job, self._live, self._run_id, state) if isinstance(self._live, GitBaseline) else None
         self._old_suite: OldSuite | None = None
         self._cannot_run: CannotRun | None = None
-        self._own_run: Steps | None = None  # of the last pass, if the baseline was observed in it
+        self._own_run: Steps | None = None  # the baseline's steps, if it was observed in the latest pass
         self._executor: Executor = Remembering(Executor())
         self._scored: dict[tuple[str, str], Records] = {}
         self._observed: dict[tuple[str, int], Observation] = {}
-        self._review: dict[str, Any] | None = None  # what the merge base's own suite found, once it was decided
-        self._warnings: list[str] = []
+        self._work = SideWork(state)
+        self._edits = SuiteEdits(self._work, self._baseline_on)
         self.needed = Counter[str]()  # in a dry run, the baseline's calls, as `planning.needed` counts them
 
     def __enter__(self) -> Self:
@@ -102,14 +67,15 @@ class BaselineSide:
             job = self._with_live(job, candidate)
         if stored := job.stored_baseline:
             job = edits.noting_same_code(job, candidate, stored.summary.system_fingerprint, stored.summary.model_dump())
-        if job.stored_baseline and baselines.needs_scoring_again(job):
+        if job.stored_baseline and needs_scoring_again(job):
             again = self._score(job, with_todays_cases(job.stored_baseline.records, job.all_cases))
-            job = baselines.with_new_scores(job, again)
+            job = with_new_scores(job, again)
         if self._old and self._old_suite and not self._state.is_dry:
-            job = self._with_earlier_suite(job, steps, self._old, self._old_suite)
+            own: dict[str, Node] = self._own_run.runner.nodes if self._own_run else {}
+            job = self._edits.with_earlier_suite(job, candidate, own, self._old, self._old_suite)
         if job.spec.comparison_rules and not self._state.is_dry:
-            job = self._with_removed_cases(job, candidate)
-        for warning in (*job.warnings, *self._warnings):
+            job = self._edits.with_removed_cases(job, candidate, self._earlier_cases(job, candidate))
+        for warning in (*job.warnings, *self._edits.warnings):
             self._state.warn(warning)
         return replace(steps, job=job)
 
@@ -132,7 +98,7 @@ class BaselineSide:
             raise EvidenceError(summary.reason or "", f"The baseline's run was not recorded. {summary.message}")
 
     def _with_live(self, job: Job, candidate: Node) -> Job:
-        """Return the job with the commit or variant as its baseline, or with a stored run where that must serve."""
+        """Return the job with the commit or variant as its baseline, or with a stored run if that cannot be run."""
         assert self._live
         try:
             system, observation = self._system(job), self._observation(job, job.all_cases)
@@ -146,7 +112,7 @@ class BaselineSide:
         except CannotRun as error:
             self._cannot_run = error
             return self._with_stored_run(job, error)
-        own = self._side_steps(_own_job(job, self._run_id, system, observation.cases), self._executor)
+        own = self._work.steps(_own_job(job, self._run_id, system, observation.cases), self._executor)
         own.runner.nodes["observe"] = observed
         own.runner.state.calls.update({party: Counter(each) for party, each in observation.calls.items()})
         own.runner.state.usage.update(observation.usage)
@@ -177,12 +143,12 @@ class BaselineSide:
         if (cases.sha256, replicates) not in self._observed:
             again = self._has_new_replies
             if self._old:
-                observation = self._old.observe(cases, replicates, self._budget_left(job), again=again)
-                self._spend(observation)
+                observation = self._old.observe(cases, replicates, self._work.budget_left(job), again=again)
+                self._work.spend(observation)
             else:
                 asked = replace(job, options=replace(job.options, observes_again=again))
-                observation = self._observe(_variant_job(asked, self._run_id), self._executor)
-            self._stop_with(observation.halt)
+                observation = self._work.observe(_variant_job(asked, self._run_id), self._executor)
+            self._work.stop_with(observation.halt)
             if observation.halt:
                 raise CannotRun("it gave only errors", observation.halt.message)
             self._observed[cases.sha256, replicates] = observation
@@ -192,18 +158,10 @@ class BaselineSide:
     def _has_new_replies(self) -> bool:
         """Return whether the candidate asked a model and reused no output.
 
-        The baseline's cached outputs may then come from other replies, whose noise and drift would not cancel.
+        The baseline must then be observed again too. Otherwise the model's noise and drift would look like a change.
         """
         calls = self._state.calls
         return "model" in calls and bool(calls["model"].total()) and not calls["system"]["reused"]
-
-    def _observe(self, job: Job, executor: Executor) -> Observation:
-        steps = self._side_steps(job, executor)
-        try:
-            steps.observe()
-        except Halt:
-            self._state.check()
-        return Observation.of(steps.runner.nodes.get("observe"), job.cases, steps.runner.state)
 
     def _with_stored_run(self, job: Job, error: CannotRun) -> Job:
         live = self._live
@@ -226,69 +184,13 @@ class BaselineSide:
         """Score a stored run's outputs with the job's evaluators."""
         key = (records["cases"].sha256, records["observe"].sha256)
         if key not in self._scored:
-            steps = self._side_steps(replace(job, id=self._run_id), Executor())
+            steps = self._work.steps(replace(job, id=self._run_id), Executor())
             self._scored[key] = {**records, "measure": steps.score_quietly(records).measure}
             self._count(steps.runner.state.calls, "evaluators")
             counts = steps.runner.nodes["measure"].facts["counts"]
             for name, each in counts.items():
                 self.needed.update(evaluators=each["not_run"], paid=each["not_run"] * job.scorers[name].paid)
         return self._scored[key]
-
-    def _with_earlier_suite(self, job: Job, steps: Steps, old: OldSystem, suite: OldSuite) -> Job:
-        """Return the job with the outcome of the merge base's own suite, if both the system and the suite changed."""
-        if self._review is None:
-            own = self._own_run.runner.nodes if self._own_run else {}
-            edited = edits.in_suite(job, suite.settings, suite.cases, old.checkout, own) if old.file else []
-            unmet: tuple[str, ...] = ()
-            if edited and edits.in_system(job, steps.runner.nodes["observe"], own.get("observe"), old.checkout):
-                try:
-                    unmet = self._examine(job, steps.runner.nodes["observe"], old, suite.cases)
-                except CannotRun as error:
-                    unmet = (f"That suite could not be decided: {error.why}.",)
-                    self._warnings.append(f"The suite of the merge base could not be decided. {error.detail}")
-            self._review = {"edited": tuple(edited), "unmet": unmet} if unmet else {}
-        return job.with_spec(baseline_review=job.spec.baseline_review.model_copy(update=self._review))
-
-    def _examine(self, job: Job, observed: Node, old: OldSystem, cases: Record | None) -> tuple[str, ...]:
-        """Return a sentence on each rule of the merge base that the candidate does not meet on that suite's cases."""
-        if cases is None:
-            raise CannotRun("its cases cannot be read")
-        candidate: Node | None = observed if cases.sha256 == job.cases.sha256 else None
-        while True:
-            candidate = candidate or self._candidate_on(job, cases)
-            outcome = old.examine(candidate.records, self._baseline_on(job, cases), self._budget_left(job))
-            self._spend(outcome.cost)
-            self._stop_with(outcome.cost.halt)
-            if outcome.cost.halt:
-                raise CannotRun("its evaluators were stopped", outcome.cost.halt.message)
-            if not outcome.needs_another_round or job.declared().system.recorded:
-                return tuple(dict.fromkeys(outcome.unmet))[:_NAMED_RULES]
-            more = job.declared().model_copy(update={"replicates": job.declared().replicates + 1})
-            job, candidate = replace(job, suite=more), None
-
-    def _with_removed_cases(self, job: Job, candidate: Node) -> Job:
-        """Return the job with a doubt if the baseline's cases that were taken out would have blocked it."""
-        earlier = self._earlier_cases(job, candidate)
-        if earlier is None or earlier.sha256 == job.all_cases.sha256:
-            return job
-        cases, gone = with_cases_put_back(job.all_cases, earlier)
-        if not gone:
-            return job
-        if job.declared().system.recorded and edits.has_only_outputs_of(candidate, job.baseline_records, gone):
-            return job
-        if not job.declared().system.recorded:
-            job = job.adding(warnings=[f"The run also tried {count(len(gone), 'removed or changed case')}."])
-        try:
-            unmet = self._unmet_with(job, cases, gone)
-        except CannotRun as error:
-            unmet = f"{error.why}."
-        if unmet is None:
-            return job
-        message = (
-            f"Since the baseline, {count(len(gone), 'case')} left the dataset or got another input. With those put "
-            f"back, {unmet} Restore them or, if that is meant, sign this run off."
-        )
-        return replace(job, spec=job.spec.doubting([Doubt(reason=CASES_VANISHED, message=message)]))
 
     def _earlier_cases(self, job: Job, candidate: Node) -> Record | None:
         """Return the cases that the baseline had, or None if they are not known or need not be put back."""
@@ -308,70 +210,6 @@ class BaselineSide:
         theirs = self._observation(job, cases).node
         assert theirs
         return {"cases": cases, **theirs.records}
-
-    def _both_scored(self, job: Job, cases: Record) -> list[Records]:
-        """Return the candidate's and the baseline's records for these cases, with today's scores."""
-        ours, theirs = {"cases": cases, **self._candidate_on(job, cases).records}, self._baseline_on(job, cases)
-        assert theirs
-        steps = self._side_steps(job, Executor())
-        return [{**each, "measure": steps.score_quietly(each).measure} for each in (ours, theirs)]
-
-    def _unmet_with(self, job: Job, cases: Record, gone: set[str]) -> str | None:
-        """Decide today's rules on `cases`. Name one that blocks, unless those in `gone` score as in the baseline."""
-        from sevenlink.analysis.interventions import rows_of
-
-        def are_alike(sides: list[Records]) -> bool:
-            rows = (each["measure"].rows("case_id", "criterion", "status", "score") for each in sides)
-            now, then = ({row for row in each if row[0] in gone} for each in rows)
-            return now <= then
-
-        with suppress(CannotRun):  # these few come first, so that a run which stops early need not call the rest
-            if are_alike(self._both_scored(job, rows_of(cases, "cases", gone))):
-                return None
-        ours, theirs = self._both_scored(job, cases)
-        if are_alike([ours, theirs]):
-            return None
-        whole = replace(job, given=Given(cases=cases, validation=job.given.validation)).with_spec(early_analysis=None)
-        whole = baselines.compared_with(whole, "the baseline", job.spec.criteria, theirs, is_from_file=False)
-        whole = baselines.scored_alike(whole).adding(given=Given(anchor=job.given.anchor))
-        steps, records = self._side_steps(whole, Executor()), {**whole.given.records(), **ours}
-        steps.score_quietly(records)  # from the cache, for the fingerprints that deciding takes from its node
-        scored = Scored(whole.spec_after(steps.runner.nodes), records)
-        compared = {rule.id for rule in job.spec.comparison_rules}
-        for row in steps.decide(scored, steps.infer(scored)).decide.dicts():
-            if row["rule"] in compared and row["state"] in job.spec.policy.blocking:
-                return f"the rule {row['rule']} is {row['state']}."
-        return None
-
-    def _candidate_on(self, job: Job, cases: Record) -> Node:
-        """Observe the candidate on other cases. Under the run's own id, the answers that it has already serve."""
-        theirs = with_recorded_outputs(cases, job.all_cases)[0] if job.declared().system.recorded else cases
-        observation = self._observe(replace(job, given=Given(cases=theirs)), Executor())
-        self._stop_with(observation.halt)
-        if observation.halt or observation.node is None:
-            raise CannotRun("the candidate gave only errors for its cases", str(observation.halt))
-        return observation.node
-
-    def _side_steps(self, job: Job, executor: Executor) -> Steps:
-        runner = Runner(job, is_dry=self._state.is_dry)
-        runner.state = SideState(self._state)
-        return Steps(runner, job, NoCalls() if self._state.is_dry else executor)
-
-    def _budget_left(self, job: Job) -> Budget:
-        return SideState(self._state).left_of(job.declared().budget)
-
-    def _spend(self, observation: Observation) -> None:
-        side = SideState(self._state)
-        for party, amounts in observation.usage.items():
-            side.add_usage(party, **amounts)
-        if "model" in observation.calls:
-            side.count_model_calls(**observation.calls["model"])
-
-    def _stop_with(self, halt: Halt | None) -> None:
-        """Stop the run if side work was cancelled or ran out of budget. An outage is the caller's to handle."""
-        if halt and halt.status != Status.RUN_ERROR:
-            self._state.stop(halt.status, halt.reason, halt.message)
-        self._state.check()
 
     def _count(self, calls: dict[str, Counter[str]], *parties: str) -> None:
         for party in parties:

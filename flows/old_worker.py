@@ -26,7 +26,7 @@ from sevenlink.flows.steps import Scored, Steps
 from sevenlink.records.policy import Policy
 from sevenlink.records.record import Record, Records
 from sevenlink.records.spec import Rounds, Spec
-from sevenlink.runs.baselines import compared_with, scored_alike
+from sevenlink.runs.baseline_scores import compared_with, scored_alike
 from sevenlink.runs.old_checkout import CannotRun
 from sevenlink.runs.prepare import own_files, prepare, with_cases, with_inlined_evaluators
 from sevenlink.runs.rescoring import with_recorded_outputs

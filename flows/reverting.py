@@ -19,11 +19,11 @@ from sevenlink.engine.job import Given, Job
 from sevenlink.engine.runner import Runner
 from sevenlink.engine.state import Halt, RunState
 from sevenlink.errors import ConfigError, EvidenceError
-from sevenlink.flows.baseline import SideState
 from sevenlink.flows.diagnosis import conclude
 from sevenlink.flows.dry_run import check_quota
 from sevenlink.flows.launch import launch
 from sevenlink.flows.old_system import OldSystem, suite_file_in
+from sevenlink.flows.side_work import SideState, SideWork
 from sevenlink.flows.steps import Steps
 from sevenlink.records.record import Record
 from sevenlink.runs.lifecycle import execute
@@ -36,7 +36,6 @@ from sevenlink.summary import Summary
 from sevenlink.tasks.measure import MeasureSettings
 from sevenlink.usercode.files import is_skipped
 from sevenlink.usercode.places import is_our_report
-from sevenlink.vocabulary import Status
 
 _MOST_COPIES = 60
 _PAIRS = 8  # of new calls, at the least, on which a factor is tested where cases are unstable
@@ -169,9 +168,7 @@ class _Experiment:
 
     def _stop_with(self, halt: Halt | None) -> None:
         """Stop the diagnosis if it was cancelled or ran out of budget. Errors end only the arm."""
-        if halt and halt.status != Status.RUN_ERROR:
-            self._state.stop(halt.status, halt.reason, halt.message)
-        self._state.check()
+        SideWork(self._state).stop_with(halt)
         if halt:
             raise CannotRun("it gave only errors", halt.message)
 

@@ -27,7 +27,7 @@ from sevenlink.records.policy import Policy
 from sevenlink.records.record import Record
 from sevenlink.records.schemas import SCHEMAS
 from sevenlink.records.spec import Criterion, Spec
-from sevenlink.runs.baselines import brought_forward
+from sevenlink.runs.corrected_evaluators import brought_forward
 from sevenlink.runs.prepare import finish_preparing, own_files
 from sevenlink.store import register
 from sevenlink.store.objects import Store

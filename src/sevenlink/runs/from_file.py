@@ -25,15 +25,9 @@ from sevenlink.readers.files import too_large
 from sevenlink.readers.tables import is_table
 from sevenlink.records.record import Record, RecordWriter
 from sevenlink.records.spec import Criterion, Spec
-from sevenlink.runs.baselines import (
-    compared_with,
-    find_baseline,
-    guarded,
-    named,
-    paired_with_run,
-    with_anchor,
-    with_untrusted_baseline,
-)
+from sevenlink.runs.baseline_scores import compared_with, paired_with_run
+from sevenlink.runs.baselines import find_baseline, named, with_anchor, with_untrusted_baseline
+from sevenlink.runs.blocked_baselines import guarded
 from sevenlink.runs.from_run import from_run
 from sevenlink.runs.prepare import finish_preparing
 from sevenlink.store import register

@@ -9,7 +9,7 @@ from sevenlink.evidence.bundle import Bundle
 from sevenlink.records.policy import Policy
 from sevenlink.records.record import Record, Records
 from sevenlink.records.spec import Spec
-from sevenlink.runs.baselines import paired_with_run, score_records
+from sevenlink.runs.baseline_scores import paired_with_run, score_records
 from sevenlink.store.nodes import Node
 from sevenlink.store.objects import Store
 from sevenlink.suite.file import load_policy

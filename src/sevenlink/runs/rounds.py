@@ -6,7 +6,7 @@ from dataclasses import replace
 from sevenlink.engine.job import Job
 from sevenlink.errors import ConfigError, EvidenceError
 from sevenlink.records.spec import Rounds
-from sevenlink.runs.baselines import with_baseline_outputs
+from sevenlink.runs.baseline_scores import with_baseline_outputs
 from sevenlink.runs.last_allowed import decided_with, finished_runs, is_signed_off
 from sevenlink.vocabulary import CACHING
 

@@ -112,7 +112,7 @@ def _without_blanks(pick: Callable[[dict[str, Any]], Any], row: dict[str, Any]) 
     return {name: value for name, value in (pick(row) or {}).items() if value != ""} or None
 
 
-def _id_from(input_json: str, occurrence: int) -> str:
+def id_from(input_json: str, occurrence: int) -> str:
     """Derive a case's id from the hash of its input, with a number added if the same input occurred before."""
     content = hashlib.blake2b(input_json.encode(), digest_size=8).hexdigest()
     return f"{content}-{occurrence}" if occurrence > 1 else content
@@ -221,7 +221,7 @@ class _Reader:
             input_hash = hash(input_json)
             occurrence = self.inputs.get(input_hash, 0) + 1
             self.inputs[input_hash] = occurrence
-            case_id = as_id(id_of(row)) or _id_from(input_json, occurrence)
+            case_id = as_id(id_of(row)) or id_from(input_json, occurrence)
             first = self.ids.setdefault(case_id, number)
             if first != number:
                 raise ConfigError(

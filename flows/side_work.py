@@ -1,0 +1,93 @@
+"""Calls that a run makes beside its own links, such as those of its baseline. They share the run's budget."""
+
+from dataclasses import replace
+
+from sevenlink.engine.caller import Executor, NoCalls
+from sevenlink.engine.job import Given, Job
+from sevenlink.engine.runner import Runner
+from sevenlink.engine.state import Halt, RunState
+from sevenlink.flows.old_system import Observation
+from sevenlink.flows.steps import Steps
+from sevenlink.records.record import Record
+from sevenlink.runs.old_checkout import CannotRun
+from sevenlink.runs.rescoring import with_recorded_outputs
+from sevenlink.store.nodes import Node
+from sevenlink.suite.models import Budget
+from sevenlink.vocabulary import Status
+
+
+class SideState(RunState):
+    """The state of work that is done beside a run's own links. It spends the run's budget, and stops with the run."""
+
+    def __init__(self, run: RunState) -> None:
+        self._run = run
+        super().__init__(is_dry=run.is_dry)
+        self.listeners, self.paces = run.listeners, run.paces
+
+    @property
+    def halt(self) -> Halt | None:
+        return self._own_halt or self._run.halt
+
+    @halt.setter
+    def halt(self, halt: Halt | None) -> None:
+        self._own_halt = halt
+
+    def add_usage(self, party: str, **amounts: float) -> None:
+        super().add_usage(party, **amounts)
+        self._run.add_usage("baseline" if party == "system" else party, **amounts)
+
+    def count_model_calls(self, *, made: int = 0, replayed: int = 0) -> None:
+        super().count_model_calls(made=made, replayed=replayed)
+        self._run.count_model_calls(made=made, replayed=replayed)
+
+    def spent(self) -> dict[str, float]:
+        return self._run.spent()
+
+    def left_of(self, budget: Budget) -> Budget:
+        spent = self.spent()
+        return Budget().model_copy(update={name: limit - spent[name] for name, limit in budget if limit is not None})
+
+
+class SideWork:
+    """Runs links for other jobs or cases than the run's own, and charges what they spend to the run."""
+
+    def __init__(self, state: RunState) -> None:
+        self._state = state
+
+    def steps(self, job: Job, executor: Executor) -> Steps:
+        runner = Runner(job, is_dry=self._state.is_dry)
+        runner.state = SideState(self._state)
+        return Steps(runner, job, NoCalls() if self._state.is_dry else executor)
+
+    def observe(self, job: Job, executor: Executor) -> Observation:
+        steps = self.steps(job, executor)
+        try:
+            steps.observe()
+        except Halt:
+            self._state.check()
+        return Observation.of(steps.runner.nodes.get("observe"), job.cases, steps.runner.state)
+
+    def candidate_on(self, job: Job, cases: Record) -> Node:
+        """Observe the candidate on other cases. The job keeps the run's id, so the run's answers are reused."""
+        theirs = with_recorded_outputs(cases, job.all_cases)[0] if job.declared().system.recorded else cases
+        observation = self.observe(replace(job, given=Given(cases=theirs)), Executor())
+        self.stop_with(observation.halt)
+        if observation.halt or observation.node is None:
+            raise CannotRun("the candidate gave only errors for its cases", str(observation.halt))
+        return observation.node
+
+    def budget_left(self, job: Job) -> Budget:
+        return SideState(self._state).left_of(job.declared().budget)
+
+    def spend(self, observation: Observation) -> None:
+        side = SideState(self._state)
+        for party, amounts in observation.usage.items():
+            side.add_usage(party, **amounts)
+        if "model" in observation.calls:
+            side.count_model_calls(**observation.calls["model"])
+
+    def stop_with(self, halt: Halt | None) -> None:
+        """Stop the run if side work was cancelled or ran out of budget. An outage is the caller's to handle."""
+        if halt and halt.status != Status.RUN_ERROR:
+            self._state.stop(halt.status, halt.reason, halt.message)
+        self._state.check()

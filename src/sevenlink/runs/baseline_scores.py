@@ -1,0 +1,171 @@
+"""Put a baseline's scores into a job, and its outputs too if a pairwise judge needs them."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from typing import Any
+
+from sevenlink.analysis.facts import CONTENT
+from sevenlink.core.values import as_text, loads
+from sevenlink.engine.job import Given, Job
+from sevenlink.evidence.bundle import Bundle
+from sevenlink.records.metrics import USAGE_SOURCES
+from sevenlink.records.record import Record, Records
+from sevenlink.records.spec import Baseline, Criterion, Spec
+from sevenlink.runs.corrected_evaluators import baseline_criteria
+from sevenlink.suite.cases import id_from
+
+
+def paired_with_run(job: Job, baseline: Bundle) -> Job:
+    """Give the job a stored run as its baseline. Every comparison with a stored run pairs through this function."""
+    records = score_records(baseline)
+    criteria = baseline_criteria(job, baseline.spec().criteria, records)
+    is_from_file = "source" in job.provenance or "source" in baseline.statement()["predicate"]
+    return compared_with(job, baseline.summary().run_id, criteria, records, is_from_file=is_from_file)
+
+
+def score_records(bundle: Bundle) -> dict[str, Record]:
+    """Return the records from which a run's metrics are computed."""
+    return {name: bundle.record(name) for name in ("cases", "observe", "transcript", "measure") if bundle.has(name)}
+
+
+def compared_with(job: Job, name: str, criteria: tuple[Criterion, ...], records: Records, *, is_from_file: bool) -> Job:
+    """Return the job with a baseline that consists of the given criteria and records.
+
+    `is_from_file` says that the scores of either side were imported from a file.
+    """
+    if is_from_file:
+        records = {**records, "cases": Record.write("cases", _filled_in(records["cases"], job.all_cases))}
+    spec, record = _baseline_scores(job.spec, criteria, records)
+    given = replace(job.given, new_outputs=None, anchor=None)  # they belong to the job's previous baseline
+    compared = replace(job, spec=spec, given=given, earlier_outputs=records["observe"], baseline_records=records)
+    compared = compared.adding(
+        given=Given(baseline=record), about={"baseline": name, "baseline_name": None, "anchor": None}
+    )
+    if not any(each.is_pairwise for each in spec.criteria):
+        return compared
+
+    return with_baseline_outputs(compared, job, records)
+
+
+def _filled_in(baseline_cases: Record, cases: Record) -> Iterator[tuple[Any, ...]]:
+    """Yield the baseline's cases, with the candidate's input and expected value wherever those may be the same."""
+    ours = {case_id: content for case_id, *content in cases.rows("case_id", "input", "expected")}
+    for case_id, *content in baseline_cases.rows("case_id", "input", "expected"):
+        agreed = (a if _may_be_same(a, b) else b for a, b in zip(ours.get(case_id, content), content))
+        yield case_id, *agreed, None, None, None
+
+
+def _may_be_same(ours: str | None, theirs: str | None) -> bool:
+    """Return whether two JSON values of a case may be the same value.
+
+    A missing value matches anything, since a file need not repeat inputs or expected values. Values are compared as
+    text, since that is how a spreadsheet holds them.
+    """
+    if ours == theirs or ours in (None, "null") or theirs in (None, "null"):
+        return True
+    return as_text(loads(ours or "")) == as_text(loads(theirs or ""))
+
+
+def _baseline_scores(
+    spec: Spec, criteria: tuple[Criterion, ...], records: Records, left_out: Collection[str] = ()
+) -> tuple[Spec, Record]:
+    """Return the spec with the baseline added, and a record of the baseline's values that the metrics need."""
+    from sevenlink.analysis.compare import baseline_record
+    from sevenlink.analysis.scores import Scores
+
+    known = {*USAGE_SOURCES, *(criterion.name for criterion in criteria)}.difference(left_out)
+    sources = {metric.source for metric in spec.all_metrics().values()} & known
+    record = baseline_record(Scores(Spec(criteria=criteria), records), sources)
+    rounds = len(records["observe"]) // len(records["cases"]) if spec.policy.scope == "suite" else None
+    baseline = Baseline(criteria=criteria, rounds=rounds, pairing=2, has_ids_from_inputs=_has_ids_from_inputs(records))
+    review = spec.baseline_review.model_copy(update={"not_run": None})
+    return spec.model_copy(update={"baseline": baseline, "baseline_review": review}), record
+
+
+def _has_ids_from_inputs(records: Records) -> bool:
+    case_id, input_json = next(records["cases"].rows("case_id", "input"))
+    return bool(case_id == id_from(input_json, 1))
+
+
+def scored_alike(job: Job) -> Job:
+    """Note in the job that its own evaluators scored the baseline."""
+    return job.with_baseline_spec(is_scored_alike=True)
+
+
+def needs_scoring_again(job: Job) -> bool:
+    """Return whether the stored baseline was scored by other evaluators, or against other values, than today's."""
+    stored, baseline = job.stored_baseline, job.spec.baseline
+    if stored is None or baseline is None or any(each.is_imported for each in stored.criteria):
+        return False
+    if not all(each in baseline.criteria for each in job.spec.criteria if not each.is_pairwise):
+        return True
+    if stored.records["cases"].sha256 == job.all_cases.sha256:
+        return False
+    today = {row[0]: hash(row) for row in job.all_cases.rows("case_id", "expected", "metadata")}
+    rows = stored.records["cases"].rows("case_id", "expected", "metadata")
+    return any(today.get(row[0], hash(row)) != hash(row) for row in rows)
+
+
+def with_new_scores(job: Job, records: Records) -> Job:
+    """Return the job with its stored baseline's outputs as today's evaluators scored them.
+
+    If all the outputs now get a criterion's worst score and did not before, their format probably does not suit the new
+    evaluator. Any candidate would beat them, so that criterion counts as not measured in the baseline.
+    """
+    from sevenlink.analysis.scores import Scores
+
+    assert job.stored_baseline and job.spec.baseline
+    then, now = (
+        Scores(Spec(criteria=criteria), each)
+        for criteria, each in (
+            (job.stored_baseline.criteria, job.stored_baseline.records),
+            (job.spec.criteria, records),
+        )
+    )
+
+    def is_all_worst(scores: Scores, criterion: Criterion) -> bool:
+        series = scores.series(criterion.name)
+        seen = series.values[series.values == series.values]
+        return bool(len(seen) and (seen == series.bounds[criterion.lower_is_better]).all())
+
+    unreadable = {each.name for each in job.spec.criteria if is_all_worst(now, each)}
+    unreadable -= {each.name for each in then.spec.criteria if is_all_worst(then, each)}
+    _, record = _baseline_scores(job.spec, job.spec.criteria, records, unreadable)
+    rescored = replace(job, baseline_records=records).adding(given=Given(baseline=record))
+    rescored = scored_alike(rescored.with_baseline_spec(criteria=job.spec.criteria))
+    return rescored if job.given.baseline_outputs is None else with_baseline_outputs(rescored, job, records)
+
+
+def with_baseline_outputs(job: Job, earlier: Job, baseline: Records) -> Job:
+    """Give the job the baseline's outputs, which a pairwise judge is shown beside the run's own.
+
+    `earlier` is the job before it got this baseline. Stored scores cannot be judged again, so any baseline other than
+    the one that they were judged against is marked as not judged.
+    """
+    if job.suite:
+        return job.adding(given=Given(baseline_outputs=_paired(job.cases, job.suite.replicates, baseline)))
+    before, now = earlier.spec.baseline, job.spec.baseline
+    if now is None or (before and not before.is_not_judged and earlier.about["baseline"] == job.about["baseline"]):
+        return job
+    unjudged = now.model_copy(update={"is_not_judged": True})
+    return replace(job, spec=job.spec.model_copy(update={"baseline": unjudged}))
+
+
+def _paired(cases: Record, replicates: int, baseline: Records) -> Record:
+    """Return a record with the baseline's output for each case and replicate of the run.
+
+    Cases pair by id and content, as in a comparison, and the baseline's replicates are used in rotation.
+    """
+
+    def keys(record: Record) -> Iterator[tuple[str, str]]:
+        return zip((case_id for (case_id,) in record.rows("case_id")), CONTENT.of(record).to_pylist())
+
+    places = {key: place for place, key in enumerate(keys(baseline["cases"]))}
+    outputs = baseline["observe"].table("output")["output"]
+    each = len(outputs) // len(baseline["cases"])
+    rows = (
+        (key[0], replicate, outputs[places[key] * each + replicate % each].as_py() if key in places else None)
+        for key in keys(cases)
+        for replicate in range(replicates)
+    )
+    return Record.write("baseline_outputs", rows)
