@@ -11,6 +11,10 @@ permissions:
   contents: read
   pull-requests: write # for the comment
 
+concurrency: # so that the run of an earlier push cannot write the last comment
+  group: ${{ github.workflow }}-${{ github.event.pull_request.number || github.run_id }}
+  cancel-in-progress: true
+
 jobs:
   gate:
     runs-on: ubuntu-latest
@@ -33,9 +37,13 @@ jobs:
           AWS_SECRET_ACCESS_KEY: ${{ secrets.EVALS_SECRET_ACCESS_KEY }}
       - name: Show the summary
         if: ${{ !cancelled() }}
-        run: cat "$RUNNER_TEMP/summary.md" >> "$GITHUB_STEP_SUMMARY"
+        run: |
+          summary="$RUNNER_TEMP/summary.md"
+          [ -s "$summary" ] || echo "## Sevenlink has no result: the job failed before it ran" > "$summary"
+          cat "$summary" >> "$GITHUB_STEP_SUMMARY"
       - name: Comment # the summary quotes cases; give the run --no-content to leave them out
         if: ${{ !cancelled() && github.event.pull_request.head.repo.full_name == github.repository }} # a fork's token cannot write
+        continue-on-error: true # a comment that cannot be posted blocks nothing
         shell: bash
         env:
           GH_TOKEN: ${{ github.token }}

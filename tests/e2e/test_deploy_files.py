@@ -84,6 +84,13 @@ def test_the_workflow_runs_a_command_that_exists():
     assert (arguments.baseline[:4], steps[0]["with"]["fetch-depth"]) == ("git:", 0)
 
 
+def test_the_workflow_leaves_no_earlier_verdict_when_nothing_ran(tmp_path):
+    steps = {each.get("name"): each for each in load("github-workflow.yaml")["jobs"]["gate"]["steps"]}
+    env = {"PATH": os.environ["PATH"], "RUNNER_TEMP": str(tmp_path), "GITHUB_STEP_SUMMARY": str(tmp_path / "step.md")}
+    subprocess.run(["bash", "-ec", steps["Show the summary"]["run"]], env=env, check=True)
+    assert all("no result" in (tmp_path / name).read_text() for name in ("summary.md", "step.md"))
+
+
 @pytest.mark.skipif(not shutil.which("jq"), reason="jq is not installed")
 @pytest.mark.parametrize(("author", "call"), [("github-actions[bot]", "PATCH comments/2"), ("a", "POST 7/comments")])
 def test_the_workflow_updates_only_its_own_comment(tmp_path, author, call):

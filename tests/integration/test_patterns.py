@@ -2,8 +2,10 @@
 
 import json
 import random
+import re
 
 import pytest
+from markdown_it import MarkdownIt
 from support.projects import floor
 from support.repositories import Repository
 
@@ -71,7 +73,11 @@ def test_a_broken_change_reads_as_a_review(project, broken_branch):
     assert run["changes"] == [{"kind": "file", "name": "replies.json"}, {"kind": "file", "name": "NOTES.md"}]
 
     opening, _, folded = (project.folder / "summary.out").read_text().partition("<details>")
-    for text in (opening, project.cli("gate", "latest").out):
+    screen = project.cli("gate", "latest").out
+    assert len(screen.splitlines()) <= 24
+    assert screen.count("150/150/150/0") == 2
+    assert "minus " in project.cli("inspect", "latest").out
+    for text in (opening, screen):
         assert all(each in text for each in ("BLOCK", "replies.json", "I cannot discuss", "within 14 days", "devolu"))
         assert "0 added" not in text
         assert text.count("Next:") == text.count(f"sevenlink diagnose {run['run_id']} --intervention revert") == 1
@@ -85,7 +91,12 @@ def test_a_broken_change_reads_as_a_review(project, broken_branch):
 
     hidden = project.cli("gate", "latest", "--no-content", "--json")
     assert [each["count"] for each in hidden.data["patterns"]] == [35, 15, 10]
-    assert "discuss" not in hidden.out + project.cli("gate", "latest", "--no-content").out
+    views = [project.cli("gate", "latest", "--no-content", "--summary", "summary.out").out]
+    views += [(project.folder / "summary.out").read_text()]
+    views += [project.cli("diagnose", "latest", "--no-content", *flags).out for flags in ([], ["--json"])]
+    for text in (hidden.out, *views):
+        assert "withheld" in text
+        assert not re.search(r"discuss|Question|\bc\d+\b|\[withheld|: (,|$)", text, re.MULTILINE)
     assert project.cli("erase", "--text", "cannot discuss", "--yes").code == 0
     assert "discuss" not in project.stored_text()
 
@@ -126,6 +137,41 @@ def test_failures_that_are_all_alike_are_not_spread_evenly(project):
     assert (pattern.description, pattern.count) == ('the output has "I cannot discuss that"', 10)
     replying(project, {f"q{n}": "within 30 days" if n % 5 else f"wrong{n}" for n in range(50)})
     assert "the failures are spread evenly" in project.cli("run", "suite.yaml", "--direct").out
+
+
+@pytest.mark.parametrize("nothing", ["", " \n", {"answer": ""}])
+def test_empty_outputs_are_a_pattern(project, nothing):
+    replies = {f"q{n}": "within 30 days" if n % 5 else nothing for n in range(50)}
+    (pattern,) = replying(project, replies).run().patterns
+    assert (pattern.description, pattern.count) == ("the output is empty", 10)
+
+
+def test_a_pattern_and_a_changed_file_stay_text(project):
+    said, file = "No @team `a` ``` *b* | <b> http://x.example `#1` end", "@team `a`.md"
+    good = {f"q{n}": "within 30 days" for n in range(40)}
+    replying(project, good, baseline="git:main")
+    repository = Repository(project.folder)
+    repository.commit({".gitignore": ".sevenlink\n__pycache__\n"})
+    repository.commit({"replies.json": json.dumps(good | {f"q{n}": said for n in range(0, 40, 4)}), file: ""}, "change")
+    blocks = MarkdownIt().parse(project.run().markdown().partition("<details>")[0])
+    pieces = [piece for block in blocks for piece in block.children or ()]
+    assert {each.type for each in pieces} == {"text", "code_inline", "strong_open", "strong_close"}
+    assert {said, file} <= {each.content for each in pieces if each.type == "code_inline"}
+    assert f'the output has "{said}"' in "".join(each.content for each in pieces)
+    assert not any(re.search("@|://|#1", each.content) for each in pieces if each.type == "text")
+
+
+def test_an_example_shows_a_round_that_got_worse(project):
+    def answering(outputs):
+        source = f"import collections\nCALLS = collections.Counter()\nOUTPUTS = {outputs}\n"
+        project.write("app.py", f"{source}def answer(x):\n    CALLS[x] += 1\n    return OUTPUTS[CALLS[x] % 3 - 1]\n")
+        rows = [{"id": f"c{n}", "input": f"q{n}", "expected": "right"} for n in range(9)]
+        return project.suite(rows, replicates=3, gate=floor(scope="suite", max_rounds=3))
+
+    first = answering(["wrong", "right", "wrong"]).run()
+    (pattern,) = answering(["bad"] * 3).run(baseline=first.run_id).patterns
+    assert (pattern.among, pattern.example.before, pattern.example.after) == ("worse", "right", "bad")
+    assert "not about traffic" in project.cli("inspect", "latest", "--failures").out
 
 
 def test_changes_against_a_stored_run(project):

@@ -31,7 +31,7 @@ def diagnose(reference: str, *, store: str | None = None, criterion: str | None 
     names = _criteria(bundle, criterion)
     has_stages = bundle.has("suite") and declared_kind(bundle.document("suite")["system"]).has_stages
     of_answers = [each.name for each in bundle.spec().criteria if has_stages and each.type not in OF_RETRIEVAL]
-    return Diagnosis(summary, _document(summary, bundle, names), names, of_answers)
+    return Diagnosis(summary.as_printed(), _document(summary, bundle, names), names, of_answers)
 
 
 def diagnose_under(
@@ -72,7 +72,7 @@ def diagnose_under(
 
 def _made(store: Store, made: Summary, criterion: str) -> Diagnosis:
     own = None if made.exit_code else open_run(store, made.run_id)[1]
-    return Diagnosis(made, _document(made, own, [criterion]), [criterion], [])
+    return Diagnosis(made.as_printed(), _document(made, own, [criterion]), [criterion], [])
 
 
 def _criteria(bundle: Bundle, criterion: str | None) -> list[str]:
@@ -96,11 +96,13 @@ def _document(summary: Summary, bundle: Bundle | None, criteria: list[str]) -> d
     The run's decision is left out, because `gate` reports that.
     """
     rows = [row for row in bundle.record("diagnose").dicts() if row["criterion"] in criteria] if bundle else []
-    document = summary.model_dump(mode="json", exclude={"decisions", "action", "block_on", "signoffs"})
+    found = bundle.record("patterns").dicts() if bundle and bundle.has("patterns") else []
+    whole = summary.model_dump() | pattern_fields([row for row in found if row["criterion"] in criteria])
+    printed = Summary.model_validate(whole | {"factors": rows}).as_printed()
+    document = printed.model_dump(mode="json", exclude={"decisions", "action", "block_on", "signoffs"})
+    rows = document["factors"]
     if summary.kind != "diagnosis":
         document |= {"headline": None, "recommendation": [], "exit_code": 0}
-    found = bundle.record("patterns").dicts() if bundle and bundle.has("patterns") else []
-    document |= pattern_fields([row for row in found if row["criterion"] in criteria])
     return document | {
         "intervention": bundle.record("intervention").dicts()[0] if bundle and bundle.has("intervention") else None,
         "factors": [row for row in rows if row["kind"] == "failure"],

@@ -94,10 +94,11 @@ def _printed_factor(factor: Fields) -> Fields:
     """Return a diagnosis factor without the content of cases.
 
     The name of a failure's factor is withheld, because it can be the reason that a user's evaluator gave.
+    A diagnosis with an intervention names its factors itself, by a code, a file or a setting.
     """
     is_error_kind = factor["kind"] == "missing" and re.fullmatch("(system|evaluator)_[a-z_]+", factor["factor"])
-    is_open = is_error_kind or factor["kind"] in ("slice", "unstable")
-    return keep_only(factor, _open_columns("diagnose") | {"factor": lambda name: name if is_open else "[withheld]"})
+    is_open = is_error_kind or factor["kind"] in ("slice", "unstable") or factor["basis"] is not None
+    return keep_only(factor, _open_columns("diagnose") | {"factor": lambda name: name if is_open else WITHHELD})
 
 
 def printed_try(tried: Fields) -> Fields:

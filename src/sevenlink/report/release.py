@@ -40,13 +40,13 @@ def release_lines(release: Release) -> list[str]:
 def release_markdown(release: Release, summaries: Summaries) -> str:
     """Return the verdict with a table of the suites, and then each suite's own summary, as far as a comment holds."""
     rows = [
-        f"| {markdown.code(each.suite)} | {_outcome(each)} | {each.exit_code} | {markdown.prose(each.headline or '')} |"
+        [markdown.code(each.suite), _outcome(each), str(each.exit_code), markdown.prose(each.headline or "")]
         for each in release.suites
     ]
     blocks = [
         f"## {markdown.mark(release.action)} {_outcome(release)}: release {markdown.code(release.system_version)}",
         *map(markdown.prose, [release.headline, *release.warnings]),
-        "\n".join(["| Suite | Action | Exit code | Why |", "|---|---|---|---|", *rows]),
+        markdown.table(["Suite", "Action", "Exit code", "Why"], rows),
     ]
     unmet_first = sorted(summaries.values(), key=lambda each: each.exit_code == 0)
     return markdown.fitted([*blocks, *(f"#{markdown.markdown(each).strip()}" for each in unmet_first)])

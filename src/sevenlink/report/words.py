@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from itertools import groupby
 from typing import Any
@@ -106,14 +106,12 @@ def passes_of_rounds(change: CaseChange) -> tuple[str, str]:
     return f"{change.passes}/{change.rounds}", f"{change.baseline_passes}/{change.baseline_rounds}"
 
 
-def what_changed(summary: Summary, most: int = 5) -> str:
+def what_changed(summary: Summary, most: int = 5, quoted: Callable[[str], str] = str) -> str:
     """Name the changes against the baseline, with those that the system read first, or return "" if there are none."""
 
     def named(changes: Sequence[Change], room: int) -> str:
-        names = [each.name if each.kind == "file" else f"{each.kind} {each.name}" for each in changes[:room]]
-        return ", ".join(clip(each, 80) for each in names) + f" and {len(changes) - room:,} more" * (
-            len(changes) > room
-        )
+        names = [f"{each.kind} " * (each.kind != "file") + quoted(clip(each.name, 80)) for each in changes[:room]]
+        return ", ".join(names) + f" and {len(changes) - room:,} more" * (len(changes) > room)
 
     read, others = summary.changes[: summary.changes_read], summary.changes[summary.changes_read :]
     parts = [named(read, most)] if read else []
@@ -126,7 +124,8 @@ def pattern_in_words(summary: Summary, pattern: Pattern) -> tuple[str, str]:
     among = f"{pattern.of:,} that {'got worse' if pattern.among == 'worse' else 'failed'} in {pattern.criterion}"
     if pattern.description is not None:
         others = f"{pattern.in_rest:,} of {count(pattern.rest, 'other')}"
-        return pattern.description, f"{pattern.count:,} of {among}, and {others}{'; tested' * pattern.is_tested}"
+        title = "a withheld pattern" if pattern.description == WITHHELD else pattern.description
+        return title, f"{pattern.count:,} of {among}, and {others}{'; tested' * pattern.is_tested}"
     if any(each.criterion == pattern.criterion for each in summary.patterns):
         return "in no pattern", f"{pattern.count:,} of {among}"
     return "no pattern: the failures are spread evenly" if pattern.of > 2 else "too few for a pattern", f"the {among}"
@@ -135,7 +134,7 @@ def pattern_in_words(summary: Summary, pattern: Pattern) -> tuple[str, str]:
 def example_parts(example: Example) -> list[tuple[str, str]]:
     parts = {"input": example.input, "before": example.before}
     parts |= {"output" if example.before is None else "after": example.after}
-    return [(label, text) for label, text in parts.items() if text not in (None, WITHHELD)]
+    return [(label, text or "(empty)") for label, text in parts.items() if text not in (None, WITHHELD)]
 
 
 def leading_patterns(summary: Summary, most: int) -> list[Pattern]:
@@ -203,6 +202,17 @@ def by_rule(summary: Summary) -> dict[str, list[Decision]]:
     for decision in worst_first(summary):
         rules[decision.rule].append(decision)
     return rules
+
+
+def leading_decisions(summary: Summary, most: int) -> list[Decision]:
+    """Return the worst decision of each rule that matters most: of the unmet rules, or else of the first."""
+    worst = [each[0] for each in by_rule(summary).values() if each[0].method]
+    return ([each for each in worst if each.state != State.PASS] or worst)[:most]
+
+
+def with_cases(text: str, case_ids: str) -> str:
+    """Return a text followed by its list of case ids, which is empty where content is withheld."""
+    return f"{text}: {case_ids}" if case_ids else text
 
 
 def tally(decisions: Sequence[Decision]) -> str:

@@ -31,6 +31,7 @@ class Split(NamedTuple):
     bad: Mask
     good: Mask
     slots: Indexes  # each case's worst replicate, as a row of the observe record
+    earlier: Indexes  # each case's best replicate in the baseline
 
 
 def patterns(scores: Scores) -> list[Fields]:
@@ -43,21 +44,24 @@ def patterns(scores: Scores) -> list[Fields]:
 
 def _split(scores: Scores, criterion: Criterion) -> Split:
     series = scores.outcomes(criterion.name)
-    gains = series.values * (-1 if criterion.lower_is_better else 1)
-    worst = np.where(series.passed == 0, -np.inf, np.nan_to_num(gains, nan=np.inf)).argmin(axis=1)
+    sign = -1 if criterion.lower_is_better else 1
+    gains = np.nan_to_num(series.values * sign, nan=np.inf)
+    worst, best = np.where(series.passed == 0, -np.inf, gains).argmin(axis=1), np.zeros(scores.cases, np.int64)
     among, bad, could = "failed", (series.passed == 0).any(axis=1), series.complete
     worse = _regressed(scores, criterion)
     if criterion.is_pairwise:
-        among, bad = "worse", series.values.mean(axis=1) < 0.5
+        among, bad, best = "worse", series.values.mean(axis=1) < 0.5, worst
     elif worse is not None:
         sides = Pairs(scores).sides(scores.spec.all_metrics()[criterion.name], slice(None))
         assert sides
-        _, theirs, paired = sides
+        ours, theirs, paired = sides
+        worst = gains[:, : ours.values.shape[1]].argmin(axis=1)  # of the rounds that were compared
+        best[paired] = np.nan_to_num(theirs.values * sign, nan=-np.inf).argmax(axis=1)
         floor = series.bounds[criterion.lower_is_better]
         had_room = np.zeros(scores.cases, bool)
         had_room[paired] = theirs.complete & (theirs.values != floor).any(axis=1)
         among, bad, could = "worse", floats(pc.is_in(scores.ids, worse)) == 1, could & had_room
-    return Split(criterion, among, bad, could & ~bad, np.arange(scores.cases) * gains.shape[1] + worst)
+    return Split(criterion, among, bad, could & ~bad, np.arange(scores.cases) * gains.shape[1] + worst, best)
 
 
 def _regressed(scores: Scores, criterion: Criterion) -> Any:
@@ -130,7 +134,7 @@ class _Search:
         ways = self._ways_to_fail()
         described = list(described_groups(ways, bad, good))
         if not (tested or described):  # only the system's own traits, as any failures may share a code or a reason
-            own = [each for each in ways if each.kind in ("output", "transcript")]
+            own = [each for each in ways if each.kind in ("output", "empty", "transcript")]
             described = list(described_groups(own, bad, good, of_all=True))
         for group in described:
             within = [each for each in tested if (each.cases & group.cases).sum() >= NEARLY_SAME * each.cases.sum()]
@@ -145,6 +149,7 @@ class _Search:
 
     def _ways_to_fail(self) -> list[Traits]:
         ways = [traits.words_in(kind, texts) for kind, texts in self._texts.items()]
+        ways.append(traits.emptiness(self._texts["output"]))
         codes = self._codes.dictionary_encode()
         coded = pc.indices_nonzero(codes.is_valid()).to_numpy().astype(np.int64)
         ways.append(Traits("code", codes.dictionary, coded, codes.indices.drop_null().to_numpy()))
@@ -154,7 +159,7 @@ class _Search:
 
     def _in_words(self, group: Group) -> str:
         """Describe a group by one kind of trait. What the system did says more than what its evaluator said."""
-        order = ("transcript", "output", "reason", *group.traits)
+        order = ("transcript", "empty", "output", "reason", *group.traits)
         kind = next(each for each in order if each in group.traits)
         names = group.traits[kind]
         if kind in ("input", *self._texts):
@@ -163,6 +168,8 @@ class _Search:
             if kind == "output" and len(phrase.encode()) < _TELLING_BYTES and "reason" in group.traits:
                 return self._in_words(group._replace(traits={"reason": group.traits["reason"]}))
             return f'the {kind} has "{phrase}"'
+        if kind == "empty":
+            return "the output is empty"
         if kind == "length":
             return f"the input has {names[0]} characters"
         if kind in ("metadata", "expected"):
@@ -183,15 +190,16 @@ class _Search:
             "case_ids": self._scores.named(cases),
             "case_id": case["case_id"],
             "input": excerpt(case["input"]),
-            "before": excerpt(self._before(case["case_id"])),
+            "before": excerpt(self._before(case["case_id"], int(split.earlier[example]))),
             "after": excerpt(records["observe"].part(int(split.slots[example]), 1, "output")["output"][0].as_py()),
         }
 
-    def _before(self, case_id: str) -> str | None:
+    def _before(self, case_id: str, replicate: int) -> str | None:
+        """Return the baseline's output in that replicate, or its first if it has fewer."""
         name = "baseline_outputs" if self._split.criterion.is_pairwise else "earlier_outputs"
+        outputs: list[str | None] = []
         for batch in self._scores.records[name].batches("case_id", "output") if name in self._scores.records else ():
-            at = pc.index(batch["case_id"], case_id).as_py()
-            if at >= 0:
-                output: str | None = batch["output"][at].as_py()
-                return output
-        return None
+            outputs += batch["output"].filter(pc.equal(batch["case_id"], case_id)).to_pylist()
+            if replicate < len(outputs):
+                return outputs[replicate]
+        return next(iter(outputs), None)

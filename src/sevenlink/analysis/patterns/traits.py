@@ -149,6 +149,12 @@ def lengths_of(lengths: Indexes) -> Traits:
     return Traits("length", pa.array(list(beyond)), rows, codes)
 
 
+def emptiness(texts: Any) -> Traits:
+    """Return the trait of being empty, which a text has if it holds only spaces and the marks of JSON."""
+    rows = pc.indices_nonzero(pc.match_substring_regex(texts, r'^[\s"\[\]{}]+$')).to_numpy().astype(np.int64)
+    return Traits("empty", pa.array(["empty"]), rows, np.zeros(len(rows), np.int64))
+
+
 def listed(kind: str, names: Iterable[Iterable[str]]) -> Traits:
     """Return the traits that are named for each row."""
     lists = pa.array([sorted(set(each)) for each in names], pa.list_(pa.string()))

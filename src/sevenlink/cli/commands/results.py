@@ -5,6 +5,7 @@ from pathlib import Path
 from sevenlink import api
 from sevenlink.cli.command import PRINTED, RUN_HELP, Arguments, Commands, Outcome
 from sevenlink.cli.commands.judges import add_signing
+from sevenlink.cli.result_files import add_no_content
 from sevenlink.core.values import count
 from sevenlink.errors import ConfigError
 from sevenlink.report.destinations import Destination
@@ -112,7 +113,7 @@ def inspect(arguments: Arguments) -> Outcome:
     if arguments.failures or arguments.missing:
         rows, total = api.troubled_cases(run, "failure" if arguments.failures else "missing", store=store, limit=limit)
         lines = record_lines(rows, total) or [f"No case {'failed' if arguments.failures else 'is missing'}."]
-        about = api.run_summary(run, store=store).model_dump(include={"run_id", "stopped_early"})
+        about = api.run_summary(run, store=store).model_dump(include={"run_id", "stopped_early", "rounds"})
         return Outcome(rows, [*lines, *stopped_notes([about])])
     summary = api.run_summary(run, store=store)
     lines = diagnosis_lines(summary) if summary.kind == "diagnosis" else summary_lines(summary, whole=True)
@@ -139,6 +140,7 @@ def register_diagnose(commands: Commands) -> None:
     command.set_defaults(run_references=())
     command.add_argument("--direct", action="store_true", default=None, help="run the same links without Prefect")
     command.add_argument("--sign-key", metavar="FILE", help="sign the diagnosis's bundle, as for run")
+    add_no_content(command)
 
 
 def diagnose(arguments: Arguments) -> Outcome:

@@ -72,7 +72,10 @@ def _factors(factors: list[Factor]) -> Iterator[str]:
             basis = f"  ({_BASES[each.basis]})" if each.basis else ""
             yield fit(f"{each.count:>7,}  {each.factor}{basis}")
             yield from (line for detail in each.details for line in wrap(detail, _INDENT))
-            yield fit(f"{_INDENT}cases: {', '.join(each.case_ids)}{', ...' if each.count > len(each.case_ids) else ''}")
+            if each.case_ids:
+                yield fit(
+                    f"{_INDENT}cases: {', '.join(each.case_ids)}{', ...' if each.count > len(each.case_ids) else ''}"
+                )
 
 
 def _recovery(summary: Summary) -> Iterator[str]:
@@ -92,7 +95,8 @@ def _recovery(summary: Summary) -> Iterator[str]:
 
 
 def _assumptions(summary: Summary) -> Iterator[str]:
-    yield "Assumptions"
+    if summary.assumptions:
+        yield "Assumptions"
     yield from (line for text in summary.assumptions for line in wrap(text, "  - "))
 
 

@@ -7,7 +7,7 @@ from itertools import accumulate, takewhile
 from sevenlink.core.values import clip, count, printable
 from sevenlink.report import words
 from sevenlink.summary import MetricResult, Pattern, Summary
-from sevenlink.vocabulary import State, Status
+from sevenlink.vocabulary import Status
 
 _BYTES = 60_000  # a comment on GitHub holds 65,536 characters
 _ROWS, _ITEMS, _IDS = 30, 10, 5
@@ -28,7 +28,7 @@ _FOLD = "<details><summary>Rules, metrics and cases</summary>"
 _OUTAGE = "🔌"
 _COUNTS = " / ".join(words.COUNTS).capitalize()
 
-_SYNTAX = re.compile(r"[\\`*\[\]<>|~&$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=\d)[.)](?= )")
+_SYNTAX = re.compile(r"[\\`*\[\]<>~&$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=\d)[.)](?= )")
 # GitHub makes mentions, links and emoji of these even when they are escaped, but not inside code.
 _LIVE = re.compile(r"(?<!\S)(\S*(?:@|#\d|://|www\.|GH-\d|:[\w+-]+:)\S*)", re.IGNORECASE)
 
@@ -65,21 +65,26 @@ def _escaped(text: str) -> str:
 
 
 def code(text: str, length: int = _NAME) -> str:
-    """Format text as inline code.
-
-    Text with a pipe or a backtick gets a `<code>` tag, because a backtick span cannot hold a pipe in a way that reads
-    the same inside and outside a table.
-    """
-    text = clip(printable(text), length)
-    return f"<code>{_escaped(text)}</code>" if re.search(r"[`|]|^\s*$", text) else f"`{text}`"
+    """Format text as a code span, between more backticks than it holds. In a `<code>` tag, addresses become links."""
+    text = clip(printable(text), length) or " "
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
 
 
 def prose(text: str) -> str:
-    pieces = []
+    """Format a sentence of ours, with its commands and settings as code."""
+    pieces: list[str] = []
     for part, is_code in words.code_apart(printable(clip(" ".join(text.split()), _SENTENCE))):
-        for i, piece in enumerate(["", part] if is_code else _LIVE.split(part)):
-            pieces.append(code(piece, _SENTENCE) if i % 2 else _escaped(piece))
+        piece = code(part, _SENTENCE) if is_code else _verbatim(part)
+        touches = pieces and pieces[-1].endswith("`") and piece.startswith("`")  # two spans would read as one fence
+        pieces.append(f" {piece}" if touches else piece)
     return "".join(pieces)
+
+
+def _verbatim(text: str) -> str:
+    """Format text in which no character is markup."""
+    pieces = _LIVE.split(printable(text))
+    return "".join(code(piece, _SENTENCE) if i % 2 else _escaped(piece) for i, piece in enumerate(pieces))
 
 
 def _list(items: Sequence[str]) -> Iterator[str]:
@@ -88,12 +93,13 @@ def _list(items: Sequence[str]) -> Iterator[str]:
         yield "\n".join(f"- {item}" for item in [*items[:_ITEMS], *more])
 
 
-def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    cells = ([cell.replace("|", "\\|") for cell in row] for row in [header, ["---"] * len(header), *rows])
+    return "\n".join(f"| {' | '.join(row)} |" for row in cells)
 
 
 def _ids(ids: Sequence[str], total: int) -> str:
-    return ", ".join(code(each, 40) for each in ids[:_IDS]) + (", ..." if total > _IDS else "")
+    return ", ".join(code(each, 40) for each in ids[:_IDS]) + (", ..." if ids and total > _IDS else "")
 
 
 def _opening(summary: Summary) -> Iterator[str]:
@@ -104,20 +110,19 @@ def _opening(summary: Summary) -> Iterator[str]:
     if summary.status != Status.COMPLETE:
         yield words.NO_VERDICT
     yield from _list([*map(prose, words.signoffs(summary)), *_numbers(summary)])
-    if changed := words.what_changed(summary):
-        yield f"**Changed:** {prose(changed)}"
+    if changed := words.what_changed(summary, quoted=code):
+        yield f"**Changed:** {changed}"
     yield from _patterns(summary, words.leading_patterns(summary, _PATTERNS))
     yield from _list([f"**Next:** {prose(text)}" for text in words.next_steps(summary)[:_STEPS]])
     yield from _list([f"**Note:** {prose(warning)}" for warning in summary.warnings])
 
 
 def _numbers(summary: Summary) -> list[str]:
-    """Return the figures of the rules that matter most: the worst that are unmet, or else the first."""
-    worst = [each[0] for each in words.by_rule(summary).values() if each[0].method]
     return [
         f"{_MARKS[each.state]} {code(words.rule_name(each))}: **{words.figures(each)}**. "
         f"It asks for {prose(words.demand(each))}."
-        for each in ([each for each in worst if each.state != State.PASS] or worst)[:_NUMBERS]
+        + (f" Cases: {words.counts_in_words(each)}." if each.missing else "")
+        for each in words.leading_decisions(summary, _NUMBERS)
     ]
 
 
@@ -126,7 +131,7 @@ def _patterns(summary: Summary, patterns: Sequence[Pattern]) -> Iterator[str]:
         title, counts = words.pattern_in_words(summary, pattern)
         parts = [f"{label} {code(text, _EXCERPT)}" for label, text in words.example_parts(pattern.example)]
         example = f"\n  - {code(pattern.example.case_id, 40)}: {', '.join(parts)}" if parts else ""
-        return f"**{prose(title)}** ({prose(counts)}){example}"
+        return f"**{_verbatim(title)}** ({prose(counts)}){example}"
 
     yield from _list([item(each) for each in patterns])
 
@@ -138,7 +143,7 @@ def _unshown(summary: Summary) -> Iterator[str]:
     if others:
         yield from ("**Other patterns**", *_patterns(summary, others))
     if words.what_changed(summary, _ROWS) != words.what_changed(summary):
-        yield f"**All changes:** {prose(words.what_changed(summary, _ROWS))}"
+        yield f"**All changes:** {words.what_changed(summary, _ROWS, code)}"
     yield from _list([f"**Then:** {prose(text)}" for text in words.next_steps(summary)[_STEPS:]])
 
 
@@ -156,7 +161,7 @@ def _rules(summary: Summary) -> Iterator[str]:
         ]
         for each in decisions[:_ROWS]
     ]
-    yield _table(["State", "Rule", "Asks for", f"Estimate [{words.level(summary)} interval]", _COUNTS], rows)
+    yield table(["State", "Rule", "Asks for", f"Estimate [{words.level(summary)} interval]", _COUNTS], rows)
     if rest := decisions[_ROWS:]:
         yield f"Not shown: {words.tally(rest)}."
 
@@ -170,7 +175,7 @@ def _results(summary: Summary, title: str, results: Sequence[MetricResult]) -> I
         ]
         for each in results[:_ROWS]
     ]
-    yield _table([title, f"Estimate [{words.level(summary)} interval]", _COUNTS], rows)
+    yield table([title, f"Estimate [{words.level(summary)} interval]", _COUNTS], rows)
     if len(results) > _ROWS:
         yield f"Not shown: {count(len(results) - _ROWS, 'more row')}."
 
@@ -202,7 +207,7 @@ def _comparisons(summary: Summary) -> Iterator[str]:
     items = []
     for each in changes:
         flips = [
-            f" {word} ({total:,}): {_ids(ids, total)}."
+            words.with_cases(f" {word} ({total:,})", _ids(ids, total)) + "." * (not ids or total <= _IDS)
             for word, ids, total in (("Worse", each.regressed, each.losses), ("Better", each.improved, each.wins))
             if total
         ]
@@ -230,8 +235,10 @@ def _factors(summary: Summary) -> Iterator[str]:
             yield f"**{title}**"
             yield from _list(
                 [
-                    f"{each.count:,} {code(each.criterion or '')} {code(each.factor)}: "
-                    + _ids(each.case_ids, each.count)
+                    words.with_cases(
+                        f"{each.count:,} {code(each.criterion or '')} {code(each.factor)}",
+                        _ids(each.case_ids, each.count),
+                    )
                     for each in factors
                 ]
             )

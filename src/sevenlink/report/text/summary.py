@@ -1,18 +1,20 @@
 """Renders a run's summary, a plan or the rows of a record for an 80-column terminal."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
-from sevenlink.core.values import as_text, clip, count, show_estimate, show_number, titled
+from sevenlink.core.values import as_text, clip, count, printable, show_estimate, show_number, titled
 from sevenlink.records.classes import EACH_CLASS
 from sevenlink.report import words
-from sevenlink.report.text.screen import columns, fit, named_rows, wrap
-from sevenlink.summary import Comparison, Decision, Estimate, MetricResult, Pattern, Summary
+from sevenlink.report.text.screen import WIDTH, columns, fit, named_rows, wrap
+from sevenlink.summary import CaseChange, Comparison, Decision, Estimate, Example, MetricResult, Pattern, Summary
 from sevenlink.vocabulary import State, Status
 
 _BAR, _NAME = 30, 22
+_SCREEN, _LEADING_RULES = 24, 2  # the lines of a review, and the rules that it draws
 # The short summary lists only this many. `inspect` shows them all.
 _SLICES, _FACTORS = 4, 3
 
@@ -24,7 +26,11 @@ _CLASS_METRICS = ("precision", "recall", "f1")
 def summary_lines(summary: Summary, *, whole: bool = False) -> list[str]:
     """Return a run's summary as terminal lines. Unless `whole` is true, long lists are shortened."""
     lines = [f"{summary.title}  {summary.kind} {summary.run_id}  {summary.status}"]
-    if summary.status == Status.COMPLETE:
+    if summary.status != Status.COMPLETE:
+        lines += ["", *wrap(words.reason(summary)), *wrap(words.NO_VERDICT)]
+    elif not whole and _is_reviewed(summary):
+        return _review(summary, lines[0])
+    else:
         for section in (
             _metrics(summary, whole),
             _comparisons(summary, whole),
@@ -34,16 +40,42 @@ def summary_lines(summary: Summary, *, whole: bool = False) -> list[str]:
             shown = list(section)
             if shown:
                 lines += ["", *shown]
-        lines += ["", *wrap(words.reason(summary), f"{words.verdict(summary)}  ")]
-        lines += wrap(words.what_changed(summary, 50 if whole else 5), "Changed: ")
         every = [*summary.patterns, *summary.in_no_pattern]
+        lines += _verdict(summary, 50 if whole else 5)
         lines += pattern_lines(summary, every if whole else words.leading_patterns(summary, _FACTORS))
-    else:
-        lines += ["", *wrap(words.reason(summary)), *wrap(words.NO_VERDICT)]
-    lines += [line for signoff in words.signoffs(summary) for line in wrap(signoff, "", "  ")]
-    lines += [line for text in words.next_steps(summary) for line in wrap(text, "Next: ")]
-    lines += [line for warning in summary.warnings for line in wrap(warning, "Note: ")]
-    return [*lines, "", *account_lines(summary)]
+    return [*lines, *_advice(summary), "", *account_lines(summary)]
+
+
+def _is_reviewed(summary: Summary) -> bool:
+    """Return whether the run is a change that leaves a rule unmet. Users ask `compare` and `import` for the tables."""
+    is_unmet = any(each.state != State.PASS for each in summary.decisions)
+    return is_unmet and bool(summary.baseline) and summary.kind == "run"
+
+
+def _review(summary: Summary, title: str) -> list[str]:
+    """Return what the Markdown says above its fold. Examples get one line each if the screen is too short for more."""
+    above = wrap(f"{title}  against {summary.baseline_name or summary.baseline}", "", "  ")
+    rules = [line for each in words.leading_decisions(summary, _LEADING_RULES) for line in _rule(each, _counts(each))]
+    legend = f"{'/'.join(words.COUNTS)}; " if rules else ""
+    above += [*rules, f"  ({legend}the rest: sevenlink inspect {summary.run_id})"]
+    broken = [each for each in summary.case_changes if each.kind == "broke"]
+    above += [fit(line) for line in _moved_in_rounds(broken)][:1]
+    above += [*_factor_lines(summary, "missing", "missing", whole=False), *_verdict(summary, 5)]
+    below = [*_advice(summary), *account_lines(summary)]
+    patterns = words.leading_patterns(summary, _FACTORS)
+    is_tight = len([*above, *pattern_lines(summary, patterns), *below]) > _SCREEN
+    return [*above, *pattern_lines(summary, patterns, is_tight=is_tight), *below]
+
+
+def _verdict(summary: Summary, changes: int) -> list[str]:
+    verdict = wrap(words.reason(summary), f"{words.verdict(summary)}  ")
+    return ["", *verdict, *wrap(words.what_changed(summary, changes), "Changed: ")]
+
+
+def _advice(summary: Summary) -> Iterator[str]:
+    yield from (line for signoff in words.signoffs(summary) for line in wrap(signoff, "", "  "))
+    yield from (line for text in words.next_steps(summary) for line in wrap(text, "Next: "))
+    yield from (line for warning in summary.warnings for line in wrap(warning, "Note: "))
 
 
 def _counts(result: Estimate) -> str:
@@ -94,11 +126,15 @@ def _comparisons(summary: Summary, whole: bool) -> Iterator[str]:
                 yield listed if whole else fit(listed)
 
 
-def _cases_that_moved(summary: Summary, change: Comparison) -> Iterator[str]:
-    lists = words.case_lists([each for each in summary.case_changes if each.criterion == change.id])
-    for title, cases in lists:
+def _moved_in_rounds(changes: Sequence[CaseChange]) -> Iterator[str]:
+    for title, cases in words.case_lists(changes):
         named = ("{} {} (was {})".format(each.case_id, *words.passes_of_rounds(each)) for each in cases)
         yield f"    {title} ({cases[0].count:,}): {', '.join(named)}"
+
+
+def _cases_that_moved(summary: Summary, change: Comparison) -> Iterator[str]:
+    lists = list(_moved_in_rounds([each for each in summary.case_changes if each.criterion == change.id]))
+    yield from lists
     for word, ids, total in (("better", change.improved, change.wins), ("worse", change.regressed, change.losses)):
         if ids and not lists:
             yield f"    {word} ({total}): {', '.join(ids)}"
@@ -115,16 +151,21 @@ def _rules(summary: Summary, whole: bool) -> Iterator[str]:
         worst_first = sorted(decisions, key=_severity)
         shown = decisions if whole or len(decisions) <= 2 else worst_first[:2]
         for each in shown:
-            has_limits = each.min is not None or each.max is not None
-            asked = words.demand(each).replace("≥", ">=").replace("≤", "<=")  # any terminal can show these
-            yield from wrap(f"{words.rule_name(each)}: {asked}", f"{each.state}  ", "  ")
-            if each.kind == "max_failures":
-                yield from wrap(each.message, "  ")
-            elif each.method and has_limits:
-                judged = f"  as judged {show_number(each.as_judged)}" if each.as_judged is not None else ""
-                yield f"  {bar(each)}  {words.figures(each)}{judged}"
+            yield from _rule(each)
         if len(shown) < len(decisions):
             yield f"  other slices: {words.tally(worst_first[2:])}"
+
+
+def _rule(decision: Decision, counts: str = "") -> Iterator[str]:
+    asked = words.demand(decision).replace("≥", ">=").replace("≤", "<=")  # any terminal can show these
+    yield from wrap(f"{words.rule_name(decision)}: {asked}", f"{decision.state}  ", "  ")
+    if decision.kind == "max_failures":
+        yield from wrap(f"{decision.message}  {counts}", "  ")
+    elif decision.method and (decision.min is not None or decision.max is not None):
+        judged = f"  as judged {show_number(decision.as_judged)}" if decision.as_judged is not None else ""
+        drawn = f"  {bar(decision)}  {words.figures(decision)}{judged}"
+        line = f"{drawn}  {counts}".rstrip()
+        yield from [line] if len(line) <= WIDTH else [drawn, *wrap(counts, "  ")]
 
 
 def bar(decision: Decision) -> str:
@@ -160,21 +201,40 @@ def _factors(summary: Summary, whole: bool) -> Iterator[str]:
         ("unstable", "unstable"),
         *([("slice", "failed in")] if whole else []),
     ):
-        factors = sorted((each for each in summary.factors if each.kind == kind), key=lambda each: -each.count)
-        for each in factors[: None if whole else _FACTORS]:
-            yield fit(f"{title} {each.count:,} {each.criterion}, {each.factor}: {', '.join(each.case_ids)}")
-            yield from (fit(f"    {detail}") for detail in each.details if whole)
-        if not whole and len(factors) > _FACTORS:
-            yield f"{title}: {count(len(factors) - _FACTORS, 'smaller group')} with: sevenlink inspect {summary.run_id}"
+        yield from _factor_lines(summary, kind, title, whole=whole)
     if whole:
         yield from (line for text in summary.assumptions for line in wrap(text, "Assumed: "))
 
 
-def pattern_lines(summary: Summary, patterns: Sequence[Pattern]) -> Iterator[str]:
+def _factor_lines(summary: Summary, kind: str, title: str, *, whole: bool) -> Iterator[str]:
+    factors = sorted((each for each in summary.factors if each.kind == kind), key=lambda each: -each.count)
+    for each in factors[: None if whole else _FACTORS]:
+        yield fit(words.with_cases(f"{title} {each.count:,} {each.criterion}, {each.factor}", ", ".join(each.case_ids)))
+        yield from (fit(f"    {detail}") for detail in each.details if whole)
+    if not whole and len(factors) > _FACTORS:
+        yield f"{title}: {count(len(factors) - _FACTORS, 'smaller group')} with: sevenlink inspect {summary.run_id}"
+
+
+def pattern_lines(summary: Summary, patterns: Sequence[Pattern], *, is_tight: bool = False) -> Iterator[str]:
     for pattern in patterns:
         title, counts = words.pattern_in_words(summary, pattern)
         yield from wrap(f"{title} ({counts})", "- ")
-        yield from (fit(f"    {label:<7}{text}") for label, text in words.example_parts(pattern.example))
+        if is_tight:
+            yield from _example_in_a_line(pattern.example)
+        else:
+            yield from (fit(f"    {label:<7}{text}") for label, text in words.example_parts(pattern.example))
+
+
+def _example_in_a_line(example: Example) -> list[str]:
+    """Return an example's last two parts side by side. If they are long and start alike, they skip that start."""
+    parts, room = dict(words.example_parts(example)[-2:]), (WIDTH - 20) // 2
+    texts = list(parts.values())
+    if len(texts) == 2 and texts[0] != texts[1] and max(map(len, texts)) > room:
+        alike = next((at for at, (one, other) in enumerate(zip(*texts)) if one != other), min(map(len, texts)))
+        start = texts[0].rfind(" ", 0, max(alike - 4, 0)) + 1  # a word before the first difference
+        texts = ["..." * (start > 0) + each[start:] for each in texts]
+    shown = (f"{label} {clip(printable(text), room)}" for label, text in zip(parts, texts))
+    return [f"    {'  '.join(shown)}"] if parts else []
 
 
 def account_lines(summary: Summary) -> Iterator[str]:
@@ -185,8 +245,6 @@ def account_lines(summary: Summary) -> Iterator[str]:
     if summary.usage:
         yield from wrap(words.tokens(summary), "Tokens: ")
     if summary.bundle:
-        import os
-
         yield f"Bundle: {summary.bundle.removeprefix(os.path.join(os.getcwd(), ''))}"
 
 
