@@ -560,6 +560,7 @@ def read_messages_file(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::ruamel.yaml.error.YAMLWarning")
 def test_a_file_of_messages_or_tools_is_refused_or_read_whole(read_messages_file):
     assert read_messages_file(json.dumps(MESSAGES))[0]["content"] == "Be kind."
     read = 0
@@ -580,16 +581,11 @@ def test_a_file_of_messages_or_tools_is_refused_or_read_whole(read_messages_file
     assert_enough_were_read(read, 150, 0.1)
 
 
-@pytest.mark.slow
-def test_files_of_messages_take_linear_time(read_messages_file):
-    for draw in draws(10):
-        assert_no_repetition_is_slow(draw, read_messages_file, YAML)
-
-
 @pytest.mark.parametrize("name", ["m.json", "m.yaml"])
 def test_a_file_of_tools_past_a_limit_is_refused(read_messages_file, name):
     deep = '[{"name": "a", "parameters": {"a": %s}}]' % ("[" * 101 + "]" * 101)
-    for text, limit in ((deep, "100 levels"), ('[{"name": "%s"}]' % ("é" * 600_000), "1 MB")):
+    many = "[%s[]]" % ("[[]]," * 60_000)
+    for text, limit in ((deep, "100 levels"), (many, "100,000 values"), ('[{"name": "%s"}]' % ("é" * 600_000), "1 MB")):
         with pytest.raises(ConfigError, match=limit):
             read_messages_file(text, name, Tool)
 

@@ -33,7 +33,7 @@ def statement(digests: dict[str, str], facts: dict[str, Any], kind: str = PREDIC
 
 def subjects_of(stated: dict[str, Any]) -> dict[str, str]:
     """Return the SHA-256 of each of a statement's subjects, by name."""
-    return {each["name"]: each["digest"]["sha256"] for each in stated["subject"]}
+    return {str(each["name"]): each["digest"]["sha256"] for each in stated["subject"]}
 
 
 def predicate(

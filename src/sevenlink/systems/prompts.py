@@ -87,7 +87,7 @@ def _parsed(text: str, *, is_json: bool) -> Any:
     from ruamel.yaml import YAML
 
     too_many = ValueError(f"with any aliases expanded it is over the limit of {limits.YAML_NODES:,} values")
-    if not is_json and text.count(",") + text.count("\n") > limits.YAML_NODES:  # parsing that many would take long
+    if not is_json and sum(map(text.count, ",[\n")) > limits.YAML_NODES:  # parsing that many would take long
         raise too_many
     with suppress(RecursionError):
         values, count = [json.loads(text) if is_json else YAML(typ="safe", pure=True).load(text)], 0
