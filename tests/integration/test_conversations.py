@@ -157,6 +157,18 @@ def test_a_body_that_no_case_could_fill_in_is_refused(project, serve, body):
         service(project, serve(None), body=body).run()
 
 
+def test_a_service_that_refuses_a_turn_which_it_has_kept_gets_a_new_session(project, serve):
+    sessions, refusals = {}, [(429, {}, {"Retry-After": 0.01})]
+
+    def reply(request):
+        (said := sessions.setdefault(request.body["session"], [])).append(request.body["message"])
+        return refusals.pop() if refusals and len(said) == 2 else (200, " ".join(said))
+
+    system = {"http": {"url": serve(reply).url}, "conversation": {"turns": "turns"}}
+    project.suite([{"input": {"turns": ["a", "b"]}, "expected": "a b"}], system=system).run()
+    assert [(row["output"], row["attempts"]) for row in rows_of(project, "observe")] == [("a b", 2)]
+
+
 def test_a_stream_that_breaks_off_is_retried_and_never_scored(project, serve):
     events = [b'data: {"choices": [{"delta": {"content": "%s"}}]}\n\n' % each for each in (b"o", b"k")]
     replies = [b"".join(events) + b'data: {"usage": {"n": 7}}\n\ndata: [DONE]\n\n', events[0]]

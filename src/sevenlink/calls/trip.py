@@ -125,8 +125,9 @@ class Trip:
         asked_s = min(retry_after(response.headers) or limit_reset(response.headers), retry.max_wait_s)
         self._pace.refused(self._started, asked_s)
         tap.pause.extend(asked_s)
-        # Where the request is all of the attempt, the pool retries it.
-        self._case.left_429_to_pool = tap.stage.code is None and tap.stage.deadlines is None
+        # Where the request is all of the attempt, the pool retries it. So it does for a service that is no model, which
+        # may have kept the turn that it refused, and needs a new session.
+        self._case.left_429_to_pool = self._body is None or (tap.stage.code is None and tap.stage.deadlines is None)
         if self._case.left_429_to_pool or self._pace.has_given_up:
             return False
         backoff_s = retry.initial_wait_s * 2 ** (self._attempts - 1) * _jitter.uniform(0.5, 1)
