@@ -65,10 +65,13 @@ def answer(number, config):
     repository.commit(IGNORED | {"suite.yaml": suite, "cases.jsonl": cases(range(40)), "app.py": app, "limit.txt": "0"})
     project.cli("run", "suite.yaml", "--direct", "--baseline", "last-allowed")
     assert reverted(project).data["error"]["reason"] == "no_git_baseline"
-    repository.write({"suite.yaml": suite.replace("false", "true"), "limit.txt": "1"})  # not committed
+    strict = suite.replace("false", "true") + "\nno_content: true"
+    repository.write({"suite.yaml": strict, "limit.txt": "1"})  # not committed
     project.cli("run", "suite.yaml", "--direct")
     (tmp_path / "down").touch()
-    assert factors(reverted(project)) == {"config.strict": 4, "config.strict + limit.txt": 4, "NOT_RECOVERED": 4}
+    result = reverted(project)
+    assert factors(result) == {"config.strict": 4, "config.strict + limit.txt": 4, "NOT_RECOVERED": 4}
+    assert not any(each["case_ids"] for each in result.data["factors"])
     repository.write({"limit.txt": "2"})
     assert reverted(project).data["error"]["reason"] == "system_changed"
 

@@ -14,6 +14,7 @@ import numpy as np
 from sevenlink.analysis.interventions import GOLD_CONTEXT, RERANKER, TOP_K, rows_of
 from sevenlink.analysis.scores import Scores
 from sevenlink.calls.stage import Stage
+from sevenlink.core import content
 from sevenlink.core.documents import gold_context, relevant_ids
 from sevenlink.core.git import git_state
 from sevenlink.core.values import dumps, loads
@@ -123,6 +124,7 @@ def diagnosis_job(
 ) -> Job:
     """Return the job of a diagnosis of the bundle's run, with the records of the `selected` cases."""
     original, git = bundle.summary(), git_state(suite.root)
+    content.ask(suite=original.no_content)
     parent = {"path": register.find(store, original.run_id).bundle, "tag_manifest_sha256": bundle.sha256}
     job = Job(
         store,
@@ -137,6 +139,7 @@ def diagnosis_job(
             system_fingerprint=original.system_fingerprint,
             variant=original.variant,
             parent=original.run_id,
+            no_content=original.no_content,
         )
         | about_checkout(git),
         provenance={"git": git, "parent_bundle": parent},
