@@ -81,7 +81,7 @@ AFTER = [
     "labels import labels.csv --criterion ok --run latest --by benchmark",
     "judges validate latest --criterion ok",
 ]
-CALLING = ["run chat.yaml", "run calling.yaml", "run calling.yaml --system-version 2", "run program.yaml"]
+CALLING = ["run chat.yaml", "run calling.yaml", "run calling.yaml --summary replayed.md", "run program.yaml"]
 LAST = ["audit", "erase --case c7 --suite support --yes --by benchmark --reason asked", "prune --older-than 0s"]
 PYTHON = ["run('suite.yaml', store='new')", "run('suite.yaml', store='new').markdown()"]
 PAGES = ["", "suites/support", "runs/main", "runs/main/cases", "runs/main/cases?search=twice", "runs/main/cases/c7"]
@@ -110,7 +110,7 @@ def write_callers(folder: Path, port: int) -> None:
     """Write suites for a chat system with a judge, an app whose model calls are replayed, and a program."""
     model = {"provider": "openai", "model": "m", "base_url": f"http://127.0.0.1:{port}/v1"}
     (folder / "calling.py").write_text(CALLING_APP.replace("URL", repr(model["base_url"])))
-    judge = {"type": "rubric_judge", "criterion": "ok", "rubric": "The reply is polite.", **model}
+    judge = {"type": "rubric_judge", "criterion": "ok", "rubric_text": "The reply is polite.", **model}
     contains = {"type": "contains", "criterion": "ok", "value": "pass"}
     for name, system, evaluator in (
         ("chat", {"chat": model | {"prompt": "{{ input.text }}"}}, judge),

@@ -7,7 +7,7 @@ import pytest
 from sevenlink import tasks
 from sevenlink.calls.stage import Answer, CallError, Stage
 from sevenlink.engine.batch import CallLimits
-from sevenlink.engine.caller import Caller, NoCalls
+from sevenlink.engine.caller import Caller, NoCalls, shuffled
 from sevenlink.engine.job import Given, Job
 from sevenlink.engine.state import RunState
 from sevenlink.evaluators.text import ExactMatch
@@ -104,3 +104,11 @@ def test_bundle_writes_what_there_is_of_a_stopped_run(tmp_path):
     summary = tasks.bundle(BundleSettings(job, {}), state, **job.given.records()).summary
     assert (summary.action, summary.exit_code) == (None, 5)
     assert [json.loads(text) for (text,) in Bundle(summary.bundle).record("cases").rows("input")] == [0, 1, 2]
+
+
+def test_every_job_is_called_once_and_the_first_calls_are_no_neighbours():
+    jobs = list(range(0, 60_000, 3))
+    order = shuffled(jobs, 1)
+    assert sorted(order) == jobs
+    assert order == shuffled(jobs, 1) != shuffled(jobs, 2)
+    assert len({job // 6000 for job in order[:32]}) > 6

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import chain, filterfalse
 from typing import Any, Self
 
 from sevenlink.calls.stage import Args, Stage
@@ -13,6 +14,8 @@ from sevenlink.engine.reuse import Reuse
 from sevenlink.engine.state import RunState
 from sevenlink.errors import ConfigError
 from sevenlink.vocabulary import Status
+
+_SHUFFLED_SINGLY, _NEIGHBOURS = 5000, 64
 
 
 class Executor:
@@ -94,7 +97,7 @@ class Caller(CallContext):
         if not todo:
             return batch
         if batch.stage.timeout_s is not None:
-            random.Random(self.limits.seed).shuffle(todo)
+            todo = shuffled(todo, self.limits.seed)
         concurrency = self.limits.concurrency
         self.executor.call(batch, todo, concurrency.system if batch.link == "observe" else concurrency.judge)
         if not batch.pending():
@@ -109,6 +112,20 @@ class Caller(CallContext):
                 self.state.stop(Status.PARTIAL, error.reason, f"{batch.name} calls a model, so {error.message}.")
             return self.complete(batch)
         return batch
+
+
+def shuffled(jobs: list[int], seed: int) -> list[int]:
+    """Return jobs in a seeded order. The first are a random sample, so that a few bad cases cannot pass for an outage.
+
+    The rest go in short runs of neighbours, which lie together in memory or on disk.
+    """
+    draw = random.Random(seed)
+    first = draw.sample(jobs, _SHUFFLED_SINGLY) if len(jobs) > _SHUFFLED_SINGLY else jobs.copy()
+    draw.shuffle(first)
+    rest = list(filterfalse(set(first).__contains__, jobs))
+    runs = [rest[start : start + _NEIGHBOURS] for start in range(0, len(rest), _NEIGHBOURS)]
+    draw.shuffle(runs)
+    return [*first, *chain.from_iterable(runs)]
 
 
 def _why_over_budget(batch: Batch) -> str:
