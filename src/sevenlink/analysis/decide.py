@@ -15,6 +15,7 @@ from sevenlink.analysis.skipped_cases import at_early_stop
 from sevenlink.core.values import clip, count, show_interval
 from sevenlink.records.metrics import Metric
 from sevenlink.records.policy import Rule
+from sevenlink.records.spec import BaselineReview
 from sevenlink.records.where import show_where
 from sevenlink.vocabulary import (
     BASELINE_NOT_RUN,
@@ -69,6 +70,17 @@ def _verdict(state: State, reason: str, message: str) -> Fields:
     return {"state": state, "reason": reason, "message": message}
 
 
+def _on_earlier_suite(review: BaselineReview) -> Fields:
+    """Return the decision that goes to a person when the candidate fails the suite of the merge base."""
+    edited = clip(", ".join(review.edited), 300)
+    message = (
+        f"Both the system and the suite changed ({edited}), and the candidate does not pass the suite as it "
+        f"was at the merge base. {' '.join(review.unmet)}"
+    )
+    row = {"rule": "merge-base-suite", "kind": "earlier_suite", "harm": SUITE_EDITED}
+    return row | _verdict(State.MANUAL_REVIEW, SUITE_EDITED, message)
+
+
 class Decider:
     """Decides every rule of the policy on the scores of one run."""
 
@@ -93,7 +105,7 @@ class Decider:
         return Decider(self.scores.about_traffic)
 
     def for_rule(self, rule: Rule, metric: Metric) -> "Decider":
-        """Return this decider or, for a rule that rounds cannot decide, the one that a run about traffic would have."""
+        """Return the decider for a rule. If rounds cannot decide it, that one reads the scores as `scope: traffic`."""
         if not isinstance(self.judging, JudgingInRounds) or rule.max_failures is not None:
             return self
         return self if metric.form.in_rounds and self.judging.may_decide(rule, metric) else self._about_traffic
@@ -106,41 +118,43 @@ class Decider:
     def decisions(self) -> Iterator[Fields]:
         """Yield the rows of the decide record: one for each rule, or for each of its slices or classes."""
         for rule in self.policy.rules:
-            parts = parts_of(self.scores, rule) if rule.metric else {None: None}
-            parts = self._without_added_slices(rule, parts)
-            whole = cases_of(self.scores.whole, rule) if self.spec.early_analysis and rule.metric else None
             kind = rule.kind or ("max_failures" if rule.max_failures is not None else "threshold")
-            for label, part in parts.items():
-                decider = self.for_rule(rule, part.metric) if part else self
-                fields = decider._decide(rule, part.metric, part.cases, len(parts)) if part else {}
-                if part and fields["state"] != State.FAIL:
-                    fields |= decider._drift(rule, part.metric, part.cases, len(parts))
-                if part and decider is not self:
-                    fields["message"] += f" {_JUDGED_IN_ROUNDS if part.metric.form.in_rounds else NO_BOUND_IN_ROUNDS}"
-                if whole and part:
-                    fields = at_early_stop(self.scores, rule, part.cases, whole[label], fields)
-                doubted = self._doubted(rule, part.metric, fields) if part else {}
-                fields |= doubted
-                if rule.requires_manual_review:
-                    fields |= _verdict(State.MANUAL_REVIEW, "review_required", "The rule asks for a person.")
-                for where in self.spec.limits_on(rule):
-                    limit = f"Only for cases where {show_where(where)}."
-                    if limit not in fields["message"]:
-                        fields["message"] += f" {limit}"
-                if part and self.scores.version > 2:
-                    fields["harm"] = decider._harm(
-                        rule, part.metric, part.cases, len(parts), fields, is_doubted=bool(doubted)
-                    )
+            for label, fields in self._decide_parts(rule):
                 yield fields | {"rule": rule.id, "metric": rule.metric, "slice": label, "kind": kind}
-        review = self.spec.baseline_review
-        if review.unmet:
-            edited = clip(", ".join(review.edited), 300)
-            message = (
-                f"Both the system and the suite changed ({edited}), and the candidate does not pass the suite as it "
-                f"was at the merge base. {' '.join(review.unmet)}"
-            )
-            row = {"rule": "merge-base-suite", "kind": "earlier_suite", "harm": SUITE_EDITED}
-            yield row | _verdict(State.MANUAL_REVIEW, SUITE_EDITED, message)
+        if self.spec.baseline_review.unmet:
+            yield _on_earlier_suite(self.spec.baseline_review)
+
+    def _decide_parts(self, rule: Rule) -> Iterator[tuple[str | None, Fields]]:
+        """Yield the label and the decision of each slice or class of the rule. Later steps override earlier ones."""
+        if not rule.metric:
+            yield None, self._with_review_and_limits(rule, {})
+            return
+        parts = self._without_added_slices(rule, parts_of(self.scores, rule))
+        whole = cases_of(self.scores.whole, rule) if self.spec.early_analysis else None
+        for label, (metric, cases) in parts.items():
+            decider = self.for_rule(rule, metric)
+            fields = decider._decide(rule, metric, cases, len(parts))
+            if fields["state"] != State.FAIL:
+                fields |= decider._drift(rule, metric, cases, len(parts))
+            if decider is not self:
+                fields["message"] += f" {_JUDGED_IN_ROUNDS if metric.form.in_rounds else NO_BOUND_IN_ROUNDS}"
+            if whole:
+                fields = at_early_stop(self.scores, rule, cases, whole[label], fields)
+            doubted = self._doubted(rule, metric, fields)
+            fields = self._with_review_and_limits(rule, fields | doubted)
+            if self.scores.version > 2:
+                fields["harm"] = decider._harm(rule, metric, cases, len(parts), fields, is_doubted=bool(doubted))
+            yield label, fields
+
+    def _with_review_and_limits(self, rule: Rule, fields: Fields) -> Fields:
+        """Send the decision to a person if the rule asks for one, and say which cases its `where` limits it to."""
+        if rule.requires_manual_review:
+            fields |= _verdict(State.MANUAL_REVIEW, "review_required", "The rule asks for a person.")
+        for where in self.spec.limits_on(rule):
+            limit = f"Only for cases where {show_where(where)}."
+            if limit not in fields["message"]:
+                fields["message"] += f" {limit}"
+        return fields
 
     def _without_added_slices(self, rule: Rule, parts: Any) -> Any:
         """Leave out of a comparison the slices and classes that have only added cases, unless all of them do."""
@@ -242,14 +256,14 @@ class Decider:
             and fields["missing"]
             and rule.max_failures is None
         ):
-            # Further rounds outweigh a few missing values, so those are the reason only if no number of rounds would.
+            # More rounds can make up for a few missing values, so they are blamed only if no number of rounds would.
             ours, theirs = self.sides(rule, metric, cases)
             is_kept = is_kept_from_passing(metric, ours, theirs, fields, observed_pass=reason == MISSING_CASES)
             reason = MISSING_CASES if is_kept else "interval_too_wide"
         return fields | _verdict(state, reason, message + self.judging.gaps(rule, metric, cases))
 
     def _doubted(self, rule: Rule, metric: Metric, fields: Fields) -> Fields:
-        """Return MANUAL_REVIEW if a doubt could be all that lets the rule through, and otherwise nothing."""
+        """Return MANUAL_REVIEW if the rule would not block but there is a doubt about it, and otherwise no fields."""
         state, blocking = fields["state"], self.policy.blocking
         only_warns = state == State.INSUFFICIENT_EVIDENCE and state not in blocking and self.policy.block_on != ()
         if self.scores.version < 3 or not (state == State.PASS or only_warns):
@@ -308,40 +322,45 @@ class Decider:
                 "compared_with_itself",
                 "The baseline is a blocked run of this same system. Use last-allowed, or sign that run off.",
             )
-        if rule.kind and self.spec.baseline:
-            if fields["evaluator_changed"] and not self.policy.allow_changed_evaluators:
-                advice = (
-                    "Run the baseline's system with this suite and compare with that, "
-                    "or set `allow_changed_evaluators: true`."
-                )
-                return "evaluator_changed", f"The baseline measured {metric.source} with another evaluator. {advice}"
-            unpaired, had = fields["added"] + fields["removed"] + fields["changed"], self.scores.whole.cases
-            if self.pairs.allows_added:
-                if fields["removed"] > self.policy.max_unpaired * (had - fields["added"] + fields["removed"]):
-                    advice = "Use a `git:` baseline, sign this run off, or raise `max_unpaired`."
-                    return "too_few_pairs", f"{fields['removed']:,} of the baseline's cases were removed. {advice}"
-            elif unpaired / (self.scores.whole.cases + fields["removed"]) > self.policy.max_unpaired:
-                which = f"{fields['added']} added, {fields['removed']} removed, {fields['changed']} changed"
-                return (
-                    "too_few_pairs",
-                    (
-                        f"Too many cases do not pair up ({which}). Run the baseline's system on these cases, "
-                        "or raise `max_unpaired`."
-                    ),
-                )
-            # Its few cases could be new, and the suite pair up.
-            if not self.pairs.allows_added and (self.spec.limits_on(rule) or rule.is_of_classes):
-                unpaired, eligible = self.pairs.unpaired(metric, cases)
-                if eligible and unpaired / eligible > self.policy.max_unpaired:
-                    return "too_few_pairs", (
-                        f"Of the rule's {count(eligible, 'case')}, {unpaired:,} do not pair up. "
-                        "Run the baseline's system on these cases, or raise `max_unpaired`."
-                    )
-            is_macro = metric.type == "macro_recall" and not self.pairs.allows_added
-            if is_macro and (new := self.pairs.classes_without_pairs(metric, cases)):
-                advice = "Run the baseline's system on these cases."
-                return "too_few_pairs", f"No case pairs up in {new:,} of the classes of {metric.id}. {advice}"
+        if rule.kind and self.spec.baseline and (refusal := self._refusal_to_compare(rule, metric, cases, fields)):
+            return refusal
         return None if fields.get("assumption") == ALL_LABELLED else self.judging.objection(rule, metric)
+
+    def _refusal_to_compare(self, rule: Rule, metric: Metric, cases: Any, fields: Fields) -> tuple[str, str] | None:
+        """Return the reason code and message if the baseline had another evaluator, or too few cases pair up."""
+        if fields["evaluator_changed"] and not self.policy.allow_changed_evaluators:
+            advice = (
+                "Run the baseline's system with this suite and compare with that, "
+                "or set `allow_changed_evaluators: true`."
+            )
+            return "evaluator_changed", f"The baseline measured {metric.source} with another evaluator. {advice}"
+        unpaired, had = fields["added"] + fields["removed"] + fields["changed"], self.scores.whole.cases
+        if self.pairs.allows_added:
+            if fields["removed"] > self.policy.max_unpaired * (had - fields["added"] + fields["removed"]):
+                advice = "Use a `git:` baseline, sign this run off, or raise `max_unpaired`."
+                return "too_few_pairs", f"{fields['removed']:,} of the baseline's cases were removed. {advice}"
+        elif unpaired / (self.scores.whole.cases + fields["removed"]) > self.policy.max_unpaired:
+            which = f"{fields['added']} added, {fields['removed']} removed, {fields['changed']} changed"
+            return (
+                "too_few_pairs",
+                (
+                    f"Too many cases do not pair up ({which}). Run the baseline's system on these cases, "
+                    "or raise `max_unpaired`."
+                ),
+            )
+        # A rule on a few cases may have only new ones, even though the suite as a whole pairs up.
+        if not self.pairs.allows_added and (self.spec.limits_on(rule) or rule.is_of_classes):
+            unpaired, eligible = self.pairs.unpaired(metric, cases)
+            if eligible and unpaired / eligible > self.policy.max_unpaired:
+                return "too_few_pairs", (
+                    f"Of the rule's {count(eligible, 'case')}, {unpaired:,} do not pair up. "
+                    "Run the baseline's system on these cases, or raise `max_unpaired`."
+                )
+        is_macro = metric.type == "macro_recall" and not self.pairs.allows_added
+        if is_macro and (new := self.pairs.classes_without_pairs(metric, cases)):
+            advice = "Run the baseline's system on these cases."
+            return "too_few_pairs", f"No case pairs up in {new:,} of the classes of {metric.id}. {advice}"
+        return None
 
     def _explain(self, rule: Rule, metric: Metric, state: State, fields: Fields) -> tuple[str, str]:
         least, most, lower, upper = (fields[name] for name in ("min", "max", "lower", "upper"))

@@ -1,55 +1,23 @@
-"""Chooses the release action and the next steps, such as fixing the infrastructure, adding cases or asking a person."""
+"""Chooses the release action and writes its headline. The next steps come from `advice.py`."""
 
-import shlex
-from collections.abc import Iterator
-from typing import Any, NamedTuple
-
-import numpy as np
-
-from sevenlink.analysis.compare import differences
-from sevenlink.analysis.decide import Decider
-from sevenlink.analysis.diagnose import crash_advice
-from sevenlink.analysis.infer import Fields, series_for
-from sevenlink.analysis.judges.advice import JudgeAdvice, assumptions, labelling
-from sevenlink.analysis.judges.methods import Method
-from sevenlink.analysis.metric_kinds import kind_of
-from sevenlink.analysis.rounds import rounds_to_pass
-from sevenlink.analysis.scores import Floats, Scores
-from sevenlink.analysis.selection import cases_of
+from sevenlink.analysis.advice import Adviser, always_blocks, is_imported, is_mostly_missing, name_of
+from sevenlink.analysis.infer import Fields
+from sevenlink.analysis.judges.advice import assumptions
+from sevenlink.analysis.scores import Scores
 from sevenlink.core.values import count
-from sevenlink.records.metrics import DERIVED_KINDS, Metric
-from sevenlink.records.policy import Policy, Rule
+from sevenlink.records.policy import Policy
 from sevenlink.vocabulary import (
-    BASELINE_NOT_RUN,
-    CACHING,
     DOUBT,
-    DRIFT,
     MISSING_CASES,
-    STOPPED_EARLY,
     SUITE_EDITED,
     WORSE_THAN_BASELINE,
     Action,
     State,
     exit_code,
-    is_unmeasured,
 )
 
 _VERBS = {State.FAIL: "fails", State.MANUAL_REVIEW: "needs a person", State.INSUFFICIENT_EVIDENCE: "is undecided"}
-_EXACTLY = (
-    "No suite size can show a rate of exactly 1, as {name} asks. "
-    "For cases that must never fail, write `max_failures: 0` in place of `min`."
-)
-_SIGN_OFF = "sevenlink signoff RUN --by NAME --reason TEXT"
-_SAME_CODE = "Look at the cases and the rules, and at any model or data that the system reaches."
 _NAMED = 5  # other unmet rules in a headline
-
-
-class _Unmet(NamedTuple):
-    """A rule that did not pass, with its most serious decision and the next step to advise."""
-
-    decision: Fields
-    concern: tuple[bool, ...]  # what matters more sorts first
-    step: Fields
 
 
 def action_of(policy: Policy, decisions: list[Fields], version: int = 2) -> tuple[Action, set[State]]:
@@ -57,17 +25,13 @@ def action_of(policy: Policy, decisions: list[Fields], version: int = 2) -> tupl
     states = {State(decision["state"]) for decision in decisions}
     blocking = states & policy.blocking
     if version > 1:
-        blocking |= {State(decision["state"]) for decision in decisions if _always_blocks(decision)}
+        blocking |= {State(decision["state"]) for decision in decisions if always_blocks(decision)}
     return Action.BLOCK if blocking else Action.WARN if states & set(policy.warn_on) else Action.ALLOW, blocking
-
-
-def _always_blocks(decision: Fields) -> bool:
-    return _is_unmeasured(decision) or decision["reason"] == STOPPED_EARLY or bool(decision.get("harm"))
 
 
 def _why_it_blocks(decision: Fields) -> str:
     """Return a sentence on a decision that blocks although the policy lets its state through."""
-    if _is_unmeasured(decision):
+    if is_mostly_missing(decision):
         return "Over half of its cases are missing, which blocks under any policy."
     if decision["harm"] == WORSE_THAN_BASELINE:
         return "It is surely worse than the baseline, which is never only a warning."
@@ -80,10 +44,6 @@ def _why_it_blocks(decision: Fields) -> str:
     return "Not all of its cases were run, which blocks under any policy."
 
 
-def _is_unmeasured(decision: Fields) -> bool:
-    return is_unmeasured(decision["state"], decision.get("missing"), decision.get("eligible"))
-
-
 def recommendation(scores: Scores) -> list[Fields]:
     """Return the rows of the recommend record: the reason for the action, and then the next steps.
 
@@ -91,7 +51,7 @@ def recommendation(scores: Scores) -> list[Fields]:
     """
     policy, decisions = scores.spec.policy, scores.records["decide"].dicts()
     action, blocking = action_of(policy, decisions, scores.version)
-    adviser, steps = _Adviser(scores), list[Fields]()
+    adviser, steps = Adviser(scores), list[Fields]()
     unmet = sorted(adviser.unmet(decisions), key=lambda each: (each.concern, each.step["focus"] == "cases"))
     for each in unmet:
         if all(step["text"] != each.step["text"] for step in steps):
@@ -100,7 +60,7 @@ def recommendation(scores: Scores) -> list[Fields]:
         first = unmet[0].decision
         worse = f", and {first['metric']} is worse than in the baseline" * adviser.has_regressed(first)
         lenient = "" if blocking else ", which the policy lets through"
-        headline = f"Rule {_name(first)} {_VERBS[first['state']]}{lenient}{worse}. {first['message']}"
+        headline = f"Rule {name_of(first)} {_VERBS[first['state']]}{lenient}{worse}. {first['message']}"
         if blocking and first["state"] not in policy.blocking:
             headline += f" {_why_it_blocks(first)}"
         headline += _others([each.decision for each in unmet[1:]])
@@ -108,7 +68,7 @@ def recommendation(scores: Scores) -> list[Fields]:
         headline = "Every rule passes." if len(policy.rules) > 1 else "The rule passes."
     else:
         headline = "Nothing was gated: there are no rules."
-        how = "give a file of rules with --policy" if _is_imported(scores) else "add rules under `gate`"
+        how = "give a file of rules with --policy" if is_imported(scores) else "add rules under `gate`"
         steps.append({"focus": "none", "text": f"To gate on these metrics, {how}."})
     if interim := scores.spec.early_analysis:
         headline += f" The run stopped early, after {interim.cases:,} of {interim.of:,} cases."
@@ -126,328 +86,3 @@ def _others(decisions: list[Fields]) -> str:
     named = [f"{each['rule']} {_VERBS[each['state']]}" for each in decisions[:_NAMED]]
     more = [f"and {len(decisions) - _NAMED:,} more"] if len(decisions) > _NAMED else []
     return f" Also unmet: {', '.join([*named, *more])}." if decisions else ""
-
-
-def _is_on_wrong_side(decision: Fields) -> bool:
-    value, least, most = decision["estimate"], decision["min"], decision["max"]
-    return value is not None and ((least is not None and value < least) or (most is not None and value > most))
-
-
-def _is_imported(scores: Scores) -> bool:
-    return any(criterion.is_imported for criterion in scores.spec.criteria)
-
-
-def _name(decision: Fields) -> str:
-    return str(decision["rule"]) + (f" ({decision['slice']})" if decision["slice"] else "")
-
-
-class _Adviser:
-    def __init__(self, scores: Scores) -> None:
-        self.scores, self.decider = scores, Decider(scores)
-        self.factors = scores.records["diagnose"].table("kind", "criterion", "factor", "count").to_pylist()
-        self._changes: dict[str, Fields] = {}
-
-    def unmet(self, decisions: list[Fields]) -> Iterator[_Unmet]:
-        for rule in self.scores.spec.policy.rules:
-            if own := [each for each in decisions if each["rule"] == rule.id and each["state"] != State.PASS]:
-                worst = min(own, key=self._concern)
-                focus, text = self._for_rule(rule).advise(rule, worst)
-                also = f"{rule.id} is unmet for {count(len(own), 'slice')}. " if len(own) > 1 else ""
-                yield _Unmet(worst, self._concern(worst), {"focus": focus, "rule": rule.id, "text": also + text})
-        for each in decisions:
-            if each["reason"] == SUITE_EDITED:
-                text = (
-                    f"Make the edits to the suite in a change of their own, or have a person review them: {_SIGN_OFF}"
-                )
-                yield _Unmet(each, self._concern(each), {"focus": "person", "rule": each["rule"], "text": text})
-
-    def _for_rule(self, rule: Rule) -> "_Adviser":
-        """Return the adviser whose scores are those that the rule was decided on."""
-        decider = self.decider.for_rule(rule, self.decider.metrics[rule.metric]) if rule.metric else self.decider
-        return self if decider is self.decider else _Adviser(decider.scores)
-
-    def _concern(self, decision: Fields) -> tuple[bool, ...]:
-        """Return a sort key that puts the most serious decision first.
-
-        Blocking decisions lead, followed by those that a person or more cases are least likely to put right.
-        """
-        state, has_regressed = decision["state"], self.has_regressed(decision)
-        is_astray = decision["reason"] == "interval_too_wide" and _is_on_wrong_side(decision)
-        signs = (
-            state in self.scores.spec.policy.blocking or _always_blocks(decision),
-            state == State.FAIL,
-            has_regressed and is_astray,
-            state == State.MANUAL_REVIEW,
-            _is_unmeasured(decision),
-            decision["reason"] == MISSING_CASES,
-            is_astray,
-            has_regressed,
-        )
-        return tuple(not sign for sign in signs)
-
-    def has_regressed(self, decision: Fields) -> bool:
-        """Return whether the metric of an undecided rule is worse than the baseline's, by an interval that excludes
-        zero.
-        """
-        if decision["state"] != State.INSUFFICIENT_EVIDENCE or "baseline" not in self.scores.records:
-            return False
-        metric, change = self.decider.metrics[decision["metric"]], decision
-        if decision["kind"] in ("threshold", "max_failures"):
-            if decision["slice"] or decision["as_judged"] is not None or self.decider.judging.is_pairwise(metric):
-                return False
-            if metric.id not in self._changes:
-                whole = np.arange(self.scores.cases)
-                self._changes[metric.id] = self.decider.pairs.compare(metric, whole, self.scores.spec.alpha)
-            change = self._changes[metric.id]
-            if change["evaluator_changed"]:
-                return False
-        # A rule's own limit says which way is worse, since the rule may reverse the metric's direction.
-        is_one_sided = (decision["min"] is None) != (decision["max"] is None) and decision["kind"] != "max_failures"
-        rise_is_worse = decision["min"] is None if is_one_sided else self.scores.spec.lower_is_better(metric)
-        return (change.get("lower") or 0) > 0 if rise_is_worse else (change.get("upper") or 0) < 0
-
-    def _largest(self, kind: str, rule: Rule, metric: Metric) -> str:
-        """Return a phrase that names the largest group of failed or missing cases.
-
-        Factors are counted over the whole suite, so the phrase is empty for a rule on a part of it.
-        """
-        rows = [row for row in self.factors if row["kind"] == kind and row["criterion"] == metric.source]
-        rows = [row for row in rows if row["factor"] != "OTHER"]  # the many small groups are no group
-        return f" (largest group: {rows[0]['factor']}, {rows[0]['count']:,})" if rows and not rule.is_on_a_part else ""
-
-    def advise(self, rule: Rule, decision: Fields) -> tuple[str, str]:
-        name, reason = _name(decision), decision["reason"]
-        if reason == "review_required":
-            return (
-                "person",
-                f"Have a person review {name}, then record it: {_SIGN_OFF}",
-            )
-        metric = self.decider.metrics[rule.metric or ""]
-        if reason == "no_baseline":
-            return (
-                "baseline",
-                "In git, run with --baseline git:main. Or name a run: sevenlink baseline set main RUN, then run with "
-                "--baseline main.",
-            )
-        if reason == STOPPED_EARLY and not _is_unmeasured(decision):
-            return "cases", f"To settle {name}, run the other cases with --no-stop-early. That reuses the calls made."
-        if reason == "baseline_not_judged":
-            return "baseline", "Run the suite with --baseline, so that the judge sees both outputs."
-        if reason == "pairs_not_labelled":
-            return "labels", f"Decide {name} on people's preferences in this run: {labelling(metric.source)}"
-        if reason == "judge_not_validated":
-            return "labels", self._validate(metric.source)
-        if reason == "judge_changed":
-            validate = f"sevenlink judges validate latest --criterion {shlex.quote(metric.source)}"
-            return (
-                "labels",
-                f"Run the suite again, then measure the judge of {metric.source} on the same labels: {validate}",
-            )
-        if reason == "judge_errors_differ":
-            return "labels", f"Measure the judge on this run's own outputs: {labelling(metric.source)} --this-run-only"
-        if reason == CACHING:
-            return "infrastructure", (
-                "Turn off caching in the app and in any gateway for this suite, and run again with --fresh. "
-                "Or use `scope: traffic`."
-            )
-        if decision["state"] == State.MANUAL_REVIEW:
-            return "baseline" if reason == BASELINE_NOT_RUN else "person", f"{name}: {decision['message']}"
-        if advice := self._beside_baseline(rule, metric, decision):
-            return advice
-        if decision["state"] == State.FAIL:
-            see = (
-                "The comparison lists the cases that got worse."
-                if rule.kind
-                else "See: sevenlink inspect RUN --failures"
-            )
-            return (
-                "change",
-                f"Look at your change: {name} fails on the evidence{self._largest('failure', rule, metric)}. {see}",
-            )
-        cases = cases_of(self.scores, rule)[decision["slice"]]
-        if self.decider.judging.gaps(rule, metric, cases):
-            see = f"See: sevenlink labels status RUN --criterion {shlex.quote(metric.source)}"
-            return "labels", f"Finish the sample, and settle what people disagree on: {name} lacks those labels. {see}"
-        focus, text = self._undecided(rule, metric, decision)
-        crash = crash_advice(self.scores, metric, cases) if decision["missing"] else None
-        if crash:
-            return "change", crash if focus == "infrastructure" or decision["harm"] else f"{text} {crash}"
-        return focus, text
-
-    def _beside_baseline(self, rule: Rule, metric: Metric, decision: Fields) -> tuple[str, str] | None:
-        """Return the advice where the baseline shows that the usual one would point the wrong way."""
-        baseline, name = self.scores.spec.baseline, _name(decision)
-        if baseline is None:
-            return None
-        if decision["reason"] == DRIFT:
-            return "change", (
-                f"Look at the changes since the anchor, whose small losses add up to fail {name}: sevenlink history. "
-                f"To accept the new level: {_SIGN_OFF}"
-            )
-        if decision["state"] == State.FAIL and baseline.is_same_code:
-            cause = f"The model changed {baseline.changed_model}." if baseline.changed_model else _SAME_CODE
-            return "infrastructure", (
-                f"{name} fails, but the system's code and settings are the same as the baseline's. {cause} "
-                "See: sevenlink inspect RUN --failures"
-            )
-        edited = len(self.decider.pairs.edited_and_failing(metric.source)) if rule.kind else 0
-        if edited and decision["reason"] == MISSING_CASES:
-            return "change", (
-                f"Look at your change: {count(edited, 'edited case')} did not pass, and the baseline has no score to "
-                f"set beside that, so {name} is undecided. A `git:` baseline runs the old system on such cases."
-            )
-        return None
-
-    def _validate(self, criterion: str) -> str:
-        which, state = f"--criterion {shlex.quote(criterion)}", self.decider.judges[criterion][0]["state"]
-        validate = f"sevenlink judges validate RUN {which}"
-        if state == "ruled_out":
-            return (
-                f"Change the rubric or the model of {criterion} and run again, "
-                f"then validate it on the same labels: {validate}"
-            )
-        if state == "unlabelled" and self.scores.labelled(criterion):
-            return f"Measure the judge of {criterion} on the labels that people have given: {validate}"
-        reuse = " If an earlier judge left labels, the last command is enough." if state == "unlabelled" else ""
-        return f"Validate the judge of {criterion}.{reuse} Run {labelling(criterion)}"
-
-    def _undecided(self, rule: Rule, metric: Metric, decision: Fields) -> tuple[str, str]:
-        name, missing, value = _name(decision), decision["missing"], decision["estimate"]
-        least, most = decision["min"], decision["max"]
-        again = "score those and import again" if _is_imported(self.scores) else "a rerun retries only those"
-        fix = (
-            f"Look at your infrastructure: {count(missing, 'case')} could not be "
-            f"measured{self._largest('missing', rule, metric)}. "
-            f"Fixing them would settle {name}, if they do as the others did; "
-            f"{again}. See: sevenlink inspect RUN --missing"
-        )
-        if _is_unmeasured(decision):
-            return "infrastructure", (
-                f"Look at your infrastructure: {count(missing, 'case')} of {decision['eligible']:,} could not be "
-                f"measured{self._largest('missing', rule, metric)}, so {name} says little about your change. "
-                f"Fix the errors; {again}. See: sevenlink inspect RUN --missing"
-            )
-        if _is_on_wrong_side(decision) and self.has_regressed(decision):
-            return "change", (
-                f"Look at your change: {metric.id} is worse than in the baseline, and the estimate for {name} is "
-                "beyond its limit. If that holds, more cases would not pass it. "
-                "The comparison lists the cases that got worse."
-            )
-        if MISSING_CASES in (decision["reason"], decision["harm"]) or (missing and not decision["observed"]):
-            return "infrastructure", fix
-        if value is None and metric.type == "precision":
-            return "change", f"Look at your change: the class of {name} is never predicted."
-        if value is None:
-            return "cases", f"Add cases: {name} has none to decide on."
-        cases = cases_of(self.scores, rule)[decision["slice"]]
-        if self.scores.spec.rounds:
-            return self._more_rounds(rule, metric, cases, decision) or ("infrastructure", fix)
-        if _is_on_wrong_side(decision):
-            return "change", (
-                f"Look at your change: the estimate for {name} is on the wrong side of its limit, "
-                "though not surely so. "
-                "If it holds, no suite size would pass. See: sevenlink inspect RUN --failures"
-            )
-        if decision["method"] in Method.__members__.values():
-            return JudgeAdvice(self.decider.judging, metric, cases, decision, name).advise(Method(decision["method"]))
-        if metric.type in DERIVED_KINDS and metric.type != "recall":
-            which = "of that class" if metric.form.per_class else "of the smallest classes first"
-            return "cases", f"Add cases, {which}: the estimate for {name} meets its limit, but not surely."
-        if rule.kind and not kind_of(metric).sizes_comparisons:
-            return (
-                "cases",
-                f"Add cases: a difference of {metric.type}s needs many, and {name} has {decision['eligible']:,}.",
-            )
-        size, have, unit = self._size(rule, metric, cases, least, most), decision["units"], decision["unit"]
-        if size is None and least == 1 and self.scores.series(metric.source).binary:
-            return "change", _EXACTLY.format(name=name)
-        if size is None:
-            return (
-                "change",
-                (
-                    f"No practical suite size would settle {name}: the estimate is too close to its limit. "
-                    "Improve the system, or reconsider the limit."
-                ),
-            )
-        if missing and size <= have:
-            return "infrastructure", fix
-        first = f", and fix the {count(missing, 'missing case')} first" if missing else ""
-        return (
-            "cases",
-            (
-                f"Add cases: if the estimate holds, {count(max(size, have + 1), unit)} would pass {name} "
-                f"with 80% power. There are {have:,}{first}.{self._offer_of_rounds(rule, metric, cases, decision)}"
-            ),
-        )
-
-    def _rounds_to_pass(self, rule: Rule, metric: Metric, cases: Any, decision: Fields) -> int | None:
-        sides = self.decider.sides(rule, metric, cases)
-        return rounds_to_pass(metric, *sides, decision, self.scores.spec.whole_alpha)
-
-    def _offer_of_rounds(self, rule: Rule, metric: Metric, cases: Any, decision: Fields) -> str:
-        """Return a sentence on what `scope: suite` would take to pass the rule, or "" where it would not help."""
-        policy = self.scores.spec.policy
-        is_judged = metric.source in self.decider.judges and policy.require_validated_judges
-        if policy.scope == "suite" or not metric.form.in_rounds or is_judged:
-            return ""
-        needed = self._rounds_to_pass(rule, metric, cases, decision)
-        if needed is None:
-            return ""
-        calls = count(needed * self.scores.whole.cases, "call") + " on each side" * bool(rule.kind)
-        longer = f" and `max_rounds: {2 * needed}`" if needed > policy.max_rounds else ""
-        return (
-            f" Or decide on these cases alone, and not on traffic: with `scope: suite`{longer} under `gate`, "
-            f"that takes about {calls} ({count(needed, 'round')})."
-        )
-
-    def _more_rounds(self, rule: Rule, metric: Metric, cases: Any, decision: Fields) -> tuple[str, str] | None:
-        """Return the advice for a rule that its rounds left undecided, or None if missing cases are what it lacks."""
-        spec, name = self.scores.spec, _name(decision)
-        assert spec.rounds
-        have, needed = (
-            self.decider.sides(rule, metric, cases)[0].rounds or 0,
-            self._rounds_to_pass(rule, metric, cases, decision),
-        )
-        takes = (
-            f" If the estimate holds, about {count(max(needed, have + 1), 'round')} would pass it." if needed else ""
-        )
-        if needed and needed <= have and decision["missing"]:
-            return None
-        is_short = have < spec.policy.max_rounds and have == (spec.baseline and spec.baseline.rounds)
-        if rule in spec.comparison_rules and (is_short or have < spec.rounds.made):
-            return "baseline", (
-                f"The baseline has only {count(have, 'round')} for {name}.{takes} Compare with --baseline git:REF, "
-                f"which runs the same rounds, or make this run last-allowed: {_SIGN_OFF}"
-            )
-        if needed is None and decision["min"] == decision["ceiling"] and not rule.kind:
-            return "change", _EXACTLY.format(name=name)
-        if needed is None:
-            return "change", (
-                f"Look at your change: the estimate for {name} is at or beyond its limit, though not surely so. "
-                "If it holds, no number of rounds would pass. See: sevenlink inspect RUN --failures"
-            )
-        how = "Raise `max_rounds`" if have >= spec.policy.max_rounds else "Run or record more trials of each case"
-        return "cases", f"{how}: {name} is undecided after {count(have, 'round')}.{takes}"
-
-    def _size(self, rule: Rule, metric: Metric, cases: Any, least: float | None, most: float | None) -> int | None:
-        """Return how many cases or clusters would pass the rule with 80% power, if none were missing."""
-        alpha, series = self.scores.spec.alpha, series_for(metric, self.scores.series(metric.source).take(cases))
-        values, (floor, ceiling) = series.values.mean(axis=1), (series.bounds[0] or 0.0, series.bounds[1] or 0.0)
-        if rule.kind and (sides := self.decider.pairs.sides(metric, cases)):
-            series, values, (floor, ceiling) = sides[0], differences(*sides[:2]), (floor - ceiling, ceiling - floor)
-        values = _per_unit(values, series.groups)
-        is_rate = series.binary and series.groups is None and series.values.shape[1] == 1 and not rule.kind
-        sizes = [
-            kind_of(metric).units_needed(values, (floor, ceiling), limit, sign, alpha, is_rate=is_rate)
-            for sign, limit in ((1, least), (-1, most))
-            if limit is not None
-        ]
-        return None if None in sizes else max(size or 0 for size in sizes)
-
-
-def _per_unit(values: Floats, groups: Any) -> Floats:
-    seen = ~np.isnan(values)
-    if groups is None:
-        return values[seen]
-    codes = np.unique(groups[seen], return_inverse=True)[1]
-    return np.asarray(np.bincount(codes, values[seen]) / np.bincount(codes))

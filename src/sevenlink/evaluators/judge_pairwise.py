@@ -8,8 +8,8 @@ from pydantic import Field, model_validator
 from sevenlink.calls.completions import Json
 from sevenlink.calls.stage import Answer, Args, CallError, Stage
 from sevenlink.core.values import digest, loads
-from sevenlink.evaluators import judge
-from sevenlink.evaluators.judge import WithRubric, kept_reason
+from sevenlink.evaluators.judge import WithRubric
+from sevenlink.evaluators.judge_replies import Unclear, conclusion, in_json, kept_reason
 from sevenlink.usercode.code import Project
 
 _FOR_A = {"a": 1.0, "tie": 0.5, "b": 0.0}
@@ -97,9 +97,9 @@ class PairwiseJudge(WithRubric):
         return case | {"output_a": first, "output_b": second}
 
     def _answer(self, reply: str, material: str) -> Answer:
-        winner, reason = judge.in_json(judge.conclusion(reply, material), "winner", material)
+        winner, reason = in_json(conclusion(reply, material), "winner", material)
         if not isinstance(winner, str) or winner.lower() not in _FOR_A:
-            raise judge.Unclear('"winner" is not "A", "B" or "tie"')
+            raise Unclear('"winner" is not "A", "B" or "tie"')
         return Answer(kept_reason(reason), _FOR_A[winner.lower()])
 
 
