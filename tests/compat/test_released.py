@@ -1,9 +1,10 @@
 """All that a release offered still holds. Additions pass; removals and changes fail."""
 
+import re
 from pathlib import Path
 
 import pytest
-from support.projects import Project
+from support.projects import ROOT, Project
 
 from compat import facts, tour
 
@@ -17,12 +18,29 @@ EXCEPTIONS = (
     "sevenlink runs > --limit defaults",  # it is still 50, but for the new --export, which takes all runs
 )
 
+# Behaviour that changed on purpose, by its heading in CHANGELOG.md, with the tests in `integration` of what holds now.
+CHANGED_BEHAVIOUR = {
+    "reuse and cost": ["test_reuse", "test_model_calls"],
+    "baselines and releases": ["test_last_allowed", "test_releases", "test_trust", "test_rounds"],
+    "judges and labels": ["test_python_judges", "test_rubrics", "test_labels_first", "test_labels_teams"],
+    "secrets and data": ["test_environment_secrets", "test_retention", "test_patterns"],
+    "what now exits 2": ["test_doubts", "test_datasets", "test_imports"],
+    "results that change": ["test_evaluator_versions", "test_pairing", "test_agents"],
+}
+
 
 def assert_kept(name, current):
     for release in RELEASES:
         released = (release / f"{name}.txt").read_text("utf-8").splitlines()
         broken = facts.broken({fact for fact in released if not fact.startswith(EXCEPTIONS)}, current)
         assert not broken, "\n".join([f"since {release.name}:", *broken])
+
+
+def test_each_upgrade_step_is_listed_with_its_tests():
+    headings = re.findall(r"^### Upgrade: (.+)$", (ROOT / "CHANGELOG.md").read_text("utf-8"), re.MULTILINE)
+    assert headings == list(CHANGED_BEHAVIOUR)
+    tests = {file.stem for file in (ROOT / "tests" / "integration").iterdir()}
+    assert {name for names in CHANGED_BEHAVIOUR.values() for name in names} <= tests
 
 
 @pytest.mark.slow
