@@ -202,7 +202,7 @@ class OldSystem:
 
 
 def _moved(checkout: OldCheckout, entry: str) -> str:
-    """Return an entry of the import path, led to the copy if it is a folder of the user's in the checkout."""
+    """Return an entry of the import path, redirected to the copy if it is a user's folder in the checkout."""
     place = os.path.abspath(entry)
     return str(checkout.counterpart(place)) if is_own(place) else entry
 

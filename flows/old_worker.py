@@ -174,9 +174,9 @@ class Worker:
 
 
 def _unmet(policy: Policy, decisions: list[dict[str, Any]]) -> Iterator[str]:
-    """Yield a sentence on each decision with which the old policy would have blocked the candidate for doing worse.
+    """Yield a sentence on each decision that blocks under the old policy and suggests that the candidate is worse.
 
-    Besides a FAIL, those are an undecided rule that errors keep open, and a comparison that is surely a loss.
+    That is a FAIL, a rule that errors leave undecided, or an undecided comparison that is surely a loss.
     """
     for row in decisions:
         is_comparison = row["kind"] not in ("threshold", "max_failures")

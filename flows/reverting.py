@@ -99,10 +99,10 @@ class _Experiment:
                 stack.callback(copy.close)
 
     def run(self) -> None:
-        """Run the control, search, and test what was found if some cases recovered by themselves.
+        """Run the control, then search for the changes to undo. If cases recovered in the control, test what was found.
 
-        Replayed replies would hide the model's noise, so the control asks anew: for cases up to a quarter of a run,
-        and for the rest as well if any of those recovers.
+        Replayed replies would hide the model's noise, so the control makes new model calls. It does so for a sample of
+        at most a quarter of the run's size, and for the other cases too if any in the sample recovers.
         """
         cases = list(self._reverting.midway)
         sample = {cases[at] for at in evenly(np.arange(len(cases)), max(len(self._reverting.all_cases) // 4, 1))}
@@ -125,7 +125,10 @@ class _Experiment:
         return [each for each in cases if self._known.get((put_back, each))]
 
     def _call(self, arm: str, put_back: PutBack, cases: list[str], *, is_new: bool = False) -> dict[str, bool | None]:
-        """Run the cases with these changes put back. A system that cannot run without others measures none."""
+        """Run the cases with these changes undone, and return whether each recovered.
+
+        If the system cannot run with only these changes undone, every result is None.
+        """
         found: dict[str, bool | None] = dict.fromkeys(cases)
         applied = () if arm == CHECK_CONTROL else put_back  # that arm only names the changes that it is the control of
         try:

@@ -22,7 +22,10 @@ class DiagnoseSettings(SpecSettings):
 
     @classmethod
     def of(cls, spec: Spec) -> Self:
-        """Return the settings. The link sees no rules, so a scale whose failures one counts gets its mark here."""
+        """Return the settings.
+
+        The link sees no rules. So a scale whose failures a rule counts gets its pass mark here.
+        """
         return super().of(_with_marks(spec, but=spec.unmarked))
 
     @classmethod

@@ -85,7 +85,7 @@ class Pairs:
         chosen = chosen[(rows[chosen] >= 0) | np.isin(chosen, self.edited_and_failing(metric.source))]
         table = self._table.filter(pc.equal(self._table["source"], metric.source))
         values, passed = (floats(pc.list_flatten(table[name])).reshape(len(table), -1) for name in ("values", "passed"))
-        # The row -1, which a case without a partner has, is eligible and missing.
+        # A case without a partner has the row -1, so a last row is added that is eligible and missing.
         values, passed = (np.vstack([grid, np.full(grid.shape[1], np.nan)]) for grid in (values, passed))
         eligible = np.append(floats(table["eligible"]) == 1, True)
         scores = self.scores.for_metric(metric)

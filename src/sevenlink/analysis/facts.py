@@ -87,7 +87,10 @@ def came_true(forecasts: Forecasting) -> CaseAttribute:
 
 
 def predicted_probability(forecasts: Forecasting) -> CaseAttribute:
-    """Return the attribute that holds each output's probability, or null. Its Brier score tells as much."""
+    """Return the attribute that holds each output's probability, or null.
+
+    It is safe in a redacted copy, because the output's Brier score reveals as much.
+    """
     derive = partial(_each_field, "output", forecasts.field, probability, pa.float64())
     return CaseAttribute(f"probability {dumps(forecasts.field)}", derive, records=("observe",))
 

@@ -29,11 +29,11 @@ _MEANINGS = {
 
 
 class Reverts(Trial):
-    """Holds the cases that got worse, and with which changes put back each of them recovered."""
+    """Reads the reverts record: the cases that got worse, and which undone changes made each of them recover."""
 
     @cached_property
     def _calls(self) -> dict[tuple[str, PutBack], dict[str, list[bool | None]]]:
-        """Return whether each call recovered, by the arm and what was put back, and then by the case."""
+        """Map each arm and set of undone changes to its cases, and each case to whether its calls recovered."""
         calls: dict[tuple[str, PutBack], dict[str, list[bool | None]]] = defaultdict(lambda: defaultdict(list))
         for arm, put_back, case_id, recovered in self.records["reverts"].rows(
             "arm", "put_back", "case_id", "recovered"
@@ -43,7 +43,7 @@ class Reverts(Trial):
 
     @cached_property
     def _searched(self) -> list[PutBack]:
-        """Return the sets of changes that were put back, smallest first. The last has them all."""
+        """Return each set of changes that the search tried undoing, smallest first. The last set holds every change."""
         return sorted((put_back for arm, put_back in self._calls if arm == SEARCH), key=len)
 
     @cached_property
@@ -57,7 +57,10 @@ class Reverts(Trial):
         return arm(self._calls[CONTROL, ()]), arm(self._calls[SEARCH, self._searched[-1]])
 
     def _holds(self, put_back: PutBack) -> bool:
-        """Return whether new calls, if any were needed, recovered more often with these put back, by a sign test."""
+        """Return whether a sign test on new calls confirms that undoing these changes helps.
+
+        The result is True if no such calls were made, as when no case recovered in the control.
+        """
         if (CHECK, put_back) not in self._calls:
             return True
         treated, control = self._calls[CHECK, put_back], self._calls[CHECK_CONTROL, put_back]

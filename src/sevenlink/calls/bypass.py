@@ -38,7 +38,10 @@ _lock = threading.RLock()
 
 @contextmanager
 def watched(tap: Tap) -> Iterator[None]:
-    """Tell `tap` of what goes round the seam while the `with` block runs, if its stage is users' code."""
+    """Report to `tap` the model calls that may bypass the httpx wrappers while the `with` block runs.
+
+    Only a stage of users' code is watched.
+    """
     if tap.stage.code is None:
         yield
         return
@@ -134,7 +137,7 @@ _add_hook = cache(lambda: sys.addaudithook(_hook))  # an audit hook cannot be ta
 
 
 def left_running(work: _Work) -> _Work:
-    """Note a thread, task or future as the running case's, for as long as anything refers to it."""
+    """Record that the running case started this thread, task or future. The record is a weak reference."""
     case = current.get()
     if case and case.tap.stage.code:
         with _lock:

@@ -41,7 +41,7 @@ class Pause:
         return max(self.until - time.monotonic(), 0) if self.until else 0
 
 
-ATTEMPTS = 4
+ATTEMPTS = 4  # for an error that `classify` finds retryable; `Pool._call` has the loop
 PROBE = 32  # after this many errors and no answer at all, the stage is taken to be down
 
 _TICK_S = 0.05
@@ -91,7 +91,7 @@ class Pool:
         self._probe = max(PROBE, concurrency) if probing else len(jobs)
         self._next = enumerate(jobs)
         self._done: deque[tuple[int, Row]] = deque()
-        # Whoever pops an entry reports it.
+        # The worker and the time-out both try to pop an attempt's entry, and only the one that gets it reports a row.
         self._in_flight: dict[tuple[int, int], tuple[float, threading.Thread, CaseCalls]] = {}
         self._workers: set[threading.Thread] = set()
         self._abandoned: list[threading.Thread] = []
@@ -203,7 +203,7 @@ class Pool:
         """Make one job's call with retries. Return its row, or None if this worker was abandoned or stopped."""
         args, timeout_s, attempt = self._args(job), self._stage.timeout_s or 0.0, 0
         paid = _UNPAID  # the tokens of the attempts so far
-        lost_s = 0.0  # in failed attempts and the waits after them
+        lost_s = 0.0  # the time spent in failed attempts and the waits after them
         case, limited = None, 0  # the attempts that a rate limit refused
         while True:
             attempt += 1
@@ -251,9 +251,8 @@ class Pool:
             backoff = self._retry.initial_wait_s * 2 ** (attempt - 1) * _jitter.uniform(0.5, 1)
             if self._stopped.wait(min(backoff, self._retry.max_wait_s)):
                 return None
-            if (
-                error.kind != "http_429" and not case.held_s
-            ):  # a rate limit is owed to the run's own pace, and not to the system
+            # The run's own pace causes a rate limit, so that wait is no part of the system's latency.
+            if error.kind != "http_429" and not case.held_s:
                 asked_s = min(error.retry_after or 0, self._retry.max_wait_s)
                 lost_s += max(time.monotonic() - started, elapsed + asked_s)
 

@@ -111,7 +111,7 @@ class CaseCalls:
         self._lock = threading.Lock()
 
     def begin(self, digest: bytes) -> Seen:
-        """Register a request, under a key that says which of the case's equal requests it is."""
+        """Register a request. Equal requests of one case are numbered, so that each gets its own key."""
         replay = self.tap.replay
         with self._lock:
             if replay and self.args and not self._case:
@@ -138,7 +138,7 @@ class CaseCalls:
             replay.unsaved.append(seen.reply)
 
     def hurry(self, reply: StoredReply, takes_s: float) -> bool:
-        """Return whether a stored reply is to come at once. If so, count the time that it would have added."""
+        """Return whether a stored reply can be replayed without waiting. If so, add the skipped wait to `skipped_s`."""
         assert self.tap.replay
         added_s = self._timing[1].get(reply.name, takes_s if self.tap.replay.terms.is_instant else None)
         if added_s is not None:
@@ -151,7 +151,7 @@ class CaseCalls:
             self.in_flight += change
 
     def was_held(self, since: float) -> None:
-        """Count the time since then as lost to a rate limit, unless another request of the case is using it."""
+        """Count the time since `since` as lost to a rate limit, unless another request of the case is in flight."""
         with self._lock:
             now = time.monotonic()
             self.held_s += 0 if self.in_flight else now - max(since, self._held_until)

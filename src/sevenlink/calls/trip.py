@@ -125,8 +125,8 @@ class Trip:
         asked_s = min(retry_after(response.headers) or limit_reset(response.headers), retry.max_wait_s)
         self._pace.refused(self._started, asked_s)
         tap.pause.extend(asked_s)
-        # Where the request is all of the attempt, the pool retries it. So it does for a service that is no model, which
-        # may have kept the turn that it refused, and needs a new session.
+        # The pool retries an attempt that is only this request. It also retries a service that is no model, since
+        # that may have kept the turn that it refused, and then needs a new session.
         self._case.left_429_to_pool = self._body is None or (tap.stage.code is None and tap.stage.deadlines is None)
         if self._case.left_429_to_pool or self._pace.has_given_up:
             return False
@@ -162,7 +162,7 @@ class Trip:
             self._case.failed(self._seen)
         self._is_over = True
 
-    # Both
+    # Both kinds of request
 
     def end(self, *, is_at_end: bool = False) -> None:
         """Read as much of the reply as the code was given, meter it, and store it if it is whole."""

@@ -161,7 +161,7 @@ def seconds(age: str | float) -> float:
 
 
 def timespan(elapsed: float) -> str:
-    """Format a number of seconds as a short duration, such as `90s` or `3d`."""
+    """Format seconds as a duration such as `90s` or `3d`, in the largest unit that fits at least twice."""
     unit = next((unit for unit in "dhm" if elapsed >= 2 * _SECONDS[unit]), "s")
     return f"{max(elapsed, 0) / _SECONDS[unit]:.0f}{unit}"
 

@@ -56,7 +56,10 @@ def _score_key(stage: Stage, *args: str) -> bytes:
 
 
 def _is_hurried(row: Row) -> bool:
-    """Return whether `try` got an answer from instant replies. No run may reuse it, since it met no time-out."""
+    """Return whether `try` made this answer with replies replayed at once.
+
+    A run must not reuse such an answer, because it might have timed out at the true speed.
+    """
     return ModelCalls.unpacked(row.model_calls).is_hurried
 
 
@@ -266,7 +269,9 @@ class Batch:
         return size
 
     def cost(self, row: Row) -> float | None:
-        """Return an answer's cost. Code that reports none gets that of its model calls, if they hold all its tokens."""
+        """Return an answer's cost. If the code reports none, sum its model calls, provided that they cover all its
+        tokens.
+        """
         if self.stage.price:
             return self.stage.price.of(row.input_tokens, row.output_tokens)
         if row.cost is not None or not (self._prices and row.model_calls):
@@ -314,7 +319,7 @@ class Batch:
 
     @property
     def is_paying(self) -> bool:
-        """Return whether budgets and quotas apply. They do to a Python evaluator once it calls a model."""
+        """Return whether budgets and quotas apply. For a Python evaluator, they apply once it calls a model."""
         return self.stage.paid or self._is_metered or self.unseen is not None
 
     @property
@@ -325,7 +330,7 @@ class Batch:
         return is_limited and self.is_paying and not self.stage.paid
 
     def within_budget(self) -> bool:
-        """Return whether some of each budget is left. None is known to be if no model call can be metered."""
+        """Return whether some of each budget is left. If no model call can be metered, a budget counts as spent."""
         is_blind = self.unseen is not None and not self._is_metered
         return not self.is_paying or all(amount > 0 and not is_blind for amount in self.left().values())
 

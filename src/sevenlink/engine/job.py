@@ -38,7 +38,7 @@ class Options:
     progress: Callable[[Progress], None] | None = None
     dask: str | None = None  # a scheduler's address, or `local`
     stop_early: bool | None = None  # in place of the suite's gate.stop_early
-    reply_group: str | None = None  # runs with the same one get the same reply to the same request, at any address
+    reply_group: str | None = None  # runs in one group get the same reply to the same request, at any address
     group_version: str | None = None  # the candidate's `system.version`, under which all of that group ask
     observes_again: bool = False  # the system's outputs of earlier runs do not serve, though its models' replies may
     replays_at_once: bool = False  # for `try`, which decides nothing

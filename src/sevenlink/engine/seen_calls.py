@@ -25,7 +25,10 @@ class SeenCalls:
         self.gap = min(filter(None, gaps), default=None)
 
     def corrected(self) -> dict[str, Iterable[Row]]:
-        """Return the last stage's rows, with the usage of earlier stages and without what a gap puts in doubt."""
+        """Return the last stage's rows with the usage of earlier stages added, or nothing if no row would change.
+
+        If a model call may have gone unseen, the rows lose the tokens and tool calls that were taken from seen calls.
+        """
         is_needed = self.has_calls and (self.gap or len(self.batches) > 1)
         return {self.batches[-1].name: _Corrected(self)} if is_needed else {}
 

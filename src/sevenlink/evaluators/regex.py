@@ -52,7 +52,10 @@ def is_typeset_within(wanted: str, text: str) -> bool:
 
 
 def plain_pattern(pattern: str) -> str | None:
-    """Return a regular expression for plain text, or None if it names no word, and so may be about marks themselves."""
+    """Return the pattern adapted to text with plain typography.
+
+    The result is None if the pattern holds no word, since it may then be about the punctuation itself.
+    """
     return _TYPED_APOSTROPHE.sub("'", pattern) if _WORD.search(_ESCAPE_OR_CLASS.sub(" ", pattern)) else None
 
 
@@ -103,7 +106,7 @@ class Searching(Evaluator):
         return None
 
     def _looser(self) -> Iterator[tuple[str, Self]]:
-        """Yield each other way in which the forbidden text may be meant, after advice on how to say so."""
+        """Yield each looser reading of the forbidden text, as a pair of advice and an evaluator that reads it so."""
         if "ignore_case" not in self.model_fields_set:
             advice = "The letter case differs: state `ignore_case`."
             yield advice, self.model_copy(update={"ignore_case": True})

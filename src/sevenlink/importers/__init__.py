@@ -44,7 +44,10 @@ def opened(url: str, options: Options) -> Iterator[tuple[Source, str]]:
 
 
 def load(url: str, options: Options) -> Results:
-    """Load the results in a file or at an fsspec URL. `criteria.settle` then decides the kind of each score."""
+    """Load the results in a file or at an fsspec URL.
+
+    The kind of each score is still open, so the caller must pass the results to `criteria.settle`.
+    """
     with opened(url, options) as (source, digest):
         known = next(filter(None, (read(source) for read in IMPORTERS)), None)
         vars(source).pop("document", None)  # or it is held twice while the table is read

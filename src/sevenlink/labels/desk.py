@@ -98,13 +98,14 @@ class Desk:
         return counts | {"twice": len(self._twice), "labelled_twice": seconds}
 
     def look(self, number: int, by: Person) -> None:
-        """Note that a person has an output before them, so that others are led past it."""
+        """Record that a person is looking at an output, so that other people are offered another one."""
         self._held[by] = number, time.monotonic()
 
     def next_for(self, by: Person, after: int | None = None) -> int | None:
-        """Return the next output that wants this person's label, after the number `after` or from their own place.
+        """Return the next output that needs this person's label, after the number `after` or from where they stopped.
 
-        One that others have before them comes last, so that no sample is left unfinished for an idle page.
+        Outputs that other people are looking at come last. They are still offered, or an idle page could keep the
+        sample from being finished.
         """
         held = [
             at

@@ -24,8 +24,8 @@ LabelsByContent = dict[str, dict[str, Any]]
 def export_sample(judged: Judged, path: Path, size: int, seed: int, overlap: float, by: str | None) -> dict[str, Any]:
     """Draw and store a sample of unlabelled outputs, write it to a label file, and return a report.
 
-    Outputs that are to go to two people, and that only someone else than `by` has, come first in the file. The
-    rest of the files that other people are still working on is left to them.
+    The file starts with the outputs that need a second opinion from `by`. Other outputs in files that other people are
+    still labelling are left out.
     """
     awaiting, taken = _shared_out(judged, by) if by else ([], set[str]())
     seconds = judged.find(awaiting[:size])

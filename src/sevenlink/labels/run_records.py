@@ -105,7 +105,8 @@ def _has_newer_labels(bundle: Bundle, job: Job) -> bool:
 def may_be_overruled(job: Job) -> bool:
     """Return whether people's labels may contradict a judge on outputs that a run would skip by stopping early.
 
-    That is so where its validation lacks a label, or where it did surely otherwise on the labels of one run.
+    They may if some label is not in the judge's validation, or if the judge's accuracy on one run's labels surely
+    differs from that on the others.
     """
     for criterion in (each for each in job.spec.criteria if each.judge):
         pairs = validated_labels(job.store, job.name, criterion)

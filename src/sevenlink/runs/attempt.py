@@ -26,7 +26,7 @@ def attempt_noted(
     *,
     ref: str | None = None,
 ) -> Iterator[None]:
-    """Keep an attempt to run the suite on record while the block runs, and afterwards unless the block returns.
+    """Record an attempt to run the suite. The record is withdrawn if the block returns, and stays if it does not.
 
     `ref` is what a worker is about to check out.
     """

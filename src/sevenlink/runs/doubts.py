@@ -117,7 +117,8 @@ def with_doubts(job: Job) -> Job:
 def _vanished_cases(job: Job) -> Iterator[Doubt]:
     """Yield a doubt if the dataset is much smaller than in a run that was blocked since the last release.
 
-    A blocked run of another commit may be a branch that added cases. It does not count if the release had no more.
+    A blocked run of another commit may be of a branch that added cases. It is ignored if this run has at least as many
+    cases as the last release had.
     """
     have, (blocked, released) = len(job.all_cases), _since_release(job)
     is_as_released = released is not None and have >= _size(released)

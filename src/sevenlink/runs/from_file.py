@@ -155,7 +155,9 @@ def _compared_with_run(job: Job, bundle: Bundle) -> Job:
 
 
 def _noting_unpaired(job: Job, name: str, baseline_cases: Record) -> Job:
-    """Warn of the cases that only one side has, and refuse a baseline that shares no id, or alone has groups."""
+    """Warn of the cases that only one side has. Refuse sides that share no id, or of which only the baseline has
+    groups.
+    """
     warnings = []
     ours = dict.fromkeys(case_id for (case_id,) in job.all_cases.rows("case_id"))
     theirs = [case_id for (case_id,) in baseline_cases.rows("case_id")]
@@ -199,7 +201,7 @@ def imported_nodes(results: Results, run_id: str) -> dict[str, Node]:
 
 
 class _Rows:
-    """Converts a file's results to the rows of three records, of which those of measure must be asked for last."""
+    """Converts a file's results to the rows of the cases, observe and measure records. Call `measure` last."""
 
     def __init__(self, results: Results) -> None:
         self.results = results

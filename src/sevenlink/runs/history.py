@@ -72,9 +72,10 @@ def history(
 
 
 def _commits_of(branch: str | None, of_runs: set[str | None]) -> set[str | None] | None:
-    """Return the commits of a branch, with None for runs outside git. The result is None if all runs are listed.
+    """Return the commits whose runs are listed, or None if all runs are. None in the set stands for runs outside git.
 
-    They are, unless a branch is named, where the working directory has no full history that any of the runs is of.
+    Without a `branch`, all runs are listed if the working directory is no checkout, is shallow, or has none of the
+    runs' commits.
     """
     try:
         commits = set(git(Path(), "rev-list", "--end-of-options", branch or "HEAD", "--").split())
@@ -93,7 +94,7 @@ def _commits_of(branch: str | None, of_runs: set[str | None]) -> set[str | None]
 
 
 def _is_followed(store: Store, entry: register.Entry, record: dict[str, Any], *, is_on_branch: bool) -> bool:
-    """Return whether later runs are compared with this one. They are not with a rejected or a proposed change."""
+    """Return whether later runs are compared with this one. A rejected change or an unmerged one is skipped."""
     summary = Summary.model_validate(record["summary"])
     if not is_on_branch and (summary.baseline_name or "").startswith(PREFIX):
         return False

@@ -75,7 +75,10 @@ def decided_with(record: RunRecord) -> dict[str, Any]:
 
 
 def _is_short_of_rounds(store: Store, entry: Entry, record: RunRecord) -> bool:
-    """Return whether a run left out rounds because its own comparison needed no more. A later one might."""
+    """Return whether a run stopped before its last round, because its comparison with a commit or variant was settled.
+
+    As a baseline, it may have too few rounds for a later comparison.
+    """
     rounds = decided_with(record).get("rounds")
     is_short = rounds and rounds["made"] < (rounds.get("most") or 0)
     is_live = (record["summary"].get("baseline_name") or "").startswith(("git:", "variant:"))
@@ -127,7 +130,8 @@ def evaluators_of(nodes: list[dict[str, Any]]) -> object:
 def latest_unless_bad(store: Store, suite: str, variant: str | None, is_bad: Callable[[Summary], bool]) -> Entry | None:
     """Return the newest run that is not bad, or was signed off. If all are bad, the result is None.
 
-    Behind a bad run, one without rules counts only if it was the baseline of a bad one, since it may be as bad.
+    A run without rules may be bad without showing it. So once a bad run was skipped, such a run counts only if it was a
+    bad run's baseline.
     """
     baselines_of_bad: set[str | None] = set()
     for entry in register.entries(store, suite, variant=variant):

@@ -88,7 +88,7 @@ class OldCheckout:
         return self.folder / real.relative_to(self.top) if real.is_relative_to(self.top) else Path(path)
 
     def environment(self, variables: Mapping[str, str]) -> dict[str, str]:
-        """Return the variables, with each path into the user's checkout led to the copy, if the copy has it."""
+        """Return the variables, with each path in the user's checkout replaced by the copy's, if the copy has it."""
 
         def moved(part: str) -> str:
             if not os.path.isabs(part) or self.counterpart(part) == Path(part):
@@ -204,7 +204,7 @@ class Copy:
             )
 
     def _check_not_emptied(self, folder: Path) -> None:
-        """Refuse a system that listed a folder which git keeps only by a hidden file, and whose content it ignores."""
+        """Refuse a system that listed a folder which is empty in the copy only because git ignores its files."""
         if folder.is_relative_to(self.folder) and not any(folder.glob("[!.]*")):
             for each in (self.top / folder.relative_to(self.folder)).glob("[!.]*"):
                 self._check_not_lacking(folder / each.name)

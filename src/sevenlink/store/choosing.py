@@ -197,7 +197,7 @@ class _Search:
         return Answer(name, each, None, version)
 
     def nothing(self, suite: str | None) -> Answer:
-        """Return the answer that no run is of the release, which says what there is instead."""
+        """Return the answer for a release that has no run. Its message says which runs and versions the store has."""
         question, scope = self.question, "" if suite is None else f" of {suite!r}"
         asked = f"with the system version {question.version!r}" if question.version else "that `latest` can mean here"
         message = f"{self.store.url()} has no run{scope} {asked}."
@@ -229,7 +229,10 @@ class _Search:
             return error
 
     def _require_other_release(self, entry: Entry) -> None:
-        """Raise if a run's bundle answers the question though its record does not. Nobody signs the register."""
+        """Raise if a run's bundle is of the release in question, although its record in the register says otherwise.
+
+        The register is not signed, so an edit there could hide a run.
+        """
         with suppress(FileNotFoundError):
             summary = self.store.read_json(f"{entry.bundle}/data/summary.json")
             if isinstance(summary, dict) and "overrides" in summary and self.question.is_answered_by(summary):

@@ -51,7 +51,7 @@ def save_shown(
 
 
 def shown_under_other_rubrics(store: Store, suite: str, criterion: Criterion, rubric: str) -> tuple[set[str], set[str]]:
-    """Return the labels that other rubrics were set against, and those of them that were shown as disagreements."""
+    """Return the labels that other rubrics were tested on, and those of them that were shown as disagreements."""
     folder, labels, disagreements = _shown_folder(suite, criterion), set[str](), set[str]()
     for name in store.names(folder):
         if not name.startswith(digest(rubric)[:32]):

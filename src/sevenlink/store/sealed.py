@@ -88,11 +88,6 @@ class SealedStore(Store):
                     return key_id, seal["sha256"]
         return None
 
-    def signer_of(self, path: str) -> str | None:
-        """Return the id of the trusted key that sealed the object at `path`, or None."""
-        seal = self._seal_of(path)
-        return seal and seal[0]
-
     def _require_seal(self, path: str, content: bytes | IO[bytes]) -> None:
         seal = self._seal_of(path)
         if seal is None or seal[1] != _sha256(content):

@@ -185,9 +185,9 @@ class Document:
         return text
 
     def _check_is_meant_as_text(self, node: Any, place: Place, text: str) -> None:
-        """Refuse a text such as `off`, unless the suite shows that it is no switch.
+        """Refuse a text such as `off` that looks like a switch, unless it is quoted or tagged `!!str`.
 
-        Quotes do not show that of a variable, which needs them between braces.
+        A variable's value needs the tag, because inside braces YAML requires quotes around a variable anyway.
         """
         is_variable = text != node.value
         if self._text.startswith("!!str", node.start_mark.index) or (node.style and not is_variable):

@@ -65,7 +65,7 @@ class CommandSystem(Kind):
 
 
 def _as_it_was(project: Project, argument: str) -> str:
-    """Return an argument with a path into the user's checkout led to the copy, if this is an earlier commit."""
+    """Return an argument, with a path in the user's checkout replaced by the copy's if this is an earlier commit."""
     flag, equals, path = argument.rpartition("=")
     return flag + equals + project.earlier.in_copy(path) if project.earlier else argument
 

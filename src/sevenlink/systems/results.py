@@ -120,7 +120,10 @@ def with_seen_calls(answer: Answer) -> Answer:
 
 
 def with_gap(row: Row, gap: str) -> Row:
-    """Return a row whose model calls may not all have been seen. What it took from them no longer counts as whole."""
+    """Return the row corrected for model calls that may have gone unseen.
+
+    Token counts that came from the seen calls are dropped, and a transcript that came from them is marked as unfit.
+    """
     seen, details = ModelCalls.unpacked(row.model_calls), Details.unpacked(row.details)
     if seen.gave_usage:
         row = row._replace(input_tokens=None, output_tokens=None)

@@ -41,7 +41,9 @@ class Trace:
         self._file.close()
 
     def news(self) -> Iterator[tuple[str, str]]:
-        """Yield what was used since the last time: a kind of `Watcher.note` with a path, or a way with no path."""
+        """Yield what the process used since the last call, as the kind of use and a path. A connection has an empty
+        path.
+        """
         unread = os.pread(self.descriptor, os.fstat(self.descriptor).st_size - self._read, self._read)
         for record in unread.split(b"\0")[:-1]:
             self._read += len(record) + 1
@@ -101,7 +103,7 @@ class Program(Code):
         self._lock, self._taken = threading.Lock(), set[tuple[str, str]]()
 
     def take(self, trace: Trace, *, only_lacking: bool = False) -> None:
-        """Tell the watcher a trace's news. With `only_lacking`, a file counts only if it was looked for in vain."""
+        """Pass what a trace newly used to the watcher. With `only_lacking`, only files that do not exist count."""
         with self._lock:
             for kind, path in trace.news():
                 if (kind, path) in self._taken:

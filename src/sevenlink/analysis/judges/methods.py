@@ -233,7 +233,10 @@ class Judging:
         return judged | asdict(found) | beside | {"assumption": ASSUMPTIONS[method]}
 
     def if_picked(self, rule: Rule, metric: Metric, judged: float | None) -> float | None:
-        """Return what a carried rate would be if its labels were picked by the judge's verdict, or None."""
+        """Return the corrected rate on the assumption that the labelled outputs were picked by the judge's verdict.
+
+        The result is None unless the rule carries the judge's error rates over from a validation.
+        """
         if judged is None or rule.as_written or self.method(rule, metric) != Method.CARRIED:
             return None
         is_turned = self.counts_failures(metric)
@@ -309,7 +312,9 @@ class JudgingInRounds(Judging):
     """Takes people's labels where every output has one, and otherwise the judge's word."""
 
     def may_decide(self, rule: Rule, metric: Metric) -> bool:
-        """Return whether the rule has no judge, may take its judge's word, or needs no judge."""
+        """Return whether rounds can decide the rule: it has no judge, the judge needs no validation, or people labelled
+        every output.
+        """
         takes_its_word = not self.scores.spec.policy.require_validated_judges
         return metric.source not in self.criteria or takes_its_word or self._as_labelled(rule, metric) is not None
 

@@ -76,11 +76,11 @@ def _units(left: Mask, bad: Mask, clusters: Indexes | None) -> tuple[Mask, Index
 
 
 def described_groups(candidates: Sequence[Traits], bad: Mask, good: Mask, *, of_all: bool = False) -> Iterator[Group]:
-    """Yield groups of bad cases by the traits that the others lack. No case is in two groups.
+    """Yield groups of bad cases that share traits which good cases lack. No case is in two groups.
 
-    One word can join unlike failures by accident, so a group counts for more the more traits select it, and
-    for more if its word is the system's and not the evaluator's. A trait that nearly all bad cases have would hide
-    the groups among them, so it counts only with `of_all`, which looks for no other.
+    One word can join unlike failures by accident. So a group ranks higher if several traits select it, and if its word
+    comes from the output and not from the evaluator. A trait that nearly all bad cases have would hide smaller groups,
+    so such traits are used only with `of_all`, which ignores all others.
     """
     total = int(bad.sum())
     least, most = (_NEARLY_ALL, np.inf) if of_all else (_SMALLEST_SHARE, _NEARLY_ALL)
@@ -122,9 +122,10 @@ def described_groups(candidates: Sequence[Traits], bad: Mask, good: Mask, *, of_
 def _telling(
     candidates: Sequence[Traits], bad: Mask, good: Mask, fewest: float, limit: float
 ) -> Iterator[tuple[int, int, int]]:
-    """Yield the count, kind and code of each trait that from `fewest` to under `limit` bad cases have, and few others.
+    """Yield the count, kind and code of each trait that is common among bad cases and rare among good ones.
 
-    Cases that pass often have no reason, so a word of a reason must be rare in their outputs too.
+    At least `fewest` and under `limit` bad cases must have it. Passing cases often have no reason, so a word from a
+    reason must also be rare in their outputs.
     """
     total, rest = int(bad.sum()), int(good.sum())
     in_good = [each.counts(good) for each in candidates]

@@ -80,7 +80,7 @@ def _starts(record: Record, column: str, rows: Indexes | None = None) -> Any:
 
 
 class _Cases:
-    """What the criteria of a run share: the traits of the cases themselves, and the calls of tools."""
+    """Caches what the pattern searches of all criteria need: the traits of each case, and the tools called."""
 
     def __init__(self, scores: Scores) -> None:
         self.scores, self.records = scores, scores.records
