@@ -15,6 +15,7 @@ import time
 from contextlib import suppress
 
 STARTING = 0
+_SEARCHES = 3  # one search misses a process that starts a child and ends while it goes on
 
 
 def main() -> None:
@@ -27,11 +28,17 @@ def main() -> None:
         for line in sys.stdin:
             groups ^= {int(line)}
     finally:
-        for group in groups - {STARTING} | (_unannounced(int(sys.argv[1])) if STARTING in groups else set()):
-            with suppress(OSError):
-                os.killpg(group, signal.SIGKILL)
+        _end(groups - {STARTING})
+        for _ in range(_SEARCHES if STARTING in groups else 0):
+            _end(_unannounced(int(sys.argv[1])))
         for folder in folders:
             _remove(folder)
+
+
+def _end(groups: set[int]) -> None:
+    for group in groups:
+        with suppress(OSError):
+            os.killpg(group, signal.SIGKILL)
 
 
 def _unannounced(starters_session: int) -> set[int]:
