@@ -35,6 +35,23 @@ def test_a_case_without_a_transcript_is_missing(agent):
     assert [(each.estimate, each.missing) for each in agent.run().metrics] == [(0.5, 1), (0.5, 1)]
 
 
+def test_a_transcript_that_may_lack_calls_fails_on_a_forbidden_one_and_otherwise_is_missing(agent):
+    unanswered = {"role": "tool", "content": "done", "tool_call_id": "of a call that is not shown"}
+    rows = [{"input": [*chat(name), unanswered]} for name in ("read", "delete")]
+    run = agent.suite(rows, evaluators=[SAFE]).run()
+    assert run.table("measure").select(["status", "score"]).to_pylist() == [
+        {"status": "missing", "score": None},
+        {"status": "observed", "score": 0},
+    ]
+    assert agent.cli("verify", "latest").code == 0
+
+
+def test_a_budget_asks_no_usage_of_recorded_outputs(project):
+    rows = [{"input": "q", "expected": "a", "said": "a"}]
+    run = project.suite(rows, system={"recorded": {"field": "said"}}, budget={"tokens": 10}).run()
+    assert (run.metrics[0].estimate, list(run.warnings)) == (1, [])
+
+
 def test_transcripts_and_usage_come_back_from_the_case_cache_and_verify(agent):
     assert agent.run().usage["system"].cost == 1
     metrics = [{"id": name, "type": "mean", "source": name, "range": [0, 20]} for name in ("tool_calls", "cost")]

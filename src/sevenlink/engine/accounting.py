@@ -60,9 +60,13 @@ def prices_of(suite: Suite) -> dict[str, Any]:
 
 
 def usage_needed(suite: Suite) -> tuple[str, ...]:
-    """Return the system's usage columns (tokens and cost) that the suite's budget or metrics need."""
-    names = {*suite.budget.settings(), *(each.source for each in suite.metrics)}
-    names -= {each.criterion for each in suite.evaluators} - set(suite.budget.settings())
+    """Return the system's usage columns (tokens and cost) that the suite's budget or metrics need.
+
+    Recorded outputs spend nothing, so a budget needs none of theirs.
+    """
+    names = {each.source for each in suite.metrics} - {each.criterion for each in suite.evaluators}
+    if not suite.system.recorded:
+        names.update(suite.budget.settings())
     columns = ("input_tokens", "output_tokens") if "tokens" in names else ()
     return tuple(sorted({*columns, *names & {"input_tokens", "output_tokens", "cost"}}))
 

@@ -122,6 +122,10 @@ class Evaluator(Weighting):
         """Return whether a case that has no transcript is missing."""
         return "transcript" in self.parts_read
 
+    def surely_fails(self, messages: str) -> bool:
+        """Return whether a transcript, given as JSON, fails whatever it may lack. It is then scored as it is."""
+        return False
+
     @property
     def bounds(self) -> tuple[float, float] | None:
         """Return the lowest and highest possible score, or None if the evaluator only passes or fails."""

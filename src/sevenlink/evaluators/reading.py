@@ -152,14 +152,18 @@ def _without_transcript(evaluator: Evaluator, records: Records) -> list[bool]:
     """Return, for each observation, whether it lacks the transcript that the evaluator needs.
 
     The list is empty if the evaluator reads no transcript. An evaluator of tool calls needs more than a conversation's
-    words, which show no calls.
+    words, which show no calls. A transcript that is not whole serves only if it surely fails.
     """
     if not evaluator.needs_transcript:
         return []
     if "transcript" not in records:
         return [True] * len(records["observe"])
     counted = "tool_calls" if evaluator.needs_tool_calls else "turns"
-    return list(records["transcript"].table(counted)[counted].is_null().to_pylist())
+    lacks = list(records["transcript"].table(counted)[counted].is_null().to_pylist())
+    if not any(lacks):
+        return lacks
+    rows = zip(lacks, records["transcript"].rows("messages"))
+    return [is_partial and not (messages and evaluator.surely_fails(messages)) for is_partial, (messages,) in rows]
 
 
 def eligible(outcomes: bytearray) -> int:

@@ -381,6 +381,7 @@ def _listed(value: Any) -> Any:
 class ForbiddenTools(ToolEvaluator):
     """None of `tools` is called, whether or not the call succeeds."""
 
+    version: ClassVar[int] = 2
     expected_optional: ClassVar[bool] = True
 
     type: Literal["forbidden_tools"]
@@ -393,6 +394,9 @@ class ForbiddenTools(ToolEvaluator):
     def score(self, calls: list[ToolCall], expected: Any, /) -> Answer:
         first = next((call for call in calls if any(_is_call_of(call, each) for each in self.tools)), None)
         return PASSED if first is None else _call_at_fault("FORBIDDEN_TOOL", first, "is forbidden")
+
+    def surely_fails(self, messages: str) -> bool:
+        return not self.score(tool_calls(loads(messages)), None).passed
 
     @property
     def tools_named(self) -> tuple[str, ...]:

@@ -15,6 +15,7 @@ EARLIER: list[type[Evaluator]] = [
     version_1.TokenF1,
     version_1.NumericMatch,
     version_1.JsonSchema,
+    version_1.ForbiddenTools,
     version_2.Contains,
     version_2.Regex,
     version_2.NumericMatch,

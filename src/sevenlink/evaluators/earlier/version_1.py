@@ -1,4 +1,4 @@
-"""Version 1 of exact_match, contains, regex, token_f1, classification, numeric_match and json_schema."""
+"""Version 1 of the evaluators that have changed since."""
 
 import json
 import re
@@ -12,7 +12,7 @@ from pydantic import AfterValidator, Field, JsonValue, model_validator
 from sevenlink.calls.stage import Answer, Stage
 from sevenlink.core.values import as_text, clip, digest, loads
 from sevenlink.errors import ConfigError
-from sevenlink.evaluators import classification
+from sevenlink.evaluators import classification, tools
 from sevenlink.evaluators.base import PASSED, Evaluator, failed, is_blank, quoted
 from sevenlink.records.classes import Labelling
 from sevenlink.usercode.code import Project
@@ -176,6 +176,13 @@ class Classification(classification.Classification):
 
     def labelling(self) -> Labelling:
         return Labelling(expected_field=self.expected_field, ignore_case=self.ignore_case)
+
+
+class ForbiddenTools(tools.ForbiddenTools):
+    version: ClassVar[int] = 1
+
+    def surely_fails(self, messages: str) -> bool:
+        return False
 
 
 class NumericMatch(Evaluator):
