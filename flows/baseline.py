@@ -74,7 +74,7 @@ class BaselineSide:
             own: dict[str, Node] = self._own_run.runner.nodes if self._own_run else {}
             job = self._edits.with_earlier_suite(job, candidate, own, self._old, self._old_suite)
         if job.spec.comparison_rules and not self._state.is_dry:
-            job = self._edits.with_removed_cases(job, candidate, self._earlier_cases(job, candidate))
+            job = self._edits.with_removed_cases(job, self._earlier_cases(job, candidate))
         for warning in (*job.warnings, *self._edits.warnings):
             self._state.warn(warning)
         return replace(steps, job=job)
@@ -197,9 +197,9 @@ class BaselineSide:
         if self._old and self._old_suite:
             old = self._own_run.runner.nodes["observe"] if self._own_run else None
             is_open = job.spec.baseline and not job.spec.baseline_review.unmet
-            return (
-                self._old_suite.cases if is_open and edits.in_system(job, candidate, old, self._old.checkout) else None
-            )
+            # The rows that were removed may be the only ones in which a recording changed.
+            may_differ = job.declared().system.recorded or edits.in_system(job, candidate, old, self._old.checkout)
+            return self._old_suite.cases if is_open and may_differ else None
         stored = job.stored_baseline
         return stored.records["cases"] if stored and not any(each.is_imported for each in stored.criteria) else None
 

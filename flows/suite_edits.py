@@ -70,14 +70,15 @@ class SuiteEdits:
             more = job.declared().model_copy(update={"replicates": job.declared().replicates + 1})
             job, candidate = replace(job, suite=more), None
 
-    def with_removed_cases(self, job: Job, candidate: Node, earlier: Record | None) -> Job:
-        """Return the job with a doubt if it would be blocked with the cases that were removed from `earlier`."""
+    def with_removed_cases(self, job: Job, earlier: Record | None) -> Job:
+        """Return the job with a doubt if it would be blocked with the cases that were removed from `earlier`.
+
+        A recorded system has no output for those, so they count as missing.
+        """
         if earlier is None or earlier.sha256 == job.all_cases.sha256:
             return job
         cases, gone = with_cases_put_back(job.all_cases, earlier)
         if not gone:
-            return job
-        if job.declared().system.recorded and edits.has_only_outputs_of(candidate, job.baseline_records, gone):
             return job
         if not job.declared().system.recorded:
             job = job.adding(warnings=[f"The run also tried {count(len(gone), 'removed or changed case')}."])

@@ -246,3 +246,30 @@ def test_a_push_to_main_does_not_pass_by_deleting_or_rewriting_the_cases_that_it
     assert project.cli("verify", "latest").code == 0
     repository.commit({"app.py": app(0, "harmless"), "cases.jsonl": cases(range(4, 100))})
     assert project.run().exit_code == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("baseline", ["git:main", "last-allowed"])
+def test_deleted_rows_of_a_recording_count_as_missing(project, baseline):
+    def rows(numbers):
+        said = ({"id": f"c{n}", "input": n, "expected": "ok", "said": "ok" if n < 96 else "no"} for n in numbers)
+        return {"cases.jsonl": "".join(json.dumps(row) + "\n" for row in said)}
+
+    repository, suite = Repository(project.folder), with_system("{recorded: {field: said}}")
+    floor = suite.replace("kind: non_inferiority, margin: 0.05", "min: 0.5").replace("baseline: git:main\n", "")
+    repository.commit(rows(range(100)) | {"suite.yaml": floor if baseline == "last-allowed" else suite})
+    if baseline == "last-allowed":
+        assert project.run().exit_code == 0
+    repository.commit(rows(range(4, 100)) | {"suite.yaml": suite}, "change")
+    run = project.run(baseline=baseline)
+    assert (run.exit_code, run.decisions[0].reason) == (4, "cases_vanished")
+    repository.commit(rows(range(96)))  # these failed in the baseline too, so they cannot have got worse
+    assert project.run(baseline=baseline).exit_code == 0
+
+
+def test_a_commit_that_is_run_anew_as_the_baseline_does_not_outlast_the_retention_period(project, repository):
+    repository.commit({"app.py": app(20)}, "change")
+    assert project.run().exit_code == 1
+    expired = project.cli("expire", "--older-than", "0s", "--content", "--yes", "--by", "a", "--reason", "b")
+    assert expired.code == 0 and not list(project.store.rglob("observe.parquet"))
+    assert project.run().exit_code == 1

@@ -107,3 +107,16 @@ def test_disagreements_that_were_only_looked_at_count_as_seen(project, model):
     label(project)
     judged(project, judge, rubric_text="Mended").run()
     assert validate(project)["tuned_on"] == 9
+
+
+def test_labels_from_before_a_rubric_read_metadata_do_not_count_against_the_judge(project, model):
+    judge, rubric = model(fair), "It must {{ metadata.rule }}"
+    rows = [{"input": each, "answer": each, "metadata": {"rule": "be good"}} for each in outputs(4, 4)]
+    judged(project, judge, rows).run()
+    label(project)
+    tried = project.cli("judges", "try", *WHICH, "--rubric", project.write("new.txt", rubric))
+    assert tried.code == 2 and "reads `metadata`" in tried.err
+    judged(project, judge, rubric_text=rubric).run()
+    label(project)
+    found = validate(project)
+    assert [found[name] for name in ("labels", "missing", "left_out", "from_other_runs")] == [8, 0, 8, 0]

@@ -11,9 +11,10 @@ import pyarrow as pa
 from sevenlink.analysis.judges.validation import Validation, consistency
 from sevenlink.analysis.scores import Scores
 from sevenlink.core import limits
-from sevenlink.core.values import count
+from sevenlink.core.values import count, loads
 from sevenlink.engine.state import Progress, RunState
 from sevenlink.errors import ConfigError, SevenlinkError
+from sevenlink.evaluators.base import Evaluator
 from sevenlink.evaluators.judge import WithRubric
 from sevenlink.labels.asking import judge_labels, verdict_fields
 from sevenlink.labels.outputs import Judged
@@ -44,6 +45,10 @@ def pairs_of(judged: Judged, state: RunState, *, this_run_only: bool) -> Paired:
     labels = {content: row | said(row, judged.criterion) for content, row in judged.labels.current().items()}
     paired = {label["content"]: label for label in _in_run(judged, labels)}
     others = [label for content, label in labels.items() if content not in paired]
+    usable = [label for label in others if not _lacks_metadata(label, judged.evaluator)]
+    if len(usable) < len(others):
+        state.warn(f"Left out: {count(len(others) - len(usable), 'label')} from before the rubric read `metadata`.")
+    others, in_run = usable, len(paired)
     if others and judged.evaluator and not this_run_only:
         why = (
             f"{count(len(others), 'labelled output')} from other runs must be judged, or left out with --this-run-only"
@@ -52,8 +57,15 @@ def pairs_of(judged: Judged, state: RunState, *, this_run_only: bool) -> Paired:
     elif others:
         state.warn(f"Left out: {count(len(others), 'label')} of outputs that this run does not have.")
     rows = sorted(paired.values(), key=lambda label: (label["case_id"], label["content"]))
-    left_out = len(labels) - len(rows)
-    return Paired(list(_clustered(judged, rows)), left_out, len(others) - left_out)
+    return Paired(list(_clustered(judged, rows)), len(labels) - len(rows), len(rows) - in_run)
+
+
+def _lacks_metadata(label: Label, judge: Evaluator | None) -> bool:
+    """Return whether the judge's rubric reads `metadata`, which a label holds only if its own rubric read it."""
+    if not isinstance(judge, WithRubric) or "metadata" not in judge.parts_read or label["context"] is None:
+        return False
+    context = loads(label["context"])
+    return not (isinstance(context, dict) and "metadata" in context)
 
 
 def validate(
@@ -249,6 +261,9 @@ def try_rubric(
     tried, after = {judged.rubric: before}, before
     if rubric is not None and judge:
         edited = judge.model_copy(update={"rubric_text": rubric})
+        if any(_lacks_metadata(label, edited) for label in before):
+            advice = "Put it in the suite, run that, and import the labels for the new run."
+            raise ConfigError("bad_rubric", f"the edited rubric reads `metadata`, which these labels lack. {advice}")
         after = tried[rubric] = judge_labels(judged, edited, state, before, "The edited rubric was not tried.")
     for text, pairs in tried.items():
         if text:

@@ -86,13 +86,15 @@ def _unfinished(run: StoredRun, order: Order, *, sign_tombstones: bool) -> Remov
 def needed_by_baselines(store: Store) -> dict[str, str]:
     """Map the id of each run that is currently needed as a baseline to the reason why."""
     needed: dict[str, str] = {}
-    runs = [each for each in register.entries(store, kinds=None) if each.finished and each.kind in register.PRIMARY]
+    entries = list(register.entries(store, kinds=None))
+    runs = [each for each in entries if each.finished and each.kind in register.PRIMARY]
+    run_anew = {each.id for each in entries if each.kind == register.BASELINE}  # each run of a commit or a variant
     for entry in {(each.suite, each.variant): each for each in reversed(runs)}.values():
         with suppress(EvidenceError):
             newest = recorded_attempts(register.read(store, entry))[0]
             if newest.baseline or not newest.policy_sha256 or any(rule.kind for rule in newest.rules):
                 needed |= last_allowed.needed_runs(store, newest.suite, newest.variant)
-            if newest.baseline:
+            if newest.baseline and newest.baseline not in run_anew:
                 needed[newest.baseline] = "it is the baseline of the suite's last run"
                 needed[entry.id] = "the next run would use it under `baseline: latest`"
     named = {(each.name, each.suite and slug(each.suite)): each.run_id for each in baselines.log(store)}

@@ -14,7 +14,7 @@ from sevenlink.core.secrets import reveal_url
 from sevenlink.core.values import count
 from sevenlink.engine.job import Job, VariantBaseline
 from sevenlink.errors import ConfigError
-from sevenlink.records.record import Record, Records
+from sevenlink.records.record import Record
 from sevenlink.runs.old_checkout import CannotRun, OldCheckout
 from sevenlink.runs.prepare import own_files
 from sevenlink.store.nodes import Node
@@ -122,13 +122,6 @@ def in_system(job: Job, candidate: Node, old: Node | None, checkout: OldCheckout
         return not ours.equals(theirs)
     # Only the cases that were deleted may have led the code to a changed file.
     return job.declared().system.runs_own_code and bool(_other_changed_files(job, checkout))
-
-
-def has_only_outputs_of(candidate: Node, baseline: Records, gone: set[str]) -> bool:
-    """Return whether the candidate gave the baseline's outputs for the cases that they share, `gone` aside."""
-    then = {row[:2]: hash(row) for row in baseline["observe"].rows("case_id", "replicate", "output")}
-    now = candidate.records["observe"].rows("case_id", "replicate", "output")
-    return all(row[0] in gone or then.get(row[:2], hash(row)) == hash(row) for row in now)
 
 
 def in_suite(
