@@ -3,12 +3,11 @@
 from collections.abc import Callable, Iterable
 from typing import Any, cast
 
-from sevenlink.core.secrets import any_known
 from sevenlink.engine.caller import Executor
 from sevenlink.engine.job import Job
 from sevenlink.engine.link import CallNotes, Link, Out, P, records_in
 from sevenlink.engine.state import RunState
-from sevenlink.records.record import Record, Records, masked_table
+from sevenlink.records.record import Record, Records, needs_masking
 from sevenlink.store.nodes import Node
 from sevenlink.summary import Summary
 
@@ -87,8 +86,7 @@ def _holds_a_secret(node: Node) -> bool:
 
     Such a node is computed again, which masks the value and needs no new call.
     """
-    parts = ((name, table) for name, record in node.records.items() for table in record.batches())
-    return any_known() and any(masked_table(name, table) is not table for name, table in parts)
+    return any(needs_masking(name, record) for name, record in node.records.items())
 
 
 def _output(link: Link[..., Any], node: Node) -> Any:

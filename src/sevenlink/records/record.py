@@ -29,10 +29,8 @@ def masked_table(name: str, table: Any) -> Any:
 
     What calls return is handled unmasked until it is written.
     """
-    if not any_known() or name in _AS_GIVEN:
-        return table
     marked = set[int]()
-    for column in DECLARED[name].content:
+    for column in _to_mask(name):
         if rows := rows_with_secrets(table[column]):
             texts = table[column].to_pylist()
             for row in rows:
@@ -42,6 +40,16 @@ def masked_table(name: str, table: Any) -> Any:
     if marked and MARK in table.column_names:
         table = _with_column(table, MARK, [row in marked or None for row in range(len(table))])
     return table
+
+
+def _to_mask(name: str) -> Sequence[str]:
+    return tuple(DECLARED[name].content) if any_known() and name not in _AS_GIVEN else ()
+
+
+def needs_masking(name: str, record: "Record") -> bool:
+    """Return whether the named record holds a secret that would be masked if it were written now."""
+    batches = record.batches(*columns) if (columns := _to_mask(name)) else ()
+    return any(rows_with_secrets(column) for batch in batches for column in batch.columns)
 
 
 def rows_with_secrets(column: Any) -> list[int]:
