@@ -36,8 +36,8 @@ from sevenlink.suite.models import Budget, Quota, Suite
 from sevenlink.suite.trials import trials_in
 from sevenlink.suite.variants import as_variant
 from sevenlink.systems import System
-from sevenlink.usercode.code import Earlier, Project
 from sevenlink.usercode.footprint import PROCESS, state_of
+from sevenlink.usercode.project import Earlier, Project
 from sevenlink.vocabulary import State, Status
 
 

@@ -47,7 +47,7 @@ from sevenlink.systems.interpreter import Interpreter
 from sevenlink.systems.prompts import Message, Prompt, Tool, read_setting
 from sevenlink.systems.results import amount, answer_of, details_of, transcript_of
 from sevenlink.systems.service_replies import ReplyPaths
-from sevenlink.usercode.code import Project
+from sevenlink.usercode.project import Project
 from sevenlink.verify.release import verify_release
 
 EFFORT, SEED = int(os.environ.get("SEVENLINK_FUZZ", 1)), os.environ.get("SEVENLINK_FUZZ_SEED", 0)

@@ -23,7 +23,7 @@ from sevenlink.tasks.diagnose import DiagnoseSettings
 from sevenlink.tasks.infer import InferSettings
 from sevenlink.tasks.measure import MeasureSettings
 from sevenlink.tasks.observe import ObserveSettings
-from sevenlink.usercode.code import Project
+from sevenlink.usercode.project import Project
 from sevenlink.vocabulary import Status
 
 CRITERIA = (Criterion(name="ok", type="exact_match"),)

@@ -16,8 +16,8 @@ from sevenlink.calls.completions import Json
 from sevenlink.calls.stage import CallError
 from sevenlink.core import limits
 from sevenlink.core.values import clip
-from sevenlink.usercode.code import Project
 from sevenlink.usercode.files import file_digest
+from sevenlink.usercode.project import Project
 
 KEY = "$attachments"
 

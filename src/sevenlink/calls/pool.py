@@ -23,7 +23,7 @@ from sevenlink.core.model import Model
 from sevenlink.core.secrets import redact
 from sevenlink.core.values import clip, storable
 from sevenlink.errors import TransientError
-from sevenlink.usercode.code import describe
+from sevenlink.usercode.calling import describe
 
 
 class Pause:

@@ -26,7 +26,8 @@ from sevenlink.core.secrets import (
 from sevenlink.core.values import dumps, loads
 from sevenlink.errors import ConfigError
 from sevenlink.readers.endings import tokens_of
-from sevenlink.usercode.code import Project, invoke
+from sevenlink.usercode.calling import invoke
+from sevenlink.usercode.project import Project
 
 if TYPE_CHECKING:
     from sevenlink.calls.http import Reply

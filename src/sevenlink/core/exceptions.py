@@ -1,4 +1,4 @@
-"""Reads the type and the place of an exception back from the line that `usercode.code.describe` made of it."""
+"""Reads the type and the place of an exception back from the line that `usercode.calling.describe` made of it."""
 
 import re
 

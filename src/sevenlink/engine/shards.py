@@ -23,7 +23,7 @@ from sevenlink.store.keyring import Keyring
 from sevenlink.store.objects import Store, stamp, stamped
 from sevenlink.store.sealed import SealedStore
 from sevenlink.suite.models import Budget, Suite
-from sevenlink.usercode.code import Project
+from sevenlink.usercode.project import Project
 from sevenlink.vocabulary import Status
 
 _SHARD_JOBS, _SHARD_BYTES = 20_000, 32 * MB

@@ -12,7 +12,7 @@ from sevenlink.core.values import ABSENT, as_text, clip, dumps, loads, lookup, s
 from sevenlink.records.metrics import Weighting
 from sevenlink.records.spec import Criterion
 from sevenlink.records.where import Where
-from sevenlink.usercode.code import Project
+from sevenlink.usercode.project import Project
 
 # These settings change how scores are summed up, but no score.
 _NOT_SCORING = {"criterion", "where", "if_no_expected", "pass_at", "as_written", *Weighting.model_fields}

@@ -21,7 +21,7 @@ from sevenlink.evaluators.regex import Regex, Searching
 from sevenlink.evaluators.schema import JsonSchema
 from sevenlink.evaluators.text import Contains, ExactMatch, TokenF1
 from sevenlink.records.metrics import Weighting
-from sevenlink.usercode.code import Project
+from sevenlink.usercode.project import Project
 
 # When one of these raises its version, so must `Checks`.
 KINDS: dict[str, type[Evaluator]] = {

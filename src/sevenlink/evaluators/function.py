@@ -21,7 +21,9 @@ from sevenlink.errors import ConfigError
 from sevenlink.evaluators.base import Evaluator
 from sevenlink.evaluators.reading import find_passages, gathered, passage_text, required_passages
 from sevenlink.records.spec import Criterion
-from sevenlink.usercode.code import Code, Project, arity, describe, invoke
+from sevenlink.usercode.calling import arity, describe, invoke
+from sevenlink.usercode.code import Code
+from sevenlink.usercode.project import Project
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoints

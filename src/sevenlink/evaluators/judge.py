@@ -18,7 +18,7 @@ from sevenlink.evaluators import rubrics
 from sevenlink.evaluators.base import Evaluator
 from sevenlink.evaluators.judge_replies import Unclear, conclusion, in_json, in_words, kept_reason
 from sevenlink.evaluators.reading import find_passages, gathered, passage_text, required_passages
-from sevenlink.usercode.code import Project
+from sevenlink.usercode.project import Project
 
 _TASK = (
     "You are {task} by the rubric below. The next message holds the material, each part "

@@ -10,7 +10,7 @@ from sevenlink.calls.stage import Answer, Args, CallError, Stage
 from sevenlink.core.values import digest, loads
 from sevenlink.evaluators.judge import WithRubric
 from sevenlink.evaluators.judge_replies import Unclear, conclusion, in_json, kept_reason
-from sevenlink.usercode.code import Project
+from sevenlink.usercode.project import Project
 
 _FOR_A = {"a": 1.0, "tie": 0.5, "b": 0.0}
 _WORDS = {1.0: "WIN", 0.5: "TIE", 0.0: "LOSS"}

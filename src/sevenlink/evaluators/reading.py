@@ -122,7 +122,10 @@ def jobs(
 
 
 def gathered(job: Args, fourth: str | None, further: dict[str, str]) -> Args:
-    """Return four arguments, the last of which is an object of the further parts and, if it is named, the fourth."""
+    """Return a job's first three arguments, and then one JSON object that holds the `further` parts.
+
+    If `fourth` is given, the object also holds the job's fourth argument under that name.
+    """
     parts = ({fourth: job[3]} if fourth else {}) | further
     return *job[:3], "{" + ",".join(f'"{name}":{text}' for name, text in parts.items()) + "}"
 

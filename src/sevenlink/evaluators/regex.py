@@ -13,7 +13,7 @@ from sevenlink.core.values import ABSENT, as_text, loads, lookup
 from sevenlink.evaluators.base import PASSED, Evaluator, failed, quoted
 from sevenlink.evaluators.reading import values_as_text
 from sevenlink.readers.messages import json_within
-from sevenlink.usercode.code import Project
+from sevenlink.usercode.project import Project
 
 _PLAIN = str.maketrans(
     dict.fromkeys("‘’‚‛ʼ′´", "'")

@@ -13,7 +13,7 @@ from sevenlink.core.values import clip, digest, loads
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.evaluators.base import PASSED, Evaluator, failed, quoted
 from sevenlink.readers.parts import json_within
-from sevenlink.usercode.code import Project
+from sevenlink.usercode.project import Project
 
 _FENCED = re.compile(r"\s*```[A-Za-z]*(.*)```\s*", re.DOTALL)
 _OF_OBJECTS = {"properties", "required"}

@@ -14,7 +14,8 @@ from sevenlink.core.values import as_text, loads
 from sevenlink.evaluators.base import is_blank, quoted
 from sevenlink.evaluators.function import RunsCode
 from sevenlink.evaluators.reading import Comparing, each_of, values_as_text
-from sevenlink.usercode.code import Project, invoke
+from sevenlink.usercode.calling import invoke
+from sevenlink.usercode.project import Project
 
 Embed = Callable[[list[str]], tuple[Any, int | None]]
 """A function from texts to their vectors, and to the number of tokens that it read."""

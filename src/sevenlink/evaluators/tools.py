@@ -17,7 +17,7 @@ from sevenlink.core.values import ABSENT, as_text, clip, loads, storable
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.evaluators.base import PASSED, Evaluator, failed
 from sevenlink.readers.parts import ANY_TOOL, OTHER_NAMES, hosted_name, read_arguments
-from sevenlink.usercode.code import Project
+from sevenlink.usercode.project import Project
 
 NAME_SEPARATOR = re.compile("[,;|]")
 

@@ -29,7 +29,7 @@ from sevenlink.records.spec import Criterion
 from sevenlink.store import register
 from sevenlink.store.judge_history import checks_of
 from sevenlink.store.labels import Label
-from sevenlink.usercode.code import Project
+from sevenlink.usercode.project import Project
 
 
 def verdict_fields(criterion: Criterion, passed: float, score: float) -> Label:

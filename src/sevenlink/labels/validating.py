@@ -152,8 +152,9 @@ def _without_tuning(
 ) -> tuple[list[Label], int]:
     """Return the labels that may validate an edited rubric, and how many of them it may have been tuned on.
 
-    A disagreement under another rubric that this one has fixed is missing, so it counts against the lower bounds. Where
-    that leaves the judge undecided, the labels that no other rubric has met may validate it by themselves.
+    If the edit fixed a disagreement that was seen under an earlier rubric, that label counts as missing, which lowers
+    the bounds. If the judge is then undecided, the labels that were never used with another rubric may validate it
+    alone.
     """
     if not judged.rubric:
         return rows, 0

@@ -23,7 +23,7 @@ from sevenlink.suite.models import Suite
 from sevenlink.suite.variants import as_variant
 from sevenlink.summary import Summary
 from sevenlink.tasks.measure import MeasureSettings
-from sevenlink.usercode.code import Project
+from sevenlink.usercode.project import Project
 from sevenlink.vocabulary import State
 
 VARIANT_PREFIX = "variant:"

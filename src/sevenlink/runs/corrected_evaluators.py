@@ -14,7 +14,7 @@ from sevenlink.evaluators import AnyEvaluator, reading
 from sevenlink.evaluators.base import Evaluator
 from sevenlink.records.record import Records
 from sevenlink.records.spec import Criterion
-from sevenlink.usercode.code import Project
+from sevenlink.usercode.project import Project
 
 
 def baseline_criteria(job: Job, criteria: tuple[Criterion, ...], records: Records) -> tuple[Criterion, ...]:

@@ -39,8 +39,8 @@ from sevenlink.systems import KINDS, declared_kind
 from sevenlink.systems.rag import GoldContext, RagSystem
 from sevenlink.tasks.measure import MeasureSettings
 from sevenlink.tasks.observe import ObserveSettings
-from sevenlink.usercode.code import Project
 from sevenlink.usercode.footprint import changes
+from sevenlink.usercode.project import Project
 
 _AGAIN = "Run the suite again and diagnose that run, or give the suite as it was with --suite."
 

@@ -23,7 +23,8 @@ from sevenlink.records.spec import NO_COMPARISON, Doubt, Spec
 from sevenlink.records.where import matching
 from sevenlink.store import register
 from sevenlink.suite.models import Suite
-from sevenlink.usercode.code import Project, arity
+from sevenlink.usercode.calling import arity
+from sevenlink.usercode.project import Project
 from sevenlink.vocabulary import Action, State
 
 CASES_VANISHED = "cases_vanished"

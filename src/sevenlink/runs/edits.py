@@ -21,9 +21,9 @@ from sevenlink.store.nodes import Node
 from sevenlink.suite.models import Suite
 from sevenlink.systems import System
 from sevenlink.systems.base import fill
-from sevenlink.usercode.code import Project
 from sevenlink.usercode.footprint import CONNECTION, LOCAL_SERVICE
 from sevenlink.usercode.places import is_our_report, own_output_files
+from sevenlink.usercode.project import Project
 
 _NO_BEHAVIOUR = re.compile(r"(^|/)(__pycache__|docs|tests?|\.github)/|(^|/)(README|CHANGELOG|LICENSE)[^/]*$")
 
@@ -50,8 +50,8 @@ def _server(system: System) -> tuple[str | None, int]:
 def check_is_no_mere_client(job: Job, candidate: Node, old: Node, checkout: OldCheckout) -> None:
     """Raise CannotRun if the old code calls a service, and files changed that neither side's code used.
 
-    Those files may be the service, which would answer both sides. That is suspected of a service on this machine, and
-    of any other where the code is unchanged and calls no model.
+    Those files may be the service's code, and then today's service would answer both sides. The check applies to a
+    service on this machine, and to a remote one if the system's code is unchanged and calls no model.
     """
     ways = {way for each in old.footprints.values() for way in each["unseen"]}
     is_unchanged_client = candidate.facts["fingerprint"] == old.facts["fingerprint"] and "models" not in old.facts

@@ -28,7 +28,7 @@ from sevenlink.store.objects import Store
 from sevenlink.suite.cases import fetch_dataset, fields_that_matter, read_cases, with_attachments
 from sevenlink.suite.models import Suite
 from sevenlink.suite.trials import trials_in
-from sevenlink.usercode.code import Project
+from sevenlink.usercode.project import Project
 
 _CASES_VERSION = 3
 

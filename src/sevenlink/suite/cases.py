@@ -29,7 +29,8 @@ from sevenlink.records.where import case_filter
 from sevenlink.suite.models import Columns, Suite, column_paths
 from sevenlink.suite.trials import Trials
 from sevenlink.systems.recorded import USUAL_COLUMNS
-from sevenlink.usercode.code import Project, describe
+from sevenlink.usercode.calling import describe
+from sevenlink.usercode.project import Project
 
 _FIELDS = ("id", "input", "expected", "metadata", "group_id")
 _UNQUOTED_LIST = re.compile(r'"\s*[\[{][^,;:]*[,;:].*[\]}]\s*"')  # or an object; in the JSON of a cell

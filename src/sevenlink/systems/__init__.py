@@ -18,7 +18,7 @@ from sevenlink.systems.function import FunctionSystem
 from sevenlink.systems.rag import RagSystem
 from sevenlink.systems.recorded import RecordedSystem
 from sevenlink.systems.service import HttpSystem
-from sevenlink.usercode.code import Project
+from sevenlink.usercode.project import Project
 
 
 class System(Model):

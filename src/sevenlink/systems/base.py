@@ -14,7 +14,7 @@ from sevenlink.core.concealing import conceal, reference_digests, revealed
 from sevenlink.core.model import Model
 from sevenlink.core.values import ABSENT, as_text, dumps, loads, lookup
 from sevenlink.errors import ConfigError, nearest
-from sevenlink.usercode.code import Project
+from sevenlink.usercode.project import Project
 
 PLACEHOLDER = re.compile(r"\{\{\s*(.*?)\s*\}\}")
 

@@ -20,7 +20,7 @@ from sevenlink.readers.parts import offered_tools
 from sevenlink.systems.base import Answers, Kind, Slots, SystemContext, Turn, as_messages, fill
 from sevenlink.systems.prompts import Message, Prompt, Tool, read_setting
 from sevenlink.systems.results import details_of, transcript_of
-from sevenlink.usercode.code import Project
+from sevenlink.usercode.project import Project
 
 _TOOLS = tuple[Tool, ...]
 _READING_VERSION = 2  # raise it when the same reply gives another output, so that stored ones are not reused

@@ -9,7 +9,8 @@ from sevenlink.core.model import Function
 from sevenlink.core.values import loads
 from sevenlink.systems.base import Kind, SystemContext, Turn
 from sevenlink.systems.results import answer_of, with_seen_calls
-from sevenlink.usercode.code import Code, invoke
+from sevenlink.usercode.calling import invoke
+from sevenlink.usercode.code import Code
 
 
 class FunctionSystem(Kind):

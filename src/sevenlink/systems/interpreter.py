@@ -24,11 +24,13 @@ from sevenlink.core.transcript import Result
 from sevenlink.core.values import dumps
 from sevenlink.errors import ConfigError
 from sevenlink.usercode import own_packages
-from sevenlink.usercode.code import Project, arity, locate, split_reference
+from sevenlink.usercode.calling import arity
+from sevenlink.usercode.code import locate, split_reference
 from sevenlink.usercode.footprint import CONNECTION, LOCAL_SERVICE, NATIVE, PROCESS
 from sevenlink.usercode.places import is_device, is_own
 from sevenlink.usercode.processes import Processes, how_it_ended
 from sevenlink.usercode.programs import Program, Trace, can_trace, check_versions
+from sevenlink.usercode.project import Project
 
 _GUEST = str(Path(own_packages.__file__).with_name("guest.py"))
 _REPLY_BYTES = limits.OUTPUT_BYTES + limits.TRANSCRIPT_BYTES

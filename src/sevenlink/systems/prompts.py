@@ -17,7 +17,7 @@ from sevenlink.core.model import Model
 from sevenlink.core.values import as_text
 from sevenlink.errors import ConfigError
 from sevenlink.readers.files import too_deep
-from sevenlink.usercode.code import Project
+from sevenlink.usercode.project import Project
 
 T = TypeVar("T")
 

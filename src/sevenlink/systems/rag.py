@@ -11,7 +11,7 @@ from sevenlink.core.model import Function
 from sevenlink.core.values import dumps, loads
 from sevenlink.systems.base import Answers, Kind, Resolve, Slots, SystemContext
 from sevenlink.systems.results import answer_of, with_seen_calls
-from sevenlink.usercode.code import invoke
+from sevenlink.usercode.calling import invoke
 
 
 class RagSystem(Kind):

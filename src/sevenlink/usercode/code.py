@@ -1,28 +1,26 @@
-"""Load and call users' functions, making sure that the code which runs is the code that was fingerprinted."""
+"""Import and watch users' code, making sure that the code which runs is the code that was fingerprinted."""
 
 import importlib
 import inspect
 import os
 import re
 import sys
-import threading
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from functools import cache, reduce
-from glob import glob
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
-from sevenlink.core import limits
-from sevenlink.core.model import DependsOn
-from sevenlink.core.secrets import remember_variable
 from sevenlink.core.values import digest
-from sevenlink.errors import ConfigError, nearest
+from sevenlink.errors import ConfigError
 from sevenlink.usercode import key_files, packages, watching
-from sevenlink.usercode.files import ABSENT, Manifest, file_digest
+from sevenlink.usercode.calling import describe
+from sevenlink.usercode.files import ABSENT, file_digest
 from sevenlink.usercode.footprint import CLOCK, CONNECTION, NATIVE, PROCESS, Footprint, state_of, working_directory
 from sevenlink.usercode.modules import Modules
-from sevenlink.usercode.places import BOOKKEEPING, is_of_the_machine, is_own, is_own_code, project_folder
+from sevenlink.usercode.places import BOOKKEEPING, is_of_the_machine, is_own_code
+
+if TYPE_CHECKING:
+    from sevenlink.usercode.project import Project
 
 # Through these modules of the standard library, code depends on things that raise no audit event.
 _UNSEEN_IMPORTS = {"time": CLOCK, "datetime": CLOCK, "ctypes": NATIVE, "dbm": NATIVE, "shelve": NATIVE}
@@ -242,188 +240,3 @@ def locate(root: Path, entry: str) -> tuple[str, list[Path], list[Path]]:
     if file.with_name("__init__.py").is_file() and file.parent.name.isidentifier():
         return f"{file.parent.name}.{file.stem}", [file.parent, file.parent.parent, root], []
     return file.stem, [file.parent, root], []
-
-
-class Earlier(NamedTuple):
-    """Says of a project that it is in a copy of an earlier commit."""
-
-    top: Path  # the user's checkout
-    folder: Path  # the copy of it
-    changed_files: set[str]
-    is_built: bool  # by `system.build`
-
-    def in_copy(self, path: str) -> str:
-        """Return the copy's counterpart of an absolute path into the user's checkout, or else the path as it is."""
-        real = Path(os.path.realpath(path)) if os.path.isabs(path) else Path()
-        copy = self.folder / real.relative_to(self.top) if real.is_relative_to(self.top) else None
-        return str(copy) if copy and copy.exists() else path
-
-
-class Project:
-    """The suite's folder, from which users' functions are loaded and the files that the suite names are read."""
-
-    def __init__(self, root: Path, earlier: Earlier | None = None) -> None:
-        self.root, self.earlier = root, earlier
-        self.folder = project_folder(root)
-        self.codes: dict[object, Code] = {}
-        self.named: set[str] = set()  # the files that the suite names, whose content is in the keys that need it
-        self.environment = dict(os.environ)  # as it was before any import
-        self.manifests: dict[object, Manifest] = {}  # the digests of its files, until some code runs
-        self.version_of = cache(packages.version)
-
-    def today(self, path: Path) -> Path:
-        """Return the place in the user's checkout of a path in an earlier commit's copy. Other paths stay the same."""
-        earlier = self.earlier
-        return (
-            earlier.top / path.relative_to(earlier.folder) if earlier and path.is_relative_to(earlier.folder) else path
-        )
-
-    def labels(self, paths: Iterable[str]) -> set[str]:
-        """Return the absolute `paths` that lie inside the project, made relative to the project's top folder."""
-        top = os.path.join(self.folder, "")
-        return {path.removeprefix(top) for path in list(paths) if path.startswith(top)}
-
-    def learn_credentials(self) -> None:
-        """Register what may be secret in the environment and in `.env` files, so that it is masked.
-
-        Users' code can read them without being seen, and could quote a key in its output.
-        """
-        for name, value in os.environ.items():
-            remember_variable(name, value)
-        for file in (*self.root.glob(".env*"), *self.folder.glob(".env*")):
-            key_files.remember_credentials_in(str(file))
-
-    def load(
-        self, reference: str | Callable[..., Any], takes: tuple[str, ...], optional: int = 0
-    ) -> tuple[Callable[..., Any], Code, int]:
-        """Load a user's function, and return it with its Code and the number of arguments to pass to it.
-
-        `takes` names the arguments on offer, of which the function may leave out the last `optional`.
-        """
-        function, code = self.find(reference)
-        return function, code, arity(function, takes, optional)
-
-    def find(self, reference: str | Callable[..., Any]) -> tuple[Callable[..., Any], Code]:
-        """Return the function that a reference such as `app.py:answer` names, and the Code that it belongs to."""
-        if not self.codes:
-            self.learn_credentials()
-        if isinstance(reference, str):
-            module, name = split_reference(reference)
-            code = self.codes[module] = self.codes.get(module) or Code(self, module)
-            try:
-                function: Any = reduce(getattr, name.split("."), code.module)
-            except AttributeError:
-                known = [key for key, value in vars(code.module).items() if callable(value)]
-                where = getattr(code.module, "__file__", module)
-                raise ConfigError("function_not_found", f"{where} has no {name!r}. {nearest(name, known)}") from None
-        else:
-            function = reference
-            code = self.codes[id(function)] = self.codes.get(id(function)) or Code(self, function)
-        if not callable(function):
-            raise ConfigError("bad_function", f"{reference} is a {type(function).__name__}, not a function")
-        return function, code
-
-    def read(self, name: str, limit: int = limits.DOCUMENT_BYTES) -> str:
-        """Read a text file that the suite names, such as a prompt, if it has at most `limit` bytes."""
-        from sevenlink.readers.files import decode, too_large
-
-        self.named.add(os.path.normpath(self.root / name))
-        try:
-            if (self.root / name).stat().st_size > limit:
-                raise too_large(name, "the file", limit)
-            return decode((self.root / name).read_bytes(), name)
-        except OSError as error:
-            raise ConfigError("file_not_found", f"cannot read {self.root / name}: {error.strerror}") from None
-
-    def matching(self, key: str, patterns: Iterable[str]) -> list[str]:
-        """Return the files and folders that match the patterns. `key` is the suite key that an error message names."""
-        found = []
-        for pattern in patterns:
-            is_plain = (self.root / pattern).exists()
-            names = [pattern] if is_plain else glob(pattern, root_dir=self.root, recursive=True, include_hidden=True)
-            if not names:
-                raise ConfigError("file_not_found", f"{key}: nothing matches {pattern!r} in {self.root}")
-            found += [os.path.normpath(self.root / name) for name in sorted(names)]
-        return [path for path in found if {"__pycache__", ".sevenlink", ".git"}.isdisjoint(Path(path).parts)]
-
-    def declared(self, depends_on: DependsOn) -> dict[str, str]:
-        """Return the digests of the variables and files listed in `depends_on`, as parts of a fingerprint."""
-        parts = {f"environment variable {name}": digest(os.environ.get(name)) for name in depends_on.env}
-        for pattern in depends_on.files:
-            for top in map(Path, self.matching("depends_on.files", [pattern])):
-                for path in sorted(top.rglob("*")) if top.is_dir() else [top]:
-                    if path.is_file() and {"__pycache__", ".sevenlink", ".git"}.isdisjoint(path.parts):
-                        outside = os.path.isabs(pattern)
-                        label = f".../{path.relative_to(top.parent)}" if outside else os.path.relpath(path, self.root)
-                        parts[f"declared file {label}"] = parts.get(f"declared file {label}", "") + file_digest(path)
-        return parts
-
-
-def arity(function: Callable[..., Any], takes: tuple[str, ...], optional: int) -> int:
-    """Return how many of the arguments `takes` to pass to a function, or raise a ConfigError if it cannot take them."""
-    least = len(takes) - optional
-    try:
-        signature = inspect.signature(function)
-    except (TypeError, ValueError):  # some built-ins have none
-        return least
-    places = [p for p in signature.parameters.values() if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    # A parameter with a default keeps it, unless it is named for what we would pass.
-    wanted = least + sum(p.default is p.empty or p.name == name for p, name in zip(places[least:], takes[least:]))
-    try:
-        signature.bind(*takes[:wanted])
-    except TypeError:
-        name = getattr(function, "__name__", "the function")
-        given = ", ".join(takes[: max(least, len(places))])
-        raise ConfigError("bad_function", f"{name}{signature} cannot be called as {name}({given})") from None
-    return wanted
-
-
-def describe(error: BaseException) -> str:
-    """Describe an exception in one line, with the last file and line of the user's code in its traceback."""
-    import traceback
-
-    frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename[:1] != "<" and is_own(f.filename)]
-    place = f" ({os.path.basename(frames[-1].filename)}, line {frames[-1].lineno})" if frames else ""
-    what = (
-        f"sys.exit({error.code!r}) was called" if isinstance(error, SystemExit) else f"{type(error).__name__}: {error}"
-    )
-    return what + place
-
-
-def invoke(function: Callable[..., Any], args: tuple[Any, ...], timeout_s: float) -> Any:
-    """Call a function, sync or async, from a worker thread."""
-    value = function(*args)
-    return _wait_for(value, timeout_s) if hasattr(value, "__await__") else value
-
-
-def _wait_for(pending: Awaitable[Any], timeout_s: float) -> Any:
-    import asyncio
-
-    async def guarded() -> tuple[Any, BaseException | None]:
-        try:
-            return await pending, None
-        except BaseException as error:  # SystemExit would otherwise stop the loop
-            return None, error
-
-    with _loop_lock:
-        future = asyncio.run_coroutine_threadsafe(guarded(), _loop())
-    try:
-        value, error = future.result(timeout_s)
-    finally:
-        future.cancel()
-    if error:
-        raise error
-    return value
-
-
-_loop_lock = threading.Lock()
-
-
-@cache
-def _loop() -> Any:
-    """Return the event loop that all users' async functions share, so that clients kept between calls stay usable."""
-    import asyncio
-
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="sevenlink-loop", daemon=True).start()
-    return loop

@@ -42,7 +42,10 @@ def _end(groups: set[int]) -> None:
 
 
 def _unannounced(starters_session: int) -> set[int]:
-    """Return the groups of the processes that hold this program's output, as all kept ones do. Only Linux tells."""
+    """Return the process groups that hold this program's standard output open, as every kept process does.
+
+    This finds a process whose id was never reported. It works only on Linux.
+    """
     found, spared = set(), (starters_session, os.getsid(0))
     for path in glob.glob("/proc/[0-9]*/fd/*"):
         with suppress(OSError):

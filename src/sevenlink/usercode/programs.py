@@ -15,10 +15,11 @@ from pathlib import Path
 
 from sevenlink.errors import ConfigError
 from sevenlink.usercode import own_packages, watching
-from sevenlink.usercode.code import Code, Earlier, Project
+from sevenlink.usercode.code import Code
 from sevenlink.usercode.files import file_digest, is_skipped
 from sevenlink.usercode.footprint import CONNECTION, LOCAL_SERVICE, PROCESS, Footprint
 from sevenlink.usercode.places import is_device, is_of_the_machine, is_own
+from sevenlink.usercode.project import Earlier, Project
 
 _DECLARES_NODE_PACKAGES = re.compile(r"(^|/)(package(-lock)?\.json|pnpm-lock\.yaml|bun\.lockb)$")
 _BUILD_ADVICE = "Give `system.build` the command that installs its own"

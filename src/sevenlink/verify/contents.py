@@ -25,7 +25,7 @@ from sevenlink.records.policy import Policy
 from sevenlink.records.record import Records
 from sevenlink.records.spec import Spec
 from sevenlink.store.bag import STATEMENT
-from sevenlink.usercode.code import Project
+from sevenlink.usercode.project import Project
 
 # The tolerances allow for other builds of NumPy and SciPy, and are far below the digits that any view shows.
 _RELATIVE, _ABSOLUTE = 1e-7, 1e-9

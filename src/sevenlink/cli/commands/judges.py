@@ -104,7 +104,7 @@ def try_rubric(arguments: Arguments) -> Outcome:
     """show each disagreement with people whole, and what an edited rubric fixes and breaks"""
     from sevenlink.report.text.labels import trial_lines
     from sevenlink.report.text.screen import Meter
-    from sevenlink.usercode.code import Project
+    from sevenlink.usercode.project import Project
 
     with Meter() as meter:
         found = api.try_rubric(

@@ -15,7 +15,7 @@ from sevenlink.errors import ConfigError
 from sevenlink.evaluators import classification, tools
 from sevenlink.evaluators.base import PASSED, Evaluator, failed, is_blank, quoted
 from sevenlink.records.classes import Labelling
-from sevenlink.usercode.code import Project
+from sevenlink.usercode.project import Project
 
 # Scripts without spaces between words (Thai, Lao, kana, Han) count each character as a token.
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"

@@ -1,0 +1,81 @@
+"""Call users' functions, sync or async, and describe their exceptions."""
+
+import inspect
+import os
+import threading
+from collections.abc import Awaitable, Callable
+from functools import cache
+from typing import Any
+
+from sevenlink.errors import ConfigError
+from sevenlink.usercode.places import is_own
+
+
+def arity(function: Callable[..., Any], takes: tuple[str, ...], optional: int) -> int:
+    """Return how many of the arguments `takes` to pass to a function, or raise a ConfigError if it cannot take them."""
+    least = len(takes) - optional
+    try:
+        signature = inspect.signature(function)
+    except (TypeError, ValueError):  # some built-ins have none
+        return least
+    places = [p for p in signature.parameters.values() if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    # A parameter with a default keeps it, unless it is named for what we would pass.
+    wanted = least + sum(p.default is p.empty or p.name == name for p, name in zip(places[least:], takes[least:]))
+    try:
+        signature.bind(*takes[:wanted])
+    except TypeError:
+        name = getattr(function, "__name__", "the function")
+        given = ", ".join(takes[: max(least, len(places))])
+        raise ConfigError("bad_function", f"{name}{signature} cannot be called as {name}({given})") from None
+    return wanted
+
+
+def describe(error: BaseException) -> str:
+    """Describe an exception in one line, with the last file and line of the user's code in its traceback."""
+    import traceback
+
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename[:1] != "<" and is_own(f.filename)]
+    place = f" ({os.path.basename(frames[-1].filename)}, line {frames[-1].lineno})" if frames else ""
+    what = (
+        f"sys.exit({error.code!r}) was called" if isinstance(error, SystemExit) else f"{type(error).__name__}: {error}"
+    )
+    return what + place
+
+
+def invoke(function: Callable[..., Any], args: tuple[Any, ...], timeout_s: float) -> Any:
+    """Call a function, sync or async, from a worker thread."""
+    value = function(*args)
+    return _wait_for(value, timeout_s) if hasattr(value, "__await__") else value
+
+
+def _wait_for(pending: Awaitable[Any], timeout_s: float) -> Any:
+    import asyncio
+
+    async def guarded() -> tuple[Any, BaseException | None]:
+        try:
+            return await pending, None
+        except BaseException as error:  # SystemExit would otherwise stop the loop
+            return None, error
+
+    with _loop_lock:
+        future = asyncio.run_coroutine_threadsafe(guarded(), _loop())
+    try:
+        value, error = future.result(timeout_s)
+    finally:
+        future.cancel()
+    if error:
+        raise error
+    return value
+
+
+_loop_lock = threading.Lock()
+
+
+@cache
+def _loop() -> Any:
+    """Return the event loop that all users' async functions share, so that clients kept between calls stay usable."""
+    import asyncio
+
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="sevenlink-loop", daemon=True).start()
+    return loop

@@ -1,0 +1,134 @@
+"""The suite's folder, from which users' functions are loaded and the files that the suite names are read."""
+
+import os
+from collections.abc import Callable, Iterable
+from functools import cache, reduce
+from glob import glob
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from sevenlink.core import limits
+from sevenlink.core.model import DependsOn
+from sevenlink.core.secrets import remember_variable
+from sevenlink.core.values import digest
+from sevenlink.errors import ConfigError, nearest
+from sevenlink.usercode import key_files, packages
+from sevenlink.usercode.calling import arity
+from sevenlink.usercode.code import Code, split_reference
+from sevenlink.usercode.files import Manifest, file_digest
+from sevenlink.usercode.places import project_folder
+
+
+class Earlier(NamedTuple):
+    """The copy of an earlier commit that a project lies in, and how the user's checkout differs from it."""
+
+    top: Path  # the user's checkout
+    folder: Path  # the copy of it
+    changed_files: set[str]
+    is_built: bool  # by `system.build`
+
+    def in_copy(self, path: str) -> str:
+        """Return the copy's counterpart of an absolute path into the user's checkout, or else the path as it is."""
+        real = Path(os.path.realpath(path)) if os.path.isabs(path) else Path()
+        copy = self.folder / real.relative_to(self.top) if real.is_relative_to(self.top) else None
+        return str(copy) if copy and copy.exists() else path
+
+
+class Project:
+    """Loads users' functions and reads files, relative to `root`. It keeps one `Code` for each entry module."""
+
+    def __init__(self, root: Path, earlier: Earlier | None = None) -> None:
+        self.root, self.earlier = root, earlier
+        self.folder = project_folder(root)
+        self.codes: dict[object, Code] = {}
+        self.named: set[str] = set()  # the files that the suite names, whose content is in the keys that need it
+        self.environment = dict(os.environ)  # as it was before any import
+        self.manifests: dict[object, Manifest] = {}  # the digests of its files, until some code runs
+        self.version_of = cache(packages.version)
+
+    def today(self, path: Path) -> Path:
+        """Return the place in the user's checkout of a path in an earlier commit's copy. Other paths stay the same."""
+        earlier = self.earlier
+        return (
+            earlier.top / path.relative_to(earlier.folder) if earlier and path.is_relative_to(earlier.folder) else path
+        )
+
+    def labels(self, paths: Iterable[str]) -> set[str]:
+        """Return the absolute `paths` that lie inside the project, made relative to the project's top folder."""
+        top = os.path.join(self.folder, "")
+        return {path.removeprefix(top) for path in list(paths) if path.startswith(top)}
+
+    def learn_credentials(self) -> None:
+        """Register what may be secret in the environment and in `.env` files, so that it is masked.
+
+        Users' code can read them without being seen, and could quote a key in its output.
+        """
+        for name, value in os.environ.items():
+            remember_variable(name, value)
+        for file in (*self.root.glob(".env*"), *self.folder.glob(".env*")):
+            key_files.remember_credentials_in(str(file))
+
+    def load(
+        self, reference: str | Callable[..., Any], takes: tuple[str, ...], optional: int = 0
+    ) -> tuple[Callable[..., Any], Code, int]:
+        """Load a user's function, and return it with its Code and the number of arguments to pass to it.
+
+        `takes` names the arguments on offer, of which the function may leave out the last `optional`.
+        """
+        function, code = self.find(reference)
+        return function, code, arity(function, takes, optional)
+
+    def find(self, reference: str | Callable[..., Any]) -> tuple[Callable[..., Any], Code]:
+        """Return the function that a reference such as `app.py:answer` names, and the Code that it belongs to."""
+        if not self.codes:
+            self.learn_credentials()
+        if isinstance(reference, str):
+            module, name = split_reference(reference)
+            code = self.codes[module] = self.codes.get(module) or Code(self, module)
+            try:
+                function: Any = reduce(getattr, name.split("."), code.module)
+            except AttributeError:
+                known = [key for key, value in vars(code.module).items() if callable(value)]
+                where = getattr(code.module, "__file__", module)
+                raise ConfigError("function_not_found", f"{where} has no {name!r}. {nearest(name, known)}") from None
+        else:
+            function = reference
+            code = self.codes[id(function)] = self.codes.get(id(function)) or Code(self, function)
+        if not callable(function):
+            raise ConfigError("bad_function", f"{reference} is a {type(function).__name__}, not a function")
+        return function, code
+
+    def read(self, name: str, limit: int = limits.DOCUMENT_BYTES) -> str:
+        """Read a text file that the suite names, such as a prompt, if it has at most `limit` bytes."""
+        from sevenlink.readers.files import decode, too_large
+
+        self.named.add(os.path.normpath(self.root / name))
+        try:
+            if (self.root / name).stat().st_size > limit:
+                raise too_large(name, "the file", limit)
+            return decode((self.root / name).read_bytes(), name)
+        except OSError as error:
+            raise ConfigError("file_not_found", f"cannot read {self.root / name}: {error.strerror}") from None
+
+    def matching(self, key: str, patterns: Iterable[str]) -> list[str]:
+        """Return the files and folders that match the patterns. `key` is the suite key that an error message names."""
+        found = []
+        for pattern in patterns:
+            is_plain = (self.root / pattern).exists()
+            names = [pattern] if is_plain else glob(pattern, root_dir=self.root, recursive=True, include_hidden=True)
+            if not names:
+                raise ConfigError("file_not_found", f"{key}: nothing matches {pattern!r} in {self.root}")
+            found += [os.path.normpath(self.root / name) for name in sorted(names)]
+        return [path for path in found if {"__pycache__", ".sevenlink", ".git"}.isdisjoint(Path(path).parts)]
+
+    def declared(self, depends_on: DependsOn) -> dict[str, str]:
+        """Return the digests of the variables and files listed in `depends_on`, as parts of a fingerprint."""
+        parts = {f"environment variable {name}": digest(os.environ.get(name)) for name in depends_on.env}
+        for pattern in depends_on.files:
+            for top in map(Path, self.matching("depends_on.files", [pattern])):
+                for path in sorted(top.rglob("*")) if top.is_dir() else [top]:
+                    if path.is_file() and {"__pycache__", ".sevenlink", ".git"}.isdisjoint(path.parts):
+                        outside = os.path.isabs(pattern)
+                        label = f".../{path.relative_to(top.parent)}" if outside else os.path.relpath(path, self.root)
+                        parts[f"declared file {label}"] = parts.get(f"declared file {label}", "") + file_digest(path)
+        return parts
