@@ -57,7 +57,7 @@ def _review(summary: Summary, title: str) -> list[str]:
     above = wrap(f"{title}  against {summary.baseline_name or summary.baseline}", "", "  ")
     rules = [line for each in words.leading_decisions(summary, _LEADING_RULES) for line in _rule(each, _counts(each))]
     legend = f"{'/'.join(words.COUNTS)}; " if rules else ""
-    above += [*rules, f"  ({legend}the rest: sevenlink inspect {summary.run_id})"]
+    above += [*rules, *_judges(summary), f"  ({legend}the rest: sevenlink inspect {summary.run_id})"]
     broken = [each for each in summary.case_changes if each.kind == "broke"]
     above += [fit(line) for line in _moved_in_rounds(broken)][:1]
     above += [*_factor_lines(summary, "missing", "missing", whole=False), *_verdict(summary, 5)]
@@ -103,9 +103,13 @@ def _table(title: str, results: Sequence[MetricResult], summary: Summary, whole:
 
 def _metrics(summary: Summary, whole: bool) -> Iterator[str]:
     yield from _table("metric", summary.metrics, summary, whole)
+    yield from _judges(summary)
+    yield from class_lines(summary, whole=whole)
+
+
+def _judges(summary: Summary) -> Iterator[str]:
     for measures in words.judges(summary).values():
         yield from wrap(f"{words.judge_in_words(measures[0])} {words.both_orders(measures)}".strip(), "  ", "    ")
-    yield from class_lines(summary, whole=whole)
 
 
 def _comparisons(summary: Summary, whole: bool) -> Iterator[str]:
