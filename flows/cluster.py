@@ -11,6 +11,7 @@ from typing import Any
 from sevenlink.engine.caller import Executor
 from sevenlink.engine.job import Job
 from sevenlink.errors import ConfigError
+from sevenlink.usercode.places import BOOKKEEPING
 
 LOCAL = "local"
 _CONNECT_S, _DESERTED_S, _TICK_S = 20, 60, 1
@@ -35,6 +36,7 @@ def executor_for(job: Job, *, as_tasks: bool) -> Iterator[Executor]:
         raise ConfigError("missing_extra", "--dask needs Sevenlink's `dask` extra: install sevenlink[dask]") from None
     with ExitStack() as stack:
         if address == LOCAL:
+            variables = set(os.environ)
             cluster = LocalCluster(  # type: ignore[no-untyped-call]
                 n_workers=os.cpu_count(),
                 threads_per_worker=1,
@@ -46,6 +48,10 @@ def executor_for(job: Job, *, as_tasks: bool) -> Iterator[Executor]:
                 env=NO_ANALYTICS | {"PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL"},
             )
             address = stack.enter_context(cluster).scheduler_address
+            # Dask sets its workers' variables in this process too, where they would make every stored output stale.
+            for name in set(os.environ) - variables:
+                if not BOOKKEEPING.fullmatch(name):
+                    del os.environ[name]
         try:
             resolve_address(address)  # a Client that is given a malformed one hangs as it closes
             client = Client(address, timeout=_CONNECT_S, set_as_default=False)  # type: ignore[no-untyped-call]

@@ -7,7 +7,6 @@ import re
 import socket
 import subprocess
 import sys
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -236,28 +235,18 @@ def suite_file_in(suite: Suite, checkout: OldCheckout) -> Path | None:
 
 
 def _stand_in(suite: Suite, root: Path) -> Suite:
-    """Return today's suite, placed in the copy, with the system's functions by name and no other function."""
+    """Return today's suite, placed in the copy, without its function objects.
 
-    def by_name(value: Any) -> Any:
-        return _reference(value) if callable(value) else value
-
-    system = suite.system.model_copy(update={"callable": by_name(suite.system.callable)})
-    for part in ("rag", "conversation"):
-        if settings := getattr(system, part):
-            named = {name: by_name(value) for name, value in settings if callable(value)}
-            system = system.model_copy(update={part: settings.model_copy(update=named)})
+    The system must have none. A program may have set one up, as a fixture does, and the old code would lack that.
+    """
+    system = suite.system
+    settings = (value for part in (system.rag, system.conversation) if part for _, value in part)
+    if any(map(callable, (system.callable, *settings))):
+        raise CannotRun("it is a function object, whose state cannot be made again. Give it as `module:function`")
     dataset = suite.dataset.model_copy(update={"rows": None, "callable": None})
-    placed = suite.model_copy(update={"system": system, "evaluators": (), "dataset": dataset, "variants": {}})
+    placed = suite.model_copy(update={"evaluators": (), "dataset": dataset, "variants": {}})
     placed._root, placed._file, placed._policy_file, placed._declared_system = root, None, None, None
     return placed
-
-
-def _reference(function: Callable[..., Any]) -> str:
-    """Return `module:name` for a function object that an earlier version of its module would also have."""
-    module, name = sys.modules.get(getattr(function, "__module__", "")), getattr(function, "__qualname__", "")
-    if module is None or module.__name__ == "__main__" or getattr(module, name, None) is not function:
-        raise CannotRun("it is a function object, which cannot be imported by name. Give it as `module:function`")
-    return f"{module.__name__}:{name}"
 
 
 # Both ends of the connection are this release of Sevenlink, started by one user.

@@ -210,8 +210,12 @@ def test_a_wrong_address_is_exit_2(project):
     assert (result.code, result.data["error"]["reason"]) == (2, "dask_unreachable")
 
 
-def test_a_local_cluster_is_quiet(project, prefect_server):
+def test_a_local_cluster_is_quiet_and_its_outputs_are_reused(project, prefect_server):
     project.write("app.py", APP)
-    result = project.suite(cases(300)).process("run", "suite.yaml", "--dask", "local", "--json", env=prefect_server.env)
+    system = {"callable": "app:answer", "max_age": "1h", "inputs": {"files": ["app.py"]}}
+    project.suite(cases(300), system=system)
+    result = project.process("run", "suite.yaml", "--dask", "local", "--json", env=prefect_server.env)
     assert (result.code, len(set(callers(project))) > 1) == (0, True)
     assert [line for line in result.err.splitlines() if not line.startswith(("system: ", "ok: "))] == []
+    again = project.process("run", "suite.yaml", "--direct", "--json", env=prefect_server.env)
+    assert again.data["calls"]["system"]["made"] == 0, again.data["called_again"]

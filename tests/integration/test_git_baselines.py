@@ -1,5 +1,6 @@
 """Baselines that are run beside the candidate: the merge base in git, and a variant."""
 
+import importlib
 import json
 import os
 import subprocess
@@ -7,6 +8,7 @@ import sys
 import time
 
 import pytest
+import yaml
 from support.model_server import Model
 from support.repositories import SUITE, Repository, app, cases
 
@@ -273,3 +275,15 @@ def test_a_commit_that_is_run_anew_as_the_baseline_does_not_outlast_the_retentio
     expired = project.cli("expire", "--older-than", "0s", "--content", "--yes", "--by", "a", "--reason", "b")
     assert expired.code == 0 and not list(project.store.rglob("observe.parquet"))
     assert project.run().exit_code == 1
+
+
+def test_a_function_object_is_no_baseline_since_the_old_code_would_lack_its_setup(project, repository, monkeypatch):
+    repository.commit({"set_up_app.py": "WORD = None\ndef answer(number):\n    return WORD or 'not set up'\n"})
+    repository.commit({"word.txt": "no"}, "change")
+    monkeypatch.syspath_prepend(project.folder)
+    monkeypatch.chdir(project.folder)
+    module = importlib.import_module("set_up_app")
+    module.WORD = (project.folder / "word.txt").read_text()
+    suite = sevenlink.Suite(**yaml.safe_load(SUITE) | {"system": module.answer})
+    run = sevenlink.run(suite, store=project.store, direct=True)
+    assert (run.exit_code, run.decisions[0].reason) == (4, "baseline_not_run") and "module:function" in run.headline
