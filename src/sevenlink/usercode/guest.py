@@ -193,4 +193,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with suppress(ConnectionError):  # the run was killed
+        main()
