@@ -1,0 +1,61 @@
+"""Run a Python tool's commands, each in a fork that has the imports of the earlier ones: `forking.py TOOL [--cold]`.
+
+A line of JSON on stdin gives a command's arguments, variables, log file, and how many seconds its clock is ahead. The
+answer is its exit code and CPU time. With `--cold`, nothing is imported ahead.
+"""
+
+import atexit
+import gc
+import json
+import os
+import sys
+import time
+from contextlib import suppress
+from importlib import import_module
+from importlib.metadata import entry_points
+
+leave, real_time_ns, ahead_s, status = os._exit, time.time_ns, 0, 70
+time.time_ns = lambda: real_time_ns() + int(ahead_s * 10**9)
+time.time = lambda: time.time_ns() / 10**9
+(program,) = entry_points(group="console_scripts", name=sys.argv[1])
+sys.path.pop(0)
+
+
+def finish(pipe):
+    """Name the installed modules that the command imported, and exit without taking the interpreter apart."""
+    homes = (sys.prefix, sys.base_prefix, os.path.dirname(sys.modules[program.module.split(".")[0]].__file__))
+    names = [name for name, module in list(sys.modules.items()) if str(vars(module).get("__file__")).startswith(homes)]
+    with open(pipe, "w") as file:
+        file.write(" ".join(names))
+    sys.stdout.flush()
+    leave(status)
+
+
+def run(job, pipe):
+    global ahead_s, status
+    atexit.register(finish, pipe)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    for stream, suffix in ((1, ".out"), (2, ".err")):
+        os.dup2(os.open(job["log"] + suffix, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), stream)
+    os.environ.update(job["env"])
+    sys.argv, ahead_s = [program.name, *job["arguments"]], job["ahead_s"]
+    try:
+        program.load()()
+    except SystemExit as end:
+        status = end.code or 0
+    sys.exit(status)
+
+
+for line in sys.stdin:
+    reading, writing = os.pipe()
+    if not os.fork():
+        run(json.loads(line), writing)
+    os.close(writing)
+    with open(reading) as imported:
+        names = imported.read().split()
+    _, ended, usage = os.wait4(-1, 0)
+    for name in [] if "--cold" in sys.argv else names:
+        with suppress(ImportError):
+            import_module(name)
+    gc.freeze()
+    print(json.dumps([os.waitstatus_to_exitcode(ended), usage.ru_utime + usage.ru_stime]), flush=True)
