@@ -94,7 +94,9 @@ def report(results: Path, first: int) -> bool:
                 misses.append(f"At {size} cases, over 3% of the harmless changes were blocked.")
         others = [count for tool, count in requests.items() if tool not in ("sevenlink", "default")]
         if size == 400 and others and requests.get("sevenlink", 0) > min(others) / 2:
-            misses.append(f"At 400 cases, the requests are {requests['sevenlink'] / min(others):.2f} of the cheapest's.")
+            misses.append(
+                f"At 400 cases, the requests are {requests['sevenlink'] / min(others):.2f} of the cheapest's."
+            )
     print("", *misses, sep="\n")
     return not misses
 

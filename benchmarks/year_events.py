@@ -61,7 +61,10 @@ class Checkout:
         return [
             {
                 "id": f"t{ticket}",
-                "input": {"desk": _desk(ticket, size), "text": f"Ticket {ticket} " + "again " * self.reworded.count(ticket)},
+                "input": {
+                    "desk": _desk(ticket, size),
+                    "text": f"Ticket {ticket} " + "again " * self.reworded.count(ticket),
+                },
                 "expected": {"label": _label(ticket)},
             }
             for ticket in self.tickets

@@ -132,7 +132,11 @@ class Oloproof(Gate):
         paths = ["app.py", *(f"prompts/{desk}.txt" for desk in DESKS)]
         system = {"name": "router", "version": "1", "callable": "app:route", "code_paths": paths}
         project = {"project": "router", "dataset": "cases.jsonl", "system": system, "evaluators": [MATCH]}
-        files = {"oloproof.yaml": project, "release.yaml": {"rules": [FLOOR_RULE]}, "compare.yaml": {"rules": [COMPARISON]}}
+        files = {
+            "oloproof.yaml": project,
+            "release.yaml": {"rules": [FLOOR_RULE]},
+            "compare.yaml": {"rules": [COMPARISON]},
+        }
         return {name: {"version": 1, **document} for name, document in files.items()}
 
     def _run(self) -> tuple[int, str]:
@@ -190,7 +194,13 @@ class Promptfoo(Gate):
         body = {"text": "{{ prompt }}", "desk": "{{ desk }}", "version": "{{ version }}"}
         request = {"method": "POST", "headers": {"Content-Type": "application/json"}, "body": body}
         config = {"url": self.url, **request, "transformResponse": "json.label", "validateStatus": "status === 200"}
-        return {"promptfoo.json": {"prompts": ["{{ text }}"], "providers": [{"id": "http", "config": config}], "tests": tests}}
+        return {
+            "promptfoo.json": {
+                "prompts": ["{{ text }}"],
+                "providers": [{"id": "http", "config": config}],
+                "tests": tests,
+            }
+        }
 
     def _reply(self, ticket: dict[str, Any]) -> tuple[int, dict[str, Any]]:
         try:
