@@ -18,7 +18,7 @@ MAX_AGE = "14d"  # as long as promptfoo keeps a reply
 FLOOR_RULE = {"id": "floor", "metric": "ok", "min": FLOOR}
 COMPARISON = {"id": "no-worse", "metric": "ok", "kind": "non_inferiority", "margin": MARGIN}
 MATCH = {"type": "exact_match", "criterion": "ok", "field": "label"}
-FORKING = HERE / "work" / "forking.py"
+FORKING, CLOCK = HERE / "work" / "forking.py", HERE / "work" / "clock"
 
 
 class Gate:
@@ -32,6 +32,7 @@ class Gate:
         self.env = bench.env | {"HOME": str(folder), "SEVENLINK_STORE": str(folder / "store")}
         self.env |= {"OPENAI_BASE_URL": f"{model.url}/v1", "OPENAI_API_KEY": "dummy", "OPENBLAS_NUM_THREADS": "1"}
         self.env |= {"https_proxy": model.url, "HTTPS_PROXY": model.url}
+        self.env["PYTHONPATH"] = os.pathsep.join([str(CLOCK), str(HERE.parent / "src")])
         command = [*self.server(), *(["--cold"] if cold else [])]
         with open(folder / "logs" / "server.err", "w") as log:
             pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
@@ -64,6 +65,8 @@ class Gate:
 
 
 class Sevenlink(Gate):
+    baseline = "git:origin/main"
+
     def system(self) -> dict[str, Any]:
         inputs = {"files": ["prompts/"], "env": ["OPENAI_*"]}
         return {"replay": ["127.0.0.1"], "max_age": MAX_AGE, "inputs": inputs}
@@ -82,10 +85,15 @@ class Sevenlink(Gate):
         return {"suite.yaml": suite}
 
     def on_pull_request(self, checkout: Checkout, main: Checkout) -> int:
-        return self.on_main()
+        return self.command("run", "suite.yaml", "--direct", "--baseline", self.baseline)[0]
 
     def on_main(self) -> int:
-        return self.command("run", "suite.yaml", "--direct", "--baseline", "git:origin/main")[0]
+        """A person signs off a blocked run of main, or one drift would block main for the rest of the year."""
+        baseline = ["--baseline", self.baseline] if self.now else []
+        status = self.command("run", "suite.yaml", "--direct", *baseline)[0]
+        if status:
+            assert not self.command("signoff", "latest", "--by", "the team", "--reason", "Merged")[0]
+        return status
 
 
 class SevenlinkWithoutMaxAge(Sevenlink):
@@ -94,10 +102,10 @@ class SevenlinkWithoutMaxAge(Sevenlink):
 
 
 class Released(Sevenlink):
-    has_baseline = False
+    baseline = "main"
 
     def server(self) -> Command:
-        return ["env", f"PYTHONPATH={self.bench.scratch / RELEASED / 'src'}", *super().server()]
+        return ["env", f"PYTHONPATH={CLOCK}{os.pathsep}{self.bench.scratch / RELEASED / 'src'}", *super().server()]
 
     def system(self) -> dict[str, Any]:
         return {"max_age": MAX_AGE}
@@ -105,17 +113,9 @@ class Released(Sevenlink):
     def small_suite(self) -> dict[str, Any]:
         return {"warn_on": ["INSUFFICIENT_EVIDENCE"]}
 
-    def on_pull_request(self, checkout: Checkout, main: Checkout) -> int:
-        return self.command("run", "suite.yaml", "--direct", "--baseline", "main")[0]
-
     def on_main(self) -> int:
-        """Move the baseline. A blocked run is signed off, or one drift would block the rest of the year."""
-        baseline = ["--baseline", "main"] if self.has_baseline else []
-        status, output = self.command("run", "suite.yaml", "--direct", "--json", *baseline)
-        run_id, self.has_baseline = json.loads(output)["run_id"], True
-        if status:
-            assert not self.command("signoff", run_id, "--by", "the team", "--reason", "Merged")[0]
-        assert not self.command("baseline", "set", "main", run_id, "--reason", "Merged")[0]
+        status = super().on_main()
+        assert not self.command("baseline", "set", "main", "latest", "--reason", "Merged")[0]
         return status
 
 
@@ -180,7 +180,7 @@ class Promptfoo(Gate):
     def documents(self, checkout: Checkout) -> dict[str, Any]:
         """Its Python provider's cache never serves a later run, so the app is behind HTTP, where the cache works.
 
-        A request holds a digest of the code and of its case's prompt, so an edit repeats only the calls that it touches.
+        A request holds a digest of the code and of its case's prompt, so an edit repeats only the calls it touches.
         """
         files, self.url = checkout.files(self.size), self.url or Service(self._reply).url
         versions = {desk: sha256((files["app.py"] + files[f"prompts/{desk}.txt"]).encode()) for desk in DESKS}

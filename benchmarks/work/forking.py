@@ -9,14 +9,13 @@ import gc
 import json
 import os
 import sys
-import time
 from contextlib import suppress
 from importlib import import_module
 from importlib.metadata import entry_points
 
-leave, real_time_ns, ahead_s, status = os._exit, time.time_ns, 0, 70
-time.time_ns = lambda: real_time_ns() + int(ahead_s * 10**9)
-time.time = lambda: time.time_ns() / 10**9
+import sitecustomize
+
+leave, status = os._exit, 70
 (program,) = entry_points(group="console_scripts", name=sys.argv[1])
 sys.path.pop(0)
 
@@ -32,13 +31,13 @@ def finish(pipe):
 
 
 def run(job, pipe):
-    global ahead_s, status
+    global status
     atexit.register(finish, pipe)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     for stream, suffix in ((1, ".out"), (2, ".err")):
         os.dup2(os.open(job["log"] + suffix, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), stream)
-    os.environ.update(job["env"])
-    sys.argv, ahead_s = [program.name, *job["arguments"]], job["ahead_s"]
+    os.environ.update(job["env"], CLOCK_AHEAD_S=str(job["ahead_s"]))
+    sys.argv, sitecustomize.ahead_s = [program.name, *job["arguments"]], job["ahead_s"]
     try:
         program.load()()
     except SystemExit as end:
