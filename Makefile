@@ -8,7 +8,7 @@ export PREFECT_SERVER_ANALYTICS_ENABLED := false
 # Bytecode is compiled on first use, not on installing, so Python must be allowed to keep it.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-quick test-live test-libraries test-pipeline test-producers check docs benchmark faults fuzz
+.PHONY: demo test test-quick test-live test-libraries test-pipeline test-producers check docs benchmark year faults fuzz
 
 demo: .venv/.base
 	$(BIN)/sevenlink run suites/support
@@ -74,6 +74,9 @@ docs: .venv/.base
 
 benchmark: .venv/.dev
 	$(BIN)/python benchmarks/speed.py
+
+year: .venv/.dev
+	$(BIN)/python benchmarks/year.py
 
 # More workers than cores, since trials wait. One of them has all trials that need S3, and one all that need Prefect's API.
 faults: .venv/.dev

@@ -1,4 +1,4 @@
-"""What speed.py measures with: projects that every tool can run, and the cost of a whole command."""
+"""What the benchmarks measure with: projects that every tool can run, and the cost of a whole command."""
 
 import json
 import os
@@ -18,6 +18,8 @@ import httpx
 
 HERE, BIN = Path(__file__).resolve().parent, Path(sys.executable).parent
 RELEASED = "3e98ccc"
+OLOPROOF = "oloproof==0.1.0a20"
+PROMPTFOO = "promptfoo@0.126.0"  # needs Node.js 22.22 or later
 QUIET = {
     "DO_NOT_TRACK": "1",
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
@@ -36,6 +38,18 @@ class Cost(NamedTuple):
     memory_mb: float
     stored_mb: float
     cpu_s: float
+
+
+def install_peers(folder: Path, *packages: str) -> Path:
+    """Install Oloproof, promptfoo and these packages in an environment of their own, and return its `bin` folder."""
+    programs = folder.resolve() / "bin"
+    if not programs.exists():
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+    subprocess.run([programs / "python", "-m", "pip", "install", "--quiet", OLOPROOF, *packages], check=True)
+    if not (folder / "node_modules").exists():
+        npm = ["npm", "install", "--no-audit", "--no-fund", "--no-update-notifier", "--ignore-scripts"]
+        subprocess.run([*npm, "--prefix", folder, PROMPTFOO], check=True)
+    return programs
 
 
 def _for_promptfoo(url: str | None, questions: list[str]) -> dict[str, Any]:

@@ -8,7 +8,6 @@ Every figure is of a whole command. It exits 1 if a target is missed. docs/refer
 import argparse
 import os
 import shutil
-import subprocess
 import sys
 import tempfile
 from functools import partial
@@ -16,10 +15,9 @@ from pathlib import Path
 
 import httpx
 import recorded
-from bench import BIN, HERE, Bench, Command
+from bench import BIN, HERE, Bench, Command, install_peers
 
-PEERS = ("oloproof==0.1.0a20", "pydantic-evals==2.82.0", "inspect-ai==0.3.298")
-PROMPTFOO = "promptfoo@0.126.0"  # needs Node.js 22.22 or later
+PEERS = ("pydantic-evals==2.82.0", "inspect-ai==0.3.298")
 BARE_HTTP_S = 4000 * 0.2 / 128
 
 RUN: Command = [BIN / "sevenlink", "run", "suite.yaml"]
@@ -174,13 +172,7 @@ def main() -> int:
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--peers", type=Path, default=HERE.parent / ".tools" / "peers", help="their environment")
     arguments = parser.parse_args()
-    peers = arguments.peers.resolve() / "bin"
-    if not peers.exists():
-        subprocess.run([sys.executable, "-m", "venv", arguments.peers], check=True)
-    subprocess.run([peers / "python", "-m", "pip", "install", "--quiet", *PEERS], check=True)
-    if not (arguments.peers / "node_modules").exists():
-        npm = ["npm", "install", "--no-audit", "--no-fund", "--no-update-notifier", "--ignore-scripts"]
-        subprocess.run([*npm, "--prefix", arguments.peers, PROMPTFOO], check=True)
+    peers = install_peers(arguments.peers, *PEERS)
     print("| Work | Tool | Seconds | CPU seconds | Memory, MB | Stored, MB |\n|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(Path(scratch), peers, arguments.repeats)

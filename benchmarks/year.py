@@ -14,10 +14,11 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from bench import HERE, RELEASED, Bench
+from bench import HERE, RELEASED, Bench, install_peers
 from year_events import HOUR, MARGIN, Checkout, Model, Year
 from year_gates import Gate, Oloproof, Promptfoo, Released, Sevenlink, SevenlinkWithoutMaxAge, write
 
@@ -73,8 +74,10 @@ def play(gate: Gate, model: Model, first: int) -> Iterator[dict[str, Any]]:
 
 def report(results: Path, first: int) -> bool:
     """Print the table, and return whether the targets hold. Tools are compared on the pull requests that all have."""
-    print("| Cases | Tool | Harmful allowed | Of those, 10 points or more | Harmless blocked | Model requests |")
-    print("|---|---|---|---|---|---|")
+    print(
+        "| Cases | Pull requests | Tool | Harmful allowed | Of those, 10 points or more | Harmless blocked | Model requests |"
+    )
+    print("|---|---|---|---|---|---|---|")
     misses = []
     for size in sorted({int(path.stem.rpartition("-")[2]) for path in results.glob("*.jsonl")}):
         paths = {tool: results / f"{tool}-{size}.jsonl" for tool in TOOLS}
@@ -87,7 +90,7 @@ def report(results: Path, first: int) -> bool:
             harmless = [bool(row["exits"][-1]) for row in rows if not row["loss"]]
             requests[tool] = sum(row["requests"] for row in rows)
             wrong = " | ".join(f"{sum(each)} of {len(each)}" for each in (harmful, large, harmless))
-            print(f"| {size} | {TOOLS[tool][0]} | {wrong} | {requests[tool]:,} |")
+            print(f"| {size} | {common} | {TOOLS[tool][0]} | {wrong} | {requests[tool]:,} |")
             if tool == "sevenlink" and any(large):
                 misses.append(f"At {size} cases, a loss of twice the margin was allowed.")
             if tool == "sevenlink" and sum(harmless) > 0.03 * len(harmless):
@@ -113,6 +116,8 @@ def main() -> int:
     parser.add_argument("--peers", type=Path, default=HERE.parent / ".tools" / "peers", help="their environment")
     arguments = parser.parse_args()
     results, peers = arguments.results / f"seed-{arguments.seed}", arguments.peers.resolve() / "bin"
+    if {"oloproof", "promptfoo"} & set(arguments.tools):
+        install_peers(arguments.peers, f"openai=={version('openai')}")
     results.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(Path(scratch), peers, repeats=1)

@@ -132,7 +132,7 @@ class Oloproof(Gate):
         paths = ["app.py", *(f"prompts/{desk}.txt" for desk in DESKS)]
         system = {"name": "router", "version": "1", "callable": "app:route", "code_paths": paths}
         project = {"project": "router", "dataset": "cases.jsonl", "system": system, "evaluators": [MATCH]}
-        files = {
+        files: dict[str, dict[str, Any]] = {
             "oloproof.yaml": project,
             "release.yaml": {"rules": [FLOOR_RULE]},
             "compare.yaml": {"rules": [COMPARISON]},
