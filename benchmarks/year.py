@@ -74,9 +74,7 @@ def play(gate: Gate, model: Model, first: int) -> Iterator[dict[str, Any]]:
 
 def report(results: Path, first: int) -> bool:
     """Print the table, and return whether the targets hold. Tools are compared on the pull requests that all have."""
-    print(
-        "| Cases | Pull requests | Tool | Harmful allowed | Of those, 10 points or more | Harmless blocked | Model requests |"
-    )
+    print("| Cases | Pull requests | Tool | Harmful allowed | Of 10 points or more | Harmless blocked | Requests |")
     print("|---|---|---|---|---|---|---|")
     misses = []
     for size in sorted({int(path.stem.rpartition("-")[2]) for path in results.glob("*.jsonl")}):
