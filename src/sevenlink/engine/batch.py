@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import threading
 import time
 from array import array
 from collections import Counter
@@ -61,6 +62,11 @@ def _is_hurried(row: Row) -> bool:
     A run must not reuse such an answer, because it might have timed out at the true speed.
     """
     return ModelCalls.unpacked(row.model_calls).is_hurried
+
+
+def _meter(state: RunState, metered: threading.Event, call: ModelCall) -> None:
+    metered.set()
+    replaying.meter(state, call)
 
 
 class CallLimits(Model):
@@ -125,7 +131,9 @@ class Batch:
         self.replaying: Replaying | None = None  # the terms on which its model calls are replayed
         self.replies = Replies(context.store, context.suite, self.party, self.state.warn)
         self._prices = context.limits.prices if stage.code else {}
-        self._is_metered = False  # a live model call has been counted
+        self._metered = threading.Event()  # set once a live model call has been counted
+        # The tap keeps this. As a method it would keep the batch, and all its rows, until a garbage collection.
+        self._meter = partial(_meter, self.state, self._metered)
         self._tap: Tap | None = None
         self._started, self._crashed_before = time.time(), set[int]()
 
@@ -302,10 +310,6 @@ class Batch:
         for party, reported in usage.items():
             replaying.settle(self.state, party, reported, seen.of(party))
 
-    def _meter(self, call: ModelCall) -> None:
-        self._is_metered = True
-        replaying.meter(self.state, call)
-
     def left(self) -> dict[str, float]:
         """Return how much remains of each budget (tokens, cost) that the suite declares."""
         spent = self.state.spent()
@@ -320,7 +324,7 @@ class Batch:
     @property
     def is_paying(self) -> bool:
         """Return whether budgets and quotas apply. For a Python evaluator, they apply once it calls a model."""
-        return self.stage.paid or self._is_metered or self.unseen is not None
+        return self.stage.paid or self._metered.is_set() or self.unseen is not None
 
     @property
     def awaits_quota(self) -> bool:
@@ -331,7 +335,7 @@ class Batch:
 
     def within_budget(self) -> bool:
         """Return whether some of each budget is left. If no model call can be metered, a budget counts as spent."""
-        is_blind = self.unseen is not None and not self._is_metered
+        is_blind = self.unseen is not None and not self._metered.is_set()
         return not self.is_paying or all(amount > 0 and not is_blind for amount in self.left().values())
 
     def call(self, todo: Sequence[int], concurrency: int, *, shard: bool = False) -> None:
