@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from sevenlink.analysis.early_stopping import needs_another_round
 from sevenlink.core.values import count
 from sevenlink.engine.caller import Executor
 from sevenlink.engine.job import Given, Job
@@ -18,6 +19,7 @@ from sevenlink.runs.baseline_scores import compared_with, scored_alike
 from sevenlink.runs.doubts import CASES_VANISHED
 from sevenlink.runs.old_checkout import CannotRun
 from sevenlink.runs.rescoring import with_cases_put_back
+from sevenlink.runs.rounds import after_rounds, possible_rounds
 from sevenlink.store.nodes import Node
 
 _NAMED_RULES = 5
@@ -119,8 +121,12 @@ class SuiteEdits:
         steps.score_quietly(records)  # this is cached; `spec_after` needs the measure node's fingerprints
         scored = Scored(whole.spec_after(steps.runner.nodes), records)
         compared = {rule.id for rule in job.spec.comparison_rules}
-        for row in steps.decide(scored, steps.infer(scored)).decide.dicts():
-            if row["rule"] in compared and row["state"] in job.spec.policy.blocking:
+        decisions = [row for row in steps.decide(scored, steps.infer(scored)).decide.dicts() if row["rule"] in compared]
+        more, follows = job.declared().replicates + 1, job.stored_baseline is None
+        if more in possible_rounds(job) and needs_another_round(scored.spec, decisions, baseline_follows=follows):
+            return self._unmet_with(after_rounds(job, more), cases, gone)
+        for row in decisions:
+            if row["state"] in job.spec.policy.blocking:
                 return f"the rule {row['rule']} is {row['state']}."
         return None
 

@@ -237,6 +237,15 @@ def test_a_branch_does_not_pass_by_deleting_the_few_cases_that_would_leave_it_un
 
 
 @pytest.mark.slow
+def test_removed_cases_get_as_many_rounds_as_it_takes_to_decide_with_them(project, repository):
+    repository.commit({"suite.yaml": SUITE.replace("gate:\n", "gate:\n  scope: suite\n  max_rounds: 8\n")})
+    repository.commit({"app.py": app(2), "cases.jsonl": cases(range(2, 100))}, "change")
+    assert project.run().exit_code == 0
+    repository.commit({"app.py": app(6), "cases.jsonl": cases(range(6, 100))})
+    assert project.run().exit_code == 4
+
+
+@pytest.mark.slow
 def test_a_push_to_main_does_not_pass_by_deleting_or_rewriting_the_cases_that_it_breaks(project, repository):
     repository.commit({"app.py": app(0, "a comment")})
     assert project.run().exit_code == 0
