@@ -243,8 +243,8 @@ def drift(trials: int) -> None:
         found = 0
         for _ in range(trials):
             earlier, again = (
-                1.0 * (random.random(len(labels)) < before),
-                1.0 * (random.random((1 + MORE_ASKINGS, len(labels))) < after),
+                (random.random(len(labels)) < before).astype(float),
+                (random.random((1 + MORE_ASKINGS, len(labels))) < after).astype(float),
             )
             found += (again[0] != earlier).sum() >= SUSPICIOUS and has_drifted(labels, earlier, again.T)
         return found / trials

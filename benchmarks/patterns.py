@@ -13,6 +13,7 @@ import tempfile
 import time
 from collections import Counter
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 import sevenlink
@@ -24,20 +25,22 @@ from sevenlink.records.spec import Criterion, Spec
 
 DATA = Path(os.environ["PUBLIC_DATA"])
 
+Cases = list[tuple[str, str]]
 
-def banking():
+
+def banking() -> Cases:
     with (DATA / "banking77/train.csv").open(newline="", encoding="utf-8") as file:
         return [(row["text"], row["category"]) for row in csv.DictReader(file)]
 
 
-def arabic():
+def arabic() -> Cases:
     """Return XQuAD's questions, each with its passage."""
     (path,) = (DATA / "xquad").glob("*ar*.json")
     passages = [each for article in json.loads(path.read_text("utf-8"))["data"] for each in article["paragraphs"]]
     return [(each["question"], f"p{n}") for n, passage in enumerate(passages) for each in passage["qas"]]
 
 
-def tested(cases, failed, *, is_clustered=False):
+def tested(cases: Cases, failed: list[bool], *, is_clustered: bool = False) -> list[str]:
     """Return the tested patterns. A case's second part is its cluster, or else its expected value."""
     given = [
         (str(n), dumps(text), *((None, None, second) if is_clustered else (dumps(second), None, None)))
@@ -54,7 +57,7 @@ def tested(cases, failed, *, is_clustered=False):
     return [each["description"].lower() for each in found if each["is_tested"]]
 
 
-def planted(name, pool, size, trials=40, *, is_clustered=False):
+def planted(name: str, pool: Cases, size: int, trials: int = 40, *, is_clustered: bool = False) -> None:
     """Break 70% of the cases with a word that 4% to 15% have, and 3% of the others."""
     first = 0
     for seed in range(trials):
@@ -70,7 +73,9 @@ def planted(name, pool, size, trials=40, *, is_clustered=False):
     print(f"{name}, {size} cases: the planted word came first in {first} of {trials}")
 
 
-def by_chance(name, pool, size, trials=200, *, is_clustered=False, whole_clusters=False):
+def by_chance(
+    name: str, pool: Cases, size: int, trials: int = 200, *, is_clustered: bool = False, whole_clusters: bool = False
+) -> None:
     reported = 0
     for seed in range(trials):
         chance = random.Random(seed)
@@ -81,11 +86,11 @@ def by_chance(name, pool, size, trials=200, *, is_clustered=False, whole_cluster
     print(f"{name}, {size} cases: a tested pattern in {reported} of {trials}")
 
 
-def speed(size=100_000):
+def speed() -> None:
     """Time the patterns within a direct run of a function that does nothing, in which a tenth of the cases fail."""
-    chance, pool, spent = random.Random(0), banking(), []
+    size, chance, pool, spent = 100_000, random.Random(0), banking(), []
 
-    def timed(scores, patterns=rows.patterns):
+    def timed(scores: Scores, patterns: Any = rows.patterns) -> Any:
         started = time.process_time()
         found = patterns(scores)
         spent.append(time.process_time() - started)
@@ -107,7 +112,7 @@ def speed(size=100_000):
     print(f"{size:,} cases: patterns {sum(spent):.2f} s of CPU, all else {rest:.2f} s, ratio {sum(spent) / rest:.2f}")
 
 
-def trials():
+def trials() -> None:
     queries, questions = banking(), arabic()
     for size in (300, 1000):
         planted("BANKING77", queries, size)
