@@ -93,11 +93,12 @@ def test_cases_that_do_not_pair_are_counted_and_too_many_removed_ones_go_to_a_pe
         ]
         return answering(project, range(200), rows=rows[::-1], **gate).run(baseline=baseline)
 
-    few = compared(3, 2, 4)
+    few = compared(3, 2, 4, rule=NO_WORSE | {"margin": 0.2})
     change = few.comparisons[0]
     assert (few.exit_code, change.added, change.removed, change.changed, change.observed) == (0, 3, 2, 4, 94)
-    assert compared(3, 11, 4, max_unpaired=0.2).exit_code == 0
-    assert compared(90, 10, 4).exit_code == 0
+    assert compared(3, 2, 4).decisions[0].reason == "cases_vanished"  # the two deleted recordings could be losses
+    assert compared(3, 11, 4, rule=NO_WORSE | {"margin": 0.3}, max_unpaired=0.2).exit_code == 0
+    assert compared(90, 10, 4, rule=NO_WORSE | {"margin": 0.3}).exit_code == 0
     assert compared(90, 11, 4).decisions[0].reason == "too_few_pairs"
 
 

@@ -16,7 +16,7 @@ def test_a_new_field_of_a_summary_or_of_its_rows_does_not_pass(without_content):
         "comparisons": [{"id": "ok", "regressed": ["Ada"]} | NEW],
         "decisions": [{"rule": "floor"} | NEW],
         "judges": [{"criterion": "ok"} | NEW],
-        "factors": [{"kind": "failure", "factor": "Ada", "case_ids": ["Ada"]} | NEW],
+        "factors": [{"kind": "failure", "factor": "Ada", "basis": None, "case_ids": ["Ada"]} | NEW],
         "recommendation": [{"focus": "none", "text": "Release it."} | NEW],
     }
     kept = without_content(SUMMARY.model_dump() | rows | NEW)
