@@ -384,3 +384,11 @@ def test_an_empty_prompt_file_is_refused(project, serve):
     url = serve(lambda request: (500, "")).url
     system = {"chat": {"provider": "openai_compatible", "base_url": url, "model": "m", "prompt_file": "prompt.txt"}}
     assert "prompt.txt is empty" in refusal(project.suite(system=system)).message
+
+
+def test_in_a_suite_without_config_a_key_that_the_function_requires_may_be_set(project):
+    project.write("app.py", "def answer(x, config):\n    return x if config['night'] < 2 else 'no'")
+    project.suite(cases(40), gate=floor(0.8))
+    assert passes_quietly(project, system_config={"night": 1})
+    assert project.run(system_config={"night": 2}).exit_code == 1
+    assert "does not declare" in refusal(project, system_config={"night": 1, "nigth": 2}).message

@@ -198,7 +198,7 @@ def overridden(suite: Suite, version: str | None, config: Mapping[str, Any] | No
         raise ConfigError("bad_parameter", "config values that are set from outside the suite cannot use ${...}")
     if taken := {"version", "seed"} & set(given):
         raise ConfigError("bad_parameter", f"config.{min(taken)} is filled in for each call, and cannot be set")
-    merged = suite.system.config
+    merged = suite.system.config or dict.fromkeys(key for key in given if _is_required_by_function(suite, key))
     for key, value in given.items():
         merged = _with_value(merged, key, value, "config")
     system = suite.system.model_copy(update={"version": version or suite.system.version, "config": merged})
@@ -206,6 +206,16 @@ def overridden(suite: Suite, version: str | None, config: Mapping[str, Any] | No
     changed._declared_system = suite._declared_system or suite.system
     changed._overridden = [*(["version"] if version else []), *(f"config.{key}" for key in given)]
     return changed
+
+
+def _is_required_by_function(suite: Suite, key: str) -> bool:
+    """Return whether the file of the suite's function has `config["KEY"]`, which shows that the key is no slip."""
+    if not isinstance(suite.system.callable, str):
+        return False
+    module = suite.system.callable.rpartition(":")[0].removesuffix(".py")
+    file = suite.root / f"{module.replace('.', '/')}.py"
+    source = file.read_bytes() if file.is_file() else b""
+    return any(f"config[{quote}{key}{quote}]".encode() in source for quote in "'\"")
 
 
 def overridden_again(suite: Suite, names: list[str], stored: dict[str, Any]) -> Suite:

@@ -166,7 +166,7 @@ class Prompt:
         return any(variable in each for each in self.used.values())
 
     def is_example(self, at: int) -> bool:
-        """Return whether a request's message is one of the suite's examples: an answer, or a question before one."""
+        """Return whether a message is a few-shot example: an assistant's or a tool's, or a user's that precedes one."""
         roles = [message["role"] for message, _ in self._templates[at:]]
         return bool({"assistant", "tool"} & {*roles}) and roles[0] not in ("system", "developer")
 

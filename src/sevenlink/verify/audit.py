@@ -84,7 +84,7 @@ def _unchecked(run: Attempt, signed: Set[str | None], has_validation: bool) -> s
 
 
 class Holdings(NamedTuple):
-    """Tells which runs the store still has, including those outside the audit's filters."""
+    """Tells which runs still have a bundle or a tombstone, including those outside the audit's filters."""
 
     is_accounted_for: Callable[[str, Predecessor], bool]  # by a suite's slug: whether a run has a bundle or a tombstone
     oldest: Mapping[str, str]  # by a suite's slug, when its oldest surviving bundle started

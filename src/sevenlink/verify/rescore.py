@@ -78,7 +78,7 @@ def _evaluators(contents: Contents) -> dict[str, Evaluator]:
 
 
 def _slots(contents: Contents, name: str) -> Iterator[_Slot]:
-    """Yield each observation, checking that every case has a row for every replicate, in order."""
+    """Yield a record's rows, checking for one per case and replicate, in order. Only `observe` has all cases."""
     observed, cases = contents.records[name], contents.records["cases"]
     chosen = None if name == "observe" else set(observed.table("case_id")["case_id"].to_pylist())
     size = len(cases) if chosen is None else len(chosen)
