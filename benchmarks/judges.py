@@ -22,7 +22,7 @@ from scipy.stats import binom
 
 from sevenlink import stats
 from sevenlink.analysis.judges.validation import unlike_hit_rate
-from sevenlink.labels.drift import MORE_ASKINGS, PER_SIDE, SUSPICIOUS
+from sevenlink.labels.asking import MORE_ASKINGS, PER_SIDE, SUSPICIOUS
 from sevenlink.stats.interval import Floats, Groups
 from sevenlink.stats.judges import (
     FOR_DIFFERENCE,

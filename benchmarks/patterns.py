@@ -17,7 +17,7 @@ from typing import Any
 from unittest import mock
 
 import sevenlink
-from sevenlink.analysis.patterns import rows
+from sevenlink.analysis import patterns as search
 from sevenlink.analysis.scores import Scores
 from sevenlink.core.values import dumps
 from sevenlink.records.record import Record
@@ -53,7 +53,7 @@ def tested(cases: Cases, failed: list[bool], *, is_clustered: bool = False) -> l
             "measure", [(str(n), 0, "ok", "observed", 1.0 - bad, not bad) for n, bad in enumerate(failed)]
         ),
     }
-    found = rows.patterns(Scores(Spec(criteria=(Criterion(name="ok", type="exact_match"),)), records))
+    found = search.patterns(Scores(Spec(criteria=(Criterion(name="ok", type="exact_match"),)), records))
     return [each["description"].lower() for each in found if each["is_tested"]]
 
 
@@ -90,13 +90,13 @@ def speed() -> None:
     """Time the patterns within a direct run of a function that does nothing, in which a tenth of the cases fail."""
     size, chance, pool, spent = 100_000, random.Random(0), banking(), []
 
-    def timed(scores: Scores, patterns: Any = rows.patterns) -> Any:
+    def timed(scores: Scores, patterns: Any = search.patterns) -> Any:
         started = time.process_time()
         found = patterns(scores)
         spent.append(time.process_time() - started)
         return found
 
-    with tempfile.TemporaryDirectory() as name, mock.patch.object(rows, "patterns", timed):
+    with tempfile.TemporaryDirectory() as name, mock.patch.object(search, "patterns", timed):
         folder = Path(name)
         texts = (f"{chance.choice(pool)[0]} {n}" for n in range(size))
         cases = ({"input": text, "expected": "other" if n % 10 == 0 else text} for n, text in enumerate(texts))

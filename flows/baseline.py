@@ -7,22 +7,20 @@ from typing import Any, Self
 
 from sevenlink.engine.caller import Executor, Remembering
 from sevenlink.engine.job import Documents, GitBaseline, Given, Job, VariantBaseline, new_run_id
-from sevenlink.engine.runner import Runner
+from sevenlink.engine.link import Runner
 from sevenlink.engine.state import RunState
 from sevenlink.errors import EvidenceError
+from sevenlink.flows import edits
 from sevenlink.flows.old_system import Observation, OldSuite, OldSystem
 from sevenlink.flows.side_work import SideWork
 from sevenlink.flows.steps import Scored, Steps
-from sevenlink.flows.suite_edits import SuiteEdits
 from sevenlink.records.policy import Policy
 from sevenlink.records.record import Record, Records
 from sevenlink.records.spec import BaselineReview, Spec
-from sevenlink.runs import baselines, edits, planning
-from sevenlink.runs.baseline_scores import needs_scoring_again, with_new_scores
-from sevenlink.runs.git_baseline import run_of_commit
-from sevenlink.runs.lifecycle import execute
-from sevenlink.runs.old_checkout import CannotRun
-from sevenlink.runs.rescoring import with_todays_cases
+from sevenlink.runs import baselines, planning
+from sevenlink.runs.attempt import execute
+from sevenlink.runs.baseline_scores import needs_scoring_again, with_new_scores, with_todays_cases
+from sevenlink.runs.git_baseline import CannotRun, run_of_commit
 from sevenlink.store import register
 from sevenlink.store.nodes import Node, records_of
 from sevenlink.systems import System
@@ -42,7 +40,7 @@ class BaselineSide:
         self._scored: dict[tuple[str, str], Records] = {}
         self._observed: dict[tuple[str, int], Observation] = {}
         self._work = SideWork(state)
-        self._edits = SuiteEdits(self._work, self._baseline_on)
+        self._edits = edits.SuiteEdits(self._work, self._baseline_on)
         self.needed = Counter[str]()  # in a dry run, the baseline's calls, as `planning.needed` counts them
 
     def __enter__(self) -> Self:

@@ -2,10 +2,10 @@
 
 from sevenlink.engine.caller import Executor
 from sevenlink.engine.job import Job
-from sevenlink.engine.runner import Runner
+from sevenlink.engine.link import Runner
 from sevenlink.flows.baseline import BaselineSide
-from sevenlink.flows.passes import Passes
-from sevenlink.runs.lifecycle import execute
+from sevenlink.flows.steps import Passes
+from sevenlink.runs.attempt import execute
 from sevenlink.summary import Summary
 
 

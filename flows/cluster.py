@@ -1,20 +1,42 @@
-"""Run a job's shards of cases on a Dask cluster. Under Prefect, each shard is a mapped task of prefect-dask."""
+"""Run a stage's calls in shards on a Dask cluster. Jobs and answers travel through the store."""
 
+import json
 import logging
+import math
 import os
+import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from copy import deepcopy
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
+from sevenlink.calls.pool import PROBE
+from sevenlink.calls.stage import Stage
+from sevenlink.core.limits import MB
+from sevenlink.core.secrets import redact
+from sevenlink.engine.batch import Batch, CallContext, CallLimits
 from sevenlink.engine.caller import Executor
 from sevenlink.engine.job import Job
-from sevenlink.errors import ConfigError
+from sevenlink.engine.state import RunState
+from sevenlink.errors import ConfigError, EvidenceError, SevenlinkError
+from sevenlink.store.keyring import Keyring
+from sevenlink.store.objects import Store, stamp, stamped
+from sevenlink.store.sealed import SealedStore
+from sevenlink.suite.models import Budget, Suite
 from sevenlink.usercode.places import BOOKKEEPING
+from sevenlink.usercode.project import Project
+from sevenlink.vocabulary import Status
 
 LOCAL = "local"
 _CONNECT_S, _DESERTED_S, _TICK_S = 20, 60, 1
+
+_SHARD_JOBS, _SHARD_BYTES = 20_000, 32 * MB
+_JOBS, _POLL_S, _GRACE_S = "cache/jobs", 0.5, 5
+_SAME_PAUSE_S = 0.1
 
 
 @contextmanager
@@ -26,7 +48,6 @@ def executor_for(job: Job, *, as_tasks: bool) -> Iterator[Executor]:
     if not (address := job.options.dask):
         yield Executor()
         return
-    from sevenlink.engine.shards import ShardExecutor
     from sevenlink.flows.server import NO_ANALYTICS
 
     try:
@@ -114,3 +135,174 @@ def _fan_out(client: Any, start: Any, work: Callable[[Any], Any], shards: list[A
                     raise ConnectionError(f"the Dask cluster has had no worker for {_DESERTED_S} s")
                 yield None
         yield from (future.result() for _, future in futures)
+
+
+class Shard:
+    """One worker's share of a stage's calls: the stage's name, the file with its jobs, and its share of the limits."""
+
+    def __init__(self, suite: Suite, batch: Batch, lane: int, lanes: int, concurrency: int, pause: str) -> None:
+        left = batch.left() if batch.is_paying else {}
+        budget = Budget(**{name: amount / lanes for name, amount in left.items()})
+        self.suite = suite.model_copy(update={"budget": budget})
+        self.store, self.run_id = batch.context.store.location, batch.context.run_id
+        trust = batch.context.store.trust
+        self.keys = trust.lend() if trust else None  # so that a signed run takes only its own shards' answers
+        self.link, self.name, self.scope = batch.link, batch.name, batch.stage.scope
+        self.footprint = deepcopy(batch.footprint)  # the conditions on the run's own machine count for all shards
+        self.replaying = batch.replaying and batch.replaying._replace(conditions=None)  # a worker never hurries
+        self.jobs = f"{stamp()}-{self.run_id}.{lane}.jsonl"
+        self.pause = pause  # where in the store the shards tell each other of a `Retry-After`
+        self.lane, self.lanes, self.concurrency = lane, lanes, (concurrency + lane) // lanes
+        self.since = max(map(stamped, batch.seen), default=0.0)  # earlier segments hold other shards' answers
+
+    def __str__(self) -> str:
+        return f"{self.link} {self.name}, shard {self.lane + 1} of {self.lanes}"
+
+    def stage(self) -> Stage:
+        """Build the stage on the worker, and raise a ConfigError if it differs from that on the run's machine."""
+        suite, project = self.suite, Project(self.suite.root)
+        if self.link == "observe":
+            stage = suite.system.stages(project, suite.seed)[self.name]
+        else:
+            stage = next(each for each in suite.evaluators if each.criterion == self.name).scorer(project)
+        if stage.scope != self.scope:
+            raise ConfigError("worker_differs", f"its code, files or packages for {self.name} are not this machine's")
+        return replace(stage, requests_per_minute=stage.requests_per_minute and stage.requests_per_minute / self.lanes)
+
+
+@dataclass(frozen=True)
+class ShardExecutor(Executor):
+    """An executor that spreads a large batch of calls over remote workers, and makes the remaining calls itself."""
+
+    suite: Suite
+    fan_out: Callable[[Callable[[Any], Any], list[Any]], Iterable[Any]]  # maps over shards; yields None while it waits
+    workers: int  # how many shards it runs at once
+
+    def call(self, batch: Batch, todo: list[int], concurrency: int) -> None:
+        if batch.stage.timeout_s is not None and len(todo) > 4 * max(PROBE, concurrency):
+            batch.call(todo[: max(PROBE, concurrency)], concurrency)  # an outage shows here, before any shard
+            if not (batch.outage or batch.state.halt):
+                public = (number for number in todo if not batch.holds_secret(number))  # jobs go through the store
+                pause = f"cache/pauses/{stamp()}-{batch.context.run_id}.pause"
+                try:
+                    self._spread(batch, [number for number in public if not batch.rows.has(number)], concurrency, pause)
+                    _share_pause(batch, pause)
+                finally:
+                    batch.context.store.delete(pause)
+            todo = [number for number in todo if not batch.rows.has(number)]  # what a shard left undone
+        if todo and not batch.outage:
+            batch.call(todo, concurrency)
+
+    def _spread(self, batch: Batch, todo: list[int], concurrency: int, pause: str) -> None:
+        """Run shards in waves. The shards of a wave divide the run's concurrency, rate and remaining budget."""
+        store, lanes = batch.context.store, min(self.workers, concurrency)
+        lines = (json.dumps(batch.args.get(number)) for number in todo)
+        size = min(math.ceil(len(todo) / concurrency), math.ceil(_SHARD_JOBS * lanes / concurrency))
+        while not batch.state.halt and batch.within_budget() and not batch.awaits_quota:
+            wave = []
+            _share_pause(batch, pause)
+            for lane in range(lanes):
+                shard = Shard(self.suite, batch, lane, lanes, concurrency, pause)
+                if jobs := "".join(_within_shard_size(islice(lines, size * shard.concurrency))):
+                    store.write(f"{_JOBS}/{shard.jobs}", jobs.encode())
+                    wave.append(shard)
+            if not wave:
+                return
+            try:
+                _follow(batch, wave, self.fan_out(work, wave))
+            finally:
+                _withdraw(store, wave)
+            batch.load_own()
+            batch.report()
+
+
+def _within_shard_size(lines: Iterator[str]) -> Iterator[str]:
+    used = 0
+    for line in lines:
+        yield line + "\n"
+        used += len(line)
+        if used > _SHARD_BYTES:
+            return
+
+
+def _share_pause(batch: Batch, path: str) -> None:
+    """Share a `Retry-After` pause with the other shards through a file in the store, so that the longest applies.
+
+    If a shorter pause overwrites this shard's, the next call of this function writes it again.
+    """
+    store, theirs_s = batch.context.store, 0.0
+    with suppress(EvidenceError):  # the calls go on without it
+        with suppress(FileNotFoundError):
+            theirs_s = store.read_json(path)["until"] - time.time()
+        ours_s = batch.pause.left_s
+        if ours_s > max(theirs_s, 0) + _SAME_PAUSE_S:
+            store.write_json(path, {"until": time.time() + ours_s})
+        elif theirs_s > ours_s + _SAME_PAUSE_S:  # machines' clocks may differ
+            batch.pause.extend(min(theirs_s, batch.context.limits.retry.max_wait_s))
+
+
+def _follow(batch: Batch, wave: list[Shard], results: Iterable[Any]) -> None:
+    """Load answers as the shards store them. If the run halts, the shards get a few seconds to store the rest."""
+    deadline = math.inf
+    for result in results:
+        if isinstance(result, SevenlinkError):
+            raise result
+        if result is not None:
+            batch.retries += result
+            continue
+        if batch.state.halt and deadline == math.inf:
+            _withdraw(batch.context.store, wave)
+            deadline = time.monotonic() + _GRACE_S
+        if time.monotonic() > deadline:
+            return
+        batch.load_own()
+        batch.report()
+
+
+def _withdraw(store: Store, wave: list[Shard]) -> None:
+    """Tell the shards to stop, by deleting their job files from the store."""
+    for shard in wave:
+        store.delete(f"{_JOBS}/{shard.jobs}")
+
+
+def work(shard: Shard) -> int | SevenlinkError:
+    """Run one shard on a worker. Return the number of retries, or an error whose message has its secrets masked."""
+    try:
+        return _call(shard)
+    except Exception as error:
+        known = isinstance(error, SevenlinkError)
+        reason = error.reason if isinstance(error, SevenlinkError) else "worker_error"
+        return SevenlinkError(reason, redact(f"A worker could not run its shard: {error if known else repr(error)}"))
+
+
+def _call(shard: Shard) -> int:
+    """Make a shard's calls, except those that an earlier attempt has stored. Return the number of retries."""
+    store, state = Store(shard.store), RunState()
+    if shard.keys:
+        store = SealedStore(store, Keyring.borrowed(*shard.keys))
+    context = CallContext(store, shard.run_id, shard.suite.name, CallLimits.of(shard.suite), state)
+    if not store.exists:
+        raise ConfigError("store_not_shared", f"it cannot see the store {store.url()}; use a bucket")
+    try:
+        jobs = (tuple(json.loads(line)) for line in store.read(f"{_JOBS}/{shard.jobs}").splitlines())
+    except FileNotFoundError:  # withdrawn before it began
+        return 0
+    batch, over = Batch(context, shard.link, shard.name, shard.stage(), jobs), threading.Event()
+
+    def watch() -> None:
+        while not over.wait(_POLL_S):
+            _share_pause(batch, shard.pause)
+            with suppress(EvidenceError):
+                if not store.has(f"{_JOBS}/{shard.jobs}"):  # a listing would be taken for the system's own
+                    state.stop(Status.CANCELLED, "cancelled", "The run no longer wants this shard.")
+
+    threading.Thread(target=watch, name="sevenlink-shard", daemon=True).start()
+    try:
+        batch.footprint, batch.replaying = shard.footprint, shard.replaying
+        batch.load_own(shard.since)
+        _share_pause(batch, shard.pause)
+        batch.call(batch.pending(), shard.concurrency, shard=True)
+        _share_pause(batch, shard.pause)
+    finally:
+        over.set()
+    return batch.retries

@@ -1,17 +1,38 @@
-"""Run a diagnosis: a run's failed cases are run again, once unchanged and once under an intervention."""
+"""Run a diagnosis: failed cases are run again under an intervention, or with some of a change put back."""
 
+import os
+import shutil
+from collections import Counter
+from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import Any
 
+import numpy as np
+
+from sevenlink import tasks
+from sevenlink.analysis.interventions import CHECK, CHECK_CONTROL, CONTROL, SEARCH, PutBack
+from sevenlink.analysis.traits import evenly
 from sevenlink.engine.caller import Executor
-from sevenlink.engine.job import Job
-from sevenlink.engine.runner import Runner
+from sevenlink.engine.job import Given, Job
+from sevenlink.engine.link import Runner
+from sevenlink.engine.state import Halt, RunState
+from sevenlink.errors import ConfigError, EvidenceError
 from sevenlink.flows.dry_run import check_quota
 from sevenlink.flows.launch import launch
+from sevenlink.flows.old_system import OldSystem, suite_file_in
+from sevenlink.flows.side_work import SideState, SideWork
 from sevenlink.flows.steps import Steps
 from sevenlink.records.record import Record
-from sevenlink.runs.diagnosis import Arm
-from sevenlink.runs.lifecycle import execute
+from sevenlink.runs.attempt import execute
+from sevenlink.runs.diagnosis import Arm, Reverting, only, recoveries, search
+from sevenlink.runs.git_baseline import CannotRun, OldCheckout
 from sevenlink.runs.planning import paid_calls
+from sevenlink.runs.prepare import own_files
+from sevenlink.suite.file import load_suite
+from sevenlink.suite.variants import as_variant, differing_settings, with_settings
 from sevenlink.summary import Summary
 from sevenlink.tasks.intervention import (
     RecoverySettings,
@@ -20,6 +41,13 @@ from sevenlink.tasks.intervention import (
     infer_recovery,
     recommend_next_trial,
 )
+from sevenlink.tasks.measure import MeasureSettings
+from sevenlink.usercode.files import is_skipped
+from sevenlink.usercode.places import is_our_report
+
+_MOST_COPIES = 60
+_PAIRS = 8  # of new calls, at the least, on which a factor is tested where cases are unstable
+_USUAL_CALLS = 8  # of a case, for the quota
 
 
 def intervene(job: Job, arms: list[Arm], *, direct: bool) -> Summary:
@@ -58,3 +86,176 @@ def _paid_calls(arms: list[Arm], dry: Steps) -> int:
         observed, measured = dry.score_arm(arm)
         paid += paid_calls(arm.system.stages, observed.notes.facts, arm.evaluator.scorers, measured.notes.facts)
     return paid
+
+
+class Changes:
+    """The files and settings in which today's checkout differs from the baseline's commit, likeliest first."""
+
+    def __init__(self, job: Job, reverting: Reverting) -> None:
+        suite, top = job.declared(), reverting.baseline.top
+        with closing(OldCheckout(top, reverting.baseline.commit)) as checkout:
+            checkout.export()
+            file = suite_file_in(suite, checkout)
+            earlier = as_variant(load_suite(file), job.variant).system if file else suite.system
+            store = Path(os.path.realpath(job.store.location))
+            self.files = {
+                name
+                for name in checkout.changed_files
+                if not ((top / name).is_relative_to(store) or any(map(is_skipped, Path(name).parts)))
+            }
+        self.settings = {".".join(keys): (keys, value) for keys, value in differing_settings(suite.system, earlier)}
+        own = {os.path.relpath(os.path.realpath(each), top) for each in own_files(suite)}
+        files = {name for name in self.files - own if not is_our_report(top / name)}
+        read = {each.name for each in reverting.read}
+        self.names: PutBack = tuple(sorted({*files, *self.settings}, key=lambda name: (name in files - read, name)))
+
+
+class _Copy(OldSystem):
+    """The baseline's commit with today's version of the files in `kept`."""
+
+    kept: set[str]
+
+    def export(self) -> None:
+        super().export()
+        for name in sorted(self.kept):
+            today, copy = self.checkout.top / name, self.checkout.folder / name
+            with suppress(FileNotFoundError, NotADirectoryError):
+                shutil.rmtree(copy) if copy.is_dir() and not copy.is_symlink() else copy.unlink()
+            if today.is_dir() and not today.is_symlink():
+                shutil.copytree(today, copy, symlinks=True, ignore=shutil.ignore_patterns(".git"))
+            elif os.path.lexists(today):
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy2(today, copy, follow_symlinks=False)
+
+
+class _Experiment:
+    """Makes the calls of a `revert`, and keeps their results as the rows of the reverts record."""
+
+    def __init__(self, job: Job, reverting: Reverting, changes: Changes, state: RunState) -> None:
+        self._job = job.with_options(replays_at_once=True)
+        self._reverting, self._changes, self._state = reverting, changes, state
+        self._copies: dict[frozenset[str], _Copy] = {}  # the control's and the latest, by the files put back
+        self._started, self._salts, self._is_unstable = 0, count(), False
+        self._known: dict[tuple[PutBack, str], bool | None] = {}
+        self.rows: list[tuple[str, str, PutBack, bool | None]] = []
+
+    def close(self) -> None:
+        with ExitStack() as stack:
+            for copy in self._copies.values():
+                stack.callback(copy.close)
+
+    def run(self) -> None:
+        """Run the control, then search for the changes to undo. If cases recovered in the control, test what was found.
+
+        Replayed replies would hide the model's noise, so the control makes new model calls. It does so for a sample of
+        at most a quarter of the run's size, and for the other cases too if any in the sample recovers.
+        """
+        cases = list(self._reverting.midway)
+        sample = {cases[at] for at in evenly(np.arange(len(cases)), max(len(self._reverting.all_cases) // 4, 1))}
+        control = self._call(CONTROL, (), sorted(sample), is_new=True)
+        control |= self._call(CONTROL, (), sorted({*cases} - sample), is_new=True in control.values())
+        self._is_unstable = True in control.values()
+        stable = [each for each in cases if control[each] is False]
+        self._recovered(self._changes.names, cases)
+        for put_back, found in list(search(self._changes.names, stable, self._recovered)) if stable else ():
+            for _ in range(-(-_PAIRS // len(found)) if self._is_unstable else 0):
+                self._call(CHECK, put_back, found, is_new=True)
+                self._call(CHECK_CONTROL, put_back, found, is_new=True)
+
+    def _recovered(self, put_back: PutBack, cases: list[str]) -> list[str]:
+        unknown = [each for each in cases if (put_back, each) not in self._known]
+        if self._started < _MOST_COPIES:
+            self._known |= {(put_back, each): has for each, has in self._call(SEARCH, put_back, unknown).items()}
+        elif unknown:
+            self._state.warn(f"The search ended after {_MOST_COPIES} copies, so a set of changes may not be smallest.")
+        return [each for each in cases if self._known.get((put_back, each))]
+
+    def _call(self, arm: str, put_back: PutBack, cases: list[str], *, is_new: bool = False) -> dict[str, bool | None]:
+        """Run the cases with these changes undone, and return whether each recovered.
+
+        If the system cannot run with only these changes undone, every result is None.
+        """
+        found: dict[str, bool | None] = dict.fromkeys(cases)
+        applied = () if arm == CHECK_CONTROL else put_back  # that arm only names the changes that it is the control of
+        try:
+            found |= self._scored(applied, only(self._job, cases), is_new) if cases else {}
+        except (CannotRun, ConfigError) as error:
+            if not applied:
+                why = f"{error.why}. {error.detail}" if isinstance(error, CannotRun) else error.message
+                raise EvidenceError("control_failed", f"The unchanged system cannot be run in a copy: {why}") from None
+        self.rows += [(arm, case_id, put_back, has) for case_id, has in found.items()]
+        return found
+
+    def _scored(self, put_back: PutBack, cases: Record, is_new: bool) -> dict[str, bool | None]:
+        job, reverting, side = self._job, self._reverting, SideState(self._state)
+        system = with_settings(
+            job.declared().system, [self._changes.settings[name] for name in put_back if name in self._changes.settings]
+        )
+        system = system.model_copy(update={"replay": not is_new and job.declared().system.replay})
+        salt, budget = [job.id, next(self._salts)], side.left_of(job.declared().budget)
+        observed = self._copy(put_back).observe_as(
+            system, salt, cases, reverting.all_cases, reverting.replicates, budget
+        )
+        for party, amounts in observed.usage.items():
+            self._state.add_usage(party, **amounts)
+        for party, calls in observed.calls.items():
+            self._state.calls.setdefault(party, Counter()).update(calls)
+        self._stop_with(observed.halt)
+        assert observed.node
+        runner = Runner(job)
+        runner.state = side
+        settings = replace(MeasureSettings.of(job), gated=(), arm="treatment")
+        try:
+            measured = runner(tasks.measure)(
+                settings, Steps(runner, job, Executor()).caller, cases=cases, **observed.node.records
+            )
+        except Halt as halt:
+            self._stop_with(halt)
+        finally:
+            self._state.calls["evaluators"].update(side.calls["evaluators"])
+        return recoveries(job, reverting, cases, measured.measure)
+
+    def _stop_with(self, halt: Halt | None) -> None:
+        """Stop the diagnosis if it was cancelled or ran out of budget. Errors end only the arm."""
+        SideWork(self._state).stop_with(halt)
+        if halt:
+            raise CannotRun("it gave only errors", halt.message)
+
+    def _copy(self, put_back: PutBack) -> _Copy:
+        files = frozenset(put_back).difference(self._changes.settings)
+        if files not in self._copies:
+            for other in [each for each in self._copies if each]:
+                self._copies.pop(other).close()
+            copy = _Copy(self._job, self._reverting.baseline, self._job.id, self._state)
+            copy.kept, self._started = self._changes.files - files, self._started + 1
+            with ExitStack() as unless_loaded:
+                unless_loaded.callback(copy.close)
+                copy.start()
+                copy.load()
+                unless_loaded.pop_all()
+            self._copies[files] = copy
+        return self._copies[files]
+
+
+def revert(job: Job, reverting: Reverting, *, direct: bool) -> Summary:
+    """Check that there is something to put back and that the quota allows it, run the experiment, and record it."""
+    try:
+        changes = Changes(job, reverting)
+    except CannotRun as error:
+        raise ConfigError("untestable", f"the baseline's commit cannot be copied: {error.why}") from None
+    if not changes.names:
+        raise ConfigError("no_change", "no file or setting of the system differs from the baseline's commit")
+    check_quota(job, lambda _: len(job.cases) * reverting.replicates * _USUAL_CALLS)
+
+    def graph(runner: Runner, job: Job, executor: Executor) -> Summary:
+        held: dict[str, Any] = {"job": job}
+
+        def work() -> None:
+            with closing(_Experiment(job, reverting, changes, runner.state)) as experiment:
+                experiment.run()
+            held["job"] = job.adding(given=Given(reverts=Record.write("reverts", experiment.rows)))
+            conclude(runner, held["job"], {"reverts": held["job"].given.reverts})
+
+        return execute(runner, job, work, lambda: Steps(runner, held["job"], executor).bundle())
+
+    return launch("diagnose", lambda: job, graph, direct=direct)

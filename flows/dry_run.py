@@ -9,14 +9,12 @@ from typing import Any
 from sevenlink.engine import accounting
 from sevenlink.engine.caller import NoCalls
 from sevenlink.engine.job import Job, Options
-from sevenlink.engine.runner import Runner
+from sevenlink.engine.link import Runner
 from sevenlink.flows.baseline import BaselineSide
-from sevenlink.flows.passes import Passes
-from sevenlink.flows.steps import Scored, Steps
+from sevenlink.flows.steps import Passes, Scored, Steps
 from sevenlink.runs import planning
 from sevenlink.runs.attempt import require_checked_out
-from sevenlink.runs.prepare import prepare
-from sevenlink.runs.rounds import after_rounds, possible_rounds
+from sevenlink.runs.prepare import after_rounds, possible_rounds, prepare
 from sevenlink.store.choosing import override_digests
 from sevenlink.store.objects import Store
 from sevenlink.suite.file import load_suite

@@ -14,7 +14,7 @@ from prefect.states import Failed
 from sevenlink.core.values import printable, seconds
 from sevenlink.engine.job import Options
 from sevenlink.errors import ConfigError, SevenlinkError
-from sevenlink.flows import chain, deployed_run, events
+from sevenlink.flows import chain, events
 from sevenlink.flows.cluster import executor_for
 from sevenlink.flows.dry_run import checked_job
 from sevenlink.flows.git_checkout import check_out, fetch_for_baseline
@@ -74,7 +74,7 @@ def evaluate(
             name = deployment.name if deployment else suite
             origin = _origin(deployment, event, ref)
             options = Options(fresh, baseline, sign_key, not_before=_scheduled_time(), origin=origin, dask=dask)
-            options = replace(options, trust=tuple(trust or ()), requested_by=deployed_run.requested_by())
+            options = replace(options, trust=tuple(trust or ()), requested_by=events.requested_by())
             with attempt_noted(suite, store, version, None, system_config, ref=ref):
                 if version == "":
                     source = f"the event {event.get('name')} has nothing at `version_from`" if event else "it is empty"
@@ -86,12 +86,12 @@ def evaluate(
                 summary = _run(declared, store, options, version, system_config, wait_s)
         except Exception as error:
             return _refused(name, error)
-        deployed_run.leave(started, summary.model_dump(mode="json"))
+        events.leave(started, summary.model_dump(mode="json"))
         events.publish(summary)
         return events.final_state(summary, fail_on_block=fail_on_block)
 
 
-deployed_run.outlive_lost_leases(evaluate)
+events.outlive_lost_leases(evaluate)
 
 
 def _deployment() -> DeploymentResponse | None:
@@ -134,7 +134,7 @@ def _refused(name: str, error: Exception) -> State[Any]:
     """
     reason, message = error.reason if isinstance(error, SevenlinkError) else "crashed", events.error_message(error)
     exit_code = EXIT_CONFIG if isinstance(error, ConfigError) else EXIT_NO_EVIDENCE
-    deployed_run.leave(events.flow_run(), {"error": {"reason": reason, "message": message}, "exit_code": exit_code})
+    events.leave(events.flow_run(), {"error": {"reason": reason, "message": message}, "exit_code": exit_code})
     events.announce(
         events.ERRORED, name, {"suite": name, "reason": reason, "headline": message, "exit_code": exit_code}
     )

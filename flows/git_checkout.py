@@ -8,8 +8,8 @@ from typing import Any
 
 from sevenlink.core.git import HASH, GitError, git, is_shallow, resolved
 from sevenlink.errors import ConfigError, EvidenceError
+from sevenlink.evidence.baselines import LAST_ALLOWED
 from sevenlink.runs.git_baseline import PREFIX
-from sevenlink.store.baselines import LAST_ALLOWED
 from sevenlink.store.objects import Folder, store_url
 
 CLONE_TIMEOUT_S = 900

@@ -1,14 +1,28 @@
-"""Run a job for a command or a Python caller, either directly or as a Prefect flow."""
+"""Start a job for a command or a Python caller: directly, or as a Prefect flow whose first calls need not wait.
 
+For that head start, a second thread imports Prefect, starts the flow run and holds it open. The observe link does not
+wait for that, and its task is recorded afterwards. Every later link waits, and runs in its task as usual.
+"""
+
+import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from contextvars import Context, copy_context
 from functools import cache, partial
+from typing import Any
 
+from sevenlink.engine.caller import Executor
 from sevenlink.engine.job import Job
-from sevenlink.engine.runner import Graph, Runner
+from sevenlink.engine.link import Graph, Link, Out, Runner
+from sevenlink.engine.state import Progress
+from sevenlink.errors import ConfigError
 from sevenlink.flows import chain
 from sevenlink.flows.cluster import executor_for
+from sevenlink.records.record import Records
 from sevenlink.summary import Summary
+
+_FIRST_ANSWER_S = 2
 
 
 def run_directly(job: Job, graph: Graph = chain.evaluate) -> Summary:
@@ -21,14 +35,13 @@ def launch(name: str, make_job: Callable[[], Job], graph: Graph = chain.evaluate
     if direct:
         return run_directly(make_job(), graph)
 
-    from sevenlink.flows import head_start
     from sevenlink.flows.server import prefect_api
 
     with ExitStack() as api:
         connect = api.enter_context(prefect_api())
         job = make_job()  # meanwhile, a server of our own is starting
-        if graph is chain.evaluate and head_start.is_possible(job):
-            return head_start.HeadStart(job).as_flow(name, graph, connect, api.pop_all())
+        if graph is chain.evaluate and _may_start_early(job):
+            return HeadStart(job).as_flow(name, graph, connect, api.pop_all())
         return _through_prefect(name, graph, connect, job)
 
 
@@ -51,3 +64,89 @@ def _through_prefect(name: str, graph: Graph, connect: Callable[[], bool], job: 
         from sevenlink.flows.prefect_runner import as_flow
 
         return as_flow(name, job, graph, executor, is_watched=is_watched)
+
+
+def _may_start_early(job: Job) -> bool:
+    """Return whether nobody could be watching the flow run, and Prefect's start would disturb no measurement."""
+    from sevenlink.flows.server import may_be_configured
+
+    is_timed = any(metric.source == "latency_ms" for metric in job.spec.metrics)
+    return not (is_timed or job.options.dask or may_be_configured())
+
+
+class HeadStart(Runner):
+    """Runs a job's links as tasks of a flow run that is still starting."""
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self._origin = dict[str, Any]()  # which is known once the flow run has started, before any bundle is written
+        self._job = job.with_options(origin=self._origin)
+        self._own_origin, self._is_first = job.options.origin, True
+        self._may_import = threading.Event()
+        self._flow = Future[Context | None]()  # the flow run's context, or None if it could not start
+        self._summary = Future[Summary]()
+        self.state.listeners.append(self._note)
+
+    def as_flow(self, name: str, graph: Graph, connect: Callable[[], bool], api: ExitStack) -> Summary:
+        """Run the job. `api` holds the `prefect_api` that gave `connect`, and is closed here."""
+        with ThreadPoolExecutor(1, "sevenlink-flow") as thread:
+            flow = thread.submit(copy_context().run, self._hold_flow, name, connect, api)
+            try:
+                self._summary.set_result(graph(self, self._job, Executor()))
+            except BaseException as error:
+                self._summary.set_exception(error)
+                raise
+            finally:
+                self._may_import.set()
+            return flow.result()
+
+    def run(self, link: Link[..., Out], arguments: tuple[Any, ...], inputs: Records) -> Out:
+        work: Callable[[], Out] = partial(super().run, link, arguments, inputs)
+        if self._is_first and link.name == "observe":
+            work = _done_now(work)
+        self._is_first = False
+        self._may_import.set()
+        if (flow := self._flow.result()) is None:
+            return work()
+        from sevenlink.flows.prefect_runner import as_task
+
+        return flow.copy().run(as_task, self, link, arguments, inputs, work)
+
+    def _note(self, progress: Progress) -> None:
+        if progress.done:
+            self._may_import.set()
+
+    def _hold_flow(self, name: str, connect: Callable[[], bool], api: ExitStack) -> Summary:
+        def wait(_runner: Runner, job: Job, _executor: Executor) -> Summary:
+            self._origin |= {**job.options.origin, **self._own_origin}
+            self._flow.set_result(copy_context())
+            return self._summary.result()
+
+        # A first call often imports packages, and two threads that import the same one can break each other.
+        self._may_import.wait(_FIRST_ANSWER_S)
+        try:
+            with api:
+                is_watched = connect()
+                from sevenlink.flows.prefect_runner import as_flow
+
+                return as_flow(name, self._job, wait, Executor(), is_watched=is_watched)
+        except ConfigError as error:
+            if self._flow.done():
+                raise
+            self._flow.set_result(None)  # the calls have been paid for, so the run goes on
+            summary = self._summary.result()
+            warning = f"Prefect could not record this run. The result and the bundle are not affected. {error.message}"
+            return summary.model_copy(update={"warnings": [*summary.warnings, warning]})
+        finally:
+            if not self._flow.done():
+                self._flow.set_result(None)
+
+
+def _done_now(work: Callable[[], Out]) -> Callable[[], Out]:
+    """Do the work, and return a function that gives its result or raises its error."""
+    outcome = Future[Out]()
+    try:
+        outcome.set_result(work())
+    except Exception as error:
+        outcome.set_exception(error)
+    return outcome.result

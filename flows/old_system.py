@@ -18,12 +18,12 @@ from sevenlink.engine.job import GitBaseline, Job, Options
 from sevenlink.engine.state import Halt, RunState
 from sevenlink.errors import ConfigError
 from sevenlink.records.record import Record, Records
-from sevenlink.runs.old_checkout import CannotRun, Copy, OldCheckout
+from sevenlink.runs.git_baseline import CannotRun, Copy, OldCheckout
 from sevenlink.store.nodes import Node
 from sevenlink.suite.file import load_suite
 from sevenlink.suite.models import Budget, Suite
 from sevenlink.systems import System
-from sevenlink.usercode import own_packages
+from sevenlink.usercode import packages
 from sevenlink.usercode.places import is_own
 
 if TYPE_CHECKING:
@@ -123,8 +123,8 @@ class OldSystem:
         working_folder = checkout.counterpart(Path.cwd())
         for folder in (root, working_folder):
             folder.mkdir(parents=True, exist_ok=True)
-        modules = own_packages.own_modules(checkout.top, checkout.folder, files)
-        sources = [str(checkout.folder / each) for each in own_packages.source_folders(modules, files)]
+        modules = packages.own_modules(checkout.top, checkout.folder, files)
+        sources = [str(checkout.folder / each) for each in packages.source_folders(modules, files)]
         if build:
             self._build(build, root, _environment(checkout, sources))
         self._send(

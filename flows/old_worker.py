@@ -17,7 +17,7 @@ from sevenlink.analysis.early_stopping import needs_another_round
 from sevenlink.core.secrets import redact
 from sevenlink.engine.caller import Executor, NoCalls, Remembering
 from sevenlink.engine.job import About, Given, Job
-from sevenlink.engine.runner import Runner
+from sevenlink.engine.link import Runner
 from sevenlink.engine.state import Halt, RunState
 from sevenlink.errors import ConfigError, SevenlinkError
 from sevenlink.evidence.trust import trusting
@@ -26,10 +26,9 @@ from sevenlink.flows.steps import Scored, Steps
 from sevenlink.records.policy import Policy
 from sevenlink.records.record import Record, Records
 from sevenlink.records.spec import Rounds, Spec
-from sevenlink.runs.baseline_scores import compared_with, scored_alike
-from sevenlink.runs.old_checkout import CannotRun
+from sevenlink.runs.baseline_scores import compared_with, scored_alike, with_recorded_outputs
+from sevenlink.runs.git_baseline import CannotRun
 from sevenlink.runs.prepare import own_files, prepare, with_cases, with_inlined_evaluators
-from sevenlink.runs.rescoring import with_recorded_outputs
 from sevenlink.store.objects import Store
 from sevenlink.suite.file import load_suite
 from sevenlink.suite.models import Budget, Quota, Suite

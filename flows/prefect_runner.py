@@ -19,11 +19,10 @@ from prefect.utilities.engine import link_state_to_task_run_result
 
 from sevenlink.engine.caller import Executor
 from sevenlink.engine.job import Job
-from sevenlink.engine.link import Link, Out
-from sevenlink.engine.runner import Graph, Runner
+from sevenlink.engine.link import Graph, Link, Out, Runner
 from sevenlink.engine.state import Halt
 from sevenlink.errors import ConfigError
-from sevenlink.flows import deployed_run, events
+from sevenlink.flows import events
 from sevenlink.records.record import Records
 from sevenlink.summary import Summary
 from sevenlink.vocabulary import Status
@@ -85,8 +84,8 @@ def run_in_flow(job: Job, graph: Graph, executor: Executor, *, is_watched: bool 
     step = PrefectRunner(job)
     if not is_watched:
         return graph(step, job, executor)
-    deployed_run.tag(job)
-    with events.live(step.state), deployed_run.app_log():
+    events.tag(job)
+    with events.live(step.state), events.app_log():
         return graph(step, job, executor)
 
 

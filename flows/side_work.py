@@ -4,13 +4,13 @@ from dataclasses import replace
 
 from sevenlink.engine.caller import Executor, NoCalls
 from sevenlink.engine.job import Given, Job
-from sevenlink.engine.runner import Runner
+from sevenlink.engine.link import Runner
 from sevenlink.engine.state import Halt, RunState
 from sevenlink.flows.old_system import Observation
 from sevenlink.flows.steps import Steps
 from sevenlink.records.record import Record
-from sevenlink.runs.old_checkout import CannotRun
-from sevenlink.runs.rescoring import with_recorded_outputs
+from sevenlink.runs.baseline_scores import with_recorded_outputs
+from sevenlink.runs.git_baseline import CannotRun
 from sevenlink.store.nodes import Node
 from sevenlink.suite.models import Budget
 from sevenlink.vocabulary import Status

@@ -18,8 +18,8 @@ from prefect.states import Cancelling
 from sevenlink.core.values import timespan
 from sevenlink.engine.provenance import requester
 from sevenlink.errors import ConfigError, EvidenceError, RunIncomplete, nearest
-from sevenlink.flows import deployed_run
-from sevenlink.flows.deployed_run import REQUESTED_BY
+from sevenlink.flows import events
+from sevenlink.flows.events import REQUESTED_BY
 from sevenlink.flows.git_checkout import callers_commit, clone_step
 from sevenlink.summary import Summary
 from sevenlink.vocabulary import EXIT_CONFIG, Status
@@ -42,7 +42,7 @@ def start(name: str, parameters: dict[str, Any], *, is_awaited: bool) -> FlowRun
             if "system_config" in parameters:
                 merged = (deployment.parameters.get("system_config") or {}) | parameters["system_config"]
                 parameters = parameters | {"system_config": merged}
-            tags = [deployed_run.AWAITED] if is_awaited else []
+            tags = [events.AWAITED] if is_awaited else []
             return client.create_flow_run_from_deployment(
                 deployment.id, parameters=parameters, tags=tags, labels={REQUESTED_BY: requester()}
             )
@@ -74,7 +74,7 @@ def wait(run: FlowRun, timeout_s: float, on_state: Callable[[str], None], deadli
                 try:
                     run, trouble = client.read_flow_run(run.id), None
                     if run.state and run.state.is_final():
-                        return _result(run, deployed_run.take(client, run))
+                        return _result(run, events.take(client, run))
                 except httpx.HTTPError as error:  # the run goes on while the API restarts
                     trouble = type(error).__name__
                 except ObjectNotFound:

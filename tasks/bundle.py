@@ -7,19 +7,16 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from sevenlink.core.values import clip, timestamp
-from sevenlink.engine.changes import changes_of, model_change
-from sevenlink.engine.checkout import checkout
 from sevenlink.engine.job import Job
 from sevenlink.engine.link import Settings, link
-from sevenlink.engine.outcome import summarise
-from sevenlink.engine.provenance import requester, with_files_read
+from sevenlink.engine.outcome import changes_of, model_change, summarise
+from sevenlink.engine.provenance import checkout, requester, with_files_read
 from sevenlink.engine.state import RunState
-from sevenlink.evidence.attempts import attempt
-from sevenlink.evidence.bundle import document_digests, write_bundle
+from sevenlink.evidence.bundle import document_digests, predicate, write_bundle
 from sevenlink.evidence.chain import earlier_runs
+from sevenlink.evidence.findings import attempt
 from sevenlink.evidence.redacted_copy import redacted_documents
 from sevenlink.evidence.signoffs import with_signoffs
-from sevenlink.evidence.statement import predicate
 from sevenlink.evidence.trust import inputs_signed_by, left_out
 from sevenlink.records.record import Record
 from sevenlink.report.html.page import page

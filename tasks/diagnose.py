@@ -78,7 +78,7 @@ def diagnose(
 ) -> Diagnosed:
     """Group the failures into factors and patterns, and the missing cases by their kind of error."""
     from sevenlink.analysis.diagnose import diagnosis
-    from sevenlink.analysis.patterns.rows import patterns
+    from sevenlink.analysis.patterns import patterns
     from sevenlink.analysis.scores import Scores
 
     records = present(cases=cases, measure=measure, transcript=transcript, labelled=labelled, observe=observe)

@@ -46,8 +46,7 @@ def infer(
 ) -> Inferred:
     """Estimate each metric with its interval, and compare it with the baseline if there is one."""
     # Imported here, as in the next links, so that a run whose nodes are all cached never loads SciPy.
-    from sevenlink.analysis.case_changes import case_changes
-    from sevenlink.analysis.compare import comparisons
+    from sevenlink.analysis.compare import case_changes, comparisons
     from sevenlink.analysis.infer import metrics
     from sevenlink.analysis.scores import Scores
     from sevenlink.analysis.skipped_cases import with_totals

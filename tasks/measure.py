@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, Self
 
-from sevenlink.calls.model_calls import models_of
+from sevenlink.calls.replay import models_of
 from sevenlink.calls.stage import NOT_RUN, Args, Stage
 from sevenlink.calls.tap import STARTED_PROCESS
 from sevenlink.core.values import count, loads

@@ -9,16 +9,16 @@ from functools import partial
 from itertools import chain, compress, product
 from typing import Any, NamedTuple, Self
 
-from sevenlink.calls.model_calls import models_of
+from sevenlink.calls.replay import models_of
 from sevenlink.calls.stage import NOT_RUN, Args, Details, Row, Stage
 from sevenlink.core.values import count, digest
 from sevenlink.engine import accounting
+from sevenlink.engine.accounting import SeenCalls
 from sevenlink.engine.batch import Batch
 from sevenlink.engine.caller import Caller
 from sevenlink.engine.job import Job
 from sevenlink.engine.link import CallNotes, Settings, link
 from sevenlink.engine.reuse import fingerprint
-from sevenlink.engine.seen_calls import SeenCalls
 from sevenlink.records.record import Record
 from sevenlink.store.nodes import Node, NodeFacts
 from sevenlink.systems.base import Kind, Slot

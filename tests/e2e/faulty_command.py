@@ -15,7 +15,7 @@ from importlib import import_module
 
 from sevenlink import cli
 from sevenlink.engine import batch
-from sevenlink.engine.runner import Runner
+from sevenlink.engine.link import Runner
 
 OURS = ("analysis", "api", "calls", "cli", "evidence", "labels", "report", "retention", "stats", "systems", "tasks")
 LIBRARIES = ("httpcore", "h11", "fsspec.implementations.local", "pyarrow.compute", "pyarrow.parquet")

@@ -13,8 +13,8 @@ from support.model_server import Model
 from support.repositories import SUITE, Repository, app, cases
 
 import sevenlink
-from sevenlink.runs.old_checkout import CannotRun, Copy
-from sevenlink.usercode import own_packages
+from sevenlink.runs.git_baseline import CannotRun, Copy
+from sevenlink.usercode import packages
 
 ASKING = """\
 import httpx
@@ -224,7 +224,7 @@ def test_a_killed_run_leaves_no_checkout_and_no_process(project, repository, tmp
     ],
 )
 def test_the_versions_that_a_project_asks_for(text, asked):
-    assert own_packages.asked_versions("my_lib", text) == asked
+    assert packages.asked_versions("my_lib", text) == asked
 
 
 @pytest.mark.slow

@@ -8,7 +8,6 @@ from support.models import FAIL, PASS, command, export, fair, judged, label, out
 from support.projects import floor
 
 from sevenlink.errors import ConfigError
-from sevenlink.labels import drift
 
 NO_FAILURES = {"rules": [{"id": "none", "metric": "ok", "max_failures": 0}]}
 
@@ -88,7 +87,7 @@ def test_judgments_made_soon_after_a_check_are_checked_later(project, model, mon
     judged(project, judge, outputs(30, 10, "a"), floor(0.5)).run()
     lenient.append(True)
     assert judged(project, judge, outputs(0, 40, "b"), floor(0.5)).run().calls["evaluators"].checked == 0
-    monkeypatch.setattr(drift, "CHECK_EVERY_S", 0.001)
+    monkeypatch.setattr("sevenlink.labels.asking.CHECK_EVERY_S", 0.001)
     assert project.run().decisions[0].reason == "judge_changed"
 
 
@@ -119,7 +118,7 @@ def test_a_judge_that_gives_other_verdicts_loses_its_validation(project, model, 
     assert [checked("a"), checked("b"), checked("b", fresh=True)] == [(0, 20), (0, 0), (0, 20)]
     earlier = project.run().run_id
     lenient.append(True)
-    monkeypatch.setattr(drift, "CHECK_EVERY_S", 0.001)
+    monkeypatch.setattr("sevenlink.labels.asking.CHECK_EVERY_S", 0.001)
     time.sleep(0.01)
     assert checked("c") == (4, 60)
     found = gate(project)

@@ -14,8 +14,7 @@ import pytest
 from support.model_server import NO_DELETE, TOKENS, Model, app, check_agent_is_replayed, edit
 from support.projects import floor
 
-from sevenlink.calls.model_requests import request_digest
-from sevenlink.calls.replay import ReplayTerms
+from sevenlink.calls.replay import ReplayTerms, request_digest
 
 OPENAI = """
 import openai

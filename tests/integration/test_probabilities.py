@@ -8,7 +8,7 @@ import pytest
 from scipy.stats import mannwhitneyu
 
 from sevenlink.errors import ConfigError
-from sevenlink.stats.probabilities import auroc
+from sevenlink.stats.classes import auroc
 
 RULE = {"id": "ranks", "metric": "p.auroc", "min": 0.6}
 SPREAD = [(0.2 + i % 7 / 10, True) for i in range(60)] + [(i % 4 / 10, False) for i in range(60)]

@@ -11,7 +11,7 @@ from support import commands
 from support.repositories import SUITE, Repository, cases
 
 from sevenlink.errors import ConfigError
-from sevenlink.usercode.programs import can_trace
+from sevenlink.usercode.processes import can_trace
 
 PROGRAM = """\
     read -r given

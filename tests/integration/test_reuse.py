@@ -12,7 +12,7 @@ import pytest
 from support.projects import cases
 
 import sevenlink
-from sevenlink.calls.model_requests import is_vendor_address
+from sevenlink.calls.replay import is_vendor_address
 from sevenlink.core import limits
 from sevenlink.engine import reuse
 

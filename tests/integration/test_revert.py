@@ -8,7 +8,7 @@ import pytest
 from support.model_server import Model
 from support.repositories import SUITE, Repository, cases
 
-from sevenlink.runs.reverting import search
+from sevenlink.runs.diagnosis import search
 
 PROMPTED = """
 import pathlib, httpx

@@ -10,8 +10,8 @@ from sevenlink import Result
 from sevenlink.calls.stage import Details
 from sevenlink.core.transcript import tool_calls
 from sevenlink.readers.replies import join_exchanges, read_exchange
-from sevenlink.readers.traces import sdk
 from sevenlink.readers.traces.cases import as_case
+from sevenlink.readers.traces.otel import sdk_span
 from sevenlink.systems.results import answer_of
 
 KEPT = Path(__file__).parents[1] / "fixtures" / "producers.json.gz"
@@ -40,4 +40,4 @@ def calls_seen(source, recording):
         return calls_in(recording)
     if source == "model calls":
         return calls_in(join_exchanges(read_exchange(*each) for each in recording))
-    return calls_in_spans(list(map(sdk.span, recording)))
+    return calls_in_spans(list(map(sdk_span, recording)))

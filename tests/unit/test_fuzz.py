@@ -40,10 +40,10 @@ from sevenlink.evaluators.text import tokens
 from sevenlink.flows import old_system
 from sevenlink.importers.criteria import ScoreColumn, score
 from sevenlink.readers.replies import read_exchange
+from sevenlink.suite.cases import traces_as_rows
 from sevenlink.suite.models import Suite
-from sevenlink.suite.traces import traces_as_rows
 from sevenlink.systems import command
-from sevenlink.systems.interpreter import Interpreter
+from sevenlink.systems.function import Interpreter
 from sevenlink.systems.prompts import Message, Prompt, Tool, read_setting
 from sevenlink.systems.results import amount, answer_of, details_of, transcript_of
 from sevenlink.systems.service_replies import ReplyPaths
@@ -652,7 +652,7 @@ LINES = [{"output": "another", "used": [["file", "a"]]}, {"kind": "exception", "
 @pytest.mark.slow
 def test_another_interpreter_gives_each_call_its_own_answer_or_an_error(tmp_path, monkeypatch, request):
     (tmp_path / "unruly.py").write_text(UNRULY)
-    monkeypatch.setattr("sevenlink.systems.interpreter.arity", lambda *_: 3)
+    monkeypatch.setattr("sevenlink.systems.function.arity", lambda *_: 3)
     request.addfinalizer((other := Interpreter(Project(tmp_path), sys.executable, "unruly:answer")).close)
     for draw in draws(24):
         line = json.dumps(mutated(draw, [draw.choice(LINES)], draw.randint(0, 2))).encode()[1:-1] + b"\n"

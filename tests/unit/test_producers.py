@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 from support.producers import CALLED, TRACERS, calls_in_spans, calls_seen, recordings
 
-from sevenlink.readers.traces import sdk
 from sevenlink.readers.traces.cases import as_case
+from sevenlink.readers.traces.otel import sdk_span
 from sevenlink.readers.traces.spans import parsed
 
 SOURCES = ("messages", "model calls", *TRACERS)
@@ -27,7 +27,7 @@ def test_the_calls_are_right_or_the_case_is_missing(source, app):
 def test_every_trace_has_its_answer(tracer):
     for app in APPS:
         for kind, spans in recordings()[tracer][app].items():
-            output = as_case(list(map(sdk.span, spans)), 0)[0].get("output")
+            output = as_case(list(map(sdk_span, spans)), 0)[0].get("output")
             has_parts_as_text = (tracer, app, kind) == ("OpenLLMetry", "Google SDK", "mcp")
             assert output.endswith("All done.") if has_parts_as_text else output == "All done.", (app, kind)
 
@@ -97,7 +97,7 @@ def test_a_forbidden_call_never_passes_while_a_sign_of_it_remains(tracer):
     most = None if "SEVENLINK_RECORDINGS" in os.environ else 40  # `make test-producers` tries every deletion
     for app in APPS:
         for kind in ("function", "hosted", "mcp"):
-            ways = list(deletions(list(map(sdk.span, recordings()[tracer][app][kind]))))
+            ways = list(deletions(list(map(sdk_span, recordings()[tracer][app][kind]))))
             for what, spans in draw.sample(ways, min(most or len(ways), len(ways))):
                 if spans and has_a_sign(spans):
                     tried += 1

@@ -9,7 +9,7 @@ from support.models import anthropic_reply, openai_reply
 from sevenlink.calls.http import Http, Reply
 from sevenlink.calls.providers import Client, Endpoint
 from sevenlink.calls.stage import CallError
-from sevenlink.readers.endings import tokens_of
+from sevenlink.readers.bodies import tokens_of
 from sevenlink.systems.chat import split_reasoning
 
 SOURCES = {

@@ -5,8 +5,8 @@ from itertools import product
 import numpy as np
 import pytest
 
-from sevenlink.core.exceptions import own_exception
 from sevenlink.stats.rounds import lower_bound, mean_in_rounds, rounds_needed
+from sevenlink.usercode.calling import own_exception
 
 
 def grid(*runs):

@@ -13,6 +13,9 @@ from sevenlink.analysis.scores import NO_CASES, Floats, Indexes, Scores, Series,
 from sevenlink.records.metrics import Metric
 from sevenlink.records.record import Record
 
+_LEAST_CHANGE = 0.249  # a quarter of a case's rounds, but for rounding. A slip in one of many rounds is no change.
+_BEYOND_FLAKY = 2 / 3  # a case whose share of passes moved this far has changed, even if both sides are flaky
+
 
 def baseline_record(baseline: Scores, sources: set[str]) -> Record:
     """Write the baseline's scores for these sources as a record, which goes into the candidate's bundle."""
@@ -169,3 +172,38 @@ def comparisons(scores: Scores) -> list[Fields]:
         if metric.form.compares and not metric.form.per_class
         if not any(each.is_pairwise and each.name == metric.source for each in scores.spec.criteria)
     ]
+
+
+def case_changes(scores: Scores) -> Iterator[Fields]:
+    """Yield the rows of the case_changes record. Within each list, the largest change comes first.
+
+    A round in which a case was missing counts neither among its passes nor among its rounds.
+    """
+    pairs, metrics = Pairs(scores), scores.spec.all_metrics()
+    for criterion in scores.spec.criteria:
+        sides = None if criterion.is_pairwise else pairs.sides(metrics[criterion.name], slice(None))
+        if sides is None:
+            continue
+        ours, theirs, chosen = sides
+        passes, old_passes = ((side.passed == 1).sum(axis=1) for side in (ours, theirs))
+        rounds, old_rounds = ((~np.isnan(side.passed)).sum(axis=1) for side in (ours, theirs))
+        with np.errstate(invalid="ignore"):
+            share, old_share = passes / rounds, old_passes / old_rounds
+        change = share - old_share
+        is_flaky = (share % 1 > 0) & (old_share % 1 > 0) & (abs(change) < _BEYOND_FLAKY)
+        has_moved = (abs(change) >= _LEAST_CHANGE) & ~is_flaky
+        lists = {"broke": has_moved & (change < 0), "fixed": has_moved & (change > 0), "flaky": is_flaky}
+        for kind, is_listed in lists.items():
+            rows = np.flatnonzero(is_listed)
+            rows = rows[np.argsort(-abs(change[rows]), kind="stable")]
+            for row, case_id in zip(rows, scores.named(chosen[rows])):
+                yield {
+                    "criterion": criterion.name,
+                    "kind": kind,
+                    "case_id": case_id,
+                    "passes": int(passes[row]),
+                    "rounds": int(rounds[row]),
+                    "baseline_passes": int(old_passes[row]),
+                    "baseline_rounds": int(old_rounds[row]),
+                    "count": len(rows),
+                }

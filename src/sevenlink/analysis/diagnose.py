@@ -10,12 +10,12 @@ import numpy as np
 from sevenlink.analysis.compare import Pairs
 from sevenlink.analysis.infer import Fields
 from sevenlink.analysis.scores import Scores, pass_mark
-from sevenlink.core.exceptions import own_exception
 from sevenlink.core.transcript import ToolCall, tool_calls
 from sevenlink.core.values import clip, count, digest, loads
 from sevenlink.records.metrics import Metric
 from sevenlink.records.record import Record
 from sevenlink.records.spec import Criterion
+from sevenlink.usercode.calling import own_exception
 
 _FACTORS, _DETAILS = 20, 3
 

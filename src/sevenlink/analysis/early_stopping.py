@@ -1,18 +1,24 @@
-"""When a run makes interim analyses and at which error level, and whether it may stop after one or after a round."""
+"""When a run may stop: after which interim analysis, at which error level, or after which round of new draws."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable
 from itertools import accumulate
 from typing import Any
 
 from sevenlink.records.order import position
 from sevenlink.records.policy import Policy
-from sevenlink.records.record import Record
-from sevenlink.records.spec import InterimAnalysis, Spec
+from sevenlink.records.record import Record, Records
+from sevenlink.records.spec import Doubt, InterimAnalysis, Rounds, Spec
 from sevenlink.vocabulary import CACHING, MISSING_CASES, State
 
 FIRST_INTERIM_CASES, GROWTH = 50, 1.5
 EARLY_SHARE, LAST_SHARE = 0.2, 0.8  # of alpha
+
+_STILL_CACHED = (
+    "The last run's rounds came from a cache, and now no case called a model. That points to caching that outlasts a "
+    "run. If the system no longer uses a model, sign this run off."
+)
 
 
 def schedule(clusters: int) -> list[tuple[int, float]]:
@@ -68,3 +74,29 @@ def needs_another_round(spec: Spec, decisions: list[dict[str, Any]], *, baseline
         and (baseline_has_more or each["rule"] not in comparing)
         for each in decisions
     )
+
+
+def doubts_of_caching(rounds: Rounds, records: Records) -> list[Doubt]:
+    """Return a doubt if a cache that an earlier run filled may have answered every round, even the first."""
+    has_called = "model_calls" in records and any(calls for (calls,) in records["model_calls"].rows("calls"))
+    return [Doubt(reason=CACHING, message=_STILL_CACHED)] if rounds.follows_caching and not has_called else []
+
+
+def cached_cases(records: Records) -> int:
+    """Count the cases that called a model in some rounds only, or that got the same reply id in two rounds.
+
+    A round that ended in an error says nothing, since it may have ended before its call.
+    """
+    if "model_calls" not in records:
+        return 0
+    has_called: dict[str, set[bool]] = defaultdict(set)
+    seen: dict[str, set[str]] = defaultdict(set)
+    repeating = set()
+    rows = records["model_calls"].rows("case_id", "calls", "reply_ids")
+    for (case_id, calls, reply_ids), (error,) in zip(rows, records["observe"].rows("error_kind")):
+        if error is None:
+            has_called[case_id].add(bool(calls))
+            if not seen[case_id].isdisjoint(reply_ids or ()):
+                repeating.add(case_id)
+            seen[case_id].update(reply_ids or ())
+    return len(repeating | {case_id for case_id, kinds in has_called.items() if len(kinds) > 1})

@@ -11,8 +11,8 @@ from typing import Any
 import pyarrow as pa
 
 from sevenlink.core.values import ABSENT, as_text, clip, digest, dumps, loads, lookup, storable
-from sevenlink.records.classes import PREDICTED, Forecasting, Labelling, probability, truth
 from sevenlink.records.facts import CaseAttribute
+from sevenlink.records.metrics import PREDICTED, Forecasting, Labelling, probability, truth
 from sevenlink.records.order import position
 from sevenlink.records.record import Record
 from sevenlink.records.spec import Criterion, Spec

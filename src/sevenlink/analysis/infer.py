@@ -12,7 +12,7 @@ from sevenlink.analysis.selection import by_class
 from sevenlink.records.metrics import Metric
 from sevenlink.records.spec import Spec
 from sevenlink.records.where import show_where
-from sevenlink.stats.probabilities import Bin, reliability
+from sevenlink.stats.classes import Bin, reliability
 
 Fields = dict[str, Any]
 NO_BOUND_IN_ROUNDS = "This kind of metric has no bound for the suite's own cases, so its interval is about traffic."

@@ -9,9 +9,8 @@ from sevenlink import stats
 from sevenlink.analysis.scores import Floats, Indexes, Predictions, Series
 from sevenlink.records.metrics import ClassMetric, Metric
 from sevenlink.stats import classes
-from sevenlink.stats.classes import Units
+from sevenlink.stats.classes import Units, auroc
 from sevenlink.stats.means import clusters, per_case
-from sevenlink.stats.probabilities import auroc
 from sevenlink.stats.quantiles import cluster_quantile, difference
 from sevenlink.stats.rounds import mean_in_rounds
 

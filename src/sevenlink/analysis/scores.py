@@ -1,6 +1,4 @@
-"""Reads a run's scores, slices and classes from its records into arrays, with a row per case and a column per
-replicate.
-"""
+"""Reads a run's scores, labels, slices and classes into arrays, with a row per case and a column per replicate."""
 
 import unicodedata
 from collections import Counter
@@ -22,7 +20,6 @@ from sevenlink.analysis.facts import (
     predicted_probability,
     slice_value,
 )
-from sevenlink.analysis.labelled import Labelled
 from sevenlink.core import limits
 from sevenlink.core.values import loads
 from sevenlink.errors import ConfigError, nearest
@@ -30,10 +27,51 @@ from sevenlink.records.metrics import TRANSCRIPT_SOURCES, Metric
 from sevenlink.records.record import Record, Records, present
 from sevenlink.records.spec import Criterion, Spec
 
+_OVERRULED: dict[float, dict[str, Any]] = {
+    1.0: {"status": "observed", "code": None, "reason": "People passed this output."},
+    0.0: {"status": "observed", "code": "LABELLED_FAIL", "reason": "People failed this output."},
+}
+_UNSETTLED: dict[str, Any] = {
+    "status": "missing",
+    "code": "labels_unsettled",
+    "reason": "People disagree on this output.",
+}
+
 Floats = NDArray[np.float64]
 Indexes = NDArray[np.int64]
 NO_CASES: Indexes = np.zeros(0, np.int64)
 Codes = NDArray[np.int64]
+
+
+class Labelled(NamedTuple):
+    """One criterion's rows of the `labelled` record, with an entry for each labelled observation."""
+
+    slots: NDArray[np.int64]  # its row in the observe record
+    passed: NDArray[np.float64]  # NaN where people disagree
+    scores: NDArray[np.float64]  # NaN where they gave no grade
+    is_newest: NDArray[np.bool_]  # whether it was labelled for the run that was labelled last
+    contents: Any
+
+    @classmethod
+    def of(cls, record: Record | None, criterion: str, ids: Any, replicates: int) -> "Labelled | None":
+        if record is None:
+            return None
+        table = record.table().filter((pc.field("criterion") == criterion) & (pc.field("replicate") < replicates))
+        if not len(table):
+            return None
+
+        def numbers(column: Any) -> NDArray[np.float64]:
+            return np.asarray(column.cast(pa.float64()).to_numpy(zero_copy_only=False))
+
+        slots = numbers(pc.index_in(table["case_id"], ids)) * replicates + numbers(table["replicate"])
+        labels, grades, is_newest = (numbers(table[name]) for name in ("label", "score", "is_newest"))
+        return cls(slots.astype(np.int64), labels, grades, is_newest == 1, table["content"].combine_chunks())
+
+    def overrulings(self, verdicts: NDArray[np.float64]) -> dict[int, dict[str, Any]]:
+        """Return, by slot, the fields that replace the measure record's where people did not say as the judge did."""
+        differs = self.passed != verdicts.ravel()[self.slots]
+        pairs = zip(self.slots[differs].tolist(), self.passed[differs].tolist())
+        return {slot: _OVERRULED.get(passed, _UNSETTLED) for slot, passed in pairs}
 
 
 class Classes(NamedTuple):

@@ -13,8 +13,7 @@ from sevenlink.analysis.scores import NO_CASES, Scores, check_slices
 from sevenlink.core import limits
 from sevenlink.core.values import count
 from sevenlink.errors import ConfigError, nearest
-from sevenlink.records.classes import EACH_CLASS, Labelling
-from sevenlink.records.metrics import Metric
+from sevenlink.records.metrics import EACH_CLASS, Labelling, Metric
 from sevenlink.records.policy import Rule
 from sevenlink.records.record import Records
 from sevenlink.records.spec import Criterion, Spec

@@ -15,10 +15,20 @@ _FUNCTIONS = {
     "deciding": ["compare", "import_results", "signoff"],
     "deployments": ["deploy", "serve", "trigger"],
     "diagnosis": ["diagnose", "diagnose_under"],
-    "evidence": ["audit", "baseline_log", "export", "export_cases", "html_report", "set_baseline", "verify"],
-    "gating": ["gate"],
-    "releases": ["release"],
-    "tables": ["export_runs"],
+    "evidence": [
+        "audit",
+        "baseline_log",
+        "erase",
+        "expire",
+        "prune",
+        "export",
+        "export_cases",
+        "export_runs",
+        "html_report",
+        "set_baseline",
+        "verify",
+    ],
+    "releases": ["gate", "release"],
     "labels": [
         "check_signing",
         "draw_sample",
@@ -33,8 +43,7 @@ _FUNCTIONS = {
     ],
     "listing": ["find_run", "list_runs", "status", "suite_history"],
     "rankings": ["rank", "rank_complete", "sweep"],
-    "retention": ["erase", "expire", "prune"],
-    "running": ["plan", "run", "run_suite"],
+    "running": ["plan", "run", "run_suite", "try_cases"],
     "starting": ["example_names", "keygen", "suite_schema", "write_example"],
     "stored_runs": [
         "bundle_contents",
@@ -49,15 +58,25 @@ _FUNCTIONS = {
         "suites_of_variants",
         "troubled_cases",
     ],
-    "trying": ["try_cases"],
 }
 
 if TYPE_CHECKING:
     from sevenlink.api.deciding import compare, import_results, signoff
     from sevenlink.api.deployments import deploy, serve, trigger
     from sevenlink.api.diagnosis import diagnose, diagnose_under
-    from sevenlink.api.evidence import audit, baseline_log, export, export_cases, html_report, set_baseline, verify
-    from sevenlink.api.gating import gate
+    from sevenlink.api.evidence import (
+        audit,
+        baseline_log,
+        erase,
+        expire,
+        export,
+        export_cases,
+        export_runs,
+        html_report,
+        prune,
+        set_baseline,
+        verify,
+    )
     from sevenlink.api.labels import (
         check_signing,
         draw_sample,
@@ -72,9 +91,8 @@ if TYPE_CHECKING:
     )
     from sevenlink.api.listing import find_run, list_runs, status, suite_history
     from sevenlink.api.rankings import rank, rank_complete, sweep
-    from sevenlink.api.releases import release
-    from sevenlink.api.retention import erase, expire, prune
-    from sevenlink.api.running import plan, run, run_suite
+    from sevenlink.api.releases import gate, release
+    from sevenlink.api.running import plan, run, run_suite, try_cases
     from sevenlink.api.starting import example_names, keygen, suite_schema, write_example
     from sevenlink.api.stored_runs import (
         bundle_contents,
@@ -89,8 +107,6 @@ if TYPE_CHECKING:
         suites_of_variants,
         troubled_cases,
     )
-    from sevenlink.api.tables import export_runs
-    from sevenlink.api.trying import try_cases
 else:
 
     def __getattr__(name):

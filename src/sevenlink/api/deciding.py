@@ -20,8 +20,7 @@ from sevenlink.evidence.trust import is_trusted, key_text, require_signed_name, 
 from sevenlink.flows.launch import run_directly
 from sevenlink.runs.attempt import noted
 from sevenlink.runs.baselines import with_baseline
-from sevenlink.runs.from_file import against_file, from_file, is_file, widened
-from sevenlink.runs.from_run import from_run
+from sevenlink.runs.existing_scores import against_file, from_file, from_run, is_file, widened
 from sevenlink.runs.prepare import finish_preparing
 from sevenlink.store import choosing, register
 from sevenlink.store.choosing import Question

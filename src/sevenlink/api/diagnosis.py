@@ -3,8 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from sevenlink.analysis.interventions import OF_RETRIEVAL
-from sevenlink.analysis.reverts import REVERT
+from sevenlink.analysis.interventions import OF_RETRIEVAL, REVERT
 from sevenlink.api.stored_runs import open_run
 from sevenlink.engine.job import Options
 from sevenlink.engine.state import Progress
@@ -49,10 +48,8 @@ def diagnose_under(
 ) -> Diagnosis:
     """Run the cases that failed or got worse again, with and without an intervention, and return the diagnosis."""
     from sevenlink.api.running import is_direct
-    from sevenlink.flows.diagnosis import intervene
-    from sevenlink.flows.reverting import revert
-    from sevenlink.runs.diagnosis import Intervention, prepare_diagnosis
-    from sevenlink.runs.reverting import prepare_revert
+    from sevenlink.flows.diagnosis import intervene, revert
+    from sevenlink.runs.diagnosis import Intervention, prepare_diagnosis, prepare_revert
 
     opened = Store(store)
     summary, bundle = _complete_run(opened, reference)

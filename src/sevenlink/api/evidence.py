@@ -1,33 +1,66 @@
-"""Verify the evidence of runs, export it as a bundle, a dataset or an HTML report, and name a run as a baseline."""
+"""Verify, export and remove the evidence of runs, and name a run as a baseline."""
 
 import os
+import time
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from datetime import datetime
+from functools import partial
+from io import BytesIO
 from itertools import compress, islice
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 from sevenlink.analysis.scores import Scores
 from sevenlink.api.stored_runs import later_decisions, open_run, stored_run
 from sevenlink.core.secrets import redact
-from sevenlink.core.values import count, dumps, loads, storable
-from sevenlink.errors import ConfigError, EvidenceError, RunIncomplete, SevenlinkError
+from sevenlink.core.values import count, dumps, loads, seconds, storable, timestamp
+from sevenlink.errors import ConfigError, EvidenceError, RunIncomplete, SevenlinkError, nearest
+from sevenlink.evidence import baselines
 from sevenlink.evidence.baselines import append, signature
-from sevenlink.evidence.browse import troubled_cases
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.evidence.keys import public_keys, signing_key
-from sevenlink.evidence.recorded import open_bundle
+from sevenlink.evidence.recorded import open_bundle, troubled_cases
 from sevenlink.evidence.redacted_copy import Withheld, redacted_bag
 from sevenlink.evidence.signoffs import LONGEST, with_signoffs
 from sevenlink.evidence.verification import Audit, Verification
 from sevenlink.records.record import Records
 from sevenlink.records.spec import Spec
-from sevenlink.store import baselines, choosing, register
+from sevenlink.report.text.evidence import spreadsheet_lines
+from sevenlink.retention import expiry
+from sevenlink.retention.erasure import Erasure
+from sevenlink.retention.removal import Order, Report
+from sevenlink.retention.search import Case, Text
+from sevenlink.store import choosing, register
 from sevenlink.store.bag import TAG_MANIFEST
-from sevenlink.store.objects import Folder, Store
+from sevenlink.store.objects import Folder, Store, slug, stamped
 from sevenlink.verify import audit as checks
 from sevenlink.verify.release import is_release, verify_release
 from sevenlink.verify.sandbox import Sandbox
+
+_SHORTEST_TEXT = 3
+
+_text, _number, _count = pa.string(), pa.float64(), pa.int64()
+_OF_RUN = {
+    **dict.fromkeys(("run_id", "suite", "kind", "variant"), _text),
+    "started_at": pa.timestamp("ms", "UTC"),
+    **dict.fromkeys(("system_version", "commit"), _text),
+    "dirty": pa.bool_(),
+    **dict.fromkeys(("status", "action"), _text),
+    "exit_code": _count,
+    "confidence_level": _number,
+}
+_OF_METRIC = {
+    **dict.fromkeys(("metric", "slice"), _text),
+    **dict.fromkeys(("estimate", "lower", "upper"), _number),
+    "method": _text,
+    **dict.fromkeys(("total", "eligible", "observed", "missing"), _count),
+}
+_COLUMNS = pa.schema(_OF_RUN | _OF_METRIC)
 
 
 def verify(
@@ -231,3 +264,129 @@ def baseline_log(
             proof = {"signature": standing, "key_id": None, "problem": error.message}
         rows.append({field: value for field, value in logged._asdict().items() if field != "move"} | proof)
     return rows
+
+
+def prune(older_than: str, *, store: str | None = None, dry_run: bool = False) -> expiry.Pruned:
+    """Delete cache entries that are older than an age such as 30d. Evidence is never deleted."""
+    before = time.time() - age_in_seconds(older_than)
+    return expiry.prune(Store(store), before, dry=dry_run)
+
+
+def age_in_seconds(older_than: str) -> float:
+    try:
+        age = seconds(older_than)
+        if age and not older_than.strip()[-1].isalpha():  # 30 could well mean days, and would be seconds
+            raise ValueError(f"give {older_than} a unit, as in 30d or 12h")
+    except ValueError as error:
+        raise ConfigError("usage", f"--older-than: {error}") from None
+    return age
+
+
+def expire(
+    older_than: str,
+    *,
+    store: str | None = None,
+    suite: str | None = None,
+    content: bool = False,
+    yes: bool = False,
+    by: str | None = None,
+    reason: str | None = None,
+    sign_key: str | None = None,
+    sign_tombstones: bool = False,
+    keep_labels: bool = False,
+) -> Report:
+    """Remove old bundles, or only their content, wherever it is stored. Without `yes`, only report what would go."""
+    order = Order("expire", _stated("by", by), _stated("reason", reason), signing_key(sign_key))
+    if sign_tombstones and not order.sign_key:
+        raise ConfigError("usage", "--sign-tombstones needs --sign-key")
+    before, opened = time.time() - age_in_seconds(older_than), _open(store, suite)
+    return expiry.expire(
+        opened, before, order, suite, content=content, keep_labels=keep_labels, sign_tombstones=sign_tombstones, yes=yes
+    )
+
+
+def erase(
+    *,
+    case: str | None = None,
+    text: str | None = None,
+    store: str | None = None,
+    suite: str | None = None,
+    yes: bool = False,
+    by: str | None = None,
+    reason: str | None = None,
+    sign_key: str | None = None,
+) -> Report:
+    """Remove one case, or everything that holds a text, from the store. Without `yes`, only report what would go."""
+    if (case is None) == (text is None):
+        raise ConfigError("usage", "give either --case or --text")
+    if text is not None and len(text.strip()) < _SHORTEST_TEXT - (0 if text.isascii() else 1):
+        raise ConfigError("usage", "--text is so short that it would match nearly every file")
+    order = Order("erase", _stated("by", by), _stated("reason", reason), signing_key(sign_key))
+    erasure = Erasure(_open(store, suite), Case(case or "") if text is None else Text(text.strip()), order, suite)
+    made = erasure.report(is_done=yes)
+    if yes:
+        erasure.carry_out()
+    return made
+
+
+def _stated(name: str, text: str | None) -> str | None:
+    if text is not None and len(text) > LONGEST[name]:
+        raise ConfigError("usage", f"--{name} takes at most {LONGEST[name]:,} characters")
+    return text and storable(redact(text.strip(), shortest=8))
+
+
+def _open(url: str | None, suite: str | None) -> Store:
+    """Open the store, and refuse a store or suite that does not exist, so that a typo does not look like no data."""
+    store = Store(url)
+    if not store.exists:
+        raise ConfigError("no_store", f"there is no store at {store.url()}. Check --store or SEVENLINK_STORE.")
+    if suite is not None and slug(suite) not in (known := {each.suite for each in register.entries(store, None, None)}):
+        raise ConfigError("no_such_suite", f"{store.url()} has no run of {suite!r}. {nearest(suite, known)}")
+    return store
+
+
+def export_runs(
+    file: str,
+    *,
+    store: str | None = None,
+    suite: str | None = None,
+    all_kinds: bool = False,
+    limit: int | None = None,
+    variant: str | None = None,
+) -> dict[str, Any]:
+    """Write a Parquet or CSV table with a row per run, metric and slice. A run without metrics has one row."""
+    folder, name = os.path.split(file)
+    if not name.lower().endswith((".parquet", ".csv")):
+        raise ConfigError("bad_name", f"{file}: give the table a name that ends in .parquet or .csv")
+    opened = Store(store)
+    entries = [each for each in register.entries(opened, suite, None) if all_kinds or each.kind in register.PRIMARY]
+    entries = [each for each in entries if variant is None or each.variant == slug(variant)][: limit or None]
+    with ThreadPoolExecutor(1 if opened.is_local else 16) as pool:
+        rows = [row for of_run in pool.map(partial(_metric_rows, opened), entries) for row in of_run]
+    try:
+        Folder(folder or ".").write(name, _csv(rows) if name.lower().endswith(".csv") else _parquet(rows))
+    except EvidenceError as error:
+        raise ConfigError("cannot_write", error.message) from None
+    return {"file": file, "runs": len(entries), "rows": len(rows)}
+
+
+def _metric_rows(store: Store, entry: register.Entry) -> list[dict[str, Any]]:
+    try:
+        summary = register.read(store, entry)["summary"]
+    except EvidenceError as error:
+        if error.reason != "damaged":
+            raise
+        summary = {"run_id": entry.id, "suite": entry.suite, "kind": entry.kind}
+    run = {name: summary.get(name) for name in _OF_RUN} | {"started_at": timestamp(stamped(entry.stamp))}
+    metrics = [each | {"metric": each["id"]} for each in summary.get("metrics", ())] or [{}]
+    return [run | {name: metric.get(name) for name in _OF_METRIC} for metric in metrics]
+
+
+def _csv(rows: list[dict[str, Any]]) -> bytes:
+    return "".join(f"{line}\n" for line in spreadsheet_lines(_COLUMNS.names, rows)).encode()
+
+
+def _parquet(rows: list[dict[str, Any]]) -> bytes:
+    timed, sink = [row | {"started_at": datetime.fromisoformat(row["started_at"])} for row in rows], BytesIO()
+    pq.write_table(pa.Table.from_pylist(timed, _COLUMNS), sink)
+    return sink.getvalue()

@@ -6,9 +6,9 @@ The module imports no reader of bundles at its top, so that `sevenlink runs` sta
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sevenlink.errors import ConfigError, EvidenceError, nearest
-from sevenlink.evidence.commits import with_commit
 from sevenlink.store import choosing, register
 from sevenlink.store.objects import Store, slug
+from sevenlink.store.register import with_commit
 from sevenlink.vocabulary import EXIT_NO_EVIDENCE
 
 if TYPE_CHECKING:
@@ -96,7 +96,7 @@ def _deployed(store: Store, warnings: list[str]) -> "list[Deployed]":
     try:
         if not (may_be_configured() and configured_api()):
             return []
-        from sevenlink.flows.deployed_suites import deployed_suites
+        from sevenlink.flows.deployments import deployed_suites
 
         return deployed_suites(store)
     except ConfigError as error:

@@ -1,4 +1,4 @@
-"""Run a suite, or say what a run would do."""
+"""Run a suite, try it on a few cases, or say what a run would do."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -6,13 +6,30 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from sevenlink.engine.job import Options
+from sevenlink.calls.stage import CallError
+from sevenlink.core import content
+from sevenlink.core.secrets import masked, redact
+from sevenlink.core.values import as_text, dumps, loads
+from sevenlink.engine.job import Job, Options
 from sevenlink.engine.state import Progress
+from sevenlink.errors import ConfigError, EvidenceError, nearest
 from sevenlink.flows import dry_run
 from sevenlink.flows.launch import launch
+from sevenlink.flows.trying import LastOutputs, Tried, results, try_out
+from sevenlink.records.order import position
+from sevenlink.records.policy import Policy
+from sevenlink.records.without_content import printed_try
 from sevenlink.runs.attempt import attempt_noted
+from sevenlink.runs.prepare import prepare
+from sevenlink.store import register
+from sevenlink.store.objects import Store
+from sevenlink.suite.file import load_suite
 from sevenlink.suite.models import Suite
+from sevenlink.suite.variants import as_variant, overridden
 from sevenlink.summary import Summary
+from sevenlink.vocabulary import EXIT_NO_EVIDENCE
+
+SAMPLE = 10
 
 
 def run(
@@ -102,3 +119,128 @@ def plan(
 def is_direct(direct: bool | None) -> bool:
     """Return whether to run without Prefect: `direct` if it is given, and otherwise SEVENLINK_DIRECT."""
     return os.environ.get("SEVENLINK_DIRECT", "").lower() not in ("", "0", "false") if direct is None else direct
+
+
+def try_cases(
+    suite: Suite | str | Path,
+    *,
+    store: str | Path | None = None,
+    sample: int | None = None,
+    cases: Sequence[str] = (),
+    failed: str | None = None,
+    system_version: str | None = None,
+    system_config: Mapping[str, Any] | None = None,
+    variant: str | None = None,
+) -> dict[str, Any]:
+    """Run a few cases of a suite, and return their outputs and verdicts without deciding anything.
+
+    The cases are those with the ids in `cases`, or those that failed in the run `failed`, or else a sample.
+    """
+    if sample is not None and sample < 1:
+        raise ConfigError("usage", "--sample takes a number of cases, from 1 up")
+    declared = as_variant(suite if isinstance(suite, Suite) else load_suite(suite), variant)
+    declared = overridden(declared, system_version, system_config)
+    job = prepare(_ungated(declared), Store(store), Options(replays_at_once=True, variant=variant))
+    known = [case_id for (case_id,) in job.all_cases.rows("case_id")]
+    ids = _named(cases, known) if cases else _failed(job, failed, known) if failed else _sample(job, known, sample)
+    found: dict[str, Any] = {"suite": job.name, "of": len(known), "cases": [], "calls": {}, "warnings": job.warnings}
+    found |= {"reason": None, "message": None, "exit_code": 0, "no_content": content.is_withheld()}
+    if ids:
+        found |= _tried(job, ids)
+    return printed_try(found) if found["no_content"] else dict(loads(masked(dumps(found))))
+
+
+def _ungated(suite: Suite) -> Suite:
+    """Return the suite without its rules, slices and limit on cases, which only a decision needs.
+
+    The baseline is kept only for a pairwise judge, which is shown the baseline's outputs.
+    """
+    is_paired = any(each.describe("").is_pairwise for each in suite.evaluators)
+    quota = suite.quota.model_copy(update={"cases_per_run": None})
+    baseline = suite.baseline if is_paired else None
+    suite.spec()  # a wrong rule is refused as in a run
+    return suite.model_copy(update={"gate": Policy(), "slices": (), "quota": quota, "baseline": baseline})
+
+
+def _named(cases: Sequence[str], known: list[str]) -> set[str]:
+    if unknown := set(cases) - set(known):
+        advice = nearest(min(unknown), known[:10_000])
+        raise ConfigError("no_such_case", f"the dataset has no case {min(unknown)!r}. {advice}")
+    return set(cases)
+
+
+def _sample(job: Job, known: list[str], size: int | None) -> set[str]:
+    """Choose the ids of a sample, taking one case of each cluster before a second of any.
+
+    The sample is the cases that a run which stops early takes last, so a prompt tuned on them cannot pass early because
+    of them.
+    """
+    seen: dict[int, int] = {}
+    turns = []
+    for case_id, place in zip(known, position(job.declared().seed).of(job.all_cases).to_pylist()):
+        seen[place] = seen.get(place, -1) + 1
+        turns.append((seen[place], -place, case_id))
+    return {case_id for *_, case_id in sorted(turns)[: size or SAMPLE]}
+
+
+def _failed(job: Job, reference: str, known: list[str]) -> set[str]:
+    from sevenlink.analysis.scores import Scores
+    from sevenlink.evidence.recorded import open_bundle, troubled_cases
+
+    entry = register.find(job.store, reference, job.name, job.variant)
+    bundle = open_bundle(job.store, entry) if entry.finished else None
+    if bundle is None or not bundle.has("measure"):
+        raise EvidenceError("no_bundle", f"run {entry.id} ended before it had scores, so no case failed in it")
+    scores = Scores(bundle.spec(), {name: bundle.record(name) for name in ("cases", "measure")})
+    ids = set(scores.named(troubled_cases(scores, "failure").nonzero()[0]))
+    if ids and ids.isdisjoint(known):
+        raise ConfigError("no_such_case", f"the dataset has none of the cases that failed in run {entry.id}")
+    return ids.intersection(known)
+
+
+def _tried(whole: Job, ids: set[str]) -> dict[str, Any]:
+    job = whole.on_cases(ids)
+    records, state = try_out(job)
+    last = LastOutputs(job)
+    before = last.of(ids)
+    last.keep(records)
+    rows = []
+    for slot, row in results(records, job.spec).items():
+        is_reused = row["made_by"] not in (job.id, None)
+        rows.append(row | {"prompt": _prompt(job, row), "reused": is_reused} | _change(row, before.get(slot)))
+    calls = {
+        party: {name: state.calls[party][name] for name in ("made", "reused")} for party in ("system", "evaluators")
+    }
+    calls |= {"model": dict(state.calls["model"])} if "model" in state.calls else {}
+    found = {"cases": rows, "calls": calls, "warnings": state.warnings}
+    if state.halt:
+        return found | {
+            "reason": state.halt.reason,
+            "message": redact(state.halt.message),
+            "exit_code": EXIT_NO_EVIDENCE,
+        }
+    if all(row["error_kind"] for row in rows):
+        return found | {"reason": "outage", "message": "No case could be observed.", "exit_code": EXIT_NO_EVIDENCE}
+    return found
+
+
+def _prompt(job: Job, row: Tried) -> Any:
+    """Return the messages that a chat system sends for the case, with secrets redacted, or None if there are none."""
+    if (stage := job.stages.get("system")) is None or stage.prompt is None or job.declared().system.conversation:
+        return None
+    try:
+        messages = stage.prompt(dumps(row["input"]), f"{row['replicate']}.0")
+    except CallError:  # the case's error says why
+        return None
+    return [each | {"content": redact(as_text(each.get("content")))} for each in messages]
+
+
+def _change(row: Tried, last: Tried | None) -> dict[str, Any]:
+    """Return the case's previous result and whether its output has changed.
+
+    An id may be just a row number, so a previous result counts only if its input is the same too.
+    """
+    if last is None or last["input"] != row["input"] or last["error_kind"]:
+        return {"previous": None, "changed": None}
+    changed = bool(row["error_kind"]) or dumps(row["output"]) != dumps(last["output"])
+    return {"previous": {name: last[name] for name in ("from", "output", "verdicts")}, "changed": changed}

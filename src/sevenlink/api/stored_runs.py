@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sevenlink.errors import ConfigError, EvidenceError, RunIncomplete
-from sevenlink.evidence import browse, signoffs, tombstones
+from sevenlink.evidence import baselines, recorded, signoffs, tombstones
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.evidence.recorded import open_bundle
 from sevenlink.evidence.redacted_copy import Withheld
@@ -14,13 +14,13 @@ from sevenlink.evidence.signoffs import signed_off
 from sevenlink.records.record import Record
 from sevenlink.records.spec import Spec
 from sevenlink.report import words
-from sevenlink.store import baselines, register
+from sevenlink.store import register
 from sevenlink.store.objects import Store
 from sevenlink.summary import Summary
 from sevenlink.vocabulary import Status
 
 if TYPE_CHECKING:
-    from sevenlink.runs.from_run import Paired
+    from sevenlink.runs.existing_scores import Paired
 
 
 def open_run(store: Store, reference: str) -> tuple[Summary, Bundle | None]:
@@ -72,11 +72,11 @@ def link_rows(
     reference: str, link: str, *, store: str | None = None, limit: int | None = None
 ) -> tuple[list[dict[str, Any]], int]:
     """Return the first `limit` rows of a link's record, and the total number of rows."""
-    return browse.link_rows(_finished(store, reference)[1].record(link), limit)
+    return recorded.link_rows(_finished(store, reference)[1].record(link), limit)
 
 
 def case_details(reference: str, case_id: str, *, store: str | None = None) -> dict[str, Any]:
-    return browse.case(_finished(store, reference)[1].records(), case_id)
+    return recorded.case(_finished(store, reference)[1].records(), case_id)
 
 
 def troubled_cases(
@@ -84,7 +84,7 @@ def troubled_cases(
 ) -> tuple[list[dict[str, Any]], int]:
     """Return the first `limit` cases of a kind, `failure` or `missing`, and the total number of such cases."""
     _, bundle = _finished(store, reference)
-    return browse.troubled(bundle.records(), bundle.spec(), kind, limit)
+    return recorded.troubled(bundle.records(), bundle.spec(), kind, limit)
 
 
 def _finished(store: str | None, reference: str) -> tuple[Summary, Bundle]:
@@ -230,7 +230,7 @@ def _registered(store: Store, entry: register.Entry) -> Registered:
 
 def pair_runs(candidate: StoredRun, baseline: StoredRun) -> "Paired":
     """Return the changes that `compare` would find, with no decision and no record of it."""
-    from sevenlink.runs.from_run import compare_runs  # with SciPy, which no other page needs
+    from sevenlink.runs.existing_scores import compare_runs  # with SciPy, which no other page needs
 
     for run in (candidate, baseline):
         summary = run.summary

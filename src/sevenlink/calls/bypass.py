@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from urllib.parse import urlsplit
 from weakref import WeakKeyDictionary
 
-from sevenlink.calls.model_requests import LOOPBACK, OTHER_MODEL_PATH, READABLE_PATH
+from sevenlink.calls.replay import LOOPBACK, OTHER_MODEL_PATH, READABLE_PATH
 from sevenlink.calls.tap import STARTED_PROCESS, CaseCalls, Tap, current
 from sevenlink.usercode import watching
 from sevenlink.usercode.footprint import PROCESS

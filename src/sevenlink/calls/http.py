@@ -14,9 +14,8 @@ import httpx
 
 from sevenlink import __version__
 from sevenlink.calls.compression import check_size, unpacked
-from sevenlink.calls.pace import retry_after
 from sevenlink.calls.stage import CallError
-from sevenlink.calls.tap import OURS, clock
+from sevenlink.calls.tap import OURS, clock, retry_after
 from sevenlink.core.secrets import public_url, redact
 from sevenlink.core.values import clip
 from sevenlink.errors import ConfigError

@@ -3,27 +3,70 @@
 import math
 import random
 import re
+import signal
 import sys
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import ExitStack, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from contextvars import Context, copy_context
 
 from pydantic import Field
 
-from sevenlink.calls.pace import ATTEMPTS_AT_A_LIMIT
 from sevenlink.calls.seam import tapped
 from sevenlink.calls.stage import Args, CallError, Row, Stage
-from sevenlink.calls.tap import CaseCalls, Tap, current
-from sevenlink.calls.watchdog import Overrun, Watchdog
+from sevenlink.calls.tap import ATTEMPTS_AT_A_LIMIT, CaseCalls, Tap, current
 from sevenlink.core.limits import MB
 from sevenlink.core.model import Model
 from sevenlink.core.secrets import redact
 from sevenlink.core.values import clip, storable
 from sevenlink.errors import TransientError
 from sevenlink.usercode.calling import describe
+
+CPU_S = 2.0  # per score, and as much again for each 256 KB that it reads; `verify` allows more
+_BYTES, _CPU_TICK_S = 256 * 1024, 0.2
+
+
+class Overrun(BaseException):
+    """Raised inside a call that has used too much CPU time. It is no Exception, which that call might catch."""
+
+
+class Watchdog:
+    """Limits the CPU time of calls. The caller sets `call` while a call runs, and a timer checks it periodically.
+
+    Only a signal can interrupt `re`. So there is no limit on Windows, or outside the main thread.
+    """
+
+    def __init__(self) -> None:
+        self.call: Args | None = None
+        self.has_ticked = False  # time has passed, so the caller should see whether the run was stopped
+        self._watched: Args | None = None
+        self._since = 0.0
+
+    def _tick(self, *_: object) -> None:
+        self.has_ticked, call, now = True, self.call, time.thread_time()
+        if call is not self._watched:
+            self._watched, self._since = call, now
+        elif call is not None and now - self._since > CPU_S * (1 + sum(map(len, call)) / _BYTES):
+            self.call = None
+            raise Overrun(
+                f"no score after {now - self._since:.0f} s; a pattern such as (a+)+ can backtrack without end"
+            )
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        if not hasattr(signal, "setitimer") or threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        handler = signal.signal(signal.SIGVTALRM, self._tick)
+        signal.siginterrupt(signal.SIGVTALRM, False)
+        timer = signal.setitimer(signal.ITIMER_VIRTUAL, _CPU_TICK_S, _CPU_TICK_S)
+        try:
+            yield
+        finally:
+            signal.setitimer(signal.ITIMER_VIRTUAL, *timer)
+            signal.signal(signal.SIGVTALRM, signal.SIG_IGN if handler is None else handler)
 
 
 class Pause:

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import Field, JsonValue, model_validator
 
-from sevenlink.calls import provider_errors
+from sevenlink.calls import completions
 from sevenlink.calls.completions import Completion, Json, read_completion
-from sevenlink.calls.model_requests import is_vendor_address
+from sevenlink.calls.replay import is_vendor_address
 from sevenlink.calls.request_forms import FORMS, VERDICT, Request
 from sevenlink.calls.stage import Answer, CallError, Stage
 from sevenlink.core.model import Function, Model, Price
@@ -25,7 +25,7 @@ from sevenlink.core.secrets import (
 )
 from sevenlink.core.values import dumps, loads
 from sevenlink.errors import ConfigError
-from sevenlink.readers.endings import tokens_of
+from sevenlink.readers.bodies import tokens_of
 from sevenlink.usercode.calling import invoke
 from sevenlink.usercode.project import Project
 
@@ -184,10 +184,10 @@ class Client:
 
     def _read(self, reply: "Reply") -> Completion:
         if not 200 <= reply.status < 300:
-            raise provider_errors.status_error(reply, public_url(self._url))
+            raise completions.status_error(reply, public_url(self._url))
         body = reply.json()
         tokens = tokens_of(body.get("usage") if isinstance(body, dict) else None)
-        if error := provider_errors.error_within(reply, body, public_url(self._url), tokens):
+        if error := completions.error_within(reply, body, public_url(self._url), tokens):
             raise error
         try:
             return read_completion(body, self._api.reply_form, self._endpoint.accept_endings)
@@ -266,7 +266,7 @@ class EmbeddingClient(Client):
         body = {"model": self._model, "input": texts} | self._endpoint.parameters
         reply = self._http.send("POST", self._url, self._headers, dumps(body))
         if not 200 <= reply.status < 300:
-            raise provider_errors.status_error(reply, public_url(self._url))
+            raise completions.status_error(reply, public_url(self._url))
         found = reply.json()
         try:
             vectors = [each["embedding"] for each in sorted(found["data"], key=lambda each: each.get("index", 0))]

@@ -14,14 +14,20 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from sevenlink.calls import model_requests
+from sevenlink.calls.completions import QUOTA_SPENT
 from sevenlink.calls.compression import unpacked
-from sevenlink.calls.model_calls import ModelCall
-from sevenlink.calls.pace import ATTEMPTS_AT_A_LIMIT, limit_reset, retry_after
-from sevenlink.calls.provider_errors import QUOTA_SPENT
-from sevenlink.calls.replay import StoredReply
+from sevenlink.calls.replay import (
+    OTHER_MODEL_PATH,
+    READABLE_PATH,
+    ModelCall,
+    StoredReply,
+    address_of,
+    credentials_in,
+    leans_on_server,
+    request_digest,
+)
 from sevenlink.calls.stage import CallError
-from sevenlink.calls.tap import NO_CASE, OURS, CaseCalls, Seen
+from sevenlink.calls.tap import ATTEMPTS_AT_A_LIMIT, NO_CASE, OURS, CaseCalls, Seen, limit_reset, retry_after
 from sevenlink.core import limits
 from sevenlink.core.secrets import holds_secret, redact
 from sevenlink.core.values import clip, dumps, loads, printable
@@ -43,7 +49,7 @@ class Trip:
 
     def __init__(self, library: Any, request: Any, case: CaseCalls, body: dict[str, Any] | None) -> None:
         self.library, self._request, self._case, self._tap, self._body = library, request, case, case.tap, body
-        self._address = model_requests.address_of(request.url)
+        self._address = address_of(request.url)
         self._pace = case.tap.pace_of(self._address)
         self._seen: Seen | None = None
         self.stored: StoredReply | None = None
@@ -59,7 +65,7 @@ class Trip:
         request, case, tap, replay = self._request, self._case, self._tap, self._tap.replay
         is_shared = replay and replay.terms.group
         version = replay.terms.group_version if replay and is_shared else tap.stage.parts.get("setting version")
-        digest = model_requests.request_digest(str(request.url), request.headers.multi_items(), body, version)
+        digest = request_digest(str(request.url), request.headers.multi_items(), body, version)
         self._seen = seen = case.begin(digest)
         seen.read_so_far = self.end
         tap.model_addresses.add(self._address)
@@ -68,7 +74,7 @@ class Trip:
         if replay and case.args and (is_shared or replay.terms.covers(self._address)):
             # A reply to an evaluator could quote a part of a secret, which no search would find.
             may_quote = tap.party == "judge" and (tap.stage.reads_secret or any(map(holds_secret, case.args)))
-            self._is_storable = not may_quote and not model_requests.leans_on_server(body, request.content)
+            self._is_storable = not may_quote and not leans_on_server(body, request.content)
             if self._is_storable:
                 self.stored = case.made.get(seen.key) or replay.find(seen.key, self._address)
 
@@ -198,7 +204,7 @@ class Trip:
 
     def _keep(self, seen: Seen, text: str, said: str | None) -> None:
         headers = dumps([pair for pair in self._response.headers.multi_items() if not _UNSTORED_HEADER.search(pair[0])])
-        credentials = model_requests.credentials_in(self._request.headers.multi_items())
+        credentials = credentials_in(self._request.headers.multi_items())
         if not any(each in part for each in credentials for part in (text, headers, said or "")):
             arrivals = [(size / self._size, round(seconds, 6)) for size, seconds in self._arrivals]
             self._case.keep(seen, text, headers, dumps(arrivals), said)
@@ -222,7 +228,7 @@ class Trip:
 def trip_of(library: Any, request: Any, case: CaseCalls) -> Trip | None:
     """Return the Trip of a request, or None if the request is to go out untouched."""
     body, path = None, request.url.path
-    if request.method == "POST" and model_requests.READABLE_PATH.search(path):
+    if request.method == "POST" and READABLE_PATH.search(path):
         with suppress(ValueError, library.RequestNotRead):
             body = from_json(request.content)
         if not isinstance(body, dict):
@@ -230,7 +236,7 @@ def trip_of(library: Any, request: Any, case: CaseCalls) -> Trip | None:
         elif body.get("background"):
             case.tap.note_gap("a model was asked to answer in the background")
         body = body if isinstance(body, dict) and not _ASKING_FIELDS.isdisjoint(body) else None
-    elif request.method == "POST" and model_requests.OTHER_MODEL_PATH.search(path):
+    elif request.method == "POST" and OTHER_MODEL_PATH.search(path):
         case.tap.note_gap("a model was called through an API whose replies Sevenlink does not read")
     if body is not None and case.args is None:
         case.tap.note_gap(NO_CASE)

@@ -1,4 +1,4 @@
-"""Collect one stage's answers for many cases, from the per-case cache where possible and otherwise by calling."""
+"""Collect one stage's answers for many cases: from the per-case cache, or by calling, with models' stored replies."""
 
 import hashlib
 import math
@@ -6,38 +6,107 @@ import threading
 import time
 from array import array
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from importlib import import_module
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import ConfigDict, Field
 
-from sevenlink.calls.model_calls import SIMULATED_USER, ModelCall, ModelCalls, tokens_of
 from sevenlink.calls.pool import PROBE, Pause, Pool, Retry
-from sevenlink.calls.replay import Replay
+from sevenlink.calls.replay import (
+    SIMULATED_USER,
+    ModelCall,
+    ModelCalls,
+    Replay,
+    ReplayTerms,
+    StoredReply,
+    short_key,
+    tokens_of,
+)
 from sevenlink.calls.stage import NOT_RUN, Args, Details, Row, Stage, without_quotes
 from sevenlink.calls.tap import NO_CASE, STARTED_PROCESS, Tap
 from sevenlink.core.limits import MB
 from sevenlink.core.model import Model, Price
 from sevenlink.core.secrets import any_known, holds_secret
 from sevenlink.core.values import Remembered, dumps
-from sevenlink.engine import replaying
-from sevenlink.engine.replaying import Replaying, open_replay
 from sevenlink.engine.spool import Spool
 from sevenlink.engine.state import Progress, RunState
 from sevenlink.store.objects import Store
-from sevenlink.store.replies import Replies
-from sevenlink.store.segments import Segment, Segments, count_calls, key_starts
+from sevenlink.store.segments import Replies, Segment, Segments, count_calls, key_starts
 from sevenlink.suite.models import Budget, Concurrency, Quota, Suite
 from sevenlink.usercode.footprint import Footprint
+
+_GROUP_S = 86_400  # how much older than `not_before` a reply of the run's own group is looked for
 
 _FLUSH_S, _FLUSH_BYTES, _FLUSH_ROWS = 2.5, 16 * MB, 50_000
 _LOOKED_AT = 3  # segments and rows per job, after which our own quick code is quicker to run than to look up
 _new_hasher = hashlib.blake2b(digest_size=16).copy
 _NOT_RUN = Row(code=NOT_RUN, error="the run stopped before this call")
+
+
+class Replaying(NamedTuple):
+    """The terms on which a stage's model calls are replayed, and the digest of the conditions that it runs under."""
+
+    terms: ReplayTerms
+    conditions: Callable[[], str | None] | None = None
+
+
+def open_replay(
+    replies: Replies, replaying: Replaying, run_id: str, stage: str, jobs: Iterable[Args], *, of_system: bool
+) -> Replay:
+    """Load the newest stored replies for these jobs. Beyond a bounded size, they wait in a temporary file."""
+    terms, conditions = replaying.terms, cache(replaying.conditions or (lambda: None))
+    spool, numbers = Spool(StoredReply._make), dict[bytes, int]()
+
+    def case_key(args: Args) -> bytes:
+        # A system's case is its input and its draw, whatever an earlier stage has handed to this one.
+        return short_key(*(part.encode() for part in (stage, *(args[:2] if of_system else args))))
+
+    def stored(key: bytes) -> StoredReply | None:
+        return spool.get(numbers[key]) if key in numbers else None
+
+    names = replies.names_since(terms.not_before - (_GROUP_S if terms.group else 0))
+    cases = set(map(case_key, jobs)) if names else set()
+    for name in names:
+        for reply in replies.read(name, cases):
+            if reply.key not in numbers:
+                numbers[reply.key] = len(spool)
+                spool.append(reply._replace(said=None), len(reply.body) + len(reply.arrivals))
+    if numbers:
+        conditions()  # now, so that hashing the project counts in no case's latency
+    return Replay(terms, run_id, case_key, stored, conditions, is_empty=not numbers)
+
+
+def meter(state: RunState, call: ModelCall) -> None:
+    """Count one live call and its tokens, even if its case goes on to fail or never ends."""
+    state.count_model_calls(made=1)
+    if call.input_tokens or call.output_tokens:
+        state.add_usage(call.party, input_tokens=call.input_tokens or 0, output_tokens=call.output_tokens or 0)
+
+
+def settle(
+    state: RunState, party: str, reported: tuple[int | None, int | None, float | None], calls: list[ModelCall]
+) -> None:
+    """Count what an answer reports beyond the model calls that were seen, and its cost.
+
+    The cost is split by tokens between live and replayed calls.
+    """
+    read, written, cost = reported[0] or 0, reported[1] or 0, reported[2] or 0
+    replayed = [call for call in calls if call.is_replayed]
+    if replayed:
+        saved, total = sum(tokens_of(replayed)), max(read + written, sum(tokens_of(calls)))
+        saved_cost = cost * (saved / total if total else len(replayed) / len(calls))
+        state.count_model_calls(replayed=len(replayed))
+        state.add_replayed(party, saved, saved_cost)
+        cost -= saved_cost
+    if calls:
+        seen_read, seen_written = tokens_of(calls)
+        read, written = max(read - seen_read, 0), max(written - seen_written, 0)
+    if read or written or cost:
+        state.add_usage(party, input_tokens=read, output_tokens=written, cost=cost)
 
 
 def key_of(args: Args) -> bytes:
@@ -66,7 +135,7 @@ def _is_hurried(row: Row) -> bool:
 
 def _meter(state: RunState, metered: threading.Event, call: ModelCall) -> None:
     metered.set()
-    replaying.meter(state, call)
+    meter(state, call)
 
 
 class CallLimits(Model):
@@ -308,7 +377,7 @@ class Batch:
             if not call.is_replayed:
                 self._meter(call)
         for party, reported in usage.items():
-            replaying.settle(self.state, party, reported, seen.of(party))
+            settle(self.state, party, reported, seen.of(party))
 
     def left(self) -> dict[str, float]:
         """Return how much remains of each budget (tokens, cost) that the suite declares."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypedDict
 
-from sevenlink.analysis.cached_rounds import cached_cases, doubts_of_caching
+from sevenlink.analysis.early_stopping import cached_cases, doubts_of_caching
 from sevenlink.calls.stage import Stage
 from sevenlink.core.git import GitState
 from sevenlink.engine.state import Halt, Progress
@@ -165,7 +165,7 @@ class Job:
     baseline_records: Mapping[str, Record] = field(default_factory=dict)  # its cases, outputs and scores
     unsaved: Node | None = None  # the cases, which are cached only once the run has started and may write
     blocked_observations: str | None = None  # the digest of an observe record that must not pass against the baseline
-    blocked_system: str | None = None  # likewise, a system's fingerprint: see runs/blocked_baselines.py
+    blocked_system: str | None = None  # likewise, a system's fingerprint: see runs/baselines.py
 
     untracked: frozenset[str] = frozenset()  # the files that git neither tracked nor ignored at the start
     named_files: Collection[str] = ()  # the suite's own files, and those that it names

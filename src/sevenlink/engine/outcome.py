@@ -1,14 +1,21 @@
-"""Build the Summary of a run from its job, its state and the nodes that it has so far."""
+"""Build the Summary of a run from its job, its state and its nodes, and name what changed since an earlier run."""
 
+import os
 from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
-from sevenlink.core.exceptions import own_exception
+from sevenlink.core.git import GitError, files_changed_since, git
 from sevenlink.core.values import timestamp
 from sevenlink.engine.job import Job
 from sevenlink.engine.state import Halt, RunState
+from sevenlink.errors import EvidenceError, SevenlinkError
+from sevenlink.store import register
 from sevenlink.store.nodes import Node, records_of
-from sevenlink.summary import Summary, findings
+from sevenlink.store.objects import Store
+from sevenlink.summary import Change, Summary, findings
+from sevenlink.usercode.calling import own_exception
 from sevenlink.vocabulary import Status
 
 _ONLY_ERRORS = "Look at your infrastructure, and at any code that the error names: errors give no verdict.{resume}"
@@ -25,6 +32,11 @@ _NEXT = {
     "field_absent": "Check the evaluator's `field` against the outputs: sevenlink inspect {run} --link observe",
     "source_incomplete": "Import the results of a finished evaluation: these say nothing about your change.",
 }
+
+_KINDS = ("model", "file", "setting", "variable", "package")
+_MOST = 500
+
+_LOOKED_AT = 10  # earlier runs, of which some may have had no reply at all
 
 
 def _next_step(job: Job, halt: Halt) -> dict[str, str]:
@@ -86,3 +98,77 @@ def summarise(job: Job, state: RunState, nodes: Mapping[str, Node], **fields: An
         if interim := job.spec.early_analysis:
             head["stopped_early"] = {"cases": interim.cases, "of": interim.of}
     return Summary.model_validate({"status": Status.RUNNING} | head | fields)
+
+
+def changes_of(job: Job, nodes: Mapping[str, Node]) -> dict[str, Any]:
+    """Return the summary's `changes`, and how many of them the system is known to have read, which come first."""
+    baseline = _finished(job, job.about.get("baseline"))
+    parent = _finished(job, job.about.get("parent")).get("summary", {}) if baseline else {}
+    if parent.get("changes") and parent["baseline"] == job.about["baseline"]:  # that run could ask git
+        return {"changes": [Change(**each) for each in parent["changes"]], "changes_read": parent["changes_read"]}
+    then: dict[str, Any] = next((each for each in baseline.get("nodes", ()) if each["link"] == "observe"), {})
+    if "fingerprint" not in then.get("facts", {}) or "observe" not in nodes or "suite" not in job.documents:
+        return {}
+    root, commit = job.suite and job.suite.root, baseline["summary"].get("commit")
+    top, edited = None, list[str]()
+    if root and commit and not baseline["summary"].get("dirty"):
+        with suppress(GitError):  # a stored run's commit may not be in this clone
+            top, edited = Path(git(root, "rev-parse", "--show-toplevel")), files_changed_since(root, commit)
+    chat = job.documents["suite"]["system"].get("chat") or {}
+    templates = {f"chat.{each}": chat[f"{each}_file"] for each in ("system", "prompt") if f"{each}_file" in chat}
+    now = nodes["observe"].describe()
+    theirs, ours = (_parts(each.get("config", {})) | _parts(each["facts"].get("read", {})) for each in (then, now))
+    read = set()
+    for part in (part for part in {*ours, *theirs} if ours.get(part) != theirs.get(part)):
+        kind, name = ("file", templates[part[1]]) if part[0] == "setting" and part[1] in templates else part
+        if kind == "file" and root and top and not name.startswith("..."):
+            name = os.path.relpath(root.resolve() / name, top)
+        # A file that one side alone opened may be unchanged, since the two may have had other cases.
+        is_edited = name in edited or (top and str(top / name) in job.untracked)
+        if kind != "file" or (part in ours and part in theirs) or is_edited:
+            read.add(Change.model_validate({"kind": kind, "name": name}))
+    models = [", ".join(each["facts"].get("models", {}).get("system", ())) for each in (then, now)]
+    if all(models) and models[0] != models[1]:
+        read.add(Change(kind="model", name=f"{models[1]} (was {models[0]})"))
+    first = sorted(read, key=lambda each: (_KINDS.index(each.kind), each.name))
+    changes = list(dict.fromkeys([*first, *(Change(kind="file", name=name) for name in edited)]))
+    return {"changes": changes[:_MOST], "changes_read": min(len(read), _MOST)}
+
+
+def _finished(job: Job, run_id: str | None) -> dict[str, Any]:
+    """Return the register's record of a run, which is empty if the name is a file's or the run is gone."""
+    with suppress(SevenlinkError, FileNotFoundError):
+        if run_id and "baseline_source" not in job.provenance:
+            return register.read(job.store, register.find(job.store, run_id))
+    return {}
+
+
+def _parts(stages: dict[str, Any]) -> dict[tuple[Any, str], Any]:
+    """Return the parts of the stages' fingerprints by their kind and name."""
+    found = {}
+    for stage, parts in stages.items():
+        between = {f"setting rag.{stage}": parts} if stage in ("top_k", "max_context_chars") else {}
+        for part, state in (parts if isinstance(parts, dict) else between).items():
+            kind, _, name = part.removeprefix("declared ").removeprefix("environment ").partition(" ")
+            if kind in _KINDS and state is not None:
+                found[kind, name] = state
+    return found
+
+
+def model_change(store: Store, summary: Summary) -> str | None:
+    """Return a sentence that names the system's models then and now, if they differ."""
+    if summary.kind != "run" or not summary.models.system:
+        return None
+    earlier = [each for each in register.entries(store, summary.suite, variant=summary.variant) if each.finished]
+    for entry in earlier[:_LOOKED_AT]:
+        with suppress(EvidenceError, FileNotFoundError):
+            before = register.read(store, entry)["summary"]
+            then = before.get("models", {}).get("system")
+            if then and before.get("overrides", {}) == summary.overrides:
+                now = summary.models.system
+                return (
+                    None
+                    if then == now
+                    else f"The model changed: {', '.join(now)} answered, and {', '.join(then)} in run {entry.id}."
+                )
+    return None

@@ -13,13 +13,11 @@ from fnmatch import fnmatchcase
 from functools import cached_property, partial
 from typing import Any
 
-from sevenlink.calls.model_requests import parse_host
-from sevenlink.calls.replay import ReplayTerms
+from sevenlink.calls.replay import ReplayTerms, parse_host
 from sevenlink.calls.stage import Stage, Terms
 from sevenlink.core.values import digest, seconds
-from sevenlink.engine.batch import Batch
+from sevenlink.engine.batch import Batch, Replaying
 from sevenlink.engine.job import Job
-from sevenlink.engine.replaying import Replaying
 from sevenlink.engine.state import RunState
 from sevenlink.errors import EvidenceError
 from sevenlink.store import register

@@ -5,8 +5,7 @@ from typing import Any, ClassVar, Literal, Self, get_args
 
 from pydantic import Field
 
-from sevenlink.calls.marked import has_marks, staged
-from sevenlink.calls.stage import Answer, Args, Stage
+from sevenlink.calls.stage import Answer, Args, Stage, has_marks, staged
 from sevenlink.core.model import Name
 from sevenlink.core.values import ABSENT, as_text, clip, dumps, loads, lookup, storable
 from sevenlink.records.metrics import Weighting
@@ -43,7 +42,7 @@ def _field(text: str, path: str) -> tuple[Any, str]:
 class Evaluator(Weighting):
     """The base class of evaluators. A built-in evaluator declares its `type` and settings, and defines `score`."""
 
-    version: ClassVar[int] = 1  # raise it when `score` changes, and keep the old class in earlier/
+    version: ClassVar[int] = 1  # raise it when `score` changes, and keep the old class in earlier.py
     recomputable: ClassVar[bool] = True  # needs nothing but the bundle, so `verify` scores again
     may_judge: ClassVar[bool] = False  # it is a judge if its calls are seen to ask a model
     needs_tool_calls: ClassVar[bool] = False  # a transcript must be the agent's own report

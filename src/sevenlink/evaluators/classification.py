@@ -11,7 +11,7 @@ from sevenlink.core import limits
 from sevenlink.core.values import clip, loads
 from sevenlink.evaluators.base import PASSED, Evaluator, failed, quoted
 from sevenlink.evaluators.reading import is_written_list
-from sevenlink.records.classes import PREDICTED, Forecasting, Labelling, label, probability, truth
+from sevenlink.records.metrics import PREDICTED, Forecasting, Labelling, label, probability, truth
 from sevenlink.records.spec import Criterion
 
 _CASES_CHECKED = 2000  # how many cases are searched for signs of a mistake in the suite

@@ -1,6 +1,8 @@
-"""Judges, which ask a model to grade each output: their base class, rubric_judge and groundedness_judge."""
+"""Judges, which ask a model to grade each output and read its verdict: the base class, and the two rubric judges."""
 
+import json
 import re
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, ClassVar, Literal, Self
 
@@ -12,13 +14,20 @@ from sevenlink.calls.providers import NOT_ANSWERING, Endpoint, client_for
 from sevenlink.calls.stage import Answer, Args, CallError, Stage, Terms
 from sevenlink.core.concealing import secrets_digest
 from sevenlink.core.model import Age, Inputs, Range
-from sevenlink.core.values import as_text, digest, dumps, loads
+from sevenlink.core.secrets import redact
+from sevenlink.core.values import as_text, clip, digest, dumps, loads, storable
 from sevenlink.errors import ConfigError
 from sevenlink.evaluators import rubrics
 from sevenlink.evaluators.base import Evaluator
-from sevenlink.evaluators.judge_replies import Unclear, conclusion, in_json, in_words, kept_reason
 from sevenlink.evaluators.reading import find_passages, gathered, passage_text, required_passages
 from sevenlink.usercode.project import Project
+
+_OBJECT_STARTS = 200  # more than any verdict needs, and it bounds the time that a garbled reply can take
+_OPENING, _CLOSING = re.compile(r"<think(?:ing)?>"), re.compile(r"</think(?:ing)?>")
+_OBJECT_START = re.compile(r"""\{(?=\s*(?:["']|\w+\s*:))""")
+_IN_OBJECT = re.compile(r'[{}]|"(?:[^"\\]++|\\.)*+"?', re.DOTALL)  # a brace, or a string, whose braces are text
+_decode = json.JSONDecoder(strict=False).raw_decode  # models leave line breaks in strings
+_REASON_LENGTH = 4000
 
 _TASK = (
     "You are {task} by the rubric below. The next message holds the material, each part "
@@ -36,6 +45,81 @@ _SCORE_FORM = (
 _WORDS_FORM = "Reply in the words that the rubric asks for."
 
 NO_VERDICT = ("no_verdict", "truncated", "refused", "empty_reply", "no_context", "bad_prompt")
+
+
+class Unclear(Exception):
+    """Raised when a judge's reply holds no verdict, or more than one."""
+
+
+def conclusion(reply: str, material: str) -> str:
+    """Return a judge's reply without its <think> block.
+
+    Some chat templates put the opening tag in the prompt, so the reply may lack it. `material` is the text that was
+    judged, from which a tag may be quoted.
+    """
+    if _is_json(reply):  # a tag in it is being quoted
+        return reply.strip()
+    pieces = _CLOSING.split(reply)
+    is_own = len(pieces) == 2 and _OPENING.match(reply.lstrip())
+    after = pieces[-1] if is_own or not _CLOSING.search(material) else reply  # else the tag may be the output's
+    return _OPENING.split(after)[0].strip()
+
+
+def in_words(text: str, pass_pattern: str, fail_pattern: str) -> bool:
+    """Return whether a reply in words is a pass. Raise Unclear unless exactly one of the patterns matches."""
+    passes, fails = (bool(re.search(pattern, text)) for pattern in (pass_pattern, fail_pattern))
+    if passes == fails:
+        raise Unclear(f"it matches {'both pass_pattern and' if passes else 'neither pass_pattern nor'} fail_pattern")
+    return passes
+
+
+def in_json(text: str, key: str, material: str) -> tuple[Any, Any]:
+    """Return the verdict under `key` and its reason, from a JSON object that may stand in prose or a code fence.
+
+    Only a key at an object's top level is a verdict. One that is nested, as in a list of sub-checks, is not.
+    """
+    # Counted in the raw text, so that a repeated key, or one in an object that is broken, is a second verdict too.
+    verdict = re.compile(rf'"{key}"\s*:\s*"?([\w.+-]+)')
+    top_level, starts = _top_level(text)
+    said = set(verdict.findall(top_level))
+    if len(said) > 1:
+        raise Unclear("it holds verdicts that disagree")
+    if not _is_json(text) and said.intersection(verdict.findall(material.replace("\\", ""))):
+        raise Unclear("its verdict stands among other words, and may be quoted from what was judged")
+    for start in starts[:_OBJECT_STARTS]:
+        with suppress(ValueError, RecursionError):
+            found = _decode(text, start)[0]
+            if key in found:
+                return found[key], found.get("reason")
+    raise Unclear(f'it holds no JSON object with "{key}" at its top level')
+
+
+def _top_level(text: str) -> tuple[str, list[int]]:
+    """Return a reply without the objects that are nested in others, and the places where its outer objects start."""
+    kept, starts, depth, at = list[str](), list[int](), 0, 0
+    while True:
+        token = (_IN_OBJECT if depth else _OBJECT_START).search(text, at)
+        if depth <= 1:
+            kept.append(text[at : token.end() if token else None])
+        if token is None:
+            return "".join(kept), starts
+        if not depth:
+            starts.append(token.start())
+        depth, at = depth + {"{": 1, "}": -1}.get(token[0], 0), token.end()
+
+
+def _is_json(text: str) -> bool:
+    """Return whether a text is exactly one JSON object, with or without a code fence around it."""
+    with suppress(ValueError, RecursionError):
+        return isinstance(json.loads(re.sub(r"\A```(json)?|```\Z", "", text.strip()), strict=False), dict)
+    return False
+
+
+def kept_reason(reason: Any) -> str | None:
+    """Return a judge's reason as it is stored: shortened and without secrets. Return None if it is not text."""
+    return storable(clip(redact(reason), _REASON_LENGTH)) if isinstance(reason, str) else None
+
+
 """The kinds of error that come from the judge's reply or the judged output. All others come from the provider."""
 
 

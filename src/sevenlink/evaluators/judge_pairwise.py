@@ -8,8 +8,7 @@ from pydantic import Field, model_validator
 from sevenlink.calls.completions import Json
 from sevenlink.calls.stage import Answer, Args, CallError, Stage
 from sevenlink.core.values import digest, loads
-from sevenlink.evaluators.judge import WithRubric
-from sevenlink.evaluators.judge_replies import Unclear, conclusion, in_json, kept_reason
+from sevenlink.evaluators.judge import Unclear, WithRubric, conclusion, in_json, kept_reason
 from sevenlink.usercode.project import Project
 
 _FOR_A = {"a": 1.0, "tie": 0.5, "b": 0.0}

@@ -1,19 +1,70 @@
-"""Records and checks the moves of a baseline's name. Each move is an in-toto statement about the newly named bundle."""
+"""Named baselines: which runs can be one, and the moves of a name, each of which is an in-toto statement."""
 
 import json
-from typing import Any
+from typing import Any, NamedTuple
 
 from sevenlink.core.values import timestamp
-from sevenlink.errors import EvidenceError
-from sevenlink.evidence.bundle import Bundle, to_json
+from sevenlink.errors import ConfigError, EvidenceError
+from sevenlink.evidence.bundle import Bundle, statement, to_json
 from sevenlink.evidence.signing import Keys, envelope, signer, standing
-from sevenlink.evidence.statement import statement
+from sevenlink.store import baseline_moves
 from sevenlink.store.bag import TAG_MANIFEST
 from sevenlink.store.baseline_moves import Move
-from sevenlink.store.baselines import Logged
 from sevenlink.store.objects import Store, slug, stamp, stamped
+from sevenlink.store.register import Entry, entries, read, suites_of
+from sevenlink.vocabulary import Status
+
+LAST_ALLOWED = "last-allowed"
 
 PREDICATE_TYPE = "urn:sevenlink:baseline:v1"
+
+
+class Logged(NamedTuple):
+    """One move of a baseline's name, with who made it, when and why."""
+
+    move: Move
+    name: str
+    suite: str | None  # its name, or its slug for a move of format 1
+    run_id: str
+    previous_run_id: str | None  # the run of the same suite that had the name until then
+    at: str
+    by: str | None
+    reason: str | None
+
+
+def usable(store: Store, entry: Entry) -> Entry:
+    """Return `entry` if its run can serve as a baseline, and otherwise raise an error that says why not."""
+    record = read(store, entry)
+    if removed := record.get("removed"):
+        what = "bundle" if removed == "expired" else "content"
+        message = f"the {what} of run {entry.id} was removed, so no case can be paired with it. Run that system again"
+        raise EvidenceError("bundle_expired" if removed == "expired" else "content_withheld", message)
+    status = record["summary"]["status"]
+    if status != Status.COMPLETE or entry.kind == "diagnosis":
+        what = "a diagnosis" if entry.kind == "diagnosis" else status
+        raise ConfigError("baseline_incomplete", f"{entry.id} is {what}; only a COMPLETE run can be a baseline")
+    if stopped := record["summary"].get("stopped_early"):
+        raise ConfigError(
+            "baseline_incomplete",
+            f"{entry.id} stopped early, after {stopped['cases']:,} of {stopped['of']:,} cases, and a baseline needs "
+            "them all. Run that system with --no-stop-early, which reuses its calls",
+        )
+    return entry
+
+
+def log(store: Store, name: str | None = None, suite: str | None = None) -> list[Logged]:
+    """Return the moves of all baselines, or of one name or suite, oldest first."""
+    suites = suites_of(entries(store, kinds=None))
+    holders: dict[tuple[str, str | None], str] = {}
+    logged = []
+    for move in baseline_moves.moves(store, name):
+        owner = baseline_moves.suite_of(store, move, suites)
+        if suite is None or owner == slug(suite):
+            facts, previous = baseline_moves.facts(store, move), holders.get((move.folder, owner))
+            at, by, reason = facts.get("at") or timestamp(stamped(move.stamp)), facts.get("by"), facts.get("reason")
+            logged.append(Logged(move, facts["name"], facts.get("suite", owner), move.run_id, previous, at, by, reason))
+            holders[move.folder, owner] = move.run_id
+    return logged
 
 
 def append(store: Store, name: str, bundle: Bundle, given: dict[str, str], sign_key: str | None) -> None:

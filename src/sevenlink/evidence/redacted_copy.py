@@ -17,9 +17,17 @@ from pydantic import BaseModel
 from sevenlink import __version__
 from sevenlink.analysis.facts import case_attributes
 from sevenlink.errors import ConfigError
-from sevenlink.evidence.bundle import Bundle, document_digests, tag_files, to_json
+from sevenlink.evidence.bundle import (
+    REDACTED_TYPE,
+    Bundle,
+    document_digests,
+    statement,
+    subjects_of,
+    tag_files,
+    to_json,
+    wording,
+)
 from sevenlink.evidence.signing import Keys, envelope, signer
-from sevenlink.evidence.statement import REDACTED_TYPE, statement, subjects_of, wording
 from sevenlink.records.facts import CaseAttribute
 from sevenlink.records.record import Record, Records
 from sevenlink.records.schemas import DECLARED, SCHEMAS

@@ -4,10 +4,9 @@ import hashlib
 from collections.abc import Mapping
 
 from sevenlink.evidence import signoffs
-from sevenlink.evidence.bundle import Bundle, to_json
+from sevenlink.evidence.bundle import Bundle, statement, to_json
 from sevenlink.evidence.redacted_copy import redacted_bag
 from sevenlink.evidence.signing import envelope
-from sevenlink.evidence.statement import statement
 from sevenlink.store.bag import TAG_MANIFEST
 from sevenlink.store.objects import Folder, Store, slug
 from sevenlink.verdicts import Release

@@ -9,9 +9,8 @@ from pydantic import BaseModel, ValidationError
 from sevenlink.core.secrets import redact
 from sevenlink.core.values import count, storable, timestamp
 from sevenlink.errors import ConfigError, EvidenceError, SevenlinkError, Untrusted
-from sevenlink.evidence.bundle import Bundle, to_json
+from sevenlink.evidence.bundle import Bundle, statement, to_json
 from sevenlink.evidence.signing import Keys, envelope, signer, standing
-from sevenlink.evidence.statement import statement
 from sevenlink.store import register
 from sevenlink.store.bag import TAG_MANIFEST
 from sevenlink.store.nodes import checksum

@@ -6,11 +6,9 @@ from typing import Any, Literal, NamedTuple
 from pydantic import BaseModel, ValidationError
 
 from sevenlink.errors import EvidenceError
-from sevenlink.evidence.attempts import Attempt, Predecessor
-from sevenlink.evidence.bundle import to_json
-from sevenlink.evidence.findings import Finding
+from sevenlink.evidence.bundle import statement, to_json
+from sevenlink.evidence.findings import Attempt, Finding, Predecessor
 from sevenlink.evidence.signing import Keys, envelope, signer, standing
-from sevenlink.evidence.statement import statement
 from sevenlink.store.bag import TAG_MANIFEST
 from sevenlink.store.nodes import checksum
 from sevenlink.store.objects import Store, stamp

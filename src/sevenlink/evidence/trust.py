@@ -9,8 +9,9 @@ from typing import Any
 
 from sevenlink.core.values import count
 from sevenlink.errors import ConfigError, EvidenceError, Untrusted
+from sevenlink.evidence import baselines
 from sevenlink.evidence.recorded import open_bundle
-from sevenlink.store import baselines, register
+from sevenlink.store import register
 from sevenlink.store.keyring import Keyring
 from sevenlink.store.objects import Store
 from sevenlink.store.sealed import SealedStore

@@ -14,7 +14,7 @@ from sevenlink.engine.caller import Caller
 from sevenlink.engine.job import Job
 from sevenlink.evaluators.judge_pairwise import ORDERS
 from sevenlink.evidence.bundle import Bundle
-from sevenlink.labels.drift import lapsed_record
+from sevenlink.labels.asking import lapsed_record
 from sevenlink.labels.outputs import Output, declared_judge, members_of, outputs_of, population_of
 from sevenlink.records.record import Record, Records
 from sevenlink.records.spec import Criterion, Spec

@@ -19,11 +19,21 @@ from sevenlink.evaluators.judge import WithRubric
 from sevenlink.labels.asking import judge_labels, verdict_fields
 from sevenlink.labels.outputs import Judged
 from sevenlink.labels.run_records import orders_record
-from sevenlink.records.disagreement import disagreement, disagrees
 from sevenlink.records.record import Record
 from sevenlink.records.spec import Spec
-from sevenlink.store.judge_history import checks_of, save_shown, shown_under_other_rubrics
-from sevenlink.store.labels import Label, bounded, said, save_validation, validation_record, warn_of_chosen
+from sevenlink.store.labels import (
+    Label,
+    bounded,
+    checks_of,
+    disagreement,
+    disagrees,
+    said,
+    save_shown,
+    save_validation,
+    shown_under_other_rubrics,
+    validation_record,
+    warn_of_chosen,
+)
 from sevenlink.store.sealed import unsealed
 from sevenlink.summary import Calls, Usage
 

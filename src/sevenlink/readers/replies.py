@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 from sevenlink.core.transcript import OFFERED, Message, Transcript, tool_calls, unfit, why_unfit, with_offered
 from sevenlink.readers.bodies import ModelReply as ModelReply
 from sevenlink.readers.bodies import read_body
-from sevenlink.readers.events import parse_events
 from sevenlink.readers.messages import each_call_once, read_messages
 from sevenlink.readers.parts import Json, changed, json_within, message, offered_tools
-from sevenlink.readers.streams import read_stream
+from sevenlink.readers.streams import parse_events, read_stream
 
 
 class Exchange(NamedTuple):

@@ -1,23 +1,85 @@
-"""Assembles a streamed reply of OpenAI (chat or Responses), Anthropic, Gemini, ADK or the AI SDK.
+"""Assembles a streamed reply of OpenAI (chat or Responses), Anthropic, Gemini, ADK or the AI SDK from its events.
 
 The events become the whole replies that they stand for, which readers/bodies.py reads. An agent's stream may hold
 several replies in a row.
 """
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
+from sevenlink.core import limits
 from sevenlink.core.transcript import unfit
 from sevenlink.core.values import as_text, clip
-from sevenlink.readers.bodies import ModelReply, read_body
-from sevenlink.readers.endings import Tokens, tokens_of, total_tokens
-from sevenlink.readers.events import join_text
-from sevenlink.readers.parts import MAY_CALL, Json, first
+from sevenlink.readers.bodies import ModelReply, Tokens, read_body, tokens_of, total_tokens
+from sevenlink.readers.parts import MAY_CALL, Json, first, json_within
+
+_LINE = re.compile(r"([^\r\n]*)(?:\r\n|\r|\n)")
 
 _ANTHROPIC_EVENTS = {"message_start", "message_delta", "message_stop", "ping"}
+
+
+class TooManyEventsError(ValueError):
+    """A stream is over the limit of events."""
+
+
+class Event(NamedTuple):
+    """One server-sent event."""
+
+    name: str
+    data: str
+    value: Any  # the data as JSON, or the same text where it is not JSON
+    is_closed: bool = True  # a blank line follows it, which the last event of a broken stream lacks
+
+    @property
+    def kinds(self) -> set[str]:
+        """Return the event's type names in lower case: its name, and the `type` and `event` fields of its data."""
+        stated = [self.value.get(key) for key in ("type", "event")] if isinstance(self.value, dict) else []
+        return {each.lower() for each in (self.name, *stated) if each and isinstance(each, str)}
+
+
+def parse_events(text: str) -> Iterator[Event]:
+    """Yield the events in the text of a stream."""
+    name, data, number, whole = "", list[str](), 0, max(text.rfind("\n"), text.rfind("\r")) + 1
+    for found in _LINE.finditer(text, 0, whole):
+        if line := found[1]:
+            field, _, value = line.partition(":")
+            if field == "data":
+                data.append(value.removeprefix(" "))
+            elif field == "event":
+                name = value.removeprefix(" ")
+            continue
+        if data or name:
+            number += 1
+            if number > limits.STREAM_EVENTS:
+                raise TooManyEventsError(f"the stream is over the limit of {limits.STREAM_EVENTS:,} events")
+            yield _event(name, "\n".join(data))
+        name, data = "", []
+    rest = text[whole:].strip()
+    if rest.startswith("data:"):
+        data, rest = [*data, rest.removeprefix("data:").removeprefix(" ")], ""
+    if data or name or rest:
+        yield _event(name, "\n".join(data))._replace(is_closed=False)
+
+
+def _event(name: str, data: str) -> Event:
+    value = json_within(data)
+    if value is data and "\\ud" in data.lower():  # the faster parser refuses half of a surrogate pair
+        with suppress(ValueError, RecursionError):
+            value = json.loads(data, parse_constant=lambda _: None)
+    return Event(name, data, value)
+
+
+def join_text(pieces: list[str]) -> str:
+    """Join the pieces of a streamed text. A server may cut an emoji into its two UTF-16 halves."""
+    text = "".join(pieces)
+    return text if text.isascii() else text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "surrogatepass")
+
+
 _ANTHROPIC_EVENTS |= {"content_block_start", "content_block_delta", "content_block_stop"}
 _AI_SDK_EVENTS = re.compile(
     r"(text|reasoning)-(start|delta|end)|(start|finish)-step|tool-input-(start|delta|available|error)"

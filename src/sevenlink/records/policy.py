@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
 from sevenlink.core.model import Model, Name
-from sevenlink.records.classes import EACH_CLASS, label
+from sevenlink.records.metrics import EACH_CLASS, label
 from sevenlink.records.where import Where
 from sevenlink.vocabulary import State
 

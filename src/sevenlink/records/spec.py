@@ -10,13 +10,14 @@ from pydantic import Field
 
 from sevenlink.core.model import Model, Name, Range
 from sevenlink.errors import ConfigError, nearest
-from sevenlink.records.classes import Forecasting, Labelling
 from sevenlink.records.metrics import (
     AUROC,
     CLASS_KINDS,
     DERIVED_KINDS,
     USAGE_SOURCES,
     ClassMetric,
+    Forecasting,
+    Labelling,
     Metric,
     Weighting,
 )

@@ -23,10 +23,11 @@ from sevenlink.evidence.bundle import to_json
 from sevenlink.evidence.redacted_copy import PREFIX
 from sevenlink.evidence.signing import envelope
 from sevenlink.records.record import Record
-from sevenlink.retention import labels
 from sevenlink.retention.expiry import needed_by_baselines
 from sevenlink.retention.removal import (
+    LABEL_FOLDERS,
     THREADS,
+    LabelFiles,
     Order,
     Removal,
     Report,
@@ -41,7 +42,7 @@ from sevenlink.retention.search import Case, Searched, Sought, search
 from sevenlink.store import baseline_moves
 from sevenlink.store.bag import TAG_MANIFEST
 from sevenlink.store.objects import Store, slug, stamped
-from sevenlink.store.replies import FOLDER as REPLIES
+from sevenlink.store.segments import REPLIES
 
 _CASES, _REDACTED_CASES = "data/cases.parquet", f"{PREFIX}cases.parquet"
 _UNREADABLE = (pa.ArrowException, OSError, ValueError, KeyError)  # the search reports such a file
@@ -129,7 +130,7 @@ class Erasure:
             self.removals = [each for each in pool.map(self._plan, self.runs) if each]
         owned = {path for run in every for path in _paths(run)}
         self.loose = sorted(path for path in self.matched - owned if not path.startswith("cache/"))
-        self._labels = labels.LabelFiles(store, order.sign_key)
+        self._labels = LabelFiles(store, order.sign_key)
         obstacles = {path: self._labels.obstacle(path) for path in self.loose if path.endswith(".parquet")}
         self.obstacles = {path: why for path, why in obstacles.items() if why}
         self.loose = [path for path in self.loose if path not in self.obstacles]
@@ -139,9 +140,9 @@ class Erasure:
 
     def _is_in_scope(self, path: str, passed_over: set[str]) -> bool:
         folder, _, rest = path.partition("/")
-        if self.suite and folder in labels.FOLDERS and slug(self.suite) not in re.split(r"[./]", rest):
+        if self.suite and folder in LABEL_FOLDERS and slug(self.suite) not in re.split(r"[./]", rest):
             return False
-        return bool(rest) and (folder in labels.FOLDERS or passed_over.isdisjoint(_RUN_ID.findall(rest)))
+        return bool(rest) and (folder in LABEL_FOLDERS or passed_over.isdisjoint(_RUN_ID.findall(rest)))
 
     def _is_dead_match(self, run: StoredRun) -> bool:
         return run.entry is not None and not run.entry.finished and run.entry.path("started") in self.matched
@@ -216,7 +217,7 @@ class Erasure:
 
     def _erase_file(self, path: str) -> None:
         folder = path.partition("/")[0]
-        if folder in labels.FOLDERS and path.endswith(".parquet"):
+        if folder in LABEL_FOLDERS and path.endswith(".parquet"):
             table = Record(self.store.fetch(path)).table()
             self._labels.replace(path, table.filter(pc.invert(self.sought.rows(table))))
         elif folder == baseline_moves.FOLDER and path.endswith(".json"):

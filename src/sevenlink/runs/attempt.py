@@ -1,19 +1,35 @@
-"""Put an attempt to run a suite on record before users' code loads, so that an earlier run never answers for it."""
+"""Keep an attempt to run a suite on record, from before users' code loads until the run has its summary.
 
-from collections.abc import Iterator, Mapping, Sequence
+Once a run has started, its outcome is always a status and never an exception.
+"""
+
+import os
+import signal
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from sevenlink.core.git import HASH, commit_named, head
-from sevenlink.engine.checkout import suite_file
+from sevenlink.core.secrets import redact
+from sevenlink.core.values import storable, timestamp
+from sevenlink.engine.job import Job
+from sevenlink.engine.link import Runner
+from sevenlink.engine.outcome import summarise
+from sevenlink.engine.provenance import suite_file
+from sevenlink.engine.state import Halt, RunState
 from sevenlink.errors import ConfigError, EvidenceError, SevenlinkError
-from sevenlink.store import attempts, register
+from sevenlink.store import register
 from sevenlink.store.choosing import override_digests
 from sevenlink.store.objects import Store, slug, stamp
 from sevenlink.suite.file import load_suite
 from sevenlink.suite.models import Suite
 from sevenlink.suite.variants import as_variant
+from sevenlink.summary import Summary
+from sevenlink.vocabulary import Status
 
 
 @contextmanager
@@ -45,22 +61,22 @@ def attempt_noted(
 @contextmanager
 def noted(store: str | Path | None, release: dict[str, Any], variant: str | None = None) -> Iterator[None]:
     """Record an attempt at a release, which names its `suite`. A store that does not exist yet is left as it is."""
-    attempt, opened = attempts.Attempt(stamp(), slug(release.get("suite") or ""), slug(variant or "")), None
+    attempt, opened = register.Attempt(stamp(), slug(release.get("suite") or ""), slug(variant or "")), None
     with suppress(SevenlinkError, OSError):
         if attempt.suite and (found := Store(store)).exists:
             opened = found
-            attempts.write(opened, attempt, release, attempts.STARTING)
+            register.write_attempt(opened, attempt, release, register.STARTING)
     try:
         yield
     except BaseException as error:
         if opened:
             with suppress(SevenlinkError):  # the error itself matters more
-                reason = error.reason if isinstance(error, ConfigError | EvidenceError) else attempts.DIED
-                attempts.write(opened, attempt, release, reason)
+                reason = error.reason if isinstance(error, ConfigError | EvidenceError) else register.DIED
+                register.write_attempt(opened, attempt, release, reason)
         raise
     if opened:
         with suppress(SevenlinkError):  # if it stays, it is older than its run
-            attempts.withdraw(opened, attempt)
+            register.withdraw_attempt(opened, attempt)
 
 
 @contextmanager
@@ -124,3 +140,52 @@ def require_checked_out(suite: Suite, *, is_given: bool) -> bool:
             "Check that commit out, or give another version.",
         )
     return named is not None
+
+
+def execute(step: Runner, job: Job, work: Callable[[], object], close: Callable[[], Summary]) -> Summary:
+    """Register the run, do its `work`, and then `close` it by writing its bundle."""
+    state = step.state
+    started = summarise(job, state, step.nodes).model_dump(mode="json")
+    with register.running(job.store, job.entry, started), _signals(state):
+        with _guarded(state):
+            if job.unsaved:
+                job.unsaved.save(job.store)
+            state.check()
+            work()
+        with _guarded(state):
+            return close()
+    return summarise(job, state, step.nodes, finished_at=timestamp(time.time()))
+
+
+@contextmanager
+def _guarded(state: RunState) -> Iterator[None]:
+    try:
+        yield
+    except Halt as halt:
+        state.halt = state.halt or halt
+    except SevenlinkError as error:
+        state.stop(Status.RUN_ERROR, error.reason, error.message)
+    except Exception as error:
+        if os.environ.get("SEVENLINK_DEBUG"):
+            traceback.print_exc()
+        state.stop(
+            Status.RUN_ERROR, "harness_error", storable(redact(f"The harness broke: {type(error).__name__}: {error}"))
+        )
+
+
+@contextmanager
+def _signals(state: RunState) -> Iterator[None]:
+    """The first SIGINT or SIGTERM cancels the run in good order. A second Ctrl-C interrupts that too."""
+
+    def cancel(number: int, _frame: object) -> None:
+        if state.halt and number == signal.SIGINT:
+            raise KeyboardInterrupt
+        state.stop(Status.CANCELLED, "cancelled", f"The run was cancelled by {signal.Signals(number).name}.")
+
+    handled = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.signal(number, cancel) for number in handled}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)

@@ -1,18 +1,80 @@
-"""Put a baseline's scores into a job, and its outputs too if a pairwise judge needs them."""
+"""Fit a baseline's scores and outputs to today's job, whose cases and evaluators may have changed since."""
 
+import os
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import replace
+from itertools import chain, repeat
+from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter, ValidationError
+
 from sevenlink.analysis.facts import CONTENT
-from sevenlink.core.values import as_text, loads
+from sevenlink.calls.stage import Args, CallError, Stage
+from sevenlink.core.values import as_text, digest, loads
 from sevenlink.engine.job import Given, Job
+from sevenlink.errors import ConfigError
+from sevenlink.evaluators import AnyEvaluator, reading
+from sevenlink.evaluators.base import Evaluator
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.records.metrics import USAGE_SOURCES
-from sevenlink.records.record import Record, Records
+from sevenlink.records.record import MARK, Record, Records
+from sevenlink.records.schemas import SCHEMAS
 from sevenlink.records.spec import Baseline, Criterion, Spec
-from sevenlink.runs.corrected_evaluators import baseline_criteria
 from sevenlink.suite.cases import id_from
+from sevenlink.usercode.project import Project
+
+_CASE_COLUMNS = SCHEMAS["cases"].names
+
+
+def baseline_criteria(job: Job, criteria: tuple[Criterion, ...], records: Records) -> tuple[Criterion, ...]:
+    """Return the baseline's criteria, updated to the job's evaluator versions wherever that changes no score."""
+    ours = {each.name: each.fingerprint for each in job.spec.criteria}
+
+    def forward(criterion: Criterion) -> Criterion:
+        if ours.get(criterion.name, criterion.fingerprint) == criterion.fingerprint:
+            return criterion
+        found = _scorer(job, criterion.name)
+        is_ours = found and found[1].scope == ours[criterion.name]  # a stored run may be of an earlier version too
+        return brought_forward(criterion, *found, records) if found and is_ours else criterion
+
+    return tuple(map(forward, criteria))
+
+
+def _scorer(job: Job, name: str) -> tuple[Evaluator, Stage] | None:
+    """Return the evaluator and the scoring stage of the named criterion, or None if they are not available.
+
+    They come from the job's suite or, if the job decides again on a stored run, from the suite in that run's bundle.
+    """
+    if job.suite and name in job.scorers:
+        return next(each for each in job.suite.evaluators if each.criterion == name), job.scorers[name]
+    for settings in job.documents.get("suite", {}).get("evaluators", ()):
+        if settings.get("criterion") == name:
+            with suppress(ValidationError, ConfigError):
+                evaluator: Evaluator = TypeAdapter(AnyEvaluator).validate_python(settings)
+                return (evaluator, evaluator.stage(Project(Path(os.devnull)))) if evaluator.is_recomputable else None
+    return None
+
+
+def brought_forward(criterion: Criterion, evaluator: Evaluator, stage: Stage, records: Records) -> Criterion:
+    """Give a stored criterion today's fingerprint, if only the evaluator's version differs and no score changes."""
+    earlier = {digest(stage.parts | {"evaluator version": version}) for version in range(1, evaluator.version)}
+    if not evaluator.is_recomputable or criterion.fingerprint not in earlier:
+        return criterion
+    rows = (row[1:] for row in records["measure"].rows("criterion", "status", "score") if row[0] == criterion.name)
+    outcomes = bytearray()
+    for job, stored in zip(reading.jobs(evaluator, records, outcomes), rows):
+        if stored != (_scored(stage, job) if job else reading.uncalled(evaluator, outcomes[-1])[:2]):
+            return criterion
+    return criterion.model_copy(update={"fingerprint": stage.scope})
+
+
+def _scored(stage: Stage, job: Args) -> tuple[str, float | None]:
+    try:
+        return "observed", stage.call(*job).score
+    except (CallError, RecursionError):
+        return "missing", None
 
 
 def paired_with_run(job: Job, baseline: Bundle) -> Job:
@@ -169,3 +231,67 @@ def _paired(cases: Record, replicates: int, baseline: Records) -> Record:
         for replicate in range(replicates)
     )
     return Record.write("baseline_outputs", rows)
+
+
+def _input_key(text: str) -> str:
+    return digest(loads(text)) if "{" in text else text  # the order of an object's keys does not count
+
+
+def with_todays_cases(stored: Records, cases: Record) -> dict[str, Record]:
+    """Return a stored run's cases, outputs and transcripts, ready to be scored again.
+
+    A case that still has its id and input gets today's expected value and metadata. Any other case loses its outputs,
+    since it has no pair, and so does an output in which a secret was masked.
+    """
+    today = {row[0]: row for row in cases.rows(*_CASE_COLUMNS[:-1])}
+    is_kept = bytearray()
+
+    def case_rows() -> Iterator[tuple[Any, ...]]:
+        for row in stored["cases"].rows(*_CASE_COLUMNS[:-1]):
+            now = today.get(row[0])
+            is_kept.append(now is not None and (now[1] == row[1] or _input_key(now[1]) == _input_key(row[1])))
+            yield now if now and is_kept[-1] else row
+
+    records = {"cases": Record.write("cases", case_rows())}
+    replicates = len(stored["observe"]) // len(is_kept)
+
+    def observations() -> Iterator[tuple[Any, ...]]:
+        told = stored["transcript"].rows(MARK) if "transcript" in stored else repeat((None,))
+        for number, (row, (is_masked,)) in enumerate(zip(stored["observe"].rows(*SCHEMAS["observe"].names), told)):
+            is_usable = (
+                is_kept[number // replicates] and not is_masked and not row[SCHEMAS["observe"].names.index(MARK)]
+            )
+            yield row if is_usable else (*row[:2], None, None, "unusable", "the stored output cannot be scored again")
+
+    records["observe"] = Record.write("observe", map(_padded("observe"), observations()))
+    if "transcript" in stored:
+        records["transcript"] = Record.write("transcript", stored["transcript"].rows(*SCHEMAS["transcript"].names))
+    return records
+
+
+def with_cases_put_back(cases: Record, stored: Record) -> tuple[Record, set[str]]:
+    """Return the cases with the stored ones that were removed or got another input, and the ids of those."""
+    today = dict(cases.rows("case_id", "input"))
+    gone = {
+        row[0]: row
+        for row in stored.rows(*_CASE_COLUMNS)
+        if row[1] not in (None, today.get(row[0]))
+        and (row[0] not in today or _input_key(row[1]) != _input_key(today[row[0]]))
+    }
+    if not gone:
+        return cases, set()
+    kept = (row for row in cases.rows(*_CASE_COLUMNS) if row[0] not in gone)
+    return Record.write("cases", chain(kept, gone.values())), set(gone)
+
+
+def _padded(name: str) -> Any:
+    width = len(SCHEMAS[name])
+    return lambda row: (*row, *[None] * (width - len(row)))
+
+
+def with_recorded_outputs(cases: Record, source: Record) -> tuple[Record, int]:
+    """Return the cases with the recorded outputs of `source`, and the number of cases that it does not have."""
+    known = {(case_id, _input_key(text)): value for case_id, text, value in source.rows("case_id", "input", "recorded")}
+    lacking = sum((case_id, _input_key(text)) not in known for case_id, text in cases.rows("case_id", "input"))
+    rows = ((*row, known.get((row[0], _input_key(row[1])))) for row in cases.rows(*_CASE_COLUMNS[:-1]))
+    return Record.write("cases", rows), lacking

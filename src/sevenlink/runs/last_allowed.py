@@ -8,11 +8,10 @@ from sevenlink.core.git import descends, is_shallow, resolved, shallow_error
 from sevenlink.core.values import digest
 from sevenlink.errors import ConfigError, Untrusted
 from sevenlink.evidence import signoffs
-from sevenlink.evidence.commits import with_commit
 from sevenlink.evidence.trust import is_trusted
 from sevenlink.store import register
 from sevenlink.store.objects import Store, stamped
-from sevenlink.store.register import Entry
+from sevenlink.store.register import Entry, with_commit
 from sevenlink.summary import Summary
 from sevenlink.vocabulary import State, Status
 

@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 
 from sevenlink.core.values import timestamp
 from sevenlink.errors import EvidenceError
-from sevenlink.store import attempts, choosing, register
+from sevenlink.store import choosing, register
 from sevenlink.store.objects import Store, slug, stamped
 from sevenlink.vocabulary import Action, Status
 
@@ -75,11 +75,11 @@ def suite_statuses(store: Store, deployed: Iterable[Deployed] = (), variant: str
     newest = choosing.newest_per_suite(store, variant)
     with ThreadPoolExecutor(16) as pool:
         rows = dict(zip(newest, pool.map(lambda entry: _last_run(store, entry), newest.values())))
-    for attempt in reversed(attempts.listed(store, None, variant)):
+    for attempt in reversed(register.listed_attempts(store, None, variant)):
         is_last = attempt.suite not in newest or attempt.stamp > newest[attempt.suite].stamp
-        facts = attempts.read(store, attempt) if is_last else {}
+        facts = register.read_attempt(store, attempt) if is_last else {}
         if facts:
-            is_starting = facts["reason"] == attempts.STARTING
+            is_starting = facts["reason"] == register.STARTING
             status, reason = (Status.RUNNING, None) if is_starting else (Status.RUN_ERROR, facts["reason"])
             tried = SuiteStatus(facts["suite"], None, status, reason, None, facts["system_version"])
             rows[attempt.suite] = _after(rows.get(attempt.suite), replace(tried, started=stamped(attempt.stamp)))

@@ -14,10 +14,9 @@ from typing import Any, NamedTuple
 from sevenlink.core.git import HASH, commit_named, head
 from sevenlink.core.values import digest, timestamp
 from sevenlink.errors import ConfigError, EvidenceError, nearest
-from sevenlink.store import attempts, register
-from sevenlink.store.attempts import Attempt
+from sevenlink.store import register
 from sevenlink.store.objects import Store, slug, stamped
-from sevenlink.store.register import Entry
+from sevenlink.store.register import Attempt, Entry
 from sevenlink.vocabulary import Status
 
 Facts = Mapping[str, Any]  # a run's summary, or the record of an attempt, which has some of the same fields
@@ -120,7 +119,7 @@ def answers(store: Store, question: Question, suites: Sequence[str] = ()) -> lis
     In that case the newest comes first, and there is at least one, which may only say that nothing ran.
     """
     tried: list[Entry | Attempt] = [*register.entries(store, variant=question.variant)]
-    tried += attempts.listed(store, None, question.variant)
+    tried += register.listed_attempts(store, None, question.variant)
     by_suite: dict[str, list[Entry | Attempt]] = {}
     for each in sorted(tried, key=lambda each: each.stamp, reverse=True):
         by_suite.setdefault(each.suite, []).append(each)
@@ -178,7 +177,7 @@ class _Search:
     def _answer(self, each: Entry | Attempt, facts: Facts) -> Answer:
         name, version = facts["suite"], facts.get("system_version")
         if isinstance(each, Attempt):
-            outcomes = {attempts.STARTING: "has not finished", attempts.DIED: "died as it started"}
+            outcomes = {register.STARTING: "has not finished", register.DIED: "died as it started"}
             outcome = outcomes.get(facts["reason"], f"was refused ({facts['reason']})")
             before = next((run for run in self.tried if isinstance(run, Entry) and run.stamp < each.stamp), None)
             message = (
@@ -220,7 +219,7 @@ class _Search:
     def _facts(self, each: Entry | Attempt) -> Facts | EvidenceError:
         try:
             if isinstance(each, Attempt):
-                return attempts.read(self.store, each)
+                return register.read_attempt(self.store, each)
             facts = facts_of(register.read(self.store, each))
             if self.store.trust and each.finished and not self.question.is_answered_by(facts):
                 self._require_other_release(each)
@@ -263,7 +262,7 @@ def require_runs(store: Store, suites: Sequence[str], variant: str | None) -> No
     """Refuse `latest` as a wrong call if nothing was ever tried, in one of these suites or else in the store."""
     scopes: Sequence[str | None] = suites or (None,)
     for suite in scopes:
-        if not attempts.listed(store, suite, variant):
+        if not register.listed_attempts(store, suite, variant):
             within_suite(store, "latest", suite, variant)
 
 

@@ -1,27 +1,49 @@
-"""Stores people's labels, their samples and judges' validations, and says which label of an output counts.
+"""Stores what is known about judges: people's labels, their samples, validations, and later checks of the judge.
 
 They are evidence, so none is ever pruned.
+
+These objects hold digests and counts, and no content.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from sevenlink.core.values import count, digest
+from sevenlink.core.values import count, digest, loads
 from sevenlink.errors import EvidenceError
-from sevenlink.records.disagreement import disagrees
 from sevenlink.records.record import Record
 from sevenlink.records.spec import Criterion
 from sevenlink.store.objects import Store, slug, stamp, stamped
+
+_PAIR_WORDS = {1: "win", 0.75: "win and tie", 0.5: "tie", 0.25: "loss and tie", 0: "loss"}
 
 Label = dict[str, Any]
 
 _QUOTED = ("input", "expected", "context", "output", "note")
 _FROM_THE_LABEL = ("label", "label_score", "is_unsettled", "run_id", *_QUOTED)
 _UNSETTLED = "people disagree on it, and have not settled that"
+
+
+def disagrees(row: Mapping[str, Any]) -> bool:
+    if row["label_score"] is not None:
+        return row["label_score"] != 0.5 and row["verdict_score"] not in (None, row["label_score"])
+    return row["label"] is not None and row["verdict"] not in (None, row["label"])
+
+
+def disagreement(row: Mapping[str, Any]) -> dict[str, Any]:
+    """Return all that was judged, with people's `label` and the judge's `verdict` in words, such as pass or tie."""
+    found = {name: row.get(name) for name in ("case_id", "run_id", "note", "reason")}
+    found |= {name: loads(row[name] or "null") for name in ("input", "expected", "output")}
+    context = loads(row["context"] or "null")
+    if row["label_score"] is None:
+        words = {True: "pass", False: "fail", None: "no verdict"}
+        return found | {"context": context, "label": words[row["label"]], "verdict": words[row["verdict"]]}
+    sides = {name: _PAIR_WORDS.get(row[f"{name}_score"], "no verdict") for name in ("label", "verdict")}
+    return found | {"baseline_output": context} | sides
+
 
 """A row of the labels record."""
 
@@ -256,3 +278,53 @@ def warn_of_chosen(pairs: list[dict[str, Any]], criterion: str, warn: Callable[[
             f"Not from a drawn sample: {count(chosen, 'label')} of {criterion}. The judge's measured errors hold "
             "only if those outputs were chosen without regard to its verdict."
         )
+
+
+class Checks(NamedTuple):
+    """The times of a judge's checks, in seconds since 1970, or 0 where there was none."""
+
+    last: float
+    changed: float  # when it was last found to have changed
+    unchanged_before: float  # the last check before that one
+    unanswered: float  # when it was last asked in vain, which is no check
+
+
+def _checks_folder(criterion: Criterion) -> str:
+    return f"judges/checks/{digest(criterion.fingerprint)[:32]}"
+
+
+def save_check(store: Store, criterion: Criterion, outcome: str, about: dict[str, Any]) -> None:
+    """Store the outcome of a check: changed, unchanged or unchecked."""
+    store.write_json(f"{_checks_folder(criterion)}/{stamp()}.{outcome}.json", about)
+
+
+def checks_of(store: Store, criterion: Criterion) -> Checks:
+    names = store.names(_checks_folder(criterion))
+    changed = max((stamped(name) for name in names if name.endswith(".changed.json")), default=0.0)
+    unchanged = [stamped(name) for name in names if name.endswith(".unchanged.json")]
+    before = max((moment for moment in unchanged if moment < changed), default=0.0)
+    unanswered = max((stamped(name) for name in names if name.endswith(".unchecked.json")), default=0.0)
+    return Checks(max([changed, *unchanged]), changed, before, unanswered)
+
+
+def _shown_folder(suite: str, criterion: Criterion) -> str:
+    return f"judges/shown/{slug(suite)}/{slug(criterion.name)}"
+
+
+def save_shown(
+    store: Store, suite: str, criterion: Criterion, rubric: str, labels: Iterable[str], disagreements: Iterable[str]
+) -> None:
+    """Note that a rubric was set against these labels, and which of them were shown as disagreements."""
+    shown = {"labels": sorted(labels), "disagreements": sorted(disagreements)}
+    store.write_json(f"{_shown_folder(suite, criterion)}/{digest(rubric)[:32]}.{digest(shown)[:32]}.json", shown)
+
+
+def shown_under_other_rubrics(store: Store, suite: str, criterion: Criterion, rubric: str) -> tuple[set[str], set[str]]:
+    """Return the labels that other rubrics were tested on, and those of them that were shown as disagreements."""
+    folder, labels, disagreements = _shown_folder(suite, criterion), set[str](), set[str]()
+    for name in store.names(folder):
+        if not name.startswith(digest(rubric)[:32]):
+            shown = store.read_json(f"{folder}/{name}")
+            labels.update(shown["labels"])
+            disagreements.update(shown["disagreements"])
+    return labels, disagreements

@@ -1,4 +1,7 @@
-"""The register of runs: a small record for each run, named so that one listing of the folder finds any run."""
+"""The register of runs: a small record for each run or refused attempt, named so that one listing finds any of them.
+
+Such an attempt is no run, but it outdates the run before it.
+"""
 
 import hashlib
 import os
@@ -23,6 +26,11 @@ BASELINE = "baseline"  # the kind of a run of a commit or a variant that was mad
 _BEAT_S, _SILENT_S = 30, 120
 _NAME = re.compile(r"(\d{17})\.([0-9a-f]+)\.([a-z]+)\.([\w-]+)(?:\.([\w-]+))?\.(started|finished)\.json")
 LATEST = re.compile(r"latest(?:~(\d+))?")
+
+FOLDER = "refusals"
+STARTING, DIED = "starting", "process_died"  # the reasons of an attempt that was not refused
+
+_ATTEMPT_NAME = re.compile(r"(\d{17})\.([\w-]+)(?:\.([\w-]+))?\.json")
 
 
 class Entry(NamedTuple):
@@ -189,3 +197,66 @@ def running(store: Store, entry: Entry, summary: dict[str, Any]) -> Iterator[Non
         yield
     finally:
         over.set()
+
+
+def with_commit(store: Store, entry: Entry, summary: dict[str, Any]) -> dict[str, Any]:
+    """Return a summary from the register with `commit` and `dirty` filled in.
+
+    A run of format 1 has these fields only in its bundle's statement.
+    """
+    if "commit" not in summary and entry.finished:
+        # Imported late, because it loads Arrow and only records of format 1 need it.
+        from sevenlink.store.bag import STATEMENT
+
+        with suppress(EvidenceError, FileNotFoundError, LookupError, TypeError):
+            git = store.read_json(f"{entry.bundle}/{STATEMENT}")["predicate"]["git"]
+            return summary | {"commit": git["commit"], "dirty": git["dirty"]}
+    return summary
+
+
+class Attempt(NamedTuple):
+    """An attempt as the file name of its record describes it."""
+
+    stamp: str
+    suite: str  # its slug
+    variant: str  # its slug, or empty
+
+    @property
+    def path(self) -> str:
+        return f"{FOLDER}/{'.'.join(filter(None, self))}.json"
+
+
+def write_attempt(store: Store, attempt: Attempt, release: dict[str, Any], reason: str) -> None:
+    """Record an attempt with its reason code. An error's message is left out, since it can quote a case.
+
+    `release` has the fields of a summary that say which release the attempt was of.
+    """
+    store.write_json(attempt.path, release | {"reason": reason} | this_process())
+
+
+def withdraw_attempt(store: Store, attempt: Attempt) -> None:
+    """Take back the record of an attempt that became a run. Where the store forbids deleting, it is emptied."""
+    try:
+        store.delete(attempt.path)
+    except EvidenceError:
+        store.write_json(attempt.path, {})
+
+
+def read_attempt(store: Store, attempt: Attempt) -> dict[str, Any]:
+    """Return an attempt's record, which is empty if the attempt became a run."""
+    try:
+        facts = store.read_json(attempt.path)
+    except FileNotFoundError:
+        return {}
+    if not isinstance(facts, dict) or (facts and not facts.keys() >= {"suite", "reason", "system_version"}):
+        raise EvidenceError("damaged", f"{store.url(attempt.path)} is damaged: it is no record of an attempt")
+    if facts.get("reason") == STARTING and not is_alive(facts, attempt.stamp):
+        return facts | {"reason": DIED}
+    return facts
+
+
+def listed_attempts(store: Store, suite: str | None = None, variant: str | None = None) -> list[Attempt]:
+    """Return the attempts of one suite or of all, for this variant, newest first."""
+    found = [Attempt(*match.groups("")) for match in filter(None, map(_ATTEMPT_NAME.fullmatch, store.names(FOLDER)))]
+    found = [each for each in found if each.variant == slug(variant or "")]
+    return [each for each in reversed(found) if suite is None or each.suite == slug(suite)]

@@ -1,4 +1,4 @@
-"""The per-case cache: finished calls, stored in Parquet files called segments.
+"""The per-case cache: finished calls and the replies of models, stored in Parquet files called segments.
 
 Beside a run's segments lie its footprints, which list what the answers depend on, such as the project's files. This
 module also stores the times before which cached calls are stale, and each month's count of paid calls.
@@ -8,17 +8,26 @@ import json
 import os
 import time
 from collections.abc import Callable, Container, Iterator, Set
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from sevenlink.calls.replay import StoredReply
 from sevenlink.calls.stage import Row
+from sevenlink.core.secrets import holds_secret
 from sevenlink.errors import EvidenceError
 from sevenlink.records.record import rows_with_secrets, to_rows, to_table
 from sevenlink.store.nodes import checksum
 from sevenlink.store.objects import Store, slug, stamp, stamped
+
+REPLIES = "cache/replies"
+
+_REPLY_TYPES = (pa.binary(16), pa.binary(16), pa.int64(), *[pa.string()] * 6)
+_REPLY_SCHEMA = pa.schema(zip(StoredReply._fields, _REPLY_TYPES, strict=True))
+_REPLIES_IN_A_FILE = 1000
 
 
 def to_parquet(table: Any) -> bytes:
@@ -165,3 +174,34 @@ class Segments:
         """Yield the segments among these file names whose footprint is among the names too."""
         segments = (self.read(name) for name in names if name.endswith(".parquet"))
         return (segment for segment in segments if segment and segment.footprint in names)
+
+
+class Replies:
+    """Reads and writes the replies that one suite's system, or its evaluators, were given."""
+
+    def __init__(self, store: Store, suite: str, party: str, warn: Callable[[str], None]) -> None:
+        self._store, self._folder, self._warn = store, f"{REPLIES}/{slug(suite)}/{party}", warn
+
+    def write(self, run_id: str, replies: list[StoredReply]) -> None:
+        """Store the replies that hold no secret. A masked reply would hide from evaluators that the model leaked it."""
+        public = [each for each in replies if not any(map(holds_secret, (each.body, each.headers, each.said or "")))]
+        for start in range(0, len(public), _REPLIES_IN_A_FILE):
+            content = to_parquet(to_table(_REPLY_SCHEMA, public[start : start + _REPLIES_IN_A_FILE]))
+            self._store.write(f"{self._folder}/{stamp()}-{run_id}.{checksum(content)}.parquet", content)
+
+    def names_since(self, moment: float) -> list[str]:
+        """Return the names of the files that were written since `moment`, newest first."""
+        return [name for name in reversed(self._store.names(self._folder)) if stamped(name) >= moment]
+
+    def read(self, name: str, cases: Container[bytes]) -> Iterator[StoredReply]:
+        """Yield one file's replies for these cases, newest first."""
+        with suppress(FileNotFoundError):  # pruned
+            content = self._store.read(f"{self._folder}/{name}")
+            if checksum(content) not in name:
+                self._warn("Some stored replies were damaged, so those model calls are made again.")
+                return
+            file = pq.ParquetFile(pa.BufferReader(content))
+            wanted = [case in cases for case in file.read(["case"], use_threads=False)["case"].to_pylist()]
+            if any(wanted):
+                rows = to_rows(file.read(use_threads=False).filter(wanted))
+                yield from map(StoredReply._make, reversed(list(rows)))

@@ -1,4 +1,4 @@
-"""Turns a dataset's rows into the cases record, refusing what would silently skew a number."""
+"""Turns a dataset's rows or traces into the cases record, refusing what would silently skew a number."""
 
 import hashlib
 import json
@@ -14,14 +14,15 @@ from typing import IO, Any, BinaryIO, cast
 
 from sevenlink.calls import attachments
 from sevenlink.calls.stage import CallError
+from sevenlink.core import limits
 from sevenlink.core.secrets import public_url, redact
-from sevenlink.core.values import ABSENT, clip, count, dumps, loads, lookup
+from sevenlink.core.values import ABSENT, clip, count, dumps, loads, lookup, seconds
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.evaluators.base import Evaluator, is_blank
 from sevenlink.evaluators.reading import Comparing
 from sevenlink.evaluators.regex import Searching
 from sevenlink.evaluators.retrieval import Retrieval
-from sevenlink.readers.files import fetch
+from sevenlink.readers.files import fetch, too_deep
 from sevenlink.readers.repeats import Repeats
 from sevenlink.readers.tables import BY_ORDER, READING_SETTINGS, as_id, read_table
 from sevenlink.records.record import Record
@@ -42,7 +43,6 @@ def fetch_dataset(suite: Suite, project: Project, warn: Callable[[str], None]) -
         url = path if "://" in path else str(suite.root / path.replace("\\", "/"))
         if suite.dataset.format is None:
             return fetch(url, "dataset_unreadable")
-        from sevenlink.suite.traces import traces_as_rows
 
         return traces_as_rows(suite, url, warn)
     file = tempfile.TemporaryFile()  # noqa: SIM115
@@ -335,3 +335,35 @@ class _Reader:
                 f"{count(len(self.ids) - self.grouped, 'case')} without a group_id: each is a cluster of its own."
             )
         return hints
+
+
+def traces_as_rows(suite: Suite, url: str, warn: Callable[[str], None]) -> IO[bytes]:
+    """Return a temporary JSONL file with a row for each trace. An unusable trace becomes a row with an error."""
+    from sevenlink.readers.traces.cases import OF_THE_SYSTEM
+    from sevenlink.readers.traces.dataset import trace_rows
+
+    dataset, file = suite.dataset, tempfile.TemporaryFile()  # noqa: SIM115
+    for key in ("id", "input", "expected", "metadata", "group_id"):
+        for path in column_paths(getattr(dataset, key) or []):
+            if path.replace("[", ".").partition(".")[0] in OF_THE_SYSTEM:
+                why = "it tells how the system did, so rules could select on it, and a failing system would shrink them"
+                raise ConfigError("invalid_suite", f"dataset.{key} cannot be taken from a trace's {path}: {why}")
+    since_s = None if dataset.since is None else seconds(dataset.since)
+    for row in trace_rows(url, since_s=since_s, sample=dataset.sample, seed=suite.seed, warn=warn):
+        try:
+            line = _line(row)
+        except (ValueError, RecursionError) as cause:
+            error = f"the trace cannot be a case: {cause}"
+            kept = {key: row[key] for key in ("id", "group_id", "metadata")}
+            line = dumps(kept | {"input": {"trace_id": row["id"]}, "error": error}).encode()
+        file.write(line + b"\n")
+    return file
+
+
+def _line(row: dict[str, Any]) -> bytes:
+    """Encode a row as JSON. Raise ValueError if it is too large or too deep, or holds a number such as 1e999."""
+    text = dumps(row)
+    line = text.encode()
+    if len(line) >= limits.CASE_BYTES or too_deep(row, text):
+        raise ValueError(f"it is over the limit of {limits.CASE_BYTES // limits.MB} MB, or nests too deeply")
+    return line

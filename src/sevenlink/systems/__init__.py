@@ -5,9 +5,8 @@ from typing import Any, Literal, Self, get_args
 
 from pydantic import Field, JsonValue, model_validator
 
-from sevenlink.calls.marked import staged
-from sevenlink.calls.model_requests import parse_host
-from sevenlink.calls.stage import Stage, Terms
+from sevenlink.calls.replay import parse_host
+from sevenlink.calls.stage import Stage, Terms, staged
 from sevenlink.core.concealing import secrets_digest
 from sevenlink.core.model import Age, DependsOn, Function, Inputs, Model
 from sevenlink.systems.base import Kind, SystemContext

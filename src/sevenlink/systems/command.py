@@ -19,8 +19,15 @@ from sevenlink.systems.base import Kind, SystemContext, fill
 from sevenlink.usercode import files
 from sevenlink.usercode.footprint import PROCESS
 from sevenlink.usercode.places import own_output_files
-from sevenlink.usercode.processes import Process, Processes, how_it_ended
-from sevenlink.usercode.programs import Program, Trace, can_trace, check_has_own_packages
+from sevenlink.usercode.processes import (
+    Process,
+    Processes,
+    Program,
+    Trace,
+    can_trace,
+    check_has_own_packages,
+    how_it_ended,
+)
 from sevenlink.usercode.project import Project
 
 _CHUNK = 65_536

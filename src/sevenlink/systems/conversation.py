@@ -11,8 +11,8 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
-from sevenlink.calls.model_calls import SIMULATED_USER
 from sevenlink.calls.pool import classify
+from sevenlink.calls.replay import SIMULATED_USER
 from sevenlink.calls.stage import Answer, CallError, Details, Stage
 from sevenlink.calls.tap import clock, speaking
 from sevenlink.core import limits

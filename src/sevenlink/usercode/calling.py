@@ -1,7 +1,8 @@
-"""Call users' functions, sync or async, and describe their exceptions."""
+"""Call users' functions, sync or async, and describe their exceptions in a line that can be read back."""
 
 import inspect
 import os
+import re
 import threading
 from collections.abc import Awaitable, Callable
 from functools import cache
@@ -9,6 +10,13 @@ from typing import Any
 
 from sevenlink.errors import ConfigError
 from sevenlink.usercode.places import is_own
+
+_DESCRIBED = re.compile(r"(?:^|: )(sys\.exit|[A-Z_]\w*(?=: )).* \(([^()\n]+), line (\d+)\)$", re.DOTALL)
+# HTTP clients and the providers' SDKs raise these in users' code when a service is at fault.
+_OF_A_SERVICE = re.compile(
+    "Timeout|Connect|Network|Protocol|RateLimit|Transient|Server|Unavailable|Overloaded|HTTP|URLError|API"
+    "|Authentication|PermissionDenied|ReadError|WriteError|ClientError|Exhausted|SSL"
+)
 
 
 def arity(function: Callable[..., Any], takes: tuple[str, ...], optional: int) -> int:
@@ -79,3 +87,14 @@ def _loop() -> Any:
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name="sevenlink-loop", daemon=True).start()
     return loop
+
+
+def own_exception(text: str) -> str | None:
+    """Return words such as "KeyError in app.py, line 3" for a described exception.
+
+    The result is None if the exception has no place in users' code, or if its type tells of a failing service.
+    """
+    found = _DESCRIBED.search(text)
+    if found is None or _OF_A_SERVICE.search(found[1]):
+        return None
+    return f"{found[1].replace('sys.exit', 'SystemExit')} in {found[2]}, line {found[3]}"

@@ -1,4 +1,4 @@
-"""The program that runs a `callable` in the user's own interpreter. `systems/interpreter.py` starts it and asks it.
+"""The program that runs a `callable` in the user's own interpreter. `systems/function.py` starts it and asks it.
 
 It needs only Python 3.8 and its standard library, so it cannot share code with the rest of Sevenlink. Each message is a
 line of JSON on the socket whose number is the first argument. A reply has the `turn` of its request, counted from 1.

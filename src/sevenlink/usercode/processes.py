@@ -1,21 +1,40 @@
-"""Start processes that end, with all that they start, when the run ends in any way."""
+"""Users' code in other processes: how they start and end with the run, and which files and addresses they use."""
 
 import os
+import re
 import signal
+import socket
 import subprocess
 import sys
+import tempfile
 import threading
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import cache
+from ipaddress import ip_address
 from pathlib import Path
 from typing import IO, Any
 from weakref import WeakSet
 
+from sevenlink.errors import ConfigError
 from sevenlink.usercode import keeper as keeper_program
+from sevenlink.usercode import packages, watching
+from sevenlink.usercode.code import Code
+from sevenlink.usercode.files import file_digest, is_skipped
+from sevenlink.usercode.footprint import CONNECTION, LOCAL_SERVICE, PROCESS, Footprint
+from sevenlink.usercode.places import is_device, is_of_the_machine, is_own
+from sevenlink.usercode.project import Earlier, Project
 
 Process = subprocess.Popen[bytes]
 
 _lifelines = WeakSet[IO[bytes]]()
+
+_DECLARES_NODE_PACKAGES = re.compile(r"(^|/)(package(-lock)?\.json|pnpm-lock\.yaml|bun\.lockb)$")
+_BUILD_ADVICE = "Give `system.build` the command that installs its own"
+_TRACER = [sys.executable, "-I", "-S", "-W", "ignore", str(Path(__file__).with_name("tracer.py"))]
+_BYTECODE = re.compile(r"/__pycache__/([^./]+)\.[^/]*pyc$")
+_SOCKETS_OF_THE_MACHINE = re.compile(r"/(nscd|systemd|dbus|sss)/|^/dev/")
+_PORTS_OF_LOOKUPS = (0, 53, 65_535)  # the C library connects to these when it resolves a name
 
 
 def tie_to_this_process(child: Process) -> None:
@@ -106,3 +125,140 @@ class Processes:
 def how_it_ended(status: int) -> str:
     """Return words such as "ended with status 3" for a process's return code."""
     return f"ended with status {status}" if status >= 0 else f"was ended by a signal: {signal.strsignal(-status)}"
+
+
+class Trace:
+    """The report of `tracer.py` on one process and those that it starts."""
+
+    def __init__(self) -> None:
+        self._file, self._read = tempfile.TemporaryFile(), 0  # noqa: SIM115
+        self.descriptor = self._file.fileno()
+        self.launcher = [*_TRACER, str(self.descriptor)]  # the words that go before the command
+        self._own: set[int | str] = set()  # the ports and paths at which it listens itself
+
+    def close(self) -> None:
+        self._file.close()
+
+    def news(self) -> Iterator[tuple[str, str]]:
+        """Yield what the process used since the last call, as the kind of use and a path. A connection has an empty
+        path.
+        """
+        unread = os.pread(self.descriptor, os.fstat(self.descriptor).st_size - self._read, self._read)
+        for record in unread.split(b"\0")[:-1]:
+            self._read += len(record) + 1
+            kind, _, subject = os.fsdecode(record).partition(" ")
+            if kind == "hidden":  # a process that may not be looked into could have called anything
+                yield LOCAL_SERVICE, ""
+            elif kind not in ("bind", "connect"):
+                yield kind, os.path.normpath(subject)
+            else:
+                way, place = _way_to(bytes.fromhex(subject))
+                if kind == "bind":
+                    self._own.add(place)
+                elif way and place not in self._own:
+                    yield way, ""
+
+
+def _way_to(address: bytes) -> tuple[str | None, int | str]:
+    """Return whether a `sockaddr` is on this machine or its private network, and its port or path."""
+    family, port = int.from_bytes(address[:2], sys.byteorder), int.from_bytes(address[2:4])
+    if family == socket.AF_UNIX:
+        path = os.fsdecode(address[2:].partition(b"\0")[0])
+        return None if _SOCKETS_OF_THE_MACHINE.search(path) else LOCAL_SERVICE, path
+    if family in (socket.AF_INET, socket.AF_INET6) and port not in _PORTS_OF_LOOKUPS:
+        with suppress(ValueError):
+            host = ip_address(address[4:8] if family == socket.AF_INET else address[8:24])
+            host = getattr(host, "ipv4_mapped", None) or host
+            is_local = host.is_loopback or host.is_unspecified
+            return LOCAL_SERVICE if is_local else None if host.is_global else CONNECTION, port
+    return None, port
+
+
+@cache
+def can_trace() -> bool:
+    """Return whether this machine lets `tracer.py` see what a process uses."""
+    trace = Trace()
+    try:
+        command = [*trace.launcher, "/bin/sh", "-c", ":"]
+        tried = subprocess.run(command, pass_fds=[trace.descriptor], stdin=subprocess.DEVNULL, capture_output=True)
+        return tried.returncode == 0 and ("file", "/bin/sh") in trace.news()
+    finally:
+        trace.close()
+
+
+class Program(Code):
+    """Code that runs in another process, and so is never self-contained. `way` and `why` say so in its footprint.
+
+    Whoever starts it tells its `watcher` what it is known to use.
+    """
+
+    def __init__(self, project: Project, executable: str, way: str, why: str) -> None:
+        self.project, self.root, self.is_object, self.entry_file = project, project.root, False, ""
+        self.watcher, self._executable = watching.Watcher(), executable
+        self.parts, self._described, self._own_folders = {}, {}, [project.folder]
+        self.watcher.unseen[way] = why
+        project.learn_credentials()
+        project.codes[id(self)] = self
+        self._lock, self._taken = threading.Lock(), set[tuple[str, str]]()
+
+    def take(self, trace: Trace, *, only_lacking: bool = False) -> None:
+        """Pass what a trace newly used to the watcher. With `only_lacking`, only files that do not exist count."""
+        with self._lock:
+            for kind, path in trace.news():
+                if (kind, path) in self._taken:
+                    continue
+                self._taken.add((kind, path))
+                source = _BYTECODE.sub(r"/\1.py", path) if kind == "file" else path
+                if not path:
+                    self.watcher.unseen[kind] = "opens a network connection"
+                elif self._is_users(source) and not (only_lacking and os.path.lexists(source)):
+                    self.watcher.note(kind, source)
+
+    def _is_users(self, path: str) -> bool:
+        is_in_our_environment = sys.prefix != sys.base_prefix and Path(path).is_relative_to(sys.prefix)
+        if is_in_our_environment or not is_own(path) or is_device(path) or any(map(is_skipped, path.split(os.sep))):
+            return False
+        tops = (self.project.folder, self.project.today(self.project.folder))
+        is_inside = any(map(Path(path).is_relative_to, tops))
+        return is_inside or not (is_of_the_machine(path) or ".so" in Path(path).suffixes)
+
+    def take_fingerprint(self) -> None:
+        """Make the files that it has used so far a part of its fingerprint."""
+        self.parts = self._used().opened
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        self.project.manifests.clear()  # the calls may write files that a later stage reads
+        yield
+
+    def calling(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def footprint(self) -> Footprint:
+        footprint = self._beyond_fingerprint()
+        footprint.unseen = dict(self.watcher.unseen)
+        footprint.used[f"program {os.path.basename(self._executable)}"] = [file_digest(self._executable)]
+        # The reuse rule leaves out the modules that the suite names for other code, and a process could run those too.
+        others = [each.entry_file for each in self.project.codes.values()] if PROCESS in footprint.unseen else []
+        for path in filter(None, others):
+            footprint.used[f"file {os.path.relpath(path, self.root)}"] = [file_digest(path)]
+        return footprint
+
+    def _compiled(self) -> dict[str, str]:
+        return {}
+
+    def _packages_of(self, path: str) -> dict[str, str]:
+        return {}  # those that are installed here are not its own
+
+
+def check_has_own_packages(earlier: Earlier) -> None:
+    """Refuse to run an earlier commit's program with today's packages, if the project now asks for others."""
+    for name in () if earlier.is_built else sorted(earlier.changed_files):
+        if packages.declares_packages(name) or _DECLARES_NODE_PACKAGES.search(name):
+            raise ConfigError("other_packages", f"{name} changed, and its packages are today's. {_BUILD_ADVICE}")
+
+
+def check_versions(earlier: Earlier, installed: Mapping[str, str]) -> None:
+    """Refuse an earlier commit's code if one of these packages is in another version than it asked for."""
+    if why := packages.other_version(installed, earlier.changed_files, earlier.folder, earlier.top):
+        raise ConfigError("other_packages", f"{why}. {_BUILD_ADVICE}")

@@ -16,10 +16,9 @@ from typing import NamedTuple
 
 from sevenlink.core.values import seconds, timestamp
 from sevenlink.errors import ConfigError, EvidenceError, nearest
-from sevenlink.evidence.attempts import Attempt, Predecessor
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.evidence.chain import History, newest_first
-from sevenlink.evidence.findings import Finding, RecordOf, findings_of
+from sevenlink.evidence.findings import Attempt, Finding, Predecessor, RecordOf, findings_of
 from sevenlink.evidence.keys import public_keys
 from sevenlink.evidence.recorded import bundle_at
 from sevenlink.evidence.verification import Audit, Verification

@@ -18,8 +18,7 @@ from sevenlink.errors import ConfigError, EvidenceError
 from sevenlink.evaluators import AnyEvaluator
 from sevenlink.evaluators.base import Evaluator
 from sevenlink.evaluators.earlier import as_of
-from sevenlink.evidence.bundle import Bundle
-from sevenlink.evidence.statement import FORMATS, REDACTED_TYPE, STATEMENT_TYPE, wording
+from sevenlink.evidence.bundle import FORMATS, REDACTED_TYPE, STATEMENT_TYPE, Bundle, wording
 from sevenlink.records.metrics import Metric
 from sevenlink.records.policy import Policy
 from sevenlink.records.record import Records

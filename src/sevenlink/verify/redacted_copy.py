@@ -9,8 +9,8 @@ from sevenlink.analysis.facts import class_name, slice_value
 from sevenlink.analysis.recommend import action_of
 from sevenlink.core.values import count
 from sevenlink.evidence import redacted_copy
+from sevenlink.evidence.bundle import statement
 from sevenlink.evidence.signing import signer
-from sevenlink.evidence.statement import statement
 from sevenlink.records.policy import Policy
 from sevenlink.records.record import Record
 from sevenlink.records.schemas import DECLARED
@@ -18,8 +18,8 @@ from sevenlink.records.spec import Spec
 from sevenlink.records.without_content import RECORD_FIELDS, stored_summary
 from sevenlink.store.bag import STATEMENT
 from sevenlink.verify import consistency
+from sevenlink.verify.consistency import check_interim_analyses, check_rounds
 from sevenlink.verify.contents import POLICY, SPEC, SUMMARY, Contents, path_of
-from sevenlink.verify.early_stopping import check_interim_analyses, check_rounds
 from sevenlink.verify.rescore import check_measure
 from sevenlink.vocabulary import exit_code
 

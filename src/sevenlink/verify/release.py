@@ -12,11 +12,10 @@ from sevenlink.core import limits
 from sevenlink.core.values import clip
 from sevenlink.errors import ConfigError, EvidenceError, SevenlinkError
 from sevenlink.evidence import signoffs
-from sevenlink.evidence.bundle import Bundle, to_json
+from sevenlink.evidence.bundle import Bundle, subjects_of, to_json
 from sevenlink.evidence.keys import public_keys
 from sevenlink.evidence.releases import ENVELOPE, PREDICATE_TYPE, REPORT, STATEMENT, bundle_folder
 from sevenlink.evidence.signing import signer, standing
-from sevenlink.evidence.statement import subjects_of
 from sevenlink.evidence.verification import Verification
 from sevenlink.store.bag import TAG_MANIFEST
 from sevenlink.store.choosing import Question

@@ -24,7 +24,7 @@ from sevenlink.core import content, limits
 from sevenlink.core.secrets import redact
 from sevenlink.errors import ConfigError, SevenlinkError
 from sevenlink.report.html.markup import advice, el
-from sevenlink.viewer import auditing, cases, comparing, judging, labelling, suites
+from sevenlink.viewer import cases, comparing, judging, labelling, suites
 from sevenlink.viewer.layout import Page, document, heading, notice
 from sevenlink.viewer.visit import Viewer, Visit
 
@@ -115,7 +115,7 @@ ROUTES: list[tuple[str, str, View]] = [
     ("POST", "/name", labelling.take_name),
     ("GET", "/compare", comparing.ticked),
     ("GET", "/rank", comparing.ranking),
-    ("GET", "/audit", auditing.audit),
+    ("GET", "/audit", suites.audit),
     ("GET", "/static/{name}", _static),
     ("GET", "/{anything:path}", _no_page),
 ]

@@ -1,6 +1,12 @@
-"""The viewer's pages for all suites, one suite's history and one run's overview. The first two read no bundle."""
+"""The viewer's overviews: of all suites, of one suite's history, of one run, and of the store's audit.
 
+An audit reads every bundle, so it runs in the background, and only once the page is opened.
+"""
+
+import threading
+import time
 from collections.abc import Sequence
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -9,14 +15,15 @@ from starlette.datastructures import QueryParams
 from starlette.responses import Response
 
 from sevenlink import api
-from sevenlink.core.values import count, timespan
+from sevenlink.core.values import count, timespan, timestamp
 from sevenlink.errors import ConfigError, EvidenceError
 from sevenlink.report import words
-from sevenlink.report.html import origins, page
+from sevenlink.report.html import page
 from sevenlink.report.html.case_view import Links
 from sevenlink.report.html.findings import counts_html, factors_html
-from sevenlink.report.html.markup import Child, el, name, sentence, short
+from sevenlink.report.html.markup import Child, advice, el, name, sentence, short
 from sevenlink.report.html.plots import badge
+from sevenlink.report.text.evidence import tally
 from sevenlink.summary import Summary
 from sevenlink.viewer import urls
 from sevenlink.viewer.layout import (
@@ -32,14 +39,18 @@ from sevenlink.viewer.layout import (
     table,
     verdict_badge,
 )
-from sevenlink.viewer.visit import Visit
+from sevenlink.viewer.visit import Viewer, Visit
 
 if TYPE_CHECKING:
     from sevenlink.api.stored_runs import Registered
-
+    from sevenlink.evidence.verification import Audit, Verification
 
 # The number of runs in a page, and of metrics in a row.
 _RUNS, _METRICS = 40, 2
+
+_AUDITED_RUNS = 100
+# A visit waits this long for the audit, and then comes back for it. A result that is older on its return is stale.
+_WAIT_S, _STALE_S = 3, 10
 
 
 def all_suites(visit: Visit) -> Page:
@@ -178,7 +189,7 @@ def _trend(runs: Sequence["Registered"]) -> Child:
         | {"metrics": [metric.model_dump() for metric in each.metrics if metric.slice is None]}
         for each in reversed(shown)
     ]
-    return origins.trend(shown[0], points) if shown else None
+    return page.trend_html(shown[0], points) if shown else None
 
 
 def overview(visit: Visit) -> Page:
@@ -212,3 +223,70 @@ def overview(visit: Visit) -> Page:
 def report_file(visit: Visit) -> Response:
     run_id, html = api.html_report(visit.path["run"], store=visit.store)
     return Response(html, 200, {"Content-Disposition": f'attachment; filename="{run_id}.html"'}, "text/html")
+
+
+def audit(visit: Visit) -> Page:
+    """Show a new audit. Only a visit that turns the page, or that comes back for an audit, is given the last one."""
+    viewer, running = visit.viewer, visit.viewer.audit
+    if running is None or (running.done() and "page" not in visit.query and _is_spent(viewer, running)):
+        running = viewer.audit = _started(visit.store)
+        viewer.is_audit_shown = False
+    if not wait([running], _WAIT_S).done:
+        waiting = "Checking the evidence of every run. This page will show the result, and the others still work."
+        return Page("Audit", (heading("Audit"), notice(waiting)), refresh_s=1)
+    viewer.is_audit_shown = True
+    started, _, found = running.result()
+    about = tally(found), f" As of {words.moment(timestamp(started))}. ", el("a", "Check again", href="/audit")
+    return Page("Audit", (heading("Audit", about), _findings(found), _evidence(visit, found)))
+
+
+def _is_spent(viewer: Viewer, done: Future[Any]) -> bool:
+    return bool(viewer.is_audit_shown or done.exception() or time.time() - done.result()[1] > _STALE_S)
+
+
+def _started(store: str | None) -> Future[Any]:
+    result = Future[Any]()
+
+    def check() -> None:
+        try:
+            started, found = time.time(), api.audit(store=store)
+            result.set_result((started, time.time(), found))
+        except Exception as error:
+            result.set_exception(error)
+
+    # The thread is a daemon, so that it does not delay Ctrl-C.
+    threading.Thread(target=check, name="sevenlink-audit", daemon=True).start()
+    return result
+
+
+def _findings(found: "Audit") -> Child:
+    def card(tone: str, kind: str, run_id: str | None, message: str) -> Child:
+        return el(f"article.card.finding.{tone}", el("h3", kind, run_id and run_link(run_id)), el("p", advice(message)))
+
+    cards = [card("FAIL", f"Evidence {row.result}", row.run_id, row.message or "") for row in found.problems]
+    cards += [
+        card("WARN", each.kind.replace("_", " ").capitalize(), each.run_id, each.message) for each in found.findings
+    ]
+    unsigned = "Signatures are not checked here. For that: ", el("code", "sevenlink audit --public-key FILE")
+    return section("Findings", cards or el("p", "There are none."), el("p.quiet.after", unsigned))
+
+
+def _evidence(visit: Visit, found: "Audit") -> Child:
+    def cells(row: "Verification") -> list[Child]:
+        outcome = row.action or row.status
+        return [
+            row.run_id and run_link(row.run_id),
+            row.suite and name(row.suite),
+            row.started_at and el("span.figures", words.moment(row.started_at)),
+            (outcome and badge(outcome), (el("small", "signed off by ", name(each["by"])) for each in row.signoffs)),
+            (
+                el("span.tag.is-failed" if row.exit_code else "span.tag", row.result),
+                (row.tombstone and el("small", sentence(words.removal(row.tombstone)))) or None,
+            ),
+            row.signature,
+        ]
+
+    paging = Paging.of(visit, _AUDITED_RUNS, len(found.rows))
+    rows = map(cells, found.rows[paging.start : paging.end])
+    listing = table(["Run", "Suite", "Started", "Outcome", "Evidence", "Signature"], rows)
+    return section("Evidence", listing, paging.links("/audit")) if found.rows else None

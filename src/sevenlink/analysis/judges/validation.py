@@ -11,9 +11,8 @@ from scipy.special import ndtr, ndtri
 
 from sevenlink import stats
 from sevenlink.analysis.infer import Fields
-from sevenlink.analysis.labelled import Labelled
 from sevenlink.analysis.metric_kinds import cap, kind_of
-from sevenlink.analysis.scores import Floats, Indexes, Scores, Series, cluster_codes, floats
+from sevenlink.analysis.scores import Floats, Indexes, Labelled, Scores, Series, cluster_codes, floats
 from sevenlink.core.values import count, show_interval
 from sevenlink.records.metrics import Metric
 from sevenlink.records.policy import JudgeBar

@@ -4,7 +4,7 @@
 BY_JOB = {
     "write a suite": ("authoring", ["init", "schema", "plan", "try", "cases"]),
     "run and decide": ("deciding", ["run", "compare", "import", "sweep", "rank", "baseline"]),
-    "release": ("releasing", ["gate", "release"]),
+    "release": ("deciding", ["gate", "release"]),
     "understand results": ("results", ["status", "runs", "view", "inspect", "diagnose", "report", "history"]),
     "check a judge": ("judges", ["labels", "judges"]),
     "check and sign evidence": ("evidence", ["verify", "audit", "signoff", "keygen", "export", "expire", "erase"]),

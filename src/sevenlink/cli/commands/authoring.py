@@ -5,8 +5,7 @@ import shlex
 from pathlib import Path
 
 from sevenlink import api
-from sevenlink.cli.command import RUN_HELP, SUITE_HELP, Arguments, Commands, Outcome
-from sevenlink.cli.flags import add_system_flags, system_flags
+from sevenlink.cli.command import RUN_HELP, SUITE_HELP, Arguments, Commands, Outcome, add_system_flags, system_flags
 from sevenlink.cli.result_files import add_no_content
 from sevenlink.core.values import count
 
@@ -87,7 +86,7 @@ def register_try(commands: Commands) -> None:
 
 def try_cases(arguments: Arguments) -> Outcome:
     """show prompts, outputs and verdicts for a few cases, and what changed; decide nothing"""
-    from sevenlink.report.text.tried import tried_lines
+    from sevenlink.report.text.summary import tried_lines
 
     found = api.try_cases(
         arguments.suite,

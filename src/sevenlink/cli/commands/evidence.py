@@ -1,8 +1,17 @@
 """The commands that check, sign, export and remove evidence."""
 
 from sevenlink import api
-from sevenlink.cli.command import RUN_HELP, Arguments, Commands, Outcome
-from sevenlink.cli.flags import add_keys, add_removal_flags, add_settings, removal_options, settings
+from sevenlink.cli.command import (
+    RUN_HELP,
+    Arguments,
+    Commands,
+    Outcome,
+    add_keys,
+    add_removal_flags,
+    add_settings,
+    removal_options,
+    settings,
+)
 from sevenlink.errors import ConfigError
 
 

@@ -4,8 +4,7 @@ import sys
 from typing import Any
 
 from sevenlink import api
-from sevenlink.cli.command import SUITE_HELP, Arguments, Commands, Outcome
-from sevenlink.cli.flags import add_system_flags, add_trust, system_flags
+from sevenlink.cli.command import SUITE_HELP, Arguments, Commands, Outcome, add_system_flags, add_trust, system_flags
 from sevenlink.cli.result_files import add_files, outcome
 from sevenlink.core.values import count, printable
 from sevenlink.errors import ConfigError

@@ -5,10 +5,9 @@ from pathlib import Path
 from sevenlink import api
 from sevenlink.cli.command import PRINTED, RUN_HELP, Arguments, Commands, Outcome
 from sevenlink.cli.commands.judges import add_signing
-from sevenlink.cli.result_files import add_no_content
+from sevenlink.cli.result_files import Destination, add_no_content
 from sevenlink.core.values import count
 from sevenlink.errors import ConfigError
-from sevenlink.report.destinations import Destination
 from sevenlink.vocabulary import LINKS
 
 _PORT = 7700
@@ -91,7 +90,7 @@ def register_inspect(commands: Commands) -> None:
 
 def inspect(arguments: Arguments) -> Outcome:
     """show a run, one of its records, or its failed or missing cases"""
-    from sevenlink.report.html.transcript import case_transcript_lines
+    from sevenlink.report.html.case_values import case_transcript_lines
     from sevenlink.report.text.diagnosis import diagnosis_lines
     from sevenlink.report.text.listings import stopped_notes
     from sevenlink.report.text.summary import record_lines, summary_lines

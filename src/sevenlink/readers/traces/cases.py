@@ -9,7 +9,7 @@ from sevenlink.core import limits
 from sevenlink.core.secrets import is_credential
 from sevenlink.core.transcript import Transcript, last_turn, unfit, why_unfit
 from sevenlink.core.values import clip
-from sevenlink.readers.traces import content, cross_check, transcripts
+from sevenlink.readers.traces import content, transcripts
 from sevenlink.readers.traces.spans import Span, parsed
 from sevenlink.readers.traces.tree import COST, INPUT_TOKENS, OUTPUT_TOKENS, Tree
 
@@ -116,7 +116,7 @@ def as_case(spans: list[Span], size: int) -> tuple[dict[str, Any], list[str]]:
     if fault := _fault(tree, output):
         return row | {"error": fault[0]}, [fault[1]]
 
-    lost = cross_check.lost_spans(tree)
+    lost = transcripts.lost_spans(tree)
     is_unfit = messages is not None and why_unfit(messages) is not None
     if messages and lost:
         messages = [messages[0], unfit(lost), *messages[1:]]

@@ -18,7 +18,7 @@ from sevenlink.core.secrets import public_url, redact, reveal_url
 from sevenlink.core.values import count, storable, timestamp
 from sevenlink.errors import ConfigError
 from sevenlink.readers import files
-from sevenlink.readers.traces import jaeger, langfuse, otlp, sdk
+from sevenlink.readers.traces import langfuse, otel
 from sevenlink.readers.traces.cases import as_case
 from sevenlink.readers.traces.spans import CUT, Span
 
@@ -178,13 +178,13 @@ def _spans_in(document: Any, where: str, warn: Callable[[str], None]) -> Iterato
     if isinstance(document, list):
         return chain.from_iterable(_spans_in(each, where, warn) for each in document)
     if isinstance(document, dict):
-        groups = otlp.resource_spans(document)
+        groups = otel.resource_spans(document)
         if groups is not None:
-            return otlp.spans(groups)
-        if jaeger.is_jaeger(document):
-            return jaeger.spans(document)
-        if sdk.is_sdk_span(document):
-            return iter([sdk.span(document)])
+            return otel.otlp_spans(groups)
+        if otel.is_jaeger(document):
+            return otel.jaeger_spans(document)
+        if otel.is_sdk_span(document):
+            return iter([otel.sdk_span(document)])
         if isinstance(document.get("spans"), list):
             return _spans_in(document["spans"], where, warn)
         if langfuse.is_langfuse(document | (document.get("trace") or {})):

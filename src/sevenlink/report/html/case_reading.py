@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from sevenlink.analysis.scores import Scores
 from sevenlink.core.values import loads
-from sevenlink.evidence.browse import Row, take
+from sevenlink.evidence.recorded import Row, take
 from sevenlink.records.order import only_cases
 from sevenlink.records.record import Record, Records
 from sevenlink.report.html.case_index import CaseIndex, Filter

@@ -6,13 +6,12 @@ from typing import Any, NamedTuple
 
 from sevenlink.core.documents import relevant_ids
 from sevenlink.core.values import Remembered, count
-from sevenlink.evidence.browse import Row
+from sevenlink.evidence.recorded import Row
 from sevenlink.report import words
 from sevenlink.report.html.case_index import Filter
 from sevenlink.report.html.case_reading import Case, Observation
-from sevenlink.report.html.case_values import compared_html, value_html
+from sevenlink.report.html.case_values import compared_html, differing_calls, faults_in, transcript_html, value_html
 from sevenlink.report.html.markup import Child, Html, el, left_out, name, sentence
-from sevenlink.report.html.transcript import differing_calls, faults_in, transcript_html
 
 Link = Callable[[Filter], str | None]
 """A function that returns the URL of the list of cases that meet a filter, or None if there is no such list."""

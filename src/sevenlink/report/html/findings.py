@@ -1,13 +1,14 @@
-"""The sections of the HTML report that show results: rules, metrics, slices, the comparison, judges and factors."""
+"""The sections of the HTML report that show results: rules, metrics, slices, changes, judges, factors and patterns."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from sevenlink.core.values import count, show_number
+from sevenlink.records.record import Records
 from sevenlink.report import words
 from sevenlink.report.html.case_index import CaseIndex, Filter
-from sevenlink.report.html.case_view import Link
+from sevenlink.report.html.case_view import Link, Links
 from sevenlink.report.html.markup import (
     KB,
     Child,
@@ -23,7 +24,17 @@ from sevenlink.report.html.markup import (
     short,
 )
 from sevenlink.report.html.plots import Axis, badge, legend, row_plot, rule_plot, scale
-from sevenlink.summary import Comparison, Decision, Estimate, Factor, JudgeMeasure, MetricResult, Summary
+from sevenlink.summary import (
+    CaseChange,
+    Comparison,
+    Decision,
+    Estimate,
+    Factor,
+    JudgeMeasure,
+    MetricResult,
+    Pattern,
+    Summary,
+)
 
 Result = TypeVar("Result", bound=MetricResult)
 
@@ -44,6 +55,8 @@ _UNDRAWN = {
 }
 
 _BASES = {"intervention": "; rests on an intervention", "observation": "; rests only on what the run observed"}
+
+_OPEN_CHANGES = 20  # a longer list starts folded
 
 
 def _legend(summary: Summary, results: Sequence[Estimate], *, judged: bool = False, limits: bool = False) -> Child:
@@ -340,3 +353,52 @@ def factors_html(
     items = (el("li", advice(each)) for each in summary.assumptions)
     assumed = listed(items, len(summary.assumptions), "more", 20 * KB, "ul.quiet")
     return assumed and join(groups or el("p", "No case failed, and none is missing."), el("h3", "Assumptions"), assumed)
+
+
+def patterns_html(summary: Summary, links: Links) -> Child:
+    """Render each pattern with a link to its cases and its example, below the list of changes."""
+
+    def described(pattern: Pattern) -> Html:
+        (title, counts), example = words.pattern_in_words(summary, pattern), pattern.example
+        return el(
+            "div",
+            el("p", el("b", sentence(title)), el("span.quiet", " (", sentence(counts), ")")),
+            el("p.ids", el("a", name(example.case_id), href=links.case(example.case_id))),
+            (el("p.quiet", f"{label}: ", el("bdi", text)) for label, text in words.example_parts(example)),
+        )
+
+    def row(pattern: Pattern) -> Html:
+        link = links.cases(Filter(criterion=pattern.criterion, factor=pattern.description or ""))
+        return el("li", el("div", el("a", el("b", count(pattern.count, "case")), href=link)), described(pattern))
+
+    patterns, rest, changed = summary.patterns, summary.in_no_pattern, words.what_changed(summary, most=50)
+    if not (patterns or rest or changed):
+        return None
+    return join(
+        el("p", el("b", "Changed: "), sentence(changed)) if changed else None,
+        listed(map(row, patterns), len(patterns), "smaller patterns", 60 * KB, "ul.factors.pattern"),
+        listed(map(described, rest), len(rest), "other criteria", 20 * KB),
+    )
+
+
+def case_changes(summary: Summary, records: Records, link: Callable[[str], str | None]) -> Child:
+    """Render a table for each list. The summary has only the start of each, so the record serves where there is one."""
+    record = records.get("case_changes")
+    lists = words.case_lists(summary.case_changes if record is None else [CaseChange(**row) for row in record.dicts()])
+
+    def row(change: CaseChange) -> Html:
+        cells = (el("td", passes) for passes in words.passes_of_rounds(change))
+        return el("tr", el("th", el("a", name(change.case_id), href=link(change.case_id)), scope="row"), cells)
+
+    def table(title: str, changes: list[CaseChange]) -> Html:
+        rows, total = fitting(map(row, changes), 20 * KB), changes[0].count
+        head = el("tr", el("th", "Case"), el("th", "Passes in this run"), el("th", "Passes in the baseline"))
+        return el(
+            "details",
+            el("summary", name(changes[0].criterion), f": {title}", el("span.quiet", f" {count(total, 'case')}")),
+            el("table", el("thead", head), el("tbody", rows)),
+            left_out(total - len(rows), "cases"),
+            open="" if total <= _OPEN_CHANGES else None,
+        )
+
+    return listed((table(*each) for each in lists), len(lists), "lists of cases", 150 * KB)

@@ -6,13 +6,12 @@ from typing import Any
 
 from sevenlink.core.values import count
 from sevenlink.evaluators.rubrics import GROUNDED
-from sevenlink.evidence.browse import Row
-from sevenlink.records.disagreement import disagreement, disagrees
+from sevenlink.evidence.recorded import Row
 from sevenlink.records.record import Records
-from sevenlink.report.html.case_values import value_html
+from sevenlink.report.html.case_values import transcript_html, value_html
 from sevenlink.report.html.case_view import Links, folded, well
 from sevenlink.report.html.markup import KB, Child, Html, definition_list, el, listed, name
-from sevenlink.report.html.transcript import transcript_html
+from sevenlink.store.labels import disagreement, disagrees
 
 # The most characters that are shown of a rubric or a reason.
 _CHARACTERS = 10_000

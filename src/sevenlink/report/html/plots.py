@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 from sevenlink.core.values import count
-from sevenlink.records.classes import PREDICTED
+from sevenlink.records.metrics import PREDICTED
 from sevenlink.records.record import Records
 from sevenlink.records.spec import Spec
 from sevenlink.report.html.case_index import Filter
@@ -18,7 +18,7 @@ from sevenlink.report.html.markup import KB, Child, Html, el, left_out, listed, 
 from sevenlink.summary import Estimate, Summary
 
 if TYPE_CHECKING:
-    from sevenlink.stats.probabilities import Bin
+    from sevenlink.stats.classes import Bin
 
 _ICONS = {  # paths in a 16 by 16 box; the shape tells the states apart where colour cannot
     "PASS": "M3 8.5l3.5 3.5L13 4.5",

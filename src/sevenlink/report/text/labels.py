@@ -4,7 +4,7 @@ import shlex
 from typing import Any
 
 from sevenlink.core.values import as_text, clip, count, show_estimate, show_number
-from sevenlink.report.html.transcript import transcript_lines
+from sevenlink.report.html.case_values import transcript_lines
 from sevenlink.report.text.screen import WIDTH, columns, wrap
 
 # The most disagreements to print. `judges try` shows them all.

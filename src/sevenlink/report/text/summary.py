@@ -1,13 +1,13 @@
-"""Renders a run's summary, a plan or the rows of a record for an 80-column terminal."""
+"""Renders a run for an 80-column terminal: its summary, its plan, the cases that were tried, or a record's rows."""
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
 from sevenlink.core.values import as_text, clip, count, printable, show_estimate, show_number, titled
-from sevenlink.records.classes import EACH_CLASS
+from sevenlink.records.metrics import EACH_CLASS
 from sevenlink.report import words
 from sevenlink.report.text.screen import WIDTH, columns, fit, named_rows, wrap
 from sevenlink.summary import CaseChange, Comparison, Decision, Estimate, Example, MetricResult, Pattern, Summary
@@ -21,6 +21,10 @@ _SLICES, _FACTORS = 4, 3
 # The short summary lists only this many. `inspect` shows them all.
 _CLASSES = 5
 _CLASS_METRICS = ("precision", "recall", "f1")
+
+_INDENT = 12
+# The most characters that are shown of one value.
+_SHOWN = 1500
 
 
 def summary_lines(summary: Summary, *, whole: bool = False) -> list[str]:
@@ -315,3 +319,75 @@ def class_lines(summary: Summary, *, whole: bool) -> Iterator[str]:
 
 def _class_figures(result: MetricResult) -> str:
     return show_estimate(result.estimate, result.lower, result.upper) if result.method else "no interval"
+
+
+def tried_lines(found: dict[str, Any]) -> list[str]:
+    rows = found["cases"]
+    cases = sum(row["replicate"] == 0 for row in rows)
+    lines = [f"{found['suite']}  trying {cases:,} of {count(found['of'], 'case')}"]
+    number = 0
+    for row in rows:
+        number += row["replicate"] == 0
+        lines += ["", *_case(row, row.get("case_id", f"case {number}"))]
+    lines += ["", *(_tally(found) if rows else ["No case failed in that run."])]
+    lines += [line for warning in found["warnings"] for line in wrap(warning, "Note: ")]
+    return lines + (wrap(found["message"], "Stopped: ") if found["message"] else [])
+
+
+def _case(row: dict[str, Any], name: str) -> Iterator[str]:
+    last = row["previous"]
+    since = last and ("the last try" if last["from"] == "try" else f"run {last['from']}")
+    about = [
+        f"replicate {row['replicate']}" if row["replicate"] else None,
+        "no earlier output" if last is None else f"changed since {since}" if row["changed"] else f"same as in {since}",
+        "from the cache" if row["reused"] else None,
+    ]
+    yield f"{name}  ({', '.join(filter(None, about))})"
+    if "input" in row:
+        yield from _value("input", row["input"])
+        for message in row["prompt"] or ():
+            yield from _value("prompt", f"[{message['role']}] {as_text(message.get('content'))}")
+        if row["expected"] is not None:
+            yield from _value("expected", row["expected"])
+        yield from _value("error", row["error"]) if row["error_kind"] else _value("output", row["output"])
+        if row["changed"]:
+            yield from _value("was", last["output"])
+    earlier = {each["criterion"]: _tried_verdict(each) for each in last["verdicts"]} if last else {}
+    for each in row["verdicts"]:
+        verdict = _tried_verdict(each)
+        was = f" (was {earlier[each['criterion']]})" if earlier.get(each["criterion"], verdict) != verdict else ""
+        why = f": {each['reason']}" if each.get("reason") and not row["error_kind"] else ""
+        yield from _value(verdict, f"{each['criterion']}{was}{why}")
+
+
+def _tried_verdict(verdict: dict[str, Any]) -> str:
+    is_number = verdict["score"] is not None and verdict["score"] != verdict["passed"]
+    return f"{verdict['verdict']} {verdict['score']:.4g}" if is_number else str(verdict["verdict"])
+
+
+def _value(label: str, value: Any) -> Iterator[str]:
+    """Yield a labelled value as lines.
+
+    The value's line breaks are kept, since they are part of what the user is editing.
+    """
+    text = as_text(value)
+    if len(text) > _SHOWN:
+        half = _SHOWN // 2
+        text = f"{text[:half]}\n[{len(text) - _SHOWN:,} more characters; --json has them]\n{text[-half:]}"
+    for number, line in enumerate(text.split("\n")):
+        yield f"  {'' if number else label}".ljust(_INDENT - 1) + f" {line}".rstrip()
+
+
+def _tally(found: dict[str, Any]) -> Iterator[str]:
+    rows = found["cases"]
+    for place, first in enumerate(rows[0]["verdicts"]):
+        verdicts = Counter(row["verdicts"][place]["verdict"] for row in rows)
+        yield from wrap(
+            ", ".join(f"{times:,} {verdict}" for verdict, times in verdicts.most_common()), f"{first['criterion']}: "
+        )
+    calls = "; ".join(
+        f"{party} " + ", ".join(f"{number:,} {how}" for how, number in each.items())
+        for party, each in found["calls"].items()
+    )
+    yield f"{count(sum(bool(row['changed']) for row in rows), 'output')} changed. Nothing was decided."
+    yield from wrap(calls, "Calls: ")

@@ -1,4 +1,4 @@
-"""Reads spans from OTLP JSON, as collectors and Tempo write it."""
+"""Reads OpenTelemetry spans in three forms of JSON: OTLP, Jaeger's, and what the Python SDK prints."""
 
 import re
 from base64 import b64decode
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
-from sevenlink.readers.traces.spans import DROPPED, REMOTE_PARENT, SCOPE, Span
+from sevenlink.readers.traces.spans import DROPPED, REMOTE_PARENT, SCOPE, Span, nanoseconds
 
 _HEX = re.compile(r"[0-9a-fA-F]{16}|[0-9a-fA-F]{32}")  # base64 of 8 or 16 bytes has neither length
 _ERROR = (2, "2", "STATUS_CODE_ERROR")
@@ -41,7 +41,7 @@ def resource_spans(document: dict[str, Any]) -> list[dict[str, Any]] | None:
     return None
 
 
-def spans(groups: list[dict[str, Any]]) -> Iterator[Span]:
+def otlp_spans(groups: list[dict[str, Any]]) -> Iterator[Span]:
     for group in groups:
         resource = _attributes(group.get("resource") or {})
         for scope in _get(group, "scopeSpans") or _get(group, "instrumentationLibrarySpans") or ():
@@ -93,3 +93,62 @@ def _value(typed: dict[str, Any] | None) -> Any:
             return [_value(item) for item in value.get("values") or ()]
         return _attributes(value, "values") if kind in ("kvlistValue", "kvlist_value") else value
     return None
+
+
+def is_jaeger(document: dict[str, Any]) -> bool:
+    return {"traceID", "spans"} <= document.keys()
+
+
+def jaeger_spans(trace: dict[str, Any]) -> Iterator[Span]:
+    for span in trace["spans"] or ():
+        process = span.get("process") or (trace.get("processes") or {}).get(span.get("processID")) or {}
+        attributes, trace_id = _tags(span.get("tags")), span.get("traceID") or trace["traceID"]
+        parents = [each["spanID"] for each in span.get("references") or () if each.get("traceID", trace_id) == trace_id]
+        has_failed = attributes.get("error") in (True, "true") or attributes.get("otel.status_code") == "ERROR"
+        logs = [_tags(each.get("fields")) for each in span.get("logs") or ()]
+        start = int(span.get("startTime") or 0)  # in microseconds
+        yield Span(
+            str(trace_id).zfill(32),
+            str(span["spanID"]),
+            str(parents[0]) if parents else None,
+            str(span.get("operationName") or ""),
+            start * 1000,
+            (start + int(span.get("duration") or 0)) * 1000,
+            str(attributes.get("otel.status_description") or "") if has_failed else None,
+            attributes | {REMOTE_PARENT: attributes.get("span.kind") in ("server", "consumer")},
+            [(str(fields.pop("event", "")), fields) for fields in logs],
+            _tags(process.get("tags")) | ({"service.name": process["serviceName"]} if "serviceName" in process else {}),
+        )
+
+
+def _tags(tags: list[dict[str, Any]] | None) -> dict[str, Any]:
+    return {str(tag["key"]): tag.get("value") for tag in tags or ()}
+
+
+def is_sdk_span(document: dict[str, Any]) -> bool:
+    return isinstance(document.get("context"), dict) and {"trace_id", "span_id"} <= document["context"].keys()
+
+
+def sdk_span(found: dict[str, Any]) -> Span:
+    status, parent, context = found.get("status") or {}, found.get("parent") or {}, found["context"]
+    has_failed = str(status.get("status_code") or found.get("status_code")).lower() == "error"
+    parent_id = found.get("parent_id") or parent.get("span_id")
+    is_remote = parent.get("is_remote") or str(found.get("kind")).lower().endswith(("server", "consumer"))
+    resource = found.get("resource") or {}
+    about = {REMOTE_PARENT: bool(is_remote), SCOPE: (found.get("instrumentation_scope") or {}).get("name")}
+    return Span(
+        _sdk_id(context["trace_id"], 32),
+        _sdk_id(context["span_id"], 16),
+        _sdk_id(parent_id, 16) if parent_id else None,
+        str(found.get("name") or ""),
+        nanoseconds(found.get("start_time")),
+        nanoseconds(found.get("end_time")),
+        str(status.get("description") or "") if has_failed else None,
+        dict(found.get("attributes") or {}) | about,
+        [(str(event.get("name")), dict(event.get("attributes") or {})) for event in found.get("events") or ()],
+        dict(resource.get("attributes", resource)),
+    )
+
+
+def _sdk_id(given: int | str, digits: int) -> str:
+    return f"{given:0{digits}x}" if isinstance(given, int) else given.lower().removeprefix("0x")

@@ -1,4 +1,8 @@
-"""Version 1 of the evaluators that have changed since."""
+"""Evaluators as they were, with which `verify` scores the bundles that name their versions.
+
+To correct an evaluator, copy what will change into a class here, list that class below, and
+raise `version` in the original. A copy is never edited.
+"""
 
 import json
 import re
@@ -12,9 +16,10 @@ from pydantic import AfterValidator, Field, JsonValue, model_validator
 from sevenlink.calls.stage import Answer, Stage
 from sevenlink.core.values import as_text, clip, digest, loads
 from sevenlink.errors import ConfigError
-from sevenlink.evaluators import classification, tools
-from sevenlink.evaluators.base import PASSED, Evaluator, failed, is_blank, quoted
-from sevenlink.records.classes import Labelling
+from sevenlink.evaluators import classification, numeric, regex, schema, tools
+from sevenlink.evaluators.base import PASSED, Evaluator, failed, is_blank, quoted, type_names
+from sevenlink.evaluators.text import Contains
+from sevenlink.records.metrics import Labelling
 from sevenlink.usercode.project import Project
 
 # Scripts without spaces between words (Thai, Lao, kana, Han) count each character as a token.
@@ -66,7 +71,7 @@ def _words(value: Any) -> str:
     return as_text(value)
 
 
-class ExactMatch(Evaluator):
+class ExactMatchVersion1(Evaluator):
     """The output equals the expected value, apart from surrounding space. A list of texts means any of them."""
 
     type: Literal["exact_match"]
@@ -96,7 +101,7 @@ class ExactMatch(Evaluator):
         )
 
 
-class Contains(Evaluator):
+class ContainsVersion1(Evaluator):
     """The output contains the expected text, or all of a list of them."""
 
     type: Literal["contains"]
@@ -123,7 +128,7 @@ class Contains(Evaluator):
         return PASSED
 
 
-class Regex(Evaluator):
+class RegexVersion1(Evaluator):
     """The pattern is found somewhere in the output."""
 
     type: Literal["regex"]
@@ -143,7 +148,7 @@ class Regex(Evaluator):
         return PASSED if found or self.negate else failed("PATTERN_ABSENT", f"nothing matches {quoted(self.pattern)}")
 
 
-class TokenF1(Evaluator):
+class TokenF1Version1(Evaluator):
     """Word overlap with the expected text, from 0 to 1; with a list of texts, the best overlap."""
 
     type: Literal["token_f1"]
@@ -171,21 +176,21 @@ class TokenF1(Evaluator):
         )
 
 
-class Classification(classification.Classification):
+class ClassificationVersion1(classification.Classification):
     version: ClassVar[int] = 1
 
     def labelling(self) -> Labelling:
         return Labelling(expected_field=self.expected_field, ignore_case=self.ignore_case)
 
 
-class ForbiddenTools(tools.ForbiddenTools):
+class ForbiddenToolsVersion1(tools.ForbiddenTools):
     version: ClassVar[int] = 1
 
     def surely_fails(self, messages: str) -> bool:
         return False
 
 
-class NumericMatch(Evaluator):
+class NumericMatchVersion1(Evaluator):
     """The last number in the output equals the last number in the expected value."""
 
     type: Literal["numeric_match"]
@@ -225,7 +230,7 @@ class NumericMatch(Evaluator):
         return failed("WRONG_NUMBER", f"expected {wanted:.30}, got {got:.30}")
 
 
-class JsonSchema(Evaluator):
+class JsonSchemaVersion1(Evaluator):
     """A text output is parsed as JSON first, unless the schema asks for a string."""
 
     type: Literal["json_schema"]
@@ -278,3 +283,60 @@ class JsonSchema(Evaluator):
             return PASSED
 
         return Stage(call, self.parts() | {"setting schema": digest(schema)})
+
+
+# Version 2 of each evaluator below has today's settings, and its own scoring.
+
+
+class ContainsVersion2(Contains):
+    version: ClassVar[int] = 2
+
+    def parts(self) -> dict[str, Any]:
+        return Evaluator.parts(self)
+
+    def _holds(self, output: str, wanted: str) -> bool:
+        output, wanted = (unicodedata.normalize("NFC", each) for each in (output, wanted))
+        return wanted.casefold() in output.casefold() if self.ignore_case else wanted in output
+
+
+class RegexVersion2(regex.Regex):
+    version: ClassVar[int] = 2
+
+    def parts(self) -> dict[str, Any]:
+        return Evaluator.parts(self)
+
+    def _search(self, output: str) -> re.Match[str] | None:
+        return re.search(self.pattern, output, re.IGNORECASE if self.ignore_case else 0)
+
+
+class NumericMatchVersion2(numeric.NumericMatch):
+    version: ClassVar[int] = 2
+
+    def _answered(self, output: Any) -> numeric.Number | None:
+        return self._number(output)
+
+
+class JsonSchemaVersion2(schema.JsonSchema):
+    version: ClassVar[int] = 2
+    checks_formats: ClassVar[bool] = False
+
+
+EARLIER: list[type[Evaluator]] = [
+    ClassificationVersion1,
+    ExactMatchVersion1,
+    ContainsVersion1,
+    RegexVersion1,
+    TokenF1Version1,
+    NumericMatchVersion1,
+    JsonSchemaVersion1,
+    ForbiddenToolsVersion1,
+    ContainsVersion2,
+    RegexVersion2,
+    NumericMatchVersion2,
+    JsonSchemaVersion2,
+]
+
+
+def as_of(type_name: object, version: object) -> type[Evaluator] | None:
+    """The class that was this version of an evaluator, if it has been replaced."""
+    return next((each for each in EARLIER if each.version == version and type_name in type_names(each)), None)

@@ -1,6 +1,9 @@
-"""Makes the rows of the patterns record: each pattern in words, with its counts and an example."""
+"""Searches failed cases for patterns, and gives each pattern in words, with its counts and an example.
 
-from collections.abc import Iterator
+A bad case is one that failed or got worse. Every mask here has a place for each case of the run.
+"""
+
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -11,16 +14,155 @@ import pyarrow.compute as pc
 from sevenlink.analysis.compare import Pairs
 from sevenlink.analysis.diagnose import tools_used
 from sevenlink.analysis.infer import Fields
-from sevenlink.analysis.patterns import traits
-from sevenlink.analysis.patterns.groups import FEWEST, NEARLY_SAME, Group, described_groups, overlap, tested_groups
-from sevenlink.analysis.patterns.traits import Mask, Traits, excerpt
 from sevenlink.analysis.scores import Indexes, Scores, floats
+from sevenlink.analysis.traits import (
+    CHARACTERS,
+    Mask,
+    Traits,
+    emptiness,
+    evenly,
+    excerpt,
+    lengths_of,
+    listed,
+    plain_texts,
+    shared_phrase,
+    value_in_words,
+    values_in,
+    words_in,
+)
 from sevenlink.core.values import clip
 from sevenlink.records.record import Record
 from sevenlink.records.spec import Criterion
+from sevenlink.stats.association import Fisher
+
+FEWEST, MOST_GROUPS = 3, 5
+NEARLY_SAME = 0.8  # the cases that two groups share, out of those that either has
+
+_NEARLY_ALL, _SMALLEST_SHARE = 0.9, 0.05
+_MOST_TRAITS, _MOST_COMPARED = 300, 2000
+_ENOUGH_TRAITS = 4  # a group that shares this many is as surely one group as any
 
 _TELLING_BYTES = 5  # a shorter phrase of the output says less than one of the reason
 _ALPHA = 0.05  # for all criteria together
+
+
+class Group(NamedTuple):
+    """Bad cases with a trait in common. `traits` are all that they share, by kind, the defining one first."""
+
+    cases: Mask
+    others: int  # the cases that are not bad, and have the defining trait
+    traits: dict[str, list[str]]
+
+
+def overlap(one: Mask, other: Mask) -> float:
+    return int((one & other).sum()) / max(int((one | other).sum()), 1)
+
+
+def tested_groups(
+    candidates: Sequence[Traits], bad: Mask, good: Mask, clusters: Indexes | None, alpha: float
+) -> Iterator[Group]:
+    """Yield the groups whose trait is commoner among bad cases than chance allows, by Bonferroni's bound."""
+    left, fisher = bad | good, Fisher(len(bad))
+    kinds = np.repeat(np.arange(len(candidates)), [len(each.names) for each in candidates])
+    for _ in range(MOST_GROUPS):
+        units, strata = _units(left, bad, clusters)
+        having, both = (np.concatenate([each.counts(among) for each in candidates]) for among in (units, units & bad))
+        kept = np.flatnonzero(having >= FEWEST)
+        best = fisher.strongest(int(units.sum()), int((units & bad).sum()), having[kept], both[kept])
+        if best is None:
+            return
+        kind = kinds[kept[best]]
+        traits, code = candidates[kind], int(kept[best] - kinds.searchsorted(kind))
+        has = traits.having(code, len(bad))
+        tables = (
+            np.bincount(strata[units & each], minlength=strata.max() + 1) for each in (units, bad, has, bad & has)
+        )
+        if fisher.p(zip(*tables)) * len(kept) > alpha:
+            return
+        yield Group(has & bad & left, int((has & good).sum()), {traits.kind: [traits.names[code].as_py()]})
+        left &= ~has
+
+
+def _units(left: Mask, bad: Mask, clusters: Indexes | None) -> tuple[Mask, Indexes]:
+    """Return the one case that stands for each cluster, which is a bad one if it has any, and each case's stratum.
+
+    A large cluster has a bad case more often than a small one, so clusters are compared with those of their size.
+    """
+    if clusters is None:
+        return left, np.zeros(len(left), np.int64)
+    cases = np.flatnonzero(left)
+    scattered = cases.astype(np.uint32) * np.uint32(2654435769)  # so that no place within a cluster is preferred
+    scattered = (scattered ^ (scattered >> 15)) * np.uint32(2246822519)
+    cases = cases[np.lexsort((scattered, ~bad[cases]))]
+    units = np.zeros(len(left), bool)
+    units[cases[np.unique(clusters[cases], return_index=True)[1]]] = True
+    sizes = np.bincount(clusters, left)[clusters]
+    return units, np.round(3 * np.log2(np.maximum(sizes, 1))).astype(np.int64)
+
+
+def described_groups(candidates: Sequence[Traits], bad: Mask, good: Mask, *, of_all: bool = False) -> Iterator[Group]:
+    """Yield groups of bad cases that share traits which good cases lack. No case is in two groups.
+
+    One word can join unlike failures by accident. So a group ranks higher if several traits select it, and if its word
+    comes from the output and not from the evaluator. A trait that nearly all bad cases have would hide smaller groups,
+    so such traits are used only with `of_all`, which ignores all others.
+    """
+    total = int(bad.sum())
+    least, most = (_NEARLY_ALL, np.inf) if of_all else (_SMALLEST_SHARE, _NEARLY_ALL)
+    fewest = max(FEWEST, least * total)
+    telling = sorted(_telling(candidates, bad, good, fewest, most * total), key=lambda each: -each[0])[:_MOST_TRAITS]
+    if not telling:
+        return
+    cases = np.flatnonzero(bad)
+    has, others = np.zeros((len(telling), len(cases)), bool), np.zeros(len(telling), np.int64)
+    for kind, traits in enumerate(candidates):
+        places = np.full(len(traits.names), -1)
+        for place, (_, own_kind, code) in enumerate(telling):
+            places[code if own_kind == kind else slice(0)] = place
+        is_telling = places[traits.codes] >= 0
+        rows, found = traits.rows[is_telling], places[traits.codes[is_telling]]
+        has[found[bad[rows]], cases.searchsorted(rows[bad[rows]])] = True
+        others += np.bincount(found[good[rows]], minlength=len(telling))
+    compared, whole = evenly(np.arange(len(cases)), _MOST_COMPARED), has.sum(axis=1)
+    is_of_output = np.array([candidates[kind].kind == "output" for _, kind, _ in telling])
+    for _ in range(MOST_GROUPS):
+        sizes, some = has.sum(axis=1), has[:, compared].astype(np.float32)
+        shared = some @ some.T
+        alike = (shared >= NEARLY_SAME * (shared.diagonal() + shared.diagonal()[:, None] - shared)).sum(axis=1)
+        alike += is_of_output
+        is_open = (sizes >= fewest) & (2 * sizes > whole)  # the rest of an earlier group's trait is no new group
+        best = int((sizes**3.0 * np.minimum(alike, _ENOUGH_TRAITS) ** 2 * is_open).argmax())
+        if not is_open[best]:
+            return
+        members, named = has[best].copy(), dict[str, list[str]]()
+        for place in dict.fromkeys([best, *np.flatnonzero(has[:, members].all(axis=1) & is_open)]):
+            _, kind, code = telling[place]
+            named.setdefault(candidates[kind].kind, []).append(candidates[kind].names[code].as_py())
+        chosen = np.zeros(len(bad), bool)
+        chosen[cases[members]] = True
+        yield Group(chosen, int(others[best]), named)
+        has[:, members] = False
+
+
+def _telling(
+    candidates: Sequence[Traits], bad: Mask, good: Mask, fewest: float, limit: float
+) -> Iterator[tuple[int, int, int]]:
+    """Yield the count, kind and code of each trait that is common among bad cases and rare among good ones.
+
+    At least `fewest` and under `limit` bad cases must have it. Passing cases often have no reason, so a word from a
+    reason must also be rare in their outputs.
+    """
+    total, rest = int(bad.sum()), int(good.sum())
+    in_good = [each.counts(good) for each in candidates]
+    for kind, traits in enumerate(candidates):
+        counts = traits.counts(bad)
+        codes = np.flatnonzero((counts >= fewest) & (counts < limit))
+        counts, others = counts[codes], in_good[kind][codes]
+        if traits.kind == "reason":
+            at = pc.index_in(traits.names.take(codes), candidates[0].names).fill_null(-1).to_numpy()
+            others = np.maximum(others, np.append(in_good[0], 0)[at])
+        is_rare = (2 * others <= counts) & (2 * others * total <= counts * rest)
+        yield from ((count, kind, code) for count, code in zip(counts[is_rare].tolist(), codes[is_rare].tolist()))
 
 
 class Split(NamedTuple):
@@ -75,7 +217,7 @@ def _regressed(scores: Scores, criterion: Criterion) -> Any:
 
 def _starts(record: Record, column: str, rows: Indexes | None = None) -> Any:
     """Return the plain text of a JSON column, of which only the starts are ever in memory together."""
-    texts = pa.concat_arrays([traits.plain_texts(each[column].combine_chunks()) for each in record.batches(column)])
+    texts = pa.concat_arrays([plain_texts(each[column].combine_chunks()) for each in record.batches(column)])
     return texts if rows is None or len(rows) == len(texts) else texts.take(rows)
 
 
@@ -94,8 +236,8 @@ class _Cases:
         cases = self.records["cases"]
         lengths = np.concatenate([pc.utf8_length(each["input"].fill_null("")) for each in cases.batches("input")])
         quotes = 2 * (floats(pc.starts_with(self.inputs, '"')) == 1)
-        values = [traits.values_in(name, cases.table(name)[name].combine_chunks()) for name in ("metadata", "expected")]
-        return [*values, traits.words_in("input", self.inputs), traits.lengths_of(lengths - quotes)]
+        values = [values_in(name, cases.table(name)[name].combine_chunks()) for name in ("metadata", "expected")]
+        return [*values, words_in("input", self.inputs), lengths_of(lengths - quotes)]
 
     @cached_property
     def tools(self) -> list[set[str]]:
@@ -113,7 +255,7 @@ class _Search:
         self._codes, reasons = (scored[name].combine_chunks() for name in ("code", "reason"))
         self._texts = {
             "output": _starts(cases.records["observe"], "output", split.slots),
-            "reason": pc.utf8_slice_codeunits(reasons.fill_null(""), 0, traits.CHARACTERS),
+            "reason": pc.utf8_slice_codeunits(reasons.fill_null(""), 0, CHARACTERS),
         }
 
     def rows(self, alpha: float) -> Iterator[Fields]:
@@ -148,13 +290,13 @@ class _Search:
         yield from ((each, self._in_words(each), True) for each in tested)
 
     def _ways_to_fail(self) -> list[Traits]:
-        ways = [traits.words_in(kind, texts) for kind, texts in self._texts.items()]
-        ways.append(traits.emptiness(self._texts["output"]))
+        ways = [words_in(kind, texts) for kind, texts in self._texts.items()]
+        ways.append(emptiness(self._texts["output"]))
         codes = self._codes.dictionary_encode()
         coded = pc.indices_nonzero(codes.is_valid()).to_numpy().astype(np.int64)
         ways.append(Traits("code", codes.dictionary, coded, codes.indices.drop_null().to_numpy()))
         if "transcript" in self._cases.records:
-            ways.append(traits.listed("transcript", (self._cases.tools[slot] for slot in self._split.slots)))
+            ways.append(listed("transcript", (self._cases.tools[slot] for slot in self._split.slots)))
         return ways
 
     def _in_words(self, group: Group) -> str:
@@ -164,7 +306,7 @@ class _Search:
         names = group.traits[kind]
         if kind in ("input", *self._texts):
             texts = self._cases.inputs if kind == "input" else self._texts[kind]
-            phrase = traits.shared_phrase(texts, np.flatnonzero(group.cases), names)
+            phrase = shared_phrase(texts, np.flatnonzero(group.cases), names)
             if kind == "output" and len(phrase.encode()) < _TELLING_BYTES and "reason" in group.traits:
                 return self._in_words(group._replace(traits={"reason": group.traits["reason"]}))
             return f'the {kind} has "{phrase}"'
@@ -173,7 +315,7 @@ class _Search:
         if kind == "length":
             return f"the input has {names[0]} characters"
         if kind in ("metadata", "expected"):
-            return traits.value_in_words(kind, names[0])
+            return value_in_words(kind, names[0])
         return f"the transcript has {min(names)}" if kind == "transcript" else f"the code is {clip(names[0], 80)}"
 
     def _row(self, members: Mask) -> Fields:
