@@ -65,7 +65,7 @@ def main() -> NoReturn:
     def before_handler() -> TextIO:
         nonlocal out
         out = _claim_stdout()
-        if module := {"run": "running", "try": "trying", "sweep": "rankings"}.get(argv[0]):
+        if module := {"run": "running", "try": "running", "sweep": "rankings"}.get(argv[0]):
             import_module(f"sevenlink.api.{module}")
             import_module("sevenlink.suite.models").Suite.model_rebuild()
             import_module("fsspec.core")

@@ -20,11 +20,7 @@ from sevenlink.usercode.places import is_device, is_of_the_machine, is_own, is_o
 
 _UNKNOWN = "changed during the run"  # no later state equals it
 # These modules are on the stack of anyone's read, import or request.
-_WRAPPERS = (
-    __name__,
-    "sevenlink.usercode.modules",
-    *(f"sevenlink.calls.{name}" for name in ("seam", "patches", "bypass")),
-)
+_WRAPPERS = (__name__, "sevenlink.usercode.modules", "sevenlink.calls.seam", "sevenlink.calls.bypass")
 
 _OUR_LIBRARIES = {"prefect", "distributed", "fsspec", "s3fs", "anyio"}  # they start threads for Sevenlink
 
