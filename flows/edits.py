@@ -24,7 +24,6 @@ from sevenlink.flows.steps import Scored
 from sevenlink.records.record import Record, Records
 from sevenlink.records.spec import Doubt
 from sevenlink.runs.baseline_scores import compared_with, scored_alike, with_cases_put_back
-from sevenlink.runs.doubts import CASES_VANISHED
 from sevenlink.runs.git_baseline import CannotRun, OldCheckout
 from sevenlink.runs.prepare import after_rounds, own_files, possible_rounds
 from sevenlink.store.nodes import Node
@@ -34,6 +33,7 @@ from sevenlink.systems.base import fill
 from sevenlink.usercode.footprint import CONNECTION, LOCAL_SERVICE
 from sevenlink.usercode.places import is_our_report, own_output_files
 from sevenlink.usercode.project import Project
+from sevenlink.vocabulary import CASES_VANISHED
 
 _NO_BEHAVIOUR = re.compile(r"(^|/)(__pycache__|docs|tests?|\.github)/|(^|/)(README|CHANGELOG|LICENSE)[^/]*$")
 

@@ -40,6 +40,7 @@ WORSE_THAN_BASELINE = "worse_than_baseline"
 MISSING_CASES = "missing_cases"  # also the reason of a rule that only missing cases leave undecided
 SUITE_EDITED = "suite_edited"  # also the reason of the decision on the merge base's own suite
 DOUBT = "doubt"  # the rule may not mean what it says
+CASES_VANISHED = "cases_vanished"  # the reason of a rule whose dataset has lost cases since a BLOCK
 DRIFT = "drift"  # the reason of a comparison that fails against the anchor
 NO_BASELINE, BASELINE_NOT_RUN = "no_baseline", "baseline_not_run"  # the reasons of a comparison that was not made
 

@@ -25,7 +25,7 @@ CHANGED_BEHAVIOUR = {
     "judges and labels": ["test_python_judges", "test_rubrics", "test_labels_first", "test_labels_teams"],
     "secrets and data": ["test_environment_secrets", "test_retention", "test_patterns"],
     "what now exits 2": ["test_doubts", "test_datasets", "test_imports"],
-    "results that change": ["test_evaluator_versions", "test_pairing", "test_agents"],
+    "results that change": ["test_evaluator_versions", "test_pairing", "test_agents", "test_traces"],
 }
 
 

@@ -28,6 +28,16 @@ def test_traces_are_gated_with_no_glue_and_verify(project):
     assert project.cli("verify", "latest").code == 0
 
 
+def test_traces_with_an_absent_page_pass_only_if_the_suite_says_so(project):
+    traced(project, [])
+    project.write("traces/day.jsonl", {"data": [request(agent_trace(n)) for n in range(30)], "next_cursor": "more"})
+    summary = project.run()
+    assert (summary.exit_code, summary.decisions[0].reason) == (4, "page_absent")
+    assert project.cli("verify", "latest").code == 0
+    summary = project.suite(dataset=project.settings["dataset"] | {"pages": "some"}).run()
+    assert (summary.exit_code, summary.warnings) == (0, [])
+
+
 def test_traces_that_ended_in_an_error_are_missing_and_hold_the_gate(project):
     summary = traced(project, [agent_trace(n, error="timeout" if n % 2 else None) for n in range(60)]).run()
     assert (summary.exit_code, summary.metrics[0].missing) == (3, 30)

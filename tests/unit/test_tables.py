@@ -5,6 +5,7 @@ import json
 import zipfile
 from decimal import Decimal
 
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -186,6 +187,35 @@ def test_two_likely_sheets_are_refused_until_one_is_named(new):
 def test_a_formula_with_no_saved_value_is_refused():
     with pytest.raises(ConfigError, match="formula in B2 has no saved value"):
         rows(workbook(Cases=[["id", "input"], ["a", "=1<2"]]), "t.xlsx")
+
+
+@pytest.mark.parametrize(
+    ("cell", "kind", "value"),
+    [
+        (0.7, pa.float32(), 0.7),
+        ({"a": [0.1, None]}, pa.struct({"a": pa.list_(pa.float32())}), {"a": [0.1, None]}),
+        ("Café".encode(), pa.binary(), "Café"),
+        (b"\x89PNG", pa.binary(), "iVBORw=="),
+        (1_700_000_000_123_456_789, pa.timestamp("ns"), "2023-11-14T22:13:20.123456"),
+    ],
+)
+def test_a_parquet_value_is_read_as_it_was_written(cell, kind, value):
+    assert rows(parquet({"input": pa.array([cell], kind)}), "t.parquet") == [{"input": value}]
+
+
+def test_parquet_is_refused_for_what_csv_is():
+    with pytest.raises(ConfigError, match="two columns are named 'ok'"):
+        rows(parquet(pa.table([[1], [0]], names=["ok", "ok"])), "t.parquet")
+    with pytest.raises(ConfigError, match="row 2: this looks like a row of totals"):
+        rows(parquet({"id": ["a", "Average"], "input": ["x", None], "ok": [1, 0.5]}), "t.parquet")
+
+
+@pytest.mark.parametrize("paging", [{"has_more": True}, {"meta": {"page": 2, "totalPages": 2}}, {"next_cursor": "a"}])
+def test_one_page_of_rows_is_refused_until_its_array_is_named(paging):
+    page = json.dumps({"data": ROWS} | paging)
+    with pytest.raises(ConfigError, match="one of several pages"):
+        rows(page, "t.json")
+    assert rows(page, "t.json", array="data") == rows(json.dumps({"data": ROWS, "has_more": False}), "t.json") == ROWS
 
 
 def test_parquet_values_become_json_values():

@@ -61,6 +61,54 @@ def test_a_trace_that_a_page_cuts_is_missing_until_the_next_page_is_there(rows):
     assert [calls_in(row["messages"]) for row in rows(page, {"data": observations(2)[2:]})] == [["refund"]] * 2
 
 
+def numbered(page, of, *traces):
+    return {"data": [each for n in traces for each in observations(n)], "meta": {"page": page, "total_pages": of}}
+
+
+def linked(cursor, *traces):
+    return {"data": [each for n in traces for each in observations(n)], "meta": {"cursor": cursor}}
+
+
+@pytest.mark.parametrize(
+    ("saved", "since_s", "is_absent"),
+    [
+        ({"a": numbered(1, 2, 2), "b": numbered(2, 2, 1), "copy": numbered(1, 2, 2)}, None, False),
+        ({"a": numbered(1, 3, 3), "c": numbered(3, 3, 1)}, None, True),
+        ({"b": numbered(2, 2, 1)}, None, True),
+        ({"a": numbered(1, 2, 2), "b": numbered(2, 2, 1), "today": numbered(1, 2, 3)}, None, True),
+        ({"a": [linked("x", 2)]}, None, True),
+        ({"a": [linked("x", 2), linked(None)]}, None, False),
+        ({"mon/a": linked(None, 1), "tue/a": linked("x", 2)}, None, True),
+        ({"a": linked("x", 5, 1)}, 200, False),  # the rest is older than `since`
+        ({"a": linked("x", 1, 5)}, 200, True),
+        ({"a": linked("x", 5, 4)}, 200, True),
+    ],
+)
+def test_an_absent_page_is_found(tmp_path, monkeypatch, saved, since_s, is_absent):
+    monkeypatch.setattr("time.time", lambda: 1_767_225_960)  # at 00:06 on the traces' day
+    for name, page in saved.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(json.dumps(page))
+    found = []
+    options = {"since_s": since_s, "sample": None, "seed": 0, "warn": print}
+    assert list(trace_rows(str(tmp_path), on_absent_page=lambda: found.append(1), **options))
+    assert bool(found) == is_absent
+
+
+def test_a_trace_that_tempo_calls_partial_may_lack_a_call(rows):
+    whole = {"trace": request(agent_trace(1))}
+    assert [calls_in(rows(each)[0]["messages"]) for each in (whole, whole | {"status": "PARTIAL"})] == [
+        ["look_up"],
+        None,
+    ]
+
+
+def test_langfuses_tokens_may_be_text_or_have_a_point(rows):
+    root, reply, _ = observations(1)
+    (row,) = rows(root, reply | {"usageDetails": {"input": "5", "input_cached": 3.0, "output": 2, "total": "12"}})
+    assert (row["input_tokens"], row["output_tokens"]) == (8, 4)
+
+
 @pytest.mark.parametrize(("fields", "calls"), [({}, None), ({"kind": 2}, ["look_up"]), ({"flags": 768}, ["look_up"])])
 def test_a_missing_parent_leaves_the_calls_unknown_unless_it_is_another_services(rows, fields, calls):
     root, *others = agent_trace(1)

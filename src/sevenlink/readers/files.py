@@ -9,7 +9,7 @@ import shutil
 import tempfile
 import zipfile
 import zlib
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from sevenlink.core import limits
 from sevenlink.core.secrets import public_url, redact, reveal_url
@@ -124,6 +124,28 @@ def is_one_object(file: BinaryIO, name: str) -> bool:
     file.seek(0)
     head = file.read(limits.CASE_BYTES + 4096).replace(b"\0", b"") if name.lower().endswith(".json") else b""
     return bool(re.match(rb"[\s\xef\xbb\xbf\xfe\xff]*\{", head)) and not re.search(rb"\}[ \t]*[\r\n]\s*\{", head)
+
+
+class Paging(NamedTuple):
+    """What the reply of an API says of its place among the pages of a list."""
+
+    has_next: bool
+    number: int | None  # None if the pages are linked by cursors
+
+    @classmethod
+    def of(cls, document: dict[str, Any]) -> "Paging":
+        holders = (each for each in (document, document.get("meta")) if isinstance(each, dict))
+        fields = {key.replace("_", "").lower(): value for each in holders for key, value in each.items()}
+        page, total = (str(fields.get(key)).removesuffix(".0") for key in ("page", "totalpages"))
+        if page.isdecimal() and total.isdecimal():
+            return cls(int(page) < int(total), int(page))
+        if fields.get("hasmore") is not None:
+            return cls(str(fields["hasmore"]).lower() not in ("false", "0"), None)
+        return cls(any(map(fields.get, ("cursor", "nextcursor", "nextpagetoken"))), None)
+
+    @property
+    def has_previous(self) -> bool:
+        return (self.number or 0) > 1
 
 
 def read_document(file: BinaryIO, name: str, encoding: str | None = None) -> Any:

@@ -68,11 +68,43 @@ def json_rows(file: BinaryIO, name: str) -> Iterator[str]:
                 raise too_large(name, "a row", limits.CASE_BYTES)
             if unpacked > limits.UNPACKED_BYTES:
                 raise too_large(name, "the unpacked table", limits.UNPACKED_BYTES)
+        schema = source.schema_arrow
+        if twice := [column for column, times in Counter(schema.names).items() if times > 1]:
+            raise ConfigError("bad_table", f"{name}: two columns are named {twice[0]!r}. Rename one.")
+        # A 32-bit 0.7 would be widened to 0.699999988, so it goes by way of its shortest text.
+        steps = [pa.schema(_widened(each, floats) for each in schema) for floats in (pa.string(), pa.float64())]
         for batch in batches():
-            for row in batch.to_pylist(maps_as_pydicts="strict"):
-                yield to_json(row, bytes_mode="base64").decode()
+            widened = batch if steps[0] == schema else batch.cast(steps[0], safe=False).cast(steps[1])
+            for row in widened.to_pylist(maps_as_pydicts="strict"):
+                cells = {key: _decoded(cell) if type(cell) is bytes else cell for key, cell in row.items()}
+                yield to_json(cells, bytes_mode="base64").decode()
     except (pa.ArrowException, OSError, ValueError, KeyError, OverflowError) as error:
         raise ConfigError("bad_table", f"{name}: cannot be read as Parquet ({error}). Export it again.") from None
+
+
+def _widened(field: Any, floats: Any) -> Any:
+    """Return a Parquet field with `floats` as the type of 32-bit numbers, and microseconds for nanoseconds."""
+    kind = field.type
+    if pa.types.is_float32(kind):
+        kind = floats
+    elif pa.types.is_timestamp(kind) and kind.unit == "ns":  # as pandas writes, and a datetime cannot hold
+        kind = pa.timestamp("us", kind.tz)
+    elif pa.types.is_struct(kind):
+        kind = pa.struct([_widened(each, floats) for each in kind])
+    elif pa.types.is_map(kind):
+        kind = pa.map_(kind.key_field, _widened(kind.item_field, floats))
+    elif pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
+        item = _widened(kind.value_field, floats)
+        kind = kind if item == kind.value_field else pa.large_list(item)
+    return field.with_type(kind)
+
+
+def _decoded(cell: bytes) -> str | bytes:
+    """Return a binary cell as text if it is UTF-8, since some writers of Parquet do not mark their text as such."""
+    try:
+        return cell.decode()
+    except UnicodeError:
+        return cell
 
 
 def _batch_size(group: Any, name: str) -> int:
@@ -262,12 +294,23 @@ class Table:
         first, *others = [key for key, fit in fits.items() if fit] or fits
         if others:
             raise self.error(f"the rows could be under {first!r} or {others[0]!r}. Name one with `array` (--array)")
+        paging = files.Paging.of(document)
+        if paging.has_next or paging.has_previous:
+            advice = f"Put the rows of all pages in one file or, if these are enough, set `array` (--array) to {first}"
+            raise self.error(f"it is one of several pages. {advice}")
         return list(document[first])
 
     def parquet(self) -> Rows:
+        row, last = 0, dict[str, Any]()
         for row, line in enumerate(json_rows(self.file, self.name), 1):
             self.check_size(line, row)
-            yield row, self.record(files.parse_json(line, self.name, row), row)
+            last = self.record(files.parse_json(line, self.name, row), row)
+            yield row, last
+        self.check_not_totals([as_text(cell) for cell in last.values() if cell is not None], row)
+
+    def check_not_totals(self, cells: Sequence[str], row: int) -> None:
+        if _SUMMARY.fullmatch("|".join(cells).lstrip("|")):
+            raise self.error("this looks like a row of totals. Delete such rows or, if it is a case, move it up", row)
 
     def csv(self, encoding: str | None, delimiter: str | None) -> Rows:
         """Yield the rows of a CSV file, after finding its header and, unless it is given, its delimiter."""
@@ -390,8 +433,7 @@ class Table:
             record = dict(zip(names, cells))
             record.pop("", None)
             yield row, record
-        if _SUMMARY.fullmatch("|".join(last).lstrip("|")):
-            raise self.error("this looks like a row of totals. Delete such rows or, if it is a case, move it up", row)
+        self.check_not_totals(last, row)
 
 
 def _are_rows(lines: Sequence[str], delimiter: str, header: str, fewest_cells: int) -> bool:

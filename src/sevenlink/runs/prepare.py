@@ -1,12 +1,14 @@
-"""Build the job that runs a suite, and give it further rounds.
+"""Build the job that runs a suite, with its rounds and the doubts that are known before any call.
 
 Everything is checked and loaded here, so a refusal is a ConfigError, which means that nothing ran.
 """
 
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from sevenlink.core import content
 from sevenlink.core.git import HASH, git_state, repository_address, untracked_files
@@ -14,14 +16,14 @@ from sevenlink.core.values import count
 from sevenlink.engine.job import About, Given, Job, Options, Provenance, about_checkout
 from sevenlink.engine.reuse import fingerprint
 from sevenlink.errors import ConfigError, EvidenceError
+from sevenlink.evidence.signoffs import with_signoffs
 from sevenlink.evidence.trust import key_text, trusting
 from sevenlink.records.record import Record
-from sevenlink.records.spec import Rounds, Spec
-from sevenlink.records.where import matching
+from sevenlink.records.spec import NO_COMPARISON, Doubt, Rounds
 from sevenlink.runs.baseline_scores import with_baseline_outputs
 from sevenlink.runs.baselines import with_baseline
-from sevenlink.runs.doubts import check_meaning, check_rules_can_fail, with_doubts
 from sevenlink.runs.last_allowed import decided_with, finished_runs, is_signed_off
+from sevenlink.runs.refusals import check_eligible, check_meaning, check_rules_can_fail, check_trials
 from sevenlink.store import register
 from sevenlink.store.labels import checks_of, load_validation
 from sevenlink.store.nodes import Node, NodeFacts
@@ -30,9 +32,10 @@ from sevenlink.suite.cases import fetch_dataset, fields_that_matter, read_cases,
 from sevenlink.suite.models import Suite
 from sevenlink.suite.trials import trials_in
 from sevenlink.usercode.project import Project
-from sevenlink.vocabulary import CACHING
+from sevenlink.vocabulary import CACHING, CASES_VANISHED, Action
 
 _CASES_VERSION = 3
+_BLOCKED_RUNS = 20  # how many of the latest blocked runs are looked at for vanished cases
 
 
 def with_rounds(job: Job) -> Job:
@@ -111,7 +114,7 @@ def prepare(suite: Suite, store: Store, options: Options) -> Job:
         suite = job.declared()
     stages = suite.system.stages(project, suite.seed)
     scorers = {each.criterion: each.scorer(project) for each in suite.evaluators}
-    spec = suite.spec({name: stage.scope for name, stage in scorers.items()})
+    spec = suite.spec({name: stage.scope for name, stage in scorers.items()}).doubting(job.spec.doubts)
     job = _with_what_is_known_of_judges(replace(job, stages=stages, scorers=scorers, spec=spec))
     suite.check_fit()
     check_meaning(suite, project, stages, job.cases)
@@ -206,8 +209,9 @@ def own_files(suite: Suite) -> list[str]:
 
 
 def with_cases(job: Job, suite: Suite, project: Project) -> Job:
-    warnings: list[str] = []
-    source = Record(fetch_dataset(suite, project, warnings.append))
+    warnings, doubts = list[str](), list[Doubt]()
+    source = Record(fetch_dataset(suite, project, warnings.append, doubts))
+    job = replace(job, spec=job.spec.doubting(doubts))
     config = {
         "dataset": suite.dataset.settings(exclude={"path"}),
         "format": Path(suite.dataset.path or "").name,
@@ -229,25 +233,6 @@ def with_cases(job: Job, suite: Suite, project: Project) -> Job:
     return job.adding(given=given, provenance=provenance, warnings=[*warnings, *node.facts["warnings"]])
 
 
-def check_eligible(suite: Suite, spec: Spec, cases: Record) -> None:
-    """Refuse a rule whose cases are all excluded because they have no expected value."""
-    excluding = {each.criterion: each for each in suite.evaluators if each.if_no_expected == "exclude"}
-    metrics = spec.all_metrics()
-    for rule in spec.policy.rules:
-        if not rule.metric or (evaluator := excluding.get(metrics[rule.metric].source)) is None:
-            continue
-        rows = zip(cases.rows("expected"), *(matching(where, cases) for where in spec.limits_on(rule)))
-        if not any(all(within) and evaluator.expected(expected) is not None for (expected,), *within in rows):
-            what = (
-                f"the expected field {evaluator.expected_field!r}" if evaluator.expected_field else "an expected value"
-            )
-            raise ConfigError(
-                "no_eligible_cases",
-                f"the rule {rule.id} has no eligible case: none of its cases has {what}, so {evaluator.criterion} "
-                "excludes them all. Check `expected_field` and the dataset's `expected`.",
-            )
-
-
 def with_recorded_trials(job: Job) -> Job:
     """Return the job with the suite's `replicates` set to the number of trials per case in the dataset."""
     suite, trials = job.declared(), trials_in(job.cases)
@@ -258,29 +243,61 @@ def with_recorded_trials(job: Job) -> Job:
     return replace(job, suite=suite).adding(documents={"suite": suite.settings()})
 
 
-def check_trials(job: Job) -> list[str]:
-    """Refuse a metric whose `k` exceeds the trials per case, and return a warning if there is only one trial."""
-    if not (metrics := [metric for metric in job.spec.metrics if metric.form.takes_k]):
-        return []
-    advice = "Set `replicates`"
-    if job.suite is None:
-        columns = trials = len(job.records["observe"]) // max(len(job.records["cases"]), 1)
-        advice = "Name the column of the trials when you import them"
-    else:
-        columns = trials = job.suite.replicates
-        if job.suite.system.recorded is not None:
-            trials = trials if job.suite.dataset.replicate else 1
-            advice = "Copies of one recorded output are one trial; name the trials' column under `dataset.replicate`"
-    for metric in metrics:
-        if (k := metric.k or columns) > trials:
-            problem = (
-                f"{metric.id} needs {k} trials of each case, and there {'is' if trials == 1 else 'are'} only {trials}"
+def with_doubts(job: Job) -> Job:
+    """Return a new run's job with the doubts that its baseline and the suite's earlier runs raise."""
+    if job.kind not in register.PRIMARY or not job.spec.policy.rules:
+        return job
+    spec, doubts = job.spec, list(_vanished_cases(job))
+    compares = any(rule.kind for rule in spec.policy.rules) or any(each.is_pairwise for each in spec.criteria)
+    if (spec.baseline or job.live_baseline) and not compares:
+        advice = "Add one with `kind: non_inferiority` and a `margin`."
+        message = f"The metric is surely worse than in the baseline, and no rule says how much it may lose. {advice}"
+        doubts.append(Doubt(reason=NO_COMPARISON, message=message))
+    return replace(job, spec=spec.doubting(doubts))
+
+
+def _vanished_cases(job: Job) -> Iterator[Doubt]:
+    """Yield a doubt if the dataset is much smaller than in a run that was blocked since the last release.
+
+    A blocked run of another commit may be of a branch that added cases. It is ignored if this run has at least as many
+    cases as the last release had.
+    """
+    have, (blocked, released) = len(job.all_cases), _since_release(job)
+    is_as_released = released is not None and have >= _size(released)
+    for summary in blocked:
+        had, is_other_commit = _size(summary), summary.get("commit") != job.about.get("commit")
+        if had - have > job.spec.policy.max_unpaired * had and not (is_other_commit and is_as_released):
+            yield Doubt(
+                reason=CASES_VANISHED,
+                message=f"The blocked run {summary['run_id']} had {count(had, 'case')}, and this one has {have:,}. "
+                "Restore them. If they were removed on purpose, sign this run off, or raise the gate's `max_unpaired`.",
             )
-            raise ConfigError("too_few_trials", f"{problem}. {advice}, or lower `k`.")
-    unmeant = [metric.id for metric in metrics if trials == 1 and metric.k is None]
-    if not unmeant:
-        return []
-    message = f"Each case has 1 trial, so {', '.join(unmeant)} is the plain pass rate, not reliability. {advice}"
-    if any(rule.metric in unmeant for rule in job.spec.policy.rules):
-        raise ConfigError("too_few_trials", f"{message}, or write `k: 1`.")
-    return [f"{message}."]
+            return
+
+
+def _size(summary: dict[str, Any]) -> int:
+    return max((metric["total"] or 0 for metric in summary["metrics"]), default=0)
+
+
+def _since_release(job: Job) -> tuple[list[dict[str, Any]], dict[str, Any] | None]:
+    """Return the summaries of the suite's latest blocked runs, and of the one before that was allowed or signed off.
+
+    Runs that were held for vanished cases do not count towards the limit, so that retrying clears nothing.
+    """
+    summaries: list[dict[str, Any]] = []
+    counted = 0
+    for entry in register.entries(job.store, job.name, variant=job.variant):
+        try:
+            summary = register.read(job.store, entry)["summary"]
+        except (EvidenceError, FileNotFoundError):
+            continue
+        if not summary.get("decisions"):
+            continue
+        summaries.append(summary)
+        counted += all(each["reason"] != CASES_VANISHED for each in summary["decisions"])
+        if summary["action"] != Action.BLOCK or counted == _BLOCKED_RUNS:
+            break
+    for at, summary in enumerate(with_signoffs(job.store, summaries)):
+        if summary["action"] != Action.BLOCK or summary["signoffs"]:
+            return summaries[:at], summary
+    return summaries, None

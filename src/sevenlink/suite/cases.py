@@ -26,6 +26,7 @@ from sevenlink.readers.files import fetch, too_deep
 from sevenlink.readers.repeats import Repeats
 from sevenlink.readers.tables import BY_ORDER, READING_SETTINGS, as_id, read_table
 from sevenlink.records.record import Record
+from sevenlink.records.spec import Doubt
 from sevenlink.records.where import case_filter
 from sevenlink.suite.models import Columns, Suite, column_paths
 from sevenlink.suite.trials import Trials
@@ -37,14 +38,17 @@ _FIELDS = ("id", "input", "expected", "metadata", "group_id")
 _UNQUOTED_LIST = re.compile(r'"\s*[\[{][^,;:]*[,;:].*[\]}]\s*"')  # or an object; in the JSON of a cell
 
 
-def fetch_dataset(suite: Suite, project: Project, warn: Callable[[str], None]) -> IO[bytes]:
-    """Return a temporary file that holds a copy of the dataset's file, or the dataset's rows as JSONL."""
+def fetch_dataset(suite: Suite, project: Project, warn: Callable[[str], None], doubts: list[Doubt]) -> IO[bytes]:
+    """Return a temporary file that holds a copy of the dataset's file, or the dataset's rows as JSONL.
+
+    What the files show to be absent is added to `doubts`.
+    """
     if (path := suite.dataset.path) is not None:
         url = path if "://" in path else str(suite.root / path.replace("\\", "/"))
         if suite.dataset.format is None:
             return fetch(url, "dataset_unreadable")
 
-        return traces_as_rows(suite, url, warn)
+        return traces_as_rows(suite, url, warn, doubts)
     file = tempfile.TemporaryFile()  # noqa: SIM115
     for number, row in enumerate(_given_rows(suite, project), 1):
         try:
@@ -337,7 +341,7 @@ class _Reader:
         return hints
 
 
-def traces_as_rows(suite: Suite, url: str, warn: Callable[[str], None]) -> IO[bytes]:
+def traces_as_rows(suite: Suite, url: str, warn: Callable[[str], None], doubts: list[Doubt]) -> IO[bytes]:
     """Return a temporary JSONL file with a row for each trace. An unusable trace becomes a row with an error."""
     from sevenlink.readers.traces.cases import OF_THE_SYSTEM
     from sevenlink.readers.traces.dataset import trace_rows
@@ -349,7 +353,18 @@ def traces_as_rows(suite: Suite, url: str, warn: Callable[[str], None]) -> IO[by
                 why = "it tells how the system did, so rules could select on it, and a failing system would shrink them"
                 raise ConfigError("invalid_suite", f"dataset.{key} cannot be taken from a trace's {path}: {why}")
     since_s = None if dataset.since is None else seconds(dataset.since)
-    for row in trace_rows(url, since_s=since_s, sample=dataset.sample, seed=suite.seed, warn=warn):
+
+    def on_absent_page() -> None:
+        if dataset.pages == "all":
+            advice = "Save every page or, if these are enough, write `pages: some` under `dataset`."
+            message = f"The traces are pages of a longer list, and a page is not among the files. {advice}"
+            doubts.append(Doubt(reason="page_absent", message=message))
+            if not suite.gate.rules:
+                warn(message)
+
+    for row in trace_rows(
+        url, since_s=since_s, sample=dataset.sample, seed=suite.seed, warn=warn, on_absent_page=on_absent_page
+    ):
         try:
             line = _line(row)
         except (ValueError, RecursionError) as cause:

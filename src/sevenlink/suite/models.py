@@ -106,13 +106,15 @@ class Dataset(Model):
     """Only traces that began within this time, such as 24h."""
     sample: int | None = Field(default=None, ge=1)
     """Only this many traces, drawn by the suite's seed."""
+    pages: Literal["all", "some"] = "all"
+    """`some` says that the traces are meant to be only some pages of an API's list."""
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
         if sum(source is not None for source in (self.path, self.rows, self.callable)) != 1:
             raise ValueError("give exactly one of path, rows, callable")
-        if (self.format or self.since or self.sample) and not (self.format and self.path):
-            raise ValueError("`since` and `sample` go with `format: traces`, and that with a `path`")
+        if (self.format or self.since or self.sample or self.pages != "all") and not (self.format and self.path):
+            raise ValueError("`since`, `sample` and `pages` go with `format: traces`, and that with a `path`")
         return self
 
 

@@ -2,16 +2,17 @@
 
 import gzip
 import marshal
+import math
 import re
 import sqlite3
 import time
 import zlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from hashlib import blake2b
 from itertools import chain
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO, NamedTuple, cast
 
 from sevenlink.core import limits
 from sevenlink.core.secrets import public_url, redact, reveal_url
@@ -27,7 +28,13 @@ _DAMAGE = (LookupError, TypeError, ValueError, AttributeError, OverflowError, OS
 
 
 def trace_rows(
-    pattern: str, *, since_s: float | None, sample: int | None, seed: int, warn: Callable[[str], None]
+    pattern: str,
+    *,
+    since_s: float | None,
+    sample: int | None,
+    seed: int,
+    warn: Callable[[str], None],
+    on_absent_page: Callable[[], None] = lambda: None,
 ) -> Iterator[dict[str, Any]]:
     """Yield a row per trace, oldest first.
 
@@ -40,12 +47,14 @@ def trace_rows(
             # Exporters may repeat a span.
             database.executemany("INSERT OR REPLACE INTO spans VALUES (?, ?, ?, ?)", _spans(url, pages, warn))
         traces = database.execute("SELECT min(nullif(start, 0)), trace FROM spans GROUP BY trace").fetchall()
-        chosen = _chosen(name, traces, since_s, sample, seed)
-        if pages.cuts:
-            warn(f"{name} goes on in a next page, which is not among the files. Its traces are left out.")
+        earliest = time.time() - since_s if since_s is not None else 0
+        chosen, gaps = _chosen(name, traces, earliest, sample, seed), list(pages.gaps())
+        if any(gap.newest_start >= earliest for gap in gaps):
+            on_absent_page()
+        edges = [gap.edge for gap in gaps if gap.edge]
         for _, trace_id in chosen:
             spans, size = _first_spans(database, trace_id)
-            spans[0].attributes[CUT] = pages.may_cut(spans)
+            spans[0].attributes[CUT] = spans[0].trace_id in pages.partial_traces or _may_be_cut(spans, edges)
             row, lacks = as_case(spans, size)
             causes.update(lacks)
             yield row
@@ -53,31 +62,72 @@ def trace_rows(
         warn(f"{name}: {number:,} of {count(len(chosen), 'trace')} {lack}.")
 
 
+class _Gap(NamedTuple):
+    """The place beside a page where another page should be."""
+
+    edge: Span | None = None  # the span next to it, unless the page holds whole traces
+    newest_start: float = math.inf  # the latest time, in seconds, at which a trace in it can have begun
+
+
 class _Pages:
-    """Notes where the pages of an API end, to find the traces that go on in a page that was not saved."""
+    """Notes the pages of an API that are among the files, to find those that are not."""
 
     def __init__(self) -> None:
-        self._last_spans: list[Span] = []  # of the pages that have a next one
-        self._has_last_page = False
+        self.partial_traces: set[str] = set()
+        self._seen: set[tuple[Any, ...]] = set()
+        self._numbers = Counter[int]()
+        self._after: dict[int, list[_Gap]] = defaultdict(list)  # by the number of the page that should be there
+        self._before: dict[int, list[_Gap]] = defaultdict(list)
+        # A cursor does not say which page follows, so only a folder's last page can be missed.
+        self._after_cursors: dict[str, list[_Gap]] = defaultdict(list)
+        self._ended_folders: set[str] = set()
 
-    def note(self, document: Any, spans: list[Span]) -> None:
-        if not isinstance(document, dict) or not isinstance(document.get("data"), list):
+    def note(self, document: dict[str, Any], spans: list[Span], folder: str) -> None:
+        if document.get("status") == "PARTIAL":  # as Tempo says of a trace that is too large
+            self.partial_traces.update(span.trace_id for span in spans)
+        items = document.get("data", document.get("spans"))
+        if not isinstance(items, list):
             return
-        meta = document.get("meta") or {}
-        has_more = document.get("next_cursor") or document.get("has_more") or meta.get("cursor")
-        if not (has_more or (meta.get("page") or 0) < (meta.get("totalPages") or 0)):
-            self._has_last_page = True
-        elif len(spans) == len(document["data"]):  # otherwise each item is a whole trace
-            self._last_spans += spans[-1:]
+        paging = files.Paging.of(document)
+        identity = (paging, *((span.trace_id, span.id) for span in spans[:1]))
+        if spans and identity in self._seen:  # a page that was saved twice
+            return
+        self._seen.add(identity)
+        first, last = (spans[0], spans[-1]) if spans and len(spans) == len(items) else (None, None)
+        after = _Gap(last, spans[-1].start_ns / 1e9 if _is_newest_first(spans) else math.inf)
+        if paging.number is not None:
+            self._numbers[paging.number] += 1
+            self._after[paging.number + 1] += [after] * paging.has_next
+            self._before[paging.number - 1] += [_Gap(first)] * paging.has_previous
+        elif paging.has_next:
+            self._after_cursors[folder].append(after)
+        else:
+            self._ended_folders.add(folder)
 
-    @property
-    def cuts(self) -> list[Span]:
-        return [] if self._has_last_page else self._last_spans
+    def gaps(self) -> Iterator[_Gap]:
+        for number, gaps in (*self._after.items(), *self._before.items()):
+            if len(gaps) > self._numbers[number]:
+                yield from gaps
+        for folder, gaps in self._after_cursors.items():
+            if folder not in self._ended_folders:
+                oldest = min(gap.newest_start for gap in gaps)
+                yield from (gap._replace(newest_start=oldest) for gap in gaps)
 
-    def may_cut(self, spans: list[Span]) -> bool:
-        """Return whether the trace was running at the time at which a page ends."""
-        start, end = min(span.start_ns for span in spans), max(span.end_ns for span in spans)
-        return any(start <= last.start_ns <= end or last.trace_id == spans[0].trace_id for last in self.cuts)
+
+def _is_newest_first(spans: list[Span]) -> bool:
+    starts: dict[str, int] = {}
+    for span in spans:
+        starts.setdefault(span.trace_id, span.start_ns)
+    times = list(starts.values())
+    return len(set(times)) > 1 and all(times) and times == sorted(times, reverse=True)
+
+
+def _may_be_cut(spans: list[Span], edges: list[Span]) -> bool:
+    """Return whether the trace was running at the time at which an absent page begins or ends."""
+    if not edges:
+        return False
+    start, end = min(span.start_ns for span in spans), max(span.end_ns for span in spans)
+    return any(start <= edge.start_ns <= end or edge.trace_id == spans[0].trace_id for edge in edges)
 
 
 def _stored(span: Span) -> tuple[str, str, float, bytes]:
@@ -97,14 +147,13 @@ def _first_spans(database: sqlite3.Connection, trace_id: str) -> tuple[list[Span
     return spans, size
 
 
-def _chosen(name: str, traces: list[Any], since_s: float | None, sample: int | None, seed: int) -> list[Any]:
+def _chosen(name: str, traces: list[Any], earliest: float, sample: int | None, seed: int) -> list[Any]:
     """Select the recent traces, sample them, and sort them by time.
 
     Only time and id are used, never how a trace ended. A trace without a time counts as recent.
     """
     if not traces:
         raise ConfigError("empty_dataset", f"{name} holds no span")
-    earliest = time.time() - since_s if since_s is not None else 0
     recent = [each for each in traces if each[0] is None or each[0] >= earliest]
     if not recent:
         newest = timestamp(max(start for start, *_ in traces))
@@ -138,9 +187,11 @@ def _spans(url: str, pages: _Pages, warn: Callable[[str], None]) -> Iterator[tup
         unpacked = cast(BinaryIO, gzip.GzipFile(fileobj=file, mode="rb")) if name.endswith(".gz") else file
         try:
             for where, document in _documents(unpacked, name):
-                spans = list(_spans_in(document, where, warn))
-                pages.note(document, spans)
-                yield from map(_stored, spans)
+                for part in document if isinstance(document, list) else [document]:
+                    spans = list(_spans_in(part, where, warn))
+                    if isinstance(part, dict):
+                        pages.note(part, spans, url.rpartition("/")[0])
+                    yield from map(_stored, spans)
         except UnicodeError as error:
             raise ConfigError("bad_encoding", f"{name} cannot be read as text: {error}. Save it as UTF-8.") from None
         except _DAMAGE as error:

@@ -114,4 +114,5 @@ def _content(holder: dict[str, Any]) -> dict[str, Any]:
 
 def _tokens(usage: dict[str, Any], side: str) -> int:
     """Sum all token counts for `side` (input or output). Langfuse lists cached and reasoning tokens separately."""
-    return sum(count for name, count in usage.items() if side in name and isinstance(count, int))
+    counts = (str(count).removesuffix(".0") for name, count in usage.items() if side in name)  # some come as text
+    return sum(int(count) for count in counts if count.isdecimal())

@@ -1,35 +1,27 @@
-"""Refuses a suite that may not mean what it says, and gathers the doubts that send a rule to a person.
+"""Refuse a suite that may not mean what it says, before any call.
 
 These checks are no part of the suite's models, because the suites in old bundles must still load.
 """
 
 import math
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
-from functools import cache
-from typing import Any
+from collections.abc import Mapping
 
 from sevenlink.calls.stage import Stage
 from sevenlink.core.values import ABSENT, count, dumps, loads, lookup
 from sevenlink.engine.job import Job
-from sevenlink.errors import ConfigError, EvidenceError
+from sevenlink.errors import ConfigError
 from sevenlink.evaluators.tools import ToolCalls, expected_calls
-from sevenlink.evidence import signoffs
 from sevenlink.records.metrics import Metric
 from sevenlink.records.policy import Rule
 from sevenlink.records.record import Record
-from sevenlink.records.spec import NO_COMPARISON, Doubt, Spec
+from sevenlink.records.spec import Spec
 from sevenlink.records.where import matching
-from sevenlink.store import register
 from sevenlink.suite.models import Suite
 from sevenlink.usercode.calling import arity
 from sevenlink.usercode.project import Project
-from sevenlink.vocabulary import Action, State
+from sevenlink.vocabulary import State
 
-CASES_VANISHED = "cases_vanished"
-
-_BLOCKED_RUNS = 20  # how many of the latest blocked runs are looked at
 _CHAT_SETTINGS = ("model", "temperature", "max_tokens")
 # A template names one value as config.NAME, config["NAME"] or config.get("NAME"). Any other use may read them all.
 _CONFIG_USE = re.compile(r"""\bconfig\b(?:(?:\.get\(|\[)\\?["']([^"'\\]+)|\.(?!(?:items|values|get)\()([\w-]+))?""")
@@ -100,68 +92,6 @@ def _check_no_call_expected(evaluator: ToolCalls, cases: Record) -> None:
             f"some cases expect no call, and {evaluator.criterion} would pass them whatever is called. "
             "State its `match`: `exact` or `only` forbids other calls, and `includes` allows them.",
         )
-
-
-def with_doubts(job: Job) -> Job:
-    """Return a new run's job with the doubts that its baseline and the suite's earlier runs raise."""
-    if job.kind not in register.PRIMARY or not job.spec.policy.rules:
-        return job
-    spec, doubts = job.spec, list(_vanished_cases(job))
-    compares = any(rule.kind for rule in spec.policy.rules) or any(each.is_pairwise for each in spec.criteria)
-    if (spec.baseline or job.live_baseline) and not compares:
-        advice = "Add one with `kind: non_inferiority` and a `margin`."
-        message = f"The metric is surely worse than in the baseline, and no rule says how much it may lose. {advice}"
-        doubts.append(Doubt(reason=NO_COMPARISON, message=message))
-    return replace(job, spec=spec.doubting(doubts))
-
-
-def _vanished_cases(job: Job) -> Iterator[Doubt]:
-    """Yield a doubt if the dataset is much smaller than in a run that was blocked since the last release.
-
-    A blocked run of another commit may be of a branch that added cases. It is ignored if this run has at least as many
-    cases as the last release had.
-    """
-    have, (blocked, released) = len(job.all_cases), _since_release(job)
-    is_as_released = released is not None and have >= _size(released)
-    for summary in blocked:
-        had, is_other_commit = _size(summary), summary.get("commit") != job.about.get("commit")
-        if had - have > job.spec.policy.max_unpaired * had and not (is_other_commit and is_as_released):
-            yield Doubt(
-                reason=CASES_VANISHED,
-                message=f"The blocked run {summary['run_id']} had {count(had, 'case')}, and this one has {have:,}. "
-                "Restore them. If they were removed on purpose, sign this run off, or raise the gate's `max_unpaired`.",
-            )
-            return
-
-
-def _size(summary: dict[str, Any]) -> int:
-    return max((metric["total"] or 0 for metric in summary["metrics"]), default=0)
-
-
-def _since_release(job: Job) -> tuple[list[dict[str, Any]], dict[str, Any] | None]:
-    """Return the summaries of the suite's latest blocked runs, and of the one before that was allowed or signed off.
-
-    Runs that were held for vanished cases do not count towards the limit, so that retrying clears nothing.
-    """
-    blocked: list[dict[str, Any]] = []
-    counted = 0
-    runs_with_signoffs = cache(lambda: set(job.store.names(signoffs.FOLDER)))  # listed once, and only after a BLOCK
-    for entry in register.entries(job.store, job.name, variant=job.variant):
-        try:
-            summary = register.read(job.store, entry)["summary"]
-        except (EvidenceError, FileNotFoundError):
-            continue
-        if not summary.get("decisions"):
-            continue
-        if summary["action"] != Action.BLOCK:
-            return blocked, summary
-        if summary["run_id"] in runs_with_signoffs() and signoffs.with_signoffs(job.store, [summary])[0]["signoffs"]:
-            return blocked, summary
-        blocked.append(summary)
-        counted += all(each["reason"] != CASES_VANISHED for each in summary["decisions"])
-        if counted == _BLOCKED_RUNS:
-            break
-    return blocked, None
 
 
 def check_rules_can_fail(spec: Spec, cases: Record) -> None:
@@ -255,3 +185,50 @@ def _is_other_end(rule: Rule, other: Rule) -> bool:
     least, most = (other.min, rule.max) if rule.min is None else (rule.min, other.max)
     is_band = least is not None and most is not None and least < most
     return is_band and all(getattr(rule, key) == getattr(other, key) for key in ("metric", "where", "each", "class_"))
+
+
+def check_eligible(suite: Suite, spec: Spec, cases: Record) -> None:
+    """Refuse a rule whose cases are all excluded because they have no expected value."""
+    excluding = {each.criterion: each for each in suite.evaluators if each.if_no_expected == "exclude"}
+    metrics = spec.all_metrics()
+    for rule in spec.policy.rules:
+        if not rule.metric or (evaluator := excluding.get(metrics[rule.metric].source)) is None:
+            continue
+        rows = zip(cases.rows("expected"), *(matching(where, cases) for where in spec.limits_on(rule)))
+        if not any(all(within) and evaluator.expected(expected) is not None for (expected,), *within in rows):
+            what = (
+                f"the expected field {evaluator.expected_field!r}" if evaluator.expected_field else "an expected value"
+            )
+            raise ConfigError(
+                "no_eligible_cases",
+                f"the rule {rule.id} has no eligible case: none of its cases has {what}, so {evaluator.criterion} "
+                "excludes them all. Check `expected_field` and the dataset's `expected`.",
+            )
+
+
+def check_trials(job: Job) -> list[str]:
+    """Refuse a metric whose `k` exceeds the trials per case, and return a warning if there is only one trial."""
+    if not (metrics := [metric for metric in job.spec.metrics if metric.form.takes_k]):
+        return []
+    advice = "Set `replicates`"
+    if job.suite is None:
+        columns = trials = len(job.records["observe"]) // max(len(job.records["cases"]), 1)
+        advice = "Name the column of the trials when you import them"
+    else:
+        columns = trials = job.suite.replicates
+        if job.suite.system.recorded is not None:
+            trials = trials if job.suite.dataset.replicate else 1
+            advice = "Copies of one recorded output are one trial; name the trials' column under `dataset.replicate`"
+    for metric in metrics:
+        if (k := metric.k or columns) > trials:
+            problem = (
+                f"{metric.id} needs {k} trials of each case, and there {'is' if trials == 1 else 'are'} only {trials}"
+            )
+            raise ConfigError("too_few_trials", f"{problem}. {advice}, or lower `k`.")
+    unmeant = [metric.id for metric in metrics if trials == 1 and metric.k is None]
+    if not unmeant:
+        return []
+    message = f"Each case has 1 trial, so {', '.join(unmeant)} is the plain pass rate, not reliability. {advice}"
+    if any(rule.metric in unmeant for rule in job.spec.policy.rules):
+        raise ConfigError("too_few_trials", f"{message}, or write `k: 1`.")
+    return [f"{message}."]
