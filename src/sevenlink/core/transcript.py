@@ -22,7 +22,7 @@ Transcript = list[Message]
 OFFERED = "offered_tools"
 MAY_HIDE_CALLS, UNREADABLE = "may_hide_calls", "unreadable"  # with the second, a whole message is lost
 
-_SAYS_ERROR = re.compile(r'\s*(\w*error:|\{\s*"error"\s*:\s*(?!\s|null|false|""))', re.IGNORECASE)
+_SAYS_ERROR = re.compile(r'\s*(\w++(?<=error):|\{\s*"error"\s*:\s*(?!\s|null|false|""))', re.IGNORECASE)
 # Open models (Hermes and Qwen, Llama, Mistral) leave these marks when the server does not parse their tool calls.
 _CALL_AS_TEXT = re.compile(r"<tool_call>|<function=|<\|python_tag\|>|\[TOOL_CALLS\]")
 
@@ -54,17 +54,24 @@ def tool_calls(transcript: Transcript) -> list[ToolCall]:
 
     Ids may repeat or be absent, so a result is matched to the oldest unanswered call with its id.
     """
-    calls: list[ToolCall] = []
-    waiting = defaultdict[str | None, deque[int]](deque)
+    calls: list[dict[str, Any]] = []
+    results: dict[int, Message] = {}  # by the number of the call
+    waiting: defaultdict[str | None, deque[int]] = defaultdict(deque)
     for message in transcript:
         for call in message.get("tool_calls", ()):
+            calls.append(call)
             waiting[call.get("id")].append(len(calls))
-            calls.append(ToolCall(len(calls) + 1, call["name"], call["arguments"], None, "hosted" in call))
-        open_calls = waiting[message.get("tool_call_id")] if message["role"] == "tool" else None
-        if open_calls:
-            index = open_calls.popleft()
-            calls[index] = calls[index]._replace(result=message)
-    return calls
+        if message["role"] == "tool" and (unanswered := waiting.get(message.get("tool_call_id"))):
+            results[unanswered.popleft()] = message
+    return [
+        ToolCall(number, call["name"], call["arguments"], results.get(number), "hosted" in call)
+        for number, call in enumerate(calls, 1)
+    ]
+
+
+def names_called(transcript: Transcript) -> list[str]:
+    """Return the tool's name for each of the transcript's calls, in order."""
+    return [call["name"] for message in transcript if "tool_calls" in message for call in message["tool_calls"]]
 
 
 def unfit(reason: str, kind: str = MAY_HIDE_CALLS) -> Message:
@@ -74,7 +81,10 @@ def unfit(reason: str, kind: str = MAY_HIDE_CALLS) -> Message:
 
 def why_unfit(transcript: Transcript) -> str | None:
     """Return the reason in the transcript's first mark of unfitness, or None if it has no such mark."""
-    return next((each["content"] for each in transcript if "unfit" in each), None)
+    for message in transcript:
+        if "unfit" in message:
+            return str(message["content"])
+    return None
 
 
 def with_offered(transcript: Transcript, names: Iterable[str]) -> Transcript:
@@ -108,13 +118,16 @@ def shows_every_call(transcript: Transcript) -> bool:
 
 def last_turn(messages: Transcript) -> int:
     """Return the index of the user's last message, or 0 if there is none."""
-    return max((at for at, message in enumerate(messages) if message["role"] == "user"), default=0)
+    for at in range(len(messages) - 1, 0, -1):
+        if messages[at]["role"] == "user":
+            return at
+    return 0
 
 
 def turns(transcript: Transcript) -> int:
     """Count how often the user spoke and was answered. A transcript with only the agent's messages is one turn."""
     roles = [message["role"] for message in transcript if message["role"] in ("user", "assistant")]
-    return sum(pair == ("user", "assistant") for pair in zip(["user", *roles], roles))
+    return list(zip(["user", *roles], roles)).count(("user", "assistant"))
 
 
 def last_reply(transcript: Transcript) -> str | None:

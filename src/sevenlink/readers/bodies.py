@@ -143,7 +143,7 @@ def answer_text(items: list[Any]) -> str | None:
         if isinstance(item, dict) and item.get("role") in ("assistant", "model"):
             content = item.get("refusal") or first(item, "content", "parts")
             parts = content if isinstance(content, list) else [] if content is None else [content]
-            texts += [piece.value for part in parts for piece in read_part(part) if piece.kind == "text"]
+            texts += [value for part in parts for kind, value in read_part(part) if kind == "text"]
     return "".join(texts) if texts else None
 
 
@@ -178,13 +178,13 @@ def _gemini(body: Json) -> tuple[list[Any], Any]:
     candidate, *others = body["candidates"]
     # With automatic function calling, the SDK's response holds the calls that it made on the way.
     history = first(body, "automatic_function_calling_history", "automaticFunctionCallingHistory") or []
-    kinds = [{piece.kind for part in each.get("parts") or () for piece in read_part(part)} for each in history]
+    kinds = [{kind for part in each.get("parts") or () for kind, _ in read_part(part)} for each in history]
     asked = max(
         (at for at, each in enumerate(history) if each.get("role") != "model" and "result" not in kinds[at]), default=-1
     )
     said = {"role": "model", "parts": (candidate.get("content") or {}).get("parts") or [], ABOUT: candidate}
     other_parts = (part for each in others for part in (each.get("content") or {}).get("parts") or ())
-    has_other_calls = any(piece.kind == "call" for part in other_parts for piece in read_part(part))
+    has_other_calls = any(kind == "call" for part in other_parts for kind, _ in read_part(part))
     doubts = [unfit("another candidate of the reply calls a tool")] if has_other_calls else []
     items = [*doubts, *history[asked + 1 :], said]
     return items, first(candidate, "finishReason", "finish_reason")

@@ -43,6 +43,7 @@ _KEYS_WITHOUT_OTHER_CALLS = {"tool_choice", "tool_call_id", "parallel_tool_calls
 _KEYS_WITHOUT_OTHER_CALLS |= {"tool_calls", "function_call", "function_call_name", "function_call_arguments_json"}
 _KEYS_WITHOUT_OTHER_CALLS |= {"role", "content", "parts"}
 _KEYS_WITHOUT_OTHER_CALLS |= {"__openai_function_call_ids__", "__gemini_function_call_thought_signatures__"}
+_LISTS_OF_CALLS = {"tool_calls", "function_call", "function_call_name", "additional_kwargs"}
 _ROLE_OF_PART = {"system-prompt": "system", "user-prompt": "user"}
 _INSTRUCTIONS = ("system", "instructions", "systemInstruction", "system_instruction")
 _ENDINGS_IN_A_CALL = {"tool_calls", "tool_call", "tool_use", "function_call"}
@@ -69,7 +70,8 @@ def read_messages(given: Any) -> Transcript:
     if isinstance(given, dict) and given.get("has_more") is True:
         transcript.append(unfit("the messages go on in a next page", UNREADABLE))
     offered = offered_tools(given) or (items[0].get(OFFERED) if items and isinstance(items[0], dict) else None)
-    return with_offered(each_call_once(transcript), map(as_text, offered) if isinstance(offered, dict | list) else ())
+    transcript = each_call_once(transcript)
+    return with_offered(transcript, map(as_text, offered)) if isinstance(offered, (dict, list)) else transcript
 
 
 def _items(given: Any) -> list[Any]:
@@ -108,15 +110,17 @@ def each_call_once(transcript: Transcript) -> Transcript:
     for each in transcript:
         if "tool_calls" in each:
             new = [call for call in each["tool_calls"] if waiting.get(call.get("id")) != call]
-            waiting |= {call["id"]: call for call in new if "id" in call}
+            for call in new:
+                if "id" in call:
+                    waiting[call["id"]] = call
             if len(new) < len(each["tool_calls"]):
                 each = changed(each, {"tool_calls": new})
                 if not (new or each["content"] or each.get("reasoning")):
                     continue
-        elif each["role"] == "user" or ("tool_call_id" not in each and each["role"] == "tool"):
+        elif "tool_call_id" in each:
+            waiting.pop(each["tool_call_id"], None)
+        elif each["role"] in ("user", "tool"):
             waiting.clear()
-        else:
-            waiting.pop(each.get("tool_call_id", ""), None)
         kept.append(each)
     return kept
 
@@ -144,7 +148,7 @@ def _read_item(item: Json, users_calls: set[str]) -> Transcript:
     pieces: list[Piece] = []
     for part in (content if isinstance(content, list) else [content]) if is_list else ():
         pieces += read_part(part)
-    if role == "tool" and not (pieces and any(piece.kind in ("result", "call") for piece in pieces)):
+    if role == "tool" and not (pieces and any(kind in ("result", "call") for kind, _ in pieces)):
         return _read_result(item, content, pieces, users_calls)
     calls = _listed_calls(item)
     if role == "user" and calls:
@@ -152,17 +156,17 @@ def _read_item(item: Json, users_calls: set[str]) -> Transcript:
         calls = []
         if not content:
             return []
-    if reasoning := content_text(first(item, "reasoning", "reasoning_content")):
-        pieces.insert(0, Piece("reasoning", reasoning))
+    if (thought := first(item, "reasoning", "reasoning_content")) is not None and (text := content_text(thought)):
+        pieces.insert(0, ("reasoning", text))
     if not is_list:
-        pieces.append(Piece("text", content_text(content)))
+        pieces.append(("text", content_text(content)))
     if calls:
-        users_calls.difference_update([call.get("id", "") for call in calls])
-        pieces += [Piece("call", call) for call in _not_among(calls, pieces)]
+        _add_calls(calls, pieces, users_calls)
     if role != "assistant":
         return _messages("user" if role == "tool" else role, pieces)
-    pieces += _other_signs(item, pieces)
-    return [message(role, tool_calls=[call]) for call in _calls_in_metadata(item, pieces)] + _messages(role, pieces)
+    if sign := _other_sign(item, pieces):
+        pieces.append(("unknown", sign))
+    return _calls_in_metadata(item, pieces) + _messages(role, pieces)
 
 
 def _read_result(item: Json, content: Any, pieces: list[Piece], users_calls: set[str]) -> Transcript:
@@ -171,8 +175,8 @@ def _read_result(item: Json, content: Any, pieces: list[Piece], users_calls: set
     if item.get("requestor") == "user" or as_text(call_id) in users_calls:
         return []
     failed = item.get("error") or item.get("is_error") or item.get("status") == "error"
-    is_all_text = pieces and ("parts" in item or "contents" in item) and {"text"} == {p.kind for p in pieces}
-    said = "\n".join(piece.value for piece in pieces) if is_all_text else content
+    is_all_text = pieces and ("parts" in item or "contents" in item) and {"text"} == {kind for kind, _ in pieces}
+    said = "\n".join(text for _, text in pieces) if is_all_text else content
     return [tool_result(call_id, said, failed, item.get("name"))]
 
 
@@ -190,6 +194,8 @@ def _of_pydantic_ai(part: Json) -> Json:
 
 
 def _listed_calls(item: Json) -> list[Json]:
+    if item.keys().isdisjoint(_LISTS_OF_CALLS):
+        return []
     listed = json_within(item.get("tool_calls")) or []
     if not isinstance(listed, list):
         raise ValueError("its tool_calls are not a list")
@@ -202,28 +208,39 @@ def _listed_calls(item: Json) -> list[Json]:
     return calls or (_listed_calls(as_object(more, "its additional_kwargs")) if more else [])
 
 
-def _not_among(calls: list[Json], pieces: list[Piece]) -> list[Json]:
-    """Return the calls that a message lists beside its parts, without those that are among the parts too."""
-    known = {(piece.value.get("id"), piece.value["name"]) for piece in pieces if piece.kind == "call"}
-    return [call for call in calls if (call.get("id"), call["name"]) not in known]
+def _add_calls(calls: list[Json], pieces: list[Piece], users_calls: set[str]) -> None:
+    """Add the calls that a message lists beside its parts, without those that are among the parts too."""
+    known = {(call.get("id"), call["name"]) for kind, call in pieces if kind == "call"}
+    for call in calls:
+        users_calls.discard(call.get("id", ""))
+        if (call.get("id"), call["name"]) not in known:
+            pieces.append(("call", call))
 
 
-def _other_signs(item: Json, pieces: list[Piece]) -> list[Piece]:
-    """Return what else in an assistant's message tells of a call: an unknown key, or a finish reason."""
+def _names_called(pieces: list[Piece]) -> set[str]:
+    return {call["name"] for kind, call in pieces if kind == "call"}
+
+
+def _other_sign(item: Json, pieces: list[Piece]) -> str | None:
+    """Return what else in an assistant's message tells of a call, such as an unknown key or a finish reason."""
     more = item.get("additional_kwargs")
     for key, value in (item | more if isinstance(more, dict) else item).items():
         if value and key not in _KEYS_WITHOUT_OTHER_CALLS and (key == "data" or _KEY_OF_A_CALL.search(key)):
-            return [Piece("unknown", f"a message has `{clip(key, 40)}`, which is in no known form")]
+            return f"a message has `{clip(key, 40)}`, which is in no known form"
     if item.get("recipient") not in (None, "all", "user", "assistant"):  # gpt-oss addresses a tool in this way
-        return [Piece("unknown", "a message is addressed to a tool")]
-    shown = {piece.value["name"] for piece in pieces if piece.kind == "call"}
+        return "a message is addressed to a tool"
     for kind, text in pieces:
-        if kind == "text" and text.startswith(("[", "{")) and _calls_as_text(text) - shown:
-            return [Piece("unknown", "a message's text is the JSON of a tool call")]
-    for holder in () if shown else (item, item.get(ABOUT)):
-        if isinstance(holder, dict) and any(map(ends_in_a_call, map(holder.get, ("finish_reason", "stop_reason")))):
-            return [Piece("unknown", "a finish reason tells of a tool call that is not shown")]
-    return []
+        if kind == "text" and text.startswith(("[", "{")) and _calls_as_text(text) - _names_called(pieces):
+            return "a message's text is the JSON of a tool call"
+    if (_states_a_call(item) or _states_a_call(item.get(ABOUT))) and not _names_called(pieces):
+        return "a finish reason tells of a tool call that is not shown"
+    return None
+
+
+def _states_a_call(holder: Any) -> bool:
+    if not isinstance(holder, dict):
+        return False
+    return ends_in_a_call(holder.get("finish_reason")) or ends_in_a_call(holder.get("stop_reason"))
 
 
 def _calls_as_text(text: str) -> set[str]:
@@ -243,14 +260,15 @@ def _filled(holder: Any) -> Json:
 
 def _cites_the_web(item: Any) -> bool:
     """Return whether a part of an item has a citation that only a hosted search can give."""
-    if not (isinstance(item, dict) and (parts := _objects(item.get("content")))):
+    if not (isinstance(item, dict) and isinstance(item.get("content"), list)):
         return False
+    parts = _objects(item["content"])
     notes = (note for part in parts for note in _objects(first(part, "annotations", "citations")))
     return any(note.get("type") in ("url_citation", "web_search_result_location") for note in notes)
 
 
-def _calls_in_metadata(item: Json, pieces: list[Piece]) -> list[Json]:
-    """Return the hosted calls that Gemini and OpenAI's search models show only by what a reply is grounded in."""
+def _calls_in_metadata(item: Json, pieces: list[Piece]) -> Transcript:
+    """Return a message for each hosted call that Gemini or OpenAI shows only by what a reply is grounded in."""
     if not (item.get(ABOUT) or item.get("annotations")):
         return []
     fields = _filled(item.get(ABOUT))
@@ -265,31 +283,42 @@ def _calls_in_metadata(item: Json, pieces: list[Piece]) -> list[Json]:
         "file_search": "retrieval_queries" in grounding or "retrieved_context" in sources,
         "google_maps": "maps" in sources,
     }
-    shown = {piece.value["name"] for piece in pieces if piece.kind == "call"}
+    shown = _names_called(pieces)
     arguments = {"web_search": {"queries": queries}} if queries else {}
     names = [name for name in used if used[name] and name not in shown]
-    return [tool_call(None, name, arguments.get(name), is_hosted=True) for name in names]
+    calls = [tool_call(None, name, arguments.get(name), is_hosted=True) for name in names]
+    return [message("assistant", tool_calls=[call]) for call in calls]
 
 
 def _messages(role: str, pieces: list[Piece]) -> Transcript:
     """Join pieces into messages. A tool's result, which some forms put among the parts, becomes its own message."""
     marks: Transcript = []
     messages: Transcript = []
-    found: dict[str, list[Any]] = {}
+    texts: list[str] = []
+    thoughts: list[str] = []
+    calls: list[Json] = []
     for kind, value in pieces:
-        if kind == "unknown":
-            marks.append(unfit(value))
+        if kind in ("text", "attachment"):
+            texts.append(value)
+        elif kind == "call":
+            calls.append(value)
+        elif kind == "reasoning":
+            thoughts.append(value)
         elif kind == "result":
-            messages += [*_joined(role, found), value]
-            found = {}
+            messages += [*_joined(role, texts, thoughts, calls), value]
+            texts, thoughts, calls = [], [], []
         else:
-            found.setdefault("text" if kind == "attachment" else kind, []).append(value)
-    return marks + messages + _joined(role, found)
+            marks.append(unfit(value))
+    return marks + messages + _joined(role, texts, thoughts, calls)
 
 
-def _joined(role: str, found: dict[str, list[Any]]) -> Transcript:
+def _joined(role: str, texts: list[str], thoughts: list[str], calls: list[Json]) -> Transcript:
     """Return the one message that texts, reasoning and calls make, or none if there is nothing in them."""
-    texts, thoughts, calls = found.get("text", ()), found.get("reasoning", ()), found.get("call")
-    if not (texts or any(thoughts) or calls):
+    if not (texts or calls or any(thoughts)):
         return []
-    return [message("assistant" if calls else role, "\n".join(texts), reasoning="\n".join(thoughts), tool_calls=calls)]
+    joined: Json = {"role": "assistant" if calls else role, "content": "\n".join(texts)}
+    if reasoning := "\n".join(thoughts):
+        joined["reasoning"] = reasoning
+    if calls:
+        joined["tool_calls"] = calls
+    return [joined]

@@ -7,7 +7,7 @@ evaluators. tests/unit/test_part_types.py compares these lists with the types of
 import re
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from pydantic.alias_generators import to_snake
 from pydantic_core import from_json
@@ -135,11 +135,8 @@ def _offered(tool: Any) -> list[tuple[str, bool]]:
     return found
 
 
-class Piece(NamedTuple):
-    """What a part adds to a transcript: text, a call in the standard form, or a tool's message."""
-
-    kind: Literal["text", "reasoning", "attachment", "call", "result", "unknown"]
-    value: Any
+Piece = tuple[Literal["text", "reasoning", "attachment", "call", "result", "unknown"], Any]
+"""What a part adds to a transcript: its kind, and then text, a call in the standard form, or a tool's message."""
 
 
 def json_within(value: Any) -> Any:
@@ -167,13 +164,13 @@ def type_of(part: Json) -> str:
 
 def is_part(value: Any) -> bool:
     """Return whether a value is a part of a known type, as opposed to data that a model or a tool gave."""
-    return isinstance(value, dict) and bool(value) and all(piece.kind != "unknown" for piece in read_part(value))
+    return isinstance(value, dict) and bool(value) and all(kind != "unknown" for kind, _ in read_part(value))
 
 
 def read_part(given: Any) -> list[Piece]:
     """Return what one part of a message, or one item of a response, holds."""
     if isinstance(given, str):
-        return [Piece("text", given)]
+        return [("text", given)]
     try:
         part = as_object(given, "a part")
         if "message_content" in part:  # OpenInference puts a call beside the part that stands for it
@@ -182,7 +179,7 @@ def read_part(given: Any) -> list[Piece]:
             part = as_object(part.get("value"), "a part")
         return list(_typed(part) if part.get("type") else _keyed(part))
     except ValueError as error:
-        return [Piece("unknown", str(error))]
+        return [("unknown", str(error))]
 
 
 def _typed(part: Json) -> Iterator[Piece]:
@@ -194,19 +191,17 @@ def _typed(part: Json) -> Iterator[Piece]:
         return
     if meaning == "text":
         text = first(part, "text", "refusal", "content")
-        yield Piece("text", "" if text is None else as_text(text))
+        yield "text", "" if text is None else as_text(text)
     elif meaning == "reasoning":
         thoughts = (part.get(key) for key in ("thinking", "reasoning", "text", "summary", "content"))
         listed = [each for found in thoughts if found for each in (found if isinstance(found, list) else [found])]
-        yield from (
-            Piece("reasoning", as_text(each.get("text", "") if isinstance(each, dict) else each)) for each in listed
-        )
+        yield from (("reasoning", as_text(each.get("text", "") if isinstance(each, dict) else each)) for each in listed)
     elif meaning in ("call", "hosted call"):
         yield from _call_and_result(kind, part, meaning == "hosted call")
     elif meaning == "result":
-        yield Piece("result", _result(part))
+        yield "result", _result(part)
     elif meaning == "attachment":
-        yield Piece("attachment", "[image]" if "image" in kind else f"[{kind}]")
+        yield "attachment", "[image]" if "image" in kind else f"[{kind}]"
     elif meaning is None:
         raise ValueError(f"the type {clip(as_text(part['type']), 40)!r} is not known")
 
@@ -218,16 +213,16 @@ def _call_and_result(kind: str, part: Json, is_named_by_type: bool) -> Iterator[
         call = tool_call(first(part, *_CALL_ID), kind, arguments, is_hosted=True)
     else:
         call = read_call(part)
-    yield Piece("call", call)
+    yield "call", call
     failed = part.get("error") or part.get("errorText") or part.get("status") == "failed"
     outcome = first(part, "error", "errorText", "output", "outputs", "results")
     if outcome is not None or failed:
-        yield Piece("result", tool_result(call.get("id"), outcome, failed))
+        yield "result", tool_result(call.get("id"), outcome, failed)
 
 
 def _keyed(part: Json) -> Iterator[Piece]:
     if "toolName" in part:  # the AI SDK's spans leave out the type
-        yield Piece("call", read_call(part))
+        yield "call", read_call(part)
         return
     for stated, value in part.items():
         key = snake_case(stated)
@@ -236,19 +231,19 @@ def _keyed(part: Json) -> Iterator[Piece]:
             continue
         if meaning == "text":
             cited = value.get("content") if key == "citations_content" and isinstance(value, dict) else value
-            yield Piece("reasoning" if part.get("thought") else "text", content_text(cited))
+            yield "reasoning" if part.get("thought") else "text", content_text(cited)
         elif meaning == "reasoning":
             thought = as_object(value, "its reasoning").get("reasoningText")
-            yield Piece("reasoning", content_text(thought.get("text") if isinstance(thought, dict) else thought))
+            yield "reasoning", content_text(thought.get("text") if isinstance(thought, dict) else thought)
         elif meaning == "call":
-            yield Piece("call", read_call(value))
+            yield "call", read_call(value)
         elif meaning == "hosted call":
             code = as_object(value, "a tool call")
-            yield Piece("call", tool_call(code.get("id"), "code_execution", {"code": code.get("code")}, is_hosted=True))
+            yield "call", tool_call(code.get("id"), "code_execution", {"code": code.get("code")}, is_hosted=True)
         elif meaning == "result":
-            yield Piece("result", _result(as_object(value, "a tool's result")))
+            yield "result", _result(as_object(value, "a tool's result"))
         elif meaning == "attachment":
-            yield Piece("attachment", f"[{key}]")
+            yield "attachment", f"[{key}]"
         else:
             raise ValueError(f"a part with the key {clip(stated, 40)!r} is not known")
 
@@ -260,8 +255,8 @@ def read_call(given: Any) -> Json:
     inner = as_object(call.get("function") or call.get("custom") or call, "a tool call")
     call_id, hosted_type = first(call, *_CALL_ID), first(call, "tool_type", "toolType")
     name = first(inner, "name", "toolName", "tool_name") or hosted_type
-    is_hosted = type_of(call).startswith("server_") or str(call_id).startswith("srvtoolu_")
-    is_hosted = is_hosted or bool(hosted_type or first(call, "hosted", "builtin", "providerExecuted"))
+    is_hosted = bool(hosted_type or first(call, "hosted", "builtin", "providerExecuted"))
+    is_hosted = is_hosted or type_of(call).startswith("server_") or str(call_id).startswith("srvtoolu_")
     return tool_call(call_id, name, first(inner, *_ARGUMENTS), is_hosted=is_hosted)
 
 
@@ -276,7 +271,9 @@ def tool_call(call_id: Any, name: Any, arguments: Any, *, is_hosted: bool = Fals
         return tool_call(call_id, arguments["tool_name"], arguments.get("tool_args"))
     if name == "remote_mcp" and isinstance(arguments, dict):  # LangChain's standard block keeps the name elsewhere
         raise ValueError(f"{name} stands for another tool")
-    call = ({} if call_id in (None, "") else {"id": as_text(call_id)}) | {"name": name, "arguments": arguments}
+    call = {"name": name, "arguments": arguments}
+    if call_id not in (None, ""):
+        call = {"id": as_text(call_id), **call}
     # Some tracers name a hosted call by the type of its item.
     hosted = (
         hosted_name(name) if is_hosted or (MEANING_OF_TYPE.get(name) == "hosted call" and name != "program") else None
@@ -304,8 +301,14 @@ def _result(part: Json) -> Message:
 
 
 def tool_result(call_id: Any, content: Any, error: Any = False, name: Any = None) -> Message:
-    more = {"tool_call_id": None if call_id is None else as_text(call_id), "name": name and as_text(name)}
-    return message("tool", content_text(content), **more, error=bool(error))
+    result: Message = {"role": "tool", "content": content_text(content)}
+    if call_id not in (None, ""):
+        result["tool_call_id"] = as_text(call_id)
+    if name:
+        result["name"] = as_text(name)
+    if error:
+        result["error"] = True
+    return result
 
 
 def message(role: str, content: str = "", **more: Any) -> Message:
@@ -323,8 +326,10 @@ def changed(original: Message, changes: Json) -> Message:
 
 def content_text(content: Any) -> str:
     """Convert content to text. It may be any JSON value, or a list of parts of text."""
+    if isinstance(content, str):
+        return content
     if isinstance(content, list) and content and all(map(_is_text_part, content)):
-        return "\n".join(piece.value for each in content for piece in read_part(each))
+        return "\n".join(text for each in content for _, text in read_part(each))
     return "" if content is None else as_text(content)
 
 

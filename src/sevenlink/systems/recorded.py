@@ -3,6 +3,7 @@
 from functools import cached_property
 
 from sevenlink.calls.stage import Answer, CallError, Stage, output
+from sevenlink.core import limits
 from sevenlink.core.transcript import Result
 from sevenlink.core.values import as_text, dumps, loads
 from sevenlink.systems.base import Kind, SystemContext
@@ -58,7 +59,8 @@ class RecordedSystem(Kind):
             raise CallError("recorded_error", as_text(error))
         messages = None if self.field and "output" not in found else found.get("messages")
         result = Result(found.get("output"), messages=messages, **{name: found.get(name) for name in _USAGE})
-        answer = answer_of(result, found.get("latency_ms"))
+        is_small = 4 * len(recorded) <= limits.TRANSCRIPT_BYTES  # a character takes at most four bytes
+        answer = answer_of(result, found.get("latency_ms"), is_checked=is_small)
         if answer.text == "null":
             what = f"no value for {self.field!r}" if self.field else "no output, and no reply among its messages"
             raise CallError("not_recorded", f"the row has {what}")

@@ -14,6 +14,7 @@ from sevenlink.core.transcript import (
     Result,
     Transcript,
     last_reply,
+    names_called,
     shows_every_call,
     turns,
     unfit,
@@ -27,14 +28,15 @@ from sevenlink.readers.replies import join_exchanges
 _DECIMAL_COMMA = re.compile(r"0,\d+|\d+,(\d{1,2}|\d{4,})")  # 1,234 could be either
 
 
-def answer_of(returned: Any, latency_ms: Any = None, *, is_turn: bool = False) -> Answer:
+def answer_of(returned: Any, latency_ms: Any = None, *, is_turn: bool = False, is_checked: bool = False) -> Answer:
     """Turn what a system returned into the answer to cache.
 
     In a turn of a conversation, an empty list of messages is kept, because it says that the turn called no tool.
+    `is_checked` is passed on to `transcript_of`.
     """
     if not isinstance(returned, Result):
         return Answer(output(returned))
-    transcript = transcript_of(returned.messages)
+    transcript = transcript_of(returned.messages, is_checked=is_checked)
     if returned.output is None and transcript and transcript[-1].get("unfit") == UNREADABLE:
         raise CallError("bad_transcript", f"the last reply is not known. {transcript[-1]['content']}")
     if is_turn and transcript:
@@ -65,12 +67,15 @@ def amount(name: str, given: Any) -> float | None:
     raise CallError("bad_usage", f"{name} must be a plain number that is not negative, not {clip(repr(given), 40)}")
 
 
-def transcript_of(messages: Any) -> Transcript:
-    """Convert a system's messages, which may be an SDK's objects, into a transcript. None gives an empty list."""
+def transcript_of(messages: Any, *, is_checked: bool = False) -> Transcript:
+    """Convert a system's messages, which may be an SDK's objects, into a transcript. None gives an empty list.
+
+    `is_checked` says that the messages were just parsed from JSON that is within the limit, and so need no copy.
+    """
     if messages is None or messages == "":
         return []
     try:
-        given = json_within(loads(_within_size(dumps(messages))))
+        given = json_within(messages if is_checked else loads(_within_size(dumps(messages))))
         is_whole_reply = form_of(given) in ("openai_chat", "gemini")  # the others hold their messages plainly
         return read_body(given).messages if is_whole_reply else read_messages(given)
     except (TypeError, ValueError, RecursionError) as error:
@@ -90,9 +95,9 @@ def details_of(transcript: Transcript) -> Details:
         raise CallError("bad_transcript", f"the transcript cannot be read: {error}") from None
     if too_deep(transcript, text):
         raise CallError("bad_transcript", f"the transcript nests more than {limits.NESTING_DEPTH} levels deep")
-    calls = sum(len(each.get("tool_calls", ())) for each in transcript)
-    lacks_messages = any(each.get("unfit") == UNREADABLE for each in transcript)
-    return Details(text, calls if shows_every_call(transcript) else None, None if lacks_messages else turns(transcript))
+    calls = len(names_called(transcript)) if shows_every_call(transcript) else None
+    lacks_messages = UNREADABLE in [each["unfit"] for each in transcript if "unfit" in each]
+    return Details(text, calls, None if lacks_messages else turns(transcript))
 
 
 def _within_size(text: str) -> str:

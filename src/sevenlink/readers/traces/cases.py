@@ -3,7 +3,7 @@
 import math
 import re
 from functools import lru_cache
-from typing import Any
+from typing import Any, Literal
 
 from sevenlink.core import limits
 from sevenlink.core.secrets import is_credential
@@ -14,8 +14,6 @@ from sevenlink.readers.traces.spans import Span, parsed
 from sevenlink.readers.traces.tree import COST, INPUT_TOKENS, OUTPUT_TOKENS, Tree
 
 # Attributes with these names describe the response. The others describe the request, and may select cases.
-
-
 _OF_RESPONSE = re.compile(
     r"response|result|output|completion|answer|usage|token_count|cost|status|error|exception|finish|stop_reason"
     r"|outcome|success|fail|score|eval|feedback|latency|duration|level|retr(y|ies)",
@@ -30,23 +28,26 @@ _LEFT_OUT = re.compile(
 _LONGEST = 200
 
 
-def _is_scalar(value: Any) -> bool:
-    return isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value))
-
-
 def _is_plain(key: str, value: Any) -> bool:
-    items = value if isinstance(value, list) else [value]
-    return all(map(_is_scalar, items)) and len(text := str(value)) <= _LONGEST and _may_be_kept(key, text)
+    """Return whether a value is a short scalar or list of scalars, and no credential."""
+    for item in value if isinstance(value, list) else (value,):
+        if not (isinstance(item, (str, int)) or (isinstance(item, float) and math.isfinite(item))):
+            return False
+    return len(text := str(value)) <= _LONGEST and not _is_credential(key, text)
 
 
 @lru_cache(maxsize=4096)
-def _may_be_kept(key: str, value: str) -> bool:
-    return not _LEFT_OUT.search(key) and not is_credential(key.rpartition(".")[2], value)
+def _is_credential(key: str, value: str) -> bool:
+    return is_credential(key.rpartition(".")[2], value)
 
 
-@lru_cache(maxsize=1024)
-def _is_of_response(key: str) -> bool:
-    return bool(_OF_RESPONSE.search(key)) and not key.startswith(("gen_ai.request.", "gen_ai.output.type"))
+@lru_cache(maxsize=4096)
+def _describes(key: str) -> Literal["request", "response"] | None:
+    """Return what an attribute describes, or None if it is left out."""
+    if _LEFT_OUT.search(key):
+        return None
+    is_of_response = _OF_RESPONSE.search(key) and not key.startswith(("gen_ai.request.", "gen_ai.output.type"))
+    return "response" if is_of_response else "request"
 
 
 def of_request(tree: Tree) -> dict[str, Any]:
@@ -55,21 +56,26 @@ def of_request(tree: Tree) -> dict[str, Any]:
     They come from the spans that lead to the first model call, and their resources. The outermost span's value wins.
     """
     first = next(iter(tree.model_calls), tree.spans[0])
-    path = [*reversed(list(tree.ancestors(first))), first]
+    path = [*reversed(tree.ancestors[first.id]), first]
     found: dict[str, Any] = {"name": path[0].name}
-    for holder in (*(span.attributes for span in path), *(span.resource for span in reversed(path))):
-        found = {key: value for key, value in holder.items() if key not in found} | found
+    for span in path:
+        found = span.attributes | found
+    for span in reversed(path):
+        found = span.resource | found
     if "llm.model_name" in found:
         found.setdefault("gen_ai.request.model", found["llm.model_name"])
-    return {key: found[key] for key in sorted(found) if not _is_of_response(key) and _is_plain(key, found[key])}
+    return {key: found[key] for key in sorted(found) if _describes(key) == "request" and _is_plain(key, found[key])}
 
 
 def of_response(tree: Tree) -> dict[str, Any]:
     """Return the attributes that describe the response, from the last model call and its ancestor spans."""
     last = tree.model_calls[-1] if tree.model_calls else tree.spans[0]
-    spans = (*reversed(list(tree.ancestors(last))), last)
-    pairs = (pair for span in spans for pair in span.attributes.items())
-    return {key: value for key, value in pairs if _is_of_response(key) and _is_plain(key, value)}
+    return {
+        key: value
+        for span in (*reversed(tree.ancestors[last.id]), last)
+        for key, value in span.attributes.items()
+        if _describes(key) == "response" and _is_plain(key, value)
+    }
 
 
 def session(tree: Tree) -> str | None:
@@ -81,7 +87,8 @@ def session(tree: Tree) -> str | None:
         "traceloop.association.properties.session_id",
         "ai.telemetry.metadata.sessionId",
     )
-    return next((str(found) for key in keys for span in tree.spans if (found := span.first(key)) is not None), None)
+    found = (span.first(key) for key in keys for span in tree.spans if key in span.attributes)
+    return next((str(each) for each in found if each is not None), None)
 
 
 OF_THE_SYSTEM = ("output", "response", "messages", "latency_ms", "input_tokens", "output_tokens", "cost", "error")
@@ -148,7 +155,7 @@ def _fault(tree: Tree, output: Any) -> tuple[str, str] | None:
     """
     roots = [span for span in tree.tops if span.parent is None or len(tree.tops) == 1]
     last = tree.model_calls[-1:]
-    around = [outer for call in last for outer in tree.wrappers(call)]
+    around = [outer for call in last for outer in tree.wrappers[call.id]]
     if failed := next((span for span in (*roots, *tree.agents[:2], *last, *around) if span.error is not None), None):
         raised = (fields.get("exception.message") for name, fields in failed.events if name == "exception")
         cause = clip(str(failed.error or next(raised, None) or failed.first("error.type") or "no message"), 300)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from sevenlink.core.transcript import Transcript, tool_calls, why_unfit
+from sevenlink.core.transcript import Transcript, names_called, why_unfit
 from sevenlink.core.values import as_text
 from sevenlink.readers.bodies import form_of, read_body
 from sevenlink.readers.messages import ROLES, ends_in_a_call, read_messages, unwrapped
@@ -20,6 +20,7 @@ OUTPUT = (
 )
 _PROMPT = ("gen_ai.input.messages", "gcp.vertex.agent.llm_request", "ai.prompt.messages", "gen_ai.prompt")
 _REPLY = ("gen_ai.output.messages", "gcp.vertex.agent.llm_response", "gen_ai.completion")
+_FLAT_PROMPT, _FLAT_REPLY = ("llm.input_messages.", "gen_ai.prompt."), ("llm.output_messages.", "gen_ai.completion.")
 _MAY_BE_TEXT = ("gen_ai.prompt", "gen_ai.completion")  # under the other names, text is JSON that a limit cut short
 _ENDINGS = (
     *("gen_ai.response.finish_reasons", "gen_ai.response.finish_reason", "gen_ai.response.stop_reason"),
@@ -43,7 +44,7 @@ def prompts(span: Span) -> Iterator[Transcript | None]:
         if name.startswith("gen_ai.") and name.endswith(".message")
     ]
     instructions = attributes.get("gen_ai.system_instructions")
-    for given in _copies(attributes, _PROMPT, ("llm.input_messages", "gen_ai.prompt"), events, span.first(*INPUT)):
+    for given in _copies(attributes, _PROMPT, _FLAT_PROMPT, events, span.first(*INPUT)):
         messages = as_messages(given, "user")
         if messages and instructions:
             messages = [*_read([{"role": "system", "content": parsed(instructions)}]), *messages]
@@ -55,30 +56,30 @@ def reply(span: Span) -> Transcript | None:
 
     A span may hold several copies of it, such as the tracer's messages and the raw reply. A call in any of them counts.
     """
-    events = [fields.get("message") for name, fields in span.events if name == "gen_ai.choice"]
-    others = next(iter(events), None), _reply_of_ai_sdk(span), *(span.first(key) for key in OUTPUT)
+    choices = [fields for name, fields in span.events if name == "gen_ai.choice"]
+    others = choices and choices[0].get("message"), _reply_of_ai_sdk(span), *span.each(*OUTPUT)
     found: Transcript | None = None
-    is_call_stated = any(map(ends_in_a_call, _endings(span)))
-    for given in map(
-        parsed, _copies(_with_events(span), _REPLY, ("llm.output_messages", "gen_ai.completion"), *others)
-    ):
+    is_call_stated = _ends_in_a_call(span, choices)
+    for given in map(parsed, _copies(_with_events(span), _REPLY, _FLAT_REPLY, *others)):
         if _may_hide_calls(given):
             is_call_stated = is_call_stated or bool(_HAS_CALLS.search(as_text(given)))
         elif copy := _read_reply(given):
             found = _with_calls_of(copy, found) if found else copy
-    lacks_a_call = is_call_stated and not tool_calls(found or [])
+    lacks_a_call = is_call_stated and not names_called(found or [])
     return None if lacks_a_call and not why_unfit(found or []) else found  # one that is marked still gives the output
 
 
-def _endings(span: Span) -> list[Any]:
-    stated = [parsed(span.attributes[key]) for key in _ENDINGS if key in span.attributes]
-    stated += [fields.get("finish_reason") for name, fields in span.events if name == "gen_ai.choice"]
-    return [ending for each in stated for ending in (each if isinstance(each, list) else [each])]
+def _ends_in_a_call(span: Span, choices: list[Json]) -> bool:
+    """Return whether a finish reason, among a span's attributes or its choices, says that the model called a tool."""
+    for stated in (*map(parsed, span.each(*_ENDINGS)), *[choice.get("finish_reason") for choice in choices]):
+        if any(map(ends_in_a_call, stated if isinstance(stated, list) else [stated])):
+            return True
+    return False
 
 
 def has_raw_reply(span: Span) -> bool:
     """Return whether the span keeps the provider's own reply or LangChain's copy of it, which show hosted calls."""
-    given = (parsed(span.first(key)) for key in (*OUTPUT, "gcp.vertex.agent.llm_response"))
+    given = map(parsed, span.each(*OUTPUT, "gcp.vertex.agent.llm_response"))
     return any(isinstance(each, dict) and (form_of(each) or "generations" in each) for each in given)
 
 
@@ -91,7 +92,7 @@ def _read_reply(given: Any) -> Transcript | None:
 
 def _with_calls_of(other: Transcript, found: Transcript) -> Transcript:
     """Return a reply with the calls and the doubts that only another copy of it has."""
-    names, others = (Counter(call.name for call in tool_calls(each)) for each in (found, other))
+    names, others = Counter(names_called(found)), Counter(names_called(other))
     doubts = [each for each in found if "unfit" in each]
     if others > names:
         return other
@@ -131,11 +132,11 @@ def _copies(attributes: Json, keys: tuple[str, ...], prefixes: tuple[str, ...], 
     Flattened messages are used only if the span has dropped no attribute.
     """
     for key in keys:
-        found = parsed(attributes.get(key))
+        found = key in attributes and parsed(attributes[key])
         if found and (not isinstance(found, str) or key in _MAY_BE_TEXT):
             yield found
-    for prefix in () if attributes.get(DROPPED) else prefixes:
-        if isinstance(found := unflattened(attributes, prefix), list):
+    for found in () if attributes.get(DROPPED) else unflattened(attributes, prefixes):
+        if isinstance(found, list):
             yield found
     yield from filter(None, others)
 
@@ -152,7 +153,10 @@ def as_messages(given: Any, role: str) -> Transcript | None:
 
 
 def _if_any_content(messages: Transcript) -> Transcript | None:
-    return messages if any(each["content"] not in ("", HIDDEN) or "tool_calls" in each for each in messages) else None
+    for each in messages:
+        if each["content"] not in ("", HIDDEN) or "tool_calls" in each:
+            return messages
+    return None
 
 
 def messages_in(value: Any) -> list[Any] | None:
@@ -175,11 +179,12 @@ def _is_message(item: Any) -> bool:
     if not isinstance(item, dict):
         return False
     inner = unwrapped(item)
+    if str(inner.get("role")) in ROLES:  # an answer may name a role too
+        return True
     kind = type_of(inner)
     is_typed = kind in ("human", "ai", "tool", "system") or MEANING_OF_TYPE.get(kind) in _OF_ITEMS
-    is_known = str(inner.get("role")) in ROLES  # an answer may name a role too
     has_parts = "role" in inner and bool(_PARTS_OF_MESSAGE & inner.keys())
-    return is_typed or is_known or has_parts or kind.endswith(("_call", "_call_output"))
+    return is_typed or has_parts or kind.endswith(("_call", "_call_output"))
 
 
 def _read(items: list[Any]) -> Transcript:
@@ -215,7 +220,7 @@ def _with_plain_content(item: Json) -> Json:
             return {"role": "assistant", "tool_calls": [_call_of_any_agent(each) for each in listed]}
         if all("id" in each and isinstance(each.get("function"), dict) for each in listed):
             return {"role": "assistant", "tool_calls": listed}
-    if "role" not in item or item["role"] == "tool" or not isinstance(content, list | dict):
+    if "role" not in item or item["role"] == "tool" or not isinstance(content, (list, dict)):
         return item
     parts = content if isinstance(content, list) else [content]
     if any(map(is_part, parts)) or all(isinstance(each, str) for each in parts) or _HAS_CALLS.search(as_text(parts)):

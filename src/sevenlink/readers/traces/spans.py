@@ -1,7 +1,7 @@
 """The common `Span` type for all tracing tools, and helpers that read a span's kind and attributes."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ SCOPE = "otel.scope.name"  # the instrumentation that made the span
 REMOTE_PARENT = "otel.remote_parent"  # the parent is another service's, so an export need not hold it
 CUT = "otel.cut_by_paging"  # the trace may go on in a page that is not among the files
 
+_EMPTY = (None, "", HIDDEN)
 _JSON = json.JSONDecoder(parse_constant=lambda _: None)
 _KINDS = {
     "openinference.span.kind": {"llm": MODEL, "embedding": EMBEDDING, "tool": TOOL, "agent": AGENT, "chain": AGENT},
@@ -64,9 +65,14 @@ class Span(NamedTuple):
         """Return the value of the first of these attributes that is neither empty nor redacted, or None."""
         attributes = self.attributes
         for key in keys:
-            if key in attributes and attributes[key] not in (None, "", HIDDEN):
+            if key in attributes and attributes[key] not in _EMPTY:
                 return attributes[key]
         return None
+
+    def each(self, *keys: str) -> list[Any]:
+        """Return the values of all of these attributes that are neither empty nor redacted."""
+        attributes = self.attributes
+        return [attributes[key] for key in keys if key in attributes and attributes[key] not in _EMPTY]
 
 
 def parsed(value: Any) -> Any:
@@ -90,23 +96,29 @@ def nanoseconds(given: str | int | None) -> int:
     return round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1e6) * 1000
 
 
-def unflattened(attributes: Mapping[str, Any], prefix: str) -> Any:
-    """Rebuild nested lists and objects from flat attributes such as `prefix.0.role`. Return None if there are none."""
-    tree: dict[str, Any] = {}
-    start = f"{prefix}."
-    for key, value in attributes.items():
-        if key.startswith(start):
-            *path, last = key[len(prefix) + 1 :].split(".", 20)
-            node = tree
-            for part in path:
-                node = node[part] if isinstance(node.setdefault(part, {}), dict) else {}
-            node[last] = value
-    return _with_lists(tree) if tree else None
+def unflattened(attributes: Mapping[str, Any], prefixes: tuple[str, ...]) -> Iterator[Any]:
+    """Yield nested lists and objects, rebuilt from flat attributes such as `a.0.role`, for each prefix such as `a.`.
+
+    A prefix that no attribute has yields nothing.
+    """
+    keys = [key for key in attributes if key.startswith(prefixes)]
+    for prefix in prefixes if keys else ():
+        tree: dict[str, Any] = {}
+        for key in keys:
+            if key.startswith(prefix):
+                *path, last = key[len(prefix) :].split(".", 20)
+                node = tree
+                for part in path:
+                    inner = node.setdefault(part, {})
+                    node = inner if isinstance(inner, dict) else {}
+                node[last] = attributes[key]
+        if tree:
+            yield _with_lists(tree)
 
 
 def _with_lists(node: Any) -> Any:
     if not isinstance(node, dict):
         return node
-    if node and all(key.isdecimal() for key in node):
+    if node and all(map(str.isdecimal, node)):
         return [_with_lists(node[key]) for key in sorted(node, key=int)]
     return {key: _with_lists(value) for key, value in node.items()}

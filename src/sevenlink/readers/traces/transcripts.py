@@ -2,10 +2,10 @@
 
 import re
 from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
-from sevenlink.core.transcript import Message, Transcript, last_turn, tool_calls, unfit, with_offered
+from sevenlink.core.transcript import Message, Transcript, last_turn, names_called, unfit, with_offered
 from sevenlink.core.values import as_text, clip
 from sevenlink.readers.parts import ANY_TOOL, hosted_name, offered_tools, read_arguments
 from sevenlink.readers.traces import content
@@ -28,6 +28,9 @@ Call = dict[str, Any]
 
 _ANY = object()
 
+Offers = dict[str, dict[str, bool]]
+"""For each span of a model call, by its id: the tools that were offered, and whether the provider runs each."""
+
 
 def lost_spans(tree: Tree) -> str | None:
     """Return why some of the trace's spans may not have been exported, or None."""
@@ -36,27 +39,31 @@ def lost_spans(tree: Tree) -> str | None:
     return "the parent of a span is missing" if tree.orphans else None
 
 
-def sign_of_a_call(tree: Tree, transcript: Transcript) -> str | None:
+def sign_of_a_call(tree: Tree, transcript: Transcript, offers: Offers) -> str | None:
     """Return what in the trace tells of a tool call that the transcript may lack, or None if nothing does."""
-    calls = tool_calls(transcript)
-    shown = {call.name for call in calls}
+    shown = set(names_called(transcript))
     for span in tree.spans:
-        lacking = [name for name in _called(tree, span) if not _is_among(name, shown)]
-        if lacking:
-            return f"the span {clip(span.name, 60)} tells of a call of {clip(lacking[0], 60)} that is not shown"
+        for name in _called(tree, span):
+            if not _is_among(name, shown):
+                return f"the span {clip(span.name, 60)} tells of a call of {clip(name, 60)} that is not shown"
         if _is_an_unread_tool_span(tree, span) and not shown & {span.name, *re.split(r"[\s.:/]", tool_name(span))}:
             return f"the span {clip(span.name, 60)} is a tool's, in no known form"
-    is_vouched_for = any((span.resource | span.attributes).get(_DECLARATION) == "none" for span in tree.spans)
+    is_vouched_for = any(_declared(span) == "none" for span in tree.spans)
     for call in tree.model_calls:
-        spans = (call, *tree.wrappers(call))
-        if any(map(_shows_hosted_calls, spans)):
+        spans = (call, *tree.wrappers[call.id])
+        is_hosted = any(any(offers[span.id].values()) for span in spans)
+        is_hidden = not is_vouched_for and any(_hides_tools(span, offers) for span in spans)
+        if not (is_hosted or is_hidden) or any(map(_shows_hosted_calls, spans)):
             continue
-        if any(is_hosted for span in spans for is_hosted in (offered(span) or {}).values()):
+        if is_hosted:
             return "the provider could run tools, and this tracer does not record such calls"
-        if not is_vouched_for and any(map(_hides_tools, spans)):
-            advice = f"If there are none, give the app's traces the attribute {_DECLARATION}=none"
-            return f"this tracer does not show tools that the provider or its SDK runs. {advice}"
+        advice = f"If there are none, give the app's traces the attribute {_DECLARATION}=none"
+        return f"this tracer does not show tools that the provider or its SDK runs. {advice}"
     return None
+
+
+def _declared(span: Span) -> Any:
+    return span.attributes.get(_DECLARATION, span.resource.get(_DECLARATION))
 
 
 def _is_an_unread_tool_span(tree: Tree, span: Span) -> bool:
@@ -66,7 +73,7 @@ def _is_an_unread_tool_span(tree: Tree, span: Span) -> bool:
     kinds = {str(value).strip('"').lower() for key, value in span.attributes.items() if _KEY_OF_A_KIND.search(key)}
     says_so = kinds & {"tool", "tools/call"} or span.name.startswith(("execute_tool", "tools/call"))
     says_so = says_so or span.first("tool.name", "ai.toolCall.name", *CALL_ID)
-    return bool(says_so) and all(tree.kinds[outer.id] != TOOL for outer in tree.ancestors(span))
+    return bool(says_so) and all(tree.kinds[outer.id] != TOOL for outer in tree.ancestors[span.id])
 
 
 def _is_among(name: str, shown: set[str]) -> bool:
@@ -74,11 +81,11 @@ def _is_among(name: str, shown: set[str]) -> bool:
     return name in shown or hosted_name(name) in shown or (name.startswith("mcp_server:") and bool(shown))
 
 
-def _hides_tools(span: Span) -> bool:
+def _hides_tools(span: Span, offers: Offers) -> bool:
     """Return whether a model call's span would look the same if the provider or its SDK had run a tool."""
     scope = span.attributes.get(SCOPE)  # the SDK's console exporter leaves it out
     if scope == _HIDES_AUTOMATIC_CALLS or (scope is None and span.first("gen_ai.provider.name") == "gcp.gen_ai"):
-        return bool(offered(span))
+        return bool(offers[span.id])
     return scope == _TRACER_OF_AGENTS or span.name == _RESPONSES_SPAN
 
 
@@ -86,38 +93,44 @@ def _shows_hosted_calls(span: Span) -> bool:
     return content.has_raw_reply(span) or span.attributes.get(SCOPE) in _RECORDS_HOSTED_CALLS
 
 
-def _called(tree: Tree, span: Span) -> Iterator[str]:
-    """Yield the names of the tools that a span says were called since the user last spoke."""
-    kind = tree.kinds[span.id]
-    yield from (
-        str(name) for key, name in span.attributes.items() if key.endswith(".name") and _NAME_OF_A_CALL.fullmatch(key)
-    )
+def _called(tree: Tree, span: Span) -> list[str]:
+    """Return the names of the tools that a span says were called since the user last spoke."""
+    kind, attributes = tree.kinds[span.id], span.attributes
+    names = [str(attributes[key]) for key in attributes if key.endswith(".name") and _NAME_OF_A_CALL.fullmatch(key)]
     if kind == TOOL:
-        return  # what a tool was given or returned is data
-    copies = [tree.reply(span), content.as_messages(span.first("pydantic_ai.all_messages"), "assistant")]
+        return names  # what a tool was given or returned is data
+    copies = [tree.reply(span)]
+    if history := span.first("pydantic_ai.all_messages"):
+        copies.append(content.as_messages(history, "assistant"))
     if kind == MODEL or span.parent:
         copies += tree.prompts(span)
     for messages in filter(None, copies):
-        yield from (call.name for call in tool_calls(messages[last_turn(messages) :]))
+        names += names_called(messages[last_turn(messages) :])
+    return names
 
 
-def offered(span: Span) -> dict[str, bool] | None:
-    """Map each tool that a model call was offered to whether the provider runs it. Return None if that is not known."""
-    flat = [
-        each for prefix in ("llm.tools", "llm.request.functions") for each in unflattened(span.attributes, prefix) or ()
-    ]
+def offers_in(tree: Tree) -> Offers:
+    spans = {span.id: span for call in tree.model_calls for span in (call, *tree.wrappers[call.id])}
+    return {span_id: _offered(span) for span_id, span in spans.items()}
+
+
+def _offered(span: Span) -> dict[str, bool]:
+    """Map each tool that a model call is known to have been offered to whether the provider runs it."""
+    flat = unflattened(span.attributes, ("llm.tools.", "llm.request.functions."))
     lists: list[Any] = [
-        [_definition(each) for each in flat],
+        [_definition(each) for listed in flat for each in listed],
         parsed(span.first("gen_ai.tool.definitions", "ai.prompt.tools")),
     ]
     requests = [{"tools": [parsed(tool) for tool in each]} for each in lists if each and isinstance(each, list)]
-    for key in (*content.INPUT, "llm.invocation_parameters", "langfuse.observation.model.parameters"):
-        given = parsed(span.first(key))
+    stated = span.each(*content.INPUT, "llm.invocation_parameters", "langfuse.observation.model.parameters")
+    for given in map(parsed, stated):
         if isinstance(given, list):  # Langfuse lists the definitions among the messages
             given = {"tools": [each["content"] for each in given if content.is_a_definition(each)]}
         requests.append(given)
-    found = [each for each in map(offered_tools, requests) if each]
-    return {name: any(each.get(name) for each in found) for tools in found for name in tools} or None
+    found: dict[str, bool] = {}
+    for tools in filter(None, map(offered_tools, requests)):
+        found |= {name: is_hosted or found.get(name, False) for name, is_hosted in tools.items()}
+    return found
 
 
 def _definition(flattened: Any) -> Any:
@@ -129,13 +142,11 @@ def _definition(flattened: Any) -> Any:
     return {"type": "function", "name": tool["name"]} if is_of_parameters else schema
 
 
-def offered_names(tree: Tree) -> set[str]:
+def offered_names(tree: Tree, offers: Offers) -> set[str]:
     """Return the names of the tools that the trace's models were offered, or nothing if no span lists them."""
-    per_call = [
-        [name for span in (call, *tree.wrappers(call)) for name in offered(span) or ()] for call in tree.model_calls
-    ]
-    names = {name for each in per_call for name in each}
-    return names | {ANY_TOOL} if names and not all(per_call) else names
+    names = {name for tools in offers.values() for name in tools}
+    unlisted = (not any(offers[span.id] for span in (call, *tree.wrappers[call.id])) for call in tree.model_calls)
+    return names | {ANY_TOOL} if names and any(unlisted) else names
 
 
 class WaitingCalls:
@@ -143,7 +154,7 @@ class WaitingCalls:
 
     def __init__(self) -> None:
         self._calls: list[Call | None] = []  # None once it is taken
-        self._numbers = defaultdict[Hashable, deque[int]](deque)  # by name, id and arguments
+        self._numbers: defaultdict[Hashable, deque[int]] = defaultdict(deque)  # by name, id and arguments
 
     def add(self, call: Call) -> None:
         for arguments in (_hashable(call["arguments"]), _ANY):
@@ -159,15 +170,14 @@ class WaitingCalls:
         """
         fitting, same = (_ANY,) if call_id is None else (call_id, None), _hashable(arguments)
         for ids, wanted in ((fitting, same), (fitting, _ANY), ((_ANY,), same)):
-            oldest = (self._oldest((name, each, wanted)) for each in ids)
-            found = [number for number in oldest if number is not None]
+            found = [number for each in ids if (number := self._oldest((name, each, wanted))) is not None]
             if found:
                 call, self._calls[min(found)] = self._calls[min(found)], None
                 return call
         return None
 
     def _oldest(self, key: Hashable) -> int | None:
-        numbers = self._numbers[key]
+        numbers = self._numbers.get(key)
         while numbers and self._calls[numbers[0]] is None:
             numbers.popleft()
         return numbers[0] if numbers else None
@@ -189,7 +199,7 @@ _RESULT = ("gen_ai.tool.call.result", "tool_response", "gcp.vertex.agent.tool_re
 
 def recorded(tree: Tree, call: Span, read: Callable[[Span], Transcript | None]) -> Transcript | None:
     """Read a model call's prompt or reply from its own span or, failing that, from a span that wraps the same call."""
-    return next(filter(None, map(read, (call, *tree.wrappers(call)))), None)
+    return read(call) or next(filter(None, map(read, tree.wrappers[call.id])), None)
 
 
 class _SpanReader:
@@ -199,10 +209,11 @@ class _SpanReader:
     """
 
     def __init__(self, tree: Tree, read: Callable[[Span], Transcript | None]) -> None:
-        self._tree, self._read, self._had_messages = tree, read, dict[str, bool]()
+        self._tree, self._read = tree, read
+        self._had_messages: dict[str, bool] = {}
 
     def __call__(self, call: Span) -> Transcript | None:
-        for span in (call, *self._tree.wrappers(call)):
+        for span in (call, *self._tree.wrappers[call.id]):
             if self._had_messages.get(span.id):
                 return []
             if span.id not in self._had_messages:
@@ -224,12 +235,9 @@ def transcript(tree: Tree) -> Transcript | None:
     messages = _of_model_calls(tree, calls, joined) if calls else _of_agent(tree, joined)
     if not messages:
         return None
-    sign = sign_of_a_call(tree, messages)
-    return with_offered([unfit(sign), *messages] if sign else messages, offered_names(tree))
-
-
-def _names(messages: Transcript) -> set[str]:
-    return {call["name"] for each in messages for call in each.get("tool_calls", ())}
+    offers = offers_in(tree)
+    sign = sign_of_a_call(tree, messages, offers)
+    return with_offered([unfit(sign), *messages] if sign else messages, offered_names(tree, offers))
 
 
 def _of_model_calls(tree: Tree, calls: list[Span], joined: "_TranscriptBuilder") -> Transcript | None:
@@ -264,7 +272,7 @@ def _of_agent(tree: Tree, joined: "_TranscriptBuilder") -> Transcript | None:
     if not tree.tool_runs:
         replies = (tree.reply(span) for span in tree.agents if "gen_ai.output.messages" in span.attributes)
         reply = next(filter(None, replies), [])
-        if not _names(reply):  # an answer alone does not show what was called
+        if not names_called(reply):  # an answer alone does not show what was called
             return None
     else:
         reply = next(filter(None, map(tree.reply, tree.agents)), [])[-1:]
@@ -284,12 +292,13 @@ class _TranscriptBuilder:
         """Start an empty transcript. `request` is the message that the trace's agent was given, if that is known."""
         self._request = request
         self.messages: Transcript = []
-        self._items = deque[Call]()  # calls under their item's id, until a result answers them
-        self._id_forms = defaultdict[Hashable, set[bool]](set)  # by name and arguments: whether ids were items' ids
+        self._items: deque[Call] = deque()  # calls under their item's id, until a result answers them
+        self._id_forms: set[Hashable] = set()  # each call's name and arguments, and whether its id was an item's
         self._earlier: set[str] | None = None  # the ids of calls in earlier turns
-        self._asked, self._answered = set[str | None](), set[str | None]()  # ids
+        self._asked: set[str | None] = set()  # ids
+        self._answered: set[str | None] = set()
         self._waiting = WaitingCalls()
-        self._without_id = defaultdict[str, deque[tuple[Call, Message]]](deque)  # by name, each with its result
+        self._without_id: defaultdict[str, deque[tuple[Call, Message]]] = defaultdict(deque)  # by name, with results
 
     def add(self, messages: Iterable[Message]) -> None:
         for message in messages:
@@ -301,7 +310,7 @@ class _TranscriptBuilder:
                 self._asked.add(call.get("id"))
                 self._waiting.add(call)
                 is_item = call.get("id", "").startswith("fc_")
-                self._id_forms[call["name"], _hashable(call["arguments"])].add(is_item)
+                self._id_forms.add((call["name"], _hashable(call["arguments"]), is_item))
                 if is_item:
                     self._items.append(call)
             self._answered.add(message.get("tool_call_id"))
@@ -346,8 +355,7 @@ class _TranscriptBuilder:
 
     def _is_an_item(self, call: Call) -> bool:
         """Return whether a prompt repeats a known call, where one of the two has the id of the call's item."""
-        forms = self._id_forms[call["name"], _hashable(call["arguments"])]
-        return (not call["id"].startswith("fc_")) in forms
+        return (call["name"], _hashable(call["arguments"]), not call["id"].startswith("fc_")) in self._id_forms
 
     def _is_answered(self) -> bool:
         last = self.messages[-1] if self.messages else {}

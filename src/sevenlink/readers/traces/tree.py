@@ -1,6 +1,6 @@
 """Arranges a trace's spans as a tree, to find its distinct model calls and tool runs, and their tokens and cost."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import tee
@@ -33,6 +33,8 @@ class Tree:
         self._by_id = {span.id: span for span in self.spans}
         self.kinds = {span.id: span.kind for span in self.spans}
         self.tops = [span for span in self.spans if span.parent not in self._by_id]
+        self.ancestors = {span.id: self._ancestors(span) for span in self.spans}
+        self.wrappers = {span.id: self._wrappers(span) for span in self.spans}
         self._prompts: dict[str, Iterator[Transcript | None]] = {}
         self._replies: dict[str, Transcript | None] = {}
 
@@ -56,26 +58,27 @@ class Tree:
         """The spans whose parent should be in the trace, and is not."""
         return [span for span in self.tops if span.parent and not span.attributes.get(REMOTE_PARENT)]
 
-    def ancestors(self, span: Span) -> Iterator[Span]:
-        """Yield a span's ancestors, nearest first. The depth limit also ends the walk if parents form a cycle."""
-        for _ in range(min(len(self.spans), limits.TRACE_DEPTH + 1)):
-            if span.parent is None or span.parent not in self._by_id:
-                return
+    def _ancestors(self, span: Span) -> list[Span]:
+        """Return a span's ancestors, nearest first. The depth limit also ends the walk if parents form a cycle."""
+        found: list[Span] = []
+        while span.parent in self._by_id and len(found) < len(self.spans) and len(found) <= limits.TRACE_DEPTH:
             span = self._by_id[span.parent]
-            yield span
+            found.append(span)
+        return found
 
     @property
     def is_too_deep(self) -> bool:
-        deep = (len(list(self.ancestors(span))) > limits.TRACE_DEPTH for span in self.spans)
-        return len(self.spans) > limits.TRACE_DEPTH and any(deep)
+        return len(self.spans) > limits.TRACE_DEPTH and max(map(len, self.ancestors.values())) > limits.TRACE_DEPTH
 
-    def wrappers(self, span: Span) -> Iterator[Span]:
-        """Yield the enclosing spans that describe the same call, as when a framework and its client both trace it."""
-        for outer in self.ancestors(span):
-            if self.kinds[outer.id] == self.kinds[span.id]:
-                yield outer
+    def _wrappers(self, span: Span) -> list[Span]:
+        """Return the enclosing spans that describe the same call, as when a framework and its client both trace it."""
+        found, kind = [], self.kinds[span.id]
+        for outer in self.ancestors[span.id]:
+            if self.kinds[outer.id] == kind:
+                found.append(outer)
             elif self.kinds[outer.id] is not None:
-                return
+                break
+        return found
 
     def of_kind(self, *kinds: str) -> list[Span]:
         return [span for span in self.spans if self.kinds[span.id] in kinds]
@@ -84,11 +87,12 @@ class Tree:
     def calls(self) -> list[Span]:
         """The innermost span of each call to a model, including embedding models, in order of start."""
         found = self.of_kind(MODEL, EMBEDDING)
-        outer = {wrapper.id for span in found for wrapper in self.wrappers(span)}
+        outer = {wrapper.id for span in found for wrapper in self.wrappers[span.id]}
         # Two instrumentations may also trace one call side by side, and then name the same response.
         distinct: dict[object, Span] = {}
-        for span in (span for span in found if span.id not in outer):
-            same = distinct.setdefault((str(span.first("gen_ai.response.id")), _side_by_side(span)), span)
+        for span in [span for span in found if span.id not in outer]:
+            response = span.first("gen_ai.response.id")
+            same = distinct.setdefault(("response", str(response)) if response else span.id, span)
             if same is not span and same.end_ns <= span.start_ns:
                 distinct[span.id] = span
         return sorted(distinct.values(), key=lambda span: span.start_ns)
@@ -101,19 +105,18 @@ class Tree:
     def tool_runs(self) -> list[Span]:
         """The outermost span of each execution of a tool."""
         found = [span for span in self.of_kind(TOOL) if tool_name(span) != _NO_TOOL]
-        return [span for span in found if all(tool_name(outer) != tool_name(span) for outer in self.wrappers(span))]
+        return [span for span in found if all(tool_name(outer) != tool_name(span) for outer in self.wrappers[span.id])]
 
     @cached_property
     def agents(self) -> list[Span]:
         """The agent and chain spans that enclose every model call and tool run, outermost first."""
         work = [*self.model_calls, *self.tool_runs]
-        held = defaultdict[str, int](int)
-        for outer in (outer for span in work for outer in self.ancestors(span)):
-            held[outer.id] += 1
-        whole = [span for span in self.of_kind(AGENT) if held[span.id] == len(work)]
-        depth = {span.id: sum(1 for _ in self.ancestors(span)) for span in whole}
-        least = min(depth.values(), default=0)
-        return sorted((span for span in whole if work or depth[span.id] == least), key=lambda span: depth[span.id])
+        held = Counter([outer.id for span in work for outer in self.ancestors[span.id]])
+        whole = sorted([span for span in self.of_kind(AGENT) if held[span.id] == len(work)], key=self._depth)
+        return whole if work else [span for span in whole if self._depth(span) == self._depth(whole[0])]
+
+    def _depth(self, span: Span) -> int:
+        return len(self.ancestors[span.id])
 
     def total(self, keys: tuple[str, ...]) -> float | None:
         """Sum the tokens or cost that the attributes `keys` state over the trace's calls.
@@ -122,11 +125,14 @@ class Tree:
         zero.
         """
         amounts: dict[str, float] = {}  # by the span that states it
-        own = (call for call in self.calls if _amount(call, keys) is not None)
-        stated_within = {wrapper.id for call in own for wrapper in self.wrappers(call)}
+        own = {call.id: amount for call in self.calls if (amount := _amount(call, keys)) is not None}
+        stated_within = {wrapper.id for call_id in own for wrapper in self.wrappers[call_id]}
         for call in self.calls:
-            stating = next((span for span in (call, *self.wrappers(call)) if _amount(span, keys) is not None), None)
-            if stating is call or (stating and stating.id not in stated_within):
+            if call.id in own:
+                amounts[call.id] = own[call.id] or 0
+                continue
+            stating = next((span for span in self.wrappers[call.id] if _amount(span, keys) is not None), None)
+            if stating and stating.id not in stated_within:
                 amounts[stating.id] = _amount(stating, keys) or 0
             elif call.error is None and self.kinds[call.id] == MODEL:
                 return self._agents_total(keys)
@@ -145,18 +151,16 @@ def tool_name(span: Span) -> str:
     return str(span.first(*TOOL_NAME) or span.name.removeprefix("execute_tool "))
 
 
-def _side_by_side(span: Span) -> str | None:
-    return None if span.first("gen_ai.response.id") else span.id
-
-
 def _amount(span: Span, keys: tuple[str, ...]) -> float | None:
     if (value := span.first(*keys)) is None:
         return None
     try:
-        amount = float(value) if 0 <= float(value) < 2**53 else None
+        amount = float(value)
     except (TypeError, ValueError, OverflowError):
         return None
-    if keys is OUTPUT_TOKENS and amount is not None:  # Gemini's thinking is billed as output, but is only in the total
-        read, total = _amount(span, INPUT_TOKENS), _amount(span, TOTAL_TOKENS)
-        return amount if read is None or total is None else max(amount, total - read)
+    if not 0 <= amount < 2**53:
+        return None
+    if keys is OUTPUT_TOKENS and (total := _amount(span, TOTAL_TOKENS)) is not None:
+        read = _amount(span, INPUT_TOKENS)  # Gemini's thinking is billed as output, but is only in the total
+        return amount if read is None else max(amount, total - read)
     return amount
