@@ -1,4 +1,4 @@
-"""A release's verdict for the terminal, for CI as Markdown and JUnit XML, and as the page in its folder."""
+"""Renders a release's verdict for a terminal, as Markdown and JUnit XML for CI, and as an HTML page."""
 
 from collections.abc import Mapping
 
@@ -12,7 +12,8 @@ from sevenlink.report.text.screen import columns, wrap
 from sevenlink.summary import Summary
 from sevenlink.verdicts import Release, SuiteVerdict
 
-Summaries = Mapping[str, Summary]  # by suite; one without evidence has none
+# The summary of each suite's run, by the name of the suite. A suite without evidence has no entry.
+Summaries = Mapping[str, Summary]
 
 _NO_EVIDENCE = "NO EVIDENCE"
 
@@ -38,7 +39,10 @@ def release_lines(release: Release) -> list[str]:
 
 
 def release_markdown(release: Release, summaries: Summaries) -> str:
-    """Return the verdict with a table of the suites, and then each suite's own summary, as far as a comment holds."""
+    """Return a release as Markdown: its verdict, a table of its suites, and then the summary of each suite.
+
+    The text is cut to the size that a comment on GitHub can hold.
+    """
     rows = [
         [markdown.code(each.suite), _outcome(each), str(each.exit_code), markdown.prose(each.headline or "")]
         for each in release.suites
@@ -63,7 +67,10 @@ def release_junit(release: Release, summaries: Summaries) -> str:
 
 
 def release_page(release: Release, summaries: Summaries, with_report: set[str]) -> bytes:
-    """Return the release's report. `with_report` are the suites whose bundles have a report of their own to link to."""
+    """Return a release's report as an HTML page.
+
+    `with_report` names the suites whose bundles contain a report of their own, to which the page links.
+    """
 
     def section(verdict: SuiteVerdict) -> Html:
         summary, report = summaries.get(verdict.suite), f"{bundle_folder(verdict.suite)}/data/report.html"

@@ -1,4 +1,4 @@
-"""The phrases, and the choice of rows, that the terminal and the HTML, Markdown and JUnit reports share."""
+"""Words a run's results and chooses which to show first, so that the terminal, HTML, Markdown and JUnit agree."""
 
 import re
 import shlex
@@ -96,18 +96,24 @@ def change_in_words(change: Comparison) -> str:
 
 
 def case_lists(changes: Sequence[CaseChange]) -> list[tuple[str, list[CaseChange]]]:
-    """Return each list of cases that broke, were fixed or are flaky under one criterion, with its title."""
+    """Group case changes into lists, one for each criterion and kind of change, and return each list with its title.
+
+    The kinds are cases that broke, cases that were fixed and cases that are flaky.
+    """
     lists = groupby(changes, key=lambda each: (each.criterion, each.kind))
     return [("flaky on both sides" if kind == "flaky" else kind, list(cases)) for (_, kind), cases in lists]
 
 
 def passes_of_rounds(change: CaseChange) -> tuple[str, str]:
-    """Return a case's passes out of its rounds, in the run and in the baseline."""
+    """Return how often a case passed, as text such as "3/5": first in this run, and then in the baseline."""
     return f"{change.passes}/{change.rounds}", f"{change.baseline_passes}/{change.baseline_rounds}"
 
 
 def what_changed(summary: Summary, most: int = 5, quoted: Callable[[str], str] = str) -> str:
-    """Name the changes against the baseline, with those that the system read first, or return "" if there are none."""
+    """Return a phrase that lists the files and settings that changed since the baseline, or "" if none did.
+
+    The changes that the system was seen to read come first. `quoted` formats each name.
+    """
 
     def named(changes: Sequence[Change], room: int) -> str:
         names = [f"{each.kind} " * (each.kind != "file") + quoted(clip(each.name, 80)) for each in changes[:room]]
@@ -120,7 +126,10 @@ def what_changed(summary: Summary, most: int = 5, quoted: Callable[[str], str] =
 
 
 def pattern_in_words(summary: Summary, pattern: Pattern) -> tuple[str, str]:
-    """Return what a pattern's cases have in common, and its counts. Cases that are in no pattern get the like."""
+    """Return a title that says what a pattern's cases have in common, and a phrase that counts those cases.
+
+    A pattern without a description stands for the cases that fit no pattern, and its title says so.
+    """
     among = f"{pattern.of:,} that {'got worse' if pattern.among == 'worse' else 'failed'} in {pattern.criterion}"
     if pattern.description is not None:
         others = f"{pattern.in_rest:,} of {count(pattern.rest, 'other')}"
@@ -138,7 +147,10 @@ def example_parts(example: Example) -> list[tuple[str, str]]:
 
 
 def leading_patterns(summary: Summary, most: int) -> list[Pattern]:
-    """Return the largest patterns, those of criteria with unmet rules first. A criterion with none says so."""
+    """Return up to `most` patterns of failed cases to show, starting with those of criteria that have an unmet rule.
+
+    A criterion in which no pattern was found is represented by its entry in `summary.in_no_pattern`.
+    """
     unmet = [each.metric or "" for each in summary.decisions if each.state != State.PASS]
     found = {each.criterion for each in summary.patterns}
     shown = [*summary.patterns, *(each for each in summary.in_no_pattern if each.criterion not in found)]
@@ -146,9 +158,10 @@ def leading_patterns(summary: Summary, most: int) -> list[Pattern]:
 
 
 def next_steps(summary: Summary) -> list[str]:
-    """Return the next steps. The advice to look at a change that fails several rules is given once.
+    """Return the texts of a run's recommended next steps.
 
-    Where the change can be put back, that is the command to run.
+    If several rules advise looking at the change, that advice is given only once. If the baseline is a git commit, so
+    that the change can be reverted, the advice is replaced by the `diagnose --intervention revert` command.
     """
     texts = [step.text for step in summary.recommendation]
     general = [text for text in texts if _LOOK_AT_CHANGE.fullmatch(text)]
@@ -187,7 +200,10 @@ def is_let_through(summary: Summary, decision: Decision) -> bool:
 
 
 def worst_first(summary: Summary) -> list[Decision]:
-    """Return the decisions with unmet rules first, ordered like their next steps, so the headline's rule leads."""
+    """Return a run's decisions, with the rules that did not pass first.
+
+    Those rules keep the order of their next steps, so the rule that the headline names comes first.
+    """
     places = {step.rule: at for at, step in enumerate(summary.recommendation)}
 
     def rank(each: Decision) -> tuple[bool, int, int]:
@@ -205,13 +221,16 @@ def by_rule(summary: Summary) -> dict[str, list[Decision]]:
 
 
 def leading_decisions(summary: Summary, most: int) -> list[Decision]:
-    """Return the worst decision of each rule that matters most: of the unmet rules, or else of the first."""
+    """Return up to `most` decisions to show at the top of a summary, with only the worst decision of each rule.
+
+    They are taken from the rules that did not pass or, if every rule passed, from the first rules.
+    """
     worst = [each[0] for each in by_rule(summary).values() if each[0].method]
     return ([each for each in worst if each.state != State.PASS] or worst)[:most]
 
 
 def with_cases(text: str, case_ids: str) -> str:
-    """Return a text followed by its list of case ids, which is empty where content is withheld."""
+    """Append a list of case ids to a text. If the list is empty, as when content is withheld, return the text alone."""
     return f"{text}: {case_ids}" if case_ids else text
 
 
@@ -292,7 +311,10 @@ def calls(summary: Summary) -> str:
 
 
 def calls_by_party(summary: Summary) -> str:
-    """Describe how many calls were made and reused for each party, and the age of the oldest reused output."""
+    """Describe how many calls to the system, evaluators and models were made, and how many were reused.
+
+    The phrase also gives the number of retried outputs and the age of the oldest reused output.
+    """
     parties = [
         f"{party} {each.made:,} made, "
         + (f"{each.replayed:,} replayed" if party == "model" else f"{each.reused:,} reused")

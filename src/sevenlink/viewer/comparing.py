@@ -34,7 +34,7 @@ _OFFERED = 40
 
 
 def ticked(visit: Visit) -> RedirectResponse:
-    """Redirect to the comparison of the two ticked runs. The older is the baseline."""
+    """Redirect to the page that compares the two runs whose checkboxes were ticked. The older run is the baseline."""
     runs = visit.query.getlist("run")
     if len(runs) != 2:
         raise ConfigError("usage", f"Tick two runs to compare, not {len(runs)}.")
@@ -114,7 +114,10 @@ def _figures(*sides: Summary) -> Child:
 
 
 def ranking(visit: Visit) -> Page:
-    """Show the ticked runs, or the newest run of each of a suite's variants, ranked as a sweep ranks them."""
+    """Show a ranking of runs by one metric.
+
+    The runs are either those whose checkboxes were ticked, or the newest run of each variant of a suite.
+    """
     suite = visit.query.get("suite")
     ticked = api.newest_of_variants(suite, store=visit.store) if suite else visit.query.getlist("run")
     if not 2 <= len(ticked) <= limits.SYSTEMS:

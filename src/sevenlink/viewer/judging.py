@@ -1,6 +1,7 @@
-"""The viewer's pages that set people's labels against each other and against the judge, to settle and validate them.
+"""The viewer's pages that compare people's labels with a judge's verdicts and with each other.
 
-Looking stores nothing and calls no judge.
+On them a person can validate the judge, try an edited rubric, and settle outputs on which people disagree. Merely
+opening a page stores nothing and calls no judge.
 """
 
 from collections.abc import Iterator
@@ -29,7 +30,10 @@ _DISPUTES = 25  # in a page
 
 
 def change(visit: Visit) -> Page | RedirectResponse:
-    """Try the rubric in the form, or else store the judge's validation and redirect to its page."""
+    """Handle a form of the judge's validation page.
+
+    If the form holds an edited rubric, try that rubric. Otherwise store the judge's validation and show it.
+    """
     if "rubric" in visit.form:
         return _trial(visit, visit.form["rubric"])
     with visit.viewer.writing:
@@ -110,7 +114,10 @@ def _rubric_form(visit: Visit, rubric: str | None) -> Child:
 
 
 def _trial(visit: Visit, rubric: str) -> Page:
-    """Show what an edited rubric fixes and breaks. The text stays in its form, also after an error."""
+    """Judge the labelled outputs with an edited rubric, and show which verdicts the edit corrects and which it breaks.
+
+    The edited text stays in the page's form, even after an error.
+    """
     lists: Child = None
     try:
         found = api.try_rubric(visit.run_id, visit.name, rubric, this_run_only=True, **visit.viewer.access)

@@ -1,6 +1,7 @@
 """The viewer's pages for labelling a random sample of outputs.
 
-People label without seeing the judge's verdicts or each other's labels. A label is stored before the next is asked for.
+People label without seeing the judge's verdicts or each other's labels. Each label is stored before the next output is
+shown.
 """
 
 import time
@@ -32,7 +33,10 @@ _YEAR_S = 365 * 86400
 
 
 def _desk(visit: Visit, sample: str | None = None) -> "Desk":
-    """Return the sample that the request names, or else the run's latest. It stays open for further requests."""
+    """Open for labelling the sample of outputs that the request names, or else the run's latest sample.
+
+    The opened sample is kept in memory for later requests.
+    """
     sample, desks = sample or visit.form.get("sample") or visit.query.get("sample"), visit.viewer.desks
     with visit.viewer.writing:
         if sample is None or visit.run.without_cases or (visit.run_id, visit.name, sample) not in desks:
@@ -265,7 +269,10 @@ def _one_output(visit: Visit, desk: "Desk", number: int) -> Iterator[Child]:
 
 
 def choices(criterion: "Criterion", given: str | None, *, has_keys: bool = True) -> Child:
-    """Render the controls of a form that gives a label. They must be its first."""
+    """Render the buttons and fields with which a person gives a label.
+
+    They must come first in their form, because they start with a disabled button that keeps Enter from giving a label.
+    """
 
     def button(label: str, text: str) -> Html:
         fields = {"name": "label", "value": label, "aria_pressed": str(label == given).lower(), "formnovalidate": ""}

@@ -160,7 +160,9 @@ class Paging(NamedTuple):
         return pager(before, f"{self.start + 1:,} to {self.end:,} of {self.total:,}", after)
 
     def buttons(self) -> Html | None:
-        """Render Previous and Next as buttons of a form, so that what is ticked in it goes along to the other page."""
+        """Render Previous and Next as buttons of a form, so that the form's ticked checkboxes are kept when the page
+        turns.
+        """
         if self.total <= self.size:
             return None
         before = keyed(

@@ -49,19 +49,20 @@ if TYPE_CHECKING:
 _RUNS, _METRICS = 40, 2
 
 _AUDITED_RUNS = 100
-# A visit waits this long for the audit, and then comes back for it. A result that is older on its return is stale.
+# A request waits _WAIT_S seconds for the audit, and then sends a page that reloads itself. An audit that finished more
+# than _STALE_S seconds before the next request is run again.
 _WAIT_S, _STALE_S = 3, 10
 
 
 def all_suites(visit: Visit) -> Page:
     found = api.status(store=visit.store)
     others = set(api.suites_of_variants(store=visit.store)) - {row["suite"] for row in found["suites"]}
-    cards = [*_standing(visit, found["suites"]), *map(_suite_of_variants, sorted(others))]
+    cards = [*_status_cards(visit, found["suites"]), *map(_suite_of_variants, sorted(others))]
     nothing = notice("There are no runs here yet. To make one: ", el("code", "sevenlink run SUITE"))
     return Page("Suites", (heading("Suites", name(found["store"])), el("div.suites", cards) if cards else nothing))
 
 
-def _standing(visit: Visit, rows: list[dict[str, Any]]) -> list[Child]:
+def _status_cards(visit: Visit, rows: list[dict[str, Any]]) -> list[Child]:
     """Render a card for each suite, given the suites' rows from `api.status`."""
     ids = [row["run_id"] for row in rows]
     last = {each.run_id: each.summary for each in api.registered_runs(store=visit.store, ids=ids, limit=len(ids))[0]}
@@ -109,7 +110,7 @@ def history(visit: Visit) -> Page:
     standing: list[Child] = []
     # A suite has no status if only its variants have run.
     with suppress(ConfigError):
-        standing = _standing(visit, api.status(store=visit.store, suite=visit.name)["suites"])
+        standing = _status_cards(visit, api.status(store=visit.store, suite=visit.name)["suites"])
     if not (total or standing):
         raise ConfigError("suite_not_found", f"The store has no run of a suite {visit.name!r}.")
     paging = Paging.of(visit, _RUNS, total)
@@ -226,10 +227,14 @@ def report_file(visit: Visit) -> Response:
 
 
 def audit(visit: Visit) -> Page:
-    """Show a new audit. Only a visit that turns the page, or that comes back for an audit, is given the last one."""
+    """Show the audit of the store, and start a new audit if needed.
+
+    The last audit is reused only while it is still running, when the person turns to another page of its rows, or when
+    it has just finished and has not been shown yet.
+    """
     viewer, running = visit.viewer, visit.viewer.audit
-    if running is None or (running.done() and "page" not in visit.query and _is_spent(viewer, running)):
-        running = viewer.audit = _started(visit.store)
+    if running is None or (running.done() and "page" not in visit.query and _needs_new_audit(viewer, running)):
+        running = viewer.audit = _start_audit(visit.store)
         viewer.is_audit_shown = False
     if not wait([running], _WAIT_S).done:
         waiting = "Checking the evidence of every run. This page will show the result, and the others still work."
@@ -240,11 +245,11 @@ def audit(visit: Visit) -> Page:
     return Page("Audit", (heading("Audit", about), _findings(found), _evidence(visit, found)))
 
 
-def _is_spent(viewer: Viewer, done: Future[Any]) -> bool:
+def _needs_new_audit(viewer: Viewer, done: Future[Any]) -> bool:
     return bool(viewer.is_audit_shown or done.exception() or time.time() - done.result()[1] > _STALE_S)
 
 
-def _started(store: str | None) -> Future[Any]:
+def _start_audit(store: str | None) -> Future[Any]:
     result = Future[Any]()
 
     def check() -> None:

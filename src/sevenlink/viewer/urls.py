@@ -11,7 +11,7 @@ def with_query(path: str, /, **query: object) -> str:
 
 
 def keeping(address: str, /, **query: object) -> str:
-    """Return a URL with more of a query."""
+    """Return a URL with the given parameters added to its query. Empty values are left out."""
     return address + with_query("", **query).replace("?", "&" if "?" in address else "?", 1)
 
 

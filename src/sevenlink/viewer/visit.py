@@ -1,4 +1,4 @@
-"""What a view is given: the request, and what the viewer keeps in memory between requests."""
+"""Defines `Visit`, which is one request to the viewer, and `Viewer`, which is the state kept between requests."""
 
 import threading
 import time
@@ -57,7 +57,7 @@ class Viewer:
 
     @property
     def access(self) -> dict[str, Any]:
-        """The arguments with which labels and validations are read and stored."""
+        """Return the keyword arguments (the store and the signing keys) for the API's functions on labels and judges."""
         return {"store": self.store, **self.signing}
 
     def prepare_search(self, cases: Cases) -> None:
@@ -82,7 +82,7 @@ class Visit:
 
     @property
     def person(self) -> str | None:
-        """Return the name that was given in this browser, if any."""
+        """Return the name that the person who labels has entered in this browser, or None if they have entered none."""
         return api.label_author(unquote(self.cookies.get(NAME_COOKIE, "")).strip() or None)
 
     @property

@@ -1,6 +1,6 @@
-"""Finds which cases of a run meet a filter or hold some words.
+"""Finds which cases of a run meet a filter or contain the words of a search.
 
-Every count of cases in a page comes from here, so counts agree with lists.
+Every count of cases in a page comes from this module, so a count always agrees with the list that it links to.
 """
 
 import tempfile
@@ -35,6 +35,8 @@ _OUR_KEYS = r'"(retrieved|ranked|context|cut|doc_id|text|reasoning|role|content|
 
 Mask = NDArray[np.bool_]
 
+# The outcomes that a case can have, each with its explanation. A case can be both failed and missing, by different
+# criteria or replicates. It is then counted under both.
 OUTCOMES = {
     "failed": "Measured, and found wrong.",
     "missing": "Could not be measured. These are not failures, nor passes.",
@@ -123,8 +125,6 @@ class Search:
         return np.asarray(found.all(axis=0))
 
 
-"""A case can be both failed and missing, by different criteria or replicates. It is then counted under both."""
-
 # Each kind of change, with the column of the compare record that lists its cases.
 CHANGES = {"worse": "regressed", "better": "improved"}
 
@@ -183,9 +183,10 @@ class CaseIndex:
         return None if found < 0 else found
 
     def positions_of(self, ids: Any) -> Any:
-        """Return the position of each case id, or null where the run has no such case. Both arrays are Arrow arrays.
+        """Return the row number in the cases record of each case id, or null where the run has no such case.
 
-        Only the given ids are hashed, not all the ids of the run.
+        The argument and the result are Arrow arrays. For speed, only the given ids are hashed, and not all ids of the
+        run.
         """
         named = pc.indices_nonzero(pc.is_in(self.scores.ids, ids)).cast(pa.int64())
         return named.take(pc.index_in(ids, self.scores.ids.take(named)))
@@ -216,9 +217,9 @@ class CaseIndex:
         elif wanted.criterion:
             found &= ~outcomes["excluded"]
         if wanted.factor:
-            found &= self._among(self._factors(wanted.criterion).get(wanted.factor))
+            found &= self._mask_of(self._factors(wanted.criterion).get(wanted.factor))
         if wanted.slice:
-            found &= self._among(self.slices.get(wanted.slice))
+            found &= self._mask_of(self.slices.get(wanted.slice))
         if wanted.change:
             found &= self._changes(wanted.criterion).get(wanted.change, False)
         return found
@@ -292,12 +293,12 @@ class CaseIndex:
             return []
         table = self.records["diagnose"].table("kind", "criterion", "factor", "case_ids")
         table = table.filter(pc.is_in(table["kind"], pa.array(["failure", "missing", "unstable", "transcript"])))
-        rows = zip(table.drop_columns("case_ids").to_pylist(), self._located(table["case_ids"]))
+        rows = zip(table.drop_columns("case_ids").to_pylist(), self._positions_of_lists(table["case_ids"]))
         factors = [Group(row["kind"], row["criterion"] or "", row["factor"], cases) for row, cases in rows]
         if "patterns" not in self.records:
             return factors
         table = self.records["patterns"].table("criterion", "description", "case_ids")
-        rows = zip(table.drop_columns("case_ids").to_pylist(), self._located(table["case_ids"]))
+        rows = zip(table.drop_columns("case_ids").to_pylist(), self._positions_of_lists(table["case_ids"]))
         patterns = [Group("pattern", row["criterion"], row["description"], cases) for row, cases in rows]
         return factors + [each for each in patterns if each.factor]
 
@@ -318,7 +319,7 @@ class CaseIndex:
                 found[factor] = np.union1d(found[factor], cases) if factor in found else cases
         return found
 
-    def _located(self, lists: Any) -> list[Indexes]:
+    def _positions_of_lists(self, lists: Any) -> list[Indexes]:
         """Convert each list of case ids to a sorted array of positions, leaving out unknown ids."""
         found = self.positions_of(pc.list_flatten(lists)).fill_null(-1).to_numpy()
         ends = np.cumsum(pc.list_value_length(lists).fill_null(0).to_numpy())
@@ -335,9 +336,11 @@ class CaseIndex:
         if "compare" in self.records and "intervention" not in self.records:
             table = self.records["compare"].table("id", "slice", *CHANGES.values())
             table = table.filter(table["slice"].is_null())
-            for name, *sides in zip(table["id"].to_pylist(), *(self._located(table[c]) for c in CHANGES.values())):
+            for name, *sides in zip(
+                table["id"].to_pylist(), *(self._positions_of_lists(table[c]) for c in CHANGES.values())
+            ):
                 if name in self.criteria:
-                    moved[name] = dict(zip(CHANGES, map(self._among, sides)))
+                    moved[name] = dict(zip(CHANGES, map(self._mask_of, sides)))
         for criterion in self.spec.criteria if self.criteria else ():
             if criterion.is_pairwise:
                 share = self.scores.verdicts(criterion.name).values.mean(axis=1)
@@ -350,11 +353,14 @@ class CaseIndex:
 
     @cached_property
     def _outcomes(self) -> dict[str, dict[str, Mask]]:
-        """Return a mask of cases for each criterion and outcome. The key "" stands for all criteria together."""
+        """Return, for each criterion and each outcome, a mask of the cases that have that outcome.
+
+        The criterion "" stands for all criteria together.
+        """
         none = dict.fromkeys(OUTCOMES, self._all(False))
         if not self.criteria:
-            return {"": none | dict(self._unmeasured())}
-        sort = self._measured if self.has_verdict else self._interrupted
+            return {"": none | dict(self._outcomes_before_scoring())}
+        sort = self._outcomes_if_complete if self.has_verdict else self._outcomes_if_interrupted
         own = {name: none | dict(sort(name)) for name in self.criteria}
         some = {outcome: np.logical_or.reduce([each[outcome] for each in own.values()]) for outcome in OUTCOMES}
         some["untried"] &= ~some["missing"]
@@ -365,15 +371,18 @@ class CaseIndex:
         some["excluded"] &= ~(troubled | some["passed"] | some["scored"] | some["untried"] | some["measured"])
         return {"": some, **own}
 
-    def _measured(self, criterion: str) -> Iterator[tuple[str, Mask]]:
+    def _outcomes_if_complete(self, criterion: str) -> Iterator[tuple[str, Mask]]:
         series = self.scores.outcomes(criterion)
         failed, missing = np.asarray((series.passed == 0).any(axis=1)), ~series.complete & series.eligible
         passed = np.asarray((series.passed == 1).all(axis=1)) & ~missing
         yield from (("failed", failed), ("missing", missing), ("passed", passed), ("excluded", ~series.eligible))
         yield "scored", series.eligible & ~(failed | missing | passed)
 
-    def _interrupted(self, criterion: str) -> Iterator[tuple[str, Mask]]:
-        """Yield each outcome with its mask, for a run that ended during measure. No case counts as failed or passed."""
+    def _outcomes_if_interrupted(self, criterion: str) -> Iterator[tuple[str, Mask]]:
+        """Yield each outcome with a mask of its cases, for a run that ended while it was scoring outputs.
+
+        Such a run has no verdict, so no case counts as failed or passed.
+        """
         series, declared = self.scores.series(criterion), self.spec.criteria[self.criteria.index(criterion)]
         codes = self.scores.measured(declared, "code")["code"]
         skipped = floats(pc.is_in(codes, pa.array(["system_not_run", "evaluator_not_run"]))).reshape(self.size, -1)
@@ -381,8 +390,11 @@ class CaseIndex:
         yield from (("missing", missing), ("untried", series.eligible & ~series.complete & ~missing))
         yield from (("measured", series.eligible & series.complete), ("excluded", ~series.eligible))
 
-    def _unmeasured(self) -> Iterator[tuple[str, Mask]]:
-        """Yield each outcome with its mask, for a run that ended before measure, going by the system's errors alone."""
+    def _outcomes_before_scoring(self) -> Iterator[tuple[str, Mask]]:
+        """Yield each outcome with a mask of its cases, for a run that ended before it scored any output.
+
+        The outcomes are taken from the system's errors alone.
+        """
         if not self.replicates:
             yield "untried", self._all(True)
             return
@@ -402,7 +414,7 @@ class CaseIndex:
     def _all(self, value: bool) -> Mask:
         return np.full(self.size, value)
 
-    def _among(self, cases: Indexes | None) -> Mask:
+    def _mask_of(self, cases: Indexes | None) -> Mask:
         found = self._all(False)
         if cases is not None:
             found[cases] = True

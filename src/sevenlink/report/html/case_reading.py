@@ -1,4 +1,4 @@
-"""Gathers all that a run's records hold about some cases, and what its baseline answered to them."""
+"""Reads what a page shows about some cases of a run: their inputs, outputs and scores, and the baseline's outputs."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -80,7 +80,7 @@ def read_cases(index: CaseIndex, positions: Sequence[int], baseline: Records | N
         if baseline is not None:
             _add_baseline(cases, baseline)
         else:
-            for observation, row in _by_case(cases, records.get("earlier_outputs"), ("output",)):
+            for observation, row in _paired_with_rows(cases, records.get("earlier_outputs"), ("output",)):
                 observation.baseline = row
         if "baseline" in records:
             _add_baseline_scores(cases, records["baseline"])
@@ -90,8 +90,8 @@ def read_cases(index: CaseIndex, positions: Sequence[int], baseline: Records | N
 
 
 def _add_arm(index: CaseIndex, cases: list[Case], arm: str) -> None:
-    """Add the outputs of one arm of a diagnosis, each with whether its case passed there."""
-    for observation, row in _by_case(cases, index.records.get(f"{arm}_observe")):
+    """Add to the cases their outputs in the control or the treatment of a diagnosis, and whether each output passed."""
+    for observation, row in _paired_with_rows(cases, index.records.get(f"{arm}_observe")):
         observation.arms[arm] = row
     if f"{arm}_measure" not in index.records:
         return
@@ -143,10 +143,10 @@ def _rows_of(cases: list[Case], table: Any) -> dict[str, list[int]]:
     return rows
 
 
-def _by_case(
+def _paired_with_rows(
     cases: list[Case], observe: Record | None, columns: Sequence[str] = ("output", "error_kind", "error")
 ) -> Iterator[tuple[Observation, Row]]:
-    """Yield each observation with the same case's row in another run's `observe` record.
+    """Pair each replicate of the cases with the same case's row in another run's `observe` record.
 
     If the other run has fewer replicates, its rows are repeated.
     """
@@ -164,9 +164,9 @@ def _by_case(
 
 
 def _add_baseline(cases: list[Case], baseline: Records) -> None:
-    for observation, row in _by_case(cases, baseline.get("observe")):
+    for observation, row in _paired_with_rows(cases, baseline.get("observe")):
         observation.baseline = row
-    for observation, row in _by_case(cases, baseline.get("transcript"), ("messages",)):
+    for observation, row in _paired_with_rows(cases, baseline.get("transcript"), ("messages",)):
         messages = row["messages"]
         observation.baseline_transcript = loads(messages) if isinstance(messages, str) else messages
     rows = _rows_of(cases, baseline["cases"].table("case_id"))
@@ -199,9 +199,10 @@ class Glimpse(NamedTuple):
 
 
 def read_glimpses(index: CaseIndex, positions: Iterable[int], wanted: Filter) -> list[Glimpse]:
-    """Read the list rows for the cases at the given positions.
+    """Read the few fields that a list of cases shows, for the cases at the given positions.
 
-    A case with several replicates shows the first that has the wanted outcome, or else the first that went wrong.
+    For a case with several replicates, the output is that of the first replicate with the wanted outcome, or else of
+    the first that failed or is missing.
     """
     chosen = [int(each) for each in positions]
     given = take(index.records["cases"], chosen, ("case_id", "input", "expected"))

@@ -22,11 +22,11 @@ _COMPARED = 1500
 _WORDS = lazy_pattern(r"(?:[^\W\u3040-\u9fff]|[\u0300-\u036f\u0590-\u0dff\u200c\u200d])+|\s+|.", re.DOTALL)
 _SENTENCES = lazy_pattern(r"[^\n.!?]*[\n.!?]|[^\n.!?]+")
 
+# A text split into pieces. Each piece has a flag that is true if the compared text lacks the piece.
 Pieces = list[tuple[str, bool]]
 
+# The problems found in a transcript's tool calls, by the number of the call.
 Faults = Mapping[int, list[str]]
-
-"""A text split into pieces. Each piece has a flag that is true if the compared text lacks the piece."""
 
 
 def shown(text: str) -> str:
@@ -158,8 +158,6 @@ class _Drawing:
         return [el(str(self._mark), shown(piece)) if differs else shown(piece) for piece, differs in pieces]
 
 
-"""The problems found in a transcript's tool calls, by the number of the call."""
-
 _AROUND_FAULT = 3  # steps that are kept on each side of a call at fault, when some must be left out
 
 
@@ -170,7 +168,7 @@ class Step(NamedTuple):
     label: str
     text: str
     faults: list[str]
-    differs: bool = False  # of a call, whether the compared transcript lacks it
+    differs: bool = False  # true for a tool call that the compared transcript lacks
 
 
 def faults_in(scores: Iterable[Mapping[str, Any]]) -> Faults:
@@ -223,7 +221,10 @@ def case_transcript_lines(case: Mapping[str, Any]) -> Iterator[str]:
 
 
 def differing_calls(before: Transcript, after: Transcript) -> tuple[set[int], set[int]]:
-    """Return, for each of two transcripts, the numbers of the tool calls that the other lacks in that place."""
+    """Compare the tool calls of two transcripts, and return for each the numbers of the calls that the other lacks.
+
+    Calls are matched in order, by their names and arguments.
+    """
     old, new = tool_calls(before), tool_calls(after)
     keys = ([digest([call.name, call.arguments]) for call in calls] for calls in (old, new))
     sides = {call.number for call in old}, {call.number for call in new}
@@ -248,7 +249,7 @@ def transcript_html(
     marked = {f"call {number}" for number in differing}
     every = [step._replace(differs=step.label in marked) for step in steps(transcript, faults)]
     items, following = [], 0
-    for at in [*_kept(every, most), len(every)]:
+    for at in [*_steps_to_show(every, most), len(every)]:
         if at > following:
             items.append(el("li.gap", f"Left out of this page: {count(at - following, 'step')}"))
         items += [_step_html(step, width) for step in every[at : at + 1]]
@@ -256,7 +257,7 @@ def transcript_html(
     return el("ol.transcript", items)
 
 
-def _kept(every: list[Step], most: int | None) -> list[int]:
+def _steps_to_show(every: list[Step], most: int | None) -> list[int]:
     """Return the indexes of at most `most` steps to show.
 
     Marked tool calls are chosen first, then the steps around them, and then steps near the start and the end.

@@ -44,7 +44,7 @@ def case_html(
     return el(
         "article.whole",
         el("header", title, tags(case, link)),
-        _asked(case, most),
+        _input_and_expected(case, most),
         observations,
         folded("Metadata", value_html(metadata, most)) if metadata else None,
         **attributes,
@@ -70,7 +70,7 @@ def folded(title: Child, *content: Child, is_open: bool = False) -> Html:
     return el("details", el("summary", title), content, open="" if is_open else None)
 
 
-def _asked(case: Case, most: int | None) -> Iterator[Child]:
+def _input_and_expected(case: Case, most: int | None) -> Iterator[Child]:
     parts = {"Input": case.input, "Expected": case.expected}
     yield el("div.wells", (well(title, value_html(each, most)) for title, each in parts.items() if each is not None))
     theirs = case.baseline_asked
@@ -128,7 +128,10 @@ def _observation(case: Case, observation: Observation, most: int | None) -> Iter
 
 
 def _transcripts(observation: Observation, most: int | None) -> Html:
-    """Render the transcript, beside the baseline's if that is known and another, with the calls that differ marked."""
+    """Render the transcript of one replicate of a case.
+
+    If the baseline has a different transcript, the two stand side by side, and the tool calls that differ are marked.
+    """
     ours, theirs = observation.transcript or [], observation.baseline_transcript
     faults, draw = (
         faults_in(observation.scores),
@@ -185,7 +188,10 @@ def _score(case: Case, score: Row, most: int | None) -> Html:
 
 
 def _moved_alike(case: Case, score: Row, was: float) -> bool:
-    """Return whether one replicate's score lies on the same side of the baseline's as the case's mean does."""
+    """Return whether one replicate's score changed in the same direction as the mean of its case's replicates.
+
+    Both changes are measured from `was`, which is the case's score in the baseline.
+    """
     rows = (row for each in case.observations for row in each.scores if row["criterion"] == score["criterion"])
     changes = [row["score"] - was for row in rows if row["score"] is not None]
     return score["score"] is not None and (score["score"] - was) * sum(changes) > 0

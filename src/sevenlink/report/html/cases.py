@@ -46,8 +46,8 @@ _FIRST = ("worse", "failed", "missing", "untried", "better")
 def chosen(summary: Summary, index: CaseIndex) -> list[int]:
     """Return the positions of the cases to include in the report, most important first.
 
-    Cases that the page mentions by id come first, then those that got worse, then others that went wrong. The rest
-    follow only if none of those is left out.
+    Cases that the page mentions by id come first, then cases that got worse, then cases that failed or are missing.
+    Other cases are added only if all the worse, failed and missing cases are included.
     """
     named = [[each.example.case_id, *each.case_ids[:EXAMPLES]] for each in (*summary.patterns, *summary.in_no_pattern)]
     named += [each.case_ids[:EXAMPLES] for each in summary.factors if each.kind != "slice"]

@@ -46,7 +46,7 @@ _MEASURES = {
     "hit_pass": "Passes what is labelled a pass",
     "hit_fail": "Fails what is labelled a failure",
 }
-_UNDRAWN = {
+_MEASURES_WITHOUT_PLOT = {
     "bias": "Bias (its pass rate minus the labels')",
     "kappa": "Cohen's kappa",
     "consistency": "Consistency (the same verdict in both orders)",
@@ -186,7 +186,7 @@ def metrics(summary: Summary) -> Child:
     return key, _table("Metric", rows), left_out(len(whole) - len(rows), "metrics"), el("p.quiet", meaning)
 
 
-def _sliced(results: Iterable[Result]) -> dict[str, list[Result]]:
+def _slices_by_metric(results: Iterable[Result]) -> dict[str, list[Result]]:
     found = defaultdict(list)
     for each in results:
         if each.slice:
@@ -207,7 +207,7 @@ def _slice_table(
 
 def slices(summary: Summary, lower_is_better: set[str], link: Link) -> Child:
     """Render the Slices section, with a table for each metric that has slices."""
-    found = _sliced(summary.metrics)
+    found = _slices_by_metric(summary.metrics)
     if not found:
         return None
     most, overall = max(_ROWS // len(found), 3), {each.id: each for each in summary.metrics if each.slice is None}
@@ -239,7 +239,7 @@ def comparison(summary: Summary, link: Link = lambda _: None) -> Child:
         )
         recovery = _change(changes[0], [], 0, link, is_recovery=True)
         return el("p.quiet", meaning, " It covers only the cases that failed in the run."), recovery
-    found, first = _sliced(summary.comparisons), changes[0]
+    found, first = _slices_by_metric(summary.comparisons), changes[0]
     most = max(_ROWS // len(changes), 3)
     cards = (_change(each, found.get(each.id, []), most, link) for each in changes)
     baseline = name(words.baseline(summary), "b")
@@ -294,7 +294,7 @@ def _judge(measures: list[JudgeMeasure]) -> Html:
         bar = None if each.bar is None else el("small", f"must be at least {each.bar:g}")
         shown = _figures(result) if each.method else show_number(each.estimate)
         plot = row_plot(result, axis, each.bar) if each.measure in _MEASURES else None
-        label = (_MEASURES | _UNDRAWN).get(each.measure, each.measure.replace("_", " ").capitalize())
+        label = (_MEASURES | _MEASURES_WITHOUT_PLOT).get(each.measure, each.measure.replace("_", " ").capitalize())
         rows.append(el("tr", el("th", label, bar, scope="row"), el("td.drawn", plot), el("td", shown)))
     rows.insert(len(_MEASURES), el("tr.scale", el("td"), el("td.drawn", scale(axis)), el("td")))
     labels = (
@@ -356,7 +356,10 @@ def factors_html(
 
 
 def patterns_html(summary: Summary, links: Links) -> Child:
-    """Render each pattern with a link to its cases and its example, below the list of changes."""
+    """Render what changed since the baseline, and then the patterns that were found among failed or worse cases.
+
+    Each pattern has an example and a link to its cases.
+    """
 
     def described(pattern: Pattern) -> Html:
         (title, counts), example = words.pattern_in_words(summary, pattern), pattern.example
@@ -382,7 +385,10 @@ def patterns_html(summary: Summary, links: Links) -> Child:
 
 
 def case_changes(summary: Summary, records: Records, link: Callable[[str], str | None]) -> Child:
-    """Render a table for each list. The summary has only the start of each, so the record serves where there is one."""
+    """Render tables of the cases that broke, were fixed or are flaky, compared with the baseline.
+
+    The summary holds only the first cases of each list, so the `case_changes` record is used if the run has one.
+    """
     record = records.get("case_changes")
     lists = words.case_lists(summary.case_changes if record is None else [CaseChange(**row) for row in record.dicts()])
 

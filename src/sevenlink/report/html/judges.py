@@ -31,7 +31,10 @@ def disagreements(records: Records) -> dict[str, list[Row]]:
 
 
 def material_html(item: Row, most: int | None = None) -> Child:
-    """Render all that a judge is shown of one output. Its `context` is either passages or a transcript."""
+    """Render everything that a judge is shown when it scores one output, such as the input and the output itself.
+
+    The item's `context` is either retrieved passages or a transcript.
+    """
     asked = [well(title, value_html(item[part], most)) for part, title in _ASKED.items() if item.get(part) is not None]
     answered = [
         well(title, value_html(item[part], most), kind="judged") for part, title in _ANSWERED.items() if part in item

@@ -1,6 +1,7 @@
-"""Renders a run as one HTML file that needs no network and no script: the verdict, the evidence, then its origins.
+"""Renders a run as one HTML file, which can be read without a network and without scripts.
 
-Each section has a size limit, and together they stay under 5 MB.
+The page shows the verdict, then the results, and then how the run was made. Each section has a size limit, so that the
+whole page stays under 5 MB.
 """
 
 import base64
@@ -160,7 +161,7 @@ def chain(summary: Summary, provenance: dict[str, Any]) -> Child:
     return el("ol.chain", items), definition_list(_provenance(summary, provenance))
 
 
-def _pairs(values: dict[str, Any] | None) -> Child:
+def _names_and_values(values: dict[str, Any] | None) -> Child:
     shown = (f"{key.replace('_', ' ')} {as_text(value)}" for key, value in (values or {}).items() if value is not None)
     return sentence(", ".join(shown))
 
@@ -181,19 +182,19 @@ def _provenance(summary: Summary, provenance: dict[str, Any]) -> Iterator[tuple[
     yield "Finished", summary.finished_at
     yield "Made from run", summary.parent
     yield "Baseline", summary.baseline and name(words.baseline(summary))
-    yield "System", _pairs({"version": summary.system_version, "fingerprint": summary.system_fingerprint})
+    yield "System", _names_and_values({"version": summary.system_version, "fingerprint": summary.system_fingerprint})
     for node in provenance.get("nodes", []):
         if node["link"] in ("observe", "measure"):
             yield "The system's files" if node["link"] == "observe" else "The evaluators' files", _files(node)
     yield "Oldest reused output", summary.oldest_reused
     yield "Tokens", sentence(words.tokens(summary))
-    yield "Source", _pairs(provenance.get("source"))
-    yield "Baseline's source", _pairs(provenance.get("baseline_source"))
+    yield "Source", _names_and_values(provenance.get("source"))
+    yield "Baseline's source", _names_and_values(provenance.get("baseline_source"))
     if git := provenance.get("git"):
         yield "Git commit", sentence((git["commit"] or "none yet") + ", with uncommitted changes" * git["dirty"])
-    yield "Seeds", _pairs(provenance.get("seeds"))
-    yield "Prefect", _pairs(provenance.get("prefect"))
-    yield "Packages", _pairs(provenance.get("packages"))
+    yield "Seeds", _names_and_values(provenance.get("seeds"))
+    yield "Prefect", _names_and_values(provenance.get("prefect"))
+    yield "Packages", _names_and_values(provenance.get("packages"))
     yield "Bundle", summary.bundle and sentence(summary.bundle)
     check = "This page is a view. To recompute its figures from the bundle: ", el("code", "sevenlink verify BUNDLE_URL")
     yield "Check", check if provenance else "There is no bundle to check: the run left none, or it was removed."
@@ -250,8 +251,9 @@ def page(
 ) -> bytes:
     """Return the HTML report of a run as bytes.
 
-    `provenance` is the predicate of the bundle's statement. A run with no bundle is rendered from its summary alone.
-    A store can add the `later` decisions on the run, newest first, and the `baseline`'s records.
+    `provenance` is the bundle's account of how the run was made (the predicate of its statement), and is empty for a
+    run with no bundle. A caller that has the store can also pass `later`, the later decisions on this run with the
+    newest first, and `baseline`, the records of the baseline run.
     """
     if "cases" in records:
         index = CaseIndex(spec, records, has_verdict=summary.status == Status.COMPLETE)
@@ -275,13 +277,16 @@ def page(
 
 
 def document(title: str, body: Html) -> bytes:
-    """Return a whole page with the report's style, which may run no script but the report's."""
+    """Wrap a body in a whole HTML page with the report's styles. The page allows no script except the report's own."""
     style, script = _read("report.css", "case.css"), _read("report.js")
     return f"<!doctype html>\n{el('html', _head(title, style, script), body, lang='en')}\n".encode()
 
 
 def later_decisions(later: Sequence[Summary], link: Callable[[str], Child] = name) -> Child:
-    """Render the later decisions on a run, newest first. They come before the run's own, which they may overturn."""
+    """Render the decisions that were taken on a run after it finished, newest first.
+
+    A page shows them above the run's own verdict, because they may overturn that verdict.
+    """
     rows = [
         el(
             "p",

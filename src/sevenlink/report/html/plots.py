@@ -80,7 +80,10 @@ class Axis(NamedTuple):
         return cls(start, end, max(step, 1) if results and results[0].method == "count@1" else step)
 
     def share(self, value: float | None, default: float = 0) -> float:
-        """Return a value's position on the axis, from 0 to 100. None, an unbounded side, is placed at `default`."""
+        """Return a value's position on the axis, from 0 to 100.
+
+        The value None stands for an unbounded end of an interval, and is placed at `default`.
+        """
         width = self.end - self.start
         if value is None or not 0 < width < math.inf:
             return default
@@ -105,8 +108,11 @@ def _upright(kind: str, at: float, top: object, bottom: object) -> Html:
     return el(f"line.{kind}", x1=_at(at), x2=_at(at), y1=top, y2=bottom)
 
 
-def _observed(result: Estimate) -> tuple[float | None, float | None] | None:
-    """Return the bounds of the interval without the widening for missing cases, or None if there is no such part."""
+def _bounds_of_observed(result: Estimate) -> tuple[float | None, float | None] | None:
+    """Return the bounds that an interval has before it is widened for missing cases.
+
+    Return None for a count of failures, and for a result in which every case is missing.
+    """
     if result.method == "count@1" or (result.missing and not result.observed):
         return None
     return (
@@ -119,7 +125,7 @@ def _interval(result: Estimate, axis: Axis, y: int) -> Iterator[Html]:
     low, high = axis.share(result.lower), axis.share(result.upper, 100)
     if result.missing:
         yield _across("owed", low, high, y)
-    if seen := _observed(result):
+    if seen := _bounds_of_observed(result):
         yield _across("seen", max(axis.share(seen[0]), low), min(axis.share(seen[1], 100), high), y)
     for bound, at, arrow in ((result.lower, low, "M0-8l-11 8 11 8z"), (result.upper, high, "M0-8l11 8-11 8z")):
         if bound is None:
@@ -236,7 +242,10 @@ def trend_plot(
 
 
 def reliability_html(summary: Summary, spec: Spec, records: Records) -> Child:
-    """Render, for each probability, how often the cases came true at each level of it."""
+    """Render a reliability plot for each criterion that scores predicted probabilities.
+
+    The plot shows, for each range of predicted probability, how often the prediction came true.
+    """
     criteria = [each for each in spec.criteria if each.forecasts]
     if not (criteria and summary.action and {"cases", "observe", "measure"} <= records.keys()):
         return None
@@ -290,11 +299,11 @@ def confusion_html(summary: Summary, spec: Spec, records: Records, link: Link = 
 
     scores = Scores(spec, records)
     found = ((each.name, scores.series(each.name).predictions) for each in spec.classifications)
-    cards = (_card(criterion, each.names, each.confusion(), link) for criterion, each in found if each)
+    cards = (_confusion_card(criterion, each.names, each.confusion(), link) for criterion, each in found if each)
     return listed(cards, len(spec.classifications), "confusion matrices", 300 * KB)
 
 
-def _card(criterion: str, classes: list[str], counts: Counts, link: Link) -> Html:
+def _confusion_card(criterion: str, classes: list[str], counts: Counts, link: Link) -> Html:
     from sevenlink.stats.classes import MISSING, NO_CLASS
 
     names = dict(enumerate(classes)) | {NO_CLASS: "(no class)", MISSING: "(missing)"}

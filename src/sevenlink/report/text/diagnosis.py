@@ -1,4 +1,7 @@
-"""Renders a diagnosis for an 80-column terminal: either one with an intervention, or the one that every run stores."""
+"""Renders a diagnosis for an 80-column terminal.
+
+It is either the diagnosis that every run stores, or the result of `sevenlink diagnose` with an intervention.
+"""
 
 import shlex
 from collections.abc import Iterator, Sequence

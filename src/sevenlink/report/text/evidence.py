@@ -22,7 +22,7 @@ _CSV = (
     "rounds",
 )
 _SHOWN_VALUES = 20
-# What a spreadsheet would run as a formula, or turn into a number: a run id such as 123456e78901.
+# Matches text that a spreadsheet would run as a formula or turn into a number, such as the run id 123456e78901.
 _NOT_TEXT = re.compile(r"\s*[=+\-@＝＋－＠']|\d+(e\d+)?$", re.IGNORECASE)
 _SIGNATURES = {
     "valid": "valid, by the key {key_id:.16}",
@@ -30,7 +30,7 @@ _SIGNATURES = {
     "unsigned": "none, so nothing shows who made this bundle",
 }
 
-_WHAT = {"expired": "bundle", "withheld": "content"}
+_REMOVED_PARTS = {"expired": "bundle", "withheld": "content"}
 
 
 def verification_lines(row: "Verification") -> list[str]:
@@ -56,11 +56,11 @@ def verification_lines(row: "Verification") -> list[str]:
 def withheld_lines(withheld: list[str], slice_values: dict[str, list[str]]) -> list[str]:
     if not withheld:
         return []
-    remain = [f"{path}: {_some(values)}" for path, values in slice_values.items()]
+    remain = [f"{path}: {_first_values(values)}" for path, values in slice_values.items()]
     return [*wrap("; ".join(withheld), "Withheld:        "), *wrap("; ".join(remain) or "none", "Slice values:    ")]
 
 
-def _some(values: list[str]) -> str:
+def _first_values(values: list[str]) -> str:
     more = f" and {len(values) - _SHOWN_VALUES:,} more" if len(values) > _SHOWN_VALUES else ""
     return ", ".join(clip(each, 40) for each in values[:_SHOWN_VALUES]) + more
 
@@ -150,7 +150,9 @@ def _cell(value: object) -> str:
 
 
 def spreadsheet_lines(names: list[str], rows: list[dict[str, Any]]) -> list[str]:
-    """Return rows as CSV in which numbers are numbers, and no text is a formula."""
+    """Return rows as lines of CSV. Numbers are left unquoted, and text is escaped so that a spreadsheet cannot run it
+    as a formula.
+    """
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     writer.writerow(names)
@@ -195,7 +197,12 @@ def export_lines(exported: dict[str, Any]) -> list[str]:
 def removal_lines(removal: dict[str, Any]) -> list[str]:
     runs, others = removal["runs"], removal["other_files"]
     table = [
-        [run["run_id"], run["started_at"][:16].replace("T", " "), _WHAT[run["removed"]], clip(run["suite"], 30)]
+        [
+            run["run_id"],
+            run["started_at"][:16].replace("T", " "),
+            _REMOVED_PARTS[run["removed"]],
+            clip(run["suite"], 30),
+        ]
         for run in runs
     ]
     lines = [*columns([["run", "started (UTC)", "removes", "suite"], *table]), ""] if runs else []

@@ -1,4 +1,7 @@
-"""A run as JUnit XML: a test per rule. Only a rule that blocks is a failure, and a run with no result is an error."""
+"""Renders a run as JUnit XML, with one test for each rule.
+
+Only a rule that blocks the release is reported as a failure. A run with no result is reported as an error.
+"""
 
 from datetime import datetime
 from xml.etree.ElementTree import Element, SubElement, indent, tostring

@@ -31,7 +31,10 @@ def version_cell(version: str | None) -> str:
 
 
 def stopped_notes(rows: Iterable[dict[str, Any]]) -> list[str]:
-    """Return a note for each of the listed runs that stopped early, and one for those with `scope: suite`."""
+    """Return notes that say which of the listed runs stopped early, and which ran with `scope: suite`.
+
+    The results of a run with that scope describe only the suite's own cases, and not traffic like them.
+    """
     rows = list(rows)
     in_rounds = [row["run_id"] for row in rows if row.get("rounds")]
     named = ", ".join(in_rounds[:3]) + (f" and {len(in_rounds) - 3:,} more" if len(in_rounds) > 3 else "")

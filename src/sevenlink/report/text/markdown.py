@@ -1,4 +1,4 @@
-"""A run as GitHub-flavoured Markdown, for a pull request, a CI job's page or a Prefect artifact."""
+"""Renders a run as GitHub-flavoured Markdown, for a pull request, a CI job's page or a Prefect artifact."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,8 @@ from sevenlink.vocabulary import Status
 
 _BYTES = 60_000  # a comment on GitHub holds 65,536 characters
 _ROWS, _ITEMS, _IDS = 30, 10, 5
-_NUMBERS, _PATTERNS, _STEPS = 2, 3, 2  # above the fold
+# How many rules, patterns and next steps are shown above the collapsed part of the report.
+_NUMBERS, _PATTERNS, _STEPS = 2, 3, 2
 _NAME, _EXCERPT, _SENTENCE = 80, 100, 600
 
 _MARKS = {
@@ -36,7 +37,13 @@ _LIVE = re.compile(r"(?<!\S)(\S*(?:@|#\d|://|www\.|GH-\d|:[\w+-]+:)\S*)", re.IGN
 def markdown(summary: Summary) -> str:
     blocks = list(_opening(summary))
     if summary.status == Status.COMPLETE:
-        rest = [*_rules(summary), *_metrics(summary), *_comparisons(summary), *_factors(summary), *_unshown(summary)]
+        rest = [
+            *_rules(summary),
+            *_metrics(summary),
+            *_comparisons(summary),
+            *_factors(summary),
+            *_rest_of_opening(summary),
+        ]
         if summary.kind != "diagnosis":
             return fitted([*blocks, _FOLD, *rest], f"</details>\n\n{_footer(summary)}")
         blocks += rest
@@ -48,7 +55,7 @@ def mark(action: str | None) -> str:
 
 
 def fitted(blocks: list[str], footer: str = "") -> str:
-    """Join as many blocks as a comment holds, and the footer."""
+    """Join as many of the Markdown blocks as fit in a comment on GitHub, and end with the footer."""
     sizes = accumulate(len(block.encode()) + 2 for block in blocks)
     fitting = len(list(takewhile(lambda size: size + len(footer.encode()) < _BYTES, sizes)))
     cut = ["The rest is too long for this page; the bundle's report has more."] if fitting < len(blocks) else []
@@ -65,14 +72,17 @@ def _escaped(text: str) -> str:
 
 
 def code(text: str, length: int = _NAME) -> str:
-    """Format text as a code span, between more backticks than it holds. In a `<code>` tag, addresses become links."""
+    """Format text as a Markdown code span, fenced by more backticks than the text contains in a row.
+
+    A `<code>` tag would not do, because GitHub turns addresses inside that tag into links.
+    """
     text = clip(printable(text), length) or " "
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
 
 
 def prose(text: str) -> str:
-    """Format a sentence of ours, with its commands and settings as code."""
+    """Escape a sentence that Sevenlink wrote for Markdown, and format the commands and settings in it as code."""
     pieces: list[str] = []
     for part, is_code in words.code_apart(printable(clip(" ".join(text.split()), _SENTENCE))):
         piece = code(part, _SENTENCE) if is_code else _verbatim(part)
@@ -82,7 +92,7 @@ def prose(text: str) -> str:
 
 
 def _verbatim(text: str) -> str:
-    """Format text in which no character is markup."""
+    """Escape text so that Markdown shows it as it is, and GitHub makes no links, mentions or emoji of it."""
     pieces = _LIVE.split(printable(text))
     return "".join(code(piece, _SENTENCE) if i % 2 else _escaped(piece) for i, piece in enumerate(pieces))
 
@@ -136,8 +146,8 @@ def _patterns(summary: Summary, patterns: Sequence[Pattern]) -> Iterator[str]:
     yield from _list([item(each) for each in patterns])
 
 
-def _unshown(summary: Summary) -> Iterator[str]:
-    """Yield the patterns, changes and steps for which the opening had no room."""
+def _rest_of_opening(summary: Summary) -> Iterator[str]:
+    """Yield Markdown blocks for the patterns, changes and next steps that did not fit in the report's opening lines."""
     leading = words.leading_patterns(summary, _PATTERNS)
     others = [each for each in (*summary.patterns, *summary.in_no_pattern) if each not in leading]
     if others:

@@ -14,12 +14,11 @@ from sevenlink.summary import CaseChange, Comparison, Decision, Estimate, Exampl
 from sevenlink.vocabulary import State, Status
 
 _BAR, _NAME = 30, 22
-_SCREEN, _LEADING_RULES = 24, 2  # the lines of a review, and the rules that it draws
-# The short summary lists only this many. `inspect` shows them all.
-_SLICES, _FACTORS = 4, 3
+# The height of the one-screen summary in lines, and the number of rules that it draws.
+_SCREEN, _LEADING_RULES = 24, 2
+# The short summary lists only this many slices, factors and classes. `inspect` shows them all.
+_SLICES, _FACTORS, _CLASSES = 4, 3, 5
 
-# The short summary lists only this many. `inspect` shows them all.
-_CLASSES = 5
 _CLASS_METRICS = ("precision", "recall", "f1")
 
 _INDENT = 12
@@ -51,13 +50,21 @@ def summary_lines(summary: Summary, *, whole: bool = False) -> list[str]:
 
 
 def _is_reviewed(summary: Summary) -> bool:
-    """Return whether the run is a change that leaves a rule unmet. Users ask `compare` and `import` for the tables."""
+    """Return whether a run gets the one-screen summary that is meant for reviewing a change.
+
+    This is so for a run that has a baseline and a rule that did not pass. The results of `compare` and `import` always
+    get the full tables.
+    """
     is_unmet = any(each.state != State.PASS for each in summary.decisions)
     return is_unmet and bool(summary.baseline) and summary.kind == "run"
 
 
 def _review(summary: Summary, title: str) -> list[str]:
-    """Return what the Markdown says above its fold. Examples get one line each if the screen is too short for more."""
+    """Return a one-screen summary of a run that has a baseline and an unmet rule.
+
+    It says the same as the opening of the Markdown report. If the lines would not fit on the screen, each example is
+    shortened to one line.
+    """
     above = wrap(f"{title}  against {summary.baseline_name or summary.baseline}", "", "  ")
     rules = [line for each in words.leading_decisions(summary, _LEADING_RULES) for line in _rule(each, _counts(each))]
     legend = f"{'/'.join(words.COUNTS)}; " if rules else ""
@@ -234,7 +241,10 @@ def pattern_lines(summary: Summary, patterns: Sequence[Pattern], *, is_tight: bo
 
 
 def _example_in_a_line(example: Example) -> list[str]:
-    """Return an example's last two parts side by side. If they are long and start alike, they skip that start."""
+    """Return one line that shows the last two parts of an example, such as the outputs before and after a change.
+
+    If both texts are long and start with the same words, those words are left out so that the difference is visible.
+    """
     parts, room = dict(words.example_parts(example)[-2:]), (WIDTH - 20) // 2
     texts = list(parts.values())
     if len(texts) == 2 and texts[0] != texts[1] and max(map(len, texts)) > room:
