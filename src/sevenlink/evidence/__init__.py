@@ -1,1 +1,4 @@
-"""Evidence bundles: writing, reading and checking them. docs/reference/bundle-format.md describes the format."""
+"""Writes and reads evidence bundles, and the signed statements about them, such as sign-offs.
+
+docs/reference/bundle-format.md describes the format.
+"""

@@ -1,4 +1,7 @@
-"""Named baselines: which runs can be one, and the moves of a name, each of which is an in-toto statement."""
+"""Gives names to baselines, and checks whether a run can serve as a baseline.
+
+Pointing a name at a run is called a move. Each move is stored as an in-toto statement, which can be signed.
+"""
 
 import json
 from typing import Any, NamedTuple
@@ -20,11 +23,11 @@ PREDICATE_TYPE = "urn:sevenlink:baseline:v1"
 
 
 class Logged(NamedTuple):
-    """One move of a baseline's name, with who made it, when and why."""
+    """An entry in the log of baselines: who pointed a baseline's name at which run, when and why."""
 
     move: Move
     name: str
-    suite: str | None  # its name, or its slug for a move of format 1
+    suite: str | None  # the suite's name, or its slug for a move of format 1
     run_id: str
     previous_run_id: str | None  # the run of the same suite that had the name until then
     at: str
@@ -53,7 +56,7 @@ def usable(store: Store, entry: Entry) -> Entry:
 
 
 def log(store: Store, name: str | None = None, suite: str | None = None) -> list[Logged]:
-    """Return the moves of all baselines, or of one name or suite, oldest first."""
+    """Return each time that a baseline's name was pointed at a run, oldest first. `name` and `suite` filter the log."""
     suites = suites_of(entries(store, kinds=None))
     holders: dict[tuple[str, str | None], str] = {}
     logged = []
@@ -70,7 +73,8 @@ def log(store: Store, name: str | None = None, suite: str | None = None) -> list
 def append(store: Store, name: str, bundle: Bundle, given: dict[str, str], sign_key: str | None) -> None:
     """Record that the baseline `name` now points to this bundle's run.
 
-    `given` says who moved it and why. The signature is written first, so that a move is never seen without it.
+    `given` says who made the change and why. The signature is written first, so that no reader sees a signed change
+    without its signature.
     """
     summary = bundle.summary()
     move = Move(stamp(), slug(name), summary.run_id)
@@ -83,9 +87,9 @@ def append(store: Store, name: str, bundle: Bundle, given: dict[str, str], sign_
 
 
 def signature(store: Store, logged: Logged, trusted: Keys = ()) -> dict[str, Any]:
-    """Return a move's `signature` status and `key_id`.
+    """Check the signature on an entry of the baseline log, and return its `signature` status and `key_id`.
 
-    Raises if the move was altered, or if `trusted` keys are given and none of them signed it.
+    Raises if the entry was altered, or if `trusted` keys are given and none of them signed it.
     """
     move = logged.move
     content, where = store.read(move.path), store.url(move.path)

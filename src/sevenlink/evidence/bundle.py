@@ -1,6 +1,7 @@
-"""Writes bundles, which are BagIt 1.0 folders (RFC 8493) with an in-toto statement, and opens a registered run's.
+"""Writes a run's evidence bundle, and reads a bundle back.
 
-The tag manifest is written last, and marks a bundle as complete.
+A bundle is a BagIt 1.0 folder (RFC 8493) with an in-toto statement about its files. Its tag manifest is written last,
+and marks the bundle as complete.
 """
 
 import hashlib
@@ -27,7 +28,7 @@ FORMATS = {f"urn:sevenlink:evidence:v{number}": number for number in (1, 2, 3)} 
 PREDICATE_TYPE = list(FORMATS)[-1]
 REDACTED_TYPE = "urn:sevenlink:evidence-without-content:v2"
 
-# The summary's outcome, and those of its fields that no record holds.
+# The fields of a summary that the bundle's statement repeats: the run's outcome, and the fields that no record holds.
 RUN_FIELDS = (
     "models",
     *("run_id", "suite", "kind", "status", "reason", "message", "action", "exit_code", "started_at", "finished_at"),
@@ -56,7 +57,7 @@ def predicate(
         "seeds": {"suite": seed},
         "packages": _packages(),
         "wording": wording(),
-        "git": None,  # a job that has a suite brings its own
+        "git": None,  # the caller fills this in for a job that has a suite
         "prefect": origin or None,
     }
 
@@ -112,9 +113,10 @@ def document_digests(documents: dict[str, Any]) -> dict[str, str]:
 
 
 def tag_files(digests: dict[str, str], info: bytes, stated: bytes, sealed: bytes | None) -> dict[str, bytes]:
-    """Return a bag's files outside `data/`, with the tag manifest last.
+    """Return the files of a BagIt folder that lie outside `data/`, by name, with the tag manifest last.
 
-    `digests` are those of the files in `data/`, `stated` is the statement, and `sealed` is its signature envelope.
+    `digests` are the SHA-256 digests of the files in `data/`, `stated` is the in-toto statement, and `sealed` is the
+    envelope with the statement's signature.
     """
     tags = {"bagit.txt": DECLARATION, "bag-info.txt": info, MANIFEST: _manifest(digests), STATEMENT: stated}
     if sealed:
@@ -141,7 +143,7 @@ class Bundle(Bag):
     """Reads the bundle of one run: its summary, spec, records and signature."""
 
     def bag(self) -> dict[str, Record]:
-        """Return the files to verify or to export, by their paths."""
+        """Return the bundle's files by their paths, so that they can be verified or exported."""
         return {name: self.file(name) for name in self.digests}
 
     def signer(self, trusted: Keys) -> str | None:
@@ -149,7 +151,7 @@ class Bundle(Bag):
         return signer(self.file(STATEMENT).read(), sealed, trusted, self.folder.url(ENVELOPE))
 
     def is_as_stated(self) -> bool:
-        """Return whether the manifest lists exactly the files that the statement does, with the same digests."""
+        """Return whether the bundle's manifest and its statement list exactly the same data files and digests."""
         return subjects_of(self.statement()) == {
             name: value for name, value in self.digests.items() if name.startswith("data/")
         }

@@ -1,7 +1,7 @@
-"""Links a suite's runs into a chain, in which each bundle names the runs before it.
+"""Links a suite's runs into a chain, in which each bundle names the runs before it, so that a deleted run shows.
 
-Linking takes no lock and reads a bounded amount. A run's record in the register carries what the next run needs, so
-usually only the newest record is read.
+Linking takes no lock and reads a bounded amount. Each run's record in the register (the store's list of runs) carries
+the history that the next run needs, so usually only the newest record is read.
 """
 
 from contextlib import suppress
@@ -20,12 +20,17 @@ from sevenlink.store.objects import Store
 # A bundle names several earlier runs, so that an audit sees each run of a deleted stretch, and notices the loss of one
 # of two runs that overlapped.
 _NAMED = 10
+# The most earlier runs that a register record describes for the next run.
 _CARRIED = 20
+# The most unfinished runs that a register record lists, so that a later bundle names them once they have finished.
 _AWAITED = 50
 
 
 class History(NamedTuple):
-    """What one bundle, or its tombstone, says of its suite's history: its run, the runs before it, and its findings."""
+    """The part of a suite's history that one bundle states: its own run, the runs before it, and its audit findings.
+
+    If the bundle was removed, the same facts are read from its tombstone, which is the record of the removal.
+    """
 
     run: Attempt
     preceding: list[Predecessor]
@@ -43,7 +48,7 @@ class Past(NamedTuple):
     trend: list[dict[str, Any]]
 
     def findings(self, run: Attempt, records: Records) -> list[Finding]:
-        """Return what an auditor should know if `run` lets through a system that an earlier run blocked."""
+        """Return audit findings that say how `run` came to allow a system which an earlier run blocked, if it did."""
 
         def record_of(each: Attempt, name: str) -> Record | None:
             return records.get(name) if each is run else self._record(each, name)
@@ -56,16 +61,17 @@ class Past(NamedTuple):
         return None
 
     def carried(self, run: Attempt) -> dict[str, Any]:
-        """Return the history to keep in this run's register record for the next run.
+        """Return the suite's recent history, to be stored in this run's register record so that the next run can read
+        it.
 
-        The first attempt is `run` itself.
+        The first of its `attempts` describes `run` itself.
         """
         attempts = [each.model_dump(mode="json", exclude_defaults=True) for each in (run, *self.attempts[:_CARRIED])]
         return {"attempts": attempts, "awaited": self.awaited}
 
 
 def recorded_attempts(record: dict[str, Any]) -> list[Attempt]:
-    """Return the attempts in a register record: first the run's own, then those of earlier runs."""
+    """Return the descriptions of runs that a register record holds: first its own run, and then earlier runs."""
     if "attempts" in record:
         return [Attempt.model_validate(each) for each in record["attempts"]]
     return [attempt(record["summary"], record.get("nodes", []), record.get("bundle_sha256"))]
@@ -109,9 +115,9 @@ def earlier_runs(store: Store, suite: str, run_id: str, variant: str = "") -> Pa
 
 
 def history_in(bundle: Bundle) -> History:
-    """Return the history that a bundle states.
+    """Read from a bundle what it states about its suite's history.
 
-    A bundle of format 1 names its predecessors in its trend, and has no findings.
+    A bundle of format 1 names the earlier runs only in its trend, and has no findings.
     """
     predicate = bundle.statement()["predicate"]
     run = attempt(bundle.document("summary"), predicate["nodes"], bundle.sha256)

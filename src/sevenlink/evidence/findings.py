@@ -1,4 +1,7 @@
-"""Describes each run for its suite's history, and detects from those descriptions how a blocked system came to pass."""
+"""Detects how a system that was blocked later came to pass, for example by a loosened policy or by mere reruns.
+
+Each run is reduced to an `Attempt`, and the findings come from comparing the attempts of a suite.
+"""
 
 import hashlib
 from collections import Counter, defaultdict
@@ -39,11 +42,11 @@ class _Part(BaseModel):
 
 
 class RuleOutcome(_Part):
-    """What one rule was about in a run, which limits it had, and how it came out."""
+    """One rule as it stood in a run: what it tested, which limits it had, and whether it passed."""
 
     id: str
     kind: str | None  # the kind of comparison, if the rule compares with a baseline
-    subject: str  # a digest of what the rule is about: its metric, its cases and all else but its limits
+    subject: str  # a digest of all the rule's settings except its id and limits, with its metric and criterion
     evaluator: str | None  # the evaluator's fingerprint
     limits: dict[str, bool | float]
     eligible: int  # the number of eligible cases
@@ -54,13 +57,16 @@ class Predecessor(_Part):
     """Identifies an earlier run of the same suite, as a later run's bundle lists it."""
 
     run_id: str
-    bundle_sha256: str | None = None  # format 1 names none
+    bundle_sha256: str | None = None  # a bundle of format 1 does not give it
     started_at: str
     system_version: str | None = None
 
 
 class Attempt(_Part):
-    """One run's system, policy and outcome: what an audit needs to tell how a block came to be lifted."""
+    """A short description of one run: its system, its policy and its outcome.
+
+    An audit compares these descriptions to tell why a system passed after it had been blocked.
+    """
 
     run_id: str
     suite: str
@@ -77,7 +83,7 @@ class Attempt(_Part):
     bundle_sha256: str | None = None
     seed: Any = None
     unseeded: str | None = None  # a digest of the system without its seed, or of the file that was imported
-    makers: list[str] = []  # the runs that first made its observations
+    makers: list[str] = []  # the ids of the runs that first made this run's outputs
     replicates: int = 1
     stopped_early: dict[str, int] | None = None
     rounds: int | None = None
@@ -156,7 +162,9 @@ RecordOf = Callable[[Attempt, str], Record | None]
 
 
 class Finding(BaseModel):
-    """Something in a suite's history that an auditor should look at."""
+    """A suspicious event in a suite's history, such as a deleted run or a loosened policy, that an auditor should look
+    at.
+    """
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
@@ -168,25 +176,25 @@ class Finding(BaseModel):
 def findings_of(
     run: Attempt, earlier: Iterable[Attempt], suspects: Iterable[Attempt], record_of: RecordOf
 ) -> list[Finding]:
-    """Return the findings on a run that lets through a system which earlier runs blocked.
+    """Return findings that say what changed, if `run` lets through a system which earlier runs blocked.
 
-    `earlier` are the suite's runs that finished before this one, newest first. `suspects` is the same list, but may
-    leave out the runs of other systems.
+    `earlier` are the suite's runs that finished before this one, newest first. `suspects` is the same list, except that
+    the caller may leave out the runs of other systems.
     """
     if run.action not in (Action.ALLOW, Action.WARN):  # WARN lets a release through too
         return []
     if run.kind == BASELINE:
         return []
     suspects = (each for each in suspects if each.kind != BASELINE)
-    decided = (each for each in suspects if each.action and _precedes(each, run))
+    decided = (each for each in suspects if each.action and _is_earlier_attempt(each, run))
     found: dict[Kind, Finding] = {}
     # Every block since the last release counts: a change may be made in one run, and only the next one pass.
     for blocked in takewhile(lambda each: each.action == Action.BLOCK, decided):
-        for finding in _since(blocked, run, (lambda *_: None) if "cases_removed" in found else record_of):
+        for finding in _changes_since(blocked, run, (lambda *_: None) if "cases_removed" in found else record_of):
             found.setdefault(finding.kind, finding)
     outputs = cache(lambda: _outputs(run, record_of))
     for blocked in _blocks_of_other_systems(run, earlier):
-        new = [each for each in _since(blocked, run, record_of, is_alike=True) if each.kind not in found]
+        new = [each for each in _changes_since(blocked, run, record_of, is_alike=True) if each.kind not in found]
         if new and _are_alike(_outputs(blocked, record_of), outputs()):
             found |= {each.kind: each for each in new}
     return [each for each in found.values() if each.kind != "rerun_until_pass" or len(found) == 1]
@@ -197,18 +205,20 @@ def _blocking(run: Attempt) -> list[RuleOutcome]:
 
 
 def _blocks_of_other_systems(run: Attempt, earlier: Iterable[Attempt]) -> Iterator[Attempt]:
-    """Yield the runs of other systems that an evaluator's scores blocked since the suite's last release.
+    """Yield the runs since the suite's last release that tested another system and were blocked by an evaluator's
+    scores.
 
-    Blocks on latency or cost are left out, because equal outputs say nothing about those.
+    The caller checks whether that system gave the same outputs as this one. Blocks on latency or cost are left out,
+    because equal outputs say nothing about those.
     """
     decided = (each for each in earlier if each.action and each.kind in PRIMARY and each.variant == run.variant)
     for each in takewhile(lambda each: each.action == Action.BLOCK, decided if run.kind in PRIMARY else ()):
-        if not _precedes(each, run) and any(rule.evaluator for rule in _blocking(each)):
+        if not _is_earlier_attempt(each, run) and any(rule.evaluator for rule in _blocking(each)):
             yield each
 
 
 def _outputs(run: Attempt, record_of: RecordOf) -> dict[int, set[int]]:
-    """Map the hash of each input and replicate to the hashes of what the system answered.
+    """Return hashes of a run's outputs, by the hash of their input and replicate, so that two runs can be compared.
 
     The result is empty if the run has no outputs.
     """
@@ -228,16 +238,17 @@ def _are_alike(one: dict[int, set[int]], other: dict[int, set[int]]) -> bool:
     return bool(shared) and all(one[key] == other[key] for key in shared)
 
 
-def _since(blocked: Attempt, run: Attempt, record_of: RecordOf, *, is_alike: bool = False) -> list[Finding]:
+def _changes_since(blocked: Attempt, run: Attempt, record_of: RecordOf, *, is_alike: bool = False) -> list[Finding]:
     """Return a finding for each change between the `blocked` run and `run` that could have lifted the block.
 
-    `is_alike` means that the systems differ but gave the same outputs. Observing the later one then is no rerun.
+    `is_alike` means that the two runs tested different systems which gave the same outputs. In that case the later run
+    is not reported as a rerun.
     """
     rules = _blocking(blocked)
     changes: dict[Kind, str | None] = {
         "policy_loosened": "; ".join(_loosenings(blocked, run, rules)),
         "baseline_moved": _baseline_move(blocked, run, rules),
-        "cases_removed": _removal(blocked, run, rules, record_of),
+        "cases_removed": _removed_cases(blocked, run, rules, record_of),
     }
     if not any(changes.values()) and not is_alike:
         changes["rerun_until_pass"] = _rerun(blocked, run, rules)
@@ -248,7 +259,7 @@ def _since(blocked: Attempt, run: Attempt, record_of: RecordOf, *, is_alike: boo
     ]
 
 
-def _precedes(one: Attempt, run: Attempt) -> bool:
+def _is_earlier_attempt(one: Attempt, run: Attempt) -> bool:
     """Return whether the run `one` counts as an earlier attempt with the same system as `run`.
 
     Trying a stricter policy on a stored run does not count against the suite's later runs.
@@ -267,9 +278,9 @@ def _precedes(one: Attempt, run: Attempt) -> bool:
 
 
 def _is_on_scores(rule: RuleOutcome) -> bool:
-    """Return whether the rule blocked because of the scores.
+    """Return whether a rule was unmet because of the scores themselves.
 
-    Other causes are errors, a missing baseline, an unvalidated judge and a required review.
+    A rule can also be unmet because of errors, a missing baseline, an unvalidated judge or a required review.
     """
     return any(state == State.FAIL or reason == "interval_too_wide" for state, reason in rule.unmet)
 
@@ -317,10 +328,10 @@ def _baseline_move(blocked: Attempt, run: Attempt, rules: list[RuleOutcome]) -> 
     return None
 
 
-def _removal(blocked: Attempt, run: Attempt, rules: list[RuleOutcome], record_of: RecordOf) -> str | None:
+def _removed_cases(blocked: Attempt, run: Attempt, rules: list[RuleOutcome], record_of: RecordOf) -> str | None:
     before, after = record_of(blocked, "all_cases"), record_of(run, "all_cases")
     if before and after and before.sha256 != after.sha256:
-        old, new = _cases(before), _cases(after)
+        old, new = _case_keys(before), _case_keys(after)
         if gone := (Counter(old) - Counter(new)).total():
             return f"it lacks {count(gone, 'case')} of that run, or has them with another input or expected value"
         if changed := _clusters(before, old, set(old)) - _clusters(after, new, set(old)):
@@ -331,7 +342,7 @@ def _removal(blocked: Attempt, run: Attempt, rules: list[RuleOutcome], record_of
     return None
 
 
-def _cases(cases: Record) -> list[str]:
+def _case_keys(cases: Record) -> list[str]:
     """Return a key for each case, made from its content, since ids may be mere row numbers.
 
     Imported scores may have no content, and then the ids are used.
@@ -353,10 +364,10 @@ def _clusters(cases: Record, names: list[str], among: set[str]) -> set[frozenset
 
 
 def _rerun(blocked: Attempt, run: Attempt, rules: list[RuleOutcome]) -> str | None:
-    """Describe how the system passed merely by being observed again, or return None if it did not.
+    """Describe how a blocked system passed merely by being run again, or return None if that is not what happened.
 
-    Retrying errors or adding cases is no rerun, since the other observations are reused. Neither is settling an
-    undecided rule with more data.
+    Retrying errors or adding cases does not count, since the other outputs are reused. Settling an undecided rule with
+    more data does not count either.
     """
     if not set(blocked.makers).isdisjoint(run.makers):
         return None

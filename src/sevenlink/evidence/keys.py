@@ -1,4 +1,4 @@
-"""Ed25519 keys: making them, reading them, and checking a signature with one."""
+"""Generates Ed25519 key pairs, and reads private and public keys from PEM files or PEM text."""
 
 import os
 from base64 import b64encode
@@ -21,7 +21,10 @@ _PEM, _KEY_BYTES = "-----BEGIN ", 64 * 1024
 
 
 def generate(prefix: str) -> dict[str, str]:
-    """Write PREFIX.key, which only its owner can read, and PREFIX.pub. Neither replaces a file."""
+    """Generate a key pair, and write it to PREFIX.key, which only its owner can read, and PREFIX.pub.
+
+    Raises if either file exists already.
+    """
     key, pem = Ed25519PrivateKey.generate(), serialization.Encoding.PEM
     private, public = Path(f"{prefix}.key"), Path(f"{prefix}.pub")
     files = {

@@ -1,4 +1,4 @@
-"""Opens the bundle that a registered run wrote, and looks up rows and cases in it, for `inspect` and reports."""
+"""Opens the bundle of a stored run, and looks up rows and cases in it for `inspect` and the reports."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
@@ -42,8 +42,8 @@ def require_recorded(bundle: Bundle, record: dict[str, Any]) -> None:
 def open_bundle(store: Store, entry: register.Entry) -> Bundle:
     """Open a finished run's bundle, or its redacted copy if the content was removed.
 
-    Raises if the bundle has expired, or is not the one that the run recorded. A store with keys raises Untrusted
-    unless one of them signed that very run.
+    Raises if the bundle has expired, or is not the one that the run recorded. If the store was opened with trusted
+    keys, this raises Untrusted unless one of those keys signed the run.
     """
     record = register.read(store, entry)
     if record.get("removed") == "expired":
@@ -58,10 +58,10 @@ def open_bundle(store: Store, entry: register.Entry) -> Bundle:
 
 
 def _signer(store: Store, entry: register.Entry, record: dict[str, Any], bundle: Bundle) -> str:
-    """Return the id of the trusted key that signed a run.
+    """Return the id of the trusted key that signed a run, or raise Untrusted.
 
-    The register is not signed, so all that it says of the run must be what the signed bundle says. Otherwise a copy of
-    an old run could pass for a new one, or for another release.
+    The register (the store's list of runs) is not signed, so its record of the run must match the signed bundle.
+    Otherwise a copy of an old run could pass for a new run, or for a run of another release.
     """
     assert store.trust
     try:
@@ -111,9 +111,9 @@ def case(records: Records, case_id: str) -> Row:
 def take(
     record: Record, rows: Sequence[int], columns: Sequence[str], reshape: Callable[[Row], Row] = dict
 ) -> list[Row]:
-    """Return the rows at these positions, in the order given.
+    """Return a record's rows at the given positions, in the order given, with their JSON decoded.
 
-    Only the row groups that hold them are read, one at a time.
+    Only the Parquet row groups that hold those rows are read, one at a time.
     """
     wanted, found, start = sorted(set(rows)), list[Row](), 0
     parquet = pq.ParquetFile(record.open(), pre_buffer=False)

@@ -1,6 +1,7 @@
-"""Makes and reads a bundle's redacted copy: a signed statement, and tables with only the columns declared open.
+"""Makes and reads a bundle's redacted copy, which has the scores and decisions but no content of the cases.
 
-The copy lies inside the bundle, and can be exported as a bag of its own.
+The copy consists of a signed statement and of tables with only the columns that are declared free of content. It lies
+inside the bundle, and can be exported as a bundle of its own.
 """
 
 import os
@@ -55,8 +56,9 @@ _OPEN_PREDICATE = ("system", "packages", "git", "preceding", "findings")
 def redacted_tables(records: Records, facts: Iterable[CaseAttribute], salt: str) -> Iterator[tuple[str, Iterator[Any]]]:
     """Yield the name and the redacted table of each record that holds content.
 
-    A redacted table has the same rows, with nulls for content, stand-ins for ids, and a column for each case attribute
-    in `facts`. It comes in one or more parts, so that only ids and attributes are ever whole in memory.
+    A redacted table has the same rows as its record, with nulls in place of content, serial numbers in place of ids,
+    and a column for each case attribute in `facts`. Each table is yielded in parts, so that only ids and attributes are
+    ever held in memory for all rows at once.
     """
     by_column, stand_ins = {fact.column: fact for fact in facts}, _StandIns(salt)
     for name in SCHEMAS:
@@ -82,9 +84,10 @@ def _parts(name: str, record: Record, whole: dict[str, Any]) -> Iterator[Any]:
 
 
 class _StandIns:
-    """Replaces each id by the salt and a serial number, in columns of text or of lists of text.
+    """Replaces each id of a case or group by a stand-in, which is a random prefix (the salt) and a serial number.
 
-    Unlike a digest, such a stand-in cannot be used to confirm a guess at the id.
+    It works on Arrow columns of text or of lists of text. Unlike a digest, a stand-in cannot be used to confirm a guess
+    at the id.
     """
 
     def __init__(self, salt: str) -> None:
@@ -125,7 +128,7 @@ def tables_of(summary: dict[str, Any], spec: Spec, records: Records, salt: str) 
 
 
 def redacted_predicate(predicate: dict[str, Any], salt: str) -> dict[str, Any]:
-    """Return the predicate for the redacted copy's statement.
+    """Return what the redacted copy's statement says about the run, given the full bundle's `predicate`.
 
     It leaves out the nodes' settings, which hold prompts, and the digest of every file that has content.
     """
@@ -160,9 +163,9 @@ def redacted_documents(
 
 
 def _tables(store: Store, summary: dict[str, Any], spec: Spec, records: Records) -> Node:
-    """Return a node with the redacted tables and their salt.
+    """Return a node that holds the redacted tables and the random prefix (the salt) of their stand-in ids.
 
-    The node is cached only for a large run. For a small one, the store's requests would cost more than they save.
+    The node is cached only for a large run. For a small run, the requests to the store would cost more than they save.
     """
     code = {"release": __version__, "code": wording()}
     node = Node("twin", 1, code | {"facts": [each.name for each in _attributes(summary, spec)]}, records)
@@ -225,7 +228,10 @@ def files_without_content(bundle: Bundle) -> set[str]:
 
 
 def redacted_bag(bundle: Bundle) -> dict[str, Record]:
-    """Return every file of the redacted copy as a bag of its own, by path, with the tag manifest last."""
+    """Return the files of a bundle's redacted copy, arranged as a bundle of their own for export.
+
+    The files are keyed by their paths, and the tag manifest comes last.
+    """
     if not has_redacted_copy(bundle):
         raise ConfigError(
             "no_twin",
@@ -240,7 +246,7 @@ def redacted_bag(bundle: Bundle) -> dict[str, Record]:
 
 
 class Withheld(Bundle):
-    """A bundle whose content was removed. It still gives its decision, and refuses whatever needs more."""
+    """A bundle whose content was removed. Its decision can still be read, and reading anything more raises an error."""
 
     @cached_property
     def _kept(self) -> set[str]:

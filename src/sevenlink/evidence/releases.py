@@ -28,9 +28,11 @@ def write_release(
     sign_key: str | None,
     without_content: set[str],
 ) -> None:
-    """Write the folder, with the statement last. `bundles` are by suite, and so is `without_content`.
+    """Write a release's folder, ending with the statement that covers its files.
 
-    The statement lists the keys that the release trusted, so the key that signed it is all that a reader needs.
+    `bundles` maps the names of suites to their bundles, and `without_content` names the suites of which only the
+    redacted copy is written. The statement lists the keys that the release trusted, so a reader needs only the key that
+    signed the statement.
     """
     from sevenlink.evidence.keys import public_pem
 

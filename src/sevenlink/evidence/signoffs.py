@@ -63,7 +63,7 @@ def append(store: Store, summary: Summary, bundle_sha256: str, given: dict[str, 
 def read(
     store: Folder, summary: Summary, bundle_sha256: str, trusted: Keys = ()
 ) -> tuple[list[dict[str, Any]], list[str]]:
-    """Return a run's valid sign-offs, oldest first, and a note on each sign-off that no `trusted` key signed.
+    """Return a run's valid sign-offs, oldest first, and a note about each sign-off that no `trusted` key signed.
 
     Raises if a sign-off is damaged or belongs to another bundle, or if there are sign-offs and none is trusted.
     """
@@ -124,7 +124,7 @@ def signed_off(store: Store, summary: Summary, bundle: Bundle, keys: Keys = ()) 
 
 
 def _overridden(summary: Summary) -> str:
-    """Return a sentence that names each blocking rule that a sign-off overrode, with the states of its slices."""
+    """Return a sentence that names each blocking rule that a sign-off overrode, and the states that the rule had."""
     states: dict[str, dict[str, None]] = {}
     for each in filter(summary.is_blocked_by, summary.decisions):
         states.setdefault(each.rule, {})[each.state] = None
@@ -133,7 +133,7 @@ def _overridden(summary: Summary) -> str:
 
 
 def with_signoffs(store: Store, trend: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Return the points of a trend, each with the current number of sign-offs that release its run."""
+    """Add to each run in a suite's trend the number of sign-offs that now release that run."""
     unallowed = {point["run_id"] for point in trend if point["action"] in (Action.BLOCK, Action.WARN)}
     signed = {}
     for run_id in unallowed.intersection(store.names(FOLDER)) if unallowed else ():

@@ -21,7 +21,10 @@ Removed = Literal["expired", "withheld"]  # the whole bundle, or its content
 
 
 class Tombstone(BaseModel):
-    """The record of a removal. It keeps the run's place in its suite's history."""
+    """The record that a bundle or its content was removed, by whom and why.
+
+    It also keeps a description of the run, so that the suite's history has no gap.
+    """
 
     removed: Removed
     command: Literal["expire", "erase"]
@@ -60,7 +63,7 @@ def _folder(bundle: str) -> str:
 
 
 def listed(store: Store) -> dict[str, list[str]]:
-    """Map each bundle's path to the paths of its tombstones and their signatures, oldest first."""
+    """Map the path of each removed bundle to the paths of its removal records and their signatures, oldest first."""
     found = defaultdict(list)
     for path in sorted(store.sizes(FOLDER)):
         if path.endswith(".json") and path.count("/") == 2:

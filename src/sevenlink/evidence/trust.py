@@ -1,6 +1,7 @@
-"""Makes a signature cover its inputs: a command that has keys takes from the store only what those keys signed.
+"""Makes a command that has keys take from the store only what those keys signed.
 
-`store/sealed.py` applies the rule to the cache, labels and validations, and `recorded.open_bundle` to stored runs.
+A run's signature thereby also vouches for the stored inputs that the run used. `store/sealed.py` applies this rule to
+the cache, labels and validations, and `recorded.open_bundle` applies it to stored runs.
 """
 
 import os
@@ -20,7 +21,10 @@ VARIABLE = "SEVENLINK_TRUST"
 
 
 def key_text(sign_key: str | None) -> str | None:
-    """Return the text of the given signing key, or of SEVENLINK_SIGN_KEY. A key may be a pipe, which is read once."""
+    """Return the PEM text of the given signing key, or else of SEVENLINK_SIGN_KEY, or None if there is neither.
+
+    Callers pass on this text, because the key's file may be a pipe, which can be read only once.
+    """
     if sign_key is None and not os.environ.get("SEVENLINK_SIGN_KEY"):
         return None
     from sevenlink.evidence.keys import signing_key
@@ -29,9 +33,10 @@ def key_text(sign_key: str | None) -> str | None:
 
 
 def trusting(store: Store, sign_key: str | None, trust: Sequence[str] | None = None) -> Store:
-    """Return the store as a command that signs sees it, or the store itself if there is no signing key.
+    """Return a view of the store that signs what is written, and shows only what a trusted key signed.
 
-    The key defaults to SEVENLINK_SIGN_KEY, and the other trusted keys to SEVENLINK_TRUST.
+    The signing key defaults to SEVENLINK_SIGN_KEY, and the other trusted keys to SEVENLINK_TRUST. If there is no
+    signing key, the store itself is returned.
     """
     if store.trust and store.trust.own_id:
         return store
@@ -43,7 +48,7 @@ def trusting(store: Store, sign_key: str | None, trust: Sequence[str] | None = N
     from sevenlink.evidence.keys import private_key, public_keys
 
     own, others = private_key(text), public_keys(trust or _from_environment())
-    if store.trust:  # what the command was told to require, it also trusts
+    if store.trust:  # the keys that were given with --public-key are trusted too
         return SealedStore(store, Keyring(own, [*others, *store.trust.public], store.trust.signoff_keys))
     return SealedStore(store, Keyring(own, others))
 
@@ -57,7 +62,10 @@ def _from_environment() -> list[str]:
 
 
 def requiring(store: Store, public_keys: Sequence[str] | None) -> Store:
-    """Return the store as a command that was given --public-key sees it, or the store itself without such a key."""
+    """Return a view of the store that shows only what one of `public_keys` signed.
+
+    Commands use this for --public-key. If no key is given, the store itself is returned.
+    """
     if not public_keys:
         return store
     from sevenlink.evidence import keys
@@ -79,7 +87,9 @@ def is_trusted(store: Store, entry: register.Entry) -> bool:
 
 
 def require_signed_name(store: Store, reference: str, suite: str | None) -> None:
-    """Raise Untrusted if `reference` is a baseline's name, and no trusted key signed its newest move."""
+    """Raise Untrusted if `reference` is a baseline's name, and no trusted key signed the choice of the run that it
+    names.
+    """
     if store.trust is None:
         return
     from sevenlink.evidence.baselines import signature

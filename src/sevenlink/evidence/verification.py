@@ -1,4 +1,4 @@
-"""The results of `verify`, for one bundle, and of `audit`, for a store."""
+"""Defines the results of `verify`, which checks one bundle, and of `audit`, which checks a whole store."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -57,7 +57,7 @@ class Verification(BaseModel):
     status: str | None = None  # the fields from here to `dirty` are set only if the bundle verified
     action: str | None = None
     stopped_early: dict[str, int] | None = None
-    rounds: int | None = None  # set if its claim is about the suite's own cases, and not about traffic
+    rounds: int | None = None  # set if the run's claim is about the suite's own cases, and not about traffic
     system_version: str | None = None
     commit: str | None = None
     dirty: bool | None = None
@@ -94,7 +94,7 @@ class Audit(NamedTuple):
     has_gap: bool = False  # a run was deleted from among those that survive
     is_strict: bool = False
     system_version: str | None = None  # the release that was asked about
-    answering: Collection[str | None] | None = None  # the ids of the runs that answer for it, if not all rows do
+    answering: Collection[str | None] | None = None  # the ids of the runs that count for that release, or None for all
 
     @property
     def decisions(self) -> list[Verification]:

@@ -1,1 +1,1 @@
-"""Removing evidence on purpose: by age, or because it holds a person's data. See docs/how-to/retention.md."""
+"""Removes evidence on purpose, because it is old or holds a person's data. See docs/how-to/retention.md."""

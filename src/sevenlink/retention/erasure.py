@@ -52,7 +52,7 @@ _RUN_ID = re.compile(r"(?<![0-9a-f])[0-9a-f]{12}(?![0-9a-f])")
 
 
 def refuse_ambiguous(case_id: str, runs: Iterable[StoredRun]) -> None:
-    """Refuse an id that several suites give to cases with different inputs."""
+    """Raise an error if several suites use this case id for cases with different inputs."""
     inputs: dict[str, set[str]] = defaultdict(set)
     for run in (run for run in runs if _CASES in run.files):
         with suppress(*_UNREADABLE), run.store.fetch(f"{run.path}/{_CASES}") as file:
@@ -68,9 +68,11 @@ def refuse_ambiguous(case_id: str, runs: Iterable[StoredRun]) -> None:
 
 
 def revealing_copies(case_id: str, runs: list[StoredRun]) -> set[str]:
-    """Return the paths of the redacted tables that hold a slice value or class which few cases share with this one.
+    """Return the paths of the redacted tables that could still identify the case that is being erased.
 
-    A run whose content is gone has no ids, so it counts if it holds such a value from another run of its suite.
+    A redacted table has no content, but it keeps slice values and classes. It identifies the case if few other cases
+    share such a value. A run whose content is already gone has no case ids, so its table is returned if it holds a
+    value that another run of the suite shows to be rare.
     """
     rare: dict[str, set[tuple[str, str]]] = defaultdict(set)  # by suite: the columns and values
     found = set()
@@ -160,10 +162,10 @@ class Erasure:
         return removal if removal and (hits or is_suspect or not removal.is_new) else None
 
     def _cache(self) -> list[str]:
-        """Return the cache paths to delete: the matching or unreadable ones, and all that a run with a match has
-        cached.
+        """Return the paths in the cache that the erasure must delete.
 
-        Cached calls name no case and need not hold the text, so searching them is not enough.
+        They are the files that match or cannot be read, and everything that was cached by a run with a match. Searching
+        alone is not enough, because cached calls name no case and need not contain the text.
         """
         runs = {each.run.id for each in self.removals if self.matched.intersection(_paths(each.run))}
         cached = {path: each for path, each in self.found.items() if path.startswith("cache/")}
@@ -174,8 +176,10 @@ class Erasure:
 
         replies = tuple(f"{REPLIES}/{suite}/" for suite in suites)
 
-        def goes(path: str, found: Searched) -> bool:
-            if runs and path.startswith("cache/nodes/try-"):  # they copy earlier tries' rows, but for transcripts
+        def must_delete(path: str, found: Searched) -> bool:
+            if runs and path.startswith(
+                "cache/nodes/try-"
+            ):  # `try` copies the rows of earlier tries, without their transcripts
                 return True
             if path.startswith(replies):  # a run may have replayed them from any earlier run, even one that has expired
                 return True
@@ -183,7 +187,7 @@ class Erasure:
                 found.matches or not found.is_readable or not runs.isdisjoint({*_RUN_ID.findall(path), *found.calls_of})
             )
 
-        return [path for path, found in cached.items() if goes(path, found)]
+        return [path for path, found in cached.items() if must_delete(path, found)]
 
     def _refuse_what_would_stay(self) -> None:
         staying = [each.tombstone.content().decode() for each in self.removals if each.is_new]
@@ -225,9 +229,9 @@ class Erasure:
         self._delete_signed(path)
 
     def _restate_move(self, path: str) -> None:
-        """Write a baseline's move again with its author and reason replaced.
+        """Store a new copy of an entry in the log of baselines, with its author and reason replaced.
 
-        Merely deleting the move would point the baseline's name back to an earlier run.
+        Merely deleting the entry would point the baseline's name back to an earlier run.
         """
         folder, _, name = path.rpartition("/")
         stated, later = self.store.read_json(path), f"{int(name[:17]) + 1:017d}"
@@ -247,7 +251,7 @@ class Erasure:
             self.store.delete(path.removesuffix(".json") + tombstones.SIGNATURE)
         self.store.delete(path)
 
-    def _going(self) -> set[str]:
+    def _paths_to_remove(self) -> set[str]:
         """Return the paths that this erasure deletes or replaces."""
         going = {*self.cache, *self.loose, *(path for run in self.dead for path in _records(run))}
         for removal in self.removals:
@@ -266,10 +270,10 @@ class Erasure:
             if each.run.id in needed
         ]
         if signoffs.FOLDER in made.other_files:
-            made.notes.append("A sign-off that holds the text goes too, so its run is no longer released.")
+            made.notes.append("A sign-off that holds the text must_delete too, so its run is no longer released.")
         if self.removals or others:
             made.notes.append("Remove the data from your dataset too, or the next run stores it again.")
-        going = self._going()
+        going = self._paths_to_remove()
         made.unresolved = [f"Run {run_id} is still running. Erase again when it has ended." for run_id in self.running]
         made.unresolved += [
             f"{self.store.url(path)} is damaged, so it could not be searched."

@@ -1,4 +1,7 @@
-"""Removes what is old: the cache, and the bundles of old runs or only their content. It keeps what baselines need."""
+"""Removes old objects from the cache, and removes the bundles of old runs or only their content.
+
+Runs that are still needed as baselines are kept.
+"""
 
 import re
 from collections.abc import Set
@@ -39,19 +42,19 @@ def prune(
 ) -> Pruned:
     """Delete the cache objects that were written before the time `before`, or by the runs `of_runs`.
 
-    Those of the runs in `sparing`, and of runs that are still running, stay.
+    Objects are kept if they were written by a run in `sparing`, or by a run that is still running.
     """
     sizes = store.sizes("cache") if store.exists else {}
-    spared = _living(store) | sparing  # after the listing, so that every listed object's run is in the register
+    spared = _running_ids(store) | sparing  # after the listing, so that every listed object's run is in the register
     # Each system's newest stale-before time stays: without it, observations declared stale could be reused.
     stale_marks = {path.rpartition("/")[0]: path for path in sorted(sizes) if path.startswith("floors/")}
 
-    def goes(path: str) -> bool:
+    def must_delete(path: str) -> bool:
         parts = re.split(r"[-./]", path)
         is_due = 0 < stamped(path.rpartition("/")[2]) < before or not of_runs.isdisjoint(parts)
         return is_due and spared.isdisjoint(parts)
 
-    old = list(filter(goes, sizes.keys() - stale_marks.values()))
+    old = list(filter(must_delete, sizes.keys() - stale_marks.values()))
     if not dry:
         for are_markers in (True, False):  # markers first, so that no node is left looking damaged
             with ThreadPoolExecutor(16) as pool:
@@ -60,7 +63,7 @@ def prune(
     return Pruned(len(old), freed, len(sizes) - len(old), sum(sizes.values()) - freed)
 
 
-def _living(store: Store) -> set[str]:
+def _running_ids(store: Store) -> set[str]:
     ids = set()
     for entry in register.entries(store, kinds=None):
         with suppress(EvidenceError):
@@ -84,15 +87,16 @@ def expire(
     needed = needed_by_baselines(store)
 
     def plan(run: StoredRun) -> Removal | str | None:
-        """Return the removal for a run, or the reason for keeping it though it is old, or None if nothing is to be
-        done.
+        """Return the planned removal of one run, or None if there is nothing to do.
+
+        If the run is old but has to be kept, return the reason as text.
         """
         if run.started >= before or not (run.files or run.tombstones) or run.is_running():
-            return _unfinished(run, order, sign_tombstones=sign_tombstones)
+            return _remaining_work(run, order, sign_tombstones=sign_tombstones)
         if run.id in needed and not run.tombstones:
             return needed[run.id]
         if (removal := plan_removal(run, "withheld" if content else "expired", order)) is None:
-            return _unfinished(run, order, sign_tombstones=sign_tombstones)
+            return _remaining_work(run, order, sign_tombstones=sign_tombstones)
         is_finished = run.entry is not None and run.entry.finished
         if is_finished and not run.tombstones and not removal.tombstone.was_whole:
             return "its bundle is damaged, and a tombstone would hide that"
@@ -118,7 +122,7 @@ def expire(
     return made
 
 
-def _unfinished(run: StoredRun, order: Order, *, sign_tombstones: bool) -> Removal | None:
+def _remaining_work(run: StoredRun, order: Order, *, sign_tombstones: bool) -> Removal | None:
     """Return the work that remains of an earlier removal that was interrupted or not signed, or None."""
     if (tombstone := run.tombstone()) is None:
         return None

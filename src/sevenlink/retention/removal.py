@@ -1,6 +1,6 @@
-"""Plans, carries out and reports the removal of bundles, of their content, and of the labels that quote it.
+"""Plans, carries out and reports the removal of bundles or their content, and of the text that labels quote.
 
-The tombstone is written first, so that an interrupted removal can be resumed.
+A record of the removal (the tombstone) is written first, so that an interrupted removal can be resumed.
 """
 
 import re
@@ -57,7 +57,10 @@ class Order(NamedTuple):
 
 @dataclass
 class StoredRun:
-    """One run's register entry, bundle files and tombstones. Any of them may be absent."""
+    """Everything that the store holds of one run: its register entry, its bundle's files and its records of removal.
+
+    Any of these may be absent.
+    """
 
     store: Store
     path: str
@@ -130,7 +133,7 @@ class Removal(NamedTuple):
 def plan_removal(run: StoredRun, removed: Removed, order: Order, *, anew: bool = False) -> Removal | None:
     """Plan the removal of a run's bundle or content, or return None if it is already done.
 
-    With `anew`, a new tombstone is written even if an earlier one records the same removal.
+    With `anew`, a new record of the removal (a tombstone) is written even if an earlier one says the same.
     """
     earlier, record = run.tombstone(), run.record()
     kept = run.redacted_files() if removed == "withheld" and not (earlier and earlier.removed == "expired") else None
@@ -156,7 +159,7 @@ def _tombstone(run: StoredRun, removed: Removed, order: Order, earlier: Tombston
 
 
 def _history(run: StoredRun, record: dict[str, Any]) -> tuple[History, bool]:
-    """Return a run's history for its tombstone, and whether its bundle is intact.
+    """Return what the record of a run's removal must keep of the suite's history, and whether the bundle is intact.
 
     Without an intact bundle, the history holds only what the register or the folder's name tells.
     """
@@ -241,7 +244,11 @@ def report(removals: list[Removal], order: Order, *, is_done: bool) -> Report:
 
 
 class LabelFiles:
-    """Replaces label files. A sealed file needs a key that trusts it, or signing runs would lose its other labels."""
+    """Rewrites files of labels and validations when text is removed from them.
+
+    A signed file is rewritten only if there is a signing key that trusts it. Otherwise the new file would be unsigned,
+    and runs that sign would lose the labels that remain in it.
+    """
 
     def __init__(self, store: Store, sign_key: str | None) -> None:
         self._store, self._signing = store, trusting(store, sign_key)
@@ -261,7 +268,10 @@ class LabelFiles:
         return f"{self._store.url(path)} holds signed labels, so it was left as it is. {advice}"
 
     def replace(self, path: str, table: Any) -> None:
-        """Put these rows in a file's place. The name keeps its time stamp, so later labels still override them."""
+        """Replace a file of labels or validations by one with the rows of `table`, or delete it if there are no rows.
+
+        The new file's name keeps the old time stamp, so that later labels still override these.
+        """
         if table:
             rest, writer = Record(BytesIO(to_parquet(table))), self._signing if path in self._seals else self._store
             writer.write(f"{path.rsplit('.', 2)[0]}.{rest.sha256}.parquet", rest.open())
@@ -270,7 +280,10 @@ class LabelFiles:
 
 
 def expire_texts(store: Store, run_ids: Set[str], sign_key: str | None, report: Report) -> None:
-    """Remove what labels and validations quote of these runs. The verdicts stay, by the digest of their output."""
+    """Remove the inputs, outputs and notes that labels and validations quote from these runs.
+
+    The labels and verdicts themselves stay, and are still found by the digest of their output.
+    """
     files, contents = LabelFiles(store, sign_key), set[str]()
     for folder in LABEL_FOLDERS:  # labels come first, since only they name the run of a content
         for path in (f"{folder}/{name}" for name in store.sizes(folder) if name.endswith(".parquet")):

@@ -84,7 +84,7 @@ def _number_pattern(text: str) -> re.Pattern[str] | None:
 
 
 class Sought:
-    """The base class of what an erasure searches for: a `Text` or a `Case`."""
+    """The base class of the things that an erasure can search a store for: a `Text` or a `Case`."""
 
     def in_text(self, text: str) -> bool:
         raise NotImplementedError

@@ -1,1 +1,4 @@
-"""The store: cache, run records and bundles under one fsspec URL. docs/reference/store.md describes its layout."""
+"""Reads and writes the store, which holds the cache, the records of runs and the bundles under one fsspec URL.
+
+docs/reference/store.md describes its layout.
+"""

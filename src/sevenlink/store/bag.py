@@ -125,7 +125,10 @@ class Bag:
 
     @property
     def sha256(self) -> str:
-        """Return the digest of the tag manifest, by which the register and sign-offs identify this bundle."""
+        """Return the SHA-256 that identifies this bundle.
+
+        It is that of the tag manifest, which covers every other file.
+        """
         return self.digests[TAG_MANIFEST]
 
     def _checked(self, name: str, digests: dict[str, str]) -> Record:

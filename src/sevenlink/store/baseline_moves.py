@@ -1,4 +1,7 @@
-"""Reads which run a baseline's name points to. Each move of a name is one stored object, which is never rewritten."""
+"""Reads which run a baseline's name points to.
+
+Pointing a name at a run is called a move. Each move is stored as one object, which is never rewritten.
+"""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -27,7 +30,7 @@ class Move(NamedTuple):
 
 
 def moves(store: Store, name: str | None = None) -> list[Move]:
-    """Return the moves of one baseline name, or of all names, oldest first."""
+    """Return each time that a baseline's name was pointed at a run, oldest first, for one name or for all names."""
     return sorted(
         Move(file[:17], folder, file[18:].removesuffix(".json"))
         for folder in (store.names(FOLDER) if name is None else [slug(name)])
@@ -37,7 +40,7 @@ def moves(store: Store, name: str | None = None) -> list[Move]:
 
 
 def facts(store: Store, move: Move) -> dict[str, Any]:
-    """Read and check the fields stored for a move.
+    """Read and check the stored details of a baseline's move, such as the name, the run and who moved it.
 
     Format 1 has only `name` and `run_id`. Later formats keep the fields in a statement's predicate.
     """
@@ -49,9 +52,9 @@ def facts(store: Store, move: Move) -> dict[str, Any]:
 
 
 def suite_of(store: Store, move: Move, suites: Mapping[str, str]) -> str | None:
-    """Return the slug of the move's suite, or None for a move of format 1 whose run is gone.
+    """Return the slug of the suite whose baseline was moved.
 
-    `suites` maps run ids to the slugs of their suites.
+    `suites` maps run ids to the slugs of their suites. The result is None for a move of format 1 whose run is gone.
     """
     if move.run_id in suites:
         return suites[move.run_id]

@@ -1,7 +1,8 @@
-"""The one resolver: chooses the runs that answer for a release, for every command that decides or promotes.
+"""Chooses the stored runs that count as the evidence for a release.
 
-Only an attempt at that very release answers, and within a suite the newest does. docs/reference/releases.md states the
-rule for users.
+Every command that decides on a release or sets a baseline chooses its runs here. A `Question` describes the release. A
+run "answers" it if the run tested exactly that release, and within a suite only the newest such run counts.
+docs/reference/releases.md states the rule for users.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -32,7 +33,10 @@ def override_digests(system_config: Mapping[str, Any] | None) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Question:
-    """The release that a command asks about. Without a version, it is `latest`."""
+    """Describes the release that a command asks about: its version, commit, `--set` values and variant.
+
+    If there is no version, the command asks about `latest`.
+    """
 
     version: str | None = None
     commit: str | None = None  # the commit that the version names or, for `latest`, the one that is checked out
@@ -49,12 +53,18 @@ class Question:
         *,
         needs_rules: bool = True,
     ) -> "Question":
-        """Return the question that a command asks in the working directory, which may be in a checkout."""
+        """Build the description of a release from a command's options.
+
+        The commit is looked up in the git checkout of the working directory, if there is one.
+        """
         commit = head(Path()) if version is None else commit_named(Path(), version)
         return cls(version, commit, override_digests(system_config), variant, needs_rules)
 
     def is_about(self, facts: Facts) -> bool:
-        """Return whether an attempt was made under the version in question, whether or not it answers for it."""
+        """Return whether a run, or an attempt to run, had the system version that this question asks about.
+
+        The run may still not count for the release: `objection` checks that.
+        """
         theirs = facts.get("system_version") or ""
         if self.version is None or theirs == self.version:
             return True
@@ -69,7 +79,10 @@ class Question:
         return bool(HASH.fullmatch(version) and (facts.get("commit") or "").startswith(version.lower()))
 
     def objection(self, facts: Facts) -> str | None:
-        """Return why an attempt under the version in question does not answer for the release, or None if it does."""
+        """Return why a run of the right version does not count for this release, or None if it counts.
+
+        For example, the run may have had uncommitted changes, other `--set` values or no rules.
+        """
         commit = facts.get("commit")
         if self.commit and commit and commit != self.commit and not self.variant_may_differ:
             return f"was of another commit, {commit:.12}"
@@ -87,7 +100,11 @@ class Question:
 
     @property
     def variant_may_differ(self) -> bool:
-        """Return whether a run may be of another commit: a variant's version can be that of a service elsewhere."""
+        """Return whether a run of another commit can count for this release.
+
+        That is so when a version of a variant is asked about, because the version may be that of a service that is
+        built elsewhere.
+        """
         return bool(self.variant and self.version)
 
 
@@ -100,7 +117,7 @@ def _agree(one: str, other: str) -> bool:
 
 
 class Answer(NamedTuple):
-    """The newest attempt of one suite at a release: a run, or else the error that says why there is no evidence."""
+    """One suite's evidence for a release: its newest run of that release, or else an error that says why there is none."""
 
     suite: str
     entry: Entry | None = None
@@ -114,9 +131,10 @@ class Answer(NamedTuple):
 
 
 def answers(store: Store, question: Question, suites: Sequence[str] = ()) -> list[Answer]:
-    """Return an answer for each of `suites` or, if none is named, for each suite that tried the release.
+    """Find each suite's newest run of a release, or the reason why the suite has none.
 
-    In that case the newest comes first, and there is at least one, which may only say that nothing ran.
+    If no `suites` are named, every suite that tried the release is included, newest first. The result then has at least
+    one item, which may only say that nothing ran.
     """
     tried: list[Entry | Attempt] = [*register.entries(store, variant=question.variant)]
     tried += register.listed_attempts(store, None, question.variant)
@@ -141,22 +159,25 @@ def answers(store: Store, question: Question, suites: Sequence[str] = ()) -> lis
 
 
 class _Search:
-    """Goes through one suite's runs and attempts, newest first, to the first that answers a question."""
+    """Searches one suite's runs and refused attempts, newest first, for the first that counts for a release."""
 
     def __init__(self, store: Store, question: Question, tried: list[Entry | Attempt]) -> None:
         self.store, self.question, self.tried = store, question, tried
-        self.stamp = ""  # of the answer
+        self.stamp = ""  # the time stamp of the run or attempt that was found
         self.passed_over: list[tuple[Facts, str]] = []  # attempts under the same version, with the objection to each
         self.versions: dict[str, None] = {}  # the other versions
 
     @property
     def is_lacking(self) -> bool:
-        """Return whether the suite has no answer for a version, though it has rules and tried that version."""
+        """Return whether the suite has rules and ran the version in question, but none of those runs counts."""
         tried = (facts for facts, why in self.passed_over if facts.get("decisions") and _OTHER_SETTINGS not in why)
         return self.question.version is not None and not self.stamp and any(tried)
 
     def answer(self, beside_version: str | None = None) -> Answer | None:
-        """Return the answer, if there is one. With `beside_version`, attempts at any other version are left out."""
+        """Return the suite's newest run or refused attempt that counts for the release, or None if there is none.
+
+        With `beside_version`, runs and attempts that state any other version are skipped.
+        """
         self.stamp, self.passed_over = "", []
         for each, facts in self._read():
             if isinstance(facts, EvidenceError):  # it could be of this release too
@@ -196,7 +217,9 @@ class _Search:
         return Answer(name, each, None, version)
 
     def nothing(self, suite: str | None) -> Answer:
-        """Return the answer for a release that has no run. Its message says which runs and versions the store has."""
+        """Return an `Answer` whose error says that the release has no run, and which runs and versions the store does
+        have.
+        """
         question, scope = self.question, "" if suite is None else f" of {suite!r}"
         asked = f"with the system version {question.version!r}" if question.version else "that `latest` can mean here"
         message = f"{self.store.url()} has no run{scope} {asked}."
@@ -209,7 +232,10 @@ class _Search:
         return Answer(suite or "", error=EvidenceError(reason, message))
 
     def _read(self) -> Iterator[tuple[Entry | Attempt, Facts | EvidenceError]]:
-        """Yield each attempt with its facts, or with the error from reading them. Only a few are read ahead."""
+        """Yield each of the suite's runs and attempts with its stored summary, or with the error from reading that.
+
+        Only a few are read ahead, because the search usually ends early.
+        """
         yield from ((each, self._facts(each)) for each in self.tried[:1])
         with ThreadPoolExecutor(1 if self.store.is_local else _READERS) as pool:
             for start in range(1, len(self.tried), _READERS):
@@ -228,9 +254,10 @@ class _Search:
             return error
 
     def _require_other_release(self, entry: Entry) -> None:
-        """Raise if a run's bundle is of the release in question, although its record in the register says otherwise.
+        """Raise if a run's bundle shows that it tested the release in question, although the store's register denies
+        that.
 
-        The register is not signed, so an edit there could hide a run.
+        The register is not signed, so without this check an edit to it could hide a run.
         """
         with suppress(FileNotFoundError):
             summary = self.store.read_json(f"{entry.bundle}/data/summary.json")
@@ -240,14 +267,22 @@ class _Search:
 
 
 def facts_of(record: dict[str, Any]) -> Facts:
-    """Return the summary in a run's record. Format 2 noted only the keys of `--set`, so those match no question."""
+    """Return the summary from a run's register record, with the `overrides` that say which `--set` values it had.
+
+    Format 2 stored only the keys of `--set`. Those keys get an empty digest, which matches no value that is asked
+    about.
+    """
     names = record.get("checkout", {}).get("overridden", ())
     overrides = {name.removeprefix("config."): "" for name in names if name != "version"}
     return {"overrides": overrides, **record["summary"]}
 
 
 def one_run(store: Store, reference: str, suite: str | None, question: Question) -> Entry:
-    """Return the one run that a command which decides or promotes acts on. Only `latest` is open to the question."""
+    """Return the run that `reference` names, for a command that decides on one run or makes it a baseline.
+
+    The reference `latest` means the newest run that counts for the release in `question`. Any other reference is looked
+    up as it is.
+    """
     if not is_latest(reference):
         return within_suite(store, reference, suite, question.variant)
     require_runs(store, [suite] if suite else [], question.variant)
@@ -259,7 +294,10 @@ def is_latest(reference: str) -> bool:
 
 
 def require_runs(store: Store, suites: Sequence[str], variant: str | None) -> None:
-    """Refuse `latest` as a wrong call if nothing was ever tried, in one of these suites or else in the store."""
+    """Raise a usage error if `latest` can mean nothing, because no run was ever attempted.
+
+    Each of `suites` is checked or, if there are none, the store as a whole.
+    """
     scopes: Sequence[str | None] = suites or (None,)
     for suite in scopes:
         if not register.listed_attempts(store, suite, variant):
@@ -278,7 +316,10 @@ def within_suite(store: Store, reference: str, suite: str | None, variant: str |
 
 
 def with_any_settings(question: Question) -> Question:
-    """Return the question for a command that only compares, to which a run with any `--set` and no rules will do."""
+    """Return a copy of a question that also accepts runs with other `--set` values, and runs without rules.
+
+    This is for commands that only compare runs and release nothing.
+    """
     return replace(question, overrides=None, needs_rules=False)
 
 

@@ -1,4 +1,7 @@
-"""The keys with which a command signs, and those whose signatures it takes. Cryptography is loaded only with a key."""
+"""Holds the key with which a command signs, and the keys whose signatures it trusts.
+
+The cryptography package is imported only when a key is used.
+"""
 
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
@@ -25,7 +28,7 @@ def has_signed(key: "Ed25519PublicKey", signature: bytes, message: bytes) -> boo
 
 
 class Keyring:
-    """A command's own key, if it signs, and the public keys that it trusts, which include its own."""
+    """Holds a command's private signing key, if it has one, and the public keys that it trusts, including its own."""
 
     def __init__(
         self,
@@ -52,9 +55,10 @@ class Keyring:
         return has_signed(self.keys[signer_id], signature, message)
 
     def lend(self) -> tuple[bytes, bytes]:
-        """Return a new private key that only this keyring trusts, and this keyring's own public key.
+        """Make a temporary private key for a Dask worker, and return it together with this keyring's own public key.
 
-        A shard seals its answers with that key, so the signing key never leaves the run's machine.
+        Only this keyring trusts the new key. The worker signs its results with it, so the real signing key never leaves
+        the run's machine.
         """
         from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
@@ -66,7 +70,7 @@ class Keyring:
 
     @classmethod
     def borrowed(cls, private: bytes, lender: bytes) -> "Keyring":
-        """Return a shard's keyring, from the result of `lend`."""
+        """Build the keyring of a Dask worker from the temporary private key and the public key that `lend` returned."""
         from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
         return cls(Ed25519PrivateKey.from_private_bytes(private), [Ed25519PublicKey.from_public_bytes(lender)])

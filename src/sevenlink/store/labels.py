@@ -1,8 +1,8 @@
-"""Stores what is known about judges: people's labels, their samples, validations, and later checks of the judge.
+"""Stores what is known about judges: people's labels, the samples drawn for labelling, and judges' validations.
 
-They are evidence, so none is ever pruned.
-
-These objects hold digests and counts, and no content.
+Labels and validations are evidence, so pruning the cache never deletes them. This module also stores the later checks
+of whether a judge has changed, and which labels were shown while a rubric was edited. Those last two hold only digests
+and counts, and no content.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -20,6 +20,7 @@ from sevenlink.store.objects import Store, slug, stamp, stamped
 
 _PAIR_WORDS = {1: "win", 0.75: "win and tie", 0.5: "tie", 0.25: "loss and tie", 0: "loss"}
 
+# A row of the labels record.
 Label = dict[str, Any]
 
 _QUOTED = ("input", "expected", "context", "output", "note")
@@ -34,7 +35,11 @@ def disagrees(row: Mapping[str, Any]) -> bool:
 
 
 def disagreement(row: Mapping[str, Any]) -> dict[str, Any]:
-    """Return all that was judged, with people's `label` and the judge's `verdict` in words, such as pass or tie."""
+    """Turn a row of a judge's validation into a form for display.
+
+    The result has the input and output that were judged, and people's `label` and the judge's `verdict` as words, such
+    as "pass" or "tie".
+    """
     found = {name: row.get(name) for name in ("case_id", "run_id", "note", "reason")}
     found |= {name: loads(row[name] or "null") for name in ("input", "expected", "output")}
     context = loads(row["context"] or "null")
@@ -43,9 +48,6 @@ def disagreement(row: Mapping[str, Any]) -> dict[str, Any]:
         return found | {"context": context, "label": words[row["label"]], "verdict": words[row["verdict"]]}
     sides = {name: _PAIR_WORDS.get(row[f"{name}_score"], "no verdict") for name in ("label", "verdict")}
     return found | {"baseline_output": context} | sides
-
-
-"""A row of the labels record."""
 
 
 @dataclass
@@ -62,7 +64,10 @@ class Answers:
     _since_settlement: set[str | None] = field(default_factory=set)
 
     def add(self, row: Label) -> None:
-        """Take in a label that is newer than all so far. A row whose `label` is None withdraws its author's label."""
+        """Add a label of this output, which must be newer than all those added before.
+
+        A row whose `label` is None withdraws its author's label.
+        """
         if row["score"] is not None and tuple(row["scale"]) == self.criterion.range:
             row = row | {"label": self.criterion.reaches_mark(row["score"])}
         self.newest, person = row, row["by"]
@@ -78,23 +83,34 @@ class Answers:
             self.by_person[person] = row
 
     def side(self, row: Label) -> Any:
-        """Return what two labels must share to agree: the preference in a pair, and otherwise pass or fail."""
+        """Return the part of a label on which two people must match to agree.
+
+        That is the preferred output for a pairwise criterion, and otherwise pass or fail.
+        """
         return row["score"] if self.criterion.is_pairwise else row["label"]
 
     @property
     def counted(self) -> list[Label]:
-        """The labels that count. A settlement outranks the labels before it, but a later one can dispute it."""
+        """Return the labels of this output that count.
+
+        A label that settles a disagreement replaces the labels before it, but a label that is changed later counts
+        beside it.
+        """
         if self.settlement is None:
             return list(self.by_person.values())
         return [*(row for person, row in self.by_person.items() if person in self._since_settlement), self.settlement]
 
     @property
     def people_differ(self) -> bool:
-        """Whether people gave different labels, be that settled or not."""
+        """Return whether people gave this output different labels, even if the disagreement has been settled."""
         return len({self.side(row) for row in (*self.by_person.values(), *self.counted)}) > 1
 
     def label(self) -> Label:
-        """Return the label that counts. Its `label` is None if all were withdrawn, or if it `is_unsettled`."""
+        """Combine people's labels of this output into the one label that counts.
+
+        The result's `label` is None if every label was withdrawn, or if people disagree, in which case `is_unsettled`
+        is true.
+        """
         counted = self.counted
         is_unsettled = len({self.side(row) for row in counted}) > 1
         if is_unsettled or not counted:
@@ -108,7 +124,10 @@ class Answers:
 
 
 def write_checked(store: Store, folder: str, tag: str, record: Record) -> None:
-    """Write a record under a name that sorts by age and holds the digest, which `read_checked` compares."""
+    """Write a record under a name that starts with the time and includes the record's SHA-256.
+
+    `read_checked` uses that SHA-256 to detect damage.
+    """
     store.write(f"{folder}/{stamp()}.{tag}.{record.sha256}.parquet", record.open())
 
 
@@ -140,7 +159,7 @@ class Labels:
         write_checked(self._store, self._labels, run_id, Record.of("labels", rows))
 
     def answers(self) -> dict[str, Answers]:
-        """Return what people said of each labelled output, by the digest of its content."""
+        """Return everyone's labels of each labelled output, by the digest of the content that was labelled."""
         remedy, read = "Restore it, or delete it and import that label file again.", _READ.setdefault(self._store, {})
         paths = [f"{self._labels}/{name}" for name in self.imports()]  # the viewer writes one for each label
         unread = [path for path in paths if path not in read]
@@ -152,7 +171,11 @@ class Labels:
         return found
 
     def latest(self) -> dict[str, Label]:
-        """Return the label that counts for each content. It is None if it was withdrawn, or `is_unsettled`."""
+        """Return one combined label for each labelled output, by the digest of the content that was labelled.
+
+        A row's `label` is None if the labels were withdrawn, or if people disagree, in which case `is_unsettled` is
+        true.
+        """
         return {content: answers.label() for content, answers in self.answers().items()}
 
     def current(self) -> dict[str, Label]:
@@ -165,7 +188,7 @@ class Labels:
     def add_sample(self, run_id: str, outputs: dict[str, str], draw: dict[str, Any]) -> str:
         """Store a sample that was drawn for labelling, and return its name.
 
-        `outputs` maps the key of each content to be labelled to its case id.
+        `outputs` maps the digest of each output that is to be labelled to its case id.
         """
         name = f"{stamp()}.{run_id}"
         self._store.write_json(f"{self._samples}/{name}.json", {"run_id": run_id, "outputs": outputs, **draw})
@@ -217,7 +240,11 @@ def load_validation(
 def validated_labels(
     store: Store, suite: str, criterion: Criterion, warn: Callable[[str], None] = lambda _: None
 ) -> list[Label]:
-    """Return the labels of a judge's newest validation as they are now, each with the verdict that it had then."""
+    """Return the rows of a judge's newest validation, each of which pairs people's label with the judge's verdict.
+
+    The labels are brought up to date, since people may have changed them. The verdicts are those that the judge gave
+    when it was validated.
+    """
     file = _newest(store, suite, criterion)
     if file is None:
         return []
@@ -254,10 +281,10 @@ def said(label: Label, criterion: Criterion) -> Label:
 
 
 def bounded(pair: Label, criterion: Criterion) -> Label:
-    """Return a label with its verdict, as it counts in a validation.
+    """Return a pair of people's label and the judge's verdict, adjusted if people disagree on the output.
 
-    An output on which people disagree is missing, on the side where the judge would be wrong about it. To drop such
-    hard cases would flatter the judge.
+    Such an output gets no verdict, so it counts as missing, and it gets the label that would make the judge wrong.
+    Dropping these hard cases would make the judge look better than it is.
     """
     if not pair["is_unsettled"]:
         return pair
@@ -267,7 +294,10 @@ def bounded(pair: Label, criterion: Criterion) -> Label:
 
 
 def validation_record(pairs: Iterable[Label]) -> Record:
-    """Write a validation. It quotes an output and people's note only where the judge disagrees with them."""
+    """Build the record of a judge's validation from pairs of people's labels and the judge's verdicts.
+
+    The input, output and people's note are kept only in rows where the judge disagrees with people.
+    """
     unquoted = dict.fromkeys(_QUOTED)
     return Record.of("validation", (pair if disagrees(pair) else pair | unquoted for pair in pairs))
 
@@ -281,12 +311,15 @@ def warn_of_chosen(pairs: list[dict[str, Any]], criterion: str, warn: Callable[[
 
 
 class Checks(NamedTuple):
-    """The times of a judge's checks, in seconds since 1970, or 0 where there was none."""
+    """The times at which a judge was checked for having changed since it was validated.
+
+    Each time is in seconds since 1970, and is 0 if there was no such check.
+    """
 
     last: float
     changed: float  # when it was last found to have changed
     unchanged_before: float  # the last check before that one
-    unanswered: float  # when it was last asked in vain, which is no check
+    unanswered: float  # when a check was last tried and the judge gave no answer
 
 
 def _checks_folder(criterion: Criterion) -> str:
@@ -294,7 +327,7 @@ def _checks_folder(criterion: Criterion) -> str:
 
 
 def save_check(store: Store, criterion: Criterion, outcome: str, about: dict[str, Any]) -> None:
-    """Store the outcome of a check: changed, unchanged or unchecked."""
+    """Store the outcome of checking whether a judge has changed: "changed", "unchanged" or "unchecked"."""
     store.write_json(f"{_checks_folder(criterion)}/{stamp()}.{outcome}.json", about)
 
 
@@ -314,7 +347,10 @@ def _shown_folder(suite: str, criterion: Criterion) -> str:
 def save_shown(
     store: Store, suite: str, criterion: Criterion, rubric: str, labels: Iterable[str], disagreements: Iterable[str]
 ) -> None:
-    """Note that a rubric was set against these labels, and which of them were shown as disagreements."""
+    """Record that a rubric was tried on these labels, and which of them the user was shown as disagreements.
+
+    A rubric that is written afterwards may be tuned to those outputs, so its validation must allow for that.
+    """
     shown = {"labels": sorted(labels), "disagreements": sorted(disagreements)}
     store.write_json(f"{_shown_folder(suite, criterion)}/{digest(rubric)[:32]}.{digest(shown)[:32]}.json", shown)
 

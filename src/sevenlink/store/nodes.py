@@ -20,7 +20,10 @@ class ScoreCounts(TypedDict):
 
 
 class NodeFacts(TypedDict, total=False):
-    """What is known of a node without reading its records. Bundles store it as JSON under these names."""
+    """Facts about a link's result that can be had without reading its records.
+
+    Bundles store these facts as JSON, under the names of the fields.
+    """
 
     # Of observe and measure:
     read: dict[str, dict[str, str]]  # by stage or criterion, the digests of the files that its calls opened
@@ -62,7 +65,7 @@ class Node:
         self.records: dict[str, Record] = {}
         self.gathered: dict[str, Record] = {}  # inputs that the link fetched itself; see Link.gathering
         self.facts: NodeFacts = {}
-        self.footprints: dict[str, dict[str, Any]] = {}  # per stage, what its answers rest on; in no bundle
+        self.footprints: dict[str, dict[str, Any]] = {}  # by stage, what its answers depend on; not in bundles
         self.made_by = ""
         self.cached = False
 

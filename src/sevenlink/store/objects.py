@@ -72,6 +72,10 @@ class Folder:
 
     @contextmanager
     def _at(self, path: str, *, may_be_absent: bool = True) -> Iterator[str]:
+        """Yield the full path of an object, and turn any error of the file system into an EvidenceError.
+
+        With `may_be_absent`, FileNotFoundError is passed on as it is.
+        """
         try:
             yield f"{self.root}/{path}".removesuffix("/")
         except SevenlinkError:

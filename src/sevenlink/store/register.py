@@ -1,6 +1,8 @@
-"""The register of runs: a small record for each run or refused attempt, named so that one listing finds any of them.
+"""Keeps the register, which is the store's list of runs and of attempts to run.
 
-Such an attempt is no run, but it outdates the run before it.
+Each has a small record, whose file name says enough for one listing of the folder to find it. An attempt is a run that
+is still starting, or that was refused or died before it began. It has no results, but it keeps the run before it from
+counting as the latest evidence.
 """
 
 import hashlib
@@ -34,7 +36,7 @@ _ATTEMPT_NAME = re.compile(r"(\d{17})\.([\w-]+)(?:\.([\w-]+))?\.json")
 
 
 class Entry(NamedTuple):
-    """A run as the file name of its record in the register describes it."""
+    """Identifies a run in the store's register. Its fields are read from the file name of the run's record."""
 
     stamp: str
     id: str
@@ -62,7 +64,7 @@ def entries(
     found: dict[Entry, Entry] = {}
     for match in filter(None, map(_NAME.fullmatch, store.names("runs"))):
         entry = Entry(match[1], match[2], match[3], match[4], match[6] == "finished", match[5] or "")
-        started = entry._replace(finished=False)  # not by id, or a file with another run's id could hide that run
+        started = entry._replace(finished=False)  # the id alone is no key: a file with a copied id could hide a run
         if entry.finished or started not in found:
             found[started] = entry
     wanted = [each for each in found.values() if suite is None or each.suite == slug(suite)]
@@ -72,7 +74,10 @@ def entries(
 
 
 def suites_of(known: list[Entry]) -> dict[str, str]:
-    """Map run ids to the slugs of their suites. An id that several records claim is left out, since one is a copy."""
+    """Map run ids to the slugs of their suites.
+
+    An id that appears in several records is left out, because one of those records must be a copy.
+    """
     claims = Counter(entry.id for entry in known)
     return {entry.id: entry.suite for entry in known if claims[entry.id] == 1}
 
@@ -106,7 +111,7 @@ def find(store: Store, reference: str, suite: str | None = None, variant: str | 
             raise ConfigError("run_not_found", f"{message}.{advice}" if advice else message)
         return known[int(latest[1] or 0)]
     known = entries(store, kinds=None)
-    is_id = any(entry.id == reference for entry in known)  # or a baseline of that name could stand in for the run
+    is_id = any(entry.id == reference for entry in known)  # an id wins over a baseline of the same name
     prefix = reference if is_id else baseline_moves.named_run(store, reference, suite, suites_of(known)) or reference
     matches = [entry for entry in known if entry.id.startswith(prefix)]
     if len(matches) > 1 and len({entry.id for entry in matches}) == 1:
@@ -154,7 +159,7 @@ def _machine() -> str:
 
 
 def this_process() -> dict[str, Any]:
-    """Return the fields of a record by which `is_alive` finds the process that wrote it."""
+    """Return this machine's id and this process's id, to be stored in a record so that `is_alive` can check on it."""
     return {"machine": _machine(), "pid": os.getpid()}
 
 
@@ -215,7 +220,10 @@ def with_commit(store: Store, entry: Entry, summary: dict[str, Any]) -> dict[str
 
 
 class Attempt(NamedTuple):
-    """An attempt as the file name of its record describes it."""
+    """Identifies an attempt to run a suite that is still starting, or that was refused or died before it began.
+
+    Its fields are read from the file name of the attempt's record.
+    """
 
     stamp: str
     suite: str  # its slug
@@ -227,15 +235,19 @@ class Attempt(NamedTuple):
 
 
 def write_attempt(store: Store, attempt: Attempt, release: dict[str, Any], reason: str) -> None:
-    """Record an attempt with its reason code. An error's message is left out, since it can quote a case.
+    """Record an attempt to run a suite, with a code that says why it has not become a run.
 
-    `release` has the fields of a summary that say which release the attempt was of.
+    `release` has the fields of a summary that say which release was to be tested. An error's message is not stored,
+    since it can quote a case.
     """
     store.write_json(attempt.path, release | {"reason": reason} | this_process())
 
 
 def withdraw_attempt(store: Store, attempt: Attempt) -> None:
-    """Take back the record of an attempt that became a run. Where the store forbids deleting, it is emptied."""
+    """Delete the record of an attempt that has become a run.
+
+    If the store forbids deleting, empty the record instead.
+    """
     try:
         store.delete(attempt.path)
     except EvidenceError:
@@ -256,7 +268,7 @@ def read_attempt(store: Store, attempt: Attempt) -> dict[str, Any]:
 
 
 def listed_attempts(store: Store, suite: str | None = None, variant: str | None = None) -> list[Attempt]:
-    """Return the attempts of one suite or of all, for this variant, newest first."""
+    """Return the recorded attempts to run this variant of one suite, or of all suites, newest first."""
     found = [Attempt(*match.groups("")) for match in filter(None, map(_ATTEMPT_NAME.fullmatch, store.names(FOLDER)))]
     found = [each for each in found if each.variant == slug(variant or "")]
     return [each for each in reversed(found) if suite is None or each.suite == slug(suite)]

@@ -1,8 +1,8 @@
-"""A store as a holder of keys sees it: what it writes is sealed, and only what a trusted key sealed is there.
+"""A view of a store that signs each object that it writes, and shows only the objects that a trusted key signed.
 
-A seal is a small object with a signature over another object's path and SHA-256. So an object that was copied to
-another path, changed, or written without a key is absent from this view. The rule covers every folder that is not
-listed here as an exception, so a new kind of stored input is covered without any change.
+The signature is stored as a seal: a small object that signs another object's path and SHA-256. So an object that was
+copied to another path, changed, or written without a key is absent from this view. The rule covers every folder that is
+not listed here as an exception, so a new kind of stored input is covered without any change.
 """
 
 import hashlib
@@ -18,9 +18,9 @@ from sevenlink.store.objects import Store
 
 SEAL = ".seal"
 
-# These carry signatures of their own, or are checked against a bundle that does.
+# The objects in these folders need no seal: they are signed already, or are checked against a signed bundle.
 _EVIDENCE = ("bundles/", "baselines/", "signoffs/", "tombstones/", "runs/")
-# These can only make a run call again, wait or be refused.
+# These objects need no seal either: a forged one can only make a run call again, wait or be refused.
 _HARMLESS = ("store.json/", ".gitignore/", "refusals/", "usage/", "cache/alive/", "cache/floors/", "cache/pauses/")
 _OPEN = (*_EVIDENCE, *_HARMLESS, "seals/", "cache/seals/")
 
@@ -33,8 +33,11 @@ def _is_cache(path: str) -> bool:
     return path.startswith("cache/")
 
 
-def _mirror(key_id: str, path: str) -> str:
-    """Return where a key's seals of a path lie. Those of the cache are in the cache, and so are pruned with it."""
+def _seal_path(key_id: str, path: str) -> str:
+    """Return the path under which one key's signatures (seals) of `path` are stored.
+
+    The seals of cached objects are themselves in the cache, so that they are pruned with it.
+    """
     return f"{'cache/' * _is_cache(path)}seals/{key_id[:16]}/{path}"
 
 
@@ -53,12 +56,12 @@ def _sha256(content: bytes | IO[bytes]) -> str:
 
 
 def unsealed(store: Store) -> Store:
-    """Return the store with all its objects, whoever wrote them."""
+    """Return the underlying store, which shows all objects whether or not a trusted key signed them."""
     return store.plain if isinstance(store, SealedStore) else store
 
 
 class SealedStore(Store):
-    """The view of a store in which only objects that a trusted key sealed exist."""
+    """A view of a store that signs what it writes, and hides every object that no trusted key signed."""
 
     trust: Keyring
 
@@ -70,18 +73,21 @@ class SealedStore(Store):
         self._seals: dict[str, tuple[str, str]] = {}  # of objects outside the cache, which never change
 
     def seal(self, path: str, sha256: str) -> None:
-        """Vouch for the object at `path`. A view that has only public keys vouches for nothing."""
+        """Store a signature over an object's path and SHA-256. If this view has only public keys, do nothing."""
         if self.trust.own_id:
             seal = {"sha256": sha256, "signature": self.trust.sign(_message(path, sha256)).hex()}
-            self.plain.write_json(_mirror(self.trust.own_id, path) + SEAL, seal)
+            self.plain.write_json(_seal_path(self.trust.own_id, path) + SEAL, seal)
 
     def _seal_of(self, path: str) -> tuple[str, str] | None:
-        """Return the id of the trusted key that sealed a path, and the SHA-256 that it sealed."""
+        """Return the id of the trusted key that signed the object at `path`, and the SHA-256 that it signed.
+
+        Return None if no trusted key signed the object.
+        """
         if path in self._seals:
             return self._seals[path]
         for key_id in self.trust.keys:
             with suppress(FileNotFoundError, ValueError, LookupError, TypeError, RecursionError):
-                seal = json.loads(self.plain.read(_mirror(key_id, path) + SEAL))
+                seal = json.loads(self.plain.read(_seal_path(key_id, path) + SEAL))
                 if self.trust.has_signed(key_id, bytes.fromhex(seal["signature"]), _message(path, seal["sha256"])):
                     if not _is_cache(path):
                         self._seals[path] = key_id, seal["sha256"]
@@ -124,7 +130,7 @@ class SealedStore(Store):
     def delete(self, path: str) -> None:
         self.plain.delete(path)
         if _is_guarded(path) and self.trust.own_id:
-            self.plain.delete(_mirror(self.trust.own_id, path) + SEAL)
+            self.plain.delete(_seal_path(self.trust.own_id, path) + SEAL)
 
     def names(self, path: str) -> list[str]:
         if not _is_guarded(path):
@@ -135,9 +141,9 @@ class SealedStore(Store):
         found = self.plain.sizes(path)
         if not (found and _is_guarded(path)):
             return found
-        claimed = {name for key_id in self.trust.keys for name in self.plain.sizes(_mirror(key_id, path))}
+        claimed = {name for key_id in self.trust.keys for name in self.plain.sizes(_seal_path(key_id, path))}
         sealed = [name for name in found if name + SEAL in claimed]
-        if not _is_cache(path):  # there a name alone may count; the cache's seals are checked as it is read
+        if not _is_cache(path):  # outside the cache a listed name may count by itself, so check its seal now
             sealed = self._with_true_seals(path, sealed)
         if path.startswith(("labels/", "validations/")):
             self.left_out.update(f"{path}/{name}" for name in found.keys() - set(sealed) if name[0] != ".")

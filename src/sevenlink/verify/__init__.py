@@ -1,1 +1,1 @@
-"""Checking bundles: in a sandbox, for consistency, and by computing their results again."""
+"""Verifies bundles by checking that their files agree and by computing their results again, in a sandbox."""

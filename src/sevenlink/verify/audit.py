@@ -1,6 +1,6 @@
-"""Implements `verify` and `audit`: checks stored runs and their history, and writes nothing.
+"""Implements `verify` and `audit`, which check stored runs and their history, and write nothing.
 
-The history must show that no run is gone, and how each block was lifted.
+The check of the history finds runs that were deleted, and systems that passed after they had been blocked.
 """
 
 import os
@@ -37,7 +37,9 @@ _DAY_S = 86400
 
 
 def with_inputs(release: list[Checked], every: list[Checked]) -> list[Checked]:
-    """Return a release's runs with those that are their parents and baselines, in the order of `every`."""
+    """Return a release's runs together with the runs that they were made from or compared with, in the order of
+    `every`.
+    """
     by_id = {each.row.run_id: each for each in every}
     wanted = {each.row.run_id for each in release}
     todo = [each.history.run for each in release if each.history]
@@ -53,7 +55,7 @@ def with_inputs(release: list[Checked], every: list[Checked]) -> list[Checked]:
 def untrusted_inputs(
     store: Store, release: list[Checked], every: list[Checked], paths: Mapping[str | None, str], key_ids: Set[str]
 ) -> Iterator[Finding]:
-    """Yield a finding for each signed run that rests on something which none of the audit's keys signed."""
+    """Yield a finding for each signed run that used stored inputs which none of the audit's keys signed."""
     signed = {each.row.run_id for each in every if each.row.signature == "valid"}
     for each in release:
         if each.history and each.row.signature == "valid" and each.row.run_id in paths:
@@ -62,20 +64,25 @@ def untrusted_inputs(
                 signers = bundle.statement()["predicate"].get("inputs_signed_by")
                 run = each.history.run
                 doubt = (
-                    _unchecked(run, signed, bundle.has("validation")) if signers is None else _others(signers, key_ids)
+                    _unsigned_inputs(run, signed, bundle.has("validation"))
+                    if signers is None
+                    else _signed_by_other_keys(signers, key_ids)
                 )
                 if doubt:
                     message = f"Run {run.run_id} of {run.suite} is signed, but {doubt}."
                     yield Finding(kind="untrusted_input", run_id=run.run_id, message=message)
 
 
-def _others(signers: list[str], key_ids: Set[str]) -> str | None:
+def _signed_by_other_keys(signers: list[str], key_ids: Set[str]) -> str | None:
     others = ", ".join(sorted(name[:16] for name in signers if name not in key_ids))
     return f"it took inputs that were signed by a key which this audit was not given: {others}" if others else None
 
 
-def _unchecked(run: Attempt, signed: Set[str | None], has_validation: bool) -> str | None:
-    """Say what a bundle of format 1 or 2 took on trust. Runs then did not check who had written their inputs."""
+def _unsigned_inputs(run: Attempt, signed: Set[str | None], has_validation: bool) -> str | None:
+    """Describe the unsigned inputs that a run of format 1 or 2 used, or return None if it used none.
+
+    The releases that wrote those formats did not check who had written a run's inputs.
+    """
     makers = ", ".join(name for name in run.makers if name not in signed)
     if makers:
         return f"it reused outputs of runs that no given key signed: {makers}"
@@ -83,14 +90,14 @@ def _unchecked(run: Attempt, signed: Set[str | None], has_validation: bool) -> s
 
 
 class Holdings(NamedTuple):
-    """Tells which runs still have a bundle or a tombstone, including those outside the audit's filters."""
+    """Says which runs the store still has a bundle or a record of removal for, regardless of the audit's filters."""
 
     is_accounted_for: Callable[[str, Predecessor], bool]  # by a suite's slug: whether a run has a bundle or a tombstone
     oldest: Mapping[str, str]  # by a suite's slug, when its oldest surviving bundle started
 
 
 class Gap(NamedTuple):
-    """A run that a later bundle names, but that is gone or was replaced."""
+    """A run that a later bundle lists among its predecessors, but whose own bundle is gone or was replaced."""
 
     finding: Finding
     earlier: Predecessor
@@ -98,9 +105,12 @@ class Gap(NamedTuple):
 
 
 def gaps(histories: list[History], ignored: list[Verification], holdings: Holdings) -> list[Gap]:
-    """Return the runs that later bundles name, but that were replaced or are gone without a tombstone."""
+    """Return the runs that later bundles list as predecessors, but that were replaced or deleted.
+
+    A run that has a tombstone, which records that it was removed on purpose, is not returned.
+    """
     digests = {each.run.run_id: each.run.bundle_sha256 for each in histories}
-    digests |= {str(row.run_id): row.bundle_sha256 for row in ignored}  # or one could take a signed run's place
+    digests |= {str(row.run_id): row.bundle_sha256 for row in ignored}  # so that none can replace a signed run
     found: dict[str, Gap | None] = {}
     for later in sorted(histories, key=lambda each: each.run.started_at):
         suite = slug(later.run.suite)
@@ -123,20 +133,21 @@ def gaps(histories: list[History], ignored: list[Verification], holdings: Holdin
 
 
 def unblockings(histories: list[History], record_of: RecordOf) -> list[Finding]:
-    """Return the findings on runs that let a blocked system through.
+    """Return the findings on runs that let through a system which an earlier run had blocked.
 
-    They are computed afresh. Findings that bundles state are kept too, since the blocked run may be gone by now.
+    The findings are computed again from the history. Findings that the bundles state are kept too, since the blocked
+    run may have been removed since.
     """
     suites: dict[str, list[Attempt]] = defaultdict(list)
     for each in histories:
         suites[each.run.suite].append(each.run)
     found = {(each.kind, each.run_id): each for history in histories for each in history.findings}
     for runs in suites.values():
-        found |= {(each.kind, each.run_id): each for each in _in_suite(newest_first(runs), record_of)}
+        found |= {(each.kind, each.run_id): each for each in _findings_in_suite(newest_first(runs), record_of)}
     return list(found.values())
 
 
-def _in_suite(runs: list[Attempt], record_of: RecordOf) -> Iterator[Finding]:
+def _findings_in_suite(runs: list[Attempt], record_of: RecordOf) -> Iterator[Finding]:
     """Yield the findings on one suite's runs, which are given newest first.
 
     Only systems that were once blocked are searched for, so that a long history does not take quadratic time.
@@ -208,15 +219,19 @@ def audit(
         if system_version is not None:
             key_ids = {key_id(key) for key in (*sandbox.keys, *around.signoff_keys)}
             findings += untrusted_inputs(store, checked, every_checked, whole, key_ids)
-            answering = {each.row.run_id for each in checked if _answers(question, each)}
+            answering = {each.row.run_id for each in checked if _counts_for_release(question, each)}
             checked = with_inputs(checked, every_checked)
     findings = [*(gap.finding for gap in found_gaps), *findings]
     has_gap = any(gap.is_failure for gap in found_gaps)
     return Audit(store.url(), [each.row for each in checked], findings, has_gap, strict, system_version, answering)
 
 
-def _answers(question: Question, checked: Checked) -> bool:
-    """Return whether a run answers for the release. An audit is not told a `--set`, and checks the rules itself."""
+def _counts_for_release(question: Question, checked: Checked) -> bool:
+    """Return whether a run counts as evidence for the release that the audit was asked about.
+
+    A run with any `--set` counts, since an audit has no such option. Whether the run had rules is checked later, by
+    `Audit.decisions`.
+    """
     is_baseline = checked.row.kind == register.BASELINE
     return not is_baseline and not with_any_settings(replace(question, variant=checked.variant)).objection(
         checked.release
@@ -240,7 +255,7 @@ def _holdings(store: Store, items: list[Item], folders: set[str], removed: set[s
                 accounted.add(named[3])
 
     def is_accounted_for(suite: str, earlier: Predecessor) -> bool:
-        """Return whether a run has a bundle or a tombstone, even if it finished after the store was listed."""
+        """Return whether a run has a bundle or was removed on purpose, even if it finished after the audit began."""
         path = f"bundles/{suite}/{re.sub('[-:]', '', earlier.started_at[:19])}Z-{earlier.run_id}"
         return earlier.run_id in accounted or bool(BUNDLE.fullmatch(path) and store.has(f"{path}/{TAG_MANIFEST}"))
 

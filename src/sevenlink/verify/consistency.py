@@ -1,4 +1,7 @@
-"""Checks that the files of a bundle agree with each other, also on the order of cases, interim analyses and rounds."""
+"""Checks that the files of a bundle agree with each other.
+
+This includes the order in which cases were run, the points at which the run could stop early, and its rounds.
+"""
 
 from dataclasses import replace
 from typing import Any
@@ -232,9 +235,10 @@ def _check_trend(contents: Contents, shown: dict[str, Any]) -> None:
 
 
 def check_rounds(contents: Contents) -> None:
-    """Check that a COMPLETE run states the scope of its policy, and as many rounds as its records have.
+    """Check that a COMPLETE run's summary has the same `scope` as its policy, and as many rounds as its records.
 
-    Where the run stopped needs no check, because the bound holds after any round.
+    A round runs every case once more. The round after which the run stopped needs no check, because the interval is
+    valid after any round.
     """
     spec, summary, records = contents.spec, contents.summary, contents.records
     contents.same(SUMMARY, "scope", summary.scope, spec.policy.scope, f"{SPEC} has")
@@ -250,9 +254,9 @@ def check_rounds(contents: Contents) -> None:
 
 
 def check_interim_analyses(contents: Contents) -> None:
-    """Check that a run stopped early only as its policy allows.
+    """Check that a run stopped early only where its policy allows it to.
 
-    The run must be COMPLETE, and its decisions must have been recomputed.
+    Call this only for a COMPLETE run, and only after its decisions have been recomputed.
     """
     look, records, summary = contents.spec.look, contents.records, contents.summary
     is_early = look is not None and look.is_early
@@ -269,14 +273,14 @@ def check_interim_analyses(contents: Contents) -> None:
     contents.require(look in looks, SPEC, "its look is none of those that the cases and the seed give")
     if is_early:
         _check_prefix(contents, only_cases(whole, first_clusters(whole, look.seed, look.clusters)))
-    # This run only decides again on another run's scores. That run's bundle answers for the interim analyses.
+    # This run only decides again on another run's scores. The interim analyses are checked with that run's bundle.
     if summary.kind != "run":
         return
     contents.require(contents.spec.policy.stop_early, SPEC, "it has a look, though its policy does not stop early")
     is_due = not is_early or is_settled(contents.spec.policy, (state for (state,) in records["decide"].rows("state")))
     contents.require(is_due, path_of("decide"), "the run stopped at a look that settles nothing")
     earlier = looks[: looks.index(look)]
-    if settled := [each for each in earlier if _settles(contents, whole, each)]:
+    if settled := [each for each in earlier if _could_stop_at(contents, whole, each)]:
         contents.notes.append(
             f"On these scores, the look at {count(settled[0].cases, 'case')} settles the gate, yet the run went on, as "
             "it does when a spot check replaces outputs. Its intervals hold at whichever look it ends."
@@ -285,9 +289,10 @@ def check_interim_analyses(contents: Contents) -> None:
 
 
 def _check_order(contents: Contents, whole: Record, look: InterimAnalysis) -> None:
-    """Check the order of cases that a redacted copy states: each place must hold exactly one whole cluster.
+    """Check the random order in which a run took its cases, if the bundle is a redacted copy.
 
-    The copy cannot draw the order again, because that needs the cases' content.
+    Such a copy lacks the content from which the order is drawn, so it states each case's place in the order. Each place
+    must hold exactly one whole cluster of cases. For a full bundle, the order is drawn again by the caller.
     """
     if not contents.is_redacted_copy:
         contents.recomputed.append("the order of the cases")
@@ -312,8 +317,8 @@ def _check_prefix(contents: Contents, prefix: Record) -> None:
     contents.require(is_same, path, f"its cases are not the first of {path_of('all_cases')} in the seeded order")
 
 
-def _settles(contents: Contents, whole: Record, look: InterimAnalysis) -> bool:
-    """Return whether the stored scores would have settled the gate at this interim analysis."""
+def _could_stop_at(contents: Contents, whole: Record, look: InterimAnalysis) -> bool:
+    """Return whether the run could have stopped at the interim analysis `look`, judging by the scores up to that point."""
     ids = first_clusters(whole, look.seed, look.clusters)
     records = {name: record for name, record in contents.records.items() if name not in ("sample", "infer", "compare")}
     records |= {name: only_cases(records[name], ids) for name in _PER_CASE if name in records} | {"all_cases": whole}

@@ -126,7 +126,7 @@ class _Part(BaseModel):
 
 
 class StatedNode(_Part):
-    """A node as a bundle's statement describes it."""
+    """The description of one link's records in a bundle's statement: their version, cache key, inputs and outputs."""
 
     link: str
     version: int
@@ -169,7 +169,7 @@ class StoredSuite(_Part):
 class Contents:
     """A parsed bundle, with the notes on what the checks did and did not recompute.
 
-    `allow(seconds, excuse)` limits the CPU time of the code that follows, until it is called with 0 seconds.
+    `allow(seconds, overrun_message)` limits the CPU time of the code that follows, until it is called with 0 seconds.
     """
 
     def __init__(self, bundle: Bundle, allow: Callable[[float, str], None]) -> None:

@@ -1,6 +1,6 @@
-"""Runs all checks of a bundle's contents, and recomputes the pure links.
+"""Runs all checks of a full bundle, and recomputes the pure links (infer, diagnose, decide and recommend).
 
-It runs in a separate process: see sandbox.py.
+This code runs in a separate process, which sandbox.py starts.
 """
 
 from contextlib import suppress
@@ -27,7 +27,7 @@ _DIAGNOSIS_LINKS: tuple[PureLink, ...] = (
     intervention.diagnose_stages,
     intervention.recommend_next_trial,
 )
-# Sentences for people. A later release may word them better, and old bundles must still verify.
+# The columns that hold sentences for people. A later release may reword them, and old bundles must still verify.
 _WORDING = ("note", "message", "text", "details", "assumption", "description")
 _NAMING = ("rule", "id", "criterion", "measure", "slice")
 _NOUNS = {"infer": "metric", "compare": "comparison", "diagnose": "factor", "decide": "decision"}
@@ -93,7 +93,10 @@ def _check_scores(contents: Contents) -> None:
 
 
 def _pure_links(contents: Contents) -> tuple[PureLink, ...]:
-    """Return the pure links that the run must have gone through. Raises if this release lacks the version of one."""
+    """Return the links that compute this run's results from its scores. A run that is not COMPLETE has none.
+
+    Raises if the bundle names a version of a link that this release does not have.
+    """
     links = _DIAGNOSIS_LINKS if contents.summary.kind == "diagnosis" else _PURE_LINKS
     if (node := contents.nodes.get("measure")) and not 1 <= node.version <= tasks.measure.version:
         raise contents.unknown(STATEMENT, f"version {node.version} of the measure link")
@@ -134,7 +137,10 @@ def _recompute(contents: Contents, link: PureLink) -> None:
 
 
 def _claims(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Return the rows without their columns of wording. Rows of assumptions are dropped, as they hold only words."""
+    """Return a record's rows without the sentences written for people, so that only figures and states are compared.
+
+    Rows of assumptions are dropped, since they hold only sentences.
+    """
     kept = (row for row in rows if row.get("kind") != "assumption")
     return [{name: value for name, value in row.items() if name not in _WORDING} for row in kept]
 
@@ -173,9 +179,10 @@ def _check_node(contents: Contents, link: PureLink) -> None:
 
 
 def _check_report(contents: Contents) -> None:
-    """Draw the report again and compare it, which only the release that drew it can do.
+    """Render the HTML report again from the bundle, and compare it with the stored report.
 
-    A difference adds a note that warns readers, and is no failure.
+    This is possible only if the same release wrote the bundle. A difference adds a note that warns readers, and does
+    not fail the verification.
     """
     if not contents.has_our_wording:
         contents.not_recomputed.append("the report (drawn by another release; `sevenlink report` draws it anew)")

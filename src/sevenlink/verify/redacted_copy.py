@@ -1,4 +1,7 @@
-"""Checks redacted copies, both exported ones that stand alone and the one inside a full bundle."""
+"""Checks a bundle's redacted copy, which has its scores and decisions but no content of the cases.
+
+The copy may have been exported and stand alone, or it may lie inside a full bundle.
+"""
 
 from typing import Any
 

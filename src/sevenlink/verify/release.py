@@ -38,7 +38,7 @@ class _Stated(BaseModel):
 
 
 class CheckedRelease(NamedTuple):
-    """The result of checking a release's folder: a row for the whole, and one for each bundle that was reached."""
+    """The result of checking a release's folder, for the release as a whole and for each bundle that was checked."""
 
     whole: Verification
     bundles: list[Verification]
@@ -70,7 +70,11 @@ class _Check:
         return EvidenceError(reason, f"{self.folder.url(clip(name, 120))}: {what}")
 
     def _read(self, name: str) -> bytes:
-        """Read a file that the listing has, so that a name in a stranger's statement cannot lead out of the folder."""
+        """Read a file of the release's folder, or raise if the file is absent or too large.
+
+        Only names from the folder's own listing are accepted, so that a forged statement cannot point outside the
+        folder.
+        """
         if name not in self.sizes or (self.folder.is_local and not os.path.isfile(f"{self.folder.root}/{name}")):
             raise self._wrong(name, "the file is absent")
         if self.sizes[name] > limits.BUNDLE_DOCUMENT_BYTES:

@@ -78,7 +78,10 @@ def _evaluators(contents: Contents) -> dict[str, Evaluator]:
 
 
 def _slots(contents: Contents, name: str) -> Iterator[_Slot]:
-    """Yield a record's rows, checking for one per case and replicate, in order. Only `observe` has all cases."""
+    """Yield the rows of a record of observations, and check that there is one for each case and replicate, in order.
+
+    The record `observe` must cover all cases. The control and treatment of a diagnosis may cover only some.
+    """
     observed, cases = contents.records[name], contents.records["cases"]
     chosen = None if name == "observe" else set(observed.table("case_id")["case_id"].to_pylist())
     size = len(cases) if chosen is None else len(chosen)
@@ -108,9 +111,9 @@ def _check_outputs(contents: Contents, name: str) -> None:
 
 
 def _read_by(contents: Contents, observed: str) -> Records:
-    """Return the records that the evaluators read when they scored `observed`.
+    """Return the records that the evaluators read when they scored the outputs in the record `observed`.
 
-    An arm of a diagnosis has only some of the cases.
+    For the control or treatment of a diagnosis, the cases are limited to those that it ran.
     """
     if observed == "observe":
         return contents.records
@@ -124,7 +127,10 @@ def _read_by(contents: Contents, observed: str) -> Records:
 
 
 def check_measure(contents: Contents, observed: str, name: str) -> None:
-    """Check that the record `name` has a fitting score for each criterion and each row of the record `observed`."""
+    """Check that the record `name` has the right score for each criterion and each output in the record `observed`.
+
+    Outputs are scored again where that is possible. Other scores are only checked for being well formed.
+    """
     path, criteria, evaluators = path_of(name), contents.spec.criteria, _evaluators(contents)
     size = len(contents.records[observed]) * len(criteria)
     contents.same(path, "the number of rows", len(contents.records[name]), size, "observations and criteria make")
@@ -160,7 +166,7 @@ def _is_coherent(found: _Score, criterion: Criterion, *, may_exclude: bool) -> b
 
 
 class _Scorer:
-    """Scores stored outputs again with one evaluator, to tell what its rows must hold."""
+    """Scores stored outputs again with one evaluator, so that the stored scores can be compared with the results."""
 
     def __init__(self, contents: Contents, evaluator: Evaluator, records: Records) -> None:
         self.contents, self.evaluator, self.outcomes = contents, evaluator, bytearray()
@@ -173,9 +179,10 @@ class _Scorer:
         self.slow = f"scoring with {evaluator.criterion} took longer than the limit for one output"
 
     def score(self, slot: _Slot, stored: _Score) -> _Score | None:
-        """Return the score that the next observation must have, or None if it cannot be computed here.
+        """Return the score that the next observation must have, or None if that score cannot be computed here.
 
-        That is so for user code, judges and masked outputs. Call this once for each observation, in order.
+        Scores cannot be computed for users' own evaluators, for judges, or for outputs in which a secret was masked.
+        Call this once for each observation, in order.
         """
         job = next(self.jobs)
         if self.outcomes[-1] in (CALLED, ABSENT) and (slot.masked or (job and any(MASK in part for part in job[4:]))):
@@ -208,9 +215,7 @@ _REPLAYED = ("output", "input_tokens", "output_tokens", "cost", "latency_ms")
 
 
 def check_transcripts(contents: Contents, arm: str) -> None:
-    """Check that the transcript has a row per observation, and that its counts of turns and tool calls fit the
-    messages.
-    """
+    """Check that each observation has a transcript whose counts of turns and tool calls match its messages."""
     if (record := contents.records.get(f"{arm}transcript")) is None:
         return
     path, observed = path_of(f"{arm}transcript"), contents.records.get(f"{arm}observe")

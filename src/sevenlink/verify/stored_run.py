@@ -1,4 +1,7 @@
-"""Checks one run of a store: its bundle or its tombstone, against the register, with its sign-offs."""
+"""Checks one run of a store: its bundle, its record in the store's register of runs, and its sign-offs.
+
+If the bundle was removed on purpose, the record of that removal (the tombstone) is checked instead.
+"""
 
 import re
 from collections.abc import Mapping
@@ -41,7 +44,7 @@ _INTERRUPTED = "Its removal was interrupted, and some files are left. Repeat the
 
 
 class Item(NamedTuple):
-    """One thing to audit: a bundle's folder, a run in the register, or usually both."""
+    """One run to audit, which may have a bundle's folder, an entry in the store's register of runs, or usually both."""
 
     path: str
     started: float | None
@@ -49,7 +52,11 @@ class Item(NamedTuple):
 
 
 class Surroundings(NamedTuple):
-    """The store's run ids, sign-offs and tombstones, and the keys that are trusted to sign the last two."""
+    """What the check of one run needs to know about the rest of the store.
+
+    It holds the ids of all runs, the runs that have sign-offs or records of removal (tombstones), and the keys that are
+    trusted to sign those.
+    """
 
     registered: set[str]
     signed_off: set[str]
@@ -59,8 +66,10 @@ class Surroundings(NamedTuple):
 
     @classmethod
     def of(cls, store: Store, keys: Keys, signoff_keys: Keys) -> Self:
-        """Read the whole store, ignoring the audit's filters: a run's parent may be older, and its baseline of another
-        suite.
+        """List the runs, sign-offs and tombstones of the whole store.
+
+        The audit's filters are ignored, because a run's parent may be older than the audited period, and its baseline
+        may belong to another suite.
         """
         registered = {entry.id for entry in register.entries(store, kinds=None)}
         signed_off, removers = set(store.names(signoffs.FOLDER)), [*keys, *signoff_keys] if keys else []
@@ -72,9 +81,8 @@ class Checked(NamedTuple):
 
     row: Verification
     history: History | None = None  # only where the evidence holds
-    release: Mapping[str, Any] = MappingProxyType(
-        {}
-    )  # the fields of its summary that say what it was of, as far as they are known
+    # The fields of the run's summary that say which release it tested, as far as they are known.
+    release: Mapping[str, Any] = MappingProxyType({})
     variant: str | None = None
     is_ignored: bool = False  # it is a comparison that nobody signed
 
@@ -181,7 +189,10 @@ def check_run(store: Store, item: Item, sandbox: Sandbox, around: Surroundings) 
 
 
 def as_audited(store: Store, item: Item, checked: Checked) -> Checked:
-    """Excuse an unsigned comparison, which is only someone looking: it answers for no release, and fails no audit."""
+    """Keep an unsigned run of `sevenlink compare` from failing the audit, and return any other result unchanged.
+
+    Such a run only looks at results. It is marked as ignored, and never counts as evidence for a release.
+    """
     if checked.row.reason != "unsigned" or checked.row.kind != "compare":
         return checked
     try:
@@ -196,9 +207,9 @@ def as_audited(store: Store, item: Item, checked: Checked) -> Checked:
 
 
 def _lost_runs(summary: Summary, bundle: Bundle, registered: set[str]) -> list[str]:
-    """Return a note for the run's parent or baseline if it is gone from the register.
+    """Return a note for the run's parent and for its baseline, if the store no longer lists that run.
 
-    That is no failure, since it is bound to happen in a store that expires old runs.
+    This does not fail the check, since it is bound to happen in a store that expires old runs.
     """
     baseline_is_file = "baseline_source" in bundle.statement()["predicate"]
     named = {"parent": summary.parent, "baseline": None if baseline_is_file else summary.baseline}
@@ -210,7 +221,10 @@ def _lost_runs(summary: Summary, bundle: Bundle, registered: set[str]) -> list[s
 
 
 def _check_record(store: Store, entry: register.Entry, record: dict[str, Any], bundle: Bundle) -> None:
-    """Check the register's record against the bundle, since `runs`, `history` and `last-allowed` rely on it."""
+    """Check that the store's register of runs says the same about a run as its bundle does.
+
+    This matters because `runs`, `history` and `last-allowed` read only the register.
+    """
     require_recorded(bundle, record)
     if entry.variant != slug(bundle.summary().variant or ""):
         raise EvidenceError("evidence_differs", f"{store.url(entry.path('finished'))}: the bundle has another variant")

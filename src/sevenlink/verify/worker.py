@@ -1,6 +1,6 @@
-"""The process that parses and recomputes bundles within limits.
+"""The worker process that parses bundles and recomputes their results, under limits on memory and CPU time.
 
-For each bundle it reads one JSON line and writes one.
+For each bundle it reads a request as one line of JSON, and prints the result as one line of JSON.
 """
 
 import json
@@ -33,15 +33,15 @@ class _Allowance:
     """Interrupts a step that uses more CPU time than it was given, even while it matches a regular expression."""
 
     def __init__(self) -> None:
-        self.excuse = ""
+        self.overrun_message = ""
         if sys.platform != "win32":
             signal.signal(signal.SIGVTALRM, self._interrupt)
 
     def _interrupt(self, *_: object) -> None:
-        raise _Overrun(self.excuse)
+        raise _Overrun(self.overrun_message)
 
-    def __call__(self, seconds: float, excuse: str) -> None:
-        self.excuse = excuse or self.excuse
+    def __call__(self, seconds: float, overrun_message: str) -> None:
+        self.overrun_message = overrun_message or self.overrun_message
         if sys.platform != "win32":
             signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
 

@@ -57,7 +57,7 @@ class Viewer:
 
     @property
     def access(self) -> dict[str, Any]:
-        """Return the keyword arguments (the store and the signing keys) for the API's functions on labels and judges."""
+        """Return the store and the signing keys, as keyword arguments for the API's functions on labels and judges."""
         return {"store": self.store, **self.signing}
 
     def prepare_search(self, cases: Cases) -> None:

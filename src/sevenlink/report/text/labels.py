@@ -40,7 +40,7 @@ def export_lines(found: dict[str, Any]) -> list[str]:
     if found["second_opinions"]:
         lines.append(f"The first {found['second_opinions']:,} are for a second opinion.")
     by = f" --by {shlex.quote(found['by'])}" if found["by"] else ""
-    step = f"sevenlink labels import {shlex.quote(found['file'])} --run {_run_and_criterion(found)}{by}"
+    step = f"sevenlink labels import {shlex.quote(found['file'])} --run {_run_arguments(found)}{by}"
     return _with_next_step(found, lines, step)
 
 
@@ -54,7 +54,7 @@ def import_lines(found: dict[str, Any]) -> list[str]:
     if found["unsettled"]:
         lines.append(f"People disagree on {count(found['unsettled'], 'output')}, and each is missing until settled.")
     command = "labels status" if found["unsettled"] else "judges validate"
-    return _with_next_step(found, lines, f"sevenlink {command} {_run_and_criterion(found)}")
+    return _with_next_step(found, lines, f"sevenlink {command} {_run_arguments(found)}")
 
 
 def status_lines(found: dict[str, Any]) -> list[str]:
@@ -72,15 +72,17 @@ def status_lines(found: dict[str, Any]) -> list[str]:
         for each in dispute["answers"]:
             lines += _part_lines(person(each["by"]), ", ".join(filter(None, (each["label"], each["note"]))))
     if found["unsettled"]:
-        step = f"settle them in `sevenlink view`, or: sevenlink labels import FILE --run {_run_and_criterion(found)} --settle"
+        step = (
+            f"settle them in `sevenlink view`, or: sevenlink labels import FILE --run {_run_arguments(found)} --settle"
+        )
     elif unfinished:
         blank = max(each["outputs"] - each["labelled"] for each in unfinished)
-        export = f"sevenlink labels export {_run_and_criterion(found)} --sample {blank} --out rest.csv"
+        export = f"sevenlink labels export {_run_arguments(found)} --sample {blank} --out rest.csv"
         step = f"finish it in `sevenlink view`, or: {export}"
     elif found["labels"]:
-        step = f"sevenlink judges validate {_run_and_criterion(found)}"
+        step = f"sevenlink judges validate {_run_arguments(found)}"
     else:
-        step = f"sevenlink labels export {_run_and_criterion(found)} --out labels.csv"
+        step = f"sevenlink labels export {_run_arguments(found)} --out labels.csv"
     return _with_next_step(found, lines, step)
 
 
@@ -103,7 +105,7 @@ def trial_lines(found: dict[str, Any]) -> list[str]:
                 *_part_lines("reason", each["reason"]),
                 "",
             ]
-    again = f"edit the rubric in a file, then: sevenlink judges try {_run_and_criterion(found)} --rubric FILE"
+    again = f"edit the rubric in a file, then: sevenlink judges try {_run_arguments(found)} --rubric FILE"
     return _with_next_step(found, lines + wrap(trial_sentence(found)), ADOPTING if found["is_edited"] else again)
 
 
@@ -130,17 +132,15 @@ def validation_lines(found: dict[str, Any], policy: str | None) -> list[str]:
         flag = f" --policy {shlex.quote(policy)}" if policy else ""
         step = f"sevenlink gate {found['run_id']}{flag}"
     elif found["unsettled"]:
-        step = f"sevenlink labels status {_run_and_criterion(found)}"
+        step = f"sevenlink labels status {_run_arguments(found)}"
     elif found["state"] == "ruled_out" or any(each["more"] is None for each in found["needed"]):
-        step = f"change the judge's model, or work on its rubric: sevenlink judges try {_run_and_criterion(found)}"
+        step = f"change the judge's model, or work on its rubric: sevenlink judges try {_run_arguments(found)}"
     elif found["unlabelled_groups"] == 0 and any(each["only_new_groups"] for each in found["needed"]):
         step = "add cases in new groups, run again, and label those."
     elif found["labels"] and not found["unlabelled"]:
         step = "every output of this run has a label, so add cases, run again, and label those."
     else:
-        step = (
-            f"sevenlink labels export {_run_and_criterion(found)} --out {'more-' if found['labels'] else ''}labels.csv"
-        )
+        step = f"sevenlink labels export {_run_arguments(found)} --out {'more-' if found['labels'] else ''}labels.csv"
     return _with_next_step(found, _measure_lines(found), step)
 
 
@@ -149,7 +149,7 @@ def _with_next_step(found: dict[str, Any], lines: list[str], step: str) -> list[
     return [*lines, *notes, f"Next: {step}"]
 
 
-def _run_and_criterion(found: dict[str, Any]) -> str:
+def _run_arguments(found: dict[str, Any]) -> str:
     return f"{found['run_id']} --criterion {shlex.quote(found['criterion'])}"
 
 
