@@ -29,7 +29,7 @@ class Session:
     messages: list[Message] = field(default_factory=list)  # in OpenAI's chat form
 
     def answer(self, message: str) -> tuple[str, list[Message]]:
-        """The reply, and the messages of this turn."""
+        """Return the agent's reply to a user's message, and all the messages that this turn added."""
         start = len(self.messages)
         reply = self._decide(message)
         self.messages.append({"role": "assistant", "content": reply})

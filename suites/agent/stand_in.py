@@ -29,7 +29,7 @@ def agent_turn(request: dict[str, Any]) -> dict[str, Any]:
 
 
 def user_turn(request: dict[str, Any]) -> dict[str, Any]:
-    """In the form of OpenAI's chat API."""
+    """Play the user: answer a request to OpenAI's chat API with the user's next scripted message."""
     said = [message["content"] for message in request["messages"] if message["role"] != "system"]
     goal, heard = said[0], said[-1]
     if len(said) == 1:

@@ -18,13 +18,16 @@ def words(text: str) -> set[str]:
 
 
 def retrieve(question: str, depth: int) -> list[Passage]:
-    """Passages that share a word with the question, those that share most first. Long ones have the advantage."""
+    """Return the passages that share the most words with the question, best first. This favours long passages."""
     matching = [passage for passage in PASSAGES if words(question) & words(passage["text"])]
     return sorted(matching, key=lambda passage: -len(words(question) & words(passage["text"])))[:depth]
 
 
 def rerank(question: str, passages: list[Passage]) -> list[Passage]:
-    """Not in the suite. Try it with: --intervention reranker --reranker app:rerank"""
+    """Sort passages by how densely they use the question's words.
+
+    The suite does not use this function. Try it with: --intervention reranker --reranker app:rerank
+    """
 
     def density(passage: Passage) -> float:
         return len(words(question) & words(passage["text"])) ** 2 / len(words(passage["text"]))

@@ -1,4 +1,4 @@
-"""Evaluators live apart from the system, so that editing one does not observe the other again."""
+"""The suite's own evaluator. It has its own file, so that editing it does not make the system be called again."""
 
 
 def is_brief(message: str, output: dict[str, str], expected: dict[str, str]) -> tuple[bool, str]:

@@ -31,14 +31,20 @@ def retrieve(asked: Question, depth: int) -> list[Passage]:
 
 
 def best_sentence(asked: Question, passage: Passage) -> tuple[int, str]:
-    """The sentence that shares most with the question. Long words tend to be rare, so they count for more."""
+    """Return the passage's sentence that shares most with the question, after a score of how much it shares.
+
+    Long words tend to be rare, so they count for more.
+    """
     wanted, sentences = set(words(asked["question"])), re.split("(?<=[.!?\u061f])\\s+", passage["text"])
     scored = [(sum(map(len, wanted.intersection(words(sentence)))), sentence) for sentence in sentences]
     return max(scored, key=lambda each: each[0])
 
 
 def rerank(asked: Question, passages: list[Passage]) -> list[Passage]:
-    """Not in the suites. Try it with: --intervention reranker --reranker app:rerank"""
+    """Sort passages by how well their best sentence matches the question.
+
+    The suites do not use this function. Try it with: --intervention reranker --reranker app:rerank
+    """
     return sorted(passages, key=lambda passage: -best_sentence(asked, passage)[0])
 
 

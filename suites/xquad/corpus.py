@@ -1,4 +1,4 @@
-"""XQuAD's nested JSON as passages and as cases. A passage has the same id in every language."""
+"""Reads XQuAD's nested JSON as passages and as cases. A passage has the same id in every language."""
 
 import json
 import os
@@ -8,7 +8,7 @@ from typing import Any
 
 
 def paragraphs(language: str) -> Iterator[tuple[str, dict[str, str], list[dict[str, Any]]]]:
-    """Per paragraph: its article, the passage, and its questions."""
+    """Yield each paragraph of XQuAD as the title of its article, the passage, and the questions about it."""
     path = Path(os.environ["PUBLIC_DATA"], "xquad", f"xquad.{language}.json")
     for article in json.loads(path.read_bytes())["data"]:
         for number, paragraph in enumerate(article["paragraphs"]):

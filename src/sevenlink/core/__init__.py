@@ -1,1 +1,1 @@
-"""What every layer shares: JSON values, text, time, secrets, limits and the base of users' models."""
+"""Code that every layer shares: JSON values, text, time, secrets, limits and the base class of users' settings."""

@@ -1,6 +1,7 @@
 """Hides the secrets in a suite's settings before they are stored, and fills them in before they are sent.
 
-A short digest stands for a hidden value, so that changing the value still changes the fingerprint.
+A hidden value is replaced by a short digest of it, so that changing the value still changes the fingerprint by which
+Sevenlink tells whether a system is the same.
 """
 
 import os
@@ -54,9 +55,10 @@ def _remember_if_literal(text: str) -> None:
 
 
 def _concealed_block(value: Any, name: str) -> Any:
-    """Mask the secrets in a free-form block such as `config`.
+    """Mask the secrets in a free-form block of settings, such as `config`.
 
-    Everything nested under a name such as `secrets` is hidden, but is not therefore treated as a credential.
+    Everything nested under a key such as `secrets` is hidden. Such a value still counts towards the system's
+    fingerprint, unless its own name or form shows that it is a credential.
     """
     if isinstance(value, dict):
         within = _SECRET_BLOCK_PREFIX if name.startswith(_SECRET_BLOCK_PREFIX) or secrets.is_secret_name(name) else ""
@@ -153,9 +155,9 @@ def secrets_digest(settings: dict[str, Any], *further: str | None) -> str:
 
 
 def reference_digests(config: Any) -> dict[str, str]:
-    """Return a digest of each secret reference's value in a `config` block, for use in a fingerprint.
+    """Return a digest of the value of each secret `${NAME}` in a `config` block, for use in a fingerprint.
 
-    Credentials are left out.
+    Credentials, such as API keys, are left out, so that replacing a key does not count as changing the system.
     """
 
     def walk(value: Any, path: str, name: str) -> Iterator[tuple[str, str]]:

@@ -1,6 +1,6 @@
-"""The no-content switch, which keeps the content of cases out of everything that is printed.
+"""Holds the no-content switch, which keeps the content of cases out of everything that is printed.
 
-A flag, a suite key or an environment variable turns it on.
+A flag, a suite key or an environment variable turns the switch on.
 """
 
 import os
@@ -55,5 +55,5 @@ def printable_message(reason: str | None, message: str) -> str:
 
 
 def warnings_without_content(warnings: list[str], advice: str = "") -> list[str]:
-    """Say only how many warnings there are, because any of them could quote a case."""
+    """Replace a list of warnings by one that only gives their number, because any of them could quote a case."""
     return [f"{count(len(warnings), 'warning')} withheld, which could quote a case.{advice}"] if warnings else []

@@ -1,4 +1,4 @@
-"""Asking git about a checkout."""
+"""Runs git to answer questions about a checkout, such as its commit and whether its files have changed."""
 
 import os
 import re
@@ -14,7 +14,7 @@ HASH = re.compile(r"[0-9a-f]{7,64}", re.IGNORECASE)
 
 
 class GitError(Exception):
-    """git is absent, failed or took too long. The message is git's own, without credentials."""
+    """Raised when git is not installed, fails or takes too long. The message is git's own, without credentials."""
 
 
 def git(folder: Path, *arguments: str, timeout_s: float = 30, variables: dict[str, str] | None = None) -> str:
@@ -65,7 +65,10 @@ def shallow_error(consequence: str) -> ConfigError:
 
 
 class GitState(TypedDict):
-    """The commit that is checked out, and whether a tracked file differs from it or an untracked one was read."""
+    """The commit that is checked out, and whether the checkout is dirty.
+
+    It is dirty if a tracked file differs from the commit, or if the run read an untracked file.
+    """
 
     commit: str | None
     dirty: bool
@@ -82,7 +85,10 @@ def git_state(folder: Path) -> GitState | None:
 
 
 def _has_overlooked_change(folder: Path) -> bool:
-    """Return whether a file differs that is marked assume-unchanged or skip-worktree, which `git status` omits."""
+    """Return whether the checkout has a changed file that `git status` does not report.
+
+    Git skips the files that are marked assume-unchanged or skip-worktree, so those are compared here.
+    """
     try:
         for entry in git(folder, "ls-files", "--stage", "-v", "-z", ":/").split("\0"):
             about, _, name = entry.partition("\t")

@@ -1,4 +1,4 @@
-"""The base of all models that users write, and the field types that they share."""
+"""Defines `Model`, the base class of all settings that users write in a suite, and the field types that they share."""
 
 import ast
 import inspect
@@ -88,7 +88,10 @@ Function = Annotated[
 
 
 class DependsOn(Model):
-    """Further parts of the fingerprint. A change to one makes it another system, or another evaluator."""
+    """Further files and environment variables that count towards the fingerprint.
+
+    Changing one of them makes the system or the evaluator count as a different one.
+    """
 
     files: tuple[str, ...] = ()
     """Files, folders or glob patterns, such as those outside the project that native code reads."""
@@ -97,7 +100,10 @@ class DependsOn(Model):
 
 
 class Inputs(Model):
-    """Narrows what must be unchanged for results to be reused. What Python was seen to read always counts."""
+    """Limits which files and environment variables must be unchanged for results to be reused.
+
+    Anything that Python was seen to read always counts.
+    """
 
     files: tuple[str, ...] | None = None
     """Files, folders or glob patterns, from the suite's folder. Without it, every file of the project counts."""
@@ -106,7 +112,7 @@ class Inputs(Model):
 
 
 class Price(Model):
-    """Money per million tokens."""
+    """The price of a model's tokens, in money per million."""
 
     input: float = Field(ge=0)
     """The price of a million input tokens."""

@@ -64,9 +64,9 @@ PARAMETER = re.compile(r"([?&;]([^=&;?\s]*)=)([^&;#\s]*)")
 def is_credential(name: str, value: str) -> bool:
     """Return whether a setting, header or environment variable is a credential, which only proves who is calling.
 
-    A credential is left out of fingerprints. A setting that is mistaken for one could change the system unnoticed,
-    so in doubt the answer is no. The name must end in a usual word for a credential, and the value must be neither a
-    switch nor a sentence; or else the value must have the form of a well-known kind of key.
+    A credential is left out of fingerprints. A setting that is mistaken for a credential could therefore change the
+    system unnoticed, so in doubt the answer is no. A value counts if it has the form of a well-known kind of key. It
+    also counts if its name ends in a usual word for a credential, unless the value is a switch or a sentence.
     """
     value, words = value.strip(), snake_case(name)
     if _CREDENTIAL_VALUE.fullmatch(value):
@@ -128,7 +128,7 @@ def remember(secret: str, *, is_marked: bool = False, in_outputs: bool = True) -
 
 
 def known() -> tuple[list[str], list[str]]:
-    """Return the registered secrets, for `learn` in another process of the same run."""
+    """Return the secrets that are registered for masking, for another process of the run to pass to `learn`."""
     return list(_known), list(_in_outputs)
 
 
@@ -191,16 +191,19 @@ def holds_secret(text: str) -> bool:
     A short secret is ignored unless it was marked as one, because it could be an ordinary word.
     """
     may_hold = bool(_in_outputs) and len(text) >= len(_in_outputs[-1]) and any(map(text.__contains__, _in_outputs))
-    return may_hold and _without(_in_outputs, text) != text
+    return may_hold and _with_masks(_in_outputs, text) != text
 
 
 def may_hold_secret(data: bytes) -> bool:
-    """Return whether a known secret stands in this UTF-8, which may be many outputs joined together."""
+    """Return whether these UTF-8 bytes contain a known secret. The bytes may be many outputs joined together."""
     return any(secret.encode(errors="surrogatepass") in data for secret in _in_outputs)
 
 
-def _without(secrets: Iterable[str], text: str) -> str:
-    """Mask the secrets in a text. One that is only digits is left where it is a part of a longer number."""
+def _with_masks(secrets: Iterable[str], text: str) -> str:
+    """Replace each of these secrets in a text by a mask.
+
+    A secret that consists only of digits is not masked where it is part of a longer number.
+    """
     for secret in secrets:
         if secret in text:
             is_number = secret.isdecimal()
@@ -210,7 +213,7 @@ def _without(secrets: Iterable[str], text: str) -> str:
 
 def masked(text: str) -> str:
     """Return an output or a score's reason with known secrets masked. Valid JSON stays valid JSON."""
-    replaced = partial(_without, _in_outputs)
+    replaced = partial(_with_masks, _in_outputs)
 
     def walk(value: Any) -> Any:
         if isinstance(value, dict):
@@ -228,7 +231,7 @@ def masked(text: str) -> str:
 
 def redact(text: str, shortest: int = SHORTEST) -> str:
     """Mask every known secret of at least `shortest` characters in the text."""
-    return _without((secret for secret in _known if len(secret) >= shortest), text)
+    return _with_masks((secret for secret in _known if len(secret) >= shortest), text)
 
 
 def _value(reference: re.Match[str]) -> str:
@@ -321,9 +324,11 @@ def short_digest(text: str) -> str:
 
 
 def counted(name: str, text: str, *, is_sent_key: bool = False, references: re.Pattern[str] = REFERENCE) -> str | None:
-    """Return a short digest of a hidden setting without its credentials, or None if it is only a credential.
+    """Return a short digest of a secret setting's value, for use in a fingerprint.
 
-    Set `is_sent_key` for a header or a URL parameter, where more names count as credentials.
+    Credentials in the value are masked first, so that replacing a key does not change the digest. If the value is
+    nothing but a credential, the result is None. Set `is_sent_key` for a header or a URL parameter, where more names
+    count as credentials.
     """
     if (is_credential_parameter if is_sent_key else is_credential)(name, references.sub(_value, text)):
         return None
@@ -332,9 +337,9 @@ def counted(name: str, text: str, *, is_sent_key: bool = False, references: re.P
 
 
 def setting_digests(url: str, headers: Mapping[str, str]) -> dict[str, str]:
-    """Return digests of the values of the references in a URL and its headers, for use in a fingerprint.
+    """Return digests of the values of the `${NAME}` references in a URL and its headers, for use in a fingerprint.
 
-    Credentials are left out.
+    Credentials are left out, so that replacing a key does not count as changing the system.
     """
     address, has_query, _ = url.partition("?")
     places = [*headers.items(), *re.findall(r"[?&]([^=&]*)=([^&#]*)", url if has_query else REFERENCE.sub(_value, url))]
@@ -351,9 +356,9 @@ def setting_digests(url: str, headers: Mapping[str, str]) -> dict[str, str]:
 
 
 def user_digest(url: str) -> dict[str, str]:
-    """Return a digest of the user name in an expanded URL, for use in a fingerprint.
+    """Return a digest of the user name in a URL's login, for use in a fingerprint.
 
-    A server may give different users different answers.
+    The name counts because a server may give different users different answers.
     """
     login = _CREDENTIALS.search(url)
     user, has_password, _ = (login[0] if login else "").partition(":")
@@ -361,7 +366,10 @@ def user_digest(url: str) -> dict[str, str]:
 
 
 def public_url(url: str) -> str:
-    """Return the URL without its credentials and query. In Azure's URLs, what stands before the @ is a container."""
+    """Return the URL without its credentials and query.
+
+    In Azure's storage URLs the part before the @ is kept, because it names a container and not a login.
+    """
     if re.match(r"(abfss?|az|wasbs?)://[a-z0-9$-]+@[^@]*$", url):
         return url.partition("?")[0]
     return re.sub(r"(?<=://)[^/?#]*@", "", url).partition("?")[0] if "://" in url else url

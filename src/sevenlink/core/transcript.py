@@ -75,12 +75,15 @@ def names_called(transcript: Transcript) -> list[str]:
 
 
 def unfit(reason: str, kind: str = MAY_HIDE_CALLS) -> Message:
-    """Return the message that marks a transcript as unfit for tool evaluators."""
+    """Return a message to add to a transcript, which marks that some of its tool calls may be missing.
+
+    Evaluators of tool calls treat a transcript with this mark as unfit to be scored.
+    """
     return {"role": "system", "content": f"Tool calls may be missing: {reason}", "unfit": kind}
 
 
 def why_unfit(transcript: Transcript) -> str | None:
-    """Return the reason in the transcript's first mark of unfitness, or None if it has no such mark."""
+    """Return the reason why a transcript may lack some tool calls, or None if it has not been marked as lacking any."""
     for message in transcript:
         if "unfit" in message:
             return str(message["content"])
@@ -88,16 +91,16 @@ def why_unfit(transcript: Transcript) -> str | None:
 
 
 def with_offered(transcript: Transcript, names: Iterable[str]) -> Transcript:
-    """Return the transcript with the names of the tools that the agent was offered, if there are any."""
+    """Return a transcript whose first message also lists the names of the tools that the agent was offered, if any."""
     offered = sorted(set(names))
     return [transcript[0] | {OFFERED: offered}, *transcript[1:]] if transcript and offered else transcript
 
 
 def shows_every_call(transcript: Transcript) -> bool:
-    """Return whether the transcript can be trusted to list all tool calls.
+    """Return whether a transcript can be trusted to list all of the agent's tool calls.
 
-    It cannot if it is marked as unfit, or holds only the request, a result without its call, or a call that was left as
-    text in a reply.
+    It cannot be trusted if it is marked as possibly lacking calls, or if it holds only the request. Nor can it if it
+    has a tool's result without the call, or a call that was left as text in a reply.
     """
     if why_unfit(transcript) is not None:
         return False
@@ -153,7 +156,7 @@ def show_call(name: str, arguments: Any) -> str:
 
 @dataclass(frozen=True)
 class Result:
-    """A callable returns this to report a transcript or usage along with its output.
+    """What a system's Python function returns if it wants to report a transcript or usage along with its output.
 
     If `output` is omitted, the last reply in `messages` is the output.
     """

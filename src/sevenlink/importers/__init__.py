@@ -49,13 +49,14 @@ def opened(url: str, options: Options) -> Iterator[tuple[Source, str]]:
 
 
 def load(url: str, options: Options) -> Results:
-    """Load the results in a file or at an fsspec URL.
+    """Load another tool's per-case results from a file or an fsspec URL.
 
-    The kind of each score is still open, so the caller must pass the results to `criteria.settle`.
+    This does not yet decide whether each score is a pass rate or a number on a range, so the caller must pass the
+    results to `criteria.settle`.
     """
     with opened(url, options) as (source, digest):
         known = next(filter(None, (read(source) for read in IMPORTERS)), None)
-        vars(source).pop("document", None)  # or it is held twice while the table is read
+        vars(source).pop("document", None)  # drop the parsed JSON, which reading a table would hold twice
         results = known or table.read(source)
     name = source.name
     results.source, results.sha256 = name, digest

@@ -1,6 +1,6 @@
 """Parses imported scores, and decides whether each is a pass rate or a number on a range.
 
-Both sides of a comparison are decided together.
+When two files are compared, that decision is taken for both files together.
 """
 
 import heapq
@@ -22,7 +22,7 @@ from sevenlink.records.spec import Criterion
 NOT_A_SCORE = "not a score"
 
 _POINT = re.compile(r"[-+]?([1-9]\d{0,2}([, ']\d{3})+|\d+|(?=\.\d))(\.\d*)?(e[-+]?\d+)?", re.ASCII)
-_LONGEST = 400  # characters of a cell that is worth remembering
+_LONGEST = 400  # the parsing of a cell is cached only up to this many characters
 _SWAP = str.maketrans(",.", ".,")
 
 
@@ -78,7 +78,7 @@ class ScoreColumn:
         for at, cell in self._doubtful:
             _, point, comma = _readings(cell)
             assert comma is not None
-            # Among decimal commas, 1.250 is as likely a stray decimal point as a thousand and more.
+            # In a column with decimal commas, 1.250 could as well have a stray decimal point as mean 1250.
             if self._commas and not self._points and "," in cell:
                 self._scores[at] = comma
             elif self._commas or (not self._points and ("," in cell or delimiter == ";")):
@@ -110,7 +110,8 @@ def _number(text: str) -> float | None:
     return Percentage(number / 100) if text.endswith("%") else number
 
 
-Values = dict[str, set[float]]  # by score, which of 0 and 1 a file holds, and the least of its other numbers
+# For each score in a file, a few of its values: 0 and 1 if they occur, and the lowest of its other numbers.
+Values = dict[str, set[float]]
 
 
 def settle(files: Sequence[Results], options: Options, run: Sequence[Criterion] = ()) -> None:
@@ -197,7 +198,10 @@ def _lower_by_tool(files: Sequence[Results], names: Collection[str]) -> set[str]
 
 
 def _ranges(values: Values, options: Options, stated: dict[str, Range]) -> dict[str, Range | None]:
-    """Return each score's range, or None for a pass rate. Any other score without a known range is left out."""
+    """Return the range of each imported score, or None for a score whose only values are 0 and 1.
+
+    A score that has other values and no known range is left out.
+    """
     rates = {name for name in values if values[name] <= {0, 1}}
     # A range with no name is for the scores that need one or, if none does, for all.
     in_need = values.keys() - rates - stated.keys() or values.keys() - rates or values.keys()
@@ -207,7 +211,10 @@ def _ranges(values: Values, options: Options, stated: dict[str, Range]) -> dict[
 
 
 def _scale_percentages(results: Results) -> None:
-    """Rescale percentages to their score's range: 80% is 0.8 if it ends at 1 or below, and 80 if it ends at 100."""
+    """Rescale the scores that were written with a % sign to fit their range.
+
+    80% becomes 0.8 if the range ends at 1 or below, and 80 if it ends at 100. Any other range is refused.
+    """
     for name, high in ((each.name, each.range[1]) for each in results.criteria if each.range and each.range[1] > 1):
         column = results.columns[name]
         for at, value in enumerate(column):

@@ -145,7 +145,10 @@ def check_flags(rows: SpooledRows, source: Source) -> None:
 
 
 def complete(layout: Layout, rows: SpooledRows, source: Source) -> None:
-    """Set the layout's id and score columns from the flags, or infer them if the table has only one reading."""
+    """Choose the columns of an imported table that hold the case ids and the scores, and set them on `layout`.
+
+    The user's flags decide. Without flags the columns are inferred, and a table that is ambiguous is refused.
+    """
     given = source.options
     if given.id:
         layout.id = None if given.id == NO_ID and NO_ID not in rows.columns else given.id
@@ -159,7 +162,10 @@ def complete(layout: Layout, rows: SpooledRows, source: Source) -> None:
 
 
 def _starts_with_a_case(layout: Layout, rows: SpooledRows) -> bool:
-    """Return whether the names of the id and score columns look like the cells below them."""
+    """Return whether a table seems to have no header, because its first row looks like the rows of cases below it.
+
+    Only the columns of ids and scores are compared.
+    """
     if layout.id and (layout.id == "id" or LIKE_AN_ID.fullmatch(layout.id)):
         return False
     name = layout.scores[0].strip().lower()
@@ -203,10 +209,11 @@ def _holds_fractions(rows: SpooledRows, column: str) -> bool:
 
 
 def _id_column(layout: Layout, rows: SpooledRows, source: Source) -> str | None:
-    """Find the column of case ids: `id`, the only column named like an id, or the non-score column in a table of two.
+    """Return the name of the column that holds a table's case ids, and refuse a table that is ambiguous.
 
-    Return None only if no column could name the cases, because treating the repeats of a case as separate cases would
-    narrow the interval. Refuse a table that is ambiguous.
+    It is the column `id`, or the only column named like an id, or the column without scores in a table of two columns.
+    None is returned only if no column could name the cases, because treating the repeats of a case as separate cases
+    would make the interval too narrow.
     """
     if "id" in rows.columns:
         return "id"

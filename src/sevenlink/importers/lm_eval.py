@@ -1,6 +1,6 @@
-"""Imports lm-evaluation-harness samples (`--log_samples`).
+"""Imports the samples that lm-evaluation-harness writes with `--log_samples`.
 
-The rows of one document, one per filter, become one case.
+The harness writes a row for each document and filter. All rows of one document become one case.
 """
 
 import re

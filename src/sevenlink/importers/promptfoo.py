@@ -40,7 +40,7 @@ _VARIABLE = re.compile(r"\{\{\s*(\w+)\s*\}\}")
 
 
 class Check(NamedTuple):
-    """Describes one assertion: which scores it decides, whether a model graded it, and whether its grader failed."""
+    """Describes one of promptfoo's assertions: which scores it affects, whether a model graded it, and any error."""
 
     metrics: frozenset[str] | None  # the named scores that it counts towards; None if that cannot be told
     grader: str | None  # what is known of the model, if one graded it
@@ -74,9 +74,9 @@ def checks(
 
 
 def declared_checks(assertions: Any, test: dict[str, Any]) -> Iterator[Check]:
-    """Yield a `Check` for each assertion in the config.
+    """Yield a `Check` for each assertion that promptfoo's config declares.
 
-    The earliest files need this, because their results do not say how they were graded.
+    Files from the earliest versions of promptfoo need this, because their results do not say how they were graded.
     """
     for assertion in assertions if isinstance(assertions, list) else []:
         if isinstance(assertion, dict):

@@ -48,7 +48,7 @@ def _name(column: str) -> str:
 
 
 def wrote(rows: SpooledRows) -> bool:
-    """Return whether Ragas wrote this table. Only the names of the columns can show that."""
+    """Return whether Ragas wrote this table, judging by the names of its columns."""
     names = set(map(_name, rows.columns))
     if names & _METRICS:
         has_only_its_own = rows.columns.keys() <= _METRICS | _FIELDS and bool(names & _JUDGED)
@@ -61,7 +61,10 @@ def wrote(rows: SpooledRows) -> bool:
 
 
 def complete(layout: Layout, rows: SpooledRows, given: Options) -> None:
-    """Set the layout's columns from the names that Ragas uses, unless the user's flags name them."""
+    """Choose the columns that hold the input, output, ids and scores in a table from Ragas, and set them on `layout`.
+
+    The columns are found by the names that Ragas uses, unless the user's flags name them.
+    """
     columns = {_name(column): column for column in rows.columns}
 
     def first(*names: str) -> str:

@@ -1,4 +1,4 @@
-"""The input that every importer takes (`Source`), and the common form that it returns (`Results`)."""
+"""Defines `Source`, the open file that every importer takes, and `Results`, the common form that each returns."""
 
 import hashlib
 from collections import Counter
@@ -95,7 +95,10 @@ class Case:
 
 @dataclass
 class Results:
-    """A tool's per-case results. Once loaded, every case has the same number of trials."""
+    """The per-case results that were imported from another tool.
+
+    Once `load` has returned them, every case has the same number of trials (replicates).
+    """
 
     tool: str
     name: str
@@ -137,7 +140,8 @@ def content_id(value: Any) -> str:
 def check_replicates(source: str, counts: Sequence[int]) -> None:
     """Refuse a file in which one case has far more replicates than the rest.
 
-    Every case is padded to the largest count, which one stray id could make huge.
+    Every case is padded to the largest number of replicates, so one id that is repeated by mistake could make the
+    import huge.
     """
     most = max(counts, default=1)
     if most * len(counts) > 1_000_000 + 10 * sum(counts):

@@ -114,7 +114,10 @@ def _scores(
 
 
 def _settle_errors(positions: list[int], by_row: dict[str, list[Score]], rows: SpooledRows, source: Source) -> None:
-    """Apply --on-error to the rows that have both an `error` and a score, which may be a mere placeholder."""
+    """Apply --on-error to the rows that have both an `error` and a score, and refuse such rows if it is not given.
+
+    The user must choose, because such a score may be real or may be only a placeholder.
+    """
     if positions and not source.options.on_error:
         raise refusal(
             f"{source.name}, row {rows.numbers[positions[0]]}",
@@ -240,7 +243,7 @@ class _Cases:
         return Case(key, row.get(layout.input), row.get(layout.expected), metadata, group, trials)
 
     def refuse_doubts(self, *, is_typed: bool) -> None:
-        """Refuse groups that are only partly filled in, and last rows of a spreadsheet that may be totals or notes."""
+        """Refuse a table whose groups are only partly filled in, or whose last rows look like totals or notes."""
         if 0 < len(self.ungrouped) < len(self.ids):
             advice = "Fill it in every row; a case that stands alone can have its id there."
             raise self._refusal(self.ungrouped[0], f"{self.layout.group!r} is blank, unlike in other rows. {advice}")

@@ -1,1 +1,1 @@
-"""People's labels of outputs: drawing a sample, taking it back, and measuring a judge against it."""
+"""Handles people's labels of outputs: draws a sample to label, stores the labels, and measures a judge by them."""

@@ -1,4 +1,7 @@
-"""Lets several people label one sample, an output at a time, and reports how far they are and where they disagree."""
+"""Lets several people label one sample of outputs, one output at a time, as they do in the viewer.
+
+It also reports how far the labelling has come, and on which outputs people disagree.
+"""
 
 import threading
 import time
@@ -24,17 +27,17 @@ _HELD_S = 600  # how long an output that one person is looking at is not offered
 
 
 class Said(NamedTuple):
-    """A label as a person would type it, and their note."""
+    """One person's label of an output, in the form in which they would type it, together with their note."""
 
     label: str
     note: str | None = None
 
 
 class Desk:
-    """A sample that is open for labelling. Its outputs are numbered from 1, in the order drawn.
+    """A sample of outputs that is open for people to label. The outputs are numbered from 1, in the order drawn.
 
-    The labels are held in memory, so that giving one is a single write, however many there are. It never shows the
-    judge's verdicts, and shows a person only their own labels.
+    The labels are held in memory, so that giving a label takes a single write, however many there are. This class never
+    reveals the judge's verdicts, and shows a person only their own labels.
     """
 
     def __init__(self, judged: Judged, name: str | None) -> None:
@@ -57,7 +60,10 @@ class Desk:
         return len(self._contents)
 
     def refresh(self) -> None:
-        """Read the labels that were given elsewhere. People can go on labelling meanwhile."""
+        """Read the labels again from the store, to pick up those from other processes.
+
+        Labelling can go on meanwhile.
+        """
         self.refreshed_at, known = time.monotonic(), len(self._written)
         answers = self.judged.labels.answers()
         with self._lock:
@@ -74,7 +80,7 @@ class Desk:
         return self._outputs[number - 1]
 
     def item(self, number: int) -> dict[str, Any]:
-        """Return the case's id and what the judge was shown."""
+        """Return the case id of the sample's output with this number, and the texts that the judge was shown."""
         output = self._output(number)
         return {"case_id": output.case_id, **{part: loads(text) for part, text in output.shown.items()}}
 
@@ -88,7 +94,7 @@ class Desk:
         return Said(as_written(row, output), row["note"]) if row else None
 
     def wants(self, number: int) -> int:
-        """Return how many more people are to label an output."""
+        """Return how many more people still have to label the sample's output with this number."""
         return max(1 + (self._contents[number - 1] in self._twice) - len(self._people(number)), 0)
 
     def progress(self, by: Person) -> dict[str, int]:
@@ -102,10 +108,10 @@ class Desk:
         self._held[by] = number, time.monotonic()
 
     def next_for(self, by: Person, after: int | None = None) -> int | None:
-        """Return the next output that needs this person's label, after the number `after` or from where they stopped.
+        """Return the number of the next output that needs this person's label, or None if there is none.
 
-        Outputs that other people are looking at come last. They are still offered, or an idle page could keep the
-        sample from being finished.
+        The search starts after the number `after`, or else where the person stopped. Outputs that other people are
+        looking at come last. They are still offered, or an idle page could keep the sample from being finished.
         """
         held = [
             at
@@ -119,7 +125,11 @@ class Desk:
         return next((each for each in wanting if self.wants(each) > held.count(each)), wanting[0] if wanting else None)
 
     def _place(self, by: Person) -> int:
-        """Return the number after which a person goes on. A newcomer starts halfway through what others have left."""
+        """Return the position in the sample after which to look for a person's next output to label.
+
+        That is where the person stopped. Someone who joins later starts in the middle of the unlabelled outputs, away
+        from the others.
+        """
         if by in self._held:
             return self._held[by][0] - 1
         numbers = range(1, len(self) + 1)
@@ -130,7 +140,10 @@ class Desk:
         return left[len(left) // 2] - 1
 
     def give(self, number: int, label: str | None, note: str | None = None, by: Person = None) -> None:
-        """Store a person's label, written as it would be in a file, or withdraw theirs if `label` is None."""
+        """Store a person's label of an output, given as text such as "pass".
+
+        If `label` is None, withdraw their label.
+        """
         before, said = self.said(number, by), None if label is None else Said(label, note)
         if said != before:
             self._store(number, said, by)
@@ -157,7 +170,10 @@ class Desk:
 
 
 def typed_label(judged: Judged, output: Output, said: Said | None, *, drawn: bool) -> Label:
-    """Build the row that stores a label which a person typed, or which withdraws one."""
+    """Build the row of the labels record for a label that a person typed.
+
+    If `said` is None, the row withdraws theirs.
+    """
     grades, fields = Grades.of(judged.criterion, set()), dict.fromkeys(("label", "score", "scale"))
     if said is not None:
         try:
@@ -168,7 +184,11 @@ def typed_label(judged: Judged, output: Output, said: Said | None, *, drawn: boo
 
 
 def status(judged: Judged) -> dict[str, Any]:
-    """Return every sample with its progress, who labelled how much, and the run's outputs on which people differ."""
+    """Report the state of labelling for one judge of a run.
+
+    The report has each sample with its progress, the number of labels from each person, and the outputs on which people
+    disagree.
+    """
     answers, outputs = judged.labels.answers(), dict[str, Output]()
     answers = {content: each for content, each in answers.items() if each.counted}
     contents = set[str]()
@@ -196,7 +216,10 @@ def status(judged: Judged) -> dict[str, Any]:
 
 
 def _samples(judged: Judged, answers: dict[str, Answers], population: str) -> list[dict[str, Any]]:
-    """Describe the samples, newest first. One `counts` if this run's rules rest on it once the judge is validated."""
+    """Describe each sample that was drawn for labelling and its progress, newest first.
+
+    A sample's `counts` is true if this run's rules will use its labels once the judge is validated.
+    """
     samples = [each for each in judged.labels.samples() if each["outputs"]]
     members = members_of((each for each in samples if each.get("population") == population), answers.keys())
     return [
@@ -212,7 +235,10 @@ def _samples(judged: Judged, answers: dict[str, Answers], population: str) -> li
 
 
 def _agreement(judged: Judged, labelled: list[tuple[Answers, Output]]) -> dict[str, Any]:
-    """Measure, on the outputs that several people labelled, how they agree with each other and the judge with them."""
+    """Measure how often people agree with each other, and how often the judge agrees with them.
+
+    Only outputs that several people labelled are used.
+    """
     shared = [(answers, output) for answers, output in labelled if len(answers.by_person) > 1]
     if not shared:
         return {"labelled_twice": 0, "agreement": None}

@@ -1,4 +1,7 @@
-"""Builds the records about judges that need a run's outputs. They let decide work without the content of cases."""
+"""Builds the records that relate people's labels and a judge's validation to the outputs of one run.
+
+With these records, the decide link can allow for a judge's errors without reading the content of cases.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -21,7 +24,8 @@ from sevenlink.records.spec import Criterion, Spec
 from sevenlink.store.labels import Label, Labels, validated_at, validated_labels, validation_record
 from sevenlink.store.objects import slug, stamped
 
-# The records that a decision takes from outside its run, with the columns that can change it, or else all.
+# The records about judges that a decision takes from outside its run. Each lists the columns that can change the
+# decision, and an empty list stands for all columns.
 _EVIDENCE = {
     "validation": ("criterion", "content", "group_id", "label", "verdict", "drawn", "label_score", "verdict_score"),
     "sample": (),
@@ -31,7 +35,10 @@ _EVIDENCE = {
 
 
 def labelled_record(job: Job, records: Records) -> dict[str, Record]:
-    """Build the `labelled` record of people's labels of this run's outputs, however those were chosen."""
+    """Build the `labelled` record, which holds every label that people gave to an output of this run.
+
+    It includes labels of outputs that were not drawn at random.
+    """
     rows = [row for criterion in job.spec.criteria if criterion.judge for row in _labelled(job, criterion, records)]
     return {"labelled": Record.of("labelled", rows)} if rows else {}
 
@@ -55,10 +62,11 @@ def _grade(label: Label, criterion: Criterion) -> float | None:
 
 
 def judge_records(job: Job, records: Records, caller: Caller | None = None) -> dict[str, Record]:
-    """Build whichever records apply: `sample`, `orders`, `new_outputs` and `lapsed`.
+    """Build those records about a run's judges that apply: `sample`, `orders`, `new_outputs` and `lapsed`.
 
-    `sample` holds people's labels of a sample of exactly these outputs, and `orders` a pairwise judge's verdicts in
-    each order. With a `caller`, a judge that is due for a check is asked again.
+    `sample` holds people's labels of a random sample of exactly these outputs, and `orders` holds a pairwise judge's
+    verdicts in each order of a pair. `new_outputs` lists the outputs that differ from the baseline's, and `lapsed` the
+    judges that may have changed. With a `caller`, a judge that is due for a check is asked again.
     """
     rows = [
         row
@@ -71,7 +79,7 @@ def judge_records(job: Job, records: Records, caller: Caller | None = None) -> d
 
 
 def _baseline_labelled(job: Job) -> dict[str, Record]:
-    """Build the record of people's labels of the baseline's outputs, which a comparison in rounds may rest on."""
+    """Build the record of people's labels of the baseline's outputs. Only a comparison with `scope: suite` uses it."""
     if not (job.spec.rounds and job.spec.baseline and job.baseline_records):
         return {}
     theirs = replace(job, spec=Spec(criteria=job.spec.baseline.criteria))
@@ -82,7 +90,7 @@ def _baseline_labelled(job: Job) -> dict[str, Record]:
 
 
 def differs_from(bundle: Bundle, job: Job) -> bool:
-    """Return whether the evidence on judges that `job` would be decided on is other than that in its run's bundle."""
+    """Return whether the labels or judges' validations that `job` would use differ from those in the run's bundle."""
     now = job.given.records() | labelled_record(job, job.records) | judge_records(job, job.records)
     if bundle.has("validation") and "validation" not in now:  # a decision stands where only its bundle was copied
         return False
@@ -96,7 +104,10 @@ def differs_from(bundle: Bundle, job: Job) -> bool:
 
 
 def _has_newer_labels(bundle: Bundle, job: Job) -> bool:
-    """Return whether labels came in after a run. One of an earlier format did not record those that it knew."""
+    """Return whether any label was stored after the bundle's run started.
+
+    Times are compared because a bundle of an earlier format does not record which labels its run knew of.
+    """
     started = datetime.fromisoformat(bundle.summary().started_at).timestamp()
     holders = (Labels(job.store, slug(job.name), criterion) for criterion in job.spec.criteria if criterion.judge)
     return any(stamped(name) > started for labels in holders for name in labels.imports())
@@ -105,8 +116,8 @@ def _has_newer_labels(bundle: Bundle, job: Job) -> bool:
 def may_be_overruled(job: Job) -> bool:
     """Return whether people's labels may contradict a judge on outputs that a run would skip by stopping early.
 
-    They may if some label is not in the judge's validation, or if the judge's accuracy on one run's labels surely
-    differs from that on the others.
+    That is possible if some label is not part of the judge's validation. It is also possible if the judge's accuracy on
+    the labels from one run clearly differs from its accuracy on the other labels.
     """
     for criterion in (each for each in job.spec.criteria if each.judge):
         pairs = validated_labels(job.store, job.name, criterion)
@@ -121,9 +132,10 @@ def may_be_overruled(job: Job) -> bool:
 
 
 def _new_outputs(job: Job, records: Records) -> dict[str, Record]:
-    """Build the record of judged outputs that the baseline did not have.
+    """Build the `new_outputs` record, which lists the judged outputs that differ from the baseline's for their case.
 
-    A stored run supplies its own record, because its bundle keeps few of the baseline's outputs.
+    When a stored run is decided again, its stored record is reused, because its bundle keeps too few of the baseline's
+    outputs to build the record again.
     """
     if job.given.new_outputs is not None:
         return {"new_outputs": job.given.new_outputs}
@@ -165,9 +177,11 @@ def orders_record(spec: Spec, records: Records) -> dict[str, Record]:
 
 
 def _sample(job: Job, criterion: Criterion, records: Records) -> Iterator[dict[str, Any]]:
-    """Yield a row of the `sample` record for every observation, or nothing if no labelled sample fits this run.
+    """Yield the rows of the `sample` record, which say for each output whether it was drawn, and how people labelled
+    it.
 
-    A drawn sample counts after `judges validate`. If every output has a label, all of them are the sample at once.
+    Nothing is yielded if no labelled sample fits this run. A drawn sample is used only once `judges validate` has been
+    run after the draw. If every output has a label, all outputs serve as the sample without that step.
     """
     labels, since = Labels(job.store, slug(job.name), criterion), validated_at(job.store, job.name, criterion)
     given = labels.current()

@@ -1,4 +1,4 @@
-"""Case attributes: values that are derived from a case's content but are not content themselves, such as its slice.
+"""Defines case attributes, which are derived from a case's content without being content, such as the case's slice.
 
 The links after measure read the content of cases only through a `CaseAttribute`. The redacted copy of the cases record
 stores the attributes as extra columns, so those links can be recomputed when the content is withheld.

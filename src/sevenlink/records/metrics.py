@@ -1,4 +1,7 @@
-"""The kinds of metric, how a suite declares one, and how the classes that some of them count are read and named."""
+"""Defines the kinds of metric, and the settings with which a suite declares a metric.
+
+It also says how a value is read as a class or as a probability, for the metrics that count those.
+"""
 
 import re
 import unicodedata
@@ -38,13 +41,13 @@ class MetricForm(NamedTuple):
     The statistics of each kind are in analysis/metric_kinds.py.
     """
 
-    settings: tuple[str, ...] = ()  # the fields of Metric that it needs, and that go with no kind that lacks them
+    settings: tuple[str, ...] = ()  # the fields of Metric that this kind needs, and that other kinds refuse
     of_passes: bool = False  # a share of cases that pass a criterion, whatever the scale and direction of its scores
     takes_k: bool = False
     per_class: bool = False  # it has a value for each class, and none for the whole
-    compares: bool = True  # the scores of its own cases are all that it needs, and a baseline has those
+    compares: bool = True  # it can be compared with a baseline, since it needs only per-case scores
     is_approximate: bool = False
-    in_rounds: bool = False  # it has a bound for the suite's own cases
+    in_rounds: bool = False  # it can be decided with `scope: suite`
 
 
 METRIC_KINDS = {
@@ -54,14 +57,14 @@ METRIC_KINDS = {
     "any_replicate": MetricForm(of_passes=True, takes_k=True),
     "pass_rate": MetricForm(of_passes=True, in_rounds=True),
 }
-CLASS_KINDS = {  # nobody declares these: a classification has them all, as NAME.KIND
+CLASS_KINDS = {  # a suite does not declare these: every classification has them, as NAME.KIND
     "macro_recall": MetricForm(of_passes=True),
     "macro_f1": MetricForm(of_passes=True, compares=False, is_approximate=True),
     "precision": MetricForm(of_passes=True, per_class=True, compares=False),
     "recall": MetricForm(of_passes=True, per_class=True, in_rounds=True),
     "f1": MetricForm(of_passes=True, per_class=True, compares=False),
 }
-AUROC = "auroc"  # likewise, of a probability
+AUROC = "auroc"  # every probability evaluator has this metric, as NAME.auroc
 DERIVED_KINDS = CLASS_KINDS | {AUROC: MetricForm(of_passes=True, compares=False)}
 
 if TYPE_CHECKING:
@@ -105,7 +108,10 @@ class Metric(Weighting):
 
 
 class ClassMetric(Metric):
-    """A metric that a classification or a probability has without declaring it, such as NAME.precision."""
+    """A metric that the suite does not declare, because an evaluator brings it along, such as NAME.precision.
+
+    Evaluators of classifications and of probabilities have such metrics.
+    """
 
     id: str
     type: str
@@ -117,7 +123,7 @@ class ClassMetric(Metric):
 
 
 class Labelling(Model):
-    """How a classification reads the class of a case."""
+    """The settings that say how a classification evaluator reads a class from a case's expected value."""
 
     expected_field: str | None = None
     ignore_case: bool = False
@@ -139,7 +145,10 @@ def label(value: Any, ignore_case: bool = False) -> str:
 
 
 class Forecasting(Model):
-    """Where the probability is in an output, and what came true in the expected value."""
+    """The settings that say which field of an output holds a predicted probability, and which holds the true outcome.
+
+    The true outcome is in the case's expected value.
+    """
 
     field: str | None = None
     expected_field: str | None = None

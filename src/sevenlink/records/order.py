@@ -16,9 +16,10 @@ from sevenlink.records.record import Record
 
 
 def position(seed: int) -> CaseAttribute:
-    """Return the attribute that gives each case the position of its cluster in the seeded order, from 0.
+    """Return the case attribute that says when a case runs, in the seeded random order used for stopping early.
 
-    A case without a group is a cluster of its own.
+    Cases of one group form a cluster and run together, so the value is the position of the case's cluster, from 0. A
+    case without a group is a cluster of its own.
     """
     return CaseAttribute(f"position {seed}", partial(_positions, seed))
 
@@ -28,9 +29,10 @@ def _hash(text: bytes) -> bytes:
 
 
 def _positions(seed: int, cases: Record) -> Any:
-    """Order the clusters by a seeded hash of their inputs, so renaming or reordering cases keeps the order.
+    """Return, for each case, the position of its cluster in a random order that depends on the seed.
 
-    Case ids are used only to tell equal inputs apart.
+    The order comes from a hash of the cases' inputs, so renaming or reordering cases does not change it. Case ids are
+    used only to tell equal inputs apart.
     """
     inputs = [_hash((digest(loads(text)) if "{" in text else text).encode()) for (text,) in cases.rows("input")]
     copies = Counter(inputs)
@@ -41,7 +43,8 @@ def _positions(seed: int, cases: Record) -> Any:
         clusters.append(cluster)
         unique = name + case_id.encode() if copies[name] > 1 else name
         names[cluster] = min(unique, names.get(cluster, unique))
-    # The seed goes in after one member has named the cluster. The least of seeded digests would favour large ones.
+    # Each cluster is first named after one of its cases, and only then hashed with the seed. Taking the least seeded
+    # hash of its cases instead would tend to put large clusters first.
     drawn = sorted(names, key=lambda cluster: _hash(b"%d " % seed + names[cluster]))
     places = {cluster: place for place, cluster in enumerate(drawn)}
     return pa.array([places[cluster] for cluster in clusters], pa.int64())

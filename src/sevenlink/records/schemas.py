@@ -1,7 +1,8 @@
-"""The columns of every record, by version. docs/reference/bundle-format.md describes each column.
+"""Lists the columns of every record, by version. docs/reference/bundle-format.md describes each column.
 
 A record's columns never change once released. A later version may add some at the end, which older files read as nulls.
-Prefer a new record to a new column. Every record, and every column of it, also has its place in `_DECLARED`.
+Prefer a new record to a new column. Every column must also be listed in `_DECLARED`, which says whether it can reveal
+the content of cases.
 """
 
 from itertools import accumulate
@@ -157,9 +158,9 @@ _ADDED: dict[str, list[list[tuple[str, Any]]]] = {
 
 
 class Declared(NamedTuple):
-    """Sorts a record's columns by what they may reveal.
+    """Sorts a record's columns into those that hold the content of cases, those that hold ids, and all others.
 
-    Redacted copies, `export`, `expire` and `erase` rely on this alone.
+    Redacted copies, `export`, `expire` and `erase` rely on this list alone to know what to leave out.
     """
 
     content: tuple[str, ...]  # may hold or quote an input, output, expected value or reason; null when redacted
@@ -168,7 +169,9 @@ class Declared(NamedTuple):
 
     @property
     def is_content(self) -> bool:
-        """Return whether the record is replaced by its redacted copy in evidence that must hold no content."""
+        """Return whether the record has any column of content or ids, and so must be redacted in evidence without
+        content.
+        """
         return bool(self.content or self.ids)
 
 

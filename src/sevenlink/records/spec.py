@@ -1,6 +1,6 @@
-"""The spec of a run: the criteria, metrics, slices and policy that the links after measure need.
+"""Defines the spec of a run: the criteria, metrics, slices and policy that the links after measure need.
 
-It holds no code and no system.
+The spec holds no code, and nothing about the system under test.
 """
 
 from collections import Counter
@@ -64,13 +64,13 @@ class Criterion(Weighting):
 
 
 class Baseline(Model):
-    """What a comparison needs to know of the other run, besides its scores."""
+    """Describes the baseline run of a comparison: its criteria, and how it relates to this run. It holds no scores."""
 
     criteria: tuple[Criterion, ...]
     is_blocked_self: bool = False  # `latest` turned out to be a blocked run of these very observations
     is_not_judged: bool = False  # it was named after the run, so a pairwise judge saw other outputs, or none
     rounds: int | None = None  # with `scope: suite`, how many it has
-    cached_cases: int = 0  # those whose rounds were not new draws
+    cached_cases: int = 0  # the number of cases whose answers seem to have come from a cache in later rounds
     pairing: int = 1  # from 2, added cases never send a comparison to a person, and edited ones that fail are missing
     has_ids_from_inputs: bool = False  # so a case whose input is edited gets another id
     is_scored_alike: bool = False  # this run's own evaluators scored it
@@ -79,7 +79,10 @@ class Baseline(Model):
 
 
 class BaselineReview(Model):
-    """What a person must look at in a comparison with a commit or a variant. No sentence quotes a case."""
+    """The problems that a person must review when the baseline is a git commit or a variant.
+
+    Its sentences never quote a case.
+    """
 
     not_run: str | None = None  # why there is no baseline, and what to do
     unmet: tuple[str, ...] = ()  # a sentence on each rule of the merge base's own suite that the candidate fails
@@ -87,7 +90,10 @@ class BaselineReview(Model):
 
 
 class InterimAnalysis(Model):
-    """A point at which a run may stop early: how many clusters and cases have run, and its share of alpha."""
+    """A point at which a run checks whether it can stop early.
+
+    It says how many clusters and cases have run by then, and which share of the allowed error rate this check may use.
+    """
 
     seed: int
     clusters: int
@@ -101,12 +107,12 @@ class InterimAnalysis(Model):
 
 
 class Rounds(Model):
-    """How often a run with `scope: suite` has called each case."""
+    """How many times a run with `scope: suite` has called each case. One call of every case is a round."""
 
     made: int = Field(ge=1)
     replicates: int = Field(ge=1)  # the first rounds, which a run about traffic would have made too
-    most: int | None = None  # that the run could have made, if it called the system
-    cached_cases: int = 0  # those whose rounds were not new draws
+    most: int | None = None  # the most rounds that the run could have made, if it called the system
+    cached_cases: int = 0  # the number of cases whose answers seem to have come from a cache in later rounds
     follows_caching: bool = False  # the suite's last run had such cases, or a doubt that it had, and no sign-off
 
 
@@ -114,7 +120,10 @@ NO_COMPARISON = "no_comparison"  # the reason of a doubt that holds only for a m
 
 
 class Doubt(Model):
-    """A sign that a rule may not mean what it says. A rule that would not block then goes to a person."""
+    """A sign that a rule may not test what its author meant.
+
+    If a rule with such a doubt would otherwise let the release through, it is sent to a person for review.
+    """
 
     reason: str
     message: str  # it quotes nothing of a case, and says what settles the doubt
@@ -163,7 +172,7 @@ class Spec(Model):
 
     @property
     def early_analysis(self) -> InterimAnalysis | None:
-        """Return the current interim analysis if it skips some cases, and otherwise None."""
+        """Return the interim analysis at which the run is decided, or None if all of its cases have run."""
         return self.look if self.look and self.look.is_early else None
 
     def doubting(self, doubts: Iterable[Doubt]) -> "Spec":
@@ -172,14 +181,17 @@ class Spec(Model):
 
     @property
     def unmarked(self) -> set[str]:
-        """Return the criteria on a scale that have no `pass_at`, and whose passes no rule or metric counts."""
+        """Return the names of the criteria whose scores are only numbers on a scale, and never count as pass or fail.
+
+        Those are the criteria with a range and no `pass_at`, unless a rule or metric counts their passes or failures.
+        """
         counted = {rule.metric for rule in self.policy.rules if rule.max_failures is not None}
         counted |= {metric.source for metric in self.metrics if metric.form.of_passes or metric.id in counted}
         scales = (each for each in self.criteria if each.range and each.pass_at is None and not each.is_pairwise)
         return {each.name for each in scales} - counted
 
     def with_judges(self, names: Collection[str]) -> "Spec":
-        """Return a copy of this spec in which these criteria are judges too."""
+        """Return a copy of this spec in which the named criteria are also marked as being scored by a judge."""
         criteria = (each.model_copy(update={"judge": True}) if each.name in names else each for each in self.criteria)
         return self.model_copy(update={"criteria": tuple(criteria)})
 

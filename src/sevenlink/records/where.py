@@ -1,6 +1,7 @@
-"""Validates and applies `where`, which limits an evaluator or a rule to some cases, and finds its near misses.
+"""Validates and applies `where`, the setting that limits an evaluator or a rule to some cases.
 
-It never reads an output.
+Validation also finds cases that a `where` leaves out only because of a likely typo. A `where` never reads the system's
+output.
 """
 
 import re
@@ -31,9 +32,11 @@ Value = bool | int | float | str | None
 
 
 def is_near_miss(found: str, wanted: str) -> bool:
-    """Return whether `found` lists `wanted` among its items, or differs from it by spacing, accents or one typo.
+    """Return whether a case's value `found` was probably meant to match the value `wanted` of a `where`.
 
-    So does another word for the same switch, as `yes` for `true`, and a language with its region, as `en-US` for `en`.
+    That is so if it differs only by spacing, accents or one typo, or is a list that contains `wanted`. It is also so
+    for another word for the same switch, such as `yes` for `true`, and for a language with its region, such as `en-US`
+    for `en`.
     """
     plain = found.strip().casefold()
     if wanted in SWITCHES and _SWITCHES.get(plain) is SWITCHES[wanted]:
@@ -189,7 +192,10 @@ def check_where(where: Where, cases: Record, owner: str, *, as_written: bool) ->
 
 
 def _near_misses(where: Where, path: str, cases: Record) -> Iterator[str]:
-    """Describe the cases that only `path` leaves out, and whose value or key is nearly the one that it asks for."""
+    """Yield a description of each case that a `where` leaves out only because its value at `path` is slightly off.
+
+    A case also counts if it has the right value under a key that is slightly off.
+    """
     column, inner = _split(path)
     parent, _, key = inner.rpartition(".")
     is_one, wanted = _is_one_of(where[path]), [_text(value) for value in where[path]]

@@ -1,4 +1,4 @@
-"""The one filter that leaves the content of cases out, and the lists of what may pass it.
+"""Removes the content of cases from summaries and other results, by lists of the fields that may be shown.
 
 A field that no list names is left out, so a new field stays private until someone adds it here. The columns of records
 are listed in `DECLARED`, beside their schemas.
@@ -30,12 +30,12 @@ _LARGEST_GROUP = re.compile(r" \(largest group: .*, [\d,]+\)", re.DOTALL)
 
 
 def keep_only(fields: Mapping[str, Any], allowed: Allowed) -> Fields:
-    """Return the fields that `allowed` names, each as its function shows it."""
+    """Return only the fields that `allowed` names, passing each value through its function in `allowed`."""
     return {name: allowed[name](value) for name, value in fields.items() if name in allowed}
 
 
 def unchanged(*names: str) -> dict[str, Callable[[Any], Any]]:
-    """Allow these fields to pass as they are."""
+    """Return entries for `keep_only` that let the named fields through with their values unchanged."""
     return dict.fromkeys(names, lambda value: value)
 
 
@@ -44,7 +44,10 @@ def _each_row(allowed: Allowed) -> Callable[[list[Fields]], list[Fields]]:
 
 
 def _open_columns(record: str) -> dict[str, Callable[[Any], Any]]:
-    """Allow the open columns of a record. Its other columns keep their names and lose their values."""
+    """Return entries for `keep_only` that let through those columns of a record which hold no content and no ids.
+
+    The record's other columns keep their names, but their values are blanked.
+    """
     return dict.fromkeys(SCHEMAS[record].names, _blank) | unchanged(*DECLARED[record].open)
 
 
@@ -60,7 +63,10 @@ def _open_summary() -> dict[str, Callable[[Any], Any]]:
 
 
 def stored_summary(summary: Fields) -> Fields:
-    """Return the summary that evidence without content holds. It keeps none of the run's sentences."""
+    """Return a run's summary as it is stored in evidence without content.
+
+    It keeps the figures and states, and none of the run's sentences, since those could quote a case.
+    """
     kept = keep_only(summary, _open_summary())
     head = {name: kept[name] for name in OPEN_FIELDS if name in kept}
     rows = {field: kept.get(field, []) for field in RECORD_FIELDS}
@@ -68,7 +74,10 @@ def stored_summary(summary: Fields) -> Fields:
 
 
 def printed_summary(summary: Fields) -> Fields:
-    """Return the summary that `--no-content` prints. It also keeps the sentences that cannot quote a case."""
+    """Return a run's summary as `--no-content` prints it.
+
+    Unlike the stored form, it keeps those sentences that cannot quote a case.
+    """
     steps = _open_columns("recommend") | {"text": lambda text: _LARGEST_GROUP.sub("", text)}
     pattern = _open_columns("patterns") | {"example": lambda example: keep_only(example, _open_columns("patterns"))}
     allowed = _open_summary() | unchanged(
@@ -93,8 +102,8 @@ def printed_summary(summary: Fields) -> Fields:
 def _printed_factor(factor: Fields) -> Fields:
     """Return a diagnosis factor without the content of cases.
 
-    The name of a failure's factor is withheld, because it can be the reason that a user's evaluator gave.
-    A diagnosis with an intervention names its factors itself, by a code, a file or a setting.
+    The name of a factor of failed cases is withheld, because it can be the reason that a user's evaluator gave. In a
+    diagnosis with an intervention the name is kept, because there it is always a code, a file or a setting.
     """
     is_error_kind = factor["kind"] == "missing" and re.fullmatch("(system|evaluator)_[a-z_]+", factor["factor"])
     is_open = is_error_kind or factor["kind"] in ("slice", "unstable") or factor["basis"] is not None

@@ -117,7 +117,7 @@ def _agree(one: str, other: str) -> bool:
 
 
 class Answer(NamedTuple):
-    """One suite's evidence for a release: its newest run of that release, or else an error that says why there is none."""
+    """One suite's evidence for a release: its newest run of that release, or an error that says why it has none."""
 
     suite: str
     entry: Entry | None = None

@@ -318,7 +318,7 @@ def _check_prefix(contents: Contents, prefix: Record) -> None:
 
 
 def _could_stop_at(contents: Contents, whole: Record, look: InterimAnalysis) -> bool:
-    """Return whether the run could have stopped at the interim analysis `look`, judging by the scores up to that point."""
+    """Return whether the scores up to the interim analysis `look` would have let the run stop there."""
     ids = first_clusters(whole, look.seed, look.clusters)
     records = {name: record for name, record in contents.records.items() if name not in ("sample", "infer", "compare")}
     records |= {name: only_cases(records[name], ids) for name in _PER_CASE if name in records} | {"all_cases": whole}
