@@ -1,1 +1,1 @@
-"""The links after measure, as pure functions of a Spec and records. `verify` runs these same functions again."""
+"""The logic of the links after measure, as pure functions of a `Spec` and records. `verify` runs them again."""

@@ -30,7 +30,7 @@ from sevenlink.vocabulary import (
     is_unmeasured,
 )
 
-_EXACTLY = (
+_RATE_OF_ONE_ADVICE = (
     "No suite size can show a rate of exactly 1, as {name} asks. "
     "For cases that must never fail, write `max_failures: 0` in place of `min`."
 )
@@ -42,7 +42,7 @@ class Unmet(NamedTuple):
     """A rule that did not pass, with its most serious decision and the next step to advise."""
 
     decision: Fields
-    concern: tuple[bool, ...]  # what matters more sorts first
+    concern: tuple[bool, ...]  # a sort key that puts the most serious decision first
     step: Fields
 
 
@@ -91,7 +91,10 @@ class Adviser:
                 yield Unmet(each, self._concern(each), {"focus": "person", "rule": each["rule"], "text": text})
 
     def _for_rule(self, rule: Rule) -> "Adviser":
-        """Return the adviser whose scores are those that the rule was decided on."""
+        """Return an adviser that reads the same scores as the rule was decided on.
+
+        That is another adviser if the run has rounds and the rule could not be decided on them.
+        """
         decider = self.decider.for_rule(rule, self.decider.metrics[rule.metric]) if rule.metric else self.decider
         return self if decider is self.decider else Adviser(decider.scores)
 
@@ -115,8 +118,9 @@ class Adviser:
         return tuple(not sign for sign in signs)
 
     def has_regressed(self, decision: Fields) -> bool:
-        """Return whether the metric of an undecided rule is worse than the baseline's, by an interval that excludes
-        zero.
+        """Return whether an undecided rule's metric is surely worse than in the baseline.
+
+        That is so if the interval of the change lies wholly on the worse side of zero.
         """
         if decision["state"] != State.INSUFFICIENT_EVIDENCE or "baseline" not in self.scores.records:
             return False
@@ -135,16 +139,17 @@ class Adviser:
         rise_is_worse = decision["min"] is None if is_one_sided else self.scores.spec.lower_is_better(metric)
         return (change.get("lower") or 0) > 0 if rise_is_worse else (change.get("upper") or 0) < 0
 
-    def _largest(self, kind: str, rule: Rule, metric: Metric) -> str:
+    def _largest_group(self, kind: str, rule: Rule, metric: Metric) -> str:
         """Return a phrase that names the largest group of failed or missing cases.
 
-        Factors are counted over the whole suite, so the phrase is empty for a rule on a part of it.
+        The groups are counted over the whole suite, so the phrase is empty for a rule that covers only some cases.
         """
         rows = [row for row in self.factors if row["kind"] == kind and row["criterion"] == metric.source]
-        rows = [row for row in rows if row["factor"] != "OTHER"]  # the many small groups are no group
+        rows = [row for row in rows if row["factor"] != "OTHER"]  # OTHER only collects the many small groups
         return f" (largest group: {rows[0]['factor']}, {rows[0]['count']:,})" if rows and not rule.is_on_a_part else ""
 
     def advise(self, rule: Rule, decision: Fields) -> tuple[str, str]:
+        """Return the next step for a decision that did not pass: its focus (such as "cases") and its text."""
         name, reason = name_of(decision), decision["reason"]
         if reason == "review_required":
             return (
@@ -181,9 +186,10 @@ class Adviser:
             )
         if decision["state"] == State.MANUAL_REVIEW:
             return "baseline" if reason == BASELINE_NOT_RUN else "person", f"{name}: {decision['message']}"
-        if advice := self._beside_baseline(rule, metric, decision):
+        if advice := self._advice_from_baseline(rule, metric, decision):
             return advice
         if decision["state"] == State.FAIL:
+            largest = self._largest_group("failure", rule, metric)
             see = (
                 "The comparison lists the cases that got worse."
                 if rule.kind
@@ -191,7 +197,7 @@ class Adviser:
             )
             return (
                 "change",
-                f"Look at your change: {name} fails on the evidence{self._largest('failure', rule, metric)}. {see}",
+                f"Look at your change: {name} fails on the evidence{largest}. {see}",
             )
         cases = cases_of(self.scores, rule)[decision["slice"]]
         if self.decider.judging.gaps(rule, metric, cases):
@@ -203,8 +209,12 @@ class Adviser:
             return "change", crash if focus == "infrastructure" or decision["harm"] else f"{text} {crash}"
         return focus, text
 
-    def _beside_baseline(self, rule: Rule, metric: Metric, decision: Fields) -> tuple[str, str] | None:
-        """Return special advice for drift, a failure of unchanged code or edited cases, and otherwise None."""
+    def _advice_from_baseline(self, rule: Rule, metric: Metric, decision: Fields) -> tuple[str, str] | None:
+        """Return the advice if the baseline explains the decision, and otherwise None.
+
+        The baseline explains it if small losses added up over several baselines, if the rule fails although the code is
+        unchanged, or if edited cases have no baseline score.
+        """
         baseline, name = self.scores.spec.baseline, name_of(decision)
         if baseline is None:
             return None
@@ -246,14 +256,14 @@ class Adviser:
         again = "score those and import again" if is_imported(self.scores) else "a rerun retries only those"
         fix = (
             f"Look at your infrastructure: {count(missing, 'case')} could not be "
-            f"measured{self._largest('missing', rule, metric)}. "
+            f"measured{self._largest_group('missing', rule, metric)}. "
             f"Fixing them would settle {name}, if they do as the others did; "
             f"{again}. See: sevenlink inspect RUN --missing"
         )
         if is_mostly_missing(decision):
             return "infrastructure", (
                 f"Look at your infrastructure: {count(missing, 'case')} of {decision['eligible']:,} could not be "
-                f"measured{self._largest('missing', rule, metric)}, so {name} says little about your change. "
+                f"measured{self._largest_group('missing', rule, metric)}, so {name} says little about your change. "
                 f"Fix the errors; {again}. See: sevenlink inspect RUN --missing"
             )
         if _is_on_wrong_side(decision) and self.has_regressed(decision):
@@ -287,9 +297,9 @@ class Adviser:
                 "cases",
                 f"Add cases: a difference of {metric.type}s needs many, and {name} has {decision['eligible']:,}.",
             )
-        size, have, unit = self._size(rule, metric, cases, least, most), decision["units"], decision["unit"]
+        size, have, unit = self._units_needed(rule, metric, cases, least, most), decision["units"], decision["unit"]
         if size is None and least == 1 and self.scores.series(metric.source).binary:
-            return "change", _EXACTLY.format(name=name)
+            return "change", _RATE_OF_ONE_ADVICE.format(name=name)
         if size is None:
             return (
                 "change",
@@ -314,7 +324,10 @@ class Adviser:
         return rounds_to_pass(metric, *sides, decision, self.scores.spec.whole_alpha)
 
     def _offer_of_rounds(self, rule: Rule, metric: Metric, cases: Any, decision: Fields) -> str:
-        """Return a sentence on what `scope: suite` would take to pass the rule, or "" where it would not help."""
+        """Return a sentence that says how many calls would pass the rule under `scope: suite`.
+
+        The result is empty if that setting would not help.
+        """
         policy = self.scores.spec.policy
         is_judged = metric.source in self.decider.judges and policy.require_validated_judges
         if policy.scope == "suite" or not metric.form.in_rounds or is_judged:
@@ -330,7 +343,10 @@ class Adviser:
         )
 
     def _more_rounds(self, rule: Rule, metric: Metric, cases: Any, decision: Fields) -> tuple[str, str] | None:
-        """Return the advice for a rule that its rounds left undecided, or None if missing cases are to blame."""
+        """Return the advice for a rule that is still undecided after the run's rounds of repeated calls.
+
+        The result is None if missing cases, and not too few rounds, keep the rule undecided.
+        """
         spec, name = self.scores.spec, name_of(decision)
         assert spec.rounds
         have, needed = (
@@ -349,7 +365,7 @@ class Adviser:
                 f"which runs the same rounds, or make this run last-allowed: {_SIGN_OFF}"
             )
         if needed is None and decision["min"] == decision["ceiling"] and not rule.kind:
-            return "change", _EXACTLY.format(name=name)
+            return "change", _RATE_OF_ONE_ADVICE.format(name=name)
         if needed is None:
             return "change", (
                 f"Look at your change: the estimate for {name} is at or beyond its limit, though not surely so. "
@@ -358,7 +374,9 @@ class Adviser:
         how = "Raise `max_rounds`" if have >= spec.policy.max_rounds else "Run or record more trials of each case"
         return "cases", f"{how}: {name} is undecided after {count(have, 'round')}.{takes}"
 
-    def _size(self, rule: Rule, metric: Metric, cases: Any, least: float | None, most: float | None) -> int | None:
+    def _units_needed(
+        self, rule: Rule, metric: Metric, cases: Any, least: float | None, most: float | None
+    ) -> int | None:
         """Return how many cases or clusters would pass the rule with 80% power, if none were missing."""
         alpha, series = self.scores.spec.alpha, series_for(metric, self.scores.series(metric.source).take(cases))
         values, (floor, ceiling) = series.values.mean(axis=1), (series.bounds[0] or 0.0, series.bounds[1] or 0.0)

@@ -13,7 +13,8 @@ from sevenlink.analysis.scores import NO_CASES, Floats, Indexes, Scores, Series,
 from sevenlink.records.metrics import Metric
 from sevenlink.records.record import Record
 
-_LEAST_CHANGE = 0.249  # a quarter of a case's rounds, but for rounding. A slip in one of many rounds is no change.
+# A case has changed if its share of passes moved by a quarter, so one failure among many rounds does not count.
+_LEAST_CHANGE = 0.249  # just under a quarter, to allow for rounding
 _BEYOND_FLAKY = 2 / 3  # a case whose share of passes moved this far has changed, even if both sides are flaky
 
 
@@ -37,8 +38,9 @@ def baseline_record(baseline: Scores, sources: set[str]) -> Record:
 class Pairs:
     """Pairs the candidate's cases with the baseline's.
 
-    Two cases pair if they have the same id, input and expected value. An edited case counts as added if it passes, and
-    otherwise as a pair that lacks the baseline's score, so that an edit cannot hide a loss.
+    Two cases pair if they have the same id, input and expected value. A case that was edited since the baseline counts
+    as an added case if it passes. Otherwise it counts as a pair whose baseline score is missing, so that an edit cannot
+    hide a loss.
     """
 
     def __init__(self, scores: Scores, record: str = "baseline") -> None:
@@ -64,9 +66,10 @@ class Pairs:
         return floats(pc.is_in(self.scores.ids, self._table["case_id"].combine_chunks()))[cases] == 0
 
     def edited_and_failing(self, source: str) -> Indexes:
-        """Return the cases that do not pass, and that the baseline has with other content.
+        """Return the indexes of the cases that were edited since the baseline and do not pass now.
 
-        Where ids derive from inputs, an edited case has a new id. As many added cases as were removed then count too.
+        If ids are derived from inputs, editing a case changes its id, so the case looks like one removed and one added.
+        Added cases that do not pass then count as edited too, up to the number of removed cases.
         """
         spec, counts = self.scores.spec, self._matching[1]
         is_edited = counts["changed"] or (counts["removed"] and spec.baseline and spec.baseline.has_ids_from_inputs)
@@ -175,9 +178,10 @@ def comparisons(scores: Scores) -> list[Fields]:
 
 
 def case_changes(scores: Scores) -> Iterator[Fields]:
-    """Yield the rows of the case_changes record. Within each list, the largest change comes first.
+    """Yield the rows of the case_changes record: the cases that broke, were fixed or are flaky since the baseline.
 
-    A round in which a case was missing counts neither among its passes nor among its rounds.
+    Within each of those lists, the largest change comes first. A round in which a case was missing counts neither among
+    its passes nor among its rounds.
     """
     pairs, metrics = Pairs(scores), scores.spec.all_metrics()
     for criterion in scores.spec.criteria:

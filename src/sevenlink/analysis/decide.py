@@ -34,10 +34,10 @@ _JUDGED_IN_ROUNDS = "Rounds would repeat the judge's mistakes, so this interval 
 def doubt_about(
     spec: Spec, rule: Rule, metric: Metric, fields: Fields, change: Fields | None, if_picked: float | None
 ) -> tuple[str, str] | None:
-    """Return the reason code and message of the first doubt about a decision, or None.
+    """Return the reason code and message of the first reason to distrust a decision, or None if there is none.
 
-    `fields` are those of the decision, and `change` is the metric's comparison with the baseline. `if_picked`
-    is what a judged rate would be if the labelled outputs were picked by their verdict.
+    `fields` are those of the decision, and `change` is the metric's comparison with the baseline. `if_picked` is what a
+    judged rate would be if the labelled outputs were picked by their verdict.
     """
     for doubt in spec.doubts:
         if doubt.reason == NO_COMPARISON and not _is_surely_worse(change):
@@ -153,7 +153,11 @@ class Decider:
         return Decider(self.scores.about_traffic)
 
     def for_rule(self, rule: Rule, metric: Metric) -> "Decider":
-        """Return the decider for a rule. If rounds cannot decide it, that one reads the scores as `scope: traffic`."""
+        """Return the decider to use for a rule.
+
+        That is this decider, unless the run has rounds and the rule cannot be decided on them. Then it is a decider
+        that reads the scores as under `scope: traffic`.
+        """
         if not isinstance(self.judging, JudgingInRounds) or rule.max_failures is not None:
             return self
         return self if metric.form.in_rounds and self.judging.may_decide(rule, metric) else self._about_traffic
@@ -173,7 +177,10 @@ class Decider:
             yield _on_earlier_suite(self.spec.baseline_review)
 
     def _decide_parts(self, rule: Rule) -> Iterator[tuple[str | None, Fields]]:
-        """Yield the label and the decision of each slice or class of the rule. Later steps override earlier ones."""
+        """Yield the label and the decision of each slice or class of the rule.
+
+        Each decision goes through several checks in turn, and a later check overrides an earlier one.
+        """
         if not rule.metric:
             yield None, self._with_review_and_limits(rule, {})
             return
@@ -205,7 +212,10 @@ class Decider:
         return fields
 
     def _without_added_slices(self, rule: Rule, parts: Any) -> Any:
-        """Leave out of a comparison the slices and classes that have only added cases, unless all of them do."""
+        """Return a comparison's slices or classes without those whose cases are all new since the baseline.
+
+        If that would leave none, all are returned.
+        """
         if not (rule.kind and rule.each and self.spec.baseline and self.pairs.allows_added) or self.spec.early_analysis:
             return parts
 
@@ -222,7 +232,10 @@ class Decider:
         return Pairs(self.scores, "anchor") if is_another else None
 
     def _drift(self, rule: Rule, metric: Metric, cases: Any, fan_out: int) -> Fields:
-        """Return a FAIL if the comparison also fails against the anchor, and otherwise no fields."""
+        """Return the fields of a FAIL if the comparison fails against the anchor, and otherwise an empty dict.
+
+        The anchor is the first run in the chain of baselines, so this catches small losses that add up.
+        """
         if not rule.kind or self._anchor_pairs is None:
             return {}
         change = self._anchor_pairs.compare(metric, cases, self.spec.alpha / fan_out)
@@ -236,10 +249,10 @@ class Decider:
     def _harm(
         self, rule: Rule, metric: Metric, cases: Any, fan_out: int, fields: Fields, *, is_doubted: bool
     ) -> str | None:
-        """Return why a decision blocks although the policy lets its state through, or None.
+        """Return the reason why a decision blocks although the policy lets its state through, or None.
 
-        The rule is in doubt, a comparison is surely worse than its baseline, or the missing cases could decide the
-        rule. A policy with an empty `block_on` asks only for a report.
+        It blocks if the rule is in doubt, if a comparison is surely worse than its baseline, or if the missing cases
+        could decide the rule. A policy with an empty `block_on` asks only for a report, so nothing blocks.
         """
         if fields["state"] in (State.PASS, *self.policy.blocking) or self.policy.block_on == ():
             return None
@@ -291,7 +304,7 @@ class Decider:
         if not fields["eligible"] and metric.type == "precision":
             message = f"The class was never predicted, so {metric.id} could be anything."
             return fields | _verdict(State.INSUFFICIENT_EVIDENCE, "no_eligible_cases", message)
-        # No failures among no cases is no pass. Version 1 knew that only of a rule with a `where`.
+        # A rule without eligible cases must not pass. Version 1 applied that only to a rule with a `where`.
         if not fields["eligible"] and (self.scores.version > 1 or self.spec.limits_on(rule)):
             nothing = {"estimate": None, "lower": None, "upper": None, "method": None}
             message = f"No eligible case is left to decide {metric.id} on."
@@ -311,7 +324,10 @@ class Decider:
         return fields | _verdict(state, reason, message + self.judging.gaps(rule, metric, cases))
 
     def _doubted(self, rule: Rule, metric: Metric, fields: Fields) -> Fields:
-        """Return MANUAL_REVIEW if the rule would not block but there is a doubt about it, and otherwise no fields."""
+        """Return the fields of a MANUAL_REVIEW if a decision that would not block is in doubt, and else an empty dict.
+
+        `doubt_about` finds the doubts, such as a limit that no result could fail.
+        """
         state, blocking = fields["state"], self.policy.blocking
         only_warns = state == State.INSUFFICIENT_EVIDENCE and state not in blocking and self.policy.block_on != ()
         if self.scores.version < 3 or not (state == State.PASS or only_warns):

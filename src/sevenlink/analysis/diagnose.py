@@ -1,4 +1,4 @@
-"""Groups failed cases by what they have in common, and lists missing cases apart, with the crashes behind them."""
+"""Groups failed cases by what they have in common, lists missing cases apart, and names the commonest crash."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -21,9 +21,18 @@ _FACTORS, _DETAILS = 20, 3
 
 _OWNERS = {"system_exception": "your code", "system_exit": "your code", "evaluator_exception": "your evaluator"}
 
+LOOP = 3  # this many calls of one tool with the same arguments count as a loop
+_TRANSCRIPT_ASSUMPTION = (
+    f"A loop is {LOOP} calls of a tool with the same arguments. A tool's error or a loop is listed for a criterion "
+    "where it is more common in its failed transcripts than in those that passed."
+)
+_TRANSCRIPT_FACTORS = 10
+# The results of `tools_used` are kept, because both the factors and the search for patterns need them.
+_tools_used = WeakKeyDictionary[Record, list[tuple[set[str], set[str]]]]()
+
 
 def diagnosis(scores: Scores) -> list[Fields]:
-    """Return the rows of the diagnose record: the factors, and then the assumptions behind them."""
+    """Return the rows of the diagnose record: the groups of failed or missing cases, and then the assumptions made."""
     spec = scores.spec
     rows = [row for criterion in spec.criteria for row in _factors(scores, criterion)]
     assumptions = [
@@ -45,13 +54,17 @@ def diagnosis(scores: Scores) -> list[Fields]:
     from_transcripts = list(transcript_factors(scores)) if "transcript" in scores.records else []
     if from_transcripts:
         rows += from_transcripts
-        assumptions.append(ASSUMPTION)
+        assumptions.append(_TRANSCRIPT_ASSUMPTION)
     if spec.slices:
         assumptions.append("A slice's failures are a count. The metrics give each slice's rate with its interval.")
     return rows + [{"kind": "assumption", "factor": text} for text in (*spec.assumptions, *assumptions)]
 
 
 def _factors(scores: Scores, criterion: Criterion) -> Iterator[Fields]:
+    """Yield a row for each group of a criterion's cases that failed, or are missing, with the same reason code.
+
+    Further rows count the cases that pass in only some replicates, and the failures in each slice.
+    """
     series, table = scores.outcomes(criterion.name), scores.measured(criterion, "code", "reason")
     overrulings = scores.overrulings(criterion.name)
     failed, missing = series.passed == 0, np.isnan(series.values) & series.eligible[:, None]
@@ -94,19 +107,8 @@ def _factors(scores: Scores, criterion: Criterion) -> Iterator[Fields]:
                 yield row("slice", label, there.tolist(), [f"of {int(series.eligible[cases].sum())} eligible cases"])
 
 
-# Factors that are read from transcripts, whatever the evaluator said: tool errors and loops.
-
-
-LOOP = 3  # this many calls of one tool with the same arguments count as a loop
-ASSUMPTION = (
-    f"A loop is {LOOP} calls of a tool with the same arguments. A tool's error or a loop is listed for a criterion "
-    "where it is more common in its failed transcripts than in those that passed."
-)
-_TRANSCRIPT_FACTORS = 10
-_tools_used = WeakKeyDictionary[Record, list[tuple[set[str], set[str]]]]()  # factors and patterns both ask
-
-
 def tool_problems(calls: list[ToolCall]) -> set[str]:
+    """Return a label for each tool that returned an error, and for each tool that was called in a loop."""
     names = Counter(call.name for call in calls)
     repeats = Counter((call.name, digest(call.arguments)) for call in calls if names[call.name] >= LOOP)
     loops = {f"LOOP {clip(name, 80)}" for (name, _), times in repeats.items() if times >= LOOP}
@@ -114,7 +116,7 @@ def tool_problems(calls: list[ToolCall]) -> set[str]:
 
 
 def tools_used(transcripts: Record) -> list[tuple[set[str], set[str]]]:
-    """Return, for each observation, the names of the tools that it called, and its errors and loops."""
+    """Return two sets for each transcript: the names of the tools called, and the labels of tool errors and loops."""
     if transcripts not in _tools_used:
         rows = transcripts.rows("messages", "tool_calls")
         per_row = (tool_calls(loads(messages)) if has_calls else [] for messages, has_calls in rows)

@@ -1,4 +1,7 @@
-"""When a run may stop: after which interim analysis, at which error level, or after which round of new draws."""
+"""Decides when a run may stop: after an interim analysis of some of its cases, or after a round of all cases.
+
+It also notices when a cache answered the rounds, which then are not independent calls.
+"""
 
 import math
 from collections import defaultdict
@@ -13,7 +16,7 @@ from sevenlink.records.spec import Doubt, InterimAnalysis, Rounds, Spec
 from sevenlink.vocabulary import CACHING, MISSING_CASES, State
 
 FIRST_INTERIM_CASES, GROWTH = 50, 1.5
-EARLY_SHARE, LAST_SHARE = 0.2, 0.8  # of alpha
+EARLY_SHARE, LAST_SHARE = 0.2, 0.8  # the shares of alpha for all interim analyses together, and for the last
 
 _STILL_CACHED = (
     "The last run's rounds came from a cache, and now no case called a model. That points to caching that outlasts a "
@@ -36,9 +39,9 @@ def schedule(clusters: int) -> list[tuple[int, float]]:
 def interim_analyses(cases: Record, seed: int) -> list[InterimAnalysis]:
     """Return the analyses that a run on these cases may make, in order. The last one covers all cases.
 
-    Each holds exactly a prefix of the seeded order, with all replicates, whatever is cached or finishes first. By the
-    union bound, the chance that a bound errs at any of them is at most alpha. Whether a judge is validated is decided
-    once, at the whole alpha.
+    The cases are shuffled by the seed, and each analysis covers exactly the first so many of them with all their
+    replicates, whichever calls are cached or finish first. By the union bound, the chance that a bound errs at any
+    analysis is at most alpha. Whether a judge is validated is decided once, at the whole alpha.
     """
     places = position(seed).of(cases).to_pylist()
     sizes = [0] * (max(places) + 1)
@@ -77,15 +80,19 @@ def needs_another_round(spec: Spec, decisions: list[dict[str, Any]], *, baseline
 
 
 def doubts_of_caching(rounds: Rounds, records: Records) -> list[Doubt]:
-    """Return a doubt if a cache that an earlier run filled may have answered every round, even the first."""
+    """Return a `Doubt`, which sends rules to a person, if a cache may have answered every round of this run.
+
+    That is suspected if the previous run's rounds came from a cache and no case of this run called a model.
+    """
     has_called = "model_calls" in records and any(calls for (calls,) in records["model_calls"].rows("calls"))
     return [Doubt(reason=CACHING, message=_STILL_CACHED)] if rounds.follows_caching and not has_called else []
 
 
 def cached_cases(records: Records) -> int:
-    """Count the cases that called a model in some rounds only, or that got the same reply id in two rounds.
+    """Count the cases that a cache seems to have answered in some round.
 
-    A round that ended in an error says nothing, since it may have ended before its call.
+    Such a case called a model in some rounds only, or got the same reply id in two rounds. A round that ended in an
+    error is ignored, since it may have ended before its call.
     """
     if "model_calls" not in records:
         return 0

@@ -1,4 +1,4 @@
-"""The case attributes: all that the links after measure learn from the content of cases.
+"""Defines the case attributes, which are all that the links after measure learn from the content of cases.
 
 They give each case's slices, its class, whether it matches a `where`, and the digest by which it pairs with a baseline.
 """
@@ -68,9 +68,10 @@ def class_name(criterion: Criterion) -> CaseAttribute:
 
 
 def class_token(criterion: Criterion) -> CaseAttribute:
-    """Return the attribute that holds a token for each case's expected class.
+    """Return the attribute that holds each case's expected class as a token, which a redacted copy can disguise.
 
-    The token equals the WRONG_TOKEN of an output that predicts this class, so a redacted copy needs no output's text.
+    An output that wrongly predicts this class has the same token in WRONG_TOKEN. So predictions can be matched with
+    classes in a redacted copy, which has no output's text.
     """
     named = class_name(criterion)
 
@@ -87,7 +88,7 @@ def came_true(forecasts: Forecasting) -> CaseAttribute:
 
 
 def predicted_probability(forecasts: Forecasting) -> CaseAttribute:
-    """Return the attribute that holds each output's probability, or null.
+    """Return the attribute that holds the probability that each output states, or null if it states none.
 
     It is safe in a redacted copy, because the output's Brier score reveals as much.
     """
@@ -133,7 +134,10 @@ def _content(texts: tuple[str | None, ...]) -> str:
 
 
 def _contents(cases: Record) -> Any:
-    """Return each case's digest. The last result is kept, since runs that are compared mostly have the same cases."""
+    """Return a digest of each case's input and expected value.
+
+    The last result is cached, because runs that are compared mostly have the same cases.
+    """
     contents = _last_contents.get(cases.sha256)
     if contents is None:
         _last_contents.clear()

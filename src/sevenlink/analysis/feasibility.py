@@ -81,7 +81,10 @@ def _class_rule_feasibility(scores: Scores, rule: Rule, metric: Metric, perfect:
 def _feasibility_in_rounds(
     scores: Scores, rule: Rule, known: dict[str, Any], limits: tuple[float | None, float | None]
 ) -> tuple[bool, str]:
-    """Say how many rounds perfect results need or, in a comparison, results that equal the baseline's."""
+    """Return whether a rule with `scope: suite` can pass within `max_rounds`, and a text with the rounds it needs.
+
+    The count assumes perfect results or, for non-inferiority and equivalence, results equal to the baseline's.
+    """
     (floor, ceiling), (least, most) = (known["floor"], known["ceiling"]), limits
     best, who = ceiling if most is None else floor if least is None else (least + most) / 2, "the best results need"
     if rule.kind:
@@ -128,7 +131,7 @@ def _rule_feasibility(scores: Scores, rule: Rule, metric: Metric, series: Series
             same or rule.kind != "equivalence",
             f"with {have}, a candidate that equals the baseline gets +/-{math.ceil(slack * 1000) / 1000:g}{verdict}",
         )
-    # How far along the range, from its worse end, the bound has to reach.
+    # `reach` is the share of the range, counted from its worse end, that the bound has to cover.
     reach = max((least - floor) if least is not None else 0, (ceiling - most) if most is not None else 0) / (
         ceiling - floor
     )

@@ -73,7 +73,11 @@ def with_notes(spec: Spec, metric: Metric, fields: Fields) -> Fields:
 
 
 def reliability_of(scores: Scores, criterion: str) -> list[Bin]:
-    """Return how often a probability's cases came true, by tenth of the probability of their first replicate."""
+    """Return how well a criterion's predicted probabilities are calibrated.
+
+    The cases are grouped by tenths of the probability in their first replicate, and each group says how often its cases
+    came true.
+    """
     series = scores.series(criterion)
     assert series.forecasts
     is_true, said = series.forecasts.is_true, series.forecasts.probabilities[:, 0]

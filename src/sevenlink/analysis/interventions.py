@@ -1,10 +1,11 @@
 """Diagnoses failed cases that were run again: unchanged (the control), and with a change made or put back.
 
 The result is the recovery rate, one factor per failed case, and the next steps. The record `cases` holds the failed
-cases, and `observe` and `measure` hold their rows in the original run. The records of the control and the treatment
-cover only the cases that were run again.
+cases, and `observe` and `measure` hold their rows in the original run.
 
-The record `cases` holds those cases, and `reverts` says of each call whether the case recovered.
+`Trial` reads an intervention in a RAG system, whose records for the control and the treatment cover only the cases that
+were run again. `Reverts` reads a search in which changes since the baseline were undone ("put back"), whose record
+`reverts` says of each call whether the case recovered.
 """
 
 import shlex
@@ -36,7 +37,7 @@ _FACTORS = {
     "UNRESOLVED": ("observation", "a relevant passage was in the context, and no other factor fits"),
 }
 # These meanings apply if the criterion scores a list of documents, because it then decides which ranks count.
-_OF_RANKING = {
+_MEANINGS_FOR_RANKED_LISTS = {
     "RETRIEVAL_MISS": "a relevant passage that the score needs was not retrieved within depth",
     "RANKED_OUT": "a relevant passage that the score needs was retrieved, but ranked too low",
 }
@@ -47,13 +48,14 @@ _MISSING_FACTORS = {
 OF_RETRIEVAL = ("hit_rate", "recall", "mrr", "ndcg")
 _DETAILS = 3
 
+# The remaining constants belong to `Reverts`.
 REVERT = "revert"
 CONTROL, SEARCH, CHECK, CHECK_CONTROL = "control", "search", "check", "check_control"
 
-PutBack = tuple[str, ...]
+PutBack = tuple[str, ...]  # the names of the changes that were undone together
 
-_ALPHA = 0.05
-_MEANINGS = {
+_SIGN_TEST_ALPHA = 0.05
+_REVERT_FACTORS = {
     "UNSTABLE": "recovers with nothing put back, or no more often with a change put back than without",
     "NOT_RECOVERED": "does not recover, even with every change put back",
     "ERROR": "could not be measured in the control, or with every change put back",
@@ -66,7 +68,7 @@ def rows_of(record: Record, name: str, case_ids: Container[str]) -> Record:
 
 
 class Trial:
-    """Holds a run's failed cases, and whether each passed in the control and under the intervention."""
+    """Diagnoses a run's failed cases from two reruns: one unchanged (the control) and one changed (the treatment)."""
 
     def __init__(self, scores: Scores) -> None:
         self.scores, self.records, self.criterion = scores, scores.records, scores.spec.criteria[0]
@@ -109,7 +111,10 @@ class Trial:
         return rates, [paired]
 
     def _first_failures(self) -> Iterator[tuple[str, str]]:
-        """Yield the stages and the evaluator's code of each case's first replicate that failed in the run."""
+        """Yield, for each failed case, what each RAG stage returned and the reason code that the evaluator gave.
+
+        Both come from the case's first replicate that failed in the original run.
+        """
         failed = self.scores.series(self.criterion.name).passed == 0
         first = (failed & (failed.cumsum(axis=1) == 1)).ravel().tolist()
         rows = zip(self.records["observe"].rows("stages"), self.records["measure"].rows("code"), first)
@@ -127,7 +132,7 @@ class Trial:
             return "ERROR"
         if not (relevant := relevant_ids(loads(expected or "null"))):
             return "NO_GOLD_CONTEXT"
-        if self.scores_list and code not in ("NO_RELEVANT_LISTED", "FIELD_ABSENT"):  # one is listed, and is not enough
+        if self.scores_list and code not in ("NO_RELEVANT_LISTED", "FIELD_ABSENT"):  # a relevant passage is listed
             needs_all = self.criterion.type in ("recall", "ndcg")
             return "RETRIEVAL_MISS" if needs_all and relevant - set(loads(stages)["retrieved"]) else "RANKED_OUT"
         return _observed_factor(relevant, loads(stages))
@@ -140,7 +145,7 @@ class Trial:
             if not (cases := members[factor]):
                 continue
             basis, meaning = _FACTORS.get(factor) or (None, _MISSING_FACTORS[factor])
-            meaning = _OF_RANKING.get(factor, meaning) if self.scores_list else meaning
+            meaning = _MEANINGS_FOR_RANKED_LISTS.get(factor, meaning) if self.scores_list else meaning
             details, case_ids = [meaning], self.scores.named(cases)
             if basis == "observation":
                 recovered = int((self.arms[1].passed[cases] == 1).all(axis=1).sum())
@@ -259,7 +264,7 @@ class Trial:
 
 
 def _observed_factor(relevant: set[str], stages: dict[str, Any]) -> str:
-    """Name the factor by how far the best relevant passage got on its way into the context."""
+    """Return the factor of a failed case, which says at which stage its relevant passages were lost, if at any."""
     if not relevant.isdisjoint(document_ids(stages["context"])):
         return "UNRESOLVED"
     if not relevant.isdisjoint(stages["cut"]):
@@ -268,11 +273,14 @@ def _observed_factor(relevant: set[str], stages: dict[str, Any]) -> str:
 
 
 class Reverts(Trial):
-    """Reads the reverts record: the cases that got worse, and which undone changes made each of them recover."""
+    """Diagnoses the cases that got worse since the baseline, by finding which undone changes make each recover."""
 
     @cached_property
     def _calls(self) -> dict[tuple[str, PutBack], dict[str, list[bool | None]]]:
-        """Map each arm and set of undone changes to its cases, and each case to whether its calls recovered."""
+        """Return whether each call made its case recover, keyed by stage and set of undone changes, then by case id.
+
+        The stage is CONTROL, SEARCH, CHECK or CHECK_CONTROL.
+        """
         calls: dict[tuple[str, PutBack], dict[str, list[bool | None]]] = defaultdict(lambda: defaultdict(list))
         for arm, put_back, case_id, recovered in self.records["reverts"].rows(
             "arm", "put_back", "case_id", "recovered"
@@ -287,7 +295,7 @@ class Reverts(Trial):
 
     @cached_property
     def arms(self) -> tuple[Series, Series]:
-        """Return the series of the control, and of the system with every change put back, with 1 for a recovery."""
+        """Return two series, with 1 where a case recovered: for the unchanged system, and with every change undone."""
 
         def arm(calls: dict[str, list[bool | None]]) -> Series:
             recovered = np.array([calls.get(each, [None])[-1:] for each in self.ids], float)
@@ -295,7 +303,7 @@ class Reverts(Trial):
 
         return arm(self._calls[CONTROL, ()]), arm(self._calls[SEARCH, self._searched[-1]])
 
-    def _holds(self, put_back: PutBack) -> bool:
+    def _is_confirmed(self, put_back: PutBack) -> bool:
         """Return whether a sign test on new calls confirms that undoing these changes helps.
 
         The result is True if no such calls were made, as when no case recovered in the control.
@@ -308,12 +316,12 @@ class Reverts(Trial):
         losses = sum(ours is not True and theirs is not False for ours, theirs in pairs)
         losses -= pairs.count((None, None))
         tail: int = sum(comb(wins + losses, each) for each in range(losses + 1))
-        return bool(tail / 2 ** (wins + losses) <= _ALPHA)
+        return bool(tail / 2 ** (wins + losses) <= _SIGN_TEST_ALPHA)
 
     def _members(self) -> dict[str | PutBack, list[str]]:
         members, holds = (
             defaultdict[str | PutBack, list[str]](list),
-            {each: self._holds(each) for each in self._searched},
+            {each: self._is_confirmed(each) for each in self._searched},
         )
         for case_id, control, treatment in zip(self.ids, *(arm.passed[:, 0] for arm in self.arms)):
             found = next((each for each in self._searched if True in self._calls[SEARCH, each].get(case_id, ())), None)
@@ -328,7 +336,7 @@ class Reverts(Trial):
     def factors(self) -> Iterator[Fields]:
         for factor, case_ids in sorted(self._members().items(), key=lambda each: -len(each[1])):
             if isinstance(factor, str):
-                name, meaning = factor, _MEANINGS[factor]
+                name, meaning = factor, _REVERT_FACTORS[factor]
             elif len(factor) == 1:
                 name, meaning = factor[0], "recovers when this is put back"
             else:

@@ -62,7 +62,10 @@ def cap(metric: Metric, series: Series) -> int | None:
 
 
 def groups_in_rounds(metric: Metric, series: Series) -> Indexes | None:
-    """Return the clusters that count once in a round. The cases are fixed, so weighting by case needs no cap."""
+    """Return the cluster codes to use under `scope: suite`, or None if each case counts once.
+
+    The cases are fixed under that scope, so weighting by case needs no cap on the size of a cluster.
+    """
     return series.groups if metric.weight == "group" else None
 
 
@@ -121,7 +124,7 @@ class EveryReplicate(Mean):
         return comb(passes, k) / comb(trials, k)
 
     def series(self, source: Series) -> Series:
-        """Return one chance per case.
+        """Return a series with one value for each case: the estimate of its chance to pass in k trials.
 
         A case counts as missing if its chance depends on how its missing trials would have ended.
         """
@@ -294,7 +297,7 @@ class MacroRecall(OfClasses):
 
 
 class Auroc(MetricKind):
-    """The chance that a case which came true has a higher probability than one which did not."""
+    """The area under the ROC curve: the chance that a true case is given a higher probability than a false one."""
 
     def interval(self, series: Series, alpha: float, baseline: Series | None = None) -> stats.Interval:
         if baseline:
@@ -304,7 +307,8 @@ class Auroc(MetricKind):
             raise stats.Refusal("dependent_auroc", f"AUROC has no valid interval over clustered cases. {advice}")
         assert series.forecasts
         is_true, said = series.forecasts
-        # A score without a probability is the worst, and loses all its pairs, or is supposed to be the best.
+        # An output without a probability has the worst score, and so loses all its pairs. If `Scores.supposing` gave
+        # it the best score, it wins them all.
         beyond = np.where((series.values == 0) == is_true[:, None], 2.0, -1.0)
         values = np.where(np.isnan(series.values), np.nan, np.where(np.isnan(said), beyond, said))
         return auroc(values[is_true], values[~is_true], alpha)

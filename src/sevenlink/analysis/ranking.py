@@ -185,8 +185,9 @@ def _groups(own: Sequence[Series], positions: Sequence[Indexes], size: int) -> I
 
 
 def expense(scores: Scores, alpha: float) -> Fields:
-    """Return the mean cost of an answer (None unless every answer has a cost), and the median latency with its
-    interval.
+    """Return a system's mean cost per answer, and its median latency with an interval.
+
+    The cost is None unless every answer has a cost.
     """
     cost, latency = scores.series("cost").values, scores.series("latency_ms")
     is_answered = scores.records["observe"].table("error_kind")["error_kind"].is_null().to_numpy(zero_copy_only=False)

@@ -30,7 +30,7 @@ def action_of(policy: Policy, decisions: list[Fields], version: int = 2) -> tupl
 
 
 def _why_it_blocks(decision: Fields) -> str:
-    """Return a sentence on a decision that blocks although the policy lets its state through."""
+    """Return a sentence that explains why a decision blocks although the policy lets its state through."""
     if is_mostly_missing(decision):
         return "Over half of its cases are missing, which blocks under any policy."
     if decision["harm"] == WORSE_THAN_BASELINE:

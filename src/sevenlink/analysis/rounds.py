@@ -1,4 +1,4 @@
-"""What a rule on the suite's own cases can still expect of further rounds."""
+"""Predicts whether further rounds could pass a rule under `scope: suite`, and how many rounds that would take."""
 
 import numpy as np
 
@@ -12,7 +12,7 @@ _ROUNDING = 1e-12
 
 
 def _paired(ours: Series, theirs: Series | None) -> tuple[Series, Series | None]:
-    """Return the eligible cases of each side, in the rounds that both have."""
+    """Return the candidate's and the baseline's series, cut to the eligible cases and to the rounds that both have."""
     if theirs is None:
         return ours.take(ours.eligible).first(ours.rounds), None
     eligible, shared = ours.eligible & theirs.eligible, min(ours.values.shape[1], theirs.values.shape[1])
@@ -24,8 +24,8 @@ def is_kept_from_passing(
 ) -> bool:
     """Return whether missing cases alone, at their present rate, keep a rule from passing in any number of rounds.
 
-    The observed values get the benefit of the doubt: they are taken to be perfect or, in a comparison, no worse than
-    the baseline's. If `observed_pass` says that they pass by themselves, they are taken as they are.
+    The observed values are taken to be perfect or, in a comparison, no worse than the baseline's. If `observed_pass` is
+    true, the observed values pass the rule by themselves, and are taken as they are.
     """
     ours, theirs = _paired(ours, theirs)
     estimate, (floor, ceiling) = fields["estimate"] or 0.0, (end or 0.0 for end in ours.bounds)
@@ -44,7 +44,7 @@ def is_kept_from_passing(
 
 
 def rounds_to_pass(metric: Metric, ours: Series, theirs: Series | None, decision: Fields, alpha: float) -> int | None:
-    """Return about how many rounds like those so far would pass the rule, or None if no practical number would."""
+    """Estimate how many rounds would pass the rule if results stay as they are. None means no practical number."""
     ours, theirs = _paired(ours, theirs)
     values = rounds.per_unit(ours.values - (theirs.values if theirs else 0), groups_in_rounds(metric, ours))
     bounds, limits = (decision["floor"], decision["ceiling"]), (decision["min"], decision["max"])

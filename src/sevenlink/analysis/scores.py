@@ -44,7 +44,7 @@ Codes = NDArray[np.int64]
 
 
 class Labelled(NamedTuple):
-    """One criterion's rows of the `labelled` record, with an entry for each labelled observation."""
+    """People's labels of this run's outputs for one criterion, as arrays with an entry for each labelled output."""
 
     slots: NDArray[np.int64]  # its row in the observe record
     passed: NDArray[np.float64]  # NaN where people disagree
@@ -68,7 +68,10 @@ class Labelled(NamedTuple):
         return cls(slots.astype(np.int64), labels, grades, is_newest == 1, table["content"].combine_chunks())
 
     def overrulings(self, verdicts: NDArray[np.float64]) -> dict[int, dict[str, Any]]:
-        """Return, by slot, the fields that replace the measure record's where people did not say as the judge did."""
+        """Return the status, code and reason to show for each output on which people did not confirm the judge.
+
+        The keys are the outputs' row numbers in the observe record.
+        """
         differs = self.passed != verdicts.ravel()[self.slots]
         pairs = zip(self.slots[differs].tolist(), self.passed[differs].tolist())
         return {slot: _OVERRULED.get(passed, _UNSETTLED) for slot, passed in pairs}
@@ -145,7 +148,7 @@ class Series(NamedTuple):
     forecasts: Forecasts | None = None  # of a probability
 
     def first(self, columns: int | None) -> "Series":
-        """Return the series of the first replicates, or of all if `columns` is None."""
+        """Return this series cut to its first `columns` replicates, or with all of them if `columns` is None."""
         found = self.predictions
         return self._replace(
             values=self.values[:, :columns],
@@ -257,8 +260,8 @@ class Scores:
         """
         return self._whole or self
 
-    def _unsummarised(self, spec: Spec) -> "Scores":
-        """Return a new view of these scores, without the intervals that were computed from them."""
+    def _without_intervals(self, spec: Spec) -> "Scores":
+        """Return a new `Scores` on the same records, except for the intervals in the infer and compare records."""
         records = {name: record for name, record in self.records.items() if name not in ("infer", "compare")}
         view = Scores(spec, records, self.version)
         view.columns = self.columns
@@ -266,13 +269,14 @@ class Scores:
 
     @cached_property
     def about_traffic(self) -> "Scores":
-        """Return the scores that a run about traffic would have had, which are those of the first rounds.
+        """Return the scores that this run would have had under `scope: traffic`, which are those of its first rounds.
 
-        A bound for traffic does not allow for looking after each round, so it reads no later one.
+        A bound for traffic is not valid for a run that decides after each round whether to go on, so the later rounds
+        are left out.
         """
         if self.spec.rounds is None:
             return self
-        view = self._unsummarised(self.spec.model_copy(update={"rounds": None}))
+        view = self._without_intervals(self.spec.model_copy(update={"rounds": None}))
         view.columns = columns = self.spec.rounds.replicates
         if "sample" in self.records:
             rows = (row for row in self.records["sample"].dicts() if row["replicate"] < columns)
@@ -280,12 +284,12 @@ class Scores:
         return view
 
     def for_metric(self, metric: Metric) -> "Scores":
-        """Return the scores on which this metric has an interval."""
+        """Return the scores to compute a metric from: all rounds if it has a bound for rounds, else the first ones."""
         return self if metric.form.in_rounds else self.about_traffic
 
     def supposing(self, source: str, value: float) -> "Scores":
         """Return the scores as they would be if every missing value of the source were `value`."""
-        series, criterion, view = self.series(source), self.spec.criterion(source), self._unsummarised(self.spec)
+        series, criterion, view = self.series(source), self.spec.criterion(source), self._without_intervals(self.spec)
         values = np.where(np.isnan(series.values) & series.eligible[:, None], value, series.values)
         passed = passes(criterion, values) if criterion else series.passed
         if criterion and series.binary:
@@ -345,7 +349,7 @@ class Scores:
 
     def _rounds_of(self, criterion: Criterion | None) -> int | None:
         rounds, baseline = self.spec.rounds, self.spec.baseline
-        if rounds and baseline and criterion and criterion.is_pairwise:  # later rounds meet the same outputs again
+        if rounds and baseline and criterion and criterion.is_pairwise:  # further rounds would reuse baseline outputs
             return min(rounds.made, baseline.rounds or 1)
         return rounds.made if rounds else None
 
@@ -373,9 +377,10 @@ class Scores:
         return series._replace(values=values, passed=passed)
 
     def outcomes(self, source: str) -> Series:
-        """Return the `verdicts` by which cases are listed as failed or passed.
+        """Return the series by which cases are listed as failed or passed, with people's labels overruling a judge.
 
-        On a scale with no pass mark, only its ends fail or pass, as they would under any mark.
+        If a graded criterion has no pass mark, only its worst score fails and only its best score passes, as they would
+        under any mark.
         """
         series = self.verdicts(source)
         if source not in self.spec.unmarked:
@@ -386,7 +391,10 @@ class Scores:
         return series._replace(passed=np.where(is_between, np.nan, series.passed))
 
     def overrulings(self, source: str) -> dict[int, dict[str, Any]]:
-        """Return, by slot, the fields that replace the measure record's where people overrule the judge."""
+        """Return the status, code and reason to show for each output on which people overrule the judge.
+
+        The keys are the outputs' row numbers in the observe record.
+        """
         labelled = self.labelled(source)
         return labelled.overrulings(self.series(source).passed) if labelled else {}
 
@@ -416,7 +424,8 @@ class Scores:
         if pass_mark(criterion) is not None:
             passed = passes(criterion, values)
         if criterion.range is None and self.version > 2:
-            # A failure among numbers, such as a failed assertion, has no number: its 0 or 1 could be a good score.
+            # Where scores are numbers without a range, a plain failure (such as a failed assertion) counts as a failure
+            # with no value, because its 0 or 1 could be mistaken for a good score.
             is_failure = self._grid(table["passed"]) == criterion.lower_is_better
             values, passed = np.where(is_failure, np.nan, values), np.where(is_failure, 0.0, passed)
         return Series(values, passed, eligible, self.groups, criterion.range or (None, None), False)

@@ -23,7 +23,7 @@ from sevenlink.records.where import check_where, show_where
 class Part(NamedTuple):
     """The metric and the cases that one decision is about."""
 
-    metric: Metric  # with its class, if it is that of one
+    metric: Metric  # `of_class` is set if the decision is about one class
     cases: Any
 
 
@@ -84,7 +84,7 @@ def _classification(scores: Scores, metric: Metric) -> Criterion:
 
 
 def _class_parts(scores: Scores, rule: Rule) -> dict[str, Part]:
-    """Return a part to decide on for each combination of class and slice that occurs in the whole dataset."""
+    """Return the metric and the cases for each combination of class and slice that occurs in the whole dataset."""
     metric = scores.spec.all_metrics()[rule.metric or ""]
     criterion = _classification(scores, metric)
     known, truth = scores.whole.classes(criterion)
@@ -127,7 +127,8 @@ def largest_part(scores: Scores, rule: Rule) -> int:
 def check_selections(spec: Spec, records: Records, as_written: set[str] | None) -> list[str]:
     """Refuse a slice, class or `where` that does not fit the cases, and return warnings about doubtful ones.
 
-    `as_written` names the criteria whose `where` may nearly match other cases. It is None if they were checked before.
+    A `where` is normally refused if other cases nearly match it. `as_written` names the criteria that are exempt from
+    this. If it is None, the criteria's `where` conditions were checked before and are not checked again.
     """
     check_slices(spec, records)
     for each in spec.criteria:
@@ -167,10 +168,10 @@ def _check_classes(scores: Scores) -> None:
 
 
 def _lookalikes(owner: str, values: Any, rules: list[Rule]) -> list[str]:
-    """Return a warning if values differ only in letter case or spacing.
+    """Return a warning if the values of a slice or class differ only in letter case or spacing.
 
-    The difference may be intended, so the values are not merged. It is refused where it would split the failures that
-    one of the `rules` counts, or leave cases out of the class that it names.
+    The difference may be intended, so the values are not merged. Raise `ConfigError` if it would split the failures
+    that one of the `rules` counts, or leave cases out of the class that a rule names.
     """
     by_normal_form: dict[str, set[str]] = defaultdict(set)
     for value in values.drop_null().unique().to_pylist():

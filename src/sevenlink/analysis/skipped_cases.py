@@ -28,9 +28,10 @@ def _size(scores: Scores, cases: Any) -> int:
 
 
 def at_early_stop(scores: Scores, rule: Rule, reached: Any, whole: Any, fields: Fields) -> Fields:
-    """Adjust a decision that was taken on the cases `reached` for the rest of the rule's cases in `whole`.
+    """Adjust a decision for the cases that the run skipped by stopping early.
 
-    A decision that needs the skipped cases becomes undecided, with the reason `stopped_early`.
+    `whole` holds all of the rule's cases, and `reached` holds those that were run. A decision that needs the skipped
+    cases becomes undecided, with the reason `stopped_early`.
     """
     total, state = _size(scores.whole, whole), fields["state"]
     skipped = total - _size(scores, reached)

@@ -11,16 +11,17 @@ _SHORTLIST = 50
 
 
 class Fisher:
-    """One-sided tests on at most `most_units` units.
+    """Runs one-sided exact tests on tables that count at most `most_units` units (cases or clusters).
 
-    A table is (units, marked units, units with the trait, marked units with the trait).
+    A table is (units, marked units, units with the trait, marked units with the trait). The marked units are those of
+    interest, such as the failed cases.
     """
 
     def __init__(self, most_units: int) -> None:
         self._log_factorials = np.append(0.0, np.cumsum(np.log(np.arange(1, most_units + 1))))
 
     def _log_chance(self, units: int, marked: int, having: Counts | int, both: Counts) -> NDArray[np.float64]:
-        """Return the logarithm of the hypergeometric probability of exactly `both`."""
+        """Return the logarithm of the hypergeometric probability that exactly `both` marked units have the trait."""
         logs = self._log_factorials
         margins = logs[marked] + logs[units - marked] + logs[having] + logs[units - having] - logs[units]
         cells = logs[both] + logs[marked - both] + logs[having - both] + logs[units - marked - having + both]
@@ -30,9 +31,10 @@ class Fisher:
         return np.arange(max(0, marked + having - units), min(marked, having) + 1)
 
     def strongest(self, units: int, marked: int, having: Counts, both: Counts) -> int | None:
-        """Return the index of the trait with the smallest p, or None if none is commoner among the marked units.
+        """Return the index of the trait with the smallest p-value, or None if no trait is commoner among marked units.
 
-        Tails are summed only for the traits whose own table is least likely. A tie goes to the first.
+        For each trait, `having` counts the units that have it and `both` the marked units that have it. To save time,
+        p-values are computed only for the traits whose own table is least likely. A tie goes to the first.
         """
         commoner = np.flatnonzero(both * units > having * marked)
         chances = self._log_chance(units, marked, having[commoner], both[commoner]).round(6)
@@ -46,9 +48,10 @@ class Fisher:
         return min(shortlist, key=log_p, default=None)
 
     def p(self, strata: Iterable[tuple[int, int, int, int]]) -> float:
-        """Return the chance of at least so many marked units with the trait, given the margins of each stratum.
+        """Return the p-value: the chance that at least as many marked units have the trait as were seen to have it.
 
-        With one stratum this is Fisher's test, and with several it is the exact test of Birch (1964).
+        Each of `strata` is a table, whose margins are held fixed. With one stratum this is Fisher's test, and with
+        several it is the exact test of Birch (1964).
         """
         laws, excess = [], 0
         for units, marked, having, both in strata:

@@ -35,6 +35,7 @@ class Units(NamedTuple):
 
     @classmethod
     def of_cases(cls, cases: int) -> "Units":
+        """Return the assignment in which each case is a unit of its own."""
         return cls(np.arange(cases), np.ones(cases), False)
 
 
@@ -132,7 +133,7 @@ def macro_f1(truth: Groups, predicted: Groups, classes: int, units: Units, alpha
         _Tally.of(unit[kept], own[kept], answers[kept], weight[kept], len(there))
         for kept, answers in ((~missing, said), (slice(None), said), (slice(None), np.where(missing, own, said)))
     )
-    # Where a class has few cases, that none of them happened to vary shows little.
+    # A class with few cases can show no variance by luck, so the effective sample size is capped by the classes' sizes.
     most = 1 / math.fsum(np.bincount(unit, weight / np.bincount(own, weight)[own] / len(there)) ** 2)
     size = min(most, *(each.size for each in (seen, worst, best)))
     lower = _least_share(worst.mean - worst.harm(math.fsum(weight[missing])), size, alpha)
@@ -182,7 +183,7 @@ class _Tally(NamedTuple):
 
     @property
     def size(self) -> float:
-        """Return the number of cases at which a plain rate would have this mean and variance."""
+        """Return the effective sample size: the number of cases at which a plain rate has this mean and variance."""
         return self.mean * (1 - self.mean) / self.variance if self.variance > 1e-18 and self.mean < 1 else math.inf
 
     def harm(self, missing: float) -> float:
@@ -234,7 +235,7 @@ def auroc(positives: Floats, negatives: Floats, alpha: float) -> Interval:
 
 
 class Bin(NamedTuple):
-    """The cases whose predicted probability lies in one tenth of the scale."""
+    """The cases whose predicted probability lies in one tenth of the scale, and how often they came true."""
 
     start: float
     cases: int
@@ -243,7 +244,10 @@ class Bin(NamedTuple):
 
 
 def reliability(predicted: Floats, is_true: NDArray[np.bool_], groups: Groups | None, alpha: float) -> Iterator[Bin]:
-    """Yield each tenth of the scale that has a case. `predicted` has one probability for each case."""
+    """Group the cases by tenths of predicted probability, and yield for each group how often its cases came true.
+
+    `predicted` has one probability for each case. A tenth that has no case is left out.
+    """
     tenths = np.minimum(predicted * 10, 9).astype(np.int64)
     for tenth in np.unique(tenths).tolist():
         within = tenths == tenth

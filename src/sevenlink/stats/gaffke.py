@@ -90,10 +90,10 @@ def _by_recursion(gains: list[float], losses: list[float]) -> float:
 
 
 def saddle_point(terms: Floats, weights: Floats, tolerance: float) -> tuple[float, Floats, float]:
-    """Find the saddle point c < 0 of the cumulant generating function, for terms l with a positive sum.
+    """Find the saddle point c < 0 of the cumulant generating function of an exponentially weighted sum of terms.
 
-    Return c, the tilted terms q = l / (1 - c l), and the cumulant at c. The tilted terms sum to zero, within
-    `tolerance` standard deviations.
+    The terms l must have a positive sum. Return c, the tilted terms q = l / (1 - c l), and the cumulant at c. The
+    tilted terms sum to zero, within `tolerance` standard deviations.
     """
     low, high, c = 1 / terms.min(), 0.0, 0.0
     for _ in range(200):
@@ -124,7 +124,7 @@ def _by_fourier(terms: Floats, weights: Floats) -> float:
     if cumulant < -700:
         return 0.0
 
-    # In units of the largest tilted term, so that no power overflows.
+    # The terms are rescaled by the largest tilted term, so that no power overflows.
     scale = abs(tilted).max()
     c, tilted = c * scale, tilted / scale
     step, squares = min(-c, 1.0) / 6, tilted**2

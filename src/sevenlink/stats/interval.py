@@ -28,7 +28,7 @@ class Interval:
 
 
 class Refusal(Exception):
-    """No valid interval exists for this input. The message says what a person could declare to get one."""
+    """Raised when no valid interval exists for the input. The message says what a person could declare to get one."""
 
     def __init__(self, reason: str, message: str) -> None:
         super().__init__(reason, message)
@@ -40,7 +40,7 @@ class Refusal(Exception):
 
 
 def within(values: ArrayLike, floor: float, ceiling: float) -> Floats:
-    """Return the values as floats. Every bound rests on the declared range, so a value outside it is refused."""
+    """Return the values as floats, or raise `Refusal` if any lies outside the range on which the bounds rest."""
     array = np.asarray(values, dtype=np.float64)
     outside = array[(array < floor) | (array > ceiling)]
     if outside.size:

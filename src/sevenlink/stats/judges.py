@@ -15,7 +15,10 @@ from sevenlink.stats.interval import Floats, Groups, Interval
 from sevenlink.stats.means import clusters, mean, paired, rate
 from sevenlink.stats.melding import Mixture, Tally, chance_not_positive, crossing, shared_spread
 
-LEVEL = 0.002  # of each of three one-sided tests
+CARRIED, CORRECTED_DIFFERENCE = "judge_carried@1", "judge_corrected_difference@1"
+OWN_LABELS, LABELS_ALONE = "judge_own_labels@1", "labels_alone@1"
+FOR_DIFFERENCE, FOR_EACH_HIT_RATE = 0.8, 0.1  # how the arguments of `corrected_difference` share alpha
+LEVEL = 0.002  # the significance level of each of the three one-sided tests in `has_drifted`
 _STEPS = 4  # a verdict is a multiple of a quarter: a pairwise judge's is the mean of two orders
 
 
@@ -39,7 +42,7 @@ def agreement(
 ) -> Agreement:
     """Compare a judge's verdicts (1, 0 or NaN) with people's labels (1 or 0) of the same outputs.
 
-    With `groups`, a verdict may lie between, as a mean of two orders does.
+    With `groups`, a verdict may lie between 0 and 1, as when a pairwise judge's verdicts in both orders are averaged.
     """
     labels, verdicts = np.asarray(labels, dtype=np.float64), np.asarray(verdicts, dtype=np.float64)
     agrees = 1 - abs(labels - verdicts)
@@ -60,7 +63,7 @@ def agreement(
 
 
 def _hit_rate(agrees: Floats, among: Floats, alpha: float, groups: Groups | None, cap: int | None) -> Interval:
-    """The rate of agreement on the outputs where `among` is 1.
+    """Return the interval of the rate at which the judge agrees with people, on the outputs where `among` is 1.
 
     An output keeps the weight that it has in the overall pass rate. Only then does q = p s + (1 - p) f hold, which
     `judge_adjusted` solves for p; it fails for a mean of the clusters' own hit rates.
@@ -80,10 +83,11 @@ def _hit_rate(agrees: Floats, among: Floats, alpha: float, groups: Groups | None
 
 
 def judge_adjusted(q: Interval, s: Interval, f: Interval) -> Interval:
-    """Return the pass rate p that people would give. Each argument must be bounded at a third of alpha.
+    """Return the interval of the pass rate p that people would give, by correcting the judge's rate for its errors.
 
-    q is the judge's pass rate, s its pass rate on outputs that people passed, and f on those that people failed. q = p
-    s + (1 - p) f rises with s and with f, so each bound holds even if the judge is worse than chance.
+    q is the judge's pass rate, s its pass rate on outputs that people passed, and f on those that people failed. Each
+    must be bounded at a third of alpha. In q = p s + (1 - p) f, q rises with s and with f, so each bound holds even if
+    the judge is worse than chance.
     """
 
     def solve(judged: float | None, on_passes: float | None, on_failures: float | None) -> float | None:
@@ -101,10 +105,6 @@ def judge_adjusted(q: Interval, s: Interval, f: Interval) -> Interval:
 
 
 # Rates and differences that allow for a judge's errors, where those were measured on other outputs.
-
-
-CARRIED, CORRECTED_DIFFERENCE = "judge_carried@1", "judge_corrected_difference@1"
-FOR_DIFFERENCE, FOR_EACH_HIT_RATE = 0.8, 0.1  # shares of alpha
 
 
 class Verdicts(NamedTuple):
@@ -127,11 +127,11 @@ class Verdicts(NamedTuple):
 
 
 class Carried:
-    """Bounds people's pass rate p from below, assuming that the judge's measured errors carry over to this run.
+    """Bounds people's pass rate p from below, assuming that the judge errs in this run as it did on labelled outputs.
 
-    The judge passes q = p s + (1 - p) f, where s and f are its pass rates on people's passes and failures.
-    The bound is the smallest p at which P(low(q) <= p up(s) + (1 - p) up(f)) exceeds alpha, where `low` and `up` are
-    those of `Tally`. A missing verdict counts against the bound in each of the three rates.
+    The judge passes q = p s + (1 - p) f, where s and f are its pass rates on people's passes and failures. The bound is
+    the smallest p at which P(low(q) <= p up(s) + (1 - p) up(f)) exceeds alpha, where `low` and `up` are those of
+    `Tally`. A missing verdict counts against the bound in each of the three rates.
     """
 
     def __init__(self, run: Verdicts, labelled: Verdicts, labels: Floats) -> None:
@@ -142,7 +142,7 @@ class Carried:
     def evidence(self, p: float) -> float:
         """Return the chance that people's pass rate is at most p.
 
-        The chance is adjusted upwards where the judge's two error rates move together by cluster.
+        The chance is adjusted upwards where the judge's two error rates rise and fall together from cluster to cluster.
         """
         chance = chance_not_positive(self._doubts, self._nodes, (1, -p, p - 1))
         spread = shared_spread([p * self._s.influence(), (1 - p) * self._f.influence()], self._doubts[0].deviation ** 2)
@@ -187,9 +187,6 @@ def corrected_difference(judged: Interval, hit_pass: Interval, hit_fail: Interva
 # The mean that people would give, from their labels of a random sample of the judged outputs themselves.
 
 
-OWN_LABELS, LABELS_ALONE = "judge_own_labels@1", "labels_alone@1"
-
-
 class Sample(NamedTuple):
     """A stratified sample of outputs for people to label, as arrays with an entry for every output.
 
@@ -207,8 +204,8 @@ class Sample(NamedTuple):
 class Strata:
     """Estimates and bounds the mean of people's labels from a stratified sample.
 
-    It tallies by cluster the mean label in each stratum, and each stratum's share of the outputs in it and all later
-    strata.
+    For each stratum, it tallies two rates by cluster: the stratum's mean label, and the stratum's share of the outputs
+    that are in it or in a later stratum.
     """
 
     def __init__(self, sample: Sample) -> None:
@@ -263,6 +260,7 @@ class Strata:
         return float(ndtr(ndtri(alpha) * shared_spread(influences)))
 
     def lower(self, labels: Floats, alpha: float) -> float:
+        """Return the lower bound on the mean label. A drawn output without a label counts as 0."""
         means = self.means(np.nan_to_num(labels))
         if len(means) == 1:
             totals, sizes, unseen = means[0]
@@ -293,20 +291,21 @@ def own_labels(sample: Sample, alpha: float, method: str = OWN_LABELS) -> Interv
 
 
 def has_drifted(labels: Floats, earlier: Floats, again: Floats) -> bool:
-    """Return whether the earlier verdicts surely differ from the new ones, of which `again` has a column per asking.
+    """Return whether a judge surely gives other verdicts now than it gave earlier on the same labelled outputs.
 
-    If the judge is unchanged, an output's earlier verdict is as likely to be any one of its verdicts. An exact
-    permutation test asks whether the earlier ones passed more, passed less, or agreed more with people. An output that
-    lacks a verdict is left out.
+    `again` holds the new verdicts, with a column for each time that the judge was asked again. If the judge is
+    unchanged, an output's earlier verdict is as likely to be any one of its verdicts. An exact permutation test asks
+    whether the earlier verdicts passed more, passed less, or agreed more with people. An output that lacks a verdict is
+    left out.
     """
     verdicts = np.column_stack([earlier, again])
     is_whole = ~np.isnan(verdicts).any(axis=1)
     verdicts, labels = verdicts[is_whole], labels[is_whole]
     agreeing = 1 - abs(verdicts - labels[:, None])
-    return any(_chance_of_so_high(values) <= LEVEL for values in (verdicts, 1 - verdicts, agreeing))
+    return any(_permutation_p_value(values) <= LEVEL for values in (verdicts, 1 - verdicts, agreeing))
 
 
-def _chance_of_so_high(values: Floats) -> float:
+def _permutation_p_value(values: Floats) -> float:
     """Return the chance that one value taken at random from each row sums to at least the first column's sum."""
     steps = np.rint(values * _STEPS).astype(np.int64)
     chances = (np.bincount(row, minlength=_STEPS + 1) / len(row) for row in steps)

@@ -101,7 +101,10 @@ def cluster_totals(values: Floats, codes: Groups) -> Floats:
 
 
 def mean_of_units(observed: Floats, groups: Groups | None, bounds: tuple[float, float]) -> float | None:
-    """Return the mean of the observed cases or, with `groups`, of their clusters' means. It is None if none was."""
+    """Return the mean of the observed cases or, with `groups`, the mean of their clusters' means.
+
+    The result is None if no case was observed.
+    """
     seen = ~np.isnan(observed)
     observed = observed[seen]
     if not len(observed):
@@ -122,6 +125,7 @@ def _interval(
     cap: int | None,
     method: str,
 ) -> Interval:
+    """Return the interval of a mean, given each case's observed, lowest possible and highest possible value."""
     floor, ceiling = bounds
     span = ceiling - floor
     # Each side is a lower bound on the distance from one end of the range.

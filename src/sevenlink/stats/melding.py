@@ -1,7 +1,8 @@
-"""Melded bounds: confidence distributions of several rates, combined as if they were independent.
+"""Computes bounds that rest on several rates, by combining their confidence distributions as if independent.
 
-After Fay, Proschan and Brittain, "Combining one-sample confidence procedures for inference in the two-sample case"
-(Biometrics 71, 2015). There is no general proof that they hold their level; benchmarks/judges.py measures it.
+The method is called melding, and follows Fay, Proschan and Brittain, "Combining one-sample confidence procedures for
+inference in the two-sample case" (Biometrics 71, 2015). There is no general proof that these bounds hold their level;
+benchmarks/judges.py measures it.
 """
 
 import math
@@ -84,8 +85,8 @@ class Tally(NamedTuple):
     def low(self) -> Doubt:
         """Return the confidence distribution for the rate's lower bound.
 
-        It matches the first three moments of Gaffke's weighted mean. For k passes of n it is exactly Beta(k, n - k +
-        1).
+        The distribution matches the first three moments of Gaffke's weighted mean. For k passes out of n, it is exactly
+        Beta(k, n-k+1).
         """
         totals, sizes = np.append(self.totals, 0.0), np.append(self.sizes, self.unseen)
         size = sizes.sum()
@@ -107,7 +108,8 @@ class Tally(NamedTuple):
 def shared_spread(influences: Sequence[Floats], apart: float = 0.0) -> float:
     """Return the factor (at least 1) by which shared clusters increase the standard deviation of a sum of rates.
 
-    `apart` is any further variance that is independent of them.
+    Each of `influences` says how far each cluster moves one rate. `apart` is any further variance that is independent
+    of these rates.
     """
     alone = apart + sum(float((each**2).sum()) for each in influences)
     together = apart + float((np.sum(influences, axis=0) ** 2).sum())
@@ -117,7 +119,8 @@ def shared_spread(influences: Sequence[Floats], apart: float = 0.0) -> float:
 class Mixture:
     """The distribution of Q X + (1 - Q) Y, the mean of two rates X and Y that are weighted by an uncertain share Q.
 
-    At each quantile, Q comes from whichever of `low` and `up` makes the result smaller.
+    `low` and `up` are the distributions for the lower and upper bound of Q. At each quantile, Q comes from whichever of
+    the two makes the result smaller.
     """
 
     def __init__(self, low: Doubt, up: Doubt, x: Doubt, y: Doubt) -> None:

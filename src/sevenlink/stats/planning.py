@@ -1,4 +1,4 @@
-"""How many cases a rule needs, and what a suite of a given size can show at best."""
+"""Works out how many cases a rule needs, and what a suite of a given size can show at best."""
 
 import math
 from bisect import bisect_left
@@ -40,7 +40,8 @@ def cases_needed(threshold: float, p: float, alpha: float, missing_rate: float =
         return n[_at_least(passes, n, p) < POWER]
 
     size = bisect_left(range(LARGEST_SUITE + 1), True, lo=1, key=lambda n: not underpowered(n, n + 1).size)
-    # Power is saw-toothed in n. A tooth is one pass deep, which the trend gains in about 2 / (p - threshold) cases.
+    # Power does not rise steadily with n: it dips whenever one more pass is needed. Growth makes up for such a dip
+    # within about 2 / (p - threshold) cases, so a size is accepted only if a longer stretch after it has no dip.
     stretch = min(math.ceil(3 / (p - threshold)), LARGEST_SUITE)
     while size <= LARGEST_SUITE:
         dips = underpowered(size, size + stretch)
@@ -66,10 +67,11 @@ def _passes_needed(n: Floats, threshold: float, alpha: float) -> Floats:
 
 
 def units_needed(values: Floats, bounds: tuple[float, float], threshold: float, alpha: float) -> int | None:
-    """About how many units like these bring Gaffke's lower bound to the threshold with 80% power, or None.
+    """Estimate how many cases or clusters with values like these would pass the minimum `threshold` with 80% power.
 
-    The bound of a sample moves with its mean. So a sample with exactly this distribution must clear the threshold by
-    the margin that the mean loses one time in five. K comes from the saddle-point (r*) approximation.
+    The result is None if no practical number would. A sample's lower bound moves with its mean. So a sample with
+    exactly this distribution must clear the threshold by a margin: the amount by which the mean falls short one time in
+    five. Gaffke's bound is computed by the saddle-point (r*) approximation.
     """
     floor, ceiling = bounds
     if threshold <= floor:

@@ -61,7 +61,10 @@ def per_unit(values: Floats, groups: Groups | None) -> Floats:
 
 
 def _growth(distinct: Floats, counts: Floats, mean: float) -> Floats:
-    """Return the logarithm of each stake's wealth after betting against this mean."""
+    """Return, for each stake, the logarithm of the wealth that betting against `mean` earns on the observed values.
+
+    Each value in `distinct` was observed `counts` times. The module's docstring describes the bet.
+    """
     return np.asarray((np.log1p(np.outer(_STAKES, distinct / mean - 1)) * counts).sum(axis=1))
 
 
@@ -70,7 +73,7 @@ def _has_won(growth: Floats, alpha: float) -> Floats:
 
 
 def lower_bound(values: Floats, alpha: float) -> float:
-    """Return the largest mean that these values in [0, 1] rule out. They must be those of whole rounds."""
+    """Return the lower confidence bound on the mean of values in [0, 1]. The values must come from whole rounds."""
     distinct, counts = np.unique(np.clip(values, 0, 1), return_counts=True)
     ruled_out, possible, weights = 0.0, 1.0, counts.astype(np.float64)
     for _ in range(_HALVINGS):
@@ -85,9 +88,10 @@ def lower_bound(values: Floats, alpha: float) -> float:
 def rounds_needed(
     values: Floats, bounds: tuple[float, float], limits: tuple[float | None, float | None], alpha: float
 ) -> int | None:
-    """Return how many rounds like these would put the interval within the lowest and highest limit, or None.
+    """Estimate how many rounds with values like these would bring the interval within the two `limits`.
 
-    `values` has a row per case or cluster and a column per round. A missing value is taken to be like the others.
+    The result is None if no practical number would. `values` has a row per case or cluster and a column per round. A
+    missing value is taken to be like the others.
     """
     seen, (floor, ceiling), needed = values[~np.isnan(values)], bounds, 1
     if not len(seen):

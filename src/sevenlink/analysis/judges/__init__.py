@@ -1,1 +1,1 @@
-"""Judges against people's labels: their validation, the bounds that allow for their errors, and advice."""
+"""Validates judges against people's labels, allows for their errors in intervals, and advises on more labels."""

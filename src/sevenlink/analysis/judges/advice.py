@@ -32,7 +32,7 @@ def labelling(criterion: str, size: int = 200, file: str = "labels.csv") -> str:
 
 
 def assumptions(decisions: list[Fields]) -> str:
-    """Return the sentences that end a headline with what the decisions assume about judges.
+    """Return sentences, for the end of a headline, that say what the decisions assume about judges.
 
     If there are several rules, each sentence names the rules that it applies to.
     """
@@ -117,7 +117,7 @@ class JudgeAdvice:
         if sample:
             outputs, have = (sample.distinct(among & eligible[:, None]) for among in (sample.is_shown, sample.drawn))
             now, labelled = self._reach(self.decision), have
-        else:  # a sample of this run would take the place of the carried errors
+        else:  # a sample of this run would replace the error rates that were measured on other outputs
             outputs, have, labelled = slots, 0, max(min(_FIRST_SAMPLE, slots // 2), 1)
             now = self._reach_with_own_labels(labelled, slots, with_all)
         if with_all >= self.room or labelled >= outputs:
@@ -131,7 +131,7 @@ class JudgeAdvice:
             return self._add_cases(
                 all_needed, f"labels for all of this run's outputs would not be enough.{only}", ", all labelled,"
             )
-        # The squared reach is that with all labels, and a part that goes with 1 / labels - 1 / outputs.
+        # The squared reach is its value with all labels, plus a part proportional to 1 / labels - 1 / outputs.
         slope = max(now**2 - with_all**2, 1e-12) / (1 / max(labelled, 1) - 1 / outputs)
         size = 1 / ((self.room**2 - with_all**2) / slope + 1 / outputs)
         if 2 * size >= outputs:  # the labels are then used alone
@@ -172,7 +172,7 @@ class JudgeAdvice:
         The judge reduces the variance of the labels by the share that its verdicts explain.
         """
         hits = self.judging.validations[self.metric.source].agreement(self.alpha)
-        # With few labels, a stratum may hold an error that was not seen: so the hit rates are taken at their bounds.
+        # A few labels can miss some of the judge's errors, so the hit rates are taken at their lower bounds.
         p, s, f = self.value, hits.hit_pass.lower or 0.0, 1 - (hits.hit_fail.lower or 0.0)
         p = 1 - p if self.judging.counts_failures(self.metric) else p
         q = p * s + (1 - p) * f
@@ -187,8 +187,9 @@ class JudgeAdvice:
         gain, limit, reach = sign * (judged.estimate or 0.0), sign * self.limit, self._reach(judged) / self.share
 
         def factor(shrinkage: float) -> float:
-            """Return by what factor the cases must grow, if the judge keeps at least the share `shrinkage` of a true
-            difference.
+            """Return the factor by which the number of cases must grow for the rule to pass.
+
+            `shrinkage` is the least share of a true difference that remains visible through the judge's errors.
             """
             room = gain - (limit * shrinkage if limit < 0 else limit)
             return (reach / room) ** 2 if room > 0 and shrinkage > 0 else math.inf

@@ -1,7 +1,4 @@
-"""Chooses the method by which a rule allows for a judge's errors, and computes that method's interval.
-
-Equal outputs get one verdict, so rounds repeat a judge's mistakes and cannot average them out.
-"""
+"""Chooses the method by which a rule allows for a judge's errors, and computes that method's interval."""
 
 from collections.abc import Callable
 from dataclasses import asdict, replace
@@ -132,7 +129,7 @@ class Judging:
             row["state"] = "lapsed"
 
     def objection(self, rule: Rule, metric: Metric) -> tuple[str, str] | None:
-        """Return a reason code and a message if the rule rests on a judge that may not gate."""
+        """Return a reason code and a message if the rule needs a validated judge and lacks one, and otherwise None."""
         name = metric.source
         if name not in self.criteria or self.is_validated(name) or self.labels_decide(rule, metric):
             return None
@@ -148,7 +145,10 @@ class Judging:
         return "judge_not_validated", f"The judge of {name} {found[self.measures[name][0]['state']]}."
 
     def labels_decide(self, rule: Rule, metric: Metric) -> bool:
-        """Return whether people labelled every output, in a way that gives the rule's metric without the judge."""
+        """Return whether people's labels can replace the judge entirely for this rule.
+
+        That takes a label for every output, and a grade too if the metric needs more than pass or fail.
+        """
         labelled, sample = self.scores.labelled(metric.source), self.samples.get(metric.source)
         if labelled is None or sample is None or rule.kind or len(labelled.slots) < sample.is_shown.sum():
             return False
@@ -156,7 +156,7 @@ class Judging:
         return sample.is_graded or rule.max_failures is not None or not needs_grades
 
     def gaps(self, rule: Rule, metric: Metric, cases: Any) -> str:
-        """Return sentences about the outputs that count as missing for want of a label, or an empty text."""
+        """Return sentences that count the outputs which are missing because they lack a label, or "" if none does."""
         if self.method(rule, metric) not in (Method.OWN_LABELS, Method.LABELS_ALONE, Method.AS_LABELLED):
             return ""
         sample, labelled = self.samples[metric.source], self.scores.labelled(metric.source)
@@ -188,7 +188,10 @@ class Judging:
         return metric.type == "mean" and source.binary
 
     def method(self, rule: Rule, metric: Metric) -> Method | None:
-        """Return the method that allows for the judge's errors in this rule, or None if no judge is allowed for."""
+        """Return the method by which this rule allows for its judge's errors, or None if no method applies.
+
+        No method applies to a metric without a judge, nor to most rules under version 1 of the decide link.
+        """
         if (criterion := self.criteria.get(metric.source)) is None:
             return None
         is_rate, is_mean, is_validated = self.is_rate(metric), metric.type == "mean", self.is_validated(criterion.name)
@@ -200,7 +203,11 @@ class Judging:
         return Method.AS_LABELLED if method == Method.AS_JUDGED and self.labels_decide(rule, metric) else method
 
     def series(self, rule: Rule, metric: Metric) -> Series:
-        """Return the series that a rule starts from. Where no method corrects the judge, labels overrule it."""
+        """Return the scores from which the rule's unadjusted interval is computed.
+
+        If the rule's method does not correct for the judge's errors, people's labels replace the judge's verdicts on
+        the outputs that they labelled.
+        """
         is_uncorrected = self.method(rule, metric) in (Method.AS_JUDGED, Method.AS_LABELLED)
         return self.scores.verdicts(metric.source) if is_uncorrected else self.scores.series(metric.source)
 
@@ -233,9 +240,10 @@ class Judging:
         return judged | asdict(found) | beside | {"assumption": ASSUMPTIONS[method]}
 
     def if_picked(self, rule: Rule, metric: Metric, judged: float | None) -> float | None:
-        """Return the corrected rate on the assumption that the labelled outputs were picked by the judge's verdict.
+        """Return what people's rate would be if the outputs to label had been picked by the judge's verdict.
 
-        The result is None unless the rule carries the judge's error rates over from a validation.
+        `judged` is the judge's own rate. The result is None unless the rule is corrected by error rates from a
+        validation, which such picking would distort.
         """
         if judged is None or rule.as_written or self.method(rule, metric) != Method.CARRIED:
             return None
@@ -286,7 +294,7 @@ class Judging:
     def _sample(self, method: Method, metric: Metric, cases: Any, source: Series) -> judges.Sample:
         """Arrange the run's outputs and labels as a sample that is stratified by the judge's verdict.
 
-        Outputs with no verdict join those that the judge failed, so people's labels stand for both.
+        Outputs without a verdict go into the same stratum as the outputs that the judge failed.
         """
         whole = self.samples[metric.source]
         assert whole, "own labels are chosen only with a sample"
@@ -299,7 +307,8 @@ class Judging:
             strata = np.select([source.values > 0.5, source.values < 0.5], [0, 2], 1)
         else:
             strata = np.where(source.passed == 1, 0, 1)
-        drawn = own.drawn | ~own.is_shown  # what nobody can be shown is known without a sample, or is missing
+        # An output that cannot be shown to people is a known tie or is missing, so it counts as drawn.
+        drawn = own.drawn | ~own.is_shown
         if method == Method.OWN_LABELS or not drawn.all():
             strata = np.where(own.is_shown, strata, np.where(np.isnan(labels), 4, 3))
         groups = np.repeat(np.arange(len(labels)) if source.groups is None else source.groups, labels.shape[1])
@@ -309,11 +318,15 @@ class Judging:
 
 
 class JudgingInRounds(Judging):
-    """Takes people's labels where every output has one, and otherwise the judge's word."""
+    """Handles judges under `scope: suite`: it uses people's labels if every output has one, and else the verdicts.
+
+    Equal outputs get one verdict, so rounds repeat a judge's mistakes and cannot average them out.
+    """
 
     def may_decide(self, rule: Rule, metric: Metric) -> bool:
-        """Return whether rounds can decide the rule: it has no judge, the judge needs no validation, or people labelled
-        every output.
+        """Return whether the rule may be decided on repeated rounds of the suite's own cases.
+
+        It may if it has no judge, if judges need no validation, or if people labelled every output.
         """
         takes_its_word = not self.scores.spec.policy.require_validated_judges
         return metric.source not in self.criteria or takes_its_word or self._as_labelled(rule, metric) is not None
@@ -324,9 +337,9 @@ class JudgingInRounds(Judging):
         return 1 - passed if self.counts_failures(metric) else passed
 
     def _as_labelled(self, rule: Rule, metric: Metric, cases: Any = slice(None)) -> tuple[Series, Series | None] | None:
-        """Return the rule's series as people labelled it, and for a comparison the baseline's too.
+        """Return the rule's series with people's labels as its values, and for a comparison the baseline's too.
 
-        The result is None unless they labelled every output of both.
+        The result is None unless people labelled every output of both runs.
         """
         sample = self.samples.get(metric.source)
         if sample is None or rule.max_failures is not None:

@@ -43,7 +43,7 @@ class Validation:
         }
         self._counted = np.ones(len(table), bool)
         self.is_grouped, self.is_pairwise = self.groups is not None, table["label_score"].null_count < len(table)
-        if self.is_pairwise:  # a pair is a pass if people prefer the run's output; their ties are no test of a judge
+        if self.is_pairwise:  # a pair passes if people prefer the run's output; pairs that they call a tie are left out
             preferred, scored = floats(table["label_score"]), floats(table["verdict_score"])
             groups, decisive = np.arange(len(table)) if self.groups is None else self.groups, abs(preferred - 0.5) > 0
             self.labels, self.verdicts = preferred[decisive], scored[decisive]
@@ -53,7 +53,7 @@ class Validation:
         return stats.agreement(self.labels, self.verdicts, alpha, self.groups, cap=cap)
 
     def rate_if_picked(self, judged: float) -> float | None:
-        """Return the share that people would pass of a run's outputs, if the labelled ones were picked by verdict.
+        """Estimate people's pass rate for a run, supposing that outputs were picked for labelling by their verdict.
 
         Such picking distorts the hit rates, but not how often each verdict is right. `judged` is the judge's pass rate.
         The result is None if every label was drawn at random.
@@ -64,7 +64,7 @@ class Validation:
         return float(judged * passed.mean() + (1 - judged) * failed.mean())
 
     def assess(self, bar: JudgeBar, alpha: float) -> list[Fields]:
-        """Measure the judge against the bar, and return its rows of the `judges` record."""
+        """Measure the judge against the policy's minimum agreement and hit rates, and return its `judges` rows."""
         found = self.agreement(alpha)
         bars = {
             "agreement": bar.min_agreement,
@@ -85,7 +85,7 @@ class Validation:
         return [{"criterion": self.criterion, "state": state, **self.counts, **row} for row in rows]
 
     def needed(self, bar: JudgeBar, alpha: float) -> list[Fields]:
-        """Estimate how many more labels would settle each measure whose lower bound is below its bar.
+        """Estimate how many more labels would settle each measure whose lower bound is below the policy's minimum.
 
         The estimate assumes that the judge goes on agreeing with people as it has so far.
         """
@@ -97,14 +97,14 @@ class Validation:
         among = np.ones(len(self.labels), bool) if kind is None else self.labels == (kind == "pass")
         agrees = 1 - abs(self.labels - self.verdicts)[among]
         clears = row["estimate"] is None or row["estimate"] > row["bar"]
-        # A missing verdict counts against whichever end is in sight.
+        # A missing verdict counts against the expected outcome, whether that is to validate or to rule out the judge.
         wanted = np.nan_to_num(agrees if clears else 1 - agrees) if len(agrees) else np.ones(1)
         groups = None if self.groups is None or not len(agrees) else self.groups[among]
         size = _labels_needed(wanted, groups, row["bar"] if clears else 1 - row["bar"], alpha)
         more = None if size is None else max(size - len(agrees), 1)
         units = len(np.unique(groups)) if groups is not None and self.is_grouped else 0
         new_groups = math.ceil(more * units / len(agrees)) if more and units else None
-        # Were every further label in these groups as wanted, they would still be too few.
+        # Only new groups can help if the present groups would be too few even with perfect further labels.
         only_new = bool(units) and stats.best_case(units, alpha) < (row["bar"] if clears else 1 - row["bar"])
         if more is None and np.isnan(agrees).any():
             text = f"No number of labels would settle {subject} while the judge gives no verdict so often."
@@ -133,7 +133,7 @@ class Validation:
 
     def adjusted(self, metric: Metric, series: Series, alpha: float) -> stats.Interval:
         """Return the pass rate corrected for the judge's errors by a union bound, as version 1 of decide did."""
-        q, s, f = self.ingredients(metric, series, alpha)
+        q, s, f = self._pass_rates(metric, series, alpha)
         # No rate of good outputs gives a q outside f..s. Clipping to 0 or 1 would pass that off as certainty.
         for side, beyond, limit in (
             ("more than the share of people's passes", (q.lower or 0) > (s.upper or 0), s),
@@ -148,11 +148,12 @@ class Validation:
         return stats.judge_adjusted(q, s, f)
 
     def carried(self, metric: Metric, series: Series, alpha: float) -> stats.Interval:
-        """Return the pass rate that people would give these eligible cases, if the judge errs here as it did on the
-        labelled outputs.
+        """Return the interval of the pass rate that people would give these eligible cases.
+
+        It assumes that the judge errs on these cases as it did on the labelled outputs.
         """
         passed = series._replace(values=series.passed, bounds=(0, 1), binary=True)
-        # It has the same estimate, and refuses a rate that is surely beyond the measured errors.
+        # `adjusted` gives the same estimate, and refuses a rate that the measured errors surely cannot explain.
         estimate = self.adjusted(metric.model_copy(update={"type": "mean"}), passed, alpha).estimate
         run = Verdicts(series.passed, series.groups, cap(metric, series))
         labelled = Verdicts(self.verdicts[:, None], self.groups, self.cap_for(metric, series))
@@ -182,15 +183,18 @@ class Validation:
         return np.asarray(floats(pc.is_in(self._table["content"], contents)) == 1)
 
     def unlike(self, rows: NDArray[np.bool_], alpha: float) -> tuple[str, float, float] | None:
-        """Find a hit rate that surely differs between these rows of the validation and the others."""
+        """Find a hit rate of the judge that surely differs between the labelled outputs in `rows` and the others.
+
+        Return its name and its value on each of the two sets, or None.
+        """
         return unlike_hit_rate(self.labels, self.verdicts, self.groups, rows[self._counted], alpha)
 
     def check_holds_here(self, labelled: Labelled, judged: Series, alpha: float) -> None:
-        """Refuse to carry the judge's measured errors to a run whose own labels surely contradict them.
+        """Raise `Refusal` if people's labels of this run surely contradict the judge's error rates from its validation.
 
-        Three sets of the run's labels are each set against the rest of the validation, so that old labels cannot drown
-        out new ones: all of them, those that the validation lacks, and those of the run that was labelled last. An
-        output on which people disagree counts against the judge, so that a dispute cannot lift a refusal.
+        Three sets of the run's labels are each compared with the rest of the validation, so that many old labels cannot
+        hide a few new ones: all the run's labels, those that the validation lacks, and those given most recently. An
+        output on which people disagree counts as an error of the judge, so that a dispute cannot lift a refusal.
         """
         labels, verdicts = (labelled.scores, judged.values) if self.is_pairwise else (labelled.passed, judged.passed)
         is_unsettled = np.isnan(labels)
@@ -231,8 +235,8 @@ class Validation:
         most = cap(metric, series)
         return None if most and self.groups is not None and np.bincount(self.groups).max() > most else most
 
-    def ingredients(self, metric: Metric, series: Series, alpha: float) -> tuple[stats.Interval, ...]:
-        """Return the judge's pass rates: in this run, on outputs that people passed, and on those they failed."""
+    def _pass_rates(self, metric: Metric, series: Series, alpha: float) -> tuple[stats.Interval, ...]:
+        """Return the judge's pass rate in this run, on outputs that people passed, and on those that people failed."""
         found = self.agreement(alpha / 3, self.cap_for(metric, series))
         judged = kind_of(metric).interval(series.take(series.eligible), alpha / 3)
         return judged, found.hit_pass, found.hit_fail.complement()
