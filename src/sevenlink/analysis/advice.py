@@ -1,24 +1,26 @@
 """Advises on each rule that did not pass, such as to fix the infrastructure, add cases or ask a person."""
 
 import shlex
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from sevenlink.analysis.compare import differences
+from sevenlink.analysis.compare import Pairs, differences
 from sevenlink.analysis.decide import Decider
-from sevenlink.analysis.diagnose import crash_advice
 from sevenlink.analysis.infer import Fields, series_for
 from sevenlink.analysis.judges.advice import JudgeAdvice, labelling
 from sevenlink.analysis.judges.methods import Method
 from sevenlink.analysis.metric_kinds import kind_of
 from sevenlink.analysis.rounds import rounds_to_pass
-from sevenlink.analysis.scores import Floats, Scores
+from sevenlink.analysis.scores import Scores
 from sevenlink.analysis.selection import cases_of
 from sevenlink.core.values import count
 from sevenlink.records.metrics import DERIVED_KINDS, Metric
 from sevenlink.records.policy import Rule
+from sevenlink.stats.means import observed_units
+from sevenlink.usercode.calling import own_exception
 from sevenlink.vocabulary import (
     BASELINE_NOT_RUN,
     CACHING,
@@ -36,6 +38,7 @@ _RATE_OF_ONE_ADVICE = (
 )
 _SIGN_OFF = "sevenlink signoff RUN --by NAME --reason TEXT"
 _SAME_CODE = "Look at the cases and the rules, and at any model or data that the system reaches."
+_CRASHED_CODE = {"system_exception": "your code", "system_exit": "your code", "evaluator_exception": "your evaluator"}
 
 
 class Unmet(NamedTuple):
@@ -204,7 +207,7 @@ class Adviser:
             see = f"See: sevenlink labels status RUN --criterion {shlex.quote(metric.source)}"
             return "labels", f"Finish the sample, and settle what people disagree on: {name} lacks those labels. {see}"
         focus, text = self._undecided(rule, metric, decision)
-        crash = crash_advice(self.scores, metric, cases) if decision["missing"] else None
+        crash = _crash_advice(self.scores, metric, cases) if decision["missing"] else None
         if crash:
             return "change", crash if focus == "infrastructure" or decision["harm"] else f"{text} {crash}"
         return focus, text
@@ -382,7 +385,7 @@ class Adviser:
         values, (floor, ceiling) = series.values.mean(axis=1), (series.bounds[0] or 0.0, series.bounds[1] or 0.0)
         if rule.kind and (sides := self.decider.pairs.sides(metric, cases)):
             series, values, (floor, ceiling) = sides[0], differences(*sides[:2]), (floor - ceiling, ceiling - floor)
-        values = _per_unit(values, series.groups)
+        values = observed_units(values, series.groups)
         is_rate = series.binary and series.groups is None and series.values.shape[1] == 1 and not rule.kind
         sizes = [
             kind_of(metric).units_needed(values, (floor, ceiling), limit, sign, alpha, is_rate=is_rate)
@@ -392,9 +395,34 @@ class Adviser:
         return None if None in sizes else max(size or 0 for size in sizes)
 
 
-def _per_unit(values: Floats, groups: Any) -> Floats:
-    seen = ~np.isnan(values)
-    if groups is None:
-        return values[seen]
-    codes = np.unique(groups[seen], return_inverse=True)[1]
-    return np.asarray(np.bincount(codes, values[seen]) / np.bincount(codes))
+def _crash_advice(scores: Scores, metric: Metric, cases: Any) -> str | None:
+    """Return advice on the commonest exception of users' code among these cases, or None if there was none.
+
+    The advice leaves out the exception's message, which could quote a case.
+    """
+    criterion = scores.spec.criterion(metric.source)
+    table = scores.measured(criterion or scores.spec.criteria[0], "code", "reason")
+    replicates, chosen = len(table) // scores.cases, set(np.arange(scores.cases)[cases].tolist())
+    crashes: dict[str, set[int]] = defaultdict(set)
+    for slot, (code, reason) in enumerate(zip(table["code"].to_pylist(), table["reason"].to_pylist())):
+        is_crash = code in _CRASHED_CODE and slot // replicates in chosen and (criterion or code.startswith("system"))
+        exception = own_exception(reason or "") if is_crash else None
+        if exception:
+            crashes[f"{_CRASHED_CODE[code]} raised {exception}"].add(slot // replicates)
+    if not crashes:
+        return None
+    commonest = min(crashes, key=lambda what: (-len(crashes[what]), what))
+    crashed = np.array(sorted(crashes[commonest]))
+    others = f", and there {'is' if len(crashes) == 2 else 'are'} {count(len(crashes) - 1, 'other exception')}"
+    found = f"{commonest} on {count(len(crashed), 'case')}{others * (len(crashes) > 1)}"
+    return f"Look at your change: {found}. {_in_baseline(scores, metric, crashed)}See: sevenlink inspect RUN --missing"
+
+
+def _in_baseline(scores: Scores, metric: Metric, crashed: Any) -> str:
+    sides = Pairs(scores).sides(metric, crashed) if "baseline" in scores.records else None
+    if sides is None:
+        return ""
+    if not len(sides[2]):
+        return "The baseline does not have those cases. "
+    also = int((~sides[1].complete).sum())
+    return f"The baseline had an error on {also:,} of them too. " if also else "The baseline did not have this error. "

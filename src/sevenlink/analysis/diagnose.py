@@ -1,25 +1,19 @@
-"""Groups failed cases by what they have in common, lists missing cases apart, and names the commonest crash."""
+"""Groups failed cases by what they have in common, and lists missing cases apart."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from sevenlink.analysis.compare import Pairs
 from sevenlink.analysis.infer import Fields
-from sevenlink.analysis.scores import Scores, pass_mark
+from sevenlink.analysis.scores import Scores, failing_scores
 from sevenlink.core.transcript import ToolCall, tool_calls
-from sevenlink.core.values import clip, count, digest, loads
-from sevenlink.records.metrics import Metric
+from sevenlink.core.values import clip, digest, loads
 from sevenlink.records.record import Record
 from sevenlink.records.spec import Criterion
-from sevenlink.usercode.calling import own_exception
 
 _FACTORS, _DETAILS = 20, 3
-
-_OWNERS = {"system_exception": "your code", "system_exit": "your code", "evaluator_exception": "your evaluator"}
 
 LOOP = 3  # this many calls of one tool with the same arguments count as a loop
 _TRANSCRIPT_ASSUMPTION = (
@@ -46,9 +40,8 @@ def diagnosis(scores: Scores) -> list[Fields]:
     for criterion in spec.criteria:
         if criterion.name in spec.unmarked:
             assumptions.append(f"{criterion.name} has no `pass_at`, so only its worst score counts as a failure.")
-        elif (mark := pass_mark(criterion)) is not None:
-            side = "above" if criterion.lower_is_better else "below"
-            assumptions.append(f"A score of {criterion.name} {side} {mark:g} counts as a failure (`pass_at`).")
+        elif failing := failing_scores(criterion):
+            assumptions.append(f"A score of {criterion.name} {failing} counts as a failure (`pass_at`).")
     if len(scores.records["measure"]) > scores.cases * len(spec.criteria):
         assumptions.append("A case is listed once, under the first of its replicates that failed or was missing.")
     from_transcripts = list(transcript_factors(scores)) if "transcript" in scores.records else []
@@ -148,36 +141,3 @@ def transcript_factors(scores: Scores) -> Iterator[Fields]:
                 named = {"count": len(cases), "case_ids": scores.named(cases), "details": [detail]}
                 rows.append({"kind": "transcript", "criterion": name, "factor": sign, **named})
         yield from sorted(rows, key=lambda row: -row["count"])[:_TRANSCRIPT_FACTORS]
-
-
-def crash_advice(scores: Scores, metric: Metric, cases: Any) -> str | None:
-    """Return advice on the commonest exception of users' code among these cases, or None if there was none.
-
-    The advice leaves out the exception's message, which could quote a case.
-    """
-    criterion = scores.spec.criterion(metric.source)
-    table = scores.measured(criterion or scores.spec.criteria[0], "code", "reason")
-    replicates, chosen = len(table) // scores.cases, set(np.arange(scores.cases)[cases].tolist())
-    crashes: dict[str, set[int]] = defaultdict(set)
-    for slot, (code, reason) in enumerate(zip(table["code"].to_pylist(), table["reason"].to_pylist())):
-        is_crash = code in _OWNERS and slot // replicates in chosen and (criterion or code.startswith("system"))
-        exception = own_exception(reason or "") if is_crash else None
-        if exception:
-            crashes[f"{_OWNERS[code]} raised {exception}"].add(slot // replicates)
-    if not crashes:
-        return None
-    commonest = min(crashes, key=lambda what: (-len(crashes[what]), what))
-    crashed = np.array(sorted(crashes[commonest]))
-    others = f", and there {'is' if len(crashes) == 2 else 'are'} {count(len(crashes) - 1, 'other exception')}"
-    found = f"{commonest} on {count(len(crashed), 'case')}{others * (len(crashes) > 1)}"
-    return f"Look at your change: {found}. {_in_baseline(scores, metric, crashed)}See: sevenlink inspect RUN --missing"
-
-
-def _in_baseline(scores: Scores, metric: Metric, crashed: Any) -> str:
-    sides = Pairs(scores).sides(metric, crashed) if "baseline" in scores.records else None
-    if sides is None:
-        return ""
-    if not len(sides[2]):
-        return "The baseline does not have those cases. "
-    also = int((~sides[1].complete).sum())
-    return f"The baseline had an error on {also:,} of them too. " if also else "The baseline did not have this error. "

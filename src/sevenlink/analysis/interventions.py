@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from sevenlink.analysis.infer import Fields, estimate, with_notes
-from sevenlink.analysis.scores import Scores, Series, pass_mark
+from sevenlink.analysis.scores import Scores, Series, failing_scores
 from sevenlink.core.documents import document_ids, relevant_ids
 from sevenlink.core.values import clip, count, loads
 from sevenlink.records.record import Record
@@ -210,9 +210,8 @@ class Trial:
             yield "A case fails if any replicate fails, and is UNSTABLE if any replicate of its control passes."
         else:
             yield "The control is one new call with the run's seed. An unstable case can fail in it too."
-        if (mark := pass_mark(self.criterion)) is not None:
-            side = "above" if self.criterion.lower_is_better else "below"
-            yield f"A score {side} {mark:g} counts as a failure (`pass_at`). The recovery is in the rate of passes."
+        if failing := failing_scores(self.criterion):
+            yield f"A score {failing} counts as a failure (`pass_at`). The recovery is in the rate of passes."
         if missing := self.intervention["missing"]:
             yield f"Not selected: {count(missing, 'case')} missing in the run. A missing case is no failure."
 

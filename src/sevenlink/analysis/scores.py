@@ -12,7 +12,6 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from sevenlink.analysis.facts import (
-    NO_VALUE,
     WRONG_TOKEN,
     came_true,
     class_name,
@@ -20,9 +19,6 @@ from sevenlink.analysis.facts import (
     predicted_probability,
     slice_value,
 )
-from sevenlink.core import limits
-from sevenlink.core.values import loads
-from sevenlink.errors import ConfigError, nearest
 from sevenlink.records.metrics import TRANSCRIPT_SOURCES, Metric
 from sevenlink.records.record import Record, Records, present
 from sevenlink.records.spec import Criterion, Spec
@@ -59,12 +55,8 @@ class Labelled(NamedTuple):
         table = record.table().filter((pc.field("criterion") == criterion) & (pc.field("replicate") < replicates))
         if not len(table):
             return None
-
-        def numbers(column: Any) -> NDArray[np.float64]:
-            return np.asarray(column.cast(pa.float64()).to_numpy(zero_copy_only=False))
-
-        slots = numbers(pc.index_in(table["case_id"], ids)) * replicates + numbers(table["replicate"])
-        labels, grades, is_newest = (numbers(table[name]) for name in ("label", "score", "is_newest"))
+        slots = floats(pc.index_in(table["case_id"], ids)) * replicates + floats(table["replicate"])
+        labels, grades, is_newest = (floats(table[name]) for name in ("label", "score", "is_newest"))
         return cls(slots.astype(np.int64), labels, grades, is_newest == 1, table["content"].combine_chunks())
 
     def overrulings(self, verdicts: NDArray[np.float64]) -> dict[int, dict[str, Any]]:
@@ -196,6 +188,12 @@ def pass_mark(criterion: Criterion) -> float | None:
     return best if criterion.pass_at is None else criterion.pass_at
 
 
+def failing_scores(criterion: Criterion) -> str | None:
+    """Return a phrase such as "below 4" for the scores that fail, or None if the criterion has no pass mark."""
+    mark = pass_mark(criterion)
+    return None if mark is None else f"{'above' if criterion.lower_is_better else 'below'} {mark:g}"
+
+
 def passes(criterion: Criterion, values: Floats) -> Floats:
     """Return 1 where a score reaches the criterion's pass mark, and 0 where it does not.
 
@@ -204,22 +202,6 @@ def passes(criterion: Criterion, values: Floats) -> Floats:
     if (mark := pass_mark(criterion)) is None:
         return values
     return np.where(np.isnan(values), np.nan, values <= mark if criterion.lower_is_better else values >= mark)
-
-
-def check_slices(spec: Spec, records: Records) -> None:
-    """Refuse a slice for which no case has a value, or which has more values than the limit allows."""
-    for path in spec.slices:
-        values = set(slice_value(path).of(records["cases"]).unique().to_pylist())
-        if values == {NO_VALUE}:
-            column, _, inner = path.partition(".")
-            objects = (loads(text) for (text,) in records["cases"].rows(column) if inner and text and text[0] == "{")
-            others = {f"{column}.{key}" for each in objects for key in each} - {path}
-            advice = nearest(path, others) if others else "Check its spelling, and `dataset.metadata`."
-            raise ConfigError("bad_slice", f"no case has a value for the slice {path}. {advice}")
-        if len(values) > limits.SLICE_VALUES:
-            raise ConfigError(
-                "bad_slice", f"the slice {path} has {len(values):,} values, over the limit of {limits.SLICE_VALUES}"
-            )
 
 
 class Scores:

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sevenlink.analysis.facts import class_name, is_within, slice_value
-from sevenlink.analysis.scores import NO_CASES, Scores, check_slices
+from sevenlink.analysis.facts import NO_VALUE, class_name, is_within, slice_value
+from sevenlink.analysis.scores import NO_CASES, Scores
 from sevenlink.core import limits
-from sevenlink.core.values import count
+from sevenlink.core.values import count, loads
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.records.metrics import EACH_CLASS, Labelling, Metric
 from sevenlink.records.policy import Rule
@@ -130,7 +130,7 @@ def check_selections(spec: Spec, records: Records, as_written: set[str] | None) 
     A `where` is normally refused if other cases nearly match it. `as_written` names the criteria that are exempt from
     this. If it is None, the criteria's `where` conditions were checked before and are not checked again.
     """
-    check_slices(spec, records)
+    _check_slices(spec, records)
     for each in spec.criteria:
         if each.where and as_written is not None:
             check_where(each.where, records["cases"], f"the evaluator {each.name}", as_written=each.name in as_written)
@@ -154,6 +154,22 @@ def check_selections(spec: Spec, records: Records, as_written: set[str] | None) 
         rules = [rule for rule in rules if metrics[rule.metric or ""].source == each.name]
         warnings += _lookalikes(f"The criterion {each.name}", class_name(each).of(records["cases"]), rules)
     return warnings
+
+
+def _check_slices(spec: Spec, records: Records) -> None:
+    """Refuse a slice for which no case has a value, or which has more values than the limit allows."""
+    for path in spec.slices:
+        values = set(slice_value(path).of(records["cases"]).unique().to_pylist())
+        if values == {NO_VALUE}:
+            column, _, inner = path.partition(".")
+            objects = (loads(text) for (text,) in records["cases"].rows(column) if inner and text and text[0] == "{")
+            others = {f"{column}.{key}" for each in objects for key in each} - {path}
+            advice = nearest(path, others) if others else "Check its spelling, and `dataset.metadata`."
+            raise ConfigError("bad_slice", f"no case has a value for the slice {path}. {advice}")
+        if len(values) > limits.SLICE_VALUES:
+            raise ConfigError(
+                "bad_slice", f"the slice {path} has {len(values):,} values, over the limit of {limits.SLICE_VALUES}"
+            )
 
 
 def _check_classes(scores: Scores) -> None:

@@ -100,18 +100,23 @@ def cluster_totals(values: Floats, codes: Groups) -> Floats:
     return np.bincount(codes[order], values[order]).astype(np.float64)
 
 
+def observed_units(values: Floats, groups: Groups | None) -> Floats:
+    """Return the values that are not missing or, with `groups`, each cluster's mean of them."""
+    seen = ~np.isnan(values)
+    if groups is None:
+        return values[seen]
+    codes, sizes = clusters(groups[seen], None)
+    return cluster_totals(values[seen], codes) / sizes
+
+
 def mean_of_units(observed: Floats, groups: Groups | None, bounds: tuple[float, float]) -> float | None:
     """Return the mean of the observed cases or, with `groups`, the mean of their clusters' means.
 
     The result is None if no case was observed.
     """
-    seen = ~np.isnan(observed)
-    observed = observed[seen]
+    observed = observed_units(observed, groups)
     if not len(observed):
         return None
-    if groups is not None:
-        codes, sizes = clusters(groups[seen], None)
-        observed = cluster_totals(observed, codes) / sizes
     return float(min(max(math.fsum(observed) / len(observed), bounds[0]), bounds[1]))
 
 

@@ -19,6 +19,7 @@ from sevenlink.records.policy import JudgeBar
 from sevenlink.records.record import Record
 from sevenlink.records.schemas import SCHEMAS
 from sevenlink.stats.judges import CARRIED, Verdicts, carried
+from sevenlink.stats.means import observed_units
 
 _SUBJECTS = {
     "agreement": ("agreement", None),
@@ -290,7 +291,6 @@ def _labels_needed(wanted: Floats, groups: Indexes | None, threshold: float, alp
     """Return how many labels like these would show, with 80% power, that the share of ones is over the threshold."""
     if groups is None:
         return stats.cases_needed(threshold, float(wanted.mean()), alpha)
-    codes = np.unique(groups, return_inverse=True)[1]
-    means = np.asarray(np.bincount(codes, wanted) / np.bincount(codes))
+    means = observed_units(wanted, groups)
     clusters = stats.units_needed(means, (0, 1), threshold, alpha)
     return clusters and math.ceil(clusters * len(wanted) / len(means))
