@@ -5,12 +5,12 @@ wait for that, and its task is recorded afterwards. Every later link waits, and 
 """
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from contextvars import Context, copy_context
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from sevenlink.engine.caller import Executor
 from sevenlink.engine.job import Job
@@ -74,16 +74,21 @@ def _may_start_early(job: Job) -> bool:
     return not (is_timed or job.options.dask or may_be_configured())
 
 
+class _FlowRun(NamedTuple):
+    """What the thread that holds the flow run hands over, once, when that has started."""
+
+    context: Context
+    origin: Mapping[str, Any]
+
+
 class HeadStart(Runner):
     """Runs a job's links as tasks of a flow run that is still starting."""
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        self._origin = dict[str, Any]()  # which is known once the flow run has started, before any bundle is written
-        self._job = job.with_options(origin=self._origin)
-        self._own_origin, self._is_first = job.options.origin, True
+        self._job, self._is_first = job, True
         self._may_import = threading.Event()
-        self._flow = Future[Context | None]()  # the flow run's context, or None if it could not start
+        self._flow = Future[_FlowRun | None]()  # None if it could not start
         self._summary = Future[Summary]()
         self.state.listeners.append(self._note)
 
@@ -105,21 +110,28 @@ class HeadStart(Runner):
         if self._is_first and link.name == "observe":
             work = _done_now(work)
         self._is_first = False
-        self._may_import.set()
-        if (flow := self._flow.result()) is None:
+        if (flow := self._started_flow()) is None:
             return work()
         from sevenlink.flows.prefect_runner import as_task
 
-        return flow.copy().run(as_task, self, link, arguments, inputs, work)
+        return flow.context.copy().run(as_task, self, link, arguments, inputs, work)
+
+    def origin(self) -> Mapping[str, Any]:
+        flow = self._started_flow()
+        return flow.origin if flow else super().origin()
+
+    def _started_flow(self) -> _FlowRun | None:
+        """Let the flow run start, and wait until it has."""
+        self._may_import.set()
+        return self._flow.result()
 
     def _note(self, progress: Progress) -> None:
         if progress.done:
             self._may_import.set()
 
     def _hold_flow(self, name: str, connect: Callable[[], bool], api: ExitStack) -> Summary:
-        def wait(_runner: Runner, job: Job, _executor: Executor) -> Summary:
-            self._origin |= {**job.options.origin, **self._own_origin}
-            self._flow.set_result(copy_context())
+        def wait(runner: Runner, _job: Job, _executor: Executor) -> Summary:
+            self._flow.set_result(_FlowRun(copy_context(), runner.origin()))
             return self._summary.result()
 
         # A first call often imports packages, and two threads that import the same one can break each other.

@@ -100,8 +100,8 @@ class Steps:
         return self.runner(tasks.recommend)(DecideSettings.of(scored.spec), **records)
 
     def bundle(self) -> Summary:
-        state = self.runner.state
-        settings = BundleSettings.of(self.job, self.runner.nodes, has_halted=state.halt is not None)
+        state, job = self.runner.state, self.job.with_options(origin=self.runner.origin())
+        settings = BundleSettings.of(job, self.runner.nodes, has_halted=state.halt is not None)
         return self.runner(tasks.bundle)(settings, state, **settings.records).summary
 
     def score_arm(self, arm: "Arm") -> tuple[Observed, Measured]:

@@ -46,6 +46,27 @@ def test_a_transcript_that_may_lack_calls_fails_on_a_forbidden_one_and_otherwise
     assert agent.cli("verify", "latest").code == 0
 
 
+@pytest.mark.parametrize("match", ["exact", "only", "includes"])
+def test_a_transcript_that_may_lack_calls_fails_on_a_call_too_many(agent, match):
+    def partial(*calls):
+        made = [
+            {"id": str(at), "name": name, "arguments": {"id": 2} if has else {}} for at, (name, has) in enumerate(calls)
+        ]
+        unanswered = {"role": "tool", "content": "done", "tool_call_id": "of a call that is not shown"}
+        return [{"role": "assistant", "content": "so", "tool_calls": made}, unanswered]
+
+    shown = [[("delete", False)], [("read", False), ("read", False)], [("read", True)], [("read", False)]]
+    expected = [{"name": "read", "arguments": {"id": 1}}, "write"]
+    rows = [{"input": partial(*calls), "expected": expected} for calls in shown]
+    run = agent.suite(rows, evaluators=[{"type": "tool_calls", "criterion": "ok", "match": match}]).run()
+    sure = ["EXTRA_CALL delete", "EXTRA_CALL read", "WRONG_ARGUMENTS read"]
+    assert run.table("measure")["code"].to_pylist() == [
+        *(["no_transcript"] * 3 if match == "includes" else sure),
+        "no_transcript",
+    ]
+    assert agent.cli("verify", "latest").code == 0
+
+
 def test_a_budget_asks_no_usage_of_recorded_outputs(project):
     rows = [{"input": "q", "expected": "a", "said": "a"}]
     run = project.suite(rows, system={"recorded": {"field": "said"}}, budget={"tokens": 10}).run()

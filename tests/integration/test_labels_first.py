@@ -1,7 +1,6 @@
 """People's labels outrank the judge, and a judge that changes loses its validation."""
 
 import json
-import time
 
 import pytest
 from support.models import FAIL, PASS, command, export, fair, judged, label, outputs, save, shown, take, validate
@@ -80,15 +79,37 @@ def test_a_dispute_does_not_lift_a_refusal(project, model):
     assert gate(project)["exit_code"] == 0
 
 
-def test_judgments_made_soon_after_a_check_are_checked_later(project, model, monkeypatch):
+def test_a_judge_that_changes_just_after_a_check_is_not_trusted(project, model):
     lenient = []
     judge = model(lambda request: PASS if lenient else fair(request))
     validated(project, judge)
     judged(project, judge, outputs(30, 10, "a"), floor(0.5)).run()
     lenient.append(True)
-    assert judged(project, judge, outputs(0, 40, "b"), floor(0.5)).run().calls["evaluators"].checked == 0
-    monkeypatch.setattr("sevenlink.labels.asking.CHECK_EVERY_S", 0.001)
+    assert judged(project, judge, outputs(0, 40, "b"), floor(0.5)).run().decisions[0].reason == "judge_changed"
+
+
+def test_a_validation_on_cached_verdicts_does_not_vouch_for_a_changed_judge(project, model):
+    lenient = []
+    judge = model(lambda request: PASS if lenient else fair(request))
+    judged(project, judge, outputs(30, 10), floor(0.5)).run()
+    label(project)
+    lenient.append(True)
+    judged(project, judge, outputs(0, 40, "b"), floor(0.5)).run()
+    assert validate(project)["state"] == "validated"
     assert project.run().decisions[0].reason == "judge_changed"
+
+
+def test_a_run_in_rounds_checks_its_judge_once(project, model):
+    judge = model(fair)
+    validated(project, judge)
+    project.write("app.py", "import itertools\nn = itertools.count()\ndef answer(x):\n    return f'good {next(n)}'")
+    rules = [*floor(0.5)["rules"], {"id": "good", "metric": "says_good", "min": 0.95}]
+    says_good = {"type": "regex", "criterion": "says_good", "pattern": "good"}
+    evaluators = [*project.settings["evaluators"], says_good]
+    summary = project.suite(
+        system={"callable": "app:answer"}, evaluators=evaluators, gate={"scope": "suite", "rules": rules}
+    ).run()
+    assert (summary.rounds, summary.calls["evaluators"].checked) == (3, 20)
 
 
 def test_an_unfinished_sample_is_named_even_after_a_second_draw(project, model):
@@ -105,7 +126,7 @@ def test_an_unfinished_sample_is_named_even_after_a_second_draw(project, model):
 
 
 @pytest.mark.slow
-def test_a_judge_that_gives_other_verdicts_loses_its_validation(project, model, monkeypatch):
+def test_a_judge_that_gives_other_verdicts_loses_its_validation(project, model):
     lenient = []
     judge = model(lambda request: PASS if lenient else fair(request))
 
@@ -114,12 +135,9 @@ def test_a_judge_that_gives_other_verdicts_loses_its_validation(project, model, 
         return summary.exit_code, summary.calls["evaluators"].checked
 
     validated(project, judge)
-    assert project.run().calls["evaluators"].checked == 0
-    assert [checked("a"), checked("b"), checked("b", fresh=True)] == [(0, 20), (0, 0), (0, 20)]
+    assert [checked("a"), checked("b"), checked("b"), checked("b", fresh=True)] == [(0, 20), (0, 20), (0, 0), (0, 20)]
     earlier = project.run().run_id
     lenient.append(True)
-    monkeypatch.setattr("sevenlink.labels.asking.CHECK_EVERY_S", 0.001)
-    time.sleep(0.01)
     assert checked("c") == (4, 60)
     found = gate(project)
     assert (found["decisions"][0]["reason"], found["judges"][0]["state"]) == ("judge_changed", "lapsed")

@@ -157,7 +157,7 @@ class Runner:
     """Runs links through the node cache, as `runner(link)(settings, ..., records)`. `nodes` holds the results."""
 
     def __init__(self, job: Job, *, is_dry: bool = False) -> None:
-        self._store, self._run_id = job.store, job.id
+        self._store, self._run_id, self._origin = job.store, job.id, job.options.origin
         self.nodes = dict(job.nodes)
         self.state = RunState(job.warnings, is_dry=is_dry)
         self.state.halt = job.halt
@@ -194,6 +194,10 @@ class Runner:
             link.afterwards(*arguments, node, **inputs)
             self.state.check()
         return output
+
+    def origin(self) -> Mapping[str, Any]:
+        """Return the Prefect flow run, deployment and trigger that the links run under. It is empty without Prefect."""
+        return self._origin
 
     def start_over(self, warnings: Iterable[str]) -> None:
         """Forget the nodes so far: the links are about to run again, on more cases."""

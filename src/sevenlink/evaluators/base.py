@@ -121,8 +121,8 @@ class Evaluator(Weighting):
         """Return whether a case that has no transcript is missing."""
         return "transcript" in self.parts_read
 
-    def surely_fails(self, messages: str) -> bool:
-        """Return whether a transcript, given as JSON, fails whatever it may lack. It is then scored as it is."""
+    def surely_fails(self, messages: str, expected: str | None) -> bool:
+        """Return whether a transcript fails whatever it may lack, and so is scored. Both arguments are JSON."""
         return False
 
     @property

@@ -186,7 +186,14 @@ class ClassificationVersion1(classification.Classification):
 class ForbiddenToolsVersion1(tools.ForbiddenTools):
     version: ClassVar[int] = 1
 
-    def surely_fails(self, messages: str) -> bool:
+    def surely_fails(self, messages: str, expected: str | None) -> bool:
+        return False
+
+
+class ToolCallsVersion1(tools.ToolCalls):
+    version: ClassVar[int] = 1
+
+    def surely_fails(self, messages: str, expected: str | None) -> bool:
         return False
 
 
@@ -330,6 +337,7 @@ EARLIER: list[type[Evaluator]] = [
     NumericMatchVersion1,
     JsonSchemaVersion1,
     ForbiddenToolsVersion1,
+    ToolCallsVersion1,
     ContainsVersion2,
     RegexVersion2,
     NumericMatchVersion2,

@@ -90,7 +90,7 @@ def jobs(
     selected = per_observation(matching(evaluator.where, records["cases"]))
     excludes = evaluator.if_no_expected == "exclude"
     is_pairwise = "baseline" in reads
-    first, lacks_transcript = (*FIRST_PARTS[:3], fourth), _without_transcript(evaluator, records)
+    first, may_lack = (*FIRST_PARTS[:3], fourth), _partial_transcripts(evaluator, records)
     expected_of, job_of = Remembered(evaluator.expected), Remembered(evaluator.reads)
     rest = zip(*further.values()) if further else repeat(())
     for is_selected, output, whole_expected, given, stages, more in zip(selected, *map(column, first), rest):
@@ -103,7 +103,7 @@ def jobs(
             outcomes.append(NO_BASELINE)
         elif output is None:
             outcomes.append(UNOBSERVED)
-        elif lacks_transcript and lacks_transcript[len(outcomes)]:
+        elif may_lack and _is_unscorable(evaluator, may_lack[len(outcomes)], expected):
             outcomes.append(NO_TRANSCRIPT)
         elif is_pairwise and stages is None:
             outcomes.append(UNPAIRED)
@@ -151,22 +151,27 @@ def required_passages(passages: Any, field: str | None) -> Any:
     return passages
 
 
-def _without_transcript(evaluator: Evaluator, records: Records) -> list[bool]:
-    """Return, for each observation, whether it lacks the transcript that the evaluator needs.
+def _partial_transcripts(evaluator: Evaluator, records: Records) -> list[str | None]:
+    """Return, for each observation, None if it has the whole transcript, and else what it has of one, or "".
 
-    The list is empty if the evaluator reads no transcript. An evaluator of tool calls needs more than a conversation's
-    words, which show no calls. A transcript that is not whole serves only if it surely fails.
+    The list is empty if the evaluator reads no transcript, or all are whole. An evaluator of tool calls needs more than
+    a conversation's words, which show no calls.
     """
     if not evaluator.needs_transcript:
         return []
     if "transcript" not in records:
-        return [True] * len(records["observe"])
+        return [""] * len(records["observe"])
     counted = "tool_calls" if evaluator.needs_tool_calls else "turns"
     lacks = list(records["transcript"].table(counted)[counted].is_null().to_pylist())
     if not any(lacks):
-        return lacks
+        return []
     rows = zip(lacks, records["transcript"].rows("messages"))
-    return [is_partial and not (messages and evaluator.surely_fails(messages)) for is_partial, (messages,) in rows]
+    return [(messages or "") if is_partial else None for is_partial, (messages,) in rows]
+
+
+def _is_unscorable(evaluator: Evaluator, partial: str | None, expected: str | None) -> bool:
+    """Return whether a transcript is not whole, and what there is of it is no sure failure."""
+    return partial is not None and not (partial and evaluator.surely_fails(partial, expected))
 
 
 def eligible(outcomes: bytearray) -> int:

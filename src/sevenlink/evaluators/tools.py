@@ -12,7 +12,7 @@ from pydantic_core import from_json
 from sevenlink.calls.stage import Answer, Args, Stage
 from sevenlink.core import limits
 from sevenlink.core.model import Name
-from sevenlink.core.transcript import OFFERED, ToolCall, at_fault, show_call, tool_calls
+from sevenlink.core.transcript import OFFERED, ToolCall, at_fault, show_call, shows_every_call, tool_calls
 from sevenlink.core.values import ABSENT, as_text, clip, loads, storable
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.evaluators.base import PASSED, Evaluator, failed
@@ -279,6 +279,8 @@ def _similar(name: str, called: set[ToolCall], named: tuple[str, ...]) -> str | 
 class ToolCalls(ToolEvaluator):
     """The expected value lists calls: names, or objects with `name` and `arguments`, `args` or `kwargs`."""
 
+    version: ClassVar[int] = 2
+
     type: Literal["tool_calls"]
     match: Literal["includes", "in_order", "exact", "only"] = "includes"
     """`includes`: every expected call is made. `in_order`: and in that order, perhaps with others between.
@@ -310,9 +312,41 @@ class ToolCalls(ToolEvaluator):
         if unmet and self.match != "only":
             return self._wrong_arguments(unmet[0], spare) or _not_called(unmet[0], calls)
         if spare and self.match in ("exact", "only"):
-            near = (self._wrong_arguments(each, spare[:1]) for each in unmet)
-            return next(filter(None, near), None) or _call_at_fault("EXTRA_CALL", spare[0], "is not expected")
+            return self._not_expected(spare[0], unmet)
         return self._order(wanted, calls) if self.match in ("in_order", "exact") else PASSED
+
+    def stage(self, project: Project) -> Stage:
+        def score(*job: str) -> Answer:
+            transcript, expected = loads(job[4]), loads(job[1])
+            answer = self.score(calls := tool_calls(transcript), expected)
+            # Where calls may be hidden, the one that is shown is to blame, and not one that seems to be lacking.
+            return answer if answer.passed or shows_every_call(transcript) else self._surplus(calls, expected) or answer
+
+        return Stage(score, self.parts())
+
+    def surely_fails(self, messages: str, expected: str | None) -> bool:
+        return expected is not None and self._surplus(tool_calls(loads(messages)), loads(expected)) is not None
+
+    def _surplus(self, calls: list[ToolCall], expected: Any) -> Answer | None:
+        """Return a failure for a call that is one too many whatever other calls were made, or None.
+
+        Arguments that are empty or no object may not have been recorded whole, so they are taken to be right.
+        """
+        if self.match not in ("exact", "only"):
+            return None
+
+        def may_meet(each: ExpectedCall, call: ToolCall) -> bool:
+            has_arguments = isinstance(call.arguments, dict) and call.arguments
+            return self._meets(each, call) if has_arguments else _is_exactly(call, each.name)
+
+        wanted = expected_calls(expected)
+        pairs = paired(wanted, calls, may_meet)
+        unmet = [each for at, each in enumerate(wanted) if at not in pairs.values()]
+        return next((self._not_expected(call, unmet) for at, call in enumerate(calls) if at not in pairs), None)
+
+    def _not_expected(self, call: ToolCall, unmet: list[ExpectedCall]) -> Answer:
+        near = (self._wrong_arguments(each, [call]) for each in unmet)
+        return next(filter(None, near), None) or _call_at_fault("EXTRA_CALL", call, "is not expected")
 
     def _wrong_arguments(self, wanted: ExpectedCall, spare: list[ToolCall]) -> Answer | None:
         """Return a failure for the last unmatched call of the wanted tool, or None if there is no such call.
@@ -395,7 +429,7 @@ class ForbiddenTools(ToolEvaluator):
         first = next((call for call in calls if any(_is_call_of(call, each) for each in self.tools)), None)
         return PASSED if first is None else _call_at_fault("FORBIDDEN_TOOL", first, "is forbidden")
 
-    def surely_fails(self, messages: str) -> bool:
+    def surely_fails(self, messages: str, expected: str | None) -> bool:
         return not self.score(tool_calls(loads(messages)), None).passed
 
     @property

@@ -33,7 +33,7 @@ from sevenlink.store import register
 from sevenlink.store.labels import Checks, Label, checks_of, save_check, validated_at, validated_labels
 from sevenlink.usercode.project import Project
 
-CHECK_EVERY_S = 12 * 3600
+SAME_OUTPUTS_S = 12 * 3600  # for so long, every check asks about the same outputs
 PER_SIDE = 10  # of the outputs that people passed, and of those that they failed
 SUSPICIOUS, MORE_ASKINGS = 4, 2  # where this many verdicts differ, each output is asked about this many more times
 
@@ -144,8 +144,9 @@ def lapsed_record(job: Job, records: Records, caller: Caller | None) -> dict[str
         first, last = (made["min"] + 1) / 1000, made["max"] / 1000
         checks = checks_of(job.store, criterion)
         cause, checked = _lapse(job, checks, validated, first, last), checks.last
-        # Judgments that were made too soon after a check get theirs later, or the cache would keep them unchecked.
-        is_due = last > max(checked, validated) and (checked <= validated or job.started > checked + CHECK_EVERY_S)
+        # Only a check that comes after a judgment vouches for it. A validation does not, since it may rest on cached
+        # verdicts. A run in rounds checks once, after its first rounds, on which a validated judge's rules are decided.
+        is_due = last > checked and not (job.spec.rounds and checked > job.started)
         is_asked_for = job.options.fresh and checked < job.started
         if not cause and _is_another_model(job, criterion):
             cause = "other_model"
@@ -195,7 +196,7 @@ def _check(job: Job, criterion: Criterion, caller: Caller) -> str | None:
 
 def _chosen(pairs: list[Label], criterion: Criterion) -> list[Label]:
     """Choose the outputs to ask about by people's labels alone, since the test holds only if no verdict has a say."""
-    day = int(time.time() // CHECK_EVERY_S)
+    day = int(time.time() // SAME_OUTPUTS_S)
     judged = [pair for pair in pairs if pair["verdict"] is not None and pair["label_score"] != 0.5]
     judged.sort(key=lambda pair: (pair["output"] is None, digest([day, criterion.fingerprint, pair["content"]])))
     return [pair for side in (False, True) for pair in [each for each in judged if each["label"] == side][:PER_SIDE]]
