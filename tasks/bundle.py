@@ -25,8 +25,8 @@ from sevenlink.store.nodes import Node, records_of
 from sevenlink.summary import Summary
 
 VERSION = 1
-_TREND = 20
-_TRENDED = {
+_RUNS_IN_TREND = 20
+_TREND_FIELDS = {
     "id",
     "estimate",
     "lower",
@@ -120,9 +120,12 @@ def bundle(settings: BundleSettings, state: RunState, **records: Record) -> Bund
 
 
 def _trend(job: Job, summary: Summary, trend: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Return the trend of the suite's recent runs, with this run appended unless it is derived from another run."""
+    """Return the metrics of the suite's recent runs, for the report's chart over time.
+
+    This run is appended to `trend`, unless it is a diagnosis or only decides again on an earlier run.
+    """
     if job.kind not in register.PRIMARY:
         return trend
     point = summary.model_dump(mode="json", include={"run_id", "started_at", "status", "action", "system_version"})
-    point["metrics"] = [each.model_dump(include=_TRENDED) for each in summary.metrics if each.slice is None]
-    return [*trend, point][-_TREND:]
+    point["metrics"] = [each.model_dump(include=_TREND_FIELDS) for each in summary.metrics if each.slice is None]
+    return [*trend, point][-_RUNS_IN_TREND:]

@@ -58,7 +58,7 @@ def decide(
     new_outputs: Record | None = None,
     version: int = VERSION,
 ) -> Decided:
-    """Decide the state of each rule. Where there are judges to report on, return a record about them too."""
+    """Decide the state of each rule. If the suite has judges, also return a record of how well they are validated."""
     from sevenlink.analysis.decide import Decider
     from sevenlink.analysis.scores import Scores
 

@@ -22,9 +22,9 @@ class DiagnoseSettings(SpecSettings):
 
     @classmethod
     def of(cls, spec: Spec) -> Self:
-        """Return the settings.
+        """Return the link's settings, with a pass mark for each graded criterion whose failures a rule counts.
 
-        The link sees no rules. So a scale whose failures a rule counts gets its pass mark here.
+        The link is not given the rules, so it could not work these marks out itself.
         """
         return super().of(_with_marks(spec, but=spec.unmarked))
 
@@ -42,7 +42,10 @@ class _WithoutPatterns(DiagnoseSettings):
 
 
 def _with_marks(spec: Spec, but: Collection[str] = ()) -> Spec:
-    """Return the spec with the best score as the `pass_at` of each scale that has none."""
+    """Return the spec with a `pass_at` for each criterion that has a range and no pass mark: its best score.
+
+    The criteria named in `but` are left as they are.
+    """
 
     def marked(each: Criterion) -> Criterion:
         if each.range is None or each.pass_at is not None or each.name in but:
@@ -84,7 +87,8 @@ def diagnose(
     records = present(cases=cases, measure=measure, transcript=transcript, labelled=labelled, observe=observe)
     records |= present(compare=compare, baseline=baseline)
     records |= present(earlier_outputs=earlier_outputs, baseline_outputs=baseline_outputs)
-    # From version 3 of the scores, a failure that has no number would also be listed as missing.
+    # Version 2 of `Scores` is the newest used here, since later ones would also list a failure that has no number as
+    # missing.
     scores = Scores(settings.spec if version > 2 else _with_marks(settings.spec), records, min(version, 2))
     found = patterns(scores) if version > 2 and observe is not None else []
     return Diagnosed(Record.of("diagnose", diagnosis(scores)), Record.of("patterns", found) if found else None)

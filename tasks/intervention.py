@@ -1,9 +1,8 @@
-"""The infer, diagnose and recommend links for an experiment that reruns failed cases with an intervention.
+"""The infer, diagnose and recommend links of a diagnosis that runs failed cases again with something changed.
 
-There is no decide link, because the experiment changes no decision.
-
-`cases` are the failed cases. The arms' records are absent where none of those could be run again. A `revert`
-has the cases that got worse, and the record `reverts` in place of those of the arms.
+There is no decide link, because a diagnosis changes no decision. `cases` are the failed cases. They are run again in
+two arms: unchanged (control) and changed (treatment). The arms' records are absent if no case could be run again. The
+intervention `revert` takes the cases that got worse, and has the record `reverts` in place of the arms' records.
 """
 
 from dataclasses import dataclass

@@ -19,7 +19,7 @@ class SevenlinkError(Exception):
 
 
 class ConfigError(SevenlinkError):
-    """The call or the configuration was wrong, and nothing ran."""
+    """The command's arguments or the configuration were wrong, and nothing ran."""
 
 
 class EvidenceError(SevenlinkError):
@@ -27,7 +27,7 @@ class EvidenceError(SevenlinkError):
 
 
 class Untrusted(EvidenceError):
-    """A command that has keys needs something from the store that none of them signed."""
+    """A command was given keys to trust, and needs something from the store that none of those keys signed."""
 
 
 class RunIncomplete(SevenlinkError):
@@ -39,7 +39,7 @@ class GateBlocked(SevenlinkError, AssertionError):
 
 
 class TransientError(Exception):
-    """Raised by a system or an evaluator. With `retryable=True` the call is tried again."""
+    """An error that a user's system or evaluator can raise. With `retryable=True` the call is tried again."""
 
     def __init__(self, message: str = "", *, retryable: bool = False, retry_after: float | None = None) -> None:
         super().__init__(message)

@@ -36,9 +36,9 @@ class Estimate(_Part):
     eligible: int | None = None
     observed: int | None = None
     missing: int | None = None
-    unit: str | None = None  # what counts once: case or cluster
+    unit: str | None = None  # what counts as one independent unit: case or cluster
     units: int | None = None
-    per_case: float | None = None  # beside a mean of cluster means
+    per_case: float | None = None  # the plain mean over cases, if the estimate is a mean of cluster means
     observed_lower: float | None = None  # the interval of the observed cases alone, where some are missing
     observed_upper: float | None = None
     floor: float | None = None
@@ -69,7 +69,7 @@ class Comparison(MetricResult):
 
 
 class Decision(Estimate):
-    """A rule's state, with the interval and the thresholds that it was decided on."""
+    """The decision on one rule: its state, with the interval and the thresholds that it was decided on."""
 
     rule: str
     metric: str | None
@@ -80,13 +80,16 @@ class Decision(Estimate):
     message: str
     min: float | None
     max: float | None
-    as_judged: float | None  # where the interval allows for a judge's errors
+    as_judged: float | None  # the judge's own figure, if the interval is corrected for the judge's errors
     assumption: str | None = None  # what a decision on a judge's scores rests on
-    harm: str | None = None  # why it blocks although the policy lets its state through
+    harm: str | None = None  # why the rule blocks although the policy lets its state through
 
 
 class CaseChange(_Part):
-    """A case that broke, was fixed or is flaky on both sides, with its passes out of its rounds on each side."""
+    """A case that broke or was fixed since the baseline, or that is flaky in both runs.
+
+    It has the number of times that the case was called (its rounds), and how many of them passed, in each run.
+    """
 
     criterion: str
     kind: Literal["broke", "fixed", "flaky"]
@@ -107,11 +110,12 @@ class Factor(_Part):
     count: int
     case_ids: list[str]
     details: list[str]
-    basis: Literal["intervention", "observation"] | None = None  # what it rests on, where there was an intervention
+    # What the factor rests on. It is set only by a diagnosis with an intervention.
+    basis: Literal["intervention", "observation"] | None = None
 
 
 class Example(_Part):
-    """One case of a pattern, with the start of its input, and of its output in the baseline and now."""
+    """An example case of a `Pattern`: the start of its input, of the baseline's output and of this run's output."""
 
     case_id: str
     input: str | None
@@ -120,7 +124,7 @@ class Example(_Part):
 
 
 class Pattern(_Part):
-    """What some of the cases that got worse, or failed, have in common and the others lack."""
+    """A trait that many of the failed or worsened cases share and that the other cases mostly lack."""
 
     criterion: str
     description: str | None  # None for the cases that are in no pattern
@@ -128,8 +132,8 @@ class Pattern(_Part):
     case_ids: list[str]
     is_tested: bool
     among: Literal["worse", "failed"]
-    of: int  # the cases that got worse, or failed
-    in_rest: int | None  # how many of the other cases have it
+    of: int  # how many cases got worse, or failed
+    in_rest: int | None  # how many of the other cases have the trait
     rest: int
     example: Example
 
@@ -142,7 +146,7 @@ class Pattern(_Part):
 
 
 class Change(_Part):
-    """Something in which the system differs from the baseline's."""
+    """A file, setting, variable, package or model in which the system differs from the baseline's system."""
 
     kind: Literal["file", "setting", "variable", "package", "model"]
     name: str
@@ -181,14 +185,17 @@ class Calls(_Part):
     replayed: int = 0  # only under `model`, which counts requests to models
 
     @model_serializer(mode="wrap")
-    def _of_its_kind(self, fields: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
-        """Leave out the counts that do not apply. A return type would take the fields out of the JSON schema."""
+    def _only_counts_that_apply(self, fields: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
+        """Serialize `replayed` only for requests to models, and `reused` and `checked` only for other calls.
+
+        The method has no return type, because one would take the fields out of the JSON schema.
+        """
         left_out = ("reused", "checked") if "replayed" in self.model_fields_set else ("replayed",)
         return {name: value for name, value in fields(self).items() if name not in left_out}
 
 
 class Models(_Part):
-    """The models that answered, as their replies name them. Reused and replayed answers count too."""
+    """The names of the models that answered in a run, as their replies give them. Reused replies count too."""
 
     system: list[str] = []
     simulated_user: list[str] = []
@@ -216,7 +223,7 @@ class Link(_Part):
 class StoppedEarly(_Part):
     """The number of cases that ran before the run stopped early, and the number in the dataset."""
 
-    cases: int  # those that were reached
+    cases: int  # how many cases ran
     of: int
 
 
@@ -232,14 +239,14 @@ class Summary(_Part):
     metrics: list[MetricResult] = []
     comparisons: list[Comparison] = []
     decisions: list[Decision] = []
-    action: Action | None = None  # None when the run is not COMPLETE: it says neither good nor bad
+    action: Action | None = None  # None if the run is not COMPLETE, and so has no decision
     block_on: list[State] = []  # the states that the policy does not let through
     exit_code: int = EXIT_NO_EVIDENCE
     headline: str | None = None
     recommendation: list[Step] = []
     factors: list[Factor] = []
     patterns: list[Pattern] = []  # largest first
-    in_no_pattern: list[Pattern] = []  # for each criterion, the rest of those cases
+    in_no_pattern: list[Pattern] = []  # for each criterion, the failed or worsened cases that no pattern covers
     changes: list[Change] = []
     changes_read: int = 0  # how many of the first changes the system is known to have read
     assumptions: list[str] = []
@@ -275,7 +282,7 @@ class Summary(_Part):
     case_changes: list[CaseChange] = []
 
     no_content: bool = False  # the content of cases is left out wherever this run is printed
-    baseline_name: str | None = None  # by which the baseline was asked for, unless that was its id or its place
+    baseline_name: str | None = None  # the name that the user gave for the baseline, unless an id or `latest`
     anchor: str | None = None  # the run with which the chain of last-allowed baselines began
 
     @property
@@ -292,7 +299,7 @@ class Summary(_Part):
     def is_blocked_by_errors(self) -> bool:
         """Return whether the run is blocked only because cases could not be measured, which says nothing of quality."""
         blocking = [each for each in self.decisions if self.is_blocked_by(each)]
-        return self.action == Action.BLOCK and bool(blocking) and all(map(_is_owed_to_errors, blocking))
+        return self.action == Action.BLOCK and bool(blocking) and all(map(_is_blocked_only_by_errors, blocking))
 
     def as_printed(self) -> Self:
         """Return the summary to print.
@@ -320,7 +327,10 @@ class Summary(_Part):
         return str(import_module("sevenlink.report.text.markdown").markdown(self.as_printed()))
 
     def table(self, link: str) -> Any:
-        """A record of the bundle as an Arrow table: cases, observe, measure, infer, diagnose, decide or recommend."""
+        """Return a record of the run's bundle as an Arrow table.
+
+        `link` is cases, observe, measure, infer, diagnose, decide or recommend.
+        """
         from sevenlink.store.bag import Bag
 
         if self.bundle is None:
@@ -328,7 +338,7 @@ class Summary(_Part):
         return Bag(self.bundle).record(link).table()
 
 
-def _is_owed_to_errors(decision: Decision) -> bool:
+def _is_blocked_only_by_errors(decision: Decision) -> bool:
     is_outage = is_unmeasured(decision.state, decision.missing, decision.eligible)
     is_undecided = decision.state == State.INSUFFICIENT_EVIDENCE and decision.harm in (None, MISSING_CASES)
     return is_outage or (is_undecided and MISSING_CASES in (decision.reason, decision.harm))
@@ -396,8 +406,8 @@ class Ranked(Estimate):
     name: str
     run_id: str | None  # None for a file
     could_be_best: bool
-    beaten_by: str | None  # the best of those that are surely better
-    cost: float | None  # the mean for an answer
+    beaten_by: str | None  # the name of the best system that is surely better than this one
+    cost: float | None  # the mean cost of one answer
     latency_ms: float | None  # the median
     latency_lower: float | None
     latency_upper: float | None
@@ -412,14 +422,15 @@ class Ranking(BaseModel):
     lower_is_better: bool = False
     confidence_level: float = 0.95
     ranking: list[Ranked] = []  # best first
-    blocked: list[str] = []  # by their gates
-    cheapest: str | None = None  # of those that could be the best and are not blocked, if all their costs are known
+    blocked: list[str] = []  # the names of the systems whose runs were blocked
+    # The cheapest of the systems that could be the best and are not blocked, if all their costs are known.
+    cheapest: str | None = None
     assumptions: list[str] = []
     warnings: list[str] = []
 
 
 class VariantRun(BaseModel):
-    """The outcome of the run of one variant in a sweep."""
+    """The outcome of one variant's run in a sweep, which runs and ranks all of a suite's variants."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 

@@ -1,4 +1,4 @@
-"""The typed form of `release --json`, and the rule that the worst of a release's suites stands."""
+"""The typed form of `release --json`. A release requires several suites, and gets the worst of their verdicts."""
 
 from collections.abc import Sequence
 from typing import Any, Self
@@ -8,11 +8,11 @@ from pydantic import BaseModel, ConfigDict
 from sevenlink.summary import Summary
 from sevenlink.vocabulary import EXIT_CONFIG, EXIT_NO_EVIDENCE, Action
 
-_WORST_FIRST = (1, EXIT_CONFIG, EXIT_NO_EVIDENCE, 4, 3, 0)  # a failed rule is known, so it outranks what is not
+_WORST_FIRST = (1, EXIT_CONFIG, EXIT_NO_EVIDENCE, 4, 3, 0)  # exit codes; a rule that surely failed is the worst
 
 
 class SuiteVerdict(BaseModel):
-    """What one suite says of a release: a run's decision, or why there is none."""
+    """One suite's part in a release: the decision of its run, or the reason why there is no decision."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
@@ -32,7 +32,7 @@ class SuiteVerdict(BaseModel):
 
 
 def worst(verdicts: Sequence[SuiteVerdict]) -> SuiteVerdict:
-    """Return the verdict that stands for all of them. Among equals it is the first."""
+    """Return the worst of the suites' verdicts, which decides the release. Among equals, return the first."""
     return min(verdicts, key=lambda each: (_WORST_FIRST.index(each.exit_code), each.action != Action.WARN))
 
 

@@ -1,1 +1,1 @@
-"""The engine runs links. It holds the job, the run's state, the node cache, the per-case cache and the executors."""
+"""The engine runs links. It has the job, the run's state, the caches of links and of calls, and the executors."""

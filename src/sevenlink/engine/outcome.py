@@ -19,7 +19,7 @@ from sevenlink.usercode.calling import own_exception
 from sevenlink.vocabulary import Status
 
 _ONLY_ERRORS = "Look at your infrastructure, and at any code that the error names: errors give no verdict.{resume}"
-_NEXT = {
+_ADVICE_BY_REASON = {
     "outage": _ONLY_ERRORS,
     "nothing_measured": _ONLY_ERRORS,
     "bad_prompt": "Check the chat system's templates against the fields of the cases' input. No request was sent.",
@@ -33,10 +33,10 @@ _NEXT = {
     "source_incomplete": "Import the results of a finished evaluation: these say nothing about your change.",
 }
 
-_KINDS = ("model", "file", "setting", "variable", "package")
-_MOST = 500
+_KINDS_OF_CHANGE = ("model", "file", "setting", "variable", "package")
+_MOST_CHANGES = 500
 
-_LOOKED_AT = 10  # earlier runs, of which some may have had no reply at all
+_EARLIER_RUNS = 10  # how many earlier runs are read to find one that names a model
 
 
 def _next_step(job: Job, halt: Halt) -> dict[str, str]:
@@ -46,13 +46,15 @@ def _next_step(job: Job, halt: Halt) -> dict[str, str]:
             "focus": "change",
             "text": f"Look at your change: your code raised {exception}, so there is no verdict.",
         }
-    step = _NEXT.get(halt.reason, "Look at your infrastructure: this says nothing about your change.{resume}")
+    step = _ADVICE_BY_REASON.get(
+        halt.reason, "Look at your infrastructure: this says nothing about your change.{resume}"
+    )
     resume = " A rerun reuses finished calls that are still current." if job.suite else ""
     return {"focus": "infrastructure", "text": step.format(run=job.id, resume=resume)}
 
 
 def _models(nodes: Mapping[str, Node]) -> dict[str, Any]:
-    """Return the names of the models behind a run's outputs and scores, whenever those were made."""
+    """Return the names of the models that gave a run's outputs and scores, including those reused from the cache."""
     of_system, of_evaluators = (
         nodes[link].facts.get("models", {}) if link in nodes else {} for link in ("observe", "measure")
     )
@@ -60,7 +62,10 @@ def _models(nodes: Mapping[str, Node]) -> dict[str, Any]:
 
 
 def _model_calls(state: RunState, nodes: Mapping[str, Node]) -> dict[str, Any]:
-    """Return the run's count of model calls, which is given even as zero if a model is behind any of its answers."""
+    """Return the run's counts of model calls under the key `model`, or nothing if no model was involved.
+
+    The counts are given even if they are zero, provided that a model gave some of the reused answers.
+    """
     counts = {"made": 0, "replayed": 0, **state.calls.get("model", {})}
     return {"model": counts} if any(counts.values()) or any("models" in node.facts for node in nodes.values()) else {}
 
@@ -101,10 +106,13 @@ def summarise(job: Job, state: RunState, nodes: Mapping[str, Node], **fields: An
 
 
 def changes_of(job: Job, nodes: Mapping[str, Node]) -> dict[str, Any]:
-    """Return the summary's `changes`, and how many of them the system is known to have read, which come first."""
-    baseline = _finished(job, job.about.get("baseline"))
-    parent = _finished(job, job.about.get("parent")).get("summary", {}) if baseline else {}
-    if parent.get("changes") and parent["baseline"] == job.about["baseline"]:  # that run could ask git
+    """Return the summary's fields `changes` and `changes_read`: how the system differs from the baseline's.
+
+    The changes that the system is known to have read come first in the list, and `changes_read` is their number.
+    """
+    baseline = _registered_run(job, job.about.get("baseline"))
+    parent = _registered_run(job, job.about.get("parent")).get("summary", {}) if baseline else {}
+    if parent.get("changes") and parent["baseline"] == job.about["baseline"]:  # only the original run had a checkout
         return {"changes": [Change(**each) for each in parent["changes"]], "changes_read": parent["changes_read"]}
     then: dict[str, Any] = next((each for each in baseline.get("nodes", ()) if each["link"] == "observe"), {})
     if "fingerprint" not in then.get("facts", {}) or "observe" not in nodes or "suite" not in job.documents:
@@ -117,7 +125,10 @@ def changes_of(job: Job, nodes: Mapping[str, Node]) -> dict[str, Any]:
     chat = job.documents["suite"]["system"].get("chat") or {}
     templates = {f"chat.{each}": chat[f"{each}_file"] for each in ("system", "prompt") if f"{each}_file" in chat}
     now = nodes["observe"].describe()
-    theirs, ours = (_parts(each.get("config", {})) | _parts(each["facts"].get("read", {})) for each in (then, now))
+    theirs, ours = (
+        _fingerprint_parts(each.get("config", {})) | _fingerprint_parts(each["facts"].get("read", {}))
+        for each in (then, now)
+    )
     read = set()
     for part in (part for part in {*ours, *theirs} if ours.get(part) != theirs.get(part)):
         kind, name = ("file", templates[part[1]]) if part[0] == "setting" and part[1] in templates else part
@@ -130,37 +141,37 @@ def changes_of(job: Job, nodes: Mapping[str, Node]) -> dict[str, Any]:
     models = [", ".join(each["facts"].get("models", {}).get("system", ())) for each in (then, now)]
     if all(models) and models[0] != models[1]:
         read.add(Change(kind="model", name=f"{models[1]} (was {models[0]})"))
-    first = sorted(read, key=lambda each: (_KINDS.index(each.kind), each.name))
+    first = sorted(read, key=lambda each: (_KINDS_OF_CHANGE.index(each.kind), each.name))
     changes = list(dict.fromkeys([*first, *(Change(kind="file", name=name) for name in edited)]))
-    return {"changes": changes[:_MOST], "changes_read": min(len(read), _MOST)}
+    return {"changes": changes[:_MOST_CHANGES], "changes_read": min(len(read), _MOST_CHANGES)}
 
 
-def _finished(job: Job, run_id: str | None) -> dict[str, Any]:
-    """Return the register's record of a run, which is empty if the name is a file's or the run is gone."""
+def _registered_run(job: Job, run_id: str | None) -> dict[str, Any]:
+    """Return the entry of a run in the store's register of runs, or `{}` if the run is gone or is an imported file."""
     with suppress(SevenlinkError, FileNotFoundError):
         if run_id and "baseline_source" not in job.provenance:
             return register.read(job.store, register.find(job.store, run_id))
     return {}
 
 
-def _parts(stages: dict[str, Any]) -> dict[tuple[Any, str], Any]:
-    """Return the parts of the stages' fingerprints by their kind and name."""
+def _fingerprint_parts(stages: dict[str, Any]) -> dict[tuple[Any, str], Any]:
+    """Return the files, settings, variables and packages in the stages' fingerprints, keyed by kind and name."""
     found = {}
     for stage, parts in stages.items():
         between = {f"setting rag.{stage}": parts} if stage in ("top_k", "max_context_chars") else {}
         for part, state in (parts if isinstance(parts, dict) else between).items():
             kind, _, name = part.removeprefix("declared ").removeprefix("environment ").partition(" ")
-            if kind in _KINDS and state is not None:
+            if kind in _KINDS_OF_CHANGE and state is not None:
                 found[kind, name] = state
     return found
 
 
 def model_change(store: Store, summary: Summary) -> str | None:
-    """Return a sentence that names the system's models then and now, if they differ."""
+    """Return a sentence that says that another model answered than in the suite's previous run, or else None."""
     if summary.kind != "run" or not summary.models.system:
         return None
     earlier = [each for each in register.entries(store, summary.suite, variant=summary.variant) if each.finished]
-    for entry in earlier[:_LOOKED_AT]:
+    for entry in earlier[:_EARLIER_RUNS]:
         with suppress(EvidenceError, FileNotFoundError):
             before = register.read(store, entry)["summary"]
             then = before.get("models", {}).get("system")

@@ -1,6 +1,6 @@
-"""Says where a run came from: who asked for it, where its files were, and whether they were those of the commit.
+"""Find out where a run came from: who asked for it, where its suite file is, and whether it read untracked files.
 
-This goes into the store's register of runs. Paths are no part of a fingerprint or of a bundle.
+Local paths go only into the store's register of runs. They are no part of a fingerprint or of a bundle.
 """
 
 import getpass
@@ -30,7 +30,7 @@ _GITHUB_JOB = "{GITHUB_SERVER_URL}/{GITHUB_REPOSITORY}/actions/runs/{GITHUB_RUN_
 
 
 def requester() -> str:
-    """Return who or what runs this command, as its environment says: SEVENLINK_REQUESTED_BY, or a user and a CI job."""
+    """Return the name of who or what runs this command: SEVENLINK_REQUESTED_BY, or else the user and any CI job."""
     person, job = (next(filter(None, map(os.environ.get, names)), None) for names in (_PERSON, _JOB))
     with suppress(KeyError):
         job = job or _GITHUB_JOB.format_map(os.environ)
@@ -56,7 +56,7 @@ def _is_content(path: str) -> bool:
 
 
 def _named_in(texts: set[str], paths: Iterable[str], root: Path) -> list[str]:
-    """Return the files whose name is in one of the texts, or whose folder's name is a part of a path among them."""
+    """Return those of `paths` that the strings in `texts` mention, by the file's name or by the name of its folder."""
     joined, parts = "\0".join(texts), {part for text in texts for part in text.split("/")}
 
     def is_named(path: Path) -> bool:
@@ -66,10 +66,10 @@ def _named_in(texts: set[str], paths: Iterable[str], root: Path) -> list[str]:
 
 
 def with_files_read(job: Job, nodes: Mapping[str, Node]) -> tuple[Job, list[str]]:
-    """Mark the job as dirty if it read a file that git neither tracks nor ignores. Return those files too.
+    """Return the job, marked as dirty if it read files that git neither tracks nor ignores, and a list of them.
 
-    A process that users' code starts is not watched, so it is taken to have read them all. Nor is a compiled package,
-    which is taken to have read those that the code or the system's settings name.
+    A process that users' code starts is not watched, so it is assumed to have read all such files. A compiled package
+    is not watched either, and is assumed to have read the files that the code or the system's settings mention.
     """
     git = job.provenance.get("git")
     if not (git and job.untracked and job.suite):
@@ -92,7 +92,7 @@ def with_files_read(job: Job, nodes: Mapping[str, Node]) -> tuple[Job, list[str]
     return job.adding(provenance={"git": changed}, about=about_checkout(changed)), read
 
 
-def _anchor(store: Store) -> Path:
+def _base_folder(store: Store) -> Path:
     """Return the folder relative to which the suite file's path is stored: a local store, or the working directory.
 
     A local store usually moves with its checkout. A remote store is used from the same folder of any checkout.
@@ -101,12 +101,15 @@ def _anchor(store: Store) -> Path:
 
 
 def checkout(job: Job, nodes: Mapping[str, Node], state: RunState) -> dict[str, Any]:
-    """Return the register's note of the suite file's path, the overridden settings and the files that code used."""
+    """Return what the register of runs keeps about a run's local files.
+
+    That is the suite file's path, the settings that were overridden, and the files that users' code used.
+    """
     file = job.suite and job.suite.file
     footprints = [each for node in nodes.values() for each in node.footprints.values()]
     touched = {name for each in footprints for name in (*each["touched"], *each["unrelated"])}
     return {
-        "suite_file": file and os.path.relpath(file, _anchor(job.store)),
+        "suite_file": file and os.path.relpath(file, _base_folder(job.store)),
         "overridden": job.suite._overridden if job.suite else [],
         "touched": sorted(touched | state.others_files),
         "used": {link: {name: each["used"] for name, each in node.footprints.items()} for link, node in nodes.items()},
@@ -114,5 +117,8 @@ def checkout(job: Job, nodes: Mapping[str, Node], state: RunState) -> dict[str, 
 
 
 def suite_file(store: Store, noted: dict[str, Any]) -> Path | None:
-    """Return the suite file's present path from a run's `checkout` note, or None for a suite declared in Python."""
-    return Path(os.path.normpath(_anchor(store) / noted["suite_file"])) if noted["suite_file"] else None
+    """Return the path of a stored run's suite file, or None for a suite that was declared in Python.
+
+    `noted` is what `checkout` returned for that run.
+    """
+    return Path(os.path.normpath(_base_folder(store) / noted["suite_file"])) if noted["suite_file"] else None

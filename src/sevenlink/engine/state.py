@@ -10,7 +10,7 @@ from sevenlink.vocabulary import Status
 
 
 class Halt(Exception):
-    """The run ends here without metrics or decisions."""
+    """An exception that ends the run early, with a status and a reason, and without metrics or decisions."""
 
     def __init__(self, status: Status, reason: str, message: str) -> None:
         super().__init__(status, reason, message)
@@ -40,11 +40,12 @@ class RunState:
         self.is_dry = is_dry
         self.halt: Halt | None = None
         self.calls: dict[str, Counter[str]] = {"system": Counter(), "evaluators": Counter()}
-        self.paid_calls = 0  # those that count against quotas
+        self.paid_calls = 0  # the calls that count against quotas
         self.usage: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(int))
-        self.stale: dict[str, dict[str, str]] = defaultdict(dict)  # per link and owner, why nothing was reused
-        self.called_again: dict[str, str] = {}  # the same, by owner, for those that were then called
-        self.others_files: set[str] = set()  # changed files that were known to belong to some code of the suite
+        # Why cached answers were not reused: by link, and then by the name of the system or evaluator.
+        self.stale: dict[str, dict[str, str]] = defaultdict(dict)
+        self.called_again: dict[str, str] = {}  # the same reasons, for a system or evaluator that was then called
+        self.others_files: set[str] = set()  # changed files that another part of the suite's code had used
         self.oldest_reused: float | None = None  # when the oldest reused observation was made
         self.paces: dict[tuple[str, int], Pace] = {}  # by host and port
         self.listeners: list[Callable[[Progress], None]] = []
@@ -59,7 +60,7 @@ class RunState:
         self._warnings[message] = None
 
     def start_over(self, warnings: Iterable[str]) -> None:
-        """Reset warnings, call counts and savings before another pass, which reports them again. Spending is kept."""
+        """Reset warnings, call counts and savings before the links run again on more cases. Spending is kept."""
         self._warnings, self.oldest_reused = dict.fromkeys(warnings), None
         for party in self.calls.keys() - {"model"}:
             self.calls[party]["made"] = self.calls[party]["reused"] = 0
@@ -86,7 +87,7 @@ class RunState:
             self.calls.setdefault("model", Counter()).update(made=made, replayed=replayed)
 
     def add_replayed(self, party: str, tokens: int, cost: float) -> None:
-        """Count what replayed calls saved. Unlike other savings, it is kept from pass to pass."""
+        """Add the tokens and cost that were saved by replaying stored model replies. `start_over` keeps them."""
         self.add_usage(party, saved_tokens=tokens, replayed_tokens=tokens, saved_cost=cost, replayed_cost=cost)
 
     def spent(self) -> dict[str, float]:

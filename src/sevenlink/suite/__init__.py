@@ -1,1 +1,1 @@
-"""The suite: its models, its file and its cases."""
+"""This package declares what a suite may contain, and reads a suite's file and its cases."""

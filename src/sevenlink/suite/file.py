@@ -1,4 +1,4 @@
-"""Reads suite and policy files. Every complaint names the file, the line and the key."""
+"""Read suite and policy files. Every error message names the file, the line and the key."""
 
 import re
 from collections.abc import Callable, Collection, Iterator
@@ -28,8 +28,8 @@ Place = tuple[str | int, ...]
 M = TypeVar("M", bound=BaseModel)
 
 _COMPARING_TEXT = ("exact_match", "contains", "token_f1")
-_BESIDE = ("metrics", "slices")
-_CODE = re.compile(r"0\d+|\+\d{7,}")  # a postcode, an id or a telephone number
+_BESIDE_GATE = ("metrics", "slices")
+_DIGITS_THAT_ARE_TEXT = re.compile(r"0\d+|\+\d{7,}")  # a postcode, an id or a telephone number
 
 
 def load_suite(path: str | Path) -> Suite:
@@ -62,8 +62,11 @@ class _PolicyFile(Policy):
 
 
 def load_policy(path: str | Path, spec: Spec, warn: Callable[[str], None] = lambda _: None) -> Spec:
-    """Return `spec` with the policy from a file applied. The file is a bare `gate` block, or has a `gate` key."""
-    document = Document(Path(path), block="gate", beside=_BESIDE)
+    """Return `spec` with the policy from a file applied.
+
+    The file has the keys of `gate`, at its top or under `gate`.
+    """
+    document = Document(Path(path), block="gate", beside=_BESIDE_GATE)
     for warning in document.warnings:
         warn(warning)
     given = document.validate(_PolicyFile)
@@ -82,7 +85,7 @@ def load_policy(path: str | Path, spec: Spec, warn: Callable[[str], None] = lamb
                 )
         warn(f"The metrics and slices of {path} are not used: a run of a suite keeps its own.")
     with document.blame(document):
-        return spec.under(Policy(**{name: getattr(given, name) for name in given.model_fields_set - set(_BESIDE)}))
+        return spec.under(Policy(**{name: getattr(given, name) for name in given.model_fields_set - set(_BESIDE_GATE)}))
 
 
 def _may_hold_secret(place: Place) -> bool:
@@ -102,7 +105,7 @@ class Document:
         self.warnings: list[str] = []
         self._lines: dict[Place, int] = {}
         self._changed_numbers: list[str] = []
-        self.changed_expected: ConfigError | None = None  # about an expected number that lost its spelling
+        self.changed_expected: ConfigError | None = None  # set if an expected 1.10 was read as 1.1, say
         self._yaml = YAML(typ="safe", pure=True)
         try:
             with path.open("rb") as file:
@@ -185,9 +188,10 @@ class Document:
         return text
 
     def _check_is_meant_as_text(self, node: Any, place: Place, text: str) -> None:
-        """Refuse a text such as `off` that looks like a switch, unless it is quoted or tagged `!!str`.
+        """Raise ConfigError for a config value such as `off`, which YAML reads as text and code would take as true.
 
-        A variable's value needs the tag, because inside braces YAML requires quotes around a variable anyway.
+        The value is accepted if it is quoted or tagged `!!str`. A value that comes from `${NAME}` needs the tag,
+        because inside braces YAML requires quotes around such a variable anyway.
         """
         is_variable = text != node.value
         if self._text.startswith("!!str", node.start_mark.index) or (node.style and not is_variable):
@@ -270,7 +274,10 @@ class Document:
 
     @contextmanager
     def blame(self, policy: "Document | None") -> Iterator[None]:
-        """Turn a SuiteConflict into an error with a file and line. A conflict in `gate` points to any policy file."""
+        """Turn a SuiteConflict that the `with` block raises into a ConfigError with a file and a line.
+
+        A conflict under `gate` is located in the separate `policy` file, if there is one.
+        """
         try:
             yield
         except SuiteConflict as conflict:
@@ -280,9 +287,9 @@ class Document:
 
 
 def _role(place: Place) -> Place:
-    """Return the key path whose rules apply to a value.
+    """Return the key path that decides how the value at `place` is read.
 
-    A variant's value follows the `system` key that it overrides.
+    That is `place` itself, except in a variant, whose value is read like the `system` key that it overrides.
     """
     if place[:1] != ("variants",) or len(place) < 3:
         return place
@@ -303,7 +310,7 @@ def _stays_text(node: Any, place: Place) -> bool:
     if not node.tag.endswith((":int", ":float")):
         return False
     if _is_in_rows(place):
-        return bool(_CODE.fullmatch(node.value))
+        return bool(_DIGITS_THAT_ARE_TEXT.fullmatch(node.value))
     return place[:1] == ("evaluators",) and place[2:3] in (("value",), ("pattern",))
 
 

@@ -1,4 +1,4 @@
-"""`dataset.replicate`: gathers the rows that are recorded trials of one case, wherever they stand in the file."""
+"""Group a dataset's rows into cases, where `dataset.replicate` says that each row is one recorded trial of a case."""
 
 import hashlib
 import pickle
@@ -29,9 +29,11 @@ class Trials:
     def __init__(
         self, name: str, trial_of: Pick | None, recorded_of: Pick, fields: Mapping[str, Pick], blank: str | None
     ) -> None:
-        """`fields` has a function to read the id and each other field that a case's trials share.
+        """Set up the grouping with functions that each read one value from a row.
 
-        `blank` is the value of an empty cell. Without `trial_of`, a case's trials are numbered by their order.
+        `trial_of` reads the trial's label. Without it, a case's trials are numbered by their order. `recorded_of` reads
+        the recorded output, and `fields` has a function for the id and for each other field that a case's trials share.
+        `blank` is the value of an empty cell.
         """
         self._name, self._trial_of, self._recorded_of, self._fields = name, trial_of, recorded_of, fields
         self._blank = blank
@@ -54,9 +56,9 @@ class Trials:
                     )
                 self._add(cases.setdefault(key, {}), number, row, file.tell())
                 pickle.dump(row, file)
-            most = self._most([len(trials) for trials in cases.values()])
+            most = self._most_trials([len(trials) for trials in cases.values()])
             for trials in cases.values():
-                recorded, places = [], [trials[label] for label in sorted(trials, key=_natural)]
+                recorded, places = [], [trials[label] for label in sorted(trials, key=_natural_order)]
                 for _, start in reversed(places):
                     file.seek(start)
                     row = pickle.load(file)
@@ -83,8 +85,11 @@ class Trials:
         trials[label] = number, start
         self._labels.add(label)
 
-    def _most(self, sizes: list[int]) -> int:
-        """Return the largest number of trials of any case. Uneven numbers get a warning, unless extreme."""
+    def _most_trials(self, sizes: list[int]) -> int:
+        """Return the largest number of trials that any case has, given each case's number in `sizes`.
+
+        Add a warning if some cases have fewer, and raise ConfigError if the numbers suggest a wrong id column.
+        """
         most = max(sizes, default=1)
         if most * len(sizes) > limits.TRIALS + 100 * sum(sizes):
             raise self._bad(f"one case has {most} trials, and most have so few that over 99% would be missing")
@@ -110,6 +115,6 @@ def _digest(value: Any) -> bytes:
     return hashlib.blake2b(digest(value).encode(), digest_size=16).digest()
 
 
-def _natural(label: str) -> list[tuple[int, str]]:
+def _natural_order(label: str) -> list[tuple[int, str]]:
     """Return a sort key that orders digits as numbers, so that trial 10 comes after trial 9."""
     return [(len(part), part) if part.isdecimal() else (0, part) for part in re.split(r"(\d+)", label)]

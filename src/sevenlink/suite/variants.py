@@ -28,7 +28,7 @@ _FIT_FOR_A_NAME = re.compile(r"[\w.:/+-]{1,40}")
 
 
 def variants_of(suite: Suite) -> dict[str, Override]:
-    """Return the override of each variant by name, with the named variants first and then those of the grid."""
+    """Return the settings that each variant overrides, by the variant's name. Named variants come before the grid's."""
     axes = list(_axes(suite.variants.get(GRID, {}), (), ("variants", GRID)))
     named = {name: given for name, given in suite.variants.items() if name != GRID}
     if len(named) + (math.prod(len(values) for _, values in axes) if axes else 0) > limits.SYSTEMS:
@@ -48,7 +48,7 @@ def as_variant(suite: Suite, name: str | None) -> Suite:
     if name not in known:
         advice = nearest(name, known) if known else "It declares no `variants`."
         raise ConfigError("no_such_variant", f"{suite.name} has no variant {name!r}. {advice}")
-    varied = _applied(suite, name, known[name])
+    varied = _with_override(suite, name, known[name])
     varied._declared_system = suite._declared_system or suite.system
     return varied
 
@@ -56,12 +56,12 @@ def as_variant(suite: Suite, name: str | None) -> Suite:
 def check_variants(suite: Suite) -> None:
     """Raise SuiteConflict if any variant would give an invalid system."""
     for name, override in variants_of(suite).items():
-        _applied(suite, name, override)
+        _with_override(suite, name, override)
 
 
-def _applied(suite: Suite, name: str, override: Override) -> Suite:
+def _with_override(suite: Suite, name: str, override: Override) -> Suite:
     place, system = ("variants", name if name in suite.variants else GRID), _fields(suite.system)
-    if kinds := {keys[0] for keys, _ in override} & KINDS.keys():  # one of another kind takes the place of the suite's
+    if kinds := {keys[0] for keys, _ in override} & KINDS.keys():  # a system of another kind replaces the suite's
         system = {key: value for key, value in system.items() if key in kinds or key not in KINDS}
     for keys, value in override:
         system = _merged(system, _nested(keys, value))
@@ -80,22 +80,27 @@ def _applied(suite: Suite, name: str, override: Override) -> Suite:
         varied._warnings = [*suite._warnings, warning]
     declared, config = suite.system.config, varied.system.config
     for key, value in config.items():
-        problem = _misfit(declared, key, value, "config")
+        problem = _why_not_settable(declared, key, value, "config")
         if problem:
             raise SuiteConflict(place, problem)
     varied._varied_config = [key for key in config if config[key] != declared[key]]
     return varied
 
 
-def _misfit(declared: dict[str, Any], key: str, value: Any, place: str) -> str | None:
-    """Return why a config value cannot take the place of the declared one, or None. An empty object takes any key."""
+def _why_not_settable(declared: dict[str, Any], key: str, value: Any, place: str) -> str | None:
+    """Return why `value` may not replace the config value that the suite declares for `key`, or None if it may.
+
+    Where the suite declares an empty object, any key may be set inside it.
+    """
     if key not in declared:
         advice = f"{nearest(key, declared)} " if declared else ""
         return f"the suite does not declare system.{place}.{key}. {advice}If it is meant, give it a default there."
     if isinstance(declared[key], bool) and isinstance(value, str):
         return f"{place}.{key} is true or false in the suite, and code would take any text as true."
     if isinstance(declared[key], dict) and declared[key] and isinstance(value, dict):
-        return next(filter(None, (_misfit(declared[key], *each, f"{place}.{key}") for each in value.items())), None)
+        return next(
+            filter(None, (_why_not_settable(declared[key], *each, f"{place}.{key}") for each in value.items())), None
+        )
     return None
 
 
@@ -137,7 +142,7 @@ def differing_settings(ours: Any, theirs: Any, above: Keys = ()) -> Iterator[tup
 
 
 def with_settings(system: System, settings: Override) -> System:
-    """Return the system with these settings in place of its own, and without those that are ABSENT."""
+    """Return the system with these settings in place of its own. A setting whose value is ABSENT is removed."""
 
     def put(base: Any, keys: Keys, value: Any) -> Any:
         own = dict(_fields(base) if isinstance(base, BaseModel) else base)
@@ -182,7 +187,7 @@ def _combinations(axes: list[tuple[Keys, list[Any]]]) -> Iterator[tuple[str, Ove
 
 
 def overridden(suite: Suite, version: str | None, config: Mapping[str, Any] | None) -> Suite:
-    """Return the suite with the system's version and config values that a flag, an argument or an event sets.
+    """Return the suite with the system version and config values that a flag, an argument or an event has set.
 
     A key with dots, such as `retriever.top_k`, sets a value inside an object that the suite declares.
     """
@@ -209,7 +214,7 @@ def overridden(suite: Suite, version: str | None, config: Mapping[str, Any] | No
 
 
 def _is_required_by_function(suite: Suite, key: str) -> bool:
-    """Return whether the file of the suite's function has `config["KEY"]`, which shows that the key is no slip."""
+    """Return whether the source of the suite's function contains `config["KEY"]`, so that the key is no typo."""
     if not isinstance(suite.system.callable, str):
         return False
     module = suite.system.callable.rpartition(":")[0].removesuffix(".py")
@@ -237,7 +242,7 @@ def _with_value(config: dict[str, Any], key: str, value: Any, place: str) -> dic
     if isinstance(config.get(key), bool) and isinstance(value, str):
         value = SWITCHES.get(value.strip().lower(), value)
     is_off = isinstance(value, str) and SWITCHES.get(value.lower()) is False
-    problem = _misfit(config, key, value, place)
+    problem = _why_not_settable(config, key, value, place)
     if not problem and is_off and not isinstance(config[key], str):
         problem = f"{place}.{key} would be the text {value!r}, which code takes as true. Set it to false."
     if problem:

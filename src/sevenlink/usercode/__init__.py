@@ -1,1 +1,1 @@
-"""This package loads users' code, and traces what the code reads so that its fingerprint can cover that."""
+"""This package loads users' code, and watches what the code reads, to tell when its cached results are out of date."""

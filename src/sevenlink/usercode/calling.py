@@ -1,4 +1,4 @@
-"""Call users' functions, sync or async, and describe their exceptions in a line that can be read back."""
+"""Call users' functions, sync or async, and describe their exceptions in one line each."""
 
 import inspect
 import os
@@ -20,7 +20,10 @@ _OF_A_SERVICE = re.compile(
 
 
 def arity(function: Callable[..., Any], takes: tuple[str, ...], optional: int) -> int:
-    """Return how many of the arguments `takes` to pass to a function, or raise a ConfigError if it cannot take them."""
+    """Return how many positional arguments to pass to a user's function, or raise ConfigError if it cannot take them.
+
+    `takes` names the arguments on offer, of which the function may leave out the last `optional`.
+    """
     least = len(takes) - optional
     try:
         signature = inspect.signature(function)
@@ -90,9 +93,9 @@ def _loop() -> Any:
 
 
 def own_exception(text: str) -> str | None:
-    """Return words such as "KeyError in app.py, line 3" for a described exception.
+    """Return words such as "KeyError in app.py, line 3", given a text that `describe` made of an exception.
 
-    The result is None if the exception has no place in users' code, or if its type tells of a failing service.
+    The result is None if the exception was not raised in users' code, or if its type points to a failing service.
     """
     found = _DESCRIBED.search(text)
     if found is None or _OF_A_SERVICE.search(found[1]):

@@ -34,14 +34,15 @@ _UNSEEN_SQL = re.compile(r"(?i)\battach\b|'now'|\bcurrent_(date|time)")
 class Code:
     """A piece of users' code (an entry module or a function object), with everything that it was seen to use.
 
-    An entry module gets its own copies of the project's modules. So an edit takes effect in a long-lived process, two
-    suites may each have an `app.py`, and a module that something else imported earlier is still watched.
+    An entry module is the module that the suite names, such as `app` in `app:answer`. It gets its own copies of the
+    project's modules. So an edit takes effect in a long-lived process, two suites may each have an `app.py`, and a
+    module that something else imported earlier is still watched.
     """
 
     def __init__(self, project: "Project", entry: str | Callable[..., Any]) -> None:
         self.project, self.root, self.is_object = project, project.root, not isinstance(entry, str)
         self.watcher = watching.Watcher()
-        self.parts: dict[str, str] = {}  # its fingerprint, as far as that is known before any call
+        self.parts: dict[str, str] = {}  # the code's fingerprint, as far as it is known before any call
         self._packages: dict[str, packages.Package] = {}
         self._sources: dict[str, packages.Source] = {}
         self._described: dict[tuple[str, str], tuple[str, bool, dict[str, str]]] = {}
@@ -88,7 +89,8 @@ class Code:
         loaded = packages.with_dependencies(imports, self._packages)
         footprint.used |= {f"package {name}": [each.digest] for name, each in loaded.items()}
         footprint.unseen = self._unseen(imports, texts) | self.watcher.unseen
-        # These variables are left out of the environment's digest, so they count only where the code spells them.
+        # The variables of the shell, Prefect and Sevenlink are left out of the environment's digest, so they count only
+        # if the code has their name as a string.
         spelt = (text for text in texts if text != "_" and BOOKKEEPING.fullmatch(text))
         footprint.used |= {f"variable {name}": [state_of("variable", name)] for name in spelt}
         if self.watcher.uses_relative_path or footprint.unseen.keys() & {PROCESS, NATIVE}:
@@ -96,7 +98,10 @@ class Code:
         return footprint
 
     def _beyond_fingerprint(self) -> Footprint:
-        """Return a Footprint of the files that the code has used, where `opened` holds only what `parts` lacks."""
+        """Return a Footprint of the files that the code has used.
+
+        Its `opened` leaves out the files that are already in `self.parts`, the fingerprint taken before any call.
+        """
         footprint = self._used()
         footprint.opened = {name: value for name, value in footprint.opened.items() if self.parts.get(name) != value}
         footprint.touched, footprint.unrelated = sorted(self.touched()), sorted(self.project.labels(self.watcher.logs))
@@ -118,7 +123,11 @@ class Code:
         return footprint
 
     def _describe(self, kind: str, path: str, state: str) -> tuple[str, bool, dict[str, str]]:
-        """Return a path's name in a footprint, whether it is in the project, and what it adds to the fingerprint."""
+        """Return three things about a path that the code used.
+
+        They are its name in a Footprint, whether it lies in the project, and the entries that it adds to the
+        fingerprint.
+        """
         name = f"{kind} {Path(os.path.relpath(path, self.root)).as_posix()}"
         is_inside = any(Path(path).is_relative_to(folder) for folder in self._own_folders)
         if kind != "file" or state == ABSENT or (not is_inside and is_of_the_machine(path)):
@@ -154,8 +163,10 @@ class Code:
         return imports - set(self._modules.names), set[str]().union(*(each.texts for each in self._sources.values()))
 
     def _unseen(self, imports: set[str], texts: set[str]) -> dict[str, str]:
-        """Return the untracked things that the code may depend on, such as the clock, judging by its source and
-        packages.
+        """Return the things that the code may depend on and that cannot be watched, such as the clock.
+
+        They are found from the code's imports, string constants and packages. Each has a phrase that says why it was
+        found.
         """
         unseen = {way: f"imports {name}" for name, way in _UNSEEN_IMPORTS.items() if name in imports}
         if "sqlite3" in imports and any(map(_UNSEEN_SQL.search, texts)):
@@ -194,7 +205,10 @@ class _Together(Code):
 
 
 def together(first: Code | None, second: Code | None) -> Code | None:
-    """Return one Code that stands for both. The second must be called within its own `calling`."""
+    """Return one Code that covers two pieces of code which run within one call. Either may be None.
+
+    Whoever calls the second piece must do so inside that piece's own `calling()` block.
+    """
     return _Together(first, second) if first and second and first is not second else first or second
 
 
@@ -225,13 +239,16 @@ def _describe_object(function: Any, imported: set[str], seen: set[int]) -> Any:
 
 
 def split_reference(reference: str) -> tuple[str, str]:
-    """Return the module, as a name or a path without `.py`, and the function of a reference such as `app.py:answer`."""
+    """Split a reference such as `app.py:answer` into its module (a name, or a path without `.py`) and function."""
     module, _, name = reference.removeprefix("./").replace(".py:", ":").partition(":")
     return module, name
 
 
 def locate(root: Path, entry: str) -> tuple[str, list[Path], list[Path]]:
-    """Return the module name for a path without `.py`, and the folders to search before and after `sys.path`."""
+    """Return the name under which to import `entry`, and the folders to search before and after `sys.path`.
+
+    `entry` is a module's name, or its path from `root` without `.py`.
+    """
     file = Path(os.path.normpath(root / f"{entry}.py"))
     if ".." not in Path(entry).parts and not os.path.isabs(entry):
         return entry.replace("/", "."), [root], [file.parent] if "/" in entry else []

@@ -22,18 +22,18 @@ _COST_OF_A_FILE = 16 * 1024  # opening a file takes as long as hashing this many
 _digests: dict[str, str] = {}  # by `_signature`, so that an unchanged file is read once
 
 
-_File = tuple[str, str, os.stat_result]  # its path in the project, its real path, and its status
+_File = tuple[str, str, os.stat_result]  # a file's path in the project, its real path, and its status
 
 
 class Manifest(NamedTuple):
     """The digests of a project's files, by which a later run sees which files changed."""
 
-    files: dict[str, str]  # a short digest of each, by its path in the project
-    digest: str  # of all that
+    files: dict[str, str]  # a short digest of each file, by its path in the project
+    digest: str  # one digest of all of `files`
 
 
 class TooLarge(Exception):
-    """The project is past a limit, so its files are not hashed."""
+    """The project has too many files, or too many bytes, for its files to be hashed."""
 
 
 def is_skipped(name: str) -> bool:
@@ -79,7 +79,7 @@ def manifest(project: Path, tops: list[str], left_out: set[str]) -> Manifest:
     size = sum(status.st_size for _, _, status in files)
     if size > limits.PROJECT_BYTES:
         raise TooLarge(f"the project's files take over {limits.PROJECT_BYTES // limits.MB // 1024} GB")
-    memo = _Memo(tops) if size + len(files) * _COST_OF_A_FILE > _WORTH_SAVING else None
+    memo = _SavedDigests(tops) if size + len(files) * _COST_OF_A_FILE > _WORTH_SAVING else None
     found, signatures = links, [_signature(status) for _, _, status in files]
     for (label, path, status), signature in zip(files, signatures):
         content = _digests.get(signature) or _digest(path, status, signature)
@@ -125,7 +125,7 @@ def _names(folder: str, *, is_top: bool) -> list[str]:
     return sorted(names) if is_top or _NOT_PROJECT.isdisjoint(names) else []
 
 
-class _Memo:
+class _SavedDigests:
     """Saves a large project's file digests in the user's cache folder, so that later processes need not hash again."""
 
     def __init__(self, tops: list[str]) -> None:

@@ -10,7 +10,7 @@ from sevenlink.core.values import digest
 from sevenlink.usercode import packages
 from sevenlink.usercode.files import ABSENT, file_digest, is_skipped
 
-# The ways in which code can depend on something that no key covers.
+# The ways in which code can depend on something that no cache key covers.
 CONNECTION, PROCESS, CLOCK, NATIVE = "connection", "process", "clock", "native"
 LOCAL_SERVICE = "local service"  # a connection to this machine, at a port where no model was seen to answer
 
@@ -19,30 +19,30 @@ LOCAL_SERVICE = "local service"  # a connection to this machine, at a port where
 class Footprint:
     """The files, packages, variables and secrets that a stage's answers depend on, with their state at the time.
 
-    Names in `used` are relative to the suite's folder. Those in `touched` and `unrelated` are relative to the
-    project's.
+    Paths in `used` are relative to the suite's folder. Paths in `touched` and `unrelated` are relative to the top
+    folder of the project.
     """
 
     secrets: str = ""  # a short digest of the settings that are stored masked
     environment: str = ""  # a digest of all variables that count
-    variables: dict[str, str] = field(default_factory=dict)  # 16 bits of each, enough to name one that changed
+    variables: dict[str, str] = field(default_factory=dict)  # a short digest of each, to name any that changed
     installed: str = ""  # a digest of the list of installed packages
     project: str = ""  # a digest of the project's files
     manifest: str = ""  # where the store has the digest of each of those files
 
     # What Python was seen to use: "KIND NAME" -> [its state and, outside the project, its absolute path].
     used: dict[str, list[str]] = field(default_factory=dict)
-    opened: dict[str, str] = field(default_factory=dict)  # the part of that which belongs to the fingerprint
+    opened: dict[str, str] = field(default_factory=dict)  # the entries that also go into the fingerprint
     touched: list[str] = field(default_factory=list)  # the project's files that the code read or wrote
     unrelated: list[str] = field(default_factory=list)  # logs, reports and the suite's own files
-    unseen: dict[str, str] = field(default_factory=dict)  # per way, a phrase such as "opens a connection"
+    unseen: dict[str, str] = field(default_factory=dict)  # by way, such as CLOCK, a phrase for messages
     gap: str | None = None  # why a model call of these answers may have gone unseen
 
     crashed: list[str] = field(default_factory=list)  # the keys of the calls that gave an error which was no outage
     oldest: float | None = None  # in a node, when the oldest answer was made
 
     def add(self, other: Self) -> None:
-        """Merge in what other calls of the same stage used. Their list of crashed calls is not merged."""
+        """Merge the footprint of other calls of the same stage into this one, except for its list of crashed calls."""
         self.used |= other.used
         self.opened |= other.opened
         self.unseen = other.unseen | self.unseen
@@ -77,9 +77,10 @@ def state_of(kind: str, subject: str) -> str:
 
 
 def changes(used: Mapping[str, list[str]], root: Path, first_seen: Mapping[str, list[str]]) -> Iterator[str]:
-    """Yield the names of the entries in `used` whose state now differs from the recorded state.
+    """Yield the names of the files, folders, packages and variables in `used` that have changed since it was recorded.
 
-    `first_seen` is what this run's code has used already. It counts as the code found it, not as the code left it.
+    `first_seen` has the states that this run's code saw when it first used each thing. They are compared in place of
+    the present states, because the code may itself have written to a file since.
     """
     for name, (then, *elsewhere) in used.items():
         kind, _, subject = name.partition(" ")
@@ -100,7 +101,7 @@ def changes(used: Mapping[str, list[str]], root: Path, first_seen: Mapping[str, 
 def working_directory(root: Path) -> str:
     """Return the working directory as a footprint records it.
 
-    If it contains the suite's folder or lies inside it, the path is relative, so that it is the same in another
+    The path is relative to the suite's folder `root` if either contains the other, so that it is the same in another
     checkout.
     """
     here = Path.cwd()

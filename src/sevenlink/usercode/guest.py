@@ -1,7 +1,8 @@
-"""The program that runs a `callable` in the user's own interpreter. `systems/function.py` starts it and asks it.
+"""The program that runs a user's function in the user's own Python interpreter.
 
-It needs only Python 3.8 and its standard library, so it cannot share code with the rest of Sevenlink. Each message is a
-line of JSON on the socket whose number is the first argument. A reply has the `turn` of its request, counted from 1.
+`systems/function.py` starts it and sends it requests. It needs only Python 3.8 and its standard library, so it cannot
+share code with the rest of Sevenlink. Each message is a line of JSON on the socket whose number is the first argument.
+A reply carries the number of its request, counted from 1, under `turn`.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ from __future__ import annotations
 import sys
 
 if __name__ == "__main__" and not (sys.flags.isolated or getattr(sys.flags, "safe_path", False)):
-    del sys.path[0]  # this folder, where `code.py` would hide the module of the standard library
+    del sys.path[0]  # that is this folder, whose `code.py` would hide the standard library's module
 
 import importlib
 import inspect
@@ -115,7 +116,10 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _failure(error: BaseException) -> dict[str, Any]:
-    """Describe an exception, with the names and HTTP statuses by which the other side tells an outage."""
+    """Return the reply for an exception: its message, and the class names and HTTP statuses of it and its causes.
+
+    Sevenlink's own process uses those names and statuses to tell a service's outage from a fault in the code.
+    """
     import traceback
 
     frames = traceback.extract_tb(error.__traceback__)
@@ -136,7 +140,7 @@ def _failure(error: BaseException) -> dict[str, Any]:
 
 
 class _Guest:
-    """Answers the two requests: `load` once, and then `call`."""
+    """Answers the two requests of Sevenlink's process: `load` imports the user's function, and `call` calls it."""
 
     function: Callable[..., Any]
     loop: Any = None

@@ -1,8 +1,11 @@
-"""A small program that cleans up when the process that started it ends in any way.
+"""A small program that kills leftover child processes when Sevenlink's process ends, even if that was killed.
 
-Each line of its input is the id of a process group to end then. An id that comes a second time has ended already. The
-id 0 stands for a process that is being started. The first argument is the starter's session, which is left alone. Given
-a prefix too, it makes a temporary folder, and prints its path. It imports nothing of Sevenlink, so it starts at once.
+Each line of its input is the id of a process group to kill when the input closes. Sending an id a second time takes it
+off the list. The id 0 stands for a process that is being started, and whose id is not known yet.
+
+The first argument is the id of Sevenlink's own session, whose processes are left alone. With a prefix as its second
+argument, the program also makes a temporary folder, prints its path, and removes it at the end. It imports nothing of
+Sevenlink, so that it starts at once.
 """
 
 import glob
@@ -15,7 +18,7 @@ import time
 from contextlib import suppress
 
 STARTING = 0
-_SEARCHES = 3  # one search misses a process that starts a child and ends while it goes on
+_SEARCHES = 3  # one search can miss a process that forks and ends during the search
 
 
 def main() -> None:
@@ -42,9 +45,9 @@ def _end(groups: set[int]) -> None:
 
 
 def _unannounced(starters_session: int) -> set[int]:
-    """Return the process groups that hold this program's standard output open, as every kept process does.
+    """Return the process groups of children that were started just before Sevenlink died, and never reported.
 
-    This finds a process whose id was never reported. It works only on Linux.
+    They are recognised because every child inherits this program's standard output. This works only on Linux.
     """
     found, spared = set(), (starters_session, os.getsid(0))
     for path in glob.glob("/proc/[0-9]*/fd/*"):
@@ -56,7 +59,7 @@ def _unannounced(starters_session: int) -> set[int]:
 
 
 def _remove(folder: str) -> None:
-    """Remove a folder that a dying process may still be writing to, and in which a build may have locked folders."""
+    """Remove a folder, trying again while a dying process still writes to it, and unlocking read-only subfolders."""
     for _ in range(20):
         shutil.rmtree(folder, ignore_errors=True)
         if not os.path.exists(folder):

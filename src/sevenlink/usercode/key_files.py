@@ -71,7 +71,7 @@ def remember_credentials_in(path: str) -> None:
     """Register as secrets the credentials in a `.env` file, a configuration file, or a file such as `api_key.txt`."""
     file = Path(path)
     read = _assignments if _is_env_file(file.name) else _READERS.get(file.suffix.lower())
-    # What is wrong with the file is for the code that reads it to say.
+    # A file that cannot be parsed is passed over. The code that reads it will report the problem.
     with suppress(OSError, ValueError, TypeError, AssertionError, RecursionError, YAMLError):
         if is_secret_name(file.stem) and file.is_file() and file.stat().st_size < _LARGEST_KEY_FILE:
             remember_credentials(file.stem, file.read_text("latin-1"))

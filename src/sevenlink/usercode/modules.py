@@ -1,7 +1,8 @@
-"""Gives users' code its own copies of the project's modules, beside those of the calling program and of other runs.
+"""Give users' code its own copies of the project's modules, apart from those of the calling program and other runs.
 
-While the code is active its copies are in `sys.modules`, where pickle, dataclasses and pydantic look for them. A copy
-has its plain name if that is free, and otherwise an alias such as `app__sevenlink2`, to which its imports are led.
+While the code is active, its copies are in `sys.modules`, where pickle, dataclasses and pydantic look for them. A copy
+has its plain name if that is free. Otherwise it has an alias such as `app__sevenlink2`, and the code's imports are
+redirected to that alias.
 """
 
 import builtins
@@ -23,7 +24,7 @@ from sevenlink.core.sharing import shared
 from sevenlink.usercode.places import is_own
 from sevenlink.usercode.watching import Watcher, note_import, note_missing_module, running
 
-_NATIVE = (".so", ".pyd")  # which cannot be loaded twice
+_NATIVE = (".so", ".pyd")  # the endings of compiled modules, which cannot be loaded twice
 
 _lock = threading.RLock()  # held while names change hands, and never during an import or a call
 _numbers = itertools.count(1)
@@ -87,7 +88,8 @@ class Modules:
             return top
         with _lock:
             if top not in self.names:
-                # The runs of one thread take turns with a name. Those of another thread may need it at any time.
+                # Runs in the same thread are never active together, so they can share a plain name. A run in another
+                # thread may need its name at any time.
                 others = (each for each in _alive if each._thread is not self._thread and each._thread.is_alive())
                 is_taken = top in sys.modules or _holder(top) or any(each.names.get(top) == top for each in others)
                 self._specs[top] = spec
@@ -150,7 +152,7 @@ def _is_project(place: str | None) -> bool:
 
 
 def _holder(name: str) -> Modules | None:
-    """Return the active Modules object whose module copy has this top-level name, or None."""
+    """Return the active `Modules` that has a copy of a module under this top-level name, or None."""
     return next((each for watcher, each in _active.copy().items() if name in watcher.modules), None)
 
 
@@ -211,7 +213,7 @@ class _Finder:
 
 
 class _NotFound:
-    """The last finder on `sys.meta_path`. It finds nothing, and records that an imported module does not exist."""
+    """The last finder on `sys.meta_path`. Python reaches it only if a module does not exist, and it records that."""
 
     @staticmethod
     def find_spec(name: str, path: Sequence[str] | None = None, target: object = None) -> None:

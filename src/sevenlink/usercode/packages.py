@@ -1,4 +1,4 @@
-"""Find the installed packages that users' code imports: their digests, their versions, and which are its own."""
+"""Inspect the installed packages that users' code imports: their versions and digests, and where they came from."""
 
 import ast
 import json
@@ -38,7 +38,7 @@ _DECLARATIONS = (
 
 
 class Package(NamedTuple):
-    """What is known about one installed package."""
+    """An installed package: a digest of its files, whether it has compiled code, and the packages that it requires."""
 
     digest: str
     is_compiled: bool
@@ -47,11 +47,11 @@ class Package(NamedTuple):
 
 
 class Source(NamedTuple):
-    """What parsing one Python file found in it."""
+    """The imports, string constants and names that appear in one Python file."""
 
     imports: set[str]  # top-level modules
     texts: set[str]  # string constants
-    names: set[str]  # attributes, and what it imports from modules
+    names: set[str]  # attribute names, and the names in `from ... import`
 
 
 def _libraries() -> list[str]:
@@ -184,10 +184,11 @@ def _normal(name: str) -> str:
 
 
 def own_modules(top: Path, copy: Path, files: list[str], path: list[str] | None = None) -> set[str]:
-    """Return the top-level modules of the installed packages that were made from the repository at `top`.
+    """Return the top-level modules of the installed packages that were built from the user's repository at `top`.
 
-    `copy` holds a commit of it, whose files are `files`. A package is the repository's if it was installed from there,
-    or if a project in the repository has its name. `path` is the import path of another interpreter.
+    A package counts if it was installed from there, or if a project file in the repository has its name. `copy` is a
+    folder with one commit of the repository, and `files` lists that commit's files. `path` is the import path of
+    another interpreter, if that is the one to search.
     """
     projects = (copy / name for name in files if os.path.basename(name) in _PROJECT_FILES)
     texts = (path.read_text(errors="replace") for path in projects if path.is_file())
@@ -204,9 +205,10 @@ def own_modules(top: Path, copy: Path, files: list[str], path: list[str] | None 
 
 
 def source_folders(modules: Iterable[str], files: list[str]) -> list[str]:
-    """Return the folders from which these top-level modules are imported, given a repository's files.
+    """Return the folders of a repository from which these top-level modules are imported, given its `files`.
 
-    Of several places, a package with an `__init__.py` or a module goes first, and then the one nearest to the top.
+    If several folders fit, a single-file module or a package with an `__init__.py` is preferred, and then the folder
+    nearest to the top.
     """
     folders = []
     sources = [name.split("/") for name in files if name.endswith(".py")]
@@ -228,7 +230,11 @@ def installed_in(path: list[str]) -> dict[str, str]:
 
 
 def other_version(installed: Mapping[str, str], changed_files: Iterable[str], copy: Path, top: Path) -> str | None:
-    """Return why an installed package is not the one that an earlier commit in `copy` asked for, or None."""
+    """Return a message if an installed package is not in the version that an earlier commit asked for, or else None.
+
+    `copy` is a folder with that commit's files, and `top` is today's checkout. Only a package whose requirement differs
+    between the two is checked.
+    """
     for name in sorted(filter(declares_packages, changed_files)):
         then, now = (path.read_text(errors="replace") if path.is_file() else "" for path in (copy / name, top / name))
         for package, version in installed.items():
@@ -246,7 +252,7 @@ def declares_packages(name: str) -> bool:
 
 
 def asked_versions(package: str, text: str) -> set[str]:
-    """Return what a requirements file, a project file or a lock file asks of a package's version, such as `==1.2`."""
+    """Return the version constraints, such as `==1.2`, that a requirements or lock file's text puts on a package."""
     name = "[-_.]+".join(map(re.escape, _normal(package).split("-")))
     found = (each for pattern in _DECLARATIONS for each in re.findall(pattern.format(name), text, re.IGNORECASE))
     return {each.replace(" ", "").rstrip(",") for each in found}

@@ -68,7 +68,7 @@ def is_device(path: str) -> bool:
 
 
 def is_of_the_machine(path: str) -> bool:
-    """Return whether a path outside the project is hidden or in a system folder, as libraries' settings files are."""
+    """Return whether a path looks like a library's or the machine's settings: it is hidden, or in a system folder."""
     return not path.endswith(".py") and (path.startswith(_SYSTEM) or os.sep + "." in path)
 
 

@@ -1,4 +1,4 @@
-"""Users' code in other processes: how they start and end with the run, and which files and addresses they use."""
+"""Run users' code in other processes that end with the run, and record which files and addresses those use."""
 
 import os
 import re
@@ -27,7 +27,7 @@ from sevenlink.usercode.project import Earlier, Project
 
 Process = subprocess.Popen[bytes]
 
-_lifelines = WeakSet[IO[bytes]]()
+_tied_pipes = WeakSet[IO[bytes]]()
 
 _DECLARES_NODE_PACKAGES = re.compile(r"(^|/)(package(-lock)?\.json|pnpm-lock\.yaml|bun\.lockb)$")
 _BUILD_ADVICE = "Give `system.build` the command that installs its own"
@@ -38,26 +38,30 @@ _PORTS_OF_LOOKUPS = (0, 53, 65_535)  # the C library connects to these when it r
 
 
 def tie_to_this_process(child: Process) -> None:
-    """Make a child's input end when this process does, even if users' code has forked workers that live on."""
+    """Make sure that a child process's standard input is closed when this process ends, so that the child notices.
+
+    Without this, a worker that users' code has forked would inherit the pipe and keep it open.
+    """
     assert child.stdin
-    _lifelines.add(child.stdin)
+    _tied_pipes.add(child.stdin)
 
 
-def _drop_lifelines() -> None:
-    for pipe in _lifelines:
+def _close_tied_pipes() -> None:
+    for pipe in _tied_pipes:
         if not pipe.closed:
             with open(os.devnull, "wb") as nowhere:
                 os.dup2(nowhere.fileno(), pipe.fileno(), inheritable=False)
 
 
 if hasattr(os, "register_at_fork"):  # Windows has no fork
-    os.register_at_fork(after_in_child=_drop_lifelines)
+    os.register_at_fork(after_in_child=_close_tied_pipes)
 
 
 class Processes:
-    """Gives each process a group of its own, and tells a keeper of it, which outlives even a killed run.
+    """Starts child processes, and makes sure that they end, even if the run is killed.
 
-    After `close`, it can be used again.
+    Each child gets a process group of its own, whose id is sent to the watchdog program `keeper.py`. The object can be
+    used again after `close`.
     """
 
     def __init__(self) -> None:
@@ -78,7 +82,10 @@ class Processes:
         pipe.write(b"%d\n" % group)
 
     def make_folder(self, prefix: str) -> Path | None:
-        """Before any process is started, make a temporary folder that the keeper removes. Return None if that fails."""
+        """Make a temporary folder that is removed even if the run is killed, and return it, or None if that fails.
+
+        This must be called before any process is started.
+        """
         pipe = self._started_keeper(prefix).stdout
         assert pipe
         made = os.fsdecode(pipe.readline()).rstrip("\n")
@@ -86,7 +93,8 @@ class Processes:
 
     def start(self, command: str | Sequence[str], **options: Any) -> Process:
         with self._lock:
-            mark = self._started_keeper().stdout  # by which it finds a process whose id we did not live to tell
+            # The child inherits this pipe, by which the keeper finds it if we die before sending its id.
+            mark = self._started_keeper().stdout
             assert mark
             options = {
                 "stdin": subprocess.DEVNULL,
@@ -113,7 +121,7 @@ class Processes:
         process.wait()
 
     def close(self) -> None:
-        """End all processes, and remove any folder."""
+        """End all the processes that were started, and remove the temporary folder if one was made."""
         for process in self._running.copy():
             self.end(process)
         with self._lock:
@@ -128,20 +136,21 @@ def how_it_ended(status: int) -> str:
 
 
 class Trace:
-    """The report of `tracer.py` on one process and those that it starts."""
+    """Reads the file in which `tracer.py` reports what one process and its children use."""
 
     def __init__(self) -> None:
         self._file, self._read = tempfile.TemporaryFile(), 0  # noqa: SIM115
         self.descriptor = self._file.fileno()
         self.launcher = [*_TRACER, str(self.descriptor)]  # the words that go before the command
-        self._own: set[int | str] = set()  # the ports and paths at which it listens itself
+        self._own: set[int | str] = set()  # the ports and paths at which the process itself listens
 
     def close(self) -> None:
         self._file.close()
 
     def news(self) -> Iterator[tuple[str, str]]:
-        """Yield what the process used since the last call, as the kind of use and a path. A connection has an empty
-        path.
+        """Yield what the process has used since the last call, as pairs of the kind of use and a path.
+
+        For a network connection, the path is empty.
         """
         unread = os.pread(self.descriptor, os.fstat(self.descriptor).st_size - self._read, self._read)
         for record in unread.split(b"\0")[:-1]:
@@ -152,15 +161,19 @@ class Trace:
             elif kind not in ("bind", "connect"):
                 yield kind, os.path.normpath(subject)
             else:
-                way, place = _way_to(bytes.fromhex(subject))
+                way, place = _classify_address(bytes.fromhex(subject))
                 if kind == "bind":
                     self._own.add(place)
                 elif way and place not in self._own:
                     yield way, ""
 
 
-def _way_to(address: bytes) -> tuple[str | None, int | str]:
-    """Return whether a `sockaddr` is on this machine or its private network, and its port or path."""
+def _classify_address(address: bytes) -> tuple[str | None, int | str]:
+    """Classify a raw socket address, and return its kind with its port or path.
+
+    The kind is LOCAL_SERVICE for this machine, CONNECTION for a private network, and None for an address that does not
+    count, such as a public one or a name lookup.
+    """
     family, port = int.from_bytes(address[:2], sys.byteorder), int.from_bytes(address[2:4])
     if family == socket.AF_UNIX:
         path = os.fsdecode(address[2:].partition(b"\0")[0])
@@ -187,9 +200,10 @@ def can_trace() -> bool:
 
 
 class Program(Code):
-    """Code that runs in another process, and so is never self-contained. `way` and `why` say so in its footprint.
+    """Users' code that runs in another process, where Sevenlink cannot see everything that it depends on.
 
-    Whoever starts it tells its `watcher` what it is known to use.
+    Its footprint always says so: `way` is the kind of unseen dependency, and `why` is a phrase for messages. Whoever
+    starts the process reports what it is known to use to `watcher`.
     """
 
     def __init__(self, project: Project, executable: str, way: str, why: str) -> None:
@@ -202,7 +216,10 @@ class Program(Code):
         self._lock, self._taken = threading.Lock(), set[tuple[str, str]]()
 
     def take(self, trace: Trace, *, only_lacking: bool = False) -> None:
-        """Pass what a trace newly used to the watcher. With `only_lacking`, only files that do not exist count."""
+        """Record the files and connections that the traced process has used since the last call.
+
+        With `only_lacking`, a file is recorded only if it does not exist.
+        """
         with self._lock:
             for kind, path in trace.news():
                 if (kind, path) in self._taken:
@@ -223,7 +240,7 @@ class Program(Code):
         return is_inside or not (is_of_the_machine(path) or ".so" in Path(path).suffixes)
 
     def take_fingerprint(self) -> None:
-        """Make the files that it has used so far a part of its fingerprint."""
+        """Set the program's fingerprint to the digests of the files that it has used so far."""
         self.parts = self._used().opened
 
     @contextmanager
@@ -248,17 +265,17 @@ class Program(Code):
         return {}
 
     def _packages_of(self, path: str) -> dict[str, str]:
-        return {}  # those that are installed here are not its own
+        return {}  # the packages of this interpreter are not the program's
 
 
 def check_has_own_packages(earlier: Earlier) -> None:
-    """Refuse to run an earlier commit's program with today's packages, if the project now asks for others."""
+    """Raise ConfigError if an earlier commit's program would run with today's packages, and its requirements differ."""
     for name in () if earlier.is_built else sorted(earlier.changed_files):
         if packages.declares_packages(name) or _DECLARES_NODE_PACKAGES.search(name):
             raise ConfigError("other_packages", f"{name} changed, and its packages are today's. {_BUILD_ADVICE}")
 
 
 def check_versions(earlier: Earlier, installed: Mapping[str, str]) -> None:
-    """Refuse an earlier commit's code if one of these packages is in another version than it asked for."""
+    """Raise ConfigError if one of the `installed` packages is not in the version that an earlier commit asked for."""
     if why := packages.other_version(installed, earlier.changed_files, earlier.folder, earlier.top):
         raise ConfigError("other_packages", f"{why}. {_BUILD_ADVICE}")

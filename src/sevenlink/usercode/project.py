@@ -1,4 +1,4 @@
-"""The suite's folder, from which users' functions are loaded and the files that the suite names are read."""
+"""Load users' functions, and read the files that a suite names, relative to the suite's folder."""
 
 import os
 from collections.abc import Callable, Iterable
@@ -20,15 +20,18 @@ from sevenlink.usercode.places import project_folder
 
 
 class Earlier(NamedTuple):
-    """The copy of an earlier commit that a project lies in, and how the user's checkout differs from it."""
+    """A temporary copy of an earlier commit that is run as a baseline, and how the user's checkout differs from it."""
 
     top: Path  # the user's checkout
     folder: Path  # the copy of it
     changed_files: set[str]
-    is_built: bool  # by `system.build`
+    is_built: bool  # whether the command `system.build` was run in the copy
 
     def in_copy(self, path: str) -> str:
-        """Return the copy's counterpart of an absolute path into the user's checkout, or else the path as it is."""
+        """Return the path in the copy that corresponds to an absolute path in the user's checkout.
+
+        Any other path, and one that the copy lacks, is returned unchanged.
+        """
         real = Path(os.path.realpath(path)) if os.path.isabs(path) else Path()
         copy = self.folder / real.relative_to(self.top) if real.is_relative_to(self.top) else None
         return str(copy) if copy and copy.exists() else path
@@ -41,13 +44,16 @@ class Project:
         self.root, self.earlier = root, earlier
         self.folder = project_folder(root)
         self.codes: dict[object, Code] = {}
-        self.named: set[str] = set()  # the files that the suite names, whose content is in the keys that need it
+        self.named: set[str] = set()  # the files that the suite names, which the cache keys already cover
         self.environment = dict(os.environ)  # as it was before any import
-        self.manifests: dict[object, Manifest] = {}  # the digests of its files, until some code runs
+        self.manifests: dict[object, Manifest] = {}  # the project's file digests, cleared when code runs
         self.version_of = cache(packages.version)
 
     def today(self, path: Path) -> Path:
-        """Return the place in the user's checkout of a path in an earlier commit's copy. Other paths stay the same."""
+        """Return the path in the user's checkout that corresponds to a path in the copy of an earlier commit.
+
+        Any other path is returned unchanged.
+        """
         earlier = self.earlier
         return (
             earlier.top / path.relative_to(earlier.folder) if earlier and path.is_relative_to(earlier.folder) else path

@@ -1,7 +1,7 @@
-"""The program that runs another and reports which files and addresses it uses, and those of all that it starts.
+"""A program that runs a command, and reports which files and addresses the command and its children use.
 
-The arguments are the number of the file to report to, and the command. It needs Linux 5.8: see seccomp_unotify(2).
-It starts for each case, so it imports little.
+The arguments are the descriptor of the file to report to, and the command. It needs Linux 5.8: see seccomp_unotify(2).
+It is started once for each case, so it imports little.
 """
 
 import _thread
@@ -22,12 +22,15 @@ _PROCESSORS = {"x86_64": (0xC000003E, 317, _X86), "aarch64": (0xC00000B7, 277, _
 _LOAD, _JUMP_IF_EQUAL, _RETURN, _ALLOW, _NOTIFY = 0x20, 0x15, 0x06, 0x7FFF0000, 0x7FC00000
 _RECEIVE, _SEND, _CONTINUE = 0xC0502100, 0xC0182101, 1
 _NO_NEW_PRIVILEGES, _SET_FILTER, _NEW_LISTENER, _WORKING_FOLDER = 38, 1, 8, -100
-_BROKEN_PIPE, _FILE_TOO_LARGE = 13, 25  # the signals that Python ignores, which a program must not inherit so
+_BROKEN_PIPE, _FILE_TOO_LARGE = 13, 25  # Python ignores these signals, and the command must not inherit that
 _LONGEST = 4096
 
 
 def _listener(architecture: int, seccomp: int, numbers: list[int]) -> int:
-    """Have these system calls of this thread and its children wait for an answer on the descriptor that is returned."""
+    """Install a seccomp filter that pauses the given system calls, and return the descriptor that reports them.
+
+    The filter applies to this thread and its children. A paused call goes on once it is answered on that descriptor.
+    """
     steps = [(_LOAD, 0, 0, 4), (_JUMP_IF_EQUAL, 0, len(numbers) + 1, architecture), (_LOAD, 0, 0, 0)]
     steps += [(_JUMP_IF_EQUAL, len(numbers) - at, 0, number) for at, number in enumerate(numbers)]
     steps += [(_RETURN, 0, 0, _ALLOW), (_RETURN, 0, 0, _NOTIFY)]
@@ -46,7 +49,10 @@ def _memory(process: int, address: int, size: int) -> bytes:
 
 
 def _record(call: str, process: int, arguments: list[int]) -> bytes:
-    """Return the kind of use and, after a space, the absolute path or the socket's address in hexadecimal digits."""
+    """Return the report of one system call: the kind of use, a space, and the absolute path or the socket address.
+
+    An address is written in hexadecimal digits.
+    """
     if call in ("connect", "bind"):
         return f"{call} {_memory(process, arguments[1], arguments[2]).hex()}".encode()
     folder = ctypes.c_int(arguments.pop(0)).value if call.endswith(" at") else _WORKING_FOLDER
@@ -65,7 +71,10 @@ def _record(call: str, process: int, arguments: list[int]) -> bytes:
 
 
 def _report(listener: int, calls: dict[int, str], report: int, until: list[int]) -> None:
-    """Write each new record, before its call goes on, until one of `until` is ready or no process is left."""
+    """Write each paused system call to the file `report`, unless it was written before, and then let the call go on.
+
+    This ends when one of the descriptors in `until` is ready, or when no traced process is left.
+    """
     seen, waiting = {b""}, select.poll()
     for each in (listener, *until):
         waiting.register(each, select.POLLIN)
@@ -88,7 +97,7 @@ def _report(listener: int, calls: dict[int, str], report: int, until: list[int])
             continue
 
 
-def _become(command: list[str]) -> int:
+def _exec_command(command: list[str]) -> int:
     libc = ctypes.CDLL(None)
     for number in (_BROKEN_PIPE, _FILE_TOO_LARGE):
         libc.signal(number, None)
@@ -109,7 +118,7 @@ def main() -> None:
         try:
             listener = _listener(architecture, seccomp, list(calls))
             if listener >= 0:
-                started.extend((listener, os.fork() or _become(command)))
+                started.extend((listener, os.fork() or _exec_command(command)))
         finally:
             is_done.release()
 

@@ -18,8 +18,8 @@ from sevenlink.usercode.files import ABSENT
 from sevenlink.usercode.footprint import CONNECTION, PROCESS, state_of
 from sevenlink.usercode.places import is_device, is_of_the_machine, is_own, is_own_code
 
-_UNKNOWN = "changed during the run"  # no later state equals it
-# These modules are on the stack of anyone's read, import or request.
+_UNKNOWN = "changed during the run"  # a state that never matches, so the answers are not reused
+# These modules of Sevenlink wrap reads, imports and requests, so their frames do not show whose code is running.
 _WRAPPERS = (__name__, "sevenlink.usercode.modules", "sevenlink.calls.seam", "sevenlink.calls.bypass")
 
 _OUR_LIBRARIES = {"prefect", "distributed", "fsspec", "s3fs", "anyio"}  # they start threads for Sevenlink
@@ -44,7 +44,7 @@ class Watcher:
         self.logs: set[str] = set()
         self.unseen: dict[str, str] = {}
         self.uses_relative_path = False
-        self.older_threads: set[threading.Thread] = set()  # they were there before the calls began
+        self.older_threads: set[threading.Thread] = set()  # the threads that existed before the calls began
         self._replaced: set[str] = set()  # files whose earlier content the code has thrown away
         self._new_folders: set[str] = set()
 
@@ -95,7 +95,7 @@ class Watcher:
 
 
 def running() -> list[Watcher] | None:
-    """Return a list with the watcher of the users' code that is running in this thread.
+    """Return a list that holds the watcher of the users' code which is running in this thread.
 
     The list is empty if Sevenlink's own code is running. The result is None if it is not known whose code is running.
     """
@@ -127,9 +127,9 @@ def _frames() -> Iterator[FrameType]:
 
 
 def _responsible() -> list[Watcher] | None:
-    """Return the watchers to which the current event is attributed, or None in a library's own thread.
+    """Return the watchers of the code that caused the current audit event, or None in a library's own thread.
 
-    In doubt the event is attributed to all watchers, which at worst causes calls that the cache could have saved.
+    If that is unclear, all active watchers are returned. At worst this causes calls that the cache could have saved.
     """
     if (known := running()) is not None:
         return known
