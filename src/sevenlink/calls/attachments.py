@@ -1,7 +1,7 @@
-"""Images and PDFs that are sent to a model from files.
+"""Attaches images and PDFs from files to the messages that are sent to a model.
 
-A case's input lists the digests of its files under `KEY`. So every cache key, label and pairing of cases that rests on
-the input rests on their content too. A message holds only a reference to a file, until the moment that it is sent.
+A case's input lists the digests of its files under `KEY`. So every cache key, label and pairing of cases that depends
+on the input depends on the files' content too. A message holds only a reference to a file until it is sent.
 """
 
 import base64
@@ -22,7 +22,8 @@ from sevenlink.usercode.project import Project
 KEY = "$attachments"
 
 _PDF = "application/pdf"
-# These are the kinds that both vendors take, by their first bytes. Anthropic refuses a file under another kind's name.
+# These are the media types that OpenAI and Anthropic both take, each with the bytes that such a file starts with.
+# The type is read from the content, because Anthropic refuses a file that is sent under a wrong type.
 _KINDS = {
     "image/png": rb"\x89PNG",
     "image/jpeg": rb"\xff\xd8\xff",
@@ -42,7 +43,7 @@ def _path(folder: Path, name: str) -> Path:
 
 
 def _read(path: Path, name: str, size: int = limits.ATTACHMENT_BYTES) -> tuple[bytes, str]:
-    """Return up to `size` bytes of a file, and its media type. Raise a CallError if it is no file to send."""
+    """Return up to `size` bytes of a file, and its media type. Raise a CallError if it is no readable image or PDF."""
     if not os.path.isfile(path):
         raise _refused(name, "is no file. Its path starts from the suite's folder")
     try:
@@ -57,7 +58,7 @@ def _read(path: Path, name: str, size: int = limits.ATTACHMENT_BYTES) -> tuple[b
 
 
 def digests(project: Project, names: Iterable[str]) -> dict[str, str]:
-    """Return the SHA-256 of each of the files of one request. Raise a CallError if they cannot be sent together."""
+    """Return the SHA-256 of each file of one request, by name. Raise a CallError if the files cannot be sent."""
     found, size = dict[str, str](), 0
     for name in dict.fromkeys(names):
         path = _path(project.root, name)
@@ -72,14 +73,14 @@ def digests(project: Project, names: Iterable[str]) -> dict[str, str]:
 
 
 def taken_from(given: Any) -> tuple[Any, dict[str, str]]:
-    """Return an input as its dataset has it, and the digests of its files."""
+    """Split a case's input into the input as the dataset has it, and the digests of its attached files by name."""
     if not isinstance(given, dict) or not isinstance(given.get(KEY), dict):
         return given, {}
     return {name: value for name, value in given.items() if name != KEY}, given[KEY]
 
 
 def reference(name: str, known: dict[str, str]) -> Json:
-    """Return the part of a message that stands for a file."""
+    """Return a message part that refers to an attached file by path and digest. `known` has the digests by name."""
     if name not in known:
         raise _refused(name, "is not among those that today's suite attaches to this case")
     return {"type": "file", "path": name, "sha256": known[name]}
@@ -107,7 +108,10 @@ def loaded(messages: list[Json], project: Project) -> list[Json]:
 
 
 def _data_url(project: Project, name: str, sha256: str) -> str:
-    """Return the file that has this digest. An earlier commit's system gets today's cases, and so today's files."""
+    """Return an attached file as a base64 data URL. Raise a CallError if its content no longer has this digest.
+
+    A baseline from an earlier commit runs on the current cases, so the file is looked for in the current checkout too.
+    """
     error = _refused(name, "has changed since its case was read")
     for folder in dict.fromkeys((project.root, project.today(project.root))):
         try:
@@ -121,9 +125,9 @@ def _data_url(project: Project, name: str, sha256: str) -> str:
 
 
 def set_apart(given: Any) -> tuple[Any, list[Json]]:
-    """Return an input without its files, and those as parts of a message, each after its name.
+    """Separate an input from its files, and return the input and the files as parts of a message.
 
-    They are the attached files, and those that the input holds in base64.
+    The files are the attached ones and those that the input holds in base64. A text part with its name precedes each.
     """
     given, known = taken_from(given)
     named = [(name, reference(name, known)) for name in known]

@@ -1,4 +1,8 @@
-"""Notice model calls that the seam may miss: those of another HTTP client, or of work that a case left running."""
+"""Notices the model calls that the wrappers around httpx (in `seam.py`) can miss.
+
+Such calls come from another HTTP client, a child process, or work that a case left running. Each is reported to the
+`Tap` as a gap, which means that the recorded model calls may be incomplete.
+"""
 
 import re
 import sys
@@ -20,7 +24,7 @@ from sevenlink.usercode import watching
 from sevenlink.usercode.footprint import PROCESS
 
 is_in_seam: ContextVar[bool] = ContextVar("sevenlink_in_seam", default=False)
-taps_of_code: list[Tap] = []  # those of the stages of users' code that are running
+taps_of_code: list[Tap] = []  # the taps of all stages that are running users' code now
 
 _POST = re.compile(rb"POST (\S+) HTTP/")
 _ASKING_THE_MACHINE = ("platform", "ctypes.util", "uuid")  # SDKs use these, which run `uname` and the like
@@ -28,7 +32,7 @@ _ASKING_THE_MACHINE = ("platform", "ctypes.util", "uuid")  # SDKs use these, whi
 WAIT_S = 2.0
 
 _UNFINISHED = "the code left work running in a thread pool, which could still call a model. Wait for its result"
-# These threads idle until they are given work, which is noted by itself or belongs to no case.
+# The threads of these modules idle until they are given work. That work is recorded separately, or belongs to no case.
 _IDLE_THREADS = ("concurrent.futures.", "anyio.", "asyncio.")
 
 _Work = TypeVar("_Work")
@@ -61,7 +65,7 @@ def _has_workers(tap: Tap) -> bool:
     return bool(module and tap.stage.code and module.active_children() and PROCESS in tap.stage.code.footprint().unseen)
 
 
-def _concerned() -> list[Tap]:
+def _affected_taps() -> list[Tap]:
     case = current.get()
     return [] if is_in_seam.get() else [case.tap] if case else taps_of_code.copy()
 
@@ -69,7 +73,7 @@ def _concerned() -> list[Tap]:
 def _looked_up(host: Any, port: Any, *_: Any) -> None:
     if isinstance(host, str | bytes) and str(port).isdecimal():
         name = host if isinstance(host, str) else host.decode(errors="replace")
-        for tap in _concerned():
+        for tap in _affected_taps():
             tap.other_connections.add((name.lower(), int(port)))
 
 
@@ -82,7 +86,7 @@ def _connected(_socket: Any, address: Any) -> None:
 
 def _posted(url: str, client: str) -> None:
     path = urlsplit(url).path
-    for tap in _concerned() if READABLE_PATH.search(path) or OTHER_MODEL_PATH.search(path) else ():
+    for tap in _affected_taps() if READABLE_PATH.search(path) or OTHER_MODEL_PATH.search(path) else ():
         tap.note_gap(f"a model was called through {client}, and only calls through httpx can be seen")
 
 
@@ -107,7 +111,7 @@ def _started_process(*_: Any) -> None:
     while frame and frame.f_globals.get("__name__") not in _ASKING_THE_MACHINE:
         frame = frame.f_back
     if frame is None and (current.get() or watching.running()):
-        for tap in _concerned():
+        for tap in _affected_taps():
             tap.note_gap(STARTED_PROCESS)
 
 
@@ -137,7 +141,10 @@ _add_hook = cache(lambda: sys.addaudithook(_hook))  # an audit hook cannot be ta
 
 
 def left_running(work: _Work) -> _Work:
-    """Record that the running case started this thread, task or future. The record is a weak reference."""
+    """Record that the running case started this thread, task or future, so that it can be waited for later.
+
+    The work is returned unchanged, and is held only by a weak reference.
+    """
     case = current.get()
     if case and case.tap.stage.code:
         with _lock:
@@ -165,9 +172,10 @@ def noting_tasks(_module: Any, create_task: Any) -> Any:
 
 
 def wait_for_leftovers(tap: Tap) -> None:
-    """Wait for what finished cases left running, and note a gap if a pool's work outlasts the wait.
+    """Wait briefly for the threads, tasks and futures that finished cases left running.
 
-    A thread or task that outlasts it is taken to be a service, such as an exporter of telemetry.
+    If work in a thread pool outlasts the wait, the tap is told that some model calls may be unrecorded. A thread or
+    task that outlasts it is taken to be a service, such as an exporter of telemetry.
     """
     deadline = time.monotonic() + WAIT_S
     with _lock:

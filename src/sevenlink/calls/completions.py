@@ -100,7 +100,11 @@ def block_text(blocks: list[Json], kind: str = "text") -> str | None:
 
 
 def read_completion(body: Json, form: str | None, accepted: Collection[str | None]) -> Completion:
-    """Read a reply in the given form, or in any if that is None. Raise LookupError if it is in another."""
+    """Convert the JSON body of a model's reply into a `Completion`.
+
+    `form` names the provider's API whose form the body must have, or is None to accept any known form. Raise
+    LookupError if it has another. `accepted` lists further finish reasons that mean a complete reply.
+    """
     try:
         reply = read_body(body, form)
     except ValueError as error:

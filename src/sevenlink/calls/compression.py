@@ -12,7 +12,7 @@ from sevenlink.core.values import clip
 
 
 def unpacked(data: bytes | bytearray, encoding: str) -> bytes | bytearray:
-    """Return a body without its Content-Encoding. Raise a CallError if it is damaged or too large."""
+    """Decompress a reply's body according to its Content-Encoding. Raise a CallError if it is damaged or too large."""
     if not data or not re.search("gzip|deflate|br|zstd", encoding):
         return data
     is_plain = encoding in ("gzip", "x-gzip", "deflate")

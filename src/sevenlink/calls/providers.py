@@ -96,9 +96,11 @@ class Endpoint(Model):
 
     @property
     def address(self) -> str:
-        """Return `base_url`, or else the address in the variable that the provider's SDK reads, or else the vendor's.
+        """Return the base URL of the model's API.
 
-        The key in the variable beside it may be a gateway's, and must not go to the vendor.
+        That is `base_url`, or else the address in the environment variable that the provider's SDK reads, or else the
+        vendor's own. The variable must count, because the API key that is set with it may be a gateway's, and must not
+        go to the vendor.
         """
         variable = f"{self.provider.partition('_')[0].upper()}_BASE_URL"
         if not (self.base_url or self.callable) and os.environ.get(variable, "").strip():
@@ -125,7 +127,7 @@ class Endpoint(Model):
             return None
         if re.fullmatch(r"[A-Z_][A-Z0-9_]*|[a-z_]+", name):
             raise ConfigError("api_key_not_set", f"the environment variable {name} (api_key_env) is not set; set it")
-        # What was given may be the key itself, so it is not repeated.
+        # The value of `api_key_env` may be the key itself, so the message does not quote it.
         raise ConfigError(
             "api_key_not_set", "api_key_env names no variable that is set. Give the name alone, such as OPENAI_API_KEY"
         )
@@ -155,7 +157,10 @@ class Client:
         self._takes_schema = True
 
     def stage(self, call: Callable[..., Answer], parts: Json) -> Stage:
-        """Wrap `call` in a Stage with this endpoint's limits and price. Its address is added to `parts`."""
+        """Return a `Stage` that makes `call` with this endpoint's time-out, rate limit and price.
+
+        `parts` holds the settings that make up the stage's fingerprint. The endpoint's address is added to them.
+        """
         is_hidden = not self._endpoint.base_url and MARKED.match(self._endpoint.address)
         return Stage(
             call,
@@ -172,7 +177,8 @@ class Client:
     def ask(self, messages: list[Json], seed: int, schema: Json | None = None, **more: Any) -> Completion:
         """Send one chat request without retries, and return the reply. `more` holds further fields of the `Request`.
 
-        A judge's `schema` is left out once the server has rejected it. A system would be another one without its own.
+        A judge's `schema` is left out of further requests once the server has rejected it. A system's schema is never
+        left out, because that would change the system under test.
         """
         request = Request(messages, seed, self._endpoint.max_tokens, schema if self._takes_schema else None, **more)
         reply = self._http.send("POST", self._url, self._headers, _body(self._endpoint, self._model, request))
@@ -206,7 +212,10 @@ class FunctionClient:
         self._function, self._code, _ = project.load(endpoint.callable, ("request",))
 
     def stage(self, call: Callable[..., Answer], parts: Json) -> Stage:
-        """Wrap `call` in a Stage with the function's code, and with this endpoint's limits and price."""
+        """Return a `Stage` that makes `call` with this endpoint's time-out, rate limit and price.
+
+        `parts` holds the settings that make up the stage's fingerprint. The function's code is added to them.
+        """
         limits: Json = {name: getattr(self._endpoint, name) for name in ("requests_per_minute", "price")}
         return Stage(
             call,
@@ -219,7 +228,7 @@ class FunctionClient:
         )
 
     def ask(self, messages: list[Json], seed: int, schema: Json | None = None, **more: Any) -> Completion:
-        """Call the function once, and read what it returns: text, or the reply of any provider."""
+        """Call the user's function with one chat request, and return its text or provider's reply as a `Completion`."""
         request = Request(messages, seed, self._endpoint.max_tokens, schema, **more)
         with self._code.calling():
             returned = invoke(self._function, (loads(_body(self._endpoint, self._model, request)),), self._timeout_s)
@@ -254,7 +263,7 @@ def _body(endpoint: Endpoint, model: str, request: Request) -> str:
 
 
 class EmbeddingClient(Client):
-    """A client for one embedding model, whose address lies beside that of chat."""
+    """A client for one embedding model, which posts to /embeddings in place of /chat/completions."""
 
     def __init__(self, endpoint: Endpoint, timeout_s: float) -> None:
         super().__init__(endpoint, timeout_s)

@@ -1,4 +1,4 @@
-"""Replay of model calls: which requests count as equal, what is stored of them, and how a reply is played back."""
+"""Replays model calls: says which requests count as equal, what is stored of a reply, and when it may be reused."""
 
 import hashlib
 import re
@@ -33,7 +33,7 @@ _VENDOR_ADDRESS = lazy_pattern(
     r"|generativelanguage\.googleapis\.com)(:443)?(/|\?|$)"
 )
 # These headers trace a request or describe the client and its connection. They change no reply.
-_NOT_ASKING = lazy_pattern(
+_IGNORED_HEADERS = lazy_pattern(
     r"trace(parent|state)|baggage|b3|(x-b3|x-datadog|x-stainless)-.*|.*-trace(-id|-context)?|.*(request|correlation)-id"
     r"|idempotency-key|user-agent|x-goog-api-client|x-server-timeout|accept-encoding|connection|content-length"
 )
@@ -73,11 +73,12 @@ def parse_host(text: str) -> tuple[str, int | None]:
 
 
 def request_digest(url: str, headers: Iterable[tuple[str, str]], body: dict[str, Any], version: Any) -> bytes:
-    """Return the digest by which two requests count as equal.
+    """Return a digest of a model request, which is the same for requests that may share a stored reply.
 
-    At a vendor's address a model's name means one model. Elsewhere the credentials and `version` count too.
+    At a vendor's own address, a model's name always means the same model. At any other address it may not, so there the
+    credentials and the system's `version` are part of the digest too.
     """
-    asking = sorted(pair for pair in headers if not _NOT_ASKING.fullmatch(pair[0]))
+    asking = sorted(pair for pair in headers if not _IGNORED_HEADERS.fullmatch(pair[0]))
     if is_vendor_address(url):
         url, version = _KEY_IN_QUERY.sub("", url), None
         asking = [pair for pair in asking if pair[0] not in _CREDENTIALS]
@@ -92,7 +93,10 @@ def credentials_in(headers: Iterable[tuple[str, str]]) -> list[str]:
 
 
 def leans_on_server(body: dict[str, Any], content: bytes) -> bool:
-    """Return whether a reply depends on more than the request: on something stored, fetched or run by the provider."""
+    """Return whether the reply to a request depends on something that the provider stores, fetches or runs.
+
+    Such a reply cannot be replayed, since the request alone does not determine it.
+    """
     if any(map(body.get, (*_STATE_FIELDS, *_STATE_FIELDS_TOO))) or _SEARCHING_MODEL.search(str(body.get("model"))):
         return True
     tools = body.get("tools") or []
@@ -123,7 +127,7 @@ class StoredReply(NamedTuple):
 
     @property
     def name(self) -> str:
-        """Return a name that differs from that of an earlier or later reply to the same request."""
+        """Return a name for this reply, which differs from that of any other reply to the same request."""
         return f"{self.key.hex()[:16]}.{self.made_at}"
 
     def pieces(self) -> Iterator[tuple[bytes, float]]:
@@ -137,7 +141,7 @@ class StoredReply(NamedTuple):
 
 @dataclass(frozen=True)
 class ReplayTerms:
-    """Which stored replies one stage of a run may use."""
+    """The settings that say which stored model replies one stage of a run may reuse."""
 
     hosts: tuple[tuple[str, int | None], ...] = ()  # besides those of vendors
     is_on: bool = True
@@ -164,7 +168,7 @@ class Replay:
     run_id: str
     case_key: Callable[[Args], bytes]
     stored: Callable[[bytes], StoredReply | None]
-    # A digest of all that is known to bear on the stage's code, or None if that is unknown. It is slow only once.
+    # This returns a digest of all that affects the stage's code, or None if unknown. Only its first call is slow.
     conditions: Callable[[], str | None]
     is_empty: bool
     unsaved: deque[StoredReply] = field(default_factory=deque)
@@ -178,14 +182,18 @@ class Replay:
         return reply if terms.covers(address) and reply.made_at >= terms.not_before * 1000 else None
 
     def timing_key(self, case: bytes) -> bytes | None:
-        """Return the key under which a case's timing is stored for the present conditions."""
+        """Return the key under which a case's timing is stored, or None if the code's dependencies are unknown.
+
+        The key changes with anything that is known to affect the stage's code.
+        """
         conditions = self.conditions()
         return None if conditions is None else short_key(case, conditions.encode())
 
     def timing(self, case: bytes) -> tuple[str, dict[str, float]] | None:
-        """Return what happened when this case last ran at true speed under the same conditions, or None.
+        """Return the answer and the timing of this case's last run with real waits, if its code is unchanged since.
 
-        That is the digest of its answer and, by each reply's name in order, the seconds that the reply added.
+        The result holds the digest of the answer, and the seconds that each reply added, by the reply's name and in
+        order. It is None if no such run is stored.
         """
         key = self.timing_key(case) if self.may_hurry and not self.is_empty else None
         found = self.stored(key) if key else None
@@ -217,14 +225,14 @@ class ModelCall(NamedTuple):
 
 
 class ModelCalls(NamedTuple):
-    """The model calls of one answer, and what the answer took from them."""
+    """The model calls that were seen during one answer, and whether its transcript and usage came from them."""
 
     calls: tuple[ModelCall, ...] = ()
     gap: str | None = None  # why these may not be all of the calls
     gave_messages: bool = False
     gave_usage: bool = False
     called_tools: bool = False
-    is_hurried: bool = False  # replies came at once, and nothing shows that the answer is the same at their true speed
+    is_hurried: bool = False  # replies were replayed without waits, which may have changed the answer
 
     def of(self, party: str) -> list[ModelCall]:
         return [call for call in self.calls if call.party == party]

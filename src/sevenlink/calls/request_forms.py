@@ -19,7 +19,7 @@ _DATA_URL = re.compile(r"data:([\w/+.-]+);base64,")
 
 
 class Request(NamedTuple):
-    """What a model is asked, whichever provider it is at."""
+    """A chat request in a form that does not depend on the provider."""
 
     messages: list[Json]
     seed: int
@@ -43,7 +43,10 @@ def _objects_in(schema: Any) -> Iterator[Json]:
 
 
 def _closed(schema: Json) -> Json:
-    """Return a schema in which objects take no further keys unless it says so, as both vendors require."""
+    """Return a copy of a JSON Schema in which objects forbid further keys, unless the schema says otherwise.
+
+    OpenAI and Anthropic both require that of a schema for replies.
+    """
     closed = deepcopy(schema)
     for each in _objects_in(closed):
         if "properties" in each:
@@ -52,7 +55,7 @@ def _closed(schema: Json) -> Json:
 
 
 def _openai_format(request: Request) -> Json:
-    """Return the schema as OpenAI takes it. Its strict mode refuses a schema that has optional keys."""
+    """Return the request's reply schema in OpenAI's form, in strict mode unless it has optional or further keys."""
     schema = _closed(request.schema or {})
     is_strict = all(
         each.get("additionalProperties") is False and {*each.get("properties", ())} <= {*each.get("required", ())}
@@ -71,7 +74,7 @@ def _text(message: Json) -> str:
 
 
 class Compatible:
-    """The chat API as most servers have it."""
+    """Writes requests for OpenAI's Chat Completions API, as most other servers implement it."""
 
     reply_form = "openai_chat"
     limit = "max_tokens"  # some servers ignore max_completion_tokens
@@ -99,7 +102,7 @@ class OpenAI(Compatible):
 
 
 class Responses(Compatible):
-    """OpenAI's Responses API, which takes no seed, and keeps each exchange unless it is told not to."""
+    """Writes requests for OpenAI's Responses API, which takes no seed, and stores each exchange unless told not to."""
 
     reply_form = "openai_responses"
     path = "/responses"
@@ -136,7 +139,7 @@ class Responses(Compatible):
 
 
 class Anthropic(Compatible):
-    """Anthropic's Messages API, which takes no seed, and takes system messages in a separate field."""
+    """Writes requests for Anthropic's Messages API, which takes no seed, and has a field for system messages."""
 
     reply_form = "anthropic"
 

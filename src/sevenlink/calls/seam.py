@@ -1,6 +1,7 @@
-"""The seam through which every model call passes: the transports of httpx and httpx2, wrapped while a stage runs.
+"""Intercepts every model call, by wrapping the transports of httpx and httpx2 while a stage runs.
 
-A context variable ties a request to its case. Tasks inherit it, and it is handed on to the work of thread pools.
+The project calls this point of interception the seam. A context variable ties a request to its case. Async tasks
+inherit the variable, and it is handed on to the work of thread pools.
 """
 
 import sys
@@ -20,15 +21,18 @@ from sevenlink.calls.tap import NO_CASE, CaseCalls, Tap, current
 from sevenlink.calls.trip import Trip, trip_of
 from sevenlink.core.sharing import shared
 
+# For each module's name and each `Class.method` in it, this holds a function that takes the module and the method,
+# and returns the wrapped method.
 Wrappers = Mapping[str, Mapping[str, Callable[[Any, Any], Any]]]
 
 _ERROR_CHUNKS = 64  # no more of a 429's body is read
 
-"""By module and `Class.method`, a function that takes the module and the method, and returns the wrapped method."""
-
 
 class _Patcher:
-    """Wraps the methods of a module at once or, as a finder on `sys.meta_path`, when the module is imported."""
+    """Wraps methods in some modules: at once if a module is already imported, and otherwise when it is imported.
+
+    For the second purpose it acts as a finder on `sys.meta_path`.
+    """
 
     def __init__(self, wrappers: Wrappers) -> None:
         self._wrappers = wrappers
@@ -45,7 +49,7 @@ class _Patcher:
                 self._applied.append((owner, method, plain, wrapped))
 
     def undo(self) -> None:
-        """Put the methods back, but for those that someone else has wrapped since, whose wrapper must stay."""
+        """Restore the original methods. A method that other code has wrapped again since is left as it is."""
         for owner, method, plain, wrapped in reversed(self._applied):
             if vars(owner)[method] is wrapped:
                 setattr(owner, method, plain)
@@ -108,7 +112,10 @@ def _trip(library: Any, request: Any) -> Trip | None:
 
 
 class _Body:
-    """A reply's body that is read along, or played back. httpx reads it through the sync or the async methods."""
+    """The body of a model's reply, which is either recorded as the caller reads it or played back from the store.
+
+    httpx reads it through the sync or the async methods.
+    """
 
     def __init__(self, trip: Trip, source: Any) -> None:
         self._trip, self._source = trip, source
@@ -162,7 +169,7 @@ def _replayed(trip: Trip, playback: Iterator[float | bytes]) -> Any:
     return trip.library.Response(200, headers=trip.stored_headers(), stream=_body_type(trip.library)(trip, playback))
 
 
-def _read_along(trip: Trip, response: Any) -> Any:
+def _recording(trip: Trip, response: Any) -> Any:
     if trip.answered(response):
         response.stream = _body_type(trip.library)(trip, response.stream)
     return response
@@ -197,12 +204,12 @@ def _sync_transport(library: Any, send: Any) -> Any:
                     time.sleep(wait_s)
                 response = send(transport, request)
                 if response.status_code != 429:
-                    return _read_along(trip, response)
+                    return _recording(trip, response)
                 content = b"".join(islice(response.stream, _ERROR_CHUNKS))
                 response.stream.close()
                 response.stream = library.ByteStream(content)
                 if not trip.is_sent_again(response, content):
-                    return _read_along(trip, response)
+                    return _recording(trip, response)
 
     return handle_request
 
@@ -223,7 +230,7 @@ def _async_transport(library: Any, send: Any) -> Any:
                     await _sleep(wait_s)
                 response = await send(transport, request)
                 if response.status_code != 429:
-                    return _read_along(trip, response)
+                    return _recording(trip, response)
                 chunks = []
                 async for chunk in response.stream:
                     chunks.append(chunk)
@@ -232,7 +239,7 @@ def _async_transport(library: Any, send: Any) -> Any:
                 await response.stream.aclose()
                 response.stream = library.ByteStream(b"".join(chunks))
                 if not trip.is_sent_again(response, b"".join(chunks)):
-                    return _read_along(trip, response)
+                    return _recording(trip, response)
 
     return handle_async_request
 

@@ -1,4 +1,7 @@
-"""The state behind the seam: the pace of each address, a `Tap` for each batch and a `CaseCalls` for each case."""
+"""Keeps the state of the model calls that `seam.py` intercepts.
+
+There is a `Pace` for each address, a `Tap` for each batch of calls, and a `CaseCalls` for each attempt at a case.
+"""
 
 import hashlib
 import math
@@ -62,14 +65,14 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
 
 
 def limit_reset(headers: Mapping[str, str]) -> float:
-    """Return the seconds until a used-up limit is refilled, by OpenAI's headers such as `6m0s`, or else 0."""
+    """Return the seconds until a used-up rate limit resets, according to OpenAI's x-ratelimit headers, or else 0."""
     spent = (kind for kind in ("requests", "tokens") if headers.get(f"x-ratelimit-remaining-{kind}") == "0")
     resets = (_DURATION.findall(headers.get(f"x-ratelimit-reset-{kind}", "")) for kind in spent)
     return max((sum(float(number) * _UNIT_S[unit] for number, unit in parts) for parts in resets), default=0)
 
 
 class Pace:
-    """Spaces the requests to one address. There is no limit until the first 429.
+    """Spaces out the requests to one address to stay under its rate limit, starting at the first HTTP 429.
 
     A 429 sets the rate to a little under what the address accepted just before. The rate then grows with the cube of
     the time, as TCP CUBIC's window does (RFC 9438): slowly near the old limit, and quickly once that seems gone.
@@ -91,7 +94,10 @@ class Pace:
         return self._gap_s / (1 + _GROWTH * calm_windows**3)
 
     def take_turn(self) -> tuple[float, float]:
-        """Return how long to wait before asking again, and the time. With a wait of 0, the request starts then."""
+        """Try to start a request, and return the seconds to wait before trying again and the current time.
+
+        A wait of 0 means that the request may start, and is counted as started.
+        """
         with self._lock:
             now, gap_s = time.monotonic(), self.gap_s()
             due = max(self._until, self._last_start + gap_s)
@@ -107,7 +113,7 @@ class Pace:
             self._calm_since = time.monotonic()
 
     def refused(self, started: float, wait_s: float) -> None:
-        """Take note of a 429 for the request that started at `started`, after which all callers wait for `wait_s`."""
+        """Lower the rate after an HTTP 429 for the request begun at `started`, and make all callers wait `wait_s`."""
         with self._lock:
             now = time.monotonic()
             self._until = max(self._until, now + wait_s)
@@ -126,13 +132,16 @@ class Pace:
 
 @dataclass(eq=False)
 class Tap:
-    """What the requests of one batch of calls share: stored replies, the meter, the pace, and what went unseen."""
+    """Holds what all model requests of one batch of calls share: stored replies, rate limits and the count of usage.
+
+    It also records in `gap` why some model calls of the batch may not have been seen.
+    """
 
     stage: Stage
     party: str
     retry: "Retry"
     pause: "Pause"
-    paces: dict[Address, Pace]  # the run's
+    paces: dict[Address, Pace]  # shared by the whole run
     meter: Callable[[ModelCall], None]  # takes each live call as it ends
     replay: Replay | None = None
     gap: str | None = None  # why some model call may be missing from its case
@@ -145,7 +154,10 @@ class Tap:
         return self.paces.get(address) or self.paces.setdefault(address, Pace(8 * self.retry.initial_wait_s))
 
     def admission_wait_s(self) -> float:
-        """Return how long to wait before starting a case, so that cases wait outside users' own time-outs."""
+        """Return how long to delay the start of a case while a rate limit is holding other requests back.
+
+        A wait before the case starts does not count against any time-out in the user's own code.
+        """
         return max((pace.gap_s() / 2 + 0.005 for pace in list(self.paces.values()) if pace.waiting), default=0)
 
     def note_gap(self, why: str) -> None:
@@ -153,9 +165,10 @@ class Tap:
             self.gap = why
 
     def check_connections(self) -> None:
-        """Note a gap if a connection to an address where models answer did not pass the seam.
+        """Record that model calls may be unseen if the code connected to a model's address without going through httpx.
 
-        The code's footprint also gets a note if it called a service on this machine that is no model.
+        If the code connected to a service on this machine that is not a model, that is added to the record of what the
+        code depends on.
         """
         other_ports = self.local_ports - {port for host, port in self.model_addresses.copy() if host in LOOPBACK}
         if self.stage.code and other_ports and self.gap in (None, STARTED_PROCESS):
@@ -168,7 +181,7 @@ class Tap:
 
 @dataclass(eq=False)
 class Seen:
-    """One model request of a case. `exchange` and `call` are set once its reply has been read."""
+    """One model request that a case was seen to make. `exchange` and `call` are set once its reply has been read."""
 
     party: str
     key: bytes
@@ -182,9 +195,9 @@ class Seen:
 
 
 class CaseCalls:
-    """The model requests of one attempt at one case. They may come from several threads and tasks."""
+    """Collects the model requests of one attempt at one case. They may come from several threads and tasks."""
 
-    # Most cases change none of these, and one object is made for every call.
+    # These defaults are class attributes for speed: an object is made for every call, and most calls change none.
     is_open, is_abandoned, in_flight = True, False, 0
     held_s = 0.0  # the time for which a rate limit held all of its requests back
     skipped_s = 0.0  # the time that instant replies would have taken
@@ -216,7 +229,7 @@ class CaseCalls:
             return self.seen[-1]
 
     def failed(self, seen: Seen) -> None:
-        """Give a failed request's key back, so that the client's own retry is stored in its place."""
+        """Mark a request as failed and free its key, so that the reply to the client's retry gets that key."""
         self.has_failed_request, seen.ended = True, time.monotonic()
         self._taken.discard(seen.key)
 
@@ -257,7 +270,10 @@ class CaseCalls:
         )
 
     def take_answered(self) -> list[Seen]:
-        """Return the requests of the stage's own party that were answered since this was last asked."""
+        """Return the model requests that were answered since the last call of this method.
+
+        Requests of a simulated user are left out.
+        """
         seen, self._reported = self.seen[self._reported :], len(self.seen)
         for each in seen:
             if each.ended is None and each.read_so_far:
@@ -265,16 +281,20 @@ class CaseCalls:
         return [each for each in self._in_order(seen) if each.party == self.tap.party]
 
     def abandoned(self, row: Row) -> Row:
-        """Return the row of an attempt that timed out and is still running, with the calls that it has made.
+        """Mark this attempt as timed out, and return its row with the model calls that it has made so far.
 
-        Its late replies are not stored, or a slow moment of the model's would cost the case in every rerun.
+        Replies that arrive later are not stored, because replaying a slow reply would time the case out in every rerun.
         """
         self.is_abandoned = True
         calls = tuple(each.call for each in self._in_order(self.seen.copy()) if each.call)
         return row._replace(model_calls=ModelCalls(calls, self.tap.gap).packed()) if calls else row
 
     def close(self, row: Row) -> Row | None:
-        """Return the attempt's row with its model calls, or None if the case has to run again at true speed."""
+        """End this attempt, and return its row with the model calls that it made.
+
+        The result is None if replies were replayed without their waits and the case then behaved differently than
+        before. The case must then run again with the real waits.
+        """
         self.is_open, tap = False, self.tap
         if not self.seen:
             return row
@@ -308,7 +328,7 @@ class CaseCalls:
 
 
 def _added_times(answered: list[Seen]) -> list[float]:
-    """Return the seconds by which each request lengthened the case. Time that requests share is counted once."""
+    """Return the seconds by which each request lengthened the case. Time in which requests overlap counts once."""
     added, reached = {}, 0.0
     for each in sorted(answered, key=lambda each: each.started):
         ended = each.ended or each.started
@@ -318,7 +338,7 @@ def _added_times(answered: list[Seen]) -> list[float]:
 
 @contextmanager
 def speaking(party: str) -> Iterator[None]:
-    """Count the running case's requests as those of another party while the `with` block runs."""
+    """Attribute the running case's model requests to `party`, such as the simulated user, inside the `with` block."""
     case = current.get()
     if case:
         case.party = party
@@ -330,6 +350,9 @@ def speaking(party: str) -> Iterator[None]:
 
 
 def clock() -> float:
-    """Return the time by which the running case is timed: without waits for a rate limit, and with skipped replies."""
+    """Return the monotonic time by which the running case's latency is measured.
+
+    It leaves out waits for a rate limit, and includes the time that instantly replayed replies would have taken.
+    """
     case = current.get()
     return time.monotonic() + (case.skipped_s - case.held_s if case else 0)

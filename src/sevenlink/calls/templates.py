@@ -15,7 +15,10 @@ from sevenlink.errors import ConfigError
 
 
 class _Method(StrictUndefined):
-    """A Python method in the place of an absent field: `input.items` is undefined, and `input.items()` works."""
+    """Stands for a missing field whose name is also that of a Python method, such as `items`.
+
+    So in a template, `input.items` is undefined, while `input.items()` still calls the method.
+    """
 
     method: Any
 
@@ -37,7 +40,7 @@ class _Environment(ImmutableSandboxedEnvironment):
 
 
 def _shown(value: Any) -> Any:
-    """Return a value as the prompt shows it: an object or a list as JSON, and null as nothing, like a blank cell."""
+    """Return a value as a prompt shows it: an object or a list as JSON, and null as empty text."""
     if value is None:
         return ""
     return as_text(value) if isinstance(value, dict | list) else value
@@ -79,7 +82,7 @@ def compile_template(
 
 
 def fixed_arguments(source: str, function: str) -> list[str]:
-    """Return the texts that a valid template itself spells out as the argument of a function."""
+    """Return the literal arguments that a template passes to a function, such as "a.png" in `attach("a.png")`."""
     calls = _Environment().parse(source).find_all(nodes.Call)
     arguments = (each for call in calls if getattr(call.node, "name", None) == function for each in call.args)
     return [str(each.value) for each in arguments if isinstance(each, nodes.Const)]

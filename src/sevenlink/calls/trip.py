@@ -1,4 +1,4 @@
-"""One request's way through the seam: it is replayed, or it is paced, sent, read and stored.
+"""Follows one intercepted request from start to end: it is either replayed, or paced, sent, read and stored.
 
 Nothing here waits or sends. `seam.py` does both, once for sync clients and once for async ones.
 """
@@ -38,14 +38,17 @@ _SAME_MOMENT_S, _POLL_S = 0.01, 0.1
 _UNSTORED_HEADER = re.compile(r"cookie|auth|key|secret|encoding|content-length|ratelimit|organization|project|^date$")
 _LAST_EVENT = re.compile(r"\[DONE\]\s*$|message_stop|response\.(in)?complete|\"finishReason\"")
 # Other services have such paths as /responses too. A request to a model has one of these fields.
-_ASKING_FIELDS = {"model", "messages", "input", "prompt", "conversation", "contents", "content", "requests"}
-_FEW_IDS = re.compile(r"[a-z]+[-_]\d{1,6}")
+_MODEL_REQUEST_FIELDS = {"model", "messages", "input", "prompt", "conversation", "contents", "content", "requests"}
+_OLLAMA_ID = re.compile(r"[a-z]+[-_]\d{1,6}")
 _CREATED = re.compile(r'"created(?:_at)?":\s*(\d+)')
 _jitter = random.Random()  # not the global generator, which the system under test may have seeded
 
 
 class Trip:
-    """A request to a model, or any request of Sevenlink's own client. The latter may be only paced."""
+    """Tracks one request to a model, or any other request that Sevenlink's own HTTP client sends.
+
+    A request that does not go to a model is only paced, and is neither read nor stored.
+    """
 
     def __init__(self, library: Any, request: Any, case: CaseCalls, body: dict[str, Any] | None) -> None:
         self.library, self._request, self._case, self._tap, self._body = library, request, case, case.tap, body
@@ -53,7 +56,7 @@ class Trip:
         self._pace = case.tap.pace_of(self._address)
         self._seen: Seen | None = None
         self.stored: StoredReply | None = None
-        self._is_storable = self._is_over = self._is_flying = False
+        self._is_storable = self._is_over = self._is_in_flight = False
         self._attempts, self._resend_at, self._started, self._size = 0, 0.0, time.monotonic(), 0
         self._chunks: list[bytes] = []
         self._arrivals: list[tuple[int, float]] = []
@@ -81,7 +84,10 @@ class Trip:
     # A replayed request
 
     def playback(self) -> Iterator[float | bytes]:
-        """Yield the stored reply's pieces, each after the seconds to wait for it. Time out as a live read would."""
+        """Yield the seconds to wait and then the next piece of the stored reply, in turn until the reply ends.
+
+        If a wait exceeds the request's read time-out, raise ReadTimeout as a live request would.
+        """
         assert self.stored
         pieces, before = list(self.stored.pieces()), 0.0
         timeout_s = self._request.extensions.get("timeout", {}).get("read")
@@ -101,7 +107,7 @@ class Trip:
     # A live request
 
     def waits(self) -> Iterator[float]:
-        """Yield the seconds to wait, bit by bit, until the request may be sent."""
+        """Yield short times to sleep, in seconds, until the rate limit allows the request to be sent."""
         try:
             while True:
                 now = time.monotonic()
@@ -116,15 +122,15 @@ class Trip:
         finally:
             self._pace.waiting.discard(self)
         self._started, self._attempts = now, self._attempts + 1
-        self._set_flying(is_flying=True)
+        self._set_in_flight(is_in_flight=True)
 
-    def _set_flying(self, *, is_flying: bool) -> None:
-        self._case.count_in_flight(is_flying - self._is_flying)
-        self._is_flying = is_flying
+    def _set_in_flight(self, *, is_in_flight: bool) -> None:
+        self._case.count_in_flight(is_in_flight - self._is_in_flight)
+        self._is_in_flight = is_in_flight
 
     def is_sent_again(self, response: Any, content: bytes) -> bool:
-        """Slow the address down after a 429, and return whether the request is to be sent again."""
-        self._set_flying(is_flying=False)
+        """Lower the rate of requests to this address after an HTTP 429, and return whether to send this one again."""
+        self._set_in_flight(is_in_flight=False)
         tap, retry = self._tap, self._tap.retry
         if QUOTA_SPENT.search(self._decoded(response, content) or ""):
             return False
@@ -142,7 +148,7 @@ class Trip:
         return not self._pace.has_given_up
 
     def answered(self, response: Any) -> bool:
-        """Take note of a live reply's headers, and return whether its body is to be read along."""
+        """Record that a live reply's headers have arrived, and return whether its body should be recorded too."""
         if response.status_code != 429:
             self._pace.accepted(self._started)
         if self._seen is None or not 200 <= response.status_code < 300:
@@ -163,7 +169,7 @@ class Trip:
 
     def fail(self) -> None:
         """End a request that got no reply from the model."""
-        self._set_flying(is_flying=False)
+        self._set_in_flight(is_in_flight=False)
         if self._seen and not self._is_over:
             self._case.failed(self._seen)
         self._is_over = True
@@ -171,14 +177,14 @@ class Trip:
     # Both kinds of request
 
     def end(self, *, is_at_end: bool = False) -> None:
-        """Read as much of the reply as the code was given, meter it, and store it if it is whole."""
+        """Finish the request: parse as much of the reply as was read, count its usage, and store it if complete."""
         seen, tap = self._seen, self._tap
         if self._is_over or seen is None:
             return
         if self._response is None and self.stored is None:  # the case has ended, and the request is still under way
             tap.note_gap(NO_CASE)
             return
-        self._set_flying(is_flying=False)
+        self._set_in_flight(is_in_flight=False)
         self._is_over, seen.ended, seen.read_so_far = True, time.monotonic(), None
         content = b"".join(self._chunks)
         text = content.decode(errors="replace") if self.stored else self._decoded(self._response, content)
@@ -226,7 +232,7 @@ class Trip:
 
 
 def trip_of(library: Any, request: Any, case: CaseCalls) -> Trip | None:
-    """Return the Trip of a request, or None if the request is to go out untouched."""
+    """Return a `Trip` that tracks this request, or None if it is neither a model call nor one of Sevenlink's own."""
     body, path = None, request.url.path
     if request.method == "POST" and READABLE_PATH.search(path):
         with suppress(ValueError, library.RequestNotRead):
@@ -235,7 +241,7 @@ def trip_of(library: Any, request: Any, case: CaseCalls) -> Trip | None:
             case.tap.note_gap("a model request had a body that cannot be read")
         elif body.get("background"):
             case.tap.note_gap("a model was asked to answer in the background")
-        body = body if isinstance(body, dict) and not _ASKING_FIELDS.isdisjoint(body) else None
+        body = body if isinstance(body, dict) and not _MODEL_REQUEST_FIELDS.isdisjoint(body) else None
     elif request.method == "POST" and OTHER_MODEL_PATH.search(path):
         case.tap.note_gap("a model was called through an API whose replies Sevenlink does not read")
     if body is not None and case.args is None:
@@ -249,10 +255,10 @@ def _shown(model: str) -> str:
 
 
 def _reply_id(stated: str | None, text: str) -> str | None:
-    """Return a short digest of a reply's id.
+    """Return a short digest of a reply's id, by which a cached reply is recognised when it comes again.
 
-    Ollama has only 1,000 ids, so one of its form counts together with the reply's time. Any other counts alone, since a
-    gateway may put a new time on a cached reply.
+    Ollama has only 1,000 ids, so an id in Ollama's form is digested together with the reply's creation time. Any other
+    id is digested alone, since a gateway may put a new time on a cached reply.
     """
-    created = _CREATED.search(text) if _FEW_IDS.fullmatch(stated or "") else None
+    created = _CREATED.search(text) if _OLLAMA_ID.fullmatch(stated or "") else None
     return stated and hashlib.sha256(dumps([stated, created and created[1]]).encode()).hexdigest()[:16]

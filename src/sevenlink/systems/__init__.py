@@ -113,7 +113,7 @@ class System(Model):
 
     @property
     def runs_own_code(self) -> bool:
-        """Return whether the system is code of the user's, and not only settings and an address."""
+        """Return whether the system runs the user's code, as opposed to being only settings and an address."""
         models = (self.chat, self.conversation and self.conversation.user)
         return bool(self.callable or self.command or self.rag or any(each and each.callable for each in models))
 
@@ -124,7 +124,7 @@ class System(Model):
         return bool(user and user.price) or (self.recorded is None and not self.kind.cannot_measure("cost"))
 
     def stages(self, project: Project, seed: int) -> dict[str, Stage]:
-        """Return the system's stages by name, ready to call, each with the terms for reusing its outputs."""
+        """Return the system's stages by name, ready to call, each with the settings for reusing its cached outputs."""
         context = self.context(project, seed)
         stages = staged(self.kind, lambda kind: kind.stages(context), keys_count=False)
         if self.conversation:
@@ -133,7 +133,7 @@ class System(Model):
         return {name: replace(stage, terms=self.terms()) for name, stage in stages.items()}
 
     def terms(self) -> Terms | None:
-        """Return the terms on which cached outputs may be reused.
+        """Return the settings that say when this system's cached outputs may be reused.
 
         Recorded outputs cannot change unnoticed, so the result for them is None.
         """
@@ -175,7 +175,7 @@ KINDS |= {
 
 
 def declared_kind(system: dict[str, Any]) -> type[Kind]:
-    """Return the class of the system whose settings a bundle stores.
+    """Return the `Kind` subclass for a system's settings as a bundle stores them.
 
     An imported run has no system, and gets the base class `Kind`.
     """

@@ -20,7 +20,10 @@ PLACEHOLDER = re.compile(r"\{\{\s*(.*?)\s*\}\}")
 
 
 class Turn(NamedTuple):
-    """One turn of a conversation. A stage's call takes it as a further argument, after the fields of the `Slot`."""
+    """One turn of a conversation: the session's id, the user's new message, and all messages so far.
+
+    A stage's call takes it as a further argument, after the fields of the `Slot`.
+    """
 
     session: str
     message: Any
@@ -28,8 +31,11 @@ class Turn(NamedTuple):
 
 
 Slot = tuple[str, str, str]
-"""One case and replicate: its input as JSON; its draw, which is the replicate and which of several identical inputs
-this is; and what was recorded for it, as JSON, or else nothing."""
+"""The arguments of the call for one case and replicate: the input as JSON, the draw, and the recorded output.
+
+The draw is a text that tells apart the replicates of a case, and cases with identical inputs. The recorded output is
+JSON, or empty if the dataset has none.
+"""
 
 Slots = Callable[[], Iterator[Slot]]
 """A function that yields all slots in order, afresh at each call, so that they are never all in memory."""
@@ -56,7 +62,7 @@ class SystemContext:
     declared: dict[str, str]  # from depends_on
 
     def parts(self, settings: dict[str, Any], *, configured: bool = True) -> dict[str, Any]:
-        """Return what makes up a stage's fingerprint, apart from its code.
+        """Return the named values that make up a stage's fingerprint, apart from its code.
 
         If `configured` is false, the stage never sees the config or the seed, so they are left out.
         """
@@ -77,7 +83,7 @@ class SystemContext:
 
 
 def as_messages(given: Any) -> list[dict[str, Any]]:
-    """Return an input as chat messages: the list of messages that it is or holds, or else one user message."""
+    """Return a case's input as chat messages. An input that holds no list of messages becomes one user message."""
     messages = given.get("messages") if isinstance(given, dict) else given
     if isinstance(messages, list) and messages and all(isinstance(each, dict) and "role" in each for each in messages):
         return messages
@@ -100,7 +106,10 @@ def fill(template: str, config: dict[str, Any], escape: Callable[[str], str] = s
 
 
 def _without_attachments(slot: Slot) -> Slot:
-    """Return a slot with the dataset's own input. Any kind can be the baseline of a system that attaches files."""
+    """Return a call's arguments with the digests of attached files removed from the input.
+
+    A system that attaches no files still gets such inputs when it is the baseline of a system that does.
+    """
     return (dumps(attachments.taken_from(loads(slot[0]))[0]), *slot[1:]) if attachments.KEY in slot[0] else slot
 
 
@@ -126,7 +135,10 @@ class Kind(Model):
         raise NotImplementedError
 
     def between_stages(self) -> dict[str, Any]:
-        """Return the settings that act between stages. They are in the node's key, but in no stage's fingerprint."""
+        """Return the settings that act between the system's stages, such as how many passages go into a context.
+
+        They are part of the observe link's cache key, but of no stage's fingerprint.
+        """
         return {}
 
     def call_stages(self, slots: Slots, resolve: Resolve) -> Answers:

@@ -74,7 +74,7 @@ class ChatSystem(Kind, Endpoint):
         return f"the model {self.model} has no `price`" if source == "cost" and self.price is None else None
 
     def _sources(self, project: Project) -> Json:
-        """Return the templates of the request by their settings, with their files read in."""
+        """Return the templates for `system`, `messages` and `prompt`, reading any files that the suite names."""
         messages = read_setting(project, "messages", self.messages, tuple[Message, ...])
         prompt = project.read(self.prompt_file) if self.prompt_file else self.prompt
         if self.prompt_file and not (prompt and prompt.strip()):
@@ -86,7 +86,7 @@ class ChatSystem(Kind, Endpoint):
         }
 
     def attacher(self, context: SystemContext) -> Callable[[str], list[str]] | None:
-        """Return a function that names the files which an input attaches, or None if no template attaches any."""
+        """Return a function that lists the files to attach for an input, or None if no template uses `attach`."""
         prompt = Prompt(context.project, **self._sources(context.project))
         if not prompt.uses("attach"):
             return None
@@ -167,7 +167,10 @@ class ChatSystem(Kind, Endpoint):
 
 
 def _transcript(messages: list[Json], reply: Completion, offered: dict[str, bool] | None) -> str | None:
-    """Return the details of a call. Its last message has the answer and the reasoning as they were told apart."""
+    """Return the packed `Details` of a call, with a transcript of the request's messages and the model's reply.
+
+    The last message holds the reply's answer and its reasoning in separate fields.
+    """
     steps = [
         each | {"content": "", "reasoning": None} if each["role"] == "assistant" else each for each in reply.messages
     ]

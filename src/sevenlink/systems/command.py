@@ -1,4 +1,4 @@
-"""`command`: a program in any language, which is started once for each case."""
+"""The `command` system, which starts a program in any language once for each case."""
 
 import os
 import select
@@ -48,7 +48,7 @@ class CommandSystem(Kind):
 
         def command_for(input_json: str, draw: str) -> list[str]:
             config = context.config_for(input_json, draw)
-            return [_as_it_was(project, fill(each, config)) for each in self.command]
+            return [_in_own_checkout(project, fill(each, config)) for each in self.command]
 
         name, *arguments = command_for("", "")
         executable = _find(project, name)
@@ -71,8 +71,8 @@ class CommandSystem(Kind):
         return {"system": Stage(call, parts, timeout_s=context.timeout_s, paid=True, code=code, close=processes.close)}
 
 
-def _as_it_was(project: Project, argument: str) -> str:
-    """Return an argument, with a path in the user's checkout replaced by the copy's if this is an earlier commit."""
+def _in_own_checkout(project: Project, argument: str) -> str:
+    """Return a command's argument, with its path redirected to the temporary checkout if an earlier commit is run."""
     flag, equals, path = argument.rpartition("=")
     return flag + equals + project.earlier.in_copy(path) if project.earlier else argument
 
@@ -83,11 +83,14 @@ def _find(project: Project, name: str) -> str:
         advice = "No shell is used: give each argument as an item of the list, and write ./NAME for a file of your own"
         place = f"in {project.root}" if "/" in name else "on PATH"
         raise ConfigError("file_not_found", f"system.command: there is no program {name!r} {place} to run. {advice}")
-    return _as_it_was(project, os.path.abspath(found))
+    return _in_own_checkout(project, os.path.abspath(found))
 
 
 def _program(project: Project, executable: str, arguments: list[str]) -> Program:
-    """Return the command's Code. Where its calls cannot be traced, any file of the project may belong to it."""
+    """Return the `Program` that records which files the command depends on, for its fingerprint.
+
+    If this machine cannot trace which files a process opens, every file of the project counts.
+    """
     code = Program(project, executable, PROCESS, "is a program")
     named = [os.path.normpath(project.root / each.rpartition("=")[2]) for each in arguments]
     for path in filter(os.path.isfile, [executable, *named] if project.labels([executable]) else named):
@@ -106,7 +109,7 @@ def _digest_of_files(project: Project) -> str:
     try:
         found = files.manifest(project.folder, [str(project.folder)], set()).files
     except files.TooLarge:
-        return uuid.uuid4().hex  # it is not known to be any earlier system
+        return uuid.uuid4().hex  # a random digest, so that no cached output is reused
     own = project.labels({*project.named, *own_output_files()})
     return digest({name: each for name, each in found.items() if name not in own})
 
@@ -132,9 +135,10 @@ def _output_of(process: Process, given: bytes, timeout_s: float) -> str:
 
 
 def _exchange(process: Process, given: bytes, deadline: float) -> tuple[bytearray, bytearray]:
-    """Write and read until the program's output ends or the time is up. Return that, and the end of standard error.
+    """Write the input to the program and read from it, until its output ends or the deadline passes.
 
-    `Popen.communicate` would hold all that a program writes, however much that is.
+    Return its standard output and the end of its standard error. `Popen.communicate` is not used, because it would hold
+    all that a program writes, however much that is.
     """
     assert process.stdin and process.stdout and process.stderr
     unsent, written, complaints = memoryview(given), bytearray(), bytearray()

@@ -113,7 +113,7 @@ class Dialogue:
         self.transcript.append({"role": "user", "content": as_text(message)})
 
     def agent_says(self, answer: Answer) -> None:
-        """Add the agent's answer for one turn to the transcript, with any new messages that it reported."""
+        """Add the agent's answer for one turn to the transcript, with any new messages that the agent reported."""
         self._output = answer.text or "null"
         said = "" if self._output == "null" else as_text(loads(self._output))
         new: Transcript = []
@@ -307,7 +307,7 @@ def _users_words(turn: Any) -> Any:
 
 
 class _Speaker:
-    """Calls the agent or the simulated user in all conversations, with a time-out and rate limit for each turn."""
+    """Makes the calls of one side, the agent or the simulated user, with a time-out and a rate limit for each turn."""
 
     def __init__(self, stage: Stage, deadlines: dict[int, float]) -> None:
         self.stage, self._deadlines = stage, deadlines

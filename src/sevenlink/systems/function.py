@@ -1,4 +1,4 @@
-"""`callable`: a Python function, sync or async, which runs in this interpreter or in the one that `python` names."""
+"""The `callable` system, which calls a Python function in this interpreter or in the one that `python` names."""
 
 import inspect
 import itertools
@@ -81,7 +81,10 @@ class FunctionSystem(Kind):
 
 
 class _Guest:
-    """One process of the other interpreter. After an error in talking to it, it has been ended."""
+    """A child process of the user's own interpreter, which answers requests over a socket.
+
+    If talking to the process fails, it is ended before the error is raised.
+    """
 
     def __init__(self, processes: Processes, executable: str, code: Program) -> None:
         self._processes, self._code, self._turns = processes, code, itertools.count()
@@ -155,7 +158,10 @@ class _Guest:
 
 
 class Interpreter:
-    """Calls a function in another interpreter. Creating it imports the function there once, to check it."""
+    """Calls the user's function in another Python interpreter, with one child process for each calling thread.
+
+    Creating it imports the function there once, to check it.
+    """
 
     def __init__(self, project: Project, python: str, reference: str) -> None:
         self._project, self._processes, self._executable = project, Processes(), _find(project, python)
@@ -183,7 +189,10 @@ class Interpreter:
             check_versions(earlier, installed)
 
     def _import_path(self, path: list[str]) -> list[str]:
-        """Return the interpreter's import path. For an earlier commit, it leads to the copy's code, and not today's."""
+        """Return the `sys.path` for the other interpreter.
+
+        If an earlier commit is run, the path leads to that commit's temporary checkout, and not to the current code.
+        """
         earlier = self._project.earlier
         if earlier is None:
             return path
@@ -198,7 +207,10 @@ class Interpreter:
         return guest, guest.ask(None, limits.START_S)
 
     def ready(self) -> None:
-        """Give this thread a process that has imported the function, or else the error for its next call."""
+        """Make sure that this thread has a process that has imported the function.
+
+        If none can be started, the error is kept, and the thread's next `call` raises it.
+        """
         guest = getattr(self._local, "guest", None)
         if isinstance(guest, _Guest) and guest.process.poll() is None:
             return
@@ -216,14 +228,14 @@ class Interpreter:
                 guest.end()
 
     def call(self, arguments: tuple[Any, ...], timeout_s: float) -> Any:
-        """Return what the function returns. `ready` must have been called in this thread."""
+        """Call the function in this thread's process and return its result. `ready` must have been called first."""
         if isinstance(self._local.guest, CallError):
             raise self._local.guest
         reply = self._reply(self._local.guest.ask(("call", arguments), timeout_s))
         return Result(**reply["result"]) if "result" in reply else reply["output"]
 
     def _reply(self, reply: Json) -> Json:
-        """Record what the process says that it used. Return its reply, or raise the error in it."""
+        """Record the files, hosts and processes that the code used. Then return the reply, or raise its error."""
         for kind, subject in reply["used"]:
             with self._lock:
                 self._note(kind, subject)
@@ -255,7 +267,10 @@ class Interpreter:
 
 
 def _find(project: Project, python: str) -> str:
-    """Return the interpreter's path. An earlier commit uses today's, unless `system.build` has made its own."""
+    """Return the path of the interpreter that `system.python` names.
+
+    An earlier commit uses the current checkout's interpreter, unless `system.build` has made one of its own.
+    """
     path = Path(os.path.normpath(project.root / os.path.expanduser(python)))
     places = [each / "bin/python" if each.is_dir() else each for each in (path, project.today(path))]
     found = next(filter(None, map(shutil.which, [*map(str, places), *([] if "/" in python else [python])])), None)
@@ -266,7 +281,7 @@ def _find(project: Project, python: str) -> str:
 
 
 def _stand_in(name: str, parameters: list[tuple[str, int, bool]]) -> Any:
-    """Return a function with the name and the signature of the one in the other interpreter."""
+    """Return an empty function with the name and signature of the user's function, so that they can be checked here."""
 
     def function() -> None: ...
 

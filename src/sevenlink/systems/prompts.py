@@ -1,4 +1,4 @@
-"""The messages, tools and reply schema of a `chat` system: their settings, their files, and filling them in."""
+"""Defines the messages, tools and reply schema of a `chat` system, reads their files, and fills in their templates."""
 
 import json
 import os
@@ -74,7 +74,7 @@ class Tool(Model):
     @model_validator(mode="before")
     @classmethod
     def _in_any_form(cls, given: Any) -> Any:
-        """Take a tool as it is written for OpenAI or Anthropic too."""
+        """Convert a tool that is written in OpenAI's or Anthropic's form into the fields of this model."""
         if isinstance(given, dict) and given.get("type") == "function":
             return given.get("function") or {name: value for name, value in given.items() if name != "type"}
         if isinstance(given, dict):
@@ -122,7 +122,10 @@ def read_setting(project: Project, key: str, given: T | str, form: Any) -> T:
 
 
 class Prompt:
-    """The compiled templates of a request. `used` holds the variables that they read, by the name of their setting."""
+    """Holds the compiled templates of a chat request, and fills them in for each case.
+
+    `used` holds the variables that the templates read, keyed by `system`, `messages` and `prompt`.
+    """
 
     def __init__(self, project: Project, system: str | None, messages: list[Json], prompt: str | None) -> None:
         if prompt and _LISTS_MESSAGES.match(prompt):
@@ -166,12 +169,18 @@ class Prompt:
         return any(variable in each for each in self.used.values())
 
     def is_example(self, at: int) -> bool:
-        """Return whether a message is a few-shot example: an assistant's or a tool's, or a user's that precedes one."""
+        """Return whether the message at this index belongs to a few-shot example.
+
+        It does if it is an assistant's or a tool's message, or a user's message that comes before such a message.
+        """
         roles = [message["role"] for message, _ in self._templates[at:]]
         return bool({"assistant", "tool"} & {*roles}) and roles[0] not in ("system", "developer")
 
     def _filled(self, values: Json) -> tuple[list[Json], list[str]]:
-        """Return the messages with a numbered mark for each file, and the names of the files."""
+        """Fill in the templates, and return the messages and the names of the files that they attach.
+
+        A numbered placeholder stands for each file in the messages.
+        """
         names: list[str] = []
 
         def attach(name: Any) -> str:

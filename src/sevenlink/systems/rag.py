@@ -1,4 +1,7 @@
-"""`rag`: retrieve, perhaps rerank, assemble a context, and generate. Each function is a stage with its own cache."""
+"""The `rag` system, which retrieves passages, may rerank them, assembles a context, and generates the output.
+
+Each of the user's functions is a stage with its own cache.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ClassVar, Self
@@ -94,7 +97,10 @@ class RagSystem(Kind):
 
 
 class GoldContext(RagSystem):
-    """A `rag` system that runs only its generator, on the whole context that each slot gives as `recorded`."""
+    """A `rag` system that skips retrieval, and runs its generator on the passages known to be right for each case.
+
+    Those passages are given to each call in the place of a recorded output.
+    """
 
     def call_stages(self, slots: Slots, resolve: Resolve) -> Answers:
         return {"generate": resolve("generate", slots())}

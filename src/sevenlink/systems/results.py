@@ -108,7 +108,10 @@ def _within_size(text: str) -> str:
 
 
 def with_seen_calls(answer: Answer) -> Answer:
-    """Complete the answer of the running call, or of its latest turn, from the model calls that it made."""
+    """Fill in the token counts and the transcript that an answer lacks, from the model calls that its case made.
+
+    In a conversation, only the calls of the latest turn count.
+    """
     case = current.get()
     answered = case.take_answered() if case and case.seen else []
     if case is None or not answered:
@@ -125,9 +128,10 @@ def with_seen_calls(answer: Answer) -> Answer:
 
 
 def with_gap(row: Row, gap: str) -> Row:
-    """Return the row corrected for model calls that may have gone unseen.
+    """Return a call's row, corrected for the fact that some of its model calls may not have been seen.
 
-    Token counts that came from the seen calls are dropped, and a transcript that came from them is marked as unfit.
+    Token counts that came from the seen calls are dropped. A transcript that came from them is marked as incomplete,
+    with `gap` as the reason.
     """
     seen, details = ModelCalls.unpacked(row.model_calls), Details.unpacked(row.details)
     if seen.gave_usage:

@@ -21,12 +21,20 @@ if TYPE_CHECKING:
 AT_CLOSE = "close"
 
 _ENDS = {"[done]", "done", "end", "finish", "complete", "message_stop", "message_end", "response.completed"}
-
+_ENDS |= {"run_finished", "response.incomplete"}
 _USAGE = ("input_tokens", "output_tokens", "cost")
 # In a stream of a known form these paths mean the answer, though reasoning or arguments may stand there too.
-_USUAL_TEXT_PATHS = ["delta", "textDelta", "delta.text", "choices.0.delta.content", "choices[0].delta.content"]
-
-_ENDS |= {"run_finished", "response.incomplete"}
+_USUAL_TEXT_PATHS = [
+    "delta",
+    "textDelta",
+    "delta.text",
+    "choices.0.delta.content",
+    "choices[0].delta.content",
+    "content.parts.0.text",
+    "content.parts[0].text",
+    "candidates.0.content.parts.0.text",
+    "candidates[0].content.parts[0].text",
+]
 _ERRORS = {"error", "response.failed", "run_error", "abort"}
 _ENDING_PATHS = ("choices.0.finish_reason", "delta.stop_reason", "candidates.0.finishReason", "finishReason")
 
@@ -49,9 +57,10 @@ def _ending(event: Event) -> Any:
 def whole_stream(
     reply: "Reply", text_path: str | None, end: str | None, accepted: Collection[str], address: str
 ) -> tuple[list[Event], ModelReply | None]:
-    """Return a reply's events without the end marker, and the model's reply that they make up if their form is known.
+    """Parse a streamed reply, and return its events and the model's reply that they make up.
 
-    A CallError is raised if the stream reports an error, is empty, or does not end whole.
+    The end marker is left out of the events. The model's reply is None unless the events are in a provider's known
+    form. A CallError is raised if the stream reports an error, is empty, or is cut short.
     """
     events = list(_without_errors(reply, address))
     if not events:
@@ -103,7 +112,7 @@ def _has_ended(events: list[Event], text_path: str | None, end: str | None) -> b
 
 
 def _is_a_completion(event: Event) -> bool:
-    """Return whether an event is one of OpenAI's older completions, which always send an end marker."""
+    """Return whether an event has the form of OpenAI's older completions API, whose streams always mark their end."""
     return isinstance(event.value, dict) and "choices" in event.value
 
 
@@ -115,10 +124,6 @@ def _check_ending(ending: Any, tokens: Tokens, accepted: Collection[str]) -> Non
 
 def _broken(where: str) -> CallError:
     return CallError("stream_broken", f"the stream broke off {where}", retryable=True)
-
-
-_USUAL_TEXT_PATHS += ("content.parts.0.text", "content.parts[0].text", "candidates.0.content.parts.0.text")
-_USUAL_TEXT_PATHS += ("candidates[0].content.parts[0].text",)
 
 
 class Stream(Model):
@@ -167,7 +172,10 @@ class ReplyPaths(Model):
         return path
 
     def can_report(self, name: str) -> bool:
-        """Return whether a reply may give the messages or an amount: at a path, or in a stream of a known form."""
+        """Return whether replies can give `name`, which is "messages", "cost" or a count of tokens.
+
+        They can if the suite gives a path for it, or if they are streams in a provider's form that includes it.
+        """
         if self.path_of(name) or self.stream is None or name == "cost":
             return bool(self.path_of(name))
         return name != "messages" or not (self.stream.text_path or self.stream.where)
@@ -198,7 +206,10 @@ class ReplyPaths(Model):
         return Result(found, **reported) if reported else found
 
     def _read_stream(self, reply: "Reply", stream: Stream, address: str) -> Result:
-        """Join the events of a streamed reply into one result. What the paths name outranks what a known form says."""
+        """Join the events of a streamed reply into one result.
+
+        Values at the paths that the suite declares take precedence over those read from a provider's known form.
+        """
         events, known = whole_stream(reply, stream.text_path, stream.end, stream.accept_endings, address)
         messages, reported = self._reported_by(events)
         if known and not stream.where and stream.text_path in (None, *_USUAL_TEXT_PATHS):
