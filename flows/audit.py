@@ -18,7 +18,7 @@ from sevenlink.verify import audit as auditing
 
 FAILED = "sevenlink.audit.failed"
 
-_LINES = 500  # of the table's end, where the problems are
+_LINES = 500  # how many of the table's last lines are shown, since the problems are there
 
 
 @flow(name="audit", persist_result=False)

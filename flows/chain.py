@@ -10,7 +10,10 @@ from sevenlink.summary import Summary
 
 
 def evaluate(runner: Runner, job: Job, executor: Executor) -> Summary:
-    """Run the first six steps. Whether they finish or halt, the seventh bundles what there is."""
+    """Take a job through the seven links, and return its summary.
+
+    The bundle is written even if a link halts the run.
+    """
     passes, baseline = Passes(runner, job, executor), BaselineSide(job, runner.state)
 
     def first_six() -> None:

@@ -39,7 +39,7 @@ from sevenlink.vocabulary import Status
 _OUR_CLONE_INPUTS = {"repository", "branch", "clone_directory_name"}
 
 _PAGE = 100
-_PENDING_S = 3 * GRACE_S  # for a worker to clone the project and start the run
+_PENDING_S = 3 * GRACE_S  # how long a worker may take to clone the project and start the run
 
 
 def event_trigger(suite: Suite, trigger: Trigger) -> DeploymentEventTrigger:
@@ -86,7 +86,7 @@ def _json(expression: str) -> dict[str, Any]:
 
 
 class Declared(NamedTuple):
-    """A suite's deployment before it is registered, with what Prefect already has under its name."""
+    """A suite's deployment before it is registered, with any deployment that Prefect already has under its name."""
 
     suite: Suite
     deployment: RunnerDeployment
@@ -118,7 +118,10 @@ def declare(
     replace: bool = False,
     trust: Sequence[str] = (),
 ) -> list[Declared]:
-    """Build a deployment for each suite, without registering it. Its parameters are references, and hold no secret."""
+    """Build a Prefect deployment for each suite, without registering it.
+
+    Prefect stores a deployment's parameters, so they may only be paths and addresses. A secret among them is refused.
+    """
     if store and public_url(store.location) != store.location:
         raise ConfigError(
             "secret_in_store_url",
@@ -249,9 +252,9 @@ def deploy(declared: Sequence[Declared], work_pool: str) -> list[dict[str, Any]]
 
 
 def serve(declared: Sequence[Declared], ready: Callable[[list[dict[str, Any]]], None]) -> list[dict[str, Any]]:
-    """Run the deployments' due runs, each in its own process, until SIGINT or SIGTERM.
+    """Register the deployments and execute their flow runs on this machine, until SIGINT or SIGTERM.
 
-    Stopping pauses the schedules.
+    Each flow run gets a process of its own. Stopping pauses the schedules. The result describes each deployment.
     """
     served: list[dict[str, Any]] = []
 

@@ -1,4 +1,4 @@
-"""Run a diagnosis: failed cases are run again under an intervention, or with some of a change put back."""
+"""Run a diagnosis: call failed cases again with the retrieval changed, or with changes since a commit undone."""
 
 import os
 import shutil
@@ -46,22 +46,22 @@ from sevenlink.usercode.files import is_skipped
 from sevenlink.usercode.places import is_our_report
 
 _MOST_COPIES = 60
-_PAIRS = 8  # of new calls, at the least, on which a factor is tested where cases are unstable
-_USUAL_CALLS = 8  # of a case, for the quota
+_PAIRS = 8  # the least number of pairs of new calls that test a finding, if the system is noisy
+_USUAL_CALLS = 8  # how many calls per case the check of the quota assumes
 
 
 def intervene(job: Job, arms: list[Arm], *, direct: bool) -> Summary:
-    """Check the quota, run both arms of a diagnosis, and return its summary."""
+    """Check the quota, run the failed cases with and without the intervention, and return the diagnosis's summary."""
     check_quota(job, partial(_paid_calls, arms))
 
     def graph(runner: Runner, job: Job, executor: Executor) -> Summary:
         steps = Steps(runner, job, executor)
-        return execute(runner, job, partial(_links, steps, arms), steps.bundle)
+        return execute(runner, job, partial(_run_arms, steps, arms), steps.bundle)
 
     return launch("diagnose", lambda: job, graph, direct=direct)
 
 
-def _links(steps: Steps, arms: list[Arm]) -> None:
+def _run_arms(steps: Steps, arms: list[Arm]) -> None:
     outputs, scores = dict[str, Record](), dict[str, Record]()
     for arm in arms:
         observed, measured = steps.score_arm(arm)
@@ -70,7 +70,10 @@ def _links(steps: Steps, arms: list[Arm]) -> None:
 
 
 def conclude(runner: Runner, job: Job, scores: dict[str, Record], treated: Record | None = None) -> None:
-    """Run the links that follow the calls of an experiment. `scores` are its results, and `treated` its outputs."""
+    """Run the infer, diagnose and recommend links of a diagnosis, once its calls have been made.
+
+    `scores` are the records of the new scores, by name, and `treated` has the outputs of the changed system.
+    """
     given = job.given.records()
     trial = {name: given[name] for name in ("intervention", "cases", "measure")} | scores
     settings = TrialSettings.of(job.spec)
@@ -80,7 +83,7 @@ def conclude(runner: Runner, job: Job, scores: dict[str, Record], treated: Recor
 
 
 def _paid_calls(arms: list[Arm], dry: Steps) -> int:
-    """Return an upper bound on the calls of the arms that count against quotas."""
+    """Return an upper bound on the number of calls that both sides of a diagnosis would count against quotas."""
     paid = 0
     for arm in arms:
         observed, measured = dry.score_arm(arm)
@@ -89,7 +92,10 @@ def _paid_calls(arms: list[Arm], dry: Steps) -> int:
 
 
 class Changes:
-    """The files and settings in which today's checkout differs from the baseline's commit, likeliest first."""
+    """The files and settings in which today's checkout differs from the baseline's commit.
+
+    In `names`, the settings and the files that the system is known to have read come first.
+    """
 
     def __init__(self, job: Job, reverting: Reverting) -> None:
         suite, top = job.declared(), reverting.baseline.top
@@ -110,8 +116,8 @@ class Changes:
         self.names: PutBack = tuple(sorted({*files, *self.settings}, key=lambda name: (name in files - read, name)))
 
 
-class _Copy(OldSystem):
-    """The baseline's commit with today's version of the files in `kept`."""
+class _PartlyReverted(OldSystem):
+    """A copy of the baseline's commit in which the files named in `kept` are replaced by today's versions."""
 
     kept: set[str]
 
@@ -129,12 +135,12 @@ class _Copy(OldSystem):
 
 
 class _Experiment:
-    """Makes the calls of a `revert`, and keeps their results as the rows of the reverts record."""
+    """Runs the cases that got worse with subsets of the changes undone, and collects the results in `rows`."""
 
     def __init__(self, job: Job, reverting: Reverting, changes: Changes, state: RunState) -> None:
         self._job = job.with_options(replays_at_once=True)
         self._reverting, self._changes, self._state = reverting, changes, state
-        self._copies: dict[frozenset[str], _Copy] = {}  # the control's and the latest, by the files put back
+        self._copies: dict[frozenset[str], _PartlyReverted] = {}  # the control's and the latest, by the files put back
         self._started, self._salts, self._is_unstable = 0, count(), False
         self._known: dict[tuple[PutBack, str], bool | None] = {}
         self.rows: list[tuple[str, str, PutBack, bool | None]] = []
@@ -145,10 +151,11 @@ class _Experiment:
                 stack.callback(copy.close)
 
     def run(self) -> None:
-        """Run the control, then search for the changes to undo. If cases recovered in the control, test what was found.
+        """Run the cases with nothing undone (the control), and then search for the changes that made them worse.
 
-        Replayed replies would hide the model's noise, so the control makes new model calls. It does so for a sample of
-        at most a quarter of the run's size, and for the other cases too if any in the sample recovers.
+        If some cases recover even in the control, the system is noisy, and each finding is tested with further calls.
+        Replayed replies would hide that noise, so the control makes new model calls. It does so for a sample of at most
+        a quarter of the run's size, and for the other cases too if any in the sample recovers.
         """
         cases = list(self._reverting.midway)
         sample = {cases[at] for at in evenly(np.arange(len(cases)), max(len(self._reverting.all_cases) // 4, 1))}
@@ -176,7 +183,8 @@ class _Experiment:
         If the system cannot run with only these changes undone, every result is None.
         """
         found: dict[str, bool | None] = dict.fromkeys(cases)
-        applied = () if arm == CHECK_CONTROL else put_back  # that arm only names the changes that it is the control of
+        # this control undoes nothing, and only its rows name the changes
+        applied = () if arm == CHECK_CONTROL else put_back
         try:
             found |= self._scored(applied, only(self._job, cases), is_new) if cases else {}
         except (CannotRun, ConfigError) as error:
@@ -216,17 +224,19 @@ class _Experiment:
         return recoveries(job, reverting, cases, measured.measure)
 
     def _stop_with(self, halt: Halt | None) -> None:
-        """Stop the diagnosis if it was cancelled or ran out of budget. Errors end only the arm."""
+        """Stop the whole diagnosis if `halt` is a cancellation or a spent budget, and raise CannotRun for any other
+        halt.
+        """
         SideWork(self._state).stop_with(halt)
         if halt:
             raise CannotRun("it gave only errors", halt.message)
 
-    def _copy(self, put_back: PutBack) -> _Copy:
+    def _copy(self, put_back: PutBack) -> _PartlyReverted:
         files = frozenset(put_back).difference(self._changes.settings)
         if files not in self._copies:
             for other in [each for each in self._copies if each]:
                 self._copies.pop(other).close()
-            copy = _Copy(self._job, self._reverting.baseline, self._job.id, self._state)
+            copy = _PartlyReverted(self._job, self._reverting.baseline, self._job.id, self._state)
             copy.kept, self._started = self._changes.files - files, self._started + 1
             with ExitStack() as unless_loaded:
                 unless_loaded.callback(copy.close)
@@ -238,7 +248,10 @@ class _Experiment:
 
 
 def revert(job: Job, reverting: Reverting, *, direct: bool) -> Summary:
-    """Check that there is something to put back and that the quota allows it, run the experiment, and record it."""
+    """Find out which changes since the git baseline made cases worse, by undoing them, and return the summary.
+
+    Raise ConfigError if nothing has changed, or if the quota does not allow the calls.
+    """
     try:
         changes = Changes(job, reverting)
     except CannotRun as error:

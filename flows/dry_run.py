@@ -42,9 +42,10 @@ def checked_job(
 
 
 def check_quota(job: Job, count_calls: Callable[[Steps], int] | None = None, *, runner: type[Runner] = Runner) -> None:
-    """Refuse a job that would make more paid calls than its quota allows. A dry run counts them.
+    """Raise ConfigError if a job would make more paid calls than its quota allows, as counted by a dry run.
 
-    `count_calls` takes the steps of that dry run, for a job whose calls are not those of observe and measure.
+    A job whose calls are not simply those of observe and measure, such as a diagnosis, passes its own `count_calls`.
+    That function gets the dry run's steps and returns the number of calls.
     """
     quota = job.declared().quota
     if quota.settings(exclude={"cases_per_run"}):
@@ -60,8 +61,8 @@ def _paid_calls(steps: Steps) -> int:
 def _as_far_as_cached(first: Steps, *, to_the_end: bool) -> tuple[Steps, Scored, Counter[str]]:
     """Run the links from the cache, and return the steps, the scores and the calls that the baseline still needs.
 
-    A job in rounds that the cache does not settle is counted at its last round, since it may get that far. Any
-    other job is analysed only with `to_the_end`.
+    If the job calls its cases in rounds and the cached rounds do not settle its rules, the calls are counted up to its
+    last possible round. For any other job, the links after measure run only with `to_the_end`.
     """
     runner, rounds = first.runner, possible_rounds(first.job)
     passes = Passes(runner, first.job, first.executor)

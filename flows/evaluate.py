@@ -165,10 +165,11 @@ def _origin(deployment: DeploymentResponse | None, event: dict[str, str] | None,
 
 
 def with_store_retries(attempt: Callable[[bool], Summary], wait_s: float, log: Callable[[str], None]) -> Summary:
-    """Call `attempt` again while the store is unavailable, pausing for at most `wait_s` in all.
+    """Call `attempt`, and call it again while it fails because the store is unavailable. Return its summary.
 
-    The cache lets each attempt resume, and `attempt` is told whether an earlier one got as far as running. Prefect's
-    own retries would repeat a flow run after any failure, and so pay for a broken suite again.
+    The pauses add up to at most `wait_s`. `attempt` is told whether an earlier attempt got as far as running, and the
+    cache lets it resume. Prefect's own retries would repeat a flow run after any failure, and so pay for a broken suite
+    again.
     """
     pause, has_run = _FIRST_PAUSE_S, False
     while True:

@@ -79,10 +79,10 @@ def origin() -> dict[str, Any]:
 
 @contextmanager
 def heartbeats() -> Iterator[None]:
-    """Send Prefect a heartbeat event for the flow run every 30 seconds.
+    """Send Prefect a heartbeat event for the flow run every 30 seconds, while the `with` block lasts.
 
-    Prefect's own come every 180 s unless each worker is set otherwise. With these, the automation that detects dead
-    runs can allow the same short silence for every deployed run.
+    Prefect's own heartbeats come every 180 s unless each worker is configured otherwise. With ours, the automation that
+    detects dead runs can use the same short time limit for every deployed run.
     """
     run, over = flow_run(), threading.Event()
     resource = {"prefect.resource.id": f"prefect.flow-run.{run.id}", "prefect.resource.name": run.name}
@@ -191,9 +191,10 @@ def publish(summary: Summary) -> bool:
 
 
 def _event_of(summary: Summary) -> str | None:
-    """Return the name of the event that announces the run's outcome, if there is one.
+    """Return the name of the Prefect event that announces the run's outcome, or None if no event is sent.
 
-    A variant sends none, so that an automation which releases on the suite's events does not release on an experiment.
+    A variant's run sends none, so that an automation which releases on the suite's events does not release an
+    experiment.
     """
     if summary.variant:
         return None
@@ -238,10 +239,10 @@ def _verdict(summary: Summary) -> str:
 
 
 def outlive_lost_leases(flow: object) -> None:
-    """Let deployed runs of `flow` go on when their concurrency lease cannot be renewed.
+    """Patch Prefect so that a deployed run of `flow` goes on when its concurrency lease cannot be renewed.
 
-    A server keeps leases in memory by default, so a restart loses them, and Prefect's engine then kills the run. It
-    has no setting for that. The run's slot is in the database, so it stays taken, and is freed when the run ends.
+    A server keeps leases in memory by default, so a restart loses them, and Prefect's engine then kills the run. It has
+    no setting for that. The run's slot is in the database, so it stays taken, and is freed when the run ends.
     """
 
     def maintain(*arguments: Any, **options: Any) -> AbstractContextManager[None]:
@@ -300,9 +301,10 @@ def _mask(record: logging.LogRecord) -> bool:
 
 @contextmanager
 def app_log() -> Iterator[None]:
-    """Forward the app's log lines from INFO up, unless the content of cases is withheld, since a line can quote one.
+    """Forward what users' code logs, from INFO up, to the flow run's log while the `with` block lasts.
 
-    The root logger's own handlers are held at its former level, so they print no more than they did, and masked.
+    Nothing is forwarded if the content of cases is withheld, since a line can quote a case. The root logger's other
+    handlers keep their former level, so they print no more than before, and secrets are masked in what they print.
     """
     if content.is_withheld():
         yield
@@ -325,7 +327,10 @@ def app_log() -> Iterator[None]:
 
 
 def leave(run: FlowRun, answer: dict[str, Any]) -> None:
-    """Store the answer as an artifact, if someone waits for the flow run. `answer` is what `run --json` would print."""
+    """Store a flow run's result as a Prefect artifact, if `sevenlink trigger` is waiting for that run.
+
+    `answer` is what `run --json` would print.
+    """
     if AWAITED in run.tags:
         # As text, since PostgreSQL would sort the keys of an object.
         artifact = ArtifactCreate(key=_KEY, type="result", data={"json": json.dumps(answer)}, flow_run_id=run.id)
@@ -334,7 +339,10 @@ def leave(run: FlowRun, answer: dict[str, Any]) -> None:
 
 
 def take(client: SyncPrefectClient, run: FlowRun) -> dict[str, Any] | None:
-    """Return the answer that a flow run left, and delete it from Prefect, since a summary can quote cases."""
+    """Return the result that a flow run stored for `sevenlink trigger`, or None if it stored none.
+
+    The artifact is then deleted from Prefect, since a summary can quote cases.
+    """
     wanted = ArtifactFilter.model_validate({"key": {"any_": [_KEY]}, "flow_run_id": {"any_": [run.id]}})
     for artifact in client.read_artifacts(artifact_filter=wanted, sort=ArtifactSort.CREATED_DESC, limit=1):
         with suppress(httpx.HTTPError, ObjectNotFound):

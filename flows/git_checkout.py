@@ -24,9 +24,9 @@ def clone_step(pull_steps: list[dict[str, Any]] | None) -> dict[str, Any] | None
 
 
 def callers_commit(version: str, suite: str) -> str | None:
-    """Return the full commit hash that `version` names in the working directory's checkout, if it has the suite.
+    """Return the full hash of the commit that `version` names in the checkout where `trigger` runs, or None.
 
-    The commit may never have been pushed.
+    The commit counts only if it contains the suite's file. It may never have been pushed.
     """
     for file in (suite, PurePosixPath(suite, "suite.yaml")) if HASH.fullmatch(version) else ():
         with suppress(GitError):
@@ -43,7 +43,10 @@ def check_out(
     version: str | None,
     version_commit: str | None = None,
 ) -> None:
-    """Move the clone to `ref`, and refuse a version that names another commit than the one that will be evaluated."""
+    """Check out `ref` in a worker's clone of the project.
+
+    Raise ConfigError if the system's `version` names another commit than the one that will then be evaluated.
+    """
     step = clone_step(pull_steps)
     if step is None or not Path(suite).resolve().is_relative_to(_HERE.resolve()):
         if ref is not None:
@@ -75,7 +78,7 @@ def check_out(
 
 
 def fetch_for_baseline(pull_steps: list[dict[str, Any]] | None, baseline: str | None) -> None:
-    """Give a worker's clone its history, if the baseline is found by it."""
+    """Fetch the git history into a worker's shallow clone, if the baseline is `git:REF` or `last-allowed`."""
     if clone_step(pull_steps) is not None and baseline and (baseline.startswith(PREFIX) or baseline == LAST_ALLOWED):
         try:
             _fetch_history()

@@ -1,7 +1,8 @@
-"""Start a job for a command or a Python caller: directly, or as a Prefect flow whose first calls need not wait.
+"""Start a job for a command or a Python caller, either directly or as a Prefect flow.
 
-For that head start, a second thread imports Prefect, starts the flow run and holds it open. The observe link does not
-wait for that, and its task is recorded afterwards. Every later link waits, and runs in its task as usual.
+Prefect takes a while to start, so the system's calls may begin before it has. A second thread then imports Prefect,
+starts the flow run and holds it open. The observe link does not wait for that thread, and its task is recorded
+afterwards. Every later link waits, and runs in its task as usual.
 """
 
 import threading
@@ -67,7 +68,10 @@ def _through_prefect(name: str, graph: Graph, connect: Callable[[], bool], job: 
 
 
 def _may_start_early(job: Job) -> bool:
-    """Return whether nobody could be watching the flow run, and Prefect's start would disturb no measurement."""
+    """Return whether the system's calls may begin while Prefect is still starting.
+
+    They may not if someone could be watching in Prefect's UI, if the suite measures latency, or with Dask.
+    """
     from sevenlink.flows.server import may_be_configured
 
     is_timed = any(metric.source == "latency_ms" for metric in job.spec.metrics)
@@ -82,7 +86,7 @@ class _FlowRun(NamedTuple):
 
 
 class HeadStart(Runner):
-    """Runs a job's links as tasks of a flow run that is still starting."""
+    """A Runner that runs the observe link while its Prefect flow run is still starting, and later links as tasks."""
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
@@ -93,7 +97,10 @@ class HeadStart(Runner):
         self.state.listeners.append(self._note)
 
     def as_flow(self, name: str, graph: Graph, connect: Callable[[], bool], api: ExitStack) -> Summary:
-        """Run the job. `api` holds the `prefect_api` that gave `connect`, and is closed here."""
+        """Run the job as a Prefect flow, and return its summary.
+
+        `connect` comes from `prefect_api()`. `api` holds that context manager open, and is closed here.
+        """
         with ThreadPoolExecutor(1, "sevenlink-flow") as thread:
             flow = thread.submit(copy_context().run, self._hold_flow, name, connect, api)
             try:

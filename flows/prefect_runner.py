@@ -46,13 +46,16 @@ class PrefectRunner(Runner):
 def as_task(
     runner: Runner, link: Link[..., Out], arguments: tuple[Any, ...], inputs: Records, work: Callable[[], Out]
 ) -> Out:
-    """Call `work`, which takes a link through `runner`, in a Prefect task with the link's name and arguments."""
+    """Run one link as a Prefect task, and return its output.
+
+    `work` loads or computes the link through `runner`. The task has the link's name, and its arguments as parameters.
+    """
     outcome: list[Out | Exception] = []
 
     def body(**_: Any) -> State[Any]:
         try:
             output = work()
-        except Exception as error:  # it goes round Prefect, which would log it with any secret that it holds
+        except Exception as error:  # it is kept from Prefect, which would log it with any secret in it
             outcome.append(error)
             is_cancelled = isinstance(error, Halt) and error.status == Status.CANCELLED
             return (Cancelled if is_cancelled else Failed)(message=events.error_message(error))

@@ -1,7 +1,7 @@
-"""A Prefect API to run against: the one that the user configured, or else a loopback server of our own.
+"""Provide a Prefect API to run against: the one that the user configured, or else a local server of our own.
 
-Prefect is imported inside the functions, so that the server's start and the client's imports overlap. Runs in
-several threads share the throw-away server and each change to the process, and the last to end undoes them.
+Prefect is imported inside the functions, so that the server's start and the client's imports overlap. Runs in several
+threads share the temporary server and the changes to logging and the environment. The last run to end undoes them.
 """
 
 import logging
@@ -249,7 +249,7 @@ def _flushing() -> Iterator[None]:
 
 
 def _flush() -> None:
-    """Deliver Prefect's queued events and logs, and stop their senders, which would stay bound to this API."""
+    """Deliver Prefect's queued events and logs, and stop the threads that send them, which are bound to this API."""
     from prefect.events.worker import EventsWorker  # whose class methods act on the log's sender too
 
     # Prefect has no public way to give up on an API that has gone, and would hold Python's exit for seconds per event.
@@ -263,7 +263,8 @@ def _flush() -> None:
     for task in senders:
         task.get_loop().call_soon_threadsafe(task.cancel)
     deadline = time.monotonic() + _FLUSH_S
-    while time.monotonic() < deadline and not all(task.done() for task in senders):  # so that they end unheard
+    # so that they end without a warning
+    while time.monotonic() < deadline and not all(task.done() for task in senders):
         time.sleep(0.05)
 
 

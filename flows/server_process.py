@@ -97,7 +97,7 @@ def _try_creating_tables(database: Path) -> bool:
 
 
 def _create_tables(database: Path) -> None:
-    """Make the current schema directly, in place of replaying every migration."""
+    """Create the tables of Prefect's current schema in a new SQLite database, without replaying its migrations."""
     from prefect.server.database.orm_models import Base
     from sqlalchemy import NullPool, create_engine
     from sqlalchemy.schema import CreateIndex, CreateTable

@@ -1,4 +1,4 @@
-"""Calls that a run makes beside its own links, such as those of its baseline. They share the run's budget."""
+"""Make the calls that a run needs besides those of its own links, such as its baseline's, within the run's budget."""
 
 from dataclasses import replace
 
@@ -17,7 +17,10 @@ from sevenlink.vocabulary import Status
 
 
 class SideState(RunState):
-    """The state of work that is done beside a run's own links. It spends the run's budget, and stops with the run."""
+    """The RunState for extra work of a run, such as calling its baseline.
+
+    What this work spends is added to the run's spending, and it stops when the run stops.
+    """
 
     def __init__(self, run: RunState) -> None:
         self._run = run
@@ -49,7 +52,7 @@ class SideState(RunState):
 
 
 class SideWork:
-    """Runs links for other jobs or cases than the run's own, and charges what they spend to the run."""
+    """Runs links for extra work of a run, such as its baseline or other cases, and charges the run for the calls."""
 
     def __init__(self, state: RunState) -> None:
         self._state = state
@@ -68,7 +71,10 @@ class SideWork:
         return Observation.of(steps.runner.nodes.get("observe"), job.cases, steps.runner.state)
 
     def candidate_on(self, job: Job, cases: Record) -> Node:
-        """Observe the candidate on other cases. The job keeps the run's id, so the run's answers are reused."""
+        """Call the run's own system on the given cases, and return the observe node.
+
+        The job keeps the run's id, so the answers that the run already has are reused.
+        """
         theirs = with_recorded_outputs(cases, job.all_cases)[0] if job.declared().system.recorded else cases
         observation = self.observe(replace(job, given=Given(cases=theirs)), Executor())
         self.stop_with(observation.halt)
@@ -87,7 +93,10 @@ class SideWork:
             side.count_model_calls(**observation.calls["model"])
 
     def stop_with(self, halt: Halt | None) -> None:
-        """Stop the run if side work was cancelled or ran out of budget. An outage is the caller's to handle."""
+        """Stop the whole run if `halt` says that the extra work was cancelled or ran out of budget.
+
+        A halt that comes from errors is left for the caller to handle.
+        """
         if halt and halt.status != Status.RUN_ERROR:
             self._state.stop(halt.status, halt.reason, halt.message)
         self._state.check()

@@ -1,4 +1,4 @@
-"""What each of the seven links is given, and how often the first six run before the gate is settled.
+"""Call each of the seven links with its arguments, and repeat the first six until the rules are decided.
 
 A run, `plan`, `try` and the quota check all take their steps from here.
 """
@@ -75,7 +75,10 @@ class Steps:
         return Scored(job.spec_after(self.runner.nodes), records | records_in(measured))
 
     def score_quietly(self, records: Mapping[str, Record]) -> Measured:
-        """Score another system's outputs with the job's evaluators. What they lack neither warns nor stops the run."""
+        """Score other outputs than the run's own, such as the baseline's, with the job's evaluators.
+
+        Scores that are missing give no warning and do not stop the run.
+        """
         settings = replace(MeasureSettings.of(self.job), gated=(), arm="baseline")
         return self.runner(tasks.measure)(settings, self.caller, **records)
 
@@ -105,7 +108,7 @@ class Steps:
         return self.runner(tasks.bundle)(settings, state, **settings.records).summary
 
     def score_arm(self, arm: "Arm") -> tuple[Observed, Measured]:
-        """Observe and measure one arm of a diagnosis, which brings its own settings and cases."""
+        """Run observe and measure for one side of a diagnosis (control or treatment), and return both results."""
         observe, measure = self.runner(tasks.observe.of_arm(arm.name)), self.runner(tasks.measure.of_arm(arm.name))
         observed = observe(arm.system, self.caller, cases=arm.cases, among=arm.all_cases)
         return observed, measure(arm.evaluator, self.caller, cases=arm.cases, **records_in(observed))
@@ -156,10 +159,11 @@ def _judge_records(steps: Steps, scored: Scored) -> dict[str, Record]:
 
 
 class Passes:
-    """Yields the steps of each pass over the cases.
+    """Yields a `Steps` for each time that the first six links have to run.
 
-    The caller must run one pass before it asks for the next. A run that may stop early has a pass per interim analysis,
-    one with `scope: suite` has a pass per round, and any other run has one pass.
+    Most runs have one pass. A run that may stop early has a pass for each growing subset of its cases, and a run with
+    `scope: suite` has a pass for each round of calls. The caller must finish a pass before it asks for the next,
+    because its decisions say whether another is needed.
     """
 
     def __init__(self, runner: Runner, job: Job, executor: Executor) -> None:
@@ -182,7 +186,7 @@ class Passes:
 
     def _on_more_cases(self, analyses: list[InterimAnalysis]) -> Iterator[Job]:
         for analysis in analyses:
-            yield _at(self._whole, analysis)
+            yield _job_for_analysis(self._whole, analysis)
             if is_settled(self._whole.spec.policy, (each["state"] for each in self._decisions())):
                 return
 
@@ -197,7 +201,8 @@ class Passes:
             follows = job.live_baseline is not None and job.stored_baseline is None
             if not needs_another_round(job.spec, decisions, baseline_follows=follows):
                 break
-        # A run that may become last-allowed serves later runs for as many rounds as it has.
+        # A run that may become last-allowed makes all its rounds, because later comparisons with it can use no more
+        # rounds than it has.
         if makes_all and made < possible[-1] and not is_surely_blocked(whole.spec.policy, decisions):
             yield after_rounds(whole, possible[-1])
 
@@ -230,7 +235,7 @@ def _may_be_overruled(job: Job) -> bool:
     return may_be_overruled(replace(job, spec=spec))
 
 
-def _at(job: Job, analysis: InterimAnalysis) -> Job:
+def _job_for_analysis(job: Job, analysis: InterimAnalysis) -> Job:
     job = replace(job, spec=job.spec.model_copy(update={"look": analysis}))
     if not analysis.is_early:
         return job

@@ -29,7 +29,10 @@ _QUICK_REQUESTS: dict[Any, object] = {"client.max_retries": 0, "api.request_time
 
 
 def start(name: str, parameters: dict[str, Any], *, is_awaited: bool) -> FlowRun:
-    """Create a flow run of a deployed suite. `is_awaited` tags it, so that it leaves its result for `wait`."""
+    """Create and return a flow run of a deployed suite.
+
+    With `is_awaited`, the flow run gets a tag that makes it store its result for `wait` to fetch.
+    """
     try:
         with get_client(sync_client=True) as client:
             deployment = _deployment(client, name.removeprefix("evaluate/"))

@@ -1,4 +1,7 @@
-"""Run observe and measure on a few cases for `try`, with no decision or bundle, and collect what it shows of each."""
+"""Run observe and measure on a few cases for `sevenlink try`, and collect their outputs and verdicts for display.
+
+Nothing is decided, and no bundle is written.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -23,7 +26,7 @@ Tried = dict[str, Any]
 
 _RECORDS = ("cases", "observe", "measure")
 _VERDICT = ("criterion", "status", "score", "passed", "code", "reason")
-_KEPT = 1000  # cases of earlier tries
+_KEPT = 1000  # how many cases of earlier tries are kept
 
 
 class _WithoutNodeCache(Runner):
@@ -126,7 +129,10 @@ class LastOutputs:
         return found
 
     def keep(self, records: Records) -> None:
-        """Store the results of this try. A case that gave only errors keeps its previous output."""
+        """Store the records of this `try` for the next to compare with.
+
+        A case with only errors keeps its earlier output.
+        """
         new = {case_id for case_id, error in records["observe"].rows("case_id", "error_kind") if error is None}
         earlier = self._node.records
         older = [case_id for (case_id,) in earlier["cases"].rows("case_id") if case_id not in new] if earlier else []

@@ -1,4 +1,4 @@
-"""Give one run's decision, decide again on scores that exist already, and sign a decision off."""
+"""Return a stored run's decision, decide again on scores that exist already, and record a person's sign-off."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -33,7 +33,11 @@ from sevenlink.vocabulary import Status
 def gate_in(
     store: Store, reference: str, policy: str | None, options: Options, signoff_keys: Sequence[str] = ()
 ) -> Summary:
-    """Return a run's recorded decision, or decide again on its scores. A store with keys gives only signed runs."""
+    """Return a stored run's decision, or decide again on its scores.
+
+    It decides again if a policy or a baseline is given, or if there is newer evidence on a judge. If the store was
+    opened with keys to trust, the run must be signed by one of them.
+    """
     summary, bundle = open_decision(store, reference)
     if summary.kind == register.BASELINE and not options.baseline:
         raise ConfigError("not_a_decision", f"{summary.run_id} was run as a baseline, and answers for no release")
@@ -62,7 +66,10 @@ def gate_in(
 
 
 def _decide(job: Job) -> Summary:
-    """Run a job that only decides. An unsigned one is not recorded where it cannot be, or where runs must be signed."""
+    """Run a job that only decides on existing scores, and return its summary.
+
+    An unsigned decision is not stored if the store is read-only or accepts only signed runs. The summary then says so.
+    """
     if job.options.sign_key or job.kind == "import" or not (job.store.trust or _is_read_only(job)):
         return run_directly(job)
     summary = run_directly(replace(job, store=job.store.discarding()))
@@ -99,9 +106,9 @@ def is_revalidated(store: Store, summary: Summary, bundle: Bundle, notes: list[s
 
 
 def _same_decision_signed_off(again: Job, warnings: list[str], keys: Keys) -> Summary | None:
-    """Return an earlier, signed-off decision that is identical to the one that this job would make, if there is one.
+    """Return an earlier, signed-off decision that is identical to the one that the job would make, or else None.
 
-    A CI step that is run again after a sign-off therefore passes.
+    This lets a CI step pass when it is run again after a person has signed its decision off.
     """
     signed = set(again.store.names(signoffs.FOLDER))
     given = {name: record.sha256 for name, record in again.records.items()}
@@ -199,7 +206,10 @@ def signoff(
     variant: str | None = None,
     system_config: Mapping[str, Any] | None = None,
 ) -> Summary:
-    """Record a person's answer to a run's decision, if its evidence verifies."""
+    """Record that a person allows the release of a run despite its decision, and return the updated summary.
+
+    Nothing is recorded unless the run's evidence verifies.
+    """
     from sevenlink.verify.sandbox import Sandbox
 
     opened = Store(store)
@@ -218,7 +228,7 @@ def signoff(
         raise EvidenceError(
             found.reason, f"nothing was signed off, since the evidence does not verify. {found.message}"
         )
-    signed_off(opened, summary, bundle)  # an earlier one that is damaged would void this one too
+    signed_off(opened, summary, bundle)  # raises if an earlier sign-off is damaged, which would void this one
     signoffs.append(opened, summary, bundle.sha256, answer, key)
     released = signed_off(opened, summary, bundle)
     if found.key_id and not key:

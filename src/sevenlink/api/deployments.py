@@ -67,7 +67,7 @@ def deploy(
         raise ConfigError("no_prefect_api", "deploy needs a Prefect server: set PREFECT_API_URL, or use `serve`.")
     from sevenlink.flows import deployments
 
-    # Only the workers need to reach the store. Those that clone have no folder of ours to fall back on.
+    # Only the workers need to reach the store. Workers that clone a repository cannot use this machine's default store.
     is_left_to_workers = repository and not (store or os.environ.get("SEVENLINK_STORE"))
     folder = None if is_left_to_workers else Folder(store_url(store))
     located = locate(suites, repository, check=check)
@@ -90,7 +90,7 @@ def trigger(
 
     `report` is called with a message whenever the flow run changes state.
     """
-    timeout_s, parameters = _checked(system_version, system_config, ref, timeout)
+    timeout_s, parameters = _timeout_and_parameters(system_version, system_config, ref, timeout)
     from sevenlink.flows import trigger as flow_runs
 
     run = flow_runs.start(name, parameters | ({"baseline": baseline} if baseline else {}), is_awaited=wait)
@@ -110,8 +110,8 @@ def trigger_all(
     timeout: str,
     report: Callable[[str], None],
 ) -> dict[str, Summary | SevenlinkError]:
-    """Start several deployed suites side by side, and return the summary of each, or the error in its place."""
-    timeout_s, parameters = _checked(system_version, system_config, ref, timeout)
+    """Start several deployed suites side by side, wait for them, and return each one's summary or error by name."""
+    timeout_s, parameters = _timeout_and_parameters(system_version, system_config, ref, timeout)
     from sevenlink.flows import trigger as flow_runs
 
     outcomes, runs = dict[str, Summary | SevenlinkError](), {}
@@ -138,10 +138,10 @@ def _report_state(report: Callable[[str], None], name: str, state: str) -> None:
     report(f"The flow run of {name} is {state}.")
 
 
-def _checked(
+def _timeout_and_parameters(
     system_version: str | None, system_config: dict[str, Any] | None, ref: str | None, timeout: str
 ) -> tuple[float, dict[str, Any]]:
-    """Check what a trigger was given, and return its time-out in seconds and the flow run's parameters."""
+    """Check the arguments of `trigger`, and return its time-out in seconds and the parameters of the flow run."""
     try:
         timeout_s = seconds(timeout)
     except ValueError as error:

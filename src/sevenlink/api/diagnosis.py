@@ -1,4 +1,4 @@
-"""Say what a run's failed cases have in common, or run them again under an intervention."""
+"""Report what a run's failed cases have in common, or run them again with a change to see which of them recover."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -46,7 +46,10 @@ def diagnose_under(
     sign_key: str | None = None,
     progress: Callable[[Progress], None],
 ) -> Diagnosis:
-    """Run the cases that failed or got worse again, with and without an intervention, and return the diagnosis."""
+    """Run a run's failed or worsened cases again, with and without a change to the system, and return the diagnosis.
+
+    `intervention` names the change: gold-context, top-k, reranker or revert.
+    """
     from sevenlink.api.running import is_direct
     from sevenlink.flows.diagnosis import intervene, revert
     from sevenlink.runs.diagnosis import Intervention, prepare_diagnosis, prepare_revert
@@ -59,15 +62,15 @@ def diagnose_under(
     options = Options(sign_key=sign_key, progress=progress)
     if intervention == REVERT:
         job, reverting = prepare_revert(opened, bundle, criterion, suite, options)
-        return _made(opened, revert(job, reverting, direct=is_direct(direct)), job.spec.criteria[0].name)
+        return _new_diagnosis(opened, revert(job, reverting, direct=is_direct(direct)), job.spec.criteria[0].name)
     if len(names) > 1:
         raise ConfigError("usage", f"an intervention needs --criterion. Choose from: {', '.join(names)}.")
     chosen = next(each for each in bundle.spec().criteria if each.name == names[0])
     job, arms = prepare_diagnosis(opened, bundle, chosen, Intervention(intervention, top_k, reranker), suite, options)
-    return _made(opened, intervene(job, arms, direct=is_direct(direct)), chosen.name)
+    return _new_diagnosis(opened, intervene(job, arms, direct=is_direct(direct)), chosen.name)
 
 
-def _made(store: Store, made: Summary, criterion: str) -> Diagnosis:
+def _new_diagnosis(store: Store, made: Summary, criterion: str) -> Diagnosis:
     own = None if made.exit_code else open_run(store, made.run_id)[1]
     return Diagnosis(made.as_printed(), _document(made, own, [criterion]), [criterion], [])
 
@@ -88,7 +91,7 @@ def _complete_run(store: Store, reference: str) -> tuple[Summary, Bundle]:
 
 
 def _document(summary: Summary, bundle: Bundle | None, criteria: list[str]) -> dict[str, Any]:
-    """Return the JSON of `sevenlink diagnose`: the summary, with every case id of each factor and pattern.
+    """Return the JSON of `sevenlink diagnose`: the summary, with the ids of all cases in each group of failures.
 
     The run's decision is left out, because `gate` reports that.
     """

@@ -91,7 +91,7 @@ def audit(
     strict: bool = False,
     variant: str | None = None,
 ) -> Audit:
-    """Verify the bundles of all matching runs and their history.
+    """Verify the bundles of all runs that match the filters, and check the history of those runs.
 
     The result has a verification per run in `rows`, and the problems of the history in `findings`. `store` may also be
     the folder of a release.
@@ -118,7 +118,7 @@ def audit(
 def export(reference: str, out: str, *, store: str | None = None, content: bool = True) -> dict[str, Any]:
     """Copy a run's bundle into `out`, a new or empty folder, if the bundle verifies.
 
-    Without `content`, its redacted copy is written.
+    If `content` is false, write the redacted copy, which leaves out the inputs, outputs and ids of cases.
     """
     target = Folder(out)
     if (target.is_local and os.path.isfile(target.root)) or target.names(""):
@@ -227,7 +227,7 @@ def set_baseline(
     variant: str | None = None,
     system_config: Mapping[str, Any] | None = None,
 ) -> str:
-    """Give a run a name within its suite. Returns the id of the run."""
+    """Give a stored run a baseline name, such as `main`, within its suite, and return the run's id."""
     if register.LATEST.fullmatch(name) or name == baselines.LAST_ALLOWED:
         raise ConfigError("bad_name", f"{name!r} already has a meaning; choose a name such as main")
     opened, key = Store(store), signing_key(sign_key)
@@ -295,7 +295,10 @@ def expire(
     sign_tombstones: bool = False,
     keep_labels: bool = False,
 ) -> Report:
-    """Remove old bundles, or only their content, wherever it is stored. Without `yes`, only report what would go."""
+    """Remove bundles older than an age or, with `content`, only their cases' content, wherever that is stored.
+
+    Without `yes`, nothing is removed, and the report says what would be.
+    """
     order = Order("expire", _stated("by", by), _stated("reason", reason), signing_key(sign_key))
     if sign_tombstones and not order.sign_key:
         raise ConfigError("usage", "--sign-tombstones needs --sign-key")
@@ -316,7 +319,10 @@ def erase(
     reason: str | None = None,
     sign_key: str | None = None,
 ) -> Report:
-    """Remove one case, or everything that holds a text, from the store. Without `yes`, only report what would go."""
+    """Remove one case, or everything that contains a text, from the store.
+
+    Without `yes`, nothing is removed, and the report says what would be.
+    """
     if (case is None) == (text is None):
         raise ConfigError("usage", "give either --case or --text")
     if text is not None and len(text.strip()) < _SHORTEST_TEXT - (0 if text.isascii() else 1):

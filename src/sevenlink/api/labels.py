@@ -1,6 +1,6 @@
 """Hand a judge's outputs to people, take their labels back, and measure the judge against those labels.
 
-Each function takes the `access` of `open_judged`: the store, and the keys that sign and that are trusted.
+The `**access` of each function is passed to `open_judged`. It names the store, the signing key and the trusted keys.
 """
 
 from collections.abc import Callable, Sequence
@@ -27,9 +27,10 @@ def open_judged(
     trust: Sequence[str] | None = None,
     signs_verdicts: bool = False,
 ) -> Judged:
-    """Open a run's judged criterion. With a key, what is stored is signed, and only signed labels are read.
+    """Open a stored run's outputs and verdicts for one criterion that a model judges.
 
-    People may sign labels of any run, since they see its outputs. With `signs_verdicts`, the run must be signed too.
+    With a signing key, all that is stored is signed, and only signed labels are read. People may sign their labels of
+    an unsigned run, since they see its outputs. With `signs_verdicts`, the run itself must be signed too.
     """
     plain = Store(store)
     sealed = trusting(plain, sign_key, trust)
@@ -37,12 +38,12 @@ def open_judged(
 
 
 def check_signing(*, store: str | None, sign_key: str | None, trust: Sequence[str] | None) -> None:
-    """Refuse keys that cannot be used, before anyone begins to label."""
+    """Raise an error if the signing key or the trusted keys cannot be used, so that no one labels in vain."""
     trusting(Store(store), sign_key, trust)
 
 
 def label_author(name: str | None) -> str | None:
-    """Return a person's name as it is stored with their labels, or refuse it."""
+    """Return a person's name in the form in which it is stored with their labels. Raise an error if it is not valid."""
     return exchange.author(name)
 
 
@@ -57,6 +58,7 @@ def export_labels(
     by: str | None = None,
     **access: Any,
 ) -> dict[str, Any]:
+    """Draw a random sample of a run's outputs, and write it to the CSV file `out` for people to label."""
     _check_draw(sample, overlap)
     judged = open_judged(reference, criterion, **access)
     return exchange.export_sample(judged, out, sample, seed, overlap, label_author(by))
@@ -72,7 +74,10 @@ def _check_draw(size: int, overlap: float) -> None:
 def draw_sample(
     reference: str, criterion: str, *, size: int = 200, seed: int = 0, overlap: float = 0, **access: Any
 ) -> dict[str, Any]:
-    """Draw and save a sample as `export_labels` does, but write no file. The result has its name under `sample`."""
+    """Draw a random sample of a run's outputs for people to label, and save it in the store without writing a file.
+
+    The result describes the sample, and has its name under `sample`.
+    """
     _check_draw(size, overlap)
     judged = open_judged(reference, criterion, **access)
     sample = outputs.draw(judged, size, seed)
@@ -81,7 +86,7 @@ def draw_sample(
 
 
 def open_sample(reference: str, criterion: str, sample: str | None = None, **access: Any) -> Desk:
-    """Open a sample, by default the run's latest, for labelling one output at a time."""
+    """Open a saved sample of a run's outputs, by default the latest, for a person to label one output at a time."""
     return Desk(open_judged(reference, criterion, **access), sample)
 
 
@@ -101,14 +106,14 @@ def import_labels(
 
 
 def label_status(reference: str, criterion: str, **access: Any) -> dict[str, Any]:
-    """Return the samples with their progress, and the outputs of a run on which people disagree."""
+    """Return how far each sample of a run's outputs has been labelled, and the outputs on which people disagree."""
     return desk.status(open_judged(reference, criterion, **access))
 
 
 def settle_label(
     reference: str, criterion: str, item: str, label: str, *, note: str | None, by: str | None, **access: Any
 ) -> None:
-    """Settle one of the `disputes` of `label_status`."""
+    """Store the final label of an output on which people disagree. `item` is from the `disputes` of `label_status`."""
     desk.settle(open_judged(reference, criterion, **access), item, Said(label, note), label_author(by))
 
 
@@ -144,6 +149,9 @@ def try_rubric(
     progress: Callable[[Progress], None] = lambda _: None,
     **access: Any,
 ) -> dict[str, Any]:
-    """Return a judge's disagreements with people, and what an edited `rubric` fixes and breaks."""
+    """Return the outputs on which a judge disagrees with people's labels.
+
+    With an edited `rubric`, the judge is asked again, and the result also says which verdicts became right or wrong.
+    """
     judged = open_judged(reference, criterion, **access)
     return validating.try_rubric(judged, rubric, progress, this_run_only=this_run_only)

@@ -64,14 +64,14 @@ def list_runs(
 
 
 def find_run(reference: str, *, store: str | None = None, suite: str | None = None, variant: str | None = None) -> str:
-    """Return the id of the run that a reference stands for."""
+    """Return the id of the run that a reference names, such as `latest`, a baseline's name or the start of an id."""
     return choosing.within_suite(Store(store), reference, suite, variant).id
 
 
 def status(
     *, store: str | None = None, suite: str | None = None, ask_prefect: bool = False, variant: str | None = None
 ) -> dict[str, Any]:
-    """Return the JSON of `sevenlink status`. This costs two listings of the store, and one small record per suite."""
+    """Return the JSON of `sevenlink status`: each suite's last outcome, and whether its next run is overdue."""
     from sevenlink.runs.status import suite_statuses
 
     opened, warnings = Store(store), list[str]()

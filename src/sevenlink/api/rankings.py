@@ -34,8 +34,8 @@ from sevenlink.summary import Ranked, Ranking, Summary, Sweep, VariantRun
 from sevenlink.vocabulary import EXIT_NO_EVIDENCE, Action, Status
 
 
-def of_run(summary: Summary, bundle: Bundle | None) -> RankedSystem:
-    """Return a stored run as a system to rank, and refuse a run that is incomplete or stopped early."""
+def _from_run(summary: Summary, bundle: Bundle | None) -> RankedSystem:
+    """Return a stored run as a system to rank. Raise ConfigError if the run is incomplete or stopped early."""
     if bundle is None or summary.status != Status.COMPLETE or summary.kind == "diagnosis":
         what = "a diagnosis" if summary.kind == "diagnosis" else summary.status
         raise ConfigError("run_incomplete", f"{summary.run_id} is {what}; only a COMPLETE run can be ranked")
@@ -44,11 +44,13 @@ def of_run(summary: Summary, bundle: Bundle | None) -> RankedSystem:
         raise ConfigError("run_incomplete", f"{message}. Run that system with --no-stop-early, which reuses its calls")
     records = {name: bundle.record(name) for name in ("cases", "observe", "transcript", "measure") if bundle.has(name)}
     name = summary.variant or summary.system_version or summary.suite
-    spec = bundle.spec().model_copy(update={"rounds": None})  # a ranking is about traffic, and rounds are replicates
+    spec = bundle.spec().model_copy(update={"rounds": None})  # a ranking treats repeated calls as replicates
     return RankedSystem(name, summary.run_id, Scores(spec, records), is_blocked=summary.action == Action.BLOCK)
 
 
-def of_files(files: Sequence[Results], reading: importers.Options, runs: Sequence[RankedSystem]) -> list[RankedSystem]:
+def _from_files(
+    files: Sequence[Results], reading: importers.Options, runs: Sequence[RankedSystem]
+) -> list[RankedSystem]:
     """Return the files' results as systems to rank.
 
     Their criteria are determined together, so that a score has the same range in every file.
@@ -65,12 +67,14 @@ def of_files(files: Sequence[Results], reading: importers.Options, runs: Sequenc
     return ranked_systems
 
 
-def for_metric(reading: importers.Options, metric: str | None) -> importers.Options:
-    """Return the options for reading a file, with the requested metric as the score to read if none was named."""
+def _reading_for_metric(reading: importers.Options, metric: str | None) -> importers.Options:
+    """Return the options for reading a file of results. If they name no score, `metric` becomes the score to read."""
     return replace(reading, scores=(metric,)) if metric and not reading.scores else reading
 
 
-def ranking_of(ranked_systems: Sequence[RankedSystem], metric_id: str | None, files: Sequence[Results] = ()) -> Ranking:
+def _ranking_of(
+    ranked_systems: Sequence[RankedSystem], metric_id: str | None, files: Sequence[Results] = ()
+) -> Ranking:
     """Rank the systems by one metric, and name the cheapest of those that could be the best and are not blocked."""
     ranked_systems = _named_apart(ranked_systems)
     specs = [each.scores.spec for each in ranked_systems]
@@ -122,9 +126,9 @@ def rank(
         raise ConfigError("usage", "--system, --score and the other flags for reading a file do not apply to runs")
     if len(references) > limits.SYSTEMS:
         raise ConfigError("too_many_systems", f"a ranking has at most {limits.SYSTEMS} systems")
-    stored = (of_run(*open_decision(Store(store), each)) for each in references if not is_file(each))
+    stored = (_from_run(*open_decision(Store(store), each)) for each in references if not is_file(each))
     runs = list({each.run_id: each for each in stored}.values())
-    how = how if runs else for_metric(how, metric)
+    how = how if runs else _reading_for_metric(how, metric)
     if system or len(references) == 1:
         files = [each for url in urls for each in load_systems(url, how, system)]
     else:
@@ -132,12 +136,12 @@ def rank(
         _name_by_file(files, urls)
     if len(runs) + len(files) < 2:
         raise ConfigError("usage", "a ranking needs two systems or more: runs, files, or a table with --system COLUMN")
-    from_files = of_files(files, how, runs) if files else []
-    return ranking_of([*runs, *from_files], metric, files)
+    from_files = _from_files(files, how, runs) if files else []
+    return _ranking_of([*runs, *from_files], metric, files)
 
 
 def rank_complete(runs: Sequence[Summary], *, store: str | None = None, metric: str | None = None) -> Ranking:
-    """Rank stored runs as a sweep does: one that did not complete is left out, with a warning that names it."""
+    """Rank stored runs by one metric. Runs that did not complete are left out, and a warning names them."""
     unranked = [each for each in runs if each.status != Status.COMPLETE or each.stopped_early]
     found = rank([each.run_id for each in runs if each not in unranked], store=store, metric=metric)
     names = ", ".join(f"{each.variant or each.run_id} ({each.reason or 'stopped early'})" for each in unranked)
@@ -146,7 +150,7 @@ def rank_complete(runs: Sequence[Summary], *, store: str | None = None, metric: 
 
 
 def _name_by_file(files: Sequence[importers.Results], urls: Sequence[str]) -> None:
-    """Give the files distinct names: their own, or else their file names, or else their URLs.
+    """Give each file of results a distinct name: the name inside it, or else its file name, or else its URL.
 
     Logs of one task all carry the task's name, and files in different folders may share a file name.
     """
@@ -175,7 +179,8 @@ def sweep(
 ) -> Sweep:
     """Run the suite's variants, or those named, and rank the ones that complete. The other arguments are as for `run`.
 
-    A wrong suite or variant raises ConfigError before any runs. Choosing is not gating, so a BLOCK is no failure here.
+    A wrong suite or variant raises ConfigError before anything runs. A variant that its gate blocks does not fail the
+    sweep, whose purpose is only to choose among them.
     """
     key = None if sign_key is None else str(sign_key)
     options = Options(
@@ -209,7 +214,7 @@ def sweep(
             runs[name] = VariantRun(name=name, **summary.model_dump(include=set(VariantRun.model_fields)))
             if summary.status == Status.CANCELLED:
                 break
-    return _ranked(Store(store), declared.name, metric, list(runs.values()), summaries)
+    return _sweep_result(Store(store), declared.name, metric, list(runs.values()), summaries)
 
 
 def _after_spending(suite: Suite, earlier: Sequence[Summary]) -> Suite:
@@ -222,13 +227,13 @@ def _after_spending(suite: Suite, earlier: Sequence[Summary]) -> Suite:
     return suite.model_copy(update={"budget": suite.budget.model_copy(update=left)})
 
 
-def _ranked(store: Store, suite: str, metric: str, runs: list[VariantRun], summaries: Sequence[Summary]) -> Sweep:
+def _sweep_result(store: Store, suite: str, metric: str, runs: list[VariantRun], summaries: Sequence[Summary]) -> Sweep:
     complete = [each for each in summaries if each.status == Status.COMPLETE]
     found: dict[str, Any] = {"metric": metric, "warnings": []}
     trouble = []
     if complete:
         try:
-            found = dict(ranking_of([of_run(*open_decision(store, e.run_id)) for e in complete], metric))
+            found = dict(_ranking_of([_from_run(*open_decision(store, e.run_id)) for e in complete], metric))
         except ConfigError as error:
             trouble = [f"The runs are stored, but not ranked: {error.message}"]
     said = Counter(text for each in summaries for text in each.as_printed().warnings)

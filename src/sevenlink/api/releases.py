@@ -27,7 +27,7 @@ Outcomes = dict[str, Summary | SevenlinkError]  # by suite
 
 
 class Gated(NamedTuple):
-    """One suite's verdict, with the summary that it comes from or else the error that stands in its place."""
+    """One suite's verdict, with the summary of the run that gave it, or with the error if there is no such run."""
 
     verdict: SuiteVerdict
     outcome: Summary | EvidenceError
@@ -35,7 +35,7 @@ class Gated(NamedTuple):
 
 @dataclass(frozen=True)
 class Gate:
-    """Gives stored runs' decisions under one set of keys and options."""
+    """Looks up the decisions of stored runs, all with the same trusted keys, options and policy."""
 
     store: Store
     options: Options
@@ -72,10 +72,10 @@ def gate(
     public_keys: Sequence[str] = (),
     signoff_keys: Sequence[str] = (),
 ) -> Summary:
-    """Return the recorded decision on a run, on `latest` or on a version, or decide again on a run's scores.
+    """Return the stored decision on a run, on `latest` or on a system version, or decide again on a run's scores.
 
-    It decides again if a policy or a baseline is given, or if a judge has a newer validation. Where several suites
-    answer, the summary is that of the worst.
+    It decides again if a policy or a baseline is given, or if a judge has a newer validation. If several suites have a
+    run that matches, the summary with the worst decision is returned.
     """
     is_release = reference is None or choosing.is_latest(reference)
     if (reference is None and system_version is None) or (not is_release and system_version is not None):
@@ -143,9 +143,10 @@ def release(
     signoff_keys: Sequence[str] = (),
     report: Callable[[str], None] = lambda _: None,
 ) -> Released:
-    """Give one verdict on a version. `suites` are names or files, and every one is required.
+    """Return one verdict on a version of a system, from all the suites that it requires.
 
-    With a signing key, as with `public_keys`, only signed runs and sign-offs count.
+    `suites` are names or files. With `evaluate`, they are first run here or triggered on workers. With a signing key or
+    `public_keys`, only signed runs and sign-offs count.
     """
     files, target = _files_by_name(suites), _empty_folder(out) if out else None
     sign_key = key_text(sign_key)
@@ -221,7 +222,7 @@ def _run(
     direct: bool | None,
     report: Callable[[str], None],
 ) -> Outcomes:
-    """Run the suites in turn. One that is refused does not keep the others from running."""
+    """Run the suites one after another, and return each one's summary or error. An error does not stop the others."""
     from sevenlink.api.running import is_direct
     from sevenlink.flows.dry_run import checked_job
     from sevenlink.flows.launch import launcher
@@ -244,9 +245,10 @@ def _run(
 
 
 def _failure(store: Store, name: str, outcomes: Outcomes, question: Question) -> Gated | None:
-    """Return a verdict of no evidence if the suite was just evaluated, and that left no run of the release.
+    """Return a verdict of "no evidence" if the suite was just run or triggered and left no usable run, or else None.
 
-    Otherwise an earlier run would answer for one that never started, used another store or does not count.
+    The new run may never have started, may have used another store, or may not match the release. Without this check,
+    an earlier run of the suite would decide in its place.
     """
     outcome = outcomes.get(name)
     if isinstance(outcome, SevenlinkError):

@@ -46,13 +46,14 @@ def run(
     stop_early: bool | None = None,
     variant: str | None = None,
 ) -> Summary:
-    """Take a suite, or the path of a suite file, through the seven links.
+    """Run a suite, given as an object or as the path of its file, and return the run's summary.
 
-    A wrong suite raises ConfigError before anything runs. Whatever happens after that is in the summary's status.
-    `direct` runs without Prefect; its default is SEVENLINK_DIRECT. `system_version` stands in place of the suite's
-    system.version, and `system_config` sets values in its system.config. `stop_early` stands in place of its
-    gate.stop_early. `variant` names one of its variants. A run with `sign_key` takes from the store only what that key,
-    or one of the public keys in `trust`, signed.
+    A wrong suite raises ConfigError before anything runs. Any later failure shows in the summary's status.
+
+    `direct` runs without Prefect; its default is SEVENLINK_DIRECT. `system_version` replaces the suite's
+    system.version, `system_config` sets values in its system.config, and `stop_early` replaces its gate.stop_early.
+    `variant` names one of its variants. A run with `sign_key` takes from the store only what was signed by that key, or
+    by one of the public keys in `trust`.
     """
     return run_suite(
         suite,
@@ -170,10 +171,10 @@ def _named(cases: Sequence[str], known: list[str]) -> set[str]:
 
 
 def _sample(job: Job, known: list[str], size: int | None) -> set[str]:
-    """Choose the ids of a sample, taking one case of each cluster before a second of any.
+    """Return the ids of a sample of cases for `try`, taking one case of each cluster before a second of any.
 
-    The sample is the cases that a run which stops early takes last, so a prompt tuned on them cannot pass early because
-    of them.
+    The sample is taken from the end of the order in which a run that may stop early takes its cases. So a prompt that
+    was tuned on the sample cannot make such a run pass early.
     """
     seen: dict[int, int] = {}
     turns = []

@@ -1,4 +1,4 @@
-"""Give a new project what it starts with: an example suite, the schema of suite files, and a key pair."""
+"""Create what a new project needs: an example suite, the JSON Schema of suite files, and a pair of signing keys."""
 
 from itertools import takewhile
 from pathlib import Path

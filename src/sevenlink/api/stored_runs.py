@@ -130,11 +130,11 @@ class StoredRun(NamedTuple):
 
 
 class Registered(NamedTuple):
-    """A run as described by the register, the store's list of runs, without reading its bundle."""
+    """A run as the store's list of runs (the register) describes it, which needs no reading of its bundle."""
 
     run_id: str
     kind: str
-    summary: Summary | None  # with its sign-offs, and the action that its policy gave
+    summary: Summary | None  # None if it cannot be read; sign-offs are listed, and not applied
     note: str | None = None
 
 
@@ -229,7 +229,7 @@ def _registered(store: Store, entry: register.Entry) -> Registered:
 
 
 def pair_runs(candidate: StoredRun, baseline: StoredRun) -> "Paired":
-    """Return the changes that `compare` would find, with no decision and no record of it."""
+    """Compare two stored runs case by case as `compare` would, without deciding or storing anything."""
     from sevenlink.runs.existing_scores import compare_runs  # with SciPy, which no other page needs
 
     for run in (candidate, baseline):

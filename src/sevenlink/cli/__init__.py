@@ -45,7 +45,10 @@ def parser(only: str = "") -> Parser:
 
 
 def run_command(argv: Sequence[str]) -> int:
-    """Run one command, printing to `sys.stdout` and `sys.stderr`, and leave the process as it is."""
+    """Run one command in this process, print its answer, and return its exit code.
+
+    Unlike `main`, this does not redirect stdout, set signal handlers or exit.
+    """
     outcome = _outcome(list(argv), lambda: sys.stdout)
     _print(outcome, argv, sys.stdout)
     return outcome.exit_code
@@ -69,7 +72,7 @@ def main() -> NoReturn:
             import_module(f"sevenlink.api.{module}")
             import_module("sevenlink.suite.models").Suite.model_rebuild()
             import_module("fsspec.core")
-            gc.freeze()  # our own modules, and none of the user's, need not be taken apart at exit
+            gc.freeze()  # the collector then skips our own modules, which makes the exit quicker
         return out
 
     outcome = _outcome(argv, before_handler)
@@ -120,9 +123,9 @@ def _print(outcome: Outcome, argv: Sequence[str], out: TextIO) -> None:
 def _claim_exit(
     answer: Callable[[Outcome], None], has_answered: Callable[[], bool], argv: list[str]
 ) -> Callable[[int], NoReturn]:
-    """Replace `os._exit`, so that an `os._exit(0)` in the system under test cannot make the gate pass.
+    """Replace `os._exit` with a function that reports an unfinished run, and return the original function.
 
-    Return the original function.
+    Otherwise an `os._exit(0)` in the system under test would look like a gate that passed.
     """
     leave, ours, once = os._exit, os.getpid(), threading.Lock()
 

@@ -1,4 +1,4 @@
-"""What every command module needs: the way to register a command, the shared flags, and the form of its answer."""
+"""The parts that all commands share: how a command is registered, the common flags, and the form of its answer."""
 
 import argparse
 import json
@@ -167,9 +167,10 @@ def add_suite_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def resolve_references(arguments: Arguments) -> None:
-    """Replace the arguments that name runs by run ids before the handler sees them, if --suite or --variant is given.
+    """Replace each argument that names a run, such as `latest`, by that run's id within --suite and --variant.
 
-    A command that passes the suite on by itself opts out by setting the default `run_references=()`.
+    Nothing is done if neither flag is given. A command that looks its runs up by itself opts out by setting the default
+    `run_references=()`.
     """
     suite, variant = getattr(arguments, "suite", None), getattr(arguments, "variant", None)
     if not (suite or variant):

@@ -1,4 +1,4 @@
-"""Write a command's result where the user asked for it: the terminal, or the files that flags such as --junit name."""
+"""Write a command's result to the report files that flags such as --junit and --summary name."""
 
 import argparse
 import os
@@ -17,8 +17,8 @@ from sevenlink.usercode.places import result_files
 if TYPE_CHECKING:
     from sevenlink.summary import Summary
 
-# How each kind of report starts. No other file is replaced, since `--summary cases.csv` is what someone types who takes
-# --summary for a switch.
+# This matches the start of each kind of report that Sevenlink writes. No other file is overwritten, because someone who
+# takes --summary for a switch may type `--summary cases.csv`.
 _OUR_REPORT = re.compile(
     rb"## [^\0-\x7f]+ (Sevenlink has no result \(|[A-Z_]+( \(signed off\))?: [`<])"
     rb'|<\?xml [^>]*>\s*<testsuites [^>]*name="sevenlink"'
@@ -55,7 +55,9 @@ class Destination:
                 raise self._refusal("it exists and is no report of Sevenlink's, so it was left as it is")
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with self.path.open("ab" if self.is_shared else "wb") as file:
-                file.write(_after(file.tell(), content) if self.is_step_summary and content else content)
+                file.write(
+                    _fitted_to_step_summary(file.tell(), content) if self.is_step_summary and content else content
+                )
         except OSError as error:
             raise self._refusal(f"it cannot be written: {error.strerror}") from None
 
@@ -70,7 +72,7 @@ class Destination:
         return ConfigError("output_unwritable", f"{self.flag} {self.given!r}: {why}. Name another file.")
 
 
-def _after(size: int, markdown: bytes) -> bytes:
+def _fitted_to_step_summary(size: int, markdown: bytes) -> bytes:
     """Return the bytes to append to a GitHub step summary that already holds `size` bytes.
 
     The result is all of the Markdown if it fits GitHub's limit, or else only its heading, or else nothing.
@@ -121,8 +123,8 @@ def _files(arguments: Arguments) -> list[Destination]:
 def claim_files(arguments: Arguments) -> None:
     """Write an "unfinished" result to the report files before anything runs.
 
-    This proves that they can be written, and leaves a true result if the process is killed. A shared file gets no such
-    result.
+    This proves that they can be written, and leaves a true result if the process is killed. A file that other programs
+    write to as well, such as GitHub's step summary, is only opened.
     """
     files = _files(arguments)
     if len({file.path for file in files}) < len(files):

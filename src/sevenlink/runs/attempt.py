@@ -1,6 +1,7 @@
-"""Keep an attempt to run a suite on record, from before users' code loads until the run has its summary.
+"""Keep a record in the store of each attempt to run a suite, from before users' code loads until the run ends.
 
-Once a run has started, its outcome is always a status and never an exception.
+An attempt that fails before its run starts stays on record, so that an older run is not taken for the latest. Once a
+run has started, its outcome is always a status and never an exception.
 """
 
 import os
@@ -42,9 +43,10 @@ def attempt_noted(
     *,
     ref: str | None = None,
 ) -> Iterator[None]:
-    """Record an attempt to run the suite. The record is withdrawn if the block returns, and stays if it does not.
+    """Record in the store that the suite is about to run, for as long as the `with` block lasts.
 
-    `ref` is what a worker is about to check out.
+    The record is withdrawn if the block ends normally, and stays if it raises or the process dies. `ref` is the git
+    reference that a worker is about to check out.
     """
     release: dict[str, Any] = {}
     with suppress(SevenlinkError, OSError):  # the run itself reports what is wrong
@@ -60,7 +62,10 @@ def attempt_noted(
 
 @contextmanager
 def noted(store: str | Path | None, release: dict[str, Any], variant: str | None = None) -> Iterator[None]:
-    """Record an attempt at a release, which names its `suite`. A store that does not exist yet is left as it is."""
+    """Record an attempt to run in the store while the `with` block lasts, and keep the record if the block raises.
+
+    `release` describes what is to be run, and names the `suite`. Nothing is recorded if the store does not exist yet.
+    """
     attempt, opened = register.Attempt(stamp(), slug(release.get("suite") or ""), slug(variant or "")), None
     with suppress(SevenlinkError, OSError):
         if attempt.suite and (found := Store(store)).exists:
@@ -75,7 +80,7 @@ def noted(store: str | Path | None, release: dict[str, Any], variant: str | None
                 register.write_attempt(opened, attempt, release, reason)
         raise
     if opened:
-        with suppress(SevenlinkError):  # if it stays, it is older than its run
+        with suppress(SevenlinkError):  # a record that stays does no harm, since the run is newer
             register.withdraw_attempt(opened, attempt)
 
 
@@ -83,7 +88,10 @@ def noted(store: str | Path | None, release: dict[str, Any], variant: str | None
 def sweep_refusal_noted(
     suite: Suite | str | Path, store: str | Path | None, version: str | None, variants: Sequence[str]
 ) -> Iterator[None]:
-    """Record a refused sweep for each requested variant or, if none was named, for every variant that has run."""
+    """Record a failed attempt for each variant of a sweep if the `with` block raises ConfigError.
+
+    The variants are those given or, if none is given, all that have a run in the store.
+    """
     try:
         yield
     except ConfigError:
@@ -122,10 +130,11 @@ def _identity(
 
 
 def require_checked_out(suite: Suite, *, is_given: bool) -> bool:
-    """Refuse a version that names another commit than the checkout's, and return whether it names that commit.
+    """Return whether the system's version names the commit that is checked out, and refuse one that names another.
 
-    `is_given` says that the version comes from outside the suite. One that the suite declares counts only as a hash,
-    and only for code in the checkout, since a remote service rightly has a commit of its own.
+    `is_given` says that the version comes from outside the suite, as from a flag. A version that the suite itself
+    declares is checked only if it is a hash and the system's code is in the checkout, since a remote service has
+    commits of its own.
     """
     version, is_local = suite.system.version, suite.system.runs_own_code
     if not version or not (is_given or (is_local and HASH.fullmatch(version))) or not (commit := head(suite.root)):
@@ -143,22 +152,25 @@ def require_checked_out(suite: Suite, *, is_given: bool) -> bool:
 
 
 def execute(step: Runner, job: Job, work: Callable[[], object], close: Callable[[], Summary]) -> Summary:
-    """Register the run, do its `work`, and then `close` it by writing its bundle."""
+    """Register the run as started, call `work`, and return the summary from `close`, which writes the bundle.
+
+    An error or a signal during either call becomes the run's status. `close` is called even if `work` failed.
+    """
     state = step.state
     started = summarise(job, state, step.nodes).model_dump(mode="json")
-    with register.running(job.store, job.entry, started), _signals(state):
-        with _guarded(state):
+    with register.running(job.store, job.entry, started), _cancelled_by_signals(state):
+        with _errors_as_status(state):
             if job.unsaved:
                 job.unsaved.save(job.store)
             state.check()
             work()
-        with _guarded(state):
+        with _errors_as_status(state):
             return close()
     return summarise(job, state, step.nodes, finished_at=timestamp(time.time()))
 
 
 @contextmanager
-def _guarded(state: RunState) -> Iterator[None]:
+def _errors_as_status(state: RunState) -> Iterator[None]:
     try:
         yield
     except Halt as halt:
@@ -174,8 +186,11 @@ def _guarded(state: RunState) -> Iterator[None]:
 
 
 @contextmanager
-def _signals(state: RunState) -> Iterator[None]:
-    """The first SIGINT or SIGTERM cancels the run in good order. A second Ctrl-C interrupts that too."""
+def _cancelled_by_signals(state: RunState) -> Iterator[None]:
+    """Cancel the run in an orderly way on SIGINT or SIGTERM, while the `with` block lasts.
+
+    A second Ctrl-C raises KeyboardInterrupt.
+    """
 
     def cancel(number: int, _frame: object) -> None:
         if state.halt and number == signal.SIGINT:

@@ -1,4 +1,4 @@
-"""Fit a baseline's scores and outputs to today's job, whose cases and evaluators may have changed since."""
+"""Prepare a baseline's scores and outputs for comparison with a job whose cases and evaluators may have changed."""
 
 import os
 from collections.abc import Collection, Iterator
@@ -29,7 +29,7 @@ _CASE_COLUMNS = SCHEMAS["cases"].names
 
 
 def baseline_criteria(job: Job, criteria: tuple[Criterion, ...], records: Records) -> tuple[Criterion, ...]:
-    """Return the baseline's criteria, updated to the job's evaluator versions wherever that changes no score."""
+    """Return the baseline's criteria, each with today's fingerprint if its evaluator's upgrade changes no score."""
     ours = {each.name: each.fingerprint for each in job.spec.criteria}
 
     def forward(criterion: Criterion) -> Criterion:
@@ -58,7 +58,11 @@ def _scorer(job: Job, name: str) -> tuple[Evaluator, Stage] | None:
 
 
 def brought_forward(criterion: Criterion, evaluator: Evaluator, stage: Stage, records: Records) -> Criterion:
-    """Give a stored criterion today's fingerprint, if only the evaluator's version differs and no score changes."""
+    """Return a stored run's criterion, with today's fingerprint if today's evaluator gives the same scores.
+
+    This applies only if the stored criterion was scored by an earlier version of the same built-in evaluator. Otherwise
+    the criterion is returned unchanged.
+    """
     earlier = {digest(stage.parts | {"evaluator version": version}) for version in range(1, evaluator.version)}
     if not evaluator.is_recomputable or criterion.fingerprint not in earlier:
         return criterion
@@ -78,7 +82,7 @@ def _scored(stage: Stage, job: Args) -> tuple[str, float | None]:
 
 
 def paired_with_run(job: Job, baseline: Bundle) -> Job:
-    """Give the job a stored run as its baseline. Every comparison with a stored run pairs through this function."""
+    """Return the job with the run in a bundle as its baseline. Every comparison with a stored run goes through here."""
     records = score_records(baseline)
     criteria = baseline_criteria(job, baseline.spec().criteria, records)
     is_from_file = "source" in job.provenance or "source" in baseline.statement()["predicate"]
@@ -110,7 +114,10 @@ def compared_with(job: Job, name: str, criteria: tuple[Criterion, ...], records:
 
 
 def _filled_in(baseline_cases: Record, cases: Record) -> Iterator[tuple[Any, ...]]:
-    """Yield the baseline's cases, with the candidate's input and expected value wherever those may be the same."""
+    """Yield the rows of the baseline's cases, with the candidate's input and expected value where they do not conflict.
+
+    A file of results may lack these values, or hold them as text, and its cases must still pair with the candidate's.
+    """
     ours = {case_id: content for case_id, *content in cases.rows("case_id", "input", "expected")}
     for case_id, *content in baseline_cases.rows("case_id", "input", "expected"):
         agreed = (a if _may_be_same(a, b) else b for a, b in zip(ours.get(case_id, content), content))
@@ -150,12 +157,12 @@ def _has_ids_from_inputs(records: Records) -> bool:
 
 
 def scored_alike(job: Job) -> Job:
-    """Note in the job that its own evaluators scored the baseline."""
+    """Return the job with a note that its baseline was scored by the same evaluators as the candidate."""
     return job.with_baseline_spec(is_scored_alike=True)
 
 
 def needs_scoring_again(job: Job) -> bool:
-    """Return whether the stored baseline was scored by other evaluators, or against other values, than today's."""
+    """Return whether a stored baseline was scored with other evaluators, expected values or metadata than today's."""
     stored, baseline = job.stored_baseline, job.spec.baseline
     if stored is None or baseline is None or any(each.is_imported for each in stored.criteria):
         return False
@@ -169,7 +176,7 @@ def needs_scoring_again(job: Job) -> bool:
 
 
 def with_new_scores(job: Job, records: Records) -> Job:
-    """Return the job with its stored baseline's outputs as today's evaluators scored them.
+    """Return the job with new baseline scores: `records` has the baseline's outputs as today's evaluators scored them.
 
     If all the outputs now get a criterion's worst score and did not before, their format probably does not suit the new
     evaluator. Any candidate would beat them, so that criterion counts as not measured in the baseline.
@@ -199,10 +206,10 @@ def with_new_scores(job: Job, records: Records) -> Job:
 
 
 def with_baseline_outputs(job: Job, earlier: Job, baseline: Records) -> Job:
-    """Give the job the baseline's outputs, which a pairwise judge is shown beside the run's own.
+    """Return the job with the baseline's outputs, which a pairwise judge is shown beside the candidate's.
 
-    `earlier` is the job before it got this baseline. Stored scores cannot be judged again, so any baseline other than
-    the one that they were judged against is marked as not judged.
+    `earlier` is the job before it got this baseline. A job on stored scores cannot ask the judge again, so if its
+    baseline is not the one that the judge saw, the baseline is marked as not judged.
     """
     if job.suite:
         return job.adding(given=Given(baseline_outputs=_paired(job.cases, job.suite.replicates, baseline)))
@@ -270,7 +277,7 @@ def with_todays_cases(stored: Records, cases: Record) -> dict[str, Record]:
 
 
 def with_cases_put_back(cases: Record, stored: Record) -> tuple[Record, set[str]]:
-    """Return the cases with the stored ones that were removed or got another input, and the ids of those."""
+    """Return today's cases with the `stored` cases restored that were removed or got another input, and their ids."""
     today = dict(cases.rows("case_id", "input"))
     gone = {
         row[0]: row
@@ -290,7 +297,10 @@ def _padded(name: str) -> Any:
 
 
 def with_recorded_outputs(cases: Record, source: Record) -> tuple[Record, int]:
-    """Return the cases with the recorded outputs of `source`, and the number of cases that it does not have."""
+    """Copy the recorded outputs of the cases in `source` to the cases with the same id and input.
+
+    Return the new cases record, and the number of cases that have no match in `source`.
+    """
     known = {(case_id, _input_key(text)): value for case_id, text, value in source.rows("case_id", "input", "recorded")}
     lacking = sum((case_id, _input_key(text)) not in known for case_id, text in cases.rows("case_id", "input"))
     rows = ((*row, known.get((row[0], _input_key(row[1])))) for row in cases.rows(*_CASE_COLUMNS[:-1]))

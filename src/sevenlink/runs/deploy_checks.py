@@ -57,9 +57,9 @@ class Located(NamedTuple):
 
 
 def locate(paths: list[str], repository: Repository | None, *, check: bool) -> list[Located]:
-    """Load each suite, find its path for the workers and, with `check`, check that it can run.
+    """Load each suite, find the path at which workers will open it and, with `check`, check that it can run.
 
-    If there is a repository to check, the suites are read from a fresh clone, since that is what will run.
+    If workers clone a `repository`, the check reads the suites from a fresh clone, since that is what will run.
     """
     if repository is None or not check:
         found = [Located(load_suite(path), _in_repository(path) if repository else _absolute(path)) for path in paths]

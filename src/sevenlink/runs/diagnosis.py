@@ -1,4 +1,4 @@
-"""Check and load everything that a diagnosis needs before it starts, such as the changes that it can put back.
+"""Prepare a diagnosis that runs cases again: load the suite as it was run, and choose the cases.
 
 A refusal here is a ConfigError, which means that nothing ran.
 """
@@ -50,7 +50,10 @@ _AGAIN = "Run the suite again and diagnose that run, or give the suite as it was
 
 @dataclass(frozen=True)
 class Intervention:
-    """A change to a RAG system under which failed cases are run again: gold context, another top_k, or a reranker."""
+    """A change to a RAG system with which its failed cases are run again.
+
+    The generator gets the expected passages (the gold context), or another number of passages, or reranked ones.
+    """
 
     kind: str
     top_k: int | None = None  # the default is all that was retrieved
@@ -78,8 +81,7 @@ class Intervention:
 class Arm:
     """One side of a diagnosis: the unchanged system (control) or the changed system (treatment).
 
-    The cache keys of its calls are salted, so that it shares no cached result with a run or with another run's
-    diagnosis.
+    The cache keys of its calls have an extra part, so that it reuses no result of a run or of another diagnosis.
     """
 
     name: str
@@ -125,7 +127,7 @@ def prepare_diagnosis(
 def diagnosis_job(
     store: Store, bundle: Bundle, suite: Suite, criterion: Criterion, options: Options, given: dict[str, Record]
 ) -> Job:
-    """Return the job of a diagnosis of the bundle's run, with the records of the `selected` cases."""
+    """Return the job that diagnoses the run in `bundle`. `given` has that run's records for the cases to run again."""
     original, git = bundle.summary(), git_state(suite.root)
     content.ask(suite=original.no_content)
     parent = {"path": register.find(store, original.run_id).bundle, "tag_manifest_sha256": bundle.sha256}
@@ -161,7 +163,10 @@ def _require_stages(run_id: str, system: dict[str, Any]) -> None:
 
 
 def suite_as_run(store: Store, bundle: Bundle, criterion: Criterion, file: str | None) -> tuple[Suite, Project]:
-    """Return the run's suite with the criterion's evaluator alone, and refuse if it is no longer as it was run."""
+    """Load a stored run's suite with only the evaluator of one criterion, and return it with its Project.
+
+    Raise ConfigError if the system or that evaluator has changed since the run.
+    """
     record = register.read(store, register.find(store, bundle.summary().run_id))
     suite = _suite(bundle, store, record["checkout"], file)
     project = Project(suite.root)
@@ -182,7 +187,10 @@ def _suite(bundle: Bundle, store: Store, checkout: dict[str, Any], file: str | N
 
 
 def _unchanged(suite: Suite, project: Project, criterion: Criterion, record: dict[str, Any], bundle: Bundle) -> Suite:
-    """Return the suite with only the criterion's evaluator, and refuse if that or the system changed since the run."""
+    """Return the suite with only the criterion's evaluator, after checking it against the stored run.
+
+    Raise ConfigError if that evaluator or the system has changed since the run.
+    """
     run_id, used = record["summary"]["run_id"], record["checkout"].get("used", {})
     opened = record["nodes"][0]["facts"]["read"]
     then, kind = record["nodes"][0]["config"], suite.system.kind
@@ -268,10 +276,10 @@ def _to_run_again(failed: Record, *, needs_gold: bool) -> Record:
 def _arm(
     name: str, suite: Suite, rag: RagSystem, project: Project, of: list[str], own: str, cases: Record, all_cases: Record
 ) -> Arm:
-    """Build one arm of a diagnosis, with salted cache keys.
+    """Build one side of a diagnosis, the control or the treatment, with cache keys of its own.
 
-    Both arms share one new retrieval, so that they differ only in the intervention. Each arm makes its own calls to
-    generate and to score.
+    `of` identifies the diagnosis and `own` the side. Both sides share one new retrieval, so that they differ only in
+    the intervention. Each side makes its own calls to generate and to score.
     """
 
     def salted(stage: Stage, *, is_shared: bool = False) -> Stage:
@@ -295,19 +303,22 @@ def _with_gold_context(cases: Record) -> Iterator[tuple[Any, ...]]:
 
 @dataclass(frozen=True)
 class Reverting:
-    """What a `revert` needs of its run, besides the job."""
+    """The facts about a run that are needed to undo its changes one by one, in `diagnose --intervention revert`."""
 
     baseline: GitBaseline
     all_cases: Record
     replicates: int
-    midway: dict[str, float]  # by case that got worse, the score halfway between the run's and the baseline's
+    midway: dict[str, float]  # for each case that got worse, the score halfway back to the baseline's
     read: list[Change]  # the changes that the system is known to have read
 
 
 def prepare_revert(
     store: Store, bundle: Bundle, criterion: str | None, file: str | None, options: Options
 ) -> tuple[Job, Reverting]:
-    """Return the job that runs again the cases that got worse. By default the criterion is the one with the most."""
+    """Prepare a diagnosis that undoes changes since the git baseline, and reruns the cases that got worse.
+
+    If no criterion is named, it takes the one in which the most cases got worse.
+    """
     summary, spec = bundle.summary(), bundle.spec()
     if not (summary.baseline and (summary.baseline_name or "").startswith(PREFIX)):
         advice = "Run the suite with --baseline git:main, and diagnose that run."
@@ -353,7 +364,10 @@ def _worse(bundle: Bundle, name: str | None) -> tuple[Criterion, set[str]]:
 
 
 def recoveries(job: Job, reverting: Reverting, cases: Record, measure: Record) -> dict[str, bool | None]:
-    """Return whether each case regained more than half of what it lost, or None where it was not measured."""
+    """Return, by case id, whether the case's new score regained more than half of what it lost against the baseline.
+
+    The value is None for a case that was not measured.
+    """
     (criterion,), scores = job.spec.criteria, Scores(job.spec, {"cases": cases, "measure": measure})
     means, sign = scores.series(criterion.name).values.mean(axis=1), -1 if criterion.lower_is_better else 1
     return {
@@ -371,16 +385,20 @@ Recovered = Callable[[PutBack, list[str]], list[str]]
 
 
 def search(changes: PutBack, cases: list[str], recovered: Recovered) -> Iterator[tuple[PutBack, list[str]]]:
-    """Yield smallest sets of changes, each with the cases that recover once it is put back.
+    """Find which changes made which cases worse, by undoing subsets of the changes.
 
-    The changes are halved on one case alone, and only the set that this finds is tried on the others.
+    Yield each smallest set of changes that was found, with the cases that recover when that set is undone. To save
+    calls, the changes are bisected on one case alone, and only the set that this finds is tried on the other cases.
     """
 
     def put_back(some: PutBack, cases: list[str]) -> list[str]:
         return recovered(tuple(each for each in changes if each in some), cases) if cases else []
 
     def smallest(fixed: PutBack, pool: PutBack, cases: list[str]) -> Iterator[tuple[PutBack, list[str]]]:
-        """Narrow `pool` for cases that recover with it and `fixed`, and not with `fixed` alone."""
+        """Yield the smallest subsets of `pool` that must be undone, besides `fixed`, each with the cases it recovers.
+
+        The `cases` are known to recover when all of `pool` and `fixed` are undone, and not with `fixed` alone.
+        """
         if cases and len(pool) == 1:
             yield pool, cases
         if not cases or len(pool) == 1:

@@ -94,7 +94,10 @@ def from_run(store: Store, bundle: Bundle, policy: str | None, options: Options,
 
 
 def _replacement_note(original: Summary, earlier: Policy, later: Policy) -> str:
-    """Return a warning that gives the earlier policy's action, and each change that could let an unmet rule through."""
+    """Return a warning that a run is being decided again under a new policy.
+
+    It gives the action under the earlier policy, and each difference that could let a rule through that was not met.
+    """
     before, after = ({rule.id: rule for rule in policy.rules} for policy in (earlier, later))
     unmet = dict.fromkeys((each.rule, each.state) for each in original.decisions if each.state != State.PASS)
     settings = [name for name, value in later if name != "rules" and value != getattr(earlier, name)]
@@ -124,7 +127,7 @@ class Paired(NamedTuple):
 
 
 def compare_runs(store: Store, candidate: Bundle, baseline: Bundle, *, with_slices: bool = True) -> Paired:
-    """Pair two COMPLETE runs by preparing the job that `compare` would run, and estimate the changes."""
+    """Pair the cases of two COMPLETE runs as `compare` would, and estimate the change in each metric."""
     job = paired_with_run(from_run(store, candidate, None, Options(), "compare"), baseline)
     spec = job.spec if with_slices else job.spec.model_copy(update={"slices": ()})
     records = score_records(candidate) | {"baseline": job.records["baseline"]}
@@ -139,9 +142,10 @@ def is_file(reference: str) -> bool:
 
 
 def widened(store: Store, reference: str, suite: str) -> str:
-    """Return the reference, or a run id from the whole store if the suite has too few runs for `latest~N`.
+    """Return the reference to use for an imported file's baseline, looking beyond the suite if need be.
 
-    Files of one evaluation often differ in name, and so are imported as different suites.
+    If the suite has too few runs for `latest` or `latest~N`, the result is the id of that run among all the store's
+    runs. Files of one evaluation often differ in name, and so are imported as different suites.
     """
     if reference.startswith("latest") and not is_file(reference):
         try:
@@ -245,8 +249,9 @@ def _compared_with_run(job: Job, bundle: Bundle) -> Job:
 
 
 def _noting_unpaired(job: Job, name: str, baseline_cases: Record) -> Job:
-    """Warn of the cases that only one side has. Refuse sides that share no id, or of which only the baseline has
-    groups.
+    """Return the job with a warning about the cases that only the candidate or only the baseline has.
+
+    Raise ConfigError if the two have no case id in common, or if only the baseline groups its cases.
     """
     warnings = []
     ours = dict.fromkeys(case_id for (case_id,) in job.all_cases.rows("case_id"))

@@ -34,10 +34,10 @@ _CHANGE = [name for name in Comparison.model_fields if name not in ("improved", 
 def history(
     store: Store, suite: str, limit: int | None, variant: str | None = None, branch: str | None = None
 ) -> list[Point]:
-    """Return the last `limit` runs of the suite on a branch, oldest first, each compared with the run that it follows.
+    """Return the suite's last `limit` runs on a branch, oldest first, each compared with the accepted run before it.
 
-    The branch is by default the one that is checked out in the working directory. The number of times that a system was
-    observed afresh is counted over all runs, including those that are not returned.
+    The branch is by default the one that is checked out in the working directory. Each run also says how often its
+    system had been called afresh by then. That is counted over all runs, including those that are not returned.
     """
     entries = register.entries(store, suite, variant=variant)[::-1]
     if not entries:
@@ -54,7 +54,7 @@ def history(
     complete = [at for at in listed if points[at]["status"] == Status.COMPLETE]
 
     def is_followed(at: int) -> bool:
-        return _is_followed(store, entries[at], records[at], is_on_branch=commits is not None)
+        return _is_compared_with_next(store, entries[at], records[at], is_on_branch=commits is not None)
 
     earlier = next((at for at in reversed(complete) if at < shown[0] and is_followed(at)), None)
     for at in [at for at in complete if at >= shown[0] or at == earlier]:
@@ -93,8 +93,11 @@ def _commits_of(branch: str | None, of_runs: set[str | None]) -> set[str | None]
     return {*commits}
 
 
-def _is_followed(store: Store, entry: register.Entry, record: dict[str, Any], *, is_on_branch: bool) -> bool:
-    """Return whether later runs are compared with this one. A rejected change or an unmerged one is skipped."""
+def _is_compared_with_next(store: Store, entry: register.Entry, record: dict[str, Any], *, is_on_branch: bool) -> bool:
+    """Return whether the history compares the next run with this one.
+
+    It does not if a comparison blocked this run and nobody signed it off, or if the run may be of an unmerged branch.
+    """
     summary = Summary.model_validate(record["summary"])
     if not is_on_branch and (summary.baseline_name or "").startswith(PREFIX):
         return False
@@ -124,9 +127,10 @@ def _point(summary: dict[str, Any]) -> Point:
 
 
 def _count_observations(points: list[Point], records: list[dict[str, Any]]) -> None:
-    """Record in each point whether the run observed its system afresh, and how many runs have done so until then.
+    """Set `observed_afresh` and `times_observed` in each run's entry of the history.
 
-    A run observed afresh if it reused no output from earlier runs of the same system.
+    A run observed its system afresh if it reused no output of an earlier run of the same system. `times_observed`
+    counts such runs so far, which shows whether a system was rerun until it passed.
     """
     source_runs: dict[str, set[str]] = defaultdict(set)
     times: dict[str, int] = defaultdict(int)

@@ -1,6 +1,6 @@
 """Work out from a dry run which links would run, why, and how many calls they would make.
 
-Quotas are checked against the same count.
+A dry run goes through the links with the cache alone. The check of quotas uses the same count of calls.
 """
 
 from collections.abc import Iterator, Mapping
@@ -83,9 +83,10 @@ def plan(
 
 
 def _estimate(before: Mapping[str, Any], nodes: Mapping[str, Node], of_baseline: int) -> dict[str, float] | None:
-    """Return the tokens and cost of the calls that a run lacks, if each uses what the last run's did on average.
+    """Estimate the tokens and cost of the calls that a run would make, from the averages of the suite's last run.
 
-    It is None if the last run reported no usage. Replayed model calls are included, as only a run can tell them.
+    The result is None if the last run reported no usage. Model calls that would be replayed for free are included,
+    because only a real run can tell which those are.
     """
     observed, measured = (before.get(link, {}).get("facts", {}) for link in ("observe", "measure"))
     answers = sum(observed.get("first_made_by", {}).values())

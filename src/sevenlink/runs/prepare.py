@@ -1,4 +1,4 @@
-"""Build the job that runs a suite, with its rounds and the doubts that are known before any call.
+"""Build the job that runs a suite, and the copies of that job for further rounds of calls.
 
 Everything is checked and loaded here, so a refusal is a ConfigError, which means that nothing ran.
 """
@@ -39,7 +39,11 @@ _BLOCKED_RUNS = 20  # how many of the latest blocked runs are looked at for vani
 
 
 def with_rounds(job: Job) -> Job:
-    """Return the job with the rounds that it starts with or, for stored scores, with those that it has."""
+    """Return the job with the number of its rounds in its spec, if its gate has `scope: suite`.
+
+    A round calls every case once. A new run starts with the suite's `replicates`, and may add more rounds. A job on
+    stored scores has as many rounds as those scores have.
+    """
     if job.spec.policy.scope != "suite":
         return job
     if job.spec.early_analysis:
@@ -58,7 +62,10 @@ def with_rounds(job: Job) -> Job:
 
 
 def _follows_caching(job: Job) -> bool:
-    """Return whether the suite's last decided run showed caching that nobody signed off."""
+    """Return whether the suite's last decided run got cached answers from the system, and was not signed off.
+
+    Repeated calls of a system that caches its answers are not independent, and so do not count as rounds.
+    """
     with suppress(EvidenceError, FileNotFoundError):
         for entry, record in finished_runs(job.store, job.name, job.variant):
             if settings := decided_with(record):
@@ -69,7 +76,10 @@ def _follows_caching(job: Job) -> bool:
 
 
 def possible_rounds(job: Job) -> range:
-    """Return each number of rounds after which the job may stop. It is empty for a job that calls in no rounds."""
+    """Return the numbers of rounds (calls of every case) at which the job may stop.
+
+    The range is empty for a job that makes no calls, or whose gate does not have `scope: suite`.
+    """
     if job.suite is None or job.spec.rounds is None:
         return range(0)
     first = job.spec.rounds.replicates
@@ -135,9 +145,10 @@ def prepare(suite: Suite, store: Store, options: Options) -> Job:
 
 
 def _with_what_is_known_of_judges(job: Job) -> Job:
-    """Tell each judge's stage when that judge was found to have changed.
+    """Return the job with its judges' stages marked as paid, and with the time at which each judge last changed.
 
-    Only its calls show whether users' code is a judge, and its whole fingerprint. For those, go by the previous run.
+    Cached verdicts from before that time are not reused. Whether a Python evaluator asks a model, and its full
+    fingerprint, show only when it is called, so both are taken from the suite's previous run.
     """
     nodes = register.previous(job.store, job.name, job.variant).get("nodes", ()) if job.coded else ()
     then: NodeFacts = next((node["facts"] for node in nodes if node["link"] == "measure"), NodeFacts())
@@ -191,7 +202,7 @@ def finish_preparing(job: Job) -> Job:
     if has_new_rules and job.kind != "diagnosis":
         check_rules_can_fail(job.spec, job.all_cases)
     job = with_doubts(job)
-    known = [each for each in job.spec.criteria if each.name not in job.coded]  # decide loads that of the others
+    known = [each for each in job.spec.criteria if each.name not in job.coded]  # the decide link loads the others'
     validation = load_validation(job.store, job.name, known, warnings.append)
     if validation is not None:
         job = job.adding(given=Given(validation=validation))

@@ -15,7 +15,7 @@ from sevenlink.store import choosing, register
 from sevenlink.store.objects import Store, slug, stamped
 from sevenlink.vocabulary import Action, Status
 
-GRACE_S = 300  # for a scheduled run to start
+GRACE_S = 300  # how long a scheduled run may take to start before it is overdue
 
 _FROM_SUMMARY = ("run_id", "status", "reason", "action", "system_version", "commit", "dirty", "stopped_early", "rounds")
 _SHORTHANDS = {
@@ -65,7 +65,7 @@ class Deployed(NamedTuple):
 
     suite: str
     has_schedule: bool
-    due: float | None  # of the first flow run that is waiting
+    due: float | None  # when the first waiting flow run is due
     is_late: bool
     failure: SuiteStatus | None  # its last flow run, if that gave no decision; `started` is when it ended
 
@@ -122,10 +122,10 @@ def _next_due(schedule: dict[str, str], after: float) -> float | None:
 
 
 def _as_deployed(row: SuiteStatus, known: Deployed) -> SuiteStatus:
-    """Update a suite's status with the failures and the due time that Prefect reports.
+    """Return a suite's status, updated with the last failure and the next due time that Prefect reports.
 
-    Prefect also sees runs that never reached the store. A paused schedule has no waiting run in Prefect, so the row
-    then keeps its own due time.
+    Prefect also knows of runs that failed before they reached the store. A paused schedule has no waiting run in
+    Prefect, so the status then keeps the due time that was worked out from the store.
     """
     failure = known.failure
     if failure and not row.is_incomplete and (failure.started or 0) > (row.started or 0):

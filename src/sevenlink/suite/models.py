@@ -255,7 +255,7 @@ class Suite(Model):
         return f"the model {unpriced[0]} has no `price`" if unpriced else None
 
     def check_fit(self) -> None:
-        """Refuse an evaluator that needs what the system does not give."""
+        """Raise ConfigError if an evaluator needs retrieved passages, and the system retrieves none."""
         for each in self.evaluators:
             if each.needs_stages and not self.system.kind.has_stages:
                 raise ConfigError("no_context", f"{each.criterion} needs a rag system, or else a `{each.needs_stages}`")

@@ -1,4 +1,8 @@
-"""The commands, in a module per job. `register_NAME` adds a command, whose handler calls `sevenlink.api`."""
+"""The commands of `sevenlink`, grouped into modules by purpose.
+
+A function `register_NAME` adds the command NAME to the parser. Its handler calls `sevenlink.api`, and the handler's
+docstring is the command's line in `--help`.
+"""
 
 # Per heading of `--help`, the module and the names of its commands.
 BY_JOB = {
