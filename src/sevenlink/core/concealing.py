@@ -16,7 +16,6 @@ from sevenlink.core.secrets import MASK, REFERENCE, SECRET_NAME, URL_KEYS, count
 _FREE_FORM = ("config", "parameters", "body")
 _SECRET_BLOCK_PREFIX = "secrets: "
 _PLAIN_HEADERS = ("accept", "content-type", "user-agent")
-_LOGIN = re.compile(r"(?<=://)[^/?#]*(?=@)")
 
 
 def conceal(settings: Any, key: str = "") -> Any:
@@ -96,7 +95,7 @@ def _concealed_url(url: str) -> str:
         is_typed = not REFERENCE.search(found[0]) or (has_password and user.endswith("}") and "${" not in password)
         return MASK if is_typed else _hidden("", found[0])
 
-    return _without_keys(_LOGIN.sub(login, url))
+    return _without_keys(secrets.URL_LOGIN.sub(login, url))
 
 
 def _without_passwords(text: str) -> str:

@@ -26,7 +26,7 @@ SECRET_NAME = re.compile(
 )
 URL_KEYS = ("url", "base_url", "path", "dataset")
 
-_CREDENTIALS = lazy_pattern(r"(?<=://)[^/?#]*(?=@)")
+URL_LOGIN = lazy_pattern(r"(?<=://)[^/?#]*(?=@)")
 MAY_BE_KEY = re.compile(r"(?i)key|token|secret|pass|auth|sig|cred|cookie|session|jwt|bearer|^code\b")
 SHORTEST, _SHORTEST_IN_VARIABLES, _SHORTEST_IN_OUTPUTS, _SHORTEST_FOUND = 4, 6, 8, 12
 # No digit stands before a number, unless it ends an escape such as %20.
@@ -41,7 +41,8 @@ _CREDENTIAL_NAME = lazy_pattern(
     r"|openai|anthropic|azure|gemini|cohere|mistral|groq|openrouter)_?keys?|access_key_id)"
     r"(_(prod|production|staging|dev|test|old|new|primary|secondary))?$"
 )
-_SETTING_NAME = lazy_pattern(
+# These names contain a word for a credential, and yet name an ordinary setting, as `max_token` and `eos_token` do.
+_NOT_A_CREDENTIAL_NAME = lazy_pattern(
     r"^(is|has|use|require|allow|enable|disable|ask|show|hide|mask|reveal|include|check|max|min|num)_|_(per|for)_"
     r"|(^|_)(eos|bos|eot|pad|sep|cls|unk|mask|stop|start|end|special|first|last|next|answer|yes|no|image)_token$"
 )
@@ -71,7 +72,7 @@ def is_credential(name: str, value: str) -> bool:
     value, words = value.strip(), snake_case(name)
     if _CREDENTIAL_VALUE.fullmatch(value):
         return True
-    if not _CREDENTIAL_NAME.search(words) or _SETTING_NAME.search(words) or _SETTING_VALUE.fullmatch(value):
+    if not _CREDENTIAL_NAME.search(words) or _NOT_A_CREDENTIAL_NAME.search(words) or _SETTING_VALUE.fullmatch(value):
         return False
     return words.endswith(("authorization", "cookie", "passphrase")) or len(SCHEME.sub("", value).split()) == 1
 
@@ -85,7 +86,8 @@ def is_credential_parameter(name: str, value: str) -> bool:
 def is_secret_name(name: str) -> bool:
     """Return whether a name alone shows that its value is a secret, as `db_password` does."""
     words = snake_case(name)
-    return bool(_SECRET_WORD.search(words) or _CREDENTIAL_NAME.search(words)) and not _SETTING_NAME.search(words)
+    has_secret_word = _SECRET_WORD.search(words) or _CREDENTIAL_NAME.search(words)
+    return bool(has_secret_word) and not _NOT_A_CREDENTIAL_NAME.search(words)
 
 
 def is_secret(name: str, value: str) -> bool:
@@ -282,7 +284,7 @@ def expand_url(url: str) -> str:
         before, after = (REFERENCE.sub(_value, side) for side in (url[: reference.start()], url[reference.end() :]))
         value = _value(reference)
         whole = before + value + after
-        login = _CREDENTIALS.search(whole)
+        login = URL_LOGIN.search(whole)
         in_login = login and len(before) < login.end() and len(before) + len(value) > login.start()
         is_url = "://" in whole or whole.startswith("{{")  # a placeholder may stand for the scheme and host
         in_path = whole.startswith(("http://", "https://")) and "/" in (before + value).partition("://")[2]
@@ -309,7 +311,7 @@ def reveal_url(url: str) -> str:
     """Expand the references in a URL, and register its password and keys as secrets."""
     address, mark, query = url.partition("?")
     whole = reveal(address) + mark + reveal(query, lambda value: quote(value, safe="%"))
-    if login := _CREDENTIALS.search(whole):
+    if login := URL_LOGIN.search(whole):
         remember(unquote(login[0].rpartition(":")[2]))
         remember(b64encode(unquote(login[0]).encode()).decode())
     for name, value in re.findall(r"[?&]([^=&]*)=([^&#]*)", whole):
@@ -360,7 +362,7 @@ def user_digest(url: str) -> dict[str, str]:
 
     The name counts because a server may give different users different answers.
     """
-    login = _CREDENTIALS.search(url)
+    login = URL_LOGIN.search(url)
     user, has_password, _ = (login[0] if login else "").partition(":")
     return {"user": short_digest(user)} if has_password and not is_credential("", user) else {}
 

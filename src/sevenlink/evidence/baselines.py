@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 from sevenlink.core.values import timestamp
 from sevenlink.errors import ConfigError, EvidenceError
 from sevenlink.evidence.bundle import Bundle, statement, to_json
-from sevenlink.evidence.signing import Keys, envelope, signer, standing
+from sevenlink.evidence.signing import Keys, signer, standing, write_statement
 from sevenlink.store import baseline_moves
 from sevenlink.store.bag import TAG_MANIFEST
 from sevenlink.store.baseline_moves import Move
+from sevenlink.store.keyring import signature_path
 from sevenlink.store.objects import Store, slug, stamp, stamped
 from sevenlink.store.register import Entry, entries, read, suites_of
 from sevenlink.vocabulary import Status
@@ -71,19 +72,13 @@ def log(store: Store, name: str | None = None, suite: str | None = None) -> list
 
 
 def append(store: Store, name: str, bundle: Bundle, given: dict[str, str], sign_key: str | None) -> None:
-    """Record that the baseline `name` now points to this bundle's run.
-
-    `given` says who made the change and why. The signature is written first, so that no reader sees a signed change
-    without its signature.
-    """
+    """Record that the baseline `name` now points to this bundle's run. `given` says who did that and why."""
     summary = bundle.summary()
     move = Move(stamp(), slug(name), summary.run_id)
     facts = {"name": name, "suite": summary.suite, "run_id": move.run_id, **given, "at": timestamp(stamped(move.stamp))}
     content = to_json(statement({TAG_MANIFEST: bundle.sha256}, facts, PREDICATE_TYPE))
     store.create()
-    if sign_key:
-        store.write(move.signature_path, envelope(content, sign_key))
-    store.write(move.path, content)
+    write_statement(store, move.path, content, sign_key)
 
 
 def signature(store: Store, logged: Logged, trusted: Keys = ()) -> dict[str, Any]:
@@ -93,7 +88,8 @@ def signature(store: Store, logged: Logged, trusted: Keys = ()) -> dict[str, Any
     """
     move = logged.move
     content, where = store.read(move.path), store.url(move.path)
-    sealed = store.read(move.signature_path) if store.has(move.signature_path) else None
+    beside = signature_path(move.path)
+    sealed = store.read(beside) if store.has(beside) else None
     key_id = signer(content, sealed, trusted, where)
     if sealed and (json.loads(content).get("predicateType"), logged.at) != (
         PREDICATE_TYPE,

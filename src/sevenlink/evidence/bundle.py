@@ -17,9 +17,11 @@ from typing import Any
 
 from sevenlink import __version__
 from sevenlink.evidence.signing import Keys, envelope, signer
+from sevenlink.records.policy import Policy
 from sevenlink.records.record import Record, Records
 from sevenlink.records.spec import Spec
 from sevenlink.store.bag import DECLARATION, ENVELOPE, MANIFEST, STATEMENT, TAG_MANIFEST, Bag
+from sevenlink.store.keyring import signature_path
 from sevenlink.store.objects import Folder
 from sevenlink.summary import Summary
 
@@ -112,6 +114,11 @@ def document_digests(documents: dict[str, Any]) -> dict[str, str]:
     return {name: _sha256(content) for name, content in _files(documents).items()}
 
 
+def policy_digest(policy: Policy) -> str:
+    """Return the SHA-256 that a policy has as a bundle's `data/policy.json`."""
+    return _sha256(to_json(policy.settings()))
+
+
 def tag_files(digests: dict[str, str], info: bytes, stated: bytes, sealed: bytes | None) -> dict[str, bytes]:
     """Return the files of a BagIt folder that lie outside `data/`, by name, with the tag manifest last.
 
@@ -147,8 +154,16 @@ class Bundle(Bag):
         return {name: self.file(name) for name in self.digests}
 
     def signer(self, trusted: Keys) -> str | None:
-        sealed = self.file(ENVELOPE).read() if ENVELOPE in self.digests else None
-        return signer(self.file(STATEMENT).read(), sealed, trusted, self.folder.url(ENVELOPE))
+        return self.signer_of(STATEMENT, trusted)
+
+    def signer_of(self, path: str, trusted: Keys) -> str | None:
+        """Return the id of the key that signed the statement at `path` in this bundle, or None if it is unsigned.
+
+        If `trusted` keys are given, this raises unless one of them signed it.
+        """
+        beside = signature_path(path)
+        sealed = self.file(beside).read() if beside in self.digests else None
+        return signer(self.file(path).read(), sealed, trusted, self.folder.url(beside))
 
     def is_as_stated(self) -> bool:
         """Return whether the bundle's manifest and its statement list exactly the same data files and digests."""

@@ -3,7 +3,6 @@
 Each run is reduced to an `Attempt`, and the findings come from comparing the attempts of a suite.
 """
 
-import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
@@ -14,7 +13,7 @@ from pydantic import BaseModel, ConfigDict
 
 from sevenlink.analysis.facts import CONTENT
 from sevenlink.core.values import count, digest
-from sevenlink.evidence.bundle import to_json
+from sevenlink.evidence.bundle import policy_digest
 from sevenlink.records.policy import Rule
 from sevenlink.records.record import Record
 from sevenlink.records.spec import Spec
@@ -126,7 +125,7 @@ def _policy(spec: Spec, decisions: list[dict[str, Any]]) -> dict[str, Any]:
     policy = spec.policy
     settings = policy.model_dump() | policy.judge_bar.model_dump()
     return {
-        "policy_sha256": hashlib.sha256(to_json(policy.settings())).hexdigest(),
+        "policy_sha256": policy_digest(policy),
         "limits": {name: settings[name] for name in POLICY_LIMITS},
         "other_settings": digest(
             policy.settings(exclude={"rules", "block_on", "warn_on", "judge_bar", *POLICY_LIMITS})

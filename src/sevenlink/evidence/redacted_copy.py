@@ -28,7 +28,7 @@ from sevenlink.evidence.bundle import (
     to_json,
     wording,
 )
-from sevenlink.evidence.signing import Keys, envelope, signer
+from sevenlink.evidence.signing import Keys, envelope
 from sevenlink.records.facts import CaseAttribute
 from sevenlink.records.record import Record, Records
 from sevenlink.records.schemas import DECLARED, SCHEMAS
@@ -266,8 +266,7 @@ class Withheld(Bundle):
         return redacted_bag(self)
 
     def signer(self, trusted: Keys) -> str | None:
-        sealed = self.file(REDACTED_ENVELOPE).read() if REDACTED_ENVELOPE in self.digests else None
-        return signer(self.file(REDACTED_STATEMENT).read(), sealed, trusted, self.folder.url(REDACTED_ENVELOPE))
+        return self.signer_of(REDACTED_STATEMENT, trusted)
 
     def is_as_stated(self) -> bool:
         stated = subjects_of(self._json(REDACTED_STATEMENT))

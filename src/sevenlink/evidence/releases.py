@@ -6,13 +6,15 @@ from collections.abc import Mapping
 from sevenlink.evidence import signoffs
 from sevenlink.evidence.bundle import Bundle, statement, to_json
 from sevenlink.evidence.redacted_copy import redacted_bag
-from sevenlink.evidence.signing import envelope
+from sevenlink.evidence.signing import write_statement
 from sevenlink.store.bag import TAG_MANIFEST
+from sevenlink.store.keyring import signature_path
 from sevenlink.store.objects import Folder, Store, slug
 from sevenlink.verdicts import Release
 
 PREDICATE_TYPE = "urn:sevenlink:release:v1"
-STATEMENT, ENVELOPE, REPORT = "release.json", "release.dsse.json", "report.html"
+STATEMENT, REPORT = "release.json", "report.html"
+ENVELOPE = signature_path(STATEMENT)
 
 
 def bundle_folder(suite: str) -> str:
@@ -57,7 +59,4 @@ def write_release(
         "recorded_bundles": recorded,  # sign-offs name these digests, which a copy without content does not have
         "trusted_keys": [public_pem(key) for key in store.trust.public] if store.trust else [],
     }
-    stated = to_json(statement(subjects, facts, PREDICATE_TYPE))
-    if sign_key:
-        out.write(ENVELOPE, envelope(stated, sign_key))
-    out.write(STATEMENT, stated)
+    write_statement(out, STATEMENT, to_json(statement(subjects, facts, PREDICATE_TYPE)), sign_key)

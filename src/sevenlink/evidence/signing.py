@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Literal
 
 from sevenlink.core.values import clip
 from sevenlink.errors import EvidenceError
-from sevenlink.store.keyring import has_signed, key_id
+from sevenlink.store.keyring import has_signed, key_id, signature_path
+from sevenlink.store.objects import Folder
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
@@ -30,6 +31,16 @@ def envelope(payload: bytes, source: str) -> bytes:
     signature = {"keyid": key_id(key.public_key()), "sig": b64encode(key.sign(_message(payload))).decode()}
     whole = {"payloadType": PAYLOAD_TYPE, "payload": b64encode(payload).decode(), "signatures": [signature]}
     return json.dumps(whole, indent=1).encode() + b"\n"
+
+
+def write_statement(folder: Folder, path: str, content: bytes, sign_key: str | None) -> None:
+    """Store a statement and, if there is a key, its signature beside it.
+
+    The signature is written first, so that no reader sees a signed statement without its signature.
+    """
+    if sign_key:
+        folder.write(signature_path(path), envelope(content, sign_key))
+    folder.write(path, content)
 
 
 def standing(signed_by: str | None, trusted: Keys) -> Literal["valid", "unchecked", "unsigned"]:

@@ -10,9 +10,10 @@ from sevenlink.core.secrets import redact
 from sevenlink.core.values import count, storable, timestamp
 from sevenlink.errors import ConfigError, EvidenceError, SevenlinkError, Untrusted
 from sevenlink.evidence.bundle import Bundle, statement, to_json
-from sevenlink.evidence.signing import Keys, envelope, signer, standing
+from sevenlink.evidence.signing import Keys, signer, standing, write_statement
 from sevenlink.store import register
 from sevenlink.store.bag import TAG_MANIFEST
+from sevenlink.store.keyring import SIGNATURE, signature_path
 from sevenlink.store.nodes import checksum
 from sevenlink.store.objects import Folder, Store, stamp
 from sevenlink.summary import Summary
@@ -48,16 +49,13 @@ def answer(by: str, reason: str) -> dict[str, str]:
 
 
 def append(store: Store, summary: Summary, bundle_sha256: str, given: dict[str, str], sign_key: str | None) -> None:
-    """Store a sign-off for a run. The signature is written first, so that a signed sign-off is never seen unsigned."""
+    """Store a sign-off for a run. `given` says who signs off and why."""
     unmet = [each for each in summary.decisions if each.state != State.PASS]
     facts = {"run_id": summary.run_id, "suite": summary.suite, **given, "at": timestamp(time.time())}
     about = [each.model_dump(mode="json", include={"rule", "slice", "state", "reason"}) for each in unmet]
     predicate = facts | {"action_before": summary.action, "unmet": about}
     content = to_json(statement({TAG_MANIFEST: bundle_sha256}, predicate, PREDICATE_TYPE))
-    stem = f"{FOLDER}/{summary.run_id}/{stamp()}.{checksum(content)}"
-    if sign_key:
-        store.write(f"{stem}.dsse.json", envelope(content, sign_key))
-    store.write(f"{stem}.json", content)
+    write_statement(store, f"{FOLDER}/{summary.run_id}/{stamp()}.{checksum(content)}.json", content, sign_key)
 
 
 def read(
@@ -69,7 +67,7 @@ def read(
     """
     folder, found, refused = f"{FOLDER}/{summary.run_id}", [], []
     names = store.names(folder)
-    for name in (name for name in names if name.endswith(".json") and not name.endswith(".dsse.json")):
+    for name in (name for name in names if name.endswith(".json") and not name.endswith(SIGNATURE)):
         content, where = store.read(f"{folder}/{name}"), store.url(f"{folder}/{name}")
         try:
             stated = _Stated.model_validate_json(content)
@@ -80,7 +78,7 @@ def read(
         given, subject = stated.predicate, statement({TAG_MANIFEST: bundle_sha256}, {})["subject"]
         if (stated.subject, given.run_id, given.action_before) != (subject, summary.run_id, summary.action):
             raise EvidenceError("signoff_damaged", f"{where}: the sign-off was given for another bundle")
-        beside = name.removesuffix(".json") + ".dsse.json"
+        beside = signature_path(name)
         sealed = store.read(f"{folder}/{beside}") if beside in names else None
         signer(content, sealed, (), where)  # a damaged envelope is damage, whichever keys are trusted
         try:

@@ -8,14 +8,14 @@ from pydantic import BaseModel, ValidationError
 from sevenlink.errors import EvidenceError
 from sevenlink.evidence.bundle import statement, to_json
 from sevenlink.evidence.findings import Attempt, Finding, Predecessor
-from sevenlink.evidence.signing import Keys, envelope, signer, standing
+from sevenlink.evidence.signing import Keys, signer, standing, write_statement
 from sevenlink.store.bag import TAG_MANIFEST
+from sevenlink.store.keyring import SIGNATURE, signature_path
 from sevenlink.store.nodes import checksum
 from sevenlink.store.objects import Store, stamp
 
 FOLDER = "tombstones"
 PREDICATE_TYPE = "urn:sevenlink:tombstone:v1"
-SIGNATURE = ".dsse.json"
 
 Removed = Literal["expired", "withheld"]  # the whole bundle, or its content
 
@@ -72,12 +72,9 @@ def listed(store: Store) -> dict[str, list[str]]:
 
 
 def append(store: Store, bundle: str, tombstone: Tombstone, sign_key: str | None) -> None:
-    """Store a tombstone. The signature is written first, so that a signed tombstone is never seen unsigned."""
+    """Store the record that the bundle at the path `bundle`, or its content, was removed."""
     content = tombstone.content()
-    stem = f"{_folder(bundle)}/{stamp()}.{checksum(content)}"
-    if sign_key:
-        store.write(stem + SIGNATURE, envelope(content, sign_key))
-    store.write(f"{stem}.json", content)
+    write_statement(store, f"{_folder(bundle)}/{stamp()}.{checksum(content)}.json", content, sign_key)
 
 
 def read(store: Store, paths: list[str], trusted: Keys = ()) -> Found:
@@ -95,6 +92,6 @@ def read(store: Store, paths: list[str], trusted: Keys = ()) -> Found:
         raise EvidenceError("tombstone_damaged", f"{where}: the tombstone is damaged")
     if not path.rpartition("/")[0].endswith(f"-{stated.predicate.run.run_id}"):
         raise EvidenceError("tombstone_damaged", f"{where}: it is the tombstone of another run")
-    beside = path.removesuffix(".json") + SIGNATURE
+    beside = signature_path(path)
     key_id = signer(content, store.read(beside) if beside in paths else None, trusted, where)
     return Found(stated.predicate, standing(key_id, trusted), key_id)

@@ -24,6 +24,11 @@ Result = Literal[
 ]
 
 EXIT_FINDINGS = 4  # as for MANUAL_REVIEW: a person should look
+# The fields that a `Verification` takes from the run's summary.
+RUN_OUTCOME = {
+    *("run_id", "suite", "kind", "started_at", "status", "action", "system_version", "variant"),
+    *("stopped_early", "rounds"),
+}
 
 _DECISION = {"run_id", "suite", "started_at", "action", "policy_sha256", "rules", "signature", "key_id", "signoffs"}
 _RESULTS: dict[str, Result] = {

@@ -2,7 +2,8 @@
 
 from sevenlink.core.values import count, printable, show_estimate, show_interval, show_number
 from sevenlink.report.html.markup import Html, el, join, name, sentence
-from sevenlink.report.text.screen import named_rows, wrap
+from sevenlink.report.text.screen import named_rows, note_lines, wrap
+from sevenlink.report.words import percentage
 from sevenlink.summary import Ranked, Ranking, Sweep
 from sevenlink.vocabulary import Action, Status
 
@@ -12,16 +13,12 @@ def ranking_lines(ranking: Ranking) -> list[str]:
     table = named_rows([["system", *heads], *([printable(each.name), *row] for each, row in rows)])
     lines = [line for text in ranking.assumptions for line in wrap(text, "Assumed: ")]
     lines += [*wrap(_title(ranking)), "", *table, "", *wrap(conclusion(ranking))]
-    return lines + _notes(ranking)
-
-
-def _notes(ranking: Ranking) -> list[str]:
-    return [line for warning in ranking.warnings for line in wrap(warning, "Note: ")]
+    return lines + note_lines(ranking.warnings)
 
 
 def sweep_lines(sweep: Sweep) -> list[str]:
     lines = [f"{sweep.suite}  {count(len(sweep.runs), 'variant')}", ""]
-    lines += ranking_lines(sweep) if sweep.ranking else _notes(sweep)
+    lines += ranking_lines(sweep) if sweep.ranking else note_lines(sweep.warnings)
     blocked = [each.name for each in sweep.runs if each.action == Action.BLOCK]
     if blocked:
         lines += wrap(", ".join(blocked), "Blocked by the gate: ", "  ")
@@ -71,7 +68,7 @@ def _cells(ranking: Ranking) -> tuple[list[str], list[tuple[Ranked, list[str]]]]
     """Return the column headings and each system's cells, without its name. Wholly empty columns are left out."""
     systems = ranking.ranking
     by_head = {
-        f"estimate [{ranking.confidence_level * 100:g}%]": [
+        f"estimate [{percentage(ranking.confidence_level)}]": [
             show_estimate(each.estimate, each.lower, each.upper) for each in systems
         ],
         "missing": [f"{each.missing:,}" if each.missing else "" for each in systems],

@@ -8,7 +8,7 @@ from sevenlink.report.html import findings
 from sevenlink.report.html.markup import Html, definition_list, el, name, sentence
 from sevenlink.report.html.page import document
 from sevenlink.report.text import junit, markdown
-from sevenlink.report.text.screen import columns, wrap
+from sevenlink.report.text.screen import columns, note_lines, wrap
 from sevenlink.summary import Summary
 from sevenlink.verdicts import Release, SuiteVerdict
 
@@ -33,7 +33,7 @@ def release_lines(release: Release) -> list[str]:
         "",
         *columns([["suite", "action", "exit", "run"], *rows]),
         *(line for each in _unmet(release) for line in ["", *wrap(f"{each.suite}: {each.headline}", "", "  ")]),
-        *(line for warning in release.warnings for line in wrap(warning, "Note: ")),
+        *note_lines(release.warnings),
         *(["", f"Evidence: {release.out}"] if release.out else []),
     ]
 

@@ -33,6 +33,8 @@ JUDGE_STATES = {
     "lapsed": "no longer validated: it may have changed",
     "unlabelled": "not validated: it has not been set against labels",
 }
+# What a factor of a diagnosis rests on, by its `basis`.
+BASES = {"intervention": "rests on an intervention", "observation": "rests only on what the run observed"}
 
 _CODE = re.compile(r"`([^`]+)`|(?<!\S)(sevenlink [a-z]+ .*?)(?=, | and sevenlink |\. [A-Z]|\.?$)")
 _LOOK_AT_CHANGE = re.compile(r".*Look at your change: .*(inspect \w+ --failures|the cases that got worse\.)", re.DOTALL)
@@ -59,7 +61,11 @@ def reason(summary: Summary) -> str:
 
 
 def level(summary: Summary) -> str:
-    return f"{(summary.confidence_level or 0) * 100:g}%"
+    return percentage(summary.confidence_level or 0)
+
+
+def percentage(share: float) -> str:
+    return f"{share * 100:g}%"
 
 
 def figures(result: Estimate) -> str:
@@ -72,6 +78,11 @@ def figures(result: Estimate) -> str:
 def counts(result: Estimate) -> list[str]:
     values = (getattr(result, name) for name in COUNTS)
     return ["-" if value is None else f"{value:,}" for value in values]
+
+
+def slashed_counts(result: Estimate) -> str:
+    """Return the numbers of total, eligible, observed and missing cases as text such as "50/48/47/1"."""
+    return f"{result.total}/{result.eligible}/{result.observed}/{result.missing}" if result.total is not None else ""
 
 
 def counts_in_words(result: Estimate) -> str:

@@ -18,10 +18,10 @@ import pyarrow.parquet as pq
 
 from sevenlink.core.values import timestamp
 from sevenlink.errors import ConfigError
-from sevenlink.evidence import signoffs, tombstones
+from sevenlink.evidence import signoffs
 from sevenlink.evidence.bundle import to_json
 from sevenlink.evidence.redacted_copy import PREFIX
-from sevenlink.evidence.signing import envelope
+from sevenlink.evidence.signing import write_statement
 from sevenlink.records.record import Record
 from sevenlink.retention.expiry import needed_by_baselines
 from sevenlink.retention.removal import (
@@ -41,6 +41,7 @@ from sevenlink.retention.removal import (
 from sevenlink.retention.search import Case, Searched, Sought, search
 from sevenlink.store import baseline_moves
 from sevenlink.store.bag import TAG_MANIFEST
+from sevenlink.store.keyring import signature_path
 from sevenlink.store.objects import Store, slug, stamped
 from sevenlink.store.segments import REPLIES
 
@@ -240,15 +241,12 @@ class Erasure:
         content = to_json(stated)
         if self.sought.in_text(content.decode()):  # the text is in the baseline's name itself
             return
-        stem = f"{folder}/{later}{name[17:].removesuffix('.json')}"
-        if self.order.sign_key:
-            self.store.write(stem + baseline_moves.SIGNATURE, envelope(content, self.order.sign_key))
-        self.store.write(f"{stem}.json", content)
+        write_statement(self.store, f"{folder}/{later}{name[17:]}", content, self.order.sign_key)
 
     def _delete_signed(self, path: str) -> None:
         """Delete a file along with its signature envelope, which holds a copy of the file."""
         if path.endswith(".json"):
-            self.store.delete(path.removesuffix(".json") + tombstones.SIGNATURE)
+            self.store.delete(signature_path(path))
         self.store.delete(path)
 
     def _paths_to_remove(self) -> set[str]:
@@ -270,7 +268,7 @@ class Erasure:
             if each.run.id in needed
         ]
         if signoffs.FOLDER in made.other_files:
-            made.notes.append("A sign-off that holds the text must_delete too, so its run is no longer released.")
+            made.notes.append("A sign-off that holds the text is removed too, so its run is no longer released.")
         if self.removals or others:
             made.notes.append("Remove the data from your dataset too, or the next run stores it again.")
         going = self._paths_to_remove()

@@ -37,7 +37,7 @@ from sevenlink.vocabulary import EXIT_NO_EVIDENCE, Status
 
 THREADS = 12
 
-_BUNDLE_FILE = re.compile(r"(bundles/([a-z0-9_-]+)/(\d{8}T\d{6}Z)-([0-9a-f]+))/(.+)")
+_BUNDLE_FILE = re.compile(f"({register.BUNDLE_PATH.pattern})/(.+)")
 _CARRIED = ("bundle_sha256", "trend", "awaited", "schedule", "machine", "pid")
 _UNREADABLE = (EvidenceError, FileNotFoundError, ValidationError, LookupError, TypeError)
 

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from sevenlink.errors import ConfigError, EvidenceError
+from sevenlink.store.keyring import SIGNATURE
 from sevenlink.store.objects import Store, slug
 
 FOLDER = "baselines"
-SIGNATURE = ".dsse.json"
 
 
 class Move(NamedTuple):
@@ -23,10 +23,6 @@ class Move(NamedTuple):
     @property
     def path(self) -> str:
         return f"{FOLDER}/{self.folder}/{self.stamp}-{self.run_id}.json"
-
-    @property
-    def signature_path(self) -> str:
-        return self.path.removesuffix(".json") + SIGNATURE
 
 
 def moves(store: Store, name: str | None = None) -> list[Move]:

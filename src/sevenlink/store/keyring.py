@@ -12,6 +12,15 @@ if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 
+# The signature of the statement NAME.json is stored beside it, in a file whose name ends like this.
+SIGNATURE = ".dsse.json"
+
+
+def signature_path(path: str) -> str:
+    """Return the path of the file that holds the signature of the statement at `path`."""
+    return path.removesuffix(".json") + SIGNATURE
+
+
 def key_id(key: "Ed25519PublicKey") -> str:
     """Return the id that securesystemslib gives this key, so that securesystemslib finds the signature unaided."""
     return digest({"keytype": "ed25519", "scheme": "ed25519", "keyval": {"public": key.public_bytes_raw().hex()}})

@@ -28,6 +28,8 @@ BASELINE = "baseline"  # the kind of a run of a commit or a variant that was mad
 _BEAT_S, _SILENT_S = 30, 120
 _NAME = re.compile(r"(\d{17})\.([0-9a-f]+)\.([a-z]+)\.([\w-]+)(?:\.([\w-]+))?\.(started|finished)\.json")
 LATEST = re.compile(r"latest(?:~(\d+))?")
+# Matches `Entry.bundle`. Its groups are the slug of the suite, the time at which the run started, and the run's id.
+BUNDLE_PATH = re.compile(r"bundles/([a-z0-9_-]+)/(\d{8}T\d{6}Z)-([0-9a-f]+)")
 
 FOLDER = "refusals"
 STARTING, DIED = "starting", "process_died"  # the reasons of an attempt that was not refused

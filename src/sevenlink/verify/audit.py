@@ -29,7 +29,7 @@ from sevenlink.store.choosing import Question, with_any_settings
 from sevenlink.store.keyring import key_id
 from sevenlink.store.objects import Store, slug, stamped
 from sevenlink.verify.sandbox import Sandbox
-from sevenlink.verify.stored_run import BUNDLE, Checked, Item, Surroundings, as_audited, check_run
+from sevenlink.verify.stored_run import Checked, Item, Surroundings, as_audited, check_run
 from sevenlink.vocabulary import EXIT_NO_EVIDENCE, Action
 
 _READERS = 12  # bundles that are fetched at once
@@ -248,7 +248,7 @@ def _holdings(store: Store, items: list[Item], folders: set[str], removed: set[s
     """Work out which runs the store still has from `items`, which must be newest first."""
     oldest, accounted = {}, set()
     for item in items:
-        if (named := BUNDLE.fullmatch(item.path)) and item.started is not None:
+        if (named := register.BUNDLE_PATH.fullmatch(item.path)) and item.started is not None:
             if item.path in folders:
                 oldest[named[1]] = timestamp(item.started)
             if item.path in folders or item.path in removed:
@@ -257,7 +257,9 @@ def _holdings(store: Store, items: list[Item], folders: set[str], removed: set[s
     def is_accounted_for(suite: str, earlier: Predecessor) -> bool:
         """Return whether a run has a bundle or was removed on purpose, even if it finished after the audit began."""
         path = f"bundles/{suite}/{re.sub('[-:]', '', earlier.started_at[:19])}Z-{earlier.run_id}"
-        return earlier.run_id in accounted or bool(BUNDLE.fullmatch(path) and store.has(f"{path}/{TAG_MANIFEST}"))
+        if earlier.run_id in accounted:
+            return True
+        return bool(register.BUNDLE_PATH.fullmatch(path)) and store.has(f"{path}/{TAG_MANIFEST}")
 
     return Holdings(is_accounted_for, oldest)
 
@@ -333,7 +335,7 @@ def _items(store: Store, suite: str | None, folders: list[str], around: Surround
     removed = [path for path in around.tombstones if suite is None or path.split("/")[1] == slug(suite)]
     for path in (*folders, *removed):
         items[path] = Item(path, None)
-        if named := BUNDLE.fullmatch(path):
+        if named := register.BUNDLE_PATH.fullmatch(path):
             with suppress(ValueError):
                 items[path] = Item(path, datetime.fromisoformat(named[2]).timestamp())
     items |= {entry.bundle: _registered(entry) for entry in register.entries(store, suite, None)}

@@ -79,8 +79,7 @@ def check_settings(contents: Contents) -> None:
         contents.require(imported, SUITE, "the file is absent, though the scores were not imported")
     else:
         _check_suite(contents, suite)
-    policy = contents.bundle.parsed(POLICY, Policy)
-    contents.same(POLICY, "", policy.model_dump(mode="json"), spec.policy.model_dump(mode="json"), f"{SPEC} has")
+    policy = checked_policy(contents)
     try:
         contents.same(SPEC, "", _plain(spec), _plain(spec.under(policy)), "its policy gives")
     except SuiteConflict as error:
@@ -92,8 +91,15 @@ def check_settings(contents: Contents) -> None:
         contents.require(len(having) == 1, SPEC, "it, the summary and the records disagree on having a baseline")
 
 
-def _plain(spec: Spec) -> dict[str, Any]:
-    return spec.model_dump(mode="json")
+def checked_policy(contents: Contents) -> Policy:
+    """Return the policy in the bundle's policy.json, after checking that its spec holds the same policy."""
+    policy = contents.bundle.parsed(POLICY, Policy)
+    contents.same(POLICY, "", _plain(policy), _plain(contents.spec.policy), f"{SPEC} has")
+    return policy
+
+
+def _plain(model: Spec | Policy) -> dict[str, Any]:
+    return model.model_dump(mode="json")
 
 
 def _check_suite(contents: Contents, suite: StoredSuite) -> None:

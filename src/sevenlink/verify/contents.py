@@ -110,6 +110,8 @@ def suite_as_scored(bundle: Bundle, path: str, model: type[_Suite], nodes: Mappi
 
 SUMMARY, SPEC, POLICY, SUITE, TREND = (f"data/{name}.json" for name in ("summary", "spec", "policy", "suite", "trend"))
 REPORT = "data/report.html"
+# What one row of each record is called, in the list of what was recomputed.
+ROW_NOUNS = {"infer": "metric", "compare": "comparison", "diagnose": "factor", "decide": "decision"}
 
 _BUILD_CPU_S = 30
 _OTHER_WORDING = "the wording of reasons and advice (by another release)"
@@ -221,6 +223,13 @@ class Contents:
         """Return the error for a format or version that this release cannot check."""
         message = f"Sevenlink {__version__} does not know {what}, so it cannot check this bundle. Use {self.release}."
         return self.bundle.damaged(path, message, "unknown_version")
+
+    def known_version(self, link: str, newest: int) -> int:
+        """Return the version of a link that the bundle states. Raises if this release does not have that version."""
+        version = self.nodes[link].version
+        if not 1 <= version <= newest:
+            raise self.unknown(STATEMENT, f"version {version} of the {link} link")
+        return version
 
     def wrong(self, path: str, what: str) -> EvidenceError:
         return self.bundle.damaged(path, what, "evidence_differs")

@@ -16,7 +16,7 @@ from sevenlink.store.bag import STATEMENT
 from sevenlink.tasks import intervention
 from sevenlink.verify import consistency
 from sevenlink.verify.consistency import check_interim_analyses, check_rounds
-from sevenlink.verify.contents import REPORT, SPEC, Contents, path_of
+from sevenlink.verify.contents import REPORT, ROW_NOUNS, SPEC, Contents, path_of
 from sevenlink.verify.rescore import check_scores
 from sevenlink.vocabulary import Status
 
@@ -30,7 +30,6 @@ _DIAGNOSIS_LINKS: tuple[PureLink, ...] = (
 # The columns that hold sentences for people. A later release may reword them, and old bundles must still verify.
 _WORDING = ("note", "message", "text", "details", "assumption", "description")
 _NAMING = ("rule", "id", "criterion", "measure", "slice")
-_NOUNS = {"infer": "metric", "compare": "comparison", "diagnose": "factor", "decide": "decision"}
 
 
 def check_contents(contents: Contents) -> None:
@@ -98,17 +97,15 @@ def _pure_links(contents: Contents) -> tuple[PureLink, ...]:
     Raises if the bundle names a version of a link that this release does not have.
     """
     links = _DIAGNOSIS_LINKS if contents.summary.kind == "diagnosis" else _PURE_LINKS
-    if (node := contents.nodes.get("measure")) and not 1 <= node.version <= tasks.measure.version:
-        raise contents.unknown(STATEMENT, f"version {node.version} of the measure link")
+    if "measure" in contents.nodes:
+        contents.known_version("measure", tasks.measure.version)
     if contents.summary.status != Status.COMPLETE:
         for name in (*(link.name for link in _PURE_LINKS), "compare", "case_changes", "patterns", "judges"):
             contents.require(name not in contents.records, path_of(name), "only a COMPLETE run has this record")
         return ()
     for link in links:
         contents.require(link.name in contents.nodes, STATEMENT, f"the run is COMPLETE, but has no {link.name} node")
-        version = contents.nodes[link.name].version
-        if not 1 <= version <= link.version:
-            raise contents.unknown(STATEMENT, f"version {version} of the {link.name} link")
+        contents.known_version(link.name, link.version)
     return links
 
 
@@ -124,8 +121,8 @@ def _recompute(contents: Contents, link: PureLink) -> None:
         contents.require(name in contents.records, path_of(name), "the record is absent")
         if record.sha256 != contents.records[name].sha256:
             _compare(contents, name, record, is_cached=node.cached)
-        if name in _NOUNS and (rows := len(_claims(record.dicts()))):
-            contents.recomputed.append(count(rows, _NOUNS[name]))
+        if name in ROW_NOUNS and (rows := len(_claims(record.dicts()))):
+            contents.recomputed.append(count(rows, ROW_NOUNS[name]))
     if "patterns" in made and (found := sum(text is not None for (text,) in made["patterns"].rows("description"))):
         contents.recomputed.append(count(found, "pattern"))
     if "judges" in made:

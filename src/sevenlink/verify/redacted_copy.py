@@ -13,8 +13,6 @@ from sevenlink.analysis.recommend import action_of
 from sevenlink.core.values import count
 from sevenlink.evidence import redacted_copy
 from sevenlink.evidence.bundle import statement
-from sevenlink.evidence.signing import signer
-from sevenlink.records.policy import Policy
 from sevenlink.records.record import Record
 from sevenlink.records.schemas import DECLARED
 from sevenlink.records.spec import Spec
@@ -22,11 +20,10 @@ from sevenlink.records.without_content import RECORD_FIELDS, stored_summary
 from sevenlink.store.bag import STATEMENT
 from sevenlink.verify import consistency
 from sevenlink.verify.consistency import check_interim_analyses, check_rounds
-from sevenlink.verify.contents import POLICY, SPEC, SUMMARY, Contents, path_of
+from sevenlink.verify.contents import ROW_NOUNS, SUMMARY, Contents, path_of
 from sevenlink.verify.rescore import check_measure
 from sevenlink.vocabulary import exit_code
 
-_NOUNS = {"infer": "metric", "compare": "comparison", "decide": "decision"}
 _DOCUMENTS = "the suite with its prompts, the report, and the messages and warnings of the run"
 
 
@@ -36,10 +33,7 @@ def check_redacted_copy_alone(contents: Contents) -> None:
     written = contents.bundle.document("summary")
     for name, value in contents.predicate.run.items():
         contents.same(SUMMARY, name, written.get(name), value, f"{STATEMENT} has")
-    policy = contents.bundle.parsed(POLICY, Policy)
-    contents.same(
-        POLICY, "", policy.model_dump(mode="json"), contents.spec.policy.model_dump(mode="json"), f"{SPEC} has"
-    )
+    consistency.checked_policy(contents)
     contents.not_recomputed.append("the scores and the diagnosis, which need the content")
     for name in contents.records:
         if withheld := DECLARED[name].content:
@@ -78,16 +72,14 @@ def _claims(name: str, record: Record) -> list[dict[str, Any]]:
 def _recompute(contents: Contents) -> None:
     links: tuple[Any, ...] = (tasks.infer, tasks.decide)
     for link in links:
-        version = contents.nodes[link.name].version
-        if not 1 <= version <= link.version:
-            raise contents.unknown(STATEMENT, f"version {version} of the {link.name} link")
+        version = contents.known_version(link.name, link.version)
         settings = link.settings_type.of(contents.spec)
         for name, made in link.recompute(version, settings, link.inputs(settings, contents.records)).items():
             contents.require(name in contents.records, path_of(name), "the record is absent")
             stored = _claims(name, contents.records[name])
             contents.same(path_of(name), "rows", stored, _claims(name, made), "recomputing gives")
-            if name in _NOUNS and stored:
-                contents.recomputed.append(count(len(stored), _NOUNS[name]))
+            if name in ROW_NOUNS and stored:
+                contents.recomputed.append(count(len(stored), ROW_NOUNS[name]))
 
 
 def _check_outcome(contents: Contents, written: dict[str, Any]) -> None:
@@ -131,11 +123,7 @@ def check_redacted_copy_inside(contents: Contents) -> None:
     }
     subject = statement(dict(sorted(digests.items())), {})["subject"]
     contents.same(redacted_copy.REDACTED_STATEMENT, "subject", stated["subject"], subject, source)
-    if redacted_copy.REDACTED_ENVELOPE in bundle.digests:
-        payload, sealed = (
-            bundle.file(name).read() for name in (redacted_copy.REDACTED_STATEMENT, redacted_copy.REDACTED_ENVELOPE)
-        )
-        signer(payload, sealed, (), bundle.folder.url(redacted_copy.REDACTED_ENVELOPE))
+    bundle.signer_of(redacted_copy.REDACTED_STATEMENT, ())  # raises if the signature is of another statement
 
 
 def _is_same(stored: Any, made: Any) -> bool:

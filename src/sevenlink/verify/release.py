@@ -12,7 +12,7 @@ from sevenlink.core import limits
 from sevenlink.core.values import clip
 from sevenlink.errors import ConfigError, EvidenceError, SevenlinkError
 from sevenlink.evidence import signoffs
-from sevenlink.evidence.bundle import Bundle, subjects_of, to_json
+from sevenlink.evidence.bundle import Bundle, policy_digest, subjects_of
 from sevenlink.evidence.keys import public_keys
 from sevenlink.evidence.releases import ENVELOPE, PREDICATE_TYPE, REPORT, STATEMENT, bundle_folder
 from sevenlink.evidence.signing import signer, standing
@@ -155,6 +155,6 @@ class _Check:
             verdict.exit_code,
         ):
             raise self._wrong(path, f"its run or decision is not the one in {STATEMENT}", "evidence_differs")
-        policy_sha256 = hashlib.sha256(to_json(bundle.spec().policy.settings())).hexdigest()
+        policy_sha256 = policy_digest(bundle.spec().policy)
         rules = list(dict.fromkeys(each.rule for each in summary.decisions))
         self.rows[-1] = row.but(signoffs=counted, rules=rules, policy_sha256=None if row.withheld else policy_sha256)

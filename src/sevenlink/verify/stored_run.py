@@ -3,7 +3,6 @@
 If the bundle was removed on purpose, the record of that removal (the tombstone) is checked instead.
 """
 
-import re
 from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple, Self
@@ -18,7 +17,7 @@ from sevenlink.evidence.chain import History, history_in
 from sevenlink.evidence.recorded import bundle_at, require_recorded
 from sevenlink.evidence.redacted_copy import files_without_content
 from sevenlink.evidence.signing import Keys
-from sevenlink.evidence.verification import Verification
+from sevenlink.evidence.verification import RUN_OUTCOME, Verification
 from sevenlink.store import register
 from sevenlink.store.objects import Store, slug
 from sevenlink.summary import Summary
@@ -26,20 +25,6 @@ from sevenlink.verify.contents import difference
 from sevenlink.verify.sandbox import Sandbox
 from sevenlink.vocabulary import Status
 
-BUNDLE = re.compile(r"bundles/([a-z0-9_-]+)/(\d{8}T\d{6}Z)-([0-9a-f]+)")
-
-_OUTCOME = (
-    "run_id",
-    "suite",
-    "kind",
-    "started_at",
-    "status",
-    "action",
-    "system_version",
-    "variant",
-    "stopped_early",
-    "rounds",
-)
 _INTERRUPTED = "Its removal was interrupted, and some files are left. Repeat the `{}` command."
 
 
@@ -133,7 +118,7 @@ class _Check:
 
     def _removed(self, found: tombstones.Found) -> History | None:
         tombstone, run = found.tombstone, found.tombstone.run
-        outcome = run.model_dump(include=set(_OUTCOME))
+        outcome = run.model_dump(include=RUN_OUTCOME)
         if tombstone.removed == "withheld" and not self.item.entry and not self.store.names(self.item.path):
             self.row = self.row.but(result="absent", message="Its content was removed, and the rest has gone since.")
             return None  # as for any run that is gone, the chain says whether that is a failure
@@ -169,7 +154,7 @@ class _Check:
 
 def check_run(store: Store, item: Item, sandbox: Sandbox, around: Surroundings) -> Checked:
     url, kind = store.url(item.path), item.entry and item.entry.kind
-    if item.started is None or not (named := BUNDLE.fullmatch(item.path)):
+    if item.started is None or not (named := register.BUNDLE_PATH.fullmatch(item.path)):
         error = EvidenceError("bundle_damaged", f"{url}: no bundle has such a name")
         return Checked(Verification(bundle=url).failed(error))
     row = Verification(bundle=url, run_id=named[3], suite=named[1], kind=kind, started_at=timestamp(item.started))

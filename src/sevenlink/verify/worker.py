@@ -16,7 +16,7 @@ from sevenlink.evidence.bundle import Bundle
 from sevenlink.evidence.keys import public_keys
 from sevenlink.evidence.redacted_copy import has_redacted_copy
 from sevenlink.evidence.signing import Keys, standing
-from sevenlink.evidence.verification import Verification
+from sevenlink.evidence.verification import RUN_OUTCOME, Verification
 from sevenlink.verify.contents import SUITE, Contents
 from sevenlink.verify.recompute import check_contents
 from sevenlink.verify.redacted_copy import check_redacted_copy_alone, check_redacted_copy_inside
@@ -78,10 +78,9 @@ def _examine(bundle: Bundle, keys: Keys, allow: _Allowance) -> Verification:
         check_contents(contents)
         if has_redacted_copy(bundle):
             check_redacted_copy_inside(contents)
-    about = {"run_id", "suite", "kind", "started_at", "status", "action", "system_version", "variant", "stopped_early"}
     git = bundle.statement()["predicate"].get("git") or {}
     return Verification(
-        **contents.summary.model_dump(mode="json", include=about | {"rounds"}),
+        **contents.summary.model_dump(mode="json", include=RUN_OUTCOME),
         commit=git.get("commit"),
         dirty=git.get("dirty"),
         signature=standing(key_id, keys),

@@ -10,14 +10,15 @@ from typing import Any
 from starlette.responses import RedirectResponse
 
 from sevenlink import api
-from sevenlink.core.values import count, digest, show_estimate
+from sevenlink.core.values import count, digest
 from sevenlink.errors import SevenlinkError
 from sevenlink.report.html import findings
 from sevenlink.report.html.case_values import value_html
 from sevenlink.report.html.case_view import well
 from sevenlink.report.html.judges import disagreement_html, material_html
 from sevenlink.report.html.markup import Child, advice, el, name, short
-from sevenlink.report.text.labels import ADOPTING, AGREEMENTS, person, trial_sentence
+from sevenlink.report.text.labels import ADOPTING, AGREEMENTS, interval_figures, person, trial_sentence
+from sevenlink.report.words import percentage
 from sevenlink.summary import JudgeMeasure
 from sevenlink.viewer import urls
 from sevenlink.viewer.labelling import choices, name_form, require_name
@@ -163,10 +164,8 @@ def disputes(visit: Visit) -> Page:
 def _agreement(found: dict[str, Any]) -> Child:
     if not found["agreement"]:
         return notice("No output of this run has been labelled by two people.")
-    figures = {
-        who: show_estimate(each["estimate"], each["lower"], each["upper"]) for who, each in found["agreement"].items()
-    }
-    level = f"{100 * found['confidence_level']:g}% intervals"
+    figures = {who: interval_figures(each) for who, each in found["agreement"].items()}
+    level = f"{percentage(found['confidence_level'])} intervals"
     return (
         el("p.lead", f"On the {count(found['labelled_twice'], 'output')} that several people labelled, with {level}:"),
         el("div.wells.agreements", (well(AGREEMENTS[who], el("b.figures", text)) for who, text in figures.items())),

@@ -49,7 +49,7 @@ def run_page(visit: Visit, tab: str, title: str, *content: Child, status: int = 
     summary, run_id = visit.run.summary, visit.run_id
     tabs = {"Overview": urls.run(run_id), "Cases": urls.cases(run_id), "Compare": urls.compare(run_id)}
     tabs |= {f"Label {each}": urls.labels(run_id, each) for each in judges_of(visit)}
-    tabs = {text: urls.keeping(to, against=visit.against) for text, to in tabs.items()}
+    tabs = {text: urls.with_query(to, against=visit.against) for text, to in tabs.items()}
     links = (el("a", name(text), href=to, aria_current="page" if text == tab else None) for text, to in tabs.items())
     trail = [(summary.suite, urls.suite(summary.suite)), (run_id, urls.run(run_id))]
     return Page(f"{title} · {summary.title}", (el("nav.tabs", links, aria_label="This run"), content), trail, status)
@@ -154,9 +154,8 @@ class Paging(NamedTuple):
         """
         if self.total <= self.size:
             return None
-        paged = f"{address}{'&' if '?' in address else '?'}page="
-        before = f"{paged}{self.number - 1}" if self.number > 1 else None
-        after = f"{paged}{self.number + 1}" if self.end < self.total else None
+        before = urls.with_query(address, page=self.number - 1) if self.number > 1 else None
+        after = urls.with_query(address, page=self.number + 1) if self.end < self.total else None
         return pager(before, f"{self.start + 1:,} to {self.end:,} of {self.total:,}", after)
 
     def buttons(self) -> Html | None:

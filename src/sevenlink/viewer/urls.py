@@ -5,14 +5,10 @@ from urllib.parse import quote, urlencode
 from sevenlink.report.html.case_index import Filter
 
 
-def with_query(path: str, /, **query: object) -> str:
-    given = {name: value for name, value in query.items() if value}
-    return f"{path}?{urlencode(given, doseq=True)}" if given else path
-
-
-def keeping(address: str, /, **query: object) -> str:
+def with_query(address: str, /, **query: object) -> str:
     """Return a URL with the given parameters added to its query. Empty values are left out."""
-    return address + with_query("", **query).replace("?", "&" if "?" in address else "?", 1)
+    given = {name: value for name, value in query.items() if value}
+    return f"{address}{'&' if '?' in address else '?'}{urlencode(given, doseq=True)}" if given else address
 
 
 def _named(folder: str, name: str, /, **query: object) -> str:

@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sevenlink.analysis.scores import Scores
-from sevenlink.core.values import loads
 from sevenlink.evidence.recorded import Row, take
 from sevenlink.records.order import only_cases
 from sevenlink.records.record import Record, Records
@@ -125,8 +124,7 @@ def _add_observations(index: CaseIndex, cases: list[Case], *, has_baseline: bool
                 observations[at % len(slots)].scores.append(row | verdict)
     if "transcript" in records:
         for observation, row in zip(observations, take(records["transcript"], slots, ("messages",))):
-            messages = row["messages"]
-            observation.transcript = loads(messages) if isinstance(messages, str) else messages
+            observation.transcript = row["messages"]
     if "baseline_outputs" in records and not has_baseline:
         for observation, row in zip(observations, take(records["baseline_outputs"], slots, ("output",))):
             observation.baseline = None if row["output"] is None else row
@@ -167,8 +165,7 @@ def _add_baseline(cases: list[Case], baseline: Records) -> None:
     for observation, row in _paired_with_rows(cases, baseline.get("observe")):
         observation.baseline = row
     for observation, row in _paired_with_rows(cases, baseline.get("transcript"), ("messages",)):
-        messages = row["messages"]
-        observation.baseline_transcript = loads(messages) if isinstance(messages, str) else messages
+        observation.baseline_transcript = row["messages"]
     rows = _rows_of(cases, baseline["cases"].table("case_id"))
     shared = [case for case in cases if case.case_id in rows]
     for case, asked in zip(

@@ -54,7 +54,6 @@ _MEASURES_WITHOUT_PLOT = {
     "position_bias": "Position bias (towards the first shown)",
 }
 
-_BASES = {"intervention": "; rests on an intervention", "observation": "; rests only on what the run observed"}
 
 _OPEN_CHANGES = 20  # a longer list starts folded
 
@@ -333,7 +332,8 @@ def factors_html(
         wanted = index.of_factor(factor)
         number = el("a", el("b", count(factor.count, "case")), href=link(wanted))
         bar = el("rect", width=f"{factor.count / (factors[0].count or 1):.1%}", height=6, rx=2)
-        where = " in ", name(factor.criterion or "the suite"), _BASES.get(factor.basis or "")
+        basis = words.BASES.get(factor.basis or "")
+        where = " in ", name(factor.criterion or "the suite"), basis and f"; {basis}"
         return el(
             "li",
             el("div", number, el("svg", bar, width="100%", height=6, aria_hidden="true")),

@@ -6,16 +6,15 @@ It is either the diagnosis that every run stores, or the result of `sevenlink di
 import shlex
 from collections.abc import Iterator, Sequence
 
-from sevenlink.core.values import count, show_estimate
+from sevenlink.core.values import count
 from sevenlink.report import words
 from sevenlink.report.text.listings import stopped_notes
-from sevenlink.report.text.screen import columns, fit, wrap
+from sevenlink.report.text.screen import columns, fit, note_lines, wrap
 from sevenlink.report.text.summary import account_lines, pattern_lines
 from sevenlink.summary import Factor, MetricResult, Summary
 from sevenlink.vocabulary import Status
 
 _INDENT = " " * 9
-_BASES = {"intervention": "rests on an intervention", "observation": "rests only on what the run observed"}
 _TITLES = {
     "failure": "Factors",
     "transcript": "In the transcripts of failed cases",
@@ -40,7 +39,7 @@ def diagnosis_lines(summary: Summary, criteria: Sequence[str] = (), testable: Se
     else:
         lines.append("There are no factors.")
     lines += [line for step in summary.recommendation for line in _next(step.text)]
-    lines += [line for warning in summary.warnings for line in wrap(warning, "Note: ")]
+    lines += note_lines(summary.warnings)
     return [*lines, "", *account_lines(summary)]
 
 
@@ -72,7 +71,7 @@ def _factors(factors: list[Factor]) -> Iterator[str]:
             continue
         yield from ("", title)
         for each in shown:
-            basis = f"  ({_BASES[each.basis]})" if each.basis else ""
+            basis = f"  ({words.BASES[each.basis]})" if each.basis else ""
             yield fit(f"{each.count:>7,}  {each.factor}{basis}")
             yield from (line for detail in each.details for line in wrap(detail, _INDENT))
             if each.case_ids:
@@ -86,11 +85,10 @@ def _recovery(summary: Summary) -> Iterator[str]:
         return
 
     def row(name: str, result: MetricResult) -> list[str]:
-        figures = show_estimate(result.estimate, result.lower, result.upper) if result.method else "no interval"
-        return [name, figures, f"{result.total}/{result.eligible}/{result.observed}/{result.missing}"]
+        return [name, words.figures(result), words.slashed_counts(result)]
 
-    (recovery,), level = summary.comparisons, f"{(summary.confidence_level or 0) * 100:g}%"
-    head = ["", f"passes [{level}]", "total/eligible/observed/missing"]
+    (recovery,) = summary.comparisons
+    head = ["", f"passes [{words.level(summary)}]", "/".join(words.COUNTS)]
     yield from ("", "Recovery against the control, paired, for the selected cases only")
     yield from columns([head, *(row(each.id, each) for each in summary.metrics), row("recovery", recovery)])
     clusters = f" There are {count(recovery.units or 0, 'cluster')}." if recovery.unit == "cluster" else ""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from sevenlink.core.values import clip, count, printable, titled
 from sevenlink.report.text.listings import commit_cell, filled_columns, stopped_notes, version_cell
-from sevenlink.report.text.screen import columns, wrap
+from sevenlink.report.text.screen import columns, to_the_minute, wrap
 from sevenlink.report.words import signoff
 
 if TYPE_CHECKING:
@@ -103,7 +103,7 @@ def audit_lines(audit: "Audit") -> list[str]:
     table = [
         [
             row.run_id or "-",
-            (row.started_at or "-")[:16].replace("T", " "),
+            to_the_minute(row.started_at or "-"),
             row.result,
             _outcome(row),
             row.signature or "-",
@@ -199,7 +199,7 @@ def removal_lines(removal: dict[str, Any]) -> list[str]:
     table = [
         [
             run["run_id"],
-            run["started_at"][:16].replace("T", " "),
+            to_the_minute(run["started_at"]),
             _REMOVED_PARTS[run["removed"]],
             clip(run["suite"], 30),
         ]

@@ -5,7 +5,8 @@ from typing import Any
 
 from sevenlink.core.values import as_text, clip, count, show_estimate, show_number
 from sevenlink.report.html.case_values import transcript_lines
-from sevenlink.report.text.screen import WIDTH, columns, wrap
+from sevenlink.report.text.screen import WIDTH, columns, note_lines, wrap
+from sevenlink.report.words import percentage
 
 # The most disagreements to print. `judges try` shows them all.
 _DISAGREEMENTS = 10
@@ -66,7 +67,7 @@ def status_lines(found: dict[str, Any]) -> list[str]:
         lines.append(f"A sample of run {each['run_id']}: {each['labelled']:,} of {each['outputs']:,} labelled{blocks}.")
     if found["agreement"]:
         lines += ["", f"On the {count(found['labelled_twice'], 'output')} that several people labelled:"]
-        lines += columns([[f"  {AGREEMENTS[who]}", _figures(each)] for who, each in found["agreement"].items()])
+        lines += columns([[f"  {AGREEMENTS[who]}", interval_figures(each)] for who, each in found["agreement"].items()])
     for dispute in (each for each in found["disputes"] if not each["settled"]):
         lines += ["", f"Unsettled: {dispute['case_id']}", *_material_lines(dispute)]
         for each in dispute["answers"]:
@@ -89,9 +90,9 @@ def status_lines(found: dict[str, Any]) -> list[str]:
 def trial_sentence(found: dict[str, Any]) -> str:
     agreement = f"Agreement on {count(found['labels'], 'label')}"
     if not found["is_edited"]:
-        return f"{agreement} is {_figures(found['before'])}."
+        return f"{agreement} is {interval_figures(found['before'])}."
     changes = f"The edited rubric fixed {len(found['fixed']):,} and broke {len(found['broke']):,}."
-    return f"{changes} {agreement} went from {_figures(found['before'])} to {_figures(found['after'])}."
+    return f"{changes} {agreement} went from {interval_figures(found['before'])} to {interval_figures(found['after'])}."
 
 
 def trial_lines(found: dict[str, Any]) -> list[str]:
@@ -109,7 +110,7 @@ def trial_lines(found: dict[str, Any]) -> list[str]:
     return _with_next_step(found, lines + wrap(trial_sentence(found)), ADOPTING if found["is_edited"] else again)
 
 
-def _figures(interval: dict[str, Any]) -> str:
+def interval_figures(interval: dict[str, Any]) -> str:
     return show_estimate(interval["estimate"], interval["lower"], interval["upper"])
 
 
@@ -145,7 +146,7 @@ def validation_lines(found: dict[str, Any], policy: str | None) -> list[str]:
 
 
 def _with_next_step(found: dict[str, Any], lines: list[str], step: str) -> list[str]:
-    notes = [line for warning in found["warnings"] for line in wrap(warning, "Note: ")]
+    notes = note_lines(found["warnings"])
     return [*lines, *notes, f"Next: {step}"]
 
 
@@ -159,7 +160,7 @@ def _measure_lines(found: dict[str, Any]) -> list[str]:
     other = f", {found['from_other_runs']:,} of them from other runs" if found["from_other_runs"] else ""
     state = found["state"].replace("_", " ")
     lines = wrap(f"The judge of {found['criterion']} is {state}, on {count(found['labels'], 'label')}{other}.")
-    table = [["", f"estimate [{100 * found['confidence_level']:g}%]", "bar"]]
+    table = [["", f"estimate [{percentage(found['confidence_level'])}]", "bar"]]
     for name, title in _MEASURES.items():
         if each := found["measures"].get(name):
             value = each["estimate"]

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from sevenlink.core.values import clip, show_estimate, timespan, titled
-from sevenlink.report.text.screen import columns, wrap
+from sevenlink.report.text.screen import columns, note_lines, to_the_minute, wrap
 from sevenlink.vocabulary import Status
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ def listing_lines(rows: list[dict[str, Any]], total: int, store_url: str) -> lis
     cells = [
         [
             row["run_id"],
-            (row["started_at"] or "")[:16].replace("T", " "),
+            to_the_minute(row["started_at"] or ""),
             row["status"] or row["reason"],
             row["action"] or "-",
             version_cell(row["system_version"]),
@@ -81,7 +81,7 @@ def signoff_lines(summary: "Summary") -> list[str]:
         f"Run {summary.run_id} of {summary.title} is signed off by {given['by']} ({signed}). "
         f"Its policy gave {given['action_before']}; `gate` gives {summary.action}, with the same decisions."
     )
-    notes = [line for warning in summary.warnings for line in wrap(warning, "Note: ")]
+    notes = note_lines(summary.warnings)
     return [*wrap(text), *notes]
 
 
@@ -99,12 +99,12 @@ def status_lines(found: dict[str, Any]) -> list[str]:
 
 
 def _cells(row: dict[str, Any]) -> list[str]:
-    due = (row["next_due"] or "-")[:16].replace("T", " ")
+    due = to_the_minute(row["next_due"] or "-")
     return [
         clip(row["suite"], 22),
         row["action"] or row["status"] or "-",
         "-" if row["age_s"] is None else timespan(row["age_s"]),
-        clip(row["system_version"] or "-", 12),
+        version_cell(row["system_version"]),
         f"{due} OVERDUE" if row["overdue"] else due,
     ]
 
@@ -150,7 +150,7 @@ def _run(point: Point) -> list[str]:
     times = point["times_observed"]
     return [
         point["run_id"],
-        (point["started_at"] or "")[:16].replace("T", " "),
+        to_the_minute(point["started_at"] or ""),
         point["action"] or point["status"] or point["reason"],
         version_cell(point["system_version"]),
         commit_cell(point["commit"], point["dirty"]),
@@ -185,7 +185,7 @@ def log_lines(rows: list[dict[str, Any]]) -> list[str]:
     lines = []
     for row in rows:
         move = f"{row['previous_run_id']} -> {row['run_id']}" if row["previous_run_id"] else f"set to {row['run_id']}"
-        lines.append(f"{row['at'][:16].replace('T', ' ')} UTC  {row['name']} of {row['suite'] or 'a lost run'}: {move}")
+        lines.append(f"{to_the_minute(row['at'])} UTC  {row['name']} of {row['suite'] or 'a lost run'}: {move}")
         who = f"by {row['by']}" if row["by"] else "no name given"
         why = f": {row['reason']}" if row["reason"] else ""
         lines += wrap(f"{who}, {_SIGNATURES.get(row['signature'], 'unsigned')}{why}", "  ")

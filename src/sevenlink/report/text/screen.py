@@ -4,7 +4,7 @@ import re
 import sys
 import textwrap
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TextIO
 
 from sevenlink.core.values import clip, printable, timespan
@@ -51,6 +51,16 @@ def wrap(text: str, first: str = "", rest: str | None = None) -> list[str]:
         text, WIDTH, initial_indent=first, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
     )
     return [line.replace("\0", " ") for line in lines]
+
+
+def note_lines(warnings: Iterable[str]) -> list[str]:
+    """Return each warning as wrapped lines that start with "Note:"."""
+    return [line for warning in warnings for line in wrap(warning, "Note: ")]
+
+
+def to_the_minute(timestamp: str) -> str:
+    """Shorten an ISO timestamp to its date, hour and minute, such as "2026-01-31 09:30"."""
+    return timestamp[:16].replace("T", " ")
 
 
 # Writing to the terminal.

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
-from sevenlink.core.values import as_text, clip, count, printable, show_estimate, show_number, titled
+from sevenlink.core.values import as_text, clip, count, printable, show_number, titled
 from sevenlink.records.metrics import EACH_CLASS
 from sevenlink.report import words
-from sevenlink.report.text.screen import WIDTH, columns, fit, named_rows, wrap
-from sevenlink.summary import CaseChange, Comparison, Decision, Estimate, Example, MetricResult, Pattern, Summary
+from sevenlink.report.text.screen import WIDTH, columns, fit, named_rows, note_lines, wrap
+from sevenlink.summary import CaseChange, Comparison, Decision, Example, MetricResult, Pattern, Summary
 from sevenlink.vocabulary import State, Status
 
 _BAR, _NAME = 30, 22
@@ -66,7 +66,11 @@ def _review(summary: Summary, title: str) -> list[str]:
     shortened to one line.
     """
     above = wrap(f"{title}  against {summary.baseline_name or summary.baseline}", "", "  ")
-    rules = [line for each in words.leading_decisions(summary, _LEADING_RULES) for line in _rule(each, _counts(each))]
+    rules = [
+        line
+        for each in words.leading_decisions(summary, _LEADING_RULES)
+        for line in _rule(each, words.slashed_counts(each))
+    ]
     legend = f"{'/'.join(words.COUNTS)}; " if rules else ""
     above += [*rules, *_judges(summary), f"  ({legend}the rest: sevenlink inspect {summary.run_id})"]
     broken = [each for each in summary.case_changes if each.kind == "broke"]
@@ -86,11 +90,7 @@ def _verdict(summary: Summary, changes: int) -> list[str]:
 def _advice(summary: Summary) -> Iterator[str]:
     yield from (line for signoff in words.signoffs(summary) for line in wrap(signoff, "", "  "))
     yield from (line for text in words.next_steps(summary) for line in wrap(text, "Next: "))
-    yield from (line for warning in summary.warnings for line in wrap(warning, "Note: "))
-
-
-def _counts(result: Estimate) -> str:
-    return f"{result.total}/{result.eligible}/{result.observed}/{result.missing}" if result.total is not None else ""
+    yield from note_lines(summary.warnings)
 
 
 def _table(title: str, results: Sequence[MetricResult], summary: Summary, whole: bool) -> Iterator[str]:
@@ -103,7 +103,13 @@ def _table(title: str, results: Sequence[MetricResult], summary: Summary, whole:
         hidden += len(slices) - len(shown)
         for each in (result, *shown):
             name = f"  {words.slice_name(each.slice)}" if each.slice else each.id
-            rows.append([name if whole or not each.slice else clip(name, _NAME), words.figures(each), _counts(each)])
+            rows.append(
+                [
+                    name if whole or not each.slice else clip(name, _NAME),
+                    words.figures(each),
+                    words.slashed_counts(each),
+                ]
+            )
         note = words.remark(result)
         if note:
             notes += wrap(note, f"  {result.id}: ", "    ")
@@ -290,7 +296,7 @@ def plan_lines(plan: dict[str, Any]) -> list[str]:
             f"about {estimate['tokens']:,} tokens{cost}, going by the last run, less what is replayed", "Cost: "
         )
     lines += [line for rule in plan["rules"] for line in wrap(rule["text"], f"Rule {rule['rule']}: ", "  ")]
-    lines += [line for warning in plan["warnings"] for line in wrap(warning, "Note: ")]
+    lines += note_lines(plan["warnings"])
     return [*lines, "", *wrap(plan["coverage"])]
 
 
@@ -321,14 +327,10 @@ def class_lines(summary: Summary, *, whole: bool) -> Iterator[str]:
         if hidden:
             estimates = {name: classes[name]["f1"].estimate for name in shown}
             shown = sorted(shown, key=lambda name: (estimates[name] is None, estimates[name]))[:_CLASSES]
-        rows = [[f"  {name}", *(_class_figures(classes[name][kind]) for kind in _CLASS_METRICS)] for name in shown]
+        rows = [[f"  {name}", *(words.figures(classes[name][kind]) for kind in _CLASS_METRICS)] for name in shown]
         yield from ["", *named_rows([[f"{criterion} by class", *_CLASS_METRICS], *rows])]
         if hidden:
             yield f"  (the lowest by f1; {hidden:,} more with: sevenlink inspect {summary.run_id})"
-
-
-def _class_figures(result: MetricResult) -> str:
-    return show_estimate(result.estimate, result.lower, result.upper) if result.method else "no interval"
 
 
 def tried_lines(found: dict[str, Any]) -> list[str]:
@@ -340,7 +342,7 @@ def tried_lines(found: dict[str, Any]) -> list[str]:
         number += row["replicate"] == 0
         lines += ["", *_case(row, row.get("case_id", f"case {number}"))]
     lines += ["", *(_tally(found) if rows else ["No case failed in that run."])]
-    lines += [line for warning in found["warnings"] for line in wrap(warning, "Note: ")]
+    lines += note_lines(found["warnings"])
     return lines + (wrap(found["message"], "Stopped: ") if found["message"] else [])
 
 
