@@ -10,7 +10,7 @@ from support.producers import calls_in
 
 from sevenlink.calls.http import Reply
 from sevenlink.calls.stage import CallError, Details
-from sevenlink.core.transcript import shows_every_call, tool_calls
+from sevenlink.core.transcript import shows_every_call, tool_calls, why_unfit
 from sevenlink.readers.messages import read_messages
 from sevenlink.readers.replies import join_exchanges, read_exchange, read_reply
 from sevenlink.report.html.case_values import transcript_lines
@@ -171,7 +171,7 @@ def test_damaged_streams_give_an_answer_or_a_stated_error():
     ],
 )
 def test_a_reply_that_tells_of_a_call_that_it_does_not_show_is_unfit(reply):
-    assert read_exchange({"messages": []}, reply).unfit
+    assert why_unfit(read_exchange({"messages": []}, reply).reply.messages)
 
 
 @pytest.mark.parametrize(

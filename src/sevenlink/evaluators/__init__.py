@@ -1,6 +1,7 @@
-"""The registry of evaluators.
+"""Lists the evaluator types that a suite can name.
 
-To add one, write a file here and list its class in BUILT_IN. Packages add theirs through entry points.
+To add an evaluator, write its class in this package and list it in BUILT_IN. Installed packages add theirs through
+entry points.
 """
 
 import operator

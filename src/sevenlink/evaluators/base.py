@@ -1,6 +1,15 @@
-"""The base class of all evaluators, and helpers for building their answers."""
+"""Defines the base classes of evaluators, and the helpers that they share for reading values and building answers.
 
-from collections.abc import Iterator
+`Evaluator` is the base of all. `Comparing` is the base of those that compare the output with references, which are the
+accepted answers in a case's expected value.
+"""
+
+import ast
+import json
+import re
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any, ClassVar, Literal, Self, get_args
 
 from pydantic import Field
@@ -16,6 +25,11 @@ from sevenlink.usercode.project import Project
 # These settings change how scores are summed up, but no score.
 _NOT_SCORING = {"criterion", "where", "if_no_expected", "pass_at", "as_written", *Weighting.model_fields}
 
+_STARTS_LIST = re.compile(r"""\s*\[\s*(["'“”„‘’]|\]\s*\Z)""")
+_QUOTED = r"""(?:"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+')"""
+_PRINTED_LIST = re.compile(rf"\s*\[\s*(?:{_QUOTED}\s*+,?\s*+)++\]\s*")  # by pandas or, without commas, by NumPy
+
+CASES_CHECKED = 2000  # how many cases are searched for signs of a mistake in the suite
 PASSED = Answer(None, 1.0, True)
 
 
@@ -30,7 +44,39 @@ def quoted(value: Any) -> str:
 
 
 def is_blank(value: Any) -> bool:
+    """Return whether a value is absent, null, or text that holds only white space."""
     return value is ABSENT or value is None or (isinstance(value, str) and not value.strip())
+
+
+def is_written_list(value: Any) -> bool:
+    """Return whether a value is text that looks like a list of quoted items, such as ["a", "b"].
+
+    Text with unquoted items, such as [1] or [draft], does not count, because the brackets may belong to the answer.
+    """
+    return isinstance(value, str) and bool(_STARTS_LIST.match(value)) and value.rstrip().endswith("]")
+
+
+def as_list(value: Any) -> Any:
+    """Parse text that holds a list, written as JSON or as Python prints it. Return any other value unchanged."""
+    if is_written_list(value):
+        with suppress(ValueError, RecursionError):
+            return loads(dumps(json.loads(value)))
+        if _PRINTED_LIST.fullmatch(value):
+            with suppress(ValueError, SyntaxError), warnings.catch_warnings(action="error"):
+                return [ast.literal_eval(item) for item in re.findall(_QUOTED, value)]
+    return value
+
+
+def each_of(expected: Any) -> list[Any]:
+    """Return a list unchanged, and any other value as a list of one item."""
+    return expected if isinstance(expected, list) else [expected]
+
+
+def values_as_text(value: Any) -> str:
+    """Return the values in an object or list, one per line, without the keys, quotes and escapes of its JSON."""
+    if isinstance(value, dict | list):
+        return "\n".join(map(values_as_text, value.values() if isinstance(value, dict) else value))
+    return "" if value is None else as_text(value)
 
 
 def _field(text: str, path: str) -> tuple[Any, str]:
@@ -44,8 +90,8 @@ class Evaluator(Weighting):
 
     version: ClassVar[int] = 1  # raise it when `score` changes, and keep the old class in earlier.py
     recomputable: ClassVar[bool] = True  # needs nothing but the bundle, so `verify` scores again
-    may_judge: ClassVar[bool] = False  # it is a judge if its calls are seen to ask a model
-    needs_tool_calls: ClassVar[bool] = False  # a transcript must be the agent's own report
+    may_judge: ClassVar[bool] = False  # if true, the evaluator counts as a judge when it is seen to call a model
+    needs_tool_calls: ClassVar[bool] = False  # if true, a transcript is scored only if it shows all tool calls
     expected_optional: ClassVar[bool] = False  # if true, only `expected_field` or `if_no_expected` requires one
 
     type: str
@@ -65,11 +111,11 @@ class Evaluator(Weighting):
     """For a score on a range, the mark at which a case counts as passed. Without it, only the worst score is listed
     as failed, and only the best passes in a count of passes or failures."""
     as_written: bool = False
-    """Its settings are meant as they stand, although they look like a slip or nearly match something else."""
+    """Take the evaluator's settings as they stand, even if they look like a mistake or an output nearly matches."""
 
     @property
     def judge(self) -> bool:
-        """Return whether the suite says that a model gives the scores, so that people's labels must vouch for them."""
+        """Return whether a model gives the scores. Such an evaluator must be validated against people's labels."""
         return False
 
     @property
@@ -84,45 +130,61 @@ class Evaluator(Weighting):
 
     @property
     def fourth_part(self) -> str:
-        """Return the part of a case that `reads` gets after the output, the expected value and the input."""
+        """Return the name of the value that `reads` gets as its fourth argument.
+
+        That is "stages" (the documents of a `rag` system), "transcript" or "baseline" (the baseline's output).
+        """
         return "stages"
 
     @property
     def needs_stages(self) -> str | None:
-        """Return None, unless the evaluator needs the documents of a `rag` system.
+        """Return None, unless the evaluator needs the documents that a `rag` system retrieved.
 
-        In that case, return the name of the setting that could supply the documents instead.
+        In that case, return the name of the setting with which another kind of system could supply the documents.
         """
         return None
 
     @property
     def origin(self) -> str:
-        """Return words that name the source of the scores, for when `verify` cannot run the evaluator again."""
+        """Return a phrase for where the scores come from, such as "a judge". `verify` shows it if it cannot rescore."""
         return self.type
 
     def unaffected_by(self, intervention: str, least_top_k: int) -> str | None:
-        """Return why an intervention on the system's stages cannot test this evaluator's scores, or None if it can."""
+        """Return why a diagnosis experiment tells nothing about this evaluator's scores, or None if it is useful.
+
+        `intervention` names the experiment, such as "gold-context" or "top-k". `least_top_k` is the smaller `top_k` of
+        the two systems that it compares.
+        """
         return None
 
     def mistyped(self) -> str | None:
-        """Return a sentence on a setting that looks like a slip by which every output would pass, or else None."""
+        """Return a message if a setting looks like a typing mistake that would let every output pass, or else None."""
         return None
 
     def doubt(self, jobs: Iterator[Args]) -> str | None:
-        """Return a sentence if these calls may have passed by a slip in the suite. It must quote nothing of a case."""
+        """Return a message if some outputs may have passed only because of a mistake in the suite, or else None.
+
+        `jobs` yields the evaluator's arguments for each output. The message must not quote the content of a case.
+        """
         return None
 
     def slip(self, jobs: Iterator[Args]) -> str | None:
-        """Return a warning if a mistake in the suite would explain why these calls fail, or else None."""
+        """Return a warning if a mistake in the suite would explain why outputs fail, or else None.
+
+        `jobs` yields the evaluator's arguments for each output.
+        """
         return None
 
     @property
     def needs_transcript(self) -> bool:
-        """Return whether a case that has no transcript is missing."""
+        """Return whether the evaluator needs a transcript, so that a case without one counts as not measured."""
         return "transcript" in self.parts_read
 
     def surely_fails(self, messages: str, expected: str | None) -> bool:
-        """Return whether a transcript fails whatever it may lack, and so is scored. Both arguments are JSON."""
+        """Return whether an incomplete transcript already fails, whatever its missing part holds.
+
+        Such a transcript is scored, and any other incomplete one is not. Both arguments are JSON.
+        """
         return False
 
     @property
@@ -139,28 +201,31 @@ class Evaluator(Weighting):
         raise NotImplementedError
 
     def inlined(self, project: Project) -> Self:
-        """Return the evaluator with the files that it names read in, so that the suite in the bundle is complete."""
+        """Return a copy with the content of any files that the settings name, so that a bundle needs no other file."""
         return self
 
     def in_conversation(self, *, is_recorded: bool = False) -> Self:
-        """Return the evaluator with the defaults that apply when cases are conversations, or may be recorded ones."""
+        """Return the evaluator with the defaults that apply when each case is a conversation of several turns.
+
+        `is_recorded` says that the outputs were recorded earlier, so that only some cases may have a transcript.
+        """
         return self
 
     def parts(self) -> dict[str, Any]:
-        """Return what makes up the evaluator's fingerprint: its version and the settings that affect a score."""
+        """Return the named values that make up the evaluator's fingerprint: its version and its scoring settings."""
         return {f"setting {name}": value for name, value in self.settings(exclude=_NOT_SCORING).items()} | {
             "evaluator version": self.version
         }
 
     def selection(self) -> dict[str, Any]:
-        """Return the `where` setting for the measure link's cache key.
+        """Return the evaluator's `where` setting, to be put in the cache key of the measure step.
 
-        It changes which cases are eligible but no score, so it is not in the fingerprint.
+        It changes which cases are scored, but changes no score, so it is not part of the evaluator's fingerprint.
         """
         return self.model_dump(mode="json", include={"where"}, exclude_defaults=True)
 
     def scorer(self, project: Project) -> Stage:
-        """Return the evaluator's `stage`, built with the real values of the secrets that its settings refer to."""
+        """Return the `Stage` that scores outputs, with the secrets that the settings refer to filled in."""
         return staged(self, lambda each: {"": each.stage(project)}, keys_count=True)[""]
 
     @property
@@ -184,8 +249,10 @@ class Evaluator(Weighting):
         return None if is_blank(value) else text
 
     def reads(self, output: str, expected: str | None, input_json: str | None, stages: str | None) -> Args | None:
-        """Return all that one score depends on: output, expected value, input and stages, each as JSON. Return None if
-        the output lacks the evaluator's `field`.
+        """Return the arguments with which one output is scored, or None if the output lacks the evaluator's `field`.
+
+        They are the output, the expected value, the input and a `rag` system's documents, each as JSON. A score depends
+        on nothing else.
         """
         if self.field:
             value, output = _field(output, self.field)
@@ -194,13 +261,51 @@ class Evaluator(Weighting):
         return output, expected or "null", input_json or "null", stages or "null"
 
     def with_further(self, job: Args, further: dict[str, str]) -> Args:
-        """Return what `reads` gave, with the further parts that the evaluator reads, each as JSON under its name."""
+        """Add further values of a case, such as its transcript or metadata, to the arguments that `reads` returned.
+
+        `further` holds each value as JSON under its name.
+        """
         return *job, *further.values()
 
     def describe(self, fingerprint: str) -> Criterion:
-        """Return the `Criterion` that describes this evaluator to the later links."""
+        """Return a `Criterion` with this evaluator's name, range and pass mark, for the steps that analyse scores."""
         shared = {name: getattr(self, name) for name in ("type", "pass_at", "where", *Weighting.model_fields)}
         return Criterion(name=self.criterion, range=self.bounds, judge=self.judge, fingerprint=fingerprint, **shared)
+
+
+class Comparing(Evaluator):
+    """The base class of evaluators that compare the output with one accepted answer (a reference) or a list of them.
+
+    An empty list counts as no expected value. A list may also be typed into a spreadsheet's cell as text.
+    """
+
+    version: ClassVar[int] = 2
+
+    def expected(self, expected_json: str | None) -> str | None:
+        text = super().expected(expected_json)
+        if text is None or "[" not in text or not isinstance(value := as_list(loads(text)), list):
+            return text
+        return None if all(map(is_blank, value)) else dumps(value)
+
+    def check_expected(self, expected: Any) -> str | None:
+        if is_written_list(expected):
+            return 'looks like a list, but cannot be read as one; write it like ["a", "b"], with straight quotes,'
+        return next(filter(None, map(self.check_reference, each_of(expected))), None)
+
+    def check_reference(self, reference: Any) -> str | None:
+        """Return why one accepted answer in a case's expected value cannot be used, or None if it can."""
+        if isinstance(reference, dict):
+            keys = ", ".join(map(quoted, list(reference)[:5])) or "none"
+            return f"has keys that {self.type} does not understand ({keys}); pick one with `expected_field`,"
+        if isinstance(reference, list):
+            return "has a list within its list of references"
+        return "has an empty item in its list of references" if is_blank(reference) else None
+
+
+def without_settings(parts: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    """Return the parts of an evaluator's fingerprint without the named settings, which change no score."""
+    left_out = {f"setting {name}" for name in names}
+    return {name: value for name, value in parts.items() if name not in left_out}
 
 
 def type_names(evaluator: type[Evaluator]) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""The `checks` evaluator, with which each case lists the built-in evaluators that its output must pass."""
+"""Defines the `checks` evaluator, with which each case lists its own built-in evaluators for its output to pass."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -14,9 +14,9 @@ from sevenlink.calls.stage import Answer, Args, Stage
 from sevenlink.core import limits
 from sevenlink.core.values import dumps, loads
 from sevenlink.errors import ConfigError, nearest
-from sevenlink.evaluators.base import PASSED, Evaluator, failed, is_blank, quoted, type_names
+from sevenlink.evaluators.base import PASSED, Evaluator, each_of, failed, is_blank, quoted, type_names
 from sevenlink.evaluators.numeric import NumericMatch
-from sevenlink.evaluators.reading import ABSENT, each_of, uncalled
+from sevenlink.evaluators.reading import ABSENT, uncalled
 from sevenlink.evaluators.regex import Regex, Searching
 from sevenlink.evaluators.schema import JsonSchema
 from sevenlink.evaluators.text import Contains, ExactMatch, TokenF1
@@ -39,10 +39,12 @@ class _Check(NamedTuple):
     call: Callable[..., Answer]
 
     def job(self, output: str, transcript: tuple[str, ...]) -> Args | None:
+        """Return the arguments with which this check scores an output, or None if the output lacks its `field`."""
         job = self.evaluator.reads(output, self.value, None, None)
         return job and (*job, *(transcript if self.evaluator.parts_read else ()))
 
     def failure(self, output: str, transcript: tuple[str, ...]) -> Answer | None:
+        """Score an output with this check. Return the failing answer, or None if the output passes."""
         job = self.job(output, transcript)
         if job is None:
             row = uncalled(self.evaluator, ABSENT)
@@ -52,7 +54,11 @@ class _Check(NamedTuple):
 
 
 def _check(name: str, settings: Any, replies: str | None) -> _Check:
-    """Build one check. Raise ValueError, with words that follow its name, if it cannot be used."""
+    """Build one check from the settings that a case gives for it.
+
+    If they cannot be used, raise ValueError with a phrase that completes a sentence about the check, such as "has the
+    unknown type 'x'".
+    """
     if not isinstance(settings, dict) or not isinstance(settings.get("type"), str):
         raise ValueError('is not an object with a `type`, such as {"type": "contains", "value": "refund"}')
     kind = KINDS.get(settings["type"])
@@ -102,7 +108,7 @@ def _checks(expected_json: str, replies: str | None) -> list[_Check]:
 
 
 class Checks(Evaluator):
-    """The expected value is a list of built-in evaluators with their settings. A case passes if all of them do."""
+    """Runs the built-in evaluators that a case lists as its expected value. The case passes if all of them do."""
 
     type: Literal["checks"]
     lower_is_better: Literal[False] = False

@@ -1,4 +1,4 @@
-"""The evaluators of predictions: `classification` checks a class, and `probability` gives a Brier score."""
+"""Defines the evaluators of predictions: `classification` checks a class, and `probability` gives a Brier score."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -9,19 +9,19 @@ from typing import Any, ClassVar, Literal
 from sevenlink.calls.stage import Answer, Args
 from sevenlink.core import limits
 from sevenlink.core.values import clip, loads
-from sevenlink.evaluators.base import PASSED, Evaluator, failed, quoted
-from sevenlink.evaluators.reading import is_written_list
+from sevenlink.evaluators.base import CASES_CHECKED, PASSED, Evaluator, failed, is_written_list, quoted
 from sevenlink.records.metrics import PREDICTED, Forecasting, Labelling, label, probability, truth
 from sevenlink.records.spec import Criterion
-
-_CASES_CHECKED = 2000  # how many cases are searched for signs of a mistake in the suite
 
 _BETTER_THAN_A_COIN = math.nextafter(0.25, 0)
 
 
 class Classification(Evaluator):
-    """The output is the expected class. The criterion is accuracy. It adds the metrics `NAME.precision`, `NAME.recall`
-    and `NAME.f1` for each class, and `NAME.macro_recall` and `NAME.macro_f1`."""
+    """Passes if the output is the expected class, so the criterion is accuracy.
+
+    It adds the metrics `NAME.precision`, `NAME.recall` and `NAME.f1` for each class, and `NAME.macro_recall` and
+    `NAME.macro_f1`.
+    """
 
     version: ClassVar[int] = 2
 
@@ -55,7 +55,7 @@ class Classification(Evaluator):
         return failed(code, f"expected {quoted(expected)}, got {quoted(output)}")
 
     def slip(self, jobs: Iterator[Args]) -> str | None:
-        pairs = [(loads(output), loads(expected)) for output, expected, *_ in islice(jobs, _CASES_CHECKED)]
+        pairs = [(loads(output), loads(expected)) for output, expected, *_ in islice(jobs, CASES_CHECKED)]
         if pairs and all(isinstance(output, dict | list) for output, _ in pairs):
             return f"The outputs are objects or lists, which are no classes of {self.criterion}. Pick a `field`."
         wrong = (pair for pair in pairs if self.score(*pair) is not PASSED)
@@ -70,8 +70,10 @@ class Classification(Evaluator):
 
 
 class Probability(Evaluator):
-    """The output is the probability that the expected value is true. The criterion is the Brier score, from 0 (best) to
-    1. It adds the metric `NAME.auroc`."""
+    """Scores an output that is the probability that the expected value is true.
+
+    The criterion is the Brier score, from 0 (best) to 1. It adds the metric `NAME.auroc`.
+    """
 
     type: Literal["probability"]
     lower_is_better: Literal[True] = True

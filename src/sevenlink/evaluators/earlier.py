@@ -1,7 +1,8 @@
-"""Evaluators as they were, with which `verify` scores the bundles that name their versions.
+"""Keeps the earlier versions of evaluators, so that `verify` can score an old bundle exactly as it was scored then.
 
-To correct an evaluator, copy what will change into a class here, list that class below, and
-raise `version` in the original. A copy is never edited.
+To change how an evaluator scores, copy the code that will change into a class here, list that class in EARLIER, and
+raise `version` in the original. The scoring of a copy must never change, so it stays apart from today's code even where
+the two are alike.
 """
 
 import json
@@ -9,15 +10,16 @@ import re
 import unicodedata
 from collections import Counter
 from decimal import Decimal
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal
 
-from pydantic import AfterValidator, Field, JsonValue, model_validator
+from pydantic import Field, JsonValue
 
 from sevenlink.calls.stage import Answer, Stage
 from sevenlink.core.values import as_text, clip, digest, loads
 from sevenlink.errors import ConfigError
 from sevenlink.evaluators import classification, numeric, regex, schema, tools
 from sevenlink.evaluators.base import PASSED, Evaluator, failed, is_blank, quoted, type_names
+from sevenlink.evaluators.regex import Pattern
 from sevenlink.evaluators.text import Contains
 from sevenlink.records.metrics import Labelling
 from sevenlink.usercode.project import Project
@@ -39,19 +41,11 @@ _DECIMAL_COMMA = re.compile(
 _SWAP, _ARABIC = str.maketrans(",.", ".,"), str.maketrans("\u066b\u066c", ".,")
 
 
-def _compiles(pattern: str) -> str:
-    try:
-        re.compile(pattern)
-    except re.error as error:
-        raise ValueError(f"not a regular expression: {error}") from None
-    return pattern
-
-
-Pattern = Annotated[str, AfterValidator(_compiles)]
-
-
 def tokens(text: str) -> list[str]:
-    """Words without letter case, punctuation or English articles, unless nothing would be left."""
+    """Split a text into lower-case words without punctuation or English articles, as version 1 did.
+
+    A text that has only punctuation, or only articles, keeps them.
+    """
     folded = _ARABIC_MARKS.sub("", unicodedata.normalize("NFKC", text).casefold())
     numeric = {found.start() for found in _SIGN_OR_POINT.finditer(folded)}
     kept = "".join(c for i, c in enumerate(folded) if unicodedata.category(c)[0] != "P" or i in numeric)
@@ -65,14 +59,14 @@ def _plain(text: str, ignore_case: bool) -> str:
 
 
 def _words(value: Any) -> str:
-    """The values in an object or a list, a line each, without the keys, quotes and escapes of its JSON."""
+    """Return the values in an object or a list, one per line, without the keys, quotes and escapes of its JSON."""
     if isinstance(value, dict | list):
         return "\n".join(map(_words, value.values() if isinstance(value, dict) else value))
     return as_text(value)
 
 
 class ExactMatchVersion1(Evaluator):
-    """The output equals the expected value, apart from surrounding space. A list of texts means any of them."""
+    """Version 1 of `exact_match`, which passes if the output equals the expected value or one of a list of them."""
 
     type: Literal["exact_match"]
     ignore_case: bool = False
@@ -80,7 +74,7 @@ class ExactMatchVersion1(Evaluator):
     """Also ignore letter case, punctuation, spacing and English articles."""
 
     def _form(self, value: Any) -> Any:
-        """Scalars compare as text, because a spreadsheet's 7 is the text "7"."""
+        """Return a value in the form in which it is compared. A number becomes text, so that 7 equals "7"."""
         if isinstance(value, list):
             return [self._form(item) for item in value]
         if isinstance(value, dict):
@@ -102,7 +96,7 @@ class ExactMatchVersion1(Evaluator):
 
 
 class ContainsVersion1(Evaluator):
-    """The output contains the expected text, or all of a list of them."""
+    """Version 1 of `contains`, which passes if the output contains the expected text, or all of a list of them."""
 
     type: Literal["contains"]
     value: str | list[str] | None = None
@@ -129,7 +123,7 @@ class ContainsVersion1(Evaluator):
 
 
 class RegexVersion1(Evaluator):
-    """The pattern is found somewhere in the output."""
+    """Version 1 of `regex`, which passes if the pattern is found somewhere in the output."""
 
     type: Literal["regex"]
     pattern: Pattern
@@ -149,7 +143,7 @@ class RegexVersion1(Evaluator):
 
 
 class TokenF1Version1(Evaluator):
-    """Word overlap with the expected text, from 0 to 1; with a list of texts, the best overlap."""
+    """Version 1 of `token_f1`, which scores the overlap of words with the expected text, from 0 to 1."""
 
     type: Literal["token_f1"]
     range: tuple[Literal[0], Literal[1]] = (0, 1)
@@ -198,7 +192,7 @@ class ToolCallsVersion1(tools.ToolCalls):
 
 
 class NumericMatchVersion1(Evaluator):
-    """The last number in the output equals the last number in the expected value."""
+    """Version 1 of `numeric_match`, which passes if the output and the expected value have the same last number."""
 
     type: Literal["numeric_match"]
     pattern: Pattern | None = None
@@ -238,31 +232,15 @@ class NumericMatchVersion1(Evaluator):
 
 
 class JsonSchemaVersion1(Evaluator):
-    """A text output is parsed as JSON first, unless the schema asks for a string."""
+    """Version 1 of `json_schema`, which passes if the output, or the JSON text in it, fits the schema."""
 
     type: Literal["json_schema"]
     json_schema: dict[str, JsonValue] | None = Field(default=None, alias="schema")
     schema_file: str | None = None
 
-    @model_validator(mode="after")
-    def _one_schema(self) -> Self:
-        if (self.json_schema is None) == (self.schema_file is None):
-            raise ValueError("give either schema or schema_file")
-        return self
-
     @property
     def needs_expected(self) -> bool:
         return False
-
-    def inlined(self, project: Project) -> Self:
-        if self.schema_file is None:
-            return self
-        try:
-            return self.model_copy(
-                update={"json_schema": json.loads(project.read(self.schema_file)), "schema_file": None}
-            )
-        except ValueError as error:
-            raise ConfigError("bad_schema", f"{self.schema_file} is not JSON: {error}") from None
 
     def stage(self, project: Project) -> Stage:
         import jsonschema
@@ -346,5 +324,5 @@ EARLIER: list[type[Evaluator]] = [
 
 
 def as_of(type_name: object, version: object) -> type[Evaluator] | None:
-    """The class that was this version of an evaluator, if it has been replaced."""
+    """Return the class that implements an earlier version of an evaluator type, or None if there is no such class."""
     return next((each for each in EARLIER if each.version == version and type_name in type_names(each)), None)

@@ -1,4 +1,4 @@
-"""Evaluators that call a Python function, which is the user's own or comes from an installed package."""
+"""Defines the evaluators that call a Python function, which is the user's own or comes from an installed package."""
 
 import inspect
 import math
@@ -18,7 +18,7 @@ from sevenlink.core.model import Age, DependsOn, Function, Inputs, Range
 from sevenlink.core.secrets import redact
 from sevenlink.core.values import clip, dumps, loads, storable
 from sevenlink.errors import ConfigError
-from sevenlink.evaluators.base import Evaluator
+from sevenlink.evaluators.base import Evaluator, without_settings
 from sevenlink.evaluators.reading import find_passages, gathered, passage_text, required_passages
 from sevenlink.records.spec import Criterion
 from sevenlink.usercode.calling import arity, describe, invoke
@@ -45,7 +45,10 @@ _SUGGESTED_BY = {  # the words in a parameter's name that suggest each part, or 
 
 
 class Parameters(NamedTuple):
-    """The parts of a case that a function takes by position and by name, and its parameters' defaults."""
+    """Says which values of a case, such as "output", a scoring function takes by position and which by name.
+
+    `defaults` holds the default values of its parameters.
+    """
 
     by_place: tuple[str, ...]
     by_name: tuple[str, ...]
@@ -57,7 +60,10 @@ class Parameters(NamedTuple):
 
 
 def parameters_of(function: Callable[..., Any]) -> Parameters:
-    """Work out which part of a case each parameter gets. Refuse a signature that could mix the values up."""
+    """Work out which value of a case (input, output, expected and so on) each parameter of a scoring function gets.
+
+    Raise ConfigError for a signature with which the values could be mixed up.
+    """
     try:
         signature = inspect.signature(function)
     except (TypeError, ValueError):  # some built-ins have no signature
@@ -94,7 +100,10 @@ def parameters_of(function: Callable[..., Any]) -> Parameters:
 
 
 def _suggests_another_part(name: str, part: str) -> bool:
-    """Return whether a parameter that would get `part` by its place is named for something else."""
+    """Return whether a parameter's name suggests another value than `part`, which it would get by its position.
+
+    For example, a first parameter named `prediction` suggests the output, but would get the input.
+    """
     words = set(re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower().split("_"))
     suggested = {other for other, names in _SUGGESTED_BY.items() if words & set(names.split())}
     return bool(suggested) and part not in suggested
@@ -109,7 +118,7 @@ def _binds(signature: inspect.Signature, parameters: Parameters) -> bool:
 
 
 class RunsCode(Evaluator):
-    """The base class of evaluators that run users' code, with the terms on which their scores are reused."""
+    """The base class of evaluators that run the user's code. It has the settings for reusing their cached scores."""
 
     recomputable: ClassVar[bool] = False
 
@@ -125,13 +134,15 @@ class RunsCode(Evaluator):
     """Seconds for each attempt."""
 
     def parts(self) -> dict[str, Any]:
-        left_out = {f"setting {name}" for name in ("timeout_s", "depends_on", "inputs", "max_age", "judge", "further")}
-        return {name: value for name, value in super().parts().items() if name not in left_out}
+        return without_settings(super().parts(), ("timeout_s", "depends_on", "inputs", "max_age", "judge", "further"))
 
     def code_stage(
         self, project: Project, call: Callable[..., Answer], code: Code, parts: dict[str, Any], config: Any = None
     ) -> Stage:
-        """Return the stage of a call that runs `code`. Its fingerprint is that of the code, with these `parts`."""
+        """Return a `Stage` that makes `call`, which runs the user's `code`.
+
+        The stage's fingerprint is made of that code, the declared dependencies and the named values in `parts`.
+        """
         # This refuses a file pattern that matches nothing.
         project.matching(f"{self.criterion}'s inputs.files", self.inputs.files or ())
         parts = parts | code.parts | project.declared(self.depends_on)
@@ -257,8 +268,11 @@ class FunctionEvaluator(RunsCode):
 
 
 class PythonEvaluator(FunctionEvaluator):
-    """A function of any of `input`, `output`, `expected`, `passages`, `metadata`, `transcript` and `config`. It
-    returns True or False, a number, or a pair of that and a reason."""
+    """Scores each output by calling the user's Python function.
+
+    The function takes any of `input`, `output`, `expected`, `passages`, `metadata`, `transcript` and `config`. It
+    returns True or False, a number, or a pair of that and a reason.
+    """
 
     type: Literal["python"]
     callable: Function
@@ -286,7 +300,7 @@ def entry_points() -> "EntryPoints":
 
 
 class InstalledEvaluator(FunctionEvaluator):
-    """A function that a package offers. Its `type` is the name of the entry point."""
+    """An evaluator whose scoring function comes from an installed package. Its `type` names the entry point."""
 
     package: SkipJsonSchema[str | None] = None
     """Filled in for a run: the package's name and version. By it a bundle is read where the package is absent."""

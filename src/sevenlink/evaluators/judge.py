@@ -1,4 +1,8 @@
-"""Judges, which ask a model to grade each output and read its verdict: the base class, and the two rubric judges."""
+"""Defines the judges, which are evaluators that ask a model to grade each output.
+
+The functions at the top find the verdict in a model's reply. Then come the base class `Judge`, and the evaluators
+`rubric_judge` and `groundedness_judge`.
+"""
 
 import json
 import re
@@ -18,7 +22,7 @@ from sevenlink.core.secrets import redact
 from sevenlink.core.values import as_text, clip, digest, dumps, loads, storable
 from sevenlink.errors import ConfigError
 from sevenlink.evaluators import rubrics
-from sevenlink.evaluators.base import Evaluator
+from sevenlink.evaluators.base import Evaluator, without_settings
 from sevenlink.evaluators.reading import find_passages, gathered, passage_text, required_passages
 from sevenlink.usercode.project import Project
 
@@ -45,6 +49,7 @@ _SCORE_FORM = (
 _WORDS_FORM = "Reply in the words that the rubric asks for."
 
 NO_VERDICT = ("no_verdict", "truncated", "refused", "empty_reply", "no_context", "bad_prompt")
+"""The kinds of error that come from the judge's reply or the judged output. All others come from the provider."""
 
 
 class Unclear(Exception):
@@ -52,10 +57,10 @@ class Unclear(Exception):
 
 
 def conclusion(reply: str, material: str) -> str:
-    """Return a judge's reply without its <think> block.
+    """Return a judge's reply without the reasoning in its <think> block.
 
     Some chat templates put the opening tag in the prompt, so the reply may lack it. `material` is the text that was
-    judged, from which a tag may be quoted.
+    judged. If it holds such a tag, a tag in the reply may only be a quotation.
     """
     if _is_json(reply):  # a tag in it is being quoted
         return reply.strip()
@@ -66,7 +71,7 @@ def conclusion(reply: str, material: str) -> str:
 
 
 def in_words(text: str, pass_pattern: str, fail_pattern: str) -> bool:
-    """Return whether a reply in words is a pass. Raise Unclear unless exactly one of the patterns matches."""
+    """Return whether a judge's plain-text reply means a pass. Raise Unclear unless exactly one pattern matches it."""
     passes, fails = (bool(re.search(pattern, text)) for pattern in (pass_pattern, fail_pattern))
     if passes == fails:
         raise Unclear(f"it matches {'both pass_pattern and' if passes else 'neither pass_pattern nor'} fail_pattern")
@@ -74,9 +79,11 @@ def in_words(text: str, pass_pattern: str, fail_pattern: str) -> bool:
 
 
 def in_json(text: str, key: str, material: str) -> tuple[Any, Any]:
-    """Return the verdict under `key` and its reason, from a JSON object that may stand in prose or a code fence.
+    """Find the JSON object in a judge's reply, and return the verdict under `key` and the reason.
 
-    Only a key at an object's top level is a verdict. One that is nested, as in a list of sub-checks, is not.
+    The object may stand in prose or a code fence. Only a key at its top level is a verdict, and not one in a list of
+    sub-checks. Raise Unclear if verdicts disagree, if there is none, or if it may be quoted from `material`, the text
+    that was judged.
     """
     # Counted in the raw text, so that a repeated key, or one in an object that is broken, is a second verdict too.
     verdict = re.compile(rf'"{key}"\s*:\s*"?([\w.+-]+)')
@@ -120,9 +127,6 @@ def kept_reason(reason: Any) -> str | None:
     return storable(clip(redact(reason), _REASON_LENGTH)) if isinstance(reason, str) else None
 
 
-"""The kinds of error that come from the judge's reply or the judged output. All others come from the provider."""
-
-
 class Judge(Evaluator, Endpoint):
     """The base class of evaluators that ask a model for a verdict."""
 
@@ -137,7 +141,7 @@ class Judge(Evaluator, Endpoint):
     max_age: Age | None = None
     """For `provider: python`, whose judgments are reused as a Python evaluator's scores are."""
     inputs: Inputs = Field(default_factory=Inputs)
-    """Likewise."""
+    """For `provider: python`: the files and variables that must be unchanged for its judgments to be reused."""
 
     @model_validator(mode="after")
     def _scale_settings(self) -> Self:
@@ -178,8 +182,7 @@ class Judge(Evaluator, Endpoint):
         return {"score": {"type": "number"}} if self.bounds else {"pass": {"type": "boolean"}}
 
     def parts(self) -> dict[str, Any]:
-        left_out = {f"setting {name}" for name in (*NOT_ANSWERING, "timeout_s", "max_age", "inputs")}
-        parts = {name: value for name, value in super().parts().items() if name not in left_out}
+        parts = without_settings(super().parts(), (*NOT_ANSWERING, "timeout_s", "max_age", "inputs"))
         # Earlier releases sent a template as it stood. The mark keeps those judgments from being reused.
         return parts | ({"rubric is a template": True} if rubrics.is_template(self.rubric) else {})
 
@@ -220,17 +223,17 @@ class Judge(Evaluator, Endpoint):
         raise NotImplementedError
 
     def _case(self, args: Args) -> dict[str, Any]:
-        """Return the values of the rubric's `variables`."""
+        """Return the values of a case that a rubric's template may use, by the name of their variable."""
         return {"input": loads(args[2]), "expected": loads(args[1])}
 
     def _rubric_for(self, args: Args) -> str:
         return rubrics.filler(self.criterion, self.rubric, self.variables)(self._case(args)).strip()
 
     def _messages(self, args: Args, mark: str, again: bool) -> list[Json]:
-        """Build the prompt.
+        """Build the system message and the user message that ask the judge to grade one output.
 
-        Each tag includes `mark`, a digest of the material, so that the material cannot close its own tag. With `again`,
-        the prompt repeats how to reply.
+        Each value to be judged stands between tags that include `mark`, a digest of those values, so that a value
+        cannot close its own tag. With `again`, the prompt repeats how to reply.
         """
         parts = [f"<{name}-{mark}>\n{as_text(value)}\n</{name}-{mark}>" for name, value in self._material(args).items()]
         if again:
@@ -295,7 +298,7 @@ class WithRubric(Judge):
 
 
 class RubricJudge(WithRubric):
-    """The judge is shown the rubric, the input, the expected value if the case has one, and the output."""
+    """Asks a model to grade the output by a rubric. The model also sees the input and any expected value."""
 
     variables: ClassVar[tuple[str, ...]] = ("input", "expected", "metadata")
 
@@ -381,7 +384,7 @@ class RubricJudge(WithRubric):
         return gathered(job, None if self.show == "output" else self.show, further)
 
     def _further(self, args: Args) -> dict[str, Any]:
-        """Return the transcript, passages and metadata in a call's last argument, by name."""
+        """Unpack the last of a judge's arguments, and return the transcript, passages and metadata in it by name."""
         fourth = loads(args[3])
         return fourth if isinstance(fourth, dict) else {self.show: fourth}
 
@@ -397,7 +400,7 @@ class RubricJudge(WithRubric):
 
 
 class GroundednessJudge(Judge):
-    """Whether the context supports every claim in the output. The expected value plays no part."""
+    """Asks a model whether the context supports every claim in the output. The expected value plays no part."""
 
     type: Literal["groundedness_judge"]
     context_field: str | None = None
@@ -416,9 +419,9 @@ class GroundednessJudge(Judge):
         return rubrics.GROUNDED
 
     def reads(self, output: str, expected: str | None, input_json: str | None, stages: str | None) -> Args | None:
-        """Return the judge's arguments, with only the context in place of the stages.
+        """Return the judge's arguments: the output, null for the expected value, the input and the context.
 
-        A change in another stage then needs no new judgment.
+        The other documents that were retrieved are left out, so that a change in them needs no new judgment.
         """
         return super().reads(output, None, input_json, _context(self.context_field, output, input_json, stages))
 
@@ -428,6 +431,6 @@ class GroundednessJudge(Judge):
 
 
 def _context(field: str | None, output: str, input_json: str | None, stages: str | None) -> str | None:
-    """Return a case's passages as one text, in JSON, or None if it has no place for them."""
+    """Join a case's passages into one text and return it as JSON. Return None if no passages are found."""
     found = find_passages(field, output, input_json, stages)
     return None if found is None else dumps("\n\n".join(passage_text(each, with_id=True) for each in found))

@@ -1,4 +1,4 @@
-"""The `pairwise_judge` evaluator: a model compares this run's output with the baseline's, in both orders."""
+"""Defines the `pairwise_judge` evaluator, with which a model compares this run's output with the baseline's."""
 
 from dataclasses import replace
 from typing import Any, ClassVar, Literal, Self
@@ -18,7 +18,10 @@ ORDERS = {f"{_WORDS[first]}_{_WORDS[second]}": (first, second) for first in _WOR
 
 
 class PairwiseJudge(WithRubric):
-    """A case scores the mean of the two orders: 1 for a win over the baseline's output, and one half for a tie."""
+    """Asks a model whether this run's output or the baseline's is better, once in each order.
+
+    A win scores 1, a tie one half and a loss 0. A case scores the mean of the two orders.
+    """
 
     task: ClassVar[str] = "comparing two outputs of AI systems, A and B,"
 
@@ -48,7 +51,10 @@ class PairwiseJudge(WithRubric):
         return "it compares with a baseline, which a diagnosis does not have"
 
     def reads(self, output: str, expected: str | None, input_json: str | None, stages: str | None) -> Args | None:
-        """Return the judge's arguments, with the baseline's output last. That is null if it lacks the `field`."""
+        """Return the judge's arguments: this run's output, the expected value, the input and the baseline's output.
+
+        The baseline's output arrives in `stages`. It becomes null if it lacks the evaluator's `field`.
+        """
         theirs = super().reads(stages or "null", None, None, None)
         return super().reads(output, expected, input_json, theirs[0] if theirs else None)
 

@@ -1,4 +1,4 @@
-"""The `numeric_match` evaluator, and the parser that finds the last number in a text."""
+"""Defines the `numeric_match` evaluator, and the parser that finds the last number in a text."""
 
 import re
 import unicodedata
@@ -11,8 +11,7 @@ from pydantic import Field
 
 from sevenlink.calls.stage import Answer
 from sevenlink.core.values import as_text, clip, lazy_pattern
-from sevenlink.evaluators.base import PASSED, failed, quoted
-from sevenlink.evaluators.reading import Comparing, each_of, values_as_text
+from sevenlink.evaluators.base import PASSED, Comparing, each_of, failed, quoted, values_as_text
 from sevenlink.evaluators.regex import Pattern
 
 _LONGEST = 2000  # characters in a number, and digits in a power
@@ -168,8 +167,12 @@ def last_number(text: str, *, decimal_comma: bool = False) -> Number | None:
     )
 
 
-def is_set_aside(text: str, last: Number, *, decimal_comma: bool) -> bool:
-    """Return whether the text denies its last number, mentions it in passing, or states another as its answer."""
+def is_not_the_answer(text: str, last: Number, *, decimal_comma: bool) -> bool:
+    """Return whether the last number in a text seems not to be the text's answer.
+
+    That is so if the text denies it ("not 5"), mentions it in passing ("see step 5"), or states another number as the
+    answer.
+    """
     text = _CITATIONS.sub(_drop_citation, _normalised(text[-_LONGEST:]))
     start = max((each.start() for each in _CANDIDATE.finditer(text) if each["number"]), default=0)
     before = text[:start]
@@ -189,8 +192,9 @@ def _drop_citation(cited: re.Match[str]) -> str:
 
 
 def _has_alternative(value: Fraction, before: str, after: str, decimal_comma: bool) -> bool:
-    """Return whether the text offers a different number as an alternative, as in "3 or 5". One amount said in two ways
-    does not count: "1/2 or 0.5", "0.5 or 50%", "120 minutes or 2 hours".
+    """Return whether the text offers a different number as an alternative, as in "3 or 5".
+
+    One amount said in two ways does not count: "1/2 or 0.5", "0.5 or 50%", "120 minutes or 2 hours".
     """
     if not (choice := _OR.search(before)):
         return False
@@ -268,8 +272,9 @@ def _numeral(text: str, decimal_comma: bool) -> Fraction:
 
 
 def _scale(before: str, after: str) -> tuple[int, str]:
-    """Return the factor that words such as "million" after a number give, and those words. "5m" is five million only
-    after a currency sign.
+    """Read a word such as "million" after a number. Return the factor that it stands for, and the word as written.
+
+    `before` and `after` are the text around the number. "5m" is five million only after a currency sign.
     """
     factor, position = 1, 0
     while found := _SCALE.match(after, position):
@@ -284,7 +289,7 @@ def _scale(before: str, after: str) -> tuple[int, str]:
 
 
 def _captured(match: re.Match[str]) -> str:
-    """Return the captured text, widened to the whole of any number that the match cuts through.
+    """Return the text that a match captured, extended to a whole number if the match starts or ends inside one.
 
     Otherwise a pattern that captures only digits would read -5.5 as 5.
     """
@@ -299,7 +304,7 @@ def _captured(match: re.Match[str]) -> str:
 
 
 class NumericMatch(Comparing):
-    """The last number in the output equals the last number in the expected value, or in one of a list of them."""
+    """Passes if the last number in the output equals that in the expected value, or in one of a list of them."""
 
     version: ClassVar[int] = 3
 
@@ -329,7 +334,10 @@ class NumericMatch(Comparing):
         return last_number(text, decimal_comma=self.decimal_comma)
 
     def _answered(self, output: Any) -> Number | None:
-        """Return the output's last number, with no value if another of its numbers may be the answer."""
+        """Return the number that the output gives as its answer, which is its last one, or None if it has no number.
+
+        The result's `value` is None if another number in the output could be the answer.
+        """
         if isinstance(output, dict | list) and not self.pattern:
             parts = output.values() if isinstance(output, dict) else output
             numbers = [number for number in map(self._answered, parts) if number]
@@ -342,7 +350,7 @@ class NumericMatch(Comparing):
         text = as_text(output)
         if self.pattern:
             text = _captured(list(re.finditer(self.pattern, text))[-1])
-        return Number(None, text[-50:]) if is_set_aside(text, last, decimal_comma=self.decimal_comma) else last
+        return Number(None, text[-50:]) if is_not_the_answer(text, last, decimal_comma=self.decimal_comma) else last
 
     def check_reference(self, reference: Any) -> str | None:
         if not (self.pattern and isinstance(reference, dict)) and (problem := super().check_reference(reference)):

@@ -1,30 +1,17 @@
-"""Walks over the cases and observations, and gives an evaluator its arguments, the expected references among them.
+"""Gathers the arguments with which an evaluator scores each output, and says why an output is not scored."""
 
-A list holds several references. An empty list holds none, like an empty cell. A list may be typed into a cell as text.
-"""
-
-import ast
-import json
-import re
-import warnings
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import chain, repeat
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 from sevenlink.calls.stage import Args, CallError
 from sevenlink.core.values import ABSENT as NO_VALUE
-from sevenlink.core.values import Remembered, as_text, digest, dumps, loads, lookup
-from sevenlink.evaluators.base import Evaluator, is_blank, quoted
+from sevenlink.core.values import Remembered, as_text, digest, loads, lookup
+from sevenlink.evaluators.base import Evaluator
 from sevenlink.records.record import Records
 from sevenlink.records.where import matching, show_where
 
 CALLED, EXCLUDED, UNOBSERVED, ABSENT, NOT_SELECTED, NO_BASELINE, UNPAIRED, IDENTICAL, NO_TRANSCRIPT = range(9)
-
-_STARTS_LIST = re.compile(r"""\s*\[\s*(["'“”„‘’]|\]\s*\Z)""")
-_QUOTED = r"""(?:"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+')"""
-_PRINTED_LIST = re.compile(rf"\s*\[\s*(?:{_QUOTED}\s*+,?\s*+)++\]\s*")  # by pandas or, without commas, by NumPy
-
 """The possible outcomes of an observation.
 
 CALLED: the evaluator scores it. EXCLUDED: its case has no expected value. UNOBSERVED: the system gave no output.
@@ -44,7 +31,8 @@ PARTS = {
     "transcript": ("transcript", "messages"),
     "baseline": ("baseline_outputs", "output"),
 }
-"""The record and column of each part. A record other than `cases` has a row per observation.
+"""The record and column of each value that an evaluator can read. A record other than `cases` has a row per
+observation.
 
 The first four are the arguments of `Evaluator.reads`. A further part follows what that gives, and only for an
 evaluator that names it in `parts_read`, so that a new part changes no case key that exists. A label holds four parts,
@@ -54,7 +42,7 @@ FIRST_PARTS, FURTHER_PARTS = tuple(PARTS)[:4], tuple(part for part in list(PARTS
 
 
 class Uncalled(NamedTuple):
-    """The row that the measure link writes for an observation when the evaluator is not called."""
+    """The status, score and reason that are recorded for an output that is not passed to the evaluator."""
 
     status: str
     score: float | None
@@ -66,11 +54,11 @@ class Uncalled(NamedTuple):
 def jobs(
     evaluator: Evaluator, records: Records, outcomes: bytearray, *, absent_as_null: bool = False
 ) -> Iterator[Args | None]:
-    """Yield the evaluator's arguments for each observation, or None if it is not to be called. The outcome of each
-    observation, such as CALLED or EXCLUDED, is appended to `outcomes`.
+    """Yield the evaluator's arguments for each observation (one replicate of one case), or None if it is skipped.
 
-    With `absent_as_null`, an output that lacks the evaluator's field still has the outcome ABSENT, but its arguments
-    are yielded as if the field were null.
+    A code for what happens to each observation, such as CALLED or EXCLUDED, is appended to `outcomes`. With
+    `absent_as_null`, an output that lacks the evaluator's field still gets the code ABSENT, but its arguments are
+    yielded as if the field were null.
     """
     size, reads = len(records["observe"]), {"output", "expected", *evaluator.parts_read}
     replicates = size // max(len(records["cases"]), 1)
@@ -122,7 +110,7 @@ def jobs(
 
 
 def gathered(job: Args, fourth: str | None, further: dict[str, str]) -> Args:
-    """Return a job's first three arguments, and then one JSON object that holds the `further` parts.
+    """Pack an evaluator's arguments into four: the first three of `job`, and a JSON object with the `further` values.
 
     If `fourth` is given, the object also holds the job's fourth argument under that name.
     """
@@ -131,7 +119,11 @@ def gathered(job: Args, fourth: str | None, further: dict[str, str]) -> Args:
 
 
 def find_passages(field: str | None, output: str, input_json: str | None, stages: str | None) -> list[Any] | None:
-    """Return the passages at `field` in the output or else the input or, without a field, a `rag` system's context."""
+    """Return the passages that a case's output was based on, or None if none are found.
+
+    With `field`, they are looked up at that path in the output, and then in the input. Without it, they are the context
+    of a `rag` system, from `stages`.
+    """
     holders = (output, input_json) if field else (stages,)
     found = (lookup(loads(holder), field or "context") for holder in holders if holder)
     context = next((each for each in found if each is not NO_VALUE and each is not None), None)
@@ -145,17 +137,18 @@ def passage_text(item: Any, *, with_id: bool = False) -> str:
 
 
 def required_passages(passages: Any, field: str | None) -> Any:
-    """Return the passages, or raise a CallError if the case has no place for them."""
+    """Return `passages` unchanged. If it is None, raise a CallError that says that `field` was not found."""
     if passages is None:
         raise CallError("no_context", f"neither the output nor the input has {field!r} (context_field)")
     return passages
 
 
 def _partial_transcripts(evaluator: Evaluator, records: Records) -> list[str | None]:
-    """Return, for each observation, None if it has the whole transcript, and else what it has of one, or "".
+    """Return a list that shows which observations have an incomplete transcript.
 
-    The list is empty if the evaluator reads no transcript, or all are whole. An evaluator of tool calls needs more than
-    a conversation's words, which show no calls.
+    An item is None if the transcript is complete, and otherwise its messages as JSON, or "" if there are none. The list
+    is empty if the evaluator needs no transcript, or all are complete. For an evaluator of tool calls, a transcript is
+    complete only if it shows the tool calls too.
     """
     if not evaluator.needs_transcript:
         return []
@@ -170,7 +163,7 @@ def _partial_transcripts(evaluator: Evaluator, records: Records) -> list[str | N
 
 
 def _is_unscorable(evaluator: Evaluator, partial: str | None, expected: str | None) -> bool:
-    """Return whether a transcript is not whole, and what there is of it is no sure failure."""
+    """Return whether a transcript cannot be scored, because it is incomplete and does not already show a failure."""
     return partial is not None and not (partial and evaluator.surely_fails(partial, expected))
 
 
@@ -180,9 +173,10 @@ def eligible(outcomes: bytearray) -> int:
 
 
 def uncalled(evaluator: Evaluator, outcome: int, error_kind: str | None = None, error: str | None = None) -> Uncalled:
-    """Return the row for an observation that the evaluator was not called for.
+    """Return the status, score and reason to record for an output that was not passed to the evaluator.
 
-    `error_kind` and `error` describe the system's error, if there was one.
+    `outcome` is the code that says why, such as EXCLUDED. `error_kind` and `error` describe the system's error, if
+    there was one.
     """
     if outcome == UNOBSERVED:
         return Uncalled("missing", None, None, f"system_{error_kind}", error)
@@ -202,59 +196,3 @@ def uncalled(evaluator: Evaluator, outcome: int, error_kind: str | None = None, 
     worst = (evaluator.bounds or (0.0, 1.0))[evaluator.lower_is_better]
     passed = None if evaluator.bounds else bool(worst)
     return Uncalled("observed", worst, passed, FIELD_ABSENT, f"the output has no field {evaluator.field!r}")
-
-
-def is_written_list(value: Any) -> bool:
-    """Return whether a value is text that spells a list, such as ["a", "b"]. Text with unquoted items, such as [1] or
-    [draft], does not count, because the brackets may belong to the answer.
-    """
-    return isinstance(value, str) and bool(_STARTS_LIST.match(value)) and value.rstrip().endswith("]")
-
-
-def as_list(value: Any) -> Any:
-    """Return the list that a text spells, in JSON or as Python prints it. Any other value is returned unchanged."""
-    if is_written_list(value):
-        with suppress(ValueError, RecursionError):
-            return loads(dumps(json.loads(value)))
-        if _PRINTED_LIST.fullmatch(value):
-            with suppress(ValueError, SyntaxError), warnings.catch_warnings(action="error"):
-                return [ast.literal_eval(item) for item in re.findall(_QUOTED, value)]
-    return value
-
-
-def each_of(expected: Any) -> list[Any]:
-    """Return a list unchanged, and any other value as a list of one item."""
-    return expected if isinstance(expected, list) else [expected]
-
-
-def values_as_text(value: Any) -> str:
-    """Return the values in an object or list, one per line, without the keys, quotes and escapes of its JSON."""
-    if isinstance(value, dict | list):
-        return "\n".join(map(values_as_text, value.values() if isinstance(value, dict) else value))
-    return "" if value is None else as_text(value)
-
-
-class Comparing(Evaluator):
-    """The base class of evaluators that compare the output with one reference or a list of references."""
-
-    version: ClassVar[int] = 2
-
-    def expected(self, expected_json: str | None) -> str | None:
-        text = super().expected(expected_json)
-        if text is None or "[" not in text or not isinstance(value := as_list(loads(text)), list):
-            return text
-        return None if all(map(is_blank, value)) else dumps(value)
-
-    def check_expected(self, expected: Any) -> str | None:
-        if is_written_list(expected):
-            return 'looks like a list, but cannot be read as one; write it like ["a", "b"], with straight quotes,'
-        return next(filter(None, map(self.check_reference, each_of(expected))), None)
-
-    def check_reference(self, reference: Any) -> str | None:
-        """Return why one reference cannot be used, or None if it can."""
-        if isinstance(reference, dict):
-            keys = ", ".join(map(quoted, list(reference)[:5])) or "none"
-            return f"has keys that {self.type} does not understand ({keys}); pick one with `expected_field`,"
-        if isinstance(reference, list):
-            return "has a list within its list of references"
-        return "has an empty item in its list of references" if is_blank(reference) else None

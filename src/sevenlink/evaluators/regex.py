@@ -1,4 +1,7 @@
-"""The `regex` evaluator, and what it shares with `contains`: a search that finds a text however it is typeset."""
+"""Defines the `regex` evaluator, and the base class `Searching` that it shares with `contains`.
+
+A forbidden text is also found if the output writes it with curly quotes, other dashes or Markdown emphasis.
+"""
 
 import re
 import unicodedata
@@ -10,9 +13,8 @@ from pydantic import AfterValidator, Field
 
 from sevenlink.calls.stage import Answer, Args, Stage
 from sevenlink.core.values import ABSENT, as_text, loads, lookup
-from sevenlink.evaluators.base import PASSED, Evaluator, failed, quoted
-from sevenlink.evaluators.reading import values_as_text
-from sevenlink.readers.messages import json_within
+from sevenlink.evaluators.base import PASSED, Evaluator, failed, quoted, values_as_text
+from sevenlink.readers.parts import json_within
 from sevenlink.usercode.project import Project
 
 _PLAIN = str.maketrans(
@@ -41,9 +43,10 @@ def without_emphasis(text: str) -> str:
 
 
 def is_typeset_within(wanted: str, text: str) -> bool:
-    """Return whether a text holds `wanted` once the typography of both is plain, with line breaks as spaces.
+    """Return whether `text` contains `wanted`, ignoring typography such as curly quotes, emphasis and line breaks.
 
-    Marks with no word, such as a dash, are forbidden for their very form, so they are not looked for in this way.
+    The result is False if `wanted` has no letter or digit. A user who forbids a mark, such as a long dash, means
+    exactly that character.
     """
     if not any(character.isalpha() or character.isdecimal() for character in wanted):
         return False
@@ -52,7 +55,7 @@ def is_typeset_within(wanted: str, text: str) -> bool:
 
 
 def plain_pattern(pattern: str) -> str | None:
-    """Return the pattern adapted to text with plain typography.
+    """Return a regular expression with its curly apostrophes made straight, to search text that was treated alike.
 
     The result is None if the pattern holds no word, since it may then be about the punctuation itself.
     """
@@ -106,7 +109,10 @@ class Searching(Evaluator):
         return None
 
     def _looser(self) -> Iterator[tuple[str, Self]]:
-        """Yield each looser reading of the forbidden text, as a pair of advice and an evaluator that reads it so."""
+        """Yield pairs of a line of advice and a less strict copy of this evaluator, such as one that ignores case.
+
+        They serve to warn when an output nearly contains the forbidden text.
+        """
         if "ignore_case" not in self.model_fields_set:
             advice = "The letter case differs: state `ignore_case`."
             yield advice, self.model_copy(update={"ignore_case": True})
@@ -121,9 +127,9 @@ class Searching(Evaluator):
         return Stage(self._score_replies, self.parts()) if self.parts_read else super().stage(project)
 
     def _score_replies(self, *job: str) -> Answer:
-        """Score the output and each of the assistant's replies.
+        """Search the output and each of the assistant's replies in the transcript, and return the case's answer.
 
-        The first in which the text is found decides the case.
+        That is the answer for the first one in which the text is found, or else the answer for the output.
         """
         answers = [self.score(each, loads(job[1])) for each in self._texts(*job)]
         return next((each for each in answers if each.passed != self.negate), answers[0])
@@ -156,7 +162,7 @@ Pattern = Annotated[str, AfterValidator(_compiles)]
 
 
 class Regex(Searching):
-    """The pattern is found somewhere in the output. An object or a list is searched as JSON."""
+    """Passes if the pattern is found somewhere in the output. An object or a list is searched as JSON."""
 
     type: Literal["regex"]
     pattern: Annotated[Pattern, AfterValidator(_has_no_backspace)] = Field(min_length=1)

@@ -1,4 +1,4 @@
-"""Evaluators of documents: hit_rate, recall, mrr and ndcg as trec_eval defines them, and citation_validity."""
+"""Defines the evaluators of retrieval: hit_rate, recall, mrr and ndcg, as in trec_eval, and citation_validity."""
 
 import json
 import math
@@ -28,9 +28,9 @@ def _ids(value: Any, setting: str) -> list[str]:
 
 
 def _not_understood(labels: Any) -> str | None:
-    """Return a complaint about anything in relevance labels that `grades` would silently ignore, or None.
+    """Return a message if a case's list of relevant documents holds something that would be ignored, or else None.
 
-    Examples are the keys `relevance` and `chunk_id`.
+    Examples are the keys `relevance` and `chunk_id`, which `grades` does not read.
     """
     if isinstance(labels, str) and labels.lstrip().startswith("{"):
         return 'is an object written as text; in a cell, write a list such as [{"doc_id": "d1", "grade": 2}],'
@@ -146,7 +146,7 @@ class Retrieval(Evaluator):
 
 
 class CitationValidity(Evaluator):
-    """Every document that the output cites was in its context. Citations are a list, or markers like [d1]."""
+    """Passes if every document that the output cites was in its context. Citations are a list, or markers like [d1]."""
 
     type: Literal["citation_validity"]
     context_field: str | None = None

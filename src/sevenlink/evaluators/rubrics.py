@@ -1,6 +1,6 @@
-"""The rubrics that come with Sevenlink, and the filling in of a rubric that is a template over the case.
+"""Holds the rubrics that come with Sevenlink, and fills in a rubric that is a Jinja template with a case's values.
 
-A rubric's text is part of its judge's fingerprint, so an edit here makes users validate again.
+A rubric's text is part of its judge's fingerprint, so an edit here makes users validate their judges again.
 """
 
 import re
@@ -74,7 +74,10 @@ def filler(criterion: str, rubric: str, variables: tuple[str, ...]) -> Callable[
 
 
 def _without_blanks(value: Any) -> Any:
-    """Drop empty values, so that using one is an error. A rubric with a hole in it would pass any output."""
+    """Return a dict without its empty values, at any depth, so that a template that uses one raises an error.
+
+    A rubric with an empty value filled in could pass any output.
+    """
     if not isinstance(value, dict):
         return value
     return {key: _without_blanks(item) for key, item in value.items() if not is_blank(item)}

@@ -1,4 +1,4 @@
-"""The `json_schema` evaluator, which checks the output, or the JSON text in it, against a schema."""
+"""Defines the `json_schema` evaluator, which checks the output, or the JSON text in it, against a schema."""
 
 import json
 import math
@@ -47,7 +47,7 @@ def _parse(text: str) -> Any:
 
 
 class JsonSchema(Evaluator):
-    """A text output is parsed as JSON first, unless the schema asks for a string."""
+    """Passes if the output fits a JSON Schema. Text is parsed as JSON first, unless the schema asks for a string."""
 
     version: ClassVar[int] = 3
     checks_formats: ClassVar[bool] = True

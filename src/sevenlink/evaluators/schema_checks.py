@@ -1,6 +1,6 @@
-"""Builds a validator, and raises ValueError for a JSON Schema that is unusable or checks less than it seems to.
+"""Builds the validator for the `json_schema` evaluator, and refuses a schema that is unusable or has a mistake.
 
-They are a fixed list. jsonschema's own depends on what is installed, so `verify` could reach another verdict elsewhere.
+It is apart from `schema.py` so that the slow import of jsonschema happens only when a suite uses it.
 """
 
 import re
@@ -147,7 +147,10 @@ def asks_for_text(schema: Any, root: Any = None, depth: int = 0) -> bool:
 
 
 def _has_form(pattern: re.Pattern[str], value: Any) -> bool:
-    """Return whether a text has the form, or raise ValueError for an impossible day. Other types have any format."""
+    """Return whether a string matches the pattern of a JSON Schema format. A value that is no string always passes.
+
+    Raise ValueError if the string holds a date that does not exist.
+    """
     if not isinstance(value, str):
         return True
     found = pattern.fullmatch(value)
@@ -156,6 +159,8 @@ def _has_form(pattern: re.Pattern[str], value: Any) -> bool:
     return found is not None
 
 
+# The formats that are checked are a fixed list. jsonschema's own list depends on which packages are installed, so
+# `verify` could reach another verdict on another machine.
 CHECKER = FormatChecker(["date", "ipv4", "ipv6", "regex", "uuid"])
 for _name, _pattern in _PATTERNS.items():
     CHECKER.checks(_name, ValueError)(partial(_has_form, re.compile(_pattern, re.ASCII)))

@@ -1,4 +1,4 @@
-"""The `similarity` evaluator: the cosine of the embeddings of the output and of the expected text."""
+"""Defines the `similarity` evaluator, which scores the cosine of the embeddings of the output and the expected text."""
 
 import math
 import operator
@@ -11,9 +11,8 @@ from sevenlink.calls.providers import NOT_ANSWERING, EmbeddingClient, Endpoint
 from sevenlink.calls.stage import Answer, CallError, Stage
 from sevenlink.core.model import Function, Price
 from sevenlink.core.values import as_text, loads
-from sevenlink.evaluators.base import is_blank, quoted
+from sevenlink.evaluators.base import Comparing, each_of, is_blank, quoted, values_as_text, without_settings
 from sevenlink.evaluators.function import RunsCode
-from sevenlink.evaluators.reading import Comparing, each_of, values_as_text
 from sevenlink.usercode.calling import invoke
 from sevenlink.usercode.project import Project
 
@@ -25,7 +24,10 @@ _OF_A_FUNCTION = {"callable", "depends_on", "inputs", "max_age", "declared_versi
 
 
 def best_cosine(vectors: Any, texts: int) -> float:
-    """Return the highest cosine of the first vector with another. Raise CallError unless each text has a direction."""
+    """Return the highest cosine similarity between the first vector and any of the others.
+
+    Raise CallError unless there are `texts` vectors, all of one length, finite and not zero.
+    """
     try:
         rows = [[*map(float, row)] for row in vectors]
     except (ValueError, TypeError):
@@ -40,8 +42,10 @@ def best_cosine(vectors: Any, texts: int) -> float:
 
 
 class Similarity(RunsCode, Comparing):
-    """The cosine of the embeddings of the output and of the expected text, from -1 to 1; with a list of texts, the
-    highest. An empty output scores -1. Give a `model` at an address, or a `callable`."""
+    """Scores the cosine of the embeddings of the output and of the expected text, from -1 to 1.
+
+    With a list of texts, the highest counts. An empty output scores -1. Give a `model` at an address, or a `callable`.
+    """
 
     version: ClassVar[int] = 1
 
@@ -95,8 +99,7 @@ class Similarity(RunsCode, Comparing):
         return "embeddings"
 
     def parts(self) -> dict[str, Any]:
-        left_out = {f"setting {name}" for name in NOT_ANSWERING}
-        return {name: value for name, value in super().parts().items() if name not in left_out}
+        return without_settings(super().parts(), NOT_ANSWERING)
 
     def stage(self, project: Project) -> Stage:
         if self.callable is None:

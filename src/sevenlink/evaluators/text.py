@@ -1,4 +1,4 @@
-"""The evaluators exact_match, contains and token_f1, and the normalisation that splits a text into words."""
+"""Defines the evaluators exact_match, contains and token_f1, and splits texts into words for comparing them."""
 
 import re
 import string
@@ -14,8 +14,18 @@ from pydantic import field_validator
 
 from sevenlink.calls.stage import Answer, Args
 from sevenlink.core.values import UNSPACED, as_text, lazy_pattern, loads
-from sevenlink.evaluators.base import PASSED, Evaluator, failed, is_blank, quoted
-from sevenlink.evaluators.reading import Comparing, as_list, each_of, values_as_text
+from sevenlink.evaluators.base import (
+    CASES_CHECKED,
+    PASSED,
+    Comparing,
+    Evaluator,
+    as_list,
+    each_of,
+    failed,
+    is_blank,
+    quoted,
+    values_as_text,
+)
 from sevenlink.evaluators.regex import Searching, is_typeset_within
 
 _TOKEN = lazy_pattern(f"[{UNSPACED}]|[^\\s{UNSPACED}]+")
@@ -29,7 +39,7 @@ _LOWERED = lazy_pattern("(?<=\\d)(?=[₀-₋])")
 _OWN_NUMBER = lazy_pattern("[¼-¾⅐-⅟↉①-⒛⓪㉑-㉟㊱-㊿]")
 _DIGIT, _MARK = lazy_pattern(r"\d"), lazy_pattern(r"[^a-z0-9 ](?<![^\W_])")
 _THOUSANDS = lazy_pattern(r"(?<![\d.,])[1-9]\d{0,2}(?:,\d{3})++(?!,?\d)")
-_IDLE_SPACE = lazy_pattern(rf"(?<=[{_CURRENCY}]) (?=[-.]?\d)|(?<=\d) (?=[%{_CURRENCY}])")
+_SPACE_BY_UNIT = lazy_pattern(rf"(?<=[{_CURRENCY}]) (?=[-.]?\d)|(?<=\d) (?=[%{_CURRENCY}])")
 _SPACED_OPERATOR = lazy_pattern(r"(?<=\d) ([-/*:]) (?=[-.]?\d)")
 _MEANINGFUL = lazy_pattern(
     rf"""
@@ -57,7 +67,6 @@ _SENTENCE_START = lazy_pattern(r"""(?:\A|[.!?:] )["'“‘*( ]*\Z""")
 _SQUAD_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _SQUAD_ARTICLES = lazy_pattern(r"\b(?:a|an|the)\b")
 
-_CASES_CHECKED = 2000  # how many cases are searched for signs of a mistake in the suite
 _SEPARATOR = lazy_pattern(r"[;|\n]|,(?!\d{3})")
 _NUMBER = lazy_pattern(r"\d+([.,]\d+)*")
 _UNEXPANDED = lazy_pattern(r"\$[A-Z_][A-Z_\d]*|\{\{ *(input|config|expected|metadata)\b.*\}\}")
@@ -72,7 +81,10 @@ def _normalised(text: str) -> str:
 
 
 def _drop_article(found: re.Match[str]) -> str:
-    """Drop a matched article "a", but keep a capital A within a sentence, as in "Vitamin A tablets"."""
+    """Return the replacement for a matched word "a": nothing if it is an article, or else the word itself.
+
+    A capital A within a sentence, as in "Vitamin A tablets", is not an article.
+    """
     before = found.string[max(found.start() - 8, 0) : found.start()]
     return "" if found[0] == "a " or _SENTENCE_START.search(before) else found[0]
 
@@ -86,22 +98,22 @@ def words(text: str) -> list[str]:
     folded = _normalised(text).casefold()
     if _DIGIT.search(folded):
         folded = _THOUSANDS.sub(lambda found: found[0].replace(",", ""), folded)
-        folded = _SPACED_OPERATOR.sub(itemgetter(1), _IDLE_SPACE.sub("", folded))
+        folded = _SPACED_OPERATOR.sub(itemgetter(1), _SPACE_BY_UNIT.sub("", folded))
         folded = _QUOTED_NUMBER.sub(lambda found: found[1] or found[2], folded)
         folded = _PRIMES.sub(lambda found: found[0].translate(_AS_PRIMES), folded)
-    kept = _without_idle_marks(folded)
+    kept = _without_punctuation(folded)
     return (kept.split() if kept.isascii() else _TOKEN.findall(kept)) or folded.split()
 
 
-def _without_idle_marks(text: str) -> str:
+def _without_punctuation(text: str) -> str:
     """Return a text without the punctuation that changes no meaning."""
     marks = [found.start() for found in _MARK.finditer(text) if unicodedata.category(found[0])[0] == "P"]
     if not marks:
         return text
     meaningful = {i for found in _MEANINGFUL.finditer(text) for i in range(*found.span())}
     meaningful |= {i for found in _BRACKETED.finditer(text) for i in range(*found.span()) if text[i] in "[]{}"}
-    idle = [-1, *(at for at in marks if at not in meaningful), len(text)]
-    return "".join([text[before + 1 : after] for before, after in pairwise(idle)])
+    dropped = [-1, *(at for at in marks if at not in meaningful), len(text)]
+    return "".join([text[before + 1 : after] for before, after in pairwise(dropped)])
 
 
 def tokens(text: str) -> list[str]:
@@ -129,7 +141,10 @@ def _plain(text: str, ignore_case: bool) -> str:
 
 
 def _is_only_in_other_numbers(number: str, text: str) -> bool:
-    """Return whether a number is in the text only as a part of others, as 1 is in 15, 1.5 and 1,000 but not in 1.0."""
+    """Return whether a number never stands by itself in a text, but at most inside other numbers.
+
+    For example, the 1 in 15, 1.5 or 1,000 is inside another number, while 1.0 counts as the number 1.
+    """
     zeros = "0*" if "." in number else ""
     return not re.search(rf"(?<!\d)(?<!\d\.){re.escape(number)}{zeros}(?!\d|\.\d*[1-9]|,\d{{3}})", text)
 
@@ -140,7 +155,7 @@ def _scalar_text(value: Any) -> str:
 
 
 class ExactMatch(Comparing):
-    """The output equals the expected value, or one of a list of them, apart from surrounding space."""
+    """Passes if the output equals the expected value, or one of a list of them, apart from surrounding space."""
 
     type: Literal["exact_match"]
     ignore_case: bool = False
@@ -176,7 +191,7 @@ class ExactMatch(Comparing):
         return _plain(got.strip(), self.ignore_case) == _plain(wanted.strip(), self.ignore_case)
 
     def slip(self, jobs: Iterator[Args]) -> str | None:
-        first = [job[:2] for job in islice(jobs, _CASES_CHECKED)]
+        first = [job[:2] for job in islice(jobs, CASES_CHECKED)]
         unlike = (out.startswith("{") != wanted.startswith("{") for part in (first, jobs) for out, wanted, *_ in part)
         if first and all(unlike):
             return (
@@ -209,7 +224,7 @@ class ExactMatch(Comparing):
 
 
 class Contains(Searching, Comparing):
-    """The output contains the expected text, or all of a list of them."""
+    """Passes if the output contains the expected text, or all of a list of them."""
 
     type: Literal["contains"]
     value: str | list[str] | None = None
@@ -264,7 +279,7 @@ class Contains(Searching, Comparing):
 
 
 class TokenF1(Comparing):
-    """Word overlap with the expected text, from 0 to 1; with a list of texts, the best overlap."""
+    """Scores the overlap of words with the expected text, from 0 to 1. With a list of texts, the best one counts."""
 
     type: Literal["token_f1"]
     range: tuple[Literal[0], Literal[1]] = (0, 1)

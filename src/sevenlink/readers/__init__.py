@@ -1,1 +1,1 @@
-"""Readers of users' files: text, JSON, tables, workbooks and Parquet."""
+"""Reads users' files (text, JSON, tables and traces), and the messages and replies of models in providers' forms."""

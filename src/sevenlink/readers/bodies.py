@@ -45,9 +45,10 @@ def _count(usage: Any, *names: str) -> int | None:
 
 
 def tokens_of(usage: Any) -> Tokens:
-    """Return the input and output tokens of any provider's usage, with cached input and reasoning included.
+    """Return the numbers of input and output tokens from the `usage` object in any provider's reply.
 
-    OpenAI counts reasoning within the output. Gemini and xAI count it separately, and bill it as output.
+    Cached input and reasoning are included. OpenAI counts reasoning within the output. Gemini and xAI count it
+    separately, and bill it as output.
     """
     read = _count(
         usage,
@@ -90,7 +91,7 @@ class ModelReply(NamedTuple):
 
 
 def form_of(body: Any) -> str | None:
-    """Return the name of the form that a whole reply has, or None if it is no model's reply."""
+    """Return the name of the provider's API whose form a reply has, such as "openai_chat", or None if none fits."""
     if not isinstance(body, dict):
         return None
     if isinstance(body.get("choices"), list) and isinstance(lookup(body, "choices.0.message"), dict):
@@ -112,7 +113,10 @@ def form_of(body: Any) -> str | None:
 
 
 def read_body(body: Any, form: str | None = None) -> ModelReply:
-    """Read a whole reply. Raise ValueError if it is in no known form, or not in the given one."""
+    """Convert the JSON body of a model's reply to a `ModelReply`.
+
+    `form` names the provider's API, and is detected if it is None. Raise ValueError if the body does not fit it.
+    """
     form = form or form_of(body)
     if form is None:
         raise ValueError(f"it is no reply of a model: {clip(as_text(body), 60)}")

@@ -1,8 +1,8 @@
-"""Converts messages to the form of core/transcript.py.
+"""Converts chat messages from other forms to Sevenlink's transcript, which core/transcript.py defines.
 
-It reads that form, and those of OpenAI (chat and Responses), Anthropic, Gemini, Bedrock, LangChain, pydantic-ai, the AI
-SDK and the tracing conventions. What is not understood makes the transcript unfit for tool evaluators, because
-dropping it could pass a forbidden call.
+It reads that form itself, and those of OpenAI (chat and Responses), Anthropic, Gemini, Bedrock, LangChain, pydantic-ai,
+the AI SDK and the tracing conventions. Anything that is not understood marks the transcript as unfit, so that tool
+evaluators do not score it, because dropping that part could hide a forbidden call.
 """
 
 import re
@@ -19,6 +19,7 @@ from sevenlink.readers.parts import (
     changed,
     content_text,
     first,
+    json_within,
     message,
     offered_tools,
     read_call,
@@ -28,7 +29,6 @@ from sevenlink.readers.parts import (
     tool_result,
     type_of,
 )
-from sevenlink.readers.parts import json_within as json_within
 
 ABOUT = "response_metadata"  # where a message keeps the rest of its reply, as LangChain's do
 ROLES = {
@@ -104,7 +104,10 @@ def unwrapped(item: Json) -> Json:
 
 
 def each_call_once(transcript: Transcript) -> Transcript:
-    """Drop a call that repeats an unanswered one, as an MCP call repeats its request for approval."""
+    """Return a transcript without any tool call that repeats an identical one that has no result yet.
+
+    For example, an MCP call is listed once in the request for approval and again when it is made.
+    """
     waiting: dict[str, Json] = {}
     kept = []
     for each in transcript:
@@ -131,7 +134,10 @@ def ends_in_a_call(ending: Any) -> bool:
 
 
 def _read_item(item: Json, users_calls: set[str]) -> Transcript:
-    """Return the messages for one item. `users_calls` gathers the ids of calls that a simulated user made."""
+    """Convert one entry of a provider's list of messages to zero or more messages of a transcript.
+
+    The ids of tool calls that a simulated user made are added to `users_calls`, so that their results can be left out.
+    """
     if ("role" not in item or "content" not in item) and type_of(item) in MEANING_OF_TYPE:
         return _messages("assistant", read_part(item))
     if item.get("kind") in ("request", "response") and isinstance(item.get("parts"), list):
@@ -170,7 +176,7 @@ def _read_item(item: Json, users_calls: set[str]) -> Transcript:
 
 
 def _read_result(item: Json, content: Any, pieces: list[Piece], users_calls: set[str]) -> Transcript:
-    """Return a tool's message, or nothing if it answers a simulated user's call."""
+    """Return a list with the message for a tool's result. It is empty if a simulated user called the tool."""
     call_id = item.get("tool_call_id", item.get("id") if "requestor" in item else None)
     if item.get("requestor") == "user" or as_text(call_id) in users_calls:
         return []
@@ -181,7 +187,7 @@ def _read_result(item: Json, content: Any, pieces: list[Piece], users_calls: set
 
 
 def _of_pydantic_ai(part: Json) -> Json:
-    """Convert a part of one of pydantic-ai's messages to an item."""
+    """Convert a part of one of pydantic-ai's messages to a dict with a role or a type, which `_read_item` can read."""
     kind = as_text(part.get("part_kind"))
     if kind in _ROLE_OF_PART:
         return {"role": _ROLE_OF_PART[kind], "content": part.get("content")}
@@ -209,7 +215,7 @@ def _listed_calls(item: Json) -> list[Json]:
 
 
 def _add_calls(calls: list[Json], pieces: list[Piece], users_calls: set[str]) -> None:
-    """Add the calls that a message lists beside its parts, without those that are among the parts too."""
+    """Append a message's separately listed tool calls to its `pieces`, unless the same call is already there."""
     known = {(call.get("id"), call["name"]) for kind, call in pieces if kind == "call"}
     for call in calls:
         users_calls.discard(call.get("id", ""))
@@ -222,7 +228,10 @@ def _names_called(pieces: list[Piece]) -> set[str]:
 
 
 def _other_sign(item: Json, pieces: list[Piece]) -> str | None:
-    """Return what else in an assistant's message tells of a call, such as an unknown key or a finish reason."""
+    """Return a description of any sign that an assistant's message has a tool call that was not read, or else None.
+
+    Such a sign is an unknown key that mentions tools, or a finish reason that reports a call.
+    """
     more = item.get("additional_kwargs")
     for key, value in (item | more if isinstance(more, dict) else item).items():
         if value and key not in _KEYS_WITHOUT_OTHER_CALLS and (key == "data" or _KEY_OF_A_CALL.search(key)):
@@ -259,7 +268,7 @@ def _filled(holder: Any) -> Json:
 
 
 def _cites_the_web(item: Any) -> bool:
-    """Return whether a part of an item has a citation that only a hosted search can give."""
+    """Return whether a message cites a web page in a way that shows that the provider ran a web search."""
     if not (isinstance(item, dict) and isinstance(item.get("content"), list)):
         return False
     parts = _objects(item["content"])
@@ -268,7 +277,10 @@ def _cites_the_web(item: Any) -> bool:
 
 
 def _calls_in_metadata(item: Json, pieces: list[Piece]) -> Transcript:
-    """Return a message for each hosted call that Gemini or OpenAI shows only by what a reply is grounded in."""
+    """Return a message for each call of a provider's own tool, such as web search, that only metadata reveals.
+
+    Gemini and OpenAI may list the sources of a reply without listing the tool call that found them.
+    """
     if not (item.get(ABOUT) or item.get("annotations")):
         return []
     fields = _filled(item.get(ABOUT))
@@ -291,7 +303,10 @@ def _calls_in_metadata(item: Json, pieces: list[Piece]) -> Transcript:
 
 
 def _messages(role: str, pieces: list[Piece]) -> Transcript:
-    """Join pieces into messages. A tool's result, which some forms put among the parts, becomes its own message."""
+    """Join the texts, reasoning and tool calls in `pieces` into messages with the given role.
+
+    A tool's result, which some providers put among the parts of a message, becomes a message of its own.
+    """
     marks: Transcript = []
     messages: Transcript = []
     texts: list[str] = []
@@ -313,7 +328,7 @@ def _messages(role: str, pieces: list[Piece]) -> Transcript:
 
 
 def _joined(role: str, texts: list[str], thoughts: list[str], calls: list[Json]) -> Transcript:
-    """Return the one message that texts, reasoning and calls make, or none if there is nothing in them."""
+    """Return a list with one message that holds these texts, reasoning and tool calls, or an empty list if none do."""
     if not (texts or calls or any(thoughts)):
         return []
     joined: Json = {"role": "assistant" if calls else role, "content": "\n".join(texts)}

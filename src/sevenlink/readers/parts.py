@@ -1,7 +1,8 @@
-"""Classifies the parts of a message and the items of a response, and gives one name to each hosted tool.
+"""Reads the parts of a model's message, such as text, reasoning and tool calls, in the form of any provider.
 
-Each type is known to be a tool call, known not to be one, or unknown. An unknown type makes a transcript unfit for tool
-evaluators. tests/unit/test_part_types.py compares these lists with the types of the providers' SDKs.
+Each type of part is known to be a tool call, known not to be one, or unknown. A transcript with an unknown type is not
+scored by tool evaluators. A hosted tool, which is one that the provider runs, gets the same name whichever provider
+runs it. tests/unit/test_part_types.py compares the lists here with the types in the providers' SDKs.
 """
 
 import re
@@ -16,8 +17,11 @@ from sevenlink.core.transcript import Message
 from sevenlink.core.values import as_text, clip
 
 ANY_TOOL = "*"
+"""In a list of offered tools, this stands for tools that the request does not name, such as those of an MCP server."""
 
 Json = dict[str, Any]
+Piece = tuple[Literal["text", "reasoning", "attachment", "call", "result", "unknown"], Any]
+"""One piece of a message: its kind, and its value, which is text, a tool call or a tool's result."""
 
 _HOSTED_ITEMS = (
     "web_search file_search code_interpreter image_generation computer shell local_shell apply_patch tool_search clock "
@@ -68,8 +72,6 @@ _OUTCOME = ("content", "response", "result", "output", "outputs", "results", "to
 
 snake_case = lru_cache(maxsize=1024)(to_snake)
 
-"""Stands, among offered tools, for those that the request does not name, such as the tools of an MCP server."""
-
 # The name in a transcript, and what providers call the same tool.
 OTHER_NAMES = {
     "web_search": (
@@ -92,12 +94,18 @@ _LEADS_TO_MORE = re.compile("transfer_to_|tool_search$|search_tools$")  # a hand
 
 
 def hosted_name(stated: str) -> str | None:
-    """Return the one name of a provider's tool, from its name, its dated type or its item's type. Else return None."""
+    """Return Sevenlink's standard name for a tool that a provider runs, or None if it is no such tool.
+
+    For example, "google_search", "web_search_20250305" and "web_search_call" all give "web_search".
+    """
     return _NAMES.get(_SUFFIX.sub("", stated.lower()))
 
 
 def offered_tools(request: Any) -> dict[str, bool] | None:
-    """Map each tool that a request offers to whether the provider runs it. Return None if it has no list of tools."""
+    """Return the tools that a request offers to the model, mapping each name to whether the provider runs the tool.
+
+    Return None if the request has no list of tools.
+    """
     if not isinstance(request, dict):
         return None
     holders = [each for each in (request, request.get("config"), request.get("toolConfig")) if isinstance(each, dict)]
@@ -135,10 +143,6 @@ def _offered(tool: Any) -> list[tuple[str, bool]]:
     return found
 
 
-Piece = tuple[Literal["text", "reasoning", "attachment", "call", "result", "unknown"], Any]
-"""What a part adds to a transcript: its kind, and then text, a call in the standard form, or a tool's message."""
-
-
 def json_within(value: Any) -> Any:
     """Parse a string that holds JSON, as tool arguments and table cells do. Return any other value unchanged."""
     if isinstance(value, str):
@@ -150,7 +154,7 @@ def json_within(value: Any) -> Any:
 
 
 def first(holder: Json, *keys: str) -> Any:
-    """Return the value of the first of these keys that is not null."""
+    """Return the first value that is not None among these keys of a dict, or None if there is none."""
     for key in keys:
         if (value := holder.get(key)) is not None:
             return value
@@ -163,12 +167,15 @@ def type_of(part: Json) -> str:
 
 
 def is_part(value: Any) -> bool:
-    """Return whether a value is a part of a known type, as opposed to data that a model or a tool gave."""
+    """Return whether a value is a message part of a known type, such as text or a tool call, and not other data."""
     return isinstance(value, dict) and bool(value) and all(kind != "unknown" for kind, _ in read_part(value))
 
 
 def read_part(given: Any) -> list[Piece]:
-    """Return what one part of a message, or one item of a response, holds."""
+    """Convert one part of a message, in any provider's form, to a list of (kind, value) pairs.
+
+    The kinds are text, reasoning, attachment, call and result. A part that cannot be read gives the kind "unknown".
+    """
     if isinstance(given, str):
         return [("text", given)]
     try:
@@ -207,7 +214,7 @@ def _typed(part: Json) -> Iterator[Piece]:
 
 
 def _call_and_result(kind: str, part: Json, is_named_by_type: bool) -> Iterator[Piece]:
-    """Yield a call, and its result if the same item holds that, as the items of hosted tools do."""
+    """Yield the tool call in a message part, and then its result if the same part holds that too."""
     if is_named_by_type:
         arguments = first(part, *_ARGUMENTS) or {key: part[key] for key in ("queries", "code") if key in part}
         call = tool_call(first(part, *_CALL_ID), kind, arguments, is_hosted=True)
@@ -249,7 +256,7 @@ def _keyed(part: Json) -> Iterator[Piece]:
 
 
 def read_call(given: Any) -> Json:
-    """Convert a tool call in any form to the standard one. Raise ValueError if it names no single tool."""
+    """Convert a tool call in any provider's form to the standard one. Raise ValueError if it names no single tool."""
     call = as_object(given, "a tool call")
     call = as_object(call.get("tool_call", call), "a tool call")
     inner = as_object(call.get("function") or call.get("custom") or call, "a tool call")
@@ -261,7 +268,7 @@ def read_call(given: Any) -> Json:
 
 
 def tool_call(call_id: Any, name: Any, arguments: Any, *, is_hosted: bool = False) -> Json:
-    """Return a call in the standard form. A tool that the provider runs gets its one name."""
+    """Build a tool call in the form that transcripts use. A tool that the provider runs gets its standard name."""
     if not name or not isinstance(name, str):
         raise ValueError("a tool call has no name")
     if name == "multi_tool_use.parallel":
@@ -312,6 +319,7 @@ def tool_result(call_id: Any, content: Any, error: Any = False, name: Any = None
 
 
 def message(role: str, content: str = "", **more: Any) -> Message:
+    """Build a transcript's message from its role, its content, and those further fields that are not empty."""
     made = {"role": role, "content": content}
     for key, value in more.items():
         if value:

@@ -1,4 +1,7 @@
-"""Counts the cases that repeat an earlier case's input. Copies would narrow an interval with no new evidence."""
+"""Counts the cases whose input repeats that of an earlier case.
+
+Such copies would make a confidence interval narrower without adding any evidence.
+"""
 
 import re
 
@@ -11,7 +14,7 @@ _SENTENCE_END = re.compile(r'[?.!](?<![?.!].)[?.!]*+(?=")')
 
 
 class Repeats:
-    """Tallies inputs, without regard to letter case, spacing and the marks that end a text."""
+    """Counts the inputs that repeat an earlier one, ignoring letter case, spacing and final punctuation."""
 
     def __init__(self) -> None:
         self._first_rows: dict[int, int] = {}  # by the hash of an input
@@ -20,14 +23,17 @@ class Repeats:
         self._characters = 0
 
     def add(self, input_json: str, row: int) -> None:
-        """Count the input of a case that has no group."""
+        """Add one case's input to those that are checked for repeats. It is called only for cases without a group."""
         self._waiting[row] = input_json
         self._characters += len(input_json)
         if self._characters > _CHARACTERS_AT_ONCE:
             self._count()
 
     def _count(self) -> None:
-        """Count the waiting inputs. They are made plain as one text, which takes half the time."""
+        """Count the repeats among the inputs that were added since the last count.
+
+        The inputs are normalised together as one text, which takes half the time of doing so one by one.
+        """
         plain = "\0".join(self._waiting.values())
         plain = plain.replace("\\n", "").replace("\\r", "").replace("\\t", "").casefold().replace(" ", "")
         plain = _SENTENCE_END.sub("", plain if plain.isascii() else "".join(plain.split()))

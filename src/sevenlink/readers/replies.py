@@ -1,13 +1,12 @@
-"""The one reader of calls to a model: each request with its reply, and the calls of one case joined as a transcript."""
+"""Reads a request to a model together with its reply, and joins all such pairs of one case into a transcript."""
 
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from sevenlink.core.transcript import OFFERED, Message, Transcript, tool_calls, unfit, why_unfit, with_offered
-from sevenlink.readers.bodies import ModelReply as ModelReply
-from sevenlink.readers.bodies import read_body
+from sevenlink.core.transcript import OFFERED, Message, Transcript, tool_calls, unfit, with_offered
+from sevenlink.readers.bodies import ModelReply, read_body
 from sevenlink.readers.messages import each_call_once, read_messages
 from sevenlink.readers.parts import Json, changed, json_within, message, offered_tools
 from sevenlink.readers.streams import parse_events, read_stream
@@ -19,11 +18,6 @@ class Exchange(NamedTuple):
     asked: Transcript
     reply: ModelReply
     offered: tuple[str, ...]  # the names of the tools that the request offers
-
-    @property
-    def unfit(self) -> str | None:
-        """Why the exchange may hide a tool call, or None if it shows them all."""
-        return why_unfit([*self.asked, *self.reply.messages])
 
 
 def read_reply(given: Any) -> ModelReply:
@@ -69,10 +63,11 @@ def _is_reference(item: Any) -> bool:
 
 
 def join_exchanges(exchanges: Iterable[Exchange]) -> Transcript:
-    """Return the transcript of model calls, given in the order in which they started.
+    """Join the model requests and replies of one case, given in the order in which they started, into a transcript.
 
-    Every reply is kept. A request adds what is new in it: instructions, the user's last message, and tools' results.
-    Calls before the user's last message are examples or earlier turns, and are left out unless a reply made them.
+    Every reply is kept. A request adds only what is new in it: instructions, the user's last message, and tools'
+    results. Tool calls before the user's last message are examples or earlier turns, and are left out unless one of the
+    replies made them.
     """
     joined, offered = _Joined(), set[str]()
     for exchange in exchanges:
@@ -83,6 +78,8 @@ def join_exchanges(exchanges: Iterable[Exchange]) -> Transcript:
 
 
 class _Joined:
+    """Builds a transcript from successive requests and replies, skipping what a request repeats of earlier ones."""
+
     def __init__(self) -> None:
         self.messages: Transcript = []
         self._said = set[tuple[str, str, str | None]]()

@@ -1,7 +1,8 @@
-"""Assembles a streamed reply of OpenAI (chat or Responses), Anthropic, Gemini, ADK or the AI SDK from its events.
+"""Assembles a model's streamed reply from its server-sent events.
 
-The events become the whole replies that they stand for, which readers/bodies.py reads. An agent's stream may hold
-several replies in a row.
+It knows the streams of OpenAI (chat and Responses), Anthropic, Gemini, Google's ADK and Vercel's AI SDK. The events are
+joined into the body that the reply would have had without streaming, which `bodies.py` then reads. An agent's stream
+may hold several replies in a row.
 """
 
 import json
@@ -21,10 +22,16 @@ from sevenlink.readers.parts import MAY_CALL, Json, first, json_within
 _LINE = re.compile(r"([^\r\n]*)(?:\r\n|\r|\n)")
 
 _ANTHROPIC_EVENTS = {"message_start", "message_delta", "message_stop", "ping"}
+_ANTHROPIC_EVENTS |= {"content_block_start", "content_block_delta", "content_block_stop"}
+_AI_SDK_EVENTS = re.compile(
+    r"(text|reasoning)-(start|delta|end)|(start|finish)-step|tool-input-(start|delta|available|error)"
+    r"|tool-output-(available|error|denied)|tool-approval-(request|response)|source-(url|document)|message-metadata"
+)
+_SHARED_EVENTS = ("start", "finish", "abort", "file", "error")  # the AI SDK's too, but other streams use these names
 
 
 class TooManyEventsError(ValueError):
-    """A stream is over the limit of events."""
+    """Raised when a stream has more events than the limit allows."""
 
 
 class Event(NamedTuple):
@@ -75,17 +82,9 @@ def _event(name: str, data: str) -> Event:
 
 
 def join_text(pieces: list[str]) -> str:
-    """Join the pieces of a streamed text. A server may cut an emoji into its two UTF-16 halves."""
+    """Join the pieces of a streamed text, repairing any emoji that the server cut into its two UTF-16 halves."""
     text = "".join(pieces)
     return text if text.isascii() else text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "surrogatepass")
-
-
-_ANTHROPIC_EVENTS |= {"content_block_start", "content_block_delta", "content_block_stop"}
-_AI_SDK_EVENTS = re.compile(
-    r"(text|reasoning)-(start|delta|end)|(start|finish)-step|tool-input-(start|delta|available|error)"
-    r"|tool-output-(available|error|denied)|tool-approval-(request|response)|source-(url|document)|message-metadata"
-)
-_SHARED_EVENTS = ("start", "finish", "abort", "file", "error")  # the AI SDK's too, but other streams use these names
 
 
 def _form_of(event: Json) -> str | None:
@@ -106,9 +105,9 @@ def _form_of(event: Json) -> str | None:
 
 
 def read_stream(values: list[Any]) -> ModelReply | None:
-    """Assemble the data of a stream's events into one reply. Return None if they are in no known form.
+    """Assemble the parsed data of a stream's events into one reply, or return None if no provider's form fits them.
 
-    Raise ValueError if they begin in a known form and then break it.
+    Raise ValueError if the events begin in a provider's form and then depart from it.
     """
     events = [each for each in values if isinstance(each, dict)]
     forms = [_form_of(each) for each in events]
@@ -139,7 +138,11 @@ def read_stream(values: list[Any]) -> ModelReply | None:
 
 
 def _may_call(event: Json) -> bool:
-    """Return whether an event that was left out may tell of a call. One of another known form may do so anywhere."""
+    """Return whether a stream's event that was not read may report a tool call.
+
+    It may if its keys or its type mention a tool, call or function. In an event that has the form of another provider,
+    the values are searched too.
+    """
     searched = [event] if _form_of(event) else [*event, event.get("type"), event.get("event")]
     return any(MAY_CALL.search(as_text(each)) for each in searched)
 
@@ -152,7 +155,10 @@ def _tokens(form: str, events: list[Json], steps: list[ModelReply]) -> Tokens:
 
 
 def _openai_chat(events: list[Json]) -> Iterator[Json]:
-    """Yield a body for each reply. A new one begins when the model goes on after a finish reason."""
+    """Join the events of an OpenAI chat stream, and yield the body of each reply in it.
+
+    A new reply begins when the model sends more after a finish reason.
+    """
     start, has_ended = 0, False
     for at, event in enumerate(events):
         for choice in event["choices"]:
@@ -225,7 +231,10 @@ def _openai_responses(events: list[Json]) -> Iterator[Json]:
 
 
 def _response(final: Json, items: list[Json], texts: list[str], has_call: bool) -> Json:
-    """Complete the final response with what only its events held, as when a service passes on a part of them."""
+    """Return the final response of an OpenAI Responses stream, with any items or text that only earlier events held.
+
+    They can be missing from it when a service passes on only some of the events.
+    """
     output = list(final.get("output") or ())
     known = {(each.get("id"), each.get("type")) for each in output}
     output = [each for each in items if (each.get("id"), each.get("type")) not in known] + output
@@ -308,7 +317,10 @@ def _name_of_call(part: Json) -> str | None:
 
 
 def _adk(events: list[Json]) -> Iterator[Json]:
-    """Yield a body for each whole event. Such an event repeats the partial events before it."""
+    """Yield a reply in Gemini's form for each complete event in a stream of Google's Agent Development Kit.
+
+    A complete event repeats the partial events before it, so those are used only for what it leaves out.
+    """
     partial: list[Json] = []
     whole = (part for each in events if not each.get("partial") for part in _adk_parts(each))
     repeated = {None, *map(_name_of_call, whole)}

@@ -1,4 +1,4 @@
-"""Reads JSON, CSV, xlsx and Parquet tables for datasets, labels and imports.
+"""Reads JSON, CSV, xlsx and Parquet files as tables of rows, for datasets, labels and imports.
 
 Rows are streamed, and text is never converted to another type.
 """
@@ -24,16 +24,14 @@ from sevenlink.core import limits
 from sevenlink.core.values import as_text, lookup, storable
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.readers import files
-from sevenlink.readers.files import too_large
 from sevenlink.readers.workbooks import sheet_rows
-
-_BATCH_BYTES = 64 * limits.MB
 
 Rows = Iterator[tuple[int, dict[str, Any]]]
 
 BY_ORDER = "#"  # as the column of trials: the rows of a case are its trials, in their order
 READING_SETTINGS = ("encoding", "delimiter", "sheet", "header_row", "quoting", "array")  # of `read_table`
 
+_BATCH_BYTES = 64 * limits.MB  # of a Parquet file, unpacked at a time
 _FORMATS = {
     **dict.fromkeys([".jsonl", ".ndjson", ".json"], "json"),
     **dict.fromkeys([".csv", ".tsv", ".txt"], "csv"),  # Excel saves tab-separated and Unicode text as .txt
@@ -46,78 +44,6 @@ _SUMMARY = re.compile(
     r"|suma|promedio|m[eé]dia|totale|totaal|gemiddelde)[.:]?(\|[-\d.,%\s]*)+",
     re.IGNORECASE,
 )
-
-
-def json_rows(file: BinaryIO, name: str) -> Iterator[str]:
-    """Yield each row of a Parquet file as JSON text. The size limits are checked before the first row is yielded."""
-    try:
-        source = pq.ParquetFile(file, buffer_size=limits.MB, pre_buffer=False)
-        if source.metadata.num_rows > limits.PARQUET_ROWS:
-            raise ConfigError("too_large", f"{name}: over the limit of {limits.PARQUET_ROWS:,} rows. Take a sample.")
-        sizes = [_batch_size(source.metadata.row_group(group), name) for group in range(source.num_row_groups)]
-
-        def batches() -> Iterator[Any]:
-            for group, size in enumerate(sizes):
-                yield from source.iter_batches(size, [group], use_threads=False)
-
-        unpacked = 0
-        for batch in batches():  # a value that many rows share is stored once, so the footer does not tell
-            size = batch.get_total_buffer_size()
-            unpacked += size
-            if size > 2 * limits.CASE_BYTES * len(batch):
-                raise too_large(name, "a row", limits.CASE_BYTES)
-            if unpacked > limits.UNPACKED_BYTES:
-                raise too_large(name, "the unpacked table", limits.UNPACKED_BYTES)
-        schema = source.schema_arrow
-        if twice := [column for column, times in Counter(schema.names).items() if times > 1]:
-            raise ConfigError("bad_table", f"{name}: two columns are named {twice[0]!r}. Rename one.")
-        # A 32-bit 0.7 would be widened to 0.699999988, so it goes by way of its shortest text.
-        steps = [pa.schema(_widened(each, floats) for each in schema) for floats in (pa.string(), pa.float64())]
-        for batch in batches():
-            widened = batch if steps[0] == schema else batch.cast(steps[0], safe=False).cast(steps[1])
-            for row in widened.to_pylist(maps_as_pydicts="strict"):
-                cells = {key: _decoded(cell) if type(cell) is bytes else cell for key, cell in row.items()}
-                yield to_json(cells, bytes_mode="base64").decode()
-    except (pa.ArrowException, OSError, ValueError, KeyError, OverflowError) as error:
-        raise ConfigError("bad_table", f"{name}: cannot be read as Parquet ({error}). Export it again.") from None
-
-
-def _widened(field: Any, floats: Any) -> Any:
-    """Return a Parquet field with `floats` as the type of 32-bit numbers, and microseconds for nanoseconds."""
-    kind = field.type
-    if pa.types.is_float32(kind):
-        kind = floats
-    elif pa.types.is_timestamp(kind) and kind.unit == "ns":  # as pandas writes, and a datetime cannot hold
-        kind = pa.timestamp("us", kind.tz)
-    elif pa.types.is_struct(kind):
-        kind = pa.struct([_widened(each, floats) for each in kind])
-    elif pa.types.is_map(kind):
-        kind = pa.map_(kind.key_field, _widened(kind.item_field, floats))
-    elif pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
-        item = _widened(kind.value_field, floats)
-        kind = kind if item == kind.value_field else pa.large_list(item)
-    return field.with_type(kind)
-
-
-def _decoded(cell: bytes) -> str | bytes:
-    """Return a binary cell as text if it is UTF-8, since some writers of Parquet do not mark their text as such."""
-    try:
-        return cell.decode()
-    except UnicodeError:
-        return cell
-
-
-def _batch_size(group: Any, name: str) -> int:
-    """Return how many rows of a row group to unpack at a time, given that one value could be as large as its column."""
-    columns = [group.column(at) for at in range(group.num_columns)]
-    sizes = [column.total_uncompressed_size + 4 * column.num_values for column in columns]
-    if sum(sizes) > 2 * limits.CASE_BYTES * max(group.num_rows, 1):
-        raise too_large(name, "a row", limits.CASE_BYTES)
-    is_tight = sum(sizes) > limits.PACKING_RATIO * sum(column.total_compressed_size for column in columns)
-    if is_tight and sum(sizes) > limits.DOCUMENT_BYTES:
-        raise too_large(name, f"a row group packed more than {limits.PACKING_RATIO} to 1", limits.DOCUMENT_BYTES)
-    fitting = _BATCH_BYTES // max([*sizes, _BATCH_BYTES // 256])
-    return int(max(fitting, 1 if is_tight else 8))
 
 
 def read_table(
@@ -161,8 +87,9 @@ def is_table(name: str) -> bool:
 
 
 def as_id(value: Any) -> str | None:
-    """Convert a cell to an id, or None if it is blank. 7.0 becomes "7", since spreadsheets and data frames add the
-    ".0".
+    """Convert a cell to an id, or None if it is blank.
+
+    7.0 becomes "7", since spreadsheets and data frames add the ".0".
     """
     if value is None:
         return None
@@ -199,7 +126,7 @@ class Table:
         return ConfigError("bad_table", f"{self.name}{f', row {row}' if row else ''}: {cause}.")
 
     def columns(self, header: Collection[str], row: int) -> list[str]:
-        """Return the column names, with near matches renamed to the wanted names.
+        """Return a header's column names, each renamed to a wanted name if it differs only in letter case or spacing.
 
         An exact match wins, so `Label` may stand beside `label`.
         """
@@ -235,7 +162,7 @@ class Table:
             raise files.too_large(f"{self.name}, row {row}", "the row", limits.CASE_BYTES)
 
     def record(self, value: Any, row: int) -> dict[str, Any]:
-        """Check that a JSON row is an object, and return it with near matches renamed to the wanted column names."""
+        """Check that a JSON row is an object, and return it with a key like "Case ID" renamed to a wanted `case_id`."""
         if type(value) is not dict:
             raise self.error(f'expected an object such as {{"id": ...}}, found {json.dumps(value)[:40]}', row)
         if value.keys() <= self.as_is:
@@ -302,7 +229,7 @@ class Table:
 
     def parquet(self) -> Rows:
         row, last = 0, dict[str, Any]()
-        for row, line in enumerate(json_rows(self.file, self.name), 1):
+        for row, line in enumerate(_parquet_rows(self.file, self.name), 1):
             self.check_size(line, row)
             last = self.record(files.parse_json(line, self.name, row), row)
             yield row, last
@@ -374,16 +301,17 @@ class Table:
             raise self.error(f"broken quoting ({error}). {advice}", row) from None
 
     def fewest_cells(self, header: Sequence[str]) -> int:
-        """Return how many cells a row must have: it may leave off only last columns that nothing asks for."""
+        """Return how many cells a CSV row must have at least. It may leave off last columns that are not needed."""
         named = [(at, _normal_name(cell)) for at, cell in enumerate(header, 1) if cell.strip()]
         needed = [at for at, name in named if name in self.wanted_by_normal_name and name not in self.optional]
         is_known = len(needed) > 1 or (needed and self.optional)
         return max(needed if is_known else (at for at, _ in named), default=0)
 
     def check_skipped(self, rows: Sequence[Sequence[str]]) -> None:
-        """Refuse to skip a row above the header that could be a case. The last of `rows` is the header.
+        """Raise ConfigError if a row above the header could be a case, since skipping it would lose data.
 
-        A title has one cell, and a note starts like `Model:` or with `#`.
+        The last of `rows` is the header. A title, which has one cell, and a note, which starts like `Model:` or with
+        `#`, may be skipped.
         """
         if self.header_row or len(rows) < 2:
             return
@@ -437,9 +365,10 @@ class Table:
 
 
 def _are_rows(lines: Sequence[str], delimiter: str, header: str, fewest_cells: int) -> bool:
-    """Return whether each line of a quoted row has the delimiters of a whole row, as when two stray quotes pair up.
+    """Return whether each of these lines, which quotes join into one CSV row, has enough delimiters to be a row itself.
 
-    A comma before a space is prose, unless the header is spaced so too.
+    That happens when two stray quotes pair up. A comma before a space is taken as prose and not counted, unless the
+    header is spaced so too.
     """
     is_spaced = f"{delimiter} " in header or delimiter == "\t"
     return all(
@@ -447,3 +376,78 @@ def _are_rows(lines: Sequence[str], delimiter: str, header: str, fewest_cells: i
         for line in lines
         if not line.isspace()
     )
+
+
+def _parquet_rows(file: BinaryIO, name: str) -> Iterator[str]:
+    """Yield each row of a Parquet file as JSON text. The size limits are checked before the first row is yielded."""
+    try:
+        source = pq.ParquetFile(file, buffer_size=limits.MB, pre_buffer=False)
+        if source.metadata.num_rows > limits.PARQUET_ROWS:
+            raise ConfigError("too_large", f"{name}: over the limit of {limits.PARQUET_ROWS:,} rows. Take a sample.")
+        sizes = [_batch_size(source.metadata.row_group(group), name) for group in range(source.num_row_groups)]
+
+        def batches() -> Iterator[Any]:
+            for group, size in enumerate(sizes):
+                yield from source.iter_batches(size, [group], use_threads=False)
+
+        unpacked = 0
+        for batch in batches():  # a value that many rows share is stored once, so the footer does not tell
+            size = batch.get_total_buffer_size()
+            unpacked += size
+            if size > 2 * limits.CASE_BYTES * len(batch):
+                raise files.too_large(name, "a row", limits.CASE_BYTES)
+            if unpacked > limits.UNPACKED_BYTES:
+                raise files.too_large(name, "the unpacked table", limits.UNPACKED_BYTES)
+        schema = source.schema_arrow
+        if twice := [column for column, times in Counter(schema.names).items() if times > 1]:
+            raise ConfigError("bad_table", f"{name}: two columns are named {twice[0]!r}. Rename one.")
+        # A 32-bit 0.7 would be widened to 0.699999988, so it goes by way of its shortest text.
+        steps = [pa.schema(_widened(each, floats) for each in schema) for floats in (pa.string(), pa.float64())]
+        for batch in batches():
+            widened = batch if steps[0] == schema else batch.cast(steps[0], safe=False).cast(steps[1])
+            for row in widened.to_pylist(maps_as_pydicts="strict"):
+                cells = {key: _decoded(cell) if type(cell) is bytes else cell for key, cell in row.items()}
+                yield to_json(cells, bytes_mode="base64").decode()
+    except (pa.ArrowException, OSError, ValueError, KeyError, OverflowError) as error:
+        raise ConfigError("bad_table", f"{name}: cannot be read as Parquet ({error}). Export it again.") from None
+
+
+def _widened(field: Any, floats: Any) -> Any:
+    """Return a Parquet field with its 32-bit floats changed to the type `floats`, and nanoseconds to microseconds."""
+    kind = field.type
+    if pa.types.is_float32(kind):
+        kind = floats
+    elif pa.types.is_timestamp(kind) and kind.unit == "ns":  # as pandas writes, and a datetime cannot hold
+        kind = pa.timestamp("us", kind.tz)
+    elif pa.types.is_struct(kind):
+        kind = pa.struct([_widened(each, floats) for each in kind])
+    elif pa.types.is_map(kind):
+        kind = pa.map_(kind.key_field, _widened(kind.item_field, floats))
+    elif pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
+        item = _widened(kind.value_field, floats)
+        kind = kind if item == kind.value_field else pa.large_list(item)
+    return field.with_type(kind)
+
+
+def _decoded(cell: bytes) -> str | bytes:
+    """Return a binary cell as text if it is UTF-8, since some writers of Parquet do not mark their text as such."""
+    try:
+        return cell.decode()
+    except UnicodeError:
+        return cell
+
+
+def _batch_size(group: Any, name: str) -> int:
+    """Return how many rows of a Parquet row group can be unpacked at a time without using too much memory.
+
+    It assumes that one value could be as large as its whole column, and raises ConfigError for a group over the limits.
+    """
+    columns = [group.column(at) for at in range(group.num_columns)]
+    sizes = [column.total_uncompressed_size + 4 * column.num_values for column in columns]
+    if sum(sizes) > 2 * limits.CASE_BYTES * max(group.num_rows, 1):
+        raise files.too_large(name, "a row", limits.CASE_BYTES)
+    is_tight = sum(sizes) > limits.PACKING_RATIO * sum(column.total_compressed_size for column in columns)
+    if is_tight and sum(sizes) > limits.DOCUMENT_BYTES:
+        raise files.too_large(name, f"a row group packed more than {limits.PACKING_RATIO} to 1", limits.DOCUMENT_BYTES)
+    fitting = _BATCH_BYTES // max([*sizes, _BATCH_BYTES // 256])
+    return int(max(fitting, 1 if is_tight else 8))

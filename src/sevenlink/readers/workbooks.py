@@ -17,7 +17,11 @@ if TYPE_CHECKING:
 
 
 _ITEM_TAG = re.compile(rb"(</?(?:\w{1,20}:)?(?:row|si)\b[^<>]{0,1000}>)")
-_ATTRIBUTES_PER_ELEMENT = 8  # that cost as much memory as one
+_ATTRIBUTES_PER_ELEMENT = 8  # this many XML attributes take as much memory as one element
+_PERCENT_FORMAT = re.compile(r'[^"\\]*%.*')  # a quoted or escaped % does not scale the number
+# These find merged cells, and formulas with no saved value, in a sheet's XML. A formula that gave "" has type "str".
+_MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]{1,3})(\d+):[A-Z]+(\d+)"')
+_UNCALCULATED = re.compile(rb'<c r="(\w+)"(?![^<>]*t="str")[^<>]*><f[^<]*(?:</f>)?(?:<v ?/>|<v></v>)?</c>')
 
 
 class BoundedParts(zipfile.ZipFile):
@@ -87,14 +91,8 @@ def _elements(xml: bytes) -> float:
     return xml.count(b"<") - xml.count(b"</") + xml.count(b"=") / _ATTRIBUTES_PER_ELEMENT
 
 
-_PERCENT_FORMAT = re.compile(r'[^"\\]*%.*')  # a quoted or escaped % does not scale the number
-# These find merged cells, and formulas with no saved value, in a sheet's XML. A formula that gave "" has type "str".
-_MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]{1,3})(\d+):[A-Z]+(\d+)"')
-_UNCALCULATED = re.compile(rb'<c r="(\w+)"(?![^<>]*t="str")[^<>]*><f[^<]*(?:</f>)?(?:<v ?/>|<v></v>)?</c>')
-
-
 def sheet_rows(table: "Table", sheet: str | None) -> "Rows":
-    """Yield the rows of the named sheet, or else of the visible sheet whose header fits best."""
+    """Yield the rows of a workbook's named sheet, or else of the visible sheet with the most of the wanted columns."""
     try:
         from openpyxl.reader.excel import ExcelReader
     except ImportError:
@@ -188,8 +186,10 @@ def _cells(page: Any) -> Iterator[tuple[int, list[str]]]:
 
 
 def _stated_rows(page: Any) -> Iterator[tuple[int, list[str]]]:
-    """Yield the numbered rows that the sheet's XML contains, as text. openpyxl's `iter_rows` is avoided because it
-    keeps the attributes of every row, and trusts a size that some writers state wrongly.
+    """Yield the numbered rows that the sheet's XML contains, as text.
+
+    openpyxl's `iter_rows` is avoided because it keeps the attributes of every row, and trusts a size that some writers
+    state wrongly.
     """
     from openpyxl.cell.read_only import ReadOnlyCell
     from openpyxl.worksheet._reader import WorkSheetParser

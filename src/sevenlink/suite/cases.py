@@ -18,8 +18,7 @@ from sevenlink.core import limits
 from sevenlink.core.secrets import public_url, redact
 from sevenlink.core.values import ABSENT, clip, count, dumps, loads, lookup, seconds
 from sevenlink.errors import ConfigError, nearest
-from sevenlink.evaluators.base import Evaluator, is_blank
-from sevenlink.evaluators.reading import Comparing
+from sevenlink.evaluators.base import Comparing, Evaluator, is_blank
 from sevenlink.evaluators.regex import Searching
 from sevenlink.evaluators.retrieval import Retrieval
 from sevenlink.readers.files import fetch, too_deep

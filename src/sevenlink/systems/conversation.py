@@ -20,7 +20,7 @@ from sevenlink.core.model import Model, Price
 from sevenlink.core.transcript import Transcript
 from sevenlink.core.values import ABSENT, as_text, clip, count, dumps, loads, lookup
 from sevenlink.errors import ConfigError
-from sevenlink.readers.messages import json_within
+from sevenlink.readers.parts import json_within
 from sevenlink.records.record import Record
 from sevenlink.systems.base import SystemContext, Turn
 from sevenlink.systems.chat import ChatSystem

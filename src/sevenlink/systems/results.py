@@ -22,7 +22,8 @@ from sevenlink.core.transcript import (
 from sevenlink.core.values import clip, dumps, loads
 from sevenlink.readers.bodies import form_of, read_body
 from sevenlink.readers.files import too_deep
-from sevenlink.readers.messages import json_within, read_messages
+from sevenlink.readers.messages import read_messages
+from sevenlink.readers.parts import json_within
 from sevenlink.readers.replies import join_exchanges
 
 _DECIMAL_COMMA = re.compile(r"0,\d+|\d+,(\d{1,2}|\d{4,})")  # 1,234 could be either
