@@ -32,7 +32,8 @@ class BaselineSide:
 
     def __init__(self, job: Job, state: RunState) -> None:
         self._state, self._run_id, self._live = state, new_run_id(), job.live_baseline
-        self._old = OldSystem(job, self._live, self._run_id, state) if isinstance(self._live, GitBaseline) else None
+        commit = self._live or (None if state.is_dry else job.earlier_suite)
+        self._old = OldSystem(job, commit, self._run_id, state) if isinstance(commit, GitBaseline) else None
         self._old_suite: OldSuite | None = None
         self._cannot_run: CannotRun | None = None
         self._own_run: Steps | None = None  # the baseline's steps, if it was observed in the latest pass
@@ -63,6 +64,8 @@ class BaselineSide:
         self._own_run, candidate = None, steps.runner.nodes["observe"]
         if self._live:
             job = self._with_live(job, candidate)
+        elif self._old and not (self._old_suite or self._cannot_run):
+            self._load_earlier_suite(job, candidate, self._old)
         if stored := job.stored_baseline:
             job = edits.noting_same_code(job, candidate, stored.summary.system_fingerprint, stored.summary.model_dump())
         if job.stored_baseline and needs_scoring_again(job):
@@ -95,6 +98,17 @@ class BaselineSide:
         if summary.status != Status.COMPLETE:
             raise EvidenceError(summary.reason or "", f"The baseline's run was not recorded. {summary.message}")
 
+    def _load_earlier_suite(self, job: Job, candidate: Node, old: OldSystem) -> None:
+        """Load the suite of the stored baseline's commit, unless the system is the same as it was then."""
+        assert job.stored_baseline
+        is_same = candidate.facts["fingerprint"] == job.stored_baseline.summary.system_fingerprint
+        try:
+            if not is_same or edits.other_changed_files(job, old.checkout):
+                self._old_suite = old.load()
+        except CannotRun as error:
+            self._cannot_run = error
+            self._edits.warnings.append(f"The suite as it was before the change was not decided: {error.why}.")
+
     def _with_live(self, job: Job, candidate: Node) -> Job:
         """Return the job with the commit or variant as its baseline, or with a stored run if that cannot be run."""
         assert self._live
@@ -103,7 +117,7 @@ class BaselineSide:
             observed = observation.node
             assert observed
             if self._old:
-                edits.check_is_no_mere_client(job, candidate, observed, self._old.checkout)
+                edits.check_sees_the_change(job, candidate, observed, self._old.checkout)
             entry = run_of_commit(job, self._live) if isinstance(self._live, GitBaseline) else None
             if entry:
                 edits.check_is_as_stored(register.read(job.store, entry), observed)
@@ -192,7 +206,7 @@ class BaselineSide:
 
     def _earlier_cases(self, job: Job, candidate: Node) -> Record | None:
         """Return the cases that the baseline had, or None if they are not known or need not be put back."""
-        if self._old and self._old_suite:
+        if self._live and self._old and self._old_suite:
             old = self._own_run.runner.nodes["observe"] if self._own_run else None
             is_open = job.spec.baseline and not job.spec.baseline_review.unmet
             # The rows that were removed may be the only ones in which a recording changed.

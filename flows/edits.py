@@ -24,7 +24,7 @@ from sevenlink.flows.steps import Scored
 from sevenlink.records.record import Record, Records
 from sevenlink.records.spec import Doubt
 from sevenlink.runs.baseline_scores import compared_with, scored_alike, with_cases_put_back
-from sevenlink.runs.git_baseline import CannotRun, OldCheckout
+from sevenlink.runs.git_baseline import CannotRun, OldCheckout, files_of
 from sevenlink.runs.prepare import after_rounds, own_files, possible_rounds
 from sevenlink.store.nodes import Node
 from sevenlink.suite.models import Suite
@@ -59,26 +59,36 @@ def _server(system: System) -> tuple[str | None, int]:
     return LOOPBACK[0] if address.hostname in LOOPBACK else address.hostname, port
 
 
-def check_is_no_mere_client(job: Job, candidate: Node, old: Node, checkout: OldCheckout) -> None:
-    """Raise CannotRun if the old code calls a service, and files changed that neither side's code used.
+def check_sees_the_change(job: Job, candidate: Node, old: Node, checkout: OldCheckout) -> None:
+    """Raise CannotRun if the old system may have been given what the changed files make.
 
-    Those files may be the service's code, and then today's service would answer both sides. The check applies to a
-    service on this machine, and to a remote one if the system's code is unchanged and calls no model.
+    A changed file that neither side's code used may be the code of a service that the old system calls, or the source
+    of an ignored file that it shares with today's.
     """
     ways = {way for each in old.footprints.values() for way in each["unseen"]}
     is_unchanged_client = candidate.facts["fingerprint"] == old.facts["fingerprint"] and "models" not in old.facts
-    if LOCAL_SERVICE not in ways and not (is_unchanged_client and CONNECTION in ways):
+    calls_a_service = LOCAL_SERVICE in ways or (is_unchanged_client and CONNECTION in ways)
+    if not (calls_a_service or checkout.shared_beside_tracked):
         return
     used = {name for node in (candidate, old) for each in node.footprints.values() for name in each["touched"]}
-    unused = _other_changed_files(job, checkout) - used - _code_files(job, checkout, job.stages.values())
+    changed = other_changed_files(job, checkout)
+    unused = changed - used - _code_files(job, checkout, job.stages.values())
     if (patterns := job.declared().system.inputs.files) is not None:
         listed = Project(job.declared().root).matching("inputs.files", patterns)
         unused = {name for name in unused if any((checkout.top / name).is_relative_to(each) for each in listed)}
-    if unused:
+    if unused and calls_a_service:
         raise CannotRun(
             f"it calls a service, which may be today's if {min(unused)} belongs to it. If not, list the files that "
             "bear on the system in `system.inputs.files`"
         )
+    for folder, shared in checkout.shared_beside_tracked.items():
+        if new := changed & shared:
+            raise CannotRun(f"it would share {min(new)}, which git neither tracks nor ignores. Add or ignore that file")
+        if sources := {name for name in unused if (checkout.top / name).is_relative_to(folder)}:
+            raise CannotRun(
+                f"it shares today's {min(shared)}, which may be made from {min(sources)}. Have `system.build` make "
+                "it or, if it is not, list it by name in `system.shared_files`"
+            )
 
 
 def _models(holder: Mapping[str, Any]) -> list[str]:
@@ -113,12 +123,10 @@ def _evaluators_files(job: Job, checkout: OldCheckout, measured: Node | None) ->
 def _code_files(
     job: Job, checkout: OldCheckout, stages: Iterable[Stage], opened: Iterable[Mapping[str, str]] = ()
 ) -> set[str]:
-    parts = [part for each in (*(stage.parts for stage in stages), *opened) for part in each]
-    names = [part.partition("file ")[2] for part in parts if part.startswith(("file ", "declared file "))]
-    return _from_top(job, checkout, names)
+    return _from_top(job, checkout, files_of(stages, opened))
 
 
-def _other_changed_files(job: Job, checkout: OldCheckout) -> set[str]:
+def other_changed_files(job: Job, checkout: OldCheckout) -> set[str]:
     """Return the changed files that belong neither to the suite nor to its evaluators, and are no documents."""
     suites = _from_top(job, checkout, [*own_files(job.declared()), *own_output_files()])
     others = checkout.changed_files - suites - _evaluators_files(job, checkout, None)
@@ -133,7 +141,7 @@ def in_system(job: Job, candidate: Node, old: Node | None, checkout: OldCheckout
         ours, theirs = (node.records["observe"].table("case_id", "output") for node in (candidate, old))
         return not ours.equals(theirs)
     # Only the cases that were deleted may have led the code to a changed file.
-    return job.declared().system.runs_own_code and bool(_other_changed_files(job, checkout))
+    return job.declared().system.runs_own_code and bool(other_changed_files(job, checkout))
 
 
 def in_suite(

@@ -7,12 +7,13 @@ import re
 import socket
 import subprocess
 import sys
+import time
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from sevenlink.core import secrets
+from sevenlink.core import limits, secrets
 from sevenlink.core.values import clip
 from sevenlink.engine.job import GitBaseline, Job, Options
 from sevenlink.engine.state import Halt, RunState
@@ -24,7 +25,7 @@ from sevenlink.suite.file import load_suite
 from sevenlink.suite.models import Budget, Suite
 from sevenlink.systems import System
 from sevenlink.usercode import packages
-from sevenlink.usercode.places import is_own
+from sevenlink.usercode.places import is_own, own_output_files
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
@@ -125,11 +126,15 @@ class OldSystem:
             folder.mkdir(parents=True, exist_ok=True)
         modules = packages.own_modules(checkout.top, checkout.folder, files)
         sources = [str(checkout.folder / each) for each in packages.source_folders(modules, files)]
+        built = frozenset[Path]()
         if build:
+            before = checkout.paths()
             self._build(build, root, _environment(checkout, sources))
+            built = frozenset(each.parent for each in checkout.paths() - before)
+        reports = frozenset(own_output_files())
         self._send(
             Setup(
-                Copy(checkout.top, checkout.folder, checkout.changed_files, modules),
+                Copy(checkout.top, checkout.folder, checkout.changed_files, modules, built, reports),
                 self.file,
                 _stand_in(suite, root),
                 self._job.store.location,
@@ -145,7 +150,7 @@ class OldSystem:
         return found
 
     def _build(self, command: str, root: Path, environment: dict[str, str]) -> None:
-        log = self.checkout.scratch / "build.log"
+        log, deadline = self.checkout.scratch / "build.log", time.monotonic() + limits.BUILD_S
         with log.open("wb") as output:
             process = self.checkout.processes.start(
                 command, shell=True, cwd=root, env=environment, stdout=output, stderr=output
@@ -153,6 +158,8 @@ class OldSystem:
         try:
             while process.poll() is None:
                 self._state.check()
+                if time.monotonic() > deadline:
+                    raise CannotRun(f"`system.build` did not end within {limits.BUILD_S:,} s")
                 with suppress(subprocess.TimeoutExpired):
                     process.wait(_TICK_S)
         finally:

@@ -100,6 +100,7 @@ class Worker:
         )
         with _needed("it cannot be loaded. If it needs ignored files, see `system.shared_files` and `system.build`"):
             stages = suite.system.stages(self._project, suite.seed)
+        self._setup.copy.check_declared(suite.root, suite.system.depends_on.files)
         named = {f"file {path}": [state_of("file", path)] for path in self._project.named}
         for used in (named, *(stage.code.footprint().used for stage in stages.values() if stage.code)):
             self._setup.copy.check(suite.root, used)

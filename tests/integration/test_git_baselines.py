@@ -13,6 +13,7 @@ from support.model_server import Model
 from support.repositories import SUITE, Repository, app, cases
 
 import sevenlink
+from sevenlink.core import limits
 from sevenlink.runs.git_baseline import CannotRun, Copy
 from sevenlink.usercode import packages
 
@@ -296,3 +297,62 @@ def test_a_function_object_is_no_baseline_since_the_old_code_would_lack_its_setu
     suite = sevenlink.Suite(**yaml.safe_load(SUITE) | {"system": module.answer})
     run = sevenlink.run(suite, store=project.store, direct=True)
     assert (run.exit_code, run.decisions[0].reason) == (4, "baseline_not_run") and "module:function" in run.headline
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("told_by", ["GitHub", "GitLab", "the reflog"])
+def test_a_first_push_of_several_commits_is_compared_with_what_came_before(project, repository, monkeypatch, told_by):
+    before = repository.git("rev-parse", "HEAD")
+    repository.commit({"app.py": app(30)}, "change")
+    after = repository.commit({"app.py": app(30, "a comment")})
+    repository.git("switch", "-qC", "main")
+    if told_by != "the reflog":
+        repository.git("reflog", "expire", "--expire=all", "--all")
+    if told_by == "GitHub":
+        event = project.folder.parent / "event.json"
+        event.write_text(json.dumps({"before": before, "after": after}))
+        monkeypatch.setenv("GITHUB_EVENT_NAME", "push")
+        monkeypatch.setenv("GITHUB_EVENT_PATH", str(event))
+    elif told_by == "GitLab":
+        monkeypatch.setenv("CI_COMMIT_BEFORE_SHA", before)
+        monkeypatch.setenv("CI_COMMIT_SHA", after)
+    assert project.run().exit_code == 1
+    if told_by == "the reflog":  # the next push must not pass against the loss
+        repository.commit({"app.py": app(30, "another comment")})
+        assert project.run().exit_code == 1
+
+
+@pytest.mark.slow
+def test_a_push_to_main_does_not_set_its_own_exam(project, repository):
+    floor = SUITE.replace("kind: non_inferiority, margin: 0.05", "max_failures: 0")
+    repository.commit({"suite.yaml": floor})
+    assert project.run().exit_code == 0
+    repository.commit({"app.py": app(4), "cases.jsonl": cases(range(4, 100))})
+    run = project.run()
+    assert (run.exit_code, run.decisions[-1].reason) == (4, "suite_edited")
+    repository.commit({"app.py": app(0, "harmless")})
+    assert project.run().exit_code == 0
+
+
+@pytest.mark.slow
+def test_ignored_files_beside_tracked_ones_are_neither_left_out_nor_taken_from_the_change(project, repository):
+    reading = "from pathlib import Path\ndef answer(number):\n"
+    reading += "    found = [each.read_text() for each in (Path(__file__).parent / 'index').glob('*.made')]\n"
+    reading += "    return found[0] if found else 'no'\n"
+    repository.commit({"app.py": reading, ".gitignore": "__pycache__\n*.made\n", "index/source": "ok"})
+    repository.commit({"index/source": "no", "index/a.made": "no"}, "change")
+    for settings, code, words in (
+        ("", 4, "it looked for index/a.made"),
+        ("shared_files: [index]", 4, "may be made from index/source"),
+        ('build: "cp index/source index/b.made"', 1, "no-worse"),
+    ):
+        repository.write({"suite.yaml": with_system(f'{{callable: "app:answer", {settings}}}')})
+        run = project.run()
+        assert (run.exit_code, words in run.headline) == (code, True), run.headline
+
+
+def test_a_build_that_does_not_end_is_stopped(project, repository, monkeypatch):
+    monkeypatch.setattr(limits, "BUILD_S", 0)
+    repository.commit({"suite.yaml": with_system('{callable: "app:answer", build: "sleep 60"}')}, "change")
+    run = project.run()
+    assert (run.exit_code, "`system.build` did not end within 0 s" in run.headline) == (4, True)

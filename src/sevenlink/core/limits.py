@@ -10,6 +10,7 @@ CONVERSATION_TURNS = 200
 ATTACHMENT_BYTES = 20 * MB  # all files of one case, and all that a prompt names itself
 ATTACHMENTS = 100
 START_S = 300  # for the process of `system.python` to import its function
+BUILD_S = 1800  # for `system.build`
 TRIALS = 1000  # of one case
 EXPECTED_CALLS = 200  # of one case
 CHECKS = 200  # of one case

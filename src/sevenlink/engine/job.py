@@ -160,6 +160,7 @@ class Job:
 
     given: Given = field(default_factory=Given)
     live_baseline: GitBaseline | VariantBaseline | None = None  # flows/baseline.py runs it
+    earlier_suite: GitBaseline | None = None  # the commit of a stored baseline, if its suite is to be decided too
     stored_baseline: StoredBaseline | None = None
     earlier_outputs: Record | None = None  # the baseline's; the bundle keeps those of the cases that moved
     baseline_records: Mapping[str, Record] = field(default_factory=dict)  # its cases, outputs and scores

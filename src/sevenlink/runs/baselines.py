@@ -15,7 +15,7 @@ from sevenlink.records.record import Record, Records
 from sevenlink.records.spec import BaselineReview
 from sevenlink.runs import git_baseline, last_allowed
 from sevenlink.runs.baseline_scores import compared_with, paired_with_run, score_records, scored_alike
-from sevenlink.runs.last_allowed import Line
+from sevenlink.runs.last_allowed import Line, is_blocked_by_comparison
 from sevenlink.store import register
 from sevenlink.store.objects import Store
 from sevenlink.store.register import LATEST, Entry
@@ -24,9 +24,8 @@ from sevenlink.suite.variants import as_variant
 from sevenlink.summary import Summary
 from sevenlink.tasks.measure import MeasureSettings
 from sevenlink.usercode.project import Project
-from sevenlink.vocabulary import BASELINE_NOT_RUN, NO_BASELINE, Action, State
+from sevenlink.vocabulary import Action
 
-_COMPARISONS = ("non_inferiority", "superiority", "equivalence")
 _LATER_COMPARISONS = 20  # how many comparisons made after a run are read, to see whether one blocked it
 
 VARIANT_PREFIX = "variant:"
@@ -70,19 +69,6 @@ def _fingerprint_identifies_system(job: Job, baseline: Bundle) -> bool:
     theirs = {case_id: hash(recorded) for case_id, recorded in baseline.record("cases").rows("case_id", "recorded")}
     ours = ((case_id, hash(recorded)) for case_id, recorded in job.records["cases"].rows("case_id", "recorded"))
     return all(theirs.get(case_id, recorded) == recorded for case_id, recorded in ours)
-
-
-def is_blocked_by_comparison(summary: Summary) -> bool:
-    """Return whether a rule that compares with a baseline blocked the run.
-
-    A rule that had no baseline does not count, because such a run is how a suite gets its first baseline.
-    """
-    compared = (
-        each
-        for each in summary.decisions
-        if each.kind in _COMPARISONS and each.reason not in (NO_BASELINE, BASELINE_NOT_RUN)
-    )
-    return any(map(summary.is_blocked_by, compared))
 
 
 def _was_blocked_by_comparison(store: Store, summary: Summary) -> bool:
@@ -144,14 +130,8 @@ def find_baseline(
     if reference == LAST_ALLOWED:
         return next((entry for entry, _ in last_allowed.good_runs(store, suite, variant, line)), None)
     require_signed_name(store, reference, suite)
-    entry = (
-        last_allowed.latest_unless_bad(store, suite, variant, _is_bad) if is_new_run and reference == "latest" else None
-    )
+    entry = last_allowed.latest_unless_bad(store, suite, variant) if is_new_run and reference == "latest" else None
     return usable(store, entry or register.find(store, reference, suite, variant))
-
-
-def _is_bad(summary: Summary) -> bool:
-    return is_blocked_by_comparison(summary) or any(each.state == State.FAIL for each in summary.decisions)
 
 
 def _line(job: Job) -> Line | None:
@@ -164,11 +144,11 @@ def _with_commit(job: Job, reference: str) -> Job:
     if commit is None:
         compared = with_baseline(job, LAST_ALLOWED)
         if compared.spec.baseline is None:
-            commit = git_baseline.first_parent(job, reference)
+            commit = git_baseline.before_the_change(job, reference)
         elif commit := git_baseline.to_run_for_more_rounds(compared, reference):
             job = _with_anchor_of(compared, job)
         if commit is None:
-            return compared
+            return replace(compared, earlier_suite=git_baseline.with_other_suite(compared, reference))
     warnings = []
     if any(name != "version" for name in job.declared()._overridden):
         warnings.append("Config values that were set from outside do not apply to the baseline, which runs as it was.")

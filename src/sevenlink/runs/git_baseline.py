@@ -3,6 +3,7 @@
 The repository is only read: there is no worktree to register, and its index stays as it is.
 """
 
+import json
 import os
 import shutil
 from collections.abc import Iterable, Mapping
@@ -11,18 +12,20 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from sevenlink.core.git import GitError, files_changed_since, git, is_shallow, resolved, shallow_error
+from sevenlink.calls.stage import Stage
+from sevenlink.core.git import GitError, descends, files_changed_since, git, is_shallow, resolved, shallow_error
 from sevenlink.engine.job import GitBaseline, Job
 from sevenlink.errors import ConfigError
-from sevenlink.runs.last_allowed import finished_runs, is_good
+from sevenlink.runs.last_allowed import Line, finished_runs, is_bad, is_good
 from sevenlink.store import register
 from sevenlink.store.register import Entry
+from sevenlink.summary import Summary
 from sevenlink.usercode import packages
-from sevenlink.usercode.files import ABSENT
+from sevenlink.usercode.files import ABSENT, is_skipped
 from sevenlink.usercode.footprint import state_of
 from sevenlink.usercode.places import BOOKKEEPING, is_own
 from sevenlink.usercode.processes import Processes
-from sevenlink.vocabulary import State, Status
+from sevenlink.vocabulary import Status
 
 PREFIX = "git:"
 _CLOCKS_DIFFER_S = 86_400
@@ -62,23 +65,87 @@ def merge_base(job: Job, reference: str) -> GitBaseline | None:
     return GitBaseline(reference, top, commit)
 
 
-def first_parent(job: Job, reference: str) -> GitBaseline | None:
-    """Return the commit before HEAD, or None if there is none.
+def before_the_change(job: Job, reference: str) -> GitBaseline | None:
+    """Return the commit that stands in for last-allowed while there is none, or None if HEAD is the first commit.
 
-    Commits whose stored run failed a rule are passed over, or the next commit would pass against the loss.
+    That is the commit that the branch had before this push, if CI or the reflog names it, or else the first parent.
     """
-    with suppress(GitError):
+    try:
         top = _top(job)
-        found = None
-        while commit := resolved(top, f"{found.commit if found else 'HEAD'}^"):
-            found = GitBaseline(reference, top, commit, stands_in_for_last_allowed=True)
-            if not _has_failed(job, found):
-                break
-        if found:
-            return found
-        if is_shallow(top):
-            raise shallow_error("it has no commit before HEAD to compare with")
+    except GitError:
+        return None
+    head = resolved(top, "HEAD")
+    pushed_onto = _before_the_push(head) if head else None
+    commit = resolved(top, pushed_onto or _before_the_move(top, reference.removeprefix(PREFIX)) or "HEAD^")
+    if head and commit:
+        commit = _before_blocked_runs(job, Line(top, head), commit)
+        return GitBaseline(reference, top, commit, stands_in_for_last_allowed=True)
+    if is_shallow(top):
+        raise shallow_error("it has no commit before this change to compare with")
+    if pushed_onto:
+        advice = f"Run `git fetch origin {pushed_onto}`, or name another baseline."
+        raise ConfigError("commit_not_found", f"the clone lacks the commit that this push replaced. {advice}")
     return None
+
+
+def _before_the_push(head: str) -> str | None:
+    """Return the commit that the branch had before `head` was pushed, if GitHub Actions or GitLab CI names one."""
+    before, after = os.environ.get("CI_COMMIT_BEFORE_SHA"), os.environ.get("CI_COMMIT_SHA")
+    if os.environ.get("GITHUB_EVENT_NAME") == "push":
+        with suppress(KeyError, OSError, ValueError):
+            event = json.loads(Path(os.environ["GITHUB_EVENT_PATH"]).read_bytes())
+            before, after = event["before"], event["after"]
+    return before if before and before.strip("0") and after == head else None  # a new branch has only zeros
+
+
+def _before_the_move(top: Path, branch: str) -> str | None:
+    """Return the commit that a pull, fetch or merge last moved the branch forward from, if this clone recorded it."""
+    before = resolved(top, f"{branch}@{{1}}") or resolved(top, f"origin/{branch}@{{1}}")
+    return before if before and descends(top, "HEAD^", before) else None
+
+
+def _before_blocked_runs(job: Job, line: Line, commit: str) -> str:
+    """Return `commit` or, if the latest runs on the line were blocked, the earlier commit that they fell short of.
+
+    Otherwise the next push would pass against the loss.
+    """
+    for entry, record in finished_runs(job.store, job.name, job.variant):
+        if not record["summary"]["decisions"] or not line.holds(record["summary"]):
+            continue
+        summary = Summary.model_validate(record["summary"])
+        if is_bad(summary) and not is_good(job.store, entry, record):
+            earlier = _commit_of(job, summary.baseline) or resolved(line.folder, f"{summary.commit}^")
+            commit = earlier if earlier and descends(line.folder, commit, earlier) else commit
+        elif summary.baseline and summary.commit != line.commit:
+            break
+    return commit
+
+
+def _commit_of(job: Job, run_id: str | None) -> str | None:
+    entries = (each for each in register.entries(job.store, job.name, kinds=None) if each.id == run_id)
+    return next((register.read(job.store, each)["summary"].get("commit") for each in entries), None)
+
+
+def with_other_suite(job: Job, reference: str) -> GitBaseline | None:
+    """Return the commit of the job's stored baseline if the suite, its cases or its evaluators changed since then."""
+    commit = job.stored_baseline and job.stored_baseline.summary.commit
+    if not commit or job.options.origin.get("trigger"):
+        return None
+    top = _top(job)
+    changed = {top / name for name in files_changed_since(top, commit)}
+    named = [*job.named_files, *files_of(job.scorers.values())]
+    is_edited = any(
+        path.is_relative_to(each) or path.match(str(each))
+        for each in {(job.declared().root / name).resolve() for name in named}
+        for path in changed
+    )
+    return GitBaseline(reference, top, commit) if is_edited else None
+
+
+def files_of(stages: Iterable[Stage], opened: Iterable[Mapping[str, str]] = ()) -> list[str]:
+    """Return the files in the fingerprints of these stages and in what they `opened`, from the suite's folder."""
+    parts = [part for each in (*(stage.parts for stage in stages), *opened) for part in each]
+    return [part.partition("file ")[2] for part in parts if part.startswith(("file ", "declared file "))]
 
 
 def to_run_for_more_rounds(job: Job, reference: str) -> GitBaseline | None:
@@ -96,15 +163,6 @@ def to_run_for_more_rounds(job: Job, reference: str) -> GitBaseline | None:
 
 def _top(job: Job) -> Path:
     return Path(git(job.declared().root, "rev-parse", "--show-toplevel")).resolve()
-
-
-def _has_failed(job: Job, baseline: GitBaseline) -> bool:
-    entry = run_of_commit(job, baseline)
-    if entry is None:
-        return False
-    record = register.read(job.store, entry)
-    has_fail = any(each["state"] == State.FAIL for each in record["summary"]["decisions"])
-    return has_fail and not is_good(job.store, entry, record)
 
 
 def run_of_commit(job: Job, baseline: GitBaseline) -> Entry | None:
@@ -139,6 +197,7 @@ class OldCheckout:
 
     def __init__(self, top: Path, commit: str) -> None:
         self.top, self.commit = top, commit
+        self.shared_beside_tracked: dict[Path, set[str]] = {}  # by listed folder with tracked files, what was copied
         self.processes = Processes()
         made = self.processes.make_folder("sevenlink-baseline-")
         if made is None:
@@ -164,7 +223,10 @@ class OldCheckout:
         for path in (found for pattern in patterns for found in _matching(root, pattern)):
             if path.is_relative_to(self.top):
                 within = f":(literal){path.relative_to(self.top)}"
-                names.update(_names(self.top, "ls-files", "-z", "--others", "--", within))
+                untracked = set(_names(self.top, "ls-files", "-z", "--others", "--", within))
+                names |= untracked
+                if untracked and path.is_dir() and _names(self.top, "ls-files", "-z", "--", within):
+                    self.shared_beside_tracked[path] = untracked
         # A link, such as a workspace's in node_modules, must lead to the copy's file and not to today's.
         for name in sorted(names, key=lambda name: ((self.top / name).is_symlink(), name)):
             source, copy = self.top / name, self.folder / name
@@ -174,6 +236,10 @@ class OldCheckout:
                     copy.symlink_to(self.counterpart(source))
                 else:
                     (shutil.copytree if source.is_dir() else shutil.copy2)(source, copy)
+
+    def paths(self) -> set[Path]:
+        """Return all that the copy holds now."""
+        return set(self.folder.rglob("*"))
 
     @cached_property
     def files(self) -> list[str]:
@@ -246,6 +312,8 @@ class Copy:
     folder: Path  # the copy of it
     changed_files: set[str]
     own_modules: set[str]  # the repository's packages of which today's version is installed
+    built_folders: frozenset[Path] = frozenset()  # those of the copy that `system.build` wrote in
+    reports: frozenset[str] = frozenset()  # the paths that today's run writes its results to
 
     def check(self, root: Path, used: Mapping[str, list[str]]) -> None:
         """Raise CannotRun unless the old code had its own files and packages. `used` is from its footprint."""
@@ -261,7 +329,7 @@ class Copy:
                 elif state == ABSENT:
                     self._check_not_lacking(Path(elsewhere[0]))
                 elif kind == "folder":
-                    self._check_not_emptied(Path(os.path.normpath(root / subject)))
+                    self._check_listing(Path(os.path.normpath(root / subject)), root, used)
 
     def check_child_processes(self, touched: Iterable[str], *, has_own_path: bool = False) -> None:
         """Raise CannotRun if a variable, or a file that the old code used, could lead a process to today's checkout.
@@ -306,11 +374,41 @@ class Copy:
                 "`system.build` the command that makes it"
             )
 
-    def _check_not_emptied(self, folder: Path) -> None:
-        """Refuse a system that listed a folder which is empty in the copy only because git ignores its files."""
-        if folder.is_relative_to(self.folder) and not any(folder.glob("[!.]*")):
-            for each in (self.top / folder.relative_to(self.folder)).glob("[!.]*"):
-                self._check_not_lacking(folder / each.name)
+    def _check_listing(self, folder: Path, root: Path, used: Mapping[str, list[str]]) -> None:
+        """Refuse a system that listed a folder of which the copy lacks an ignored part.
+
+        Python lists the folders that it imports from. There only files count and, since a program's imports look like
+        its other listings, for a program only those of a type that it read there.
+        """
+        if not folder.is_relative_to(self.folder):
+            return
+        today = list((self.top / folder.relative_to(self.folder)).glob("*"))
+        read = [Path(os.path.normpath(root / name.removeprefix("file "))) for name in used if name.startswith("file ")]
+        if any(each.suffix == ".py" and each.is_relative_to(folder) for each in read):
+            is_program = any(name.startswith("program ") for name in used)
+            types = {each.suffix for each in read if each.parent == folder}
+            today = [each for each in today if each.is_file() and (each.suffix in types or not is_program)]
+        self._check_has(today)
+
+    def check_declared(self, root: Path, patterns: Iterable[str]) -> None:
+        """Refuse a system if the copy lacks an ignored file of its `depends_on`, which it may read unseen."""
+        for pattern in patterns if root.is_relative_to(self.folder) else ():
+            for found in _matching(self.top / root.relative_to(self.folder), pattern):
+                self._check_has([found, *found.rglob("*")])
+
+    def _check_has(self, paths: Iterable[Path]) -> None:
+        """Refuse if the copy lacks one of these paths of the user's checkout, apart from hidden files and leftovers.
+
+        A folder that the build wrote in is taken to be whole, since what a build makes may have other names today.
+        """
+        for path in sorted(each for each in paths if each.is_relative_to(self.top)):
+            name = path.relative_to(self.top)
+            is_leftover = any(is_skipped(part) or part.endswith(".egg-info") for part in name.parts)
+            if is_leftover or path.name.startswith(".") or str(path) in self.reports:
+                continue
+            nearest = next(each for each in (self.folder / name).parents if each.exists())
+            if nearest not in self.built_folders:
+                self._check_not_lacking(self.folder / name)
 
     def _check_package(self, module: str) -> None:
         if module in self.own_modules:

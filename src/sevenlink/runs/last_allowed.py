@@ -1,6 +1,6 @@
 """Choose the stored runs that become baselines by themselves: `last-allowed`, its anchor, and `latest`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,9 +13,11 @@ from sevenlink.store import register
 from sevenlink.store.objects import Store, stamped
 from sevenlink.store.register import Entry, with_commit
 from sevenlink.summary import Summary
-from sevenlink.vocabulary import State, Status
+from sevenlink.vocabulary import BASELINE_NOT_RUN, NO_BASELINE, SUITE_EDITED, State, Status
 
 RunRecord = dict[str, Any]  # a run's record in the register
+
+_COMPARISONS = ("non_inferiority", "superiority", "equivalence")
 
 
 class Line(NamedTuple):
@@ -66,6 +68,25 @@ def is_good(store: Store, entry: Entry, record: RunRecord) -> bool:
     if not summary["decisions"] or summary.get("stopped_early"):
         return False
     return all(each["state"] == State.PASS for each in summary["decisions"]) or is_signed_off(store, entry, record)
+
+
+def is_bad(summary: Summary) -> bool:
+    """Return whether a rule failed, or the run was blocked beside its baseline or by the suite as it was before."""
+    is_unmet = any(each.state == State.FAIL or each.reason == SUITE_EDITED for each in summary.decisions)
+    return is_unmet or is_blocked_by_comparison(summary)
+
+
+def is_blocked_by_comparison(summary: Summary) -> bool:
+    """Return whether a rule that compares with a baseline blocked the run.
+
+    A rule that had no baseline does not count, because such a run is how a suite gets its first baseline.
+    """
+    compared = (
+        each
+        for each in summary.decisions
+        if each.kind in _COMPARISONS and each.reason not in (NO_BASELINE, BASELINE_NOT_RUN)
+    )
+    return any(map(summary.is_blocked_by, compared))
 
 
 def decided_with(record: RunRecord) -> dict[str, Any]:
@@ -126,7 +147,7 @@ def evaluators_of(nodes: list[dict[str, Any]]) -> object:
     return digest([node["config"].get("evaluators") for node in nodes if node["link"] == "measure"])
 
 
-def latest_unless_bad(store: Store, suite: str, variant: str | None, is_bad: Callable[[Summary], bool]) -> Entry | None:
+def latest_unless_bad(store: Store, suite: str, variant: str | None) -> Entry | None:
     """Return the newest run that is not bad, or was signed off. If all are bad, the result is None.
 
     A run without rules may be bad without showing it. So once a bad run was skipped, such a run counts only if it was a
