@@ -324,3 +324,13 @@ def test_damaged_streams_give_text_or_a_call_error():
         except CallError:
             outcomes.add(CallError)
     assert outcomes == {str, CallError}
+
+
+def test_transcripts_are_searched_only_until_each_named_tool_is_called():
+    order = ToolOrder(type="tool_order", criterion="ok", call="refund", after="verify")
+    made = [[{"role": "assistant", "tool_calls": [{"name": name}]}] for name in ("verify", "refunds", "refund", "log")]
+    jobs = [("null", "null", "null", "null", json.dumps(each)) for each in made]
+    assert order.doubt(iter(jobs[:2])) is not None
+    unread = iter(jobs)
+    assert order.doubt(unread) is None
+    assert list(unread) == jobs[3:]

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -51,6 +52,7 @@ def expected_calls(given: Any) -> list[ExpectedCall]:
 
 
 def _from_cell(text: str) -> Any:
+    """Read the text of a table's cell, which is either tools' names with separators between them, or JSON."""
     if _NAMES.fullmatch(text.strip()):
         return [name for name in NAME_SEPARATOR.split(text) if name.strip()]
     try:
@@ -60,6 +62,7 @@ def _from_cell(text: str) -> Any:
 
 
 def _expected_call(given: Any) -> ExpectedCall:
+    """Read one expected call, which is a tool's name or an object with a name and perhaps arguments."""
     if isinstance(given, str) and given.strip():
         return ExpectedCall(given.strip())
     if isinstance(given, dict) and isinstance(given.get("function"), dict):
@@ -83,7 +86,10 @@ def _lists_choices(value: Any) -> bool:
 
 
 def _choices(value: Any) -> Any:
-    """Read arguments in BFCL's form: each key of an object lists its allowed values, and "" makes it optional."""
+    """Read expected arguments in the form of the Berkeley Function Calling Leaderboard.
+
+    Each key of an object lists the values that it may have. An empty string among them makes the key optional.
+    """
     if _lists_choices(value):
         return {
             key: AnyOf([*map(_choices, allowed), *([ABSENT] if "" in allowed else [])])
@@ -173,8 +179,9 @@ def _call_at_fault(kind: str, call: ToolCall, what: str) -> Answer:
     return _fault(kind, call.name, at_fault(call.number, f"{clip(call.name, 80)} {what}"))
 
 
+@lru_cache(maxsize=1024)
 def _matches_tool(called: str, named: str) -> bool:
-    """Return whether a called tool is the one that a restriction names.
+    """Return whether the name of a called tool matches a name in an evaluator's settings, where `*` is any text.
 
     Letter case and namespaces are ignored, so `refund` matches `mcp__billing__refund`.
     """
@@ -184,12 +191,16 @@ def _matches_tool(called: str, named: str) -> bool:
 
 
 def _is_call_of(call: ToolCall, named: str) -> bool:
-    """Return whether a call is of the named tool. A hosted tool also answers to each provider's name for it."""
+    """Return whether a call matches a name loosely, as `_matches_tool` does.
+
+    A tool that the provider runs also matches the names that other providers give to the same tool.
+    """
     others = OTHER_NAMES.get(call.name, ()) if call.hosted else ()
     return _is_exactly(call, named) or any(_matches_tool(name, named) for name in (call.name, *others))
 
 
 def _is_exactly(call: ToolCall, named: str) -> bool:
+    """Return whether a call is of exactly the named tool, or of a provider's tool that also goes by that name."""
     return call.name == named or (call.hosted and hosted_name(named) == call.name)
 
 
@@ -221,15 +232,16 @@ class ToolEvaluator(Evaluator):
 
     @property
     def tools_named(self) -> tuple[str, ...]:
-        """The tools that the evaluator's settings name. A rule about a misspelt name could never fail."""
+        """The tools that the evaluator's settings name. They are checked, as a misspelt one would never be matched."""
         return ()
 
     def doubt(self, jobs: Iterator[Args]) -> str | None:
-        """Return a doubt about a named tool that is never called. Refuse the suite if the agent has no such tool."""
-        if not self.tools_named:
-            return None
-        called, offered = _tools_in(jobs)
-        uncalled = self._uncalled(called)
+        """Return a doubt if a named tool is never called and its name looks like a mistake.
+
+        It looks so if the agent was not offered the tool or, when the offered tools are unknown, if a tool with a
+        similar name was called. Raise ConfigError if a named tool was not offered and no named tool was called.
+        """
+        uncalled, called, offered = _look_for_tools(self.tools_named, jobs)
         if offered is None:
             is_similar = any(_similar(name, called, self.tools_named) for name in uncalled)
             what = "names a tool that is never called, though one with a similar name is"
@@ -244,31 +256,49 @@ class ToolEvaluator(Evaluator):
         return f"{self.criterion} names a tool that the agent was never offered." if absent else None
 
     def slip(self, jobs: Iterator[Args]) -> str | None:
-        called, offered = _tools_in(jobs) if self.tools_named else (set(), None)
-        for name in self._uncalled(called):
+        """Return a warning that suggests a similar name for a named tool that was neither called nor offered."""
+        uncalled, called, offered = _look_for_tools(self.tools_named, jobs)
+        for name in uncalled:
             similar = _similar(name, called, self.tools_named)
             if similar and not any(_is_call_of(tool, name) for tool in offered or ()):
                 return f"{self.criterion} names the tool {name!r}, which is never called. Is it {similar!r}?"
         return None
 
-    def _uncalled(self, called: set[ToolCall]) -> list[str]:
-        return sorted(name for name in self.tools_named if not any(_is_call_of(call, name) for call in called))
+
+class _ToolsFound(NamedTuple):
+    """What a run's transcripts show about the tools that an evaluator names."""
+
+    uncalled: list[str]  # the names that no call matches
+    called: set[ToolCall]
+    offered: set[ToolCall] | None  # None unless every transcript lists all the tools that were offered
 
 
-def _tools_in(jobs: Iterator[Args]) -> tuple[set[ToolCall], set[ToolCall] | None]:
-    """Return the tools that were called, and those that were offered if every transcript lists them all."""
-    called, offered = set[tuple[str, bool]](), set[str]()
-    for job in jobs:
+def _look_for_tools(named: tuple[str, ...], jobs: Iterator[Args]) -> _ToolsFound:
+    """Read transcripts until each named tool has been seen in a call, or until there are none left."""
+    uncalled, called, offered = sorted(named), set[tuple[str, bool]](), set[str]()
+    while uncalled and (job := next(jobs, None)):
         transcript = loads(job[4])
-        called.update((call["name"], "hosted" in call) for each in transcript for call in each.get("tool_calls", ()))
+        tools = {(call["name"], "hosted" in call) for each in transcript for call in each.get("tool_calls", ())}
+        for tool in tools - called:
+            uncalled = [name for name in uncalled if not _is_call_of(_bare_call(*tool), name)]
+        called |= tools
         offered.update(transcript[0].get(OFFERED) or [ANY_TOOL])
-    tools = {ToolCall(0, name, None, None, name in OTHER_NAMES) for name in offered}
     is_known = bool(offered) and ANY_TOOL not in offered
-    return {ToolCall(0, name, None, None, hosted) for name, hosted in called}, tools if is_known else None
+    offers = {_bare_call(name, name in OTHER_NAMES) for name in offered} if is_known else None
+    return _ToolsFound(uncalled, {_bare_call(*tool) for tool in called}, offers)
+
+
+def _bare_call(name: str, is_hosted: bool) -> ToolCall:
+    """Return a call without arguments, which stands for a tool wherever names are matched."""
+    return ToolCall(0, name, None, None, is_hosted)
 
 
 def _similar(name: str, called: set[ToolCall], named: tuple[str, ...]) -> str | None:
-    """Return a called tool whose name is near this one, is a part of it, or holds it, as issue_refund holds refund."""
+    """Return the name of a called tool that the user may have meant by `name`, or None.
+
+    That is a name that is part of `name`, that contains it (as issue_refund contains refund), or that is spelt almost
+    the same. The names in `named` are never suggested.
+    """
     by_lower = {each.lower(): each for each in sorted(call.name for call in called) if each not in named}
     parts = [word for word in re.split(r"[ ./:]|__", name.lower()) if word in by_lower]
     holders = [lower for lower, each in by_lower.items() if "*" not in name and _words(name) in _words(each)]
@@ -319,7 +349,7 @@ class ToolCalls(ToolEvaluator):
         def score(*job: str) -> Answer:
             transcript, expected = loads(job[4]), loads(job[1])
             answer = self.score(calls := tool_calls(transcript), expected)
-            # Where calls may be hidden, the one that is shown is to blame, and not one that seems to be lacking.
+            # A call that seems to be lacking may only be hidden, so an extra call that is shown takes the blame.
             return answer if answer.passed or shows_every_call(transcript) else self._surplus(calls, expected) or answer
 
         return Stage(score, self.parts())
@@ -328,9 +358,9 @@ class ToolCalls(ToolEvaluator):
         return expected is not None and self._surplus(tool_calls(loads(messages)), loads(expected)) is not None
 
     def _surplus(self, calls: list[ToolCall], expected: Any) -> Answer | None:
-        """Return a failure for a call that is one too many whatever other calls were made, or None.
+        """Return a failure for a call that is unexpected even if the transcript lacks other calls, or else None.
 
-        Arguments that are empty or no object may not have been recorded whole, so they are taken to be right.
+        Arguments that are empty or are not an object may have been recorded only in part, so they count as right.
         """
         if self.match not in ("exact", "only"):
             return None
@@ -345,6 +375,7 @@ class ToolCalls(ToolEvaluator):
         return next((self._not_expected(call, unmet) for at, call in enumerate(calls) if at not in pairs), None)
 
     def _not_expected(self, call: ToolCall, unmet: list[ExpectedCall]) -> Answer:
+        """Return a failure for an extra call. It blames the arguments if a call of that tool is still expected."""
         near = (self._wrong_arguments(each, [call]) for each in unmet)
         return next(filter(None, near), None) or _call_at_fault("EXTRA_CALL", call, "is not expected")
 

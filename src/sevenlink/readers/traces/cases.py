@@ -28,71 +28,8 @@ _LEFT_OUT = re.compile(
 _LONGEST = 200
 
 
-def _is_plain(key: str, value: Any) -> bool:
-    """Return whether a value is a short scalar or list of scalars, and no credential."""
-    for item in value if isinstance(value, list) else (value,):
-        if not (isinstance(item, (str, int)) or (isinstance(item, float) and math.isfinite(item))):
-            return False
-    return len(text := str(value)) <= _LONGEST and not _is_credential(key, text)
-
-
-@lru_cache(maxsize=4096)
-def _is_credential(key: str, value: str) -> bool:
-    return is_credential(key.rpartition(".")[2], value)
-
-
-@lru_cache(maxsize=4096)
-def _describes(key: str) -> Literal["request", "response"] | None:
-    """Return what an attribute describes, or None if it is left out."""
-    if _LEFT_OUT.search(key):
-        return None
-    is_of_response = _OF_RESPONSE.search(key) and not key.startswith(("gen_ai.request.", "gen_ai.output.type"))
-    return "response" if is_of_response else "request"
-
-
-def of_request(tree: Tree) -> dict[str, Any]:
-    """Return the attributes that describe the request, for a case's metadata.
-
-    They come from the spans that lead to the first model call, and their resources. The outermost span's value wins.
-    """
-    first = next(iter(tree.model_calls), tree.spans[0])
-    path = [*reversed(tree.ancestors[first.id]), first]
-    found: dict[str, Any] = {"name": path[0].name}
-    for span in path:
-        found = span.attributes | found
-    for span in reversed(path):
-        found = span.resource | found
-    if "llm.model_name" in found:
-        found.setdefault("gen_ai.request.model", found["llm.model_name"])
-    return {key: found[key] for key in sorted(found) if _describes(key) == "request" and _is_plain(key, found[key])}
-
-
-def of_response(tree: Tree) -> dict[str, Any]:
-    """Return the attributes that describe the response, from the last model call and its ancestor spans."""
-    last = tree.model_calls[-1] if tree.model_calls else tree.spans[0]
-    return {
-        key: value
-        for span in (*reversed(tree.ancestors[last.id]), last)
-        for key, value in span.attributes.items()
-        if _describes(key) == "response" and _is_plain(key, value)
-    }
-
-
-def session(tree: Tree) -> str | None:
-    """Return the id of the session or conversation that a trace belongs to, or None."""
-    keys = (
-        "session.id",
-        "gen_ai.conversation.id",
-        "langfuse.session.id",
-        "traceloop.association.properties.session_id",
-        "ai.telemetry.metadata.sessionId",
-    )
-    found = (span.first(key) for key in keys for span in tree.spans if key in span.attributes)
-    return next((str(each) for each in found if each is not None), None)
-
-
 OF_THE_SYSTEM = ("output", "response", "messages", "latency_ms", "input_tokens", "output_tokens", "cost", "error")
-"""The columns that tell how the system did. No part of a case may be taken from them."""
+"""These columns tell how the system did, so a suite may not take a case's input or metadata from them."""
 
 _FAILED = "ended in an error, and are missing"
 _NO_CONTENT = (
@@ -104,11 +41,12 @@ _NO_CONTENT = (
 def as_case(spans: list[Span], size: int) -> tuple[dict[str, Any], list[str]]:
     """Return a trace's dataset row, and a list of what the trace lacks.
 
-    Each item of the list completes a warning that starts "3 of 10 traces". `size` is the trace's size in bytes.
+    Each item of the list completes a warning that starts "3 of 10 traces". `size` is the trace's size in bytes. If the
+    trace cannot be scored, its row has an `error` in place of an output.
     """
     tree, trace_id = Tree(spans), spans[0].trace_id
-    row: dict[str, Any] = {"id": trace_id, "group_id": session(tree), "input": {"trace_id": trace_id}}
-    row["metadata"] = of_request(tree)
+    row: dict[str, Any] = {"id": trace_id, "group_id": _session_id(tree), "input": {"trace_id": trace_id}}
+    row["metadata"] = _request_attributes(tree)
     if limit := _limit_passed(tree, size):
         excess = f"over the limit of {limit}"
         return row | {"error": f"the trace is {excess}"}, [f"are {excess}, and are missing"]
@@ -123,11 +61,11 @@ def as_case(spans: list[Span], size: int) -> tuple[dict[str, Any], list[str]]:
     if fault := _fault(tree, output):
         return row | {"error": fault[0]}, [fault[1]]
 
-    lost = transcripts.lost_spans(tree)
+    lost = tree.why_incomplete()
     is_unfit = messages is not None and why_unfit(messages) is not None
     if messages and lost:
         messages = [messages[0], unfit(lost), *messages[1:]]
-    row |= {"output": output, "response": {"output": output, **of_response(tree)}, "messages": messages}
+    row |= {"output": output, "response": {"output": output, **_response_attributes(tree)}, "messages": messages}
     row |= {"input_tokens": tree.total(INPUT_TOKENS), "output_tokens": tree.total(OUTPUT_TOKENS)}
     lacks = {
         "record no input, so their id stands in for it": not asked,
@@ -140,6 +78,7 @@ def as_case(spans: list[Span], size: int) -> tuple[dict[str, Any], list[str]]:
 
 
 def _limit_passed(tree: Tree, size: int) -> str | None:
+    """Return the limit that a trace exceeds, in words for a message, or None if it is within all the limits."""
     if len(tree.spans) > limits.TRACE_SPANS:
         return f"{limits.TRACE_SPANS:,} spans"
     if size > limits.TRACE_BYTES:
@@ -179,7 +118,7 @@ def _input(tree: Tree) -> Any:
         value = parsed(span.first(*content.INPUT)) if span in tree.agents else None
         if value is not None and content.messages_in(value) is None:
             return value
-        if prompt := transcripts.recorded(tree, span, tree.prompt):
+        if prompt := tree.recorded(span, tree.prompt):
             spoken = [each for each in prompt[: last_turn(prompt) + 1] if each["content"]]
             said = [
                 {key: each[key] for key in ("role", "content")}
@@ -192,7 +131,7 @@ def _input(tree: Tree) -> Any:
 
 def _output(tree: Tree, messages: Transcript | None) -> Any:
     """Return the application's answer or, if the trace does not record it, the reply of the last model call."""
-    last = transcripts.recorded(tree, tree.model_calls[-1], tree.reply) if tree.model_calls else messages
+    last = tree.recorded(tree.model_calls[-1], tree.reply) if tree.model_calls else messages
     for span in tree.agents:
         value = parsed(span.first(*content.OUTPUT))
         if value is not None and content.messages_in(value) is None:
@@ -208,7 +147,10 @@ def _output(tree: Tree, messages: Transcript | None) -> Any:
 
 
 def _answer(reply: Transcript | None) -> str | None:
-    """Return the text that a reply ends with, unless it waits for a tool. The provider's own tools have run by then."""
+    """Return the final text of a reply, or None if it has none or is still waiting for a tool's result.
+
+    A reply never waits for a tool that the provider runs, because that tool has finished when the reply arrives.
+    """
     for each in reversed(reply or []):
         calls = each.get("tool_calls", ())
         if each["role"] != "assistant" or not all(call.get("hosted") for call in calls):
@@ -216,3 +158,66 @@ def _answer(reply: Transcript | None) -> str | None:
         if each["content"] or not calls:
             return each["content"] or None
     return None
+
+
+def _request_attributes(tree: Tree) -> dict[str, Any]:
+    """Return the attributes that describe the request, for a case's metadata.
+
+    They come from the spans that lead to the first model call, and their resources. The outermost span's value wins.
+    """
+    first = next(iter(tree.model_calls), tree.spans[0])
+    path = [*reversed(tree.ancestors[first.id]), first]
+    found: dict[str, Any] = {"name": path[0].name}
+    for span in path:
+        found = span.attributes | found
+    for span in reversed(path):
+        found = span.resource | found
+    if "llm.model_name" in found:
+        found.setdefault("gen_ai.request.model", found["llm.model_name"])
+    return {key: found[key] for key in sorted(found) if _describes(key) == "request" and _is_plain(key, found[key])}
+
+
+def _response_attributes(tree: Tree) -> dict[str, Any]:
+    """Return the attributes that describe the response, from the last model call and its ancestor spans."""
+    last = tree.model_calls[-1] if tree.model_calls else tree.spans[0]
+    return {
+        key: value
+        for span in (*reversed(tree.ancestors[last.id]), last)
+        for key, value in span.attributes.items()
+        if _describes(key) == "response" and _is_plain(key, value)
+    }
+
+
+def _session_id(tree: Tree) -> str | None:
+    """Return the id of the session or conversation that a trace belongs to, or None."""
+    keys = (
+        "session.id",
+        "gen_ai.conversation.id",
+        "langfuse.session.id",
+        "traceloop.association.properties.session_id",
+        "ai.telemetry.metadata.sessionId",
+    )
+    found = (span.first(key) for key in keys for span in tree.spans if key in span.attributes)
+    return next((str(each) for each in found if each is not None), None)
+
+
+def _is_plain(key: str, value: Any) -> bool:
+    """Return whether a value is a short scalar or list of scalars, and no credential."""
+    for item in value if isinstance(value, list) else (value,):
+        if not (isinstance(item, (str, int)) or (isinstance(item, float) and math.isfinite(item))):
+            return False
+    return len(text := str(value)) <= _LONGEST and not _is_credential(key, text)
+
+
+@lru_cache(maxsize=4096)
+def _is_credential(key: str, value: str) -> bool:
+    return is_credential(key.rpartition(".")[2], value)
+
+
+@lru_cache(maxsize=4096)
+def _describes(key: str) -> Literal["request", "response"] | None:
+    """Return whether an attribute's name is about the request or the response, or None if it is to be left out."""
+    if _LEFT_OUT.search(key):
+        return None
+    is_of_response = _OF_RESPONSE.search(key) and not key.startswith(("gen_ai.request.", "gen_ai.output.type"))
+    return "response" if is_of_response else "request"

@@ -1,4 +1,8 @@
-"""Finds the messages that a span records, in any supported convention, and has readers/messages.py read them."""
+"""Reads what one span records of a model call: the prompt, the reply and the tools that were offered.
+
+Tracers keep these under many different attributes. This module finds them, and readers/messages.py converts the
+messages.
+"""
 
 import re
 from collections import Counter
@@ -10,7 +14,7 @@ from sevenlink.core.transcript import Transcript, names_called, why_unfit
 from sevenlink.core.values import as_text
 from sevenlink.readers.bodies import form_of, read_body
 from sevenlink.readers.messages import ROLES, ends_in_a_call, read_messages, unwrapped
-from sevenlink.readers.parts import MEANING_OF_TYPE, Json, hosted_name, is_part, message, type_of
+from sevenlink.readers.parts import MEANING_OF_TYPE, Json, hosted_name, is_part, message, offered_tools, type_of
 from sevenlink.readers.traces.spans import DROPPED, HIDDEN, Span, parsed, unflattened
 
 INPUT = ("input.value", "traceloop.entity.input", "langfuse.observation.input", "gen_ai.task.input")
@@ -36,7 +40,7 @@ _HAS_CALLS = re.compile(r'"(\w*tool_?(calls?|use)|function_?call|\w+_call)"(?!:\
 
 
 def prompts(span: Span) -> Iterator[Transcript | None]:
-    """Yield each copy of the prompt that a span holds, the most exact first."""
+    """Yield each copy of the prompt that a span holds, the most exact first. A copy without content gives None."""
     attributes = _with_events(span)
     events = [
         {"role": name.split(".")[1], **fields, "content": parsed(fields.get("content"))}
@@ -52,9 +56,11 @@ def prompts(span: Span) -> Iterator[Transcript | None]:
 
 
 def reply(span: Span) -> Transcript | None:
-    """Return the answer of the span's model or agent, or None if it was not recorded or lacks a call.
+    """Return the answer of the span's model or agent, or None if it is not known.
 
-    A span may hold several copies of it, such as the tracer's messages and the raw reply. A call in any of them counts.
+    A span may hold several copies of the answer, such as the tracer's messages and the provider's raw reply. The result
+    has the tool calls of all the copies. If the span says that a tool was called and no copy shows the call, the answer
+    counts as not known.
     """
     choices = [fields for name, fields in span.events if name == "gen_ai.choice"]
     others = choices and choices[0].get("message"), _reply_of_ai_sdk(span), *span.each(*OUTPUT)
@@ -78,7 +84,10 @@ def _ends_in_a_call(span: Span, choices: list[Json]) -> bool:
 
 
 def has_raw_reply(span: Span) -> bool:
-    """Return whether the span keeps the provider's own reply or LangChain's copy of it, which show hosted calls."""
+    """Return whether a span holds the provider's own reply, or LangChain's copy of it.
+
+    Such a reply shows the calls of the tools that the provider runs, which a tracer's own messages may leave out.
+    """
     given = map(parsed, span.each(*OUTPUT, "gcp.vertex.agent.llm_response"))
     return any(isinstance(each, dict) and (form_of(each) or "generations" in each) for each in given)
 
@@ -91,7 +100,7 @@ def _read_reply(given: Any) -> Transcript | None:
 
 
 def _with_calls_of(other: Transcript, found: Transcript) -> Transcript:
-    """Return a reply with the calls and the doubts that only another copy of it has."""
+    """Return the reply `found`, with the tool calls and `unfit` marks that only its copy `other` has."""
     names, others = Counter(names_called(found)), Counter(names_called(other))
     doubts = [each for each in found if "unfit" in each]
     if others > names:
@@ -102,6 +111,7 @@ def _with_calls_of(other: Transcript, found: Transcript) -> Transcript:
 
 
 def _reply_of_ai_sdk(span: Span) -> Json | None:
+    """Return the reply that the AI SDK spreads over several attributes as one message, or None if there is none."""
     text, calls = span.first("ai.response.text", "ai.response.object"), parsed(span.first("ai.response.toolCalls"))
     if text is None and calls is None:
         return None
@@ -120,6 +130,7 @@ def _are_parts(value: Any) -> bool:
 
 
 def _with_events(span: Span) -> Json:
+    """Return a span's attributes together with the fields of its events, where some tracers put the messages."""
     if not span.events:
         return span.attributes
     events = (fields for name, fields in span.events if name.startswith(("gen_ai.client.", "gen_ai.content.")))
@@ -127,9 +138,9 @@ def _with_events(span: Span) -> Json:
 
 
 def _copies(attributes: Json, keys: tuple[str, ...], prefixes: tuple[str, ...], *others: Any) -> Iterator[Any]:
-    """Yield the values under `keys`, the lists that are flattened under `prefixes`, and then the other values.
+    """Yield each place's copy of a prompt or reply: under `keys`, flattened under `prefixes`, and in `others`.
 
-    Flattened messages are used only if the span has dropped no attribute.
+    A flattened copy is skipped if the span dropped any attribute, because some of its messages could be missing.
     """
     for key in keys:
         found = key in attributes and parsed(attributes[key])
@@ -153,6 +164,7 @@ def as_messages(given: Any, role: str) -> Transcript | None:
 
 
 def _if_any_content(messages: Transcript) -> Transcript | None:
+    """Return the messages if any of them has text or a tool call, and otherwise None."""
     for each in messages:
         if each["content"] not in ("", HIDDEN) or "tool_calls" in each:
             return messages
@@ -188,21 +200,20 @@ def _is_message(item: Any) -> bool:
 
 
 def _read(items: list[Any]) -> Transcript:
+    """Convert a tracer's list of messages to a transcript, without the tools' definitions that it may include."""
     plain: list[Json] = []
     for item in map(unwrapped, items):
-        if is_a_definition(item):
+        if _is_a_definition(item):
             continue
         role = item.get("role")
         if isinstance(role, str) and role.lower() not in ROLES and "additional_kwargs" in item:
-            item = item | {
-                "role": "tool",
-                "name": role,
-            }  # Langfuse gives LangChain's results their tool's name as a role
+            # Langfuse gives LangChain's results their tool's name as a role.
+            item = item | {"role": "tool", "name": role}
         plain.append(_with_plain_content(item))
     return read_messages(plain)
 
 
-def is_a_definition(item: Any) -> bool:
+def _is_a_definition(item: Any) -> bool:
     """Return whether an item defines a tool. Langfuse lists such items among the messages."""
     content = item.get("content") if isinstance(item, dict) and item.get("role") == "tool" else None
     if not isinstance(content, dict) or "tool_call_id" in item:
@@ -212,7 +223,11 @@ def is_a_definition(item: Any) -> bool:
 
 
 def _with_plain_content(item: Json) -> Json:
-    """Tell a structured answer from a list of parts, and from calls that Koog and any-agent record as the text."""
+    """Return a message whose content readers/messages.py will not misread.
+
+    Tool calls that Koog and any-agent record as the content become `tool_calls`. A structured answer becomes JSON text,
+    so that it is not taken for a list of parts.
+    """
     content = item.get("content")
     listed = parsed(content) if isinstance(content, str) and content.startswith("[{") else content
     if isinstance(listed, list) and listed and all(isinstance(each, dict) for each in listed):
@@ -230,3 +245,32 @@ def _with_plain_content(item: Json) -> Json:
 
 def _call_of_any_agent(call: Json) -> Json:
     return {"name": call["tool.name"], "arguments": call.get("tool.args")}
+
+
+def tools_offered(span: Span) -> dict[str, bool]:
+    """Map the name of each tool that a span says the model was offered to whether the provider runs that tool."""
+    flat = unflattened(span.attributes, ("llm.tools.", "llm.request.functions."))
+    lists: list[Any] = [
+        [_definition(each) for listed in flat for each in listed],
+        parsed(span.first("gen_ai.tool.definitions", "ai.prompt.tools")),
+    ]
+    requests = [{"tools": [parsed(tool) for tool in each]} for each in lists if each and isinstance(each, list)]
+    stated = span.each(*INPUT, "llm.invocation_parameters", "langfuse.observation.model.parameters")
+    for given in map(parsed, stated):
+        if isinstance(given, list):  # Langfuse lists the definitions among the messages
+            given = {"tools": [each["content"] for each in given if _is_a_definition(each)]}
+        requests.append(given)
+    found: dict[str, bool] = {}
+    for tools in filter(None, map(offered_tools, requests)):
+        found |= {name: is_hosted or found.get(name, False) for name, is_hosted in tools.items()}
+    return found
+
+
+def _definition(flattened: Any) -> Any:
+    """Return a tool's definition from a flattened entry, in which OpenInference keeps it as JSON text."""
+    tool = flattened.get("tool") if isinstance(flattened, dict) else None
+    if not isinstance(tool, dict):
+        return flattened
+    schema = parsed(tool.get("json_schema"))
+    is_of_parameters = "name" in tool and isinstance(schema, dict) and schema.get("type") == "object"
+    return {"type": "function", "name": tool["name"]} if is_of_parameters else schema

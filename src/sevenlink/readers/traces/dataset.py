@@ -36,9 +36,10 @@ def trace_rows(
     warn: Callable[[str], None],
     on_absent_page: Callable[[], None] = lambda: None,
 ) -> Iterator[dict[str, Any]]:
-    """Yield a row per trace, oldest first.
+    """Yield a dataset row for each trace in the files that `pattern` matches, oldest trace first.
 
-    Spans wait in a temporary database, so that memory holds one trace at a time.
+    Spans wait in a temporary database, so that memory holds one trace at a time. `on_absent_page` is called if the
+    files are pages of an API's list, and a page that could hold a recent trace is missing.
     """
     name, causes, pages = public_url(pattern), Counter[str](), _Pages()
     with closing(sqlite3.connect("")) as database:
@@ -63,14 +64,14 @@ def trace_rows(
 
 
 class _Gap(NamedTuple):
-    """The place beside a page where another page should be."""
+    """A page of an API's list that the saved page next to it refers to, and that may not have been saved."""
 
     edge: Span | None = None  # the span next to it, unless the page holds whole traces
     newest_start: float = math.inf  # the latest time, in seconds, at which a trace in it can have begun
 
 
 class _Pages:
-    """Notes the pages of an API that are among the files, to find those that are not."""
+    """Keeps track of which pages of an API's list are among the files, in order to find the missing ones."""
 
     def __init__(self) -> None:
         self.partial_traces: set[str] = set()
@@ -83,6 +84,7 @@ class _Pages:
         self._ended_folders: set[str] = set()
 
     def note(self, document: dict[str, Any], spans: list[Span], folder: str) -> None:
+        """Remember which page a document is, and whether it says that pages come before or after it."""
         if document.get("status") == "PARTIAL":  # as Tempo says of a trace that is too large
             self.partial_traces.update(span.trace_id for span in spans)
         items = document.get("data", document.get("spans"))
@@ -105,6 +107,7 @@ class _Pages:
             self._ended_folders.add(folder)
 
     def gaps(self) -> Iterator[_Gap]:
+        """Yield a gap for each page that a noted page refers to, but that was not noted itself."""
         for number, gaps in (*self._after.items(), *self._before.items()):
             if len(gaps) > self._numbers[number]:
                 yield from gaps
@@ -115,6 +118,7 @@ class _Pages:
 
 
 def _is_newest_first(spans: list[Span]) -> bool:
+    """Return whether a page lists its traces from newest to oldest, so that later pages hold only older traces."""
     starts: dict[str, int] = {}
     for span in spans:
         starts.setdefault(span.trace_id, span.start_ns)
@@ -123,7 +127,11 @@ def _is_newest_first(spans: list[Span]) -> bool:
 
 
 def _may_be_cut(spans: list[Span], edges: list[Span]) -> bool:
-    """Return whether the trace was running at the time at which an absent page begins or ends."""
+    """Return whether some of a trace's spans may be in a missing page.
+
+    `edges` are the spans next to the missing pages. The trace is affected if one of them belongs to it, or began while
+    it was running.
+    """
     if not edges:
         return False
     start, end = min(span.start_ns for span in spans), max(span.end_ns for span in spans)
@@ -131,8 +139,9 @@ def _may_be_cut(spans: list[Span], edges: list[Span]) -> bool:
 
 
 def _stored(span: Span) -> tuple[str, str, float, bytes]:
+    """Return a span as a row of the temporary database."""
     if not (0 <= span.start_ns < 2**64 and abs(span.end_ns) < 2**64):
-        span = span._replace(start_ns=0, end_ns=0)  # no time that OTLP can hold, so none
+        span = span._replace(start_ns=0, end_ns=0)  # OTLP cannot hold such a time, so it counts as unknown
     return storable(span.trace_id), storable(span.id), span.start_ns / 1e9, marshal.dumps(tuple(span))
 
 
@@ -148,9 +157,10 @@ def _first_spans(database: sqlite3.Connection, trace_id: str) -> tuple[list[Span
 
 
 def _chosen(name: str, traces: list[Any], earliest: float, sample: int | None, seed: int) -> list[Any]:
-    """Select the recent traces, sample them, and sort them by time.
+    """Return the traces to evaluate: the recent ones or a seeded sample of them, sorted by start.
 
-    Only time and id are used, never how a trace ended. A trace without a time counts as recent.
+    Each trace is a pair of its start and its id, so how a trace ended cannot affect the choice. A trace without a time
+    counts as recent.
     """
     if not traces:
         raise ConfigError("empty_dataset", f"{name} holds no span")
@@ -182,6 +192,7 @@ def _matching(pattern: str) -> list[str]:
 
 
 def _spans(url: str, pages: _Pages, warn: Callable[[str], None]) -> Iterator[tuple[str, str, float, bytes]]:
+    """Yield a database row for each span in one file, and tell `pages` about each page that the file holds."""
     name = public_url(url)
     with files.fetch(url, "dataset_unreadable") as file:
         unpacked = cast(BinaryIO, gzip.GzipFile(fileobj=file, mode="rb")) if name.endswith(".gz") else file
@@ -224,6 +235,7 @@ def _documents(file: BinaryIO, name: str) -> Iterator[tuple[str, Any]]:
 
 
 def _spans_in(document: Any, where: str, warn: Callable[[str], None]) -> Iterator[Span]:
+    """Recognise the format of a JSON document and return its spans. Raise ConfigError if the format is unknown."""
     if isinstance(document, dict) and isinstance(document.get("data"), list):  # a page of an API
         document = document["data"]
     if isinstance(document, list):

@@ -27,6 +27,7 @@ _camel = lru_cache(maxsize=256)(to_camel)
 
 
 def is_langfuse(document: dict[str, Any]) -> bool:
+    """Return whether a document has the keys of one of Langfuse's traces or observations."""
     is_trace = "observations" in document or {"id", "timestamp"} <= document.keys()
     is_trace = is_trace and bool({"observations", "sessionId", "session_id"} & document.keys())
     return is_trace or ("type" in document and any(keys <= document.keys() for keys in _KEYS_OF_A_ROW))
@@ -63,13 +64,14 @@ def _object(value: Any) -> dict[str, Any]:
 
 
 def _described(row: dict[str, Any]) -> dict[str, Any]:
-    """Return a row's own metadata, and what it says of its trace, such as the user and the environment."""
+    """Return a row's metadata as attributes, together with its trace's user, session, environment and the like."""
     metadata = _object(row.get("metadata"))
     found = {key: value for key, value in metadata.items() if key.partition(".")[0] not in _OF_THE_SPAN}
     return found | {ours: row[theirs] for theirs, ours in _OF_TRACE.items() if row.get(theirs)}
 
 
 def _observation(found: dict[str, Any], trace_id: str) -> Span:
+    """Convert an observation, which is Langfuse's word for a span, to a `Span` with the usual attributes."""
     usage, older = _object(found.get("usageDetails")), _object(found.get("usage"))
     metadata, parent = _object(found.get("metadata")), found.get("parentObservationId")
     # An observation that came from a span keeps the span's attributes, which may say more than its type and name.

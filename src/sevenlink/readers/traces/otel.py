@@ -42,6 +42,7 @@ def resource_spans(document: dict[str, Any]) -> list[dict[str, Any]] | None:
 
 
 def otlp_spans(groups: list[dict[str, Any]]) -> Iterator[Span]:
+    """Yield the spans in the groups that `resource_spans` returned."""
     for group in groups:
         resource = _attributes(group.get("resource") or {})
         for scope in _get(group, "scopeSpans") or _get(group, "instrumentationLibrarySpans") or ():
@@ -84,6 +85,7 @@ def _attributes(holder: dict[str, Any], name: str = "attributes") -> dict[str, A
 
 
 def _value(typed: dict[str, Any] | None) -> Any:
+    """Return the plain value inside one of OTLP's typed wrappers, such as {"intValue": "3"}."""
     for kind, value in (typed or {}).items():
         if value is None:  # Phoenix writes every kind
             continue
@@ -100,6 +102,7 @@ def is_jaeger(document: dict[str, Any]) -> bool:
 
 
 def jaeger_spans(trace: dict[str, Any]) -> Iterator[Span]:
+    """Yield the spans of one trace in Jaeger's JSON."""
     for span in trace["spans"] or ():
         process = span.get("process") or (trace.get("processes") or {}).get(span.get("processID")) or {}
         attributes, trace_id = _tags(span.get("tags")), span.get("traceID") or trace["traceID"]
@@ -130,6 +133,7 @@ def is_sdk_span(document: dict[str, Any]) -> bool:
 
 
 def sdk_span(found: dict[str, Any]) -> Span:
+    """Convert one span as the Python SDK prints it."""
     status, parent, context = found.get("status") or {}, found.get("parent") or {}, found["context"]
     has_failed = str(status.get("status_code") or found.get("status_code")).lower() == "error"
     parent_id = found.get("parent_id") or parent.get("span_id")

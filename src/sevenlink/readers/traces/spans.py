@@ -1,4 +1,4 @@
-"""The common `Span` type for all tracing tools, and helpers that read a span's kind and attributes."""
+"""Defines `Span`, the form to which every tracing tool's spans are converted, and reads values from attributes."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -76,9 +76,9 @@ class Span(NamedTuple):
 
 
 def parsed(value: Any) -> Any:
-    """Decode an attribute that holds JSON text, repeatedly since Langfuse encodes twice.
+    """Return the value that an attribute's JSON text stands for. Anything that is not JSON text is returned unchanged.
 
-    Other values stay unchanged.
+    The result is decoded again if it is JSON text too, because Langfuse encodes twice.
     """
     if isinstance(value, str) and value.lstrip()[:1] in ("{", "[", '"'):
         try:
@@ -89,7 +89,7 @@ def parsed(value: Any) -> Any:
 
 
 def nanoseconds(given: str | int | None) -> int:
-    """Convert a time in ISO form to nanoseconds since 1970. A number is taken to be that already."""
+    """Convert an ISO 8601 time to nanoseconds since 1970. A number is returned as it is, and no time gives 0."""
     if not isinstance(given, str) or not given:
         return int(given or 0)
     moment = datetime.fromisoformat(given)
@@ -97,9 +97,9 @@ def nanoseconds(given: str | int | None) -> int:
 
 
 def unflattened(attributes: Mapping[str, Any], prefixes: tuple[str, ...]) -> Iterator[Any]:
-    """Yield nested lists and objects, rebuilt from flat attributes such as `a.0.role`, for each prefix such as `a.`.
+    """Rebuild the nested values that a tracer flattened into attributes, and yield one for each prefix in use.
 
-    A prefix that no attribute has yields nothing.
+    With the prefix `a.`, the attribute `a.0.role = "user"` gives [{"role": "user"}].
     """
     keys = [key for key in attributes if key.startswith(prefixes)]
     for prefix in prefixes if keys else ():
@@ -117,6 +117,7 @@ def unflattened(attributes: Mapping[str, Any], prefixes: tuple[str, ...]) -> Ite
 
 
 def _with_lists(node: Any) -> Any:
+    """Turn each nested object whose keys are all numbers into a list, in the order of those numbers."""
     if not isinstance(node, dict):
         return node
     if node and all(map(str.isdecimal, node)):

@@ -1,4 +1,4 @@
-"""Joins a trace's model calls and tool runs into one transcript, and checks that it lacks no tool call."""
+"""Builds the transcript of a trace from its model calls and tool runs, and marks it if it may lack a tool call."""
 
 import re
 from collections import defaultdict, deque
@@ -7,12 +7,17 @@ from typing import Any
 
 from sevenlink.core.transcript import Message, Transcript, last_turn, names_called, unfit, with_offered
 from sevenlink.core.values import as_text, clip
-from sevenlink.readers.parts import ANY_TOOL, hosted_name, offered_tools, read_arguments
+from sevenlink.readers.parts import ANY_TOOL, hosted_name, read_arguments
 from sevenlink.readers.traces import content
-from sevenlink.readers.traces.spans import CUT, MODEL, SCOPE, TOOL, Span, parsed, unflattened
+from sevenlink.readers.traces.spans import MODEL, SCOPE, TOOL, Span, parsed
 from sevenlink.readers.traces.tree import CALL_ID, Tree, tool_name
 
-# A flattened call's name, which is a sign even where the rest of its message is lost.
+_ARGUMENTS = (
+    *("gen_ai.tool.call.arguments", "gen_ai.tool.args", "tool_arguments"),
+    *("gcp.vertex.agent.tool_call_args", "ai.toolCall.args"),
+)
+_RESULT = ("gen_ai.tool.call.result", "tool_response", "gcp.vertex.agent.tool_response", "ai.toolCall.result")
+# This matches the attribute with a flattened call's name, which reveals the call even if its message is lost.
 _NAME_OF_A_CALL = re.compile(
     r"(?!llm\.input_messages|gen_ai\.prompt).*(tool_call\.function|tool_calls\.\d+(\.function)?)\.name"
 )
@@ -29,205 +34,13 @@ Call = dict[str, Any]
 _ANY = object()
 
 Offers = dict[str, dict[str, bool]]
-"""For each span of a model call, by its id: the tools that were offered, and whether the provider runs each."""
-
-
-def lost_spans(tree: Tree) -> str | None:
-    """Return why some of the trace's spans may not have been exported, or None."""
-    if any(span.attributes.get(CUT) for span in tree.spans):
-        return "the export goes on in a next page"
-    return "the parent of a span is missing" if tree.orphans else None
-
-
-def sign_of_a_call(tree: Tree, transcript: Transcript, offers: Offers) -> str | None:
-    """Return what in the trace tells of a tool call that the transcript may lack, or None if nothing does."""
-    shown = set(names_called(transcript))
-    for span in tree.spans:
-        for name in _called(tree, span):
-            if not _is_among(name, shown):
-                return f"the span {clip(span.name, 60)} tells of a call of {clip(name, 60)} that is not shown"
-        if _is_an_unread_tool_span(tree, span) and not shown & {span.name, *re.split(r"[\s.:/]", tool_name(span))}:
-            return f"the span {clip(span.name, 60)} is a tool's, in no known form"
-    is_vouched_for = any(_declared(span) == "none" for span in tree.spans)
-    for call in tree.model_calls:
-        spans = (call, *tree.wrappers[call.id])
-        is_hosted = any(any(offers[span.id].values()) for span in spans)
-        is_hidden = not is_vouched_for and any(_hides_tools(span, offers) for span in spans)
-        if not (is_hosted or is_hidden) or any(map(_shows_hosted_calls, spans)):
-            continue
-        if is_hosted:
-            return "the provider could run tools, and this tracer does not record such calls"
-        advice = f"If there are none, give the app's traces the attribute {_DECLARATION}=none"
-        return f"this tracer does not show tools that the provider or its SDK runs. {advice}"
-    return None
-
-
-def _declared(span: Span) -> Any:
-    return span.attributes.get(_DECLARATION, span.resource.get(_DECLARATION))
-
-
-def _is_an_unread_tool_span(tree: Tree, span: Span) -> bool:
-    """Return whether a span of no known kind calls itself a tool's, and is no step within a known tool's run."""
-    if tree.kinds[span.id] is not None:
-        return False
-    kinds = {str(value).strip('"').lower() for key, value in span.attributes.items() if _KEY_OF_A_KIND.search(key)}
-    says_so = kinds & {"tool", "tools/call"} or span.name.startswith(("execute_tool", "tools/call"))
-    says_so = says_so or span.first("tool.name", "ai.toolCall.name", *CALL_ID)
-    return bool(says_so) and all(tree.kinds[outer.id] != TOOL for outer in tree.ancestors[span.id])
-
-
-def _is_among(name: str, shown: set[str]) -> bool:
-    """Return whether a name is that of a shown call. pydantic-ai names an MCP call after its server."""
-    return name in shown or hosted_name(name) in shown or (name.startswith("mcp_server:") and bool(shown))
-
-
-def _hides_tools(span: Span, offers: Offers) -> bool:
-    """Return whether a model call's span would look the same if the provider or its SDK had run a tool."""
-    scope = span.attributes.get(SCOPE)  # the SDK's console exporter leaves it out
-    if scope == _HIDES_AUTOMATIC_CALLS or (scope is None and span.first("gen_ai.provider.name") == "gcp.gen_ai"):
-        return bool(offers[span.id])
-    return scope == _TRACER_OF_AGENTS or span.name == _RESPONSES_SPAN
-
-
-def _shows_hosted_calls(span: Span) -> bool:
-    return content.has_raw_reply(span) or span.attributes.get(SCOPE) in _RECORDS_HOSTED_CALLS
-
-
-def _called(tree: Tree, span: Span) -> list[str]:
-    """Return the names of the tools that a span says were called since the user last spoke."""
-    kind, attributes = tree.kinds[span.id], span.attributes
-    names = [str(attributes[key]) for key in attributes if key.endswith(".name") and _NAME_OF_A_CALL.fullmatch(key)]
-    if kind == TOOL:
-        return names  # what a tool was given or returned is data
-    copies = [tree.reply(span)]
-    if history := span.first("pydantic_ai.all_messages"):
-        copies.append(content.as_messages(history, "assistant"))
-    if kind == MODEL or span.parent:
-        copies += tree.prompts(span)
-    for messages in filter(None, copies):
-        names += names_called(messages[last_turn(messages) :])
-    return names
-
-
-def offers_in(tree: Tree) -> Offers:
-    spans = {span.id: span for call in tree.model_calls for span in (call, *tree.wrappers[call.id])}
-    return {span_id: _offered(span) for span_id, span in spans.items()}
-
-
-def _offered(span: Span) -> dict[str, bool]:
-    """Map each tool that a model call is known to have been offered to whether the provider runs it."""
-    flat = unflattened(span.attributes, ("llm.tools.", "llm.request.functions."))
-    lists: list[Any] = [
-        [_definition(each) for listed in flat for each in listed],
-        parsed(span.first("gen_ai.tool.definitions", "ai.prompt.tools")),
-    ]
-    requests = [{"tools": [parsed(tool) for tool in each]} for each in lists if each and isinstance(each, list)]
-    stated = span.each(*content.INPUT, "llm.invocation_parameters", "langfuse.observation.model.parameters")
-    for given in map(parsed, stated):
-        if isinstance(given, list):  # Langfuse lists the definitions among the messages
-            given = {"tools": [each["content"] for each in given if content.is_a_definition(each)]}
-        requests.append(given)
-    found: dict[str, bool] = {}
-    for tools in filter(None, map(offered_tools, requests)):
-        found |= {name: is_hosted or found.get(name, False) for name, is_hosted in tools.items()}
-    return found
-
-
-def _definition(flattened: Any) -> Any:
-    tool = flattened.get("tool") if isinstance(flattened, dict) else None
-    if not isinstance(tool, dict):
-        return flattened
-    schema = parsed(tool.get("json_schema"))
-    is_of_parameters = "name" in tool and isinstance(schema, dict) and schema.get("type") == "object"
-    return {"type": "function", "name": tool["name"]} if is_of_parameters else schema
-
-
-def offered_names(tree: Tree, offers: Offers) -> set[str]:
-    """Return the names of the tools that the trace's models were offered, or nothing if no span lists them."""
-    names = {name for tools in offers.values() for name in tools}
-    unlisted = (not any(offers[span.id] for span in (call, *tree.wrappers[call.id])) for call in tree.model_calls)
-    return names | {ANY_TOOL} if names and any(unlisted) else names
-
-
-class WaitingCalls:
-    """Holds the tool calls that a model asked for, until each is matched with the span in which the tool ran."""
-
-    def __init__(self) -> None:
-        self._calls: list[Call | None] = []  # None once it is taken
-        self._numbers: defaultdict[Hashable, deque[int]] = defaultdict(deque)  # by name, id and arguments
-
-    def add(self, call: Call) -> None:
-        for arguments in (_hashable(call["arguments"]), _ANY):
-            for call_id in (call.get("id"), _ANY):
-                self._numbers[call["name"], call_id, arguments].append(len(self._calls))
-        self._calls.append(call)
-
-    def take(self, name: str, call_id: str | None, arguments: Any) -> Call | None:
-        """Remove and return the waiting call that a tool run answers, or None.
-
-        The name must match. A call with a fitting id and equal arguments is preferred, then a fitting id alone, then
-        equal arguments alone. The oldest wins a tie.
-        """
-        fitting, same = (_ANY,) if call_id is None else (call_id, None), _hashable(arguments)
-        for ids, wanted in ((fitting, same), (fitting, _ANY), ((_ANY,), same)):
-            found = [number for each in ids if (number := self._oldest((name, each, wanted))) is not None]
-            if found:
-                call, self._calls[min(found)] = self._calls[min(found)], None
-                return call
-        return None
-
-    def _oldest(self, key: Hashable) -> int | None:
-        numbers = self._numbers.get(key)
-        while numbers and self._calls[numbers[0]] is None:
-            numbers.popleft()
-        return numbers[0] if numbers else None
-
-
-def _hashable(value: Any) -> Hashable:
-    """Return a hashable form of a JSON value, so that equal values give equal dictionary keys."""
-    if isinstance(value, dict):
-        return frozenset((key, _hashable(each)) for key, each in value.items())
-    return tuple(map(_hashable, value)) if isinstance(value, list) else value
-
-
-_ARGUMENTS = (
-    *("gen_ai.tool.call.arguments", "gen_ai.tool.args", "tool_arguments"),
-    *("gcp.vertex.agent.tool_call_args", "ai.toolCall.args"),
-)
-_RESULT = ("gen_ai.tool.call.result", "tool_response", "gcp.vertex.agent.tool_response", "ai.toolCall.result")
-
-
-def recorded(tree: Tree, call: Span, read: Callable[[Span], Transcript | None]) -> Transcript | None:
-    """Read a model call's prompt or reply from its own span or, failing that, from a span that wraps the same call."""
-    return read(call) or next(filter(None, map(read, tree.wrappers[call.id])), None)
-
-
-class _SpanReader:
-    """Reads prompts or replies like `recorded`, but uses each span's messages only once.
-
-    A span that wraps several calls gives its messages to the first call, and [] to the others.
-    """
-
-    def __init__(self, tree: Tree, read: Callable[[Span], Transcript | None]) -> None:
-        self._tree, self._read = tree, read
-        self._had_messages: dict[str, bool] = {}
-
-    def __call__(self, call: Span) -> Transcript | None:
-        for span in (call, *self._tree.wrappers[call.id]):
-            if self._had_messages.get(span.id):
-                return []
-            if span.id not in self._had_messages:
-                messages = self._read(span)
-                self._had_messages[span.id] = bool(messages)
-                if messages:
-                    return messages
-        return None
+"""Maps the id of a model call's span to the tools that were offered, each with whether the provider runs it."""
 
 
 def transcript(tree: Tree) -> Transcript | None:
     """Build the trace's transcript, or return None if the reply of a model call is not known.
 
-    It is marked as unfit if anything else in the trace tells of a call that it lacks.
+    The transcript is marked as unfit for tool evaluators if the trace shows signs of a tool call that it lacks.
     """
     asked = next(filter(None, map(tree.prompt, tree.agents)), [])
     joined = _TranscriptBuilder(asked[last_turn(asked)] if asked else None)
@@ -235,12 +48,16 @@ def transcript(tree: Tree) -> Transcript | None:
     messages = _of_model_calls(tree, calls, joined) if calls else _of_agent(tree, joined)
     if not messages:
         return None
-    offers = offers_in(tree)
-    sign = sign_of_a_call(tree, messages, offers)
-    return with_offered([unfit(sign), *messages] if sign else messages, offered_names(tree, offers))
+    offers = _offers_in(tree)
+    sign = _sign_of_a_call(tree, messages, offers)
+    return with_offered([unfit(sign), *messages] if sign else messages, _offered_names(tree, offers))
 
 
 def _of_model_calls(tree: Tree, calls: list[Span], joined: "_TranscriptBuilder") -> Transcript | None:
+    """Build the transcript from the model calls and tool runs, in the order in which they began.
+
+    Return None if a model's reply was not recorded and no later prompt repeats it.
+    """
     earlier: Transcript | None = None  # the last prompt that was recorded
     replies: list[Transcript | None] = []  # since then
     prompt_of, reply_of = _SpanReader(tree, tree.prompt), _SpanReader(tree, tree.reply)
@@ -282,6 +99,28 @@ def _of_agent(tree: Tree, joined: "_TranscriptBuilder") -> Transcript | None:
     return joined.messages + reply
 
 
+class _SpanReader:
+    """Reads prompts or replies like `Tree.recorded`, but uses each span's messages only once.
+
+    A span that wraps several calls gives its messages to the first call, and an empty list to the others.
+    """
+
+    def __init__(self, tree: Tree, read: Callable[[Span], Transcript | None]) -> None:
+        self._tree, self._read = tree, read
+        self._had_messages: dict[str, bool] = {}
+
+    def __call__(self, call: Span) -> Transcript | None:
+        for span in (call, *self._tree.wrappers[call.id]):
+            if self._had_messages.get(span.id):
+                return []
+            if span.id not in self._had_messages:
+                messages = self._read(span)
+                self._had_messages[span.id] = bool(messages)
+                if messages:
+                    return messages
+        return None
+
+
 class _TranscriptBuilder:
     """Accumulates a transcript from prompts, replies and tool runs, without repeating a tool call.
 
@@ -297,10 +136,11 @@ class _TranscriptBuilder:
         self._earlier: set[str] | None = None  # the ids of calls in earlier turns
         self._asked: set[str | None] = set()  # ids
         self._answered: set[str | None] = set()
-        self._waiting = WaitingCalls()
+        self._waiting = _WaitingCalls()
         self._without_id: defaultdict[str, deque[tuple[Call, Message]]] = defaultdict(deque)  # by name, with results
 
     def add(self, messages: Iterable[Message]) -> None:
+        """Append messages to the transcript, and index their tool calls and results."""
         for message in messages:
             if message["role"] == "tool" and "tool_call_id" not in message and self.messages:
                 for call in self.messages[-1].get("tool_calls", ()):
@@ -354,18 +194,19 @@ class _TranscriptBuilder:
             self.add([result])
 
     def _is_an_item(self, call: Call) -> bool:
-        """Return whether a prompt repeats a known call, where one of the two has the id of the call's item."""
+        """Return whether a prompt's call repeats a known call under another id.
+
+        The Responses API gives each call two ids, its own and its item's (fc_...), and a tracer may record either.
+        """
         return (call["name"], _hashable(call["arguments"]), not call["id"].startswith("fc_")) in self._id_forms
 
     def _is_answered(self) -> bool:
+        """Return whether the transcript so far ends with a reply that calls no tool."""
         last = self.messages[-1] if self.messages else {}
         return last.get("role") == "assistant" and not last.get("tool_calls")
 
     def _adopt(self, call: Call) -> bool:
-        """Copy this call's id to an earlier run of the same tool that had no id.
-
-        Return whether there was such a run.
-        """
+        """Give this call's id to an earlier run of the same tool that had none. Return whether there was such a run."""
         unnamed = self._without_id[call["name"]]
         if not unnamed:
             return False
@@ -392,3 +233,137 @@ class _TranscriptBuilder:
             result: Message = {"role": "tool", "content": as_text(span.error or given or ""), "name": name}
             result |= {"tool_call_id": call["id"]} if "id" in call else {}
             self.add([result | ({"error": True} if span.error is not None else {})])
+
+
+class _WaitingCalls:
+    """Holds the tool calls that a model asked for, until each is matched with the span in which the tool ran."""
+
+    def __init__(self) -> None:
+        self._calls: list[Call | None] = []  # None once it is taken
+        self._numbers: defaultdict[Hashable, deque[int]] = defaultdict(deque)  # by name, id and arguments
+
+    def add(self, call: Call) -> None:
+        for arguments in (_hashable(call["arguments"]), _ANY):
+            for call_id in (call.get("id"), _ANY):
+                self._numbers[call["name"], call_id, arguments].append(len(self._calls))
+        self._calls.append(call)
+
+    def take(self, name: str, call_id: str | None, arguments: Any) -> Call | None:
+        """Remove and return the waiting call that a tool run answers, or None.
+
+        The name must match. The best match has the same id and the same arguments, the next best only the same id, and
+        the last only the same arguments. An absent id matches any id. Among equal matches, the oldest call is taken.
+        """
+        fitting, same = (_ANY,) if call_id is None else (call_id, None), _hashable(arguments)
+        for ids, wanted in ((fitting, same), (fitting, _ANY), ((_ANY,), same)):
+            found = [number for each in ids if (number := self._oldest((name, each, wanted))) is not None]
+            if found:
+                call, self._calls[min(found)] = self._calls[min(found)], None
+                return call
+        return None
+
+    def _oldest(self, key: Hashable) -> int | None:
+        numbers = self._numbers.get(key)
+        while numbers and self._calls[numbers[0]] is None:
+            numbers.popleft()
+        return numbers[0] if numbers else None
+
+
+def _hashable(value: Any) -> Hashable:
+    """Return a hashable form of a JSON value, so that equal values give equal dictionary keys."""
+    if isinstance(value, dict):
+        return frozenset((key, _hashable(each)) for key, each in value.items())
+    return tuple(map(_hashable, value)) if isinstance(value, list) else value
+
+
+def _sign_of_a_call(tree: Tree, transcript: Transcript, offers: Offers) -> str | None:
+    """Return a reason to think that the transcript lacks a tool call, or None if the trace gives no such reason.
+
+    Either a span mentions a call that the transcript does not show, or the tracer is known not to record some calls
+    that could have been made.
+    """
+    shown = set(names_called(transcript))
+    for span in tree.spans:
+        for name in _called(tree, span):
+            if not _is_among(name, shown):
+                return f"the span {clip(span.name, 60)} tells of a call of {clip(name, 60)} that is not shown"
+        if _is_an_unread_tool_span(tree, span) and not shown & {span.name, *re.split(r"[\s.:/]", tool_name(span))}:
+            return f"the span {clip(span.name, 60)} is a tool's, in no known form"
+    is_vouched_for = any(_declared(span) == "none" for span in tree.spans)
+    for call in tree.model_calls:
+        spans = (call, *tree.wrappers[call.id])
+        is_hosted = any(any(offers[span.id].values()) for span in spans)
+        is_hidden = not is_vouched_for and any(_hides_tools(span, offers) for span in spans)
+        if not (is_hosted or is_hidden) or any(map(_shows_hosted_calls, spans)):
+            continue
+        if is_hosted:
+            return "the provider could run tools, and this tracer does not record such calls"
+        advice = f"If there are none, give the app's traces the attribute {_DECLARATION}=none"
+        return f"this tracer does not show tools that the provider or its SDK runs. {advice}"
+    return None
+
+
+def _declared(span: Span) -> Any:
+    return span.attributes.get(_DECLARATION, span.resource.get(_DECLARATION))
+
+
+def _is_an_unread_tool_span(tree: Tree, span: Span) -> bool:
+    """Return whether a span looks like a tool's run in a convention that is not supported.
+
+    A span inside a known tool's run does not count, because it is only a step of that tool.
+    """
+    if tree.kinds[span.id] is not None:
+        return False
+    kinds = {str(value).strip('"').lower() for key, value in span.attributes.items() if _KEY_OF_A_KIND.search(key)}
+    says_so = kinds & {"tool", "tools/call"} or span.name.startswith(("execute_tool", "tools/call"))
+    says_so = says_so or span.first("tool.name", "ai.toolCall.name", *CALL_ID)
+    return bool(says_so) and all(tree.kinds[outer.id] != TOOL for outer in tree.ancestors[span.id])
+
+
+def _is_among(name: str, shown: set[str]) -> bool:
+    """Return whether a name is that of a shown call. pydantic-ai names an MCP call after its server."""
+    return name in shown or hosted_name(name) in shown or (name.startswith("mcp_server:") and bool(shown))
+
+
+def _hides_tools(span: Span, offers: Offers) -> bool:
+    """Return whether a model call's span would look the same if the provider or its SDK had run a tool."""
+    scope = span.attributes.get(SCOPE)  # the SDK's console exporter leaves it out
+    if scope == _HIDES_AUTOMATIC_CALLS or (scope is None and span.first("gen_ai.provider.name") == "gcp.gen_ai"):
+        return bool(offers[span.id])
+    return scope == _TRACER_OF_AGENTS or span.name == _RESPONSES_SPAN
+
+
+def _shows_hosted_calls(span: Span) -> bool:
+    return content.has_raw_reply(span) or span.attributes.get(SCOPE) in _RECORDS_HOSTED_CALLS
+
+
+def _called(tree: Tree, span: Span) -> list[str]:
+    """Return the names of the tools that a span says were called since the user last spoke."""
+    kind, attributes = tree.kinds[span.id], span.attributes
+    names = [str(attributes[key]) for key in attributes if key.endswith(".name") and _NAME_OF_A_CALL.fullmatch(key)]
+    if kind == TOOL:
+        return names  # what a tool was given or returned is data
+    copies = [tree.reply(span)]
+    if history := span.first("pydantic_ai.all_messages"):
+        copies.append(content.as_messages(history, "assistant"))
+    if kind == MODEL or span.parent:
+        copies += tree.prompts(span)
+    for messages in filter(None, copies):
+        names += names_called(messages[last_turn(messages) :])
+    return names
+
+
+def _offers_in(tree: Tree) -> Offers:
+    """Read the offered tools from the span of each model call, and from the spans that wrap it."""
+    spans = {span.id: span for call in tree.model_calls for span in (call, *tree.wrappers[call.id])}
+    return {span_id: content.tools_offered(span) for span_id, span in spans.items()}
+
+
+def _offered_names(tree: Tree, offers: Offers) -> set[str]:
+    """Return the names of the tools that the trace's models were offered, or an empty set if no span lists them.
+
+    If only some of the model calls list their tools, the set also holds ANY_TOOL, which stands for the unknown ones.
+    """
+    names = {name for tools in offers.values() for name in tools}
+    unlisted = (not any(offers[span.id] for span in (call, *tree.wrappers[call.id])) for call in tree.model_calls)
+    return names | {ANY_TOOL} if names and any(unlisted) else names

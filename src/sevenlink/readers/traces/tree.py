@@ -1,14 +1,14 @@
 """Arranges a trace's spans as a tree, to find its distinct model calls and tool runs, and their tokens and cost."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from itertools import tee
 
 from sevenlink.core import limits
 from sevenlink.core.transcript import Transcript
 from sevenlink.readers.traces import content
-from sevenlink.readers.traces.spans import AGENT, EMBEDDING, MODEL, REMOTE_PARENT, TOOL, Span
+from sevenlink.readers.traces.spans import AGENT, CUT, EMBEDDING, MODEL, REMOTE_PARENT, TOOL, Span
 
 INPUT_TOKENS = (
     *("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens", "gen_ai.aggregated_usage.input_tokens"),
@@ -26,7 +26,11 @@ _NO_TOOL = "(merged tools)"  # ADK's span for the joined results of parallel cal
 
 
 class Tree:
-    """The spans of one trace, sorted by start and linked to their parents."""
+    """The spans of one trace, sorted by start and linked to their parents.
+
+    `tops` lists the spans whose parent is not in the trace. `kinds`, `ancestors` and `wrappers` are keyed by a span's
+    id.
+    """
 
     def __init__(self, spans: Iterable[Span]) -> None:
         self.spans = sorted(spans, key=lambda span: (span.start_ns, -span.end_ns, span.id))
@@ -39,7 +43,7 @@ class Tree:
         self._replies: dict[str, Transcript | None] = {}
 
     def prompts(self, span: Span) -> Iterator[Transcript | None]:
-        """Yield each copy of the prompt that a span holds. Each is read once, when it is first needed."""
+        """Return an iterator over the copies of the prompt that a span holds. No copy is parsed twice."""
         self._prompts[span.id], copies = tee(self._prompts.get(span.id) or content.prompts(span))
         return copies
 
@@ -48,15 +52,21 @@ class Tree:
         return next(filter(None, self.prompts(span)), None)
 
     def reply(self, span: Span) -> Transcript | None:
-        """Return the answer of the span's model or agent, which is read once."""
+        """Return the answer of the span's model or agent, or None if it is not known. No answer is parsed twice."""
         if span.id not in self._replies:
             self._replies[span.id] = content.reply(span)
         return self._replies[span.id]
 
-    @property
-    def orphans(self) -> list[Span]:
-        """The spans whose parent should be in the trace, and is not."""
-        return [span for span in self.tops if span.parent and not span.attributes.get(REMOTE_PARENT)]
+    def recorded(self, call: Span, read: Callable[[Span], Transcript | None]) -> Transcript | None:
+        """Read a model call's prompt or reply from its own span or, failing that, from a span that wraps it."""
+        return read(call) or next(filter(None, map(read, self.wrappers[call.id])), None)
+
+    def why_incomplete(self) -> str | None:
+        """Return why some of the trace's spans may not have been exported, or None if the trace looks whole."""
+        if any(span.attributes.get(CUT) for span in self.spans):
+            return "the export goes on in a next page"
+        has_orphan = any(span.parent and not span.attributes.get(REMOTE_PARENT) for span in self.tops)
+        return "the parent of a span is missing" if has_orphan else None
 
     def _ancestors(self, span: Span) -> list[Span]:
         """Return a span's ancestors, nearest first. The depth limit also ends the walk if parents form a cycle."""
@@ -119,10 +129,10 @@ class Tree:
         return len(self.ancestors[span.id])
 
     def total(self, keys: tuple[str, ...]) -> float | None:
-        """Sum the tokens or cost that the attributes `keys` state over the trace's calls.
+        """Return the trace's total of tokens or cost. `keys` names the attributes that may state a call's amount.
 
-        If a successful model call states none, return the agent's own total, or else None: an unknown amount is not
-        zero.
+        If a successful model call states no amount, return the total that the agent's span states. If that is absent
+        too, return None, because an unknown amount is not zero.
         """
         amounts: dict[str, float] = {}  # by the span that states it
         own = {call.id: amount for call in self.calls if (amount := _amount(call, keys)) is not None}
@@ -152,6 +162,7 @@ def tool_name(span: Span) -> str:
 
 
 def _amount(span: Span, keys: tuple[str, ...]) -> float | None:
+    """Return the tokens or cost that a span states under one of `keys`, or None if it states no usable number."""
     if (value := span.first(*keys)) is None:
         return None
     try:
