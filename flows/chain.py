@@ -1,4 +1,7 @@
-"""The seven steps of a run, in order. `steps.py` says what each link is given, and `tasks/` what it does."""
+"""The seven steps of a run, in order.
+
+Each step is called a link. `steps.py` shows the arguments that each link gets, and `tasks/` has their code.
+"""
 
 from sevenlink.engine.caller import Executor
 from sevenlink.engine.job import Job

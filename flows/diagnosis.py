@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections import Counter
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import partial
@@ -13,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from sevenlink import tasks
-from sevenlink.analysis.interventions import CHECK, CHECK_CONTROL, CONTROL, SEARCH, PutBack
+from sevenlink.analysis.interventions import CHECK, CHECK_CONTROL, CONTROL, SEARCH, PutBack, rows_of
 from sevenlink.analysis.traits import evenly
 from sevenlink.engine.caller import Executor
 from sevenlink.engine.job import Given, Job
@@ -27,7 +28,7 @@ from sevenlink.flows.side_work import SideState, SideWork
 from sevenlink.flows.steps import Steps
 from sevenlink.records.record import Record
 from sevenlink.runs.attempt import execute
-from sevenlink.runs.diagnosis import Arm, Reverting, only, recoveries, search
+from sevenlink.runs.diagnosis import Arm, Reverting, recoveries
 from sevenlink.runs.git_baseline import CannotRun, OldCheckout
 from sevenlink.runs.planning import paid_calls
 from sevenlink.runs.prepare import own_files
@@ -48,6 +49,9 @@ from sevenlink.usercode.places import is_our_report
 _MOST_COPIES = 60
 _PAIRS = 8  # the least number of pairs of new calls that test a finding, if the system is noisy
 _USUAL_CALLS = 8  # how many calls per case the check of the quota assumes
+
+Recovered = Callable[[PutBack, list[str]], list[str]]
+"""A function that undoes the given changes, runs the given cases again, and returns those that recover."""
 
 
 def intervene(job: Job, arms: list[Arm], *, direct: bool) -> Summary:
@@ -183,10 +187,11 @@ class _Experiment:
         If the system cannot run with only these changes undone, every result is None.
         """
         found: dict[str, bool | None] = dict.fromkeys(cases)
-        # this control undoes nothing, and only its rows name the changes
+        # The control of a check undoes nothing. Its rows name the changes only to say which check it belongs to.
         applied = () if arm == CHECK_CONTROL else put_back
         try:
-            found |= self._scored(applied, only(self._job, cases), is_new) if cases else {}
+            if cases:
+                found |= self._scored(applied, rows_of(self._job.cases, "cases", set(cases)), is_new)
         except (CannotRun, ConfigError) as error:
             if not applied:
                 why = f"{error.why}. {error.detail}" if isinstance(error, CannotRun) else error.message
@@ -224,8 +229,9 @@ class _Experiment:
         return recoveries(job, reverting, cases, measured.measure)
 
     def _stop_with(self, halt: Halt | None) -> None:
-        """Stop the whole diagnosis if `halt` is a cancellation or a spent budget, and raise CannotRun for any other
-        halt.
+        """Raise an exception if the experiment's calls were halted, and do nothing if `halt` is None.
+
+        A cancellation or a spent budget stops the whole diagnosis. A halt that comes from errors raises CannotRun.
         """
         SideWork(self._state).stop_with(halt)
         if halt:
@@ -272,3 +278,43 @@ def revert(job: Job, reverting: Reverting, *, direct: bool) -> Summary:
         return execute(runner, job, work, lambda: Steps(runner, held["job"], executor).bundle())
 
     return launch("diagnose", lambda: job, graph, direct=direct)
+
+
+def search(changes: PutBack, cases: list[str], recovered: Recovered) -> Iterator[tuple[PutBack, list[str]]]:
+    """Find which changes made which cases worse, by undoing subsets of the changes.
+
+    Yield each smallest set of changes that was found, with the cases that recover when that set is undone. To save
+    calls, the changes are bisected on one case alone, and only the set that this finds is tried on the other cases.
+    """
+
+    def put_back(some: PutBack, cases: list[str]) -> list[str]:
+        return recovered(tuple(each for each in changes if each in some), cases) if cases else []
+
+    def smallest(fixed: PutBack, pool: PutBack, cases: list[str]) -> Iterator[tuple[PutBack, list[str]]]:
+        """Yield the smallest subsets of `pool` that must be undone, besides `fixed`, each with the cases it recovers.
+
+        The `cases` are known to recover when all of `pool` and `fixed` are undone, and not with `fixed` alone.
+        """
+        if cases and len(pool) == 1:
+            yield pool, cases
+        if not cases or len(pool) == 1:
+            return
+        first, second = pool[: len(pool) // 2], pool[len(pool) // 2 :]
+        for half in (first, second):
+            found = put_back(fixed + half, cases)
+            yield from smallest(fixed, half, found)
+            cases = _without(cases, found)
+        for of_first, some in smallest(fixed + second, first, cases):
+            yield from ((of_first + of_second, each) for of_second, each in smallest(fixed + of_first, second, some))
+
+    left = put_back(changes, cases)
+    while left:
+        ((likely, _),) = smallest((), changes, left[:1])
+        found = [left[0], *put_back(likely, left[1:])]
+        yield from ((tuple(each for each in changes if each in some), ids) for some, ids in smallest((), likely, found))
+        left = _without(left, found)
+
+
+def _without(cases: list[str], others: list[str]) -> list[str]:
+    gone = set(others)
+    return [each for each in cases if each not in gone]

@@ -13,11 +13,11 @@ from sevenlink.engine.link import Runner
 from sevenlink.flows.baseline import BaselineSide
 from sevenlink.flows.steps import Passes, Scored, Steps
 from sevenlink.runs import planning
-from sevenlink.runs.attempt import require_checked_out
 from sevenlink.runs.prepare import after_rounds, possible_rounds, prepare
+from sevenlink.runs.refusals import require_checked_out
 from sevenlink.store.choosing import override_digests
 from sevenlink.store.objects import Store
-from sevenlink.suite.file import load_suite
+from sevenlink.suite.file import as_suite
 from sevenlink.suite.models import Suite
 from sevenlink.suite.variants import as_variant, overridden
 
@@ -30,7 +30,7 @@ def checked_job(
     system_config: Mapping[str, Any] | None = None,
 ) -> Job:
     """Prepare a suite's job and check its quota, without calling the system or any evaluator."""
-    declared = suite if isinstance(suite, Suite) else load_suite(suite)
+    declared = as_suite(suite)
     declared = overridden(as_variant(declared, options.variant), system_version, system_config)
     # A variant's version may be that of a service elsewhere, such as production.
     is_commit = not options.variant and require_checked_out(declared, is_given=system_version is not None)
@@ -59,10 +59,11 @@ def _paid_calls(steps: Steps) -> int:
 
 
 def _as_far_as_cached(first: Steps, *, to_the_end: bool) -> tuple[Steps, Scored, Counter[str]]:
-    """Run the links from the cache, and return the steps, the scores and the calls that the baseline still needs.
+    """Run a job's links using only cached results, to find out which calls a real run would still have to make.
 
-    If the job calls its cases in rounds and the cached rounds do not settle its rules, the calls are counted up to its
-    last possible round. For any other job, the links after measure run only with `to_the_end`.
+    Return the last steps that ran, their scores, and the counts of calls that the baseline needs. If the job calls its
+    cases repeatedly (in rounds) and the cached rounds do not decide its rules, calls are counted up to its last
+    possible round. For any other job, the links after measure run only with `to_the_end`.
     """
     runner, rounds = first.runner, possible_rounds(first.job)
     passes = Passes(runner, first.job, first.executor)

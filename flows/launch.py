@@ -32,7 +32,10 @@ def run_directly(job: Job, graph: Graph = chain.evaluate) -> Summary:
 
 
 def launch(name: str, make_job: Callable[[], Job], graph: Graph = chain.evaluate, *, direct: bool) -> Summary:
-    """Make a job and run it, directly or as a Prefect flow. A refused job raises ConfigError, and makes no flow run."""
+    """Call `make_job`, run that job directly or as a Prefect flow called `name`, and return its summary.
+
+    If `make_job` raises ConfigError, no flow run is created.
+    """
     if direct:
         return run_directly(make_job(), graph)
 
@@ -79,7 +82,7 @@ def _may_start_early(job: Job) -> bool:
 
 
 class _FlowRun(NamedTuple):
-    """What the thread that holds the flow run hands over, once, when that has started."""
+    """The context and the provenance of a started Prefect flow run, which its own thread hands to the main thread."""
 
     context: Context
     origin: Mapping[str, Any]

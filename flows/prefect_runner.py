@@ -79,9 +79,9 @@ def as_task(
 
 
 def run_in_flow(job: Job, graph: Graph, executor: Executor, *, is_watched: bool = True) -> Summary:
-    """Do a job's work inside the current flow run, whether a command, a Python caller or a deployment started it.
+    """Run a job's links as tasks of the Prefect flow run that is already under way, and return its summary.
 
-    `is_watched` says that someone may be looking at Prefect's UI.
+    With `is_watched`, someone may be looking at Prefect's UI, so progress, tags and log lines are sent to it too.
     """
     job = job.with_options(origin={**events.origin(), **job.options.origin})
     step = PrefectRunner(job)

@@ -86,7 +86,7 @@ def lasting_api(port: int | None = None) -> Iterator[str]:
 
 
 def may_be_configured() -> bool:
-    """Return, without importing Prefect, whether any of the places that it reads may hold a setting of the user's."""
+    """Return whether the user may have configured Prefect, through a variable, a file or code, without importing it."""
     if "prefect" in sys.modules:  # and so may have been set up in code
         return True
     if {name for name in os.environ if name.upper().startswith("PREFECT_")} - {*NO_ANALYTICS, "PREFECT_HOME"}:
@@ -263,7 +263,7 @@ def _flush() -> None:
     for task in senders:
         task.get_loop().call_soon_threadsafe(task.cancel)
     deadline = time.monotonic() + _FLUSH_S
-    # so that they end without a warning
+    # Wait for the senders to end, or Python would warn about them at exit.
     while time.monotonic() < deadline and not all(task.done() for task in senders):
         time.sleep(0.05)
 

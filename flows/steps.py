@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 
 
 class Scored(NamedTuple):
-    """The spec and all records after the measure link. Each later link takes the records that its signature names."""
+    """What the later links work on: the spec (criteria, metrics and rules), and all records up to the measure link."""
 
     spec: Spec
     records: dict[str, Any]  # each is a Record; the links' keyword arguments are typed one by one

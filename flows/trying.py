@@ -30,9 +30,9 @@ _KEPT = 1000  # how many cases of earlier tries are kept
 
 
 class _WithoutNodeCache(Runner):
-    """Runs each link without reading or storing its whole result in the cache.
+    """A Runner for `try` that always executes a link, and does not cache the link's result as a whole.
 
-    Single calls are still cached. A halt raises nothing, so that the cases can still be shown.
+    The single calls within a link are still cached. If the run halts, nothing is raised, so the cases can be shown.
     """
 
     def run(self, link: Link[..., Out], arguments: tuple[Any, ...], inputs: Records) -> Out:
@@ -55,7 +55,7 @@ def try_out(job: Job) -> tuple[dict[str, Record], RunState]:
     for party, link in (("system", "observe"), ("evaluators", "measure")):
         made_by = dict(runner.nodes[link].facts["first_made_by"])
         runner.state.calls[party].update(made=made_by.pop(job.id, 0), reused=sum(made_by.values()))
-    return {name: scored.records[name] for name in ("cases", "observe", "measure")}, runner.state
+    return {name: scored.records[name] for name in _RECORDS}, runner.state
 
 
 def results(records: Records, spec: Spec) -> dict[tuple[str, int], Tried]:

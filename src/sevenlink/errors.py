@@ -27,11 +27,11 @@ class EvidenceError(SevenlinkError):
 
 
 class Untrusted(EvidenceError):
-    """A command was given keys to trust, and needs something from the store that none of those keys signed."""
+    """A command was told to trust only certain keys, and none of them signed what it needs from the store."""
 
 
 class RunIncomplete(SevenlinkError):
-    """The run is not COMPLETE, which says nothing about the system under test."""
+    """A run did not complete, so there is no decision. This is not a verdict on the system under test."""
 
 
 class GateBlocked(SevenlinkError, AssertionError):

@@ -5,33 +5,8 @@ from enum import StrEnum
 
 LINKS = ("observe", "measure", "infer", "diagnose", "decide", "recommend", "bundle")
 
-
-class Status(StrEnum):
-    """What became of a run. Only a COMPLETE run has metrics and decisions."""
-
-    RUNNING = "RUNNING"
-    COMPLETE = "COMPLETE"
-    PARTIAL = "PARTIAL"
-    CANCELLED = "CANCELLED"
-    RUN_ERROR = "RUN_ERROR"
-
-
-class State(StrEnum):
-    """What the evidence says about one rule."""
-
-    PASS = "PASS"
-    FAIL = "FAIL"
-    INSUFFICIENT_EVIDENCE = "INSUFFICIENT_EVIDENCE"
-    MANUAL_REVIEW = "MANUAL_REVIEW"
-
-
-class Action(StrEnum):
-    """What the policy does with the release."""
-
-    ALLOW = "ALLOW"
-    WARN = "WARN"
-    BLOCK = "BLOCK"
-
+EXIT_CONFIG = 2
+EXIT_NO_EVIDENCE = 5
 
 STOPPED_EARLY = "stopped_early"  # the reason of a rule that a stopped run left undecided, which blocks under any policy
 CACHING = "caching"  # the reason of a rule whose rounds were not new draws
@@ -45,16 +20,41 @@ DRIFT = "drift"  # the reason of a comparison that fails against the anchor
 NO_BASELINE, BASELINE_NOT_RUN = "no_baseline", "baseline_not_run"  # the reasons of a comparison that was not made
 
 
+class Status(StrEnum):
+    """Whether a run is still going, completed, or ended early. Only a COMPLETE run has metrics and decisions."""
+
+    RUNNING = "RUNNING"
+    COMPLETE = "COMPLETE"
+    PARTIAL = "PARTIAL"
+    CANCELLED = "CANCELLED"
+    RUN_ERROR = "RUN_ERROR"
+
+
+class State(StrEnum):
+    """The outcome of one rule: it passes, it fails, the evidence is not enough to tell, or a person must review it."""
+
+    PASS = "PASS"
+    FAIL = "FAIL"
+    INSUFFICIENT_EVIDENCE = "INSUFFICIENT_EVIDENCE"
+    MANUAL_REVIEW = "MANUAL_REVIEW"
+
+
+class Action(StrEnum):
+    """The gate's decision on a release: allow it, allow it with a warning, or block it."""
+
+    ALLOW = "ALLOW"
+    WARN = "WARN"
+    BLOCK = "BLOCK"
+
+
 def is_unmeasured(state: str, missing: int | None, eligible: int | None) -> bool:
     """Return whether a rule is undecided with over half of its cases missing. Such a rule blocks under any policy."""
     return state == State.INSUFFICIENT_EVIDENCE and 2 * (missing or 0) > (eligible or 0)
 
 
-EXIT_CONFIG = 2
-EXIT_NO_EVIDENCE = 5
 _EXIT_BLOCKED = {State.FAIL: 1, State.MANUAL_REVIEW: 4, State.INSUFFICIENT_EVIDENCE: 3}  # in order of precedence
 
 
 def exit_code(blocking: Collection[State]) -> int:
-    """Return the exit code of a COMPLETE run, given the states that block it."""
+    """Return the exit code of a completed run, given the states of the rules that block it. It is 0 if none does."""
     return next((code for state, code in _EXIT_BLOCKED.items() if state in blocking), 0)

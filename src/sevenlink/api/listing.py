@@ -1,6 +1,6 @@
 """List what a store holds: its runs, the status of each suite, and a suite's history.
 
-The module imports no reader of bundles at its top, so that `sevenlink runs` starts quickly.
+Heavy modules are imported inside the functions, so that `sevenlink runs` starts quickly.
 """
 
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -51,16 +51,24 @@ def list_runs(
 ) -> Listing:
     """List the store's runs, newest first. Runs of variants are included, and `variant` selects one variant's runs."""
     opened = Store(store)
-    entries = [each for each in register.entries(opened, suite, None) if all_kinds or each.kind in register.PRIMARY]
-    entries = [each for each in entries if variant is None or each.variant == slug(variant)]
+    entries = listed_entries(opened, suite, variant, all_kinds=all_kinds)
     rows = []
     for entry in entries[: limit or None]:
         try:
             summary = with_commit(opened, entry, register.read(opened, entry)["summary"])
         except EvidenceError as error:
-            summary = {"run_id": entry.id, "suite": entry.suite, "reason": error.reason, "exit_code": 5}
+            summary = {"run_id": entry.id, "suite": entry.suite, "reason": error.reason, "exit_code": EXIT_NO_EVIDENCE}
         rows.append({name: summary.get(name) for name in _LISTED})
     return Listing(rows, len(entries), opened.url())
+
+
+def listed_entries(store: Store, suite: str | None, variant: str | None, *, all_kinds: bool) -> list[register.Entry]:
+    """Return the runs that `sevenlink runs` lists or exports, newest first.
+
+    Comparisons, diagnoses and later decisions on a run are included only with `all_kinds`.
+    """
+    entries = [each for each in register.entries(store, suite, None) if all_kinds or each.kind in register.PRIMARY]
+    return [each for each in entries if variant is None or each.variant == slug(variant)]
 
 
 def find_run(reference: str, *, store: str | None = None, suite: str | None = None, variant: str | None = None) -> str:

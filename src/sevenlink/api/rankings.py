@@ -25,9 +25,10 @@ from sevenlink.importers.criteria import settle
 from sevenlink.importers.results import Results
 from sevenlink.records.spec import Spec
 from sevenlink.runs.attempt import attempt_noted, sweep_refusal_noted
+from sevenlink.runs.baseline_scores import score_records
 from sevenlink.runs.existing_scores import imported_nodes, is_file
 from sevenlink.store.objects import Store
-from sevenlink.suite.file import load_suite
+from sevenlink.suite.file import as_suite
 from sevenlink.suite.models import Suite
 from sevenlink.suite.variants import variants_of
 from sevenlink.summary import Ranked, Ranking, Summary, Sweep, VariantRun
@@ -42,7 +43,7 @@ def _from_run(summary: Summary, bundle: Bundle | None) -> RankedSystem:
     if summary.stopped_early:
         message = f"{summary.run_id} stopped early, and a ranking needs all of its cases"
         raise ConfigError("run_incomplete", f"{message}. Run that system with --no-stop-early, which reuses its calls")
-    records = {name: bundle.record(name) for name in ("cases", "observe", "transcript", "measure") if bundle.has(name)}
+    records = score_records(bundle)
     name = summary.variant or summary.system_version or summary.suite
     spec = bundle.spec().model_copy(update={"rounds": None})  # a ranking treats repeated calls as replicates
     return RankedSystem(name, summary.run_id, Scores(spec, records), is_blocked=summary.action == Action.BLOCK)
@@ -196,7 +197,7 @@ def sweep(
         sweep_refusal_noted(suite, store, system_version, variants),
         launcher("evaluate", direct=is_direct(direct)) as launch,
     ):
-        declared = suite if isinstance(suite, Suite) else load_suite(suite)
+        declared = as_suite(suite)
         names = list(dict.fromkeys(variants or variants_of(declared)))
         if not names:
             raise ConfigError("no_such_variant", f"{declared.name} declares no `variants` to sweep")

@@ -23,7 +23,7 @@ from sevenlink.runs.attempt import attempt_noted
 from sevenlink.runs.prepare import prepare
 from sevenlink.store import register
 from sevenlink.store.objects import Store
-from sevenlink.suite.file import load_suite
+from sevenlink.suite.file import as_suite
 from sevenlink.suite.models import Suite
 from sevenlink.suite.variants import as_variant, overridden
 from sevenlink.summary import Summary
@@ -139,7 +139,7 @@ def try_cases(
     """
     if sample is not None and sample < 1:
         raise ConfigError("usage", "--sample takes a number of cases, from 1 up")
-    declared = as_variant(suite if isinstance(suite, Suite) else load_suite(suite), variant)
+    declared = as_variant(as_suite(suite), variant)
     declared = overridden(declared, system_version, system_config)
     job = prepare(_ungated(declared), Store(store), Options(replays_at_once=True, variant=variant))
     known = [case_id for (case_id,) in job.all_cases.rows("case_id")]
@@ -171,10 +171,10 @@ def _named(cases: Sequence[str], known: list[str]) -> set[str]:
 
 
 def _sample(job: Job, known: list[str], size: int | None) -> set[str]:
-    """Return the ids of a sample of cases for `try`, taking one case of each cluster before a second of any.
+    """Return the ids of a sample of cases for `try`, taking one case of each group before a second of any.
 
-    The sample is taken from the end of the order in which a run that may stop early takes its cases. So a prompt that
-    was tuned on the sample cannot make such a run pass early.
+    A run that may stop early goes through the cases in a fixed order, and this sample comes from the end of that order.
+    So a prompt that was tuned on the sample cannot make such a run pass early.
     """
     seen: dict[int, int] = {}
     turns = []

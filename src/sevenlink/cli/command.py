@@ -5,10 +5,12 @@ import json
 import math
 import os
 import re
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
 from sevenlink import api
+from sevenlink.core.values import printable
 from sevenlink.errors import ConfigError
 
 Arguments = argparse.Namespace
@@ -43,6 +45,11 @@ def _filled(value: str) -> str:
     return value
 
 
+def tell(text: str) -> None:
+    """Print a line about a command's progress on stderr, since stdout is kept for its answer."""
+    print(printable(text), file=sys.stderr, flush=True)
+
+
 class Commands:
     """Registers subcommands on an argument parser."""
 
@@ -51,7 +58,10 @@ class Commands:
         self._commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
     def list_under(self, heading: str) -> None:
-        """In the help, move the commands added since the last call under a heading. argparse has no public way."""
+        """Group the commands that were added since the last call under this heading in `--help`.
+
+        This uses private attributes of argparse, which has no public way to do it.
+        """
         self._parser.add_argument_group(heading)._group_actions += self._commands._choices_actions
         self._commands._choices_actions = []
         if self._parser._subparsers:
@@ -86,23 +96,20 @@ def add_keys(command: argparse.ArgumentParser) -> None:
         command.add_argument(flag, metavar="FILE", action="append", help=purpose)
 
 
-def add_removal_flags(command: argparse.ArgumentParser) -> None:
-    """Add the flags that `expire` and `erase` share."""
-    command.add_argument("--suite", metavar="NAME", help="only this suite's runs")
-    command.add_argument("--yes", action="store_true", help="do it; without this, only list what would be removed")
-    command.add_argument("--by", metavar="NAME", help="who removes it, for the tombstones")
-    command.add_argument("--reason", metavar="TEXT", help="why, for the tombstones")
-    command.add_argument("--sign-key", metavar="FILE", help="sign the tombstones (default: SEVENLINK_SIGN_KEY)")
-
-
-def removal_options(arguments: Arguments) -> dict[str, Any]:
-    return {name: getattr(arguments, name) for name in ("store", "suite", "yes", "by", "reason", "sign_key")}
-
-
 def add_system_flags(command: argparse.ArgumentParser) -> None:
     """Add --system-version and --set, which override the suite's system."""
     command.add_argument("--system-version", metavar="V", help="in place of the suite's system.version")
     add_settings(command, "set a value in system.config, read as JSON or else as text; a.b sets b inside a; repeatable")
+
+
+def add_variant(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--variant", metavar="NAME", help="one of the suite's variants, which has a history of its own"
+    )
+
+
+def add_dask(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--dask", metavar="ADDRESS", help="run shards on this Dask scheduler, or `local`")
 
 
 def add_settings(command: argparse.ArgumentParser, purpose: str) -> None:

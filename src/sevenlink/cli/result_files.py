@@ -36,10 +36,8 @@ class Destination:
         self.flag, self.given = flag, given
         # The path is made absolute now, because the system under test may change the working directory.
         self.path = Path(os.path.expanduser(given)).absolute()
-        step_summary = os.environ.get("GITHUB_STEP_SUMMARY")
-        self.is_step_summary = bool(step_summary) and os.path.realpath(step_summary or "") == os.path.realpath(
-            self.path
-        )
+        step_summary = os.environ.get("GITHUB_STEP_SUMMARY", "")
+        self.is_step_summary = bool(step_summary) and os.path.realpath(step_summary) == os.path.realpath(self.path)
         # Other programs write to these files too, so they are appended to and never replaced.
         self.is_shared = self.is_step_summary or given.startswith(("/dev/std", "/dev/fd/"))
 

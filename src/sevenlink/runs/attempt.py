@@ -26,7 +26,7 @@ from sevenlink.errors import ConfigError, EvidenceError, SevenlinkError
 from sevenlink.store import register
 from sevenlink.store.choosing import override_digests
 from sevenlink.store.objects import Store, slug, stamp
-from sevenlink.suite.file import load_suite
+from sevenlink.suite.file import as_suite
 from sevenlink.suite.models import Suite
 from sevenlink.suite.variants import as_variant
 from sevenlink.summary import Summary
@@ -45,8 +45,8 @@ def attempt_noted(
 ) -> Iterator[None]:
     """Record in the store that the suite is about to run, for as long as the `with` block lasts.
 
-    The record is withdrawn if the block ends normally, and stays if it raises or the process dies. `ref` is the git
-    reference that a worker is about to check out.
+    The record is deleted if the block ends normally, and stays as a failed attempt if the block raises or the process
+    dies. `ref` is the git reference that a worker is about to check out.
     """
     release: dict[str, Any] = {}
     with suppress(SevenlinkError, OSError):  # the run itself reports what is wrong
@@ -64,7 +64,8 @@ def attempt_noted(
 def noted(store: str | Path | None, release: dict[str, Any], variant: str | None = None) -> Iterator[None]:
     """Record an attempt to run in the store while the `with` block lasts, and keep the record if the block raises.
 
-    `release` describes what is to be run, and names the `suite`. Nothing is recorded if the store does not exist yet.
+    `release` has the name of the `suite`, and what is known of the system's version and commit. Nothing is recorded if
+    the store does not exist yet.
     """
     attempt, opened = register.Attempt(stamp(), slug(release.get("suite") or ""), slug(variant or "")), None
     with suppress(SevenlinkError, OSError):
@@ -88,9 +89,10 @@ def noted(store: str | Path | None, release: dict[str, Any], variant: str | None
 def sweep_refusal_noted(
     suite: Suite | str | Path, store: str | Path | None, version: str | None, variants: Sequence[str]
 ) -> Iterator[None]:
-    """Record a failed attempt for each variant of a sweep if the `with` block raises ConfigError.
+    """Record a failed attempt to run for each variant of a sweep, if the `with` block raises ConfigError.
 
-    The variants are those given or, if none is given, all that have a run in the store.
+    Without this, older runs of the variants would still look like their latest. If `variants` is empty, every variant
+    that has a run in the store gets such a record.
     """
     try:
         yield
@@ -111,7 +113,7 @@ def _identity(
     If the suite file cannot be read, the first two are taken from the last run that was made from that file.
     """
     with suppress(ConfigError):
-        suite = suite if isinstance(suite, Suite) else load_suite(suite)
+        suite = as_suite(suite)
     if isinstance(suite, Suite):
         with suppress(ConfigError):
             suite = as_variant(suite, variant)
@@ -129,32 +131,11 @@ def _identity(
     return None, None, path.parent
 
 
-def require_checked_out(suite: Suite, *, is_given: bool) -> bool:
-    """Return whether the system's version names the commit that is checked out, and refuse one that names another.
-
-    `is_given` says that the version comes from outside the suite, as from a flag. A version that the suite itself
-    declares is checked only if it is a hash and the system's code is in the checkout, since a remote service has
-    commits of its own.
-    """
-    version, is_local = suite.system.version, suite.system.runs_own_code
-    if not version or not (is_given or (is_local and HASH.fullmatch(version))) or not (commit := head(suite.root)):
-        return False
-    named = commit_named(suite.root, version)
-    if named is None and is_local and len(version) == len(commit) and HASH.fullmatch(version):
-        named = version.lower()  # a shallow clone does not have it
-    if named not in (None, commit):
-        raise ConfigError(
-            "version_not_checked_out",
-            f"the version {version} is the commit {named:.12}, and {commit:.12} is checked out, so nothing ran. "
-            "Check that commit out, or give another version.",
-        )
-    return named is not None
-
-
 def execute(step: Runner, job: Job, work: Callable[[], object], close: Callable[[], Summary]) -> Summary:
     """Register the run as started, call `work`, and return the summary from `close`, which writes the bundle.
 
-    An error or a signal during either call becomes the run's status. `close` is called even if `work` failed.
+    An error or a signal during either call is not raised: it becomes the status in the summary. `close` is called even
+    if `work` failed.
     """
     state = step.state
     started = summarise(job, state, step.nodes).model_dump(mode="json")

@@ -57,9 +57,10 @@ class Located(NamedTuple):
 
 
 def locate(paths: list[str], repository: Repository | None, *, check: bool) -> list[Located]:
-    """Load each suite, find the path at which workers will open it and, with `check`, check that it can run.
+    """Load each suite, and work out the path at which Prefect's workers will open it.
 
-    If workers clone a `repository`, the check reads the suites from a fresh clone, since that is what will run.
+    With `check`, also raise ConfigError if a suite cannot run. If workers clone a `repository`, the check reads the
+    suites from a fresh clone, since that is what will run.
     """
     if repository is None or not check:
         found = [Located(load_suite(path), _in_repository(path) if repository else _absolute(path)) for path in paths]
@@ -122,7 +123,11 @@ def _from_clone(path: str, clone: Path, repository: Repository) -> Located:
 
 
 def _checked(located: Located) -> Located:
-    """Check that a suite can run, by reading its dataset and importing its code. The real store is not opened."""
+    """Check that a suite can run, by reading its dataset and importing its code, and return it.
+
+    A problem that the workers may not have becomes a warning, and any other raises ConfigError. The check uses an empty
+    temporary store.
+    """
     suite = located.suite.model_copy(update={"baseline": None})
     with tempfile.TemporaryDirectory(prefix="sevenlink-check-") as empty:
         try:

@@ -1,10 +1,10 @@
-"""Prepare a diagnosis that runs cases again: load the suite as it was run, and choose the cases.
+"""Prepare a diagnosis that runs some of a stored run's cases again with a change to the system.
 
-A refusal here is a ConfigError, which means that nothing ran.
+This loads the suite as it was run, and chooses the cases. Every problem raises ConfigError, before any case runs.
 """
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from sevenlink.analysis.compare import Pairs
-from sevenlink.analysis.interventions import GOLD_CONTEXT, RERANKER, REVERT, TOP_K, PutBack, rows_of
+from sevenlink.analysis.interventions import GOLD_CONTEXT, RERANKER, REVERT, TOP_K, rows_of
 from sevenlink.analysis.scores import Scores
 from sevenlink.calls.stage import Stage
 from sevenlink.core import content
@@ -50,9 +50,10 @@ _AGAIN = "Run the suite again and diagnose that run, or give the suite as it was
 
 @dataclass(frozen=True)
 class Intervention:
-    """A change to a RAG system with which its failed cases are run again.
+    """A change to the retrieval of a RAG system, with which a diagnosis runs the failed cases again.
 
-    The generator gets the expected passages (the gold context), or another number of passages, or reranked ones.
+    The generator gets either the passages that the case lists as correct (the gold context), or another number of
+    retrieved passages, or passages from another reranker.
     """
 
     kind: str
@@ -60,7 +61,7 @@ class Intervention:
     reranker: str | None = None
 
     def applied_to(self, rag: RagSystem) -> RagSystem:
-        """Return the system with this intervention applied, and refuse an intervention that changes nothing."""
+        """Return the RAG system with this change applied. Raise ConfigError if the system would stay the same."""
         if self.kind == GOLD_CONTEXT:
             return GoldContext.model_construct(**dict(rag))
         if self.kind == RERANKER:
@@ -79,9 +80,9 @@ class Intervention:
 
 @dataclass(frozen=True)
 class Arm:
-    """One side of a diagnosis: the unchanged system (control) or the changed system (treatment).
+    """The settings and cases for one side of a diagnosis: the unchanged system (control) or the changed (treatment).
 
-    The cache keys of its calls have an extra part, so that it reuses no result of a run or of another diagnosis.
+    Its calls have cache keys of their own, so it reuses no result of a run or of another diagnosis.
     """
 
     name: str
@@ -94,9 +95,9 @@ class Arm:
 def prepare_diagnosis(
     store: Store, bundle: Bundle, criterion: Criterion, intervention: Intervention, file: str | None, options: Options
 ) -> tuple[Job, list[Arm]]:
-    """Return the job that diagnoses a COMPLETE run, and its control and treatment arms.
+    """Return the job that runs a stored run's failed cases again, with the settings for both sides (arms).
 
-    The list of arms is empty if no case can be run again.
+    One side is the unchanged system, and the other has the intervention. The list is empty if no case can be run again.
     """
     original = bundle.summary()
     _require_stages(original.run_id, bundle.document("suite")["system"] if bundle.has("suite") else {})
@@ -219,9 +220,9 @@ def _unchanged(suite: Suite, project: Project, criterion: Criterion, record: dic
 
 
 def _changed_files(opened: dict[str, str], used: dict[str, list[str]], suite: Suite) -> list[str]:
-    """Return the files that a stage's calls opened during the run and that have changed since.
+    """Return the names of the files that users' code opened during a stored run, and that have changed since.
 
-    Files outside the project are matched by their name alone.
+    `opened` and `used` are what that run recorded of the files. Files outside the project are matched by name alone.
     """
     counted = {name: state for name, state in used.items() if name in opened or f"file .../{Path(name).name}" in opened}
     return list(changes(counted, suite.root, {}))
@@ -234,7 +235,10 @@ def _differences(name: str, then: Any, now: Any) -> list[str]:
 
 
 def _failures(bundle: Bundle, criterion: Criterion, about: dict[str, Any]) -> dict[str, Record]:
-    """Return the run's records for the cases in which a replicate failed, and a record of the intervention."""
+    """Return the stored run's records for only those cases that failed the criterion in at least one call.
+
+    The result also has an `intervention` record, which holds `about` and the counts of eligible and missing cases.
+    """
     scores = Scores(bundle.spec(), {name: bundle.record(name) for name in ("cases", "measure")})
     series = scores.series(criterion.name)
     if np.isnan(series.passed).all() and not np.isnan(series.values).all():
@@ -246,7 +250,10 @@ def _failures(bundle: Bundle, criterion: Criterion, about: dict[str, Any]) -> di
 
 
 def selected(bundle: Bundle, criterion: Criterion, ids: set[str], intervention: dict[str, Any]) -> dict[str, Record]:
-    """Return the run's records for these cases and this criterion, and the record of the intervention."""
+    """Return a stored run's cases, outputs and scores, cut down to the cases in `ids` and to one criterion.
+
+    The dict `intervention`, which describes the diagnosis, is added as a record of one row.
+    """
     rows = bundle.record("measure").rows(*SCHEMAS["measure"].names)
     return {
         "cases": rows_of(bundle.record("cases"), "cases", ids),
@@ -276,10 +283,11 @@ def _to_run_again(failed: Record, *, needs_gold: bool) -> Record:
 def _arm(
     name: str, suite: Suite, rag: RagSystem, project: Project, of: list[str], own: str, cases: Record, all_cases: Record
 ) -> Arm:
-    """Build one side of a diagnosis, the control or the treatment, with cache keys of its own.
+    """Build the settings for one side of a diagnosis, the control or the treatment.
 
-    `of` identifies the diagnosis and `own` the side. Both sides share one new retrieval, so that they differ only in
-    the intervention. Each side makes its own calls to generate and to score.
+    The values `of` (the run and criterion) and `own` (the side) are added to the cache keys, so that no earlier result
+    is reused. Both sides share one new retrieval, so that they differ only in the intervention. Each side makes its own
+    calls to generate and to score.
     """
 
     def salted(stage: Stage, *, is_shared: bool = False) -> Stage:
@@ -374,51 +382,3 @@ def recoveries(job: Job, reverting: Reverting, cases: Record, measure: Record) -
         case_id: None if np.isnan(mean) else bool(sign * (mean - reverting.midway[case_id]) > 0)
         for case_id, mean in zip(scores.ids.to_pylist(), means)
     }
-
-
-def only(job: Job, case_ids: list[str]) -> Record:
-    return rows_of(job.cases, "cases", set(case_ids))
-
-
-Recovered = Callable[[PutBack, list[str]], list[str]]
-"""Puts the changes back, and returns those of the cases that recover."""
-
-
-def search(changes: PutBack, cases: list[str], recovered: Recovered) -> Iterator[tuple[PutBack, list[str]]]:
-    """Find which changes made which cases worse, by undoing subsets of the changes.
-
-    Yield each smallest set of changes that was found, with the cases that recover when that set is undone. To save
-    calls, the changes are bisected on one case alone, and only the set that this finds is tried on the other cases.
-    """
-
-    def put_back(some: PutBack, cases: list[str]) -> list[str]:
-        return recovered(tuple(each for each in changes if each in some), cases) if cases else []
-
-    def smallest(fixed: PutBack, pool: PutBack, cases: list[str]) -> Iterator[tuple[PutBack, list[str]]]:
-        """Yield the smallest subsets of `pool` that must be undone, besides `fixed`, each with the cases it recovers.
-
-        The `cases` are known to recover when all of `pool` and `fixed` are undone, and not with `fixed` alone.
-        """
-        if cases and len(pool) == 1:
-            yield pool, cases
-        if not cases or len(pool) == 1:
-            return
-        first, second = pool[: len(pool) // 2], pool[len(pool) // 2 :]
-        for half in (first, second):
-            found = put_back(fixed + half, cases)
-            yield from smallest(fixed, half, found)
-            cases = _without(cases, found)
-        for of_first, some in smallest(fixed + second, first, cases):
-            yield from ((of_first + of_second, each) for of_second, each in smallest(fixed + of_first, second, some))
-
-    left = put_back(changes, cases)
-    while left:
-        ((likely, _),) = smallest((), changes, left[:1])
-        found = [left[0], *put_back(likely, left[1:])]
-        yield from ((tuple(each for each in changes if each in some), ids) for some, ids in smallest((), likely, found))
-        left = _without(left, found)
-
-
-def _without(cases: list[str], others: list[str]) -> list[str]:
-    gone = set(others)
-    return [each for each in cases if each not in gone]

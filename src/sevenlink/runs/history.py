@@ -34,10 +34,11 @@ _CHANGE = [name for name in Comparison.model_fields if name not in ("improved", 
 def history(
     store: Store, suite: str, limit: int | None, variant: str | None = None, branch: str | None = None
 ) -> list[Point]:
-    """Return the suite's last `limit` runs on a branch, oldest first, each compared with the accepted run before it.
+    """Return the suite's last `limit` runs on a git branch, oldest first, with their metrics and what changed.
 
-    The branch is by default the one that is checked out in the working directory. Each run also says how often its
-    system had been called afresh by then. That is counted over all runs, including those that are not returned.
+    Each run is compared with the nearest earlier run that was not blocked by a comparison. The default branch is the
+    one that is checked out. Each run also says how many runs had so far called the same system without reusing outputs,
+    counted over all of the suite's runs.
     """
     entries = register.entries(store, suite, variant=variant)[::-1]
     if not entries:
@@ -72,10 +73,11 @@ def history(
 
 
 def _commits_of(branch: str | None, of_runs: set[str | None]) -> set[str | None] | None:
-    """Return the commits whose runs are listed, or None if all runs are. None in the set stands for runs outside git.
+    """Return the git commits whose runs the history should list, or None if it should list all runs.
 
-    Without a `branch`, all runs are listed if the working directory is no checkout, is shallow, or has none of the
-    runs' commits.
+    These are the commits of `branch` or, by default, of the checkout; in that case the set also holds None, which
+    stands for runs made outside git. Without a `branch`, the result is None if the working directory is no checkout, is
+    a shallow clone, or has none of the commits in `of_runs`.
     """
     try:
         commits = set(git(Path(), "rev-list", "--end-of-options", branch or "HEAD", "--").split())
@@ -94,9 +96,10 @@ def _commits_of(branch: str | None, of_runs: set[str | None]) -> set[str | None]
 
 
 def _is_compared_with_next(store: Store, entry: register.Entry, record: dict[str, Any], *, is_on_branch: bool) -> bool:
-    """Return whether the history compares the next run with this one.
+    """Return whether the history uses this run as the baseline for the run after it.
 
-    It does not if a comparison blocked this run and nobody signed it off, or if the run may be of an unmerged branch.
+    A run is skipped if it was blocked by a comparison with its own baseline and nobody signed it off, or if it may
+    belong to a branch that was never merged.
     """
     summary = Summary.model_validate(record["summary"])
     if not is_on_branch and (summary.baseline_name or "").startswith(PREFIX):

@@ -1,6 +1,7 @@
-"""Work out from a dry run which links would run, why, and how many calls they would make.
+"""Work out which links a run would execute, why, and how many calls they would make, without making any call.
 
-A dry run goes through the links with the cache alone. The check of quotas uses the same count of calls.
+The input is a dry run, which goes through the links using only the cache. `sevenlink plan` prints the result, and the
+check of quotas uses the same count of calls.
 """
 
 from collections.abc import Iterator, Mapping
@@ -37,7 +38,10 @@ def needed(job: Job, nodes: Mapping[str, Node]) -> dict[str, int]:
 def paid_calls(
     stages: Mapping[str, Stage], observed: NodeFacts, scorers: Mapping[str, Stage], measured: NodeFacts
 ) -> int:
-    """Return how many of the calls that a dry run skipped count against quotas."""
+    """Return how many calls a real run would make that count against the suite's quota.
+
+    `observed` and `measured` come from a dry run, and say how many calls the cache could not answer.
+    """
     system = observed["errors"].get(NOT_RUN, 0) if any(stage.paid for stage in stages.values()) else 0
     return system + sum(each["not_run"] for name, each in measured["counts"].items() if scorers[name].paid)
 

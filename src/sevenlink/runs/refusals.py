@@ -1,6 +1,7 @@
-"""Refuse a suite that may not mean what it says, before any call.
+"""Raise ConfigError, before any call, for a valid suite that probably does not do what its author meant.
 
-These checks are no part of the suite's models, because the suites in old bundles must still load.
+Examples are a rule that cannot fail and a setting that nothing reads. These checks are not in the suite's pydantic
+models, because the suites in old bundles must still load.
 """
 
 import math
@@ -8,6 +9,7 @@ import re
 from collections.abc import Mapping
 
 from sevenlink.calls.stage import Stage
+from sevenlink.core.git import HASH, commit_named, head
 from sevenlink.core.values import ABSENT, count, dumps, loads, lookup
 from sevenlink.engine.job import Job
 from sevenlink.errors import ConfigError
@@ -29,7 +31,7 @@ _TEMPLATE = re.compile(r"\{[{%].*?[%}]\}", re.DOTALL)
 
 
 def check_meaning(suite: Suite, project: Project, stages: Mapping[str, Stage], cases: Record) -> None:
-    """Raise ConfigError for a setting that has no effect, or perhaps not the one that was meant."""
+    """Raise ConfigError if the system never reads a config value that was set, or if an evaluator looks mistyped."""
     _check_config_is_read(suite, project, stages)
     for evaluator in suite.evaluators:
         problem = None if evaluator.as_written else evaluator.mistyped()
@@ -40,9 +42,10 @@ def check_meaning(suite: Suite, project: Project, stages: Mapping[str, Stage], c
 
 
 def _check_config_is_read(suite: Suite, project: Project, stages: Mapping[str, Stage]) -> None:
-    """Refuse a config value that the system cannot see, if it was overridden or is named like a setting of `chat`.
+    """Raise ConfigError if the system never reads a config value that the user expects to have an effect.
 
-    A run with `--set model=new` must not vouch for a model that it never called.
+    Those are the values set by a flag, a variant or a trigger, and those named like a setting of `chat`. Otherwise a
+    run with `--set model=new` could approve a model that it never called.
     """
     system = suite.system
     overridden = [name.removeprefix("config.") for name in suite._overridden if name != "version"]
@@ -95,7 +98,7 @@ def _check_no_call_expected(evaluator: ToolCalls, cases: Record) -> None:
 
 
 def check_rules_can_fail(spec: Spec, cases: Record) -> None:
-    """Raise ConfigError for the first rule that cannot fail."""
+    """Raise ConfigError if a rule is so loose that no results could fail it, or if the policy ignores failures."""
     metrics, policy = spec.all_metrics(), spec.policy
     if policy.rules and policy.block_on and State.FAIL not in (*policy.block_on, *policy.warn_on):
         advice = "Add FAIL to it, or to `warn_on` if a failed rule may be released."
@@ -115,9 +118,9 @@ def check_rules_can_fail(spec: Spec, cases: Record) -> None:
 
 
 def _bounds(spec: Spec, metric: Metric) -> tuple[float, float]:
-    """Return the lowest and highest value on which the metric could be decided.
+    """Return the lowest and the highest value that a metric can take.
 
-    A mean with no range is decided only if its scores are True or False.
+    A mean of scores with no declared range counts as 0 to 1, since it is decided on only if they are True or False.
     """
     criterion = spec.criterion(metric.source)
     if metric.form.of_passes:
@@ -181,14 +184,14 @@ def _worst_is_within(spec: Spec, rule: Rule, metric: Metric) -> str | None:
 
 
 def _is_other_end(rule: Rule, other: Rule) -> bool:
-    """Return whether two rules on the same cases together keep a metric within a band."""
+    """Return whether one of two rules sets a minimum and the other a higher maximum, for the same metric and cases."""
     least, most = (other.min, rule.max) if rule.min is None else (rule.min, other.max)
     is_band = least is not None and most is not None and least < most
     return is_band and all(getattr(rule, key) == getattr(other, key) for key in ("metric", "where", "each", "class_"))
 
 
 def check_eligible(suite: Suite, spec: Spec, cases: Record) -> None:
-    """Refuse a rule whose cases are all excluded because they have no expected value."""
+    """Raise ConfigError if a rule would have no cases, because all are excluded for lack of an expected value."""
     excluding = {each.criterion: each for each in suite.evaluators if each.if_no_expected == "exclude"}
     metrics = spec.all_metrics()
     for rule in spec.policy.rules:
@@ -207,7 +210,10 @@ def check_eligible(suite: Suite, spec: Spec, cases: Record) -> None:
 
 
 def check_trials(job: Job) -> list[str]:
-    """Refuse a metric whose `k` exceeds the trials per case, and return a warning if there is only one trial."""
+    """Check that each case has enough trials for the metrics that take `k` trials, such as pass@k, and return warnings.
+
+    Too few trials raise ConfigError. One trial with no `k` given is a warning, or an error if a rule uses the metric.
+    """
     if not (metrics := [metric for metric in job.spec.metrics if metric.form.takes_k]):
         return []
     advice = "Set `replicates`"
@@ -232,3 +238,25 @@ def check_trials(job: Job) -> list[str]:
     if any(rule.metric in unmeant for rule in job.spec.policy.rules):
         raise ConfigError("too_few_trials", f"{message}, or write `k: 1`.")
     return [f"{message}."]
+
+
+def require_checked_out(suite: Suite, *, is_given: bool) -> bool:
+    """Return whether the system's version names the git commit that is checked out.
+
+    Raise ConfigError if it names another commit. `is_given` is true if the version comes from outside the suite file,
+    such as from a flag. A version in the suite file is checked only if it looks like a commit hash and the system's
+    code is in this checkout, since a remote service has commits of its own.
+    """
+    version, is_local = suite.system.version, suite.system.runs_own_code
+    if not version or not (is_given or (is_local and HASH.fullmatch(version))) or not (commit := head(suite.root)):
+        return False
+    named = commit_named(suite.root, version)
+    if named is None and is_local and len(version) == len(commit) and HASH.fullmatch(version):
+        named = version.lower()  # a shallow clone does not have it
+    if named not in (None, commit):
+        raise ConfigError(
+            "version_not_checked_out",
+            f"the version {version} is the commit {named:.12}, and {commit:.12} is checked out, so nothing ran. "
+            "Check that commit out, or give another version.",
+        )
+    return named is not None

@@ -71,7 +71,11 @@ class Deployed(NamedTuple):
 
 
 def suite_statuses(store: Store, deployed: Iterable[Deployed] = (), variant: str | None = None) -> list[SuiteStatus]:
-    """Return the status of each suite, from its last run, any later refusal, and what Prefect reports."""
+    """Return a row of `sevenlink status` for each suite.
+
+    A row describes the suite's last run or, if it is newer, an attempt that failed before it ran. `deployed` adds the
+    schedules and failures that Prefect reports.
+    """
     newest = choosing.newest_per_suite(store, variant)
     with ThreadPoolExecutor(16) as pool:
         rows = dict(zip(newest, pool.map(lambda entry: _last_run(store, entry), newest.values())))

@@ -54,6 +54,11 @@ def load_suite(path: str | Path) -> Suite:
     return suite
 
 
+def as_suite(suite: Suite | str | Path) -> Suite:
+    """Return a suite that is given as an object, or load one that is given as a path."""
+    return suite if isinstance(suite, Suite) else load_suite(suite)
+
+
 class _PolicyFile(Policy):
     """A policy file, which may also declare metrics and slices, because imported scores have no suite to do so."""
 

@@ -16,6 +16,8 @@ from sevenlink.records.policy import Policy, SlicePath
 from sevenlink.records.spec import Spec, SuiteConflict
 from sevenlink.systems import System
 
+Columns = str | list[str] | dict[str, str]
+
 
 def _timezone(name: str) -> str:
     try:
@@ -52,9 +54,6 @@ class Trigger(Model):
     config_from: EventPath | dict[str, EventPath] | None = None
     """For each config value that the event may set, its path; an absent one keeps the suite's value. A single path
     takes a whole object, and so lets the event set any config value."""
-
-
-Columns = str | list[str] | dict[str, str]
 
 
 def column_paths(columns: Columns) -> list[str]:

@@ -183,9 +183,6 @@ def _combinations(axes: list[tuple[Keys, list[Any]]]) -> Iterator[tuple[str, Ove
         yield ",".join(part for part, _ in chosen), [setting for _, setting in chosen]
 
 
-# Values that are set from outside the suite
-
-
 def overridden(suite: Suite, version: str | None, config: Mapping[str, Any] | None) -> Suite:
     """Return the suite with the system version and config values that a flag, an argument or an event has set.
 

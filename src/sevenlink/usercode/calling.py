@@ -17,6 +17,7 @@ _OF_A_SERVICE = re.compile(
     "Timeout|Connect|Network|Protocol|RateLimit|Transient|Server|Unavailable|Overloaded|HTTP|URLError|API"
     "|Authentication|PermissionDenied|ReadError|WriteError|ClientError|Exhausted|SSL"
 )
+_loop_lock = threading.Lock()
 
 
 def arity(function: Callable[..., Any], takes: tuple[str, ...], optional: int) -> int:
@@ -77,9 +78,6 @@ def _wait_for(pending: Awaitable[Any], timeout_s: float) -> Any:
     if error:
         raise error
     return value
-
-
-_loop_lock = threading.Lock()
 
 
 @cache

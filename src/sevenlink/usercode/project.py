@@ -18,6 +18,8 @@ from sevenlink.usercode.code import Code, split_reference
 from sevenlink.usercode.files import Manifest, file_digest
 from sevenlink.usercode.places import project_folder
 
+_NEVER_DECLARED = {"__pycache__", ".sevenlink", ".git"}  # no pattern in a suite matches inside these folders
+
 
 class Earlier(NamedTuple):
     """A temporary copy of an earlier commit that is run as a baseline, and how the user's checkout differs from it."""
@@ -125,7 +127,7 @@ class Project:
             if not names:
                 raise ConfigError("file_not_found", f"{key}: nothing matches {pattern!r} in {self.root}")
             found += [os.path.normpath(self.root / name) for name in sorted(names)]
-        return [path for path in found if {"__pycache__", ".sevenlink", ".git"}.isdisjoint(Path(path).parts)]
+        return [path for path in found if _NEVER_DECLARED.isdisjoint(Path(path).parts)]
 
     def declared(self, depends_on: DependsOn) -> dict[str, str]:
         """Return the digests of the variables and files listed in `depends_on`, as parts of a fingerprint."""
@@ -133,7 +135,7 @@ class Project:
         for pattern in depends_on.files:
             for top in map(Path, self.matching("depends_on.files", [pattern])):
                 for path in sorted(top.rglob("*")) if top.is_dir() else [top]:
-                    if path.is_file() and {"__pycache__", ".sevenlink", ".git"}.isdisjoint(path.parts):
+                    if path.is_file() and _NEVER_DECLARED.isdisjoint(path.parts):
                         outside = os.path.isabs(pattern)
                         label = f".../{path.relative_to(top.parent)}" if outside else os.path.relpath(path, self.root)
                         parts[f"declared file {label}"] = parts.get(f"declared file {label}", "") + file_digest(path)

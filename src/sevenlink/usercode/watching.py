@@ -23,6 +23,8 @@ _UNKNOWN = "changed during the run"  # a state that never matches, so the answer
 _WRAPPERS = (__name__, "sevenlink.usercode.modules", "sevenlink.calls.seam", "sevenlink.calls.bypass")
 
 _OUR_LIBRARIES = {"prefect", "distributed", "fsspec", "s3fs", "anyio"}  # they start threads for Sevenlink
+_CONNECTIONS = ("socket.connect", "socket.sendto", "socket.gethostbyname", "http.client.send")
+PROCESS_EVENTS = ("subprocess.Popen", "os.system", "os.posix_spawn", "os.spawn", "os.fork", "os.forkpty")
 
 _current: ContextVar["Watcher | None"] = ContextVar("sevenlink_watcher", default=None)
 _active: list["Watcher"] = []
@@ -215,11 +217,14 @@ def _started_process(*_: Any) -> None:
         watcher.unseen.setdefault(PROCESS, "starts a process")
 
 
-_CONNECTIONS = ("socket.connect", "socket.sendto", "socket.gethostbyname", "http.client.send")
-PROCESS_EVENTS = ("subprocess.Popen", "os.system", "os.posix_spawn", "os.spawn", "os.fork", "os.forkpty")
+def _renamed(source: Any, target: Any, *_: Any) -> None:
+    _note("file", source)
+    _note("replace", target)
+
+
 _EVENTS: dict[str, Callable[..., None]] = {
     "open": _opened,
-    "os.rename": lambda source, target, *_: _renamed(source, target),
+    "os.rename": _renamed,
     "os.mkdir": lambda path, *_: _note("new folder", path),
     "os.listdir": _listed,
     "os.scandir": _listed,
@@ -230,11 +235,6 @@ _EVENTS: dict[str, Callable[..., None]] = {
     **dict.fromkeys(_CONNECTIONS, _connected),
     **dict.fromkeys(PROCESS_EVENTS, _started_process),
 }
-
-
-def _renamed(source: Any, target: Any) -> None:
-    _note("file", source)
-    _note("replace", target)
 
 
 def _quietly(note: Callable[..., None], *arguments: Any) -> None:
@@ -251,9 +251,13 @@ def _hook(event: str, arguments: tuple[Any, ...]) -> None:
         _quietly(_EVENTS[event], *arguments)
 
 
+def _importing_frame() -> FrameType | None:
+    return next((frame for frame in _frames() if "importlib" not in frame.f_code.co_filename), None)
+
+
 def note_import(name: str) -> None:
     """Record an import. `modules.py` calls this, because Python raises no audit event for an already loaded module."""
-    importer = next((frame for frame in _frames() if "importlib" not in frame.f_code.co_filename), None)
+    importer = _importing_frame()
     top = name.partition(".")[0]
     if importer and not is_own_code(importer.f_code.co_filename):
         if top not in sys.stdlib_module_names:
@@ -266,7 +270,7 @@ def note_import(name: str) -> None:
 
 def note_missing_module(name: str, folders: list[str]) -> None:
     """Record the paths where users' code failed to find a module, so that adding it later counts as a change."""
-    importer = next((frame for frame in _frames() if "importlib" not in frame.f_code.co_filename), None)
+    importer = _importing_frame()
     for folder in folders if importer and is_own_code(importer.f_code.co_filename) else ():
         for ending in ("", ".py"):
             _quietly(_note, "path", os.path.join(os.path.abspath(folder), name.rpartition(".")[2] + ending))

@@ -5,7 +5,16 @@ import shlex
 from pathlib import Path
 
 from sevenlink import api
-from sevenlink.cli.command import RUN_HELP, SUITE_HELP, Arguments, Commands, Outcome, add_system_flags, system_flags
+from sevenlink.cli.command import (
+    RUN_HELP,
+    SUITE_HELP,
+    Arguments,
+    Commands,
+    Outcome,
+    add_system_flags,
+    add_variant,
+    system_flags,
+)
 from sevenlink.cli.result_files import add_no_content
 from sevenlink.core.values import count
 
@@ -43,9 +52,7 @@ def register_plan(commands: Commands) -> None:
     command.add_argument("suite", metavar="SUITE", help=SUITE_HELP)
     command.add_argument("--fresh", action="store_true", help="as for run")
     command.add_argument("--baseline", metavar="RUN", help="as for run")
-    command.add_argument(
-        "--variant", metavar="NAME", help="one of the suite's variants, which has a history of its own"
-    )
+    add_variant(command)
     add_system_flags(command)
 
 
@@ -77,9 +84,7 @@ def register_try(commands: Commands) -> None:
         const="latest",
         help="the cases that failed in a run (default: the suite's latest)",
     )
-    command.add_argument(
-        "--variant", metavar="NAME", help="one of the suite's variants, which has a history of its own"
-    )
+    add_variant(command)
     add_system_flags(command)
     add_no_content(command)
 

@@ -1,6 +1,5 @@
 """The commands that run a suite, or decide on its results or on a release."""
 
-import sys
 from argparse import BooleanOptionalAction
 
 from sevenlink import api
@@ -10,17 +9,19 @@ from sevenlink.cli.command import (
     Arguments,
     Commands,
     Outcome,
+    add_dask,
     add_keys,
     add_reading,
     add_settings,
     add_system_flags,
     add_trust,
+    add_variant,
     reading,
     settings,
     system_flags,
+    tell,
 )
 from sevenlink.cli.result_files import add_no_content, add_outputs, outcome, write_files
-from sevenlink.core.values import printable
 from sevenlink.vocabulary import EXIT_NO_EVIDENCE
 
 METRIC_HELP = "the metric to rank by (default: the first one of a criterion that a rule names, or the first criterion)"
@@ -34,15 +35,13 @@ def register_run(commands: Commands) -> None:
     command.add_argument(
         "--baseline", metavar="RUN", help="compare with git:REF, variant:NAME, last-allowed, a named baseline or a run"
     )
-    command.add_argument("--dask", metavar="ADDRESS", help="run shards on this Dask scheduler, or `local`")
+    add_dask(command)
     command.add_argument(
         "--stop-early",
         action=BooleanOptionalAction,
         help="stop as soon as every rule passes or a blocking one fails (default: the suite's gate.stop_early)",
     )
-    command.add_argument(
-        "--variant", metavar="NAME", help="one of the suite's variants, which has a history of its own"
-    )
+    add_variant(command)
     add_system_flags(command)
     add_outputs(command)
 
@@ -294,7 +293,7 @@ def release(arguments: Arguments) -> Outcome:
         trust=arguments.trust,
         public_keys=arguments.public_key or (),
         signoff_keys=arguments.signoff_key or (),
-        report=lambda text: print(printable(text), file=sys.stderr, flush=True),
+        report=tell,
         **system_flags(arguments),
     )
     write_files(arguments, lambda flag: (release_junit if flag == "--junit" else release_markdown)(decided, summaries))

@@ -1,17 +1,10 @@
 """The commands that check, sign, export and remove evidence."""
 
+from argparse import ArgumentParser
+from typing import Any
+
 from sevenlink import api
-from sevenlink.cli.command import (
-    RUN_HELP,
-    Arguments,
-    Commands,
-    Outcome,
-    add_keys,
-    add_removal_flags,
-    add_settings,
-    removal_options,
-    settings,
-)
+from sevenlink.cli.command import RUN_HELP, Arguments, Commands, Outcome, add_keys, add_settings, settings
 from sevenlink.errors import ConfigError
 
 
@@ -128,13 +121,26 @@ def export(arguments: Arguments) -> Outcome:
     return Outcome(exported, export_lines(exported))
 
 
+def _add_removal_flags(command: ArgumentParser) -> None:
+    """Add the flags that `expire` and `erase` share."""
+    command.add_argument("--suite", metavar="NAME", help="only this suite's runs")
+    command.add_argument("--yes", action="store_true", help="do it; without this, only list what would be removed")
+    command.add_argument("--by", metavar="NAME", help="who removes it, for the tombstones")
+    command.add_argument("--reason", metavar="TEXT", help="why, for the tombstones")
+    command.add_argument("--sign-key", metavar="FILE", help="sign the tombstones (default: SEVENLINK_SIGN_KEY)")
+
+
+def _removal_options(arguments: Arguments) -> dict[str, Any]:
+    return {name: getattr(arguments, name) for name in ("store", "suite", "yes", "by", "reason", "sign_key")}
+
+
 def register_expire(commands: Commands) -> None:
     command = commands.add("expire", expire)
     command.add_argument("--older-than", metavar="AGE", required=True, help="such as 90d")
     command.add_argument(
         "--content", action="store_true", help="remove only inputs, outputs and reasons, and keep scores"
     )
-    add_removal_flags(command)
+    _add_removal_flags(command)
     command.add_argument("--keep-labels", action="store_true", help="keep the texts that people labelled")
     command.add_argument(
         "--sign-tombstones", action="store_true", help="also sign earlier tombstones that are unsigned"
@@ -150,7 +156,7 @@ def expire(arguments: Arguments) -> Outcome:
         content=arguments.content,
         sign_tombstones=arguments.sign_tombstones,
         keep_labels=arguments.keep_labels,
-        **removal_options(arguments),
+        **_removal_options(arguments),
     )
     return Outcome(done.data(), removal_lines(done.data()), done.exit_code)
 
@@ -160,12 +166,12 @@ def register_erase(commands: Commands) -> None:
     sought = command.add_mutually_exclusive_group(required=True)
     sought.add_argument("--case", metavar="ID", help="the case with this id, in every suite unless --suite is given")
     sought.add_argument("--text", metavar="TEXT", help="whatever holds this text, in any letter case")
-    add_removal_flags(command)
+    _add_removal_flags(command)
 
 
 def erase(arguments: Arguments) -> Outcome:
     """remove a person's data from bundles, cache, labels and run records"""
     from sevenlink.report.text.evidence import removal_lines
 
-    done = api.erase(case=arguments.case, text=arguments.text, **removal_options(arguments))
+    done = api.erase(case=arguments.case, text=arguments.text, **_removal_options(arguments))
     return Outcome(done.data(), removal_lines(done.data()), done.exit_code)

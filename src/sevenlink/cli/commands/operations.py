@@ -1,21 +1,36 @@
 """The commands that run suites unattended, and keep the store small."""
 
 import sys
+from argparse import ArgumentParser
 from typing import Any
 
 from sevenlink import api
-from sevenlink.cli.command import SUITE_HELP, Arguments, Commands, Outcome, add_system_flags, add_trust, system_flags
+from sevenlink.cli.command import (
+    SUITE_HELP,
+    Arguments,
+    Commands,
+    Outcome,
+    add_dask,
+    add_system_flags,
+    add_trust,
+    system_flags,
+    tell,
+)
 from sevenlink.cli.result_files import add_files, outcome
 from sevenlink.core.values import count, printable
 from sevenlink.errors import ConfigError
 
 
-def register_serve(commands: Commands) -> None:
-    command = commands.add("serve", serve)
+def _add_what_to_run(command: ArgumentParser) -> None:
     command.add_argument("suites", metavar="SUITE", nargs="+", help=SUITE_HELP)
     command.add_argument("--sign-key", metavar="FILE", help="the path of a signing key, where the runs happen")
     add_trust(command)
-    command.add_argument("--dask", metavar="ADDRESS", help="run shards on this Dask scheduler, or `local`")
+    add_dask(command)
+
+
+def register_serve(commands: Commands) -> None:
+    command = commands.add("serve", serve)
+    _add_what_to_run(command)
     command.add_argument("--port", metavar="N", type=int, help="for the local server (default: 4200; 0 for any)")
     command.add_argument("--replace", action="store_true", help="replace a deployment even if that removes pull steps")
 
@@ -44,10 +59,7 @@ def _announce(address: str, served: list[dict[str, Any]]) -> None:
 
 def register_deploy(commands: Commands) -> None:
     command = commands.add("deploy", deploy)
-    command.add_argument("suites", metavar="SUITE", nargs="+", help=SUITE_HELP)
-    command.add_argument("--sign-key", metavar="FILE", help="the path of a signing key, where the runs happen")
-    add_trust(command)
-    command.add_argument("--dask", metavar="ADDRESS", help="run shards on this Dask scheduler, or `local`")
+    _add_what_to_run(command)
     command.add_argument("--work-pool", metavar="NAME", required=True, help="whose workers run the suites")
     command.add_argument("--git", metavar="URL", help="workers clone this repository for each run")
     command.add_argument("--branch", metavar="B", help="the branch to clone (default: the repository's own default)")
@@ -102,7 +114,7 @@ def trigger(arguments: Arguments) -> Outcome:
         baseline=arguments.baseline,
         timeout=arguments.timeout,
         wait=not arguments.no_wait,
-        report=lambda text: print(printable(text), file=sys.stderr, flush=True),
+        report=tell,
         **system_flags(arguments),
     )
     if isinstance(result, str):
