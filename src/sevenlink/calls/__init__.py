@@ -1,1 +1,1 @@
-"""This package makes calls. It holds concurrency, time-outs, the retry policy, HTTP and the model providers."""
+"""Makes the calls to systems, evaluators and models, with concurrency, time-outs, retries and replay of replies."""

@@ -1,4 +1,4 @@
-"""Decompress the body of an HTTP reply within the limit on its size."""
+"""Decompresses the body of an HTTP reply, and refuses one that is over the limit on size."""
 
 import gzip
 import io

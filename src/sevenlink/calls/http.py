@@ -1,4 +1,4 @@
-"""Send HTTP requests for systems and providers. A failure is raised as a CallError that says whether to retry."""
+"""Sends HTTP requests for systems and providers. A failure is raised as a CallError that says whether to retry."""
 
 import ipaddress
 import json
@@ -14,7 +14,7 @@ import httpx
 
 from sevenlink import __version__
 from sevenlink.calls.compression import check_size, unpacked
-from sevenlink.calls.stage import CallError
+from sevenlink.calls.stage import CallError, timed_out
 from sevenlink.calls.tap import OURS, clock, retry_after
 from sevenlink.core.secrets import public_url, redact
 from sevenlink.core.values import clip
@@ -135,7 +135,7 @@ class Http:
             with closing(client.send(request, stream=True)) as response:
                 data = _body(response, deadline)
         except httpx.TimeoutException:
-            raise CallError("timeout", f"no answer within {self._timeout_s:g} s", retryable=True) from None
+            raise timed_out(self._timeout_s, retryable=True) from None
         except httpx.HTTPError as error:
             message = f"{public_url(str(url))}: {error or type(error).__name__}"
             raise CallError("connection", message, retryable=isinstance(error, httpx.TransportError)) from None

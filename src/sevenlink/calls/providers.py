@@ -1,4 +1,4 @@
-"""Call chat and embedding models through OpenAI's or Anthropic's API, a compatible server, or a user's function."""
+"""Calls chat and embedding models through OpenAI's or Anthropic's API, a compatible server, or a user's function."""
 
 import os
 import re
@@ -46,7 +46,7 @@ _ABOUT_FORMAT = re.compile(r"response_format|json_schema|output_config|output fo
 
 
 class Endpoint(Model):
-    """The settings that a chat system and a judge share."""
+    """The settings that say which model to call and how, which a `chat` system and a judge share."""
 
     provider: Literal["openai", "openai_compatible", "anthropic", "openai_responses", "python"]
     """The API. `openai` is Chat Completions, and `openai_compatible` is for servers such as vLLM, Ollama and

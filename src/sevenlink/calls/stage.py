@@ -1,4 +1,7 @@
-"""A stage is what the engine calls once per case. This module builds stages, and defines their answers and errors."""
+"""Defines `Stage`, which is a system or an evaluator as the engine calls it, and the answers and errors of a call.
+
+`staged` builds stages from settings that refer to secrets, and keeps those secrets out of their fingerprints.
+"""
 
 import re
 from collections.abc import Callable, Iterator
@@ -18,18 +21,17 @@ if TYPE_CHECKING:
     from sevenlink.usercode.code import Code
 
 Args = tuple[str, ...]
+"""All the inputs of one call, as strings. Their digest is the call's key in the per-case cache."""
 
 M = TypeVar("M", bound=BaseModel)
 
-_READ_WHEN_SENT = ("config", "body", "headers", "url", "base_url")  # their secrets are resolved when sent
-
-"""All the inputs of one call, as strings. Their digest is the call's key in the per-case cache."""
-
 NOT_RUN = "not_run"
+USAGE = ("input_tokens", "output_tokens", "cost")
+
 # These kinds of error do not count as crashes: outages, and errors that arise before the request is sent. Neither
 # depends on a lucky answer, so calling only the failed cases again hides nothing.
 _NO_CRASH = re.compile(r"timeout|connection|quota_spent|http_(40[1-478]|429|5..)|bad_(prompt|body|turns|attachment)")
-_USAGE = ("input_tokens", "output_tokens", "cost")
+_READ_WHEN_SENT = ("config", "body", "headers", "url", "base_url")  # their secrets are resolved when sent
 _WITHHELD = "the reason is withheld, because it could quote a secret"
 
 
@@ -47,7 +49,10 @@ class Answer(NamedTuple):
 
 
 class Row(NamedTuple):
-    """One call as it is stored: an Answer and how it was made. A failed call has `error`, and its kind in `code`."""
+    """The stored record of one call: the fields of its `Answer`, and its attempts, latency, time and run.
+
+    A failed call has its message in `error`, and its kind of error in `code`.
+    """
 
     text: str | None = None
     score: float | None = None
@@ -69,7 +74,7 @@ class Row(NamedTuple):
         return len(self.text or "") + len(self.details or "")
 
     def delayed(self, seconds: float) -> "Row":
-        """Return this row with the time that earlier attempts lost added to its latency."""
+        """Return this row with `seconds`, the time that earlier failed attempts took, added to its latency."""
         if self.latency_ms is None:
             return self
         lost_ms, details = round(seconds * 1000, 3), Details.unpacked(self.details)
@@ -81,12 +86,12 @@ class Row(NamedTuple):
         """Return this row with the tokens and cost of earlier attempts at the same call added to its own."""
         if not (earlier.input_tokens or earlier.output_tokens or earlier.cost):
             return self
-        paid = {name: amount for name in _USAGE if (amount := getattr(earlier, name)) is not None}
+        paid = {name: amount for name in USAGE if (amount := getattr(earlier, name)) is not None}
         return self._replace(**{name: amount + (getattr(self, name) or 0) for name, amount in paid.items()})
 
 
 class CallError(Exception):
-    """A call failed to give an answer. Its case counts as missing unless a retry succeeds."""
+    """Raised when a call fails to give an answer. Its case counts as not measured unless a retry succeeds."""
 
     def __init__(
         self,
@@ -107,6 +112,21 @@ class CallError(Exception):
         self.is_outage = is_outage or retryable or _NO_CRASH.fullmatch(kind) is not None
 
 
+def timed_out(timeout_s: float, advice: str = "", *, retryable: bool = False) -> CallError:
+    """Return the error for a call that gave no answer within its time-out."""
+    return CallError("timeout", f"no answer within {timeout_s:g} s{advice}", retryable=retryable)
+
+
+def output_too_large() -> CallError:
+    """Return the error for a system's output that is over the limit on its size."""
+    return CallError("output_too_large", f"the output is over the limit of {limits.OUTPUT_BYTES // limits.MB} MB")
+
+
+def is_larger_than(text: str, limit: int) -> bool:
+    """Return whether a text takes more than `limit` bytes in UTF-8. It is encoded only if its length leaves doubt."""
+    return len(text) > limit or (len(text) * 4 > limit and len(text.encode()) > limit)
+
+
 @dataclass(frozen=True)
 class Terms:
     """The suite's settings for reusing a stage's cached answers. engine/reuse.py applies them."""
@@ -124,13 +144,16 @@ class Terms:
         return "The system" if self.criterion is None else f"The evaluator of {self.criterion}"
 
     def key(self, name: str) -> str:
-        """Return how a message refers to the suite key `name` of this system or evaluator."""
+        """Return how a message names one of these settings, such as "`system.max_age`" or "Its `max_age`"."""
         return f"`system.{name}`" if self.criterion is None else f"Its `{name}`"
 
 
 @dataclass(frozen=True)
 class Stage:
-    """One thing that is called per case and cached per call: a system, one stage of it, or an evaluator."""
+    """A function that is called for each case and whose answers are cached, with the settings for calling it.
+
+    It stands for a system, one step of a system (such as retrieval), or an evaluator.
+    """
 
     call: Callable[..., Answer]  # takes the Args, spread
     parts: dict[str, Any]  # all else that the answer depends on, by a name that `plan` can show
@@ -152,14 +175,14 @@ class Stage:
 
     @cached_property
     def scope(self) -> str:
-        """Return the digest of `parts`, which is the part of the stage's fingerprint that is known before any call."""
+        """Return a digest of the stage's settings and code (`parts`), which is known before any call is made."""
         return digest(self.parts)
 
 
 def without_quotes(row: Row) -> Row:
-    """Return a score's row with its reason or error message withheld, for a call that involved a secret.
+    """Return a score's row with its reason or error message replaced by a note that it is withheld.
 
-    The reason could quote a part of the secret, which masking would not find.
+    This is for a call that involved a secret. The reason could quote a part of it, which masking would not find.
     """
     if row.error is not None:
         return row._replace(error=_WITHHELD)
@@ -176,17 +199,18 @@ def output(value: Any) -> str:
         text = dumps(value)
     except (TypeError, ValueError, RecursionError) as error:
         raise CallError("bad_output", f"the output is not a JSON value: {error}") from None
-    if len(text) > limits.OUTPUT_BYTES or (
-        len(text) * 4 > limits.OUTPUT_BYTES and len(text.encode()) > limits.OUTPUT_BYTES
-    ):
-        raise CallError("output_too_large", f"the output is over the limit of {limits.OUTPUT_BYTES // limits.MB} MB")
+    if is_larger_than(text, limits.OUTPUT_BYTES):
+        raise output_too_large()
     if too_deep(value, text):
         raise CallError("output_too_deep", f"the output nests more than {limits.NESTING_DEPTH} levels deep")
     return text
 
 
 class Details(NamedTuple):
-    """What a system's call reports besides its output and usage. The per-case cache stores it as one string."""
+    """The transcript of a system's call and the figures that go with it, such as its counts of tool calls and turns.
+
+    The per-case cache stores all of this as one string.
+    """
 
     messages: str | None = None  # the transcript, as JSON
     tool_calls: int | None = None
@@ -199,7 +223,7 @@ class Details(NamedTuple):
 
     @property
     def transcript_row(self) -> tuple[str | float | None, ...]:
-        """Return this call's values for the transcript record: all columns after the case id and the replicate."""
+        """Return this call's values for the table of transcripts: all columns after the case id and the replicate."""
         return self[:-1]
 
     @property
@@ -257,15 +281,15 @@ def _revealed(value: Any) -> Any:
 
 
 def _address_in(value: str) -> str:
-    """Return a secret URL as a stage shows it, or "" if the value is no URL."""
+    """Return a secret URL without its credentials and query, as fingerprints hold it, or "" if the value is no URL."""
     return public_url(value).rstrip("/") if "://" in value else ""
 
 
 def staged(settings: M, build: Callable[[M], dict[str, Stage]], *, keys_count: bool) -> dict[str, Stage]:
-    """Call `build` with the settings' secrets filled in, and keep the secrets' values out of the stages' fingerprints.
+    """Build stages by calling `build` with a copy of the settings in which the secrets are filled in.
 
-    A fingerprint holds a short digest of each secret instead. Credentials get no digest unless `keys_count` is true,
-    which an evaluator that searches outputs for a credential needs.
+    The secrets' values are kept out of the stages' fingerprints, which hold a short digest of each instead. Credentials
+    get no digest unless `keys_count` is true, which an evaluator that searches outputs for a credential needs.
     """
     if not has_marks(settings):
         return build(settings)

@@ -1,4 +1,4 @@
-"""The base class of all kinds of system, the context that they are given, and helpers for their templates."""
+"""Defines `Kind`, the base class of all kinds of system, with the context and the helpers that they share."""
 
 import hashlib
 import re
@@ -123,7 +123,10 @@ class Kind(Model):
 
     @property
     def recorded_field(self) -> str | dict[str, str] | None:
-        """Return the path, or paths by name, in a dataset's row to store in the `recorded` column of the cases."""
+        """Return where in a dataset's row this system finds its recorded outputs, or None if it uses none.
+
+        The result is one path, or a dict of paths by name. The values there go into the `recorded` column of the cases.
+        """
         return None
 
     def cannot_measure(self, source: str) -> str | None:
@@ -142,12 +145,13 @@ class Kind(Model):
         return {}
 
     def call_stages(self, slots: Slots, resolve: Resolve) -> Answers:
-        """Make all of the system's calls, stage by stage."""
+        """Make the system's calls for all cases, one stage after another, and return each stage's rows by its name."""
         return {"system": resolve("system", slots() if self.attaches else map(_without_attachments, slots()))}
 
     def observations(self, slots: Slots, answers: Answers) -> Iterator[tuple[Row, str | None]]:
-        """Yield the result for each case and replicate from answers already made, without calling anything.
+        """Yield one row for each case and replicate, made from the stages' `answers`, without calling anything.
 
-        Each row comes with the JSON of what passed between the stages, or None if there is one stage.
+        Each row comes with the JSON of the documents that passed between the stages, or None if there is only one
+        stage.
         """
         return zip(answers["system"], repeat(None))

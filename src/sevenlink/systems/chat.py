@@ -33,7 +33,7 @@ _TAG_OR_CODE = re.compile(rf"```.*?(?:```|\Z)|`[^`\n]*`|({_OPENING.pattern})", r
 
 
 class ChatSystem(Kind, Endpoint):
-    """Sends each case to a model."""
+    """Sends each case to a chat model, and takes the model's reply as the output."""
 
     converses: ClassVar[bool] = True
     attaches: ClassVar[bool] = True

@@ -10,7 +10,7 @@ from contextlib import closing, suppress
 from subprocess import PIPE, TimeoutExpired
 
 from sevenlink.calls.completions import json_or_text
-from sevenlink.calls.stage import Answer, CallError, Stage, output
+from sevenlink.calls.stage import Answer, CallError, Stage, output, output_too_large, timed_out
 from sevenlink.core import limits
 from sevenlink.core.secrets import redact
 from sevenlink.core.values import as_text, digest, loads, storable
@@ -121,7 +121,7 @@ def _output_of(process: Process, given: bytes, timeout_s: float) -> str:
     with suppress(TimeoutExpired):
         process.wait(max(deadline - time.monotonic(), 0))
     if process.returncode is None or time.monotonic() > deadline:
-        raise CallError("timeout", f"no answer within {timeout_s:g} s")
+        raise timed_out(timeout_s)
     if process.returncode:
         assert process.stderr
         os.set_blocking(process.stderr.fileno(), False)
@@ -162,6 +162,5 @@ def _exchange(process: Process, given: bytes, deadline: float) -> tuple[bytearra
                     selector.unregister(pipe.fileobj)
             del complaints[:-_CHUNK]
             if len(written) > limits.OUTPUT_BYTES:
-                limit = f"{limits.OUTPUT_BYTES // limits.MB} MB"
-                raise CallError("output_too_large", f"the output is over the limit of {limit}")
+                raise output_too_large()
     return written, complaints

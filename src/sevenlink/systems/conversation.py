@@ -13,7 +13,7 @@ from pydantic import Field, model_validator
 
 from sevenlink.calls.pool import classify
 from sevenlink.calls.replay import SIMULATED_USER
-from sevenlink.calls.stage import Answer, CallError, Details, Stage
+from sevenlink.calls.stage import Answer, CallError, Details, Stage, timed_out
 from sevenlink.calls.tap import clock, speaking
 from sevenlink.core import limits
 from sevenlink.core.model import Model, Price
@@ -41,7 +41,10 @@ _GREETING = {"role": "user", "content": "Hello. How can I help you?"}
 
 
 class SimulatedUser(ChatSystem):
-    """A model plays the user. Its brief is `prompt`, or a `system` message that uses the input, or else the input."""
+    """A chat model that plays the user in a conversation with the system under test.
+
+    It learns its role from `prompt`, or from a `system` message that uses the input, or else from the input.
+    """
 
     stop: str = Field(default="###STOP###", pattern=r"\S")
     """A message that holds this text is the last. Any words beside it are still sent. The model is told of it."""
@@ -332,7 +335,7 @@ class _Speaker:
             raise error from None
         usage.append((answer.input_tokens, answer.output_tokens, answer.cost))
         if (elapsed := clock() - started) >= timeout_s:
-            raise CallError("timeout", f"no answer within {timeout_s:g} s")
+            raise timed_out(timeout_s)
         return answer, elapsed
 
     def _wait_turn(self) -> None:

@@ -18,7 +18,10 @@ from sevenlink.usercode.calling import invoke
 
 
 class RagSystem(Kind):
-    """Each function is `module:function`. It may be async, and may take `config` as a third argument."""
+    """A system that retrieves passages and generates its output from them.
+
+    Each function is `module:function`. It may be async, and may take `config` as a third argument.
+    """
 
     has_stages: ClassVar[bool] = True
 

@@ -1,20 +1,22 @@
-"""`recorded`: outputs, and perhaps transcripts and usage, that are already in the dataset."""
+"""The `recorded` system, which calls nothing and reads its outputs, transcripts and usage from the dataset."""
 
 from functools import cached_property
 
-from sevenlink.calls.stage import Answer, CallError, Stage, output
+from sevenlink.calls.stage import USAGE, Answer, CallError, Stage, output
 from sevenlink.core import limits
 from sevenlink.core.transcript import Result
 from sevenlink.core.values import as_text, dumps, loads
 from sevenlink.systems.base import Kind, SystemContext
 from sevenlink.systems.results import answer_of
 
-_USAGE = ("input_tokens", "output_tokens", "cost")
-USUAL_COLUMNS = {name: name for name in ("output", "messages", "latency_ms", *_USAGE, "error")}
+USUAL_COLUMNS = {name: name for name in ("output", "messages", "latency_ms", *USAGE, "error")}
 
 
 class RecordedSystem(Kind):
-    """Each setting is a path in a row of the dataset. With none, those of these names are read, and `output`."""
+    """A system whose outputs are already in the dataset. Each setting is a path in a row.
+
+    If none is given, the columns with the settings' names are read, and `output` for `field`.
+    """
 
     field: str | None = None
     """The output. Where it is null or absent, the case is missing. The default is the last reply in `messages`."""
@@ -41,7 +43,7 @@ class RecordedSystem(Kind):
     def cannot_measure(self, source: str) -> str | None:
         if source == "attempts":
             return "a recorded output is not called for"
-        needed = {"tokens": _USAGE[:2], "tool_calls": ["messages"], "turns": ["messages"]}.get(source, [source])
+        needed = {"tokens": USAGE[:2], "tool_calls": ["messages"], "turns": ["messages"]}.get(source, [source])
         absent = [name for name in needed if isinstance(self.recorded_field, str) or name not in self.recorded_field]
         if not absent:
             return None
@@ -58,7 +60,7 @@ class RecordedSystem(Kind):
         if error and as_text(error).strip().lower() != "false":
             raise CallError("recorded_error", as_text(error))
         messages = None if self.field and "output" not in found else found.get("messages")
-        result = Result(found.get("output"), messages=messages, **{name: found.get(name) for name in _USAGE})
+        result = Result(found.get("output"), messages=messages, **{name: found.get(name) for name in USAGE})
         is_small = 4 * len(recorded) <= limits.TRANSCRIPT_BYTES  # a character takes at most four bytes
         answer = answer_of(result, found.get("latency_ms"), is_checked=is_small)
         if answer.text == "null":
@@ -72,9 +74,9 @@ class RecordedSystem(Kind):
 
 
 def per_replicate(recorded: str | None, replicates: int, *, has_trials: bool) -> list[str]:
-    """Return a case's recorded JSON for each replicate, with "" where there is none.
+    """Return a list with a case's recorded output as JSON for each replicate, and "" where there is none.
 
-    With `dataset.replicate` (`has_trials`), `recorded` is a list with a value or null for each trial.
+    If `has_trials` is true, `recorded` is a list with a value or null for each. Otherwise all get the same value.
     """
     if not has_trials:
         return [recorded or ""] * replicates

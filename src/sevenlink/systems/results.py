@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from sevenlink.calls.replay import ModelCalls
-from sevenlink.calls.stage import Answer, CallError, Details, Row, output
+from sevenlink.calls.stage import Answer, CallError, Details, Row, is_larger_than, output
 from sevenlink.calls.tap import current
 from sevenlink.core import limits
 from sevenlink.core.transcript import (
@@ -20,7 +20,7 @@ from sevenlink.core.transcript import (
     unfit,
 )
 from sevenlink.core.values import clip, dumps, loads
-from sevenlink.readers.bodies import form_of, read_body
+from sevenlink.readers.bodies import form_of, read_body, total_tokens
 from sevenlink.readers.files import too_deep
 from sevenlink.readers.messages import read_messages
 from sevenlink.readers.parts import json_within
@@ -103,7 +103,7 @@ def details_of(transcript: Transcript) -> Details:
 
 def _within_size(text: str) -> str:
     limit = limits.TRANSCRIPT_BYTES
-    if len(text) > limit or (len(text) * 4 > limit and len(text.encode()) > limit):
+    if is_larger_than(text, limit):
         raise CallError("transcript_too_large", f"the transcript is over the limit of {limit // limits.MB} MB")
     return text
 
@@ -118,8 +118,8 @@ def with_seen_calls(answer: Answer) -> Answer:
     if case is None or not answered:
         return answer
     if answer.input_tokens is None and answer.output_tokens is None:
-        counts = zip(*((each.call.input_tokens, each.call.output_tokens) for each in answered if each.call))
-        read, written = (None if None in each else sum(each) for each in counts)
+        calls = [each.call for each in answered if each.call]
+        read, written = total_tokens([(call.input_tokens, call.output_tokens) for call in calls])
         answer, case.gave_usage = answer._replace(input_tokens=read, output_tokens=written), True
     if Details.unpacked(answer.details).messages is None:
         with suppress(CallError):  # a transcript over the limit is left out, and the output is still scored
