@@ -80,7 +80,7 @@ def _concealed_header(name: str, text: str, is_service: bool) -> str:
 
     A model provider's ordinary headers stay unchanged, because they are part of the key of stored judgments.
     """
-    if is_secret(name, text) or secrets.is_credential_parameter(name, text):
+    if secrets.is_secret_parameter(name, text):
         _remember_if_literal(text)
         return _hidden(name, text, is_sent_key=True)
     is_typed = not (REFERENCE.search(text) or "{{" in text or name.lower() in _PLAIN_HEADERS)
@@ -112,7 +112,7 @@ def _without_passwords(text: str) -> str:
 def _without_keys(url: str) -> str:
     def parameter(found: re.Match[str]) -> str:
         start, name, text = found.groups()
-        if not (is_secret(name, text) or secrets.is_credential_parameter(name, text)):
+        if not secrets.is_secret_parameter(name, text):
             return found[0]
         _remember_if_literal(unquote(text))
         return start + _hidden(name, text, is_sent_key=True)

@@ -60,6 +60,7 @@ _CREDENTIAL_VALUE = lazy_pattern(
 SCHEME = re.compile(r"(?i)^(bearer|basic|token|api-?key|key) +")
 URL_PASSWORD = re.compile(r"(://(?:[^/?#@:\s]*:)?)([^/?#\s]+)(?=@)")
 PARAMETER = re.compile(r"([?&;]([^=&;?\s]*)=)([^&;#\s]*)")
+_QUERY_PAIR = lazy_pattern(r"[?&]([^=&]*)=([^&#]*)")
 
 
 def is_credential(name: str, value: str) -> bool:
@@ -102,6 +103,11 @@ def is_secret(name: str, value: str) -> bool:
     return is_secret_name(name) or bool(MAY_BE_KEY.search(name) and _RANDOM.fullmatch(SCHEME.sub("", value)))
 
 
+def is_secret_parameter(name: str, value: str) -> bool:
+    """Return whether the value of a URL parameter or of a header must be kept out of the store."""
+    return is_secret(name, value) or is_credential_parameter(name, value)
+
+
 def without_credentials(name: str, value: str) -> str:
     """Return the value with credentials masked: the whole of a credential, or the password and keys in a URL."""
     if is_credential(name, value):
@@ -130,7 +136,10 @@ def remember(secret: str, *, is_marked: bool = False, in_outputs: bool = True) -
 
 
 def known() -> tuple[list[str], list[str]]:
-    """Return the secrets that are registered for masking, for another process of the run to pass to `learn`."""
+    """Return the secrets that this process masks, so that another process of the run can mask them too.
+
+    The other process passes the result to `learn`.
+    """
     return list(_known), list(_in_outputs)
 
 
@@ -314,8 +323,8 @@ def reveal_url(url: str) -> str:
     if login := URL_LOGIN.search(whole):
         remember(unquote(login[0].rpartition(":")[2]))
         remember(b64encode(unquote(login[0]).encode()).decode())
-    for name, value in re.findall(r"[?&]([^=&]*)=([^&#]*)", whole):
-        if is_secret(name, value) or is_credential_parameter(name, value) or "?" not in url:
+    for name, value in _QUERY_PAIR.findall(whole):
+        if is_secret_parameter(name, value) or "?" not in url:
             remember(unquote(value))
     return whole
 
@@ -344,7 +353,7 @@ def setting_digests(url: str, headers: Mapping[str, str]) -> dict[str, str]:
     Credentials are left out, so that replacing a key does not count as changing the system.
     """
     address, has_query, _ = url.partition("?")
-    places = [*headers.items(), *re.findall(r"[?&]([^=&]*)=([^&#]*)", url if has_query else REFERENCE.sub(_value, url))]
+    places = [*headers.items(), *_QUERY_PAIR.findall(url if has_query else REFERENCE.sub(_value, url))]
     digests: dict[str, str | None] = {}
     for name, text in places:
         if not MAY_BE_KEY.search(" ".join([name, *(found[0] for found in REFERENCE.findall(text))])):

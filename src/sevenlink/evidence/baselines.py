@@ -8,8 +8,15 @@ from typing import Any, NamedTuple
 
 from sevenlink.core.values import timestamp
 from sevenlink.errors import ConfigError, EvidenceError
-from sevenlink.evidence.bundle import Bundle, statement, to_json
-from sevenlink.evidence.signing import Keys, signer, standing, write_statement
+from sevenlink.evidence.bundle import Bundle
+from sevenlink.evidence.signing import (
+    Keys,
+    signer,
+    standing,
+    statement,
+    to_json,
+    write_statement,
+)
 from sevenlink.store import baseline_moves
 from sevenlink.store.bag import TAG_MANIFEST
 from sevenlink.store.baseline_moves import Move

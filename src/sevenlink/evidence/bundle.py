@@ -5,7 +5,6 @@ and marks the bundle as complete.
 """
 
 import hashlib
-import json
 import platform
 import sys
 import time
@@ -16,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from sevenlink import __version__
-from sevenlink.evidence.signing import Keys, envelope, signer
+from sevenlink.evidence.signing import Keys, envelope, signer, statement, subjects_of, to_json
 from sevenlink.records.policy import Policy
 from sevenlink.records.record import Record, Records
 from sevenlink.records.spec import Spec
@@ -25,7 +24,6 @@ from sevenlink.store.keyring import signature_path
 from sevenlink.store.objects import Folder
 from sevenlink.summary import Summary
 
-STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
 FORMATS = {f"urn:sevenlink:evidence:v{number}": number for number in (1, 2, 3)}  # by predicate type
 PREDICATE_TYPE = list(FORMATS)[-1]
 REDACTED_TYPE = "urn:sevenlink:evidence-without-content:v2"
@@ -37,16 +35,6 @@ RUN_FIELDS = (
     *("baseline", "parent", "policy_after_data", "calls", "usage", "oldest_reused", "warnings", "baseline_name"),
     *("variant", "scope", "rounds"),
 )
-
-
-def statement(digests: dict[str, str], facts: dict[str, Any], kind: str = PREDICATE_TYPE) -> dict[str, Any]:
-    subject = [{"name": name, "digest": {"sha256": value}} for name, value in digests.items()]
-    return {"_type": STATEMENT_TYPE, "subject": subject, "predicateType": kind, "predicate": facts}
-
-
-def subjects_of(stated: dict[str, Any]) -> dict[str, str]:
-    """Return the SHA-256 of each of a statement's subjects, by name."""
-    return {str(each["name"]): each["digest"]["sha256"] for each in stated["subject"]}
 
 
 def predicate(
@@ -85,10 +73,6 @@ def _packages() -> dict[str, str]:
         with suppress(metadata.PackageNotFoundError):
             packages[name] = getattr(sys.modules.get(name), "__version__", None) or metadata.version(name)
     return packages
-
-
-def to_json(value: Any) -> bytes:
-    return json.dumps(value, indent=1).encode() + b"\n"
 
 
 def _manifest(digests: dict[str, str]) -> bytes:
@@ -138,7 +122,7 @@ def write_bundle(
     payload: dict[str, bytes | Record] = {**_files(documents), **{f"data/{n}.parquet": r for n, r in records.items()}}
     digests = {name: _sha256(content) for name, content in sorted(payload.items())}
     info = f"Bag-Software-Agent: sevenlink {__version__}\nBagging-Date: {time.strftime('%Y-%m-%d', time.gmtime())}\n"
-    stated = to_json(statement(digests, facts))
+    stated = to_json(statement(digests, facts, PREDICATE_TYPE))
     info += f"External-Identifier: {facts['run']['run_id']}\n"
     tags = tag_files(digests, info.encode(), stated, envelope(stated, sign_key) if sign_key else None)
     for name, content in (payload | tags).items():

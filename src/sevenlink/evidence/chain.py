@@ -61,8 +61,7 @@ class Past(NamedTuple):
         return None
 
     def carried(self, run: Attempt) -> dict[str, Any]:
-        """Return the suite's recent history, to be stored in this run's register record so that the next run can read
-        it.
+        """Return the suite's recent history, to be stored in this run's register record for the next run to read.
 
         The first of its `attempts` describes `run` itself.
         """

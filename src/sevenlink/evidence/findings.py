@@ -35,6 +35,10 @@ POLICY_LIMITS = {
 _SEED = "setting seed"
 _MAKERS = 20
 
+Kind = Literal[
+    "run_deleted", "rerun_until_pass", "policy_loosened", "baseline_moved", "cases_removed", "untrusted_input"
+]
+
 
 class _Part(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
@@ -153,17 +157,12 @@ def _rule(spec: Spec, rule: Rule, decisions: list[dict[str, Any]]) -> RuleOutcom
     )
 
 
-Kind = Literal[
-    "run_deleted", "rerun_until_pass", "policy_loosened", "baseline_moved", "cases_removed", "untrusted_input"
-]
 # Returns a run's record by name, or None if it is gone. `all_cases` is the whole dataset, even after an early stop.
 RecordOf = Callable[[Attempt, str], Record | None]
 
 
 class Finding(BaseModel):
-    """A suspicious event in a suite's history, such as a deleted run or a loosened policy, that an auditor should look
-    at.
-    """
+    """A suspicious event in a suite's history, such as a deleted run or a loosened policy, for an auditor to see."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
@@ -204,11 +203,10 @@ def _blocking(run: Attempt) -> list[RuleOutcome]:
 
 
 def _blocks_of_other_systems(run: Attempt, earlier: Iterable[Attempt]) -> Iterator[Attempt]:
-    """Yield the runs since the suite's last release that tested another system and were blocked by an evaluator's
-    scores.
+    """Yield the suite's recent runs that tested a different system than `run` did, and were blocked by their scores.
 
-    The caller checks whether that system gave the same outputs as this one. Blocks on latency or cost are left out,
-    because equal outputs say nothing about those.
+    Only runs since the suite's last release are yielded. The caller checks whether such a system gave the same outputs
+    as this one. Blocks on latency or cost are left out, because equal outputs say nothing about those.
     """
     decided = (each for each in earlier if each.action and each.kind in PRIMARY and each.variant == run.variant)
     for each in takewhile(lambda each: each.action == Action.BLOCK, decided if run.kind in PRIMARY else ()):

@@ -13,11 +13,9 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from sevenlink.core.secrets import remember
 from sevenlink.errors import ConfigError
 from sevenlink.readers.files import decode
-from sevenlink.store.keyring import key_id
+from sevenlink.store.keyring import PEM_START, SIGN_KEY_VARIABLE, key_id
 
-VARIABLE = "SEVENLINK_SIGN_KEY"
-
-_PEM, _KEY_BYTES = "-----BEGIN ", 64 * 1024
+_KEY_BYTES = 64 * 1024
 
 
 def generate(prefix: str) -> dict[str, str]:
@@ -52,7 +50,7 @@ def _pem(source: str, name: str) -> str:
 
     Errors show `name`, because `source` may be a secret.
     """
-    if _PEM in source:
+    if PEM_START in source:
         return source.replace("\\n", "\n")  # some secret stores hold only one line, with escaped line breaks
     try:
         with open(os.path.expanduser(source), "rb") as file:
@@ -62,8 +60,8 @@ def _pem(source: str, name: str) -> str:
 
 
 def _private_name(source: str) -> str:
-    if source == os.environ.get(VARIABLE):
-        return f"the key in {VARIABLE}"
+    if source == os.environ.get(SIGN_KEY_VARIABLE):
+        return f"the key in {SIGN_KEY_VARIABLE}"
     return f"the key {source}" if source.endswith((".key", ".pem", ".pub")) else "the signing key"
 
 
@@ -92,7 +90,7 @@ def signing_key(given: str | None) -> str | None:
     """Return the validated PEM text of the given signing key, or else of the key in the environment, or else None."""
     if given == "":  # An unset variable may arrive from Python as "", and must not silently give an unsigned run.
         raise ConfigError("bad_key", "the signing key is empty. Give a PEM file, or leave the option out.")
-    if not (source := given or os.environ.get(VARIABLE)):
+    if not (source := given or os.environ.get(SIGN_KEY_VARIABLE)):
         return None
     name = _private_name(source)
     pem = _pem(source, name)
@@ -103,7 +101,7 @@ def signing_key(given: str | None) -> str | None:
 def public_keys(sources: Sequence[str] | None) -> list[Ed25519PublicKey]:
     keys = []
     for source in sources or ():
-        name = "the public key" if _PEM in source else f"the key {source}"
+        name = "the public key" if PEM_START in source else f"the key {source}"
         pem, key = _pem(source, name), None
         with suppress(ValueError, UnsupportedAlgorithm):
             key = serialization.load_pem_public_key(pem.encode())

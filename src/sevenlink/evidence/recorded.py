@@ -27,7 +27,8 @@ _RELEASE = {"status", "action", "system_version", "commit", "dirty", "overrides"
 
 Row = dict[str, Any]
 
-_JSON = ("input", "expected", "metadata", "recorded", "output", "stages", "messages")
+# The columns of records that hold JSON text.
+JSON_COLUMNS = ("input", "expected", "metadata", "recorded", "output", "stages", "messages")
 
 
 def bundle_at(store: Store, path: str, *, is_withheld: bool = False) -> Bundle:
@@ -85,7 +86,7 @@ def _signer(store: Store, entry: register.Entry, record: dict[str, Any], bundle:
 
 def _decoded(table: Any) -> Iterator[Row]:
     for row in table.to_pylist():
-        yield row | {name: loads(row[name]) for name in _JSON if row.get(name) is not None}
+        yield row | {name: loads(row[name]) for name in JSON_COLUMNS if row.get(name) is not None}
 
 
 def link_rows(record: Record, limit: int | None) -> tuple[list[Row], int]:

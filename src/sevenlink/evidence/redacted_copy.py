@@ -18,17 +18,14 @@ from pydantic import BaseModel
 from sevenlink import __version__
 from sevenlink.analysis.facts import case_attributes
 from sevenlink.errors import ConfigError
-from sevenlink.evidence.bundle import (
-    REDACTED_TYPE,
-    Bundle,
-    document_digests,
+from sevenlink.evidence.bundle import REDACTED_TYPE, Bundle, document_digests, tag_files, wording
+from sevenlink.evidence.signing import (
+    Keys,
+    envelope,
     statement,
     subjects_of,
-    tag_files,
     to_json,
-    wording,
 )
-from sevenlink.evidence.signing import Keys, envelope
 from sevenlink.records.facts import CaseAttribute
 from sevenlink.records.record import Record, Records
 from sevenlink.records.schemas import DECLARED, SCHEMAS

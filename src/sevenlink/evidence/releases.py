@@ -4,9 +4,13 @@ import hashlib
 from collections.abc import Mapping
 
 from sevenlink.evidence import signoffs
-from sevenlink.evidence.bundle import Bundle, statement, to_json
+from sevenlink.evidence.bundle import Bundle
 from sevenlink.evidence.redacted_copy import redacted_bag
-from sevenlink.evidence.signing import write_statement
+from sevenlink.evidence.signing import (
+    statement,
+    to_json,
+    write_statement,
+)
 from sevenlink.store.bag import TAG_MANIFEST
 from sevenlink.store.keyring import signature_path
 from sevenlink.store.objects import Folder, Store, slug

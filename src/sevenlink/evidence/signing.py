@@ -1,21 +1,49 @@
-"""Signs in-toto statements in DSSE envelopes, and checks them. Cryptography is loaded only if a key is given."""
+"""Builds, signs, stores and checks in-toto statements, which are JSON documents that state facts about files.
+
+A signature is kept in a DSSE envelope beside its statement. Cryptography is loaded only if a key is given.
+"""
 
 import json
 from base64 import b64decode, b64encode
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
+
+from pydantic import BaseModel, ValidationError
 
 from sevenlink.core.values import clip
 from sevenlink.errors import EvidenceError
 from sevenlink.store.keyring import has_signed, key_id, signature_path
-from sevenlink.store.objects import Folder
+from sevenlink.store.nodes import checksum
+from sevenlink.store.objects import Folder, stamp
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
+STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
 PAYLOAD_TYPE = "application/vnd.in-toto+json"
 
 Keys = Sequence["Ed25519PublicKey"]
+_Stated = TypeVar("_Stated", bound=BaseModel)
+
+
+def subject_list(digests: dict[str, str]) -> list[dict[str, Any]]:
+    """Return files' names and SHA-256 digests in the form in which an in-toto statement lists them."""
+    return [{"name": name, "digest": {"sha256": value}} for name, value in digests.items()]
+
+
+def statement(digests: dict[str, str], facts: dict[str, Any], kind: str) -> dict[str, Any]:
+    """Build an in-toto statement that says `facts` about the files with these `digests`. `kind` is its type."""
+    return {"_type": STATEMENT_TYPE, "subject": subject_list(digests), "predicateType": kind, "predicate": facts}
+
+
+def subjects_of(stated: dict[str, Any]) -> dict[str, str]:
+    """Return the SHA-256 of each of a statement's subjects, by name."""
+    return {str(each["name"]): each["digest"]["sha256"] for each in stated["subject"]}
+
+
+def to_json(value: Any) -> bytes:
+    return json.dumps(value, indent=1).encode() + b"\n"
 
 
 def _message(payload: bytes) -> bytes:
@@ -30,7 +58,7 @@ def envelope(payload: bytes, source: str) -> bytes:
     key = private_key(source)
     signature = {"keyid": key_id(key.public_key()), "sig": b64encode(key.sign(_message(payload))).decode()}
     whole = {"payloadType": PAYLOAD_TYPE, "payload": b64encode(payload).decode(), "signatures": [signature]}
-    return json.dumps(whole, indent=1).encode() + b"\n"
+    return to_json(whole)
 
 
 def write_statement(folder: Folder, path: str, content: bytes, sign_key: str | None) -> None:
@@ -41,6 +69,23 @@ def write_statement(folder: Folder, path: str, content: bytes, sign_key: str | N
     if sign_key:
         folder.write(signature_path(path), envelope(content, sign_key))
     folder.write(path, content)
+
+
+def append_statement(folder: Folder, under: str, content: bytes, sign_key: str | None) -> None:
+    """Add a statement to the directory `under`, in a new file that is named by the time and by a checksum."""
+    write_statement(folder, f"{under}/{stamp()}.{checksum(content)}.json", content, sign_key)
+
+
+def parse_appended(content: bytes, path: str, model: type[_Stated], kind: str) -> _Stated | None:
+    """Parse a statement that `append_statement` stored at `path`.
+
+    Return None if the statement is not of the type `kind`, does not fit `model`, or does not match its checksum.
+    """
+    with suppress(ValidationError):
+        stated = model.model_validate_json(content)
+        if dict(stated)["predicateType"] == kind and checksum(content) in path:
+            return stated
+    return None
 
 
 def standing(signed_by: str | None, trusted: Keys) -> Literal["valid", "unchecked", "unsigned"]:

@@ -9,13 +9,21 @@ from pydantic import BaseModel, ValidationError
 from sevenlink.core.secrets import redact
 from sevenlink.core.values import count, storable, timestamp
 from sevenlink.errors import ConfigError, EvidenceError, SevenlinkError, Untrusted
-from sevenlink.evidence.bundle import Bundle, statement, to_json
-from sevenlink.evidence.signing import Keys, signer, standing, write_statement
+from sevenlink.evidence.bundle import Bundle
+from sevenlink.evidence.signing import (
+    Keys,
+    append_statement,
+    parse_appended,
+    signer,
+    standing,
+    statement,
+    subject_list,
+    to_json,
+)
 from sevenlink.store import register
 from sevenlink.store.bag import TAG_MANIFEST
 from sevenlink.store.keyring import SIGNATURE, signature_path
-from sevenlink.store.nodes import checksum
-from sevenlink.store.objects import Folder, Store, stamp
+from sevenlink.store.objects import Folder, Store
 from sevenlink.summary import Summary
 from sevenlink.vocabulary import Action, State, Status
 
@@ -55,7 +63,7 @@ def append(store: Store, summary: Summary, bundle_sha256: str, given: dict[str, 
     about = [each.model_dump(mode="json", include={"rule", "slice", "state", "reason"}) for each in unmet]
     predicate = facts | {"action_before": summary.action, "unmet": about}
     content = to_json(statement({TAG_MANIFEST: bundle_sha256}, predicate, PREDICATE_TYPE))
-    write_statement(store, f"{FOLDER}/{summary.run_id}/{stamp()}.{checksum(content)}.json", content, sign_key)
+    append_statement(store, f"{FOLDER}/{summary.run_id}", content, sign_key)
 
 
 def read(
@@ -69,13 +77,10 @@ def read(
     names = store.names(folder)
     for name in (name for name in names if name.endswith(".json") and not name.endswith(SIGNATURE)):
         content, where = store.read(f"{folder}/{name}"), store.url(f"{folder}/{name}")
-        try:
-            stated = _Stated.model_validate_json(content)
-        except ValidationError:
-            stated = None
-        if stated is None or stated.predicateType != PREDICATE_TYPE or checksum(content) not in name:
+        stated = parse_appended(content, name, _Stated, PREDICATE_TYPE)
+        if stated is None:
             raise EvidenceError("signoff_damaged", f"{where}: the sign-off is damaged")
-        given, subject = stated.predicate, statement({TAG_MANIFEST: bundle_sha256}, {})["subject"]
+        given, subject = stated.predicate, subject_list({TAG_MANIFEST: bundle_sha256})
         if (stated.subject, given.run_id, given.action_before) != (subject, summary.run_id, summary.action):
             raise EvidenceError("signoff_damaged", f"{where}: the sign-off was given for another bundle")
         beside = signature_path(name)

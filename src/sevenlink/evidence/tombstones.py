@@ -3,16 +3,22 @@
 from collections import defaultdict
 from typing import Any, Literal, NamedTuple
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from sevenlink.errors import EvidenceError
-from sevenlink.evidence.bundle import statement, to_json
 from sevenlink.evidence.findings import Attempt, Finding, Predecessor
-from sevenlink.evidence.signing import Keys, signer, standing, write_statement
+from sevenlink.evidence.signing import (
+    Keys,
+    append_statement,
+    parse_appended,
+    signer,
+    standing,
+    statement,
+    to_json,
+)
 from sevenlink.store.bag import TAG_MANIFEST
 from sevenlink.store.keyring import SIGNATURE, signature_path
-from sevenlink.store.nodes import checksum
-from sevenlink.store.objects import Store, stamp
+from sevenlink.store.objects import Store
 
 FOLDER = "tombstones"
 PREDICATE_TYPE = "urn:sevenlink:tombstone:v1"
@@ -74,7 +80,7 @@ def listed(store: Store) -> dict[str, list[str]]:
 def append(store: Store, bundle: str, tombstone: Tombstone, sign_key: str | None) -> None:
     """Store the record that the bundle at the path `bundle`, or its content, was removed."""
     content = tombstone.content()
-    write_statement(store, f"{_folder(bundle)}/{stamp()}.{checksum(content)}.json", content, sign_key)
+    append_statement(store, _folder(bundle), content, sign_key)
 
 
 def read(store: Store, paths: list[str], trusted: Keys = ()) -> Found:
@@ -84,11 +90,8 @@ def read(store: Store, paths: list[str], trusted: Keys = ()) -> Found:
     """
     path = max(each for each in paths if not each.endswith(SIGNATURE))
     content, where = store.read(path), store.url(path)
-    try:
-        stated = _Stated.model_validate_json(content)
-    except ValidationError:
-        stated = None
-    if stated is None or stated.predicateType != PREDICATE_TYPE or checksum(content) not in path:
+    stated = parse_appended(content, path, _Stated, PREDICATE_TYPE)
+    if stated is None:
         raise EvidenceError("tombstone_damaged", f"{where}: the tombstone is damaged")
     if not path.rpartition("/")[0].endswith(f"-{stated.predicate.run.run_id}"):
         raise EvidenceError("tombstone_damaged", f"{where}: it is the tombstone of another run")

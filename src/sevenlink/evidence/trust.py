@@ -1,4 +1,4 @@
-"""Makes a command that has keys take from the store only what those keys signed.
+"""Restricts a command that was given keys to those objects of the store which one of the keys signed.
 
 A run's signature thereby also vouches for the stored inputs that the run used. `store/sealed.py` applies this rule to
 the cache, labels and validations, and `recorded.open_bundle` applies it to stored runs.
@@ -13,7 +13,7 @@ from sevenlink.errors import ConfigError, EvidenceError, Untrusted
 from sevenlink.evidence import baselines
 from sevenlink.evidence.recorded import open_bundle
 from sevenlink.store import register
-from sevenlink.store.keyring import Keyring
+from sevenlink.store.keyring import PEM_START, SIGN_KEY_VARIABLE, Keyring
 from sevenlink.store.objects import Store
 from sevenlink.store.sealed import SealedStore
 
@@ -25,7 +25,7 @@ def key_text(sign_key: str | None) -> str | None:
 
     Callers pass on this text, because the key's file may be a pipe, which can be read only once.
     """
-    if sign_key is None and not os.environ.get("SEVENLINK_SIGN_KEY"):
+    if sign_key is None and not os.environ.get(SIGN_KEY_VARIABLE):
         return None
     from sevenlink.evidence.keys import signing_key
 
@@ -55,9 +55,9 @@ def trusting(store: Store, sign_key: str | None, trust: Sequence[str] | None = N
 
 def _from_environment() -> list[str]:
     """Return the keys in SEVENLINK_TRUST, which holds either a list of paths or the PEM text of some keys."""
-    given, start = os.environ.get(VARIABLE, ""), "-----BEGIN "
-    if start in given:
-        return [start + text for text in given.split(start)[1:]]
+    given = os.environ.get(VARIABLE, "")
+    if PEM_START in given:
+        return [PEM_START + text for text in given.split(PEM_START)[1:]]
     return [path for path in given.split(os.pathsep) if path]
 
 
@@ -87,17 +87,16 @@ def is_trusted(store: Store, entry: register.Entry) -> bool:
 
 
 def require_signed_name(store: Store, reference: str, suite: str | None) -> None:
-    """Raise Untrusted if `reference` is a baseline's name, and no trusted key signed the choice of the run that it
-    names.
+    """Check that a trusted key signed the choice of the run to which a baseline's name points, or raise Untrusted.
+
+    Nothing is checked if the store has no keys, or if `reference` is not the name of a baseline.
     """
     if store.trust is None:
         return
-    from sevenlink.evidence.baselines import signature
-
     log = baselines.log(store, reference, suite) or baselines.log(store, reference)
     for logged in log[-1:]:
         try:
-            store.trust.used.add(signature(store, logged, store.trust.public)["key_id"])
+            store.trust.used.add(baselines.signature(store, logged, store.trust.public)["key_id"])
         except EvidenceError as error:
             if error.reason == "store_unavailable":
                 raise

@@ -24,6 +24,8 @@ from sevenlink.records.metrics import (
 from sevenlink.records.policy import Policy, Rule, SlicePath
 from sevenlink.records.where import Where
 
+NO_COMPARISON = "no_comparison"  # the reason of a doubt that holds only for a metric that is surely worse
+
 
 class Criterion(Weighting):
     """Describes what one evaluator measured: its name, scale, pass mark and the cases that it applies to."""
@@ -81,7 +83,7 @@ class Baseline(Model):
 class BaselineReview(Model):
     """The problems that a person must review when the baseline is a git commit or a variant.
 
-    Its sentences never quote a case.
+    The sentences in its fields never quote a case.
     """
 
     not_run: str | None = None  # why there is no baseline, and what to do
@@ -114,9 +116,6 @@ class Rounds(Model):
     most: int | None = None  # the most rounds that the run could have made, if it called the system
     cached_cases: int = 0  # the number of cases whose answers seem to have come from a cache in later rounds
     follows_caching: bool = False  # the suite's last run had such cases, or a doubt that it had, and no sign-off
-
-
-NO_COMPARISON = "no_comparison"  # the reason of a doubt that holds only for a metric that is surely worse
 
 
 class Doubt(Model):
@@ -240,7 +239,7 @@ class Spec(Model):
 
         Slices that rules name are added to the slices that are reported.
         """
-        slices = tuple(dict.fromkeys([*self.slices, *(rule.slice_path for rule in policy.rules if rule.slice_path)]))
+        slices = reported_slices(self.slices, policy)
         rounds = self.rounds if policy.scope == "suite" else None
         spec = self.model_copy(
             update={"policy": policy, "slices": slices, "confidence_level": policy.confidence_level, "rounds": rounds}
@@ -302,6 +301,11 @@ class Spec(Model):
                 raise SuiteConflict(
                     ("gate", "rules", i, "margin"), f"{rule.margin:g} spans the whole range of {metric.id}"
                 )
+
+
+def reported_slices(declared: Iterable[str], policy: Policy) -> tuple[str, ...]:
+    """Return the paths by which a run's results are sliced: the `declared` ones, then those that rules name."""
+    return tuple(dict.fromkeys([*declared, *(rule.slice_path for rule in policy.rules if rule.slice_path)]))
 
 
 def _misfit_with_classes(rule: Rule, metric: Metric, criterion: Criterion | None) -> str | None:

@@ -106,6 +106,11 @@ def change_in_words(change: Comparison) -> str:
     return f"{change.id} is {'better' if better else 'worse'}, and the change is real: the interval excludes zero."
 
 
+def unpaired(change: Comparison) -> str:
+    """Return a sentence that counts the cases which could not be paired with a case of the baseline."""
+    return f"Cases with no pair: {change.added:,} added, {change.removed:,} removed, {change.changed:,} changed."
+
+
 def case_lists(changes: Sequence[CaseChange]) -> list[tuple[str, list[CaseChange]]]:
     """Group case changes into lists, one for each criterion and kind of change, and return each list with its title.
 

@@ -19,9 +19,8 @@ import pyarrow.parquet as pq
 from sevenlink.core.values import timestamp
 from sevenlink.errors import ConfigError
 from sevenlink.evidence import signoffs
-from sevenlink.evidence.bundle import to_json
 from sevenlink.evidence.redacted_copy import PREFIX
-from sevenlink.evidence.signing import write_statement
+from sevenlink.evidence.signing import to_json, write_statement
 from sevenlink.records.record import Record
 from sevenlink.retention.expiry import needed_by_baselines
 from sevenlink.retention.removal import (
@@ -178,9 +177,8 @@ class Erasure:
         replies = tuple(f"{REPLIES}/{suite}/" for suite in suites)
 
         def must_delete(path: str, found: Searched) -> bool:
-            if runs and path.startswith(
-                "cache/nodes/try-"
-            ):  # `try` copies the rows of earlier tries, without their transcripts
+            # `try` copies the rows of earlier tries, without their transcripts.
+            if runs and path.startswith("cache/nodes/try-"):
                 return True
             if path.startswith(replies):  # a run may have replayed them from any earlier run, even one that has expired
                 return True

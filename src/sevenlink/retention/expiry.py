@@ -31,6 +31,8 @@ from sevenlink.vocabulary import Status
 
 
 class Pruned(NamedTuple):
+    """The number and size of the cache objects that a pruning deleted, and of those that it kept."""
+
     objects: int
     bytes: int
     kept_objects: int

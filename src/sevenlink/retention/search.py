@@ -24,6 +24,9 @@ _TYPOGRAPHY = str.maketrans("‘’ʼ“”‐‑‒–—−", "'''\"\"------",
 _GAP = r"[ ()./-]{0,3}"  # between the digits of a telephone, card or account number
 _FEWEST_DIGITS, _FEWEST_NATIONAL_DIGITS = 6, 7
 
+_CASE_COLUMNS = {column for each in DECLARED.values() for column in each.ids} - {"group_id", "content"}
+_CASE_KEYS = {*_CASE_COLUMNS, "outputs"}  # in JSON. A sample for labelling has the case of each of its `outputs`.
+
 
 def folded(text: str) -> str:
     """Normalise a text's letter case, spacing, quotes and dashes. The Turkish kinds of i count as one."""
@@ -59,10 +62,6 @@ def _unescaped(escape: re.Match[str]) -> str:
         return raw.decode()
     except UnicodeDecodeError:  # Python escapes a text by its characters, and bytes one by one
         return raw.decode("latin-1")
-
-
-_CASE_COLUMNS = {column for each in DECLARED.values() for column in each.ids} - {"group_id", "content"}
-_CASE_KEYS = {*_CASE_COLUMNS, "outputs"}  # in JSON. A sample for labelling has the case of each of its `outputs`.
 
 
 def _number_pattern(text: str) -> re.Pattern[str] | None:

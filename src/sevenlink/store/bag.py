@@ -30,6 +30,7 @@ _PAYLOAD = re.compile(r"data/[a-z0-9][a-z0-9_.-]{0,99}")
 _RESERVED = re.compile(rf"data/.*|(tag)?manifest-.*|fetch\.txt|{re.escape(ENVELOPE)}", re.IGNORECASE | re.DOTALL)
 _LINE = re.compile(r"([0-9a-f]{64}) [ *]?(.+)")
 _ONE_REQUEST = limits.MB
+_USE_LATER_RELEASE = "If a later release of Sevenlink wrote it, use that."
 
 _Model = TypeVar("_Model", bound=BaseModel)
 
@@ -177,8 +178,7 @@ class Bag:
             columns = pa.schema([each for each in columns if not each.name.startswith(facts.PREFIX)])
         if not any(map(columns.equals, VERSIONS[name])):
             if list(columns)[: len(SCHEMAS[name])] == list(SCHEMAS[name]):
-                advice = "If a later release of Sevenlink wrote it, use that."
-                raise self.damaged(path, f"it has more columns than we know. {advice}", "unknown_version")
+                raise self.damaged(path, f"it has more columns than we know. {_USE_LATER_RELEASE}", "unknown_version")
             raise self.damaged(path, f"its columns are not those of the {name} record")
         if parquet.metadata.num_rows != sum(group.num_rows for group in groups):
             raise self.damaged(path, "its counts of rows disagree")
@@ -210,8 +210,7 @@ class Bag:
             first = error.errors()[0]
             problem = clip(f"{'.'.join(map(str, first['loc']))}: {first['msg']}", 200)
             if first["type"] in ("extra_forbidden", "union_tag_invalid"):
-                advice = "If a later release of Sevenlink wrote it, use that."
-                raise self.damaged(path, f"{problem}. {advice}", "unknown_version") from None
+                raise self.damaged(path, f"{problem}. {_USE_LATER_RELEASE}", "unknown_version") from None
             raise self.damaged(path, problem) from None
 
 

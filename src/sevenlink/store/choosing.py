@@ -84,7 +84,7 @@ class Question:
         For example, the run may have had uncommitted changes, other `--set` values or no rules.
         """
         commit = facts.get("commit")
-        if self.commit and commit and commit != self.commit and not self.variant_may_differ:
+        if self.commit and commit and commit != self.commit and not self.commit_may_differ:
             return f"was of another commit, {commit:.12}"
         is_commit = self.commit or facts.get("version_is_commit") or self._is_of_the_commit(facts)
         if self.version and is_commit and facts.get("dirty"):
@@ -99,11 +99,11 @@ class Question:
         return self.is_about(facts) and not self.objection(facts)
 
     @property
-    def variant_may_differ(self) -> bool:
+    def commit_may_differ(self) -> bool:
         """Return whether a run of another commit can count for this release.
 
-        That is so when a version of a variant is asked about, because the version may be that of a service that is
-        built elsewhere.
+        That is so when the command names both a variant and a version, because the version may be that of a service
+        which is built elsewhere.
         """
         return bool(self.variant and self.version)
 
@@ -217,8 +217,9 @@ class _Search:
         return Answer(name, each, None, version)
 
     def nothing(self, suite: str | None) -> Answer:
-        """Return an `Answer` whose error says that the release has no run, and which runs and versions the store does
-        have.
+        """Return an `Answer` whose error says that the release has no run.
+
+        The message also says why a run of that version did not count, and which other versions the store has.
         """
         question, scope = self.question, "" if suite is None else f" of {suite!r}"
         asked = f"with the system version {question.version!r}" if question.version else "that `latest` can mean here"
@@ -254,10 +255,10 @@ class _Search:
             return error
 
     def _require_other_release(self, entry: Entry) -> None:
-        """Raise if a run's bundle shows that it tested the release in question, although the store's register denies
-        that.
+        """Raise if a run's bundle shows that it tested the release in question.
 
-        The register is not signed, so without this check an edit to it could hide a run.
+        This is called for a run that, according to the store's register of runs, did not. The register is not signed,
+        so without this check an edit to it could hide a run.
         """
         with suppress(FileNotFoundError):
             summary = self.store.read_json(f"{entry.bundle}/data/summary.json")

@@ -11,7 +11,8 @@ from sevenlink.core.values import digest
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-
+SIGN_KEY_VARIABLE = "SEVENLINK_SIGN_KEY"
+PEM_START = "-----BEGIN "
 # The signature of the statement NAME.json is stored beside it, in a file whose name ends like this.
 SIGNATURE = ".dsse.json"
 

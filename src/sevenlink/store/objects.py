@@ -218,9 +218,15 @@ class Store(Folder):
 
     def check_writable(self) -> None:
         probe = f"cache/alive/{stamp()}"
-        try:
-            self.create()
+        with self.first_write():
             self.write(probe, b"")
             self.delete(probe)
+
+    @contextmanager
+    def first_write(self) -> Iterator[None]:
+        """Create the store if need be, and report a failure to write within the block as a mistake in `--store`."""
+        try:
+            self.create()
+            yield
         except EvidenceError as error:
             raise ConfigError("store_unwritable", f"{error}. Check --store or SEVENLINK_STORE.") from None

@@ -31,7 +31,7 @@ LATEST = re.compile(r"latest(?:~(\d+))?")
 # Matches `Entry.bundle`. Its groups are the slug of the suite, the time at which the run started, and the run's id.
 BUNDLE_PATH = re.compile(r"bundles/([a-z0-9_-]+)/(\d{8}T\d{6}Z)-([0-9a-f]+)")
 
-FOLDER = "refusals"
+ATTEMPTS_FOLDER = "refusals"
 STARTING, DIED = "starting", "process_died"  # the reasons of an attempt that was not refused
 
 _ATTEMPT_NAME = re.compile(r"(\d{17})\.([\w-]+)(?:\.([\w-]+))?\.json")
@@ -187,11 +187,8 @@ def running(store: Store, entry: Entry, summary: dict[str, Any]) -> Iterator[Non
 
     The first write also proves that the store is writable.
     """
-    try:
-        store.create()
+    with store.first_write():
         store.write_json(entry.path("started"), {"summary": summary} | this_process())
-    except EvidenceError as error:
-        raise ConfigError("store_unwritable", f"{error}. Check --store or SEVENLINK_STORE.") from None
     over = threading.Event()
 
     def beat() -> None:
@@ -233,7 +230,7 @@ class Attempt(NamedTuple):
 
     @property
     def path(self) -> str:
-        return f"{FOLDER}/{'.'.join(filter(None, self))}.json"
+        return f"{ATTEMPTS_FOLDER}/{'.'.join(filter(None, self))}.json"
 
 
 def write_attempt(store: Store, attempt: Attempt, release: dict[str, Any], reason: str) -> None:
@@ -271,6 +268,8 @@ def read_attempt(store: Store, attempt: Attempt) -> dict[str, Any]:
 
 def listed_attempts(store: Store, suite: str | None = None, variant: str | None = None) -> list[Attempt]:
     """Return the recorded attempts to run this variant of one suite, or of all suites, newest first."""
-    found = [Attempt(*match.groups("")) for match in filter(None, map(_ATTEMPT_NAME.fullmatch, store.names(FOLDER)))]
+    found = [
+        Attempt(*match.groups("")) for match in filter(None, map(_ATTEMPT_NAME.fullmatch, store.names(ATTEMPTS_FOLDER)))
+    ]
     found = [each for each in found if each.variant == slug(variant or "")]
     return [each for each in reversed(found) if suite is None or each.suite == slug(suite)]

@@ -36,138 +36,6 @@ _READERS = 12  # bundles that are fetched at once
 _DAY_S = 86400
 
 
-def with_inputs(release: list[Checked], every: list[Checked]) -> list[Checked]:
-    """Return a release's runs together with the runs that they were made from or compared with, in the order of
-    `every`.
-    """
-    by_id = {each.row.run_id: each for each in every}
-    wanted = {each.row.run_id for each in release}
-    todo = [each.history.run for each in release if each.history]
-    while todo:
-        run = todo.pop()
-        for name in {run.parent, run.baseline}.difference(wanted, [None]).intersection(by_id):
-            wanted.add(name)
-            history = by_id[name].history
-            todo += [history.run] if history and name == run.parent else []
-    return [each for each in every if each.row.run_id in wanted]
-
-
-def untrusted_inputs(
-    store: Store, release: list[Checked], every: list[Checked], paths: Mapping[str | None, str], key_ids: Set[str]
-) -> Iterator[Finding]:
-    """Yield a finding for each signed run that used stored inputs which none of the audit's keys signed."""
-    signed = {each.row.run_id for each in every if each.row.signature == "valid"}
-    for each in release:
-        if each.history and each.row.signature == "valid" and each.row.run_id in paths:
-            with suppress(EvidenceError):  # it was removed meanwhile
-                bundle = bundle_at(store, paths[each.row.run_id])
-                signers = bundle.statement()["predicate"].get("inputs_signed_by")
-                run = each.history.run
-                doubt = (
-                    _unsigned_inputs(run, signed, bundle.has("validation"))
-                    if signers is None
-                    else _signed_by_other_keys(signers, key_ids)
-                )
-                if doubt:
-                    message = f"Run {run.run_id} of {run.suite} is signed, but {doubt}."
-                    yield Finding(kind="untrusted_input", run_id=run.run_id, message=message)
-
-
-def _signed_by_other_keys(signers: list[str], key_ids: Set[str]) -> str | None:
-    others = ", ".join(sorted(name[:16] for name in signers if name not in key_ids))
-    return f"it took inputs that were signed by a key which this audit was not given: {others}" if others else None
-
-
-def _unsigned_inputs(run: Attempt, signed: Set[str | None], has_validation: bool) -> str | None:
-    """Describe the unsigned inputs that a run of format 1 or 2 used, or return None if it used none.
-
-    The releases that wrote those formats did not check who had written a run's inputs.
-    """
-    makers = ", ".join(name for name in run.makers if name not in signed)
-    if makers:
-        return f"it reused outputs of runs that no given key signed: {makers}"
-    return "nothing shows who signed its judges' validation and labels" if has_validation else None
-
-
-class Holdings(NamedTuple):
-    """Says which runs the store still has a bundle or a record of removal for, regardless of the audit's filters."""
-
-    is_accounted_for: Callable[[str, Predecessor], bool]  # by a suite's slug: whether a run has a bundle or a tombstone
-    oldest: Mapping[str, str]  # by a suite's slug, when its oldest surviving bundle started
-
-
-class Gap(NamedTuple):
-    """A run that a later bundle lists among its predecessors, but whose own bundle is gone or was replaced."""
-
-    finding: Finding
-    earlier: Predecessor
-    is_failure: bool  # False where a bucket may have expired the run along with all older ones
-
-
-def gaps(histories: list[History], ignored: list[Verification], holdings: Holdings) -> list[Gap]:
-    """Return the runs that later bundles list as predecessors, but that were replaced or deleted.
-
-    A run that has a tombstone, which records that it was removed on purpose, is not returned.
-    """
-    digests = {each.run.run_id: each.run.bundle_sha256 for each in histories}
-    digests |= {str(row.run_id): row.bundle_sha256 for row in ignored}  # so that none can replace a signed run
-    found: dict[str, Gap | None] = {}
-    for later in sorted(histories, key=lambda each: each.run.started_at):
-        suite = slug(later.run.suite)
-        for earlier in (earlier for earlier in later.preceding if not found.get(earlier.run_id)):
-            if (digest := digests.get(earlier.run_id)) and earlier.bundle_sha256 not in (None, digest):
-                what, is_failure = "has been replaced by another bundle", True
-            elif earlier.run_id in digests or earlier.run_id in found or holdings.is_accounted_for(suite, earlier):
-                found[earlier.run_id] = None
-                continue
-            elif holdings.oldest.get(suite, earlier.started_at) < earlier.started_at:
-                what, is_failure = "is gone without a tombstone, though an older run survives", True
-            else:
-                what = "is gone without a tombstone. No older run survives, so the bucket may have expired it"
-                is_failure = False
-            message = f"Run {earlier.run_id} of {later.run.suite}, which run {later.run.run_id} names, {what}."
-            found[earlier.run_id] = Gap(
-                Finding(kind="run_deleted", run_id=earlier.run_id, message=message), earlier, is_failure
-            )
-    return [gap for gap in found.values() if gap]
-
-
-def unblockings(histories: list[History], record_of: RecordOf) -> list[Finding]:
-    """Return the findings on runs that let through a system which an earlier run had blocked.
-
-    The findings are computed again from the history. Findings that the bundles state are kept too, since the blocked
-    run may have been removed since.
-    """
-    suites: dict[str, list[Attempt]] = defaultdict(list)
-    for each in histories:
-        suites[each.run.suite].append(each.run)
-    found = {(each.kind, each.run_id): each for history in histories for each in history.findings}
-    for runs in suites.values():
-        found |= {(each.kind, each.run_id): each for each in _findings_in_suite(newest_first(runs), record_of)}
-    return list(found.values())
-
-
-def _findings_in_suite(runs: list[Attempt], record_of: RecordOf) -> Iterator[Finding]:
-    """Yield the findings on one suite's runs, which are given newest first.
-
-    Only systems that were once blocked are searched for, so that a long history does not take quadratic time.
-    """
-    blocked = {key for run in runs if run.action == Action.BLOCK for key in _systems(run)}
-    suspects = [run for run in runs if not blocked.isdisjoint(_systems(run))]
-    places = {run.run_id: at for at, run in enumerate(suspects)}
-    for at, run in enumerate(runs):
-        same = _after(suspects, places.get(run.run_id, len(suspects)))
-        yield from findings_of(run, _after(runs, at), same, record_of)
-
-
-def _after(runs: list[Attempt], place: int) -> Iterator[Attempt]:
-    return (runs[at] for at in range(place + 1, len(runs)))
-
-
-def _systems(run: Attempt) -> set[str]:
-    return {key for key in (run.system_fingerprint, run.unseeded, run.system_version) if key}
-
-
 def audit(
     store: Store,
     keys: Sequence[str] | None = None,
@@ -242,26 +110,6 @@ def _record(store: Store, path: str | None, name: str) -> Record | None:
     with suppress(EvidenceError):  # it was removed meanwhile
         return bundle_at(store, path).record_if_any(name) if path else None
     return None
-
-
-def _holdings(store: Store, items: list[Item], folders: set[str], removed: set[str]) -> Holdings:
-    """Work out which runs the store still has from `items`, which must be newest first."""
-    oldest, accounted = {}, set()
-    for item in items:
-        if (named := register.BUNDLE_PATH.fullmatch(item.path)) and item.started is not None:
-            if item.path in folders:
-                oldest[named[1]] = timestamp(item.started)
-            if item.path in folders or item.path in removed:
-                accounted.add(named[3])
-
-    def is_accounted_for(suite: str, earlier: Predecessor) -> bool:
-        """Return whether a run has a bundle or was removed on purpose, even if it finished after the audit began."""
-        path = f"bundles/{suite}/{re.sub('[-:]', '', earlier.started_at[:19])}Z-{earlier.run_id}"
-        if earlier.run_id in accounted:
-            return True
-        return bool(register.BUNDLE_PATH.fullmatch(path)) and store.has(f"{path}/{TAG_MANIFEST}")
-
-    return Holdings(is_accounted_for, oldest)
 
 
 def verify(
@@ -344,3 +192,162 @@ def _items(store: Store, suite: str | None, folders: list[str], around: Surround
     if not items:
         raise ConfigError("nothing_to_audit", f"{store.url()} has no runs. Check --store or SEVENLINK_STORE.")
     return sorted(items.values(), key=lambda item: (item.started or 0, item.path), reverse=True)
+
+
+# The inputs of a release: which runs it rests on, and who signed those.
+
+
+def with_inputs(release: list[Checked], every: list[Checked]) -> list[Checked]:
+    """Return a release's runs together with the runs that they were made from or compared with.
+
+    The runs keep the order that they have in `every`.
+    """
+    by_id = {each.row.run_id: each for each in every}
+    wanted = {each.row.run_id for each in release}
+    todo = [each.history.run for each in release if each.history]
+    while todo:
+        run = todo.pop()
+        for name in {run.parent, run.baseline}.difference(wanted, [None]).intersection(by_id):
+            wanted.add(name)
+            history = by_id[name].history
+            todo += [history.run] if history and name == run.parent else []
+    return [each for each in every if each.row.run_id in wanted]
+
+
+def untrusted_inputs(
+    store: Store, release: list[Checked], every: list[Checked], paths: Mapping[str | None, str], key_ids: Set[str]
+) -> Iterator[Finding]:
+    """Yield a finding for each signed run that used stored inputs which none of the audit's keys signed."""
+    signed = {each.row.run_id for each in every if each.row.signature == "valid"}
+    for each in release:
+        if each.history and each.row.signature == "valid" and each.row.run_id in paths:
+            with suppress(EvidenceError):  # it was removed meanwhile
+                bundle = bundle_at(store, paths[each.row.run_id])
+                signers = bundle.statement()["predicate"].get("inputs_signed_by")
+                run = each.history.run
+                doubt = (
+                    _unsigned_inputs(run, signed, bundle.has("validation"))
+                    if signers is None
+                    else _signed_by_other_keys(signers, key_ids)
+                )
+                if doubt:
+                    message = f"Run {run.run_id} of {run.suite} is signed, but {doubt}."
+                    yield Finding(kind="untrusted_input", run_id=run.run_id, message=message)
+
+
+def _signed_by_other_keys(signers: list[str], key_ids: Set[str]) -> str | None:
+    others = ", ".join(sorted(name[:16] for name in signers if name not in key_ids))
+    return f"it took inputs that were signed by a key which this audit was not given: {others}" if others else None
+
+
+def _unsigned_inputs(run: Attempt, signed: Set[str | None], has_validation: bool) -> str | None:
+    """Describe the unsigned inputs that a run of format 1 or 2 used, or return None if it used none.
+
+    The releases that wrote those formats did not check who had written a run's inputs.
+    """
+    makers = ", ".join(name for name in run.makers if name not in signed)
+    if makers:
+        return f"it reused outputs of runs that no given key signed: {makers}"
+    return "nothing shows who signed its judges' validation and labels" if has_validation else None
+
+
+# The history of the suites: runs that are gone, and systems that passed after they had been blocked.
+
+
+class Holdings(NamedTuple):
+    """Says which runs the store still has a bundle or a record of removal for, regardless of the audit's filters."""
+
+    is_accounted_for: Callable[[str, Predecessor], bool]  # by a suite's slug: whether a run has a bundle or a tombstone
+    oldest: Mapping[str, str]  # by a suite's slug, when its oldest surviving bundle started
+
+
+class Gap(NamedTuple):
+    """A run that a later bundle lists among its predecessors, but whose own bundle is gone or was replaced."""
+
+    finding: Finding
+    earlier: Predecessor
+    is_failure: bool  # False where a bucket may have expired the run along with all older ones
+
+
+def _holdings(store: Store, items: list[Item], folders: set[str], removed: set[str]) -> Holdings:
+    """Work out which runs the store still has from `items`, which must be newest first."""
+    oldest, accounted = {}, set()
+    for item in items:
+        if (named := register.BUNDLE_PATH.fullmatch(item.path)) and item.started is not None:
+            if item.path in folders:
+                oldest[named[1]] = timestamp(item.started)
+            if item.path in folders or item.path in removed:
+                accounted.add(named[3])
+
+    def is_accounted_for(suite: str, earlier: Predecessor) -> bool:
+        """Return whether a run has a bundle or was removed on purpose, even if it finished after the audit began."""
+        path = f"bundles/{suite}/{re.sub('[-:]', '', earlier.started_at[:19])}Z-{earlier.run_id}"
+        if earlier.run_id in accounted:
+            return True
+        return bool(register.BUNDLE_PATH.fullmatch(path)) and store.has(f"{path}/{TAG_MANIFEST}")
+
+    return Holdings(is_accounted_for, oldest)
+
+
+def gaps(histories: list[History], ignored: list[Verification], holdings: Holdings) -> list[Gap]:
+    """Return the runs that later bundles list as predecessors, but that were replaced or deleted.
+
+    A run that has a tombstone, which records that it was removed on purpose, is not returned.
+    """
+    digests = {each.run.run_id: each.run.bundle_sha256 for each in histories}
+    digests |= {str(row.run_id): row.bundle_sha256 for row in ignored}  # so that none can replace a signed run
+    found: dict[str, Gap | None] = {}
+    for later in sorted(histories, key=lambda each: each.run.started_at):
+        suite = slug(later.run.suite)
+        for earlier in (earlier for earlier in later.preceding if not found.get(earlier.run_id)):
+            if (digest := digests.get(earlier.run_id)) and earlier.bundle_sha256 not in (None, digest):
+                what, is_failure = "has been replaced by another bundle", True
+            elif earlier.run_id in digests or earlier.run_id in found or holdings.is_accounted_for(suite, earlier):
+                found[earlier.run_id] = None
+                continue
+            elif holdings.oldest.get(suite, earlier.started_at) < earlier.started_at:
+                what, is_failure = "is gone without a tombstone, though an older run survives", True
+            else:
+                what = "is gone without a tombstone. No older run survives, so the bucket may have expired it"
+                is_failure = False
+            message = f"Run {earlier.run_id} of {later.run.suite}, which run {later.run.run_id} names, {what}."
+            found[earlier.run_id] = Gap(
+                Finding(kind="run_deleted", run_id=earlier.run_id, message=message), earlier, is_failure
+            )
+    return [gap for gap in found.values() if gap]
+
+
+def unblockings(histories: list[History], record_of: RecordOf) -> list[Finding]:
+    """Return the findings on runs that let through a system which an earlier run had blocked.
+
+    The findings are computed again from the history. Findings that the bundles state are kept too, since the blocked
+    run may have been removed since.
+    """
+    suites: dict[str, list[Attempt]] = defaultdict(list)
+    for each in histories:
+        suites[each.run.suite].append(each.run)
+    found = {(each.kind, each.run_id): each for history in histories for each in history.findings}
+    for runs in suites.values():
+        found |= {(each.kind, each.run_id): each for each in _findings_in_suite(newest_first(runs), record_of)}
+    return list(found.values())
+
+
+def _findings_in_suite(runs: list[Attempt], record_of: RecordOf) -> Iterator[Finding]:
+    """Yield the findings on one suite's runs, which are given newest first.
+
+    Only systems that were once blocked are searched for, so that a long history does not take quadratic time.
+    """
+    blocked = {key for run in runs if run.action == Action.BLOCK for key in _systems(run)}
+    suspects = [run for run in runs if not blocked.isdisjoint(_systems(run))]
+    places = {run.run_id: at for at, run in enumerate(suspects)}
+    for at, run in enumerate(runs):
+        same = _after(suspects, places.get(run.run_id, len(suspects)))
+        yield from findings_of(run, _after(runs, at), same, record_of)
+
+
+def _after(runs: list[Attempt], place: int) -> Iterator[Attempt]:
+    return (runs[at] for at in range(place + 1, len(runs)))
+
+
+def _systems(run: Attempt) -> set[str]:
+    return {key for key in (run.system_fingerprint, run.unseeded, run.system_version) if key}

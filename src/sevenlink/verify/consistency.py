@@ -11,12 +11,13 @@ from sevenlink.analysis.early_stopping import cached_cases, interim_analyses, is
 from sevenlink.analysis.facts import case_attributes
 from sevenlink.core.values import count, digest
 from sevenlink.evidence import redacted_copy
-from sevenlink.evidence.bundle import RUN_FIELDS, statement
+from sevenlink.evidence.bundle import RUN_FIELDS
+from sevenlink.evidence.signing import subject_list
 from sevenlink.records.order import first_clusters, only_cases, position
 from sevenlink.records.policy import Policy
 from sevenlink.records.record import Record
 from sevenlink.records.schemas import SCHEMAS
-from sevenlink.records.spec import InterimAnalysis, Spec, SuiteConflict
+from sevenlink.records.spec import InterimAnalysis, Spec, SuiteConflict, reported_slices
 from sevenlink.store.bag import DECLARATION, STATEMENT
 from sevenlink.store.nodes import node_key
 from sevenlink.summary import Summary, findings
@@ -58,8 +59,7 @@ def check_tags(contents: Contents) -> None:
     bundle, summary, predicate = contents.bundle, contents.summary, contents.predicate
     payload = {name: value for name, value in sorted(bundle.digests.items()) if name.startswith("data/")}
     stated, listed = (
-        sorted(subject, key=lambda each: str(each.get("name")))
-        for subject in (contents.subject, statement(payload, {})["subject"])
+        sorted(subject, key=lambda each: str(each.get("name"))) for subject in (contents.subject, subject_list(payload))
     )
     for found, wanted in zip(stated, listed):
         contents.require(found == wanted, wanted["name"], f"it is not the file that {STATEMENT} describes")
@@ -115,7 +115,7 @@ def _check_suite(contents: Contents, suite: StoredSuite) -> None:
     contents.require(suite.gate == spec.policy or summary.policy_after_data, SPEC, f"its policy is not that of {SUITE}")
     if summary.policy_after_data:
         contents.require(summary.kind != "run" and summary.parent, SUMMARY, "a later policy needs an earlier run")
-    slices = tuple(dict.fromkeys([*suite.slices, *(rule.slice_path for rule in suite.gate.rules if rule.slice_path)]))
+    slices = reported_slices(suite.slices, suite.gate)
     if summary.policy_after_data:  # a later rule may have named more
         slices += spec.slices[len(slices) :]
     declared = spec.model_copy(update={"criteria": criteria, "metrics": suite.metrics, "slices": slices})
@@ -144,7 +144,7 @@ def check_evaluators(contents: Contents, suite: StoredSuite) -> None:
         )
         if evaluator.is_recomputable:
             if (version := config.get("evaluator version")) != evaluator.version:
-                raise contents.unknown(STATEMENT, f"version {version!s:.20} of the evaluator {evaluator.type}")
+                raise contents.unknown_evaluator(evaluator, version)
             contents.same(STATEMENT, place, _fingerprinted(config), contents.stage(evaluator).parts, f"{SUITE} gives")
         fingerprint = digest(_fingerprinted(config) | node.facts["read"][criterion.name])
         contents.same(SPEC, f"{criterion.name}'s fingerprint", criterion.fingerprint, fingerprint, "its node gives")

@@ -18,16 +18,26 @@ from sevenlink.errors import ConfigError, EvidenceError
 from sevenlink.evaluators import AnyEvaluator
 from sevenlink.evaluators.base import Evaluator
 from sevenlink.evaluators.earlier import as_of
-from sevenlink.evidence.bundle import FORMATS, REDACTED_TYPE, STATEMENT_TYPE, Bundle, wording
+from sevenlink.evidence.bundle import FORMATS, REDACTED_TYPE, Bundle, wording
+from sevenlink.evidence.signing import STATEMENT_TYPE
 from sevenlink.records.metrics import Metric
 from sevenlink.records.policy import Policy
-from sevenlink.records.record import Records
+from sevenlink.records.record import Record, Records
 from sevenlink.records.spec import Spec
 from sevenlink.store.bag import STATEMENT
 from sevenlink.usercode.project import Project
 
 # The tolerances allow for other builds of NumPy and SciPy, and are far below the digits that any view shows.
 _RELATIVE, _ABSOLUTE = 1e-7, 1e-9
+
+SUMMARY, SPEC, POLICY, SUITE, TREND = (f"data/{name}.json" for name in ("summary", "spec", "policy", "suite", "trend"))
+REPORT = "data/report.html"
+# What one row of each record is called, in the list of what was recomputed.
+ROW_NOUNS = {"infer": "metric", "compare": "comparison", "diagnose": "factor", "decide": "decision"}
+
+_BUILD_CPU_S = 30
+_OTHER_WORDING = "the wording of reasons and advice (by another release)"
+_Suite = TypeVar("_Suite", bound=BaseModel)
 
 
 def _shown(value: Any) -> str:
@@ -63,9 +73,6 @@ def difference(found: Any, wanted: Any, source: str, place: str = "") -> str | N
     for inner, one, other in _differences(found, wanted, ""):
         return f"{': '.join(filter(None, [place, inner])) or 'it'} is {one}, but {source} {other}"
     return None
-
-
-_Suite = TypeVar("_Suite", bound=BaseModel)
 
 
 class _Named(BaseModel):
@@ -106,15 +113,6 @@ def suite_as_scored(bundle: Bundle, path: str, model: type[_Suite], nodes: Mappi
         classes: Any = GenericAlias(tuple, tuple(each or AnyEvaluator for each in earlier))
         model = create_model(model.__name__, __base__=model, evaluators=(classes, ...))
     return bundle.parsed(path, model)
-
-
-SUMMARY, SPEC, POLICY, SUITE, TREND = (f"data/{name}.json" for name in ("summary", "spec", "policy", "suite", "trend"))
-REPORT = "data/report.html"
-# What one row of each record is called, in the list of what was recomputed.
-ROW_NOUNS = {"infer": "metric", "compare": "comparison", "diagnose": "factor", "decide": "decision"}
-
-_BUILD_CPU_S = 30
-_OTHER_WORDING = "the wording of reasons and advice (by another release)"
 
 
 def path_of(record: str) -> str:
@@ -230,6 +228,15 @@ class Contents:
         if not 1 <= version <= newest:
             raise self.unknown(STATEMENT, f"version {version} of the {link} link")
         return version
+
+    def unknown_evaluator(self, evaluator: Evaluator, version: object) -> EvidenceError:
+        """Return the error for a bundle that was scored by a version of an evaluator which this release lacks."""
+        return self.unknown(STATEMENT, f"version {version!s:.20} of the evaluator {evaluator.type}")
+
+    def required_record(self, name: str) -> Record:
+        """Return the bundle's record with this name, or raise an error that says that the record is absent."""
+        self.require(name in self.records, path_of(name), "the record is absent")
+        return self.records[name]
 
     def wrong(self, path: str, what: str) -> EvidenceError:
         return self.bundle.damaged(path, what, "evidence_differs")

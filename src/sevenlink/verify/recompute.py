@@ -43,7 +43,7 @@ def check_contents(contents: Contents) -> None:
     consistency.check_settings(contents)
     needed = ("cases", "observe", "measure") if links else ("cases", "observe")[: 1 + ("measure" in contents.records)]
     for name in needed:
-        contents.require(name in contents.records, path_of(name), "the record is absent")
+        contents.required_record(name)
     if contents.suite and "measure" in contents.nodes:
         consistency.check_evaluators(contents, contents.suite)
     if "observe" in contents.records:
@@ -58,31 +58,30 @@ def check_contents(contents: Contents) -> None:
     if links:
         check_interim_analyses(contents)
         check_rounds(contents)
-    if "baseline" in contents.records:
-        outputs = " and outputs" * ("earlier_outputs" in contents.records)
-        contents.not_recomputed.append(f"the baseline's scores{outputs} (from {summary.baseline})")
-    if "reverts" in contents.records:
-        contents.not_recomputed.append("which cases recovered with each set of changes put back")
-    if "anchor" in contents.records:
-        contents.not_recomputed.append(f"the anchor's scores (from {summary.anchor})")
-    if contents.spec.baseline_review.unmet:
-        contents.not_recomputed.append("the decision on the suite of the merge base")
-    if "validation" in contents.records:
-        contents.not_recomputed.append("the labels and verdicts on which judges were validated")
-    if "sample" in contents.records:
-        contents.not_recomputed.append("people's labels of this run's outputs, and how those were drawn")
-    elif "labelled" in contents.records:
-        contents.not_recomputed.append("people's labels of this run's outputs")
-    if "lapsed" in contents.records:
-        contents.not_recomputed.append("the check that a judge has changed")
-    if "new_outputs" in contents.records:
-        contents.not_recomputed.append("which judged outputs differ from the baseline's")
-    if "orders" in contents.records:
-        contents.not_recomputed.append("pairwise judges' verdicts in each order")
+    contents.not_recomputed += _taken_as_given(contents)
     if REPORT in contents.bundle.digests:
         _check_report(contents)
     if summary.policy_after_data:
         contents.notes.append(f"The policy came after the data, which is that of run {summary.parent}.")
+
+
+def _taken_as_given(contents: Contents) -> list[str]:
+    """Name the data that a run took from outside, such as the baseline's scores, which cannot be computed again."""
+    records, summary = contents.records, contents.summary
+    outputs = " and outputs" if "earlier_outputs" in records else ""
+    is_in_bundle = {
+        f"the baseline's scores{outputs} (from {summary.baseline})": "baseline" in records,
+        "which cases recovered with each set of changes put back": "reverts" in records,
+        f"the anchor's scores (from {summary.anchor})": "anchor" in records,
+        "the decision on the suite of the merge base": bool(contents.spec.baseline_review.unmet),
+        "the labels and verdicts on which judges were validated": "validation" in records,
+        "people's labels of this run's outputs, and how those were drawn": "sample" in records,
+        "people's labels of this run's outputs": "labelled" in records and "sample" not in records,
+        "the check that a judge has changed": "lapsed" in records,
+        "which judged outputs differ from the baseline's": "new_outputs" in records,
+        "pairwise judges' verdicts in each order": "orders" in records,
+    }
+    return [what for what, is_there in is_in_bundle.items() if is_there]
 
 
 def _check_scores(contents: Contents) -> None:
@@ -118,8 +117,7 @@ def _recompute(contents: Contents, link: PureLink) -> None:
     settings = link.settings_type.as_of(contents.spec, node.version)
     made = link.recompute(node.version, settings, link.inputs(settings, contents.records))
     for name, record in made.items():
-        contents.require(name in contents.records, path_of(name), "the record is absent")
-        if record.sha256 != contents.records[name].sha256:
+        if record.sha256 != contents.required_record(name).sha256:
             _compare(contents, name, record, is_cached=node.cached)
         if name in ROW_NOUNS and (rows := len(_claims(record.dicts()))):
             contents.recomputed.append(count(rows, ROW_NOUNS[name]))

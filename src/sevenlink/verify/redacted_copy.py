@@ -12,7 +12,7 @@ from sevenlink.analysis.facts import class_name, slice_value
 from sevenlink.analysis.recommend import action_of
 from sevenlink.core.values import count
 from sevenlink.evidence import redacted_copy
-from sevenlink.evidence.bundle import statement
+from sevenlink.evidence.signing import subject_list
 from sevenlink.records.record import Record
 from sevenlink.records.schemas import DECLARED
 from sevenlink.records.spec import Spec
@@ -75,8 +75,7 @@ def _recompute(contents: Contents) -> None:
         version = contents.known_version(link.name, link.version)
         settings = link.settings_type.of(contents.spec)
         for name, made in link.recompute(version, settings, link.inputs(settings, contents.records)).items():
-            contents.require(name in contents.records, path_of(name), "the record is absent")
-            stored = _claims(name, contents.records[name])
+            stored = _claims(name, contents.required_record(name))
             contents.same(path_of(name), "rows", stored, _claims(name, made), "recomputing gives")
             if name in ROW_NOUNS and stored:
                 contents.recomputed.append(count(len(stored), ROW_NOUNS[name]))
@@ -121,7 +120,7 @@ def check_redacted_copy_inside(contents: Contents) -> None:
     digests = {
         name: bundle.digests.get(name.replace("data/", redacted_copy.PREFIX), bundle.digests[name]) for name in names
     }
-    subject = statement(dict(sorted(digests.items())), {})["subject"]
+    subject = subject_list(dict(sorted(digests.items())))
     contents.same(redacted_copy.REDACTED_STATEMENT, "subject", stated["subject"], subject, source)
     bundle.signer_of(redacted_copy.REDACTED_STATEMENT, ())  # raises if the signature is of another statement
 

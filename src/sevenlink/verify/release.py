@@ -12,13 +12,14 @@ from sevenlink.core import limits
 from sevenlink.core.values import clip
 from sevenlink.errors import ConfigError, EvidenceError, SevenlinkError
 from sevenlink.evidence import signoffs
-from sevenlink.evidence.bundle import Bundle, policy_digest, subjects_of
+from sevenlink.evidence.bundle import Bundle, policy_digest
 from sevenlink.evidence.keys import public_keys
 from sevenlink.evidence.releases import ENVELOPE, PREDICATE_TYPE, REPORT, STATEMENT, bundle_folder
-from sevenlink.evidence.signing import signer, standing
+from sevenlink.evidence.signing import signer, standing, subjects_of
 from sevenlink.evidence.verification import Verification
 from sevenlink.store.bag import TAG_MANIFEST
 from sevenlink.store.choosing import Question
+from sevenlink.store.keyring import PEM_START
 from sevenlink.store.objects import Folder
 from sevenlink.verdicts import Release, SuiteVerdict
 from sevenlink.verify.sandbox import Sandbox
@@ -89,7 +90,7 @@ class _Check:
             stated = _Stated.model_validate_json(content)
             subjects, release = subjects_of(dict(stated)), stated.predicate.release
             follows = Release.of(**{name: value for name, value in release if name not in ("action", "exit_code")})
-            if not all(key.startswith("-----BEGIN ") for key in stated.predicate.trusted_keys):
+            if not all(key.startswith(PEM_START) for key in stated.predicate.trusted_keys):
                 raise ValueError("a key is its text, and never a path")
             public_keys(stated.predicate.trusted_keys)
         except (ValidationError, LookupError, TypeError, ValueError, ConfigError):

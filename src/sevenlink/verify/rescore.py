@@ -15,7 +15,6 @@ from sevenlink.evaluators.base import Evaluator
 from sevenlink.evaluators.reading import ABSENT, CALLED, jobs, uncalled
 from sevenlink.records.record import Record, Records, masked_rows, present
 from sevenlink.records.spec import Criterion
-from sevenlink.store.bag import STATEMENT
 from sevenlink.systems.recorded import RecordedSystem, per_replicate
 from sevenlink.systems.results import details_of, transcript_of
 from sevenlink.verify.contents import SUITE, Contents, path_of, stated_version
@@ -23,6 +22,8 @@ from sevenlink.vocabulary import Status
 
 _ARMS = ("", "control_", "treatment_")  # a diagnosis observes and measures some of its cases twice more
 _SLOW_BYTES = 256 * 1024
+
+_REPLAYED = ("output", "input_tokens", "output_tokens", "cost", "latency_ms")
 
 
 class _Slot(NamedTuple):
@@ -172,7 +173,7 @@ class _Scorer:
         self.contents, self.evaluator, self.outcomes = contents, evaluator, bytearray()
         version = stated_version(contents.nodes, evaluator.type, evaluator.criterion)
         if evaluator.is_recomputable and version not in (None, evaluator.version):
-            raise contents.unknown(STATEMENT, f"version {version!s:.20} of the evaluator {evaluator.type}")
+            raise contents.unknown_evaluator(evaluator, version)
         self.call: Callable[..., Any] | None = contents.stage(evaluator).call if evaluator.is_recomputable else None
         self.jobs = jobs(evaluator, records, self.outcomes)
         self.stopped = contents.summary.status != Status.COMPLETE
@@ -209,9 +210,6 @@ class _Scorer:
 
 
 # Checks of observations against transcripts, and against the values recorded in the cases.
-
-
-_REPLAYED = ("output", "input_tokens", "output_tokens", "cost", "latency_ms")
 
 
 def check_transcripts(contents: Contents, arm: str) -> None:

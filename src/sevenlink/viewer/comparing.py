@@ -91,9 +91,8 @@ def _changes(visit: Visit, theirs: Summary) -> Child:
     except RunIncomplete as error:
         return notice(error.message)
     tiles = (
-        el(f"a.tile.is-{change}", el("b", f"{number:,}"), " ", change, href=address)
+        findings.tile(change, number, urls.cases(visit.run_id, Filter(change=change), against=theirs.run_id))
         for change, number in counts.items()
-        if (address := urls.cases(visit.run_id, Filter(change=change), against=theirs.run_id))
     )
     ours = visit.run.summary
     baseline = {} if ours.baseline == theirs.run_id else {"baseline": theirs.run_id, "baseline_name": None}

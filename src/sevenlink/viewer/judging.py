@@ -17,7 +17,8 @@ from sevenlink.report.html.case_values import value_html
 from sevenlink.report.html.case_view import well
 from sevenlink.report.html.judges import disagreement_html, material_html
 from sevenlink.report.html.markup import Child, advice, el, name, short
-from sevenlink.report.text.labels import ADOPTING, AGREEMENTS, interval_figures, person, trial_sentence
+from sevenlink.report.text.labels import ADOPTING, AGREEMENTS, person, trial_sentence
+from sevenlink.report.text.listings import interval_figures
 from sevenlink.report.words import percentage
 from sevenlink.summary import JudgeMeasure
 from sevenlink.viewer import urls
@@ -25,9 +26,8 @@ from sevenlink.viewer.labelling import choices, name_form, require_name
 from sevenlink.viewer.layout import Page, Paging, heading, hidden, notice, run_page, section
 from sevenlink.viewer.visit import Visit
 
-_DISAGREEMENTS = 25  # in a page
-
-_DISPUTES = 25  # in a page
+# How many disagreements with the judge, and how many between people, one page shows.
+_DISAGREEMENTS, _DISPUTES = 25, 25
 
 
 def change(visit: Visit) -> Page | RedirectResponse:

@@ -30,10 +30,11 @@ _SIZE = 50
 _CHOICES = {"pass": "Pass", "fail": "Fail", "A": "A is better", "B": "B is better", "tie": "Tie"}
 _REFRESH_S = 10  # how often the labels that were given elsewhere are read, between one label and the next
 _YEAR_S = 365 * 86400
+_READ_ONLY = "The viewer was started with --read-only, so it stores no labels."
 
 
 def _desk(visit: Visit, sample: str | None = None) -> "Desk":
-    """Open for labelling the sample of outputs that the request names, or else the run's latest sample.
+    """Return the sample of outputs that the request names, or else the run's latest sample, opened for labelling.
 
     The opened sample is kept in memory for later requests.
     """
@@ -169,7 +170,7 @@ def _validation_link(visit: Visit, *, is_primary: bool = False) -> Html:
 
 def _draw_form(visit: Visit, text: str) -> Child:
     if visit.viewer.read_only:
-        return notice("The viewer was started with --read-only, so it stores no labels.")
+        return notice(_READ_ONLY)
     size = el("input", type="number", name="size", value=_SIZE, min=1, required="")
     overlap = el("input", type="number", name="overlap", value=0, min=0, max=100, required="")
     return (
@@ -240,7 +241,7 @@ def _one_output(visit: Visit, desk: "Desk", number: int) -> Iterator[Child]:
         material_html(item),
     )
     if visit.viewer.read_only:
-        yield notice("The viewer was started with --read-only, so it stores no labels.")
+        yield notice(_READ_ONLY)
         return
     note = el(
         "input",

@@ -147,6 +147,10 @@ class Paging(NamedTuple):
     def end(self) -> int:
         return min(self.start + self.size, self.total)
 
+    @property
+    def _range(self) -> str:
+        return f"{self.start + 1:,} to {self.end:,} of {self.total:,}"
+
     def links(self, address: str) -> Html | None:
         """Render the Previous and Next links, given the URL of the first page.
 
@@ -156,12 +160,10 @@ class Paging(NamedTuple):
             return None
         before = urls.with_query(address, page=self.number - 1) if self.number > 1 else None
         after = urls.with_query(address, page=self.number + 1) if self.end < self.total else None
-        return pager(before, f"{self.start + 1:,} to {self.end:,} of {self.total:,}", after)
+        return pager(before, self._range, after)
 
     def buttons(self) -> Html | None:
-        """Render Previous and Next as buttons of a form, so that the form's ticked checkboxes are kept when the page
-        turns.
-        """
+        """Render Previous and Next as buttons of a form, so that ticked checkboxes are kept when the page turns."""
         if self.total <= self.size:
             return None
         before = keyed(
@@ -169,4 +171,4 @@ class Paging(NamedTuple):
         )
         is_last = self.end == self.total
         after = keyed("button", "Next", "j", name="page", value=self.number + 1, disabled="" if is_last else None)
-        return el("div.pager", before, el("span.quiet", f"{self.start + 1:,} to {self.end:,} of {self.total:,}"), after)
+        return el("div.pager", before, el("span.quiet", self._range), after)

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from sevenlink.analysis.scores import Indexes, Scores, floats
 from sevenlink.core.limits import MB
 from sevenlink.core.values import storable
+from sevenlink.evidence.recorded import JSON_COLUMNS
 from sevenlink.records.record import Records
 from sevenlink.records.spec import Spec
 from sevenlink.summary import Factor
@@ -30,7 +31,6 @@ _SEARCHED = {
     "transcript": ("messages",),
     "measure": ("code", "reason"),
 }
-_JSON = {"input", "expected", "metadata", "output", "stages", "messages"}
 _OUR_KEYS = r'"(retrieved|ranked|context|cut|doc_id|text|reasoning|role|content|tool_calls|tool_call_id|arguments)":'
 
 Mask = NDArray[np.bool_]
@@ -48,6 +48,9 @@ OUTCOMES = {
     "excluded": "The suite does not score these.",
 }
 
+# Each kind of change, with the column of the compare record that lists its cases.
+CHANGES = {"worse": "regressed", "better": "improved"}
+
 
 def normalised(texts: Any) -> Any:
     """Normalise an Arrow array of texts for searching: lower case, with no accents, vowel marks or quotes."""
@@ -63,7 +66,7 @@ def normalised(texts: Any) -> Any:
 
 def _as_shown(column: Any, name: str) -> Any:
     """Make a JSON column searchable as a reader sees it: undo escapes, and remove the keys that Sevenlink adds."""
-    if name not in _JSON or column.null_count == len(column):
+    if name not in JSON_COLUMNS or column.null_count == len(column):
         return column
     if name in ("stages", "messages"):
         column = pc.replace_substring_regex(column, _OUR_KEYS, " ")
@@ -123,10 +126,6 @@ class Search:
                     literal = "".join(f"\\x{{{ord(letter):x}}}" for letter in term)
                     hits[batch["position"].filter(pc.match_substring_regex(batch["text"], literal)).to_numpy()] = True
         return np.asarray(found.all(axis=0))
-
-
-# Each kind of change, with the column of the compare record that lists its cases.
-CHANGES = {"worse": "regressed", "better": "improved"}
 
 
 class Filter(NamedTuple):

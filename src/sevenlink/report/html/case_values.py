@@ -28,6 +28,8 @@ Pieces = list[tuple[str, bool]]
 # The problems found in a transcript's tool calls, by the number of the call.
 Faults = Mapping[int, list[str]]
 
+_AROUND_FAULT = 3  # steps that are kept on each side of a call at fault, when some must be left out
+
 
 def shown(text: str) -> str:
     """Return the text with its line breaks kept and all other control characters written as visible escapes."""
@@ -156,9 +158,6 @@ class _Drawing:
         else:
             pieces = difference(text, other)[0] if self._mark == "del" else difference(other, text)[1]
         return [el(str(self._mark), shown(piece)) if differs else shown(piece) for piece, differs in pieces]
-
-
-_AROUND_FAULT = 3  # steps that are kept on each side of a call at fault, when some must be left out
 
 
 class Step(NamedTuple):

@@ -41,6 +41,7 @@ Result = TypeVar("Result", bound=MetricResult)
 # The budget of slice rows that all the metrics or rules of one section share.
 _ROWS = 150
 _OPEN = 12  # a longer table of slices starts folded
+_OPEN_CHANGES = 20  # a longer list of changed cases starts folded
 _MEASURES = {
     "agreement": "Agrees with the labels",
     "hit_pass": "Passes what is labelled a pass",
@@ -53,9 +54,6 @@ _MEASURES_WITHOUT_PLOT = {
     "first_both_times": "Picks the first shown both times",
     "position_bias": "Position bias (towards the first shown)",
 }
-
-
-_OPEN_CHANGES = 20  # a longer list starts folded
 
 
 def _legend(summary: Summary, results: Sequence[Estimate], *, judged: bool = False, limits: bool = False) -> Child:
@@ -242,7 +240,7 @@ def comparison(summary: Summary, link: Link = lambda _: None) -> Child:
     most = max(_ROWS // len(changes), 3)
     cards = (_change(each, found.get(each.id, []), most, link) for each in changes)
     baseline = name(words.baseline(summary), "b")
-    unpaired = f" Cases with no pair: {first.added:,} added, {first.removed:,} removed, {first.changed:,} changed."
+    unpaired = f" {words.unpaired(first)}"
     return (
         el("p.quiet", "This run minus ", baseline, ", case by case. The dotted line is no change.", unpaired),
         listed(cards, len(changes), "comparisons", 400 * KB),
@@ -318,8 +316,12 @@ def counts_html(index: CaseIndex, link: Link) -> Html:
         for field in ("outcome", "change")
         for value, number in choices[field].items()
     ]
-    links = (el(f"a.tile.is-{word}", el("b", f"{number:,}"), " ", word, href=link(to)) for word, number, to in tiles)
-    return el("div.tiles", links)
+    return el("div.tiles", (tile(word, number, link(to)) for word, number, to in tiles))
+
+
+def tile(word: str, number: int, href: str | None) -> Html:
+    """Render a large link that shows a number of cases with a word for them, such as "12 failed"."""
+    return el(f"a.tile.is-{word}", el("b", f"{number:,}"), " ", word, href=href)
 
 
 def factors_html(

@@ -150,8 +150,9 @@ def _cell(value: object) -> str:
 
 
 def spreadsheet_lines(names: list[str], rows: list[dict[str, Any]]) -> list[str]:
-    """Return rows as lines of CSV. Numbers are left unquoted, and text is escaped so that a spreadsheet cannot run it
-    as a formula.
+    """Return rows as lines of CSV.
+
+    Numbers are left unquoted, and text is escaped so that a spreadsheet cannot run it as a formula.
     """
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")

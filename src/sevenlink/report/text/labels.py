@@ -3,8 +3,9 @@
 import shlex
 from typing import Any
 
-from sevenlink.core.values import as_text, clip, count, show_estimate, show_number
+from sevenlink.core.values import as_text, clip, count, show_number
 from sevenlink.report.html.case_values import transcript_lines
+from sevenlink.report.text.listings import interval_figures
 from sevenlink.report.text.screen import WIDTH, columns, note_lines, wrap
 from sevenlink.report.words import percentage
 
@@ -110,10 +111,6 @@ def trial_lines(found: dict[str, Any]) -> list[str]:
     return _with_next_step(found, lines + wrap(trial_sentence(found)), ADOPTING if found["is_edited"] else again)
 
 
-def interval_figures(interval: dict[str, Any]) -> str:
-    return show_estimate(interval["estimate"], interval["lower"], interval["upper"])
-
-
 def _material_lines(item: dict[str, Any]) -> list[str]:
     parts = {part: item.get(part) for part in _JUDGED_PARTS}
     if isinstance(parts["context"], list):
@@ -146,8 +143,7 @@ def validation_lines(found: dict[str, Any], policy: str | None) -> list[str]:
 
 
 def _with_next_step(found: dict[str, Any], lines: list[str], step: str) -> list[str]:
-    notes = note_lines(found["warnings"])
-    return [*lines, *notes, f"Next: {step}"]
+    return [*lines, *note_lines(found["warnings"]), f"Next: {step}"]
 
 
 def _run_arguments(found: dict[str, Any]) -> str:
@@ -163,8 +159,7 @@ def _measure_lines(found: dict[str, Any]) -> list[str]:
     table = [["", f"estimate [{percentage(found['confidence_level'])}]", "bar"]]
     for name, title in _MEASURES.items():
         if each := found["measures"].get(name):
-            value = each["estimate"]
-            figures = show_estimate(value, each["lower"], each["upper"]) if each["method"] else show_number(value, 3)
+            figures = interval_figures(each) if each["method"] else show_number(each["estimate"], 3)
             table.append([title, figures, "" if each["bar"] is None else f"{each['bar']:g}"])
     lines += ["", *columns(table), ""]
     lines += [line for each in found["needed"] for line in wrap(each["text"], "- ")]

@@ -30,6 +30,11 @@ def version_cell(version: str | None) -> str:
     return clip(version or "-", 12)
 
 
+def interval_figures(interval: dict[str, Any]) -> str:
+    """Format the `estimate`, `lower` and `upper` of a result as text such as "0.900 [0.850, 0.940]"."""
+    return show_estimate(interval["estimate"], interval["lower"], interval["upper"])
+
+
 def stopped_notes(rows: Iterable[dict[str, Any]]) -> list[str]:
     """Return notes that say which of the listed runs stopped early, and which ran with `scope: suite`.
 
@@ -81,8 +86,7 @@ def signoff_lines(summary: "Summary") -> list[str]:
         f"Run {summary.run_id} of {summary.title} is signed off by {given['by']} ({signed}). "
         f"Its policy gave {given['action_before']}; `gate` gives {summary.action}, with the same decisions."
     )
-    notes = note_lines(summary.warnings)
-    return [*wrap(text), *notes]
+    return [*wrap(text), *note_lines(summary.warnings)]
 
 
 # The status of each suite.
@@ -168,7 +172,7 @@ def _metric(name: str, points: list[Point]) -> Iterator[list[str]]:
 
 
 def _figures(result: dict[str, Any]) -> str:
-    return str(result["refusal"] or show_estimate(result["estimate"], result["lower"], result["upper"]))
+    return str(result["refusal"] or interval_figures(result))
 
 
 def _direction(change: dict[str, Any]) -> str:

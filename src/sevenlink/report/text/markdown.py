@@ -115,7 +115,7 @@ def _ids(ids: Sequence[str], total: int) -> str:
 def _opening(summary: Summary) -> Iterator[str]:
     verdict = words.verdict(summary)
     signed = " (signed off)" if summary.signoffs else ""
-    yield f"## {_MARKS.get(verdict, _OUTAGE)} {verdict}{signed}: {code(summary.title)}"
+    yield f"## {mark(verdict)} {verdict}{signed}: {code(summary.title)}"
     yield prose(words.reason(summary))
     if summary.status != Status.COMPLETE:
         yield words.NO_VERDICT
@@ -226,7 +226,7 @@ def _comparisons(summary: Summary) -> Iterator[str]:
     yield from _list(items)
     first = changes[0]
     if first.added or first.removed or first.changed:
-        yield f"Cases with no pair: {first.added:,} added, {first.removed:,} removed, {first.changed:,} changed."
+        yield words.unpaired(first)
 
 
 def _case_lists(summary: Summary, criterion: str) -> list[str]:
