@@ -4,6 +4,8 @@ from collections.abc import Collection
 from enum import StrEnum
 
 LINKS = ("observe", "measure", "infer", "diagnose", "decide", "recommend", "bundle")
+# The numbers of cases that every metric states beside its interval.
+COUNTS = ("total", "eligible", "observed", "missing")
 
 EXIT_CONFIG = 2
 EXIT_NO_EVIDENCE = 5
@@ -50,6 +52,14 @@ class Action(StrEnum):
 def is_unmeasured(state: str, missing: int | None, eligible: int | None) -> bool:
     """Return whether a rule is undecided with over half of its cases missing. Such a rule blocks under any policy."""
     return state == State.INSUFFICIENT_EVIDENCE and 2 * (missing or 0) > (eligible or 0)
+
+
+def better_or_worse(lower: float | None, upper: float | None, *, lower_is_better: bool) -> str | None:
+    """Return "better" or "worse" for the interval of a metric's change, or None if the interval includes zero."""
+    has_risen, has_fallen = (lower or 0) > 0, (upper or 0) < 0
+    if not (has_risen or has_fallen):
+        return None
+    return "worse" if has_risen == lower_is_better else "better"
 
 
 _EXIT_BLOCKED = {State.FAIL: 1, State.MANUAL_REVIEW: 4, State.INSUFFICIENT_EVIDENCE: 3}  # in order of precedence

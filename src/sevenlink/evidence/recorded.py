@@ -1,4 +1,4 @@
-"""Opens the bundle of a stored run, and looks up rows and cases in it for `inspect` and the reports."""
+"""Reads a stored run: it opens the run's bundle, and looks up rows and cases for `inspect` and the reports."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence

@@ -16,14 +16,14 @@ from sevenlink.errors import nearest
 from sevenlink.importers.results import TABLE, Options, Range, Results, Score, refusal
 from sevenlink.records.spec import Criterion
 
-# Parsing scores as people and spreadsheets write them.
-
-
 NOT_A_SCORE = "not a score"
 
 _POINT = re.compile(r"[-+]?([1-9]\d{0,2}([, ']\d{3})+|\d+|(?=\.\d))(\.\d*)?(e[-+]?\d+)?", re.ASCII)
 _LONGEST = 400  # the parsing of a cell is cached only up to this many characters
 _SWAP = str.maketrans(",.", ".,")
+
+# For each score in a file, a few of its values: 0 and 1 if they occur, and the lowest of its other numbers.
+Values = dict[str, set[float]]
 
 
 class Percentage(float):
@@ -108,10 +108,6 @@ def _number(text: str) -> float | None:
     if not math.isfinite(number):
         return None
     return Percentage(number / 100) if text.endswith("%") else number
-
-
-# For each score in a file, a few of its values: 0 and 1 if they occur, and the lowest of its other numbers.
-Values = dict[str, set[float]]
 
 
 def settle(files: Sequence[Results], options: Options, run: Sequence[Criterion] = ()) -> None:

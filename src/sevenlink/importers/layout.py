@@ -19,6 +19,24 @@ from sevenlink.readers.tables import BY_ORDER
 Row = dict[str, Any]
 _Item = TypeVar("_Item")
 
+FORMATS = (
+    "Sevenlink reads the results of Inspect AI, promptfoo, lm-eval, DeepEval, Ragas and OpenAI Evals, "
+    "and tables with a row for each case."
+)
+NO_ID = "#"  # as --id: each row is a case of its own
+
+LIKE_AN_ID = re.compile(r"(?i:.*[\s_.-]id|case|uuid)|.*[a-z](Id|ID)")
+_LIKE_A_SCORE = re.compile(
+    r"(?i)(.*[\W_])?(score|acc|accuracy|correct|pass|passed|success|solved|reward|grade|rating|match|f1|em|ok)([\W_].*)?"
+)
+_KINDS_OF_VERDICT = 6
+_DIGITS = re.compile(r"\d+")
+
+# These patterns recognise files that look like tables of scores but are not.
+_TREC = re.compile(r"\S+\s+(Q?0|\d+)\s+\S+\s+-?\d+(\s+-?[\d.e+-]+\s+\S+)?")  # a line of qrels, or of a run
+_PROMPTFOO_COLUMN = re.compile(r"\[.+\] .+", re.DOTALL)  # [provider] prompt
+_PROMPTFOO_CELL = re.compile(r"\[(PASS|FAIL|ERROR)\].*|(PASS|FAIL|ERROR)", re.DOTALL)
+
 
 class SpooledRows:
     """Keeps a table's rows in a temporary file, so that an import's memory does not grow with their text."""
@@ -63,19 +81,6 @@ class MadeOnDemand(Sequence[_Item]):
         return map(self._make, self._positions)
 
 
-# Some files look like tables of scores but are not. Each such format is refused by name, with advice.
-
-
-FORMATS = (
-    "Sevenlink reads the results of Inspect AI, promptfoo, lm-eval, DeepEval, Ragas and OpenAI Evals, "
-    "and tables with a row for each case."
-)
-
-_TREC = re.compile(r"\S+\s+(Q?0|\d+)\s+\S+\s+-?\d+(\s+-?[\d.e+-]+\s+\S+)?")  # a line of qrels, or of a run
-_PROMPTFOO_COLUMN = re.compile(r"\[.+\] .+", re.DOTALL)  # [provider] prompt
-_PROMPTFOO_CELL = re.compile(r"\[(PASS|FAIL|ERROR)\].*|(PASS|FAIL|ERROR)", re.DOTALL)
-
-
 def refuse_other_formats(rows: SpooledRows, source: Source) -> None:
     """Refuse promptfoo's CSV and TREC files, which resemble tables of scores.
 
@@ -91,16 +96,6 @@ def refuse_other_formats(rows: SpooledRows, source: Source) -> None:
     if _TREC.fullmatch(" ".join(rows.columns)):
         advice = "They are no per-case scores: put the judgments in a suite's dataset, for its retrieval evaluators."
         raise refusal(source.name, f"TREC's qrels and run files are not supported. {advice}")
-
-
-NO_ID = "#"  # as --id: each row is a case of its own
-
-LIKE_AN_ID = re.compile(r"(?i:.*[\s_.-]id|case|uuid)|.*[a-z](Id|ID)")
-_LIKE_A_SCORE = re.compile(
-    r"(?i)(.*[\W_])?(score|acc|accuracy|correct|pass|passed|success|solved|reward|grade|rating|match|f1|em|ok)([\W_].*)?"
-)
-_KINDS_OF_VERDICT = 6
-_DIGITS = re.compile(r"\d+")
 
 
 @dataclass

@@ -15,8 +15,6 @@ from sevenlink.importers.criteria import score
 from sevenlink.importers.results import Case, Results, Source, Trial, refusal
 
 # The assertion types and messages below are those of src/assertions and src/matchers in promptfoo 0.121.20.
-
-
 _MODEL_GRADED = re.compile(
     r"rubric|relevance|context-|factuality|model-graded|g-eval|goal-success|select-best|classifier|moderation|\bpi$"
     r"|promptfoo:redteam"
@@ -37,6 +35,8 @@ _VERDICTS = {
     "classifier": re.compile(r"Classification .* has score|Maximum classification score", re.DOTALL),
 }
 _VARIABLE = re.compile(r"\{\{\s*(\w+)\s*\}\}")
+
+_ASSERT, _ERROR = 1, 2  # ResultFailureReason
 
 
 class Check(NamedTuple):
@@ -98,9 +98,6 @@ def _is_broken(result: dict[str, Any], kind: str, is_judged: bool) -> bool:
     if result.get("componentResults"):  # whose reason is that of a member
         return reason.startswith("Scoring function error")
     return bool(_CODE_BROKE.match(reason) or (is_judged and _MODEL_BROKE.match(reason)))
-
-
-_ASSERT, _ERROR = 1, 2  # ResultFailureReason
 
 
 def read(source: Source) -> Results | None:

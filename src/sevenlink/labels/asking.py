@@ -1,4 +1,7 @@
-"""Asks a judge about labelled outputs, outside the measure link: to validate it, or to see whether it has changed."""
+"""Asks a judge about outputs that people have labelled, to validate the judge or to see whether it has changed.
+
+These calls are made outside the measure link, so they give no scores to a run.
+"""
 
 import time
 from collections.abc import Sequence
@@ -46,7 +49,10 @@ def verdict_fields(criterion: Criterion, passed: float, score: float) -> Label:
 
 
 def batch_of(caller: Caller, criterion: Criterion, stage: Stage, labels: Sequence[Label]) -> Batch:
-    """Return the calls for these labels. A label whose text has expired gets no call, and so no verdict."""
+    """Build the batch of calls that asks a judge about each of these labelled outputs.
+
+    A label whose text has expired gets no call, and so no verdict.
+    """
     jobs = (None if label["output"] is None else tuple(label[part] for part in PARTS) for label in labels)
     return Batch(caller, "measure", criterion.name, stage, jobs)
 
@@ -81,7 +87,11 @@ def _suite_folder(judged: Judged) -> Path:
 
 
 def _require_same(judged: Judged, judge: Evaluator, stage: Stage, why: str) -> None:
-    """Refuse the run's own judge if its settings, its code or a file that it has read by now is not as in the run."""
+    """Raise an error if a stored run's judge has changed since that run.
+
+    It has changed if its settings, its code or a file that it has read so far differs from what the run recorded. A
+    copy of the judge with an edited rubric is not checked.
+    """
     nodes = judged.bundle.statement()["predicate"]["nodes"] if stage.code else ()
     then: dict[str, str] = next(
         (node["facts"]["read"][judge.criterion] for node in nodes if node["link"] == "measure"), {}
@@ -94,9 +104,10 @@ def _require_same(judged: Judged, judge: Evaluator, stage: Stage, why: str) -> N
 
 
 def judge_labels(judged: Judged, judge: Evaluator, state: RunState, labels: list[Label], why: str) -> list[Label]:
-    """Return each label with the verdict of `judge`, from the cache or from a new call.
+    """Ask a judge about labelled outputs, and return each of people's labels with the judge's verdict added.
 
-    `judge` is the stored run's own, or a copy of it with another rubric. `why` ends each error's message.
+    Cached verdicts are reused. `judge` is the stored run's own, or a copy of it with another rubric. `why` is appended
+    to the message of any error.
     """
     name, criterion = judge.criterion, judged.criterion
     try:
@@ -129,9 +140,10 @@ def judge_labels(judged: Judged, judge: Evaluator, state: RunState, labels: list
 
 
 def lapsed_record(job: Job, records: Records, caller: Caller | None) -> dict[str, Record]:
-    """Build the `lapsed` record of the judges whose validation does not hold for this run's judgments.
+    """Build the `lapsed` record, which lists the judges that may have changed since they were validated.
 
-    With a `caller`, each judge that is due for a check is asked again first.
+    The validation of such a judge says nothing about its verdicts in this run. With a `caller`, each judge that is due
+    for a check is first asked again about some labelled outputs.
     """
     scores, rows = Scores(job.spec, records), []
     for criterion in job.spec.criteria:
@@ -162,14 +174,21 @@ def lapsed_record(job: Job, records: Records, caller: Caller | None) -> dict[str
 
 
 def _lapse(job: Job, checks: Checks, validated: float, first: float, last: float) -> str | None:
-    """Return a cause if a known change of the judge may lie between its validation and these judgments."""
+    """Return a reason code if a judge is known to have changed between its validation and this run's verdicts.
+
+    `validated` is when the judge was validated, and `first` and `last` are the times of the run's oldest and newest
+    verdicts. The result is None if no known change can lie in between.
+    """
     if validated > checks.changed:
         return "judged_before_change" if first < checks.changed else None
     return "changed" if job.suite or last > max(validated, checks.unchanged_before) else None
 
 
 def _is_another_model(job: Job, criterion: Criterion) -> bool:
-    """Return whether the replies behind this run's judgments name a model that those behind the validation did not."""
+    """Return whether a judge's verdicts in this run came from another model than those in its validation.
+
+    The models are told apart by the names that the provider gave in its replies.
+    """
     named = job.nodes["measure"].facts.get("models", {}).get(criterion.name, [])
     pairs = validated_labels(job.store, job.name, criterion) if named else []
     validated = {model for pair in pairs for model in pair["models"] or ()}
@@ -177,7 +196,10 @@ def _is_another_model(job: Job, criterion: Criterion) -> bool:
 
 
 def _check(job: Job, criterion: Criterion, caller: Caller) -> str | None:
-    """Ask the judge again, store what came of it, and return a cause if its validation does not hold."""
+    """Check whether a judge has changed, by asking it again about some of the outputs on which it was validated.
+
+    The outcome is stored. Return "changed", or "unchecked" if the judge gave too few answers, or None if all is well.
+    """
     chosen = _chosen(validated_labels(job.store, job.name, criterion), criterion)
     labels, earlier = _numbers(chosen, "label"), _numbers(chosen, "verdict")
     again = [_ask(job, criterion, caller, chosen)]
@@ -195,7 +217,11 @@ def _check(job: Job, criterion: Criterion, caller: Caller) -> str | None:
 
 
 def _chosen(pairs: list[Label], criterion: Criterion) -> list[Label]:
-    """Choose the outputs to ask about by people's labels alone, since the test holds only if no verdict has a say."""
+    """Choose the labelled outputs about which a judge is asked again, to check whether it has changed.
+
+    Up to PER_SIDE are taken from those that people passed, and from those that they failed. What the judge said of them
+    earlier does not affect the choice, because the statistical test would not be valid if it did.
+    """
     day = int(time.time() // SAME_OUTPUTS_S)
     judged = [pair for pair in pairs if pair["verdict"] is not None and pair["label_score"] != 0.5]
     judged.sort(key=lambda pair: (pair["output"] is None, digest([day, criterion.fingerprint, pair["content"]])))
@@ -208,7 +234,10 @@ def _numbers(pairs: list[Label], name: str) -> Floats:
 
 
 def _ask(job: Job, criterion: Criterion, caller: Caller, labels: list[Label]) -> Floats:
-    """Ask the judge about these outputs. The answers are stored apart, so that no run takes them for its scores."""
+    """Ask a judge again about these labelled outputs, and return its verdicts as numbers.
+
+    The answers are cached under a separate key, so that no run takes them for its scores.
+    """
     stage, calls = job.scorers[criterion.name], caller.state.calls
     apart = replace(stage, paid=True, parts=stage.parts | {"purpose": "check"})
     batch = batch_of(caller, criterion, apart, labels)

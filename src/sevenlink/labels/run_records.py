@@ -62,7 +62,7 @@ def _grade(label: Label, criterion: Criterion) -> float | None:
 
 
 def judge_records(job: Job, records: Records, caller: Caller | None = None) -> dict[str, Record]:
-    """Build those records about a run's judges that apply: `sample`, `orders`, `new_outputs` and `lapsed`.
+    """Build whichever of the records `sample`, `orders`, `new_outputs` and `lapsed` apply to a run's judges.
 
     `sample` holds people's labels of a random sample of exactly these outputs, and `orders` holds a pairwise judge's
     verdicts in each order of a pair. `new_outputs` lists the outputs that differ from the baseline's, and `lapsed` the
@@ -177,8 +177,7 @@ def orders_record(spec: Spec, records: Records) -> dict[str, Record]:
 
 
 def _sample(job: Job, criterion: Criterion, records: Records) -> Iterator[dict[str, Any]]:
-    """Yield the rows of the `sample` record, which say for each output whether it was drawn, and how people labelled
-    it.
+    """Yield the rows of the `sample` record: for each output, whether it was drawn for labelling, and its label.
 
     Nothing is yielded if no labelled sample fits this run. A drawn sample is used only once `judges validate` has been
     run after the draw. If every output has a label, all outputs serve as the sample without that step.

@@ -1,4 +1,7 @@
-"""Writes and reads the label file, whose cells a spreadsheet must show as text and save unchanged."""
+"""Writes and reads the label file, a table in which people label outputs.
+
+Its cells are escaped, so that a spreadsheet shows them as text and saves them unchanged.
+"""
 
 import csv
 import re
@@ -15,14 +18,21 @@ from sevenlink.records.spec import Criterion
 from sevenlink.report.html.case_values import transcript_lines
 
 # What people may write as a label: pass or fail, a grade on the judge's scale, or which of a pair is better.
-
-
 _DIGITS = {"1": True, "1.0": True, "0": False, "0.0": False}
 _FOR_A = {"a": 1.0, "output_a": 1.0, "b": 0.0, "output_b": 0.0, "tie": 0.5}
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?(e[+-]?\d+)?")
 
 Said = bool | float
 """A parsed label: pass or fail, a grade, or for a pair the share of the win that goes to output A."""
+
+SHOWN = ("input", "expected", "context", "output", "output_a", "output_b")
+CELL_LENGTH = 32_000  # Excel holds 32,767 UTF-16 units in a cell
+
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+# What a spreadsheet takes for a number, a date, a time or a truth value, and writes back in a form of its own.
+RETYPED = re.compile(rf"true|false|(?=\D*\d)(?:[\d\s.,:/()%$€£¥+et-]|[ap]m|{_MONTH})++", re.IGNORECASE)
+_PLAIN_NUMBER = re.compile(r"0|[1-9]\d{0,10}")
+_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠']")
 
 
 def normal(text: str) -> str:
@@ -87,16 +97,6 @@ def as_written(label: dict[str, Any], output: Output) -> str:
     if output.is_first is None:
         return f"{label['score']:.12g}"
     return "tie" if label["score"] == 0.5 else "A" if (label["score"] == 1) == output.is_first else "B"
-
-
-SHOWN = ("input", "expected", "context", "output", "output_a", "output_b")
-CELL_LENGTH = 32_000  # Excel holds 32,767 UTF-16 units in a cell
-
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-# What a spreadsheet takes for a number, a date, a time or a truth value, and writes back in a form of its own.
-RETYPED = re.compile(rf"true|false|(?=\D*\d)(?:[\d\s.,:/()%$€£¥+et-]|[ap]m|{_MONTH})++", re.IGNORECASE)
-_PLAIN_NUMBER = re.compile(r"0|[1-9]\d{0,10}")
-_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠']")
 
 
 class Row(NamedTuple):

@@ -74,7 +74,7 @@ else:
 
 
 class Metric(Weighting):
-    """The mean of each criterion is a metric already, under the criterion's name. This declares another."""
+    """A further metric, such as a quantile. The mean of each criterion is a metric already, under its name."""
 
     id: Name
     """The name by which rules refer to the metric."""

@@ -22,9 +22,8 @@ from sevenlink.summary import (
     Pattern,
     Summary,
 )
-from sevenlink.vocabulary import State, Status
+from sevenlink.vocabulary import COUNTS, State, Status, better_or_worse
 
-COUNTS = ("total", "eligible", "observed", "missing")
 NO_VERDICT = "There are no metrics and no decisions, so this says nothing about the system under test, good or bad."
 JUDGE_STATES = {
     "validated": "validated against labels",
@@ -97,13 +96,10 @@ def remark(result: MetricResult) -> str:
 
 def change_in_words(change: Comparison) -> str:
     """Return a sentence that says whether a metric got better, got worse or shows no real change."""
-    if change.lower is not None and change.lower > 0:
-        better = not change.lower_is_better
-    elif change.upper is not None and change.upper < 0:
-        better = change.lower_is_better
-    else:
+    moved = better_or_worse(change.lower, change.upper, lower_is_better=change.lower_is_better)
+    if moved is None:
         return f"{change.id} shows no real change on this evidence: the interval includes zero."
-    return f"{change.id} is {'better' if better else 'worse'}, and the change is real: the interval excludes zero."
+    return f"{change.id} is {moved}, and the change is real: the interval excludes zero."
 
 
 def unpaired(change: Comparison) -> str:

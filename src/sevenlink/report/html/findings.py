@@ -35,6 +35,7 @@ from sevenlink.summary import (
     Pattern,
     Summary,
 )
+from sevenlink.vocabulary import COUNTS
 
 Result = TypeVar("Result", bound=MetricResult)
 
@@ -75,7 +76,7 @@ def _row(label: Child, result: Estimate, plot: Child) -> Html:
 
 
 def _table(title: str, rows: Iterable[Html], axis: Axis | None = None) -> Html:
-    head = el("tr", el("th", title), el("td"), el("th", "Estimate"), (el("th.count", each) for each in words.COUNTS))
+    head = el("tr", el("th", title), el("td"), el("th", "Estimate"), (el("th.count", each) for each in COUNTS))
     foot = axis and el("tfoot", el("tr", el("td"), el("td.drawn", scale(axis)), el("td", colspan=5)))
     return el("table.intervals", el("thead", head), el("tbody", rows), foot)
 

@@ -12,7 +12,7 @@ from sevenlink.report.text.listings import stopped_notes
 from sevenlink.report.text.screen import columns, fit, note_lines, wrap
 from sevenlink.report.text.summary import account_lines, pattern_lines
 from sevenlink.summary import Factor, MetricResult, Summary
-from sevenlink.vocabulary import Status
+from sevenlink.vocabulary import COUNTS, Status
 
 _INDENT = " " * 9
 _TITLES = {
@@ -88,7 +88,7 @@ def _recovery(summary: Summary) -> Iterator[str]:
         return [name, words.figures(result), words.slashed_counts(result)]
 
     (recovery,) = summary.comparisons
-    head = ["", f"passes [{words.level(summary)}]", "/".join(words.COUNTS)]
+    head = ["", f"passes [{words.level(summary)}]", "/".join(COUNTS)]
     yield from ("", "Recovery against the control, paired, for the selected cases only")
     yield from columns([head, *(row(each.id, each) for each in summary.metrics), row("recovery", recovery)])
     clusters = f" There are {count(recovery.units or 0, 'cluster')}." if recovery.unit == "cluster" else ""

@@ -5,13 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 from sevenlink.core.values import clip, show_estimate, timespan, titled
 from sevenlink.report.text.screen import columns, note_lines, to_the_minute, wrap
-from sevenlink.vocabulary import Status
+from sevenlink.vocabulary import COUNTS, Status, better_or_worse
 
 if TYPE_CHECKING:
     from sevenlink.summary import Summary
 
 Point = dict[str, Any]
-_COUNTS = ("total", "eligible", "observed", "missing")
 _SIGNATURES = {"valid": "signed", "unchecked": "signed (not checked; see --public-key)", "invalid": "BAD SIGNATURE"}
 
 
@@ -167,7 +166,7 @@ def _metric(name: str, points: list[Point]) -> Iterator[list[str]]:
     for point in points:
         metric, change = (next((m for m in point[key] if m["id"] == name), None) for key in ("metrics", "comparisons"))
         if metric:
-            counts = "/".join(str(metric[count]) for count in _COUNTS)
+            counts = "/".join(str(metric[count]) for count in COUNTS)
             yield [point["run_id"], _figures(metric), counts, _figures(change) + _direction(change) if change else ""]
 
 
@@ -176,8 +175,8 @@ def _figures(result: dict[str, Any]) -> str:
 
 
 def _direction(change: dict[str, Any]) -> str:
-    rose, fell = (change["lower"] or 0) > 0, (change["upper"] or 0) < 0
-    return "" if not (rose or fell) else " worse" if rose == change["lower_is_better"] else " better"
+    moved = better_or_worse(change["lower"], change["upper"], lower_is_better=change["lower_is_better"])
+    return f" {moved}" if moved else ""
 
 
 # The log of baseline moves.

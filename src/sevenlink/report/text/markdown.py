@@ -7,7 +7,7 @@ from itertools import accumulate, takewhile
 from sevenlink.core.values import clip, count, printable
 from sevenlink.report import words
 from sevenlink.summary import MetricResult, Pattern, Summary
-from sevenlink.vocabulary import Status
+from sevenlink.vocabulary import COUNTS, Status
 
 _BYTES = 60_000  # a comment on GitHub holds 65,536 characters
 _ROWS, _ITEMS, _IDS = 30, 10, 5
@@ -27,7 +27,7 @@ _MARKS = {
 }
 _FOLD = "<details><summary>Rules, metrics and cases</summary>"
 _OUTAGE = "🔌"
-_COUNTS = " / ".join(words.COUNTS).capitalize()
+_COUNTS = " / ".join(COUNTS).capitalize()
 
 _SYNTAX = re.compile(r"[\\`*\[\]<>~&$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=\d)[.)](?= )")
 # GitHub makes mentions, links and emoji of these even when they are escaped, but not inside code.

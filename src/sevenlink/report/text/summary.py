@@ -11,7 +11,7 @@ from sevenlink.records.metrics import EACH_CLASS
 from sevenlink.report import words
 from sevenlink.report.text.screen import WIDTH, columns, fit, named_rows, note_lines, wrap
 from sevenlink.summary import CaseChange, Comparison, Decision, Example, MetricResult, Pattern, Summary
-from sevenlink.vocabulary import State, Status
+from sevenlink.vocabulary import COUNTS, State, Status
 
 _BAR, _NAME = 30, 22
 # The height of the one-screen summary in lines, and the number of rules that it draws.
@@ -71,7 +71,7 @@ def _review(summary: Summary, title: str) -> list[str]:
         for each in words.leading_decisions(summary, _LEADING_RULES)
         for line in _rule(each, words.slashed_counts(each))
     ]
-    legend = f"{'/'.join(words.COUNTS)}; " if rules else ""
+    legend = f"{'/'.join(COUNTS)}; " if rules else ""
     above += [*rules, *_judges(summary), f"  ({legend}the rest: sevenlink inspect {summary.run_id})"]
     broken = [each for each in summary.case_changes if each.kind == "broke"]
     above += [fit(line) for line in _moved_in_rounds(broken)][:1]
@@ -94,7 +94,7 @@ def _advice(summary: Summary) -> Iterator[str]:
 
 
 def _table(title: str, results: Sequence[MetricResult], summary: Summary, whole: bool) -> Iterator[str]:
-    rows = [[title, f"estimate [{words.level(summary)}]", "/".join(words.COUNTS)]]
+    rows = [[title, f"estimate [{words.level(summary)}]", "/".join(COUNTS)]]
     notes, hidden = [], 0
     for result in (each for each in results if each.slice is None):
         slices = [each for each in results if each.id == result.id and each.slice]
