@@ -1,4 +1,4 @@
-"""Set up the system of an earlier commit in a process of its own, and ask that process to run it."""
+"""Copy an earlier commit to a temporary folder, and run its system there in a separate process (`old_worker.py`)."""
 
 import io
 import os
@@ -35,7 +35,7 @@ _TICK_S, _GRACE_TICKS = 0.1, 50
 
 @dataclass(frozen=True)
 class Setup:
-    """What the process needs to know before its first request."""
+    """The first message to the process that runs an earlier commit: where the copy is, and how to set itself up."""
 
     copy: Copy
     file: Path | None  # the suite file in the copy
@@ -50,7 +50,7 @@ class Setup:
 
 
 class OldSuite(NamedTuple):
-    """The suite at the earlier commit. `cases` is None if they cannot be read."""
+    """The system, settings and cases of the suite at an earlier commit. `cases` is None if they cannot be read."""
 
     system: System
     settings: dict[str, Any]
@@ -58,7 +58,7 @@ class OldSuite(NamedTuple):
 
 
 class Observation(NamedTuple):
-    """The observe node of the other side of a comparison, with what making it cost."""
+    """The outputs of calling a system outside the run's own links, such as the baseline, with the calls and cost."""
 
     node: Node | None
     cases: Record
@@ -72,7 +72,7 @@ class Observation(NamedTuple):
 
 
 class Examined(NamedTuple):
-    """How the candidate did on the earlier suite."""
+    """The result of testing today's system against the rules of an earlier commit's suite."""
 
     unmet: list[str]  # a sentence on each rule that it does not meet
     needs_another_round: bool
@@ -80,7 +80,7 @@ class Examined(NamedTuple):
 
 
 class OldSystem:
-    """The suite of an earlier commit, which stays ready for further requests until it is closed."""
+    """Runs the system and the suite of an earlier commit, by sending requests to a separate process until closed."""
 
     def __init__(self, job: Job, baseline: GitBaseline, run_id: str, state: RunState) -> None:
         self._job, self._baseline, self._run_id, self._state = job, baseline, run_id, state
@@ -90,7 +90,7 @@ class OldSystem:
         self._cleanup.close()
 
     def start(self) -> None:
-        """Start the process, which loads Sevenlink while the candidate is called."""
+        """Start the process that will run the earlier commit. It imports Sevenlink while today's system is called."""
         from multiprocessing.connection import Connection  # which most runs never need
 
         self.checkout = OldCheckout(self._baseline.top, self._baseline.commit)
@@ -107,7 +107,10 @@ class OldSystem:
         self.checkout.export()
 
     def load(self) -> OldSuite:
-        """Copy the commit's files, give them the shared ones, build the rest, and read the suite as it was."""
+        """Set up a temporary copy of the earlier commit, and return its suite.
+
+        The copy gets the untracked files that the suite lists as shared, and the suite's build command is run in it.
+        """
         checkout, suite = self.checkout, self._job.declared()
         self.export()
         files = checkout.files
@@ -175,12 +178,15 @@ class OldSystem:
     def observe_as(
         self, system: System, salt: object, cases: Record, among: Record, replicates: int, budget: Budget
     ) -> Observation:
-        """Call the copy's code with other settings, for some of the cases `among`, and reuse no output."""
+        """Call the copied code on `cases` with the settings in `system`, reusing no output of an earlier call.
+
+        `among` is the whole dataset, from which each case gets its seed. `salt` is added to the calls' cache keys.
+        """
         observed: Observation = self._ask("observe_as", system, salt, cases, among, replicates, budget)
         return observed
 
     def examine(self, candidate: Records, baseline: Records | None, budget: Budget) -> Examined:
-        """Decide the earlier suite's rules on these outputs for its cases."""
+        """Score the given outputs with the earlier suite's evaluators, and return which of its rules they fail."""
         result: Examined = self._ask("examine", candidate, baseline, budget)
         return result
 
@@ -231,7 +237,10 @@ def _is_in_pth_file(entry: str, checkout: OldCheckout) -> bool:
 
 
 def suite_file_in(suite: Suite, checkout: OldCheckout) -> Path | None:
-    """Return the suite's file in the copy: at the same path or else, if it was moved, the file with its name."""
+    """Return the path of the suite's file in the copy of an earlier commit, or None if it has none.
+
+    If there is no file at the same path, the copy is searched for a YAML file that declares a suite of the same name.
+    """
     if suite.file is None or not suite.file.is_relative_to(checkout.top):
         return None
     if checkout.counterpart(suite.file).is_file():
@@ -242,9 +251,10 @@ def suite_file_in(suite: Suite, checkout: OldCheckout) -> Path | None:
 
 
 def _stand_in(suite: Suite, root: Path) -> Suite:
-    """Return today's suite, placed in the copy, without its function objects.
+    """Return today's suite with its folder set to `root` in the copy, for use if the earlier commit has no suite file.
 
-    The system must have none. A program may have set one up, as a fixture does, and the old code would lack that.
+    Evaluators and inline cases are left out, so that it can be sent to another process. Raise CannotRun if the system
+    is a Python function object, since the state that the calling program gave it cannot be made again there.
     """
     system = suite.system
     settings = (value for part in (system.rag, system.conversation) if part for _, value in part)
@@ -271,7 +281,7 @@ def _record(content: bytes, unmasked: Record | None) -> Record:
 
 
 def send(connection: "Connection", value: object) -> None:
-    """Send a value with the secrets that this process knows, since the other one must mask them too."""
+    """Send a value to the other process, with the secrets that this one knows, since the other must mask them too."""
     message = io.BytesIO()
     _Pickler(message).dump((secrets.known(), value))
     connection.send_bytes(message.getbuffer())

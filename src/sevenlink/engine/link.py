@@ -52,9 +52,10 @@ class SpecSettings(Settings):
         return self.spec.model_dump(mode="json", exclude_defaults=True)
 
     def reads(self, record: str) -> bool:
-        """Return whether the link reads the named record. Only usage and AUROC need observations or transcripts.
+        """Return whether the link needs the named record.
 
-        So different outputs with the same scores do not change the cache key.
+        The outputs and transcripts are needed only by metrics of usage or of forecast probabilities. Leaving them out
+        otherwise means that different outputs with the same scores give the same cache key.
         """
         usage = {metric.source for metric in self.spec.metrics if not self.spec.criterion(metric.source)}
         if record == "transcript":
@@ -127,8 +128,7 @@ class Link(Generic[P, Out]):
         return records_in(body(settings, **inputs, **({"version": version} if "version" in self.parameters else {})))
 
     def gathering(self, gather: Callable[[], dict[str, Record]]) -> Self:
-        """Return a copy of this link that first calls `gather` for inputs from outside the chain, such as people's
-        labels.
+        """Return a copy of this link that first calls `gather` to fetch further input records, such as people's labels.
 
         Such inputs can change at any time, so they are fetched on every run. They go into the cache key and the bundle.
         """
@@ -154,7 +154,10 @@ def link(*, version: int, name: str | None = None, **options: Any) -> Callable[[
 
 
 class Runner:
-    """Runs links through the node cache, as `runner(link)(settings, ..., records)`. `nodes` holds the results."""
+    """Runs each link, or loads its result from the cache, and keeps the results in `nodes`.
+
+    It is used as `runner(link)(settings, ..., **records)`.
+    """
 
     def __init__(self, job: Job, *, is_dry: bool = False) -> None:
         self._store, self._run_id, self._origin = job.store, job.id, job.options.origin
@@ -200,7 +203,7 @@ class Runner:
         return self._origin
 
     def start_over(self, warnings: Iterable[str]) -> None:
-        """Forget the nodes so far: the links are about to run again, on more cases."""
+        """Drop the results of the links so far and reset the warnings, before the links run again on more cases."""
         self.nodes.clear()
         self.state.start_over(warnings)
 
@@ -209,7 +212,10 @@ class Runner:
         return cast("Out", _output(link, self.nodes[link.name]))
 
     def fill(self, link: Link[..., Out], node: Node, output: Out) -> bool:
-        """Put a link's new output into its node. Returns whether the output is whole, and so may be cached."""
+        """Copy a link's new records and metadata into its node, and return whether the result may be cached.
+
+        It may not if one of the link's calls gave no answer.
+        """
         node.facts, node.footprints, is_whole = getattr(output, "notes", CallNotes({}, {}))
         if any(record.unmasked is not None for record in records_in(output).values()):
             node.facts["is_masked"] = True

@@ -66,10 +66,10 @@ def _named_in(texts: set[str], paths: Iterable[str], root: Path) -> list[str]:
 
 
 def with_files_read(job: Job, nodes: Mapping[str, Node]) -> tuple[Job, list[str]]:
-    """Return the job, marked as dirty if it read files that git neither tracks nor ignores, and a list of them.
+    """Return the job, marked as having uncommitted changes if it read files that git lacks, and a list of those files.
 
-    A process that users' code starts is not watched, so it is assumed to have read all such files. A compiled package
-    is not watched either, and is assumed to have read the files that the code or the system's settings mention.
+    Files that git ignores do not count. A process that users' code starts is not watched, so it is assumed to have read
+    all untracked files. A compiled package is assumed to have read those that the code or the system's settings name.
     """
     git = job.provenance.get("git")
     if not (git and job.untracked and job.suite):

@@ -11,10 +11,9 @@ from sevenlink.core.git import GitError, git, is_shallow, shallow_error
 from sevenlink.errors import ConfigError, EvidenceError, nearest
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.runs.baseline_scores import score_records
-from sevenlink.runs.baselines import is_blocked_by_comparison
 from sevenlink.runs.existing_scores import compare_runs
 from sevenlink.runs.git_baseline import PREFIX
-from sevenlink.runs.last_allowed import is_signed_off
+from sevenlink.runs.last_allowed import is_blocked_by_comparison, is_signed_off
 from sevenlink.store import register
 from sevenlink.store.objects import Store
 from sevenlink.store.register import with_commit

@@ -1,4 +1,7 @@
-"""Choose the stored runs that become baselines by themselves: `last-allowed`, its anchor, and `latest`."""
+"""Find the stored run that the baselines `last-allowed` and `latest` mean.
+
+This also finds the anchor: the first run in a chain of allowed runs, each of which was the baseline of the next.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,13 +24,13 @@ _COMPARISONS = ("non_inferiority", "superiority", "equivalence")
 
 
 class Line(NamedTuple):
-    """A commit, and a folder in a checkout that knows which commits it descends from."""
+    """The git history that leads up to `commit`, as seen from the checkout that contains `folder`."""
 
     folder: Path
     commit: str
 
     def holds(self, summary: dict[str, Any]) -> bool:
-        """Return whether a run was made of a clean checkout of this commit, or of one that it descends from."""
+        """Return whether a stored run was made at this commit or at one of its ancestors, with no uncommitted edits."""
         commit = summary.get("commit")
         if not commit or summary.get("dirty"):
             return False
@@ -44,7 +47,7 @@ class Line(NamedTuple):
 def finished_runs(store: Store, suite: str, variant: str | None, since: float = 0) -> Iterator[tuple[Entry, RunRecord]]:
     """Yield the suite's finished runs that began after the time `since`, with their records, newest first.
 
-    A store with keys yields only the runs that one of them signed.
+    If the store was opened with trusted keys, only the runs that one of those keys signed are yielded.
     """
     for entry in register.entries(store, suite, variant=variant):
         if entry.finished and stamped(entry.stamp) > since and is_trusted(store, entry):
@@ -63,7 +66,10 @@ def is_signed_off(store: Store, entry: Entry, record: RunRecord) -> bool:
 
 
 def is_good(store: Store, entry: Entry, record: RunRecord) -> bool:
-    """Return whether a run has rules and scores for all its cases, and every rule passed or a person signed it off."""
+    """Return whether a stored run may serve as a baseline: all its rules passed, or a person signed it off.
+
+    A run that has no rules, or that stopped early, does not qualify.
+    """
     summary = record["summary"]
     if not summary["decisions"] or summary.get("stopped_early"):
         return False
@@ -71,7 +77,7 @@ def is_good(store: Store, entry: Entry, record: RunRecord) -> bool:
 
 
 def is_bad(summary: Summary) -> bool:
-    """Return whether a rule failed, or the run was blocked beside its baseline or by the suite as it was before."""
+    """Return whether a run showed a problem: a rule failed, a comparison blocked it, or it needed suite edits."""
     is_unmet = any(each.state == State.FAIL or each.reason == SUITE_EDITED for each in summary.decisions)
     return is_unmet or is_blocked_by_comparison(summary)
 
@@ -95,9 +101,10 @@ def decided_with(record: RunRecord) -> dict[str, Any]:
 
 
 def _is_short_of_rounds(store: Store, entry: Entry, record: RunRecord) -> bool:
-    """Return whether a run stopped before its last round, because its comparison with a commit or variant was settled.
+    """Return whether a run called each case fewer times than it could have, because its comparison was settled early.
 
-    As a baseline, it may have too few rounds for a later comparison.
+    This applies to a comparison with a commit or a variant, unless the run was signed off. Such a run may have too few
+    calls per case to be the baseline of a later run.
     """
     rounds = decided_with(record).get("rounds")
     is_short = rounds and rounds["made"] < (rounds.get("most") or 0)
@@ -106,10 +113,10 @@ def _is_short_of_rounds(store: Store, entry: Entry, record: RunRecord) -> bool:
 
 
 def good_runs(store: Store, suite: str, variant: str | None, line: Line | None) -> Iterator[tuple[Entry, RunRecord]]:
-    """Yield the runs that may be `last-allowed`, newest first. In git, they are those on the `line` of commits.
+    """Yield the stored runs that qualify as the baseline `last-allowed`, newest first.
 
-    A run without rules counts only from before the suite's first run with rules, or it could stand in for a blocked
-    run.
+    With a `line`, only runs of that commit and its ancestors are yielded. A run without rules qualifies only if it is
+    older than the suite's first run with rules, or else removing the rules would get a blocked change accepted.
     """
     ungated = []
     for entry, record in finished_runs(store, suite, variant):
@@ -127,10 +134,11 @@ def good_runs(store: Store, suite: str, variant: str | None, line: Line | None) 
 
 
 def anchor_holder(store: Store, runs: Iterator[tuple[Entry, RunRecord]], evaluators: object) -> Entry | None:
-    """Return the run that has the anchor's scores, given the good runs and today's `evaluators_of`.
+    """Return the stored run from which the scores of the anchor can be read, or None.
 
-    That is the anchor itself, or a later run of its chain, which carries a copy. The chain ends at a run that had no
-    baseline or was signed off, and before a run with other evaluators.
+    The anchor is the first run in a chain of allowed `runs`, each the baseline of the next, and later runs of the chain
+    carry a copy of its scores. The chain starts at a run that had no baseline or was signed off, and includes no run
+    whose evaluators differ from `evaluators`.
     """
     holder = None
     for entry, record in runs:
@@ -148,10 +156,10 @@ def evaluators_of(nodes: list[dict[str, Any]]) -> object:
 
 
 def latest_unless_bad(store: Store, suite: str, variant: str | None) -> Entry | None:
-    """Return the newest run that is not bad, or was signed off. If all are bad, the result is None.
+    """Return the suite's newest run, skipping those that failed a rule or a comparison and were not signed off.
 
-    A run without rules may be bad without showing it. So once a bad run was skipped, such a run counts only if it was a
-    bad run's baseline.
+    The result is None if all are skipped. A run without rules could hide a failure, so once a run has been skipped, an
+    older run without rules is returned only if it was the baseline of a skipped run.
     """
     baselines_of_bad: set[str | None] = set()
     for entry in register.entries(store, suite, variant=variant):
@@ -167,10 +175,10 @@ def latest_unless_bad(store: Store, suite: str, variant: str | None) -> Entry | 
 
 
 def needed_runs(store: Store, suite: str, variant: str | None) -> dict[str, str]:
-    """Map the runs that `last-allowed` may next mean, and those with their anchor's scores, to why they are needed.
+    """Return the runs that must not be deleted because `last-allowed` may need them, as a map from id to reason.
 
-    Which run that is depends on the commit, so the newest good run of a clean commit counts too, and so does the newest
-    one that was no proposed change.
+    Which run `last-allowed` means depends on the commit. So this keeps the newest allowed run, the newest of a clean
+    commit and the newest that was not compared with a git branch, and for each the run with its anchor's scores.
     """
     runs, needed = list(good_runs(store, suite, variant, None)), dict[str, str]()
     clean = [each for each in runs if each[1]["summary"].get("commit") and not each[1]["summary"].get("dirty")]
