@@ -18,7 +18,8 @@ from sevenlink.calls.pool import PROBE
 from sevenlink.calls.stage import Stage
 from sevenlink.core.limits import MB
 from sevenlink.core.secrets import redact
-from sevenlink.engine.batch import Batch, CallContext, CallLimits
+from sevenlink.engine.accounting import CallContext, CallLimits
+from sevenlink.engine.batch import Batch
 from sevenlink.engine.caller import Executor
 from sevenlink.engine.job import Job
 from sevenlink.engine.state import RunState
@@ -141,7 +142,7 @@ class Shard:
     """One worker's share of a stage's calls: the stage's name, the file with its jobs, and its share of the limits."""
 
     def __init__(self, suite: Suite, batch: Batch, lane: int, lanes: int, concurrency: int, pause: str) -> None:
-        left = batch.left() if batch.is_paying else {}
+        left = batch.spending.left() if batch.spending.is_paying else {}
         budget = Budget(**{name: amount / lanes for name, amount in left.items()})
         self.suite = suite.model_copy(update={"budget": budget})
         self.store, self.run_id = batch.context.store.location, batch.context.run_id
@@ -198,7 +199,7 @@ class ShardExecutor(Executor):
         store, lanes = batch.context.store, min(self.workers, concurrency)
         lines = (json.dumps(batch.args.get(number)) for number in todo)
         size = min(math.ceil(len(todo) / concurrency), math.ceil(_SHARD_JOBS * lanes / concurrency))
-        while not batch.state.halt and batch.within_budget() and not batch.awaits_quota:
+        while not batch.state.halt and batch.spending.within_budget() and not batch.spending.awaits_quota:
             wave = []
             _share_pause(batch, pause)
             for lane in range(lanes):

@@ -214,7 +214,7 @@ class _Scoring:
                 yield case_id, replicate, name, *reading.uncalled(self.evaluator, outcome, kind, error), *_NO_USAGE
                 continue
             text, score, passed, code, tokens_in, tokens_out, _, _, failure, _, _, made_at, run_id, _ = row
-            cost, status = batch.cost(row) if tokens_in or tokens_out else None, "observed"
+            cost, status = batch.spending.cost(row) if tokens_in or tokens_out else None, "observed"
             if run_id:
                 made_by[run_id] += 1
             if failure is not None:
@@ -248,7 +248,7 @@ class _Scoring:
         self.models = models_of(row.model_calls for row in batch.calls()).get("judge") if self.has_model_calls else None
         for call in batch.calls() if batch.stage.paid or self.models is not None else ():
             self.tokens += (call.input_tokens or 0) + (call.output_tokens or 0)
-            self.cost += batch.cost(call) or 0
+            self.cost += batch.spending.cost(call) or 0
         uncalled = (cause for outcome, cause in _CAUSES.items() if outcome in outcomes)
         self.counts: ScoreCounts = {
             "eligible": reading.eligible(outcomes),

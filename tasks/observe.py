@@ -9,11 +9,11 @@ from functools import partial
 from itertools import chain, compress, product
 from typing import Any, NamedTuple, Self
 
-from sevenlink.calls.replay import models_of
+from sevenlink.calls.replay import ModelCalls, models_of
 from sevenlink.calls.stage import NOT_RUN, Args, Details, Row, Stage
+from sevenlink.calls.tap import STARTED_PROCESS
 from sevenlink.core.values import count, digest
 from sevenlink.engine import accounting
-from sevenlink.engine.accounting import SeenCalls
 from sevenlink.engine.batch import Batch
 from sevenlink.engine.caller import Caller
 from sevenlink.engine.job import Job
@@ -23,8 +23,11 @@ from sevenlink.records.record import Record
 from sevenlink.store.nodes import Node, NodeFacts
 from sevenlink.systems.base import Kind, Slot
 from sevenlink.systems.recorded import per_replicate
+from sevenlink.systems.results import with_gap
 from sevenlink.tasks.measure import StoredScores
 from sevenlink.vocabulary import Status
+
+_EARLIER_STAGE = "a model called a tool in an earlier stage, whose messages are not recorded"
 
 
 @dataclass(frozen=True)
@@ -112,7 +115,7 @@ def observe(settings: ObserveSettings, caller: Caller, *, cases: Record, among: 
     # Every call is made here. The answers wait in the batches, which move to disk when they are large.
     answers = settings.kind.call_stages(slots, resolve)
 
-    tally, last_stage, seen = _Tally(), batches[-1], SeenCalls(batches)
+    tally, last_stage, seen = _Tally(), batches[-1], _SeenCalls(batches)
     answers |= seen.corrected()
     observations = zip(_names(cases, settings), settings.kind.observations(slots, answers))
     record = Record.write("observe", _rows(observations, last_stage, tally))
@@ -173,7 +176,7 @@ def _rows(
             latency_ms = latency_ms if details.latency_ms is None else details.latency_ms
             tally.has_transcripts = tally.has_transcripts or any(details.transcript_row)
         if (tokens_in or tokens_out or cost) and last_stage.stage.paid:
-            cost = last_stage.cost(row)
+            cost = last_stage.spending.cost(row)
             tally.tokens += (tokens_in or 0) + (tokens_out or 0)
             tally.cost += cost or 0
         if error is not None:
@@ -221,3 +224,63 @@ def _stop_on_outage(settings: ObserveSettings, caller: Caller, batches: list[Bat
     if settings.arm == "treatment" and reason == "outage":
         reason, message = "treatment_failed", f"The treatment broke. {message}"
     caller.state.stop(Status.RUN_ERROR, reason, message)
+
+
+class _SeenCalls:
+    """The model calls of one system. One that went unseen could be any case's, so a `gap` holds for all cases."""
+
+    def __init__(self, batches: list[Batch]) -> None:
+        self.batches = batches
+        calling = [batch for batch in batches if batch.has_model_calls]
+        self.has_calls = bool(calling)
+        rows = (row for batch in calling for row in batch.calls() if row.model_calls)
+        gaps = {batch.gap for batch in batches} | {ModelCalls.unpacked(row.model_calls).gap for row in rows}
+        self.gap = min(filter(None, gaps), default=None)
+
+    def corrected(self) -> dict[str, Iterable[Row]]:
+        """Return the last stage's rows with the usage of earlier stages added, or nothing if no row would change.
+
+        If a model call may have gone unseen, the rows lose the tokens and tool calls that were taken from seen calls.
+        """
+        is_needed = self.has_calls and (self.gap or len(self.batches) > 1)
+        return {self.batches[-1].name: _Corrected(self)} if is_needed else {}
+
+    def rows(self, names: Iterable[tuple[str, int]]) -> Iterator[tuple[Any, ...]]:
+        """Yield the rows of the model_calls record."""
+        for name, *rows in zip(names, *self.batches):
+            calls = [call for row in rows for call in ModelCalls.unpacked(row.model_calls).of("system")]
+            models = sorted({call.model for call in calls if call.model})
+            yield *name, len(calls), models, [call.id for call in calls if call.id]
+
+    def warn(self) -> None:
+        is_chat = self.batches[-1].stage.prompt is not None  # whose provider's function returns the reply itself
+        if self.gap and not is_chat and (self.gap != STARTED_PROCESS or self.has_calls):
+            self.batches[-1].state.warn(
+                f"Not every model call of the system could be recorded: {self.gap}. Such calls are never replayed, and "
+                "unless the code returns sevenlink.Result, its usage is missing and tool evaluators cannot score it."
+            )
+
+
+@dataclass
+class _Corrected:
+    seen: _SeenCalls
+
+    def __iter__(self) -> Iterator[Row]:
+        for *earlier, row in zip(*self.seen.batches):
+            before = [ModelCalls.unpacked(each.model_calls) for each in earlier]
+            if ModelCalls.unpacked(row.model_calls).gave_usage:
+                for call in (call for each in before for call in each.calls):
+                    read, written = (
+                        _sum(row.input_tokens, call.input_tokens),
+                        _sum(row.output_tokens, call.output_tokens),
+                    )
+                    row = row._replace(input_tokens=read, output_tokens=written)
+                own = ModelCalls.unpacked(row.model_calls)
+                calls = tuple(call for each in (*before, own) for call in each.calls)
+                row = row._replace(model_calls=own._replace(calls=calls).packed())  # so that they are priced together
+            gap = self.seen.gap or (_EARLIER_STAGE if any(each.called_tools for each in before) else None)
+            yield with_gap(row, gap) if gap else row
+
+
+def _sum(first: int | None, second: int | None) -> int | None:
+    return None if first is None or second is None else first + second

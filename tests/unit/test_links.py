@@ -6,7 +6,7 @@ import pytest
 
 from sevenlink import tasks
 from sevenlink.calls.stage import Answer, CallError, Stage
-from sevenlink.engine.batch import CallLimits
+from sevenlink.engine.accounting import CallLimits
 from sevenlink.engine.caller import Caller, NoCalls, shuffled
 from sevenlink.engine.job import Given, Job
 from sevenlink.engine.state import RunState

@@ -11,6 +11,6 @@ def test_rows_come_back_from_the_list_the_packed_memory_and_the_file(monkeypatch
     kept.reserve(41)
     for number, row in rows.items():
         kept.put(number, row, number)
-    assert kept._file and kept._memory
+    assert {type(row) for row in kept._rows} == {Row, bytes, int, type(None)}
     assert [kept.get(number) for number in range(41)] == [rows.get(number) for number in range(41)]
     assert {type(kept.get(number)) for number in range(41) if kept.has(number)} == {Row}

@@ -11,6 +11,7 @@ import pytest
 from pydantic_core import to_json
 
 from sevenlink.core.values import dumps, loads
+from sevenlink.readers.files import parse_json
 
 
 class Label(enum.Enum):
@@ -28,3 +29,14 @@ def test_the_spelling_is_that_of_the_first_release():
 )
 def test_other_types_are_stored_as_pydantic_stores_them(value):
     assert dumps({"x": [value]}) == to_json({"x": [value]}).decode()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("9" * 400, "-0", "-0.0", "1e999", "5e-324", "0.1" + "0" * 30 + "1"),
+        *('"\\ud800"', '"\ud800"', '"\\ud83d\\ude00é"', '{"a":1,"b":2,"\\u0061":1}'),
+    ],
+)
+def test_unusual_json_is_read_as_python_reads_it(text):
+    assert ascii(loads(text)) == ascii(parse_json(text, "rows")) == ascii(json.loads(text))

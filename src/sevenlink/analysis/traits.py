@@ -20,6 +20,7 @@ Mask = NDArray[np.bool_]
 CHARACTERS = 2000  # of each text that are read
 _PHRASE_WORDS, _PHRASE_TEXTS, _VALUE, _DEPTH = 14, 200, 60, 3
 _AT_ONCE = 50_000  # values, so that the work on them stays in the processor's cache
+_BYTES_AT_ONCE = 1_000_000
 _QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
 
 # Marks are listed, and not letters, since `\w` would split the words of scripts that have vowel signs.
@@ -68,17 +69,23 @@ def _words(text: str) -> list[str]:
     return _WORD.findall(_folded(text))
 
 
-def _traits(kind: str, rows: Indexes, values: Any, is_own: Any, parts_of: Callable[[Any], Any]) -> Traits:
+def _portions(texts: Any) -> list[Any]:
+    """Cut an array of texts into slices, so that the copies which each step makes stay small."""
+    size = max(len(texts) * _BYTES_AT_ONCE // max(texts.nbytes, 1), 1)
+    return [texts[start : start + size] for start in range(0, len(texts), size)]
+
+
+def _traits(kind: str, rows: Indexes, encoded: Any, is_own: Any, parts_of: Callable[[Any], Any]) -> Traits:
     """Return the traits of the rows' values. A value is a trait itself where `is_own` says so, and else has parts.
 
-    `parts_of` turns an array of such values, each distinct one once, into an array of lists.
+    `encoded` is a dictionary array of the values. `parts_of` turns an array of such values, each distinct one once,
+    into an array of lists.
     """
-    encoded = values.dictionary_encode()
     distinct = encoded.dictionary
     whole = is_own(distinct).to_numpy(zero_copy_only=False)
-    parts = parts_of(distinct.filter(~whole))
-    named = pa.concat_arrays([distinct.filter(whole), pc.list_flatten(parts)])
-    named = named.dictionary_encode()
+    parts = pa.chunked_array(map(parts_of, _portions(distinct.filter(~whole))), pa.list_(distinct.type))
+    named = pa.chunked_array([distinct.filter(whole), *pc.list_flatten(parts).chunks]).dictionary_encode()
+    named = named.combine_chunks()
     sizes = np.concatenate([np.ones(whole.sum(), np.int32), pc.list_value_length(parts).fill_null(0)])
     lists = pa.ListArray.from_arrays(np.append(0, np.cumsum(sizes)), named.indices)  # the whole values come first
     places = np.where(whole, np.cumsum(whole), whole.sum() + np.cumsum(~whole)) - 1
@@ -97,9 +104,15 @@ def _pairs(rows: Indexes, codes: Any) -> tuple[Indexes, Indexes]:
 
 def words_in(kind: str, texts: Any) -> Traits:
     """Return the words of each text. In a script without spaces, each character is a word."""
-    pieces = pc.ascii_split_whitespace(pc.ascii_lower(texts))
-    rows = pc.list_parent_indices(pieces).to_numpy()
-    return _traits(kind, rows, pc.list_flatten(pieces), pc.ascii_is_alnum, _words_of_each)
+    return _traits(kind, *_pieces(texts), pc.ascii_is_alnum, _words_of_each)
+
+
+def _pieces(texts: Any) -> tuple[Any, Any]:
+    """Split texts at their spaces. Return the row of each piece, and the pieces in lower case as a dictionary array."""
+    split = [pc.ascii_split_whitespace(pc.ascii_lower(some)) for some in _portions(texts)]
+    pieces = pa.chunked_array(split, pa.list_(texts.type))
+    rows = np.repeat(np.arange(len(texts), dtype=np.int32), pc.list_value_length(pieces).fill_null(0))
+    return rows, pc.list_flatten(pieces).dictionary_encode().combine_chunks()
 
 
 def _words_of_each(pieces: Any) -> Any:
@@ -122,7 +135,7 @@ def values_in(kind: str, column: Any) -> Traits:
         found = [list(_leaves(loads(text[1:]), "", _DEPTH)) for text in distinct.to_pylist()]
         return pa.array(found, pa.list_(distinct.type))
 
-    return _traits(kind, pc.indices_nonzero(present).to_numpy(), values, is_scalar, leaves)
+    return _traits(kind, pc.indices_nonzero(present).to_numpy(), values.dictionary_encode(), is_scalar, leaves)
 
 
 def _leaves(value: Any, path: str, depth: int) -> Iterator[str]:

@@ -89,7 +89,7 @@ PROBE = 32  # after this many errors and no answer at all, the stage is taken to
 
 _TICK_S = 0.05
 _LEASE_S = 1.5  # workers wait when results were not collected for this long, as when the store hangs
-_BACKLOG_BYTES = 16 * MB
+_BACKLOG_BYTES = 4 * MB
 _ABANDONED = 1000
 _UNPAID = Row()
 _OUTAGE_CLASS = re.compile(r"Timeout|Connect(ion)?Error|NetworkError|RemoteProtocolError|RateLimit|gaierror")

@@ -11,6 +11,8 @@ from enum import Enum
 from pathlib import Path
 from typing import Any, cast
 
+from jiter import from_json
+
 
 class _LazyPattern:
     def __init__(self, text: str, flags: int) -> None:
@@ -69,10 +71,11 @@ def _jsonable(value: Any) -> Any:
     raise TypeError(f"{type(value).__name__} is not a JSON value")
 
 
+_encode_text = json.encoder.encode_basestring
 # Cache keys and labels are digests of the text that this encoder writes, so its format must never change.
 # JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")) would build this anew for each value.
 _encode = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
-    None, _jsonable, json.encoder.encode_basestring, None, ":", ",", False, False, False
+    None, _jsonable, _encode_text, None, ":", ",", False, False, False
 )
 _in_order = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 _decode = json.JSONDecoder().raw_decode
@@ -85,13 +88,16 @@ def storable(text: str) -> str:
 
 def dumps(value: Any) -> str:
     """Return a value as compact JSON that UTF-8 can encode."""
-    text = "".join(_encode(value, 0))
+    text = _encode_text(value) if type(value) is str else "".join(_encode(value, 0))
     return text if text.isascii() else storable(text)
 
 
 def loads(text: str) -> Any:
     """Parse JSON that `dumps` wrote. It skips the checks that users' JSON needs."""
-    return _decode(text)[0]
+    try:  # jiter needs bytes, and encoding other text than ASCII costs more than jiter saves
+        return from_json(text.encode()) if text.isascii() else _decode(text)[0]
+    except ValueError:  # jiter refuses a lone surrogate
+        return _decode(text)[0]
 
 
 def as_text(value: Any) -> str:

@@ -1,25 +1,191 @@
-"""Count the calls behind an observe or measure node and what they used, and check them against quotas."""
+"""Price a run's calls, count them and what they used, and check them against its budget and quotas."""
 
+import threading
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
-from sevenlink.calls.replay import ModelCalls
-from sevenlink.calls.stage import Row
-from sevenlink.calls.tap import STARTED_PROCESS
+from pydantic import ConfigDict, Field
+
+from sevenlink.calls.pool import Retry
+from sevenlink.calls.replay import SIMULATED_USER, ModelCall, ModelCalls, tokens_of
+from sevenlink.calls.stage import Details, Row, Stage
+from sevenlink.calls.tap import NO_CASE, STARTED_PROCESS, Tap
+from sevenlink.core.model import Model, Price
 from sevenlink.core.values import count
-from sevenlink.engine.batch import Batch, CallContext
 from sevenlink.engine.state import RunState
 from sevenlink.errors import ConfigError
 from sevenlink.records.record import Record
 from sevenlink.store import segments
 from sevenlink.store.nodes import Node
 from sevenlink.store.objects import Store
-from sevenlink.suite.models import Quota, Suite
-from sevenlink.systems.results import with_gap
+from sevenlink.suite.models import Budget, Concurrency, Quota, Suite
 
-_EARLIER_STAGE = "a model called a tool in an earlier stage, whose messages are not recorded"
+_Usage = tuple[int | None, int | None, float | None]  # input tokens, output tokens and cost
+
+
+class CallLimits(Model):
+    """The settings of a suite that say how calls are made, and change no answer."""
+
+    model_config = ConfigDict(extra="ignore")  # so that it can be read from a stored suite
+
+    seed: int = 0  # of the order of the calls
+    concurrency: Concurrency = Field(default_factory=Concurrency)
+    retry: Retry = Field(default_factory=Retry)
+    quota: Quota = Field(default_factory=Quota)
+    budget: Budget = Field(default_factory=Budget)
+    prices: dict[str, Price] = {}  # noqa: RUF012
+
+    @classmethod
+    def of(cls, suite: Suite) -> "CallLimits":
+        return cls.model_construct(**{name: getattr(suite, name) for name in cls.model_fields})
+
+
+@dataclass(frozen=True)
+class CallContext:
+    """What a batch of calls needs from its run: the store, the run's id, the suite's name, the limits and the state."""
+
+    store: Store
+    run_id: str
+    suite: str
+    limits: CallLimits
+    state: RunState
+
+
+class _Priced(NamedTuple):
+    """What one answer cost, as far as that is known."""
+
+    amount: float
+    is_whole: bool  # the amount covers all that the answer used
+    unpriced: Collection[str | None] = ()  # the models of the calls that it leaves out
+
+
+class Spending:
+    """Prices the calls of one stage, adds them to the run's spending, and says whether the limits allow more.
+
+    `party` is `system` or `judge`.
+    """
+
+    def __init__(self, context: CallContext, stage: Stage, party: str) -> None:
+        self.stage, self._context, self._state, self._party = stage, context, context.state, party
+        self._prices = context.limits.prices if stage.code else {}
+        self._metered = threading.Event()  # set once a live model call has been counted
+        # The tap keeps this. As a method it would form a cycle, and the tap's replies would outlive the stage.
+        self.meter = partial(_meter, self._state, self._metered)
+        self.tap: Tap | None = None  # it sees the stage's model calls, once calls have begun
+
+    def _priced(self, row: Row) -> _Priced:
+        """Work out what one answer cost.
+
+        The stage's `price` comes first, then the cost that the answer reports, and then the suite's `prices`, which
+        are applied to each model call that was seen.
+        """
+        price = self.stage.price
+        stated = price.of(row.input_tokens, row.output_tokens) if price else row.cost
+        if stated is not None or not row.model_calls:
+            return _Priced(stated or 0, stated is not None)
+        calls = ModelCalls.unpacked(row.model_calls).of(self._party)
+        if price:  # the answer has no tokens of its own, as after a crash
+            return _Priced(price.of(*tokens_of(calls)) or 0, False)
+        costs = [call.cost(self._prices) for call in calls]
+        unpriced = {call.model for call, cost in zip(calls, costs) if cost is None}
+        is_whole = bool(self._prices) and not unpriced and tokens_of(calls) == (row.input_tokens, row.output_tokens)
+        return _Priced(sum(filter(None, costs)), is_whole, unpriced)
+
+    def cost(self, row: Row) -> float | None:
+        """Return an answer's cost, or None unless all of it is known."""
+        priced = self._priced(row)
+        return priced.amount if priced.is_whole else None
+
+    def spend(self, row: Row, *, is_metered: bool = True) -> None:
+        """Add an answer's tokens, and as much of its cost as is known, to the run's spending.
+
+        `is_metered` is false for an answer from another process, whose model calls this run has not yet counted.
+        """
+        seen, priced = ModelCalls.unpacked(row.model_calls), self._priced(row)
+        if self.stage.code and (self._prices or self._context.limits.budget.cost):
+            for name in priced.unpriced:
+                self._state.warn(
+                    f"Calls to {name or 'a model'} have no cost. That needs `prices`, and usage in replies."
+                )
+        usage: dict[str, _Usage] = {self._party: (row.input_tokens, row.output_tokens, priced.amount)}
+        if row.details and self.stage.deadlines is not None:
+            usage[SIMULATED_USER] = Details.unpacked(row.details).user_usage
+        for call in () if is_metered else seen.calls:
+            if not call.is_replayed:
+                self.meter(call)
+        for party, reported in usage.items():
+            _settle(self._state, party, reported, seen.of(party))
+
+    def count_saving(self, row: Row, sign: int) -> None:
+        """Add what a reused answer saved or, with a `sign` of -1, take that back."""
+        if (row.input_tokens or row.output_tokens or row.cost) and (self.stage.paid or row.model_calls):
+            tokens = (row.input_tokens or 0) + (row.output_tokens or 0)
+            self._state.add_usage(self._party, saved_tokens=sign * tokens, saved_cost=sign * (self.cost(row) or 0))
+
+    def count_calls(self, made: int) -> None:
+        """Count finished calls against the quotas of the run and of the month, if those apply."""
+        if made and self.is_paying and self.stage.counted:
+            self._state.paid_calls += made
+            segments.count_calls(self._context.store, self._context.suite, self._context.run_id, made)
+
+    def left(self) -> dict[str, float]:
+        """Return how much remains of each budget (tokens, cost) that the suite declares."""
+        spent = self._state.spent()
+        return {name: limit - spent[name] for name, limit in self._context.limits.budget if limit is not None}
+
+    @property
+    def unseen(self) -> str | None:
+        """Return why the model calls of a Python evaluator cannot be metered, if it is known to make such calls."""
+        gap = self.tap.gap if self.tap and self._party == "judge" and not self.stage.reports_usage else None
+        return None if gap in (STARTED_PROCESS, NO_CASE) else gap
+
+    @property
+    def is_paying(self) -> bool:
+        """Return whether budgets and quotas apply. For a Python evaluator, they apply once it calls a model."""
+        return self.stage.paid or self._metered.is_set() or self.unseen is not None
+
+    @property
+    def awaits_quota(self) -> bool:
+        """Return whether the stage has turned out to call a model, which the check of quotas did not allow for."""
+        quota = self._context.limits.quota
+        is_limited = quota.calls_per_run is not None or quota.calls_per_month is not None
+        return is_limited and self.is_paying and not self.stage.paid
+
+    def within_budget(self) -> bool:
+        """Return whether some of each budget is left. If no model call can be metered, a budget counts as spent."""
+        is_blind = self.unseen is not None and not self._metered.is_set()
+        return not self.is_paying or all(amount > 0 and not is_blind for amount in self.left().values())
+
+
+def _meter(state: RunState, metered: threading.Event, call: ModelCall) -> None:
+    """Count one live call and its tokens, even if its case goes on to fail or never ends."""
+    metered.set()
+    state.count_model_calls(made=1)
+    if call.input_tokens or call.output_tokens:
+        state.add_usage(call.party, input_tokens=call.input_tokens or 0, output_tokens=call.output_tokens or 0)
+
+
+def _settle(state: RunState, party: str, reported: _Usage, calls: list[ModelCall]) -> None:
+    """Count what an answer reports beyond the model calls that were seen, and its cost.
+
+    The cost is split by tokens between live and replayed calls.
+    """
+    read, written, cost = reported[0] or 0, reported[1] or 0, reported[2] or 0
+    replayed = [call for call in calls if call.is_replayed]
+    if replayed:
+        saved, total = sum(tokens_of(replayed)), max(read + written, sum(tokens_of(calls)))
+        saved_cost = cost * (saved / total if total else len(replayed) / len(calls))
+        state.count_model_calls(replayed=len(replayed))
+        state.add_replayed(party, saved, saved_cost)
+        cost -= saved_cost
+    if calls:
+        seen_read, seen_written = tokens_of(calls)
+        read, written = max(read - seen_read, 0), max(written - seen_written, 0)
+    if read or written or cost:
+        state.add_usage(party, input_tokens=read, output_tokens=written, cost=cost)
 
 
 def account(context: CallContext, node: Node, party: str) -> None:
@@ -101,63 +267,3 @@ def warn_of_unreported_usage(state: RunState, who: str, answers: int) -> None:
             f"The server of {who} reported no usage for {count(answers, 'answer')}. No `budget` can limit such calls, "
             "and metrics of their tokens or cost count them as missing, though the cases were answered."
         )
-
-
-class SeenCalls:
-    """The model calls of one system. One that went unseen could be any case's, so a `gap` holds for all cases."""
-
-    def __init__(self, batches: list[Batch]) -> None:
-        self.batches = batches
-        calling = [batch for batch in batches if batch.has_model_calls]
-        self.has_calls = bool(calling)
-        rows = (row for batch in calling for row in batch.calls() if row.model_calls)
-        gaps = {batch.gap for batch in batches} | {ModelCalls.unpacked(row.model_calls).gap for row in rows}
-        self.gap = min(filter(None, gaps), default=None)
-
-    def corrected(self) -> dict[str, Iterable[Row]]:
-        """Return the last stage's rows with the usage of earlier stages added, or nothing if no row would change.
-
-        If a model call may have gone unseen, the rows lose the tokens and tool calls that were taken from seen calls.
-        """
-        is_needed = self.has_calls and (self.gap or len(self.batches) > 1)
-        return {self.batches[-1].name: _Corrected(self)} if is_needed else {}
-
-    def rows(self, names: Iterable[tuple[str, int]]) -> Iterator[tuple[Any, ...]]:
-        """Yield the rows of the model_calls record."""
-        for name, *rows in zip(names, *self.batches):
-            calls = [call for row in rows for call in ModelCalls.unpacked(row.model_calls).of("system")]
-            models = sorted({call.model for call in calls if call.model})
-            yield *name, len(calls), models, [call.id for call in calls if call.id]
-
-    def warn(self) -> None:
-        is_chat = self.batches[-1].stage.prompt is not None  # whose provider's function returns the reply itself
-        if self.gap and not is_chat and (self.gap != STARTED_PROCESS or self.has_calls):
-            self.batches[-1].state.warn(
-                f"Not every model call of the system could be recorded: {self.gap}. Such calls are never replayed, and "
-                "unless the code returns sevenlink.Result, its usage is missing and tool evaluators cannot score it."
-            )
-
-
-@dataclass
-class _Corrected:
-    seen: SeenCalls
-
-    def __iter__(self) -> Iterator[Row]:
-        for *earlier, row in zip(*self.seen.batches):
-            before = [ModelCalls.unpacked(each.model_calls) for each in earlier]
-            if ModelCalls.unpacked(row.model_calls).gave_usage:
-                for call in (call for each in before for call in each.calls):
-                    read, written = (
-                        _sum(row.input_tokens, call.input_tokens),
-                        _sum(row.output_tokens, call.output_tokens),
-                    )
-                    row = row._replace(input_tokens=read, output_tokens=written)
-                own = ModelCalls.unpacked(row.model_calls)
-                calls = tuple(call for each in (*before, own) for call in each.calls)
-                row = row._replace(model_calls=own._replace(calls=calls).packed())  # so that they are priced together
-            gap = self.seen.gap or (_EARLIER_STAGE if any(each.called_tools for each in before) else None)
-            yield with_gap(row, gap) if gap else row
-
-
-def _sum(first: int | None, second: int | None) -> int | None:
-    return None if first is None or second is None else first + second

@@ -2,41 +2,28 @@
 
 import hashlib
 import math
-import threading
 import time
 from array import array
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
 from importlib import import_module
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from pydantic import ConfigDict, Field
-
-from sevenlink.calls.pool import PROBE, Pause, Pool, Retry
-from sevenlink.calls.replay import (
-    SIMULATED_USER,
-    ModelCall,
-    ModelCalls,
-    Replay,
-    ReplayTerms,
-    StoredReply,
-    short_key,
-    tokens_of,
-)
-from sevenlink.calls.stage import NOT_RUN, Args, Details, Row, Stage, without_quotes
-from sevenlink.calls.tap import NO_CASE, STARTED_PROCESS, Tap
+from sevenlink.calls.pool import PROBE, Pause, Pool
+from sevenlink.calls.replay import ModelCalls, Replay, ReplayTerms, StoredReply, short_key
+from sevenlink.calls.stage import NOT_RUN, Args, Row, Stage, without_quotes
+from sevenlink.calls.tap import Tap
 from sevenlink.core.limits import MB
-from sevenlink.core.model import Model, Price
 from sevenlink.core.secrets import any_known, holds_secret
 from sevenlink.core.values import Remembered, dumps
+from sevenlink.engine.accounting import CallContext, Spending
+from sevenlink.engine.accounting import CallLimits as CallLimits
 from sevenlink.engine.spool import Spool
-from sevenlink.engine.state import Progress, RunState
-from sevenlink.store.objects import Store
-from sevenlink.store.segments import Replies, Segment, Segments, count_calls, key_starts
-from sevenlink.suite.models import Budget, Concurrency, Quota, Suite
+from sevenlink.engine.state import Progress
+from sevenlink.store.segments import Replies, Segment, Segments, key_starts
 from sevenlink.usercode.footprint import Footprint
 
 _GROUP_S = 86_400  # how much older than `not_before` a reply of the run's own group is looked for
@@ -80,35 +67,6 @@ def open_replay(
     return Replay(terms, run_id, case_key, stored, conditions, is_empty=not numbers)
 
 
-def meter(state: RunState, call: ModelCall) -> None:
-    """Count one live call and its tokens, even if its case goes on to fail or never ends."""
-    state.count_model_calls(made=1)
-    if call.input_tokens or call.output_tokens:
-        state.add_usage(call.party, input_tokens=call.input_tokens or 0, output_tokens=call.output_tokens or 0)
-
-
-def settle(
-    state: RunState, party: str, reported: tuple[int | None, int | None, float | None], calls: list[ModelCall]
-) -> None:
-    """Count what an answer reports beyond the model calls that were seen, and its cost.
-
-    The cost is split by tokens between live and replayed calls.
-    """
-    read, written, cost = reported[0] or 0, reported[1] or 0, reported[2] or 0
-    replayed = [call for call in calls if call.is_replayed]
-    if replayed:
-        saved, total = sum(tokens_of(replayed)), max(read + written, sum(tokens_of(calls)))
-        saved_cost = cost * (saved / total if total else len(replayed) / len(calls))
-        state.count_model_calls(replayed=len(replayed))
-        state.add_replayed(party, saved, saved_cost)
-        cost -= saved_cost
-    if calls:
-        seen_read, seen_written = tokens_of(calls)
-        read, written = max(read - seen_read, 0), max(written - seen_written, 0)
-    if read or written or cost:
-        state.add_usage(party, input_tokens=read, output_tokens=written, cost=cost)
-
-
 def key_of(args: Args) -> bytes:
     hasher = _new_hasher()
     hasher.update("\0".join(args).encode())
@@ -131,39 +89,6 @@ def _is_hurried(row: Row) -> bool:
     A run must not reuse such an answer, because it might have timed out at the true speed.
     """
     return ModelCalls.unpacked(row.model_calls).is_hurried
-
-
-def _meter(state: RunState, metered: threading.Event, call: ModelCall) -> None:
-    metered.set()
-    meter(state, call)
-
-
-class CallLimits(Model):
-    """The settings of a suite that say how calls are made, and change no answer."""
-
-    model_config = ConfigDict(extra="ignore")  # so that it can be read from a stored suite
-
-    seed: int = 0  # of the order of the calls
-    concurrency: Concurrency = Field(default_factory=Concurrency)
-    retry: Retry = Field(default_factory=Retry)
-    quota: Quota = Field(default_factory=Quota)
-    budget: Budget = Field(default_factory=Budget)
-    prices: dict[str, Price] = {}  # noqa: RUF012
-
-    @classmethod
-    def of(cls, suite: Suite) -> "CallLimits":
-        return cls.model_construct(**{name: getattr(suite, name) for name in cls.model_fields})
-
-
-@dataclass(frozen=True)
-class CallContext:
-    """What a batch of calls needs from its run: the store, the run's id, the suite's name, the limits and the state."""
-
-    store: Store
-    run_id: str
-    suite: str
-    limits: CallLimits
-    state: RunState
 
 
 class Batch:
@@ -199,11 +124,7 @@ class Batch:
         self.segments = Segments(context.store, stage.scope, self.state.warn)
         self.replaying: Replaying | None = None  # the terms on which its model calls are replayed
         self.replies = Replies(context.store, context.suite, self.party, self.state.warn)
-        self._prices = context.limits.prices if stage.code else {}
-        self._metered = threading.Event()  # set once a live model call has been counted
-        # The tap keeps this. As a method it would keep the batch, and all its rows, until a garbage collection.
-        self._meter = partial(_meter, self.state, self._metered)
-        self._tap: Tap | None = None
+        self.spending = Spending(context, stage, self.party)
         self._started, self._crashed_before = time.time(), set[int]()
 
     def __iter__(self) -> Iterator[Row]:
@@ -226,6 +147,10 @@ class Batch:
     def gap(self) -> str | None:
         """Return why a model call behind its answers, new or reused, may have gone unseen, or None."""
         return self.footprint.gap if self.footprint else None
+
+    def count_as_paid(self) -> None:
+        """Treat the stage as one that calls a model, once it has been seen to and the quota has been checked."""
+        self.stage = self.spending.stage = replace(self.stage, paid=True)
 
     def holds_secret(self, number: int) -> bool:
         """Return whether the arguments of a job hold a secret."""
@@ -282,15 +207,10 @@ class Batch:
         for number in range(len(self.keys)):
             if (row := self.rows.get(number)) and row.run_id != self.context.run_id:
                 self.rows.remove(number)
-                self._count_saving(row, -1)
+                self.spending.count_saving(row, -1)
                 self.answered, self.reused = self.answered - 1, self.reused - 1
         self.oldest = None
         self._crashed_before.clear()
-
-    def _count_saving(self, row: Row, sign: int) -> None:
-        if (row.input_tokens or row.output_tokens or row.cost) and (self.stage.paid or row.model_calls):
-            tokens = (row.input_tokens or 0) + (row.output_tokens or 0)
-            self.state.add_usage(self.party, saved_tokens=sign * tokens, saved_cost=sign * (self.cost(row) or 0))
 
     def load_own(self, since: float = 0) -> None:
         """Load the answers and errors that this run's shards have written to the store, and count their usage."""
@@ -299,7 +219,7 @@ class Batch:
                 if (number := self.numbers.get(stored[0])) is not None and not self.rows.has(number):
                     row = Row._make(stored[1:])
                     self._keep(number, row)
-                    self.spend(row, is_metered=False)
+                    self.spending.spend(row, is_metered=False)
             if self.footprint:
                 for footprint in self.segments.footprints([segment.footprint]):
                     self.footprint.add(Footprint(**footprint))
@@ -327,7 +247,7 @@ class Batch:
                 if self.oldest is None or made_at < self.oldest:
                     self.oldest = made_at
                 if (row.input_tokens or row.output_tokens or row.cost) and row.run_id != self.context.run_id:
-                    self._count_saving(row, 1)
+                    self.spending.count_saving(row, 1)
         self.answered += len(taken)
         self.reused += len(taken)
         return taken
@@ -345,73 +265,12 @@ class Batch:
             self.errors[(row.code or "", row.error) if len(self.errors) < PROBE else ("error", "")] += 1
         return size
 
-    def cost(self, row: Row) -> float | None:
-        """Return an answer's cost. If the code reports none, sum its model calls, provided that they cover all its
-        tokens.
-        """
-        if self.stage.price:
-            return self.stage.price.of(row.input_tokens, row.output_tokens)
-        if row.cost is not None or not (self._prices and row.model_calls):
-            return row.cost
-        calls = ModelCalls.unpacked(row.model_calls).of(self.party)
-        costs = [call.cost(self._prices) for call in calls]
-        is_known = None not in costs and tokens_of(calls) == (row.input_tokens, row.output_tokens)
-        return sum(filter(None, costs)) if is_known else None
-
-    def spend(self, row: Row, *, is_metered: bool = True) -> None:
-        """Add a call's tokens and cost to the run's spending. A shard's model calls have yet to be metered."""
-        seen, cost = ModelCalls.unpacked(row.model_calls), self.cost(row)
-        if cost is None and self.stage.price:  # as after a crash
-            cost = self.stage.price.of(*tokens_of(seen.of(self.party)))
-        elif row.cost is None and self._prices:  # a budget counts the calls whose cost is known, even if not all are
-            cost = sum(call.cost(self._prices) or 0 for call in seen.of(self.party))
-        if self.stage.code and row.cost is None and (self._prices or self.context.limits.budget.cost):
-            for name in {call.model for call in seen.of(self.party) if call.cost(self._prices) is None}:
-                self.state.warn(
-                    f"Calls to {name or 'a model'} have no cost. That needs `prices`, and usage in replies."
-                )
-        usage = {self.party: (row.input_tokens, row.output_tokens, cost)}
-        if row.details and self.stage.deadlines is not None:
-            usage[SIMULATED_USER] = Details.unpacked(row.details).user_usage
-        for call in () if is_metered else seen.calls:
-            if not call.is_replayed:
-                self._meter(call)
-        for party, reported in usage.items():
-            settle(self.state, party, reported, seen.of(party))
-
-    def left(self) -> dict[str, float]:
-        """Return how much remains of each budget (tokens, cost) that the suite declares."""
-        spent = self.state.spent()
-        return {name: limit - spent[name] for name, limit in self.context.limits.budget if limit is not None}
-
-    @property
-    def unseen(self) -> str | None:
-        """Return why the model calls of a Python evaluator cannot be metered, if it is known to make such calls."""
-        gap = self._tap.gap if self._tap and self.link == "measure" and not self.stage.reports_usage else None
-        return None if gap in (STARTED_PROCESS, NO_CASE) else gap
-
-    @property
-    def is_paying(self) -> bool:
-        """Return whether budgets and quotas apply. For a Python evaluator, they apply once it calls a model."""
-        return self.stage.paid or self._metered.is_set() or self.unseen is not None
-
-    @property
-    def awaits_quota(self) -> bool:
-        """Return whether the stage has turned out to call a model, which the check of quotas did not allow for."""
-        quota = self.context.limits.quota
-        is_limited = quota.calls_per_run is not None or quota.calls_per_month is not None
-        return is_limited and self.is_paying and not self.stage.paid
-
-    def within_budget(self) -> bool:
-        """Return whether some of each budget is left. If no model call can be metered, a budget counts as spent."""
-        is_blind = self.unseen is not None and not self._metered.is_set()
-        return not self.is_paying or all(amount > 0 and not is_blind for amount in self.left().values())
-
     def call(self, todo: Sequence[int], concurrency: int, *, shard: bool = False) -> None:
         """Make the calls numbered in `todo`, and save their rows every few seconds. Only a shard saves errors too."""
-        limits = self.context.limits
+        limits, spending = self.context.limits, self.spending
         replay, has_budget = self._replay_for(todo), bool(limits.budget.settings())
-        self._tap = tap = Tap(self.stage, self.party, limits.retry, self.pause, self.state.paces, self._meter, replay)
+        tap = Tap(self.stage, self.party, limits.retry, self.pause, self.state.paces, spending.meter, replay)
+        spending.tap = tap
         pool = Pool(
             self.stage,
             todo,
@@ -420,8 +279,8 @@ class Batch:
             concurrency=concurrency,
             retry=limits.retry,
             probing=self.stage.paid and not self.answered and not shard,
-            may_call=lambda: (not has_budget or self.within_budget()) and (shard or not self.awaits_quota),
-            spend=self.spend,
+            may_call=lambda: (not has_budget or spending.within_budget()) and (shard or not spending.awaits_quota),
+            spend=spending.spend,
             tap=tap,
         )
         unsaved: list[tuple[Any, ...]] = []
@@ -431,7 +290,7 @@ class Batch:
             for finished in ticks:
                 tap.check_connections()
                 # A row remembers that a model was asked, so that a run which reuses it knows its evaluator as a judge.
-                unseen = self.unseen and ModelCalls(gap=self.unseen).packed()
+                unseen = spending.unseen and ModelCalls(gap=spending.unseen).packed()
                 for number, row in finished:
                     if unseen and not row.model_calls:
                         row = row._replace(model_calls=unseen)
@@ -477,9 +336,7 @@ class Batch:
                 self.footprint.add(self.stage.code.footprint())
         if made or tap.gap:
             self.segments.write(self.context.run_id, rows, vars(self.footprint) if self.footprint else None)
-        if made and self.is_paying and self.stage.counted:
-            self.state.paid_calls += made
-            count_calls(self.context.store, self.context.suite, self.context.run_id, made)
+        self.spending.count_calls(made)
 
     def commonest_error(self) -> str:
         (kind, message), _ = self.errors.most_common(1)[0]

@@ -2,13 +2,13 @@
 
 import random
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import chain, filterfalse
 from typing import Any, Self
 
 from sevenlink.calls.stage import Args, Stage
-from sevenlink.engine.accounting import check_quota
-from sevenlink.engine.batch import Batch, CallContext, CallLimits
+from sevenlink.engine.accounting import CallContext, CallLimits, check_quota
+from sevenlink.engine.batch import Batch
 from sevenlink.engine.job import Job
 from sevenlink.engine.reuse import Reuse
 from sevenlink.engine.state import RunState
@@ -102,10 +102,10 @@ class Caller(CallContext):
         self.executor.call(batch, todo, concurrency.system if batch.link == "observe" else concurrency.judge)
         if not batch.pending():
             return batch
-        if not batch.within_budget():
+        if not batch.spending.within_budget():
             self.state.stop(Status.PARTIAL, "budget_exhausted", _why_over_budget(batch))
-        elif batch.awaits_quota:
-            batch.stage = replace(batch.stage, paid=True)
+        elif batch.spending.awaits_quota:
+            batch.count_as_paid()
             try:
                 check_quota(self.store, self.suite, self.limits.quota, len(batch.pending()), self.state.paid_calls)
             except ConfigError as error:
@@ -129,7 +129,7 @@ def shuffled(jobs: list[int], seed: int) -> list[int]:
 
 
 def _why_over_budget(batch: Batch) -> str:
-    if min(batch.left().values()) <= 0:
+    if min(batch.spending.left().values()) <= 0:
         return "The run reached its budget."
     advice = "Use a client that is built on httpx, or limit the run by `quota` in place of `budget`."
-    return f"The budget cannot be kept, since in {batch.name} {batch.unseen}. {advice}"
+    return f"The budget cannot be kept, since in {batch.name} {batch.spending.unseen}. {advice}"

@@ -12,18 +12,18 @@ from sevenlink.core.limits import MB
 
 _AS_THEY_ARE, _ROW_BYTES = 48 * MB, 300  # what a row takes besides its text
 _IN_MEMORY = 128 * MB  # enough for a million short rows, which read far more slowly from a file
+_LONG = 16 * 1024  # a row of so many bytes reads about as quickly from a file
 
 
 class Spool:
     """A list of rows that can be filled in any order.
 
-    The first rows stay Python objects, later ones are packed as bytes in memory, and the rest go to a temporary file.
+    The first rows stay Python objects, later short ones are packed as bytes, and the rest go to a temporary file.
     """
 
     def __init__(self, restore: Callable[[tuple[Any, ...]], Any] = tuple) -> None:
-        self._restore, self._room = restore, _AS_THEY_ARE
-        self._rows: list[Any] = []  # a packed row is represented by its index in `_ends`
-        self._memory = bytearray()
+        self._restore, self._room, self._packed_room = restore, _AS_THEY_ARE, _IN_MEMORY
+        self._rows: list[Any] = []  # a row in the file is represented by its index in `_ends`
         self._file: IO[bytes] | None = None
         self._lock, self._ends = threading.Lock(), array("q", [0])
 
@@ -51,27 +51,26 @@ class Spool:
         if self._room > 0:
             self._rows[number] = row
             return
-        data, start = marshal.dumps(row[:], 2), self._ends[-1]
-        self._rows[number] = len(self._ends) - 1
-        self._ends.append(start + len(data))
-        if start < _IN_MEMORY:
-            self._memory += data
+        data = marshal.dumps(row[:], 2)
+        if len(data) < _LONG and self._packed_room > 0:
+            self._rows[number] = data
+            self._packed_room -= len(data)
             return
         if self._file is None:
             self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
             weakref.finalize(self, self._file.close)
-        self._file.seek(start - len(self._memory))
+        self._file.seek(self._ends[-1])
         if self._file.write(data) != len(data):
             raise OSError("no space left for temporary files")
+        self._rows[number] = len(self._ends) - 1
+        self._ends.append(self._ends[-1] + len(data))
 
     def get(self, number: int) -> Any:
         """Return the row with this number, or None. Several threads may call this once all rows are written."""
         row = self._rows[number]
-        if type(row) is not int:
-            return row
-        start, end = self._ends[row], self._ends[row + 1]
-        if self._file is None or start < len(self._memory):
-            return self._restore(marshal.loads(self._memory[start:end]))
-        with self._lock:
-            self._file.seek(start - len(self._memory))
-            return self._restore(marshal.loads(self._file.read(end - start)))
+        if type(row) is int:
+            assert self._file
+            with self._lock:
+                self._file.seek(self._ends[row])
+                row = self._file.read(self._ends[row + 1] - self._ends[row])
+        return self._restore(marshal.loads(row)) if type(row) is bytes else row

@@ -11,6 +11,8 @@ import zipfile
 import zlib
 from typing import Any, BinaryIO, NamedTuple
 
+from jiter import from_json
+
 from sevenlink.core import limits
 from sevenlink.core.secrets import public_url, redact, reveal_url
 from sevenlink.errors import ConfigError
@@ -184,12 +186,11 @@ def parse_json(text: str, name: str, line: int | None = None) -> Any:
 
 
 def _decoded(text: str) -> Any:
-    """Do what `_JSON.decode` does, whose search for space around the value takes a third of a short row's time."""
+    """Parse JSON with jiter, which is twice as quick. `_JSON` reads or explains whatever jiter refuses."""
     try:
-        value, end = _JSON.scan_once(text, 0)  # type: ignore[attr-defined]
-    except StopIteration:
+        return from_json(text.encode(), allow_inf_nan=False, catch_duplicate_keys=True, cache_mode="keys")
+    except ValueError:
         return _JSON.decode(text)
-    return _JSON.decode(text) if text[end:].strip(" \t\r\n") else value
 
 
 def too_deep(value: Any, text: str) -> bool:

@@ -29,10 +29,14 @@ _REPLY_TYPES = (pa.binary(16), pa.binary(16), pa.int64(), *[pa.string()] * 6)
 _REPLY_SCHEMA = pa.schema(zip(StoredReply._fields, _REPLY_TYPES, strict=True))
 _REPLIES_IN_A_FILE = 1000
 
+_LONG = 1000  # bytes
+
 
 def to_parquet(table: Any) -> bytes:
+    """Return a table as Parquet. Keys and long texts seldom repeat, so a dictionary would only copy them."""
     sink = pa.BufferOutputStream()
-    pq.write_table(table, sink, compression="zstd", write_statistics=False)
+    short = [name for name in table.column_names if name != "key" and table[name].nbytes < _LONG * len(table)]
+    pq.write_table(table, sink, compression="zstd", write_statistics=False, use_dictionary=short)
     return bytes(sink.getvalue())
 
 
