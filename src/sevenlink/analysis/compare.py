@@ -81,9 +81,9 @@ class Pairs:
         return np.append(np.flatnonzero(is_failing & ~is_added), np.flatnonzero(is_failing & is_added)[:renamed])
 
     def sides(self, metric: Metric, cases: Any) -> tuple[Series, Series, Indexes] | None:
-        """Return the candidate's series, the baseline's series and the case indexes of the pairs among `cases`.
+        """Return the candidate's and the baseline's scores for the cases that both runs have, and those cases' indexes.
 
-        The result is None if the baseline did not measure the metric's source.
+        Only `cases` are considered. The result is None if the baseline did not measure the metric's source.
         """
         if metric.source not in self._sources:
             return None

@@ -1,6 +1,7 @@
-"""Defines the case attributes, which are all that the links after measure learn from the content of cases.
+"""Defines the values that the analysis derives from the content of cases, each as a `CaseAttribute`.
 
-They give each case's slices, its class, whether it matches a `where`, and the digest by which it pairs with a baseline.
+They are a case's slices, its class, whether it matches a `where`, and the digest by which it pairs with a baseline's
+case. Intervals and decisions read nothing else of a case, so they can be checked from a redacted copy.
 """
 
 import hashlib

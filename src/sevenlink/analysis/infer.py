@@ -19,7 +19,7 @@ NO_BOUND_IN_ROUNDS = "This kind of metric has no bound for the suite's own cases
 
 
 def series_for(metric: Metric, series: Series) -> Series:
-    """Convert the series of a metric's source to the values that the metric summarises."""
+    """Convert raw scores to the values that a metric summarises, such as 1 and 0 for a pass rate."""
     return kind_of(metric).series(series)
 
 

@@ -1,11 +1,11 @@
-"""Diagnoses failed cases that were run again: unchanged (the control), and with a change made or put back.
+"""Diagnoses failed cases by comparing two reruns of them: one unchanged (the control) and one with a change.
 
-The result is the recovery rate, one factor per failed case, and the next steps. The record `cases` holds the failed
-cases, and `observe` and `measure` hold their rows in the original run.
+The result is the share of cases that recover, one factor for each failed case, and the next steps. The record `cases`
+holds the failed cases, and `observe` and `measure` hold their rows in the original run.
 
-`Trial` reads an intervention in a RAG system, whose records for the control and the treatment cover only the cases that
-were run again. `Reverts` reads a search in which changes since the baseline were undone ("put back"), whose record
-`reverts` says of each call whether the case recovered.
+`Trial` reads an experiment on a RAG system, such as giving it the right passages. Its records for the control and the
+treatment cover only the cases that were run again. `Reverts` reads a search in which changes since the baseline were
+undone ("put back"). Its record `reverts` says of each call whether the case recovered.
 """
 
 import shlex

@@ -1,4 +1,7 @@
-"""The kinds of metric. A new one is a class here, and a line each in `_KINDS` and `records.metrics.METRIC_KINDS`."""
+"""Defines how each kind of metric, such as a mean, a quantile or F1, gets its interval.
+
+To add a kind, write a class here, and list it in `_KINDS` and in `records.metrics.METRIC_KINDS`.
+"""
 
 from math import comb
 from typing import Any, ClassVar
@@ -25,7 +28,7 @@ class MetricKind:
         self.metric = metric
 
     def series(self, source: Series) -> Series:
-        """Convert the series of the metric's source to the values that this kind of metric summarises."""
+        """Convert raw scores to the values that this kind of metric summarises, such as 1 and 0 for a pass rate."""
         return source._replace(bounds=self.metric.range, binary=False) if self.metric.range else source
 
     def interval(self, series: Series, alpha: float, baseline: Series | None = None) -> stats.Interval:

@@ -1,6 +1,7 @@
-"""Searches failed cases for patterns, and gives each pattern in words, with its counts and an example.
+"""Searches for what failed cases have in common, and describes each such pattern with its counts and an example.
 
-A bad case is one that failed or got worse. Every mask here has a place for each case of the run.
+A bad case is one that failed or got worse, and a good case is one that could have and did not. A trait is something
+that a case has, such as a word in its input. A mask is a boolean array with an entry for each case.
 """
 
 from collections.abc import Iterator, Sequence
@@ -47,7 +48,10 @@ _ALPHA = 0.05  # for all criteria together
 
 
 class Group(NamedTuple):
-    """Bad cases with a trait in common. `traits` are all that they share, by kind, the defining one first."""
+    """A set of failed or worsened cases that have a trait in common, such as a word in their input.
+
+    `traits` lists all the traits that they share, by kind. The first is the one that defines the group.
+    """
 
     cases: Mask
     others: int  # the cases that are not bad, and have the defining trait
@@ -61,7 +65,10 @@ def overlap(one: Mask, other: Mask) -> float:
 def tested_groups(
     candidates: Sequence[Traits], bad: Mask, good: Mask, clusters: Indexes | None, alpha: float
 ) -> Iterator[Group]:
-    """Yield the groups whose trait is commoner among bad cases than chance allows, by Bonferroni's bound."""
+    """Yield groups of bad (failed or worsened) cases that share a trait significantly more often than good cases.
+
+    Each trait is tested by Fisher's exact test, with Bonferroni's correction for the number of traits.
+    """
     left, fisher = bad | good, Fisher(len(bad))
     kinds = np.repeat(np.arange(len(candidates)), [len(each.names) for each in candidates])
     for _ in range(MOST_GROUPS):
@@ -84,9 +91,10 @@ def tested_groups(
 
 
 def _units(left: Mask, bad: Mask, clusters: Indexes | None) -> tuple[Mask, Indexes]:
-    """Return the one case that stands for each cluster, which is a bad one if it has any, and each case's stratum.
+    """Pick one case to represent each cluster in a test, and return a mask of those and a stratum for each case.
 
-    A large cluster has a bad case more often than a small one, so clusters are compared with those of their size.
+    A bad (failed or worsened) case is picked if the cluster has one. Large clusters have one more often, so a stratum
+    holds clusters of similar size, which are compared only with each other.
     """
     if clusters is None:
         return left, np.zeros(len(left), np.int64)
@@ -101,11 +109,11 @@ def _units(left: Mask, bad: Mask, clusters: Indexes | None) -> tuple[Mask, Index
 
 
 def described_groups(candidates: Sequence[Traits], bad: Mask, good: Mask, *, of_all: bool = False) -> Iterator[Group]:
-    """Yield groups of bad cases that share traits which good cases lack. No case is in two groups.
+    """Yield groups of bad (failed or worsened) cases that share traits which good cases lack. No test is made.
 
-    One word can join unlike failures by accident. So a group ranks higher if several traits select it, and if its word
-    comes from the output and not from the evaluator. A trait that nearly all bad cases have would hide smaller groups,
-    so such traits are used only with `of_all`, which ignores all others.
+    No case is in two groups. One word can join unlike failures by accident. So a group ranks higher if several traits
+    select it, and if its word comes from the output and not from the evaluator. A trait that nearly all bad cases have
+    would hide smaller groups, so such traits are used only with `of_all`, which ignores all others.
     """
     total = int(bad.sum())
     least, most = (_NEARLY_ALL, np.inf) if of_all else (_SMALLEST_SHARE, _NEARLY_ALL)
@@ -166,7 +174,10 @@ def _telling(
 
 
 class Split(NamedTuple):
-    """A criterion's bad cases, and the others that could have been bad. A missing case is neither."""
+    """Divides the cases of one criterion into bad ones, which failed or got worse, and good ones, which could have.
+
+    A case that was not measured is in neither set.
+    """
 
     criterion: Criterion
     among: str  # worse or failed
@@ -177,7 +188,10 @@ class Split(NamedTuple):
 
 
 def patterns(scores: Scores) -> list[Fields]:
-    """Return the patterns, largest first, and then for each criterion the bad cases that are in none of them."""
+    """Return a row for each pattern found among failed or worsened cases, largest first.
+
+    After those comes a row for each criterion with its failed or worsened cases that are in no pattern.
+    """
     splits = [split for each in scores.spec.criteria if (split := _split(scores, each)).bad.any()]
     cases, searched = _Cases(scores), sum(split.bad.sum() >= FEWEST for split in splits)
     rows = [row for split in splits for row in _Search(cases, split).rows(_ALPHA / max(searched, 1))]
@@ -216,7 +230,10 @@ def _regressed(scores: Scores, criterion: Criterion) -> Any:
 
 
 def _starts(record: Record, column: str, rows: Indexes | None = None) -> Any:
-    """Return the plain text of a JSON column, of which only the starts are ever in memory together."""
+    """Return the beginning of each value in a JSON column as plain text, for all rows or only for `rows`.
+
+    The column is read in batches, so that the whole values are never in memory together.
+    """
     texts = pa.concat_arrays([plain_texts(each[column].combine_chunks()) for each in record.batches(column)])
     return texts if rows is None or len(rows) == len(texts) else texts.take(rows)
 
@@ -247,7 +264,7 @@ class _Cases:
 
 
 class _Search:
-    """The search for the patterns of one criterion."""
+    """Searches one criterion's failed or worsened cases for what they have in common."""
 
     def __init__(self, cases: _Cases, split: Split) -> None:
         self._cases, self._split, self._scores = cases, split, cases.scores
@@ -267,9 +284,9 @@ class _Search:
             yield self._row(left) | {"description": None, "is_tested": False}
 
     def _patterns(self, alpha: float) -> Iterator[tuple[Group, str, bool]]:
-        """Yield each pattern with its description, and whether it was tested.
+        """Yield each group of similar failures, its description, and whether a statistical test confirmed it.
 
-        A described group takes in the tested groups that lie within it, if together they are nearly all of it.
+        If the tested groups inside an untested group cover nearly all of it, they are merged into that group.
         """
         bad, good = self._split.bad, self._split.good
         tested = list(tested_groups(self._cases.candidates, bad, good, self._scores.groups, alpha))
@@ -300,7 +317,10 @@ class _Search:
         return ways
 
     def _in_words(self, group: Group) -> str:
-        """Describe a group by one kind of trait. What the system did says more than what its evaluator said."""
+        """Return a phrase that describes a group of failed cases by one shared trait, such as "the output is empty".
+
+        A trait of the transcript or the output is preferred to one of the evaluator's reason.
+        """
         order = ("transcript", "empty", "output", "reason", *group.traits)
         kind = next(each for each in order if each in group.traits)
         names = group.traits[kind]
@@ -337,7 +357,7 @@ class _Search:
         }
 
     def _before(self, case_id: str, replicate: int) -> str | None:
-        """Return the baseline's output in that replicate, or its first if it has fewer."""
+        """Return the baseline's output for a case in the given replicate, or in its first one if it has too few."""
         name = "baseline_outputs" if self._split.criterion.is_pairwise else "earlier_outputs"
         outputs: list[str | None] = []
         for batch in self._scores.records[name].batches("case_id", "output") if name in self._scores.records else ():

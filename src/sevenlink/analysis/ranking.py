@@ -1,4 +1,4 @@
-"""Ranks several systems. A system could be the best unless another is surely better on the same cases."""
+"""Ranks several systems by one metric, and says of each whether another is surely better on the same cases."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,4 +1,7 @@
-"""Fisher's exact test of whether marked units have a trait more often than the others, for many traits at once."""
+"""Tests whether a trait, such as a word in the input, is more common among failed cases, by Fisher's exact test.
+
+The test is run for many traits at once. The code calls the failed cases "marked units".
+"""
 
 from collections.abc import Iterable
 from functools import reduce
@@ -31,10 +34,11 @@ class Fisher:
         return np.arange(max(0, marked + having - units), min(marked, having) + 1)
 
     def strongest(self, units: int, marked: int, having: Counts, both: Counts) -> int | None:
-        """Return the index of the trait with the smallest p-value, or None if no trait is commoner among marked units.
+        """Return the index of the trait that is most significantly overrepresented among the marked (failed) units.
 
-        For each trait, `having` counts the units that have it and `both` the marked units that have it. To save time,
-        p-values are computed only for the traits whose own table is least likely. A tie goes to the first.
+        The result is None if no trait is more common among them. For each trait, `having` counts the units that have it
+        and `both` the marked units that have it. To save time, p-values are computed only for the traits whose own
+        table is least likely. A tie goes to the first.
         """
         commoner = np.flatnonzero(both * units > having * marked)
         chances = self._log_chance(units, marked, having[commoner], both[commoner]).round(6)

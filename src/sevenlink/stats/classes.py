@@ -1,8 +1,8 @@
-"""Intervals for a classifier: precision, recall and F1, the area under the ROC curve, and calibration.
+"""Computes intervals for a classifier: precision, recall and F1, the area under the ROC curve, and calibration.
 
 `truth` has a class code per case. `predicted` has a row per case and a column per replicate, with the code of a class,
-NO_CLASS or MISSING. For a lower bound a missing prediction does all the harm that it can, and for an upper one it is
-right.
+NO_CLASS or MISSING. A missing prediction counts as the worst possible one for a lower bound, and as right for an upper
+bound.
 """
 
 import math
@@ -19,7 +19,7 @@ from sevenlink.stats.means import mean
 
 NO_CLASS, MISSING = -1, -2
 
-_METHOD = "hoeffding_auroc@1"
+_AUROC_METHOD = "hoeffding_auroc@1"
 _HALVINGS = 60
 
 
@@ -197,14 +197,17 @@ class _Tally(NamedTuple):
 
 
 def _area(positives: Floats, negatives: Floats) -> float:
-    """Return the share of pairs in which the positive is higher, with a tie as one half."""
+    """Return the area under the ROC curve: the share of (positive, negative) pairs in which the positive is higher.
+
+    A tie counts as one half.
+    """
     ordered, values = np.sort(negatives, axis=None), positives.ravel()
     twice = np.searchsorted(ordered, values, "left").sum() + np.searchsorted(ordered, values, "right").sum()
     return float(twice / (2 * values.size * ordered.size))
 
 
 def _furthest(estimate: float, end: float, most: float) -> float:
-    """Return the rate furthest towards `end` whose Bernoulli divergence from the estimate is at most `most`."""
+    """Return the rate nearest to `end` whose Kullback-Leibler divergence from `estimate` is at most `most`."""
     near = estimate
     for _ in range(_HALVINGS):
         middle = (near + end) / 2
@@ -221,7 +224,7 @@ def auroc(positives: Floats, negatives: Floats, alpha: float) -> Interval:
     loses all its pairs for the lower bound and wins them for the upper.
     """
     if not len(positives) or not len(negatives):
-        return Interval(None, 0.0, 1.0, _METHOD)
+        return Interval(None, 0.0, 1.0, _AUROC_METHOD)
 
     def area_if(missing: float) -> float:
         return _area(
@@ -231,7 +234,9 @@ def auroc(positives: Floats, negatives: Floats, alpha: float) -> Interval:
     seen = [each[~np.isnan(each)] for each in (positives, negatives)]
     estimate = _area(*seen) if all(map(len, seen)) else None
     most = math.log(1 / alpha) / min(len(positives), len(negatives))
-    return Interval(estimate, _furthest(area_if(-np.inf), 0.0, most), _furthest(area_if(np.inf), 1.0, most), _METHOD)
+    return Interval(
+        estimate, _furthest(area_if(-np.inf), 0.0, most), _furthest(area_if(np.inf), 1.0, most), _AUROC_METHOD
+    )
 
 
 class Bin(NamedTuple):

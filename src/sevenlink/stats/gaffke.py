@@ -1,7 +1,7 @@
-"""Gaffke's lower confidence bound on the mean of non-negative values.
+"""Computes Gaffke's lower confidence bound on the mean of non-negative values.
 
-Unit i has a total S_i over a size M_i, and one phantom unit has the total 0 and the largest size allowed, 1.
-With independent Exp(1) weights E_i, the bound is the alpha-quantile of sum(E_i S_i) / sum(E_i M_i): the mu at which
+Unit i has a total S_i over a size M_i, and one extra unit has the total 0 and the largest size allowed, 1. With
+independent Exp(1) weights E_i, the bound is the alpha-quantile of sum(E_i S_i) / sum(E_i M_i). That is the mu at which
 K(mu) = P(sum(E_i l_i) <= 0) equals alpha, where l_i = S_i - mu M_i. For a plain mean every size is 1.
 """
 

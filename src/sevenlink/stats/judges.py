@@ -115,7 +115,10 @@ class Verdicts(NamedTuple):
     cap: int | None = None
 
     def tally(self, missing: float, among: Floats | float = 1.0) -> Tally:
-        """Tally the judge's pass rate over the rows where `among` is 1. A missing verdict counts as `missing`."""
+        """Return, for each cluster, the total of the judge's passes and the number of outputs, as a `Tally`.
+
+        Only the rows where `among` is 1 count. A missing verdict counts as the value `missing`.
+        """
         codes, full = clusters(np.arange(len(self.values)) if self.groups is None else self.groups, self.cap)
         passed = np.nan_to_num(self.values, nan=missing).mean(axis=1)
         columns = (passed * among, np.ones(len(passed)) * among)
@@ -127,25 +130,26 @@ class Verdicts(NamedTuple):
 
 
 class Carried:
-    """Bounds people's pass rate p from below, assuming that the judge errs in this run as it did on labelled outputs.
+    """Computes a lower bound on the pass rate p that people would give a run, from a judge's verdicts on it.
 
-    The judge passes q = p s + (1 - p) f, where s and f are its pass rates on people's passes and failures. The bound is
-    the smallest p at which P(low(q) <= p up(s) + (1 - p) up(f)) exceeds alpha, where `low` and `up` are those of
-    `Tally`. A missing verdict counts against the bound in each of the three rates.
+    It assumes that the judge errs in this run as it did on outputs that people labelled. The judge passes q = p s + (1
+    - p) f, where s and f are its pass rates on people's passes and failures. The bound is the smallest p at which
+    P(low(q) <= p up(s) + (1 - p) up(f)) exceeds alpha, where `low` and `up` are those of `Tally`. A missing verdict
+    counts against the bound in each of the three rates.
     """
 
     def __init__(self, run: Verdicts, labelled: Verdicts, labels: Floats) -> None:
         self._s, self._f = labelled.tally(1.0, labels), labelled.tally(1.0, 1 - labels)
-        self._doubts = (run.tally(0.0).low(), self._s.up(), self._f.up())
-        self._nodes = [each.nodes() for each in self._doubts]
+        self._rates = (run.tally(0.0).low(), self._s.up(), self._f.up())
+        self._nodes = [each.nodes() for each in self._rates]
 
     def evidence(self, p: float) -> float:
         """Return the chance that people's pass rate is at most p.
 
         The chance is adjusted upwards where the judge's two error rates rise and fall together from cluster to cluster.
         """
-        chance = chance_not_positive(self._doubts, self._nodes, (1, -p, p - 1))
-        spread = shared_spread([p * self._s.influence(), (1 - p) * self._f.influence()], self._doubts[0].deviation ** 2)
+        chance = chance_not_positive(self._rates, self._nodes, (1, -p, p - 1))
+        spread = shared_spread([p * self._s.influence(), (1 - p) * self._f.influence()], self._rates[0].deviation ** 2)
         return float(ndtr(ndtri(min(chance, 1.0)) / spread))
 
     def lower(self, alpha: float) -> float | None:
@@ -226,7 +230,10 @@ class Strata:
         return np.bincount(codes, self._weights * values, self._count).astype(np.float64)
 
     def _unseen_size(self, members: NDArray[np.bool_]) -> float:
-        """Return the weight to allow for a cluster, or a much repeated output, that the sample happened to miss."""
+        """Return how large a cluster the sample may have missed in this stratum, as a weight that widens the interval.
+
+        An output that is repeated in many cases counts like a cluster.
+        """
         if self._drawn[members].all():
             return 1.0
         sizes, fraction = self._sum(self._homes, self._drawn), float(self._drawn.mean())
@@ -235,7 +242,7 @@ class Strata:
         return float(max(fraction, heavy, (sizes**2).sum() / sizes.sum())) if sizes.any() else 1.0
 
     def means(self, labels: Floats) -> list[Tally]:
-        """Tally the mean label of each stratum, over the drawn outputs whose label is not NaN."""
+        """Return a `Tally` for each stratum, which gives the mean label of its drawn outputs that have a label."""
         counted, values = self._drawn & ~np.isnan(labels), np.nan_to_num(labels)
         tallies = []
         for members, unseen in zip(self._members, self._unseen):
@@ -249,11 +256,11 @@ class Strata:
         last = Mixture(self.shares[-1].low(), self.shares[-1].up(), means[-2].low(), means[-1].low())
         earlier = reversed(list(zip(self.shares[:-1], means)))
         return reduce(
-            lambda rest, each: Mixture(each[0].low(), each[0].up(), each[1].low(), rest.as_doubt()), earlier, last
+            lambda rest, each: Mixture(each[0].low(), each[0].up(), each[1].low(), rest.as_one_rate()), earlier, last
         )
 
     def level(self, means: list[Tally], alpha: float) -> float:
-        """Return alpha, reduced where the strata's means and shares move together from cluster to cluster."""
+        """Return the alpha to use for the bound, lowered if clusters make the strata's estimates move together."""
         filled = sum(members * (mean.rate or 0.0) for members, mean in zip(self._members, means))
         between = Tally(self._sum(self._codes, np.asarray(filled)), self._sum(self._codes, np.ones(len(self._codes))))
         influences = [between.influence(), *(weight * mean.influence() for weight, mean in zip(self.weights, means))]

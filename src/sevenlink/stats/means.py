@@ -1,7 +1,7 @@
-"""Rates, bounded means and paired differences, over cases, replicates and clusters.
+"""Computes intervals for pass rates, bounded means and paired differences, over cases, replicates and clusters.
 
-`values` has a row per eligible case and a column per replicate. A lower bound puts each missing value at the worst
-that it could have been and an upper bound at the best, so both hold whatever made it go missing.
+`values` has a row per eligible case and a column per replicate. A lower bound puts each missing value at the worst that
+it could have been and an upper bound at the best, so both hold whatever made it go missing.
 """
 
 import math

@@ -20,8 +20,11 @@ _LEVELS = np.clip(ndtr(_NODES), 1e-15, 1 - 1e-15)
 _GRID_WEIGHTS = np.outer(_WEIGHTS, _WEIGHTS)
 
 
-class Doubt(NamedTuple):
-    """The confidence distribution of a rate: `start + scale * Beta(a, b)`, or exactly `start` if the scale is 0."""
+class UncertainRate(NamedTuple):
+    """A distribution that expresses the uncertainty about a rate (a confidence distribution).
+
+    It is `start + scale * Beta(a, b)`, or exactly `start` if the scale is 0.
+    """
 
     a: float = 1.0
     b: float = 1.0
@@ -37,8 +40,8 @@ class Doubt(NamedTuple):
         total = self.a + self.b
         return abs(self.scale) * math.sqrt(self.a * self.b / (total + 1)) / total
 
-    def complement(self) -> "Doubt":
-        return Doubt(self.b, self.a, self.scale, 1 - self.start - self.scale)
+    def complement(self) -> "UncertainRate":
+        return UncertainRate(self.b, self.a, self.scale, 1 - self.start - self.scale)
 
     def nodes(self) -> Floats:
         """Return the rate's quantiles at the Gauss-Hermite nodes, for numerical integration."""
@@ -52,25 +55,25 @@ class Doubt(NamedTuple):
         return np.where(slope == 0, room >= 0, np.where(slope > 0, below, 1 - below))
 
 
-def with_moments(mean: float, variance: float, third: float) -> Doubt:
+def with_moments(mean: float, variance: float, third: float) -> UncertainRate:
     """Return the Beta distribution on [0, scale] that has this mean, variance and third central moment.
 
     If that needs a scale above 1, only the first two moments are matched, and the result errs low.
     """
     if mean <= 0 or variance <= 1e-24:
-        return Doubt(start=mean)
+        return UncertainRate(start=mean)
     divisor = 2 * variance**2 - third * mean
     scale = (third * (variance - mean**2) + 4 * variance**2 * mean) / divisor if divisor > 0 else 1.0
     if not mean + variance / mean < scale < 1:
         scale = 1.0
     total = max(mean * (scale - mean) / variance - 1, 1e-9)
-    return Doubt(total * mean / scale, total * (1 - mean / scale), scale)
+    return UncertainRate(total * mean / scale, total * (1 - mean / scale), scale)
 
 
 class Tally(NamedTuple):
-    """The data for a rate: a total and a size for each independent unit.
+    """The counts from which a rate is estimated: a total (such as of passes) and a size for each case or cluster.
 
-    `unseen` is the size to allow for a unit that the sample did not include.
+    `unseen` is the size to allow for a case or cluster that the sample did not include.
     """
 
     totals: Floats
@@ -82,7 +85,7 @@ class Tally(NamedTuple):
         size = math.fsum(self.sizes)
         return math.fsum(self.totals) / size if size else None
 
-    def low(self) -> Doubt:
+    def low(self) -> UncertainRate:
         """Return the confidence distribution for the rate's lower bound.
 
         The distribution matches the first three moments of Gaffke's weighted mean. For k passes out of n, it is exactly
@@ -95,12 +98,12 @@ class Tally(NamedTuple):
         squares, second = terms * terms, size * (size + typical)
         return with_moments(mean, squares.sum() / second, 2 * (squares * terms).sum() / (second * (size + 2 * typical)))
 
-    def up(self) -> Doubt:
+    def up(self) -> UncertainRate:
         """Return the confidence distribution for the rate's upper bound."""
         return self._replace(totals=self.sizes - self.totals).low().complement()
 
     def influence(self) -> Floats:
-        """Return how far each unit moves the rate up or down."""
+        """Return how far each case or cluster moves the estimated rate up or down."""
         size = self.sizes.sum() or 1.0
         return np.asarray((self.totals - self.totals.sum() / size * self.sizes) / size)
 
@@ -123,7 +126,7 @@ class Mixture:
     the two makes the result smaller.
     """
 
-    def __init__(self, low: Doubt, up: Doubt, x: Doubt, y: Doubt) -> None:
+    def __init__(self, low: UncertainRate, up: UncertainRate, x: UncertainRate, y: UncertainRate) -> None:
         self.low, self.up, self.x, self.y = low, up, x, y
         share = (low.mean + up.mean) / 2
         spreads = {
@@ -151,7 +154,7 @@ class Mixture:
             chances = np.maximum(*ends)
         return float((_GRID_WEIGHTS * chances).sum())
 
-    def as_doubt(self) -> Doubt:
+    def as_one_rate(self) -> UncertainRate:
         """Approximate the mixture by a Beta with the same first three moments, for use as a term of another mixture."""
         gap = self._x[:, None] - self._y
         values = self._y + np.minimum(self._low[:, :, None] * gap, self._up[:, :, None] * gap)
@@ -161,14 +164,14 @@ class Mixture:
         return with_moments(mean, float(squares.sum()), float((squares * (values - mean)).sum()))
 
 
-def chance_not_positive(doubts: Sequence[Doubt], nodes: Sequence[Floats], factors: Sequence[float]) -> float:
+def chance_not_positive(rates: Sequence[UncertainRate], nodes: Sequence[Floats], factors: Sequence[float]) -> float:
     """Return the probability that the sum of three rates, each times its factor, is at most zero.
 
     `nodes` holds each rate's quadrature nodes.
     """
-    i, j, widest = sorted(range(3), key=lambda k: abs(factors[k]) * doubts[k].deviation)
+    i, j, widest = sorted(range(3), key=lambda k: abs(factors[k]) * rates[k].deviation)
     room = -(factors[i] * nodes[i][:, None] + factors[j] * nodes[j])
-    return float((_GRID_WEIGHTS * doubts[widest].chance_at_most(factors[widest], room)).sum())
+    return float((_GRID_WEIGHTS * rates[widest].chance_at_most(factors[widest], room)).sum())
 
 
 def crossing(chance: Callable[[float], float], level: float, low: float, high: float) -> float:

@@ -1,4 +1,7 @@
-"""Intervals for quantiles: by order statistics for independent values, and by inverted mean bounds for clusters."""
+"""Computes intervals for quantiles, such as the 95th percentile of latency, and for differences between them.
+
+Independent values are bounded by order statistics, and clustered ones by inverting bounds on a mean.
+"""
 
 import math
 from bisect import bisect_left

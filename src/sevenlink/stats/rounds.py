@@ -61,9 +61,10 @@ def per_unit(values: Floats, groups: Groups | None) -> Floats:
 
 
 def _growth(distinct: Floats, counts: Floats, mean: float) -> Floats:
-    """Return, for each stake, the logarithm of the wealth that betting against `mean` earns on the observed values.
+    """Return, for each size of stake, the logarithm of the evidence that the true mean is above `mean`.
 
-    Each value in `distinct` was observed `counts` times. The module's docstring describes the bet.
+    The evidence is the wealth of the bet that the module's docstring describes. Each value in `distinct` was observed
+    `counts` times.
     """
     return np.asarray((np.log1p(np.outer(_STAKES, distinct / mean - 1)) * counts).sum(axis=1))
 
