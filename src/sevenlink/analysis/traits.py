@@ -1,4 +1,7 @@
-"""Turns columns of text and JSON into traits, such as a word of the input, with the rows that have each."""
+"""Extracts traits from the cases' text and JSON, and records which rows have each.
+
+A trait is something that failed cases might share, such as a word in the input or a value in the metadata.
+"""
 
 import re
 import string
@@ -34,7 +37,10 @@ _OPTIONAL_MARKS = str.maketrans("’", "'", "\u064b\u064c\u064d\u064e\u064f\u065
 
 
 class Traits(NamedTuple):
-    """Which rows have which traits: row `rows[i]` has the trait `names[codes[i]]`, and no such pair stands twice."""
+    """Records which rows have which traits of one kind, such as the words in their inputs.
+
+    Row `rows[i]` has the trait `names[codes[i]]`, and no such pair occurs twice.
+    """
 
     kind: str  # such as `input`
     names: Any  # an Arrow array
@@ -76,10 +82,10 @@ def _portions(texts: Any) -> list[Any]:
 
 
 def _traits(kind: str, rows: Indexes, encoded: Any, is_own: Any, parts_of: Callable[[Any], Any]) -> Traits:
-    """Return the traits of the rows' values. A value is a trait itself where `is_own` says so, and else has parts.
+    """Build the `Traits` of one kind from `values`, of which value i belongs to row `rows[i]`.
 
-    `encoded` is a dictionary array of the values. `parts_of` turns an array of such values, each distinct one once,
-    into an array of lists.
+    A value for which `is_own` is true is a trait as it stands. Any other is split into traits by `parts_of`, which
+    turns an array of distinct values into an array of lists.
     """
     distinct = encoded.dictionary
     whole = is_own(distinct).to_numpy(zero_copy_only=False)
@@ -95,7 +101,7 @@ def _traits(kind: str, rows: Indexes, encoded: Any, is_own: Any, parts_of: Calla
 
 
 def _pairs(rows: Indexes, codes: Any) -> tuple[Indexes, Indexes]:
-    """Return the rows and codes of the distinct pairs, in order. `codes` has a list for each item of `rows`."""
+    """Expand a list of trait codes for each row into sorted, distinct (row, code) pairs, returned as two arrays."""
     pairs = rows[pc.list_parent_indices(codes).to_numpy()].astype(np.int64) << 32 | pc.list_flatten(codes).to_numpy()
     pairs.sort()
     pairs = pairs[np.diff(pairs, prepend=-1) > 0]
@@ -103,7 +109,7 @@ def _pairs(rows: Indexes, codes: Any) -> tuple[Indexes, Indexes]:
 
 
 def words_in(kind: str, texts: Any) -> Traits:
-    """Return the words of each text. In a script without spaces, each character is a word."""
+    """Return `Traits` that record which words each text contains. In a script without spaces, a character is a word."""
     return _traits(kind, *_pieces(texts), pc.ascii_is_alnum, _words_of_each)
 
 
@@ -116,7 +122,10 @@ def _pieces(texts: Any) -> tuple[Any, Any]:
 
 
 def _words_of_each(pieces: Any) -> Any:
-    """Return the words in each piece of text. Python sees only those that are more than a word between marks."""
+    """Return a list of the words in each piece of text.
+
+    Arrow handles a piece that is one word between punctuation marks. Only the other pieces go through slower Python.
+    """
     trimmed = pc.ascii_trim(pieces, _ASCII_MARKS)
     is_mixed = pc.invert(pc.ascii_is_alnum(trimmed))
     spaced = pa.array([" ".join(_words(each)) or None for each in pieces.filter(is_mixed).to_pylist()], pieces.type)
@@ -124,7 +133,10 @@ def _words_of_each(pieces: Any) -> Any:
 
 
 def values_in(kind: str, column: Any) -> Traits:
-    """Return the values in a column of JSON, each as `=VALUE` or `.PATH=VALUE`. A list has each of its items."""
+    """Return `Traits` that record which values each row of a JSON column holds, named `=VALUE` or `.PATH=VALUE`.
+
+    Each item of a list counts as a value.
+    """
     present = pc.not_equal(column.fill_null("null"), "null")
     values = pc.binary_replace_slice(column.filter(present), 0, 0, "=")
 
@@ -153,7 +165,7 @@ def value_in_words(kind: str, name: str) -> str:
 
 
 def lengths_of(lengths: Indexes) -> Traits:
-    """Return the traits of being longer or shorter than a few quantiles of these lengths."""
+    """Return `Traits` such as "over 200" and "under 50", which compare each row's length with a few quantiles."""
     marks = np.unique(np.quantile(lengths, _QUANTILES, method="lower")).tolist()
     beyond = {f"over {mark:,}": lengths > mark for mark in marks} | {
         f"under {mark:,}": lengths < mark for mark in marks
@@ -163,25 +175,28 @@ def lengths_of(lengths: Indexes) -> Traits:
 
 
 def emptiness(texts: Any) -> Traits:
-    """Return the trait of being empty, which a text has if it holds only spaces and the marks of JSON."""
+    """Return `Traits` with the one trait "empty", which a text has if it holds only spaces, quotes and brackets."""
     rows = pc.indices_nonzero(pc.match_substring_regex(texts, r'^[\s"\[\]{}]+$')).to_numpy().astype(np.int64)
     return Traits("empty", pa.array(["empty"]), rows, np.zeros(len(rows), np.int64))
 
 
 def listed(kind: str, names: Iterable[Iterable[str]]) -> Traits:
-    """Return the traits that are named for each row."""
+    """Build `Traits` from a list of trait names for each row."""
     lists = pa.array([sorted(set(each)) for each in names], pa.list_(pa.string()))
     encoded = pc.list_flatten(lists).dictionary_encode()
     return Traits(kind, encoded.dictionary, pc.list_parent_indices(lists).to_numpy(), encoded.indices.to_numpy())
 
 
 def evenly(positions: Indexes, most: int) -> Indexes:
-    """Return at most so many of the positions, evenly spread."""
+    """Return an evenly spaced selection of at most `most` of the positions."""
     return positions if len(positions) <= most else positions[np.arange(most) * len(positions) // most]
 
 
 def shared_phrase(texts: Any, rows: Indexes, words: list[str]) -> str:
-    """Return the longest run of words that holds one of `words` and that these rows' texts share, as one writes it."""
+    """Return the longest phrase that the texts of all these rows share and that includes one of `words`.
+
+    The phrase is spelt as in the first of those texts.
+    """
     first, *others = dict.fromkeys(texts.take(evenly(rows, _PHRASE_TEXTS)).to_pylist())
     spans = list(_WORD.finditer(first))
     own, theirs = [_folded(each[0]) for each in spans], [f" {' '.join(_words(text))} " for text in others]
@@ -204,7 +219,10 @@ def shared_phrase(texts: Any, rows: Indexes, words: list[str]) -> str:
 
 
 def excerpt(json_text: str | None, length: int = 160) -> str | None:
-    """Return the start of a JSON value as one line. It ends between words, so that a secret is whole or absent."""
+    """Return the start of a JSON value as one line of text.
+
+    It is cut between words, so that a secret in it stays whole and can still be found and masked.
+    """
     if json_text is None or json_text == "null":  # as in an import that has only scores
         return None
     text = " ".join(storable(as_text(loads(json_text))[: 4 * length]).split())

@@ -1,4 +1,4 @@
-"""Make a stage's calls, with bounded concurrency, time-outs, rate limits and the project's only retry policy."""
+"""Makes a stage's calls, with bounded concurrency, time-outs, rate limits and the project's only retry policy."""
 
 import math
 import random
@@ -15,7 +15,7 @@ from contextvars import Context, copy_context
 from pydantic import Field
 
 from sevenlink.calls.seam import tapped
-from sevenlink.calls.stage import Args, CallError, Row, Stage
+from sevenlink.calls.stage import Args, CallError, Row, Stage, timed_out
 from sevenlink.calls.tap import ATTEMPTS_AT_A_LIMIT, CaseCalls, Tap, current
 from sevenlink.core.limits import MB
 from sevenlink.core.model import Model
@@ -24,8 +24,23 @@ from sevenlink.core.values import clip, storable
 from sevenlink.errors import TransientError
 from sevenlink.usercode.calling import describe
 
+ATTEMPTS = 4  # for an error that `classify` finds retryable; `Pool._call` has the loop
+PROBE = 32  # after this many errors and no answer at all, the stage is taken to be down
+
+_TICK_S = 0.05
+_LEASE_S = 1.5  # workers wait when results were not collected for this long, as when the store hangs
+_BACKLOG_BYTES = 4 * MB
+_ABANDONED = 1000
+_UNPAID = Row()
+_OUTAGE_CLASS = re.compile(r"Timeout|Connect(ion)?Error|NetworkError|RemoteProtocolError|RateLimit|gaierror")
+_OUTAGE_STATUSES = {408, 429, *range(500, 600)}
+_OTHER_LOOP = re.compile(r"different (event )?loop|[Ee]vent loop is closed|should be used inside a task")
+_LOOP_ADVICE = "Async functions run in a loop of Sevenlink's own, so make an async client inside the function"
+
 CPU_S = 2.0  # per score, and as much again for each 256 KB that it reads; `verify` allows more
 _BYTES, _CPU_TICK_S = 256 * 1024, 0.2
+
+_jitter = random.Random()  # not the global generator, which the system under test may have seeded
 
 
 class Overrun(BaseException):
@@ -84,25 +99,17 @@ class Pause:
         return max(self.until - time.monotonic(), 0) if self.until else 0
 
 
-ATTEMPTS = 4  # for an error that `classify` finds retryable; `Pool._call` has the loop
-PROBE = 32  # after this many errors and no answer at all, the stage is taken to be down
-
-_TICK_S = 0.05
-_LEASE_S = 1.5  # workers wait when results were not collected for this long, as when the store hangs
-_BACKLOG_BYTES = 4 * MB
-_ABANDONED = 1000
-_UNPAID = Row()
-_OUTAGE_CLASS = re.compile(r"Timeout|Connect(ion)?Error|NetworkError|RemoteProtocolError|RateLimit|gaierror")
-_OUTAGE_STATUSES = {408, 429, *range(500, 600)}
-_OTHER_LOOP = re.compile(r"different (event )?loop|[Ee]vent loop is closed|should be used inside a task")
-_LOOP_ADVICE = "Async functions run in a loop of Sevenlink's own, so make an async client inside the function"
-
-
 class Retry(Model):
+    """The settings for how long to wait before a failed call is tried again."""
+
     initial_wait_s: float = Field(default=0.5, ge=0)
     """The wait after the first attempt. It doubles each time, less up to half as jitter."""
     max_wait_s: float = Field(default=60, ge=0)
     """No wait is longer, whatever `Retry-After` says."""
+
+    def wait_s(self, attempts: int) -> float:
+        """Return how long to wait after this many failed attempts. The wait doubles each time, with random jitter."""
+        return min(self.initial_wait_s * 2.0 ** (attempts - 1) * _jitter.uniform(0.5, 1), self.max_wait_s)
 
 
 class Pool:
@@ -291,8 +298,7 @@ class Pool:
             if attempt - limited == ATTEMPTS or limited == ATTEMPTS_AT_A_LIMIT:
                 return row
             self.retries += 1
-            backoff = self._retry.initial_wait_s * 2 ** (attempt - 1) * _jitter.uniform(0.5, 1)
-            if self._stopped.wait(min(backoff, self._retry.max_wait_s)):
+            if self._stopped.wait(self._retry.wait_s(attempt)):
                 return None
             # The run's own pace causes a rate limit, so that wait is no part of the system's latency.
             if error.kind != "http_429" and not case.held_s:
@@ -313,15 +319,12 @@ class Pool:
 
     def _timeout(self) -> CallError:
         advice = f". The caller's event loop waits during a run. {_LOOP_ADVICE}" if self._blocks_loop else ""
-        return CallError("timeout", f"no answer within {self._stage.timeout_s:g} s{advice}")
+        return timed_out(self._stage.timeout_s or 0, advice)
 
     def _failure(self, error: CallError, attempts: int) -> Row:
         message = storable(clip(redact(str(error)), 1000))
         answer = (None, None, None, error.kind, *error.tokens, error.cost, error.details)
         return Row(*answer, message, attempts, None, time.time_ns() // 10**6, self._run_id)
-
-
-_jitter = random.Random()  # not the global generator, which the system under test may have seeded
 
 
 def _callers_context() -> Context:

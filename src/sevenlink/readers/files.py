@@ -93,7 +93,7 @@ def decode(data: bytes, name: str) -> str:
 
 
 def open_text(file: BinaryIO, name: str, encoding: str | None = None) -> io.TextIOWrapper:
-    """Return a text stream over `file`, by its byte-order mark, or else `encoding`, or else UTF-8.
+    """Return a text stream over `file`, decoded as its byte-order mark says, or else as `encoding`, or else as UTF-8.
 
     Reading the stream may raise UnicodeError.
     """
@@ -129,7 +129,7 @@ def is_one_object(file: BinaryIO, name: str) -> bool:
 
 
 class Paging(NamedTuple):
-    """What the reply of an API says of its place among the pages of a list."""
+    """Says whether an API's reply is one page of a longer list: whether a next page exists, and this page's number."""
 
     has_next: bool
     number: int | None  # None if the pages are linked by cursors
@@ -186,7 +186,7 @@ def parse_json(text: str, name: str, line: int | None = None) -> Any:
 
 
 def _decoded(text: str) -> Any:
-    """Parse JSON with jiter, which is twice as quick. `_JSON` reads or explains whatever jiter refuses."""
+    """Parse JSON as `_JSON.decode` does, but faster, by skipping its search for white space around the value."""
     try:
         return from_json(text.encode(), allow_inf_nan=False, catch_duplicate_keys=True, cache_mode="keys")
     except ValueError:
