@@ -19,7 +19,7 @@ _BEYOND_FLAKY = 2 / 3  # a case whose share of passes moved this far has changed
 
 
 def baseline_record(baseline: Scores, sources: set[str]) -> Record:
-    """Write the baseline's scores for these sources as a record, which goes into the candidate's bundle."""
+    """Write the baseline's values of the named criteria and usage figures as a table for the candidate's bundle."""
     ids, contents = baseline.ids.to_pylist(), CONTENT.of(baseline.records["cases"]).to_pylist()
 
     def lists(grid: Floats) -> list[list[float | None]]:

@@ -54,7 +54,7 @@ def _size(series: Series, metric: Metric, cases: Any) -> int:
 
 
 def _all_right(series: Series) -> Series:
-    """Return the series that a classification or a probability would have if every prediction were right."""
+    """Return the scores that a classification or a probability would have if every prediction were right."""
     if series.forecasts:
         sure = series.forecasts._replace(probabilities=np.ones_like(series.values) * series.forecasts.is_true[:, None])
         return series._replace(values=np.zeros_like(series.values), forecasts=sure)

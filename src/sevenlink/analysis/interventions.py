@@ -79,7 +79,7 @@ class Trial:
 
     @cached_property
     def arms(self) -> tuple[Series, Series]:
-        """Return the series of the control and the treatment, with 1 for a pass and 0 for a failure.
+        """Return the results of the unchanged rerun (the control) and of the changed one, with 1 for a pass, else 0.
 
         A case that was not run again is not eligible.
         """
@@ -294,7 +294,7 @@ class Reverts(Trial):
 
     @cached_property
     def arms(self) -> tuple[Series, Series]:
-        """Return two series, with 1 where a case recovered: for the unchanged system, and with every change undone."""
+        """Return whether each case recovered (1 or 0) with the system unchanged, and with every change undone."""
 
         def arm(calls: dict[str, list[bool | None]]) -> Series:
             recovered = np.array([calls.get(each, [None])[-1:] for each in self.ids], float)

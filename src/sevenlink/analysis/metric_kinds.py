@@ -32,7 +32,7 @@ class MetricKind:
         return source._replace(bounds=self.metric.range, binary=False) if self.metric.range else source
 
     def interval(self, series: Series, alpha: float, baseline: Series | None = None) -> stats.Interval:
-        """Return the metric's interval over a series of eligible cases, or raise `stats.Refusal`.
+        """Return the metric's interval from the scores of eligible cases, or raise `stats.Refusal` if there is none.
 
         With a baseline, the interval is for the difference.
         """
@@ -73,7 +73,7 @@ def groups_in_rounds(metric: Metric, series: Series) -> Indexes | None:
 
 
 class Mean(MetricKind):
-    """The mean of a source's values, which must have a known range."""
+    """The mean of a criterion's scores or of a usage figure. The values must have a known range."""
 
     def interval(self, series: Series, alpha: float, baseline: Series | None = None) -> stats.Interval:
         floor, ceiling = series.bounds
@@ -127,7 +127,7 @@ class EveryReplicate(Mean):
         return comb(passes, k) / comb(trials, k)
 
     def series(self, source: Series) -> Series:
-        """Return a series with one value for each case: the estimate of its chance to pass in k trials.
+        """Replace each case's scores by one value: the estimate of its chance to pass in k trials.
 
         A case counts as missing if its chance depends on how its missing trials would have ended.
         """
@@ -160,7 +160,7 @@ class AnyReplicate(EveryReplicate):
 
 
 class Quantile(MetricKind):
-    """A quantile of a source's values, such as the 95th percentile of latency."""
+    """A quantile of a criterion's scores or of a usage figure, such as the 95th percentile of latency."""
 
     cluster_note: ClassVar[str] = "Each cluster has the same weight."
     sizes_comparisons: ClassVar[bool] = False

@@ -103,7 +103,7 @@ def _check_alike(systems: Sequence[RankedSystem], metric: Metric) -> list[str]:
 
 
 def _on_the_same_cases(systems: Sequence[RankedSystem], metric: Metric, notes: list[str]) -> list[Series]:
-    """Return each system's series over all cases that are eligible for any system.
+    """Return each system's scores on one shared list of cases: all that are eligible for any of the systems.
 
     A case that a system lacks counts as missing for that system, so its interval allows for any score there.
     """

@@ -12,7 +12,7 @@ _ROUNDING = 1e-12
 
 
 def _paired(ours: Series, theirs: Series | None) -> tuple[Series, Series | None]:
-    """Return the candidate's and the baseline's series, cut to the eligible cases and to the rounds that both have."""
+    """Return the candidate's and the baseline's scores, cut to the eligible cases and to the rounds that both have."""
     if theirs is None:
         return ours.take(ours.eligible).first(ours.rounds), None
     eligible, shared = ours.eligible & theirs.eligible, min(ours.values.shape[1], theirs.values.shape[1])

@@ -125,7 +125,10 @@ class Evaluator(Weighting):
 
     @property
     def parts_read(self) -> tuple[str, ...]:
-        """Return the parts of a case (see `reading.PARTS`) that the evaluator reads besides output and expected."""
+        """Return the names of the values, such as "input" or "transcript", that the evaluator needs for each case.
+
+        The output and the expected value are always read, and are not listed. `reading.PARTS` has all the names.
+        """
         return ()
 
     @property

@@ -75,7 +75,7 @@ class Searching(Evaluator):
 
     @property
     def forbids(self) -> bool:
-        """Return whether an output in which the text is found is a bad one."""
+        """Return whether the text that is searched for is forbidden, so that finding it counts against the output."""
         return self.negate or self.lower_is_better
 
     @property
