@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context, Decimal
@@ -47,8 +47,12 @@ UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U000
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # Azure Pipelines, GitHub Actions and TeamCity read such a command anywhere in a line of the log.
 CI_COMMAND = re.compile(r"##(?=(?:vso|teamcity)?\[)", re.IGNORECASE)
+# A spreadsheet runs a cell that starts like this as a formula, or drops its leading apostrophe.
+STARTS_LIKE_A_FORMULA = r"\s*[=+\-@＝＋－＠']"
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\u2028\u2029\u202a-\u202e\u2066-\u2069\ufffe\uffff]")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+# `Remembered` caches at most this many results, and only for arguments shorter than this in total.
+_ENTRIES, _CHARACTERS = 4096, 512
 
 
 def _jsonable(value: Any) -> Any:
@@ -110,6 +114,11 @@ def digest(value: Any) -> str:
     return hashlib.sha256(_in_order(value).encode()).hexdigest()
 
 
+def id_of_input(input_json: str) -> str:
+    """Return the id that a case gets from its input, if its dataset or its file of results gives it none."""
+    return hashlib.blake2b(input_json.encode(), digest_size=8).hexdigest()
+
+
 def printable(text: str) -> str:
     """Return the text as one line with control characters escaped, so that it cannot act on a terminal or a CI log."""
     text = _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
@@ -118,6 +127,11 @@ def printable(text: str) -> str:
 
 def clip(text: str, length: int) -> str:
     return text if len(text) <= length else text[: length - 3] + "..."
+
+
+def shared_start(one: Sequence[str], other: Sequence[str]) -> int:
+    """Return how many characters two texts, or how many items two lists, have in common at their start."""
+    return next((at for at, pair in enumerate(zip(one, other)) if pair[0] != pair[1]), min(len(one), len(other)))
 
 
 def titled(suite: str, variant: str | None) -> str:
@@ -176,10 +190,9 @@ def timestamp(moment: float) -> str:
     return datetime.fromtimestamp(moment, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
-# `Remembered` caches at most this many results, and only for arguments shorter than this in total.
-
-
-_ENTRIES, _CHARACTERS = 4096, 512
+def to_the_minute(iso_time: str) -> str:
+    """Shorten an ISO timestamp to its date, hour and minute, such as "2026-01-31 09:30"."""
+    return iso_time[:16].replace("T", " ")
 
 
 class Remembered(dict[tuple[str | None, ...], Any]):

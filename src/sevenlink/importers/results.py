@@ -1,13 +1,12 @@
 """Defines `Source`, the open file that every importer takes, and `Results`, the common form that each returns."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, BinaryIO, Literal
 
-from sevenlink.core.values import dumps
+from sevenlink.core.values import dumps, id_of_input
 from sevenlink.errors import ConfigError
 from sevenlink.readers import files
 from sevenlink.readers.tables import READING_SETTINGS, Table, read_table
@@ -134,7 +133,7 @@ def tell_apart(cases: Sequence[Case]) -> None:
 
 def content_id(value: Any) -> str:
     """Return an id made from a digest of a case's input, the same that a dataset without ids would give it."""
-    return hashlib.blake2b(dumps(value).encode(), digest_size=8).hexdigest()
+    return id_of_input(dumps(value))
 
 
 def check_replicates(source: str, counts: Sequence[int]) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sevenlink.core.values import VERDICTS, as_text, clip, digest, loads, printable, storable
+from sevenlink.core.values import STARTS_LIKE_A_FORMULA, VERDICTS, as_text, clip, digest, loads, printable, storable
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.labels.outputs import Output
 from sevenlink.readers.tables import read_table
@@ -32,7 +32,7 @@ _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 # What a spreadsheet takes for a number, a date, a time or a truth value, and writes back in a form of its own.
 RETYPED = re.compile(rf"true|false|(?=\D*\d)(?:[\d\s.,:/()%$€£¥+et-]|[ap]m|{_MONTH})++", re.IGNORECASE)
 _PLAIN_NUMBER = re.compile(r"0|[1-9]\d{0,10}")
-_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠']")
+_FORMULA = re.compile(STARTS_LIKE_A_FORMULA)
 
 
 def normal(text: str) -> str:

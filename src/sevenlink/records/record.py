@@ -23,12 +23,12 @@ MARK = "masked"  # the column, in a record that has it, that is true where a sec
 # The cases are the user's own, and are sent as they are. The others derive from records that are masked already.
 _AS_GIVEN = ("cases", "labels", "diagnose", "patterns", "decide", "recommend")
 
+# The columns that may hold long texts. Their lengths count towards the size of a row group.
+_WIDE = {"input", "expected", "metadata", "recorded", "output", "stages", "reason", "messages"}
+
 
 def masked_table(name: str, table: Any) -> Any:
-    """Return rows of the named record with their secrets masked, or the same table object if they hold no secret.
-
-    What calls return is handled unmasked until it is written.
-    """
+    """Return a table of the named record's rows with secrets masked, or the same table object if it holds none."""
     marked = set[int]()
     for column in _to_mask(name):
         if rows := rows_with_secrets(table[column]):
@@ -53,7 +53,10 @@ def needs_masking(name: str, record: "Record") -> bool:
 
 
 def rows_with_secrets(column: Any) -> list[int]:
-    """Return the rows in which a column holds a secret. One search of its bytes rules most columns out."""
+    """Return the numbers of the rows in which an Arrow column holds a known secret.
+
+    Most columns hold none, which one search of their bytes shows quickly.
+    """
     if not any_known() or column.type != pa.string():
         return []
     buffers = (chunk.buffers()[2] for chunk in column.chunks)
@@ -85,9 +88,9 @@ class Record:
 
     @classmethod
     def write(cls, name: str, rows: Iterable[Sequence[Any]]) -> "Record":
-        """Write rows whose values are in the order of the record's columns. Further columns are null.
+        """Write a record from rows whose values are in the order of its columns. Columns that a row lacks are null.
 
-        Secrets are masked here, for every record and column that can hold what a call gave.
+        Secrets are masked in every column that can hold text from a call.
         """
         with RecordWriter(name) as writer:
             writer.add(rows)
@@ -160,7 +163,6 @@ class Record:
 
 
 Records = Mapping[str, Record]
-_WIDE = {"input", "expected", "metadata", "recorded", "output", "stages", "reason", "messages"}
 
 
 class RecordWriter:

@@ -13,7 +13,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator
 
-from sevenlink.core.values import ABSENT, SWITCHES, as_text, clip, loads, lookup
+from sevenlink.core.values import ABSENT, SWITCHES, as_text, clip, loads, lookup, shared_start
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.records.record import Record
 
@@ -65,7 +65,7 @@ def _is_typo(one: str, other: str) -> bool:
     """Return whether two long words differ by one letter that is added or replaced, or by two that are swapped."""
     if max(len(one), len(other)) < _SHORTEST_MISSPELT or not (one + other).isalpha():
         return False
-    same = next((at for at, pair in enumerate(zip(one, other)) if pair[0] != pair[1]), min(len(one), len(other)))
+    same = shared_start(one, other)
     one, other = one[same:], other[same:]
     is_swapped = one[:2] == other[1::-1] and one[2:] == other[2:]
     return is_swapped or one[1:] in (other, other[1:]) or one == other[1:]

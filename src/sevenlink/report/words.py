@@ -8,7 +8,7 @@ from datetime import datetime
 from itertools import groupby
 from typing import Any
 
-from sevenlink.core.values import clip, count, show_estimate, show_number, timespan
+from sevenlink.core.values import clip, count, show_estimate, show_number, timespan, to_the_minute
 from sevenlink.records.without_content import WITHHELD
 from sevenlink.summary import (
     CaseChange,
@@ -286,7 +286,7 @@ def chosen_labels(measure: JudgeMeasure) -> str:
 
 
 def moment(timestamp: str) -> str:
-    return f"{timestamp[:16].replace('T', ' ')} UTC"
+    return f"{to_the_minute(timestamp)} UTC"
 
 
 def baseline(summary: Summary) -> str:

@@ -31,6 +31,12 @@ _REPLIES_IN_A_FILE = 1000
 
 _LONG = 1000  # bytes
 
+_text, _int, _float = pa.string(), pa.int64(), pa.float64()
+_TYPES = (_text, _float, pa.bool_(), _text, _int, _int, _float, _text, _text, _int, _float, _int, _text, _text)
+SEGMENT = pa.schema([("key", pa.binary(16)), *zip(Row._fields, _TYPES, strict=True)])
+_DAMAGED = "Some cached calls were damaged, so they are made again where they are needed."
+_ONLY_IF_USED = ("cost", "details", "model_calls")  # a segment leaves out these columns if they are empty
+
 
 def to_parquet(table: Any) -> bytes:
     """Return a table as Parquet. Keys and long texts seldom repeat, so a dictionary would only copy them."""
@@ -63,13 +69,6 @@ def calls_this_month(store: Store, suite: str) -> int:
     return sum(int(count) for count in counts if count.isdecimal())
 
 
-_text, _int, _float = pa.string(), pa.int64(), pa.float64()
-_TYPES = (_text, _float, pa.bool_(), _text, _int, _int, _float, _text, _text, _int, _float, _int, _text, _text)
-SEGMENT = pa.schema([("key", pa.binary(16)), *zip(Row._fields, _TYPES, strict=True)])
-_DAMAGED = "Some cached calls were damaged, so they are made again where they are needed."
-_ONLY_IF_USED = ("cost", "details", "model_calls")  # a segment leaves out these columns if they are empty
-
-
 def key_starts(keys: Any) -> memoryview:
     """Return the first 8 bytes of each 16-byte key in a buffer as an integer, to rule out unwanted keys quickly."""
     return memoryview(keys).cast("B").cast("Q")[::2]
@@ -84,12 +83,12 @@ class Segment:
 
     @cached_property
     def footprint(self) -> str:
-        """Return the file name of the footprint that was written with this segment."""
+        """Return the name of the file that lists what this segment's answers depend on, such as source files."""
         metadata: dict[bytes, bytes] = self._file.schema_arrow.metadata
         return metadata.get(b"footprint", b"").decode()
 
     def count_of(self, wanted: Set[int]) -> int:
-        """Return how many of the `wanted` keys, given as `key_starts`, this segment holds."""
+        """Return how many of the `wanted` calls this segment holds. Each is given by the start of its key."""
         chunks = self._file.read(["key"], use_threads=False)["key"].chunks
         buffers = (each.buffers()[1].slice(16 * each.offset, 16 * len(each)) for each in chunks if len(each))
         return sum(len(wanted & set(starts)) for starts in map(key_starts, buffers) if not wanted.isdisjoint(starts))
@@ -156,14 +155,17 @@ class Segments:
                     yield segment
 
     def runs_newest_first(self) -> Iterator[tuple[str, list[str]]]:
-        """Return each run that made calls, newest first, with the names of its segments and footprints."""
+        """Return each run that has cached calls here, newest first, with the names of the files that it wrote."""
         by_run: dict[str, list[str]] = {}
         for name in reversed(self._store.names(self._folder)):
             by_run.setdefault(name.partition(".")[0].partition("-")[2], []).append(name)
         return iter(by_run.items())
 
     def footprints(self, names: list[str]) -> list[dict[str, Any]]:
-        """Read the footprints among these file names. Return an empty list if any of them is damaged or gone."""
+        """Read those of these files that list what a run's cached answers depend on (its footprints).
+
+        Return an empty list if any of them is damaged or gone.
+        """
         try:
             return [self._store.read_json(f"{self._folder}/{name}") for name in names if name.endswith(".json")]
         except FileNotFoundError:
@@ -175,19 +177,23 @@ class Segments:
             return []
 
     def with_footprint(self, names: list[str]) -> Iterator[Segment]:
-        """Yield the segments among these file names whose footprint is among the names too."""
+        """Yield the files of cached calls (segments) among `names` whose list of dependencies is in `names` too."""
         segments = (self.read(name) for name in names if name.endswith(".parquet"))
         return (segment for segment in segments if segment and segment.footprint in names)
 
 
 class Replies:
-    """Reads and writes the replies that one suite's system, or its evaluators, were given."""
+    """Reads and writes the stored replies of models to the calls that a suite's system or evaluators made."""
 
     def __init__(self, store: Store, suite: str, party: str, warn: Callable[[str], None]) -> None:
         self._store, self._folder, self._warn = store, f"{REPLIES}/{slug(suite)}/{party}", warn
 
     def write(self, run_id: str, replies: list[StoredReply]) -> None:
-        """Store the replies that hold no secret. A masked reply would hide from evaluators that the model leaked it."""
+        """Store a run's replies from models, except those that hold a secret.
+
+        Such a reply is not stored masked either, because replaying it would hide from evaluators that the model leaked
+        the secret.
+        """
         public = [each for each in replies if not any(map(holds_secret, (each.body, each.headers, each.said or "")))]
         for start in range(0, len(public), _REPLIES_IN_A_FILE):
             content = to_parquet(to_table(_REPLY_SCHEMA, public[start : start + _REPLIES_IN_A_FILE]))
@@ -198,7 +204,7 @@ class Replies:
         return [name for name in reversed(self._store.names(self._folder)) if stamped(name) >= moment]
 
     def read(self, name: str, cases: Container[bytes]) -> Iterator[StoredReply]:
-        """Yield one file's replies for these cases, newest first."""
+        """Yield the stored replies in the file `name` that belong to these cases, newest first."""
         with suppress(FileNotFoundError):  # pruned
             content = self._store.read(f"{self._folder}/{name}")
             if checksum(content) not in name:

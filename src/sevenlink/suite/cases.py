@@ -1,6 +1,5 @@
 """Turns a dataset's rows or traces into the cases record, refusing what would silently skew a number."""
 
-import hashlib
 import json
 import re
 import tempfile
@@ -16,7 +15,7 @@ from sevenlink.calls import attachments
 from sevenlink.calls.stage import CallError
 from sevenlink.core import limits
 from sevenlink.core.secrets import public_url, redact
-from sevenlink.core.values import ABSENT, clip, count, dumps, loads, lookup, seconds
+from sevenlink.core.values import ABSENT, clip, count, dumps, id_of_input, loads, lookup, seconds
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.evaluators.base import Comparing, Evaluator, is_blank
 from sevenlink.evaluators.regex import Searching
@@ -118,7 +117,7 @@ def _without_blanks(pick: Callable[[dict[str, Any]], Any], row: dict[str, Any]) 
 
 def id_from(input_json: str, occurrence: int) -> str:
     """Derive a case's id from the hash of its input, with a number added if the same input occurred before."""
-    content = hashlib.blake2b(input_json.encode(), digest_size=8).hexdigest()
+    content = id_of_input(input_json)
     return f"{content}-{occurrence}" if occurrence > 1 else content
 
 

@@ -11,7 +11,17 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from sevenlink.core.transcript import Transcript, call_at_fault, is_error, show_call, tool_calls
-from sevenlink.core.values import ABSENT, Remembered, as_text, clip, count, digest, lazy_pattern, printable
+from sevenlink.core.values import (
+    ABSENT,
+    Remembered,
+    as_text,
+    clip,
+    count,
+    digest,
+    lazy_pattern,
+    printable,
+    shared_start,
+)
 from sevenlink.report.html.markup import Child, Html, el, join, sentence, short
 
 # Values that are nested deeper than this are shown as JSON.
@@ -62,8 +72,8 @@ def difference(before: str, after: str) -> tuple[Pieces, Pieces]:
     and if it is still too long it is treated as one piece.
     """
     old, new = _WORDS.findall(before), _WORDS.findall(after)
-    start = _shared_start(old, new)
-    end = _shared_start(old[start:][::-1], new[start:][::-1])
+    start = shared_start(old, new)
+    end = shared_start(old[start:][::-1], new[start:][::-1])
     head, tail = "".join(old[:start]), "".join(old[len(old) - end :])
     old, new = old[start : len(old) - end], new[start : len(new) - end]
     if max(len(old), len(new)) > _COMPARED:
@@ -76,10 +86,6 @@ def difference(before: str, after: str) -> tuple[Pieces, Pieces]:
             if text:
                 side.append((text, kind != "equal"))
     return [*sides[0], (tail, False)], [*sides[1], (tail, False)]
-
-
-def _shared_start(old: list[str], new: list[str]) -> int:
-    return next((at for at, (one, other) in enumerate(zip(old, new)) if one != other), min(len(old), len(new)))
 
 
 def value_html(value: Any, most: int | None = None) -> Html:

@@ -6,9 +6,9 @@ import re
 from collections import Counter
 from typing import TYPE_CHECKING, Any
 
-from sevenlink.core.values import clip, count, printable, titled
+from sevenlink.core.values import STARTS_LIKE_A_FORMULA, clip, count, printable, titled, to_the_minute
 from sevenlink.report.text.listings import commit_cell, filled_columns, stopped_notes, version_cell
-from sevenlink.report.text.screen import columns, to_the_minute, wrap
+from sevenlink.report.text.screen import columns, wrap
 from sevenlink.report.words import signoff
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ _CSV = (
 )
 _SHOWN_VALUES = 20
 # Matches text that a spreadsheet would run as a formula or turn into a number, such as the run id 123456e78901.
-_NOT_TEXT = re.compile(r"\s*[=+\-@＝＋－＠']|\d+(e\d+)?$", re.IGNORECASE)
+_NOT_TEXT = re.compile(rf"{STARTS_LIKE_A_FORMULA}|\d+(e\d+)?$", re.IGNORECASE)
 _SIGNATURES = {
     "valid": "valid, by the key {key_id:.16}",
     "unchecked": "NOT CHECKED; it claims the key {key_id:.16}. Give --public-key.",

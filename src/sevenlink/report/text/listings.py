@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from sevenlink.core.values import clip, show_estimate, timespan, titled
-from sevenlink.report.text.screen import columns, note_lines, to_the_minute, wrap
+from sevenlink.core.values import clip, show_estimate, timespan, titled, to_the_minute
+from sevenlink.report.text.screen import columns, note_lines, wrap
 from sevenlink.vocabulary import COUNTS, Status, better_or_worse
 
 if TYPE_CHECKING:

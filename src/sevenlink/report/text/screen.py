@@ -58,11 +58,6 @@ def note_lines(warnings: Iterable[str]) -> list[str]:
     return [line for warning in warnings for line in wrap(warning, "Note: ")]
 
 
-def to_the_minute(timestamp: str) -> str:
-    """Shorten an ISO timestamp to its date, hour and minute, such as "2026-01-31 09:30"."""
-    return timestamp[:16].replace("T", " ")
-
-
 # Writing to the terminal.
 
 

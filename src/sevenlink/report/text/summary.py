@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
-from sevenlink.core.values import as_text, clip, count, printable, show_number, titled
+from sevenlink.core.values import as_text, clip, count, printable, shared_start, show_number, titled
 from sevenlink.records.metrics import EACH_CLASS
 from sevenlink.report import words
 from sevenlink.report.text.screen import WIDTH, columns, fit, named_rows, note_lines, wrap
@@ -254,7 +254,7 @@ def _example_in_a_line(example: Example) -> list[str]:
     parts, room = dict(words.example_parts(example)[-2:]), (WIDTH - 20) // 2
     texts = list(parts.values())
     if len(texts) == 2 and texts[0] != texts[1] and max(map(len, texts)) > room:
-        alike = next((at for at, (one, other) in enumerate(zip(*texts)) if one != other), min(map(len, texts)))
+        alike = shared_start(*texts)
         start = texts[0].rfind(" ", 0, max(alike - 4, 0)) + 1  # a word before the first difference
         texts = ["..." * (start > 0) + each[start:] for each in texts]
     shown = (f"{label} {clip(printable(text), room)}" for label, text in zip(parts, texts))
