@@ -13,7 +13,7 @@ from sevenlink.calls.stage import CallError, Details
 from sevenlink.core.transcript import shows_every_call, tool_calls, why_unfit
 from sevenlink.readers.messages import read_messages
 from sevenlink.readers.replies import join_exchanges, read_exchange, read_reply
-from sevenlink.report.html.case_values import transcript_lines
+from sevenlink.report.text.cases import transcript_lines
 from sevenlink.systems.results import answer_of
 from sevenlink.systems.service_replies import ReplyPaths
 

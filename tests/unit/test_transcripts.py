@@ -15,7 +15,8 @@ from sevenlink.core import limits
 from sevenlink.core.transcript import tool_calls, turns
 from sevenlink.evaluators.tools import ForbiddenTools, ToolCalls, ToolOrder
 from sevenlink.readers.messages import read_messages
-from sevenlink.report.html.case_values import transcript_html, transcript_lines
+from sevenlink.report.html.case_values import transcript_html
+from sevenlink.report.text.cases import transcript_lines
 from sevenlink.systems.results import answer_of
 from sevenlink.systems.service_replies import ReplyPaths
 

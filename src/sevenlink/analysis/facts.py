@@ -12,10 +12,9 @@ from typing import Any
 import pyarrow as pa
 
 from sevenlink.core.values import ABSENT, as_text, clip, digest, dumps, loads, lookup, storable
-from sevenlink.records.facts import CaseAttribute
 from sevenlink.records.metrics import PREDICTED, Forecasting, Labelling, probability, truth
 from sevenlink.records.order import position
-from sevenlink.records.record import Record
+from sevenlink.records.record import CaseAttribute, Record
 from sevenlink.records.spec import Criterion, Spec
 from sevenlink.records.where import Where, matching
 

@@ -26,8 +26,7 @@ from sevenlink.evidence.signing import (
     subjects_of,
     to_json,
 )
-from sevenlink.records.facts import CaseAttribute
-from sevenlink.records.record import Record, Records
+from sevenlink.records.record import CaseAttribute, Record, Records
 from sevenlink.records.schemas import DECLARED, SCHEMAS
 from sevenlink.records.spec import Spec
 from sevenlink.records.without_content import OPEN_FIELDS, stored_summary

@@ -15,7 +15,7 @@ from sevenlink.errors import ConfigError, nearest
 from sevenlink.labels.outputs import Output
 from sevenlink.readers.tables import read_table
 from sevenlink.records.spec import Criterion
-from sevenlink.report.html.case_values import transcript_lines
+from sevenlink.report.text.cases import transcript_lines
 
 # What people may write as a label: pass or fail, a grade on the judge's scale, or which of a pair is better.
 _DIGITS = {"1": True, "1.0": True, "0": False, "0.0": False}

@@ -11,8 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sevenlink.core.values import digest, loads
-from sevenlink.records.facts import CaseAttribute
-from sevenlink.records.record import Record
+from sevenlink.records.record import CaseAttribute, Record
 
 
 def position(seed: int) -> CaseAttribute:

@@ -1,11 +1,11 @@
-"""Reads and writes Parquet records, and masks secrets in them as they are written."""
+"""Reads and writes Parquet records, and the columns that are derived from them. Writing masks any secrets."""
 
 import hashlib
 import tempfile
 import weakref
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import IO, Any, Self
+from typing import IO, Any, NamedTuple, Self
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -19,6 +19,7 @@ _ROWS_AT_ONCE = 1000  # rows converted to Python values at a time, since many re
 _ROWS_TURNED = 128  # rows turned into columns at a time, so that they stay in the processor's cache
 
 MARK = "masked"  # the column, in a record that has it, that is true where a secret was masked
+ATTRIBUTE_PREFIX = "fact:"  # starts the name of a column that holds a `CaseAttribute`
 
 # The cases are the user's own, and are sent as they are. The others derive from records that are masked already.
 _AS_GIVEN = ("cases", "labels", "diagnose", "patterns", "decide", "recommend")
@@ -163,6 +164,36 @@ class Record:
 
 
 Records = Mapping[str, Record]
+
+_derived: weakref.WeakKeyDictionary[Record, dict[str, Any]] = weakref.WeakKeyDictionary()
+
+
+class CaseAttribute(NamedTuple):
+    """A value that is derived from each case's content without being content itself, such as the case's slice.
+
+    The links after measure read the content of cases only through such attributes. The redacted copy of the cases
+    record stores them as extra columns, so those links can be recomputed when the content is withheld.
+    """
+
+    name: str  # says all that `derive` depends on, besides the cases
+    derive: Callable[[Record], Any]  # an Arrow array, with a value for each case
+    is_id: bool = False  # an id or a digest, for which a redacted copy has a stand-in
+    records: tuple[str, ...] = ("cases", "all_cases")  # the records whose rows have this attribute
+
+    @property
+    def column(self) -> str:
+        return ATTRIBUTE_PREFIX + self.name
+
+    def of(self, cases: Record) -> Any:
+        """Return the attribute's value for each row of the record.
+
+        The values are read from a redacted copy's column, or else derived once per record.
+        """
+        known = _derived.setdefault(cases, {})
+        if self.name not in known:
+            is_stored = self.column in cases.stored_columns()
+            known[self.name] = cases.table(self.column)[0].combine_chunks() if is_stored else self.derive(cases)
+        return known[self.name]
 
 
 class RecordWriter:

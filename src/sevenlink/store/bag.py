@@ -16,8 +16,7 @@ from pydantic import BaseModel, ValidationError
 from sevenlink.core import limits
 from sevenlink.core.values import clip
 from sevenlink.errors import ConfigError, EvidenceError, nearest
-from sevenlink.records import facts
-from sevenlink.records.record import Record
+from sevenlink.records.record import ATTRIBUTE_PREFIX, Record
 from sevenlink.records.schemas import SCHEMAS, VERSIONS
 from sevenlink.store.objects import Folder
 
@@ -175,7 +174,7 @@ class Bag:
         except (pa.ArrowException, OSError, ValueError):
             raise self.damaged(path, "it is not a Parquet file") from None
         if self.may_have_case_attributes:
-            columns = pa.schema([each for each in columns if not each.name.startswith(facts.PREFIX)])
+            columns = pa.schema([each for each in columns if not each.name.startswith(ATTRIBUTE_PREFIX)])
         if not any(map(columns.equals, VERSIONS[name])):
             if list(columns)[: len(SCHEMAS[name])] == list(SCHEMAS[name]):
                 raise self.damaged(path, f"it has more columns than we know. {_USE_LATER_RELEASE}", "unknown_version")

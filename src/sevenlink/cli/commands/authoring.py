@@ -91,7 +91,7 @@ def register_try(commands: Commands) -> None:
 
 def try_cases(arguments: Arguments) -> Outcome:
     """show prompts, outputs and verdicts for a few cases, and what changed; decide nothing"""
-    from sevenlink.report.text.summary import tried_lines
+    from sevenlink.report.text.cases import tried_lines
 
     found = api.try_cases(
         arguments.suite,

@@ -90,10 +90,10 @@ def register_inspect(commands: Commands) -> None:
 
 def inspect(arguments: Arguments) -> Outcome:
     """show a run, one of its records, or its failed or missing cases"""
-    from sevenlink.report.html.case_values import case_transcript_lines
+    from sevenlink.report.text.cases import case_transcript_lines, record_lines
     from sevenlink.report.text.diagnosis import diagnosis_lines
     from sevenlink.report.text.listings import stopped_notes
-    from sevenlink.report.text.summary import record_lines, summary_lines
+    from sevenlink.report.text.summary import summary_lines
 
     run, store = arguments.run, arguments.store
     limit = arguments.limit or (None if arguments.json or arguments.limit == 0 else 20)

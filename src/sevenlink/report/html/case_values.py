@@ -5,17 +5,16 @@ values can be marked.
 """
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from difflib import SequenceMatcher
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
-from sevenlink.core.transcript import Transcript, call_at_fault, is_error, show_call, tool_calls
+from sevenlink.core.transcript import Transcript, tool_calls
 from sevenlink.core.values import (
     ABSENT,
     Remembered,
     as_text,
-    clip,
     count,
     digest,
     lazy_pattern,
@@ -23,6 +22,7 @@ from sevenlink.core.values import (
     shared_start,
 )
 from sevenlink.report.html.markup import Child, Html, el, join, sentence, short
+from sevenlink.report.words import Faults, Step, steps
 
 # Values that are nested deeper than this are shown as JSON.
 _DEPTH = 8
@@ -35,8 +35,6 @@ _SENTENCES = lazy_pattern(r"[^\n.!?]*[\n.!?]|[^\n.!?]+")
 # A text split into pieces. Each piece has a flag that is true if the compared text lacks the piece.
 Pieces = list[tuple[str, bool]]
 
-# The problems found in a transcript's tool calls, by the number of the call.
-Faults = Mapping[int, list[str]]
 
 _AROUND_FAULT = 3  # steps that are kept on each side of a call at fault, when some must be left out
 
@@ -164,65 +162,6 @@ class _Drawing:
         else:
             pieces = difference(text, other)[0] if self._mark == "del" else difference(other, text)[1]
         return [el(str(self._mark), shown(piece)) if differs else shown(piece) for piece, differs in pieces]
-
-
-class Step(NamedTuple):
-    """One displayed item of a transcript: a message, the model's reasoning, a tool call or a tool's result."""
-
-    kind: str  # system, user, assistant, reasoning, call, result or error
-    label: str
-    text: str
-    faults: list[str]
-    differs: bool = False  # true for a tool call that the compared transcript lacks
-
-
-def faults_in(scores: Iterable[Mapping[str, Any]]) -> Faults:
-    """Return the tool calls that evaluators blamed, given the rows of the measure record for one observation."""
-    faults: dict[int, list[str]] = {}
-    for score in scores:
-        number = call_at_fault(score.get("reason"))
-        if number is not None and score.get("passed") is not True:
-            faults.setdefault(number, []).append(f"{score['criterion']}: {score['reason'].partition(': ')[2]}")
-    return faults
-
-
-def steps(transcript: Transcript, faults: Faults) -> Iterator[Step]:
-    calls = tool_calls(transcript)
-    answered, upcoming, turn = {id(call.result): call for call in calls}, iter(calls), 0
-    for message in transcript:
-        role, text = message["role"], message["content"]
-        if thought := message.get("reasoning"):
-            yield Step("reasoning", "reasoning", thought, [])
-        if "unfit" in message:
-            yield Step("error", "doubt", text, [])
-        elif role == "tool":
-            kind, call = "error" if is_error(message) else "result", answered.get(id(message))
-            yield Step(kind, f"{kind} {call.number}" if call else kind, text, [])
-        elif role == "user":
-            turn += 1
-            yield Step(role, f"user {turn}", text, [])
-        elif text or not (thought or message.get("tool_calls")):
-            yield Step(role, "agent" if role == "assistant" else role, text, [])
-        for _, call in zip(message.get("tool_calls", ()), upcoming):
-            yield Step("call", f"call {call.number}", show_call(call.name, call.arguments), faults.get(call.number, []))
-
-
-def transcript_lines(transcript: Transcript, faults: Faults, *, is_whole: bool = False) -> Iterator[str]:
-    for kind, label, text, wrong, _ in steps(transcript, faults):
-        if kind == "system" and not is_whole and (len(text) > 64 or "\n" in text):
-            text = f"{clip(' '.join(text.split()), 40)} ({len(text):,} characters; see --json)"
-        first, *rest = text.splitlines() or [""]
-        yield f"{'>>' if wrong else '':<3}{label:<11} {first}"
-        yield from (f"{'':<15}{line}" for line in rest)
-        yield from (f">> {'at fault':<11} {each}" for each in wrong)
-
-
-def case_transcript_lines(case: Mapping[str, Any]) -> Iterator[str]:
-    """Yield the transcript of each replicate as terminal lines, for a case returned by `api.case_details`."""
-    for row in case.get("transcript", ()):
-        if row["messages"]:
-            faults = faults_in(score for score in case["measure"] if score["replicate"] == row["replicate"])
-            yield from ("", f"Transcript of replicate {row['replicate']}", *transcript_lines(row["messages"], faults))
 
 
 def differing_calls(before: Transcript, after: Transcript) -> tuple[set[int], set[int]]:

@@ -10,7 +10,7 @@ from sevenlink.evidence.recorded import Row
 from sevenlink.report import words
 from sevenlink.report.html.case_index import Filter
 from sevenlink.report.html.case_reading import Case, Observation
-from sevenlink.report.html.case_values import compared_html, differing_calls, faults_in, transcript_html, value_html
+from sevenlink.report.html.case_values import compared_html, differing_calls, transcript_html, value_html
 from sevenlink.report.html.markup import Child, Html, el, left_out, name, sentence
 
 Link = Callable[[Filter], str | None]
@@ -133,10 +133,8 @@ def _transcripts(observation: Observation, most: int | None) -> Html:
     If the baseline has a different transcript, the two stand side by side, and the tool calls that differ are marked.
     """
     ours, theirs = observation.transcript or [], observation.baseline_transcript
-    faults, draw = (
-        faults_in(observation.scores),
-        partial(transcript_html, width=most, most=most and max(most // 100, 16)),
-    )
+    faults = words.faults_in(observation.scores)
+    draw = partial(transcript_html, width=most, most=most and max(most // 100, 16))
     if theirs is None or theirs == ours:
         return folded("Transcript" + ", the same as the baseline's" * bool(theirs), draw(ours, faults), is_open=True)
     gone, new = differing_calls(theirs, ours)

@@ -4,7 +4,7 @@ import shlex
 from typing import Any
 
 from sevenlink.core.values import as_text, clip, count, show_number
-from sevenlink.report.html.case_values import transcript_lines
+from sevenlink.report.text.cases import transcript_lines
 from sevenlink.report.text.listings import interval_figures
 from sevenlink.report.text.screen import WIDTH, columns, note_lines, wrap
 from sevenlink.report.words import percentage

@@ -1,12 +1,11 @@
-"""Renders a run for an 80-column terminal: its summary, its plan, the cases that were tried, or a record's rows."""
+"""Renders a run's summary for an 80-column terminal, and the plan that says what a run would do."""
 
 import os
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from datetime import datetime
 from typing import Any
 
-from sevenlink.core.values import as_text, clip, count, printable, shared_start, show_number, titled
+from sevenlink.core.values import clip, count, printable, shared_start, show_number, titled
 from sevenlink.records.metrics import EACH_CLASS
 from sevenlink.report import words
 from sevenlink.report.text.screen import WIDTH, columns, fit, named_rows, note_lines, wrap
@@ -20,10 +19,6 @@ _SCREEN, _LEADING_RULES = 24, 2
 _SLICES, _FACTORS, _CLASSES = 4, 3, 5
 
 _CLASS_METRICS = ("precision", "recall", "f1")
-
-_INDENT = 12
-# The most characters that are shown of one value.
-_SHOWN = 1500
 
 
 def summary_lines(summary: Summary, *, whole: bool = False) -> list[str]:
@@ -121,12 +116,31 @@ def _table(title: str, results: Sequence[MetricResult], summary: Summary, whole:
 def _metrics(summary: Summary, whole: bool) -> Iterator[str]:
     yield from _table("metric", summary.metrics, summary, whole)
     yield from _judges(summary)
-    yield from class_lines(summary, whole=whole)
+    yield from _class_lines(summary, whole=whole)
 
 
 def _judges(summary: Summary) -> Iterator[str]:
     for measures in words.judges(summary).values():
         yield from wrap(f"{words.judge_in_words(measures[0])} {words.both_orders(measures)}".strip(), "  ", "    ")
+
+
+def _class_lines(summary: Summary, *, whole: bool) -> Iterator[str]:
+    """Yield a table of precision, recall and F1 for each class of a classification."""
+    found: dict[str, dict[str, dict[str, MetricResult]]] = defaultdict(lambda: defaultdict(dict))
+    for each in summary.metrics:
+        if each.slice and each.slice.startswith(f"{EACH_CLASS}="):
+            criterion, _, kind = each.id.rpartition(".")
+            found[criterion][each.slice.partition("=")[2]][kind] = each
+    for criterion, classes in found.items():
+        shown = list(classes)
+        hidden = 0 if whole else max(len(classes) - _CLASSES, 0)
+        if hidden:
+            estimates = {name: classes[name]["f1"].estimate for name in shown}
+            shown = sorted(shown, key=lambda name: (estimates[name] is None, estimates[name]))[:_CLASSES]
+        rows = [[f"  {name}", *(words.figures(classes[name][kind]) for kind in _CLASS_METRICS)] for name in shown]
+        yield from ["", *named_rows([[f"{criterion} by class", *_CLASS_METRICS], *rows])]
+        if hidden:
+            yield f"  (the lowest by f1; {hidden:,} more with: sevenlink inspect {summary.run_id})"
 
 
 def _comparisons(summary: Summary, whole: bool) -> Iterator[str]:
@@ -298,108 +312,3 @@ def plan_lines(plan: dict[str, Any]) -> list[str]:
     lines += [line for rule in plan["rules"] for line in wrap(rule["text"], f"Rule {rule['rule']}: ", "  ")]
     lines += note_lines(plan["warnings"])
     return [*lines, "", *wrap(plan["coverage"])]
-
-
-def record_lines(rows: list[dict[str, Any]], total: int = 0, width: int | None = 200) -> list[str]:
-    """Return the rows of a record as terminal lines, with a paragraph per row and a line per column."""
-    lines: list[str] = []
-    for row in rows:
-        for name, value in row.items():
-            if value is not None:
-                text = str(value) if isinstance(value, datetime) else as_text(value)
-                lines.append(f"{name:<14} {clip(text, width) if width else text}")
-        lines.append("")
-    return [*lines, f"{len(rows):,} of {total:,} are shown; see --limit."] if total > len(rows) else lines[:-1]
-
-
-# Precision, recall and F1 for each class of a classification.
-
-
-def class_lines(summary: Summary, *, whole: bool) -> Iterator[str]:
-    found: dict[str, dict[str, dict[str, MetricResult]]] = defaultdict(lambda: defaultdict(dict))
-    for each in summary.metrics:
-        if each.slice and each.slice.startswith(f"{EACH_CLASS}="):
-            criterion, _, kind = each.id.rpartition(".")
-            found[criterion][each.slice.partition("=")[2]][kind] = each
-    for criterion, classes in found.items():
-        shown = list(classes)
-        hidden = 0 if whole else max(len(classes) - _CLASSES, 0)
-        if hidden:
-            estimates = {name: classes[name]["f1"].estimate for name in shown}
-            shown = sorted(shown, key=lambda name: (estimates[name] is None, estimates[name]))[:_CLASSES]
-        rows = [[f"  {name}", *(words.figures(classes[name][kind]) for kind in _CLASS_METRICS)] for name in shown]
-        yield from ["", *named_rows([[f"{criterion} by class", *_CLASS_METRICS], *rows])]
-        if hidden:
-            yield f"  (the lowest by f1; {hidden:,} more with: sevenlink inspect {summary.run_id})"
-
-
-def tried_lines(found: dict[str, Any]) -> list[str]:
-    rows = found["cases"]
-    cases = sum(row["replicate"] == 0 for row in rows)
-    lines = [f"{found['suite']}  trying {cases:,} of {count(found['of'], 'case')}"]
-    number = 0
-    for row in rows:
-        number += row["replicate"] == 0
-        lines += ["", *_case(row, row.get("case_id", f"case {number}"))]
-    lines += ["", *(_tally(found) if rows else ["No case failed in that run."])]
-    lines += note_lines(found["warnings"])
-    return lines + (wrap(found["message"], "Stopped: ") if found["message"] else [])
-
-
-def _case(row: dict[str, Any], name: str) -> Iterator[str]:
-    last = row["previous"]
-    since = last and ("the last try" if last["from"] == "try" else f"run {last['from']}")
-    about = [
-        f"replicate {row['replicate']}" if row["replicate"] else None,
-        "no earlier output" if last is None else f"changed since {since}" if row["changed"] else f"same as in {since}",
-        "from the cache" if row["reused"] else None,
-    ]
-    yield f"{name}  ({', '.join(filter(None, about))})"
-    if "input" in row:
-        yield from _value("input", row["input"])
-        for message in row["prompt"] or ():
-            yield from _value("prompt", f"[{message['role']}] {as_text(message.get('content'))}")
-        if row["expected"] is not None:
-            yield from _value("expected", row["expected"])
-        yield from _value("error", row["error"]) if row["error_kind"] else _value("output", row["output"])
-        if row["changed"]:
-            yield from _value("was", last["output"])
-    earlier = {each["criterion"]: _tried_verdict(each) for each in last["verdicts"]} if last else {}
-    for each in row["verdicts"]:
-        verdict = _tried_verdict(each)
-        was = f" (was {earlier[each['criterion']]})" if earlier.get(each["criterion"], verdict) != verdict else ""
-        why = f": {each['reason']}" if each.get("reason") and not row["error_kind"] else ""
-        yield from _value(verdict, f"{each['criterion']}{was}{why}")
-
-
-def _tried_verdict(verdict: dict[str, Any]) -> str:
-    is_number = verdict["score"] is not None and verdict["score"] != verdict["passed"]
-    return f"{verdict['verdict']} {verdict['score']:.4g}" if is_number else str(verdict["verdict"])
-
-
-def _value(label: str, value: Any) -> Iterator[str]:
-    """Yield a labelled value as lines.
-
-    The value's line breaks are kept, since they are part of what the user is editing.
-    """
-    text = as_text(value)
-    if len(text) > _SHOWN:
-        half = _SHOWN // 2
-        text = f"{text[:half]}\n[{len(text) - _SHOWN:,} more characters; --json has them]\n{text[-half:]}"
-    for number, line in enumerate(text.split("\n")):
-        yield f"  {'' if number else label}".ljust(_INDENT - 1) + f" {line}".rstrip()
-
-
-def _tally(found: dict[str, Any]) -> Iterator[str]:
-    rows = found["cases"]
-    for place, first in enumerate(rows[0]["verdicts"]):
-        verdicts = Counter(row["verdicts"][place]["verdict"] for row in rows)
-        yield from wrap(
-            ", ".join(f"{times:,} {verdict}" for verdict, times in verdicts.most_common()), f"{first['criterion']}: "
-        )
-    calls = "; ".join(
-        f"{party} " + ", ".join(f"{number:,} {how}" for how, number in each.items())
-        for party, each in found["calls"].items()
-    )
-    yield f"{count(sum(bool(row['changed']) for row in rows), 'output')} changed. Nothing was decided."
-    yield from wrap(calls, "Calls: ")
