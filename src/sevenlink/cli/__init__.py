@@ -28,6 +28,13 @@ _EXITS = (
     "exit codes: 0 allowed; 1 a rule fails; 2 wrong call or suite; 3 not enough evidence; "
     "4 needs a person; 5 no sound evidence"
 )
+# Neither setting changes a result, and a user's own value wins.
+_LIBRARY_SETTINGS = {
+    # By default, the idle threads of NumPy and of SciPy each spin for a tenth of a second before they sleep.
+    "OPENBLAS_THREAD_TIMEOUT": "20",
+    # Arrow's own allocator keeps what it frees, so Python cannot use that memory again.
+    "ARROW_DEFAULT_MEMORY_POOL": "system",
+}
 
 
 def parser(only: str = "") -> Parser:
@@ -60,6 +67,8 @@ def main() -> NoReturn:
     Unlike `run_command`, this takes over the process's stdout, signals and exit code.
     """
     gc.set_threshold(500_000)  # rows hold no cycles, and the default spends a fifth of a large run looking for them
+    for name in _LIBRARY_SETTINGS.keys() - os.environ.keys():
+        os.putenv(name, _LIBRARY_SETTINGS[name])  # native code reads this, and `os.environ` stays as the user set it
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     argv, out = sys.argv[1:], sys.stdout
     answered = threading.Event()

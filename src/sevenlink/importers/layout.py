@@ -46,11 +46,13 @@ class SpooledRows:
         self.columns: dict[str, None] = {}  # in the order in which they first appear
         self._file, self._offsets = tempfile.TemporaryFile(), array("q", [0])  # noqa: SIM115
         weakref.finalize(self, self._file.close)
+        known, end = self.columns.keys(), 0
         for number, row in rows:
-            if not row.keys() <= self.columns.keys():
-                self.columns |= dict.fromkeys(row)
+            if not row.keys() <= known:
+                self.columns.update(dict.fromkeys(row))
             self.numbers.append(number)
-            self._offsets.append(self._offsets[-1] + self._file.write(marshal.dumps(row)))
+            end += self._file.write(marshal.dumps(row, 2))
+            self._offsets.append(end)
 
     def __len__(self) -> int:
         return len(self.numbers)

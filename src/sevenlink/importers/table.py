@@ -80,7 +80,7 @@ def results_of(rows: SpooledRows, table: Table, source: Source) -> Results:
     cases.collect()
     cases.refuse_doubts(is_typed=table.typed)
     _settle_errors(cases.scored_errors, by_row, rows, source)
-    cases.columns = results.columns = {name: cases.in_order(by_row.pop(name)) for name in layout.scores}
+    results.columns = {name: cases.in_order(by_row.pop(name)) for name in layout.scores}
     results.cases = MadeOnDemand(len(cases.ids), cases.make)
     if is_ragas:
         ragas.describe(results)
@@ -141,7 +141,6 @@ class _Cases:
         self.firsts: list[int] = []  # each case's first row
         self.later: dict[int, list[int]] = defaultdict(list)  # by a case's first row, its other rows
         self.replicates = 1
-        self.columns: dict[str, list[Score]] = {}
         self.by_input = layout.id is None and layout.input in rows.columns
         self.shares_inputs = False
         self.ungrouped: list[int] = []
@@ -206,7 +205,7 @@ class _Cases:
         remedy = f"Give --group {self.layout.input}, or --group {self.layout.id} if they are."
         repeats.check(self.source, len(firsts), remedy)
         self.ids, self.firsts = list(firsts), list(firsts.values())
-        counts = [len(self._rows_of(first)) for first in self.firsts]
+        counts = [1 + len(self.later.get(first, ())) for first in self.firsts]
         check_replicates(self.source, counts)
         self.replicates = max(counts)
 
@@ -217,27 +216,24 @@ class _Cases:
     def _refusal(self, at: int, cause: str) -> Exception:
         return refusal(f"{self.source}, row {self.rows.numbers[at]}", cause)
 
-    def _rows_of(self, first: int) -> list[int]:
-        return [first, *self.later.get(first, ())]
-
     def in_order(self, by_row: list[Score]) -> list[Score]:
         """Reorder a score column by case and then replicate, padding the cases that lack a replicate."""
         if self.replicates == 1:
             return by_row
         ordered: list[Score] = []
-        for positions in map(self._rows_of, self.firsts):
+        for first in self.firsts:
+            positions = [first, *self.later.get(first, ())]
             ordered += [by_row[at] for at in positions] + [NO_REPLICATE] * (self.replicates - len(positions))
         return ordered
 
     def make(self, index: int) -> Case:
-        layout, rows = self.layout, [self.rows[at] for at in self._rows_of(self.firsts[index])]
-        trials = [
-            Trial({name: column[at] for name, column in self.columns.items()}, row.get(layout.output))
-            for at, row in enumerate(rows, index * self.replicates)
-        ]
-        if len(trials) < self.replicates:
+        """Read one case from its rows. Its trials hold no scores, because `Results.columns` already has them."""
+        layout, first, key = self.layout, self.firsts[index], self.ids[index]
+        row = self.rows[first]
+        trials = [Trial({}, row.get(layout.output))]
+        if self.replicates > 1:
+            trials += [Trial({}, self.rows[at].get(layout.output)) for at in self.later.get(first, ())]
             trials += [Trial(error=NO_REPLICATE)] * (self.replicates - len(trials))
-        row, key = rows[0], self.ids[index]
         metadata = {column: row[column] for column in self.described if column in row}
         group = as_id(cell(row, layout.group)) or (key.partition("-")[0] if self.shares_inputs else None)
         return Case(key, row.get(layout.input), row.get(layout.expected), metadata, group, trials)
