@@ -374,9 +374,9 @@ def test_labels_that_may_have_been_picked_by_verdict_do_not_pass_a_rate(project)
         project.write("policy.yaml", rule(**limits))
         return project.cli("gate", "latest", "--policy", "policy.yaml", "--json").data["decisions"][0]["reason"]
 
-    assert reason(min=0.78) == "labels_not_drawn"
+    assert reason(min=0.78) == reason(min=0.6) == "labels_not_drawn"
     assert project.cli("verify", "latest").code == 0
-    assert reason(min=0.78, as_written=True) == reason(min=0.6) == "within_limit"
+    assert reason(min=0.78, as_written=True) == "within_limit"
 
 
 def test_an_empty_prompt_file_is_refused(project, serve):

@@ -166,6 +166,26 @@ def test_labels_of_a_change_that_fools_the_judge_stop_its_comparison(project, mo
     assert (found.state, found.reason == "judge_errs_unlike") == (state, state != "PASS")
 
 
+@pytest.mark.slow
+def test_a_comparison_does_not_pass_on_labels_that_nobody_drew(project, model):
+    baseline = judged(project, judge := model(fair), outputs(80, 80)).run().run_id
+    take(project, save(project, [{"case_id": f"c{i}", "label": i < 80} for i in range(45, 115)], "chosen.csv"))
+    assert validate(project)["state"] == "validated"
+
+    def compared(**settings):
+        rule = {"id": "no-worse", "metric": "ok", "kind": "non_inferiority", "margin": 0.15} | settings
+        summary = judged(project, judge, outputs(80, 80), {"rules": [rule]}).run(baseline=baseline)
+        return summary.exit_code, summary.decisions[0].reason, summary.warnings
+
+    assert compared(as_written=True) == (0, "within_limit", [])
+    assert compared() == (4, "labels_not_drawn", [])
+    assert project.cli("verify", "latest").code == 0
+    label(project, 50)
+    found = validate(project)
+    assert 50 < found["drawn"] < found["labels"]
+    assert compared() == (0, "within_limit", [])
+
+
 def scale_project(project, judge, rule):
     metrics = [{"id": "passing", "type": "pass_rate", "source": "ok"}]
     rules = {"rules": [{"id": "rule", **rule}]}

@@ -157,7 +157,26 @@ def test_ids_alone_are_not_taken_for_outputs_that_changed_since_the_draw(project
     with pytest.raises(ConfigError, match=f"drawn from run {first.run_id}"):
         take(project, path)
     assert take(project, path, first.run_id)["warnings"] == []
-    assert "another output" in take(project, path)["warnings"][0]
+    with pytest.raises(ConfigError, match="passed before with another output"):
+        take(project, path)
+    assert take(project, project.write("new.csv", "case_id,label\nc0,fail\n"))["warnings"] == []
+
+
+def test_1_and_0_are_refused_where_the_grade_0_would_pass(project, model):
+    judge = model(lambda _: '{"score": 0}')
+    judged(project, judge, outputs(1, 1), range=[0, 5], pass_at=2, lower_is_better=True, gate={}).run()
+    with pytest.raises(ConfigError, match="the grade 0 passes"):
+        take(project, project.write("digits.csv", "case_id,label\nc0,1\nc1,0\n"))
+    assert take(project, project.write("grades.csv", "case_id,label\nc0,0\nc1,4\n"))["imported"] == 2
+
+
+def test_the_labels_of_a_wholly_labelled_run_count_as_drawn(project, model):
+    judged(project, model(fair), outputs(2, 2)).run()
+    assert take(project, project.write("a.csv", "case_id,label\nc0,pass\nc1,pass\n"))["drawn"] == 0
+    assert take(project, project.write("b.csv", "case_id,label\nc2,fail\nc3,fail\n"))["drawn"] == 2
+    assert [validate(project)[name] for name in ("drawn", "warnings")] == [4, []]
+    judged(project, model(fair), outputs(2, 2, "new")).run()
+    assert [validate(project)[name] for name in ("drawn", "warnings")] == [4, []]
 
 
 def test_a_later_label_replaces_the_earlier_and_neither_is_cache(run):

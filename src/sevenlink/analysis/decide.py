@@ -32,12 +32,11 @@ _JUDGED_IN_ROUNDS = "Rounds would repeat the judge's mistakes, so this interval 
 
 
 def doubt_about(
-    spec: Spec, rule: Rule, metric: Metric, fields: Fields, change: Fields | None, if_picked: float | None
+    spec: Spec, rule: Rule, metric: Metric, fields: Fields, change: Fields | None
 ) -> tuple[str, str] | None:
     """Return the reason code and message of the first reason to distrust a decision, or None if there is none.
 
-    `fields` are those of the decision, and `change` is the metric's comparison with the baseline. `if_picked` is what a
-    judged rate would be if the labelled outputs were picked by their verdict.
+    `fields` are those of the decision, and `change` is the metric's comparison with the baseline.
     """
     for doubt in spec.doubts:
         if doubt.reason == NO_COMPARISON and not _is_surely_worse(change):
@@ -50,10 +49,6 @@ def doubt_about(
         figures = f"{fields['estimate']:.3g} if each cluster counts once, and {fields['per_case']:.3g} by case"
         advice = "Give its evaluator or metric `weight: group`, or `weight: case` with `max_group_size`."
         return "weight_not_stated", f"{'The change in ' * bool(rule.kind)}{metric.id} is {figures}. {advice}"
-    if if_picked is not None and _is_within(fields["estimate"], fields) and not _is_within(if_picked, fields):
-        found = f"If the labelled outputs were picked by the judge's verdict, {metric.id} is about {if_picked:.3g}."
-        advice = "Label a sample from `labels export` or, if they were not, give the rule `as_written: true`."
-        return "labels_not_drawn", f"{found} {advice}"
     ends = (fields.get("floor"), fields.get("ceiling"))
     if None not in ends and all(_is_within(end, fields) for end in ends):
         scale = f"{metric.id} can only be from {ends[0]:g} to {ends[1]:g}"
@@ -195,7 +190,7 @@ class Decider:
                 fields["message"] += f" {_JUDGED_IN_ROUNDS if metric.form.in_rounds else NO_BOUND_IN_ROUNDS}"
             if whole:
                 fields = at_early_stop(self.scores, rule, cases, whole[label], fields)
-            doubted = self._doubted(rule, metric, fields)
+            doubted = self._doubted(rule, metric, fields) or decider._undrawn(rule, metric, cases, len(parts), fields)
             fields = self._with_review_and_limits(rule, fields | doubted)
             if self.scores.version > 2:
                 fields["harm"] = decider._harm(rule, metric, cases, len(parts), fields, is_doubted=bool(doubted))
@@ -328,13 +323,38 @@ class Decider:
 
         `doubt_about` finds the doubts, such as a limit that no result could fail.
         """
+        if not self._would_not_block(fields):
+            return {}
+        doubt = doubt_about(self.spec, rule, metric, fields, self._inferred.get((True, metric.id)))
+        return _verdict(State.MANUAL_REVIEW, *doubt) if doubt else {}
+
+    def _would_not_block(self, fields: Fields) -> bool:
+        """Return whether a decision passes or only warns. Versions 1 and 2 of the link had no doubts."""
         state, blocking = fields["state"], self.policy.blocking
         only_warns = state == State.INSUFFICIENT_EVIDENCE and state not in blocking and self.policy.block_on != ()
-        if self.scores.version < 3 or not (state == State.PASS or only_warns):
+        return self.scores.version > 2 and (state == State.PASS or only_warns)
+
+    @cached_property
+    def _on_drawn_labels(self) -> "Decider":
+        return Decider(self.scores.with_drawn_labels())
+
+    def _undrawn(self, rule: Rule, metric: Metric, cases: Any, fan_out: int, fields: Fields) -> Fields:
+        """Return the fields of a MANUAL_REVIEW if a decision needs labels that were not drawn, and else an empty dict.
+
+        Outputs that someone picked for labelling may be the easy ones, which makes the judge look better than it is. So
+        the rule is decided again without their labels, and must do as well.
+        """
+        chosen = self.judging.undrawn(rule, metric, fields) if self._would_not_block(fields) else 0
+        if not chosen or rule.as_written:
             return {}
-        if_picked = self.judging.if_picked(rule, metric, fields.get("as_judged"))
-        doubt = doubt_about(self.spec, rule, metric, fields, self._inferred.get((True, metric.id)), if_picked)
-        return _verdict(State.MANUAL_REVIEW, *doubt) if doubt else {}
+        if self._on_drawn_labels._decide(rule, metric, cases, fan_out)["state"] in (State.PASS, fields["state"]):
+            return {}
+        message = (
+            f"The rule rests on {count(chosen, 'label')} that no random sample drew, which may flatter the judge. "
+            "Label a sample from `labels export` and validate again or, if they were chosen at random, give the rule "
+            "`as_written: true`."
+        )
+        return _verdict(State.MANUAL_REVIEW, "labels_not_drawn", message)
 
     def _interval(self, rule: Rule, metric: Metric, cases: Any, alpha: float) -> Fields:
         return self.judging.allow(rule, metric, cases, alpha, self._as_measured(rule, metric, cases, alpha))

@@ -279,6 +279,13 @@ class Scores:
         view._series[source] = series._replace(values=values, passed=passed)
         return view
 
+    def with_drawn_labels(self) -> "Scores":
+        """Return the same scores, but with judges validated only on the labels that a random sample drew."""
+        drawn = Record.of("validation", (row for row in self.records["validation"].dicts() if row["drawn"]))
+        view = Scores(self.spec, {**self.records, "validation": drawn}, self.version)
+        view.columns = self.columns
+        return view
+
     def named(self, cases: Any) -> list[str]:
         """Return the ids of the cases at these indexes."""
         return list(self.ids.take(cases).to_pylist())

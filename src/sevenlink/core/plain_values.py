@@ -19,6 +19,7 @@ _SECRET_NAME = lazy_pattern(
 _NAME_ABOUT_A_SECRET = lazy_pattern(
     r"^(is|has|use|require|allow|enable|disable|max|min|num)_|(^|_)(eos|bos|pad|stop|sort|cache|partition|public)_"
     r"|_(name|file|path|dir|url|env|prompt|template|policy|mode|model|length|limit|ttl|type|header|rate)$"
+    r"|_(budget|count|threshold|mark|score|label)$|(^|_)((answer|output)_key|refusal_phrase|email_signature)$"
 )
 # Under these names, a long mix of letters and digits is usual, and says what was tested or where.
 _SETTING_NAME = lazy_pattern(
@@ -28,6 +29,14 @@ _SETTING_NAME = lazy_pattern(
 )
 # These words outweigh those, as in BUILD_HOOK and MODEL_AUTH.
 _ACCESS_NAME = lazy_pattern(r"(^|_)(auth|access|(web)?hook|dsn|session|sas|sig|licen[cs]e|trigger|api)(_ur[il])?$")
+# Under these names, words with hyphens or symbols name a thing. Under any other, they could be a password.
+_NAME_OF_A_THING = lazy_pattern(
+    r"(^|_)(app|application|service|project|product|agent|assistant|bot|persona|role|team|org|organi[sz]ation|company"
+    r"|brand|workspace|namespace|cluster|environment|stage|experiment|dataset|collection|table|database|queue|feature"
+    r"|task|skill|intent|category|label|title|slug|variant|strategy|mode|style|tone|profile|template|prompt|policy"
+    r"|embedding|engine|provider|retriever|topic|channel|tool|answer|greeting|message|format|glob|department|language)$"
+)
+_HINT_OF_A_SECRET = lazy_pattern(r"pass|pw|key|token|secret|auth|cred|login|access|seed|private|unlock|seal|code")
 _QUANTITY_NAME = lazy_pattern(
     r"(^|_)(max|min|num|count|size|bytes|memory|limit|timeout|ttl|interval|duration|ms|ns|secs?|seconds|time|timestamp"
     r"|epoch|date|\w*seed)(_|$)"
@@ -42,10 +51,9 @@ _PIECE = lazy_pattern(r"""[^\s;&,=:/?@"'{}\[\]\\]+""")
 _ORDINARY = lazy_pattern(r"[A-Za-z\d]{1,7}|\d{8}|[A-Z]{1,15}|[a-z]{1,20}|(?:[A-Z]{0,3}[a-z]{3,15}){1,5}+[A-Z]{0,3}")
 _UNSPEAKABLE = lazy_pattern(r"(?i)[b-df-hj-np-tv-xz]{6}")
 _MIXED = lazy_pattern(r"(?i)[a-z]\d+[a-z]|\d[a-z]+\d")
-_PASSWORD = lazy_pattern(
-    r"(?=.{21})[A-Za-z]{3,}(?:[-_][A-Za-z]{3,}){2,}(?:[-_]?\d+)?"  # a phrase of three or more words
-    r"|(?=.*[A-Za-z])[^\s/]*[!#$%^&*@][^\s/]*"
-)
+_PHRASE = lazy_pattern(r"(?=.{21})[A-Za-z]{3,}(?:[-_][A-Za-z]{3,}){2,}(?:[-_]?\d+)?")  # of three or more words
+_PASSWORD = lazy_pattern(r"(?=.*[A-Za-z])[^\s/]*[!#$%^&*@][^\s/]*")
+_DIGIT_OR_INNER_CAPITAL = lazy_pattern(r"\d|[a-z][A-Z]")
 _EMAIL = lazy_pattern(r"[\w.+-]+@[\w-]+(\.[\w-]+)+")
 _SHORTEST_PIECE, _LONGEST_VALUE = 8, 32 * 1024
 
@@ -74,7 +82,7 @@ def secret_parts(name: str, value: str) -> list[str]:
     words = snake_case(name)
     if is_secret or _ACCESS_NAME.search(words) or not _SETTING_NAME.search(words):
         parts += filter(_looks_random, _PIECE.findall(_HOST.sub("", searched)))
-        is_secret |= len(value) < 200 and bool(_PASSWORD.fullmatch(value)) and not _EMAIL.fullmatch(value)
+        is_secret |= len(value) < 200 and _looks_like_a_password(words, value)
     return list(dict.fromkeys([value, *parts, *map(unquote, parts)])) if is_secret or parts else []
 
 
@@ -86,6 +94,16 @@ def is_ordinary_word(text: str) -> bool:
 def _names_a_secret(name: str) -> bool:
     words = snake_case(name)
     return bool(_SECRET_NAME.search(words)) and not _NAME_ABOUT_A_SECRET.search(words)
+
+
+def _looks_like_a_password(words: str, value: str) -> bool:
+    """Return whether a value could be a password that a person made up. `words` is its name in snake case."""
+    names_a_thing = _NAME_OF_A_THING.search(words) and not _HINT_OF_A_SECRET.search(words)
+    if _PHRASE.fullmatch(value):
+        return not names_a_thing
+    if _EMAIL.fullmatch(value) or (names_a_thing and not _DIGIT_OR_INNER_CAPITAL.search(value)):
+        return False
+    return bool(_PASSWORD.fullmatch(value))
 
 
 def _is_quantity(name: str, value: str) -> bool:

@@ -115,14 +115,19 @@ def import_labels(
     sheet.refuse(path, problems)
     before = judged.labels.current()
     if not sheet.has_outputs(rows[0].shown):
-        warnings += _check_ids_alone(path, labels, before, samples)
+        _check_ids_alone(path, labels, before, samples)
     scores = {label["score"] for label in labels.values()} - {None}
     if scores and scores <= {0, 1} and judged.criterion.range != (0, 1):
+        if scores == {0, 1} and judged.criterion.reaches_mark(0):
+            cause = "on the judge's scale the grade 0 passes, but here 1 and 0 could mean pass and fail"
+            raise ConfigError("bad_labels", f"{path}: {cause}. Nothing was imported. Write pass and fail.")
         warnings.append(
             "1 and 0 were read as grades on the judge's scale. If they mean pass and fail, write those words."
         )
+    drawn |= judged.wholly_labelled(labels.keys() | before.keys())
     own = {content: answers.by_person.get(by) for content, answers in judged.labels.answers().items()}
-    judged.labels.add(judged.run_id, (label | {"by": by, "settles": settles} for label in labels.values()))
+    stored = (label | {"by": by, "settles": settles, "drawn": content in drawn} for content, label in labels.items())
+    judged.labels.add(judged.run_id, stored)
     replaced = before if settles else {content: label for content, label in own.items() if label}
     again = [
         (said(labels[content], judged.criterion), said(replaced[content], judged.criterion))
@@ -144,11 +149,8 @@ def import_labels(
 
 def _check_ids_alone(
     path: Path, labels: LabelsByContent, before: LabelsByContent, samples: list[dict[str, Any]]
-) -> list[str]:
-    """Check a label file that has case ids but no outputs, and so could describe another run.
-
-    Raise an error if that is likely, and otherwise return any warnings.
-    """
+) -> None:
+    """Refuse a label file that has case ids but no outputs, if it is likely to describe another run."""
     ids = {label["case_id"] for label in labels.values()}
     new = {label["case_id"] for content, label in labels.items() if content not in before and not label["drawn"]}
     for sample in samples:
@@ -160,12 +162,13 @@ def _check_ids_alone(
                 f"{path}: these cases were drawn from run {sample['run_id']}, where {min(changed)!r} had another "
                 "output. Nothing was imported. Name that run with --run, or add an `output` column.",
             )
-    if changed := new & {label["case_id"] for label in before.values()}:
-        return [
-            f"Labelled before with another output: {count(len(changed), 'case')}, such as {min(changed)!r}. "
-            "The file shows no outputs, so its labels are taken to be of this run's. If they are not, label again."
-        ]
-    return []
+    passed = {label["case_id"] for label in labels.values() if label["label"]}
+    if changed := new & passed & {label["case_id"] for label in before.values() if label["label"]}:
+        raise ConfigError(
+            "bad_labels",
+            f"{path}: it passes {min(changed)!r}, which was passed before with another output, so it may be of an "
+            "earlier run. Nothing was imported. Add an `output` column, or label a file from `labels export`.",
+        )
 
 
 def _advice(judged: Judged, samples: list[dict[str, Any]], row: sheet.Row) -> str:

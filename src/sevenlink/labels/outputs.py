@@ -129,6 +129,15 @@ class Judged:
         statuses = self.scores.measured(self.criterion, "status")["status"]
         return outputs_of(self.evaluator, self.criterion, self.scores.records, statuses)
 
+    def wholly_labelled(self, labelled: Collection[str]) -> set[str]:
+        """Return the contents of all outputs if each is labelled, since nobody picked those. Otherwise return none."""
+        contents = set[str]()
+        for output in self.outputs():
+            if (content := output.content) not in labelled:
+                return set()
+            contents.add(content)
+        return contents
+
     def find(self, contents: list[str]) -> list[Output]:
         """Return the first output with each of these content digests, in their order."""
         found, wanted = dict[str, Output](), set(contents)

@@ -17,7 +17,7 @@ from sevenlink.errors import ConfigError, SevenlinkError
 from sevenlink.evaluators.base import Evaluator
 from sevenlink.evaluators.judge import WithRubric
 from sevenlink.labels.asking import judge_labels, verdict_fields
-from sevenlink.labels.outputs import Judged
+from sevenlink.labels.outputs import Judged, members_of
 from sevenlink.labels.run_records import orders_record
 from sevenlink.records.record import Record
 from sevenlink.records.spec import Spec
@@ -32,7 +32,6 @@ from sevenlink.store.labels import (
     save_validation,
     shown_under_other_rubrics,
     validation_record,
-    warn_of_chosen,
 )
 from sevenlink.store.sealed import unsealed
 from sevenlink.summary import Calls, Usage
@@ -95,7 +94,7 @@ def validate(
     state.listeners.append(progress)
     _require_current_verdicts(judged)
     paired = pairs_of(judged, state, this_run_only=this_run_only)
-    rows, tuned_on = _without_tuning(judged, spec, paired.rows, open_run, state)
+    rows, tuned_on = _without_tuning(judged, spec, _marked_as_drawn(judged, paired.rows, open_run), open_run, state)
     differing = [pair for pair in paired.rows if not pair["is_unsettled"] and disagrees(pair)]
     if rows and save:
         save_validation(judged.store, judged.suite, criterion, validation_record(rows))
@@ -107,7 +106,9 @@ def validate(
     both_orders = consistency(Scores(spec, {**judged.scores.records, **orders}), name)
     measures = Record.of("judges", [*validation.assess(bar, spec.alpha), *both_orders]).dicts()
     first, unsettled = measures[0], sum(pair["is_unsettled"] for pair in rows)
-    warn_of_chosen(rows, name, state.warn)
+    if first["drawn"] < first["labels"]:
+        chosen = count(first["labels"] - first["drawn"], "label")
+        state.warn(f"Not from a drawn sample: {chosen} of {name}. A rule that needs them to pass goes to a person.")
     if unsettled:
         state.warn(f"People disagree on {count(unsettled, 'output')}. Each is missing until they settle it.")
     missing = [pair for pair in paired.rows if pair["verdict"] is None]
@@ -141,6 +142,20 @@ def spent(state: RunState) -> dict[str, Any]:
         "usage": Usage.model_validate(state.usage["judge"]).model_dump(),
         "warnings": state.warnings,
     }
+
+
+def _marked_as_drawn(judged: Judged, rows: list[Label], open_run: Callable[[str], Judged]) -> list[Label]:
+    """Mark as drawn the labels that came up in a later sample, and those of a run whose every output has one."""
+    if all(pair["drawn"] for pair in rows):
+        return rows
+    labelled, samples = judged.labels.current().keys(), judged.labels.samples()
+    drawn = judged.wholly_labelled(labelled)
+    for population in {each["population"] for each in samples if "population" in each}:
+        drawn |= members_of((each for each in samples if each.get("population") == population), labelled)
+    for run_id in {pair["run_id"] for pair in rows if not pair["drawn"]} - {judged.run_id}:
+        with suppress(SevenlinkError):  # the run may have expired
+            drawn |= open_run(run_id).wholly_labelled(labelled)
+    return [pair | {"drawn": True} if pair["content"] in drawn else pair for pair in rows]
 
 
 def _validation(judged: Judged, rows: list[Label]) -> Validation:

@@ -270,9 +270,7 @@ def validated_labels(
     given = {content for content, label in now.items() if is_given(label)}
     if newest > stamped(file) and given - {pair["content"] for pair in pairs}:
         warn(f"More labels for {name} came in after its judge was validated. To measure it by them: `judges validate`.")
-    kept = [bounded(pair, criterion) for pair in updated if is_given(pair)]
-    warn_of_chosen(kept, name, warn)
-    return kept
+    return [bounded(pair, criterion) for pair in updated if is_given(pair)]
 
 
 def said(label: Label, criterion: Criterion) -> Label:
@@ -300,14 +298,6 @@ def validation_record(pairs: Iterable[Label]) -> Record:
     """
     unquoted = dict.fromkeys(_QUOTED)
     return Record.of("validation", (pair if disagrees(pair) else pair | unquoted for pair in pairs))
-
-
-def warn_of_chosen(pairs: list[dict[str, Any]], criterion: str, warn: Callable[[str], None]) -> None:
-    if chosen := sum(not pair["drawn"] for pair in pairs):
-        warn(
-            f"Not from a drawn sample: {count(chosen, 'label')} of {criterion}. The judge's measured errors hold "
-            "only if those outputs were chosen without regard to its verdict."
-        )
 
 
 class Checks(NamedTuple):

@@ -239,17 +239,16 @@ class Judging:
         beside = {"as_judged": judged["estimate"], "observed_lower": None, "observed_upper": None, "per_case": None}
         return judged | asdict(found) | beside | {"assumption": ASSUMPTIONS[method]}
 
-    def if_picked(self, rule: Rule, metric: Metric, judged: float | None) -> float | None:
-        """Return what people's rate would be if the outputs to label had been picked by the judge's verdict.
+    def undrawn(self, rule: Rule, metric: Metric, fields: Fields) -> int:
+        """Count the labels that a decision takes from the judge's validation, and that no random sample drew.
 
-        `judged` is the judge's own rate. The result is None unless the rule is corrected by error rates from a
-        validation, which such picking would distort.
+        A decision on people's labels of this run's own outputs takes none from there.
         """
-        if judged is None or rule.as_written or self.method(rule, metric) != Method.CARRIED:
-            return None
-        is_turned = self.counts_failures(metric)
-        rate = self.validations[metric.source].rate_if_picked(1 - judged if is_turned else judged)
-        return 1 - rate if is_turned and rate is not None else rate
+        method = self.method(rule, metric)
+        if method not in (Method.CARRIED, Method.DIFFERENCE, Method.AS_JUDGED):
+            return 0
+        counts = self.validations[metric.source].counts
+        return 0 if fields.get("assumption") == ALL_LABELLED else int(counts["labels"] - counts["drawn"])
 
     def _check_as_judged(self, rule: Rule, metric: Metric) -> None:
         may_gate = self.is_validated(metric.source) or not self.scores.spec.policy.require_validated_judges

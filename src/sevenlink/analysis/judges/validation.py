@@ -53,17 +53,6 @@ class Validation:
     def agreement(self, alpha: float, cap: int | None = None) -> stats.Agreement:
         return stats.agreement(self.labels, self.verdicts, alpha, self.groups, cap=cap)
 
-    def rate_if_picked(self, judged: float) -> float | None:
-        """Estimate people's pass rate for a run, supposing that outputs were picked for labelling by their verdict.
-
-        Such picking distorts the hit rates, but not how often each verdict is right. `judged` is the judge's pass rate.
-        The result is None if every label was drawn at random.
-        """
-        passed, failed = (self.labels[self.verdicts == verdict] for verdict in (1, 0))
-        if self.counts["drawn"] == self.counts["labels"] or not (len(passed) and len(failed)):
-            return None
-        return float(judged * passed.mean() + (1 - judged) * failed.mean())
-
     def assess(self, bar: JudgeBar, alpha: float) -> list[Fields]:
         """Measure the judge against the policy's minimum agreement and hit rates, and return its `judges` rows."""
         found = self.agreement(alpha)
