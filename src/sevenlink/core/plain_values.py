@@ -64,9 +64,10 @@ def snake_case(name: str) -> str:
 
 
 def secret_parts(name: str, value: str) -> list[str]:
-    """Return the value and those parts of it that may be secret, or an empty list if it is plainly no secret.
+    """Return the texts to mask for an environment variable, or an empty list if its value is plainly no secret.
 
-    The parts count because an error often quotes only the password of a connection string, or the path of a webhook.
+    They are the whole value and those parts of it that may be secret. The parts count because an error often quotes
+    only the password of a connection string, or the path of a webhook.
     """
     value = value.strip()
     if _SWITCH.fullmatch(value) or _is_path(value):
@@ -97,7 +98,10 @@ def _names_a_secret(name: str) -> bool:
 
 
 def _looks_like_a_password(words: str, value: str) -> bool:
-    """Return whether a value could be a password that a person made up. `words` is its name in snake case."""
+    """Return whether an environment variable's value could be a password that a person made up.
+
+    `words` is the variable's name in snake case.
+    """
     names_a_thing = _NAME_OF_A_THING.search(words) and not _HINT_OF_A_SECRET.search(words)
     if _PHRASE.fullmatch(value):
         return not names_a_thing

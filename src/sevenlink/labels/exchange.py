@@ -46,7 +46,11 @@ def export_sample(judged: Judged, path: Path, size: int, seed: int, overlap: flo
 
 
 def _shared_out(judged: Judged, by: str) -> tuple[list[str], set[str]]:
-    """Return the outputs that await this person's second opinion, and the members of others' unfinished files."""
+    """Find how a run's outputs are already shared out among the people who label them.
+
+    Return the digests of the outputs that need a second opinion from the person `by`, and the digests of the outputs in
+    files that other people have not finished.
+    """
     people = {content: set(answers.by_person) for content, answers in judged.labels.answers().items()}
     samples = [sample for sample in judged.labels.samples() if sample["run_id"] == judged.run_id]
     theirs = [
@@ -84,7 +88,7 @@ def import_labels(
 ) -> dict[str, Any]:
     """Store the labels in a file as those of one person, and return a report. If a row has a problem, none is stored.
 
-    With `settles`, they outrank what people have said of these outputs so far.
+    With `settles`, the file's labels settle disagreements: they replace what people have said of these outputs so far.
     """
     every, grades, warnings = sheet.read(path, options, judged.criterion)
     rows = [row for row in every if row.label is not None]
@@ -150,7 +154,7 @@ def import_labels(
 def _check_ids_alone(
     path: Path, labels: LabelsByContent, before: LabelsByContent, samples: list[dict[str, Any]]
 ) -> None:
-    """Refuse a label file that has case ids but no outputs, if it is likely to describe another run."""
+    """Refuse a label file that names cases without showing their outputs, if it seems to be about another run."""
     ids = {label["case_id"] for label in labels.values()}
     new = {label["case_id"] for content, label in labels.items() if content not in before and not label["drawn"]}
     for sample in samples:
@@ -209,7 +213,10 @@ class _OutputFinder:
                 self._by_text[text].append(output)
 
     def _in_both_orders(self, outputs: Iterator[Output]) -> Iterator[Output]:
-        """Yield the outputs, and each pair in both orders if the file shows both, since it may have swapped A and B."""
+        """Yield the outputs that a label file's rows may match.
+
+        If the file shows both outputs of a pair, each pair is yielded in both orders, since A and B may be swapped.
+        """
         for output in outputs:
             if output.is_first is not None and sheet.has_outputs(self._columns):
                 yield output._replace(is_first=not output.is_first)

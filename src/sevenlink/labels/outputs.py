@@ -1,4 +1,7 @@
-"""A run's outputs as its judge saw them and as people are shown them, and random samples of those outputs."""
+"""Reads the outputs of a run that people can label, and draws random samples of them.
+
+People are shown exactly what the judge was shown.
+"""
 
 import math
 from collections.abc import Collection, Iterable, Iterator
@@ -47,7 +50,7 @@ class Output(NamedTuple):
 
     @property
     def shown(self) -> dict[str, str]:
-        """The parts, under the column names that people see.
+        """The texts that people are shown, such as the input and the output, by the name of their column.
 
         A pair's outputs are called A and B, to hide which run gave which.
         """
@@ -130,7 +133,10 @@ class Judged:
         return outputs_of(self.evaluator, self.criterion, self.scores.records, statuses)
 
     def wholly_labelled(self, labelled: Collection[str]) -> set[str]:
-        """Return the contents of all outputs if each is labelled, since nobody picked those. Otherwise return none."""
+        """Return the digests of all of the run's outputs if every one is in `labelled`, and otherwise an empty set.
+
+        When every output has a label, nobody can have picked which to label, so the labels count as a random sample.
+        """
         contents = set[str]()
         for output in self.outputs():
             if (content := output.content) not in labelled:
@@ -138,8 +144,13 @@ class Judged:
             contents.add(content)
         return contents
 
+    def measure_facts(self) -> dict[str, Any]:
+        """Return what the run recorded about its scoring, such as the files read and the models that replied."""
+        nodes = self.bundle.statement()["predicate"]["nodes"]
+        return next((node["facts"] for node in nodes if node["link"] == "measure"), {})
+
     def find(self, contents: list[str]) -> list[Output]:
-        """Return the first output with each of these content digests, in their order."""
+        """Return, for each of these content digests in turn, the run's first output that has that digest."""
         found, wanted = dict[str, Output](), set(contents)
         for output in self.outputs() if wanted else ():
             content = output.content
@@ -179,9 +190,10 @@ class Draw(NamedTuple):
     already_labelled: int  # in the population
 
     def save(self, judged: Judged, overlap: float = 0, by: str | None = None) -> str:
-        """Store the sample and return its name. The share `overlap` of it, evenly spread, goes to two people.
+        """Store this sample of outputs, and return its name.
 
-        `by` is the person to whom it is handed as a file.
+        `overlap` is the share of the outputs that two people should label, and those are spread evenly through the
+        sample. `by` is the person who gets the sample as a file.
         """
         drawn = {"population": self.population, "size": self.size, "seed": self.seed, "members": self.members, "by": by}
         due = [math.ceil(round(overlap * number, 9)) for number in range(len(self.to_label) + 1)]
@@ -195,11 +207,12 @@ class Draw(NamedTuple):
 
 
 def draw(judged: Judged, size: int, seed: int, *, may_be_empty: bool = False, taken: Collection[str] = ()) -> Draw:
-    """Draw a sample by taking outputs in a random order until `size` unlabelled ones have come up.
+    """Draw a random sample of a run's outputs that includes `size` outputs without a label.
 
-    Labelled outputs that come up are members too, or the sample would hold only what has changed. The order depends on
-    the whole population, so that outputs which were labelled, and left alone for being good, do not come first again.
-    Outputs that are `taken` by other people's samples are passed over.
+    Outputs are taken in a random order until that many have come up. Labelled outputs that come up on the way belong to
+    the sample too, or it would hold only the outputs that have changed since they were labelled. The order depends on
+    all of the run's outputs, so that a later run does not start with the same ones again. Outputs in `taken`, which
+    other people are labelling, are passed over.
     """
     labelled, contents = judged.labels.current().keys(), {output.content for output in judged.outputs()}
     population, members, wanted = population_of(contents), list[str](), list[str]()
@@ -218,10 +231,10 @@ def draw(judged: Judged, size: int, seed: int, *, may_be_empty: bool = False, ta
 
 
 def members_of(samples: Iterable[dict[str, Any]], labelled: Collection[str]) -> set[str]:
-    """Return the members, labelled or not, of those samples of one population that people have worked on.
+    """Return the digests of all outputs, labelled or not, in those samples that people have started to label.
 
-    A sample that was abandoned for another is left out. It is recognised by having no labels beyond those of the other
-    sample's members.
+    The samples must have been drawn from the same outputs. A sample that was abandoned for another is left out. It is
+    recognised by having no labels beyond those that belong to the other sample.
     """
     members: set[str] = set()
     for sample in sorted(samples, key=lambda each: sum(content not in labelled for content in each["members"])):

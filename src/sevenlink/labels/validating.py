@@ -50,7 +50,11 @@ class Paired(NamedTuple):
 
 
 def pairs_of(judged: Judged, state: RunState, *, this_run_only: bool) -> Paired:
-    """Pair each label with the run's verdict or, unless `this_run_only`, with one that the judge is asked for."""
+    """Pair each of people's labels with the judge's verdict on the same output.
+
+    The run has the verdicts on its own outputs. The judge is asked about labelled outputs of other runs, or with
+    `this_run_only` those labels are left out.
+    """
     labels = {content: row | said(row, judged.criterion) for content, row in judged.labels.current().items()}
     paired = {label["content"]: label for label in _in_run(judged, labels)}
     others = [label for content, label in labels.items() if content not in paired]
@@ -70,7 +74,10 @@ def pairs_of(judged: Judged, state: RunState, *, this_run_only: bool) -> Paired:
 
 
 def _lacks_metadata(label: Label, judge: Evaluator | None) -> bool:
-    """Return whether the judge's rubric reads `metadata`, which a label holds only if its own rubric read it."""
+    """Return whether a stored label lacks the case's `metadata`, although this judge's rubric needs it.
+
+    A label keeps the metadata only if the rubric in use when it was given read the metadata too.
+    """
     if not isinstance(judge, WithRubric) or "metadata" not in judge.parts_read or label["context"] is None:
         return False
     context = loads(label["context"])
@@ -145,7 +152,11 @@ def spent(state: RunState) -> dict[str, Any]:
 
 
 def _marked_as_drawn(judged: Judged, rows: list[Label], open_run: Callable[[str], Judged]) -> list[Label]:
-    """Mark as drawn the labels that came up in a later sample, and those of a run whose every output has one."""
+    """Return the labels, with `drawn` set on each one that can count as part of a random sample.
+
+    A label that was given outside a sample counts if its output came up in a later sample, or if every output of its
+    run has a label.
+    """
     if all(pair["drawn"] for pair in rows):
         return rows
     labelled, samples = judged.labels.current().keys(), judged.labels.samples()
@@ -164,7 +175,10 @@ def _validation(judged: Judged, rows: list[Label]) -> Validation:
 
 
 def _require_current_verdicts(judged: Judged) -> None:
-    """Refuse a run whose verdicts are from before its judge changed. They would validate a judge that is gone."""
+    """Raise an error if the judge was found to have changed after it gave this run's verdicts.
+
+    Such verdicts would validate the judge as it was, and not as it is now.
+    """
     changed = checks_of(judged.store, judged.criterion).changed
     made = judged.scores.measured(judged.criterion, "made_at")["made_at"].cast(pa.int64()).drop_null()
     if changed and any((moment + 1) / 1000 < changed for moment in made.to_pylist()):
@@ -175,11 +189,11 @@ def _require_current_verdicts(judged: Judged) -> None:
 def _without_tuning(
     judged: Judged, spec: Spec, rows: list[Label], open_run: Callable[[str], Judged], state: RunState
 ) -> tuple[list[Label], int]:
-    """Return the labels that may validate an edited rubric, and how many of them it may have been tuned on.
+    """Keep an edited rubric from being validated by the very outputs that its author had in view.
 
-    If the edit fixed a disagreement that was seen under an earlier rubric, that label counts as missing, which lowers
-    the bounds. If the judge is then undecided, the labels that were never used with another rubric may validate it
-    alone.
+    Return the labels to validate with, and how many of them the rubric may have been tuned on. If the edit fixed a
+    disagreement that was seen under an earlier rubric, that label counts as missing, which lowers the bounds. If the
+    judge is then undecided, the labels that were never used with another rubric may validate it alone.
     """
     if not judged.rubric:
         return rows, 0
@@ -229,23 +243,12 @@ def _in_run(judged: Judged, labels: dict[str, Label]) -> Iterator[Label]:
     series = judged.scores.series(judged.criterion.name)
     verdicts, scores = series.passed.ravel(), series.values.ravel()
     reasons = judged.scores.measured(judged.criterion, "reason")["reason"]
-    nodes = judged.bundle.statement()["predicate"]["nodes"]
-    named: dict[str, list[str]] = next(
-        (node["facts"].get("models", {}) for node in nodes if node["link"] == "measure"), {}
-    )
+    models = judged.measure_facts().get("models", {}).get(judged.criterion.name)
     for output in judged.outputs():
         label = labels.get(output.content)
         if label:
             found = verdict_fields(judged.criterion, verdicts[output.slot], scores[output.slot])
-            yield (
-                label
-                | found
-                | {
-                    "case_id": output.case_id,
-                    "reason": reasons[output.slot].as_py(),
-                    "models": named.get(judged.criterion.name),
-                }
-            )
+            yield label | found | {"case_id": output.case_id, "reason": reasons[output.slot].as_py(), "models": models}
 
 
 def _clustered(judged: Judged, labels: list[Label]) -> Iterator[Label]:
@@ -264,9 +267,10 @@ def _clustered(judged: Judged, labels: list[Label]) -> Iterator[Label]:
 def try_rubric(
     judged: Judged, rubric: str | None, progress: Callable[[Progress], None], *, this_run_only: bool
 ) -> dict[str, Any]:
-    """Return every disagreement whole and, given an edited `rubric`, what that fixes and breaks on the same labels.
+    """Report every labelled output on which the judge disagrees with people, and try an edited `rubric` if given.
 
-    No validation is stored.
+    For an edited rubric, the report also lists the verdicts that the edit corrects and those that it breaks. No
+    validation is stored.
     """
     state, criterion, judge = RunState(), judged.criterion, judged.evaluator
     state.listeners.append(progress)

@@ -1,4 +1,4 @@
-"""What must hold for a release: the rules, and what blocks."""
+"""Defines the policy of a gate: the rules that must hold for a release, and which decisions block it."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -28,7 +28,7 @@ _ClassName = Annotated[str, BeforeValidator(_class_name, json_schema_input_type=
 
 
 class Rule(Model):
-    """A rule has `min` or `max` (or both), `max_failures`, `kind`, or just `requires_manual_review`."""
+    """A condition for a release. It has `min` or `max` or both, `max_failures`, `kind`, or `requires_manual_review`."""
 
     model_config = ConfigDict(serialize_by_alias=True)
 
@@ -97,7 +97,7 @@ class Rule(Model):
 
 
 class JudgeBar(Model):
-    """What the lower bounds must reach for a judge to count as validated."""
+    """How well a judge must agree with people's labels to count as validated. Each limit is on a lower bound."""
 
     min_agreement: float = Field(default=0.70, ge=0, le=1)
     """For the share of labels that the judge matches."""

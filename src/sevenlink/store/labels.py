@@ -27,6 +27,9 @@ _QUOTED = ("input", "expected", "context", "output", "note")
 _FROM_THE_LABEL = ("label", "label_score", "is_unsettled", "run_id", *_QUOTED)
 _UNSETTLED = "people disagree on it, and have not settled that"
 
+# The rows of each label file that was read through an open store. A file's name holds its digest, so it never changes.
+_READ: WeakKeyDictionary[Store, dict[str, list[Label]]] = WeakKeyDictionary()
+
 
 def disagrees(row: Mapping[str, Any]) -> bool:
     if row["label_score"] is not None:
@@ -140,10 +143,6 @@ def read_checked(store: Store, path: str, name: str, remedy: str) -> list[dict[s
 
 def is_given(label: Label) -> bool:
     return label["label"] is not None or bool(label["is_unsettled"])
-
-
-# The rows of each label file that was read through an open store. A file's name holds its digest, so it never changes.
-_READ: WeakKeyDictionary[Store, dict[str, list[Label]]] = WeakKeyDictionary()
 
 
 class Labels:
@@ -274,12 +273,12 @@ def validated_labels(
 
 
 def said(label: Label, criterion: Criterion) -> Label:
-    """Return the fields that a validation row takes from a row of the labels record."""
+    """Return people's answer in a stored label, as the `label` and `label_score` of a judge's validation."""
     return {"label": label["label"], "label_score": label["score"] if criterion.is_pairwise else None}
 
 
 def bounded(pair: Label, criterion: Criterion) -> Label:
-    """Return a pair of people's label and the judge's verdict, adjusted if people disagree on the output.
+    """Return a row that pairs people's label with a judge's verdict, made a worst case if people disagree on it.
 
     Such an output gets no verdict, so it counts as missing, and it gets the label that would make the judge wrong.
     Dropping these hard cases would make the judge look better than it is.
