@@ -168,7 +168,7 @@ def test_labels_of_a_change_that_fools_the_judge_stop_its_comparison(project, mo
 
 @pytest.mark.slow
 def test_a_comparison_does_not_pass_on_labels_that_nobody_drew(project, model):
-    baseline = judged(project, judge := model(fair), outputs(80, 80)).run().run_id
+    baseline = judged(project, judge := model(fair), outputs(80, 80), {}).run().run_id
     take(project, save(project, [{"case_id": f"c{i}", "label": i < 80} for i in range(45, 115)], "chosen.csv"))
     assert validate(project)["state"] == "validated"
 
