@@ -22,7 +22,10 @@ NO_VALUE = "(none)"
 
 
 def case_attributes(spec: Spec) -> list[CaseAttribute]:
-    """Return the attributes that infer and decide read under this spec. The redacted copy stores exactly these."""
+    """Return the `CaseAttribute`s, such as slice values, that this run's intervals and decisions derive from its cases.
+
+    The redacted copy of a bundle stores exactly these in place of the cases' content.
+    """
     limits = [where for rule in spec.policy.rules for where in spec.limits_on(rule)]
     order = [position(spec.look.seed)] if spec.look else []
     attributes = [
@@ -41,17 +44,17 @@ def case_attributes(spec: Spec) -> list[CaseAttribute]:
 
 
 def slice_value(path: str) -> CaseAttribute:
-    """Return the attribute that holds each case's value at this slice path, as text."""
+    """Return a `CaseAttribute` that gives each case's value at a slice's path, such as `metadata.topic`, as text."""
     return CaseAttribute(f"slice {path}", partial(_slice_labels, path))
 
 
 def is_within(where: Where) -> CaseAttribute:
-    """Return the attribute that says whether each case matches `where`."""
+    """Return a `CaseAttribute` that says whether each case matches the filter `where`."""
     return CaseAttribute(f"where {dumps(where)}", lambda cases: pa.array(matching(where, cases), pa.bool_()))
 
 
 def class_name(criterion: Criterion) -> CaseAttribute:
-    """Return the attribute that holds each case's expected class. The value is null if the case is not eligible."""
+    """Return a `CaseAttribute` that gives each case's expected class, or null if the case is not eligible."""
     labelling = criterion.classes or Labelling()
 
     def name(text: str | None) -> str | None:
@@ -68,9 +71,9 @@ def class_name(criterion: Criterion) -> CaseAttribute:
 
 
 def class_token(criterion: Criterion) -> CaseAttribute:
-    """Return the attribute that holds each case's expected class as a token, which a redacted copy can disguise.
+    """Return a `CaseAttribute` that gives each case's expected class as an id, which a redacted copy can disguise.
 
-    An output that wrongly predicts this class has the same token in WRONG_TOKEN. So predictions can be matched with
+    An output that wrongly predicts this class has the same id in WRONG_TOKEN. So predictions can be matched with
     classes in a redacted copy, which has no output's text.
     """
     named = class_name(criterion)
@@ -82,13 +85,13 @@ def class_token(criterion: Criterion) -> CaseAttribute:
 
 
 def came_true(forecasts: Forecasting) -> CaseAttribute:
-    """Return the attribute that says whether each case's expected value is true."""
+    """Return a `CaseAttribute` that says whether the event whose probability each case asks for came true."""
     derive = partial(_each_field, "expected", forecasts.expected_field, truth, pa.bool_())
     return CaseAttribute(f"truth {dumps(forecasts.expected_field)}", derive)
 
 
 def predicted_probability(forecasts: Forecasting) -> CaseAttribute:
-    """Return the attribute that holds the probability that each output states, or null if it states none.
+    """Return a `CaseAttribute` that gives the probability that each output states, or null if it states none.
 
     It is safe in a redacted copy, because the output's Brier score reveals as much.
     """

@@ -140,7 +140,7 @@ class Series(NamedTuple):
     forecasts: Forecasts | None = None  # of a probability
 
     def first(self, columns: int | None) -> "Series":
-        """Return this series cut to its first `columns` replicates, or with all of them if `columns` is None."""
+        """Return these scores cut to the first `columns` replicates of each case, or all if `columns` is None."""
         found = self.predictions
         return self._replace(
             values=self.values[:, :columns],
@@ -251,10 +251,10 @@ class Scores:
 
     @cached_property
     def about_traffic(self) -> "Scores":
-        """Return the scores that this run would have had under `scope: traffic`, which are those of its first rounds.
+        """Return the scores of only the run's first rounds, as a run with `scope: traffic` would have had them.
 
-        A bound for traffic is not valid for a run that decides after each round whether to go on, so the later rounds
-        are left out.
+        An interval about future traffic is not valid for a run that decides after each round whether to go on, so the
+        later rounds are left out.
         """
         if self.spec.rounds is None:
             return self
@@ -266,11 +266,11 @@ class Scores:
         return view
 
     def for_metric(self, metric: Metric) -> "Scores":
-        """Return the scores to compute a metric from: all rounds if it has a bound for rounds, else the first ones."""
+        """Return the scores to compute a metric from: all rounds if its method allows, and else the first ones."""
         return self if metric.form.in_rounds else self.about_traffic
 
     def supposing(self, source: str, value: float) -> "Scores":
-        """Return the scores as they would be if every missing value of the source were `value`."""
+        """Return the scores as they would be if every missing value of one criterion or usage figure were `value`."""
         series, criterion, view = self.series(source), self.spec.criterion(source), self._without_intervals(self.spec)
         values = np.where(np.isnan(series.values) & series.eligible[:, None], value, series.values)
         passed = passes(criterion, values) if criterion else series.passed
@@ -323,7 +323,7 @@ class Scores:
         return self.records["measure"].part(self.spec.criteria.index(criterion) * size, size, *columns)
 
     def series(self, source: str) -> Series:
-        """Return the values of a source, which is a criterion or a usage figure such as latency or cost."""
+        """Return each case's values for `source`, which names a criterion or a usage figure such as latency or cost."""
         if source not in self._series:
             criterion = self.spec.criterion(source)
             found = self._scores(criterion) if criterion else self._usage(source)
@@ -352,7 +352,7 @@ class Scores:
         return self._labelled[source]
 
     def verdicts(self, source: str) -> Series:
-        """Return a source's series with people's labels in place of its judge's verdicts, for counts and lists."""
+        """Return a criterion's scores with people's labels in place of its judge's verdicts, where there are any."""
         series, labelled, criterion = self.series(source), self.labelled(source), self.spec.criterion(source)
         if labelled is None or criterion is None:
             return series
@@ -366,10 +366,10 @@ class Scores:
         return series._replace(values=values, passed=passed)
 
     def outcomes(self, source: str) -> Series:
-        """Return the series by which cases are listed as failed or passed, with people's labels overruling a judge.
+        """Return a criterion's scores as they are used to list cases as failed or passed.
 
-        If a graded criterion has no pass mark, only its worst score fails and only its best score passes, as they would
-        under any mark.
+        People's labels overrule a judge. If a graded criterion has no pass mark, only its worst score fails and only
+        its best score passes, as they would under any mark.
         """
         series = self.verdicts(source)
         if source not in self.spec.unmarked:

@@ -5,7 +5,7 @@ import math
 import re
 from typing import Any
 
-from sevenlink.core.values import as_text, clip
+from sevenlink.core.values import as_text, clip, whole_as_int
 
 Passage = dict[str, Any]
 
@@ -19,7 +19,7 @@ def document_id(item: Any) -> str:
     value = item.get("doc_id", item.get("id")) if isinstance(item, dict) else item
     if isinstance(value, bool) or not isinstance(value, str | int | float) or not str(value).strip():
         raise ValueError(f"{_shown(item)} is neither a document id nor an object with a doc_id")
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+    return str(whole_as_int(value)).strip()
 
 
 def document_ids(value: Any) -> list[str]:

@@ -104,6 +104,11 @@ def loads(text: str) -> Any:
         return _decode(text)[0]
 
 
+def whole_as_int(value: Any) -> Any:
+    """Return a float such as 7.0 as the integer 7, and any other value unchanged. Spreadsheets add the ".0"."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
 def as_text(value: Any) -> str:
     """Return a string unchanged, and any other value as JSON."""
     return value if isinstance(value, str) else dumps(value)

@@ -13,7 +13,7 @@ from typing import Any, Literal, Self
 from pydantic import field_validator
 
 from sevenlink.calls.stage import Answer, Args
-from sevenlink.core.values import UNSPACED, as_text, lazy_pattern, loads
+from sevenlink.core.values import UNSPACED, as_text, lazy_pattern, loads, whole_as_int
 from sevenlink.evaluators.base import (
     CASES_CHECKED,
     PASSED,
@@ -151,7 +151,7 @@ def _is_only_in_other_numbers(number: str, text: str) -> bool:
 
 def _scalar_text(value: Any) -> str:
     """Return a scalar as text for comparing, so that the number 7 equals the text "7" from a spreadsheet."""
-    return as_text(int(value) if isinstance(value, float) and value.is_integer() else value)
+    return as_text(whole_as_int(value))
 
 
 class ExactMatch(Comparing):

@@ -21,7 +21,7 @@ import pyarrow.parquet as pq
 from pydantic_core import to_json
 
 from sevenlink.core import limits
-from sevenlink.core.values import as_text, lookup, storable
+from sevenlink.core.values import as_text, lookup, storable, whole_as_int
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.readers import files
 from sevenlink.readers.workbooks import sheet_rows
@@ -95,7 +95,7 @@ def as_id(value: Any) -> str | None:
         return None
     if type(value) is str and value.isascii():
         return value.strip() or None
-    text = as_text(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+    text = as_text(whole_as_int(value)).strip()
     return (text if text.isascii() else storable(unicodedata.normalize("NFC", text))) or None
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 from pydantic import Field, model_validator
 
 from sevenlink.core.model import Model, Name, Range
-from sevenlink.core.values import as_text, storable
+from sevenlink.core.values import as_text, storable, whole_as_int
 
 TRANSCRIPT_SOURCES = ("tool_calls", "turns")
 USAGE_SOURCES = (
@@ -139,7 +139,7 @@ def label(value: Any, ignore_case: bool = False) -> str:
 
     Null becomes the empty text, which is no class.
     """
-    whole = int(value) if isinstance(value, float) and value.is_integer() else value
+    whole = whole_as_int(value)
     text = "" if value is None else storable(unicodedata.normalize("NFC", as_text(whole).strip()))
     return text.casefold() if ignore_case or text in ("TRUE", "True", "FALSE", "False") else text
 

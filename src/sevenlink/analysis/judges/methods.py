@@ -336,7 +336,7 @@ class JudgingInRounds(Judging):
         return 1 - passed if self.counts_failures(metric) else passed
 
     def _as_labelled(self, rule: Rule, metric: Metric, cases: Any = slice(None)) -> tuple[Series, Series | None] | None:
-        """Return the rule's series with people's labels as its values, and for a comparison the baseline's too.
+        """Return a rule's scores with people's labels in place of the judge's, and for a comparison the baseline's too.
 
         The result is None unless people labelled every output of both runs.
         """
