@@ -49,7 +49,7 @@ class Traits(NamedTuple):
 
     def counts(self, among: Mask) -> Indexes:
         """Return, for each trait, how many of these rows have it."""
-        return np.bincount(self.codes[among[self.rows]], minlength=len(self.names))
+        return np.bincount(self.codes[among.take(self.rows)], minlength=len(self.names))
 
     def having(self, code: int, size: int) -> Mask:
         found = np.zeros(size, bool)

@@ -10,7 +10,7 @@ from sevenlink.errors import ConfigError
 
 _MOST_REPEATED = 0.1
 _CHARACTERS_AT_ONCE = 8000
-_SENTENCE_END = re.compile(r'[?.!](?<![?.!].)[?.!]*+(?=")')
+_SENTENCE_END = re.compile(rb'[?.!](?<![?.!].)[?.!]*+(?=")')
 
 
 class Repeats:
@@ -35,9 +35,12 @@ class Repeats:
         The inputs are normalised together as one text, which takes half the time of doing so one by one.
         """
         plain = "\0".join(self._waiting.values())
-        plain = plain.replace("\\n", "").replace("\\r", "").replace("\\t", "").casefold().replace(" ", "")
-        plain = _SENTENCE_END.sub("", plain if plain.isascii() else "".join(plain.split()))
-        firsts = map(self._first_rows.setdefault, map(hash, plain.split("\0")), self._waiting)
+        plain = plain.replace("\\n", "").replace("\\r", "").replace("\\t", "")
+        if not plain.isascii():  # Unicode's rules are slow, so they are applied only to the inputs that need them
+            texts = plain.split("\0")
+            plain = "\0".join([text if text.isascii() else "".join(text.casefold().split()) for text in texts])
+        squeezed = _SENTENCE_END.sub(b"", plain.encode().lower().translate(None, b" "))
+        firsts = map(self._first_rows.setdefault, map(hash, squeezed.split(b"\0")), self._waiting)
         for first, row in zip(firsts, self._waiting):
             if first != row:
                 self._example = self._example if self._repeated else (first, row)

@@ -2,7 +2,7 @@
 
 from functools import cached_property
 
-from sevenlink.calls.stage import USAGE, Answer, CallError, Stage, output
+from sevenlink.calls.stage import USAGE, Answer, CallError, Stage, is_larger_than, output_too_large
 from sevenlink.core import limits
 from sevenlink.core.transcript import Result
 from sevenlink.core.values import as_text, dumps, loads
@@ -54,7 +54,9 @@ class RecordedSystem(Kind):
         if isinstance(self.recorded_field, str):
             if not recorded:
                 raise CallError("not_recorded", f"the row has no value for {self.field!r}")
-            return Answer(output(loads(recorded)))
+            if is_larger_than(recorded, limits.OUTPUT_BYTES):  # its depth was checked when the dataset was read
+                raise output_too_large()
+            return Answer(recorded)
         found = loads(recorded or "{}")
         error = found.get("error")
         if error and as_text(error).strip().lower() != "false":
