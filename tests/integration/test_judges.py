@@ -233,7 +233,10 @@ def test_each_suite_keeps_its_own_validation(project, model):
     label(project)
     validate(project)
     other = project.suite(name="other").run()
-    assert (other.judges[0].state, "another suite, demo" in other.warnings[0]) == ("validated", True)
+    assert (other.judges[0].state, other.decisions[0].reason) == ("validated", "labels_not_drawn")
+    vouched = project.suite(name="third", gate={"rules": [floor(0.01)["rules"][0] | {"as_written": True}]}).run()
+    assert (vouched.exit_code, vouched.warnings) == (0, [])
+    project.suite(name="other", gate=floor(0.01)).run()
     label(project, truth=lambda row: row["output"].startswith("bad"))
     assert project.run().judges[0].state == "ruled_out"
     assert validate(project)["state"] == "ruled_out"

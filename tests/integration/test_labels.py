@@ -167,6 +167,8 @@ def test_1_and_0_are_refused_where_the_grade_0_would_pass(project, model):
     judged(project, judge, outputs(1, 1), range=[0, 5], pass_at=2, lower_is_better=True, gate={}).run()
     with pytest.raises(ConfigError, match="the grade 0 passes"):
         take(project, project.write("digits.csv", "case_id,label\nc0,1\nc1,0\n"))
+    with pytest.raises(ConfigError, match="the grade 0 passes"):
+        take(project, project.write("zeros.csv", "case_id,label\nc0,0\nc1,0\n"))
     assert take(project, project.write("grades.csv", "case_id,label\nc0,0\nc1,4\n"))["imported"] == 2
 
 

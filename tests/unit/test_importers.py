@@ -141,6 +141,13 @@ def test_the_direction_of_a_deepeval_metric_follows_from_its_verdicts(read, succ
     assert {each.name for each in results.criteria if each.lower_is_better} == lower
 
 
+def test_one_odd_verdict_does_not_turn_a_deepeval_metric_around(read):
+    run = {"testCases": deepeval(metric("Tone", 0.9, True), metric("Tone", 0.4, True))}
+    assert "Tone" not in scores(read("run.json", run))
+    described = read("run.json", run, ranges={"Tone": (0, 1)})
+    assert ("Tone" in scores(described), any(each.lower_is_better for each in described.criteria)) == (True, False)
+
+
 def test_deepeval_runs_whose_metric_runs_in_opposite_directions_do_not_compare(read):
     runs = [read("run.json", {"testCases": deepeval(metric("Bias", 0.1, success))}) for success in (True, False)]
     with pytest.raises(ConfigError, match="one version of DeepEval"):

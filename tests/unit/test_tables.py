@@ -203,6 +203,11 @@ def test_a_parquet_value_is_read_as_it_was_written(cell, kind, value):
     assert rows(parquet({"input": pa.array([cell], kind)}), "t.parquet") == [{"input": value}]
 
 
+def test_a_parquet_duration_in_nanoseconds_is_read():
+    took = pa.array([1_500_000_123], pa.duration("ns"))
+    assert rows(parquet({"input": took}), "t.parquet") == [{"input": "PT1.5S"}]
+
+
 def test_parquet_is_refused_for_what_csv_is():
     with pytest.raises(ConfigError, match="two columns are named 'ok'"):
         rows(parquet(pa.table([[1], [0]], names=["ok", "ok"])), "t.parquet")

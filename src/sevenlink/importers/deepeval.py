@@ -28,7 +28,13 @@ def read(source: Source) -> Results | None:
     if "testRunData" not in source.document and not any(_metrics(test) or "order" in test for test in tests):
         return None
     results = Results("DeepEval", run.get("datasetAlias") or PurePath(source.name).stem.lstrip("."))
-    results.cases = [_case(test, results) for test in tests]
+    directions: dict[str, set[bool]] = {}  # by metric, whether each of its verdicts says that lower is better
+    results.cases = [_case(test, results, directions) for test in tests]
+    for name, found in directions.items():
+        if len(found) > 1:  # the verdicts do not follow the threshold, so the user must describe the score
+            results.ranges.pop(name, None)
+        elif True in found:
+            results.lower_is_better.add(name)
     tell_apart(results.cases)
     if any(any(_traced(test)) for test in tests):
         results.warnings.append(f"{source.name}: the metrics of a trace and its spans count only towards `success`.")
@@ -58,20 +64,20 @@ def _traced(test: dict[str, Any]) -> Iterator[dict[str, Any]]:
         yield from _metrics(_camel(part))
 
 
-def _case(test: dict[str, Any], results: Results) -> Case:
+def _case(test: dict[str, Any], results: Results, directions: dict[str, set[bool]]) -> Case:
     turns = [{"role": turn.get("role"), "content": turn.get("content")} for turn in test.get("turns") or []]
     opening = next((turn["content"] for turn in turns if turn["role"] == "user"), None)
     given, name = test.get("input") or test.get("scenario") or opening, test.get("name")
     if given is not None and (not name or _BY_POSITION.fullmatch(name)):
         name = content_id(given)
-    trial = _trial(test, results)
+    trial = _trial(test, results, directions)
     trial.output = turns or test.get("actualOutput")
     expected = test.get("expectedOutput") or test.get("expectedOutcome")
     metadata = test.get("metadata") or test.get("additionalMetadata") or {}
     return Case(name or "case", given, expected, metadata, trials=[trial])
 
 
-def _trial(test: dict[str, Any], results: Results) -> Trial:
+def _trial(test: dict[str, Any], results: Results, directions: dict[str, set[bool]]) -> Trial:
     scores: dict[str, Score] = {"success": score(test.get("success"))}
     reasons: dict[str, str] = {}
     names: list[str] = []
@@ -90,8 +96,8 @@ def _trial(test: dict[str, Any], results: Results) -> Trial:
                 scores[part] = score(value)
             reasons[part] = metric.get("reason") or ""
             _note_judge(part, metric, results)
-        if _is_lower_better(metric):
-            results.lower_is_better.add(name)
+        if (is_lower := _is_lower_better(metric)) is not None:
+            directions.setdefault(name, set()).add(is_lower)
     deciding = [metric for metric in [*_metrics(test), *_traced(test)] if not metric.get("flaky")]
     if not deciding:
         scores["success"] = "DeepEval ran no metric on it"
@@ -115,14 +121,14 @@ def _note_judge(name: str, metric: dict[str, Any], results: Results) -> None:
         results.judges.setdefault(name, set()).add(json.dumps(grader))
 
 
-def _is_lower_better(metric: dict[str, Any]) -> bool:
-    """Infer from a metric's score, threshold and verdict whether lower is better.
+def _is_lower_better(metric: dict[str, Any]) -> bool | None:
+    """Infer from a metric's score, threshold and verdict whether lower is better. None means that they do not show it.
 
     The name does not tell, because Bias, Toxicity, Hallucination and Misuse changed direction between releases.
     """
     value, threshold, verdict = metric.get("score"), metric.get("threshold"), metric.get("success")
     if value is None or threshold is None or verdict is None or metric.get("error"):
-        return False
+        return None
     if value == threshold:
-        return threshold == 0 and bool(metric.get("strictMode"))
+        return True if threshold == 0 and metric.get("strictMode") else None
     return bool(verdict == (value < threshold))

@@ -122,7 +122,7 @@ def import_labels(
         _check_ids_alone(path, labels, before, samples)
     scores = {label["score"] for label in labels.values()} - {None}
     if scores and scores <= {0, 1} and judged.criterion.range != (0, 1):
-        if scores == {0, 1} and judged.criterion.reaches_mark(0):
+        if 0 in scores and judged.criterion.reaches_mark(0):
             cause = "on the judge's scale the grade 0 passes, but here 1 and 0 could mean pass and fail"
             raise ConfigError("bad_labels", f"{path}: {cause}. Nothing was imported. Write pass and fail.")
         warnings.append(

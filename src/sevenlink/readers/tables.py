@@ -419,6 +419,8 @@ def _widened(field: Any, floats: Any) -> Any:
         kind = floats
     elif pa.types.is_timestamp(kind) and kind.unit == "ns":  # as pandas writes, and a datetime cannot hold
         kind = pa.timestamp("us", kind.tz)
+    elif pa.types.is_duration(kind) and kind.unit == "ns":
+        kind = pa.duration("us")
     elif pa.types.is_struct(kind):
         kind = pa.struct([_widened(each, floats) for each in kind])
     elif pa.types.is_map(kind):

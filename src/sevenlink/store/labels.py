@@ -248,8 +248,6 @@ def validated_labels(
     if file is None:
         return []
     name, source = criterion.name, file.split(".")[1]
-    if source != slug(suite):
-        warn(f"The judge of {name} was validated on the labels of another suite, {source}.")
     pairs = read_checked(store, f"{_folder(criterion)}/{file}", "validation", "Run `sevenlink judges validate` again.")
     # Take the labels that the validation was made from, and let this criterion's own labels override them.
     places = dict.fromkeys([(source, pairs[0]["criterion"]), (slug(suite), name)])
@@ -258,8 +256,9 @@ def validated_labels(
     updated = []
     for pair in pairs:
         label = now.get(pair["content"], {})
+        is_drawn = pair["drawn"] and source == slug(suite)  # another suite's outputs are no sample of this one's
         current = {field: label[field] for field in _FROM_THE_LABEL if field in label}
-        updated.append(pair | {"criterion": name, "is_unsettled": False} | current)
+        updated.append(pair | {"criterion": name, "is_unsettled": False, "drawn": is_drawn} | current)
     changed = sum(
         any(old[field] != new[field] for field in ("label", "label_score")) for old, new in zip(pairs, updated)
     )
