@@ -18,8 +18,8 @@ from support.projects import ROOT
 from sevenlink.cli import parser
 
 PAGES = {str(page.relative_to(ROOT)): page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]}
-# These notes report what a command did. A walk-through has no other, since those are about the suite.
-ON_WHAT_WAS_DONE = ("This policy came", "The policy came", "There is newer evidence", "The cache", "Remove the data")
+# A walk-through prints no note, unless that note is what its page shows.
+SHOWN_NOTES = {"docs/how-to/audit.md": "This policy came after", "docs/how-to/retention.md": "Remove the data from"}
 
 
 def blocks(name, language):
@@ -39,7 +39,7 @@ def test_a_walk_through_runs(name, tmp_path):
     result = subprocess.run(["bash", "-xc", script], cwd=tmp_path, env=env, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout[-2000:] + result.stderr[-2000:]
     notes = re.findall(r"^Note: +(.*)", result.stdout, re.MULTILINE)
-    assert [note for note in notes if not note.startswith(ON_WHAT_WAS_DONE)] == []
+    assert [note for note in notes if not note.startswith(SHOWN_NOTES.get(name, ()))] == []
 
 
 def test_the_python_page_runs(tmp_path):
