@@ -1,8 +1,6 @@
-"""The typed forms of `--json` for a run, a ranking and a sweep. Values are read from records, never computed."""
+"""The results of a run, a ranking and a sweep, as the Python API returns and `--json` prints them."""
 
-import re
 from importlib import import_module
-from itertools import groupby, islice
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
@@ -11,14 +9,16 @@ from sevenlink.core import content
 from sevenlink.core.secrets import redact
 from sevenlink.core.values import titled
 from sevenlink.errors import GateBlocked, RunIncomplete
-from sevenlink.records.record import Records
 from sevenlink.records.without_content import printed_summary
-from sevenlink.vocabulary import EXIT_NO_EVIDENCE, MISSING_CASES, STOPPED_EARLY, Action, State, Status, is_unmeasured
-
-LISTED = 20  # case ids per list; the records have them all
-_LISTED_OF_PATTERN = 1000
-_RUN_IN_COMMAND = re.compile(r"((?:\bsevenlink(?: [a-z-]+){1,3}|--run|--baseline) )RUN\b")
-_RUN_ANYWHERE = re.compile(r"()\bRUN\b")
+from sevenlink.vocabulary import (
+    EXIT_NO_EVIDENCE,
+    MISSING_CASES,
+    STOPPED_EARLY,
+    Action,
+    State,
+    Status,
+    is_unmeasured,
+)
 
 
 class _Part(BaseModel):
@@ -88,7 +88,7 @@ class Decision(Estimate):
 class CaseChange(_Part):
     """A case that broke or was fixed since the baseline, or that is flaky in both runs.
 
-    It has the number of times that the case was called (its rounds), and how many of them passed, in each run.
+    For each of the two runs, it has the number of times that the case was called (`rounds`) and how many passed.
     """
 
     criterion: str
@@ -153,7 +153,7 @@ class Change(_Part):
 
 
 class JudgeMeasure(_Part):
-    """One measure of how well a judge agrees with people's labels, with the bar that it must reach."""
+    """One statistic of how well a model judge agrees with people's labels, with the threshold that it must reach."""
 
     criterion: str
     state: Literal["validated", "ruled_out", "undecided", "unlabelled", "lapsed"]
@@ -186,9 +186,10 @@ class Calls(_Part):
 
     @model_serializer(mode="wrap")
     def _only_counts_that_apply(self, fields: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
-        """Serialize `replayed` only for requests to models, and `reused` and `checked` only for other calls.
+        """Serialize the counts to JSON, leaving out those that have no meaning for this kind of call.
 
-        The method has no return type, because one would take the fields out of the JSON schema.
+        Requests to models have `replayed`, and other calls have `reused` and `checked`. The method has no return type,
+        because one would take the fields out of the JSON schema.
         """
         left_out = ("reused", "checked") if "replayed" in self.model_fields_set else ("replayed",)
         return {name: value for name, value in fields(self).items() if name not in left_out}
@@ -290,7 +291,7 @@ class Summary(_Part):
         return titled(self.suite, self.variant)
 
     def is_blocked_by(self, decision: Decision) -> bool:
-        """Return whether this decision blocks the release, or blocked it until a person signed the run off."""
+        """Return whether the decision on this rule blocks the release, or did so until a person signed the run off."""
         is_outage = is_unmeasured(decision.state, decision.missing, decision.eligible)
         always = is_outage or decision.reason == STOPPED_EARLY or decision.harm is not None
         return decision.state in self.block_on or (always and (self.action == Action.BLOCK or bool(self.signoffs)))
@@ -302,9 +303,9 @@ class Summary(_Part):
         return self.action == Action.BLOCK and bool(blocking) and all(map(_is_blocked_only_by_errors, blocking))
 
     def as_printed(self) -> Self:
-        """Return the summary to print.
+        """Return a copy of the summary that is safe to print, with secrets masked in the inputs that it quotes.
 
-        The content of cases is left out if the suite, --no-content or SEVENLINK_NO_CONTENT asks for that.
+        The content of cases is left out altogether if the suite, --no-content or SEVENLINK_NO_CONTENT asks for that.
         """
         if self.no_content or content.is_withheld():
             return self.model_validate(printed_summary(self.model_dump()))
@@ -322,7 +323,7 @@ class Summary(_Part):
             raise GateBlocked("gate_blocked", f"{self.title} is blocked. {self.headline}{steps}")
 
     def markdown(self) -> str:
-        """Return the Markdown that `--summary` writes, for a flow of one's own to post."""
+        """Return the run's report as Markdown, the same text that `--summary` writes to a file."""
         # Imported by name, because the reports lie above this module and import it.
         return str(import_module("sevenlink.report.text.markdown").markdown(self.as_printed()))
 
@@ -344,62 +345,6 @@ def _is_blocked_only_by_errors(decision: Decision) -> bool:
     return is_outage or (is_undecided and MISSING_CASES in (decision.reason, decision.harm))
 
 
-def findings(records: Records, run_id: str, version: int = 2) -> dict[str, Any]:
-    """Read the fields of a COMPLETE run's summary from its records.
-
-    `version` is the version of the run's recommend link.
-    """
-
-    def rows(name: str, most: int = LISTED) -> list[dict[str, Any]]:
-        table = records[name].table() if name in records else None
-        return [] if table is None else _listed(table, most)
-
-    # A cached recommendation cannot know the run that it will be shown for.
-    placeholder = _RUN_IN_COMMAND if version > 1 else _RUN_ANYWHERE
-    headline, *steps = [row | {"text": placeholder.sub(rf"\g<1>{run_id}", row["text"])} for row in rows("recommend")]
-    diagnosis = rows("diagnose")
-    return {
-        "metrics": rows("infer"),
-        "comparisons": rows("compare"),
-        "case_changes": _first_of_each_list(rows("case_changes")),
-        "decisions": rows("decide"),
-        "judges": rows("judges"),
-        "factors": [row for row in diagnosis if row["kind"] != "assumption"],
-        "assumptions": [row["factor"] for row in diagnosis if row["kind"] == "assumption"],
-        **pattern_fields(rows("patterns", _LISTED_OF_PATTERN)),
-        "action": headline["action"],
-        "exit_code": headline["exit_code"],
-        "headline": headline["text"],
-        "recommendation": steps,
-    }
-
-
-def pattern_fields(rows: list[dict[str, Any]]) -> dict[str, list[dict[str, Any]]]:
-    """Return the summary's `patterns` and `in_no_pattern` for these rows of the patterns record."""
-    fields: dict[str, list[dict[str, Any]]] = {"patterns": [], "in_no_pattern": []}
-    for row in rows:
-        example = {name: row.pop(name) for name in Example.model_fields}
-        fields["in_no_pattern" if row["description"] is None else "patterns"].append(row | {"example": example})
-    return fields
-
-
-def _first_of_each_list(changes: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    lists = groupby(changes, key=lambda row: (row["criterion"], row["kind"]))
-    return [row for _, rows in lists for row in islice(rows, LISTED)]
-
-
-def _listed(table: Any, most: int) -> list[dict[str, Any]]:
-    lists = [name for name in ("case_ids", "improved", "regressed") if name in table.column_names]
-    rows: list[dict[str, Any]] = table.drop_columns(lists).to_pylist()
-    for name in lists:
-        for row, ids in zip(rows, table[name]):
-            row[name] = ids.values[:most].to_pylist() if ids.is_valid else []
-    return rows
-
-
-# What `rank` and `sweep` report: the typed form of their `--json`.
-
-
 class Ranked(Estimate):
     """One system's row in a ranking, with its estimate, cost and latency."""
 
@@ -413,10 +358,8 @@ class Ranked(Estimate):
     latency_upper: float | None
 
 
-class Ranking(BaseModel):
+class Ranking(_Part):
     """Several systems in order of one metric, best first."""
-
-    model_config = ConfigDict(frozen=True, defer_build=True)
 
     metric: str
     lower_is_better: bool = False
@@ -429,10 +372,8 @@ class Ranking(BaseModel):
     warnings: list[str] = []
 
 
-class VariantRun(BaseModel):
+class VariantRun(_Part):
     """The outcome of one variant's run in a sweep, which runs and ranks all of a suite's variants."""
-
-    model_config = ConfigDict(frozen=True, defer_build=True)
 
     name: str
     run_id: str | None = None  # None if it never started

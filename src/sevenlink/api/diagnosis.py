@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 from sevenlink.analysis.interventions import OF_RETRIEVAL, REVERT
 from sevenlink.api.stored_runs import open_run
 from sevenlink.engine.job import Options
+from sevenlink.engine.outcome import pattern_fields
 from sevenlink.engine.state import Progress
 from sevenlink.errors import ConfigError, EvidenceError, nearest
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.store.objects import Store
-from sevenlink.summary import Summary, pattern_fields
+from sevenlink.summary import Summary
 from sevenlink.systems import declared_kind
 from sevenlink.vocabulary import Status
 

@@ -109,11 +109,7 @@ class StoredRun(NamedTuple):
         """Return the named records that the run has, or all of its records if none is named."""
         if self.bundle is None or self.without_cases:
             return {}
-        return (
-            {name: self.bundle.record(name) for name in names if self.bundle.has(name)}
-            if names
-            else self.bundle.records()
-        )
+        return self.bundle.records(*names)
 
     def provenance(self) -> dict[str, Any]:
         return self.bundle.statement()["predicate"] if self._is_whole and self.bundle else {}

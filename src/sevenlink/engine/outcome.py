@@ -1,8 +1,10 @@
-"""Build the Summary of a run from its job, its state and its nodes, and name what changed since an earlier run."""
+"""Build the Summary of a run: its status, its results, and how its system differs from an earlier run's."""
 
 import os
+import re
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +13,11 @@ from sevenlink.core.values import timestamp
 from sevenlink.engine.job import Job
 from sevenlink.engine.state import Halt, RunState
 from sevenlink.errors import EvidenceError, SevenlinkError
+from sevenlink.records.record import Records
 from sevenlink.store import register
 from sevenlink.store.nodes import Node, records_of
 from sevenlink.store.objects import Store
-from sevenlink.summary import Change, Summary, findings
+from sevenlink.summary import Change, Example, Summary
 from sevenlink.usercode.calling import own_exception
 from sevenlink.vocabulary import Status
 
@@ -37,6 +40,11 @@ _KINDS_OF_CHANGE = ("model", "file", "setting", "variable", "package")
 _MOST_CHANGES = 500
 
 _EARLIER_RUNS = 10  # how many earlier runs are read to find one that names a model
+
+_LISTED = 20  # case ids per list; the records have them all
+_LISTED_OF_PATTERN = 1000
+_RUN_IN_COMMAND = re.compile(r"((?:\bsevenlink(?: [a-z-]+){1,3}|--run|--baseline) )RUN\b")
+_RUN_ANYWHERE = re.compile(r"()\bRUN\b")
 
 
 def _next_step(job: Job, halt: Halt) -> dict[str, str]:
@@ -99,10 +107,64 @@ def summarise(job: Job, state: RunState, nodes: Mapping[str, Node], **fields: An
         head |= {"status": halt.status, "reason": halt.reason, "message": halt.message, "headline": halt.message}
         head["recommendation"] = [_next_step(job, halt)]
     elif "recommend" in nodes:
-        head |= {"status": Status.COMPLETE, **findings(records_of(nodes.values()), job.id, nodes["recommend"].version)}
+        head["status"] = Status.COMPLETE
+        head |= result_fields(records_of(nodes.values()), job.id, nodes["recommend"].version)
         if interim := job.spec.early_analysis:
             head["stopped_early"] = {"cases": interim.cases, "of": interim.of}
     return Summary.model_validate({"status": Status.RUNNING} | head | fields)
+
+
+def result_fields(records: Records, run_id: str, version: int) -> dict[str, Any]:
+    """Return the fields of a completed run's summary that are read from its records, such as metrics and decisions.
+
+    `version` is the version of the run's recommend link.
+    """
+
+    def rows(name: str, most: int = _LISTED) -> list[dict[str, Any]]:
+        table = records[name].table() if name in records else None
+        return [] if table is None else _listed(table, most)
+
+    # A cached recommendation cannot know the run that it will be shown for.
+    placeholder = _RUN_IN_COMMAND if version > 1 else _RUN_ANYWHERE
+    headline, *steps = [row | {"text": placeholder.sub(rf"\g<1>{run_id}", row["text"])} for row in rows("recommend")]
+    diagnosis = rows("diagnose")
+    return {
+        "metrics": rows("infer"),
+        "comparisons": rows("compare"),
+        "case_changes": _first_of_each_list(rows("case_changes")),
+        "decisions": rows("decide"),
+        "judges": rows("judges"),
+        "factors": [row for row in diagnosis if row["kind"] != "assumption"],
+        "assumptions": [row["factor"] for row in diagnosis if row["kind"] == "assumption"],
+        **pattern_fields(rows("patterns", _LISTED_OF_PATTERN)),
+        "action": headline["action"],
+        "exit_code": headline["exit_code"],
+        "headline": headline["text"],
+        "recommendation": steps,
+    }
+
+
+def pattern_fields(rows: list[dict[str, Any]]) -> dict[str, list[dict[str, Any]]]:
+    """Return the summary's `patterns` and `in_no_pattern` for these rows of the patterns record."""
+    fields: dict[str, list[dict[str, Any]]] = {"patterns": [], "in_no_pattern": []}
+    for row in rows:
+        example = {name: row.pop(name) for name in Example.model_fields}
+        fields["in_no_pattern" if row["description"] is None else "patterns"].append(row | {"example": example})
+    return fields
+
+
+def _first_of_each_list(changes: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    lists = groupby(changes, key=lambda row: (row["criterion"], row["kind"]))
+    return [row for _, rows in lists for row in islice(rows, _LISTED)]
+
+
+def _listed(table: Any, most: int) -> list[dict[str, Any]]:
+    lists = [name for name in ("case_ids", "improved", "regressed") if name in table.column_names]
+    rows: list[dict[str, Any]] = table.drop_columns(lists).to_pylist()
+    for name in lists:
+        for row, ids in zip(rows, table[name]):
+            row[name] = ids.values[:most].to_pylist() if ids.is_valid else []
+    return rows
 
 
 def changes_of(job: Job, nodes: Mapping[str, Node]) -> dict[str, Any]:

@@ -29,7 +29,10 @@ _CASE_COLUMNS = SCHEMAS["cases"].names
 
 
 def baseline_criteria(job: Job, criteria: tuple[Criterion, ...], records: Records) -> tuple[Criterion, ...]:
-    """Return the baseline's criteria, each with today's fingerprint if its evaluator's upgrade changes no score."""
+    """Return the baseline's criteria, marked as equal to the job's where an evaluator's upgrade changed no score.
+
+    A criterion is marked by giving it today's fingerprint, so that the two runs' scores can be compared.
+    """
     ours = {each.name: each.fingerprint for each in job.spec.criteria}
 
     def forward(criterion: Criterion) -> Criterion:
@@ -58,10 +61,10 @@ def _scorer(job: Job, name: str) -> tuple[Evaluator, Stage] | None:
 
 
 def brought_forward(criterion: Criterion, evaluator: Evaluator, stage: Stage, records: Records) -> Criterion:
-    """Return a stored run's criterion, with today's fingerprint if today's evaluator gives the same scores.
+    """Return a stored run's criterion, updated to today's version of its evaluator if that gives the same scores.
 
-    This applies only if the stored criterion was scored by an earlier version of the same built-in evaluator. Otherwise
-    the criterion is returned unchanged.
+    The stored outputs in `records` are scored again to find out, and the update sets the criterion's fingerprint. Only
+    an earlier version of the same built-in evaluator is updated; any other criterion is returned unchanged.
     """
     earlier = {digest(stage.parts | {"evaluator version": version}) for version in range(1, evaluator.version)}
     if not evaluator.is_recomputable or criterion.fingerprint not in earlier:
@@ -91,7 +94,7 @@ def paired_with_run(job: Job, baseline: Bundle) -> Job:
 
 def score_records(bundle: Bundle) -> dict[str, Record]:
     """Return the records from which a run's metrics are computed."""
-    return {name: bundle.record(name) for name in ("cases", "observe", "transcript", "measure") if bundle.has(name)}
+    return bundle.records("cases", "observe", "transcript", "measure")
 
 
 def compared_with(job: Job, name: str, criteria: tuple[Criterion, ...], records: Records, *, is_from_file: bool) -> Job:
@@ -114,9 +117,10 @@ def compared_with(job: Job, name: str, criteria: tuple[Criterion, ...], records:
 
 
 def _filled_in(baseline_cases: Record, cases: Record) -> Iterator[tuple[Any, ...]]:
-    """Yield the rows of the baseline's cases, with the candidate's input and expected value where they do not conflict.
+    """Yield the rows of the baseline's cases, with their input and expected value taken from the candidate's `cases`.
 
-    A file of results may lack these values, or hold them as text, and its cases must still pair with the candidate's.
+    The baseline keeps its own value where the two really differ. An imported file may lack these values, or hold them
+    as text, and its cases must still be matched with the candidate's.
     """
     ours = {case_id: content for case_id, *content in cases.rows("case_id", "input", "expected")}
     for case_id, *content in baseline_cases.rows("case_id", "input", "expected"):
@@ -176,10 +180,10 @@ def needs_scoring_again(job: Job) -> bool:
 
 
 def with_new_scores(job: Job, records: Records) -> Job:
-    """Return the job with new baseline scores: `records` has the baseline's outputs as today's evaluators scored them.
+    """Return the job with its baseline's scores replaced by those in `records`, which today's evaluators gave.
 
-    If all the outputs now get a criterion's worst score and did not before, their format probably does not suit the new
-    evaluator. Any candidate would beat them, so that criterion counts as not measured in the baseline.
+    If all of the baseline's outputs now get a criterion's worst score and did not before, their format probably does
+    not suit the new evaluator. Any candidate would beat them, so that criterion counts as not measured in the baseline.
     """
     from sevenlink.analysis.scores import Scores
 
@@ -216,14 +220,14 @@ def with_baseline_outputs(job: Job, earlier: Job, baseline: Records) -> Job:
     before, now = earlier.spec.baseline, job.spec.baseline
     if now is None or (before and not before.is_not_judged and earlier.about["baseline"] == job.about["baseline"]):
         return job
-    unjudged = now.model_copy(update={"is_not_judged": True})
-    return replace(job, spec=job.spec.model_copy(update={"baseline": unjudged}))
+    return job.with_baseline_spec(is_not_judged=True)
 
 
 def _paired(cases: Record, replicates: int, baseline: Records) -> Record:
-    """Return a record with the baseline's output for each case and replicate of the run.
+    """Return a record that gives, for each of the run's cases and replicates, the baseline's output for that case.
 
-    Cases pair by id and content, as in a comparison, and the baseline's replicates are used in rotation.
+    A case is matched by its id and content, and one with no match gets None. If the baseline has fewer replicates than
+    the run, its outputs are used in rotation.
     """
 
     def keys(record: Record) -> Iterator[tuple[str, str]]:
@@ -245,10 +249,10 @@ def _input_key(text: str) -> str:
 
 
 def with_todays_cases(stored: Records, cases: Record) -> dict[str, Record]:
-    """Return a stored run's cases, outputs and transcripts, ready to be scored again.
+    """Return a stored run's cases, outputs and transcripts, prepared to be scored again against today's dataset.
 
-    A case that still has its id and input gets today's expected value and metadata. Any other case loses its outputs,
-    since it has no pair, and so does an output in which a secret was masked.
+    A case whose id and input are unchanged gets today's expected value and metadata. The outputs of any other case are
+    marked as unusable, and so is an output in which a secret was masked.
     """
     today = {row[0]: row for row in cases.rows(*_CASE_COLUMNS[:-1])}
     is_kept = bytearray()
@@ -277,7 +281,10 @@ def with_todays_cases(stored: Records, cases: Record) -> dict[str, Record]:
 
 
 def with_cases_put_back(cases: Record, stored: Record) -> tuple[Record, set[str]]:
-    """Return today's cases with the `stored` cases restored that were removed or got another input, and their ids."""
+    """Return today's cases plus the `stored` cases that have since been removed, and the ids of the restored cases.
+
+    A case whose input has changed is also restored to its stored form.
+    """
     today = dict(cases.rows("case_id", "input"))
     gone = {
         row[0]: row

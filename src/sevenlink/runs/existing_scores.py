@@ -1,6 +1,6 @@
 """Build jobs whose scores exist already, in a stored run or in a file, so that no system or evaluator is called.
 
-Such a job starts with its observe and measure nodes already in place.
+Such a job has the results of the observe and measure links from the start, and runs only the later links.
 """
 
 import os
@@ -83,7 +83,7 @@ def from_run(store: Store, bundle: Bundle, policy: str | None, options: Options,
         options,
         kind,
         nodes=nodes,
-        given=Given(**{name: bundle.record(name) for name in kept if bundle.has(name)}),
+        given=Given(**bundle.records(*kept)),
         earlier_outputs=bundle.record("earlier_outputs") if bundle.has("earlier_outputs") else None,
         documents={"suite": bundle.document("suite")} if bundle.has("suite") else {},
         provenance=cast("Provenance", {name: predicate[name] for name in _INHERITED if name in predicate}),
@@ -94,9 +94,9 @@ def from_run(store: Store, bundle: Bundle, policy: str | None, options: Options,
 
 
 def _replacement_note(original: Summary, earlier: Policy, later: Policy) -> str:
-    """Return a warning that a run is being decided again under a new policy.
+    """Return the text of a warning that a run's scores are being decided on again under a new policy.
 
-    It gives the action under the earlier policy, and each difference that could let a rule through that was not met.
+    The text gives the run's earlier decision, and lists the unmet rules that the new policy drops or changes.
     """
     before, after = ({rule.id: rule for rule in policy.rules} for policy in (earlier, later))
     unmet = dict.fromkeys((each.rule, each.state) for each in original.decisions if each.state != State.PASS)
@@ -127,11 +127,11 @@ class Paired(NamedTuple):
 
 
 def compare_runs(store: Store, candidate: Bundle, baseline: Bundle, *, with_slices: bool = True) -> Paired:
-    """Pair the cases of two COMPLETE runs as `compare` would, and estimate the change in each metric."""
+    """Compare two finished runs case by case, and return their records with the estimated change in each metric."""
     job = paired_with_run(from_run(store, candidate, None, Options(), "compare"), baseline)
     spec = job.spec if with_slices else job.spec.model_copy(update={"slices": ()})
     records = score_records(candidate) | {"baseline": job.records["baseline"]}
-    records |= {name: candidate.record(name) for name in ("all_cases", "diagnose") if candidate.has(name)}
+    records |= candidate.records("all_cases", "diagnose")
     return Paired(spec, records | {"compare": Record.of("compare", comparisons(Scores(spec, records)))})
 
 
@@ -142,10 +142,10 @@ def is_file(reference: str) -> bool:
 
 
 def widened(store: Store, reference: str, suite: str) -> str:
-    """Return the reference to use for an imported file's baseline, looking beyond the suite if need be.
+    """Resolve a baseline such as `latest` across all suites in the store, if the given suite has no such run.
 
-    If the suite has too few runs for `latest` or `latest~N`, the result is the id of that run among all the store's
-    runs. Files of one evaluation often differ in name, and so are imported as different suites.
+    The result is then that run's id, and otherwise the reference unchanged. This is for imported results: files of one
+    evaluation often differ in name, and so are imported as different suites.
     """
     if reference.startswith("latest") and not is_file(reference):
         try:
@@ -165,7 +165,10 @@ def from_file(
     name: str | None,
     policy: str | None,
 ) -> Job:
-    """Build a job that decides on a file's scores. Its baseline, if it has one, is another file or a stored run."""
+    """Build a job that decides on the scores in a file of results.
+
+    If `options` names a baseline, that is either another file or a stored run.
+    """
     ours = importers.load(url, reading)
     is_named, name, reference = bool(name), storable(name or ours.name), options.baseline
     file = importers.load(reference, reading) if reference and is_file(reference) else None
@@ -215,7 +218,7 @@ def against_file(
 
 
 def _check_sources(spec: Spec, results: Results) -> None:
-    """Refuse a metric that the file has no values for.
+    """Raise ConfigError if a metric in the spec needs values that the imported file does not have.
 
     Apart from scores, a file can supply only latency, and only if it is an evaluation tool's log.
     """
@@ -236,7 +239,7 @@ def _compared_with_file(job: Job, file: Results) -> Job:
         raise ConfigError("baseline_incomplete", f"{file.source} cannot be a baseline: {file.reason}")
     records = {name: node.records[name] for name, node in imported_nodes(file, job.id).items()}
     assumptions = tuple(dict.fromkeys([*job.spec.assumptions, *file.assumptions]))
-    job = replace(job, spec=job.spec.model_copy(update={"assumptions": assumptions}))
+    job = job.with_spec(assumptions=assumptions)
     job = job.adding(provenance={"baseline_source": _provenance(file)}, warnings=map(storable, file.warnings))
     job = _noting_unpaired(job, file.source, records["cases"])
     return compared_with(job, file.source, tuple(file.criteria), records, is_from_file=True)
@@ -275,9 +278,9 @@ def _is_grouped(cases: Record) -> bool:
 
 
 def imported_nodes(results: Results, run_id: str) -> dict[str, Node]:
-    """Convert a file's results to a cases node and, if the file has the data, observe and measure nodes.
+    """Convert a file's results to the records that a run would have made, and return them as nodes by link name.
 
-    Warnings about the scores are appended to `results.warnings`.
+    There is always a `cases` node. There are `observe` and `measure` nodes if the file has outputs and scores.
     """
     rows, nodes = _Rows(results), dict[str, Node]()
     with RecordWriter("cases") as cases, RecordWriter("observe") as observe:

@@ -187,8 +187,9 @@ class Bag:
             raise self._too_large(path, "unpacked, the file", limits.RECORD_BYTES)
         return record
 
-    def records(self) -> dict[str, Record]:
-        return {name: self.record(name) for name in SCHEMAS if f"data/{name}.parquet" in self.digests}
+    def records(self, *names: str) -> dict[str, Record]:
+        """Return those of the named records that the bundle has, or all of its records if none is named."""
+        return {name: self.record(name) for name in names or SCHEMAS if f"data/{name}.parquet" in self.digests}
 
     def _json(self, path: str) -> Any:
         try:

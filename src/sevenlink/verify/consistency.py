@@ -10,6 +10,7 @@ from sevenlink import tasks
 from sevenlink.analysis.early_stopping import cached_cases, interim_analyses, is_settled
 from sevenlink.analysis.facts import case_attributes
 from sevenlink.core.values import count, digest
+from sevenlink.engine.outcome import result_fields
 from sevenlink.evidence import redacted_copy
 from sevenlink.evidence.bundle import RUN_FIELDS
 from sevenlink.evidence.signing import subject_list
@@ -20,7 +21,7 @@ from sevenlink.records.schemas import SCHEMAS
 from sevenlink.records.spec import InterimAnalysis, Spec, SuiteConflict, reported_slices
 from sevenlink.store.bag import DECLARATION, STATEMENT
 from sevenlink.store.nodes import node_key
-from sevenlink.summary import Summary, findings
+from sevenlink.summary import Summary
 from sevenlink.verify.contents import POLICY, REPORT, SPEC, SUITE, SUMMARY, TREND, Contents, StoredSuite, path_of
 from sevenlink.vocabulary import EXIT_NO_EVIDENCE, Status
 
@@ -187,7 +188,7 @@ def check_summary(contents: Contents) -> None:
     held = {"action": None, "exit_code": EXIT_NO_EVIDENCE, "headline": summary.message}
     held["recommendation"] = shown["recommendation"]
     if summary.status == Status.COMPLETE:
-        held = findings(contents.records, summary.run_id, contents.nodes["recommend"].version)
+        held = result_fields(contents.records, summary.run_id, contents.nodes["recommend"].version)
     else:
         contents.require(summary.status != Status.RUNNING, SUMMARY, "a run that is RUNNING has no bundle")
     head = {name: shown[name] for name in ("run_id", "suite", "status", "started_at")}
