@@ -264,7 +264,10 @@ def gated_sources(spec: Spec) -> tuple[str, ...]:
 
 
 def nothing_measured(gated: tuple[str, ...], measured: Node, arm: str | None = None) -> Halt | None:
-    """Return a Halt if errors left a gated criterion with no score at all, which says nothing about the system."""
+    """Return a Halt, which ends the run without a decision, if a criterion that a rule needs has only errors.
+
+    Otherwise the result is None.
+    """
     for source in gated:
         counts = measured.facts["counts"].get(source)
         if counts and counts["eligible"] and not counts["scored"]:
@@ -290,8 +293,8 @@ def _fields(observed: Record) -> str:
 def _look_for_slips(settings: MeasureSettings, records: Records, node: Node, warn: Callable[[str], None]) -> None:
     """Look in the results for signs of a mistake in the suite, such as every output being null.
 
-    One that could let cases pass becomes a doubt in the node's facts, and any other a warning. The scores are kept,
-    because a real change in the system can give the same results.
+    A mistake that could let cases pass is recorded in the node as a doubt, which sends the rule to a person. Any other
+    gives a warning. The scores are kept, because a real change in the system can give the same results.
     """
 
     def jobs(evaluator: Evaluator) -> Iterator[Args]:

@@ -100,9 +100,14 @@ def _has_overlooked_change(folder: Path) -> bool:
     return False
 
 
+def top_folder(folder: Path) -> Path:
+    """Return the top folder of the git checkout that contains `folder`."""
+    return Path(git(folder, "rev-parse", "--show-toplevel")).resolve()
+
+
 def untracked_files(folder: Path) -> frozenset[str]:
     """Return the absolute paths of the checkout's files that git neither tracks nor ignores."""
-    top = Path(git(folder, "rev-parse", "--show-toplevel"))
+    top = top_folder(folder)
     listed = git(top, "ls-files", "--others", "--exclude-standard", "-z", timeout_s=120)
     return frozenset(str(top / name) for name in listed.split("\0") if name)
 

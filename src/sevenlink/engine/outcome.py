@@ -5,10 +5,9 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from itertools import groupby, islice
-from pathlib import Path
 from typing import Any
 
-from sevenlink.core.git import GitError, files_changed_since, git
+from sevenlink.core.git import GitError, files_changed_since, top_folder
 from sevenlink.core.values import timestamp
 from sevenlink.engine.job import Job
 from sevenlink.engine.state import Halt, RunState
@@ -183,7 +182,7 @@ def changes_of(job: Job, nodes: Mapping[str, Node]) -> dict[str, Any]:
     top, edited = None, list[str]()
     if root and commit and not baseline["summary"].get("dirty"):
         with suppress(GitError):  # a stored run's commit may not be in this clone
-            top, edited = Path(git(root, "rev-parse", "--show-toplevel")), files_changed_since(root, commit)
+            top, edited = top_folder(root), files_changed_since(root, commit)
     chat = job.documents["suite"]["system"].get("chat") or {}
     templates = {f"chat.{each}": chat[f"{each}_file"] for each in ("system", "prompt") if f"{each}_file" in chat}
     now = nodes["observe"].describe()

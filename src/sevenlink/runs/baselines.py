@@ -1,4 +1,7 @@
-"""Find the baseline that a reference names, and give it to a job, unless a blocked change would then meet itself."""
+"""Find the baseline that the user named, such as a run, a commit or a variant, and add it to a job.
+
+This also makes sure that a blocked change cannot pass by being compared with its own blocked run.
+"""
 
 from dataclasses import replace
 from pathlib import Path
@@ -32,9 +35,10 @@ VARIANT_PREFIX = "variant:"
 
 
 def guarded(job: Job, baseline: Bundle, reference: str) -> Job:
-    """Mark in the job the outputs or the system that must not pass, if its baseline was blocked and not signed off.
+    """Return the job with a guard against passing by comparison with itself, if its baseline is a blocked run.
 
-    The job's spec must already have the baseline.
+    The job records that run's outputs and system fingerprint, and will not pass if its own turn out to be the same. A
+    baseline that a person signed off needs no guard. The job's spec must already have the baseline.
     """
     summary = baseline.summary()
     is_retry = reference.startswith("latest") and "parent" not in job.about  # and no new decision on a stored run
@@ -57,10 +61,10 @@ def guarded(job: Job, baseline: Bundle, reference: str) -> Job:
 
 
 def _fingerprint_identifies_system(job: Job, baseline: Bundle) -> bool:
-    """Return whether an equal fingerprint shows that the job has the same system as the baseline.
+    """Return whether equal fingerprints would prove that the job and the baseline run have the same system.
 
-    The system behind imported or recorded outputs is not visible. Recorded outputs count as the same system only if
-    they are identical.
+    They would not for imported results, whose system cannot be seen, nor for recorded outputs unless those are equal
+    too.
     """
     if "suite" not in job.documents:
         return False
@@ -92,8 +96,8 @@ def _was_blocked_by_comparison(store: Store, summary: Summary) -> bool:
 def with_baseline(job: Job, reference: str) -> Job:
     """Return the job with the baseline that `reference` names.
 
-    A commit or a variant is only noted here, and is run beside the candidate. The job is returned unchanged if it asks
-    for last-allowed and no run has been allowed yet.
+    A commit or a variant is only recorded in the job here, and is run later. The job is returned unchanged if
+    `reference` is `last-allowed` and no run has been allowed yet.
     """
     if job.suite and reference.startswith(VARIANT_PREFIX):
         return _with_variant(job, job.suite, reference)
@@ -110,7 +114,7 @@ def with_baseline(job: Job, reference: str) -> Job:
 
 
 def with_untrusted_baseline(job: Job, error: Untrusted) -> Job:
-    """Return the job without a baseline, and with its comparisons left to a person."""
+    """Return the job without a baseline, because no trusted key signed it. Its comparisons then go to a person."""
     message = f"The baseline cannot serve a signed run: {error.message}."
     return job.adding(warnings=[message]).with_spec(baseline_review=BaselineReview(not_run=message))
 
@@ -120,7 +124,7 @@ def find_baseline(
 ) -> Entry | None:
     """Return the stored run that `reference` names, or None for `last-allowed` if no run has been allowed yet.
 
-    For a new run, `latest` skips the runs that failed. Otherwise a retry would be compared with the failed run.
+    For a new run, `latest` skips the runs that failed their rules. Otherwise a retry would be compared with such a run.
     """
     if reference.startswith((VARIANT_PREFIX, git_baseline.PREFIX)):
         advice = "Give it to `sevenlink run`, or name a stored run."
@@ -184,7 +188,7 @@ def with_stored_run(job: Job, entry: Entry, reference: str) -> Job:
 
 
 def with_anchor(job: Job, reference: str) -> Job:
-    """Return the job with its anchor's scores, if its baseline is last-allowed.
+    """Return the job with the scores of a second, older baseline (the anchor), if its baseline is `last-allowed`.
 
     Each allowed run is the baseline of the next, and the anchor is the first run in that chain. Comparing with it too
     shows small losses that add up.
@@ -207,7 +211,7 @@ def with_anchor(job: Job, reference: str) -> Job:
 
 
 def with_own_run(job: Job, run_id: str, records: Records) -> Job:
-    """Return the job with the run of a commit or a variant, scored by the job's evaluators, as its baseline."""
+    """Return the job with `records` as its baseline: the scores of a commit or variant that was just run."""
     assert job.live_baseline
     compared = compared_with(job, run_id, job.spec.criteria, records, is_from_file=False)
     return _with_anchor_of(job, scored_alike(compared)).adding(about={"baseline_name": job.live_baseline.reference})

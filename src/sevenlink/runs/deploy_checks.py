@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from sevenlink.core.git import GitError, git
+from sevenlink.core.git import GitError, git, top_folder
 from sevenlink.core.secrets import without_credentials
 from sevenlink.engine.job import Options
 from sevenlink.errors import ConfigError
@@ -81,8 +81,8 @@ def _in_repository(path: str) -> str:
     local = Path(path).resolve()
     if local.exists():
         with suppress(GitError, ValueError):
-            root = git(local if local.is_dir() else local.parent, "rev-parse", "--show-toplevel")
-            return local.relative_to(Path(root).resolve()).as_posix()
+            root = top_folder(local if local.is_dir() else local.parent)
+            return local.relative_to(root).as_posix()
     if os.path.isabs(path) or ".." in Path(path).parts:
         raise ConfigError("usage", f"{path} is in no git checkout. Give its path from the repository's root.")
     return Path(path).as_posix()

@@ -17,7 +17,7 @@ from sevenlink.analysis.scores import Scores
 from sevenlink.calls.stage import Stage
 from sevenlink.core import content
 from sevenlink.core.documents import gold_context, relevant_ids
-from sevenlink.core.git import GitError, git, git_state, resolved
+from sevenlink.core.git import GitError, git_state, resolved, top_folder
 from sevenlink.core.values import dumps, loads
 from sevenlink.engine.accounting import needs_usage
 from sevenlink.engine.job import About, GitBaseline, Given, Job, Options, about_checkout
@@ -339,7 +339,7 @@ def prepare_revert(
         )
     commit = register.read(store, register.find(store, summary.baseline))["summary"]["commit"]
     try:
-        top = Path(git(suite.root, "rev-parse", "--show-toplevel")).resolve()
+        top = top_folder(suite.root)
     except GitError as error:
         raise ConfigError("not_in_git", f"revert needs the suite in a git checkout: {error}") from None
     if not (commit and resolved(top, commit)):

@@ -1,6 +1,6 @@
-"""Work out which commit `git:REF` means, and find its stored run or make a temporary copy that runs as it did then.
+"""Find the commit that a baseline such as `git:main` means, and make a temporary copy of it that can be run.
 
-The repository is only read: there is no worktree to register, and its index stays as it is.
+The checks here refuse a copy that may not behave as the commit did. The user's repository is only read.
 """
 
 import json
@@ -13,7 +13,16 @@ from functools import cached_property
 from pathlib import Path
 
 from sevenlink.calls.stage import Stage
-from sevenlink.core.git import GitError, descends, files_changed_since, git, is_shallow, resolved, shallow_error
+from sevenlink.core.git import (
+    GitError,
+    descends,
+    files_changed_since,
+    git,
+    is_shallow,
+    resolved,
+    shallow_error,
+    top_folder,
+)
 from sevenlink.engine.job import GitBaseline, Job
 from sevenlink.errors import ConfigError
 from sevenlink.runs.last_allowed import Line, finished_runs, is_bad, is_good
@@ -25,6 +34,7 @@ from sevenlink.usercode.files import ABSENT, is_skipped
 from sevenlink.usercode.footprint import state_of
 from sevenlink.usercode.places import BOOKKEEPING, is_own
 from sevenlink.usercode.processes import Processes
+from sevenlink.usercode.project import matching_paths
 from sevenlink.vocabulary import Status
 
 PREFIX = "git:"
@@ -37,15 +47,16 @@ _TEXT_FILES = (".py", ".env", ".json", ".toml", ".yaml", ".yml")
 
 
 def merge_base(job: Job, reference: str) -> GitBaseline | None:
-    """Return the merge base of the reference and HEAD, or None where there is no change of code to compare.
+    """Return the commit where HEAD branched off from the `git:REF` reference, to be run as the baseline.
 
-    That is so in scheduled and event runs, and where the clean checkout is itself the merge base.
+    The result is None if there is no change of code to test: in a run that a schedule or an event started, or if HEAD
+    is itself that commit and has no uncommitted edits.
     """
     name = reference.removeprefix(PREFIX)
     if job.options.origin.get("trigger"):
         return None
     try:
-        top = _top(job)
+        top = top_folder(job.declared().root)
     except GitError as error:
         raise ConfigError("not_in_git", f"the baseline {reference} needs a suite in a git checkout: {error}") from None
     other = resolved(top, name) or resolved(top, f"origin/{name}")
@@ -66,12 +77,12 @@ def merge_base(job: Job, reference: str) -> GitBaseline | None:
 
 
 def before_the_change(job: Job, reference: str) -> GitBaseline | None:
-    """Return the commit that stands in for last-allowed while there is none, or None if HEAD is the first commit.
+    """Return the commit to use as the baseline when no run has been allowed yet, or None if HEAD is the first commit.
 
-    That is the commit that the branch had before this push, if CI or the reflog names it, or else the first parent.
+    That is the commit that the branch had before this push, if CI or the reflog names it, or else HEAD's first parent.
     """
     try:
-        top = _top(job)
+        top = top_folder(job.declared().root)
     except GitError:
         return None
     head = resolved(top, "HEAD")
@@ -105,9 +116,9 @@ def _before_the_move(top: Path, branch: str) -> str | None:
 
 
 def _before_blocked_runs(job: Job, line: Line, commit: str) -> str:
-    """Return `commit` or, if the latest runs on the line were blocked, the earlier commit that they fell short of.
+    """Return `commit` or, if the branch's latest runs were blocked, the earlier commit that they were compared with.
 
-    Otherwise the next push would pass against the loss.
+    Otherwise the next push would be compared with the blocked change, and pass although the loss is still there.
     """
     for entry, record in finished_runs(job.store, job.name, job.variant):
         if not record["summary"]["decisions"] or not line.holds(record["summary"]):
@@ -127,11 +138,14 @@ def _commit_of(job: Job, run_id: str | None) -> str | None:
 
 
 def with_other_suite(job: Job, reference: str) -> GitBaseline | None:
-    """Return the commit of the job's stored baseline if the suite, its cases or its evaluators changed since then."""
+    """Return the commit of the job's stored baseline if the suite's files changed since then, and otherwise None.
+
+    The suite's files include its dataset and the code of its evaluators.
+    """
     commit = job.stored_baseline and job.stored_baseline.summary.commit
     if not commit or job.options.origin.get("trigger"):
         return None
-    top = _top(job)
+    top = top_folder(job.declared().root)
     changed = {top / name for name in files_changed_since(top, commit)}
     named = [*job.named_files, *files_of(job.scorers.values())]
     is_edited = any(
@@ -143,32 +157,34 @@ def with_other_suite(job: Job, reference: str) -> GitBaseline | None:
 
 
 def files_of(stages: Iterable[Stage], opened: Iterable[Mapping[str, str]] = ()) -> list[str]:
-    """Return the files in the fingerprints of these stages and in what they `opened`, from the suite's folder."""
+    """Return the paths, relative to the suite's folder, of the files that these stages' fingerprints list.
+
+    `opened` has further parts of fingerprints, with the files that the stages opened during their calls.
+    """
     parts = [part for each in (*(stage.parts for stage in stages), *opened) for part in each]
     return [part.partition("file ")[2] for part in parts if part.startswith(("file ", "declared file "))]
 
 
 def to_run_for_more_rounds(job: Job, reference: str) -> GitBaseline | None:
-    """Return the commit of the job's stored baseline if that run has fewer rounds than the job may need.
+    """Return the stored baseline's commit, to be run again, if that run called each case too few times for the job.
 
-    A scheduled or event run keeps the stored one, since only that can show a model that has drifted.
+    Otherwise the result is None. It is None too in a run that a schedule or an event started, since only a stored
+    baseline can show that a model has drifted.
     """
     spec, stored = job.spec, job.stored_baseline
     have = spec.baseline and spec.baseline.rounds
     is_short = have and have < spec.policy.max_rounds and spec.comparison_rules and not job.declared().system.recorded
     if not is_short or stored is None or not stored.summary.commit or job.options.origin.get("trigger"):
         return None
-    return GitBaseline(reference, _top(job), stored.summary.commit, stands_in_for_last_allowed=True)
-
-
-def _top(job: Job) -> Path:
-    return Path(git(job.declared().root, "rev-parse", "--show-toplevel")).resolve()
+    return GitBaseline(
+        reference, top_folder(job.declared().root), stored.summary.commit, stands_in_for_last_allowed=True
+    )
 
 
 def run_of_commit(job: Job, baseline: GitBaseline) -> Entry | None:
-    """Return the newest whole run of a clean checkout of the commit, and a good one if there is one.
+    """Return the newest complete stored run of the baseline's commit, preferring one that passed, or None.
 
-    A run counts only if it set no config value from outside that this job does not set.
+    A run does not count if it had uncommitted edits, stopped early, or overrode a config value that this job does not.
     """
     commit = baseline.commit
     committed = int(git(baseline.top, "rev-list", "--max-count=1", "--timestamp", commit).split()[0])
@@ -185,7 +201,10 @@ def run_of_commit(job: Job, baseline: GitBaseline) -> Entry | None:
 
 
 class CannotRun(Exception):
-    """The old system cannot be run as it was. `why` quotes no case, and `detail` may."""
+    """A baseline commit or variant cannot be run faithfully.
+
+    `why` gives the reason without quoting any case, so it can always be printed. `detail` may quote one.
+    """
 
     def __init__(self, why: str, detail: str = "") -> None:
         super().__init__(why, detail)
@@ -193,7 +212,7 @@ class CannotRun(Exception):
 
 
 class OldCheckout:
-    """The tracked files of `commit`, in the temporary folder `folder`. `top` is the user's own checkout."""
+    """A temporary copy, in `folder`, of the files of an earlier commit. `top` is the user's own checkout."""
 
     def __init__(self, top: Path, commit: str) -> None:
         self.top, self.commit = top, commit
@@ -217,10 +236,13 @@ class OldCheckout:
             raise CannotRun("its files could not be taken from git", str(error)) from None
 
     def share(self, root: Path, patterns: Iterable[str]) -> None:
-        """Copy in the untracked `.env*` files, and the untracked files that match `patterns` from the folder `root`."""
+        """Copy files that git does not track, and that the earlier commit needs, from the user's checkout to the copy.
+
+        Those are all `.env*` files, and the files that match `patterns`, which are relative to `root`.
+        """
         others = _names(self.top, "ls-files", "-z", "--others", "--directory")
         names = {name for name in others if Path(name).name.startswith(".env") and not name.endswith("/")}
-        for path in (found for pattern in patterns for found in _matching(root, pattern)):
+        for path in (found for pattern in patterns for found in matching_paths(root, pattern)):
             if path.is_relative_to(self.top):
                 within = f":(literal){path.relative_to(self.top)}"
                 untracked = set(_names(self.top, "ls-files", "-z", "--others", "--", within))
@@ -238,7 +260,7 @@ class OldCheckout:
                     (shutil.copytree if source.is_dir() else shutil.copy2)(source, copy)
 
     def paths(self) -> set[Path]:
-        """Return all that the copy holds now."""
+        """Return the paths of all files and folders that are now in the copy of the earlier commit."""
         return set(self.folder.rglob("*"))
 
     @cached_property
@@ -247,17 +269,20 @@ class OldCheckout:
 
     @cached_property
     def changed_files(self) -> set[str]:
-        """Return the files that differ in the user's checkout, new ones included, by their paths from its top."""
+        """Return the files that were edited or added in the user's checkout since the earlier commit."""
         edited = files_changed_since(self.top, self.commit)
         return {*edited, *_names(self.top, "ls-files", "-z", "--others", "--exclude-standard")}
 
     def counterpart(self, path: str | Path) -> Path:
-        """Return the place in the copy of a path in the user's checkout. Any other path is returned as it is."""
+        """Convert a path in the user's checkout to the same path in the copy. Any other path is returned unchanged."""
         real = Path(os.path.realpath(path))
         return self.folder / real.relative_to(self.top) if real.is_relative_to(self.top) else Path(path)
 
     def environment(self, variables: Mapping[str, str]) -> dict[str, str]:
-        """Return the variables, with each path in the user's checkout replaced by the copy's, if the copy has it."""
+        """Return environment variables for running the copy: paths into the user's checkout now lead into the copy.
+
+        A path that does not exist in the copy is left as it is.
+        """
 
         def moved(part: str) -> str:
             if not os.path.isabs(part) or self.counterpart(part) == Path(part):
@@ -272,17 +297,8 @@ def _names(top: Path, *arguments: str) -> list[str]:
     return [name for name in git(top, *arguments, timeout_s=_EXPORT_S).split("\0") if name]
 
 
-def _matching(root: Path, pattern: str) -> list[Path]:
-    from glob import glob
-
-    names = (
-        [pattern] if (root / pattern).exists() else glob(pattern, root_dir=root, recursive=True, include_hidden=True)
-    )
-    return [Path(os.path.normpath(root / name)) for name in names]
-
-
 def _export(top: Path, commit: str, folder: Path) -> None:
-    """Write a commit's files, and those of its submodules, as a repository that borrows the objects of `top`.
+    """Write the files of a commit and its submodules to `folder`, as a git repository that shares `top`'s objects.
 
     `git archive` would leave out the files that are marked export-ignore, and a build may ask git for its version.
     """
@@ -306,7 +322,7 @@ def _export(top: Path, commit: str, folder: Path) -> None:
 
 @dataclass(frozen=True)
 class Copy:
-    """Where the copy is, and how the user's checkout differs from it."""
+    """Checks that the copy of an earlier commit ran on its own files and packages, and not on today's."""
 
     top: Path  # the user's checkout
     folder: Path  # the copy of it
@@ -316,7 +332,10 @@ class Copy:
     reports: frozenset[str] = frozenset()  # the paths that today's run writes its results to
 
     def check(self, root: Path, used: Mapping[str, list[str]]) -> None:
-        """Raise CannotRun unless the old code had its own files and packages. `used` is from its footprint."""
+        """Raise CannotRun if the earlier commit's code used today's files or packages, or missed an ignored file.
+
+        `used` lists the files, folders and packages that the code was seen to use.
+        """
         for name, (state, *elsewhere) in used.items():
             kind, _, subject = name.partition(" ")
             if kind == "package":
@@ -332,10 +351,11 @@ class Copy:
                     self._check_listing(Path(os.path.normpath(root / subject)), root, used)
 
     def check_child_processes(self, touched: Iterable[str], *, has_own_path: bool = False) -> None:
-        """Raise CannotRun if a variable, or a file that the old code used, could lead a process to today's checkout.
+        """Raise CannotRun if a process that the earlier commit's code started could have read today's checkout.
 
-        What a child process reads cannot be seen. `touched` is from the footprint. With `has_own_path`, Python's import
-        path leads to the copy, so a variable may name a virtual environment.
+        What a child process reads cannot be seen, so this looks for the checkout's path in the environment variables
+        and in the files that the code `touched`. With `has_own_path`, a variable may name a virtual environment,
+        because Python's import path is known to lead to the copy.
         """
         for name, value in os.environ.items():
             paths = (Path(part) for part in value.split(os.pathsep) if os.path.isabs(part) and is_own(part))
@@ -363,7 +383,10 @@ class Copy:
             )
 
     def _check_not_lacking(self, path: Path) -> None:
-        """Refuse a system that looked in vain for an ignored file, since it may have done worse without it."""
+        """Raise CannotRun if a path is missing from the copy only because git ignores it, and today's checkout has it.
+
+        The earlier commit's code may have done worse without that file, which would make the comparison unfair.
+        """
         if not path.is_relative_to(self.folder.parent.parent) or os.path.lexists(path) or "__pycache__" in path.parts:
             return
         name = os.path.relpath(path, self.folder)
@@ -375,10 +398,10 @@ class Copy:
             )
 
     def _check_listing(self, folder: Path, root: Path, used: Mapping[str, list[str]]) -> None:
-        """Refuse a system that listed a folder of which the copy lacks an ignored part.
+        """Raise CannotRun if the earlier commit's code listed a folder whose git-ignored entries the copy lacks.
 
-        Python lists the folders that it imports from. There only files count and, since a program's imports look like
-        its other listings, for a program only those of a type that it read there.
+        Python also lists each folder that it imports from. In such a folder, subfolders do not count and, if the system
+        is a separate program, neither do files of a type that it did not read there.
         """
         if not folder.is_relative_to(self.folder):
             return
@@ -391,15 +414,16 @@ class Copy:
         self._check_has(today)
 
     def check_declared(self, root: Path, patterns: Iterable[str]) -> None:
-        """Refuse a system if the copy lacks an ignored file of its `depends_on`, which it may read unseen."""
+        """Raise CannotRun if a file in the system's `depends_on` is ignored by git, and so missing from the copy."""
         for pattern in patterns if root.is_relative_to(self.folder) else ():
-            for found in _matching(self.top / root.relative_to(self.folder), pattern):
+            for found in matching_paths(self.top / root.relative_to(self.folder), pattern):
                 self._check_has([found, *found.rglob("*")])
 
     def _check_has(self, paths: Iterable[Path]) -> None:
-        """Refuse if the copy lacks one of these paths of the user's checkout, apart from hidden files and leftovers.
+        """Raise CannotRun if one of these paths in the user's checkout is ignored by git, and so missing from the copy.
 
-        A folder that the build wrote in is taken to be whole, since what a build makes may have other names today.
+        Hidden files, caches and reports do not count. Nor does anything in a folder that the build command wrote to,
+        since the files that a build makes may have other names today.
         """
         for path in sorted(each for each in paths if each.is_relative_to(self.top)):
             name = path.relative_to(self.top)

@@ -120,13 +120,12 @@ class Project:
 
     def matching(self, key: str, patterns: Iterable[str]) -> list[str]:
         """Return the files and folders that match the patterns. `key` is the suite key that an error message names."""
-        found = []
+        found: list[str] = []
         for pattern in patterns:
-            is_plain = (self.root / pattern).exists()
-            names = [pattern] if is_plain else glob(pattern, root_dir=self.root, recursive=True, include_hidden=True)
-            if not names:
+            paths = matching_paths(self.root, pattern)
+            if not paths:
                 raise ConfigError("file_not_found", f"{key}: nothing matches {pattern!r} in {self.root}")
-            found += [os.path.normpath(self.root / name) for name in sorted(names)]
+            found += map(str, paths)
         return [path for path in found if _NEVER_DECLARED.isdisjoint(Path(path).parts)]
 
     def declared(self, depends_on: DependsOn) -> dict[str, str]:
@@ -140,3 +139,10 @@ class Project:
                         label = f".../{path.relative_to(top.parent)}" if outside else os.path.relpath(path, self.root)
                         parts[f"declared file {label}"] = parts.get(f"declared file {label}", "") + file_digest(path)
         return parts
+
+
+def matching_paths(root: Path, pattern: str) -> list[Path]:
+    """Return the path that `pattern` names under `root` if that exists, and otherwise its matches as a glob."""
+    is_plain = (root / pattern).exists()
+    names = [pattern] if is_plain else glob(pattern, root_dir=root, recursive=True, include_hidden=True)
+    return [Path(os.path.normpath(root / name)) for name in sorted(names)]
