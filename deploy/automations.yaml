@@ -5,7 +5,7 @@ automations:
     trigger:
       type: event
       posture: Reactive
-      expect: [sevenlink.gate.blocked, sevenlink.gate.warned]
+      expect: [sevenlink.gate.blocked, sevenlink.gate.warned, sevenlink.model.changed]
       match: {prefect.resource.id: "sevenlink.suite.*"}
     actions:
       - type: send-notification

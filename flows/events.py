@@ -36,6 +36,7 @@ from sevenlink.usercode.places import is_own_code
 from sevenlink.vocabulary import MISSING_CASES, Action, Status
 
 ERRORED = "sevenlink.run.errored"
+_MODEL_CHANGED = "sevenlink.model.changed"
 _GATE_EVENTS = {
     Action.ALLOW: "sevenlink.gate.allowed",
     Action.WARN: "sevenlink.gate.warned",
@@ -178,6 +179,8 @@ def publish(summary: Summary) -> bool:
     event = _event_of(summary)
     if event:
         announce(event, summary.suite, payload | ({"reason": MISSING_CASES} if summary.is_blocked_by_errors else {}))
+    if summary.model_change and event == _GATE_EVENTS[Action.ALLOW]:  # the other outcomes raise an alert anyway
+        announce(_MODEL_CHANGED, summary.suite, payload)
     _announce_bundle(summary)
     get_run_logger().info("%s Evidence: %s", printable(_verdict(summary)), summary.bundle)
     key = f"sevenlink-{summary.kind}-{slug(summary.suite)}".replace("_", "-")

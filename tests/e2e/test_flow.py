@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from support.model_server import Model, app
 from support.projects import cases, floor
 from support.services import Relay, clean_env, slow_system, until
 
@@ -202,3 +203,13 @@ def test_four_runs_at_once_without_any_prefect_state_finish_and_leave_no_process
     assert not any("prefect" in err.lower() for _, err in outputs)
     assert not any(server.is_running() for server in servers)
     assert not list((tmp_path / "tmp").iterdir())
+
+
+def test_an_allowed_run_announces_that_another_model_answered(project, serve, prefect_server):
+    llm = Model(serve)
+    chat = {"provider": "openai_compatible", "base_url": llm.url, "model": "m"}
+    app(project, llm, "", system={"callable": None, "chat": chat, "replay": False}).run()
+    llm.name = "m-2"
+    summary = project.process("run", "suite.yaml", "--json", env=prefect_server.env).data
+    announced = prefect_server.event("sevenlink.model.changed", run_id=summary["run_id"])
+    assert (announced["action"], "m-2 answered, and m-1" in announced["headline"]) == ("ALLOW", True)
