@@ -92,8 +92,18 @@ class Steps:
         return self.runner(link)(DiagnoseSettings.of(scored.spec), **scored.records, compare=compare)
 
     def decide(self, scored: Scored, inferred: Inferred) -> Decided:
-        """Run the decide link. If there are judges, it first checks that they are still those that were validated."""
-        link = tasks.decide.gathering(partial(_judge_records, self, scored))
+        """Run the decide link. If there are judges, it first checks that they are still those that were validated.
+
+        That check costs calls, so an interim analysis makes it only if the run would otherwise stop there.
+        """
+        if scored.spec.early_analysis and any(criterion.judge for criterion in scored.spec.criteria):
+            unchecked = self._decide(scored, inferred, checks_judges=False)
+            if not is_settled(scored.spec.policy, (state for (state,) in unchecked.decide.rows("state"))):
+                return unchecked
+        return self._decide(scored, inferred, checks_judges=True)
+
+    def _decide(self, scored: Scored, inferred: Inferred, *, checks_judges: bool) -> Decided:
+        link = tasks.decide.gathering(partial(_judge_records, self, scored, checks_judges=checks_judges))
         records: dict[str, Any] = scored.records | present(infer=inferred.infer, compare=inferred.compare)
         return self.runner(link)(DecideSettings.of(scored.spec), **records)
 
@@ -143,13 +153,13 @@ def _labelled(job: Job, scored: Scored) -> dict[str, Record]:
     return labelled_record(replace(job, spec=scored.spec), scored.records)
 
 
-def _judge_records(steps: Steps, scored: Scored) -> dict[str, Record]:
+def _judge_records(steps: Steps, scored: Scored, *, checks_judges: bool) -> dict[str, Record]:
     if not any(criterion.judge for criterion in scored.spec.criteria):
         return {}
     from sevenlink.labels.run_records import judge_records
 
     runner, job = steps.runner, replace(steps.job, spec=scored.spec, nodes=steps.runner.nodes)
-    caller = steps.caller if job.suite and not runner.state.is_dry else None
+    caller = steps.caller if checks_judges and job.suite and not runner.state.is_dry else None
     gathered = runner.nodes["diagnose"].gathered if "diagnose" in runner.nodes else _labelled(job, scored)
     labelled = {name: record for name, record in gathered.items() if name != "earlier_outputs"}
     found = labelled | judge_records(job, scored.records, caller)

@@ -112,6 +112,26 @@ def test_a_run_in_rounds_checks_its_judge_once(project, model):
     assert (summary.rounds, summary.calls["evaluators"].checked) == (3, 20)
 
 
+def test_a_run_that_stops_early_checks_its_judge_only_before_it_stops(project, model):
+    lenient = []
+    judge = model(lambda request: PASS if lenient else fair(request))
+    validated(project, judge, 90, 60)
+    early = floor(0.5) | {"stop_early": True}
+    summary = judged(project, judge, outputs(280, 120, "a"), early).run()
+    assert (summary.exit_code, summary.calls["evaluators"].checked) == (0, 20)
+    assert summary.stopped_early.cases > 50 and project.cli("verify", "latest").code == 0
+    lenient.append(True)
+    assert judged(project, judge, outputs(0, 100, "b"), early).run().decisions[0].reason == "judge_changed"
+    assert project.cli("verify", "latest").code == 0
+
+
+def test_a_quota_that_has_room_for_the_check_of_a_judge_allows_it(project, model):
+    judge = model(fair)
+    validated(project, judge)
+    summary = judged(project, judge, outputs(30, 10, "a"), floor(0.5)).suite(quota={"calls_per_run": 60}).run()
+    assert (summary.exit_code, summary.calls["evaluators"].checked) == (0, 20)
+
+
 def test_an_unfinished_sample_is_named_even_after_a_second_draw(project, model):
     judged(project, model(fair), outputs(70, 30), floor(0.5)).run()
     rows = [row | {"label": row["output"].startswith("good")} for row in export(project, "--sample", 90)]

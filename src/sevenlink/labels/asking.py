@@ -241,9 +241,8 @@ def _ask(job: Job, criterion: Criterion, caller: Caller, labels: list[Label]) ->
     stage, calls = job.scorers[criterion.name], caller.state.calls
     apart = replace(stage, paid=True, parts=stage.parts | {"purpose": "check"})
     batch = batch_of(caller, criterion, apart, labels)
-    so_far = sum(party["made"] + party["checked"] for party in calls.values())
     try:
-        check_quota(job.store, job.name, caller.limits.quota, len(labels), so_far)
+        check_quota(job.store, job.name, caller.limits.quota, len(labels), caller.state.paid_calls)
     except ConfigError as error:
         caller.state.warn(f"The judge of {criterion.name} could not be checked: {error.message}.")
     else:
