@@ -205,6 +205,24 @@ def test_a_call_that_could_go_unseen_leaves_no_transcript_fit(project, llm, how,
     assert any(why in warning for warning in run.warnings)
 
 
+@pytest.mark.parametrize(
+    ("returned", "scored", "reason"),
+    [
+        ("by_urllib() or 'ok'", "True", "budget_exhausted"),
+        ("by_urllib() or ask(text)", "True", "budget_exhausted"),
+        ("'ok'", "by_urllib() or bool(ask(output))", "budget_exhausted"),
+        ("by_urllib() or sevenlink.Result('ok', input_tokens=10, output_tokens=5)", "True", None),
+    ],
+)
+def test_a_budget_stops_code_that_calls_a_model_unseen_and_reports_no_usage(project, llm, returned, scored, reason):
+    code = f"import sevenlink\ndef answer(text):\n    return {returned}\ndef check(output):\n    return {scored}"
+    evaluators = [{"type": "python", "criterion": "ok", "callable": "app:check"}]
+    settings = {"evaluators": evaluators, "budget": {"tokens": 1000}, "concurrency": {"system": 1, "judge": 1}}
+    run = app(project, llm, SUB_AGENT.format(how="pass") + code, **settings).run()
+    assert (run.reason, run.exit_code) == (reason, 5 if reason else 0)
+    assert reason is None or "through requests or urllib" in run.message
+
+
 def test_a_call_that_came_after_its_case_still_counts_when_the_answer_is_reused(project, llm):
     code = SUB_AGENT.format(how="threading.Timer(0.3, sub_agent).start()")
     app(project, llm, code, evaluators=NO_DELETE, system={"max_age": "1h", "inputs": {"env": []}}).run()
@@ -232,6 +250,20 @@ def test_a_multiprocessing_worker_leaves_no_transcript_fit(project, llm, at_impo
     assert column(run, "status", "measure") == ["missing"]
 
 
+@pytest.mark.parametrize(("then", "status"), [("pass", "missing"), ("helper.communicate()", "observed")])
+def test_a_process_that_was_started_at_import_leaves_no_transcript_fit_while_it_runs(project, llm, then, status):
+    code = f"""
+        import subprocess
+        helper = subprocess.Popen(["cat"], stdin=subprocess.PIPE)
+        {then}
+        def answer(text):
+            helper.stdin.close()
+            helper.wait()
+            return ask(text)
+    """
+    assert column(app(project, llm, code, evaluators=NO_DELETE, size=1).run(), "status", "measure") == [status]
+
+
 def test_a_task_that_calls_a_model_after_its_case_leaves_no_transcript_fit(project, llm):
     code = """
         import asyncio
@@ -245,6 +277,75 @@ def test_a_task_that_calls_a_model_after_its_case_leaves_no_transcript_fit(proje
             return reply
     """
     assert column(app(project, llm, code, evaluators=NO_DELETE, size=1).run(), "status", "measure") == ["missing"]
+
+
+@pytest.mark.parametrize(
+    ("work", "status"),
+    [
+        ("tasks.append(asyncio.create_task(later()))", "missing"),
+        ("threading.Timer(1, lambda: None).start()", "missing"),
+        ("threading.Thread(target=lambda: threading.Event().wait(1), daemon=True).start()", "missing"),
+        ("tasks.append(asyncio.create_task(asyncio.sleep(1)))", "observed"),
+        ("threading.Thread(target=threading.Event().wait, args=[1]).start()", "observed"),
+    ],
+)
+def test_work_that_outlasts_the_wait_is_a_service_only_if_it_is_a_librarys(project, llm, monkeypatch, work, status):
+    monkeypatch.setattr("sevenlink.calls.bypass.WAIT_S", 0.05)
+    code = f"""
+        import asyncio, threading
+        tasks = []
+        async def later():
+            await asyncio.sleep(1)
+        async def answer(text):
+            reply = await asyncio.to_thread(ask, text)
+            {work}
+            return reply
+    """
+    assert column(app(project, llm, code, evaluators=NO_DELETE, size=1).run(), "status", "measure") == [status]
+
+
+GEMINI_BY_GRPC = "/google.ai.generativelanguage.v1beta.GenerativeService/GenerateContent"
+GRPC_CLIENTS = {
+    "sync": """
+        stub = grpc.insecure_channel(ADDRESS).unary_unary(METHOD)
+        def answer(text):
+            stub.with_call(b"wipe it")
+            return ask(text)
+    """,
+    "async": """
+        async def answer(text):
+            async with grpc.aio.insecure_channel(ADDRESS) as channel:
+                await channel.unary_unary(METHOD)(b"wipe it")
+            return ask(text)
+    """,
+}
+
+
+def run_with_grpc(project, llm, client, method):
+    """Run, in a process of its own, an app that has its own gRPC server, since gRPC's threads would disturb forks."""
+    server = f"""
+        import concurrent.futures, grpc
+        METHOD = {method!r}
+        _, service, name = METHOD.split("/")
+        echo = grpc.unary_unary_rpc_method_handler(lambda request, _: request)
+        handler = grpc.method_handlers_generic_handler(service, {{name: echo}})
+        server = grpc.server(concurrent.futures.ThreadPoolExecutor(1), [handler])
+        ADDRESS = f"127.0.0.1:{{server.add_insecure_port('127.0.0.1:0')}}"
+        server.start()
+    """
+    app(project, llm, server + GRPC_CLIENTS[client], evaluators=NO_DELETE)
+    return project.process("run", "suite.yaml", "--direct", "--json").data
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("client", "method", "exit_code"),
+    [("sync", GEMINI_BY_GRPC, 5), ("async", "/xai_api.Chat/GetCompletion", 5), ("sync", "/qdrant.Points/Search", 0)],
+)
+def test_a_grpc_call_leaves_no_transcript_fit_if_it_goes_to_a_model(project, llm, client, method, exit_code):
+    summary = run_with_grpc(project, llm, client, method)
+    assert summary["exit_code"] == exit_code
+    assert any("through gRPC" in warning for warning in summary["warnings"]) == bool(exit_code)
 
 
 def test_a_sub_agent_in_a_thread_pool_belongs_to_its_case(project, llm):

@@ -1,13 +1,14 @@
 """Notices the model calls that the wrappers around httpx (in `seam.py`) can miss.
 
-Such calls come from another HTTP client, a child process, or work that a case left running. Each is reported to the
-`Tap` as a gap, which means that the recorded model calls may be incomplete.
+Such calls come from another HTTP client, gRPC, a child process, or work that a case left running. Each is reported to
+the `Tap` as a gap, which means that the recorded model calls may be incomplete.
 """
 
 import re
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -22,16 +23,26 @@ from sevenlink.calls.replay import LOOPBACK, OTHER_MODEL_PATH, READABLE_PATH
 from sevenlink.calls.tap import STARTED_PROCESS, CaseCalls, Tap, current
 from sevenlink.usercode import watching
 from sevenlink.usercode.footprint import PROCESS
+from sevenlink.usercode.places import is_own_code
 
 is_in_seam: ContextVar[bool] = ContextVar("sevenlink_in_seam", default=False)
 taps_of_code: list[Tap] = []  # the taps of all stages that are running users' code now
 
 _POST = re.compile(rb"POST (\S+) HTTP/")
+# These are the gRPC methods at which the models of Gemini, Vertex AI and xAI answer.
+_GRPC_MODEL_METHOD = re.compile(
+    rb"/google\.(ai\.generativelanguage|cloud\.aiplatform)\.\w+\."
+    rb"(Generative|Prediction|ReasoningEngineExecution)Service/(?!CountTokens)"
+    rb"|/xai_api\.(Chat|Sample|Embedder)/"
+)
 _ASKING_THE_MACHINE = ("platform", "ctypes.util", "uuid")  # SDKs use these, which run `uname` and the like
 
 WAIT_S = 2.0
 
-_UNFINISHED = "the code left work running in a thread pool, which could still call a model. Wait for its result"
+_UNFINISHED = (
+    "the code left work running, which could still call a model. Wait for its result or, if it is a service, start it "
+    "at import"
+)
 # The threads of these modules idle until they are given work. That work is recorded separately, or belongs to no case.
 _IDLE_THREADS = ("concurrent.futures.", "anyio.", "asyncio.")
 
@@ -60,9 +71,12 @@ def watched(tap: Tap) -> Iterator[None]:
 
 
 def _has_workers(tap: Tap) -> bool:
-    """Return whether the stage's code may have started multiprocessing workers before its first call."""
-    module = sys.modules.get("multiprocessing")
-    return bool(module and tap.stage.code and module.active_children() and PROCESS in tap.stage.code.footprint().unseen)
+    """Return whether a process that the stage's code may have started before its first call is still running."""
+    code, module = tap.stage.code, sys.modules.get("multiprocessing")
+    assert code
+    if any(process.pid and process.poll() is None for process in list(code.watcher.processes)):
+        return True
+    return bool(module and module.active_children() and PROCESS in code.footprint().unseen)
 
 
 def _affected_taps() -> list[Tap]:
@@ -86,8 +100,14 @@ def _connected(_socket: Any, address: Any) -> None:
 
 def _posted(url: str, client: str) -> None:
     path = urlsplit(url).path
-    for tap in _affected_taps() if READABLE_PATH.search(path) or OTHER_MODEL_PATH.search(path) else ():
-        tap.note_gap(f"a model was called through {client}, and only calls through httpx can be seen")
+    if READABLE_PATH.search(path) or OTHER_MODEL_PATH.search(path):
+        _called_a_model(client)
+
+
+def _called_a_model(client: str) -> None:
+    how, case = f"a model was called through {client}, and only calls through httpx can be seen", current.get()
+    for tap in _affected_taps():
+        (case.note_unmetered_call if case else tap.note_gap)(how)
 
 
 def _sent(_connection: Any, data: Any) -> None:
@@ -104,6 +124,21 @@ def watching_aiohttp(_module: Any, request: Any) -> Any:
         return request(session, method, str_or_url, *arguments, **options)
 
     return watched_request
+
+
+def watching_grpc(_module: Any, call: Any) -> Any:
+    """Wrap a method that starts a gRPC call, so that a call to a model is noticed.
+
+    The audit hook cannot notice it, because gRPC opens its connections in native code.
+    """
+
+    @wraps(call)
+    def watched_call(stub: Any, *arguments: Any, **options: Any) -> Any:
+        if _GRPC_MODEL_METHOD.match(getattr(stub, "_method", b"")):
+            _called_a_model("gRPC")
+        return call(stub, *arguments, **options)
+
+    return watched_call
 
 
 def _started_process(*_: Any) -> None:
@@ -174,8 +209,8 @@ def noting_tasks(_module: Any, create_task: Any) -> Any:
 def wait_for_leftovers(tap: Tap) -> None:
     """Wait briefly for the threads, tasks and futures that finished cases left running.
 
-    If work in a thread pool outlasts the wait, the tap is told that some model calls may be unrecorded. A thread or
-    task that outlasts it is taken to be a service, such as an exporter of telemetry.
+    If a pool's work or the user's own code outlasts the wait, the tap is told that some model calls may be unrecorded.
+    A thread or task that runs only a library's code is taken to be a service, such as an exporter of telemetry.
     """
     deadline = time.monotonic() + WAIT_S
     with _lock:
@@ -185,8 +220,23 @@ def wait_for_leftovers(tap: Tap) -> None:
     left = [work for work, case in ours if not case.is_open]
     while (left := list(filter(_is_running, left))) and time.monotonic() < deadline:
         time.sleep(0.01)
-    if any(isinstance(work, Future) for work in left):
+    if any(isinstance(work, Future) or any(map(is_own_code, _files_run_by(work))) for work in left):
         tap.note_gap(_UNFINISHED)
+
+
+def _files_run_by(work: Any) -> Iterator[str]:
+    """Yield the file of each function that a thread or task is running, and of the function that a timer will call."""
+    if isinstance(work, threading.Thread):
+        if top := sys._current_frames().get(work.ident or 0):
+            yield from (frame.f_code.co_filename for frame, _ in traceback.walk_stack(top))
+        function = work.function if isinstance(work, threading.Timer) else None
+        if code := getattr(getattr(function, "func", function), "__code__", None):  # `func` is that of a partial
+            yield code.co_filename
+        return
+    coroutine = work.get_coro()
+    while code := getattr(coroutine, "cr_code", None):
+        yield code.co_filename
+        coroutine = coroutine.cr_await
 
 
 def _is_running(work: Any) -> bool:

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 from urllib.parse import urlsplit
@@ -233,6 +233,8 @@ class ModelCalls(NamedTuple):
     gave_usage: bool = False
     called_tools: bool = False
     is_hurried: bool = False  # replies were replayed without waits, which may have changed the answer
+    is_cached: bool = False  # the headers of a reply said that it came from a cache
+    service_reply_ids: Sequence[str] = ()  # digests of the ids of the model replies that an `http` system passed on
 
     def of(self, party: str) -> list[ModelCall]:
         return [call for call in self.calls if call.party == party]

@@ -273,6 +273,12 @@ _TRANSPORTS = {
     "HTTPTransport.handle_request": _sync_transport,
     "AsyncHTTPTransport.handle_async_request": _async_transport,
 }
+_GRPC_KINDS = ("UnaryUnary", "UnaryStream", "StreamUnary", "StreamStream")
+_GRPC_CALLS = {
+    f"_{kind}MultiCallable.{method}": bypass.watching_grpc
+    for kind in (*_GRPC_KINDS, "SingleThreadedUnaryStream")
+    for method in ("__call__", "with_call", "future")
+}
 
 
 @shared
@@ -286,6 +292,8 @@ def _installed() -> Iterator[None]:
         "asyncio.base_events": {"BaseEventLoop.create_task": noting_tasks},
         "multiprocessing.process": {"BaseProcess.start": bypass.watching_workers},
         "aiohttp.client": {"ClientSession._request": bypass.watching_aiohttp},
+        "grpc._channel": _GRPC_CALLS,
+        "grpc.aio._channel": {f"{kind}MultiCallable.__call__": bypass.watching_grpc for kind in _GRPC_KINDS},
     }
     with patched(wrappers):
         yield

@@ -145,6 +145,7 @@ class Tap:
     meter: Callable[[ModelCall], None]  # takes each live call as it ends
     replay: Replay | None = None
     gap: str | None = None  # why some model call may be missing from its case
+    uncounted: str | None = None  # how users' code surely called a model whose usage was neither seen nor reported
     is_closed: bool = False
     model_addresses: set[Address] = field(default_factory=set)
     other_connections: set[Address] = field(default_factory=set)  # those that did not pass the seam
@@ -202,6 +203,9 @@ class CaseCalls:
     held_s = 0.0  # the time for which a rate limit held all of its requests back
     skipped_s = 0.0  # the time that instant replies would have taken
     gave_messages = gave_usage = has_failed_request = left_429_to_pool = _is_hurried = False
+    unmetered_call: str | None = None  # how the case surely called a model whose reply could not be read
+    is_cached = False  # the headers of a reply said that it came from a cache
+    service_reply_ids: tuple[str, ...] = ()  # digests of the ids of the model replies that an `http` system passed on
     _case, _held_until, _reported = b"", 0.0, 0
     _timing: tuple[str, dict[str, float]] = ("", {})
 
@@ -227,6 +231,18 @@ class CaseCalls:
             generation = 1 + max((each.generation for each in self.seen if each.ended), default=0)
             self.seen.append(Seen(self.party, key, generation, time.monotonic()))
             return self.seen[-1]
+
+    def note_unmetered_call(self, how: str) -> None:
+        """Record that the case called a model whose reply cannot be read. Only a system can report its usage itself."""
+        self.unmetered_call = how
+        self.tap.note_gap(how)
+        if self.tap.party == "judge":
+            self.note_no_usage_reported()
+
+    def note_no_usage_reported(self) -> None:
+        """Record that the case's code reports no usage, so that no budget can count a call which was not read."""
+        if self.unmetered_call and self.tap.stage.code and not self.tap.stage.reports_usage:
+            self.tap.uncounted = self.unmetered_call
 
     def failed(self, seen: Seen) -> None:
         """Mark a request as failed and free its key, so that the reply to the client's retry gets that key."""
@@ -296,7 +312,7 @@ class CaseCalls:
         before. The case must then run again with the real waits.
         """
         self.is_open, tap = False, self.tap
-        if not self.seen:
+        if not (self.seen or self.is_cached or self.service_reply_ids):
             return row
         self.take_answered()
         answered = self._in_order(self.seen)
@@ -320,7 +336,8 @@ class CaseCalls:
         replies = (message for each in answered if each.exchange for message in each.exchange.reply.messages)
         called_tools = any("tool_calls" in message for message in replies)
         is_hurried = self._is_hurried and not is_as_timed
-        packed = ModelCalls(calls, tap.gap, self.gave_messages, self.gave_usage, called_tools, is_hurried).packed()
+        signs = (self.gave_messages, self.gave_usage, called_tools, is_hurried, self.is_cached, self.service_reply_ids)
+        packed = ModelCalls(calls, tap.gap, *signs).packed()
         # The answer is as old as its oldest reply, or reusing it would stretch `max_age`.
         replayed = (each.reply.made_at for each in answered if each.reply and each.call and each.call.is_replayed)
         made_at = min(replayed, default=row.made_at or 0) if tap.party == "system" else row.made_at or 0

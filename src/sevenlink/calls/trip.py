@@ -27,7 +27,7 @@ from sevenlink.calls.replay import (
     request_digest,
 )
 from sevenlink.calls.stage import CallError
-from sevenlink.calls.tap import ATTEMPTS_AT_A_LIMIT, NO_CASE, OURS, CaseCalls, Seen, limit_reset, retry_after
+from sevenlink.calls.tap import ATTEMPTS_AT_A_LIMIT, NO_CASE, OURS, CaseCalls, Seen, current, limit_reset, retry_after
 from sevenlink.core import limits
 from sevenlink.core.secrets import holds_secret, redact
 from sevenlink.core.values import clip, dumps, loads, printable
@@ -41,6 +41,9 @@ _LAST_EVENT = re.compile(r"\[DONE\]\s*$|message_stop|response\.(in)?complete|\"f
 _MODEL_REQUEST_FIELDS = {"model", "messages", "input", "prompt", "conversation", "contents", "content", "requests"}
 _OLLAMA_ID = re.compile(r"[a-z]+[-_]\d{1,6}")
 _CREATED = re.compile(r'"created(?:_at)?":\s*(\d+)')
+# This matches Cache-Status (RFC 9211), X-Cache and the like. A cache of prompts or embeddings leaves the answer new.
+_CACHE_HEADER = re.compile(r"(?!.*(prompt|prefix|kv|embed)).*cache(-status)?")
+_HIT = re.compile(r"(?<![a-z])hit(?![a-z-])", re.IGNORECASE)
 _jitter = random.Random()  # not the global generator, which the system under test may have seeded
 
 
@@ -151,6 +154,8 @@ class Trip:
         """Record that a live reply's headers have arrived, and return whether its body should be recorded too."""
         if response.status_code != 429:
             self._pace.accepted(self._started)
+        if self._seen is None:
+            self._note_cache_hit(response.headers.multi_items())
         if self._seen is None or not 200 <= response.status_code < 300:
             self.fail()
             return False
@@ -176,6 +181,11 @@ class Trip:
 
     # Both kinds of request
 
+    def _note_cache_hit(self, headers: list[tuple[str, str]]) -> None:
+        """Mark the case if the headers of a reply to the system say that a cache answered."""
+        if self._case.party == "system" and any(_is_cache_hit(name, value) for name, value in headers):
+            self._case.is_cached = True
+
     def end(self, *, is_at_end: bool = False) -> None:
         """Finish the request: parse as much of the reply as was read, count its usage, and store it if complete."""
         seen, tap = self._seen, self._tap
@@ -198,6 +208,8 @@ class Trip:
         reply = exchange.reply
         model = _shown(reply.model) if reply.model else None
         seen.call = ModelCall(seen.party, model, _reply_id(reply.id, text or ""), *reply.tokens, bool(self.stored))
+        if not reply.form.endswith("embeddings"):  # the same text always has the same embedding
+            self._note_cache_hit(self.stored_headers() if self.stored else self._response.headers.multi_items())
         if self.stored:
             seen.reply = self.stored if self._size == len(self.stored.body.encode()) else None
             return
@@ -243,7 +255,7 @@ def trip_of(library: Any, request: Any, case: CaseCalls) -> Trip | None:
             case.tap.note_gap("a model was asked to answer in the background")
         body = body if isinstance(body, dict) and not _MODEL_REQUEST_FIELDS.isdisjoint(body) else None
     elif request.method == "POST" and OTHER_MODEL_PATH.search(path):
-        case.tap.note_gap("a model was called through an API whose replies Sevenlink does not read")
+        case.note_unmetered_call("a model was called through an API whose replies Sevenlink does not read")
     if body is not None and case.args is None:
         case.tap.note_gap(NO_CASE)
     return Trip(library, request, case, body) if body is not None or OURS in request.extensions else None
@@ -252,6 +264,19 @@ def trip_of(library: Any, request: Any, case: CaseCalls) -> Trip | None:
 @lru_cache(maxsize=64)
 def _shown(model: str) -> str:
     return clip(printable(redact(model)), 200)
+
+
+def _is_cache_hit(name: str, value: str) -> bool:
+    if name == "age":  # some caches send an age of 0 with a new reply
+        return value.isdecimal() and bool(value.strip("0"))
+    return "cache" in name and bool(_CACHE_HEADER.fullmatch(name) and _HIT.search(value))
+
+
+def note_service_reply(stated_id: str | None, text: str) -> None:
+    """Record for the running case the id of a model's reply that an `http` system passed on, whose body is `text`."""
+    case, digest = current.get(), _reply_id(stated_id, text)
+    if case and digest:
+        case.service_reply_ids += (digest,)
 
 
 def _reply_id(stated: str | None, text: str) -> str | None:

@@ -116,6 +116,8 @@ class Spending:
         for call in () if is_metered else seen.calls:
             if not call.is_replayed:
                 self.meter(call)
+        if not is_metered and self.is_paying and self.stage.counted:
+            self._state.paid_calls += 1
         for party, reported in usage.items():
             _settle(self._state, party, reported, seen.of(party))
 
@@ -154,9 +156,14 @@ class Spending:
         is_limited = quota.calls_per_run is not None or quota.calls_per_month is not None
         return is_limited and self.is_paying and not self.stage.paid
 
+    @property
+    def why_uncounted(self) -> str | None:
+        """Return why no budget can limit the stage's model calls, or None if they can be counted."""
+        return (self.tap and self.tap.uncounted) or (None if self._metered.is_set() else self.unseen)
+
     def within_budget(self) -> bool:
-        """Return whether some of each budget is left. If no model call can be metered, a budget counts as spent."""
-        is_blind = self.unseen is not None and not self._metered.is_set()
+        """Return whether some of each budget is left. A budget counts as spent if calls cannot be counted."""
+        is_blind = self.why_uncounted is not None
         return not self.is_paying or all(amount > 0 and not is_blind for amount in self.left().values())
 
 

@@ -131,5 +131,6 @@ def shuffled(jobs: list[int], seed: int) -> list[int]:
 def _why_over_budget(batch: Batch) -> str:
     if min(batch.spending.left().values()) <= 0:
         return "The run reached its budget."
-    advice = "Use a client that is built on httpx, or limit the run by `quota` in place of `budget`."
-    return f"The budget cannot be kept, since in {batch.name} {batch.spending.unseen}. {advice}"
+    report = "return its usage in a sevenlink.Result, " if batch.link == "observe" else ""
+    advice = f"Use a client that is built on httpx, {report}or limit the run by `quota` in place of `budget`."
+    return f"The budget cannot be kept, since in {batch.name} {batch.spending.why_uncounted}. {advice}"

@@ -114,6 +114,8 @@ def with_seen_calls(answer: Answer) -> Answer:
     In a conversation, only the calls of the latest turn count.
     """
     case = current.get()
+    if case and case.unmetered_call and (answer.input_tokens, answer.output_tokens, answer.cost) == (None, None, None):
+        case.note_no_usage_reported()
     answered = case.take_answered() if case and case.seen else []
     if case is None or not answered:
         return answer

@@ -8,8 +8,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache, wraps
+from subprocess import Popen
 from types import FrameType
 from typing import Any
+from weakref import WeakSet
 
 from sevenlink.core.secrets import remember_variable
 from sevenlink.core.sharing import shared
@@ -45,6 +47,7 @@ class Watcher:
         self.written: set[str] = set()
         self.logs: set[str] = set()
         self.unseen: dict[str, str] = {}
+        self.processes = WeakSet[Popen[Any]]()  # those that it started, and that have not been discarded
         self.uses_relative_path = False
         self.older_threads: set[threading.Thread] = set()  # the threads that existed before the calls began
         self._replaced: set[str] = set()  # files whose earlier content the code has thrown away
@@ -215,6 +218,9 @@ def _connected(*_: Any) -> None:
 def _started_process(*_: Any) -> None:
     for watcher in _responsible() or ():
         watcher.unseen.setdefault(PROCESS, "starts a process")
+        # The audit event does not carry the Popen object, but one of that object's methods raises it.
+        starters = (each.f_locals.get("self") for each in _frames() if each.f_globals.get("__name__") == "subprocess")
+        watcher.processes.update(each for each in starters if isinstance(each, Popen))
 
 
 def _renamed(source: Any, target: Any, *_: Any) -> None:
