@@ -1,4 +1,7 @@
-"""The settings of the system under test. To add a kind of system, write a file here and add a field to `System`."""
+"""Defines `System`, the settings of the system under test.
+
+To add a kind of system, write its class in this package and add a field for it to `System`.
+"""
 
 from dataclasses import replace
 from typing import Any, Literal, Self, get_args
@@ -21,7 +24,7 @@ from sevenlink.usercode.project import Project
 
 
 class System(Model):
-    """Give exactly one of `callable`, `command`, `http`, `recorded`, `chat` and `rag`."""
+    """The system under test. Give exactly one of `callable`, `command`, `http`, `recorded`, `chat` and `rag`."""
 
     callable: Function | None = None
     """`module:function`, called as `f(input)` or `f(input, config)`. It returns a JSON value, a dataclass or a pydantic

@@ -18,7 +18,7 @@ from typing import Any, ClassVar, Literal
 from sevenlink.calls.completions import Json
 from sevenlink.calls.pool import is_outage
 from sevenlink.calls.replay import LOOPBACK, is_vendor_host
-from sevenlink.calls.stage import Answer, CallError, Stage
+from sevenlink.calls.stage import Answer, CallError, Stage, output_too_large, timed_out
 from sevenlink.core import limits
 from sevenlink.core.git import git
 from sevenlink.core.model import Function
@@ -111,7 +111,7 @@ class _Guest:
                 self._code.take(self._trace, only_lacking=True)
             return reply
         except TimeoutError:
-            error = CallError("timeout", f"no answer within {timeout_s:g} s")
+            error = timed_out(timeout_s)
         except (OSError, EOFError):
             with suppress(TimeoutExpired):
                 self.process.wait(_EXIT_S)
@@ -141,8 +141,7 @@ class _Guest:
                 raise EOFError
             line += chunk
             if len(line) > _REPLY_BYTES:
-                limit = f"{limits.OUTPUT_BYTES // limits.MB} MB"
-                raise CallError("output_too_large", f"the output is over the limit of {limit}")
+                raise output_too_large()
         return line
 
     def dismiss(self) -> None:
