@@ -86,7 +86,7 @@ def evaluate(
                 summary = _run(declared, store, options, version, system_config, wait_s)
         except Exception as error:
             return _refused(name, error)
-        events.leave(started, summary.model_dump(mode="json"))
+        events.store_result(started, summary.model_dump(mode="json"))
         events.publish(summary)
         return events.final_state(summary, fail_on_block=fail_on_block)
 
@@ -134,7 +134,7 @@ def _refused(name: str, error: Exception) -> State[Any]:
     """
     reason, message = error.reason if isinstance(error, SevenlinkError) else "crashed", events.error_message(error)
     exit_code = EXIT_CONFIG if isinstance(error, ConfigError) else EXIT_NO_EVIDENCE
-    events.leave(events.flow_run(), {"error": {"reason": reason, "message": message}, "exit_code": exit_code})
+    events.store_result(events.flow_run(), {"error": {"reason": reason, "message": message}, "exit_code": exit_code})
     events.announce(
         events.ERRORED, name, {"suite": name, "reason": reason, "headline": message, "exit_code": exit_code}
     )

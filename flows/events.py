@@ -74,7 +74,7 @@ def flow_run() -> FlowRun:
 
 
 def origin() -> dict[str, Any]:
-    """Return the provenance of the current flow run, as for a run that was started by hand."""
+    """Return the fields that a bundle records about the current flow run: its id, with a manual trigger by default."""
     return {"flow_run_id": str(flow_run().id), "deployment": None, "trigger": {"type": "manual"}}
 
 
@@ -329,7 +329,7 @@ def app_log() -> Iterator[None]:
             handler.removeFilter(_mask)
 
 
-def leave(run: FlowRun, answer: dict[str, Any]) -> None:
+def store_result(run: FlowRun, answer: dict[str, Any]) -> None:
     """Store a flow run's result as a Prefect artifact, if `sevenlink trigger` is waiting for that run.
 
     `answer` is what `run --json` would print.
@@ -341,7 +341,7 @@ def leave(run: FlowRun, answer: dict[str, Any]) -> None:
             get_client(sync_client=True).create_artifact(artifact)
 
 
-def take(client: SyncPrefectClient, run: FlowRun) -> dict[str, Any] | None:
+def take_result(client: SyncPrefectClient, run: FlowRun) -> dict[str, Any] | None:
     """Return the result that a flow run stored for `sevenlink trigger`, or None if it stored none.
 
     The artifact is then deleted from Prefect, since a summary can quote cases.

@@ -246,7 +246,7 @@ def _may_be_overruled(job: Job) -> bool:
 
 
 def _job_for_analysis(job: Job, analysis: InterimAnalysis) -> Job:
-    job = replace(job, spec=job.spec.model_copy(update={"look": analysis}))
+    job = job.with_spec(look=analysis)
     if not analysis.is_early:
         return job
     return job.on_cases(first_clusters(job.cases, analysis.seed, analysis.clusters))

@@ -77,7 +77,7 @@ def wait(run: FlowRun, timeout_s: float, on_state: Callable[[str], None], deadli
                 try:
                     run, trouble = client.read_flow_run(run.id), None
                     if run.state and run.state.is_final():
-                        return _result(run, events.take(client, run))
+                        return _result(run, events.take_result(client, run))
                 except httpx.HTTPError as error:  # the run goes on while the API restarts
                     trouble = type(error).__name__
                 except ObjectNotFound:

@@ -12,22 +12,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 _FUNCTIONS = {
-    "deciding": ["compare", "import_results", "signoff"],
+    "deciding": ["baseline_log", "compare", "import_results", "set_baseline", "signoff"],
     "deployments": ["deploy", "serve", "trigger"],
     "diagnosis": ["diagnose", "diagnose_under"],
-    "evidence": [
-        "audit",
-        "baseline_log",
-        "erase",
-        "expire",
-        "prune",
-        "export",
-        "export_cases",
-        "export_runs",
-        "html_report",
-        "set_baseline",
-        "verify",
-    ],
+    "evidence": ["audit", "erase", "expire", "prune", "verify"],
+    "exports": ["export", "export_cases", "export_runs", "html_report"],
     "releases": ["gate", "release"],
     "labels": [
         "check_signing",
@@ -61,22 +50,11 @@ _FUNCTIONS = {
 }
 
 if TYPE_CHECKING:
-    from sevenlink.api.deciding import compare, import_results, signoff
+    from sevenlink.api.deciding import baseline_log, compare, import_results, set_baseline, signoff
     from sevenlink.api.deployments import deploy, serve, trigger
     from sevenlink.api.diagnosis import diagnose, diagnose_under
-    from sevenlink.api.evidence import (
-        audit,
-        baseline_log,
-        erase,
-        expire,
-        export,
-        export_cases,
-        export_runs,
-        html_report,
-        prune,
-        set_baseline,
-        verify,
-    )
+    from sevenlink.api.evidence import audit, erase, expire, prune, verify
+    from sevenlink.api.exports import export, export_cases, export_runs, html_report
     from sevenlink.api.labels import (
         check_signing,
         draw_sample,

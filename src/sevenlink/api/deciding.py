@@ -1,4 +1,4 @@
-"""Return a stored run's decision, decide again on scores that exist already, and record a person's sign-off."""
+"""Decide on scores that exist already, and record what people decide about a run: a sign-off or a baseline name."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 
 from sevenlink import importers
 from sevenlink.api.stored_runs import open_decision, open_run, with_notes
-from sevenlink.core.secrets import public_url
+from sevenlink.core.secrets import public_url, redact
 from sevenlink.core.values import storable
 from sevenlink.engine.job import Given, Job, Options
 from sevenlink.errors import ConfigError, EvidenceError, RunIncomplete
-from sevenlink.evidence import signoffs
+from sevenlink.evidence import baselines, signoffs
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.evidence.keys import private_key, public_keys, signing_key
+from sevenlink.evidence.recorded import open_bundle
 from sevenlink.evidence.signing import Keys
 from sevenlink.evidence.signoffs import signed_off
 from sevenlink.evidence.trust import is_trusted, key_text, require_signed_name, trusting
@@ -106,9 +107,9 @@ def is_revalidated(store: Store, summary: Summary, bundle: Bundle, notes: list[s
 
 
 def _same_decision_signed_off(again: Job, warnings: list[str], keys: Keys) -> Summary | None:
-    """Return an earlier, signed-off decision that is identical to the one that the job would make, or else None.
+    """Return the summary of an earlier identical decision that a person has signed off, or None if there is none.
 
-    This lets a CI step pass when it is run again after a person has signed its decision off.
+    `again` is the job that would make that decision anew. This lets a CI step pass when it is rerun after a sign-off.
     """
     signed = set(again.store.names(signoffs.FOLDER))
     given = {name: record.sha256 for name, record in again.records.items()}
@@ -235,3 +236,54 @@ def signoff(
         advice = "`verify` and `audit` will not count it when given a key. Sign off again with --sign-key."
         return with_notes(released, f"The bundle is signed and this sign-off is not, so {advice}")
     return released
+
+
+def set_baseline(
+    name: str,
+    reference: str,
+    *,
+    store: str | None = None,
+    suite: str | None = None,
+    by: str | None = None,
+    reason: str | None = None,
+    sign_key: str | None = None,
+    variant: str | None = None,
+    system_config: Mapping[str, Any] | None = None,
+) -> str:
+    """Give a stored run a baseline name, such as `main`, within its suite, and return the run's id."""
+    if register.LATEST.fullmatch(name) or name == baselines.LAST_ALLOWED:
+        raise ConfigError("bad_name", f"{name!r} already has a meaning; choose a name such as main")
+    opened, key = Store(store), signing_key(sign_key)
+    given = {flag: text.strip() for flag, text in (("by", by), ("reason", reason)) if text is not None}
+    for flag, text in given.items():
+        if not 0 < len(text) <= signoffs.LONGEST[flag]:
+            raise ConfigError("usage", f"--{flag} needs from 1 to {signoffs.LONGEST[flag]:,} characters")
+        given[flag] = storable(redact(text, shortest=8))
+    question = Question.of(None, system_config, variant, needs_rules=False)
+    entry = baselines.usable(opened, choosing.one_run(opened, reference, suite, question))
+    bundle = open_bundle(opened, entry)
+    bundle.check()
+    baselines.append(opened, name, bundle, given, key)
+    return entry.id
+
+
+def baseline_log(
+    name: str | None = None,
+    *,
+    store: str | None = None,
+    suite: str | None = None,
+    public_key: Sequence[str] | None = None,
+) -> list[dict[str, Any]]:
+    """Return the log of which runs the baseline names were given to, newest first.
+
+    An entry that was altered, or that none of the given keys signed, says so in `problem`.
+    """
+    opened, trusted, rows = Store(store), public_keys(public_key), []
+    for logged in reversed(baselines.log(opened, name, suite)):
+        try:
+            proof = baselines.signature(opened, logged, trusted) | {"problem": None}
+        except EvidenceError as error:
+            standing = "unsigned" if error.reason == "unsigned" else "invalid"
+            proof = {"signature": standing, "key_id": None, "problem": error.message}
+        rows.append({field: value for field, value in logged._asdict().items() if field != "move"} | proof)
+    return rows

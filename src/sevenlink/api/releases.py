@@ -18,10 +18,9 @@ from sevenlink.evidence.releases import write_release
 from sevenlink.evidence.trust import key_text, require_signed_name, requiring, trusting
 from sevenlink.store import choosing, register
 from sevenlink.store.choosing import Answer, Question
-from sevenlink.store.objects import Folder, Store, slug
+from sevenlink.store.objects import Folder, Store, empty_folder, slug
 from sevenlink.suite.file import load_suite
-from sevenlink.summary import Summary
-from sevenlink.verdicts import Release, SuiteVerdict, worst
+from sevenlink.summary import Release, SuiteVerdict, Summary, worst
 
 Outcomes = dict[str, Summary | SevenlinkError]  # by suite
 
@@ -148,7 +147,7 @@ def release(
     `suites` are names or files. With `evaluate`, they are first run here or triggered on workers. With a signing key or
     `public_keys`, only signed runs and sign-offs count.
     """
-    files, target = _files_by_name(suites), _empty_folder(out) if out else None
+    files, target = _files_by_name(suites), empty_folder(out) if out else None
     sign_key = key_text(sign_key)
     options = Options(sign_key=sign_key, trust=tuple(trust))
     opened = trusting(requiring(Store(store), public_keys), sign_key, trust)
@@ -203,14 +202,6 @@ def _files_by_name(suites: Sequence[str]) -> dict[str, str | None]:
             raise ConfigError("duplicate_suite", f"{given} and {files[name]} are both named {name!r}")
         files[name] = given if is_file else files.get(name)
     return files
-
-
-def _empty_folder(url: str) -> Folder:
-    target = Folder(url)
-    if (target.is_local and os.path.isfile(target.root)) or target.names(""):
-        advice = "and nothing is overwritten. Choose another --out."
-        raise ConfigError("file_exists", f"{target.url()} is not empty, {advice}")
-    return target
 
 
 def _run(

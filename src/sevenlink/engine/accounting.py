@@ -27,7 +27,7 @@ _Usage = tuple[int | None, int | None, float | None]  # input tokens, output tok
 
 
 class CallLimits(Model):
-    """The settings of a suite that say how calls are made, and change no answer."""
+    """The settings of a suite that limit how calls are made, such as concurrency and budget, and change no answer."""
 
     model_config = ConfigDict(extra="ignore")  # so that it can be read from a stored suite
 
@@ -122,7 +122,7 @@ class Spending:
             _settle(self._state, party, reported, seen.of(party))
 
     def count_saving(self, row: Row, sign: int) -> None:
-        """Add what a reused answer saved or, with a `sign` of -1, take that back."""
+        """Add the tokens and cost of a reused answer to the run's savings or, with a `sign` of -1, subtract them."""
         if (row.input_tokens or row.output_tokens or row.cost) and (self.stage.paid or row.model_calls):
             tokens = (row.input_tokens or 0) + (row.output_tokens or 0)
             self._state.add_usage(self._party, saved_tokens=sign * tokens, saved_cost=sign * (self.cost(row) or 0))
@@ -140,7 +140,7 @@ class Spending:
 
     @property
     def unseen(self) -> str | None:
-        """Return why the model calls of a Python evaluator cannot be metered, if it is known to make such calls."""
+        """Return why a Python evaluator's spending on a model cannot be measured, or None if there is none."""
         gap = self.tap.gap if self.tap and self._party == "judge" and not self.stage.reports_usage else None
         return None if gap in (STARTED_PROCESS, NO_CASE) else gap
 
@@ -151,7 +151,7 @@ class Spending:
 
     @property
     def awaits_quota(self) -> bool:
-        """Return whether the stage has turned out to call a model, which the check of quotas did not allow for."""
+        """Return whether the stage turned out to call a model, so that the quota must be checked again."""
         quota = self._context.limits.quota
         is_limited = quota.calls_per_run is not None or quota.calls_per_month is not None
         return is_limited and self.is_paying and not self.stage.paid
@@ -162,13 +162,13 @@ class Spending:
         return (self.tap and self.tap.uncounted) or (None if self._metered.is_set() else self.unseen)
 
     def within_budget(self) -> bool:
-        """Return whether some of each budget is left. A budget counts as spent if calls cannot be counted."""
+        """Return whether some of each budget is left. Spending that cannot be measured counts as using a budget up."""
         is_blind = self.why_uncounted is not None
         return not self.is_paying or all(amount > 0 and not is_blind for amount in self.left().values())
 
 
 def _meter(state: RunState, metered: threading.Event, call: ModelCall) -> None:
-    """Count one live call and its tokens, even if its case goes on to fail or never ends."""
+    """Add one request to a model, and its tokens, to the run's usage at once, even if its case later fails."""
     metered.set()
     state.count_model_calls(made=1)
     if call.input_tokens or call.output_tokens:
@@ -176,9 +176,9 @@ def _meter(state: RunState, metered: threading.Event, call: ModelCall) -> None:
 
 
 def _settle(state: RunState, party: str, reported: _Usage, calls: list[ModelCall]) -> None:
-    """Count what an answer reports beyond the model calls that were seen, and its cost.
+    """Add a finished answer's cost to the run's usage, and any tokens that it reports beyond those already counted.
 
-    The cost is split by tokens between live and replayed calls.
+    Those were counted as its model requests were seen. The cost is split by tokens between new and replayed requests.
     """
     read, written, cost = reported[0] or 0, reported[1] or 0, reported[2] or 0
     replayed = [call for call in calls if call.is_replayed]
@@ -236,7 +236,7 @@ def needs_usage(suite: Suite) -> bool:
 
 
 def prices_of(suite: Suite) -> dict[str, Any]:
-    """Return the suite's `prices` as a part of a node's key."""
+    """Return the suite's `prices` as JSON values, to go into a link's cache key."""
     return {name: price.settings() for name, price in suite.prices.items()}
 
 

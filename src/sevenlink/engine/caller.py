@@ -19,7 +19,7 @@ _SHUFFLED_SINGLY, _NEIGHBOURS = 5000, 64
 
 
 class Executor:
-    """Makes calls in this process. `shards.ShardExecutor` makes them on a cluster."""
+    """Makes calls in threads of this process. The subclass `ShardExecutor` makes them on a cluster."""
 
     def call(self, batch: Batch, todo: list[int], concurrency: int) -> None:
         batch.call(todo, concurrency)
@@ -29,7 +29,10 @@ class Executor:
 
 
 class Remembering(Executor):
-    """An executor for a run with several passes, which repeats no call, even one that failed or was not cached."""
+    """An executor that remembers its results, so that a run which repeats its links never makes a call twice.
+
+    That includes calls that failed, and calls whose results could not be cached.
+    """
 
     def __init__(self, executor: Executor) -> None:
         self._executor, self._last = executor, dict[tuple[str, str], Batch]()
@@ -115,9 +118,10 @@ class Caller(CallContext):
 
 
 def shuffled(jobs: list[int], seed: int) -> list[int]:
-    """Return jobs in a seeded order. The first are a random sample, so that a few bad cases cannot pass for an outage.
+    """Return the numbers of the calls to make, in a random order that the seed fixes.
 
-    The rest go in short runs of neighbours, which lie together in memory or on disk.
+    The first are a random sample, so that a few bad cases in a row do not look like an outage. The rest go in short
+    stretches of neighbours, which lie together in memory or on disk.
     """
     draw = random.Random(seed)
     first = draw.sample(jobs, _SHUFFLED_SINGLY) if len(jobs) > _SHUFFLED_SINGLY else jobs.copy()

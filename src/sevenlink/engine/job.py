@@ -111,7 +111,7 @@ def about_checkout(git: GitState | None) -> About:
 
 @dataclass(frozen=True)
 class GitBaseline:
-    """A commit whose system is run beside the candidate. `top` is the checkout's top folder."""
+    """An earlier commit whose system is run as the baseline. `top` is the top folder of the user's checkout."""
 
     reference: str
     top: Path
@@ -121,7 +121,7 @@ class GitBaseline:
 
 @dataclass(frozen=True)
 class VariantBaseline:
-    """A variant of the suite that is run beside the candidate."""
+    """A variant of the suite's system that is run as the baseline, in the same run as the system under test."""
 
     reference: str
     name: str
@@ -132,7 +132,7 @@ class VariantBaseline:
 
 @dataclass(frozen=True)
 class StoredBaseline:
-    """A stored run that is the baseline, as it was scored then."""
+    """The summary, criteria and records of a stored run that is the baseline, before any scoring again."""
 
     summary: Summary
     criteria: tuple[Criterion, ...]
@@ -206,7 +206,7 @@ class Job:
 
     @property
     def coded(self) -> set[str]:
-        """Return the criteria whose scores come from users' code. Only their calls complete their fingerprints."""
+        """Return the names of the criteria that are scored by the user's own Python functions."""
         return {name for name, stage in self.scorers.items() if stage.code}
 
     def declared(self) -> Suite:
@@ -222,9 +222,7 @@ class Job:
         provenance: Provenance | None = None,
         about: About | None = None,
     ) -> Self:
-        """Return a copy of this job with more warnings, records and metadata. New entries replace those of the same
-        name.
-        """
+        """Return a copy of this job with more warnings, records and metadata, which replace any of the same name."""
         return replace(
             self,
             warnings=(*self.warnings, *warnings),
@@ -252,10 +250,10 @@ class Job:
         return replace(self, options=replace(self.options, **options))
 
     def spec_after(self, nodes: Mapping[str, Node]) -> Spec:
-        """Return the spec, completed with what is known only after the calls.
+        """Return the job's spec, updated with what became known when the system and the evaluators were called.
 
-        That is the evaluators' final fingerprints and doubts, which of them asked a model, and whether the system is
-        the very one that was blocked in the baseline run.
+        That is the evaluators' final fingerprints, any doubts about them, which of them asked a model, and whether the
+        system is the same one that was blocked in the baseline run.
         """
         fingerprints = nodes["measure"].facts.get("fingerprints", {}) if "measure" in nodes else {}
         judges = nodes["measure"].facts.get("judges", ()) if "measure" in nodes else ()

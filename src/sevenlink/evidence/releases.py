@@ -14,7 +14,7 @@ from sevenlink.evidence.signing import (
 from sevenlink.store.bag import TAG_MANIFEST
 from sevenlink.store.keyring import signature_path
 from sevenlink.store.objects import Folder, Store, slug
-from sevenlink.verdicts import Release
+from sevenlink.summary import Release
 
 PREDICATE_TYPE = "urn:sevenlink:release:v1"
 STATEMENT, REPORT = "release.json", "report.html"

@@ -9,8 +9,7 @@ from sevenlink.report.html.markup import Html, definition_list, el, name, senten
 from sevenlink.report.html.page import document
 from sevenlink.report.text import junit, markdown
 from sevenlink.report.text.screen import columns, note_lines, wrap
-from sevenlink.summary import Summary
-from sevenlink.verdicts import Release, SuiteVerdict
+from sevenlink.summary import Release, SuiteVerdict, Summary
 
 # The summary of each suite's run, by the name of the suite. A suite without evidence has no entry.
 Summaries = Mapping[str, Summary]

@@ -1,6 +1,6 @@
-"""Build the job that runs a suite, and the copies of that job for further rounds of calls.
+"""Build the job that runs a suite: load its cases, code and baseline, and check that they fit together.
 
-Everything is checked and loaded here, so a refusal is a ConfigError, which means that nothing ran.
+Every problem raises ConfigError here, before the system is called.
 """
 
 import os
@@ -19,7 +19,7 @@ from sevenlink.errors import ConfigError, EvidenceError
 from sevenlink.evidence.signoffs import with_signoffs
 from sevenlink.evidence.trust import key_text, trusting
 from sevenlink.records.record import Record
-from sevenlink.records.spec import NO_COMPARISON, Doubt, Rounds
+from sevenlink.records.spec import NO_COMPARISON, Doubt, Rounds, Spec
 from sevenlink.runs.baseline_scores import with_baseline_outputs
 from sevenlink.runs.baselines import with_baseline
 from sevenlink.runs.last_allowed import decided_with, finished_runs, is_signed_off
@@ -36,62 +36,7 @@ from sevenlink.vocabulary import CACHING, CASES_VANISHED, Action
 
 _CASES_VERSION = 3
 _BLOCKED_RUNS = 20  # how many of the latest blocked runs are looked at for vanished cases
-
-
-def with_rounds(job: Job) -> Job:
-    """Return the job with the number of its rounds in its spec, if its gate has `scope: suite`.
-
-    A round calls every case once. A new run starts with the suite's `replicates`, and may add more rounds. A job on
-    stored scores has as many rounds as those scores have.
-    """
-    if job.spec.policy.scope != "suite":
-        return job
-    if job.spec.early_analysis:
-        advice = "Run the suite with `gate.scope: suite`."
-        raise ConfigError("bad_scope", f"the run stopped early, and a claim on the suite needs all its cases. {advice}")
-    declared = job.documents.get("suite")
-    made = job.suite.replicates if job.suite else len(job.records["observe"]) // len(job.cases)
-    if declared and made > 1 and "recorded" in declared["system"] and not declared["dataset"].get("replicate"):
-        advice = "Leave `replicates` out, or name the trials' column under `dataset.replicate`."
-        raise ConfigError("bad_scope", f"copies of one recorded output are not rounds. {advice}")
-    is_called = job.suite is not None and job.suite.system.recorded is None
-    most = max(made, job.spec.policy.max_rounds) if is_called else None
-    replicates = declared.get("replicates", 1) if declared else made
-    rounds = Rounds(made=made, replicates=replicates, most=most, follows_caching=is_called and _follows_caching(job))
-    return replace(job, spec=job.spec.model_copy(update={"rounds": rounds}))
-
-
-def _follows_caching(job: Job) -> bool:
-    """Return whether the suite's last decided run got cached answers from the system, and was not signed off.
-
-    Repeated calls of a system that caches its answers are not independent, and so do not count as rounds.
-    """
-    with suppress(EvidenceError, FileNotFoundError):
-        for entry, record in finished_runs(job.store, job.name, job.variant):
-            if settings := decided_with(record):
-                is_doubted = any(each["reason"] == CACHING for each in settings.get("doubts", ()))
-                has_cached_cases = bool((settings.get("rounds") or {}).get("cached_cases"))
-                return (is_doubted or has_cached_cases) and not is_signed_off(job.store, entry, record)
-    return False
-
-
-def possible_rounds(job: Job) -> range:
-    """Return the numbers of rounds (calls of every case) at which the job may stop.
-
-    The range is empty for a job that makes no calls, or whose gate does not have `scope: suite`.
-    """
-    if job.suite is None or job.spec.rounds is None:
-        return range(0)
-    first = job.spec.rounds.replicates
-    return range(first, (job.spec.rounds.most or first) + 1)
-
-
-def after_rounds(job: Job, made: int) -> Job:
-    """Return the job that calls every case `made` times. The suite in its bundle stays as it was declared."""
-    assert job.spec.rounds
-    spec = job.spec.model_copy(update={"rounds": job.spec.rounds.model_copy(update={"made": made})})
-    job = replace(job, spec=spec, suite=job.declared().model_copy(update={"replicates": made}))
-    return job if job.given.baseline_outputs is None else with_baseline_outputs(job, job, job.baseline_records)
+_ADD_COMPARISON = "Add one with `kind: non_inferiority` and a `margin`."
 
 
 def prepare(suite: Suite, store: Store, options: Options) -> Job:
@@ -137,18 +82,22 @@ def prepare(suite: Suite, store: Store, options: Options) -> Job:
         raise ConfigError("no_price", f"budget.cost needs a `price` on the chat system or on a judge, {advice}")
     if reference := options.baseline or suite.baseline:
         job = with_baseline(job, reference)
-        if not any(rule.kind for rule in spec.policy.rules) and not any(each.is_pairwise for each in spec.criteria):
-            advice = "Add one with `kind: non_inferiority` and a `margin`."
-            warning = f"No rule compares with the baseline, so only a sure loss goes to a person. {advice}"
+        if not _uses_baseline(spec):
+            warning = f"No rule compares with the baseline, so only a sure loss goes to a person. {_ADD_COMPARISON}"
             job = job.adding(warnings=[warning])
     return finish_preparing(job)
 
 
-def _with_what_is_known_of_judges(job: Job) -> Job:
-    """Return the job with its judges' stages marked as paid, and with the time at which each judge last changed.
+def _uses_baseline(spec: Spec) -> bool:
+    return any(rule.kind for rule in spec.policy.rules) or any(each.is_pairwise for each in spec.criteria)
 
-    Cached verdicts from before that time are not reused. Whether a Python evaluator asks a model, and its full
-    fingerprint, show only when it is called, so both are taken from the suite's previous run.
+
+def _with_what_is_known_of_judges(job: Job) -> Job:
+    """Return the job with two facts added to each evaluator that asks a model (a judge).
+
+    Its calls count against quotas, and its cached verdicts are reused only if they were made after the judge was last
+    seen to change. For a Python evaluator, only calling it shows whether it asks a model, so that is taken from the
+    suite's previous run.
     """
     nodes = register.previous(job.store, job.name, job.variant).get("nodes", ()) if job.coded else ()
     then: NodeFacts = next((node["facts"] for node in nodes if node["link"] == "measure"), NodeFacts())
@@ -179,7 +128,10 @@ def _hash_as_label(suite: Suite, commit: str | None) -> list[str]:
 
 
 def with_inlined_evaluators(suite: Suite, project: Project) -> Suite:
-    """Return the suite with its evaluators fitted to its system, and with the files that they name read in."""
+    """Return the suite with the files that its evaluators name, such as rubrics, read into their settings.
+
+    If the system holds conversations, the evaluators are also set up to score a conversation.
+    """
     evaluators = suite.evaluators
     recorded = suite.system.kind.recorded_field
     is_recorded = isinstance(recorded, dict) and "messages" in recorded
@@ -189,7 +141,10 @@ def with_inlined_evaluators(suite: Suite, project: Project) -> Suite:
 
 
 def finish_preparing(job: Job) -> Job:
-    """Run the checks that every kind of job needs, and add its judges' validation and its signing key."""
+    """Do the last steps that every kind of job needs before it runs, and return the job.
+
+    They check the rules against the cases, and add the stored validations of its judges and its signing key.
+    """
     job = with_rounds(job)
     warnings = check_trials(job)
     has_parts = job.spec.is_limited or job.spec.classifications
@@ -211,15 +166,13 @@ def finish_preparing(job: Job) -> Job:
 
 
 def own_files(suite: Suite) -> list[str]:
-    """Return the paths of the suite file, its policy file and its local dataset.
-
-    Their content is already part of the cache keys that depend on it.
-    """
+    """Return the paths of the suite file, its policy file and its dataset, leaving out any that is not a local file."""
     dataset = suite.dataset.path if suite.dataset.path and "://" not in suite.dataset.path else None
     return [os.path.normpath(suite.root / each) for each in (suite.file, suite._policy_file, dataset) if each]
 
 
 def with_cases(job: Job, suite: Suite, project: Project) -> Job:
+    """Return the job with the suite's cases, which are read from its dataset or, if that is unchanged, the cache."""
     warnings, doubts = list[str](), list[Doubt]()
     source = Record(fetch_dataset(suite, project, warnings.append, doubts))
     job = replace(job, spec=job.spec.doubting(doubts))
@@ -254,24 +207,86 @@ def with_recorded_trials(job: Job) -> Job:
     return replace(job, suite=suite).adding(documents={"suite": suite.settings()})
 
 
+def with_rounds(job: Job) -> Job:
+    """Return the job with its plan of rounds added to its spec, or unchanged unless its gate has `scope: suite`.
+
+    In one round, the system is called once on every case. A new run starts with as many rounds as the suite has
+    `replicates`, and may add more. A job that decides on stored scores has as many rounds as those scores have.
+    """
+    if job.spec.policy.scope != "suite":
+        return job
+    if job.spec.early_analysis:
+        advice = "Run the suite with `gate.scope: suite`."
+        raise ConfigError("bad_scope", f"the run stopped early, and a claim on the suite needs all its cases. {advice}")
+    declared = job.documents.get("suite")
+    made = job.suite.replicates if job.suite else len(job.records["observe"]) // len(job.cases)
+    if declared and made > 1 and "recorded" in declared["system"] and not declared["dataset"].get("replicate"):
+        advice = "Leave `replicates` out, or name the trials' column under `dataset.replicate`."
+        raise ConfigError("bad_scope", f"copies of one recorded output are not rounds. {advice}")
+    is_called = job.suite is not None and job.suite.system.recorded is None
+    most = max(made, job.spec.policy.max_rounds) if is_called else None
+    replicates = declared.get("replicates", 1) if declared else made
+    rounds = Rounds(made=made, replicates=replicates, most=most, follows_caching=is_called and _follows_caching(job))
+    return job.with_spec(rounds=rounds)
+
+
+def _follows_caching(job: Job) -> bool:
+    """Return whether the suite's previous run found that the system under test caches its own answers.
+
+    The result is False if a person signed that run off. Repeated calls of such a system are not independent, so they
+    must not be counted as new evidence.
+    """
+    with suppress(EvidenceError, FileNotFoundError):
+        for entry, record in finished_runs(job.store, job.name, job.variant):
+            if settings := decided_with(record):
+                is_doubted = any(each["reason"] == CACHING for each in settings.get("doubts", ()))
+                has_cached_cases = bool((settings.get("rounds") or {}).get("cached_cases"))
+                return (is_doubted or has_cached_cases) and not is_signed_off(job.store, entry, record)
+    return False
+
+
+def possible_rounds(job: Job) -> range:
+    """Return the range of the numbers of times that the job may call each case before it stops.
+
+    The range is empty for a job that makes no calls, or whose gate does not have `scope: suite`.
+    """
+    if job.suite is None or job.spec.rounds is None:
+        return range(0)
+    first = job.spec.rounds.replicates
+    return range(first, (job.spec.rounds.most or first) + 1)
+
+
+def after_rounds(job: Job, made: int) -> Job:
+    """Return a copy of the job that calls the system `made` times on every case.
+
+    The suite that is written to the bundle keeps its declared `replicates`.
+    """
+    assert job.spec.rounds
+    spec = job.spec.model_copy(update={"rounds": job.spec.rounds.model_copy(update={"made": made})})
+    job = replace(job, spec=spec, suite=job.declared().model_copy(update={"replicates": made}))
+    return job if job.given.baseline_outputs is None else with_baseline_outputs(job, job, job.baseline_records)
+
+
 def with_doubts(job: Job) -> Job:
-    """Return a new run's job with the doubts that its baseline and the suite's earlier runs raise."""
+    """Return the job with any reasons (doubts) why its rules should go to a person instead of simply passing.
+
+    One reason is that many cases have vanished since a blocked run. The other is that the run has a baseline and no
+    rule compares with it, which matters if a metric turns out worse.
+    """
     if job.kind not in register.PRIMARY or not job.spec.policy.rules:
         return job
     spec, doubts = job.spec, list(_vanished_cases(job))
-    compares = any(rule.kind for rule in spec.policy.rules) or any(each.is_pairwise for each in spec.criteria)
-    if (spec.baseline or job.live_baseline) and not compares:
-        advice = "Add one with `kind: non_inferiority` and a `margin`."
-        message = f"The metric is surely worse than in the baseline, and no rule says how much it may lose. {advice}"
-        doubts.append(Doubt(reason=NO_COMPARISON, message=message))
+    if (spec.baseline or job.live_baseline) and not _uses_baseline(spec):
+        problem = "The metric is surely worse than in the baseline, and no rule says how much it may lose."
+        doubts.append(Doubt(reason=NO_COMPARISON, message=f"{problem} {_ADD_COMPARISON}"))
     return replace(job, spec=spec.doubting(doubts))
 
 
 def _vanished_cases(job: Job) -> Iterator[Doubt]:
-    """Yield a doubt if the dataset is much smaller than in a run that was blocked since the last release.
+    """Yield a warning sign (a Doubt) if the dataset has lost many cases since a recent run that was blocked.
 
-    A blocked run of another commit may be of a branch that added cases. It is ignored if this run has at least as many
-    cases as the last release had.
+    This catches someone who deletes the failing cases to get a pass. A blocked run of another commit may belong to a
+    branch that added cases, so it is ignored if this run has at least as many cases as the last released run had.
     """
     have, (blocked, released) = len(job.all_cases), _since_release(job)
     is_as_released = released is not None and have >= _size(released)
@@ -291,9 +306,10 @@ def _size(summary: dict[str, Any]) -> int:
 
 
 def _since_release(job: Job) -> tuple[list[dict[str, Any]], dict[str, Any] | None]:
-    """Return the summaries of the suite's latest blocked runs, and of the one before that was allowed or signed off.
+    """Return the summaries of the suite's latest blocked runs, and the summary of the last released run or None.
 
-    Runs that were held for vanished cases do not count towards the limit, so that retrying clears nothing.
+    A run is released if it was allowed or signed off. At most `_BLOCKED_RUNS` blocked runs are read. Runs that were
+    blocked for vanished cases do not count towards that limit, so retrying cannot push the larger run out of view.
     """
     summaries: list[dict[str, Any]] = []
     counted = 0

@@ -150,6 +150,15 @@ class Folder:
                     os.rmdir(os.path.dirname(full))
 
 
+def empty_folder(url: str) -> Folder:
+    """Return the folder that `--out` names. Raise ConfigError unless it is empty or does not exist yet."""
+    folder = Folder(url)
+    if (folder.is_local and os.path.isfile(folder.root)) or folder.names(""):
+        advice = "Choose another --out."
+        raise ConfigError("file_exists", f"{folder.url()} is not empty, and nothing is overwritten. {advice}")
+    return folder
+
+
 def _write_locally(path: str, source: IO[bytes]) -> None:
     """Write a temporary file and rename it, so that, as in an object store, no reader sees a partial file."""
     unfinished = f"{path}{_UNFINISHED}{os.urandom(4).hex()}"

@@ -21,7 +21,7 @@ from sevenlink.store.bag import TAG_MANIFEST
 from sevenlink.store.choosing import Question
 from sevenlink.store.keyring import PEM_START
 from sevenlink.store.objects import Folder
-from sevenlink.verdicts import Release, SuiteVerdict
+from sevenlink.summary import Release, SuiteVerdict
 from sevenlink.verify.sandbox import Sandbox
 from sevenlink.vocabulary import Action
 
