@@ -1,4 +1,7 @@
-"""The decision rule. A rule's state follows from its interval, and a rule that is in doubt goes to a person."""
+"""Decides whether each rule passes, fails or is undecided, by comparing its interval with its limits.
+
+A rule whose result cannot be trusted goes to a person for review.
+"""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -114,7 +117,10 @@ def _verdict(state: State, reason: str, message: str) -> Fields:
 
 
 def _on_earlier_suite(review: BaselineReview) -> Fields:
-    """Return the decision that goes to a person when the candidate fails the suite of the merge base."""
+    """Return a decision that asks for a person's review, because the change edits the suite and fails the old one.
+
+    The old suite is the one at the merge base in git.
+    """
     edited = clip(", ".join(review.edited), 300)
     message = (
         f"Both the system and the suite changed ({edited}), and the candidate does not pass the suite as it "
@@ -148,17 +154,17 @@ class Decider:
         return Decider(self.scores.about_traffic)
 
     def for_rule(self, rule: Rule, metric: Metric) -> "Decider":
-        """Return the decider to use for a rule.
+        """Return the `Decider` whose scores a rule is to be decided on.
 
-        That is this decider, unless the run has rounds and the rule cannot be decided on them. Then it is a decider
-        that reads the scores as under `scope: traffic`.
+        That is this one, unless the run repeated its cases in rounds and the rule's metric or judge does not allow for
+        that. Then it is a decider that reads only the first rounds, as under `scope: traffic`.
         """
         if not isinstance(self.judging, JudgingInRounds) or rule.max_failures is not None:
             return self
         return self if metric.form.in_rounds and self.judging.may_decide(rule, metric) else self._about_traffic
 
     def sides(self, rule: Rule, metric: Metric, cases: Any) -> tuple[Series, Series | None]:
-        """Return the series that a rule is decided on, and for a comparison the baseline's too."""
+        """Return the scores that a rule is decided on, and the baseline's scores too if the rule is a comparison."""
         paired = self.pairs.sides(metric, cases) if rule.kind else None
         return paired[:2] if paired else (series_for(metric, self.scores.series(metric.source).take(cases)), None)
 

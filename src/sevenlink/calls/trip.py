@@ -4,7 +4,6 @@ Nothing here waits or sends. `seam.py` does both, once for sync clients and once
 """
 
 import hashlib
-import random
 import re
 import time
 from collections.abc import Iterator
@@ -44,7 +43,6 @@ _CREATED = re.compile(r'"created(?:_at)?":\s*(\d+)')
 # This matches Cache-Status (RFC 9211), X-Cache and the like. A cache of prompts or embeddings leaves the answer new.
 _CACHE_HEADER = re.compile(r"(?!.*(prompt|prefix|kv|embed)).*cache(-status)?")
 _HIT = re.compile(r"(?<![a-z])hit(?![a-z-])", re.IGNORECASE)
-_jitter = random.Random()  # not the global generator, which the system under test may have seeded
 
 
 class Trip:
@@ -145,8 +143,7 @@ class Trip:
         self._case.left_429_to_pool = self._body is None or (tap.stage.code is None and tap.stage.deadlines is None)
         if self._case.left_429_to_pool or self._pace.has_given_up:
             return False
-        backoff_s = retry.initial_wait_s * 2 ** (self._attempts - 1) * _jitter.uniform(0.5, 1)
-        self._resend_at = time.monotonic() + min(backoff_s, retry.max_wait_s)
+        self._resend_at = time.monotonic() + retry.wait_s(self._attempts)
         self._pace.has_given_up = self._attempts == ATTEMPTS_AT_A_LIMIT
         return not self._pace.has_given_up
 

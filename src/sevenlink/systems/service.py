@@ -105,7 +105,7 @@ def leading_url(template: str, config: dict[str, Any]) -> tuple[str, str]:
 
 
 class HttpSystem(Kind, ReplyPaths):
-    """Sends a request for each case. Redirects are not followed."""
+    """A service that gets an HTTP request for each case. Redirects are not followed."""
 
     converses: ClassVar[bool] = True
 

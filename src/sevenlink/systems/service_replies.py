@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import JsonValue
 
 from sevenlink.calls.completions import error_within, is_truncated
-from sevenlink.calls.stage import CallError
+from sevenlink.calls.stage import USAGE, CallError
 from sevenlink.core.model import Model
 from sevenlink.core.transcript import Result, Transcript, tool_calls, unfit
 from sevenlink.core.values import ABSENT, as_text, lookup
@@ -22,7 +22,6 @@ AT_CLOSE = "close"
 
 _ENDS = {"[done]", "done", "end", "finish", "complete", "message_stop", "message_end", "response.completed"}
 _ENDS |= {"run_finished", "response.incomplete"}
-_USAGE = ("input_tokens", "output_tokens", "cost")
 # In a stream of a known form these paths mean the answer, though reasoning or arguments may stand there too.
 _USUAL_TEXT_PATHS = [
     "delta",
@@ -102,7 +101,7 @@ def _without_errors(reply: "Reply", address: str) -> Iterator[Event]:
 
 
 def _has_ended(events: list[Event], text_path: str | None, end: str | None) -> bool:
-    """Return whether an end event comes after the last piece of text. An earlier one closed only one step."""
+    """Return whether a stream has an end event after its last piece of text. An earlier one only ends a step."""
     for event in reversed(events):
         if is_end(event, end):
             return True
@@ -127,7 +126,10 @@ def _broken(where: str) -> CallError:
 
 
 class Stream(Model):
-    """The reply is server-sent events. Those of OpenAI, Anthropic, Gemini, the AI SDK and ADK need no setting."""
+    """Settings for reading a reply that arrives as server-sent events.
+
+    The events of OpenAI, Anthropic, Gemini, the AI SDK and ADK need no setting.
+    """
 
     text_path: str | None = None
     """Where an event's JSON has its piece of the output, in a stream of another form. Without it, the events
@@ -181,7 +183,7 @@ class ReplyPaths(Model):
         return name != "messages" or not (self.stream.text_path or self.stream.where)
 
     def _reported(self, value: Any) -> dict[str, Any]:
-        found = {name: lookup(value, path) for name in ("messages", *_USAGE) if (path := self.path_of(name))}
+        found = {name: lookup(value, path) for name in ("messages", *USAGE) if (path := self.path_of(name))}
         return {name: each for name, each in found.items() if each is not ABSENT and each is not None}
 
     def read(self, reply: "Reply", address: str) -> Any:
@@ -217,7 +219,7 @@ class ReplyPaths(Model):
         else:
             text = _joined_text(reply, stream, events, bool(messages))
         if known:
-            reported = dict(zip(_USAGE, known.tokens)) | reported
+            reported = dict(zip(USAGE, known.tokens)) | reported
             path = (self.messages_path or "").replace("[0]", ".0")
             if path.startswith("choices.0.delta") or not (path or stream.text_path or stream.where):
                 messages = known.messages
@@ -233,7 +235,7 @@ class ReplyPaths(Model):
         An event's messages are appended to the earlier ones, or replace them if they repeat them all.
         """
         messages, reported = list[Any](), dict[str, Any]()
-        for event in events if any(map(self.path_of, ("messages", *_USAGE))) else ():
+        for event in events if any(map(self.path_of, ("messages", *USAGE))) else ():
             reported |= self._reported(event.value)
             if more := reported.pop("messages", None):
                 if isinstance(more, list) and len(more) > len(messages) and more[: len(messages)] == messages:
