@@ -1,4 +1,7 @@
-"""The baseline's side of a run: it is observed if it is a commit or a variant, and scored by today's evaluators."""
+"""Get the baseline's scores for a run, by running an earlier commit or a variant, or by using a stored run.
+
+In every case the baseline's outputs are scored by today's evaluators, so that the two sides can be compared.
+"""
 
 from collections import Counter
 from dataclasses import replace
@@ -28,7 +31,10 @@ from sevenlink.vocabulary import Status
 
 
 class BaselineSide:
-    """Gives each pass of a run its baseline. The old system is set up once, and no call of it is repeated."""
+    """Supplies the baseline's scores to a run, and runs the baseline's system if that is a commit or a variant.
+
+    A run may go through its links several times. The baseline is set up only once, and none of its calls is repeated.
+    """
 
     def __init__(self, job: Job, state: RunState) -> None:
         self._state, self._run_id, self._live = state, new_run_id(), job.live_baseline
@@ -57,7 +63,10 @@ class BaselineSide:
             self._old.close()
 
     def compared(self, steps: Steps) -> Steps:
-        """Return the steps for the same pass with the baseline's scores. The candidate must have been observed."""
+        """Return a copy of `steps` whose job has the baseline's scores, running the baseline first if need be.
+
+        The observe link must already have run for the system under test (the candidate).
+        """
         job = steps.job
         if job.suite is None or not (self._live or job.stored_baseline):
             return steps
@@ -81,7 +90,7 @@ class BaselineSide:
         return replace(steps, job=job)
 
     def write_bundle(self) -> None:
-        """Record the run of a commit or a variant that served as the baseline."""
+        """Store the baseline's results as a run with its own bundle, if a commit or a variant was run for them."""
         if self._own_run is None or self._state.is_dry:
             return
         job, runner = self._own_run.job, Runner(self._own_run.job)
@@ -110,7 +119,10 @@ class BaselineSide:
             self._edits.warnings.append(f"The suite as it was before the change was not decided: {error.why}.")
 
     def _with_live(self, job: Job, candidate: Node) -> Job:
-        """Return the job with the commit or variant as its baseline, or with a stored run if that cannot be run."""
+        """Run the baseline commit or variant, and return the job with its scores as the baseline.
+
+        If a commit cannot be run, a stored run of that commit is used. Without one, the comparisons go to a person.
+        """
         assert self._live
         try:
             system, observation = self._system(job), self._observation(job, job.all_cases)
@@ -150,7 +162,10 @@ class BaselineSide:
         return self._old_suite.system
 
     def _observation(self, job: Job, cases: Record) -> Observation:
-        """Observe the commit or the variant on these cases, for as many replicates as the job has."""
+        """Call the baseline's system on these cases, as often per case as the job does, and return its outputs.
+
+        The result is remembered, so that asking again makes no call. Raise CannotRun if the system gives only errors.
+        """
         replicates = job.declared().replicates
         if (cases.sha256, replicates) not in self._observed:
             again = self._has_new_replies
@@ -168,9 +183,9 @@ class BaselineSide:
 
     @cached_property
     def _has_new_replies(self) -> bool:
-        """Return whether the candidate asked a model and reused no output.
+        """Return whether the system under test called a model in this run, and reused no cached output.
 
-        The baseline must then be observed again too. Otherwise the model's noise and drift would look like a change.
+        The baseline must then be called again too. Otherwise the model's noise and drift would look like a change.
         """
         calls = self._state.calls
         return "model" in calls and bool(calls["model"].total()) and not calls["system"]["reused"]
@@ -205,7 +220,10 @@ class BaselineSide:
         return self._scored[key]
 
     def _earlier_cases(self, job: Job, candidate: Node) -> Record | None:
-        """Return the cases that the baseline had, or None if they are not known or need not be put back."""
+        """Return the cases of the baseline's dataset, so that any which were deleted since can be tested too.
+
+        The result is None if they are not known, or if no such test is needed, as when the system has not changed.
+        """
         if self._live and self._old and self._old_suite:
             old = self._own_run.runner.nodes["observe"] if self._own_run else None
             is_open = job.spec.baseline and not job.spec.baseline_review.unmet
@@ -216,7 +234,11 @@ class BaselineSide:
         return stored.records["cases"] if stored and not any(each.is_imported for each in stored.criteria) else None
 
     def _baseline_on(self, job: Job, cases: Record) -> Records | None:
-        """Return the baseline's outputs, to be paired with other cases than today's."""
+        """Return the baseline's outputs for the given cases, which may differ from today's dataset.
+
+        A commit or a variant is called for them, and a stored run gives those that it has. With neither, the result is
+        None.
+        """
         if self._own_run is None:
             return with_todays_cases(job.stored_baseline.records, cases) if job.stored_baseline else None
         theirs = self._observation(job, cases).node
@@ -235,7 +257,7 @@ def _variant_job(job: Job, run_id: str) -> Job:
 
 
 def _own_job(job: Job, run_id: str, system: System, cases: Record) -> Job:
-    """Return the job of the baseline's own run: its system on today's cases and evaluators, with no rules."""
+    """Return the job that runs the baseline's system on the given cases, with today's evaluators and no rules."""
     live, gate = job.live_baseline, Policy(confidence_level=job.spec.confidence_level)
     suite = job.declared().model_copy(
         update={"system": system, "gate": gate, "slices": job.spec.slices, "baseline": None, "schedule": None}

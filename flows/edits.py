@@ -1,4 +1,8 @@
-"""Tell what a change edited since the merge base, and check that it does not pass only because it edited the suite."""
+"""Compare a change with the commit that it is based on, to make sure that the comparison is a fair one.
+
+The checks find out whether the earlier system really ran as it did then, and whether the change passes only because it
+also edited the suite, for example by loosening a rule or deleting cases.
+"""
 
 import os
 import re
@@ -41,7 +45,10 @@ _NAMED_RULES = 5
 
 
 def check_is_another_system(suite: Suite, old: System, *, has_file: bool) -> None:
-    """Raise CannotRun if calling the old system would reach today's."""
+    """Raise CannotRun if calling the earlier commit's system would in fact call today's system.
+
+    That is so if both are the same HTTP service, or if the settings come from today's Python program and not a file.
+    """
     if old.http and (not has_file or (suite.system.http and _server(old) == _server(suite.system))):
         raise CannotRun("the service behind its address is today's")
     if suite.file is None and (old.config or not (old.callable or old.rag)):
@@ -60,10 +67,10 @@ def _server(system: System) -> tuple[str | None, int]:
 
 
 def check_sees_the_change(job: Job, candidate: Node, old: Node, checkout: OldCheckout) -> None:
-    """Raise CannotRun if the old system may have been given what the changed files make.
+    """Raise CannotRun if the earlier commit's system may have been affected by today's changed files.
 
-    A changed file that neither side's code used may be the code of a service that the old system calls, or the source
-    of an ignored file that it shares with today's.
+    A changed file that neither side's code was seen to use may be the code of a service that both sides call, or the
+    source of a generated file that both share. The baseline would then include the change that is being tested.
     """
     ways = {way for each in old.footprints.values() for way in each["unseen"]}
     is_unchanged_client = candidate.facts["fingerprint"] == old.facts["fingerprint"] and "models" not in old.facts
@@ -96,7 +103,7 @@ def _models(holder: Mapping[str, Any]) -> list[str]:
 
 
 def check_is_as_stored(stored: dict[str, Any], old: Node) -> None:
-    """Raise CannotRun if the stored run of the old system's commit had another model, or another package."""
+    """Raise CannotRun if the earlier commit now ran with another model or package version than in its stored run."""
     then, now = _models(stored["summary"]), _models(old.facts)
     if then and now and then != now:
         raise CannotRun(f"it was answered by {', '.join(then)}, and now by {', '.join(now)}")
@@ -127,14 +134,21 @@ def _code_files(
 
 
 def other_changed_files(job: Job, checkout: OldCheckout) -> set[str]:
-    """Return the changed files that belong neither to the suite nor to its evaluators, and are no documents."""
+    """Return the files changed since the earlier commit that could affect the system under test.
+
+    That leaves out the files of the suite and its evaluators, documentation, tests and reports.
+    """
     suites = _from_top(job, checkout, [*own_files(job.declared()), *own_output_files()])
     others = checkout.changed_files - suites - _evaluators_files(job, checkout, None)
     return {name for name in others if not _NO_BEHAVIOUR.search(name) and not is_our_report(checkout.top / name)}
 
 
 def in_system(job: Job, candidate: Node, old: Node | None, checkout: OldCheckout) -> bool:
-    """Return whether the system may differ from the merge base's. `old` is None if that could not be run."""
+    """Return whether the system under test may have changed since the earlier commit.
+
+    `candidate` and `old` are the observe nodes of the two. If `old` is None, as that could not be run, the result is
+    True.
+    """
     if old is None or candidate.facts["fingerprint"] != old.facts["fingerprint"]:
         return True
     if job.declared().system.recorded:
@@ -147,7 +161,10 @@ def in_system(job: Job, candidate: Node, old: Node | None, checkout: OldCheckout
 def in_suite(
     job: Job, settings: dict[str, Any], cases: Record | None, checkout: OldCheckout, own: Mapping[str, Node]
 ) -> list[str]:
-    """Name what was edited in the suite. `settings` and `cases` are the old ones, and `own` the baseline's nodes."""
+    """Return the names of the parts of the suite that changed since the earlier commit, such as rules or cases.
+
+    `settings` and `cases` are those of the earlier suite, and `own` has the nodes of the baseline's run.
+    """
     today, edited = job.documents["suite"], []
     if cases is not None:
         edited += _case_edits(cases, job.all_cases)
@@ -198,9 +215,10 @@ def check_is_another_variant(job: Job, variant: VariantBaseline) -> None:
 
 
 def noting_same_code(job: Job, candidate: Node, fingerprint: str | None, baseline: Mapping[str, Any]) -> Job:
-    """Note in the job if its code and settings are the baseline's. `baseline` is that run's summary or facts.
+    """Return the job with a mark that its system has the same code and settings as the baseline's, if it has.
 
-    A service, a recording or a program can change with the same fingerprint, so nothing is claimed of those.
+    The mark also says whether another model answered, which is read from `baseline`. An HTTP service, recorded outputs
+    or a command can change while its fingerprint stays the same, so those never get the mark.
     """
     system = job.declared().system
     if system.http or system.recorded or system.command or candidate.facts["fingerprint"] != fingerprint:
@@ -211,9 +229,10 @@ def noting_same_code(job: Job, candidate: Node, fingerprint: str | None, baselin
 
 
 class SuiteEdits:
-    """Decides the candidate again on the merge base's suite, and with the removed cases put back.
+    """Checks that a change would also pass without its edits to the suite.
 
-    `baseline_on` returns the baseline's outputs for a given set of cases.
+    It decides on the new system under the earlier commit's suite, and also with any deleted cases restored.
+    `baseline_on` is a function that returns the baseline's outputs for a given set of cases.
     """
 
     def __init__(self, work: SideWork, baseline_on: Callable[[Job, Record], Records | None]) -> None:
@@ -224,9 +243,10 @@ class SuiteEdits:
     def with_earlier_suite(
         self, job: Job, candidate: Node, own: dict[str, Node], old: OldSystem, suite: OldSuite
     ) -> Job:
-        """Return the job with the outcome of the merge base's own suite, if both the system and the suite changed.
+        """Test the new system against the earlier commit's suite, and return the job with any rules it fails.
 
-        `own` holds the nodes of the baseline's run, and is empty if the baseline could not be run.
+        This is done only if both the system and the suite have changed. `own` holds the nodes of the baseline's run,
+        and is empty if the baseline could not be run.
         """
         if self._review is None:
             edited = in_suite(job, suite.settings, suite.cases, old.checkout, own) if old.file else []
@@ -241,7 +261,7 @@ class SuiteEdits:
         return job.with_spec(baseline_review=job.spec.baseline_review.model_copy(update=self._review))
 
     def _examine(self, job: Job, observed: Node, old: OldSystem, cases: Record | None) -> tuple[str, ...]:
-        """Return a sentence on each rule of the merge base that the candidate does not meet on that suite's cases."""
+        """Run the new system on the earlier suite's cases, and return a sentence for each rule that it fails."""
         if cases is None:
             raise CannotRun("its cases cannot be read")
         candidate: Node | None = observed if cases.sha256 == job.cases.sha256 else None
@@ -258,9 +278,10 @@ class SuiteEdits:
             job, candidate = replace(job, suite=more), None
 
     def with_removed_cases(self, job: Job, earlier: Record | None) -> Job:
-        """Return the job with a doubt if it would be blocked with the cases that were removed from `earlier`.
+        """Test the new system on the cases that were deleted since the `earlier` dataset too, and return the job.
 
-        A recorded system has no output for those, so they count as missing.
+        If a comparison would then block the run, the job gets a doubt, which sends it to a person. A system of recorded
+        outputs has none for those cases, so they count as missing.
         """
         if earlier is None or earlier.sha256 == job.all_cases.sha256:
             return job
@@ -282,9 +303,10 @@ class SuiteEdits:
         return replace(job, spec=job.spec.doubting([Doubt(reason=CASES_VANISHED, message=message)]))
 
     def _unmet_with(self, job: Job, cases: Record, gone: set[str]) -> str | None:
-        """Return a sentence on the first comparison rule that blocks on `cases`, or None.
+        """Compare both systems on `cases`, and return a sentence that names the first rule that blocks, or None.
 
-        No rule is decided if the removed cases, whose ids are in `gone`, score the same as in the baseline.
+        `gone` has the ids of the restored cases. If those score the same as in the baseline, the result is None at
+        once.
         """
         from sevenlink.analysis.interventions import rows_of
 
@@ -299,7 +321,7 @@ class SuiteEdits:
         ours, theirs = self._both_scored(job, cases)
         if are_alike([ours, theirs]):
             return None
-        whole = replace(job, given=Given(cases=cases, validation=job.given.validation)).with_spec(early_analysis=None)
+        whole = replace(job, given=Given(cases=cases, validation=job.given.validation))
         whole = compared_with(whole, "the baseline", job.spec.criteria, theirs, is_from_file=False)
         whole = scored_alike(whole).adding(given=Given(anchor=job.given.anchor))
         steps, records = self._work.steps(whole, Executor()), {**whole.given.records(), **ours}
@@ -316,7 +338,7 @@ class SuiteEdits:
         return None
 
     def _both_scored(self, job: Job, cases: Record) -> list[Records]:
-        """Return the candidate's and the baseline's records for these cases, with today's scores."""
+        """Return the new system's and the baseline's outputs for these cases, both scored by today's evaluators."""
         ours, theirs = {"cases": cases, **self._work.candidate_on(job, cases).records}, self._baseline_on(job, cases)
         assert theirs
         steps = self._work.steps(job, Executor())
