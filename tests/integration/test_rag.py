@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from sevenlink.engine.accounting import calls_this_month
 from sevenlink.errors import ConfigError
-from sevenlink.store import segments
 from sevenlink.store.objects import Store
 
 APP = '''
@@ -139,7 +139,7 @@ def test_a_retriever_that_is_down_stops_the_run_early(rag):
 
 def test_a_case_counts_once_against_quotas(rag):
     assert rag.suite(quota={"calls_per_run": 4}).run().calls["system"].made == 4
-    assert segments.calls_this_month(Store(rag.store), "demo") == 4
+    assert calls_this_month(Store(rag.store), "demo") == 4
 
 
 def test_a_top_k_beyond_the_depth_is_refused(rag):

@@ -1,6 +1,7 @@
 """Price a run's calls, count them and what they used, and check them against its budget and quotas."""
 
 import threading
+import time
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -18,9 +19,8 @@ from sevenlink.core.values import count
 from sevenlink.engine.state import RunState
 from sevenlink.errors import ConfigError
 from sevenlink.records.record import Record
-from sevenlink.store import segments
 from sevenlink.store.nodes import Node
-from sevenlink.store.objects import Store
+from sevenlink.store.objects import Store, slug, stamp
 from sevenlink.suite.models import Budget, Concurrency, Quota, Suite
 
 _Usage = tuple[int | None, int | None, float | None]  # input tokens, output tokens and cost
@@ -131,7 +131,8 @@ class Spending:
         """Count finished calls against the quotas of the run and of the month, if those apply."""
         if made and self.is_paying and self.stage.counted:
             self._state.paid_calls += made
-            segments.count_calls(self._context.store, self._context.suite, self._context.run_id, made)
+            # The count is in the object's name, so that one listing sums up a month.
+            self._context.store.write(f"{_month(self._context.suite)}/{stamp()}-{self._context.run_id}.{made}", b"")
 
     def left(self) -> dict[str, float]:
         """Return how much remains of each budget (tokens, cost) that the suite declares."""
@@ -221,7 +222,7 @@ def check_quota(store: Store, suite: str, quota: Quota, paid: int, so_far: int =
     if (
         quota.calls_per_month is not None
         and paid
-        and paid + (used := segments.calls_this_month(store, suite)) > quota.calls_per_month
+        and paid + (used := calls_this_month(store, suite)) > quota.calls_per_month
     ):
         message = (
             f"the run would make {count(paid, 'call')} on top of this month's {used:,}, "
@@ -274,3 +275,13 @@ def warn_of_unreported_usage(state: RunState, who: str, answers: int) -> None:
             f"The server of {who} reported no usage for {count(answers, 'answer')}. No `budget` can limit such calls, "
             "and metrics of their tokens or cost count them as missing, though the cases were answered."
         )
+
+
+def _month(suite: str) -> str:
+    """Return the folder of the store in which this month's paid calls of a suite are counted."""
+    return f"usage/{slug(suite)}/{time.strftime('%Y-%m', time.gmtime())}"
+
+
+def calls_this_month(store: Store, suite: str) -> int:
+    counts = (name.rpartition(".")[2] for name in store.names(_month(suite)))
+    return sum(int(count) for count in counts if count.isdecimal())

@@ -7,15 +7,7 @@ from pydantic import BaseModel
 
 from sevenlink.errors import EvidenceError
 from sevenlink.evidence.findings import Attempt, Finding, Predecessor
-from sevenlink.evidence.signing import (
-    Keys,
-    append_statement,
-    parse_appended,
-    signer,
-    standing,
-    statement,
-    to_json,
-)
+from sevenlink.evidence.signing import Keys, append_statement, parse_appended, signer, standing, statement, to_json
 from sevenlink.store.bag import TAG_MANIFEST
 from sevenlink.store.keyring import SIGNATURE, signature_path
 from sevenlink.store.objects import Store

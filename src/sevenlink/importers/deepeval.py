@@ -122,7 +122,7 @@ def _note_judge(name: str, metric: dict[str, Any], results: Results) -> None:
 
 
 def _is_lower_better(metric: dict[str, Any]) -> bool | None:
-    """Infer from a metric's score, threshold and verdict whether lower is better. None means that they do not show it.
+    """Infer from a metric's score, threshold and verdict whether lower is better, or return None if they do not show.
 
     The name does not tell, because Bias, Toxicity, Hallucination and Misuse changed direction between releases.
     """

@@ -92,10 +92,8 @@ def _require_same(judged: Judged, judge: Evaluator, stage: Stage, why: str) -> N
     It has changed if its settings, its code or a file that it has read so far differs from what the run recorded. A
     copy of the judge with an edited rubric is not checked.
     """
-    nodes = judged.bundle.statement()["predicate"]["nodes"] if stage.code else ()
-    then: dict[str, str] = next(
-        (node["facts"]["read"][judge.criterion] for node in nodes if node["link"] == "measure"), {}
-    )
+    facts = judged.measure_facts() if stage.code else {}
+    then: dict[str, str] = facts["read"][judge.criterion] if facts else {}
     now = stage.code.footprint().opened if stage.code else {}
     opened = {name: now.get(name, state) for name, state in then.items()}
     if judge is judged.evaluator and fingerprint(stage, opened) != judged.criterion.fingerprint:

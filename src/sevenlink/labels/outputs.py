@@ -125,8 +125,7 @@ class Judged:
 
     @cached_property
     def scores(self) -> Scores:
-        names = ("cases", "observe", "transcript", "measure", "baseline_outputs")
-        return Scores(self.spec, {name: self.bundle.record(name) for name in names if self.bundle.has(name)})
+        return Scores(self.spec, self.bundle.records("cases", "observe", "transcript", "measure", "baseline_outputs"))
 
     def outputs(self) -> Iterator[Output]:
         statuses = self.scores.measured(self.criterion, "status")["status"]

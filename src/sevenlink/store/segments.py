@@ -1,12 +1,11 @@
 """The per-case cache: finished calls and the replies of models, stored in Parquet files called segments.
 
-Beside a run's segments lie its footprints, which list what the answers depend on, such as the project's files. This
-module also stores the times before which cached calls are stale, and each month's count of paid calls.
+Beside a run's segments lie its footprints, which list what the answers depend on, such as the project's files. The
+cache also holds the times before which cached calls are stale.
 """
 
 import json
 import os
-import time
 from collections.abc import Callable, Container, Iterator, Set
 from contextlib import suppress
 from functools import cached_property
@@ -53,20 +52,6 @@ def declare_stale_before(store: Store, scope: str, moment: float, run_id: str) -
 
 def stale_before(store: Store, scope: str) -> float:
     return max(map(stamped, store.names(f"cache/floors/{scope[:32]}")), default=0.0)
-
-
-def _month(suite: str) -> str:
-    return f"usage/{slug(suite)}/{time.strftime('%Y-%m', time.gmtime())}"
-
-
-def count_calls(store: Store, suite: str, run_id: str, calls: int) -> None:
-    """Record a run's number of paid calls. The count is in the object's name, so that one listing sums up a month."""
-    store.write(f"{_month(suite)}/{stamp()}-{run_id}.{calls}", b"")
-
-
-def calls_this_month(store: Store, suite: str) -> int:
-    counts = (name.rpartition(".")[2] for name in store.names(_month(suite)))
-    return sum(int(count) for count in counts if count.isdecimal())
 
 
 def key_starts(keys: Any) -> memoryview:
