@@ -234,7 +234,11 @@ def _starts(record: Record, column: str, rows: Indexes | None = None) -> Any:
 
     The column is read in batches, so that the whole values are never in memory together.
     """
-    texts = pa.concat_arrays([plain_texts(each[column].combine_chunks()) for each in record.batches(column)])
+    sink = pa.BufferOutputStream()  # many small arrays would keep the memory between them from being used again
+    with pa.ipc.new_stream(sink, pa.schema({column: pa.string()})) as writer:
+        for batch in record.batches(column):
+            writer.write_table(pa.table({column: plain_texts(batch[column])}))
+    texts = pa.ipc.open_stream(sink.getvalue()).read_all()[column].combine_chunks()
     return texts if rows is None or len(rows) == len(texts) else texts.take(rows)
 
 

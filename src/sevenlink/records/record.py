@@ -26,6 +26,8 @@ _AS_GIVEN = ("cases", "labels", "diagnose", "patterns", "decide", "recommend")
 
 # The columns that may hold long texts. Their lengths count towards the size of a row group.
 _WIDE = {"input", "expected", "metadata", "recorded", "output", "stages", "reason", "messages"}
+# Parquet's dictionary encoding would only copy the values of these columns, when they are written and at each read.
+_SELDOM_REPEATED = {"output", "stages", "messages"}
 
 
 def masked_table(name: str, table: Any) -> Any:
@@ -247,7 +249,9 @@ class RecordWriter:
 
 
 def _parquet_writer(file: IO[bytes], name: str) -> Any:
-    return pq.ParquetWriter(file, SCHEMAS[name], compression="zstd", write_statistics=False)
+    schema = SCHEMAS[name]
+    encoded = _SELDOM_REPEATED.isdisjoint(schema.names) or sorted(set(schema.names) - _SELDOM_REPEATED)
+    return pq.ParquetWriter(file, schema, compression="zstd", write_statistics=False, use_dictionary=encoded)
 
 
 def _written(name: str, tables: Iterable[Any]) -> IO[bytes]:
