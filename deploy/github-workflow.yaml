@@ -1,6 +1,7 @@
 # Gate pull requests and main. Save as .github/workflows/evaluate.yaml in your project, whose requirements.txt names
 # Sevenlink with the s3 extra. A pull request is compared with its merge base, and a push to main with the last allowed
-# run. Those runs of main also serve a pull request whose merge base cannot be run as it was.
+# run, or at first with the commit before the push. Those runs of main also serve a pull request whose merge base cannot
+# be run as it was. If the suite calls a service that is built here, deploy the change before the step Evaluate.
 name: evaluate
 on:
   pull_request:

@@ -128,14 +128,15 @@ class BaselineSide:
             system, observation = self._system(job), self._observation(job, job.all_cases)
             observed = observation.node
             assert observed
+            edits.check_has_one_model(job, candidate)
             if self._old:
-                edits.check_sees_the_change(job, candidate, observed, self._old.checkout)
+                edits.check_sees_the_change(job, system, observed, candidate, self._old.checkout)
             entry = run_of_commit(job, self._live) if isinstance(self._live, GitBaseline) else None
             if entry:
                 edits.check_is_as_stored(register.read(job.store, entry), observed)
         except CannotRun as error:
             self._cannot_run = error
-            return self._with_stored_run(job, error)
+            return self._with_stored_run(job, candidate, error)
         own = self._work.steps(_own_job(job, self._run_id, system, observation.cases), self._executor)
         own.runner.nodes["observe"] = observed
         own.runner.state.calls.update({party: Counter(each) for party, each in observation.calls.items()})
@@ -190,7 +191,7 @@ class BaselineSide:
         calls = self._state.calls
         return "model" in calls and bool(calls["model"].total()) and not calls["system"]["reused"]
 
-    def _with_stored_run(self, job: Job, error: CannotRun) -> Job:
+    def _with_stored_run(self, job: Job, candidate: Node, error: CannotRun) -> Job:
         live = self._live
         assert live
         if not isinstance(live, GitBaseline):
@@ -201,7 +202,10 @@ class BaselineSide:
         else:
             problem = f"The system of commit {live.commit:.12} cannot be run as it was: {error.why}."
             advice = "No run of that commit is stored. Run the suite there, with this store, or name another baseline."
-            if entry := run_of_commit(job, live):
+            entry, checkout = run_of_commit(job, live), getattr(self._old, "checkout", None)
+            if entry and checkout and (doubt := edits.why_outputs_may_be_old(job, candidate, checkout)):
+                problem, advice = doubt, "Or give --fresh."
+            elif entry:
                 job = job.adding(warnings=[f"{problem} Its stored run {entry.id} is the baseline."])
                 return baselines.with_stored_run(job, entry, live.reference)
         job = job.adding(warnings=[f"{problem} {error.detail}".strip()])

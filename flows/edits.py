@@ -10,17 +10,17 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
-from urllib.parse import urlsplit
 
 from sevenlink.analysis.early_stopping import needs_another_round
 from sevenlink.analysis.facts import CONTENT
-from sevenlink.calls.replay import LOOPBACK
-from sevenlink.calls.stage import Stage
+from sevenlink.calls.replay import LOOPBACK, Address, is_known_model, parse_address
+from sevenlink.calls.stage import Stage, files_of
 from sevenlink.core.concealing import revealed
 from sevenlink.core.secrets import reveal_url
 from sevenlink.core.values import count
 from sevenlink.engine.caller import Executor
 from sevenlink.engine.job import Given, Job, VariantBaseline
+from sevenlink.engine.reuse import model_replaced_at
 from sevenlink.errors import ConfigError
 from sevenlink.flows.old_system import OldSuite, OldSystem
 from sevenlink.flows.side_work import SideWork
@@ -28,20 +28,20 @@ from sevenlink.flows.steps import Scored
 from sevenlink.records.record import Record, Records
 from sevenlink.records.spec import Doubt
 from sevenlink.runs.baseline_scores import compared_with, scored_alike, with_cases_put_back
-from sevenlink.runs.git_baseline import CannotRun, OldCheckout, files_of
+from sevenlink.runs.git_baseline import CannotRun, OldCheckout, among, clean_commit_of
 from sevenlink.runs.prepare import after_rounds, own_files, possible_rounds
 from sevenlink.store.nodes import Node
 from sevenlink.suite.models import Suite
 from sevenlink.systems import System
 from sevenlink.systems.base import fill
-from sevenlink.usercode.footprint import CONNECTION, LOCAL_SERVICE
+from sevenlink.usercode.footprint import CONNECTION, SERVICE
 from sevenlink.usercode.places import is_our_report, own_output_files
-from sevenlink.usercode.project import Project
 from sevenlink.vocabulary import CASES_VANISHED
 
 _NO_BEHAVIOUR = re.compile(r"(^|/)(__pycache__|docs|tests?|\.github)/|(^|/)(README|CHANGELOG|LICENSE)[^/]*$")
 
 _NAMED_RULES = 5
+_NAME_THE_SERVICE = "List that service's files in `system.service_files`, or give [] if it is not built here"
 
 
 def check_is_another_system(suite: Suite, old: System, *, has_file: bool) -> None:
@@ -55,42 +55,31 @@ def check_is_another_system(suite: Suite, old: System, *, has_file: bool) -> Non
         raise CannotRun("its settings are in a Python program, and not in a suite file")
 
 
-def _server(system: System) -> tuple[str | None, int]:
+def _server(system: System) -> Address:
     assert system.http
     start = re.match(r"(\w+://)?[^/?]*", reveal_url(system.http.url))
     try:
-        address = urlsplit(fill(start[0] if start else "", {**revealed(system.config), "version": system.version}))
-        port = address.port or (443 if address.scheme == "https" else 80)
+        values = {**revealed(system.config), "version": system.version}
+        host, port = parse_address(fill(start[0] if start else "", values))
     except (ConfigError, ValueError) as error:
         raise CannotRun("its address is not known", str(error)) from None
-    return LOOPBACK[0] if address.hostname in LOOPBACK else address.hostname, port
+    return LOOPBACK[0] if host in LOOPBACK else host, port
 
 
-def check_sees_the_change(job: Job, candidate: Node, old: Node, checkout: OldCheckout) -> None:
-    """Raise CannotRun if the earlier commit's system may have been affected by today's changed files.
+def check_sees_the_change(job: Job, system: System, old: Node, candidate: Node, checkout: OldCheckout) -> None:
+    """Raise CannotRun if the old `system` may have been given something that is made from the changed files.
 
-    A changed file that neither side's code was seen to use may be the code of a service that both sides call, or the
-    source of a generated file that both share. The baseline would then include the change that is being tested.
+    That is a service which it calls, or an ignored file which it shares with today's checkout.
     """
-    ways = {way for each in old.footprints.values() for way in each["unseen"]}
-    is_unchanged_client = candidate.facts["fingerprint"] == old.facts["fingerprint"] and "models" not in old.facts
-    calls_a_service = LOCAL_SERVICE in ways or (is_unchanged_client and CONNECTION in ways)
-    if not (calls_a_service or checkout.shared_beside_tracked):
-        return
-    used = {name for node in (candidate, old) for each in node.footprints.values() for name in each["touched"]}
-    changed = other_changed_files(job, checkout)
-    unused = changed - used - _code_files(job, checkout, job.stages.values())
-    if (patterns := job.declared().system.inputs.files) is not None:
-        listed = Project(job.declared().root).matching("inputs.files", patterns)
-        unused = {name for name in unused if any((checkout.top / name).is_relative_to(each) for each in listed)}
-    if unused and calls_a_service:
-        raise CannotRun(
-            f"it calls a service, which may be today's if {min(unused)} belongs to it. If not, list the files that "
-            "bear on the system in `system.inputs.files`"
-        )
+    if (patterns := job.declared().system.service_files) is not None:
+        if changed := among(job.declared().root, patterns, checkout.top, checkout.changed_files):
+            raise CannotRun(f"it calls today's service, and {min(changed)} of that service has changed")
+    elif _calls_a_service(system, old) and (unused := _unused_changes(job, checkout, old, candidate)):
+        raise CannotRun(f"it calls a service, which may be built from today's {min(unused)}. {_NAME_THE_SERVICE}")
     for folder, shared in checkout.shared_beside_tracked.items():
-        if new := changed & shared:
+        if new := other_changed_files(job, checkout) & shared:
             raise CannotRun(f"it would share {min(new)}, which git neither tracks nor ignores. Add or ignore that file")
+        unused = _unused_changes(job, checkout, old, candidate)
         if sources := {name for name in unused if (checkout.top / name).is_relative_to(folder)}:
             raise CannotRun(
                 f"it shares today's {min(shared)}, which may be made from {min(sources)}. Have `system.build` make "
@@ -98,16 +87,63 @@ def check_sees_the_change(job: Job, candidate: Node, old: Node, checkout: OldChe
             )
 
 
+def why_outputs_may_be_old(job: Job, candidate: Node, checkout: OldCheckout) -> str | None:
+    """Return a message if the candidate reused answers that a service gave before its files may have changed.
+
+    Files in `system.service_files` belong to the fingerprint, so no answer outlasts a change to those.
+    """
+    system = job.declared().system
+    if system.service_files is not None or not _calls_a_service(system, candidate):
+        return None
+    earlier_runs = candidate.facts["first_made_by"].keys() - {job.id}
+    this_commit = None if job.about.get("dirty") else job.about.get("commit")
+    if all(this_commit and clean_commit_of(job, each) == this_commit for each in earlier_runs):
+        return None
+    if unused := _unused_changes(job, checkout, candidate):
+        problem = f"This run reused a service's earlier answers, and that service may be built from {min(unused)}."
+        return f"{problem} {_NAME_THE_SERVICE}."
+    return None
+
+
+def _calls_a_service(system: System, observed: Node) -> bool:
+    """Return whether the system calls anything over the network, other than a model of a vendor or in `replay`."""
+    if system.http:
+        return True
+    if system.chat and not system.chat.callable:
+        return not is_known_model(parse_address(reveal_url(system.chat.address)), system.replayed_hosts)
+    ways = {way for each in observed.footprints.values() for way in each["unseen"]}
+    return SERVICE in ways or (CONNECTION in ways and "models" not in observed.facts)
+
+
+def _unused_changes(job: Job, checkout: OldCheckout, *observed: Node) -> set[str]:
+    """Return the changed files that may bear on the system, although its code did not use them in these nodes."""
+    used = {name for node in observed for each in node.footprints.values() for name in each["touched"]}
+    named = _from_top(job, checkout, list(job.named_files)) | _code_files(job, checkout, job.stages.values())
+    return other_changed_files(job, checkout) - used - named
+
+
 def _models(holder: Mapping[str, Any]) -> list[str]:
     return list((holder.get("models") or {}).get("system") or ())
 
 
+def check_has_one_model(job: Job, candidate: Node) -> None:
+    """Raise CannotRun if the baseline's calls showed that the model of the candidate's cached answers was replaced."""
+    if "models" in candidate.facts and candidate.facts["oldest"] < model_replaced_at(job) - 0.001:
+        raise CannotRun("the model was replaced after this change's answers were cached. Run the suite again")
+
+
 def check_is_as_stored(stored: dict[str, Any], old: Node) -> None:
-    """Raise CannotRun if the earlier commit now ran with another model or package version than in its stored run."""
+    """Raise CannotRun if the old system now asks for another model than in its stored run, or has another package.
+
+    If the same requests are now answered by another model, the provider has replaced it for both sides alike. The
+    stored run would then credit or blame the change for the provider's.
+    """
+    observed = next(node for node in stored["nodes"] if node["link"] == "observe")
     then, now = _models(stored["summary"]), _models(old.facts)
-    if then and now and then != now:
+    asks_the_same = "asked" in old.facts and old.facts["asked"] == observed["facts"].get("asked")
+    if then and now and then != now and not asks_the_same:
         raise CannotRun(f"it was answered by {', '.join(then)}, and now by {', '.join(now)}")
-    before = _packages(next(node for node in stored["nodes"] if node["link"] == "observe"))
+    before = _packages(observed)
     for name, version in _packages(old.describe()).items():
         if before.get(name, version) != version:
             raise CannotRun(f"it had version {before[name]} of the {name}, and {version} is installed")

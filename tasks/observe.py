@@ -9,7 +9,7 @@ from functools import partial
 from itertools import chain, compress, product
 from typing import Any, NamedTuple, Self
 
-from sevenlink.calls.replay import ModelCalls, models_of
+from sevenlink.calls.replay import ModelCalls, calls_in, models_of
 from sevenlink.calls.stage import NOT_RUN, Args, Details, Row, Stage
 from sevenlink.calls.tap import STARTED_PROCESS
 from sevenlink.core.values import count, digest
@@ -138,7 +138,9 @@ def observe(settings: ObserveSettings, caller: Caller, *, cases: Record, among: 
     }
     model_calls = None
     if seen.has_calls:
-        facts["models"] = models_of(row.model_calls for batch in batches for row in batch.calls())
+        packed = [row.model_calls for batch in batches for row in batch.calls()]
+        facts["models"] = models_of(packed)
+        facts["asked"] = sorted({call.asked for call in calls_in(packed) if call.asked and call.party == "system"})
         model_calls = Record.write("model_calls", seen.rows(_names(cases, settings)))
     seen.warn()
     if len(stages) > 1:

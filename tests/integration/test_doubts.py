@@ -392,3 +392,5 @@ def test_in_a_suite_without_config_a_key_that_the_function_requires_may_be_set(p
     assert passes_quietly(project, system_config={"night": 1})
     assert project.run(system_config={"night": 2}).exit_code == 1
     assert "does not declare" in refusal(project, system_config={"night": 1, "nigth": 2}).message
+    project.write("app.py", "def answer(x, config):\n    return x  # it once read config['night']")
+    assert "does not declare" in refusal(project, system_config={"night": 1}).message

@@ -16,13 +16,15 @@ import sevenlink
 from sevenlink.core import limits
 from sevenlink.runs.git_baseline import CannotRun, Copy
 from sevenlink.usercode import packages
+from sevenlink.usercode.processes import can_trace
 
 ASKING = """\
-import httpx
+import httpx, os
 client = httpx.Client(verify=False)
 PROMPT = "{prompt}"
 def answer(number):
-    body = {{"model": "m", "messages": [{{"role": "user", "content": f"{{PROMPT}} {{number}}"}}]}}
+    model = os.environ.get("MODEL", "m")
+    body = {{"model": model, "messages": [{{"role": "user", "content": f"{{PROMPT}} {{number}}"}}]}}
     return client.post("{url}/v1/chat/completions", json=body).json()["choices"][0]["message"]["content"]
 """
 
@@ -69,7 +71,9 @@ def test_a_change_does_not_set_its_own_exam_under_any_policy(project, repository
 
 
 @pytest.mark.slow
-def test_both_sides_get_one_reply_at_any_address_and_another_model_is_not_the_old_system(project, repository, serve):
+def test_both_sides_get_one_reply_at_any_address_and_another_model_is_not_the_old_system(
+    project, repository, serve, monkeypatch
+):
     model = Model(serve)
     numbers = iter(range(10**6))
     model.say = lambda asked: "ok" if next(numbers) % 3 else "no"
@@ -87,8 +91,31 @@ def test_both_sides_get_one_reply_at_any_address_and_another_model_is_not_the_ol
     model.name, model.say = "m-2", lambda asked: "no"
     assert "The model changed from m-1 to m-2" in project.run(fresh=True).recommendation[0].text
     repository.git("switch", "-q", "change")
+    monkeypatch.setenv("MODEL", "other")  # which the old code would ask for too
     run = project.run()
     assert (run.exit_code, run.baseline) == (1, stored.run_id)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("then", "now", "prompt", "code"), [("ok", "no", "Answer", 0), ("no", "ok", "Garble", 1)])
+def test_a_model_that_its_provider_replaced_neither_blocks_a_change_nor_hides_its_loss(
+    project, repository, serve, then, now, prompt, code
+):
+    model = Model(serve)
+    model.say = lambda asked: then
+    suite = with_system(f'{{callable: "app:answer", replay: ["{model.host}"]}}')
+    repository.commit({"app.py": ASKING.format(prompt="Answer", url=model.url), "suite.yaml": suite})
+    project.run()  # which stores a run of this commit, and the replies
+    model.name, model.say = "m-2", lambda asked: "no" if "Garble" in asked else now
+    # The new case is the only request without a stored reply when the prompt is the same.
+    repository.commit(
+        {"app.py": ASKING.format(prompt=prompt, url=model.url), "cases.jsonl": cases(range(101))}, "change"
+    )
+    run = project.run()
+    assert (run.exit_code, run.models.system) == (code, ["m-2"])
+    assert (run.comparisons[0].wins, run.comparisons[0].losses) == (0, 101 * code)
+    model.count()
+    assert (project.run().exit_code, model.count()) == (code, 0)
 
 
 @pytest.mark.slow
@@ -149,16 +176,43 @@ def test_on_the_merge_base_itself_it_means_the_first_parent_and_then_last_allowe
 
 
 @pytest.mark.slow
-def test_a_client_of_a_local_service_is_not_compared_with_itself(project, repository, serve):
-    server = serve(lambda request: (200, b"ok", {}))
-    client = "import httpx\nclient = httpx.Client(verify=False)\n"
-    client += f"def answer(_):\n    return client.get({server.url!r}).text\n"
-    repository.commit({"app.py": client})
-    repository.commit({"app.py": f"{client}# a comment\n", "server.py": "# new"}, "change")
+@pytest.mark.parametrize("client", ["with a model", "as a model", "chat", "command"])
+def test_a_client_of_a_service_is_not_compared_with_itself(project, repository, serve, client):
+    model, service = Model(serve), serve(lambda request: (200, b"ok", {}))
+    source, system = ASKING.format(prompt="Answer", url=model.url), 'callable: "app:answer"'
+    if client == "with a model":
+        source += f"ask = answer\ndef answer(n):\n    return ask(n) and client.get({service.url!r}).text\n"
+        system += f', replay: ["{model.host}"]'
+    elif client == "chat":
+        system = f'chat: {{provider: openai_compatible, base_url: "{model.url}/v1", model: m}}'
+    elif client == "command":
+        if not can_trace():
+            pytest.skip("this machine does not let a process be traced")
+        source = f"exec 3<>/dev/tcp/{service.url.removeprefix('http://').replace(':', '/')}\nprintf ok\n"
+        system = "command: [bash, app.py]"
+    suite = with_system(f"{{{system}}}").replace("0.05", "0.5")
+    repository.commit({"app.py": source, "suite.yaml": suite, "server/a.py": "", "cases.jsonl": cases(range(8))})
+    repository.commit({"app.py": f"{source}# a comment\n", "server/a.py": "# new"}, "change")
     run = project.run()
-    assert (run.exit_code, "server.py" in run.headline) == (4, True)
-    repository.write({"suite.yaml": with_system('{callable: "app:answer", inputs: {files: [app.py]}}')})
-    assert project.run().exit_code == 0
+    assert (run.exit_code, "system.service_files" in run.headline) == (4, True)
+    for files, code in (("[server]", 4), ("[]", 0)) if client == "chat" else ():
+        repository.write({"suite.yaml": suite.replace(system, f"{system}, service_files: {files}")})
+        assert project.run().exit_code == code
+
+
+@pytest.mark.slow
+def test_answers_that_a_service_gave_before_the_change_do_not_pass_for_the_change(project, repository, serve):
+    says = ["ok"]
+    server = serve(lambda request: (200, json.dumps(says[0]).encode(), {"Content-Type": "application/json"}))
+    suite = with_system(f'{{http: {{url: "{server.url}"}}, version: "1"}}')
+    repository.commit({"suite.yaml": suite, "server.py": ""})
+    project.run()
+    repository.commit({"server.py": "# worse"}, "change")
+    says[0] = "no"
+    run = project.run()
+    assert (run.exit_code, "reused a service's earlier answers" in run.headline) == (4, True)
+    repository.write({"suite.yaml": suite.replace('version: "1"', 'version: "1", service_files: [server.py]')})
+    assert project.run().exit_code == 1
 
 
 def test_a_child_process_must_not_be_led_to_todays_checkout(tmp_path, monkeypatch):

@@ -222,7 +222,7 @@ def test_a_program_that_calls_a_local_service_is_not_compared_with_itself(tmp_pa
     repository = repository_with(tmp_path, system, {"main.sh": FETCH.format(port=server.url.rpartition(":")[2])})
     repository.commit({"server.js": "new"}, "change")
     state, text = gate(repository)
-    assert state == "MANUAL_REVIEW" and "may be today's if server.js belongs to it" in text
+    assert state == "MANUAL_REVIEW" and "may be built from today's server.js" in text
 
 
 @traced

@@ -19,7 +19,7 @@ from typing import Any, TypeVar
 from urllib.parse import urlsplit
 from weakref import WeakKeyDictionary
 
-from sevenlink.calls.replay import LOOPBACK, OTHER_MODEL_PATH, READABLE_PATH
+from sevenlink.calls.replay import OTHER_MODEL_PATH, READABLE_PATH
 from sevenlink.calls.tap import STARTED_PROCESS, CaseCalls, Tap, current
 from sevenlink.usercode import watching
 from sevenlink.usercode.footprint import PROCESS
@@ -94,8 +94,9 @@ def _looked_up(host: Any, port: Any, *_: Any) -> None:
 def _connected(_socket: Any, address: Any) -> None:
     if isinstance(address, tuple) and len(address) >= 2:
         _looked_up(*address)
-        if address[0] in LOOPBACK and (case := current.get()):
-            case.tap.local_ports.add(address[1])
+    case = current.get()
+    if case and not is_in_seam.get():
+        case.tap.has_other_service = True
 
 
 def _posted(url: str, client: str) -> None:

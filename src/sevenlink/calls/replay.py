@@ -15,6 +15,7 @@ from sevenlink.core.model import Price
 from sevenlink.core.values import dumps, lazy_pattern, loads
 
 Address = tuple[str, int]  # a host in lower case, and a port
+Hosts = tuple[tuple[str, int | None], ...]  # the entries of `system.replay`, each a host and any port
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 READABLE_PATH = re.compile(
@@ -56,6 +57,12 @@ def address_of(url: Any) -> Address:
     return url.host.lower(), url.port or (443 if url.scheme == "https" else 80)
 
 
+def parse_address(url: str) -> Address:
+    """Return the host and port of a URL that is given as text."""
+    parts = urlsplit(url)
+    return parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
+
+
 def is_vendor_address(url: str) -> bool:
     return _VENDOR_ADDRESS.match(url) is not None
 
@@ -70,6 +77,15 @@ def parse_host(text: str) -> tuple[str, int | None]:
     if not parts.hostname or parts.netloc != text or re.search(r"[@*\s]", text):
         raise ValueError(f"{text!r} is not a host; write it as HOST or HOST:PORT, with no scheme or path")
     return parts.hostname, parts.port
+
+
+def listed_hosts(replay: bool | tuple[str, ...]) -> Hosts:
+    return () if isinstance(replay, bool) else tuple(map(parse_host, replay))
+
+
+def is_known_model(address: Address, listed: Hosts) -> bool:
+    """Return whether a model's name means one model at this address, which is so for vendors and `listed` hosts."""
+    return address in listed or (address[0], None) in listed or is_vendor_host(address[0])
 
 
 def request_digest(url: str, headers: Iterable[tuple[str, str]], body: dict[str, Any], version: Any) -> bytes:
@@ -143,7 +159,7 @@ class StoredReply(NamedTuple):
 class ReplayTerms:
     """The settings that say which stored model replies one stage of a run may reuse."""
 
-    hosts: tuple[tuple[str, int | None], ...] = ()  # besides those of vendors
+    hosts: Hosts = ()  # besides those of vendors
     is_on: bool = True
     is_for_any_address: bool = False
     not_before: float = 0
@@ -152,8 +168,7 @@ class ReplayTerms:
     is_instant: bool = False
 
     def covers(self, address: Address) -> bool:
-        is_listed = address in self.hosts or (address[0], None) in self.hosts
-        return self.is_on and (self.is_for_any_address or is_listed or is_vendor_host(address[0]))
+        return self.is_on and (self.is_for_any_address or is_known_model(address, self.hosts))
 
 
 def short_key(*parts: bytes) -> bytes:
@@ -216,6 +231,7 @@ class ModelCall(NamedTuple):
     input_tokens: int | None
     output_tokens: int | None
     is_replayed: bool
+    asked: str | None = None  # a short digest of the request's address and of the model that it named
 
     def cost(self, prices: Mapping[str, Price]) -> float | None:
         """Return what the call cost, or None if its model has no price or its reply no usage."""
@@ -256,10 +272,14 @@ def tokens_of(calls: Iterable[ModelCall]) -> tuple[int, int]:
     return sum(read for read, _ in counts), sum(written for _, written in counts)
 
 
+def calls_in(packed: Iterable[str | None]) -> Iterator[ModelCall]:
+    """Yield the model calls of several answers, given the `model_calls` of their rows."""
+    return (call for text in packed if text for call in ModelCalls.unpacked(text).calls)
+
+
 def models_of(packed: Iterable[str | None]) -> dict[str, list[str]]:
     """Return the names of the models that answered, by party. A party is listed even if no reply named its model."""
     names: dict[str, set[str]] = {}
-    for text in filter(None, packed):
-        for call in ModelCalls.unpacked(text).calls:
-            names.setdefault(call.party, set()).update([call.model] if call.model else ())
+    for call in calls_in(packed):
+        names.setdefault(call.party, set()).update([call.model] if call.model else ())
     return {party: sorted(each) for party, each in sorted(names.items())}

@@ -17,6 +17,7 @@ from typing import Any
 
 from sevenlink.calls import bypass
 from sevenlink.calls.bypass import left_running, noting_tasks, noting_threads, wait_for_leftovers
+from sevenlink.calls.replay import is_vendor_host
 from sevenlink.calls.tap import NO_CASE, CaseCalls, Tap, current
 from sevenlink.calls.trip import Trip, trip_of
 from sevenlink.core.sharing import shared
@@ -102,7 +103,10 @@ def _trip(library: Any, request: Any) -> Trip | None:
         return None
     case = current.get()
     if case is not None and case.is_open:
-        return trip_of(library, request, case)
+        trip = trip_of(library, request, case)
+        if trip is None and not is_vendor_host(request.url.host):
+            case.tap.has_other_service = True
+        return trip
     # The request could be that of any running code. It is metered once, and never replayed.
     taps = [case.tap] if case and not case.tap.is_closed else bypass.taps_of_code.copy()
     trip = trip_of(library, request, CaseCalls(taps[0], None)) if taps else None

@@ -4,7 +4,7 @@
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
@@ -309,3 +309,12 @@ def staged(settings: M, build: Callable[[M], dict[str, Stage]], *, keys_count: b
         name: replace(stage, parts=sealed(loads(dumps(stage.parts))) | digests, reads_secret=bool(inner))
         for name, stage in stages.items()
     }
+
+
+def files_of(stages: Iterable[Stage], opened: Iterable[Mapping[str, str]] = ()) -> list[str]:
+    """Return the paths, relative to the suite's folder, of the files that these stages' fingerprints list.
+
+    `opened` has further parts of fingerprints, with the files that the stages opened during their calls.
+    """
+    parts = [part for each in (*(stage.parts for stage in stages), *opened) for part in each]
+    return [part.partition("file ")[2] for part in parts if part.startswith(("file ", "declared file "))]

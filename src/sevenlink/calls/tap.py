@@ -18,19 +18,19 @@ from itertools import count
 from typing import TYPE_CHECKING
 
 from sevenlink.calls.replay import (
-    LOOPBACK,
     Address,
     ModelCall,
     ModelCalls,
     Replay,
     StoredReply,
+    is_known_model,
     is_vendor_host,
     short_key,
     tokens_of,
 )
 from sevenlink.calls.stage import Args, Row, Stage
 from sevenlink.core.values import dumps
-from sevenlink.usercode.footprint import LOCAL_SERVICE
+from sevenlink.usercode.footprint import SERVICE
 
 if TYPE_CHECKING:
     from sevenlink.calls.pool import Pause, Retry
@@ -149,7 +149,7 @@ class Tap:
     is_closed: bool = False
     model_addresses: set[Address] = field(default_factory=set)
     other_connections: set[Address] = field(default_factory=set)  # those that did not pass the seam
-    local_ports: set[int] = field(default_factory=set)  # of all connections to this machine
+    has_other_service: bool = False  # a case used the network, other than to ask a model through httpx
 
     def pace_of(self, address: Address) -> Pace:
         return self.paces.get(address) or self.paces.setdefault(address, Pace(8 * self.retry.initial_wait_s))
@@ -168,13 +168,13 @@ class Tap:
     def check_connections(self) -> None:
         """Record that model calls may be unseen if the code connected to a model's address without going through httpx.
 
-        If the code connected to a service on this machine that is not a model, that is added to the record of what the
-        code depends on.
+        If the code called anything but a known model, that is added to the record of what the code depends on.
         """
-        other_ports = self.local_ports - {port for host, port in self.model_addresses.copy() if host in LOOPBACK}
-        if self.stage.code and other_ports and self.gap in (None, STARTED_PROCESS):
-            self.stage.code.watcher.unseen[LOCAL_SERVICE] = "opens a network connection"
-        listed = {(host, port or 443) for host, port in self.replay.terms.hosts} if self.replay else set()
+        hosts = self.replay.terms.hosts if self.replay else ()
+        are_models_known = all(is_known_model(each, hosts) for each in self.model_addresses.copy())
+        if self.stage.code and (self.has_other_service or not are_models_known):
+            self.stage.code.watcher.unseen[SERVICE] = "opens a network connection"
+        listed = {(host, port or 443) for host, port in hosts}
         for host, port in sorted(self.other_connections.copy()):
             if (host, port) in self.model_addresses or (host, port) in listed or is_vendor_host(host):
                 self.note_gap(f"a connection to {host} did not go through httpx, so its model calls cannot be seen")

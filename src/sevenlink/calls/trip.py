@@ -24,6 +24,7 @@ from sevenlink.calls.replay import (
     credentials_in,
     leans_on_server,
     request_digest,
+    short_key,
 )
 from sevenlink.calls.stage import CallError
 from sevenlink.calls.tap import ATTEMPTS_AT_A_LIMIT, NO_CASE, OURS, CaseCalls, Seen, current, limit_reset, retry_after
@@ -204,7 +205,11 @@ class Trip:
             return
         reply = exchange.reply
         model = _shown(reply.model) if reply.model else None
-        seen.call = ModelCall(seen.party, model, _reply_id(reply.id, text or ""), *reply.tokens, bool(self.stored))
+        asked = short_key(
+            dumps([self._address, self._request.url.path, (self._body or {}).get("model")]).encode()
+        ).hex()[:8]
+        reply_id = _reply_id(reply.id, text or "")
+        seen.call = ModelCall(seen.party, model, reply_id, *reply.tokens, bool(self.stored), asked)
         if not reply.form.endswith("embeddings"):  # the same text always has the same embedding
             self._note_cache_hit(self.stored_headers() if self.stored else self._response.headers.multi_items())
         if self.stored:

@@ -202,13 +202,17 @@ class Batch:
         """
         return any((row := self.rows.get(number)) and row.error is None for number in self._crashed_before)
 
-    def forget_reused(self) -> None:
-        """Discard the answers that came from earlier runs, so that their jobs are pending again."""
+    def forget_reused(self, not_before: float) -> None:
+        """Discard the answers of earlier runs, and those made of replies from before `not_before`, to be made again."""
         for number in range(len(self.keys)):
-            if (row := self.rows.get(number)) and row.run_id != self.context.run_id:
+            row = self.rows.get(number)
+            if row and row.run_id != self.context.run_id:
                 self.rows.remove(number)
                 self.spending.count_saving(row, -1)
                 self.answered, self.reused = self.answered - 1, self.reused - 1
+            elif row and row.error is None and (row.made_at or 0) < int(not_before * 1000):
+                self.rows.remove(number)
+                self.answered, self.made = self.answered - 1, self.made - 1
         self.oldest = None
         self._crashed_before.clear()
 

@@ -84,12 +84,16 @@ class Caller(CallContext):
         # A case that crashes every time costs only its own call. But where a crash comes and goes, keeping the other
         # answers would let retries collect lucky ones until the gate passes.
         is_flaky = batch.has_outlived_crash()
-        if is_flaky:
-            batch.forget_reused()
+        is_replaced = link == "observe" and self.reuse.notice_replaced_model(batch)
+        if is_flaky or is_replaced:
+            batch.forget_reused(self.reuse.not_before(link, stage))
+            batch.replaying = self.reuse.replaying(link, stage)
             if stage.paid:
                 check_quota(self.store, self.suite, self.limits.quota, len(batch.pending()), batch.made)
             self.complete(batch)
-        self.reuse.explain(link, name, batch, is_flaky=is_flaky)
+        if is_replaced:  # a router may have answered with further models by now, which must not look new next time
+            self.reuse.notice_replaced_model(batch)
+        self.reuse.explain(link, name, batch, is_flaky=is_flaky, is_replaced=is_replaced)
         return batch
 
     def complete(self, batch: Batch) -> Batch:

@@ -6,6 +6,7 @@ depend on their settings alone, and are reused for as long as those are the same
 
 import math
 import os
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -13,7 +14,7 @@ from fnmatch import fnmatchcase
 from functools import cached_property, partial
 from typing import Any
 
-from sevenlink.calls.replay import ReplayTerms, parse_host
+from sevenlink.calls.replay import ReplayTerms, calls_in, listed_hosts
 from sevenlink.calls.stage import Stage, Terms
 from sevenlink.core.values import digest, seconds
 from sevenlink.engine.batch import Batch, Replaying
@@ -31,6 +32,17 @@ from sevenlink.usercode.places import BOOKKEEPING, is_our_report, own_output_fil
 DEFAULT_AGE = "12h"
 _MOST_REFUSED = 20  # after this many earlier runs whose answers do not serve, the search ends
 _CRASHED = "a case that crashed last time gave an answer now, and keeping only lucky calls would hide crashes"
+
+_REPLACED = "another model now answers in place of the one that gave the stored results"
+
+
+def model_replaced_at(job: Job) -> float:
+    """Return when the latest run began that found a model of this suite replaced by another, or 0 if none has."""
+    return stale_before(job.store, _replacement_scope(job))
+
+
+def _replacement_scope(job: Job) -> str:
+    return digest([job.name, "replaced model"])
 
 
 class Reuse:
@@ -92,7 +104,35 @@ class Reuse:
             if declared is not None and not self._state.is_dry:
                 declare_stale_before(self._store, scope, min(declared, job.started), job.id)
             self._stale_before[scope] = max(min(declared or 0, job.started), stale_before(self._store, scope))
-        return max(self._stale_before[scope], job.started - seconds(terms.max_age or DEFAULT_AGE))
+        replaced_at = self._replaced_at if link == "observe" else 0
+        return max(self._stale_before[scope], replaced_at, job.started - seconds(terms.max_age or DEFAULT_AGE))
+
+    @cached_property
+    def _replaced_at(self) -> float:
+        return model_replaced_at(self._job)
+
+    def notice_replaced_model(self, batch: Batch) -> bool:
+        """Return whether a live reply came from another model than last answered such requests in this suite.
+
+        All earlier replies and outputs of the suite are then declared stale, so that no run mixes the two models.
+        """
+        job, answering, is_replaced = self._job, dict[str, set[str]](), False
+        rows = batch.calls() if batch.has_model_calls else ()
+        for call in calls_in(row.model_calls for row in rows if row.run_id == job.id):
+            if call.asked and call.model and not call.is_replayed:
+                answering.setdefault(call.asked, set()).add(call.model)
+        for asked, models in answering.items():
+            # The first mark says when the models last changed. Those that answered then have a mark of the same time.
+            scopes = [digest([job.name, asked, *model]) for model in ((), *zip(models))]
+            changed_at, *seen_at = (stale_before(self._store, scope) for scope in scopes)
+            if not changed_at or min(seen_at) < changed_at:
+                is_replaced, now = is_replaced or bool(changed_at), time.time()
+                for scope in scopes:
+                    declare_stale_before(self._store, scope, now, job.id)
+        if is_replaced:
+            declare_stale_before(self._store, _replacement_scope(job), job.started, job.id)
+            self._replaced_at = job.started
+        return is_replaced
 
     def replaying(self, link: str, stage: Stage) -> Replaying | None:
         """Return the terms on which a stage's model calls are replayed, or None if none of them is.
@@ -102,9 +142,8 @@ class Reuse:
         assert stage.terms
         terms, options = stage.terms, self._job.options
         if link == "observe":
-            hosts = () if isinstance(terms.replay, bool) else tuple(map(parse_host, terms.replay))
             not_before = self._not_before(link, terms, "replies")
-            found = ReplayTerms(hosts, terms.replay is not False, not_before=not_before)
+            found = ReplayTerms(listed_hosts(terms.replay), terms.replay is not False, not_before=not_before)
             found = replace(found, group=options.reply_group, group_version=options.group_version)
         else:
             not_before = self._job.started - seconds(terms.max_age) if terms.max_age else 0
@@ -136,13 +175,15 @@ class Reuse:
         now.manifest = self._saved_manifests.get(now.project, "")
         return now
 
-    def explain(self, link: str, name: str, batch: Batch, *, is_flaky: bool) -> None:
+    def explain(self, link: str, name: str, batch: Batch, *, is_flaky: bool, is_replaced: bool) -> None:
         """Record the reason that the run will report for calling a stage instead of reusing its cached answers."""
         stage, now = batch.stage, batch.footprint
         assert stage.terms
         reasons, owner = self._state.stale[link], stage.terms.owner
         if is_flaky:
             reasons[owner] = _CRASHED
+        elif is_replaced:
+            reasons[owner] = _REPLACED
         elif batch.reused and owner not in self._state.called_again:  # only new or missing cases were called
             reasons.pop(owner, None)
         elif self._job.options.fresh:
@@ -180,7 +221,10 @@ class Reuse:
         if self._job.options.fresh:
             return "--fresh was given"
         age = stage.terms.max_age or DEFAULT_AGE
-        if self._stale_before[digest([self._job.name, stage.scope])] > self._job.started - seconds(age):
+        declared, expired = self._stale_before[digest([self._job.name, stage.scope])], self._job.started - seconds(age)
+        if stage.terms.criterion is None and self._replaced_at > max(declared, expired):
+            return _REPLACED
+        if declared > expired:
             return "the stored results are older than a fresh or scheduled run"
         return f"the stored results are older than {age}. {stage.terms.key('max_age')} sets that age"
 
@@ -263,7 +307,7 @@ class Reuse:
             return ["the project's files"]
         changed = {name for name, _ in before ^ self._manifest(code, terms).files.items()}
         for pattern in {*then.unrelated, *now.unrelated}:
-            changed -= {name for name in changed if _is_within(name, pattern)}
+            changed -= {name for name in changed if is_within(name, pattern)}
         # A file that Python was seen to use belongs to the code that used it. But a process could read any file
         # unseen, and native code any file that is not a module.
         if changed and PROCESS not in then.unseen:
@@ -290,7 +334,7 @@ def _not_self_contained(terms: Terms, footprint: Footprint) -> str | None:
     return f"it {what}, so it may depend on something unseen. {terms.key('max_age')} would allow reuse"
 
 
-def _is_within(name: str, pattern: str) -> bool:
+def is_within(name: str, pattern: str) -> bool:
     """Return whether a file name equals `pattern`, is inside that folder, or matches it as a glob.
 
     All three are needed because a dataset of traces may be a folder or a glob pattern.

@@ -11,8 +11,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
-from sevenlink.calls.stage import Stage
+from sevenlink.calls.stage import files_of
 from sevenlink.core.git import (
     GitError,
     descends,
@@ -24,6 +25,7 @@ from sevenlink.core.git import (
     top_folder,
 )
 from sevenlink.engine.job import GitBaseline, Job
+from sevenlink.engine.reuse import is_within
 from sevenlink.errors import ConfigError
 from sevenlink.runs.last_allowed import Line, finished_runs, is_bad, is_good
 from sevenlink.store import register
@@ -125,16 +127,18 @@ def _before_blocked_runs(job: Job, line: Line, commit: str) -> str:
             continue
         summary = Summary.model_validate(record["summary"])
         if is_bad(summary) and not is_good(job.store, entry, record):
-            earlier = _commit_of(job, summary.baseline) or resolved(line.folder, f"{summary.commit}^")
+            earlier = clean_commit_of(job, summary.baseline) or resolved(line.folder, f"{summary.commit}^")
             commit = earlier if earlier and descends(line.folder, commit, earlier) else commit
         elif summary.baseline and summary.commit != line.commit:
             break
     return commit
 
 
-def _commit_of(job: Job, run_id: str | None) -> str | None:
+def clean_commit_of(job: Job, run_id: str | None) -> str | None:
+    """Return the commit of a stored run of the job's suite, or None if the run is gone or its checkout was dirty."""
     entries = (each for each in register.entries(job.store, job.name, kinds=None) if each.id == run_id)
-    return next((register.read(job.store, each)["summary"].get("commit") for each in entries), None)
+    summary: dict[str, Any] = next((register.read(job.store, each)["summary"] for each in entries), {})
+    return None if summary.get("dirty") else summary.get("commit")
 
 
 def with_other_suite(job: Job, reference: str) -> GitBaseline | None:
@@ -146,23 +150,18 @@ def with_other_suite(job: Job, reference: str) -> GitBaseline | None:
     if not commit or job.options.origin.get("trigger"):
         return None
     top = top_folder(job.declared().root)
-    changed = {top / name for name in files_changed_since(top, commit)}
     named = [*job.named_files, *files_of(job.scorers.values())]
-    is_edited = any(
-        path.is_relative_to(each) or path.match(str(each))
-        for each in {(job.declared().root / name).resolve() for name in named}
-        for path in changed
-    )
+    is_edited = among(job.declared().root, named, top, files_changed_since(top, commit))
     return GitBaseline(reference, top, commit) if is_edited else None
 
 
-def files_of(stages: Iterable[Stage], opened: Iterable[Mapping[str, str]] = ()) -> list[str]:
-    """Return the paths, relative to the suite's folder, of the files that these stages' fingerprints list.
+def among(root: Path, patterns: Iterable[str], top: Path, names: Iterable[str]) -> set[str]:
+    """Return those of the files `names` that the files, folders or glob patterns cover. A file may have been deleted.
 
-    `opened` has further parts of fingerprints, with the files that the stages opened during their calls.
+    The patterns start at the folder `root`, and the names at `top`.
     """
-    parts = [part for each in (*(stage.parts for stage in stages), *opened) for part in each]
-    return [part.partition("file ")[2] for part in parts if part.startswith(("file ", "declared file "))]
+    places = {place.resolve() for each in patterns for place in (root / each, *matching_paths(root, each))}
+    return {name for name in names if any(is_within(str(top / name), str(place)) for place in places)}
 
 
 def to_run_for_more_rounds(job: Job, reference: str) -> GitBaseline | None:

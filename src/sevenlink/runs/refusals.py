@@ -8,7 +8,7 @@ import math
 import re
 from collections.abc import Mapping
 
-from sevenlink.calls.stage import Stage
+from sevenlink.calls.stage import Stage, files_of
 from sevenlink.core.git import HASH, commit_named, head
 from sevenlink.core.values import ABSENT, count, dumps, loads, lookup
 from sevenlink.engine.job import Job
@@ -20,7 +20,9 @@ from sevenlink.records.record import Record
 from sevenlink.records.spec import Spec
 from sevenlink.records.where import matching
 from sevenlink.suite.models import Suite
+from sevenlink.suite.variants import not_declared
 from sevenlink.usercode.calling import arity
+from sevenlink.usercode.packages import read_source
 from sevenlink.usercode.project import Project
 from sevenlink.vocabulary import State
 
@@ -49,6 +51,12 @@ def _check_config_is_read(suite: Suite, project: Project, stages: Mapping[str, S
     """
     system = suite.system
     overridden = [name.removeprefix("config.") for name in suite._overridden if name != "version"]
+    if overridden and not (suite._declared_system or system).config:
+        # Nothing is declared to hold a typo against, so only a key that the code cannot do without may be set.
+        sources = (read_source(str(suite.root / name)) for name in files_of(stages.values()) if name.endswith(".py"))
+        required = {key for source in sources for key in source.config_keys}
+        if unknown := set(overridden) - required:
+            raise ConfigError("bad_parameter", not_declared(required, min(unknown)))
     like_settings = [name for name in _CHAT_SETTINGS if system.chat and name in system.config]
     by_events = [key for each in suite.triggers if isinstance(each.config_from, dict) for key in each.config_from]
     for key in by_events:

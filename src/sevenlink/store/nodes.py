@@ -34,6 +34,7 @@ class NodeFacts(TypedDict, total=False):
     is_masked: bool  # a secret was masked in a record
     # Of observe:
     fingerprint: str  # the system's
+    asked: list[str]  # digests of the addresses and model names that the system's requests had
     oldest: float  # when the oldest output was made
     errors: dict[str, int]  # by kind of error, how many observations have no output
     # Of measure, by criterion:

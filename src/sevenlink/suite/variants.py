@@ -4,7 +4,7 @@ import itertools
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import reduce
 from typing import Any
 
@@ -93,8 +93,7 @@ def _why_not_settable(declared: dict[str, Any], key: str, value: Any, place: str
     Where the suite declares an empty object, any key may be set inside it.
     """
     if key not in declared:
-        advice = f"{nearest(key, declared)} " if declared else ""
-        return f"the suite does not declare system.{place}.{key}. {advice}If it is meant, give it a default there."
+        return not_declared(declared, key, place)
     if isinstance(declared[key], bool) and isinstance(value, str):
         return f"{place}.{key} is true or false in the suite, and code would take any text as true."
     if isinstance(declared[key], dict) and declared[key] and isinstance(value, dict):
@@ -102,6 +101,12 @@ def _why_not_settable(declared: dict[str, Any], key: str, value: Any, place: str
             filter(None, (_why_not_settable(declared[key], *each, f"{place}.{key}") for each in value.items())), None
         )
     return None
+
+
+def not_declared(declared: Collection[str], key: str, place: str = "config") -> str:
+    """Return the message for a config key that is none of the `declared` ones."""
+    advice = f"{nearest(key, declared)} " if declared else ""
+    return f"the suite does not declare system.{place}.{key}. {advice}If it is meant, give it a default there."
 
 
 def _complaint(invalid: ValidationError) -> str:
@@ -200,7 +205,7 @@ def overridden(suite: Suite, version: str | None, config: Mapping[str, Any] | No
         raise ConfigError("bad_parameter", "config values that are set from outside the suite cannot use ${...}")
     if taken := {"version", "seed"} & set(given):
         raise ConfigError("bad_parameter", f"config.{min(taken)} is filled in for each call, and cannot be set")
-    merged = suite.system.config or dict.fromkeys(key for key in given if _is_required_by_function(suite, key))
+    merged = suite.system.config or dict.fromkeys(given)  # runs/refusals.py checks the keys if the suite declares none
     for key, value in given.items():
         merged = _with_value(merged, key, value, "config")
     system = suite.system.model_copy(update={"version": version or suite.system.version, "config": merged})
@@ -208,16 +213,6 @@ def overridden(suite: Suite, version: str | None, config: Mapping[str, Any] | No
     changed._declared_system = suite._declared_system or suite.system
     changed._overridden = [*(["version"] if version else []), *(f"config.{key}" for key in given)]
     return changed
-
-
-def _is_required_by_function(suite: Suite, key: str) -> bool:
-    """Return whether the source of the suite's function contains `config["KEY"]`, so that the key is no typo."""
-    if not isinstance(suite.system.callable, str):
-        return False
-    module = suite.system.callable.rpartition(":")[0].removesuffix(".py")
-    file = suite.root / f"{module.replace('.', '/')}.py"
-    source = file.read_bytes() if file.is_file() else b""
-    return any(f"config[{quote}{key}{quote}]".encode() in source for quote in "'\"")
 
 
 def overridden_again(suite: Suite, names: list[str], stored: dict[str, Any]) -> Suite:

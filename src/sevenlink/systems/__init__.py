@@ -8,7 +8,7 @@ from typing import Any, Literal, Self, get_args
 
 from pydantic import Field, JsonValue, model_validator
 
-from sevenlink.calls.replay import parse_host
+from sevenlink.calls.replay import Hosts, listed_hosts, parse_host
 from sevenlink.calls.stage import Stage, Terms, staged
 from sevenlink.core.concealing import secrets_digest
 from sevenlink.core.model import Age, DependsOn, Function, Inputs, Model
@@ -74,6 +74,10 @@ class System(Model):
     build: str | None = None
     """For a `git:` baseline: a shell command that makes the old code's other ignored files. It runs in the suite's
     folder of a temporary checkout."""
+    service_files: tuple[str, ...] | None = None
+    """The files, folders or glob patterns from which a service that the system calls is built, or `[]` if there is
+    none. They belong to the fingerprint. By default, a `git:` baseline suspects each changed file that the system's
+    own code did not use."""
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -121,6 +125,10 @@ class System(Model):
         return bool(self.callable or self.command or self.rag or any(each and each.callable for each in models))
 
     @property
+    def replayed_hosts(self) -> Hosts:
+        return listed_hosts(self.replay)
+
+    @property
     def may_cost(self) -> bool:
         """Return whether the system's calls can count against `budget.cost`."""
         user = self.conversation and self.conversation.user
@@ -160,9 +168,9 @@ class System(Model):
 
     def context(self, project: Project, seed: int) -> SystemContext:
         """Return the context for building stages. Refuse file patterns that match nothing, and unset secrets."""
-        context = SystemContext(
-            project, self.version, self.config, seed, self.timeout_s, project.declared(self.depends_on)
-        )
+        project.matching("system.service_files", self.service_files or ())
+        declared = project.declared(self.depends_on) | project.declared(DependsOn(files=self.service_files or ()))
+        context = SystemContext(project, self.version, self.config, seed, self.timeout_s, declared)
         project.matching("system.inputs.files", self.inputs.files or ())  # refuses a pattern that matches nothing
         context.config_for("", "")  # reads the config's secrets, so that one that is not set is refused now
         return context

@@ -31,7 +31,7 @@ from sevenlink.systems.results import answer_of, with_seen_calls
 from sevenlink.usercode import packages
 from sevenlink.usercode.calling import arity, invoke
 from sevenlink.usercode.code import Code, locate, split_reference
-from sevenlink.usercode.footprint import CONNECTION, LOCAL_SERVICE, NATIVE, PROCESS
+from sevenlink.usercode.footprint import NATIVE, PROCESS, SERVICE
 from sevenlink.usercode.places import is_device, is_own
 from sevenlink.usercode.processes import Processes, Program, Trace, can_trace, check_versions, how_it_ended
 from sevenlink.usercode.project import Project
@@ -249,7 +249,7 @@ class Interpreter:
             watcher.unseen[PROCESS] = "starts a process"
         elif kind in ("host", "address"):
             if subject in LOOPBACK or (kind == "host" and not is_vendor_host(subject)):
-                watcher.unseen[LOCAL_SERVICE if subject in LOOPBACK else CONNECTION] = "opens a network connection"
+                watcher.unseen[SERVICE] = "opens a network connection"
         elif is_own(subject) and not is_device(subject) and "\0" not in subject:
             watcher.note(kind, subject)
 

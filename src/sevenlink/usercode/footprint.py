@@ -12,7 +12,7 @@ from sevenlink.usercode.files import ABSENT, file_digest, is_skipped
 
 # The ways in which code can depend on something that no cache key covers.
 CONNECTION, PROCESS, CLOCK, NATIVE = "connection", "process", "clock", "native"
-LOCAL_SERVICE = "local service"  # a connection to this machine, at a port where no model was seen to answer
+SERVICE = "service"  # a connection to anything but a model that is known to be no part of the project
 
 
 @dataclass

@@ -52,6 +52,7 @@ class Source(NamedTuple):
     imports: set[str]  # top-level modules
     texts: set[str]  # string constants
     names: set[str]  # attribute names, and the names in `from ... import`
+    config_keys: set[str]  # those that the code reads as config["KEY"]
 
 
 def _libraries() -> list[str]:
@@ -163,7 +164,7 @@ def with_dependencies(modules: Iterable[str], known: dict[str, Package], *, with
 
 
 def read_source(path: str) -> Source:
-    source = Source(set(), set(), set())
+    source = Source(set(), set(), set(), set())
     with suppress(OSError, SyntaxError, ValueError):
         for node in ast.walk(ast.parse(Path(path).read_bytes())):
             match node:
@@ -174,6 +175,8 @@ def read_source(path: str) -> Source:
                     source.names.update(alias.name for alias in node.names)
                 case ast.Attribute():
                     source.names.add(node.attr)
+                case ast.Subscript(ast.Name("config"), ast.Constant(str(key)), ast.Load()):
+                    source.config_keys.add(key)
                 case ast.Constant(str(text)):
                     source.texts.add(text)
     return source

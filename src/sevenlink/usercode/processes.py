@@ -11,7 +11,6 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache
-from ipaddress import ip_address
 from pathlib import Path
 from typing import IO, Any
 from weakref import WeakSet
@@ -21,7 +20,7 @@ from sevenlink.usercode import keeper as keeper_program
 from sevenlink.usercode import packages, watching
 from sevenlink.usercode.code import Code
 from sevenlink.usercode.files import file_digest, is_skipped
-from sevenlink.usercode.footprint import CONNECTION, LOCAL_SERVICE, PROCESS, Footprint
+from sevenlink.usercode.footprint import PROCESS, SERVICE, Footprint
 from sevenlink.usercode.places import is_device, is_of_the_machine, is_own
 from sevenlink.usercode.project import Earlier, Project
 
@@ -157,7 +156,7 @@ class Trace:
             self._read += len(record) + 1
             kind, _, subject = os.fsdecode(record).partition(" ")
             if kind == "hidden":  # a process that may not be looked into could have called anything
-                yield LOCAL_SERVICE, ""
+                yield SERVICE, ""
             elif kind not in ("bind", "connect"):
                 yield kind, os.path.normpath(subject)
             else:
@@ -171,19 +170,15 @@ class Trace:
 def _classify_address(address: bytes) -> tuple[str | None, int | str]:
     """Classify a raw socket address, and return its kind with its port or path.
 
-    The kind is LOCAL_SERVICE for this machine, CONNECTION for a private network, and None for an address that does not
-    count, such as a public one or a name lookup.
+    The kind is SERVICE, or None for an address that does not count, such as that of a name lookup. An address does not
+    show whether a model's vendor or the user's own service is behind it.
     """
     family, port = int.from_bytes(address[:2], sys.byteorder), int.from_bytes(address[2:4])
     if family == socket.AF_UNIX:
         path = os.fsdecode(address[2:].partition(b"\0")[0])
-        return None if _SOCKETS_OF_THE_MACHINE.search(path) else LOCAL_SERVICE, path
+        return None if _SOCKETS_OF_THE_MACHINE.search(path) else SERVICE, path
     if family in (socket.AF_INET, socket.AF_INET6) and port not in _PORTS_OF_LOOKUPS:
-        with suppress(ValueError):
-            host = ip_address(address[4:8] if family == socket.AF_INET else address[8:24])
-            host = getattr(host, "ipv4_mapped", None) or host
-            is_local = host.is_loopback or host.is_unspecified
-            return LOCAL_SERVICE if is_local else None if host.is_global else CONNECTION, port
+        return SERVICE, port
     return None, port
 
 
