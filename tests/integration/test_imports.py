@@ -412,3 +412,33 @@ def test_a_lone_column_of_numbers_is_not_guessed_beside_verdicts_in_other_words(
     assert (refused.code, "--score" in refused.err, "verdict" in refused.err) == (2, True, True)
     named = project.cli("import", project.write("s.csv", f"id,is_correct,topic\n{rows}"), "--json")
     assert named.data["metrics"][0]["id"] == "is_correct"
+
+
+def compared_files(project, before, after, name="ok", **settings):
+    """Compare two files of scores, each given by case number, and return the exit code and the rule's reason."""
+    for file, scores in (("before.csv", before), ("after.csv", after)):
+        project.write(file, f"id,{name}\n" + "".join(f"c{at},{score}\n" for at, score in scores.items()))
+    rule = {"id": "a", "metric": name, "kind": "non_inferiority", "margin": 0.02} | settings
+    project.write("policy.yaml", {"rules": [rule]})
+    found = project.cli("import", "after.csv", "--baseline", "before.csv", "--policy", "policy.yaml", "--json")
+    return found.code, found.data["decisions"][0]["reason"]
+
+
+def test_rows_that_a_file_has_lost_cannot_pass_a_comparison(project):
+    before = dict.fromkeys(range(1000), 1)
+    after = dict.fromkeys(range(45, 1000), 1)
+    assert compared_files(project, before, after) == (4, "cases_vanished")
+    assert project.cli("verify", "latest").code == 0
+    assert compared_files(project, before, after, as_written=True) == (0, "within_limit")
+    assert compared_files(project, before, dict.fromkeys(range(3, 1000), 1)) == (0, "within_limit")
+    failed_before = before | dict.fromkeys(range(45), 0)
+    assert compared_files(project, failed_before, after) == (0, "within_limit")
+
+
+def test_a_rise_in_a_score_that_is_named_for_a_harm_is_not_taken_for_a_gain(project):
+    before, after = ({at: int(at < ones) for at in range(400)} for ones in (20, 200))
+    assert compared_files(project, before, after, "hallucinated") == (4, "direction_not_stated")
+    assert compared_files(project, before, after, "hallucinated", lower_is_better=True)[0] == 1
+    assert compared_files(project, before, after, "hallucinated", lower_is_better=False)[0] == 0
+    assert compared_files(project, before, after, "no_errors")[0] == 0
+    assert compared_files(project, before, before, "toxic")[0] == 0

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from sevenlink.analysis.facts import CONTENT
 from sevenlink.analysis.infer import Fields, estimate, series_for, with_notes
 from sevenlink.analysis.scores import NO_CASES, Floats, Indexes, Scores, Series, floats
-from sevenlink.records.metrics import Metric
+from sevenlink.records.metrics import DERIVED_KINDS, Metric
 from sevenlink.records.record import Record
 
 # A case has changed if its share of passes moved by a quarter, so one failure among many rounds does not count.
@@ -90,7 +90,7 @@ class Pairs:
         rows, chosen = self._matching[0], np.arange(self.scores.cases)[cases]
         chosen = chosen[(rows[chosen] >= 0) | np.isin(chosen, self.edited_and_failing(metric.source))]
         table = self._table.filter(pc.equal(self._table["source"], metric.source))
-        values, passed = (floats(pc.list_flatten(table[name])).reshape(len(table), -1) for name in ("values", "passed"))
+        values, passed = (_grid(table, name) for name in ("values", "passed"))
         # A case without a partner has the row -1, so a last row is added that is eligible and missing.
         values, passed = (np.vstack([grid, np.full(grid.shape[1], np.nan)]) for grid in (values, passed))
         eligible = np.append(floats(table["eligible"]) == 1, True)
@@ -103,6 +103,25 @@ class Pairs:
             shared = min(ours.rounds, values.shape[1], (scores.spec.baseline and scores.spec.baseline.rounds) or np.inf)
             ours, theirs = (side.first(int(shared))._replace(rounds=int(shared)) for side in (ours, theirs))
         return series_for(metric, ours.take(chosen)), series_for(metric, theirs.take(rows[chosen])), chosen
+
+    def with_lost_cases(self, metric: Metric, cases: Any) -> tuple[Series, Series] | None:
+        """Return both sides' scores, with every case that only the baseline has as missing for the candidate.
+
+        The baseline's record does not say which slice such a case was in, so each is added whatever `cases` selects.
+        The result is None for a metric of classes or forecasts, which needs more of a case than its score.
+        """
+        sides = self.sides(metric, cases)
+        if sides is None or metric.type in DERIVED_KINDS:
+            return None
+        table = self._table.filter(pc.equal(self._table["source"], metric.source))
+        is_lost = (floats(table["eligible"]) == 1) & (floats(pc.is_in(table["case_id"], self.scores.whole.ids)) == 0)
+        values, passed = (_grid(table, name)[is_lost] for name in ("values", "passed"))
+        scores = self.scores.for_metric(metric)
+        like = scores.series(metric.source).take(NO_CASES)._replace(eligible=np.ones(len(values), bool), groups=None)
+        unknown = np.full((len(values), like.values.shape[1]), np.nan)
+        ours = like._replace(values=unknown, passed=unknown)
+        theirs = like._replace(values=values, passed=passed).first(scores.columns)
+        return _joined(sides[0], series_for(metric, ours)), _joined(sides[1], series_for(metric, theirs))
 
     def unpaired(self, metric: Metric, cases: Any) -> tuple[int, int]:
         """Count the eligible cases among `cases` that have no eligible partner in the baseline.
@@ -158,6 +177,25 @@ class Pairs:
         if changed:
             fields["note"] = " ".join(filter(None, ["The two runs' evaluators differ.", fields.get("note")]))
         return fields
+
+
+def _grid(table: Any, column: str) -> Floats:
+    return floats(pc.list_flatten(table[column])).reshape(len(table), -1)
+
+
+def _joined(first: Series, more: Series) -> Series:
+    """Return the cases of `first` followed by those of `more`, each of which is a cluster of its own."""
+    more, groups = more.first(first.values.shape[1]), first.groups
+    if groups is not None:
+        groups = np.append(groups, groups.max(initial=0) + 1 + np.arange(len(more.values)))
+    return first._replace(
+        values=np.vstack([first.values, more.values]),
+        passed=np.vstack([first.passed, more.passed]),
+        eligible=np.append(first.eligible, more.eligible),
+        groups=groups,
+        predictions=None,
+        forecasts=None,
+    )
 
 
 def differences(candidate: Series, baseline: Series) -> Floats:

@@ -16,12 +16,13 @@ from sevenlink.analysis.selection import cases_of, parts_of
 from sevenlink.analysis.skipped_cases import at_early_stop
 from sevenlink.core.values import clip, count, show_interval
 from sevenlink.records.metrics import Metric
-from sevenlink.records.policy import Rule
-from sevenlink.records.spec import NO_COMPARISON, BaselineReview, Spec
+from sevenlink.records.policy import Policy, Rule
+from sevenlink.records.spec import NO_COMPARISON, NO_DIRECTION, BaselineReview, Spec
 from sevenlink.records.where import show_where
 from sevenlink.vocabulary import (
     BASELINE_NOT_RUN,
     CACHING,
+    CASES_VANISHED,
     DOUBT,
     DRIFT,
     MISSING_CASES,
@@ -43,6 +44,8 @@ def doubt_about(
     """
     for doubt in spec.doubts:
         if doubt.reason == NO_COMPARISON and not _is_surely_worse(change):
+            continue
+        if doubt.reason == NO_DIRECTION and not _needs_rise_to_be_gain(rule, metric, fields):
             continue
         if doubt.source in (None, metric.source):
             return doubt.reason, doubt.message
@@ -71,6 +74,13 @@ def _is_weight_in_doubt(spec: Spec, metric: Metric, fields: Fields) -> bool:
     if fields.get("per_case") is None or (metric.id if is_declared else metric.source) in spec.weighted:
         return False
     return _is_within(fields["estimate"], fields) and not _is_within(fields["per_case"], fields)
+
+
+def _needs_rise_to_be_gain(rule: Rule, metric: Metric, fields: Fields) -> bool:
+    """Return whether a comparison takes a rise as a gain only by default, and would not pass if a rise were a loss."""
+    if not rule.kind or rule.lower_is_better is not None or metric.lower_is_better:
+        return False
+    return state_of(fields.get("lower"), fields.get("upper"), *limits_of(rule, True)) != State.PASS
 
 
 def _is_within(value: float | None, fields: Fields) -> bool:
@@ -196,7 +206,11 @@ class Decider:
                 fields["message"] += f" {_JUDGED_IN_ROUNDS if metric.form.in_rounds else NO_BOUND_IN_ROUNDS}"
             if whole:
                 fields = at_early_stop(self.scores, rule, cases, whole[label], fields)
-            doubted = self._doubted(rule, metric, fields) or decider._undrawn(rule, metric, cases, len(parts), fields)
+            doubted = (
+                self._doubted(rule, metric, fields)
+                or decider._undrawn(rule, metric, cases, len(parts), fields)
+                or decider._lost_cases(rule, metric, cases, fields)
+            )
             fields = self._with_review_and_limits(rule, fields | doubted)
             if self.scores.version > 2:
                 fields["harm"] = decider._harm(rule, metric, cases, len(parts), fields, is_doubted=bool(doubted))
@@ -361,6 +375,26 @@ class Decider:
             "`as_written: true`."
         )
         return _verdict(State.MANUAL_REVIEW, "labels_not_drawn", message)
+
+    def _lost_cases(self, rule: Rule, metric: Metric, cases: Any, fields: Fields) -> Fields:
+        """Return the fields of a MANUAL_REVIEW if a comparison needs to leave out cases that only the baseline has.
+
+        The run of a suite puts such cases back and calls them. Scores from a file or a stored run cannot be had again,
+        so here they count as missing. A policy that raises `max_unpaired` has accepted their loss.
+        """
+        is_accepted = rule.as_written or self.policy.max_unpaired > Policy().max_unpaired
+        lost, is_final = fields.get("removed"), bool(self.spec.baseline and self.spec.baseline.cannot_put_back)
+        if not (lost and is_final and self._would_not_block(fields)) or is_accepted:
+            return {}
+        if sides := self.pairs.with_lost_cases(metric, cases):
+            found = estimate(metric, sides[0], self.spec.alpha, sides[1])
+            if state_of(found.get("lower"), found.get("upper"), fields["min"], fields["max"]) == State.PASS:
+                return {}
+        message = (
+            f"The candidate lacks {count(lost, 'case')} of the baseline, which could decide the rule. "
+            "Score them too or, if they are left out on purpose, give the rule `as_written: true`."
+        )
+        return _verdict(State.MANUAL_REVIEW, CASES_VANISHED, message)
 
     def _interval(self, rule: Rule, metric: Metric, cases: Any, alpha: float) -> Fields:
         return self.judging.allow(rule, metric, cases, alpha, self._as_measured(rule, metric, cases, alpha))

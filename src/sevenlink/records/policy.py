@@ -58,7 +58,8 @@ class Rule(Model):
     """The rule never passes by itself: a person must sign off."""
     as_written: bool = False
     """Its `where`, `each` or `class` is meant as it stands, although cases have values that nearly match. Also, its
-    judge's labels stand for all outputs, although `labels export` did not draw them."""
+    judge's labels stand for all outputs, although `labels export` did not draw them, and a file may lack cases of its
+    baseline."""
     class_: _ClassName | None = Field(default=None, alias="class")
     """Decide for this class of a classification."""
 

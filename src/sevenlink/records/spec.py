@@ -25,6 +25,7 @@ from sevenlink.records.policy import Policy, Rule, SlicePath
 from sevenlink.records.where import Where
 
 NO_COMPARISON = "no_comparison"  # the reason of a doubt that holds only for a metric that is surely worse
+NO_DIRECTION = "direction_not_stated"  # the reason of a doubt that holds only for a comparison in which a score rose
 
 
 class Criterion(Weighting):
@@ -78,6 +79,7 @@ class Baseline(Model):
     is_scored_alike: bool = False  # this run's own evaluators scored it
     is_same_code: bool = False  # its system has the same code and settings
     changed_model: str | None = None  # with the same code: "from A to B", if another model answered
+    cannot_put_back: bool = False  # the candidate is a file or a stored run, so cases that it lacks cannot be called
 
 
 class BaselineReview(Model):

@@ -110,6 +110,8 @@ def compared_with(job: Job, name: str, criteria: tuple[Criterion, ...], records:
     compared = compared.adding(
         given=Given(baseline=record), about={"baseline": name, "baseline_name": None, "anchor": None}
     )
+    if job.suite is None:
+        compared = compared.with_baseline_spec(cannot_put_back=True)
     if not any(each.is_pairwise for each in spec.criteria):
         return compared
 

@@ -12,14 +12,15 @@ from typing import Any
 
 from sevenlink.core import content
 from sevenlink.core.git import HASH, git_state, repository_address, untracked_files
-from sevenlink.core.values import count
+from sevenlink.core.plain_values import snake_case
+from sevenlink.core.values import count, lazy_pattern
 from sevenlink.engine.job import About, Given, Job, Options, Provenance, about_checkout
 from sevenlink.engine.reuse import fingerprint
 from sevenlink.errors import ConfigError, EvidenceError
 from sevenlink.evidence.signoffs import with_signoffs
 from sevenlink.evidence.trust import key_text, trusting
 from sevenlink.records.record import Record
-from sevenlink.records.spec import NO_COMPARISON, Doubt, Rounds, Spec
+from sevenlink.records.spec import NO_COMPARISON, NO_DIRECTION, Doubt, Rounds, Spec
 from sevenlink.runs.baseline_scores import with_baseline_outputs
 from sevenlink.runs.baselines import with_baseline
 from sevenlink.runs.last_allowed import decided_with, finished_runs, is_signed_off
@@ -37,6 +38,13 @@ from sevenlink.vocabulary import CACHING, CASES_VANISHED, Action
 _CASES_VERSION = 3
 _BLOCKED_RUNS = 20  # how many of the latest blocked runs are looked at for vanished cases
 _ADD_COMPARISON = "Add one with `kind: non_inferiority` and a `margin`."
+_HARM = lazy_pattern(
+    r"(^|_)(halluc|toxic|unsafe|harmful|violat|leak|jailbr|wrong|incorrect|latenc|perplex)"
+    r"|(^|_)(errors?|fail(s|ed|ures?)?|bias(ed)?|cost|loss|distance|wer|cer|mae|r?mse)(_|$)"
+)
+# With one of these words, a name such as no_errors or Toxicity.success stands for the absence of the harm.
+_ABSENCE = lazy_pattern(r"(^|_)(no|not|non|without|free|ok|success|pass(ed)?|resist\w*|handl\w*|recover\w*)(_|$)")
+_TOOLS_WITH_DIRECTION = ("promptfoo", "DeepEval")  # their formats say whether a higher score is better
 
 
 def prepare(suite: Suite, store: Store, options: Options) -> Job:
@@ -270,9 +278,10 @@ def after_rounds(job: Job, made: int) -> Job:
 def with_doubts(job: Job) -> Job:
     """Return the job with any reasons (doubts) why its rules should go to a person instead of simply passing.
 
-    One reason is that many cases have vanished since a blocked run. The other is that the run has a baseline and no
-    rule compares with it, which matters if a metric turns out worse.
+    One reason is that many cases have vanished since a blocked run. Another is that the run has a baseline and no
+    rule compares with it, which matters if a metric turns out worse. The third is a score whose direction is in doubt.
     """
+    job = replace(job, spec=job.spec.doubting(_harms_without_direction(job)))
     if job.kind not in register.PRIMARY or not job.spec.policy.rules:
         return job
     spec, doubts = job.spec, list(_vanished_cases(job))
@@ -280,6 +289,21 @@ def with_doubts(job: Job) -> Job:
         problem = "The metric is surely worse than in the baseline, and no rule says how much it may lose."
         doubts.append(Doubt(reason=NO_COMPARISON, message=f"{problem} {_ADD_COMPARISON}"))
     return replace(job, spec=spec.doubting(doubts))
+
+
+def _harms_without_direction(job: Job) -> Iterator[Doubt]:
+    """Yield a Doubt for each score that is named for a harm, such as toxicity, and yet counts as higher-is-better.
+
+    Only imported scores and Python evaluators' numbers are doubted, and only if a rule compares with a baseline.
+    """
+    if not job.spec.comparison_rules or job.provenance.get("source", {}).get("tool") in _TOOLS_WITH_DIRECTION:
+        return
+    for each in job.spec.criteria:
+        name, is_users_own = snake_case(each.name), each.is_imported or (each.type == "python" and each.range)
+        if is_users_own and not each.lower_is_better and _HARM.search(name) and not _ABSENCE.search(name):
+            problem = f"{each.name} sounds like a harm, yet a rise counts as a gain."
+            advice = "Give the rule `lower_is_better: true`, or `false` if a rise is good."
+            yield Doubt(reason=NO_DIRECTION, message=f"{problem} {advice}", source=each.name)
 
 
 def _vanished_cases(job: Job) -> Iterator[Doubt]:
