@@ -65,7 +65,10 @@ def _title(ranking: Ranking) -> str:
 
 
 def _cells(ranking: Ranking) -> tuple[list[str], list[tuple[Ranked, list[str]]]]:
-    """Return the column headings and each system's cells, without its name. Wholly empty columns are left out."""
+    """Return the column headings of a ranking's table, and a (system, cell texts) pair for each row.
+
+    The column of names is not included, and neither is a column that is empty for every system.
+    """
     systems = ranking.ranking
     by_head = {
         f"estimate [{percentage(ranking.confidence_level)}]": [

@@ -1,4 +1,4 @@
-"""Words a run's results and chooses which to show first, so that the terminal, HTML, Markdown and JUnit agree."""
+"""Phrases a run's results and chooses which to show first, so that the terminal, HTML, Markdown and JUnit agree."""
 
 import re
 import shlex
@@ -45,12 +45,12 @@ Faults = Mapping[int, list[str]]
 
 
 def code_apart(text: str) -> Iterator[tuple[str, bool]]:
-    """Split a sentence into pieces, each with a flag that is true if the piece is a command or a setting."""
+    """Split a sentence into (piece, is_code) pairs. Code is a `sevenlink` command, or text that was in backticks."""
     return ((piece, i % 3 > 0) for i, piece in enumerate(_CODE.split(text)) if piece)
 
 
 def verdict(summary: Summary) -> str:
-    """Return the run's action.
+    """Return the word that sums up a run: its action, which is ALLOW, WARN or BLOCK.
 
     A run without an action gives "DIAGNOSIS" if it is complete, and otherwise its status.
     """
@@ -84,7 +84,7 @@ def counts(result: Estimate) -> list[str]:
 
 
 def slashed_counts(result: Estimate) -> str:
-    """Return the numbers of total, eligible, observed and missing cases as text such as "50/48/47/1"."""
+    """Return the numbers of total, eligible, observed and missing cases, as in "50/48/47/1", or "" if it has none."""
     return f"{result.total}/{result.eligible}/{result.observed}/{result.missing}" if result.total is not None else ""
 
 
@@ -93,7 +93,11 @@ def counts_in_words(result: Estimate) -> str:
 
 
 def remark(result: MetricResult) -> str:
-    """Return the text to show beside a metric's figures: its note and, for clustered cases, the value per case."""
+    """Return the text to show beside a metric's figures, or "" if there is none.
+
+    The text is the result's note and, if cases are clustered, the number of clusters and the estimate with every case
+    weighted equally.
+    """
     clusters = f"There are {count(result.units or 0, 'cluster')}; per case it is {show_number(result.per_case)}."
     return " ".join(filter(None, [result.note, clusters * (result.per_case is not None)]))
 
@@ -128,7 +132,8 @@ def passes_of_rounds(change: CaseChange) -> tuple[str, str]:
 def what_changed(summary: Summary, most: int = 5, quoted: Callable[[str], str] = str) -> str:
     """Return a phrase that lists the files and settings that changed since the baseline, or "" if none did.
 
-    The changes that the system was seen to read come first. `quoted` formats each name.
+    The changes that the system was seen to read come first. About `most` changes are named, each formatted by `quoted`,
+    and the rest are counted.
     """
 
     def named(changes: Sequence[Change], room: int) -> str:
@@ -201,7 +206,7 @@ def rule_name(decision: Decision) -> str:
 
 
 def demand(decision: Decision) -> str:
-    """Return what a rule requires as a short phrase, such as "accuracy ≥ 0.9"."""
+    """Return what a rule requires, as in "accuracy ≥ 0.9". A rule that has no limits gives "a person's review"."""
     signs = "><" if decision.kind == "superiority" else "≥≤"
     limits = [f"{sign} {limit:g}" for sign, limit in zip(signs, (decision.min, decision.max)) if limit is not None]
     if not limits:
@@ -239,14 +244,14 @@ def by_rule(summary: Summary) -> dict[str, list[Decision]]:
 def leading_decisions(summary: Summary, most: int) -> list[Decision]:
     """Return up to `most` decisions to show at the top of a summary, with only the worst decision of each rule.
 
-    They are taken from the rules that did not pass or, if every rule passed, from the first rules.
+    Decisions without an interval are skipped. Those that passed are returned only if no others remain.
     """
     worst = [each[0] for each in by_rule(summary).values() if each[0].method]
     return ([each for each in worst if each.state != State.PASS] or worst)[:most]
 
 
 def with_cases(text: str, case_ids: str) -> str:
-    """Append a list of case ids to a text. If the list is empty, as when content is withheld, return the text alone."""
+    """Return "text: case_ids", or the text alone if `case_ids` is empty, as it is when content is withheld."""
     return f"{text}: {case_ids}" if case_ids else text
 
 
@@ -300,7 +305,7 @@ def baseline(summary: Summary) -> str:
 
 
 def exit_code(summary: Summary) -> str:
-    """Describe the exit code that the run ended with, and the code that `gate` gives now if a sign-off changed it."""
+    """Return a phrase such as "exit code 1" for how the run ended. If a sign-off changed the code, add the new one."""
     own = summary.signoffs[0]["exit_code_before"] if summary.signoffs else summary.exit_code
     return f"exit code {own}" + f" (since the sign-off, gate exits {summary.exit_code})" * (own != summary.exit_code)
 
@@ -374,7 +379,10 @@ class Step(NamedTuple):
 
 
 def faults_in(scores: Iterable[Mapping[str, Any]]) -> Faults:
-    """Return the tool calls that evaluators blamed, given the rows of the measure record for one observation."""
+    """Return the evaluators' complaints about tool calls, as lists of "criterion: reason" by the number of the call.
+
+    `scores` are the rows of the measure record for one output. Scores that passed or name no call are ignored.
+    """
     faults: dict[int, list[str]] = {}
     for score in scores:
         number = call_at_fault(score.get("reason"))

@@ -65,7 +65,11 @@ def normalised(texts: Any) -> Any:
 
 
 def _as_shown(column: Any, name: str) -> Any:
-    """Make a JSON column searchable as a reader sees it: undo escapes, and remove the keys that Sevenlink adds."""
+    """Return an Arrow column of JSON as searchable text, with escaped quotes, backslashes and line breaks undone.
+
+    In the columns `stages` and `messages`, the keys that Sevenlink adds are removed too. A column whose `name` is not
+    that of a JSON column is returned unchanged.
+    """
     if name not in JSON_COLUMNS or column.null_count == len(column):
         return column
     if name in ("stages", "messages"):
@@ -96,7 +100,10 @@ class Search:
                 yield pa.record_batch([positions, normalised(texts)], _SCHEMA)
 
     def preparing(self) -> Iterator[bool]:
-        """Build the file of normalised text ahead of a search, yielding after each batch so that other work can run."""
+        """Build the temporary file of normalised text that searches read, yielding True after each batch.
+
+        The caller can do other work between batches. The generator stops early if another call has built the file.
+        """
         file = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
         with pa.ipc.new_stream(file, _SCHEMA) as writer:
             for batch in self._batches():
@@ -108,7 +115,7 @@ class Search:
         self._file = file
 
     def prepare(self) -> IO[bytes]:
-        """Return the file of normalised text, building it on the first call."""
+        """Return the temporary file of normalised text that searches read, building it on the first call."""
         while self._file is None:
             all(self.preparing())
         return self._file
@@ -129,9 +136,11 @@ class Search:
 
 
 class Filter(NamedTuple):
-    """A selection of cases. An empty field selects every case.
+    """The conditions that a case must all meet to be selected. An empty field sets no condition.
 
-    If `criterion` is set, then `outcome`, `factor` and `change` refer to that criterion alone.
+    `outcome` is a key of OUTCOMES, `change` is "better" or "worse" than the baseline, `factor` names a group of cases
+    from the diagnosis, and `search` holds words that the case must contain. If `criterion` is set, then `outcome`,
+    `factor` and `change` refer to that criterion alone.
     """
 
     outcome: str = ""
@@ -143,7 +152,10 @@ class Filter(NamedTuple):
 
 
 class Group(NamedTuple):
-    """The cases that share one factor or pattern, read from a row of the diagnose or patterns record."""
+    """A group of cases that the diagnosis found to have something in common, such as a reason for failing.
+
+    The group is a row of the diagnose record or the patterns record. `factor` names what the cases have in common.
+    """
 
     kind: str
     criterion: str
@@ -224,7 +236,10 @@ class CaseIndex:
         return found
 
     def choices(self, wanted: Filter) -> dict[str, dict[str, int]]:
-        """Return the values of each filter field, each with the number of cases that choosing it would give."""
+        """Return the options of the filter menus, as {field: {value: number of cases}}, for every field but `search`.
+
+        Each number counts the cases that would match `wanted` with that one field changed to that value.
+        """
 
         def each(field: str, values: list[str]) -> dict[str, int]:
             return {value: self.count(wanted._replace(**{field: value})) for value in values}
@@ -248,10 +263,11 @@ class CaseIndex:
         moved = [each for name, each in self._moved.items() if criterion in ("", name)]
         return [change for change in CHANGES if any(each[change][position] for each in moved)]
 
-    def telling_replicate(self, position: int, wanted: Filter) -> int:
-        """Return the number of the replicate to show for a case in a list.
+    def replicate_to_show(self, position: int, wanted: Filter) -> int:
+        """Return the index of the replicate (repeated attempt) of a case that a list of cases should show.
 
-        This is the first replicate with the wanted outcome, or else the first that failed or is missing, or else 0.
+        This is the first failed replicate, or else the first that could not be scored, or else 0. If the filter asks
+        for missing cases, the first two preferences are swapped. If it names a criterion, only that one counts.
         """
         named = [self.scores.outcomes(name) for name in self.criteria if wanted.criterion in ("", name)]
         failed = [each.passed[position] == 0 for each in named]
@@ -268,7 +284,7 @@ class CaseIndex:
 
     @cached_property
     def _slice_labels(self) -> list[Any]:
-        """Return one array per slice path, which holds the label of each case's slice."""
+        """Return an array for each field that the suite slices by, holding each case's slice label or None."""
         found = [np.full(self.size, None) for _ in self.spec.slices]
         for labels, path in zip(found, self.spec.slices):
             for label, cases in self.scores.slices(path).items():
@@ -282,7 +298,7 @@ class CaseIndex:
 
     @cached_property
     def groups(self) -> list[Group]:
-        """Return the groups of cases that share a factor, with the largest group first."""
+        """Return the diagnosis's factors and patterns as groups of cases, under their display names, largest first."""
         named = [each._replace(factor=self._factor_name(each.kind, each.factor)) for each in self._diagnosed]
         return sorted(named, key=lambda each: -len(each.cases))
 
@@ -326,10 +342,10 @@ class CaseIndex:
 
     @cached_property
     def _moved(self) -> dict[str, dict[str, Mask]]:
-        """Return, for each criterion, masks of the cases that got better and worse than in the baseline.
+        """Return {criterion: {"better": mask, "worse": mask}}, where the masks mark changes against the baseline.
 
         Latency and cost change in every case, so only criteria count. For a pairwise criterion, the judge's own verdict
-        says which output is better.
+        says which output is better. The result is empty if the run was not compared with a baseline.
         """
         moved = {}
         if "compare" in self.records and "intervention" not in self.records:
@@ -352,9 +368,10 @@ class CaseIndex:
 
     @cached_property
     def _outcomes(self) -> dict[str, dict[str, Mask]]:
-        """Return, for each criterion and each outcome, a mask of the cases that have that outcome.
+        """Return {criterion: {outcome: mask of the cases that have that outcome}}.
 
-        The criterion "" stands for all criteria together.
+        The criterion "" stands for all criteria together. There a case is failed or missing if it is so in any
+        criterion, and is passed only if it is neither.
         """
         none = dict.fromkeys(OUTCOMES, self._all(False))
         if not self.criteria:
@@ -392,7 +409,8 @@ class CaseIndex:
     def _outcomes_before_scoring(self) -> Iterator[tuple[str, Mask]]:
         """Yield each outcome with a mask of its cases, for a run that ended before it scored any output.
 
-        The outcomes are taken from the system's errors alone.
+        A case is "missing" if a call to the system had an error, else "untried" if a call was never made, and else
+        "unscored".
         """
         if not self.replicates:
             yield "untried", self._all(True)

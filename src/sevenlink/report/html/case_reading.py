@@ -22,7 +22,10 @@ _ARMS = ("control", "treatment")
 
 @dataclass
 class Observation:
-    """The output and scores of one replicate of a case."""
+    """The output, scores and transcript of one replicate (repeated attempt) of a case.
+
+    It also holds the outputs to compare with: the baseline's, and in `arms` those of a diagnosis's experiment.
+    """
 
     # The replicate's row of the observe record.
     seen: Row
@@ -89,7 +92,11 @@ def read_cases(index: CaseIndex, positions: Sequence[int], baseline: Records | N
 
 
 def _add_arm(index: CaseIndex, cases: list[Case], arm: str) -> None:
-    """Add to the cases their outputs in the control or the treatment of a diagnosis, and whether each output passed."""
+    """Store in each observation's `arms[arm]` its output in one arm of a diagnosis, and whether that output passed.
+
+    `arm` is "treatment" (the rerun with an intervention) or "control" (the rerun without). Cases that the arm did not
+    run are left unchanged.
+    """
     for observation, row in _paired_with_rows(cases, index.records.get(f"{arm}_observe")):
         observation.arms[arm] = row
     if f"{arm}_measure" not in index.records:
@@ -144,9 +151,10 @@ def _rows_of(cases: list[Case], table: Any) -> dict[str, list[int]]:
 def _paired_with_rows(
     cases: list[Case], observe: Record | None, columns: Sequence[str] = ("output", "error_kind", "error")
 ) -> Iterator[tuple[Observation, Row]]:
-    """Pair each replicate of the cases with the same case's row in another run's `observe` record.
+    """Yield each replicate of the cases with the matching row of `observe`, a record of another run's outputs.
 
-    If the other run has fewer replicates, its rows are repeated.
+    A row holds only `columns`. If the other run has fewer replicates, its rows are repeated. Cases that it lacks are
+    skipped, and nothing is yielded if `observe` is None.
     """
     if observe is None or not len(observe):
         return
@@ -198,8 +206,8 @@ class Glimpse(NamedTuple):
 def read_glimpses(index: CaseIndex, positions: Iterable[int], wanted: Filter) -> list[Glimpse]:
     """Read the few fields that a list of cases shows, for the cases at the given positions.
 
-    For a case with several replicates, the output is that of the first replicate with the wanted outcome, or else of
-    the first that failed or is missing.
+    `wanted` selects no cases here. Its criterion limits the tags, and it decides which replicate's output is shown,
+    normally the first that failed (see `CaseIndex.replicate_to_show`).
     """
     chosen = [int(each) for each in positions]
     given = take(index.records["cases"], chosen, ("case_id", "input", "expected"))
@@ -207,7 +215,7 @@ def read_glimpses(index: CaseIndex, positions: Iterable[int], wanted: Filter) ->
     found = [Glimpse(**row, tags=own) for row, own in zip(given, tags)]
     if not index.replicates:
         return found
-    slots = [each * index.replicates + index.telling_replicate(each, wanted) for each in chosen]
+    slots = [each * index.replicates + index.replicate_to_show(each, wanted) for each in chosen]
     return [
         each._replace(**row) for each, row in zip(found, take(index.records["observe"], slots, ("output", "error")))
     ]

@@ -40,16 +40,16 @@ _AROUND_FAULT = 3  # steps that are kept on each side of a call at fault, when s
 
 
 def shown(text: str) -> str:
-    """Return the text with its line breaks kept and all other control characters written as visible escapes."""
+    """Return the text with line breaks kept, tabs turned into spaces, and other control characters visibly escaped."""
     if text.isprintable():
         return text
     return "\n".join(map(printable, text.expandtabs(4).replace("\r\n", "\n").split("\n")))
 
 
 def shortened(text: str, most: int | None) -> tuple[str, int]:
-    """Cut the middle out of a text longer than `most`, and return the rest with the number of characters cut.
+    """Return the text with its middle cut out to leave `most` characters, and the number of characters cut.
 
-    The end is kept because an answer is often there.
+    The end is kept because an answer is often there. If the text fits or `most` is None, it is returned whole with 0.
     """
     if most is None or len(text) <= most:
         return text, 0
@@ -64,7 +64,7 @@ def cut_note(characters: int) -> Html | None:
 # The difference is cached because it is needed once for each of the two texts.
 @lru_cache(16)
 def difference(before: str, after: str) -> tuple[Pieces, Pieces]:
-    """Split two texts into pieces, and flag the pieces in which they differ.
+    """Return `before` and `after` each as a list of (piece of text, whether the other text lacks that piece).
 
     Texts are compared word by word. If the differing part is too long for that, it is compared sentence by sentence,
     and if it is still too long it is treated as one piece.
@@ -92,7 +92,10 @@ def value_html(value: Any, most: int | None = None) -> Html:
 
 
 def glimpse_html(value: Any, most: int) -> Html:
-    """Render the start of a value on one line. Each text inside an object keeps its own writing direction."""
+    """Render a one-line preview of a value, about `most` characters long.
+
+    An object or list is flattened to its values, without keys, separated by dots. Each keeps its own writing direction.
+    """
     parts, waiting = list[Child](), [value]
     while waiting and most > 0:
         part = waiting.pop()
@@ -106,7 +109,10 @@ def glimpse_html(value: Any, most: int) -> Html:
 
 
 def compared_html(before: Any, after: Any, most: int | None = None) -> tuple[Html, Html]:
-    """Render two values with their differences marked: removed text in `del` tags and added text in `ins` tags."""
+    """Return the HTML of `before`, with removed text in `del` tags, and of `after`, with added text in `ins` tags.
+
+    Each is cut to about `most` characters if that is given.
+    """
     return _Drawing(most, "del").whole(before, after), _Drawing(most, "ins").whole(after, before)
 
 
@@ -114,7 +120,10 @@ _TERMS = Remembered(lambda key: el("dt", el("bdi", shown(key))))  # every case h
 
 
 class _Drawing:
-    """Renders one value within a budget of characters, and wraps what differs from another value in the tag `mark`."""
+    """Renders one JSON value as HTML, cut to about `most` characters unless that is None.
+
+    If `mark` names a tag ("del" or "ins"), the parts that differ from a second value are wrapped in that tag.
+    """
 
     def __init__(self, most: int | None, mark: str | None) -> None:
         self._room, self._mark, self._cut = most, mark, 0
@@ -186,9 +195,11 @@ def transcript_html(
     most: int | None = None,
     differing: Collection[int] = (),
 ) -> Html:
-    """Render a transcript as HTML, with at most `most` steps of at most `width` characters each.
+    """Render a transcript as HTML, with at most `most` steps of at most `width` characters each. None means no limit.
 
-    The calls whose numbers are in `differing` are marked. The styles are under `.transcript` in report.css.
+    A step is a message, a tool call or a tool's result. `faults` maps the number of a tool call to the problems to show
+    beside it. Calls whose numbers are in `differing` are marked as differing from the other run. The styles are under
+    `.transcript` in report.css.
     """
     marked = {f"call {number}" for number in differing}
     every = [step._replace(differs=step.label in marked) for step in steps(transcript, faults)]
@@ -202,9 +213,10 @@ def transcript_html(
 
 
 def _steps_to_show(every: list[Step], most: int | None) -> list[int]:
-    """Return the indexes of at most `most` steps to show.
+    """Return the indexes, in ascending order, of at most `most` steps of a transcript to show, or of all if it is None.
 
-    Marked tool calls are chosen first, then the steps around them, and then steps near the start and the end.
+    Tool calls that are at fault or differ from the other run are chosen first, then the steps around those, and then
+    the steps nearest the start and the end.
     """
 
     def is_marked(step: Step) -> bool:

@@ -30,9 +30,10 @@ class Links(NamedTuple):
 def case_html(
     case: Case, *, link: Link = lambda _: None, title: Child = None, most: int | None = None, **attributes: object
 ) -> Html:
-    """Render a case as an `article` element with the given HTML attributes.
+    """Render a case's tags, input, expected value, outputs, scores and metadata as an `article` element.
 
-    Nothing is cut, unless `most` limits the characters of each value.
+    `link` gives the URLs of the tags, `title` goes in the header, and `attributes` are the element's HTML attributes.
+    `most` limits the characters of each value, and with them the replicates and transcript steps. None cuts nothing.
     """
     observations: Child
     if len(case.observations) == 1:
@@ -61,7 +62,7 @@ def tags(case: Case, link: Link = lambda _: None) -> Html:
 
 
 def well(title: str, *content: Child, kind: str = "") -> Html:
-    """Render a box with a title. Boxes inside one `div.wells` stand side by side where there is room."""
+    """Render a box with a title, and with `kind` as an extra CSS class. Boxes in one `div.wells` stand side by side."""
     return el(f"div.well.{kind}" if kind else "div.well", _TITLES[title,], content)
 
 
@@ -85,9 +86,10 @@ def _input_and_expected(case: Case, most: int | None) -> Iterator[Child]:
 
 
 def _replicates(case: Case, most: int | None) -> Iterator[Child]:
-    """Render each replicate as a collapsible section, with the first failed or missing replicate expanded.
+    """Yield a collapsible section for each replicate (repeated attempt) of a case.
 
-    If `most` limits the characters, the number of replicates is limited too, and failed or missing ones are kept first.
+    The first failed or missing replicate is expanded, or else the first of all. If `most` limits the characters of each
+    value, the number of replicates is limited too: failed or missing ones are kept first, and a note counts the rest.
     """
     outcomes = [_outcome(each) for each in case.observations]
     kept = sorted(range(len(outcomes)), key=lambda at: outcomes[at] not in ("failed", "missing"))
@@ -211,7 +213,11 @@ def _reason(text: str, most: int | None) -> Html:
 
 
 def _passages(stages: dict[str, Any], expected: Any, most: int | None) -> Html:
-    """Render the passages that the generator was given, and say why each other relevant passage was left out."""
+    """Render the retrieved passages that a RAG system gave to its generator, tagging those that are relevant.
+
+    `expected` lists the relevant documents. For each one that the generator was not given, a line says at which stage
+    it was lost.
+    """
     relevant, context = relevant_ids(expected), stages["context"]
     given = {str(each["doc_id"]) for each in context}
     items = (

@@ -44,10 +44,11 @@ _FIRST = ("worse", "failed", "missing", "untried", "better")
 
 
 def chosen(summary: Summary, index: CaseIndex) -> list[int]:
-    """Return the positions of the cases to include in the report, most important first.
+    """Return the row numbers of the cases to include in the report, most important first.
 
-    Cases that the page mentions by id come first, then cases that got worse, then cases that failed or are missing.
-    Other cases are added only if all the worse, failed and missing cases are included.
+    The order is: cases that the page mentions by id, a few examples of every outcome and change, cases that got worse,
+    and cases that failed or are missing. Each kind has a limit. More cases of other kinds, such as passed ones, follow
+    only if no worse, failed or missing case was cut by its limit.
     """
     named = [[each.example.case_id, *each.case_ids[:EXAMPLES]] for each in (*summary.patterns, *summary.in_no_pattern)]
     named += [each.case_ids[:EXAMPLES] for each in summary.factors if each.kind != "slice"]
@@ -101,7 +102,10 @@ class _Row(NamedTuple):
 
 
 def _key(wanted: Filter) -> str:
-    """Return the text that stands for a filter in a URL. The same filter has the same text in every run."""
+    """Return the text that stands for a filter in a URL: its non-empty fields, joined by colons.
+
+    A long text is cut and ends in a hash. The same filter has the same text in every run.
+    """
     text = ":".join(filter(None, wanted))
     return text if len(text) <= _KEY else f"{text[: _KEY // 2]}~{digest(text)[:8]}"
 
@@ -176,7 +180,7 @@ class Cases:
         return f"#{_anchor(case_id)}" if case_id in self._ids else None
 
     def examples(self, wanted: Filter) -> Child:
-        """Render links to a few cases that meet a filter.
+        """Render links to a few cases that meet a filter, followed by the number of other cases that meet it.
 
         Only cases on the page are listed, so that every link works.
         """

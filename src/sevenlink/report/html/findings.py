@@ -94,7 +94,7 @@ def _slice(label: str | None, link: Link) -> Html:
 
 
 def rules(summary: Summary, link: Link = lambda _: None) -> Child:
-    """Render the Rules section, with a card for each rule."""
+    """Render the Rules section, with a card for each rule's decision. Return None if the run decided no rule."""
     found = words.by_rule(summary)
     if not found:
         return None
@@ -161,7 +161,7 @@ def _sliced_rule(decisions: list[Decision], most: int, link: Link) -> Child:
 
 
 def metrics(summary: Summary) -> Child:
-    """Render the Metrics section: a table of the metrics over the whole suite."""
+    """Render the Metrics section, a table of the metrics over all cases, or return None if there are no metrics."""
     whole = [each for each in summary.metrics if each.slice is None]
     if not whole:
         return None
@@ -195,7 +195,10 @@ def _slices_by_metric(results: Iterable[Result]) -> dict[str, list[Result]]:
 def _slice_table(
     results: Sequence[MetricResult], most: int, guide: float | None, lower_is_better: bool, link: Link
 ) -> Child:
-    """Render a table of one metric's slices, with the worst estimates first and a dotted line at `guide`."""
+    """Render a table of the `most` slices with the worst estimates of one metric, and a note that counts the rest.
+
+    Each row's plot has a dotted reference line at the value `guide`, unless that is None.
+    """
     sign = -1 if lower_is_better else 1
     shown = sorted(results, key=lambda each: (each.estimate is not None, sign * (each.estimate or 0)))[:most]
     axis = Axis.around(shown, [guide])
@@ -204,7 +207,10 @@ def _slice_table(
 
 
 def slices(summary: Summary, lower_is_better: set[str], link: Link) -> Child:
-    """Render the Slices section, with a table for each metric that has slices."""
+    """Render the Slices section, with a table for each metric that has slices. Return None if no metric has any.
+
+    `lower_is_better` holds the ids of the metrics whose highest values are the worst, and so are listed first.
+    """
     found = _slices_by_metric(summary.metrics)
     if not found:
         return None
@@ -227,7 +233,10 @@ def slices(summary: Summary, lower_is_better: set[str], link: Link) -> Child:
 
 
 def comparison(summary: Summary, link: Link = lambda _: None) -> Child:
-    """Render the change of each metric against the baseline or, for a diagnosis, against the control."""
+    """Render the change of each metric against the baseline, or return None if the run has no comparison.
+
+    For a diagnosis, render the pass rate with the intervention minus the pass rate without it.
+    """
     changes = [each for each in summary.comparisons if each.slice is None]
     if not changes:
         return None
@@ -328,7 +337,11 @@ def tile(word: str, number: int, href: str | None) -> Html:
 def factors_html(
     summary: Summary, index: CaseIndex, link: Link, examples: Callable[[Filter], Child] = lambda _: None
 ) -> Html | None:
-    """Render the factors of a run by kind, each with a link to its cases, followed by the assumptions."""
+    """Render the diagnosis: its factors (groups of problem cases with something in common), and then its assumptions.
+
+    Factors are listed by kind, largest first, and those that are slices are left out. Each has a link to its cases, and
+    whatever `examples` renders for its filter. Return None if the summary lists no assumptions.
+    """
     factors = sorted((each for each in summary.factors if each.kind != "slice"), key=lambda each: -each.count)
 
     def row(factor: Factor) -> Html:
@@ -359,9 +372,10 @@ def factors_html(
 
 
 def patterns_html(summary: Summary, links: Links) -> Child:
-    """Render what changed since the baseline, and then the patterns that were found among failed or worse cases.
+    """Render the files and settings that changed since the baseline, and the patterns among failed or worse cases.
 
-    Each pattern has an example and a link to its cases.
+    A pattern is something that many of those cases have in common. Each has an example and a link to its cases. Return
+    None if there is nothing to show.
     """
 
     def described(pattern: Pattern) -> Html:

@@ -22,7 +22,10 @@ _ANSWERED = {"baseline_output": "Baseline's output", "output": "Output", "output
 
 
 def disagreements(records: Records) -> dict[str, list[Row]]:
-    """Return the outputs on which each judge disagrees with people, from the validation used for the run's decision."""
+    """Return, by criterion, the outputs on which a model judge's verdict differs from people's label.
+
+    They come from the `validation` record that the run's decision used. The result is empty if the run has none.
+    """
     found = defaultdict(list)
     for row in filter(disagrees, records["validation"].dicts() if "validation" in records else ()):
         is_quoted = row["output"] is not None  # a validation of an earlier format quotes nothing
@@ -48,7 +51,10 @@ def material_html(item: Row, most: int | None = None) -> Child:
 
 
 def disagreement_html(found: Row, href: str | None, most: int | None = None) -> Html:
-    """Render one disagreement between a judge and people: what was judged, people's note and the judge's reason."""
+    """Render one disagreement between a judge and people: what was judged, both verdicts, and the reasons for them.
+
+    The case id links to `href`. `most` limits the characters of each value.
+    """
     said = {f"People: {found['label']}": found["note"], f"Judge: {found['verdict']}": found["reason"]}
     return el(
         "article.card.whole.disagreement",
@@ -59,7 +65,10 @@ def disagreement_html(found: Row, href: str | None, most: int | None = None) -> 
 
 
 def judge_details(criteria: list[str], records: Records, provenance: dict[str, Any], links: Links) -> dict[str, Child]:
-    """Render each judge's model and rubric, as the measure link recorded them, and its disagreements with people."""
+    """Return, for each of the judged criteria, HTML with the judge's model, rubric and disagreements with people.
+
+    The model and the rubric are those that `provenance` records for the run's scoring step.
+    """
     measured = (node["config"] for node in provenance.get("nodes", []) if node["link"] == "measure")
     stated = {each["criterion"]: each for config in measured for each in config.get("evaluators", [])}
     differing, room = disagreements(records), 200 * KB // (len(criteria) or 1)

@@ -50,7 +50,11 @@ def _tag_and_classes(selector: str) -> tuple[str, str]:
 
 
 def el(selector: str, /, *children: Child, **attributes: object) -> Html:
-    """Build an HTML element, as in `el("p.quiet", "text", aria_label="x")`. Attributes that are None are left out."""
+    """Build an HTML element from a tag with CSS classes, as in `el("p.quiet", "text", aria_label="x")`.
+
+    Children are escaped unless they are `Html`, and nested iterables are flattened. Children and attributes that are
+    None are left out. Underscores in the names of attributes become hyphens.
+    """
     tag, opening = _tag_and_classes(selector)
     for key, value in attributes.items():
         if value is not None:
@@ -63,7 +67,10 @@ def short(text: str, length: int = _NAME) -> str:
 
 
 def name(text: str, selector: str = "bdi") -> Html:
-    """Render a name that a user chose, shortened if it is long, and in its own writing direction."""
+    """Render a name that a user chose, escaped and cut to 100 characters, in the element `selector`.
+
+    The default element, `bdi`, keeps a right-to-left name from reordering the text around it.
+    """
     return _name(text[: _NAME + 1], selector)
 
 
@@ -73,7 +80,7 @@ def _name(text: str, selector: str) -> Html:
 
 
 def sentence(text: str) -> Html:
-    """Render a sentence that may quote users' text.
+    """Render a sentence that may quote users' text, on one line and shortened if it is very long.
 
     Right-to-left text is isolated, so it cannot reorder the sentence.
     """
@@ -88,7 +95,7 @@ def advice(text: str) -> Html:
 
 
 def fitting(parts: Iterable[Html], room: int) -> list[Html]:
-    """Return the first parts that together fit in `room` bytes. Later parts are not taken from the iterator."""
+    """Return the first parts that together fit in `room` bytes. Reading stops at the first part that does not fit."""
     kept = []
     for part in parts:
         room -= len(part.encode())
@@ -103,7 +110,10 @@ def left_out(number: int, what: str, where: str = "The bundle's records have all
 
 
 def listed(parts: Iterable[Html], total: int, what: str, room: int, wrapper: str = "div") -> Html | None:
-    """Render the parts that fit in `room` bytes, and a line that says how many of `total` were left out."""
+    """Render the first parts that fit in `room` bytes inside a `wrapper` element, or return None if `total` is 0.
+
+    If fewer than `total` fit, a line says how many were left out, using the plural noun `what`.
+    """
     shown = fitting(parts, room)
     return join(el(wrapper, shown), left_out(total - len(shown), what)) if total else None
 

@@ -74,7 +74,11 @@ _KINDS = {
 
 
 def trend_html(summary: Summary, points: list[Point]) -> Child:
-    """Render a chart for each metric over the suite's recent runs. `points` has an entry per run, oldest first."""
+    """Render charts of up to six metrics over the suite's recent runs, starting with the metrics that have rules.
+
+    `points` has an entry per run, oldest first. Return None for a diagnosis, for fewer than two runs, or if no metric
+    has an interval.
+    """
     drawable = (each for point in reversed(points) for each in point["metrics"] if each["method"])
     names = list(dict.fromkeys(each["id"] for each in drawable))
     if len(points) < 2 or not names or summary.kind == "diagnosis":
@@ -143,7 +147,7 @@ def _version(point: Point) -> Child:
 
 
 def chain(summary: Summary, provenance: dict[str, Any]) -> Child:
-    """Render the Chain section: whether each link was computed or reused, and the run's provenance."""
+    """Render the Chain section: whether each step of the run was computed or cached, and the run's provenance."""
     links = {each.link: each for each in summary.links}
     makers = {node["link"]: node["made_by"] for node in provenance.get("nodes", [])}
     items = []
@@ -167,7 +171,11 @@ def _names_and_values(values: dict[str, Any] | None) -> Child:
 
 
 def _files(node: dict[str, Any]) -> Child:
-    """Render a list of the source files that a link's cache key covers, and the files that were read while it ran."""
+    """Render the files that one step of a run depended on, each with a short hash, or return None if there are none.
+
+    `node` is the step's entry in the provenance. The files are the source files in its cache key, and the files that
+    were read while it ran.
+    """
     config, read = node["config"], node["facts"].get("read", {})
     stages = [*config.values(), *config.get("evaluators", ()), *read.values()]
     parts = {part: value for stage in stages if isinstance(stage, dict) for part, value in stage.items()}
@@ -211,9 +219,10 @@ def overview(
     cases: Child = None,
     links: Links | None = None,
 ) -> tuple[Html, dict[str, Child]]:
-    """Return a run's header and its sections by title.
+    """Return the HTML of a run's header, which holds the verdict, and of its non-empty sections by title.
 
-    The report and the viewer both use this, and each passes its own `links` to cases.
+    The report and the viewer both use this. Each passes its own rendered `factors` and `cases` sections, and its own
+    `links` to cases.
     """
     links = links or Links()
     judges = judge_details(list(words.judges(summary)), records, provenance, links)
@@ -283,9 +292,10 @@ def document(title: str, body: Html) -> bytes:
 
 
 def later_decisions(later: Sequence[Summary], link: Callable[[str], Child] = name) -> Child:
-    """Render the decisions that were taken on a run after it finished, newest first.
+    """Render a line for each of the first five of `later`, and count the rest. Return None if there are none.
 
-    A page shows them above the run's own verdict, because they may overturn that verdict.
+    `later` holds the decisions that were taken on a run after it finished, such as by `gate`, newest first. A page
+    shows them above the run's own verdict, because they may overturn it. `link` renders a run id.
     """
     rows = [
         el(
@@ -337,7 +347,10 @@ def _title(summary: Summary) -> Child:
 
 
 def _progress(records: Records) -> str:
-    """Return a sentence that says how many outputs an incomplete run observed, had errors on and did not try."""
+    """Return a sentence that counts an incomplete run's outputs: those obtained, those in error and those not tried.
+
+    A second sentence counts the scores that were not tried, if any. Return "" if the run has no record of its cases.
+    """
     if "cases" not in records:
         return ""
     cases = len(records["cases"])

@@ -109,9 +109,9 @@ def _upright(kind: str, at: float, top: object, bottom: object) -> Html:
 
 
 def _bounds_of_observed(result: Estimate) -> tuple[float | None, float | None] | None:
-    """Return the bounds that an interval has before it is widened for missing cases.
+    """Return the (lower, upper) bounds that an interval has before it is widened for missing cases.
 
-    Return None for a count of failures, and for a result in which every case is missing.
+    A bound of None is an unbounded end. Return None for a count of failures, and if every case is missing.
     """
     if result.method == "count@1" or (result.missing and not result.observed):
         return None
@@ -137,7 +137,10 @@ def _interval(result: Estimate, axis: Axis, y: int) -> Iterator[Html]:
 
 
 def _limits(axis: Axis, least: float | None, most: float | None, top: int, bottom: int) -> Iterator[Html]:
-    """Draw each limit of a rule as a line, and shade the values that are outside the limit."""
+    """Yield SVG for a rule's minimum (`least`) and maximum (`most`): a line at each, and shading on its failing side.
+
+    A limit of None is skipped. `top` and `bottom` are y coordinates.
+    """
     for limit, edge in ((least, 0), (most, 100)):
         if limit is not None:
             start, end = sorted((edge, axis.share(limit)))
@@ -164,7 +167,11 @@ def scale(axis: Axis) -> Html:
 def row_plot(
     result: Estimate, axis: Axis, least: float | None = None, most: float | None = None, guide: float | None = None
 ) -> Html | None:
-    """Draw an interval for a table row. Screen readers skip it, because the other cells give the same figures."""
+    """Draw a result's interval as a small SVG for a table row, or return None if the result has no interval.
+
+    `least` and `most` are a rule's limits, and `guide` is the value of a dotted reference line. Screen readers skip the
+    picture, because the other cells give the same figures.
+    """
     if not result.method:
         return None
     beside = None if guide is None else _upright("guide", axis.share(guide), 0, 28)
@@ -173,7 +180,10 @@ def row_plot(
 
 
 def rule_plot(result: Estimate, least: float | None, most: float | None, as_judged: float | None, label: str) -> Html:
-    """Draw a large picture of a rule's interval, with the rule's limits and an axis."""
+    """Draw a large SVG of a rule's interval, with an axis and the rule's minimum (`least`) and maximum (`most`).
+
+    A diamond marks `as_judged`, the estimate before correcting for a judge's errors. `label` is for screen readers.
+    """
     axis = Axis.around([result], (least, most, as_judged))
     both = least is not None and most is not None
     captions = [
@@ -212,9 +222,11 @@ def trend_plot(
     label: str,
     dates: Mapping[int, tuple[str, str]],
 ) -> Html:
-    """Draw one interval per run, oldest first. A run with no result leaves a gap, never a zero.
+    """Draw an SVG with one interval per run, oldest first. A run with no result leaves a gap, never a zero.
 
-    `dates` maps the index of some runs to the day and time to print below them.
+    Each run has an icon for its entry in `verdicts`, and its entry in `notes` as a tooltip. `limits` are drawn as
+    horizontal lines, and `label` is for screen readers. `dates` maps the index of some runs to the day and time to
+    print below them.
     """
     axis = Axis.around([each for each in results if each], limits)
 

@@ -16,7 +16,11 @@ _SHOWN = 1500
 
 
 def record_lines(rows: list[dict[str, Any]], total: int = 0, width: int | None = 200) -> list[str]:
-    """Return the rows of a record as terminal lines, with a paragraph per row and a line per column."""
+    """Return the rows of a record as terminal lines, with a paragraph per row and a line per column that is not None.
+
+    Values are cut to `width` characters, unless that is None. If `total` exceeds the number of rows, a last line says
+    how many of them are shown.
+    """
     lines: list[str] = []
     for row in rows:
         for name, value in row.items():
@@ -90,7 +94,7 @@ def _tried_verdict(verdict: dict[str, Any]) -> str:
 
 
 def _value(label: str, value: Any) -> Iterator[str]:
-    """Yield a labelled value as lines.
+    """Yield a value as indented lines, with the label before the first. The middle of a very long value is cut out.
 
     The value's line breaks are kept, since they are part of what the user is editing.
     """

@@ -25,10 +25,10 @@ _TITLES = {
 
 
 def diagnosis_lines(summary: Summary, criteria: Sequence[str] = (), testable: Sequence[str] = ()) -> list[str]:
-    """Return a diagnosis as terminal lines.
+    """Return a diagnosis, which groups failed cases by what they have in common, as terminal lines.
 
-    For the diagnosis stored with an ordinary run, `criteria` are the criteria to show, and `testable` are the criteria
-    that the gold-context intervention can test.
+    The other arguments apply only to the summary of an ordinary run. `criteria` are the criteria to show. If one that
+    has failures is in `testable`, the lines end by suggesting `diagnose --intervention gold-context` for it.
     """
     if summary.kind != "diagnosis":
         return list(_stored(summary, criteria, testable))
@@ -102,6 +102,9 @@ def _assumptions(summary: Summary) -> Iterator[str]:
 
 
 def _next(text: str) -> list[str]:
-    """Return the lines of a "Next:" step. A command gets a line of its own, however long, so that it can be copied."""
+    """Return a piece of advice as wrapped lines that start with "Next:".
+
+    A `sevenlink` command at its end gets a line of its own, however long, so that it can be copied.
+    """
     advice, program, arguments = text.partition(" sevenlink ")
     return wrap(advice, "Next: ") + ([f"     {program}{arguments}"] if program else [])

@@ -96,7 +96,10 @@ def _explanation(row: "Verification") -> str:
 
 
 def audit_lines(audit: "Audit") -> list[str]:
-    """Return an audit as terminal lines. Problems come last, where the reader will see them."""
+    """Return an audit of a store's evidence as terminal lines: a table of runs, notes, problems and then totals.
+
+    The audit of one system version also says whether that version went through the release gate.
+    """
     if not audit.rows:
         nothing = [f"{audit.store} has no run in that period."]
         return nothing if audit.system_version is None else [*_finding_lines(audit), *_release_lines(audit)]
@@ -162,9 +165,9 @@ def spreadsheet_lines(names: list[str], rows: list[dict[str, Any]]) -> list[str]
 
 
 def csv_lines(audit: "Audit") -> list[str]:
-    """Return an audit as CSV.
+    """Return an audit as lines of CSV: a header, a row per run, and a row per finding about a run that is not listed.
 
-    Every cell is quoted, so a spreadsheet that splits at semicolons finds no formula either.
+    Every cell is quoted, so that even a spreadsheet that splits at semicolons cannot take part of one for a formula.
     """
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_ALL, lineterminator="\n")

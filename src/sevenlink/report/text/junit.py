@@ -78,9 +78,10 @@ def _test(suite: Element, name: str) -> Element:
 
 
 def _mark(test: Element, outcome: str, kind: str | None, message: str, lines: list[str]) -> None:
-    """Mark a test as a failure, an error or skipped.
+    """Add to a JUnit test case a child element named `outcome`, which is "failure", "error" or "skipped".
 
-    The message repeats `kind`, as many viewers show only the message.
+    `kind` is its `type` attribute, and also starts the message, as many viewers show only the message. Its text is
+    `lines`, or the message if there are none.
     """
     message = f"{kind}: {message}" if kind else message
     mark = SubElement(test, outcome, {"type": kind} if kind else {}, message=_text([message]))

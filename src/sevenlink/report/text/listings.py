@@ -18,7 +18,10 @@ _SIGNATURES = {"valid": "signed", "unchecked": "signed (not checked; see --publi
 
 
 def filled_columns(rows: list[list[str]]) -> list[str]:
-    """Lay out a header and rows as a table, dropping the columns `variant`, `version` and `commit` if empty."""
+    """Lay out rows as a table, dropping a `variant`, `version` or `commit` column in which every cell is "-".
+
+    The first row is the header.
+    """
     kept = [
         cells for cells in zip(*rows) if cells[0] not in ("variant", "version", "commit") or set(cells[1:]) != {"-"}
     ]
@@ -49,7 +52,7 @@ def stopped_notes(rows: Iterable[dict[str, Any]]) -> list[str]:
 
 
 def commit_cell(commit: str | None, dirty: bool | None) -> str:
-    """Return a short commit hash, followed by "+" if the run had uncommitted changes."""
+    """Return a short commit hash, followed by "+" if the run had uncommitted changes, or "-" if there is no commit."""
     if not commit:
         return "-"
     return f"{commit[:7]}+" if dirty else commit[:7]

@@ -55,7 +55,7 @@ def mark(action: str | None) -> str:
 
 
 def fitted(blocks: list[str], footer: str = "") -> str:
-    """Join as many of the Markdown blocks as fit in a comment on GitHub, and end with the footer."""
+    """Join the first Markdown blocks that fit in a GitHub comment, a note if any were left out, and the footer."""
     sizes = accumulate(len(block.encode()) + 2 for block in blocks)
     fitting = len(list(takewhile(lambda size: size + len(footer.encode()) < _BYTES, sizes)))
     cut = ["The rest is too long for this page; the bundle's report has more."] if fitting < len(blocks) else []
@@ -72,7 +72,7 @@ def _escaped(text: str) -> str:
 
 
 def code(text: str, length: int = _NAME) -> str:
-    """Format text as a Markdown code span, fenced by more backticks than the text contains in a row.
+    """Format text as a Markdown code span, cut to `length` characters. Backticks in the text cannot end the span.
 
     A `<code>` tag would not do, because GitHub turns addresses inside that tag into links.
     """
@@ -82,7 +82,7 @@ def code(text: str, length: int = _NAME) -> str:
 
 
 def prose(text: str) -> str:
-    """Escape a sentence that Sevenlink wrote for Markdown, and format the commands and settings in it as code."""
+    """Return a sentence as one line of escaped Markdown, with its commands and settings as code. A long one is cut."""
     pieces: list[str] = []
     for part, is_code in words.code_apart(printable(clip(" ".join(text.split()), _SENTENCE))):
         piece = code(part, _SENTENCE) if is_code else _verbatim(part)

@@ -31,9 +31,10 @@ def columns(rows: Sequence[Sequence[object]]) -> list[str]:
 
 
 def named_rows(rows: Sequence[Sequence[str]], least_room: int = 0) -> list[str]:
-    """Lay out rows in columns.
+    """Lay out rows as lines of aligned columns, where the first cell of each row is its name.
 
-    A first cell that is too long to fit goes on a line of its own, above the rest of its row.
+    A name that is too long for the screen's width goes on a line of its own, above the rest of its row. A name of up to
+    `least_room` characters always stays in its row.
     """
     room = max(WIDTH - 2 - max(map(len, columns([row[1:] for row in rows]))), least_room)
     lines = columns([[name if len(name) <= room else "", *rest] for name, *rest in rows])
@@ -43,7 +44,8 @@ def named_rows(rows: Sequence[Sequence[str]], least_room: int = 0) -> list[str]:
 def wrap(text: str, first: str = "", rest: str | None = None) -> list[str]:
     """Wrap text to the screen's width, with the prefix `first` on the first line and `rest` on later lines.
 
-    A short `sevenlink` command stays on one line, so that it can be copied.
+    By default `rest` is as many spaces as `first` is long. Empty text gives no lines. A short `sevenlink` command stays
+    on one line, so that it can be copied.
     """
     text = re.sub(r"sevenlink [^,]{,60}?(?=,|$)", lambda command: command[0].replace(" ", "\0"), text)
     indent = " " * len(first) if rest is None else rest
@@ -62,7 +64,10 @@ def note_lines(warnings: Iterable[str]) -> list[str]:
 
 
 def show(lines: list[str], out: TextIO) -> None:
-    """Print lines, in colour on a terminal. Users' text is never read as markup, and control characters are escaped."""
+    """Print lines to `out`, with verdicts such as PASS and BLOCK in colour if it is a terminal.
+
+    Control characters are escaped, and so is a leading "::", which GitHub Actions would run as a command.
+    """
     text = _GITHUB_COMMAND.sub(r"\1\\x3a:", "\n".join(map(printable, lines)))
     if not out.isatty():
         print(text, file=out, flush=True)

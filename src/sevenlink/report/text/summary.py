@@ -22,7 +22,11 @@ _CLASS_METRICS = ("precision", "recall", "f1")
 
 
 def summary_lines(summary: Summary, *, whole: bool = False) -> list[str]:
-    """Return a run's summary as terminal lines. Unless `whole` is true, long lists are shortened."""
+    """Return a run's summary as terminal lines. With `whole`, everything is shown.
+
+    Otherwise long lists are shortened, and a run with a baseline and a rule that did not pass gets a one-screen
+    summary.
+    """
     lines = [f"{summary.title}  {summary.kind} {summary.run_id}  {summary.status}"]
     if summary.status != Status.COMPLETE:
         lines += ["", *wrap(words.reason(summary)), *wrap(words.NO_VERDICT)]
@@ -125,7 +129,10 @@ def _judges(summary: Summary) -> Iterator[str]:
 
 
 def _class_lines(summary: Summary, *, whole: bool) -> Iterator[str]:
-    """Yield a table of precision, recall and F1 for each class of a classification."""
+    """Yield the lines of a table for each classification, with the precision, recall and F1 of each class.
+
+    Unless `whole` is true, only the five classes with the lowest F1 are shown.
+    """
     found: dict[str, dict[str, dict[str, MetricResult]]] = defaultdict(lambda: defaultdict(dict))
     for each in summary.metrics:
         if each.slice and each.slice.startswith(f"{EACH_CLASS}="):
@@ -261,9 +268,10 @@ def pattern_lines(summary: Summary, patterns: Sequence[Pattern], *, is_tight: bo
 
 
 def _example_in_a_line(example: Example) -> list[str]:
-    """Return one line that shows the last two parts of an example, such as the outputs before and after a change.
+    """Return a list of one line that shows an example case, or an empty list if the example has nothing to show.
 
-    If both texts are long and start with the same words, those words are left out so that the difference is visible.
+    The line has the outputs before and after a change, or else the input and the output. If the texts are too long and
+    start with the same words, those words are left out so that the difference is visible.
     """
     parts, room = dict(words.example_parts(example)[-2:]), (WIDTH - 20) // 2
     texts = list(parts.values())
@@ -276,7 +284,7 @@ def _example_in_a_line(example: Example) -> list[str]:
 
 
 def account_lines(summary: Summary) -> Iterator[str]:
-    """Yield the closing lines of a summary: the calls made, the tokens used and the bundle's location."""
+    """Yield a summary's closing lines: the calls made, why any were not reused, the tokens and the bundle's path."""
     yield from wrap(words.calls_by_party(summary), "Calls: ")
     for why in summary.called_again:
         yield from wrap(why, "Reuse: ")
