@@ -58,9 +58,10 @@ def all_types() -> set[str]:
 
 
 def _source(value: Any) -> str:
-    """Return "installed" or "built-in" for an evaluator's settings, so that pydantic picks the right model.
+    """Return "installed" if an evaluator's settings are for a type from an installed package, and else "built-in".
 
-    Settings in a bundle name their package, so the bundle can be read where that package is not installed.
+    Pydantic picks the model by this tag. Settings with a `package` key, as a bundle stores them, count as installed
+    even where that package is absent.
     """
     if not isinstance(value, dict) or not isinstance(name := value.get("type"), str):
         return "installed" if isinstance(value, InstalledEvaluator) else "built-in"

@@ -57,7 +57,10 @@ def is_written_list(value: Any) -> bool:
 
 
 def as_list(value: Any) -> Any:
-    """Parse text that holds a list, written as JSON or as Python prints it. Return any other value unchanged."""
+    """Parse text that holds a list of quoted items, written as JSON or as Python or NumPy prints it.
+
+    Any other value, and text that cannot be parsed, is returned unchanged.
+    """
     if is_written_list(value):
         with suppress(ValueError, RecursionError):
             return loads(dumps(json.loads(value)))
@@ -73,14 +76,17 @@ def each_of(expected: Any) -> list[Any]:
 
 
 def values_as_text(value: Any) -> str:
-    """Return the values in an object or list, one per line, without the keys, quotes and escapes of its JSON."""
+    """Return the values in an object or list, at any depth, one per line, without JSON's keys, quotes and escapes.
+
+    Any other value is returned as text, and None as the empty string.
+    """
     if isinstance(value, dict | list):
         return "\n".join(map(values_as_text, value.values() if isinstance(value, dict) else value))
     return "" if value is None else as_text(value)
 
 
 def _field(text: str, path: str) -> tuple[Any, str]:
-    """Return the value at a path in a JSON text, and that value as JSON (empty if it is absent)."""
+    """Look up `path` in the JSON `text`, and return the value both parsed and as JSON, or (ABSENT, "") if not found."""
     value = lookup(loads(text), path)
     return value, "" if value is ABSENT else dumps(value)
 
@@ -133,9 +139,10 @@ class Evaluator(Weighting):
 
     @property
     def fourth_part(self) -> str:
-        """Return the name of the value that `reads` gets as its fourth argument.
+        """Return the name of the value that is passed to `reads` as its fourth argument, `stages`.
 
-        That is "stages" (the documents of a `rag` system), "transcript" or "baseline" (the baseline's output).
+        By default it is "stages", the lists of documents that a `rag` system retrieved. A subclass may ask for
+        "transcript" or "baseline" (the baseline run's output) in its place.
         """
         return "stages"
 
@@ -143,20 +150,24 @@ class Evaluator(Weighting):
     def needs_stages(self) -> str | None:
         """Return None, unless the evaluator needs the documents that a `rag` system retrieved.
 
-        In that case, return the name of the setting with which another kind of system could supply the documents.
+        In that case, return the name of the evaluator's setting, such as "context_field", that the user must set in
+        order to take the documents from the output or input of another kind of system.
         """
         return None
 
     @property
     def origin(self) -> str:
-        """Return a phrase for where the scores come from, such as "a judge". `verify` shows it if it cannot rescore."""
+        """Return a phrase for where the scores come from, such as "a judge". The default is the evaluator's type.
+
+        `verify` shows the phrase for scores that it cannot compute again.
+        """
         return self.type
 
     def unaffected_by(self, intervention: str, least_top_k: int) -> str | None:
-        """Return why a diagnosis experiment tells nothing about this evaluator's scores, or None if it is useful.
+        """Return a message that says why an experiment cannot test this evaluator's scores, or None if it can.
 
-        `intervention` names the experiment, such as "gold-context" or "top-k". `least_top_k` is the smaller `top_k` of
-        the two systems that it compares.
+        A diagnosis runs the experiment by changing one part of a `rag` system. `intervention` names the change, such as
+        "gold-context" or "top-k". `least_top_k` is the smaller `top_k` of the original and the changed system.
         """
         return None
 
@@ -184,9 +195,10 @@ class Evaluator(Weighting):
         return "transcript" in self.parts_read
 
     def surely_fails(self, messages: str, expected: str | None) -> bool:
-        """Return whether an incomplete transcript already fails, whatever its missing part holds.
+        """Return whether an incomplete transcript already fails, whatever its missing part holds. The default is False.
 
-        Such a transcript is scored, and any other incomplete one is not. Both arguments are JSON.
+        An incomplete transcript is scored only if this is true. `messages` is the transcript and `expected` the case's
+        expected value, both as JSON.
         """
         return False
 
@@ -196,7 +208,10 @@ class Evaluator(Weighting):
         return None
 
     def check_expected(self, expected: Any) -> str | None:
-        """Return why a case's expected value cannot be used, or None if it can. The value is never absent here."""
+        """Return a phrase that says why a case's expected value cannot be used, or None if it can.
+
+        It is called only for cases that have an expected value.
+        """
         return None
 
     def score(self, output: Any, expected: Any, /) -> Answer:
@@ -215,37 +230,48 @@ class Evaluator(Weighting):
         return self
 
     def parts(self) -> dict[str, Any]:
-        """Return the named values that make up the evaluator's fingerprint: its version and its scoring settings."""
+        """Return the evaluator's version and the settings that affect scores, each under a readable name.
+
+        They make up the evaluator's fingerprint, the digest that decides whether a cached score can be reused.
+        """
         return {f"setting {name}": value for name, value in self.settings(exclude=_NOT_SCORING).items()} | {
             "evaluator version": self.version
         }
 
     def selection(self) -> dict[str, Any]:
-        """Return the evaluator's `where` setting, to be put in the cache key of the measure step.
+        """Return {"where": ...} with the evaluator's filter on cases, or {} if it has none.
 
-        It changes which cases are scored, but changes no score, so it is not part of the evaluator's fingerprint.
+        The result goes into the cache key of the measure step. The filter changes which cases are scored, but changes
+        no score, so it is not part of the evaluator's fingerprint.
         """
         return self.model_dump(mode="json", include={"where"}, exclude_defaults=True)
 
     def scorer(self, project: Project) -> Stage:
-        """Return the `Stage` that scores outputs, with the secrets that the settings refer to filled in."""
+        """Return the result of `stage`, after filling in the secrets that the settings refer to as `${NAME}`."""
         return staged(self, lambda each: {"": each.stage(project)}, keys_count=True)[""]
 
     @property
     def is_recomputable(self) -> bool:
-        """Return whether `verify` can score again from the bundle alone.
+        """Return whether `verify` can compute the scores again from the evidence bundle alone.
 
-        It cannot if the settings refer to secrets, because a bundle holds none.
+        It cannot if the class sets `recomputable` to False, as those that call a model or the user's code do, or if the
+        settings refer to secrets, which a bundle never holds.
         """
         return self.recomputable and not has_marks(self)
 
     def stage(self, project: Project) -> Stage:
-        """Return the `Stage` that scores one output. Its call takes the arguments that `reads` returns."""
+        """Return a `Stage`: the function that scores one output, with the values that identify it in the cache.
+
+        The function takes the arguments that `reads` returns. By default it parses the first two and calls `score`.
+        """
         score = self.score
         return Stage(lambda output, expected, *_: score(loads(output), loads(expected)), self.parts())
 
     def expected(self, expected_json: str | None) -> str | None:
-        """Return the case's expected value for this criterion as JSON, or None if the case has none."""
+        """Return the part of a case's expected value that `expected_field` names, as JSON, or None if absent or blank.
+
+        Without `expected_field`, `expected_json` is returned unchanged.
+        """
         if expected_json is None or not self.expected_field:
             return expected_json
         value, text = _field(expected_json, self.expected_field)
@@ -254,8 +280,8 @@ class Evaluator(Weighting):
     def reads(self, output: str, expected: str | None, input_json: str | None, stages: str | None) -> Args | None:
         """Return the arguments with which one output is scored, or None if the output lacks the evaluator's `field`.
 
-        They are the output, the expected value, the input and a `rag` system's documents, each as JSON. A score depends
-        on nothing else.
+        They are the output (or its `field`), the expected value, the input and a `rag` system's documents. Each is JSON
+        text, and "null" if it is missing. The score is cached under these arguments, so it must depend on no others.
         """
         if self.field:
             value, output = _field(output, self.field)
@@ -264,9 +290,10 @@ class Evaluator(Weighting):
         return output, expected or "null", input_json or "null", stages or "null"
 
     def with_further(self, job: Args, further: dict[str, str]) -> Args:
-        """Add further values of a case, such as its transcript or metadata, to the arguments that `reads` returned.
+        """Return `job`, the arguments that `reads` returned, with the values of `further` appended.
 
-        `further` holds each value as JSON under its name.
+        `further` maps the name of each additional value that the evaluator needs, such as "transcript" or "metadata",
+        to that value as JSON.
         """
         return *job, *further.values()
 

@@ -32,14 +32,17 @@ _NO_PROJECT = Project(Path(os.devnull))
 
 
 class _Check(NamedTuple):
-    """One check of a case: its evaluator, the value that it compares with as JSON, and its scoring function."""
+    """One check of a case: its evaluator, its expected value as JSON (None if it needs none) and its scoring call."""
 
     evaluator: Evaluator
     value: str | None
     call: Callable[..., Answer]
 
     def job(self, output: str, transcript: tuple[str, ...]) -> Args | None:
-        """Return the arguments with which this check scores an output, or None if the output lacks its `field`."""
+        """Return the arguments with which this check scores an output, or None if the output lacks the check's `field`.
+
+        `transcript` is empty or holds the transcript's JSON. It is appended only if the check searches earlier replies.
+        """
         job = self.evaluator.reads(output, self.value, None, None)
         return job and (*job, *(transcript if self.evaluator.parts_read else ()))
 
@@ -54,10 +57,11 @@ class _Check(NamedTuple):
 
 
 def _check(name: str, settings: Any, replies: str | None) -> _Check:
-    """Build one check from the settings that a case gives for it.
+    """Build the check called `name` from the settings that a case gives for it.
 
-    If they cannot be used, raise ValueError with a phrase that completes a sentence about the check, such as "has the
-    unknown type 'x'".
+    `replies` is "all" or "recorded" if a check that forbids a text is to search earlier replies too, and else None. If
+    the settings cannot be used, raise ValueError with a phrase that completes a sentence about the check, such as "has
+    the unknown type 'x'".
     """
     if not isinstance(settings, dict) or not isinstance(settings.get("type"), str):
         raise ValueError('is not an object with a `type`, such as {"type": "contains", "value": "refund"}')

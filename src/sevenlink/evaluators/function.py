@@ -100,9 +100,10 @@ def parameters_of(function: Callable[..., Any]) -> Parameters:
 
 
 def _suggests_another_part(name: str, part: str) -> bool:
-    """Return whether a parameter's name suggests another value than `part`, which it would get by its position.
+    """Return whether a parameter's name suggests that it wants a different value from the one its position gives it.
 
-    For example, a first parameter named `prediction` suggests the output, but would get the input.
+    `part` names the value for that position: "input", "output" or "expected". For example, a first parameter named
+    `prediction` suggests the output, but would get the input. A name that suggests nothing gives False.
     """
     words = set(re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower().split("_"))
     suggested = {other for other, names in _SUGGESTED_BY.items() if words & set(names.split())}
@@ -139,9 +140,11 @@ class RunsCode(Evaluator):
     def code_stage(
         self, project: Project, call: Callable[..., Answer], code: Code, parts: dict[str, Any], config: Any = None
     ) -> Stage:
-        """Return a `Stage` that makes `call`, which runs the user's `code`.
+        """Return a `Stage` that runs `call`, with this evaluator's timeout and conditions for reusing cached scores.
 
-        The stage's fingerprint is made of that code, the declared dependencies and the named values in `parts`.
+        `code` describes the user's code that `call` runs. The stage's fingerprint is made of that code, `depends_on`
+        and the named values in `parts`. Secrets in `config` count only by their digest. Raise ConfigError if a pattern
+        in `inputs.files` matches no file.
         """
         # This refuses a file pattern that matches nothing.
         project.matching(f"{self.criterion}'s inputs.files", self.inputs.files or ())
@@ -242,13 +245,17 @@ class FunctionEvaluator(RunsCode):
             parts |= reference_digests(self.config)
         if self.lower_is_better:  # it decides the score of a failed assertion
             parts["worst score"] = "highest"
-        # Format 1 gave these parameters other values. The mark keeps its scores from being reused for them alone.
+        # Stores of format 1 hold scores for which such functions got other arguments. This entry prevents their reuse.
         if set(parameters.names) - set(IN_ORDER) or parameters.defaults.get("expected") is not None:
             parts["parameters"] = list(parameters.names)
         return parts
 
     def _answer(self, returned: Any) -> Answer:
-        """Turn what the function returned into an answer. Raise CallError if it is not a valid score."""
+        """Turn what the function returned, a score or a pair of score and reason, into an `Answer`.
+
+        The reason is shortened and its secrets are removed. Raise CallError unless the score is True, False or a finite
+        number, within `range` if that is set.
+        """
         value, why = returned if isinstance(returned, tuple) and len(returned) == 2 else (returned, None)
         value = value.item() if getattr(value, "shape", None) == () else value  # a NumPy scalar
         reason = storable(clip(redact(str(why)), 1000)) if why else None
@@ -306,7 +313,10 @@ class InstalledEvaluator(FunctionEvaluator):
     """Filled in for a run: the package's name and version. By it a bundle is read where the package is absent."""
 
     def _entry_point(self) -> tuple[str, str]:
-        """Return the function's `module:name`, and the name and version of the one package that offers it."""
+        """Return the scoring function's `module:name`, and its package's name and version as one string.
+
+        Raise ConfigError unless exactly one installed package offers this evaluator type.
+        """
         found = {
             (f"{each.module}:{each.attr or ''}", f"{each.dist.name} {each.dist.version}" if each.dist else "unknown")
             for each in entry_points().select(name=self.type)

@@ -57,10 +57,11 @@ class Unclear(Exception):
 
 
 def conclusion(reply: str, material: str) -> str:
-    """Return a judge's reply without the reasoning in its <think> block.
+    """Return a judge's reply without the reasoning in its <think> block. A reply that is one JSON object is kept whole.
 
-    Some chat templates put the opening tag in the prompt, so the reply may lack it. `material` is the text that was
-    judged. If it holds such a tag, a tag in the reply may only be a quotation.
+    Some chat templates put the opening tag in the prompt, so a closing tag alone also ends the reasoning. `material` is
+    the text that was judged. If it holds a closing tag itself, the judge may be quoting that, so the tag is trusted
+    only if the reply starts with an opening tag and has one closing tag. Text after an unclosed opening tag is dropped.
     """
     if _is_json(reply):  # a tag in it is being quoted
         return reply.strip()
@@ -71,7 +72,10 @@ def conclusion(reply: str, material: str) -> str:
 
 
 def in_words(text: str, pass_pattern: str, fail_pattern: str) -> bool:
-    """Return whether a judge's plain-text reply means a pass. Raise Unclear unless exactly one pattern matches it."""
+    """Return True if a judge's plain-text reply matches `pass_pattern`, and False if it matches `fail_pattern`.
+
+    Raise Unclear if it matches both or neither.
+    """
     passes, fails = (bool(re.search(pattern, text)) for pattern in (pass_pattern, fail_pattern))
     if passes == fails:
         raise Unclear(f"it matches {'both pass_pattern and' if passes else 'neither pass_pattern nor'} fail_pattern")
@@ -79,11 +83,11 @@ def in_words(text: str, pass_pattern: str, fail_pattern: str) -> bool:
 
 
 def in_json(text: str, key: str, material: str) -> tuple[Any, Any]:
-    """Find the JSON object in a judge's reply, and return the verdict under `key` and the reason.
+    """Find the JSON object in a judge's reply, and return its values for `key` (the verdict) and "reason" (or None).
 
-    The object may stand in prose or a code fence. Only a key at its top level is a verdict, and not one in a list of
-    sub-checks. Raise Unclear if verdicts disagree, if there is none, or if it may be quoted from `material`, the text
-    that was judged.
+    The object may stand in prose or a code fence. Keys of nested objects are ignored. Raise Unclear if there is no
+    verdict or there are two that disagree. Also raise it if the reply has other text around the object and the same
+    verdict appears in `material`, the text that was judged, since the judge may only be quoting it.
     """
     # Counted in the raw text, so that a repeated key, or one in an object that is broken, is a second verdict too.
     verdict = re.compile(rf'"{key}"\s*:\s*"?([\w.+-]+)')
@@ -102,7 +106,7 @@ def in_json(text: str, key: str, material: str) -> tuple[Any, Any]:
 
 
 def _top_level(text: str) -> tuple[str, list[int]]:
-    """Return a reply without the objects that are nested in others, and the places where its outer objects start."""
+    """Return `text` with nested JSON objects cut out, and the offsets in the original at which outer objects start."""
     kept, starts, depth, at = list[str](), list[int](), 0, 0
     while True:
         token = (_IN_OBJECT if depth else _OBJECT_START).search(text, at)
@@ -183,7 +187,7 @@ class Judge(Evaluator, Endpoint):
 
     def parts(self) -> dict[str, Any]:
         parts = without_settings(super().parts(), (*NOT_ANSWERING, "timeout_s", "max_age", "inputs"))
-        # Earlier releases sent a template as it stood. The mark keeps those judgments from being reused.
+        # Earlier releases sent a template without filling it in. This entry keeps those judgments from being reused.
         return parts | ({"rubric is a template": True} if rubrics.is_template(self.rubric) else {})
 
     def stage(self, project: Project) -> Stage:
@@ -230,10 +234,10 @@ class Judge(Evaluator, Endpoint):
         return rubrics.filler(self.criterion, self.rubric, self.variables)(self._case(args)).strip()
 
     def _messages(self, args: Args, mark: str, again: bool) -> list[Json]:
-        """Build the system message and the user message that ask the judge to grade one output.
+        """Build the system message, which holds the rubric, and the user message, which holds the values to be judged.
 
-        Each value to be judged stands between tags that include `mark`, a digest of those values, so that a value
-        cannot close its own tag. With `again`, the prompt repeats how to reply.
+        Each value stands between tags that include `mark`, a digest of those values, so that a value cannot close its
+        own tag. `again` is true for the retry after a reply without a verdict, and adds a reminder of how to reply.
         """
         parts = [f"<{name}-{mark}>\n{as_text(value)}\n</{name}-{mark}>" for name, value in self._material(args).items()]
         if again:
@@ -384,7 +388,10 @@ class RubricJudge(WithRubric):
         return gathered(job, None if self.show == "output" else self.show, further)
 
     def _further(self, args: Args) -> dict[str, Any]:
-        """Unpack the last of a judge's arguments, and return the transcript, passages and metadata in it by name."""
+        """Return the judge's fourth argument as a dict, with any of the keys "transcript", "passages" and "metadata".
+
+        An argument that is not already such a dict is put under the key that the `show` setting names.
+        """
         fourth = loads(args[3])
         return fourth if isinstance(fourth, dict) else {self.show: fourth}
 
@@ -419,9 +426,11 @@ class GroundednessJudge(Judge):
         return rubrics.GROUNDED
 
     def reads(self, output: str, expected: str | None, input_json: str | None, stages: str | None) -> Args | None:
-        """Return the judge's arguments: the output, null for the expected value, the input and the context.
+        """Return the judge's arguments as JSON: the output, null for the expected value, the input and the context.
 
-        The other documents that were retrieved are left out, so that a change in them needs no new judgment.
+        The context is the passages that the output was based on, joined into one text. Other retrieved documents are
+        left out, so that a change in them needs no new judgment. Return None if the output lacks the evaluator's
+        `field`.
         """
         return super().reads(output, None, input_json, _context(self.context_field, output, input_json, stages))
 
@@ -431,6 +440,9 @@ class GroundednessJudge(Judge):
 
 
 def _context(field: str | None, output: str, input_json: str | None, stages: str | None) -> str | None:
-    """Join a case's passages into one text and return it as JSON. Return None if no passages are found."""
+    """Join the passages that `find_passages` finds into one text, and return it as JSON, or None if it finds none.
+
+    A passage that has a document id starts with that id in brackets.
+    """
     found = find_passages(field, output, input_json, stages)
     return None if found is None else dumps("\n\n".join(passage_text(each, with_id=True) for each in found))

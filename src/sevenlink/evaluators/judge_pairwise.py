@@ -53,15 +53,17 @@ class PairwiseJudge(WithRubric):
     def reads(self, output: str, expected: str | None, input_json: str | None, stages: str | None) -> Args | None:
         """Return the judge's arguments: this run's output, the expected value, the input and the baseline's output.
 
-        The baseline's output arrives in `stages`. It becomes null if it lacks the evaluator's `field`.
+        The parameter `stages` holds the baseline's output here. Both outputs are narrowed to the evaluator's `field`.
+        If the baseline's output lacks that field it becomes null, and if this run's lacks it the result is None.
         """
         theirs = super().reads(stages or "null", None, None, None)
         return super().reads(output, expected, input_json, theirs[0] if theirs else None)
 
     def stage(self, project: Project) -> Stage:
-        """Return a stage whose call asks the judge twice, once in each order.
+        """Return a stage whose call asks the judge twice, once in each order, and averages this run's two scores.
 
-        If only the second request fails, a retry does not repeat the first.
+        If only the second request fails, a retry does not repeat the first. As a call makes two requests, the stage has
+        half the rate limit and twice the timeout.
         """
         one_order, answered = super().stage(project), dict[str, Answer]()
 
@@ -109,7 +111,7 @@ class PairwiseJudge(WithRubric):
 
 
 def _tokens(first: Answer, more: tuple[int | None, int | None]) -> tuple[int | None, int | None]:
-    """Add the input and output tokens of a second request to those of the first answer."""
+    """Return the input and output token counts of `first` plus those in `more`. A sum is None if both terms are."""
 
     def add(a: int | None, b: int | None) -> int | None:
         return None if a is None and b is None else (a or 0) + (b or 0)

@@ -122,7 +122,10 @@ _NUMBER_AFTER = lazy_pattern(r"(?<=\d)(?:[.,/]?\d)++")
 
 
 class Number(NamedTuple):
-    """A number that was found in a text, with how it was written and what stands around it."""
+    """A number that was found in a text: its exact value, how it was written, and whether it stands alone or in a list.
+
+    `value` is None for something that is not one plain number, such as a time, a range or a formula.
+    """
 
     value: Fraction | None  # None for what is not one plain number, such as 3:45, 2-3 or √2
     text: str
@@ -131,9 +134,11 @@ class Number(NamedTuple):
 
 
 def last_number(text: str, *, decimal_comma: bool = False) -> Number | None:
-    """Return the last number in a text, or None if there is none.
+    """Return the last number in a text, or None if there is none. Citations such as [3] are skipped.
 
-    A number is read whole or not at all: 3/4 is never read as 4, nor √2 as 2.
+    A number is read whole, with its sign and any word such as "million": 3/4 is never read as 4. If it is part of a
+    formula, a range or a choice (√2, "3 to 5", "3 or 5"), the result's `value` is None. With `decimal_comma`, 1,200 is
+    read as 1.2.
     """
     if len(text) < 20 and text.isdecimal():  # the commonest case, which needs none of the patterns
         return Number(Fraction(int(text)), text, is_alone=True)
@@ -168,10 +173,10 @@ def last_number(text: str, *, decimal_comma: bool = False) -> Number | None:
 
 
 def is_not_the_answer(text: str, last: Number, *, decimal_comma: bool) -> bool:
-    """Return whether the last number in a text seems not to be the text's answer.
+    """Return whether `last`, the last number in a text, seems not to be the text's answer.
 
-    That is so if the text denies it ("not 5"), mentions it in passing ("see step 5"), or states another number as the
-    answer.
+    That is so if the text denies it ("not 5"), mentions it in passing after a different number ("7, see step 5"), or
+    states a different number as the answer.
     """
     text = _CITATIONS.sub(_drop_citation, _normalised(text[-_LONGEST:]))
     start = max((each.start() for each in _CANDIDATE.finditer(text) if each["number"]), default=0)
@@ -192,9 +197,10 @@ def _drop_citation(cited: re.Match[str]) -> str:
 
 
 def _has_alternative(value: Fraction, before: str, after: str, decimal_comma: bool) -> bool:
-    """Return whether the text offers a different number as an alternative, as in "3 or 5".
+    """Return whether `value` is offered as an alternative to a different number before it, as the 5 in "3 or 5" is.
 
-    One amount said in two ways does not count: "1/2 or 0.5", "0.5 or 50%", "120 minutes or 2 hours".
+    `before` and `after` are the text on each side of the number. One amount said in two ways does not count: "1/2 or
+    0.5", "0.5 or 50%". Nor do numbers with different units, as in "120 minutes or 2 hours".
     """
     if not (choice := _OR.search(before)):
         return False
@@ -206,7 +212,7 @@ def _has_alternative(value: Fraction, before: str, after: str, decimal_comma: bo
     return first is not None and first.value != value * percent
 
 
-@lru_cache(maxsize=2)  # a score asks twice
+@lru_cache(maxsize=2)  # scoring normalises the same text twice
 def _normalised(text: str) -> str:
     """Rewrite the many ways to write numbers, in Unicode, LaTeX and words, into the few that the parser reads."""
     if not text.isascii():
@@ -236,7 +242,10 @@ def _is_argument(before: str) -> bool:
 
 
 def _value(text: str, after: str, decimal_comma: bool) -> Fraction:
-    """Return the value of a numeral, power or fraction. Raise ValueError or ArithmeticError if it is not one number."""
+    """Return the value of a numeral, power or fraction. Raise ValueError or ArithmeticError if it is not one number.
+
+    `after` is the text that follows, which must close the bracket of an exponent such as that in 2^(3).
+    """
     if len(text) > _LONGEST:
         raise ValueError(text)
     if _PLAIN.fullmatch(text):
@@ -255,9 +264,10 @@ def _value(text: str, after: str, decimal_comma: bool) -> Fraction:
 
 
 def _numeral(text: str, decimal_comma: bool) -> Fraction:
-    """Parse digits with separators, reading commas and points as `decimal_comma` says.
+    """Return the value of digits with separators, and perhaps a minus sign and an exponent, such as -1,200.5e3.
 
-    If that reading is impossible, the other is used: 1,5 can only mean 1.5.
+    The decimal mark is a comma with `decimal_comma`, and otherwise a point. If that reading is impossible, the other is
+    used: 1,5 can only mean 1.5. Raise ValueError if neither works or the exponent is too large.
     """
     digits, _, exponent = text.lower().removeprefix("-").partition("e")
     digits = digits.removesuffix(".")
@@ -272,9 +282,11 @@ def _numeral(text: str, decimal_comma: bool) -> Fraction:
 
 
 def _scale(before: str, after: str) -> tuple[int, str]:
-    """Read a word such as "million" after a number. Return the factor that it stands for, and the word as written.
+    """Return the factor that words such as "million" after a number stand for, and those words as written.
 
-    `before` and `after` are the text around the number. "5m" is five million only after a currency sign.
+    `before` and `after` are the text around the number. The result is (1, "") if there is no such word. The letters K,
+    m, M and B are factors only after a currency sign, as in $5m. Without one, "5m" and "5 K" are taken for units, and
+    "5K", "5M" and "5B" raise ValueError as ambiguous.
     """
     factor, position = 1, 0
     while found := _SCALE.match(after, position):
@@ -289,9 +301,10 @@ def _scale(before: str, after: str) -> tuple[int, str]:
 
 
 def _captured(match: re.Match[str]) -> str:
-    """Return the text that a match captured, extended to a whole number if the match starts or ends inside one.
+    """Return the first group that a match captured, or the whole match if there is none, without cutting a number.
 
-    Otherwise a pattern that captures only digits would read -5.5 as 5.
+    If the match starts or ends inside a number, the text is extended to all of that number. Otherwise a pattern that
+    captures only digits would read -5.5 as 5.
     """
     group = next((place for place, text in enumerate(match.groups(), 1) if text is not None), 0)
     (start, end), text = match.span(group), match.string
@@ -317,7 +330,11 @@ class NumericMatch(Comparing):
     """Read 1.200,5 as twelve hundred and a half."""
 
     def _number(self, value: Any, *, bare: bool = False) -> Number | None:
-        """Return the last number in a value. With `bare`, a lone number counts even if `pattern` does not match."""
+        """Return the last number in a text, list or object, or None if there is none. A number is returned as it is.
+
+        If `pattern` is set, only its last match is searched. If it does not match, the result is None, unless `bare` is
+        true and the value is just a number with no words beside it.
+        """
         if isinstance(value, int | float) and not isinstance(value, bool):
             return Number(Fraction(str(value)), str(value))
         text = values_as_text(value)

@@ -54,11 +54,11 @@ class Uncalled(NamedTuple):
 def jobs(
     evaluator: Evaluator, records: Records, outcomes: bytearray, *, absent_as_null: bool = False
 ) -> Iterator[Args | None]:
-    """Yield the evaluator's arguments for each observation (one replicate of one case), or None if it is skipped.
+    """Yield the evaluator's arguments for each observation (one replicate of one case), or None if it is not scored.
 
-    A code for what happens to each observation, such as CALLED or EXCLUDED, is appended to `outcomes`. With
-    `absent_as_null`, an output that lacks the evaluator's field still gets the code ABSENT, but its arguments are
-    yielded as if the field were null.
+    For each observation, a code that says whether it is scored or why not, such as CALLED or EXCLUDED, is appended to
+    `outcomes`. With `absent_as_null`, an output that lacks the evaluator's field still gets the code ABSENT, but its
+    arguments are yielded as if the field were null.
     """
     size, reads = len(records["observe"]), {"output", "expected", *evaluator.parts_read}
     replicates = size // max(len(records["cases"]), 1)
@@ -110,9 +110,10 @@ def jobs(
 
 
 def gathered(job: Args, fourth: str | None, further: dict[str, str]) -> Args:
-    """Pack an evaluator's arguments into four: the first three of `job`, and a JSON object with the `further` values.
+    """Return four arguments: the first three of `job`, and one JSON object that holds the `further` values by name.
 
-    If `fourth` is given, the object also holds the job's fourth argument under that name.
+    The values in `further` are JSON text already. If `fourth` is a name, the object also holds the job's fourth
+    argument under that name. If it is None, that argument is dropped.
     """
     parts = ({fourth: job[3]} if fourth else {}) | further
     return *job[:3], "{" + ",".join(f'"{name}":{text}' for name, text in parts.items()) + "}"
@@ -144,11 +145,11 @@ def required_passages(passages: Any, field: str | None) -> Any:
 
 
 def _partial_transcripts(evaluator: Evaluator, records: Records) -> list[str | None]:
-    """Return a list that shows which observations have an incomplete transcript.
+    """Return a list with an item for each observation, which is None if its transcript is complete.
 
-    An item is None if the transcript is complete, and otherwise its messages as JSON, or "" if there are none. The list
-    is empty if the evaluator needs no transcript, or all are complete. For an evaluator of tool calls, a transcript is
-    complete only if it shows the tool calls too.
+    For an incomplete transcript, the item is its messages as JSON, or "" if there are none. The list is empty if the
+    evaluator needs no transcript, or all are complete. For an evaluator of tool calls, complete means that every tool
+    call is shown, and for the others that every turn is.
     """
     if not evaluator.needs_transcript:
         return []
@@ -163,7 +164,10 @@ def _partial_transcripts(evaluator: Evaluator, records: Records) -> list[str | N
 
 
 def _is_unscorable(evaluator: Evaluator, partial: str | None, expected: str | None) -> bool:
-    """Return whether a transcript cannot be scored, because it is incomplete and does not already show a failure."""
+    """Return whether a transcript cannot be scored, because it is incomplete and does not already show a failure.
+
+    `partial` is None for a complete transcript, "" for a missing one, and otherwise the incomplete one as JSON.
+    """
     return partial is not None and not (partial and evaluator.surely_fails(partial, expected))
 
 
@@ -173,10 +177,11 @@ def eligible(outcomes: bytearray) -> int:
 
 
 def uncalled(evaluator: Evaluator, outcome: int, error_kind: str | None = None, error: str | None = None) -> Uncalled:
-    """Return the status, score and reason to record for an output that was not passed to the evaluator.
+    """Return the status, score and reason to record for an observation that was not passed to the evaluator.
 
-    `outcome` is the code that says why, such as EXCLUDED. `error_kind` and `error` describe the system's error, if
-    there was one.
+    `outcome` is the code that says why, such as EXCLUDED. Most outcomes are recorded as missing or excluded, with no
+    score. An output that is identical to the baseline's scores 0.5, and one that lacks the evaluator's `field` gets the
+    worst score. `error_kind` and `error` describe the system's error, if there was one.
     """
     if outcome == UNOBSERVED:
         return Uncalled("missing", None, None, f"system_{error_kind}", error)

@@ -33,12 +33,12 @@ _LOOKS_AROUND = re.compile(r"\$|\\[ZzB]|\(\?<?[=!]")
 
 
 def plain_marks(text: str) -> str:
-    """Return the text with straight quotes, plain hyphens, spaces and letters, and no invisible characters."""
+    """Replace curly quotes and dashes by their ASCII forms, remove invisible characters, and normalise to NFKC."""
     return text if text.isascii() else unicodedata.normalize("NFKC", text.translate(_PLAIN))
 
 
 def without_emphasis(text: str) -> str:
-    """Return the text without the marks with which Markdown emphasises words."""
+    """Return the text without Markdown's emphasis marks: asterisks, backticks, and underscores at a word's edge."""
     return _EMPHASIS.sub("", text) if "*" in text or "`" in text or "_" in text else text
 
 
@@ -55,7 +55,7 @@ def is_typeset_within(wanted: str, text: str) -> bool:
 
 
 def plain_pattern(pattern: str) -> str | None:
-    """Return a regular expression with its curly apostrophes made straight, to search text that was treated alike.
+    """Return a regular expression with the curly apostrophes in its words made straight, to match `plain_marks` text.
 
     The result is None if the pattern holds no word, since it may then be about the punctuation itself.
     """
@@ -109,9 +109,9 @@ class Searching(Evaluator):
         return None
 
     def _looser(self) -> Iterator[tuple[str, Self]]:
-        """Yield pairs of a line of advice and a less strict copy of this evaluator, such as one that ignores case.
+        """Yield pairs of advice for the user and a copy of this evaluator that finds more, as by ignoring case.
 
-        They serve to warn when an output nearly contains the forbidden text.
+        If a copy finds the forbidden text in an output and this evaluator does not, `doubt` reports that copy's advice.
         """
         if "ignore_case" not in self.model_fields_set:
             advice = "The letter case differs: state `ignore_case`."
@@ -127,15 +127,19 @@ class Searching(Evaluator):
         return Stage(self._score_replies, self.parts()) if self.parts_read else super().stage(project)
 
     def _score_replies(self, *job: str) -> Answer:
-        """Search the output and each of the assistant's replies in the transcript, and return the case's answer.
+        """Score the output and each of the assistant's replies in the transcript, and return one `Answer` for the case.
 
-        That is the answer for the first one in which the text is found, or else the answer for the output.
+        That is the result for the first of them in which the searched text is found or, if it is found in none, the
+        result for the output. `job` holds the evaluator's arguments as JSON, with the transcript last.
         """
         answers = [self.score(each, loads(job[1])) for each in self._texts(*job)]
         return next((each for each in answers if each.passed != self.negate), answers[0])
 
     def _replies(self, transcript: list[dict[str, Any]]) -> Iterator[Any]:
-        """Yield the `field` of each of the assistant's replies, or the whole reply if it lacks that field."""
+        """Yield each non-empty reply of the assistant, parsed if it is a JSON object or list.
+
+        If the evaluator has a `field` and the reply holds it, only that field is yielded.
+        """
         for message in transcript:
             if message["role"] == "assistant" and message["content"]:
                 parsed = json_within(message["content"])

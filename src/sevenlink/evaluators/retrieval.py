@@ -28,9 +28,10 @@ def _ids(value: Any, setting: str) -> list[str]:
 
 
 def _not_understood(labels: Any) -> str | None:
-    """Return a message if a case's list of relevant documents holds something that would be ignored, or else None.
+    """Return a message if a case's relevant documents are written in a way that would be misread, or else None.
 
-    Examples are the keys `relevance` and `chunk_id`, which `grades` does not read.
+    It reports an object written as text, a grade without a document, a key that `grades` does not read (such as
+    `relevance`), and a document with two different grades.
     """
     if isinstance(labels, str) and labels.lstrip().startswith("{"):
         return 'is an object written as text; in a cell, write a list such as [{"doc_id": "d1", "grade": 2}],'
@@ -165,7 +166,11 @@ class CitationValidity(Evaluator):
         return False
 
     def reads(self, output: str, expected: str | None, input_json: str | None, stages: str | None) -> Args | None:
-        """Return the citations and, in place of an expected value, the documents of the context."""
+        """Return two JSON arguments: the output (or its `field`), and {"context": documents}, or {} without a context.
+
+        The documents come from the output's `context_field` or, without that setting, from a `rag` system's `stages`.
+        Return None if the output lacks the evaluator's `field`.
+        """
         whole = loads(output)
         if (cited := lookup(whole, self.field)) is ABSENT:
             return None
@@ -198,9 +203,10 @@ def _cited(output: Any, known: set[str], pattern: str | None) -> list[str]:
 
 
 def _bracketed(text: str, known: set[str]) -> Iterator[str]:
-    """Yield the ids that a text cites in brackets.
+    """Yield the document ids that a text cites in brackets, such as [d1] or [d2, d3], outside code and checkboxes.
 
-    An index such as a[0], or the text of a link, counts only if it looks like the ids in the context.
+    `known` holds the ids in the context. Brackets that may be an index, as in a[0], or a link, as in [text](url), count
+    only if their content has the same mix of letters, digits and spaces as one of those ids.
     """
     forms = set(map(_form, known))
     for before, brackets, after in _BRACKETS.findall(_NO_PROSE.sub(" ", text)):

@@ -64,7 +64,11 @@ def reads_metadata(rubric: str) -> bool:
 
 @lru_cache(maxsize=64)
 def filler(criterion: str, rubric: str, variables: tuple[str, ...]) -> Callable[[Mapping[str, Any]], str]:
-    """Return a function that fills the rubric in for a case. Raise ConfigError if the template is wrong."""
+    """Return a function that renders the rubric, a Jinja template, with a case's values. Plain text is left as it is.
+
+    `variables` names the values that the template may use. Raise ConfigError, naming `criterion`, if the template is
+    invalid.
+    """
     if not is_template(rubric):
         return lambda _: rubric
     from sevenlink.calls.templates import compile_template  # Jinja takes time to import
@@ -74,9 +78,9 @@ def filler(criterion: str, rubric: str, variables: tuple[str, ...]) -> Callable[
 
 
 def _without_blanks(value: Any) -> Any:
-    """Return a dict without its empty values, at any depth, so that a template that uses one raises an error.
+    """Return a dict without its null and blank values, in nested dicts too. Return any other value unchanged.
 
-    A rubric with an empty value filled in could pass any output.
+    A template that uses a removed value then raises an error, whereas a rubric with a gap in it could pass any output.
     """
     if not isinstance(value, dict):
         return value

@@ -55,7 +55,11 @@ ANNOTATIONS = {"int32", "int64", "float", "double", "byte", "binary", "password"
 
 
 def validator_of(schema: Any) -> Any:
-    """Check a schema and return a validator for the draft that it names."""
+    """Return a validator for a JSON Schema, in the draft that its `$schema` names or else in draft 2020-12.
+
+    Raise ValueError if the schema is invalid, has a keyword that would be ignored by mistake, or has a `$ref` that is
+    circular or cannot be resolved within the schema.
+    """
     named = schema.get("$schema") if isinstance(schema, dict) else None
     found = re.fullmatch(r"https?://json-schema\.org/(?:(.+)/)?schema#?", str(named))
     draft = "" if named is None else (found[1] or "") if found else "unknown"
@@ -80,7 +84,7 @@ def validator_of(schema: Any) -> Any:
 
 
 def formats_in(schema: Any) -> set[str]:
-    """Return every value of `format` in a schema that is known to be valid."""
+    """Return the values of every `format` keyword in a schema and its subschemas. The schema must be valid."""
     parts = _parts(schema, type(validator_of(schema)))
     return {part["format"] for part in parts if isinstance(part.get("format"), str)}
 
@@ -113,9 +117,9 @@ def _parts(schema: Any, dialect: Any) -> Iterator[dict[str, Any]]:
 
 
 def _check_keywords(part: dict[str, Any], dialect: Any) -> None:
-    """Refuse a keyword that is misspelt or from another draft.
+    """Raise ValueError if a key of the subschema `part` looks like a misspelt keyword, or belongs to another draft.
 
-    JSON Schema ignores unknown keywords, so every output would pass.
+    JSON Schema ignores unknown keywords, so the check that was meant would never be made.
     """
     for key in part:
         if key in dialect.VALIDATORS or _is_auxiliary(key):
@@ -127,9 +131,10 @@ def _check_keywords(part: dict[str, Any], dialect: Any) -> None:
 
 
 def asks_for_text(schema: Any, root: Any = None, depth: int = 0) -> bool:
-    """Return whether a schema explicitly asks for a string.
+    """Return whether a schema, or a branch or `$ref` of it, explicitly allows a string, as by `type` or `pattern`.
 
-    A schema such as {required: [a]}, which merely does not forbid a string, does not count.
+    A schema such as {required: [a]}, which merely does not forbid a string, does not count. `root` and `depth` serve
+    the recursion.
     """
     if not isinstance(schema, dict) or depth > 8:
         return False

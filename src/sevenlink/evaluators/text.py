@@ -73,7 +73,10 @@ _UNEXPANDED = lazy_pattern(r"\$[A-Z_][A-Z_\d]*|\{\{ *(input|config|expected|meta
 
 
 def _normalised(text: str) -> str:
-    """Normalise Unicode forms and white space, without changing what a number means."""
+    """Normalise a text to NFKC, unify its dashes, drop Arabic vowel marks and collapse its white space.
+
+    Numbers keep their meaning: 10² becomes 10^2, where NFKC alone would give 102.
+    """
     if not text.isascii():
         text = _OWN_NUMBER.sub(r" \g<0> ", _LOWERED.sub("_", _RAISED.sub("^", text)))
         text = _ARABIC_MARKS.sub("", unicodedata.normalize("NFKC", text)).translate(_SAME_MARK)
@@ -89,11 +92,12 @@ def _drop_article(found: re.Match[str]) -> str:
     return "" if found[0] == "a " or _SENTENCE_START.search(before) else found[0]
 
 
-@lru_cache(maxsize=4)  # a score may ask twice for each side
+@lru_cache(maxsize=4)  # scoring may split the output and the reference twice each
 def words(text: str) -> list[str]:
-    """Split a text into lower-case words, dropping the punctuation that changes no meaning.
+    """Split a text into lower-case words, without punctuation except where it has meaning, as in -5, 1/2 or C#.
 
-    A text that is only punctuation keeps it.
+    Numbers lose their thousands separators. In scripts without spaces, each character is a word. A text that is only
+    punctuation keeps it.
     """
     folded = _normalised(text).casefold()
     if _DIGIT.search(folded):
@@ -106,7 +110,7 @@ def words(text: str) -> list[str]:
 
 
 def _without_punctuation(text: str) -> str:
-    """Return a text without the punctuation that changes no meaning."""
+    """Return a text without its punctuation, except for marks that have meaning, as in -5, 1.5, 50%, C# or [1,2]."""
     marks = [found.start() for found in _MARK.finditer(text) if unicodedata.category(found[0])[0] == "P"]
     if not marks:
         return text
@@ -128,7 +132,7 @@ def squad_tokens(text: str) -> list[str]:
 
 
 def _shared(one: list[str], other: list[str]) -> int:
-    """Count the words that two lists share, each as often as both have it."""
+    """Count the words that two lists share. A repeated word counts as often as it occurs in the list with fewer."""
     distinct = set(one)
     if len(distinct) == len(one):
         return len(distinct.intersection(other))

@@ -1,4 +1,4 @@
-"""The evaluators tool_calls, tool_order and forbidden_tools, which check the tool calls in an agent's transcript."""
+"""Defines the evaluators tool_calls, tool_order and forbidden_tools, which check the tool calls in a transcript."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -35,13 +35,14 @@ class ExpectedCall(NamedTuple):
 
 
 class AnyOf(tuple[Any, ...]):
-    """The values that an argument may have. ABSENT among them lets the call leave it out."""
+    """A tuple of the values that an expected argument may have. If it includes ABSENT, the argument is optional."""
 
 
 def expected_calls(given: Any) -> list[ExpectedCall]:
-    """Read a case's expected value as a list of calls.
+    """Parse a case's expected value, which is one tool call, a list of them or a table cell's text, into a list.
 
-    If that fails, the ValueError's message completes the sentence "the expected value ...".
+    Raise ValueError if it is malformed or lists too many calls. The message completes the sentence "the expected value
+    ...".
     """
     if isinstance(given, str):
         given = _from_cell(given)
@@ -52,7 +53,10 @@ def expected_calls(given: Any) -> list[ExpectedCall]:
 
 
 def _from_cell(text: str) -> Any:
-    """Read the text of a table's cell, which is either tools' names with separators between them, or JSON."""
+    """Parse a table cell that holds either tool names separated by commas, semicolons or bars, or JSON.
+
+    Raise ValueError if it is neither.
+    """
     if _NAMES.fullmatch(text.strip()):
         return [name for name in NAME_SEPARATOR.split(text) if name.strip()]
     try:
@@ -62,7 +66,11 @@ def _from_cell(text: str) -> Any:
 
 
 def _expected_call(given: Any) -> ExpectedCall:
-    """Read one expected call, which is a tool's name or an object with a name and perhaps arguments."""
+    """Parse one expected call. Raise ValueError if it is malformed.
+
+    It may be a tool's name, an object with a `name` and perhaps arguments (also nested under `function`, as OpenAI
+    writes it), or {tool: {argument: [allowed values]}}.
+    """
     if isinstance(given, str) and given.strip():
         return ExpectedCall(given.strip())
     if isinstance(given, dict) and isinstance(given.get("function"), dict):
@@ -86,9 +94,10 @@ def _lists_choices(value: Any) -> bool:
 
 
 def _choices(value: Any) -> Any:
-    """Read expected arguments in the form of the Berkeley Function Calling Leaderboard.
+    """Convert expected arguments from the form of the Berkeley Function Calling Leaderboard, at any depth.
 
-    Each key of an object lists the values that it may have. An empty string among them makes the key optional.
+    In that form, each key of an object lists the values that it may have. Each such list becomes an `AnyOf`, and an
+    empty string in it makes the key optional. Other values are kept.
     """
     if _lists_choices(value):
         return {
@@ -99,10 +108,10 @@ def _choices(value: Any) -> Any:
 
 
 def difference(expected: Any, actual: Any, *, allows_more: bool, path: str = "") -> str | None:
-    """Describe the first difference between two JSON values, or return None if they match.
+    """Describe the first difference between an expected and an actual JSON value, or return None if they match.
 
-    The number 1 equals 1.0 but not true, and the order of keys is ignored. With `allows_more`, objects in `actual` may
-    have extra keys.
+    The number 1 equals 1.0 but not true, the order of keys is ignored, and an `AnyOf` matches any of its values. With
+    `allows_more`, objects in `actual` may have extra keys. `path` is the position so far, for the message.
     """
     if isinstance(expected, AnyOf) and expected:
         differences = [difference(each, actual, allows_more=allows_more, path=path) for each in expected]
@@ -127,7 +136,7 @@ def _shown(value: Any) -> str:
 
 
 def _first_choices(value: Any) -> Any:
-    """Return an expected value as plain JSON, with the first of each set of allowed values."""
+    """Return expected arguments with each `AnyOf` replaced by its first value, so that a message can show them."""
     if isinstance(value, AnyOf) and value:
         return _first_choices(value[0])
     if isinstance(value, dict):
@@ -138,7 +147,7 @@ def _first_choices(value: Any) -> Any:
 def paired(
     expected: Sequence[ExpectedCall], calls: Sequence[ToolCall], meets: Callable[[ExpectedCall, ToolCall], bool]
 ) -> dict[int, int]:
-    """Match as many actual calls to expected calls as possible, one to one.
+    """Match as many actual calls to expected calls as possible, one to one, where `meets` says which pairs fit.
 
     The result maps the index of an actual call to the index of its expected call. Taking the first call that fits could
     use up the only call that fits a stricter expectation, so earlier pairs are reassigned where possible (Kuhn's
@@ -171,7 +180,7 @@ _ToolName = Annotated[Name, AfterValidator(_one_name)]
 
 
 def _fault(kind: str, name: str, reason: str) -> Answer:
-    """Return a failed answer whose reason code includes the tool's name, so that the diagnosis names the tool."""
+    """Return a failed answer whose reason code is `kind` and the tool's `name`, so that failures group by tool."""
     return failed(storable(f"{kind} {clip(name, 80)}"), reason)
 
 
@@ -191,9 +200,9 @@ def _matches_tool(called: str, named: str) -> bool:
 
 
 def _is_call_of(call: ToolCall, named: str) -> bool:
-    """Return whether a call matches a name loosely, as `_matches_tool` does.
+    """Return whether a call is of the tool `named`, ignoring letter case and namespaces, and with `*` as a wildcard.
 
-    A tool that the provider runs also matches the names that other providers give to the same tool.
+    A hosted tool, which the model's provider runs, also matches the names that other providers give to the same tool.
     """
     others = OTHER_NAMES.get(call.name, ()) if call.hosted else ()
     return _is_exactly(call, named) or any(_matches_tool(name, named) for name in (call.name, *others))
@@ -205,7 +214,7 @@ def _is_exactly(call: ToolCall, named: str) -> bool:
 
 
 def _words(name: str) -> str:
-    """Return the words of a name in lower case, with a space around each."""
+    """Return the words of a name in lower case, with a space around each, such as " issue refund " for issueRefund."""
     return f" {' '.join(re.findall('[a-z0-9]+', re.sub('(?<=[a-z])(?=[A-Z])', ' ', name).lower()))} "
 
 
@@ -232,14 +241,15 @@ class ToolEvaluator(Evaluator):
 
     @property
     def tools_named(self) -> tuple[str, ...]:
-        """The tools that the evaluator's settings name. They are checked, as a misspelt one would never be matched."""
+        """Return the tool names in the evaluator's settings, which `doubt` and `slip` check for misspellings."""
         return ()
 
     def doubt(self, jobs: Iterator[Args]) -> str | None:
-        """Return a doubt if a named tool is never called and its name looks like a mistake.
+        """Return a warning if a tool in the settings is never called and its name looks like a mistake, or else None.
 
-        It looks so if the agent was not offered the tool or, when the offered tools are unknown, if a tool with a
-        similar name was called. Raise ConfigError if a named tool was not offered and no named tool was called.
+        A name looks like a mistake if the agent was not offered that tool or, when the offered tools are unknown, if a
+        tool with a similar name was called. Raise ConfigError if a named tool was not offered and no named tool was
+        called.
         """
         uncalled, called, offered = _look_for_tools(self.tools_named, jobs)
         if offered is None:
@@ -256,7 +266,10 @@ class ToolEvaluator(Evaluator):
         return f"{self.criterion} names a tool that the agent was never offered." if absent else None
 
     def slip(self, jobs: Iterator[Args]) -> str | None:
-        """Return a warning that suggests a similar name for a named tool that was neither called nor offered."""
+        """Return a warning if a tool in the settings was neither called nor offered, but a similar one was called.
+
+        The warning suggests that name. Otherwise return None.
+        """
         uncalled, called, offered = _look_for_tools(self.tools_named, jobs)
         for name in uncalled:
             similar = _similar(name, called, self.tools_named)
@@ -266,7 +279,7 @@ class ToolEvaluator(Evaluator):
 
 
 class _ToolsFound(NamedTuple):
-    """What a run's transcripts show about the tools that an evaluator names."""
+    """The evaluator's tool names that were never called, the tools that were called, and those that the agent had."""
 
     uncalled: list[str]  # the names that no call matches
     called: set[ToolCall]
@@ -274,7 +287,10 @@ class _ToolsFound(NamedTuple):
 
 
 def _look_for_tools(named: tuple[str, ...], jobs: Iterator[Args]) -> _ToolsFound:
-    """Read transcripts until each named tool has been seen in a call, or until there are none left."""
+    """Return which of the `named` tools are never called in the jobs' transcripts, and the tools called and offered.
+
+    Reading stops as soon as every named tool has been seen in a call.
+    """
     uncalled, called, offered = sorted(named), set[tuple[str, bool]](), set[str]()
     while uncalled and (job := next(jobs, None)):
         transcript = loads(job[4])
@@ -349,7 +365,7 @@ class ToolCalls(ToolEvaluator):
         def score(*job: str) -> Answer:
             transcript, expected = loads(job[4]), loads(job[1])
             answer = self.score(calls := tool_calls(transcript), expected)
-            # A call that seems to be lacking may only be hidden, so an extra call that is shown takes the blame.
+            # An incomplete transcript may hide the call that seems missing, so report an unexpected call if it has one.
             return answer if answer.passed or shows_every_call(transcript) else self._surplus(calls, expected) or answer
 
         return Stage(score, self.parts())
@@ -358,9 +374,11 @@ class ToolCalls(ToolEvaluator):
         return expected is not None and self._surplus(tool_calls(loads(messages)), loads(expected)) is not None
 
     def _surplus(self, calls: list[ToolCall], expected: Any) -> Answer | None:
-        """Return a failure for a call that is unexpected even if the transcript lacks other calls, or else None.
+        """Return a failure for the first call that matches no expected call, or None if there is none.
 
-        Arguments that are empty or are not an object may have been recorded only in part, so they count as right.
+        Such a call fails the case even if the transcript is incomplete. The result is always None unless `match` is
+        "exact" or "only". A call whose arguments are empty or not an object is matched by name alone, as they may have
+        been recorded only in part.
         """
         if self.match not in ("exact", "only"):
             return None
@@ -375,21 +393,28 @@ class ToolCalls(ToolEvaluator):
         return next((self._not_expected(call, unmet) for at, call in enumerate(calls) if at not in pairs), None)
 
     def _not_expected(self, call: ToolCall, unmet: list[ExpectedCall]) -> Answer:
-        """Return a failure for an extra call. It blames the arguments if a call of that tool is still expected."""
+        """Return a failure for a call that matches no expected call.
+
+        It is WRONG_ARGUMENTS if `unmet`, the expected calls that nothing matched, has one of that tool, and else
+        EXTRA_CALL.
+        """
         near = (self._wrong_arguments(each, [call]) for each in unmet)
         return next(filter(None, near), None) or _call_at_fault("EXTRA_CALL", call, "is not expected")
 
     def _wrong_arguments(self, wanted: ExpectedCall, spare: list[ToolCall]) -> Answer | None:
-        """Return a failure for the last unmatched call of the wanted tool, or None if there is no such call.
+        """Return a WRONG_ARGUMENTS failure for the last call of the wanted tool in `spare`, or None if it has none.
 
-        The last is blamed because an agent that tries again means its last try.
+        `spare` holds the calls that matched no expected call. The last is reported because it is the agent's final try.
         """
         if call := next((call for call in reversed(spare) if _is_exactly(call, wanted.name)), None):
             return _call_at_fault("WRONG_ARGUMENTS", call, f"has other arguments: {self._difference(wanted, call)}")
         return None
 
     def _order(self, wanted: list[ExpectedCall], calls: list[ToolCall]) -> Answer:
-        """Check that the expected calls were made in order. Each is already known to be among `calls`."""
+        """Return PASSED if the wanted calls occur in order, perhaps with others between, or else a WRONG_ORDER failure.
+
+        Each wanted call must already be known to be among `calls`.
+        """
         remaining = iter(calls)
         for at, each in enumerate(wanted):
             if not any(self._meets(each, call) for call in remaining):
@@ -433,7 +458,11 @@ class ToolOrder(ToolEvaluator):
 
 
 def _listed(value: Any) -> Any:
-    """Return tool names as a list, splitting any text that holds several names, as a table's cell may."""
+    """Return the `tools` setting as a list of names, splitting each text at commas, semicolons and bars.
+
+    Raise ValueError if the setting is one text in which a name holds a space. Other types are left for pydantic to
+    refuse.
+    """
     given = [value] if isinstance(value, str) else value
     if not isinstance(given, list | tuple) or not all(isinstance(each, str) for each in given):
         return given
