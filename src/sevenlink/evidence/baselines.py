@@ -44,7 +44,10 @@ class Logged(NamedTuple):
 
 
 def usable(store: Store, entry: Entry) -> Entry:
-    """Return `entry` if its run can serve as a baseline, and otherwise raise an error that says why not."""
+    """Return `entry` if its run can serve as a baseline, and otherwise raise an error that says why not.
+
+    A run cannot serve if its bundle or content was removed, or if it is incomplete, a diagnosis, or stopped early.
+    """
     record = read(store, entry)
     if removed := record.get("removed"):
         what = "bundle" if removed == "expired" else "content"
@@ -89,9 +92,10 @@ def append(store: Store, name: str, bundle: Bundle, given: dict[str, str], sign_
 
 
 def signature(store: Store, logged: Logged, trusted: Keys = ()) -> dict[str, Any]:
-    """Check the signature on an entry of the baseline log, and return its `signature` status and `key_id`.
+    """Check the signature on an entry of the baseline log, and return a dict of its `signature` status and `key_id`.
 
-    Raises if the entry was altered, or if `trusted` keys are given and none of them signed it.
+    The status is "valid", "unsigned", or "unchecked" if no `trusted` keys are given. Raises if a signed entry was
+    altered, or if `trusted` keys are given and none of them signed the entry.
     """
     move = logged.move
     content, where = store.read(move.path), store.url(move.path)

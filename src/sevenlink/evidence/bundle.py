@@ -54,9 +54,10 @@ def predicate(
 
 @cache
 def wording() -> str:
-    """Return a digest of the code that writes sentences and draws the report.
+    """Return a digest of the source files in `analysis/`, `evaluators/` and `report/`, which produce a report's text.
 
-    `verify` can check a bundle's wording and report only if its own digest is the same.
+    Each bundle stores this digest. `verify` compares a bundle's sentences and report with regenerated ones only if the
+    stored digest equals that of the installed code.
     """
     package, digest = Path(__file__).parent.parent, hashlib.sha256()
     for folder in ("analysis", "evaluators", "report"):
@@ -86,7 +87,7 @@ def _sha256(content: bytes | Record) -> str:
 def _files(documents: dict[str, Any]) -> dict[str, bytes]:
     """Return each document's bytes by its path in the bundle.
 
-    Bytes are stored as they are, and other values as JSON.
+    A value of bytes is kept as it is, at `data/NAME`. Any other value is encoded as JSON, at `data/NAME.json`.
     """
     return dict(
         (f"data/{name}", value) if isinstance(value, bytes) else (f"data/{name}.json", to_json(value))
@@ -106,8 +107,8 @@ def policy_digest(policy: Policy) -> str:
 def tag_files(digests: dict[str, str], info: bytes, stated: bytes, sealed: bytes | None) -> dict[str, bytes]:
     """Return the files of a BagIt folder that lie outside `data/`, by name, with the tag manifest last.
 
-    `digests` are the SHA-256 digests of the files in `data/`, `stated` is the in-toto statement, and `sealed` is the
-    envelope with the statement's signature.
+    `digests` are the SHA-256 digests of the files in `data/`, `info` is the content of `bag-info.txt`, `stated` is the
+    in-toto statement, and `sealed` is the envelope with the statement's signature, or None for an unsigned bundle.
     """
     tags = {"bagit.txt": DECLARATION, "bag-info.txt": info, MANIFEST: _manifest(digests), STATEMENT: stated}
     if sealed:
@@ -118,7 +119,11 @@ def tag_files(digests: dict[str, str], info: bytes, stated: bytes, sealed: bytes
 def write_bundle(
     folder: Folder, path: str, documents: dict[str, Any], records: Records, facts: dict[str, Any], sign_key: str | None
 ) -> str:
-    """Write a bundle and return its digest: the SHA-256 of its tag manifest, which covers every other file."""
+    """Write a bundle at `path`, and return its digest: the SHA-256 of its tag manifest, which covers every other file.
+
+    `documents` and `records` become the files in `data/`. `facts` is what the bundle's in-toto statement says about the
+    run. The statement is signed if `sign_key` is given.
+    """
     payload: dict[str, bytes | Record] = {**_files(documents), **{f"data/{n}.parquet": r for n, r in records.items()}}
     digests = {name: _sha256(content) for name, content in sorted(payload.items())}
     info = f"Bag-Software-Agent: sevenlink {__version__}\nBagging-Date: {time.strftime('%Y-%m-%d', time.gmtime())}\n"

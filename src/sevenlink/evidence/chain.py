@@ -1,4 +1,4 @@
-"""Links a suite's runs into a chain, in which each bundle names the runs before it, so that a deleted run shows.
+"""Links a suite's runs into a chain: each bundle names the runs before it, so an audit can detect a deleted run.
 
 Linking takes no lock and reads a bounded amount. Each run's record in the register (the store's list of runs) carries
 the history that the next run needs, so usually only the newest record is read.
@@ -48,7 +48,10 @@ class Past(NamedTuple):
     trend: list[dict[str, Any]]
 
     def findings(self, run: Attempt, records: Records) -> list[Finding]:
-        """Return audit findings that say how `run` came to allow a system which an earlier run blocked, if it did."""
+        """Return audit findings on what changed, if `run` allows a system that an earlier run blocked, or else `[]`.
+
+        `records` are the records of `run`. Those of the earlier runs are read from their bundles.
+        """
 
         def record_of(each: Attempt, name: str) -> Record | None:
             return records.get(name) if each is run else self._record(each, name)
@@ -63,7 +66,8 @@ class Past(NamedTuple):
     def carried(self, run: Attempt) -> dict[str, Any]:
         """Return the suite's recent history, to be stored in this run's register record for the next run to read.
 
-        The first of its `attempts` describes `run` itself.
+        `attempts` describes `run` and then the newest earlier runs. `awaited` has the ids of runs that are still
+        unfinished.
         """
         attempts = [each.model_dump(mode="json", exclude_defaults=True) for each in (run, *self.attempts[:_CARRIED])]
         return {"attempts": attempts, "awaited": self.awaited}
@@ -81,10 +85,10 @@ def newest_first(attempts: list[Attempt]) -> list[Attempt]:
 
 
 def earlier_runs(store: Store, suite: str, run_id: str, variant: str = "") -> Past:
-    """Read the history of a suite, leaving out the run `run_id`.
+    """Read a suite's recent runs from the register, leaving out the run `run_id` and skipping damaged records.
 
-    All of a suite's runs form one chain. The trend covers only the variant with this slug, or the runs without a
-    variant if the slug is empty.
+    The runs of all variants are included. Only the result's `trend` (the past results that the report plots) is limited
+    to the variant whose slug is `variant`, or to the runs without a variant if `variant` is empty.
     """
     entries = {entry.id: entry for entry in register.entries(store, suite, None) if entry.id != run_id}
     finished = [entry for entry in entries.values() if entry.finished]

@@ -101,7 +101,10 @@ class Attempt(_Part):
 
 
 def attempt(summary: dict[str, Any], nodes: list[dict[str, Any]], bundle_sha256: str | None) -> Attempt:
-    """Build a run's `Attempt` from its summary and nodes, which bundles and register records of every format hold."""
+    """Build a run's `Attempt` from its summary and from `nodes`, the stored descriptions of its links.
+
+    The details of the system and the policy are filled in only if the run reached the `decide` link.
+    """
     by_link = {node["link"]: node for node in nodes}
     fields = {name: summary[name] for name in Attempt.model_fields if name in summary}
     fields["bundle_sha256"] = bundle_sha256
@@ -174,10 +177,12 @@ class Finding(BaseModel):
 def findings_of(
     run: Attempt, earlier: Iterable[Attempt], suspects: Iterable[Attempt], record_of: RecordOf
 ) -> list[Finding]:
-    """Return findings that say what changed, if `run` lets through a system which earlier runs blocked.
+    """Return findings that say what changed, if `run` gave ALLOW or WARN to a system which earlier runs blocked.
 
-    `earlier` are the suite's runs that finished before this one, newest first. `suspects` is the same list, except that
-    the caller may leave out the runs of other systems.
+    There is at most one finding of each kind. `earlier` are the suite's runs that finished before `run`, newest first.
+    Those are searched for blocks of other systems that gave the same outputs. `suspects` are searched for blocks of the
+    same system, so the caller may pass `earlier` again, or only its runs of that system. `record_of` loads a run's
+    record by name.
     """
     if run.action not in (Action.ALLOW, Action.WARN):  # WARN lets a release through too
         return []
@@ -203,10 +208,11 @@ def _blocking(run: Attempt) -> list[RuleOutcome]:
 
 
 def _blocks_of_other_systems(run: Attempt, earlier: Iterable[Attempt]) -> Iterator[Attempt]:
-    """Yield the suite's recent runs that tested a different system than `run` did, and were blocked by their scores.
+    """Yield the recent runs of the same variant that tested another system than `run`, and gave BLOCK.
 
-    Only runs since the suite's last release are yielded. The caller checks whether such a system gave the same outputs
-    as this one. Blocks on latency or cost are left out, because equal outputs say nothing about those.
+    The search of `earlier` (newest first) ends at the first run that gave ALLOW or WARN. A run is yielded only if a
+    rule on an evaluator's scores blocked it: the caller goes on to compare outputs, which say nothing about latency or
+    cost.
     """
     decided = (each for each in earlier if each.action and each.kind in PRIMARY and each.variant == run.variant)
     for each in takewhile(lambda each: each.action == Action.BLOCK, decided if run.kind in PRIMARY else ()):
@@ -238,8 +244,8 @@ def _are_alike(one: dict[int, set[int]], other: dict[int, set[int]]) -> bool:
 def _changes_since(blocked: Attempt, run: Attempt, record_of: RecordOf, *, is_alike: bool = False) -> list[Finding]:
     """Return a finding for each change between the `blocked` run and `run` that could have lifted the block.
 
-    `is_alike` means that the two runs tested different systems which gave the same outputs. In that case the later run
-    is not reported as a rerun.
+    The changes are a loosened policy, another baseline and removed cases. If there is none, a mere rerun is reported,
+    unless `is_alike` is true, which means that the two runs tested different systems that gave the same outputs.
     """
     rules = _blocking(blocked)
     changes: dict[Kind, str | None] = {
@@ -257,9 +263,11 @@ def _changes_since(blocked: Attempt, run: Attempt, record_of: RecordOf, *, is_al
 
 
 def _is_earlier_attempt(one: Attempt, run: Attempt) -> bool:
-    """Return whether the run `one` counts as an earlier attempt with the same system as `run`.
+    """Return whether the earlier run `one` tested the same system as `run`, and so belongs to its history.
 
-    Trying a stricter policy on a stored run does not count against the suite's later runs.
+    Systems are matched by fingerprint or, failing that, by version or settings. A change of seed alone does not make
+    another system. A run that is derived from a stored run, for example to try a stricter policy, is matched only with
+    its parent and with that parent's other derived runs. A run of another variant matches only if it gave BLOCK.
     """
     if one.variant != run.variant and one.action != Action.BLOCK:  # a block is not lifted in another variant's history
         return False
@@ -275,9 +283,10 @@ def _is_earlier_attempt(one: Attempt, run: Attempt) -> bool:
 
 
 def _is_on_scores(rule: RuleOutcome) -> bool:
-    """Return whether a rule was unmet because of the scores themselves.
+    """Return whether a rule failed, or was undecided because its interval was too wide.
 
-    A rule can also be unmet because of errors, a missing baseline, an unvalidated judge or a required review.
+    The result is False for a rule that was unmet only for other reasons, such as errors, a missing baseline, an
+    unvalidated judge or a required review.
     """
     return any(state == State.FAIL or reason == "interval_too_wide" for state, reason in rule.unmet)
 
@@ -342,16 +351,17 @@ def _removed_cases(blocked: Attempt, run: Attempt, rules: list[RuleOutcome], rec
 def _case_keys(cases: Record) -> list[str]:
     """Return a key for each case, made from its content, since ids may be mere row numbers.
 
-    Imported scores may have no content, and then the ids are used.
+    If no case has an input, as may be so for imported scores, the ids are returned instead.
     """
     has_inputs = any(text != "null" for (text,) in cases.rows("input"))
     return list((CONTENT.of(cases) if has_inputs else cases.table("case_id")[0]).to_pylist())
 
 
 def _clusters(cases: Record, names: list[str], among: set[str]) -> set[frozenset[str]]:
-    """Return how the cases in `among` are grouped into clusters, ignoring the clusters' names.
+    """Return the clusters of the cases whose keys are in `among`, each cluster as a set of case keys.
 
-    The grouping matters because it changes the interval, and the order of cases for early stopping.
+    `names` has the key of each row of `cases`. A case without a group is a cluster of its own. The grouping matters
+    because it changes the interval, and the order of cases for early stopping.
     """
     members: dict[str | int, set[str]] = defaultdict(set)
     for row, (name, (group,)) in enumerate(zip(names, cases.rows("group_id"))):
@@ -363,8 +373,9 @@ def _clusters(cases: Record, names: list[str], among: set[str]) -> set[frozenset
 def _rerun(blocked: Attempt, run: Attempt, rules: list[RuleOutcome]) -> str | None:
     """Describe how a blocked system passed merely by being run again, or return None if that is not what happened.
 
-    Retrying errors or adding cases does not count, since the other outputs are reused. Settling an undecided rule with
-    more data does not count either.
+    `rules` are the rules that blocked the run `blocked`. The result is None if `run` reused outputs of that run, as it
+    does when errors are retried or cases are added. It is also None if more cases or replicates settled an undecided
+    rule, or if the block was not due to the scores.
     """
     if not set(blocked.makers).isdisjoint(run.makers):
         return None

@@ -21,7 +21,7 @@ _KEY_BYTES = 64 * 1024
 def generate(prefix: str) -> dict[str, str]:
     """Generate a key pair, and write it to PREFIX.key, which only its owner can read, and PREFIX.pub.
 
-    Raises if either file exists already.
+    Return both paths and the key's id. Raises if either file exists already.
     """
     key, pem = Ed25519PrivateKey.generate(), serialization.Encoding.PEM
     private, public = Path(f"{prefix}.key"), Path(f"{prefix}.pub")
@@ -87,7 +87,11 @@ def private_key(source: str) -> Ed25519PrivateKey:
 
 
 def signing_key(given: str | None) -> str | None:
-    """Return the validated PEM text of the given signing key, or else of the key in the environment, or else None."""
+    """Return the PEM text of the signing key, or None if neither `given` nor SEVENLINK_SIGN_KEY supplies a key.
+
+    Either may be a path or PEM text, and `given` comes first. Raises ConfigError if `given` is empty, or if the key is
+    not an Ed25519 private key.
+    """
     if given == "":  # An unset variable may arrive from Python as "", and must not silently give an unsigned run.
         raise ConfigError("bad_key", "the signing key is empty. Give a PEM file, or leave the option out.")
     if not (source := given or os.environ.get(SIGN_KEY_VARIABLE)):

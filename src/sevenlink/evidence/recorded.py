@@ -61,8 +61,9 @@ def open_bundle(store: Store, entry: register.Entry) -> Bundle:
 def _signer(store: Store, entry: register.Entry, record: dict[str, Any], bundle: Bundle) -> str:
     """Return the id of the trusted key that signed a run, or raise Untrusted.
 
-    The register (the store's list of runs) is not signed, so its record of the run must match the signed bundle.
-    Otherwise a copy of an old run could pass for a new run, or for a run of another release.
+    Untrusted is also raised if the bundle's files, or the run's record in the register (the store's list of runs),
+    differ from what was signed. The register is not signed, so a copy of an old run could otherwise pass for a new run,
+    or for a run of another release.
     """
     assert store.trust
     try:
@@ -90,13 +91,16 @@ def _decoded(table: Any) -> Iterator[Row]:
 
 
 def link_rows(record: Record, limit: int | None) -> tuple[list[Row], int]:
-    """Return the first `limit` rows of a record with their JSON decoded, and the total number of rows."""
+    """Return a record's first `limit` rows (all if None) with their JSON decoded, and the total number of rows."""
     rows = (row for batch in record.batches() for row in _decoded(batch.slice(0, limit)))
     return list(islice(rows, limit)), len(record)
 
 
 def case(records: Records, case_id: str) -> Row:
-    """Return one case's row, with its observations, its scores and any transcripts."""
+    """Return one case's row, with lists of its outputs (`observe`), scores (`measure`) and any `transcript` rows.
+
+    Raises ConfigError if the run has no such case.
+    """
 
     def about(name: str) -> list[Row]:
         batches = records[name].batches() if name in records else ()
@@ -112,9 +116,9 @@ def case(records: Records, case_id: str) -> Row:
 def take(
     record: Record, rows: Sequence[int], columns: Sequence[str], reshape: Callable[[Row], Row] = dict
 ) -> list[Row]:
-    """Return a record's rows at the given positions, in the order given, with their JSON decoded.
+    """Return these `columns` of a record's rows at the positions `rows`, in that order, with their JSON decoded.
 
-    Only the Parquet row groups that hold those rows are read, one at a time.
+    Each row is passed through `reshape`. Only the Parquet row groups that hold the rows are read, one at a time.
     """
     wanted, found, start = sorted(set(rows)), list[Row](), 0
     parquet = pq.ParquetFile(record.open(), pre_buffer=False)
@@ -127,12 +131,16 @@ def take(
 
 
 def troubled_cases(scores: Scores, kind: str) -> NDArray[np.bool_]:
-    """Return for each case whether any of its scores is of this `kind`: "failure" or "missing"."""
+    """Return for each case whether any of its scores failed (`kind` "failure") or is missing (`kind` "missing")."""
     return np.asarray(troubles(scores, kind).any(axis=(0, 2)))
 
 
 def troubles(scores: Scores, kind: str) -> NDArray[np.bool_]:
-    """Return for each criterion, case and replicate whether the score is of this `kind`: "failure" or "missing"."""
+    """Return a mask, by criterion, case and replicate, of the failed or the missing scores.
+
+    `kind` is "failure" or "missing". If the run ended before scoring, the mask has a single criterion, in which the
+    system's errors count as missing.
+    """
     if "measure" in scores.records:
         series = (scores.outcomes(criterion.name) for criterion in scores.spec.criteria)
         return np.stack(
@@ -147,9 +155,10 @@ def troubles(scores: Scores, kind: str) -> NDArray[np.bool_]:
 
 
 def troubled(records: Records, spec: Spec, kind: str, limit: int | None) -> tuple[list[Row], int]:
-    """Return the first `limit` scores of this `kind` ("failure" or "missing"), and the total number of such scores.
+    """Return rows for the first `limit` failed or missing scores (all if None), and the total number of such scores.
 
-    Each score comes with its case and output.
+    `kind` is "failure" or "missing". Each row also has the case's input and expected value, and the output. If the run
+    ended before scoring, the system's errors are returned as the missing scores.
     """
     if "observe" not in records or not (slots := len(records["observe"])):
         return [], 0

@@ -1,7 +1,8 @@
 """Makes and reads a bundle's redacted copy, which has the scores and decisions but no content of the cases.
 
-The copy consists of a signed statement and of tables with only the columns that are declared free of content. It lies
-inside the bundle, and can be exported as a bundle of its own.
+Content means text such as inputs and outputs. The copy consists of a summary, a statement that can be signed, and
+tables with only the columns that are declared free of content. It lies inside the bundle, in the files `data/twin.*`,
+and can be exported as a bundle of its own.
 """
 
 import os
@@ -50,11 +51,11 @@ _OPEN_PREDICATE = ("system", "packages", "git", "preceding", "findings")
 
 
 def redacted_tables(records: Records, facts: Iterable[CaseAttribute], salt: str) -> Iterator[tuple[str, Iterator[Any]]]:
-    """Yield the name and the redacted table of each record that holds content.
+    """Yield the name and the redacted table of each record that holds content, such as inputs or outputs.
 
-    A redacted table has the same rows as its record, with nulls in place of content, serial numbers in place of ids,
-    and a column for each case attribute in `facts`. Each table is yielded in parts, so that only ids and attributes are
-    ever held in memory for all rows at once.
+    A redacted table has the same rows as its record, with nulls in place of content, `salt` plus a serial number in
+    place of each id, and a column for each case attribute in `facts`. Each table is an iterator of parts, so that only
+    ids and attributes are ever held in memory for all rows at once.
     """
     by_column, stand_ins = {fact.column: fact for fact in facts}, _StandIns(salt)
     for name in SCHEMAS:
@@ -124,9 +125,10 @@ def tables_of(summary: dict[str, Any], spec: Spec, records: Records, salt: str) 
 
 
 def redacted_predicate(predicate: dict[str, Any], salt: str) -> dict[str, Any]:
-    """Return what the redacted copy's statement says about the run, given the full bundle's `predicate`.
+    """Return what the redacted copy's statement says about the run, given what the full bundle's says (`predicate`).
 
-    It leaves out the nodes' settings, which hold prompts, and the digest of every file that has content.
+    Only fields that are free of content are kept. Of each node, that is its link and version, since its settings hold
+    prompts. `salt`, the random prefix of the ids in the redacted tables, is added.
     """
     return {name: predicate.get(name) for name in _OPEN_PREDICATE} | {
         "run": {name: value for name, value in predicate["run"].items() if name in OPEN_FIELDS},
@@ -143,7 +145,11 @@ def redacted_documents(
     predicate: dict[str, Any],
     sign_key: str | None,
 ) -> dict[str, bytes]:
-    """Return the files that the redacted copy adds to a bundle, by their names in `data/`."""
+    """Return the files that the redacted copy adds to a bundle, by their names in `data/`.
+
+    They are the redacted tables, the redacted summary, their statement and, with `sign_key`, its signature.
+    `documents`, `records` and `predicate` are those of the full bundle.
+    """
     tables = _tables(store, documents["summary"], spec, records)
     files = {f"{name.removeprefix(_CACHED)}.parquet": table.read() for name, table in tables.records.items()}
     files["summary.json"] = to_json(stored_summary(documents["summary"]))
@@ -159,9 +165,10 @@ def redacted_documents(
 
 
 def _tables(store: Store, summary: dict[str, Any], spec: Spec, records: Records) -> Node:
-    """Return a node that holds the redacted tables and the random prefix (the salt) of their stand-in ids.
+    """Build or load a cache node with a run's redacted tables and `salt`, the random prefix of the ids in them.
 
-    The node is cached only for a large run. For a small run, the requests to the store would cost more than they save.
+    The cache is used only for a run of at least `CACHED_FROM` cases. For a smaller run, the requests to the store would
+    cost more than they save.
     """
     code = {"release": __version__, "code": wording()}
     node = Node("twin", 1, code | {"facts": [each.name for each in _attributes(summary, spec)]}, records)
@@ -177,9 +184,10 @@ def _tables(store: Store, summary: dict[str, Any], spec: Spec, records: Records)
 
 
 def _parquet(parts: Iterator[Any], salt: str) -> Record:
-    """Write the parts of a redacted table as one Parquet record.
+    """Write the parts of a redacted table to one Parquet record in memory, and return that record.
 
-    Columns of stand-in ids use delta encoding, which packs serial numbers far better than a dictionary does.
+    Columns of anonymised ids, which are recognised by their prefix `salt`, use delta encoding. That packs serial
+    numbers far better than a dictionary does.
     """
     first, sink = next(parts), BytesIO()
     texts = [name for name in first.schema.names if first[name].type == pa.string() and len(first)]
@@ -218,7 +226,7 @@ def redacted_paths(bundle: Bundle) -> dict[str, str]:
 
 
 def files_without_content(bundle: Bundle) -> set[str]:
-    """Return the files of a bundle that stay when its content is removed."""
+    """Return the paths of the files that stay when a bundle's content is removed: its redacted copy and manifests."""
     kept = {"bagit.txt", "bag-info.txt", MANIFEST, TAG_MANIFEST, REDACTED_STATEMENT, *redacted_paths(bundle).values()}
     return kept | ({REDACTED_ENVELOPE} & bundle.digests.keys())
 
@@ -226,7 +234,8 @@ def files_without_content(bundle: Bundle) -> set[str]:
 def redacted_bag(bundle: Bundle) -> dict[str, Record]:
     """Return the files of a bundle's redacted copy, arranged as a bundle of their own for export.
 
-    The files are keyed by their paths, and the tag manifest comes last.
+    The files are keyed by their paths, and the tag manifest comes last. Raises ConfigError for a bundle of format 1,
+    which has no redacted copy.
     """
     if not has_redacted_copy(bundle):
         raise ConfigError(
@@ -242,7 +251,10 @@ def redacted_bag(bundle: Bundle) -> dict[str, Record]:
 
 
 class Withheld(Bundle):
-    """A bundle whose content was removed. Its decision can still be read, and reading anything more raises an error."""
+    """A bundle from which the content of the cases was removed, so that only its redacted copy can be read.
+
+    The summary and the signature are those of the redacted copy. Reading a removed file raises EvidenceError.
+    """
 
     @cached_property
     def _kept(self) -> set[str]:

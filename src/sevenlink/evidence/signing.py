@@ -33,12 +33,15 @@ def subject_list(digests: dict[str, str]) -> list[dict[str, Any]]:
 
 
 def statement(digests: dict[str, str], facts: dict[str, Any], kind: str) -> dict[str, Any]:
-    """Build an in-toto statement that says `facts` about the files with these `digests`. `kind` is its type."""
+    """Build an in-toto statement that says `facts` about some files.
+
+    `digests` maps the files' names to their SHA-256, and `kind` is the statement's predicate type.
+    """
     return {"_type": STATEMENT_TYPE, "subject": subject_list(digests), "predicateType": kind, "predicate": facts}
 
 
 def subjects_of(stated: dict[str, Any]) -> dict[str, str]:
-    """Return the SHA-256 of each of a statement's subjects, by name."""
+    """Return the SHA-256 of each file that an in-toto statement is about (its subjects), by the file's name."""
     return {str(each["name"]): each["digest"]["sha256"] for each in stated["subject"]}
 
 
@@ -72,7 +75,10 @@ def write_statement(folder: Folder, path: str, content: bytes, sign_key: str | N
 
 
 def append_statement(folder: Folder, under: str, content: bytes, sign_key: str | None) -> None:
-    """Add a statement to the directory `under`, in a new file that is named by the time and by a checksum."""
+    """Add a statement to the directory `under`, in a new file that is named by the time and by a checksum.
+
+    If `sign_key` is given, a signature is stored beside the statement.
+    """
     write_statement(folder, f"{under}/{stamp()}.{checksum(content)}.json", content, sign_key)
 
 
@@ -89,14 +95,19 @@ def parse_appended(content: bytes, path: str, model: type[_Stated], kind: str) -
 
 
 def standing(signed_by: str | None, trusted: Keys) -> Literal["valid", "unchecked", "unsigned"]:
-    """Return the status of a signature, given the key id that `signer` returned and the keys that it checked."""
+    """Return a signature's status, given the key id that `signer` returned and the `trusted` keys that it was given.
+
+    The status is "unsigned" if `signed_by` is None, "unchecked" if there were no trusted keys, and otherwise "valid".
+    """
     return "unsigned" if signed_by is None else "valid" if trusted else "unchecked"
 
 
 def signer(payload: bytes, sealed: bytes | None, trusted: Keys, where: str) -> str | None:
-    """Return the id of the key that signed `payload` in the envelope `sealed`, or None if there is no envelope.
+    """Return the id of the key that signed `payload` in the DSSE envelope `sealed`, or None if `sealed` is None.
 
-    If `trusted` keys are given, one of them must have signed. Otherwise the id is only what the envelope claims.
+    Without `trusted` keys, the id is only what the envelope claims. Raises EvidenceError if the envelope is malformed
+    or holds another payload, or if `trusted` keys are given and none of them signed, even if there is no envelope.
+    `where` names the file in error messages.
     """
     if sealed is None:
         if trusted:

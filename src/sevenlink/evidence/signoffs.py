@@ -1,4 +1,7 @@
-"""Stores and reads sign-offs, by which a person releases a run. Each is an in-toto statement about the run's bundle."""
+"""Stores and reads sign-offs, by which a person approves a run for release even if its policy blocked it.
+
+Each sign-off is an in-toto statement about the run's bundle.
+"""
 
 import time
 from contextlib import suppress
@@ -48,7 +51,10 @@ class _Stated(BaseModel):
 
 
 def answer(by: str, reason: str) -> dict[str, str]:
-    """Return who signs off and why, checked for length and with secrets masked."""
+    """Return a dict of who signs off (`by`) and why (`reason`), trimmed and with secrets masked.
+
+    Raises ConfigError if either text is empty or too long.
+    """
     given = {"by": by.strip(), "reason": reason.strip()}
     for name, text in given.items():
         if not 0 < len(text) <= LONGEST[name]:
@@ -100,10 +106,10 @@ def read(
 
 
 def signed_off(store: Store, summary: Summary, bundle: Bundle, keys: Keys = ()) -> Summary:
-    """Return the summary with the run's sign-offs, which turn its action into ALLOW.
+    """Return the summary with the run's stored sign-offs, which turn its action into ALLOW and its exit code into 0.
 
-    The rules' decisions do not change. With `keys`, or in a store that has keys, only the sign-offs that one of them
-    signed count.
+    The rules' decisions do not change, and an incomplete run is returned as it is. With `keys`, or in a store that has
+    keys, only the sign-offs that one of the keys signed count, and the others add warnings.
     """
     if summary.status != Status.COMPLETE:
         return summary
@@ -127,7 +133,7 @@ def signed_off(store: Store, summary: Summary, bundle: Bundle, keys: Keys = ()) 
 
 
 def _overridden(summary: Summary) -> str:
-    """Return a sentence that names each blocking rule that a sign-off overrode, and the states that the rule had."""
+    """Return a sentence that names the blocking rules that a sign-off overrode, with their states, or "" if none."""
     states: dict[str, dict[str, None]] = {}
     for each in filter(summary.is_blocked_by, summary.decisions):
         states.setdefault(each.rule, {})[each.state] = None
@@ -136,7 +142,10 @@ def _overridden(summary: Summary) -> str:
 
 
 def with_signoffs(store: Store, trend: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Add to each run in a suite's trend the number of sign-offs that now release that run."""
+    """Return a copy of a suite's trend (its list of past runs), with each run's number of `signoffs` added.
+
+    The number is 0 unless the run gave BLOCK or WARN, and also if its sign-offs cannot be read.
+    """
     unallowed = {point["run_id"] for point in trend if point["action"] in (Action.BLOCK, Action.WARN)}
     signed = {}
     for run_id in unallowed.intersection(store.names(FOLDER)) if unallowed else ():

@@ -61,7 +61,7 @@ def _folder(bundle: str) -> str:
 
 
 def listed(store: Store) -> dict[str, list[str]]:
-    """Map the path of each removed bundle to the paths of its removal records and their signatures, oldest first."""
+    """Map the path of each bundle that has tombstones to the paths of those and of their signatures, oldest first."""
     found = defaultdict(list)
     for path in sorted(store.sizes(FOLDER)):
         if path.endswith(".json") and path.count("/") == 2:
@@ -76,9 +76,10 @@ def append(store: Store, bundle: str, tombstone: Tombstone, sign_key: str | None
 
 
 def read(store: Store, paths: list[str], trusted: Keys = ()) -> Found:
-    """Return the newest of a bundle's tombstones.
+    """Read the newest tombstone among `paths`, which are one bundle's paths from `listed`, and check its signature.
 
-    Raises if it is damaged, or if `trusted` keys are given and none of them signed it.
+    Raises if the tombstone is damaged or belongs to another run, or if `trusted` keys are given and none of them signed
+    it.
     """
     path = max(each for each in paths if not each.endswith(SIGNATURE))
     content, where = store.read(path), store.url(path)

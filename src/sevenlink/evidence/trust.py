@@ -35,8 +35,9 @@ def key_text(sign_key: str | None) -> str | None:
 def trusting(store: Store, sign_key: str | None, trust: Sequence[str] | None = None) -> Store:
     """Return a view of the store that signs what is written, and shows only what a trusted key signed.
 
-    The signing key defaults to SEVENLINK_SIGN_KEY, and the other trusted keys to SEVENLINK_TRUST. If there is no
-    signing key, the store itself is returned.
+    `sign_key` defaults to SEVENLINK_SIGN_KEY. `trust` lists the public keys that are trusted besides that key, and
+    defaults to SEVENLINK_TRUST. The store itself is returned if it signs already, or if there is no signing key. Giving
+    `trust` without a signing key raises ConfigError.
     """
     if store.trust and store.trust.own_id:
         return store
@@ -74,7 +75,7 @@ def requiring(store: Store, public_keys: Sequence[str] | None) -> Store:
 
 
 def is_trusted(store: Store, entry: register.Entry) -> bool:
-    """Return whether a trusted key signed this run. Without keys, every run is trusted."""
+    """Return whether a trusted key signed this run and its bundle can be opened, or True if the store has no keys."""
     if store.trust is None:
         return True
     try:
@@ -87,9 +88,10 @@ def is_trusted(store: Store, entry: register.Entry) -> bool:
 
 
 def require_signed_name(store: Store, reference: str, suite: str | None) -> None:
-    """Check that a trusted key signed the choice of the run to which a baseline's name points, or raise Untrusted.
+    """Raise Untrusted unless a trusted key signed the latest assignment of the baseline name `reference` to a run.
 
-    Nothing is checked if the store has no keys, or if `reference` is not the name of a baseline.
+    The assignments in `suite` are used if there are any, and otherwise those of all suites. Nothing is checked if the
+    store has no keys, or if `reference` is not the name of a baseline.
     """
     if store.trust is None:
         return
@@ -106,7 +108,10 @@ def require_signed_name(store: Store, reference: str, suite: str | None) -> None
 
 
 def left_out(store: Store) -> list[str]:
-    """Return a warning if labels or validations were left out because no trusted key signed them."""
+    """Return a list of one warning if labels or validations were ignored because no trusted key signed them.
+
+    The list is empty if none was ignored.
+    """
     if not isinstance(store, SealedStore) or not store.left_out:
         return []
     return [
@@ -116,5 +121,8 @@ def left_out(store: Store) -> list[str]:
 
 
 def inputs_signed_by(store: Store) -> dict[str, Any]:
-    """Return the field of a signed run's statement that names the keys which signed its stored inputs."""
+    """Return the field `inputs_signed_by` for a run's statement, or `{}` if the store has no keys.
+
+    The field lists the ids of the keys that signed what the run read from the store, such as cached outputs and labels.
+    """
     return {"inputs_signed_by": sorted(store.trust.used)} if store.trust else {}

@@ -103,7 +103,10 @@ class Audit(NamedTuple):
 
     @property
     def decisions(self) -> list[Verification]:
-        """Return the runs that were decided on rules and whose evidence passed the checks."""
+        """Return the rows of the runs that have rules and an action, and whose evidence passed the checks.
+
+        If the audit is about one release, only the runs that count for that release are returned.
+        """
         rows = (row for row in self.rows if self.answering is None or row.run_id in self.answering)
         return [row for row in rows if row.action and row.rules and not row.exit_code]
 
