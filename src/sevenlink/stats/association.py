@@ -24,7 +24,10 @@ class Fisher:
         self._log_factorials = np.append(0.0, np.cumsum(np.log(np.arange(1, most_units + 1))))
 
     def _log_chance(self, units: int, marked: int, having: Counts | int, both: Counts) -> NDArray[np.float64]:
-        """Return the logarithm of the hypergeometric probability that exactly `both` marked units have the trait."""
+        """Return the logarithm of the hypergeometric probability that exactly `both` marked units have the trait.
+
+        Of all `units` (cases or clusters), `marked` are of interest, such as failed ones, and `having` have the trait.
+        """
         logs = self._log_factorials
         margins = logs[marked] + logs[units - marked] + logs[having] + logs[units - having] - logs[units]
         cells = logs[both] + logs[marked - both] + logs[having - both] + logs[units - marked - having + both]
@@ -52,10 +55,11 @@ class Fisher:
         return min(shortlist, key=log_p, default=None)
 
     def p(self, strata: Iterable[tuple[int, int, int, int]]) -> float:
-        """Return the p-value: the chance that at least as many marked units have the trait as were seen to have it.
+        """Return the p-value: the chance that at least as many marked (failed) units have the trait as were seen to.
 
-        Each of `strata` is a table, whose margins are held fixed. With one stratum this is Fisher's test, and with
-        several it is the exact test of Birch (1964).
+        Each of `strata` is a table (units, marked units, units with the trait, marked units with the trait), whose
+        margins are held fixed. With one stratum this is Fisher's test, and with several it is the exact test of Birch
+        (1964).
         """
         laws, excess = [], 0
         for units, marked, having, both in strata:

@@ -24,9 +24,10 @@ _HALVINGS = 60
 
 
 class Units(NamedTuple):
-    """Assigns cases to independent units, which are single cases or clusters.
+    """Assigns cases to independent units, which are single cases or clusters, and gives each case a weight.
 
-    For each case, `codes` gives its unit, and `full` the number of cases that would give that unit its full weight.
+    For each case, `codes` holds the number of its unit, and its weight is 1 / `full`. `full` is 1 without clusters, and
+    otherwise the size of the case's cluster or the declared largest cluster size.
     """
 
     codes: Groups
@@ -64,7 +65,12 @@ def f1(truth: Groups, predicted: Groups, code: int, units: Units, alpha: float) 
 def _share(
     own: NDArray[np.bool_], predicted: Groups, code: int, counted: NDArray[np.bool_], units: Units, alpha: float
 ) -> Interval:
-    """Return the interval of hits / (hits + errors) for one class. Only errors on the `counted` cases count."""
+    """Return the interval of hits / (hits + errors) for the class `code`: its precision, recall or Jaccard index.
+
+    `own` marks the cases that truly have the class. A hit is a right prediction for one of them. An error is a false
+    negative or a false positive, and counts only on the cases that `counted` marks. A missing prediction counts as an
+    error for the lower bound and as right for the upper.
+    """
     trials = predicted.shape[1]
     said, missing = (predicted == code).sum(axis=1), (predicted == MISSING).sum(axis=1)
     full = np.ones(units.codes.max(initial=-1) + 1)
@@ -95,10 +101,11 @@ def _share(
 def macro_mean(
     sides: tuple[Floats, Floats, Floats], floor: float, truth: Groups, classes: int, units: Units, alpha: float
 ) -> Interval:
-    """Bound the average of the per-class means by Hoeffding's inequality, taking each case's class as given.
+    """Return the interval of a macro average: the mean value within each true class, averaged over the classes.
 
-    `sides` holds each case's observed, lowest possible and highest possible value, from `floor` to 1. `classes` is the
-    number of classes, and a class that no case has could have any mean.
+    The bounds come from Hoeffding's inequality, with the number of cases in each class treated as fixed. `sides` holds
+    each case's observed, lowest possible and highest possible value, all between `floor` and 1. `classes` is the number
+    of classes. A class with no case widens the interval, because its mean could be anything.
     """
     (observed, least, most), weights = sides, 1 / units.full
     there, codes = np.unique(truth, return_inverse=True)
@@ -187,9 +194,10 @@ class _Tally(NamedTuple):
         return self.mean * (1 - self.mean) / self.variance if self.variance > 1e-18 and self.mean < 1 else math.inf
 
     def harm(self, missing: float) -> float:
-        """Return how far the mean F1 could fall if missing predictions of this total weight were all wrong.
+        """Return an upper bound on how far macro F1 falls if the missing predictions turn out to be false positives.
 
-        The bound uses that F1 is convex in the number of wrong predictions.
+        `missing` is their total weight. They are assumed to name whichever classes lose most by it. The bound holds
+        because F1 is convex in the number of wrong predictions.
         """
         if_each_had_all = self.twice_hits / self.named - self.twice_hits / (self.named + missing)
         at_the_steepest = missing * float((self.twice_hits / self.named**2).max())
@@ -207,7 +215,10 @@ def _area(positives: Floats, negatives: Floats) -> float:
 
 
 def _furthest(estimate: float, end: float, most: float) -> float:
-    """Return the rate nearest to `end` whose Kullback-Leibler divergence from `estimate` is at most `most`."""
+    """Return the rate nearest to `end` whose Kullback-Leibler divergence from `estimate` is at most `most`.
+
+    With an `end` of 0 this is a lower confidence bound, and with 1 an upper one.
+    """
     near = estimate
     for _ in range(_HALVINGS):
         middle = (near + end) / 2
@@ -240,7 +251,10 @@ def auroc(positives: Floats, negatives: Floats, alpha: float) -> Interval:
 
 
 class Bin(NamedTuple):
-    """The cases whose predicted probability lies in one tenth of the scale, and how often they came true."""
+    """One bin of a calibration table: the cases whose predicted probability is from `start` to `start` + 0.1.
+
+    `came_true` is the interval of the share of these cases in which the predicted event happened.
+    """
 
     start: float
     cases: int

@@ -19,7 +19,10 @@ _FOURIER_STEPS = 2**18  # reached only when two or three terms dwarf the rest; t
 
 
 def lower_bound(totals: Floats, sizes: Floats, alpha: float) -> float:
-    """Return Gaffke's lower confidence bound on E[total] / E[size], for 0 <= total <= size <= 1."""
+    """Return Gaffke's lower confidence bound on E[total] / E[size], for 0 <= total <= size <= 1.
+
+    The arrays have an entry for each independent case or cluster. If every size is 1, this bounds the mean of `totals`.
+    """
     if not (totals > 0).any():
         return 0.0
     # Sorting and merging equal units is what makes every later sum independent of the order of the cases.
@@ -46,7 +49,11 @@ def lower_bound(totals: Floats, sizes: Floats, alpha: float) -> float:
 
 
 def _root(function: Callable[[float], float], x: float, slope: float) -> float:
-    """Find where an increasing function crosses zero, by secant steps, or by bisection when those stray or stall."""
+    """Return where an increasing function crosses zero, searching between -100 and 36.
+
+    The secant method starts from the guess `x` and the estimated `slope`. Bisection takes over when a step would leave
+    the bracket, and after 20 steps.
+    """
     low, high = -100.0, 36.0
     y = function(x)
     for step in range(100):
@@ -64,9 +71,9 @@ def _root(function: Callable[[float], float], x: float, slope: float) -> float:
 
 
 def chance_not_positive(terms: Floats, weights: Floats) -> float:
-    """Return the chance that the sum of the terms, each times an independent Exp(1) weight, is at most zero.
+    """Return the chance that the sum of the terms, each times an independent Exp(1) variable, is at most zero.
 
-    This is K in the module's docstring. Each of `terms` occurs `weights` times.
+    `weights` says how many times each of `terms` occurs. Gaffke's bound is the mean at which this chance equals alpha.
     """
     gains, losses = terms > 0, terms < 0
     if not gains.any() or not losses.any():
@@ -77,10 +84,10 @@ def chance_not_positive(terms: Floats, weights: Floats) -> float:
 
 
 def _by_recursion(gains: list[float], losses: list[float]) -> float:
-    """Compute the chance that the exponentially weighted gains sum to less than the losses.
+    """Return the chance that the gains sum to less than the losses, if each is multiplied by its own Exp(1) variable.
 
-    The two sums are treated as racing queues of exponential waits. Each step is a convex combination, so it is
-    numerically stable.
+    The result is exact, by dynamic programming over both lists. Each step is a convex combination, so it is numerically
+    stable.
     """
     row = [0.0] * len(gains)
     for loss in losses:
@@ -90,10 +97,10 @@ def _by_recursion(gains: list[float], losses: list[float]) -> float:
 
 
 def saddle_point(terms: Floats, weights: Floats, tolerance: float) -> tuple[float, Floats, float]:
-    """Find the saddle point c < 0 of the cumulant generating function of an exponentially weighted sum of terms.
+    """Find the saddle point c < 0 of the cumulant generating function of a sum of terms times Exp(1) variables.
 
-    The terms l must have a positive sum. Return c, the tilted terms q = l / (1 - c l), and the cumulant at c. The
-    tilted terms sum to zero, within `tolerance` standard deviations.
+    Each term l occurs `weights` times, and their sum must be positive. Return c, the tilted terms q = l / (1 - c l),
+    and the function's value at c. The tilted terms sum to zero, within `tolerance` standard deviations.
     """
     low, high, c = 1 / terms.min(), 0.0, 0.0
     for _ in range(200):
@@ -108,9 +115,10 @@ def saddle_point(terms: Floats, weights: Floats, tolerance: float) -> tuple[floa
 
 
 def _by_fourier(terms: Floats, weights: Floats) -> float:
-    """Compute the chance that the exponentially weighted sum of the terms is at most zero, by Fourier inversion.
+    """Return the chance that the sum of the terms, each times an independent Exp(1) variable, is at most zero.
 
-    The characteristic function is integrated by the trapezoid rule, on a line through the saddle point.
+    `weights` says how many times each term occurs. The method is Fourier inversion: the characteristic function is
+    integrated by the trapezoid rule, on a line through the saddle point.
     """
     deviation = math.sqrt((weights * terms**2).sum())
     drift = (weights * terms).sum() / deviation
@@ -137,9 +145,10 @@ def _by_fourier(terms: Floats, weights: Floats) -> float:
 
 
 def _log_characteristic(t: Floats, terms: Floats, weights: Floats) -> NDArray[np.complex128]:
-    """Return the log of the characteristic function, -sum(w ln(1 - i t l)), at each t.
+    """Return, at each t, the log of the characteristic function of a sum of terms times Exp(1) variables.
 
-    Small terms enter through their power sums, which keeps the cost linear.
+    That is -sum(w ln(1 - i t l)), where the term l occurs w times. Small terms are summed by a power series, which
+    keeps the cost linear.
     """
     small = abs(terms) * t[-1] <= 0.25
     reach, power = terms[small] * t[-1], weights[small]

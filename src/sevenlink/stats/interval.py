@@ -40,7 +40,10 @@ class Refusal(Exception):
 
 
 def within(values: ArrayLike, floor: float, ceiling: float) -> Floats:
-    """Return the values as floats, or raise `Refusal` if any lies outside the range on which the bounds rest."""
+    """Return the values as an array of floats, or raise `Refusal` if any is below `floor` or above `ceiling`.
+
+    NaN, which stands for a missing value, is accepted.
+    """
     array = np.asarray(values, dtype=np.float64)
     outside = array[(array < floor) | (array > ceiling)]
     if outside.size:

@@ -40,9 +40,10 @@ class Agreement:
 def agreement(
     labels: Floats, verdicts: Floats, alpha: float, groups: Groups | None = None, *, cap: int | None = None
 ) -> Agreement:
-    """Compare a judge's verdicts (1, 0 or NaN) with people's labels (1 or 0) of the same outputs.
+    """Return how well a judge's verdicts (1, 0 or NaN) agree with people's labels (1 or 0) of the same outputs.
 
-    With `groups`, a verdict may lie between 0 and 1, as when a pairwise judge's verdicts in both orders are averaged.
+    `groups` gives each output's cluster, and `cap` the declared largest cluster size. With `groups`, a verdict may lie
+    between 0 and 1, as when a pairwise judge's verdicts in both orders are averaged.
     """
     labels, verdicts = np.asarray(labels, dtype=np.float64), np.asarray(verdicts, dtype=np.float64)
     agrees = 1 - abs(labels - verdicts)
@@ -65,8 +66,8 @@ def agreement(
 def _hit_rate(agrees: Floats, among: Floats, alpha: float, groups: Groups | None, cap: int | None) -> Interval:
     """Return the interval of the rate at which the judge agrees with people, on the outputs where `among` is 1.
 
-    An output keeps the weight that it has in the overall pass rate. Only then does q = p s + (1 - p) f hold, which
-    `judge_adjusted` solves for p; it fails for a mean of the clusters' own hit rates.
+    With clusters, each output has the same weight as in the overall pass rate. `judge_adjusted` needs that weighting;
+    its formula would not hold for a mean of each cluster's own rate of agreement.
     """
     hit, miss = among * np.nan_to_num(agrees), among * np.nan_to_num(1 - agrees)
     if groups is None:
@@ -115,9 +116,10 @@ class Verdicts(NamedTuple):
     cap: int | None = None
 
     def tally(self, missing: float, among: Floats | float = 1.0) -> Tally:
-        """Return, for each cluster, the total of the judge's passes and the number of outputs, as a `Tally`.
+        """Return a `Tally` of the judge's passes and of the rows, each summed by cluster.
 
-        Only the rows where `among` is 1 count. A missing verdict counts as the value `missing`.
+        Only the rows where `among` is 1 count. A row's replicates are averaged, and a missing verdict counts as the
+        value `missing`. Both sums are divided by the cluster's size, or by `cap` if there is one.
         """
         codes, full = clusters(np.arange(len(self.values)) if self.groups is None else self.groups, self.cap)
         passed = np.nan_to_num(self.values, nan=missing).mean(axis=1)
@@ -130,12 +132,12 @@ class Verdicts(NamedTuple):
 
 
 class Carried:
-    """Computes a lower bound on the pass rate p that people would give a run, from a judge's verdicts on it.
+    """Computes a lower bound on the pass rate p that people would give a run, from a judge's verdicts on that run.
 
-    It assumes that the judge errs in this run as it did on outputs that people labelled. The judge passes q = p s + (1
-    - p) f, where s and f are its pass rates on people's passes and failures. The bound is the smallest p at which
-    P(low(q) <= p up(s) + (1 - p) up(f)) exceeds alpha, where `low` and `up` are those of `Tally`. A missing verdict
-    counts against the bound in each of the three rates.
+    The judge's error rates are carried over from other outputs, which people labelled: they are assumed to be the same
+    in this run. The judge's pass rate is q = p s + (1 - p) f, where s and f are its pass rates on people's passes and
+    failures. The bound is the smallest p at which P(low(q) <= p up(s) + (1 - p) up(f)) exceeds alpha, where `low` and
+    `up` are those of `Tally`. In each of the three rates, a missing verdict takes the value that lowers the bound.
     """
 
     def __init__(self, run: Verdicts, labelled: Verdicts, labels: Floats) -> None:
@@ -144,9 +146,9 @@ class Carried:
         self._nodes = [each.nodes() for each in self._rates]
 
     def evidence(self, p: float) -> float:
-        """Return the chance that people's pass rate is at most p.
+        """Return the p-value of the hypothesis that people would pass at most the share `p` of the run's outputs.
 
-        The chance is adjusted upwards where the judge's two error rates rise and fall together from cluster to cluster.
+        It is adjusted for correlation between the judge's two error rates, which are measured on the same clusters.
         """
         chance = chance_not_positive(self._rates, self._nodes, (1, -p, p - 1))
         spread = shared_spread([p * self._s.influence(), (1 - p) * self._f.influence()], self._rates[0].deviation ** 2)
@@ -164,20 +166,22 @@ class Carried:
 
 
 def carried(run: Verdicts, labelled: Verdicts, labels: Floats, alpha: float) -> tuple[float | None, float | None]:
-    """Return the lower and upper bound on people's pass rate, given the judge's errors on labelled outputs.
+    """Return the lower and upper bound on the pass rate that people would give a run which only a judge scored.
 
-    A bound is None if the measured errors cannot explain the judge's rate.
+    `run` holds the judge's verdicts on the run. The judge's error rates come from its verdicts on other outputs
+    (`labelled`) and people's `labels` of those. A bound is None if no true pass rate fits the judge's rate and errors.
     """
     failing = Carried(run.opposite(), labelled.opposite(), 1 - labels).lower(alpha)
     return Carried(run, labelled, labels).lower(alpha), None if failing is None else 1 - failing
 
 
 def corrected_difference(judged: Interval, hit_pass: Interval, hit_fail: Interval) -> Interval:
-    """Correct a judged difference between two systems for the judge's errors.
+    """Return the interval of the true difference between two systems, given the difference that a judge measured.
 
-    A judge shrinks a true difference by the factor hit_pass + hit_fail - 1, which is at most 1. Each argument
-    must be bounded at its share of alpha. A negative lower bound and a positive upper one are divided by the factor's
-    lower bound. If that is not positive, the interval is [-1, 1].
+    `hit_pass` and `hit_fail` are the judge's rates of agreement on outputs that people passed and failed. Its errors
+    shrink a true difference by the factor hit_pass + hit_fail - 1. So the estimate is divided by that factor, and a
+    negative lower bound and a positive upper one by the factor's lower bound. If that is not positive, the interval is
+    [-1, 1]. The caller must split alpha among the three arguments.
     """
     least = (hit_pass.lower or 0.0) + (hit_fail.lower or 0.0) - 1
     shrinkage = (hit_pass.estimate or 0.0) + (hit_fail.estimate or 0.0) - 1
@@ -230,9 +234,11 @@ class Strata:
         return np.bincount(codes, self._weights * values, self._count).astype(np.float64)
 
     def _unseen_size(self, members: NDArray[np.bool_]) -> float:
-        """Return how large a cluster the sample may have missed in this stratum, as a weight that widens the interval.
+        """Return the size of the imaginary worst-case cluster that is added when a stratum's mean label is bounded.
 
-        An output that is repeated in many cases counts like a cluster.
+        `members` marks the stratum's outputs. The size is 1, a whole cluster, if all of them were sampled or no output
+        was. Otherwise it is the largest of the sampled fraction, the typical sampled weight of a cluster, and an
+        allowance for identical outputs that occur in many cases.
         """
         if self._drawn[members].all():
             return 1.0
@@ -242,7 +248,8 @@ class Strata:
         return float(max(fraction, heavy, (sizes**2).sum() / sizes.sum())) if sizes.any() else 1.0
 
     def means(self, labels: Floats) -> list[Tally]:
-        """Return a `Tally` for each stratum, which gives the mean label of its drawn outputs that have a label."""
+        """Return a `Tally` for each stratum, whose rate is the mean label of the stratum's sampled, labelled outputs.
+        """
         counted, values = self._drawn & ~np.isnan(labels), np.nan_to_num(labels)
         tallies = []
         for members, unseen in zip(self._members, self._unseen):
@@ -252,7 +259,10 @@ class Strata:
         return tallies
 
     def mixture(self, means: list[Tally]) -> Mixture:
-        """Combine the shares and means of two or more strata into a distribution of the overall mean."""
+        """Return the confidence distribution for the lower bound of the overall mean label, over two or more strata.
+
+        It combines each stratum's mean label, given in `means`, with the stratum's uncertain share of the outputs.
+        """
         last = Mixture(self.shares[-1].low(), self.shares[-1].up(), means[-2].low(), means[-1].low())
         earlier = reversed(list(zip(self.shares[:-1], means)))
         return reduce(
@@ -260,14 +270,17 @@ class Strata:
         )
 
     def level(self, means: list[Tally], alpha: float) -> float:
-        """Return the alpha to use for the bound, lowered if clusters make the strata's estimates move together."""
+        """Return the alpha to use for the bound, lowered if shared clusters make the strata's estimates correlated."""
         filled = sum(members * (mean.rate or 0.0) for members, mean in zip(self._members, means))
         between = Tally(self._sum(self._codes, np.asarray(filled)), self._sum(self._codes, np.ones(len(self._codes))))
         influences = [between.influence(), *(weight * mean.influence() for weight, mean in zip(self.weights, means))]
         return float(ndtr(ndtri(alpha) * shared_spread(influences)))
 
     def lower(self, labels: Floats, alpha: float) -> float:
-        """Return the lower bound on the mean label. A drawn output without a label counts as 0."""
+        """Return the lower confidence bound on the mean label of all outputs, sampled or not.
+
+        A sampled output without a label counts as 0.
+        """
         means = self.means(np.nan_to_num(labels))
         if len(means) == 1:
             totals, sizes, unseen = means[0]
@@ -276,7 +289,10 @@ class Strata:
         return crossing(self.mixture(means).chance_at_most, self.level(means, alpha), 0.0, 1.0)
 
     def estimate(self, labels: Floats) -> float | None:
-        """Return the weighted mean of the strata's mean labels. A stratum with no label is left out."""
+        """Return the mean of the strata's mean labels, weighted by their sizes, or None if no output has a label.
+
+        A stratum with no label is left out.
+        """
         known = [(w, mean.rate) for w, mean in zip(self.weights, self.means(labels)) if mean.rate is not None]
         return min(sum(w * rate for w, rate in known) / sum(w for w, _ in known), 1.0) if known else None
 
@@ -298,12 +314,11 @@ def own_labels(sample: Sample, alpha: float, method: str = OWN_LABELS) -> Interv
 
 
 def has_drifted(labels: Floats, earlier: Floats, again: Floats) -> bool:
-    """Return whether a judge surely gives other verdicts now than it gave earlier on the same labelled outputs.
+    """Return whether a judge's verdicts on the same labelled outputs have changed significantly since `earlier`.
 
-    `again` holds the new verdicts, with a column for each time that the judge was asked again. If the judge is
-    unchanged, an output's earlier verdict is as likely to be any one of its verdicts. An exact permutation test asks
-    whether the earlier verdicts passed more, passed less, or agreed more with people. An output that lacks a verdict is
-    left out.
+    `again` holds the new verdicts, with a column for each time that the judge was asked again. Three exact permutation
+    tests, each at the level 0.002, ask whether the earlier verdicts passed more, passed less, or agreed more with
+    people's `labels`. One significant test is enough. An output that lacks any verdict is left out.
     """
     verdicts = np.column_stack([earlier, again])
     is_whole = ~np.isnan(verdicts).any(axis=1)

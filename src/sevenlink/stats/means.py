@@ -14,7 +14,10 @@ from sevenlink.stats.interval import Floats, Groups, Interval, Refusal, within
 
 
 def rate(passes: int, missing: int, eligible: int, alpha: float) -> Interval:
-    """Return the Clopper-Pearson interval for a pass rate. The bounds allow for any result of the missing cases."""
+    """Return the Clopper-Pearson interval for a pass rate over `eligible` cases, of which `missing` have no result.
+
+    The estimate leaves the missing cases out. They count as failures for the lower bound and as passes for the upper.
+    """
     observed = eligible - missing
 
     def least(count: int) -> float:
@@ -33,9 +36,11 @@ def mean(
     groups: Groups | None = None,
     cap: int | None = None,
 ) -> Interval:
-    """Return the interval of the mean score.
+    """Return the interval of the mean score, or raise `Refusal` if a score is outside `bounds`.
 
-    Each cluster counts once, unless a `cap` on cluster size is declared; then each case counts once.
+    `values` has a row per case and a column per replicate, with NaN where a score is missing. The method is Gaffke's,
+    or Clopper-Pearson for `binary` (0 or 1) scores without replicates or clusters. `groups` gives each case's cluster.
+    Clusters have equal weight, unless a `cap` on their size is declared; then cases have equal weight.
     """
     values = within(values, *bounds)
     if binary and values.shape[1] == 1 and groups is None:
@@ -52,9 +57,10 @@ def paired(
     groups: Groups | None = None,
     cap: int | None = None,
 ) -> Interval:
-    """Return the interval of the mean of candidate minus baseline.
+    """Return the interval of the mean of candidate minus baseline, for two runs' scores of the same cases.
 
-    If one run's value for a case is missing, the other run's value is still used.
+    A missing score could be anything within `bounds`, so it widens the interval; the other run's score for that case
+    still counts. `groups` (clusters) and `cap` (their largest size) weight the cases as in `mean`.
     """
     new, new_least, new_most = per_case(within(candidate, *bounds), bounds)
     old, old_least, old_most = per_case(within(baseline, *bounds), bounds)
@@ -65,9 +71,10 @@ def paired(
 
 
 def clusters(groups: Groups, cap: int | None) -> tuple[Groups, Floats]:
-    """Renumber the clusters from 0, and return each case's code and each cluster's full size.
+    """Return each case's cluster, renumbered from 0, and for each cluster the number by which to divide its total.
 
-    The full size is the number of cases that gives a cluster a weight of 1: `cap` if given, or else its own size.
+    That number is the cluster's own size, or `cap`, the declared largest size, if it is given. Raise `Refusal` if a
+    cluster is larger than `cap`.
     """
     _, codes, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     if cap is None:
@@ -83,7 +90,10 @@ def clusters(groups: Groups, cap: int | None) -> tuple[Groups, Floats]:
 
 
 def per_case(values: Floats, bounds: tuple[float, float]) -> tuple[Floats, Floats, Floats]:
-    """Return each case's mean over its observed replicates, and the lowest and highest possible mean over all."""
+    """Return three arrays: each case's mean over its observed replicates, and its lowest and highest possible mean.
+
+    The first is NaN if none was observed. The other two put missing replicates at the ends of `bounds`.
+    """
     missing = np.isnan(values)
     with np.errstate(invalid="ignore"):
         observed = np.nansum(values, axis=1) / (~missing).sum(axis=1)
@@ -130,7 +140,11 @@ def _interval(
     cap: int | None,
     method: str,
 ) -> Interval:
-    """Return the interval of a mean, given each case's observed, lowest possible and highest possible value."""
+    """Return Gaffke's interval of a mean, given each case's observed, lowest possible and highest possible value.
+
+    `bounds` is the range of the values. `groups` (clusters) and `cap` (their largest size) weight the cases as in
+    `mean`. `method` is the start of the method's name in the result.
+    """
     floor, ceiling = bounds
     span = ceiling - floor
     # Each side is a lower bound on the distance from one end of the range.

@@ -44,7 +44,7 @@ class UncertainRate(NamedTuple):
         return UncertainRate(self.b, self.a, self.scale, 1 - self.start - self.scale)
 
     def nodes(self) -> Floats:
-        """Return the rate's quantiles at the Gauss-Hermite nodes, for numerical integration."""
+        """Return 32 quantiles of the distribution, at the levels that Gauss-Hermite quadrature uses to integrate it."""
         return np.asarray(self.start + self.scale * betaincinv(self.a, self.b, _LEVELS))
 
     def chance_at_most(self, factor: Floats | float, limit: Floats) -> Floats:
@@ -58,7 +58,8 @@ class UncertainRate(NamedTuple):
 def with_moments(mean: float, variance: float, third: float) -> UncertainRate:
     """Return the Beta distribution on [0, scale] that has this mean, variance and third central moment.
 
-    If that needs a scale above 1, only the first two moments are matched, and the result errs low.
+    If no scale up to 1 fits, the scale is 1 and only the mean and variance are matched, which makes a lower bound more
+    cautious. If the mean or the variance is 0, the result is the constant `mean`.
     """
     if mean <= 0 or variance <= 1e-24:
         return UncertainRate(start=mean)
@@ -73,7 +74,8 @@ def with_moments(mean: float, variance: float, third: float) -> UncertainRate:
 class Tally(NamedTuple):
     """The counts from which a rate is estimated: a total (such as of passes) and a size for each case or cluster.
 
-    `unseen` is the size to allow for a case or cluster that the sample did not include.
+    `unseen` is the size of one imaginary worst-case unit that is added when a bound is computed: all failures for the
+    lower bound, and all passes for the upper.
     """
 
     totals: Floats
@@ -103,7 +105,7 @@ class Tally(NamedTuple):
         return self._replace(totals=self.sizes - self.totals).low().complement()
 
     def influence(self) -> Floats:
-        """Return how far each case or cluster moves the estimated rate up or down."""
+        """Return, for each case or cluster, how far it moves the estimated rate up or down. The values sum to zero."""
         size = self.sizes.sum() or 1.0
         return np.asarray((self.totals - self.totals.sum() / size * self.sizes) / size)
 
@@ -120,10 +122,10 @@ def shared_spread(influences: Sequence[Floats], apart: float = 0.0) -> float:
 
 
 class Mixture:
-    """The distribution of Q X + (1 - Q) Y, the mean of two rates X and Y that are weighted by an uncertain share Q.
+    """The distribution of Q X + (1 - Q) Y, the mean of two uncertain rates X and Y, weighted by an uncertain share Q.
 
-    `low` and `up` are the distributions for the lower and upper bound of Q. At each quantile, Q comes from whichever of
-    the two makes the result smaller.
+    `low` and `up` are the distributions for the lower and upper bound of Q. The mixture serves for a lower bound, so at
+    each quantile Q comes from whichever of the two makes the result smaller.
     """
 
     def __init__(self, low: UncertainRate, up: UncertainRate, x: UncertainRate, y: UncertainRate) -> None:
@@ -141,7 +143,8 @@ class Mixture:
     def chance_at_most(self, limit: float) -> float:
         """Return the probability that the mixture is at most `limit`.
 
-        The term with the widest spread enters by its distribution function, which keeps the integrand smooth.
+        Of the share and the two rates, the one that adds the most uncertainty is integrated exactly, and the other two
+        by quadrature. That keeps the integrand smooth.
         """
         if self._widest == "q":
             gap, room = self._x[:, None] - self._y, limit - self._y
@@ -165,9 +168,9 @@ class Mixture:
 
 
 def chance_not_positive(rates: Sequence[UncertainRate], nodes: Sequence[Floats], factors: Sequence[float]) -> float:
-    """Return the probability that the sum of three rates, each times its factor, is at most zero.
+    """Return the probability that the sum of three independent rates, each times its factor, is at most zero.
 
-    `nodes` holds each rate's quadrature nodes.
+    `nodes` holds the result of each rate's `nodes()`, the points for numerical integration.
     """
     i, j, widest = sorted(range(3), key=lambda k: abs(factors[k]) * rates[k].deviation)
     room = -(factors[i] * nodes[i][:, None] + factors[j] * nodes[j])
@@ -175,7 +178,10 @@ def chance_not_positive(rates: Sequence[UncertainRate], nodes: Sequence[Floats],
 
 
 def crossing(chance: Callable[[float], float], level: float, low: float, high: float) -> float:
-    """Find by bisection, to nine decimals, the last point at which the rising function `chance` is at most `level`."""
+    """Return the last point from `low` to `high` at which the rising function `chance` is at most `level`.
+
+    It is found by bisection, to nine decimals. The result is `low` if there is no such point.
+    """
     if chance(low) > level:
         return low
     for _ in range(30):

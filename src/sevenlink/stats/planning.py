@@ -19,14 +19,15 @@ def best_case(units: int, alpha: float) -> float:
 
 
 def quantile_cases_needed(q: float, alpha: float) -> int:
-    """Return the fewest cases that can bound the q-quantile from above. Pass 1 - q for a bound from below."""
+    """Return the fewest cases that give an upper confidence bound on the q-quantile. Pass 1 - q for a lower bound."""
     return math.ceil(math.log(alpha) / math.log(q))
 
 
 def cases_needed(threshold: float, p: float, alpha: float, missing_rate: float = 0.0) -> int | None:
-    """Return the suite size from which a true rate `p` passes the minimum `threshold` with 80% power.
+    """Return how many cases give an 80% chance that a pass rate's lower bound reaches `threshold`.
 
-    The result is None if no practical size does.
+    `p` is the true pass rate, and the share `missing_rate` of the cases is taken to be unmeasured, which counts as
+    failing. Larger suites also have that chance. The result is None if no suite of up to a million cases does.
     """
     p *= 1 - missing_rate
     if threshold <= 0:
@@ -67,11 +68,13 @@ def _passes_needed(n: Floats, threshold: float, alpha: float) -> Floats:
 
 
 def units_needed(values: Floats, bounds: tuple[float, float], threshold: float, alpha: float) -> int | None:
-    """Estimate how many cases or clusters with values like these would pass the minimum `threshold` with 80% power.
+    """Estimate how many cases or clusters give an 80% chance that a mean's lower bound reaches `threshold`.
 
-    The result is None if no practical number would. A sample's lower bound moves with its mean. So a sample with
-    exactly this distribution must clear the threshold by a margin: the amount by which the mean falls short one time in
-    five. Gaffke's bound is computed by the saddle-point (r*) approximation.
+    Their scores are assumed to be distributed like the observed `values`, whose range is `bounds`. The result is None
+    if no value was observed or a million would not be enough.
+
+    A sample with exactly this distribution must clear the threshold by a margin: the amount by which a sample's mean
+    falls short one time in five. Gaffke's bound is computed by the saddle-point (r*) approximation.
     """
     floor, ceiling = bounds
     if threshold <= floor:

@@ -16,9 +16,10 @@ from sevenlink.stats.means import mean
 
 
 def quantile(values: Floats, q: float, alpha: float, bounds: tuple[float | None, float | None]) -> Interval:
-    """Return the interval of the q-quantile of independent values.
+    """Return the interval of the q-quantile of independent values, from order statistics. Missing values widen it.
 
-    `bounds` holds the lowest and highest possible value, each None if there is no such limit.
+    `bounds` holds the lowest and highest possible value, each None if there is no such limit. A side that too few
+    values cannot bound is set to that limit. Raise `Refusal` if a value is outside `bounds`.
     """
     floor = -math.inf if bounds[0] is None else bounds[0]
     ceiling = math.inf if bounds[1] is None else bounds[1]
@@ -37,9 +38,9 @@ def quantile(values: Floats, q: float, alpha: float, bounds: tuple[float | None,
 def quantile_difference(
     candidate: Floats, baseline: Floats, q: float, alpha: float, bounds: tuple[float | None, float | None]
 ) -> Interval:
-    """Return the interval of the candidate's quantile minus the baseline's.
+    """Return the interval of the candidate's q-quantile minus the baseline's.
 
-    It is a union bound, so it holds however the two runs depend on each other.
+    Each quantile is bounded at half of alpha, so the interval holds however the two runs depend on each other.
     """
     new, old = (quantile(values, q, alpha / 2, bounds) for values in (candidate, baseline))
     return difference(new, old, "order_statistic_difference@1")
@@ -72,8 +73,9 @@ def cluster_quantile(
 ) -> Interval:
     """Return the interval of the q-quantile of values that have replicates or clusters.
 
-    The share of values at or below a point is a mean, so that mean is bounded and the bounds are inverted. `values` has
-    a row per case and a column per replicate. Cases and clusters are weighted as in `mean`.
+    The share of values at or below a point is a mean, so `mean` can bound it. The interval holds the points at which
+    that share could be q. `values` has a row per case and a column per replicate. A side that the values cannot bound
+    is taken from `bounds`, the possible range.
     """
     values = within(values, -math.inf if bounds[0] is None else bounds[0], math.inf if bounds[1] is None else bounds[1])
     missing = np.isnan(values)

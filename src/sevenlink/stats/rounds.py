@@ -30,9 +30,10 @@ def mean_in_rounds(
     baseline: Floats | None = None,
     groups: Groups | None = None,
 ) -> Interval:
-    """Return the interval of these cases' mean score, or of its difference from `baseline`.
+    """Return the interval of the mean score of a fixed set of cases, or of its difference from `baseline`.
 
-    The arrays have a row per case and a column per round. With `groups`, each cluster counts once.
+    The arrays have a row per case and a column per round, which is one call of every case. The interval covers only the
+    variation between calls, and holds after whichever round the run stops. With `groups`, clusters have equal weight.
     """
     values = within(values, *bounds)
     observed, (floor, ceiling) = per_case(values, bounds)[0], bounds
@@ -61,10 +62,10 @@ def per_unit(values: Floats, groups: Groups | None) -> Floats:
 
 
 def _growth(distinct: Floats, counts: Floats, mean: float) -> Floats:
-    """Return, for each size of stake, the logarithm of the evidence that the true mean is above `mean`.
+    """Return, for each of ten stakes, the log of the wealth from betting that the true mean is above `mean`.
 
-    The evidence is the wealth of the bet that the module's docstring describes. Each value in `distinct` was observed
-    `counts` times.
+    Each observed value x multiplies the wealth by 1 + stake * (x / mean - 1), so a large wealth is evidence against
+    `mean`. Each value in `distinct` was observed `counts` times.
     """
     return np.asarray((np.log1p(np.outer(_STAKES, distinct / mean - 1)) * counts).sum(axis=1))
 
@@ -74,7 +75,10 @@ def _has_won(growth: Floats, alpha: float) -> Floats:
 
 
 def lower_bound(values: Floats, alpha: float) -> float:
-    """Return the lower confidence bound on the mean of values in [0, 1]. The values must come from whole rounds."""
+    """Return a lower confidence bound on the mean of values in [0, 1], which holds whenever the run stops.
+
+    The values must come from whole rounds, so that every case has the same number of them.
+    """
     distinct, counts = np.unique(np.clip(values, 0, 1), return_counts=True)
     ruled_out, possible, weights = 0.0, 1.0, counts.astype(np.float64)
     for _ in range(_HALVINGS):
@@ -89,10 +93,11 @@ def lower_bound(values: Floats, alpha: float) -> float:
 def rounds_needed(
     values: Floats, bounds: tuple[float, float], limits: tuple[float | None, float | None], alpha: float
 ) -> int | None:
-    """Estimate how many rounds with values like these would bring the interval within the two `limits`.
+    """Estimate how many rounds in all, with values like these, would bring the mean's interval within `limits`.
 
-    The result is None if no practical number would. `values` has a row per case or cluster and a column per round. A
-    missing value is taken to be like the others.
+    `limits` holds a minimum and a maximum, each None if there is none, and `bounds` is the range of the values.
+    `values` has a row per case or cluster and a column per round (one call of every case); missing values are assumed
+    to be like the others. The result is None if no value was observed or 1,000 rounds would not be enough.
     """
     seen, (floor, ceiling), needed = values[~np.isnan(values)], bounds, 1
     if not len(seen):
