@@ -27,7 +27,7 @@ class EvidenceError(SevenlinkError):
 
 
 class Untrusted(EvidenceError):
-    """A command was told to trust only certain keys, and none of them signed what it needs from the store."""
+    """A record that the command needs from the store is not signed by any of the keys that the user trusts."""
 
 
 class RunIncomplete(SevenlinkError):

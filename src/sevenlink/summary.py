@@ -92,7 +92,8 @@ class Decision(Estimate):
 class CaseChange(_Part):
     """A case that broke or was fixed since the baseline, or that is flaky in both runs.
 
-    For each of the two runs, it has the number of times that the case was called (`rounds`) and how many passed.
+    `rounds` counts the case's scored calls in this run, and `passes` those that passed. The `baseline_` fields count
+    the same for the baseline.
     """
 
     criterion: str
@@ -218,7 +219,7 @@ class Usage(_Part):
 
 
 class Link(_Part):
-    """One link of the run, with its cache key and whether its result came from the cache."""
+    """One link of the run (a step such as observe or decide), with its cache key and whether it was a cache hit."""
 
     link: str
     key: str
@@ -302,7 +303,10 @@ class Summary(_Part):
 
     @property
     def is_blocked_by_errors(self) -> bool:
-        """Return whether the run is blocked only because cases could not be measured, which says nothing of quality."""
+        """Return whether the run is blocked, and every rule that blocks it is undecided because of missing cases.
+
+        Such a block comes from calls or evaluators that raised errors, and says nothing about the system's quality.
+        """
         blocking = [each for each in self.decisions if self.is_blocked_by(each)]
         return self.action == Action.BLOCK and bool(blocking) and all(map(_is_blocked_only_by_errors, blocking))
 
@@ -332,7 +336,7 @@ class Summary(_Part):
         return str(import_module("sevenlink.report.text.markdown").markdown(self.as_printed()))
 
     def table(self, link: str) -> Any:
-        """Return a record of the run's bundle as an Arrow table.
+        """Return one record of the run's evidence bundle as an Arrow table, or raise RunIncomplete without a bundle.
 
         `link` is cases, observe, measure, infer, diagnose, decide or recommend.
         """
@@ -413,7 +417,11 @@ class SuiteVerdict(_Part):
 
 
 def worst(verdicts: Sequence[SuiteVerdict]) -> SuiteVerdict:
-    """Return the worst of the suites' verdicts, which decides the release. Among equals, return the first."""
+    """Return the worst of the suites' verdicts, which decides the release. Among equals, return the first.
+
+    From worst to best: a failed rule, a configuration error, no evidence, manual review, insufficient evidence, a
+    warning, a pass.
+    """
     return min(verdicts, key=lambda each: (_WORST_FIRST.index(each.exit_code), each.action != Action.WARN))
 
 

@@ -66,5 +66,8 @@ _EXIT_BLOCKED = {State.FAIL: 1, State.MANUAL_REVIEW: 4, State.INSUFFICIENT_EVIDE
 
 
 def exit_code(blocking: Collection[State]) -> int:
-    """Return the exit code of a completed run, given the states of the rules that block it. It is 0 if none does."""
+    """Return the exit code of a completed run, given the states of the rules that block it.
+
+    It is 1 if any is FAIL, else 4 for MANUAL_REVIEW, else 3 for INSUFFICIENT_EVIDENCE, and 0 if no rule blocks.
+    """
     return next((code for state, code in _EXIT_BLOCKED.items() if state in blocking), 0)

@@ -108,9 +108,9 @@ class Metric(Weighting):
 
 
 class ClassMetric(Metric):
-    """A metric that the suite does not declare, because an evaluator brings it along, such as NAME.precision.
+    """A metric that a classification or probability evaluator adds automatically, such as NAME.precision.
 
-    Evaluators of classifications and of probabilities have such metrics.
+    The suite does not declare it.
     """
 
     id: str
@@ -135,9 +135,10 @@ class Labelling(Model):
 
 
 def label(value: Any, ignore_case: bool = False) -> str:
-    """Normalise a value to a class label, so that a spreadsheet's 7 and TRUE become "7" and "true".
+    """Return a value as a class label in normal form, so that a spreadsheet's 7.0 and TRUE become "7" and "true".
 
-    Null becomes the empty text, which is no class.
+    Surrounding spaces are removed, and with `ignore_case` the text is case-folded. None becomes "", which means no
+    class.
     """
     whole = whole_as_int(value)
     text = "" if value is None else storable(unicodedata.normalize("NFC", as_text(whole).strip()))
@@ -155,7 +156,7 @@ class Forecasting(Model):
 
 
 def probability(value: Any) -> float | None:
-    """Return a number from 0 to 1, which may be written as text, or None if the value is anything else."""
+    """Return the value as a float if it is a number from 0 to 1 or the text of one, and otherwise None."""
     with suppress(ValueError, OverflowError):
         if type(value) in (int, float, str) and 0 <= float(value) <= 1:
             return float(value)

@@ -15,7 +15,7 @@ from sevenlink.records.record import CaseAttribute, Record
 
 
 def position(seed: int) -> CaseAttribute:
-    """Return the case attribute that says when a case runs, in the seeded random order used for stopping early.
+    """Return a `CaseAttribute` that gives each case's place in the seeded random order used for stopping early.
 
     Cases of one group form a cluster and run together, so the value is the position of the case's cluster, from 0. A
     case without a group is a cluster of its own.

@@ -31,7 +31,11 @@ _SELDOM_REPEATED = {"output", "stages", "messages"}
 
 
 def masked_table(name: str, table: Any) -> Any:
-    """Return a table of the named record's rows with secrets masked, or the same table object if it holds none."""
+    """Return an Arrow table of the record type `name` with known secrets masked in its content columns.
+
+    If the table has a `masked` column, the changed rows are flagged in it. The same table object is returned if it
+    holds no secret, or if its type is never masked, as that of the user's own cases is not.
+    """
     marked = set[int]()
     for column in _to_mask(name):
         if rows := rows_with_secrets(table[column]):
@@ -50,15 +54,15 @@ def _to_mask(name: str) -> Sequence[str]:
 
 
 def needs_masking(name: str, record: "Record") -> bool:
-    """Return whether the named record holds a secret that would be masked if it were written now."""
+    """Return whether a record of the type `name` holds a secret that would be masked if it were written now."""
     batches = record.batches(*columns) if (columns := _to_mask(name)) else ()
     return any(rows_with_secrets(column) for batch in batches for column in batch.columns)
 
 
 def rows_with_secrets(column: Any) -> list[int]:
-    """Return the numbers of the rows in which an Arrow column holds a known secret.
+    """Return the numbers of the rows in which an Arrow string column holds a known secret, such as an API key.
 
-    Most columns hold none, which one search of their bytes shows quickly.
+    The column's raw bytes are searched first, which quickly rules out most columns.
     """
     if not any_known() or column.type != pa.string():
         return []
@@ -78,9 +82,10 @@ def _discard(file: IO[bytes]) -> None:
 
 
 class Record:
-    """A handle on one Parquet file, which is kept in a private temporary file so that its size costs no memory.
+    """A handle on a table in Parquet format, which is kept in a private temporary file and not in memory.
 
-    If `name` is given, a file of an earlier version is read with nulls in the columns that were added since.
+    `name` is the record's type, a key of `SCHEMAS`. If it is given, a file of an earlier version is read with nulls in
+    the columns that were added since.
     """
 
     def __init__(self, file: IO[bytes], name: str | None = None) -> None:
@@ -91,9 +96,10 @@ class Record:
 
     @classmethod
     def write(cls, name: str, rows: Iterable[Sequence[Any]]) -> "Record":
-        """Write a record from rows whose values are in the order of its columns. Columns that a row lacks are null.
+        """Return a new record of the type `name`, from rows whose values are in the order of its columns.
 
-        Secrets are masked in every column that can hold text from a call.
+        Columns that the rows lack at the end are null. Secrets are masked in every column that can hold text from a
+        call.
         """
         with RecordWriter(name) as writer:
             writer.add(rows)
@@ -101,7 +107,10 @@ class Record:
 
     @classmethod
     def of(cls, name: str, rows: Iterable[Mapping[str, Any]]) -> "Record":
-        """Write a record from rows that are dictionaries by column name. A column that a row lacks is null."""
+        """Return a new record of the type `name`, from rows that are dictionaries by column name.
+
+        A column that a row lacks is null, and secrets are masked as in `write`.
+        """
         columns = SCHEMAS[name].names
         return cls.write(name, ([row.get(column) for column in columns] for row in rows))
 
@@ -140,7 +149,10 @@ class Record:
         return self._read(parquet, range(parquet.num_row_groups), columns)
 
     def part(self, start: int, length: int, *columns: str) -> Any:
-        """Return `length` rows from row `start`, reading only the row groups that hold them."""
+        """Return an Arrow table of `length` rows from row `start`, with the named columns, or all if none is named.
+
+        Only the Parquet row groups that hold those rows are read.
+        """
         parquet, groups, skip, at = self._parquet(), [], start, 0
         for group in range(parquet.num_row_groups):
             size = parquet.metadata.row_group(group).num_rows
@@ -171,10 +183,10 @@ _derived: weakref.WeakKeyDictionary[Record, dict[str, Any]] = weakref.WeakKeyDic
 
 
 class CaseAttribute(NamedTuple):
-    """A value that is derived from each case's content without being content itself, such as the case's slice.
+    """Defines a value that is derived from each case but reveals none of its content, such as the case's slice.
 
-    The links after measure read the content of cases only through such attributes. The redacted copy of the cases
-    record stores them as extra columns, so those links can be recomputed when the content is withheld.
+    The analysis reads a case's input, expected value and metadata only through such attributes. A redacted copy of the
+    cases stores the values as extra columns, so the results can be recomputed when the content is withheld.
     """
 
     name: str  # says all that `derive` depends on, besides the cases
@@ -187,9 +199,10 @@ class CaseAttribute(NamedTuple):
         return ATTRIBUTE_PREFIX + self.name
 
     def of(self, cases: Record) -> Any:
-        """Return the attribute's value for each row of the record.
+        """Return an Arrow array with the attribute's value for each row of the record.
 
-        The values are read from a redacted copy's column, or else derived once per record.
+        The values are read from the record's own column if it is a redacted copy, and are otherwise computed. Either
+        way they are cached for that record.
         """
         known = _derived.setdefault(cases, {})
         if self.name not in known:
@@ -236,7 +249,10 @@ class RecordWriter:
         self._group.clear()
 
     def finish(self) -> Record:
-        """Close the file and return the record, with any secrets masked."""
+        """Close the file and return the record, with any secrets masked.
+
+        If there were secrets, the result's `unmasked` attribute holds the original rows, which are never stored.
+        """
         if self._group:
             self._write_group()
         self._writer.close()

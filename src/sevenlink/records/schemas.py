@@ -169,9 +169,7 @@ class Declared(NamedTuple):
 
     @property
     def is_content(self) -> bool:
-        """Return whether the record has any column of content or ids, and so must be redacted in evidence without
-        content.
-        """
+        """Return whether the record has any column of case content or ids, which a redacted copy must hide."""
         return bool(self.content or self.ids)
 
 

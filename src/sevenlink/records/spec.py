@@ -111,7 +111,10 @@ class InterimAnalysis(Model):
 
 
 class Rounds(Model):
-    """How many times a run with `scope: suite` has called each case. One call of every case is a round."""
+    """How many rounds a run with `scope: suite` has made, and any signs that a cache answered them.
+
+    A round is one call of every case. Such a run repeats rounds until its rules are decided.
+    """
 
     made: int = Field(ge=1)
     replicates: int = Field(ge=1)  # the first rounds, which a run about traffic would have made too
@@ -140,9 +143,10 @@ class SuiteConflict(ConfigError):
 
 
 class Spec(Model):
-    """The criteria, metrics, slices and policy of a run.
+    """What the analysis needs to know about a run: its criteria, metrics, slices, policy and baseline.
 
-    A link is given only the fields that its cache key covers, and the other fields keep these defaults.
+    Each link (a step of the run) gets a copy with only the fields that are in its cache key. The other fields keep
+    their defaults.
     """
 
     criteria: tuple[Criterion, ...] = ()
@@ -173,11 +177,11 @@ class Spec(Model):
 
     @property
     def early_analysis(self) -> InterimAnalysis | None:
-        """Return the interim analysis at which the run is decided, or None if all of its cases have run."""
+        """Return the interim analysis that this spec is for, if only some of the cases have run, and otherwise None."""
         return self.look if self.look and self.look.is_early else None
 
     def doubting(self, doubts: Iterable[Doubt]) -> "Spec":
-        """Return a copy of this spec that also has these doubts."""
+        """Return a copy of this spec with these doubts (reasons to have a person review a rule) added once each."""
         return self.model_copy(update={"doubts": tuple(dict.fromkeys([*self.doubts, *doubts]))})
 
     @property
@@ -232,14 +236,15 @@ class Spec(Model):
         return any(each.where for each in self.criteria) or any(each.where for each in self.policy.rules)
 
     def limits_on(self, rule: Rule) -> list[Where]:
-        """Return the `where` filters that limit a rule: its own and its evaluator's, leaving out empty ones."""
+        """Return the `where` filters that select a rule's cases: its own and its evaluator's, unless they are empty."""
         criterion = self.criterion(self.all_metrics()[rule.metric].source) if rule.metric else None
         return [where for where in (rule.where, criterion and criterion.where) if where]
 
     def under(self, policy: Policy) -> "Spec":
-        """Return a copy of this spec with the policy, or raise SuiteConflict if the two do not fit.
+        """Return a copy of this spec with the policy, or raise SuiteConflict if its rules or the metrics are invalid.
 
-        Slices that rules name are added to the slices that are reported.
+        The copy takes the policy's confidence level, and also reports the slices that its rules name. It keeps `rounds`
+        only if the policy has `scope: suite`.
         """
         slices = reported_slices(self.slices, policy)
         rounds = self.rounds if policy.scope == "suite" else None

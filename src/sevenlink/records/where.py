@@ -32,11 +32,11 @@ Value = bool | int | float | str | None
 
 
 def is_near_miss(found: str, wanted: str) -> bool:
-    """Return whether a case's value `found` was probably meant to match the value `wanted` of a `where`.
+    """Return whether a case's value `found` was probably meant to match the value `wanted` of a `where` filter.
 
-    That is so if it differs only by spacing, accents or one typo, or is a list that contains `wanted`. It is also so
-    for another word for the same switch, such as `yes` for `true`, and for a language with its region, such as `en-US`
-    for `en`.
+    That is so if it differs only by letter case, spacing, accents or one typo, or is a delimited list that contains
+    `wanted`. It is also so for another spelling of the same boolean, such as `yes` for `true`, and for a language with
+    its region, such as `en-US` for `en`.
     """
     plain = found.strip().casefold()
     if wanted in SWITCHES and _SWITCHES.get(plain) is SWITCHES[wanted]:
@@ -62,7 +62,10 @@ def _is_alike(ours: list[str], theirs: list[str]) -> bool:
 
 
 def _is_typo(one: str, other: str) -> bool:
-    """Return whether two long words differ by one letter that is added or replaced, or by two that are swapped."""
+    """Return whether two words differ by one added, dropped or replaced letter, or by swapping two adjacent ones.
+
+    The result is False unless both consist of letters and one has at least five.
+    """
     if max(len(one), len(other)) < _SHORTEST_MISSPELT or not (one + other).isalpha():
         return False
     same = shared_start(one, other)
@@ -72,7 +75,7 @@ def _is_typo(one: str, other: str) -> bool:
 
 
 def _split(path: str) -> tuple[str, str]:
-    """Split a path into the column of the cases record and the path within that column's value."""
+    """Split a path such as `metadata.topic` into a column of the cases and the path within it, which may be ""."""
     column = re.split(r"[.\[]", path)[0]
     return column, path.removeprefix(column).removeprefix(".")
 
@@ -121,10 +124,10 @@ def _number(text: str) -> float | None:
 
 
 def _is_one_of(values: tuple[Value, ...]) -> Callable[[Any], bool]:
-    """Return a function that tests whether a case's value is one of `values`.
+    """Return a function that tests whether a case's value, or any item of it if it is a list, is one of `values`.
 
-    A table's cells are text, so the number 7 also matches "7" and "7.0". Two texts are compared as text, so "1.10" does
-    not match "1.1".
+    Letter case and surrounding spaces are ignored. A table's cells are text, so the number 7 also matches "7" and
+    "7.0". Two texts are compared as text, so "1.10" does not match "1.1".
     """
     texts = {_text(value) for value in values}
     numbers = {value for value in values if type(value) in (int, float)}
@@ -142,7 +145,10 @@ def _is_one_of(values: tuple[Value, ...]) -> Callable[[Any], bool]:
 
 
 def case_filter(where: Where) -> tuple[tuple[str, ...], Callable[..., bool]]:
-    """Return the columns of the cases record that `where` reads, and a function of them that tests a case."""
+    """Return the columns of the cases that the filter `where` reads, and a function that applies the filter.
+
+    The function takes one case's JSON texts in those columns, and returns whether the case matches.
+    """
     columns = tuple(dict.fromkeys(_split(path)[0] for path in where))
     tests = [(columns.index(_split(path)[0]), _split(path)[1], _is_one_of(values)) for path, values in where.items()]
 
@@ -168,7 +174,11 @@ def _values(cases: Record, path: str) -> Iterator[Any]:
 
 
 def check_where(where: Where, cases: Record, owner: str, *, as_written: bool) -> None:
-    """Refuse a `where` with a path or value that no case has, or that leaves out cases which nearly match it."""
+    """Raise ConfigError if a `where` filter matches no case, or names a path for which no case has a value.
+
+    Unless `as_written` is true, also raise if one of its values occurs in no case, or if it leaves out cases that
+    nearly match, as by a typo. `owner` names the rule or evaluator in the message.
+    """
     for path, values in where.items():
         if next(_values(cases, path), ABSENT) is ABSENT:
             parent = path.rpartition(".")[0] or path
@@ -192,9 +202,9 @@ def check_where(where: Where, cases: Record, owner: str, *, as_written: bool) ->
 
 
 def _near_misses(where: Where, path: str, cases: Record) -> Iterator[str]:
-    """Yield a description of each case that a `where` leaves out only because its value at `path` is slightly off.
+    """Yield a phrase for an error message on each case that a `where` leaves out only by a likely typo at `path`.
 
-    A case also counts if it has the right value under a key that is slightly off.
+    The typo may be in the case's value, or in the key under which the case has the right value.
     """
     column, inner = _split(path)
     parent, _, key = inner.rpartition(".")

@@ -44,9 +44,9 @@ def _each_row(allowed: Allowed) -> Callable[[list[Fields]], list[Fields]]:
 
 
 def _open_columns(record: str) -> dict[str, Callable[[Any], Any]]:
-    """Return entries for `keep_only` that let through those columns of a record which hold no content and no ids.
+    """Return entries for `keep_only` that pass a record's columns unchanged if they hold no case content or ids.
 
-    The record's other columns keep their names, but their values are blanked.
+    In the other columns, a text becomes "(withheld)", a list becomes empty, and anything else becomes None.
     """
     return dict.fromkeys(SCHEMAS[record].names, _blank) | unchanged(*DECLARED[record].open)
 
@@ -74,9 +74,9 @@ def stored_summary(summary: Fields) -> Fields:
 
 
 def printed_summary(summary: Fields) -> Fields:
-    """Return a run's summary as `--no-content` prints it.
+    """Return a run's summary as `--no-content` prints it, without the inputs, outputs and ids of cases.
 
-    Unlike the stored form, it keeps those sentences that cannot quote a case.
+    Unlike `stored_summary`, it keeps the headline, advice and messages, less the parts that could quote a case.
     """
     steps = _open_columns("recommend") | {"text": lambda text: _LARGEST_GROUP.sub("", text)}
     pattern = _open_columns("patterns") | {"example": lambda example: keep_only(example, _open_columns("patterns"))}
@@ -100,10 +100,10 @@ def printed_summary(summary: Fields) -> Fields:
 
 
 def _printed_factor(factor: Fields) -> Fields:
-    """Return a diagnosis factor without the content of cases.
+    """Return a factor (a group of failed or missing cases) with the content and ids of its cases withheld.
 
-    The name of a factor of failed cases is withheld, because it can be the reason that a user's evaluator gave. In a
-    diagnosis with an intervention the name is kept, because there it is always a code, a file or a setting.
+    Its name is withheld too, since it can be a reason that a user's evaluator gave. The name is kept only where it
+    cannot quote a case: for a kind of error, a slice, unstable cases, and in a diagnosis with an intervention.
     """
     is_error_kind = factor["kind"] == "missing" and re.fullmatch("(system|evaluator)_[a-z_]+", factor["factor"])
     is_open = is_error_kind or factor["kind"] in ("slice", "unstable") or factor["basis"] is not None

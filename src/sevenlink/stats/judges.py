@@ -248,8 +248,7 @@ class Strata:
         return float(max(fraction, heavy, (sizes**2).sum() / sizes.sum())) if sizes.any() else 1.0
 
     def means(self, labels: Floats) -> list[Tally]:
-        """Return a `Tally` for each stratum, whose rate is the mean label of the stratum's sampled, labelled outputs.
-        """
+        """Return a `Tally` for each stratum, whose rate is the mean of the labels in that stratum's sample."""
         counted, values = self._drawn & ~np.isnan(labels), np.nan_to_num(labels)
         tallies = []
         for members, unseen in zip(self._members, self._unseen):
