@@ -35,7 +35,10 @@ _Model = TypeVar("_Model", bound=BaseModel)
 
 
 class Bag:
-    """Reads a bundle, which may come from a stranger. Every file is checked against its manifest as it is read."""
+    """Reads the files and records of a bundle, which may come from an untrusted source.
+
+    Every file is checked against its manifest as it is read, and limits on sizes are enforced.
+    """
 
     def __init__(self, url: str) -> None:
         self.folder = Folder(url)
@@ -50,9 +53,9 @@ class Bag:
         return self.damaged(name, f"{what} is over the limit of {limit // limits.MB:,} MB", "over_limit")
 
     def _listing(self) -> dict[str, int | None]:
-        """Return each entry's size by its path, or None for an entry that is no plain file.
+        """Return the size of each entry in the bundle's folder and in its `data/`, by path.
 
-        Symbolic links are not followed.
+        The size is None for an entry that is not a regular file, such as a symbolic link, which is not followed.
         """
         if not self.folder.is_local:
             return dict(self.folder.sizes())
@@ -146,14 +149,18 @@ class Bag:
         return self._checked(name, self.digests)
 
     def check(self) -> None:
-        """Check all files against the manifests: none may be changed, absent or added, except for `other_tag_files`."""
+        """Raise EvidenceError if a file differs from the manifests, is missing, or is not listed in them.
+
+        The harmless unlisted files that `other_tag_files` returns are ignored.
+        """
         for name in sorted({*self.digests, *self.sizes}.difference(self.other_tag_files())):
             self.file(name)
 
     def other_tag_files(self) -> list[str]:
-        """Return the unlisted files outside `data/`, such as `.DS_Store`.
+        """Return the files outside `data/` that no manifest lists, such as `.DS_Store`.
 
-        RFC 8493 (2.2.4) allows them, and they are not read.
+        RFC 8493 (2.2.4) allows them, and they are not read. Reserved names, such as those of manifests, are not
+        returned.
         """
         return [name for name in self.sizes if name not in self.digests and not _RESERVED.fullmatch(name)]
 

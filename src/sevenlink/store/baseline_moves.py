@@ -36,9 +36,9 @@ def moves(store: Store, name: str | None = None) -> list[Move]:
 
 
 def facts(store: Store, move: Move) -> dict[str, Any]:
-    """Read and check the stored details of a baseline's move, such as the name, the run and who moved it.
+    """Return the stored details of one assignment of a baseline's name to a run, such as who made it and why.
 
-    Format 1 has only `name` and `run_id`. Later formats keep the fields in a statement's predicate.
+    A move of format 1 has only `name` and `run_id`. Raises EvidenceError if those two do not match the file's path.
     """
     stored = store.read_json(move.path)
     found = stored.get("predicate", stored) if isinstance(stored, dict) else None
@@ -59,7 +59,11 @@ def suite_of(store: Store, move: Move, suites: Mapping[str, str]) -> str | None:
 
 
 def named_run(store: Store, name: str, suite: str | None, suites: Mapping[str, str]) -> str | None:
-    """Return the id of the run that the baseline `name` points to in `suite`, or None if the name is unknown."""
+    """Return the id of the run that the baseline `name` points to in `suite`, or None if the name is unknown.
+
+    Raises ConfigError if only other suites have that baseline, or if `suite` is None and several suites have it.
+    `suites` maps run ids to the slugs of their suites.
+    """
     current: dict[str | None, Move] = {suite_of(store, move, suites): move for move in moves(store, name)}
     if not current:
         return None

@@ -27,7 +27,7 @@ _OTHER_SETTINGS = "had another --set"
 
 
 def override_digests(system_config: Mapping[str, Any] | None) -> dict[str, str]:
-    """Return each key of `--set` with a digest of its value, by which runs are matched. A value may be a secret."""
+    """Map each key of `--set` to a digest of its value, so that runs can be matched without storing a secret value."""
     return {str(key): digest([key, value])[:16] for key, value in (system_config or {}).items()}
 
 
@@ -61,9 +61,10 @@ class Question:
         return cls(version, commit, override_digests(system_config), variant, needs_rules)
 
     def is_about(self, facts: Facts) -> bool:
-        """Return whether a run, or an attempt to run, had the system version that this question asks about.
+        """Return whether the run or attempt described by `facts` had the system version that this question asks about.
 
-        The run may still not count for the release: `objection` checks that.
+        A commit hash may be abbreviated, and may match the run's commit in place of its version. If the question has no
+        version, every run matches. The run may still not count for the release: `objection` checks that.
         """
         theirs = facts.get("system_version") or ""
         if self.version is None or theirs == self.version:
@@ -81,7 +82,7 @@ class Question:
     def objection(self, facts: Facts) -> str | None:
         """Return why a run of the right version does not count for this release, or None if it counts.
 
-        For example, the run may have had uncommitted changes, other `--set` values or no rules.
+        The run may have had another commit, uncommitted changes, other `--set` values or no rules.
         """
         commit = facts.get("commit")
         if self.commit and commit and commit != self.commit and not self.commit_may_differ:
@@ -131,10 +132,11 @@ class Answer(NamedTuple):
 
 
 def answers(store: Store, question: Question, suites: Sequence[str] = ()) -> list[Answer]:
-    """Find each suite's newest run of a release, or the reason why the suite has none.
+    """Return for each suite its newest run of the release in `question`, or an error that says why it has none.
 
-    If no `suites` are named, every suite that tried the release is included, newest first. The result then has at least
-    one item, which may only say that nothing ran.
+    If no `suites` are named, every suite that tried the release is included, and the one that ran last comes first. For
+    `latest`, that suite's run also sets the version that the other suites' runs must have. If nothing ran, the result
+    is a single item with an error.
     """
     tried: list[Entry | Attempt] = [*register.entries(store, variant=question.variant)]
     tried += register.listed_attempts(store, None, question.variant)
@@ -169,14 +171,19 @@ class _Search:
 
     @property
     def is_lacking(self) -> bool:
-        """Return whether the suite has rules and ran the version in question, but none of those runs counts."""
+        """Return whether the suite has rules and ran the version in question, but none of those runs counts.
+
+        Runs that differ in their `--set` values are ignored. This is valid only after `answer` was called.
+        """
         tried = (facts for facts, why in self.passed_over if facts.get("decisions") and _OTHER_SETTINGS not in why)
         return self.question.version is not None and not self.stamp and any(tried)
 
     def answer(self, beside_version: str | None = None) -> Answer | None:
-        """Return the suite's newest run or refused attempt that counts for the release, or None if there is none.
+        """Return an `Answer` for the suite's newest run or attempt that counts for the release, or None if none does.
 
-        With `beside_version`, runs and attempts that state any other version are skipped.
+        The answer holds an error instead of a run if a record is unreadable, if the match is an attempt that never
+        became a run, or if `latest` is ambiguous. With `beside_version`, runs and attempts that state any other version
+        are skipped.
         """
         self.stamp, self.passed_over = "", []
         for each, facts in self._read():
@@ -255,10 +262,10 @@ class _Search:
             return error
 
     def _require_other_release(self, entry: Entry) -> None:
-        """Raise if a run's bundle shows that it tested the release in question.
+        """Raise EvidenceError if a run's bundle shows that the run counts for the release in question.
 
-        This is called for a run that, according to the store's register of runs, did not. The register is not signed,
-        so without this check an edit to it could hide a run.
+        This is called for a run that does not count according to its record in the register (the store's list of runs).
+        The register is not signed, so without this check an edit to it could hide a run.
         """
         with suppress(FileNotFoundError):
             summary = self.store.read_json(f"{entry.bundle}/data/summary.json")
@@ -281,8 +288,8 @@ def facts_of(record: dict[str, Any]) -> Facts:
 def one_run(store: Store, reference: str, suite: str | None, question: Question) -> Entry:
     """Return the run that `reference` names, for a command that decides on one run or makes it a baseline.
 
-    The reference `latest` means the newest run that counts for the release in `question`. Any other reference is looked
-    up as it is.
+    The reference `latest` means the newest run that counts for the release in `question`, and raises if there is none.
+    Any other reference, such as an id or a baseline's name, is looked up in `suite` whichever release the run tested.
     """
     if not is_latest(reference):
         return within_suite(store, reference, suite, question.variant)
@@ -295,9 +302,9 @@ def is_latest(reference: str) -> bool:
 
 
 def require_runs(store: Store, suites: Sequence[str], variant: str | None) -> None:
-    """Raise a usage error if `latest` can mean nothing, because no run was ever attempted.
+    """Raise ConfigError if one of `suites` has neither a run nor an attempt to run with this `variant`.
 
-    Each of `suites` is checked or, if there are none, the store as a whole.
+    If `suites` is empty, the store as a whole is checked.
     """
     scopes: Sequence[str | None] = suites or (None,)
     for suite in scopes:
@@ -306,7 +313,10 @@ def require_runs(store: Store, suites: Sequence[str], variant: str | None) -> No
 
 
 def within_suite(store: Store, reference: str, suite: str | None, variant: str | None = None) -> Entry:
-    """Find a run as `register.find` does, but refuse a run of another suite."""
+    """Return the run that `reference` names: an id, a prefix of an id, a baseline's name, `latest` or `latest~N`.
+
+    If `suite` is given, this raises ConfigError unless the run belongs to that suite.
+    """
     if suite is not None and not register.entries(store, suite, kinds=None):
         known = {entry.suite for entry in register.entries(store, kinds=None)}
         raise ConfigError("run_not_found", f"{store.url()} has no run of a suite {suite!r}. {nearest(suite, known)}")

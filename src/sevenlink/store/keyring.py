@@ -23,7 +23,10 @@ def signature_path(path: str) -> str:
 
 
 def key_id(key: "Ed25519PublicKey") -> str:
-    """Return the id that securesystemslib gives this key, so that securesystemslib finds the signature unaided."""
+    """Return a public key's id, a digest of the key, computed as the signing library securesystemslib does.
+
+    That library can therefore find the key's signature in an envelope.
+    """
     return digest({"keytype": "ed25519", "scheme": "ed25519", "keyval": {"public": key.public_bytes_raw().hex()}})
 
 
@@ -65,10 +68,10 @@ class Keyring:
         return has_signed(self.keys[signer_id], signature, message)
 
     def lend(self) -> tuple[bytes, bytes]:
-        """Make a temporary private key for a Dask worker, and return it together with this keyring's own public key.
+        """Make a temporary private key for a Dask worker, and return it and this keyring's own public key as raw bytes.
 
-        Only this keyring trusts the new key. The worker signs its results with it, so the real signing key never leaves
-        the run's machine.
+        The new key is added to the keys that this keyring trusts. The worker signs its results with it, so the real
+        signing key never leaves the run's machine.
         """
         from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 

@@ -40,8 +40,8 @@ def disagrees(row: Mapping[str, Any]) -> bool:
 def disagreement(row: Mapping[str, Any]) -> dict[str, Any]:
     """Turn a row of a judge's validation into a form for display.
 
-    The result has the input and output that were judged, and people's `label` and the judge's `verdict` as words, such
-    as "pass" or "tie".
+    The result has the input and output that were judged, people's note and the judge's reason. It gives people's
+    `label` and the judge's `verdict` as words, such as "pass" or "tie".
     """
     found = {name: row.get(name) for name in ("case_id", "run_id", "note", "reason")}
     found |= {name: loads(row[name] or "null") for name in ("input", "expected", "output")}
@@ -69,7 +69,9 @@ class Answers:
     def add(self, row: Label) -> None:
         """Add a label of this output, which must be newer than all those added before.
 
-        A row whose `label` is None withdraws its author's label.
+        The label replaces its author's earlier label or, if its `settles` is true, the earlier settlement of a
+        disagreement. A row whose `label` is None withdraws the earlier one. A grade is turned into pass or fail by the
+        criterion's current pass mark.
         """
         if row["score"] is not None and tuple(row["scale"]) == self.criterion.range:
             row = row | {"label": self.criterion.reaches_mark(row["score"])}
@@ -94,10 +96,10 @@ class Answers:
 
     @property
     def counted(self) -> list[Label]:
-        """Return the labels of this output that count.
+        """Return the labels of this output that count: ordinarily each person's newest label.
 
-        A label that settles a disagreement replaces the labels before it, but a label that is changed later counts
-        beside it.
+        If a disagreement was settled, they are instead the label that settled it, and the labels of those people who
+        have since given a first or a different answer.
         """
         if self.settlement is None:
             return list(self.by_person.values())
@@ -109,10 +111,10 @@ class Answers:
         return len({self.side(row) for row in (*self.by_person.values(), *self.counted)}) > 1
 
     def label(self) -> Label:
-        """Combine people's labels of this output into the one label that counts.
+        """Combine people's labels of this output into one row, with their notes joined and their grades averaged.
 
-        The result's `label` is None if every label was withdrawn, or if people disagree, in which case `is_unsettled`
-        is true.
+        The row's `label` is None if every label was withdrawn, or if people disagree. Only in the second case is its
+        `is_unsettled` true.
         """
         counted = self.counted
         is_unsettled = len({self.side(row) for row in counted}) > 1
@@ -127,7 +129,7 @@ class Answers:
 
 
 def write_checked(store: Store, folder: str, tag: str, record: Record) -> None:
-    """Write a record under a name that starts with the time and includes the record's SHA-256.
+    """Write a record to `folder`, in a file named by the current time, `tag` and the record's SHA-256.
 
     `read_checked` uses that SHA-256 to detect damage.
     """
@@ -146,7 +148,10 @@ def is_given(label: Label) -> bool:
 
 
 class Labels:
-    """The labels and samples of one criterion of one suite, whichever judge and run they are used with."""
+    """Reads and writes people's labels, and the samples drawn for labelling, for one criterion of one suite.
+
+    They are shared by all judges and runs of that criterion.
+    """
 
     def __init__(self, store: Store, suite_slug: str, criterion: Criterion) -> None:
         self._store, self._criterion = store, criterion
@@ -178,7 +183,10 @@ class Labels:
         return {content: answers.label() for content, answers in self.answers().items()}
 
     def current(self) -> dict[str, Label]:
-        """Return the labels that were not withdrawn, including those on which people disagree."""
+        """Return one combined label for each output, by the digest of its content, leaving out withdrawn labels.
+
+        An output on which people disagree is included, with `label` None and `is_unsettled` true.
+        """
         return {content: row for content, row in self.latest().items() if is_given(row)}
 
     def imports(self) -> list[str]:
@@ -187,14 +195,18 @@ class Labels:
     def add_sample(self, run_id: str, outputs: dict[str, str], draw: dict[str, Any]) -> str:
         """Store a sample that was drawn for labelling, and return its name.
 
-        `outputs` maps the digest of each output that is to be labelled to its case id.
+        `outputs` maps the digest of each output that is to be labelled to its case id. `draw` has further fields to
+        store, which say how the sample was drawn.
         """
         name = f"{stamp()}.{run_id}"
         self._store.write_json(f"{self._samples}/{name}.json", {"run_id": run_id, "outputs": outputs, **draw})
         return name
 
     def samples(self) -> list[dict[str, Any]]:
-        """Return the stored samples, oldest first. Samples of format 1 have no `population` and no `members`."""
+        """Return the stored samples, oldest first, each as the fields that `add_sample` stored and its `name`.
+
+        Samples of format 1 have no `population` and no `members`.
+        """
         return [
             self._store.read_json(f"{self._samples}/{name}") | {"name": name.removesuffix(".json")}
             for name in self._store.names(self._samples)
@@ -217,7 +229,10 @@ def save_validation(store: Store, suite: str, criterion: Criterion, record: Reco
 
 
 def _newest(store: Store, suite: str, criterion: Criterion) -> str | None:
-    """Return the file name of a judge's newest validation, preferring this suite's own to any other suite's."""
+    """Return the file name of a judge's newest validation, or None if there is none.
+
+    This suite's own validations come first. If it has none, another suite's is used, unless the criterion was imported.
+    """
     every = store.names(_folder(criterion))
     own = [file for file in every if f".{slug(suite)}." in file]
     # Another tool's file may not say enough of its judge to tell it from that of another suite.
@@ -231,7 +246,10 @@ def validated_at(store: Store, suite: str, criterion: Criterion) -> float:
 def load_validation(
     store: Store, suite: str, criteria: Iterable[Criterion], warn: Callable[[str], None]
 ) -> Record | None:
-    """Return a record of each judge's newest validation, updated with the current labels, or None if there is none."""
+    """Return one record with the newest validation of each judge among `criteria`, or None if no judge has one.
+
+    A validation pairs people's labels with the judge's verdicts. The labels are brought up to date.
+    """
     pairs = [pair for each in criteria if each.judge for pair in validated_labels(store, suite, each, warn)]
     return validation_record(pairs) if pairs else None
 
@@ -241,8 +259,9 @@ def validated_labels(
 ) -> list[Label]:
     """Return the rows of a judge's newest validation, each of which pairs people's label with the judge's verdict.
 
-    The labels are brought up to date, since people may have changed them. The verdicts are those that the judge gave
-    when it was validated.
+    The list is empty if the judge has no validation. The verdicts are those of the validation, but the labels are the
+    current ones: withdrawn labels are dropped, and a row on which people disagree becomes a worst case for the judge.
+    `warn` is called if labels were changed or added since the validation.
     """
     file = _newest(store, suite, criterion)
     if file is None:
@@ -272,15 +291,18 @@ def validated_labels(
 
 
 def said(label: Label, criterion: Criterion) -> Label:
-    """Return people's answer in a stored label, as the `label` and `label_score` of a judge's validation."""
+    """Return a stored label's `label` and `label_score`, the fields that hold people's answer in a judge's validation.
+
+    `label_score` is the preference between two outputs for a pairwise criterion, and otherwise None.
+    """
     return {"label": label["label"], "label_score": label["score"] if criterion.is_pairwise else None}
 
 
 def bounded(pair: Label, criterion: Criterion) -> Label:
-    """Return a row that pairs people's label with a judge's verdict, made a worst case if people disagree on it.
+    """Return a row of a judge's validation as it is or, if people disagree on its label, as the worst case.
 
-    Such an output gets no verdict, so it counts as missing, and it gets the label that would make the judge wrong.
-    Dropping these hard cases would make the judge look better than it is.
+    The worst case has the label that contradicts the judge's verdict, and the verdict is removed so that it counts as
+    missing. Dropping these hard cases would make the judge look better than it is.
     """
     if not pair["is_unsettled"]:
         return pair
@@ -292,7 +314,8 @@ def bounded(pair: Label, criterion: Criterion) -> Label:
 def validation_record(pairs: Iterable[Label]) -> Record:
     """Build the record of a judge's validation from pairs of people's labels and the judge's verdicts.
 
-    The input, output and people's note are kept only in rows where the judge disagrees with people.
+    The texts (input, expected value, context, output and people's note) are kept only in rows where the judge disagrees
+    with people.
     """
     unquoted = dict.fromkeys(_QUOTED)
     return Record.of("validation", (pair if disagrees(pair) else pair | unquoted for pair in pairs))
@@ -315,7 +338,10 @@ def _checks_folder(criterion: Criterion) -> str:
 
 
 def save_check(store: Store, criterion: Criterion, outcome: str, about: dict[str, Any]) -> None:
-    """Store the outcome of checking whether a judge has changed: "changed", "unchanged" or "unchecked"."""
+    """Store the outcome of checking whether a judge has changed since it was validated, with the details in `about`.
+
+    `outcome` is "changed", "unchanged", or "unchecked" if the judge gave no answer.
+    """
     store.write_json(f"{_checks_folder(criterion)}/{stamp()}.{outcome}.json", about)
 
 
@@ -344,7 +370,10 @@ def save_shown(
 
 
 def shown_under_other_rubrics(store: Store, suite: str, criterion: Criterion, rubric: str) -> tuple[set[str], set[str]]:
-    """Return the labels that other rubrics were tested on, and those of them that were shown as disagreements."""
+    """Return the labels on which any rubric other than `rubric` was tried, and those that were shown as disagreements.
+
+    Both are sets of the digests that `save_shown` stored.
+    """
     folder, labels, disagreements = _shown_folder(suite, criterion), set[str](), set[str]()
     for name in store.names(folder):
         if not name.startswith(digest(rubric)[:32]):

@@ -99,9 +99,10 @@ class Node:
         store.write(f"{stem}.{checksum(marker)}.json", marker)
 
     def load(self, store: Store, holds: Callable[[dict[str, Any]], bool], warn: Callable[[str], None]) -> bool:
-        """Load the newest cached records under this node's key, and return whether that succeeded.
+        """Fill this node from the newest cache entry under its key, and return whether that succeeded.
 
-        The records must be undamaged, and `holds` must accept their marker, the JSON file that describes them.
+        `holds` is given the entry's JSON description, and returns whether the entry may still be used. A damaged entry
+        is reported through `warn`. Older entries are not tried.
         """
         if not (markers := [name for name in store.names(self._folder) if name.endswith(".json")]):
             return False

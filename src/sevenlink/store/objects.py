@@ -27,7 +27,7 @@ _ONE_REQUEST = 32 * MB
 
 
 def stamp(moment: float | None = None) -> str:
-    """Return a time (by default now) in microseconds since 1970. Names that start with it sort by age."""
+    """Return a time (by default now) as 17 digits of microseconds since 1970, so that names with it sort by age."""
     return f"{int((time.time() if moment is None else moment) * 1e6):017d}"
 
 
@@ -72,7 +72,7 @@ class Folder:
 
     @contextmanager
     def _at(self, path: str, *, may_be_absent: bool = True) -> Iterator[str]:
-        """Yield the full path of an object, and turn any error of the file system into an EvidenceError.
+        """Yield the full path of an object, and turn any error of the file system in the block into an EvidenceError.
 
         With `may_be_absent`, FileNotFoundError is passed on as it is.
         """
@@ -233,7 +233,7 @@ class Store(Folder):
 
     @contextmanager
     def first_write(self) -> Iterator[None]:
-        """Create the store if need be, and report a failure to write within the block as a mistake in `--store`."""
+        """Create the store if need be, and turn any EvidenceError in the block into a ConfigError about `--store`."""
         try:
             self.create()
             yield

@@ -59,9 +59,10 @@ class Entry(NamedTuple):
 def entries(
     store: Store, suite: str | None = None, kinds: tuple[str, ...] | None = PRIMARY, variant: str | None = None
 ) -> list[Entry]:
-    """Return the runs of these `kinds` and this `variant`, newest first.
+    """Return the registered runs of `suite` (or of all suites) that have these `kinds` and `variant`, newest first.
 
-    Without `variant`, only runs that have none are listed. With `kinds=None`, all kinds and variants are listed.
+    Unfinished runs are included. Without `variant`, only runs that have none are listed. With `kinds=None`, all kinds
+    and variants are listed.
     """
     found: dict[Entry, Entry] = {}
     for match in filter(None, map(_NAME.fullmatch, store.names("runs"))):
@@ -91,7 +92,10 @@ def variant_names(store: Store, suite: str | None) -> list[str]:
 
 
 def variant_advice(store: Store, suite: str | None, variant: str | None) -> str:
-    """Return advice on variants to add to a "run not found" message, since each variant has a history of its own."""
+    """Return a sentence on variants to append to a "run not found" message, since each variant has its own runs.
+
+    The result is "" if no variant was asked for and none has run.
+    """
     names = variant_names(store, suite)
     if variant is None:
         return " Runs of variants count only with --variant." if names else ""
@@ -103,7 +107,8 @@ def variant_advice(store: Store, suite: str | None, variant: str | None) -> str:
 def find(store: Store, reference: str, suite: str | None = None, variant: str | None = None) -> Entry:
     """Find a run by its id, a unique prefix of the id, a baseline's name, `latest` or `latest~N`.
 
-    `suite` applies to baseline names and `latest`, and `variant` to `latest` alone.
+    `suite` applies to baseline names and `latest`, and `variant` to `latest` alone. Raises if no run matches, or if
+    several do.
     """
     if latest := LATEST.fullmatch(reference):
         known = entries(store, suite, variant=variant)
@@ -170,7 +175,11 @@ def _alive(store: Store, entry: Entry, record: dict[str, Any]) -> bool:
 
 
 def is_alive(record: dict[str, Any], last_sign: str) -> bool:
-    """Return whether the process that wrote a record still runs, given the time stamp of its last sign of life."""
+    """Return whether the process that wrote a record seems to be running still.
+
+    `last_sign` is the time stamp of its last heartbeat, which must be under `_SILENT_S` seconds old. If the process was
+    on this machine, its process id must also still exist.
+    """
     if os.name == "posix" and record["machine"] == _machine():
         try:
             os.kill(record["pid"], 0)
@@ -183,9 +192,9 @@ def is_alive(record: dict[str, Any], last_sign: str) -> bool:
 
 @contextmanager
 def running(store: Store, entry: Entry, summary: dict[str, Any]) -> Iterator[None]:
-    """Register a run as started, and write heartbeats so that other machines see that it is alive.
+    """Register a run as started, and write heartbeats during the block so that others see that the run is alive.
 
-    The first write also proves that the store is writable.
+    The store is created if need be. Raises ConfigError if the store cannot be written to.
     """
     with store.first_write():
         store.write_json(entry.path("started"), {"summary": summary} | this_process())
@@ -204,9 +213,10 @@ def running(store: Store, entry: Entry, summary: dict[str, Any]) -> Iterator[Non
 
 
 def with_commit(store: Store, entry: Entry, summary: dict[str, Any]) -> dict[str, Any]:
-    """Return a summary from the register with `commit` and `dirty` filled in.
+    """Return a run's summary from the register, with the git fields `commit` and `dirty` added if it lacks them.
 
-    A run of format 1 has these fields only in its bundle's statement.
+    A run of format 1 has these fields only in its bundle's statement. If they cannot be read from there, the summary is
+    returned unchanged.
     """
     if "commit" not in summary and entry.finished:
         # Imported late, because it loads Arrow and only records of format 1 need it.
@@ -254,7 +264,10 @@ def withdraw_attempt(store: Store, attempt: Attempt) -> None:
 
 
 def read_attempt(store: Store, attempt: Attempt) -> dict[str, Any]:
-    """Return an attempt's record, which is empty if the attempt became a run."""
+    """Return the record of an attempt to run a suite, or `{}` if the attempt became a run.
+
+    If the record says that the run is starting but its process is dead, the `reason` is changed to say so.
+    """
     try:
         facts = store.read_json(attempt.path)
     except FileNotFoundError:
@@ -267,7 +280,11 @@ def read_attempt(store: Store, attempt: Attempt) -> dict[str, Any]:
 
 
 def listed_attempts(store: Store, suite: str | None = None, variant: str | None = None) -> list[Attempt]:
-    """Return the recorded attempts to run this variant of one suite, or of all suites, newest first."""
+    """Return the recorded attempts to run `suite` (or any suite, if None) with this variant, newest first.
+
+    An attempt is a run that is still starting, or that was refused or died before it began. Without `variant`, only
+    attempts that have none are listed.
+    """
     found = [
         Attempt(*match.groups("")) for match in filter(None, map(_ATTEMPT_NAME.fullmatch, store.names(ATTEMPTS_FOLDER)))
     ]

@@ -61,7 +61,11 @@ def unsealed(store: Store) -> Store:
 
 
 class SealedStore(Store):
-    """A view of a store that signs what it writes, and hides every object that no trusted key signed."""
+    """A view of a store that signs what it writes, and hides every object that no trusted key signed.
+
+    The folders in `_OPEN` are exempt, such as those of bundles and sign-offs, whose readers check signatures
+    themselves.
+    """
 
     trust: Keyring
 

@@ -38,7 +38,10 @@ _ONLY_IF_USED = ("cost", "details", "model_calls")  # a segment leaves out these
 
 
 def to_parquet(table: Any) -> bytes:
-    """Return a table as Parquet. Keys and long texts seldom repeat, so a dictionary would only copy them."""
+    """Return a table as the bytes of a compressed Parquet file.
+
+    The column `key` and columns of long texts get no dictionary encoding, because their values seldom repeat.
+    """
     sink = pa.BufferOutputStream()
     short = [name for name in table.column_names if name != "key" and table[name].nbytes < _LONG * len(table)]
     pq.write_table(table, sink, compression="zstd", write_statistics=False, use_dictionary=short)
@@ -46,7 +49,10 @@ def to_parquet(table: Any) -> bytes:
 
 
 def declare_stale_before(store: Store, scope: str, moment: float, run_id: str) -> None:
-    """Record that observations made before `moment` are stale, so that no later run reuses them."""
+    """Record that the cached calls under the cache key `scope` are stale if they were made before `moment`.
+
+    No later run reuses them. `run_id` is the run that declares this.
+    """
     store.write(f"cache/floors/{scope[:32]}/{stamp(moment)}-{run_id}", b"")
 
 
@@ -55,7 +61,10 @@ def stale_before(store: Store, scope: str) -> float:
 
 
 def key_starts(keys: Any) -> memoryview:
-    """Return the first 8 bytes of each 16-byte key in a buffer as an integer, to rule out unwanted keys quickly."""
+    """Return the first 8 bytes of each 16-byte key in the buffer `keys`, as integers.
+
+    These short forms serve to rule out unwanted cache keys quickly.
+    """
     return memoryview(keys).cast("B").cast("Q")[::2]
 
 
@@ -68,12 +77,15 @@ class Segment:
 
     @cached_property
     def footprint(self) -> str:
-        """Return the name of the file that lists what this segment's answers depend on, such as source files."""
+        """Return the name of the file that lists what these cached calls depend on, such as source files, or ""."""
         metadata: dict[bytes, bytes] = self._file.schema_arrow.metadata
         return metadata.get(b"footprint", b"").decode()
 
     def count_of(self, wanted: Set[int]) -> int:
-        """Return how many of the `wanted` calls this segment holds. Each is given by the start of its key."""
+        """Return how many of the `wanted` calls this segment holds.
+
+        Each call is given as the first 8 bytes of its cache key, in the form that `key_starts` returns.
+        """
         chunks = self._file.read(["key"], use_threads=False)["key"].chunks
         buffers = (each.buffers()[1].slice(16 * each.offset, 16 * len(each)) for each in chunks if len(each))
         return sum(len(wanted & set(starts)) for starts in map(key_starts, buffers) if not wanted.isdisjoint(starts))
@@ -101,9 +113,10 @@ class Segments:
         self._footprint_name, self._footprint = "", b""
 
     def write(self, run_id: str, rows: list[tuple[Any, ...]], footprint: dict[str, Any] | None) -> None:
-        """Store a new segment of `rows`, each a case key followed by the fields of a `Row`.
+        """Store a new file of cached calls from `rows`, each a case key followed by the fields of a `Row`.
 
-        `footprint` replaces the one that this object wrote before, so it must cover the earlier rows too.
+        Rows that hold a secret are left out. `footprint` lists what the calls depend on, such as source files. Unless
+        it is None, it overwrites the footprint that this object wrote before, so it must cover the earlier rows too.
         """
         if footprint is not None and (content := json.dumps(footprint).encode()) != self._footprint:
             self._footprint_name = self._footprint_name or f"{stamp()}-{run_id}.{os.urandom(4).hex()}.json"
@@ -147,9 +160,10 @@ class Segments:
         return iter(by_run.items())
 
     def footprints(self, names: list[str]) -> list[dict[str, Any]]:
-        """Read those of these files that list what a run's cached answers depend on (its footprints).
+        """Return the parsed footprints, which are the JSON files among the file names `names`.
 
-        Return an empty list if any of them is damaged or gone.
+        A footprint lists what a run's cached calls depend on, such as source files. The result is empty if any of the
+        footprints is damaged or gone.
         """
         try:
             return [self._store.read_json(f"{self._folder}/{name}") for name in names if name.endswith(".json")]
@@ -162,7 +176,10 @@ class Segments:
             return []
 
     def with_footprint(self, names: list[str]) -> Iterator[Segment]:
-        """Yield the files of cached calls (segments) among `names` whose list of dependencies is in `names` too."""
+        """Yield the files of cached calls (segments) among `names` whose footprint file is in `names` too.
+
+        A footprint lists what the calls depend on. Damaged or pruned segments are skipped.
+        """
         segments = (self.read(name) for name in names if name.endswith(".parquet"))
         return (segment for segment in segments if segment and segment.footprint in names)
 
@@ -189,7 +206,10 @@ class Replies:
         return [name for name in reversed(self._store.names(self._folder)) if stamped(name) >= moment]
 
     def read(self, name: str, cases: Container[bytes]) -> Iterator[StoredReply]:
-        """Yield the stored replies in the file `name` that belong to these cases, newest first."""
+        """Yield the stored replies in the file `name` that belong to these cases, newest first.
+
+        A damaged file yields nothing and gives a warning, and a pruned file yields nothing.
+        """
         with suppress(FileNotFoundError):  # pruned
             content = self._store.read(f"{self._folder}/{name}")
             if checksum(content) not in name:
