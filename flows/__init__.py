@@ -1,1 +1,1 @@
-"""This package connects the seven links (in `chain`, which never imports Prefect), and runs them as Prefect flows."""
+"""This package connects the seven steps of a run (the links) in `chain.py`, and runs them with or without Prefect."""

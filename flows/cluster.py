@@ -1,4 +1,4 @@
-"""Run a stage's calls in shards on a Dask cluster. Jobs and answers travel through the store."""
+"""Spread a stage's calls over a Dask cluster in shards. The calls' arguments and answers pass through the store."""
 
 import json
 import logging
@@ -44,7 +44,8 @@ _SAME_PAUSE_S = 0.1
 def executor_for(job: Job, *, as_tasks: bool) -> Iterator[Executor]:
     """Yield the executor for a job's calls: threads by default, or a Dask cluster with --dask.
 
-    The cluster is the one whose scheduler the job names or, for `local`, a new one with a worker per core.
+    The cluster is the one whose scheduler the job names or, for `local`, a new one with a worker per core. With
+    `as_tasks`, each shard runs as a Prefect task. Raise ConfigError if Dask is not installed or no worker is reachable.
     """
     if not (address := job.options.dask):
         yield Executor()
@@ -90,7 +91,10 @@ def executor_for(job: Job, *, as_tasks: bool) -> Iterator[Executor]:
 
 @contextmanager
 def _submitted(client: Any, work: Callable[[Any], Any], shards: list[Any]) -> Iterator[list[tuple[Any, Any]]]:
-    """Submit the shards straight to Dask, and yield for each a future to wait on and a future with its result."""
+    """Run `work` on each shard directly on Dask, and yield a list with a pair of futures per shard.
+
+    The first future is for waiting and the second gives the result. Here they are the same; in `_mapped` they differ.
+    """
     yield [(future, future) for future in client.map(work, shards, pure=False)]
 
 
@@ -120,9 +124,10 @@ def _nothing() -> None:
 
 
 def _fan_out(client: Any, start: Any, work: Callable[[Any], Any], shards: list[Any]) -> Iterator[Any]:
-    """Run the shards, yielding None every second while they run, and then their results.
+    """Run `work` on each shard, yielding None about every second while they run, and then each shard's result.
 
-    Raise ConnectionError if the cluster stays without workers.
+    `start` is the context manager that submits the shards. Raise ConnectionError if the cluster has no worker for a
+    minute.
     """
     with start(client, work, shards) as futures:
         last_seen_worker = time.monotonic()
@@ -139,7 +144,11 @@ def _fan_out(client: Any, start: Any, work: Callable[[Any], Any], shards: list[A
 
 
 class Shard:
-    """One worker's share of a stage's calls: the stage's name, the file with its jobs, and its share of the limits."""
+    """One worker's share of a stage's calls, with its share of the concurrency, request rate and budget.
+
+    The arguments of its calls are in the store, in the file named by `jobs`. It is number `lane` of the `lanes` shards
+    that run at the same time.
+    """
 
     def __init__(self, suite: Suite, batch: Batch, lane: int, lanes: int, concurrency: int, pause: str) -> None:
         left = batch.spending.left() if batch.spending.is_paying else {}
@@ -147,10 +156,10 @@ class Shard:
         self.suite = suite.model_copy(update={"budget": budget})
         self.store, self.run_id = batch.context.store.location, batch.context.run_id
         trust = batch.context.store.trust
-        self.keys = trust.lend() if trust else None  # so that a signed run takes only its own shards' answers
+        self.keys = trust.lend() if trust else None  # so that a signed run accepts only its own shards' answers
         self.link, self.name, self.scope = batch.link, batch.name, batch.stage.scope
         self.footprint = deepcopy(batch.footprint)  # the conditions on the run's own machine count for all shards
-        self.replaying = batch.replaying and batch.replaying._replace(conditions=None)  # a worker never hurries
+        self.replaying = batch.replaying and batch.replaying._replace(conditions=None)  # always at the true speed
         self.jobs = f"{stamp()}-{self.run_id}.{lane}.jsonl"
         self.pause = pause  # where in the store the shards tell each other of a `Retry-After`
         self.lane, self.lanes, self.concurrency = lane, lanes, (concurrency + lane) // lanes
@@ -160,7 +169,10 @@ class Shard:
         return f"{self.link} {self.name}, shard {self.lane + 1} of {self.lanes}"
 
     def stage(self) -> Stage:
-        """Build the stage on the worker, and raise a ConfigError if it differs from that on the run's machine."""
+        """Build and return the stage on the worker, with this shard's share of the request rate.
+
+        Raise ConfigError if the worker's code, files or packages for the stage differ from those where the run started.
+        """
         suite, project = self.suite, Project(self.suite.root)
         if self.link == "observe":
             stage = suite.system.stages(project, suite.seed)[self.name]
@@ -195,7 +207,12 @@ class ShardExecutor(Executor):
             batch.call(todo, concurrency)
 
     def _spread(self, batch: Batch, todo: list[int], concurrency: int, pause: str) -> None:
-        """Run shards in waves. The shards of a wave divide the run's concurrency, rate and remaining budget."""
+        """Make the calls numbered in `todo` on the workers, one group of parallel shards (a wave) after another.
+
+        The shards of a wave divide the run's concurrency, rate and remaining budget. No further wave starts once the
+        run halts, its budget is spent or its quota must be checked. `pause` is the file in the store through which the
+        shards share a `Retry-After` pause.
+        """
         store, lanes = batch.context.store, min(self.workers, concurrency)
         lines = (json.dumps(batch.args.get(number)) for number in todo)
         size = min(math.ceil(len(todo) / concurrency), math.ceil(_SHARD_JOBS * lanes / concurrency))
@@ -243,7 +260,11 @@ def _share_pause(batch: Batch, path: str) -> None:
 
 
 def _follow(batch: Batch, wave: list[Shard], results: Iterable[Any]) -> None:
-    """Load answers as the shards store them. If the run halts, the shards get a few seconds to store the rest."""
+    """Wait for a group of running shards, loading their answers into `batch` and reporting progress meanwhile.
+
+    `results` yields None while they run, and then each shard's number of retries, or its error, which is raised. If the
+    run halts, the shards are told to stop and get a few seconds to store the answers that they have.
+    """
     deadline = math.inf
     for result in results:
         if isinstance(result, SevenlinkError):
@@ -277,7 +298,10 @@ def work(shard: Shard) -> int | SevenlinkError:
 
 
 def _call(shard: Shard) -> int:
-    """Make a shard's calls, except those that an earlier attempt has stored. Return the number of retries."""
+    """Make a shard's calls and store the answers, skipping those already stored. Return the number of retries.
+
+    The calls stop if the shard's job file is deleted. Raise ConfigError if this worker cannot see the store.
+    """
     store, state = Store(shard.store), RunState()
     if shard.keys:
         store = SealedStore(store, Keyring.borrowed(*shard.keys))
@@ -294,7 +318,7 @@ def _call(shard: Shard) -> int:
         while not over.wait(_POLL_S):
             _share_pause(batch, shard.pause)
             with suppress(EvidenceError):
-                if not store.has(f"{_JOBS}/{shard.jobs}"):  # a listing would be taken for the system's own
+                if not store.has(f"{_JOBS}/{shard.jobs}"):  # listing would count as a dependency of the system
                     state.stop(Status.CANCELLED, "cancelled", "The run no longer wants this shard.")
 
     threading.Thread(target=watch, name="sevenlink-shard", daemon=True).start()

@@ -120,7 +120,9 @@ def declare(
 ) -> list[Declared]:
     """Build a Prefect deployment for each suite, without registering it.
 
-    Prefect stores a deployment's parameters, so they may only be paths and addresses. A secret among them is refused.
+    Prefect stores a deployment's parameters, so ConfigError is raised for a store URL with credentials or a private
+    key's text. It is also raised for two suites of one name and, without `replace`, if an existing deployment would
+    lose its pull steps. `repository` is what workers clone, and `trust` has the public keys that runs are to accept.
     """
     if store and public_url(store.location) != store.location:
         raise ConfigError(
@@ -162,10 +164,10 @@ def declare(
 
 
 def _lost_pull_steps(known: DeploymentResponse, repository: Repository | None, replace: bool) -> list[str]:
-    """Return warnings about the pull steps that deploying would remove from an existing deployment.
+    """Return warnings about the pull steps (a worker's set-up commands) that redeploying `known` would replace.
 
-    Without `replace`, only a plain clone may be replaced by another clone, since other steps may bring credentials or
-    packages.
+    A plain `git clone` step may always be replaced by a clone of `repository`. Any other loss raises ConfigError unless
+    `replace` is set, since the steps may supply credentials or packages.
     """
     if not (steps := known.pull_steps):
         return []
@@ -185,7 +187,10 @@ def _lost_pull_steps(known: DeploymentResponse, repository: Repository | None, r
 
 
 def _trigger_events(known: DeploymentResponse | None) -> set[str]:
-    """Return the events that now start the deployment, through its own triggers or through anyone's automation."""
+    """Return the names of the events that now start a deployment, through its own triggers or any other automation.
+
+    The set is empty if `known` is None, which means that the deployment does not exist yet.
+    """
     if known is None:
         return set()
     with get_client(sync_client=True) as client:
@@ -254,7 +259,8 @@ def deploy(declared: Sequence[Declared], work_pool: str) -> list[dict[str, Any]]
 def serve(declared: Sequence[Declared], ready: Callable[[list[dict[str, Any]]], None]) -> list[dict[str, Any]]:
     """Register the deployments and execute their flow runs on this machine, until SIGINT or SIGTERM.
 
-    Each flow run gets a process of its own. Stopping pauses the schedules. The result describes each deployment.
+    Once they are registered, `ready` is called with a description of each, and the same list is returned at the end.
+    Each flow run gets a process of its own. Stopping pauses the schedules.
     """
     served: list[dict[str, Any]] = []
 
@@ -273,7 +279,7 @@ def serve(declared: Sequence[Declared], ready: Callable[[list[dict[str, Any]]], 
 
 
 def deployed_suites(store: Store) -> list[Deployed]:
-    """Return the deployed suites that use this store, or that leave the choice of store to their workers."""
+    """Ask Prefect for the schedule and last failure of each deployed suite that uses this store or names no store."""
     flows = FlowFilter.model_validate({"name": {"any_": ["evaluate"]}})
     try:
         with get_client(sync_client=True) as client:
@@ -308,9 +314,10 @@ def _deployed(client: SyncPrefectClient, deployment: DeploymentResponse) -> Depl
 
 
 def _is_late(run: FlowRun | None) -> bool:
-    """Return whether a waiting flow run should have started by now.
+    """Return whether a waiting flow run should have started by now, or False if `run` is None.
 
-    Prefect marks a run Late if no worker takes it, but a run that a worker took and never started stays pending.
+    That is so if Prefect marked it Late because no worker took it, or if a worker took it long ago and it is still
+    pending.
     """
     if run is None or run.state is None:
         return False

@@ -87,7 +87,7 @@ def conclude(runner: Runner, job: Job, scores: dict[str, Record], treated: Recor
 
 
 def _paid_calls(arms: list[Arm], dry: Steps) -> int:
-    """Return an upper bound on the number of calls that both sides of a diagnosis would count against quotas."""
+    """Return an upper bound on the paid calls of a diagnosis's control and treatment, from the dry run `dry`."""
     paid = 0
     for arm in arms:
         observed, measured = dry.score_arm(arm)
@@ -96,9 +96,11 @@ def _paid_calls(arms: list[Arm], dry: Steps) -> int:
 
 
 class Changes:
-    """The files and settings in which today's checkout differs from the baseline's commit.
+    """The files and system settings in which today's checkout differs from the baseline's commit.
 
-    In `names`, the settings and the files that the system is known to have read come first.
+    `files` has the changed files, and `settings` each changed setting's earlier value. `names` lists the changes that a
+    diagnosis may undo: first the settings and the files that the system is known to have read, then the other files. It
+    leaves out the suite's own files and reports.
     """
 
     def __init__(self, job: Job, reverting: Reverting) -> None:
@@ -144,7 +146,7 @@ class _Experiment:
     def __init__(self, job: Job, reverting: Reverting, changes: Changes, state: RunState) -> None:
         self._job = job.with_options(replays_at_once=True)
         self._reverting, self._changes, self._state = reverting, changes, state
-        self._copies: dict[frozenset[str], _PartlyReverted] = {}  # the control's and the latest, by the files put back
+        self._copies: dict[frozenset[str], _PartlyReverted] = {}  # the control's and the latest, by reverted files
         self._started, self._salts, self._is_unstable = 0, count(), False
         self._known: dict[tuple[PutBack, str], bool | None] = {}
         self.rows: list[tuple[str, str, PutBack, bool | None]] = []
@@ -157,9 +159,10 @@ class _Experiment:
     def run(self) -> None:
         """Run the cases with nothing undone (the control), and then search for the changes that made them worse.
 
-        If some cases recover even in the control, the system is noisy, and each finding is tested with further calls.
-        Replayed replies would hide that noise, so the control makes new model calls. It does so for a sample of at most
-        a quarter of the run's size, and for the other cases too if any in the sample recovers.
+        If some cases recover even in the control, the system is noisy, and each set of changes that is found is tested
+        again with new calls. Cached model replies would hide that noise, so the control calls the model anew for a
+        sample of the cases (at most a quarter as many as the whole dataset), and for the rest too if any in the sample
+        recovers.
         """
         cases = list(self._reverting.midway)
         sample = {cases[at] for at in evenly(np.arange(len(cases)), max(len(self._reverting.all_cases) // 4, 1))}
@@ -182,9 +185,11 @@ class _Experiment:
         return [each for each in cases if self._known.get((put_back, each))]
 
     def _call(self, arm: str, put_back: PutBack, cases: list[str], *, is_new: bool = False) -> dict[str, bool | None]:
-        """Run the cases with these changes undone, and return whether each recovered.
+        """Run the cases with the changes in `put_back` undone, and return by case id whether each recovered.
 
-        If the system cannot run with only these changes undone, every result is None.
+        The results are also added to `rows` under the label `arm`. With `is_new`, no cached model reply is used. A
+        result is None if the case was not measured, or if the system cannot run with only these changes undone. Raise
+        EvidenceError if it cannot run even with nothing undone.
         """
         found: dict[str, bool | None] = dict.fromkeys(cases)
         # The control of a check undoes nothing. Its rows name the changes only to say which check it belongs to.
@@ -283,8 +288,9 @@ def revert(job: Job, reverting: Reverting, *, direct: bool) -> Summary:
 def search(changes: PutBack, cases: list[str], recovered: Recovered) -> Iterator[tuple[PutBack, list[str]]]:
     """Find which changes made which cases worse, by undoing subsets of the changes.
 
-    Yield each smallest set of changes that was found, with the cases that recover when that set is undone. To save
-    calls, the changes are bisected on one case alone, and only the set that this finds is tried on the other cases.
+    Yield each smallest set of changes that was found, with the cases that recover when that set is undone. `recovered`
+    undoes some changes, runs some cases and returns those that recover. To save calls, the changes are bisected on one
+    case alone, and only the set that this finds is tried on the other cases.
     """
 
     def put_back(some: PutBack, cases: list[str]) -> list[str]:

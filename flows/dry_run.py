@@ -29,7 +29,11 @@ def checked_job(
     system_version: str | None = None,
     system_config: Mapping[str, Any] | None = None,
 ) -> Job:
-    """Prepare a suite's job and check its quota, without calling the system or any evaluator."""
+    """Return the job for a suite, with the variant, version and config applied, after checking it and its quota.
+
+    Neither the system nor any evaluator is called. Raise ConfigError if the suite cannot run, if the version names a
+    commit that is not checked out, or if the quota would be exceeded.
+    """
     declared = as_suite(suite)
     declared = overridden(as_variant(declared, options.variant), system_version, system_config)
     # A variant's version may be that of a service elsewhere, such as production.

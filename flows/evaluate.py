@@ -128,9 +128,9 @@ def _seconds(store_wait: str) -> float:
 
 
 def _refused(name: str, error: Exception) -> State[Any]:
-    """Report a run that could not start, and return a Failed state.
+    """Report the error that kept the suite `name` from running, and return Prefect's Failed state.
 
-    Usually nobody reads a deployed run's exit code, so the error event is sent too.
+    The error is logged, stored for a waiting `sevenlink trigger`, and sent as the event `sevenlink.run.errored`.
     """
     reason, message = error.reason if isinstance(error, SevenlinkError) else "crashed", events.error_message(error)
     exit_code = EXIT_CONFIG if isinstance(error, ConfigError) else EXIT_NO_EVIDENCE
@@ -165,11 +165,11 @@ def _origin(deployment: DeploymentResponse | None, event: dict[str, str] | None,
 
 
 def with_store_retries(attempt: Callable[[bool], Summary], wait_s: float, log: Callable[[str], None]) -> Summary:
-    """Call `attempt`, and call it again while it fails because the store is unavailable. Return its summary.
+    """Call `attempt`, retry it with growing pauses while the store is unavailable, and return its last summary.
 
-    The pauses add up to at most `wait_s`. `attempt` is told whether an earlier attempt got as far as running, and the
-    cache lets it resume. Prefect's own retries would repeat a flow run after any failure, and so pay for a broken suite
-    again.
+    The pauses add up to at most `wait_s`; after that the last error is raised, or the last summary returned. `attempt`
+    is passed True if an earlier attempt returned a summary, so that it can resume from the cache. Prefect's own retries
+    are not used, since they would repeat a flow run after any failure.
     """
     pause, has_run = _FIRST_PAUSE_S, False
     while True:

@@ -169,7 +169,11 @@ def _is_cancelled() -> bool:
 
 
 def publish(summary: Summary) -> bool:
-    """Send Prefect the run's event, log line and Markdown report. Return False if the API no longer answers."""
+    """Send Prefect the run's events, a log line and the Markdown report.
+
+    Return False if the report could not be sent because the API is unreachable or has a server error, and otherwise
+    True.
+    """
     from sevenlink.report.text.markdown import markdown
 
     summary = summary.as_printed()
@@ -196,8 +200,9 @@ def publish(summary: Summary) -> bool:
 def _event_of(summary: Summary) -> str | None:
     """Return the name of the Prefect event that announces the run's outcome, or None if no event is sent.
 
-    A variant's run sends none, so that an automation which releases on the suite's events does not release an
-    experiment.
+    A run that broke, ended partway or was blocked by errors sends the error event, and any other decided run the event
+    of its action. A cancelled run, a finished diagnosis and a variant's run send none; the last so that no automation
+    releases an experiment.
     """
     if summary.variant:
         return None
@@ -207,7 +212,7 @@ def _event_of(summary: Summary) -> str | None:
 
 
 def _announce_bundle(summary: Summary) -> None:
-    """Record the bundle as an asset, with the event that Prefect's own `materialize` sends."""
+    """Emit the event that makes Prefect list the run's bundle as an asset, if the run has a bundle."""
     if summary.bundle:
         key = summary.bundle if "://" in summary.bundle else Path(summary.bundle).as_uri()
         resource = {"prefect.resource.id": key, "prefect.resource.name": f"{summary.title} {summary.run_id}"}
@@ -276,7 +281,10 @@ def tag(job: Job) -> None:
 
 
 class _Forwarder(logging.Handler):
-    """Sends what users' own modules log to the flow run's log, with secrets masked. Libraries' lines stay out."""
+    """A log handler that sends the lines of the user's own modules, not of libraries, to the Prefect flow run's log.
+
+    Secrets are masked, long lines are cut, and forwarding stops after `_MOST_LINES` lines.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -294,7 +302,7 @@ class _Forwarder(logging.Handler):
 
 
 def _mask(record: logging.LogRecord) -> bool:
-    """Mask the secrets in one of the app's log records, before a handler such as a worker's console prints it."""
+    """Mask the secrets in a log record from the user's own code, in place. As a log filter, it always returns True."""
     if is_own_code(record.pathname):
         with suppress(Exception):  # the handler reports a line that cannot be formatted
             record.msg, record.args = redact(logging.Formatter().format(record)), None

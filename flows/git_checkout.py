@@ -24,9 +24,10 @@ def clone_step(pull_steps: list[dict[str, Any]] | None) -> dict[str, Any] | None
 
 
 def callers_commit(version: str, suite: str) -> str | None:
-    """Return the full hash of the commit that `version` names in the checkout where `trigger` runs, or None.
+    """Return the full hash of the commit that `version` abbreviates, looked up in the current folder's checkout.
 
-    The commit counts only if it contains the suite's file. It may never have been pushed.
+    The result is None unless `version` looks like a hash and that commit contains the suite's file. `sevenlink trigger`
+    looks it up for the worker, whose clone lacks a commit that was never pushed.
     """
     for file in (suite, PurePosixPath(suite, "suite.yaml")) if HASH.fullmatch(version) else ():
         with suppress(GitError):
@@ -43,9 +44,11 @@ def check_out(
     version: str | None,
     version_commit: str | None = None,
 ) -> None:
-    """Check out `ref` in a worker's clone of the project.
+    """Check out `ref`, if one is given, in the clone of the project that a Prefect worker made.
 
-    Raise ConfigError if the system's `version` names another commit than the one that will then be evaluated.
+    Raise ConfigError if the system's `version` (or `version_commit`, its hash in the caller's checkout) names another
+    commit than the one checked out, or if the store is unset or inside the clone. For a suite that is not run from a
+    clone, a `ref` raises ConfigError, and nothing else is done.
     """
     step = clone_step(pull_steps)
     if step is None or not Path(suite).resolve().is_relative_to(_HERE.resolve()):
@@ -107,12 +110,15 @@ def _resolved(name: str) -> str | None:
 
 
 def _tag_and_branch(name: str) -> tuple[str | None, str | None]:
-    """Return the commits of the tag and of the remote branch with this name. The clone's own branch can be old."""
+    """Return the commit of the tag and that of the branch on `origin` with this name, each None if there is none."""
     return _resolved(f"refs/tags/{name}"), _resolved(f"refs/remotes/origin/{name.removeprefix('refs/heads/')}")
 
 
 def _commit(name: str) -> str | None:
-    """Return the commit that a tag, a branch or a hash stands for, or None if the repository does not have it."""
+    """Return the commit that a tag, a branch or a hash stands for, or None if the repository does not have it.
+
+    A full hash or a `refs/...` name that the clone lacks is fetched from `origin`.
+    """
     tag, branch = _tag_and_branch(name)
     if found := tag or branch or _resolved(name):
         return found

@@ -43,7 +43,7 @@ def launch(name: str, make_job: Callable[[], Job], graph: Graph = chain.evaluate
 
     with ExitStack() as api:
         connect = api.enter_context(prefect_api())
-        job = make_job()  # meanwhile, a server of our own is starting
+        job = make_job()  # meanwhile, the temporary Prefect server is starting
         if graph is chain.evaluate and _may_start_early(job):
             return HeadStart(job).as_flow(name, graph, connect, api.pop_all())
         return _through_prefect(name, graph, connect, job)
@@ -51,7 +51,10 @@ def launch(name: str, make_job: Callable[[], Job], graph: Graph = chain.evaluate
 
 @contextmanager
 def launcher(name: str, graph: Graph = chain.evaluate, *, direct: bool) -> Iterator[Callable[[Job], Summary]]:
-    """Yield a function that runs a job. All jobs that it runs share one Prefect API."""
+    """Yield a function that runs a job through `graph` and returns its summary.
+
+    With `direct`, Prefect is not used. Otherwise each job is a flow run called `name`, and all share one Prefect API.
+    """
     if direct:
         yield partial(run_directly, graph=graph)
         return
@@ -82,7 +85,7 @@ def _may_start_early(job: Job) -> bool:
 
 
 class _FlowRun(NamedTuple):
-    """The context and the provenance of a started Prefect flow run, which its own thread hands to the main thread."""
+    """A started Prefect flow run: the context needed to add tasks to it, and its id and trigger (`origin`)."""
 
     context: Context
     origin: Mapping[str, Any]
@@ -100,9 +103,10 @@ class HeadStart(Runner):
         self.state.listeners.append(self._note)
 
     def as_flow(self, name: str, graph: Graph, connect: Callable[[], bool], api: ExitStack) -> Summary:
-        """Run the job as a Prefect flow, and return its summary.
+        """Run the job through `graph` in this thread, while another holds its flow run open. Return the summary.
 
-        `connect` comes from `prefect_api()`. `api` holds that context manager open, and is closed here.
+        If Prefect cannot start, the run goes on and its summary gets a warning. `connect` comes from `prefect_api()`.
+        `api` holds that context manager open, and is closed here.
         """
         with ThreadPoolExecutor(1, "sevenlink-flow") as thread:
             flow = thread.submit(copy_context().run, self._hold_flow, name, connect, api)
@@ -131,7 +135,7 @@ class HeadStart(Runner):
         return flow.origin if flow else super().origin()
 
     def _started_flow(self) -> _FlowRun | None:
-        """Let the flow run start, and wait until it has."""
+        """Let the other thread start the flow run, wait for it, and return it, or None if it could not start."""
         self._may_import.set()
         return self._flow.result()
 

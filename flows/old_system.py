@@ -58,7 +58,11 @@ class OldSuite(NamedTuple):
 
 
 class Observation(NamedTuple):
-    """The outputs of calling a system outside the run's own links, such as the baseline, with the calls and cost."""
+    """The outcome of calling a system outside the run's own links, such as the baseline's system.
+
+    `node` holds the outputs, and is None if there are none. `calls` and `usage` count the calls, tokens and cost.
+    `halt` says why the calls stopped early, if they did.
+    """
 
     node: Node | None
     cases: Record
@@ -90,7 +94,7 @@ class OldSystem:
         self._cleanup.close()
 
     def start(self) -> None:
-        """Start the process that will run the earlier commit. It imports Sevenlink while today's system is called."""
+        """Create the temporary folder and start the process that will run the earlier commit. Do not wait for it."""
         from multiprocessing.connection import Connection  # which most runs never need
 
         self.checkout = OldCheckout(self._baseline.top, self._baseline.commit)
@@ -107,9 +111,10 @@ class OldSystem:
         self.checkout.export()
 
     def load(self) -> OldSuite:
-        """Set up a temporary copy of the earlier commit, and return its suite.
+        """Set up a temporary copy of the earlier commit, have the separate process load its suite, and return that.
 
         The copy gets the untracked files that the suite lists as shared, and the suite's build command is run in it.
+        Raise CannotRun if the copy cannot be made or built, or its suite cannot be read.
         """
         checkout, suite = self.checkout, self._job.declared()
         self.export()
@@ -178,15 +183,19 @@ class OldSystem:
     def observe_as(
         self, system: System, salt: object, cases: Record, among: Record, replicates: int, budget: Budget
     ) -> Observation:
-        """Call the copied code on `cases` with the settings in `system`, reusing no output of an earlier call.
+        """Call the copied code on `cases` with the settings in `system`, and return its outputs.
 
-        `among` is the whole dataset, from which each case gets its seed. `salt` is added to the calls' cache keys.
+        `among` is the whole dataset, from which each case gets its seed. `salt` is added to the cache keys, so that a
+        new salt reuses no earlier output.
         """
         observed: Observation = self._ask("observe_as", system, salt, cases, among, replicates, budget)
         return observed
 
     def examine(self, candidate: Records, baseline: Records | None, budget: Budget) -> Examined:
-        """Score the given outputs with the earlier suite's evaluators, and return which of its rules they fail."""
+        """Score both sides' outputs with the earlier suite's evaluators, and return the rules that the candidate fails.
+
+        `baseline` is None if there are no outputs to compare with.
+        """
         result: Examined = self._ask("examine", candidate, baseline, budget)
         return result
 
@@ -220,7 +229,10 @@ def _moved(checkout: OldCheckout, entry: str) -> str:
 
 
 def _environment(checkout: OldCheckout, sources: list[str]) -> dict[str, str]:
-    """Return the old system's variables. Its own child processes must import the copy's code too."""
+    """Return the environment variables for the earlier commit's process, with paths redirected to the copy.
+
+    PYTHONPATH gets the copy's source folders (`sources`), so that child processes import the copy's code too.
+    """
     environment = checkout.environment(os.environ)
     listed = [_moved(checkout, each) for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each]
     editable = [_moved(checkout, each) for each in sys.path if os.path.isdir(each) and _is_in_pth_file(each, checkout)]
@@ -288,7 +300,10 @@ def send(connection: "Connection", value: object) -> None:
 
 
 def receive(connection: "Connection") -> Any:
-    """Return the next value. Raise EOFError if the other process ended before it had sent all of it."""
+    """Return the next value from the other process, and register the secrets that came with it for masking.
+
+    Raise EOFError if that process ended before it had sent the whole value.
+    """
     try:
         message = connection.recv_bytes()
     except OSError:

@@ -1,6 +1,6 @@
-"""The process in which the suite of an earlier commit is loaded and run. `old_system.py` starts it, and asks it.
+"""The program that loads and runs the suite of an earlier commit. `old_system.py` starts it and sends it requests.
 
-A process of its own shares no module with today's code, and has its own working directory and environment.
+As a separate process, it shares no module with today's code, and has its own working directory and environment.
 """
 
 import os
@@ -49,16 +49,16 @@ def _needed(why: str) -> Iterator[None]:
 
 
 class Worker:
-    """Answers the requests of one run. Each public method is a request."""
+    """Runs an earlier commit's system and rules. `OldSystem` in the parent process calls its public methods by name."""
 
     def __init__(self, setup: Setup) -> None:
         self._setup, self._store = setup, trusting(Store(setup.store), setup.options.sign_key, setup.options.trust)
         self._executors: dict[str, Executor] = {}  # by the digest of the cases
-        self.state = RunState()  # of the request in hand
+        self.state = RunState()  # of the current request
 
     @cached_property
     def _suite(self) -> Suite:
-        """Return the suite as it was or, if it had no file then, today's suite in the copy of its folder."""
+        """Return the earlier commit's suite or, if that commit has no suite file, today's suite rooted in the copy."""
         setup = self._setup
         with _needed("its suite file cannot be read"):
             return as_variant(load_suite(setup.file), setup.options.variant) if setup.file else setup.stand_in
@@ -93,7 +93,11 @@ class Worker:
         return self._calling(self._suite.system)
 
     def _calling(self, system: System) -> Job:
-        """Return a job that only calls the system, with today's name, seed and limits."""
+        """Return a job that calls `system` and scores nothing, with today's suite name, seed, concurrency and retries.
+
+        Raise CannotRun if the system cannot be loaded, uses today's files or packages, or needs a file that the copy
+        lacks.
+        """
         today = {name: getattr(self._setup.stand_in, name) for name in ("name", "seed", "concurrency", "retry")}
         suite = self._suite.model_copy(
             update=today | {"system": system, "evaluators": (), "metrics": (), "gate": Policy()}
@@ -134,7 +138,7 @@ class Worker:
         node = runner.nodes.get("observe")
         for footprint in node.footprints.values() if node else ():
             self._setup.copy.check(job.declared().root, footprint["used"])
-            if PROCESS in footprint["unseen"] and not job.declared().system.command:  # whose children are traced
+            if PROCESS in footprint["unseen"] and not job.declared().system.command:  # a command's are traced
                 has_own_path = job.declared().system.python is not None
                 self._setup.copy.check_child_processes(footprint["touched"], has_own_path=has_own_path)
         return Observation.of(node, job.cases, runner.state)
@@ -147,7 +151,11 @@ class Worker:
         return replace(job, id=self._setup.run_id)
 
     def examine(self, candidate: Records, baseline: Records | None, budget: Budget) -> Examined:
-        """Decide the old rules on the candidate's outputs for the old cases, as scored by the old evaluators."""
+        """Score the candidate's outputs with the earlier suite's evaluators, and decide that suite's rules on them.
+
+        The `baseline` outputs, if given, are scored too for the comparison rules. The result lists the unmet rules, and
+        says whether another round of calls is needed and what the scoring cost.
+        """
         job = self._exam
         made = len(candidate["observe"]) // len(job.cases)
         job = replace(job, suite=job.declared().model_copy(update={"budget": budget, "replicates": made}))
@@ -174,9 +182,10 @@ class Worker:
 
 
 def _unmet(policy: Policy, decisions: list[dict[str, Any]]) -> Iterator[str]:
-    """Yield a sentence on each decision that blocks under the old policy and suggests that the candidate is worse.
+    """Yield a sentence on each decision that blocks under `policy` and suggests that the candidate is worse.
 
-    That is a FAIL, a rule that errors leave undecided, or an undecided comparison that is surely a loss.
+    That is a FAIL, a rule that errors leave undecided, or an undecided comparison whose whole interval is on the worse
+    side of zero.
     """
     for row in decisions:
         is_comparison = row["kind"] not in ("threshold", "max_failures")

@@ -93,7 +93,11 @@ def run_in_flow(job: Job, graph: Graph, executor: Executor, *, is_watched: bool 
 
 
 def as_flow(name: str, job: Job, graph: Graph, executor: Executor, *, is_watched: bool) -> Summary:
-    """Run a prepared job as a new flow run. Once it has started, its summary is returned even if Prefect fails."""
+    """Run a prepared job as a new Prefect flow run called `name`, and return its summary.
+
+    With `is_watched`, progress and the outcome are published to Prefect. Raise ConfigError if the flow run does not
+    start. If Prefect fails after that, the summary is still returned, with a warning.
+    """
     outcome: list[Summary | Exception] = []
 
     # The parameters are there to be seen in the UI. The job is not one of them, so that nothing of it reaches the API.

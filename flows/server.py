@@ -42,7 +42,7 @@ def prefect_api() -> Iterator[Callable[[], bool]]:
     """
     with ExitStack() as stack:
         stack.enter_context(_no_analytics())
-        # Only Prefect can say whether an API is configured, and importing it takes a second: start on the guess.
+        # Only Prefect knows whether an API is configured, and its import is slow, so a server is started in case.
         guess = stack.enter_context(ExitStack())
         server = None if os.environ.get("PREFECT_API_URL") else guess.enter_context(_throwaway())
 
@@ -86,7 +86,7 @@ def lasting_api(port: int | None = None) -> Iterator[str]:
 
 
 def may_be_configured() -> bool:
-    """Return whether the user may have configured Prefect, through a variable, a file or code, without importing it."""
+    """Return whether the user may have configured Prefect by a variable, a file or code. Prefect is not imported."""
     if "prefect" in sys.modules:  # and so may have been set up in code
         return True
     if {name for name in os.environ if name.upper().startswith("PREFECT_")} - {*NO_ANALYTICS, "PREFECT_HOME"}:
@@ -173,7 +173,7 @@ class _Server:
 @shared
 @contextmanager
 def _throwaway() -> Iterator[_Server]:
-    """Start a temporary Prefect server in its own home folder, apart from the user's settings and database."""
+    """Yield a temporary Prefect server that has its own home folder and database. Both are removed afterwards."""
     home = Path(tempfile.mkdtemp(prefix="sevenlink-prefect-"))
     env = {name: value for name, value in os.environ.items() if not name.upper().startswith("PREFECT_")}
     env |= {**NO_ANALYTICS, "PREFECT_HOME": str(home)}
@@ -182,7 +182,7 @@ def _throwaway() -> Iterator[_Server]:
             try:
                 yield server
             finally:
-                server.process.kill()  # it holds nothing
+                server.process.kill()  # it has no data worth keeping
     finally:
         shutil.rmtree(home, ignore_errors=True)
 

@@ -82,9 +82,10 @@ def _one_request_at_a_time(app: Any) -> Any:
 
 
 def _try_creating_tables(database: Path) -> bool:
-    """Create Prefect's tables directly from its models, and return whether that worked.
+    """Create Prefect's tables directly from its ORM models, and return whether that worked.
 
-    Prefect does not promise to keep those models. Without them, its own migrations make the tables, slowly.
+    Those models are not a public API. On failure the database's files are deleted, so that Prefect's own, slower
+    migrations can make the tables.
     """
     try:
         _create_tables(database)

@@ -71,9 +71,9 @@ class SideWork:
         return Observation.of(steps.runner.nodes.get("observe"), job.cases, steps.runner.state)
 
     def candidate_on(self, job: Job, cases: Record) -> Node:
-        """Call the run's own system on the given cases, and return the observe node.
+        """Call the system under test on the given cases, and return the observe node, which holds its outputs.
 
-        The job keeps the run's id, so the answers that the run already has are reused.
+        The answers that the run already has are reused. Raise CannotRun if the system gives only errors.
         """
         theirs = with_recorded_outputs(cases, job.all_cases)[0] if job.declared().system.recorded else cases
         observation = self.observe(replace(job, given=Given(cases=theirs)), Executor())
@@ -93,9 +93,9 @@ class SideWork:
             side.count_model_calls(**observation.calls["model"])
 
     def stop_with(self, halt: Halt | None) -> None:
-        """Stop the whole run if `halt` says that the extra work was cancelled or ran out of budget.
+        """Stop the whole run by raising Halt, if `halt` says that the extra work was cancelled or ran out of budget.
 
-        A halt that comes from errors is left for the caller to handle.
+        Halt is also raised if the run was already told to stop. A `halt` that comes from errors is left to the caller.
         """
         if halt and halt.status != Status.RUN_ERROR:
             self._state.stop(halt.status, halt.reason, halt.message)

@@ -75,7 +75,7 @@ class Steps:
         return Scored(job.spec_after(self.runner.nodes), records | records_in(measured))
 
     def score_quietly(self, records: Mapping[str, Record]) -> Measured:
-        """Score other outputs than the run's own, such as the baseline's, with the job's evaluators.
+        """Score outputs other than the run's own, such as the baseline's, with the job's evaluators. Return the scores.
 
         Scores that are missing give no warning and do not stop the run.
         """
@@ -86,15 +86,16 @@ class Steps:
         return self.runner(tasks.infer)(InferSettings.of(scored.spec), **scored.records)
 
     def diagnose(self, scored: Scored) -> Diagnosed:
-        """Run the diagnose link. It first gathers people's labels of these outputs, and the baseline's outputs."""
+        """Run the diagnose link, after loading people's labels and the baseline's outputs for changed cases."""
         compare = self.runner.nodes["infer"].records.get("compare")
         link = tasks.diagnose.gathering(lambda: _labelled(self.job, scored) | _earlier_outputs(self.job, compare))
         return self.runner(link)(DiagnoseSettings.of(scored.spec), **scored.records, compare=compare)
 
     def decide(self, scored: Scored, inferred: Inferred) -> Decided:
-        """Run the decide link. If there are judges, it first checks that they are still those that were validated.
+        """Run the decide link, and return its decisions.
 
-        That check costs calls, so an interim analysis makes it only if the run would otherwise stop there.
+        If there are LLM judges, it first checks that they still answer as they did when they were validated. That check
+        costs calls, so an analysis of only some cases (for early stopping) makes it only if the run would stop there.
         """
         if scored.spec.early_analysis and any(criterion.judge for criterion in scored.spec.criteria):
             unchecked = self._decide(scored, inferred, checks_judges=False)
@@ -125,9 +126,10 @@ class Steps:
 
 
 def _earlier_outputs(job: Job, compare: Record | None) -> dict[str, Record]:
-    """Return a record of the baseline's outputs for the cases whose score improved or regressed.
+    """Return the baseline's outputs for the cases whose score improved or regressed, under the key `earlier_outputs`.
 
-    With this record, patterns and the report can show those outputs without the baseline run.
+    The result is empty if there is no baseline output or no case changed. With this record, patterns and the report can
+    show those outputs without the baseline run.
     """
     import pyarrow as pa
     import pyarrow.compute as pc

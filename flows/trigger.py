@@ -29,9 +29,10 @@ _QUICK_REQUESTS: dict[Any, object] = {"client.max_retries": 0, "api.request_time
 
 
 def start(name: str, parameters: dict[str, Any], *, is_awaited: bool) -> FlowRun:
-    """Create and return a flow run of a deployed suite.
+    """Create and return a flow run of the deployed suite `name`. Raise ConfigError if Prefect cannot start it.
 
-    With `is_awaited`, the flow run gets a tag that makes it store its result for `wait` to fetch.
+    A `system_config` in `parameters` is merged into the deployment's own. With `is_awaited`, the flow run gets a tag
+    that makes it store its result for `wait` to fetch.
     """
     try:
         with get_client(sync_client=True) as client:
@@ -65,10 +66,11 @@ def _deployment(client: SyncPrefectClient, name: str) -> DeploymentResponse:
 
 
 def wait(run: FlowRun, timeout_s: float, on_state: Callable[[str], None], deadline: float | None = None) -> Summary:
-    """Wait for a flow run to end, and return its summary.
+    """Poll a flow run until it ends, and return its summary. `on_state` is called with the name of each new state.
 
-    On a timeout or Ctrl-C the flow run is cancelled, so that it does not start and spend money when nobody is waiting.
-    Runs that are awaited in turn share a `deadline` on the monotonic clock.
+    On a timeout (which raises RunIncomplete) or Ctrl-C the flow run is cancelled, so that it spends no money when
+    nobody is waiting. A `deadline` on the monotonic clock replaces `timeout_s`, so that several waits can share one
+    limit.
     """
     deadline, pause, shown, trouble = deadline or time.monotonic() + timeout_s, _FIRST_POLL_S, None, None
     with temporary_settings(_QUICK_REQUESTS), get_client(sync_client=True) as client:
@@ -124,9 +126,9 @@ def _timed_out(run: FlowRun, timeout_s: float, trouble: str | None, is_cancelled
 
 
 def _result(run: FlowRun, given: dict[str, Any] | None) -> Summary:
-    """Return the summary that a finished flow run left, or raise its error.
+    """Return the summary in `given`, the result that a finished flow run stored, or raise the error in it.
 
-    A decision does not count if the flow run then crashed or was cancelled.
+    Raise RunIncomplete if there is no result, or if the flow run crashed or was cancelled after it stored a decision.
     """
     assert run.state
     if given and "error" in given:

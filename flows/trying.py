@@ -43,7 +43,10 @@ class _WithoutNodeCache(Runner):
 
 
 def try_out(job: Job) -> tuple[dict[str, Record], RunState]:
-    """Observe and measure the job's cases, and return their records and the state, which counts the calls."""
+    """Check the quota, then call the system on the job's cases and score the outputs.
+
+    Return the records `cases`, `observe` and `measure`, and the run's state, which counts the calls made and reused.
+    """
     check_quota(job, runner=_WithoutNodeCache)
     job.store.create()
     if job.unsaved:
@@ -111,9 +114,10 @@ class LastOutputs:
         self._node.load(job.store, bool, lambda _: None)
 
     def of(self, ids: Collection[str]) -> dict[tuple[str, int], Tried]:
-        """Return the cases' last results, keyed by case id and replicate.
+        """Return the most recent results of the cases `ids`, and of other tried cases, keyed by case id and replicate.
 
-        The field `from` of each result is `try` or the id of the run that produced it.
+        A case's result comes from an earlier `try` or else from the suite's latest run, and its field `from` is `try`
+        or that run's id. A case with neither is left out.
         """
         tried = results(self._node.records, self._job.spec) if self._node.records else {}
         found = {slot: each | {"from": "try"} for slot, each in tried.items()}
@@ -129,9 +133,9 @@ class LastOutputs:
         return found
 
     def keep(self, records: Records) -> None:
-        """Store the records of this `try` for the next to compare with.
+        """Store this `try`'s records, with those of up to `_KEPT` other cases tried before, for the next `try` to show.
 
-        A case with only errors keeps its earlier output.
+        A case that gave only errors keeps its earlier output.
         """
         new = {case_id for case_id, error in records["observe"].rows("case_id", "error_kind") if error is None}
         earlier = self._node.records
