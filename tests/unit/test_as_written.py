@@ -7,7 +7,7 @@ from sevenlink.calls.templates import compile_template
 from sevenlink.evaluators.base import PASSED
 from sevenlink.evaluators.classification import Classification
 from sevenlink.evaluators.earlier import as_of
-from sevenlink.evaluators.tools import difference, expected_calls
+from sevenlink.evaluators.expected_calls import difference, expected_calls
 
 
 def rendered(source, given):

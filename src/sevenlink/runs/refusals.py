@@ -13,7 +13,8 @@ from sevenlink.core.git import HASH, commit_named, head
 from sevenlink.core.values import ABSENT, count, dumps, loads, lookup
 from sevenlink.engine.job import Job
 from sevenlink.errors import ConfigError
-from sevenlink.evaluators.tools import ToolCalls, expected_calls
+from sevenlink.evaluators.expected_calls import expected_calls
+from sevenlink.evaluators.tools import ToolCalls
 from sevenlink.records.metrics import Metric
 from sevenlink.records.policy import Rule
 from sevenlink.records.record import Record
