@@ -83,6 +83,8 @@ class BaselineSide:
         if self._old and self._old_suite and not self._state.is_dry:
             own: dict[str, Node] = self._own_run.runner.nodes if self._own_run else {}
             job = self._edits.with_earlier_suite(job, candidate, own, self._old, self._old_suite)
+        elif self._old and self._cannot_run and not self._state.is_dry:
+            job = edits.with_unreadable_suite(job, candidate, self._old.checkout, self._cannot_run)
         if job.spec.comparison_rules and not self._state.is_dry:
             job = self._edits.with_removed_cases(job, self._earlier_cases(job, candidate))
         for warning in (*job.warnings, *self._edits.warnings):
@@ -109,14 +111,11 @@ class BaselineSide:
 
     def _load_earlier_suite(self, job: Job, candidate: Node, old: OldSystem) -> None:
         """Load the suite of the stored baseline's commit, unless the system is the same as it was then."""
-        assert job.stored_baseline
-        is_same = candidate.facts["fingerprint"] == job.stored_baseline.summary.system_fingerprint
         try:
-            if not is_same or edits.other_changed_files(job, old.checkout):
+            if edits.in_system_since_stored(job, candidate, old.checkout):
                 self._old_suite = old.load()
         except CannotRun as error:
             self._cannot_run = error
-            self._edits.warnings.append(f"The suite as it was before the change was not decided: {error.why}.")
 
     def _with_live(self, job: Job, candidate: Node) -> Job:
         """Run the baseline commit or variant, and return the job with its scores as the baseline.

@@ -41,6 +41,7 @@ from sevenlink.vocabulary import CASES_VANISHED
 _NO_BEHAVIOUR = re.compile(r"(^|/)(__pycache__|docs|tests?|\.github)/|(^|/)(README|CHANGELOG|LICENSE)[^/]*$")
 
 _NAMED_RULES = 5
+_NOT_DECIDED = "That suite could not be decided: {}."
 _NAME_THE_SERVICE = "List that service's files in `system.service_files`, or give [] if it is not built here"
 
 
@@ -194,6 +195,28 @@ def in_system(job: Job, candidate: Node, old: Node | None, checkout: OldCheckout
     return job.declared().system.runs_own_code and bool(other_changed_files(job, checkout))
 
 
+def in_system_since_stored(job: Job, candidate: Node, checkout: OldCheckout) -> bool:
+    """Return whether the system under test may have changed since the stored run that is the job's baseline."""
+    assert job.stored_baseline
+    is_same = candidate.facts["fingerprint"] == job.stored_baseline.summary.system_fingerprint
+    return not is_same or bool(other_changed_files(job, checkout))
+
+
+def with_unreadable_suite(job: Job, candidate: Node, checkout: OldCheckout, error: CannotRun) -> Job:
+    """Return the job with a request for review if both system and suite changed, and the old suite cannot be loaded.
+
+    The stored baseline's bundle says what the suite was. Cases that were only added cannot have made it easier.
+    """
+    stored = job.stored_baseline
+    if not (stored and stored.settings and in_system_since_stored(job, candidate, checkout)):
+        return job
+    edited = in_suite(job, stored.settings, stored.records["cases"], checkout, {})
+    if all(each.endswith(" added") for each in edited):
+        return job
+    review = {"edited": tuple(edited), "unmet": (_NOT_DECIDED.format(error.why),)}
+    return job.with_spec(baseline_review=job.spec.baseline_review.model_copy(update=review))
+
+
 def in_suite(
     job: Job, settings: dict[str, Any], cases: Record | None, checkout: OldCheckout, own: Mapping[str, Node]
 ) -> list[str]:
@@ -291,7 +314,7 @@ class SuiteEdits:
                 try:
                     unmet = self._examine(job, candidate, old, suite.cases)
                 except CannotRun as error:
-                    unmet = (f"That suite could not be decided: {error.why}.",)
+                    unmet = (_NOT_DECIDED.format(error.why),)
                     self.warnings.append(f"The suite of the merge base could not be decided. {error.detail}")
             self._review = {"edited": tuple(edited), "unmet": unmet} if unmet else {}
         return job.with_spec(baseline_review=job.spec.baseline_review.model_copy(update=self._review))

@@ -389,6 +389,20 @@ def test_a_push_to_main_does_not_set_its_own_exam(project, repository):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("branch", [None, "change"])
+def test_an_old_suite_that_cannot_be_loaded_does_not_let_a_change_set_its_own_exam(project, repository, branch):
+    unbuilt = with_system('{callable: "app:answer", build: "exit 1"}')
+    floor = unbuilt.replace("kind: non_inferiority, margin: 0.05", "max_failures: 0")
+    repository.commit({"suite.yaml": floor})
+    assert project.run(baseline="last-allowed").exit_code == 0
+    repository.commit({"app.py": app(4), "suite.yaml": floor.replace("failures: 0", "failures: 4")}, branch)
+    run = project.run()
+    assert (run.exit_code, run.decisions[-1].reason) == (4, "suite_edited")
+    repository.commit({"app.py": app(0, "harmless"), "suite.yaml": floor, "cases.jsonl": cases(range(120))})
+    assert project.run().exit_code == 0
+
+
+@pytest.mark.slow
 def test_ignored_files_beside_tracked_ones_are_neither_left_out_nor_taken_from_the_change(project, repository):
     reading = "from pathlib import Path\ndef answer(number):\n"
     reading += "    found = [each.read_text() for each in (Path(__file__).parent / 'index').glob('*.made')]\n"

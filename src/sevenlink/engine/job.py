@@ -137,6 +137,7 @@ class StoredBaseline:
     summary: Summary
     criteria: tuple[Criterion, ...]
     records: Mapping[str, Record]
+    settings: dict[str, Any] | None  # those of its suite; an imported run has none
 
 
 @dataclass(frozen=True, repr=False)

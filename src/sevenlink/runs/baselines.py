@@ -182,7 +182,8 @@ def with_stored_run(job: Job, entry: Entry, reference: str) -> Job:
     job = job.adding(warnings=_dropped_case_warnings(job.all_cases, records))
     provenance = job.provenance.copy()
     provenance.pop("baseline_source", None)
-    stored = StoredBaseline(summary, bundle.spec().criteria, records)
+    settings = bundle.document("suite") if bundle.has("suite") else None
+    stored = StoredBaseline(summary, bundle.spec().criteria, records, settings)
     compared = paired_with_run(replace(job, provenance=provenance, stored_baseline=stored), bundle)
     return guarded(named(compared, reference), bundle, reference)
 
