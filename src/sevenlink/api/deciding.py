@@ -34,10 +34,11 @@ from sevenlink.vocabulary import Status
 def gate_in(
     store: Store, reference: str, policy: str | None, options: Options, signoff_keys: Sequence[str] = ()
 ) -> Summary:
-    """Return a stored run's decision, or decide again on its scores.
+    """Return the summary of a stored run's decision with its sign-offs applied, or make a new decision on its scores.
 
-    It decides again if a policy or a baseline is given, or if there is newer evidence on a judge. If the store was
-    opened with keys to trust, the run must be signed by one of them.
+    A new decision is made if a policy or a baseline is given, or if a judge's validation or labels have changed. If an
+    identical earlier decision was signed off, that one is returned instead. An incomplete run's summary is returned as
+    it is. If the store was opened with keys to trust, the run must be signed by one of them.
     """
     summary, bundle = open_decision(store, reference)
     if summary.kind == register.BASELINE and not options.baseline:
@@ -96,7 +97,10 @@ def _is_signed(bundle: Bundle, sign_key: str) -> bool:
 
 
 def is_revalidated(store: Store, summary: Summary, bundle: Bundle, notes: list[str]) -> bool:
-    """Return whether the evidence on a judge, such as its validation or people's labels, has changed since the run."""
+    """Return whether the evidence on a judge, such as its validation or people's labels, has changed since the run.
+
+    Warnings from loading the validation are appended to `notes`.
+    """
     if not any(criterion.judge for criterion in bundle.spec().criteria):
         return False
     from sevenlink.labels.run_records import differs_from
@@ -109,7 +113,8 @@ def is_revalidated(store: Store, summary: Summary, bundle: Bundle, notes: list[s
 def _same_decision_signed_off(again: Job, warnings: list[str], keys: Keys) -> Summary | None:
     """Return the summary of an earlier identical decision that a person has signed off, or None if there is none.
 
-    `again` is the job that would make that decision anew. This lets a CI step pass when it is rerun after a sign-off.
+    `again` is the job that would make that decision anew. This lets a CI step pass when it is rerun after a sign-off. A
+    decision that no trusted key signed is skipped, with a message appended to `warnings`. `keys` check the sign-offs.
     """
     signed = set(again.store.names(signoffs.FOLDER))
     given = {name: record.sha256 for name, record in again.records.items()}
@@ -147,7 +152,11 @@ def import_results(
     sign_key: str | None = None,
     trust: Sequence[str] = (),
 ) -> Decided:
-    """Make a run from a file of results, and decide on it. `reading` holds the fields of `importers.Options`."""
+    """Store another tool's file of results as a run, decide on it under `policy`, and return the decision.
+
+    `reading` says how to read the file, as the fields of `importers.Options`. `name` is the suite to store the run
+    under.
+    """
     sign_key = key_text(sign_key)
     options = Options(baseline=baseline, sign_key=sign_key, trust=tuple(trust))
     # The name of a tool's log is inside it, so an attempt that is refused counts against the file's own name.
@@ -168,9 +177,10 @@ def compare(
     variant: str | None = None,
     suite: str | None = None,
 ) -> Decided:
-    """Compare a candidate with a baseline, each a run or a file of results, and decide on the difference.
+    """Compare a candidate with a baseline, each a stored run or a file of results, and decide on the difference.
 
-    With a `variant`, last-allowed means the last allowed run of that variant.
+    `reading` says how to read files, as the fields of `importers.Options`. With a `variant`, the references `latest`
+    and `last-allowed` are looked up among that variant's runs.
     """
     sign_key = key_text(sign_key)
     opened, how = trusting(Store(store), sign_key, trust), importers.Options(**reading)
@@ -209,7 +219,8 @@ def signoff(
 ) -> Summary:
     """Record that a person allows the release of a run despite its decision, and return the updated summary.
 
-    Nothing is recorded unless the run's evidence verifies.
+    Raise an error, and record nothing, if the run is incomplete, its evidence does not verify, or a judge's validation
+    or labels have changed since. `suite`, `variant` and `system_config` narrow what a `reference` of `latest` means.
     """
     from sevenlink.verify.sandbox import Sandbox
 
@@ -250,7 +261,11 @@ def set_baseline(
     variant: str | None = None,
     system_config: Mapping[str, Any] | None = None,
 ) -> str:
-    """Give a stored run a baseline name, such as `main`, within its suite, and return the run's id."""
+    """Point a baseline name, such as `main`, at a stored run within its suite, and return the run's id.
+
+    The move is appended to the baseline log, with `by` and `reason`. Raise ConfigError for a reserved name like
+    `latest`.
+    """
     if register.LATEST.fullmatch(name) or name == baselines.LAST_ALLOWED:
         raise ConfigError("bad_name", f"{name!r} already has a meaning; choose a name such as main")
     opened, key = Store(store), signing_key(sign_key)
@@ -276,7 +291,7 @@ def baseline_log(
 ) -> list[dict[str, Any]]:
     """Return the log of which runs the baseline names were given to, newest first.
 
-    An entry that was altered, or that none of the given keys signed, says so in `problem`.
+    An entry's `problem` is None, or else says that the entry was altered or that no key in `public_key` signed it.
     """
     opened, trusted, rows = Store(store), public_keys(public_key), []
     for logged in reversed(baselines.log(opened, name, suite)):

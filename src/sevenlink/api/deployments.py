@@ -26,7 +26,7 @@ def serve(
     replace: bool = False,
     on_ready: Callable[[str, list[dict[str, Any]]], None],
 ) -> tuple[str, list[dict[str, Any]]]:
-    """Run the suites on their schedules and triggers until stopped, then return the UI's address and the deployments.
+    """Run the suites on their schedules and triggers until stopped. Return Prefect's UI address and the deployments.
 
     `on_ready` is called with the same two values when serving starts.
     """
@@ -59,7 +59,11 @@ def deploy(
     check: bool = True,
     replace: bool = False,
 ) -> list[dict[str, Any]]:
-    """Register the suites as deployments of a Prefect work pool, and return a description of each."""
+    """Register the suites as deployments of a Prefect work pool, and return a description of each.
+
+    With `git`, workers clone that repository for each run. With `check`, each suite's dataset and code are first tested
+    for loading. Raise ConfigError if no Prefect server is configured.
+    """
     from sevenlink.runs.deploy_checks import Repository, locate
 
     repository = Repository.of(git, branch, tag)
@@ -86,9 +90,10 @@ def trigger(
     wait: bool = True,
     report: Callable[[str], None] = lambda _: None,
 ) -> Summary | str:
-    """Start a deployed suite, and return the run's summary or, without `wait`, the flow run's id.
+    """Start a deployed suite, and return the run's summary or, without `wait`, the id of the Prefect flow run.
 
-    `report` is called with a message whenever the flow run changes state.
+    `ref` is the git commit, branch or tag to evaluate. `report` is called with a message whenever the flow run changes
+    state, and at the end with the commit that it ran at.
     """
     timeout_s, parameters = _timeout_and_parameters(system_version, system_config, ref, timeout)
     from sevenlink.flows import trigger as flow_runs
@@ -110,7 +115,11 @@ def trigger_all(
     timeout: str,
     report: Callable[[str], None],
 ) -> dict[str, Summary | SevenlinkError]:
-    """Start several deployed suites side by side, wait for them, and return each one's summary or error by name."""
+    """Start several deployed suites at once, wait for them, and return each one's summary or error by name.
+
+    All of them share one `timeout`. `report` gets a message at each change of state. Ctrl-C cancels the unfinished
+    runs.
+    """
     timeout_s, parameters = _timeout_and_parameters(system_version, system_config, ref, timeout)
     from sevenlink.flows import trigger as flow_runs
 
@@ -141,7 +150,11 @@ def _report_state(report: Callable[[str], None], name: str, state: str) -> None:
 def _timeout_and_parameters(
     system_version: str | None, system_config: dict[str, Any] | None, ref: str | None, timeout: str
 ) -> tuple[float, dict[str, Any]]:
-    """Check the arguments of `trigger`, and return its time-out in seconds and the parameters of the flow run."""
+    """Return the time-out in seconds and the parameters for a triggered flow run, leaving out those that are None.
+
+    Raise ConfigError if the time-out is invalid, `system_config` holds a credential, or no Prefect server is
+    configured.
+    """
     try:
         timeout_s = seconds(timeout)
     except ValueError as error:

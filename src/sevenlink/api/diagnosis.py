@@ -17,7 +17,7 @@ from sevenlink.vocabulary import Status
 
 
 class Diagnosis(NamedTuple):
-    """A run's diagnosis: its summary, its JSON document and the criteria that it covers."""
+    """What `sevenlink diagnose` shows: a summary, the document for `--json`, and the names of the criteria covered."""
 
     summary: Summary
     document: dict[str, Any]
@@ -26,7 +26,10 @@ class Diagnosis(NamedTuple):
 
 
 def diagnose(reference: str, *, store: str | None = None, criterion: str | None = None) -> Diagnosis:
-    """Return the diagnosis that is stored with a run, without calling anything."""
+    """Return a complete run's stored diagnosis, which groups its failed cases by what they have in common.
+
+    `criterion` limits the result to one criterion. Neither the system nor a judge is called.
+    """
     summary, bundle = _complete_run(Store(store), reference)
     names = _criteria(bundle, criterion)
     has_stages = bundle.has("suite") and declared_kind(bundle.document("suite")["system"]).has_stages
@@ -47,9 +50,11 @@ def diagnose_under(
     sign_key: str | None = None,
     progress: Callable[[Progress], None],
 ) -> Diagnosis:
-    """Run a run's failed or worsened cases again, with and without a change to the system, and return the diagnosis.
+    """Rerun a run's failed or worsened cases with and without a change to the system, and return which ones recover.
 
-    `intervention` names the change: gold-context, top-k, reranker or revert.
+    `intervention` names the change. For a RAG system it is gold-context (supply the relevant passages), top-k (supply
+    `top_k` passages) or reranker (apply the function `reranker`). `revert` undoes the changes since a git baseline.
+    `suite` is the path of the suite file, if it has moved. The diagnosis is stored as a run of its own.
     """
     from sevenlink.api.running import is_direct
     from sevenlink.flows.diagnosis import intervene, revert
@@ -92,9 +97,10 @@ def _complete_run(store: Store, reference: str) -> tuple[Summary, Bundle]:
 
 
 def _document(summary: Summary, bundle: Bundle | None, criteria: list[str]) -> dict[str, Any]:
-    """Return the JSON of `sevenlink diagnose`: the summary, with the ids of all cases in each group of failures.
+    """Return the JSON of `sevenlink diagnose`: the summary, with its factors and patterns limited to `criteria`.
 
-    The run's decision is left out, because `gate` reports that.
+    Each factor lists the ids of all its cases. The factors are split into `factors` (failed cases), `apart` (missing
+    cases) and `breakdown` (other groupings). The run's decision is left out, because `gate` reports that.
     """
     rows = [row for row in bundle.record("diagnose").dicts() if row["criterion"] in criteria] if bundle else []
     found = bundle.record("patterns").dicts() if bundle and bundle.has("patterns") else []

@@ -27,9 +27,9 @@ def verify(
     public_keys: list[str] | None = None,
     signoff_keys: list[str] | None = None,
 ) -> Verification:
-    """Check one bundle, given by its URL or its run, and recompute its scores, intervals and decisions.
+    """Check a bundle of evidence: its files, its signature, and its scores, intervals and decisions by recomputing.
 
-    The folder of a release is checked with all its bundles.
+    `target` is a bundle's URL, a run, or the folder of a release, which is checked with all its bundles.
     """
     if is_release(target):
         return verify_release(target, public_keys, signoff_keys).whole
@@ -50,8 +50,8 @@ def audit(
 ) -> Audit:
     """Verify the bundles of all runs that match the filters, and check the history of those runs.
 
-    The result has a verification per run in `rows`, and the problems of the history in `findings`. `store` may also be
-    the folder of a release.
+    The result has a verification per run in `rows`, and the problems of the history in `findings`. With `strict`, a
+    finding makes its exit code non-zero. `store` may also be the folder of a release.
     """
     if store and is_release(store):
         whole, rows = verify_release(store, public_keys, signoff_keys)
@@ -73,7 +73,10 @@ def audit(
 
 
 def prune(older_than: str, *, store: str | None = None, dry_run: bool = False) -> expiry.Pruned:
-    """Delete cache entries that are older than an age such as 30d. Evidence is never deleted."""
+    """Delete cache entries older than an age such as 30d, and return how much was freed and how much was kept.
+
+    Evidence is never deleted. With `dry_run`, nothing is.
+    """
     before = time.time() - _age_in_seconds(older_than)
     return expiry.prune(Store(store), before, dry=dry_run)
 
@@ -101,9 +104,11 @@ def expire(
     sign_tombstones: bool = False,
     keep_labels: bool = False,
 ) -> Report:
-    """Remove bundles older than an age or, with `content`, only their cases' content, wherever that is stored.
+    """Remove the evidence bundles that are older than an age such as 90d, and return a report of what was removed.
 
-    Without `yes`, nothing is removed, and the report says what would be.
+    With `content`, remove only the cases' inputs, outputs and reasons, wherever they are stored, and keep the scores.
+    Bundles that baselines need are kept. Each removal leaves a tombstone that records `by` and `reason`. Without `yes`,
+    nothing is removed, and the report says what would be.
     """
     order = Order("expire", _stated("by", by), _stated("reason", reason), signing_key(sign_key))
     if sign_tombstones and not order.sign_key:
@@ -125,9 +130,9 @@ def erase(
     reason: str | None = None,
     sign_key: str | None = None,
 ) -> Report:
-    """Remove one case, or everything that contains a text, from the store.
+    """Remove from the store the case with the id `case`, or else everything that contains `text`, and return a report.
 
-    Without `yes`, nothing is removed, and the report says what would be.
+    Exactly one of the two must be given. Without `yes`, nothing is removed, and the report says what would be.
     """
     if (case is None) == (text is None):
         raise ConfigError("usage", "give either --case or --text")
@@ -148,7 +153,7 @@ def _stated(name: str, text: str | None) -> str | None:
 
 
 def _open(url: str | None, suite: str | None) -> Store:
-    """Open the store, and refuse a store or suite that does not exist, so that a typo does not look like no data."""
+    """Open the store. Raise ConfigError if it does not exist or has no run of `suite`, so that a typo is noticed."""
     store = Store(url)
     if not store.exists:
         raise ConfigError("no_store", f"there is no store at {store.url()}. Check --store or SEVENLINK_STORE.")

@@ -51,9 +51,10 @@ _COLUMNS = pa.schema(_OF_RUN | _OF_METRIC)
 
 
 def export(reference: str, out: str, *, store: str | None = None, content: bool = True) -> dict[str, Any]:
-    """Copy a run's bundle into `out`, a new or empty folder, if the bundle verifies.
+    """Verify a run's evidence bundle, copy it into `out`, a new or empty folder, and return a description of the copy.
 
-    If `content` is false, write the redacted copy, which leaves out the inputs, outputs and ids of cases.
+    If `content` is false, write the redacted copy, which leaves out the inputs, outputs and ids of cases. Raise
+    EvidenceError if the bundle does not verify.
     """
     target = empty_folder(out)
     summary, bundle = open_run(Store(store), reference)
@@ -81,7 +82,10 @@ def export(reference: str, out: str, *, store: str | None = None, content: bool 
 
 
 def export_cases(reference: str, out: str, *, store: str | None = None, failures: bool = False) -> dict[str, Any]:
-    """Write a run's cases, or only its failed cases, to a new JSONL dataset."""
+    """Write a run's cases, or with `failures` only its failed cases, as a dataset to the new JSONL file `out`.
+
+    Return the run's id, the file, the number of cases written and any warnings.
+    """
     summary, bundle = open_run(Store(store), reference)
     if not out.lower().endswith(".jsonl"):
         raise ConfigError("bad_name", f"{out}: cases are written as JSONL, so give it a name that ends in .jsonl")
@@ -110,7 +114,7 @@ def export_cases(reference: str, out: str, *, store: str | None = None, failures
 
 
 def _rows(records: Records) -> Iterator[dict[str, Any]]:
-    """Yield each case as a row of a dataset, with the run's output under `earlier_output`.
+    """Yield each case as a row of a dataset, with the output of its first replicate under `earlier_output`.
 
     That output helps whoever writes the expected value, and no suite reads it by default.
     """
@@ -152,7 +156,11 @@ def export_runs(
     limit: int | None = None,
     variant: str | None = None,
 ) -> dict[str, Any]:
-    """Write a Parquet or CSV table with a row per run, metric and slice. A run without metrics has one row."""
+    """Write the stored runs to a Parquet or CSV file, with a row per run, metric and slice.
+
+    A run without metrics has one row. Runs are selected as in `list_runs`. Return the file's name and the numbers of
+    runs and rows.
+    """
     folder, name = os.path.split(file)
     if not name.lower().endswith((".parquet", ".csv")):
         raise ConfigError("bad_name", f"{file}: give the table a name that ends in .parquet or .csv")

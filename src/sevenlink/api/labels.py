@@ -1,4 +1,4 @@
-"""Hand a judge's outputs to people, take their labels back, and measure the judge against those labels.
+"""Gives people the outputs that a model judge scored, stores their labels, and measures the judge against them.
 
 The `**access` of each function is passed to `open_judged`. It names the store, the signing key and the trusted keys.
 """
@@ -27,10 +27,11 @@ def open_judged(
     trust: Sequence[str] | None = None,
     signs_verdicts: bool = False,
 ) -> Judged:
-    """Open a stored run's outputs and verdicts for one criterion that a model judges.
+    """Open a stored run's outputs and verdicts for one criterion that a model judge scored.
 
-    With a signing key, all that is stored is signed, and only signed labels are read. People may sign their labels of
-    an unsigned run, since they see its outputs. With `signs_verdicts`, the run itself must be signed too.
+    With `sign_key`, the labels and validations stored through the result are signed, and only signed ones are read. The
+    run itself may be unsigned, since people see the outputs that they label. Pass `signs_verdicts` when what is signed
+    depends on the judge's stored verdicts: the run must then have a trusted signature too.
     """
     plain = Store(store)
     sealed = trusting(plain, sign_key, trust)
@@ -58,7 +59,11 @@ def export_labels(
     by: str | None = None,
     **access: Any,
 ) -> dict[str, Any]:
-    """Draw a random sample of a run's outputs, and write it to the CSV file `out` for people to label."""
+    """Draw a random sample of a run's outputs, and write it to the CSV file `out` for people to label.
+
+    `sample` is the number of outputs, `overlap` is the share of them that two people should label, and `by` is the
+    person who will label the file. Return a description of the export.
+    """
     _check_draw(sample, overlap)
     judged = open_judged(reference, criterion, **access)
     return exchange.export_sample(judged, out, sample, seed, overlap, label_author(by))
@@ -76,7 +81,8 @@ def draw_sample(
 ) -> dict[str, Any]:
     """Draw a random sample of a run's outputs for people to label, and save it in the store without writing a file.
 
-    The result describes the sample, and has its name under `sample`.
+    `overlap` is the share that two people should label. The result describes the sample, and has its name under
+    `sample`.
     """
     _check_draw(size, overlap)
     judged = open_judged(reference, criterion, **access)
@@ -100,7 +106,11 @@ def import_labels(
     settles: bool = False,
     **access: Any,
 ) -> dict[str, Any]:
-    """Store the labels in a file. `reading` holds the settings of `read_table`, such as `encoding`."""
+    """Read people's labels of a run's outputs from a file, save them in the store, and return counts of what changed.
+
+    `reading` holds the settings of `read_table`, such as `encoding`. `by` is who gave the labels. With `settles`, they
+    are the final labels for outputs on which people disagreed.
+    """
     judged = open_judged(reference, criterion, **access)
     return exchange.import_labels(judged, file, reading, label_author(by), settles=settles)
 
@@ -127,9 +137,10 @@ def validate_judge(
     save: bool = True,
     **access: Any,
 ) -> dict[str, Any]:
-    """Measure how well a judge agrees with people's labels.
+    """Measure how well a model judge agrees with people's labels, store that validation, and return its figures.
 
-    Without `save`, the figures are only returned, and no run uses them.
+    `policy` is a file that sets the agreement required. Labels of other runs' outputs count too, which may call the
+    judge, unless `this_run_only` is set. With `save=False` nothing is stored, so no run uses the figures.
     """
     judged = open_judged(reference, criterion, signs_verdicts=save, **access)
     spec = load_policy(policy, judged.spec) if policy else judged.spec

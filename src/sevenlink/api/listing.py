@@ -49,7 +49,11 @@ def list_runs(
     limit: int | None = None,
     variant: str | None = None,
 ) -> Listing:
-    """List the store's runs, newest first. Runs of variants are included, and `variant` selects one variant's runs."""
+    """List the store's runs, newest first, up to `limit` of them. A limit of None or 0 lists all.
+
+    Runs of variants are included, and `variant` selects one variant's runs. Comparisons, diagnoses and later decisions
+    are included only with `all_kinds`. A run that cannot be read gets a row that gives the reason.
+    """
     opened = Store(store)
     entries = listed_entries(opened, suite, variant, all_kinds=all_kinds)
     rows = []
@@ -79,7 +83,11 @@ def find_run(reference: str, *, store: str | None = None, suite: str | None = No
 def status(
     *, store: str | None = None, suite: str | None = None, ask_prefect: bool = False, variant: str | None = None
 ) -> dict[str, Any]:
-    """Return the JSON of `sevenlink status`: each suite's last outcome, and whether its next run is overdue."""
+    """Return the JSON of `sevenlink status`: each suite's last outcome, and whether its next run is overdue.
+
+    With `ask_prefect`, a configured Prefect server is also asked about deployed suites. `exit_code` is non-zero if any
+    suite's last run did not complete or was blocked only by errors, or its next run is overdue.
+    """
     from sevenlink.runs.status import suite_statuses
 
     opened, warnings = Store(store), list[str]()

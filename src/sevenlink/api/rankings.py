@@ -36,7 +36,10 @@ from sevenlink.vocabulary import EXIT_NO_EVIDENCE, Action, Status
 
 
 def _from_run(summary: Summary, bundle: Bundle | None) -> RankedSystem:
-    """Return a stored run as a system to rank. Raise ConfigError if the run is incomplete or stopped early."""
+    """Return a stored run as a system to rank.
+
+    Raise ConfigError if the run is incomplete, stopped early or is a diagnosis.
+    """
     if bundle is None or summary.status != Status.COMPLETE or summary.kind == "diagnosis":
         what = "a diagnosis" if summary.kind == "diagnosis" else summary.status
         raise ConfigError("run_incomplete", f"{summary.run_id} is {what}; only a COMPLETE run can be ranked")
@@ -52,9 +55,10 @@ def _from_run(summary: Summary, bundle: Bundle | None) -> RankedSystem:
 def _from_files(
     files: Sequence[Results], reading: importers.Options, runs: Sequence[RankedSystem]
 ) -> list[RankedSystem]:
-    """Return the files' results as systems to rank.
+    """Return the files' results as systems to rank. Raise ConfigError if a file's results are incomplete.
 
-    Their criteria are determined together, so that a score has the same range in every file.
+    The criteria of all files are determined together, and with those of the first of `runs`, so that a score has the
+    same range in every system.
     """
     settle(files, reading, runs[0].scores.spec.criteria if runs else ())
     ranked_systems = []
@@ -76,7 +80,11 @@ def _reading_for_metric(reading: importers.Options, metric: str | None) -> impor
 def _ranking_of(
     ranked_systems: Sequence[RankedSystem], metric_id: str | None, files: Sequence[Results] = ()
 ) -> Ranking:
-    """Rank the systems by one metric, and name the cheapest of those that could be the best and are not blocked."""
+    """Rank the systems by one metric, and name the cheapest of those that could be the best and are not blocked.
+
+    If `metric_id` is None, a default metric is chosen. `files` only supply the assumptions and warnings from reading
+    them.
+    """
     ranked_systems = _named_apart(ranked_systems)
     specs = [each.scores.spec for each in ranked_systems]
     metric, level = metric_to_rank(specs, metric_id), max(spec.confidence_level for spec in specs)
@@ -142,7 +150,7 @@ def rank(
 
 
 def rank_complete(runs: Sequence[Summary], *, store: str | None = None, metric: str | None = None) -> Ranking:
-    """Rank stored runs by one metric. Runs that did not complete are left out, and a warning names them."""
+    """Rank stored runs by one metric. Runs that did not complete or stopped early are left out, with a warning."""
     unranked = [each for each in runs if each.status != Status.COMPLETE or each.stopped_early]
     found = rank([each.run_id for each in runs if each not in unranked], store=store, metric=metric)
     names = ", ".join(f"{each.variant or each.run_id} ({each.reason or 'stopped early'})" for each in unranked)
@@ -151,9 +159,10 @@ def rank_complete(runs: Sequence[Summary], *, store: str | None = None, metric: 
 
 
 def _name_by_file(files: Sequence[importers.Results], urls: Sequence[str]) -> None:
-    """Give each file of results a distinct name: the name inside it, or else its file name, or else its URL.
+    """Set the `name` of each file of results in place, so that the names differ.
 
-    Logs of one task all carry the task's name, and files in different folders may share a file name.
+    The names inside the files are kept if they all differ. Otherwise all get their file names or, if those clash too,
+    their URLs. Logs of one task all carry the task's name, and files in different folders may share a file name.
     """
     for names in ([each.name for each in files], [each.source for each in files], list(map(public_url, urls))):
         if len(set(names)) == len(files):
@@ -178,10 +187,11 @@ def sweep(
     dask: str | None = None,
     progress: Callable[[Progress], None] | None = None,
 ) -> Sweep:
-    """Run the suite's variants, or those named, and rank the ones that complete. The other arguments are as for `run`.
+    """Run the suite's variants, or those in `variants`, one after another, and rank those that complete by `metric`.
 
-    A wrong suite or variant raises ConfigError before anything runs. A variant that its gate blocks does not fail the
-    sweep, whose purpose is only to choose among them.
+    All variants share the suite's one budget. The other arguments are as for `run`. A wrong suite or variant raises
+    ConfigError before anything runs. A variant that its gate blocks does not fail the sweep, whose purpose is only to
+    choose among them.
     """
     key = None if sign_key is None else str(sign_key)
     options = Options(

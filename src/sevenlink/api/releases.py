@@ -34,7 +34,7 @@ class Gated(NamedTuple):
 
 @dataclass(frozen=True)
 class Gate:
-    """Looks up the decisions of stored runs, all with the same trusted keys, options and policy."""
+    """Gets the decisions on stored runs with one set of keys and options, deciding again if there is a `policy`."""
 
     store: Store
     options: Options
@@ -74,7 +74,8 @@ def gate(
     """Return the stored decision on a run, on `latest` or on a system version, or decide again on a run's scores.
 
     It decides again if a policy or a baseline is given, or if a judge has a newer validation. If several suites have a
-    run that matches, the summary with the worst decision is returned.
+    run that matches, the summary with the worst decision is returned. Raise EvidenceError if the worst outcome is that
+    a suite has no usable run. With `public_keys`, a run must be signed by one of them.
     """
     is_release = reference is None or choosing.is_latest(reference)
     if (reference is None and system_version is None) or (not is_release and system_version is not None):
@@ -142,10 +143,11 @@ def release(
     signoff_keys: Sequence[str] = (),
     report: Callable[[str], None] = lambda _: None,
 ) -> Released:
-    """Return one verdict on a version of a system, from all the suites that it requires.
+    """Return one verdict on a version of a system, which is the worst among all the suites that it requires.
 
-    `suites` are names or files. With `evaluate`, they are first run here or triggered on workers. With a signing key or
-    `public_keys`, only signed runs and sign-offs count.
+    `suites` are names or files. With `evaluate`, they are first run here or triggered on workers. With `out`, the
+    bundles and a report are written to that new folder. With a signing key or `public_keys`, only signed runs and
+    sign-offs count. `report` is called with messages about progress.
     """
     files, target = _files_by_name(suites), empty_folder(out) if out else None
     sign_key = key_text(sign_key)

@@ -112,7 +112,10 @@ def plan(
     system_config: Mapping[str, Any] | None = None,
     variant: str | None = None,
 ) -> dict[str, Any]:
-    """Return which links a run of the suite would execute, why, and how many calls it would make. Nothing is called."""
+    """Return which steps a run of the suite would compute or take from the cache, why, and how many calls it needs.
+
+    Neither the system nor an evaluator is called.
+    """
     options = Options(fresh, baseline, variant=variant)
     return dry_run.plan(dry_run.checked_job(suite, store, options, system_version, system_config))
 
@@ -135,7 +138,8 @@ def try_cases(
 ) -> dict[str, Any]:
     """Run a few cases of a suite, and return their outputs and verdicts without deciding anything.
 
-    The cases are those with the ids in `cases`, or those that failed in the run `failed`, or else a sample.
+    The cases are those with the ids in `cases`, or those that failed in the run `failed`, or else a fixed sample of
+    `sample` cases. Each is compared with its previous output, and the new outputs are saved for the next try.
     """
     if sample is not None and sample < 1:
         raise ConfigError("usage", "--sample takes a number of cases, from 1 up")
@@ -226,7 +230,10 @@ def _tried(whole: Job, ids: set[str]) -> dict[str, Any]:
 
 
 def _prompt(job: Job, row: Tried) -> Any:
-    """Return the messages that a chat system sends for the case, with secrets redacted, or None if there are none."""
+    """Return the messages that a chat system sends for a tried case, with secrets redacted.
+
+    Return None if the system has no prompt or holds a conversation of several turns, or if the prompt cannot be built.
+    """
     if (stage := job.stages.get("system")) is None or stage.prompt is None or job.declared().system.conversation:
         return None
     try:
@@ -237,9 +244,10 @@ def _prompt(job: Job, row: Tried) -> Any:
 
 
 def _change(row: Tried, last: Tried | None) -> dict[str, Any]:
-    """Return the case's previous result and whether its output has changed.
+    """Return {"previous": the case's `last` result, "changed": whether `row` has another output or an error}.
 
-    An id may be just a row number, so a previous result counts only if its input is the same too.
+    Both values are None if there is no last result, if it was an error, or if its input was different. The input is
+    compared because an id may be just a row number.
     """
     if last is None or last["input"] != row["input"] or last["error_kind"]:
         return {"previous": None, "changed": None}

@@ -24,7 +24,10 @@ if TYPE_CHECKING:
 
 
 def open_run(store: Store, reference: str) -> tuple[Summary, Bundle | None]:
-    """Return a run's summary with its sign-offs applied, and its bundle, which is None if the run never finished."""
+    """Return a run's summary with its sign-offs applied, and its bundle, which is None if the run never finished.
+
+    If the sign-offs are damaged, none is applied, and the summary has a warning.
+    """
     summary, bundle = _recorded(store, reference)
     try:
         return (signed_off(store, summary, bundle) if bundle else summary), bundle
@@ -41,9 +44,9 @@ def _recorded(store: Store, reference: str) -> tuple[Summary, Bundle | None]:
 
 
 def open_decision(store: Store, reference: str) -> tuple[Summary, Bundle | None]:
-    """Return a run's summary without sign-offs, and its bundle after checking that no file was altered.
+    """Return a run's summary without sign-offs, and its bundle after checking that no file in it was altered.
 
-    A diagnosis is refused, since it decides nothing.
+    The bundle is None if the run never finished. Raise ConfigError for a diagnosis, since it decides nothing.
     """
     summary, bundle = _recorded(store, reference)
     if summary.kind == "diagnosis":
@@ -63,7 +66,7 @@ def run_summary(reference: str, *, store: str | None = None) -> Summary:
 
 
 def bundle_contents(reference: str, *, store: str | None = None) -> tuple[dict[str, Any], str, list[str]]:
-    """Return the statement of a run's bundle, the bundle's URL and the names of its files."""
+    """Return a run's statement (the JSON on how the run was made), its bundle's URL and the bundle's file names."""
     summary, bundle = _finished(store, reference)
     return bundle.statement(), str(summary.bundle), sorted(bundle.digests)
 
@@ -71,7 +74,10 @@ def bundle_contents(reference: str, *, store: str | None = None) -> tuple[dict[s
 def link_rows(
     reference: str, link: str, *, store: str | None = None, limit: int | None = None
 ) -> tuple[list[dict[str, Any]], int]:
-    """Return the first `limit` rows of a link's record, and the total number of rows."""
+    """Return the first `limit` rows that one step of a run recorded, or all if it is None, and the number of all rows.
+
+    `link` names the step, such as "observe" or "measure".
+    """
     return recorded.link_rows(_finished(store, reference)[1].record(link), limit)
 
 
@@ -82,7 +88,10 @@ def case_details(reference: str, case_id: str, *, store: str | None = None) -> d
 def troubled_cases(
     reference: str, kind: str, *, store: str | None = None, limit: int | None = None
 ) -> tuple[list[dict[str, Any]], int]:
-    """Return the first `limit` cases of a kind, `failure` or `missing`, and the total number of such cases."""
+    """Return a run's first `limit` failed or missing cases, or all if it is None, and the number of all such cases.
+
+    `kind` is "failure" for cases that failed, or "missing" for cases that could not be measured.
+    """
     _, bundle = _finished(store, reference)
     return recorded.troubled(bundle.records(), bundle.spec(), kind, limit)
 
@@ -106,7 +115,7 @@ class StoredRun(NamedTuple):
         return self.bundle.spec() if self.bundle else Spec()
 
     def records(self, *names: str) -> dict[str, Record]:
-        """Return the named records that the run has, or all of its records if none is named."""
+        """Return the named records that the run has, or all if none is named, or {} if its cases cannot be shown."""
         if self.bundle is None or self.without_cases:
             return {}
         return self.bundle.records(*names)
@@ -126,7 +135,7 @@ class StoredRun(NamedTuple):
 
 
 class Registered(NamedTuple):
-    """A run as the store's list of runs (the register) describes it, which needs no reading of its bundle."""
+    """A run as described by its entry in the store's list of runs (the register), without reading its bundle."""
 
     run_id: str
     kind: str
@@ -164,7 +173,7 @@ def stored_run(reference: str, *, store: str | None = None) -> StoredRun:
 
 
 def _removal(store: Store, summary: Summary) -> str:
-    """Return a sentence that says who removed a run's evidence, when and why, or nothing if that cannot be read."""
+    """Return a space and sentences on who removed a run's evidence, when and why, or "" if that cannot be read."""
     paths = tombstones.listed(store).get(register.find(store, summary.run_id).bundle)
     try:
         return f" {words.removal(tombstones.read(store, paths).shown())}" if paths else ""
@@ -175,7 +184,10 @@ def _removal(store: Store, summary: Summary) -> str:
 def registered_runs(
     *, store: str | None = None, suite: str | None = None, ids: list[str] | None = None, start: int = 0, limit: int = 50
 ) -> tuple[list[Registered], int]:
-    """Return one page of runs of every kind, newest first, and the total number of runs. No bundle is read."""
+    """Return `limit` runs of every kind from the offset `start`, newest first, and the number of all matching runs.
+
+    `suite` and `ids` filter the runs. No bundle is read.
+    """
     opened = Store(store)
     entries = [each for each in register.entries(opened, suite, None) if ids is None or each.id in ids]
     return _all_registered(opened, entries[start : start + limit]), len(entries)
@@ -198,7 +210,7 @@ def newest_of_variants(suite: str, *, store: str | None = None) -> list[str]:
 
 
 def later_decisions(ids: list[str], *, store: str | None = None) -> list[Summary]:
-    """Return the later decisions of `gate` and `compare` on these runs, newest first. No bundle is read."""
+    """Return the summaries of the decisions that `gate` and `compare` later made on the runs `ids`, newest first."""
     opened = Store(store)
     entries = register.entries(opened, kinds=None)
     since = {each.suite: each.stamp for each in entries if each.id in ids}
@@ -225,7 +237,11 @@ def _registered(store: Store, entry: register.Entry) -> Registered:
 
 
 def pair_runs(candidate: StoredRun, baseline: StoredRun) -> "Paired":
-    """Compare two stored runs case by case as `compare` would, without deciding or storing anything."""
+    """Compare two stored runs case by case as `compare` would, without deciding or storing anything.
+
+    Raise RunIncomplete if either is incomplete, is a diagnosis or has had its cases removed, or if `baseline` cannot
+    serve as one.
+    """
     from sevenlink.runs.existing_scores import compare_runs  # with SciPy, which no other page needs
 
     for run in (candidate, baseline):
