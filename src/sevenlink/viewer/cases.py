@@ -67,7 +67,7 @@ def _about(visit: Visit) -> Iterator[Child]:
 
 
 def _filters(visit: Visit, index: CaseIndex, choices: dict[str, dict[str, int]]) -> Html:
-    """Render the form of filters. Beside each choice stands the number of cases that choosing it would list."""
+    """Render the form that filters a list of cases. Each choice shows the number of cases that it would list."""
     wanted = visit.wanted
 
     def chips(field: str, anything: str) -> Child:

@@ -34,7 +34,10 @@ _OFFERED = 40
 
 
 def ticked(visit: Visit) -> RedirectResponse:
-    """Redirect to the page that compares the two runs whose checkboxes were ticked. The older run is the baseline."""
+    """Redirect to the page that compares the two runs whose checkboxes were ticked, with the older one as baseline.
+
+    Raise ConfigError unless exactly two were ticked.
+    """
     runs = visit.query.getlist("run")
     if len(runs) != 2:
         raise ConfigError("usage", f"Tick two runs to compare, not {len(runs)}.")

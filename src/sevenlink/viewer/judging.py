@@ -31,9 +31,10 @@ _DISAGREEMENTS, _DISPUTES = 25, 25
 
 
 def change(visit: Visit) -> Page | RedirectResponse:
-    """Handle a form of the judge's validation page.
+    """Handle a form posted from the page that validates a judge against people's labels.
 
-    If the form holds an edited rubric, try that rubric. Otherwise store the judge's validation and show it.
+    If the form holds an edited rubric, try that rubric. Otherwise store the judge's validation and show it. If some
+    labels are of other runs' outputs, nothing is stored until the form says whether to include them.
     """
     if "rubric" in visit.form:
         return _trial(visit, visit.form["rubric"])
@@ -52,7 +53,11 @@ def _validated(visit: Visit, *, save: bool, this_run_only: bool = True) -> dict[
 
 
 def _validation_hash(found: dict[str, Any]) -> str:
-    """Return a short hash of a validation, which a URL carries to tell whether the figures shown are those stored."""
+    """Return a short hash of a judge's validation: its number of labels, its measures and its disagreements.
+
+    After a validation is stored, the page's URL carries this hash. The page says "stored" only while its figures match
+    it.
+    """
     return digest([found["labels"], found["measures"], found["disagreements"]])[:8]
 
 

@@ -34,9 +34,9 @@ _READ_ONLY = "The viewer was started with --read-only, so it stores no labels."
 
 
 def _desk(visit: Visit, sample: str | None = None) -> "Desk":
-    """Return the sample of outputs that the request names, or else the run's latest sample, opened for labelling.
+    """Open a sample of a run's outputs for labelling: `sample`, or else the one in the request, or else the latest.
 
-    The opened sample is kept in memory for later requests.
+    The opened sample is cached in memory for later requests.
     """
     sample, desks = sample or visit.form.get("sample") or visit.query.get("sample"), visit.viewer.desks
     with visit.viewer.writing:
@@ -51,7 +51,7 @@ def _address(visit: Visit, desk: "Desk", number: int | None) -> str:
 
 
 def take_name(visit: Visit) -> RedirectResponse:
-    """Keep a person's name in their browser, and lead them back to the page that asked for it."""
+    """Save the name that a person entered in a cookie, and redirect them back to the page that asked for it."""
     person, back = api.label_author(visit.form.get("by", "")), visit.form.get("back", "")
     response = RedirectResponse(back if back.startswith("/runs/") else "/", 303)
     response.set_cookie(NAME_COOKIE, quote(person or "", safe=""), _YEAR_S, httponly=True, samesite="lax")
@@ -77,7 +77,11 @@ def require_name(visit: Visit) -> str:
 
 
 def change(visit: Visit) -> RedirectResponse:
-    """Handle a form of the labelling page: draw a sample, or give, clear or undo a label, or keep a note."""
+    """Handle a form posted from the labelling page, and redirect to the page to show next.
+
+    The form draws a new sample, gives, clears or undoes a label, or saves a note. Raise ConfigError if the person has
+    not entered their name.
+    """
     action, person = visit.form.get("do"), require_name(visit)
     if action == "draw":
         size, overlap = visit.number("size", _SIZE), visit.number("overlap", 0) / 100
@@ -101,7 +105,10 @@ def change(visit: Visit) -> RedirectResponse:
 
 
 def labels(visit: Visit) -> Page:
-    """Show one output to label, or the overview of the samples. A person is asked for their name first."""
+    """Show the output to label if the query has an `item`, and otherwise the overview of the run's samples.
+
+    A person who has not entered their name is asked for it instead, unless the viewer is read-only.
+    """
     title, refresh = f"Label {visit.name}", None
     content: Child
     if visit.person is None and not visit.viewer.read_only:
@@ -270,9 +277,10 @@ def _one_output(visit: Visit, desk: "Desk", number: int) -> Iterator[Child]:
 
 
 def choices(criterion: "Criterion", given: str | None, *, has_keys: bool = True) -> Child:
-    """Render the buttons and fields with which a person gives a label.
+    """Render the buttons and fields with which a person gives a label: pass or fail, A, B or tie, or a grade.
 
-    They must come first in their form, because they start with a disabled button that keeps Enter from giving a label.
+    `given` is the current label, which is shown as selected. `has_keys` adds keyboard shortcuts. The result must come
+    first in its form, because it starts with a disabled button that keeps Enter from giving a label.
     """
 
     def button(label: str, text: str) -> Html:

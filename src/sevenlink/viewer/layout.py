@@ -13,7 +13,7 @@ from sevenlink.viewer.visit import Visit
 
 
 class Page(NamedTuple):
-    """The result of a view: the content of a page, and how to send it."""
+    """What a request handler returns: a page's title, content, breadcrumbs and HTTP status, and how to send it."""
 
     title: str
     content: Child
@@ -56,7 +56,10 @@ def run_page(visit: Visit, tab: str, title: str, *content: Child, status: int = 
 
 
 def judges_of(visit: Visit) -> list[str]:
-    """Return the names of the run's judged criteria, whose outputs people can label."""
+    """Return the names of the run's criteria that a model judge scored, whose outputs people can label.
+
+    The list is empty if the run has no verdict, or if its cases cannot be shown.
+    """
     can_label = visit.run.summary.action and not visit.run.without_cases
     return [each.name for each in visit.run.spec().criteria if each.judge] if can_label else []
 
@@ -163,7 +166,10 @@ class Paging(NamedTuple):
         return pager(before, self._range, after)
 
     def buttons(self) -> Html | None:
-        """Render Previous and Next as buttons of a form, so that ticked checkboxes are kept when the page turns."""
+        """Render Previous and Next as submit buttons, or return None if there is only one page.
+
+        Unlike links, they send their form, so that ticked checkboxes stay ticked on the next page.
+        """
         if self.total <= self.size:
             return None
         before = keyed(

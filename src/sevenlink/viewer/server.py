@@ -44,9 +44,11 @@ _HEADERS = {
 
 
 def guarded(app: ASGIApp, *, read_only: bool) -> ASGIApp:
-    """Wrap an application so that it refuses requests from other web sites and sends security headers.
+    """Wrap an ASGI application so that it refuses requests from other web sites and sends security headers.
 
-    This is needed because a page of any site can make a browser send requests to 127.0.0.1.
+    A request gets status 403 if its Host is not 127.0.0.1 or localhost. A request other than GET or HEAD also gets 403
+    if it has another Origin, or if `read_only` is set. This is needed because a page of any site can make a browser
+    send requests to 127.0.0.1.
     """
 
     async def guard(scope: Scope, receive: Receive, send: Send) -> None:
@@ -177,10 +179,10 @@ def _problem(error: Exception, visit: Visit) -> Page:
 def serve(
     store: str | None, port: int, *, read_only: bool, signing: dict[str, Any], on_ready: Callable[[str, str], None]
 ) -> None:
-    """Serve the viewer on 127.0.0.1 until it is interrupted.
+    """Serve the viewer on 127.0.0.1 until it is interrupted. Port 0 takes any free port.
 
-    `on_ready` is called with the viewer's URL and the store's URL once the socket listens. From then on, a request
-    waits for the server to start and is not refused.
+    `signing` holds the `sign_key` and `trust` for labels. `on_ready` is called with the viewer's URL and the store's
+    URL once the socket listens. From then on, a request waits for the server to start and is not refused.
     """
     api.check_signing(store=store, **signing)
     store_url = api.list_runs(store=store, limit=1).store_url

@@ -182,7 +182,10 @@ def _row(run: "Registered", baselines: list[str], is_ticked: bool) -> list[Child
 
 
 def _trend(runs: Sequence["Registered"]) -> Child:
-    """Render the trend charts for the listed runs of kind `run` or `import`, leaving out variants."""
+    """Render charts of the metrics over `runs`, which are newest first, or return None if there is nothing to chart.
+
+    Only ordinary runs and imports count, and not those of variants.
+    """
     shown = [each.summary for each in runs if each.summary and each.kind in ("run", "import")]
     shown = [each for each in shown if not each.variant]
     points = [
@@ -227,10 +230,11 @@ def report_file(visit: Visit) -> Response:
 
 
 def audit(visit: Visit) -> Page:
-    """Show the audit of the store, and start a new audit if needed.
+    """Show the result of verifying all evidence in the store, starting that audit in the background if needed.
 
-    The last audit is reused only while it is still running, when the person turns to another page of its rows, or when
-    it has just finished and has not been shown yet.
+    If the audit takes more than a few seconds, show a waiting page that reloads itself. The last audit is reused only
+    while it is still running, when the person turns to another page of its rows, or when it has just finished and has
+    not been shown yet.
     """
     viewer, running = visit.viewer, visit.viewer.audit
     if running is None or (running.done() and "page" not in visit.query and _needs_new_audit(viewer, running)):

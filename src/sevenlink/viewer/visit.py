@@ -61,7 +61,10 @@ class Viewer:
         return {"store": self.store, **self.signing}
 
     def prepare_search(self, cases: Cases) -> None:
-        """Prepare the text search while a person reads the list of cases. Other requests can run between the steps."""
+        """Build a run's full-text search data after its list of cases was sent, so that the first search is quick.
+
+        The lock on reading records is released after each batch, so that other requests are not held up.
+        """
         cases.unprepared = cases.unprepared or cases.index.search.preparing()
         while True:
             with self.reading:
@@ -138,7 +141,11 @@ class Visit:
 
     @contextmanager
     def cases(self) -> Iterator[Cases]:
-        """Yield the run's indexed cases while holding the lock for reading. Recently used indexes are kept."""
+        """Yield the run's case index, holding the exclusive lock `viewer.reading` so no other request reads records.
+
+        With `against` in the query, the cases are compared with that run. The most recent indexes are cached. Raise
+        EvidenceError if the run has no cases to show.
+        """
         if self.run.without_cases:
             raise EvidenceError("no_cases", f"Run {self.run_id} has no cases to show. {self.run.without_cases}")
         other = self.other if self.against else None
