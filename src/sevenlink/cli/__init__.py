@@ -38,7 +38,7 @@ _LIBRARY_SETTINGS = {
 
 
 def parser(only: str = "") -> Parser:
-    """Build the argument parser for all commands or, to start sooner, only for the command that `only` names."""
+    """Build the argument parser. If `only` names a command, register just that one, which starts sooner."""
     top = Parser(prog="sevenlink", description="A release gate for AI systems.", epilog=_EXITS)
     top.add_argument("--version", action="version", version=f"sevenlink {__version__}")
     commands = Commands(top)
@@ -62,9 +62,10 @@ def run_command(argv: Sequence[str]) -> int:
 
 
 def main() -> NoReturn:
-    """Run the `sevenlink` program and exit.
+    """Run the command in `sys.argv` as the `sevenlink` program, and exit the process with its exit code.
 
-    Unlike `run_command`, this takes over the process's stdout, signals and exit code.
+    Unlike `run_command`, this sends all output but the answer to stderr, treats SIGTERM as Ctrl-C, intercepts
+    `os._exit`, and forces the exit if other threads still run five seconds after the answer.
     """
     gc.set_threshold(500_000)  # rows hold no cycles, and the default spends a fifth of a large run looking for them
     for name in _LIBRARY_SETTINGS.keys() - os.environ.keys():
@@ -98,9 +99,10 @@ def main() -> NoReturn:
 
 
 def _outcome(argv: list[str], before_handler: Callable[[], TextIO]) -> Outcome:
-    """Run the command, and return its outcome or its error as an Outcome.
+    """Parse `argv`, run the command, and return its Outcome. Any exception becomes an Outcome that holds the error.
 
-    `before_handler` is called once the arguments are parsed, and returns the stream that the answer goes to.
+    An error is also printed on stderr and written to the --junit and --summary files. `before_handler` is called once
+    the arguments are parsed, and returns the stream that the answer goes to.
     """
     arguments = None
     try:
@@ -132,9 +134,11 @@ def _print(outcome: Outcome, argv: Sequence[str], out: TextIO) -> None:
 def _claim_exit(
     answer: Callable[[Outcome], None], has_answered: Callable[[], bool], argv: list[str]
 ) -> Callable[[int], NoReturn]:
-    """Replace `os._exit` with a function that reports an unfinished run, and return the original function.
+    """Replace `os._exit` with a function that always exits with the code for "no evidence". Return the original.
 
-    Otherwise an `os._exit(0)` in the system under test would look like a gate that passed.
+    Otherwise an `os._exit(0)` in the system under test would look like a gate that passed. Unless `has_answered()`, the
+    replacement first reports the unfinished run through `answer` and in the report files. A forked child exits
+    normally.
     """
     leave, ours, once = os._exit, os.getpid(), threading.Lock()
 

@@ -39,7 +39,10 @@ class Parser(argparse.ArgumentParser):
 
 
 def _filled(value: str) -> str:
-    """Refuse an empty argument, so that `--policy "$POLICY"` with an unset variable is not taken as no policy."""
+    """Return a command-line argument unchanged, or raise ArgumentTypeError if it is empty.
+
+    So `--policy "$POLICY"` with an unset variable is an error, and is not taken as no policy.
+    """
     if not value:
         raise argparse.ArgumentTypeError("it is empty, perhaps because a variable is unset")
     return value
@@ -88,7 +91,7 @@ class Commands:
 
 
 def add_keys(command: argparse.ArgumentParser) -> None:
-    """Add the flags that name the public keys to trust."""
+    """Add --public-key and --signoff-key, which name the keys that must have signed a run and its sign-offs."""
     for flag, purpose in (
         ("--public-key", "require a signature by this key; repeat for several"),
         ("--signoff-key", "count only sign-offs by this public key; repeat for several (default: each --public-key)"),
@@ -195,7 +198,7 @@ def resolve_references(arguments: Arguments) -> None:
 
 
 def add_reading(command: argparse.ArgumentParser) -> None:
-    """Add the flags that say how to read a file of results."""
+    """Add the flags that say how to read another tool's file of results, such as --id, --score and --encoding."""
     command._negative_number_matcher = re.compile(r"-\.?\d")  # or argparse takes the range -1,1 for a flag
     add = command.add_argument_group("reading a file").add_argument
     add("--id", metavar="COLUMN", help="the column that names each case, or '#' if every row is a case of its own")
@@ -241,7 +244,7 @@ def add_table_flags(add: Callable[..., Any]) -> None:
 
 
 def table_flags(arguments: Arguments) -> dict[str, Any]:
-    """Return the flags of `add_table_flags` as the settings of `read_table`."""
+    """Return the values of --encoding, --delimiter and the other table flags, as keyword arguments of `read_table`."""
     names = ("encoding", "delimiter", "sheet", "header_row", "quoting", "array")
     return {name: getattr(arguments, name) for name in names}
 
@@ -270,7 +273,7 @@ def _mark(text: str) -> tuple[str, float]:
 
 
 def reading(arguments: Arguments) -> dict[str, Any]:
-    """Return the flags for reading a file as the fields of `importers.Options`."""
+    """Return the values of the flags that `add_reading` adds, as keyword arguments of `importers.Options`."""
     return {
         "id": arguments.id,
         "scores": tuple(dict.fromkeys([*arguments.score, *arguments.judged] if arguments.score else [])),

@@ -30,7 +30,11 @@ _STEP_SUMMARY_BYTES = 1 * MB  # GitHub shows nothing of a step's summary that is
 
 
 class Destination:
-    """A file that the user named with a flag, to which a report is written."""
+    """A local file that the user named with a flag such as --junit, and to which a report is written.
+
+    Writing replaces an earlier report, but refuses to overwrite any other content. A file that other programs write to
+    as well, such as GitHub's step summary, is appended to.
+    """
 
     def __init__(self, flag: str, given: str) -> None:
         self.flag, self.given = flag, given
@@ -73,7 +77,7 @@ class Destination:
 def _fitted_to_step_summary(size: int, markdown: bytes) -> bytes:
     """Return the bytes to append to a GitHub step summary that already holds `size` bytes.
 
-    The result is all of the Markdown if it fits GitHub's limit, or else only its heading, or else nothing.
+    The result is all of the Markdown if it fits GitHub's limit, or else its heading and a note on the cut, or else b"".
     """
     gap, heading = b"\n\n" * bool(size), markdown.partition(b"\n")[0]
     choices = (gap + markdown, gap + heading + b"\n\nThis step's summary has no room for more.\n")
@@ -119,10 +123,10 @@ def _files(arguments: Arguments) -> list[Destination]:
 
 
 def claim_files(arguments: Arguments) -> None:
-    """Write an "unfinished" result to the report files before anything runs.
+    """Write an "unfinished" error to the --junit and --summary files, before the command runs.
 
     This proves that they can be written, and leaves a true result if the process is killed. A file that other programs
-    write to as well, such as GitHub's step summary, is only opened.
+    write to as well, such as GitHub's step summary, is only opened. Raise ConfigError if two flags name the same file.
     """
     files = _files(arguments)
     if len({file.path for file in files}) < len(files):
@@ -135,9 +139,10 @@ def claim_files(arguments: Arguments) -> None:
 
 
 def fail_files(arguments: Arguments | None, argv: list[str], reason: str, message: str) -> None:
-    """Write a command's error to its report files, so that no earlier job's result is left there.
+    """Write a command's error to its --junit and --summary files, so that no earlier result is left in them.
 
-    If the arguments could not be parsed, the files are looked for leniently in `argv`.
+    If `arguments` is None, as when parsing failed, the flags are looked for in `argv`. A file that cannot be written is
+    skipped.
     """
     if arguments is None:
         lenient, arguments = Parser(add_help=False, allow_abbrev=False), Arguments()
@@ -157,7 +162,10 @@ def _error(file: Destination, reason: str, message: str) -> bytes:
 
 
 def outcome(summary: "Summary", arguments: Arguments, assumptions: Sequence[str] = ()) -> Outcome:
-    """Write a run's summary to the report files, and return it as the command's answer."""
+    """Write a run's summary to the --junit and --summary files, and return it as the command's answer.
+
+    `assumptions` say what was assumed in reading a file of results. They are printed under the first line.
+    """
     from sevenlink.report.text.screen import wrap
     from sevenlink.report.text.summary import summary_lines
 
@@ -177,7 +185,10 @@ def _report(summary: "Summary", flag: str) -> str:
 
 
 def write_files(arguments: Arguments, text_for: Callable[[str], str], advice: str = "") -> None:
-    """Write the report files. `text_for` gives the text for a file's flag."""
+    """Write each --junit and --summary file with the text that `text_for` returns for its flag.
+
+    If a file cannot be written, raise EvidenceError with `advice` appended to the message.
+    """
     for file in _files(arguments):
         try:
             file.write(text_for(file.flag).encode())
