@@ -1,4 +1,4 @@
-"""Turns a dataset's rows or traces into the cases record, refusing what would silently skew a number."""
+"""Reads a dataset's rows or traces into the table of a run's cases, refusing data that would silently skew a result."""
 
 import json
 import re
@@ -37,9 +37,9 @@ _UNQUOTED_LIST = re.compile(r'"\s*[\[{][^,;:]*[,;:].*[\]}]\s*"')  # or an object
 
 
 def fetch_dataset(suite: Suite, project: Project, warn: Callable[[str], None], doubts: list[Doubt]) -> IO[bytes]:
-    """Return a temporary file that holds a copy of the dataset's file, or the dataset's rows as JSONL.
+    """Return a temporary file with a copy of the dataset's file or, for rows, a function or traces, with JSONL.
 
-    What the files show to be absent is added to `doubts`.
+    If traces were saved in pages and a page is missing, a `Doubt` about that is appended to `doubts`.
     """
     if (path := suite.dataset.path) is not None:
         url = path if "://" in path else str(suite.root / path.replace("\\", "/"))
@@ -57,7 +57,7 @@ def fetch_dataset(suite: Suite, project: Project, warn: Callable[[str], None], d
 
 
 def _without_nan(row: Any) -> Any:
-    """Replace NaN, NaT and NA in a row by None, because a data frame uses them for blank cells."""
+    """Return a row with its top-level NaN, NaT and NA replaced by None, as a data frame uses them for blank cells."""
     if not isinstance(row, dict):
         return row
     scalars = (key for key, value in row.items() if not isinstance(value, str | list | dict))
@@ -77,7 +77,10 @@ def _given_rows(suite: Suite, project: Project) -> list[Any]:
 
 
 def read_cases(suite: Suite, file: IO[bytes]) -> tuple[Record, list[str]]:
-    """Read a fetched dataset, and return the cases record and any warnings."""
+    """Parse the file that `fetch_dataset` returned, and return the table of cases and any warnings.
+
+    Raise ConfigError if the dataset cannot be used.
+    """
     dataset, reader = suite.dataset, _Reader(suite)
     file.seek(0)
     options = dataset.model_dump(include=set(READING_SETTINGS))
@@ -89,9 +92,10 @@ def read_cases(suite: Suite, file: IO[bytes]) -> tuple[Record, list[str]]:
 
 
 def with_attachments(suite: Suite, project: Project, cases: Record) -> Record:
-    """Return the cases with the digests of their attached files in their inputs. Refuse a file that cannot be sent.
+    """Return the cases with the hashes of their attached files added to their inputs.
 
-    A variant's cases list the files of the suite's own system too, so that the two can be compared.
+    The cases are unchanged if the system attaches nothing. Raise ConfigError for a file that cannot be sent. A
+    variant's cases also list the files that the suite's own system attaches, so that the two can be compared.
     """
     systems = filter(None, (suite.system, suite._declared_system))
     found = (each.chat.attacher(each.context(project, suite.seed)) for each in systems if each.chat)
@@ -116,7 +120,7 @@ def _without_blanks(pick: Callable[[dict[str, Any]], Any], row: dict[str, Any]) 
 
 
 def id_from(input_json: str, occurrence: int) -> str:
-    """Derive a case's id from the hash of its input, with a number added if the same input occurred before."""
+    """Derive a case's id from the hash of its input. A repeated input gets its `occurrence` appended, as in "-2"."""
     content = id_of_input(input_json)
     return f"{content}-{occurrence}" if occurrence > 1 else content
 
@@ -131,14 +135,18 @@ def _forbids(evaluator: Evaluator) -> bool:
 
 
 def _key_read(evaluator: Evaluator) -> str | None:
-    """Return the top-level key that an evaluator reads in an expected object, or None if it reads the whole."""
+    """Return the top-level key of a case's `expected` object that an evaluator reads, or None if it reads all of it."""
     if evaluator.expected_field:
         return evaluator.expected_field.partition(".")[0]
     return "relevant" if isinstance(evaluator, Retrieval) else None
 
 
 def fields_that_matter(suite: Suite) -> list[str]:
-    """Return the optional fields without which a case is left out of a rule, scored blindly or counted too often."""
+    """Return which of `expected`, `metadata` and `group_id` affect this suite's results but have no declared column.
+
+    A misspelt column for such a field must be refused. Without the field, a case would silently be left out of a rule,
+    be scored without data that its evaluator reads, or be counted as independent of related cases.
+    """
     matters = {
         "expected": any(each.if_no_expected == "exclude" or each.type == "python" for each in suite.evaluators),
         "metadata": suite.spec().is_limited
@@ -180,7 +188,11 @@ class _Reader:
         self.read_keys = {"gold_context", *map(_key_read, suite.evaluators)}
 
     def _picker(self, columns: Columns) -> Callable[[dict[str, Any]], Any]:
-        """Return a function that takes a row and gives its value for these columns, or None."""
+        """Return a function that takes a row and gives its value for `columns`, or None if the row has none.
+
+        One column name or dotted path gives a single value. A list or mapping of them gives a dict of the values
+        present.
+        """
         if not isinstance(columns, str):
             named = columns.items() if isinstance(columns, dict) else zip(columns, columns)
             pickers = [(name, self._picker(path)) for name, path in named]
@@ -276,9 +288,10 @@ class _Reader:
             self.sound.add(whole_json)
 
     def _why_absent(self, evaluator: Evaluator, whole: Any) -> str | None:
-        """Return the complaint about an absent expected value, or None if the case may be excluded.
+        """Return the error text for a case that lacks the expected value for `evaluator`, or None if that is allowed.
 
-        A key that looks misspelt is always reported, so that its case is not silently left out.
+        `whole` is the case's whole expected value. Lacking it is allowed with `if_no_expected: exclude`, unless `whole`
+        has a key that looks like a misspelling of the one needed.
         """
         if isinstance(whole, dict) and (wanted := _key_read(evaluator)) and wanted not in whole:
             unread = {key.lower(): key for key in whole if key not in self.read_keys}
@@ -340,7 +353,11 @@ class _Reader:
 
 
 def traces_as_rows(suite: Suite, url: str, warn: Callable[[str], None], doubts: list[Doubt]) -> IO[bytes]:
-    """Return a temporary JSONL file with a row for each trace. An unusable trace becomes a row with an error."""
+    """Read the traces at `url`, and return a temporary JSONL file with a dataset row for each.
+
+    An unusable trace becomes a row with an error. A missing page of traces is appended to `doubts`. Raise ConfigError
+    if the suite takes a case's field from what the system did, such as its output.
+    """
     from sevenlink.readers.traces.cases import OF_THE_SYSTEM
     from sevenlink.readers.traces.dataset import trace_rows
 

@@ -67,9 +67,10 @@ class _PolicyFile(Policy):
 
 
 def load_policy(path: str | Path, spec: Spec, warn: Callable[[str], None] = lambda _: None) -> Spec:
-    """Return `spec` with the policy from a file applied.
+    """Return `spec` with its gate replaced by the policy in a YAML file, whose keys are at the top or under `gate`.
 
-    The file has the keys of `gate`, at its top or under `gate`.
+    The file's `metrics` and `slices` are used only if all scores were imported. Otherwise they are ignored with a
+    warning if they differ from the run's, and redefining one of the run's metrics raises ConfigError.
     """
     document = Document(Path(path), block="gate", beside=_BESIDE_GATE)
     for warning in document.warnings:
@@ -102,7 +103,8 @@ def _may_hold_secret(place: Place) -> bool:
 class Document:
     """A YAML file read as a mapping, with `${NAME}` expanded and the line of each key kept for error messages.
 
-    If the file has a top-level key named `block`, only that block is read, plus the top-level keys listed in `beside`.
+    `block` may name a top-level key, such as "gate". If the file has that key, the data is the mapping under it, plus
+    the top-level keys listed in `beside`.
     """
 
     def __init__(self, path: Path, block: str | None = None, beside: Collection[str] = ()) -> None:
@@ -279,9 +281,9 @@ class Document:
 
     @contextmanager
     def blame(self, policy: "Document | None") -> Iterator[None]:
-        """Turn a SuiteConflict that the `with` block raises into a ConfigError with a file and a line.
+        """Turn a SuiteConflict that the `with` block raises into a ConfigError that names the file and the line.
 
-        A conflict under `gate` is located in the separate `policy` file, if there is one.
+        If the suite's `gate` is in a separate `policy` file, a conflict under `gate` is reported with that file's line.
         """
         try:
             yield
@@ -292,9 +294,9 @@ class Document:
 
 
 def _role(place: Place) -> Place:
-    """Return the key path that decides how the value at `place` is read.
+    """Return the key path whose parsing rules apply to the YAML value at the key path `place`.
 
-    That is `place` itself, except in a variant, whose value is read like the `system` key that it overrides.
+    That is `place` itself, except under `variants`, where it is the path under `system` that the variant overrides.
     """
     if place[:1] != ("variants",) or len(place) < 3:
         return place
@@ -320,7 +322,7 @@ def _stays_text(node: Any, place: Place) -> bool:
 
 
 def _hint(problem: str, lines: list[str]) -> str:
-    """Return advice for a common YAML mistake, judging by the parser's complaint and the lines near it."""
+    """Return advice for a common YAML mistake, going by the parser's message and nearby lines, or "" if none fits."""
     near = "\n".join(lines)
     hints = {
         "Indent with spaces, not tabs.": "\\t" in problem,
@@ -340,7 +342,7 @@ def _models(annotation: Any) -> list[type[BaseModel]]:
 
 
 def _keys(model: type[BaseModel], loc: Place) -> list[str]:
-    """Return the keys that `model` allows at the location of a validation error."""
+    """Return the keys that `model` allows in the mapping at `loc`, the location of a pydantic validation error."""
     models = [model]
     for part in loc:
         fields = [m.model_fields[str(part)] for m in models if part in m.model_fields]

@@ -232,7 +232,11 @@ class Suite(Model):
         return self._root
 
     def spec(self, fingerprints: dict[str, str] | None = None) -> Spec:
-        """Return the suite's criteria, metrics, slices and policy. Refuse a metric that cannot be measured."""
+        """Return the suite's criteria, metrics, slices and policy as a `Spec`.
+
+        `fingerprints` maps criteria to the hashes of their evaluators. Raise SuiteConflict if a metric's source, such
+        as cost, cannot be measured in this suite.
+        """
         criteria = tuple(each.describe((fingerprints or {}).get(each.criterion, "")) for each in self.evaluators)
         weighted = tuple(each.criterion for each in self.evaluators if "weight" in each.model_fields_set)
         weighted += tuple(each.id for each in self.metrics if "weight" in each.model_fields_set)

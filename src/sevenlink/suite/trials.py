@@ -29,7 +29,7 @@ class Trials:
     def __init__(
         self, name: str, trial_of: Pick | None, recorded_of: Pick, fields: Mapping[str, Pick], blank: str | None
     ) -> None:
-        """Set up the grouping with functions that each read one value from a row.
+        """Set up the grouping with functions that each read one value from a row. `name` names the dataset in errors.
 
         `trial_of` reads the trial's label. Without it, a case's trials are numbered by their order. `recorded_of` reads
         the recorded output, and `fields` has a function for the id and for each other field that a case's trials share.
@@ -41,7 +41,11 @@ class Trials:
         self.warnings: list[str] = []
 
     def gather(self, rows: Iterable[tuple[int, Row]]) -> Iterator[tuple[int, Row]]:
-        """Yield one row for each case, with its row number. Rows wait in a temporary file, so they take no memory."""
+        """Group numbered rows by case, and yield the number of each case's first trial with a `CaseRow` for the case.
+
+        Rows belong together if they have the same id or, without one, the same input. Raise ConfigError if they differ
+        in another field of the case. Rows are kept in a temporary file meanwhile, to save memory.
+        """
         cases: dict[str | bytes, dict[str, tuple[int, int]]] = {}  # per trial, its row's number and place in the file
         shared: dict[str | bytes, tuple[int, dict[str, bytes]]] = {}
         with tempfile.TemporaryFile() as file:
@@ -107,7 +111,7 @@ class Trials:
 
 
 def trials_in(cases: Record) -> int:
-    """Return the number of trials per case in a cases record, counting the missing ones."""
+    """Return the number of recorded trials per case, including missing ones. All cases have the same number."""
     return len(loads(cases.part(0, 1, "recorded")["recorded"][0].as_py()))
 
 

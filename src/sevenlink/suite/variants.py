@@ -28,7 +28,11 @@ _FIT_FOR_A_NAME = re.compile(r"[\w.:/+-]{1,40}")
 
 
 def variants_of(suite: Suite) -> dict[str, Override]:
-    """Return the settings that each variant overrides, by the variant's name. Named variants come before the grid's."""
+    """Return the settings that each variant overrides, as (key path, value) pairs, by the variant's name.
+
+    Named variants come first, and then one for each combination of the lists under `grid`. Raise SuiteConflict if there
+    are too many, or if two would have the same name.
+    """
     axes = list(_axes(suite.variants.get(GRID, {}), (), ("variants", GRID)))
     named = {name: given for name, given in suite.variants.items() if name != GRID}
     if len(named) + (math.prod(len(values) for _, values in axes) if axes else 0) > limits.SYSTEMS:
@@ -88,9 +92,10 @@ def _with_override(suite: Suite, name: str, override: Override) -> Suite:
 
 
 def _why_not_settable(declared: dict[str, Any], key: str, value: Any, place: str) -> str | None:
-    """Return why `value` may not replace the config value that the suite declares for `key`, or None if it may.
+    """Return an error message if `value` may not be set for `key` in the config `declared`, or None if it may.
 
-    Where the suite declares an empty object, any key may be set inside it.
+    The key must be declared, as must the keys inside an object unless it is declared empty, and text may not replace a
+    boolean. `place` is the dotted path of `declared`, for the message.
     """
     if key not in declared:
         return not_declared(declared, key, place)
@@ -104,7 +109,7 @@ def _why_not_settable(declared: dict[str, Any], key: str, value: Any, place: str
 
 
 def not_declared(declared: Collection[str], key: str, place: str = "config") -> str:
-    """Return the message for a config key that is none of the `declared` ones."""
+    """Return the error message for setting a config key that the suite does not declare, suggesting a similar key."""
     advice = f"{nearest(key, declared)} " if declared else ""
     return f"the suite does not declare system.{place}.{key}. {advice}If it is meant, give it a default there."
 
@@ -136,7 +141,10 @@ def _merged(base: Any, given: Any) -> Any:
 
 
 def differing_settings(ours: Any, theirs: Any, above: Keys = ()) -> Iterator[tuple[Keys, Any]]:
-    """Yield each setting in which two systems differ, with its value in `theirs`, which is ABSENT where it has none."""
+    """Yield (key path, value in `theirs`) for each setting in which two systems differ, descending into mappings.
+
+    The value is ABSENT if `theirs` lacks the setting. `above` is the key path so far, for the recursion.
+    """
     sides = [_fields(each) if isinstance(each, BaseModel) else each for each in (ours, theirs)]
     if all(isinstance(each, dict) for each in sides):
         for key in {**sides[0], **sides[1]}:
@@ -147,7 +155,10 @@ def differing_settings(ours: Any, theirs: Any, above: Keys = ()) -> Iterator[tup
 
 
 def with_settings(system: System, settings: Override) -> System:
-    """Return the system with these settings in place of its own. A setting whose value is ABSENT is removed."""
+    """Return a copy of the system with each (key path, value) of `settings` set. A value of ABSENT removes the key.
+
+    Raise ConfigError if the result is not a valid system.
+    """
 
     def put(base: Any, keys: Keys, value: Any) -> Any:
         own = dict(_fields(base) if isinstance(base, BaseModel) else base)
@@ -161,7 +172,10 @@ def with_settings(system: System, settings: Override) -> System:
 
 
 def _axes(grid: dict[str, Any], above: Keys, place: Keys) -> Iterator[tuple[Keys, list[Any]]]:
-    """Yield each setting that a grid varies, as its key path and its list of values."""
+    """Yield each setting that a grid of variants varies, as its key path within `system` and its list of values.
+
+    For the recursion into nested mappings, `above` is the key path so far, and `place` is the path in the suite file.
+    """
     for key, values in grid.items():
         keys = (*above, key) if above else tuple(key.split("."))
         if isinstance(values, dict):
@@ -173,7 +187,11 @@ def _axes(grid: dict[str, Any], above: Keys, place: Keys) -> Iterator[tuple[Keys
 
 
 def _combinations(axes: list[tuple[Keys, list[Any]]]) -> Iterator[tuple[str, Override]]:
-    """Yield a name and an override for each combination of a grid's values. Secret values stay out of the names."""
+    """Yield a variant's name and its settings for each combination of a grid's values.
+
+    A name looks like "model=small,temperature=0". A value that is secret, long or has unusual characters is named by
+    its position in its list instead, as in "prompt#2".
+    """
     last_keys = Counter(keys[-1] for keys, _ in axes)
 
     def choices(keys: Keys, values: list[Any]) -> Iterator[tuple[str, tuple[Keys, Any]]]:
@@ -191,7 +209,8 @@ def _combinations(axes: list[tuple[Keys, list[Any]]]) -> Iterator[tuple[str, Ove
 def overridden(suite: Suite, version: str | None, config: Mapping[str, Any] | None) -> Suite:
     """Return the suite with the system version and config values that a flag, an argument or an event has set.
 
-    A key with dots, such as `retriever.top_k`, sets a value inside an object that the suite declares.
+    A key with dots, such as `retriever.top_k`, sets a value inside an object that the suite declares. Raise ConfigError
+    for a value that cannot be set, such as one for an undeclared key.
     """
     if version is None and not config:
         return suite
@@ -216,9 +235,10 @@ def overridden(suite: Suite, version: str | None, config: Mapping[str, Any] | No
 
 
 def overridden_again(suite: Suite, names: list[str], stored: dict[str, Any]) -> Suite:
-    """Return the suite with the overrides of an earlier run, read from that run's `stored` system.
+    """Return the suite with the same version and config overrides as an earlier run had.
 
-    Values that held credentials were not stored, so they are not applied.
+    `names` lists what that run overrode, as "version" or "config.KEY", and `stored` is its stored system settings,
+    which hold the values. Values that held credentials were not stored, so they are not applied.
     """
     config = stored.get("config", {})
     keys = [name.removeprefix("config.") for name in names if name != "version"]
