@@ -1,7 +1,7 @@
 """Finds a person's data in every part of a store, and removes it.
 
-Files that are found only through another matching file are deleted before that file, so that repeating an interrupted
-erasure still finds the rest.
+Some files must go although they do not match the search, such as the cached calls of a run whose bundle matches. Those
+are deleted first, so that repeating an interrupted erasure still finds the match that leads to them.
 """
 
 import json
@@ -52,7 +52,7 @@ _RUN_ID = re.compile(r"(?<![0-9a-f])[0-9a-f]{12}(?![0-9a-f])")
 
 
 def refuse_ambiguous(case_id: str, runs: Iterable[StoredRun]) -> None:
-    """Raise an error if several suites use this case id for cases with different inputs."""
+    """Raise ConfigError if several suites have a case with this id, and no input of it is common to them all."""
     inputs: dict[str, set[str]] = defaultdict(set)
     for run in (run for run in runs if _CASES in run.files):
         with suppress(*_UNREADABLE), run.store.fetch(f"{run.path}/{_CASES}") as file:
@@ -68,11 +68,11 @@ def refuse_ambiguous(case_id: str, runs: Iterable[StoredRun]) -> None:
 
 
 def revealing_copies(case_id: str, runs: list[StoredRun]) -> set[str]:
-    """Return the paths of the redacted tables that could still identify the case that is being erased.
+    """Return the paths of the redacted tables of cases that could still identify the case that is being erased.
 
-    A redacted table has no content, but it keeps slice values and classes. It identifies the case if few other cases
-    share such a value. A run whose content is already gone has no case ids, so its table is returned if it holds a
-    value that another run of the suite shows to be rare.
+    A redacted table has no inputs or outputs, but it keeps slice values and classes. It identifies the case if fewer
+    than `_CROWD` cases share such a value of it. A run whose content is already gone has no case ids, so its table is
+    returned if it holds a value that another run of the suite shows to be rare.
     """
     rare: dict[str, set[tuple[str, str]]] = defaultdict(set)  # by suite: the columns and values
     found = set()
@@ -164,8 +164,9 @@ class Erasure:
     def _cache(self) -> list[str]:
         """Return the paths in the cache that the erasure must delete.
 
-        They are the files that match or cannot be read, and everything that was cached by a run with a match. Searching
-        alone is not enough, because cached calls name no case and need not contain the text.
+        They are the files that match or cannot be read, and everything that was cached by a run with a match. For such
+        a run's suite, all stored model replies and the calls of unfinished runs go too, and so do the cached results of
+        `try`. Searching alone is not enough, because cached calls name no case and need not contain the text.
         """
         runs = {each.run.id for each in self.removals if self.matched.intersection(_paths(each.run))}
         cached = {path: each for path, each in self.found.items() if path.startswith("cache/")}
@@ -228,9 +229,10 @@ class Erasure:
         self._delete_signed(path)
 
     def _restate_move(self, path: str) -> None:
-        """Store a new copy of an entry in the log of baselines, with its author and reason replaced.
+        """Store a new copy of the baseline log's entry at `path`, with its author and reason replaced.
 
-        Merely deleting the entry would point the baseline's name back to an earlier run.
+        The caller deletes the original, which alone would point the baseline's name back to an earlier run. No copy is
+        stored if it would still hold the text that is being erased.
         """
         folder, _, name = path.rpartition("/")
         stated, later = self.store.read_json(path), f"{int(name[:17]) + 1:017d}"
@@ -284,7 +286,7 @@ class Erasure:
 
 
 def _is_half_written(run: StoredRun) -> bool:
-    """Return whether a run left an incomplete bundle.
+    """Return whether a run that never finished left some files of a bundle, but no tag manifest.
 
     Such a bundle is no evidence, and may quote a person's output while lacking the input by which a search finds it.
     """

@@ -42,9 +42,10 @@ class Pruned(NamedTuple):
 def prune(
     store: Store, before: float, *, dry: bool = False, of_runs: Set[str] = frozenset(), sparing: Set[str] = frozenset()
 ) -> Pruned:
-    """Delete the cache objects that were written before the time `before`, or by the runs `of_runs`.
+    """Delete the cache objects written before the time `before` or by the runs `of_runs`, and return the counts.
 
-    Objects are kept if they were written by a run in `sparing`, or by a run that is still running.
+    An object is kept if its run is in `sparing` or is still running. The newest markers that declare cached calls stale
+    are kept too. With `dry`, the objects are only counted.
     """
     sizes = store.sizes("cache") if store.exists else {}
     spared = _running_ids(store) | sparing  # after the listing, so that every listed object's run is in the register
@@ -125,7 +126,10 @@ def expire(
 
 
 def _remaining_work(run: StoredRun, order: Order, *, sign_tombstones: bool) -> Removal | None:
-    """Return the work that remains of an earlier removal that was interrupted or not signed, or None."""
+    """Return the work that remains of a run's earlier removal, or None if none does or the run was never removed.
+
+    Work remains if that removal was interrupted or, with `sign_tombstones`, if its record (the tombstone) is unsigned.
+    """
     if (tombstone := run.tombstone()) is None:
         return None
     if sign_tombstones and tombstones.read(run.store, run.tombstones).key_id is None:
@@ -135,7 +139,10 @@ def _remaining_work(run: StoredRun, order: Order, *, sign_tombstones: bool) -> R
 
 
 def needed_by_baselines(store: Store) -> dict[str, str]:
-    """Map the id of each run that is currently needed as a baseline to the reason why."""
+    """Map the id of each run that must be kept because it serves as a baseline to a phrase that says why.
+
+    These are the runs that baseline names point to, and those that a suite's last run used or its next run may use.
+    """
     needed: dict[str, str] = {}
     entries = list(register.entries(store, kinds=None))
     runs = [each for each in entries if each.finished and each.kind in register.PRIMARY]

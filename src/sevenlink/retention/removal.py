@@ -86,7 +86,10 @@ class StoredRun:
         return None
 
     def redacted_files(self) -> set[str] | None:
-        """Return the files that stay when only the content is removed, or None if there is no intact redacted copy."""
+        """Return the bundle's files that stay when only the content is removed: its redacted copy and manifests.
+
+        The result is None if the bundle has no intact redacted copy.
+        """
         with suppress(EvidenceError):
             bundle = Withheld(f"{self.store.location}/{self.path}")
             if has_redacted_copy(bundle):
@@ -131,9 +134,10 @@ class Removal(NamedTuple):
 
 
 def plan_removal(run: StoredRun, removed: Removed, order: Order, *, anew: bool = False) -> Removal | None:
-    """Plan the removal of a run's bundle or content, or return None if it is already done.
+    """Plan the removal of a run's whole bundle ("expired") or its content ("withheld"), or return None if it is done.
 
-    With `anew`, a new record of the removal (a tombstone) is written even if an earlier one says the same.
+    A bundle without an intact redacted copy is removed whole, whichever `removed` asks for. With `anew`, a new record
+    of the removal (a tombstone) is planned even if an earlier one says the same.
     """
     earlier, record = run.tombstone(), run.record()
     kept = run.redacted_files() if removed == "withheld" and not (earlier and earlier.removed == "expired") else None
@@ -177,9 +181,10 @@ def _history(run: StoredRun, record: dict[str, Any]) -> tuple[History, bool]:
 
 
 def record_without_content(record: dict[str, Any]) -> dict[str, Any]:
-    """Return a run's register record without any case content.
+    """Return a run's register record without case content, comparisons, metrics of slices or names of slices.
 
-    The register must keep the run, or `latest` and `last-allowed` would silently come to mean an older one.
+    This is stored in place of the record. Deleting the record would make `latest` and `last-allowed` silently mean an
+    older run.
     """
     summary = stored_summary(record["summary"])
     summary["metrics"] = [each | {"note": None} for each in summary["metrics"] if each["slice"] is None]
@@ -257,7 +262,10 @@ class LabelFiles:
             self._seals.setdefault(name.partition("/")[2].removesuffix(SEAL), []).append(f"seals/{name}")
 
     def obstacle(self, path: str) -> str | None:
-        """Return why a file cannot be replaced, or None if it can."""
+        """Return a message if the file is signed and there is no signing key that trusts it, and otherwise None.
+
+        Such a file must not be replaced, since its replacement would not be trusted.
+        """
         if path not in self._seals:
             return None
         if self._signing.trust:
@@ -280,9 +288,11 @@ class LabelFiles:
 
 
 def expire_texts(store: Store, run_ids: Set[str], sign_key: str | None, report: Report) -> None:
-    """Remove the inputs, outputs and notes that labels and validations quote from these runs.
+    """Remove the texts that labels and validations quote from these runs, such as inputs, outputs and notes.
 
-    The labels and verdicts themselves stay, and are still found by the digest of their output.
+    The labels and verdicts themselves stay, and are still found by the digest of their output. The files are counted in
+    `report`, which also gets those that are damaged or cannot be signed again. Nothing is changed unless
+    `report.is_done` is true.
     """
     files, contents = LabelFiles(store, sign_key), set[str]()
     for folder in LABEL_FOLDERS:  # labels come first, since only they name the run of a content

@@ -29,7 +29,10 @@ _CASE_KEYS = {*_CASE_COLUMNS, "outputs"}  # in JSON. A sample for labelling has 
 
 
 def folded(text: str) -> str:
-    """Normalise a text's letter case, spacing, quotes and dashes. The Turkish kinds of i count as one."""
+    """Return a text with its Unicode form, letter case, spacing, quotes and dashes normalised, for matching.
+
+    Invisible characters are dropped, and the dotted and dotless i of Turkish count as the same letter.
+    """
     cased = unicodedata.normalize("NFKC", text).upper().casefold().replace("i\u0307", "i").translate(_TYPOGRAPHY)
     return " ".join(unicodedata.normalize("NFKC", cased).split())
 
@@ -65,7 +68,7 @@ def _unescaped(escape: re.Match[str]) -> str:
 
 
 def _number_pattern(text: str) -> re.Pattern[str] | None:
-    """Return a pattern that finds a long number however its digits are grouped, or None if the text has few digits.
+    """Return a pattern that finds the number in `text` however its digits are grouped, or None for under six digits.
 
     A telephone number is also found without its country code or its leading zero.
     """

@@ -48,9 +48,11 @@ def audit(
     strict: bool = False,
     variant: str | None = None,
 ) -> Audit:
-    """Verify the store's runs that match the filters, and check their history.
+    """Verify the store's runs that match the filters, check their history, and return a row per run and the findings.
 
-    Runs of variants are audited too, but count for a `system_version` only if their `variant` is asked for.
+    `keys` and `signoff_keys` are the public keys that must have signed the bundles and the sign-offs. With
+    `system_version`, the result is limited to that release's runs and the runs that they rest on. Runs of variants
+    count for a release only if their `variant` is asked for. With `strict`, any finding makes the exit code non-zero.
     """
     if variant is not None and not register.entries(store, suite, variant=variant):
         raise ConfigError("no_such_variant", register.variant_advice(store, suite, variant).strip())
@@ -95,10 +97,10 @@ def audit(
 
 
 def _counts_for_release(question: Question, checked: Checked) -> bool:
-    """Return whether a run counts as evidence for the release that the audit was asked about.
+    """Return whether a run of the right version counts as evidence for the release that the audit was asked about.
 
-    A run with any `--set` counts, since an audit has no such option. Whether the run had rules is checked later, by
-    `Audit.decisions`.
+    It does not if it was made only as a baseline, is of another commit, or had uncommitted changes. Its `--set` values
+    do not matter, since an audit has no such option. Whether it had rules is checked later, by `Audit.decisions`.
     """
     is_baseline = checked.row.kind == register.BASELINE
     return not is_baseline and not with_any_settings(replace(question, variant=checked.variant)).objection(
@@ -115,7 +117,11 @@ def _record(store: Store, path: str | None, name: str) -> Record | None:
 def verify(
     target: str, store_url: str | None, keys: Sequence[str] | None = None, signoff_keys: Sequence[str] | None = None
 ) -> Verification:
-    """Verify `target`: either a bundle's URL, which needs no store, or a stored run, which is checked as in `audit`."""
+    """Verify `target`, which is the path or URL of a bundle, or a reference to a run in the store at `store_url`.
+
+    For a stored run, its register record and sign-offs are checked too, as in `audit`. `keys` and `signoff_keys` are
+    the public keys that must have signed the bundle and the sign-offs.
+    """
     if target.lower().startswith(("http://", "https://")):
         advice = "Download the bundle's folder, or give its URL in the object store."
         raise ConfigError("bad_url", f"HTTP cannot list a bundle, so an added file would go unseen. {advice}")
@@ -146,9 +152,9 @@ def _run_named(target: str, store_url: str | None) -> tuple[Store, register.Entr
 
 
 def _moment(text: str | None, name: str) -> float | None:
-    """Parse a date, a time (UTC by default) or an age such as `7d` into seconds since 1970.
+    """Parse a date, a time (UTC by default) or an age such as `7d` into seconds since 1970, or return None for None.
 
-    A date given as `until` includes the whole day.
+    `name` is the option's name, "since" or "until". A date given as "until" includes the whole day.
     """
     if text is None:
         return None
@@ -217,7 +223,11 @@ def with_inputs(release: list[Checked], every: list[Checked]) -> list[Checked]:
 def untrusted_inputs(
     store: Store, release: list[Checked], every: list[Checked], paths: Mapping[str | None, str], key_ids: Set[str]
 ) -> Iterator[Finding]:
-    """Yield a finding for each signed run that used stored inputs which none of the audit's keys signed."""
+    """Yield a finding for each validly signed run in `release` that used stored inputs which no trusted key signed.
+
+    Inputs are cached outputs, labels and the like. `key_ids` are the ids of the trusted keys, `every` has all audited
+    runs, and `paths` maps the ids of verified runs to their bundles.
+    """
     signed = {each.row.run_id for each in every if each.row.signature == "valid"}
     for each in release:
         if each.history and each.row.signature == "valid" and each.row.run_id in paths:
@@ -241,9 +251,10 @@ def _signed_by_other_keys(signers: list[str], key_ids: Set[str]) -> str | None:
 
 
 def _unsigned_inputs(run: Attempt, signed: Set[str | None], has_validation: bool) -> str | None:
-    """Describe the unsigned inputs that a run of format 1 or 2 used, or return None if it used none.
+    """Describe the possibly unsigned inputs that a run of format 1 or 2 used, or return None if it used none.
 
-    The releases that wrote those formats did not check who had written a run's inputs.
+    They are outputs reused from runs whose ids are not in `signed`, or else any validation of a judge. The releases
+    that wrote those formats did not check who had written a run's inputs.
     """
     makers = ", ".join(name for name in run.makers if name not in signed)
     if makers:
@@ -270,7 +281,11 @@ class Gap(NamedTuple):
 
 
 def _holdings(store: Store, items: list[Item], folders: set[str], removed: set[str]) -> Holdings:
-    """Work out which runs the store still has from `items`, which must be newest first."""
+    """Work out which runs still have a bundle or a record of removal, and when each suite's oldest bundle started.
+
+    `items` are all runs, newest first. `folders` are the paths of the existing bundles, and `removed` are the paths of
+    the bundles that were removed on purpose.
+    """
     oldest, accounted = {}, set()
     for item in items:
         if (named := register.BUNDLE_PATH.fullmatch(item.path)) and item.started is not None:
@@ -290,9 +305,10 @@ def _holdings(store: Store, items: list[Item], folders: set[str], removed: set[s
 
 
 def gaps(histories: list[History], ignored: list[Verification], holdings: Holdings) -> list[Gap]:
-    """Return the runs that later bundles list as predecessors, but that were replaced or deleted.
+    """Return a `Gap` for each run that a later bundle lists as a predecessor, but that was replaced or deleted.
 
-    A run that has a tombstone, which records that it was removed on purpose, is not returned.
+    A run that has a tombstone, which records that it was removed on purpose, is no gap. `ignored` are the unsigned
+    comparison runs, which have no history but count as present.
     """
     digests = {each.run.run_id: each.run.bundle_sha256 for each in histories}
     digests |= {str(row.run_id): row.bundle_sha256 for row in ignored}  # so that none can replace a signed run

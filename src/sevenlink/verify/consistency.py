@@ -56,7 +56,11 @@ _PER_CASE = ("cases", "observe", "transcript", "measure", "orders", "labelled", 
 
 
 def check_tags(contents: Contents) -> None:
-    """Check that the statement describes exactly the bundle's files and its run."""
+    """Check that a bundle's statement lists exactly its data files, and has the same kind and status as its summary.
+
+    Also check the BagIt declaration, and that this release knows the kind of run. Like every check here, this raises
+    EvidenceError if it fails.
+    """
     bundle, summary, predicate = contents.bundle, contents.summary, contents.predicate
     payload = {name: value for name, value in sorted(bundle.digests.items()) if name.startswith("data/")}
     stated, listed = (
@@ -73,7 +77,11 @@ def check_tags(contents: Contents) -> None:
 
 
 def check_settings(contents: Contents) -> None:
-    """Check that the policy and the spec match the suite, unless the run says that its policy was set afterwards."""
+    """Check that a bundle's suite, spec, policy and summary agree on the run's settings.
+
+    The policy may differ from the suite's only if the run says that its policy was set after the data was seen. The
+    suite may be absent only if the scores were imported.
+    """
     spec, summary, suite = contents.spec, contents.summary, contents.suite
     if suite is None:
         imported = summary.kind not in ("run", "diagnosis") and all(c.is_imported for c in spec.criteria)
@@ -219,7 +227,10 @@ def check_summary(contents: Contents) -> None:
 
 
 def _check_bundle_key(contents: Contents) -> None:
-    """Check the key of the bundle link, which covers every record and the exact text of the suite."""
+    """Compute the key of the last link, `bundle`, from the bundle's files, and raise if the summary has another key.
+
+    That key covers every record and the exact text of the suite, so it detects changes that the other checks miss.
+    """
     known = {*_WRITTEN_LAST, *map(path_of, contents.records)}
     known.update(name for name in contents.bundle.digests if name.startswith(redacted_copy.PREFIX))
     documents = {n: v for n, v in contents.bundle.digests.items() if n.startswith("data/") and n not in known}
@@ -261,9 +272,10 @@ def check_rounds(contents: Contents) -> None:
 
 
 def check_interim_analyses(contents: Contents) -> None:
-    """Check that a run stopped early only where its policy allows it to.
+    """Check that a run that may stop early ended at a planned interim analysis, and stopped only on a settled result.
 
-    Call this only for a COMPLETE run, and only after its decisions have been recomputed.
+    If it stopped early, its cases must be the first ones in the seeded random order. If it could have stopped sooner, a
+    note is added. Call this only for a COMPLETE run, and only after its decisions have been recomputed.
     """
     look, records, summary = contents.spec.look, contents.records, contents.summary
     is_early = look is not None and look.is_early
@@ -296,10 +308,11 @@ def check_interim_analyses(contents: Contents) -> None:
 
 
 def _check_order(contents: Contents, whole: Record, look: InterimAnalysis) -> None:
-    """Check the random order in which a run took its cases, if the bundle is a redacted copy.
+    """Check the random order in which a run took the cases of the full dataset `whole`, if this is a redacted copy.
 
     Such a copy lacks the content from which the order is drawn, so it states each case's place in the order. Each place
-    must hold exactly one whole cluster of cases. For a full bundle, the order is drawn again by the caller.
+    must hold exactly one whole cluster of cases. For a full bundle, this only notes that the order is recomputed, which
+    the caller does.
     """
     if not contents.is_redacted_copy:
         contents.recomputed.append("the order of the cases")

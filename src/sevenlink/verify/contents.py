@@ -66,7 +66,8 @@ def _differences(found: Any, wanted: Any, place: str) -> Iterator[tuple[str, str
 def difference(found: Any, wanted: Any, source: str, place: str = "") -> str | None:
     """Describe the first difference between `found` and `wanted`, or return None if they agree.
 
-    `source` says where `wanted` comes from, as in "recomputing gives".
+    Dicts and lists are compared item by item, and floats with a small tolerance. In the message, `place` names the
+    value, and `source` says where `wanted` comes from, as in "recomputing gives".
     """
     if found == wanted:
         return None
@@ -90,7 +91,10 @@ class _Declared(BaseModel):
 
 
 def stated_version(nodes: Mapping[str, Any], type_name: object, criterion: object) -> Any:
-    """Return an evaluator's version as stated by the node that measured with it, or None if no node did."""
+    """Return the version of the evaluator of this type and criterion that scored the run, or None if it is not stated.
+
+    `nodes` are the descriptions of the run's links in the bundle's statement, by link.
+    """
     for node in (node for link, node in nodes.items() if link.endswith("measure")):
         configs = node.config.get("evaluators")  # an arm of a diagnosis has one evaluator, and does not name it
         for config in configs if isinstance(configs, list) else [node.config]:
@@ -101,9 +105,10 @@ def stated_version(nodes: Mapping[str, Any], type_name: object, criterion: objec
 
 
 def suite_as_scored(bundle: Bundle, path: str, model: type[_Suite], nodes: Mapping[str, Any]) -> _Suite:
-    """Parse a bundle's suite with each evaluator in the version that scored the run.
+    """Parse the suite at `path` in a bundle as `model`, with each evaluator in the version that scored the run.
 
-    An earlier version also validates its own settings, since today's version may refuse them.
+    `nodes` say which versions those are. An old evaluator's settings are validated by its old class, since today's
+    class may refuse them.
     """
     earlier = [
         None if each.package else as_of(each.type, stated_version(nodes, each.type, each.criterion))
@@ -208,7 +213,11 @@ class Contents:
         return self.bundle.records()
 
     def stage(self, evaluator: Evaluator) -> Stage:
-        """Set up a built-in evaluator's stage within a limit on CPU time. It needs no file of the user's project."""
+        """Return the `Stage` that scores outputs with a built-in evaluator, limiting the CPU time of its set-up.
+
+        No file of the user's project is read. Settings that are not valid are reported as a fault of the bundle's
+        suite.
+        """
         self.allow(_BUILD_CPU_S, f"setting up {evaluator.criterion} took longer than {_BUILD_CPU_S} s")
         try:
             return evaluator.stage(Project(Path(os.devnull)))
@@ -223,7 +232,7 @@ class Contents:
         return self.bundle.damaged(path, message, "unknown_version")
 
     def known_version(self, link: str, newest: int) -> int:
-        """Return the version of a link that the bundle states. Raises if this release does not have that version."""
+        """Return the version of a link that the bundle states, or raise unless it is from 1 to `newest`."""
         version = self.nodes[link].version
         if not 1 <= version <= newest:
             raise self.unknown(STATEMENT, f"version {version} of the {link} link")
@@ -246,14 +255,18 @@ class Contents:
             raise self.wrong(path, otherwise)
 
     def same(self, path: str, place: str, found: Any, wanted: Any, source: str) -> None:
-        """Raise an error that blames the file at `path` if `found` differs from `wanted`."""
+        """Raise EvidenceError about the file at `path` if `found` differs from `wanted` by more than rounding.
+
+        In the message, `place` names the value, and `source` says where `wanted` comes from, as in "recomputing gives".
+        """
         if message := difference(found, wanted, source, place):
             raise self.wrong(path, message)
 
     def reworded(self, path: str, *, is_cached: bool = False) -> None:
-        """Note that the file at `path` differs from the recomputed one in wording only.
+        """Record that the file at `path` differs from the recomputed one in wording only, which is no failure.
 
-        That is no failure: another release may have written the bundle, or filled the cache, with other words.
+        If another release wrote the bundle, or the record came from the cache (`is_cached`), the wording is listed as
+        not recomputed. Otherwise the difference is unexpected, and a note names the file.
         """
         if path in self.other_wording:
             return

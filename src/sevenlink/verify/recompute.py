@@ -33,9 +33,10 @@ _NAMING = ("rule", "id", "criterion", "measure", "slice")
 
 
 def check_contents(contents: Contents) -> None:
-    """Run every check on a full bundle.
+    """Run every check on a full bundle, and raise EvidenceError at the first that fails.
 
-    The order is such that, if only one file was changed, the error names that file.
+    What was and was not recomputed is noted in `contents`. The checks are ordered so that, if only one file was
+    changed, the error names that file.
     """
     summary = contents.summary
     consistency.check_tags(contents)
@@ -85,7 +86,10 @@ def _taken_as_given(contents: Contents) -> list[str]:
 
 
 def _check_scores(contents: Contents) -> None:
-    """Check the scores, reading dotted paths in the way that the bundle's version of the measure link did."""
+    """Check a bundle's outputs and scores, resolving fields such as `a.b` as the run's version of `measure` did.
+
+    From version 2 of that link on, a key may itself contain a dot.
+    """
     KEYS_MAY_HOLD_DOTS.set(any(node.version > 1 for name, node in contents.nodes.items() if name.endswith("measure")))
     check_scores(contents)
 
@@ -93,7 +97,8 @@ def _check_scores(contents: Contents) -> None:
 def _pure_links(contents: Contents) -> tuple[PureLink, ...]:
     """Return the links that compute this run's results from its scores. A run that is not COMPLETE has none.
 
-    Raises if the bundle names a version of a link that this release does not have.
+    Raises if the bundle names a version of a link that this release does not have, if a COMPLETE run lacks one of these
+    links, or if an incomplete run has their records.
     """
     links = _DIAGNOSIS_LINKS if contents.summary.kind == "diagnosis" else _PURE_LINKS
     if "measure" in contents.nodes:
@@ -109,9 +114,10 @@ def _pure_links(contents: Contents) -> tuple[PureLink, ...]:
 
 
 def _recompute(contents: Contents, link: PureLink) -> None:
-    """Compute a link again in the version that the bundle names, and compare the result with the stored records.
+    """Compute a link again in the version that the bundle names, and raise if the stored records differ.
 
-    The link gets the stored inputs, so that rounding differences do not add up from link to link.
+    A difference in wording alone is only noted. The link gets the stored inputs, so that rounding differences do not
+    add up from link to link.
     """
     node = contents.nodes[link.name]
     settings = link.settings_type.as_of(contents.spec, node.version)

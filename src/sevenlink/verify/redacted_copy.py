@@ -53,7 +53,10 @@ def check_redacted_copy_alone(contents: Contents) -> None:
 
 
 def _slice_values(spec: Spec, cases: Record) -> dict[str, list[str]]:
-    """Return what a redacted copy reveals of the cases: slice values, classes and values that a `where` names."""
+    """Return the values of the cases that a redacted copy still reveals, as sorted lists by field.
+
+    They are the values of slices, the classes of classifications, and the values that a `where` filter names.
+    """
     values = {path: set(slice_value(path).of(cases).unique().to_pylist()) for path in spec.slices}
     for each in spec.classifications:
         values[f"the true and predicted class of {each.name}"] = set(class_name(each).of(cases).drop_null().to_pylist())

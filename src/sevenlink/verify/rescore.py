@@ -180,10 +180,11 @@ class _Scorer:
         self.slow = f"scoring with {evaluator.criterion} took longer than the limit for one output"
 
     def score(self, slot: _Slot, stored: _Score) -> _Score | None:
-        """Return the score that the next observation must have, or None if that score cannot be computed here.
+        """Return the score that the next observation, `slot`, must have, or None if that score cannot be computed here.
 
-        Scores cannot be computed for users' own evaluators, for judges, or for outputs in which a secret was masked.
-        Call this once for each observation, in order.
+        Scores cannot be computed for users' own evaluators, for judges, or for outputs in which a secret was masked. If
+        the `stored` score says that the evaluator timed out, that is accepted without trying again. Call this once for
+        each observation, in order.
         """
         job = next(self.jobs)
         if self.outcomes[-1] in (CALLED, ABSENT) and (slot.masked or (job and any(MASK in part for part in job[4:]))):
@@ -213,7 +214,11 @@ class _Scorer:
 
 
 def check_transcripts(contents: Contents, arm: str) -> None:
-    """Check that each observation has a transcript whose counts of turns and tool calls match its messages."""
+    """Check that each observation has a transcript whose counts of turns and tool calls match its messages.
+
+    `arm` is the prefix of the records' names: "" for a run, or "control_" or "treatment_" for a diagnosis. Nothing is
+    checked if the bundle has no such record of transcripts.
+    """
     if (record := contents.records.get(f"{arm}transcript")) is None:
         return
     path, observed = path_of(f"{arm}transcript"), contents.records.get(f"{arm}observe")
@@ -236,7 +241,7 @@ def check_transcripts(contents: Contents, arm: str) -> None:
 
 
 def check_recorded(contents: Contents) -> None:
-    """Check that the observations of a `recorded` system equal the values stored in the cases record."""
+    """If the run's system replays outputs recorded in the dataset, check that the observations equal those."""
     if contents.suite is None or "recorded" not in contents.suite.system or "observe" not in contents.records:
         return
     kind, records = RecordedSystem.model_validate(contents.suite.system["recorded"]), contents.records

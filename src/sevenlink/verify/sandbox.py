@@ -1,4 +1,7 @@
-"""Verifies bundles. Their files are copied and hashed here, and parsed only in processes that have limits."""
+"""Verifies bundles safely: it hashes and copies their files, and parses them only in worker processes.
+
+The workers have limits on memory and CPU time.
+"""
 
 import json
 import os

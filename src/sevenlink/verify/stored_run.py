@@ -176,7 +176,8 @@ def check_run(store: Store, item: Item, sandbox: Sandbox, around: Surroundings) 
 def as_audited(store: Store, item: Item, checked: Checked) -> Checked:
     """Keep an unsigned run of `sevenlink compare` from failing the audit, and return any other result unchanged.
 
-    Such a run only looks at results. It is marked as ignored, and never counts as evidence for a release.
+    Such a run only compares stored results and releases nothing. Its result gets exit code 0 and is marked as ignored,
+    so it never counts as evidence for a release.
     """
     if checked.row.reason != "unsigned" or checked.row.kind != "compare":
         return checked
@@ -192,7 +193,7 @@ def as_audited(store: Store, item: Item, checked: Checked) -> Checked:
 
 
 def _lost_runs(summary: Summary, bundle: Bundle, registered: set[str]) -> list[str]:
-    """Return a note for the run's parent and for its baseline, if the store no longer lists that run.
+    """Return a note for each of the run's parent and baseline runs whose id is not in `registered`, the store's runs.
 
     This does not fail the check, since it is bound to happen in a store that expires old runs.
     """
