@@ -1,4 +1,4 @@
-"""The seven links. Each is a typed function, which the Prefect flow runs as a task and `--direct` just calls."""
+"""The seven steps of a run, called links. Each is a typed function, run as a Prefect task or, with --direct, called."""
 
 from sevenlink.tasks.bundle import bundle
 from sevenlink.tasks.decide import decide

@@ -71,7 +71,11 @@ class Bundled(NamedTuple):
 
 @link(version=VERSION, is_cached=False)
 def bundle(settings: BundleSettings, state: RunState, **records: Record) -> Bundled:
-    """Write the run's bundle, and then record the run as finished in the store's register of runs."""
+    """Write the run's evidence bundle, record the run as finished in the store, and return the run's summary.
+
+    The bundle holds the records, the summary and the HTML report, and is signed if there is a key. Problems that an
+    audit would report are added as warnings.
+    """
     job, nodes = settings.job, [node.describe() for node in settings.nodes.values()]
     job, untracked = with_files_read(job, settings.nodes)
     if untracked and job.about.get("version_is_commit"):
@@ -122,7 +126,8 @@ def bundle(settings: BundleSettings, state: RunState, **records: Record) -> Bund
 def _trend(job: Job, summary: Summary, trend: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Return the metrics of the suite's recent runs, for the report's chart over time.
 
-    This run is appended to `trend`, unless it is a diagnosis or only decides again on an earlier run.
+    That is `trend` with this run appended and the oldest runs dropped. It is returned unchanged for a job that is no
+    new run or import, such as a diagnosis or a new decision on an earlier run.
     """
     if job.kind not in register.PRIMARY:
         return trend

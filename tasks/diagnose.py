@@ -1,4 +1,4 @@
-"""Link 4 groups the failed cases into factors and patterns, and lists the missing cases separately."""
+"""Link 4 groups the failed cases by what they have in common, and lists the cases that could not be measured."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -42,7 +42,7 @@ class _WithoutPatterns(DiagnoseSettings):
 
 
 def _with_marks(spec: Spec, but: Collection[str] = ()) -> Spec:
-    """Return the spec with a `pass_at` for each criterion that has a range and no pass mark: its best score.
+    """Return the spec with `pass_at` set to the best possible score for each criterion that has a range and none.
 
     The criteria named in `but` are left as they are.
     """
@@ -79,7 +79,11 @@ def diagnose(
     baseline_outputs: Record | None = None,
     version: int = VERSION,
 ) -> Diagnosed:
-    """Group the failures into factors and patterns, and the missing cases by their kind of error."""
+    """Group the failed cases into factors and patterns, and the unmeasured cases by their kind of error.
+
+    A factor is a kind of failure that cases share. A pattern is a trait, such as a word in the input, that the cases
+    which failed or got worse have in common.
+    """
     from sevenlink.analysis.diagnose import diagnosis
     from sevenlink.analysis.patterns import patterns
     from sevenlink.analysis.scores import Scores

@@ -69,7 +69,7 @@ def diagnose_stages(
     treatment_measure: Record | None = None,
     reverts: Record | None = None,
 ) -> Diagnosed:
-    """Group the failed cases into factors by how they fared in the experiment, and list the assumptions made."""
+    """Group the failed cases by how they fared when run again, and list the assumptions that the grouping makes."""
     arms = present(control_measure=control_measure, treatment_observe=treatment_observe)
     arms |= present(treatment_measure=treatment_measure, reverts=reverts)
     trial = _trial(settings, intervention=intervention, cases=cases, observe=observe, measure=measure, **arms)

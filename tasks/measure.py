@@ -41,12 +41,12 @@ _NO_ANSWERS = {"null": "null", '""': "empty", '{"error":"': "an `error`", '{"err
 class MeasureSettings(Settings):
     evaluators: tuple[Evaluator, ...]
     scorers: Mapping[str, Stage]  # by criterion
-    # These say what is reported, and what stops the run. No score depends on them.
-    gated: tuple[str, ...] = ()  # the sources that must have a score
+    # The next four affect only warnings and what stops the run. No score depends on them.
+    gated: tuple[str, ...] = ()  # the criteria that rules use; the run stops if one has no score at all
     needs_usage: bool = False
-    arm: str | None = None  # in a diagnosis
+    arm: str | None = None  # `control`, `treatment` or `baseline`; None for the run's own outputs
     default_turns: int | None = None  # where a simulated user is cut off, if the suite does not say
-    prices: dict[str, Any] | None = None  # the suite's, which belong to the key
+    prices: dict[str, Any] | None = None  # the suite's prices of models, which are part of the cache key
 
     @classmethod
     def of(cls, job: Job) -> Self:
@@ -146,9 +146,10 @@ def _score(
     stored: Record,
     writer: RecordWriter,
 ) -> "_Scoring":
-    """Score all outputs for one criterion and write its rows, so that one criterion's answers are held at a time.
+    """Score all outputs for one criterion, write its rows to `writer`, and return its counts and usage.
 
-    Evaluators read `records`, which are unmasked. Rows and messages quote only `stored`, the masked observations.
+    Evaluators read `records`, in which secrets are unmasked. Rows and messages quote only `stored`, the masked outputs.
+    The run is stopped if none of its outputs has the field that the evaluator reads.
     """
     name, outcomes, scoring = evaluator.criterion, bytearray(), _Scoring(evaluator)
     jobs = reading.jobs(evaluator, records, outcomes)
@@ -179,7 +180,7 @@ class StoredScores:
         return cls(MeasureSettings.of(job), job.given.records())
 
     def exist(self, caller: Caller, outputs: Mapping[str, str]) -> bool:
-        """Return whether scores are cached for the observe node whose records have the digests `outputs`."""
+        """Return whether reusable scores are cached for the outputs whose records have the digests `outputs`."""
         settings = self.settings
         digests = {name: record.sha256 for name, record in self.given.items()} | dict(outputs)
         inputs = {name: each for name, each in digests.items() if name in measure.parameters and settings.reads(name)}
@@ -189,7 +190,7 @@ class StoredScores:
 
 
 def _unmasked(records: Records) -> Records:
-    """Return the records with their original, unmasked outputs, or raise an EvidenceError if those are gone.
+    """Return the records with the secrets in their outputs unmasked. Raise EvidenceError if the originals are gone.
 
     Scoring a masked output could pass an output that leaks a secret, or fail a right answer.
     """
@@ -264,9 +265,10 @@ def gated_sources(spec: Spec) -> tuple[str, ...]:
 
 
 def nothing_measured(gated: tuple[str, ...], measured: Node, arm: str | None = None) -> Halt | None:
-    """Return a Halt, which ends the run without a decision, if a criterion that a rule needs has only errors.
+    """Return a Halt, which ends the run without a decision, if one of the `gated` criteria has only errors.
 
-    Otherwise the result is None.
+    Otherwise the result is None. `gated` are the criteria that rules use, and `arm` names the side of a diagnosis in
+    the message.
     """
     for source in gated:
         counts = measured.facts["counts"].get(source)
@@ -293,8 +295,8 @@ def _fields(observed: Record) -> str:
 def _look_for_slips(settings: MeasureSettings, records: Records, node: Node, warn: Callable[[str], None]) -> None:
     """Look in the results for signs of a mistake in the suite, such as every output being null.
 
-    A mistake that could let cases pass is recorded in the node as a doubt, which sends the rule to a person. Any other
-    gives a warning. The scores are kept, because a real change in the system can give the same results.
+    A mistake that could let cases pass is recorded in the node as a doubt, so that a person must review the rule. Any
+    other gives a warning. Evaluators marked `as_written` are skipped, and no score is changed.
     """
 
     def jobs(evaluator: Evaluator) -> Iterator[Args]:

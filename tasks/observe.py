@@ -37,10 +37,10 @@ class ObserveSettings(Settings):
     replicates: int = 1
     has_trials: bool = False  # the cases hold a recorded value for each replicate
     prices: dict[str, Any] | None = None  # the suite's, of the models that users' code calls
-    # These say whether stored outputs serve, and what is reported. No output depends on them.
+    # The rest affect only warnings and whether cached outputs are reused. No output depends on them.
     usage_needed: tuple[str, ...] = ()
     arm: str | None = None  # in a diagnosis
-    scores: StoredScores | None = None  # masked outputs cannot be scored, so they serve only with their scores
+    scores: StoredScores | None = None  # masked outputs cannot be scored, so they are reused only with their scores
     simulated_turns: int | None = None
 
     @classmethod
@@ -170,7 +170,7 @@ def _names(cases: Record, settings: ObserveSettings) -> Iterator[tuple[str, int]
 def _rows(
     observations: Iterable[tuple[tuple[str, int], tuple[Row, str | None]]], last_stage: Batch, tally: _Tally
 ) -> Iterator[tuple[Any, ...]]:
-    """Yield the answers as rows of the observe record, and add them to `tally`."""
+    """Yield the system's answers as rows of the observe record, and count their errors, tokens and cost in `tally`."""
     for (case_id, replicate), (row, between) in observations:
         text, _, _, code, tokens_in, tokens_out, cost, packed, error, attempts, latency_ms, made_at, run_id, _ = row
         if packed:
@@ -216,7 +216,11 @@ def _draws(cases: Record, column: str) -> Iterator[tuple[str, int, str | None]]:
 
 
 def _stop_on_outage(settings: ObserveSettings, caller: Caller, batches: list[Batch], kinds: set[str]) -> None:
-    """Stop a run in which no case has an output, unless it was stopped before its calls could show an outage."""
+    """Stop the run with an error if all calls of some stage failed. This is called when no case has an output.
+
+    `kinds` are the kinds of error that the cases have. Nothing is done if the run was cut short for another reason
+    before it had made enough calls to show an outage.
+    """
     failing = next((batch for batch in batches if batch.errors and not batch.answered), None)
     if not failing or (NOT_RUN in kinds and not failing.outage):
         return
@@ -229,7 +233,11 @@ def _stop_on_outage(settings: ObserveSettings, caller: Caller, batches: list[Bat
 
 
 class _SeenCalls:
-    """The model calls of one system. One that went unseen could be any case's, so a `gap` holds for all cases."""
+    """The requests to models that were intercepted while the system's stages ran.
+
+    `gap` says why some requests may have been missed, or is None. It applies to all cases, since a missed request could
+    belong to any.
+    """
 
     def __init__(self, batches: list[Batch]) -> None:
         self.batches = batches
@@ -240,15 +248,16 @@ class _SeenCalls:
         self.gap = min(filter(None, gaps), default=None)
 
     def corrected(self) -> dict[str, Iterable[Row]]:
-        """Return the last stage's rows with the usage of earlier stages added, or nothing if no row would change.
+        """Return the last stage's rows under its name, with the tokens of earlier stages' model calls added.
 
-        If a model call may have gone unseen, the rows lose the tokens and tool calls that were taken from seen calls.
+        If a model call may have been missed, the rows instead lose the tokens and tool calls that came from intercepted
+        calls. The result is empty if neither correction applies.
         """
         is_needed = self.has_calls and (self.gap or len(self.batches) > 1)
         return {self.batches[-1].name: _Corrected(self)} if is_needed else {}
 
     def rows(self, names: Iterable[tuple[str, int]]) -> Iterator[tuple[Any, ...]]:
-        """Yield the rows of the model_calls record."""
+        """Yield for each case id and replicate in `names` its number of model calls, their models and their ids."""
         for name, *rows in zip(names, *self.batches):
             calls = [call for row in rows for call in ModelCalls.unpacked(row.model_calls).of("system")]
             models = sorted({call.model for call in calls if call.model})

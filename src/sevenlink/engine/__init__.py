@@ -1,1 +1,1 @@
-"""The engine runs links. It has the job, the run's state, the caches of links and of calls, and the executors."""
+"""The engine runs links, the steps of a run. It has the job, the run's state, the caches and the executors."""

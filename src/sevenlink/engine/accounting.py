@@ -72,7 +72,7 @@ class Spending:
         self.stage, self._context, self._state, self._party = stage, context, context.state, party
         self._prices = context.limits.prices if stage.code else {}
         self._metered = threading.Event()  # set once a live model call has been counted
-        # The tap keeps this. As a method it would form a cycle, and the tap's replies would outlive the stage.
+        # The tap holds this callback. A bound method would form a reference cycle and keep its replies in memory.
         self.meter = partial(_meter, self._state, self._metered)
         self.tap: Tap | None = None  # it sees the stage's model calls, once calls have begun
 
@@ -102,7 +102,8 @@ class Spending:
     def spend(self, row: Row, *, is_metered: bool = True) -> None:
         """Add an answer's tokens, and as much of its cost as is known, to the run's spending.
 
-        `is_metered` is false for an answer from another process, whose model calls this run has not yet counted.
+        `is_metered` is false for an answer from another process, whose model calls and quota are then counted here too.
+        A model without a price gives a warning if the suite has prices or a cost budget.
         """
         seen, priced = ModelCalls.unpacked(row.model_calls), self._priced(row)
         if self.stage.code and (self._prices or self._context.limits.budget.cost):
@@ -128,7 +129,7 @@ class Spending:
             self._state.add_usage(self._party, saved_tokens=sign * tokens, saved_cost=sign * (self.cost(row) or 0))
 
     def count_calls(self, made: int) -> None:
-        """Count finished calls against the quotas of the run and of the month, if those apply."""
+        """Count `made` calls against the run's quota and, in the store, the month's. Unpaid calls are not counted."""
         if made and self.is_paying and self.stage.counted:
             self._state.paid_calls += made
             # The count is in the object's name, so that one listing sums up a month.
@@ -141,7 +142,10 @@ class Spending:
 
     @property
     def unseen(self) -> str | None:
-        """Return why a Python evaluator's spending on a model cannot be measured, or None if there is none."""
+        """Return why some model calls of a Python evaluator could not be intercepted and counted, or None.
+
+        It is always None for the system's stages, and for an evaluator that reports its own usage.
+        """
         gap = self.tap.gap if self.tap and self._party == "judge" and not self.stage.reports_usage else None
         return None if gap in (STARTED_PROCESS, NO_CASE) else gap
 
@@ -152,7 +156,10 @@ class Spending:
 
     @property
     def awaits_quota(self) -> bool:
-        """Return whether the stage turned out to call a model, so that the quota must be checked again."""
+        """Return whether a stage that was taken to be free turned out to call a model, in a suite with a call quota.
+
+        The quota must then be checked before the stage makes more calls.
+        """
         quota = self._context.limits.quota
         is_limited = quota.calls_per_run is not None or quota.calls_per_month is not None
         return is_limited and self.is_paying and not self.stage.paid
@@ -163,13 +170,16 @@ class Spending:
         return (self.tap and self.tap.uncounted) or (None if self._metered.is_set() else self.unseen)
 
     def within_budget(self) -> bool:
-        """Return whether some of each budget is left. Spending that cannot be measured counts as using a budget up."""
+        """Return whether the stage may go on calling: it costs nothing, or some of each declared budget is left.
+
+        If the stage's spending cannot be measured, any declared budget counts as used up.
+        """
         is_blind = self.why_uncounted is not None
         return not self.is_paying or all(amount > 0 and not is_blind for amount in self.left().values())
 
 
 def _meter(state: RunState, metered: threading.Event, call: ModelCall) -> None:
-    """Add one request to a model, and its tokens, to the run's usage at once, even if its case later fails."""
+    """Add one model request and its tokens to the run's usage as soon as it is seen, and set the event `metered`."""
     metered.set()
     state.count_model_calls(made=1)
     if call.input_tokens or call.output_tokens:
@@ -177,9 +187,10 @@ def _meter(state: RunState, metered: threading.Event, call: ModelCall) -> None:
 
 
 def _settle(state: RunState, party: str, reported: _Usage, calls: list[ModelCall]) -> None:
-    """Add a finished answer's cost to the run's usage, and any tokens that it reports beyond those already counted.
+    """Add a finished answer's cost to the run's usage, with any `reported` tokens beyond those of its model `calls`.
 
-    Those were counted as its model requests were seen. The cost is split by tokens between new and replayed requests.
+    The calls' own tokens were counted when they were seen. The share of the cost that belongs to calls answered from
+    the cache, by tokens, is counted as a saving instead.
     """
     read, written, cost = reported[0] or 0, reported[1] or 0, reported[2] or 0
     replayed = [call for call in calls if call.is_replayed]
@@ -254,7 +265,7 @@ def usage_needed(suite: Suite) -> tuple[str, ...]:
 
 
 def warn_of_unreported_results(state: RunState, observed: Record, columns: tuple[str, ...]) -> None:
-    """Warn of answers that lack the given usage columns, for kinds of system where reporting usage is optional."""
+    """Add a warning for each kind of usage in `columns` (tokens, cost) that some of the system's outputs lack."""
     silent = Counter(
         what
         for error, *amounts in observed.rows("error_kind", *columns)

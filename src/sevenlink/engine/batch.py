@@ -1,4 +1,4 @@
-"""Collect one stage's answers for many cases: from the per-case cache, or by calling, with models' stored replies."""
+"""Collect the answers to one stage's calls for many cases, from the per-case cache or by making the calls."""
 
 import hashlib
 import math
@@ -29,13 +29,17 @@ from sevenlink.usercode.footprint import Footprint
 _GROUP_S = 86_400  # how much older than `not_before` a reply of the run's own group is looked for
 
 _FLUSH_S, _FLUSH_BYTES, _FLUSH_ROWS = 2.5, 16 * MB, 50_000
-_LOOKED_AT = 3  # segments and rows per job, after which our own quick code is quicker to run than to look up
+_LOOKED_AT = 3  # cache files, and rows per job, after which a built-in stage is quicker to run than to look up
 _new_hasher = hashlib.blake2b(digest_size=16).copy
 _NOT_RUN = Row(code=NOT_RUN, error="the run stopped before this call")
 
 
 class Replaying(NamedTuple):
-    """The terms on which a stage's model calls are replayed, and the digest of the conditions that it runs under."""
+    """The settings for answering a stage's model requests from stored replies (replay).
+
+    `terms` says which replies may be used. `conditions` returns a digest of the stage's code and environment, or None
+    if that is not known.
+    """
 
     terms: ReplayTerms
     conditions: Callable[[], str | None] | None = None
@@ -44,12 +48,16 @@ class Replaying(NamedTuple):
 def open_replay(
     replies: Replies, replaying: Replaying, run_id: str, stage: str, jobs: Iterable[Args], *, of_system: bool
 ) -> Replay:
-    """Load the newest stored replies for these jobs. Beyond a bounded size, they wait in a temporary file."""
+    """Return a Replay that answers these calls' model requests with the newest stored reply to each.
+
+    `of_system` says that `stage` is the system's and not an evaluator's. Replies that do not fit in memory are kept in
+    a temporary file.
+    """
     terms, conditions = replaying.terms, cache(replaying.conditions or (lambda: None))
     spool, numbers = Spool(StoredReply._make), dict[bytes, int]()
 
     def case_key(args: Args) -> bytes:
-        # A system's case is its input and its draw, whatever an earlier stage has handed to this one.
+        # For the system, only the case's input and replicate count, and not what an earlier stage passed on.
         return short_key(*(part.encode() for part in (stage, *(args[:2] if of_system else args))))
 
     def stored(key: bytes) -> StoredReply | None:
@@ -84,7 +92,7 @@ def _score_key(stage: Stage, *args: str) -> bytes:
 
 
 def _is_hurried(row: Row) -> bool:
-    """Return whether `try` made this answer with replies replayed at once.
+    """Return whether the answer was made from stored model replies without their original delays, as `try` does.
 
     A run must not reuse such an answer, because it might have timed out at the true speed.
     """
@@ -115,7 +123,7 @@ class Batch:
                 self.args.append(job, sum(map(len, job)))
         self.keys = list(self.numbers)
         self.rows.reserve(len(self.keys))
-        self.footprint: Footprint | None = None  # what its answers rest on, where the stage has terms of reuse
+        self.footprint: Footprint | None = None  # what its answers depend on; None if only on the stage's settings
         self.errors: Counter[tuple[str, str]] = Counter()
         self.answered = self.reused = self.made = self.retries = 0
         self.oldest: int | None = None  # when the oldest reused answer was made
@@ -145,11 +153,11 @@ class Batch:
 
     @property
     def gap(self) -> str | None:
-        """Return why a model call behind its answers, new or reused, may have gone unseen, or None."""
+        """Return why some model calls made for the batch's answers may not have been intercepted, or None."""
         return self.footprint.gap if self.footprint else None
 
     def count_as_paid(self) -> None:
-        """Treat the stage as one that calls a model, once it has been seen to and the quota has been checked."""
+        """Mark the stage as one whose calls cost money. This is used once it has been seen to call a model."""
         self.stage = self.spending.stage = replace(self.stage, paid=True)
 
     def holds_secret(self, number: int) -> bool:
@@ -165,7 +173,10 @@ class Batch:
         return dict(sorted(self.footprint.opened.items())) if self.footprint else {}
 
     def final_footprint(self) -> dict[str, Any] | None:
-        """Return the batch's footprint (what its answers depend on) as a dictionary to store in a node, or None."""
+        """Return the files, variables and packages that the answers depend on, and the time of the oldest answer.
+
+        The result is a Footprint as a dictionary, or None for a stage whose answers depend only on its settings.
+        """
         oldest = self.oldest / 1000 if self.oldest else self._started
         return vars(replace(self.footprint, oldest=oldest)) if self.footprint else None
 
@@ -174,7 +185,11 @@ class Batch:
         self.load_from(((each, None) for each in self.segments.newest_first(0, None, self.seen)), self.stage.not_before)
 
     def load_from(self, segments: Iterable[tuple[Segment, Footprint | None]], not_before: float) -> None:
-        """Load answers made since `not_before` from these cache files (segments), until every job has an answer."""
+        """Load answers made since `not_before` from these cache files (segments), until every job has an answer.
+
+        Each file comes with what its answers depend on, or None. Loading stops early at an earlier run in which a call
+        crashed that has since been answered, and, for a quick built-in stage, after a few files.
+        """
         wanted, read, looked_at, checked = None, 0, 0, None
         for segment, footprint in () if self.whole else segments:
             if footprint is not checked and (checked := footprint):
@@ -197,13 +212,14 @@ class Batch:
                 return
 
     def has_outlived_crash(self) -> bool:
-        """Return whether a job that crashed in an earlier run, whose other answers were to be reused, now has an
-        answer.
-        """
+        """Return whether a call that crashed in an earlier run now has an answer, which shows a flaky crash."""
         return any((row := self.rows.get(number)) and row.error is None for number in self._crashed_before)
 
     def forget_reused(self, not_before: float) -> None:
-        """Discard the answers of earlier runs, and those made of replies from before `not_before`, to be made again."""
+        """Discard the answers reused from earlier runs, so that those calls are made again.
+
+        This run's own answers are discarded too if they were made from model replies older than `not_before`.
+        """
         for number in range(len(self.keys)):
             row = self.rows.get(number)
             if row and row.run_id != self.context.run_id:
@@ -217,7 +233,7 @@ class Batch:
         self._crashed_before.clear()
 
     def load_own(self, since: float = 0) -> None:
-        """Load the answers and errors that this run's shards have written to the store, and count their usage."""
+        """Load the answers and errors that this run's cluster workers stored after `since`, and count their usage."""
         for segment in self.segments.newest_first(since, self.context.run_id, self.seen):
             for stored in segment.rows():
                 if (number := self.numbers.get(stored[0])) is not None and not self.rows.has(number):
@@ -238,7 +254,7 @@ class Batch:
             self.footprint.add(earlier.footprint)
 
     def _take(self, rows: Iterable[tuple[Any, ...]], not_before: float) -> list[bytes]:
-        """Reuse the stored answers that this batch lacks and that are recent enough. Return their keys."""
+        """Add the cached answers in `rows` that the batch lacks, if made since `not_before`. Return their keys."""
         number_of, has, put, taken = self.numbers.get, self.rows.has, self.rows.put, []
         oldest_ms = int(not_before * 1000)
         for stored in rows:
@@ -270,7 +286,11 @@ class Batch:
         return size
 
     def call(self, todo: Sequence[int], concurrency: int, *, shard: bool = False) -> None:
-        """Make the calls numbered in `todo`, and save their rows every few seconds. Only a shard saves errors too."""
+        """Make the calls numbered in `todo`, add their results to the batch, and cache the answers every few seconds.
+
+        Calling stops early at an outage, a spent budget or a halt of the run. With `shard`, which is set on a cluster's
+        worker, errors are stored too.
+        """
         limits, spending = self.context.limits, self.spending
         replay, has_budget = self._replay_for(todo), bool(limits.budget.settings())
         tap = Tap(self.stage, self.party, limits.retry, self.pause, self.state.paces, spending.meter, replay)
@@ -319,7 +339,7 @@ class Batch:
     def _replay_for(self, todo: Sequence[int]) -> Replay | None:
         if self.replaying is None:
             return None
-        # Each arm of a diagnosis draws its own replies, or only the treatment would have the luck of a new draw.
+        # Each side of a diagnosis gets new replies, or only the treatment could recover by chance.
         stage, jobs = dumps([self.name, self.stage.parts.get("diagnosis")]), map(self.args.get, todo)
         run_id, of_system = self.context.run_id, self.party == "system"
         return open_replay(self.replies, self.replaying, run_id, stage, jobs, of_system=of_system)

@@ -25,7 +25,7 @@ class Executor:
         batch.call(todo, concurrency)
 
     def recall(self, batch: Batch) -> None:
-        """Give a new batch the results that this run already has, before the cache is read. By default, do nothing."""
+        """Fill a new batch with the results of calls that this run already made. Only `Remembering` does anything."""
 
 
 class Remembering(Executor):
@@ -58,7 +58,7 @@ class Caller(CallContext):
     """Gets answers for a link: from the per-case cache where they may be reused, and otherwise from the executor."""
 
     executor: Executor = field(default_factory=Executor)
-    reuse: Reuse | None = None  # only stages with terms need it
+    reuse: Reuse | None = None  # needed only for stages whose answers depend on more than their settings
 
     @classmethod
     def of(cls, job: Job, state: RunState, executor: Executor) -> Self:
@@ -69,7 +69,11 @@ class Caller(CallContext):
         return self.reuse is None or self.reuse.node_is_current(link, stages, marker)
 
     def answers(self, link: str, name: str, stage: Stage, jobs: Iterable[Args | None]) -> Batch:
-        """Return a batch with a row per job, from the cache where the answer is still valid, or else by calling."""
+        """Return a batch with a row for each set of arguments in `jobs`, from the cache if valid, or else by calling.
+
+        If the calls show that a crash comes and goes, or that the provider has replaced the model, the cached answers
+        are dropped and those calls are made too.
+        """
         batch = Batch(self, link, name, stage, jobs)
         if stage.terms is None or self.reuse is None:
             self.executor.recall(batch)
@@ -97,7 +101,11 @@ class Caller(CallContext):
         return batch
 
     def complete(self, batch: Batch) -> Batch:
-        """Make the calls that a batch still lacks, as far as the budget goes."""
+        """Make the calls that a batch still lacks, and return the batch.
+
+        If the budget or the quota runs out, the run is told to stop with the status PARTIAL. A run that has already
+        stopped makes no calls.
+        """
         if self.state.halt:
             return batch
         todo = batch.pending()

@@ -1,6 +1,7 @@
-"""A link is a typed function whose arguments form its cache key. A Runner loads the link's node, or computes it.
+"""Define a link, one step of a run, and the Runner that loads a link's result (its node) from the cache or runs it.
 
-Any other positional argument, such as a Caller, only helps to do the work and does not change the result.
+A link is a typed function. Its first argument, the settings, and its keyword arguments, the input records, form its
+cache key. Any other positional argument, such as a Caller, does not change the result.
 """
 
 import inspect
@@ -41,7 +42,7 @@ class SpecSettings(Settings):
 
     @classmethod
     def as_of(cls, spec: Spec, version: int) -> "SpecSettings":
-        """Return the settings that this version of the link had, for checking a bundle."""
+        """Return the settings that the link had at `version`, so that an older bundle can be verified."""
         return cls.of(spec)
 
     @cached_property
@@ -135,7 +136,10 @@ class Link(Generic[P, Out]):
         return replace(self, gather=gather)
 
     def of_arm(self, arm: str) -> Self:
-        """Return a copy of the observe or measure link, renamed for one arm (control or treatment) of an experiment."""
+        """Return a copy of the observe or measure link whose name and records have the prefix `arm`.
+
+        The arm is `control` or `treatment`, one side of a diagnosis.
+        """
         names = {name: f"{arm}_{name}" for name in ("observe", "transcript", "model_calls", "measure")}
         return replace(self, name=names[self.name], stored_as=names)
 
@@ -203,7 +207,7 @@ class Runner:
         return self._origin
 
     def start_over(self, warnings: Iterable[str]) -> None:
-        """Drop the results of the links so far and reset the warnings, before the links run again on more cases."""
+        """Drop the links' results, and reset the call counts and the warnings to `warnings`, for another pass."""
         self.nodes.clear()
         self.state.start_over(warnings)
 

@@ -69,7 +69,7 @@ def _models(nodes: Mapping[str, Node]) -> dict[str, Any]:
 
 
 def _model_calls(state: RunState, nodes: Mapping[str, Node]) -> dict[str, Any]:
-    """Return the run's counts of model calls under the key `model`, or nothing if no model was involved.
+    """Return the numbers of model calls made and replayed under the key `model`, or `{}` if no model was involved.
 
     The counts are given even if they are zero, provided that a model gave some of the reused answers.
     """
@@ -78,7 +78,10 @@ def _model_calls(state: RunState, nodes: Mapping[str, Node]) -> dict[str, Any]:
 
 
 def summarise(job: Job, state: RunState, nodes: Mapping[str, Node], **fields: Any) -> Summary:
-    """Return the Summary of the run so far. A run that has halted gets no metrics and no decision."""
+    """Return the Summary of the run so far, with `fields` overriding its values.
+
+    It has metrics and a decision only once the recommend link has run, and never if the run has halted.
+    """
     head = {
         "run_id": job.id,
         "suite": job.name,
@@ -116,7 +119,8 @@ def summarise(job: Job, state: RunState, nodes: Mapping[str, Node], **fields: An
 def result_fields(records: Records, run_id: str, version: int) -> dict[str, Any]:
     """Return the fields of a completed run's summary that are read from its records, such as metrics and decisions.
 
-    `version` is the version of the run's recommend link.
+    Lists of case ids are shortened, and the placeholder RUN in the advice becomes `run_id`. `version` is that of the
+    run's recommend link, which says where the placeholder may stand.
     """
 
     def rows(name: str, most: int = _LISTED) -> list[dict[str, Any]]:
@@ -144,7 +148,10 @@ def result_fields(records: Records, run_id: str, version: int) -> dict[str, Any]
 
 
 def pattern_fields(rows: list[dict[str, Any]]) -> dict[str, list[dict[str, Any]]]:
-    """Return the summary's `patterns` and `in_no_pattern` for these rows of the patterns record."""
+    """Split the rows of the patterns record into the summary's fields `patterns` and `in_no_pattern`.
+
+    A row without a description goes in the second. Each row's example columns are moved under the key `example`.
+    """
     fields: dict[str, list[dict[str, Any]]] = {"patterns": [], "in_no_pattern": []}
     for row in rows:
         example = {name: row.pop(name) for name in Example.model_fields}
@@ -169,7 +176,8 @@ def _listed(table: Any, most: int) -> list[dict[str, Any]]:
 def changes_of(job: Job, nodes: Mapping[str, Node]) -> dict[str, Any]:
     """Return the summary's fields `changes` and `changes_read`: how the system differs from the baseline's.
 
-    The changes that the system is known to have read come first in the list, and `changes_read` is their number.
+    `changes` lists models, files, settings, variables and packages. Those that the system is known to have used come
+    first, and `changes_read` is their number. The result is `{}` if there is no stored baseline run to compare with.
     """
     baseline = _registered_run(job, job.about.get("baseline"))
     parent = _registered_run(job, job.about.get("parent")).get("summary", {}) if baseline else {}
@@ -228,7 +236,10 @@ def _fingerprint_parts(stages: dict[str, Any]) -> dict[tuple[Any, str], Any]:
 
 
 def model_change(store: Store, summary: Summary) -> str | None:
-    """Return a sentence that says that another model answered than in the suite's previous run, or else None."""
+    """Return a sentence if another model answered than in the suite's latest comparable run, and otherwise None.
+
+    A run is comparable if it names its model and had the same config overrides. Only the last few runs are read.
+    """
     if summary.kind != "run" or not summary.models.system:
         return None
     earlier = [each for each in register.entries(store, summary.suite, variant=summary.variant) if each.finished]

@@ -66,7 +66,7 @@ def _named_in(texts: set[str], paths: Iterable[str], root: Path) -> list[str]:
 
 
 def with_files_read(job: Job, nodes: Mapping[str, Node]) -> tuple[Job, list[str]]:
-    """Return the job, marked as having uncommitted changes if it read files that git lacks, and a list of those files.
+    """Return the job, marked as having uncommitted changes if it read untracked files, and a list of those files.
 
     Files that git ignores do not count. A process that users' code starts is not watched, so it is assumed to have read
     all untracked files. A compiled package is assumed to have read those that the code or the system's settings name.

@@ -30,14 +30,14 @@ from sevenlink.usercode.footprint import NATIVE, PROCESS, Footprint, changes
 from sevenlink.usercode.places import BOOKKEEPING, is_our_report, own_output_files
 
 DEFAULT_AGE = "12h"
-_MOST_REFUSED = 20  # after this many earlier runs whose answers do not serve, the search ends
+_MOST_REFUSED = 20  # the search ends after this many earlier runs whose answers cannot be reused
 _CRASHED = "a case that crashed last time gave an answer now, and keeping only lucky calls would hide crashes"
 
 _REPLACED = "another model now answers in place of the one that gave the stored results"
 
 
 def model_replaced_at(job: Job) -> float:
-    """Return when the latest run began that found a model of this suite replaced by another, or 0 if none has."""
+    """Return the start time of the suite's latest run that found the provider's model replaced, or 0 if none has."""
     return stale_before(job.store, _replacement_scope(job))
 
 
@@ -66,7 +66,11 @@ class Reuse:
         return True
 
     def current_segments(self, link: str, stage: Stage, segments: Segments) -> Iterator[tuple[Segment, Footprint]]:
-        """Yield the cache files (segments) whose answers may be reused, newest first, each with its run's footprint."""
+        """Yield the cache files (segments) whose answers may be reused, newest first.
+
+        Each comes with its run's footprint: the files, variables and packages that its answers depend on. If a run's
+        answers are refused, the reason is recorded in the run's state.
+        """
         not_before, refused = self.not_before(link, stage), 0
         never = self._never(stage)
         if never:
@@ -92,7 +96,10 @@ class Reuse:
             yield from ((segment, footprints[0]) for segment in segments.with_footprint(names))
 
     def not_before(self, link: str, stage: Stage) -> float:
-        """Return the stale-before time: answers of this stage that were made earlier are too old for this run."""
+        """Return the time before which this stage's cached answers are too old for this run, or 0 if none are.
+
+        For a fresh or scheduled run, that time is also written to the store, so that it holds for later runs.
+        """
         usual = 0 if stage.terms is None else max(self._not_before(link, stage.terms, stage.scope), stage.not_before)
         return self._job.started if link == "observe" and self._job.options.observes_again else usual
 
@@ -112,9 +119,10 @@ class Reuse:
         return model_replaced_at(self._job)
 
     def notice_replaced_model(self, batch: Batch) -> bool:
-        """Return whether a live reply came from another model than last answered such requests in this suite.
+        """Return whether a new reply in `batch` came from another model than last answered such requests in this suite.
 
-        All earlier replies and outputs of the suite are then declared stale, so that no run mixes the two models.
+        The models that answered are recorded in the store. If one is new, all earlier replies and outputs of the suite
+        are declared stale, so that no run mixes the two models.
         """
         job, answering, is_replaced = self._job, dict[str, set[str]](), False
         rows = batch.calls() if batch.has_model_calls else ()
@@ -135,9 +143,9 @@ class Reuse:
         return is_replaced
 
     def replaying(self, link: str, stage: Stage) -> Replaying | None:
-        """Return the terms on which a stage's model calls are replayed, or None if none of them is.
+        """Return the settings for answering a stage's model requests from stored replies, or None if that is off.
 
-        Replies to evaluators are kept as judgments are: from any address, and without ageing unless `max_age` is given.
+        An evaluator's replies are reused whatever address they came from, and expire only if `max_age` is given.
         """
         assert stage.terms
         terms, options = stage.terms, self._job.options
@@ -153,7 +161,10 @@ class Reuse:
         return Replaying(replace(found, is_instant=options.replays_at_once), partial(self._all_conditions, stage))
 
     def _all_conditions(self, stage: Stage) -> str | None:
-        """Return a digest of the stage's settings, project, packages and environment, or None if it cannot be had."""
+        """Return a digest of the stage's settings, project files, packages and environment variables.
+
+        The result is None if the project is too large to hash, or if the code is a function object with hidden state.
+        """
         assert stage.terms
         if stage.code is None:
             return stage.scope
@@ -163,7 +174,11 @@ class Reuse:
         return None
 
     def conditions(self, stage: Stage) -> Footprint | None:
-        """Return a footprint of the files and variables that the stage's answers depend on, before its first call."""
+        """Return a footprint (digests) of the project's files, the packages and the variables before a stage's calls.
+
+        The list of files is also saved in the store. The footprint covers only secrets if the stage runs no user code
+        or can never be reused, and the result is None if its answers depend only on its settings.
+        """
         if stage.terms is None:
             return None
         if stage.code is None or self._never(stage):
@@ -176,7 +191,11 @@ class Reuse:
         return now
 
     def explain(self, link: str, name: str, batch: Batch, *, is_flaky: bool, is_replaced: bool) -> None:
-        """Record the reason that the run will report for calling a stage instead of reusing its cached answers."""
+        """Record the reason that the run will report for calling a stage instead of reusing its cached answers.
+
+        `is_flaky` says that a call which crashed before has now answered, and `is_replaced` that the model has changed.
+        No reason is recorded if only new cases were called.
+        """
         stage, now = batch.stage, batch.footprint
         assert stage.terms
         reasons, owner = self._state.stale[link], stage.terms.owner
@@ -297,9 +316,10 @@ class Reuse:
         return project.manifests[patterns]
 
     def _changed_files(self, code: Code, terms: Terms, then: Footprint, now: Footprint) -> list[str]:
-        """Return the project files that changed between two footprints and could affect the answers.
+        """Return the project files that changed between the footprints `then` and `now`, and could affect the answers.
 
-        The files that the code was seen to read have already been checked by the caller.
+        Files that users' code was seen to use are normally left out, since the caller checks those of this stage
+        itself. If the earlier list of files is gone, the result is one entry that stands for all files.
         """
         try:
             before = self._store.read_json(then.manifest).items()

@@ -31,9 +31,9 @@ class Progress(NamedTuple):
 
 
 class RunState:
-    """A run's warnings, call counts, spending and order to stop. It is thread-safe, and no result depends on it.
+    """A run's warnings, call counts, spending and request to stop. It is thread-safe, and no result depends on it.
 
-    A dry run stores nothing and ignores requests to stop.
+    A dry run (`is_dry`) stores nothing and ignores requests to stop.
     """
 
     def __init__(self, warnings: Iterable[str] = (), *, is_dry: bool = False) -> None:
@@ -60,7 +60,10 @@ class RunState:
         self._warnings[message] = None
 
     def start_over(self, warnings: Iterable[str]) -> None:
-        """Reset warnings, call counts and savings before the links run again on more cases. Spending is kept."""
+        """Reset the warnings to `warnings`, and the call counts and cache savings to zero, before the links run again.
+
+        Spending, the counts of model calls and the savings from replayed model replies are kept.
+        """
         self._warnings, self.oldest_reused = dict.fromkeys(warnings), None
         for party in self.calls.keys() - {"model"}:
             self.calls[party]["made"] = self.calls[party]["reused"] = 0
@@ -87,7 +90,7 @@ class RunState:
             self.calls.setdefault("model", Counter()).update(made=made, replayed=replayed)
 
     def add_replayed(self, party: str, tokens: int, cost: float) -> None:
-        """Add the tokens and cost that were saved by replaying stored model replies. `start_over` keeps them."""
+        """Count the tokens and cost that `party`, such as the system, saved by reusing stored model replies."""
         self.add_usage(party, saved_tokens=tokens, replayed_tokens=tokens, saved_cost=cost, replayed_cost=cost)
 
     def spent(self) -> dict[str, float]:

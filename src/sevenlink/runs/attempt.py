@@ -54,7 +54,7 @@ def attempt_noted(
         commit = head(folder) if ref is None else commit_named(folder, ref) or (ref if HASH.fullmatch(ref) else None)
         release = {"suite": name, "system_version": str(version) if version else declared_version, "commit": commit}
         release["version_is_label"] = bool(version) and not commit_named(folder, str(version))
-        with suppress(TypeError, ValueError, AttributeError):  # settings that cannot be read could be any release's
+        with suppress(TypeError, ValueError, AttributeError):  # unreadable overrides are left unknown
             release["overrides"] = override_digests(system_config)
     with noted(store, release, variant):
         yield
@@ -110,7 +110,8 @@ def _identity(
 ) -> tuple[str | None, str | None, Path]:
     """Return the suite's name, system version and folder.
 
-    If the suite file cannot be read, the first two are taken from the last run that was made from that file.
+    If the suite file cannot be read, the first two are taken from the last run that was made from that file, and are
+    None if there is no such run.
     """
     with suppress(ConfigError):
         suite = as_suite(suite)

@@ -48,7 +48,8 @@ def baseline_criteria(job: Job, criteria: tuple[Criterion, ...], records: Record
 def _scorer(job: Job, name: str) -> tuple[Evaluator, Stage] | None:
     """Return the evaluator and the scoring stage of the named criterion, or None if they are not available.
 
-    They come from the job's suite or, if the job decides again on a stored run, from the suite in that run's bundle.
+    They come from the job's suite. A job that decides again on a stored run has only the settings in that run's bundle,
+    from which an evaluator can be rebuilt unless it needs a model, the user's code or a secret.
     """
     if job.suite and name in job.scorers:
         return next(each for each in job.suite.evaluators if each.criterion == name), job.scorers[name]
@@ -85,7 +86,7 @@ def _scored(stage: Stage, job: Args) -> tuple[str, float | None]:
 
 
 def paired_with_run(job: Job, baseline: Bundle) -> Job:
-    """Return the job with the run in a bundle as its baseline. Every comparison with a stored run goes through here."""
+    """Return the job with the scores of the stored run in the bundle `baseline` as its baseline."""
     records = score_records(baseline)
     criteria = baseline_criteria(job, baseline.spec().criteria, records)
     is_from_file = "source" in job.provenance or "source" in baseline.statement()["predicate"]
@@ -93,14 +94,15 @@ def paired_with_run(job: Job, baseline: Bundle) -> Job:
 
 
 def score_records(bundle: Bundle) -> dict[str, Record]:
-    """Return the records from which a run's metrics are computed."""
+    """Return those of a bundle's records from which metrics are computed: cases, outputs, transcripts and scores."""
     return bundle.records("cases", "observe", "transcript", "measure")
 
 
 def compared_with(job: Job, name: str, criteria: tuple[Criterion, ...], records: Records, *, is_from_file: bool) -> Job:
-    """Return the job with a baseline that consists of the given criteria and records.
+    """Return the job with a baseline called `name`, which consists of the given criteria and records.
 
-    `is_from_file` says that the scores of either side were imported from a file.
+    Any earlier baseline and anchor are dropped. `is_from_file` says that the scores of either side were imported from a
+    file, so the baseline's missing inputs and expected values are filled in from the job's cases.
     """
     if is_from_file:
         records = {**records, "cases": Record.write("cases", _filled_in(records["cases"], job.all_cases))}
@@ -144,7 +146,10 @@ def _may_be_same(ours: str | None, theirs: str | None) -> bool:
 def _baseline_scores(
     spec: Spec, criteria: tuple[Criterion, ...], records: Records, left_out: Collection[str] = ()
 ) -> tuple[Spec, Record]:
-    """Return the spec with the baseline added, and a record of the baseline's values that the metrics need."""
+    """Return the spec with the baseline added, and a record of the baseline's values that the metrics need.
+
+    The criteria named in `left_out` get no values, and so count as not measured in the baseline.
+    """
     from sevenlink.analysis.compare import baseline_record
     from sevenlink.analysis.scores import Scores
 
@@ -168,7 +173,10 @@ def scored_alike(job: Job) -> Job:
 
 
 def needs_scoring_again(job: Job) -> bool:
-    """Return whether a stored baseline was scored with other evaluators, expected values or metadata than today's."""
+    """Return whether a stored baseline was scored with other evaluators, expected values or metadata than today's.
+
+    The result is False if the job has no stored baseline, or one with imported scores.
+    """
     stored, baseline = job.stored_baseline, job.spec.baseline
     if stored is None or baseline is None or any(each.is_imported for each in stored.criteria):
         return False
@@ -212,10 +220,11 @@ def with_new_scores(job: Job, records: Records) -> Job:
 
 
 def with_baseline_outputs(job: Job, earlier: Job, baseline: Records) -> Job:
-    """Return the job with the baseline's outputs, which a pairwise judge is shown beside the candidate's.
+    """Return the job with the `baseline` outputs, which a pairwise judge is shown beside the candidate's.
 
-    `earlier` is the job before it got this baseline. A job on stored scores cannot ask the judge again, so if its
-    baseline is not the one that the judge saw, the baseline is marked as not judged.
+    A job that decides on stored scores cannot ask the judge again, and gets no outputs. Instead, its baseline is marked
+    as not judged unless it is the one that the judge saw, which is that of `earlier`, the job before this baseline was
+    set.
     """
     if job.suite:
         return job.adding(given=Given(baseline_outputs=_paired(job.cases, job.suite.replicates, baseline)))

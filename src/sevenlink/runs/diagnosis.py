@@ -82,7 +82,7 @@ class Intervention:
 class Arm:
     """The settings and cases for one side of a diagnosis: the unchanged system (control) or the changed (treatment).
 
-    Its calls have cache keys of their own, so it reuses no result of a run or of another diagnosis.
+    Its calls have cache keys of their own, so it does not reuse the outputs of the run that is diagnosed.
     """
 
     name: str
@@ -95,9 +95,10 @@ class Arm:
 def prepare_diagnosis(
     store: Store, bundle: Bundle, criterion: Criterion, intervention: Intervention, file: str | None, options: Options
 ) -> tuple[Job, list[Arm]]:
-    """Return the job that runs a stored run's failed cases again, with the settings for both sides (arms).
+    """Return the job that runs a stored run's failed cases again, and a list with the settings of both sides (arms).
 
-    One side is the unchanged system, and the other has the intervention. The list is empty if no case can be run again.
+    One side is the unchanged RAG system, and the other has the intervention. The list is empty if no case can be run
+    again. `file` names the suite file, if it is not where the run had it.
     """
     original = bundle.summary()
     _require_stages(original.run_id, bundle.document("suite")["system"] if bundle.has("suite") else {})
@@ -176,7 +177,10 @@ def suite_as_run(store: Store, bundle: Bundle, criterion: Criterion, file: str |
 
 
 def _suite(bundle: Bundle, store: Store, checkout: dict[str, Any], file: str | None) -> Suite:
-    """Load the run's suite from its file as it is now, with as many replicates as the run had."""
+    """Load the run's suite from its file as it is now, with the run's variant, overrides and number of replicates.
+
+    The path is `file`, or else the one in `checkout`, which the run recorded. Raise ConfigError if there is none.
+    """
     run_id, system = bundle.summary().run_id, bundle.document("suite")["system"]
     path = Path(file) if file else suite_file(store, checkout)
     if path is None or not (file or path.exists()):
@@ -283,11 +287,11 @@ def _to_run_again(failed: Record, *, needs_gold: bool) -> Record:
 def _arm(
     name: str, suite: Suite, rag: RagSystem, project: Project, of: list[str], own: str, cases: Record, all_cases: Record
 ) -> Arm:
-    """Build the settings for one side of a diagnosis, the control or the treatment.
+    """Return the settings for one side of a diagnosis, the control or the treatment, which runs `rag` on `cases`.
 
-    The values `of` (the run and criterion) and `own` (the side) are added to the cache keys, so that no earlier result
-    is reused. Both sides share one new retrieval, so that they differ only in the intervention. Each side makes its own
-    calls to generate and to score.
+    The values `of` (the run and criterion) and `own` (the side) are added to the cache keys, so that the run's own
+    results are not reused. Both sides share one new retrieval, so that they differ only in the intervention. Each side
+    makes its own calls to generate and to score.
     """
 
     def salted(stage: Stage, *, is_shared: bool = False) -> Stage:
@@ -323,9 +327,10 @@ class Reverting:
 def prepare_revert(
     store: Store, bundle: Bundle, criterion: str | None, file: str | None, options: Options
 ) -> tuple[Job, Reverting]:
-    """Prepare a diagnosis that undoes changes since the git baseline, and reruns the cases that got worse.
+    """Return the job for a diagnosis that undoes changes since the git baseline, and the facts needed to undo them.
 
-    If no criterion is named, it takes the one in which the most cases got worse.
+    The job has the cases that got worse in `criterion` or, if that is None, in the criterion in which most did. Raise
+    ConfigError if the run was not compared with a commit, or if no case got worse.
     """
     summary, spec = bundle.summary(), bundle.spec()
     if not (summary.baseline and (summary.baseline_name or "").startswith(PREFIX)):

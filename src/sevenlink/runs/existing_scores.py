@@ -48,9 +48,10 @@ _NO_USAGE = (None,) * 5
 
 
 def from_run(store: Store, bundle: Bundle, policy: str | None, options: Options, kind: str) -> Job:
-    """Build a job that decides again on the scores in a COMPLETE run's bundle.
+    """Return a job of the given `kind` that decides again on the scores in a COMPLETE run's bundle.
 
-    `policy` is the path of a file of new rules, or None to keep the run's own.
+    `policy` is the path of a file of new rules, or None to keep the run's own. New rules add a warning that they were
+    chosen after the results were known.
     """
     original, spec, predicate = bundle.summary(), bundle.spec(), bundle.statement()["predicate"]
     warnings: list[str] = []
@@ -127,7 +128,10 @@ class Paired(NamedTuple):
 
 
 def compare_runs(store: Store, candidate: Bundle, baseline: Bundle, *, with_slices: bool = True) -> Paired:
-    """Compare two finished runs case by case, and return their records with the estimated change in each metric."""
+    """Compare two finished runs case by case, and return the spec and the candidate's records with the comparison.
+
+    Nothing is stored or decided. Without `with_slices`, only the changes over all cases are estimated.
+    """
     job = paired_with_run(from_run(store, candidate, None, Options(), "compare"), baseline)
     spec = job.spec if with_slices else job.spec.model_copy(update={"slices": ()})
     records = score_records(candidate) | {"baseline": job.records["baseline"]}
@@ -142,10 +146,10 @@ def is_file(reference: str) -> bool:
 
 
 def widened(store: Store, reference: str, suite: str) -> str:
-    """Resolve a baseline such as `latest` across all suites in the store, if the given suite has no such run.
+    """Return the id of the latest run of any suite, if `reference` is `latest` or the like and `suite` has no such run.
 
-    The result is then that run's id, and otherwise the reference unchanged. This is for imported results: files of one
-    evaluation often differ in name, and so are imported as different suites.
+    Otherwise return `reference` unchanged. This is for imported results: files of one evaluation often differ in name,
+    and so are imported as different suites.
     """
     if reference.startswith("latest") and not is_file(reference):
         try:
@@ -165,9 +169,11 @@ def from_file(
     name: str | None,
     policy: str | None,
 ) -> Job:
-    """Build a job that decides on the scores in a file of results.
+    """Return a job that decides on the scores in the file of results at `url`, which is read as `reading` says.
 
-    If `options` names a baseline, that is either another file or a stored run.
+    `name` is the suite's name, by default taken from the file, and `policy` is the path of a file of rules. A baseline
+    in `options` is another file or a stored run. If the file's evaluation did not finish, the job is halted from the
+    start.
     """
     ours = importers.load(url, reading)
     is_named, name, reference = bool(name), storable(name or ours.name), options.baseline

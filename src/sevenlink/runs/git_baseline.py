@@ -79,9 +79,10 @@ def merge_base(job: Job, reference: str) -> GitBaseline | None:
 
 
 def before_the_change(job: Job, reference: str) -> GitBaseline | None:
-    """Return the commit to use as the baseline when no run has been allowed yet, or None if HEAD is the first commit.
+    """Return the commit to use as the baseline when no run has been allowed yet, or None if there is no such commit.
 
     That is the commit that the branch had before this push, if CI or the reflog names it, or else HEAD's first parent.
+    If the branch's latest runs were blocked, it is the commit before those. Raise ConfigError if the clone lacks it.
     """
     try:
         top = top_folder(job.declared().root)
@@ -112,7 +113,10 @@ def _before_the_push(head: str) -> str | None:
 
 
 def _before_the_move(top: Path, branch: str) -> str | None:
-    """Return the commit that a pull, fetch or merge last moved the branch forward from, if this clone recorded it."""
+    """Return the commit that `branch` had before its last update, from git's reflog.
+
+    The result is None if the reflog has none, or if that commit is not an ancestor of HEAD.
+    """
     before = resolved(top, f"{branch}@{{1}}") or resolved(top, f"origin/{branch}@{{1}}")
     return before if before and descends(top, "HEAD^", before) else None
 
@@ -135,7 +139,7 @@ def _before_blocked_runs(job: Job, line: Line, commit: str) -> str:
 
 
 def clean_commit_of(job: Job, run_id: str | None) -> str | None:
-    """Return the commit of a stored run of the job's suite, or None if the run is gone or its checkout was dirty."""
+    """Return the commit of a stored run of the job's suite, or None if the run is gone or had uncommitted edits."""
     entries = (each for each in register.entries(job.store, job.name, kinds=None) if each.id == run_id)
     summary: dict[str, Any] = next((register.read(job.store, each)["summary"] for each in entries), {})
     return None if summary.get("dirty") else summary.get("commit")
@@ -144,7 +148,8 @@ def clean_commit_of(job: Job, run_id: str | None) -> str | None:
 def with_other_suite(job: Job, reference: str) -> GitBaseline | None:
     """Return the commit of the job's stored baseline if the suite's files changed since then, and otherwise None.
 
-    The suite's files include its dataset and the code of its evaluators.
+    The suite's files include its dataset and the code of its evaluators. The result is always None in a run that a
+    schedule or an event started.
     """
     commit = job.stored_baseline and job.stored_baseline.summary.commit
     if not commit or job.options.origin.get("trigger"):
@@ -156,19 +161,19 @@ def with_other_suite(job: Job, reference: str) -> GitBaseline | None:
 
 
 def among(root: Path, patterns: Iterable[str], top: Path, names: Iterable[str]) -> set[str]:
-    """Return those of the files `names` that the files, folders or glob patterns cover. A file may have been deleted.
+    """Return the files in `names` that match one of `patterns`, which are files, folders or globs.
 
-    The patterns start at the folder `root`, and the names at `top`.
+    The patterns are relative to the folder `root`, and the names to `top`. The files need not exist any more.
     """
     places = {place.resolve() for each in patterns for place in (root / each, *matching_paths(root, each))}
     return {name for name in names if any(is_within(str(top / name), str(place)) for place in places)}
 
 
 def to_run_for_more_rounds(job: Job, reference: str) -> GitBaseline | None:
-    """Return the stored baseline's commit, to be run again, if that run called each case too few times for the job.
+    """Return the stored baseline's commit, to be run again, if that run has fewer rounds than the job may need.
 
-    Otherwise the result is None. It is None too in a run that a schedule or an event started, since only a stored
-    baseline can show that a model has drifted.
+    A round is one call of every case. Otherwise the result is None. It is None too in a run that a schedule or an event
+    started, since only a stored baseline can show that a model has drifted.
     """
     spec, stored = job.spec, job.stored_baseline
     have = spec.baseline and spec.baseline.rounds
@@ -215,7 +220,7 @@ class OldCheckout:
 
     def __init__(self, top: Path, commit: str) -> None:
         self.top, self.commit = top, commit
-        self.shared_beside_tracked: dict[Path, set[str]] = {}  # by listed folder with tracked files, what was copied
+        self.shared_beside_tracked: dict[Path, set[str]] = {}  # the files copied into partly tracked folders
         self.processes = Processes()
         made = self.processes.make_folder("sevenlink-baseline-")
         if made is None:
@@ -268,7 +273,10 @@ class OldCheckout:
 
     @cached_property
     def changed_files(self) -> set[str]:
-        """Return the files that were edited or added in the user's checkout since the earlier commit."""
+        """Return the files in the user's checkout that differ from the earlier commit, including untracked ones.
+
+        Files that git ignores are left out.
+        """
         edited = files_changed_since(self.top, self.commit)
         return {*edited, *_names(self.top, "ls-files", "-z", "--others", "--exclude-standard")}
 
@@ -353,8 +361,8 @@ class Copy:
         """Raise CannotRun if a process that the earlier commit's code started could have read today's checkout.
 
         What a child process reads cannot be seen, so this looks for the checkout's path in the environment variables
-        and in the files that the code `touched`. With `has_own_path`, a variable may name a virtual environment,
-        because Python's import path is known to lead to the copy.
+        and in the files that the code `touched`. With `has_own_path`, which says that the system has its own Python
+        whose imports lead to the copy, a variable may name a virtual environment in the checkout.
         """
         for name, value in os.environ.items():
             paths = (Path(part) for part in value.split(os.pathsep) if os.path.isabs(part) and is_own(part))
@@ -397,10 +405,11 @@ class Copy:
             )
 
     def _check_listing(self, folder: Path, root: Path, used: Mapping[str, list[str]]) -> None:
-        """Raise CannotRun if the earlier commit's code listed a folder whose git-ignored entries the copy lacks.
+        """Raise CannotRun if the earlier commit's code listed `folder`, and the copy lacks git-ignored entries of it.
 
-        Python also lists each folder that it imports from. In such a folder, subfolders do not count and, if the system
-        is a separate program, neither do files of a type that it did not read there.
+        Python also lists each folder that it imports from. So in a folder with Python files that were read, missing
+        subfolders are accepted. If the system is a separate program, so are missing files of a type that it did not
+        read.
         """
         if not folder.is_relative_to(self.folder):
             return

@@ -97,8 +97,8 @@ def _commits_of(branch: str | None, of_runs: set[str | None]) -> set[str | None]
 def _is_compared_with_next(store: Store, entry: register.Entry, record: dict[str, Any], *, is_on_branch: bool) -> bool:
     """Return whether the history uses this run as the baseline for the run after it.
 
-    A run is skipped if it was blocked by a comparison with its own baseline and nobody signed it off, or if it may
-    belong to a branch that was never merged.
+    It does not if a comparison blocked the run and nobody signed it off. Unless the history is limited to one branch
+    (`is_on_branch`), it also skips a run with a `git:` baseline, which may be of a branch that was never merged.
     """
     summary = Summary.model_validate(record["summary"])
     if not is_on_branch and (summary.baseline_name or "").startswith(PREFIX):

@@ -30,7 +30,10 @@ class Line(NamedTuple):
     commit: str
 
     def holds(self, summary: dict[str, Any]) -> bool:
-        """Return whether a stored run was made at this commit or at one of its ancestors, with no uncommitted edits."""
+        """Return whether a stored run was made at this commit or at one of its ancestors, with no uncommitted edits.
+
+        Raise ConfigError if the checkout lacks the history that is needed to tell.
+        """
         commit = summary.get("commit")
         if not commit or summary.get("dirty"):
             return False
@@ -77,7 +80,7 @@ def is_good(store: Store, entry: Entry, record: RunRecord) -> bool:
 
 
 def is_bad(summary: Summary) -> bool:
-    """Return whether a run showed a problem: a rule failed, a comparison blocked it, or it needed suite edits."""
+    """Return whether a rule failed in the run, a comparison blocked it, or it passes only with its suite's edits."""
     is_unmet = any(each.state == State.FAIL or each.reason == SUITE_EDITED for each in summary.decisions)
     return is_unmet or is_blocked_by_comparison(summary)
 
@@ -158,8 +161,9 @@ def evaluators_of(nodes: list[dict[str, Any]]) -> object:
 def latest_unless_bad(store: Store, suite: str, variant: str | None) -> Entry | None:
     """Return the suite's newest run, skipping those that failed a rule or a comparison and were not signed off.
 
-    The result is None if all are skipped. A run without rules could hide a failure, so once a run has been skipped, an
-    older run without rules is returned only if it was the baseline of a skipped run.
+    The result is None if all are skipped. A run that did not complete is not skipped. A run without rules could hide a
+    failure, so once a run has been skipped, an older one without rules is returned only if it was a skipped run's
+    baseline.
     """
     baselines_of_bad: set[str | None] = set()
     for entry in register.entries(store, suite, variant=variant):
@@ -177,8 +181,9 @@ def latest_unless_bad(store: Store, suite: str, variant: str | None) -> Entry | 
 def needed_runs(store: Store, suite: str, variant: str | None) -> dict[str, str]:
     """Return the runs that must not be deleted because `last-allowed` may need them, as a map from id to reason.
 
-    Which run `last-allowed` means depends on the commit. So this keeps the newest allowed run, the newest of a clean
-    commit and the newest that was not compared with a git branch, and for each the run with its anchor's scores.
+    Which run `last-allowed` means depends on the commit. So three allowed runs are kept: the newest, the newest without
+    uncommitted edits, and the newest of those that had no `git:` baseline. For each, so is the run that holds the
+    scores of its anchor, the first run in its chain of baselines.
     """
     runs, needed = list(good_runs(store, suite, variant, None)), dict[str, str]()
     clean = [each for each in runs if each[1]["summary"].get("commit") and not each[1]["summary"].get("dirty")]

@@ -151,7 +151,8 @@ def with_inlined_evaluators(suite: Suite, project: Project) -> Suite:
 def finish_preparing(job: Job) -> Job:
     """Do the last steps that every kind of job needs before it runs, and return the job.
 
-    They check the rules against the cases, and add the stored validations of its judges and its signing key.
+    They raise ConfigError for rules that do not fit the cases or cannot fail. They add the plan of rounds, any reasons
+    for a person's review (doubts), the judges' stored validations and the text of the signing key.
     """
     job = with_rounds(job)
     warnings = check_trials(job)
@@ -180,7 +181,10 @@ def own_files(suite: Suite) -> list[str]:
 
 
 def with_cases(job: Job, suite: Suite, project: Project) -> Job:
-    """Return the job with the suite's cases, which are read from its dataset or, if that is unchanged, the cache."""
+    """Return the job with the suite's cases, which are read from its dataset or, if that is unchanged, the cache.
+
+    Raise ConfigError if there are more cases than `quota.cases_per_run` allows.
+    """
     warnings, doubts = list[str](), list[Doubt]()
     source = Record(fetch_dataset(suite, project, warnings.append, doubts))
     job = replace(job, spec=job.spec.doubting(doubts))
@@ -206,7 +210,10 @@ def with_cases(job: Job, suite: Suite, project: Project) -> Job:
 
 
 def with_recorded_trials(job: Job) -> Job:
-    """Return the job with the suite's `replicates` set to the number of trials per case in the dataset."""
+    """Return the job with the suite's `replicates` set to the number of trials per case in the dataset.
+
+    Raise ConfigError if the suite declares another number.
+    """
     suite, trials = job.declared(), trials_in(job.cases)
     if suite.replicates not in (1, trials):
         problem = f"the dataset has {count(trials, 'trial')} of a case, and `replicates` is {suite.replicates}"
@@ -276,10 +283,10 @@ def after_rounds(job: Job, made: int) -> Job:
 
 
 def with_doubts(job: Job) -> Job:
-    """Return the job with any reasons (doubts) why its rules should go to a person instead of simply passing.
+    """Return the job with any reasons (doubts) why a person should review its rules instead of letting them pass.
 
-    One reason is that many cases have vanished since a blocked run. Another is that the run has a baseline and no
-    rule compares with it, which matters if a metric turns out worse. The third is a score whose direction is in doubt.
+    There are three: many cases have vanished since a blocked run; the run has a baseline but no rule compares with it,
+    which matters if a metric turns out worse; or a score named for a harm counts as higher-is-better.
     """
     job = replace(job, spec=job.spec.doubting(_harms_without_direction(job)))
     if job.kind not in register.PRIMARY or not job.spec.policy.rules:
@@ -330,10 +337,10 @@ def _size(summary: dict[str, Any]) -> int:
 
 
 def _since_release(job: Job) -> tuple[list[dict[str, Any]], dict[str, Any] | None]:
-    """Return the summaries of the suite's latest blocked runs, and the summary of the last released run or None.
+    """Return the summaries of the suite's blocked runs since its last release, and that release's summary or None.
 
-    A run is released if it was allowed or signed off. At most `_BLOCKED_RUNS` blocked runs are read. Runs that were
-    blocked for vanished cases do not count towards that limit, so retrying cannot push the larger run out of view.
+    A run is released if it was not blocked, or was signed off. At most `_BLOCKED_RUNS` blocked runs are read. Runs that
+    were blocked for vanished cases do not count towards that limit, so retrying cannot push the larger run out of view.
     """
     summaries: list[dict[str, Any]] = []
     counted = 0

@@ -34,7 +34,11 @@ _TEMPLATE = re.compile(r"\{[{%].*?[%}]\}", re.DOTALL)
 
 
 def check_meaning(suite: Suite, project: Project, stages: Mapping[str, Stage], cases: Record) -> None:
-    """Raise ConfigError if the system never reads a config value that was set, or if an evaluator looks mistyped."""
+    """Raise ConfigError if a config value that was set is never read, or if an evaluator probably has a mistake.
+
+    That is a setting that looks mistyped, or a tool-call evaluator whose default `match` would pass any call in the
+    cases that expect none.
+    """
     _check_config_is_read(suite, project, stages)
     for evaluator in suite.evaluators:
         problem = None if evaluator.as_written else evaluator.mistyped()
@@ -193,7 +197,7 @@ def _worst_is_within(spec: Spec, rule: Rule, metric: Metric) -> str | None:
 
 
 def _is_other_end(rule: Rule, other: Rule) -> bool:
-    """Return whether one of two rules sets a minimum and the other a higher maximum, for the same metric and cases."""
+    """Return whether two rules on the same metric and cases form a band: a minimum, and a higher maximum."""
     least, most = (other.min, rule.max) if rule.min is None else (rule.min, other.max)
     is_band = least is not None and most is not None and least < most
     return is_band and all(getattr(rule, key) == getattr(other, key) for key in ("metric", "where", "each", "class_"))
