@@ -3,6 +3,7 @@
 import ipaddress
 import json
 import os
+import re
 import ssl
 import threading
 from collections.abc import Mapping
@@ -14,15 +15,38 @@ import httpx
 
 from sevenlink import __version__
 from sevenlink.calls.compression import check_size, unpacked
+from sevenlink.calls.pool import QUOTA_SPENT, retry_after
 from sevenlink.calls.stage import CallError, timed_out
-from sevenlink.calls.tap import OURS, clock, retry_after
+from sevenlink.calls.tap import OURS, clock
 from sevenlink.core.secrets import public_url, redact
-from sevenlink.core.values import clip
+from sevenlink.core.values import clip, dumps, lookup
 from sevenlink.errors import ConfigError
+from sevenlink.readers.bodies import Tokens
 
 _HEADERS = {"User-Agent": f"sevenlink/{__version__}", "Accept": "*/*", "Accept-Encoding": "gzip"}
 _JSON = {"Content-Type": "application/json"}
 _parsed = lru_cache(maxsize=8)(httpx.URL)
+
+_FILTERED = re.compile(r'"code"\s*:\s*"(content_filter|content_policy_violation)"|"flagged_input"')
+_RETRY_DELAY = re.compile(r'"retryDelay"\s*:\s*"(\d+(?:\.\d+)?)s"')  # Gemini
+_STATUS_OF_TYPE = {
+    "invalid_request_error": 400,
+    "authentication_error": 401,
+    "billing_error": 402,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "request_too_large": 413,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+    "insufficient_quota": 429,
+    "overloaded_error": 529,
+}
+_ADVICE = {
+    "seed": "If this server takes no seed, set `parameters: {seed: null}`.",
+    "temperature": "If this model takes no temperature, leave `temperature` out.",
+    "max_tokens": "Check `max_tokens`; `provider: openai` sends it as max_completion_tokens.",
+    "max_completion_tokens": "Check `max_tokens`; `provider: openai_compatible` sends it under that name.",
+}
 
 
 class Reply(NamedTuple):
@@ -49,11 +73,51 @@ class Reply(NamedTuple):
         raise self.error()
 
     def error(self) -> CallError:
+        """Return the CallError for a status that is not 2xx. It is retryable for 408, 429 and 5xx."""
         message = f"HTTP {self.status}: {self.excerpt()}".removesuffix(": ")
         if 300 <= self.status < 400 and (location := self.headers.get("location")):
             message += f" (redirects are not followed; this one leads to {redact(public_url(location))})"
         retryable = self.status in (408, 429) or self.status >= 500
         return CallError(f"http_{self.status}", message, retryable=retryable, retry_after=retry_after(self.headers))
+
+    def provider_error(self, address: str) -> CallError:
+        """Return the CallError for a provider's reply whose status is not 2xx, with advice where the cause is known."""
+        error = self.error()
+        if self.status == 402 and error.retry_after is not None:  # OpenRouter, while earlier requests hold the credit
+            error.retryable = True
+        elif self.status == 402 or (self.status in (400, 429) and QUOTA_SPENT.search(self.text)):
+            return CallError("quota_spent", f"the provider's quota or credit is spent: {self.excerpt()}")
+        elif self.status in (400, 403) and _FILTERED.search(self.text):
+            return CallError("refused", f"the provider's content filter refused the request: {self.excerpt()}")
+        elif self.status == 404:
+            return CallError(error.kind, f"{error} Check `model`, and that `base_url` leads to the API: {address}")
+        elif self.status in (400, 422):
+            advice = [text for name, text in _ADVICE.items() if re.search(rf"\b{name}\b", self.text)]
+            return CallError(error.kind, " ".join([str(error), *advice[:1]]))
+        if error.retry_after is None and (delay := _RETRY_DELAY.search(self.text)):
+            error.retry_after = float(delay[1])
+        return error
+
+    def error_within(self, body: Any, address: str, tokens: Tokens) -> CallError | None:
+        """Return the error stated in the body of a 200 reply, or None if there is none.
+
+        A gateway reports errors this way once it has begun to answer. If the error names an HTTP status, it is treated
+        like a reply with that status. Otherwise it is retryable.
+        """
+        found = (lookup(body, path) for path in ("error", "choices.0.error", "0.error"))
+        stated = next((each for each in found if each and isinstance(each, dict | str)), None)
+        if stated is None:
+            return None
+        inner = self._replace(text=dumps(stated))
+        names = [str(stated.get(key)) for key in ("code", "status", "type")] if isinstance(stated, dict) else []
+        statuses = (int(name) if re.fullmatch(r"[45]\d\d", name) else _STATUS_OF_TYPE.get(name) for name in names)
+        status = 400 if "content_filter" in names else next(filter(None, statuses), None)
+        if status:
+            error = inner._replace(status=status).provider_error(address)
+        else:
+            error = CallError("interrupted", f"the provider's reply holds an error: {inner.excerpt()}", retryable=True)
+        error.tokens = tokens
+        return error
 
 
 @lru_cache(maxsize=8)

@@ -1,4 +1,10 @@
-"""Makes a stage's calls, with bounded concurrency, time-outs, rate limits and the project's only retry policy."""
+"""Makes a stage's calls, with bounded concurrency, time-outs, rate limits and the project's only retry policy.
+
+A call is retried if its `CallError` is marked retryable. `http.py` decides that for HTTP statuses and failed
+connections, and `classify` for users' exceptions. Code that finds a reply broken off or unusable marks its own error.
+`Pool._call` repeats the whole call, and `Retry.wait_s` says how long it waits first. After an HTTP 429,
+`Retry.after_429` may have only the refused request sent again.
+"""
 
 import math
 import random
@@ -8,15 +14,16 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from contextvars import Context, copy_context
+from email.utils import parsedate_to_datetime
 
 from pydantic import Field
 
 from sevenlink.calls.seam import tapped
 from sevenlink.calls.stage import Args, CallError, Row, Stage, timed_out
-from sevenlink.calls.tap import ATTEMPTS_AT_A_LIMIT, CaseCalls, Tap, current
+from sevenlink.calls.tap import CaseCalls, Pace, Tap, current
 from sevenlink.core.limits import MB
 from sevenlink.core.model import Model
 from sevenlink.core.secrets import redact
@@ -24,8 +31,17 @@ from sevenlink.core.values import clip, storable
 from sevenlink.errors import TransientError
 from sevenlink.usercode.calling import describe
 
-ATTEMPTS = 4  # for an error that `classify` finds retryable; `Pool._call` has the loop
+ATTEMPTS = 4  # the most attempts at a call that fails with a retryable error
+ATTEMPTS_AT_A_LIMIT = 9  # the most after HTTP 429; with the default waits, they outlast a limit per minute
 PROBE = 32  # after this many errors and no answer at all, the stage is taken to be down
+
+# Providers can answer 400 or 429 when the money has run out, which no wait will fix.
+QUOTA_SPENT = re.compile(
+    r"insufficient_quota|credit_balance_exhausted|spend_limit|credit balance is too low"
+    r"|specified (\w+ )?API usage limit"
+)
+_DURATION = re.compile(r"(\d+(?:\.\d+)?)(ms|s|m|h)")
+_UNIT_S = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 _TICK_S = 0.05
 _LEASE_S = 1.5  # workers wait when results were not collected for this long, as when the store hangs
@@ -110,6 +126,55 @@ class Retry(Model):
     def wait_s(self, attempts: int) -> float:
         """Return how long to wait after this many failed attempts. The wait doubles each time, with random jitter."""
         return min(self.initial_wait_s * 2.0 ** (attempts - 1) * _jitter.uniform(0.5, 1), self.max_wait_s)
+
+    def after_429(
+        self,
+        case: CaseCalls,
+        pace: Pace,
+        headers: Mapping[str, str],
+        text: str,
+        *,
+        started: float,
+        attempts: int,
+        is_to_model: bool,
+    ) -> float | None:
+        """Slow down after an HTTP 429, and return the seconds to wait before the refused request is sent again.
+
+        None means that the code which sent the request gets the 429: the quota is spent, `Pool._call` is to repeat the
+        whole call, or a request to this address has used up `ATTEMPTS_AT_A_LIMIT` and none was accepted since.
+
+        `headers` and `text` are the reply's, and `pace` is the rate limiter of its address. The request has been sent
+        `attempts` times, last at the monotonic time `started`.
+        """
+        if QUOTA_SPENT.search(text):
+            return None
+        asked_s, stage = min(retry_after(headers) or _limit_reset(headers), self.max_wait_s), case.tap.stage
+        pace.refused(started, asked_s)
+        case.tap.pause.extend(asked_s)
+        # The pool repeats a call that consists of only this request. It also repeats a call to a service that is no
+        # model, since the service may have stored the refused turn of a conversation, and then needs a new session.
+        case.left_429_to_pool = not is_to_model or (stage.code is None and stage.deadlines is None)
+        if case.left_429_to_pool or pace.has_given_up:
+            return None
+        pace.has_given_up = attempts == ATTEMPTS_AT_A_LIMIT
+        return None if pace.has_given_up else self.wait_s(attempts)
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    """Return the seconds for which a reply's headers ask the caller to wait, or None."""
+    for name, unit in (("retry-after-ms", 1000), ("x-ms-retry-after-ms", 1000), ("retry-after", 1)):
+        with suppress(ValueError):
+            return max(0.0, float(headers.get(name, "")) / unit)
+    with suppress(ValueError):
+        return max(0.0, parsedate_to_datetime(headers.get("retry-after", "")).timestamp() - time.time())
+    return None
+
+
+def _limit_reset(headers: Mapping[str, str]) -> float:
+    """Return the seconds until a used-up rate limit resets, according to OpenAI's x-ratelimit headers, or else 0."""
+    spent = (kind for kind in ("requests", "tokens") if headers.get(f"x-ratelimit-remaining-{kind}") == "0")
+    resets = (_DURATION.findall(headers.get(f"x-ratelimit-reset-{kind}", "")) for kind in spent)
+    return max((sum(float(number) * _UNIT_S[unit] for number, unit in parts) for parts in resets), default=0)
 
 
 class Pool:

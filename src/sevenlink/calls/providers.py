@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import Field, JsonValue, model_validator
 
-from sevenlink.calls import completions
 from sevenlink.calls.completions import Completion, Json, read_completion
 from sevenlink.calls.replay import is_vendor_address
 from sevenlink.calls.request_forms import FORMS, VERDICT, Request
@@ -190,10 +189,10 @@ class Client:
 
     def _read(self, reply: "Reply") -> Completion:
         if not 200 <= reply.status < 300:
-            raise completions.status_error(reply, public_url(self._url))
+            raise reply.provider_error(public_url(self._url))
         body = reply.json()
         tokens = tokens_of(body.get("usage") if isinstance(body, dict) else None)
-        if error := completions.error_within(reply, body, public_url(self._url), tokens):
+        if error := reply.error_within(body, public_url(self._url), tokens):
             raise error
         try:
             return read_completion(body, self._api.reply_form, self._endpoint.accept_endings)
@@ -275,7 +274,7 @@ class EmbeddingClient(Client):
         body = {"model": self._model, "input": texts} | self._endpoint.parameters
         reply = self._http.send("POST", self._url, self._headers, dumps(body))
         if not 200 <= reply.status < 300:
-            raise completions.status_error(reply, public_url(self._url))
+            raise reply.provider_error(public_url(self._url))
         found = reply.json()
         try:
             vectors = [each["embedding"] for each in sorted(found["data"], key=lambda each: each.get("index", 0))]

@@ -5,15 +5,13 @@ There is a `Pace` for each address, a `Tap` for each batch of calls, and a `Case
 
 import hashlib
 import math
-import re
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from email.utils import parsedate_to_datetime
 from itertools import count
 from typing import TYPE_CHECKING
 
@@ -36,12 +34,8 @@ if TYPE_CHECKING:
     from sevenlink.calls.pool import Pause, Retry
     from sevenlink.readers.replies import Exchange
 
-ATTEMPTS_AT_A_LIMIT = 9  # with the default waits, they outlast a limit that counts by the minute
-
 _BELOW_LIMIT = 0.9
 _GROWTH = 0.0005  # times the cube of the windows since the last 429: back at the limit after 6, and double after 13
-_DURATION = re.compile(r"(\d+(?:\.\d+)?)(ms|s|m|h)")
-_UNIT_S = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 OURS = "sevenlink"  # the extension that marks a request of Sevenlink's own client
 
@@ -52,23 +46,6 @@ NO_CASE = (
 STARTED_PROCESS = "the code started a process, whose model calls cannot be seen"
 
 current: ContextVar["CaseCalls | None"] = ContextVar("sevenlink_case", default=None)
-
-
-def retry_after(headers: Mapping[str, str]) -> float | None:
-    """Return the seconds for which a reply's headers ask the caller to wait, or None."""
-    for name, unit in (("retry-after-ms", 1000), ("x-ms-retry-after-ms", 1000), ("retry-after", 1)):
-        with suppress(ValueError):
-            return max(0.0, float(headers.get(name, "")) / unit)
-    with suppress(ValueError):
-        return max(0.0, parsedate_to_datetime(headers.get("retry-after", "")).timestamp() - time.time())
-    return None
-
-
-def limit_reset(headers: Mapping[str, str]) -> float:
-    """Return the seconds until a used-up rate limit resets, according to OpenAI's x-ratelimit headers, or else 0."""
-    spent = (kind for kind in ("requests", "tokens") if headers.get(f"x-ratelimit-remaining-{kind}") == "0")
-    resets = (_DURATION.findall(headers.get(f"x-ratelimit-reset-{kind}", "")) for kind in spent)
-    return max((sum(float(number) * _UNIT_S[unit] for number, unit in parts) for parts in resets), default=0)
 
 
 class Pace:

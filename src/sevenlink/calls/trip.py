@@ -13,7 +13,6 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from sevenlink.calls.completions import QUOTA_SPENT
 from sevenlink.calls.compression import unpacked
 from sevenlink.calls.replay import (
     OTHER_MODEL_PATH,
@@ -27,7 +26,7 @@ from sevenlink.calls.replay import (
     short_key,
 )
 from sevenlink.calls.stage import CallError
-from sevenlink.calls.tap import ATTEMPTS_AT_A_LIMIT, NO_CASE, OURS, CaseCalls, Seen, current, limit_reset, retry_after
+from sevenlink.calls.tap import NO_CASE, OURS, CaseCalls, Seen, current
 from sevenlink.core import limits
 from sevenlink.core.secrets import holds_secret, redact
 from sevenlink.core.values import clip, dumps, loads, printable
@@ -131,22 +130,19 @@ class Trip:
         self._is_in_flight = is_in_flight
 
     def is_sent_again(self, response: Any, content: bytes) -> bool:
-        """Lower the rate of requests to this address after an HTTP 429, and return whether to send this one again."""
+        """Return whether to send this request again after an HTTP 429, as `Retry.after_429` in `pool.py` decides."""
         self._set_in_flight(is_in_flight=False)
-        tap, retry = self._tap, self._tap.retry
-        if QUOTA_SPENT.search(self._decoded(response, content) or ""):
-            return False
-        asked_s = min(retry_after(response.headers) or limit_reset(response.headers), retry.max_wait_s)
-        self._pace.refused(self._started, asked_s)
-        tap.pause.extend(asked_s)
-        # The pool retries an attempt that is only this request. It also retries a service that is no model, since
-        # that may have kept the turn that it refused, and then needs a new session.
-        self._case.left_429_to_pool = self._body is None or (tap.stage.code is None and tap.stage.deadlines is None)
-        if self._case.left_429_to_pool or self._pace.has_given_up:
-            return False
-        self._resend_at = time.monotonic() + retry.wait_s(self._attempts)
-        self._pace.has_given_up = self._attempts == ATTEMPTS_AT_A_LIMIT
-        return not self._pace.has_given_up
+        wait_s = self._tap.retry.after_429(
+            self._case,
+            self._pace,
+            response.headers,
+            self._decoded(response, content) or "",
+            started=self._started,
+            attempts=self._attempts,
+            is_to_model=self._body is not None,
+        )
+        self._resend_at = time.monotonic() + (wait_s or 0)
+        return wait_s is not None
 
     def answered(self, response: Any) -> bool:
         """Record that a live reply's headers have arrived, and return whether its body should be recorded too."""

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import JsonValue
 
-from sevenlink.calls.completions import error_within, is_truncated
+from sevenlink.calls.completions import is_truncated
 from sevenlink.calls.stage import USAGE, CallError
 from sevenlink.core.model import Model
 from sevenlink.core.transcript import Result, Transcript, tool_calls, unfit
@@ -90,7 +90,7 @@ def _without_errors(reply: "Reply", address: str) -> Iterator[Event]:
         for event in parse_events(reply.text):
             if not (event.is_closed or is_end(event, None)):
                 raise _broken("in the middle of an event")
-            if "error" in event.data and (error := error_within(reply, event.value, address, (None, None))):
+            if "error" in event.data and (error := reply.error_within(event.value, address, (None, None))):
                 raise error
             if event.kinds & _ERRORS:
                 said = reply._replace(text=event.data).excerpt()
