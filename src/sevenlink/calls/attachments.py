@@ -58,7 +58,11 @@ def _read(path: Path, name: str, size: int = limits.ATTACHMENT_BYTES) -> tuple[b
 
 
 def digests(project: Project, names: Iterable[str]) -> dict[str, str]:
-    """Return the SHA-256 of each file of one request, by name. Raise a CallError if the files cannot be sent."""
+    """Return the SHA-256 of each file that one request attaches, by the file's path from the suite's folder.
+
+    The files are also added to `project.named`. Raise a CallError if one is no readable image or PDF, or if they are
+    over the limit on number or total size.
+    """
     found, size = dict[str, str](), 0
     for name in dict.fromkeys(names):
         path = _path(project.root, name)
@@ -73,14 +77,20 @@ def digests(project: Project, names: Iterable[str]) -> dict[str, str]:
 
 
 def taken_from(given: Any) -> tuple[Any, dict[str, str]]:
-    """Split a case's input into the input as the dataset has it, and the digests of its attached files by name."""
+    """Return a case's input without the `$attachments` key, and that key's value: the files' digests by name.
+
+    An input without attachments is returned unchanged, with an empty dict.
+    """
     if not isinstance(given, dict) or not isinstance(given.get(KEY), dict):
         return given, {}
     return {name: value for name, value in given.items() if name != KEY}, given[KEY]
 
 
 def reference(name: str, known: dict[str, str]) -> Json:
-    """Return a message part that refers to an attached file by path and digest. `known` has the digests by name."""
+    """Return a message part that stands for an attached file by its path and digest, until `loaded` replaces it.
+
+    `known` has the digests by path. Raise a CallError if `name` is not among them.
+    """
     if name not in known:
         raise _refused(name, "is not among those that today's suite attaches to this case")
     return {"type": "file", "path": name, "sha256": known[name]}
@@ -93,7 +103,10 @@ def _part(url: str, name: str) -> Json:
 
 
 def loaded(messages: list[Json], project: Project) -> list[Json]:
-    """Return the messages with the content of each file in place of its reference."""
+    """Return the messages with each part made by `reference` replaced by the file's content, in base64.
+
+    Raise a CallError if a file is missing or has changed.
+    """
 
     def load(part: Any) -> Any:
         match part:
@@ -125,9 +138,10 @@ def _data_url(project: Project, name: str, sha256: str) -> str:
 
 
 def set_apart(given: Any) -> tuple[Any, list[Json]]:
-    """Separate an input from its files, and return the input and the files as parts of a message.
+    """Return a case's input without its images and PDFs, and a list of message parts that hold those files.
 
-    The files are the attached ones and those that the input holds in base64. A text part with its name precedes each.
+    The files are the attached ones, and any that the input holds in base64, which leave a name such as "[file 1]" in
+    their place. In the list, each file follows a text part that gives its name.
     """
     given, known = taken_from(given)
     named = [(name, reference(name, known)) for name in known]

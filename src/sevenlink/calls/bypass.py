@@ -53,9 +53,9 @@ _lock = threading.RLock()
 
 @contextmanager
 def watched(tap: Tap) -> Iterator[None]:
-    """Report to `tap` the model calls that may bypass the httpx wrappers while the `with` block runs.
+    """Report to `tap` any model call that may bypass the httpx wrappers while the `with` block runs.
 
-    Only a stage of users' code is watched.
+    This does nothing if the tap's stage runs no code of the user's.
     """
     if tap.stage.code is None:
         yield
@@ -177,9 +177,9 @@ _add_hook = cache(lambda: sys.addaudithook(_hook))  # an audit hook cannot be ta
 
 
 def left_running(work: _Work) -> _Work:
-    """Record that the running case started this thread, task or future, so that it can be waited for later.
+    """Record that the running case started this thread, task or future, and return `work` unchanged.
 
-    The work is returned unchanged, and is held only by a weak reference.
+    `wait_for_leftovers` waits for it later. Only a weak reference is kept, and only if the case runs users' code.
     """
     case = current.get()
     if case and case.tap.stage.code:
@@ -208,10 +208,11 @@ def noting_tasks(_module: Any, create_task: Any) -> Any:
 
 
 def wait_for_leftovers(tap: Tap) -> None:
-    """Wait briefly for the threads, tasks and futures that finished cases left running.
+    """Wait up to `WAIT_S` seconds for the threads, tasks and futures that finished cases left running.
 
-    If a pool's work or the user's own code outlasts the wait, the tap is told that some model calls may be unrecorded.
-    A thread or task that runs only a library's code is taken to be a service, such as an exporter of telemetry.
+    If a future, or a thread or task in the user's own code, is still running then, `tap` records that some model calls
+    may be missing. A thread or task that runs only a library's code is ignored, since it is likely a background service
+    such as an exporter of telemetry.
     """
     deadline = time.monotonic() + WAIT_S
     with _lock:

@@ -1,4 +1,4 @@
-"""Turns a model's reply into a completion for a chat system or a judge, or into an error that says whether to retry.
+"""Turns a model's reply into a `Completion` for a chat system or a judge, or into an error if it is incomplete.
 
 A reply is scored only if its finish reason is known to mean that it is complete.
 """
@@ -45,7 +45,8 @@ class Completion(NamedTuple):
 def is_truncated(ending: Any, tokens: Tokens, accepted: Collection[str | None] = ()) -> bool:
     """Return whether the finish reason `ending` says that the token limit cut the reply off.
 
-    A CallError is raised if the reply was filtered or interrupted, or if the reason is unknown and not in `accepted`.
+    Raise a CallError if the reply was filtered or interrupted, or if the reason is unknown and not in `accepted`. The
+    error carries `tokens`, the reply's usage, and is retryable unless the reply was filtered.
     """
     meaning, shown = meaning_of(ending), clip(as_text(ending), 60)
     if meaning == "filtered":
@@ -73,8 +74,9 @@ def block_text(blocks: list[Json], kind: str = "text") -> str | None:
 def read_completion(body: Json, form: str | None, accepted: Collection[str | None]) -> Completion:
     """Convert the JSON body of a model's reply into a `Completion`.
 
-    `form` names the provider's API whose form the body must have, or is None to accept any known form. Raise
-    LookupError if it has another. `accepted` lists further finish reasons that mean a complete reply.
+    `form` names the API whose format the body must have, or is None to accept any known format. Raise LookupError if it
+    has another. Raise a CallError if the reply was filtered or interrupted, or has an unknown finish reason that
+    `accepted` does not list.
     """
     try:
         reply = read_body(body, form)

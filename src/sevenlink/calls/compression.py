@@ -12,7 +12,10 @@ from sevenlink.core.values import clip
 
 
 def unpacked(data: bytes | bytearray, encoding: str) -> bytes | bytearray:
-    """Decompress a reply's body according to its Content-Encoding. Raise a CallError if it is damaged or too large."""
+    """Return a reply's body decompressed, given its Content-Encoding, or unchanged if it is not compressed.
+
+    Raise a CallError if it is damaged, too large, or compressed with anything but gzip or deflate.
+    """
     if not data or not re.search("gzip|deflate|br|zstd", encoding):
         return data
     is_plain = encoding in ("gzip", "x-gzip", "deflate")

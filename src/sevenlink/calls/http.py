@@ -1,4 +1,8 @@
-"""Sends HTTP requests for systems and providers. A failure is raised as a CallError that says whether to retry."""
+"""Sends HTTP requests for systems and providers, and decides which failures are retried.
+
+A failure is raised as a CallError. Time-outs, broken connections and the statuses 408, 429 and 5xx are marked
+retryable, and `Reply.provider_error` has the exceptions for model providers. `pool.py` makes the retries.
+"""
 
 import ipaddress
 import json
@@ -81,7 +85,11 @@ class Reply(NamedTuple):
         return CallError(f"http_{self.status}", message, retryable=retryable, retry_after=retry_after(self.headers))
 
     def provider_error(self, address: str) -> CallError:
-        """Return the CallError for a provider's reply whose status is not 2xx, with advice where the cause is known."""
+        """Return the CallError for a model provider's reply that is not 2xx, with advice if the cause is known.
+
+        It is retryable as in `error`, except that a spent quota is never retried, and a 402 with Retry-After is.
+        `address` is the URL that the message for a 404 shows.
+        """
         error = self.error()
         if self.status == 402 and error.retry_after is not None:  # OpenRouter, while earlier requests hold the credit
             error.retryable = True
@@ -99,10 +107,10 @@ class Reply(NamedTuple):
         return error
 
     def error_within(self, body: Any, address: str, tokens: Tokens) -> CallError | None:
-        """Return the error stated in the body of a 200 reply, or None if there is none.
+        """Return the CallError for an error that the JSON `body` of a 200 reply states, or None if it states none.
 
-        A gateway reports errors this way once it has begun to answer. If the error names an HTTP status, it is treated
-        like a reply with that status. Otherwise it is retryable.
+        A gateway reports errors this way once it has begun to answer. An error that names an HTTP status is treated
+        like a reply with that status, and any other is retryable. The CallError carries `tokens`, the reply's usage.
         """
         found = (lookup(body, path) for path in ("error", "choices.0.error", "0.error"))
         stated = next((each for each in found if each and isinstance(each, dict | str)), None)
@@ -190,7 +198,10 @@ class Http:
         return self._clients[key]
 
     def send(self, method: str, url: str | httpx.URL, headers: Mapping[str, str], body: str | None) -> Reply:
-        """Send one request without retries. `body` is JSON text. The reply may have any status: see `Reply.check`."""
+        """Send one request without retries, and return the reply whatever its status. `body` is JSON text or None.
+
+        Raise a CallError for a time-out, a failed connection, or a body that is too large or cannot be decoded.
+        """
         client, sent = self._client(_parsed(url)), httpx.Headers(_HEADERS if body is None else _HEADERS | _JSON)
         sent.update(headers)
         request = httpx.Request(method, _parsed(url), headers=sent, content=body, extensions={OURS: True})
@@ -216,9 +227,10 @@ class Http:
 
 
 def _body(response: httpx.Response, deadline: float) -> bytes | bytearray:
-    """Read a response's body within the size limit and the deadline, and decompress it.
+    """Return a response's body, decompressed. Raise ReadTimeout if reading it goes on past `deadline`.
 
-    httpx is not left to decompress it, because httpx expands each chunk without any limit on size.
+    Raise a CallError if it is over the size limit. httpx is not left to decompress it, because httpx expands each chunk
+    without any limit on size.
     """
     data: bytes | bytearray = bytearray()
     for chunk in response.iter_raw():

@@ -60,13 +60,18 @@ _jitter = random.Random()  # not the global generator, which the system under te
 
 
 class Overrun(BaseException):
-    """Raised inside a call that has used too much CPU time. It is no Exception, which that call might catch."""
+    """Raised inside a call that has used too much CPU time.
+
+    It derives from BaseException, so that an `except Exception` in that call does not catch it.
+    """
 
 
 class Watchdog:
-    """Limits the CPU time of calls. The caller sets `call` while a call runs, and a timer checks it periodically.
+    """Limits the CPU time of calls, by raising `Overrun` from a timer signal inside a call that uses too much.
 
-    Only a signal can interrupt `re`. So there is no limit on Windows, or outside the main thread.
+    The caller sets `call` to the call's arguments while it runs, and longer arguments get more time. A signal is used
+    because nothing else can interrupt a regular expression. So there is no limit on Windows, or outside the main
+    thread.
     """
 
     def __init__(self) -> None:
@@ -124,7 +129,11 @@ class Retry(Model):
     """No wait is longer, whatever `Retry-After` says."""
 
     def wait_s(self, attempts: int) -> float:
-        """Return how long to wait after this many failed attempts. The wait doubles each time, with random jitter."""
+        """Return the seconds to wait after this many failed attempts.
+
+        The wait starts at `initial_wait_s` and doubles each time. Random jitter takes off up to half, and the result is
+        at most `max_wait_s`.
+        """
         return min(self.initial_wait_s * 2.0 ** (attempts - 1) * _jitter.uniform(0.5, 1), self.max_wait_s)
 
     def after_429(
@@ -161,7 +170,7 @@ class Retry(Model):
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:
-    """Return the seconds for which a reply's headers ask the caller to wait, or None."""
+    """Return the seconds to wait that a reply's Retry-After header or a variant gives, or None if it has none."""
     for name, unit in (("retry-after-ms", 1000), ("x-ms-retry-after-ms", 1000), ("retry-after", 1)):
         with suppress(ValueError):
             return max(0.0, float(headers.get(name, "")) / unit)
@@ -315,11 +324,16 @@ class Pool:
             self._wake.set()
 
     def _call(self, job: int, me: threading.Thread) -> Row | None:
-        """Make one job's call with retries. Return its row, or None if this worker was abandoned or stopped."""
+        """Make one job's call, and return its row with the answer or the last error. `me` is the worker thread.
+
+        A retryable error gets up to `ATTEMPTS` attempts, and HTTP 429 separately up to `ATTEMPTS_AT_A_LIMIT`. The row
+        has the tokens and cost of all attempts. Return None if the pool was stopped, or if the time-out has already
+        been reported for this call.
+        """
         args, timeout_s, attempt = self._args(job), self._stage.timeout_s or 0.0, 0
         paid = _UNPAID  # the tokens of the attempts so far
         lost_s = 0.0  # the time spent in failed attempts and the waits after them
-        case, limited = None, 0  # the attempts that a rate limit refused
+        case, limited = None, 0  # `limited` counts the attempts that ended in HTTP 429
         while True:
             attempt += 1
             if (self._pause.until or self._stage.requests_per_minute or self._tap.paces) and not self._wait_turn():
@@ -334,7 +348,7 @@ class Pool:
                 answer = self._stage.call(*args)
             except BaseException as raised:  # sys.exit() in a case costs that case only
                 error = classify(raised)
-                error.retryable |= error.is_outage and case.held_s > 0  # the wait may have set off its own time-out
+                error.retryable |= error.is_outage and case.held_s > 0  # a rate limit's wait may have caused it
             elapsed = time.monotonic() - started + case.skipped_s - case.held_s
             if not self._in_flight.pop((job, attempt), None):
                 return None
@@ -411,7 +425,11 @@ def _is_in_event_loop() -> bool:
 
 
 def classify(error: BaseException) -> CallError:
-    """Convert any exception from a call into a CallError, which says whether to retry and whether it is an outage."""
+    """Convert any exception from a call into a CallError, which says whether to retry and whether it is an outage.
+
+    A CallError is returned unchanged. Of other exceptions, only a `TransientError(retryable=True)` is retried. An
+    outage is a failure of a service or the network, as opposed to a fault in the code.
+    """
     if isinstance(error, CallError):
         return error
     if isinstance(error, TransientError) and error.retryable:
@@ -441,9 +459,11 @@ def _tells_of_outage(error: BaseException) -> bool:
 
 
 def is_outage(classes: Iterable[str], statuses: Iterable[object]) -> bool:
-    """Return whether an exception looks like an outage, judging by its class names and its HTTP status.
+    """Return whether an exception looks like a time-out, a network failure, a rate limit or a server's error.
 
-    Python, httpx, requests, urllib and the providers' SDKs share no base class, but name their errors alike.
+    `classes` are the names of its class and base classes, and `statuses` are values that may be its HTTP status. Names
+    are used because Python, httpx, requests, urllib and the providers' SDKs share no base class, but name their errors
+    alike.
     """
     has_status = any(each in _OUTAGE_STATUSES for each in statuses if type(each) is int)
     return has_status or any(map(_OUTAGE_CLASS.search, classes))

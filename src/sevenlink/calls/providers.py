@@ -112,9 +112,10 @@ class Endpoint(Model):
         return is_vendor_address(reveal_url(self.address))
 
     def api_key(self) -> str | None:
-        """Return the API key from the environment, or None if no key is to be sent.
+        """Return the API key from the environment, registered as a secret, or None if no key is to be sent.
 
-        An authorisation header in the suite can replace the provider's usual environment variable.
+        No key is needed if the provider has no usual variable for one, or if the suite gives its own authorisation
+        header. Raise a ConfigError if a key is needed and its variable is not set.
         """
         own = set() if self.api_key_env else {name.lower() for name in self.headers}
         name = self.api_key_env or _DEFAULTS[self.provider][1]
@@ -174,10 +175,11 @@ class Client:
         )
 
     def ask(self, messages: list[Json], seed: int, schema: Json | None = None, **more: Any) -> Completion:
-        """Send one chat request without retries, and return the reply. `more` holds further fields of the `Request`.
+        """Send one chat request without retries, and return the reply. Raise a CallError if it fails.
 
-        A judge's `schema` is left out of further requests once the server has rejected it. A system's schema is never
-        left out, because that would change the system under test.
+        `schema` is the JSON Schema for the reply, and `more` holds further fields of the `Request`. If the server
+        rejects a judge's schema, the error is retryable and later requests leave the schema out. A system's schema is
+        never left out, because that would change the system under test.
         """
         request = Request(messages, seed, self._endpoint.max_tokens, schema if self._takes_schema else None, **more)
         reply = self._http.send("POST", self._url, self._headers, _body(self._endpoint, self._model, request))
@@ -227,7 +229,10 @@ class FunctionClient:
         )
 
     def ask(self, messages: list[Json], seed: int, schema: Json | None = None, **more: Any) -> Completion:
-        """Call the user's function with one chat request, and return its text or provider's reply as a `Completion`."""
+        """Call the user's function with one chat request in OpenAI's format, and return its result as a `Completion`.
+
+        The function must return text or a provider's whole reply. Otherwise a CallError is raised.
+        """
         request = Request(messages, seed, self._endpoint.max_tokens, schema, **more)
         with self._code.calling():
             returned = invoke(self._function, (loads(_body(self._endpoint, self._model, request)),), self._timeout_s)
@@ -243,14 +248,20 @@ class FunctionClient:
 def client_for(
     endpoint: Endpoint, timeout_s: float, project: Project, fill: Callable[[str], str] = str
 ) -> Client | FunctionClient:
-    """Return the client for an endpoint. `fill` puts the system's version and config into its settings."""
+    """Return a `FunctionClient` if the endpoint names a Python function, and otherwise an HTTP `Client`.
+
+    `fill` replaces placeholders such as `{{ version }}` in the model's name, the address and the headers.
+    """
     if endpoint.callable:
         return FunctionClient(endpoint, timeout_s, project, fill)
     return Client(endpoint, timeout_s, fill)
 
 
 def _body(endpoint: Endpoint, model: str, request: Request) -> str:
-    """Return a request as JSON in the provider's form, with the endpoint's `parameters` merged in."""
+    """Return a request as JSON in the provider's format, with the endpoint's `parameters` merged in.
+
+    Fields that are None are left out. Raise a CallError if a message is malformed.
+    """
     try:
         body: Json = {"model": model, "temperature": endpoint.temperature} | FORMS[endpoint.provider].body(request)
     except (LookupError, TypeError, AttributeError) as error:  # a case's input can be the messages
@@ -270,7 +281,10 @@ class EmbeddingClient(Client):
         self._url = f"{base.removesuffix('/embeddings')}/embeddings{query}"
 
     def embed(self, texts: list[str]) -> tuple[list[Any], int | None]:
-        """Send one request without retries. Return a vector for each text, and the number of tokens that were read."""
+        """Send one request without retries. Return a vector for each text, and the number of input tokens.
+
+        The number is None if the reply does not give it. Raise a CallError if the request fails.
+        """
         body = {"model": self._model, "input": texts} | self._endpoint.parameters
         reply = self._http.send("POST", self._url, self._headers, dumps(body))
         if not 200 <= reply.status < 300:

@@ -72,7 +72,10 @@ def is_vendor_host(host: str) -> bool:
 
 
 def parse_host(text: str) -> tuple[str, int | None]:
-    """Split an entry of `system.replay` into its host and any port. Raise ValueError if it is anything else."""
+    """Return the host and the port, or None for no port, of a `system.replay` entry such as `HOST:PORT`.
+
+    Raise ValueError if the entry is anything else, such as a URL.
+    """
     parts = urlsplit(f"//{text}")
     if not parts.hostname or parts.netloc != text or re.search(r"[@*\s]", text):
         raise ValueError(f"{text!r} is not a host; write it as HOST or HOST:PORT, with no scheme or path")
@@ -84,7 +87,10 @@ def listed_hosts(replay: bool | tuple[str, ...]) -> Hosts:
 
 
 def is_known_model(address: Address, listed: Hosts) -> bool:
-    """Return whether a model's name means one model at this address, which is so for vendors and `listed` hosts."""
+    """Return whether an address is a model vendor's own, or one of the hosts `listed` under `system.replay`.
+
+    At these addresses, a model's name is trusted to always mean the same model.
+    """
     return address in listed or (address[0], None) in listed or is_vendor_host(address[0])
 
 
@@ -143,11 +149,14 @@ class StoredReply(NamedTuple):
 
     @property
     def name(self) -> str:
-        """Return a name for this reply, which differs from that of any other reply to the same request."""
+        """Return an id made of the request's key and the reply's time, which tells replies to one request apart."""
         return f"{self.key.hex()[:16]}.{self.made_at}"
 
     def pieces(self) -> Iterator[tuple[bytes, float]]:
-        """Yield each piece of the body with the time at which it arrived. The first, for the headers, is empty."""
+        """Yield each chunk of the body, with the seconds after the request at which it arrived.
+
+        The first chunk is empty, and stands for the arrival of the headers.
+        """
         content, start = self.body.encode(), 0
         for share, seconds in loads(self.arrivals):
             end = round(share * len(content))
@@ -163,7 +172,7 @@ class ReplayTerms:
     is_on: bool = True
     is_for_any_address: bool = False
     not_before: float = 0
-    group: str | None = None  # replies of this group serve at any address and any age
+    group: str | None = None  # replies stored under this group are reused at any address and any age
     group_version: str | None = None  # in a group, it stands for each side's own `version`
     is_instant: bool = False
 
@@ -177,7 +186,7 @@ def short_key(*parts: bytes) -> bytes:
 
 @dataclass
 class Replay:
-    """The stored replies that one batch of calls can use, and the new ones that have yet to be stored."""
+    """The cached model replies that one batch of calls may reuse, and the new replies that have yet to be saved."""
 
     terms: ReplayTerms
     run_id: str
@@ -197,18 +206,20 @@ class Replay:
         return reply if terms.covers(address) and reply.made_at >= terms.not_before * 1000 else None
 
     def timing_key(self, case: bytes) -> bytes | None:
-        """Return the key under which a case's timing is stored, or None if the code's dependencies are unknown.
+        """Return the key under which the waits for a case's model replies are stored.
 
-        The key changes with anything that is known to affect the stage's code.
+        The key changes with anything that is known to affect the stage's code. It is None if those things are not
+        known.
         """
         conditions = self.conditions()
         return None if conditions is None else short_key(case, conditions.encode())
 
     def timing(self, case: bytes) -> tuple[str, dict[str, float]] | None:
-        """Return the answer and the timing of this case's last run with real waits, if its code is unchanged since.
+        """Return what was stored when this case last ran with the same code and waited in full for its replies.
 
-        The result holds the digest of the answer, and the seconds that each reply added, by the reply's name and in
-        order. It is None if no such run is stored.
+        That is a digest of the case's answer, and the seconds that each model reply added to its latency, by
+        `StoredReply.name` and in order. With these, replies can be replayed without waiting. Return None if nothing is
+        stored, or if skipping waits has been turned off (`may_hurry`).
         """
         key = self.timing_key(case) if self.may_hurry and not self.is_empty else None
         found = self.stored(key) if key else None
@@ -223,7 +234,10 @@ class Replay:
 
 
 class ModelCall(NamedTuple):
-    """One request that a model answered. `party` is `system`, `judge` or `simulated_user`."""
+    """The model, reply id and token usage of one answered request.
+
+    `party` says who sent it: `system`, `judge` or `simulated_user`.
+    """
 
     party: str
     model: str | None  # as the reply names it
@@ -241,7 +255,10 @@ class ModelCall(NamedTuple):
 
 
 class ModelCalls(NamedTuple):
-    """The model calls that were seen during one answer, and whether its transcript and usage came from them."""
+    """The model calls that were seen while one answer was made, with flags that say how far to trust the answer.
+
+    `gave_messages` and `gave_usage` say that the answer's transcript and token counts were taken from these calls.
+    """
 
     calls: tuple[ModelCall, ...] = ()
     gap: str | None = None  # why these may not be all of the calls
@@ -273,12 +290,16 @@ def tokens_of(calls: Iterable[ModelCall]) -> tuple[int, int]:
 
 
 def calls_in(packed: Iterable[str | None]) -> Iterator[ModelCall]:
-    """Yield the model calls of several answers, given the `model_calls` of their rows."""
+    """Yield every model call of several answers, given the serialised `Row.model_calls` of each."""
     return (call for text in packed if text for call in ModelCalls.unpacked(text).calls)
 
 
 def models_of(packed: Iterable[str | None]) -> dict[str, list[str]]:
-    """Return the names of the models that answered, by party. A party is listed even if no reply named its model."""
+    """Return the sorted names of the models that answered, by who asked: system, judge or simulated user.
+
+    `packed` has the serialised `Row.model_calls` of several answers. The list is empty for a caller whose replies named
+    no model.
+    """
     names: dict[str, set[str]] = {}
     for call in calls_in(packed):
         names.setdefault(call.party, set()).update([call.model] if call.model else ())

@@ -30,7 +30,7 @@ class Request(NamedTuple):
 
 
 def _objects_in(schema: Any) -> Iterator[Json]:
-    """Yield the parts of a JSON Schema that describe objects, apart from those that `allOf` joins."""
+    """Yield a JSON Schema's subschemas of type object, itself included, without looking inside `allOf`."""
     if not isinstance(schema, dict):
         return
     if schema.get("type") == "object" or "properties" in schema:
@@ -55,7 +55,10 @@ def _closed(schema: Json) -> Json:
 
 
 def _openai_format(request: Request) -> Json:
-    """Return the request's reply schema in OpenAI's form, in strict mode unless it has optional or further keys."""
+    """Return the request's reply schema as OpenAI takes it, with a name and a `strict` flag.
+
+    `strict` is true only if every object in the schema requires all of its keys and allows no others.
+    """
     schema = _closed(request.schema or {})
     is_strict = all(
         each.get("additionalProperties") is False and {*each.get("properties", ())} <= {*each.get("required", ())}
@@ -87,7 +90,7 @@ class Compatible:
         return {"authorization": f"Bearer {key}"} if key else {}
 
     def body(self, request: Request) -> Json:
-        """Return the fields of the request. Those that are None are not sent."""
+        """Return the fields of the request's JSON body, apart from the model. The caller drops those that are None."""
         return {
             "messages": request.messages,
             self.limit: request.max_tokens,

@@ -73,7 +73,10 @@ class _Patcher:
 
 @contextmanager
 def patched(wrappers: Wrappers) -> Iterator[None]:
-    """Keep these methods wrapped while the `with` block runs."""
+    """Wrap the methods that `wrappers` lists by module while the `with` block runs, and then restore them.
+
+    Modules that are first imported inside the block are covered too.
+    """
     patcher = _Patcher(wrappers)
     sys.meta_path.insert(0, patcher)
     try:
@@ -87,7 +90,11 @@ def patched(wrappers: Wrappers) -> Iterator[None]:
 
 @contextmanager
 def tapped(tap: Tap) -> Iterator[None]:
-    """Pass the model requests of a stage's calls through `tap` while the `with` block runs."""
+    """Intercept httpx requests while the `with` block runs, so that `tap` records, replays and paces model calls.
+
+    Calls that bypass httpx are noticed too. At the end, this waits briefly for work that cases left running, and closes
+    the tap.
+    """
     with _installed(), bypass.watched(tap):
         try:
             yield

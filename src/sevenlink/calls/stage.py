@@ -74,7 +74,10 @@ class Row(NamedTuple):
         return len(self.text or "") + len(self.details or "")
 
     def delayed(self, seconds: float) -> "Row":
-        """Return this row with `seconds`, the time that earlier failed attempts took, added to its latency."""
+        """Return this row with `seconds`, the time that earlier failed attempts took, added to its latency.
+
+        A row without a latency is returned unchanged.
+        """
         if self.latency_ms is None:
             return self
         lost_ms, details = round(seconds * 1000, 3), Details.unpacked(self.details)
@@ -83,7 +86,7 @@ class Row(NamedTuple):
         return self._replace(latency_ms=self.latency_ms + lost_ms, details=details.packed())
 
     def after(self, earlier: "Row") -> "Row":
-        """Return this row with the tokens and cost of earlier attempts at the same call added to its own."""
+        """Return this row with the tokens and cost of `earlier`, the row of the previous attempts, added to its own."""
         if not (earlier.input_tokens or earlier.output_tokens or earlier.cost):
             return self
         paid = {name: amount for name in USAGE if (amount := getattr(earlier, name)) is not None}
@@ -144,7 +147,10 @@ class Terms:
         return "The system" if self.criterion is None else f"The evaluator of {self.criterion}"
 
     def key(self, name: str) -> str:
-        """Return how a message names one of these settings, such as "`system.max_age`" or "Its `max_age`"."""
+        """Return the words by which a message names the setting `name`.
+
+        They are like "`system.max_age`" for the system, and like "Its `max_age`" for an evaluator.
+        """
         return f"`system.{name}`" if self.criterion is None else f"Its `{name}`"
 
 
@@ -182,7 +188,8 @@ class Stage:
 def without_quotes(row: Row) -> Row:
     """Return a score's row with its reason or error message replaced by a note that it is withheld.
 
-    This is for a call that involved a secret. The reason could quote a part of it, which masking would not find.
+    This is for a call that involved a secret. The reason could quote a part of the secret, which masking would not
+    find. A score's `code` is dropped too, unless it is a constant in capitals.
     """
     if row.error is not None:
         return row._replace(error=_WITHHELD)
@@ -264,7 +271,10 @@ def has_marks(settings: BaseModel) -> bool:
 
 
 def _marks(settings: BaseModel, left_out: tuple[str, ...] = ()) -> dict[str, str]:
-    """Return the value of each variable that the settings refer to as `${secret:NAME}`, by name."""
+    """Return the value of each variable that the settings refer to as `${secret:NAME}`, by name.
+
+    Fields whose names are in `left_out` are not searched.
+    """
     found = (mark for text in _texts(settings, left_out) for mark in MARKED.finditer(text))
     return {mark[1]: reveal_marked(mark[0]) for mark in found}
 
@@ -281,7 +291,7 @@ def _revealed(value: Any) -> Any:
 
 
 def _address_in(value: str) -> str:
-    """Return a secret URL without its credentials and query, as fingerprints hold it, or "" if the value is no URL."""
+    """Return a URL without its credentials, query and final slash, or "" if the value is no URL."""
     return public_url(value).rstrip("/") if "://" in value else ""
 
 
@@ -314,7 +324,8 @@ def staged(settings: M, build: Callable[[M], dict[str, Stage]], *, keys_count: b
 def files_of(stages: Iterable[Stage], opened: Iterable[Mapping[str, str]] = ()) -> list[str]:
     """Return the paths, relative to the suite's folder, of the files that these stages' fingerprints list.
 
-    `opened` has further parts of fingerprints, with the files that the stages opened during their calls.
+    `opened` has further fingerprint entries (`Footprint.opened`), for the files that the stages first read during their
+    calls. Those files are included.
     """
     parts = [part for each in (*(stage.parts for stage in stages), *opened) for part in each]
     return [part.partition("file ")[2] for part in parts if part.startswith(("file ", "declared file "))]

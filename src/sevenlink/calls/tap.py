@@ -1,6 +1,7 @@
 """Keeps the state of the model calls that `seam.py` intercepts.
 
-There is a `Pace` for each address, a `Tap` for each batch of calls, and a `CaseCalls` for each attempt at a case.
+There is a `Pace` (a rate limiter) for each address, a `Tap` for each batch of calls, and a `CaseCalls` for each attempt
+at a case. Whether a refused request is sent again is decided in `pool.py`.
 """
 
 import hashlib
@@ -66,7 +67,7 @@ class Pace:
         self._accepted = 0  # how many of them lie in the window before `_slowed_at`
 
     def gap_s(self) -> float:
-        """Return the present time between the starts of two requests."""
+        """Return the seconds that must now pass between the starts of two requests, which is 0 before any 429."""
         calm_windows = max(time.monotonic() - self._calm_since, 0) / self._window_s
         return self._gap_s / (1 + _GROWTH * calm_windows**3)
 
@@ -90,7 +91,10 @@ class Pace:
             self._calm_since = time.monotonic()
 
     def refused(self, started: float, wait_s: float) -> None:
-        """Lower the rate after an HTTP 429 for the request begun at `started`, and make all callers wait `wait_s`."""
+        """Lower the rate after an HTTP 429, and hold back all requests to this address for `wait_s` seconds.
+
+        `started` is the monotonic time at which the refused request was sent.
+        """
         with self._lock:
             now = time.monotonic()
             self._until = max(self._until, now + wait_s)
@@ -125,16 +129,16 @@ class Tap:
     uncounted: str | None = None  # how users' code surely called a model whose usage was neither seen nor reported
     is_closed: bool = False
     model_addresses: set[Address] = field(default_factory=set)
-    other_connections: set[Address] = field(default_factory=set)  # those that did not pass the seam
+    other_connections: set[Address] = field(default_factory=set)  # those that were not made through httpx
     has_other_service: bool = False  # a case used the network, other than to ask a model through httpx
 
     def pace_of(self, address: Address) -> Pace:
         return self.paces.get(address) or self.paces.setdefault(address, Pace(8 * self.retry.initial_wait_s))
 
     def admission_wait_s(self) -> float:
-        """Return how long to delay the start of a case while a rate limit is holding other requests back.
+        """Return the seconds to delay the start of a case, or 0 if no request is waiting for a rate limit.
 
-        A wait before the case starts does not count against any time-out in the user's own code.
+        Waiting before the case starts is better, because that wait counts against no time-out in the user's own code.
         """
         return max((pace.gap_s() / 2 + 0.005 for pace in list(self.paces.values()) if pace.waiting), default=0)
 
@@ -143,9 +147,11 @@ class Tap:
             self.gap = why
 
     def check_connections(self) -> None:
-        """Record that model calls may be unseen if the code connected to a model's address without going through httpx.
+        """Record what the network connections of the user's code so far imply.
 
-        If the code called anything but a known model, that is added to the record of what the code depends on.
+        If the code reached a model's address without httpx, set `gap`, since those model calls were not seen. If it
+        called anything but a vendor's model or a host listed in `system.replay`, mark the code as depending on an
+        outside service.
         """
         hosts = self.replay.terms.hosts if self.replay else ()
         are_models_known = all(is_known_model(each, hosts) for each in self.model_addresses.copy())
@@ -163,7 +169,7 @@ class Seen:
 
     party: str
     key: bytes
-    generation: int  # one more than that of the calls which had ended when it began
+    generation: int  # one more than the highest generation of the requests that had ended when this one began
     started: float
     ended: float | None = None
     exchange: "Exchange | None" = None
@@ -196,7 +202,11 @@ class CaseCalls:
         self._lock = threading.Lock()
 
     def begin(self, digest: bytes) -> Seen:
-        """Register a request. Equal requests of one case are numbered, so that each gets its own key."""
+        """Add a model request with this digest to the case's requests, and return its record.
+
+        The record's `key` is the cache key for the reply. Equal requests of one case are numbered, so each gets its
+        own.
+        """
         replay = self.tap.replay
         with self._lock:
             if replay and self.args and not self._case:
@@ -210,14 +220,22 @@ class CaseCalls:
             return self.seen[-1]
 
     def note_unmetered_call(self, how: str) -> None:
-        """Record that the case called a model whose reply cannot be read. Only a system can report its usage itself."""
+        """Record that the case called a model in a way whose reply cannot be read. `how` says so for messages.
+
+        The batch's list of model calls is marked as incomplete. For a judge, the usage is also marked as uncounted at
+        once, while a system may still report its usage itself.
+        """
         self.unmetered_call = how
         self.tap.note_gap(how)
         if self.tap.party == "judge":
             self.note_no_usage_reported()
 
     def note_no_usage_reported(self) -> None:
-        """Record that the case's code reports no usage, so that no budget can count a call which was not read."""
+        """Record that the case's code returned no token counts or cost.
+
+        If the case also made a model call whose reply could not be read, set `tap.uncounted`, because no budget can
+        count that call.
+        """
         if self.unmetered_call and self.tap.stage.code and not self.tap.stage.reports_usage:
             self.tap.uncounted = self.unmetered_call
 
@@ -235,7 +253,11 @@ class CaseCalls:
             replay.unsaved.append(seen.reply)
 
     def hurry(self, reply: StoredReply, takes_s: float) -> bool:
-        """Return whether a stored reply can be replayed without waiting. If so, add the skipped wait to `skipped_s`."""
+        """Return whether a stored reply can be replayed without waiting. If so, add the skipped wait to `skipped_s`.
+
+        It can if an earlier run of the same code measured how long this reply delayed the case, or if the run asks for
+        instant replay. In the second case the wait defaults to `takes_s`, the reply's full duration.
+        """
         assert self.tap.replay
         added_s = self._timing[1].get(reply.name, takes_s if self.tap.replay.terms.is_instant else None)
         if added_s is not None:
@@ -248,14 +270,17 @@ class CaseCalls:
             self.in_flight += change
 
     def was_held(self, since: float) -> None:
-        """Count the time since `since` as lost to a rate limit, unless another request of the case is in flight."""
+        """Add the time since `since` to `held_s`, the time that the case has lost to rate limits.
+
+        Nothing is added while another request of the case is in flight, and overlapping waits count once.
+        """
         with self._lock:
             now = time.monotonic()
             self.held_s += 0 if self.in_flight else now - max(since, self._held_until)
             self._held_until = now
 
     def _in_order(self, seen: list[Seen]) -> list[Seen]:
-        """Sort answered requests so that parallel ones come in the same order in every run."""
+        """Return those requests in `seen` that were answered, sorted so that parallel ones always come in one order."""
         places = {name: place for place, name in enumerate(self._timing[1])} if self._is_hurried else {}
         answered = (each for each in seen if each.call)
         return sorted(
@@ -263,9 +288,9 @@ class CaseCalls:
         )
 
     def take_answered(self) -> list[Seen]:
-        """Return the model requests that were answered since the last call of this method.
+        """Return the answered model requests among those that the case began since the last call of this method.
 
-        Requests of a simulated user are left out.
+        A reply that the code has left open is first ended where it stands. Requests of a simulated user are left out.
         """
         seen, self._reported = self.seen[self._reported :], len(self.seen)
         for each in seen:
@@ -285,8 +310,11 @@ class CaseCalls:
     def close(self, row: Row) -> Row | None:
         """End this attempt, and return its row with the model calls that it made.
 
-        The result is None if replies were replayed without their waits and the case then behaved differently than
-        before. The case must then run again with the real waits.
+        The case's timing and a judge's replies are queued for the cache. A judge in users' code gets its token counts
+        from the calls, and a system's row is dated by its oldest replayed reply.
+
+        Return None if replies were replayed without their waits and the case then behaved differently than before. The
+        case must then run again with the real waits.
         """
         self.is_open, tap = False, self.tap
         if not (self.seen or self.is_cached or self.service_reply_ids):

@@ -54,9 +54,10 @@ def _to_json(value: Any, indent: int | None = None) -> str:
 def compile_template(
     key: str, source: str, variables: Collection[str]
 ) -> tuple[Callable[[Mapping[str, Any]], str], set[str]]:
-    """Return a function that renders the template, and those of `variables` that it reads.
+    """Compile the Jinja text `source`. Return a function that renders it, and the set of variables that it reads.
 
-    `key` is the suite key that errors name.
+    Raise a ConfigError if the template is invalid or reads a name that is not in `variables`. The function raises a
+    CallError if rendering fails. Both errors name `key`, the template's key in the suite.
     """
     environment = _Environment(undefined=StrictUndefined, finalize=_shown, keep_trailing_newline=True)
     environment.filters["tojson"] = _to_json

@@ -85,9 +85,10 @@ class Trip:
     # A replayed request
 
     def playback(self) -> Iterator[float | bytes]:
-        """Yield the seconds to wait and then the next piece of the stored reply, in turn until the reply ends.
+        """Replay the stored reply, by yielding in turn the seconds to wait and the next chunk of its body.
 
-        If a wait exceeds the request's read time-out, raise ReadTimeout as a live request would.
+        The first chunk is empty, and stands for the headers. The waits are 0 if the case may skip them. If a recorded
+        wait exceeds the request's read time-out, raise ReadTimeout as a live request would.
         """
         assert self.stored
         pieces, before = list(self.stored.pieces()), 0.0
@@ -108,7 +109,10 @@ class Trip:
     # A live request
 
     def waits(self) -> Iterator[float]:
-        """Yield short times to sleep, in seconds, until the rate limit allows the request to be sent."""
+        """Yield short times to sleep, in seconds, until any wait for a retry is over and the rate limit allows sending.
+
+        The request then counts as sent. Raise ConnectError if the run stops meanwhile.
+        """
         try:
             while True:
                 now = time.monotonic()
@@ -145,7 +149,10 @@ class Trip:
         return wait_s is not None
 
     def answered(self, response: Any) -> bool:
-        """Record that a live reply's headers have arrived, and return whether its body should be recorded too."""
+        """Record that a live reply's headers have arrived, and return whether its body should be recorded too.
+
+        It should for a 2xx reply from a model. For any other reply, tracking ends here.
+        """
         if response.status_code != 429:
             self._pace.accepted(self._started)
         if self._seen is None:
@@ -167,7 +174,7 @@ class Trip:
             self._arrivals.append((self._size, arrival))
 
     def fail(self) -> None:
-        """End a request that got no reply from the model."""
+        """Stop tracking a request that has no model reply to record. A request to a model is marked as failed."""
         self._set_in_flight(is_in_flight=False)
         if self._seen and not self._is_over:
             self._case.failed(self._seen)
@@ -176,12 +183,16 @@ class Trip:
     # Both kinds of request
 
     def _note_cache_hit(self, headers: list[tuple[str, str]]) -> None:
-        """Mark the case if the headers of a reply to the system say that a cache answered."""
+        """Set the case's `is_cached` if the system under test got a reply whose headers report a cache hit."""
         if self._case.party == "system" and any(_is_cache_hit(name, value) for name, value in headers):
             self._case.is_cached = True
 
     def end(self, *, is_at_end: bool = False) -> None:
-        """Finish the request: parse as much of the reply as was read, count its usage, and store it if complete."""
+        """Finish the request: parse as much of the reply as was read, and add the model call to the case's record.
+
+        A live reply's usage is counted, and the reply is queued for the cache if it is complete and may be replayed.
+        `is_at_end` says that the caller read the body to its end. Calling this again does nothing.
+        """
         seen, tap = self._seen, self._tap
         if self._is_over or seen is None:
             return
@@ -242,7 +253,11 @@ class Trip:
 
 
 def trip_of(library: Any, request: Any, case: CaseCalls) -> Trip | None:
-    """Return a `Trip` that tracks this request, or None if it is neither a model call nor one of Sevenlink's own."""
+    """Return a `Trip` that tracks this request, or None if it is neither a readable model call nor Sevenlink's own.
+
+    `library` is the httpx module that sends it. If the request seems to go to a model but cannot be read or tied to a
+    case, the batch's list of model calls is marked as incomplete.
+    """
     body, path = None, request.url.path
     if request.method == "POST" and READABLE_PATH.search(path):
         with suppress(ValueError, library.RequestNotRead):
@@ -271,17 +286,22 @@ def _is_cache_hit(name: str, value: str) -> bool:
 
 
 def note_service_reply(stated_id: str | None, text: str) -> None:
-    """Record for the running case the id of a model's reply that an `http` system passed on, whose body is `text`."""
+    """Add a digest of `stated_id` to the running case, so that a reply which a service has cached is recognised.
+
+    `stated_id` is the id of the model's reply that an `http` system passed on, and `text` is that reply's body. Nothing
+    is recorded without an id or a running case.
+    """
     case, digest = current.get(), _reply_id(stated_id, text)
     if case and digest:
         case.service_reply_ids += (digest,)
 
 
 def _reply_id(stated: str | None, text: str) -> str | None:
-    """Return a short digest of a reply's id, by which a cached reply is recognised when it comes again.
+    """Return a short digest of the id `stated` in a reply, by which a cached reply is recognised when it comes again.
 
-    Ollama has only 1,000 ids, so an id in Ollama's form is digested together with the reply's creation time. Any other
-    id is digested alone, since a gateway may put a new time on a cached reply.
+    Without an id, the result is None or empty. Ollama has only 1,000 ids, so an id in Ollama's form is digested
+    together with the creation time in the body `text`. Any other id is digested alone, since a gateway may put a new
+    time on a cached reply.
     """
     created = _CREATED.search(text) if _OLLAMA_ID.fullmatch(stated or "") else None
     return stated and hashlib.sha256(dumps([stated, created and created[1]]).encode()).hexdigest()[:16]
