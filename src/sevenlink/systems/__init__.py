@@ -130,12 +130,16 @@ class System(Model):
 
     @property
     def may_cost(self) -> bool:
-        """Return whether the system's calls can count against `budget.cost`."""
+        """Return whether running the system can report a cost, its own or a simulated user's, for `budget.cost`."""
         user = self.conversation and self.conversation.user
         return bool(user and user.price) or (self.recorded is None and not self.kind.cannot_measure("cost"))
 
     def stages(self, project: Project, seed: int) -> dict[str, Stage]:
-        """Return the system's stages by name, ready to call, each with the settings for reusing its cached outputs."""
+        """Return the system's stages by name, ready to call, each with the settings for reusing its cached outputs.
+
+        A stage is one cached call for each case. Most systems have only the stage `system`, and a `rag` system has one
+        for each of its functions.
+        """
         context = self.context(project, seed)
         stages = staged(self.kind, lambda kind: kind.stages(context), keys_count=False)
         if self.conversation:
@@ -144,9 +148,10 @@ class System(Model):
         return {name: replace(stage, terms=self.terms()) for name, stage in stages.items()}
 
     def terms(self) -> Terms | None:
-        """Return the settings that say when this system's cached outputs may be reused.
+        """Return the settings that say when this system's cached outputs may be reused, or None for a `recorded` one.
 
-        Recorded outputs cannot change unnoticed, so the result for them is None.
+        Reuse is ruled out for an `http` system without a `version`, and for a self-hosted model that has neither a
+        `version` nor a `max_age`.
         """
         if self.recorded:
             return None
@@ -167,7 +172,10 @@ class System(Model):
         )
 
     def context(self, project: Project, seed: int) -> SystemContext:
-        """Return the context for building stages. Refuse file patterns that match nothing, and unset secrets."""
+        """Return the `SystemContext` from which the stages are built, with the digests of the declared dependencies.
+
+        Raise a ConfigError if a file pattern matches nothing, or if a secret in `config` is not set.
+        """
         project.matching("system.service_files", self.service_files or ())
         declared = project.declared(self.depends_on) | project.declared(DependsOn(files=self.service_files or ()))
         context = SystemContext(project, self.version, self.config, seed, self.timeout_s, declared)
@@ -186,8 +194,8 @@ KINDS |= {
 
 
 def declared_kind(system: dict[str, Any]) -> type[Kind]:
-    """Return the `Kind` subclass for a system's settings as a bundle stores them.
+    """Return the `Kind` subclass, such as `ChatSystem`, for a system's settings as an evidence bundle stores them.
 
-    An imported run has no system, and gets the base class `Kind`.
+    If they name no kind, as for imported results, return the base class `Kind`.
     """
     return next((kind for name, kind in KINDS.items() if name in system), Kind)

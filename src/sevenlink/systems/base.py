@@ -62,9 +62,10 @@ class SystemContext:
     declared: dict[str, str]  # from depends_on
 
     def parts(self, settings: dict[str, Any], *, configured: bool = True) -> dict[str, Any]:
-        """Return the named values that make up a stage's fingerprint, apart from its code.
+        """Return the named values that make up a stage's fingerprint (its cache identity), apart from its code.
 
-        If `configured` is false, the stage never sees the config or the seed, so they are left out.
+        They are `settings`, the version, the config with secrets hidden, the seed, and the digests of the declared
+        dependencies. If `configured` is false, the stage never sees the config or the seed, so they are left out.
         """
         # Keys keep their order, which a prompt or a request can depend on.
         config = {f"config.{name}": dumps(value) for name, value in conceal(self.config, "config").items()}
@@ -77,13 +78,20 @@ class SystemContext:
         return dumps(revealed(self.config))
 
     def config_for(self, input_json: str, draw: str) -> dict[str, Any]:
-        """Return a copy of the config for one call, with the version and a seed for this case and replicate."""
+        """Return a copy of the config for one call, with its secrets filled in and `version` and `seed` added.
+
+        The seed is derived from the run's seed, the case's input, and `draw`, a text that tells replicates apart.
+        """
         seed = hashlib.blake2b(f"{self.seed} {draw} {input_json}".encode(), digest_size=4).digest()
         return {**loads(self._config), "version": self.version, "seed": int.from_bytes(seed) >> 1}
 
 
 def as_messages(given: Any) -> list[dict[str, Any]]:
-    """Return a case's input as chat messages. An input that holds no list of messages becomes one user message."""
+    """Return a case's input as chat messages.
+
+    If the input is a list of messages, or has one under `messages`, that list is returned. Any other input becomes one
+    user message.
+    """
     messages = given.get("messages") if isinstance(given, dict) else given
     if isinstance(messages, list) and messages and all(isinstance(each, dict) and "role" in each for each in messages):
         return messages
@@ -91,7 +99,10 @@ def as_messages(given: Any) -> list[dict[str, Any]]:
 
 
 def fill(template: str, config: dict[str, Any], escape: Callable[[str], str] = str) -> str:
-    """Replace `{{ version }}` and `{{ config.NAME }}` in a template. Inserted values are never expanded again."""
+    """Replace `{{ version }}` and `{{ config.NAME }}` in a template by their values, each passed through `escape`.
+
+    Inserted values are never expanded again. Raise a ConfigError if a value is absent or null.
+    """
 
     def value(found: re.Match[str]) -> str:
         given = lookup({"version": config["version"], "config": config}, found[1])
@@ -130,7 +141,7 @@ class Kind(Model):
         return None
 
     def cannot_measure(self, source: str) -> str | None:
-        """Return why this system can never report a measure such as latency_ms, cost or tool_calls, or else None."""
+        """Return why this system can never report the measure `source`, such as "cost", or None if it may report it."""
         return None
 
     def stages(self, context: SystemContext) -> dict[str, Stage]:
@@ -138,20 +149,24 @@ class Kind(Model):
         raise NotImplementedError
 
     def between_stages(self) -> dict[str, Any]:
-        """Return the settings that act between the system's stages, such as how many passages go into a context.
+        """Return the settings that are applied between the system's stages, such as a RAG system's `top_k`.
 
-        They are part of the observe link's cache key, but of no stage's fingerprint.
+        Changing one makes the pipeline's observe step run again, but leaves each stage's cached calls valid.
         """
         return {}
 
     def call_stages(self, slots: Slots, resolve: Resolve) -> Answers:
-        """Make the system's calls for all cases, one stage after another, and return each stage's rows by its name."""
+        """Make the system's calls for all cases, one stage after another, and return each stage's rows by its name.
+
+        `slots` yields the arguments for each case and replicate. `resolve` gets a stage's rows from the cache or by
+        calling.
+        """
         return {"system": resolve("system", slots() if self.attaches else map(_without_attachments, slots()))}
 
     def observations(self, slots: Slots, answers: Answers) -> Iterator[tuple[Row, str | None]]:
-        """Yield one row for each case and replicate, made from the stages' `answers`, without calling anything.
+        """Yield the final row of each case and replicate, made from the stages' `answers` without calling anything.
 
-        Each row comes with the JSON of the documents that passed between the stages, or None if there is only one
-        stage.
+        Each row comes with JSON for the `stages` column, such as the documents that a RAG system retrieved, or with
+        None if there is nothing to put there.
         """
         return zip(answers["system"], repeat(None))

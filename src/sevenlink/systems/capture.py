@@ -34,7 +34,10 @@ _lock = threading.Lock()
 
 
 def capturing(function: Callable[..., Any]) -> Callable[..., Result]:
-    """Wrap a function so that it returns a `Result` with the transcript and usage from its spans."""
+    """Wrap a function so that it returns a `Result` with the transcript and usage from its OpenTelemetry spans.
+
+    Raise a ConfigError if OpenTelemetry is not installed.
+    """
     try:
         _watch_tracers()
     except ImportError:
@@ -43,7 +46,10 @@ def capturing(function: Callable[..., Any]) -> Callable[..., Result]:
 
 
 def _captured(call: Callable[[], Any]) -> Result:
-    """Make the call and return its `Result`. Messages and usage that it does not report are taken from its spans."""
+    """Make the call and return its `Result`. Messages and usage that it does not report are taken from its spans.
+
+    Raise a CallError if spans were dropped by a sampler, cannot be read, or cannot be tied to one case.
+    """
     with _collecting() as collected:
         returned = call()
     result = returned if isinstance(returned, Result) else Result(returned)
@@ -100,10 +106,11 @@ def _watch_tracers() -> None:
 
 
 def _assign_span(span: Any) -> None:
-    """Assign a new span to a running call.
+    """Add a new span to the running call that it belongs to.
 
-    The owner is the call that has the span's parent, or else the call of the current context, or else the only running
-    call.
+    That is the call which has the span's parent, or else the call of the current context, or else the only running
+    call. If several calls are possible, each notes the span as a stray. A span that a sampler dropped marks its call as
+    not sampled.
     """
     parent = getattr(getattr(span, "parent", None), "span_id", None)
     with _lock:

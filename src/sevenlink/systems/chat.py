@@ -86,7 +86,10 @@ class ChatSystem(Kind, Endpoint):
         }
 
     def attacher(self, context: SystemContext) -> Callable[[str], list[str]] | None:
-        """Return a function that lists the files to attach for an input, or None if no template uses `attach`."""
+        """Return a function that lists the files to attach for an input given as JSON.
+
+        Return None if no template uses `attach`.
+        """
         prompt = Prompt(context.project, **self._sources(context.project))
         if not prompt.uses("attach"):
             return None
@@ -137,17 +140,19 @@ class ChatSystem(Kind, Endpoint):
         return {"system": replace(client.stage(call, parts), prompt=messages_for)}
 
     def observations(self, slots: Slots, answers: Answers) -> Iterator[tuple[Row, str | None]]:
-        """Yield each row with the model's reasoning, which is stored in the `stages` column.
+        """Yield each row together with the model's reasoning as JSON, or with None if there is no reasoning.
 
-        A successful answer needs no error code, so its `code` field carries the reasoning through the cache.
+        A successful answer needs no error code, so the cache keeps the reasoning in its `code` field, which is cleared
+        here. The reasoning goes into the `stages` column.
         """
         for row, _ in super().observations(slots, answers):
             yield (row._replace(code=None), row.code) if row.error is None else (row, None)
 
     def _separate_reasoning(self, reply: Completion, messages: list[Json]) -> Completion:
-        """Return the reply with any reasoning moved out of its text.
+        """Return the reply with any `<think>` block or the like moved from its `text` to its `reasoning`.
 
-        A reply that is JSON is left alone, because a tag inside it is only quoted.
+        The reply is unchanged with `keep_reasoning`, or if it is JSON, where such a tag is only quoted. `messages` are
+        those of the request.
         """
         if self.keep_reasoning or not reply.text or json_or_text(reply.text) is not reply.text:
             return reply
@@ -155,9 +160,10 @@ class ChatSystem(Kind, Endpoint):
         return reply._replace(text=text, reasoning="\n\n".join(filter(None, (reply.reasoning, reasoning))) or None)
 
     def _output(self, reply: Completion) -> Any:
-        """Return the output of a reply, or raise an error if it has none or was cut off.
+        """Return the output of a reply: its text, its parsed JSON if the suite asks, or its text and tool calls.
 
-        A refusal in words is an output like any other.
+        Raise a CallError if the reply has neither text nor tool calls, or if it was cut off and `keep_truncated` is not
+        set. A refusal in words is an output like any other.
         """
         if (reply.truncated and not self.keep_truncated) or (reply.text is None and not reply.tool_calls):
             raise reply.fault()
@@ -167,9 +173,10 @@ class ChatSystem(Kind, Endpoint):
 
 
 def _transcript(messages: list[Json], reply: Completion, offered: dict[str, bool] | None) -> str | None:
-    """Return the packed `Details` of a call, with a transcript of the request's messages and the model's reply.
+    """Return the serialised `Details` of a call, with a transcript of the request's messages and the model's reply.
 
-    The last message holds the reply's answer and its reasoning in separate fields.
+    The last message holds the reply's answer and its reasoning in separate fields. The first lists the names in
+    `offered`, which are the tools that the model could call.
     """
     steps = [
         each | {"content": "", "reasoning": None} if each["role"] == "assistant" else each for each in reply.messages
@@ -185,11 +192,13 @@ def _variables(context: SystemContext, input_json: str, draw: str) -> Json:
 
 
 def split_reasoning(text: str, asked: str) -> tuple[str | None, str | None]:
-    """Split a model's text into its answer and its reasoning. The answer is None if the reasoning never ends.
+    """Return a model's text split into its answer and its reasoning, which stands in tags such as `<think>`.
 
-    Some chat templates put the opening tag in the prompt, so the text may lack it. A tag inside code is only quoted. If
-    the request (`asked`) holds such tags, the reply may be quoting them, so a tag then counts only at the start of the
-    reply.
+    The reasoning is None if there is none, and the answer is None if the reasoning is never closed.
+
+    The opening tag may be missing, since some chat templates put it in the prompt. A tag inside Markdown code is
+    ignored. If the request's text `asked` holds such tags, the reply may be quoting them, so a tag then counts only at
+    the start of the reply.
     """
     if not (_OPENING.search(text) or _CLOSING.search(text)):
         return text, None

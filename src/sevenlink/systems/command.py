@@ -89,7 +89,9 @@ def _find(project: Project, name: str) -> str:
 def _program(project: Project, executable: str, arguments: list[str]) -> Program:
     """Return the `Program` that records which files the command depends on, for its fingerprint.
 
-    If this machine cannot trace which files a process opens, every file of the project counts.
+    It starts with the files that the command line names. If this machine cannot trace which files a process opens,
+    every file of the project counts. For an earlier commit, raise a ConfigError if tracing is impossible, or if that
+    commit would run with packages that it did not ask for.
     """
     code = Program(project, executable, PROCESS, "is a program")
     named = [os.path.normpath(project.root / each.rpartition("=")[2]) for each in arguments]
@@ -115,7 +117,10 @@ def _digest_of_files(project: Project) -> str:
 
 
 def _output_of(process: Process, given: bytes, timeout_s: float) -> str:
-    """Send the input, and return what the program writes until it ends, without its last line breaks."""
+    """Send `given` to the program, wait for it to end, and return its standard output without final line breaks.
+
+    Raise a CallError if it times out, exits with an error, or writes too much or anything but UTF-8.
+    """
     deadline = time.monotonic() + timeout_s
     written, complaints = _exchange(process, given, deadline)
     with suppress(TimeoutExpired):

@@ -56,7 +56,10 @@ class SimulatedUser(ChatSystem):
         return self
 
     def stage(self, context: SystemContext) -> tuple[Stage, list[dict[str, Any]]]:
-        """Return a stage that writes the user's next message, and the messages that open the simulator's history."""
+        """Return a stage that writes the simulated user's next message, and the messages that start its history.
+
+        Those are a greeting from the assistant if no `prompt` opens the conversation, and otherwise none.
+        """
         system = (context.project.read(self.system_file) if self.system_file else self.system) or _ROLE
         prompt = context.project.read(self.prompt_file) if self.prompt_file else self.prompt
         templates = Prompt(context.project, system, [], prompt)
@@ -85,7 +88,8 @@ class SimulatedUser(ChatSystem):
     def message(self, answer: Answer, *, is_first: bool) -> tuple[str, bool]:
         """Return the text to send to the agent, which may be empty, and whether the conversation ends after it.
 
-        Words beside the `stop` text are still sent, because a last "Yes." may make the agent call a tool.
+        `answer` is the simulating model's reply. Words beside the `stop` text are still sent, because a last "Yes." may
+        make the agent call a tool. Raise a CallError if the reply is empty, or if the first one already says to stop.
         """
         text = as_text(loads(answer.text or '""')).strip()
         if not text:
@@ -116,7 +120,10 @@ class Dialogue:
         self.transcript.append({"role": "user", "content": as_text(message)})
 
     def agent_says(self, answer: Answer) -> None:
-        """Add the agent's answer for one turn to the transcript, with any new messages that the agent reported."""
+        """Add the agent's answer for one turn to the transcript, with any new messages that the agent reported.
+
+        The reply is also added to `spoken`. Raise a CallError if the transcript grows past its limit.
+        """
         self._output = answer.text or "null"
         said = "" if self._output == "null" else as_text(loads(self._output))
         new: Transcript = []
@@ -138,9 +145,10 @@ class Dialogue:
         self._details()  # refuses a transcript that has outgrown its limit
 
     def _unseen(self, earlier: Transcript) -> Transcript:
-        """Return the reported messages from before this turn that the transcript still lacks.
+        """Return the tool calls and tool results in `earlier` that the transcript still lacks.
 
-        Only tool calls and their results count, and system prompts in the agent's first report.
+        `earlier` has the messages that the agent reported from before this turn. In the agent's first report, system
+        prompts are included too.
         """
         roles = ("tool",) if self._reported else ("tool", "system")
         candidates = [each for each in earlier if each["role"] in roles or "tool_calls" in each]
@@ -178,11 +186,14 @@ class Dialogue:
         )
 
     def answer(self) -> Answer:
-        """Return the answer for the whole conversation, whose output is the agent's last output."""
+        """Return the answer for the whole conversation: the agent's last output, its total usage and the transcript."""
         return Answer(self._output, None, None, None, *_total(self.agent_usage), self._details().packed())
 
     def broken_by(self, error: CallError) -> CallError:
-        """Attach the transcript so far, and its tokens and cost, to the error that ended the conversation."""
+        """Return the error that ended the conversation, with the transcript, tokens and cost so far attached.
+
+        The transcript is left out if it is the cause of the error.
+        """
         read, written, error.cost = _total(self.agent_usage)
         error.tokens = read, written
         if error.kind in ("transcript_too_large", "bad_transcript"):
@@ -217,7 +228,10 @@ class Conversation(Model):
         return (self.max_turns or _SIMULATED_TURNS) if self.user else None
 
     def script(self, given: Any) -> list[Any]:
-        """Return the user's scripted messages from a case's input, up to `max_turns`."""
+        """Return the user's scripted messages from a case's input, up to `max_turns`.
+
+        Raise a CallError if the input has no list of user messages at the path `turns`, or too long a list.
+        """
         found = self._listed(given)
         if not isinstance(found, list) or not found:
             lack = "is absent" if found is ABSENT else "is not a list of messages"
@@ -228,7 +242,10 @@ class Conversation(Model):
         return messages
 
     def check_scripts(self, cases: Record) -> list[str]:
-        """Refuse any case whose script cannot be played. Return a warning if `max_turns` shortens some scripts."""
+        """Raise a ConfigError if any case lacks a valid script of user messages.
+
+        Return a list with one warning if `max_turns` shortens some scripts, and otherwise an empty list.
+        """
         cut = 0
         for case_id, given in cases.rows("case_id", "input") if self.turns is not None else ():
             try:
@@ -317,9 +334,10 @@ class _Speaker:
         self._lock, self._next_start = threading.Lock(), 0.0
 
     def say(self, job: tuple[str, ...], turn: Turn, usage: list[Usage]) -> tuple[Answer, float]:
-        """Make one turn's call, and return the answer and the seconds taken.
+        """Make one turn's call, and return the answer and the seconds taken. Raise a CallError if it fails.
 
-        Its tokens and cost are added to `usage`.
+        `job` has the case's arguments. The turn's tokens and cost are appended to `usage`, as are the tokens of a
+        failed call.
         """
         me, timeout_s = threading.get_ident(), self.stage.timeout_s or math.inf
         self._deadlines[me] = math.inf

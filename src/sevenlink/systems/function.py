@@ -98,7 +98,10 @@ class _Guest:
             self.process = processes.start([*launcher, executable, "-u", _GUEST, str(theirs.fileno())], **options)
 
     def ask(self, request: tuple[str, Any] | None, timeout_s: float) -> Json:
-        """Send a request, if there is one, and return the next reply."""
+        """Send a request, if there is one, and return the process's next reply.
+
+        On a time-out, an exit or an invalid reply, end the process and raise a CallError.
+        """
         deadline = time.monotonic() + timeout_s
         try:
             if request:
@@ -188,9 +191,10 @@ class Interpreter:
             check_versions(earlier, installed)
 
     def _import_path(self, path: list[str]) -> list[str]:
-        """Return the `sys.path` for the other interpreter.
+        """Return the `sys.path` with which the other interpreter imports the function, given its own `path`.
 
-        If an earlier commit is run, the path leads to that commit's temporary checkout, and not to the current code.
+        That is `path` itself, unless an earlier commit is run. Then the project's folders are replaced by those in that
+        commit's temporary checkout.
         """
         earlier = self._project.earlier
         if earlier is None:
@@ -234,7 +238,10 @@ class Interpreter:
         return Result(**reply["result"]) if "result" in reply else reply["output"]
 
     def _reply(self, reply: Json) -> Json:
-        """Record the files, hosts and processes that the code used. Then return the reply, or raise its error."""
+        """Record the files, hosts and processes that a child's reply says the code used, and return the reply.
+
+        Raise a CallError if the reply reports an error.
+        """
         for kind, subject in reply["used"]:
             with self._lock:
                 self._note(kind, subject)
@@ -266,9 +273,10 @@ class Interpreter:
 
 
 def _find(project: Project, python: str) -> str:
-    """Return the path of the interpreter that `system.python` names.
+    """Return the path of the interpreter that `system.python` names, or raise a ConfigError if there is none.
 
-    An earlier commit uses the current checkout's interpreter, unless `system.build` has made one of its own.
+    The setting may be a path, a virtual environment or a name on PATH. An earlier commit uses the current checkout's
+    interpreter, unless `system.build` has made one of its own.
     """
     path = Path(os.path.normpath(project.root / os.path.expanduser(python)))
     places = [each / "bin/python" if each.is_dir() else each for each in (path, project.today(path))]
@@ -280,7 +288,10 @@ def _find(project: Project, python: str) -> str:
 
 
 def _stand_in(name: str, parameters: list[tuple[str, int, bool]]) -> Any:
-    """Return an empty function with the name and signature of the user's function, so that they can be checked here."""
+    """Return an empty function with the name and signature of a function in another interpreter, for `arity` to check.
+
+    Each of `parameters` is a name, an `inspect.Parameter` kind, and whether it has a default.
+    """
 
     def function() -> None: ...
 

@@ -83,7 +83,7 @@ class Tool(Model):
 
 
 def _parsed(text: str, *, is_json: bool) -> Any:
-    """Parse JSON or YAML. Raise ValueError if it is over a limit."""
+    """Parse JSON or YAML. Raise ValueError if it has too many values or is nested too deeply."""
     from ruamel.yaml import YAML
 
     too_many = ValueError(f"with any aliases expanded it is over the limit of {limits.YAML_NODES:,} values")
@@ -102,7 +102,10 @@ def _parsed(text: str, *, is_json: bool) -> Any:
 
 
 def read_setting(project: Project, key: str, given: T | str, form: Any) -> T:
-    """Return a setting of `chat`. If it names a JSON or YAML file, return that file's content, checked as a `form`."""
+    """Return `given`, the value of `chat.KEY`, or if that is a string, the content of the file that it names.
+
+    The file is JSON or YAML, and is validated against the type `form`. Raise a ConfigError if that fails.
+    """
     if not isinstance(given, str):
         return given
     text = project.read(given, limits.SUITE_BYTES)
@@ -146,7 +149,11 @@ class Prompt:
             raise ConfigError(error.kind, str(error)) from None
 
     def _compiled(self, setting: str, key: str, role: str, content: Any) -> Callable[[Json], Any]:
-        """Return a function that fills in every text within a message's content."""
+        """Compile every text within a message's content, and return a function that renders the content from variables.
+
+        The variables that it reads are added to `used[setting]`. Errors name the suite key `key`. Raise a ConfigError
+        if `attach` is used anywhere but in the plain text of a user's message.
+        """
         from sevenlink.calls.templates import compile_template, fixed_arguments  # Jinja takes time to import
 
         if isinstance(content, list):
@@ -193,14 +200,20 @@ class Prompt:
         return [message | {"content": render(values)} for message, render in self._templates], names
 
     def files_of(self, values: Json) -> list[str]:
-        """Return the names of the files that one case attaches."""
+        """Return the names of the files that the templates attach, given one case's variables in `values`.
+
+        Files that are the same for every case are left out. The list is empty if the templates cannot be filled in.
+        """
         try:
             return [name for name in self._filled(values)[1] if name not in self.own_files]
         except CallError:  # its call will give the same error, and the case is missing
             return []
 
     def messages(self, values: Json, files: dict[str, str]) -> list[Json]:
-        """Return the messages for one case, whose files have the digests in `files`."""
+        """Return the messages for one case, with the templates filled in from the variables in `values`.
+
+        An attached file becomes a message part with its path and digest. `files` has the case's digests by path.
+        """
         messages, names = self._filled(values)
         for message in messages if names else ():
             if isinstance(message["content"], str) and _MARK in message["content"]:

@@ -133,7 +133,8 @@ def _between(retrieved: list[Passage], ranked: list[Passage], context: list[Pass
 def _joined(rows: dict[str, Row]) -> Row:
     """Combine the rows of a case's stages into one row: the first error, or else the generator's output.
 
-    The output takes its time and run id from the stage that was computed most recently.
+    An error's message starts with its stage's name. An output gets the sum of the stages' latencies, their highest
+    number of attempts, and the time and run id of the stage that was computed most recently.
     """
     for name, row in rows.items():
         if row.error is not None:

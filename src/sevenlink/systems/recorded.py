@@ -50,7 +50,10 @@ class RecordedSystem(Kind):
         return f"recorded outputs have no {absent[0].removesuffix('_ms')} unless recorded.{absent[0]} names its column"
 
     def replay(self, recorded: str) -> Answer:
-        """Return the answer that was recorded for one trial. `recorded` is its JSON from the cases, or empty."""
+        """Return the answer that the dataset records for one case and replicate, given as JSON or "" in `recorded`.
+
+        Raise a CallError if the row has no output, records an error, or holds invalid or oversized values.
+        """
         if isinstance(self.recorded_field, str):
             if not recorded:
                 raise CallError("not_recorded", f"the row has no value for {self.field!r}")

@@ -30,10 +30,11 @@ _DECIMAL_COMMA = re.compile(r"0,\d+|\d+,(\d{1,2}|\d{4,})")  # 1,234 could be eit
 
 
 def answer_of(returned: Any, latency_ms: Any = None, *, is_turn: bool = False, is_checked: bool = False) -> Answer:
-    """Turn what a system returned into the answer to cache.
+    """Convert a system's return value, a plain output or a `Result`, into the `Answer` to cache.
 
-    In a turn of a conversation, an empty list of messages is kept, because it says that the turn called no tool.
-    `is_checked` is passed on to `transcript_of`.
+    `latency_ms` is a latency that was recorded elsewhere. With `is_turn`, for a turn of a conversation, an empty list
+    of messages is kept, because it says that the turn called no tool. `is_checked` says that the messages are parsed
+    JSON within the size limit. Raise a CallError if the output, transcript or usage is invalid.
     """
     if not isinstance(returned, Result):
         return Answer(output(returned))
@@ -57,7 +58,11 @@ def usage_of(result: Result) -> tuple[int | None, int | None, float | None]:
 
 
 def amount(name: str, given: Any) -> float | None:
-    """Return a reported amount as a number, or None if it is empty. It may be text, as in a table's cell."""
+    """Return a reported token count, cost or latency as a number, or None if it is None or "".
+
+    It may be text, even with a decimal comma. Raise a CallError that names `name` if it is no number, negative or
+    absurdly large.
+    """
     if given is None or given == "":
         return None
     if isinstance(given, str) and _DECIMAL_COMMA.fullmatch(given.strip()):
@@ -69,9 +74,10 @@ def amount(name: str, given: Any) -> float | None:
 
 
 def transcript_of(messages: Any, *, is_checked: bool = False) -> Transcript:
-    """Convert a system's messages, which may be an SDK's objects, into a transcript. None gives an empty list.
+    """Convert a system's messages, which may be an SDK's objects, into a transcript. None or "" gives an empty list.
 
-    `is_checked` says that the messages were just parsed from JSON that is within the limit, and so need no copy.
+    Raise a CallError if they are unreadable or too large. `is_checked` says that they are already parsed JSON within
+    the size limit, so that check is skipped.
     """
     if messages is None or messages == "":
         return []
@@ -84,9 +90,10 @@ def transcript_of(messages: Any, *, is_checked: bool = False) -> Transcript:
 
 
 def details_of(transcript: Transcript) -> Details:
-    """Return a transcript's JSON with its counts of tool calls and turns.
+    """Return `Details` with a transcript's JSON and its counts of tool calls and turns.
 
-    An empty transcript gives no details, because it does not show that no tool was called.
+    A count is None if the transcript may be incomplete. An empty transcript gives empty details, because it does not
+    show that no tool was called. Raise a CallError if the transcript is too large or too deep.
     """
     if not transcript:
         return Details()

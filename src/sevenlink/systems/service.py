@@ -47,7 +47,7 @@ def _root(path: str) -> str:
 
 
 def check_body(template: Any, config: dict[str, Any]) -> None:
-    """Refuse a body template that no case could fill in, or that never uses the case, before any call is made."""
+    """Raise a ConfigError if a body template uses an unknown variable or config key, or never uses the case's input."""
     known = [*_PER_CALL, "config", "version"]
     for path in _paths(template):
         if _root(path) not in known:
@@ -62,7 +62,7 @@ def check_body(template: Any, config: dict[str, Any]) -> None:
 
 
 def filled(template: Any, variables: dict[str, Any]) -> Any:
-    """Fill in the placeholders of a JSON body template.
+    """Return a JSON body template with its `{{ }}` placeholders filled in. Raise a CallError if a value is absent.
 
     A string that is exactly one placeholder becomes that value, with its JSON type. Inserted values are never expanded
     again.
@@ -85,9 +85,10 @@ def filled(template: Any, variables: dict[str, Any]) -> Any:
 
 
 def leading_url(template: str, config: dict[str, Any]) -> tuple[str, str]:
-    """Split a URL template into the URL that a leading placeholder stands for, and the rest of the template.
+    """Split a URL template such as `{{ config.url }}/ask` into the value of its leading placeholder and the rest.
 
     The first part is "" if there is no such placeholder. This lets the scheme and host be set from outside the suite.
+    Raise a ConfigError if the value holds a credential, or has a query that the rest would follow.
     """
     found = PLACEHOLDER.match(template)
     if not found or template[found.end() : found.end() + 1] not in ("", "/", "?"):

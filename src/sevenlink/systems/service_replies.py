@@ -39,7 +39,11 @@ _ENDING_PATHS = ("choices.0.finish_reason", "delta.stop_reason", "candidates.0.f
 
 
 def is_end(event: Event, end: str | None) -> bool:
-    """Return whether an event ends the stream. `end` is the end marker that the suite declares, if any."""
+    """Return whether a server-sent event marks the end of its stream.
+
+    `end` is the marker that the suite declares. If that is None or "close", the usual markers count, such as `[DONE]`
+    or a finish reason.
+    """
     if end not in (None, AT_CLOSE):
         return event.data.strip() == end or str(end).lower() in event.kinds
     is_done = event.data.strip() == "[DONE]" or lookup(event.value, "done") is True
@@ -58,8 +62,9 @@ def whole_stream(
 ) -> tuple[list[Event], ModelReply | None]:
     """Parse a streamed reply, and return its events and the model's reply that they make up.
 
-    The end marker is left out of the events. The model's reply is None unless the events are in a provider's known
-    form. A CallError is raised if the stream reports an error, is empty, or is cut short.
+    The model's reply is None unless the events are in a provider's known format. An event that is only the end marker
+    is left out. Raise a CallError if the stream reports an error, is empty, or is cut short. `text_path`, `end` and
+    `accepted` are the suite's `Stream` settings, and `address` is the URL for error messages.
     """
     events = list(_without_errors(reply, address))
     if not events:
@@ -143,7 +148,7 @@ class Stream(Model):
     """Further finish reasons with which this service ends a whole reply."""
 
     def picks(self, event: Event) -> bool:
-        """Return whether an event matches `where`."""
+        """Return whether an event has the values that the `where` setting asks for, and so holds part of the output."""
         for path, wanted in self.where.items():
             found = lookup(event.value, path)
             if found is ABSENT:
@@ -187,7 +192,10 @@ class ReplyPaths(Model):
         return {name: each for name, each in found.items() if each is not ABSENT and each is not None}
 
     def read(self, reply: "Reply", address: str) -> Any:
-        """Return the output in a reply, as a `Result` if the reply is a stream or also reports messages or usage."""
+        """Return the output in a reply, as a `Result` if the reply is a stream or also reports messages or usage.
+
+        Raise a CallError if the reply has no output where the suite says. `address` is the URL for error messages.
+        """
         if self.stream is not None:
             return self._read_stream(reply, self.stream, address)
         content_type = reply.headers.get("content-type", "").lower()
@@ -230,9 +238,10 @@ class ReplyPaths(Model):
         return Result(text, messages=messages, **reported)
 
     def _reported_by(self, events: list[Event]) -> tuple[list[Any], dict[str, Any]]:
-        """Return the messages and the last usage at the declared paths.
+        """Return the messages and the usage that a stream's events hold at the paths which the suite declares.
 
-        An event's messages are appended to the earlier ones, or replace them if they repeat them all.
+        An event's messages are appended to the earlier ones, or replace them if they repeat them all. The usage has the
+        last value given for each token count and for the cost.
         """
         messages, reported = list[Any](), dict[str, Any]()
         for event in events if any(map(self.path_of, ("messages", *USAGE))) else ():
@@ -249,7 +258,11 @@ def _names(transcript: Transcript) -> set[str]:
 
 
 def _joined_text(reply: "Reply", stream: Stream, events: list[Event], has_messages: bool) -> str | None:
-    """Join the pieces of text in a stream whose form the suite describes."""
+    """Return the joined text of the events that the suite's `stream` settings select, or None if they have no text.
+
+    Raise a CallError if `text_path` is set and an event is broken JSON. Without `text_path`, several JSON objects are
+    an error too, unless `has_messages` says that a transcript can supply the output.
+    """
     chosen = list(filter(stream.picks, events))
     if stream.text_path:
         unparsed = (each for each in events if each.value is each.data and each.data.lstrip().startswith(("{", "[")))
