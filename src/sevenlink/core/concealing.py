@@ -19,9 +19,10 @@ _PLAIN_HEADERS = ("accept", "content-type", "user-agent")
 
 
 def conceal(settings: Any, key: str = "") -> Any:
-    """Return settings in a form that is safe to store.
+    """Return a copy of settings that is safe to store. `key` is the name under which they stand in the suite.
 
-    A secret that was typed in is masked, and remembered so that later text is redacted too.
+    Secrets in headers, URLs and free-form blocks such as `config` are replaced by a mask, and `${NAME}` references stay
+    references. A secret that was typed in is also registered, so that later text is redacted too.
     """
     if key in ("schema", "response_schema", "tools"):  # their keys name the fields of outputs and of arguments
         return settings
@@ -39,7 +40,11 @@ def conceal(settings: Any, key: str = "") -> Any:
 
 
 def _hidden(name: str, text: str, *, is_sent_key: bool = False) -> str:
-    """Return the stored form of a secret: its `${NAME}` reference without the default, or else a mask."""
+    """Return the stored form of a secret: its `${NAME}` reference without the default, or else a mask.
+
+    Unless the secret is only a credential, a short digest follows the mask, so that a change still shows. Set
+    `is_sent_key` for a header or a URL parameter, where more names count as credentials.
+    """
     if REFERENCE.search(text):
         return REFERENCE.sub(lambda found: found[0].partition(":-")[0].rstrip("}") + "}", text)
     if text.startswith(MASK):  # as in a stored suite
@@ -76,9 +81,10 @@ def _concealed_block(value: Any, name: str) -> Any:
 
 
 def _concealed_header(name: str, text: str, is_service: bool) -> str:
-    """Return a header's value as it may be stored.
+    """Return a header's value as it may be stored, which is masked if it may be a secret.
 
-    A model provider's ordinary headers stay unchanged, because they are part of the key of stored judgments.
+    For an `http` system (`is_service`), nearly every literal value is masked. A model provider's ordinary headers stay
+    unchanged, because they are part of the key of stored judgments.
     """
     if secrets.is_secret_parameter(name, text):
         _remember_if_literal(text)
@@ -121,7 +127,7 @@ def _without_keys(url: str) -> str:
 
 
 def is_read_late(name: str) -> bool:
-    """Return whether a `${NAME}` under this key of a `config` block is left unexpanded until it is sent."""
+    """Return whether a `config` key suggests a secret, so that a `${NAME}` under it is expanded only when sent."""
     return bool(SECRET_NAME.search(name)) or secrets.is_credential(name, "${NAME}")
 
 
@@ -137,9 +143,9 @@ def revealed(config: Any, name: str = "") -> Any:
 
 
 def secrets_digest(settings: dict[str, Any], *further: str | None) -> str:
-    """Return a short digest of all values that storing these settings hides, including credentials.
+    """Return one short digest of all values that `conceal` hides in these settings, including credentials.
 
-    The result is empty if nothing is hidden.
+    The values of `${NAME}` references and the texts in `further` count too. Return "" if there is no such value.
     """
 
     def hidden(value: Any, stored: Any) -> Iterator[str]:

@@ -32,9 +32,10 @@ _asked_by = {"flag": False, "suite": False}
 
 
 def ask(**by: bool) -> None:
-    """Record whether the command's `flag` or the `suite` asks to withhold content.
+    """Record whether the content of cases is to be withheld, as in `ask(flag=True)` or `ask(suite=False)`.
 
-    The flag holds for one command, and the suite's key until another suite is loaded.
+    `flag` is the command-line flag, which holds for one command. `suite` is the suite's key, which holds until another
+    suite is loaded.
     """
     _asked_by.update(by)
 
@@ -50,10 +51,13 @@ def message_without_content(reason: str | None, message: str) -> str:
 
 
 def printable_message(reason: str | None, message: str) -> str:
-    """Return an error's message as it may be printed, given the no-content switch."""
+    """Return an error's message, or a placeholder if content is being withheld and the message could quote a case."""
     return message_without_content(reason, message) if is_withheld() else message
 
 
 def warnings_without_content(warnings: list[str], advice: str = "") -> list[str]:
-    """Replace a list of warnings by one that only gives their number, because any of them could quote a case."""
+    """Return a list with one warning that gives the number of `warnings`, followed by `advice`, or [] for none.
+
+    The warnings themselves are withheld, because any of them could quote a case.
+    """
     return [f"{count(len(warnings), 'warning')} withheld, which could quote a case.{advice}"] if warnings else []

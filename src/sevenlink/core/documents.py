@@ -49,9 +49,10 @@ def passages(value: Any) -> list[Passage]:
 
 
 def grades(value: Any) -> dict[str, float]:
-    """Return the grade of each relevant document.
+    """Return the relevance grade of each document by its id, leaving out grades of 0 or less.
 
-    The value may be [{doc_id, grade}], a list of ids, {id: grade} or a single id.
+    The value may be [{doc_id, grade}], a list of ids, {id: grade} or a single id. The default grade is 1, and a
+    repeated document gets its highest grade.
     """
     if isinstance(value, dict):
         value = [value] if "doc_id" in value else [{"doc_id": name, "grade": grade} for name, grade in value.items()]
@@ -81,10 +82,13 @@ def _label(expected: Any, name: str) -> Any:
 
 
 def gold_context(expected: Any) -> list[Passage]:
-    """Return the passages that suffice to answer a case, or an empty list if the case names none."""
+    """Return the passages under `gold_context` in a case's expected value, or an empty list if there are none.
+
+    They are the passages that are known to suffice for answering the case.
+    """
     return passages(_label(expected, "gold_context"))
 
 
 def relevant_ids(expected: Any) -> set[str]:
-    """Return the ids of a case's relevant documents or, if it names none, the ids in its gold context."""
+    """Return the ids of the documents under `relevant` in a case's expected value, or else those in `gold_context`."""
     return set(grades(_label(expected, "relevant")) or document_ids(gold_context(expected)))

@@ -18,7 +18,10 @@ class GitError(Exception):
 
 
 def git(folder: Path, *arguments: str, timeout_s: float = 30, variables: dict[str, str] | None = None) -> str:
-    """Run a git command in `folder` and return its standard output. Git is not allowed to ask for a password."""
+    """Run a git command in `folder` and return its standard output, stripped. Raise GitError if it fails.
+
+    `variables` are added to its environment. Git is not allowed to ask for a password.
+    """
     try:
         done = subprocess.run(
             ["git", *arguments],
@@ -40,7 +43,7 @@ def git(folder: Path, *arguments: str, timeout_s: float = 30, variables: dict[st
 
 
 def resolved(folder: Path, name: str) -> str | None:
-    """Return the commit that a name stands for, or None if the repository has none."""
+    """Return the full hash of the commit that a name such as a branch or tag stands for, or None if there is none."""
     with suppress(GitError):
         return git(folder, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}")
     return None

@@ -1,4 +1,4 @@
-"""Stated limits. Input past one of them is refused quickly; docs/reference/limits.md lists them for users."""
+"""The limits on the size and number of inputs. Larger input is refused; docs/reference/limits.md lists them."""
 
 MB = 1024 * 1024
 

@@ -45,9 +45,9 @@ class Model(BaseModel):
     )
 
     def settings(self, *, exclude: set[str] | None = None) -> dict[str, Any]:
-        """Return the declared settings with secrets hidden, ready to be stored.
+        """Return the settings as JSON values with secrets hidden, ready to be stored, without the fields in `exclude`.
 
-        Defaults are left out, so that a new option changes no fingerprint.
+        Values that equal their default are left out, so that adding an option to Sevenlink invalidates no cache.
         """
         declared: dict[str, Any] = conceal(
             self.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude=exclude)

@@ -88,7 +88,10 @@ def secret_parts(name: str, value: str) -> list[str]:
 
 
 def is_ordinary_word(text: str) -> bool:
-    """Return whether a secret, such as the password `postgres`, could stand in an output by chance."""
+    """Return whether a text is only letters and does not look random, as the password `postgres` does not.
+
+    Such a secret could appear in an output by chance.
+    """
     return text.isalpha() and not _looks_random(text)
 
 

@@ -79,7 +79,10 @@ def is_credential(name: str, value: str) -> bool:
 
 
 def is_credential_parameter(name: str, value: str) -> bool:
-    """Return whether a URL parameter is a credential. Here, names such as `key` and `sig` count too."""
+    """Return whether a URL parameter or a header is a credential.
+
+    The rule is that of `is_credential`, except that names such as `key` and `sig` count too.
+    """
     is_key = snake_case(name) in ("key", "x_key", "sig", "signature", "x_amz_signature", "x_goog_signature", "pwd")
     return is_credential("api_key" if is_key else name, value)
 
@@ -92,9 +95,10 @@ def is_secret_name(name: str) -> bool:
 
 
 def is_secret(name: str, value: str) -> bool:
-    """Return whether a value must be kept out of the store.
+    """Return whether a setting with this name and value is a secret, which must not be stored.
 
-    This covers more than `is_credential` does: in doubt, the answer is yes.
+    That is so for a credential, for a name such as `client_secret`, and for a random-looking value under a name that
+    hints at a key. A switch or a short number is never a secret.
     """
     if is_credential(name, value):
         return True
@@ -119,10 +123,11 @@ def without_credentials(name: str, value: str) -> str:
 
 
 def remember(secret: str, *, is_marked: bool = False, in_outputs: bool = True) -> str:
-    """Register a secret so that it is masked from now on, and return it.
+    """Register a secret so that it is masked from now on, and return it. One under 4 characters is ignored.
 
-    Its escaped and URL-encoded forms, which a server may echo, are registered too, as is the JSON form of each.
-    Without `in_outputs`, it is masked only in errors and messages.
+    Its escaped and URL-encoded forms, which a server may echo, are registered too. It is always masked in errors and
+    messages. It is masked in systems' outputs too if `is_marked` says that it came from a `${secret:NAME}`, or if
+    `in_outputs` is true and it has at least 8 characters.
     """
     if len(secret) >= SHORTEST:
         escaped = json.dumps(secret)[1:-1]
@@ -136,9 +141,9 @@ def remember(secret: str, *, is_marked: bool = False, in_outputs: bool = True) -
 
 
 def known() -> tuple[list[str], list[str]]:
-    """Return the secrets that this process masks, so that another process of the run can mask them too.
+    """Return two lists: all secrets that this process masks, and those that it also masks in systems' outputs.
 
-    The other process passes the result to `learn`.
+    Another process of the run passes the result to `learn`, so that it masks them too.
     """
     return list(_known), list(_in_outputs)
 
@@ -149,9 +154,9 @@ def learn(secrets: tuple[list[str], list[str]]) -> None:
 
 
 def remember_credentials(name: str, value: str) -> None:
-    """Register the credentials in a value that users' code has read, so that they are masked.
+    """Register a value for masking if it is a credential, and likewise any password or key in a URL that it holds.
 
-    Short values such as `postgres` are skipped, because they may be ordinary words.
+    Those under 12 characters, such as `postgres`, are skipped, because they may be ordinary words.
     """
     found = [SCHEME.sub("", value.strip())] if is_credential(name, value) else []
     if "://" in value:
@@ -163,7 +168,10 @@ def remember_credentials(name: str, value: str) -> None:
 
 
 def remember_variable(name: str, value: str) -> None:
-    """Register an environment variable's value so that it is masked, unless it is plainly no secret."""
+    """Register an environment variable's value and its secret parts for masking, unless it is plainly no secret.
+
+    A part that is an ordinary word is masked only in errors and messages, and not in systems' outputs.
+    """
     value = storable(value)
     remember_credentials(name, value)
     for part in secret_parts(name, SCHEME.sub("", value.strip())):
@@ -177,7 +185,10 @@ def may_be_secret(name: str, value: str) -> bool:
 
 
 def is_from_secret_variable(text: str) -> bool:
-    """Return whether a setting holds the value of a variable that may be secret, as after `--set key=$KEY`."""
+    """Return whether a text contains the value of an environment variable that may be secret.
+
+    This happens after `--set key=$KEY`. Any such value is also registered for masking.
+    """
     if len(text) < _SHORTEST_IN_VARIABLES:
         return False
     secret = [
@@ -223,7 +234,10 @@ def _with_masks(secrets: Iterable[str], text: str) -> str:
 
 
 def masked(text: str) -> str:
-    """Return an output or a score's reason with known secrets masked. Valid JSON stays valid JSON."""
+    """Return an output or a score's reason with known secrets masked. Valid JSON stays valid JSON.
+
+    Unlike `redact`, this leaves short or word-like secrets that were not marked as secret.
+    """
     replaced = partial(_with_masks, _in_outputs)
 
     def walk(value: Any) -> Any:
@@ -269,7 +283,7 @@ def expand(text: str, *, marks_credentials: bool = False) -> str:
     """Replace each `${NAME}` with the value of that environment variable. `$${` stands for a literal `${`.
 
     A `${secret:NAME}` stays a reference. With `marks_credentials`, any other reference is rewritten to that form too,
-    unless its value is plainly no secret.
+    unless its value is plainly no secret. Raise a ConfigError if a variable is not set and has no `:-default`.
     """
 
     def public(reference: re.Match[str]) -> str:
@@ -284,9 +298,10 @@ def expand(text: str, *, marks_credentials: bool = False) -> str:
 
 
 def expand_url(url: str) -> str:
-    """Expand the references in a URL, except those that are marked secret or supply part of its login or query.
+    """Replace each `${NAME}` in a URL by its environment variable, except where the value could be a secret.
 
-    A reference whose value may be a secret in the path of a web address, as in a webhook, is marked secret.
+    A `${secret:NAME}` stays a reference, as does one that supplies part of the login or the query. One in the path of a
+    web address, as in a webhook, is rewritten to `${secret:NAME}` if its value may be a secret.
     """
 
     def public(reference: re.Match[str]) -> str:
@@ -307,7 +322,10 @@ def expand_url(url: str) -> str:
 
 
 def reveal(text: str, escape: Callable[[str], str] = str) -> str:
-    """Expand all remaining references in the text, and register their values as secrets."""
+    """Replace each `${NAME}` and `${secret:NAME}` by its environment variable, passed through `escape`.
+
+    The values are registered as secrets, so that they are masked from now on.
+    """
     return REFERENCE.sub(lambda reference: escape(_revealed(reference)), text)
 
 
@@ -317,7 +335,7 @@ def reveal_marked(text: str) -> str:
 
 
 def reveal_url(url: str) -> str:
-    """Expand the references in a URL, and register its password and keys as secrets."""
+    """Return a URL with each `${NAME}` expanded, and register those values, its password and keys as secrets."""
     address, mark, query = url.partition("?")
     whole = reveal(address) + mark + reveal(query, lambda value: quote(value, safe="%"))
     if login := URL_LOGIN.search(whole):
@@ -330,15 +348,15 @@ def reveal_url(url: str) -> str:
 
 
 def short_digest(text: str) -> str:
-    """Return a digest that is long enough to show a change, and too short to give a key away."""
+    """Return 8 hexadecimal digits of a text's SHA-256: enough to show a change, and too few to give a key away."""
     return digest(text)[:8]
 
 
 def counted(name: str, text: str, *, is_sent_key: bool = False, references: re.Pattern[str] = REFERENCE) -> str | None:
-    """Return a short digest of a secret setting's value, for use in a fingerprint.
+    """Return a short digest of a secret setting's value for a fingerprint, or None if the value is only a credential.
 
-    Credentials in the value are masked first, so that replacing a key does not change the digest. If the value is
-    nothing but a credential, the result is None. Set `is_sent_key` for a header or a URL parameter, where more names
+    The `${NAME}` references in `text` that match `references` are expanded, and credentials in the value are masked, so
+    that replacing a key does not change the digest. Set `is_sent_key` for a header or a URL parameter, where more names
     count as credentials.
     """
     if (is_credential_parameter if is_sent_key else is_credential)(name, references.sub(_value, text)):
@@ -348,9 +366,10 @@ def counted(name: str, text: str, *, is_sent_key: bool = False, references: re.P
 
 
 def setting_digests(url: str, headers: Mapping[str, str]) -> dict[str, str]:
-    """Return digests of the values of the `${NAME}` references in a URL and its headers, for use in a fingerprint.
+    """Return short digests of the values of a URL's query parameters and of the headers, for use in a fingerprint.
 
-    Credentials are left out, so that replacing a key does not count as changing the system.
+    `${NAME}` references are expanded first, and an address that holds a `${secret:NAME}` gets a digest too. Credentials
+    are left out, so that replacing a key does not count as changing the system.
     """
     address, has_query, _ = url.partition("?")
     places = [*headers.items(), *_QUERY_PAIR.findall(url if has_query else REFERENCE.sub(_value, url))]
@@ -367,9 +386,10 @@ def setting_digests(url: str, headers: Mapping[str, str]) -> dict[str, str]:
 
 
 def user_digest(url: str) -> dict[str, str]:
-    """Return a digest of the user name in a URL's login, for use in a fingerprint.
+    """Return `{"user": digest}` for the user name in a URL's `user:password@` login, for use in a fingerprint.
 
-    The name counts because a server may give different users different answers.
+    The name counts because a server may give different users different answers. The dict is empty if there is no such
+    login, or if the name is itself a key.
     """
     login = URL_LOGIN.search(url)
     user, has_password, _ = (login[0] if login else "").partition(":")

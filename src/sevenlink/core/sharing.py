@@ -9,9 +9,9 @@ T = TypeVar("T")
 
 
 def shared(manager: Callable[[], AbstractContextManager[T]]) -> Callable[[], AbstractContextManager[T]]:
-    """Wrap a context manager so that overlapping users share it.
+    """Wrap a context manager so that overlapping `with` blocks, in any threads, share one use of it.
 
-    The first user enters it, the last one exits it, and all get the same value.
+    The first block to start enters it, the last to end exits it, and all get the same value.
     """
     lock, stack = threading.RLock(), ExitStack()
     users: list[T] = []

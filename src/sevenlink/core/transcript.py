@@ -128,13 +128,19 @@ def last_turn(messages: Transcript) -> int:
 
 
 def turns(transcript: Transcript) -> int:
-    """Count how often the user spoke and was answered. A transcript with only the agent's messages is one turn."""
+    """Return how many times an assistant's message follows a user's, ignoring tool and system messages.
+
+    An assistant's message at the very start counts too, so a transcript with only the agent's messages is one turn.
+    """
     roles = [message["role"] for message in transcript if message["role"] in ("user", "assistant")]
     return list(zip(["user", *roles], roles)).count(("user", "assistant"))
 
 
 def last_reply(transcript: Transcript) -> str | None:
-    """Return the agent's last non-empty reply: "" if it only called tools, and None if it did nothing."""
+    """Return the text of the last assistant's message that has any.
+
+    Return "" if none has text, as when the agent only called tools, and None if there is no assistant's message.
+    """
     replies = [each["content"] for each in transcript if each["role"] == "assistant"]
     return next(filter(None, reversed(replies)), "") if replies else None
 

@@ -25,7 +25,7 @@ class _LazyPattern:
 
 
 def lazy_pattern(text: str, flags: int = 0) -> re.Pattern[str]:
-    """Return a pattern that is compiled when one of its methods is first used. Most commands use few of ours."""
+    """Return a regular expression that is compiled only when it is first used, which shortens start-up."""
     return cast("re.Pattern[str]", _LazyPattern(text, flags))
 
 
@@ -120,7 +120,7 @@ def digest(value: Any) -> str:
 
 
 def id_of_input(input_json: str) -> str:
-    """Return the id that a case gets from its input, if its dataset or its file of results gives it none."""
+    """Return a hash of a case's input, which is the case's id if its dataset or file of results gives it none."""
     return hashlib.blake2b(input_json.encode(), digest_size=8).hexdigest()
 
 
@@ -150,7 +150,10 @@ def count(number: int, noun: str) -> str:
 
 
 def lookup(value: Any, path: str | None) -> Any:
-    """Return the value at a dotted path (`a.0.b` or `a[0].b`), or ABSENT. A key may itself contain dots."""
+    """Return the value at a dotted path (`a.0.b` or `a[0].b`), or ABSENT if there is none.
+
+    A key may itself contain dots. An empty path or None gives `value` itself.
+    """
     if not path:
         return value
     if isinstance(value, dict) and path in value:
@@ -175,7 +178,10 @@ def _at(value: Any, parts: list[str]) -> Any:
 
 
 def seconds(age: str | float) -> float:
-    """Convert an age such as `90s`, `30m`, `12h`, `7d`, `2w`, `never` or a plain number to seconds."""
+    """Convert an age such as `90s`, `30m`, `12h`, `7d`, `2w` or a plain number to seconds. `never` is infinity.
+
+    Raise ValueError for anything else.
+    """
     text = str(age).strip().lower()
     if text == "never":
         return float("inf")
@@ -221,7 +227,7 @@ class Remembered(dict[tuple[str | None, ...], Any]):
 
 
 def decimals(*values: float | None) -> int:
-    """Return how many decimal places to show for numbers of this size."""
+    """Return how many decimal places to show (0, 1, 3 or 6), which is fewer the larger the largest value is."""
     size = max((abs(value) for value in values if value is not None), default=1)
     return 0 if size >= 1000 else 1 if size >= 100 else 3 if size >= 0.01 or size == 0 else 6
 
