@@ -55,7 +55,11 @@ def describe(error: BaseException) -> str:
 
 
 def invoke(function: Callable[..., Any], args: tuple[Any, ...], timeout_s: float) -> Any:
-    """Call a function, sync or async, from a worker thread."""
+    """Call a sync or async function with `args` from a worker thread, and return its result.
+
+    An async function runs on one shared event loop, and is cancelled with TimeoutError after `timeout_s`. A sync
+    function gets no time-out here.
+    """
     value = function(*args)
     return _wait_for(value, timeout_s) if hasattr(value, "__await__") else value
 

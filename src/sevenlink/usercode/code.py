@@ -78,12 +78,15 @@ class Code:
         return self.watcher.calling()
 
     def touched(self) -> set[str]:
-        """Return the project's files that the code has read or written."""
+        """Return the project's files that the code has read or written, as paths from the project's top folder."""
         paths = {path for kind, path in self.watcher.seen.copy() if kind == "file"} | self.watcher.written.copy()
         return self.project.labels(paths)
 
     def footprint(self) -> Footprint:
-        """Return a Footprint of the files, packages and variables that the code has used so far."""
+        """Return a Footprint of the files, packages and environment variables that the code has used so far.
+
+        It also names what the code may depend on that cannot be watched, such as the clock or the network.
+        """
         footprint = self._beyond_fingerprint()
         imports, texts = self._imports_and_texts()
         loaded = packages.with_dependencies(imports, self._packages)
@@ -98,9 +101,9 @@ class Code:
         return footprint
 
     def _beyond_fingerprint(self) -> Footprint:
-        """Return a Footprint of the files that the code has used.
+        """Return a Footprint of the paths that the code has read or written, without packages and variables.
 
-        Its `opened` leaves out the files that are already in `self.parts`, the fingerprint taken before any call.
+        Its `opened` leaves out the entries that are already in `self.parts`, the fingerprint taken before any call.
         """
         footprint = self._used()
         footprint.opened = {name: value for name, value in footprint.opened.items() if self.parts.get(name) != value}
@@ -108,7 +111,11 @@ class Code:
         return footprint
 
     def _used(self) -> Footprint:
-        """Return a Footprint of only the files and folders that the code has read, listed or checked for."""
+        """Return a Footprint with only `used` and `opened` filled in, from the paths that the code has looked at.
+
+        `used` has each file read, folder listed and path checked. `opened` has the fingerprint's entries: the digests
+        of the files read, and the versions of the packages that they import.
+        """
         footprint, written = Footprint(), self.watcher.written
         seen = {("file", path): state for path, state in self._compiled().items()} | self.watcher.seen
         for (kind, path), state in sorted(seen.items(), key=lambda entry: entry[1]):
@@ -123,10 +130,11 @@ class Code:
         return footprint
 
     def _describe(self, kind: str, path: str, state: str) -> tuple[str, bool, dict[str, str]]:
-        """Return three things about a path that the code used.
+        """Return a used path's name in a Footprint, whether it is in the project, and its entries for the fingerprint.
 
-        They are its name in a Footprint, whether it lies in the project, and the entries that it adds to the
-        fingerprint.
+        `kind` is "file", "folder" or "path", and `state` is what `state_of` gave for it. Only an existing file that is
+        not one of the machine's own has entries: its digest, and for a Python file the versions of the packages it
+        imports.
         """
         name = f"{kind} {Path(os.path.relpath(path, self.root)).as_posix()}"
         is_inside = any(Path(path).is_relative_to(folder) for folder in self._own_folders)
@@ -137,7 +145,7 @@ class Code:
         return name, is_inside, parts | (self._packages_of(path) if path.endswith(".py") else {})
 
     def _packages_of(self, path: str) -> dict[str, str]:
-        """Return the versions of the packages that a module imports, as parts of the fingerprint."""
+        """Return the versions of the installed packages that a Python file imports, as fingerprint entries."""
         self._sources[path] = packages.read_source(path)
         named = filter(packages.is_installed, sorted(self._sources[path].imports - set(self._modules.names)))
         return {f"package {each}": self.project.version_of(each) for each in named}
@@ -151,7 +159,10 @@ class Code:
         }
 
     def _imports_and_texts(self) -> tuple[set[str], set[str]]:
-        """Return the imports and the string constants of the user's modules, including those of an installed app."""
+        """Return the top-level modules that the user's code imports, apart from its own, and its string constants.
+
+        The user's code includes a package that is the entry module, or was installed from a folder or from git.
+        """
         imports = self.watcher.imported.copy().union(*(each.imports for each in self._sources.values()))
         loaded = packages.with_dependencies(imports - set(self._modules.names), self._packages)
         apps = {name for name, each in loaded.items() if each.is_users or name == self._entry}
@@ -163,10 +174,10 @@ class Code:
         return imports - set(self._modules.names), set[str]().union(*(each.texts for each in self._sources.values()))
 
     def _unseen(self, imports: set[str], texts: set[str]) -> dict[str, str]:
-        """Return the things that the code may depend on and that cannot be watched, such as the clock.
+        """Return the things that the code may depend on and that cannot be watched, such as the clock or native code.
 
-        They are found from the code's imports, string constants and packages. Each has a phrase that says why it was
-        found.
+        Each key is a kind such as CLOCK, and its value is the evidence, such as "imports time". They are found from the
+        code's `imports`, its string constants (`texts`), the names that it uses and its packages.
         """
         unseen = {way: f"imports {name}" for name, way in _UNSEEN_IMPORTS.items() if name in imports}
         if "sqlite3" in imports and any(map(_UNSEEN_SQL.search, texts)):
@@ -205,17 +216,19 @@ class _Together(Code):
 
 
 def together(first: Code | None, second: Code | None) -> Code | None:
-    """Return one Code that covers two pieces of code which run within one call. Either may be None.
+    """Return one Code that covers two pieces of code which run within one call, such as an agent and its user.
 
-    Whoever calls the second piece must do so inside that piece's own `calling()` block.
+    If one is None, the other is returned. Whoever calls the second piece must do so inside that piece's own `calling()`
+    block.
     """
     return _Together(first, second) if first and second and first is not second else first or second
 
 
 def _describe_object(function: Any, imported: set[str], seen: set[int]) -> Any:
-    """Describe a function object for its fingerprint: its source, and the plain values and user functions it refers to.
+    """Return a JSON value for a function object's fingerprint: its source, and the values that it refers to.
 
-    The modules that are met on the way are added to `imported`.
+    Strings, numbers and the user's other functions are described in turn, and anything else only by its module's name.
+    The modules that are met are added to `imported`. `seen` has the ids of the functions already described.
     """
     if function is None or isinstance(function, str | bytes | int | float):
         return repr(function)
@@ -245,9 +258,10 @@ def split_reference(reference: str) -> tuple[str, str]:
 
 
 def locate(root: Path, entry: str) -> tuple[str, list[Path], list[Path]]:
-    """Return the name under which to import `entry`, and the folders to search before and after `sys.path`.
+    """Return the name under which to import `entry`, the folders to put before `sys.path`, and those to put after.
 
-    `entry` is a module's name, or its path from `root` without `.py`.
+    `entry` is a module's name, or its path from `root` without `.py`. Raise a ConfigError if it is an absolute path or
+    one with `..`, and there is no such file.
     """
     file = Path(os.path.normpath(root / f"{entry}.py"))
     if ".." not in Path(entry).parts and not os.path.isabs(entry):

@@ -33,7 +33,7 @@ class Manifest(NamedTuple):
 
 
 class TooLarge(Exception):
-    """The project has too many files, or too many bytes, for its files to be hashed."""
+    """Raised when the project has too many files, or too many bytes, for its files to be hashed."""
 
 
 def is_skipped(name: str) -> bool:
@@ -71,9 +71,10 @@ def _digest(path: str, status: os.stat_result, signature: str) -> str:
 
 
 def manifest(project: Path, tops: list[str], left_out: set[str]) -> Manifest:
-    """Return the digests of the files in or under `tops`, skipping the folders in `left_out`.
+    """Return the digests of the files in or under `tops`, by their paths from `project`.
 
-    For a symbolic link, both its target path and the content that it leads to are recorded.
+    The folders in `left_out` are skipped, as are caches and virtual environments. For a symbolic link, both its target
+    path and the content that it leads to are recorded. Raise TooLarge if there are too many files or bytes.
     """
     files, links = _walk(project, tops, set(left_out))
     size = sum(status.st_size for _, _, status in files)
@@ -91,9 +92,9 @@ def manifest(project: Path, tops: list[str], left_out: set[str]) -> Manifest:
 
 
 def _walk(project: Path, tops: list[str], seen: set[str]) -> tuple[list[_File], dict[str, str]]:
-    """Return the regular files under `tops`, and the targets of symbolic links.
+    """Return the regular files under `tops`, and the target of each symbolic link, by paths from `project`.
 
-    Folders in `seen` are skipped, and each visited folder is added to it.
+    Folders in `seen` are skipped, and each visited folder is added to it. Raise TooLarge if there are too many files.
     """
     files, links = list[_File](), dict[str, str]()
     todo = [(os.path.relpath(top, project), top) for top in tops]
@@ -118,7 +119,11 @@ def _walk(project: Path, tops: list[str], seen: set[str]) -> tuple[list[_File], 
 
 
 def _names(folder: str, *, is_top: bool) -> list[str]:
-    """List a folder's entries that belong to the project, leaving out caches, virtual environments and bundles."""
+    """Return the sorted names in a folder, without caches and `.git`.
+
+    A virtual environment or an evidence bundle gives an empty list, unless `is_top` says that it was asked for by name.
+    Of `node_modules`, only the hidden files are listed.
+    """
     names = set(os.listdir(folder)) - _SKIPPED
     if os.path.basename(folder) == "node_modules":  # its hidden files list what is installed there
         names = {name for name in names if name[0] == "." and os.path.isfile(f"{folder}/{name}")}

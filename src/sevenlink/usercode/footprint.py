@@ -35,14 +35,17 @@ class Footprint:
     opened: dict[str, str] = field(default_factory=dict)  # the entries that also go into the fingerprint
     touched: list[str] = field(default_factory=list)  # the project's files that the code read or wrote
     unrelated: list[str] = field(default_factory=list)  # logs, reports and the suite's own files
-    unseen: dict[str, str] = field(default_factory=dict)  # by way, such as CLOCK, a phrase for messages
+    unseen: dict[str, str] = field(default_factory=dict)  # a phrase for each unwatched dependency, such as CLOCK
     gap: str | None = None  # why a model call of these answers may have gone unseen
 
     crashed: list[str] = field(default_factory=list)  # the keys of the calls that gave an error which was no outage
-    oldest: float | None = None  # in a node, when the oldest answer was made
+    oldest: float | None = None  # for a cached pipeline step, when its oldest answer was made
 
     def add(self, other: Self) -> None:
-        """Merge the footprint of other calls of the same stage into this one, except for its list of crashed calls."""
+        """Add the used files, packages and unwatched dependencies from other calls of the same stage to this footprint.
+
+        The digests of the environment and the project, and the list of crashed calls, stay as they are.
+        """
         self.used |= other.used
         self.opened |= other.opened
         self.unseen = other.unseen | self.unseen
@@ -52,9 +55,10 @@ class Footprint:
 
 
 def state_of(kind: str, subject: str) -> str:
-    """Return a string for the present state of a file, folder, path, package or environment variable.
+    """Return a string that changes when a file, folder, path, package or environment variable changes.
 
-    For a file, a folder or a path, `subject` must be absolute.
+    It is a digest of a file's content, a folder's names, a package's files or a variable's value. For the kind "path"
+    it is only a link's target, a file's size, or whether the path exists. A path in `subject` must be absolute.
     """
     match kind:
         case "file":

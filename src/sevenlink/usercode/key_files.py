@@ -31,9 +31,9 @@ def _is_env_file(name: str) -> bool:
 
 
 def digest_without_credentials(path: str) -> str | None:
-    """Return a digest of a `.env` file or a key file that does not depend on its credentials, or None for other files.
+    """Return a digest of a `.env` file with its credentials masked, for a fingerprint that bundles show.
 
-    The digest goes into a fingerprint, which bundles show.
+    A small file that holds only a key gives the fixed text "a credential". Any other file gives None.
     """
     file = Path(path)
     with suppress(OSError):
@@ -49,7 +49,10 @@ def digest_without_credentials(path: str) -> str | None:
 
 
 def _yaml(content: bytes) -> Any:
-    """Parse YAML with the base loader, which accepts any tag and builds only strings, lists and mappings."""
+    """Return the list of documents in YAML, parsed with the base loader.
+
+    That loader accepts any tag, and builds only strings, lists and mappings.
+    """
     reader = YAML(typ="base", pure=True)
     reader.allow_duplicate_keys = True
     return list(reader.load_all(content))
@@ -85,8 +88,8 @@ def remember_credentials_in(path: str) -> None:
 def _remember(value: Any, section: str, name: str, seen: set[tuple[int, str]]) -> None:
     """Search parsed configuration for credentials, and register them as secrets.
 
-    A credential may be named like `api_key`, `openai.key` or `api_keys.openai`. `seen` stops loops through YAML
-    aliases.
+    `name` is the key of `value`, and `section` is the key above that, so a credential may be named like `api_key`,
+    `openai.key` or `api_keys.openai`. `seen` stops loops through YAML aliases.
     """
     if isinstance(value, str):
         is_key = name.lower() == "key" and is_secret(name, value)

@@ -35,7 +35,8 @@ _active: dict[Watcher, "Modules"] = {}
 class Modules:
     """The private copies of project modules that one piece of users' code imports.
 
-    A function object has no copies: it uses the modules of the calling program.
+    `first` and `last` are the folders to search before and after `sys.path`. With `copies` false, as for a function
+    that was passed as an object, the code uses the modules of the calling program.
     """
 
     def __init__(self, watcher: Watcher, first: Sequence[Path], last: Sequence[Path] = (), *, copies: bool) -> None:
@@ -75,7 +76,11 @@ class Modules:
                     self._put_away = {name: sys.modules.pop(name) for name in ours}
 
     def name_for(self, top: str) -> str:
-        """Return the name under which this code imports a top-level module: the plain name or an alias."""
+        """Return the name under which this code imports the top-level module `top`, choosing it on first use.
+
+        That is `top` itself, or an alias for a project module whose name is taken. Raise ModuleNotFoundError if the
+        only module of that name is another project's.
+        """
         if top in self.names:
             return self.names[top]
         loaded = sys.modules.get(top)
@@ -105,7 +110,10 @@ class Modules:
                 sys.modules[name + each.removeprefix(top)] = module
 
     def _move_to_alias(self, top: str, table: dict[str, ModuleType]) -> None:
-        """Rename this code's copy of a module to an alias, because the calling program now needs the plain name."""
+        """Rename this code's copy of the module `top` and its submodules to an alias, to free the plain name.
+
+        `table` is the dict that holds the copies: `sys.modules`, or the one in which they are kept while inactive.
+        """
         self._name(top, top + self._suffix)
         for name in [name for name in list(table) if name.partition(".")[0] == top]:
             alias = self.names[top] + name.removeprefix(top)
@@ -161,7 +169,10 @@ def _added_folders() -> list[str]:
 
 
 def _search_path(modules: Modules | None) -> list[str]:
-    """Return `sys.path` as `modules` should see it, without the folders that were added for other users' code."""
+    """Return `sys.path` with the folders of `modules`, and without those that were added for any other user's code.
+
+    If `modules` is None, all added folders are left out.
+    """
     with _lock:
         path = list(sys.path)
         for folder in _added_folders():
@@ -213,7 +224,7 @@ class _Finder:
 
 
 class _NotFound:
-    """The last finder on `sys.meta_path`. Python reaches it only if a module does not exist, and it records that."""
+    """The last finder on `sys.meta_path`, which records the paths where an import failed to find its module."""
 
     @staticmethod
     def find_spec(name: str, path: Sequence[str] | None = None, target: object = None) -> None:

@@ -92,7 +92,7 @@ def distributions_of(module: str) -> dict[str, str]:
 
 
 def _recorded(distribution: Any) -> list[str]:
-    """Return the lines of a distribution's RECORD file that do not depend on where it is installed."""
+    """Return the sorted lines of a distribution's RECORD file, without those that depend on where it is installed."""
     lines = (distribution.read_text("RECORD") or "").splitlines()
     return sorted(line for line in lines if "-info/" not in line and ".pyc," not in line and line[:2] != "..")
 
@@ -152,7 +152,10 @@ def _as_in_memory(name: str, on_disk: str) -> str:
 
 
 def with_dependencies(modules: Iterable[str], known: dict[str, Package], *, without: str = "") -> dict[str, Package]:
-    """Return the packages of these modules, and all that they import or require. `known` caches inspected packages."""
+    """Return, by name, the installed packages of these modules, and all that those import or require in turn.
+
+    Sevenlink and the package named `without` are left out and not followed. `known` caches inspected packages.
+    """
     found: dict[str, Package] = {}
     todo = [name for name in sorted(modules, reverse=True) if name in known or is_installed(name)]
     while todo:
@@ -227,16 +230,17 @@ def source_folders(modules: Iterable[str], files: list[str]) -> list[str]:
 
 
 def installed_in(path: list[str]) -> dict[str, str]:
-    """Return the version of each package on another interpreter's import path, judging by the installer's folders."""
+    """Return the version of each package on another interpreter's import path, read from `.dist-info` folder names."""
     folders = (each.stem for entry in reversed(path) for each in sorted(Path(entry).glob("*.dist-info")))
     return {_normal(name): version for name, _, version in (each.rpartition("-") for each in folders)}
 
 
 def other_version(installed: Mapping[str, str], changed_files: Iterable[str], copy: Path, top: Path) -> str | None:
-    """Return a message if an installed package is not in the version that an earlier commit asked for, or else None.
+    """Return a message if an installed package may not be the version that an earlier commit asked for, or else None.
 
-    `copy` is a folder with that commit's files, and `top` is today's checkout. Only a package whose requirement differs
-    between the two is checked.
+    `installed` has the versions by package. `copy` is a folder with that commit's files, and `top` is today's checkout.
+    A package is reported if a requirements file among `changed_files` asks for it differently in the two, unless the
+    earlier one names exactly the installed version.
     """
     for name in sorted(filter(declares_packages, changed_files)):
         then, now = (path.read_text(errors="replace") if path.is_file() else "" for path in (copy / name, top / name))

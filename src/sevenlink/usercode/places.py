@@ -68,7 +68,11 @@ def is_device(path: str) -> bool:
 
 
 def is_of_the_machine(path: str) -> bool:
-    """Return whether a path looks like a library's or the machine's settings: it is hidden, or in a system folder."""
+    """Return whether a path looks like a library's or the machine's settings, and not like the user's data.
+
+    That is so if it is in a system folder such as /etc, or if any part of it starts with a dot. A `.py` file never
+    counts.
+    """
     return not path.endswith(".py") and (path.startswith(_SYSTEM) or os.sep + "." in path)
 
 

@@ -110,7 +110,7 @@ class Processes:
         return process
 
     def end(self, process: Process) -> None:
-        """End a process and whatever is left of its group."""
+        """Kill a process and all others in its process group, and wait for it to exit."""
         with self._lock:
             if process in self._running:
                 self._running.remove(process)
@@ -149,7 +149,8 @@ class Trace:
     def news(self) -> Iterator[tuple[str, str]]:
         """Yield what the process has used since the last call, as pairs of the kind of use and a path.
 
-        For a network connection, the path is empty.
+        The kinds are those of `Watcher.note`, such as "file" or "write". A connection to another program's socket, or a
+        process that could not be inspected, gives SERVICE and an empty path.
         """
         unread = os.pread(self.descriptor, os.fstat(self.descriptor).st_size - self._read, self._read)
         for record in unread.split(b"\0")[:-1]:
@@ -168,10 +169,10 @@ class Trace:
 
 
 def _classify_address(address: bytes) -> tuple[str | None, int | str]:
-    """Classify a raw socket address, and return its kind with its port or path.
+    """Return SERVICE or None for a raw socket address, together with its port or its Unix socket path.
 
-    The kind is SERVICE, or None for an address that does not count, such as that of a name lookup. An address does not
-    show whether a model's vendor or the user's own service is behind it.
+    None means that a connection to it is ignored, as for a DNS lookup or a system daemon. Everything else is SERVICE,
+    since an address does not show whether a model's vendor or the user's own service is behind it.
     """
     family, port = int.from_bytes(address[:2], sys.byteorder), int.from_bytes(address[2:4])
     if family == socket.AF_UNIX:
@@ -197,8 +198,8 @@ def can_trace() -> bool:
 class Program(Code):
     """Users' code that runs in another process, where Sevenlink cannot see everything that it depends on.
 
-    Its footprint always says so: `way` is the kind of unseen dependency, and `why` is a phrase for messages. Whoever
-    starts the process reports what it is known to use to `watcher`.
+    So its footprint always lists an unwatched dependency, of the kind `way` (PROCESS or NATIVE) and with the phrase
+    `why` for messages. Whoever starts the process tells `watcher` which files it is known to use.
     """
 
     def __init__(self, project: Project, executable: str, way: str, why: str) -> None:
@@ -211,7 +212,7 @@ class Program(Code):
         self._lock, self._taken = threading.Lock(), set[tuple[str, str]]()
 
     def take(self, trace: Trace, *, only_lacking: bool = False) -> None:
-        """Record the files and connections that the traced process has used since the last call.
+        """Add the user's files and the connections that are new in `trace` to the record of what this program uses.
 
         With `only_lacking`, a file is recorded only if it does not exist.
         """
@@ -264,7 +265,10 @@ class Program(Code):
 
 
 def check_has_own_packages(earlier: Earlier) -> None:
-    """Raise ConfigError if an earlier commit's program would run with today's packages, and its requirements differ."""
+    """Raise ConfigError if a requirements or lock file has changed since an earlier commit that is to be run.
+
+    Its program would then run with today's packages. Nothing is raised if `system.build` was run for that commit.
+    """
     for name in () if earlier.is_built else sorted(earlier.changed_files):
         if packages.declares_packages(name) or _DECLARES_NODE_PACKAGES.search(name):
             raise ConfigError("other_packages", f"{name} changed, and its packages are today's. {_BUILD_ADVICE}")

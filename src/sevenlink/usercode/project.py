@@ -81,13 +81,18 @@ class Project:
     ) -> tuple[Callable[..., Any], Code, int]:
         """Load a user's function, and return it with its Code and the number of arguments to pass to it.
 
-        `takes` names the arguments on offer, of which the function may leave out the last `optional`.
+        `reference` is the function itself, or a text such as `app.py:answer`. `takes` names the arguments on offer, of
+        which the function may leave out the last `optional`. Raise a ConfigError if it cannot be loaded or called so.
         """
         function, code = self.find(reference)
         return function, code, arity(function, takes, optional)
 
     def find(self, reference: str | Callable[..., Any]) -> tuple[Callable[..., Any], Code]:
-        """Return the function that a reference such as `app.py:answer` names, and the Code that it belongs to."""
+        """Return the function that a reference such as `app.py:answer` names, and the Code that tracks what it uses.
+
+        The module is imported on first use, and a function object is returned as it is. Raise a ConfigError if the
+        import fails or there is no such function.
+        """
         if not self.codes:
             self.learn_credentials()
         if isinstance(reference, str):
@@ -107,7 +112,10 @@ class Project:
         return function, code
 
     def read(self, name: str, limit: int = limits.DOCUMENT_BYTES) -> str:
-        """Read a text file that the suite names, such as a prompt, if it has at most `limit` bytes."""
+        """Return the text of a file that the suite names, such as a prompt, and add its path to `named`.
+
+        Raise a ConfigError if it cannot be read or has more than `limit` bytes.
+        """
         from sevenlink.readers.files import decode, too_large
 
         self.named.add(os.path.normpath(self.root / name))
@@ -119,7 +127,10 @@ class Project:
             raise ConfigError("file_not_found", f"cannot read {self.root / name}: {error.strerror}") from None
 
     def matching(self, key: str, patterns: Iterable[str]) -> list[str]:
-        """Return the files and folders that match the patterns. `key` is the suite key that an error message names."""
+        """Return the paths of the files and folders that match the glob patterns, outside `.git` and caches.
+
+        Raise a ConfigError that names the suite key `key` if a pattern matches nothing.
+        """
         found: list[str] = []
         for pattern in patterns:
             paths = matching_paths(self.root, pattern)

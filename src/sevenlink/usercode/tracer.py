@@ -51,7 +51,8 @@ def _memory(process: int, address: int, size: int) -> bytes:
 def _record(call: str, process: int, arguments: list[int]) -> bytes:
     """Return the report of one system call: the kind of use, a space, and the absolute path or the socket address.
 
-    An address is written in hexadecimal digits.
+    `process` is the id of the caller, whose memory holds what `arguments` point to. An address is written in
+    hexadecimal digits. The result is empty if the call names no path.
     """
     if call in ("connect", "bind"):
         return f"{call} {_memory(process, arguments[1], arguments[2]).hex()}".encode()

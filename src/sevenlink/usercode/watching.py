@@ -74,9 +74,11 @@ class Watcher:
             _current.reset(token)
 
     def note(self, kind: str, path: str) -> None:
-        """Record that the code used a path.
+        """Record that the code used a path. For the first read, also record the path's state, such as its digest.
 
-        The kind `file` is a read, `folder` a listing, and `path` a check such as `os.stat`. The other kinds are writes.
+        The kind `file` is a read, `folder` a listing, and `path` a check such as `os.stat`. The kinds `write`,
+        `replace`, `log` and `new folder` are writes. A file that is read is also searched for credentials to mask, and
+        one that changes between two reads gets a state that never matches, so that the answers are not reused.
         """
         if kind == "new folder":
             self._new_folders.update(() if os.path.lexists(path) else [path])
@@ -132,9 +134,10 @@ def _frames() -> Iterator[FrameType]:
 
 
 def _responsible() -> list[Watcher] | None:
-    """Return the watchers of the code that caused the current audit event, or None in a library's own thread.
+    """Return the watchers of the users' code that caused the current audit event.
 
-    If that is unclear, all active watchers are returned. At worst this causes calls that the cache could have saved.
+    The list is empty if Sevenlink caused it, and the result is None in a library's own thread. If the cause is unclear,
+    all watchers that could be meant are returned. At worst this causes calls that the cache could have saved.
     """
     if (known := running()) is not None:
         return known
@@ -262,7 +265,10 @@ def _importing_frame() -> FrameType | None:
 
 
 def note_import(name: str) -> None:
-    """Record an import. `modules.py` calls this, because Python raises no audit event for an already loaded module."""
+    """Record that the running code imports the module `name`, on its watcher or for the package that imports it.
+
+    `modules.py` calls this, because Python raises no audit event for an already loaded module.
+    """
     importer = _importing_frame()
     top = name.partition(".")[0]
     if importer and not is_own_code(importer.f_code.co_filename):
