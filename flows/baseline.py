@@ -42,7 +42,7 @@ class BaselineSide:
         self._old = OldSystem(job, commit, self._run_id, state) if isinstance(commit, GitBaseline) else None
         self._old_suite: OldSuite | None = None
         self._cannot_run: CannotRun | None = None
-        self._own_run: Steps | None = None  # the baseline's steps, if it was observed in the latest pass
+        self._own_run: Steps | None = None  # the baseline's steps, if its system was called in the latest pass
         self._executor: Executor = Remembering(Executor())
         self._scored: dict[tuple[str, str], Records] = {}
         self._observed: dict[tuple[str, int], Observation] = {}
@@ -63,9 +63,11 @@ class BaselineSide:
             self._old.close()
 
     def compared(self, steps: Steps) -> Steps:
-        """Return a copy of `steps` whose job has the baseline's scores, running the baseline first if need be.
+        """Return a copy of `steps` whose job has the baseline's scores, running or rescoring the baseline if need be.
 
-        The observe link must already have run for the system under test (the candidate).
+        Unless this is a dry run, it also tests whether the change passes only because it edited the suite or deleted
+        cases, and notes the outcome in the job. `steps` is returned unchanged if the job has no baseline or no suite to
+        run. The observe link must already have run for the system under test (the candidate).
         """
         job = steps.job
         if job.suite is None or not (self._live or job.stored_baseline):
@@ -92,7 +94,11 @@ class BaselineSide:
         return replace(steps, job=job)
 
     def write_bundle(self) -> None:
-        """Store the baseline's results as a run with its own bundle, if a commit or a variant was run for them."""
+        """Store the baseline's results as a run with its own bundle, if a commit or a variant was run for them.
+
+        The baseline's remaining links (infer to recommend) run first. Raise EvidenceError if that run does not
+        complete. A dry run stores nothing.
+        """
         if self._own_run is None or self._state.is_dry:
             return
         job, runner = self._own_run.job, Runner(self._own_run.job)
@@ -110,7 +116,10 @@ class BaselineSide:
             raise EvidenceError(summary.reason or "", f"The baseline's run was not recorded. {summary.message}")
 
     def _load_earlier_suite(self, job: Job, candidate: Node, old: OldSystem) -> None:
-        """Load the suite of the stored baseline's commit, unless the system is the same as it was then."""
+        """Load the suite as it was at the stored baseline's commit, unless the system has not changed since.
+
+        If that suite cannot be loaded, a warning is recorded and nothing is raised.
+        """
         try:
             if edits.in_system_since_stored(job, candidate, old.checkout):
                 self._old_suite = old.load()
@@ -120,7 +129,8 @@ class BaselineSide:
     def _with_live(self, job: Job, candidate: Node) -> Job:
         """Run the baseline commit or variant, and return the job with its scores as the baseline.
 
-        If a commit cannot be run, a stored run of that commit is used. Without one, the comparisons go to a person.
+        If a commit cannot be run faithfully, a stored run of that commit is used instead. If there is no usable one, or
+        if a variant cannot be run, the job is marked so that its comparison rules need a person's review.
         """
         assert self._live
         try:
@@ -164,7 +174,8 @@ class BaselineSide:
     def _observation(self, job: Job, cases: Record) -> Observation:
         """Call the baseline's system on these cases, as often per case as the job does, and return its outputs.
 
-        The result is remembered, so that asking again makes no call. Raise CannotRun if the system gives only errors.
+        A variant is always called on all of the job's cases. The result is remembered, so that asking again makes no
+        call. Raise CannotRun if the system gives only errors.
         """
         replicates = job.declared().replicates
         if (cases.sha256, replicates) not in self._observed:
@@ -211,7 +222,10 @@ class BaselineSide:
         return job.with_spec(baseline_review=BaselineReview(not_run=f"{problem} {advice}"))
 
     def _score(self, job: Job, records: Records) -> Records:
-        """Score a stored run's outputs with the job's evaluators."""
+        """Score a stored run's outputs with the job's evaluators, and return `records` with the new `measure` record.
+
+        The result is remembered, and the evaluators' calls are counted as the baseline's.
+        """
         key = (records["cases"].sha256, records["observe"].sha256)
         if key not in self._scored:
             steps = self._work.steps(replace(job, id=self._run_id), Executor())
@@ -225,7 +239,9 @@ class BaselineSide:
     def _earlier_cases(self, job: Job, candidate: Node) -> Record | None:
         """Return the cases of the baseline's dataset, so that any which were deleted since can be tested too.
 
-        The result is None if they are not known, or if no such test is needed, as when the system has not changed.
+        The result is None if the baseline was imported or its cases are unknown. For a baseline commit it is also None
+        if the system has not changed, if there are no baseline scores, or if the system already fails the earlier
+        suite.
         """
         if self._live and self._old and self._old_suite:
             old = self._own_run.runner.nodes["observe"] if self._own_run else None
@@ -237,10 +253,10 @@ class BaselineSide:
         return stored.records["cases"] if stored and not any(each.is_imported for each in stored.criteria) else None
 
     def _baseline_on(self, job: Job, cases: Record) -> Records | None:
-        """Return the baseline's outputs for the given cases, which may differ from today's dataset.
+        """Return the baseline's `cases` and output records for the given cases, which may differ from today's dataset.
 
-        A commit or a variant is called for them, and a stored run gives those that it has. With neither, the result is
-        None.
+        If the baseline's system was run, it is called for them. Otherwise the outputs come from the stored baseline
+        run, and the result is None if there is no such run.
         """
         if self._own_run is None:
             return with_todays_cases(job.stored_baseline.records, cases) if job.stored_baseline else None

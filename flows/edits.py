@@ -46,9 +46,10 @@ _NAME_THE_SERVICE = "List that service's files in `system.service_files`, or giv
 
 
 def check_is_another_system(suite: Suite, old: System, *, has_file: bool) -> None:
-    """Raise CannotRun if calling the earlier commit's system would in fact call today's system.
+    """Raise CannotRun if calling `old`, the earlier commit's system, would in fact call today's system.
 
     That is so if both are the same HTTP service, or if the settings come from today's Python program and not a file.
+    `has_file` says whether the earlier commit has a suite file.
     """
     if old.http and (not has_file or (suite.system.http and _server(old) == _server(suite.system))):
         raise CannotRun("the service behind its address is today's")
@@ -68,9 +69,10 @@ def _server(system: System) -> Address:
 
 
 def check_sees_the_change(job: Job, system: System, old: Node, candidate: Node, checkout: OldCheckout) -> None:
-    """Raise CannotRun if the old `system` may have been given something that is made from the changed files.
+    """Raise CannotRun if today's changes may have reached the earlier commit's `system`, which would hide their effect.
 
-    That is a service which it calls, or an ignored file which it shares with today's checkout.
+    They can reach it through a service that it calls and that is built from changed files, or through an untracked file
+    that was copied from today's checkout. `old` and `candidate` are the observe nodes of the two systems.
     """
     if (patterns := job.declared().system.service_files) is not None:
         if changed := among(job.declared().root, patterns, checkout.top, checkout.changed_files):
@@ -89,9 +91,10 @@ def check_sees_the_change(job: Job, system: System, old: Node, candidate: Node, 
 
 
 def why_outputs_may_be_old(job: Job, candidate: Node, checkout: OldCheckout) -> str | None:
-    """Return a message if the candidate reused answers that a service gave before its files may have changed.
+    """Return a message if the candidate's cached outputs may be stale, and otherwise None.
 
-    Files in `system.service_files` belong to the fingerprint, so no answer outlasts a change to those.
+    They may be if they came from a service in a run of other code, and files have changed that the service could be
+    built from. A suite that declares `system.service_files` is safe, since a change to those invalidates the cache.
     """
     system = job.declared().system
     if system.service_files is not None or not _calls_a_service(system, candidate):
@@ -107,7 +110,7 @@ def why_outputs_may_be_old(job: Job, candidate: Node, checkout: OldCheckout) -> 
 
 
 def _calls_a_service(system: System, observed: Node) -> bool:
-    """Return whether the system calls anything over the network, other than a model of a vendor or in `replay`."""
+    """Return whether the system uses the network for anything but a vendor's model or a host listed in its `replay`."""
     if system.http:
         return True
     if system.chat and not system.chat.callable:
@@ -117,7 +120,7 @@ def _calls_a_service(system: System, observed: Node) -> bool:
 
 
 def _unused_changes(job: Job, checkout: OldCheckout, *observed: Node) -> set[str]:
-    """Return the changed files that may bear on the system, although its code did not use them in these nodes."""
+    """Return the changed files that could affect the system, but that its code did not use in the `observed` nodes."""
     used = {name for node in observed for each in node.footprints.values() for name in each["touched"]}
     named = _from_top(job, checkout, list(job.named_files)) | _code_files(job, checkout, job.stages.values())
     return other_changed_files(job, checkout) - used - named
@@ -128,16 +131,19 @@ def _models(holder: Mapping[str, Any]) -> list[str]:
 
 
 def check_has_one_model(job: Job, candidate: Node) -> None:
-    """Raise CannotRun if the baseline's calls showed that the model of the candidate's cached answers was replaced."""
+    """Raise CannotRun if the candidate's cached outputs predate the discovery that the provider replaced the model.
+
+    The baseline, which has just been called, would then have been answered by a different model.
+    """
     if "models" in candidate.facts and candidate.facts["oldest"] < model_replaced_at(job) - 0.001:
         raise CannotRun("the model was replaced after this change's answers were cached. Run the suite again")
 
 
 def check_is_as_stored(stored: dict[str, Any], old: Node) -> None:
-    """Raise CannotRun if the old system now asks for another model than in its stored run, or has another package.
+    """Raise CannotRun if the earlier commit, as just run (`old`), differs from the `stored` run of the same commit.
 
-    If the same requests are now answered by another model, the provider has replaced it for both sides alike. The
-    stored run would then credit or blame the change for the provider's.
+    It differs if a package has another version, or if it sent other requests and another model answered. Another model
+    answering the same requests is accepted, since the provider has then replaced it for both sides alike.
     """
     observed = next(node for node in stored["nodes"] if node["link"] == "observe")
     then, now = _models(stored["summary"]), _models(old.facts)
@@ -220,9 +226,10 @@ def with_unreadable_suite(job: Job, candidate: Node, checkout: OldCheckout, erro
 def in_suite(
     job: Job, settings: dict[str, Any], cases: Record | None, checkout: OldCheckout, own: Mapping[str, Node]
 ) -> list[str]:
-    """Return the names of the parts of the suite that changed since the earlier commit, such as rules or cases.
+    """Return a phrase for each edit to the suite since the earlier commit, such as "3 cases removed" or "the rule x".
 
-    `settings` and `cases` are those of the earlier suite, and `own` has the nodes of the baseline's run.
+    Added rules, metrics and evaluators are not listed. `settings` and `cases` are those of the earlier suite, and `own`
+    has the nodes of the baseline's run.
     """
     today, edited = job.documents["suite"], []
     if cases is not None:
@@ -274,10 +281,10 @@ def check_is_another_variant(job: Job, variant: VariantBaseline) -> None:
 
 
 def noting_same_code(job: Job, candidate: Node, fingerprint: str | None, baseline: Mapping[str, Any]) -> Job:
-    """Return the job with a mark that its system has the same code and settings as the baseline's, if it has.
+    """Return the job, with `is_same_code` set on its baseline if the candidate has the baseline's `fingerprint`.
 
-    The mark also says whether another model answered, which is read from `baseline`. An HTTP service, recorded outputs
-    or a command can change while its fingerprint stays the same, so those never get the mark.
+    If the models named in `baseline` (its summary or facts) differ from the candidate's, that is recorded too. For an
+    HTTP service, recorded outputs or a command the job is unchanged, since those can change under the same fingerprint.
     """
     system = job.declared().system
     if system.http or system.recorded or system.command or candidate.facts["fingerprint"] != fingerprint:
@@ -302,10 +309,10 @@ class SuiteEdits:
     def with_earlier_suite(
         self, job: Job, candidate: Node, own: dict[str, Node], old: OldSystem, suite: OldSuite
     ) -> Job:
-        """Test the new system against the earlier commit's suite, and return the job with any rules it fails.
+        """Test the new system against the earlier commit's suite, and return the job with any unmet rules noted.
 
-        This is done only if both the system and the suite have changed. `own` holds the nodes of the baseline's run,
-        and is empty if the baseline could not be run.
+        The test is made once, and only if both the system and the suite have changed. A suite that cannot be decided
+        counts as unmet. `own` holds the nodes of the baseline's run, and is empty if the baseline was not run.
         """
         if self._review is None:
             edited = in_suite(job, suite.settings, suite.cases, old.checkout, own) if old.file else []
@@ -320,7 +327,11 @@ class SuiteEdits:
         return job.with_spec(baseline_review=job.spec.baseline_review.model_copy(update=self._review))
 
     def _examine(self, job: Job, observed: Node, old: OldSystem, cases: Record | None) -> tuple[str, ...]:
-        """Run the new system on the earlier suite's cases, and return a sentence for each rule that it fails."""
+        """Run the new system on the earlier suite's cases, and return a sentence for each of up to five unmet rules.
+
+        The outputs in `observed` are used if the cases are the same, and rounds of calls are added while that suite
+        needs them. Raise CannotRun if `cases` is None or the scoring was stopped.
+        """
         if cases is None:
             raise CannotRun("its cases cannot be read")
         candidate: Node | None = observed if cases.sha256 == job.cases.sha256 else None
@@ -337,10 +348,11 @@ class SuiteEdits:
             job, candidate = replace(job, suite=more), None
 
     def with_removed_cases(self, job: Job, earlier: Record | None) -> Job:
-        """Test the new system on the cases that were deleted since the `earlier` dataset too, and return the job.
+        """Repeat the comparison with the cases that were deleted or changed since the `earlier` dataset put back.
 
-        If a comparison would then block the run, the job gets a doubt, which sends it to a person. A system of recorded
-        outputs has none for those cases, so they count as missing.
+        Return the job. If that comparison blocks or cannot be made, the job gets a doubt, which means that a person
+        must review the run. Nothing is tested if `earlier` is None. For recorded outputs, the restored cases count as
+        missing.
         """
         if earlier is None or earlier.sha256 == job.all_cases.sha256:
             return job
@@ -362,10 +374,10 @@ class SuiteEdits:
         return replace(job, spec=job.spec.doubting([Doubt(reason=CASES_VANISHED, message=message)]))
 
     def _unmet_with(self, job: Job, cases: Record, gone: set[str]) -> str | None:
-        """Compare both systems on `cases`, and return a sentence that names the first rule that blocks, or None.
+        """Compare both systems on `cases`, and return a sentence on the first comparison rule that blocks, or None.
 
-        `gone` has the ids of the restored cases. If those score the same as in the baseline, the result is None at
-        once.
+        `gone` has the ids of the restored cases. If those score the same as in the baseline, the result is None and no
+        rule is decided.
         """
         from sevenlink.analysis.interventions import rows_of
 

@@ -39,17 +39,17 @@ class Options:
     dask: str | None = None  # a scheduler's address, or `local`
     stop_early: bool | None = None  # in place of the suite's gate.stop_early
     reply_group: str | None = None  # runs in one group get the same reply to the same request, at any address
-    group_version: str | None = None  # the candidate's `system.version`, under which all of that group ask
-    observes_again: bool = False  # the system's outputs of earlier runs do not serve, though its models' replies may
+    group_version: str | None = None  # the candidate's `system.version`, used to match that group's requests
+    observes_again: bool = False  # reuse no output of an earlier run, though stored model replies may be
     replays_at_once: bool = False  # for `try`, which decides nothing
     variant: str | None = None  # the variant to run; `latest` and last-allowed refer to its history
-    trust: tuple[str, ...] = ()  # public keys whose signatures a signed run takes, besides its own
+    trust: tuple[str, ...] = ()  # public keys whose signatures a signed run accepts, besides its own
     requested_by: str | None = None  # who or what asked for a deployed run
 
 
 @dataclass(frozen=True)
 class Given:
-    """The records that a job has before its first link, under the names that they have in a bundle."""
+    """The records (tables) that a job starts with, such as its cases and the baseline's scores, by name in a bundle."""
 
     cases: Record | None = None  # None only while the job is being prepared
     all_cases: Record | None = None  # the whole dataset, where `cases` are a part of it
@@ -116,7 +116,7 @@ class GitBaseline:
     reference: str
     top: Path
     commit: str
-    stands_in_for_last_allowed: bool = False  # so the run may become that
+    stands_in_for_last_allowed: bool = False  # it replaces a stored baseline, and this run may be the next one
 
 
 @dataclass(frozen=True)
@@ -163,7 +163,7 @@ class Job:
     live_baseline: GitBaseline | VariantBaseline | None = None  # flows/baseline.py runs it
     earlier_suite: GitBaseline | None = None  # the commit of a stored baseline, if its suite is to be decided too
     stored_baseline: StoredBaseline | None = None
-    earlier_outputs: Record | None = None  # the baseline's; the bundle keeps those of the cases that moved
+    earlier_outputs: Record | None = None  # the baseline's outputs; the bundle keeps those whose score changed
     baseline_records: Mapping[str, Record] = field(default_factory=dict)  # its cases, outputs and scores
     unsaved: Node | None = None  # the cases, which are cached only once the run has started and may write
     blocked_observations: str | None = None  # the digest of an observe record that must not pass against the baseline
@@ -183,7 +183,7 @@ class Job:
 
     @property
     def variant(self) -> str | None:
-        """Return the name of the system variant. A job derived from a stored run has the variant of that run."""
+        """Return the name of the system variant that the job is about, or None for the suite's main system."""
         return self.about.get("variant")
 
     @property
@@ -223,7 +223,7 @@ class Job:
         provenance: Provenance | None = None,
         about: About | None = None,
     ) -> Self:
-        """Return a copy of this job with more warnings, records and metadata, which replace any of the same name."""
+        """Return a copy with the warnings appended, and the records and metadata merged by name. New values win."""
         return replace(
             self,
             warnings=(*self.warnings, *warnings),
@@ -251,10 +251,11 @@ class Job:
         return replace(self, options=replace(self.options, **options))
 
     def spec_after(self, nodes: Mapping[str, Node]) -> Spec:
-        """Return the job's spec, updated with what became known when the system and the evaluators were called.
+        """Return the job's spec, updated with what the observe and measure `nodes` have shown.
 
         That is the evaluators' final fingerprints, any doubts about them, which of them asked a model, and whether the
-        system is the same one that was blocked in the baseline run.
+        system is the same one that was blocked in the baseline run. For a run in rounds, it is also how many cases
+        either system seems to have answered from a cache of its own.
         """
         fingerprints = nodes["measure"].facts.get("fingerprints", {}) if "measure" in nodes else {}
         judges = nodes["measure"].facts.get("judges", ()) if "measure" in nodes else ()

@@ -37,8 +37,9 @@ VARIANT_PREFIX = "variant:"
 def guarded(job: Job, baseline: Bundle, reference: str) -> Job:
     """Return the job with a guard against passing by comparison with itself, if its baseline is a blocked run.
 
-    The job records that run's outputs and system fingerprint, and will not pass if its own turn out to be the same. A
-    baseline that a person signed off needs no guard. The job's spec must already have the baseline.
+    The guard applies if a comparison blocked that run, or if anything blocked it and `reference` is `latest`, unless a
+    person signed it off. The job then records digests of that run's outputs and, where it can, its system, and will not
+    pass if its own are the same. The job's spec must already have the baseline.
     """
     summary = baseline.summary()
     is_retry = reference.startswith("latest") and "parent" not in job.about  # and no new decision on a stored run
@@ -63,8 +64,7 @@ def guarded(job: Job, baseline: Bundle, reference: str) -> Job:
 def _fingerprint_identifies_system(job: Job, baseline: Bundle) -> bool:
     """Return whether equal fingerprints would prove that the job and the baseline run have the same system.
 
-    They would not for imported results, whose system cannot be seen, nor for recorded outputs unless those are equal
-    too.
+    That is False for imported results, whose system is unknown, and for recorded outputs that differ between the two.
     """
     if "suite" not in job.documents:
         return False
@@ -94,10 +94,11 @@ def _was_blocked_by_comparison(store: Store, summary: Summary) -> bool:
 
 
 def with_baseline(job: Job, reference: str) -> Job:
-    """Return the job with the baseline that `reference` names.
+    """Return the job with the baseline that `reference` names: a stored run, `git:REF` or `variant:NAME`.
 
     A commit or a variant is only recorded in the job here, and is run later. The job is returned unchanged if
-    `reference` is `last-allowed` and no run has been allowed yet.
+    `reference` is `last-allowed` and no run has been allowed yet. If no trusted key signed the stored run, a new run is
+    marked for a person's review, and any other job raises Untrusted.
     """
     if job.suite and reference.startswith(VARIANT_PREFIX):
         return _with_variant(job, job.suite, reference)
@@ -114,7 +115,7 @@ def with_baseline(job: Job, reference: str) -> Job:
 
 
 def with_untrusted_baseline(job: Job, error: Untrusted) -> Job:
-    """Return the job without a baseline, because no trusted key signed it. Its comparisons then go to a person."""
+    """Return the job with a warning that its baseline is not trusted, and its comparisons marked for review."""
     message = f"The baseline cannot serve a signed run: {error.message}."
     return job.adding(warnings=[message]).with_spec(baseline_review=BaselineReview(not_run=message))
 
@@ -124,7 +125,8 @@ def find_baseline(
 ) -> Entry | None:
     """Return the stored run that `reference` names, or None for `last-allowed` if no run has been allowed yet.
 
-    For a new run, `latest` skips the runs that failed their rules. Otherwise a retry would be compared with such a run.
+    `line` limits `last-allowed` to a commit and its ancestors. With `is_new_run`, `latest` skips runs that failed their
+    rules, so that a retry is not compared with one. Raise ConfigError for `git:` and `variant:`, which have to be run.
     """
     if reference.startswith((VARIANT_PREFIX, git_baseline.PREFIX)):
         advice = "Give it to `sevenlink run`, or name a stored run."
@@ -172,7 +174,11 @@ def _with_live(job: Job, baseline: GitBaseline | VariantBaseline) -> Job:
 
 
 def with_stored_run(job: Job, entry: Entry, reference: str) -> Job:
-    """Return the job with a stored run as its baseline. `reference` is what the user asked for."""
+    """Return the job with the stored run `entry` as its baseline. `reference` is the name that the user gave for it.
+
+    Warnings are added if that run is of another suite or variant, or passed cases that have since been deleted. If it
+    was blocked, the job is guarded against passing with the same system.
+    """
     bundle = open_bundle(job.store, entry)
     summary, records = bundle.summary(), score_records(bundle)
     if summary.suite != job.name and job.kind == "run":
@@ -223,7 +229,7 @@ def _with_anchor_of(other: Job, job: Job) -> Job:
 
 
 def named(job: Job, reference: str) -> Job:
-    """Record the baseline's name in the job, if `reference` is a name rather than a run id or `latest`."""
+    """Return the job with `reference` as its `baseline_name`, or unchanged if that is a run id or `latest`."""
     is_name = not (LATEST.fullmatch(reference) or (job.about["baseline"] or "").startswith(reference))
     return job.adding(about={"baseline_name": reference}) if is_name else job
 
