@@ -50,7 +50,11 @@ class Unmet(NamedTuple):
 
 
 def always_blocks(decision: Fields) -> bool:
-    """Return whether a decision blocks even if the policy lets its state through."""
+    """Return whether a decision blocks the release even if its state is not in the policy's `block_on`.
+
+    It does if it is undecided with over half of its cases missing, if an early stop left it undecided, or if it has a
+    `harm`, such as being surely worse than the baseline.
+    """
     return is_mostly_missing(decision) or decision["reason"] == STOPPED_EARLY or bool(decision.get("harm"))
 
 
@@ -94,9 +98,10 @@ class Adviser:
                 yield Unmet(each, self._concern(each), {"focus": "person", "rule": each["rule"], "text": text})
 
     def _for_rule(self, rule: Rule) -> "Adviser":
-        """Return an adviser that reads the same scores as the rule was decided on.
+        """Return the adviser to use for a rule, which is normally this one.
 
-        That is another adviser if the run has rounds and the rule could not be decided on them.
+        If the run repeated its cases in rounds but the rule was decided on only the first of them, return a new adviser
+        that reads only those rounds too.
         """
         decider = self.decider.for_rule(rule, self.decider.metrics[rule.metric]) if rule.metric else self.decider
         return self if decider is self.decider else Adviser(decider.scores)
@@ -104,7 +109,8 @@ class Adviser:
     def _concern(self, decision: Fields) -> tuple[bool, ...]:
         """Return a sort key that puts the most serious decision first.
 
-        Blocking decisions lead, followed by those that a person or more cases are least likely to put right.
+        Blocking decisions come first. Next come a FAIL, a regression whose estimate breaks the limit, a manual review,
+        missing cases, any other estimate that breaks the limit, and any other regression.
         """
         state, has_regressed = decision["state"], self.has_regressed(decision)
         is_astray = decision["reason"] == "interval_too_wide" and _is_on_wrong_side(decision)
@@ -121,9 +127,11 @@ class Adviser:
         return tuple(not sign for sign in signs)
 
     def has_regressed(self, decision: Fields) -> bool:
-        """Return whether an undecided rule's metric is surely worse than in the baseline.
+        """Return whether a rule is undecided and its metric is surely worse than in the baseline.
 
-        That is so if the interval of the change lies wholly on the worse side of zero.
+        "Surely" means that the interval of the change lies wholly on the worse side of zero. For a rule that is not
+        itself a comparison, the change is computed here, over the whole suite. The result is False for such a rule if
+        it is on a slice, its judge is pairwise or corrected for, or the baseline had another evaluator.
         """
         if decision["state"] != State.INSUFFICIENT_EVIDENCE or "baseline" not in self.scores.records:
             return False
@@ -143,9 +151,10 @@ class Adviser:
         return (change.get("lower") or 0) > 0 if rise_is_worse else (change.get("upper") or 0) < 0
 
     def _largest_group(self, kind: str, rule: Rule, metric: Metric) -> str:
-        """Return a phrase that names the largest group of failed or missing cases.
+        """Return a phrase such as " (largest group: TIMEOUT, 12)" on a metric's cases of `kind` failure or missing.
 
-        The groups are counted over the whole suite, so the phrase is empty for a rule that covers only some cases.
+        The result is "" if there is no such group. It is also "" for a rule that covers only some cases, because the
+        groups are counted over the whole suite.
         """
         rows = [row for row in self.factors if row["kind"] == kind and row["criterion"] == metric.source]
         rows = [row for row in rows if row["factor"] != "OTHER"]  # OTHER only collects the many small groups
@@ -213,7 +222,7 @@ class Adviser:
         return focus, text
 
     def _advice_from_baseline(self, rule: Rule, metric: Metric, decision: Fields) -> tuple[str, str] | None:
-        """Return the advice if the baseline explains the decision, and otherwise None.
+        """Return the focus and text of the next step if the baseline explains the decision, and otherwise None.
 
         The baseline explains it if small losses added up over several baselines, if the rule fails although the code is
         unchanged, or if edited cases have no baseline score.
@@ -327,9 +336,10 @@ class Adviser:
         return rounds_to_pass(metric, *sides, decision, self.scores.spec.whole_alpha)
 
     def _offer_of_rounds(self, rule: Rule, metric: Metric, cases: Any, decision: Fields) -> str:
-        """Return a sentence that says how many calls would pass the rule under `scope: suite`.
+        """Return a sentence that suggests `scope: suite`, with the number of calls that would then pass the rule.
 
-        The result is empty if that setting would not help.
+        That setting repeats the suite's cases in rounds, and decides only about those cases. The result is "" if it is
+        set already, does not apply to the rule's metric or judge, or would not pass the rule.
         """
         policy = self.scores.spec.policy
         is_judged = metric.source in self.decider.judges and policy.require_validated_judges
@@ -346,9 +356,10 @@ class Adviser:
         )
 
     def _more_rounds(self, rule: Rule, metric: Metric, cases: Any, decision: Fields) -> tuple[str, str] | None:
-        """Return the advice for a rule that is still undecided after the run's rounds of repeated calls.
+        """Return the focus and text of the next step for a rule that is undecided after repeated rounds of calls.
 
-        The result is None if missing cases, and not too few rounds, keep the rule undecided.
+        The step is to run more rounds, to get a baseline with more, or to improve the system. The result is None if
+        there were enough rounds, so that missing cases are what keeps the rule undecided.
         """
         spec, name = self.scores.spec, name_of(decision)
         assert spec.rounds
@@ -380,7 +391,11 @@ class Adviser:
     def _units_needed(
         self, rule: Rule, metric: Metric, cases: Any, least: float | None, most: float | None
     ) -> int | None:
-        """Return how many cases or clusters would pass the rule with 80% power, if none were missing."""
+        """Estimate how many cases or clusters the rule needs to pass with 80% power, if none is missing.
+
+        The result is None if no practical number is enough. `least` and `most` are the rule's limits. Scores are
+        assumed to be like those observed.
+        """
         alpha, series = self.scores.spec.alpha, series_for(metric, self.scores.series(metric.source).take(cases))
         values, (floor, ceiling) = series.values.mean(axis=1), (series.bounds[0] or 0.0, series.bounds[1] or 0.0)
         if rule.kind and (sides := self.decider.pairs.sides(metric, cases)):

@@ -19,7 +19,11 @@ _BEYOND_FLAKY = 2 / 3  # a case whose share of passes moved this far has changed
 
 
 def baseline_record(baseline: Scores, sources: set[str]) -> Record:
-    """Write the baseline's values of the named criteria and usage figures as a table for the candidate's bundle."""
+    """Return a record of the baseline run's values for each case, to be stored with the candidate run.
+
+    `sources` names the criteria and usage figures, such as latency, to include. Each row also has a digest of its
+    case's input and expected value, by which cases are paired.
+    """
     ids, contents = baseline.ids.to_pylist(), CONTENT.of(baseline.records["cases"]).to_pylist()
 
     def lists(grid: Floats) -> list[list[float | None]]:
@@ -50,7 +54,11 @@ class Pairs:
 
     @cached_property
     def _matching(self) -> tuple[Indexes, dict[str, int]]:
-        """Return each candidate case's baseline row (or -1), and the counts of added, removed and changed cases."""
+        """Return each candidate case's row in the baseline, and the counts of added, removed and changed cases.
+
+        The row is -1 if the case was added, or if its input or expected value changed. After an early stop, the counts
+        still cover the whole dataset.
+        """
         theirs = self._table.slice(0, len(self._table) // max(len(self._sources), 1))
         at = pc.index_in(self.scores.ids, theirs["case_id"].combine_chunks())
         ours = CONTENT.of(self.scores.records["cases"])
@@ -66,7 +74,7 @@ class Pairs:
         return floats(pc.is_in(self.scores.ids, self._table["case_id"].combine_chunks()))[cases] == 0
 
     def edited_and_failing(self, source: str) -> Indexes:
-        """Return the indexes of the cases that were edited since the baseline and do not pass now.
+        """Return the indexes of the cases that were edited since the baseline and do not pass the criterion `source`.
 
         If ids are derived from inputs, editing a case changes its id, so the case looks like one removed and one added.
         Added cases that do not pass then count as edited too, up to the number of removed cases.
@@ -81,9 +89,10 @@ class Pairs:
         return np.append(np.flatnonzero(is_failing & ~is_added), np.flatnonzero(is_failing & is_added)[:renamed])
 
     def sides(self, metric: Metric, cases: Any) -> tuple[Series, Series, Indexes] | None:
-        """Return the candidate's and the baseline's scores for the cases that both runs have, and those cases' indexes.
+        """Return the candidate's scores, the baseline's scores and the case indexes, for the paired cases of `cases`.
 
-        Only `cases` are considered. The result is None if the baseline did not measure the metric's source.
+        An edited case that does not pass now is included, with its baseline score missing. The result is None if the
+        baseline did not measure the metric's criterion or usage figure.
         """
         if metric.source not in self._sources:
             return None
@@ -105,10 +114,11 @@ class Pairs:
         return series_for(metric, ours.take(chosen)), series_for(metric, theirs.take(rows[chosen])), chosen
 
     def with_lost_cases(self, metric: Metric, cases: Any) -> tuple[Series, Series] | None:
-        """Return both sides' scores, with every case that only the baseline has as missing for the candidate.
+        """Return the candidate's and the baseline's paired scores, followed by the cases that only the baseline has.
 
-        The baseline's record does not say which slice such a case was in, so each is added whatever `cases` selects.
-        The result is None for a metric of classes or forecasts, which needs more of a case than its score.
+        Those cases count as missing for the candidate. All of them are added whatever `cases` selects, because their
+        slices are unknown. The result is None if the baseline did not measure the metric, or if the metric needs
+        classes or probabilities and not only scores.
         """
         sides = self.sides(metric, cases)
         if sides is None or metric.type in DERIVED_KINDS:
@@ -124,9 +134,9 @@ class Pairs:
         return _joined(sides[0], series_for(metric, ours)), _joined(sides[1], series_for(metric, theirs))
 
     def unpaired(self, metric: Metric, cases: Any) -> tuple[int, int]:
-        """Count the eligible cases among `cases` that have no eligible partner in the baseline.
+        """Return how many eligible cases among `cases` have no eligible match in the baseline, and the total.
 
-        Return that count and the number of all eligible cases among `cases`.
+        The total counts all eligible cases among `cases`, which are those that the metric applies to.
         """
         eligible, sides = int(self.scores.series(metric.source).eligible[cases].sum()), self.sides(metric, cases)
         return eligible - (int((sides[0].eligible & sides[1].eligible).sum()) if sides else 0), eligible
@@ -139,13 +149,21 @@ class Pairs:
         return len(set(found.truth[cases].tolist()) - {-1, *paired})
 
     def lacking(self, metric: Metric, cases: Indexes) -> int:
-        """Count the given cases that have no eligible partner in the baseline. No candidate score is read."""
+        """Count the given cases that have no eligible match in the baseline.
+
+        No score of the candidate is read, so this also works for cases that an early stop skipped.
+        """
         rows = self._matching[0][cases]
         eligible = floats(self._table.filter(pc.equal(self._table["source"], metric.source))["eligible"]) == 1
         return len(rows) - int(eligible[rows[rows >= 0]].sum())
 
     def compare(self, metric: Metric, cases: Any, alpha: float) -> Fields:
-        """Return the fields of one metric's comparison over `cases`, or a refusal if the runs cannot be compared."""
+        """Return a metric's difference, candidate minus baseline, over `cases`, as the fields of a compare row.
+
+        They hold the interval, the ids of the cases that improved and regressed, the counts of added, removed and
+        changed cases, and whether the evaluator changed. If the baseline lacks the metric or has another range for it,
+        `refusal` and `note` replace the interval and the ids.
+        """
         spec = self.scores.spec
         ours = spec.criterion(metric.source)
         theirs = next((c for c in spec.baseline.criteria if c.name == metric.source), None) if spec.baseline else None
@@ -184,7 +202,7 @@ def _grid(table: Any, column: str) -> Floats:
 
 
 def _joined(first: Series, more: Series) -> Series:
-    """Return the cases of `first` followed by those of `more`, each of which is a cluster of its own."""
+    """Return the scores of `first` followed by those of `more`. Each case of `more` is a cluster of its own."""
     more, groups = more.first(first.values.shape[1]), first.groups
     if groups is not None:
         groups = np.append(groups, groups.max(initial=0) + 1 + np.arange(len(more.values)))
@@ -199,7 +217,7 @@ def _joined(first: Series, more: Series) -> Series:
 
 
 def differences(candidate: Series, baseline: Series) -> Floats:
-    """Return candidate minus baseline for each case, or NaN if either run lacks a replicate of the case."""
+    """Return each case's mean score in the candidate minus that in the baseline, or NaN if a replicate is missing."""
     return np.asarray(candidate.values.mean(axis=1) - baseline.values.mean(axis=1))
 
 

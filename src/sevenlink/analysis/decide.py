@@ -38,9 +38,11 @@ _JUDGED_IN_ROUNDS = "Rounds would repeat the judge's mistakes, so this interval 
 def doubt_about(
     spec: Spec, rule: Rule, metric: Metric, fields: Fields, change: Fields | None
 ) -> tuple[str, str] | None:
-    """Return the reason code and message of the first reason to distrust a decision, or None if there is none.
+    """Return the reason code and message of the first sign that a rule may not test what was meant, or else None.
 
-    `fields` are those of the decision, and `change` is the metric's comparison with the baseline.
+    The signs are the doubts in `spec` that apply to this metric, a result that depends on a weighting of clusters which
+    the suite did not choose, and a limit that no result could fail. `fields` are those of the decision, and `change` is
+    the metric's comparison with the baseline, if there is one.
     """
     for doubt in spec.doubts:
         if doubt.reason == NO_COMPARISON and not _is_surely_worse(change):
@@ -69,7 +71,10 @@ def _is_surely_worse(change: Fields | None) -> bool:
 
 
 def _is_weight_in_doubt(spec: Spec, metric: Metric, fields: Fields) -> bool:
-    """Return whether the rule is met by the mean of clusters but not by that of cases, and the suite chose neither."""
+    """Return whether the estimate meets the rule only because clusters, not cases, have equal weight by default.
+
+    The result is False if the suite states the metric's `weight`.
+    """
     is_declared = any(each.id == metric.id for each in spec.metrics)
     if fields.get("per_case") is None or (metric.id if is_declared else metric.source) in spec.weighted:
         return False
@@ -77,7 +82,7 @@ def _is_weight_in_doubt(spec: Spec, metric: Metric, fields: Fields) -> bool:
 
 
 def _needs_rise_to_be_gain(rule: Rule, metric: Metric, fields: Fields) -> bool:
-    """Return whether a comparison takes a rise as a gain only by default, and would not pass if a rise were a loss."""
+    """Return whether a comparison only assumes that higher is better, and would not pass if lower were better."""
     if not rule.kind or rule.lower_is_better is not None or metric.lower_is_better:
         return False
     return state_of(fields.get("lower"), fields.get("upper"), *limits_of(rule, True)) != State.PASS
@@ -105,9 +110,10 @@ def state_of(
 
 
 def limits_of(rule: Rule, lower_is_better: bool) -> tuple[float | None, float | None]:
-    """Return the lowest and highest value that the rule accepts.
+    """Return the lowest and highest value that the rule accepts, each None if there is no such limit.
 
-    For a comparison, the limits apply to candidate minus baseline.
+    For `max_failures` the value is a count of failed cases, and for a comparison it is candidate minus baseline.
+    `lower_is_better` is the metric's direction, which the rule may override.
     """
     if rule.kind is None:
         return rule.min, rule.max if rule.max_failures is None else rule.max_failures
@@ -127,7 +133,7 @@ def _verdict(state: State, reason: str, message: str) -> Fields:
 
 
 def _on_earlier_suite(review: BaselineReview) -> Fields:
-    """Return a decision that asks for a person's review, because the change edits the suite and fails the old one.
+    """Return the extra MANUAL_REVIEW decision for a change that edits the suite and does not pass the old suite.
 
     The old suite is the one at the merge base in git.
     """
@@ -174,12 +180,15 @@ class Decider:
         return self if metric.form.in_rounds and self.judging.may_decide(rule, metric) else self._about_traffic
 
     def sides(self, rule: Rule, metric: Metric, cases: Any) -> tuple[Series, Series | None]:
-        """Return the scores that a rule is decided on, and the baseline's scores too if the rule is a comparison."""
+        """Return the candidate's scores for a rule's cases, and the baseline's or, if it does not compare, None."""
         paired = self.pairs.sides(metric, cases) if rule.kind else None
         return paired[:2] if paired else (series_for(metric, self.scores.series(metric.source).take(cases)), None)
 
     def decisions(self) -> Iterator[Fields]:
-        """Yield the rows of the decide record: one for each rule, or for each of its slices or classes."""
+        """Yield the rows of the decide record: one for each rule, or for each of its slices or classes.
+
+        One more row asks for a review if the change edits the suite and does not pass the suite as it was before.
+        """
         for rule in self.policy.rules:
             kind = rule.kind or ("max_failures" if rule.max_failures is not None else "threshold")
             for label, fields in self._decide_parts(rule):
@@ -190,7 +199,8 @@ class Decider:
     def _decide_parts(self, rule: Rule) -> Iterator[tuple[str | None, Fields]]:
         """Yield the label and the decision of each slice or class of the rule.
 
-        Each decision goes through several checks in turn, and a later check overrides an earlier one.
+        The label is None for a rule on all cases. The decision on the interval comes first. Later checks can override
+        it: for drift since the first baseline, for an early stop, and for reasons to ask a person.
         """
         if not rule.metric:
             yield None, self._with_review_and_limits(rule, {})
@@ -217,7 +227,7 @@ class Decider:
             yield label, fields
 
     def _with_review_and_limits(self, rule: Rule, fields: Fields) -> Fields:
-        """Send the decision to a person if the rule asks for one, and say which cases its `where` limits it to."""
+        """Return the decision as MANUAL_REVIEW if the rule asks for it, and name any `where` in its message."""
         if rule.requires_manual_review:
             fields |= _verdict(State.MANUAL_REVIEW, "review_required", "The rule asks for a person.")
         for where in self.spec.limits_on(rule):
@@ -247,9 +257,10 @@ class Decider:
         return Pairs(self.scores, "anchor") if is_another else None
 
     def _drift(self, rule: Rule, metric: Metric, cases: Any, fan_out: int) -> Fields:
-        """Return the fields of a FAIL if the comparison fails against the anchor, and otherwise an empty dict.
+        """Return the fields of a FAIL if a comparison rule fails against the anchor, and otherwise an empty dict.
 
-        The anchor is the first run in the chain of baselines, so this catches small losses that add up.
+        The anchor is the first run in the chain of baselines, so this catches small losses that add up. Alpha is
+        divided by `fan_out`, the number of slices or classes that the rule decides on.
         """
         if not rule.kind or self._anchor_pairs is None:
             return {}
@@ -264,10 +275,11 @@ class Decider:
     def _harm(
         self, rule: Rule, metric: Metric, cases: Any, fan_out: int, fields: Fields, *, is_doubted: bool
     ) -> str | None:
-        """Return the reason why a decision blocks although the policy lets its state through, or None.
+        """Return the reason code for blocking a rule that did not pass but whose state the policy allows, or None.
 
-        It blocks if the rule is in doubt, if a comparison is surely worse than its baseline, or if the missing cases
-        could decide the rule. A policy with an empty `block_on` asks only for a report, so nothing blocks.
+        It blocks if a comparison is surely worse than its baseline, if a doubt sent it to manual review (`is_doubted`),
+        or if the values of its missing cases could decide it. A policy with an empty `block_on` asks only for a report,
+        so the result is then None.
         """
         if fields["state"] in (State.PASS, *self.policy.blocking) or self.policy.block_on == ():
             return None
@@ -287,7 +299,11 @@ class Decider:
         return None
 
     def _is_surely_worse(self, rule: Rule, metric: Metric, fields: Fields) -> bool:
-        """Return whether the rule compares with a baseline, and its whole interval lies on the worse side of a tie."""
+        """Return whether a decision's whole interval shows the candidate to be worse than the baseline.
+
+        For a comparison, the interval lies on the worse side of zero. For a pairwise judge's share of wins, it lies
+        below one half. For any other rule the result is False.
+        """
         lower, upper = fields.get("lower"), fields.get("upper")
         if rule.kind is None:
             is_share_of_wins = self.judging.is_pairwise(metric) and metric.type == "mean" and rule.max_failures is None
@@ -339,9 +355,9 @@ class Decider:
         return fields | _verdict(state, reason, message + self.judging.gaps(rule, metric, cases))
 
     def _doubted(self, rule: Rule, metric: Metric, fields: Fields) -> Fields:
-        """Return the fields of a MANUAL_REVIEW if a decision that would not block is in doubt, and else an empty dict.
+        """Return MANUAL_REVIEW fields if a rule that would not block may be miswritten, or else an empty dict.
 
-        `doubt_about` finds the doubts, such as a limit that no result could fail.
+        `doubt_about` finds the signs of that, such as a limit that no result could fail.
         """
         if not self._would_not_block(fields):
             return {}
@@ -349,7 +365,11 @@ class Decider:
         return _verdict(State.MANUAL_REVIEW, *doubt) if doubt else {}
 
     def _would_not_block(self, fields: Fields) -> bool:
-        """Return whether a decision passes or only warns. Versions 1 and 2 of the link had no doubts."""
+        """Return whether a decision passes, or is undecided under a policy that blocks only on other states.
+
+        Only such decisions are checked for doubts. The result is always False under versions 1 and 2 of the decide
+        link, which made no such checks.
+        """
         state, blocking = fields["state"], self.policy.blocking
         only_warns = state == State.INSUFFICIENT_EVIDENCE and state not in blocking and self.policy.block_on != ()
         return self.scores.version > 2 and (state == State.PASS or only_warns)
@@ -359,10 +379,11 @@ class Decider:
         return Decider(self.scores.with_drawn_labels())
 
     def _undrawn(self, rule: Rule, metric: Metric, cases: Any, fan_out: int, fields: Fields) -> Fields:
-        """Return the fields of a MANUAL_REVIEW if a decision needs labels that were not drawn, and else an empty dict.
+        """Return MANUAL_REVIEW fields if a decision depends on labels that were not randomly sampled, or else {}.
 
-        Outputs that someone picked for labelling may be the easy ones, which makes the judge look better than it is. So
-        the rule is decided again without their labels, and must do as well.
+        Hand-picked outputs may be the easy ones, which makes the judge look better than it is. So a rule that would not
+        block is decided again without their labels, and must pass or keep its state. A rule with `as_written` is
+        exempt.
         """
         chosen = self.judging.undrawn(rule, metric, fields) if self._would_not_block(fields) else 0
         if not chosen or rule.as_written:
@@ -377,10 +398,11 @@ class Decider:
         return _verdict(State.MANUAL_REVIEW, "labels_not_drawn", message)
 
     def _lost_cases(self, rule: Rule, metric: Metric, cases: Any, fields: Fields) -> Fields:
-        """Return the fields of a MANUAL_REVIEW if a comparison needs to leave out cases that only the baseline has.
+        """Return MANUAL_REVIEW fields if cases that only the baseline has could change a comparison, or else {}.
 
-        The run of a suite puts such cases back and calls them. Scores from a file or a stored run cannot be had again,
-        so here they count as missing. A policy that raises `max_unpaired` has accepted their loss.
+        This is checked for a rule that would not block, when the candidate is a file or a stored run and so cannot be
+        called on those cases. The rule must then pass with them counted as missing. `as_written` on the rule, or a
+        raised `max_unpaired`, turns the check off.
         """
         is_accepted = rule.as_written or self.policy.max_unpaired > Policy().max_unpaired
         lost, is_final = fields.get("removed"), bool(self.spec.baseline and self.spec.baseline.cannot_put_back)
@@ -423,7 +445,11 @@ class Decider:
         return fields
 
     def _refusal(self, rule: Rule, metric: Metric, cases: Any, fields: Fields) -> tuple[str, str] | None:
-        """Return the reason code and message if the rule must go to a person, and otherwise None."""
+        """Return a reason code and message if the rule cannot be decided on its interval, and otherwise None.
+
+        The rule then goes to manual review. The reasons are: no valid interval, rounds that a cache answered, an
+        approximate interval that the policy does not allow, an unfit baseline, and a judge that is not validated.
+        """
         if fields.get("refusal"):
             return fields["refusal"], fields["note"]
         if self.spec.rounds and rule.max_failures is None:
@@ -451,7 +477,7 @@ class Decider:
         return None if fields.get("assumption") == ALL_LABELLED else self.judging.objection(rule, metric)
 
     def _refusal_to_compare(self, rule: Rule, metric: Metric, cases: Any, fields: Fields) -> tuple[str, str] | None:
-        """Return the reason code and message if the baseline had another evaluator, or too few cases pair up."""
+        """Return a reason code and message if the baseline had another evaluator or too few cases pair, else None."""
         if fields["evaluator_changed"] and not self.policy.allow_changed_evaluators:
             advice = (
                 "Run the baseline's system with this suite and compare with that, "

@@ -101,7 +101,10 @@ def _factors(scores: Scores, criterion: Criterion) -> Iterator[Fields]:
 
 
 def tool_problems(calls: list[ToolCall]) -> set[str]:
-    """Return a label for each tool that returned an error, and for each tool that was called in a loop."""
+    """Return "TOOL_ERROR name" for each tool that returned an error, and "LOOP name" for each that looped.
+
+    A loop is three or more calls of one tool with the same arguments.
+    """
     names = Counter(call.name for call in calls)
     repeats = Counter((call.name, digest(call.arguments)) for call in calls if names[call.name] >= LOOP)
     loops = {f"LOOP {clip(name, 80)}" for (name, _), times in repeats.items() if times >= LOOP}
@@ -118,7 +121,10 @@ def tools_used(transcripts: Record) -> list[tuple[set[str], set[str]]]:
 
 
 def transcript_factors(scores: Scores) -> Iterator[Fields]:
-    """Yield the tool errors and loops that are more common in failed transcripts than in passed ones."""
+    """Yield a diagnose row for each tool error or loop that is more common in failed transcripts than passed ones.
+
+    Each criterion gets at most ten rows, those with the most cases.
+    """
     verdicts = {criterion.name: scores.outcomes(criterion.name).passed for criterion in scores.spec.criteria}
     if not any((passed == 0).any() for passed in verdicts.values()):
         return

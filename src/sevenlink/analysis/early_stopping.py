@@ -37,11 +37,12 @@ def schedule(clusters: int) -> list[tuple[int, float]]:
 
 
 def interim_analyses(cases: Record, seed: int) -> list[InterimAnalysis]:
-    """Return the analyses that a run on these cases may make, in order. The last one covers all cases.
+    """Return the points at which a run on these cases checks whether it can stop. The last one covers all cases.
 
-    The cases are shuffled by the seed, and each analysis covers exactly the first so many of them with all their
-    replicates, whichever calls are cached or finish first. By the union bound, the chance that a bound errs at any
-    analysis is at most alpha. Whether a judge is validated is decided once, at the whole alpha.
+    The list is empty if the suite is too small to stop early. The cases are shuffled by the seed, and each analysis
+    covers a fixed number from the start, with all their replicates, whichever calls are cached or finish first. The
+    analyses share alpha, so the chance that a bound errs at any of them is at most alpha. Whether a judge is validated
+    is decided once, at the whole alpha.
     """
     places = position(seed).of(cases).to_pylist()
     sizes = [0] * (max(places) + 1)
@@ -61,13 +62,20 @@ def is_settled(policy: Policy, states: Iterable[str]) -> bool:
 
 
 def is_surely_blocked(policy: Policy, decisions: list[dict[str, Any]]) -> bool:
-    """Return whether a rule with `scope: suite` blocks for a reason that no further round would take away."""
+    """Return whether any rule blocks for a reason that more rounds of calls cannot remove.
+
+    Those reasons are a FAIL, missing cases, and rounds that a cache answered.
+    """
     blocking = (each for each in decisions if each["state"] in policy.blocking or each["harm"])
     return any(each["state"] == State.FAIL or each["reason"] in (MISSING_CASES, CACHING) for each in blocking)
 
 
 def needs_another_round(spec: Spec, decisions: list[dict[str, Any]], *, baseline_follows: bool) -> bool:
-    """Return whether another round could settle the gate. With `baseline_follows`, the baseline runs it too."""
+    """Return whether a run with `scope: suite` should call every case once more.
+
+    It should if some rule is undecided only because its interval is too wide, and no rule blocks for good. A comparison
+    counts only if the baseline has a further round already, or will run one too (`baseline_follows`).
+    """
     assert spec.rounds
     baseline_has_more = baseline_follows or bool(spec.baseline and (spec.baseline.rounds or 0) > spec.rounds.made)
     comparing = {rule.id for rule in spec.comparison_rules}
@@ -80,9 +88,10 @@ def needs_another_round(spec: Spec, decisions: list[dict[str, Any]], *, baseline
 
 
 def doubts_of_caching(rounds: Rounds, records: Records) -> list[Doubt]:
-    """Return a `Doubt`, which sends rules to a person, if a cache may have answered every round of this run.
+    """Return a list with one `Doubt` if a cache may have answered every round of this run, and else an empty list.
 
-    That is suspected if the previous run's rounds came from a cache and no case of this run called a model.
+    That is suspected if the previous run's rounds came from a cache and no case of this run called a model. The doubt
+    sends rules that would pass to manual review.
     """
     has_called = "model_calls" in records and any(calls for (calls,) in records["model_calls"].rows("calls"))
     return [Doubt(reason=CACHING, message=_STILL_CACHED)] if rounds.follows_caching and not has_called else []

@@ -44,7 +44,10 @@ def case_attributes(spec: Spec) -> list[CaseAttribute]:
 
 
 def slice_value(path: str) -> CaseAttribute:
-    """Return a `CaseAttribute` that gives each case's value at a slice's path, such as `metadata.topic`, as text."""
+    """Return a `CaseAttribute` that gives each case's value at a slice's path, such as `metadata.topic`, as text.
+
+    A case without a value gets "(none)".
+    """
     return CaseAttribute(f"slice {path}", partial(_slice_labels, path))
 
 
@@ -71,10 +74,10 @@ def class_name(criterion: Criterion) -> CaseAttribute:
 
 
 def class_token(criterion: Criterion) -> CaseAttribute:
-    """Return a `CaseAttribute` that gives each case's expected class as an id, which a redacted copy can disguise.
+    """Return a `CaseAttribute` that gives each case's expected class as the token "predicted=CLASS".
 
-    An output that wrongly predicts this class has the same id in WRONG_TOKEN. So predictions can be matched with
-    classes in a redacted copy, which has no output's text.
+    An output that wrongly predicts this class has the same token as its reason code (see WRONG_TOKEN). A redacted copy
+    replaces equal tokens by equal stand-ins, so predictions can be matched with classes without any output's text.
     """
     named = class_name(criterion)
 
@@ -85,7 +88,10 @@ def class_token(criterion: Criterion) -> CaseAttribute:
 
 
 def came_true(forecasts: Forecasting) -> CaseAttribute:
-    """Return a `CaseAttribute` that says whether the event whose probability each case asks for came true."""
+    """Return a `CaseAttribute` that gives each case's true outcome for a probability evaluator.
+
+    The outcome is read from the case's expected value, and is true, false or, if there is none, null.
+    """
     derive = partial(_each_field, "expected", forecasts.expected_field, truth, pa.bool_())
     return CaseAttribute(f"truth {dumps(forecasts.expected_field)}", derive)
 
@@ -123,7 +129,7 @@ def _slice_labels(path: str, cases: Record) -> Any:
 
 
 def _each_text(record: Record, column: str, name: Callable[[str | None], str | None]) -> Any:
-    """Apply `name` to each text in a column. A text that repeats within a batch is converted only once."""
+    """Return an Arrow array of `name(text)` for each text in a column. Repeats within a batch are computed once."""
     names = []
     for batch in record.batches(column):
         encoded = batch[column].combine_chunks().dictionary_encode(null_encoding="encode")

@@ -20,9 +20,10 @@ from sevenlink.vocabulary import State
 
 
 def feasibility(scores: Scores) -> list[dict[str, object]]:
-    """Return a row per rule that says whether perfect results would pass it, and what passing takes.
+    """Return a row for each rule, with `can_pass` (would perfect results pass it?) and an explaining `text`.
 
-    A rule with `each` is assessed on its smallest slice.
+    Only the number of cases and their clusters and classes matter, not their scores. A rule with `each` is assessed on
+    its smallest slice.
     """
     rows: list[dict[str, object]] = []
     for rule in scores.spec.policy.rules:

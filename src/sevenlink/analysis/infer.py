@@ -24,9 +24,11 @@ def series_for(metric: Metric, series: Series) -> Series:
 
 
 def estimate(metric: Metric, series: Series, alpha: float, baseline: Series | None = None) -> Fields:
-    """Return a metric's interval with the counts of total, eligible, observed and missing cases.
+    """Return a metric's estimate and interval, with the counts of total, eligible, observed and missing cases.
 
-    With a baseline, the interval is for the difference. If no valid interval exists, a refusal takes its place.
+    With a baseline, they are for the difference from it. If some cases are missing, the fields also hold the interval
+    of the observed cases alone, and if clusters have equal weight, the estimate by case. If no valid interval exists,
+    `refusal` (a reason code) and `note` take its place.
     """
     interval = kind_of(metric).interval
     total, eligible = len(series.values), series.eligible & (baseline.eligible if baseline else True)
@@ -59,7 +61,11 @@ def estimate(metric: Metric, series: Series, alpha: float, baseline: Series | No
 
 
 def with_notes(spec: Spec, metric: Metric, fields: Fields) -> Fields:
-    """Add notes to a metric's fields if it is approximate, judged by a model, or limited to some cases."""
+    """Return a metric's fields with caveats added to `note`.
+
+    They say if the interval is approximate, is about traffic although the run has `scope: suite`, rests on a model
+    judge, or covers only the cases of a `where` filter.
+    """
     if metric.form.is_approximate:
         fields = fields | {"note": " ".join(filter(None, ["The interval is approximate.", fields.get("note")]))}
     if spec.rounds and not metric.form.in_rounds:

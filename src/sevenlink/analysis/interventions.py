@@ -79,9 +79,10 @@ class Trial:
 
     @cached_property
     def arms(self) -> tuple[Series, Series]:
-        """Return the results of the unchanged rerun (the control) and of the changed one, with 1 for a pass, else 0.
+        """Return the scores of the unchanged rerun (the control) and of the changed one (the treatment).
 
-        A case that was not run again is not eligible.
+        A score is 1 for a pass, 0 for a failure and NaN if it is missing. A case that was not run again is not
+        eligible.
         """
         first = self.records.get("control_measure")
         tried = {case_id for (case_id,) in first.rows("case_id")} if first is not None else set()
@@ -97,7 +98,11 @@ class Trial:
         return arm("control"), arm("treatment")
 
     def recovery(self) -> tuple[list[Fields], list[Fields]]:
-        """Return the pass rates of the control and the treatment, and the paired difference between them."""
+        """Return two lists of rows: the pass rates of the control and the treatment, and their paired difference.
+
+        The control is the unchanged rerun of the failed cases, and the treatment the changed one. Both lists are empty
+        if no case was run again.
+        """
         if not self.ids or not self.arms[0].eligible.any():
             return [], []
         spec, (control, treatment) = self.scores.spec, self.arms
@@ -216,7 +221,7 @@ class Trial:
             yield f"Not selected: {count(missing, 'case')} missing in the run. A missing case is no failure."
 
     def headline(self) -> str:
-        """Return a headline that names the largest factor, and then says how many cases failed and recovered."""
+        """Return a headline that names the largest group of failures, and says how many cases failed and recovered."""
         factors = self.records["diagnose"].table("kind", "factor", "count", "details").to_pylist()
         if not (named := [each for each in factors if each["kind"] == "failure"]):
             return self._counts()
@@ -263,7 +268,11 @@ class Trial:
 
 
 def _observed_factor(relevant: set[str], stages: dict[str, Any]) -> str:
-    """Return the factor of a failed case, which says at which stage its relevant passages were lost, if at any."""
+    """Return the code for the stage of a RAG system at which a failed case lost its `relevant` passages.
+
+    It is RETRIEVAL_MISS if none was retrieved, RANKED_OUT if they ranked too low, CONTEXT_ASSEMBLY_LOSS if the size
+    limit cut them, and UNRESOLVED if one reached the context.
+    """
     if not relevant.isdisjoint(document_ids(stages["context"])):
         return "UNRESOLVED"
     if not relevant.isdisjoint(stages["cut"]):
@@ -278,7 +287,8 @@ class Reverts(Trial):
     def _calls(self) -> dict[tuple[str, PutBack], dict[str, list[bool | None]]]:
         """Return whether each call made its case recover, keyed by stage and set of undone changes, then by case id.
 
-        The stage is CONTROL, SEARCH, CHECK or CHECK_CONTROL.
+        The stage is CONTROL (nothing undone), SEARCH, or CHECK and CHECK_CONTROL (new calls to confirm a finding). A
+        call that could not be measured has None.
         """
         calls: dict[tuple[str, PutBack], dict[str, list[bool | None]]] = defaultdict(lambda: defaultdict(list))
         for arm, put_back, case_id, recovered in self.records["reverts"].rows(

@@ -39,21 +39,28 @@ class MetricKind:
         raise NotImplementedError
 
     def fewest_cases(self, alpha: float, *, has_maximum: bool) -> int | None:
-        """Return the fewest cases with which any rule could pass, or None if that depends on the rule's limit."""
+        """Return the fewest cases with which any rule could pass, or None if that depends on the rule's limit.
+
+        `has_maximum` says whether the rule needs an upper bound on the metric, and not a lower one.
+        """
         return None
 
     def units_needed(
         self, values: Floats, bounds: tuple[float, float], limit: float, sign: int, alpha: float, *, is_rate: bool
     ) -> int | None:
-        """Return how many cases or clusters would pass the limit with 80% power, given one value for each so far.
+        """Estimate the sample size needed to meet `limit` with 80% power, or None if no practical size suffices.
 
-        `sign` is 1 if the limit is a minimum, and -1 if it is a maximum.
+        The size is in cases or clusters, and `values` has the observed value of each so far. `sign` is 1 if the limit
+        is a minimum, and -1 if it is a maximum. `is_rate` says that the values are independent passes and failures.
         """
         raise NotImplementedError
 
 
 def cap(metric: Metric, series: Series) -> int | None:
-    """Return the declared largest cluster size if clustered cases are weighted by case, and otherwise None."""
+    """Return the metric's `max_group_size` if it gives clustered cases equal weight, and otherwise None.
+
+    Raise `Refusal` if it does so (`weight: case`) without declaring that size.
+    """
     if metric.weight == "group" or series.groups is None:
         return None
     if metric.max_group_size is None:
@@ -91,7 +98,10 @@ class Mean(MetricKind):
     def units_needed(
         self, values: Floats, bounds: tuple[float, float], limit: float, sign: int, alpha: float, *, is_rate: bool
     ) -> int | None:
-        """Return the sample size for 80% power. A maximum is treated as a minimum on the mirrored values."""
+        """Estimate the sample size at which the mean meets `limit` with 80% power, or None if none is practical.
+
+        A maximum (`sign` -1) is treated as a minimum on the mirrored values.
+        """
         if is_rate:
             return stats.cases_needed((sign < 0) + sign * limit, (sign < 0) + sign * float(values.mean()), alpha)
         mirrored = bounds if sign > 0 else (-bounds[1], -bounds[0])
@@ -235,9 +245,10 @@ class Precision(OfClasses):
     counts_own_cases: ClassVar[bool] = False
 
     def series(self, source: Series) -> Series:
-        """Keep only the cases that affect this class's metric.
+        """Return the scores of only the cases that affect this class's metric.
 
-        A missing prediction could have been any class, so its case is kept for every class.
+        Those are the cases predicted as the class, those with a missing prediction, which could have been any class,
+        and for F1 also the cases that truly have the class.
         """
         found = source.predictions
         if found is None or self.of_class not in found.names:

@@ -65,9 +65,11 @@ def overlap(one: Mask, other: Mask) -> float:
 def tested_groups(
     candidates: Sequence[Traits], bad: Mask, good: Mask, clusters: Indexes | None, alpha: float
 ) -> Iterator[Group]:
-    """Yield groups of bad (failed or worsened) cases that share a trait significantly more often than good cases.
+    """Yield up to five groups of bad (failed or worsened) cases that share a trait significantly often.
 
-    Each trait is tested by Fisher's exact test, with Bonferroni's correction for the number of traits.
+    A trait must be more common among them than among the `good` cases. The most significant one comes first, and its
+    cases are removed before the next is sought. The test is Fisher's exact test on one case per cluster, with
+    Bonferroni's correction for the number of traits.
     """
     left, fisher = bad | good, Fisher(len(bad))
     kinds = np.repeat(np.arange(len(candidates)), [len(each.names) for each in candidates])
@@ -91,10 +93,10 @@ def tested_groups(
 
 
 def _units(left: Mask, bad: Mask, clusters: Indexes | None) -> tuple[Mask, Indexes]:
-    """Pick one case to represent each cluster in a test, and return a mask of those and a stratum for each case.
+    """Pick one of the `left` cases from each cluster for a test. Return a mask of those, and each case's stratum.
 
     A bad (failed or worsened) case is picked if the cluster has one. Large clusters have one more often, so a stratum
-    holds clusters of similar size, which are compared only with each other.
+    holds clusters of similar size, which are compared only with each other. Without clusters, all are picked.
     """
     if clusters is None:
         return left, np.zeros(len(left), np.int64)
@@ -109,11 +111,12 @@ def _units(left: Mask, bad: Mask, clusters: Indexes | None) -> tuple[Mask, Index
 
 
 def described_groups(candidates: Sequence[Traits], bad: Mask, good: Mask, *, of_all: bool = False) -> Iterator[Group]:
-    """Yield groups of bad (failed or worsened) cases that share traits which good cases lack. No test is made.
+    """Yield up to five groups of bad (failed or worsened) cases that share traits which are rare in good cases.
 
-    No case is in two groups. One word can join unlike failures by accident. So a group ranks higher if several traits
-    select it, and if its word comes from the output and not from the evaluator. A trait that nearly all bad cases have
-    would hide smaller groups, so such traits are used only with `of_all`, which ignores all others.
+    No statistical test is made, and no case is in two groups. Larger groups come first. One word can join unlike
+    failures by accident, so a group also ranks higher if several traits select it, and if its word comes from the
+    output. Traits that 90% of the bad cases have would hide smaller groups, so they are skipped; with `of_all`, only
+    they are used.
     """
     total = int(bad.sum())
     least, most = (_NEARLY_ALL, np.inf) if of_all else (_SMALLEST_SHARE, _NEARLY_ALL)
@@ -155,10 +158,11 @@ def described_groups(candidates: Sequence[Traits], bad: Mask, good: Mask, *, of_
 def _telling(
     candidates: Sequence[Traits], bad: Mask, good: Mask, fewest: float, limit: float
 ) -> Iterator[tuple[int, int, int]]:
-    """Yield the count, kind and code of each trait that is common among bad cases and rare among good ones.
+    """Yield each trait that is common among bad (failed or worsened) cases and at most half as common in good ones.
 
-    At least `fewest` and under `limit` bad cases must have it. Passing cases often have no reason, so a word from a
-    reason must also be rare in their outputs.
+    A tuple holds the number of bad cases with the trait, its index in `candidates`, and its code there. At least
+    `fewest` and under `limit` bad cases must have it. Passing cases often have no reason from their evaluator, so a
+    word from a reason must also be rare in their outputs.
     """
     total, rest = int(bad.sum()), int(good.sum())
     in_good = [each.counts(good) for each in candidates]
@@ -174,9 +178,9 @@ def _telling(
 
 
 class Split(NamedTuple):
-    """Divides the cases of one criterion into bad ones, which failed or got worse, and good ones, which could have.
+    """Divides one criterion's cases into `bad` ones, which failed or got worse, and `good` ones, which did not.
 
-    A case that was not measured is in neither set.
+    A case is in neither set if it was not measured or, in a comparison, if it could not have got worse.
     """
 
     criterion: Criterion
@@ -290,7 +294,8 @@ class _Search:
     def _patterns(self, alpha: float) -> Iterator[tuple[Group, str, bool]]:
         """Yield each group of similar failures, its description, and whether a statistical test confirmed it.
 
-        If the tested groups inside an untested group cover nearly all of it, they are merged into that group.
+        Groups with similar inputs are tested, and groups with similar outputs or reasons are not. If tested groups lie
+        inside an untested group and cover nearly all of it, they are merged into it, and it counts as confirmed.
         """
         bad, good = self._split.bad, self._split.good
         tested = list(tested_groups(self._cases.candidates, bad, good, self._scores.groups, alpha))
@@ -361,7 +366,10 @@ class _Search:
         }
 
     def _before(self, case_id: str, replicate: int) -> str | None:
-        """Return the baseline's output for a case in the given replicate, or in its first one if it has too few."""
+        """Return the baseline's output for a case in the given replicate, or None if the output is not stored.
+
+        If the baseline has fewer replicates, its first is used.
+        """
         name = "baseline_outputs" if self._split.criterion.is_pairwise else "earlier_outputs"
         outputs: list[str | None] = []
         for batch in self._scores.records[name].batches("case_id", "output") if name in self._scores.records else ():

@@ -25,10 +25,10 @@ class RankedSystem(NamedTuple):
 
 
 def metric_to_rank(specs: Sequence[Spec], metric_id: str | None) -> Metric:
-    """Return the metric to rank by, which every system must have.
+    """Return the metric to rank by, or raise ConfigError if a system lacks it or it cannot be ranked.
 
-    The default is the first metric that a rule names, or else the first criterion. If a rule names a classification's
-    metric that cannot be ranked, the classification's accuracy is used instead.
+    Without `metric_id`, it is the first metric of a criterion that a rule names, or else the first criterion. A metric
+    that cannot be ranked, such as a class's precision, is then replaced by its criterion's mean.
     """
     known = [spec.all_metrics() for spec in specs]
     shared = {name: each for name, each in known[0].items() if all(name in other for other in known)}
@@ -56,7 +56,11 @@ def _can_rank(metric: Metric) -> bool:
 
 
 def ranked(systems: Sequence[RankedSystem], metric: Metric, alpha: float) -> tuple[list[Fields], list[str]]:
-    """Return a row for each system, best first, and notes on what limits the comparison."""
+    """Return a row for each system, best first, and notes on what limits the comparison.
+
+    A row has the metric's interval, and names the best system that is surely better (`beaten_by`), if there is one.
+    Raise ConfigError if the systems cannot be compared on the metric.
+    """
     notes = _check_alike(systems, metric)
     series = _on_the_same_cases(systems, metric, notes)
     rows = []
@@ -105,7 +109,8 @@ def _check_alike(systems: Sequence[RankedSystem], metric: Metric) -> list[str]:
 def _on_the_same_cases(systems: Sequence[RankedSystem], metric: Metric, notes: list[str]) -> list[Series]:
     """Return each system's scores on one shared list of cases: all that are eligible for any of the systems.
 
-    A case that a system lacks counts as missing for that system, so its interval allows for any score there.
+    A case that a system lacks counts as missing for that system, and a sentence on that is appended to `notes`. Raise
+    ConfigError if a system has no case in common with the first.
     """
     positions, size = _positions(systems)
     own = [each.scores.series(metric.source) for each in systems]
@@ -157,7 +162,7 @@ def _positions(systems: Sequence[RankedSystem]) -> tuple[list[Indexes], int]:
 
 
 def _value_digest(text: str | None) -> str | None:
-    """Return a digest by which to compare a JSON value.
+    """Return a digest by which to compare a JSON value, or None if the value is absent or null.
 
     Scalars are compared as text, because a spreadsheet holds every value as text.
     """
@@ -167,7 +172,11 @@ def _value_digest(text: str | None) -> str | None:
 
 
 def _groups(own: Sequence[Series], positions: Sequence[Indexes], size: int) -> Indexes | None:
-    """Return cluster codes for all cases. Two cases share a cluster if they share one in any system."""
+    """Return a cluster code for each of the `size` cases of all systems, or None if no system has clusters.
+
+    Two cases share a cluster if they share one in any system. `own` holds each system's scores, and `positions` the
+    index of each of its cases among all.
+    """
     grouped = [(at, series.groups) for series, at in zip(own, positions) if series.groups is not None]
     if not grouped:
         return None

@@ -21,7 +21,10 @@ _NAMED = 5  # other unmet rules in a headline
 
 
 def action_of(policy: Policy, decisions: list[Fields], version: int = 2) -> tuple[Action, set[State]]:
-    """Return the action that the policy takes on these decisions, and the states that block the release."""
+    """Return the action (ALLOW, WARN or BLOCK) for these decisions, and the states of the decisions that block.
+
+    From `version` 2 of the recommend link, some decisions block whatever the policy says; see `always_blocks`.
+    """
     states = {State(decision["state"]) for decision in decisions}
     blocking = states & policy.blocking
     if version > 1:
@@ -45,9 +48,9 @@ def _why_it_blocks(decision: Fields) -> str:
 
 
 def recommendation(scores: Scores) -> list[Fields]:
-    """Return the rows of the recommend record: the reason for the action, and then the next steps.
+    """Return the rows of the recommend record: a headline on the gate's action, then the next steps, worst first.
 
-    In a suggested command, RUN is a placeholder for the run's id.
+    Every row also holds the action and the exit code. In a suggested command, RUN is a placeholder for the run's id.
     """
     policy, decisions = scores.spec.policy, scores.records["decide"].dicts()
     action, blocking = action_of(policy, decisions, scores.version)

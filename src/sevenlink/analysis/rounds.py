@@ -24,8 +24,9 @@ def is_kept_from_passing(
 ) -> bool:
     """Return whether missing cases alone, at their present rate, keep a rule from passing in any number of rounds.
 
-    The observed values are taken to be perfect or, in a comparison, no worse than the baseline's. If `observed_pass` is
-    true, the observed values pass the rule by themselves, and are taken as they are.
+    `ours` and `theirs` are the candidate's and the baseline's scores, and `fields` the decision. Missing values are put
+    at their worst. The others are assumed to be perfect or, in a comparison, no worse than the baseline's. If they pass
+    the rule by themselves (`observed_pass`), they are assumed to stay at the estimate instead.
     """
     ours, theirs = _paired(ours, theirs)
     estimate, (floor, ceiling) = fields["estimate"] or 0.0, (end or 0.0 for end in ours.bounds)
@@ -44,7 +45,11 @@ def is_kept_from_passing(
 
 
 def rounds_to_pass(metric: Metric, ours: Series, theirs: Series | None, decision: Fields, alpha: float) -> int | None:
-    """Estimate how many rounds would pass the rule if results stay as they are. None means no practical number."""
+    """Estimate how many rounds of calls in all would pass a rule, or return None if no practical number would.
+
+    The results are assumed to stay as they are. `ours` holds the candidate's scores, and `theirs` the baseline's if the
+    rule is a comparison.
+    """
     ours, theirs = _paired(ours, theirs)
     values = rounds.per_unit(ours.values - (theirs.values if theirs else 0), groups_in_rounds(metric, ours))
     bounds, limits = (decision["floor"], decision["ceiling"]), (decision["min"], decision["max"])

@@ -60,9 +60,9 @@ class Labelled(NamedTuple):
         return cls(slots.astype(np.int64), labels, grades, is_newest == 1, table["content"].combine_chunks())
 
     def overrulings(self, verdicts: NDArray[np.float64]) -> dict[int, dict[str, Any]]:
-        """Return the status, code and reason to show for each output on which people did not confirm the judge.
+        """Return the status, code and reason to show for each output whose label differs from the judge's verdict.
 
-        The keys are the outputs' row numbers in the observe record.
+        An output on which people disagree is included, as missing. The keys are row numbers in the observe record.
         """
         differs = self.passed != verdicts.ravel()[self.slots]
         pairs = zip(self.slots[differs].tolist(), self.passed[differs].tolist())
@@ -82,7 +82,7 @@ class Classes(NamedTuple):
         return cls(names, class_token(criterion).of(cases).take(pc.index_in(pa.array(names, pa.string()), named)))
 
     def codes(self, tokens: Any) -> Codes:
-        """Return the class code of each token, or -1 for a token that names no known class."""
+        """Return the index in `names` of each token's class ("predicted=CLASS"), or -1 for an unknown class."""
         return np.asarray(pc.index_in(tokens, self.tokens).fill_null(-1).to_numpy(), np.int64)
 
 
@@ -113,7 +113,7 @@ class Predictions(NamedTuple):
 
 
 class Forecasts(NamedTuple):
-    """Whether each case came true, and the probability that each replicate gave it. NaN marks an output with none."""
+    """The true outcome of each case, and the probability that each of its outputs predicted, or NaN for none."""
 
     is_true: NDArray[np.bool_]
     probabilities: Floats
@@ -125,7 +125,8 @@ class Forecasts(NamedTuple):
 class Series(NamedTuple):
     """The values of one criterion or usage figure, with a row per case and a column per replicate.
 
-    NaN marks a missing value.
+    NaN marks a missing value. `passed` holds 1 for a pass and 0 for a failure, `eligible` marks the cases that the
+    criterion applies to, `groups` gives each case's cluster, and `bounds` is the possible range of the values.
     """
 
     values: Floats
@@ -195,9 +196,9 @@ def failing_scores(criterion: Criterion) -> str | None:
 
 
 def passes(criterion: Criterion, values: Floats) -> Floats:
-    """Return 1 where a score reaches the criterion's pass mark, and 0 where it does not.
+    """Return 1 where a score reaches the criterion's pass mark, 0 where it does not, and NaN where it is missing.
 
-    If there is no mark, the scores are already 1 or 0 and are returned unchanged.
+    If the criterion has no mark, the scores are returned unchanged.
     """
     if (mark := pass_mark(criterion)) is None:
         return values
@@ -243,7 +244,10 @@ class Scores:
         return self._whole or self
 
     def _without_intervals(self, spec: Spec) -> "Scores":
-        """Return a new `Scores` on the same records, except for the intervals in the infer and compare records."""
+        """Return a new `Scores` with `spec` and the same records, less the intervals already computed.
+
+        Those are the infer and compare records, which would be out of date for other scores or another spec.
+        """
         records = {name: record for name, record in self.records.items() if name not in ("infer", "compare")}
         view = Scores(spec, records, self.version)
         view.columns = self.columns
@@ -251,10 +255,10 @@ class Scores:
 
     @cached_property
     def about_traffic(self) -> "Scores":
-        """Return the scores of only the run's first rounds, as a run with `scope: traffic` would have had them.
+        """Return the scores of only the suite's usual replicates, without the extra rounds that `scope: suite` added.
 
-        An interval about future traffic is not valid for a run that decides after each round whether to go on, so the
-        later rounds are left out.
+        An interval about future traffic is not valid for a run that decides after each round whether to go on, so it
+        needs these scores. If the run has no rounds, return this object itself.
         """
         if self.spec.rounds is None:
             return self
@@ -266,7 +270,7 @@ class Scores:
         return view
 
     def for_metric(self, metric: Metric) -> "Scores":
-        """Return the scores to compute a metric from: all rounds if its method allows, and else the first ones."""
+        """Return this object if the metric can use all rounds of `scope: suite`, else a view without extra rounds."""
         return self if metric.form.in_rounds else self.about_traffic
 
     def supposing(self, source: str, value: float) -> "Scores":
@@ -369,7 +373,7 @@ class Scores:
         """Return a criterion's scores as they are used to list cases as failed or passed.
 
         People's labels overrule a judge. If a graded criterion has no pass mark, only its worst score fails and only
-        its best score passes, as they would under any mark.
+        its best score passes, as they would under any mark. For the scores between, `passed` is NaN.
         """
         series = self.verdicts(source)
         if source not in self.spec.unmarked:
@@ -380,9 +384,10 @@ class Scores:
         return series._replace(passed=np.where(is_between, np.nan, series.passed))
 
     def overrulings(self, source: str) -> dict[int, dict[str, Any]]:
-        """Return the status, code and reason to show for each output on which people overrule the judge.
+        """Return the status, code and reason to show for each output whose label differs from the judge's verdict.
 
-        The keys are the outputs' row numbers in the observe record.
+        `source` names the criterion. An output on which people disagree is included, as missing. The keys are row
+        numbers in the observe record.
         """
         labelled = self.labelled(source)
         return labelled.overrulings(self.series(source).passed) if labelled else {}

@@ -39,7 +39,10 @@ def selected(scores: Scores, rule: Rule) -> NDArray[np.bool_] | None:
 
 
 def cases_of(scores: Scores, rule: Rule) -> dict[str | None, Any]:
-    """Return the cases of each of the rule's decisions, keyed by the decision's `slice` label."""
+    """Return the cases of each of the rule's decisions (one per slice or class), keyed by the decision's label.
+
+    The cases are an array of indexes or a slice object. The label is None for a rule on all cases.
+    """
     if rule.is_of_classes:
         return {name: part.cases for name, part in _class_parts(scores, rule).items()}
     if scores.whole is scores:
@@ -49,9 +52,9 @@ def cases_of(scores: Scores, rule: Rule) -> dict[str | None, Any]:
 
 
 def parts_of(scores: Scores, rule: Rule) -> dict[str | None, Part]:
-    """Return the metric and the cases of each of the rule's decisions, keyed by `slice` label.
+    """Return the metric and the cases of each of the rule's decisions (one per slice or class), keyed by label.
 
-    The rule must have a metric.
+    The label is None for a rule on all cases. The rule must have a metric.
     """
     if rule.is_of_classes:
         return dict(_class_parts(scores, rule).items())
@@ -62,9 +65,10 @@ def parts_of(scores: Scores, rule: Rule) -> dict[str | None, Part]:
 def by_class(
     scores: Scores, metric: Metric, cases: Any = slice(None), codes: Iterable[int] | None = None
 ) -> dict[str, Part]:
-    """Return the metric and the cases for each class.
+    """Return the metric and the cases for each class of a classification, keyed by `class=NAME`.
 
-    A class gets only its own cases, unless the metric also counts other classes' cases, as precision does.
+    Only `cases` are considered, and only the classes in `codes` if it is given. A class gets only its own cases, unless
+    the metric also counts other classes' cases, as precision does.
     """
     known, truth = scores.classes(_classification(scores, metric))
     among, parts = np.arange(scores.cases)[cases], {}
@@ -84,7 +88,11 @@ def _classification(scores: Scores, metric: Metric) -> Criterion:
 
 
 def _class_parts(scores: Scores, rule: Rule) -> dict[str, Part]:
-    """Return the metric and the cases for each combination of class and slice that occurs in the whole dataset."""
+    """Return the metric and the cases for each class that a rule covers, and for each slice if it has slices.
+
+    The keys are the decisions' labels. A combination of class and slice is included if it occurs anywhere in the
+    dataset, even among cases that an early stop skipped.
+    """
     metric = scores.spec.all_metrics()[rule.metric or ""]
     criterion = _classification(scores, metric)
     known, truth = scores.whole.classes(criterion)
@@ -125,10 +133,11 @@ def largest_part(scores: Scores, rule: Rule) -> int:
 
 
 def check_selections(spec: Spec, records: Records, as_written: set[str] | None) -> list[str]:
-    """Refuse a slice, class or `where` that does not fit the cases, and return warnings about doubtful ones.
+    """Raise ConfigError if a slice, class or `where` does not fit the cases, and otherwise return any warnings.
 
-    A `where` is normally refused if other cases nearly match it. `as_written` names the criteria that are exempt from
-    this. If it is None, the criteria's `where` conditions were checked before and are not checked again.
+    The warnings are about slice or class values that differ only in letter case or spacing. A `where` is normally
+    refused if other cases nearly match it. `as_written` names the criteria that are exempt from this. If it is None,
+    the criteria's `where` filters were checked before and are not checked again.
     """
     _check_slices(spec, records)
     for each in spec.criteria:
@@ -184,10 +193,11 @@ def _check_classes(scores: Scores) -> None:
 
 
 def _lookalikes(owner: str, values: Any, rules: list[Rule]) -> list[str]:
-    """Return a warning if the values of a slice or class differ only in letter case or spacing.
+    """Return a list with one warning if values of a slice or class differ only in letter case or spacing, else [].
 
     The difference may be intended, so the values are not merged. Raise `ConfigError` if it would split the failures
-    that one of the `rules` counts, or leave cases out of the class that a rule names.
+    that one of the `rules` counts, or leave cases out of the class that a rule names. A rule with `as_written` raises
+    nothing, and silences the warning. `owner` names the slice or criterion in the message.
     """
     by_normal_form: dict[str, set[str]] = defaultdict(set)
     for value in values.drop_null().unique().to_pylist():

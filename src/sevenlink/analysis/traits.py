@@ -48,7 +48,7 @@ class Traits(NamedTuple):
     codes: Indexes
 
     def counts(self, among: Mask) -> Indexes:
-        """Return, for each trait, how many of these rows have it."""
+        """Return, for each trait, how many of the rows that `among` marks have it."""
         return np.bincount(self.codes[among.take(self.rows)], minlength=len(self.names))
 
     def having(self, code: int, size: int) -> Mask:
@@ -58,7 +58,7 @@ class Traits(NamedTuple):
 
 
 def plain_texts(column: Any) -> Any:
-    """Return the start of each JSON value as text, without keys and escapes."""
+    """Return the first 2,000 characters of each JSON text in a column, with object keys and escapes blanked out."""
     texts = pc.utf8_slice_codeunits(column.fill_null(""), 0, CHARACTERS)
     if pc.any(pc.match_substring_regex(texts, r"^[\[{]")).as_py():
         texts = pc.replace_substring_regex(texts, r'([{,]) ?"[^"\\]*":', r"\1 ")
@@ -76,13 +76,13 @@ def _words(text: str) -> list[str]:
 
 
 def _portions(texts: Any) -> list[Any]:
-    """Cut an array of texts into slices, so that the copies which each step makes stay small."""
+    """Cut an Arrow array of texts into slices of about a megabyte, so that processing one needs little memory."""
     size = max(len(texts) * _BYTES_AT_ONCE // max(texts.nbytes, 1), 1)
     return [texts[start : start + size] for start in range(0, len(texts), size)]
 
 
 def _traits(kind: str, rows: Indexes, encoded: Any, is_own: Any, parts_of: Callable[[Any], Any]) -> Traits:
-    """Build the `Traits` of one kind from `values`, of which value i belongs to row `rows[i]`.
+    """Build the `Traits` of one kind from the dictionary array `encoded`, whose value i belongs to row `rows[i]`.
 
     A value for which `is_own` is true is a trait as it stands. Any other is split into traits by `parts_of`, which
     turns an array of distinct values into an array of lists.
@@ -135,7 +135,7 @@ def _words_of_each(pieces: Any) -> Any:
 def values_in(kind: str, column: Any) -> Traits:
     """Return `Traits` that record which values each row of a JSON column holds, named `=VALUE` or `.PATH=VALUE`.
 
-    Each item of a list counts as a value.
+    Each item of a list counts as a value. Nulls, and values nested more than three levels deep, are left out.
     """
     present = pc.not_equal(column.fill_null("null"), "null")
     values = pc.binary_replace_slice(column.filter(present), 0, 0, "=")
@@ -193,9 +193,10 @@ def evenly(positions: Indexes, most: int) -> Indexes:
 
 
 def shared_phrase(texts: Any, rows: Indexes, words: list[str]) -> str:
-    """Return the longest phrase that the texts of all these rows share and that includes one of `words`.
+    """Return the longest phrase that the texts of these rows share and that includes one of `words`.
 
-    The phrase is spelt as in the first of those texts.
+    At most 200 of the texts are compared, and the phrase has at most 14 words, spelt as in the first text. If that text
+    has none of `words`, the first of them is returned.
     """
     first, *others = dict.fromkeys(texts.take(evenly(rows, _PHRASE_TEXTS)).to_pylist())
     spans = list(_WORD.finditer(first))
@@ -219,9 +220,9 @@ def shared_phrase(texts: Any, rows: Indexes, words: list[str]) -> str:
 
 
 def excerpt(json_text: str | None, length: int = 160) -> str | None:
-    """Return the start of a JSON value as one line of text.
+    """Return about the first `length` characters of a JSON value as one line, or None if it is absent or null.
 
-    It is cut between words, so that a secret in it stays whole and can still be found and masked.
+    The text is cut between words, so that a secret in it stays whole and can still be found and masked.
     """
     if json_text is None or json_text == "null":  # as in an import that has only scores
         return None

@@ -32,9 +32,10 @@ def labelling(criterion: str, size: int = 200, file: str = "labels.csv") -> str:
 
 
 def assumptions(decisions: list[Fields]) -> str:
-    """Return sentences, for the end of a headline, that say what the decisions assume about judges.
+    """Return sentences, for the end of a headline, that say what the decisions assume about judges, or "".
 
-    If there are several rules, each sentence names the rules that it applies to.
+    If there are several rules, each sentence names the rules that it applies to. Rules under manual review are left
+    out.
     """
     rules: dict[str, dict[str, None]] = {}
     for decision in decisions:
@@ -52,7 +53,10 @@ def _rounded(size: float) -> int:
 
 
 class JudgeAdvice:
-    """Works out how many labels or cases would pass an undecided rule whose estimate is within its limits."""
+    """Advises how many more labels or cases an undecided rule needs, if its interval allows for a judge's errors.
+
+    The rule's estimate must be within its limits.
+    """
 
     def __init__(self, judging: Judging, metric: Metric, cases: Any, decision: Fields, name: str) -> None:
         self.judging, self.metric, self.cases, self.decision, self.name = judging, metric, cases, decision, name
@@ -69,7 +73,10 @@ class JudgeAdvice:
         self.room = self.share * abs(self.value - self.limit)
 
     def _reach(self, found: Fields | stats.Interval, side: str | None = None) -> float:
-        """Return the distance from the estimate to one bound of the interval."""
+        """Return the distance from the estimate to the interval's "lower" or "upper" bound, as `side` says.
+
+        The default is the side that is furthest from meeting the rule's limit.
+        """
         fields = found if isinstance(found, dict) else vars(found)
         return float(abs(fields[side or self.side] - (fields["estimate"] or 0.0)))
 
@@ -151,7 +158,7 @@ class JudgeAdvice:
         return self._reach(stats.rate(passes, 0, size, self.alpha))
 
     def _reach_with_all_labels(self, slots: int) -> float:
-        """Predict the distance from the estimate to the bound if people labelled every output.
+        """Predict the distance from the estimate to the bound if people labelled all `slots` outputs of the rule.
 
         This assumes that people's labels vary between cases and clusters as the judge's verdicts do.
         """
@@ -167,9 +174,10 @@ class JudgeAdvice:
         return max(reach, self._reach_of_rate(slots))
 
     def _reach_with_own_labels(self, labels: int, slots: int, with_all: float) -> float:
-        """Predict the distance from the estimate to the bound if people labelled `labels` of this run's outputs.
+        """Predict the distance from the estimate to the bound if people labelled `labels` of the `slots` outputs.
 
-        The judge reduces the variance of the labels by the share that its verdicts explain.
+        `with_all` is that distance if they labelled all. The judge reduces the extra variance from sampling by the
+        share that its verdicts explain.
         """
         hits = self.judging.validations[self.metric.source].agreement(self.alpha)
         # A few labels can miss some of the judge's errors, so the hit rates are taken at their lower bounds.
@@ -187,9 +195,9 @@ class JudgeAdvice:
         gain, limit, reach = sign * (judged.estimate or 0.0), sign * self.limit, self._reach(judged) / self.share
 
         def factor(shrinkage: float) -> float:
-            """Return the factor by which the number of cases must grow for the rule to pass.
+            """Return the factor by which the number of cases must grow for the rule to pass, or infinity.
 
-            `shrinkage` is the least share of a true difference that remains visible through the judge's errors.
+            `shrinkage` is the least share of a true difference that the judge still measures despite its errors.
             """
             room = gain - (limit * shrinkage if limit < 0 else limit)
             return (reach / room) ** 2 if room > 0 and shrinkage > 0 else math.inf

@@ -54,7 +54,11 @@ class Validation:
         return stats.agreement(self.labels, self.verdicts, alpha, self.groups, cap=cap)
 
     def assess(self, bar: JudgeBar, alpha: float) -> list[Fields]:
-        """Measure the judge against the policy's minimum agreement and hit rates, and return its `judges` rows."""
+        """Return a row for each measure of the judge's agreement with people, such as its hit rates, bias and kappa.
+
+        Every row has the judge's state. It is validated if the lower bounds of the agreement and both hit rates reach
+        the minimums in `bar`, ruled_out if an upper bound is below its minimum, and otherwise undecided or unlabelled.
+        """
         found = self.agreement(alpha)
         bars = {
             "agreement": bar.min_agreement,
@@ -75,9 +79,10 @@ class Validation:
         return [{"criterion": self.criterion, "state": state, **self.counts, **row} for row in rows]
 
     def needed(self, bar: JudgeBar, alpha: float) -> list[Fields]:
-        """Estimate how many more labels would settle each measure whose lower bound is below the policy's minimum.
+        """Return a row for each measure of the judge whose lower bound is below `bar`, with the labels that it needs.
 
-        The estimate assumes that the judge goes on agreeing with people as it has so far.
+        `more` estimates how many more labels would validate the judge on that measure or rule it out, and is None if no
+        practical number would. `text` says so in words. The judge is assumed to go on agreeing with people as it has.
         """
         short = [row for row in self.assess(bar, alpha) if row.get("bar") and row["lower"] < row["bar"]]
         return [self._needed(row, alpha) for row in short]
@@ -122,7 +127,11 @@ class Validation:
         }
 
     def adjusted(self, metric: Metric, series: Series, alpha: float) -> stats.Interval:
-        """Return the pass rate corrected for the judge's errors by a union bound, as version 1 of decide did."""
+        """Return the interval of the pass rate corrected for the judge's errors, by the method of decide's version 1.
+
+        It bounds the judged rate and both error rates at a third of alpha each. Raise `Refusal` if no true pass rate
+        could give the judged one with those errors.
+        """
         q, s, f = self._pass_rates(metric, series, alpha)
         # No rate of good outputs gives a q outside f..s. Clipping to 0 or 1 would pass that off as certainty.
         for side, beyond, limit in (
@@ -140,7 +149,8 @@ class Validation:
     def carried(self, metric: Metric, series: Series, alpha: float) -> stats.Interval:
         """Return the interval of the pass rate that people would give these eligible cases.
 
-        It assumes that the judge errs on these cases as it did on the labelled outputs.
+        It assumes that the judge errs on these cases as it did on the labelled outputs. Raise `Refusal` if no true pass
+        rate could give the judged one with those errors.
         """
         passed = series._replace(values=series.passed, bounds=(0, 1), binary=True)
         # `adjusted` gives the same estimate, and refuses a rate that the measured errors surely cannot explain.
@@ -157,7 +167,10 @@ class Validation:
         return stats.Interval(estimate, lower, upper, CARRIED)
 
     def check_errs_alike(self, new_outputs: Record, alpha: float) -> None:
-        """Refuse a comparison if labels show that the judge errs differently on changed outputs than on the rest."""
+        """Raise `Refusal` if the judge's error rates surely differ between new outputs and other labelled ones.
+
+        `new_outputs` lists the candidate's outputs that differ from the baseline's.
+        """
         new = new_outputs.table().filter(pc.field("criterion") == self.criterion)["content"]
         unlike = self.unlike(self._among(new.combine_chunks()), alpha)
         if unlike:
@@ -175,7 +188,8 @@ class Validation:
     def unlike(self, rows: NDArray[np.bool_], alpha: float) -> tuple[str, float, float] | None:
         """Find a hit rate of the judge that surely differs between the labelled outputs in `rows` and the others.
 
-        Return its name and its value on each of the two sets, or None.
+        A hit rate is how often the judge agrees on the outputs that people passed, or failed. Return its name, its
+        value in `rows` and its value on the others, or None if neither differs.
         """
         return unlike_hit_rate(self.labels, self.verdicts, self.groups, rows[self._counted], alpha)
 
@@ -218,15 +232,19 @@ class Validation:
                 )
 
     def cap_for(self, metric: Metric, series: Series) -> int | None:
-        """Return the cap on cluster size to use for the labels, or None if a cluster of labels exceeds it.
+        """Return the metric's declared largest cluster size, so that labels are weighted as its cases are.
 
-        The metric's cap counts cases, and one case can have many labelled outputs.
+        The result is None if the metric gives clusters equal weight. It is also None if a cluster has more labelled
+        outputs than that size, which can happen because one case can have many.
         """
         most = cap(metric, series)
         return None if most and self.groups is not None and np.bincount(self.groups).max() > most else most
 
     def _pass_rates(self, metric: Metric, series: Series, alpha: float) -> tuple[stats.Interval, ...]:
-        """Return the judge's pass rate in this run, on outputs that people passed, and on those that people failed."""
+        """Return three intervals of the judge's pass rate, each at a third of alpha.
+
+        They are for this run, for the outputs that people passed, and for the outputs that people failed.
+        """
         found = self.agreement(alpha / 3, self.cap_for(metric, series))
         judged = kind_of(metric).interval(series.take(series.eligible), alpha / 3)
         return judged, found.hit_pass, found.hit_fail.complement()
@@ -235,9 +253,10 @@ class Validation:
 def unlike_hit_rate(
     labels: Floats, verdicts: Floats, groups: Indexes | None, is_new: NDArray[np.bool_], alpha: float
 ) -> tuple[str, float, float] | None:
-    """Find a hit rate of the judge that surely differs between the new outputs and the rest.
+    """Find a hit rate of the judge that surely differs between the outputs marked `is_new` and the rest.
 
-    Return its name and its value on each of the two sets, or None.
+    A hit rate is how often the judge agrees on the outputs that people passed ("hit_pass") or failed ("hit_fail").
+    Return its name, its value on the new outputs and its value on the rest, or None if neither differs.
     """
     if is_new.all() or not is_new.any():
         return None
@@ -255,9 +274,10 @@ def unlike_hit_rate(
 
 
 def consistency(scores: Scores, criterion: str) -> list[Fields]:
-    """Measure how well a pairwise judge agrees with itself when the two outputs swap places.
+    """Return rows that say how well a pairwise judge agrees with itself when the two outputs swap places.
 
-    The results are rows of the `judges` record, and cover the pairs that it judged.
+    They hold the intervals of how often both orders agree, how often the output shown first wins both times, and the
+    mean advantage of being shown first. The list is empty if no pair was judged in both orders.
     """
     table = scores.records["orders"].table() if "orders" in scores.records else SCHEMAS["orders"].empty_table()
     table = table.filter(pc.equal(table["criterion"], criterion))
@@ -277,7 +297,10 @@ def consistency(scores: Scores, criterion: str) -> list[Fields]:
 
 
 def _labels_needed(wanted: Floats, groups: Indexes | None, threshold: float, alpha: float) -> int | None:
-    """Return how many labels like these would show, with 80% power, that the share of ones is over the threshold."""
+    """Estimate how many labels would show, with 80% power, that the mean of `wanted` reaches `threshold`.
+
+    `groups` gives each value's cluster. The result is None if no practical number would.
+    """
     if groups is None:
         return stats.cases_needed(threshold, float(wanted.mean()), alpha)
     means = observed_units(wanted, groups)
