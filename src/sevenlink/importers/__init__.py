@@ -36,7 +36,11 @@ _DAMAGE = (LookupError, TypeError, AttributeError, ValueError, EOFError, OSError
 
 @contextmanager
 def opened(url: str, options: Options) -> Iterator[tuple[Source, str]]:
-    """Open a results file, and yield it with its SHA-256. Errors inside the block are reported as a damaged file."""
+    """Open a results file, unpacking it if it is gzipped, and yield a `Source` and the SHA-256 of the original file.
+
+    Errors that malformed content causes inside the block, such as KeyError, become a ConfigError that calls the file
+    damaged.
+    """
     name = storable(PurePath(public_url(url)).name)
     with files.fetch(url, "file_not_found") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
@@ -90,9 +94,10 @@ def _as_columns(results: Results) -> None:
 
 
 def load_systems(url: str, options: Options, column: str | None) -> list[Results]:
-    """Split a table by the `column` that names the system, and return each system's results.
+    """Split a table by the `column` that names each row's system, and return one `Results` for each system.
 
-    Without `column`, the table must have exactly one column called system, model or variant.
+    Without `column`, the table must have exactly one column called system, model or variant. Raise ConfigError if it
+    does not, or if a row's system is blank.
     """
     with opened(url, options) as (source, digest):
         whole = table.table_of(source, *([column] if column else []))

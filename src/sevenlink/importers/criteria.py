@@ -31,9 +31,9 @@ class Percentage(float):
 
 
 def score(value: Any) -> Score:
-    """Convert a number or a pass/fail word to a float.
+    """Convert a number, a pass/fail word, or text that holds a number or a percentage, to a float.
 
-    For anything else, return a text that says why it is no score.
+    For anything else, return a string that says why it is not a score.
     """
     if isinstance(value, str):
         text = _tidy(value)
@@ -74,7 +74,11 @@ class ScoreColumn:
         self._scores.append(value)
 
     def scores(self, source: str, rows: Sequence[int], delimiter: str | None) -> list[Score]:
-        """Return the column's scores once all cells are added, or refuse a cell whose decimal mark is ambiguous."""
+        """Return the scores of all added cells. Raise ConfigError for a cell whose decimal mark remains ambiguous.
+
+        `delimiter` is that of the CSV file, if any. `source` and the row numbers in `rows` locate the cell in the
+        message.
+        """
         for at, cell in self._doubtful:
             _, point, comma = _readings(cell)
             assert comma is not None
@@ -90,7 +94,10 @@ class ScoreColumn:
 
 @lru_cache(maxsize=4096)
 def _readings(cell: str) -> tuple[Score, float | None, float | None]:
-    """Parse a cell in three ways: as a score, as a number with a decimal point, and as one with a decimal comma."""
+    """Return a cell parsed in three ways: by `score`, as a number with a decimal point, and with a decimal comma.
+
+    Each of the last two is None if the cell is not a number in that notation.
+    """
     text = _tidy(cell)
     point = _number(text)
     return score(cell) if point is None else point, point, _number(text.translate(_SWAP))
@@ -111,9 +118,11 @@ def _number(text: str) -> float | None:
 
 
 def settle(files: Sequence[Results], options: Options, run: Sequence[Criterion] = ()) -> None:
-    """Decide each score's range and direction, and set `criteria` on each file.
+    """Decide each score's range and whether lower is better, and set `criteria` on each of the `files`.
 
-    When a single file is compared with a stored run, `run` holds that run's criteria.
+    Percentages are rescaled, assumptions and warnings are added, and a file without scores gets the status RUN_ERROR. A
+    score that is not pass/fail and has no known range raises ConfigError, or is left out with a warning if it is only
+    an extra in a tool's log. When a single file is compared with a stored run, `run` holds that run's criteria.
     """
     held = [_values(each, options) for each in files]
     _match_names(files, held, [criterion.name for criterion in run], options.same_score)
@@ -159,9 +168,10 @@ def _values(results: Results, options: Options) -> Values:
 
 
 def _match_names(files: Sequence[Results], held: list[Values], run: list[str], same_score: bool) -> None:
-    """Check that the two sides of a comparison share a score's name.
+    """Raise ConfigError unless the two sides of a comparison have a score's name in common.
 
-    If each side has just one score, `same_score` renames the last file's score to match.
+    The sides are two files, or one file and a stored run with the score names in `run`. `held` has each file's scores
+    by name. If each side has just one score and `same_score` is set, the last file's score is renamed to match instead.
     """
     file, theirs = files[-1], list(held[0]) if len(files) > 1 else run
     if not theirs or not held[-1] or held[-1].keys() & theirs:
@@ -181,9 +191,9 @@ def _match_names(files: Sequence[Results], held: list[Values], run: list[str], s
 
 
 def _lower_by_tool(files: Sequence[Results], names: Collection[str]) -> set[str]:
-    """Return the scores for which the tool says that lower is better.
+    """Return the names of the scores for which the tool that wrote either file says that lower is better.
 
-    Refuse two files of one tool that disagree, as two of its versions can.
+    Raise ConfigError if two files from one tool disagree about one of `names`, as two versions of the tool can.
     """
     first, last = files[0], files[-1]
     disputed = (first.lower_is_better ^ last.lower_is_better) & first.columns.keys() & last.columns.keys() & {*names}
@@ -194,9 +204,10 @@ def _lower_by_tool(files: Sequence[Results], names: Collection[str]) -> set[str]
 
 
 def _ranges(values: Values, options: Options, stated: dict[str, Range]) -> dict[str, Range | None]:
-    """Return the range of each imported score, or None for a score whose only values are 0 and 1.
+    """Map each score to its range, taken from the user's --range or else from those `stated` by the tool or the run.
 
-    A score that has other values and no known range is left out.
+    A score without a range maps to None if its only values are 0 and 1, which makes it a pass rate. Otherwise it is
+    left out.
     """
     rates = {name for name in values if values[name] <= {0, 1}}
     # A range with no name is for the scores that need one or, if none does, for all.

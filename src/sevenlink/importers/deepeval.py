@@ -19,7 +19,7 @@ _COMPUTED = {"Exact Match", "Pattern Match", "Json Correctness", "Tool Permissio
 
 
 def read(source: Source) -> Results | None:
-    """Read a DeepEval test run, or return None if the file is not one."""
+    """Read a DeepEval test run, or return None if the file is not one. Raise ConfigError if it only links to a run."""
     if source.document.keys() == {"testRunLink"}:
         advice = "Set DEEPEVAL_RESULTS_FOLDER, and import the file that DeepEval writes there."
         raise refusal(source.name, f"it holds only a link to DeepEval's results. {advice}")
@@ -42,7 +42,7 @@ def read(source: Source) -> Results | None:
 
 
 def _camel(fields: Any) -> dict[str, Any]:
-    """Convert an object's keys to camelCase, since files write `metricsData` and Python's objects `metrics_data`."""
+    """Return a dict with its keys in camelCase, or {} for any other value. DeepEval uses both spellings of a key."""
     items = fields.items() if isinstance(fields, dict) else ()
     return {re.sub(r"_(\w)", lambda found: found[1].upper(), key): value for key, value in items}
 

@@ -84,7 +84,7 @@ class MadeOnDemand(Sequence[_Item]):
 
 
 def refuse_other_formats(rows: SpooledRows, source: Source) -> None:
-    """Refuse promptfoo's CSV and TREC files, which resemble tables of scores.
+    """Raise ConfigError if the table is promptfoo's CSV export or a TREC file, which only resemble tables of scores.
 
     The check is skipped if the user named a score column.
     """
@@ -128,7 +128,7 @@ def cell(row: Row, column: str) -> Any:
 
 
 def check_flags(rows: SpooledRows, source: Source) -> None:
-    """Refuse a flag that names a column which the table lacks."""
+    """Raise ConfigError if --id, --group, --replicate or --score names a column or path that the table lacks."""
     given = source.options
     named = [
         ("--id", None if given.id == NO_ID else given.id),
@@ -159,9 +159,9 @@ def complete(layout: Layout, rows: SpooledRows, source: Source) -> None:
 
 
 def _starts_with_a_case(layout: Layout, rows: SpooledRows) -> bool:
-    """Return whether a table seems to have no header, because its first row looks like the rows of cases below it.
+    """Return whether a table seems to lack a header, because its column names look like the values below them.
 
-    Only the columns of ids and scores are compared.
+    Only the id column and the first score column are examined.
     """
     if layout.id and (layout.id == "id" or LIKE_AN_ID.fullmatch(layout.id)):
         return False
@@ -194,23 +194,23 @@ def _holds_verdicts(rows: SpooledRows, column: str) -> bool:
 
 
 def _holds_few_words(rows: SpooledRows, column: str) -> bool:
-    """Return whether a column has only a few short distinct values, as a column of verdicts would."""
+    """Return whether a column's first 1,000 cells have one to six distinct values, all short, as verdicts would."""
     texts = _first_texts(rows, column)
     return 0 < len(texts) <= _KINDS_OF_VERDICT and all(len(text) <= 30 for text in texts)
 
 
 def _holds_fractions(rows: SpooledRows, column: str) -> bool:
-    """Return whether a column holds fractions between 0 and 1, which makes it a score and not an id."""
+    """Return whether a column's first 1,000 cells are all scores from 0 to 1, and not only 0 and 1. Ids never are."""
     values = list(_first_scores(rows, column))
     return all(isinstance(value, float) and 0 <= value <= 1 for value in values) and not {0, 1} >= set(values)
 
 
 def _id_column(layout: Layout, rows: SpooledRows, source: Source) -> str | None:
-    """Return the name of the column that holds a table's case ids, and refuse a table that is ambiguous.
+    """Return the name of the column that holds a table's case ids. Raise ConfigError if that is ambiguous.
 
     It is the column `id`, or the only column named like an id, or the column without scores in a table of two columns.
-    None is returned only if no column could name the cases, because treating the repeats of a case as separate cases
-    would make the interval too narrow.
+    None, which means that the table has no ids, is returned only if no column could hold them, because treating the
+    repeats of a case as separate cases would make the confidence interval too narrow.
     """
     if "id" in rows.columns:
         return "id"
@@ -238,9 +238,9 @@ def _id_column(layout: Layout, rows: SpooledRows, source: Source) -> str | None:
 
 
 def _score_column(columns: list[str], rows: SpooledRows, source: str) -> str:
-    """Find the column of scores: `score`, the only column that holds scores, or the only column left.
+    """Return which of `columns` has the scores: `score`, the only one whose cells are scores, or the only one given.
 
-    Refuse a table that is ambiguous.
+    Raise ConfigError, citing the file `source`, if there is none or the choice is ambiguous.
     """
     if "score" in columns:
         return "score"

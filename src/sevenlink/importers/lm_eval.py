@@ -25,7 +25,10 @@ _NOT_METRICS = {
 
 
 def read(source: Source) -> Results | None:
-    """Read a samples file of lm-evaluation-harness, or return None if the file is not one."""
+    """Read a samples file of lm-evaluation-harness, or return None if the file is not from that tool.
+
+    Raise ConfigError if it holds only the totals, or mixes several tasks.
+    """
     if {"results", "configs", "versions"} <= source.document.keys():
         raise refusal(source.name, "it holds only lm-eval's totals. Import a samples_*.jsonl file, from --log_samples.")
     if not {"doc_id", "filtered_resps"} <= source.first_keys:

@@ -50,9 +50,10 @@ class Check(NamedTuple):
 def checks(
     result: dict[str, Any], test: dict[str, Any], metrics: frozenset[str] | None = frozenset()
 ) -> Iterator[Check]:
-    """Yield a `Check` for a grading result and for each result nested in it.
+    """Yield a `Check` for one of promptfoo's grading results, and for each result nested in it.
 
-    The members of an assertion set count towards the set's metric too.
+    `test` is the test that was graded. `metrics` names the scores of the enclosing assertion sets, which their members
+    count towards too, or is None if those are unknown.
     """
     assertion, metadata = result.get("assertion") or {}, result.get("metadata") or {}
     members, kind = result.get("componentResults") or [], assertion.get("type") or ""
@@ -155,7 +156,10 @@ def read(source: Source) -> Results | None:
 
 
 class _Columns:
-    """Names the prompts and providers of promptfoo's results table. Two that share a label are still kept apart."""
+    """Gives a distinct name to each prompt and provider in promptfoo's results, even to two that share a label.
+
+    Prompts are named prompt-1, prompt-2 and so on. A repeated provider's name gets a number, as in "gpt (2)".
+    """
 
     def __init__(self, declared: list[dict[str, Any]], rows: list[dict[str, Any]]) -> None:
         self._texts = [prompt.get("raw") for prompt in declared] if rows and "promptIdx" in rows[0] else []
@@ -182,9 +186,9 @@ class _Columns:
 
 
 def _label(prompt: Any) -> str | None:
-    """Return a prompt's label, which early schema 2 calls `display`.
+    """Return a prompt's `label`, or its `display` in early files of schema 2, or None if it has neither.
 
-    A row's `raw` cannot serve as a name, because it has the test's variables filled in.
+    The prompt's `raw` text cannot serve as a name, because it has the test's variables filled in.
     """
     return (prompt.get("label") or prompt.get("display")) if isinstance(prompt, dict) else None
 

@@ -43,7 +43,7 @@ _METRICS = _JUDGED | _JUDGED_VERDICTS | _RUBRICS | _COMPUTED | _COMPUTED_VERDICT
 
 
 def _name(column: str) -> str:
-    """Normalise a column name to Ragas's own name, without a metric's `(mode=...)` suffix."""
+    """Return a column's name in lower case, with underscores for spaces and without a `(mode=...)` suffix."""
     return column.lower().partition("(mode=")[0].replace(" ", "_")
 
 

@@ -117,9 +117,9 @@ class Results:
 
 
 def tell_apart(cases: Sequence[Case]) -> None:
-    """Make case ids unique by numbering repeats, and cluster the cases that share an input.
+    """Make the cases' ids unique in place by appending -2, -3 and so on to repeats, and group cases by input.
 
-    This is for tools that have no ids of their own.
+    Groups are set only if some input occurs more than once. This is for tools that have no unique ids of their own.
     """
     ids, inputs = Counter[str](), [content_id(case.input) for case in cases]
     repeated = {key for key, times in Counter(inputs).items() if times > 1} - {content_id(None)}
@@ -137,10 +137,9 @@ def content_id(value: Any) -> str:
 
 
 def check_replicates(source: str, counts: Sequence[int]) -> None:
-    """Refuse a file in which one case has far more replicates than the rest.
+    """Raise ConfigError if padding every case to the largest of the replicate `counts` would make the import huge.
 
-    Every case is padded to the largest number of replicates, so one id that is repeated by mistake could make the
-    import huge.
+    That happens when one id is repeated by mistake. `source` names the file in the message.
     """
     most = max(counts, default=1)
     if most * len(counts) > 1_000_000 + 10 * sum(counts):

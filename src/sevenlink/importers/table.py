@@ -46,7 +46,10 @@ def read(source: Source) -> Results:
 
 
 def table_of(source: Source, *columns: str) -> Table:
-    """Open the file as a table, looking for a header with `columns` and the columns that the flags name."""
+    """Open the file as a table, looking for a header with `columns`, the usual columns and those that flags name.
+
+    If --score is not given, `source.options` is updated to take the columns of --judged as the scores.
+    """
     given = source.options = replace(source.options, scores=source.options.scores or source.options.judged)
     wanted = [*columns, *_layout(source).roles, *(given.scores or ["score"])]
     return source.table([*wanted, *(path.partition(".")[0] for path in wanted)])
@@ -90,7 +93,11 @@ def results_of(rows: SpooledRows, table: Table, source: Source) -> Results:
 def _scores(
     rows: SpooledRows, layout: Layout, table: Table, source: Source, notes: list[str]
 ) -> dict[str, list[Score]]:
-    """Parse each score column, and return its values in row order. Warnings about unreadable cells go to `notes`."""
+    """Parse each score column, and return the scores in row order by column name.
+
+    An unreadable cell counts as missing, and adds a warning to `notes`. Raise ConfigError if such a column has no score
+    at all, or the cell's row looks like a second header.
+    """
     columns = [ScoreColumn(name) for name in layout.scores]
     for row in rows:
         for column in columns:
@@ -114,9 +121,10 @@ def _scores(
 
 
 def _settle_errors(positions: list[int], by_row: dict[str, list[Score]], rows: SpooledRows, source: Source) -> None:
-    """Apply --on-error to the rows that have both an `error` and a score, and refuse such rows if it is not given.
+    """Apply --on-error to the rows at `positions`, which have both an `error` and a score.
 
-    The user must choose, because such a score may be real or may be only a placeholder.
+    With "missing", their scores in `by_row` are replaced by the error, and with "scored" they are kept. Without the
+    flag, raise ConfigError, because such a score may be real or may be only a placeholder.
     """
     if positions and not source.options.on_error:
         raise refusal(
@@ -227,7 +235,7 @@ class _Cases:
         return ordered
 
     def make(self, index: int) -> Case:
-        """Read one case from its rows. Its trials hold no scores, because `Results.columns` already has them."""
+        """Build the case at `index` from its rows. Its trials hold no scores, because `Results.columns` has them."""
         layout, first, key = self.layout, self.firsts[index], self.ids[index]
         row = self.rows[first]
         trials = [Trial({}, row.get(layout.output))]
@@ -239,7 +247,11 @@ class _Cases:
         return Case(key, row.get(layout.input), row.get(layout.expected), metadata, group, trials)
 
     def refuse_doubts(self, *, is_typed: bool) -> None:
-        """Refuse a table whose groups are only partly filled in, or whose last rows look like totals or notes."""
+        """Raise ConfigError if only some cases have a group, or if the last rows look like totals or notes.
+
+        They look so if their ids break the pattern of all those above. That check is skipped if `is_typed` says that
+        the table is JSON or Parquet.
+        """
         if 0 < len(self.ungrouped) < len(self.ids):
             advice = "Fill it in every row; a case that stands alone can have its id there."
             raise self._refusal(self.ungrouped[0], f"{self.layout.group!r} is blank, unlike in other rows. {advice}")

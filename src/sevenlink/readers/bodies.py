@@ -34,7 +34,10 @@ _COUNTERS = {
 
 
 def meaning_of(stated: Any) -> Ending | None:
-    """Return what a finish reason means, or None if it is unknown. Gemini may add a detail after a colon."""
+    """Classify a provider's finish reason as complete, truncated, filtered or interrupted, or None if it is unknown.
+
+    Any detail after a colon, which Gemini may add, is ignored.
+    """
     return _MEANING.get(as_text(stated).partition(":")[0].strip().lower().replace("-", "_"))
 
 
@@ -45,10 +48,10 @@ def _count(usage: Any, *names: str) -> int | None:
 
 
 def tokens_of(usage: Any) -> Tokens:
-    """Return the numbers of input and output tokens from the `usage` object in any provider's reply.
+    """Return (input tokens, output tokens) from the `usage` object of any provider's reply, with None for no count.
 
-    Cached input and reasoning are included. OpenAI counts reasoning within the output. Gemini and xAI count it
-    separately, and bill it as output.
+    The input includes cached tokens, and the output includes reasoning tokens, even where the provider lists them
+    separately, as Gemini and xAI do.
     """
     read = _count(
         usage,
@@ -71,7 +74,7 @@ def tokens_of(usage: Any) -> Tokens:
 
 
 def total_tokens(counts: list[Tokens]) -> Tokens:
-    """Sum the tokens of several replies. A total is None if any reply lacks its count."""
+    """Sum the (input, output) token counts of replies. A total is None if a reply lacks it, or there is no reply."""
     sides: list[Any] = list(zip(*counts)) or [(None,), (None,)]
     read, written = (None if None in side else sum(side) for side in sides)
     return read, written
@@ -113,9 +116,11 @@ def form_of(body: Any) -> str | None:
 
 
 def read_body(body: Any, form: str | None = None) -> ModelReply:
-    """Convert the JSON body of a model's reply to a `ModelReply`.
+    """Convert the parsed JSON body of a model's reply to a `ModelReply`.
 
-    `form` names the provider's API, and is detected if it is None. Raise ValueError if the body does not fit it.
+    `form` names the provider's API, and is detected if it is None. Raise ValueError if the body does not fit it. If the
+    finish reason or the usage reports a tool call that the messages lack, a marker is added that makes them unfit for
+    tool evaluators.
     """
     form = form or form_of(body)
     if form is None:
@@ -141,7 +146,7 @@ def read_body(body: Any, form: str | None = None) -> ModelReply:
 
 
 def answer_text(items: list[Any]) -> str | None:
-    """Join the text that the model's messages hold, or return None if they hold none."""
+    """Return the text of the assistant's messages among `items`, joined, without reasoning. None means no text."""
     texts = []
     for item in items:
         if isinstance(item, dict) and item.get("role") in ("assistant", "model"):

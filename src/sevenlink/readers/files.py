@@ -44,7 +44,11 @@ _JSON = json.JSONDecoder(parse_constant=lambda _: None, object_pairs_hook=_objec
 
 
 def fetch(url: str, reason: str) -> BinaryIO:
-    """Copy a file or fsspec URL to a temporary file, so that the same bytes are hashed and parsed."""
+    """Copy a file or fsspec URL to a temporary file, and return that open at its start.
+
+    The copy ensures that the same bytes are hashed and parsed. If reading fails, raise a ConfigError whose code is
+    `reason`.
+    """
     from fsspec.core import url_to_fs
 
     url = reveal_url(url) if "://" in url else url
@@ -65,7 +69,11 @@ def fetch(url: str, reason: str) -> BinaryIO:
 
 
 def unpacked(file: BinaryIO, name: str) -> tuple[BinaryIO, str]:
-    """Return the content and the inner name of a `.gz` file. Any other file is returned as it is."""
+    """Decompress a `.gz` file to a temporary file, and return that with the name minus `.gz`.
+
+    Any other file and its name are returned unchanged. Raise ConfigError if the file is damaged or unpacks beyond the
+    size limit.
+    """
     if not name.lower().endswith(".gz"):
         return file, name
     file.seek(0)
@@ -85,7 +93,10 @@ def unpacked(file: BinaryIO, name: str) -> tuple[BinaryIO, str]:
 
 
 def decode(data: bytes, name: str) -> str:
-    """Decode a file that has no `encoding` setting, such as a suite or a prompt. Every line then ends in `\\n`."""
+    """Decode a file's bytes as UTF-8, or as its byte-order mark says, and convert its line endings to `\\n`.
+
+    It is for files that have no `encoding` setting, such as a suite or a prompt. Raise ConfigError if decoding fails.
+    """
     try:
         return open_text(io.BytesIO(data), name).read()
     except UnicodeError as error:
@@ -95,7 +106,8 @@ def decode(data: bytes, name: str) -> str:
 def open_text(file: BinaryIO, name: str, encoding: str | None = None) -> io.TextIOWrapper:
     """Return a text stream over `file`, decoded as its byte-order mark says, or else as `encoding`, or else as UTF-8.
 
-    Reading the stream may raise UnicodeError.
+    The stream starts at the beginning, and closing it leaves `file` open. Reading it may raise UnicodeError. Raise
+    ConfigError if the encoding is unknown.
     """
     file.seek(0)
     start = file.read(4)
@@ -122,7 +134,7 @@ def too_large(where: str, what: str, limit: int) -> ConfigError:
 
 
 def is_one_object(file: BinaryIO, name: str) -> bool:
-    """Return whether a `.json` file holds a single object, rather than an array or one object per line."""
+    """Return whether `name` ends in `.json` and the file starts like one object, not an array or an object per line."""
     file.seek(0)
     head = file.read(limits.CASE_BYTES + 4096).replace(b"\0", b"") if name.lower().endswith(".json") else b""
     return bool(re.match(rb"[\s\xef\xbb\xbf\xfe\xff]*\{", head)) and not re.search(rb"\}[ \t]*[\r\n]\s*\{", head)
@@ -151,7 +163,7 @@ class Paging(NamedTuple):
 
 
 def read_document(file: BinaryIO, name: str, encoding: str | None = None) -> Any:
-    """Parse a file that is one JSON document."""
+    """Parse a file that is one JSON document. Raise ConfigError if it is too large, undecodable or invalid."""
     if file.seek(0, io.SEEK_END) > limits.DOCUMENT_BYTES:
         raise too_large(name, "a JSON document (JSONL has no such limit)", limits.DOCUMENT_BYTES)
     try:
@@ -161,7 +173,11 @@ def read_document(file: BinaryIO, name: str, encoding: str | None = None) -> Any
 
 
 def parse_json(text: str, name: str, line: int | None = None) -> Any:
-    """Parse JSON within the limits. NaN and Infinity become None. `name` and `line` locate the text in errors."""
+    """Parse JSON text, reading NaN and Infinity as None.
+
+    Raise ConfigError if it is invalid, gives one key two different values, has too many values or is nested too deeply.
+    `name` and `line` say in the message where the text came from.
+    """
     if len(text) > limits.DOCUMENT_VALUES and sum(map(text.count, ",[{")) > limits.DOCUMENT_VALUES:
         raise ConfigError("too_large", f"{name}: over the limit of {limits.DOCUMENT_VALUES:,} values. Use JSONL.")
     try:
@@ -186,7 +202,10 @@ def parse_json(text: str, name: str, line: int | None = None) -> Any:
 
 
 def _decoded(text: str) -> Any:
-    """Parse JSON as `_JSON.decode` does, but faster, by skipping its search for white space around the value."""
+    """Parse JSON with the fast parser jiter, and fall back on `_JSON` for whatever jiter refuses.
+
+    `_JSON` accepts NaN and a key that is repeated with the same value, and otherwise raises the error to report.
+    """
     try:
         return from_json(text.encode(), allow_inf_nan=False, catch_duplicate_keys=True, cache_mode="keys")
     except ValueError:
@@ -209,9 +228,10 @@ def too_deep(value: Any, text: str) -> bool:
 
 
 def open_archive(file: BinaryIO, name: str) -> zipfile.ZipFile:
-    """Open a zip file, and refuse it if its declared sizes are over the limits.
+    """Open a zip file, and raise ConfigError if the unpacked sizes that it declares are over the limits.
 
-    Nothing is unpacked beyond its declared size.
+    Raise BadZipFile for a member that is compressed with bzip2 or LZMA, as only the other methods stop unpacking at the
+    declared size.
     """
     archive = zipfile.ZipFile(file)
     if sum(member.file_size for member in archive.infolist()) > limits.UNPACKED_BYTES:

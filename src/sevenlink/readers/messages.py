@@ -50,9 +50,11 @@ _ENDINGS_IN_A_CALL = {"tool_calls", "tool_call", "tool_use", "function_call"}
 
 
 def read_messages(given: Any) -> Transcript:
-    """Convert a list of messages, or a request or response that holds one, to a transcript.
+    """Convert a list of messages, or a request or response that holds one, to a transcript. JSON text is parsed first.
 
-    Raise ValueError with the cause if it is neither, or is too long.
+    A message that cannot be read, or a sign of a tool call that is not shown, adds a marker that makes the transcript
+    unfit for tool evaluators. The names of any offered tools are kept. Raise ValueError if `given` holds no list of
+    messages, or too many.
     """
     given = json_within(given)
     items = _items(given)
@@ -91,7 +93,10 @@ def _items(given: Any) -> list[Any]:
 
 
 def unwrapped(item: Json) -> Json:
-    """Return the message inside the wrapper that OpenAI's choices, OpenInference, Gemini or LangChain put round it."""
+    """Return the message inside a wrapper such as {"message": ...}, or `item` itself if it is not wrapped.
+
+    OpenAI's choices, OpenInference, Gemini and LangChain use such wrappers.
+    """
     if "role" in item:
         return item
     for key in ("message", "kwargs", "data"):
@@ -104,9 +109,10 @@ def unwrapped(item: Json) -> Json:
 
 
 def each_call_once(transcript: Transcript) -> Transcript:
-    """Return a transcript without any tool call that repeats an identical one that has no result yet.
+    """Return a transcript without the tool calls that repeat an earlier, still unanswered call with the same id.
 
-    For example, an MCP call is listed once in the request for approval and again when it is made.
+    The name and arguments must be the same too. For example, an MCP call is listed once in the request for approval and
+    again when it is made. A message that this leaves empty is dropped.
     """
     waiting: dict[str, Json] = {}
     kept = []
@@ -176,7 +182,11 @@ def _read_item(item: Json, users_calls: set[str]) -> Transcript:
 
 
 def _read_result(item: Json, content: Any, pieces: list[Piece], users_calls: set[str]) -> Transcript:
-    """Return a list with the message for a tool's result. It is empty if a simulated user called the tool."""
+    """Convert a tool's message to a list of one result message, which notes the call's id and whether it failed.
+
+    The list is empty if the call was made by a simulated user, that is, if `item` says so or its id is in
+    `users_calls`.
+    """
     call_id = item.get("tool_call_id", item.get("id") if "requestor" in item else None)
     if item.get("requestor") == "user" or as_text(call_id) in users_calls:
         return []
@@ -215,7 +225,10 @@ def _listed_calls(item: Json) -> list[Json]:
 
 
 def _add_calls(calls: list[Json], pieces: list[Piece], users_calls: set[str]) -> None:
-    """Append a message's separately listed tool calls to its `pieces`, unless the same call is already there."""
+    """Append `calls` to a message's `pieces`, except those whose id and name are already there.
+
+    Their ids are also removed from `users_calls`, the ids of a simulated user's calls, so that their results are kept.
+    """
     known = {(call.get("id"), call["name"]) for kind, call in pieces if kind == "call"}
     for call in calls:
         users_calls.discard(call.get("id", ""))
@@ -228,9 +241,10 @@ def _names_called(pieces: list[Piece]) -> set[str]:
 
 
 def _other_sign(item: Json, pieces: list[Piece]) -> str | None:
-    """Return a description of any sign that an assistant's message has a tool call that was not read, or else None.
+    """Return a description of any sign that an assistant's message has a tool call that `pieces` lacks, or else None.
 
-    Such a sign is an unknown key that mentions tools, or a finish reason that reports a call.
+    The signs are an unknown key that mentions tools, a recipient that is a tool, text that is the JSON of a call, and a
+    finish reason that reports a call.
     """
     more = item.get("additional_kwargs")
     for key, value in (item | more if isinstance(more, dict) else item).items():
@@ -253,7 +267,10 @@ def _states_a_call(holder: Any) -> bool:
 
 
 def _calls_as_text(text: str) -> set[str]:
-    """Return the names of the calls in a text that is the JSON of parts, as a database's column may hold them."""
+    """Parse a text as the JSON of one or more message parts, and return the tool names of those that are calls.
+
+    The set is empty for any other text. Messages that were exported from a database may hold their parts as such text.
+    """
     parts = json_within(text)
     listed = _objects(parts if isinstance(parts, list) else [parts])
     return {as_text(each.get("name")) for each in listed if MEANING_OF_TYPE.get(type_of(each)) == "call"}
@@ -305,7 +322,8 @@ def _calls_in_metadata(item: Json, pieces: list[Piece]) -> Transcript:
 def _messages(role: str, pieces: list[Piece]) -> Transcript:
     """Join the texts, reasoning and tool calls in `pieces` into messages with the given role.
 
-    A tool's result, which some providers put among the parts of a message, becomes a message of its own.
+    A tool's result, which some providers put among the parts of a message, becomes a message of its own. Each unknown
+    piece becomes a marker at the start, which makes the transcript unfit for tool evaluators.
     """
     marks: Transcript = []
     messages: Transcript = []
@@ -328,7 +346,10 @@ def _messages(role: str, pieces: list[Piece]) -> Transcript:
 
 
 def _joined(role: str, texts: list[str], thoughts: list[str], calls: list[Json]) -> Transcript:
-    """Return a list with one message that holds these texts, reasoning and tool calls, or an empty list if none do."""
+    """Return a list of one message with these texts, reasoning and tool calls, or an empty list if there are none.
+
+    The message has the given role, or the role "assistant" if it has tool calls.
+    """
     if not (texts or calls or any(thoughts)):
         return []
     joined: Json = {"role": "assistant" if calls else role, "content": "\n".join(texts)}

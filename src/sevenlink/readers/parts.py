@@ -104,7 +104,8 @@ def hosted_name(stated: str) -> str | None:
 def offered_tools(request: Any) -> dict[str, bool] | None:
     """Return the tools that a request offers to the model, mapping each name to whether the provider runs the tool.
 
-    Return None if the request has no list of tools.
+    The name ANY_TOOL stands for tools that the request offers without naming them. Return None if the request says
+    nothing of tools.
     """
     if not isinstance(request, dict):
         return None
@@ -144,7 +145,7 @@ def _offered(tool: Any) -> list[tuple[str, bool]]:
 
 
 def json_within(value: Any) -> Any:
-    """Parse a string that holds JSON, as tool arguments and table cells do. Return any other value unchanged."""
+    """Return the parsed value of a string that is valid JSON. Return any other string or value unchanged."""
     if isinstance(value, str):
         try:
             return from_json(value, allow_inf_nan=False)
@@ -256,7 +257,10 @@ def _keyed(part: Json) -> Iterator[Piece]:
 
 
 def read_call(given: Any) -> Json:
-    """Convert a tool call in any provider's form to the standard one. Raise ValueError if it names no single tool."""
+    """Convert a tool call in any provider's form to a transcript's dict of `name`, `arguments` and perhaps `id`.
+
+    Raise ValueError if it is not an object, has no name, or is only a wrapper for other calls.
+    """
     call = as_object(given, "a tool call")
     call = as_object(call.get("tool_call", call), "a tool call")
     inner = as_object(call.get("function") or call.get("custom") or call, "a tool call")
@@ -268,7 +272,11 @@ def read_call(given: Any) -> Json:
 
 
 def tool_call(call_id: Any, name: Any, arguments: Any, *, is_hosted: bool = False) -> Json:
-    """Build a tool call in the form that transcripts use. A tool that the provider runs gets its standard name."""
+    """Return a tool call as transcripts hold it: a dict of `name`, parsed `arguments` and, if one is given, `id`.
+
+    A known tool that the provider runs gets its standard name and `hosted: True`. Raise ValueError if the name is
+    missing, or is that of a wrapper which hides the real tool.
+    """
     if not name or not isinstance(name, str):
         raise ValueError("a tool call has no name")
     if name == "multi_tool_use.parallel":
@@ -289,7 +297,10 @@ def tool_call(call_id: Any, name: Any, arguments: Any, *, is_hosted: bool = Fals
 
 
 def read_arguments(given: Any) -> Any:
-    """Return a tool call's arguments as an object if they are one, or are the JSON of one. Free text stays text."""
+    """Return a tool call's arguments as a dict if they are one or the JSON of one, and {} if they are null or "".
+
+    Anything else, such as free text, is returned unchanged.
+    """
     value = json_within(given)
     if value is None or given == "":
         return {}
@@ -328,12 +339,15 @@ def message(role: str, content: str = "", **more: Any) -> Message:
 
 
 def changed(original: Message, changes: Json) -> Message:
-    """Return a message with some values replaced. An optional key that becomes empty is left out."""
+    """Return a copy of a message with `changes` applied. Empty values are left out, except for role and content."""
     return message(**original | changes)
 
 
 def content_text(content: Any) -> str:
-    """Convert content to text. It may be any JSON value, or a list of parts of text."""
+    """Return a message's content as text. A list of text parts is joined by line breaks, and None gives "".
+
+    Any other value that is not a string becomes JSON.
+    """
     if isinstance(content, str):
         return content
     if isinstance(content, list) and content and all(map(_is_text_part, content)):

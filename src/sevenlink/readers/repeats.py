@@ -23,7 +23,7 @@ class Repeats:
         self._characters = 0
 
     def add(self, input_json: str, row: int) -> None:
-        """Add one case's input to those that are checked for repeats. It is called only for cases without a group."""
+        """Add the input, as JSON, of the case in row number `row`. Callers add only the cases that have no group."""
         self._waiting[row] = input_json
         self._characters += len(input_json)
         if self._characters > _CHARACTERS_AT_ONCE:
@@ -48,7 +48,11 @@ class Repeats:
         self._waiting, self._characters = {}, 0
 
     def check(self, name: str, cases: int, remedy: str) -> list[str]:
-        """Raise ConfigError if over a tenth of the cases are repeats, and return a warning if fewer are."""
+        """Raise ConfigError if over a tenth of the `cases` are repeats. Otherwise return a list of one warning, or [].
+
+        The list is empty if nothing repeats. The message starts with the file's `name` and ends with the advice in
+        `remedy`.
+        """
         self._count()
         if not self._repeated:
             return []

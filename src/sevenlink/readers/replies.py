@@ -21,7 +21,11 @@ class Exchange(NamedTuple):
 
 
 def read_reply(given: Any) -> ModelReply:
-    """Read a model's reply from its JSON, or from the text of its body. Raise ValueError if it is in no known form."""
+    """Convert a model's reply to a `ModelReply`. Raise ValueError if it is in no known form.
+
+    `given` is the parsed body or its text, and may be a stream of events. A stream with an error event counts as
+    interrupted.
+    """
     value = json_within(given)
     if isinstance(value, dict):
         return read_body(value)
@@ -35,7 +39,11 @@ def read_reply(given: Any) -> ModelReply:
 
 
 def read_exchange(request: Any, reply: Any) -> Exchange:
-    """Read the bodies of a request and of its reply. Raise ValueError if the reply is in no known form."""
+    """Convert the bodies of a model request and its reply to an `Exchange`. Raise ValueError for an unknown reply.
+
+    If the request cannot be read, or the reply broke off while the provider could run tools, the messages get a marker
+    that makes them unfit for tool evaluators.
+    """
     answer, request = read_reply(reply), json_within(request)
     if answer.form.endswith("embeddings"):
         return Exchange([], answer, ())

@@ -50,7 +50,10 @@ class Event(NamedTuple):
 
 
 def parse_events(text: str) -> Iterator[Event]:
-    """Yield the events in the text of a stream."""
+    """Yield the server-sent events in a stream's text. An unfinished last event has `is_closed` set to False.
+
+    Raise TooManyEventsError if there are more events than the limit.
+    """
     name, data, number, whole = "", list[str](), 0, max(text.rfind("\n"), text.rfind("\r")) + 1
     for found in _LINE.finditer(text, 0, whole):
         if line := found[1]:
@@ -231,9 +234,11 @@ def _openai_responses(events: list[Json]) -> Iterator[Json]:
 
 
 def _response(final: Json, items: list[Json], texts: list[str], has_call: bool) -> Json:
-    """Return the final response of an OpenAI Responses stream, with any items or text that only earlier events held.
+    """Return `final`, the last response of an OpenAI Responses stream, with any output that only earlier events held.
 
-    They can be missing from it when a service passes on only some of the events.
+    `items` and `texts` are the output items and text pieces of those events. `final` can lack them when a service
+    passes on only some events. If `has_call` says that an event mentioned a tool call and the output shows none, a
+    marker is added that makes the reply unfit for tool evaluators.
     """
     output = list(final.get("output") or ())
     known = {(each.get("id"), each.get("type")) for each in output}
@@ -277,7 +282,7 @@ def _anthropic(events: list[Json]) -> Iterator[Json]:
 
 
 def _joined_parts(parts: list[Json]) -> list[Json]:
-    """Join Gemini's neighbouring parts of text, keeping thoughts apart from the answer."""
+    """Merge consecutive text parts of a Gemini reply, keeping thoughts apart from the answer. Other parts are kept."""
     joined: list[Json] = []
     for (is_text, thought), group in groupby(parts, lambda part: (bool(part.get("text")), bool(part.get("thought")))):
         run = list(group)

@@ -87,9 +87,9 @@ def is_table(name: str) -> bool:
 
 
 def as_id(value: Any) -> str | None:
-    """Convert a cell to an id, or None if it is blank.
+    """Convert a cell to an id, as text without surrounding space, or return None if the cell is blank.
 
-    7.0 becomes "7", since spreadsheets and data frames add the ".0".
+    The number 7.0 becomes "7", since spreadsheets and data frames add the ".0".
     """
     if value is None:
         return None
@@ -128,7 +128,8 @@ class Table:
     def columns(self, header: Collection[str], row: int) -> list[str]:
         """Return a header's column names, each renamed to a wanted name if it differs only in letter case or spacing.
 
-        An exact match wins, so `Label` may stand beside `label`.
+        A column is not renamed if another already has the wanted name, so `Label` may stand beside `label`. Raise
+        ConfigError, citing `row`, if two columns have the same name.
         """
         renamed = {column: self.wanted_by_normal_name.get(_normal_name(column), column.strip()) for column in header}
         names = [
@@ -139,9 +140,10 @@ class Table:
         return names
 
     def likeness(self, cells: Iterable[str]) -> tuple[int, int, bool]:
-        """Return a sort key for how much a row looks like the header.
+        """Return a sort key that is higher the more a row looks like the header.
 
-        The number of wanted names counts first, and then that the row is neither a title nor a `Key:,value` note.
+        Its members are the number of wanted column names in the row, the number of distinct non-empty cells up to 2 (a
+        title has one), and whether the row is not a note such as `Model:,gpt`.
         """
         found = [name for cell in cells if (name := _normal_name(cell.strip(' "')))]
         is_a_note = bool(found) and found[0].endswith(":") and not found[-1].endswith(":")
@@ -200,9 +202,10 @@ class Table:
                 yield row, self.record(files.parse_json(line, self.name, row), row)
 
     def unwrapped(self, document: dict[str, Any], array: str | None) -> list[Any]:
-        """Return the rows inside an object such as `{"version": 1, "data": [...]}`, or the object if it is a row.
+        """Return the rows inside an object such as `{"version": 1, "data": [...]}`, or [document] if it is a row.
 
-        Unless `array` names the key, only one array may have any of the wanted columns.
+        `array` is the path of the rows. Without it, the array that has wanted columns is taken, and ConfigError is
+        raised if several could be meant or the object is one page of a longer list.
         """
         if array:
             rows = lookup(document, array)
@@ -265,7 +268,11 @@ class Table:
         yield from self.grid(self.split(chain(head[start:], lines), start, delimiter), ragged=False)
 
     def split(self, lines: Iterable[str], skipped: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-        """Parse CSV lines into numbered lists of cells. `skipped` is the number of lines above the header."""
+        """Parse CSV lines, the header first, and yield each row's number and cells. `skipped` lines were above them.
+
+        Raise ConfigError if the quoting is broken, a row is too large, or stray quotes seem to join several rows into
+        one.
+        """
         row, size = skipped + 1, 0
         taken: list[str] = []  # the lines of the current row
 
@@ -301,7 +308,11 @@ class Table:
             raise self.error(f"broken quoting ({error}). {advice}", row) from None
 
     def fewest_cells(self, header: Sequence[str]) -> int:
-        """Return how many cells a CSV row must have at least. It may leave off last columns that are not needed."""
+        """Return the smallest number of cells that a CSV row under this header may have.
+
+        That is the position of the last column that is wanted and not optional. If too few wanted columns are in the
+        header to tell, it is the position of the last named column.
+        """
         named = [(at, _normal_name(cell)) for at, cell in enumerate(header, 1) if cell.strip()]
         needed = [at for at, name in named if name in self.wanted_by_normal_name and name not in self.optional]
         is_known = len(needed) > 1 or (needed and self.optional)
@@ -311,7 +322,7 @@ class Table:
         """Raise ConfigError if a row above the header could be a case, since skipping it would lose data.
 
         The last of `rows` is the header. A title, which has one cell, and a note, which starts like `Model:` or with
-        `#`, may be skipped.
+        `#`, are skipped with a warning. Nothing is checked if the user stated the header's row.
         """
         if self.header_row or len(rows) < 2:
             return
@@ -328,9 +339,10 @@ class Table:
             self.warnings.append(f"{self.name}: took row {len(rows)} as the header and skipped the text above it.")
 
     def grid(self, rows: Iterator[tuple[int, list[str]]], *, ragged: bool) -> Rows:
-        """Take the first row as the header, and yield each later row as a dict by column name.
+        """Take the first row as the header, and yield each later non-blank row as its number and a dict by column name.
 
-        `ragged` allows rows of any length, which is safe only in a workbook, where cells cannot shift.
+        Raise ConfigError for a repeated header, a last row of totals, or a row with too many or too few cells. `ragged`
+        allows rows of any length, which is safe only in a workbook, where cells cannot shift.
         """
         row, header = next(rows, (1, []))
         names = self.columns(header, row)
@@ -379,7 +391,10 @@ def _are_rows(lines: Sequence[str], delimiter: str, header: str, fewest_cells: i
 
 
 def _parquet_rows(file: BinaryIO, name: str) -> Iterator[str]:
-    """Yield each row of a Parquet file as JSON text. The size limits are checked before the first row is yielded."""
+    """Yield each row of a Parquet file as JSON text. Raise ConfigError if the file is unreadable or over a limit.
+
+    The limits are checked before the first row is yielded.
+    """
     try:
         source = pq.ParquetFile(file, buffer_size=limits.MB, pre_buffer=False)
         if source.metadata.num_rows > limits.PARQUET_ROWS:
@@ -413,7 +428,10 @@ def _parquet_rows(file: BinaryIO, name: str) -> Iterator[str]:
 
 
 def _widened(field: Any, floats: Any) -> Any:
-    """Return a Parquet field with its 32-bit floats changed to the type `floats`, and nanoseconds to microseconds."""
+    """Return an Arrow field with 32-bit floats changed to the type `floats` and nanosecond times to microseconds.
+
+    Fields within structs, maps and lists are changed too.
+    """
     kind = field.type
     if pa.types.is_float32(kind):
         kind = floats
@@ -432,7 +450,7 @@ def _widened(field: Any, floats: Any) -> Any:
 
 
 def _decoded(cell: bytes) -> str | bytes:
-    """Return a binary cell as text if it is UTF-8, since some writers of Parquet do not mark their text as such."""
+    """Return a binary cell as text if it is valid UTF-8, and else unchanged. Some Parquet writers store text so."""
     try:
         return cell.decode()
     except UnicodeError:

@@ -92,7 +92,11 @@ def _elements(xml: bytes) -> float:
 
 
 def sheet_rows(table: "Table", sheet: str | None) -> "Rows":
-    """Yield the rows of a workbook's named sheet, or else of the visible sheet with the most of the wanted columns."""
+    """Yield the rows of a workbook's named sheet, or else of the visible sheet with the most of the wanted columns.
+
+    Each is its row number and a dict by column name. Raise ConfigError if the workbook is unreadable, lacks the named
+    sheet, or has several sheets that seem to hold cases.
+    """
     try:
         from openpyxl.reader.excel import ExcelReader
     except ImportError:
@@ -132,9 +136,10 @@ def sheet_rows(table: "Table", sheet: str | None) -> "Rows":
 
 
 def _as_shown(table: "Table", page: Any, skipped: int) -> Iterator[tuple[int, list[str]]]:
-    """Yield a sheet's numbered rows from its header on.
+    """Yield the number and cells of a sheet's header, which follows `skipped` rows, and of each non-empty row below.
 
-    A cell that is merged downwards is repeated in each of its rows.
+    A cell that is merged downwards is repeated in each of its rows. The first empty row between others is noted in
+    `table.blank_row`. Raise ConfigError if a formula has no saved value.
     """
     from openpyxl.utils import column_index_from_string
 
@@ -165,10 +170,10 @@ def _as_shown(table: "Table", page: Any, skipped: int) -> Iterator[tuple[int, li
 
 
 def _cells(page: Any) -> Iterator[tuple[int, list[str]]]:
-    """Yield every numbered row of a sheet, including the empty ones that the file omits.
+    """Yield the number and cell texts of every row of a sheet, including the empty rows that the file omits.
 
-    Rows, cells and characters are limited here, because a small file can expand through shared texts or distant
-    columns.
+    Raise ConfigError past the limits on rows, cells or characters, because a small file can expand greatly through
+    shared strings or distant columns.
     """
     row = cells = characters = 0
     for number, texts in _stated_rows(page):

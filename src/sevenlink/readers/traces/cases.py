@@ -39,10 +39,10 @@ _NO_CONTENT = (
 
 
 def as_case(spans: list[Span], size: int) -> tuple[dict[str, Any], list[str]]:
-    """Return a trace's dataset row, and a list of what the trace lacks.
+    """Return a trace's dataset row, and a list of phrases that describe its problems, such as "record no input".
 
-    Each item of the list completes a warning that starts "3 of 10 traces". `size` is the trace's size in bytes. If the
-    trace cannot be scored, its row has an `error` in place of an output.
+    Each phrase completes a warning that starts "3 of 10 traces". `size` is the trace's size in bytes. If the trace
+    cannot be scored, its row has an `error` in place of an output.
     """
     tree, trace_id = Tree(spans), spans[0].trace_id
     row: dict[str, Any] = {"id": trace_id, "group_id": _session_id(tree), "input": {"trace_id": trace_id}}
@@ -87,10 +87,11 @@ def _limit_passed(tree: Tree, size: int) -> str | None:
 
 
 def _fault(tree: Tree, output: Any) -> tuple[str, str] | None:
-    """Return why the trace has no usable result, or None if it has one.
+    """Return two texts that say why the trace has no usable result, or None if it has one.
 
-    The first text is the case's error, and the second goes in the warning that counts such traces. An error that the
-    agent recovered from is ignored.
+    The causes are that it ended in an error, has no span in a known convention, or has no `output`. The first text is
+    the case's error, and the second goes in the warning that counts such traces. An error that the agent recovered from
+    is ignored.
     """
     roots = [span for span in tree.tops if span.parent is None or len(tree.tops) == 1]
     last = tree.model_calls[-1:]
@@ -110,9 +111,9 @@ def _fault(tree: Tree, output: Any) -> tuple[str, str] | None:
 
 
 def _input(tree: Tree) -> Any:
-    """Return what the user asked.
+    """Return the input of the trace's agent or else what the user asked its first model call, or None if unrecorded.
 
-    If the trace continues a conversation, that is the list of user and assistant messages so far.
+    If the trace continues a conversation, the result is the list of user and assistant messages so far.
     """
     for span in (*tree.agents, *tree.model_calls[:1]):
         value = parsed(span.first(*content.INPUT)) if span in tree.agents else None
@@ -130,7 +131,11 @@ def _input(tree: Tree) -> Any:
 
 
 def _output(tree: Tree, messages: Transcript | None) -> Any:
-    """Return the application's answer or, if the trace does not record it, the reply of the last model call."""
+    """Return the answer that the trace's agent recorded, or else the text of the last model call's reply.
+
+    If that reply only calls tools, the result is {"tool_calls": [...]}. It is None if no answer was recorded or the
+    agent had not finished. `messages`, the transcript, stands in for the reply if the trace has no model calls.
+    """
     last = tree.recorded(tree.model_calls[-1], tree.reply) if tree.model_calls else messages
     for span in tree.agents:
         value = parsed(span.first(*content.OUTPUT))
@@ -202,7 +207,7 @@ def _session_id(tree: Tree) -> str | None:
 
 
 def _is_plain(key: str, value: Any) -> bool:
-    """Return whether a value is a short scalar or list of scalars, and no credential."""
+    """Return whether the value of the attribute `key` is a short scalar or list of scalars, and not a credential."""
     for item in value if isinstance(value, list) else (value,):
         if not (isinstance(item, (str, int)) or (isinstance(item, float) and math.isfinite(item))):
             return False
@@ -216,7 +221,10 @@ def _is_credential(key: str, value: str) -> bool:
 
 @lru_cache(maxsize=4096)
 def _describes(key: str) -> Literal["request", "response"] | None:
-    """Return whether an attribute's name is about the request or the response, or None if it is to be left out."""
+    """Classify an attribute by its name as describing the "request" or the "response", or None to leave it out.
+
+    Those that are left out hold message content or the tracer's own bookkeeping.
+    """
     if _LEFT_OUT.search(key):
         return None
     is_of_response = _OF_RESPONSE.search(key) and not key.startswith(("gen_ai.request.", "gen_ai.output.type"))

@@ -40,7 +40,10 @@ _HAS_CALLS = re.compile(r'"(\w*tool_?(calls?|use)|function_?call|\w+_call)"(?!:\
 
 
 def prompts(span: Span) -> Iterator[Transcript | None]:
-    """Yield each copy of the prompt that a span holds, the most exact first. A copy without content gives None."""
+    """Yield the prompt as messages once for each place in the span that records it, the most reliable place first.
+
+    Any system instructions of the span are put before each. A place that has no content gives None.
+    """
     attributes = _with_events(span)
     events = [
         {"role": name.split(".")[1], **fields, "content": parsed(fields.get("content"))}
@@ -56,11 +59,11 @@ def prompts(span: Span) -> Iterator[Transcript | None]:
 
 
 def reply(span: Span) -> Transcript | None:
-    """Return the answer of the span's model or agent, or None if it is not known.
+    """Return the reply of the span's model or agent as messages, or None if it is not known.
 
-    A span may hold several copies of the answer, such as the tracer's messages and the provider's raw reply. The result
-    has the tool calls of all the copies. If the span says that a tool was called and no copy shows the call, the answer
-    counts as not known.
+    A span may hold several copies of the reply, such as the tracer's messages and the provider's raw response. The
+    result has the tool calls of all the copies. If the span says that a tool was called and no copy shows the call, the
+    result is None, unless it is already marked as unfit for tool evaluators.
     """
     choices = [fields for name, fields in span.events if name == "gen_ai.choice"]
     others = choices and choices[0].get("message"), _reply_of_ai_sdk(span), *span.each(*OUTPUT)
@@ -72,7 +75,7 @@ def reply(span: Span) -> Transcript | None:
         elif copy := _read_reply(given):
             found = _with_calls_of(copy, found) if found else copy
     lacks_a_call = is_call_stated and not names_called(found or [])
-    return None if lacks_a_call and not why_unfit(found or []) else found  # one that is marked still gives the output
+    return None if lacks_a_call and not why_unfit(found or []) else found  # an unfit reply still gives the output
 
 
 def _ends_in_a_call(span: Span, choices: list[Json]) -> bool:
@@ -100,7 +103,11 @@ def _read_reply(given: Any) -> Transcript | None:
 
 
 def _with_calls_of(other: Transcript, found: Transcript) -> Transcript:
-    """Return the reply `found`, with the tool calls and `unfit` marks that only its copy `other` has."""
+    """Merge two copies of one reply so that no tool call is lost.
+
+    Return `other` if it has all the calls of `found` and more. Otherwise return `found`, preceded by the calls of tools
+    that only `other` names, and by the `unfit` markers of `other` if `found` has none.
+    """
     names, others = Counter(names_called(found)), Counter(names_called(other))
     doubts = [each for each in found if "unfit" in each]
     if others > names:
@@ -119,7 +126,10 @@ def _reply_of_ai_sdk(span: Span) -> Json | None:
 
 
 def _may_hide_calls(given: Any) -> bool:
-    """Return whether an unrecognised reply may contain tool calls, which reading it as plain text would hide."""
+    """Return whether a recorded reply is truncated JSON, or is in an unknown form that mentions tool calls.
+
+    Reading such a value as the reply's plain text could hide a call.
+    """
     if isinstance(given, str):
         return bool(_CUT.match(given) or (given.lstrip().startswith(("{", "[")) and _HAS_CALLS.search(given)))
     return messages_in(given) is None and not _are_parts(given) and bool(_HAS_CALLS.search(as_text(given)))
@@ -130,7 +140,10 @@ def _are_parts(value: Any) -> bool:
 
 
 def _with_events(span: Span) -> Json:
-    """Return a span's attributes together with the fields of its events, where some tracers put the messages."""
+    """Return a span's attributes merged with the fields of its GenAI content events, where some tracers put messages.
+
+    An attribute wins over a field of the same name.
+    """
     if not span.events:
         return span.attributes
     events = (fields for name, fields in span.events if name.startswith(("gen_ai.client.", "gen_ai.content.")))
@@ -138,9 +151,11 @@ def _with_events(span: Span) -> Json:
 
 
 def _copies(attributes: Json, keys: tuple[str, ...], prefixes: tuple[str, ...], *others: Any) -> Iterator[Any]:
-    """Yield each place's copy of a prompt or reply: under `keys`, flattened under `prefixes`, and in `others`.
+    """Yield every recorded version of a prompt or reply, in order, from three kinds of place.
 
-    A flattened copy is skipped if the span dropped any attribute, because some of its messages could be missing.
+    They are the attributes named in `keys`, the lists that are flattened into attributes under `prefixes`, and the
+    non-empty values in `others`. Flattened lists are skipped if the span dropped any attribute, because some of their
+    messages could be missing.
     """
     for key in keys:
         found = key in attributes and parsed(attributes[key])
@@ -172,7 +187,10 @@ def _if_any_content(messages: Transcript) -> Transcript | None:
 
 
 def messages_in(value: Any) -> list[Any] | None:
-    """Return the messages in a request, a response or a framework's state, or None if the value holds none."""
+    """Return the raw list of messages in a request, a response or a framework's state, or None if it holds none.
+
+    A single message gives a list of one. Of several choices or candidates, only the first is returned.
+    """
     if isinstance(value, list):
         items = value[0] if value and isinstance(value[0], list) else value  # LangChain's are in a batch of one
         return items if any(map(_is_message, items)) and all(isinstance(each, dict) for each in items) else None
@@ -223,10 +241,10 @@ def _is_a_definition(item: Any) -> bool:
 
 
 def _with_plain_content(item: Json) -> Json:
-    """Return a message whose content readers/messages.py will not misread.
+    """Rewrite a tracer's message so that `read_messages` reads its content correctly. Most are returned unchanged.
 
-    Tool calls that Koog and any-agent record as the content become `tool_calls`. A structured answer becomes JSON text,
-    so that it is not taken for a list of parts.
+    Tool calls that the frameworks Koog and any-agent record as the content become `tool_calls`. A structured answer
+    becomes JSON text, so that it is not taken for a list of message parts.
     """
     content = item.get("content")
     listed = parsed(content) if isinstance(content, str) and content.startswith("[{") else content
@@ -267,7 +285,10 @@ def tools_offered(span: Span) -> dict[str, bool]:
 
 
 def _definition(flattened: Any) -> Any:
-    """Return a tool's definition from a flattened entry, in which OpenInference keeps it as JSON text."""
+    """Return the tool definition in one entry of a span's list of tools, parsing OpenInference's `json_schema` text.
+
+    An entry in any other form is returned unchanged.
+    """
     tool = flattened.get("tool") if isinstance(flattened, dict) else None
     if not isinstance(tool, dict):
         return flattened

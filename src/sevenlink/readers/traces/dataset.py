@@ -38,8 +38,10 @@ def trace_rows(
 ) -> Iterator[dict[str, Any]]:
     """Yield a dataset row for each trace in the files that `pattern` matches, oldest trace first.
 
-    Spans wait in a temporary database, so that memory holds one trace at a time. `on_absent_page` is called if the
-    files are pages of an API's list, and a page that could hold a recent trace is missing.
+    `since_s` keeps only the traces that began within that many seconds of now, and `sample` a random choice of that
+    many, by `seed`. `warn` gets a message for each kind of problem in the traces. `on_absent_page` is called if the
+    files are pages of an API's list, and a page that could hold a recent trace is missing. Spans are kept in a
+    temporary database, so that memory holds one trace at a time.
     """
     name, causes, pages = public_url(pattern), Counter[str](), _Pages()
     with closing(sqlite3.connect("")) as database:
@@ -64,7 +66,7 @@ def trace_rows(
 
 
 class _Gap(NamedTuple):
-    """A page of an API's list that the saved page next to it refers to, and that may not have been saved."""
+    """A page of an API's list that should exist before or after a saved page, and may be missing from the files."""
 
     edge: Span | None = None  # the span next to it, unless the page holds whole traces
     newest_start: float = math.inf  # the latest time, in seconds, at which a trace in it can have begun
@@ -84,7 +86,11 @@ class _Pages:
         self._ended_folders: set[str] = set()
 
     def note(self, document: dict[str, Any], spans: list[Span], folder: str) -> None:
-        """Remember which page a document is, and whether it says that pages come before or after it."""
+        """Record a document's page number and whether pages come before or after it. `spans` are the spans in it.
+
+        Pages that are linked by cursors are tracked by their `folder`. Traces that the document marks as partial are
+        added to `partial_traces`.
+        """
         if document.get("status") == "PARTIAL":  # as Tempo says of a trace that is too large
             self.partial_traces.update(span.trace_id for span in spans)
         items = document.get("data", document.get("spans"))
@@ -107,7 +113,7 @@ class _Pages:
             self._ended_folders.add(folder)
 
     def gaps(self) -> Iterator[_Gap]:
-        """Yield a gap for each page that a noted page refers to, but that was not noted itself."""
+        """Yield a `_Gap` for each page that a recorded page says comes before or after it, but that was not seen."""
         for number, gaps in (*self._after.items(), *self._before.items()):
             if len(gaps) > self._numbers[number]:
                 yield from gaps
@@ -139,14 +145,17 @@ def _may_be_cut(spans: list[Span], edges: list[Span]) -> bool:
 
 
 def _stored(span: Span) -> tuple[str, str, float, bytes]:
-    """Return a span as a row of the temporary database."""
+    """Return a span as a database row: its trace's id, its own id, its start in seconds, and the marshalled span."""
     if not (0 <= span.start_ns < 2**64 and abs(span.end_ns) < 2**64):
         span = span._replace(start_ns=0, end_ns=0)  # OTLP cannot hold such a time, so it counts as unknown
     return storable(span.trace_id), storable(span.id), span.start_ns / 1e9, marshal.dumps(tuple(span))
 
 
 def _first_spans(database: sqlite3.Connection, trace_id: str) -> tuple[list[Span], int]:
-    """Load a trace's spans, and return them with their size in bytes. Loading stops at the first span past a limit."""
+    """Load a trace's spans in order of start, and return them with their total size in bytes.
+
+    Loading stops after the span that exceeds the limit on a trace's size or number of spans.
+    """
     spans, size = list[Span](), 0
     for (stored,) in database.execute("SELECT span FROM spans WHERE trace = ? ORDER BY start", [trace_id]):
         spans.append(Span._make(marshal.loads(stored)))
@@ -157,10 +166,10 @@ def _first_spans(database: sqlite3.Connection, trace_id: str) -> tuple[list[Span
 
 
 def _chosen(name: str, traces: list[Any], earliest: float, sample: int | None, seed: int) -> list[Any]:
-    """Return the traces to evaluate: the recent ones or a seeded sample of them, sorted by start.
+    """Return the traces that began at or after `earliest`, or a seeded `sample` of that many of them, sorted by start.
 
-    Each trace is a pair of its start and its id, so how a trace ended cannot affect the choice. A trace without a time
-    counts as recent.
+    Each trace is a pair of its start in seconds and its id, so how a trace ended cannot affect the choice. A trace
+    without a time is never too old. Raise ConfigError, citing `name`, if no trace is left.
     """
     if not traces:
         raise ConfigError("empty_dataset", f"{name} holds no span")
@@ -174,7 +183,10 @@ def _chosen(name: str, traces: list[Any], earliest: float, sample: int | None, s
 
 
 def _matching(pattern: str) -> list[str]:
-    """Return the non-empty files that a glob pattern matches or a folder holds."""
+    """Return the sorted paths of the non-empty, non-hidden files that a glob pattern matches or a folder holds.
+
+    An HTTP address is returned as it is. Raise ConfigError if nothing matches or the listing fails.
+    """
     if pattern.startswith(("http://", "https://")):
         return [pattern]
     from fsspec.core import url_to_fs
@@ -210,9 +222,9 @@ def _spans(url: str, pages: _Pages, warn: Callable[[str], None]) -> Iterator[tup
 
 
 def _documents(file: BinaryIO, name: str) -> Iterator[tuple[str, Any]]:
-    """Yield each JSON document in a file, with its location for errors.
+    """Yield (location for error messages, parsed JSON) for each document in a file.
 
-    The file holds one document, or one per line.
+    The file holds one document per line, or one or more indented documents.
     """
     stream = files.open_text(file, name)
     lines = enumerate(iter(lambda: stream.readline(limits.DOCUMENT_BYTES + 1), ""), 1)

@@ -54,7 +54,7 @@ def spans(document: dict[str, Any]) -> Iterator[Span]:
 
 
 def _camel_case(row: dict[str, Any]) -> dict[str, Any]:
-    """Return a row with the API's keys. The export to a bucket has the same keys in snake case."""
+    """Return a row with its snake_case keys, as in Langfuse's export to a bucket, changed to the API's camelCase."""
     return {_camel(key) if "_" in key else key: value for key, value in row.items()}
 
 

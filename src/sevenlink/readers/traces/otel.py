@@ -25,9 +25,10 @@ def _snake(name: str) -> str:
 
 
 def resource_spans(document: dict[str, Any]) -> list[dict[str, Any]] | None:
-    """Return a document's spans grouped by resource, or None if it is not OTLP.
+    """Return the list of OTLP `resourceSpans` groups in a document, or None if the document is not OTLP.
 
-    Tempo and Jaeger wrap the export request in another object, and Phoenix lists bare spans.
+    The list is also found inside the wrappers of Tempo and Jaeger. A bare span, as Phoenix lists them, is put in a
+    group of its own.
     """
     if _get(document, "startTimeUnixNano"):
         return [{"scopeSpans": [{"spans": [document]}]}]
@@ -133,7 +134,7 @@ def is_sdk_span(document: dict[str, Any]) -> bool:
 
 
 def sdk_span(found: dict[str, Any]) -> Span:
-    """Convert one span as the Python SDK prints it."""
+    """Convert a span in the JSON form that OpenTelemetry's Python SDK prints to a `Span`."""
     status, parent, context = found.get("status") or {}, found.get("parent") or {}, found["context"]
     has_failed = str(status.get("status_code") or found.get("status_code")).lower() == "error"
     parent_id = found.get("parent_id") or parent.get("span_id")

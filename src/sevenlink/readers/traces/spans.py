@@ -76,9 +76,9 @@ class Span(NamedTuple):
 
 
 def parsed(value: Any) -> Any:
-    """Return the value that an attribute's JSON text stands for. Anything that is not JSON text is returned unchanged.
+    """Parse a string that holds a JSON object, list or quoted string. Return any other value unchanged.
 
-    The result is decoded again if it is JSON text too, because Langfuse encodes twice.
+    The result is parsed again if it is such a string too, because Langfuse encodes twice.
     """
     if isinstance(value, str) and value.lstrip()[:1] in ("{", "[", '"'):
         try:

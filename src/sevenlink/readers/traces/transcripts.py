@@ -38,9 +38,10 @@ Offers = dict[str, dict[str, bool]]
 
 
 def transcript(tree: Tree) -> Transcript | None:
-    """Build the trace's transcript, or return None if the reply of a model call is not known.
+    """Build the trace's transcript, or return None if it records no messages or a model call's reply is not known.
 
-    The transcript is marked as unfit for tool evaluators if the trace shows signs of a tool call that it lacks.
+    The transcript lists the tools that were offered. It is marked as unfit for tool evaluators if the trace shows signs
+    of a tool call that the transcript lacks.
     """
     asked = next(filter(None, map(tree.prompt, tree.agents)), [])
     joined = _TranscriptBuilder(asked[last_turn(asked)] if asked else None)
@@ -54,7 +55,7 @@ def transcript(tree: Tree) -> Transcript | None:
 
 
 def _of_model_calls(tree: Tree, calls: list[Span], joined: "_TranscriptBuilder") -> Transcript | None:
-    """Build the transcript from the model calls and tool runs, in the order in which they began.
+    """Add the model `calls` and the trace's tool runs to `joined` in order of start, and return the transcript.
 
     Return None if a model's reply was not recorded and no later prompt repeats it.
     """
@@ -76,7 +77,11 @@ def _of_model_calls(tree: Tree, calls: list[Span], joined: "_TranscriptBuilder")
 
 
 def _repeats(prompt: Transcript, earlier: Transcript | None, replies: int) -> bool:
-    """Return whether a prompt continues the earlier prompt, and so includes the replies given since then."""
+    """Return whether a prompt contains the model's last `replies` replies, so that they can be recovered from it.
+
+    It must start with the `earlier` prompt, if there is one, and go on with at least that many assistant messages,
+    whose tool calls all have ids.
+    """
     if earlier is not None and prompt[: len(earlier)] != earlier:
         return False
     new = prompt[last_turn(prompt) if earlier is None else len(earlier) :]
@@ -85,7 +90,11 @@ def _repeats(prompt: Transcript, earlier: Transcript | None, replies: int) -> bo
 
 
 def _of_agent(tree: Tree, joined: "_TranscriptBuilder") -> Transcript | None:
-    """Build the transcript of a trace that has no model calls. Its tool runs are taken to be all the tool calls."""
+    """Build the transcript of a trace that has no model calls, from its agent's prompt, tool runs and final reply.
+
+    The tool runs are taken to be all the tool calls. If there are none, return None unless the agent's own reply lists
+    tool calls.
+    """
     if not tree.tool_runs:
         replies = (tree.reply(span) for span in tree.agents if "gen_ai.output.messages" in span.attributes)
         reply = next(filter(None, replies), [])
@@ -100,9 +109,10 @@ def _of_agent(tree: Tree, joined: "_TranscriptBuilder") -> Transcript | None:
 
 
 class _SpanReader:
-    """Reads prompts or replies like `Tree.recorded`, but uses each span's messages only once.
+    """A callable that reads a model call's prompt or reply from its span, or else from a span that wraps it.
 
-    A span that wraps several calls gives its messages to the first call, and an empty list to the others.
+    Each span's messages are returned only once: a span that wraps several calls gives them to the first call, and an
+    empty list to the others. The result is None if no span has messages.
     """
 
     def __init__(self, tree: Tree, read: Callable[[Span], Transcript | None]) -> None:
@@ -157,7 +167,11 @@ class _TranscriptBuilder:
             self.messages.append(message)
 
     def add_prompt(self, prompt: Transcript) -> None:
-        """Add the messages of a prompt that are new. A prompt repeats the whole conversation so far."""
+        """Add what the transcript lacks from a model's prompt, which repeats the whole conversation so far.
+
+        The first prompt gives its system messages and the current turn. A later one gives only a new user message, tool
+        calls and results that are not yet known, and any `unfit` marker.
+        """
         if self._earlier is None:
             turn = max((at for at, each in enumerate(prompt) if each == self._request), default=last_turn(prompt))
             self._earlier = {
@@ -181,9 +195,10 @@ class _TranscriptBuilder:
         self.add([each for each in prompt[last_turn(prompt) :] if "unfit" in each][:1])
 
     def _add_result(self, result: Message) -> None:
-        """Add a tool's result from a prompt.
+        """Add a tool's result that was found in a prompt, unless its call already has a result.
 
-        OpenLLMetry gives a call of the Responses API its item's id (fc_...), and its result the id of the call.
+        A result whose id matches no call is given to the oldest waiting call with an item id (fc_...). That is because
+        OpenLLMetry records a call of OpenAI's Responses API under its item id, but the result under the call id.
         """
         call_id = result.get("tool_call_id")
         if call_id not in self._asked and self._items:
@@ -206,7 +221,10 @@ class _TranscriptBuilder:
         return last.get("role") == "assistant" and not last.get("tool_calls")
 
     def _adopt(self, call: Call) -> bool:
-        """Give this call's id to an earlier run of the same tool that had none. Return whether there was such a run."""
+        """Copy this call's id to the oldest call of the same tool that has a result but no id, and to that result.
+
+        Return whether there was such a call, in which case `call` is a repeat of it.
+        """
         unnamed = self._without_id[call["name"]]
         if not unnamed:
             return False
@@ -217,7 +235,7 @@ class _TranscriptBuilder:
         return True
 
     def add_run(self, span: Span) -> None:
-        """Add a tool run as the result of the call that asked for it. If no model asked for it, add the call too."""
+        """Add a tool's span as the result of the call that asked for it. If no known call matches, add the call too."""
         found = span.first(*CALL_ID)
         name, call_id = tool_name(span), as_text(found) if found else None
         arguments = read_arguments(parsed(span.first(*_ARGUMENTS, *content.INPUT)))
@@ -249,7 +267,7 @@ class _WaitingCalls:
         self._calls.append(call)
 
     def take(self, name: str, call_id: str | None, arguments: Any) -> Call | None:
-        """Remove and return the waiting call that a tool run answers, or None.
+        """Remove and return the waiting call that matches a tool run with this name, id and arguments, or return None.
 
         The name must match. The best match has the same id and the same arguments, the next best only the same id, and
         the last only the same arguments. An absent id matches any id. Among equal matches, the oldest call is taken.
@@ -321,12 +339,18 @@ def _is_an_unread_tool_span(tree: Tree, span: Span) -> bool:
 
 
 def _is_among(name: str, shown: set[str]) -> bool:
-    """Return whether a name is that of a shown call. pydantic-ai names an MCP call after its server."""
+    """Return whether the tool `name`, or its standard name if a provider runs it, is among the `shown` tool names.
+
+    pydantic-ai names an MCP call after its server, so such a name counts as shown if any call is.
+    """
     return name in shown or hosted_name(name) in shown or (name.startswith("mcp_server:") and bool(shown))
 
 
 def _hides_tools(span: Span, offers: Offers) -> bool:
-    """Return whether a model call's span would look the same if the provider or its SDK had run a tool."""
+    """Return whether a model call's span comes from a tracer that omits the tool calls that a provider or SDK runs.
+
+    For the tracer of Google's SDK, this holds only if `offers` lists tools for the span.
+    """
     scope = span.attributes.get(SCOPE)  # the SDK's console exporter leaves it out
     if scope == _HIDES_AUTOMATIC_CALLS or (scope is None and span.first("gen_ai.provider.name") == "gcp.gen_ai"):
         return bool(offers[span.id])
@@ -338,7 +362,10 @@ def _shows_hosted_calls(span: Span) -> bool:
 
 
 def _called(tree: Tree, span: Span) -> list[str]:
-    """Return the names of the tools that a span says were called since the user last spoke."""
+    """Return the names of the tools whose calls a span mentions in its attributes, its reply or its prompts.
+
+    Calls before the user's last message do not count, nor do those in a tool's own input and output.
+    """
     kind, attributes = tree.kinds[span.id], span.attributes
     names = [str(attributes[key]) for key in attributes if key.endswith(".name") and _NAME_OF_A_CALL.fullmatch(key)]
     if kind == TOOL:
@@ -354,7 +381,7 @@ def _called(tree: Tree, span: Span) -> list[str]:
 
 
 def _offers_in(tree: Tree) -> Offers:
-    """Read the offered tools from the span of each model call, and from the spans that wrap it."""
+    """Map the id of each model call's span, and of each span that wraps one, to the tools that it says were offered."""
     spans = {span.id: span for call in tree.model_calls for span in (call, *tree.wrappers[call.id])}
     return {span_id: content.tools_offered(span) for span_id, span in spans.items()}
 

@@ -43,7 +43,7 @@ class Tree:
         self._replies: dict[str, Transcript | None] = {}
 
     def prompts(self, span: Span) -> Iterator[Transcript | None]:
-        """Return an iterator over the copies of the prompt that a span holds. No copy is parsed twice."""
+        """Return an iterator over each recorded version of a span's prompt (None for an empty one), with caching."""
         self._prompts[span.id], copies = tee(self._prompts.get(span.id) or content.prompts(span))
         return copies
 
@@ -52,13 +52,13 @@ class Tree:
         return next(filter(None, self.prompts(span)), None)
 
     def reply(self, span: Span) -> Transcript | None:
-        """Return the answer of the span's model or agent, or None if it is not known. No answer is parsed twice."""
+        """Return the reply of the span's model or agent as messages, or None if unknown. The result is cached."""
         if span.id not in self._replies:
             self._replies[span.id] = content.reply(span)
         return self._replies[span.id]
 
     def recorded(self, call: Span, read: Callable[[Span], Transcript | None]) -> Transcript | None:
-        """Read a model call's prompt or reply from its own span or, failing that, from a span that wraps it."""
+        """Apply `read` to a call's span and then to the spans that wrap it. Return the first messages, or None."""
         return read(call) or next(filter(None, map(read, self.wrappers[call.id])), None)
 
     def why_incomplete(self) -> str | None:
@@ -81,7 +81,10 @@ class Tree:
         return len(self.spans) > limits.TRACE_DEPTH and max(map(len, self.ancestors.values())) > limits.TRACE_DEPTH
 
     def _wrappers(self, span: Span) -> list[Span]:
-        """Return the enclosing spans that describe the same call, as when a framework and its client both trace it."""
+        """Return a span's ancestors of the same kind, nearest first, stopping at one of another known kind.
+
+        They describe the same call, as when a framework and its client library both trace it.
+        """
         found, kind = [], self.kinds[span.id]
         for outer in self.ancestors[span.id]:
             if self.kinds[outer.id] == kind:
@@ -119,7 +122,10 @@ class Tree:
 
     @cached_property
     def agents(self) -> list[Span]:
-        """The agent and chain spans that enclose every model call and tool run, outermost first."""
+        """The agent and chain spans that enclose every model call and tool run, outermost first.
+
+        If the trace has neither calls nor runs, these are the agent spans nearest to the root.
+        """
         work = [*self.model_calls, *self.tool_runs]
         held = Counter([outer.id for span in work for outer in self.ancestors[span.id]])
         whole = sorted([span for span in self.of_kind(AGENT) if held[span.id] == len(work)], key=self._depth)
@@ -162,7 +168,10 @@ def tool_name(span: Span) -> str:
 
 
 def _amount(span: Span, keys: tuple[str, ...]) -> float | None:
-    """Return the tokens or cost that a span states under one of `keys`, or None if it states no usable number."""
+    """Return the tokens or cost that a span states under the first of `keys` that it has, or None if that is unusable.
+
+    Output tokens are raised to the total minus the input if that is more, to include Gemini's reasoning tokens.
+    """
     if (value := span.first(*keys)) is None:
         return None
     try:
