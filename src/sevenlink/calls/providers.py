@@ -14,10 +14,10 @@ from sevenlink.calls.stage import Answer, CallError, Stage
 from sevenlink.core.model import Function, Model, Price
 from sevenlink.core.secrets import (
     MARKED,
-    SECRET_NAME,
     expand_url,
     public_url,
     remember,
+    remember_header,
     reveal,
     reveal_url,
     setting_digests,
@@ -151,8 +151,7 @@ class Client:
         self._headers = self._api.headers(endpoint.api_key())
         for name, template in endpoint.headers.items():
             self._headers[name.lower()] = value = fill(reveal(template)).strip()
-            if SECRET_NAME.search(name):
-                remember(value.rpartition(" ")[2])
+            remember_header(name, value)
         check_request(self._url, self._headers)
         self._takes_schema = True
 

@@ -1,10 +1,7 @@
-"""Defines `Stage`, which is a system or an evaluator as the engine calls it, and the answers and errors of a call.
-
-`staged` builds stages from settings that refer to secrets, and keeps those secrets out of their fingerprints.
-"""
+"""Defines `Stage`, which is a system or an evaluator as the engine calls it, and the answers and errors of a call."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
@@ -12,8 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 from pydantic import BaseModel
 
 from sevenlink.core import limits
+from sevenlink.core.concealing import has_marks, holds_revealed_secret, with_marks_revealed, without_marked_values
 from sevenlink.core.model import Inputs, Price
-from sevenlink.core.secrets import MARKED, is_credential, public_url, reveal_marked, short_digest
 from sevenlink.core.values import digest, dumps, loads
 from sevenlink.readers.files import too_deep
 
@@ -31,7 +28,6 @@ USAGE = ("input_tokens", "output_tokens", "cost")
 # These kinds of error do not count as crashes: outages, and errors that arise before the request is sent. Neither
 # depends on a lucky answer, so calling only the failed cases again hides nothing.
 _NO_CRASH = re.compile(r"timeout|connection|quota_spent|http_(40[1-478]|429|5..)|bad_(prompt|body|turns|attachment)")
-_READ_WHEN_SENT = ("config", "body", "headers", "url", "base_url")  # their secrets are resolved when sent
 _WITHHELD = "the reason is withheld, because it could quote a secret"
 
 
@@ -256,45 +252,6 @@ class Details(NamedTuple):
 NO_DETAILS = Details()
 
 
-def _texts(value: Any, left_out: tuple[str, ...] = ()) -> Iterator[str]:
-    if isinstance(value, BaseModel):
-        value = [item for name, item in value if name not in left_out]
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list | tuple):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts(item, left_out)
-
-
-def has_marks(settings: BaseModel) -> bool:
-    return any("${secret:" in text for text in _texts(settings))
-
-
-def _marks(settings: BaseModel, left_out: tuple[str, ...] = ()) -> dict[str, str]:
-    """Return the value of each variable that the settings refer to as `${secret:NAME}`, by name.
-
-    Fields whose names are in `left_out` are not searched.
-    """
-    found = (mark for text in _texts(settings, left_out) for mark in MARKED.finditer(text))
-    return {mark[1]: reveal_marked(mark[0]) for mark in found}
-
-
-def _revealed(value: Any) -> Any:
-    if isinstance(value, BaseModel):
-        given = value.model_fields_set - set(_READ_WHEN_SENT)
-        return value.model_copy(update={name: _revealed(getattr(value, name)) for name in given})
-    if isinstance(value, dict):
-        return {key: _revealed(item) for key, item in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(map(_revealed, value))
-    return reveal_marked(value) if isinstance(value, str) else value
-
-
-def _address_in(value: str) -> str:
-    """Return a URL without its credentials, query and final slash, or "" if the value is no URL."""
-    return public_url(value).rstrip("/") if "://" in value else ""
-
-
 def staged(settings: M, build: Callable[[M], dict[str, Stage]], *, keys_count: bool) -> dict[str, Stage]:
     """Build stages by calling `build` with a copy of the settings in which the secrets are filled in.
 
@@ -303,22 +260,11 @@ def staged(settings: M, build: Callable[[M], dict[str, Stage]], *, keys_count: b
     """
     if not has_marks(settings):
         return build(settings)
-    stages, marks, inner = build(_revealed(settings)), _marks(settings), _marks(settings, _READ_WHEN_SENT)
-    counting = {name: value for name, value in inner.items() if keys_count or not is_credential(name, value)}
-    digests = {f"secret {name}": short_digest(value) for name, value in counting.items()}
-
-    def sealed(part: Any) -> Any:
-        if isinstance(part, dict | list):
-            return {key: sealed(item) for key, item in part.items()} if isinstance(part, dict) else [*map(sealed, part)]
-        for name, value in sorted(marks.items(), key=lambda mark: -len(mark[1])) if isinstance(part, str) else ():
-            for written_form in filter(None, (value, dumps(value)[1:-1], _address_in(value))):
-                part = part.replace(written_form, f"${{secret:{name}}}")
-        return part
-
-    return {
-        name: replace(stage, parts=sealed(loads(dumps(stage.parts))) | digests, reads_secret=bool(inner))
-        for name, stage in stages.items()
-    }
+    stages = {}
+    for name, stage in build(with_marks_revealed(settings)).items():
+        parts = without_marked_values(stage.parts, settings, keys_count=keys_count)
+        stages[name] = replace(stage, parts=parts, reads_secret=holds_revealed_secret(settings))
+    return stages
 
 
 def files_of(stages: Iterable[Stage], opened: Iterable[Mapping[str, str]] = ()) -> list[str]:

@@ -10,10 +10,14 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote
 
+from pydantic import BaseModel
+
 from sevenlink.core import secrets
 from sevenlink.core.secrets import MASK, REFERENCE, SECRET_NAME, URL_KEYS, counted, is_secret, remember
+from sevenlink.core.values import dumps, loads
 
 _FREE_FORM = ("config", "parameters", "body")
+_READ_WHEN_SENT = ("config", "body", "headers", "url", "base_url")  # their secrets are resolved when sent
 _SECRET_BLOCK_PREFIX = "secrets: "
 _PLAIN_HEADERS = ("accept", "content-type", "user-agent")
 
@@ -175,3 +179,70 @@ def reference_digests(config: Any) -> dict[str, str]:
                 yield f"value of {path}", rest
 
     return dict(walk(config, "config", ""))
+
+
+def _texts(value: Any, left_out: tuple[str, ...] = ()) -> Iterator[str]:
+    if isinstance(value, BaseModel):
+        value = [item for name, item in value if name not in left_out]
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item, left_out)
+
+
+def has_marks(settings: BaseModel) -> bool:
+    """Return whether any text in the settings holds a `${secret:NAME}`."""
+    return any("${secret:" in text for text in _texts(settings))
+
+
+def _marks(settings: BaseModel, left_out: tuple[str, ...] = ()) -> dict[str, str]:
+    """Return the value of each variable that the settings refer to as `${secret:NAME}`, by name.
+
+    Fields whose names are in `left_out` are not searched.
+    """
+    found = (mark for text in _texts(settings, left_out) for mark in secrets.MARKED.finditer(text))
+    return {mark[1]: secrets.reveal_marked(mark[0]) for mark in found}
+
+
+def with_marks_revealed(value: Any) -> Any:
+    """Return a copy of settings with each `${secret:NAME}` filled in, except in those that are expanded when sent."""
+    if isinstance(value, BaseModel):
+        given = value.model_fields_set - set(_READ_WHEN_SENT)
+        return value.model_copy(update={name: with_marks_revealed(getattr(value, name)) for name in given})
+    if isinstance(value, dict):
+        return {key: with_marks_revealed(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(with_marks_revealed, value))
+    return secrets.reveal_marked(value) if isinstance(value, str) else value
+
+
+def _address_in(value: str) -> str:
+    """Return a URL without its credentials, query and final slash, or "" if the value is no URL."""
+    return secrets.public_url(value).rstrip("/") if "://" in value else ""
+
+
+def holds_revealed_secret(settings: BaseModel) -> bool:
+    """Return whether `with_marks_revealed` puts the value of any secret into these settings."""
+    return bool(_marks(settings, _READ_WHEN_SENT))
+
+
+def without_marked_values(parts: dict[str, Any], settings: BaseModel, *, keys_count: bool) -> dict[str, Any]:
+    """Return a fingerprint's `parts` with the value of each `${secret:NAME}` in `settings` replaced by that reference.
+
+    A short digest is added for each secret that `with_marks_revealed` fills in, so that a change still shows. A
+    credential gets one only if `keys_count` is true.
+    """
+    marks, inner = _marks(settings), _marks(settings, _READ_WHEN_SENT)
+    counting = {name: value for name, value in inner.items() if keys_count or not secrets.is_credential(name, value)}
+    digests = {f"secret {name}": secrets.short_digest(value) for name, value in counting.items()}
+
+    def sealed(part: Any) -> Any:
+        if isinstance(part, dict | list):
+            return {key: sealed(item) for key, item in part.items()} if isinstance(part, dict) else [*map(sealed, part)]
+        for name, value in sorted(marks.items(), key=lambda mark: -len(mark[1])) if isinstance(part, str) else ():
+            for written_form in filter(None, (value, dumps(value)[1:-1], _address_in(value))):
+                part = part.replace(written_form, f"${{secret:{name}}}")
+        return part
+
+    return {**sealed(loads(dumps(parts))), **digests}

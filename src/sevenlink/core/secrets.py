@@ -140,6 +140,12 @@ def remember(secret: str, *, is_marked: bool = False, in_outputs: bool = True) -
     return secret
 
 
+def remember_header(name: str, value: str) -> None:
+    """Register a header's value as a secret, without a scheme such as "Bearer", if its name is that of a secret."""
+    if SECRET_NAME.search(name):
+        remember(value.rpartition(" ")[2])
+
+
 def known() -> tuple[list[str], list[str]]:
     """Return two lists: all secrets that this process masks, and those that it also masks in systems' outputs.
 

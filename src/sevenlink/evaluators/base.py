@@ -14,7 +14,8 @@ from typing import Any, ClassVar, Literal, Self, get_args
 
 from pydantic import Field
 
-from sevenlink.calls.stage import Answer, Args, Stage, has_marks, staged
+from sevenlink.calls.stage import Answer, Args, Stage, staged
+from sevenlink.core.concealing import has_marks
 from sevenlink.core.model import Name
 from sevenlink.core.values import ABSENT, as_text, clip, dumps, loads, lookup, storable
 from sevenlink.records.metrics import Weighting

@@ -17,18 +17,17 @@ from sevenlink.core.values import as_text, digest, loads, storable
 from sevenlink.errors import ConfigError
 from sevenlink.systems.base import Kind, SystemContext, fill
 from sevenlink.usercode import files
+from sevenlink.usercode.code import Program
 from sevenlink.usercode.footprint import PROCESS
 from sevenlink.usercode.places import own_output_files
 from sevenlink.usercode.processes import (
     Process,
     Processes,
-    Program,
     Trace,
     can_trace,
-    check_has_own_packages,
     how_it_ended,
 )
-from sevenlink.usercode.project import Project
+from sevenlink.usercode.project import Project, check_has_own_packages
 
 _CHUNK = 65_536
 _QUOTED = 800  # characters, from the end of standard error

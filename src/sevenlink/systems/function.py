@@ -30,11 +30,11 @@ from sevenlink.systems.base import Kind, SystemContext, Turn
 from sevenlink.systems.results import answer_of, with_seen_calls
 from sevenlink.usercode import packages
 from sevenlink.usercode.calling import arity, invoke
-from sevenlink.usercode.code import Code, locate, split_reference
+from sevenlink.usercode.code import Code, Program, locate, split_reference
 from sevenlink.usercode.footprint import NATIVE, PROCESS, SERVICE
 from sevenlink.usercode.places import is_device, is_own
-from sevenlink.usercode.processes import Processes, Program, Trace, can_trace, check_versions, how_it_ended
-from sevenlink.usercode.project import Project
+from sevenlink.usercode.processes import Processes, Trace, can_trace, how_it_ended
+from sevenlink.usercode.project import Project, check_versions
 
 _GUEST = str(Path(packages.__file__).with_name("guest.py"))
 _REPLY_BYTES = limits.OUTPUT_BYTES + limits.TRANSCRIPT_BYTES

@@ -12,9 +12,8 @@ from pydantic import JsonValue
 from sevenlink.calls.stage import Answer, CallError, Stage
 from sevenlink.core.concealing import reference_digests, revealed
 from sevenlink.core.secrets import (
-    SECRET_NAME,
     public_url,
-    remember,
+    remember_header,
     reveal,
     reveal_url,
     setting_digests,
@@ -138,8 +137,7 @@ class HttpSystem(Kind, ReplyPaths):
         given_url, url = leading_url(reveal_url(self.url), context.config_for("", ""))
         headers = {name: reveal(value) for name, value in self.headers.items()}
         for name, value in headers.items():
-            if SECRET_NAME.search(name):
-                remember(value.rpartition(" ")[2])
+            remember_header(name, value)
 
         if self.stream and "accept" not in map(str.lower, headers):
             headers["Accept"] = "text/event-stream"

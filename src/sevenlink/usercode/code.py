@@ -5,8 +5,9 @@ import inspect
 import os
 import re
 import sys
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,12 +15,13 @@ from sevenlink.core.values import digest
 from sevenlink.errors import ConfigError
 from sevenlink.usercode import key_files, packages, watching
 from sevenlink.usercode.calling import describe
-from sevenlink.usercode.files import ABSENT, file_digest
+from sevenlink.usercode.files import ABSENT, file_digest, is_skipped
 from sevenlink.usercode.footprint import CLOCK, CONNECTION, NATIVE, PROCESS, Footprint, state_of, working_directory
 from sevenlink.usercode.modules import Modules
-from sevenlink.usercode.places import BOOKKEEPING, is_of_the_machine, is_own_code
+from sevenlink.usercode.places import BOOKKEEPING, is_device, is_of_the_machine, is_own, is_own_code
 
 if TYPE_CHECKING:
+    from sevenlink.usercode.processes import Trace
     from sevenlink.usercode.project import Project
 
 # Through these modules of the standard library, code depends on things that raise no audit event.
@@ -29,6 +31,7 @@ _UNSEEN_IMPORTS["multiprocessing"] = PROCESS
 _UNSEEN_NAMES = {"now", "utcnow", "today", "localtime", "getmtime", "getctime", "st_size"}
 _UNSEEN_NAMES |= {"st_mtime", "st_mtime_ns", "st_ctime", "st_ctime_ns"}
 _UNSEEN_SQL = re.compile(r"(?i)\battach\b|'now'|\bcurrent_(date|time)")
+_BYTECODE = re.compile(r"/__pycache__/([^./]+)\.[^/]*pyc$")
 
 
 class Code:
@@ -192,6 +195,75 @@ class Code:
             if name in packages.connecting:
                 unseen.setdefault(CONNECTION, "opens a network connection")
         return unseen
+
+
+class Program(Code):
+    """Users' code that runs in another process, where Sevenlink cannot see everything that it depends on.
+
+    So its footprint always lists an unwatched dependency, of the kind `way` (PROCESS or NATIVE) and with the phrase
+    `why` for messages. Whoever starts the process tells `watcher` which files it is known to use.
+    """
+
+    def __init__(self, project: "Project", executable: str, way: str, why: str) -> None:
+        self.project, self.root, self.is_object, self.entry_file = project, project.root, False, ""
+        self.watcher, self._executable = watching.Watcher(), executable
+        self.parts, self._described, self._own_folders = {}, {}, [project.folder]
+        self.watcher.unseen[way] = why
+        project.learn_credentials()
+        project.codes[id(self)] = self
+        self._lock, self._taken = threading.Lock(), set[tuple[str, str]]()
+
+    def take(self, trace: "Trace", *, only_lacking: bool = False) -> None:
+        """Add the user's files and the connections that are new in `trace` to the record of what this program uses.
+
+        With `only_lacking`, a file is recorded only if it does not exist.
+        """
+        with self._lock:
+            for kind, path in trace.news():
+                if (kind, path) in self._taken:
+                    continue
+                self._taken.add((kind, path))
+                source = _BYTECODE.sub(r"/\1.py", path) if kind == "file" else path
+                if not path:
+                    self.watcher.unseen[kind] = "opens a network connection"
+                elif self._is_users(source) and not (only_lacking and os.path.lexists(source)):
+                    self.watcher.note(kind, source)
+
+    def _is_users(self, path: str) -> bool:
+        is_in_our_environment = sys.prefix != sys.base_prefix and Path(path).is_relative_to(sys.prefix)
+        if is_in_our_environment or not is_own(path) or is_device(path) or any(map(is_skipped, path.split(os.sep))):
+            return False
+        tops = (self.project.folder, self.project.today(self.project.folder))
+        is_inside = any(map(Path(path).is_relative_to, tops))
+        return is_inside or not (is_of_the_machine(path) or ".so" in Path(path).suffixes)
+
+    def take_fingerprint(self) -> None:
+        """Set the program's fingerprint to the digests of the files that it has used so far."""
+        self.parts = self._used().opened
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        self.project.manifests.clear()  # the calls may write files that a later stage reads
+        yield
+
+    def calling(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def footprint(self) -> Footprint:
+        footprint = self._beyond_fingerprint()
+        footprint.unseen = dict(self.watcher.unseen)
+        footprint.used[f"program {os.path.basename(self._executable)}"] = [file_digest(self._executable)]
+        # The reuse rule leaves out the modules that the suite names for other code, and a process could run those too.
+        others = [each.entry_file for each in self.project.codes.values()] if PROCESS in footprint.unseen else []
+        for path in filter(None, others):
+            footprint.used[f"file {os.path.relpath(path, self.root)}"] = [file_digest(path)]
+        return footprint
+
+    def _compiled(self) -> dict[str, str]:
+        return {}
+
+    def _packages_of(self, path: str) -> dict[str, str]:
+        return {}  # the packages of this interpreter are not the program's
 
 
 class _Together(Code):

@@ -1,4 +1,4 @@
-"""Run users' code in other processes that end with the run, and record which files and addresses those use."""
+"""Start child processes under `keeper.py`, which ends them, and `tracer.py`, which watches them."""
 
 import os
 import re
@@ -8,30 +8,21 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import IO, Any
 from weakref import WeakSet
 
-from sevenlink.errors import ConfigError
 from sevenlink.usercode import keeper as keeper_program
-from sevenlink.usercode import packages, watching
-from sevenlink.usercode.code import Code
-from sevenlink.usercode.files import file_digest, is_skipped
-from sevenlink.usercode.footprint import PROCESS, SERVICE, Footprint
-from sevenlink.usercode.places import is_device, is_of_the_machine, is_own
-from sevenlink.usercode.project import Earlier, Project
+from sevenlink.usercode.footprint import SERVICE
 
 Process = subprocess.Popen[bytes]
 
 _tied_pipes = WeakSet[IO[bytes]]()
 
-_DECLARES_NODE_PACKAGES = re.compile(r"(^|/)(package(-lock)?\.json|pnpm-lock\.yaml|bun\.lockb)$")
-_BUILD_ADVICE = "Give `system.build` the command that installs its own"
 _TRACER = [sys.executable, "-I", "-S", "-W", "ignore", str(Path(__file__).with_name("tracer.py"))]
-_BYTECODE = re.compile(r"/__pycache__/([^./]+)\.[^/]*pyc$")
 _SOCKETS_OF_THE_MACHINE = re.compile(r"/(nscd|systemd|dbus|sss)/|^/dev/")
 _PORTS_OF_LOOKUPS = (0, 53, 65_535)  # the C library connects to these when it resolves a name
 
@@ -193,88 +184,3 @@ def can_trace() -> bool:
         return tried.returncode == 0 and ("file", "/bin/sh") in trace.news()
     finally:
         trace.close()
-
-
-class Program(Code):
-    """Users' code that runs in another process, where Sevenlink cannot see everything that it depends on.
-
-    So its footprint always lists an unwatched dependency, of the kind `way` (PROCESS or NATIVE) and with the phrase
-    `why` for messages. Whoever starts the process tells `watcher` which files it is known to use.
-    """
-
-    def __init__(self, project: Project, executable: str, way: str, why: str) -> None:
-        self.project, self.root, self.is_object, self.entry_file = project, project.root, False, ""
-        self.watcher, self._executable = watching.Watcher(), executable
-        self.parts, self._described, self._own_folders = {}, {}, [project.folder]
-        self.watcher.unseen[way] = why
-        project.learn_credentials()
-        project.codes[id(self)] = self
-        self._lock, self._taken = threading.Lock(), set[tuple[str, str]]()
-
-    def take(self, trace: Trace, *, only_lacking: bool = False) -> None:
-        """Add the user's files and the connections that are new in `trace` to the record of what this program uses.
-
-        With `only_lacking`, a file is recorded only if it does not exist.
-        """
-        with self._lock:
-            for kind, path in trace.news():
-                if (kind, path) in self._taken:
-                    continue
-                self._taken.add((kind, path))
-                source = _BYTECODE.sub(r"/\1.py", path) if kind == "file" else path
-                if not path:
-                    self.watcher.unseen[kind] = "opens a network connection"
-                elif self._is_users(source) and not (only_lacking and os.path.lexists(source)):
-                    self.watcher.note(kind, source)
-
-    def _is_users(self, path: str) -> bool:
-        is_in_our_environment = sys.prefix != sys.base_prefix and Path(path).is_relative_to(sys.prefix)
-        if is_in_our_environment or not is_own(path) or is_device(path) or any(map(is_skipped, path.split(os.sep))):
-            return False
-        tops = (self.project.folder, self.project.today(self.project.folder))
-        is_inside = any(map(Path(path).is_relative_to, tops))
-        return is_inside or not (is_of_the_machine(path) or ".so" in Path(path).suffixes)
-
-    def take_fingerprint(self) -> None:
-        """Set the program's fingerprint to the digests of the files that it has used so far."""
-        self.parts = self._used().opened
-
-    @contextmanager
-    def active(self) -> Iterator[None]:
-        self.project.manifests.clear()  # the calls may write files that a later stage reads
-        yield
-
-    def calling(self) -> AbstractContextManager[None]:
-        return nullcontext()
-
-    def footprint(self) -> Footprint:
-        footprint = self._beyond_fingerprint()
-        footprint.unseen = dict(self.watcher.unseen)
-        footprint.used[f"program {os.path.basename(self._executable)}"] = [file_digest(self._executable)]
-        # The reuse rule leaves out the modules that the suite names for other code, and a process could run those too.
-        others = [each.entry_file for each in self.project.codes.values()] if PROCESS in footprint.unseen else []
-        for path in filter(None, others):
-            footprint.used[f"file {os.path.relpath(path, self.root)}"] = [file_digest(path)]
-        return footprint
-
-    def _compiled(self) -> dict[str, str]:
-        return {}
-
-    def _packages_of(self, path: str) -> dict[str, str]:
-        return {}  # the packages of this interpreter are not the program's
-
-
-def check_has_own_packages(earlier: Earlier) -> None:
-    """Raise ConfigError if a requirements or lock file has changed since an earlier commit that is to be run.
-
-    Its program would then run with today's packages. Nothing is raised if `system.build` was run for that commit.
-    """
-    for name in () if earlier.is_built else sorted(earlier.changed_files):
-        if packages.declares_packages(name) or _DECLARES_NODE_PACKAGES.search(name):
-            raise ConfigError("other_packages", f"{name} changed, and its packages are today's. {_BUILD_ADVICE}")
-
-
-def check_versions(earlier: Earlier, installed: Mapping[str, str]) -> None:
-    """Raise ConfigError if one of the `installed` packages is not in the version that an earlier commit asked for."""
-    if why := packages.other_version(installed, earlier.changed_files, earlier.folder, earlier.top):
-        raise ConfigError("other_packages", f"{why}. {_BUILD_ADVICE}")

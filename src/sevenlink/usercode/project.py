@@ -1,7 +1,8 @@
 """Load users' functions, and read the files that a suite names, relative to the suite's folder."""
 
 import os
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache, reduce
 from glob import glob
 from pathlib import Path
@@ -19,6 +20,8 @@ from sevenlink.usercode.files import Manifest, file_digest
 from sevenlink.usercode.places import project_folder
 
 _NEVER_DECLARED = {"__pycache__", ".sevenlink", ".git"}  # no pattern in a suite matches inside these folders
+_DECLARES_NODE_PACKAGES = re.compile(r"(^|/)(package(-lock)?\.json|pnpm-lock\.yaml|bun\.lockb)$")
+_BUILD_ADVICE = "Give `system.build` the command that installs its own"
 
 
 class Earlier(NamedTuple):
@@ -37,6 +40,22 @@ class Earlier(NamedTuple):
         real = Path(os.path.realpath(path)) if os.path.isabs(path) else Path()
         copy = self.folder / real.relative_to(self.top) if real.is_relative_to(self.top) else None
         return str(copy) if copy and copy.exists() else path
+
+
+def check_has_own_packages(earlier: Earlier) -> None:
+    """Raise ConfigError if a requirements or lock file has changed since an earlier commit that is to be run.
+
+    Its program would then run with today's packages. Nothing is raised if `system.build` was run for that commit.
+    """
+    for name in () if earlier.is_built else sorted(earlier.changed_files):
+        if packages.declares_packages(name) or _DECLARES_NODE_PACKAGES.search(name):
+            raise ConfigError("other_packages", f"{name} changed, and its packages are today's. {_BUILD_ADVICE}")
+
+
+def check_versions(earlier: Earlier, installed: Mapping[str, str]) -> None:
+    """Raise ConfigError if one of the `installed` packages is not in the version that an earlier commit asked for."""
+    if why := packages.other_version(installed, earlier.changed_files, earlier.folder, earlier.top):
+        raise ConfigError("other_packages", f"{why}. {_BUILD_ADVICE}")
 
 
 class Project:
